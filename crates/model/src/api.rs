@@ -1,0 +1,264 @@
+//! The requests and answers of the HTTP API.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Failure, StateName};
+use crate::node::{Card, Gpu};
+use crate::spec::{Draft, FieldErrors, Origin, Spec};
+use crate::{AttemptId, Duration, JobId, NodeName, Remark, Size, Timestamp};
+
+/// The largest request body. It has room for any real command line and environment.
+pub const MAX_REQUEST: Size = Size(1 << 20);
+/// The most items in one answer.
+pub const MAX_PAGE: u32 = 1000;
+/// Where the count of jobs that a filtered list leaves out stops, so that it does not take longer as history grows.
+pub const MAX_COUNTED: u32 = 10_000;
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub mod header {
+    pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+    /// On every answer.
+    pub const VERSION: &str = "trainyard-version";
+    /// On a log: the attempt's number, the offset of the first byte sent, and whether no byte will follow the last.
+    pub const ATTEMPT: &str = "trainyard-attempt";
+    pub const OFFSET: &str = "trainyard-offset";
+    pub const COMPLETE: &str = "trainyard-complete";
+}
+
+/// The body of `POST /v1/jobs`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Submission {
+    #[serde(flatten)]
+    pub draft: Draft,
+    /// Present when the job comes from a shell, whose client has applied its own `[defaults]`.
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SubmitQuery {
+    pub dry_run: bool,
+}
+
+/// What a submit would queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DryRun {
+    pub command: Vec<String>,
+    pub spec: Spec,
+    pub warnings: Vec<Remark>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub name: String,
+    pub owner: String,
+    pub command: Vec<String>,
+    pub spec: Spec,
+    pub state: StateName,
+    /// 0 before the first.
+    pub attempt: u32,
+    #[serde(flatten)]
+    pub latest: Run,
+    pub waiting: Option<Remark>,
+    pub failure: Option<Failure>,
+    pub warnings: Vec<Remark>,
+    pub progress: Progress,
+    pub outputs: Vec<Output>,
+    pub attempts: Vec<Attempt>,
+    pub submitted_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attempt {
+    pub attempt: u32,
+    pub id: AttemptId,
+    #[serde(flatten)]
+    pub run: Run,
+    pub finished_at: Option<Timestamp>,
+}
+
+/// The facts of one attempt.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Run {
+    pub node: Option<NodeName>,
+    pub gpus: Vec<Gpu>,
+    pub port: Option<u16>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub output_dir: Option<PathBuf>,
+    pub started_at: Option<Timestamp>,
+    /// Known once it has exited, and right even if the wall clock jumped.
+    pub runtime_s: Option<f64>,
+}
+
+/// Null stands for unknown.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub step: Option<u64>,
+    pub total_steps: Option<u64>,
+    pub epoch: Option<f64>,
+    pub total_epochs: Option<u64>,
+    pub loss: Option<f64>,
+    pub eta_s: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    pub path: PathBuf,
+    pub size: u64,
+    pub sha256: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The `after` of the next page.
+    pub next: Option<u64>,
+    /// With `recent`: how many jobs were left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub more: Option<u32>,
+}
+
+impl<T> Page<T> {
+    pub fn whole(items: Vec<T>) -> Self {
+        Self { items, next: None, more: None }
+    }
+}
+
+/// The query of `GET /v1/jobs`. A list is a repeated parameter.
+#[derive(Clone, Debug, Default)]
+pub struct JobsQuery {
+    /// Any of these.
+    pub jobs: Vec<crate::Selector>,
+    /// Any of these.
+    pub states: Vec<StateName>,
+    pub user: Option<String>,
+    /// All of these.
+    pub tags: Vec<(String, String)>,
+    /// One page of the unfinished and the latest finished jobs, in place of all jobs in pages.
+    pub recent: bool,
+    pub after: Option<u64>,
+    pub limit: Option<u32>,
+}
+
+impl JobsQuery {
+    pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
+        (self.jobs.iter().map(|job| ("job", job.to_string())))
+            .chain(self.states.iter().map(|state| ("state", state.to_string())))
+            .chain(self.user.iter().map(|user| ("user", user.clone())))
+            .chain(self.tags.iter().map(|(key, value)| ("tag", format!("{key}={value}"))))
+            .chain(self.recent.then(|| ("recent", true.to_string())))
+            .chain(self.after.map(|after| ("after", after.to_string())))
+            .chain(self.limit.map(|limit| ("limit", limit.to_string())))
+            .collect()
+    }
+
+    pub fn from_pairs(pairs: Vec<(String, String)>) -> Result<Self, FieldErrors> {
+        let (mut query, mut errors) = (Self::default(), FieldErrors::default());
+        for (key, value) in pairs {
+            if let Err(problem) = query.set(&key, value) {
+                errors.add(&key, problem.to_string());
+            }
+        }
+        errors.or(query)
+    }
+
+    fn set(&mut self, key: &str, value: String) -> Result<(), Box<dyn std::error::Error>> {
+        match key {
+            "job" => self.jobs.push(value.parse()?),
+            "state" => self.states.push(value.parse()?),
+            "user" => self.user = Some(value),
+            "tag" => {
+                let (key, value) = value.split_once('=').ok_or("expected KEY=VALUE")?;
+                self.tags.push((key.to_owned(), value.to_owned()));
+            }
+            "recent" => self.recent = value.parse()?,
+            "after" => self.after = Some(value.parse()?),
+            "limit" => {
+                let limit = value.parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit));
+                self.limit = Some(limit.ok_or(format!("expected a number from 1 to {MAX_PAGE}"))?);
+            }
+            _ => Err(crate::spec::unknown_key(key, &["job", "state", "user", "tag", "recent", "after", "limit"]))?,
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobQuery {
+    /// Hold the answer this long, or until the job has finished.
+    pub wait: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogQuery {
+    /// The latest by default.
+    pub attempt: Option<u32>,
+    pub offset: Option<u64>,
+    /// Begin this many lines before the end, in place of `offset`.
+    pub tail: Option<u64>,
+    /// Hold the answer this long, or until there is a byte to send or the log is complete.
+    pub wait: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MarksQuery {
+    pub attempt: Option<u32>,
+    /// Begin with the mark that covers this byte of the log.
+    pub after: u64,
+}
+
+/// What a cancel made of one job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cancellation {
+    pub id: JobId,
+    pub state: StateName,
+    /// False if it had finished or been cancelled before.
+    pub changed: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuStatus {
+    pub node: NodeName,
+    #[serde(flatten)]
+    pub card: Card,
+    /// Whether a job could have it now.
+    pub free: bool,
+    pub job: Option<JobId>,
+    pub job_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DaemonStatus {
+    pub pid: u32,
+    pub version: String,
+    pub started_at: Timestamp,
+    pub database: PathBuf,
+    pub nodes: Vec<NodeName>,
+    pub max_parallel: usize,
+    pub gpus: usize,
+    pub queued: usize,
+    pub running: usize,
+    pub warnings: Vec<Remark>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ErrorBody {
+    pub error: Error,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{summary}")]
+pub struct Error {
+    pub kind: String,
+    pub summary: String,
+    pub fields: BTreeMap<String, String>,
+}

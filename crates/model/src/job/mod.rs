@@ -1,0 +1,159 @@
+//! A job's states, and the record of its attempts. Only [`Job::apply`] changes either.
+
+mod ending;
+mod transition;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+pub use ending::{Ending, Exit, ExitStatus, Failure, Phase, StopCause};
+use serde::{Deserialize, Serialize};
+pub use transition::Event;
+
+use crate::node::Gpu;
+use crate::{AttemptId, BootId, JobId, NodeName, ParseError, Remark, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub owner: String,
+    pub submitted_at: Timestamp,
+    pub warnings: Vec<Remark>,
+    state: State,
+    attempts: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "snake_case")]
+pub enum State {
+    Queued,
+    /// Given to a node, which has not yet reported its start.
+    Preparing,
+    Running,
+    /// Cancelled, or winding down on the supervisor's own initiative. It still holds its GPUs.
+    Stopping {
+        cancelled: bool,
+    },
+    Succeeded {
+        at: Timestamp,
+    },
+    Failed {
+        at: Timestamp,
+        failure: Failure,
+    },
+    Cancelled {
+        at: Timestamp,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub node: NodeName,
+    /// The start marker does not survive a power loss, so an attempt may start only within this boot.
+    pub boot_id: BootId,
+    pub gpus: Vec<Gpu>,
+    pub output_dir: PathBuf,
+    pub start: Option<Start>,
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    pub at: Timestamp,
+    pub port: u16,
+}
+
+impl Job {
+    pub fn new(id: JobId, owner: String, now: Timestamp) -> Self {
+        Self { id, owner, submitted_at: now, warnings: Vec::new(), state: State::Queued, attempts: Vec::new() }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn attempts(&self) -> &[Attempt] {
+        &self.attempts
+    }
+
+    /// The attempt that holds a slot and GPUs now.
+    pub fn active_attempt(&self) -> Option<&Attempt> {
+        self.attempts.last().filter(|attempt| attempt.ending.is_none())
+    }
+
+    pub fn finished_at(&self) -> Option<Timestamp> {
+        match self.state {
+            State::Succeeded { at } | State::Failed { at, .. } | State::Cancelled { at } => Some(at),
+            State::Queued | State::Preparing | State::Running | State::Stopping { .. } => None,
+        }
+    }
+}
+
+impl State {
+    pub fn name(&self) -> StateName {
+        match self {
+            Self::Queued => StateName::Queued,
+            Self::Preparing => StateName::Preparing,
+            Self::Running => StateName::Running,
+            Self::Stopping { .. } => StateName::Stopping,
+            Self::Succeeded { .. } => StateName::Succeeded,
+            Self::Failed { .. } => StateName::Failed,
+            Self::Cancelled { .. } => StateName::Cancelled,
+        }
+    }
+}
+
+/// A [`State`] without its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StateName {
+    Queued,
+    Preparing,
+    Running,
+    Stopping,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl StateName {
+    pub const ACTIVE: [Self; 3] = [Self::Preparing, Self::Running, Self::Stopping];
+    pub const FINISHED: [Self; 3] = [Self::Succeeded, Self::Failed, Self::Cancelled];
+    pub const ALL: [Self; 7] =
+        [Self::Queued, Self::Preparing, Self::Running, Self::Stopping, Self::Succeeded, Self::Failed, Self::Cancelled];
+
+    pub fn is_finished(self) -> bool {
+        Self::FINISHED.contains(&self)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Preparing => "preparing",
+            Self::Running => "running",
+            Self::Stopping => "stopping",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl fmt::Display for StateName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl FromStr for StateName {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::ALL.into_iter().find(|state| state.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
+            ParseError(format!("{text:?} is not a state; expected one of {}", Self::ALL.map(Self::as_str).join(", ")))
+        })
+    }
+}
+
+serde_as_text!(StateName, "a job state");

@@ -1,0 +1,62 @@
+//! The vocabulary that every part of trainyard shares: what a job asks for, the states it passes through, and the
+//! messages between clients, server and agents. No I/O and no clock.
+
+/// Implements serde through `Display` and `FromStr`, so that a value reads the same as a flag, in a file and in JSON.
+macro_rules! serde_as_text {
+    ($type:ty, $expected:literal) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        deserialize_from_text!($type, $expected);
+    };
+}
+
+macro_rules! deserialize_from_text {
+    ($type:ty, $expected:literal) => {
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                struct Text;
+
+                impl serde::de::Visitor<'_> for Text {
+                    type Value = $type;
+
+                    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                        f.write_str($expected)
+                    }
+
+                    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<$type, E> {
+                        text.parse().map_err(E::custom)
+                    }
+                }
+
+                deserializer.deserialize_str(Text)
+            }
+        }
+    };
+}
+
+pub mod api;
+mod ids;
+pub mod job;
+pub mod log;
+pub mod node;
+mod remark;
+mod selection;
+mod signal;
+pub mod spec;
+pub mod sync;
+mod units;
+
+pub use ids::{AttemptId, BootId, GpuUuid, JobId, NodeName};
+pub use remark::{Remark, count};
+pub use selection::{Selection, Selector};
+pub use signal::Signal;
+pub use units::{Duration, Size, Timestamp};
+
+/// Text that is not a value of the type it was read as. The message says what would be.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(String);

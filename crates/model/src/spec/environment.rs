@@ -1,0 +1,106 @@
+//! Which variables a job inherits, which trainyard sets for it, and which may be shown.
+
+/// Set for each attempt, so a job can neither inherit nor choose them.
+pub const JOB_ID: &str = "TRAINYARD_JOB_ID";
+pub const ATTEMPT: &str = "TRAINYARD_ATTEMPT";
+/// Also marks the attempt's processes, so that they can be found when their supervisor has died.
+pub const ATTEMPT_ID: &str = "TRAINYARD_ATTEMPT_ID";
+pub const OUTPUT_DIR: &str = "TRAINYARD_OUTPUT_DIR";
+pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
+/// torchrun reads only the second.
+pub const PORTS: [&str; 2] = ["MASTER_PORT", "PET_MASTER_PORT"];
+
+/// Tied to the submitter's login, terminal or allocation, which the job outlives. `*` ends a prefix.
+const NOT_INHERITED: &[&str] = &[
+    "SSH_*",
+    "TMUX*",
+    "STY",
+    "WINDOW",
+    "WINDOWID",
+    "ZELLIJ*",
+    "VSCODE_*",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "XAUTHORITY",
+    "XDG_SESSION_*",
+    "XDG_RUNTIME_DIR",
+    "XDG_SEAT",
+    "XDG_VTNR",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "GPG_TTY",
+    "COLUMNS",
+    "LINES",
+    "_",
+    "SHLVL",
+    "PWD",
+    "OLDPWD",
+    "SLURM_*",
+    "SLURMD_*",
+    "PBS_*",
+    "LSB_*",
+    "NVIDIA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "MASTER_ADDR",
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "TORCHELASTIC_*",
+];
+
+const HARMLESS: &[&str] = &[
+    "PATH",
+    "HOME",
+    "USER",
+    "LANG",
+    "LC_*",
+    "TZ",
+    "TMPDIR",
+    "PYTHONPATH",
+    "PYTHONUNBUFFERED",
+    "PYTHONHASHSEED",
+    "LD_LIBRARY_PATH",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "CUDA_HOME",
+    "CUDA_LAUNCH_BLOCKING",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "NCCL_DEBUG",
+    "HF_HOME",
+    "HF_HUB_OFFLINE",
+    "TORCH_HOME",
+    "TOKENIZERS_PARALLELISM",
+    "WANDB_MODE",
+    "WANDB_PROJECT",
+];
+
+fn is_listed(list: &[&str], name: &str) -> bool {
+    list.iter().any(|entry| entry.strip_suffix('*').map_or(name == *entry, |prefix| name.starts_with(prefix)))
+}
+
+/// Why a job may not set `name`, if it may not.
+pub(super) fn unfit_name(name: &str) -> Option<String> {
+    let problem = match name {
+        _ if name.is_empty() || name.contains(['=', '\0']) => "is not a variable's name",
+        VISIBLE_DEVICES | DEVICE_ORDER => "is set by trainyard to match the job's cards; ask for cards with gpus",
+        _ if PORTS.contains(&name) => "is set by trainyard to a port that no other job has",
+        JOB_ID | ATTEMPT | ATTEMPT_ID | OUTPUT_DIR => "is set by trainyard",
+        _ => return None,
+    };
+    Some(problem.to_owned())
+}
+
+/// Whether a variable of the submitting shell carries over to the job.
+pub fn is_inherited(name: &str) -> bool {
+    // SLURM_CONF describes the cluster, not an allocation.
+    unfit_name(name).is_none() && (!is_listed(NOT_INHERITED, name) || name == "SLURM_CONF")
+}
+
+pub(super) fn is_harmless(name: &str) -> bool {
+    is_listed(HARMLESS, name)
+}

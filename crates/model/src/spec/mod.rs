@@ -1,0 +1,124 @@
+//! What a job asks for. Flags, `[defaults]` and the API each give a [`Draft`]; a checked draft is a [`Spec`].
+
+mod draft;
+pub mod environment;
+mod errors;
+mod placeholders;
+pub mod shell;
+
+use std::collections::BTreeMap;
+
+pub use draft::Draft;
+pub use errors::{FieldErrors, unknown_key};
+pub use placeholders::Placeholders;
+use serde::{Deserialize, Serialize};
+
+use crate::{Duration, Signal};
+
+pub type Table = BTreeMap<String, String>;
+
+/// A valid job, with every default filled in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub name: String,
+    #[serde(flatten)]
+    pub program: Program,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
+    /// Without one, the job runs in its output folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path: Vec<String>,
+    pub clean_env: bool,
+    pub gpus: u16,
+    pub priority: i32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_limit: Option<Duration>,
+    pub stop_signal: Signal,
+    pub grace: Duration,
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub env: Table,
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub tag: Table,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Program {
+    /// A program and its arguments, which pass through no shell.
+    Command(Vec<String>),
+    Shell(String),
+}
+
+impl Program {
+    pub fn argv(&self) -> Vec<String> {
+        match self {
+            Self::Command(argv) => argv.clone(),
+            Self::Shell(line) => shell::BASH.iter().map(ToString::to_string).chain([line.clone()]).collect(),
+        }
+    }
+
+    /// The stem of the script that it runs, or else of the program.
+    fn default_name(&self) -> String {
+        const SCRIPT_SUFFIXES: [&str; 8] = [".py", ".sh", ".R", ".jl", ".ipynb", ".lua", ".pl", ".js"];
+        let words: Vec<&str> = match self {
+            Self::Command(argv) => argv.iter().map(String::as_str).collect(),
+            Self::Shell(line) => line.split(|c: char| c.is_whitespace() || "'\";|&()<>".contains(c)).collect(),
+        };
+        let plain = |word: &&str| !word.is_empty() && !word.starts_with('-') && !word.contains(['=', ' ', '\n']);
+        let program = words.iter().copied().find(plain).and_then(|word| word.rsplit('/').next()).unwrap_or_default();
+        let takes_module = program.starts_with("python") || ["torchrun", "accelerate", "uv"].contains(&program);
+        let script = words.iter().enumerate().filter(|(_, word)| plain(word)).find_map(|(at, word)| {
+            let module = (takes_module && at > 0 && words[at - 1] == "-m").then_some(*word);
+            module.or_else(|| SCRIPT_SUFFIXES.iter().find_map(|suffix| word.rsplit('/').next()?.strip_suffix(suffix)))
+        });
+        let name: String =
+            script.unwrap_or(program).chars().filter(|c| !c.is_control()).take(draft::MAX_NAME).collect();
+        if name.is_empty() { "job".to_owned() } else { name }
+    }
+}
+
+/// What a job takes over from the shell that submitted it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Origin {
+    pub env: Table,
+    pub umask: u32,
+}
+
+impl Spec {
+    /// A copy that is safe to show: without the values of variables that may be secrets.
+    #[must_use]
+    pub fn redacted(mut self) -> Self {
+        for (_, value) in self.env.iter_mut().filter(|(name, _)| !environment::is_harmless(name)) {
+            "<hidden>".clone_into(value);
+        }
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_is_named_after_its_script() {
+        let cases = [
+            ("python3 examples/train.py --out model.py", "train"),
+            ("torchrun --nproc_per_node=2 /src/finetune.py", "finetune"),
+            ("accelerate launch --config=a.py train_network.py", "train_network"),
+            ("python -m lab.pretrain cfg.py", "lab.pretrain"),
+            ("./run.sh", "run"),
+            ("/bin/sleep 10", "sleep"),
+            ("mkdir -m 700 x", "mkdir"),
+            ("/", "job"),
+        ];
+        for (line, expected) in cases {
+            assert_eq!(Program::Command(line.split(' ').map(Into::into).collect()).default_name(), expected);
+            assert_eq!(Program::Shell(line.into()).default_name(), expected);
+        }
+        assert_eq!(Program::Shell("A=1 make all|tee log".into()).default_name(), "make");
+        assert_eq!(Program::Shell("cd x && python 'eval.py'".into()).default_name(), "eval");
+    }
+}

@@ -1,0 +1,74 @@
+//! The exchange between an agent and the server: the agent reports what it sees, the server answers what it wants.
+//!
+//! Both messages carry state, not changes, so any of them may be lost or repeated. The server holds a report's
+//! answer until it has something new to say; an agent with news abandons that request and sends another.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Ending, Start};
+use crate::node::{Gpu, Node};
+use crate::spec::{Origin, Spec};
+use crate::{AttemptId, GpuUuid, JobId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub node: Node,
+    /// Every attempt that the node has taken on and the server has not yet settled.
+    pub attempts: Vec<AttemptReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptReport {
+    pub id: AttemptId,
+    /// Booked until the attempt ends, even if the server does not know it.
+    pub gpus: Vec<GpuUuid>,
+    pub start: Option<Start>,
+    /// The agent has a stop order for it.
+    pub stop_ordered: bool,
+    /// Its processes have been told to end, and are within their grace period.
+    pub winding_down: bool,
+    /// Output is being dropped for want of disk space.
+    pub dropping_output: bool,
+    /// Given once its last process is gone and its log is whole.
+    pub ending: Option<Ending>,
+}
+
+impl AttemptReport {
+    pub fn new(id: AttemptId, gpus: Vec<GpuUuid>) -> Self {
+        Self { id, gpus, start: None, stop_ordered: false, winding_down: false, dropping_output: false, ending: None }
+    }
+}
+
+/// Orders the server's answers, across its restarts too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Revision {
+    pub epoch: i64,
+    pub commit: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Orders {
+    pub revision: Revision,
+    pub start: Vec<Assignment>,
+    /// Repeated until the end is reported.
+    pub stop: Vec<AttemptId>,
+    /// Unreported attempts that may have run already. They must be accounted for, and never started.
+    pub missing: Vec<AttemptId>,
+    /// Attempts whose ending is on record, so that the agent may let go of them.
+    pub settled: Vec<AttemptId>,
+}
+
+/// All that a node needs to run one attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub id: AttemptId,
+    pub job: JobId,
+    /// From 1.
+    pub number: u32,
+    pub gpus: Vec<Gpu>,
+    pub output_dir: PathBuf,
+    pub spec: Spec,
+    pub origin: Option<Origin>,
+}

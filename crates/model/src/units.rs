@@ -1,0 +1,240 @@
+use std::fmt;
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use crate::ParseError;
+
+/// A length of time in milliseconds, written like `90s` or `1h30m`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Duration(u64);
+
+impl Duration {
+    pub const ZERO: Self = Self(0);
+    const DAY: u64 = 86_400_000;
+    const LONGEST: Self = Self(3650 * Self::DAY);
+    const UNITS: [(u64, &str); 5] = [(Self::DAY, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
+
+    pub const fn from_secs(seconds: u64) -> Self {
+        Self(seconds * 1000)
+    }
+
+    /// Drops all but the `units` largest units, and anything under a second: `2h5m7s` to one unit is `2h`.
+    #[must_use]
+    pub fn rounded_down(self, units: usize) -> Self {
+        let steps = Self::UNITS.iter().map(|&(step, _)| step).filter(|step| (1000..=self.0).contains(step));
+        let step = steps.take(units).last().unwrap_or(1000);
+        Self(self.0 - self.0 % step)
+    }
+}
+
+impl From<Duration> for std::time::Duration {
+    fn from(duration: Duration) -> Self {
+        Self::from_millis(duration.0)
+    }
+}
+
+impl From<std::time::Duration> for Duration {
+    fn from(duration: std::time::Duration) -> Self {
+        Self(u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)).min(Self::LONGEST)
+    }
+}
+
+impl fmt::Display for Duration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 == 0 {
+            return f.write_str("0s");
+        }
+        let mut rest = self.0;
+        for (step, unit) in Self::UNITS {
+            if rest >= step {
+                write!(f, "{}{unit}", rest / step)?;
+                rest %= step;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Duration {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let parsed = match text.trim().to_ascii_lowercase().as_str() {
+            "0" => Some(std::time::Duration::ZERO),
+            text => jiff::fmt::friendly::SpanParser::new()
+                .parse_span(text)
+                .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()))
+                .ok()
+                .and_then(|duration| duration.try_into().ok()),
+        };
+        match parsed {
+            Some(duration) if duration <= Self::LONGEST.into() => Ok(duration.into()),
+            Some(_) => Err(ParseError(format!("{text:?} is above the longest duration, {}", Self::LONGEST))),
+            None => Err(ParseError(format!("{text:?} is not a duration; write it like 90s, 1h30m or 2d"))),
+        }
+    }
+}
+
+serde_as_text!(Duration, "a duration like \"90s\" or \"1h30m\"");
+
+/// A number of bytes, written like `24G` or `512MiB`. Every unit is a power of 1024.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub u64);
+
+impl Size {
+    const UNITS: [(u64, &str); 4] = [(1 << 40, "T"), (1 << 30, "G"), (1 << 20, "M"), (1 << 10, "K")];
+}
+
+/// Rounds to one decimal.
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (step, unit) = Self::UNITS.into_iter().find(|&(step, _)| self.0 >= step).unwrap_or((1, "B"));
+        let tenths = (u128::from(self.0) * 10 + u128::from(step / 2)) / u128::from(step);
+        match (tenths / 10, tenths % 10) {
+            (whole, 0) => write!(f, "{whole}{unit}"),
+            (whole, tenth) => write!(f, "{whole}.{tenth}{unit}"),
+        }
+    }
+}
+
+impl FromStr for Size {
+    type Err = ParseError;
+
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, clippy::cast_precision_loss)]
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let refusal = || ParseError(format!("{text:?} is not a size; write it like 24G or 512MiB"));
+        let upper = text.trim().to_ascii_uppercase();
+        let (number, unit) =
+            upper.split_at(upper.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(upper.len()));
+        let number: f64 = number.parse().map_err(|_| refusal())?;
+        let step = match unit.trim_start() {
+            "B" => 1,
+            "" if number == 0.0 => 1,
+            unit => {
+                let names =
+                    |&(_, letter): &(u64, &str)| matches!(unit.strip_prefix(letter), Some("" | "B" | "I" | "IB"));
+                Self::UNITS.into_iter().find(names).ok_or_else(refusal)?.0
+            }
+        };
+        let bytes = number * step as f64;
+        if bytes < u64::MAX as f64 { Ok(Self(bytes as u64)) } else { Err(refusal()) }
+    }
+}
+
+deserialize_from_text!(Size, "a size like \"24G\" or \"512MiB\"");
+
+/// A wall-clock time in milliseconds since the Unix epoch, written in RFC 3339. Clocks jump, so it serves for display
+/// only: limits and durations come from the supervisor's monotonic clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp(pub i64);
+
+impl Timestamp {
+    /// The time from `earlier` to this, or zero if the clock was set back in between.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(jiff::Timestamp::try_from(time).unwrap_or_default().as_millisecond())
+    }
+}
+
+impl From<Timestamp> for jiff::Timestamp {
+    fn from(time: Timestamp) -> Self {
+        Self::from_millisecond(time.0).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3}", jiff::Timestamp::from(*self))
+    }
+}
+
+impl FromStr for Timestamp {
+    type Err = jiff::Error;
+
+    fn from_str(text: &str) -> Result<Self, jiff::Error> {
+        jiff::fmt::temporal::DateTimeParser::new().parse_timestamp(text).map(|time| Self(time.as_millisecond()))
+    }
+}
+
+serde_as_text!(Timestamp, "a time in RFC 3339");
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn durations_read_as_people_type_them() {
+        let cases = [
+            ("90s", "1m30s"),
+            ("1h30m", "1h30m"),
+            ("1.5h", "1h30m"),
+            ("2 hours", "2h"),
+            ("2H", "2h"),
+            ("36h", "1d12h"),
+            ("1w", "7d"),
+            ("01:30:00", "1h30m"),
+            ("250ms", "250ms"),
+            ("0", "0s"),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(text.parse::<Duration>().unwrap().to_string(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn ambiguous_and_impossible_durations_are_refused() {
+        for text in ["", "90", "-5s", "5s ago", "1:30", "1 month", "soon", "3651d", "99999999999999999999h"] {
+            assert!(text.parse::<Duration>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn durations_round_down_to_their_largest_units() {
+        let rounded = |text: &str, units| text.parse::<Duration>().unwrap().rounded_down(units).to_string();
+        assert_eq!(rounded("2h5m7s", 1), "2h");
+        assert_eq!(rounded("2h5m7s", 2), "2h5m");
+        assert_eq!(rounded("2h7s", 2), "2h");
+        assert_eq!(rounded("7s500ms", 2), "7s");
+        assert_eq!(rounded("500ms", 2), "0s");
+    }
+
+    #[test]
+    fn sizes_read_as_people_type_them() {
+        for text in ["8G", "8g", "8 GB", "8GiB", "8Gi", "8192M", " 8.0G "] {
+            assert_eq!(text.parse(), Ok(Size(8 << 30)), "{text}");
+        }
+        assert_eq!("0".parse(), Ok(Size(0)));
+        for text in ["", "8", "G", "8X", "-8G", "1,5G", "1.2.3G", "99999999999T"] {
+            assert!(text.parse::<Size>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_print_to_one_decimal() {
+        let printed = [0, 1000, 642 << 20, 24 << 30, 30_310 << 20].map(|bytes| Size(bytes).to_string());
+        assert_eq!(printed, ["0B", "1000B", "642M", "24G", "29.6G"]);
+    }
+
+    #[test]
+    fn timestamps_always_have_three_decimals() {
+        assert_eq!(Timestamp(1_767_605_400_120).to_string(), "2026-01-05T09:30:00.120Z");
+        assert_eq!("2026-01-05T09:30:00.000Z".parse::<Timestamp>().unwrap().to_string(), "2026-01-05T09:30:00.000Z");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_printed_duration_reads_back(millis in 0..=Duration::LONGEST.0) {
+            prop_assert_eq!(Duration(millis).to_string().parse(), Ok(Duration(millis)));
+        }
+    }
+}

@@ -1,0 +1,196 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use trainyard_model::node::{Card, Gpus, Node, Obstacle};
+use trainyard_model::{BootId, GpuUuid, JobId, NodeName};
+
+use super::*;
+
+fn node(name: &str, cards: u32, slots: usize) -> Node {
+    let card = |index| Card {
+        index,
+        uuid: Some(GpuUuid(format!("{name}-{index}"))),
+        name: None,
+        memory_total: None,
+        memory_used: None,
+        utilization: None,
+        obstacle: None,
+    };
+    let gpus = Gpus::Known((0..cards).map(card).collect());
+    Node {
+        name: NodeName(name.into()),
+        boot_id: BootId("boot".into()),
+        slots,
+        gpus,
+        outputs: "/".into(),
+        trouble: None,
+    }
+}
+
+fn with_obstacle(mut node: Node, index: usize, obstacle: Obstacle) -> Node {
+    if let Gpus::Known(cards) = &mut node.gpus {
+        cards[index].obstacle = Some(obstacle);
+    }
+    node
+}
+
+struct Yard<'a> {
+    queue: Queue,
+    nodes: Vec<NodeState<'a>>,
+    waiting: Vec<Ticket>,
+    submitted: u32,
+}
+
+impl<'a> Yard<'a> {
+    fn new(nodes: &'a [Node]) -> Self {
+        let nodes = nodes.iter().map(|node| NodeState { node, holders: vec![] }).collect();
+        Self { queue: Queue::default(), nodes, waiting: vec![], submitted: 0 }
+    }
+
+    /// Returns the jobs that start.
+    fn submit(&mut self, gpus: u16, priority: i32) -> Vec<u32> {
+        self.submitted += 1;
+        let ticket = Ticket { job: JobId(self.submitted), priority, gpus };
+        self.queue.insert(ticket);
+        self.waiting.push(ticket);
+        self.pass()
+    }
+
+    fn finish(&mut self, job: u32) -> Vec<u32> {
+        for node in &mut self.nodes {
+            node.holders.retain(|holder| holder.job != Some(JobId(job)));
+        }
+        self.pass()
+    }
+
+    fn running(&self) -> Vec<u32> {
+        self.nodes.iter().flat_map(|node| &node.holders).filter_map(|holder| holder.job).map(|job| job.0).collect()
+    }
+
+    fn why(&self, job: u32) -> String {
+        let ticket = *self.waiting.iter().find(|ticket| ticket.job.0 == job).unwrap();
+        let reason = why(ticket, &self.queue, &self.nodes);
+        format!("{}: {}", reason.kind, reason.summary)
+    }
+
+    fn pass(&mut self) -> Vec<u32> {
+        let placements = schedule(&mut self.queue, &mut self.nodes);
+        for placement in &placements {
+            let at = self.waiting.iter().position(|ticket| ticket.job == placement.job).unwrap();
+            assert_eq!(placement.gpus.len(), usize::from(self.waiting.remove(at).gpus));
+        }
+        self.check();
+        placements.iter().map(|placement| placement.job.0).collect()
+    }
+
+    fn check(&self) {
+        assert_eq!(self.queue.len(), self.waiting.len());
+        for node in &self.nodes {
+            let booked: Vec<_> = node.holders.iter().flat_map(|holder| &holder.gpus).collect();
+            assert_eq!(booked.len(), booked.iter().collect::<BTreeSet<_>>().len(), "a card is booked twice");
+            assert!(node.holders.len() <= node.node.slots);
+        }
+        for ticket in self.waiting.iter().filter(|ticket| self.nodes.iter().any(|node| node.fits(ticket.gpus))) {
+            let ahead = self.waiting.iter().any(|other| other.rank() < ticket.rank() && other.gpus > 0);
+            assert!(ticket.gpus > 0 && ahead, "job {} fits, and nothing is kept for another", ticket.job);
+        }
+    }
+}
+
+#[test]
+fn higher_priority_goes_first_and_equals_go_by_id() {
+    let nodes = [node("a", 1, 8)];
+    let mut yard = Yard::new(&nodes);
+    for priority in [0, 0, 5, -1, 5] {
+        yard.submit(1, priority);
+    }
+    assert_eq!([1, 3, 5, 2].map(|job| yard.finish(job)), [[3], [5], [2], [4]]);
+}
+
+#[test]
+fn gpus_are_kept_for_the_first_in_line_while_cpu_jobs_pass() {
+    let nodes = [node("a", 2, 8)];
+    let mut yard = Yard::new(&nodes);
+    assert_eq!([1, 2, 1, 0].map(|gpus| yard.submit(gpus, 0)), [vec![1], vec![], vec![], vec![4]]);
+    assert_eq!(yard.why(2), "gpus: needs 2 GPUs, 1 free: GPU 0 runs job 1");
+    assert_eq!(yard.why(3), "reserved: the free GPUs are kept for job 2, which is first in line and needs 2 GPUs");
+    assert_eq!(yard.finish(1), [2]);
+    assert_eq!(yard.finish(2), [3]);
+}
+
+#[test]
+fn a_reservation_holds_one_node_only() {
+    let nodes = [node("a", 2, 8), node("b", 1, 8)];
+    let mut yard = Yard::new(&nodes);
+    assert_eq!([1, 1, 2, 1].map(|gpus| yard.submit(gpus, 0)), [vec![1], vec![2], vec![], vec![]]);
+    assert_eq!(yard.finish(1), [4]);
+}
+
+#[test]
+fn no_card_is_kept_for_a_job_that_needs_a_broken_one() {
+    let nodes = [with_obstacle(node("a", 2, 8), 0, Obstacle::Broken("fell off the bus".into()))];
+    let mut yard = Yard::new(&nodes);
+    assert_eq!([2, 1].map(|gpus| yard.submit(gpus, 0)), [vec![], vec![2]]);
+    assert_eq!(yard.why(1), "gpus: needs 2 GPUs, 0 free: GPU 0 is set aside (fell off the bus); GPU 1 runs job 2");
+}
+
+#[test]
+fn a_reason_names_what_is_really_short() {
+    let cases = [
+        (node("a", 1, 1), "slots: no free slot: 1 job running, and max_parallel is 1"),
+        (node("a", 0, 8), "gpus: needs 1 GPU, but a has 0; a job with --gpus 0 would run"),
+        (
+            with_obstacle(node("a", 1, 8), 0, Obstacle::Foreign("pid 7".into())),
+            "gpus: needs 1 GPU, 0 free: GPU 0 is in use (pid 7)",
+        ),
+        (
+            Node { gpus: Gpus::Unknown("the driver hangs".into()), ..node("a", 0, 8) },
+            "driver: needs 1 GPU, but the driver hangs; a job with --gpus 0 would run",
+        ),
+        (Node { trouble: Some("disk full".into()), ..node("a", 1, 8) }, "node: a can start nothing: disk full"),
+    ];
+    for (node, expected) in cases {
+        let nodes = [node];
+        let mut yard = Yard::new(&nodes);
+        yard.submit(0, 0);
+        yard.submit(1, 0);
+        assert_eq!(yard.why(2), expected);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_job_starts_in_the_end(
+        slots in 1..6usize,
+        steps in prop::collection::vec((0..=4u16, -1..=1i32, prop::option::of(any::<prop::sample::Index>())), 0..60),
+    ) {
+        let nodes = [node("a", 4, slots), node("b", 2, slots)];
+        let mut yard = Yard::new(&nodes);
+        for (gpus, priority, finish) in steps {
+            yard.submit(gpus, priority);
+            if let Some(index) = finish {
+                yard.finish(*index.get(&yard.running()));
+            }
+        }
+        while let Some(&job) = yard.running().first() {
+            yard.finish(job);
+        }
+        prop_assert!(yard.queue.is_empty());
+    }
+
+    #[test]
+    fn a_stream_of_small_jobs_does_not_starve_a_large_one(slots in 1..8usize, small in prop::collection::vec(0..=1u16, 20)) {
+        let nodes = [node("a", 4, slots)];
+        let mut yard = Yard::new(&nodes);
+        (0..4).for_each(|_| drop(yard.submit(1, 0)));
+        yard.submit(4, 0);
+        for (oldest, gpus) in (1..=4).zip(small.chunks(5)) {
+            gpus.iter().for_each(|&gpus| drop(yard.submit(gpus, 0)));
+            yard.finish(oldest);
+        }
+        prop_assert!(yard.running().contains(&5));
+    }
+}
