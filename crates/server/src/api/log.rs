@@ -1,0 +1,106 @@
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use tokio::io::AsyncReadExt;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::io::ReaderStream;
+use trainyard_model::api::{LogQuery, MAX_PAGE, MarksQuery, Page, header};
+use trainyard_model::log::{MARKS_FILE, Mark, TEXT_FILE};
+use trainyard_model::{AttemptId, JobId};
+
+use super::input::{Id, Query};
+use super::{Api, Shared, changed, deadline};
+use crate::Error;
+use crate::logs::{marks_from, tail_offset};
+
+/// How often a log is measured while a request waits for it to grow.
+const GROWTH_INTERVAL: Duration = Duration::from_millis(50);
+const CHUNK: usize = 128 * 1024;
+
+#[derive(Clone, Copy)]
+struct Source {
+    number: u32,
+    /// Absent for an attempt that is yet to come.
+    attempt: Option<AttemptId>,
+    complete: bool,
+}
+
+impl Source {
+    async fn find(api: &Api, id: JobId, number: Option<u32>) -> Result<Self, Error> {
+        let job = api.server.read(move |engine| engine.entry(id)).await?.job;
+        let (made, finished) = (u32::try_from(job.attempts().len()).unwrap_or(u32::MAX), job.finished_at().is_some());
+        let number = number.unwrap_or(made.max(1));
+        match (1..).zip(job.attempts()).find(|&(at, _)| at == number) {
+            Some((_, attempt)) => Ok(Self { number, attempt: Some(attempt.id), complete: attempt.ending.is_some() }),
+            None if number == made + 1 && (made == 0 || !finished) => {
+                Ok(Self { number, attempt: None, complete: finished })
+            }
+            None => Err(Error::NotFound(format!("job {id} has no attempt {number}"))),
+        }
+    }
+
+    /// Opens one of its files and gives it to `read`, off the thread that serves requests.
+    async fn read<T: Send + 'static>(
+        self,
+        api: &Api,
+        name: &'static str,
+        read: impl FnOnce(File) -> io::Result<T> + Send + 'static,
+    ) -> Result<Option<T>, Error> {
+        let Some(attempt) = self.attempt else { return Ok(None) };
+        let logs = api.logs.clone();
+        let result = tokio::task::spawn_blocking(move || logs.open(attempt, name)?.map(read).transpose()).await;
+        result.map_err(|_| Error::Stopping)?.map_err(|error| Error::Storage(format!("cannot read the log: {error}")))
+    }
+}
+
+pub(super) async fn text(State(api): Shared, Id(id): Id, Query(query): Query<LogQuery>) -> Result<Response, Error> {
+    let (deadline, mut changes) = (deadline(query.wait), api.server.changes());
+    let LogQuery { tail, offset: asked, .. } = query;
+    let locate = move |mut file: File| {
+        let length = file.metadata()?.len();
+        let offset = tail.map_or(Ok(asked.unwrap_or(0).min(length)), |lines| tail_offset(&file, length, lines))?;
+        file.seek(SeekFrom::Start(offset)).map(|_| (file, offset, length - offset))
+    };
+
+    let mut source = Source::find(&api, id, query.attempt).await?;
+    loop {
+        // Measured after the job's state is known, so that a complete log is sent to its end.
+        let found = source.read(&api, TEXT_FILE, locate).await?;
+        let (offset, size) = found.as_ref().map_or((0, 0), |&(_, offset, size)| (offset, size));
+        if size > 0 || source.complete || Instant::now() >= deadline {
+            let stream = |file| ReaderStream::with_capacity(tokio::fs::File::from_std(file).take(size), CHUNK);
+            let body = found.map_or_else(Body::empty, |(file, ..)| Body::from_stream(stream(file)));
+            let headers = [
+                (CONTENT_TYPE.as_str(), "text/plain; charset=utf-8".to_owned()),
+                (CONTENT_LENGTH.as_str(), size.to_string()),
+                (header::ATTEMPT, source.number.to_string()),
+                (header::OFFSET, offset.to_string()),
+                (header::COMPLETE, source.complete.to_string()),
+            ];
+            return Ok((headers, body).into_response());
+        }
+        let next_look = source.attempt.map_or(deadline, |_| deadline.min(Instant::now() + GROWTH_INTERVAL));
+        if timeout_at(next_look, changed(&mut changes, id)).await.is_ok() {
+            source = Source::find(&api, id, Some(source.number)).await?;
+        }
+    }
+}
+
+pub(super) async fn marks(
+    State(api): Shared,
+    Id(id): Id,
+    Query(query): Query<MarksQuery>,
+) -> Result<Json<Page<Mark>>, Error> {
+    let source = Source::find(&api, id, query.attempt).await?;
+    let read = move |file| marks_from(&file, query.after, MAX_PAGE + 1);
+    let mut items = source.read(&api, MARKS_FILE, read).await?.unwrap_or_default();
+    let next = items.get(MAX_PAGE as usize).map(|mark| mark.offset);
+    items.truncate(MAX_PAGE as usize);
+    Ok(Json(Page { items, next, more: None }))
+}

@@ -1,0 +1,70 @@
+//! Admitting a job.
+
+use trainyard_model::api::DryRun;
+use trainyard_model::job::Job;
+use trainyard_model::node::Gpus;
+use trainyard_model::spec::{Draft, FieldErrors, Origin, Spec};
+use trainyard_model::{JobId, Remark, Timestamp, count};
+
+use super::Engine;
+use crate::Error;
+use crate::store::Idempotency;
+
+pub(crate) struct Submission {
+    pub(crate) owner: String,
+    pub(crate) draft: Draft,
+    pub(crate) origin: Option<Origin>,
+    pub(crate) once: Option<Idempotency>,
+}
+
+impl Engine {
+    pub(crate) fn submit(&mut self, submission: Submission, now: Timestamp) -> Result<JobId, Error> {
+        let Submission { owner, draft, origin, once } = submission;
+        match once.as_ref().map(|once| self.store.submitted_before(once)).transpose()?.flatten() {
+            Some((id, true)) => return Ok(id),
+            Some((id, false)) => {
+                let problem = format!("was used for job {id}, with another request");
+                return Err(FieldErrors::single("Idempotency-Key", problem).into());
+            }
+            None => {}
+        }
+        let (spec, warnings) = self.admit(draft)?;
+        // The room that the database keeps in reserve is for the jobs that it has.
+        if self.store.is_disk_full() {
+            return Err(Error::DiskFull(self.store.path().to_owned()));
+        }
+
+        let id = self.store.next_job_id();
+        let mut job = Job::new(id, owner, now);
+        job.warnings = warnings;
+        let entry = self.store.insert(job, &spec, origin.as_ref(), once.as_ref())?;
+        self.index(entry);
+        Ok(id)
+    }
+
+    pub(crate) fn dry_run(&self, draft: Draft) -> Result<DryRun, Error> {
+        let (spec, warnings) = self.admit(draft)?;
+        Ok(DryRun { command: spec.program.argv(), spec: spec.redacted(), warnings })
+    }
+
+    /// Fits the job to the machine. A broken driver may hide any number of cards, so then the job waits as it is.
+    fn admit(&self, draft: Draft) -> Result<(Spec, Vec<Remark>), Error> {
+        let explicit = draft.gpus.is_some();
+        let mut spec = draft.resolve()?;
+        let cards = self.reports.values().map(|report| match &report.node.gpus {
+            Gpus::Known(cards) => cards.len(),
+            Gpus::Unknown(_) => usize::MAX,
+        });
+        let problem = match cards.max().unwrap_or(usize::MAX) {
+            most if most >= spec.gpus.into() => return Ok((spec, Vec::new())),
+            0 if !explicit => {
+                spec.gpus = 0;
+                return Ok((spec, vec![Remark::new("no_gpu", "this machine has no GPU, so the job runs on the CPU")]));
+            }
+            0 => "has none; --gpus 0 runs it on the CPU".to_owned(),
+            most => format!("has only {most}"),
+        };
+        let problem = format!("the job asks for {}, but this machine {problem}", count(spec.gpus, "GPU"));
+        Err(FieldErrors::single("gpus", problem).into())
+    }
+}

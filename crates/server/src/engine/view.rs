@@ -1,0 +1,139 @@
+//! What clients see. Waiting reasons and passing warnings are worked out here, on request.
+
+use trainyard_model::api::{self, DaemonStatus, GpuStatus, JobsQuery, MAX_PAGE, Page, Run};
+use trainyard_model::job::{Attempt, Ending, Exit, Job, State};
+use trainyard_model::node::Gpus;
+use trainyard_model::spec::Placeholders;
+use trainyard_model::{JobId, Remark, Selector};
+use trainyard_scheduler::NodeState;
+
+use super::{Engine, no_such_job, node_states};
+use crate::Error;
+use crate::store::{Entry, Filter};
+
+const DEFAULT_PAGE: u32 = 100;
+
+impl Engine {
+    pub(crate) fn job(&self, id: JobId) -> Result<api::Job, Error> {
+        self.view(id, &node_states(&self.reports, &self.active))
+    }
+
+    pub(crate) fn jobs(&self, query: JobsQuery) -> Result<Page<api::Job>, Error> {
+        let filter =
+            Filter { ids: self.resolve(&query.jobs)?, states: query.states, owner: query.user, tags: query.tags };
+        let limit = query.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE);
+        let (ids, next, more) = if query.recent {
+            let ids = self.store.recent(&filter, limit)?;
+            let more = self.store.count_beyond(&filter, u32::try_from(ids.len()).unwrap_or(limit))?;
+            (ids, None, Some(more))
+        } else {
+            let mut ids = self.store.page(&filter, query.after.unwrap_or(0), limit + 1)?;
+            let goes_on = ids.len() > limit as usize;
+            ids.truncate(limit as usize);
+            let next = ids.last().filter(|_| goes_on).map(|id| id.0.into());
+            (ids, next, None)
+        };
+        let nodes = node_states(&self.reports, &self.active);
+        Ok(Page { items: ids.into_iter().map(|id| self.view(id, &nodes)).collect::<Result<_, _>>()?, next, more })
+    }
+
+    pub(crate) fn gpus(&self) -> Result<Vec<GpuStatus>, Error> {
+        let mut statuses = Vec::new();
+        for state in node_states(&self.reports, &self.active) {
+            for card in state.node.gpus.cards() {
+                let job = state.holder_of(card).and_then(|holder| holder.job);
+                let job_name = job.map(|job| self.store.spec(job)).transpose()?.flatten().map(|spec| spec.name);
+                let (node, free) = (state.node.name.clone(), state.is_free(card));
+                statuses.push(GpuStatus { node, card: card.clone(), free, job, job_name });
+            }
+        }
+        Ok(statuses)
+    }
+
+    pub(crate) fn status(&self) -> DaemonStatus {
+        let nodes = || self.reports.values().map(|report| &report.node);
+        let mut warnings: Vec<_> = self.store.warning.iter().cloned().chain(self.storage_warning()).collect();
+        for node in nodes() {
+            warnings.extend(node.trouble.iter().map(|trouble| Remark::new("node", trouble)));
+            if let Gpus::Unknown(problem) = &node.gpus {
+                warnings.push(Remark::new("driver", problem));
+            }
+        }
+        DaemonStatus {
+            pid: std::process::id(),
+            version: api::VERSION.to_owned(),
+            started_at: self.started_at,
+            database: self.store.path().to_owned(),
+            nodes: self.reports.keys().cloned().collect(),
+            max_parallel: nodes().map(|node| node.slots).sum(),
+            gpus: nodes().map(|node| node.gpus.cards().len()).sum(),
+            queued: self.queue.len(),
+            running: self.active.len(),
+            warnings,
+        }
+    }
+
+    fn view(&self, id: JobId, nodes: &[NodeState<'_>]) -> Result<api::Job, Error> {
+        let Entry { job, ticket } = self.entry(id)?;
+        let spec = self.store.spec(id)?.ok_or_else(|| no_such_job(&Selector::Id(id)))?.redacted();
+        let started = job.attempts().last().and_then(|attempt| Some((&attempt.output_dir, attempt.start?.port)));
+        let command = match started {
+            Some((output_dir, port)) => Placeholders::new(output_dir, port).fill(spec.clone()).program.argv(),
+            None => spec.program.argv(),
+        };
+        let mut attempts: Vec<_> =
+            (1..).zip(job.attempts()).map(|(number, attempt)| attempt_view(number, attempt)).collect();
+        if let Some(latest) = attempts.last_mut() {
+            latest.finished_at = latest.finished_at.or(job.finished_at());
+        }
+        let waiting = || self.storage_warning().unwrap_or_else(|| trainyard_scheduler::why(ticket, &self.queue, nodes));
+
+        Ok(api::Job {
+            id,
+            name: spec.name.clone(),
+            command,
+            spec,
+            state: job.state().name(),
+            attempt: attempts.last().map_or(0, |latest| latest.attempt),
+            latest: attempts.last().map(|latest| latest.run.clone()).unwrap_or_default(),
+            waiting: (*job.state() == State::Queued).then(waiting),
+            failure: if let State::Failed { failure, .. } = job.state() { Some(failure.clone()) } else { None },
+            warnings: job.warnings.iter().cloned().chain(self.passing_warnings(&job)).collect(),
+            progress: api::Progress::default(),
+            outputs: Vec::new(),
+            attempts,
+            submitted_at: job.submitted_at,
+            finished_at: job.finished_at(),
+            owner: job.owner,
+        })
+    }
+
+    /// These are about a full disk, so they cannot be stored.
+    fn passing_warnings(&self, job: &Job) -> Vec<Remark> {
+        let Some(attempt) = job.active_attempt() else { return Vec::new() };
+        let mut seen = self.reports.get(&attempt.node).into_iter().flat_map(|report| &report.attempts);
+        let dropping = seen.any(|seen| seen.id == attempt.id && seen.dropping_output);
+        let summary = "the disk is full, so output is being dropped from the log; the job goes on";
+        dropping.then(|| Remark::new("log_dropped", summary)).into_iter().chain(self.storage_warning()).collect()
+    }
+
+    fn storage_warning(&self) -> Option<Remark> {
+        let summary = |trouble| format!("{trouble}; results are kept, and recorded as soon as that passes");
+        self.trouble.as_ref().map(|trouble| Remark::new("storage", summary(trouble)))
+    }
+}
+
+fn attempt_view(number: u32, attempt: &Attempt) -> api::Attempt {
+    let exit: Option<&Exit> = if let Some(Ending::Exited(exit)) = &attempt.ending { Some(exit) } else { None };
+    let run = Run {
+        node: Some(attempt.node.clone()),
+        gpus: attempt.gpus.clone(),
+        port: attempt.start.map(|start| start.port),
+        exit_code: exit.map(|exit| exit.status.code()),
+        signal: exit.and_then(|exit| exit.status.signal()),
+        output_dir: Some(attempt.output_dir.clone()),
+        started_at: attempt.start.map(|start| start.at),
+        runtime_s: exit.map(|exit| std::time::Duration::from(exit.runtime).as_secs_f64()),
+    };
+    api::Attempt { attempt: number, id: attempt.id, run, finished_at: exit.map(|exit| exit.at) }
+}

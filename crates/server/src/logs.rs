@@ -1,0 +1,98 @@
+//! Reading the logs of attempts. Memory stays flat whatever their size.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use trainyard_model::AttemptId;
+use trainyard_model::log::Mark;
+
+/// The folders in which an attempt's own folder may be, in the order in which it moves through them.
+#[derive(Clone, Debug)]
+pub struct Logs(pub Vec<PathBuf>);
+
+impl Logs {
+    /// An attempt that never started has no files.
+    pub(crate) fn open(&self, attempt: AttemptId, name: &str) -> io::Result<Option<File>> {
+        let mut tries = self.0.iter().map(|folder| File::open(folder.join(attempt.to_string()).join(name)));
+        tries.find(|file| !file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)).transpose()
+    }
+}
+
+/// Where the last `lines` lines of the first `length` bytes begin.
+pub(crate) fn tail_offset(log: &File, length: u64, mut lines: u64) -> io::Result<u64> {
+    const BLOCK: u64 = 64 * 1024;
+    if lines == 0 {
+        return Ok(length);
+    }
+    // A newline at the very end begins no line.
+    let mut end = length.saturating_sub(1);
+    while end > 0 {
+        let start = end.saturating_sub(BLOCK);
+        let mut block = vec![0; usize::try_from(end - start).unwrap_or(0)];
+        log.read_exact_at(&mut block, start)?;
+        if block.contains(&b'\n') {
+            for (at, _) in block.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n') {
+                lines -= 1;
+                if lines == 0 {
+                    return Ok(start + at as u64 + 1);
+                }
+            }
+        }
+        end = start;
+    }
+    Ok(0)
+}
+
+/// Up to `limit` marks, from the one that covers the byte at `offset`.
+pub(crate) fn marks_from(marks: &File, offset: u64, limit: u32) -> io::Result<Vec<Mark>> {
+    let read = |index: u64| {
+        let mut bytes = [0; Mark::SIZE];
+        marks.read_exact_at(&mut bytes, index * Mark::SIZE as u64).map(|()| Mark::decode(&bytes))
+    };
+    let count = marks.metadata()?.len() / Mark::SIZE as u64;
+    let (mut first, mut beyond) = (0, count);
+    while beyond - first > 1 {
+        let middle = first.midpoint(beyond);
+        if read(middle)?.offset <= offset {
+            first = middle;
+        } else {
+            beyond = middle;
+        }
+    }
+    (first..count).take(limit as usize).map(read).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use trainyard_model::Timestamp;
+
+    use super::*;
+
+    fn file(bytes: &[u8]) -> File {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(bytes).unwrap();
+        file
+    }
+
+    #[test]
+    fn a_tail_counts_lines_as_tail_does() {
+        let long = format!("a\n{}\nc\n", "b".repeat(200_000));
+        let cases = [("", 3, 0), ("a\nb\n", 0, 4), ("a\nb\n", 1, 2), ("a\nb", 1, 2), ("a\nb\n", 9, 0), (&long, 2, 2)];
+        for (text, lines, expected) in cases {
+            assert_eq!(tail_offset(&file(text.as_bytes()), text.len() as u64, lines).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn marks_begin_with_the_one_that_covers_the_offset_and_ignore_a_torn_end() {
+        let mut bytes = [0, 10, 20, 30].map(|offset| Mark { offset, time: Timestamp(0) }.encode()).concat();
+        bytes.push(0);
+        let offsets =
+            |offset| marks_from(&file(&bytes), offset, 2).unwrap().iter().map(|m| m.offset).collect::<Vec<_>>();
+        assert_eq!([0, 19, 20, 99].map(offsets), [vec![0, 10], vec![10, 20], vec![20, 30], vec![30]]);
+    }
+}

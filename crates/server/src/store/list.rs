@@ -1,0 +1,128 @@
+//! Finding jobs. Each query gives ids, and reads no more rows than it gives wherever an index allows.
+
+use rusqlite::params_from_iter;
+use rusqlite::types::Value;
+use trainyard_model::api::MAX_COUNTED;
+use trainyard_model::job::StateName;
+use trainyard_model::{JobId, Selector};
+
+use super::{Result, Store};
+
+/// So many of the latest finished jobs are shown however long the queue is.
+const FINISHED_SHOWN: usize = 10;
+
+/// An empty list restricts nothing.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Filter {
+    /// Ranges, both ends included.
+    pub(crate) ids: Vec<(JobId, JobId)>,
+    pub(crate) states: Vec<StateName>,
+    pub(crate) owner: Option<String>,
+    pub(crate) tags: Vec<(String, String)>,
+}
+
+impl Filter {
+    /// `FROM … WHERE …` for the jobs in any of `states`, and its parameters.
+    fn clause(&self, states: &[StateName]) -> (String, Vec<Value>) {
+        let mut params = Vec::new();
+        let mut bind = |value: Value| {
+            params.push(value);
+            format!("?{}", params.len())
+        };
+        let mut conditions = vec!["TRUE".to_owned()];
+        if !self.ids.is_empty() {
+            let ranges: Vec<_> =
+                self.ids.iter().map(|(first, last)| format!("id BETWEEN {first} AND {last}")).collect();
+            conditions.push(any_of(&ranges));
+        }
+        for (name, value) in &self.tags {
+            let (name, value) = (bind(name.clone().into()), bind(value.clone().into()));
+            conditions.push(format!("id IN (SELECT job FROM tags WHERE name = {name} AND value = {value})"));
+        }
+        // Ids and tags are the narrow way in. `|| ''` keeps the planner from walking a whole state instead.
+        let unindexed = if conditions.len() > 1 { " || ''" } else { "" };
+        if !states.is_empty() {
+            let states: Vec<_> = states.iter().map(|state| bind(state.to_string().into())).collect();
+            conditions.push(format!("state{unindexed} IN ({})", states.join(", ")));
+        }
+        if let Some(owner) = &self.owner {
+            conditions.push(format!("owner{unindexed} = {}", bind(owner.clone().into())));
+        }
+        (format!("FROM jobs WHERE {}", conditions.join(" AND ")), params)
+    }
+}
+
+/// A balanced tree, because the depth of an expression is limited.
+fn any_of(conditions: &[String]) -> String {
+    match conditions {
+        [only] => only.clone(),
+        _ => {
+            let (left, right) = conditions.split_at(conditions.len() / 2);
+            format!("({} OR {})", any_of(left), any_of(right))
+        }
+    }
+}
+
+impl Store {
+    /// The first and last id that `selector` names, if it names any job.
+    pub(crate) fn resolve(&self, selector: &Selector) -> Result<Option<(JobId, JobId)>> {
+        let (first, last) = match selector {
+            Selector::Id(id) => (*id, *id),
+            Selector::Range(first, last) => (*first, *last),
+            Selector::Name(name) => {
+                let sql = "SELECT id FROM submissions WHERE name = ?1 ORDER BY id DESC LIMIT 1";
+                return self.row(sql, [name], |row| Ok((JobId(row.get(0)?), JobId(row.get(0)?))));
+            }
+        };
+        self.row("SELECT 1 FROM jobs WHERE id BETWEEN ?1 AND ?2 LIMIT 1", [first.0, last.0], |_| Ok((first, last)))
+    }
+
+    /// The matching jobs above `after`, by id.
+    pub(crate) fn page(&self, filter: &Filter, after: u64, limit: u32) -> Result<Vec<JobId>> {
+        let (clause, mut params) = filter.clause(&filter.states);
+        let at = params.len();
+        params.extend([i64::try_from(after).unwrap_or(i64::MAX).into(), limit.into()]);
+        let sql = format!("SELECT id {clause} AND id > ?{} ORDER BY id LIMIT ?{}", at + 1, at + 2);
+        self.rows(&sql, params_from_iter(params), |row| Ok(JobId(row.get(0)?)))
+    }
+
+    /// The matching jobs that matter most, by id: those that run, the oldest that wait, and the latest to finish.
+    pub(crate) fn recent(&self, filter: &Filter, limit: u32) -> Result<Vec<JobId>> {
+        let mut shown = self.first_of(filter, &StateName::ACTIVE, false, limit)?;
+        let mut queued = self.first_of(filter, &[StateName::Queued], false, limit)?;
+        let finished = self.first_of(filter, &StateName::FINISHED, true, limit)?;
+
+        let room = limit as usize - shown.len();
+        queued.truncate(room - finished.len().min(FINISHED_SHOWN).min(room / 2));
+        shown.extend(queued.into_iter().chain(finished).take(room));
+        shown.sort_unstable();
+        Ok(shown)
+    }
+
+    /// One query a state, since the index orders each state by itself.
+    fn first_of(&self, filter: &Filter, states: &[StateName], latest: bool, limit: u32) -> Result<Vec<JobId>> {
+        let direction = if latest { "DESC" } else { "ASC" };
+        let mut found: Vec<(i64, u32)> = Vec::new();
+        for &state in states.iter().filter(|state| filter.states.is_empty() || filter.states.contains(state)) {
+            let (clause, params) = filter.clause(&[state]);
+            let sql = format!(
+                "SELECT finished_at, id {clause} ORDER BY finished_at {direction}, id {direction} LIMIT {limit}"
+            );
+            found.extend(self.rows(&sql, params_from_iter(params), |row| Ok(<(i64, u32)>::try_from(row)?))?);
+        }
+        found.sort_unstable_by(|a, b| if latest { b.cmp(a) } else { a.cmp(b) });
+        Ok(found.into_iter().take(limit as usize).map(|(_, id)| JobId(id)).collect())
+    }
+
+    /// How many matching jobs there are besides `shown`. With a filter, the count stops at [`MAX_COUNTED`].
+    pub(crate) fn count_beyond(&self, filter: &Filter, shown: u32) -> Result<u32> {
+        let (clause, params) = filter.clause(&filter.states);
+        let total = if params.is_empty() && filter.ids.is_empty() {
+            self.committed.job_count
+        } else {
+            let sql = format!("SELECT count(*) FROM (SELECT 1 {clause} LIMIT {}) AS matching", MAX_COUNTED + shown);
+            self.row(&sql, params_from_iter(params), |row| Ok(row.get(0)?))?.unwrap_or(0)
+        };
+        Ok(total.saturating_sub(shown))
+    }
+}

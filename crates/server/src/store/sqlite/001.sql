@@ -1,0 +1,53 @@
+CREATE TABLE meta (
+    version BIGINT NOT NULL,
+    -- Raised by each server that opens the database, and checked by each of its transactions.
+    epoch BIGINT NOT NULL,
+    commits BIGINT NOT NULL,
+    last_job BIGINT NOT NULL,
+    job_count BIGINT NOT NULL
+);
+INSERT INTO meta VALUES (0, 0, 0, 0, 0);
+
+CREATE TABLE environments (
+    digest TEXT PRIMARY KEY,
+    origin TEXT NOT NULL
+);
+
+-- A submission has the id of its first job.
+CREATE TABLE submissions (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    spec TEXT NOT NULL,
+    environment TEXT REFERENCES environments,
+    idempotency_key TEXT,
+    request_digest TEXT
+);
+CREATE INDEX submissions_by_name ON submissions (name, id);
+CREATE UNIQUE INDEX submissions_by_key ON submissions (idempotency_key) WHERE idempotency_key IS NOT NULL;
+
+-- `record` is the job. The other columns repeat what queries need.
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY,
+    submission BIGINT NOT NULL REFERENCES submissions,
+    owner TEXT NOT NULL,
+    priority BIGINT NOT NULL,
+    gpus BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    -- 0 until then: the order of NULL differs between databases.
+    finished_at BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX jobs_by_state ON jobs (state, finished_at, id);
+CREATE INDEX jobs_by_owner ON jobs (owner, state, finished_at, id);
+
+CREATE TABLE tags (
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    job BIGINT NOT NULL REFERENCES jobs,
+    PRIMARY KEY (name, value, job)
+) WITHOUT ROWID;
+
+CREATE TABLE attempts (
+    id TEXT PRIMARY KEY,
+    job BIGINT NOT NULL REFERENCES jobs
+) WITHOUT ROWID;

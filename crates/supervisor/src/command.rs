@@ -1,0 +1,141 @@
+//! From a spec to a program, its arguments, its folder and its environment.
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::unistd::{AccessFlags, Uid, User, access};
+use trainyard_model::spec::{FieldErrors, Origin, Placeholders, Program, Spec, Table, environment, shell};
+use trainyard_model::sync::Assignment;
+
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Finds what would keep the job from starting on this host, as far as that can be known beforehand.
+pub fn check(spec: &Spec, origin: Option<&Origin>) -> Result<(), FieldErrors> {
+    if spec.cwd.iter().chain(&spec.path).chain(spec.env.get("PATH")).any(|text| Placeholders::occur_in(text)) {
+        return Ok(());
+    }
+    // The output folder is empty at the start, and so is this.
+    let setting = Setting::new(spec, origin, Path::new("/proc/self/fdinfo"));
+    setting.check_cwd().map_err(|problem| FieldErrors::single("cwd", problem))?;
+    match &spec.program {
+        Program::Command(argv) if spec.setup.is_none() && !Placeholders::occur_in(&argv[0]) => {
+            setting.find(&argv[0]).map(drop).map_err(|problem| FieldErrors::single("command", problem))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn build(assignment: &Assignment, port: u16) -> Result<Command, String> {
+    let spec = Placeholders::new(&assignment.output_dir, port).fill(assignment.spec.clone());
+    let setting = Setting::new(&spec, assignment.origin.as_ref(), &assignment.output_dir);
+    setting.check_cwd()?;
+
+    let mut command = match (&spec.program, &spec.setup) {
+        (Program::Command(argv), None) => {
+            let mut command = Command::new(setting.find(&argv[0])?);
+            command.arg0(&argv[0]).args(&argv[1..]);
+            command
+        }
+        (Program::Shell(line), None) => setting.shell(line),
+        (Program::Command(argv), Some(setup)) => setting.shell(&after(setup, &format!("exec {}", shell::join(argv)))),
+        (Program::Shell(line), Some(setup)) => setting.shell(&after(setup, line)),
+    };
+    // Indices, not UUIDs: vLLM and DeepSpeed parse the entries as integers.
+    let devices: Vec<_> = assignment.gpus.iter().map(|gpu| gpu.index.to_string()).collect();
+    command
+        .current_dir(&setting.cwd)
+        .env_clear()
+        .envs(&setting.env)
+        .env("PWD", &setting.cwd)
+        .env(environment::JOB_ID, assignment.job.to_string())
+        .env(environment::ATTEMPT, assignment.number.to_string())
+        .env(environment::ATTEMPT_ID, assignment.id.to_string())
+        .env(environment::OUTPUT_DIR, &assignment.output_dir)
+        .env(environment::VISIBLE_DEVICES, devices.join(","))
+        .env(environment::DEVICE_ORDER, "PCI_BUS_ID")
+        .envs(environment::PORTS.map(|name| (name, port.to_string())));
+    Ok(command)
+}
+
+/// Runs `setup` and then `line` in one shell. URG, which is harmless to any process, tells the supervisor that the
+/// setup is over. There is no `||` after the `eval`, because that would turn off a `set -e` inside it.
+fn after(setup: &str, line: &str) -> String {
+    let setup = shell::quote(setup);
+    format!(r#"eval {setup}; set -- $?; [ "$1" = 0 ] || exit "$1"; shift; kill -s URG "$PPID"; {line}"#)
+}
+
+struct Setting {
+    cwd: PathBuf,
+    env: Table,
+}
+
+impl Setting {
+    fn new(spec: &Spec, origin: Option<&Origin>, output_dir: &Path) -> Self {
+        let mut env = origin.filter(|_| !spec.clean_env).map_or_else(minimal_environment, |origin| origin.env.clone());
+        env.extend(spec.env.clone());
+        env.entry("PYTHONUNBUFFERED".into()).or_insert_with(|| "1".into());
+
+        let expand = |folder: &String| match (Path::new(folder).strip_prefix("~"), env.get("HOME")) {
+            (Ok(rest), Some(home)) => Path::new(home).join(rest),
+            _ => folder.into(),
+        };
+        let cwd = spec.cwd.as_ref().map_or_else(|| output_dir.to_owned(), expand);
+        let before = spec.path.iter().map(|folder| cwd.join(expand(folder)).to_string_lossy().into_owned());
+        let path: Vec<_> = before.chain([env.get("PATH").map_or(SYSTEM_PATH, String::as_str).to_owned()]).collect();
+        env.insert("PATH".into(), path.join(":"));
+        Self { cwd, env }
+    }
+
+    fn check_cwd(&self) -> Result<(), String> {
+        let cwd = self.cwd.display();
+        match self.cwd.join(".").metadata() {
+            Ok(_) => Ok(()),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(format!("folder {cwd} does not exist")),
+            Err(error) => Err(format!("cannot enter {cwd}: {error}")),
+        }
+    }
+
+    fn search(&self, program: &str) -> Option<PathBuf> {
+        let folders = if program.contains('/') { "" } else { &self.env["PATH"] };
+        let mut candidates = folders.split(':').map(|folder| self.cwd.join(folder).join(program));
+        candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+    }
+
+    fn find(&self, program: &str) -> Result<PathBuf, String> {
+        self.search(program).ok_or_else(|| {
+            let (here, is_path) = (self.cwd.join(program), program.contains('/'));
+            if here.is_file() && is_path {
+                format!("{program} is not executable; run it through its interpreter, or chmod +x it")
+            } else if here.is_file() {
+                format!("program {program:?} is not on PATH; write ./{program}, or put its interpreter before it")
+            } else if program.contains([' ', '|', '>', '<', ';', '&']) {
+                format!("there is no program named {program:?}; a shell line needs --shell")
+            } else if program.contains('=') {
+                format!("there is no program named {program:?}; set variables with --env")
+            } else if is_path {
+                format!("program {program} does not exist")
+            } else {
+                format!("program {program:?} is not on PATH")
+            }
+        })
+    }
+
+    fn shell(&self, line: &str) -> Command {
+        let bash =
+            self.search(shell::BASH[0]).or_else(|| Some(PathBuf::from("/bin/bash")).filter(|bash| bash.exists()));
+        let (program, words) = bash.map_or_else(|| ("/bin/sh".into(), &shell::SH[..]), |bash| (bash, &shell::BASH[..]));
+        let mut command = Command::new(program);
+        command.arg0(words[0]).args(&words[1..]).arg(line);
+        command
+    }
+}
+
+fn minimal_environment() -> Table {
+    let mut env = Table::from([("LANG".into(), "C.UTF-8".into())]);
+    if let Ok(Some(user)) = User::from_uid(Uid::current()) {
+        env.insert("HOME".into(), user.dir.to_string_lossy().into_owned());
+        env.insert("USER".into(), user.name);
+    }
+    env
+}

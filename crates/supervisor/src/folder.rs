@@ -1,0 +1,268 @@
+//! The attempt folder: all that an agent and a supervisor share.
+//!
+//! | Entry | Written by | Meaning |
+//! |---|---|---|
+//! | a lock on the folder | supervisor | It is alive, and the attempt has not ended. |
+//! | `spec.json` | agent | The format's version and the [`Assignment`]. |
+//! | `start` | whoever comes first | The start marker. A supervisor puts its [`Claim`] in it. |
+//! | `log`, `times` | supervisor | See [`trainyard_model::log`]. |
+//! | `exit.reserve` | supervisor | Room for the exit record. |
+//! | `exit.json` | supervisor | The [`Ending`]. An empty or torn one counts as absent. |
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+use serde::{Deserialize, Serialize};
+use trainyard_model::job::{Ending, Start};
+use trainyard_model::sync::Assignment;
+
+use crate::cgroup::Cgroup;
+use crate::process::Identity;
+
+const FORMAT: u32 = 1;
+const SPEC: &str = "spec.json";
+const MARKER: &str = "start";
+const RESERVE: &str = "exit.reserve";
+const RECORD: &str = "exit.json";
+const RESERVED_BYTES: usize = 4096;
+
+#[derive(Serialize, Deserialize)]
+struct SpecFile<A> {
+    format: u32,
+    assignment: A,
+}
+
+/// Who won the start marker, and where its job's processes are.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub supervisor: Identity,
+    pub start: Start,
+    pub(crate) cgroup: Option<Cgroup>,
+    /// On a second line, added once the job has been started.
+    #[serde(skip)]
+    pub(crate) main: Option<Identity>,
+}
+
+/// What a folder says of its attempt. A claim is absent if it is yet to be written, or was lost with the power.
+#[derive(Debug, PartialEq)]
+pub enum Condition {
+    Unclaimed,
+    Supervised(Option<Claim>),
+    Ended(Option<Claim>, Ending),
+    /// Its supervisor died without leaving an exit record.
+    Abandoned(Option<Claim>),
+}
+
+/// Held by descriptor, so that it stays the same folder if it is moved, or is removed and made again.
+pub struct Folder {
+    path: PathBuf,
+    dir: File,
+}
+
+impl Folder {
+    /// Nothing is synced: after a power loss the server starts no attempt of the earlier boot.
+    pub fn create(path: &Path, assignment: &Assignment) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        let folder = Self::open(path)?;
+        folder.create_file(SPEC)?.write_all(&serde_json::to_vec(&SpecFile { format: FORMAT, assignment })?)?;
+        Ok(folder)
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self { path: path.to_owned(), dir: File::open(path)? })
+    }
+
+    pub fn assignment(&self) -> io::Result<Assignment> {
+        let bytes = self.read(SPEC)?.ok_or(io::ErrorKind::NotFound)?;
+        match serde_json::from_slice(&bytes)? {
+            SpecFile { format: FORMAT, assignment } => Ok(assignment),
+            SpecFile { format, .. } => Err(io::Error::other(format!("the folder has format {format}, not {FORMAT}"))),
+        }
+    }
+
+    /// The order matters. A supervisor locks, claims, records and unlocks, so a marker, then no lock, then no record
+    /// can only mean that it died.
+    pub fn inspect(&self) -> io::Result<Condition> {
+        let marker = self.read(MARKER)?;
+        let supervised = marker.is_some() && !locked(self.dir.try_lock_shared().inspect(|()| self.unlock()))?;
+        // Read again, since the supervisor may have written its claim only after the first reading.
+        let claim = self.read(MARKER)?.as_deref().and_then(parse_claim);
+        let ending = self.read(RECORD)?.and_then(|record| serde_json::from_slice(&record).ok());
+        Ok(match (marker, ending) {
+            (_, Some(ending)) => Condition::Ended(claim, ending),
+            (None, None) => Condition::Unclaimed,
+            (Some(_), None) if supervised => Condition::Supervised(claim),
+            (Some(_), None) => Condition::Abandoned(claim),
+        })
+    }
+
+    /// Blocks while a supervisor has the folder.
+    pub fn wait_for_supervisor(self) -> io::Result<()> {
+        self.dir.lock_shared()
+    }
+
+    /// Competes for the start marker. True means that the attempt never ran and never will, and the folder is gone.
+    pub fn withdraw(self) -> io::Result<bool> {
+        if !self.try_lock()? {
+            return Ok(false);
+        }
+        match self.create_marker() {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            // On a full disk there is no marker, and the lock keeps supervisors out until there is no spec either.
+            _ => fs::remove_dir_all(&self.path).map(|()| true),
+        }
+    }
+
+    /// Moves the folder of an ended attempt to `to`, without the environment in its spec.
+    pub fn retire(self, to: &Path) -> io::Result<()> {
+        self.remove(SPEC);
+        fs::rename(&self.path, to)
+    }
+
+    pub(crate) fn try_lock(&self) -> io::Result<bool> {
+        locked(self.dir.try_lock())
+    }
+
+    pub(crate) fn unlock(&self) {
+        let _ = self.dir.unlock();
+    }
+
+    pub(crate) fn is_claimed(&self) -> io::Result<bool> {
+        Ok(self.read(MARKER)?.is_some())
+    }
+
+    /// Wins the start marker, or leaves it as it was.
+    pub(crate) fn claim(&self, claim: &Claim) -> io::Result<Marker> {
+        let marker = Marker(self.create_marker()?);
+        marker.append(claim).inspect_err(|_| self.remove(MARKER))?;
+        Ok(marker)
+    }
+
+    /// Writes the bytes that the exit record will overwrite, so that a disk that fills up later cannot keep it out.
+    pub fn reserve(&self) -> io::Result<File> {
+        let mut file = self.create_file(RESERVE)?;
+        file.write_all(&[b' '; RESERVED_BYTES])?;
+        Ok(file)
+    }
+
+    pub fn record(&self, reserve: &File, ending: &Ending) -> io::Result<()> {
+        reserve.write_all_at(&serde_json::to_vec(ending)?, 0)?;
+        Ok(rustix::fs::renameat(&self.dir, RESERVE, &self.dir, RECORD)?)
+    }
+
+    /// Makes the folder's entries, and its own entry in its parent, survive a power loss.
+    pub(crate) fn sync(&self) -> io::Result<()> {
+        self.dir.sync_all()?;
+        self.open_file("..", OFlags::RDONLY)?.sync_all()
+    }
+
+    pub(crate) fn create_file(&self, name: &str) -> io::Result<File> {
+        self.open_file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)
+    }
+
+    fn create_marker(&self) -> io::Result<File> {
+        self.open_file(MARKER, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
+    }
+
+    fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+        Ok(rustix::fs::openat(&self.dir, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        let mut bytes = Vec::new();
+        match self.open_file(name, OFlags::RDONLY) {
+            Ok(mut file) => file.read_to_end(&mut bytes).map(|_| Some(bytes)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn remove(&self, name: &str) {
+        let _ = rustix::fs::unlinkat(&self.dir, name, AtFlags::empty());
+    }
+}
+
+pub(crate) struct Marker(File);
+
+impl Marker {
+    pub(crate) fn append(&self, value: &impl Serialize) -> io::Result<()> {
+        (&self.0).write_all((serde_json::to_string(value)? + "\n").as_bytes())
+    }
+}
+
+fn parse_claim(marker: &[u8]) -> Option<Claim> {
+    let mut lines = marker.split(|&byte| byte == b'\n');
+    let claim = serde_json::from_slice(lines.next()?).ok()?;
+    Some(Claim { main: lines.next().and_then(|line| serde_json::from_slice(line).ok()), ..claim })
+}
+
+fn locked(attempt: Result<(), TryLockError>) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use trainyard_model::Timestamp;
+
+    use super::*;
+
+    fn claim() -> Claim {
+        Claim {
+            supervisor: Identity::own().unwrap(),
+            start: Start { at: Timestamp(0), port: 1 },
+            cgroup: None,
+            main: None,
+        }
+    }
+
+    fn two_views(root: &Path) -> (Folder, Folder) {
+        let path = root.join("attempt");
+        fs::create_dir(&path).unwrap();
+        (Folder::open(&path).unwrap(), Folder::open(&path).unwrap())
+    }
+
+    #[test]
+    fn a_folder_tells_a_live_supervisor_from_a_dead_one_and_an_ended_one() {
+        let root = tempfile::tempdir().unwrap();
+        let (agent, supervisor) = two_views(root.path());
+        assert_eq!(agent.inspect().unwrap(), Condition::Unclaimed);
+
+        assert!(supervisor.try_lock().unwrap());
+        let reserve = supervisor.reserve().unwrap();
+        supervisor.claim(&claim()).unwrap();
+        assert_eq!(agent.inspect().unwrap(), Condition::Supervised(Some(claim())));
+
+        supervisor.unlock();
+        assert_eq!(agent.inspect().unwrap(), Condition::Abandoned(Some(claim())));
+
+        // What a power loss makes of a record that was not yet synced.
+        supervisor.create_file(RECORD).unwrap();
+        assert_eq!(agent.inspect().unwrap(), Condition::Abandoned(Some(claim())));
+
+        let ending = Ending::Unstartable { summary: "x".repeat(2 * RESERVED_BYTES) };
+        supervisor.record(&reserve, &ending).unwrap();
+        assert_eq!(agent.inspect().unwrap(), Condition::Ended(Some(claim()), ending));
+    }
+
+    #[test]
+    fn only_one_of_start_and_cancel_wins() {
+        let root = tempfile::tempdir().unwrap();
+        let (agent, supervisor) = two_views(root.path());
+        assert!(agent.withdraw().unwrap());
+        assert!(supervisor.claim(&claim()).is_err());
+
+        let (agent, supervisor) = two_views(root.path());
+        supervisor.claim(&claim()).unwrap();
+        assert!(!agent.withdraw().unwrap());
+        assert!(supervisor.claim(&claim()).is_err());
+        assert!(supervisor.is_claimed().unwrap());
+    }
+}

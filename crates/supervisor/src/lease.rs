@@ -1,0 +1,75 @@
+//! Host-wide claims on cards and ports, which hold across users and daemons and end with the process.
+
+use std::fs::{File, OpenOptions, Permissions, TryLockError};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::PathBuf;
+
+use trainyard_model::{AttemptId, GpuUuid};
+
+/// Below the kernel's ephemeral ports, and below 29500, which torchrun and `DeepSpeed` take by default.
+const PORTS: Range<u16> = 20_000..29_000;
+
+/// In `/tmp` whatever `TMPDIR` says: it is the one folder that every user of every distribution shares.
+pub fn gpu_lock_path(uuid: &GpuUuid) -> PathBuf {
+    format!("/tmp/.trainyard-{}.lock", uuid.0.replace('/', "_")).into()
+}
+
+fn open_gpu_lock(uuid: &GpuUuid) -> io::Result<File> {
+    // Anyone can put anything at this path, so it is never written, followed or waited for.
+    File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(gpu_lock_path(uuid))
+}
+
+/// Gives nothing if another supervisor has the card.
+pub(crate) fn take_gpu(uuid: &GpuUuid) -> io::Result<Option<File>> {
+    let file = match OpenOptions::new().write(true).create_new(true).open(gpu_lock_path(uuid)) {
+        Ok(file) => file.set_permissions(Permissions::from_mode(0o444)).map(|()| file)?,
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open_gpu_lock(uuid)?,
+        Err(error) => return Err(error),
+    };
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+pub fn is_gpu_taken(uuid: &GpuUuid) -> bool {
+    open_gpu_lock(uuid).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Blocks until no supervisor has the card.
+pub fn wait_for_gpu(uuid: &GpuUuid) {
+    let _ = open_gpu_lock(uuid).and_then(|file| file.lock_shared());
+}
+
+/// A free TCP port. The job may be slow to bind it, so an abstract socket of the same number stands for the claim.
+pub(crate) fn take_port(attempt: AttemptId) -> io::Result<(u16, UnixDatagram)> {
+    let first = usize::try_from(attempt.0 % PORTS.len() as u64).unwrap_or(0);
+    let claim = |port| {
+        let claim = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("trainyard-port-{port}"))?)?;
+        TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).map(|_| (port, claim))
+    };
+    let in_use = |result: &io::Result<_>| result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse);
+    let mut tries = PORTS.cycle().skip(first).take(PORTS.len()).map(claim);
+    tries.find(|result| !in_use(result)).unwrap_or_else(|| Err(io::ErrorKind::AddrInUse.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_is_claimed_or_bound_is_passed_over() {
+        let (first, _claim) = take_port(AttemptId(77)).unwrap();
+        let (second, claim) = take_port(AttemptId(77)).unwrap();
+        let _listener = TcpListener::bind((Ipv4Addr::LOCALHOST, second)).unwrap();
+        drop(claim);
+        let (third, _) = take_port(AttemptId(77)).unwrap();
+        assert!(first != second && third != first && third != second);
+    }
+}

@@ -1,0 +1,48 @@
+//! Runs one attempt, and holds every Linux-only call of trainyard.
+//!
+//! A supervisor stands alone: it reads a [`Folder`], runs the job, and leaves the log and an exit record there. It
+//! needs no database and no connection, so it outlives the daemon and a replaced binary.
+
+mod cgroup;
+mod command;
+pub mod detach;
+mod folder;
+pub mod lease;
+mod output;
+pub mod process;
+mod run;
+mod spawn;
+mod survivors;
+mod watch;
+
+pub use command::check;
+pub use folder::{Claim, Condition, Folder};
+pub use run::main;
+use serde::{Deserialize, Serialize};
+pub use survivors::kill_survivors;
+
+/// The argument that makes the binary a supervisor. Its stdin is then a socket, on which it waits for one line: a
+/// folder's path as a JSON string.
+pub const ARGUMENT: &str = "supervise";
+
+/// What `ps` shows. It avoids the binary's name, so that `pkill trainyard` spares the jobs.
+pub const PROCESS_NAME: &std::ffi::CStr = c"ty-supervisor";
+
+/// A line of JSON from a supervisor to the agent that started it. The folder stays the authority: a notice only saves
+/// the agent from polling, and is lost without harm.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Notice {
+    /// Something that may pass is in the way, so it left the start marker alone and exits.
+    Declined(Hindrance),
+    Started,
+    WindingDown,
+    DroppingOutput(bool),
+    Ended,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hindrance {
+    /// Another supervisor on this host has the card.
+    GpuTaken(trainyard_model::GpuUuid),
+    Node(String),
+}

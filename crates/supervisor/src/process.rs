@@ -1,0 +1,125 @@
+//! Telling processes apart. A pid alone may name a stranger by the time it is used.
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+use std::{fs, io};
+
+use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+use trainyard_model::{BootId, Signal};
+
+pub fn boot_id() -> io::Result<&'static BootId> {
+    static BOOT_ID: OnceLock<BootId> = OnceLock::new();
+    if let Some(id) = BOOT_ID.get() {
+        return Ok(id);
+    }
+    let text = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    Ok(BOOT_ID.get_or_init(|| BootId(text.trim().to_owned())))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    pub boot_id: BootId,
+    pub pid: i32,
+    /// In clock ticks since the boot.
+    pub start_time: u64,
+}
+
+impl Identity {
+    pub fn own() -> io::Result<Self> {
+        Ok(Process::read(std::process::id().cast_signed())?.identity)
+    }
+
+    /// A zombie counts as dead.
+    pub fn is_alive(&self) -> bool {
+        Process::read(self.pid).is_ok_and(|process| process.identity == *self && !process.zombie)
+    }
+
+    /// Signals this very process, and says whether it was there to receive it.
+    pub fn signal(&self, signal: Signal) -> bool {
+        let (Some(pid), Some(signal)) = (Pid::from_raw(self.pid), rustix::process::Signal::from_named_raw(signal.0))
+        else {
+            return false;
+        };
+        // Opened before the comparison, the descriptor cannot come to mean another process after it.
+        match pidfd_open(pid, PidfdFlags::empty()) {
+            _ if !self.is_alive() => false,
+            Ok(descriptor) => pidfd_send_signal(descriptor, signal).is_ok(),
+            // Linux before 5.3, and some sandboxes.
+            Err(_) => rustix::process::kill_process(pid, signal).is_ok(),
+        }
+    }
+}
+
+pub(crate) struct Process {
+    pub(crate) identity: Identity,
+    pub(crate) parent: i32,
+    pub(crate) group: i32,
+    zombie: bool,
+}
+
+impl Process {
+    pub(crate) fn read(pid: i32) -> io::Result<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat"))?;
+        Self::parse(boot_id()?, pid, &String::from_utf8_lossy(&stat)).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    fn parse(boot_id: &BootId, pid: i32, stat: &str) -> Option<Self> {
+        // The name comes second, and may hold anything. `field` counts as proc_pid_stat(5) does.
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let field = |number: usize| fields.get(number - 3).copied();
+        Some(Self {
+            identity: Identity { boot_id: boot_id.clone(), pid, start_time: field(22)?.parse().ok()? },
+            parent: field(4)?.parse().ok()?,
+            group: field(5)?.parse().ok()?,
+            // A process whose first thread has ended looks like a zombie while its other threads run on.
+            zombie: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
+        })
+    }
+
+    /// The live processes for which `is_root` holds, and their descendants.
+    pub(crate) fn trees(is_root: impl Fn(&Self) -> bool) -> Vec<Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let all = entries.filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?).ok());
+        let (mut found, mut rest): (Vec<_>, Vec<_>) = all.partition(is_root);
+        loop {
+            let parents: HashSet<_> = found.iter().map(|process| process.identity.pid).collect();
+            found.extend(rest.extract_if(.., |process| parents.contains(&process.parent)));
+            if found.len() == parents.len() {
+                found.retain(|process| !process.zombie);
+                return found;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use rustix::process::{WaitId, WaitIdOptions, waitid};
+
+    use super::*;
+
+    #[test]
+    fn only_the_very_process_is_signalled_and_a_zombie_is_dead() {
+        let mut child = Command::new("sleep").arg("30").spawn().unwrap();
+        let identity = Process::read(child.id().cast_signed()).unwrap().identity;
+        let earlier = Identity { start_time: identity.start_time - 1, ..identity.clone() };
+        let other_boot = Identity { boot_id: BootId("other".into()), ..identity.clone() };
+        assert!(!earlier.signal(Signal::KILL) && !other_boot.signal(Signal::KILL));
+        assert!(identity.is_alive());
+
+        assert!(identity.signal(Signal::KILL));
+        waitid(WaitId::Pid(Pid::from_child(&child)), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
+        assert!(!identity.is_alive());
+        child.wait().unwrap();
+    }
+
+    #[test]
+    fn a_name_cannot_pose_as_the_fields_after_it() {
+        let stat = "7 (a) Z 1 1 (b) S 2 3 4 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 999 0 0";
+        let process = Process::parse(&BootId("boot".into()), 7, stat).unwrap();
+        assert_eq!((process.parent, process.group, process.identity.start_time, process.zombie), (2, 3, 999, false));
+    }
+}

@@ -1,0 +1,158 @@
+//! A supervisor's life: wait for a folder, get ready, win the start marker, run the job, leave the record.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, SystemTime};
+
+use nix::sys::signal::SigSet;
+use nix::sys::stat::{Mode, umask};
+use trainyard_model::job::{Ending, Start};
+use trainyard_model::sync::Assignment;
+
+use crate::cgroup::Cgroup;
+use crate::folder::Marker;
+use crate::output::Log;
+use crate::process::{Identity, Process};
+use crate::watch::Watch;
+use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, lease, spawn};
+
+const DEFAULT_UMASK: u32 = 0o022;
+
+pub fn main() -> ExitCode {
+    if supervise().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The socket to the agent, which may be gone.
+pub(crate) struct Agent(File);
+
+impl Agent {
+    pub(crate) fn tell(&self, notice: &Notice) {
+        if let Ok(line) = serde_json::to_string(notice) {
+            // An agent that does not read must not hold up the job.
+            let line = line + "\n";
+            let _ = rustix::net::send(&self.0, line.as_bytes(), rustix::net::SendFlags::DONTWAIT);
+        }
+    }
+}
+
+fn supervise() -> io::Result<()> {
+    // A spare does all of this before there is a job to delay.
+    detach::from_caller()?;
+    nix::sys::prctl::set_name(PROCESS_NAME)?;
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let agent = Agent(io::stdin().as_fd().try_clone_to_owned()?.into());
+    let (identity, own_cgroup) = (Identity::own()?, Cgroup::own());
+
+    let mut line = String::new();
+    BufReader::new(&agent.0).read_line(&mut line)?;
+    let folder = Folder::open(&serde_json::from_str::<PathBuf>(&line)?)?;
+    // From here on a signal is an event for the watch, never the end of this process.
+    SigSet::all().thread_block()?;
+    if !folder.try_lock()? || folder.is_claimed()? {
+        return Ok(());
+    }
+    match Attempt::claim(&folder, identity, own_cgroup.as_ref()) {
+        Ok(attempt) => attempt.run(&folder, &agent),
+        Err(hindrance) => {
+            folder.unlock();
+            agent.tell(&Notice::Declined(hindrance));
+            Ok(())
+        }
+    }
+}
+
+/// An attempt that has won its start marker.
+struct Attempt {
+    assignment: Assignment,
+    claim: Claim,
+    marker: Marker,
+    reserve: File,
+    log: Log,
+    leases: (Vec<File>, UnixDatagram),
+}
+
+impl Attempt {
+    /// All that can fail through no fault of the job comes before the marker, so that the job can go back in line.
+    fn claim(folder: &Folder, supervisor: Identity, own_cgroup: Option<&Cgroup>) -> Result<Self, Hindrance> {
+        let cannot = |act: &'static str| move |error| Hindrance::Node(format!("cannot {act}: {error}"));
+        let assignment = folder.assignment().map_err(cannot("read an attempt's spec"))?;
+        umask(Mode::from_bits_truncate(assignment.origin.as_ref().map_or(DEFAULT_UMASK, |origin| origin.umask)));
+
+        let mut gpu_locks = Vec::new();
+        for gpu in &assignment.gpus {
+            let lock = lease::take_gpu(&gpu.uuid).map_err(|error| {
+                Hindrance::Node(format!("cannot lock {}: {error}", lease::gpu_lock_path(&gpu.uuid).display()))
+            })?;
+            gpu_locks.push(lock.ok_or_else(|| Hindrance::GpuTaken(gpu.uuid.clone()))?);
+        }
+        let (port, port_claim) = lease::take_port(assignment.id).map_err(cannot("find a free port"))?;
+        let reserve = folder.reserve().map_err(cannot("reserve room for an exit record"))?;
+        let log = Log::create(folder).map_err(cannot("create a log"))?;
+        fs::create_dir_all(&assignment.output_dir).map_err(cannot("create an output folder"))?;
+
+        let start = Start { at: SystemTime::now().into(), port };
+        let claim = Claim { supervisor, start, cgroup: own_cgroup.map(|own| own.child(assignment.id)), main: None };
+        let marker = folder.claim(&claim).map_err(|error| {
+            let _ = fs::remove_dir(&assignment.output_dir);
+            cannot("create a start marker")(error)
+        })?;
+        Ok(Self { assignment, claim, marker, reserve, log, leases: (gpu_locks, port_claim) })
+    }
+
+    fn run(mut self, folder: &Folder, agent: &Agent) -> io::Result<()> {
+        let ending = match self.start() {
+            Ok(watch) => {
+                agent.tell(&Notice::Started);
+                Ending::Exited(watch.until_all_are_gone(&mut self.log, agent)?)
+            }
+            Err(summary) => {
+                self.log.append(format!("trainyard: {summary}\n").as_bytes());
+                Ending::Unstartable { summary }
+            }
+        };
+
+        // First, so that whoever sees the record finds the cards free.
+        drop(self.leases);
+        // A copy-on-write filesystem may want room even to overwrite.
+        while let Err(error) = folder.record(&self.reserve, &ending) {
+            match error.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => sleep(Duration::from_secs(1)),
+                _ => return Err(error),
+            }
+        }
+        folder.unlock();
+        agent.tell(&Notice::Ended);
+
+        // The next job is on its way while this goes on.
+        self.claim.cgroup.iter().for_each(Cgroup::remove);
+        self.log.sync().and(self.reserve.sync_data()).and(folder.sync())
+    }
+
+    fn start(&self) -> Result<Watch, String> {
+        let mut command = command::build(&self.assignment, self.claim.start.port)?;
+        let program = PathBuf::from(command.get_program());
+        let cannot_start = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound if program.exists() => format!(
+                "cannot start {}: the interpreter on its #! line does not exist, or the line ends in a Windows CRLF",
+                program.display()
+            ),
+            _ => format!("cannot start {}: {error}", program.display()),
+        };
+
+        // One pipe keeps the two streams in order. A plain file would be truncated by `echo >/dev/stderr`.
+        let (output, input) = io::pipe().map_err(cannot_start)?;
+        let signals = Watch::signals().map_err(cannot_start)?;
+        command.stdin(Stdio::null()).stdout(input.try_clone().map_err(cannot_start)?).stderr(input).process_group(0);
+        let cgroup = self.claim.cgroup.as_ref().and_then(Cgroup::create);
+        let main = spawn::spawn(command, cgroup.as_ref()).map_err(cannot_start)?;
+
+        let _ = Process::read(main).and_then(|process| self.marker.append(&process.identity));
+        Ok(Watch::new(main, &self.assignment.spec, self.claim.cgroup.clone(), output, signals))
+    }
+}

@@ -1,0 +1,63 @@
+//! Starting a process inside a cgroup. Moving one there afterwards would leave it a moment to escape, and can stall
+//! for an RCU grace period of several milliseconds.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::sys::signal::SigSet;
+
+/// The kernel's `struct clone_args`.
+#[derive(Default)]
+#[repr(C, align(8))]
+struct CloneArgs {
+    flags: u64,
+    pidfd_and_tids: [u64; 3],
+    exit_signal: u64,
+    stack_tls_and_set_tid: [u64; 5],
+    cgroup: u64,
+}
+
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+/// Returns the child's pid. The caller must have a single thread.
+#[expect(unsafe_code)]
+pub(crate) fn spawn(mut command: Command, cgroup: Option<&File>) -> io::Result<i32> {
+    // Closed by a successful exec; carries the error of any other.
+    let (mut outcome, mut report) = io::pipe()?;
+    let pid = fork(cgroup)?;
+    if pid == 0 {
+        let _ = SigSet::empty().thread_set_mask();
+        let _ = report.write_all(&command.exec().raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
+        // SAFETY: ends the child without running the destructors of the parent's state.
+        unsafe { libc::_exit(127) };
+    }
+    drop(report);
+    let mut errno = [0; 4];
+    match outcome.read_exact(&mut errno) {
+        Ok(()) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno))),
+        Err(_) => Ok(pid),
+    }
+}
+
+#[expect(unsafe_code)]
+fn fork(cgroup: Option<&File>) -> io::Result<i32> {
+    if let Some(cgroup) = cgroup {
+        let arguments = CloneArgs {
+            flags: CLONE_INTO_CGROUP,
+            exit_signal: libc::SIGCHLD.cast_unsigned().into(),
+            cgroup: cgroup.as_raw_fd().cast_unsigned().into(),
+            ..CloneArgs::default()
+        };
+        // SAFETY: without CLONE_VM this is a fork, and with one thread the child's memory is consistent.
+        let pid = unsafe { libc::syscall(libc::SYS_clone3, &raw const arguments, size_of::<CloneArgs>()) };
+        // Linux before 5.7 and many containers refuse. The job then runs without a cgroup.
+        if let Ok(pid @ 0..) = i32::try_from(pid) {
+            return Ok(pid);
+        }
+    }
+    // SAFETY: with one thread the child's memory is consistent.
+    Ok(nix::errno::Errno::result(unsafe { libc::fork() })?)
+}

@@ -1,0 +1,224 @@
+//! Staying with a job's processes until the last is gone: draining their output, keeping the time limit, and ending
+//! what the main process leaves behind.
+
+use std::collections::HashSet;
+use std::io::{self, PipeReader, Read};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{self, SigSet};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use rustix::process::{WaitOptions, wait};
+use trainyard_model::Signal;
+use trainyard_model::job::{Exit, ExitStatus, StopCause};
+use trainyard_model::spec::Spec;
+
+use crate::Notice;
+use crate::cgroup::Cgroup;
+use crate::output::Log;
+use crate::process::{Identity, Process};
+use crate::run::Agent;
+
+/// A process forked between a scan and its KILL is caught by the next.
+const KILL_INTERVAL: Duration = Duration::from_millis(100);
+/// A pipe's default capacity.
+const CHUNK: usize = 64 * 1024;
+
+pub(crate) struct Watch {
+    /// The main process, and the group that it leads.
+    main: i32,
+    cgroup: Option<Cgroup>,
+    /// Absent once every writer has closed it.
+    output: Option<PipeReader>,
+    signals: SignalFd,
+    time_limit: Option<trainyard_model::Duration>,
+    stop_signal: Signal,
+    grace: Duration,
+    started: Instant,
+
+    in_setup: bool,
+    status: Option<ExitStatus>,
+    stop: Option<StopCause>,
+    kill_at: Option<Instant>,
+    /// The leftovers that have had their TERM.
+    warned: Option<HashSet<Identity>>,
+}
+
+impl Watch {
+    pub(crate) fn signals() -> io::Result<SignalFd> {
+        let signals = SigSet::from_iter([signal::SIGCHLD, signal::SIGTERM, signal::SIGINT, signal::SIGURG]);
+        Ok(SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
+    }
+
+    pub(crate) fn new(main: i32, spec: &Spec, cgroup: Option<Cgroup>, output: PipeReader, signals: SignalFd) -> Self {
+        Self {
+            main,
+            cgroup,
+            output: Some(output),
+            signals,
+            time_limit: spec.time_limit,
+            stop_signal: spec.stop_signal,
+            grace: spec.grace.into(),
+            started: Instant::now(),
+            in_setup: spec.setup.is_some(),
+            status: None,
+            stop: None,
+            kill_at: None,
+            warned: None,
+        }
+    }
+
+    pub(crate) fn until_all_are_gone(mut self, log: &mut Log, agent: &Agent) -> io::Result<Exit> {
+        let mut buffer = vec![0; CHUNK];
+        let status = loop {
+            let before = (self.kill_at.is_some(), log.is_dropping());
+            let (signalled, readable) = self.sleep()?;
+            if readable {
+                self.drain(&mut buffer, log);
+            }
+            if (signalled || self.deadline().is_some_and(|deadline| deadline <= Instant::now()))
+                && let Some(status) = self.attend()?
+            {
+                break status;
+            }
+            if self.kill_at.is_some() != before.0 {
+                agent.tell(&Notice::WindingDown);
+            }
+            if log.is_dropping() != before.1 {
+                agent.tell(&Notice::DroppingOutput(log.is_dropping()));
+            }
+        };
+
+        // Only what is in the pipe now: a process outside the job may have been handed its other end.
+        let mut rest = self.output.as_ref().and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok()).unwrap_or(0);
+        while rest > 0 && self.output.is_some() {
+            rest = rest.saturating_sub(self.drain(&mut buffer, log) as u64);
+        }
+        // The setup may have ended, and the command too, since the signals were last read.
+        self.read_signals()?;
+        Ok(Exit {
+            status,
+            stop: self.stop,
+            in_setup: self.in_setup,
+            at: SystemTime::now().into(),
+            runtime: self.started.elapsed().into(),
+            dropped_bytes: log.dropped(),
+        })
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.kill_at.or(self.time_limit.map(|limit| self.started + Duration::from(limit)))
+    }
+
+    /// Sleeps until the deadline at most. Says whether there is a signal, and whether there is output.
+    fn sleep(&self) -> io::Result<(bool, bool)> {
+        let timeout = self.deadline().map_or(PollTimeout::NONE, |deadline| {
+            let rounded_up = deadline.saturating_duration_since(Instant::now()) + Duration::from_micros(999);
+            PollTimeout::try_from(rounded_up).unwrap_or(PollTimeout::MAX)
+        });
+        let sources = [self.signals.as_fd()].into_iter().chain(self.output.as_ref().map(AsFd::as_fd));
+        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        match poll(&mut sources, timeout) {
+            Ok(_) | Err(nix::Error::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let ready = |at: usize| sources.get(at).and_then(PollFd::any).unwrap_or(false);
+        Ok((ready(0), ready(1)))
+    }
+
+    fn drain(&mut self, buffer: &mut [u8], log: &mut Log) -> usize {
+        let length = self.output.as_mut().and_then(|pipe| pipe.read(buffer).ok()).unwrap_or(0);
+        if length == 0 {
+            self.output = None;
+        } else {
+            log.append(&buffer[..length]);
+        }
+        length
+    }
+
+    /// Acts on signals and deadlines. Gives the main process's status once no process is left.
+    fn attend(&mut self) -> io::Result<Option<ExitStatus>> {
+        let stop_requested = self.read_signals()?;
+        // Before any stop, so that a job that has exited by itself keeps its outcome.
+        if !self.reap() {
+            return Ok(self.status);
+        }
+
+        let now = Instant::now();
+        if self.kill_at.is_some_and(|kill_at| kill_at <= now) {
+            self.cgroup.iter().for_each(Cgroup::kill);
+            for process in descendants() {
+                process.identity.signal(Signal::KILL);
+            }
+            self.kill_at = Some(now + KILL_INTERVAL);
+        } else if self.status.is_some() {
+            self.warn_leftovers();
+            self.kill_at.get_or_insert(now + self.grace);
+        } else if self.stop.is_none() {
+            let expired = self.time_limit.filter(|&limit| self.started.elapsed() >= limit.into());
+            self.stop = expired.map(StopCause::TimeLimit).or(stop_requested.then_some(StopCause::Request));
+            if self.stop.is_some() {
+                // The whole group, as Ctrl-C does: a wrapper script would not pass it on to its trainer.
+                for signal in [self.stop_signal, Signal::CONT] {
+                    let _ =
+                        signal::Signal::try_from(signal.0).and_then(|it| signal::killpg(Pid::from_raw(self.main), it));
+                }
+                self.kill_at = Some(now + self.grace);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Says whether a stop was asked for.
+    fn read_signals(&mut self) -> io::Result<bool> {
+        let mut stop_requested = false;
+        while let Some(info) = self.signals.read_signal()? {
+            match info.ssi_signo.cast_signed() {
+                libc::SIGTERM | libc::SIGINT => stop_requested = true,
+                libc::SIGURG => self.in_setup = false,
+                _ => {}
+            }
+        }
+        Ok(stop_requested)
+    }
+
+    /// Says whether any process is left. As a subreaper, this process has children for as long as it has descendants.
+    fn reap(&mut self) -> bool {
+        loop {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if pid.as_raw_pid() == self.main && self.status.is_none() => {
+                    let signal = status.terminating_signal().map(ExitStatus::Signal);
+                    self.status = signal.or(status.exit_status().map(ExitStatus::Code));
+                }
+                Ok(Some(_)) => {}
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
+    /// Sends TERM to what the main process left behind, and later to each new orphan. What a leftover starts in order
+    /// to clean up is spared, and so is a group that has had the stop signal: it may be writing a checkpoint.
+    fn warn_leftovers(&mut self) {
+        let first_round = self.warned.is_none();
+        let warned = self.warned.get_or_insert_default();
+        for process in descendants() {
+            let spared = self.stop.is_some() && process.group == self.main;
+            if !spared && (first_round || process.parent == own_pid()) && warned.insert(process.identity.clone()) {
+                process.identity.signal(Signal::TERM);
+                process.identity.signal(Signal::CONT);
+            }
+        }
+    }
+}
+
+fn own_pid() -> i32 {
+    std::process::id().cast_signed()
+}
+
+fn descendants() -> Vec<Process> {
+    let own_pid = own_pid();
+    Process::trees(|process| process.parent == own_pid)
+}

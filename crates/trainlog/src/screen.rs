@@ -1,0 +1,236 @@
+//! Turns a terminal stream into the lines that it leaves on the screen, so that a bar that was redrawn ten thousand
+//! times is one line. Colours and other escape sequences are dropped: what comes out is only text.
+
+use std::collections::VecDeque;
+
+/// How far up a program can go to redraw. Nested bars and tables need a few rows.
+const HEIGHT: usize = 64;
+/// A longer line comes out in pieces, which keeps memory flat.
+const WIDTH: usize = 64 * 1024;
+/// Aborts any escape sequence.
+const CANCEL: u8 = 0x18;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Line {
+    pub text: String,
+    /// Where in the stream its last frame was written: somewhere between the line breaks around it.
+    pub offset: u64,
+    /// The next piece continues this line.
+    pub unfinished: bool,
+}
+
+/// Any split of the bytes into chunks gives the same lines.
+pub struct Screen {
+    parser: vte::Parser,
+    rows: Rows,
+}
+
+struct Rows {
+    /// Never empty.
+    live: VecDeque<Line>,
+    done: Vec<Line>,
+    cursor: usize,
+    /// The cursor is back at the start of a row, so the next character begins a new frame.
+    rewound: bool,
+    /// How far above the last row the program has lately gone, and how many rows it has added since.
+    reach: usize,
+    rows_since_reach: usize,
+    offset: u64,
+}
+
+impl Screen {
+    /// For a stream that is read from `offset` on.
+    pub fn new(offset: u64) -> Self {
+        let live = [Line { offset, ..Line::default() }].into();
+        let rows = Rows { live, done: Vec::new(), cursor: 0, rewound: false, reach: 0, rows_since_reach: 0, offset };
+        Self { parser: vte::Parser::new(), rows }
+    }
+
+    /// Returns the lines that can no longer change.
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<Line> {
+        for piece in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
+            let (text, line_break) = match piece {
+                [text @ .., line_break @ (b'\n' | b'\r')] => (text, Some(*line_break)),
+                text => (text, None),
+            };
+            // vte drops what follows a split character if it gets both in one call.
+            let (continuation, text) = text.split_at(text.iter().take_while(|&&byte| byte & 0xC0 == 0x80).count());
+            for bytes in continuation.chunks(1).chain([text]) {
+                self.parser.advance(&mut self.rows, bytes);
+            }
+            if let Some(line_break) = line_break {
+                // Stray bytes that open a sequence must not swallow the rest of the log.
+                self.parser.advance(&mut self.rows, &[CANCEL, line_break]);
+            }
+            self.rows.offset += piece.len() as u64;
+        }
+        std::mem::take(&mut self.rows.done)
+    }
+
+    /// For a reader who has caught up with the writer: returns the lines that are unlikely to change.
+    pub fn settle(&mut self) -> Vec<Line> {
+        let rows = &mut self.rows;
+        rows.scroll(rows.live.len().saturating_sub(rows.reach + 1).min(rows.cursor));
+        std::mem::take(&mut rows.done)
+    }
+
+    /// The lines that may yet be redrawn.
+    pub fn live(&self) -> impl Iterator<Item = &Line> {
+        let blank_tail = self.rows.live.iter().rev().take_while(|line| line.text.trim().is_empty()).count();
+        self.rows.live.iter().take(self.rows.live.len() - blank_tail)
+    }
+
+    /// Returns the remaining lines.
+    pub fn finish(mut self) -> Vec<Line> {
+        self.parser.advance(&mut self.rows, &[CANCEL]);
+        // Blank lines that the job printed stay. The row that the cursor rests on is not one.
+        let count = self.live().count().max(self.rows.cursor);
+        self.rows.scroll(count);
+        self.rows.done
+    }
+}
+
+impl Rows {
+    fn scroll(&mut self, count: usize) {
+        self.done.extend(self.live.drain(..count));
+        self.cursor = self.cursor.saturating_sub(count);
+    }
+
+    fn down(&mut self) {
+        self.cursor += 1;
+        self.rewound = true;
+        if self.cursor == self.live.len() {
+            self.live.push_back(Line { offset: self.offset, ..Line::default() });
+            self.scroll(self.live.len().saturating_sub(HEIGHT));
+            self.rows_since_reach += 1;
+            if self.rows_since_reach > self.reach {
+                self.reach = 0;
+            }
+        }
+    }
+
+    fn up(&mut self, count: usize) {
+        self.reach = self.reach.max(self.live.len() - 1 - self.cursor + count).min(HEIGHT);
+        self.rows_since_reach = 0;
+        self.cursor = self.cursor.saturating_sub(count);
+        self.rewound = true;
+    }
+}
+
+impl vte::Perform for Rows {
+    fn print(&mut self, c: char) {
+        if c.is_control() && c != '\t' {
+            return;
+        }
+        if std::mem::take(&mut self.rewound) {
+            self.live[self.cursor].text.clear();
+        }
+        if self.live[self.cursor].text.len() >= WIDTH {
+            self.live[self.cursor].unfinished = true;
+            self.live.insert(self.cursor + 1, Line::default());
+            self.scroll(self.cursor + 1);
+        }
+        let line = &mut self.live[self.cursor];
+        if line.text.is_empty() {
+            line.offset = self.offset;
+        }
+        line.text.push(c);
+    }
+
+    fn execute(&mut self, byte: u8) {
+        match byte {
+            b'\n' => self.down(),
+            b'\r' => self.rewound = true,
+            b'\t' => self.print('\t'),
+            0x08 if !self.rewound => drop(self.live[self.cursor].text.pop()),
+            _ => {}
+        }
+    }
+
+    fn csi_dispatch(&mut self, params: &vte::Params, _: &[u8], _: bool, action: char) {
+        let number = params.iter().flatten().next().map_or(0, |&number| usize::from(number));
+        match action {
+            'A' | 'F' => self.up(number.max(1)),
+            'B' | 'E' => (0..number.clamp(1, HEIGHT)).for_each(|_| self.down()),
+            'G' if number <= 1 => self.rewound = true,
+            'K' if self.rewound || number > 0 => self.live[self.cursor].text.clear(),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn texts(lines: Vec<Line>) -> Vec<String> {
+        lines.into_iter().map(|line| line.text).collect()
+    }
+
+    fn render<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Vec<String> {
+        let mut screen = Screen::new(0);
+        let mut lines: Vec<_> = chunks.into_iter().flat_map(|chunk| screen.feed(chunk)).collect();
+        lines.extend(screen.finish());
+        texts(lines)
+    }
+
+    #[test]
+    fn each_way_of_redrawing_leaves_the_last_frame() {
+        let cases: [(&str, &[&str]); 9] = [
+            ("a\n\n\tb\n\n", &["a", "", "\tb", ""]),
+            ("a\r\nb\r\nno newline", &["a", "b", "no newline"]),
+            ("\rloss 100\rloss 9\ndone\n", &["loss 9", "done"]),
+            ("1/2\r2/2\r", &["2/2"]),
+            ("1/2\x08\x08\x08\r2/2\n", &["2/2"]),
+            ("\x1b[1m\x1b[32mgreen\x1b[0m\x1b[K\n", &["green"]),
+            ("\repoch 0\n\rstep 1\x1b[A\n\rstep 2\x1b[A\n\r      \x1b[A\repoch 1\n", &["epoch 1"]),
+            ("train 1\nval 1\r\x1b[2K\x1b[1A\x1b[2Ktrain 2\nval 2\n", &["train 2", "val 2"]),
+            ("a\x1b]0;never closed\nb\x07\u{9b}\n", &["a", "b"]),
+        ];
+        for (stream, expected) in cases {
+            assert_eq!(render([stream.as_bytes()]), expected, "{stream:?}");
+        }
+    }
+
+    #[test]
+    fn a_follower_gets_lines_at_once_but_bars_only_when_they_are_done() {
+        let mut screen = Screen::new(0);
+        let mut follow = |stream: &str| {
+            assert_eq!(screen.feed(stream.as_bytes()), []);
+            (texts(screen.settle()).join("|"), texts(screen.live().cloned().collect()).join("|"))
+        };
+        assert_eq!(follow("start\n\r10%"), ("start".into(), "10%".into()));
+        assert_eq!(follow("\r20%\n\rinner 1\x1b[A"), (String::new(), "20%|inner 1".into()));
+        assert_eq!(follow("\n\rinner 2"), (String::new(), "20%|inner 2".into()));
+        assert_eq!(follow("\na\nb\n"), ("20%|inner 2|a|b".into(), String::new()));
+    }
+
+    #[test]
+    fn an_endless_line_comes_out_in_pieces() {
+        let pieces = Screen::new(0).feed(&vec![b'x'; 3 * WIDTH + 1]);
+        assert_eq!(pieces.len(), 3);
+        assert!(pieces.iter().all(|piece| piece.unfinished && piece.text.len() == WIDTH));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_bytes_in_any_chunks_give_the_same_plain_text(
+            parts in prop::collection::vec(prop_oneof![
+                prop::sample::select(vec!["\n", "\r", "\x08", "\x1b[A", "\x1b[9B", "\x1b[K", "\x1b]", "é", "█", "x"])
+                    .prop_map(|part| part.as_bytes().to_vec()),
+                any::<u8>().prop_map(|byte| vec![byte]),
+            ], 0..200),
+            size in 1..20usize,
+        ) {
+            let stream = parts.concat();
+            let whole = render([stream.as_slice()]);
+            prop_assert!(!whole.concat().contains(|c: char| c.is_control() && c != '\t'));
+            prop_assert_eq!(render(stream.chunks(size)), whole);
+        }
+    }
+}
