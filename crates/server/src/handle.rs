@@ -151,7 +151,9 @@ impl Worker {
                 Ok(changed) => {
                     // Agents first: a job's start is the longer path.
                     self.send_orders();
-                    changed.iter().for_each(|&job| drop(self.changes.send(job)));
+                    for &job in changed {
+                        let _ = self.changes.send(job);
+                    }
                 }
                 Err(error) => {
                     self.engine.roll_back(error);
@@ -160,9 +162,13 @@ impl Worker {
                     }
                 }
             }
-            answers.into_iter().for_each(|answer| answer(committed.as_ref().map(|_| &self.engine)));
+            for answer in answers {
+                answer(committed.as_ref().map(|_| &self.engine));
+            }
         }
-        reads.into_iter().for_each(|query| query(&self.engine));
+        for query in reads {
+            query(&self.engine);
+        }
     }
 
     fn send_orders(&mut self) {

@@ -9,7 +9,7 @@ mod handle;
 mod logs;
 mod store;
 
-pub use api::{Api, serve};
+pub use api::{Api, own_user_name, serve};
 pub use error::Error;
 pub use handle::Server;
 pub use logs::Logs;

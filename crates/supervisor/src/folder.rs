@@ -86,16 +86,16 @@ impl Folder {
     /// The order matters. A supervisor locks, claims, records and unlocks, so a marker, then no lock, then no record
     /// can only mean that it died.
     pub fn inspect(&self) -> io::Result<Condition> {
+        let claimed = self.is_claimed()?;
+        let supervised = claimed && !locked(self.dir.try_lock_shared().inspect(|()| self.unlock()))?;
+        // Read only now: the supervisor may since have filled the marker, or taken it back for want of room.
         let marker = self.read(MARKER)?;
-        let supervised = marker.is_some() && !locked(self.dir.try_lock_shared().inspect(|()| self.unlock()))?;
-        // Read again, since the supervisor may have written its claim only after the first reading.
-        let claim = self.read(MARKER)?.as_deref().and_then(parse_claim);
-        let ending = self.read(RECORD)?.and_then(|record| serde_json::from_slice(&record).ok());
-        Ok(match (marker, ending) {
-            (_, Some(ending)) => Condition::Ended(claim, ending),
-            (None, None) => Condition::Unclaimed,
-            (Some(_), None) if supervised => Condition::Supervised(claim),
-            (Some(_), None) => Condition::Abandoned(claim),
+        let claim = marker.as_deref().and_then(parse_claim);
+        Ok(match self.read(RECORD)?.and_then(|record| serde_json::from_slice(&record).ok()) {
+            Some(ending) => Condition::Ended(claim, ending),
+            None if !claimed || marker.is_none() => Condition::Unclaimed,
+            None if supervised => Condition::Supervised(claim),
+            None => Condition::Abandoned(claim),
         })
     }
 
@@ -142,13 +142,13 @@ impl Folder {
     }
 
     /// Writes the bytes that the exit record will overwrite, so that a disk that fills up later cannot keep it out.
-    pub fn reserve(&self) -> io::Result<File> {
+    pub(crate) fn reserve(&self) -> io::Result<File> {
         let mut file = self.create_file(RESERVE)?;
         file.write_all(&[b' '; RESERVED_BYTES])?;
         Ok(file)
     }
 
-    pub fn record(&self, reserve: &File, ending: &Ending) -> io::Result<()> {
+    pub(crate) fn record(&self, reserve: &File, ending: &Ending) -> io::Result<()> {
         reserve.write_all_at(&serde_json::to_vec(ending)?, 0)?;
         Ok(rustix::fs::renameat(&self.dir, RESERVE, &self.dir, RECORD)?)
     }

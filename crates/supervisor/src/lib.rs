@@ -7,6 +7,7 @@ mod cgroup;
 mod command;
 pub mod detach;
 mod folder;
+pub mod host;
 pub mod lease;
 mod output;
 pub mod process;

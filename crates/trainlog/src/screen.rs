@@ -34,7 +34,7 @@ struct Rows {
     rewound: bool,
     /// How far above the last row the program has lately gone, and how many rows it has added since.
     reach: usize,
-    rows_since_reach: usize,
+    added_since: usize,
     offset: u64,
 }
 
@@ -42,7 +42,7 @@ impl Screen {
     /// For a stream that is read from `offset` on.
     pub fn new(offset: u64) -> Self {
         let live = [Line { offset, ..Line::default() }].into();
-        let rows = Rows { live, done: Vec::new(), cursor: 0, rewound: false, reach: 0, rows_since_reach: 0, offset };
+        let rows = Rows { live, done: Vec::new(), cursor: 0, rewound: false, reach: 0, added_since: 0, offset };
         Self { parser: vte::Parser::new(), rows }
     }
 
@@ -102,8 +102,8 @@ impl Rows {
         if self.cursor == self.live.len() {
             self.live.push_back(Line { offset: self.offset, ..Line::default() });
             self.scroll(self.live.len().saturating_sub(HEIGHT));
-            self.rows_since_reach += 1;
-            if self.rows_since_reach > self.reach {
+            self.added_since += 1;
+            if self.added_since > self.reach {
                 self.reach = 0;
             }
         }
@@ -111,7 +111,7 @@ impl Rows {
 
     fn up(&mut self, count: usize) {
         self.reach = self.reach.max(self.live.len() - 1 - self.cursor + count).min(HEIGHT);
-        self.rows_since_reach = 0;
+        self.added_since = 0;
         self.cursor = self.cursor.saturating_sub(count);
         self.rewound = true;
     }

@@ -166,17 +166,26 @@ impl Draft {
                 errors.add(&format!("tag.{key}"), format!("must be text of at most {MAX_TAG_VALUE} characters"));
             }
         }
-        for (name, value) in &self.env {
-            let problem = environment::unfit_name(name).or_else(|| unfit_for_exec(&format!("{name}={value}")));
-            if let Some(problem) = problem {
-                errors.add(&format!("env.{name}"), problem);
-            }
-        }
+        check_variables("env", &self.env, errors);
     }
 
     /// Whether `folder` means the same wherever it is read.
     pub fn is_anchored(folder: &str) -> bool {
         folder == "~" || ["/", "~/", "{{output_dir}}"].iter().any(|anchor| folder.starts_with(anchor))
+    }
+}
+
+impl Origin {
+    pub fn check(&self, errors: &mut FieldErrors) {
+        check_variables("origin.env", &self.env, errors);
+    }
+}
+
+fn check_variables(field: &str, variables: &Table, errors: &mut FieldErrors) {
+    for (name, value) in variables {
+        if let Some(problem) = environment::unfit_name(name).or_else(|| unfit_for_exec(&format!("{name}={value}"))) {
+            errors.add(&format!("{field}.{name}"), problem);
+        }
     }
 }
 

@@ -11,11 +11,14 @@ use tokio::net::UnixListener;
 
 use crate::Error;
 
-/// Looked up once: behind it may be a directory server.
-static OWN_NAME: LazyLock<String> = LazyLock::new(|| {
-    let uid = Uid::effective();
-    User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
-});
+/// The owner of the jobs that this process's user submits. It is looked up once: behind it may be a directory server.
+pub fn own_user_name() -> &'static str {
+    static NAME: LazyLock<String> = LazyLock::new(|| {
+        let uid = Uid::effective();
+        User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+    });
+    &NAME
+}
 
 #[derive(Clone)]
 pub(super) struct Peer(Option<Uid>);
@@ -34,7 +37,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
         match parts.extensions.get::<ConnectInfo<Peer>>().and_then(|peer| peer.0.0) {
-            Some(uid) if uid == Uid::effective() => Ok(Self(OWN_NAME.clone())),
+            Some(uid) if uid == Uid::effective() => Ok(Self(own_user_name().to_owned())),
             Some(uid) if uid.is_root() => Ok(Self("root".to_owned())),
             _ => Err(Error::Forbidden),
         }

@@ -37,11 +37,9 @@ pub(super) async fn submit(
 
 fn read_submission(mut keys: Map<String, Value>) -> Result<(Draft, Option<Origin>), FieldErrors> {
     let mut errors = FieldErrors::default();
-    let origin = serde_json::from_value(keys.remove("origin").unwrap_or_default());
-    let origin = origin.unwrap_or_else(|error| {
-        errors.add("origin", error.to_string());
-        None
-    });
+    let origin = serde_json::from_value::<Option<Origin>>(keys.remove("origin").unwrap_or_default());
+    let origin = origin.map_err(|error| errors.add("origin", error.to_string())).unwrap_or_default();
+    origin.iter().for_each(|origin| origin.check(&mut errors));
     let draft = Draft::read(keys, &mut errors);
     draft.check(&mut errors);
     errors.or((draft, origin))

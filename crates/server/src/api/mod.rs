@@ -14,6 +14,7 @@ use axum::http::HeaderValue;
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
+pub use caller::own_user_name;
 use tokio::net::UnixListener;
 use tokio::sync::broadcast::{self, error::RecvError};
 use trainyard_model::api::{DaemonStatus, GpuStatus, Page, VERSION, header};

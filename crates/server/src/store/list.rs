@@ -54,13 +54,11 @@ impl Filter {
 
 /// A balanced tree, because the depth of an expression is limited.
 fn any_of(conditions: &[String]) -> String {
-    match conditions {
-        [only] => only.clone(),
-        _ => {
-            let (left, right) = conditions.split_at(conditions.len() / 2);
-            format!("({} OR {})", any_of(left), any_of(right))
-        }
+    if let [only] = conditions {
+        return only.clone();
     }
+    let (left, right) = conditions.split_at(conditions.len() / 2);
+    format!("({} OR {})", any_of(left), any_of(right))
 }
 
 impl Store {

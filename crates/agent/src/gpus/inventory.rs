@@ -1,0 +1,110 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use trainyard_model::node::{Card, Gpu, Gpus, Obstacle};
+use trainyard_model::{GpuUuid, Size};
+use trainyard_supervisor::lease;
+
+use super::{Probe, Reading};
+use crate::{Event, Events};
+
+pub(crate) struct Inventory {
+    /// Every card that was ever seen, so that one that vanishes is set aside rather than forgotten.
+    readings: Vec<Reading>,
+    read_at: Instant,
+    driver_problem: Option<String>,
+    /// The cards that our attempts had when last asked, and when each other card was let go.
+    ours: BTreeSet<GpuUuid>,
+    let_go: BTreeMap<GpuUuid, Instant>,
+    /// Locked by the supervisor of another daemon.
+    taken: BTreeSet<GpuUuid>,
+    events: Events,
+}
+
+impl Inventory {
+    pub(crate) fn new(events: Events) -> Self {
+        let (ours, let_go, taken) = Default::default();
+        Self { readings: Vec::new(), read_at: Instant::now(), driver_problem: None, ours, let_go, taken, events }
+    }
+
+    pub(crate) fn update(&mut self, probe: Probe, booked: &BTreeSet<&GpuUuid>) {
+        let problem = probe.readings.as_ref().err().cloned();
+        if let Some(problem) = problem.as_ref().filter(|_| problem != self.driver_problem) {
+            tracing::warn!("{problem}");
+        }
+        self.driver_problem = problem;
+        let Ok(readings) = probe.readings else { return };
+
+        for mut old in std::mem::replace(&mut self.readings, readings) {
+            let same =
+                |new: &Card| if new.uuid.is_some() { new.uuid == old.card.uuid } else { new.index == old.card.index };
+            if let Some(new) = self.readings.iter_mut().find(|new| same(&new.card)) {
+                new.card.uuid = new.card.uuid.take().or(old.card.uuid);
+            } else if old.card.uuid.is_some() {
+                old.card.obstacle = Some(Obstacle::Broken("the driver no longer lists it".into()));
+                self.readings.push(old);
+            }
+        }
+        self.read_at = probe.began;
+
+        let others = self.readings.iter().filter_map(|reading| reading.card.uuid.clone());
+        let taken: Vec<_> = others.filter(|uuid| !booked.contains(uuid) && lease::is_gpu_taken(uuid)).collect();
+        for uuid in taken {
+            self.note_taken(uuid);
+        }
+    }
+
+    pub(crate) fn note_taken(&mut self, uuid: GpuUuid) {
+        if !self.taken.contains(&uuid) {
+            let (card, events) = (uuid.clone(), self.events.clone());
+            let wait = move || {
+                lease::wait_for_gpu(&card);
+                let _ = events.send(Event::GpuReleased(card));
+            };
+            if std::thread::Builder::new().spawn(wait).is_ok() {
+                self.taken.insert(uuid);
+            }
+        }
+    }
+
+    pub(crate) fn note_released(&mut self, uuid: &GpuUuid) {
+        self.taken.remove(uuid);
+        self.let_go.insert(uuid.clone(), Instant::now());
+    }
+
+    /// Gives each of `gpus` the index that it has now, and says whether all of them work.
+    pub(crate) fn renumber(&self, gpus: &mut [Gpu]) -> bool {
+        gpus.iter_mut().all(|gpu| {
+            let mut working = self.readings.iter().map(|reading| &reading.card).filter(|card| card.obstacle.is_none());
+            let card = working.find(|card| card.uuid.as_ref() == Some(&gpu.uuid) && self.driver_problem.is_none());
+            card.inspect(|card| gpu.index = card.index).is_some()
+        })
+    }
+
+    pub(crate) fn describe(&mut self, booked: &BTreeSet<&GpuUuid>, foreign_vram: Size) -> Gpus {
+        let freed = self.ours.iter().filter(|uuid| !booked.contains(uuid));
+        self.let_go.extend(freed.map(|uuid| (uuid.clone(), Instant::now())));
+        self.ours = booked.iter().copied().cloned().collect();
+
+        let card = |reading: &Reading| {
+            let foreign = || self.foreign_use(reading, foreign_vram).map(Obstacle::Foreign);
+            Card { obstacle: reading.card.obstacle.clone().or_else(foreign), ..reading.card.clone() }
+        };
+        self.driver_problem.clone().map_or_else(|| Gpus::Known(self.readings.iter().map(card).collect()), Gpus::Unknown)
+    }
+
+    fn foreign_use(&self, Reading { card, pids }: &Reading, limit: Size) -> Option<String> {
+        let uuid = card.uuid.as_ref()?;
+        if self.taken.contains(uuid) {
+            return Some("booked by another trainyard queue on this host".into());
+        }
+        // Memory that was read while a job had the card is that job's, and must not delay the next.
+        if self.ours.contains(uuid) || self.let_go.get(uuid).is_some_and(|&let_go| let_go >= self.read_at) {
+            return None;
+        }
+        let used = card.memory_used.map(Size).filter(|&used| used > limit)?;
+        let pids: Vec<_> = pids.iter().map(|pid| format!("pid {pid}")).collect();
+        let holder = if pids.is_empty() { "other processes".to_owned() } else { pids.join(", ") };
+        Some(format!("{used} held by {holder}, above [node] foreign_vram = {limit}"))
+    }
+}

@@ -1,0 +1,66 @@
+mod reader;
+
+use anyhow::Result;
+pub(super) use reader::Reader;
+use trainyard_model::Selector;
+
+use crate::connection::Connection;
+use crate::output::log::Format;
+use crate::{exit, output};
+
+const EXAMPLES: &str = "\
+A progress bar that was redrawn shows as its last frame.
+
+Examples:
+  trainyard logs -f 12
+  trainyard logs --tail 20 --timestamps @train
+  trainyard logs --raw 12 > train.log";
+
+/// Print a job's output
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+pub(crate) struct Logs {
+    /// An id (12), or @NAME for the latest submit with that name
+    job: Selector,
+    /// Wait for the job to start, and go on printing until it ends
+    #[arg(short, long)]
+    follow: bool,
+    /// Begin with the last N lines
+    #[arg(short = 'n', long, value_name = "N")]
+    tail: Option<u64>,
+    /// This attempt, counted from 1 [default: the latest]
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+    /// Print the bytes as they were written
+    #[arg(long, group = "format")]
+    raw: bool,
+    /// Begin each line with the time at which it was written
+    #[arg(long, group = "format")]
+    timestamps: bool,
+    /// Print each line as a JSON object
+    #[arg(long, group = "format")]
+    json: bool,
+}
+
+impl Logs {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        let formats = [(self.raw, Format::Raw), (self.timestamps, Format::Timestamps), (self.json, Format::Json)];
+        let format = formats.into_iter().find_map(|(chosen, format)| chosen.then_some(format)).unwrap_or(Format::Plain);
+        exit::on_interrupt(None)?;
+        let job = daemon.one_job(&self.job).await?;
+        match &job.waiting {
+            Some(reason) => output::remark(&format!("job {} waits: {}", job.id, reason.summary)),
+            None if job.attempt == 0 => output::remark(&format!("job {} was {} before it started", job.id, job.state)),
+            None => {}
+        }
+
+        let mut reader = Reader::new(daemon, job.id, format);
+        if self.follow {
+            daemon.ride_out_restarts();
+            reader.follow(self.attempt, self.tail).await
+        } else {
+            reader.print(self.attempt, self.tail, false).await.map(drop)
+        }
+    }
+}

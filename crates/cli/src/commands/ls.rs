@@ -1,0 +1,93 @@
+use anyhow::Result;
+use trainyard_model::Selector;
+use trainyard_model::api::{Job, JobsQuery, MAX_COUNTED, MAX_PAGE};
+use trainyard_model::job::StateName;
+
+use super::key_value;
+use crate::connection::Connection;
+use crate::output::{self, BAD, Cell, DIM, NOTABLE, Table, job};
+
+const EXAMPLES: &str = "\
+Examples:
+  trainyard ls
+  trainyard ls --state failed --tag study=lr
+  trainyard ls 10-33 --json";
+
+/// List the unfinished jobs and the latest finished ones
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Ls {
+    /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
+    jobs: Vec<Selector>,
+    /// List every job
+    #[arg(short, long, conflicts_with = "limit")]
+    all: bool,
+    /// List at most this many [default: 100]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PAGE)))]
+    limit: Option<u32>,
+    /// Only queued, preparing, running, stopping, succeeded, failed or cancelled jobs; may be repeated
+    #[arg(long, value_delimiter = ',')]
+    state: Vec<StateName>,
+    /// Only this user's jobs
+    #[arg(long)]
+    user: Option<String>,
+    /// Only jobs with this tag; may be repeated
+    #[arg(long, value_name = "K=V", value_parser = key_value)]
+    tag: Vec<(String, String)>,
+    /// Print an array of jobs as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Ls {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        let Self { jobs, all, limit, state: states, user, tag: tags, json } = self;
+        let filtered = !(jobs.is_empty() && states.is_empty() && user.is_none() && tags.is_empty());
+        let query = JobsQuery { jobs, states, user, tags, recent: !all, after: None, limit };
+        let (mut jobs, mut more) = (Vec::new(), 0);
+        if all {
+            daemon.for_each_job(query, |job| jobs.push(job)).await?;
+        } else {
+            let page = daemon.call(async |client| client.jobs(&query).await).await?;
+            (jobs, more) = (page.items, page.more.unwrap_or(0));
+        }
+
+        match jobs.first() {
+            _ if json => output::json(&jobs)?,
+            None if filtered => output::remark("no job matches"),
+            None => output::remark("no jobs yet; queue one with `trainyard submit -- python train.py`"),
+            Some(first) => {
+                let several_owners = jobs.iter().any(|job| job.owner != first.owner);
+                let headings = ["ID", "NAME", "USER", "STATE", "GPU", "TIME", "SUBMITTED", "DETAIL"];
+                let rows = jobs.iter().map(|job| row(job, several_owners)).collect();
+                Table { headings, elastic: &["NAME", "DETAIL"], rows }.print()?;
+            }
+        }
+        if more > 0 {
+            let bound = if filtered && more == MAX_COUNTED { "at least " } else { "" };
+            output::remark(&format!("{bound}{more} more; --all lists them"));
+        }
+        Ok(())
+    }
+}
+
+fn row(job: &Job, with_owner: bool) -> [Cell; 8] {
+    let gpus: Vec<_> = job.latest.gpus.iter().map(|gpu| gpu.index.to_string()).collect();
+    // That there is no GPU is the same for every job, and would crowd out what differs.
+    let warning = job.warnings.iter().find(|warning| warning.kind != "no_gpu");
+    let detail = match (&job.failure, job.waiting.as_ref().or(warning)) {
+        (Some(failure), _) => Cell::styled(&failure.summary, BAD),
+        (None, Some(remark)) => Cell::styled(&remark.summary, NOTABLE),
+        (None, None) => Cell::styled(job::command(job), DIM),
+    };
+    [
+        job.id.into(),
+        job.name.as_str().into(),
+        if with_owner { job.owner.as_str() } else { "" }.into(),
+        job::state(job.state),
+        gpus.join(",").into(),
+        job::runtime(job).map(|runtime| runtime.to_string()).unwrap_or_default().into(),
+        job::ago(job.submitted_at).into(),
+        detail,
+    ]
+}

@@ -1,0 +1,68 @@
+//! One file per command.
+
+mod cancel;
+mod daemon;
+mod gpus;
+mod logs;
+mod ls;
+mod run;
+mod show;
+mod submit;
+mod wait;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::connection::Connection;
+use crate::home::Home;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    Submit(submit::Submit),
+    Run(run::Run),
+    Ls(ls::Ls),
+    Show(show::Show),
+    Logs(logs::Logs),
+    Wait(wait::Wait),
+    Cancel(cancel::Cancel),
+    Gpus(gpus::Gpus),
+    /// Start, stop or inspect the daemon
+    #[command(subcommand, after_help = daemon::EXAMPLES)]
+    Daemon(daemon::Daemon),
+}
+
+impl Command {
+    pub(crate) fn passes_on_job_codes(&self) -> bool {
+        matches!(self, Self::Run(_) | Self::Wait(_))
+    }
+
+    pub(crate) fn execute(self) -> Result<ExitCode> {
+        let done = |()| ExitCode::SUCCESS;
+        match self {
+            Self::Submit(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Run(command) => connected(async |daemon| command.execute(daemon).await),
+            Self::Ls(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Show(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Logs(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Wait(command) => connected(async |daemon| command.execute(daemon).await),
+            Self::Cancel(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Gpus(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Daemon(command) => command.execute(),
+        }
+    }
+}
+
+fn connected<T>(command: impl AsyncFnOnce(&Connection) -> Result<T>) -> Result<T> {
+    let daemon = Connection::new(Home::find()?);
+    runtime()?.block_on(command(&daemon))
+}
+
+/// One thread: a pool would take longer to start than a submit takes.
+pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+}

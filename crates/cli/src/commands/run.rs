@@ -1,0 +1,48 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::logs::Reader;
+use super::submit::{JobFlags, submit};
+use super::wait::exit_code;
+use crate::connection::Connection;
+use crate::output::log::Format;
+use crate::{exit, output};
+
+const EXAMPLES: &str = "\
+Ctrl-C detaches, and the job goes on. An error of trainyard's own exits 125.
+
+Examples:
+  trainyard run -- python train.py
+  trainyard run --gpus 2 -- python train.py && trainyard run -- python evaluate.py";
+
+/// Queue a job, follow its log, and exit as it did
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+impl Run {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
+        let Some(job) = submit(daemon, self.job, false).await? else { return Ok(ExitCode::SUCCESS) };
+        let id = job.id;
+        exit::on_interrupt(Some(format!(
+            "job {id} goes on; `trainyard logs -f {id}` follows it, and `trainyard cancel {id}` stops it"
+        )))?;
+        output::remark(&format!("following job {id}; Ctrl-C detaches"));
+        daemon.ride_out_restarts();
+        Reader::new(daemon, id, Format::Plain).follow(None, None).await?;
+
+        let ended = daemon.finished_job(id).await?;
+        let new_warnings = ended.warnings.iter().filter(|warning| !job.warnings.contains(warning));
+        new_warnings.for_each(|warning| output::warning(&warning.summary));
+        output::remark(&output::job::outcome(&ended));
+        let has_files = |folder: &&std::path::PathBuf| folder.read_dir().is_ok_and(|mut files| files.next().is_some());
+        if let Some(folder) = ended.latest.output_dir.as_ref().filter(has_files) {
+            output::remark(&format!("its output is in {}", folder.display()));
+        }
+        Ok(exit_code(&ended).into())
+    }
+}

@@ -1,0 +1,78 @@
+use anyhow::Result;
+use trainyard_model::api::Job;
+use trainyard_model::spec::{Table, shell};
+use trainyard_model::{Selector, Signal};
+
+use crate::connection::Connection;
+use crate::output::{self, BAD, Cell, NOTABLE, job};
+
+const EXAMPLES: &str = "\
+Examples:
+  trainyard show 12
+  trainyard show @train --json | jq -r .output_dir";
+
+/// Show one job in full
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Show {
+    /// An id (12), or @NAME for the latest submit with that name
+    job: Selector,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Show {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        let job = daemon.one_job(&self.job).await?;
+        Ok(if self.json { output::json(&job) } else { output::fields(&fields(&job)) }?)
+    }
+}
+
+fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
+    let (spec, run) = (&job.spec, &job.latest);
+    let mut fields = vec![("job", format!("{} ({})", job.id, job.name).into()), ("state", job::state(job.state))];
+    fields.extend(job.waiting.iter().map(|reason| ("waiting", Cell::styled(&reason.summary, NOTABLE))));
+    fields.extend(job.failure.iter().map(|failure| ("failure", Cell::styled(&failure.summary, BAD))));
+    fields.extend(job.warnings.iter().map(|warning| ("warning", Cell::styled(&warning.summary, NOTABLE))));
+
+    let exit = run.exit_code.map(|code| match run.signal {
+        Some(signal) => format!("{code} (signal {})", Signal(signal)),
+        None => code.to_string(),
+    });
+    let cards: Vec<_> = run.gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.uuid)).collect();
+    let gpus = match spec.gpus {
+        0 => "none".to_owned(),
+        wanted if cards.is_empty() => format!("needs {wanted}"),
+        _ => cards.join(", "),
+    };
+    let details = [
+        ("exit code", exit),
+        ("command", Some(job::command(job))),
+        ("setup", spec.setup.clone()),
+        ("folder", spec.cwd.clone()),
+        ("env", pairs(&spec.env)),
+        ("path", (!spec.path.is_empty()).then(|| spec.path.join(":"))),
+        ("clean env", spec.clean_env.then(|| "yes".to_owned())),
+        ("tags", pairs(&spec.tag)),
+        ("owner", Some(job.owner.clone())),
+        ("priority", (spec.priority != 0).then(|| spec.priority.to_string())),
+        ("node", run.node.as_ref().map(ToString::to_string)),
+        ("GPUs", Some(gpus)),
+        ("port", run.port.map(|port| port.to_string())),
+        ("time limit", spec.time_limit.map(|limit| limit.to_string())),
+        ("stops by", Some(format!("{}, then KILL after {}", spec.stop_signal, spec.grace))),
+        ("submitted", Some(job::when(job.submitted_at))),
+        ("started", run.started_at.map(job::when)),
+        ("finished", job.finished_at.map(job::when)),
+        ("run time", job::runtime(job).map(|runtime| runtime.to_string())),
+        ("output", run.output_dir.as_ref().map(|folder| folder.display().to_string())),
+    ];
+    fields.extend(details.into_iter().filter_map(|(label, value)| Some((label, value?.into()))));
+    fields
+}
+
+fn pairs(table: &Table) -> Option<String> {
+    let pairs: Vec<_> = table.iter().map(|(key, value)| format!("{key}={}", shell::quote(value))).collect();
+    (!pairs.is_empty()).then(|| pairs.join(" "))
+}

@@ -1,0 +1,46 @@
+//! What a job takes from the shell that submits it: the folder, the environment and the umask.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::sys::stat::{Mode, umask};
+use trainyard_model::api::Submission;
+use trainyard_model::spec::{Draft, Origin, Table, environment};
+
+use crate::exit::Usage;
+use crate::output;
+
+pub(super) fn complete(draft: Draft, defaults: Draft) -> Result<Submission> {
+    let clean = draft.clean_env.or(defaults.clean_env).unwrap_or(false);
+    // The only way to read a umask is to set it.
+    let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    umask(mask);
+    let origin = Origin { env: if clean { Table::new() } else { inherited_variables() }, umask: mask.bits() };
+
+    let mut draft = draft.over(defaults, Some(&origin));
+    draft.cwd = match draft.cwd {
+        Some(cwd) if Draft::is_anchored(&cwd) => Some(cwd),
+        None if clean => None,
+        relative => Some(anchor(relative.as_deref().unwrap_or("."))?),
+    };
+    Ok(Submission { draft, origin: Some(origin) })
+}
+
+fn inherited_variables() -> Table {
+    let mut variables = Table::new();
+    for (name, value) in std::env::vars_os() {
+        match name.to_str().zip(value.to_str()) {
+            Some((name, value)) if environment::is_inherited(name) => drop(variables.insert(name.into(), value.into())),
+            Some(_) => {}
+            None => output::warning(&format!("the job will not get {}, which is not UTF-8", name.display())),
+        }
+    }
+    variables
+}
+
+fn anchor(relative: &str) -> Result<String> {
+    let here = std::env::current_dir().context("cannot find the current folder")?;
+    let folder: PathBuf = here.join(Path::new(relative)).components().collect();
+    let text = folder.into_os_string().into_string();
+    Ok(text.map_err(|folder| Usage(format!("the folder {} is not UTF-8", folder.display())))?)
+}

@@ -1,0 +1,117 @@
+//! `config.toml`. Every bad key is reported at once.
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use trainyard_model::Size;
+use trainyard_model::spec::{Draft, FieldErrors, unknown_key};
+
+use crate::exit::Usage;
+
+#[derive(Debug, Default)]
+pub(crate) struct Config {
+    pub(crate) defaults: Draft,
+    pub(crate) database: Option<PathBuf>,
+    pub(crate) node_name: Option<String>,
+    pub(crate) max_parallel: Option<NonZero<usize>>,
+    pub(crate) foreign_vram: Option<Size>,
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path) -> Result<Self, Usage> {
+        let parsed = match fs::read_to_string(path) {
+            Ok(text) => Self::parse(&text),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(error.to_string()),
+        };
+        parsed.map_err(|problem| Usage(format!("{}: {problem}", path.display())))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let tables: Map<String, Value> = toml::from_str(text).map_err(|error| {
+            let line =
+                error.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.split('\n').count());
+            format!("line {line}: {}", error.message())
+        })?;
+        let (mut config, mut errors) = (Self::default(), FieldErrors::default());
+        for (section, keys) in tables {
+            let mut found = FieldErrors::default();
+            match (section.as_str(), keys) {
+                ("defaults", Value::Object(keys)) => {
+                    config.defaults = Draft::read(keys, &mut found);
+                    config.defaults.check(&mut found);
+                }
+                ("node" | "server", Value::Object(keys)) => {
+                    for (key, value) in keys {
+                        config.set(&section, &key, value).unwrap_or_else(|problem| found.add(&key, problem));
+                    }
+                }
+                ("defaults" | "node" | "server", _) => errors.add(&section, format!("expected a table, [{section}]")),
+                (key, _) if Draft::KEYS.contains(&key) => errors.add(key, "belongs under [defaults]"),
+                (key, _) => errors.add(key, unknown_key(key, &["defaults", "node", "server"])),
+            }
+            found.0.into_iter().for_each(|(key, problem)| errors.add(&format!("{section}.{key}"), problem));
+        }
+        errors.or(config).map_err(|errors| errors.to_string())
+    }
+
+    fn set(&mut self, section: &str, key: &str, value: Value) -> Result<(), String> {
+        match (section, key) {
+            ("node", "name") => {
+                let name: String = read(value)?;
+                let fits = !name.starts_with('.') && name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
+                let name = Some(name).filter(|name| fits && !name.is_empty());
+                self.node_name = Some(name.ok_or("expected a name of letters, digits, dots and dashes")?);
+            }
+            ("node", "max_parallel") => {
+                self.max_parallel = Some(read(value).map_err(|_| "expected a whole number of at least 1")?);
+            }
+            ("node", "foreign_vram") => self.foreign_vram = Some(read(value)?),
+            ("node", _) => return Err(unknown_key(key, &["name", "max_parallel", "foreign_vram"])),
+            (_, "database") => {
+                let path = Some(read::<PathBuf>(value)?).filter(|path| path.is_absolute());
+                self.database = Some(path.ok_or("expected the path of a file, beginning with /")?);
+            }
+            _ => return Err(unknown_key(key, &["database"])),
+        }
+        Ok(())
+    }
+}
+
+fn read<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+    serde_json::from_value(value).map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let config =
+            Config::parse("\u{feff}[defaults]\r\ngpus = 2\r\n\r\n[node]\r\nforeign_vram = '2 GB' # desktop\r\n")
+                .unwrap();
+        assert_eq!((config.defaults.gpus, config.foreign_vram), (Some(2), Some(Size(2 << 30))));
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_place() {
+        let cases = [
+            ("[node]\n\nname = box", "line 3: "),
+            ("[default]\ngpus = 1", "default: unknown key (did you mean defaults?)"),
+            ("gpus = 1", "gpus: belongs under [defaults]"),
+            ("[defaults]\ntime-limit = '1h'", "defaults.time-limit: unknown key (did you mean time_limit?)"),
+            ("[defaults]\ncwd = 'runs'", "defaults.cwd: must begin with /"),
+            ("[node]\nmax_parallel = 0", "node.max_parallel: expected a whole number of at least 1"),
+            ("[node]\nname = '../x'", "node.name: expected a name"),
+            ("[server]\ndatabase = 'queue.db'", "server.database: expected the path"),
+        ];
+        for (text, expected) in cases {
+            let problem = Config::parse(text).unwrap_err();
+            assert!(problem.starts_with(expected), "{problem}");
+        }
+    }
+}

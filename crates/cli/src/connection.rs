@@ -1,0 +1,104 @@
+//! A command's way to the daemon: it starts one when none runs, and rides out a restart.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use trainyard_client::{Client, Error, LONG_POLL};
+use trainyard_model::api::{Job, JobQuery, JobsQuery, MAX_PAGE};
+use trainyard_model::spec::environment;
+use trainyard_model::{JobId, Selector};
+
+use crate::exit::Usage;
+use crate::home::Home;
+use crate::{daemon, output};
+
+/// How long a command that does not wait for jobs waits for a daemon to come back.
+const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(100);
+/// A request that kills the daemon must not start one after another.
+const STARTS: u8 = 3;
+
+pub(crate) struct Connection {
+    pub(crate) home: Home,
+    client: Client,
+    /// A command that has had an answer starts no daemon: it would undo `daemon stop`.
+    answered: Cell<bool>,
+    rides_out: Cell<bool>,
+}
+
+impl Connection {
+    pub(crate) fn new(home: Home) -> Self {
+        Self { client: Client::new(home.socket()), home, answered: false.into(), rides_out: false.into() }
+    }
+
+    /// From its first answer on, waits for a lost daemon without limit.
+    pub(crate) fn ride_out_restarts(&self) {
+        self.rides_out.set(true);
+    }
+
+    /// Repeats `request` until it is answered, so it must be safe to repeat.
+    pub(crate) async fn call<T>(&self, request: impl AsyncFn(&Client) -> Result<T, Error>) -> Result<T> {
+        let mut lost_at = None;
+        let (mut maybe_sent, mut remarked, mut starts_left) = (false, false, STARTS);
+        loop {
+            let error = match request(&self.client).await {
+                Err(error) if error.is_transient() => error,
+                answer => {
+                    self.answered.set(true);
+                    return Ok(answer?);
+                }
+            };
+            maybe_sent |= matches!(error, Error::Interrupted);
+            if !self.answered.get() && matches!(error, Error::NoDaemon) && starts_left > 0 {
+                if std::env::var_os(environment::JOB_ID).is_none() {
+                    starts_left -= 1;
+                    daemon::ensure_running(&self.home).await?;
+                    continue;
+                }
+                // The daemon would be ended along with the job.
+                ensure!(maybe_sent, "no daemon is running, and a job may not start one");
+            }
+
+            let waited = lost_at.get_or_insert_with(Instant::now).elapsed();
+            if self.answered.get() && self.rides_out.get() {
+                if waited > Duration::from_secs(1) && !std::mem::replace(&mut remarked, true) {
+                    output::remark("the daemon is gone, and jobs go on; waiting for `trainyard daemon start`");
+                }
+            } else if waited > PATIENCE {
+                ensure!(!maybe_sent, "{error}; the request may or may not have been carried out");
+                bail!(error);
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    /// Gives `each` all of the matching jobs, by id.
+    pub(crate) async fn for_each_job(&self, mut query: JobsQuery, mut each: impl FnMut(Job)) -> Result<()> {
+        query.limit = Some(MAX_PAGE);
+        loop {
+            let page = self.call(async |client| client.jobs(&query).await).await?;
+            page.items.into_iter().for_each(&mut each);
+            query.after = page.next;
+            if query.after.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub(crate) async fn one_job(&self, selector: &Selector) -> Result<Job> {
+        let query = JobsQuery { jobs: vec![selector.clone()], limit: Some(1), ..JobsQuery::default() };
+        let mut page = self.call(async |client| client.jobs(&query).await).await?;
+        let job = page.items.pop().filter(|_| page.next.is_none());
+        Ok(job.ok_or_else(|| Usage(format!("{selector} names several jobs, and this command takes one")))?)
+    }
+
+    pub(crate) async fn finished_job(&self, id: JobId) -> Result<Job> {
+        loop {
+            let job = self.call(async |client| client.job(id, &JobQuery { wait: Some(LONG_POLL) }).await).await?;
+            if job.state.is_finished() {
+                return Ok(job);
+            }
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Starting and stopping the daemon, from a client.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use trainyard_client::Client;
+use trainyard_model::Signal;
+use trainyard_model::api::DaemonStatus;
+
+use super::{Flags, lock};
+use crate::home::Home;
+use crate::output;
+
+/// A start checks the whole database, which takes a while with a long history.
+const START_LIMIT: Duration = Duration::from_mins(1);
+const STOP_LIMIT: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(5);
+
+/// Gives the daemon's status, and whether this call started it.
+pub(crate) async fn ensure_running(home: &Home) -> Result<(DaemonStatus, bool)> {
+    let other_hosts = home.create()?;
+    if !other_hosts.is_empty() {
+        output::remark(&format!(
+            "starting a new queue for {}; each host has its own, and there is one for {} (if this machine was \
+             renamed, set [node] name to its old name in {})",
+            home.node,
+            other_hosts.join(", "),
+            home.config_file.display()
+        ));
+    }
+    // Clients take turns, so that a crowd of them starts one daemon and not a crowd that fights for the lock.
+    let turn = lock::open(&home.state.join("start.lock"))?;
+    turn.lock().context("cannot lock the state folder")?;
+
+    let (client, began) = (Client::new(home.socket()), Instant::now());
+    let mut started = false;
+    loop {
+        match client.status().await {
+            Ok(status) => {
+                status.warnings.iter().filter(|_| started).for_each(|warning| output::warning(&warning.summary));
+                return Ok((status, started));
+            }
+            Err(error) if !error.is_transient() => bail!(error),
+            Err(_) if lock::is_held(&home.lock()) && began.elapsed() < START_LIMIT => tokio::time::sleep(POLL).await,
+            Err(_) if started || began.elapsed() >= START_LIMIT => {
+                bail!("the daemon does not answer; see {}", home.daemon_log().display())
+            }
+            Err(_) => {
+                spawn()?;
+                started = true;
+            }
+        }
+    }
+}
+
+/// Returns when the daemon closes its stdout: either it is ready, or it has written why not.
+fn spawn() -> Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["daemon", "serve"]).stdin(Stdio::null()).stderr(Stdio::null());
+    let problem = command.output().context("cannot start the daemon")?.stdout;
+    ensure!(problem.is_empty(), "cannot start the daemon: {}", String::from_utf8_lossy(&problem));
+    Ok(())
+}
+
+/// Has a running daemon read its flags and config again, and returns when they are in force.
+pub(crate) async fn reload(home: &Home) -> Result<DaemonStatus> {
+    const HUP: Signal = Signal(1);
+    let flags = Flags::load(&home.state)?;
+    let (fixed, expected) = (flags.max_parallel(&home.config).is_some(), flags.settings(&home.config).max_parallel);
+    lock::holder(&home.lock())
+        .is_some_and(|daemon| daemon.signal(HUP))
+        .then_some(())
+        .context("cannot signal the daemon")?;
+
+    let (client, began) = (Client::new(home.socket()), Instant::now());
+    loop {
+        let status = client.status().await?;
+        // The daemon may be allowed other cores than this client, and so count another default.
+        if status.max_parallel == expected || (!fixed && began.elapsed() > Duration::from_secs(1)) {
+            return Ok(status);
+        }
+        ensure!(began.elapsed() < STOP_LIMIT, "the daemon did not take the flags; see {}", home.daemon_log().display());
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// Returns when the daemon is gone, and says whether there was one. It goes by signal, so that it works on a daemon of
+/// any version and on one that hangs.
+pub(crate) fn stop(home: &Home) -> Result<bool> {
+    let began = Instant::now();
+    let daemon = loop {
+        if !lock::is_held(&home.lock()) {
+            return Ok(false);
+        } else if let Some(daemon) = lock::holder(&home.lock()) {
+            break daemon;
+        }
+        ensure!(began.elapsed() < STOP_LIMIT, "cannot find the process that holds {}", home.lock().display());
+        std::thread::sleep(POLL);
+    };
+    // KILL costs nothing but a tidy database file.
+    for signal in [Signal::TERM, Signal::KILL] {
+        let signalled_at = Instant::now();
+        daemon.signal(signal);
+        while signalled_at.elapsed() < STOP_LIMIT {
+            if !daemon.is_alive() {
+                return Ok(true);
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+    bail!("the daemon (pid {}) does not end", daemon.pid)
+}

@@ -1,0 +1,40 @@
+//! The lock that makes one daemon the only one, and says which process it is.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use trainyard_supervisor::process::Identity;
+
+pub(super) fn open(path: &Path) -> Result<File> {
+    let file = File::options().write(true).create(true).truncate(false).open(path);
+    file.with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// It lasts as long as the file is open.
+pub(super) fn take(path: &Path) -> Result<File> {
+    let file = open(path)?;
+    // A client that looks whether it is held has it for an instant.
+    for _ in 0..20 {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            result => {
+                // In place and padded, so that it needs no room on a full disk.
+                let identity = format!("{:<127}\n", serde_json::to_string(&Identity::own()?)?);
+                let written = result.map_err(Into::into).and_then(|()| file.write_all_at(identity.as_bytes(), 0));
+                return written.map(|()| file).with_context(|| format!("cannot lock {}", path.display()));
+            }
+        }
+    }
+    bail!("a daemon is running already; `trainyard daemon stop` ends it and leaves the jobs running")
+}
+
+pub(super) fn is_held(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+pub(super) fn holder(path: &Path) -> Option<Identity> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok().filter(Identity::is_alive)
+}

@@ -1,0 +1,64 @@
+//! From errors to messages and exit codes.
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use trainyard_model::spec::FieldErrors;
+
+use crate::output;
+
+const USAGE: u8 = 2;
+/// As `env` and `timeout` do, to stay clear of the job's own codes.
+const OWN_ERROR: u8 = 125;
+const INTERRUPTED: i32 = 130;
+const BROKEN_PIPE: u8 = 141;
+
+/// An error that the user mends by changing the command line or the config.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
+pub(crate) fn after_error(error: &anyhow::Error, passes_on_job_codes: bool) -> ExitCode {
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return BROKEN_PIPE.into();
+    }
+    output::error(&format!("{error:#}"));
+    let is_usage = match error.downcast_ref() {
+        Some(trainyard_client::Error::Refused(refusal)) => ["invalid", "not_found"].contains(&refusal.kind.as_str()),
+        Some(trainyard_client::Error::TooLarge(_)) => true,
+        _ => error.is::<Usage>() || error.is::<FieldErrors>(),
+    };
+    match (passes_on_job_codes, is_usage) {
+        (true, _) => OWN_ERROR.into(),
+        (false, true) => USAGE.into(),
+        (false, false) => ExitCode::FAILURE,
+    }
+}
+
+/// Folds clap's paragraphs into one line.
+pub(crate) fn after_parse_error(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.render().to_string();
+    let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+    let lines =
+        paragraphs.take_while(|text| !text.starts_with("Usage:") && !text.starts_with("For more")).flat_map(str::lines);
+    // The tip to put `--` before an unknown flag would turn the flag into the job's program.
+    let lines: Vec<_> =
+        lines.map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("tip: to pass")).collect();
+    let takes_command = std::env::args_os().nth(1).is_some_and(|command| command == "submit" || command == "run");
+    let lacks_dashes = takes_command && !std::env::args_os().any(|argument| argument == "--" || argument == "--shell");
+    let hint =
+        if lacks_dashes && error.kind() == ErrorKind::UnknownArgument { "; the command goes after --" } else { "" };
+    output::error(&(lines.join(" ").replace(" tip: ", "; ") + hint));
+    USAGE.into()
+}
+
+pub(crate) fn on_interrupt(farewell: Option<String>) -> anyhow::Result<()> {
+    Ok(ctrlc::set_handler(move || {
+        farewell.iter().for_each(|farewell| output::remark(&format!("\n{farewell}")));
+        std::process::exit(INTERRUPTED);
+    })?)
+}

@@ -1,0 +1,44 @@
+//! The `trainyard` binary: the commands, the daemon that wires server and agent together, and the supervisor.
+
+mod commands;
+mod config;
+mod connection;
+mod daemon;
+mod exit;
+mod home;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+const EXAMPLES: &str = "\
+Examples:
+  trainyard run -- python train.py                queue a job and follow it
+  trainyard submit --gpus 2 -- python train.py    queue a job and print its id
+  trainyard ls                                    see what runs, what waits and why
+  trainyard logs -f 12                            follow job 12
+
+The daemon starts by itself when a command needs it.";
+
+/// A queue and runner for machine-learning training jobs on GPUs
+#[derive(Parser)]
+#[command(name = "trainyard", version, after_help = EXAMPLES, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    // Before the parser is built: a supervisor should start fast and stay small.
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == trainyard_supervisor::ARGUMENT) {
+        return trainyard_supervisor::main();
+    }
+    match Cli::try_parse() {
+        Ok(Cli { command }) => {
+            let passes_on_job_codes = command.passes_on_job_codes();
+            command.execute().unwrap_or_else(|error| exit::after_error(&error, passes_on_job_codes))
+        }
+        Err(error) => exit::after_parse_error(&error),
+    }
+}

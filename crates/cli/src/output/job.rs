@@ -1,0 +1,62 @@
+//! Words for a job's state and times, the same in every command.
+
+use std::time::SystemTime;
+
+use trainyard_model::api::Job;
+use trainyard_model::job::StateName;
+use trainyard_model::spec::{Program, shell};
+use trainyard_model::{Duration, Timestamp};
+
+use super::{BAD, BUSY, Cell, DIM, GOOD, NOTABLE};
+
+pub(crate) fn state(state: StateName) -> Cell {
+    let style = match state {
+        StateName::Queued | StateName::Stopping => NOTABLE,
+        StateName::Preparing | StateName::Running => BUSY,
+        StateName::Succeeded => GOOD,
+        StateName::Failed => BAD,
+        StateName::Cancelled => DIM,
+    };
+    Cell::styled(state, style)
+}
+
+/// As one would type it.
+pub(crate) fn command(job: &Job) -> String {
+    match (&job.spec.program, job.command.last()) {
+        (Program::Shell(_), Some(line)) => line.clone(),
+        _ => shell::join(&job.command),
+    }
+}
+
+/// How long it ran, or has run so far.
+pub(crate) fn runtime(job: &Job) -> Option<Duration> {
+    let measured = job.latest.runtime_s.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
+    let so_far = job.latest.started_at.filter(|_| !job.state.is_finished()).map(|start| now().since(start));
+    measured.map(Duration::from).or(so_far).map(|runtime| runtime.rounded_down(2))
+}
+
+/// One line on how it ended.
+pub(crate) fn outcome(job: &Job) -> String {
+    let after = runtime(job).map(|runtime| format!(" after {runtime}")).unwrap_or_default();
+    let cause = job.failure.as_ref().map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
+    format!("job {} ({}) {}{after}{cause}", job.id, job.name, job.state)
+}
+
+pub(crate) fn ago(time: Timestamp) -> String {
+    match now().since(time).rounded_down(1) {
+        Duration::ZERO => "just now".to_owned(),
+        age => format!("{age} ago"),
+    }
+}
+
+pub(crate) fn local_time(time: Timestamp) -> String {
+    jiff::Timestamp::from(time).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+}
+
+pub(crate) fn when(time: Timestamp) -> String {
+    format!("{} ({})", ago(time), local_time(time))
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}

@@ -1,0 +1,82 @@
+//! What people see. Data goes to stdout and remarks to stderr; anstream drops the colours off a terminal and under
+//! `NO_COLOR`.
+
+pub(crate) mod job;
+pub(crate) mod log;
+mod table;
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+pub(crate) use table::{Cell, Table};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+pub(crate) const BUSY: Style = AnsiColor::Cyan.on_default();
+pub(crate) const NOTABLE: Style = AnsiColor::Yellow.on_default();
+
+pub(crate) fn remark(text: &str) {
+    say("", PLAIN, text);
+}
+
+pub(crate) fn warning(text: &str) {
+    say("warning: ", NOTABLE, text);
+}
+
+pub(crate) fn error(text: &str) {
+    say("error: ", BAD.bold(), text);
+}
+
+fn say(label: &str, style: Style, text: &str) {
+    let lines: Vec<_> = text.split('\n').map(harmless).collect();
+    let _ = writeln!(anstream::stderr(), "{style}{label}{style:#}{}", lines.join("\n"));
+}
+
+pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
+    io::stdout().write_all((serde_json::to_string_pretty(value)? + "\n").as_bytes())
+}
+
+/// Labels and values in two columns. A value is never cut, since it may be a path to copy.
+pub(crate) fn fields(fields: &[(&str, Cell)]) -> io::Result<()> {
+    let width = fields.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    let mut out = anstream::stdout().lock();
+    fields.iter().try_for_each(|(label, Cell { text, style })| {
+        writeln!(out, "{DIM}{label:width$}{DIM:#}  {style}{text}{style:#}")
+    })
+}
+
+/// Spells out the characters with which text could move the cursor, or reorder what is around it.
+pub(crate) fn harmless(text: &str) -> String {
+    let mut result = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            result.extend(c.escape_default());
+        } else {
+            result.push(c);
+        }
+    }
+    result
+}
+
+/// `text` in at most `width` columns.
+fn shorten(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let mut used = 1;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= width
+    };
+    text.chars().take_while(fits).chain(['…']).collect()
+}
+
+/// The columns and rows of stdout, if it is a terminal.
+fn terminal_size() -> Option<(usize, usize)> {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 0)?;
+    Some((size.ws_col.into(), size.ws_row.into()))
+}

@@ -1,0 +1,96 @@
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
+
+use anstyle::Style;
+use unicode_width::UnicodeWidthStr;
+
+use super::{DIM, PLAIN, harmless, shorten, terminal_size};
+
+const GAP: usize = 2;
+/// Narrower than this, a column says nothing.
+const NARROWEST: usize = 8;
+
+pub(crate) struct Cell {
+    pub(super) text: String,
+    pub(super) style: Style,
+}
+
+impl Cell {
+    pub(crate) fn styled(text: impl Display, style: Style) -> Self {
+        Self { text: harmless(&text.to_string()), style }
+    }
+}
+
+impl<T: Display> From<T> for Cell {
+    fn from(text: T) -> Self {
+        Self::styled(text, PLAIN)
+    }
+}
+
+/// Aligned columns, of which those that are empty are left out.
+pub(crate) struct Table<const N: usize> {
+    pub(crate) headings: [&'static str; N],
+    /// The headings of the columns that give way to a narrow terminal.
+    pub(crate) elastic: &'static [&'static str],
+    pub(crate) rows: Vec<[Cell; N]>,
+}
+
+impl<const N: usize> Table<N> {
+    pub(crate) fn print(&self) -> io::Result<()> {
+        let room = terminal_size().map_or(usize::MAX, |(columns, _)| columns);
+        anstream::stdout().write_all(self.render(room).as_bytes())
+    }
+
+    fn render(&self, room: usize) -> String {
+        let widths = self.widths(room);
+        let mut text = String::new();
+        for row in [&self.headings.map(|heading| Cell::styled(heading, DIM))].into_iter().chain(&self.rows) {
+            // Padding is written before the next cell, so that no line ends in spaces.
+            let mut padding = 0;
+            for (Cell { text: content, style }, width) in row.iter().zip(widths).filter(|&(_, width)| width > 0) {
+                let content = shorten(content, width);
+                if !content.is_empty() {
+                    let _ = write!(text, "{}{style}{content}{style:#}", " ".repeat(std::mem::take(&mut padding)));
+                }
+                padding += width.saturating_sub(content.width()) + GAP;
+            }
+            text.push('\n');
+        }
+        text
+    }
+
+    fn widths(&self, room: usize) -> [usize; N] {
+        let mut widths = std::array::from_fn(|at| {
+            let widest = self.rows.iter().map(|row| row[at].text.width()).max().unwrap_or(0);
+            if widest == 0 { 0 } else { widest.max(self.headings[at].len()) }
+        });
+        let total: usize = widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum();
+        for _ in room..total.saturating_sub(GAP) {
+            let elastic = (0..N).filter(|&at| self.elastic.contains(&self.headings[at]) && widths[at] > NARROWEST);
+            let Some(widest) = elastic.max_by_key(|&at| widths[at]) else { break };
+            widths[widest] -= 1;
+        }
+        widths
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_align_by_their_width_on_screen_and_fit_the_room() {
+        let rows = [["1", "訓練の実験その一", "", "a very long note indeed"], ["22", "e\x1b[2Jval", "", ""]];
+        let table = Table {
+            headings: ["ID", "NAME", "EMPTY", "NOTE"],
+            elastic: &["NAME", "NOTE"],
+            rows: rows.map(|row| row.map(Cell::from)).into(),
+        };
+        let render = |room| anstream::adapter::strip_str(&table.render(room)).to_string();
+        assert_eq!(
+            render(usize::MAX),
+            "ID  NAME              NOTE\n1   訓練の実験その一  a very long note indeed\n22  e\\u{1b}[2Jval\n"
+        );
+        assert_eq!(render(26), "ID  NAME        NOTE\n1   訓練の実…   a very lo…\n22  e\\u{1b}[2…\n");
+    }
+}

@@ -1,0 +1,65 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use trainyard_model::Size;
+use trainyard_model::api::{self, ErrorBody, MAX_REQUEST, VERSION};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The request was not sent.
+    #[error("no daemon is running")]
+    NoDaemon,
+    /// The request may or may not have been carried out.
+    #[error("the daemon stopped answering")]
+    Interrupted,
+    #[error(transparent)]
+    Refused(api::Error),
+    #[error("the request, with the command and its environment, is {0}, above the limit of {MAX_REQUEST}")]
+    TooLarge(Size),
+    #[error("cannot reach the daemon at {}: {problem}", socket.display())]
+    Unreachable { socket: PathBuf, problem: io::Error },
+    #[error("cannot make the request: {0}")]
+    Unsendable(String),
+    #[error(
+        "the daemon (version {daemon}) and this client (version {VERSION}) do not understand each other: {problem}; \
+         `trainyard daemon stop` leaves jobs running, and the next command starts a matching daemon"
+    )]
+    Incompatible { daemon: String, problem: String },
+}
+
+impl Error {
+    /// Whether the same request may succeed once a daemon is there.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::NoDaemon | Self::Interrupted)
+    }
+
+    pub(crate) fn unsendable(error: impl std::error::Error) -> Self {
+        Self::Unsendable(error.to_string())
+    }
+
+    pub(crate) fn connecting(socket: &Path, problem: io::Error) -> Self {
+        match problem.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => Self::NoDaemon,
+            // Its backlog is full, or it died just now.
+            io::ErrorKind::WouldBlock | io::ErrorKind::ConnectionReset => Self::Interrupted,
+            _ => Self::Unreachable { socket: socket.to_owned(), problem },
+        }
+    }
+
+    pub(crate) fn refusal(ErrorBody { error }: ErrorBody, daemon: String) -> Self {
+        // This client sends only routes and keys that its own version knows.
+        let not_understood = ["no_route", "malformed"].contains(&error.kind.as_str())
+            || error.fields.values().any(|problem| problem.starts_with("unknown key"));
+        match error.kind.as_str() {
+            "stopping" => Self::Interrupted,
+            _ if not_understood && daemon != VERSION => Self::Incompatible { daemon, problem: error.summary },
+            _ => Self::Refused(error),
+        }
+    }
+}
+
+impl From<hyper::Error> for Error {
+    fn from(_: hyper::Error) -> Self {
+        Self::Interrupted
+    }
+}

@@ -1,0 +1,32 @@
+//! Facts about this host that bear on whether its jobs and its state are safe.
+
+use std::path::Path;
+
+pub fn name() -> std::io::Result<String> {
+    Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
+}
+
+/// The kind of filesystem that holds `path`, if its locks and syncs may be another machine's business.
+pub fn network_filesystem(path: &Path) -> Option<&'static str> {
+    let disk = path.ancestors().find_map(|path| rustix::fs::statfs(path).ok())?;
+    // The kernel's magic numbers have 32 bits, in a field whose type differs between architectures.
+    match i128::from(disk.f_type) & 0xffff_ffff {
+        0x6969 => Some("NFS"),
+        0xff53_4d42 | 0xfe53_4d42 => Some("SMB"),
+        0x0bd0_0bd0 => Some("Lustre"),
+        0x4750_4653 => Some("GPFS"),
+        0x00c3_6400 => Some("Ceph"),
+        0x1983_0326 => Some("BeeGFS"),
+        0x0102_1997 => Some("9P"),
+        0x6573_5546 => Some("FUSE"),
+        _ => None,
+    }
+}
+
+/// The user's name, if this process belongs to a systemd login whose end may take the jobs, or their shared memory,
+/// with it. systemd spares root.
+pub fn user_without_lingering() -> Option<String> {
+    std::env::var_os("XDG_SESSION_ID")?;
+    let user = nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??;
+    (!user.uid.is_root() && !Path::new("/var/lib/systemd/linger").join(&user.name).exists()).then_some(user.name)
+}
