@@ -1,0 +1,169 @@
+//! Who gets which card, through the real NVML binding.
+
+use serde_json::json;
+use trainyard_fake_nvml::Driver;
+
+use crate::yard::{Running, Yard, assert_contains, outcome, until};
+
+const MASK: &str = "echo $CUDA_DEVICE_ORDER:$CUDA_VISIBLE_DEVICES";
+
+#[test]
+fn each_job_sees_its_own_cards_by_index_in_pci_order() {
+    let yard = Yard::with_gpus(4);
+    let ids = [("a", "1"), ("b", "2"), ("c", "0"), ("d", "1")]
+        .map(|(name, gpus)| yard.running(name, &["--gpus", gpus], MASK));
+    let cards = yard.json(&["gpus"]);
+    assert!(cards.as_array().unwrap().iter().map(|card| &card["job"]).eq(&[json!(1), json!(2), json!(2), json!(4)]));
+    assert_contains(&yard.ok(&["gpus"]), "1    NVIDIA Fake 4090  0B / 24G  0%    job 2 (b)\n");
+    assert_contains(&yard.ok(&["show", "4"]), &format!("3 ({})", yard.cards[3].uuid));
+
+    ["a", "b", "c", "d"].into_iter().for_each(|name| yard.release(name));
+    assert_eq!(
+        ids.map(|id| yard.output(&id)),
+        ["PCI_BUS_ID:0\n", "PCI_BUS_ID:1,2\n", "PCI_BUS_ID:\n", "PCI_BUS_ID:3\n"]
+    );
+}
+
+#[test]
+fn jobs_start_by_priority_and_a_large_one_is_not_starved() {
+    let yard = Yard::with_gpus(2);
+    yard.running("blocker", &[], "");
+    let submit = |name: &str, gpus, priority| {
+        yard.submit(&["--gpus", gpus, "--priority", priority], &format!("echo {name} >>order"))
+    };
+    submit("large", "2", "0");
+    submit("last", "2", "-1");
+    let small = submit("small", "1", "0");
+    submit("urgent", "2", "5");
+    assert_eq!(yard.until_waiting(&small, "kept for job 5"), "reserved");
+    assert_contains(&yard.ok(&["ls"]), "needs 2 GPUs, 1 free: GPU 0 runs job 1");
+    yard.finished(&submit("cpu", "0", "-9"));
+
+    yard.release("blocker");
+    yard.ok(&["wait", "1-6"]);
+    assert_eq!(yard.written("order"), "cpu\nurgent\nlarge\nsmall\nlast\n");
+}
+
+#[test]
+fn without_a_gpu_jobs_run_on_the_cpu_unless_they_ask_for_one() {
+    let mut yards = vec![Yard::without_gpus()];
+    // With no library at all, where the machine has no real one to fall back on.
+    if !yards[0].bash("ldconfig -p; ls /dev").stdout.contains("nvidia") {
+        yards.push(Yard::with_gpus(1));
+        std::fs::remove_file(yards[1].root().join("libnvidia-ml.so.1")).unwrap();
+    }
+    for yard in yards {
+        let run = yard.run(&["run", "--shell", MASK]);
+        assert_contains(&run.stderr, "this machine has no GPU, so the job runs on the CPU");
+        assert_eq!((run.ok().as_str(), &yard.job("1")["spec"]["gpus"]), ("PCI_BUS_ID:\n", &json!(0)));
+        assert_contains(&yard.run(&["submit", "--gpus", "1", "--", "true"]).fails(2), "has none; --gpus 0");
+        assert_eq!(yard.run(&["submit", "--gpus", "0", "--", "true"]).stderr, "");
+        assert_eq!(yard.json(&["gpus"]), json!([]));
+    }
+}
+
+#[test]
+fn with_a_broken_driver_jobs_wait_until_it_is_mended() {
+    let yard = Yard::with_gpus(1);
+    yard.set_machine(|machine| machine.driver = Driver::Mismatched);
+    let ids: Vec<_> = (0..5).map(|_| yard.submit(&[], MASK)).collect();
+    assert_eq!(yard.until_waiting(&ids[0], "mismatch"), "driver");
+    assert_contains(&yard.run(&["gpus"]).fails(1), "the NVIDIA driver does not work");
+    yard.ok(&["run", "--gpus", "0", "--", "true"]);
+
+    yard.set_machine(|_| {});
+    assert!(ids.iter().all(|id| yard.output(id) == "PCI_BUS_ID:0\n"));
+}
+
+#[test]
+fn a_library_that_does_not_load_is_a_broken_driver() {
+    let yard = Yard::with_gpus(1);
+    yard.bash("rm ../libnvidia-ml.so.1; echo junk >../libnvidia-ml.so.1").ok();
+    assert_eq!(yard.until_waiting(&yard.submit(&[], "true"), "libnvidia-ml.so.1"), "driver");
+}
+
+#[test]
+fn commands_answer_while_the_driver_hangs() {
+    let yard = Yard::with_gpus(1);
+    let running = yard.running("a", &[], "");
+    let queued = yard.submit(&[], "true");
+    yard.set_machine(|machine| machine.driver = Driver::Hanging);
+    yard.until_waiting(&queued, "has not answered");
+    yard.ok(&["cancel", &running]);
+    assert_eq!(outcome(&yard.finished(&running)), "cancelled 143");
+
+    yard.kill_daemon();
+    yard.until_waiting(&queued, "has not answered");
+    yard.set_machine(|_| {});
+    assert_eq!(outcome(&yard.finished(&queued)), "succeeded 0");
+}
+
+#[test]
+fn a_card_that_is_lost_or_vanishes_is_set_aside_until_it_returns() {
+    let yard = Yard::with_gpus(3);
+    yard.ok(&["daemon", "start"]);
+    yard.set_machine(|machine| {
+        machine.cards[0].lost = true;
+        machine.cards.pop();
+    });
+    until("two cards to be set aside", || (yard.ok(&["gpus"]).matches("set aside").count() == 2).then_some(()));
+    let large = yard.submit(&["--gpus", "3"], MASK);
+    yard.until_waiting(&large, "GPU 0 is set aside (device fell off the bus");
+    assert_eq!(yard.ok(&["run", "--shell", MASK]), "PCI_BUS_ID:1\n");
+
+    yard.set_machine(|_| {});
+    assert_eq!(yard.output(&large), "PCI_BUS_ID:0,1,2\n");
+}
+
+#[test]
+fn a_card_that_reports_no_memory_is_usable() {
+    let yard = Yard::with_gpus(1);
+    yard.set_machine(|machine| machine.cards[0].memory = None);
+    assert_eq!(yard.ok(&["run", "--shell", MASK]), "PCI_BUS_ID:0\n");
+    assert_eq!(yard.json(&["gpus"])[0]["memory_total"], json!(null));
+}
+
+#[test]
+fn a_job_waits_for_a_foreign_process_and_can_be_cancelled_meanwhile() {
+    let yard = Yard::with_gpus(1);
+    yard.set_machine(|machine| machine.cards[0].processes = vec![(4121, 18 << 30)]);
+    let [cancelled, patient] = [(); 2].map(|()| yard.submit(&[], "true"));
+    yard.until_waiting(&cancelled, "18G held by pid 4121, above [node] foreign_vram = 1G");
+    yard.ok(&["cancel", &cancelled]);
+    assert_eq!(outcome(&yard.job(&cancelled)), "cancelled null");
+
+    // What a desktop holds.
+    yard.set_machine(|machine| machine.cards[0].processes = vec![(900, 642 << 20)]);
+    assert_eq!(outcome(&yard.finished(&patient)), "succeeded 0");
+}
+
+#[test]
+fn a_jobs_own_memory_does_not_delay_the_next() {
+    let yard = Yard::with_gpus(1);
+    yard.running("a", &[], "");
+    let next = yard.submit(&[], "true");
+    yard.set_machine(|machine| machine.cards[0].processes = vec![(1, 20 << 30)]);
+    until("the reading", || (yard.json(&["gpus"])[0]["memory_used"] == 20u64 << 30).then_some(()));
+    // The fake goes on reporting the memory, so the next job starts at the hand-off or never.
+    yard.release("a");
+    assert_eq!(outcome(&yard.finished(&next)), "succeeded 0");
+}
+
+#[test]
+fn two_daemons_never_share_a_card_that_looks_idle() {
+    let ours = Yard::with_gpus(1);
+    let theirs = Yard::with_cards(ours.cards.clone());
+    theirs.ok(&["daemon", "start"]);
+    ours.running("a", &[], "");
+    let id = theirs.submit(&[], "true");
+    theirs.until_waiting(&id, "GPU 0 is in use (booked by another trainyard queue on this host)");
+    ours.release("a");
+    assert_eq!((outcome(&theirs.finished(&id)).as_str(), &theirs.job(&id)["attempt"]), ("succeeded 0", &json!(1)));
+
+    let line = format!("mkdir {0}/card && sleep .02 && rmdir {0}/card", ours.work.display());
+    let submits: Vec<Running> =
+        [&ours, &theirs].repeat(8).iter().map(|yard| yard.start(&["run", "--shell", &line])).collect();
+    for submit in submits {
+        submit.finish().ok();
+    }
+}

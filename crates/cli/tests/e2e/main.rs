@@ -1,0 +1,23 @@
+//! Tests of the real binary and a real daemon. Only the GPU is faked, beneath the real NVML binding.
+//!
+//! The ignored suites need something of the machine. `scripts/test` provides what it can, and runs them.
+#![expect(clippy::unwrap_used)]
+
+mod api;
+mod bad_input;
+mod commands;
+mod crashes;
+mod daemon;
+mod damage;
+mod environment;
+mod gpus;
+mod logs;
+mod stopping;
+mod training;
+mod yard;
+
+mod as_root;
+mod clock;
+mod fuse;
+mod pytorch;
+mod real_gpu;

@@ -1,0 +1,289 @@
+//! A queue of a test's own, in a temporary folder.
+
+mod http;
+mod process;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use nix::sys::signal::Signal;
+pub(crate) use process::{Finished, Running, is_alive, signal, until};
+use serde_json::Value;
+use tempfile::TempDir;
+use trainyard_fake_nvml::{Card, Machine};
+use trainyard_model::GpuUuid;
+
+pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+pub(crate) const NODE: &str = "box";
+
+pub(crate) struct Yard {
+    root: TempDir,
+    /// `TRAINYARD_HOME`.
+    pub(crate) home: PathBuf,
+    /// The folder that commands and jobs run in.
+    pub(crate) work: PathBuf,
+    pub(crate) binary: PathBuf,
+    pub(crate) cards: Vec<Card>,
+}
+
+impl Yard {
+    pub(crate) fn without_gpus() -> Self {
+        Self::with_gpus(0)
+    }
+
+    pub(crate) fn with_gpus(count: u32) -> Self {
+        // The locks on cards are host-wide, so each test needs UUIDs of its own.
+        static CARDS: AtomicU32 = AtomicU32::new(0);
+        let card = |_| Card {
+            uuid: format!("GPU-test-{}-{}", std::process::id(), CARDS.fetch_add(1, Ordering::Relaxed)),
+            name: "NVIDIA Fake 4090".into(),
+            memory: Some(24 << 30),
+            ..Card::default()
+        };
+        Self::with_cards((0..count).map(card).collect())
+    }
+
+    pub(crate) fn with_cards(cards: Vec<Card>) -> Self {
+        let root = tempfile::Builder::new().prefix("yard-").tempdir().unwrap();
+        let base = root.path().canonicalize().unwrap();
+        let binary = env!("CARGO_BIN_EXE_trainyard").into();
+        let yard = Self { home: base.join("home"), work: base.join("work"), root, binary, cards };
+        fs::create_dir(&yard.work).unwrap();
+        let library = std::env::current_exe().unwrap().with_file_name("libtrainyard_fake_nvml.so");
+        std::os::unix::fs::symlink(library.canonicalize().unwrap(), base.join("libnvidia-ml.so.1")).unwrap();
+        yard.set_machine(|_| {});
+        yard.configure("");
+        yard
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        self.root.path()
+    }
+
+    pub(crate) fn state(&self) -> PathBuf {
+        self.home.join(NODE)
+    }
+
+    /// `more` continues the `[node]` table.
+    pub(crate) fn configure(&self, more: &str) {
+        fs::create_dir_all(&self.home).unwrap();
+        fs::write(self.home.join("config.toml"), format!("[node]\nname = '{NODE}'\nmax_parallel = 8\n{more}")).unwrap();
+    }
+
+    /// Makes the fake driver report the healthy machine, as altered by `change`.
+    pub(crate) fn set_machine(&self, change: impl FnOnce(&mut Machine)) {
+        let mut machine = Machine { cards: self.cards.clone(), ..Machine::default() };
+        change(&mut machine);
+        fs::write(self.root().join("nvml.new"), serde_json::to_vec(&machine).unwrap()).unwrap();
+        fs::rename(self.root().join("nvml.new"), self.root().join("nvml.json")).unwrap();
+    }
+
+    /// Any program, in this yard's folder and environment. `$TY` names the binary.
+    pub(crate) fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.work).stdin(Stdio::null()).env_clear();
+        command
+            .env("PATH", SYSTEM_PATH)
+            .env("HOME", self.root())
+            .env("TRAINYARD_HOME", &self.home)
+            .env("TY", &self.binary);
+        command.env("LD_LIBRARY_PATH", self.root()).env(trainyard_fake_nvml::VARIABLE, self.root().join("nvml.json"));
+        command
+    }
+
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(&self.binary);
+        command.args(arguments);
+        command
+    }
+
+    pub(crate) fn start(&self, arguments: &[&str]) -> Running {
+        Running::start(&mut self.command(arguments))
+    }
+
+    pub(crate) fn run(&self, arguments: &[&str]) -> Finished {
+        self.start(arguments).finish()
+    }
+
+    pub(crate) fn bash(&self, script: &str) -> Finished {
+        Running::start(self.program("bash").args(["-ec", script])).finish()
+    }
+
+    /// The stdout of a command that must succeed.
+    #[track_caller]
+    pub(crate) fn ok(&self, arguments: &[&str]) -> String {
+        self.run(arguments).ok()
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.ok(&[arguments, &["--json"]].concat())).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn submit(&self, flags: &[&str], line: &str) -> String {
+        self.ok(&[&["submit", "--shell", line], flags].concat()).trim().to_owned()
+    }
+
+    /// Submits a job that writes its pid to `NAME.pid`, waits until [`Yard::release`], and then runs `then`.
+    #[track_caller]
+    pub(crate) fn hold(&self, name: &str, flags: &[&str], then: &str) -> String {
+        let line = format!(
+            "echo $PPID >{name}.parent; echo $$ >{name}.pid; until [ -e {name}.go ]; do sleep .02; done; {then}"
+        );
+        self.submit(&[flags, &["--name", name]].concat(), &line)
+    }
+
+    /// As [`Yard::hold`], and returns once the job runs.
+    #[track_caller]
+    pub(crate) fn running(&self, name: &str, flags: &[&str], then: &str) -> String {
+        let id = self.hold(name, flags, then);
+        self.pid(&format!("{name}.pid"));
+        self.until_state(&id, "running");
+        id
+    }
+
+    pub(crate) fn release(&self, name: &str) {
+        fs::write(self.work.join(format!("{name}.go")), "").unwrap();
+    }
+
+    /// Waits for a job to write a whole line to `file`.
+    #[track_caller]
+    pub(crate) fn written(&self, file: &str) -> String {
+        until(file, || fs::read_to_string(self.work.join(file)).ok().filter(|text| text.ends_with('\n')))
+    }
+
+    #[track_caller]
+    pub(crate) fn pid(&self, file: &str) -> i32 {
+        self.written(file).trim().parse().unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn job(&self, id: &str) -> Value {
+        self.json(&["show", id])
+    }
+
+    #[track_caller]
+    pub(crate) fn ids(&self, flags: &[&str]) -> Vec<u64> {
+        let jobs = self.json(&[&["ls"], flags].concat());
+        jobs.as_array().unwrap().iter().map(|job| job["id"].as_u64().unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn until_state(&self, id: &str, state: &str) -> Value {
+        until(&format!("job {id} to be {state}"), || Some(self.job(id)).filter(|job| job["state"] == state))
+    }
+
+    /// Waits until the job's waiting reason contains `words`, and gives its kind.
+    #[track_caller]
+    pub(crate) fn until_waiting(&self, id: &str, words: &str) -> Value {
+        let reason = || Some(self.job(id)["waiting"].take()).filter(|reason| text(&reason["summary"]).contains(words));
+        until(&format!("job {id} to wait with {words:?}"), reason)["kind"].take()
+    }
+
+    #[track_caller]
+    pub(crate) fn finished(&self, id: &str) -> Value {
+        self.run(&["wait", id]);
+        self.job(id)
+    }
+
+    /// The log of a job that must succeed.
+    #[track_caller]
+    pub(crate) fn output(&self, id: &str) -> String {
+        let (job, log) = (self.finished(id), self.ok(&["logs", id]));
+        assert_eq!(job["state"], "succeeded", "{job:#}\n{log}");
+        log
+    }
+
+    /// The folder of an attempt that the server has not settled.
+    pub(crate) fn attempt_folder(&self, id: &str) -> PathBuf {
+        self.state().join("attempts").join(text(&self.job(id)["attempts"][0]["id"]))
+    }
+
+    pub(crate) fn daemon_pid(&self) -> i32 {
+        self.json(&["daemon", "status"])["pid"].as_i64().unwrap().try_into().unwrap()
+    }
+
+    pub(crate) fn kill_daemon(&self) {
+        process::kill_and_wait(self.daemon_pid());
+    }
+
+    pub(crate) fn kill(&self, pid_file: &str) {
+        process::kill_and_wait(self.pid(pid_file));
+    }
+
+    /// The supervisor that waits for the next job: the one that has no folder open.
+    pub(crate) fn spare(&self) -> i32 {
+        let daemon = self.daemon_pid();
+        let is_spare = |&pid: &i32| {
+            let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+            let is_idle = !files.into_iter().any(|file| file.path().is_dir());
+            is_idle && is_alive(pid) && process::name(pid) == "ty-supervisor"
+        };
+        until("a spare", || process::children(daemon).into_iter().find(is_spare))
+    }
+
+    /// The daemon, clients and jobs that this test has started: their environment names its folder.
+    pub(crate) fn processes(&self) -> Vec<i32> {
+        process::with_in_environment(self.root().file_name().unwrap().to_str().unwrap())
+    }
+
+    pub(crate) fn end_processes(&self) {
+        for _ in 0..500 {
+            let processes = self.processes();
+            if processes.is_empty() {
+                return;
+            }
+            for pid in processes {
+                // A test may have frozen a supervisor, which ends by itself once it is left alone.
+                process::children(pid).into_iter().for_each(|child| signal(child, Signal::SIGCONT));
+                signal(pid, Signal::SIGKILL);
+            }
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+    }
+
+    /// Gives the yard a binary that it may replace, and that other users can reach.
+    pub(crate) fn copy_binary(&mut self) {
+        // By another process: a file that this one had open for writing could be inherited by a fork, and not be run.
+        self.bash(r#"cp "$TY" ../trainyard"#).ok();
+        self.binary = self.root().join("trainyard");
+    }
+}
+
+impl Drop for Yard {
+    fn drop(&mut self) {
+        self.end_processes();
+        for card in &self.cards {
+            let _ = fs::remove_file(trainyard_supervisor::lease::gpu_lock_path(&GpuUuid(card.uuid.clone())));
+        }
+        if std::thread::panicking() {
+            let log = fs::read_to_string(self.state().join("daemon.log")).unwrap_or_default();
+            #[expect(clippy::print_stderr)]
+            {
+                eprintln!("daemon.log:\n{log}");
+            }
+        }
+    }
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A job's state, failure kind and exit code, in one line.
+pub(crate) fn outcome(job: &Value) -> String {
+    let words = [text(&job["state"]), text(&job["failure"]["kind"]), &job["exit_code"].to_string()].join(" ");
+    words.replace("  ", " ")
+}
+
+pub(crate) fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+#[track_caller]
+pub(crate) fn assert_contains(text: &str, words: &str) {
+    assert!(text.contains(words), "expected {words:?} in:\n{text}");
+}
