@@ -59,7 +59,13 @@ impl Attempts {
         Ok(attempts)
     }
 
-    pub(crate) fn contains(&self, id: AttemptId) -> bool {
+    /// Whether this node has the attempt. One that was settled is brought back: a database that was restored from a
+    /// copy may ask for it again, and must get its result, not a second run.
+    pub(crate) fn recall(&mut self, id: AttemptId) -> bool {
+        let work_dir = &self.surroundings.work_dir;
+        if !self.all.contains_key(&id) && std::fs::rename(work_dir.settled(id), work_dir.attempt(id)).is_ok() {
+            self.change(id, |attempt| attempt.history = History::MayHaveRun);
+        }
         self.all.contains_key(&id)
     }
 
@@ -88,10 +94,12 @@ impl Attempts {
     }
 
     pub(crate) fn stop(&mut self, id: AttemptId) {
+        self.recall(id);
         self.change(id, |attempt| attempt.report.stop_ordered = true);
     }
 
     pub(crate) fn account_for(&mut self, id: AttemptId) {
+        self.recall(id);
         self.change(id, |attempt| attempt.history = History::MayHaveRun);
     }
 
@@ -106,7 +114,7 @@ impl Attempts {
     }
 
     pub(crate) fn watch_ended(&mut self, id: AttemptId) {
-        if self.contains(id) {
+        if self.all.contains_key(&id) {
             self.change(id, |attempt| attempt.watched = false);
         }
     }
@@ -120,7 +128,7 @@ impl Attempts {
 
     pub(crate) fn settle(&mut self, id: AttemptId) {
         self.all.remove(&id);
-        let to = self.surroundings.work_dir.logs().join(id.to_string());
+        let to = self.surroundings.work_dir.settled(id);
         // A folder that stays behind is reported again after a restart, and settled again.
         let _ = self.surroundings.folder(id).and_then(|folder| folder.retire(&to));
     }
@@ -191,7 +199,9 @@ impl Attempt {
     fn note_claim(&mut self, claim: Option<&Claim>) {
         self.history = History::MayHaveRun;
         if let (Some(claim), None) = (claim, self.report.start) {
-            (self.report.start, self.supervisor) = (Some(claim.start), Some(claim.supervisor.clone()));
+            self.report.start = Some(claim.start);
+            self.report.supervisor_pid = Some(claim.supervisor.pid);
+            self.supervisor = Some(claim.supervisor.clone());
         }
     }
 

@@ -66,7 +66,7 @@ impl Agent {
 
     pub(crate) fn handle(&mut self, event: Event) {
         match event {
-            Event::Notice(_, Notice::Declined(Hindrance::GpuTaken(uuid))) => self.inventory.note_taken(uuid),
+            Event::Notice(_, Notice::Declined(Hindrance::Gpu(uuid, reason))) => self.inventory.note_taken(uuid, reason),
             Event::Notice(id, Notice::Declined(Hindrance::Node(trouble))) => {
                 // A cancel takes the folder from under its supervisor, which is no fault of the node.
                 if self.attempts.is_live(id) {
@@ -93,10 +93,10 @@ impl Agent {
 
     fn start(&mut self, mut assignment: Assignment) {
         let id = assignment.id;
-        if self.attempts.contains(id) {
+        if self.attempts.recall(id) {
             return;
         }
-        let launched = self.inventory.renumber(&mut assignment.gpus) && self.launch(id, &assignment);
+        let launched = self.inventory.resolve(&mut assignment) && self.launch(id, &assignment);
         self.attempts.take_on(&assignment, launched);
     }
 

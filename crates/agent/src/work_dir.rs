@@ -26,6 +26,10 @@ impl WorkDir {
         self.attempts().join(id.to_string())
     }
 
+    pub(crate) fn settled(&self, id: AttemptId) -> PathBuf {
+        self.logs().join(id.to_string())
+    }
+
     /// Makes its folders, and lists the unsettled attempts.
     pub(crate) fn open(&self) -> io::Result<Vec<AttemptId>> {
         [self.attempts(), self.logs(), self.outputs()].iter().try_for_each(fs::create_dir_all)?;

@@ -1,4 +1,4 @@
-//! `config.toml`. Every bad key is reported at once.
+//! `config.toml`.
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,9 @@ use crate::exit::Usage;
 
 #[derive(Debug, Default)]
 pub(crate) struct Config {
-    pub(crate) defaults: Draft,
+    file: PathBuf,
+    /// Checked only for a submit, so that a slip here does not keep anyone from cancelling a job.
+    defaults: Map<String, Value>,
     pub(crate) database: Option<PathBuf>,
     pub(crate) node_name: Option<String>,
     pub(crate) max_parallel: Option<NonZero<usize>>,
@@ -27,33 +29,40 @@ impl Config {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(error.to_string()),
         };
-        parsed.map_err(|problem| Usage(format!("{}: {problem}", path.display())))
+        let file = path.to_owned();
+        parsed.map(|config| Self { file, ..config }).map_err(|problem| Usage(format!("{}: {problem}", path.display())))
+    }
+
+    pub(crate) fn defaults(&self) -> Result<Draft, Usage> {
+        let mut errors = FieldErrors::default();
+        let draft = Draft::read(self.defaults.clone(), &mut errors);
+        draft.check(&mut errors);
+        let named = errors.0.into_iter().map(|(key, problem)| (format!("defaults.{key}"), problem));
+        FieldErrors(named.collect()).or(draft).map_err(|errors| Usage(format!("{}: {errors}", self.file.display())))
     }
 
     fn parse(text: &str) -> Result<Self, String> {
         let tables: Map<String, Value> = toml::from_str(text).map_err(|error| {
-            let line =
-                error.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.split('\n').count());
-            format!("line {line}: {}", error.message())
+            let at = error.span().and_then(|span| text.get(..span.start)).map_or(0, |it| it.matches('\n').count());
+            // Quoting shows what an editor hides, such as a no-break space.
+            let line: String = text.lines().nth(at).unwrap_or_default().chars().take(60).collect();
+            format!("line {}: {}, in {line:?}", at + 1, error.message())
         })?;
         let (mut config, mut errors) = (Self::default(), FieldErrors::default());
         for (section, keys) in tables {
-            let mut found = FieldErrors::default();
             match (section.as_str(), keys) {
-                ("defaults", Value::Object(keys)) => {
-                    config.defaults = Draft::read(keys, &mut found);
-                    config.defaults.check(&mut found);
-                }
+                ("defaults", Value::Object(keys)) => config.defaults = keys,
                 ("node" | "server", Value::Object(keys)) => {
                     for (key, value) in keys {
-                        config.set(&section, &key, value).unwrap_or_else(|problem| found.add(&key, problem));
+                        if let Err(problem) = config.set(&section, &key, value) {
+                            errors.add(&format!("{section}.{key}"), problem);
+                        }
                     }
                 }
                 ("defaults" | "node" | "server", _) => errors.add(&section, format!("expected a table, [{section}]")),
                 (key, _) if Draft::KEYS.contains(&key) => errors.add(key, "belongs under [defaults]"),
                 (key, _) => errors.add(key, unknown_key(key, &["defaults", "node", "server"])),
             }
-            found.0.into_iter().for_each(|(key, problem)| errors.add(&format!("{section}.{key}"), problem));
         }
         errors.or(config).map_err(|errors| errors.to_string())
     }
@@ -94,13 +103,14 @@ mod tests {
         let config =
             Config::parse("\u{feff}[defaults]\r\ngpus = 2\r\n\r\n[node]\r\nforeign_vram = '2 GB' # desktop\r\n")
                 .unwrap();
-        assert_eq!((config.defaults.gpus, config.foreign_vram), (Some(2), Some(Size(2 << 30))));
+        assert_eq!((config.defaults().unwrap().gpus, config.foreign_vram), (Some(2), Some(Size(2 << 30))));
     }
 
     #[test]
     fn a_mistake_is_named_with_its_place() {
         let cases = [
             ("[node]\n\nname = box", "line 3: "),
+            ("[node]\nname =\u{a0}'box'", r#"in "name =\u{a0}'box'""#),
             ("[default]\ngpus = 1", "default: unknown key (did you mean defaults?)"),
             ("gpus = 1", "gpus: belongs under [defaults]"),
             ("[defaults]\ntime-limit = '1h'", "defaults.time-limit: unknown key (did you mean time_limit?)"),
@@ -110,8 +120,8 @@ mod tests {
             ("[server]\ndatabase = 'queue.db'", "server.database: expected the path"),
         ];
         for (text, expected) in cases {
-            let problem = Config::parse(text).unwrap_err();
-            assert!(problem.starts_with(expected), "{problem}");
+            let problem = Config::parse(text).and_then(|config| config.defaults().map_err(|it| it.0)).unwrap_err();
+            assert!(problem.contains(expected), "{problem}");
         }
     }
 }

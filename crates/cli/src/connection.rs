@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use trainyard_client::{Client, Error, LONG_POLL};
 use trainyard_model::api::{Job, JobQuery, JobsQuery, MAX_PAGE};
-use trainyard_model::spec::environment;
 use trainyard_model::{JobId, Selector};
 
 use crate::exit::Usage;
@@ -16,8 +15,6 @@ use crate::{daemon, output};
 /// How long a command that does not wait for jobs waits for a daemon to come back.
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(100);
-/// A request that kills the daemon must not start one after another.
-const STARTS: u8 = 3;
 
 pub(crate) struct Connection {
     pub(crate) home: Home,
@@ -40,7 +37,7 @@ impl Connection {
     /// Repeats `request` until it is answered, so it must be safe to repeat.
     pub(crate) async fn call<T>(&self, request: impl AsyncFn(&Client) -> Result<T, Error>) -> Result<T> {
         let mut lost_at = None;
-        let (mut maybe_sent, mut remarked, mut starts_left) = (false, false, STARTS);
+        let (mut maybe_sent, mut remarked, mut starts_left) = (false, false, daemon::STARTS);
         loop {
             let error = match request(&self.client).await {
                 Err(error) if error.is_transient() => error,
@@ -51,13 +48,9 @@ impl Connection {
             };
             maybe_sent |= matches!(error, Error::Interrupted);
             if !self.answered.get() && matches!(error, Error::NoDaemon) && starts_left > 0 {
-                if std::env::var_os(environment::JOB_ID).is_none() {
-                    starts_left -= 1;
-                    daemon::ensure_running(&self.home).await?;
-                    continue;
-                }
-                // The daemon would be ended along with the job.
-                ensure!(maybe_sent, "no daemon is running, and a job may not start one");
+                starts_left -= 1;
+                daemon::ensure_running(&self.home).await?;
+                continue;
             }
 
             let waited = lost_at.get_or_insert_with(Instant::now).elapsed();

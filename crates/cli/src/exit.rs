@@ -50,8 +50,11 @@ pub(crate) fn after_parse_error(error: &clap::Error) -> ExitCode {
         lines.map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("tip: to pass")).collect();
     let takes_command = std::env::args_os().nth(1).is_some_and(|command| command == "submit" || command == "run");
     let lacks_dashes = takes_command && !std::env::args_os().any(|argument| argument == "--" || argument == "--shell");
-    let hint =
-        if lacks_dashes && error.kind() == ErrorKind::UnknownArgument { "; the command goes after --" } else { "" };
+    let hint = match error.kind() {
+        ErrorKind::UnknownArgument if lacks_dashes => "; the command goes after --",
+        ErrorKind::InvalidSubcommand | ErrorKind::MissingRequiredArgument => "; --help lists the choices",
+        _ => "",
+    };
     output::error(&(lines.join(" ").replace(" tip: ", "; ") + hint));
     USAGE.into()
 }

@@ -14,10 +14,10 @@ use clap::Parser;
 
 const EXAMPLES: &str = "\
 Examples:
-  trainyard run -- python train.py                queue a job and follow it
-  trainyard submit --gpus 2 -- python train.py    queue a job and print its id
-  trainyard ls                                    see what runs, what waits and why
-  trainyard logs -f 12                            follow job 12
+  trainyard run -- python train.py      queue a job and follow it
+  trainyard submit -- python train.py   queue a job and print its id
+  trainyard ls                          see what runs, what waits and why
+  trainyard logs -f 12                  follow job 12
 
 The daemon starts by itself when a command needs it.";
 

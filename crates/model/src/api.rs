@@ -171,7 +171,7 @@ impl JobsQuery {
     fn set(&mut self, key: &str, value: String) -> Result<(), Box<dyn std::error::Error>> {
         match key {
             "job" => self.jobs.push(value.parse()?),
-            "state" => self.states.push(value.parse()?),
+            "state" => self.states.extend(value.split(',').map(str::parse).collect::<Result<Vec<StateName>, _>>()?),
             "user" => self.user = Some(value),
             "tag" => {
                 let (key, value) = value.split_once('=').ok_or("expected KEY=VALUE")?;

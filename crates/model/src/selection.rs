@@ -39,6 +39,9 @@ impl FromStr for Selector {
             (Ok(first), Ok(last)) => {
                 Err(ParseError(format!("the range {text} is empty; did you mean {last}-{first}?")))
             }
+            _ if text.starts_with(char::is_alphabetic) => {
+                Err(ParseError(format!("expected an id (12) or a range (10-33); a name is written @{text}")))
+            }
             _ => Err(ParseError(format!("{text:?} names no job; expected an id (12), a range (10-33) or @NAME"))),
         }
     }

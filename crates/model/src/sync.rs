@@ -25,6 +25,8 @@ pub struct AttemptReport {
     /// Booked until the attempt ends, even if the server does not know it.
     pub gpus: Vec<GpuUuid>,
     pub start: Option<Start>,
+    /// For people, who may have to stop an attempt that the server does not know.
+    pub supervisor_pid: Option<i32>,
     /// The agent has a stop order for it.
     pub stop_ordered: bool,
     /// Its processes have been told to end, and are within their grace period.
@@ -37,7 +39,16 @@ pub struct AttemptReport {
 
 impl AttemptReport {
     pub fn new(id: AttemptId, gpus: Vec<GpuUuid>) -> Self {
-        Self { id, gpus, start: None, stop_ordered: false, winding_down: false, dropping_output: false, ending: None }
+        Self {
+            id,
+            gpus,
+            start: None,
+            supervisor_pid: None,
+            stop_ordered: false,
+            winding_down: false,
+            dropping_output: false,
+            ending: None,
+        }
     }
 }
 
@@ -68,6 +79,9 @@ pub struct Assignment {
     /// From 1.
     pub number: u32,
     pub gpus: Vec<Gpu>,
+    /// Set by the agent, where the indices of the cards cannot be trusted.
+    #[serde(default)]
+    pub mask_by_uuid: bool,
     pub output_dir: PathBuf,
     pub spec: Spec,
     pub origin: Option<Origin>,

@@ -70,6 +70,9 @@ impl FromStr for Duration {
         match parsed {
             Some(duration) if duration <= Self::LONGEST.into() => Ok(duration.into()),
             Some(_) => Err(ParseError(format!("{text:?} is above the longest duration, {}", Self::LONGEST))),
+            None if text.trim().parse::<u64>().is_ok() => {
+                Err(ParseError(format!("{text:?} lacks a unit; write it like {0}s, {0}m or {0}h", text.trim())))
+            }
             None => Err(ParseError(format!("{text:?} is not a duration; write it like 90s, 1h30m or 2d"))),
         }
     }

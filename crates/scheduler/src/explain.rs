@@ -23,7 +23,8 @@ pub fn why(ticket: Ticket, queue: &Queue, nodes: &[NodeState<'_>]) -> Remark {
     } else if let (Gpus::Unknown(problem), 1..) = (&node.node.gpus, wanted) {
         Remark::new("driver", format!("{needs}, but {problem}; a job with --gpus 0 would run"))
     } else if cards.len() < wanted {
-        Remark::new("gpus", format!("{needs}, but {name} has {}; a job with --gpus 0 would run", cards.len()))
+        let hint = if cards.is_empty() { "; a job with --gpus 0 would run" } else { "" };
+        Remark::new("gpus", format!("{needs}, but {name} has {}{hint}", cards.len()))
     } else if free < wanted {
         let taken: Vec<_> = cards.iter().filter_map(|card| what_holds(node, card)).collect();
         Remark::new("gpus", format!("{needs}, {free} free: {}", taken.join("; ")))

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::unistd::{AccessFlags, Uid, User, access};
+use trainyard_model::node::Gpu;
 use trainyard_model::spec::{FieldErrors, Origin, Placeholders, Program, Spec, Table, environment, shell};
 use trainyard_model::sync::Assignment;
 
+const SHELL_WORDS: [&str; 6] = ["cd", "source", ".", "export", "for", "module"];
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Finds what would keep the job from starting on this host, as far as that can be known beforehand.
@@ -41,8 +43,9 @@ pub(crate) fn build(assignment: &Assignment, port: u16) -> Result<Command, Strin
         (Program::Command(argv), Some(setup)) => setting.shell(&after(setup, &format!("exec {}", shell::join(argv)))),
         (Program::Shell(line), Some(setup)) => setting.shell(&after(setup, line)),
     };
-    // Indices, not UUIDs: vLLM and DeepSpeed parse the entries as integers.
-    let devices: Vec<_> = assignment.gpus.iter().map(|gpu| gpu.index.to_string()).collect();
+    // Indices wherever they can be trusted: vLLM and DeepSpeed parse the entries as integers.
+    let name = |gpu: &Gpu| if assignment.mask_by_uuid { gpu.uuid.to_string() } else { gpu.index.to_string() };
+    let devices: Vec<_> = assignment.gpus.iter().map(name).collect();
     command
         .current_dir(&setting.cwd)
         .env_clear()
@@ -61,8 +64,8 @@ pub(crate) fn build(assignment: &Assignment, port: u16) -> Result<Command, Strin
 /// Runs `setup` and then `line` in one shell. URG, which is harmless to any process, tells the supervisor that the
 /// setup is over. There is no `||` after the `eval`, because that would turn off a `set -e` inside it.
 fn after(setup: &str, line: &str) -> String {
-    let setup = shell::quote(setup);
-    format!(r#"eval {setup}; set -- $?; [ "$1" = 0 ] || exit "$1"; shift; kill -s URG "$PPID"; {line}"#)
+    let (setup, line) = (shell::quote(setup), shell::quote(line));
+    format!(r#"eval {setup}; set -- $?; [ "$1" = 0 ] || exit "$1"; shift; kill -s URG "$PPID"; eval {line}"#)
 }
 
 struct Setting {
@@ -109,7 +112,9 @@ impl Setting {
                 format!("{program} is not executable; run it through its interpreter, or chmod +x it")
             } else if here.is_file() {
                 format!("program {program:?} is not on PATH; write ./{program}, or put its interpreter before it")
-            } else if program.contains([' ', '|', '>', '<', ';', '&']) {
+            } else if program.starts_with('-') {
+                format!("there is no program named {program:?}; trainyard's flags go before the --")
+            } else if program.contains([' ', '|', '>', '<', ';', '&']) || SHELL_WORDS.contains(&program) {
                 format!("there is no program named {program:?}; a shell line needs --shell")
             } else if program.contains('=') {
                 format!("there is no program named {program:?}; set variables with --env")

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | a lock on the folder | supervisor | It is alive, and the attempt has not ended. |
 //! | `spec.json` | agent | The format's version and the [`Assignment`]. |
-//! | `start` | whoever comes first | The start marker. A supervisor puts its [`Claim`] in it. |
+//! | `start` | whoever comes first | The start marker: a file with a supervisor's [`Claim`], or a cancel's folder. |
 //! | `log`, `times` | supervisor | See [`trainyard_model::log`]. |
 //! | `exit.reserve` | supervisor | Room for the exit record. |
 //! | `exit.json` | supervisor | The [`Ending`]. An empty or torn one counts as absent. |
@@ -15,6 +15,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use trainyard_model::job::{Ending, Start};
 use trainyard_model::sync::Assignment;
@@ -43,7 +44,15 @@ pub struct Claim {
     pub(crate) cgroup: Option<Cgroup>,
     /// On a second line, added once the job has been started.
     #[serde(skip)]
-    pub(crate) main: Option<Identity>,
+    pub(crate) job: Option<Traces>,
+}
+
+/// What the job's processes can be known by.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Traces {
+    pub(crate) main: Identity,
+    /// The inode of the pipe that is their stdout and stderr.
+    pub(crate) pipe: u64,
 }
 
 /// What a folder says of its attempt. A claim is absent if it is yet to be written, or was lost with the power.
@@ -77,21 +86,26 @@ impl Folder {
 
     pub fn assignment(&self) -> io::Result<Assignment> {
         let bytes = self.read(SPEC)?.ok_or(io::ErrorKind::NotFound)?;
-        match serde_json::from_slice(&bytes)? {
-            SpecFile { format: FORMAT, assignment } => Ok(assignment),
-            SpecFile { format, .. } => Err(io::Error::other(format!("the folder has format {format}, not {FORMAT}"))),
+        match serde_json::from_slice::<SpecFile<IgnoredAny>>(&bytes)?.format {
+            FORMAT => Ok(serde_json::from_slice::<SpecFile<Assignment>>(&bytes)?.assignment),
+            format => Err(io::Error::other(format!("the folder has format {format}, not {FORMAT}"))),
         }
     }
 
     /// The order matters. A supervisor locks, claims, records and unlocks, so a marker, then no lock, then no record
     /// can only mean that it died.
     pub fn inspect(&self) -> io::Result<Condition> {
-        let claimed = self.is_claimed()?;
+        let claimed = match self.is_claimed() {
+            Err(error) if error.kind() == io::ErrorKind::IsADirectory => {
+                return Ok(Condition::Ended(None, Ending::Withdrawn));
+            }
+            claimed => claimed?,
+        };
         let supervised = claimed && !locked(self.dir.try_lock_shared().inspect(|()| self.unlock()))?;
         // Read only now: the supervisor may since have filled the marker, or taken it back for want of room.
         let marker = self.read(MARKER)?;
         let claim = marker.as_deref().and_then(parse_claim);
-        Ok(match self.read(RECORD)?.and_then(|record| serde_json::from_slice(&record).ok()) {
+        Ok(match self.read(RECORD)?.as_deref().and_then(parse_record) {
             Some(ending) => Condition::Ended(claim, ending),
             None if !claimed || marker.is_none() => Condition::Unclaimed,
             None if supervised => Condition::Supervised(claim),
@@ -109,8 +123,8 @@ impl Folder {
         if !self.try_lock()? {
             return Ok(false);
         }
-        match self.create_marker() {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        match rustix::fs::mkdirat(&self.dir, MARKER, Mode::RWXU) {
+            Err(rustix::io::Errno::EXIST) => Ok(false),
             // On a full disk there is no marker, and the lock keeps supervisors out until there is no spec either.
             _ => fs::remove_dir_all(&self.path).map(|()| true),
         }
@@ -136,7 +150,7 @@ impl Folder {
 
     /// Wins the start marker, or leaves it as it was.
     pub(crate) fn claim(&self, claim: &Claim) -> io::Result<Marker> {
-        let marker = Marker(self.create_marker()?);
+        let marker = Marker(self.open_file(MARKER, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
         marker.append(claim).inspect_err(|_| self.remove(MARKER))?;
         Ok(marker)
     }
@@ -161,10 +175,6 @@ impl Folder {
 
     pub(crate) fn create_file(&self, name: &str) -> io::Result<File> {
         self.open_file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)
-    }
-
-    fn create_marker(&self) -> io::Result<File> {
-        self.open_file(MARKER, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
     }
 
     fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
@@ -197,7 +207,14 @@ impl Marker {
 fn parse_claim(marker: &[u8]) -> Option<Claim> {
     let mut lines = marker.split(|&byte| byte == b'\n');
     let claim = serde_json::from_slice(lines.next()?).ok()?;
-    Some(Claim { main: lines.next().and_then(|line| serde_json::from_slice(line).ok()), ..claim })
+    Some(Claim { job: lines.next().and_then(|line| serde_json::from_slice(line).ok()), ..claim })
+}
+
+/// A record that is whole but not understood, as after a downgrade, must not pass for a dead supervisor.
+fn parse_record(record: &[u8]) -> Option<Ending> {
+    serde_json::from_slice::<IgnoredAny>(record).ok()?;
+    let unreadable = |error| Ending::Lost { summary: format!("this version cannot read its {RECORD}: {error}") };
+    Some(serde_json::from_slice(record).unwrap_or_else(unreadable))
 }
 
 fn locked(attempt: Result<(), TryLockError>) -> io::Result<bool> {
@@ -219,7 +236,7 @@ mod tests {
             supervisor: Identity::own().unwrap(),
             start: Start { at: Timestamp(0), port: 1 },
             cgroup: None,
-            main: None,
+            job: None,
         }
     }
 
@@ -247,9 +264,22 @@ mod tests {
         supervisor.create_file(RECORD).unwrap();
         assert_eq!(agent.inspect().unwrap(), Condition::Abandoned(Some(claim())));
 
+        supervisor.create_file(RECORD).unwrap().write_all(br#"{"kind": "of a later version"}"#).unwrap();
+        let Condition::Ended(_, Ending::Lost { summary }) = agent.inspect().unwrap() else { panic!("not ended") };
+        assert!(summary.starts_with("this version cannot read"));
+
         let ending = Ending::Unstartable { summary: "x".repeat(2 * RESERVED_BYTES) };
         supervisor.record(&reserve, &ending).unwrap();
         assert_eq!(agent.inspect().unwrap(), Condition::Ended(Some(claim()), ending));
+    }
+
+    #[test]
+    fn a_cancel_that_was_cut_short_still_counts() {
+        let root = tempfile::tempdir().unwrap();
+        let (agent, supervisor) = two_views(root.path());
+        fs::create_dir(agent.path.join(MARKER)).unwrap();
+        assert!(supervisor.claim(&claim()).is_err());
+        assert_eq!(agent.inspect().unwrap(), Condition::Ended(None, Ending::Withdrawn));
     }
 
     #[test]

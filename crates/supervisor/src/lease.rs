@@ -24,27 +24,30 @@ fn open_gpu_lock(uuid: &GpuUuid) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(gpu_lock_path(uuid))
 }
 
-/// Gives nothing if another supervisor has the card.
-pub(crate) fn take_gpu(uuid: &GpuUuid) -> io::Result<Option<File>> {
-    let file = match OpenOptions::new().write(true).create_new(true).open(gpu_lock_path(uuid)) {
-        Ok(file) => file.set_permissions(Permissions::from_mode(0o444)).map(|()| file)?,
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open_gpu_lock(uuid)?,
-        Err(error) => return Err(error),
+/// The error says what is in the way.
+pub(crate) fn take_gpu(uuid: &GpuUuid) -> Result<File, String> {
+    let path = gpu_lock_path(uuid);
+    let opened = match OpenOptions::new().write(true).create_new(true).open(&path) {
+        Ok(file) => file.set_permissions(Permissions::from_mode(0o444)).map(|()| file),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open_gpu_lock(uuid),
+        Err(error) => Err(error),
     };
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
+    opened.map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file)).map_err(|error| match error {
+        TryLockError::WouldBlock => "booked by another trainyard queue on this host".to_owned(),
+        TryLockError::Error(error) => format!("cannot lock {}: {error}", path.display()),
+    })
 }
 
-pub fn is_gpu_taken(uuid: &GpuUuid) -> bool {
-    open_gpu_lock(uuid).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+/// Why a supervisor could not take the card now.
+pub fn gpu_obstacle(uuid: &GpuUuid) -> Option<String> {
+    take_gpu(uuid).err()
 }
 
-/// Blocks until no supervisor has the card.
+/// Blocks until a supervisor could take the card, or has just had the chance.
 pub fn wait_for_gpu(uuid: &GpuUuid) {
-    let _ = open_gpu_lock(uuid).and_then(|file| file.lock_shared());
+    while open_gpu_lock(uuid).and_then(|file| file.lock()).is_err() && gpu_obstacle(uuid).is_some() {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    }
 }
 
 /// A free TCP port. The job may be slow to bind it, so an abstract socket of the same number stands for the claim.

@@ -9,6 +9,7 @@ pub mod detach;
 mod folder;
 pub mod host;
 pub mod lease;
+pub mod limits;
 mod output;
 pub mod process;
 mod run;
@@ -29,8 +30,8 @@ pub const ARGUMENT: &str = "supervise";
 /// What `ps` shows. It avoids the binary's name, so that `pkill trainyard` spares the jobs.
 pub const PROCESS_NAME: &std::ffi::CStr = c"ty-supervisor";
 
-/// A line of JSON from a supervisor to the agent that started it. The folder stays the authority: a notice only saves
-/// the agent from polling, and is lost without harm.
+/// A line of JSON from a supervisor to the agent that started it. The folder stays the authority on start and
+/// end. An agent that adopts a supervisor gets no notices, and learns of a time limit or a full disk only at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Notice {
     /// Something that may pass is in the way, so it left the start marker alone and exits.
@@ -43,7 +44,7 @@ pub enum Notice {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hindrance {
-    /// Another supervisor on this host has the card.
-    GpuTaken(trainyard_model::GpuUuid),
+    /// The card's host-wide lock cannot be had, for this reason.
+    Gpu(trainyard_model::GpuUuid, String),
     Node(String),
 }

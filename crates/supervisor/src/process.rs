@@ -56,6 +56,8 @@ pub(crate) struct Process {
     pub(crate) parent: i32,
     pub(crate) group: i32,
     zombie: bool,
+    /// Bit N-1 stands for signal N.
+    ignored_signals: u64,
 }
 
 impl Process {
@@ -72,9 +74,14 @@ impl Process {
             identity: Identity { boot_id: boot_id.clone(), pid, start_time: field(22)?.parse().ok()? },
             parent: field(4)?.parse().ok()?,
             group: field(5)?.parse().ok()?,
+            ignored_signals: field(33).and_then(|mask| mask.parse().ok()).unwrap_or(0),
             // A process whose first thread has ended looks like a zombie while its other threads run on.
             zombie: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
         })
+    }
+
+    pub(crate) fn ignores(&self, signal: Signal) -> bool {
+        self.ignored_signals >> (signal.0 - 1) & 1 == 1
     }
 
     /// The live processes for which `is_root` holds, and their descendants.

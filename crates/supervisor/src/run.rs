@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
@@ -13,14 +13,15 @@ use std::time::{Duration, SystemTime};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use trainyard_model::job::{Ending, Start};
+use trainyard_model::node::Gpu;
 use trainyard_model::sync::Assignment;
 
 use crate::cgroup::Cgroup;
-use crate::folder::Marker;
+use crate::folder::{Marker, Traces};
 use crate::output::Log;
 use crate::process::{Identity, Process};
 use crate::watch::Watch;
-use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, lease, spawn};
+use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, lease, limits, spawn};
 
 const DEFAULT_UMASK: u32 = 0o022;
 
@@ -84,20 +85,15 @@ impl Attempt {
         let assignment = folder.assignment().map_err(cannot("read an attempt's spec"))?;
         umask(Mode::from_bits_truncate(assignment.origin.as_ref().map_or(DEFAULT_UMASK, |origin| origin.umask)));
 
-        let mut gpu_locks = Vec::new();
-        for gpu in &assignment.gpus {
-            let lock = lease::take_gpu(&gpu.uuid).map_err(|error| {
-                Hindrance::Node(format!("cannot lock {}: {error}", lease::gpu_lock_path(&gpu.uuid).display()))
-            })?;
-            gpu_locks.push(lock.ok_or_else(|| Hindrance::GpuTaken(gpu.uuid.clone()))?);
-        }
+        let lock = |gpu: &Gpu| lease::take_gpu(&gpu.uuid).map_err(|reason| Hindrance::Gpu(gpu.uuid.clone(), reason));
+        let gpu_locks = assignment.gpus.iter().map(lock).collect::<Result<_, _>>()?;
         let (port, port_claim) = lease::take_port(assignment.id).map_err(cannot("find a free port"))?;
         let reserve = folder.reserve().map_err(cannot("reserve room for an exit record"))?;
         let log = Log::create(folder).map_err(cannot("create a log"))?;
         fs::create_dir_all(&assignment.output_dir).map_err(cannot("create an output folder"))?;
 
         let start = Start { at: SystemTime::now().into(), port };
-        let claim = Claim { supervisor, start, cgroup: own_cgroup.map(|own| own.child(assignment.id)), main: None };
+        let claim = Claim { supervisor, start, cgroup: own_cgroup.map(|own| own.child(assignment.id)), job: None };
         let marker = folder.claim(&claim).map_err(|error| {
             let _ = fs::remove_dir(&assignment.output_dir);
             cannot("create a start marker")(error)
@@ -136,7 +132,7 @@ impl Attempt {
 
     fn start(&self) -> Result<Watch, String> {
         let mut command = command::build(&self.assignment, self.claim.start.port)?;
-        let program = PathBuf::from(command.get_program());
+        let program: PathBuf = Path::new(command.get_program()).components().collect();
         let cannot_start = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound if program.exists() => format!(
                 "cannot start {}: the interpreter on its #! line does not exist, or the line ends in a Windows CRLF",
@@ -150,9 +146,12 @@ impl Attempt {
         let signals = Watch::signals().map_err(cannot_start)?;
         command.stdin(Stdio::null()).stdout(input.try_clone().map_err(cannot_start)?).stderr(input).process_group(0);
         let cgroup = self.claim.cgroup.as_ref().and_then(Cgroup::create);
-        let main = spawn::spawn(command, cgroup.as_ref()).map_err(cannot_start)?;
+        let set_limits = || self.assignment.origin.iter().for_each(|origin| limits::apply(&origin.limits));
+        let main = spawn::spawn(command, cgroup.as_ref(), set_limits).map_err(cannot_start)?;
 
-        let _ = Process::read(main).and_then(|process| self.marker.append(&process.identity));
+        if let (Ok(process), Ok(pipe)) = (Process::read(main), rustix::fs::fstat(&output)) {
+            let _ = self.marker.append(&Traces { main: process.identity, pipe: pipe.st_ino });
+        }
         Ok(Watch::new(main, &self.assignment.spec, self.claim.cgroup.clone(), output, signals))
     }
 }

@@ -1,5 +1,6 @@
 use std::collections::HashSet;
 use std::fs;
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -8,25 +9,35 @@ use trainyard_model::{AttemptId, Signal};
 
 use crate::Claim;
 use crate::cgroup::Cgroup;
-use crate::process::Process;
+use crate::process::{Process, boot_id};
 
 /// Kills the processes of an attempt whose supervisor has died, and blocks until they are gone.
 ///
-/// They are known by their cgroup, by the attempt's id in their environment, or by descent from one that is known.
+/// They are known by their cgroup, by the attempt's id in their environment, by writing to its log, or by descent from
+/// one that is known. No one way is enough: few users get a cgroup, and `setproctitle` overwrites the environment.
 pub fn kill_survivors(attempt: AttemptId, claim: Option<&Claim>) {
     let marker = format!("{ATTEMPT_ID}={attempt}");
     let is_marked = |pid: i32| {
         let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         environment.split(|&byte| byte == 0).any(|entry| entry == marker.as_bytes())
     };
+    // Neither an inode's number nor a pid means anything after a reboot.
+    let traces =
+        claim.and_then(|claim| claim.job.as_ref()).filter(|job| boot_id().is_ok_and(|id| *id == job.main.boot_id));
+    let pipe = traces.map(|job| PathBuf::from(format!("pipe:[{}]", job.pipe)));
+    let writes_to_log =
+        |pid: i32| pipe.is_some() && [1, 2].iter().any(|fd| fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok() == pipe);
     let cgroup = claim.and_then(|claim| claim.cgroup.as_ref());
     // A dying process loses its environment before it lets go of its card, so it has to be remembered.
-    let mut known: HashSet<_> = claim.and_then(|claim| claim.main.clone()).into_iter().collect();
+    let mut known: HashSet<_> = traces.map(|job| job.main.clone()).into_iter().collect();
     let mut pause = Duration::from_millis(2);
     loop {
         let members = cgroup.map(Cgroup::members).unwrap_or_default();
         let survivors = Process::trees(|Process { identity, .. }| {
-            known.contains(identity) || members.contains(&identity.pid) || is_marked(identity.pid)
+            known.contains(identity)
+                || members.contains(&identity.pid)
+                || is_marked(identity.pid)
+                || writes_to_log(identity.pid)
         });
         cgroup.inspect(|cgroup| cgroup.kill());
         if survivors.is_empty() {

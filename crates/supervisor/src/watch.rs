@@ -42,8 +42,11 @@ pub(crate) struct Watch {
     status: Option<ExitStatus>,
     stop: Option<StopCause>,
     kill_at: Option<Instant>,
+    /// The processes that ignored the stop signal when it came, as a shell has its background jobs do with INT.
+    deaf: HashSet<Identity>,
     /// The leftovers that have had their TERM.
     warned: Option<HashSet<Identity>>,
+    leftovers: u32,
 }
 
 impl Watch {
@@ -66,7 +69,9 @@ impl Watch {
             status: None,
             stop: None,
             kill_at: None,
+            deaf: HashSet::new(),
             warned: None,
+            leftovers: 0,
         }
     }
 
@@ -105,6 +110,7 @@ impl Watch {
             at: SystemTime::now().into(),
             runtime: self.started.elapsed().into(),
             dropped_bytes: log.dropped(),
+            leftovers: self.leftovers,
         })
     }
 
@@ -160,15 +166,20 @@ impl Watch {
             let expired = self.time_limit.filter(|&limit| self.started.elapsed() >= limit.into());
             self.stop = expired.map(StopCause::TimeLimit).or(stop_requested.then_some(StopCause::Request));
             if self.stop.is_some() {
-                // The whole group, as Ctrl-C does: a wrapper script would not pass it on to its trainer.
-                for signal in [self.stop_signal, Signal::CONT] {
-                    let _ =
-                        signal::Signal::try_from(signal.0).and_then(|it| signal::killpg(Pid::from_raw(self.main), it));
-                }
+                self.send_stop_signal();
                 self.kill_at = Some(now + self.grace);
             }
         }
         Ok(None)
+    }
+
+    /// To the whole group, as Ctrl-C goes: a wrapper script would not pass it on to its trainer.
+    fn send_stop_signal(&mut self) {
+        let deaf = descendants().into_iter().filter(|process| process.ignores(self.stop_signal));
+        self.deaf = deaf.map(|process| process.identity).collect();
+        for signal in [self.stop_signal, Signal::CONT] {
+            let _ = signal::Signal::try_from(signal.0).and_then(|it| signal::killpg(Pid::from_raw(self.main), it));
+        }
     }
 
     /// Says whether a stop was asked for.
@@ -192,7 +203,11 @@ impl Watch {
                     let signal = status.terminating_signal().map(ExitStatus::Signal);
                     self.status = signal.or(status.exit_status().map(ExitStatus::Code));
                 }
-                Ok(Some(_)) => {}
+                Ok(Some((_, status))) => {
+                    let by_us = self.warned.is_some()
+                        && matches!(status.terminating_signal(), Some(libc::SIGTERM | libc::SIGKILL));
+                    self.leftovers += u32::from(by_us);
+                }
                 Ok(None) => return true,
                 Err(_) => return false,
             }
@@ -205,7 +220,7 @@ impl Watch {
         let first_round = self.warned.is_none();
         let warned = self.warned.get_or_insert_default();
         for process in descendants() {
-            let spared = self.stop.is_some() && process.group == self.main;
+            let spared = self.stop.is_some() && process.group == self.main && !self.deaf.contains(&process.identity);
             if !spared && (first_round || process.parent == own_pid()) && warned.insert(process.identity.clone()) {
                 process.identity.signal(Signal::TERM);
                 process.identity.signal(Signal::CONT);

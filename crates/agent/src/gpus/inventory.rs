@@ -1,7 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use trainyard_model::node::{Card, Gpu, Gpus, Obstacle};
+use trainyard_model::node::{Card, Gpus, Obstacle};
+use trainyard_model::sync::Assignment;
 use trainyard_model::{GpuUuid, Size};
 use trainyard_supervisor::lease;
 
@@ -16,8 +17,8 @@ pub(crate) struct Inventory {
     /// The cards that our attempts had when last asked, and when each other card was let go.
     ours: BTreeSet<GpuUuid>,
     let_go: BTreeMap<GpuUuid, Instant>,
-    /// Locked by the supervisor of another daemon.
-    taken: BTreeSet<GpuUuid>,
+    /// The cards whose host-wide lock cannot be had, and why.
+    taken: BTreeMap<GpuUuid, String>,
     events: Events,
 }
 
@@ -47,22 +48,24 @@ impl Inventory {
         }
         self.read_at = probe.began;
 
-        let others = self.readings.iter().filter_map(|reading| reading.card.uuid.clone());
-        let taken: Vec<_> = others.filter(|uuid| !booked.contains(uuid) && lease::is_gpu_taken(uuid)).collect();
-        for uuid in taken {
-            self.note_taken(uuid);
+        let cards = self.readings.iter().filter_map(|reading| reading.card.uuid.clone());
+        let others: Vec<_> = cards.filter(|uuid| !booked.contains(uuid)).collect();
+        for uuid in others {
+            if let Some(reason) = lease::gpu_obstacle(&uuid) {
+                self.note_taken(uuid, reason);
+            }
         }
     }
 
-    pub(crate) fn note_taken(&mut self, uuid: GpuUuid) {
-        if !self.taken.contains(&uuid) {
+    pub(crate) fn note_taken(&mut self, uuid: GpuUuid, reason: String) {
+        if !self.taken.contains_key(&uuid) {
             let (card, events) = (uuid.clone(), self.events.clone());
             let wait = move || {
                 lease::wait_for_gpu(&card);
                 let _ = events.send(Event::GpuReleased(card));
             };
             if std::thread::Builder::new().spawn(wait).is_ok() {
-                self.taken.insert(uuid);
+                self.taken.insert(uuid, reason);
             }
         }
     }
@@ -72,9 +75,11 @@ impl Inventory {
         self.let_go.insert(uuid.clone(), Instant::now());
     }
 
-    /// Gives each of `gpus` the index that it has now, and says whether all of them work.
-    pub(crate) fn renumber(&self, gpus: &mut [Gpu]) -> bool {
-        gpus.iter_mut().all(|gpu| {
+    /// Names the assignment's cards as CUDA will know them now, and says whether all of them work.
+    pub(crate) fn resolve(&self, assignment: &mut Assignment) -> bool {
+        // NVML counts a broken card, and CUDA may not: an index could then name another job's card.
+        assignment.mask_by_uuid = self.readings.iter().any(|reading| reading.card.obstacle.is_some());
+        assignment.gpus.iter_mut().all(|gpu| {
             let mut working = self.readings.iter().map(|reading| &reading.card).filter(|card| card.obstacle.is_none());
             let card = working.find(|card| card.uuid.as_ref() == Some(&gpu.uuid) && self.driver_problem.is_none());
             card.inspect(|card| gpu.index = card.index).is_some()
@@ -95,8 +100,8 @@ impl Inventory {
 
     fn foreign_use(&self, Reading { card, pids }: &Reading, limit: Size) -> Option<String> {
         let uuid = card.uuid.as_ref()?;
-        if self.taken.contains(uuid) {
-            return Some("booked by another trainyard queue on this host".into());
+        if let Some(reason) = self.taken.get(uuid) {
+            return Some(reason.clone());
         }
         // Memory that was read while a job had the card is that job's, and must not delay the next.
         if self.ours.contains(uuid) || self.let_go.get(uuid).is_some_and(|&let_go| let_go >= self.read_at) {

@@ -36,6 +36,9 @@ fn is_not_installed(error: &NvmlError) -> bool {
 
 /// The loader's own words are at the end of the chain.
 fn describe(error: &NvmlError) -> String {
+    if matches!(error, NvmlError::GpuLost) {
+        return "it fell off the bus".to_owned();
+    }
     let chain = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
     chain.last().map(ToString::to_string).unwrap_or_default()
 }

@@ -62,7 +62,7 @@ impl Daemon {
             Self::Stop => {
                 let stopped = daemon::stop(&home?)?;
                 output::remark(if stopped {
-                    "the daemon has stopped; running jobs go on"
+                    "the daemon has stopped; any running jobs go on"
                 } else {
                     "no daemon is running"
                 });
@@ -80,6 +80,11 @@ async fn start(home: &Home) -> Result<ExitCode> {
     };
     let (gpus, slots) = (count(status.gpus, "GPU"), count(status.max_parallel, "job"));
     output::remark(&format!("the daemon {verb} (pid {}): {gpus}, up to {slots} at once", status.pid));
+    if let (Some(flag), Some(key)) = (Flags::load(&home.state)?.max_parallel, home.config.max_parallel)
+        && flag != key
+    {
+        output::remark(&format!("--max-parallel {flag} overrides the config's {key} until --max-parallel auto"));
+    }
     if status.database != home.database() {
         output::warning(&format!("it keeps using {} until it is stopped", status.database.display()));
     }
@@ -95,7 +100,10 @@ async fn status(home: &Home, json: bool) -> Result<ExitCode> {
         status => status?,
     };
     if json {
-        output::json(&status)?;
+        let mut object = serde_json::to_value(&status)?;
+        object["state_dir"] = home.state.to_string_lossy().into();
+        object["config"] = home.config_file.to_string_lossy().into();
+        output::json(&object)?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut fields = vec![

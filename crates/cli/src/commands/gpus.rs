@@ -34,7 +34,7 @@ impl Gpus {
             output::json(&gpus)?;
         } else if !gpus.is_empty() {
             let headings = ["GPU", "NAME", "MEMORY", "UTIL", "STATE"];
-            Table { headings, elastic: &["NAME", "STATE"], rows: gpus.iter().map(row).collect() }.print()?;
+            Table { headings, elastic: &[("NAME", 1), ("STATE", 2)], rows: gpus.iter().map(row).collect() }.print()?;
         }
         Ok(())
     }

@@ -55,12 +55,12 @@ impl Ls {
         match jobs.first() {
             _ if json => output::json(&jobs)?,
             None if filtered => output::remark("no job matches"),
-            None => output::remark("no jobs yet; queue one with `trainyard submit -- python train.py`"),
+            None => output::remark("no jobs; queue one with `trainyard submit -- python train.py`"),
             Some(first) => {
                 let several_owners = jobs.iter().any(|job| job.owner != first.owner);
-                let headings = ["ID", "NAME", "USER", "STATE", "GPU", "TIME", "SUBMITTED", "DETAIL"];
+                let headings = ["ID", "NAME", "USER", "STATE", "PRIO", "GPU", "TIME", "SUBMITTED", "DETAIL"];
                 let rows = jobs.iter().map(|job| row(job, several_owners)).collect();
-                Table { headings, elastic: &["NAME", "DETAIL"], rows }.print()?;
+                Table { headings, elastic: &[("NAME", 1), ("DETAIL", 3)], rows }.print()?;
             }
         }
         if more > 0 {
@@ -71,7 +71,7 @@ impl Ls {
     }
 }
 
-fn row(job: &Job, with_owner: bool) -> [Cell; 8] {
+fn row(job: &Job, with_owner: bool) -> [Cell; 9] {
     let gpus: Vec<_> = job.latest.gpus.iter().map(|gpu| gpu.index.to_string()).collect();
     // That there is no GPU is the same for every job, and would crowd out what differs.
     let warning = job.warnings.iter().find(|warning| warning.kind != "no_gpu");
@@ -85,6 +85,7 @@ fn row(job: &Job, with_owner: bool) -> [Cell; 8] {
         job.name.as_str().into(),
         if with_owner { job.owner.as_str() } else { "" }.into(),
         job::state(job.state),
+        if job.waiting.is_some() && job.spec.priority != 0 { job.spec.priority.into() } else { "".into() },
         gpus.join(",").into(),
         job::runtime(job).map(|runtime| runtime.to_string()).unwrap_or_default().into(),
         job::ago(job.submitted_at).into(),

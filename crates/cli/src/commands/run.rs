@@ -14,7 +14,7 @@ Ctrl-C detaches, and the job goes on. An error of trainyard's own exits 125.
 
 Examples:
   trainyard run -- python train.py
-  trainyard run --gpus 2 -- python train.py && trainyard run -- python evaluate.py";
+  trainyard run --gpus 2 -- ./train.sh && trainyard run -- ./evaluate.sh";
 
 /// Queue a job, follow its log, and exit as it did
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ impl Run {
         let Some(job) = submit(daemon, self.job, false).await? else { return Ok(ExitCode::SUCCESS) };
         let id = job.id;
         exit::on_interrupt(Some(format!(
-            "job {id} goes on; `trainyard logs -f {id}` follows it, and `trainyard cancel {id}` stops it"
+            "job {id} goes on\nto follow it:  trainyard logs -f {id}\nto stop it:    trainyard cancel {id}"
         )))?;
         output::remark(&format!("following job {id}; Ctrl-C detaches"));
         daemon.ride_out_restarts();

@@ -66,6 +66,7 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("started", run.started_at.map(job::when)),
         ("finished", job.finished_at.map(job::when)),
         ("run time", job::runtime(job).map(|runtime| runtime.to_string())),
+        ("attempt", job.attempts.last().map(|latest| format!("{} ({})", latest.attempt, latest.id))),
         ("output", run.output_dir.as_ref().map(|folder| folder.display().to_string())),
     ];
     fields.extend(details.into_iter().filter_map(|(label, value)| Some((label, value?.into()))));

@@ -8,7 +8,7 @@ use trainyard_client::Client;
 use trainyard_model::Signal;
 use trainyard_model::api::DaemonStatus;
 
-use super::{Flags, lock};
+use super::{Flags, STARTS, lock, refuse_inside_job};
 use crate::home::Home;
 use crate::output;
 
@@ -34,21 +34,21 @@ pub(crate) async fn ensure_running(home: &Home) -> Result<(DaemonStatus, bool)> 
     turn.lock().context("cannot lock the state folder")?;
 
     let (client, began) = (Client::new(home.socket()), Instant::now());
-    let mut started = false;
+    let mut starts = 0;
     loop {
         match client.status().await {
             Ok(status) => {
-                status.warnings.iter().filter(|_| started).for_each(|warning| output::warning(&warning.summary));
-                return Ok((status, started));
+                status.warnings.iter().filter(|_| starts > 0).for_each(|warning| output::warning(&warning.summary));
+                return Ok((status, starts > 0));
             }
             Err(error) if !error.is_transient() => bail!(error),
             Err(_) if lock::is_held(&home.lock()) && began.elapsed() < START_LIMIT => tokio::time::sleep(POLL).await,
-            Err(_) if started || began.elapsed() >= START_LIMIT => {
+            Err(_) if starts == STARTS || began.elapsed() >= START_LIMIT => {
                 bail!("the daemon does not answer; see {}", home.daemon_log().display())
             }
             Err(_) => {
                 spawn()?;
-                started = true;
+                starts += 1;
             }
         }
     }
@@ -56,6 +56,7 @@ pub(crate) async fn ensure_running(home: &Home) -> Result<(DaemonStatus, bool)> 
 
 /// Returns when the daemon closes its stdout: either it is ready, or it has written why not.
 fn spawn() -> Result<()> {
+    refuse_inside_job()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["daemon", "serve"]).stdin(Stdio::null()).stderr(Stdio::null());
     let problem = command.output().context("cannot start the daemon")?.stdout;

@@ -13,7 +13,7 @@ use trainyard_agent::{Settings, WorkDir};
 use trainyard_model::api::VERSION;
 use trainyard_model::{NodeName, Remark};
 use trainyard_server::{Api, Location, Logs, Server};
-use trainyard_supervisor::{detach, host};
+use trainyard_supervisor::{detach, host, limits};
 
 use super::{Flags, lock};
 use crate::commands::runtime;
@@ -21,6 +21,7 @@ use crate::config::Config;
 use crate::home::Home;
 
 pub(crate) fn serve_in_foreground(home: &Home) -> Result<ExitCode> {
+    super::refuse_inside_job()?;
     home.create()?;
     serve(home, || Ok(())).map(|()| ExitCode::SUCCESS)
 }
@@ -30,6 +31,7 @@ pub(crate) fn serve_detached(home: Result<Home>) -> ExitCode {
     let run = || {
         let home = home?;
         detach::from_parent().and_then(|()| detach::from_caller())?;
+        limits::lift();
         let log = File::options().append(true).create(true).open(home.daemon_log()).context("cannot open its log")?;
         nix::unistd::dup2_stderr(log)?;
         serve(&home, || Ok(nix::unistd::dup2_stdout(File::options().write(true).open("/dev/null")?)?))
@@ -62,7 +64,7 @@ fn serve(home: &Home, announce_ready: impl FnOnce() -> io::Result<()>) -> Result
         let logs = Logs(vec![work_dir.attempts(), work_dir.logs()]);
         let config_file = home.config_file.clone();
         let defaults =
-            Box::new(move || Config::load(&config_file).map(|config| config.defaults).map_err(|error| error.0));
+            Box::new(move || Config::load(&config_file).and_then(|config| config.defaults()).map_err(|error| error.0));
         let api = Api { server: server.clone(), logs, defaults, warnings: warnings(home) };
         let agent_failure = start_agent(home.node.clone(), work_dir, settings.subscribe(), server.clone());
 
@@ -146,5 +148,17 @@ fn warnings(home: &Home) -> Vec<Remark> {
         );
         Remark::new("no_lingering", summary)
     });
-    remote.into_iter().chain(lingering).inspect(|warning| tracing::warn!("{}", warning.summary)).collect()
+    let binding = Some(limits::binding()).filter(|limits| !limits.is_empty()).map(|limits| {
+        let summary = format!(
+            "the daemon was started under {}, which binds every job; to lift that, run `trainyard daemon stop` and \
+             start it from another shell",
+            limits.join(", ")
+        );
+        Remark::new("limits", summary)
+    });
+    [remote, lingering, binding]
+        .into_iter()
+        .flatten()
+        .inspect(|warning| tracing::warn!("{}", warning.summary))
+        .collect()
 }

@@ -1,9 +1,11 @@
 //! Writing the lines of a log. On a terminal, those that may yet be redrawn are shown below the rest and replaced.
 
 use std::io::{self, BufWriter, StdoutLock, Write};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use trainyard_model::Timestamp;
 use trainyard_trainlog::Line;
+use unicode_width::UnicodeWidthStr;
 
 use super::job::local_time;
 use super::{shorten, terminal_size};
@@ -19,14 +21,12 @@ pub(crate) enum Format {
 pub(crate) struct LogWriter {
     out: BufWriter<StdoutLock<'static>>,
     format: Format,
-    /// How many lines are on screen only for now.
-    live: usize,
     in_line: bool,
 }
 
 impl LogWriter {
     pub(crate) fn new(format: Format) -> Self {
-        Self { out: BufWriter::with_capacity(64 * 1024, io::stdout().lock()), format, live: 0, in_line: false }
+        Self { out: BufWriter::with_capacity(64 * 1024, io::stdout().lock()), format, in_line: false }
     }
 
     pub(crate) fn raw(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -34,7 +34,7 @@ impl LogWriter {
     }
 
     pub(crate) fn line(&mut self, line: &Line, attempt: u32, time: Option<Timestamp>) -> io::Result<()> {
-        self.erase_live()?;
+        erase_live(&mut self.out)?;
         if self.format == Format::Json {
             let record = serde_json::json!({ "attempt": attempt, "time": time, "text": line.text });
             return writeln!(self.out, "{record}");
@@ -49,23 +49,45 @@ impl LogWriter {
 
     /// Brings the screen up to date, with `live` as the lines that are still changing.
     pub(crate) fn show<'a>(&mut self, live: impl Iterator<Item = &'a Line>) -> io::Result<()> {
-        self.erase_live()?;
+        erase_live(&mut self.out)?;
         let redraws =
             self.format != Format::Json && !self.in_line && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         if let Some((columns, rows)) = terminal_size().filter(|_| redraws) {
             // A line that wrapped or scrolled away could not be erased.
             for line in live.take(rows.max(2) - 1) {
-                writeln!(self.out, "{}", shorten(&line.text.replace('\t', " "), columns))?;
-                self.live += 1;
+                writeln!(self.out, "{}", fit(&line.text, columns))?;
+                LIVE.fetch_add(1, Ordering::Relaxed);
             }
         }
         self.out.flush()
     }
+}
 
-    fn erase_live(&mut self) -> io::Result<()> {
-        match std::mem::take(&mut self.live) {
-            0 => Ok(()),
-            lines => write!(self.out, "\r\x1b[{lines}A\x1b[J"),
-        }
+/// How many lines are on screen only for now. Remarks go to the same screen, so they need to know.
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) fn erase_live(terminal: &mut impl Write) -> io::Result<()> {
+    match LIVE.swap(0, Ordering::Relaxed) {
+        0 => Ok(()),
+        lines => write!(terminal, "\r\x1b[{lines}A\x1b[J"),
+    }
+}
+
+/// Cuts from the middle, since a bar has its count at the start and its loss at the end.
+fn fit(line: &str, columns: usize) -> String {
+    let line = line.replace('\t', " ");
+    if line.width() <= columns {
+        return line;
+    }
+    let head = shorten(&line, columns / 3);
+    let backwards = shorten(&line.chars().rev().collect::<String>(), columns.saturating_sub(head.width()) + 1);
+    head.chars().chain(backwards.chars().rev().skip(1)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_wide_bar_keeps_both_its_ends() {
+        assert_eq!(super::fit("epoch 1: ████████████████████ loss=0.41", 24), "epoch 1…██████ loss=0.41");
     }
 }

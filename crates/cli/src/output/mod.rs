@@ -5,7 +5,7 @@ pub(crate) mod job;
 pub(crate) mod log;
 mod table;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
@@ -32,6 +32,9 @@ pub(crate) fn error(text: &str) {
 }
 
 fn say(label: &str, style: Style, text: &str) {
+    if io::stderr().is_terminal() {
+        let _ = log::erase_live(&mut io::stderr());
+    }
     let lines: Vec<_> = text.split('\n').map(harmless).collect();
     let _ = writeln!(anstream::stderr(), "{style}{label}{style:#}{}", lines.join("\n"));
 }

@@ -30,8 +30,8 @@ impl<T: Display> From<T> for Cell {
 /// Aligned columns, of which those that are empty are left out.
 pub(crate) struct Table<const N: usize> {
     pub(crate) headings: [&'static str; N],
-    /// The headings of the columns that give way to a narrow terminal.
-    pub(crate) elastic: &'static [&'static str],
+    /// The columns that give way to a narrow terminal, each with its share of the room.
+    pub(crate) elastic: &'static [(&'static str, usize)],
     pub(crate) rows: Vec<[Cell; N]>,
 }
 
@@ -66,8 +66,9 @@ impl<const N: usize> Table<N> {
         });
         let total: usize = widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum();
         for _ in room..total.saturating_sub(GAP) {
-            let elastic = (0..N).filter(|&at| self.elastic.contains(&self.headings[at]) && widths[at] > NARROWEST);
-            let Some(widest) = elastic.max_by_key(|&at| widths[at]) else { break };
+            let column = |&(heading, share)| Some((self.headings.iter().position(|it| *it == heading)?, share));
+            let elastic = self.elastic.iter().filter_map(column).filter(|&(at, _)| widths[at] > NARROWEST);
+            let Some((widest, _)) = elastic.max_by_key(|&(at, share)| widths[at] / share) else { break };
             widths[widest] -= 1;
         }
         widths
@@ -83,7 +84,7 @@ mod tests {
         let rows = [["1", "訓練の実験その一", "", "a very long note indeed"], ["22", "e\x1b[2Jval", "", ""]];
         let table = Table {
             headings: ["ID", "NAME", "EMPTY", "NOTE"],
-            elastic: &["NAME", "NOTE"],
+            elastic: &[("NAME", 1), ("NOTE", 1)],
             rows: rows.map(|row| row.map(Cell::from)).into(),
         };
         let render = |room| anstream::adapter::strip_str(&table.render(room)).to_string();

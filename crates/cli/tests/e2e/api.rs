@@ -78,7 +78,7 @@ fn a_refusal_names_each_bad_field_and_queues_nothing() {
         ("POST /v1/jobs", &huge, 413, "too_large"),
         ("GET /v1/jobs/7", "", 404, "not_found"),
         ("GET /v1/jobs/seven/log", "", 404, "not_found"),
-        ("GET /v1/jobs/7?wait=soon", "", 400, "malformed"),
+        ("GET /v1/jobs/7?wait=soon", "", 422, "invalid"),
         ("GET /v1/jobs?limit=0", "", 422, "invalid"),
         ("POST /v1/jobs/7/cancel", "", 404, "not_found"),
         ("GET /v2/jobs", "", 404, "no_route"),

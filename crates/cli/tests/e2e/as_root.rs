@@ -87,6 +87,18 @@ fn a_result_that_the_database_has_no_room_for_is_recorded_later() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_stopped_daemon_starts_on_a_full_disk_so_that_jobs_can_be_cancelled() {
+    let yard = Yard::without_gpus();
+    let disk = Mounted::on_state(&yard, SMALL_DISK);
+    let id = yard.running("a", &[], "");
+    yard.ok(&["daemon", "stop"]);
+    disk.fill();
+    yard.ok(&["cancel", &id]);
+    assert_eq!(outcome(&yard.finished(&id)), "cancelled 143");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn after_a_reboot_an_attempt_without_a_record_is_lost_and_never_started() {
     let yard = Yard::with_gpus(3);
     let [ended, running] = ["ended", "running"].map(|name| yard.running(name, &[], "exit 7"));
@@ -128,10 +140,9 @@ fn hosts_that_share_a_home_folder_each_have_their_own_queue() {
 
 #[test]
 #[ignore = "needs root"]
-fn the_cgroup_finds_an_orphan_that_has_shed_its_environment() {
+fn the_cgroup_finds_an_orphan_that_has_shed_its_environment_and_its_output() {
     let yard = Yard::without_gpus();
-    let line =
-        "(env -i T=$TRAINYARD_HOME setsid sh -c 'echo $$ >orphan; exec sleep 1000' &); echo $PPID >parent; sleep 1000";
+    let line = "(env -i T=$TRAINYARD_HOME setsid sh -c 'echo $$ >orphan; exec sleep 1000' &>/dev/null &); echo $PPID >parent; sleep 1000";
     let id = yard.submit(&[], line);
     let orphan = yard.pid("orphan");
     let cgroup = fs::read_to_string(format!("/proc/{orphan}/cgroup")).unwrap();

@@ -29,7 +29,10 @@ fn a_bad_command_line_is_refused() {
         (&["submit", "--gpu", "1", "--", "true"], "'--gpus'"),
         (&["submit", "--gpus", "3", "--", "true"], "asks for 3 GPUs, but this machine has only 2"),
         (&["submit", "--gpus", "-1", "--", "true"], "invalid value '-1' for '--gpus <N>'"),
-        (&["submit", "--time-limit", "90", "--", "true"], "is not a duration; write it like 90s"),
+        (&["submit", "--time-limit", "90", "--", "true"], "lacks a unit; write it like 90s"),
+        (&["submit", "--gpus", "0,1", "--", "true"], "expected how many cards"),
+        (&["submit", "--", "--gpus", "0", "true"], "flags go before the --"),
+        (&["submit", "--", "cd", "x", "&&", "true"], "a shell line needs --shell"),
         (&["submit", "--grace", "-1s", "--", "true"], "is not a duration"),
         (&["submit", "--stop-signal", "HALT", "--", "true"], "is not a signal"),
         (&["submit", "--tag", "study", "--", "true"], "expected KEY=VALUE"),
@@ -38,7 +41,7 @@ fn a_bad_command_line_is_refused() {
         (&["submit", "--name", "a\nb", "--", "true"], "name: must be one line"),
         (&["submti"], "'submit'"),
         (&["show", "7"], "there is no job 7"),
-        (&["show", "seven"], "expected an id (12)"),
+        (&["show", "seven"], "a name is written @seven"),
         (&["logs", "@train"], r#"there is no job named "train""#),
         (&["cancel", "3-9"], "there is no job from 3 to 9"),
         (&["cancel", "9-3"], "did you mean 3-9?"),
@@ -97,4 +100,13 @@ fn one_unknown_id_cancels_nothing() {
     let id = yard.running("a", &[], "");
     assert_one_line(&yard.run(&["cancel", &id, "99"]).fails(2), "there is no job 99");
     assert_eq!(yard.job(&id)["state"], "running");
+}
+
+#[test]
+fn a_slip_in_the_defaults_does_not_block_a_cancel() {
+    let yard = Yard::without_gpus();
+    let id = yard.running("a", &[], "");
+    yard.configure("[defaults]\ngpu = 1");
+    yard.ok(&["cancel", &id]);
+    assert_eq!(yard.finished(&id)["state"], "cancelled");
 }

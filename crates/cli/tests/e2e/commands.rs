@@ -133,7 +133,7 @@ fn a_dry_run_shows_flags_over_defaults_and_queues_nothing() {
     assert!(shown.starts_with("# sh 'my train.sh'\n"), "{shown}");
     let spec: serde_json::Value = toml::from_str(&shown).unwrap();
     let expected = json!({
-        "name": "sh", "command": ["sh", "my train.sh"], "cwd": yard.work, "clean_env": false, "gpus": 2, "priority": 0,
+        "name": "train", "command": ["sh", "my train.sh"], "cwd": yard.work, "clean_env": false, "gpus": 2, "priority": 0,
         "time_limit": "1h30m", "stop_signal": "TERM", "grace": "30s", "tag": {"lab": "x"},
     });
     assert_eq!(spec, expected);

@@ -1,7 +1,6 @@
 //! No run is lost, whatever dies.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -55,15 +54,20 @@ fn the_time_limit_holds_without_a_daemon() {
     assert_eq!(outcome(&yard.finished(&id)), "failed timeout 143");
 }
 
-/// Children that escape by session and by environment, and a next job that checks that they are gone.
+/// A job with three processes that can each be found in one way only, and a next job that checks that they are gone.
 fn submit_escapees(yard: &Yard) -> [String; 2] {
-    let escape = |how: &str, name: &str| format!("({how} sh -c 'echo $$ >{name}; exec sleep 1000' &)");
-    let child = "env -i T=$TRAINYARD_HOME sh -c 'echo $$ >child; exec sleep 1000'";
-    let line = format!("echo $PPID >parent; echo $$ >main; {}; {child}; true", escape("setsid", "orphan"));
-    let check = r"for p in $(cat main orphan child); do ! grep -qs '^State:.[^Z]' /proc/$p/status || exit 1; done";
-    let jobs = [line.as_str(), check].map(|line| yard.submit(&[], line));
-    yard.written("orphan");
-    yard.written("child");
+    let line = r"
+        echo $PPID >parent; echo $$ >main
+        bare='env -i T='$TRAINYARD_HOME
+        (setsid sh -c 'echo $$ >marked; exec sleep 1000' &>/dev/null &)
+        ($bare setsid sh -c 'echo $$ >writer; exec sleep 1000' &)
+        $bare sh -c 'echo $$ >child; exec sleep 1000' &>/dev/null; true";
+    let check =
+        r"for p in $(cat main marked writer child); do ! grep -qs '^State:.[^Z]' /proc/$p/status || exit 1; done";
+    let jobs = [line, check].map(|line| yard.submit(&[], line));
+    for file in ["marked", "writer", "child"] {
+        yard.written(file);
+    }
     jobs
 }
 
@@ -101,25 +105,34 @@ fn edit_lines(file: &std::path::Path, mut edit: impl FnMut(&mut Value)) {
 
 #[test]
 fn a_stranger_with_a_recorded_pid_is_neither_adopted_nor_signalled() {
-    let yard = Yard::with_gpus(1);
-    let id = yard.running("a", &[], "");
-    let marker = yard.attempt_folder(&id).join("start");
+    let yard = Yard::with_gpus(2);
+    let jobs = ["dead", "locked"].map(|name| (name, yard.running(name, &[], "")));
+    let folders = jobs.each_ref().map(|(_, id)| yard.attempt_folder(id));
     yard.kill_daemon();
-    yard.kill("a.parent");
-    yard.kill("a.pid");
+    for (name, _) in &jobs {
+        yard.kill(&format!("{name}.parent"));
+        yard.kill(&format!("{name}.pid"));
+    }
 
     // Start times count in ticks of 10 ms, and no pid comes round again within one.
     yard.bash("sleep .05").ok();
     let stranger = Running::start(yard.program("sleep").arg("1000"));
-    edit_lines(&marker, |line| {
-        let identity = if line.get("supervisor").is_some() { &mut line["supervisor"] } else { line };
-        identity["pid"] = stranger.pid().into();
-    });
-    edit_lines(&yard.state().join("daemon.lock"), |identity| identity["pid"] = stranger.pid().into());
+    for folder in &folders {
+        edit_lines(&folder.join("start"), |line| {
+            let process = if line.get("supervisor").is_some() { "supervisor" } else { "main" };
+            line[process]["pid"] = stranger.pid().into();
+        });
+    }
+    // With its lock held the second seems alive, so the cancel gets as far as the signal.
+    let lock = fs::File::open(&folders[1]).unwrap();
+    lock.lock().unwrap();
+    yard.ok(&["cancel", "1-2"]);
+    assert_eq!(outcome(&yard.finished("1")), "failed lost null");
+    yard.ok(&["run", "--", "true"]);
+    assert_eq!(yard.job("2")["state"], "stopping");
 
-    yard.ok(&["daemon", "stop"]);
-    yard.ok(&["cancel", &id]);
-    assert_eq!(outcome(&yard.finished(&id)), "failed lost null");
+    lock.unlock().unwrap();
+    assert_eq!(outcome(&yard.finished("2")), "failed lost null");
     assert!(is_alive(stranger.pid()));
 }
 
@@ -148,8 +161,8 @@ fn an_assignment_in_flight_runs_once_when_two_daemons_each_launch_it() {
         let old_spare = yard.spare();
         signal(old_spare, Signal::SIGSTOP);
         let id = yard.hold("a", &[], "echo ran >>runs");
-        let spec = yard.attempt_folder(&id).join("spec.json");
-        until("the spec", || spec.exists().then_some(()));
+        // The agent takes orders in turn, so a later job's run shows that it has instructed the spare.
+        yard.ok(&["run", "--gpus", "0", "--", "true"]);
         yard.kill_daemon();
 
         if old_spare_is_first {
@@ -231,25 +244,22 @@ fn every_job_runs_once_with_its_true_exit_code_while_daemons_are_killed() {
     let yard = Yard::with_gpus(2);
     // A card that is booked twice makes the mkdir fail.
     let line = r"card=card$CUDA_VISIBLE_DEVICES; mkdir $card || exit 99; echo $N >>runs; echo log $N; sleep .01; rmdir $card; exit $((N % 5))";
-    let done = AtomicBool::new(false);
-    let kills = std::thread::scope(|scope| {
-        let killer = scope.spawn(|| {
-            let mut kills = 0;
-            while !done.load(Ordering::Relaxed) {
-                let status = yard.run(&["daemon", "status", "--json"]).stdout.parse().unwrap_or(Value::Null);
-                if let Some(pid) = status["pid"].as_i64() {
-                    std::thread::sleep(std::time::Duration::from_millis(30 + kills * 37 % 100));
-                    signal(pid.try_into().unwrap(), Signal::SIGKILL);
-                    kills += 1;
-                }
+    let submit = |n| yard.ok(&["submit", "--env", &format!("N={n}"), "--shell", line]).trim().parse::<u64>().unwrap();
+    let mut kills = 0;
+    std::thread::scope(|scope| {
+        let submitter = scope.spawn(|| assert!((1..=JOBS).map(submit).eq(1..=JOBS)));
+        while !submitter.is_finished() {
+            let status = yard.run(&["daemon", "status", "--json"]).stdout.parse().unwrap_or(Value::Null);
+            if let Some(pid) = status["pid"].as_i64() {
+                // Timed by the submits, so that on a slow machine too each daemon gets some work done.
+                let last_job = || fs::read_to_string(yard.state().join("last-job")).unwrap();
+                let before = last_job();
+                until("a submit", || (last_job() != before || submitter.is_finished()).then_some(()));
+                std::thread::sleep(std::time::Duration::from_millis(kills * 7 % 40));
+                signal(pid.try_into().unwrap(), Signal::SIGKILL);
+                kills += 1;
             }
-            kills
-        });
-        let submits: Vec<_> =
-            (1..=JOBS).map(|n| yard.run(&["submit", "--env", &format!("N={n}"), "--shell", line])).collect();
-        done.store(true, Ordering::Relaxed);
-        assert!(submits.into_iter().map(|submit| submit.ok().trim().parse::<u64>().unwrap()).eq(1..=JOBS));
-        killer.join().unwrap()
+        }
     });
     assert!(kills >= 3, "only {kills} kills");
 

@@ -122,10 +122,12 @@ fn a_job_can_use_the_daemon_but_not_start_one() {
     let inner = yard.ok(&["run", "--shell", r#""$TY" submit --shell 'echo $TRAINYARD_JOB_ID' 2>/dev/null"#]);
     assert_eq!(yard.output(inner.trim()), "2\n");
 
-    yard.running("a", &[], r#""$TY" ls 2>error"#);
+    let tries =
+        r#"for words in ls 'daemon start' 'daemon start --foreground'; do "$TY" $words; done 2>all; mv all errors"#;
+    yard.running("a", &[], tries);
     yard.ok(&["daemon", "stop"]);
     yard.release("a");
-    assert_contains(&yard.written("error"), "a job may not start one");
+    assert_eq!(yard.written("errors").matches("a job may not start a daemon").count(), 3);
     yard.run(&["daemon", "status"]).fails(1);
 }
 
@@ -161,4 +163,36 @@ fn a_daemon_of_another_version_that_is_not_understood_is_named() {
     let message = client.finish().fails(1);
     assert_contains(&message, "the daemon (version 9.9.9) and this client");
     assert_contains(&message, "trainyard daemon stop");
+}
+
+#[test]
+fn jobs_have_their_submitters_limits_and_not_those_of_whoever_started_the_daemon() {
+    let yard = Yard::without_gpus();
+    yard.bash(r#"ulimit -S -t 50 -n 64; taskset -c "$(cut -d' ' -f39 /proc/self/stat)" "$TY" ls"#).ok();
+    let show = "ulimit -S -t; ulimit -S -n; nproc";
+    let [inside, outside] = [format!(r#""$TY" run --shell '{show}'"#), show.into()];
+    assert_eq!(
+        yard.bash(&format!("ulimit -S -n 321; {inside}")).ok(),
+        yard.bash(&format!("ulimit -S -n 321; {outside}")).ok()
+    );
+
+    let start = yard.bash(r#""$TY" daemon stop; ulimit -t 50; "$TY" ls"#);
+    assert_contains(&start.stderr, "the daemon was started under ulimit -t");
+}
+
+#[test]
+fn a_result_is_kept_while_the_node_goes_by_another_name() {
+    let yard = Yard::without_gpus();
+    let id = yard.running("a", &[], "exit 7");
+    let rename = |from, to| {
+        let script =
+            format!(r#""$TY" daemon stop; cd "$TRAINYARD_HOME"; mv {from} {to}; sed -i s/{from}/{to}/ config.toml"#);
+        yard.bash(&script).ok();
+    };
+    rename("box", "other");
+    yard.release("a");
+    until("the job to end", || (!is_alive(yard.pid("a.parent"))).then_some(()));
+    assert_contains(&yard.ok(&["show", &id]), r#"set [node] name = "box""#);
+    rename("other", "box");
+    assert_eq!(outcome(&yard.finished(&id)), "failed exit 7");
 }

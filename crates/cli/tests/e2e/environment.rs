@@ -133,6 +133,7 @@ fn a_failed_setup_fails_the_job_before_its_command() {
     }
     let id = yard.submit(&["--setup", "leave() { exit $1; }; CODE=5"], "leave $CODE");
     assert_eq!(outcome(&yard.finished(&id)), "failed exit 5");
+    assert_eq!(outcome(&yard.finished(&yard.submit(&["--setup", "true"], "echo 'open"))), "failed exit 2");
 }
 
 #[test]
@@ -152,4 +153,13 @@ fn a_script_saved_on_windows_fails_with_the_cause() {
     let run = yard.bash(r#"printf '#!/bin/sh\r\necho hi\r\n' >train.sh; chmod +x train.sh; "$TY" run -- ./train.sh"#);
     assert_eq!(run.code, Some(1));
     assert_contains(&run.stderr, "Windows CRLF");
+}
+
+#[test]
+fn a_mask_that_is_dropped_and_a_misspelt_placeholder_get_a_warning() {
+    let yard = Yard::with_gpus(2);
+    let run = yard.bash(r#"CUDA_VISIBLE_DEVICES=1 "$TY" run -- echo '{{ output-dir }}' {{other}} {{{port}}}"#);
+    assert_contains(&run.stderr, "warning: CUDA_VISIBLE_DEVICES does not carry over");
+    assert_contains(&run.stderr, "warning: {{ output-dir }} stays as it is; did you mean {{output_dir}}?");
+    assert_eq!(run.stderr.matches("warning").count(), 2);
 }

@@ -2,6 +2,8 @@
 
 use serde_json::json;
 use trainyard_fake_nvml::Driver;
+use trainyard_model::GpuUuid;
+use trainyard_supervisor::lease::gpu_lock_path;
 
 use crate::yard::{Running, Yard, assert_contains, outcome, until};
 
@@ -108,8 +110,9 @@ fn a_card_that_is_lost_or_vanishes_is_set_aside_until_it_returns() {
     });
     until("two cards to be set aside", || (yard.ok(&["gpus"]).matches("set aside").count() == 2).then_some(()));
     let large = yard.submit(&["--gpus", "3"], MASK);
-    yard.until_waiting(&large, "GPU 0 is set aside (device fell off the bus");
-    assert_eq!(yard.ok(&["run", "--shell", MASK]), "PCI_BUS_ID:1\n");
+    yard.until_waiting(&large, "GPU 0 is set aside (it fell off the bus");
+    // CUDA may not count the lost card, so index 1 could be the wrong one.
+    assert_eq!(yard.ok(&["run", "--shell", MASK]), format!("PCI_BUS_ID:{}\n", yard.cards[1].uuid));
 
     yard.set_machine(|_| {});
     assert_eq!(yard.output(&large), "PCI_BUS_ID:0,1,2\n");
@@ -166,4 +169,23 @@ fn two_daemons_never_share_a_card_that_looks_idle() {
     for submit in submits {
         submit.finish().ok();
     }
+}
+
+#[test]
+fn a_card_whose_lock_cannot_be_had_is_passed_over_once() {
+    let yard = Yard::with_gpus(3);
+    yard.ok(&["daemon", "start"]);
+    let [shared, dangling] = [0, 1].map(|at| gpu_lock_path(&GpuUuid(yard.cards[at].uuid.clone())));
+    let shared = std::fs::File::open(shared).unwrap();
+    shared.lock_shared().unwrap();
+    yard.bash(&format!("ln -sf nowhere {}", dangling.display())).ok();
+
+    assert_eq!(yard.ok(&["run", "--shell", MASK]), "PCI_BUS_ID:2\n");
+    let all = yard.submit(&["--gpus", "3"], "true");
+    yard.until_waiting(&all, "on this host); GPU 1 is in use (cannot lock /tmp/");
+    let commits: u32 = std::fs::read_to_string(yard.state().join("last-commit")).unwrap().trim().parse().unwrap();
+    assert!(commits < 20, "{commits} commits");
+    shared.unlock().unwrap();
+    std::fs::remove_file(dangling).unwrap();
+    assert_eq!(outcome(&yard.finished(&all)), "succeeded 0");
 }

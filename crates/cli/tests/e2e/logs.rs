@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::commands::on_terminal;
-use crate::yard::{Yard, assert_contains, until};
+use crate::yard::{Yard, assert_contains, text, until};
 
 #[test]
 fn writing_to_dev_stderr_truncates_nothing() {
@@ -103,4 +103,13 @@ fn a_huge_log_grows_no_process_and_blocks_no_command() {
         let peak_kib: u64 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
         assert!(peak_kib < 100 * 1024, "{status}");
     }
+}
+
+#[test]
+fn a_deleted_log_does_not_pass_for_an_empty_one() {
+    let yard = Yard::without_gpus();
+    yard.ok(&["run", "--", "echo", "hello"]);
+    let folder = yard.state().join("logs").join(text(&yard.job("1")["attempts"][0]["id"]));
+    until("the log to be settled", || fs::remove_dir_all(&folder).ok());
+    assert_contains(&yard.run(&["logs", "1"]).fails(2), "the log of job 1 has been deleted");
 }

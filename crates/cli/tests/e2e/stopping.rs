@@ -53,7 +53,9 @@ fn what_a_job_leaves_behind_is_ended_without_changing_its_outcome() {
     assert_eq!(outcome(&yard.finished(&next)), "succeeded 0");
 
     // A grace period that is not needed is not waited out.
-    assert_eq!(yard.ok(&["run", "--grace", "1h", "--shell", "sleep 1000 & echo done"]), "done\n");
+    let run = yard.run(&["run", "--grace", "1h", "--shell", "sleep 1000 & echo done"]);
+    assert_contains(&run.stderr, "warning: processes were still running when its command exited");
+    assert_eq!(run.ok(), "done\n");
 }
 
 #[test]
@@ -150,4 +152,14 @@ fn a_job_is_never_both_cancelled_and_running_however_the_race_goes() {
         assert_eq!(yard.processes(), [yard.daemon_pid()]);
         assert!(job["attempt"] == 1 || !yard.work.join(id.to_string()).exists(), "{job:#}");
     }
+}
+
+#[test]
+fn a_leftover_that_ignored_the_stop_signal_gets_term() {
+    let yard = Yard::without_gpus();
+    let id = yard
+        .submit(&["--stop-signal", "INT", "--grace", "1h"], "sh -c 'echo $$ >deaf; exec sleep 1000' & exec sleep 1000");
+    yard.pid("deaf");
+    yard.ok(&["cancel", &id]);
+    assert_eq!(outcome(&yard.finished(&id)), "cancelled 130");
 }

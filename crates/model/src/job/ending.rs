@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, Signal, Timestamp};
+use crate::{Duration, Remark, Signal, Size, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -34,6 +34,8 @@ pub struct Exit {
     pub runtime: Duration,
     /// Output for which the disk had no room.
     pub dropped_bytes: u64,
+    /// Processes that outlived the main one, and died of our TERM or KILL.
+    pub leftovers: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +93,16 @@ impl Failure {
 }
 
 impl Exit {
+    pub(super) fn warnings(&self) -> impl Iterator<Item = Remark> {
+        let dropped = (self.dropped_bytes > 0).then(|| {
+            let size = Size(self.dropped_bytes);
+            Remark::new("log_dropped", format!("{size} of output did not fit on the disk and is missing from the log"))
+        });
+        let cut_off = (self.leftovers > 0 && self.stop.is_none())
+            .then(|| Remark::new("leftovers", "processes were still running when its command exited, and were ended"));
+        dropped.into_iter().chain(cut_off)
+    }
+
     /// Why this exit is no success. A job that was stopped is unfinished whatever it returns: trainers that save a
     /// checkpoint on TERM go on to exit 0.
     pub(super) fn failure(&self) -> Option<Failure> {

@@ -150,6 +150,7 @@ impl FromStr for StateName {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        let text = if text == "canceled" { "cancelled" } else { text };
         Self::ALL.into_iter().find(|state| state.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
             ParseError(format!("{text:?} is not a state; expected one of {}", Self::ALL.map(Self::as_str).join(", ")))
         })

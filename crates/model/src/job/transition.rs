@@ -1,7 +1,7 @@
 //! The one transition function. `docs/architecture.md` draws it.
 
 use super::{Attempt, Ending, Failure, Job, Phase, Start, State, StopCause};
-use crate::{AttemptId, Remark, Size, Timestamp};
+use crate::{AttemptId, Timestamp};
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -59,13 +59,7 @@ impl Job {
             }
             Ending::Exited(exit) => {
                 exit.at = exit.at.max(earliest);
-                if exit.dropped_bytes > 0 {
-                    let summary = format!(
-                        "{} of output did not fit on the disk and is missing from the log",
-                        Size(exit.dropped_bytes)
-                    );
-                    self.warnings.push(Remark::new("log_dropped", summary));
-                }
+                self.warnings.extend(exit.warnings());
                 match exit.failure() {
                     _ if cancelled && exit.stop == Some(StopCause::Request) => State::Cancelled { at: exit.at },
                     Some(failure) => State::Failed { at: exit.at, failure },
@@ -115,6 +109,7 @@ mod tests {
             at: Timestamp(at),
             runtime: Duration::ZERO,
             dropped_bytes: 0,
+            leftovers: 0,
         })
     }
 

@@ -53,6 +53,11 @@ impl Draft {
     /// the good ones.
     pub fn read(mut keys: Map<String, Value>, errors: &mut FieldErrors) -> Self {
         keys.retain(|key, value| {
+            if let ("env" | "tag", Value::Object(table)) = (key.as_str(), &mut *value) {
+                table.retain(|name, value| {
+                    as_text(value).map_err(|problem| errors.add(&format!("{key}.{name}"), problem)).is_ok()
+                });
+            }
             let problem = if value.is_null() {
                 return false;
             } else if Self::KEYS.contains(&key.as_str()) {
@@ -202,6 +207,14 @@ fn unfit_as_label(text: &str) -> Option<String> {
     (!fits).then(|| format!("must be one line of 1 to {MAX_NAME} characters"))
 }
 
+/// People write `OMP_NUM_THREADS = 4`. A float has no one spelling, so it has to come in quotes.
+fn as_text(value: &mut Value) -> Result<(), &'static str> {
+    if value.is_i64() || value.is_boolean() {
+        *value = value.to_string().into();
+    }
+    if value.is_string() { Ok(()) } else { Err("expected text in quotes") }
+}
+
 /// serde names Rust's types; people know those of JSON and TOML.
 fn in_plain_words(error: &serde_json::Error) -> String {
     (error.to_string().replace("expected u16", "expected a whole number from 0 to 65535"))
@@ -242,6 +255,12 @@ mod tests {
     }
 
     #[test]
+    fn a_whole_number_in_a_table_counts_as_text() {
+        assert_eq!(read(json!({"env": {"A": 4, "B": true}})), read(json!({"env": {"A": "4", "B": "true"}})));
+        assert!(read(json!({"tag": {"lr": 1e-4}})).unwrap_err().0.keys().eq(["tag.lr"]));
+    }
+
+    #[test]
     fn values_that_could_never_run_are_refused() {
         let cases = [
             (json!({}), "command"),
@@ -269,7 +288,7 @@ mod tests {
         let defaults =
             json!({"shell": "x", "gpus": 2, "grace": "1m", "env": {"A": "d", "B": "d", "C": "d"}, "tag": {"t": "d"}});
         let job = json!({"command": ["true"], "gpus": 0, "env": {"A": "job"}, "tag": {"u": "job"}});
-        let origin = Origin { env: Table::from([("B".into(), "shell".into())]), umask: 0 };
+        let origin = Origin { env: Table::from([("B".into(), "shell".into())]), ..Origin::default() };
         let merged = json!({
             "command": ["true"], "gpus": 0, "grace": "1m", "env": {"A": "job", "C": "d"}, "tag": {"t": "d", "u": "job"},
         });

@@ -62,6 +62,7 @@ const HARMLESS: &[&str] = &[
     "PYTHONPATH",
     "PYTHONUNBUFFERED",
     "PYTHONHASHSEED",
+    "SEED",
     "LD_LIBRARY_PATH",
     "VIRTUAL_ENV",
     "CONDA_PREFIX",

@@ -62,11 +62,14 @@ impl Program {
     /// The stem of the script that it runs, or else of the program.
     fn default_name(&self) -> String {
         const SCRIPT_SUFFIXES: [&str; 8] = [".py", ".sh", ".R", ".jl", ".ipynb", ".lua", ".pl", ".js"];
-        let words: Vec<&str> = match self {
-            Self::Command(argv) => argv.iter().map(String::as_str).collect(),
-            Self::Shell(line) => line.split(|c: char| c.is_whitespace() || "'\";|&()<>".contains(c)).collect(),
+        let texts = match self {
+            Self::Command(argv) => argv.as_slice(),
+            Self::Shell(line) => std::slice::from_ref(line),
         };
-        let plain = |word: &&str| !word.is_empty() && !word.starts_with('-') && !word.contains(['=', ' ', '\n']);
+        // An argument may be a shell line too, as after `bash -c`.
+        let separates = |c: char| c.is_whitespace() || "'\";|&()<>".contains(c);
+        let words: Vec<&str> = texts.iter().flat_map(|text| text.split(separates)).collect();
+        let plain = |word: &&str| !word.is_empty() && !word.starts_with('-') && !word.contains('=');
         let program = words.iter().copied().find(plain).and_then(|word| word.rsplit('/').next()).unwrap_or_default();
         let takes_module = program.starts_with("python") || ["torchrun", "accelerate", "uv"].contains(&program);
         let script = words.iter().enumerate().filter(|(_, word)| plain(word)).find_map(|(at, word)| {
@@ -80,11 +83,14 @@ impl Program {
 }
 
 /// What a job takes over from the shell that submitted it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Origin {
     pub env: Table,
     pub umask: u32,
+    /// Soft resource limits by name. Null is unlimited.
+    #[serde(default)]
+    pub limits: BTreeMap<String, Option<u64>>,
 }
 
 impl Spec {

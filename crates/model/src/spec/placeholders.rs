@@ -18,6 +18,19 @@ impl Placeholders {
         text.contains(Self::OUTPUT_DIR) || text.contains(Self::PORT)
     }
 
+    /// What in `text` differs from a placeholder only by case, spaces or punctuation, with that placeholder.
+    pub fn near_misses(text: &str) -> impl Iterator<Item = (&str, &'static str)> {
+        let letters = |text: &str| text.to_ascii_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        text.match_indices("{{").filter_map(move |(at, _)| {
+            let written =
+                text[at..].split_inclusive("}}").next().filter(|it| it.ends_with("}}") && !Self::occur_in(it))?;
+            [Self::OUTPUT_DIR, Self::PORT]
+                .into_iter()
+                .find(|name| letters(name) == letters(written))
+                .map(|name| (written, name))
+        })
+    }
+
     pub fn fill(&self, mut spec: Spec) -> Spec {
         let (words, line) = match &mut spec.program {
             Program::Command(argv) => (argv.as_mut_slice(), None),

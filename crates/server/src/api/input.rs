@@ -6,6 +6,7 @@ use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use trainyard_model::JobId;
 use trainyard_model::api::MAX_REQUEST;
+use trainyard_model::spec::FieldErrors;
 
 use crate::Error;
 
@@ -27,8 +28,8 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
-        let query = extract::Query::try_from_uri(&parts.uri).map_err(|error| Error::Malformed(error.body_text()))?;
-        Ok(Self(query.0))
+        let query = serde_urlencoded::from_str(parts.uri.query().unwrap_or_default());
+        Ok(Self(query.map_err(|error| FieldErrors::single("query", error.to_string()))?))
     }
 }
 

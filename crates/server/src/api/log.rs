@@ -11,6 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::ReaderStream;
 use trainyard_model::api::{LogQuery, MAX_PAGE, MarksQuery, Page, header};
+use trainyard_model::job::{Attempt, Ending};
 use trainyard_model::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::{AttemptId, JobId};
 
@@ -29,6 +30,8 @@ struct Source {
     /// Absent for an attempt that is yet to come.
     attempt: Option<AttemptId>,
     complete: bool,
+    /// Its supervisor is known to have made a log.
+    has_log: bool,
 }
 
 impl Source {
@@ -37,9 +40,12 @@ impl Source {
         let (made, finished) = (u32::try_from(job.attempts().len()).unwrap_or(u32::MAX), job.finished_at().is_some());
         let number = number.unwrap_or(made.max(1));
         match (1..).zip(job.attempts()).find(|&(at, _)| at == number) {
-            Some((_, attempt)) => Ok(Self { number, attempt: Some(attempt.id), complete: attempt.ending.is_some() }),
+            Some((_, Attempt { id, ending, .. })) => {
+                let has_log = matches!(ending, Some(Ending::Exited(_)));
+                Ok(Self { number, attempt: Some(*id), complete: ending.is_some(), has_log })
+            }
             None if number == made + 1 && (made == 0 || !finished) => {
-                Ok(Self { number, attempt: None, complete: finished })
+                Ok(Self { number, attempt: None, complete: finished, has_log: false })
             }
             None => Err(Error::NotFound(format!("job {id} has no attempt {number}"))),
         }
@@ -72,6 +78,9 @@ pub(super) async fn text(State(api): Shared, Id(id): Id, Query(query): Query<Log
     loop {
         // Measured after the job's state is known, so that a complete log is sent to its end.
         let found = source.read(&api, TEXT_FILE, locate).await?;
+        if found.is_none() && source.has_log {
+            return Err(Error::NotFound(format!("the log of job {id} has been deleted")));
+        }
         let (offset, size) = found.as_ref().map_or((0, 0), |&(_, offset, size)| (offset, size));
         if size > 0 || source.complete || Instant::now() >= deadline {
             let stream = |file| ReaderStream::with_capacity(tokio::fs::File::from_std(file).take(size), CHUNK);

@@ -63,7 +63,6 @@ impl Engine {
                 let (boot_id, gpus) = (node.boot_id.clone(), placement.gpus);
                 let attempt =
                     Attempt { id, node: placement.node, boot_id, gpus, output_dir, start: None, ending: None };
-                self.store.insert_attempt(id, placement.job)?;
                 self.apply(placement.job, Event::Assigned(attempt), now)?;
             }
         }
@@ -96,6 +95,11 @@ impl Engine {
         let state = entry.job.state().name();
         if changed {
             self.store.update(&entry.job)?;
+            let was_active = self.active.get(&id).and_then(|before| before.job.active_attempt()).map(|it| it.id);
+            if let Some(ended) = entry.job.attempts().iter().find(|it| Some(it.id) == was_active && it.ending.is_some())
+            {
+                self.store.insert_ended_attempt(ended.id, id)?;
+            }
             self.index(entry);
         }
         Ok((state, changed))

@@ -47,7 +47,7 @@ impl Engine {
         for (id, seen) in reported {
             match seen.ending {
                 Some(Ending::Withdrawn) => orders.settled.push(id),
-                Some(_) if self.store.knows_attempt(id)? => orders.settled.push(id),
+                Some(_) if self.store.has_ending_of(id)? => orders.settled.push(id),
                 _ => {}
             }
         }
@@ -60,6 +60,7 @@ impl Engine {
             job: job.id,
             number: u32::try_from(job.attempts().len()).unwrap_or(u32::MAX),
             gpus: attempt.gpus.clone(),
+            mask_by_uuid: false,
             output_dir: attempt.output_dir.clone(),
             spec: self.store.spec(job.id)?.ok_or_else(|| no_such_job(&Selector::Id(job.id)))?,
             origin: self.store.origin(job.id)?,

@@ -7,7 +7,7 @@ use trainyard_model::spec::Placeholders;
 use trainyard_model::{JobId, Remark, Selector};
 use trainyard_scheduler::NodeState;
 
-use super::{Engine, no_such_job, node_states};
+use super::{Engine, attempts_on, no_such_job, node_states};
 use crate::Error;
 use crate::store::{Entry, Filter};
 
@@ -59,6 +59,15 @@ impl Engine {
                 warnings.push(Remark::new("driver", problem));
             }
         }
+        for (node, report) in &self.reports {
+            let known = attempts_on(node, &self.active);
+            for stray in report.attempts.iter().filter(|seen| seen.ending.is_none() && !known.contains_key(&seen.id)) {
+                let stop = stray.supervisor_pid.map(|pid| format!(", and `kill {pid}` stops it")).unwrap_or_default();
+                let summary =
+                    format!("a job that is not in the database still runs; its log is attempts/{}/log{stop}", stray.id);
+                warnings.push(Remark::new("unknown_job", summary));
+            }
+        }
         DaemonStatus {
             pid: std::process::id(),
             version: api::VERSION.to_owned(),
@@ -108,11 +117,16 @@ impl Engine {
         })
     }
 
-    /// These are about a full disk, so they cannot be stored.
+    /// These hold only for now, and those about a full disk could not be stored anyway.
     fn passing_warnings(&self, job: &Job) -> Vec<Remark> {
         let Some(attempt) = job.active_attempt() else { return Vec::new() };
-        let mut seen = self.reports.get(&attempt.node).into_iter().flat_map(|report| &report.attempts);
-        let dropping = seen.any(|seen| seen.id == attempt.id && seen.dropping_output);
+        let Some(report) = self.reports.get(&attempt.node) else {
+            let node = &attempt.node;
+            let summary =
+                format!("nothing is heard of node {node}; if this is that machine, set [node] name = \"{node}\"");
+            return vec![Remark::new("node", summary)];
+        };
+        let dropping = report.attempts.iter().any(|seen| seen.id == attempt.id && seen.dropping_output);
         let summary = "the disk is full, so output is being dropped from the log; the job goes on";
         dropping.then(|| Remark::new("log_dropped", summary)).into_iter().chain(self.storage_warning()).collect()
     }

@@ -95,12 +95,12 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) fn insert_attempt(&self, attempt: AttemptId, job: JobId) -> Result<()> {
-        self.execute("INSERT INTO attempts VALUES (?1, ?2)", (attempt.to_string(), job.0)).map(drop)
+    pub(crate) fn insert_ended_attempt(&self, attempt: AttemptId, job: JobId) -> Result<()> {
+        self.execute("INSERT INTO ended_attempts VALUES (?1, ?2)", (attempt.to_string(), job.0)).map(drop)
     }
 
-    pub(crate) fn knows_attempt(&self, attempt: AttemptId) -> Result<bool> {
-        Ok(self.row("SELECT 1 FROM attempts WHERE id = ?1", [attempt.to_string()], |_| Ok(()))?.is_some())
+    pub(crate) fn has_ending_of(&self, attempt: AttemptId) -> Result<bool> {
+        Ok(self.row("SELECT 1 FROM ended_attempts WHERE id = ?1", [attempt.to_string()], |_| Ok(()))?.is_some())
     }
 
     /// The job that this key has made, and whether it was by the same request.

@@ -10,6 +10,7 @@ use super::{Result, Store};
 
 /// So many of the latest finished jobs are shown however long the queue is.
 const FINISHED_SHOWN: usize = 10;
+const FEW: u64 = 1000;
 
 /// An empty list restricts nothing.
 #[derive(Clone, Debug, Default)]
@@ -21,34 +22,50 @@ pub(crate) struct Filter {
     pub(crate) tags: Vec<(String, String)>,
 }
 
+/// How a query finds its rows. The database has no statistics, and cannot choose well by itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    /// Reads every job that has the ids and tags.
+    ByIdsAndTags,
+    /// Walks the jobs of a state in order, until it has enough.
+    ByState,
+}
+
 impl Filter {
-    /// `FROM … WHERE …` for the jobs in any of `states`, and its parameters.
-    fn clause(&self, states: &[StateName]) -> (String, Vec<Value>) {
+    /// `FROM … WHERE …` for the jobs in any of `states`, and its parameters. `|| ''` and `+ 0` keep an index from use.
+    fn clause(&self, states: &[StateName], way: Way) -> (String, Vec<Value>) {
         let mut params = Vec::new();
         let mut bind = |value: Value| {
             params.push(value);
             format!("?{}", params.len())
         };
+        let (id, other) = if way == Way::ByState { ("id + 0", "") } else { ("id", " || ''") };
         let mut conditions = vec!["TRUE".to_owned()];
         if !self.ids.is_empty() {
             let ranges: Vec<_> =
-                self.ids.iter().map(|(first, last)| format!("id BETWEEN {first} AND {last}")).collect();
+                self.ids.iter().map(|(first, last)| format!("{id} BETWEEN {first} AND {last}")).collect();
             conditions.push(any_of(&ranges));
         }
         for (name, value) in &self.tags {
-            let (name, value) = (bind(name.clone().into()), bind(value.clone().into()));
-            conditions.push(format!("id IN (SELECT job FROM tags WHERE name = {name} AND value = {value})"));
+            let tagged =
+                format!("tags WHERE name = {} AND value = {}", bind(name.clone().into()), bind(value.clone().into()));
+            conditions.push(match way {
+                Way::ByIdsAndTags => format!("id IN (SELECT job FROM {tagged})"),
+                Way::ByState => format!("EXISTS (SELECT 1 FROM {tagged} AND job = id + 0)"),
+            });
         }
-        // Ids and tags are the narrow way in. `|| ''` keeps the planner from walking a whole state instead.
-        let unindexed = if conditions.len() > 1 { " || ''" } else { "" };
         if !states.is_empty() {
             let states: Vec<_> = states.iter().map(|state| bind(state.to_string().into())).collect();
-            conditions.push(format!("state{unindexed} IN ({})", states.join(", ")));
+            conditions.push(format!("state{other} IN ({})", states.join(", ")));
         }
         if let Some(owner) = &self.owner {
-            conditions.push(format!("owner{unindexed} = {}", bind(owner.clone().into())));
+            conditions.push(format!("owner{other} = {}", bind(owner.clone().into())));
         }
         (format!("FROM jobs WHERE {}", conditions.join(" AND ")), params)
+    }
+
+    fn has_ids_or_tags(&self) -> bool {
+        !(self.ids.is_empty() && self.tags.is_empty())
     }
 }
 
@@ -77,7 +94,8 @@ impl Store {
 
     /// The matching jobs above `after`, by id.
     pub(crate) fn page(&self, filter: &Filter, after: u64, limit: u32) -> Result<Vec<JobId>> {
-        let (clause, mut params) = filter.clause(&filter.states);
+        let way = if filter.has_ids_or_tags() { Way::ByIdsAndTags } else { Way::ByState };
+        let (clause, mut params) = filter.clause(&filter.states, way);
         let at = params.len();
         params.extend([i64::try_from(after).unwrap_or(i64::MAX).into(), limit.into()]);
         let sql = format!("SELECT id {clause} AND id > ?{} ORDER BY id LIMIT ?{}", at + 1, at + 2);
@@ -100,9 +118,10 @@ impl Store {
     /// One query a state, since the index orders each state by itself.
     fn first_of(&self, filter: &Filter, states: &[StateName], latest: bool, limit: u32) -> Result<Vec<JobId>> {
         let direction = if latest { "DESC" } else { "ASC" };
+        let way = self.cheaper_way(filter)?;
         let mut found: Vec<(i64, u32)> = Vec::new();
         for &state in states.iter().filter(|state| filter.states.is_empty() || filter.states.contains(state)) {
-            let (clause, params) = filter.clause(&[state]);
+            let (clause, params) = filter.clause(&[state], way);
             let sql = format!(
                 "SELECT finished_at, id {clause} ORDER BY finished_at {direction}, id {direction} LIMIT {limit}"
             );
@@ -112,9 +131,20 @@ impl Store {
         Ok(found.into_iter().take(limit as usize).map(|(_, id)| JobId(id)).collect())
     }
 
+    /// Few jobs are cheap to read whole, and many are soon met on a walk.
+    fn cheaper_way(&self, filter: &Filter) -> Result<Way> {
+        let ids: u64 = filter.ids.iter().map(|(first, last)| u64::from(last.0 - first.0) + 1).sum();
+        let mut few = (1..=FEW).contains(&ids);
+        for (name, value) in &filter.tags {
+            let sql = format!("SELECT 1 FROM tags WHERE name = ?1 AND value = ?2 LIMIT 1 OFFSET {FEW}");
+            few |= self.row(&sql, [name, value], |_| Ok(()))?.is_none();
+        }
+        Ok(if few { Way::ByIdsAndTags } else { Way::ByState })
+    }
+
     /// How many matching jobs there are besides `shown`. With a filter, the count stops at [`MAX_COUNTED`].
     pub(crate) fn count_beyond(&self, filter: &Filter, shown: u32) -> Result<u32> {
-        let (clause, params) = filter.clause(&filter.states);
+        let (clause, params) = filter.clause(&filter.states, self.cheaper_way(filter)?);
         let total = if params.is_empty() && filter.ids.is_empty() {
             self.committed.job_count
         } else {

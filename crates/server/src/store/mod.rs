@@ -45,6 +45,7 @@ struct Counters {
 
 pub(crate) struct Store {
     connection: Connection,
+    _wal_room: sqlite::WalRoom,
     path: PathBuf,
     watermarks: Watermarks,
     committed: Counters,
@@ -60,6 +61,7 @@ impl Store {
         watermarks.raise(counters);
         Ok(Self {
             connection,
+            _wal_room: sqlite::WalRoom::keep(&location.database),
             path: location.database.clone(),
             watermarks,
             committed: counters,

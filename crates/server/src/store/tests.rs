@@ -22,7 +22,7 @@ fn fresh() -> (TempDir, Store) {
 fn add(store: &mut Store, owner: &str, finished_at: Option<i64>) {
     let tag = Table::from([("owner".into(), owner.into())]);
     let spec = Draft { shell: Some("true".into()), tag, ..Draft::default() }.resolve().unwrap();
-    let origin = Origin { env: Table::from([("USER".into(), owner.into())]), umask: 0 };
+    let origin = Origin { env: Table::from([("USER".into(), owner.into())]), ..Origin::default() };
     let job = Job::new(store.next_job_id(), owner.into(), Timestamp(1));
     let mut job = store.insert(job, &spec, Some(&origin), None).unwrap().job;
     if let Some(at) = finished_at {
@@ -89,6 +89,13 @@ fn recent_jobs_include_the_latest_to_finish_however_long_the_queue() {
 }
 
 /// Counts the database's own steps, which no load on the machine can blur.
+fn count_steps(store: &mut Store) -> Arc<AtomicU32> {
+    let steps = Arc::new(AtomicU32::new(0));
+    let counter = Arc::clone(&steps);
+    store.connection.progress_handler(1, Some(move || counter.fetch_add(1, Ordering::Relaxed) == u32::MAX)).unwrap();
+    steps
+}
+
 #[test]
 fn listing_costs_the_same_with_ten_times_the_jobs() {
     let filters = [
@@ -100,9 +107,7 @@ fn listing_costs_the_same_with_ten_times_the_jobs() {
     ];
     let (_dir, mut store) = fresh();
     add(&mut store, "bob", Some(1));
-    let steps = Arc::new(AtomicU32::new(0));
-    let counter = Arc::clone(&steps);
-    store.connection.progress_handler(1, Some(move || counter.fetch_add(1, Ordering::Relaxed) == u32::MAX)).unwrap();
+    let steps = count_steps(&mut store);
 
     let [few, many] = [300, 2700].map(|more| {
         (0..more).for_each(|at| add(&mut store, "ada", (at % 2 == 0).then_some(at)));
@@ -115,4 +120,19 @@ fn listing_costs_the_same_with_ten_times_the_jobs() {
         })
     });
     assert!(few.iter().zip(many).all(|(few, many)| many <= few + few / 10), "{few:?} grew to {many:?}");
+}
+
+#[test]
+fn a_tag_or_range_with_many_jobs_is_listed_without_reading_them_all() {
+    let (_dir, mut store) = fresh();
+    (0..3000).for_each(|_| add(&mut store, "ada", None));
+    add(&mut store, "bob", Some(5));
+    let steps = count_steps(&mut store);
+    let tagged = Filter { tags: vec![("owner".into(), "ada".into())], ..Filter::default() };
+    for filter in [tagged, Filter { ids: vec![(JobId(1), JobId(3000))], ..Filter::default() }] {
+        steps.store(0, Ordering::Relaxed);
+        assert_eq!(store.recent(&filter, 2).unwrap(), [JobId(1), JobId(2)]);
+        assert!(steps.load(Ordering::Relaxed) < 30_000, "{steps:?}");
+        assert_eq!(store.count_beyond(&filter, 2).unwrap(), 2998);
+    }
 }

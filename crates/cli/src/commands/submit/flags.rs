@@ -20,12 +20,12 @@ pub(crate) struct JobFlags {
     shell: Option<String>,
 
     /// How many whole GPUs [default: 1, or 0 on a machine without any]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = gpu_count)]
     gpus: Option<u16>,
     /// Higher runs first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
-    /// [default: the script's name]
+    /// What `ls` calls it, and @NAME finds it by [default: the script's]
     #[arg(long)]
     name: Option<String>,
     /// A note to find the job by; may be repeated
@@ -96,4 +96,8 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
         let value = std::env::var(text).map_err(|_| "expected KEY=VALUE, or the name of a variable that is set")?;
         Ok((text.to_owned(), value))
     })
+}
+
+fn gpu_count(text: &str) -> Result<u16, &'static str> {
+    text.parse().map_err(|_| "expected how many cards, like 2; trainyard picks which")
 }

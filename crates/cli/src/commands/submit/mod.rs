@@ -7,7 +7,7 @@ use anyhow::Result;
 pub(super) use flags::JobFlags;
 use trainyard_client::IdempotencyKey;
 use trainyard_model::api::{Job, Submission};
-use trainyard_model::spec::shell;
+use trainyard_model::spec::{Placeholders, shell};
 
 use crate::connection::Connection;
 use crate::output;
@@ -18,9 +18,10 @@ The job runs in this folder and with this environment, so an active venv or cond
 
 Examples:
   trainyard submit -- python train.py --out {{output_dir}}
-  trainyard submit --gpus 2 --time-limit 8h -- torchrun --nproc_per_node=2 train.py
+  trainyard submit --gpus 2 -- torchrun --nproc_per_node=2 train.py
+  trainyard submit --time-limit 8h --tag study=lr --env SEED=7 -- ./train.sh
   trainyard submit --gpus 0 --shell 'python prepare.py | gzip > data.gz'
-  trainyard submit --setup 'module load cuda' --env SEED=7 --tag study=lr -- python train.py";
+  trainyard submit --setup 'module load cuda' -- python train.py";
 
 /// Queue a job and print its id
 #[derive(clap::Args)]
@@ -46,8 +47,12 @@ impl Submit {
 /// Queues the job and remarks on it. A dry run prints what would be queued instead, and gives no job.
 pub(super) async fn submit(daemon: &Connection, flags: JobFlags, json: bool) -> Result<Option<Job>> {
     let dry_run = flags.dry_run;
-    let submission = origin::complete(flags.into_draft()?, daemon.home.config.defaults.clone())?;
-    trainyard_supervisor::check(&submission.draft.clone().resolve()?, submission.origin.as_ref())?;
+    let submission = origin::complete(flags.into_draft()?, daemon.home.config.defaults()?)?;
+    let spec = submission.draft.clone().resolve()?;
+    trainyard_supervisor::check(&spec, submission.origin.as_ref())?;
+    for (written, meant) in spec.program.argv().iter().flat_map(|text| Placeholders::near_misses(text)) {
+        output::warning(&format!("{written} stays as it is; did you mean {meant}?"));
+    }
     if dry_run {
         return preview(daemon, &submission, json).await.map(|()| None);
     }

@@ -1,4 +1,4 @@
-//! What a job takes from the shell that submits it: the folder, the environment and the umask.
+//! What a job takes from the shell that submits it: the folder, the environment, the umask and some limits.
 
 use std::path::{Path, PathBuf};
 
@@ -15,8 +15,12 @@ pub(super) fn complete(draft: Draft, defaults: Draft) -> Result<Submission> {
     // The only way to read a umask is to set it.
     let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
     umask(mask);
-    let origin = Origin { env: if clean { Table::new() } else { inherited_variables() }, umask: mask.bits() };
+    let env = if clean { Table::new() } else { inherited_variables() };
+    let origin = Origin { env, umask: mask.bits(), limits: trainyard_supervisor::limits::to_carry() };
 
+    if std::env::var_os(environment::VISIBLE_DEVICES).is_some() && std::env::var_os(environment::JOB_ID).is_none() {
+        output::warning("CUDA_VISIBLE_DEVICES does not carry over: the job gets as many free cards as --gpus says");
+    }
     let mut draft = draft.over(defaults, Some(&origin));
     draft.cwd = match draft.cwd {
         Some(cwd) if Draft::is_anchored(&cwd) => Some(cwd),

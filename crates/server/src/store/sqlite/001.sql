@@ -47,7 +47,8 @@ CREATE TABLE tags (
     PRIMARY KEY (name, value, job)
 ) WITHOUT ROWID;
 
-CREATE TABLE attempts (
+-- The attempts whose ending is in their job's record, and which an agent may therefore let go.
+CREATE TABLE ended_attempts (
     id TEXT PRIMARY KEY,
     job BIGINT NOT NULL REFERENCES jobs
 ) WITHOUT ROWID;

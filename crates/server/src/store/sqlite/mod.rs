@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rusqlite::config::DbConfig;
@@ -19,11 +19,16 @@ pub(super) const BEGIN: &str = "BEGIN IMMEDIATE";
 /// The schema's version is the number of these that have been applied. Released ones never change.
 pub(super) const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
 
+const PAGE_BYTES: u64 = 4096;
 /// The write-ahead log is laid out in advance, and used only up to a checkpoint at a quarter of this. Overwriting
 /// syncs faster than appending, and the rest has room for cancels and results while the disk is full.
-const WAL_BYTES: u64 = 4 << 20;
+const WAL_BYTES: u64 = 1024 * PAGE_BYTES;
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
     PRAGMA wal_autocheckpoint = 256; PRAGMA temp_store = MEMORY";
+
+/// SQLite's own check cannot see damage in the last page of a value that spans several.
+const GARBLED: &str = "SELECT 1 FROM environments WHERE NOT json_valid(origin)
+    UNION ALL SELECT 1 FROM submissions WHERE octet_length(spec) > 2000 AND NOT json_valid(spec)";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -32,10 +37,9 @@ pub enum OpenError {
     #[error("the database {} has format {found}, and this trainyard knows {} at most; upgrade it", database.display(), MIGRATIONS.len())]
     Newer { database: PathBuf, found: usize },
     #[error(
-        "the database {0} is damaged: {problem}. It is untouched, and running jobs go on.\n\
-         To start an empty queue:  mv {0} {0}.damaged\n\
-         To salvage it, follow with:  sqlite3 {0}.damaged .recover | sqlite3 {0}",
-        quote(&database.to_string_lossy())
+        "the database {} is damaged: {problem}. It is untouched, and running jobs go on.\n\
+         To set it aside, and then start an empty queue or put back a copy:  {}",
+        database.display(), set_aside_command(database)
     )]
     Damaged { database: PathBuf, problem: String },
     #[error(
@@ -44,6 +48,12 @@ pub enum OpenError {
         database.display(), quote(&watermark.to_string_lossy())
     )]
     Behind { database: PathBuf, lost: i64, watermark: PathBuf },
+}
+
+/// It takes the write-ahead log along, which may hold the latest jobs, and overwrites nothing.
+fn set_aside_command(database: &Path) -> String {
+    let folder = database.with_file_name("damaged-XXXX");
+    format!(r#"mv {}* "$(mktemp -d {})""#, quote(&database.to_string_lossy()), quote(&folder.to_string_lossy()))
 }
 
 impl OpenError {
@@ -89,7 +99,10 @@ pub(super) fn open(
     }
 
     let mut connection = connect(path).map_err(sql_error)?;
-    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).map_err(sql_error)?;
+    // The quick check does not compare indexes with their tables, which a file cut off in mid-page calls for.
+    let ragged = fs::metadata(path).is_ok_and(|file| !file.len().is_multiple_of(PAGE_BYTES));
+    let check = if ragged { "PRAGMA integrity_check(1)" } else { "PRAGMA quick_check(1)" };
+    let verdict: String = connection.query_row(check, [], |row| row.get(0)).map_err(sql_error)?;
     if verdict != "ok" {
         return Err(OpenError::damaged(location, &verdict.lines().last().unwrap_or_default()));
     }
@@ -98,16 +111,22 @@ pub(super) fn open(
     if version as usize > MIGRATIONS.len() {
         return Err(OpenError::Newer { database: path.clone(), found: version as usize });
     }
+    if connection.prepare(GARBLED).and_then(|mut query| query.exists([])).map_err(sql_error)? {
+        return Err(OpenError::damaged(location, &"a job's command or environment is garbled"));
+    }
     if commits < seen.commits {
         let watermark = location.state_dir.join(LAST_COMMIT);
         return Err(OpenError::Behind { database: path.clone(), lost: seen.commits - commits, watermark });
     }
 
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(sql_error)?;
+    // A copy that was put back may be readable by all, and it holds environments.
+    for file in [path.clone(), with_suffix(path, "-wal")] {
+        let _ = fs::set_permissions(file, fs::Permissions::from_mode(0o600));
+    }
     connection.execute_batch(SETTINGS).map_err(sql_error)?;
     migrate(&mut connection, version, MIGRATIONS).map_err(sql_error)?;
     let counters = take_over(&connection, seen.last_job).map_err(sql_error)?;
-    let _ = lay_out_wal(path);
     Ok((connection, counters, warning))
 }
 
@@ -129,7 +148,7 @@ fn create(path: &Path, commits: i64) -> Result<(), Box<dyn std::error::Error>> {
     fs::create_dir_all(folder)?;
     File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     let mut connection = connect(&draft)?;
-    connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = MEMORY")?;
+    connection.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = INCREMENTAL")?;
     migrate(&mut connection, 0, MIGRATIONS)?;
     connection.execute("UPDATE meta SET commits = ?1", [commits])?;
     drop(connection);
@@ -156,9 +175,26 @@ fn take_over(connection: &Connection, last_job: u32) -> rusqlite::Result<Counter
     Ok(Counters { epoch, commits, last_job, job_count })
 }
 
+/// Keeps the write-ahead log laid out. SQLite deletes it on closing, so this must be dropped after the connection:
+/// the next start then finds room even on a disk that has filled up meanwhile.
+pub(super) struct WalRoom(PathBuf);
+
+impl WalRoom {
+    pub(super) fn keep(database: &Path) -> Self {
+        let _ = lay_out_wal(database);
+        Self(database.to_owned())
+    }
+}
+
+impl Drop for WalRoom {
+    fn drop(&mut self) {
+        let _ = lay_out_wal(&self.0);
+    }
+}
+
 /// SQLite ignores what follows the last valid frame, and holds no lock on this file that closing it could drop.
 fn lay_out_wal(path: &Path) -> io::Result<()> {
-    let mut wal = File::options().append(true).open(with_suffix(path, "-wal"))?;
+    let mut wal = File::options().append(true).create(true).mode(0o600).open(with_suffix(path, "-wal"))?;
     io::copy(&mut io::repeat(0).take(WAL_BYTES.saturating_sub(wal.metadata()?.len())), &mut wal)?;
     wal.sync_all()
 }

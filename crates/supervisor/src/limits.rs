@@ -1,0 +1,58 @@
+//! Resource limits, priority and CPU affinity. Children inherit them, so those of whichever shell first started the
+//! daemon would otherwise bind every job after it.
+
+use std::collections::BTreeMap;
+
+use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+/// Those that people raise for a training. A job takes them from the shell that submits it.
+const CARRIED: [(&str, Resource); 4] = [
+    ("nofile", Resource::Nofile),
+    ("memlock", Resource::Memlock),
+    ("stack", Resource::Stack),
+    ("core", Resource::Core),
+];
+
+/// Those that would end a long training, each with its `ulimit` flag.
+const LIFTED: [(char, Resource); 4] =
+    [('t', Resource::Cpu), ('v', Resource::As), ('d', Resource::Data), ('f', Resource::Fsize)];
+
+/// This process's soft limits. `None` is unlimited.
+pub fn to_carry() -> BTreeMap<String, Option<u64>> {
+    CARRIED.iter().map(|&(name, resource)| (name.to_owned(), getrlimit(resource).current)).collect()
+}
+
+pub(crate) fn apply(carried: &BTreeMap<String, Option<u64>>) {
+    for (name, resource) in CARRIED {
+        carried.get(name).inspect(|&&soft| set_soft(resource, soft));
+    }
+}
+
+/// Undoes what can be undone.
+pub fn lift() {
+    LIFTED.iter().for_each(|&(_, resource)| set_soft(resource, None));
+    let mut every_cpu = CpuSet::new();
+    (0..CpuSet::MAX_CPU).for_each(|cpu| every_cpu.set(cpu));
+    let _ = sched_setaffinity(None, &every_cpu);
+    if niceness() > 0 {
+        let _ = setpriority_process(None, 0);
+    }
+}
+
+/// What binds this process and so its jobs, in the words of the commands that impose it.
+pub fn binding() -> Vec<String> {
+    let limited = LIFTED.iter().filter(|&&(_, resource)| getrlimit(resource).current.is_some());
+    let nice = (niceness() > 0).then(|| format!("nice {}", niceness()));
+    limited.map(|(flag, _)| format!("ulimit -{flag}")).chain(nice).collect()
+}
+
+fn niceness() -> i32 {
+    getpriority_process(None).unwrap_or(0)
+}
+
+/// As near to `soft` as the hard limit allows.
+fn set_soft(resource: Resource, soft: Option<u64>) {
+    let maximum = getrlimit(resource).maximum;
+    let _ = setrlimit(resource, Rlimit { current: soft.into_iter().chain(maximum).min(), maximum });
+}
