@@ -49,7 +49,7 @@ impl Error {
     pub(crate) fn refusal(ErrorBody { error }: ErrorBody, daemon: String) -> Self {
         // This client sends only routes and keys that its own version knows.
         let not_understood = ["no_route", "malformed"].contains(&error.kind.as_str())
-            || error.fields.values().any(|problem| problem.starts_with("unknown key"));
+            || error.fields.values().any(|problem| problem.starts_with("unknown "));
         match error.kind.as_str() {
             "stopping" => Self::Interrupted,
             _ if not_understood && daemon != VERSION => Self::Incompatible { daemon, problem: error.summary },

@@ -115,19 +115,21 @@ impl Attempt {
 
         // First, so that whoever sees the record finds the cards free.
         drop(self.leases);
-        // A copy-on-write filesystem may want room even to overwrite.
-        while let Err(error) = folder.record(&self.reserve, &ending) {
-            match error.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => sleep(Duration::from_secs(1)),
-                _ => return Err(error),
+        let recorded = loop {
+            // A copy-on-write filesystem may want room even to overwrite.
+            match folder.record(&self.reserve, &ending) {
+                Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                    sleep(Duration::from_secs(1));
+                }
+                result => break result,
             }
-        }
+        };
         folder.unlock();
         agent.tell(&Notice::Ended);
 
         // The next job is on its way while this goes on.
         self.claim.cgroup.iter().for_each(Cgroup::remove);
-        self.log.sync().and(self.reserve.sync_data()).and(folder.sync())
+        recorded.and(self.log.sync()).and(self.reserve.sync_data()).and(folder.sync())
     }
 
     fn start(&self) -> Result<Watch, String> {

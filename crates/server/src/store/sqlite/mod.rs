@@ -88,6 +88,10 @@ pub(super) fn open(
     let mut warning = None;
     match fs::metadata(path) {
         Ok(metadata) if metadata.len() == 0 => return Err(OpenError::damaged(location, &"the file is empty")),
+        // SQLite would fill the page up with zeros. Only a checkpoint that ran out of room may leave it so.
+        Ok(metadata) if !metadata.len().is_multiple_of(PAGE_BYTES) && !has_wal_frames(path) => {
+            return Err(OpenError::damaged(location, &"the file is cut short"));
+        }
         Ok(_) => {}
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             create(path, seen.commits).map_err(|error| OpenError::io(location, &error))?;
@@ -99,10 +103,7 @@ pub(super) fn open(
     }
 
     let mut connection = connect(path).map_err(sql_error)?;
-    // The quick check does not compare indexes with their tables, which a file cut off in mid-page calls for.
-    let ragged = fs::metadata(path).is_ok_and(|file| !file.len().is_multiple_of(PAGE_BYTES));
-    let check = if ragged { "PRAGMA integrity_check(1)" } else { "PRAGMA quick_check(1)" };
-    let verdict: String = connection.query_row(check, [], |row| row.get(0)).map_err(sql_error)?;
+    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).map_err(sql_error)?;
     if verdict != "ok" {
         return Err(OpenError::damaged(location, &verdict.lines().last().unwrap_or_default()));
     }
@@ -197,6 +198,11 @@ fn lay_out_wal(path: &Path) -> io::Result<()> {
     let mut wal = File::options().append(true).create(true).mode(0o600).open(with_suffix(path, "-wal"))?;
     io::copy(&mut io::repeat(0).take(WAL_BYTES.saturating_sub(wal.metadata()?.len())), &mut wal)?;
     wal.sync_all()
+}
+
+fn has_wal_frames(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    File::open(with_suffix(path, "-wal")).and_then(|mut wal| wal.read_exact(&mut magic)).is_ok() && magic != [0; 4]
 }
 
 /// Whether a checkpoint might not fit.
