@@ -6,42 +6,21 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from queues import Queue, mib, trainyard
 
 MAX_RATIO = 2.5
 MAX_DAEMON_MIB = 15
 MAX_SUPERVISOR_MIB = 3
 # Long enough for either queue to finish its work on the last job, so that each sample starts from idle.
 REST_S = 0.05
-
-
-@dataclass
-class Queue:
-    """A queue with one slot."""
-
-    name: str
-    submit_prefix: list[str]
-    env: dict[str, str]
-
-    def run(self, *arguments: str) -> str:
-        done = subprocess.run(arguments, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-        return done.stdout.decode()
-
-    def submit(self, script: str) -> None:
-        # posix_spawn, and no pipes: task-spooler's client stays on to run the job.
-        argv = [*self.submit_prefix, "/bin/sh", "-c", script]
-        quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
-        _, status = os.waitpid(os.posix_spawnp(argv[0], argv, self.env, file_actions=quiet), 0)
-        if status != 0:
-            sys.exit(f"{self.name} refused a job")
 
 
 @contextmanager
@@ -52,16 +31,6 @@ def task_spooler(folder: Path) -> Iterator[Queue]:
         yield queue
     finally:
         queue.run("tsp", "-K")
-
-
-@contextmanager
-def trainyard(name: str, binary: str, folder: Path, env: dict[str, str]) -> Iterator[Queue]:
-    queue = Queue(name, [binary, "submit", "--"], {**os.environ, **env, "TRAINYARD_HOME": str(folder)})
-    queue.run(binary, "daemon", "start", "--max-parallel", "1")
-    try:
-        yield queue
-    finally:
-        queue.run(binary, "daemon", "stop")
 
 
 @contextmanager
@@ -108,11 +77,6 @@ def sync_ms(folder: Path) -> float:
             os.fdatasync(file.fileno())
             samples.append((time.perf_counter() - began) * 1000)
     return statistics.median(samples)
-
-
-def mib(pid: int, field: str) -> float:
-    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) / 1024
 
 
 def compare(title: str, measure: Callable[[Queue, Path], float], queues: list[Queue], folder: Path, runs: int) -> bool:

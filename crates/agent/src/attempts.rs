@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::time::Duration;
+use std::sync::mpsc;
+use std::time::{Duration, SystemTime};
 
 use trainyard_model::job::Ending;
 use trainyard_model::sync::{Assignment, AttemptReport};
@@ -10,6 +11,7 @@ use trainyard_model::{AttemptId, GpuUuid, Signal};
 use trainyard_supervisor::process::{self, Identity};
 use trainyard_supervisor::{Claim, Condition, Folder, Notice, kill_survivors};
 
+use crate::reading::{self, CardSample, Message};
 use crate::{Event, Events, RETRY, WorkDir};
 
 /// How long a supervisor that is not our child may take between two steps of its claim.
@@ -32,6 +34,13 @@ struct Attempt {
     watched: bool,
     /// Until it has been told to stop.
     supervisor: Option<Identity>,
+    reader: Reader,
+}
+
+enum Reader {
+    NotStarted,
+    Following(mpsc::Sender<Message>),
+    Concluding,
 }
 
 /// What is known beyond the folder. It decides between handing an attempt back and calling it lost.
@@ -54,7 +63,10 @@ impl Attempts {
                 continue;
             }
             let gpus = folder.and_then(|folder| folder.assignment()).map(|it| uuids(&it)).unwrap_or_default();
-            attempts.change(id, |attempt| (attempt.report.gpus, attempt.history) = (gpus, History::MayHaveRun));
+            let reading = reading::snapshot(&attempts.surroundings.work_dir.attempt(id)).into();
+            attempts.change(id, |it| {
+                (it.report.gpus, it.report.reading, it.history) = (gpus, reading, History::MayHaveRun);
+            });
         }
         Ok(attempts)
     }
@@ -120,9 +132,24 @@ impl Attempts {
     }
 
     pub(crate) fn lose(&mut self, id: AttemptId, summary: &str) {
-        if let Some(attempt) = self.all.get_mut(&id) {
+        if self.is_live(id) {
             tracing::warn!("attempt {id} is lost: {summary}");
-            attempt.report.ending.get_or_insert_with(|| Ending::Lost { summary: summary.to_owned() });
+            self.change(id, |attempt| attempt.report.ending = Some(Ending::Lost { summary: summary.to_owned() }));
+        }
+    }
+
+    pub(crate) fn update(&mut self, id: AttemptId, change: impl FnOnce(&mut AttemptReport)) {
+        if let Some(attempt) = self.all.get_mut(&id) {
+            change(&mut attempt.report);
+        }
+    }
+
+    pub(crate) fn sample_cards(&self, sample: impl Fn(&GpuUuid) -> Option<CardSample>, idle_after: Duration) {
+        for attempt in self.all.values().filter(|attempt| !attempt.report.gpus.is_empty()) {
+            if let Reader::Following(reader) = &attempt.reader {
+                let _ =
+                    reader.send(Message::Cards(attempt.report.gpus.iter().filter_map(&sample).collect(), idle_after));
+            }
         }
     }
 
@@ -142,18 +169,23 @@ impl Attempts {
 
 impl Attempt {
     fn new(id: AttemptId) -> Self {
-        Self { report: AttemptReport::new(id, Vec::new()), history: History::Fresh, watched: false, supervisor: None }
+        Self {
+            report: AttemptReport::new(id),
+            history: History::Fresh,
+            watched: false,
+            supervisor: None,
+            reader: Reader::NotStarted,
+        }
     }
 
     fn look(&mut self, surroundings: &Surroundings) {
-        if self.report.ending.is_some() {
-            return;
-        }
-        if let Err(error) = self.reconcile(surroundings) {
+        let reconciled = if self.report.ending.is_none() { self.reconcile(surroundings) } else { Ok(()) };
+        if let Err(error) = reconciled.and_then(|()| self.keep_reading(surroundings)) {
             tracing::warn!("cannot look after attempt {}: {error}", self.report.id);
             self.look_again(surroundings, RETRY);
         }
-        if let Some(supervisor) = self.supervisor.take_if(|_| self.report.stop_ordered) {
+        if let Some(supervisor) = self.supervisor.take_if(|_| self.report.stop_ordered && self.report.ending.is_none())
+        {
             supervisor.signal(Signal::TERM);
         }
     }
@@ -196,10 +228,26 @@ impl Attempt {
         Ok(())
     }
 
+    /// An attempt has a reader from its start, or else from its end, until it is accounted for.
+    fn keep_reading(&mut self, surroundings: &Surroundings) -> io::Result<()> {
+        let AttemptReport { id, start, ending, .. } = &self.report;
+        let has_run = ending.as_ref().map_or(start.is_some(), |ending| *ending != Ending::Withdrawn);
+        if has_run && matches!(self.reader, Reader::NotStarted) {
+            let started_at = start.as_ref().map_or_else(|| SystemTime::now().into(), |start| start.at);
+            let (folder, events) = (surroundings.work_dir.attempt(*id), surroundings.events.clone());
+            self.reader = Reader::Following(reading::start(*id, folder, started_at, events)?);
+        }
+        if let (Reader::Following(reader), Some(ending)) = (&self.reader, ending) {
+            let _ = reader.send(Message::Ended(ending.clone()));
+            self.reader = Reader::Concluding;
+        }
+        Ok(())
+    }
+
     fn note_claim(&mut self, claim: Option<&Claim>) {
         self.history = History::MayHaveRun;
-        if let (Some(claim), None) = (claim, self.report.start) {
-            self.report.start = Some(claim.start);
+        if let (Some(claim), None) = (claim, &self.report.start) {
+            self.report.start = Some(claim.start.clone());
             self.report.supervisor_pid = Some(claim.supervisor.pid);
             self.supervisor = Some(claim.supervisor.clone());
         }

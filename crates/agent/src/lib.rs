@@ -7,6 +7,7 @@ mod attempts;
 mod gpus;
 mod launcher;
 mod node;
+mod reading;
 mod work_dir;
 
 use std::pin::pin;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use node::Agent;
 use tokio::sync::{mpsc, watch};
+use trainyard_model::reading::{Account, Reading};
 use trainyard_model::sync::{Orders, Report};
 use trainyard_model::{AttemptId, GpuUuid, NodeName, Size};
 use trainyard_supervisor::Notice;
@@ -28,6 +30,8 @@ pub struct Settings {
     pub max_parallel: usize,
     /// With more than this in others' hands, a card is not free.
     pub foreign_vram: Size,
+    /// A job whose card does nothing for so long gets a warning.
+    pub gpu_idle_after: Duration,
 }
 
 enum Event {
@@ -36,6 +40,8 @@ enum Event {
     WatchEnded(AttemptId),
     /// The supervisor of this attempt died, and now its other processes are gone too.
     Lost(AttemptId, &'static str),
+    Read(AttemptId, std::sync::Arc<Reading>),
+    Accounted(AttemptId, Box<Account>),
     Probed(gpus::Probe),
     GpuReleased(GpuUuid),
     TroubleOver,
@@ -70,7 +76,7 @@ pub async fn run<E>(
                     failed = answer.map(|orders| agent.obey(orders)).is_err();
                     break;
                 }
-                Some(event) = events.recv() => agent.handle(event),
+                Some(event) = events.recv() => agent.handle(event, *settings.borrow()),
                 Ok(()) = settings.changed() => {}
             }
             if agent.report(*settings.borrow()) != report {

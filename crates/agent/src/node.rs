@@ -36,7 +36,7 @@ impl Agent {
             revision: Revision::default(),
             events,
         };
-        agent.handle(Event::Probed(probe));
+        agent.inventory.update(probe, &agent.attempts.booked_gpus());
         agent.launcher.keep_spare();
         Ok(agent)
     }
@@ -64,7 +64,7 @@ impl Agent {
         orders.settled.into_iter().for_each(|id| self.attempts.settle(id));
     }
 
-    pub(crate) fn handle(&mut self, event: Event) {
+    pub(crate) fn handle(&mut self, event: Event, settings: Settings) {
         match event {
             Event::Notice(_, Notice::Declined(Hindrance::Gpu(uuid, reason))) => self.inventory.note_taken(uuid, reason),
             Event::Notice(id, Notice::Declined(Hindrance::Node(trouble))) => {
@@ -85,7 +85,12 @@ impl Agent {
                 self.launcher.keep_spare();
             }
             Event::Lost(id, summary) => self.attempts.lose(id, summary),
-            Event::Probed(probe) => self.inventory.update(probe, &self.attempts.booked_gpus()),
+            Event::Read(id, reading) => self.attempts.update(id, |report| report.reading = reading),
+            Event::Accounted(id, account) => self.attempts.update(id, |report| report.account = Some(account)),
+            Event::Probed(probe) => {
+                self.inventory.update(probe, &self.attempts.booked_gpus());
+                self.attempts.sample_cards(|uuid| self.inventory.sample(uuid), settings.gpu_idle_after);
+            }
             Event::GpuReleased(uuid) => self.inventory.note_released(&uuid),
             Event::TroubleOver => self.trouble = None,
         }

@@ -6,8 +6,8 @@ use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use trainyard_model::Size;
 use trainyard_model::spec::{Draft, FieldErrors, unknown_key};
+use trainyard_model::{Duration, Size};
 
 use crate::exit::Usage;
 
@@ -20,6 +20,7 @@ pub(crate) struct Config {
     pub(crate) node_name: Option<String>,
     pub(crate) max_parallel: Option<NonZero<usize>>,
     pub(crate) foreign_vram: Option<Size>,
+    pub(crate) gpu_idle_after: Option<Duration>,
 }
 
 impl Config {
@@ -79,7 +80,8 @@ impl Config {
                 self.max_parallel = Some(read(value).map_err(|_| "expected a whole number of at least 1")?);
             }
             ("node", "foreign_vram") => self.foreign_vram = Some(read(value)?),
-            ("node", _) => return Err(unknown_key(key, &["name", "max_parallel", "foreign_vram"])),
+            ("node", "gpu_idle_after") => self.gpu_idle_after = Some(read(value)?),
+            ("node", _) => return Err(unknown_key(key, &["name", "max_parallel", "foreign_vram", "gpu_idle_after"])),
             (_, "database") => {
                 let path = Some(read::<PathBuf>(value)?).filter(|path| path.is_absolute());
                 self.database = Some(path.ok_or("expected the path of a file, beginning with /")?);

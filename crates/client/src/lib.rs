@@ -19,10 +19,12 @@ pub use socket::with_short_path;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 use trainyard_model::api::{
-    Cancellation, DaemonStatus, DryRun, GpuStatus, Job, JobQuery, JobsQuery, LogQuery, MAX_REQUEST, MarksQuery, Page,
-    Submission, header,
+    Cancellation, DaemonStatus, DryRun, GpuStatus, Job, JobQuery, JobsQuery, LogQuery, MAX_REQUEST, MarksQuery,
+    MetricsQuery, Page, PointsQuery, Submission, header,
 };
+use trainyard_model::artifact::Artifact;
 use trainyard_model::log::Mark;
+use trainyard_model::metrics::{Sample, Series};
 use trainyard_model::{JobId, Selection, Size};
 
 /// The longest `wait` to ask for.
@@ -77,6 +79,18 @@ impl Client {
 
     pub async fn marks(&self, id: JobId, query: &MarksQuery) -> Result<Page<Mark>, Error> {
         decode(self.get(&format!("/v1/jobs/{id}/log/times"), query).await?).await
+    }
+
+    pub async fn metrics(&self, id: JobId, query: &MetricsQuery) -> Result<Page<Series>, Error> {
+        decode(self.get(&format!("/v1/jobs/{id}/metrics"), query).await?).await
+    }
+
+    pub async fn points(&self, id: JobId, query: &PointsQuery) -> Result<Page<Sample>, Error> {
+        decode(self.get(&format!("/v1/jobs/{id}/metrics/points"), query).await?).await
+    }
+
+    pub async fn artifacts(&self, id: JobId) -> Result<Page<Artifact>, Error> {
+        decode(self.get(&format!("/v1/jobs/{id}/artifacts"), &()).await?).await
     }
 
     pub async fn gpus(&self) -> Result<Page<GpuStatus>, Error> {

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Failure, StateName};
+use crate::artifact::Artifact;
+use crate::job::{Failure, StateName, Usage};
 use crate::node::{Card, Gpu};
+use crate::reading::{GpuUsage, Progress};
 use crate::spec::{Draft, FieldErrors, Origin, Spec};
 use crate::{AttemptId, Duration, JobId, NodeName, Remark, Size, Timestamp};
 
@@ -67,7 +69,7 @@ pub struct Job {
     pub failure: Option<Failure>,
     pub warnings: Vec<Remark>,
     pub progress: Progress,
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<Artifact>,
     pub attempts: Vec<Attempt>,
     pub submitted_at: Timestamp,
     pub finished_at: Option<Timestamp>,
@@ -79,6 +81,8 @@ pub struct Attempt {
     pub id: AttemptId,
     #[serde(flatten)]
     pub run: Run,
+    pub failure: Option<Failure>,
+    pub progress: Progress,
     pub finished_at: Option<Timestamp>,
 }
 
@@ -94,24 +98,10 @@ pub struct Run {
     pub started_at: Option<Timestamp>,
     /// Known once it has exited, and right even if the wall clock jumped.
     pub runtime_s: Option<f64>,
-}
-
-/// Null stands for unknown.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
-    pub step: Option<u64>,
-    pub total_steps: Option<u64>,
-    pub epoch: Option<f64>,
-    pub total_epochs: Option<u64>,
-    pub loss: Option<f64>,
-    pub eta_s: Option<u64>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Output {
-    pub path: PathBuf,
-    pub size: u64,
-    pub sha256: String,
+    pub resumed_from: Option<PathBuf>,
+    /// Known once it has exited.
+    pub usage: Option<Usage>,
+    pub gpu_usage: Option<GpuUsage>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -213,6 +203,24 @@ pub struct LogQuery {
 pub struct MarksQuery {
     pub attempt: Option<u32>,
     /// Begin with the mark that covers this byte of the log.
+    pub after: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MetricsQuery {
+    /// All by default.
+    pub name: Option<String>,
+    /// Thin each series to about this many points.
+    pub points: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PointsQuery {
+    pub name: String,
+    /// How many points to pass over.
+    #[serde(default)]
     pub after: u64,
 }
 

@@ -39,10 +39,14 @@ macro_rules! deserialize_from_text {
 }
 
 pub mod api;
+pub mod artifact;
+pub mod feed;
 mod ids;
 pub mod job;
 pub mod log;
+pub mod metrics;
 pub mod node;
+pub mod reading;
 mod remark;
 mod selection;
 mod signal;

@@ -18,6 +18,12 @@ impl Signal {
     pub const KILL: Self = Self(9);
     pub const TERM: Self = Self(15);
     pub const CONT: Self = Self(18);
+
+    /// `SIGKILL`, or `signal 40` for one without a name.
+    pub fn long_name(self) -> String {
+        let name = self.to_string();
+        if name.starts_with(char::is_numeric) { format!("signal {name}") } else { format!("SIG{name}") }
+    }
 }
 
 impl fmt::Display for Signal {

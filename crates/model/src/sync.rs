@@ -4,13 +4,15 @@
 //! answer until it has something new to say; an agent with news abandons that request and sends another.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Ending, Start};
+use crate::job::{Allowance, Ending, Start};
 use crate::node::{Gpu, Node};
+use crate::reading::{Account, Reading};
 use crate::spec::{Origin, Spec};
-use crate::{AttemptId, GpuUuid, JobId};
+use crate::{AttemptId, GpuUuid, JobId, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -33,22 +35,19 @@ pub struct AttemptReport {
     pub winding_down: bool,
     /// Output is being dropped for want of disk space.
     pub dropping_output: bool,
-    /// Given once its last process is gone and its log is whole.
+    /// Given once its last process is gone.
     pub ending: Option<Ending>,
+    /// What its log has said so far.
+    pub reading: Arc<Reading>,
+    /// Given once its whole log has been read and its outputs are on record.
+    pub account: Option<Box<Account>>,
 }
 
 impl AttemptReport {
-    pub fn new(id: AttemptId, gpus: Vec<GpuUuid>) -> Self {
-        Self {
-            id,
-            gpus,
-            start: None,
-            supervisor_pid: None,
-            stop_ordered: false,
-            winding_down: false,
-            dropping_output: false,
-            ending: None,
-        }
+    pub fn new(id: AttemptId) -> Self {
+        let (gpus, start, supervisor_pid, ending, reading, account) = Default::default();
+        let (stop_ordered, winding_down, dropping_output) = Default::default();
+        Self { id, gpus, start, supervisor_pid, stop_ordered, winding_down, dropping_output, ending, reading, account }
     }
 }
 
@@ -67,7 +66,7 @@ pub struct Orders {
     pub stop: Vec<AttemptId>,
     /// Unreported attempts that may have run already. They must be accounted for, and never started.
     pub missing: Vec<AttemptId>,
-    /// Attempts whose ending is on record, so that the agent may let go of them.
+    /// Attempts that are wholly on record, so that the agent may let go of them.
     pub settled: Vec<AttemptId>,
 }
 
@@ -83,6 +82,9 @@ pub struct Assignment {
     #[serde(default)]
     pub mask_by_uuid: bool,
     pub output_dir: PathBuf,
+    pub allowance: Allowance,
+    /// When the earlier attempts began and ended. A file from those times counts as written by the job.
+    pub earlier: Vec<(Timestamp, Timestamp)>,
     pub spec: Spec,
     pub origin: Option<Origin>,
 }

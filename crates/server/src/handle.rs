@@ -1,9 +1,9 @@
 //! The engine's thread, and the way to it. Requests that arrive while one commit is being synced share the next.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::{broadcast, oneshot, watch};
 use trainyard_model::sync::{Orders, Report};
@@ -27,6 +27,8 @@ enum Request {
     Read(Box<dyn FnOnce(&Engine) + Send>),
     Write(Change),
     Sync(Report, Reply<Orders>),
+    /// A job's pause is over.
+    Wake,
     Stop,
 }
 
@@ -113,7 +115,13 @@ struct Worker {
 
 impl Worker {
     fn run(mut self, inbox: &mpsc::Receiver<Request>) {
-        while let Ok(first) = inbox.recv() {
+        loop {
+            let first =
+                match inbox.recv_timeout(self.engine.next_wake(SystemTime::now().into()).unwrap_or(Duration::MAX)) {
+                    Ok(request) => request,
+                    Err(RecvTimeoutError::Timeout) => Request::Wake,
+                    Err(RecvTimeoutError::Disconnected) => return,
+                };
             let batch: Vec<_> = [first].into_iter().chain(inbox.try_iter().take(MAX_BATCH - 1)).collect();
             let stop = batch.iter().any(|request| matches!(request, Request::Stop));
             self.serve(batch);
@@ -141,11 +149,11 @@ impl Worker {
                     failure = failure.or_else(|| self.engine.take_report(report, now).err());
                     self.reported.send_replace(true);
                 }
-                Request::Stop => {}
+                Request::Wake | Request::Stop => {}
             }
         }
 
-        if !answers.is_empty() || !reporters.is_empty() {
+        if !answers.is_empty() || !reporters.is_empty() || self.engine.next_wake(now).is_some() {
             let committed = failure.map_or_else(|| self.engine.schedule_and_commit(now), Err);
             match &committed {
                 Ok(changed) => {

@@ -7,6 +7,7 @@ mod engine;
 mod error;
 mod handle;
 mod logs;
+mod metrics;
 mod store;
 
 pub use api::{Api, own_user_name, serve};

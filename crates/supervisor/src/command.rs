@@ -28,9 +28,17 @@ pub fn check(spec: &Spec, origin: Option<&Origin>) -> Result<(), FieldErrors> {
     }
 }
 
-pub(crate) fn build(assignment: &Assignment, port: u16) -> Result<Command, String> {
-    let spec = Placeholders::new(&assignment.output_dir, port).fill(assignment.spec.clone());
-    let setting = Setting::new(&spec, assignment.origin.as_ref(), &assignment.output_dir);
+/// The folder that a spec, with its placeholders filled, runs in.
+pub(crate) fn cwd(spec: &Spec, assignment: &Assignment) -> PathBuf {
+    match spec.cwd.as_deref().filter(|cwd| cwd.starts_with('/')) {
+        Some(cwd) => cwd.into(),
+        None => Setting::new(spec, assignment.origin.as_ref(), &assignment.output_dir).cwd,
+    }
+}
+
+/// `spec` is the assignment's, with its placeholders filled.
+pub(crate) fn build(spec: &Spec, assignment: &Assignment, port: u16, metrics_file: &Path) -> Result<Command, String> {
+    let setting = Setting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);
     setting.check_cwd()?;
 
     let mut command = match (&spec.program, &spec.setup) {
@@ -55,6 +63,7 @@ pub(crate) fn build(assignment: &Assignment, port: u16) -> Result<Command, Strin
         .env(environment::ATTEMPT, assignment.number.to_string())
         .env(environment::ATTEMPT_ID, assignment.id.to_string())
         .env(environment::OUTPUT_DIR, &assignment.output_dir)
+        .env(environment::METRICS_FILE, metrics_file)
         .env(environment::VISIBLE_DEVICES, devices.join(","))
         .env(environment::DEVICE_ORDER, "PCI_BUS_ID")
         .envs(environment::PORTS.map(|name| (name, port.to_string())));

@@ -6,6 +6,10 @@
 //! | `spec.json` | agent | The format's version and the [`Assignment`]. |
 //! | `start` | whoever comes first | The start marker: a file with a supervisor's [`Claim`], or a cancel's folder. |
 //! | `log`, `times` | supervisor | See [`trainyard_model::log`]. |
+//! | a lock on `log` | supervisor | It has yet to finish `feed` and `artifacts.json`. |
+//! | `metrics.jsonl` | job | `TRAINYARD_METRICS_FILE`. |
+//! | `feed`, `artifacts.json` | supervisor | See [`trainyard_model::feed`] and [`trainyard_model::artifact`]. |
+//! | `series*`, `reading.json` | agent | What it has read: see [`trainyard_model::metrics`]. |
 //! | `exit.reserve` | supervisor | Room for the exit record. |
 //! | `exit.json` | supervisor | The [`Ending`]. An empty or torn one counts as absent. |
 
@@ -26,6 +30,7 @@ use crate::process::Identity;
 const FORMAT: u32 = 1;
 const SPEC: &str = "spec.json";
 const MARKER: &str = "start";
+const METRICS: &str = "metrics.jsonl";
 const RESERVE: &str = "exit.reserve";
 const RECORD: &str = "exit.json";
 const RESERVED_BYTES: usize = 4096;
@@ -118,6 +123,11 @@ impl Folder {
         self.dir.lock_shared()
     }
 
+    /// Blocks until the supervisor has copied the last metrics and hashed the outputs, or has died.
+    pub fn wait_for_inventory(&self) -> io::Result<()> {
+        self.open_file(trainyard_model::log::TEXT_FILE, OFlags::RDONLY)?.lock_shared()
+    }
+
     /// Competes for the start marker. True means that the attempt never ran and never will, and the folder is gone.
     pub fn withdraw(self) -> io::Result<bool> {
         if !self.try_lock()? {
@@ -130,10 +140,19 @@ impl Folder {
         }
     }
 
-    /// Moves the folder of an ended attempt to `to`, without the environment in its spec.
+    /// Moves the folder of an ended attempt to `to`, without the environment in its spec or what the feed repeats.
     pub fn retire(self, to: &Path) -> io::Result<()> {
         self.remove(SPEC);
+        self.remove(METRICS);
         fs::rename(&self.path, to)
+    }
+
+    pub(crate) fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { path: self.path.clone(), dir: self.open_file(".", OFlags::RDONLY)? })
+    }
+
+    pub(crate) fn metrics_file(&self) -> PathBuf {
+        self.path.join(METRICS)
     }
 
     pub(crate) fn try_lock(&self) -> io::Result<bool> {
@@ -234,7 +253,7 @@ mod tests {
     fn claim() -> Claim {
         Claim {
             supervisor: Identity::own().unwrap(),
-            start: Start { at: Timestamp(0), port: 1 },
+            start: Start { at: Timestamp(0), port: 1, resumed_from: None },
             cgroup: None,
             job: None,
         }

@@ -6,8 +6,11 @@
 mod cgroup;
 mod command;
 pub mod detach;
+mod feed;
+mod files;
 mod folder;
 pub mod host;
+mod inventory;
 pub mod lease;
 pub mod limits;
 mod output;
@@ -15,6 +18,7 @@ pub mod process;
 mod run;
 mod spawn;
 mod survivors;
+mod usage;
 mod watch;
 
 pub use command::check;

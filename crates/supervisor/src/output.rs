@@ -23,6 +23,7 @@ pub(crate) struct Log {
 impl Log {
     pub(crate) fn create(folder: &Folder) -> io::Result<Self> {
         let (text, marks) = (folder.create_file(TEXT_FILE)?, folder.create_file(MARKS_FILE)?);
+        text.lock()?;
         Ok(Self { text, marks, length: 0, marks_length: 0, marked_second: None, dropped: 0, gap: 0 })
     }
 
@@ -45,6 +46,11 @@ impl Log {
 
     pub(crate) fn dropped(&self) -> u64 {
         self.dropped
+    }
+
+    /// Tells the agent that the folder has all that the supervisor will put there.
+    pub(crate) fn unlock(&self) {
+        let _ = self.text.unlock();
     }
 
     pub(crate) fn sync(&self) -> io::Result<()> {

@@ -14,14 +14,18 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use trainyard_model::job::{Ending, Start};
 use trainyard_model::node::Gpu;
+use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::sync::Assignment;
 
 use crate::cgroup::Cgroup;
+use crate::feed::Feeder;
+use crate::files::JobFiles;
 use crate::folder::{Marker, Traces};
 use crate::output::Log;
 use crate::process::{Identity, Process};
+use crate::usage::OomKills;
 use crate::watch::Watch;
-use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, lease, limits, spawn};
+use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, inventory, lease, limits, spawn};
 
 const DEFAULT_UMASK: u32 = 0o022;
 
@@ -48,7 +52,7 @@ fn supervise() -> io::Result<()> {
     nix::sys::prctl::set_name(PROCESS_NAME)?;
     nix::sys::prctl::set_child_subreaper(true)?;
     let agent = Agent(io::stdin().as_fd().try_clone_to_owned()?.into());
-    let (identity, own_cgroup) = (Identity::own()?, Cgroup::own());
+    let (identity, own_cgroup, oom_kills) = (Identity::own()?, Cgroup::own(), OomKills::find());
 
     let mut line = String::new();
     BufReader::new(&agent.0).read_line(&mut line)?;
@@ -59,7 +63,7 @@ fn supervise() -> io::Result<()> {
         return Ok(());
     }
     match Attempt::claim(&folder, identity, own_cgroup.as_ref()) {
-        Ok(attempt) => attempt.run(&folder, &agent),
+        Ok(attempt) => attempt.run(&folder, &agent, &oom_kills),
         Err(hindrance) => {
             folder.unlock();
             agent.tell(&Notice::Declined(hindrance));
@@ -71,6 +75,9 @@ fn supervise() -> io::Result<()> {
 /// An attempt that has won its start marker.
 struct Attempt {
     assignment: Assignment,
+    /// With its placeholders filled.
+    spec: Spec,
+    files: JobFiles,
     claim: Claim,
     marker: Marker,
     reserve: File,
@@ -92,20 +99,42 @@ impl Attempt {
         let log = Log::create(folder).map_err(cannot("create a log"))?;
         fs::create_dir_all(&assignment.output_dir).map_err(cannot("create an output folder"))?;
 
-        let start = Start { at: SystemTime::now().into(), port };
+        let fill = |checkpoint: Option<&Path>| {
+            Placeholders::new(&assignment.output_dir, port, checkpoint).fill(assignment.spec.clone())
+        };
+        let spec = fill(None);
+        let files =
+            JobFiles::survey(&spec, &assignment.output_dir, &command::cwd(&spec, &assignment), &assignment.earlier);
+        let glob = spec.checkpoint.as_ref().filter(|_| assignment.number > 1 && !spec.resume_arg.is_empty());
+        let resumed_from =
+            glob.and_then(|glob| files.newest(glob)).map(|(path, _)| path).filter(|path| path.to_str().is_some());
+        let spec = resumed_from.as_deref().map_or(spec, |checkpoint| fill(Some(checkpoint)));
+
+        let start = Start { at: SystemTime::now().into(), port, resumed_from };
         let claim = Claim { supervisor, start, cgroup: own_cgroup.map(|own| own.child(assignment.id)), job: None };
         let marker = folder.claim(&claim).map_err(|error| {
             let _ = fs::remove_dir(&assignment.output_dir);
             cannot("create a start marker")(error)
         })?;
-        Ok(Self { assignment, claim, marker, reserve, log, leases: (gpu_locks, port_claim) })
+        Ok(Self { assignment, spec, files, claim, marker, reserve, log, leases: (gpu_locks, port_claim) })
     }
 
-    fn run(mut self, folder: &Folder, agent: &Agent) -> io::Result<()> {
-        let ending = match self.start() {
+    fn run(mut self, folder: &Folder, agent: &Agent, oom_kills: &OomKills) -> io::Result<()> {
+        let (kills_before, mut feeder) = (oom_kills.count(), None);
+        let ending = match self.start(folder) {
             Ok(watch) => {
                 agent.tell(&Notice::Started);
-                Ending::Exited(watch.until_all_are_gone(&mut self.log, agent)?)
+                let globs = self.spec.metrics_from.clone();
+                let feeder = feeder.insert(Feeder::start(folder, folder.metrics_file(), self.files.clone(), globs));
+                let mut exit = watch.until_all_are_gone(&mut self.log, agent, &feeder.activity)?;
+                if exit.failure().is_some() {
+                    exit.oom_killed = oom_kills.count() > kills_before;
+                } else {
+                    exit.missing_output = self.files.unmet(&self.spec.expect);
+                }
+                let newest = self.spec.checkpoint.as_ref().map(|glob| self.files.newest(glob));
+                exit.checkpointed = newest.map(|newest| newest.is_some_and(|(_, is_new)| is_new));
+                Ending::Exited(Box::new(exit))
             }
             Err(summary) => {
                 self.log.append(format!("trainyard: {summary}\n").as_bytes());
@@ -128,12 +157,19 @@ impl Attempt {
         agent.tell(&Notice::Ended);
 
         // The next job is on its way while this goes on.
+        feeder.into_iter().for_each(Feeder::finish);
+        if let Ending::Exited(exit) = &ending {
+            // A job that goes back in line should not wait for the hashes of checkpoints that it will replace.
+            let is_last = !self.assignment.allowance.covers(self.assignment.number, exit);
+            let _ = inventory::record(folder, &self.files, &self.spec, is_last);
+        }
+        self.log.unlock();
         self.claim.cgroup.iter().for_each(Cgroup::remove);
         recorded.and(self.log.sync()).and(self.reserve.sync_data()).and(folder.sync())
     }
 
-    fn start(&self) -> Result<Watch, String> {
-        let mut command = command::build(&self.assignment, self.claim.start.port)?;
+    fn start(&self, folder: &Folder) -> Result<Watch, String> {
+        let mut command = command::build(&self.spec, &self.assignment, self.claim.start.port, &folder.metrics_file())?;
         let program: PathBuf = Path::new(command.get_program()).components().collect();
         let cannot_start = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound if program.exists() => format!(
@@ -154,6 +190,6 @@ impl Attempt {
         if let (Ok(process), Ok(pipe)) = (Process::read(main), rustix::fs::fstat(&output)) {
             let _ = self.marker.append(&Traces { main: process.identity, pipe: pipe.st_ino });
         }
-        Ok(Watch::new(main, &self.assignment.spec, self.claim.cgroup.clone(), output, signals))
+        Ok(Watch::new(main, &self.spec, self.claim.cgroup.clone(), output, signals))
     }
 }

@@ -15,11 +15,12 @@ use trainyard_model::Signal;
 use trainyard_model::job::{Exit, ExitStatus, StopCause};
 use trainyard_model::spec::Spec;
 
-use crate::Notice;
 use crate::cgroup::Cgroup;
+use crate::feed::Activity;
 use crate::output::Log;
 use crate::process::{Identity, Process};
 use crate::run::Agent;
+use crate::{Notice, usage};
 
 /// A process forked between a scan and its KILL is caught by the next.
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
@@ -34,9 +35,12 @@ pub(crate) struct Watch {
     output: Option<PipeReader>,
     signals: SignalFd,
     time_limit: Option<trainyard_model::Duration>,
+    stall_timeout: Option<trainyard_model::Duration>,
     stop_signal: Signal,
     grace: Duration,
     started: Instant,
+    /// When it last printed, or was last known to have written a metric.
+    last_sign: Instant,
 
     in_setup: bool,
     status: Option<ExitStatus>,
@@ -64,7 +68,9 @@ impl Watch {
             time_limit: spec.time_limit,
             stop_signal: spec.stop_signal,
             grace: spec.grace.into(),
+            stall_timeout: spec.stall_timeout,
             started: Instant::now(),
+            last_sign: Instant::now(),
             in_setup: spec.setup.is_some(),
             status: None,
             stop: None,
@@ -75,14 +81,16 @@ impl Watch {
         }
     }
 
-    pub(crate) fn until_all_are_gone(mut self, log: &mut Log, agent: &Agent) -> io::Result<Exit> {
+    pub(crate) fn until_all_are_gone(mut self, log: &mut Log, agent: &Agent, metrics: &Activity) -> io::Result<Exit> {
         let mut buffer = vec![0; CHUNK];
         let status = loop {
             let before = (self.kill_at.is_some(), log.is_dropping());
             let (signalled, readable) = self.sleep()?;
             if readable {
                 self.drain(&mut buffer, log);
+                self.last_sign = Instant::now();
             }
+            self.last_sign = self.last_sign.max(metrics.last());
             if (signalled || self.deadline().is_some_and(|deadline| deadline <= Instant::now()))
                 && let Some(status) = self.attend()?
             {
@@ -104,18 +112,25 @@ impl Watch {
         // The setup may have ended, and the command too, since the signals were last read.
         self.read_signals()?;
         Ok(Exit {
-            status,
             stop: self.stop,
             in_setup: self.in_setup,
-            at: SystemTime::now().into(),
-            runtime: self.started.elapsed().into(),
             dropped_bytes: log.dropped(),
             leftovers: self.leftovers,
+            usage: usage::of_children(),
+            ..Exit::new(status, SystemTime::now().into(), self.started.elapsed().into())
         })
     }
 
+    /// The next limit that the job will reach if it goes on as it is.
+    fn limit(&self) -> Option<(Instant, StopCause)> {
+        let time_limit =
+            self.time_limit.map(|limit| (self.started + Duration::from(limit), StopCause::TimeLimit(limit)));
+        let stall = self.stall_timeout.map(|limit| (self.last_sign + Duration::from(limit), StopCause::Stalled(limit)));
+        time_limit.into_iter().chain(stall).min_by_key(|&(at, _)| at)
+    }
+
     fn deadline(&self) -> Option<Instant> {
-        self.kill_at.or(self.time_limit.map(|limit| self.started + Duration::from(limit)))
+        self.kill_at.or(self.limit().map(|(at, _)| at))
     }
 
     /// Sleeps until the deadline at most. Says whether there is a signal, and whether there is output.
@@ -163,8 +178,8 @@ impl Watch {
             self.warn_leftovers();
             self.kill_at.get_or_insert(now + self.grace);
         } else if self.stop.is_none() {
-            let expired = self.time_limit.filter(|&limit| self.started.elapsed() >= limit.into());
-            self.stop = expired.map(StopCause::TimeLimit).or(stop_requested.then_some(StopCause::Request));
+            let reached = self.limit().filter(|&(at, _)| at <= now).map(|(_, cause)| cause);
+            self.stop = reached.or(stop_requested.then_some(StopCause::Request));
             if self.stop.is_some() {
                 self.send_stop_signal();
                 self.kill_at = Some(now + self.grace);

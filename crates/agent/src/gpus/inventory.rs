@@ -7,6 +7,7 @@ use trainyard_model::{GpuUuid, Size};
 use trainyard_supervisor::lease;
 
 use super::{Probe, Reading};
+use crate::reading::CardSample;
 use crate::{Event, Events};
 
 pub(crate) struct Inventory {
@@ -68,6 +69,18 @@ impl Inventory {
                 self.taken.insert(uuid, reason);
             }
         }
+    }
+
+    pub(crate) fn sample(&self, uuid: &GpuUuid) -> Option<CardSample> {
+        // A reading that began while the card was another job's is that job's.
+        let is_fresh =
+            self.driver_problem.is_none() && self.let_go.get(uuid).is_none_or(|&let_go| let_go < self.read_at);
+        let card = self
+            .readings
+            .iter()
+            .map(|reading| &reading.card)
+            .find(|card| is_fresh && card.uuid.as_ref() == Some(uuid))?;
+        Some(CardSample { index: card.index, memory_used: card.memory_used, utilization: card.utilization })
     }
 
     pub(crate) fn note_released(&mut self, uuid: &GpuUuid) {

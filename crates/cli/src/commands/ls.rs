@@ -2,6 +2,7 @@ use anyhow::Result;
 use trainyard_model::Selector;
 use trainyard_model::api::{Job, JobsQuery, MAX_COUNTED, MAX_PAGE};
 use trainyard_model::job::StateName;
+use trainyard_model::reading::Progress;
 
 use super::key_value;
 use crate::connection::Connection;
@@ -12,6 +13,8 @@ Examples:
   trainyard ls
   trainyard ls --state failed --tag study=lr
   trainyard ls 10-33 --json";
+
+const WIDE: usize = 110;
 
 /// List the unfinished jobs and the latest finished ones
 #[derive(clap::Args)]
@@ -58,9 +61,25 @@ impl Ls {
             None => output::remark("no jobs; queue one with `trainyard submit -- python train.py`"),
             Some(first) => {
                 let several_owners = jobs.iter().any(|job| job.owner != first.owner);
-                let headings = ["ID", "NAME", "USER", "STATE", "PRIO", "GPU", "TIME", "SUBMITTED", "DETAIL"];
-                let rows = jobs.iter().map(|job| row(job, several_owners)).collect();
-                Table { headings, elastic: &[("NAME", 1), ("DETAIL", 3)], rows }.print()?;
+                // On a narrow terminal, progress has the better claim to the room.
+                let is_narrow = output::terminal_size().is_some_and(|(columns, _)| columns < WIDE);
+                let with_age = !is_narrow || jobs.iter().all(|job| job.progress == Progress::default());
+                let headings = [
+                    "ID",
+                    "NAME",
+                    "USER",
+                    "STATE",
+                    "PRIO",
+                    "GPU",
+                    "TIME",
+                    "PROGRESS",
+                    "LOSS",
+                    "ETA",
+                    "SUBMITTED",
+                    "DETAIL",
+                ];
+                let rows = jobs.iter().map(|job| row(job, several_owners, with_age)).collect();
+                Table { headings, elastic: &[("NAME", 1), ("PROGRESS", 3), ("DETAIL", 3)], rows }.print()?;
             }
         }
         if more > 0 {
@@ -71,7 +90,7 @@ impl Ls {
     }
 }
 
-fn row(job: &Job, with_owner: bool) -> [Cell; 9] {
+fn row(job: &Job, with_owner: bool, with_age: bool) -> [Cell; 12] {
     let gpus: Vec<_> = job.latest.gpus.iter().map(|gpu| gpu.index.to_string()).collect();
     // That there is no GPU is the same for every job, and would crowd out what differs.
     let warning = job.warnings.iter().find(|warning| warning.kind != "no_gpu");
@@ -88,7 +107,10 @@ fn row(job: &Job, with_owner: bool) -> [Cell; 9] {
         if job.waiting.is_some() && job.spec.priority != 0 { job.spec.priority.into() } else { "".into() },
         gpus.join(",").into(),
         job::runtime(job).map(|runtime| runtime.to_string()).unwrap_or_default().into(),
-        job::ago(job.submitted_at).into(),
+        job::bar(&job.progress).into(),
+        job.progress.loss.map(|loss| loss.to_string()).unwrap_or_default().into(),
+        job::eta(&job.progress).map(|eta| eta.to_string()).unwrap_or_default().into(),
+        if with_age { job::ago(job.submitted_at) } else { String::new() }.into(),
         detail,
     ]
 }

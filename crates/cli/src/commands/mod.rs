@@ -1,10 +1,12 @@
 //! One file per command.
 
+mod artifacts;
 mod cancel;
 mod daemon;
 mod gpus;
 mod logs;
 mod ls;
+mod metrics;
 mod run;
 mod show;
 mod submit;
@@ -26,6 +28,8 @@ pub(crate) enum Command {
     Logs(logs::Logs),
     Wait(wait::Wait),
     Cancel(cancel::Cancel),
+    Metrics(metrics::Metrics),
+    Artifacts(artifacts::Artifacts),
     Gpus(gpus::Gpus),
     /// Start, stop or inspect the daemon
     #[command(subcommand, after_help = daemon::EXAMPLES)]
@@ -47,6 +51,8 @@ impl Command {
             Self::Logs(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Wait(command) => connected(async |daemon| command.execute(daemon).await),
             Self::Cancel(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Metrics(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Artifacts(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Gpus(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Daemon(command) => command.execute(),
         }

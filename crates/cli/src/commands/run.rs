@@ -39,6 +39,11 @@ impl Run {
         let new_warnings = ended.warnings.iter().filter(|warning| !job.warnings.contains(warning));
         new_warnings.for_each(|warning| output::warning(&warning.summary));
         output::remark(&output::job::outcome(&ended));
+        ended
+            .failure
+            .iter()
+            .flat_map(|failure| &failure.remedy)
+            .for_each(|remedy| output::remark(&format!("try: {remedy}")));
         let has_files = |folder: &&std::path::PathBuf| folder.read_dir().is_ok_and(|mut files| files.next().is_some());
         if let Some(folder) = ended.latest.output_dir.as_ref().filter(has_files) {
             output::remark(&format!("its output is in {}", folder.display()));

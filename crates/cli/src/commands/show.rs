@@ -1,10 +1,12 @@
 use anyhow::Result;
 use trainyard_model::api::Job;
+use trainyard_model::job::Usage;
+use trainyard_model::reading::GpuUsage;
 use trainyard_model::spec::{Table, shell};
-use trainyard_model::{Selector, Signal};
+use trainyard_model::{Duration, Selector, Signal, Size};
 
 use crate::connection::Connection;
-use crate::output::{self, BAD, Cell, NOTABLE, job};
+use crate::output::{self, BAD, Cell, DIM, NOTABLE, job};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,6 +36,11 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
     let mut fields = vec![("job", format!("{} ({})", job.id, job.name).into()), ("state", job::state(job.state))];
     fields.extend(job.waiting.iter().map(|reason| ("waiting", Cell::styled(&reason.summary, NOTABLE))));
     fields.extend(job.failure.iter().map(|failure| ("failure", Cell::styled(&failure.summary, BAD))));
+    if let Some(failure) = &job.failure {
+        fields.extend(failure.remedy.iter().map(|remedy| ("try", remedy.into())));
+        fields.extend(listed("log", failure.log.iter().map(|line| Cell::styled(line.replace('\t', " "), DIM))));
+    }
+    fields.extend(job::progress(&job.progress).map(|line| ("progress", line.into())));
     fields.extend(job.warnings.iter().map(|warning| ("warning", Cell::styled(&warning.summary, NOTABLE))));
 
     let exit = run.exit_code.map(|code| match run.signal {
@@ -61,16 +68,48 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("GPUs", Some(gpus)),
         ("port", run.port.map(|port| port.to_string())),
         ("time limit", spec.time_limit.map(|limit| limit.to_string())),
+        ("stall limit", spec.stall_timeout.map(|limit| limit.to_string())),
         ("stops by", Some(format!("{}, then KILL after {}", spec.stop_signal, spec.grace))),
         ("submitted", Some(job::when(job.submitted_at))),
         ("started", run.started_at.map(job::when)),
         ("finished", job.finished_at.map(job::when)),
         ("run time", job::runtime(job).map(|runtime| runtime.to_string())),
-        ("attempt", job.attempts.last().map(|latest| format!("{} ({})", latest.attempt, latest.id))),
+        ("used", run.usage.as_ref().map(usage)),
+        ("GPU use", run.gpu_usage.and_then(gpu_usage)),
+        ("resumed from", run.resumed_from.as_ref().map(|checkpoint| checkpoint.display().to_string())),
         ("output", run.output_dir.as_ref().map(|folder| folder.display().to_string())),
     ];
     fields.extend(details.into_iter().filter_map(|(label, value)| Some((label, value?.into()))));
+    fields.extend(listed(
+        "made",
+        job.outputs.iter().map(|file| format!("{} ({})", file.path.display(), Size(file.size)).into()),
+    ));
+    fields.extend(listed(
+        "attempt",
+        job.attempts.iter().map(|attempt| {
+            let failure = attempt.failure.as_ref().filter(|_| job.attempts.len() > 1 || job.failure.is_none());
+            let outcome = failure.map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
+            format!("{} ({}){outcome}", attempt.attempt, attempt.id).into()
+        }),
+    ));
     fields
+}
+
+/// Only the first of `values` gets the label.
+fn listed(label: &'static str, values: impl Iterator<Item = Cell>) -> impl Iterator<Item = (&'static str, Cell)> {
+    [label].into_iter().chain(std::iter::repeat("")).zip(values)
+}
+
+fn usage(usage: &Usage) -> String {
+    let cpu = Duration::from(std::time::Duration::try_from_secs_f64(usage.cpu_s).unwrap_or_default()).rounded_down(2);
+    let [memory, read, written] = [usage.peak_memory, usage.bytes_read, usage.bytes_written].map(Size);
+    format!("{cpu} of CPU, {memory} of memory at most, {read} read, {written} written")
+}
+
+fn gpu_usage(usage: GpuUsage) -> Option<String> {
+    let memory = usage.peak_memory.map(|bytes| format!("{} of memory at most", Size(bytes)));
+    let busy = usage.mean_utilization.map(|percent| format!("{percent:.0}% busy on average"));
+    memory.into_iter().chain(busy).reduce(|memory, busy| format!("{memory}, {busy}"))
 }
 
 fn pairs(table: &Table) -> Option<String> {

@@ -8,12 +8,13 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use trainyard_agent::Settings;
-use trainyard_model::Size;
+use trainyard_model::{Duration, Size};
 
 use crate::config::Config;
 
 /// Enough for a desktop session, too little for a training.
 const FOREIGN_VRAM: Size = Size(1 << 30);
+const GPU_IDLE_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Flags {
@@ -49,6 +50,7 @@ impl Flags {
         Settings {
             max_parallel: self.max_parallel(config).unwrap_or_else(cores),
             foreign_vram: config.foreign_vram.unwrap_or(FOREIGN_VRAM),
+            gpu_idle_after: config.gpu_idle_after.unwrap_or(GPU_IDLE_AFTER).into(),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use trainyard_model::api::Job;
 use trainyard_model::job::StateName;
+use trainyard_model::reading::Progress;
 use trainyard_model::spec::{Program, shell};
 use trainyard_model::{Duration, Timestamp};
 
@@ -33,6 +34,29 @@ pub(crate) fn runtime(job: &Job) -> Option<Duration> {
     let measured = job.latest.runtime_s.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
     let so_far = job.latest.started_at.filter(|_| !job.state.is_finished()).map(|start| now().since(start));
     measured.map(Duration::from).or(so_far).map(|runtime| runtime.rounded_down(2))
+}
+
+/// `███░░░░░ 45%`, or else the counter.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
+pub(crate) fn bar(progress: &Progress) -> String {
+    const WIDTH: usize = 8;
+    let Some(percent) = progress.fraction.map(|fraction| (fraction.clamp(0.0, 1.0) * 100.0) as usize) else {
+        return progress.place();
+    };
+    let full = percent * WIDTH / 100;
+    format!("{}{} {percent}%", "█".repeat(full), "░".repeat(WIDTH - full))
+}
+
+pub(crate) fn eta(progress: &Progress) -> Option<Duration> {
+    progress.eta_s.map(|seconds| Duration::from(std::time::Duration::from_secs(seconds)).rounded_down(2))
+}
+
+/// `step 1,200/5,000, loss 0.41, 38m left`.
+pub(crate) fn progress(progress: &Progress) -> Option<String> {
+    let place = Some(progress.place()).filter(|place| !place.is_empty());
+    let parts =
+        [place, progress.loss.map(|loss| format!("loss {loss}")), eta(progress).map(|eta| format!("{eta} left"))];
+    parts.into_iter().flatten().reduce(|line, part| format!("{line}, {part}"))
 }
 
 /// One line on how it ended.

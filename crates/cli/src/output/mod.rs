@@ -1,6 +1,7 @@
 //! What people see. Data goes to stdout and remarks to stderr; anstream drops the colours off a terminal and under
 //! `NO_COLOR`.
 
+pub(crate) mod chart;
 pub(crate) mod job;
 pub(crate) mod log;
 mod table;
@@ -79,7 +80,7 @@ fn shorten(text: &str, width: usize) -> String {
 }
 
 /// The columns and rows of stdout, if it is a terminal.
-fn terminal_size() -> Option<(usize, usize)> {
+pub(crate) fn terminal_size() -> Option<(usize, usize)> {
     let size = rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 0)?;
     Some((size.ws_col.into(), size.ws_row.into()))
 }

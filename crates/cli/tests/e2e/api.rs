@@ -35,7 +35,8 @@ fn a_job_has_every_field_of_the_interface() {
         "id": 1, "name": "train", "owner": yard.bash("id -un").ok().trim(), "state": "running", "attempt": 1, "node": "box",
         "gpus": [{"index": 0, "uuid": yard.cards[0].uuid}], "exit_code": null, "signal": null, "waiting": null,
         "failure": null, "warnings": [], "outputs": [], "finished_at": null,
-        "progress": {"step": null, "total_steps": null, "epoch": null, "total_epochs": null, "loss": null, "eta_s": null},
+        "progress": {"step": null, "total_steps": null, "epoch": null, "total_epochs": null, "loss": null, "eta_s": null,
+            "fraction": null},
     });
     for (field, value) in expected.as_object().unwrap() {
         assert_eq!(job.get(field), Some(value), "{field}");

@@ -152,6 +152,25 @@ fn the_cgroup_finds_an_orphan_that_has_shed_its_environment_and_its_output() {
     assert!(!is_alive(orphan));
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_kill_by_the_memory_cgroup_is_reported_as_out_of_memory() {
+    let yard = Yard::without_gpus();
+    let limit = r#"
+        if own=$(grep -oP ':memory:\K.*' /proc/self/cgroup); then group=/sys/fs/cgroup/memory$own/yard-$$
+        else group=/sys/fs/cgroup/yard-$$; fi
+        mkdir $group; echo $group >group; echo $$ >$group/cgroup.procs; cd $group
+        for file in memory.limit_in_bytes memory.memsw.limit_in_bytes memory.max; do [ ! -e $file ] || echo 200M >$file; done
+        [ ! -e memory.swap.max ] || echo 0 >memory.swap.max
+        "$TY" daemon start"#;
+    yard.bash(limit).ok();
+    let jobs = ["head -c 1G /dev/zero | tail; exit $?", "kill -KILL $$"]
+        .map(|line| outcome(&yard.finished(&yard.submit(&[], line))));
+    yard.ok(&["daemon", "stop"]);
+    until("the cgroup to empty", || fs::remove_dir(yard.written("group").trim()).ok());
+    assert_eq!(jobs, ["failed host_oom 137", "failed signal 137"]);
+}
+
 /// A yard that `nobody` can use, with a fake driver that it can load.
 fn of_nobody(mut yard: Yard) -> Yard {
     yard.copy_binary();

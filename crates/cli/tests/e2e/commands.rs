@@ -33,7 +33,7 @@ fn run_prints_the_log_and_exits_as_the_job_did() {
     assert_eq!(yard.run(&["run", "--shell", "kill -SEGV $$"]).code, Some(139));
     assert_eq!(
         (&yard.job("2")["signal"], text(&yard.job("2")["failure"]["summary"])),
-        (&json!(11), "killed by signal SEGV")
+        (&json!(11), "killed by SIGSEGV")
     );
     assert_eq!(yard.ok(&["run", "--", "echo", "fine"]), "fine\n");
 }
@@ -134,7 +134,7 @@ fn a_dry_run_shows_flags_over_defaults_and_queues_nothing() {
     let spec: serde_json::Value = toml::from_str(&shown).unwrap();
     let expected = json!({
         "name": "train", "command": ["sh", "my train.sh"], "cwd": yard.work, "clean_env": false, "gpus": 2, "priority": 0,
-        "time_limit": "1h30m", "stop_signal": "TERM", "grace": "30s", "tag": {"lab": "x"},
+        "time_limit": "1h30m", "stop_signal": "TERM", "grace": "30s", "retries": 0, "requeue": 0, "tag": {"lab": "x"},
     });
     assert_eq!(spec, expected);
     assert_eq!(yard.ids(&[]), [0; 0]);
@@ -143,7 +143,7 @@ fn a_dry_run_shows_flags_over_defaults_and_queues_nothing() {
 #[test]
 fn every_command_has_examples_in_its_help() {
     let yard = Yard::without_gpus();
-    for command in ["submit", "run", "ls", "show", "logs", "wait", "cancel", "gpus", "daemon"] {
+    for command in ["submit", "run", "ls", "show", "logs", "wait", "cancel", "metrics", "artifacts", "gpus", "daemon"] {
         assert_contains(&yard.ok(&[command, "--help"]), &format!("Examples:\n  trainyard {command}"));
     }
     assert!(!yard.state().exists());

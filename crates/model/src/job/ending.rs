@@ -13,7 +13,7 @@ pub enum Ending {
     Unstartable {
         summary: String,
     },
-    Exited(Exit),
+    Exited(Box<Exit>),
     /// Its supervisor or host died, so its exit status is unknown.
     Lost {
         summary: String,
@@ -36,6 +36,44 @@ pub struct Exit {
     pub dropped_bytes: u64,
     /// Processes that outlived the main one, and died of our TERM or KILL.
     pub leftovers: u32,
+    /// The kernel killed a process of its cgroup for want of memory while it ran.
+    pub oom_killed: bool,
+    /// Why an exit with 0 is no success: what is wrong with an `expect`.
+    pub missing_output: Option<String>,
+    /// Whether it wrote a checkpoint, if the job says how to find them.
+    pub checkpointed: Option<bool>,
+    pub usage: Usage,
+}
+
+/// What an attempt's processes used, all together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_s: f64,
+    /// Resident, in its largest process.
+    pub peak_memory: u64,
+    /// From and to disks. What the page cache served does not count.
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+}
+
+/// How many further attempts a job may have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allowance {
+    /// After its time limit.
+    pub requeue: u16,
+    /// After any other failure.
+    pub retries: u16,
+}
+
+impl Allowance {
+    /// Whether attempt `number`, which ended so, will be followed by another unless the job is cancelled.
+    pub fn covers(self, number: u32, exit: &Exit) -> bool {
+        match exit.stop {
+            Some(StopCause::TimeLimit(_)) => self.requeue > 0 && !exit.is_stuck(number),
+            Some(StopCause::Request) => false,
+            _ => self.retries > 0 && exit.failure().is_some(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +106,7 @@ pub enum StopCause {
     /// The supervisor was asked to stop: by its agent, or by anyone else who may signal it.
     Request,
     TimeLimit(Duration),
+    Stalled(Duration),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +116,10 @@ pub struct Failure {
     /// One line for people.
     pub summary: String,
     pub phase: Phase,
+    /// What usually helps.
+    pub remedy: Option<String>,
+    /// The lines of the log that matter.
+    pub log: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,13 +130,37 @@ pub enum Phase {
 }
 
 impl Failure {
-    pub(super) fn new(kind: &str, summary: impl Into<String>, phase: Phase) -> Self {
-        Self { kind: kind.to_owned(), summary: summary.into(), phase }
+    pub fn new(kind: &str, summary: impl Into<String>, phase: Phase) -> Self {
+        Self { kind: kind.to_owned(), summary: summary.into(), phase, remedy: None, log: Vec::new() }
     }
 }
 
 impl Exit {
-    pub(super) fn warnings(&self) -> impl Iterator<Item = Remark> {
+    /// With nothing else to tell.
+    pub fn new(status: ExitStatus, at: Timestamp, runtime: Duration) -> Self {
+        let (stop, missing_output, checkpointed, usage) = Default::default();
+        let (in_setup, dropped_bytes, leftovers, oom_killed) = Default::default();
+        Self {
+            status,
+            stop,
+            in_setup,
+            at,
+            runtime,
+            dropped_bytes,
+            leftovers,
+            oom_killed,
+            missing_output,
+            checkpointed,
+            usage,
+        }
+    }
+
+    /// Another attempt would only repeat this one. A first attempt is excused: it may have spent its time on downloads.
+    pub(super) fn is_stuck(&self, number: u32) -> bool {
+        number > 1 && self.checkpointed == Some(false)
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = Remark> {
         let dropped = (self.dropped_bytes > 0).then(|| {
             let size = Size(self.dropped_bytes);
             Remark::new("log_dropped", format!("{size} of output did not fit on the disk and is missing from the log"))
@@ -105,18 +172,21 @@ impl Exit {
 
     /// Why this exit is no success. A job that was stopped is unfinished whatever it returns: trainers that save a
     /// checkpoint on TERM go on to exit 0.
-    pub(super) fn failure(&self) -> Option<Failure> {
+    pub fn failure(&self) -> Option<Failure> {
         let phase = if self.in_setup { Phase::Preparing } else { Phase::Running };
         let (kind, summary) = match (self.stop, self.status) {
             (Some(StopCause::TimeLimit(limit)), _) => ("timeout", format!("reached its time limit of {limit}")),
+            (Some(StopCause::Stalled(limit)), _) => {
+                ("stalled", format!("printed nothing and made no progress for {limit}"))
+            }
             (Some(StopCause::Request), _) => {
                 ("interrupted", "stopped from outside the queue, as by a shutdown of the host".to_owned())
             }
-            (None, ExitStatus::Signal(signal)) => ("signal", format!("killed by signal {}", Signal(signal))),
+            (None, ExitStatus::Signal(signal)) => ("signal", format!("killed by {}", Signal(signal).long_name())),
             (None, ExitStatus::Code(code)) if self.in_setup => {
                 ("setup", format!("the setup line exited with code {code}, so the command did not run"))
             }
-            (None, ExitStatus::Code(0)) => return None,
+            (None, ExitStatus::Code(0)) => ("missing_output", self.missing_output.clone()?),
             (None, ExitStatus::Code(code)) => ("exit", format!("exited with code {code}")),
         };
         Some(Failure::new(kind, summary, phase))

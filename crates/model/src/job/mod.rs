@@ -7,11 +7,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-pub use ending::{Ending, Exit, ExitStatus, Failure, Phase, StopCause};
+pub use ending::{Allowance, Ending, Exit, ExitStatus, Failure, Phase, StopCause, Usage};
 use serde::{Deserialize, Serialize};
-pub use transition::Event;
+pub use transition::{Event, LONGEST_PAUSE};
 
 use crate::node::Gpu;
+use crate::reading::Account;
 use crate::{AttemptId, BootId, JobId, NodeName, ParseError, Remark, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +21,10 @@ pub struct Job {
     pub owner: String,
     pub submitted_at: Timestamp,
     pub warnings: Vec<Remark>,
+    /// The further attempts that it may yet have.
+    allowance: Allowance,
+    /// The end of the pause after a failed attempt.
+    not_before: Option<Timestamp>,
     state: State,
     attempts: Vec<Attempt>,
 }
@@ -31,7 +36,7 @@ pub enum State {
     /// Given to a node, which has not yet reported its start.
     Preparing,
     Running,
-    /// Cancelled, or winding down on the supervisor's own initiative. It still holds its GPUs.
+    /// Cancelled, or winding down by itself: its last processes are being ended, or its log and outputs are being read.
     Stopping {
         cancelled: bool,
     },
@@ -56,18 +61,43 @@ pub struct Attempt {
     pub gpus: Vec<Gpu>,
     pub output_dir: PathBuf,
     pub start: Option<Start>,
+    /// With this it lets go of its slot and GPUs.
     pub ending: Option<Ending>,
+    /// With this it is over.
+    pub account: Option<Box<Account>>,
+    pub failure: Option<Failure>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl Attempt {
+    pub fn new(id: AttemptId, node: NodeName, boot_id: BootId, gpus: Vec<Gpu>, output_dir: PathBuf) -> Self {
+        Self { id, node, boot_id, gpus, output_dir, start: None, ending: None, account: None, failure: None }
+    }
+
+    pub fn exit(&self) -> Option<&Exit> {
+        if let Some(Ending::Exited(exit)) = &self.ending { Some(exit) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
     pub at: Timestamp,
     pub port: u16,
+    /// The checkpoint that it was told to resume from.
+    pub resumed_from: Option<PathBuf>,
 }
 
 impl Job {
-    pub fn new(id: JobId, owner: String, now: Timestamp) -> Self {
-        Self { id, owner, submitted_at: now, warnings: Vec::new(), state: State::Queued, attempts: Vec::new() }
+    pub fn new(id: JobId, owner: String, allowance: Allowance, now: Timestamp) -> Self {
+        let (warnings, attempts) = (Vec::new(), Vec::new());
+        Self { id, owner, submitted_at: now, warnings, allowance, not_before: None, state: State::Queued, attempts }
+    }
+
+    pub fn allowance(&self) -> Allowance {
+        self.allowance
+    }
+
+    pub fn not_before(&self) -> Option<Timestamp> {
+        self.not_before.filter(|_| self.state == State::Queued)
     }
 
     pub fn state(&self) -> &State {
@@ -78,9 +108,9 @@ impl Job {
         &self.attempts
     }
 
-    /// The attempt that holds a slot and GPUs now.
+    /// The attempt that a node has still to account for.
     pub fn active_attempt(&self) -> Option<&Attempt> {
-        self.attempts.last().filter(|attempt| attempt.ending.is_none())
+        self.attempts.last().filter(|attempt| attempt.account.is_none())
     }
 
     pub fn finished_at(&self) -> Option<Timestamp> {

@@ -1,15 +1,23 @@
 //! The one transition function. `docs/architecture.md` draws it.
 
 use super::{Attempt, Ending, Failure, Job, Phase, Start, State, StopCause};
+use crate::reading::Account;
 use crate::{AttemptId, Timestamp};
+
+/// The pause before a retry doubles from the first to the last of these, in milliseconds.
+const FIRST_PAUSE: i64 = 1000;
+pub const LONGEST_PAUSE: i64 = 60_000;
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    Assigned(Attempt),
+    Assigned(Box<Attempt>),
     Started(AttemptId, Start),
     /// The supervisor has signalled the attempt's processes and is waiting out the grace period.
     WindingDown(AttemptId),
+    /// Its last process is gone.
     Ended(AttemptId, Ending),
+    /// Its whole log has been read, and its outputs are on record.
+    Accounted(AttemptId, Box<Account>),
     CancelRequested,
 }
 
@@ -18,57 +26,102 @@ impl Job {
     /// does not fit the state is ignored rather than refused.
     pub fn apply(&mut self, event: Event, now: Timestamp) -> bool {
         let now = now.max(self.submitted_at);
-        let active = self.attempts.last_mut().filter(|attempt| attempt.ending.is_none());
+        let cancelled = self.state == State::Stopping { cancelled: true };
+        let active = self.attempts.last_mut().filter(|attempt| attempt.account.is_none());
         self.state = match (event, &self.state, active) {
             (Event::Assigned(attempt), State::Queued, _) => {
-                self.attempts.push(attempt);
+                self.attempts.push(*attempt);
+                self.not_before = None;
                 State::Preparing
             }
-            (Event::CancelRequested, State::Queued, _) => State::Cancelled { at: now },
+            (Event::CancelRequested, State::Queued, _) => State::Cancelled { at: self.clamp(now) },
             (Event::CancelRequested, State::Preparing | State::Running | State::Stopping { cancelled: false }, _) => {
                 State::Stopping { cancelled: true }
             }
-            (Event::Started(id, start), state, Some(attempt)) if attempt.id == id && attempt.start.is_none() => {
-                attempt.start = Some(Start { at: start.at.max(self.submitted_at), ..start });
+            (Event::Started(id, start), state, Some(it))
+                if it.id == id && it.start.is_none() && it.ending.is_none() =>
+            {
+                it.start = Some(Start { at: start.at.max(self.submitted_at), ..start });
                 if *state == State::Preparing { State::Running } else { state.clone() }
             }
-            (Event::WindingDown(id), State::Running, Some(attempt)) if attempt.id == id => {
-                State::Stopping { cancelled: false }
+            (Event::WindingDown(id), State::Running, Some(it)) if it.id == id => State::Stopping { cancelled: false },
+            // Nothing ran, so it does not count as an attempt.
+            (Event::Ended(id, Ending::Withdrawn), _, Some(it)) if it.id == id && it.ending.is_none() => {
+                self.attempts.pop();
+                if cancelled { State::Cancelled { at: self.clamp(now) } } else { State::Queued }
             }
-            (Event::Ended(id, ending), _, Some(attempt)) if attempt.id == id => self.end_attempt(ending, now),
+            (Event::Ended(id, mut ending), _, Some(it)) if it.id == id && it.ending.is_none() => {
+                if let Ending::Exited(exit) = &mut ending {
+                    exit.at = exit.at.max(it.start.as_ref().map_or(self.submitted_at, |start| start.at));
+                }
+                it.ending = Some(ending);
+                State::Stopping { cancelled }
+            }
+            (Event::Accounted(id, account), _, Some(it)) if it.id == id && it.ending.is_some() => {
+                it.failure = it.judge(&account, cancelled);
+                it.account = Some(account);
+                self.conclude(cancelled, now)
+            }
             _ => return false,
         };
         true
     }
 
-    fn end_attempt(&mut self, mut ending: Ending, now: Timestamp) -> State {
-        let cancelled = self.state == State::Stopping { cancelled: true };
-        let Some(attempt) = self.attempts.pop() else { return self.state.clone() };
-        let earliest = attempt.start.map_or(self.submitted_at, |start| start.at);
-        let at = now.max(earliest);
-        let state = match &mut ending {
-            // Nothing ran, so it does not count as an attempt.
-            Ending::Withdrawn if cancelled => return State::Cancelled { at },
-            Ending::Withdrawn => return State::Queued,
-            Ending::Unstartable { summary } => {
-                State::Failed { at, failure: Failure::new("start", summary.as_str(), Phase::Preparing) }
-            }
-            Ending::Lost { summary } => {
-                let phase = if attempt.start.is_some() { Phase::Running } else { Phase::Preparing };
-                State::Failed { at, failure: Failure::new("lost", summary.as_str(), phase) }
-            }
-            Ending::Exited(exit) => {
-                exit.at = exit.at.max(earliest);
-                self.warnings.extend(exit.warnings());
-                match exit.failure() {
-                    _ if cancelled && exit.stop == Some(StopCause::Request) => State::Cancelled { at: exit.at },
-                    Some(failure) => State::Failed { at: exit.at, failure },
-                    None => State::Succeeded { at: exit.at },
-                }
-            }
+    /// Clocks jump, and a job must not finish before it has started.
+    fn clamp(&self, time: Timestamp) -> Timestamp {
+        self.attempts.last().and_then(|attempt| attempt.start.as_ref()).map_or(time, |start| time.max(start.at))
+    }
+
+    /// The state that follows the latest attempt.
+    fn conclude(&mut self, cancelled: bool, now: Timestamp) -> State {
+        let (number, at) = (u32::try_from(self.attempts.len()).unwrap_or(u32::MAX), self.clamp(now));
+        let Some(attempt) = self.attempts.last() else { return State::Queued };
+        let (exit, at) = (attempt.exit(), attempt.exit().map_or(at, |exit| exit.at));
+        let stop = exit.and_then(|exit| exit.stop);
+        let Some(mut failure) = attempt.failure.clone() else {
+            return if stop.is_some() { State::Cancelled { at } } else { State::Succeeded { at } };
         };
-        self.attempts.push(Attempt { ending: Some(ending), ..attempt });
-        state
+
+        let timed_out = matches!(stop, Some(StopCause::TimeLimit(_)));
+        let left = if timed_out { &mut self.allowance.requeue } else { &mut self.allowance.retries };
+        if *left == 0 {
+            State::Failed { at, failure }
+        } else if cancelled {
+            State::Cancelled { at }
+        } else if timed_out && exit.is_some_and(|exit| exit.is_stuck(number)) {
+            "no_checkpoint".clone_into(&mut failure.kind);
+            failure.summary = format!("attempt {number} {} without writing a new checkpoint", failure.summary);
+            failure.remedy = Some("save more often or raise time_limit, and check the checkpoint glob".to_owned());
+            State::Failed { at, failure }
+        } else {
+            *left -= 1;
+            let failures =
+                self.attempts.iter().filter_map(|it| it.failure.as_ref()).filter(|it| it.kind != "timeout").count();
+            let pause = (FIRST_PAUSE << failures.saturating_sub(1).min(16)).min(LONGEST_PAUSE);
+            self.not_before = (!timed_out).then_some(Timestamp(now.0 + pause));
+            State::Queued
+        }
+    }
+}
+
+impl Attempt {
+    /// The exit status and the expected files decide. The log only explains.
+    fn judge(&self, account: &Account, cancelled: bool) -> Option<Failure> {
+        match self.ending.as_ref()? {
+            Ending::Withdrawn => None,
+            Ending::Unstartable { summary } => Some(Failure::new("start", summary.as_str(), Phase::Preparing)),
+            Ending::Lost { summary } => {
+                let phase = if self.start.is_some() { Phase::Running } else { Phase::Preparing };
+                Some(Failure::new("lost", summary.as_str(), phase))
+            }
+            Ending::Exited(exit) if cancelled && exit.stop == Some(StopCause::Request) => None,
+            Ending::Exited(exit) => exit.failure().map(|failure| match account.cause.clone() {
+                Some(cause) if ["exit", "signal"].contains(&failure.kind.as_str()) => {
+                    Failure { phase: failure.phase, ..cause }
+                }
+                cause => Failure { log: cause.map(|cause| cause.log).unwrap_or_default(), ..failure },
+            }),
+        }
     }
 }
 
@@ -78,7 +131,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::job::{Exit, ExitStatus, StateName};
+    use crate::job::{Allowance, Exit, ExitStatus, StateName};
     use crate::{BootId, Duration, JobId, NodeName};
 
     const FIRST: AttemptId = AttemptId(1);
@@ -86,39 +139,45 @@ mod tests {
 
     fn assigned(id: AttemptId) -> Event {
         let (node, boot_id) = (NodeName("box".into()), BootId("boot".into()));
-        Event::Assigned(Attempt {
-            id,
-            node,
-            boot_id,
-            gpus: vec![],
-            output_dir: "/out".into(),
-            start: None,
-            ending: None,
-        })
+        Event::Assigned(Attempt::new(id, node, boot_id, vec![], "/out".into()).into())
     }
 
     fn started(id: AttemptId, at: i64) -> Event {
-        Event::Started(id, Start { at: Timestamp(at), port: 20_000 })
+        Event::Started(id, Start { at: Timestamp(at), port: 20_000, resumed_from: None })
     }
 
     fn exited(status: ExitStatus, stop: Option<StopCause>, at: i64) -> Ending {
-        Ending::Exited(Exit {
-            status,
-            stop,
-            in_setup: false,
-            at: Timestamp(at),
-            runtime: Duration::ZERO,
-            dropped_bytes: 0,
-            leftovers: 0,
-        })
+        Ending::Exited(Box::new(Exit { stop, ..Exit::new(status, Timestamp(at), Duration::ZERO) }))
+    }
+
+    fn accounted(id: AttemptId) -> Event {
+        Event::Accounted(id, Box::default())
     }
 
     fn after(events: impl IntoIterator<Item = Event>) -> Job {
-        let mut job = Job::new(JobId(1), "ada".into(), Timestamp(100));
+        allowed(Allowance::default(), events)
+    }
+
+    fn allowed(allowance: Allowance, events: impl IntoIterator<Item = Event>) -> Job {
+        let mut job = Job::new(JobId(1), "ada".into(), allowance, Timestamp(100));
         for event in events {
             assert!(job.apply(event, Timestamp(200)));
         }
         job
+    }
+
+    #[test]
+    fn retries_and_requeues_are_counted_apart_and_only_retries_pause() {
+        let mut job = allowed(Allowance { requeue: 1, retries: 2 }, []);
+        let pauses = [(1, None), (2, Some(LIMIT)), (3, None), (4, Some(LIMIT))].map(|(id, stop)| {
+            let id = AttemptId(id);
+            for event in [assigned(id), Event::Ended(id, exited(ExitStatus::Code(1), stop, 150)), accounted(id)] {
+                assert!(job.apply(event, Timestamp(1000)));
+            }
+            (job.state.name(), job.not_before().map(|time| time.0 - 1000))
+        });
+        let queued = StateName::Queued;
+        assert_eq!(pauses, [(queued, Some(1000)), (queued, None), (queued, Some(2000)), (StateName::Failed, None)]);
     }
 
     #[test]
@@ -138,7 +197,7 @@ mod tests {
         for (cancel, status, stop, expected) in cases {
             let mut events = vec![assigned(FIRST), started(FIRST, 150)];
             events.extend(cancel.then_some(Event::CancelRequested));
-            events.push(Event::Ended(FIRST, exited(status, stop, 180)));
+            events.extend([Event::Ended(FIRST, exited(status, stop, 180)), accounted(FIRST)]);
             let outcome = match after(events).state {
                 State::Failed { failure, .. } => failure.kind,
                 state => state.name().to_string(),
@@ -168,6 +227,7 @@ mod tests {
             (id(), 0..300i64).prop_map(|(id, at)| started(id, at)),
             id().prop_map(Event::WindingDown),
             (id(), ending).prop_map(|(id, ending)| Event::Ended(id, ending)),
+            id().prop_map(accounted),
             Just(Event::CancelRequested),
         ]
     }
@@ -176,8 +236,8 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn no_order_of_events_breaks_a_job(events in prop::collection::vec((events(), 0..300i64), 0..20)) {
-            let mut job = after([]);
+        fn no_order_of_events_breaks_a_job(events in prop::collection::vec((events(), 0..300i64), 0..40), more in 0..2u16) {
+            let mut job = allowed(Allowance { requeue: more, retries: more }, []);
             let mut cancelled = false;
             for (event, now) in events {
                 let before = job.clone();
@@ -191,14 +251,12 @@ mod tests {
                 prop_assert!(!(cancelled && matches!(state, StateName::Queued | StateName::Running)));
                 prop_assert_eq!(job.active_attempt().is_some(), StateName::ACTIVE.contains(&state));
 
-                let start = job.attempts.last().and_then(|attempt| attempt.start).map(|start| start.at);
+                let start = job.attempts.last().and_then(|attempt| attempt.start.as_ref()).map(|start| start.at);
                 prop_assert!([Some(job.submitted_at), start, job.finished_at()].iter().flatten().is_sorted());
+                prop_assert!(job.attempts.len() <= 1 + 2 * usize::from(more));
                 if state == StateName::Succeeded {
-                    let clean = matches!(
-                        job.attempts[0].ending,
-                        Some(Ending::Exited(Exit { status: ExitStatus::Code(0), stop: None, .. }))
-                    );
-                    prop_assert!(clean);
+                    let exit = job.attempts.last().unwrap().exit().unwrap();
+                    prop_assert_eq!((exit.status, exit.stop), (ExitStatus::Code(0), None));
                 }
             }
         }

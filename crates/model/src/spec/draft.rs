@@ -1,14 +1,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{FieldErrors, Origin, Program, Spec, Table, environment, unknown_key};
-use crate::{Duration, Signal, Size};
+use super::{FieldErrors, Origin, Program, Spec, Table, unknown_key};
+use crate::{Duration, Signal};
 
-pub(super) const MAX_NAME: usize = 200;
-const MAX_TAGS: usize = 64;
-const MAX_TAG_VALUE: usize = 1000;
-/// Linux refuses to start a program with a longer argument or variable.
-const MAX_ARGUMENT: usize = 128 * 1024 - 1;
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
 /// A job as someone wrote it: any key may be absent, and nothing is checked beyond its type.
@@ -29,10 +24,20 @@ pub struct Draft {
     pub time_limit: Option<Duration>,
     pub stop_signal: Option<Signal>,
     pub grace: Option<Duration>,
+    pub stall_timeout: Option<Duration>,
+    pub retries: Option<u16>,
+    pub requeue: Option<u16>,
+    pub checkpoint: Option<String>,
+    pub resume_arg: Option<Vec<String>>,
+    pub expect: Option<Vec<String>>,
+    pub artifact: Option<Vec<String>>,
+    pub total_steps: Option<u64>,
+    pub metrics_from: Option<Vec<String>>,
+    pub metric: Table,
 }
 
 impl Draft {
-    pub const KEYS: [&str; 14] = [
+    pub const KEYS: [&str; 24] = [
         "command",
         "shell",
         "cwd",
@@ -47,6 +52,16 @@ impl Draft {
         "time_limit",
         "stop_signal",
         "grace",
+        "stall_timeout",
+        "retries",
+        "requeue",
+        "checkpoint",
+        "resume_arg",
+        "expect",
+        "artifact",
+        "total_steps",
+        "metrics_from",
+        "metric",
     ];
 
     /// Reads the keys of a request or a config table, one at a time so that every bad one is named. The draft holds
@@ -80,6 +95,7 @@ impl Draft {
         defaults.env.retain(|name, _| origin.is_none_or(|origin| !origin.env.contains_key(name)));
         defaults.env.extend(self.env);
         defaults.tag.extend(self.tag);
+        defaults.metric.extend(self.metric);
         Self {
             command: self.command,
             shell: self.shell,
@@ -95,6 +111,16 @@ impl Draft {
             time_limit: self.time_limit.or(defaults.time_limit),
             stop_signal: self.stop_signal.or(defaults.stop_signal),
             grace: self.grace.or(defaults.grace),
+            stall_timeout: self.stall_timeout.or(defaults.stall_timeout),
+            retries: self.retries.or(defaults.retries),
+            requeue: self.requeue.or(defaults.requeue),
+            checkpoint: self.checkpoint.or(defaults.checkpoint),
+            resume_arg: self.resume_arg.or(defaults.resume_arg),
+            expect: self.expect.or(defaults.expect),
+            artifact: self.artifact.or(defaults.artifact),
+            total_steps: self.total_steps.or(defaults.total_steps),
+            metrics_from: self.metrics_from.or(defaults.metrics_from),
+            metric: defaults.metric,
         }
     }
 
@@ -102,6 +128,7 @@ impl Draft {
     pub fn resolve(self) -> Result<Spec, FieldErrors> {
         let mut errors = FieldErrors::default();
         self.check(&mut errors);
+        self.check_together(&mut errors);
         let program = match (self.command, self.shell) {
             (Some(argv), None) => Program::Command(argv),
             (None, Some(line)) => Program::Shell(line),
@@ -126,85 +153,20 @@ impl Draft {
             time_limit: self.time_limit,
             stop_signal: self.stop_signal.unwrap_or(Signal::TERM),
             grace: self.grace.unwrap_or(DEFAULT_GRACE),
+            stall_timeout: self.stall_timeout,
+            retries: self.retries.unwrap_or(0),
+            requeue: self.requeue.unwrap_or(0),
+            checkpoint: self.checkpoint,
+            resume_arg: self.resume_arg.unwrap_or_default(),
+            expect: self.expect.unwrap_or_default(),
+            artifact: self.artifact.unwrap_or_default(),
+            total_steps: self.total_steps,
+            metrics_from: self.metrics_from.unwrap_or_default(),
+            metric: self.metric,
             env: self.env,
             tag: self.tag,
         })
     }
-
-    /// Checks the keys that are present.
-    pub fn check(&self, errors: &mut FieldErrors) {
-        let texts = (self.command.iter().flatten().map(|text| ("command", text)))
-            .chain(self.shell.iter().map(|text| ("shell", text)))
-            .chain(self.setup.iter().map(|text| ("setup", text)))
-            .chain(self.cwd.iter().map(|text| ("cwd", text)))
-            .chain(self.path.iter().flatten().map(|text| ("path", text)));
-        for (field, text) in texts {
-            if let Some(problem) = unfit_for_exec(text) {
-                errors.add(field, problem);
-            }
-        }
-        if self.command.as_ref().is_some_and(|argv| argv.first().is_none_or(String::is_empty)) {
-            errors.add("command", "the program's name is empty");
-        }
-        if self.shell.as_ref().is_some_and(|line| line.trim().is_empty()) {
-            errors.add("shell", "the line is empty");
-        }
-        if self.cwd.as_ref().is_some_and(|cwd| !Self::is_anchored(cwd)) {
-            errors.add("cwd", "must begin with /, ~/ or {{output_dir}}");
-        }
-        if self.path.iter().flatten().any(|folder| folder.is_empty() || folder.contains(':')) {
-            errors.add("path", "each entry must be one folder, without a colon");
-        }
-        if self.time_limit == Some(Duration::ZERO) {
-            errors.add("time_limit", "must be longer than 0s");
-        }
-        if let Some(problem) = self.name.as_deref().and_then(unfit_as_label) {
-            errors.add("name", problem);
-        }
-        if self.tag.len() > MAX_TAGS {
-            errors.add("tag", format!("{} tags is above the limit of {MAX_TAGS}", self.tag.len()));
-        }
-        for (key, value) in &self.tag {
-            if let Some(problem) = unfit_as_label(key).or(key.contains('=').then(|| "must not contain =".to_owned())) {
-                errors.add("tag", format!("a key {problem}"));
-            } else if value.chars().count() > MAX_TAG_VALUE || value.contains('\0') {
-                errors.add(&format!("tag.{key}"), format!("must be text of at most {MAX_TAG_VALUE} characters"));
-            }
-        }
-        check_variables("env", &self.env, errors);
-    }
-
-    /// Whether `folder` means the same wherever it is read.
-    pub fn is_anchored(folder: &str) -> bool {
-        folder == "~" || ["/", "~/", "{{output_dir}}"].iter().any(|anchor| folder.starts_with(anchor))
-    }
-}
-
-impl Origin {
-    pub fn check(&self, errors: &mut FieldErrors) {
-        check_variables("origin.env", &self.env, errors);
-    }
-}
-
-fn check_variables(field: &str, variables: &Table, errors: &mut FieldErrors) {
-    for (name, value) in variables {
-        if let Some(problem) = environment::unfit_name(name).or_else(|| unfit_for_exec(&format!("{name}={value}"))) {
-            errors.add(&format!("{field}.{name}"), problem);
-        }
-    }
-}
-
-fn unfit_for_exec(text: &str) -> Option<String> {
-    if text.len() > MAX_ARGUMENT {
-        let (size, limit) = (Size(text.len() as u64), Size(MAX_ARGUMENT as u64 + 1));
-        return Some(format!("{size} is too long: Linux takes less than {limit} in one argument or variable"));
-    }
-    text.contains('\0').then(|| "contains a NUL character".to_owned())
-}
-
-fn unfit_as_label(text: &str) -> Option<String> {
-    let fits = !text.trim().is_empty() && text.chars().count() <= MAX_NAME && !text.contains(char::is_control);
-    (!fits).then(|| format!("must be one line of 1 to {MAX_NAME} characters"))
 }
 
 /// People write `OMP_NUM_THREADS = 4`. A float has no one spelling, so it has to come in quotes.
@@ -219,6 +181,7 @@ fn as_text(value: &mut Value) -> Result<(), &'static str> {
 fn in_plain_words(error: &serde_json::Error) -> String {
     (error.to_string().replace("expected u16", "expected a whole number from 0 to 65535"))
         .replace("expected i32", "expected a whole number")
+        .replace("expected u64", "expected a whole number")
         .replace("expected a sequence", "expected a list of strings")
         .replace("expected a map", "expected a table of strings")
 }
@@ -269,6 +232,10 @@ mod tests {
             (json!({"command": ["echo", "x".repeat(128 * 1024)]}), "command"),
             (json!({"command": ["true"], "shell": "true"}), "shell"),
             (json!({"shell": " "}), "shell"),
+            (json!({"shell": "true", "metric": {"bleu": "BLEU (\\d+"}}), "metric.bleu"),
+            (json!({"shell": "true", "expect": ["a[b"]}), "expect"),
+            (json!({"shell": "true", "resume_arg": ["--resume"]}), "resume_arg"),
+            (json!({"shell": "x {{checkpoint}}"}), "command"),
             (json!({"shell": "true", "cwd": "runs"}), "cwd"),
             (json!({"shell": "true", "path": ["/a:/b"]}), "path"),
             (json!({"shell": "true", "name": "two\nlines"}), "name"),

@@ -6,6 +6,7 @@ pub const ATTEMPT: &str = "TRAINYARD_ATTEMPT";
 /// Also marks the attempt's processes, so that they can be found when their supervisor has died.
 pub const ATTEMPT_ID: &str = "TRAINYARD_ATTEMPT_ID";
 pub const OUTPUT_DIR: &str = "TRAINYARD_OUTPUT_DIR";
+pub const METRICS_FILE: &str = "TRAINYARD_METRICS_FILE";
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 /// torchrun reads only the second.
@@ -90,7 +91,7 @@ pub(super) fn unfit_name(name: &str) -> Option<String> {
         _ if name.is_empty() || name.contains(['=', '\0']) => "is not a variable's name",
         VISIBLE_DEVICES | DEVICE_ORDER => "is set by trainyard to match the job's cards; ask for cards with gpus",
         _ if PORTS.contains(&name) => "is set by trainyard to a port that no other job has",
-        JOB_ID | ATTEMPT | ATTEMPT_ID | OUTPUT_DIR => "is set by trainyard",
+        JOB_ID | ATTEMPT | ATTEMPT_ID | OUTPUT_DIR | METRICS_FILE => "is set by trainyard",
         _ => return None,
     };
     Some(problem.to_owned())

@@ -1,5 +1,6 @@
 //! What a job asks for. Flags, `[defaults]` and the API each give a [`Draft`]; a checked draft is a [`Spec`].
 
+mod check;
 mod draft;
 pub mod environment;
 mod errors;
@@ -8,6 +9,7 @@ pub mod shell;
 
 use std::collections::BTreeMap;
 
+pub use check::metric_pattern;
 pub use draft::Draft;
 pub use errors::{FieldErrors, unknown_key};
 pub use placeholders::Placeholders;
@@ -37,6 +39,26 @@ pub struct Spec {
     pub time_limit: Option<Duration>,
     pub stop_signal: Signal,
     pub grace: Duration,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall_timeout: Option<Duration>,
+    #[serde(default)]
+    pub retries: u16,
+    #[serde(default)]
+    pub requeue: u16,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resume_arg: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expect: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifact: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total_steps: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub metrics_from: Vec<String>,
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub metric: Table,
     #[serde(default, skip_serializing_if = "Table::is_empty")]
     pub env: Table,
     #[serde(default, skip_serializing_if = "Table::is_empty")]
@@ -77,7 +99,7 @@ impl Program {
             module.or_else(|| SCRIPT_SUFFIXES.iter().find_map(|suffix| word.rsplit('/').next()?.strip_suffix(suffix)))
         });
         let name: String =
-            script.unwrap_or(program).chars().filter(|c| !c.is_control()).take(draft::MAX_NAME).collect();
+            script.unwrap_or(program).chars().filter(|c| !c.is_control()).take(check::MAX_NAME).collect();
         if name.is_empty() { "job".to_owned() } else { name }
     }
 }

@@ -2,15 +2,22 @@ use std::path::Path;
 
 use super::{Program, Spec, shell};
 
-/// The values of `{{output_dir}}` and `{{port}}` for one attempt.
-pub struct Placeholders([(&'static str, String); 2]);
+/// The values of the placeholders for one attempt.
+pub struct Placeholders {
+    values: Vec<(&'static str, String)>,
+    resumes: bool,
+}
 
 impl Placeholders {
     const OUTPUT_DIR: &str = "{{output_dir}}";
     const PORT: &str = "{{port}}";
+    pub(super) const CHECKPOINT: &str = "{{checkpoint}}";
 
-    pub fn new(output_dir: &Path, port: u16) -> Self {
-        Self([(Self::OUTPUT_DIR, output_dir.to_string_lossy().into_owned()), (Self::PORT, port.to_string())])
+    pub fn new(output_dir: &Path, port: u16, checkpoint: Option<&Path>) -> Self {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let mut values = vec![(Self::OUTPUT_DIR, text(output_dir)), (Self::PORT, port.to_string())];
+        values.extend(checkpoint.map(|path| (Self::CHECKPOINT, text(path))));
+        Self { values, resumes: checkpoint.is_some() }
     }
 
     /// Whether `text` will change when its attempt starts.
@@ -31,6 +38,7 @@ impl Placeholders {
         })
     }
 
+    /// With a checkpoint, also appends each `resume_arg`.
     pub fn fill(&self, mut spec: Spec) -> Spec {
         let (words, line) = match &mut spec.program {
             Program::Command(argv) => (argv.as_mut_slice(), None),
@@ -42,6 +50,18 @@ impl Placeholders {
         for line in line.into_iter().chain(&mut spec.setup) {
             *line = self.replace(line, shell::quote_after);
         }
+        let globs =
+            spec.checkpoint.iter_mut().chain(&mut spec.expect).chain(&mut spec.artifact).chain(&mut spec.metrics_from);
+        for glob in globs {
+            *glob = self.replace(glob, |_, value| glob::Pattern::escape(value));
+        }
+        for argument in spec.resume_arg.iter().filter(|_| self.resumes) {
+            let argument = self.replace(argument, |_, value| value.to_owned());
+            match &mut spec.program {
+                Program::Command(argv) => argv.push(argument),
+                Program::Shell(line) => *line = format!("{} {}", line.trim_end(), shell::quote(&argument)),
+            }
+        }
         spec
     }
 
@@ -51,7 +71,7 @@ impl Placeholders {
         while let Some(at) = rest.find("{{") {
             done.push_str(&rest[..at]);
             rest = &rest[at..];
-            let known = self.0.iter().find(|(name, _)| rest.starts_with(name));
+            let known = self.values.iter().find(|(name, _)| rest.starts_with(name));
             let (length, text) = known.map_or((1, "{".to_owned()), |(name, value)| (name.len(), write(&done, value)));
             done.push_str(&text);
             rest = &rest[length..];
@@ -68,7 +88,7 @@ mod tests {
     const AWKWARD: &str = "/a b/it's \"$(false)\" `false` \\ {{port}}";
 
     fn filled(draft: Draft) -> Vec<String> {
-        Placeholders::new(Path::new(AWKWARD), 20_001).fill(draft.resolve().unwrap()).program.argv()
+        Placeholders::new(Path::new(AWKWARD), 20_001, None).fill(draft.resolve().unwrap()).program.argv()
     }
 
     #[test]

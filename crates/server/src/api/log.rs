@@ -35,16 +35,17 @@ struct Source {
 }
 
 impl Source {
-    async fn find(api: &Api, id: JobId, number: Option<u32>) -> Result<Self, Error> {
+    /// An attempt that `is_awaited` and will never come has an empty log, as when its job is cancelled before a retry.
+    async fn find(api: &Api, id: JobId, number: Option<u32>, is_awaited: bool) -> Result<Self, Error> {
         let job = api.server.read(move |engine| engine.entry(id)).await?.job;
         let (made, finished) = (u32::try_from(job.attempts().len()).unwrap_or(u32::MAX), job.finished_at().is_some());
         let number = number.unwrap_or(made.max(1));
         match (1..).zip(job.attempts()).find(|&(at, _)| at == number) {
-            Some((_, Attempt { id, ending, .. })) => {
+            Some((_, Attempt { id, ending, account, .. })) => {
                 let has_log = matches!(ending, Some(Ending::Exited(_)));
-                Ok(Self { number, attempt: Some(*id), complete: ending.is_some(), has_log })
+                Ok(Self { number, attempt: Some(*id), complete: account.is_some(), has_log })
             }
-            None if number == made + 1 && (made == 0 || !finished) => {
+            None if number == made + 1 && (made == 0 || !finished || is_awaited) => {
                 Ok(Self { number, attempt: None, complete: finished, has_log: false })
             }
             None => Err(Error::NotFound(format!("job {id} has no attempt {number}"))),
@@ -74,7 +75,7 @@ pub(super) async fn text(State(api): Shared, Id(id): Id, Query(query): Query<Log
         file.seek(SeekFrom::Start(offset)).map(|_| (file, offset, length - offset))
     };
 
-    let mut source = Source::find(&api, id, query.attempt).await?;
+    let mut source = Source::find(&api, id, query.attempt, query.wait.is_some()).await?;
     loop {
         // Measured after the job's state is known, so that a complete log is sent to its end.
         let found = source.read(&api, TEXT_FILE, locate).await?;
@@ -96,7 +97,7 @@ pub(super) async fn text(State(api): Shared, Id(id): Id, Query(query): Query<Log
         }
         let next_look = source.attempt.map_or(deadline, |_| deadline.min(Instant::now() + GROWTH_INTERVAL));
         if timeout_at(next_look, changed(&mut changes, id)).await.is_ok() {
-            source = Source::find(&api, id, Some(source.number)).await?;
+            source = Source::find(&api, id, Some(source.number), true).await?;
         }
     }
 }
@@ -106,7 +107,7 @@ pub(super) async fn marks(
     Id(id): Id,
     Query(query): Query<MarksQuery>,
 ) -> Result<Json<Page<Mark>>, Error> {
-    let source = Source::find(&api, id, query.attempt).await?;
+    let source = Source::find(&api, id, query.attempt, false).await?;
     let read = move |file| marks_from(&file, query.after, MAX_PAGE + 1);
     let mut items = source.read(&api, MARKS_FILE, read).await?.unwrap_or_default();
     let next = items.get(MAX_PAGE as usize).map(|mark| mark.offset);

@@ -5,6 +5,7 @@ mod input;
 mod jobs;
 mod log;
 mod refusal;
+mod results;
 
 use std::io;
 use std::sync::Arc;
@@ -43,6 +44,9 @@ pub async fn serve(api: Api, listener: UnixListener) -> io::Result<()> {
         .route("/v1/jobs/{id}/cancel", post(jobs::cancel))
         .route("/v1/jobs/{id}/log", get(log::text))
         .route("/v1/jobs/{id}/log/times", get(log::marks))
+        .route("/v1/jobs/{id}/metrics", get(results::metrics))
+        .route("/v1/jobs/{id}/metrics/points", get(results::points))
+        .route("/v1/jobs/{id}/artifacts", get(results::artifacts))
         .route("/v1/gpus", get(gpus))
         .route("/v1/daemon", get(status))
         .route_layer(middleware::from_extractor::<caller::Caller>())

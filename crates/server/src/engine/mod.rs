@@ -6,20 +6,25 @@ mod sync;
 mod view;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub(crate) use submit::Submission;
 use trainyard_model::api::Cancellation;
-use trainyard_model::job::{Attempt, Event, State, StateName};
+use trainyard_model::job::{Attempt, Event, LONGEST_PAUSE, State, StateName};
 use trainyard_model::sync::Report;
 use trainyard_model::{AttemptId, JobId, NodeName, Selector, Timestamp};
-use trainyard_scheduler::{Holder, NodeState, Queue};
+use trainyard_scheduler::{Holder, NodeState, Queue, Ticket};
 
 use crate::Error;
 use crate::store::{self, Entry, Filter, Store};
 
+type Paused = BTreeMap<JobId, (Ticket, Timestamp)>;
+
 pub(crate) struct Engine {
     store: Store,
     queue: Queue,
+    /// The queued jobs that are pausing before a retry, and until when.
+    paused: Paused,
     /// The jobs that have an attempt on a node.
     active: BTreeMap<JobId, Entry>,
     /// The latest from each node.
@@ -33,8 +38,17 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn new(store: Store, now: Timestamp) -> Result<Self, store::Error> {
-        let (queue, active) = live_work(&store)?;
-        Ok(Self { store, queue, active, reports: BTreeMap::new(), changed: Vec::new(), trouble: None, started_at: now })
+        let (queue, paused, active) = live_work(&store)?;
+        Ok(Self {
+            store,
+            queue,
+            paused,
+            active,
+            reports: BTreeMap::new(),
+            changed: Vec::new(),
+            trouble: None,
+            started_at: now,
+        })
     }
 
     /// Cancels all of the jobs, or none if a selector names no job.
@@ -51,19 +65,34 @@ impl Engine {
         ids.into_iter().map(cancel).collect()
     }
 
+    /// How long the engine may sleep if no request comes.
+    pub(crate) fn next_wake(&self, now: Timestamp) -> Option<Duration> {
+        let least = if self.trouble.is_some() { Duration::from_secs(1) } else { Duration::ZERO };
+        self.paused.values().map(|&(_, until)| pause_left(until, now).max(least)).min()
+    }
+
     /// Ends a batch: one sync covers its changes and the assignments that they made possible. Gives the changed jobs.
     pub(crate) fn schedule_and_commit(&mut self, now: Timestamp) -> Result<Vec<JobId>, Error> {
+        for (_, (ticket, _)) in self.paused.extract_if(.., |_, &mut (_, until)| pause_left(until, now).is_zero()) {
+            self.queue.insert(ticket);
+        }
         if !self.queue.is_empty() {
             let mut nodes = node_states(&self.reports, &self.active);
             for placement in trainyard_scheduler::schedule(&mut self.queue, &mut nodes) {
                 let node = &self.reports[&placement.node].node;
                 let id = AttemptId(getrandom::u64().map_err(|error| Error::Storage(error.to_string()))?);
                 // The random part keeps a job from finding the checkpoints of its namesake in another database.
-                let output_dir = node.outputs.join(format!("{}-{:.6}", placement.job, id.to_string()));
-                let (boot_id, gpus) = (node.boot_id.clone(), placement.gpus);
-                let attempt =
-                    Attempt { id, node: placement.node, boot_id, gpus, output_dir, start: None, ending: None };
-                self.apply(placement.job, Event::Assigned(attempt), now)?;
+                let new_dir = || node.outputs.join(format!("{}-{:.6}", placement.job, id.to_string()));
+                let earlier =
+                    self.entry(placement.job)?.job.attempts().last().map(|attempt| attempt.output_dir.clone());
+                let attempt = Attempt::new(
+                    id,
+                    placement.node,
+                    node.boot_id.clone(),
+                    placement.gpus,
+                    earlier.unwrap_or_else(new_dir),
+                );
+                self.apply(placement.job, Event::Assigned(attempt.into()), now)?;
             }
         }
         if self.store.commit()? && self.trouble.take().is_some() {
@@ -79,7 +108,7 @@ impl Engine {
         self.store.roll_back();
         self.changed.clear();
         match live_work(&self.store) {
-            Ok(work) => (self.queue, self.active) = work,
+            Ok(work) => (self.queue, self.paused, self.active) = work,
             Err(error) => {
                 // An index that is ahead of the store could start a job that was never saved. Jobs outlive the daemon.
                 tracing::error!("stopping: {error}");
@@ -96,7 +125,8 @@ impl Engine {
         if changed {
             self.store.update(&entry.job)?;
             let was_active = self.active.get(&id).and_then(|before| before.job.active_attempt()).map(|it| it.id);
-            if let Some(ended) = entry.job.attempts().iter().find(|it| Some(it.id) == was_active && it.ending.is_some())
+            if let Some(ended) =
+                entry.job.attempts().iter().find(|it| Some(it.id) == was_active && it.account.is_some())
             {
                 self.store.insert_ended_attempt(ended.id, id)?;
             }
@@ -108,10 +138,12 @@ impl Engine {
     fn index(&mut self, entry: Entry) {
         let id = entry.job.id;
         self.changed.push(id);
-        if *entry.job.state() == State::Queued {
-            self.queue.insert(entry.ticket);
-        } else {
-            self.queue.remove(entry.ticket);
+        self.queue.remove(entry.ticket);
+        self.paused.remove(&id);
+        match entry.job.not_before() {
+            Some(until) => drop(self.paused.insert(id, (entry.ticket, until))),
+            None if *entry.job.state() == State::Queued => self.queue.insert(entry.ticket),
+            None => {}
         }
         if entry.job.active_attempt().is_some() {
             self.active.insert(id, entry);
@@ -140,10 +172,20 @@ fn no_such_job(selector: &Selector) -> Error {
     })
 }
 
-fn live_work(store: &Store) -> Result<(Queue, BTreeMap<JobId, Entry>), store::Error> {
-    let mut queue = Queue::default();
-    store.queued()?.into_iter().for_each(|ticket| queue.insert(ticket));
-    Ok((queue, store.active()?.into_iter().map(|entry| (entry.job.id, entry)).collect()))
+/// A pause that seems longer than any is one that a jump of the clock has stretched, and is over.
+fn pause_left(until: Timestamp, now: Timestamp) -> Duration {
+    if until.0 - now.0 > LONGEST_PAUSE { Duration::ZERO } else { until.since(now).into() }
+}
+
+fn live_work(store: &Store) -> Result<(Queue, Paused, BTreeMap<JobId, Entry>), store::Error> {
+    let (mut queue, mut paused) = (Queue::default(), Paused::new());
+    for (ticket, not_before) in store.queued()? {
+        match not_before {
+            Some(until) => drop(paused.insert(ticket.job, (ticket, until))),
+            None => queue.insert(ticket),
+        }
+    }
+    Ok((queue, paused, store.active()?.into_iter().map(|entry| (entry.job.id, entry)).collect()))
 }
 
 /// The active attempts on `node`, by id, each with its job.
@@ -159,7 +201,7 @@ fn attempts_on<'a>(
 fn node_states<'a>(reports: &'a BTreeMap<NodeName, Report>, active: &BTreeMap<JobId, Entry>) -> Vec<NodeState<'a>> {
     let state = |(name, report): (&NodeName, &'a Report)| {
         let known = attempts_on(name, active);
-        let ours = known.values().map(|(entry, attempt)| Holder {
+        let ours = known.values().filter(|(_, attempt)| attempt.ending.is_none()).map(|(entry, attempt)| Holder {
             job: Some(entry.job.id),
             gpus: attempt.gpus.iter().map(|gpu| gpu.uuid.clone()).collect(),
         });

@@ -1,7 +1,7 @@
 //! Admitting a job.
 
 use trainyard_model::api::DryRun;
-use trainyard_model::job::Job;
+use trainyard_model::job::{Allowance, Job};
 use trainyard_model::node::Gpus;
 use trainyard_model::spec::{Draft, FieldErrors, Origin, Spec};
 use trainyard_model::{JobId, Remark, Timestamp, count};
@@ -35,7 +35,7 @@ impl Engine {
         }
 
         let id = self.store.next_job_id();
-        let mut job = Job::new(id, owner, now);
+        let mut job = Job::new(id, owner, Allowance { requeue: spec.requeue, retries: spec.retries }, now);
         job.warnings = warnings;
         let entry = self.store.insert(job, &spec, origin.as_ref(), once.as_ref())?;
         self.index(entry);

@@ -15,10 +15,14 @@ impl Engine {
         let mut events = Vec::new();
         for seen in &report.attempts {
             let Some((entry, attempt)) = known.get(&seen.id) else { continue };
-            let started = seen.start.filter(|_| attempt.start.is_none()).map(|start| Event::Started(seen.id, start));
-            let winding_down = seen.winding_down.then_some(Event::WindingDown(seen.id));
-            let ended = seen.ending.clone().map(|ending| Event::Ended(seen.id, ending));
-            events.extend([started, winding_down, ended].into_iter().flatten().map(|event| (entry.job.id, event)));
+            let id = seen.id;
+            let news = [
+                seen.start.clone().filter(|_| attempt.start.is_none()).map(|start| Event::Started(id, start)),
+                seen.winding_down.then_some(Event::WindingDown(id)),
+                seen.ending.clone().map(|ending| Event::Ended(id, ending)),
+                seen.account.clone().map(|account| Event::Accounted(id, account)),
+            ];
+            events.extend(news.into_iter().flatten().map(|event| (entry.job.id, event)));
         }
         self.reports.insert(report.node.name.clone(), report);
         events.into_iter().try_for_each(|(job, event)| self.apply(job, event, now).map(drop))
@@ -36,7 +40,12 @@ impl Engine {
             let seen = reported.remove(&id);
             news |= seen.is_none_or(|seen| cancelled && !seen.stop_ordered);
             match seen {
-                None if attempt.start.is_some() || attempt.boot_id != report.node.boot_id => orders.missing.push(id),
+                None if attempt.start.is_some()
+                    || attempt.ending.is_some()
+                    || attempt.boot_id != report.node.boot_id =>
+                {
+                    orders.missing.push(id);
+                }
                 _ if cancelled => orders.stop.push(id),
                 None => orders.start.push(self.assignment(&entry.job, attempt)?),
                 Some(_) => {}
@@ -47,7 +56,7 @@ impl Engine {
         for (id, seen) in reported {
             match seen.ending {
                 Some(Ending::Withdrawn) => orders.settled.push(id),
-                Some(_) if self.store.has_ending_of(id)? => orders.settled.push(id),
+                Some(_) if seen.account.is_some() && self.store.has_ending_of(id)? => orders.settled.push(id),
                 _ => {}
             }
         }
@@ -55,7 +64,15 @@ impl Engine {
     }
 
     fn assignment(&self, job: &Job, attempt: &Attempt) -> Result<Assignment, Error> {
+        let mut earlier: Vec<(Timestamp, Timestamp)> = Vec::new();
+        for attempt in job.attempts() {
+            // Nobody saw a lost attempt end, so its time runs on.
+            let end = attempt.exit().map_or(Timestamp(i64::MAX), |exit| exit.at);
+            earlier.extend(attempt.start.as_ref().filter(|_| attempt.account.is_some()).map(|start| (start.at, end)));
+        }
         Ok(Assignment {
+            allowance: job.allowance(),
+            earlier,
             id: attempt.id,
             job: job.id,
             number: u32::try_from(job.attempts().len()).unwrap_or(u32::MAX),

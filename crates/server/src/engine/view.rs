@@ -1,8 +1,9 @@
 //! What clients see. Waiting reasons and passing warnings are worked out here, on request.
 
 use trainyard_model::api::{self, DaemonStatus, GpuStatus, JobsQuery, MAX_PAGE, Page, Run};
-use trainyard_model::job::{Attempt, Ending, Exit, Job, State};
+use trainyard_model::job::{Attempt, Exit, Job, State};
 use trainyard_model::node::Gpus;
+use trainyard_model::reading::Reading;
 use trainyard_model::spec::Placeholders;
 use trainyard_model::{JobId, Remark, Selector};
 use trainyard_scheduler::NodeState;
@@ -76,7 +77,7 @@ impl Engine {
             nodes: self.reports.keys().cloned().collect(),
             max_parallel: nodes().map(|node| node.slots).sum(),
             gpus: nodes().map(|node| node.gpus.cards().len()).sum(),
-            queued: self.queue.len(),
+            queued: self.queue.len() + self.paused.len(),
             running: self.active.len(),
             warnings,
         }
@@ -85,17 +86,30 @@ impl Engine {
     fn view(&self, id: JobId, nodes: &[NodeState<'_>]) -> Result<api::Job, Error> {
         let Entry { job, ticket } = self.entry(id)?;
         let spec = self.store.spec(id)?.ok_or_else(|| no_such_job(&Selector::Id(id)))?.redacted();
-        let started = job.attempts().last().and_then(|attempt| Some((&attempt.output_dir, attempt.start?.port)));
-        let command = match started {
-            Some((output_dir, port)) => Placeholders::new(output_dir, port).fill(spec.clone()).program.argv(),
+        let latest = job.attempts().last();
+        let command = match latest.and_then(|attempt| Some((&attempt.output_dir, attempt.start.as_ref()?))) {
+            Some((output_dir, start)) => Placeholders::new(output_dir, start.port, start.resumed_from.as_deref())
+                .fill(spec.clone())
+                .program
+                .argv(),
             None => spec.program.argv(),
         };
         let mut attempts: Vec<_> =
-            (1..).zip(job.attempts()).map(|(number, attempt)| attempt_view(number, attempt)).collect();
+            (1..).zip(job.attempts()).map(|(number, it)| attempt_view(number, it, self.reading(it))).collect();
         if let Some(latest) = attempts.last_mut() {
             latest.finished_at = latest.finished_at.or(job.finished_at());
         }
-        let waiting = || self.storage_warning().unwrap_or_else(|| trainyard_scheduler::why(ticket, &self.queue, nodes));
+        let waiting = || {
+            let pause = latest.and_then(|it| it.failure.as_ref()).filter(|_| self.paused.contains_key(&id));
+            let pause =
+                pause.map(|failure| Remark::new("retry", format!("pausing before a retry: {}", failure.summary)));
+            self.storage_warning().or(pause).unwrap_or_else(|| trainyard_scheduler::why(ticket, &self.queue, nodes))
+        };
+        let mut warnings = job.warnings.clone();
+        warnings.extend(latest.and_then(Attempt::exit).into_iter().flat_map(Exit::warnings));
+        warnings
+            .extend(latest.and_then(|it| self.reading(it)).into_iter().flat_map(|reading| reading.warnings.clone()));
+        warnings.extend(self.passing_warnings(&job));
 
         Ok(api::Job {
             id,
@@ -107,14 +121,30 @@ impl Engine {
             latest: attempts.last().map(|latest| latest.run.clone()).unwrap_or_default(),
             waiting: (*job.state() == State::Queued).then(waiting),
             failure: if let State::Failed { failure, .. } = job.state() { Some(failure.clone()) } else { None },
-            warnings: job.warnings.iter().cloned().chain(self.passing_warnings(&job)).collect(),
-            progress: api::Progress::default(),
-            outputs: Vec::new(),
+            warnings,
+            progress: attempts.last().map(|latest| latest.progress).unwrap_or_default(),
+            outputs: latest
+                .and_then(|it| it.account.as_ref())
+                .map(|account| account.outputs.clone())
+                .unwrap_or_default(),
             attempts,
             submitted_at: job.submitted_at,
             finished_at: job.finished_at(),
             owner: job.owner,
         })
+    }
+
+    /// While an attempt runs, its reading is in its node's report and never costs a commit.
+    fn reading<'a>(&'a self, attempt: &'a Attempt) -> Option<&'a Reading> {
+        let live = || {
+            self.reports
+                .get(&attempt.node)?
+                .attempts
+                .iter()
+                .find(|seen| seen.id == attempt.id)
+                .map(|seen| &*seen.reading)
+        };
+        attempt.account.as_ref().map(|account| &account.reading).or_else(live)
     }
 
     /// These hold only for now, and those about a full disk could not be stored anyway.
@@ -137,17 +167,21 @@ impl Engine {
     }
 }
 
-fn attempt_view(number: u32, attempt: &Attempt) -> api::Attempt {
-    let exit: Option<&Exit> = if let Some(Ending::Exited(exit)) = &attempt.ending { Some(exit) } else { None };
+fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>) -> api::Attempt {
+    let (start, exit) = (attempt.start.as_ref(), attempt.exit());
     let run = Run {
         node: Some(attempt.node.clone()),
         gpus: attempt.gpus.clone(),
-        port: attempt.start.map(|start| start.port),
+        port: start.map(|start| start.port),
         exit_code: exit.map(|exit| exit.status.code()),
         signal: exit.and_then(|exit| exit.status.signal()),
         output_dir: Some(attempt.output_dir.clone()),
-        started_at: attempt.start.map(|start| start.at),
+        started_at: start.map(|start| start.at),
+        resumed_from: start.and_then(|start| start.resumed_from.clone()),
+        usage: exit.map(|exit| exit.usage),
+        gpu_usage: reading.and_then(|reading| reading.gpu_usage),
         runtime_s: exit.map(|exit| std::time::Duration::from(exit.runtime).as_secs_f64()),
     };
-    api::Attempt { attempt: number, id: attempt.id, run, finished_at: exit.map(|exit| exit.at) }
+    let (failure, progress) = (attempt.failure.clone(), reading.map(|reading| reading.progress).unwrap_or_default());
+    api::Attempt { attempt: number, id: attempt.id, run, failure, progress, finished_at: exit.map(|exit| exit.at) }
 }

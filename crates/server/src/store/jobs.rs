@@ -6,7 +6,7 @@ use rusqlite::Row;
 use sha2::{Digest, Sha256};
 use trainyard_model::job::{Job, StateName};
 use trainyard_model::spec::{Origin, Spec};
-use trainyard_model::{AttemptId, JobId};
+use trainyard_model::{AttemptId, JobId, Timestamp};
 use trainyard_scheduler::Ticket;
 
 use super::{Result, Store, from_json};
@@ -68,7 +68,7 @@ impl Store {
             (id, &spec.name, serde_json::to_string(spec)?, environment, key, request_digest),
         )?;
         self.execute(
-            "INSERT INTO jobs VALUES (?1, ?1, ?2, ?3, ?4, ?5, 0, ?6)",
+            "INSERT INTO jobs VALUES (?1, ?1, ?2, ?3, ?4, ?5, 0, 0, ?6)",
             (id, &job.owner, spec.priority, spec.gpus, job.state().name().as_str(), serde_json::to_string(&job)?),
         )?;
         for (name, value) in &spec.tag {
@@ -89,8 +89,14 @@ impl Store {
     pub(crate) fn update(&self, job: &Job) -> Result<()> {
         let finished_at = job.finished_at().map_or(0, |at| at.0);
         self.execute(
-            "UPDATE jobs SET state = ?2, finished_at = ?3, record = ?4 WHERE id = ?1",
-            (job.id.0, job.state().name().as_str(), finished_at, serde_json::to_string(job)?),
+            "UPDATE jobs SET state = ?2, finished_at = ?3, record = ?4, not_before = ?5 WHERE id = ?1",
+            (
+                job.id.0,
+                job.state().name().as_str(),
+                finished_at,
+                serde_json::to_string(job)?,
+                job.not_before().map_or(0, |at| at.0),
+            ),
         )?;
         Ok(())
     }
@@ -124,8 +130,11 @@ impl Store {
         self.row(sql, [id.0], |row| from_json(row, 0))
     }
 
-    pub(crate) fn queued(&self) -> Result<Vec<Ticket>> {
-        self.rows("SELECT id, priority, gpus FROM jobs WHERE state = ?1", [StateName::Queued.as_str()], read_ticket)
+    /// Each with the end of its pause, if it has one.
+    pub(crate) fn queued(&self) -> Result<Vec<(Ticket, Option<Timestamp>)>> {
+        let sql = "SELECT id, priority, gpus, not_before FROM jobs WHERE state = ?1";
+        let read = |row: &Row<'_>| Ok((read_ticket(row)?, Some(Timestamp(row.get(3)?)).filter(|time| time.0 != 0)));
+        self.rows(sql, [StateName::Queued.as_str()], read)
     }
 
     pub(crate) fn active(&self) -> Result<Vec<Entry>> {

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use tempfile::TempDir;
-use trainyard_model::job::{Event, Job, StateName};
+use trainyard_model::job::{Allowance, Event, Job, StateName};
 use trainyard_model::spec::{Draft, Origin, Table};
 use trainyard_model::{JobId, Timestamp};
 
@@ -23,7 +23,7 @@ fn add(store: &mut Store, owner: &str, finished_at: Option<i64>) {
     let tag = Table::from([("owner".into(), owner.into())]);
     let spec = Draft { shell: Some("true".into()), tag, ..Draft::default() }.resolve().unwrap();
     let origin = Origin { env: Table::from([("USER".into(), owner.into())]), ..Origin::default() };
-    let job = Job::new(store.next_job_id(), owner.into(), Timestamp(1));
+    let job = Job::new(store.next_job_id(), owner.into(), Allowance::default(), Timestamp(1));
     let mut job = store.insert(job, &spec, Some(&origin), None).unwrap().job;
     if let Some(at) = finished_at {
         job.apply(Event::CancelRequested, Timestamp(at));

@@ -45,7 +45,9 @@ impl<'a> Reader<'a> {
             if job.state.is_finished() && job.attempt <= printed {
                 break;
             }
-            output::remark(&format!("attempt {}:", printed + 1));
+            let failure = job.attempts.get(printed as usize - 1).and_then(|attempt| attempt.failure.as_ref());
+            let cause = failure.map_or("it ended", |failure| &failure.summary);
+            output::remark(&format!("attempt {printed}: {cause}; going on to attempt {}", printed + 1));
             printed = self.print(Some(printed + 1), None, true).await?;
         }
         Ok(())
@@ -53,7 +55,7 @@ impl<'a> Reader<'a> {
 
     /// Gives the number of the attempt that it printed.
     pub(crate) async fn print(&mut self, attempt: Option<u32>, tail: Option<u64>, follow: bool) -> Result<u32> {
-        let mut at = self.catch_up(attempt, tail).await?;
+        let mut at = self.catch_up(attempt, tail, follow).await?;
         while follow && !at.part.complete {
             let settled = at.screen.settle();
             self.write(&mut at, settled, true).await?;
@@ -68,13 +70,13 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads what there is now.
-    async fn catch_up(&mut self, attempt: Option<u32>, tail: Option<u64>) -> Result<Position> {
+    async fn catch_up(&mut self, attempt: Option<u32>, tail: Option<u64>, follow: bool) -> Result<Position> {
         let wanted =
             tail.filter(|_| self.format != Format::Raw).map(|lines| usize::try_from(lines).unwrap_or(usize::MAX));
         // The server counts newlines, and nested bars spend many of them on one line.
         let margin = if wanted.is_some() { 100 } else { 0 };
-        let mut query =
-            LogQuery { attempt, tail: tail.map(|lines| lines.saturating_add(margin)), ..LogQuery::default() };
+        let wait = follow.then_some(trainyard_model::Duration::ZERO);
+        let mut query = LogQuery { attempt, tail: tail.map(|lines| lines.saturating_add(margin)), offset: None, wait };
         loop {
             let part = self.daemon.call(async |client| client.log(self.job, &query).await).await?;
             let (from_start, screen) = (part.offset == 0, Screen::new(part.offset));

@@ -61,6 +61,38 @@ pub(crate) struct JobFlags {
     /// The time from the stop signal to KILL [default: 30s]
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true, help_heading = "Stopping")]
     grace: Option<Duration>,
+    /// Stop the job if it neither prints nor writes a metric for this long
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, help_heading = "Stopping")]
+    stall_timeout: Option<Duration>,
+
+    /// Further attempts after the time limit [default: 0]
+    #[arg(long, value_name = "N", help_heading = "Further attempts")]
+    requeue: Option<u16>,
+    /// Further attempts after any other failure [default: 0]
+    #[arg(long, value_name = "N", help_heading = "Further attempts")]
+    retries: Option<u16>,
+    /// Finds the job's checkpoints, in its output folder and its working folder
+    #[arg(long, value_name = "GLOB", help_heading = "Further attempts")]
+    checkpoint: Option<String>,
+    /// An argument to append when there is one, with the newest as {{checkpoint}}; may be repeated
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true, help_heading = "Further attempts")]
+    resume_arg: Vec<String>,
+
+    /// Fail unless the job writes a match; may be repeated
+    #[arg(long, value_name = "GLOB", help_heading = "Results")]
+    expect: Vec<String>,
+    /// Record the matches that it writes, as its output folder is anyway; may be repeated
+    #[arg(long, value_name = "GLOB", help_heading = "Results")]
+    artifact: Vec<String>,
+    /// The training's length, which tells its bar from others
+    #[arg(long, value_name = "N", help_heading = "Results")]
+    total_steps: Option<u64>,
+    /// Read a number from the log: the regex's first group; may be repeated
+    #[arg(long, value_name = "NAME=REGEX", value_parser = key_value, help_heading = "Results")]
+    metric: Vec<(String, String)>,
+    /// Read the script's own JSONL, CSV or TensorBoard files, or a folder of them; may be repeated
+    #[arg(long, value_name = "GLOB", help_heading = "Results")]
+    metrics_from: Vec<String>,
 }
 
 impl JobFlags {
@@ -71,12 +103,13 @@ impl JobFlags {
                 Usage(format!("unexpected {stray}; the command goes after --, and a --shell line in quotes")).into()
             );
         }
+        let given = |list: Vec<String>| Some(list).filter(|list| !list.is_empty());
         Ok(Draft {
-            command: Some(self.command).filter(|argv| !argv.is_empty()),
+            command: given(self.command),
             shell: self.shell,
             cwd: self.cwd,
             env: self.env.into_iter().collect(),
-            path: Some(self.path).filter(|folders| !folders.is_empty()),
+            path: given(self.path),
             clean_env: self.clean_env,
             setup: self.setup,
             name: self.name,
@@ -86,6 +119,16 @@ impl JobFlags {
             time_limit: self.time_limit,
             stop_signal: self.stop_signal,
             grace: self.grace,
+            stall_timeout: self.stall_timeout,
+            retries: self.retries,
+            requeue: self.requeue,
+            checkpoint: self.checkpoint,
+            total_steps: self.total_steps,
+            resume_arg: given(self.resume_arg),
+            expect: given(self.expect),
+            artifact: given(self.artifact),
+            metrics_from: given(self.metrics_from),
+            metric: self.metric.into_iter().collect(),
         })
     }
 }

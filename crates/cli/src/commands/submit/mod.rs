@@ -21,7 +21,9 @@ Examples:
   trainyard submit --gpus 2 -- torchrun --nproc_per_node=2 train.py
   trainyard submit --time-limit 8h --tag study=lr --env SEED=7 -- ./train.sh
   trainyard submit --gpus 0 --shell 'python prepare.py | gzip > data.gz'
-  trainyard submit --setup 'module load cuda' -- python train.py";
+  trainyard submit --setup 'module load cuda' -- python train.py
+  trainyard submit --time-limit 4h --requeue 9 --checkpoint 'ckpt-*' \\
+    --resume-arg '--resume={{checkpoint}}' --expect '*.safetensors' -- ./train.sh";
 
 /// Queue a job and print its id
 #[derive(clap::Args)]

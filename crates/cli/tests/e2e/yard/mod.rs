@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::sys::signal::Signal;
-pub(crate) use process::{Finished, Running, is_alive, signal, until};
+pub(crate) use process::{Finished, Running, is_alive, signal, until, until_within};
 use serde_json::Value;
 use tempfile::TempDir;
 use trainyard_fake_nvml::{Card, Machine};
@@ -181,6 +181,22 @@ impl Yard {
     pub(crate) fn until_waiting(&self, id: &str, words: &str) -> Value {
         let reason = || Some(self.job(id)["waiting"].take()).filter(|reason| text(&reason["summary"]).contains(words));
         until(&format!("job {id} to wait with {words:?}"), reason)["kind"].take()
+    }
+
+    /// Waits until the job's warnings are of exactly these kinds.
+    #[track_caller]
+    pub(crate) fn until_warnings(&self, id: &str, kinds: &[&str]) -> Value {
+        let has_them = |job: &Value| {
+            job["warnings"].as_array().unwrap().iter().map(|it| text(&it["kind"])).eq(kinds.iter().copied())
+        };
+        until(&format!("job {id} to have the warnings {kinds:?}"), || Some(self.job(id)).filter(has_them))
+    }
+
+    #[track_caller]
+    pub(crate) fn until_step(&self, id: &str, step: u64) -> Value {
+        until(&format!("job {id} to reach step {step}"), || {
+            Some(self.job(id)).filter(|job| job["progress"]["step"] == step)
+        })
     }
 
     #[track_caller]

@@ -35,6 +35,8 @@ CREATE TABLE jobs (
     state TEXT NOT NULL,
     -- 0 until then: the order of NULL differs between databases.
     finished_at BIGINT NOT NULL,
+    -- For a queued job, the end of its pause before a retry; else 0.
+    not_before BIGINT NOT NULL,
     record TEXT NOT NULL
 );
 CREATE INDEX jobs_by_state ON jobs (state, finished_at, id);
@@ -47,7 +49,7 @@ CREATE TABLE tags (
     PRIMARY KEY (name, value, job)
 ) WITHOUT ROWID;
 
--- The attempts whose ending is in their job's record, and which an agent may therefore let go.
+-- The attempts that are wholly in their job's record, and which an agent may therefore let go.
 CREATE TABLE ended_attempts (
     id TEXT PRIMARY KEY,
     job BIGINT NOT NULL REFERENCES jobs

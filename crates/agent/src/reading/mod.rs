@@ -1,0 +1,175 @@
+//! Reads an attempt's log and metrics as they grow, on a thread of its own, so that a flood holds up nothing else.
+//!
+//! The reading is a function of the folder's files alone. A new agent simply reads them again from the start, and
+//! writes the same points to the same places: no gap, and no duplicate.
+
+mod series;
+mod sources;
+mod vigil;
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant, SystemTime};
+
+use series::SeriesFiles;
+use sources::{FeedSource, LogSource};
+use trainyard_model::artifact::{self, Inventory};
+use trainyard_model::job::Ending;
+use trainyard_model::metrics::MAX_NAMES;
+use trainyard_model::reading::{Account, Progress, Reading};
+use trainyard_model::{AttemptId, Remark, Timestamp};
+use trainyard_supervisor::Folder;
+use trainyard_trainlog::{FileReader, Hints, LogReader};
+pub(crate) use vigil::CardSample;
+use vigil::Vigil;
+
+use crate::{Event, Events};
+
+const INTERVAL: Duration = Duration::from_millis(300);
+/// The latest [`Reading`]. It is shown while a new agent catches up, and carries the GPU samples over to it.
+const SNAPSHOT: &str = "reading.json";
+const MAX_OUTPUTS: usize = 100;
+
+pub(crate) enum Message {
+    Cards(Vec<CardSample>, Duration),
+    Ended(Ending),
+}
+
+pub(crate) fn snapshot(folder: &Path) -> Reading {
+    fs::read(folder.join(SNAPSHOT)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+}
+
+/// The thread sends readings as they change, and the account after [`Message::Ended`].
+pub(crate) fn start(
+    id: AttemptId,
+    folder: PathBuf,
+    started_at: Timestamp,
+    events: Events,
+) -> std::io::Result<mpsc::Sender<Message>> {
+    let (sender, messages) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        // Most short jobs end within the first wait, and are read once.
+        let mut message = messages.recv_timeout(INTERVAL);
+        let mut reader = Reader::open(folder, started_at);
+        loop {
+            match message {
+                Ok(Message::Ended(ending)) => return drop(events.send(Event::Accounted(id, reader.conclude(&ending)))),
+                Ok(Message::Cards(cards, idle_after)) => reader.vigil.sample(&cards, idle_after),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            let caught_up = reader.advance(Instant::now() + INTERVAL);
+            if let Some(reading) = reader.news() {
+                let _ = events.send(Event::Read(id, reading.into()));
+            }
+            message = messages.recv_timeout(if caught_up { INTERVAL } else { Duration::ZERO });
+        }
+    })?;
+    Ok(sender)
+}
+
+struct Reader {
+    folder: PathBuf,
+    log: (LogSource, LogReader),
+    feed: (FeedSource, FileReader),
+    series: SeriesFiles,
+    vigil: Vigil,
+    last: Reading,
+}
+
+impl Reader {
+    fn open(folder: PathBuf, started_at: Timestamp) -> Self {
+        let hints =
+            Folder::open(&folder).and_then(|it| it.assignment()).map(|it| Hints::from(&it.spec)).unwrap_or_default();
+        let last = snapshot(&folder);
+        Self {
+            feed: (FeedSource::new(&folder), FileReader::new(hints.total_steps)),
+            log: (LogSource::new(&folder), LogReader::new(hints)),
+            series: SeriesFiles::open(&folder),
+            vigil: Vigil::new(started_at, last.gpu_usage),
+            folder,
+            last,
+        }
+    }
+
+    /// Reads until `deadline` at most, and says whether it got to the end.
+    fn advance(&mut self, deadline: Instant) -> bool {
+        loop {
+            let from_log = self.log.0.next(|bytes, time| self.log.1.feed(bytes, time, &mut self.series.sink(false)));
+            let from_feed = self.feed.0.next(&mut self.feed.1, &mut self.series.sink(true));
+            let caught_up = !(from_log || from_feed);
+            if caught_up || Instant::now() >= deadline {
+                self.series.flush();
+                return caught_up;
+            }
+        }
+    }
+
+    /// The reading, if it has changed.
+    fn news(&mut self) -> Option<Reading> {
+        // What has been read so far is older than the snapshot.
+        if self.log.0.is_rereading() {
+            return None;
+        }
+        let mut reading = self.reading();
+        let steps = [self.log.1.step_rhythm(), self.feed.1.step_rhythm()];
+        reading.warnings.extend(self.vigil.warnings(self.log.1.output_rhythm(), steps, &reading.progress));
+        (reading != self.last).then(|| {
+            self.last = reading.clone();
+            // Overwritten in place: replacing a file makes ext4 write it out at once.
+            let file = File::options().write(true).create(true).truncate(false).open(self.folder.join(SNAPSHOT));
+            let _ = file.and_then(|file| {
+                file.write_all_at(format!("{:<4000}", serde_json::to_string(&reading)?).as_bytes(), 0)
+            });
+            reading
+        })
+    }
+
+    /// With the warnings that outlast the run.
+    fn reading(&self) -> Reading {
+        let (log, files) = (self.log.1.progress(), self.feed.1.progress());
+        let (first, second) = if self.counts_by_files() { (files, log) } else { (log, files) };
+        let progress = Progress { loss: first.loss.or(second.loss), epoch: first.epoch.or(second.epoch), ..first };
+
+        let diverged = progress.loss.filter(|loss| !loss.0.is_finite());
+        let warnings = [
+            diverged.map(|loss| Remark::new("loss_not_finite", format!("the loss is {loss}"))),
+            self.feed.1.problem().map(|problem| Remark::new("bad_metrics", format!("skipped part of {problem}"))),
+            (self.series.is_full())
+                .then(|| Remark::new("too_many_metrics", format!("only the first {MAX_NAMES} metrics are kept"))),
+        ];
+        Reading { progress, warnings: warnings.into_iter().flatten().collect(), gpu_usage: self.vigil.gpu_usage() }
+    }
+
+    /// The log is fresher than files, which are flushed now and then, so it goes first if it says as much.
+    fn counts_by_files(&self) -> bool {
+        let knowledge =
+            |progress: Progress| (progress.step.is_some() && progress.total_steps.is_some(), progress.step.is_some());
+        knowledge(self.feed.1.progress()) > knowledge(self.log.1.progress())
+    }
+
+    fn conclude(mut self, ending: &Ending) -> Box<Account> {
+        let _ = Folder::open(&self.folder).and_then(|folder| folder.wait_for_inventory());
+        while !self.advance(Instant::now() + INTERVAL) {}
+        self.log.1.finish(&mut self.series.sink(false));
+        self.feed.1.finish(SystemTime::now().into(), &mut self.series.sink(true));
+        self.series.flush();
+
+        let mut reading = self.reading();
+        reading.progress.eta_s = None;
+        let exit = if let Ending::Exited(exit) = ending { Some(exit) } else { None };
+        let is_short = if self.counts_by_files() { self.feed.1.is_short() } else { self.log.1.is_short() };
+        if is_short && exit.is_some_and(|exit| exit.failure().is_none()) {
+            reading.warnings.push(Remark::new("ended_early", format!("it exited 0 at {}", reading.progress.place())));
+        }
+        let inventory = fs::read(self.folder.join(artifact::FILE))
+            .ok()
+            .and_then(|bytes| serde_json::from_slice::<Inventory>(&bytes).ok());
+        let outputs =
+            inventory.unwrap_or_default().files.into_iter().filter(|file| file.expected).take(MAX_OUTPUTS).collect();
+        let cause = exit.filter(|exit| exit.failure().is_some()).map(|exit| self.log.1.explain(exit));
+        Box::new(Account { reading, cause, outputs })
+    }
+}

@@ -1,0 +1,103 @@
+//! Writing metrics to the attempt's folder: see [`trainyard_model::metrics`].
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use trainyard_model::metrics::{INDEX_FILE, MAX_NAMES, Point, SeriesKey, series_file};
+use trainyard_trainlog::Sink;
+
+const MAX_NAME: usize = 200;
+/// Over all series.
+const MAX_BUFFERED: usize = 32 * 1024;
+
+pub(super) struct SeriesFiles {
+    folder: PathBuf,
+    series: Vec<Series>,
+    /// The series of each name: from the log, and from files.
+    numbers: HashMap<String, [Option<usize>; 2]>,
+    indexed: usize,
+    buffered: usize,
+    is_full: bool,
+}
+
+struct Series {
+    key: SeriesKey,
+    /// The points from this one on are in `pending`. The last stays there, since the next may replace it.
+    written: u64,
+    pending: Vec<Point>,
+    is_dirty: bool,
+}
+
+impl SeriesFiles {
+    /// Series that an earlier agent began keep their numbers.
+    pub(super) fn open(folder: &Path) -> Self {
+        let (series, numbers) = Default::default();
+        let mut files = Self { folder: folder.into(), series, numbers, indexed: 0, buffered: 0, is_full: false };
+        let index = fs::read_to_string(folder.join(INDEX_FILE)).unwrap_or_default();
+        for key in index.lines().map_while(|line| serde_json::from_str::<SeriesKey>(line).ok()) {
+            files.number(&key.name, key.from_file);
+        }
+        files
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.is_full
+    }
+
+    pub(super) fn sink(&mut self, from_file: bool) -> impl Sink {
+        move |name: &str, point: Point| {
+            let Some(number) = self.number(&name[..name.floor_char_boundary(MAX_NAME)], from_file) else { return };
+            let series = &mut self.series[number];
+            series.pending.pop_if(|last| last.step.is_some() && last.step == point.step);
+            series.pending.push(point);
+            series.is_dirty = true;
+            self.buffered += 1;
+            if self.buffered >= MAX_BUFFERED {
+                self.flush();
+            }
+        }
+    }
+
+    fn number(&mut self, name: &str, from_file: bool) -> Option<usize> {
+        match self.numbers.get(name).map(|numbers| numbers[usize::from(from_file)]) {
+            Some(Some(number)) => return Some(number),
+            None if self.numbers.len() == MAX_NAMES => {
+                self.is_full = true;
+                return None;
+            }
+            _ => {}
+        }
+        let key = SeriesKey { name: name.to_owned(), from_file };
+        self.series.push(Series { key, written: 0, pending: Vec::new(), is_dirty: false });
+        Some(*self.numbers.entry(name.to_owned()).or_default()[usize::from(from_file)].insert(self.series.len() - 1))
+    }
+
+    /// Points that do not fit on the disk are dropped, and leave a hole that readers pass over.
+    pub(super) fn flush(&mut self) {
+        for (number, series) in self.series.iter_mut().enumerate().filter(|(_, series)| series.is_dirty) {
+            let records: Vec<_> = series.pending.iter().map(|point| point.encode()).collect();
+            let _ = write_at(
+                &self.folder.join(series_file(number)),
+                records.as_flattened(),
+                series.written * Point::SIZE as u64,
+            );
+            series.written += records.len() as u64 - 1;
+            (series.pending, series.is_dirty) = (series.pending.last().copied().into_iter().collect(), false);
+        }
+        self.buffered = 0;
+        if self.indexed < self.series.len() {
+            let index: String =
+                self.series.iter().filter_map(|series| Some(serde_json::to_string(&series.key).ok()? + "\n")).collect();
+            if write_at(&self.folder.join(INDEX_FILE), index.as_bytes(), 0).is_ok() {
+                self.indexed = self.series.len();
+            }
+        }
+    }
+}
+
+fn write_at(path: &Path, bytes: &[u8], offset: u64) -> io::Result<()> {
+    File::options().write(true).create(true).truncate(false).open(path)?.write_all_at(bytes, offset)
+}

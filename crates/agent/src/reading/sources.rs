@@ -1,0 +1,95 @@
+//! Following the two files that a supervisor appends to.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use trainyard_model::Timestamp;
+use trainyard_model::feed::{self, Header, Kind, MAX_PAYLOAD};
+use trainyard_model::log::{MARKS_FILE, Mark, TEXT_FILE};
+use trainyard_trainlog::{FileReader, Sink};
+
+const CHUNK: u64 = 64 * 1024;
+
+/// Gives the log in pieces, each with the time of its mark.
+pub(super) struct LogSource {
+    files: Option<(File, File)>,
+    offset: u64,
+    marks_read: u64,
+    time: Timestamp,
+    length_at_first: u64,
+}
+
+impl LogSource {
+    pub(super) fn new(folder: &Path) -> Self {
+        let files = File::open(folder.join(TEXT_FILE)).ok().zip(File::open(folder.join(MARKS_FILE)).ok());
+        let length_at_first = files.as_ref().map_or(0, |(text, _)| length(text));
+        Self { files, offset: 0, marks_read: 0, time: Timestamp(0), length_at_first }
+    }
+
+    pub(super) fn is_rereading(&self) -> bool {
+        self.offset < self.length_at_first
+    }
+
+    /// Says whether there was a piece.
+    pub(super) fn next(&mut self, take: impl FnOnce(&[u8], Timestamp)) -> bool {
+        let Some((text, marks)) = &self.files else { return false };
+        // Measured first: a mark is written before its bytes, so every mark of these is there.
+        let mut end = length(text).min(self.offset + CHUNK);
+        if end <= self.offset {
+            return false;
+        }
+        let mut record = [0; Mark::SIZE];
+        while marks.read_exact_at(&mut record, self.marks_read * Mark::SIZE as u64).is_ok() {
+            let mark = Mark::decode(&record);
+            if mark.offset > self.offset {
+                end = end.min(mark.offset);
+                break;
+            }
+            (self.time, self.marks_read) = (mark.time, self.marks_read + 1);
+        }
+        let mut bytes = vec![0; usize::try_from(end - self.offset).unwrap_or(0)];
+        text.read_exact_at(&mut bytes, self.offset)
+            .inspect(|()| take(&bytes, self.time))
+            .inspect(|()| self.offset = end)
+            .is_ok()
+    }
+}
+
+fn length(file: &File) -> u64 {
+    file.metadata().map_or(0, |file| file.len())
+}
+
+pub(super) struct FeedSource {
+    path: PathBuf,
+    /// Most jobs never have one.
+    file: Option<File>,
+    offset: u64,
+}
+
+impl FeedSource {
+    pub(super) fn new(folder: &Path) -> Self {
+        Self { path: folder.join(feed::FILE), file: None, offset: 0 }
+    }
+
+    /// Says whether there was a whole entry.
+    pub(super) fn next(&mut self, reader: &mut FileReader, sink: &mut impl Sink) -> bool {
+        self.file = self.file.take().or_else(|| File::open(&self.path).ok());
+        let Some((header, payload)) = self.entry() else { return false };
+        match header.kind {
+            Kind::Open => reader.open(header.source, &String::from_utf8_lossy(&payload)),
+            Kind::Bytes => reader.feed(header.source, &payload, header.time, sink),
+        }
+        self.offset += (Header::SIZE + payload.len()) as u64;
+        true
+    }
+
+    fn entry(&self) -> Option<(Header, Vec<u8>)> {
+        let (file, mut header) = (self.file.as_ref()?, [0; Header::SIZE]);
+        file.read_exact_at(&mut header, self.offset).ok()?;
+        let header = Header::decode(header);
+        let mut payload = vec![0; Some(header.length as usize).filter(|&length| length <= MAX_PAYLOAD)?];
+        file.read_exact_at(&mut payload, self.offset + Header::SIZE as u64).ok()?;
+        Some((header, payload))
+    }
+}

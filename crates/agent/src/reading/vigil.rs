@@ -1,0 +1,133 @@
+//! The warnings that depend on the time: a run that has gone quiet, and a card that sits idle.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use trainyard_model::reading::{GpuUsage, Progress};
+use trainyard_model::{Remark, Timestamp};
+use trainyard_trainlog::Rhythm;
+
+/// A pause is worth a warning at this many times the run's longest so far, but never below the least.
+const TIMES_LONGEST: u32 = 5;
+const LEAST_PAUSE: Duration = Duration::from_mins(1);
+/// For a run that has no rhythm yet, and may be loading or compiling.
+const FIRST_PAUSE: Duration = Duration::from_mins(30);
+
+pub(crate) struct CardSample {
+    pub(crate) index: u32,
+    pub(crate) memory_used: Option<u64>,
+    pub(crate) utilization: Option<u32>,
+}
+
+pub(super) struct Vigil {
+    started_at: Timestamp,
+    output: Option<Silence>,
+    steps: Option<Silence>,
+    usage: Option<GpuUsage>,
+    idle_since: BTreeMap<u32, Instant>,
+    idle_after: Duration,
+}
+
+/// The time since a count last changed. Only the first look uses the wall clock, which may jump.
+struct Silence {
+    events: u64,
+    before: Duration,
+    since: Instant,
+}
+
+impl Silence {
+    fn measure(slot: &mut Option<Self>, events: u64, last: Timestamp) -> Duration {
+        if slot.as_ref().is_none_or(|silence| silence.events != events) {
+            let before =
+                if slot.is_none() { Timestamp::from(SystemTime::now()).since(last).into() } else { Duration::ZERO };
+            *slot = Some(Self { events, before, since: Instant::now() });
+        }
+        slot.as_ref().map_or(Duration::ZERO, |silence| silence.before + silence.since.elapsed())
+    }
+}
+
+impl Vigil {
+    pub(super) fn new(started_at: Timestamp, usage: Option<GpuUsage>) -> Self {
+        Self { started_at, output: None, steps: None, usage, idle_since: BTreeMap::new(), idle_after: Duration::MAX }
+    }
+
+    pub(super) fn gpu_usage(&self) -> Option<GpuUsage> {
+        self.usage
+    }
+
+    #[expect(clippy::cast_precision_loss)]
+    pub(super) fn sample(&mut self, cards: &[CardSample], idle_after: Duration) {
+        self.idle_after = idle_after;
+        for card in cards {
+            let usage = self.usage.get_or_insert_default();
+            usage.peak_memory = usage.peak_memory.max(card.memory_used);
+            if let Some(percent) = card.utilization {
+                usage.samples += 1;
+                let mean = usage.mean_utilization.get_or_insert(0.0);
+                *mean += (f64::from(percent) - *mean) / usage.samples as f64;
+            }
+            if card.utilization == Some(0) {
+                self.idle_since.entry(card.index).or_insert_with(Instant::now);
+            } else {
+                self.idle_since.remove(&card.index);
+            }
+        }
+    }
+
+    /// `steps` are those of the log and those of the metrics files.
+    pub(super) fn warnings(&mut self, output: Rhythm, steps: [Rhythm; 2], progress: &Progress) -> Vec<Remark> {
+        let (step_events, last_step) = (steps[0].events + steps[1].events, steps[0].last.max(steps[1].last));
+        let quiet = Silence::measure(
+            &mut self.output,
+            output.events + step_events,
+            output.last.max(last_step).unwrap_or(self.started_at),
+        );
+        let still = Silence::measure(&mut self.steps, step_events, last_step.unwrap_or(self.started_at));
+        let allowed = |longest: Duration| (longest * TIMES_LONGEST).max(LEAST_PAUSE);
+        let between_steps = steps.iter().filter_map(|rhythm| rhythm.longest_pause).min();
+        let words = |pause: Duration| trainyard_model::Duration::from(pause).rounded_down(1);
+
+        let stalled = if quiet > between_steps.or(output.longest_pause).map_or(FIRST_PAUSE, allowed) {
+            Some(format!("no output for {}", words(quiet)))
+        } else {
+            // Past its last step a run saves and evaluates, and makes no more.
+            let is_stuck =
+                between_steps.is_some_and(|longest| still > allowed(longest)) && progress.fraction != Some(1.0);
+            is_stuck.then(|| format!("no progress for {}, though it still prints", words(still)))
+        };
+        let idle = self.idle_since.iter().filter(|(_, since)| since.elapsed() >= self.idle_after);
+        let idle = idle.map(|(index, since)| {
+            Remark::new("gpu_idle", format!("GPU {index} has been idle for {}", words(since.elapsed())))
+        });
+        stalled.map(|summary| Remark::new("stalled", summary)).into_iter().chain(idle).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A rhythm whose last event was `ago` seconds ago.
+    fn rhythm(ago: i64, longest_pause: Option<u64>) -> Rhythm {
+        let last = Some(Timestamp(Timestamp::from(SystemTime::now()).0 - ago * 1000));
+        Rhythm { events: 10, last, longest_pause: longest_pause.map(Duration::from_secs) }
+    }
+
+    #[test]
+    fn a_pause_is_judged_by_the_runs_own_rhythm() {
+        let cases = [
+            (rhythm(50, Some(1)), rhythm(50, Some(1)), ""),
+            (rhythm(130, Some(1)), rhythm(130, Some(1)), "no output for 2m"),
+            (rhythm(1000, Some(600)), rhythm(1000, Some(600)), ""),
+            (rhythm(3700, Some(600)), rhythm(3700, Some(600)), "no output for 1h"),
+            (rhythm(1, Some(1)), rhythm(130, Some(1)), "no progress for 2m, though it still prints"),
+            (rhythm(1000, None), Rhythm::default(), ""),
+            (rhythm(1900, None), Rhythm::default(), "no output for 31m"),
+        ];
+        for (output, steps, expected) in cases {
+            let warnings =
+                Vigil::new(Timestamp(0), None).warnings(output, [steps, Rhythm::default()], &Progress::default());
+            assert_eq!(warnings.first().map_or("", |warning| &warning.summary), expected);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use trainyard_model::api::{MetricsQuery, PointsQuery};
+use trainyard_model::metrics::{Number, Sample, Series};
+use trainyard_model::{JobId, Selector};
+
+use crate::connection::Connection;
+use crate::exit::Usage;
+use crate::output::{self, Cell, Table, chart};
+
+const EXAMPLES: &str = "\
+Without names, it draws the losses and lists every metric.
+
+Examples:
+  trainyard metrics 12
+  trainyard metrics 12 lr val_acc
+  trainyard metrics @train --csv > curves.csv";
+
+/// So many losses are drawn unasked.
+const CHARTS: usize = 2;
+
+/// Chart a job's metrics, or export them
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Metrics {
+    /// An id (12), or @NAME for the latest submit with that name
+    job: Selector,
+    /// Only these metrics
+    names: Vec<String>,
+    /// Print every point as CSV: metric, attempt, step, time, value
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Print every point as JSON: an array of points under each name
+    #[arg(long)]
+    json: bool,
+}
+
+impl Metrics {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        let job = daemon.one_job(&self.job).await?.id;
+        let columns = output::terminal_size().map_or(80, |(columns, _)| columns.min(120));
+        let points = if self.csv || self.json { 0 } else { u32::try_from(4 * columns)? };
+        let query = MetricsQuery { name: None, points: Some(points) };
+        let mut all = daemon.call(async |client| client.metrics(job, &query).await).await?.items;
+
+        if let Some(name) = self.names.iter().find(|name| all.iter().all(|series| series.name != **name)) {
+            let known: Vec<_> = all.iter().map(|series| series.name.as_str()).collect();
+            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            return Err(Usage(format!("job {job} has no metric {name:?}; it has {known}")).into());
+        }
+        all.retain(|series| self.names.is_empty() || self.names.contains(&series.name));
+        if all.is_empty() {
+            output::remark(&format!(
+                "no metric has been read from job {job}; --metric and --metrics-from tell where to look"
+            ));
+        }
+        match () {
+            () if self.csv => csv(daemon, job, &all).await,
+            () if self.json => json(daemon, job, &all).await,
+            () if all.is_empty() => Ok(()),
+            () => Ok(show(&all, self.names.is_empty(), columns)?),
+        }
+    }
+}
+
+fn show(all: &[Series], choose: bool, columns: usize) -> io::Result<()> {
+    let mut drawn: Vec<_> = all.iter().filter(|series| series.count > 1 && series.min.is_some()).collect();
+    if choose {
+        let losses = drawn.iter().filter(|series| series.name.contains("loss")).count();
+        drawn.sort_by_key(|series| (!series.name.contains("loss"), series.name.len()));
+        drawn.truncate(losses.clamp(1, CHARTS));
+    }
+    for series in drawn {
+        writeln!(io::stdout(), "{}\n{}\n", output::harmless(&series.name), chart::draw(series, columns).join("\n"))?;
+    }
+    let number = |value: Option<f64>| Cell::from(value.map(|value| Number(value).to_string()).unwrap_or_default());
+    let row = |it: &Series| [it.name.as_str().into(), it.last.into(), number(it.min), number(it.max), it.count.into()];
+    Table {
+        headings: ["METRIC", "LAST", "MIN", "MAX", "POINTS"],
+        elastic: &[("METRIC", 1)],
+        rows: all.iter().map(row).collect(),
+    }
+    .print()
+}
+
+async fn for_each_point(
+    daemon: &Connection,
+    job: JobId,
+    name: &str,
+    mut each: impl FnMut(Sample) -> io::Result<()>,
+) -> Result<()> {
+    let mut next = Some(0);
+    while let Some(after) = next {
+        let query = PointsQuery { name: name.to_owned(), after };
+        let page = daemon.call(async |client| client.points(job, &query).await).await?;
+        page.items.into_iter().try_for_each(&mut each)?;
+        next = page.next;
+    }
+    Ok(())
+}
+
+async fn csv(daemon: &Connection, job: JobId, all: &[Series]) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout());
+    writeln!(out, "metric,attempt,step,time,value")?;
+    for series in all {
+        let name = csv_text(&series.name);
+        for_each_point(daemon, job, &series.name, |Sample { attempt, step, time, value }| {
+            let step = step.map(|step| step.to_string()).unwrap_or_default();
+            writeln!(out, "{name},{attempt},{step},{time},{}", serde_json::to_string(&value)?.trim_matches('"'))
+        })
+        .await?;
+    }
+    Ok(out.flush()?)
+}
+
+/// A name comes from the job's output, and a spreadsheet would run one that looks like a formula.
+fn csv_text(text: &str) -> String {
+    let text = output::harmless(text);
+    let text = if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text };
+    if text.contains([',', '"', ';']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+}
+
+/// Written as it arrives, since a series may have millions of points.
+async fn json(daemon: &Connection, job: JobId, all: &[Series]) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout());
+    write!(out, "{{")?;
+    for (at, series) in all.iter().enumerate() {
+        write!(out, "{}\n  {}: [", if at > 0 { "," } else { "" }, serde_json::to_string(&series.name)?)?;
+        let mut comma = "";
+        for_each_point(daemon, job, &series.name, |point| {
+            write!(out, "{}\n    {}", std::mem::replace(&mut comma, ","), serde_json::to_string(&point)?)
+        })
+        .await?;
+        write!(out, "\n  ]")?;
+    }
+    writeln!(out, "\n}}")?;
+    Ok(out.flush()?)
+}

@@ -1,0 +1,116 @@
+//! Series of numbers, from the log and from the job's own files.
+
+use std::fs;
+
+use crate::yard::{Yard, assert_contains, outcome, text, until};
+
+/// One metric as `step:value` pairs.
+fn series(yard: &Yard, id: &str, name: &str) -> String {
+    let metrics = yard.json(&["metrics", id]);
+    let points = metrics[name].as_array().into_iter().flatten();
+    points.map(|point| format!("{}:{}", point["step"], point["value"])).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_log_gives_series_that_chart_and_export() {
+    let yard = Yard::with_gpus(1);
+    let line = r#"for e in 1 2; do for i in 1 2; do echo "Epoch [$e/2] Step [$i/2] loss: $((9 - e * 2 - i)) lr: 1e-3"; done
+        echo "Validation: loss 0.$e"; echo "BLEU score is 2$e.5"; done"#;
+    let id = yard.submit(&["--metric", "@bleu, x=score is ([0-9.]+)"], line);
+    yard.output(&id);
+    assert_eq!(series(&yard, &id, "loss"), "1:6.0 2:5.0 3:4.0 4:3.0");
+    assert_eq!(series(&yard, &id, "val_loss"), "2:0.1 4:0.2");
+    assert_eq!(series(&yard, &id, "@bleu, x"), "2:21.5 4:22.5");
+
+    let csv = yard.ok(&["metrics", &id, "--csv"]);
+    assert!(
+        csv.starts_with("metric,attempt,step,time,value\n\"'@bleu, x\",1,2,20") && csv.lines().count() == 13,
+        "{csv}"
+    );
+    let chart = yard.ok(&["metrics", &id]);
+    assert!(chart.starts_with("loss\n        6 ┤⠉") && chart.lines().all(|line| line.chars().count() <= 80), "{chart}");
+    assert_contains(&chart, "lr        0.001  0.001  0.001  4\n");
+    assert_contains(&yard.run(&["metrics", &id, "acc"]).fails(2), "it has @bleu, x, loss, lr, val_loss");
+}
+
+#[test]
+fn a_restart_leaves_no_gap_and_no_duplicate() {
+    let yard = Yard::with_gpus(1);
+    let steps = r#"steps() { for i in $(seq $1 $2); do echo step $i/900 loss=$i; echo '{"step": '$i', "own": '$i'}' >>$TRAINYARD_METRICS_FILE; done
+        echo >$2; until [ -e $2.go ]; do sleep .02; done; }; steps 1 300; steps 301 600; steps 601 900"#;
+    let id = yard.submit(&[], steps);
+    yard.until_step(&id, 300);
+    until("the file's points", || series(&yard, &id, "own").ends_with("300.0").then_some(()));
+    let before = yard.json(&["metrics", &id]);
+    yard.kill_daemon();
+    assert_eq!(yard.job(&id)["progress"]["step"], 300, "progress shows from the first answer");
+
+    yard.kill_daemon();
+    yard.release("300");
+    yard.written("600");
+    yard.until_step(&id, 600);
+    yard.release("600");
+    yard.release("900");
+    yard.kill_daemon();
+    yard.output(&id);
+    let (whole, after) =
+        ((1..=900).map(|step| format!("{step}:{step}.0")).collect::<Vec<_>>().join(" "), yard.json(&["metrics", &id]));
+    for name in ["loss", "own"] {
+        assert_eq!(series(&yard, &id, name), whole);
+        assert!(after[name].as_array().unwrap().starts_with(before[name].as_array().unwrap()), "the times changed");
+    }
+}
+
+#[test]
+fn a_bad_line_in_a_metrics_file_is_skipped_with_one_warning() {
+    let yard = Yard::with_gpus(1);
+    let lines = r#"{"step": 1, "loss": 0.5, "eval": {"acc": 0.25}}
+{"step": 2, "lo
+nonsense
+{"step": 3, "loss": NaN, "total_steps": 3}
+{"step": 4, "lo"#;
+    fs::write(yard.work.join("lines"), lines).unwrap();
+    let job = yard.finished(&yard.submit(&[], "cat lines >>$TRAINYARD_METRICS_FILE"));
+    assert_eq!((outcome(&job).as_str(), &job["progress"]["step"]), ("succeeded 0", &3.into()));
+    assert_eq!([series(&yard, "1", "loss"), series(&yard, "1", "eval/acc")], [r#"1:0.5 3:"nan""#, "1:0.25"]);
+    yard.until_warnings("1", &["loss_not_finite", "bad_metrics"]);
+    assert_contains(text(&job["warnings"][1]["summary"]), "metrics.jsonl: line 2 is not a whole JSON object");
+}
+
+#[test]
+fn csv_files_are_read_as_they_are_saved_and_only_as_far_as_this_job_wrote_them() {
+    let yard = Yard::with_gpus(1);
+    fs::write(yard.work.join("stale.csv"), "step,stale\n1,1\n").unwrap();
+    fs::write(yard.work.join("kept.csv"), "step,kept\n1,1\n").unwrap();
+    let line = r#"echo 2,2 >>kept.csv
+        printf '\xef\xbb\xbf"step";"note";"excel"\r\n1;"a;b";0,5\r\n\r\n2;;1,5e-3' >{{output_dir}}/excel.csv
+        printf 'step,loss\n0,9\n1,8\n' >growing.csv; until [ -e a.go ]; do sleep .02; done
+        printf 'step,loss,val_loss\n0,9,\n1,8,\n1,,3\n2,7,\n' >growing.csv"#;
+    let id = yard.submit(&["--metrics-from", "*.csv"], line);
+    until("the first rows", || (series(&yard, &id, "loss") == "0:9.0 1:8.0").then_some(()));
+    yard.release("a");
+    yard.output(&id);
+    let all = ["stale", "kept", "excel", "loss", "val_loss"].map(|name| series(&yard, &id, name));
+    assert_eq!(all, ["", "2:2.0", "1:0.5 2:0.0015", "0:9.0 1:8.0 2:7.0", "1:3.0"]);
+    yard.until_warnings(&id, &[]);
+}
+
+#[test]
+fn the_number_of_names_is_capped_with_a_warning() {
+    let yard = Yard::with_gpus(1);
+    let id = yard.submit(&[], "for i in $(seq 1000); do echo step $i loss=1 sample_$i=2; done");
+    yard.output(&id);
+    yard.until_warnings(&id, &["too_many_metrics"]);
+    assert_eq!(yard.json(&["metrics", &id]).as_object().unwrap().len(), 200);
+    assert!(series(&yard, &id, "loss").ends_with(" 1000:1.0"));
+}
+
+#[test]
+fn a_long_series_is_thinned_without_losing_a_spike_and_exports_whole() {
+    let yard = Yard::with_gpus(1);
+    yard.output(&yard.submit(&[], "seq -f 'step %.0f loss=1' 50000 | sed '31337s/=1/=99/'"));
+    let (_, page) = yard.http("GET /v1/jobs/1/metrics?name=loss&points=100", "");
+    let points = page["items"][0]["points"].as_array().unwrap();
+    assert!(points.len() <= 101 && points.iter().any(|point| point["step"] == 31337), "{page}");
+    assert_eq!(yard.ok(&["metrics", "1", "--csv"]).lines().count(), 50_001);
+}

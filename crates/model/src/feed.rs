@@ -1,0 +1,39 @@
+//! How a job's own metrics files reach the agent. Only the supervisor may touch them, so it copies what they gain into
+//! one file of the attempt's folder. Reading that again after a restart gives the same points.
+
+use crate::Timestamp;
+
+pub const FILE: &str = "feed";
+/// The most bytes in one entry.
+pub const MAX_PAYLOAD: usize = 64 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The source begins, or begins anew because it was rewritten. The payload is its path.
+    Open,
+    /// The payload is its next bytes.
+    Bytes,
+}
+
+/// It is followed by `length` bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub kind: Kind,
+    pub source: u8,
+    pub length: u32,
+    pub time: Timestamp,
+}
+
+impl Header {
+    pub const SIZE: usize = 14;
+
+    pub fn encode(self) -> Vec<u8> {
+        [&[self.kind as u8, self.source][..], &self.length.to_le_bytes(), &self.time.0.to_le_bytes()].concat()
+    }
+
+    pub fn decode(bytes: [u8; Self::SIZE]) -> Self {
+        let [kind, source, a, b, c, d, time @ ..] = bytes;
+        let kind = if kind == Kind::Open as u8 { Kind::Open } else { Kind::Bytes };
+        Self { kind, source, length: u32::from_le_bytes([a, b, c, d]), time: Timestamp(i64::from_le_bytes(time)) }
+    }
+}

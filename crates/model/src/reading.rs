@@ -1,0 +1,67 @@
+//! What is read from a run: how far it is, what is amiss, and in the end why it failed and what it made.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Remark;
+use crate::artifact::Artifact;
+use crate::job::Failure;
+use crate::metrics::Number;
+
+/// Null stands for unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// As the log shows it: within the epoch, where it counts so.
+    pub step: Option<u64>,
+    pub total_steps: Option<u64>,
+    /// From 1.
+    pub epoch: Option<u64>,
+    pub total_epochs: Option<u64>,
+    pub loss: Option<Number>,
+    pub eta_s: Option<u64>,
+    /// How much of the whole run is done, from 0 to 1.
+    pub fraction: Option<f64>,
+}
+
+impl Progress {
+    /// `epoch 2/3, step 1,200/5,000`, with as much as is known.
+    pub fn place(&self) -> String {
+        let part = |noun, at: Option<u64>, of: Option<u64>| {
+            Some(format!("{noun} {}{}", grouped(at?), of.map(|of| format!("/{}", grouped(of))).unwrap_or_default()))
+        };
+        let parts = [part("epoch", self.epoch, self.total_epochs), part("step", self.step, self.total_steps)];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+}
+
+fn grouped(number: u64) -> String {
+    if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
+}
+
+/// An attempt as it looks now.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub progress: Progress,
+    /// Those that hold now.
+    pub warnings: Vec<Remark>,
+    pub gpu_usage: Option<GpuUsage>,
+}
+
+/// From samples of its cards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuUsage {
+    /// In bytes, on its fullest card.
+    pub peak_memory: Option<u64>,
+    /// In percent.
+    pub mean_utilization: Option<f64>,
+    pub samples: u64,
+}
+
+/// An attempt as it ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    pub reading: Reading,
+    /// What the log says of a failure.
+    pub cause: Option<Failure>,
+    /// The files that matched `expect`.
+    pub outputs: Vec<Artifact>,
+}

@@ -1,0 +1,154 @@
+//! What makes a value of the right type unfit all the same.
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::{Draft, FieldErrors, Origin, Placeholders, Table, environment};
+use crate::{Duration, Size};
+
+pub(super) const MAX_NAME: usize = 200;
+const MAX_TAGS: usize = 64;
+const MAX_TAG_VALUE: usize = 1000;
+/// Linux refuses to start a program with a longer argument or variable.
+const MAX_ARGUMENT: usize = 128 * 1024 - 1;
+/// Of globs or patterns under one key. Each costs time while the job runs.
+const MAX_PATTERNS: usize = 32;
+const MAX_ATTEMPTS: u16 = 1000;
+
+impl Draft {
+    /// Checks the keys that are present.
+    pub fn check(&self, errors: &mut FieldErrors) {
+        let texts = (self.command.iter().flatten().map(|text| ("command", text)))
+            .chain(self.shell.iter().map(|text| ("shell", text)))
+            .chain(self.setup.iter().map(|text| ("setup", text)))
+            .chain(self.resume_arg.iter().flatten().map(|text| ("resume_arg", text)))
+            .chain(self.cwd.iter().map(|text| ("cwd", text)))
+            .chain(self.path.iter().flatten().map(|text| ("path", text)));
+        for (field, text) in texts {
+            if let Some(problem) = unfit_for_exec(text) {
+                errors.add(field, problem);
+            }
+        }
+        if self.command.as_ref().is_some_and(|argv| argv.first().is_none_or(String::is_empty)) {
+            errors.add("command", "the program's name is empty");
+        }
+        if self.shell.as_ref().is_some_and(|line| line.trim().is_empty()) {
+            errors.add("shell", "the line is empty");
+        }
+        if self.cwd.as_ref().is_some_and(|cwd| !Self::is_anchored(cwd)) {
+            errors.add("cwd", "must begin with /, ~/ or {{output_dir}}");
+        }
+        if self.path.iter().flatten().any(|folder| folder.is_empty() || folder.contains(':')) {
+            errors.add("path", "each entry must be one folder, without a colon");
+        }
+        for (field, limit) in [("time_limit", self.time_limit), ("stall_timeout", self.stall_timeout)] {
+            if limit == Some(Duration::ZERO) {
+                errors.add(field, "must be longer than 0s");
+            }
+        }
+        self.check_reading(errors);
+        if let Some(problem) = self.name.as_deref().and_then(unfit_as_label) {
+            errors.add("name", problem);
+        }
+        if self.tag.len() > MAX_TAGS {
+            errors.add("tag", format!("{} tags is above the limit of {MAX_TAGS}", self.tag.len()));
+        }
+        for (key, value) in &self.tag {
+            if let Some(problem) = unfit_as_label(key).or(key.contains('=').then(|| "must not contain =".to_owned())) {
+                errors.add("tag", format!("a key {problem}"));
+            } else if value.chars().count() > MAX_TAG_VALUE || value.contains('\0') {
+                errors.add(&format!("tag.{key}"), format!("must be text of at most {MAX_TAG_VALUE} characters"));
+            }
+        }
+        check_variables("env", &self.env, errors);
+    }
+
+    fn check_reading(&self, errors: &mut FieldErrors) {
+        let globs = [
+            ("checkpoint", self.checkpoint.as_slice()),
+            ("expect", self.expect.as_deref().unwrap_or_default()),
+            ("artifact", self.artifact.as_deref().unwrap_or_default()),
+            ("metrics_from", self.metrics_from.as_deref().unwrap_or_default()),
+        ];
+        for (field, globs) in globs {
+            if globs.len() > MAX_PATTERNS {
+                errors.add(field, format!("at most {MAX_PATTERNS} globs"));
+            }
+            for text in globs {
+                match glob::Pattern::new(text) {
+                    _ if text.is_empty() || text.len() > MAX_TAG_VALUE => {
+                        errors.add(field, "a glob has 1 to 1000 bytes");
+                    }
+                    Err(error) => errors.add(field, format!("{text:?} is a bad glob: {}", error.msg)),
+                    Ok(_) => {}
+                }
+            }
+        }
+        if self.metric.len() > MAX_PATTERNS {
+            errors.add("metric", format!("at most {MAX_PATTERNS} patterns"));
+        }
+        for (name, pattern) in self.metric.iter().take(MAX_PATTERNS) {
+            if let Some(problem) = unfit_as_label(name).or_else(|| metric_pattern(pattern).err()) {
+                errors.add(&format!("metric.{name}"), problem);
+            }
+        }
+        for (field, count) in [("retries", self.retries), ("requeue", self.requeue)] {
+            if count > Some(MAX_ATTEMPTS) {
+                errors.add(field, format!("at most {MAX_ATTEMPTS}"));
+            }
+        }
+        if self.total_steps == Some(0) {
+            errors.add("total_steps", "must be at least 1");
+        }
+    }
+
+    /// Checks the keys that make sense only with another. Defaults may give either, so this comes after them.
+    pub(super) fn check_together(&self, errors: &mut FieldErrors) {
+        if self.checkpoint.is_none() && self.resume_arg.as_ref().is_some_and(|arguments| !arguments.is_empty()) {
+            errors.add("resume_arg", "needs checkpoint, the glob that finds what to resume from");
+        }
+        if self.command.iter().flatten().chain(&self.shell).any(|text| text.contains(Placeholders::CHECKPOINT)) {
+            errors.add("command", "{{checkpoint}} belongs in resume_arg: a first attempt has none");
+        }
+    }
+
+    /// Whether `folder` means the same wherever it is read.
+    pub fn is_anchored(folder: &str) -> bool {
+        folder == "~" || ["/", "~/", "{{output_dir}}"].iter().any(|anchor| folder.starts_with(anchor))
+    }
+}
+
+impl Origin {
+    pub fn check(&self, errors: &mut FieldErrors) {
+        check_variables("origin.env", &self.env, errors);
+    }
+}
+
+fn check_variables(field: &str, variables: &Table, errors: &mut FieldErrors) {
+    for (name, value) in variables {
+        if let Some(problem) = environment::unfit_name(name).or_else(|| unfit_for_exec(&format!("{name}={value}"))) {
+            errors.add(&format!("{field}.{name}"), problem);
+        }
+    }
+}
+
+fn unfit_for_exec(text: &str) -> Option<String> {
+    if text.len() > MAX_ARGUMENT {
+        let (size, limit) = (Size(text.len() as u64), Size(MAX_ARGUMENT as u64 + 1));
+        return Some(format!("{size} is too long: Linux takes less than {limit} in one argument or variable"));
+    }
+    text.contains('\0').then(|| "contains a NUL character".to_owned())
+}
+
+fn unfit_as_label(text: &str) -> Option<String> {
+    let fits = !text.trim().is_empty() && text.chars().count() <= MAX_NAME && !text.contains(char::is_control);
+    (!fits).then(|| format!("must be one line of 1 to {MAX_NAME} characters"))
+}
+
+/// Compiles the REGEX of `metric NAME=REGEX`. Its first group, or else all that it matches, is the number.
+pub fn metric_pattern(pattern: &str) -> Result<Regex, String> {
+    let regex = RegexBuilder::new(pattern).unicode(false).size_limit(1 << 20).build();
+    // The message draws the pattern over several lines, and says what is wrong in the last.
+    regex.map_err(|error| {
+        format!("bad regex: {}", error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))
+    })
+}

@@ -1,0 +1,162 @@
+//! Copies what the job's metrics files gain into the attempt's folder: see [`trainyard_model::feed`].
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant, SystemTime};
+
+use trainyard_model::feed::{self, Header, Kind, MAX_PAYLOAD};
+
+use crate::Folder;
+use crate::files::{JobFiles, files_under};
+
+const INTERVAL: Duration = Duration::from_millis(500);
+/// Looking for new files costs more than looking at known ones.
+const SWEEPS_PER_SEARCH: u32 = 6;
+/// A change in so many first bytes means that a file was rewritten.
+const HEAD: usize = 1024;
+
+/// When a metrics file last grew.
+#[derive(Clone)]
+pub(crate) struct Activity(Arc<Mutex<Instant>>);
+
+impl Activity {
+    pub(crate) fn last(&self) -> Instant {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// It has a thread, since a slow filesystem must not keep the supervisor from the job's output and its limits.
+pub(crate) struct Feeder {
+    stop: mpsc::Sender<()>,
+    thread: Option<JoinHandle<()>>,
+    pub(crate) activity: Activity,
+}
+
+struct Copier {
+    folder: Folder,
+    files: JobFiles,
+    globs: Vec<String>,
+    sources: Vec<Source>,
+    feed: Option<File>,
+    length: u64,
+}
+
+struct Source {
+    path: PathBuf,
+    /// Absent until the feed has announced it.
+    inode: Option<u64>,
+    offset: u64,
+    head: Vec<u8>,
+}
+
+impl Feeder {
+    pub(crate) fn start(folder: &Folder, own_file: PathBuf, files: JobFiles, globs: Vec<String>) -> Self {
+        let (stop, stopped) = mpsc::channel();
+        let activity = Activity(Arc::new(Mutex::new(Instant::now())));
+        let last = Arc::clone(&activity.0);
+        let thread = folder.try_clone().and_then(|folder| {
+            let mut copier =
+                Copier { folder, files, globs, sources: vec![Source::new(own_file, 0)], feed: None, length: 0 };
+            std::thread::Builder::new().spawn(move || {
+                for sweep in 0.. {
+                    let is_last = stopped.recv_timeout(INTERVAL) != Err(RecvTimeoutError::Timeout);
+                    if copier.sweep(is_last || sweep % SWEEPS_PER_SEARCH == 0) {
+                        *last.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+                    }
+                    if is_last {
+                        break;
+                    }
+                }
+            })
+        });
+        Self { stop, thread: thread.ok(), activity }
+    }
+
+    /// Returns once the files have been copied to their ends.
+    pub(crate) fn finish(self) {
+        drop(self.stop);
+        self.thread.map(JoinHandle::join);
+    }
+}
+
+impl Source {
+    fn new(path: PathBuf, offset: u64) -> Self {
+        Self { path, inode: None, offset, head: Vec::new() }
+    }
+}
+
+impl Copier {
+    /// Says whether anything was new.
+    fn sweep(&mut self, search: bool) -> bool {
+        let matches = self.globs.iter().filter(|_| search).flat_map(|glob| self.files.matches(glob));
+        let candidates: Vec<_> = matches
+            .flat_map(|path| {
+                files_under(&path).into_iter().filter(move |(file, _)| *file == path || is_metrics_file(file))
+            })
+            .collect();
+        for (path, file) in candidates {
+            let is_new = self.sources.len() <= u8::MAX.into() && self.sources.iter().all(|source| source.path != path);
+            // What it held before this attempt is another run's.
+            if let Some(offset) = self.files.length_before(&path, &file).filter(|_| is_new) {
+                self.sources.push(Source::new(path, offset));
+            }
+        }
+        let (before, mut sources) = (self.length, std::mem::take(&mut self.sources));
+        for (number, source) in (0..=u8::MAX).zip(&mut sources) {
+            // A file that is not there yet, or a full disk, is tried again at the next sweep.
+            let _ = self.copy(number, source);
+        }
+        self.sources = sources;
+        self.length > before
+    }
+
+    fn copy(&mut self, number: u8, source: &mut Source) -> io::Result<()> {
+        let file =
+            Some(&source.path).filter(|path| path.is_file()).map(File::open).ok_or(io::ErrorKind::NotFound)??;
+        let (metadata, mut head) = (file.metadata()?, Vec::new());
+        (&file).take(HEAD as u64).read_to_end(&mut head)?;
+        if source.inode != Some(metadata.ino()) || metadata.len() < source.offset || !head.starts_with(&source.head) {
+            source.offset = if source.inode.is_none() { source.offset } else { 0 };
+            self.append(Kind::Open, number, source.path.to_string_lossy().as_bytes())?;
+            if source.offset > 0 && source.path.extension().is_some_and(|it| it == "csv" || it == "tsv") {
+                let mut columns = Vec::new();
+                BufReader::new(File::open(&source.path)?.take(MAX_PAYLOAD as u64)).read_until(b'\n', &mut columns)?;
+                self.append(Kind::Bytes, number, &columns)?;
+            }
+            source.inode = Some(metadata.ino());
+        }
+        source.head = head;
+
+        while source.offset < metadata.len() {
+            let mut bytes =
+                vec![0; usize::try_from(metadata.len() - source.offset).unwrap_or(usize::MAX).min(MAX_PAYLOAD)];
+            file.read_exact_at(&mut bytes, source.offset)?;
+            self.append(Kind::Bytes, number, &bytes)?;
+            source.offset += bytes.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, kind: Kind, source: u8, payload: &[u8]) -> io::Result<()> {
+        let feed = match &self.feed {
+            Some(feed) => feed,
+            None => self.feed.insert(self.folder.create_file(feed::FILE)?),
+        };
+        let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
+        let entry = [&Header { kind, source, length, time: SystemTime::now().into() }.encode(), payload].concat();
+        feed.write_all_at(&entry, self.length).inspect_err(|_| drop(feed.set_len(self.length)))?;
+        self.length += entry.len() as u64;
+        Ok(())
+    }
+}
+
+/// A folder that matches is searched for these.
+fn is_metrics_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.contains("tfevents") || [".jsonl", ".csv", ".tsv"].iter().any(|ending| name.ends_with(ending))
+}

@@ -1,0 +1,198 @@
+//! The failures that the field knows well, the words by which they are known, and what helps.
+
+use trainyard_model::Size;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    GpuOom,
+    HostOom,
+    DiskFull,
+    MissingModule,
+    BadArgument,
+    Nccl,
+    Driver,
+    Signal,
+    Exception,
+    Exit,
+}
+
+/// In lower case. The first that fits decides.
+const SIGNS: [(Kind, &[&str]); 7] = [
+    (
+        Kind::GpuOom,
+        &[
+            "cuda out of memory",
+            "hip out of memory",
+            "cuda error: out of memory",
+            "cuda failure 2 'out of memory'",
+            "cuda_error_out_of_memory",
+            "cublas_status_alloc_failed",
+            "resource_exhausted",
+            "oom when allocating",
+            "resourceexhaustederror",
+            "torch.outofmemoryerror",
+            "cuda.outofmemoryerror",
+        ],
+    ),
+    (Kind::HostOom, &["can't allocate memory", "cannot allocate memory", "memoryerror", "std::bad_alloc"]),
+    (
+        Kind::DiskFull,
+        &["no space left on device", "disk quota exceeded", "pytorchstreamwriter failed writing", "] . unexpected pos"],
+    ),
+    (Kind::MissingModule, &["no module named", "modulenotfounderror", "importerror", "cannot open shared object file"]),
+    (
+        Kind::BadArgument,
+        &[
+            "error: unrecognized arguments",
+            "error: argument ",
+            "error: the following arguments are required",
+            "error: ambiguous option",
+            "no such option",
+            "error: invalid value for",
+            "error: missing option",
+            "not used by the hfargumentparser",
+            "could not override '",
+            "could not consume arg",
+            "unknown command line flag",
+        ],
+    ),
+    (
+        Kind::Nccl,
+        &[
+            "nccl error",
+            "ncclinternalerror",
+            "ncclsystemerror",
+            "ncclunhandledcudaerror",
+            "ncclremoteerror",
+            "nccl communicator",
+            "collective operation timeout",
+            "nccl timeout",
+            "distbackenderror",
+        ],
+    ),
+    (
+        Kind::Driver,
+        &[
+            "driver version is insufficient",
+            "nvidia driver on your system is too old",
+            "found no nvidia driver",
+            "no cuda gpus are available",
+            "no kernel image is available",
+            "cuda unknown error",
+            "uncorrectable ecc error",
+            "cuda-capable device",
+            "driver/library version mismatch",
+            "cuda driver initialization failed",
+            "unsupported display driver",
+            "cuda error: unspecified launch failure",
+        ],
+    ),
+];
+
+/// The kind of failure that `line` speaks of, and a summary.
+pub(super) fn classify(line: &str) -> Option<(Kind, String)> {
+    let lower = line.to_ascii_lowercase();
+    let (kind, _) = SIGNS.into_iter().find(|(_, signs)| signs.iter().any(|sign| lower.contains(sign)))?;
+    let from = |words: &str| lower.find(words).map(|at| &line[at..]);
+    let message = line.split_once(": ").map_or(line, |(_, message)| message);
+    let summary = match kind {
+        Kind::GpuOom => {
+            let amount = ["tried to allocate ", "trying to allocate "]
+                .iter()
+                .find_map(|words| Some(&from(words)?[words.len()..]));
+            let amount = amount.map(|rest| rest.split(' ').take(2).collect::<Vec<_>>().join(" "));
+            let amount = amount.map(|it| {
+                it.split_once(" bytes")
+                    .and_then(|(bytes, _)| bytes.parse().ok())
+                    .map_or(it, |bytes| Size(bytes).to_string())
+            });
+            format!(
+                "out of GPU memory: {}",
+                amount
+                    .map_or_else(|| message.to_owned(), |it| format!("tried to allocate {}", it.trim_end_matches('.')))
+            )
+        }
+        Kind::HostOom => format!("out of host memory: {}", from("can't allocate").unwrap_or(message)),
+        Kind::DiskFull => format!("the disk is full: {message}"),
+        Kind::MissingModule => from("no module named").unwrap_or(line).to_owned(),
+        Kind::BadArgument => from("error: ").map_or(line, |rest| &rest["error: ".len()..]).to_owned(),
+        Kind::Nccl => from("watchdog caught").map_or_else(|| line.to_owned(), |rest| format!("NCCL: {rest}")),
+        _ => line.to_owned(),
+    };
+    Some((kind, summary))
+}
+
+/// Whether an exception only passes on the failure of some other process.
+pub(super) fn is_echo(text: &str) -> bool {
+    const SIGNS: [&str; 9] = [
+        "ChildFailedError",
+        "CalledProcessError",
+        "ProcessRaisedException",
+        "ProcessExitedException",
+        "SignalException",
+        "Connection closed by peer",
+        "Connection reset by peer",
+        "remote process exited",
+        "ncclRemoteError",
+    ];
+    SIGNS.iter().any(|sign| text.contains(sign))
+}
+
+/// Whether a line is of the kind that programs print on their way out, whatever went wrong.
+pub(super) fn is_aside(line: &str) -> bool {
+    line.to_ascii_lowercase().contains("warn") || line.starts_with("wandb:") || !line.contains(char::is_alphanumeric)
+}
+
+/// Whether a program gives a line as its reason for ending.
+pub(super) fn is_fatal(line: &str) -> bool {
+    ["fatal:", "error:", "Error:", "FATAL"].iter().any(|word| line.starts_with(word)) || line.contains(".py: error: ")
+}
+
+impl Kind {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::GpuOom => "gpu_oom",
+            Self::HostOom => "host_oom",
+            Self::DiskFull => "disk_full",
+            Self::MissingModule => "missing_module",
+            Self::BadArgument => "bad_argument",
+            Self::Nccl => "nccl",
+            Self::Driver => "driver",
+            Self::Signal => "signal",
+            Self::Exception => "exception",
+            Self::Exit => "exit",
+        }
+    }
+
+    pub(super) fn is_exhaustion(self) -> bool {
+        matches!(self, Self::GpuOom | Self::HostOom | Self::DiskFull)
+    }
+
+    pub(super) fn remedy(self, summary: &str) -> Option<String> {
+        let remedy = match self {
+            Self::GpuOom => {
+                "lower the batch size and accumulate gradients, or use mixed precision or gradient checkpointing"
+            }
+            Self::HostOom => "use fewer data-loader workers, load less of the data at once, or run fewer jobs together",
+            Self::DiskFull => "free some room, or keep fewer checkpoints; /dev/shm and /tmp can fill up too",
+            Self::MissingModule => "install it in the job's environment, or activate the right one before you submit",
+            Self::BadArgument => "compare the command with the script's --help",
+            Self::Nccl => "look for a rank that hung or left the others; --env NCCL_DEBUG=INFO shows more",
+            Self::Driver => "check nvidia-smi, and that this build of the framework suits the driver and the card",
+            Self::Signal if summary.contains("SIGKILL") => {
+                "unless someone killed it, the host ran out of memory; dmesg would say so"
+            }
+            Self::Signal if summary.contains("SIGSEGV") => {
+                "a native library crashed; --env PYTHONFAULTHANDLER=1 shows where"
+            }
+            Self::Exception if summary.contains("DataLoader worker") => {
+                "a worker that is killed has usually run out of memory or of /dev/shm; try fewer workers"
+            }
+            Self::Exception if summary.contains("device-side assert") => {
+                "an index or label is often out of range; --env CUDA_LAUNCH_BLOCKING=1 shows where"
+            }
+            Self::Signal | Self::Exception | Self::Exit => return None,
+        };
+        Some(remedy.to_owned())
+    }
+}

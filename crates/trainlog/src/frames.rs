@@ -1,0 +1,92 @@
+//! Cuts a terminal stream into frames: the texts between carriage returns and newlines, without escape sequences.
+
+use trainyard_model::Timestamp;
+
+/// The rest of a longer frame is passed over.
+const MAX_FRAME: usize = 8 * 1024;
+const ESCAPE: u8 = 0x1b;
+const BACKSPACE: u8 = 0x08;
+
+pub(crate) struct Frame<'a> {
+    pub(crate) text: &'a str,
+    /// When its first byte was written. A bar's frame ends only when the next begins.
+    pub(crate) time: Timestamp,
+    /// A newline ends it, so it will not be redrawn.
+    pub(crate) is_final: bool,
+    /// The cursor goes up after it, as after a bar that is drawn below another.
+    pub(crate) is_nested: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Frames {
+    pending: Vec<u8>,
+    began: Option<Timestamp>,
+    plain: Vec<u8>,
+}
+
+impl Frames {
+    pub(crate) fn feed(&mut self, mut bytes: &[u8], time: Timestamp, mut each: impl FnMut(&Frame<'_>)) {
+        while let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) {
+            let is_final = bytes[end] == b'\n';
+            if let Some(began) = self.began.take() {
+                self.keep(&bytes[..end]);
+                emit(&self.pending, &mut self.plain, began, is_final, &mut each);
+                self.pending.clear();
+            } else {
+                emit(&bytes[..end.min(MAX_FRAME)], &mut self.plain, time, is_final, &mut each);
+            }
+            bytes = &bytes[end + 1..];
+        }
+        if !bytes.is_empty() {
+            self.began.get_or_insert(time);
+            self.keep(bytes);
+        }
+    }
+
+    /// Gives the frame that has not ended yet, and keeps it.
+    pub(crate) fn peek(&self, mut each: impl FnMut(&Frame<'_>)) {
+        self.began.inspect(|&time| emit(&self.pending, &mut Vec::new(), time, false, &mut each));
+    }
+
+    fn keep(&mut self, bytes: &[u8]) {
+        self.pending.extend_from_slice(&bytes[..bytes.len().min(MAX_FRAME - self.pending.len())]);
+    }
+}
+
+fn emit(raw: &[u8], plain: &mut Vec<u8>, time: Timestamp, is_final: bool, each: &mut impl FnMut(&Frame<'_>)) {
+    let mut is_nested = false;
+    let bytes = if memchr::memchr2(ESCAPE, BACKSPACE, raw).is_some() {
+        is_nested = strip(raw, plain);
+        plain
+    } else {
+        raw
+    };
+    // The check alone is several times faster than the conversion.
+    let text = std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+    if !text.trim_ascii().is_empty() {
+        each(&Frame { text: text.trim_ascii_end(), time, is_final, is_nested });
+    }
+}
+
+/// Says whether the cursor went up after some text.
+fn strip(mut raw: &[u8], plain: &mut Vec<u8>) -> bool {
+    plain.clear();
+    let mut went_up = false;
+    while let Some(at) = memchr::memchr2(ESCAPE, BACKSPACE, raw) {
+        plain.extend_from_slice(&raw[..at]);
+        let length = match raw[at..] {
+            [ESCAPE, b'[', ref rest @ ..] => {
+                let last = rest.iter().position(|byte| (0x40..=0x7e).contains(byte));
+                went_up |= !plain.is_empty() && last.is_some_and(|last| rest[last] == b'A');
+                2 + last.map_or(rest.len(), |last| last + 1)
+            }
+            // A title or a link, up to BEL or to the ESC of its terminator.
+            [ESCAPE, b']', ref rest @ ..] => 2 + memchr::memchr2(0x07, ESCAPE, rest).unwrap_or(rest.len()),
+            [ESCAPE, _, ..] => 2,
+            _ => 1,
+        };
+        raw = &raw[at + length..];
+    }
+    plain.extend_from_slice(raw);
+    went_up
+}

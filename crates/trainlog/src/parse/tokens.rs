@@ -1,0 +1,133 @@
+//! Words, numbers and fractions. Quotes are passed over, so JSON, a Python dict and a plain print all read alike.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Token<'a> {
+    Word(&'a str),
+    Number {
+        value: f64,
+        /// Written without a point or an exponent.
+        is_whole: bool,
+    },
+    Fraction(u64, u64),
+    /// `=` or `:`.
+    Is,
+    Open,
+    Close,
+    /// Anything else, such as a comma, a date or a version. It ends a phrase.
+    Break,
+}
+
+pub(super) struct Tokens<'a> {
+    text: &'a str,
+    at: usize,
+}
+
+impl<'a> Tokens<'a> {
+    pub(super) fn new(text: &'a str) -> Self {
+        Self { text, at: 0 }
+    }
+
+    fn byte(&self, at: usize) -> u8 {
+        self.text.as_bytes().get(at).copied().unwrap_or(0)
+    }
+
+    fn end_of(&self, mut at: usize, accept: impl Fn(u8) -> bool) -> usize {
+        while accept(self.byte(at)) {
+            at += 1;
+        }
+        at
+    }
+
+    fn word(&mut self) -> Token<'a> {
+        let start = self.at;
+        loop {
+            self.at = self.end_of(self.at, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            // As in `train/loss`, `train-logloss`, `Acc@1` and `valid_1's`.
+            let joins = matches!(self.byte(self.at), b'/' | b'-' | b'.' | b'@' | b'\'');
+            if !(joins && self.byte(self.at + 1).is_ascii_alphanumeric()) {
+                break;
+            }
+            self.at += 1;
+        }
+        match &self.text[start..self.at] {
+            "nan" | "NaN" | "NAN" => Token::Number { value: f64::NAN, is_whole: false },
+            "inf" | "Inf" | "INF" | "Infinity" => Token::Number { value: f64::INFINITY, is_whole: false },
+            word => Token::Word(word),
+        }
+    }
+
+    /// Digits with commas between the thousands. Gives their value and their end.
+    fn whole(&self, mut at: usize) -> (u64, usize) {
+        let mut value = 0u64;
+        loop {
+            while let digit @ b'0'..=b'9' = self.byte(at) {
+                value = value.saturating_mul(10).saturating_add((digit - b'0').into());
+                at += 1;
+            }
+            if self.byte(at) != b',' || self.end_of(at + 1, |byte| byte.is_ascii_digit()) != at + 4 {
+                return (value, at);
+            }
+            at += 1;
+        }
+    }
+
+    #[expect(clippy::cast_precision_loss)]
+    fn number(&mut self) -> Token<'a> {
+        let (start, is_negative) = (self.at, self.byte(self.at) == b'-');
+        let (whole, whole_end) = self.whole(start + usize::from(is_negative));
+        let is_digit = |byte: u8| byte.is_ascii_digit();
+        let mut end = whole_end;
+        if self.byte(end) == b'.' && is_digit(self.byte(end + 1)) {
+            end = self.end_of(end + 1, is_digit);
+        }
+        let exponent = end + 1 + usize::from(matches!(self.byte(end + 1), b'+' | b'-'));
+        if matches!(self.byte(end), b'e' | b'E') && is_digit(self.byte(exponent)) {
+            end = self.end_of(exponent, is_digit);
+        }
+
+        let slash = self.end_of(end, |byte| byte == b' ');
+        let divisor = self.end_of(slash + 1, |byte| byte == b' ');
+        let token = if end == whole_end && self.byte(slash) == b'/' && is_digit(self.byte(divisor)) {
+            let total;
+            (total, end) = self.whole(divisor);
+            Token::Fraction(whole, total)
+        } else if end == whole_end {
+            Token::Number { value: if is_negative { -(whole as f64) } else { whole as f64 }, is_whole: true }
+        } else {
+            let value = self.text[start..end].parse().or_else(|_| self.text[start..end].replace(',', "").parse());
+            value.map_or(Token::Break, |value| Token::Number { value, is_whole: false })
+        };
+
+        // What runs on into more digits is a date, a time, a version or an id, and so is `03/14` before a time.
+        let runs_on = |at| matches!(self.byte(at), b'/' | b':' | b'-' | b'.' | b'_') && is_digit(self.byte(at + 1));
+        let unit_end = self.end_of(end, |byte| byte.is_ascii_alphabetic() || byte == b'%');
+        let is_day = end == start + 5 && self.byte(start + 2) == b'/' && self.byte(end) == b' ' && runs_on(end + 3);
+        if runs_on(end) || is_day || is_digit(self.byte(unit_end)) && unit_end > end {
+            self.at = self
+                .end_of(end, |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'/' | b':' | b'-' | b'.' | b'_'));
+            return Token::Break;
+        }
+        self.at = unit_end;
+        // `12k` is not 12, and `8.29ms` is 8.29 of something.
+        if matches!(&self.text[end..unit_end], "k" | "K" | "M" | "B") { Token::Break } else { token }
+    }
+}
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = Token<'a>;
+
+    fn next(&mut self) -> Option<Token<'a>> {
+        self.at = self.end_of(self.at, |byte| matches!(byte, b' ' | b'\t' | b'"' | b'\''));
+        let token = match *self.text.as_bytes().get(self.at)? {
+            b'a'..=b'z' | b'A'..=b'Z' | b'_' => return Some(self.word()),
+            b'0'..=b'9' => return Some(self.number()),
+            b'-' | b'.' if self.byte(self.at + 1).is_ascii_digit() => return Some(self.number()),
+            b'=' | b':' => Token::Is,
+            b'[' | b'(' | b'{' => Token::Open,
+            b']' | b')' | b'}' => Token::Close,
+            _ => Token::Break,
+        };
+        self.at = self.end_of(self.at + 1, |byte| !byte.is_ascii());
+        Some(token)
+    }
+}
