@@ -11,6 +11,8 @@ use trainyard_model::{Duration, Size};
 
 use crate::exit::Usage;
 
+const NODE_KEYS: [&str; 4] = ["name", "max_parallel", "foreign_vram", "gpu_idle_after"];
+
 #[derive(Debug, Default)]
 pub(crate) struct Config {
     file: PathBuf,
@@ -62,6 +64,7 @@ impl Config {
                 }
                 ("defaults" | "node" | "server", _) => errors.add(&section, format!("expected a table, [{section}]")),
                 (key, _) if Draft::KEYS.contains(&key) => errors.add(key, "belongs under [defaults]"),
+                (key, _) if NODE_KEYS.contains(&key) => errors.add(key, "belongs under [node]"),
                 (key, _) => errors.add(key, unknown_key(key, &["defaults", "node", "server"])),
             }
         }
@@ -81,7 +84,7 @@ impl Config {
             }
             ("node", "foreign_vram") => self.foreign_vram = Some(read(value)?),
             ("node", "gpu_idle_after") => self.gpu_idle_after = Some(read(value)?),
-            ("node", _) => return Err(unknown_key(key, &["name", "max_parallel", "foreign_vram", "gpu_idle_after"])),
+            ("node", _) => return Err(unknown_key(key, &NODE_KEYS)),
             (_, "database") => {
                 let path = Some(read::<PathBuf>(value)?).filter(|path| path.is_absolute());
                 self.database = Some(path.ok_or("expected the path of a file, beginning with /")?);

@@ -8,6 +8,8 @@ use crate::Timestamp;
 
 /// Per job. Names that hold a counter or an id would otherwise grow without end.
 pub const MAX_NAMES: usize = 200;
+/// In bytes. A longer name is cut.
+pub const MAX_NAME: usize = 200;
 /// A line of JSON for each [`SeriesKey`]. The series of line N, from 0, is in [`series_file`].
 pub const INDEX_FILE: &str = "series";
 

@@ -100,9 +100,11 @@ impl Copier {
             })
             .collect();
         for (path, file) in candidates {
-            let is_new = self.sources.len() <= u8::MAX.into() && self.sources.iter().all(|source| source.path != path);
             // What it held before this attempt is another run's.
-            if let Some(offset) = self.files.length_before(&path, &file).filter(|_| is_new) {
+            let Some(offset) = self.files.start_of_news(&path, &file) else { continue };
+            // wandb's `latest-run` is a second way to the same files.
+            let path = path.canonicalize().unwrap_or(path);
+            if self.sources.len() <= u8::MAX.into() && self.sources.iter().all(|source| source.path != path) {
                 self.sources.push(Source::new(path, offset));
             }
         }

@@ -9,6 +9,7 @@ pub mod detach;
 mod feed;
 mod files;
 mod folder;
+mod globs;
 pub mod host;
 mod inventory;
 pub mod lease;

@@ -47,6 +47,11 @@ pub fn binding() -> Vec<String> {
     limited.map(|(flag, _)| format!("ulimit -{flag}")).chain(nice).collect()
 }
 
+/// Lets the calling thread give way to commands and to the starts of jobs. On Linux, each thread has its own niceness.
+pub fn give_way() {
+    let _ = setpriority_process(Some(rustix::thread::gettid()), niceness() + 5);
+}
+
 fn niceness() -> i32 {
     getpriority_process(None).unwrap_or(0)
 }

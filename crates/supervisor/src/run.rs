@@ -158,6 +158,7 @@ impl Attempt {
 
         // The next job is on its way while this goes on.
         feeder.into_iter().for_each(Feeder::finish);
+        let synced = recorded.and(self.log.sync()).and(self.reserve.sync_data()).and(folder.sync());
         if let Ending::Exited(exit) = &ending {
             // A job that goes back in line should not wait for the hashes of checkpoints that it will replace.
             let is_last = !self.assignment.allowance.covers(self.assignment.number, exit);
@@ -165,7 +166,7 @@ impl Attempt {
         }
         self.log.unlock();
         self.claim.cgroup.iter().for_each(Cgroup::remove);
-        recorded.and(self.log.sync()).and(self.reserve.sync_data()).and(folder.sync())
+        synced
     }
 
     fn start(&self, folder: &Folder) -> Result<Watch, String> {

@@ -5,6 +5,7 @@
 //! split of the bytes into chunks gives the same result.
 
 mod cause;
+mod epochs;
 mod files;
 mod frames;
 mod pace;

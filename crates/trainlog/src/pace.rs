@@ -15,10 +15,15 @@ pub(crate) struct Pace {
     /// When, and how much of the run was done.
     samples: VecDeque<(Timestamp, f64)>,
     seen: usize,
+    /// The last two amounts done, whatever their times.
+    last: [f64; 2],
 }
 
 impl Pace {
     pub(crate) fn note(&mut self, time: Timestamp, done: f64) {
+        if done > self.last[1] {
+            self.last = [self.last[1], done];
+        }
         match self.samples.back() {
             Some(&(last_time, last)) if done < last || time < last_time => *self = Self::default(),
             Some(&(last_time, last)) if time == last_time || done <= last => return,
@@ -31,12 +36,22 @@ impl Pace {
         self.samples.drain(..self.samples.len().saturating_sub(keep));
     }
 
+    /// How much of the run lies between two reports.
+    pub(crate) fn stride(&self) -> f64 {
+        self.last[1] - self.last[0]
+    }
+
     /// The seconds from `done` to the end.
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
     pub(crate) fn eta(&self, done: f64) -> Option<u64> {
-        let (&(from, first), &(to, last)) = self.samples.front().zip(self.samples.back()).filter(|_| self.seen >= 3)?;
-        let seconds = Duration::from(to.since(from)).as_secs_f64();
-        Some(((1.0 - done).max(0.0) * seconds / (last - first)).round() as u64)
+        let pairs = self.samples.iter().zip(self.samples.iter().skip(1)).filter(|_| self.seen >= 3);
+        let gaps = pairs.map(|(from, to)| (Duration::from(to.0.since(from.0)).as_secs_f64(), to.1 - from.1));
+        let (mut seconds, mut gained) = gaps.clone().reduce(|sum, gap| (sum.0 + gap.0, sum.1 + gap.1))?;
+        // One long hold-up says nothing of the rate. Pauses that recur, as for validation, do.
+        if let Some(longest) = gaps.clone().find(|gap| gap.0 > seconds * 0.75).filter(|_| gaps.count() > 2) {
+            (seconds, gained) = (seconds - longest.0, gained - longest.1);
+        }
+        Some(((1.0 - done).max(0.0) * seconds / gained).round() as u64)
     }
 }
 

@@ -120,13 +120,15 @@ impl Run {
         let (rank, mut text) = split_rank(frame.text);
         let is_heard =
             (rank.is_none() || self.speaker.is_none() || rank == self.speaker) && !self.evidence.is_replaying();
-        let advances = self.tracker.advances.events;
+        let mut advances = self.tracker.advances.events;
 
         if let Some(bar) = Bar::find(text) {
             if is_heard {
                 read_bar(&bar, &self.table, &mut self.statement);
                 self.tracker.bar(&bar, &self.statement, frame, sink);
             }
+            // A bar is drawn once more as the script exits, after its last words.
+            self.note_advance(&mut advances, rank, !frame.is_final || !bar.glued.is_empty());
             text = bar.glued;
         }
         let may_be_progress = is_heard && !self.evidence.is_in_traceback(rank);
@@ -137,10 +139,13 @@ impl Run {
         if is_heard && !self.patterns.is_empty() {
             self.match_patterns(frame, sink);
         }
+        self.note_advance(&mut advances, rank, true);
+    }
 
-        if self.tracker.advances.events > advances {
+    fn note_advance(&mut self, seen: &mut u64, rank: Option<u32>, outdates_lines: bool) {
+        if std::mem::replace(seen, self.tracker.advances.events) < self.tracker.advances.events {
             self.speaker = self.speaker.or(rank);
-            self.evidence.note_advance();
+            self.evidence.note_advance(outdates_lines);
         }
     }
 
@@ -159,6 +164,8 @@ impl Run {
             self.table.read_header(text);
             return false;
         }
+        self.statement.is_vouched_for = self.statement.epoch.is_some()
+            && text.trim_matches(|c: char| !c.is_alphabetic()).eq_ignore_ascii_case("epoch");
         self.tracker.line(&self.statement, frame.time, sink)
     }
 

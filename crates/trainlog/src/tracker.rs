@@ -5,6 +5,7 @@ use trainyard_model::metrics::{Number, Point};
 use trainyard_model::reading::Progress;
 
 use crate::Sink;
+use crate::epochs::Epochs;
 use crate::frames::Frame;
 use crate::pace::{Gaps, Pace};
 use crate::parse::names::Role;
@@ -17,6 +18,10 @@ pub(crate) struct Tracker {
     hint: Option<u64>,
     step: Option<Count>,
     step_is_from_bar: bool,
+    /// The lines with a loss and a counter since that bar was last drawn, unless it shows a loss itself.
+    lines_since_bar: Option<u8>,
+    /// The total of a nameless bar around the training's, which can only count epochs.
+    outer_total: Option<u64>,
     /// A bar that has not said what it is for. A loss that is printed while it is open makes it the training's.
     candidate: Option<Count>,
     /// The counter starts again with each epoch.
@@ -24,14 +29,9 @@ pub(crate) struct Tracker {
     /// The steps of the passes before the counter last started again.
     steps_before: u64,
 
-    epoch: Option<Epoch>,
-    epochs_count_from_zero: bool,
-    /// So that `Epoch 2/2` is the third of three.
-    total_is_last_epoch: bool,
-    total_epochs: Option<u64>,
+    epochs: Epochs,
+    /// Since the last step.
     epoch_changed: bool,
-    /// The first epoch that was seen, from 1.
-    first_epoch: Option<u64>,
     /// The epoch's training is over, so bars that look the same are about something else.
     is_between_epochs: bool,
 
@@ -60,17 +60,25 @@ impl Tracker {
 
     /// Says whether the line is about training.
     pub(crate) fn line(&mut self, line: &Statement, time: Timestamp, sink: &mut impl Sink) -> bool {
-        let has_other_total = line.step.zip(self.step).is_some_and(|(new, old)| new.of.is_some() && new.of != old.of);
-        if !is_about_training(line) || (has_other_total && !line.is_validation && self.is_unannounced(line)) {
+        if line.looks_back {
             return false;
         }
+        self.doubt_bar(line);
+        let has_other_total = line.step.zip(self.step).is_some_and(|(new, old)| new.of.is_some() && new.of != old.of);
+
+        if !is_about_training(line, self.step.is_some())
+            || (has_other_total && !line.is_validation && self.is_unannounced(line))
+        {
+            return false;
+        }
+        self.is_summed_up &= line.metrics.iter().all(|metric| metric.role != Role::Loss(0));
         self.is_summed_up |= line.metrics.iter().any(|metric| line.name(metric) == "train_runtime");
         if !line.is_validation {
-            self.total_epochs = line.total_epochs.or(self.total_epochs);
+            self.epochs.printed_total = line.total_epochs.or(self.epochs.printed_total);
             line.epoch.inspect(|&epoch| self.set_epoch(epoch, line.is_lightning));
             let agrees = |bar: &Count| line.step.is_none_or(|step| step.at.abs_diff(bar.at) <= 1);
             if let Some(bar) = self.candidate.take_if(|bar| line.has_loss() && agrees(bar)) {
-                self.step_is_from_bar = true;
+                (self.step_is_from_bar, self.lines_since_bar) = (true, Some(1));
                 self.set_step(bar, time);
             } else if let Some(step) = line.step.filter(|_| !self.step_is_from_bar) {
                 let of = step.of.or(line.total_steps).or(self.step.and_then(|step| step.of));
@@ -84,16 +92,49 @@ impl Tracker {
         true
     }
 
+    /// A bar that shows no loss was not the training's after all if the training goes on without it.
+    fn doubt_bar(&mut self, line: &Statement) {
+        let is_report = line.has_loss()
+            && (line.step.is_some()
+                || line.epoch.is_some_and(|it| Some(it) != self.epochs.latest && !it.is_fractional));
+        let Some(lines) = self.lines_since_bar.as_mut().filter(|_| is_report) else { return };
+        *lines += 1;
+        let is_outdone = self
+            .step
+            .zip(line.step)
+            .is_some_and(|(bar, step)| bar.of == Some(bar.at) && step.of.is_some() && step.of != bar.of);
+        if is_outdone || *lines > 1 + u8::from(line.step.is_some()) {
+            (self.step, self.step_is_from_bar, self.lines_since_bar, self.is_per_epoch, self.steps_before, self.pace) =
+                Default::default();
+        }
+    }
+
     /// `shown` holds what its label and postfix state.
     pub(crate) fn bar(&mut self, bar: &Bar<'_>, shown: &Statement, frame: &Frame<'_>, sink: &mut impl Sink) {
         let count = bar.count;
         let is_known = self.step_is_from_bar && self.step.is_some_and(|step| step.of == count.of);
-        let purpose = if self.hint.is_some() && self.hint == count.of { Purpose::Training } else { bar.purpose() };
+        let is_lesser = !shown.has_loss() || self.step.is_some_and(|step| count.of < step.of);
+        let purpose = match bar.purpose() {
+            _ if self.hint.is_some() && self.hint == count.of => Purpose::Training,
+            Purpose::Unknown
+                if self.outer_total.is_some() && self.outer_total == count.of && !frame.is_nested && !is_known =>
+            {
+                Purpose::Epochs
+            }
+            // A validation loop often has the same label as the epoch that it follows.
+            _ if self.step_is_from_bar
+                && !is_known
+                && is_lesser
+                && shown.epoch.is_some()
+                && shown.epoch == self.epochs.latest =>
+            {
+                Purpose::Chore
+            }
+            purpose => purpose,
+        };
         let is_training = match purpose {
             Purpose::Epochs => {
-                #[expect(clippy::cast_precision_loss)]
-                let value = count.at.saturating_add(1).min(count.of.unwrap_or(u64::MAX)) as f64;
-                self.set_epoch(Epoch { value, of: count.of, is_fractional: false }, false);
+                self.set_epoch(Epoch::after(count), false);
                 return self.record(shown, frame.time, true, sink);
             }
             Purpose::Chore => false,
@@ -113,7 +154,15 @@ impl Tracker {
 
         if is_training {
             self.step_is_from_bar = true;
-            self.candidate = None;
+            self.lines_since_bar = (!shown.has_loss()).then_some(0);
+            if let Some(outer) = self
+                .candidate
+                .take()
+                .filter(|_| frame.is_nested && self.epochs.latest.is_none() && shown.epoch.is_none())
+            {
+                self.outer_total = outer.of;
+                self.set_epoch(Epoch::after(outer), false);
+            }
             shown.epoch.inspect(|&epoch| self.set_epoch(epoch, shown.is_lightning));
             self.set_step(count, frame.time);
             self.record(shown, frame.time, true, sink);
@@ -125,19 +174,11 @@ impl Tracker {
 
     /// Whether a new count begins without a new epoch, in a run that announces each. So Keras shows an evaluation.
     fn is_unannounced(&self, statement: &Statement) -> bool {
-        self.is_per_epoch && self.epoch.is_some() && statement.epoch.is_none() && !self.epoch_changed
+        self.is_per_epoch && self.epochs.latest.is_some() && statement.epoch.is_none() && !self.epoch_changed
     }
 
-    fn set_epoch(&mut self, mut epoch: Epoch, is_lightning: bool) {
-        epoch.is_fractional |= self.epoch.is_some_and(|epoch| epoch.is_fractional);
-        self.epochs_count_from_zero =
-            !epoch.is_fractional && (self.epochs_count_from_zero || is_lightning || epoch.value == 0.0);
-        self.total_is_last_epoch |= is_lightning;
-        self.total_epochs = epoch.of.or(self.total_epochs);
-        let before = self.epoch();
-        self.epoch = Some(epoch);
-        self.first_epoch = self.first_epoch.or(self.epoch());
-        if self.epoch() != before {
+    fn set_epoch(&mut self, epoch: Epoch, is_lightning: bool) {
+        if self.epochs.set(epoch, is_lightning) {
             (self.epoch_changed, self.is_between_epochs) = (true, false);
         }
     }
@@ -150,13 +191,12 @@ impl Tracker {
             Some(last) if step.at == last.at && !is_next_pass => return,
             // A counter that begins inside an epoch belongs to it, and one that began before runs through them all.
             None => {
-                self.is_per_epoch = self.epoch.is_some_and(|epoch| !epoch.is_fractional)
-                    && (self.hint.is_none() || self.hint != step.of);
-                let done = self.epoch().filter(|_| self.is_per_epoch).map_or(0, |epoch| epoch - 1);
+                self.is_per_epoch = self.epochs.whole().is_some() && (self.hint.is_none() || self.hint != step.of);
+                let done = self.epochs.current().filter(|_| self.is_per_epoch).map_or(0, |epoch| epoch - 1);
                 self.steps_before = done.saturating_mul(step.of.unwrap_or(0));
             }
             Some(last) if step.at <= last.at => {
-                self.is_per_epoch |= self.epoch.is_some();
+                self.is_per_epoch |= self.epochs.latest.is_some();
                 self.steps_before =
                     self.steps_before.saturating_add(last.of.filter(|_| self.is_per_epoch).unwrap_or(last.at));
             }
@@ -172,8 +212,8 @@ impl Tracker {
             self.advances.note(time);
             self.fraction().inspect(|&done| self.pace.note(time, done));
         }
-        let by_epoch = self.epoch().filter(|_| self.epoch.is_some_and(|epoch| !epoch.is_fractional));
-        let step = self.step.map(|step| self.steps_before.saturating_add(step.at)).or(by_epoch);
+
+        let step = self.step.map(|step| self.steps_before.saturating_add(step.at)).or(self.epochs.whole());
         let (mut took_loss, mut validations) = (None, 0);
         for metric in &statement.metrics {
             match metric.role {
@@ -199,19 +239,6 @@ impl Tracker {
         }
     }
 
-    /// From 1.
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
-    fn epoch(&self) -> Option<u64> {
-        self.epoch.map(|epoch| (epoch.value.ceil() as u64).saturating_add(self.epochs_count_from_zero.into()).max(1))
-    }
-
-    /// A run that counts from 0 shows either how many epochs there are or the number of the last.
-    fn total_epochs(&self) -> Option<u64> {
-        let total = self.total_epochs?;
-        let is_last = self.epochs_count_from_zero && (self.total_is_last_epoch || self.epoch() > Some(total));
-        Some(total.saturating_add(is_last.into())).filter(|&total| Some(total) >= self.epoch())
-    }
-
     fn total_steps(&self) -> Option<u64> {
         self.step.and_then(|step| step.of).or(self.hint).filter(|&total| total > 0)
     }
@@ -220,7 +247,7 @@ impl Tracker {
     #[expect(clippy::cast_precision_loss)]
     fn fraction(&self) -> Option<f64> {
         let of_counter = self.step.zip(self.total_steps()).map(|(step, total)| step.at as f64 / total as f64);
-        let fraction = match (of_counter, self.epoch().zip(self.total_epochs())) {
+        let fraction = match (of_counter, self.epochs.current().zip(self.epochs.total())) {
             (Some(part), Some((epoch, total))) if self.is_per_epoch => ((epoch - 1) as f64 + part) / total as f64,
             (Some(part), _) => part,
             (None, Some((epoch, total))) => epoch as f64 / total as f64,
@@ -231,12 +258,12 @@ impl Tracker {
 
     pub(crate) fn progress(&self) -> Progress {
         // The end of an epoch is not the end of the run, and when that comes is not known.
-        let fraction = self.fraction().filter(|_| !self.is_per_epoch || self.total_epochs().is_some());
+        let fraction = self.fraction().filter(|_| !self.is_per_epoch || self.epochs.total().is_some());
         Progress {
             step: self.step.map(|step| step.at),
             total_steps: self.total_steps(),
-            epoch: self.epoch(),
-            total_epochs: self.total_epochs(),
+            epoch: self.epochs.current(),
+            total_epochs: self.epochs.total(),
             loss: self.loss.map(|(_, loss)| Number(loss)),
             eta_s: fraction.and_then(|done| self.pace.eta(done)),
             fraction,
@@ -246,15 +273,20 @@ impl Tracker {
     /// Whether a run that ended here ended well before its total.
     pub(crate) fn is_short(&self) -> bool {
         // After a resume some trainers count from 0 again, towards the old total.
-        let resumed_to_the_end = self.first_epoch > Some(1) && self.epoch() == self.total_epochs();
+        let resumed_to_the_end = self.epochs.resumed_to_the_end();
         // A line that comes every so many steps misses the last of them.
-        let slack = if self.step_is_from_bar { 0.9 } else { 0.75 };
-        !resumed_to_the_end && self.fraction().is_some_and(|done| done < slack)
+        let slack = if self.step_is_from_bar { 0.0 } else { self.pace.stride() };
+        !resumed_to_the_end && self.fraction().is_some_and(|done| done + slack < 0.9)
     }
 }
 
 /// Logs are full of numbers with names. These lines are the ones that report on a step.
-fn is_about_training(line: &Statement) -> bool {
+fn is_about_training(line: &Statement, has_begun: bool) -> bool {
+    // Before the training, a learning rate beside a number of steps is a print of the settings.
+    let is_measured = line
+        .metrics
+        .iter()
+        .any(|it| it.role == Role::Measure && (has_begun || !matches!(line.name(it), "lr" | "learning_rate")));
     let has = |wanted: fn(Role) -> bool| line.metrics.iter().any(|metric| wanted(metric.role));
     let has_total =
         line.step.is_some_and(|step| step.of.is_some()) || line.epoch.is_some_and(|epoch| epoch.of.is_some());
@@ -264,5 +296,5 @@ fn is_about_training(line: &Statement) -> bool {
         || (has(|role| role == Role::Validation)
             && (has_counter || line.metrics.iter().all(|metric| metric.role != Role::Other)))
         || (has_counter && has(|role| matches!(role, Role::Loss(_))))
-        || (has_counter && !line.is_prose && (has_total || has(|role| role == Role::Measure)))
+        || (has_counter && !line.is_prose && (has_total || is_measured))
 }

@@ -1,8 +1,9 @@
 //! Behaviour that needs times or hints, which the fixtures lack.
 
-use trainyard_model::Timestamp;
+use trainyard_model::job::{Exit, ExitStatus};
 use trainyard_model::metrics::Point;
 use trainyard_model::reading::Progress;
+use trainyard_model::{Duration, Timestamp};
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 
 /// Reads lines, each written at the given second.
@@ -22,6 +23,8 @@ fn the_eta_forgets_a_slow_start_and_a_resumes_leap() {
     assert_eq!(read(Hints::default(), slow_start).eta_s, Some(980 * 2));
     let resumed = [(0, line(0))].into_iter().chain((800..=805).map(|step| (step - 799, line(step))));
     assert_eq!(read(Hints::default(), resumed).eta_s, Some(195));
+    let held_up = (1..=24).map(|step| (if step > 20 { step + 600 } else { step }, line(step)));
+    assert_eq!(read(Hints::default(), held_up).eta_s, Some(976));
 }
 
 #[test]
@@ -65,4 +68,91 @@ fn an_event_file_is_read_in_any_chunks_and_a_damaged_record_is_skipped() {
     let mut damaged = file.to_vec();
     damaged[file.windows(6).rposition(|bytes| bytes == b"tensor").unwrap()] ^= 1;
     assert_eq!(read(&damaged, 99), ("train/loss@1=0.1 double@3=0.3".into(), true));
+}
+
+#[test]
+fn a_csv_file_may_have_titles_and_gaps_but_not_a_number_that_cannot_be_read() {
+    let mut reader = FileReader::new(None);
+    reader.open(0, "m.csv");
+    let mut points = Vec::new();
+    let file = "sep=,\rMy run,,\rstep,loss,acc\r1,0.5,n/a\r\"1,200\",0.4,\r3,0.3,0.9\r";
+    reader.feed(0, file.as_bytes(), Timestamp(0), &mut |name: &str, point: Point| {
+        points.push(format!("{name}={}", point.value));
+    });
+    assert_eq!(points, ["loss=0.5", "loss=0.3", "acc=0.9"]);
+    assert!(reader.problem().unwrap().ends_with("has text in a column of numbers"));
+}
+
+#[test]
+fn peoples_own_styles_are_read() {
+    let bar =
+        |label: &str, count: &str, postfix: &str| format!("\r{label}  1%|#| {count} [00:01<00:01, 9it/s{postfix}]");
+    let nested = |count: &str| format!("\n{}\x1b[A", bar("", count, ", loss=2"));
+    let cases = [
+        ("[INFO] {'loss': 0.33, 'lr': 0.1, 'step': 3}".to_owned(), "step 3; 0.33"),
+        ("INFO [Epoch 3/10] loss: 0.3".to_owned(), "epoch 3/10; 0.3"),
+        (
+            "Epoch 5/5 loss: 0.2\nBest epoch: 2, loss: 0.9\nLoading model from epoch 2 (loss 9.0)".to_owned(),
+            "epoch 5/5; 0.2",
+        ),
+        ("Epoch 2\n-----\nloss: 1.5  [  64/60000]".to_owned(), "epoch 2, step 64/60,000; 1.5"),
+        ("| Epoch | Train Loss | Val Loss |\n| 3 | 0.25 | 0.5 |".to_owned(), "epoch 3; 0.25"),
+        ("Iteration 7 of 10, loss = 2".to_owned(), "step 7/10; 2"),
+        (
+            bar("Epoch 1/3:", "20/20", ", loss=2") + "\n" + &bar("Epoch 1/3:", "8/8", ", loss=9"),
+            "epoch 1/3, step 20/20; 2",
+        ),
+        ("[train] [step 3] loss: 0.3".to_owned(), "step 3; 0.3"),
+        ("Namespace(batch_size=32, lr=0.001, steps=1000)".to_owned(), "; "),
+        (bar("Hashing train set:", "500/500", "") + "\nstep 10/1000 loss 2", "step 10/1,000; 2"),
+        (bar("vocab:", "8123/9000", "") + "\r   \rEpoch 1/20, Loss: 3\nEpoch 2/20, Loss: 2", "epoch 2/20; 2"),
+        (
+            bar("Epoch 1/3:", "50/50", ", loss=2") + "\n" + &bar("Epoch 1/3:", "1/10", ", val_loss=1"),
+            "epoch 1/3, step 50/50; 2",
+        ),
+        (bar("Train epoch:", "7/50", ", loss=2"), "step 7/50; 2"),
+        (bar("", "0/5", "") + &nested("20/20") + &bar("", "1/5", "") + &nested("3/20"), "epoch 2/5, step 3/20; 2"),
+        ("{'loss': 0.5}\n{'train_runtime': 9, 'train_loss': 0.7}\n{'loss': nan}".to_owned(), "; nan"),
+    ];
+    for (log, expected) in cases {
+        let progress = read(Hints::default(), [(0, log.clone())]);
+        let loss = progress.loss.map(|loss| loss.to_string()).unwrap_or_default();
+        assert_eq!(format!("{}; {loss}", progress.place()), expected, "{log:?}");
+    }
+}
+
+fn after(log: &str) -> LogReader {
+    let mut reader = LogReader::new(Hints::default());
+    reader.feed(log.as_bytes(), Timestamp(0), &mut |_: &str, _: Point| {});
+    reader
+}
+
+#[test]
+fn a_scripts_last_words_are_the_cause_despite_an_old_exception_or_a_closing_bar() {
+    let bar = |at| format!("\rtrain: 50%|#| {at}/10 [00:00<00:00, 6it/s]");
+    let old = format!("ModuleNotFoundError: No module named 'apex'\n{}No images\n", "reading a folder\n".repeat(200));
+    for log in [old, format!("{}No images\n{}\n", bar(4), bar(5))] {
+        let exit = Exit::new(ExitStatus::Code(1), Timestamp(0), Duration::ZERO);
+        assert_eq!(after(&log).explain(&exit).summary, "exited with code 1: No images");
+    }
+}
+
+#[test]
+fn a_run_that_prints_seldom_has_not_ended_early() {
+    assert!(!after("Epoch 0/30, Loss: 2\nEpoch 10/30, Loss: 2\nEpoch 20/30, Loss: 2\n").is_short());
+    assert!(after("Epoch 18/30, Loss: 2\nEpoch 19/30, Loss: 2\nEpoch 20/30, Loss: 2\n").is_short());
+}
+
+#[test]
+fn a_long_name_is_cut_and_a_validation_file_keeps_apart() {
+    let (mut reader, mut names) = (FileReader::new(None), Vec::new());
+    let files = [
+        ("a.csv", format!("{}\n1\n", "x".repeat(30_000))),
+        ("val.jsonl", "starting\n{\"step\": 1, \"loss\": 2}\n".to_owned()),
+    ];
+    for (source, (path, text)) in (0..).zip(files) {
+        reader.open(source, path);
+        reader.feed(source, text.as_bytes(), Timestamp(0), &mut |name: &str, _: Point| names.push(name.to_owned()));
+    }
+    assert_eq!((names, reader.progress().loss), (vec!["x".repeat(200), "val_loss".to_owned()], None));
 }

@@ -50,6 +50,7 @@ pub(crate) fn start(
 ) -> std::io::Result<mpsc::Sender<Message>> {
     let (sender, messages) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
+        trainyard_supervisor::limits::give_way();
         // Most short jobs end within the first wait, and are read once.
         let mut message = messages.recv_timeout(INTERVAL);
         let mut reader = Reader::open(folder, started_at);
@@ -110,12 +111,13 @@ impl Reader {
     /// The reading, if it has changed.
     fn news(&mut self) -> Option<Reading> {
         // What has been read so far is older than the snapshot.
-        if self.log.0.is_rereading() {
+        if self.log.0.is_rereading() || self.feed.0.is_rereading() {
             return None;
         }
         let mut reading = self.reading();
         let steps = [self.log.1.step_rhythm(), self.feed.1.step_rhythm()];
         reading.warnings.extend(self.vigil.warnings(self.log.1.output_rhythm(), steps, &reading.progress));
+        reading.progress.eta_s.take_if(|_| reading.warnings.iter().any(|warning| warning.kind == "stalled"));
         (reading != self.last).then(|| {
             self.last = reading.clone();
             // Overwritten in place: replacing a file makes ext4 write it out at once.

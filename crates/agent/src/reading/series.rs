@@ -6,10 +6,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use trainyard_model::metrics::{INDEX_FILE, MAX_NAMES, Point, SeriesKey, series_file};
+use trainyard_model::metrics::{INDEX_FILE, MAX_NAME, MAX_NAMES, Point, SeriesKey, series_file};
 use trainyard_trainlog::Sink;
 
-const MAX_NAME: usize = 200;
 /// Over all series.
 const MAX_BUFFERED: usize = 32 * 1024;
 

@@ -65,17 +65,25 @@ pub(super) struct FeedSource {
     /// Most jobs never have one.
     file: Option<File>,
     offset: u64,
+    was_caught_up: bool,
 }
 
 impl FeedSource {
     pub(super) fn new(folder: &Path) -> Self {
-        Self { path: folder.join(feed::FILE), file: None, offset: 0 }
+        Self { path: folder.join(feed::FILE), file: None, offset: 0, was_caught_up: false }
+    }
+
+    pub(super) fn is_rereading(&self) -> bool {
+        !self.was_caught_up
     }
 
     /// Says whether there was a whole entry.
     pub(super) fn next(&mut self, reader: &mut FileReader, sink: &mut impl Sink) -> bool {
         self.file = self.file.take().or_else(|| File::open(&self.path).ok());
-        let Some((header, payload)) = self.entry() else { return false };
+        let Some((header, payload)) = self.entry() else {
+            self.was_caught_up = true;
+            return false;
+        };
         match header.kind {
             Kind::Open => reader.open(header.source, &String::from_utf8_lossy(&payload)),
             Kind::Bytes => reader.feed(header.source, &payload, header.time, sink),

@@ -79,7 +79,7 @@ impl Ls {
                     "DETAIL",
                 ];
                 let rows = jobs.iter().map(|job| row(job, several_owners, with_age)).collect();
-                Table { headings, elastic: &[("NAME", 1), ("PROGRESS", 3), ("DETAIL", 3)], rows }.print()?;
+                Table { headings, elastic: &[("NAME", 1), ("DETAIL", 3)], rows }.print()?;
             }
         }
         if more > 0 {

@@ -41,7 +41,8 @@ pub(crate) fn runtime(job: &Job) -> Option<Duration> {
 pub(crate) fn bar(progress: &Progress) -> String {
     const WIDTH: usize = 8;
     let Some(percent) = progress.fraction.map(|fraction| (fraction.clamp(0.0, 1.0) * 100.0) as usize) else {
-        return progress.place();
+        // One counter only, since a column has little room.
+        return Progress { epoch: progress.epoch.filter(|_| progress.step.is_none()), ..*progress }.place();
     };
     let full = percent * WIDTH / 100;
     format!("{}{} {percent}%", "█".repeat(full), "░".repeat(WIDTH - full))

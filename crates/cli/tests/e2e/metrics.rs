@@ -82,7 +82,8 @@ fn csv_files_are_read_as_they_are_saved_and_only_as_far_as_this_job_wrote_them()
     let yard = Yard::with_gpus(1);
     fs::write(yard.work.join("stale.csv"), "step,stale\n1,1\n").unwrap();
     fs::write(yard.work.join("kept.csv"), "step,kept\n1,1\n").unwrap();
-    let line = r#"echo 2,2 >>kept.csv
+    fs::write(yard.work.join("redone.csv"), "step,redone\n1,1\n").unwrap();
+    let line = r#"echo 2,2 >>kept.csv; printf 'step,redone\n1,7\n2,8\n' >redone.csv
         printf '\xef\xbb\xbf"step";"note";"excel"\r\n1;"a;b";0,5\r\n\r\n2;;1,5e-3' >{{output_dir}}/excel.csv
         printf 'step,loss\n0,9\n1,8\n' >growing.csv; until [ -e a.go ]; do sleep .02; done
         printf 'step,loss,val_loss\n0,9,\n1,8,\n1,,3\n2,7,\n' >growing.csv"#;
@@ -90,8 +91,8 @@ fn csv_files_are_read_as_they_are_saved_and_only_as_far_as_this_job_wrote_them()
     until("the first rows", || (series(&yard, &id, "loss") == "0:9.0 1:8.0").then_some(()));
     yard.release("a");
     yard.output(&id);
-    let all = ["stale", "kept", "excel", "loss", "val_loss"].map(|name| series(&yard, &id, name));
-    assert_eq!(all, ["", "2:2.0", "1:0.5 2:0.0015", "0:9.0 1:8.0 2:7.0", "1:3.0"]);
+    let all = ["stale", "kept", "redone", "excel", "loss", "val_loss"].map(|name| series(&yard, &id, name));
+    assert_eq!(all, ["", "2:2.0", "1:7.0 2:8.0", "1:0.5 2:0.0015", "0:9.0 1:8.0 2:7.0", "1:3.0"]);
     yard.until_warnings(&id, &[]);
 }
 

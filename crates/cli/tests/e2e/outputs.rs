@@ -75,3 +75,12 @@ fn the_gpu_is_handed_on_before_the_hashing_and_its_death_costs_no_outcome() {
     yard.kill("a.parent");
     assert_eq!(outcome(&yard.finished(&slow)), "succeeded 0");
 }
+
+#[test]
+fn a_file_that_an_earlier_attempt_left_cut_short_does_not_fail_a_later_one() {
+    let yard = Yard::with_gpus(1);
+    let header = r#"{"__metadata__":null}"#;
+    fs::write(yard.work.join("whole"), [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()).unwrap();
+    let line = "mkdir out && { touch out/7.safetensors; exit 1; }; cp whole out/final.safetensors";
+    yard.output(&yard.submit(&["--retries", "1", "--expect", "out/**"], line));
+}

@@ -66,7 +66,7 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// Whether attempt `number`, which ended so, will be followed by another unless the job is cancelled.
+    /// Whether attempt `number`, which ended so, is likely to be followed by another.
     pub fn covers(self, number: u32, exit: &Exit) -> bool {
         match exit.stop {
             Some(StopCause::TimeLimit(_)) => self.requeue > 0 && !exit.is_stuck(number),

@@ -63,6 +63,8 @@ pub struct Attempt {
     pub start: Option<Start>,
     /// With this it lets go of its slot and GPUs.
     pub ending: Option<Ending>,
+    /// When it exited, or was found to be lost.
+    pub ended_at: Option<Timestamp>,
     /// With this it is over.
     pub account: Option<Box<Account>>,
     pub failure: Option<Failure>,
@@ -70,7 +72,18 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn new(id: AttemptId, node: NodeName, boot_id: BootId, gpus: Vec<Gpu>, output_dir: PathBuf) -> Self {
-        Self { id, node, boot_id, gpus, output_dir, start: None, ending: None, account: None, failure: None }
+        Self {
+            id,
+            node,
+            boot_id,
+            gpus,
+            output_dir,
+            start: None,
+            ending: None,
+            ended_at: None,
+            account: None,
+            failure: None,
+        }
     }
 
     pub fn exit(&self) -> Option<&Exit> {

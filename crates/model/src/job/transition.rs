@@ -55,6 +55,7 @@ impl Job {
                     exit.at = exit.at.max(it.start.as_ref().map_or(self.submitted_at, |start| start.at));
                 }
                 it.ending = Some(ending);
+                it.ended_at = Some(it.exit().map_or(now, |exit| exit.at));
                 State::Stopping { cancelled }
             }
             (Event::Accounted(id, account), _, Some(it)) if it.id == id && it.ending.is_some() => {
@@ -82,15 +83,23 @@ impl Job {
             return if stop.is_some() { State::Cancelled { at } } else { State::Succeeded { at } };
         };
 
+        // A script may save the same step again, so a new file is no proof of progress.
+        let place = |it: &Attempt| {
+            it.account.as_ref().map(|it| it.reading.progress).and_then(|it| Some((it.epoch, it.step?, it.loss)))
+        };
+        let is_repeat =
+            self.attempts.iter().rev().nth(1).and_then(place).is_some_and(|before| Some(before) == place(attempt));
         let timed_out = matches!(stop, Some(StopCause::TimeLimit(_)));
         let left = if timed_out { &mut self.allowance.requeue } else { &mut self.allowance.retries };
         if *left == 0 {
             State::Failed { at, failure }
         } else if cancelled {
             State::Cancelled { at }
-        } else if timed_out && exit.is_some_and(|exit| exit.is_stuck(number)) {
+        } else if timed_out
+            && exit.is_some_and(|exit| exit.is_stuck(number) || (exit.checkpointed.is_some() && is_repeat))
+        {
             "no_checkpoint".clone_into(&mut failure.kind);
-            failure.summary = format!("attempt {number} {} without writing a new checkpoint", failure.summary);
+            failure.summary = format!("attempt {number} {} without a checkpoint further on", failure.summary);
             failure.remedy = Some("save more often or raise time_limit, and check the checkpoint glob".to_owned());
             State::Failed { at, failure }
         } else {

@@ -103,8 +103,15 @@ impl Draft {
 
     /// Checks the keys that make sense only with another. Defaults may give either, so this comes after them.
     pub(super) fn check_together(&self, errors: &mut FieldErrors) {
-        if self.checkpoint.is_none() && self.resume_arg.as_ref().is_some_and(|arguments| !arguments.is_empty()) {
+        let resumes = self.resume_arg.as_ref().is_some_and(|arguments| !arguments.is_empty());
+        if resumes && self.checkpoint.is_none() {
             errors.add("resume_arg", "needs checkpoint, the glob that finds what to resume from");
+        }
+        // At the end of `train | tee log`, a checkpoint's path would have `tee` overwrite it.
+        let is_compound =
+            |line: &String| !line.contains("$@") && line.trim().replace(">&", "").contains(['|', ';', '&', '#', '\n']);
+        if resumes && self.shell.as_ref().is_some_and(is_compound) {
+            errors.add("resume_arg", "the shell line has several commands; write \"$@\" where the arguments belong");
         }
         if self.command.iter().flatten().chain(&self.shell).any(|text| text.contains(Placeholders::CHECKPOINT)) {
             errors.add("command", "{{checkpoint}} belongs in resume_arg: a first attempt has none");

@@ -235,6 +235,7 @@ mod tests {
             (json!({"shell": "true", "metric": {"bleu": "BLEU (\\d+"}}), "metric.bleu"),
             (json!({"shell": "true", "expect": ["a[b"]}), "expect"),
             (json!({"shell": "true", "resume_arg": ["--resume"]}), "resume_arg"),
+            (json!({"shell": "x | tee log", "checkpoint": "c", "resume_arg": ["{{checkpoint}}"]}), "resume_arg"),
             (json!({"shell": "x {{checkpoint}}"}), "command"),
             (json!({"shell": "true", "cwd": "runs"}), "cwd"),
             (json!({"shell": "true", "path": ["/a:/b"]}), "path"),

@@ -55,12 +55,13 @@ impl Placeholders {
         for glob in globs {
             *glob = self.replace(glob, |_, value| glob::Pattern::escape(value));
         }
-        for argument in spec.resume_arg.iter().filter(|_| self.resumes) {
-            let argument = self.replace(argument, |_, value| value.to_owned());
-            match &mut spec.program {
-                Program::Command(argv) => argv.push(argument),
-                Program::Shell(line) => *line = format!("{} {}", line.trim_end(), shell::quote(&argument)),
-            }
+        let resume: Vec<_> =
+            spec.resume_arg.iter().map(|argument| self.replace(argument, |_, value| value.to_owned())).collect();
+        match &mut spec.program {
+            _ if !self.resumes => {}
+            Program::Command(argv) => argv.extend(resume),
+            Program::Shell(line) if line.contains("$@") => *line = format!("set -- {}; {line}", shell::join(&resume)),
+            Program::Shell(line) => *line = format!("{} {}", line.trim_end(), shell::join(&resume)),
         }
         spec
     }

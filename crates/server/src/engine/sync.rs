@@ -64,12 +64,7 @@ impl Engine {
     }
 
     fn assignment(&self, job: &Job, attempt: &Attempt) -> Result<Assignment, Error> {
-        let mut earlier: Vec<(Timestamp, Timestamp)> = Vec::new();
-        for attempt in job.attempts() {
-            // Nobody saw a lost attempt end, so its time runs on.
-            let end = attempt.exit().map_or(Timestamp(i64::MAX), |exit| exit.at);
-            earlier.extend(attempt.start.as_ref().filter(|_| attempt.account.is_some()).map(|start| (start.at, end)));
-        }
+        let earlier = job.attempts().iter().filter_map(|it| Some((it.start.as_ref()?.at, it.ended_at?))).collect();
         Ok(Assignment {
             allowance: job.allowance(),
             earlier,

@@ -94,11 +94,8 @@ impl Engine {
                 .argv(),
             None => spec.program.argv(),
         };
-        let mut attempts: Vec<_> =
+        let attempts: Vec<_> =
             (1..).zip(job.attempts()).map(|(number, it)| attempt_view(number, it, self.reading(it))).collect();
-        if let Some(latest) = attempts.last_mut() {
-            latest.finished_at = latest.finished_at.or(job.finished_at());
-        }
         let waiting = || {
             let pause = latest.and_then(|it| it.failure.as_ref()).filter(|_| self.paused.contains_key(&id));
             let pause =
@@ -183,5 +180,5 @@ fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>) -> ap
         runtime_s: exit.map(|exit| std::time::Duration::from(exit.runtime).as_secs_f64()),
     };
     let (failure, progress) = (attempt.failure.clone(), reading.map(|reading| reading.progress).unwrap_or_default());
-    api::Attempt { attempt: number, id: attempt.id, run, failure, progress, finished_at: exit.map(|exit| exit.at) }
+    api::Attempt { attempt: number, id: attempt.id, run, failure, progress, finished_at: attempt.ended_at }
 }

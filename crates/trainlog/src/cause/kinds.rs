@@ -140,7 +140,10 @@ pub(super) fn is_echo(text: &str) -> bool {
 
 /// Whether a line is of the kind that programs print on their way out, whatever went wrong.
 pub(super) fn is_aside(line: &str) -> bool {
-    line.to_ascii_lowercase().contains("warn") || line.starts_with("wandb:") || !line.contains(char::is_alphanumeric)
+    line.to_ascii_lowercase().contains("warn")
+        || line.contains("NCCL INFO")
+        || line.starts_with("wandb:")
+        || !line.contains(char::is_alphanumeric)
 }
 
 /// Whether a program gives a line as its reason for ending.

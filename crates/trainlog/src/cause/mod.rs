@@ -17,6 +17,9 @@ const MAX_SUMMARY: usize = 240;
 /// An error after which the run made so many steps was survived. Other ranks may make one or two after a fatal one.
 const SURVIVED_AFTER: u32 = 3;
 
+/// And so was one after which it printed so many ordinary lines.
+const SURVIVED_AFTER_LINES: u32 = 100;
+
 #[derive(Default)]
 pub(crate) struct Evidence {
     /// The last lines that were not progress, since the last step, each with its rank.
@@ -26,7 +29,9 @@ pub(crate) struct Evidence {
     in_traceback: Vec<Option<u32>>,
     /// How many more lines the last exception's message may take.
     lines_to_add: u8,
+    /// Since the last exception.
     advances: u32,
+    later_lines: u32,
     /// accelerate prints its child's whole stderr again, as the message of an exception.
     is_replaying: bool,
     /// The signal by which, a launcher says, the first of its children to fail died.
@@ -48,8 +53,10 @@ impl Evidence {
         self.in_traceback.contains(&rank)
     }
 
-    pub(crate) fn note_advance(&mut self) {
-        self.recent.clear();
+    pub(crate) fn note_advance(&mut self, outdates_lines: bool) {
+        if outdates_lines {
+            self.recent.clear();
+        }
         self.advances = self.advances.saturating_add(1);
         if self.advances == SURVIVED_AFTER {
             self.exceptions.clear();
@@ -88,6 +95,10 @@ impl Evidence {
             last.lines.push(text.to_owned());
         } else if !is_indented {
             self.in_traceback.retain(|other| *other != rank);
+            if !self.exceptions.is_empty() && !kinds::is_aside(text) {
+                self.later_lines += 1;
+                self.exceptions.retain(|_| self.later_lines < SURVIVED_AFTER_LINES);
+            }
             self.is_replaying &= !text.starts_with("The above exception");
             if self.child_signal.is_none() && text.starts_with(['E', '[']) {
                 self.child_signal = number_after(text, "failed (exitcode: -").inspect(|_| self.advances = 0);
@@ -106,7 +117,7 @@ impl Evidence {
         // Python underlines the culprit, which says nothing without the file at hand.
         let lines = last_lines(own.filter(|line| !line.trim_start_matches([' ', '^', '~']).is_empty()));
         self.exceptions.push(Exception { rank, text: text.to_owned(), lines });
-        (self.lines_to_add, self.advances) = (if text.ends_with(':') { 2 } else { 0 }, 0);
+        (self.lines_to_add, self.advances, self.later_lines) = (if text.ends_with(':') { 2 } else { 0 }, 0, 0);
     }
 
     pub(crate) fn explain(&self, exit: &Exit) -> Failure {

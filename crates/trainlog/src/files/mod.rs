@@ -10,7 +10,7 @@ use trainyard_model::metrics::{MAX_NAMES, Point};
 use trainyard_model::reading::Progress;
 
 use crate::parse::Statement;
-use crate::parse::names::is_validation;
+use crate::parse::names::{Role, is_validation, role};
 use crate::tracker::Tracker;
 use crate::{Rhythm, Sink};
 
@@ -28,7 +28,7 @@ pub struct FileReader {
 struct Source {
     path: String,
     format: Format,
-    /// Keras keeps validation in a folder of its own, under the same names.
+    /// Validation often has a file or a folder of its own, with the same names in it.
     prefix: &'static str,
     rows: u64,
     /// The last step of each name, and the same as of the last time that the file was rewritten.
@@ -55,7 +55,14 @@ impl FileReader {
         } else {
             Format::Text(text::Rows::default())
         };
-        let prefix = if is_validation(folder.as_bytes()) && matches!(format, Format::Events(_)) { "val_" } else { "" };
+        let stem = name.split(['.', '_', '-']).next().unwrap_or_default();
+        let prefix = if is_validation(folder.as_bytes()) && matches!(format, Format::Events(_))
+            || is_validation(stem.as_bytes())
+        {
+            "val_"
+        } else {
+            ""
+        };
         let had = self.sources.remove(&source).map(|source| source.reached).unwrap_or_default();
         self.sources
             .insert(source, Source { path: path.to_owned(), format, prefix, rows: 0, reached: had.clone(), had });
@@ -105,7 +112,8 @@ impl Source {
         let mut statement = Statement::default();
         statement.is_vouched_for = true;
         for (name, value) in values {
-            statement.add(&format!("{}{name}", if name == "step" { "" } else { self.prefix }), *value);
+            let is_metric = matches!(role(&name.to_ascii_lowercase()), Role::Loss(_) | Role::Measure | Role::Other);
+            statement.add(&format!("{}{name}", if is_metric { self.prefix } else { "" }), *value);
         }
         self.rows += 1;
         // A file's own numbering is kept as it is: its writers count through all epochs.

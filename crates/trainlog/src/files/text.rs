@@ -1,6 +1,8 @@
-//! JSON lines and CSV. The first line says which.
+//! JSON lines and CSV. The first record says which.
 
 use serde_json::{Map, Value};
+
+use trainyard_model::metrics::MAX_NAME;
 
 use super::Record;
 
@@ -10,57 +12,84 @@ const MAX_LINE: usize = 256 * 1024;
 pub(super) struct Rows {
     pending: Vec<u8>,
     lines: u64,
-    layout: Option<Layout>,
+    is_json: bool,
+    header: Option<Header>,
 }
 
-enum Layout {
-    Json,
-    Csv { separator: char, names: Vec<String> },
+struct Header {
+    separator: char,
+    /// Each name, and whether its column has held a number.
+    columns: Vec<(String, bool)>,
 }
+
+type Values = Result<Vec<(String, f64)>, &'static str>;
 
 impl Rows {
     pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<Result<Record, String>> {
         let mut records = Vec::new();
-        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+        for piece in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
             self.pending.extend_from_slice(&piece[..piece.len().min(MAX_LINE - self.pending.len())]);
-            if piece.ends_with(b"\n") {
-                self.lines += 1;
-                let line = std::mem::take(&mut self.pending);
-                let record = self.read(String::from_utf8_lossy(&line).trim_matches(['\u{feff}', ' ', '\r', '\n']));
-                records.extend(record.map(|values| {
-                    values.map(|values| (values, None)).map_err(|problem| format!("line {} {problem}", self.lines))
-                }));
+            if let [.., end @ (b'\n' | b'\r')] = piece {
+                let (line, number) = (std::mem::take(&mut self.pending), self.lines + 1);
+                self.lines += u64::from(*end == b'\n');
+                let values = self.read(String::from_utf8_lossy(&line).trim_matches(['\u{feff}', ' ', '\r', '\n']));
+                let record =
+                    |values: Values| values.map(|it| (it, None)).map_err(|problem| format!("line {number} {problem}"));
+                records.extend(values.map(record));
             }
         }
         records
     }
 
-    fn read(&mut self, line: &str) -> Option<Result<Vec<(String, f64)>, &'static str>> {
-        match &self.layout {
-            _ if line.is_empty() || line.starts_with('#') => None,
-            None if !line.starts_with('{') && !line.ends_with('}') => {
-                let separator =
-                    [';', '\t', ','].into_iter().max_by_key(|&separator| line.matches(separator).count())?;
-                self.layout =
-                    Some(Layout::Csv { separator, names: cells(line, separator).map(str::to_owned).collect() });
-                None
-            }
-            None | Some(Layout::Json) => {
-                self.layout = Some(Layout::Json);
-                Some(json(line).ok_or("is not a whole JSON object"))
-            }
-            Some(Layout::Csv { separator, names }) => {
-                if cells(line, *separator).count() != names.len() {
-                    return Some(Err("has another number of columns than the header"));
+    fn read(&mut self, line: &str) -> Option<Values> {
+        if line.is_empty() || line.starts_with('#') {
+            return None;
+        }
+        let has_rows =
+            self.header.as_ref().is_some_and(|header| header.columns.iter().any(|&(_, is_numeric)| is_numeric));
+        self.is_json |= !has_rows && (line.starts_with('{') || line.ends_with('}'));
+        if self.is_json {
+            return Some(json(line).ok_or("is not a whole JSON object"));
+        }
+        // The header is the last line before the numbers begin. Those above it are titles.
+        let separator = [';', '\t', ','].into_iter().max_by_key(|&separator| line.matches(separator).count())?;
+        if !has_rows && cells(line, separator).all(|cell| cell.replace(',', ".").parse::<f64>().is_err()) {
+            self.header = Some(Header {
+                separator,
+                columns: cells(line, separator).map(|name| (shortened(name).to_owned(), false)).collect(),
+            });
+            return None;
+        }
+        Some(self.header.as_mut().map_or(Err("has no header above it"), |header| header.read_row(line)))
+    }
+}
+
+impl Header {
+    fn read_row(&mut self, line: &str) -> Values {
+        if cells(line, self.separator).count() != self.columns.len() {
+            return Err("has another number of columns than the header");
+        }
+        let mut values = Vec::new();
+        for ((name, is_numeric), cell) in self.columns.iter_mut().zip(cells(line, self.separator)) {
+            // Where commas do not separate, they are decimal.
+            match if self.separator == ',' { cell.parse() } else { cell.replace(',', ".").parse() } {
+                Ok(value) if !name.is_empty() => {
+                    *is_numeric = true;
+                    values.push((name.clone(), value));
                 }
-                // Where commas do not separate, they are decimal.
-                let number =
-                    |cell: &str| if *separator == ',' { cell.parse() } else { cell.replace(',', ".").parse() }.ok();
-                let named = names.iter().zip(cells(line, *separator)).filter(|(name, _)| !name.is_empty());
-                Some(Ok(named.filter_map(|(name, cell)| Some((name.clone(), number(cell)?))).collect()))
+                Err(_) if *is_numeric && !["", "-", "None", "null", "NA", "N/A", "n/a"].contains(&cell) => {
+                    return Err("has text in a column of numbers");
+                }
+                _ => {}
             }
         }
+        Ok(values)
     }
+}
+
+/// A name is repeated in every record, so a long one would multiply a small file.
+fn shortened(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MAX_NAME)]
 }
 
 fn cells(line: &str, separator: char) -> impl Iterator<Item = &str> {
@@ -83,11 +112,13 @@ fn json(line: &str) -> Option<Vec<(String, f64)>> {
 
 fn flatten(prefix: &str, object: &Map<String, Value>, values: &mut Vec<(String, f64)>) {
     for (key, value) in object {
+        let name = format!("{prefix}{}", shortened(key));
+        let name = shortened(&name);
         match value {
-            Value::Object(inner) => flatten(&format!("{prefix}{key}/"), inner, values),
-            value => values.extend(
-                value.as_f64().or_else(|| value.as_str()?.parse().ok()).map(|it| (format!("{prefix}{key}"), it)),
-            ),
+            Value::Object(inner) => flatten(&format!("{name}/"), inner, values),
+            value => {
+                values.extend(value.as_f64().or_else(|| value.as_str()?.parse().ok()).map(|it| (name.to_owned(), it)));
+            }
         }
     }
 }

@@ -94,13 +94,16 @@ impl<'a> Bar<'a> {
         let mut lower = [0; 12];
         // What follows `=` or a second colon is a metric, such as `val_loss=0.3`.
         let title = self.label.split(['=', ',', '|']).next().unwrap_or_default();
+        let has_no_number = !title.contains(|c: char| c.is_ascii_digit());
         for word in
             title.as_bytes().split(|&byte| !byte.is_ascii_alphabetic() && byte != b'_').filter(|word| !word.is_empty())
         {
             lower.iter_mut().zip(word).for_each(|(to, from)| *to = from.to_ascii_lowercase());
             purpose = match &lower[..word.len().min(12)] {
                 b"loss" | b"acc" => break,
-                b"epoch" | b"epochs" if !title.contains(|c: char| c.is_ascii_digit()) => return Purpose::Epochs,
+                // `Train epoch` is the bar of one epoch's batches.
+                b"epoch" if purpose == Purpose::Unknown && has_no_number => return Purpose::Epochs,
+                b"epochs" if has_no_number => return Purpose::Epochs,
                 b"epoch" | b"train" | b"training" | b"step" | b"steps" | b"iter" | b"iteration"
                     if purpose == Purpose::Unknown =>
                 {

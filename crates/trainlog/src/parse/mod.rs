@@ -48,9 +48,11 @@ pub(crate) struct Statement {
     pub(crate) is_validation: bool,
     /// A counter stands in a sentence, as in `saving at epoch 3`.
     pub(crate) is_prose: bool,
+    /// It recalls an earlier step.
+    pub(crate) looks_back: bool,
     /// It is Lightning's, which counts epochs from 0.
     pub(crate) is_lightning: bool,
-    /// It comes from a file or a pattern that the user named, so it needs no further evidence.
+    /// It needs no further evidence: it comes from a file or a pattern that the user named, or is an epoch alone.
     pub(crate) is_vouched_for: bool,
 }
 

@@ -28,20 +28,21 @@ pub(crate) fn role(name: &str) -> Role {
         "epochs" | "total_epochs" | "max_epochs" | "num_epochs" => Role::TotalEpochs,
         "loss" => Role::Loss(0),
         "lr" | "learning_rate" | "grad_norm" | "gnorm" => Role::Measure,
-        "ts" | "timestamp" | "_timestamp" | "wall_time" | "v_num" | "pid" | "rank" | "local_rank" | "line" | "eta" => {
-            Role::Noise
-        }
+        "ts" | "timestamp" | "_timestamp" | "wall_time" | "v_num" | "pid" | "rank" | "local_rank" | "line" | "eta"
+        | "cuda" | "device" => Role::Noise,
         _ => role_by_parts(name),
     }
 }
 
 fn role_by_parts(name: &str) -> Role {
     let (mut is_loss, mut is_error, mut is_measure, mut is_training, mut others) = (false, false, false, false, 0);
+    let mut is_validating = false;
     for part in name.as_bytes().split(|byte| !byte.is_ascii_alphabetic()).filter(|part| part.len() > 1) {
         match part {
-            _ if is_validation(part) => return Role::Validation,
+            _ if is_validation(part) => is_validating = true,
             b"scale" | b"scaler" | b"weight" | b"weights" | b"threshold" | b"coef" | b"lambda" | b"factor"
-            | b"best" | b"min" | b"max" | b"target" | b"use" | b"type" | b"fn" => return Role::Other,
+            | b"best" | b"min" | b"max" | b"target" | b"use" | b"type" | b"fn" | b"interval" | b"freq" | b"size"
+            | b"split" => return Role::Other,
             b"loss" | b"logloss" | b"mlogloss" => is_loss = true,
             b"rmse" | b"mse" | b"mae" | b"learn" | b"nll" => is_error = true,
             b"acc" | b"accuracy" | b"ppl" | b"perplexity" | b"reward" | b"auc" | b"bleu" | b"wer" | b"top"
@@ -55,6 +56,7 @@ fn role_by_parts(name: &str) -> Role {
         }
     }
     match () {
+        () if is_validating => Role::Validation,
         () if is_loss && others == 0 && !is_error => Role::Loss(1),
         () if is_loss => Role::Loss(2),
         () if is_error && (is_training || name == "learn") => Role::Loss(3),
@@ -82,6 +84,14 @@ pub(crate) fn is_validation(word: &[u8]) -> bool {
 
 pub(super) fn is_training(word: &[u8]) -> bool {
     matches!(word, b"train" | b"training")
+}
+
+/// Whether a line that begins with `word` looks back on a step, as `Best epoch: 2, loss: 0.9` does.
+pub(super) fn is_looking_back(word: &[u8]) -> bool {
+    matches!(
+        word,
+        b"best" | b"loaded" | b"loading" | b"restored" | b"restoring" | b"resumed" | b"resuming" | b"saved" | b"saving"
+    )
 }
 
 /// Whether `word` and the word after it make one name, as in `val loss` and `learning rate`.
@@ -112,7 +122,15 @@ pub(super) fn begins_name(word: &str) -> bool {
 
 /// Whether a bar with `word` in its label is about something other than training.
 pub(super) fn is_chore(word: &[u8]) -> bool {
-    const STEMS: [&[u8]; 16] = [
+    const STEMS: &[&[u8]] = &[
+        b"preprocess",
+        b"prepar",
+        b"build",
+        b"extract",
+        b"encod",
+        b"convert",
+        b"resolv",
+        b"index",
         b"sanity",
         b"download",
         b"upload",

@@ -27,11 +27,12 @@ impl Statement {
         let (mut previous, mut is_first) = (Token::Break, true);
         let mut follows_epoch = false;
 
-        for token in Tokens::new(text) {
+        let mut tokens = Tokens::new(text).peekable();
+        while let Some(token) = tokens.next() {
             match token {
                 // `Epoch(train) [1]` and `loss=tensor(0.3)` name their number from further away.
-                Token::Word(word) if phrase.last.is_some() && is_aside(word, previous, phrase.is_assigned) => {
-                    self.note_split(word, &mut in_validation);
+                Token::Word(word) if phrase.last.is_some() && is_aside(word, &phrase, previous, tokens.peek()) => {
+                    self.note_word(word, &mut in_validation);
                 }
                 Token::Word(word) => {
                     if !matches!(previous, Token::Word(_)) {
@@ -43,7 +44,7 @@ impl Statement {
                         words: phrase.words + 1,
                         is_assigned: false,
                     };
-                    self.note_split(word, &mut in_validation);
+                    self.note_word(word, &mut in_validation);
                     (is_first, follows_epoch) = (false, false);
                 }
                 Token::Is => phrase.is_assigned = true,
@@ -77,8 +78,8 @@ impl Statement {
         self.take_bare(&bare[..bare_count]);
     }
 
-    fn note_split(&mut self, word: &str, in_validation: &mut bool) {
-        if !matches!(word.as_bytes()[0] | 0x20, b't' | b'v' | b'e') || word.len() > 10 {
+    fn note_word(&mut self, word: &str, in_validation: &mut bool) {
+        if !matches!(word.as_bytes()[0] | 0x20, b't' | b'v' | b'e' | b'b' | b'l' | b'r' | b's') || word.len() > 10 {
             return;
         }
         let mut lower = [0; 10];
@@ -89,6 +90,8 @@ impl Statement {
             self.is_validation |= self.step.is_none() && !self.has_loss();
         } else if names::is_training(word) {
             *in_validation = false;
+        } else if names::is_looking_back(word) {
+            self.looks_back |= self.step.is_none() && self.epoch.is_none() && self.metrics.is_empty();
         }
     }
 
@@ -174,9 +177,12 @@ fn begins_with_round(text: &str) -> bool {
     rest.starts_with(']') || rest.starts_with(":\t") || rest.starts_with(": ")
 }
 
-fn is_aside(word: &str, previous: Token<'_>, is_assigned: bool) -> bool {
-    let wraps = matches!(word, "tensor" | "Array" | "array" | "np.float32" | "np.float64");
-    (is_assigned && wraps) || (!is_assigned && previous == Token::Open)
+fn is_aside(word: &str, phrase: &Phrase<'_>, previous: Token<'_>, next: Option<&Token<'_>>) -> bool {
+    if phrase.is_assigned {
+        matches!(word, "tensor" | "Array" | "array" | "np.float32" | "np.float64")
+    } else {
+        previous == Token::Open && next == Some(&Token::Close)
+    }
 }
 
 /// Unlike `INFO` or `Train`, these make a sentence of the counter after them.

@@ -13,10 +13,16 @@ impl Table {
         let is_name =
             |cell: &str| cell.starts_with(|c: char| c.is_ascii_alphabetic()) && !cell.contains([':', '=', ',']);
         let begins_like_one =
-            matches!(line.trim_ascii_start().as_bytes(), [b'E' | b'e' | b'S' | b's' | b'I' | b'i' | b'|', ..]);
+            matches!(line.trim_ascii_start().as_bytes(), [b'E' | b'e' | b'S' | b's' | b'I' | b'i' | b'|' | 0xe2, ..]);
         if begins_like_one && cells(line).all(is_name) {
-            let column = |cell: &str| (cell.to_ascii_lowercase(), names::role(&cell.to_ascii_lowercase()));
-            let columns: Vec<_> = cells(line).take(64).map(column).collect();
+            let mut words = cells(line).take(64).map(str::to_ascii_lowercase);
+            let mut columns = Vec::new();
+            while let Some(word) = words.next() {
+                // `Train Loss` is one name.
+                let second = (word != "loss" && names::begins_name(&word)).then(|| words.next()).flatten();
+                let name = second.map_or_else(|| word.clone(), |second| format!("{word}_{second}"));
+                columns.push((name.clone(), names::role(&name)));
+            }
             if matches!(columns.first(), Some((_, Role::Step | Role::Epoch)))
                 && columns.iter().any(|(_, role)| matches!(role, Role::Loss(_)))
             {
@@ -48,5 +54,5 @@ impl Table {
 }
 
 fn cells(line: &str) -> impl Iterator<Item = &str> {
-    line.split([' ', '\t', '|']).filter(|cell| !cell.is_empty())
+    line.split([' ', '\t', '|', '│', '┃']).filter(|cell| !cell.is_empty())
 }

@@ -86,8 +86,9 @@ impl<'a> Tokens<'a> {
         }
 
         let slash = self.end_of(end, |byte| byte == b' ');
-        let divisor = self.end_of(slash + 1, |byte| byte == b' ');
-        let token = if end == whole_end && self.byte(slash) == b'/' && is_digit(self.byte(divisor)) {
+        let sign = ["/", "of "].iter().find(|sign| self.text[slash..].starts_with(**sign)).map(|sign| sign.len());
+        let divisor = self.end_of(slash + sign.unwrap_or(0), |byte| byte == b' ');
+        let token = if end == whole_end && sign.is_some() && is_digit(self.byte(divisor)) {
             let total;
             (total, end) = self.whole(divisor);
             Token::Fraction(whole, total)
