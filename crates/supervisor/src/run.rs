@@ -157,6 +157,7 @@ impl Attempt {
         agent.tell(&Notice::Ended);
 
         // The next job is on its way while this goes on.
+        self.claim.cgroup.iter().for_each(Cgroup::remove);
         feeder.into_iter().for_each(Feeder::finish);
         let synced = recorded.and(self.log.sync()).and(self.reserve.sync_data()).and(folder.sync());
         if let Ending::Exited(exit) = &ending {
@@ -165,7 +166,6 @@ impl Attempt {
             let _ = inventory::record(folder, &self.files, &self.spec, is_last);
         }
         self.log.unlock();
-        self.claim.cgroup.iter().for_each(Cgroup::remove);
         synced
     }
 
