@@ -101,7 +101,7 @@ def read_docs() -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=2200)
+    parser.add_argument("--steps", type=int, default=1800)
     parser.add_argument("--out", type=Path, default=Path(os.environ.get("TRAINYARD_OUTPUT_DIR", "checkpoints")))
     arguments = parser.parse_args()
     stop = threading.Event()
