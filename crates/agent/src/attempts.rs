@@ -9,7 +9,7 @@ use trainyard_model::job::Ending;
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, GpuUuid, Signal};
 use trainyard_supervisor::process::{self, Identity};
-use trainyard_supervisor::{Claim, Condition, Folder, Notice, kill_survivors};
+use trainyard_supervisor::{Claim, Condition, Folder, Notice, kill_survivors, outputs};
 
 use crate::reading::{self, CardSample, Message};
 use crate::{Event, Events, RETRY, WorkDir};
@@ -56,7 +56,7 @@ enum History {
 impl Attempts {
     pub(crate) fn found_in(work_dir: WorkDir, events: Events) -> io::Result<Self> {
         let mut attempts = Self { all: BTreeMap::new(), surroundings: Surroundings { work_dir, events } };
-        for id in attempts.surroundings.work_dir.open()? {
+        for id in attempts.surroundings.work_dir.unsettled()? {
             let folder = attempts.surroundings.folder(id);
             // Only the server can tell whether a folder without a marker is of this boot, and may still start.
             if folder.as_ref().is_ok_and(|folder| folder.inspect().is_ok_and(|it| it == Condition::Unclaimed)) {
@@ -156,6 +156,7 @@ impl Attempts {
     pub(crate) fn settle(&mut self, id: AttemptId) {
         self.all.remove(&id);
         let to = self.surroundings.work_dir.settled(id);
+        let _ = std::fs::remove_file(outputs::metrics_file(&self.surroundings.work_dir.outputs, id));
         // A folder that stays behind is reported again after a restart, and settled again.
         let _ = self.surroundings.folder(id).and_then(|folder| folder.retire(&to));
     }

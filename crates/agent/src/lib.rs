@@ -4,20 +4,28 @@
 //! no recovery beyond the ordinary loop.
 
 mod attempts;
+mod errands;
 mod gpus;
 mod launcher;
 mod node;
 mod reading;
+mod remote;
 mod work_dir;
 
+use std::convert::Infallible;
+use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
+use errands::Errands;
 use node::Agent;
+pub use remote::Remote;
+use tokio::process::ChildStdout;
 use tokio::sync::{mpsc, watch};
+use trainyard_model::errand::ErrandId;
 use trainyard_model::reading::{Account, Reading};
 use trainyard_model::sync::{Orders, Report};
-use trainyard_model::{AttemptId, GpuUuid, NodeName, Size};
+use trainyard_model::{AttemptId, GpuUuid, NodeName};
 use trainyard_supervisor::Notice;
 pub use work_dir::WorkDir;
 
@@ -25,13 +33,20 @@ pub use work_dir::WorkDir;
 const RETRY: Duration = Duration::from_secs(1);
 
 /// What may change while the agent runs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
-    pub max_parallel: usize,
-    /// With more than this in others' hands, a card is not free.
-    pub foreign_vram: Size,
+    pub node: trainyard_model::node::Settings,
+    pub filesystem: Option<String>,
     /// A job whose card does nothing for so long gets a warning.
     pub gpu_idle_after: Duration,
+}
+
+/// The way to the server, in this process or over the network.
+pub trait Link: Clone + Send + 'static {
+    /// Takes a report there, and brings the answer if there is one. An error ends the agent.
+    fn sync(&self, report: Report) -> impl Future<Output = io::Result<Option<Orders>>>;
+
+    fn deliver(&self, errand: ErrandId, result: ChildStdout) -> impl Future<Output = ()> + Send;
 }
 
 enum Event {
@@ -49,37 +64,46 @@ enum Event {
 
 type Events = mpsc::UnboundedSender<Event>;
 
-/// Runs for good, unless the work folder cannot be used. `sync` takes a report to the server and brings its answer.
-pub async fn run<E>(
+/// Runs for good, unless the work folder cannot be used or the server will never take this node.
+pub async fn run(
     name: NodeName,
     work_dir: WorkDir,
     mut settings: watch::Receiver<Settings>,
-    sync: impl AsyncFn(Report) -> Result<Orders, E>,
-) -> std::io::Result<std::convert::Infallible> {
+    link: impl Link,
+) -> io::Result<Infallible> {
+    let cannot_use = |error: io::Error| io::Error::other(format!("cannot use {}: {error}", work_dir.root.display()));
+    let (_lock, work_id) = work_dir.claim().map_err(cannot_use)?;
     let (sender, mut events) = mpsc::unbounded_channel();
     let first_probe = gpus::start_probing(sender.clone()).await;
-    let mut agent = Agent::new(name, work_dir, first_probe, sender)?;
-    let mut failed = false;
+    let mut agent = Agent::new(name, work_id, work_dir.clone(), first_probe, sender).map_err(cannot_use)?;
+    let (mut errands, mut failed) = (Errands::default(), false);
     loop {
-        let report = agent.report(*settings.borrow_and_update());
+        let report = agent.report(&settings.borrow_and_update(), errands.taken());
         let (pause, sent) = (std::mem::take(&mut failed), report.clone());
         let mut exchange = pin!(async {
             if pause {
                 tokio::time::sleep(RETRY).await;
             }
-            sync(sent).await
+            link.sync(sent).await
         });
         loop {
             tokio::select! {
                 biased;
                 answer = &mut exchange => {
-                    failed = answer.map(|orders| agent.obey(orders)).is_err();
+                    match answer?.filter(|orders| agent.heeds(orders)) {
+                        Some(mut orders) => {
+                            let wanted = std::mem::take(&mut orders.errands);
+                            agent.obey(orders);
+                            errands.run(wanted, &link);
+                        }
+                        None => failed = true,
+                    }
                     break;
                 }
-                Some(event) = events.recv() => agent.handle(event, *settings.borrow()),
+                Some(event) = events.recv() => agent.handle(event, &settings.borrow()),
                 Ok(()) = settings.changed() => {}
             }
-            if agent.report(*settings.borrow()) != report {
+            if agent.report(&settings.borrow(), errands.taken()) != report {
                 break;
             }
         }

@@ -1,9 +1,11 @@
 //! The node as a whole: its attempts, its cards, and whether it can start anything.
 
+use trainyard_model::api::VERSION;
+use trainyard_model::errand::ErrandId;
 use trainyard_model::node::Node;
 use trainyard_model::sync::{Assignment, Orders, Report, Revision};
 use trainyard_model::{AttemptId, BootId, NodeName};
-use trainyard_supervisor::{Folder, Hindrance, Notice, process};
+use trainyard_supervisor::{Folder, Hindrance, Notice, host, process};
 
 use crate::attempts::Attempts;
 use crate::gpus::{Inventory, Probe};
@@ -12,6 +14,8 @@ use crate::{Event, Events, RETRY, Settings, WorkDir};
 
 pub(crate) struct Agent {
     name: NodeName,
+    host: String,
+    work_id: String,
     boot_id: BootId,
     work_dir: WorkDir,
     attempts: Attempts,
@@ -24,9 +28,17 @@ pub(crate) struct Agent {
 }
 
 impl Agent {
-    pub(crate) fn new(name: NodeName, work_dir: WorkDir, probe: Probe, events: Events) -> std::io::Result<Self> {
+    pub(crate) fn new(
+        name: NodeName,
+        work_id: String,
+        work_dir: WorkDir,
+        probe: Probe,
+        events: Events,
+    ) -> std::io::Result<Self> {
         let mut agent = Self {
             name,
+            host: host::name()?,
+            work_id,
             boot_id: process::boot_id()?.clone(),
             attempts: Attempts::found_in(work_dir.clone(), events.clone())?,
             work_dir,
@@ -41,22 +53,28 @@ impl Agent {
         Ok(agent)
     }
 
-    pub(crate) fn report(&mut self, settings: Settings) -> Report {
+    pub(crate) fn report(&mut self, settings: &Settings, errands: Vec<ErrandId>) -> Report {
         let node = Node {
             name: self.name.clone(),
+            host: self.host.clone(),
+            filesystem: settings.filesystem.clone(),
+            version: VERSION.to_owned(),
+            work_id: self.work_id.clone(),
             boot_id: self.boot_id.clone(),
-            slots: settings.max_parallel,
-            gpus: self.inventory.describe(&self.attempts.booked_gpus(), settings.foreign_vram),
-            outputs: self.work_dir.outputs(),
+            settings: settings.node.clone(),
+            gpus: self.inventory.describe(&self.attempts.booked_gpus()),
+            outputs: self.work_dir.outputs.clone(),
             trouble: self.trouble.clone(),
         };
-        Report { node, attempts: self.attempts.reports() }
+        Report { node, attempts: self.attempts.reports(), errands }
+    }
+
+    /// Not if they are older than the last, as those of a server that has been superseded are.
+    pub(crate) fn heeds(&self, orders: &Orders) -> bool {
+        orders.revision >= self.revision
     }
 
     pub(crate) fn obey(&mut self, orders: Orders) {
-        if orders.revision < self.revision {
-            return;
-        }
         self.revision = orders.revision;
         orders.stop.into_iter().for_each(|id| self.attempts.stop(id));
         orders.start.into_iter().for_each(|assignment| self.start(assignment));
@@ -64,7 +82,7 @@ impl Agent {
         orders.settled.into_iter().for_each(|id| self.attempts.settle(id));
     }
 
-    pub(crate) fn handle(&mut self, event: Event, settings: Settings) {
+    pub(crate) fn handle(&mut self, event: Event, settings: &Settings) {
         match event {
             Event::Notice(_, Notice::Declined(Hindrance::Gpu(uuid, reason))) => self.inventory.note_taken(uuid, reason),
             Event::Notice(id, Notice::Declined(Hindrance::Node(trouble))) => {

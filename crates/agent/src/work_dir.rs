@@ -1,25 +1,50 @@
-use std::path::PathBuf;
-use std::{fs, io};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use trainyard_model::AttemptId;
+use trainyard_supervisor::outputs;
 
-/// A node's folder.
+/// A node's folders.
 #[derive(Clone, Debug)]
-pub struct WorkDir(pub PathBuf);
+pub struct WorkDir {
+    pub root: PathBuf,
+    /// Where its jobs' output folders go. Their owners have to reach it.
+    pub outputs: PathBuf,
+}
 
 impl WorkDir {
+    pub fn at(root: &Path) -> Self {
+        Self { root: root.to_owned(), outputs: root.join("outputs") }
+    }
+
     /// The attempts that the server has not yet settled. Only these are read at a start, however long the history.
     pub fn attempts(&self) -> PathBuf {
-        self.0.join("attempts")
+        self.root.join("attempts")
     }
 
     /// Where a settled attempt's folder goes, with its log.
     pub fn logs(&self) -> PathBuf {
-        self.0.join("logs")
+        self.root.join("logs")
     }
 
-    pub(crate) fn outputs(&self) -> PathBuf {
-        self.0.join("outputs")
+    /// Makes its folders, and locks it for as long as the file is open. Also gives its id.
+    pub(crate) fn claim(&self) -> io::Result<(File, String)> {
+        outputs::create_root(&self.outputs)?;
+        [self.attempts(), self.logs()].iter().try_for_each(fs::create_dir_all)?;
+        let mut file = File::options().read(true).append(true).create(true).open(self.root.join("work-id"))?;
+        // The last agent's lock outlives it by an instant if it was starting a supervisor.
+        let is_taken = |_: &u8| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        if (0..20).take_while(is_taken).inspect(|_| std::thread::sleep(Duration::from_millis(10))).count() == 20 {
+            return Err(io::Error::other("another agent is running there"));
+        }
+        let mut id = io::read_to_string(&file)?;
+        if id.is_empty() {
+            id = format!("{:016x}", getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?);
+            file.write_all(id.as_bytes()).and_then(|()| file.sync_all())?;
+        }
+        Ok((file, id))
     }
 
     pub(crate) fn attempt(&self, id: AttemptId) -> PathBuf {
@@ -30,9 +55,7 @@ impl WorkDir {
         self.logs().join(id.to_string())
     }
 
-    /// Makes its folders, and lists the unsettled attempts.
-    pub(crate) fn open(&self) -> io::Result<Vec<AttemptId>> {
-        [self.attempts(), self.logs(), self.outputs()].iter().try_for_each(fs::create_dir_all)?;
+    pub(crate) fn unsettled(&self) -> io::Result<Vec<AttemptId>> {
         let entries = fs::read_dir(self.attempts())?.collect::<io::Result<Vec<_>>>()?;
         Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }

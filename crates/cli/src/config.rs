@@ -1,114 +1,200 @@
-//! `config.toml`.
+//! `config.toml`: the user's own, over the host's.
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use trainyard_model::spec::{Draft, FieldErrors, unknown_key};
-use trainyard_model::{Duration, Size};
+use trainyard_client::Url;
+use trainyard_model::access::Token;
+use trainyard_model::node::{self, Overrides};
+use trainyard_model::spec::{Draft, FieldErrors, check_labels, unknown_key};
+use trainyard_model::{Duration, Label, NodeName, Size};
+use trainyard_server::Address;
 
 use crate::exit::Usage;
 
-const NODE_KEYS: [&str; 4] = ["name", "max_parallel", "foreign_vram", "gpu_idle_after"];
+const TOP_KEYS: [&str; 5] = ["url", "token", "defaults", "node", "server"];
+const NODE_KEYS: [&str; 8] =
+    ["name", "work_dir", "filesystem", "labels", "gpus", "max_parallel", "foreign_vram", "gpu_idle_after"];
+const SERVER_KEYS: [&str; 4] = ["listen", "database", "tls_cert", "tls_key"];
+
+/// Enough for a desktop session, too little for a training.
+const FOREIGN_VRAM: Size = Size(1 << 30);
+const GPU_IDLE_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
 pub(crate) struct Config {
-    file: PathBuf,
-    /// Checked only for a submit, so that a slip here does not keep anyone from cancelling a job.
-    defaults: Map<String, Value>,
-    pub(crate) database: Option<PathBuf>,
-    pub(crate) node_name: Option<String>,
-    pub(crate) max_parallel: Option<NonZero<usize>>,
-    pub(crate) foreign_vram: Option<Size>,
-    pub(crate) gpu_idle_after: Option<Duration>,
+    pub(crate) url: Option<Url>,
+    pub(crate) token: Option<Token>,
+    /// Of each file. Checked only for a submit, so that a slip here does not keep anyone from cancelling a job.
+    defaults: Vec<(PathBuf, Map<String, Value>)>,
+
+    pub(crate) node_name: Option<NodeName>,
+    pub(crate) work_dir: Option<PathBuf>,
+    pub(crate) filesystem: Option<String>,
+    pub(crate) node: Overrides,
+    gpu_idle_after: Option<Duration>,
+
+    pub(crate) listen: Option<String>,
+    pub(crate) database: Option<Address>,
+    pub(crate) tls_cert: Option<PathBuf>,
+    pub(crate) tls_key: Option<PathBuf>,
 }
 
 impl Config {
-    pub(crate) fn load(path: &Path) -> Result<Self, Usage> {
-        let parsed = match fs::read_to_string(path) {
-            Ok(text) => Self::parse(&text),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            Err(error) => Err(error.to_string()),
-        };
-        let file = path.to_owned();
-        parsed.map(|config| Self { file, ..config }).map_err(|problem| Usage(format!("{}: {problem}", path.display())))
+    /// Each file goes over those before it, key by key.
+    pub(crate) fn load(files: &[PathBuf]) -> Result<Self, Usage> {
+        let mut config = Self::default();
+        for file in files {
+            let parsed = match fs::read_to_string(file) {
+                Ok(text) => config.parse(file, &text),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                Err(error) => Err(error.to_string()),
+            };
+            parsed.map_err(|problem| Usage(format!("{}: {problem}", file.display())))?;
+        }
+        Ok(config)
     }
 
     pub(crate) fn defaults(&self) -> Result<Draft, Usage> {
-        let mut errors = FieldErrors::default();
-        let draft = Draft::read(self.defaults.clone(), &mut errors);
-        draft.check(&mut errors);
-        let named = errors.0.into_iter().map(|(key, problem)| (format!("defaults.{key}"), problem));
-        FieldErrors(named.collect()).or(draft).map_err(|errors| Usage(format!("{}: {errors}", self.file.display())))
+        self.defaults.iter().try_fold(Draft::default(), |earlier, (file, keys)| {
+            let mut errors = FieldErrors::default();
+            let draft = Draft::read(keys.clone(), &mut errors);
+            draft.check(&mut errors);
+            let named = errors.0.into_iter().map(|(key, problem)| (format!("defaults.{key}"), problem));
+            let draft = FieldErrors(named.collect()).or(draft.over(earlier, None));
+            draft.map_err(|errors| Usage(format!("{}: {errors}", file.display())))
+        })
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn agent_settings(&self, flags: Overrides) -> trainyard_agent::Settings {
+        let max_parallel = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let built_in = node::Settings { labels: [].into(), gpus: None, max_parallel, foreign_vram: FOREIGN_VRAM };
+        trainyard_agent::Settings {
+            node: flags.over(self.node.clone()).apply(built_in),
+            filesystem: self.filesystem.clone(),
+            gpu_idle_after: self.gpu_idle_after.unwrap_or(GPU_IDLE_AFTER).into(),
+        }
+    }
+
+    fn parse(&mut self, file: &Path, text: &str) -> Result<(), String> {
         let tables: Map<String, Value> = toml::from_str(text).map_err(|error| {
             let at = error.span().and_then(|span| text.get(..span.start)).map_or(0, |it| it.matches('\n').count());
             // Quoting shows what an editor hides, such as a no-break space.
             let line: String = text.lines().nth(at).unwrap_or_default().chars().take(60).collect();
             format!("line {}: {}, in {line:?}", at + 1, error.message())
         })?;
-        let (mut config, mut errors) = (Self::default(), FieldErrors::default());
-        for (section, keys) in tables {
-            match (section.as_str(), keys) {
-                ("defaults", Value::Object(keys)) => config.defaults = keys,
-                ("node" | "server", Value::Object(keys)) => {
-                    for (key, value) in keys {
-                        if let Err(problem) = config.set(&section, &key, value) {
-                            errors.add(&format!("{section}.{key}"), problem);
-                        }
-                    }
+        let mut errors = FieldErrors::default();
+        for (name, value) in tables {
+            let keys = match (name.as_str(), value) {
+                ("defaults", Value::Object(keys)) => {
+                    self.defaults.push((file.to_owned(), keys));
+                    continue;
                 }
-                ("defaults" | "node" | "server", _) => errors.add(&section, format!("expected a table, [{section}]")),
-                (key, _) if Draft::KEYS.contains(&key) => errors.add(key, "belongs under [defaults]"),
-                (key, _) if NODE_KEYS.contains(&key) => errors.add(key, "belongs under [node]"),
-                (key, _) => errors.add(key, unknown_key(key, &["defaults", "node", "server"])),
+                ("node" | "server", Value::Object(keys)) => {
+                    keys.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)).collect()
+                }
+                (_, value) => vec![(name, value)],
+            };
+            for (key, value) in keys {
+                if let Err(problem) = self.set(&key, value) {
+                    errors.add(&key, problem);
+                }
             }
         }
-        errors.or(config).map_err(|errors| errors.to_string())
+        errors.or(()).map_err(|errors| errors.to_string())
     }
 
-    fn set(&mut self, section: &str, key: &str, value: Value) -> Result<(), String> {
-        match (section, key) {
-            ("node", "name") => {
-                let name: String = read(value)?;
-                let fits = !name.starts_with('.') && name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
-                let name = Some(name).filter(|name| fits && !name.is_empty());
-                self.node_name = Some(name.ok_or("expected a name of letters, digits, dots and dashes")?);
+    fn set(&mut self, key: &str, value: Value) -> Result<(), String> {
+        match key {
+            "url" => self.url = Some(parsed(value)?),
+            "token" => self.token = Some(parsed(value)?),
+            "node.name" => self.node_name = Some(parsed(value)?),
+            "node.work_dir" => self.work_dir = Some(absolute(value)?),
+            "node.filesystem" => {
+                self.filesystem = Some(parsed::<Label>(value).map_err(|_| "expected a word like \"lab-nfs\"")?.0);
             }
-            ("node", "max_parallel") => {
-                self.max_parallel = Some(read(value).map_err(|_| "expected a whole number of at least 1")?);
+            "node.labels" => {
+                let labels = read(value).map_err(|_| "expected a list like [\"a100\", \"ssd\"]")?;
+                check_labels(&*self.node.labels.insert(labels))?;
             }
-            ("node", "foreign_vram") => self.foreign_vram = Some(read(value)?),
-            ("node", "gpu_idle_after") => self.gpu_idle_after = Some(read(value)?),
-            ("node", _) => return Err(unknown_key(key, &NODE_KEYS)),
-            (_, "database") => {
-                let path = Some(read::<PathBuf>(value)?).filter(|path| path.is_absolute());
-                self.database = Some(path.ok_or("expected the path of a file, beginning with /")?);
+            "node.gpus" => self.node.gpus = Some(read(value).map_err(|_| "expected a list of indices like [0, 1]")?),
+            "node.max_parallel" => {
+                self.node.max_parallel = Some(read(value).map_err(|_| "expected a whole number of at least 1")?);
             }
-            _ => return Err(unknown_key(key, &["database"])),
+            "node.foreign_vram" => self.node.foreign_vram = Some(read(value)?),
+            "node.gpu_idle_after" => self.gpu_idle_after = Some(read(value)?),
+            "server.listen" => self.listen = Some(listen_address(&read::<String>(value).unwrap_or_default())?),
+            "server.database" => self.database = Some(parsed(value)?),
+            "server.tls_cert" => self.tls_cert = Some(absolute(value)?),
+            "server.tls_key" => self.tls_key = Some(absolute(value)?),
+            _ => return Err(misplaced(key)),
         }
         Ok(())
     }
+}
+
+fn misplaced(key: &str) -> String {
+    let (section, key) = key.split_once('.').unwrap_or(("", key));
+    match (section, key) {
+        ("", "defaults" | "node" | "server") => format!("expected a table, [{key}]"),
+        (_, "url" | "token") => "belongs at the top, before any [table]".to_owned(),
+        ("", _) if Draft::KEYS.contains(&key) => "belongs under [defaults]".to_owned(),
+        _ if NODE_KEYS.contains(&key) => "belongs under [node]".to_owned(),
+        _ if SERVER_KEYS.contains(&key) => "belongs under [server]".to_owned(),
+        ("node", _) => unknown_key(key, &NODE_KEYS),
+        ("server", _) => unknown_key(key, &SERVER_KEYS),
+        _ => unknown_key(key, &TOP_KEYS),
+    }
+}
+
+/// `HOST:PORT`. The name is resolved when the server starts.
+pub(crate) fn listen_address(text: &str) -> Result<String, &'static str> {
+    let fits = |(host, port): (&str, &str)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok();
+    (text.rsplit_once(':').is_some_and(fits).then(|| text.to_owned()))
+        .ok_or("expected an address and a port, like 0.0.0.0:7070 for all hosts or 127.0.0.1:7070 for this one")
 }
 
 fn read<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     serde_json::from_value(value).map_err(|error| error.to_string())
 }
 
+fn parsed<T: FromStr<Err: ToString>>(value: Value) -> Result<T, String> {
+    read::<String>(value)?.parse().map_err(|error: T::Err| error.to_string())
+}
+
+fn absolute(value: Value) -> Result<PathBuf, String> {
+    Some(read::<PathBuf>(value)?)
+        .filter(|path| path.is_absolute())
+        .ok_or_else(|| "expected a path beginning with /".to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn parse(texts: &[&str]) -> Result<Config, String> {
+        let mut config = Config::default();
+        texts.iter().try_for_each(|text| config.parse(Path::new("config.toml"), text)).map(|()| config)
+    }
+
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
         let config =
-            Config::parse("\u{feff}[defaults]\r\ngpus = 2\r\n\r\n[node]\r\nforeign_vram = '2 GB' # desktop\r\n")
-                .unwrap();
-        assert_eq!((config.defaults().unwrap().gpus, config.foreign_vram), (Some(2), Some(Size(2 << 30))));
+            parse(&["\u{feff}[defaults]\r\ngpus = 2\r\n\r\n[node]\r\nforeign_vram = '2 GB' # desktop\r\n"]).unwrap();
+        assert_eq!((config.defaults().unwrap().gpus, config.node.foreign_vram), (Some(2), Some(Size(2 << 30))));
+    }
+
+    #[test]
+    fn a_users_file_goes_over_the_hosts_key_by_key() {
+        let host = "url = 'https://head:7070'\n[defaults]\ngpus = 2\nenv = { A = 'host', B = 'host' }\n[node]\nfilesystem = 'nfs'";
+        let config = parse(&[host, "[defaults]\nenv = { A = 'user' }\n[node]\nmax_parallel = 3"]).unwrap();
+        let defaults = config.defaults().unwrap();
+        assert_eq!((defaults.gpus, defaults.env["A"].as_str(), defaults.env["B"].as_str()), (Some(2), "user", "host"));
+        assert!(config.url.is_some() && config.filesystem.is_some() && config.node.max_parallel.is_some());
     }
 
     #[test]
@@ -121,11 +207,15 @@ mod tests {
             ("[defaults]\ntime-limit = '1h'", "defaults.time-limit: unknown key (did you mean time_limit?)"),
             ("[defaults]\ncwd = 'runs'", "defaults.cwd: must begin with /"),
             ("[node]\nmax_parallel = 0", "node.max_parallel: expected a whole number of at least 1"),
-            ("[node]\nname = '../x'", "node.name: expected a name"),
+            ("[node]\nname = '../x'", "is not a node's name"),
+            ("[node]\nlabels = 'a100'", "node.labels: expected a list"),
+            ("[server]\nurl = 'https://head:7070'", "server.url: belongs at the top"),
+            ("url = 'head:7070'", "url: expected a URL like"),
+            ("[server]\nlisten = 7070", "server.listen: expected an address and a port"),
             ("[server]\ndatabase = 'queue.db'", "server.database: expected the path"),
         ];
         for (text, expected) in cases {
-            let problem = Config::parse(text).and_then(|config| config.defaults().map_err(|it| it.0)).unwrap_err();
+            let problem = parse(&[text]).and_then(|config| config.defaults().map_err(|it| it.0)).unwrap_err();
             assert!(problem.contains(expected), "{problem}");
         }
     }

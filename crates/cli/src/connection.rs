@@ -10,14 +10,18 @@ use trainyard_model::{JobId, Selector};
 
 use crate::exit::Usage;
 use crate::home::Home;
+use crate::route::Route;
 use crate::{daemon, output};
 
 /// How long a command that does not wait for jobs waits for a daemon to come back.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The same for a server that has never answered, whose address may simply be wrong.
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Connection {
     pub(crate) home: Home,
+    pub(crate) route: Route,
     client: Client,
     /// A command that has had an answer starts no daemon: it would undo `daemon stop`.
     answered: Cell<bool>,
@@ -25,8 +29,15 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(home: Home) -> Self {
-        Self { client: Client::new(home.socket()), home, answered: false.into(), rides_out: false.into() }
+    pub(crate) fn new(home: Home) -> Result<Self> {
+        let route = Route::find(&home)?;
+        if matches!(route, Route::Shared) && daemon::is_running(&home) {
+            output::remark(&format!(
+                "this is the host's shared queue; your own daemon still runs, and TRAINYARD_HOME={} reaches it",
+                home.root.display()
+            ));
+        }
+        Ok(Self { client: route.client(&home), home, route, answered: false.into(), rides_out: false.into() })
     }
 
     /// From its first answer on, waits for a lost daemon without limit.
@@ -39,30 +50,37 @@ impl Connection {
         let mut lost_at = None;
         let (mut maybe_sent, mut remarked, mut starts_left) = (false, false, daemon::STARTS);
         loop {
+            let rides_out = self.answered.get() && self.rides_out.get();
             let error = match request(&self.client).await {
-                Err(error) if error.is_transient() => error,
+                Err(error) if error.is_transient() || (rides_out && error.kind() == Some("database")) => error,
                 answer => {
                     self.answered.set(true);
                     return Ok(answer?);
                 }
             };
             maybe_sent |= matches!(error, Error::Interrupted);
-            if !self.answered.get() && matches!(error, Error::NoDaemon) && starts_left > 0 {
+            let is_first = !self.answered.get();
+            if is_first && matches!((&error, &self.route), (Error::NoDaemon, Route::Own)) && starts_left > 0 {
                 starts_left -= 1;
-                daemon::ensure_running(&self.home).await?;
+                daemon::start_on_demand(&self.home).await?;
                 continue;
             }
 
             let waited = lost_at.get_or_insert_with(Instant::now).elapsed();
-            if self.answered.get() && self.rides_out.get() {
+            let is_unknown = is_first && !maybe_sent && !matches!(self.route, Route::Own);
+            if rides_out {
                 if waited > Duration::from_secs(1) && !std::mem::replace(&mut remarked, true) {
-                    output::remark("the daemon is gone, and jobs go on; waiting for `trainyard daemon start`");
+                    output::remark(&match (&error, &self.route) {
+                        (Error::Refused(_), _) | (_, Route::Remote(..)) => format!("{error}; waiting"),
+                        _ => "the daemon is gone, and jobs go on; waiting for `trainyard daemon start`".to_owned(),
+                    });
                 }
-            } else if waited > PATIENCE {
+            } else if waited > if is_unknown { FIRST_PATIENCE } else { PATIENCE } {
                 ensure!(!maybe_sent, "{error}; the request may or may not have been carried out");
+                ensure!(!matches!((&error, &self.route), (Error::NoDaemon, Route::Shared)), daemon::shared::IS_DOWN);
                 bail!(error);
             }
-            tokio::time::sleep(RETRY).await;
+            tokio::time::sleep((waited / 10).clamp(RETRY, 10 * RETRY)).await;
         }
     }
 

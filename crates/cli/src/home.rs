@@ -6,28 +6,39 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use trainyard_model::NodeName;
+use trainyard_server::Address;
 
 use crate::config::Config;
 
+const HOST_CONFIG: &str = "/etc/trainyard/config.toml";
+const LOCK: &str = "daemon.lock";
+
 pub(crate) struct Home {
-    pub(crate) config_file: PathBuf,
+    /// The host's, if it counts, and then the user's.
+    pub(crate) config_files: Vec<PathBuf>,
     pub(crate) config: Config,
     pub(crate) node: NodeName,
+    pub(crate) root: PathBuf,
     /// One per host, since a home folder may be shared by hosts that know nothing of each other's processes.
     pub(crate) state: PathBuf,
+    /// By `TRAINYARD_HOME`, which makes a queue apart from all that the host has.
+    pub(crate) is_chosen: bool,
 }
 
 impl Home {
     pub(crate) fn find() -> Result<Self> {
-        let (config_dir, root) = match variable("TRAINYARD_HOME") {
-            Some(home) => std::path::absolute(home).map(|home| (home.clone(), home))?,
-            None => (xdg("XDG_CONFIG_HOME", ".config")?, xdg("XDG_STATE_HOME", ".local/state")?),
+        let chosen = variable("TRAINYARD_HOME").map(std::path::absolute).transpose()?;
+        let (config_files, root) = match &chosen {
+            Some(home) => (vec![home.join("config.toml")], home.clone()),
+            None => (
+                vec![HOST_CONFIG.into(), config_home()?.join("trainyard/config.toml")],
+                xdg("XDG_STATE_HOME", ".local/state")?.join("trainyard"),
+            ),
         };
         ensure!(root.to_str().is_some(), "the state folder {} is not UTF-8; set TRAINYARD_HOME", root.display());
-        let config_file = config_dir.join("config.toml");
-        let config = Config::load(&config_file)?;
-        let node = config.node_name.clone().map_or_else(trainyard_supervisor::host::name, Ok)?;
-        Ok(Self { config_file, config, state: root.join(&node), node: NodeName(node) })
+        let config = Config::load(&config_files)?;
+        let node = config.node_name.clone().map_or_else(|| trainyard_supervisor::host::name().map(NodeName), Ok)?;
+        Ok(Self { config_files, config, state: root.join(&node.0), root, node, is_chosen: chosen.is_some() })
     }
 
     /// Makes the state folder, for this user alone. If it is new, gives the other hosts that have state beside it.
@@ -42,9 +53,14 @@ impl Home {
             state.display()
         );
 
-        let siblings = state.parent().filter(|_| is_new).and_then(|root| fs::read_dir(root).ok()).into_iter().flatten();
+        let siblings = is_new.then(|| fs::read_dir(&self.root).ok()).flatten().into_iter().flatten();
         let hosts = siblings.flatten().filter(|entry| entry.path().join(LOCK).exists());
         Ok(hosts.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect())
+    }
+
+    /// The user's own.
+    pub(crate) fn config_file(&self) -> &Path {
+        &self.config_files[self.config_files.len() - 1]
     }
 
     pub(crate) fn socket(&self) -> PathBuf {
@@ -59,12 +75,23 @@ impl Home {
         self.state.join("daemon.log")
     }
 
-    pub(crate) fn database(&self) -> PathBuf {
-        self.config.database.clone().unwrap_or_else(|| self.state.join("queue.db"))
+    pub(crate) fn database(&self) -> Address {
+        self.config.database.clone().unwrap_or_else(|| Address::Sqlite(self.state.join("queue.db")))
+    }
+
+    /// This and the certificate belong to no host, so that a server elsewhere can take over with them.
+    pub(crate) fn uploads(&self) -> PathBuf {
+        self.root.join("uploads")
+    }
+
+    pub(crate) fn certificate(&self) -> PathBuf {
+        self.root.join("tls.pem")
     }
 }
 
-const LOCK: &str = "daemon.lock";
+pub(crate) fn config_home() -> Result<PathBuf> {
+    xdg("XDG_CONFIG_HOME", ".config")
+}
 
 fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
@@ -72,5 +99,5 @@ fn variable(name: &str) -> Option<PathBuf> {
 
 fn xdg(name: &str, under_home: impl AsRef<Path>) -> Result<PathBuf> {
     let base = variable(name).filter(|base| base.is_absolute()).or_else(|| Some(env::home_dir()?.join(under_home)));
-    Ok(base.context("cannot find the home folder; set TRAINYARD_HOME")?.join("trainyard"))
+    base.context("cannot find the home folder; set TRAINYARD_HOME")
 }

@@ -7,6 +7,7 @@ mod daemon;
 mod exit;
 mod home;
 mod output;
+mod route;
 
 use std::process::ExitCode;
 
@@ -31,8 +32,10 @@ struct Cli {
 
 fn main() -> ExitCode {
     // Before the parser is built: a supervisor should start fast and stay small.
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == trainyard_supervisor::ARGUMENT) {
-        return trainyard_supervisor::main();
+    match std::env::args_os().nth(1).as_ref().and_then(|argument| argument.to_str()) {
+        Some(trainyard_supervisor::ARGUMENT) => return trainyard_supervisor::main(),
+        Some(trainyard_supervisor::errand::ARGUMENT) => return trainyard_supervisor::errand::main(),
+        _ => {}
     }
     match Cli::try_parse() {
         Ok(Cli { command }) => {

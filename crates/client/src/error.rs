@@ -9,6 +9,13 @@ pub enum Error {
     /// The request was not sent.
     #[error("no daemon is running")]
     NoDaemon,
+    /// Nor was it here.
+    #[error("cannot reach {url}: {problem}")]
+    NoServer { url: String, problem: String },
+    #[error("cannot trust {url}: {problem}")]
+    Untrusted { url: String, problem: String },
+    #[error("the server answered {0}, and not as trainyard does")]
+    Foreign(hyper::StatusCode),
     /// The request may or may not have been carried out.
     #[error("the daemon stopped answering")]
     Interrupted,
@@ -22,7 +29,7 @@ pub enum Error {
     Unsendable(String),
     #[error(
         "the daemon (version {daemon}) and this client (version {VERSION}) do not understand each other: {problem}; \
-         `trainyard daemon stop` leaves jobs running, and the next command starts a matching daemon"
+         upgrade the older one. For your own daemon that is `trainyard daemon stop`, which leaves jobs running"
     )]
     Incompatible { daemon: String, problem: String },
 }
@@ -30,7 +37,17 @@ pub enum Error {
 impl Error {
     /// Whether the same request may succeed once a daemon is there.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::NoDaemon | Self::Interrupted)
+        match self {
+            Self::NoDaemon | Self::NoServer { .. } | Self::Interrupted => true,
+            // A proxy says so of a server that is down.
+            Self::Foreign(status) => status.is_server_error(),
+            _ => self.kind() == Some("busy"),
+        }
+    }
+
+    /// Of a refusal.
+    pub fn kind(&self) -> Option<&str> {
+        if let Self::Refused(refusal) = self { Some(&refusal.kind) } else { None }
     }
 
     pub(crate) fn unsendable(error: impl std::error::Error) -> Self {

@@ -1,39 +1,54 @@
 //! A typed client for the HTTP API. It needs no more than a single-threaded runtime, which starts fast.
 
+mod admin;
+mod agent;
 mod error;
 mod log;
 mod socket;
+mod transport;
+mod url;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use error::Error;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::http::request::Builder;
 use hyper::{Request, Response};
-use hyper_util::rt::TokioIo;
 pub use log::LogPart;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use socket::with_short_path;
-use tokio::net::UnixStream;
 use tokio::time::timeout;
+use trainyard_model::access::{Caller, Token};
 use trainyard_model::api::{
-    Cancellation, DaemonStatus, DryRun, GpuStatus, Job, JobQuery, JobsQuery, LogQuery, MAX_REQUEST, MarksQuery,
-    MetricsQuery, Page, PointsQuery, Submission, header,
+    ArtifactsQuery, Cancellation, DaemonStatus, DryRun, FileQuery, GpuStatus, Job, JobQuery, JobsQuery, LogQuery,
+    MAX_REQUEST, MarksQuery, MetricsQuery, Page, PointsQuery, Submission, header,
 };
 use trainyard_model::artifact::Artifact;
 use trainyard_model::log::Mark;
 use trainyard_model::metrics::{Sample, Series};
 use trainyard_model::{JobId, Selection, Size};
+use transport::{Tcp, Transport};
+pub use url::Url;
 
 /// The longest `wait` to ask for.
 pub const LONG_POLL: trainyard_model::Duration = trainyard_model::Duration::from_secs(30);
 /// A daemon that is silent for longer counts as gone.
 const PATIENCE: std::time::Duration = std::time::Duration::from_mins(1);
 
-pub struct Client {
-    socket: PathBuf,
+#[derive(Clone)]
+pub struct Client(Arc<Transport>);
+
+/// A body, as it streams in.
+pub struct Download(Incoming);
+
+impl Download {
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        let frame = timeout(PATIENCE, self.0.frame()).await.map_err(|_| Error::Interrupted)?;
+        Ok(frame.transpose()?.and_then(|frame| frame.into_data().ok()))
+    }
 }
 
 /// Sending the same submit with the same key again queues nothing more.
@@ -49,8 +64,16 @@ impl IdempotencyKey {
 }
 
 impl Client {
-    pub fn new(socket: PathBuf) -> Self {
-        Self { socket }
+    pub fn local(socket: PathBuf) -> Self {
+        Self(Transport::Socket(socket).into())
+    }
+
+    pub fn remote(url: Url, token: Option<Token>) -> Self {
+        Self(Transport::Tcp(Tcp { url, token, connections: Vec::new().into() }).into())
+    }
+
+    pub async fn whoami(&self) -> Result<Caller, Error> {
+        decode(self.get("/v1/whoami", &()).await?).await
     }
 
     pub async fn submit(&self, submission: &Submission, key: IdempotencyKey) -> Result<Job, Error> {
@@ -89,8 +112,12 @@ impl Client {
         decode(self.get(&format!("/v1/jobs/{id}/metrics/points"), query).await?).await
     }
 
-    pub async fn artifacts(&self, id: JobId) -> Result<Page<Artifact>, Error> {
-        decode(self.get(&format!("/v1/jobs/{id}/artifacts"), &()).await?).await
+    pub async fn artifacts(&self, id: JobId, query: &ArtifactsQuery) -> Result<Page<Artifact>, Error> {
+        decode(self.get(&format!("/v1/jobs/{id}/artifacts"), query).await?).await
+    }
+
+    pub async fn file(&self, id: JobId, query: &FileQuery) -> Result<Download, Error> {
+        Ok(Download(self.get(&format!("/v1/jobs/{id}/artifacts/file"), query).await?.into_body()))
     }
 
     pub async fn gpus(&self) -> Result<Page<GpuStatus>, Error> {
@@ -115,27 +142,25 @@ impl Client {
         decode(self.send(request.header("content-type", "application/json"), body).await?).await
     }
 
-    /// A connection per request: on a Unix socket that costs microseconds, and none can go stale.
     async fn send(&self, request: Builder, body: Vec<u8>) -> Result<Response<Incoming>, Error> {
-        let request =
-            request.header("host", "localhost").body(Full::new(Bytes::from(body))).map_err(Error::unsendable)?;
-        let connect = async |path| UnixStream::connect(path).await;
-        let stream =
-            with_short_path(&self.socket, connect).await.map_err(|error| Error::connecting(&self.socket, error))?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        let response = timeout(PATIENCE, sender.send_request(request)).await.map_err(|_| Error::Interrupted)??;
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let daemon = version_of(&response);
-        Err(Error::refusal(decode(response).await?, daemon))
+        let body = Full::new(Bytes::from(body)).map_err(|never| match never {}).boxed_unsync();
+        accepted(timeout(PATIENCE, self.0.send(request, body)).await.map_err(|_| Error::Interrupted)??).await
     }
+}
+
+async fn accepted(response: Response<Incoming>) -> Result<Response<Incoming>, Error> {
+    if !response.headers().contains_key(header::VERSION) {
+        return Err(Error::Foreign(response.status()));
+    } else if response.status().is_success() {
+        return Ok(response);
+    }
+    let daemon = version_of(&response);
+    Err(Error::refusal(decode(response).await?, daemon))
 }
 
 async fn decode<T: DeserializeOwned>(response: Response<Incoming>) -> Result<T, Error> {
     let daemon = version_of(&response);
-    let body = response.into_body().collect().await?.to_bytes();
+    let body = timeout(PATIENCE, response.into_body().collect()).await.map_err(|_| Error::Interrupted)??.to_bytes();
     serde_json::from_slice(&body).map_err(|error| Error::Incompatible { daemon, problem: error.to_string() })
 }
 

@@ -1,9 +1,8 @@
-use http_body_util::BodyExt;
 use hyper::Response;
 use hyper::body::{Bytes, Incoming};
 use trainyard_model::api::header;
 
-use crate::{Error, header_value, version_of};
+use crate::{Download, Error, header_value, version_of};
 
 /// A stretch of one attempt's log, as it streams in.
 pub struct LogPart {
@@ -12,7 +11,7 @@ pub struct LogPart {
     pub offset: u64,
     /// The log ends where this part does.
     pub complete: bool,
-    body: Incoming,
+    body: Download,
 }
 
 impl LogPart {
@@ -22,12 +21,12 @@ impl LogPart {
             attempt: header_value(&response, header::ATTEMPT).ok_or_else(missing)?,
             offset: header_value(&response, header::OFFSET).ok_or_else(missing)?,
             complete: header_value(&response, header::COMPLETE).ok_or_else(missing)?,
-            body: response.into_body(),
+            body: Download(response.into_body()),
         })
     }
 
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
-        let chunk = self.body.frame().await.transpose()?.and_then(|frame| frame.into_data().ok());
+        let chunk = self.body.chunk().await?;
         self.offset += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
         Ok(chunk)
     }

@@ -59,11 +59,6 @@ macro_rules! name {
 }
 
 name! {
-    /// The host name, unless the config gives another.
-    NodeName
-}
-
-name! {
     /// The kernel's id for one boot of a host.
     BootId
 }
@@ -71,4 +66,52 @@ name! {
 name! {
     /// A card's identity. Its index may change at a reboot; this does not.
     GpuUuid
+}
+
+name! {
+    /// The host name, unless the config or the node's token gives another.
+    NodeName
+}
+
+name! {
+    /// A word that a node carries, and that a job may require.
+    Label
+}
+
+name! {
+    /// What a token is listed and revoked by.
+    TokenName
+}
+
+/// A name that people choose has to be safe in a path, a URL and a command line.
+fn word(text: &str, noun: &str, others: &str) -> Result<String, ParseError> {
+    let fits = text.len() <= 64
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
+    let refusal = || ParseError(format!("{text:?} is not a {noun}; expected up to 64 letters, digits and {others}"));
+    fits.then(|| text.to_owned()).ok_or_else(refusal)
+}
+
+impl FromStr for NodeName {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        word(text, "node's name", "._-").map(Self)
+    }
+}
+
+impl FromStr for Label {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        word(text, "label", "._-=:/").map(Self)
+    }
+}
+
+impl FromStr for TokenName {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        word(text, "name", "._-@").map(Self)
+    }
 }

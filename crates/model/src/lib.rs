@@ -38,13 +38,16 @@ macro_rules! deserialize_from_text {
     };
 }
 
+pub mod access;
 pub mod api;
 pub mod artifact;
+pub mod errand;
 pub mod feed;
 mod ids;
 pub mod job;
 pub mod log;
 pub mod metrics;
+mod needs;
 pub mod node;
 pub mod reading;
 mod remark;
@@ -53,8 +56,10 @@ mod signal;
 pub mod spec;
 pub mod sync;
 mod units;
+pub mod upload;
 
-pub use ids::{AttemptId, BootId, GpuUuid, JobId, NodeName};
+pub use ids::{AttemptId, BootId, GpuUuid, JobId, Label, NodeName, TokenName};
+pub use needs::{Needs, Site};
 pub use remark::{Remark, count};
 pub use selection::{Selection, Selector};
 pub use signal::Signal;

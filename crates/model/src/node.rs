@@ -1,22 +1,131 @@
 //! What a node has to offer, as its agent sees it.
 
+use std::collections::BTreeSet;
+use std::fmt;
+use std::num::NonZero;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BootId, GpuUuid, NodeName};
+use crate::spec::shell::quote;
+use crate::{BootId, GpuUuid, Label, NodeName, Size};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
+    /// Its host name.
+    pub host: String,
+    /// Hosts that give the same word here have the same files at the same paths.
+    pub filesystem: Option<String>,
+    /// Of its agent.
+    pub version: String,
+    /// Random, and kept in its work folder. It tells a node from another machine that has been given the same name.
+    pub work_id: String,
     pub boot_id: BootId,
-    /// How many jobs it runs at once.
-    pub slots: usize,
+    pub settings: Settings,
     pub gpus: Gpus,
     /// Where its jobs' output folders go.
     pub outputs: PathBuf,
     /// Why it can start nothing for now.
     pub trouble: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub labels: BTreeSet<Label>,
+    /// The indices of the cards that jobs may have, in the order in which they get them. All by default.
+    pub gpus: Option<Vec<u32>>,
+    pub max_parallel: usize,
+    /// With more than this in others' hands, a card is not free.
+    pub foreign_vram: Size,
+}
+
+/// Some of a node's [`Settings`]. Those of `node set` go before its agent's flags, and those before its config.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Overrides {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<BTreeSet<Label>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<Vec<u32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_parallel: Option<NonZero<usize>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub foreign_vram: Option<Size>,
+}
+
+impl Overrides {
+    #[must_use]
+    pub fn over(self, older: Self) -> Self {
+        Self {
+            labels: self.labels.or(older.labels),
+            gpus: self.gpus.or(older.gpus),
+            max_parallel: self.max_parallel.or(older.max_parallel),
+            foreign_vram: self.foreign_vram.or(older.foreign_vram),
+        }
+    }
+
+    pub fn apply(self, settings: Settings) -> Settings {
+        Settings {
+            labels: self.labels.unwrap_or(settings.labels),
+            gpus: self.gpus.or(settings.gpus),
+            max_parallel: self.max_parallel.map_or(settings.max_parallel, NonZero::get),
+            foreign_vram: self.foreign_vram.unwrap_or(settings.foreign_vram),
+        }
+    }
+
+    pub fn to_flags(&self) -> Vec<(&'static str, String)> {
+        fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+            items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+        }
+        let flags = [
+            ("--label", self.labels.as_ref().map(list)),
+            ("--gpus", self.gpus.as_ref().map(list)),
+            ("--max-parallel", self.max_parallel.map(|number| number.to_string())),
+            ("--foreign-vram", self.foreign_vram.map(|size| size.to_string())),
+        ];
+        flags.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect()
+    }
+}
+
+/// As one would type them.
+impl fmt::Display for Overrides {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let flags: Vec<_> = self.to_flags().iter().map(|(flag, value)| format!("{flag} {}", quote(value))).collect();
+        f.write_str(&flags.join(" "))
+    }
+}
+
+/// What an admin has made of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Open,
+    /// It starts nothing more.
+    Drained,
+    /// As drained, and the jobs that have their output folders there may go elsewhere.
+    Stopped,
+    /// As stopped, and no longer listed.
+    Removed,
+}
+
+impl Node {
+    /// The node as jobs get it: with only the allowed cards, in their order, and those in others' hands marked.
+    #[must_use]
+    pub fn offer(mut self, overrides: &Overrides) -> Self {
+        self.settings = overrides.clone().apply(self.settings);
+        let Gpus::Known(cards) = &mut self.gpus else { return self };
+        if let Some(allowed) = &self.settings.gpus {
+            let place = |card: &Card| allowed.iter().position(|&index| index == card.index);
+            cards.retain(|card| place(card).is_some());
+            cards.sort_by_key(place);
+        }
+        let limit = self.settings.foreign_vram;
+        for card in cards.iter_mut().filter(|card| card.obstacle.is_none()) {
+            card.obstacle = card.foreign.as_ref().filter(|it| Size(it.memory) > limit).map(|it| it.obstacle(limit));
+        }
+        self
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +146,7 @@ impl Gpus {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Card {
     /// Its place in PCI order, as `nvidia-smi` counts.
     pub index: u32,
@@ -49,8 +158,26 @@ pub struct Card {
     pub memory_used: Option<u64>,
     /// In percent.
     pub utilization: Option<u32>,
+    /// What was in use while none of our jobs had it.
+    pub foreign: Option<ForeignUse>,
     /// What keeps it from our jobs, other than one of them.
     pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForeignUse {
+    /// In bytes.
+    pub memory: u64,
+    /// Perhaps not all of them: containers and WSL hide processes.
+    pub pids: Vec<u32>,
+}
+
+impl ForeignUse {
+    fn obstacle(&self, limit: Size) -> Obstacle {
+        let pids: Vec<_> = self.pids.iter().map(|pid| format!("pid {pid}")).collect();
+        let holder = if pids.is_empty() { "other processes".to_owned() } else { pids.join(", ") };
+        Obstacle::Foreign(format!("{} held by {holder}, above [node] foreign_vram = {limit}", Size(self.memory)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

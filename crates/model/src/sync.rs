@@ -1,24 +1,47 @@
 //! The exchange between an agent and the server: the agent reports what it sees, the server answers what it wants.
 //!
 //! Both messages carry state, not changes, so any of them may be lost or repeated. The server holds a report's
-//! answer until it has something new to say; an agent with news abandons that request and sends another.
+//! answer until it has something new to say; an agent with news sends another, and heeds only the latest answer.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::errand::{Errand, ErrandId};
 use crate::job::{Allowance, Ending, Start};
 use crate::node::{Gpu, Node};
 use crate::reading::{Account, Reading};
 use crate::spec::{Origin, Spec};
 use crate::{AttemptId, GpuUuid, JobId, Timestamp};
 
+/// Raised by any change to these messages that the other side could not safely ignore, such as a new job key.
+pub const PROTOCOL: u32 = 1;
+/// The longest that the server holds a report that came over the network. Its answer prompts the next.
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// A report on its way over a network, where it may be overtaken by the next.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Envelope {
+    pub stamp: Stamp,
+    pub report: Report,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Random for each start of an agent.
+    pub run: u32,
+    pub sequence: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub node: Node,
     /// Every attempt that the node has taken on and the server has not yet settled.
     pub attempts: Vec<AttemptReport>,
+    /// Those of the last orders, which it has set about.
+    pub errands: Vec<ErrandId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +58,8 @@ pub struct AttemptReport {
     pub winding_down: bool,
     /// Output is being dropped for want of disk space.
     pub dropping_output: bool,
+    /// Why the server does not take its log.
+    pub upload_trouble: Option<String>,
     /// Given once its last process is gone.
     pub ending: Option<Ending>,
     /// What its log has said so far.
@@ -46,8 +71,20 @@ pub struct AttemptReport {
 impl AttemptReport {
     pub fn new(id: AttemptId) -> Self {
         let (gpus, start, supervisor_pid, ending, reading, account) = Default::default();
-        let (stop_ordered, winding_down, dropping_output) = Default::default();
-        Self { id, gpus, start, supervisor_pid, stop_ordered, winding_down, dropping_output, ending, reading, account }
+        let (stop_ordered, winding_down, dropping_output, upload_trouble) = Default::default();
+        Self {
+            id,
+            gpus,
+            start,
+            supervisor_pid,
+            stop_ordered,
+            winding_down,
+            dropping_output,
+            upload_trouble,
+            ending,
+            reading,
+            account,
+        }
     }
 }
 
@@ -68,6 +105,10 @@ pub struct Orders {
     pub missing: Vec<AttemptId>,
     /// Attempts that are wholly on record, so that the agent may let go of them.
     pub settled: Vec<AttemptId>,
+    /// Repeated until they are delivered, or nobody waits for them.
+    pub errands: Vec<Errand>,
+    /// An admin has removed the node.
+    pub removed: bool,
 }
 
 /// All that a node needs to run one attempt.
@@ -75,6 +116,8 @@ pub struct Orders {
 pub struct Assignment {
     pub id: AttemptId,
     pub job: JobId,
+    /// An agent that is root runs it as this Unix user.
+    pub owner: String,
     /// From 1.
     pub number: u32,
     pub gpus: Vec<Gpu>,

@@ -124,6 +124,14 @@ impl FromStr for Size {
     }
 }
 
+/// As people write it, unless that would round it.
+impl serde::Serialize for Size {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = Some(self.to_string()).filter(|text| text.parse() == Ok(*self));
+        serializer.serialize_str(&text.unwrap_or_else(|| format!("{}B", self.0)))
+    }
+}
+
 deserialize_from_text!(Size, "a size like \"24G\" or \"512MiB\"");
 
 /// A wall-clock time in milliseconds since the Unix epoch, written in RFC 3339. Clocks jump, so it serves for display

@@ -3,6 +3,7 @@
 //! Jobs go by priority, then by id. A job that does not fit may be passed, but the first in line keeps the GPUs of one
 //! node as they free up, so that a stream of small jobs cannot starve a large one.
 
+mod eligible;
 mod explain;
 mod node;
 mod place;

@@ -1,10 +1,13 @@
-use trainyard_model::node::{Card, Gpu, Node, Obstacle};
+use trainyard_model::node::{Card, Gpu, Mode, Node, Obstacle};
 use trainyard_model::{GpuUuid, JobId};
 
 /// A node and what is booked on it.
 #[derive(Clone, Debug)]
 pub struct NodeState<'a> {
     pub node: &'a Node,
+    pub mode: Mode,
+    /// Its agent is in touch.
+    pub connected: bool,
     pub holders: Vec<Holder>,
 }
 
@@ -22,6 +25,10 @@ impl NodeState<'_> {
         self.holders.iter().find(|holder| holder.gpus.contains(uuid))
     }
 
+    pub fn takes_jobs(&self) -> bool {
+        self.mode == Mode::Open && self.connected && self.node.trouble.is_none()
+    }
+
     pub fn is_free(&self, card: &Card) -> bool {
         card.obstacle.is_none() && card.uuid.is_some() && self.holder_of(card).is_none()
     }
@@ -37,10 +44,10 @@ impl NodeState<'_> {
     }
 
     pub(crate) fn has_slot(&self) -> bool {
-        self.holders.len() < self.node.slots
+        self.holders.len() < self.node.settings.max_parallel
     }
 
     pub(crate) fn fits(&self, gpus: u16) -> bool {
-        self.node.trouble.is_none() && self.has_slot() && self.free_gpus().count() >= gpus.into()
+        self.takes_jobs() && self.has_slot() && self.free_gpus().count() >= gpus.into()
     }
 }

@@ -1,8 +1,10 @@
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use trainyard_model::node::Gpu;
 use trainyard_model::{JobId, NodeName};
 
+use crate::eligible::eligible;
 use crate::{Holder, NodeState, Queue, Ticket};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,9 +19,9 @@ pub fn schedule(queue: &mut Queue, nodes: &mut [NodeState<'_>]) -> Vec<Placement
     let mut placements = Vec::new();
     while let Turn::Start(ticket, at) = next_turn(queue, nodes) {
         let node = &mut nodes[at];
-        let gpus: Vec<_> = node.free_gpus().take(ticket.gpus.into()).collect();
+        let gpus: Vec<_> = node.free_gpus().take(ticket.needs.gpus.into()).collect();
         node.holders.push(Holder { job: Some(ticket.job), gpus: gpus.iter().map(|gpu| gpu.uuid.clone()).collect() });
-        queue.remove(ticket);
+        queue.remove(&ticket);
         placements.push(Placement { job: ticket.job, node: node.node.name.clone(), gpus });
     }
     placements
@@ -28,31 +30,25 @@ pub fn schedule(queue: &mut Queue, nodes: &mut [NodeState<'_>]) -> Vec<Placement
 pub(crate) enum Turn {
     /// This job starts on the node at this index.
     Start(Ticket, usize),
-    Wait(Option<Reservation>),
-}
-
-/// The GPUs of the node at this index are kept for this job.
-#[derive(Clone, Copy)]
-pub(crate) struct Reservation {
-    pub(crate) ticket: Ticket,
-    pub(crate) node: usize,
+    /// For which job the GPUs of the node at each index are kept.
+    Wait(BTreeMap<usize, Ticket>),
 }
 
 pub(crate) fn next_turn(queue: &Queue, nodes: &[NodeState<'_>]) -> Turn {
-    let mut reservation: Option<Reservation> = None;
+    let mut kept = BTreeMap::new();
+    let free = |at: usize| nodes[at].free_gpus().count();
     for ticket in queue.heads() {
-        let allowed = |at: usize| ticket.gpus == 0 || reservation.is_none_or(|reservation| reservation.node != at);
-        let fitting = (0..nodes.len()).filter(|&at| allowed(at) && nodes[at].fits(ticket.gpus));
-        // The tightest fit leaves room elsewhere for larger jobs.
-        if let Some(at) = fitting.min_by_key(|&at| nodes[at].free_gpus().count()) {
+        let (gpus, mut candidates) = (ticket.needs.gpus, eligible(&ticket.needs, nodes).unwrap_or_default());
+        let fitting = candidates.iter().filter(|&&at| (gpus == 0 || !kept.contains_key(&at)) && nodes[at].fits(gpus));
+        // The tightest fit leaves room elsewhere for larger jobs. Jobs without a GPU are spread out.
+        if let Some(&at) = fitting.min_by_key(|&&at| (if gpus > 0 { free(at) } else { 0 }, nodes[at].holders.len())) {
             return Turn::Start(ticket, at);
         }
-        if reservation.is_none() && ticket.gpus > 0 {
-            // No card is kept idle for a job that only a repair could start.
-            let able = |&at: &usize| nodes[at].node.trouble.is_none() && nodes[at].working_gpus() >= ticket.gpus.into();
-            let nearest = (0..nodes.len()).filter(able).min_by_key(|&at| Reverse(nodes[at].free_gpus().count()));
-            reservation = nearest.map(|node| Reservation { ticket, node });
-        }
+        // No card is kept idle for a job that only a repair could start.
+        candidates.retain(|&at| gpus > 0 && nodes[at].takes_jobs() && nodes[at].working_gpus() >= gpus.into());
+        let is_first_in_line = !candidates.iter().any(|at| kept.contains_key(at));
+        let nearest = candidates.into_iter().min_by_key(|&at| Reverse(free(at)));
+        kept.extend(nearest.filter(|_| is_first_in_line).map(|at| (at, ticket)));
     }
-    Turn::Wait(reservation)
+    Turn::Wait(kept)
 }

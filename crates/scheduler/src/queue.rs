@@ -1,21 +1,22 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use trainyard_model::JobId;
+use trainyard_model::{JobId, Needs};
 
 /// All that the scheduler knows of a queued job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ticket {
     pub job: JobId,
     pub priority: i32,
-    pub gpus: u16,
+    pub needs: Arc<Needs>,
 }
 
 type Rank = (Reverse<i32>, JobId);
 
 impl Ticket {
     /// Lower goes first.
-    pub(crate) fn rank(self) -> Rank {
+    pub(crate) fn rank(&self) -> Rank {
         (Reverse(self.priority), self.job)
     }
 }
@@ -24,19 +25,19 @@ impl Ticket {
 /// the heads and costs the same however long the lines are.
 #[derive(Clone, Debug, Default)]
 pub struct Queue {
-    lines: BTreeMap<u16, BTreeSet<Rank>>,
+    lines: BTreeMap<Arc<Needs>, BTreeSet<Rank>>,
 }
 
 impl Queue {
-    pub fn insert(&mut self, ticket: Ticket) {
-        self.lines.entry(ticket.gpus).or_default().insert(ticket.rank());
+    pub fn insert(&mut self, ticket: &Ticket) {
+        self.lines.entry(Arc::clone(&ticket.needs)).or_default().insert(ticket.rank());
     }
 
-    pub fn remove(&mut self, ticket: Ticket) {
-        if let Some(line) = self.lines.get_mut(&ticket.gpus) {
+    pub fn remove(&mut self, ticket: &Ticket) {
+        if let Some(line) = self.lines.get_mut(&ticket.needs) {
             line.remove(&ticket.rank());
             if line.is_empty() {
-                self.lines.remove(&ticket.gpus);
+                self.lines.remove(&ticket.needs);
             }
         }
     }
@@ -51,11 +52,11 @@ impl Queue {
 
     /// The first job of each line, in order of rank.
     pub(crate) fn heads(&self) -> Vec<Ticket> {
-        let head = |(&gpus, line): (&u16, &BTreeSet<Rank>)| {
-            line.first().map(|&(Reverse(priority), job)| Ticket { job, priority, gpus })
+        let head = |(needs, line): (&Arc<Needs>, &BTreeSet<Rank>)| {
+            line.first().map(|&(Reverse(priority), job)| Ticket { job, priority, needs: Arc::clone(needs) })
         };
         let mut heads: Vec<_> = self.lines.iter().filter_map(head).collect();
-        heads.sort_by_key(|ticket| ticket.rank());
+        heads.sort_by_key(Ticket::rank);
         heads
     }
 }

@@ -2,30 +2,29 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use trainyard_model::node::{Card, Gpus, Node, Obstacle};
-use trainyard_model::{BootId, GpuUuid, JobId, NodeName};
+use trainyard_model::node::{Card, Gpus, Mode, Node, Obstacle, Settings};
+use trainyard_model::{BootId, GpuUuid, JobId, Label, Needs, NodeName, Site, Size};
 
 use super::*;
 
 fn node(name: &str, cards: u32, slots: usize) -> Node {
-    let card = |index| Card {
-        index,
-        uuid: Some(GpuUuid(format!("{name}-{index}"))),
-        name: None,
-        memory_total: None,
-        memory_used: None,
-        utilization: None,
-        obstacle: None,
-    };
-    let gpus = Gpus::Known((0..cards).map(card).collect());
+    let card = |index| Card { index, uuid: Some(GpuUuid(format!("{name}-{index}"))), ..Card::default() };
     Node {
         name: NodeName(name.into()),
+        host: format!("{name}.lab"),
+        filesystem: None,
+        version: String::new(),
+        work_id: String::new(),
         boot_id: BootId("boot".into()),
-        slots,
-        gpus,
+        settings: Settings { labels: BTreeSet::new(), gpus: None, max_parallel: slots, foreign_vram: Size(0) },
+        gpus: Gpus::Known((0..cards).map(card).collect()),
         outputs: "/".into(),
         trouble: None,
     }
+}
+
+fn from(host: &str, gpus: u16) -> Needs {
+    Needs { gpus, site: Some(Site { host: host.into(), filesystem: None }), ..Needs::default() }
 }
 
 fn with_obstacle(mut node: Node, index: usize, obstacle: Obstacle) -> Node {
@@ -44,15 +43,20 @@ struct Yard<'a> {
 
 impl<'a> Yard<'a> {
     fn new(nodes: &'a [Node]) -> Self {
-        let nodes = nodes.iter().map(|node| NodeState { node, holders: vec![] }).collect();
+        let nodes =
+            nodes.iter().map(|node| NodeState { node, mode: Mode::Open, connected: true, holders: vec![] }).collect();
         Self { queue: Queue::default(), nodes, waiting: vec![], submitted: 0 }
     }
 
     /// Returns the jobs that start.
     fn submit(&mut self, gpus: u16, priority: i32) -> Vec<u32> {
+        self.submit_needs(Needs { gpus, ..Needs::default() }, priority)
+    }
+
+    fn submit_needs(&mut self, needs: Needs, priority: i32) -> Vec<u32> {
         self.submitted += 1;
-        let ticket = Ticket { job: JobId(self.submitted), priority, gpus };
-        self.queue.insert(ticket);
+        let ticket = Ticket { job: JobId(self.submitted), priority, needs: needs.into() };
+        self.queue.insert(&ticket);
         self.waiting.push(ticket);
         self.pass()
     }
@@ -69,7 +73,7 @@ impl<'a> Yard<'a> {
     }
 
     fn why(&self, job: u32) -> String {
-        let ticket = *self.waiting.iter().find(|ticket| ticket.job.0 == job).unwrap();
+        let ticket = self.waiting.iter().find(|ticket| ticket.job.0 == job).unwrap();
         let reason = why(ticket, &self.queue, &self.nodes);
         format!("{}: {}", reason.kind, reason.summary)
     }
@@ -78,7 +82,7 @@ impl<'a> Yard<'a> {
         let placements = schedule(&mut self.queue, &mut self.nodes);
         for placement in &placements {
             let at = self.waiting.iter().position(|ticket| ticket.job == placement.job).unwrap();
-            assert_eq!(placement.gpus.len(), usize::from(self.waiting.remove(at).gpus));
+            assert_eq!(placement.gpus.len(), usize::from(self.waiting.remove(at).needs.gpus));
         }
         self.check();
         placements.iter().map(|placement| placement.job.0).collect()
@@ -89,13 +93,76 @@ impl<'a> Yard<'a> {
         for node in &self.nodes {
             let booked: Vec<_> = node.holders.iter().flat_map(|holder| &holder.gpus).collect();
             assert_eq!(booked.len(), booked.iter().collect::<BTreeSet<_>>().len(), "a card is booked twice");
-            assert!(node.holders.len() <= node.node.slots);
+            assert!(node.holders.len() <= node.node.settings.max_parallel);
         }
-        for ticket in self.waiting.iter().filter(|ticket| self.nodes.iter().any(|node| node.fits(ticket.gpus))) {
-            let ahead = self.waiting.iter().any(|other| other.rank() < ticket.rank() && other.gpus > 0);
-            assert!(ticket.gpus > 0 && ahead, "job {} fits, and nothing is kept for another", ticket.job);
+        let fits = |Ticket { needs, .. }: &&Ticket| {
+            eligible::eligible(needs, &self.nodes).iter().flatten().any(|&at| self.nodes[at].fits(needs.gpus))
+        };
+        for ticket in self.waiting.iter().filter(fits) {
+            let ahead = self.waiting.iter().any(|other| other.rank() < ticket.rank() && other.needs.gpus > 0);
+            assert!(ticket.needs.gpus > 0 && ahead, "job {} fits, and nothing is kept for another", ticket.job);
         }
     }
+
+    /// Where a job with these needs starts, or why it waits.
+    fn place(&mut self, needs: Needs) -> String {
+        self.submit_needs(needs, 0);
+        let has_it = |node: &&NodeState<'_>| node.holders.iter().any(|it| it.job == Some(JobId(self.submitted)));
+        self.nodes.iter().find(has_it).map_or_else(|| self.why(self.submitted), |node| node.node.name.to_string())
+    }
+}
+
+#[test]
+fn a_job_from_a_shell_runs_on_its_host_or_on_one_with_the_same_filesystem() {
+    let on_nfs = |name| Node { filesystem: Some("nfs".into()), ..node(name, 1, 8) };
+    let nodes = [node("a", 1, 8), on_nfs("b"), on_nfs("c")];
+    let mut yard = Yard::new(&nodes);
+    assert_eq!(["c.lab", "c", "a"].map(|host| yard.place(from(host, 1))), ["b", "c", "a"]);
+    assert!(yard.place(from("laptop", 0)).starts_with("no_node: it needs its folder and environment on laptop"));
+    let login = Some(Site { host: "login".into(), filesystem: Some("nfs".into()) });
+    assert_eq!(yard.place(Needs { site: login, ..Needs::default() }), "b");
+}
+
+#[test]
+fn labels_and_a_name_narrow_the_nodes() {
+    let mut nodes = [node("a", 0, 8), node("b", 0, 8)];
+    nodes[1].settings.labels = [Label("a100".into()), Label("ssd".into())].into();
+    let mut yard = Yard::new(&nodes);
+    let mut place = |labels: &[&str], node: Option<&str>| {
+        let (labels, node) = (labels.iter().map(|&it| Label(it.into())).collect(), node.map(|it| NodeName(it.into())));
+        yard.place(Needs { labels, node, ..Needs::default() })
+    };
+    assert_eq!([place(&["a100"], None), place(&[], Some("b")), place(&[], None)], ["b", "b", "a"]);
+    assert_eq!(place(&["a100", "ib"], None), "no_node: it requires the labels a100, ib, which no node has");
+    assert_eq!(place(&[], Some("c")), "no_node: there is no node c");
+}
+
+#[test]
+fn a_later_attempt_stays_with_its_output_folder_unless_that_node_is_stopped_or_removed() {
+    let nodes = [node("a", 0, 8), node("b", 0, 8)];
+    let cases = [
+        (Mode::Open, true, "b"),
+        (Mode::Open, false, "node: b is unreachable; the job stays with its output folder there"),
+        (Mode::Drained, true, "node: b is drained"),
+        (Mode::Stopped, true, "a"),
+        (Mode::Removed, false, "a"),
+    ];
+    for (mode, connected, expected) in cases {
+        let mut yard = Yard::new(&nodes);
+        (yard.nodes[1].mode, yard.nodes[1].connected) = (mode, connected);
+        let outcome = yard.place(Needs { earlier_node: Some(NodeName("b".into())), ..Needs::default() });
+        assert!(outcome.starts_with(expected), "{outcome}");
+    }
+}
+
+#[test]
+fn jobs_that_are_bound_to_different_hosts_are_each_first_in_line() {
+    let nodes = [node("a", 2, 8), node("b", 2, 8)];
+    let mut yard = Yard::new(&nodes);
+    for (host, gpus) in [("a", 1), ("b", 1), ("a", 2), ("b", 2)] {
+        yard.place(from(host, gpus));
+    }
+    assert!(yard.place(from("b", 1)).starts_with("reserved: on b: the free GPUs are kept for job 4"));
 }
 
 #[test]

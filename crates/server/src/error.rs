@@ -1,5 +1,5 @@
-use trainyard_model::api::MAX_REQUEST;
 use trainyard_model::spec::FieldErrors;
+use trainyard_model::{JobId, Size};
 
 use crate::store;
 
@@ -10,25 +10,53 @@ pub enum Error {
     Malformed(String),
     #[error("{0}")]
     Invalid(#[from] FieldErrors),
-    #[error("the request is above the limit of {MAX_REQUEST}")]
-    TooLarge,
+    #[error("the request is above the limit of {0}")]
+    TooLarge(Size),
+    #[error("the request's body came too slowly")]
+    TooSlow,
     #[error("{0}")]
     NotFound(String),
-    #[error("this daemon serves only its own user and root")]
-    Forbidden,
-    #[error("the disk that holds {} is full, so the job was not queued; free some room", .0.display())]
-    DiskFull(std::path::PathBuf),
+    #[error("{0}")]
+    Unauthorized(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Incompatible(String),
+    #[error("you have {0} connections open, which is the limit")]
+    TooManyConnections(usize),
+    #[error("the disk that holds {0} is full, so the job was not queued; free some room")]
+    DiskFull(String),
     /// Nothing was changed, and a retry may help.
     #[error("{0}")]
     Storage(String),
+    #[error("{0}; running jobs go on, and the server resumes by itself when it is back")]
+    DatabaseAway(String),
+    #[error("{0}")]
+    NodeAway(String),
     #[error("{0}")]
     Config(String),
     #[error("the daemon is stopping")]
     Stopping,
 }
 
+impl Error {
+    pub(crate) fn not_yours(job: JobId, owner: &str) -> Self {
+        Self::Forbidden(format!("job {job} belongs to {owner}"))
+    }
+
+    /// Whether it may have come in the middle of a change, so that its whole batch has to be rolled back.
+    pub(crate) fn is_the_stores(&self) -> bool {
+        matches!(self, Self::Storage(_) | Self::DatabaseAway(_))
+    }
+}
+
 impl From<store::Error> for Error {
     fn from(error: store::Error) -> Self {
-        Self::Storage(error.to_string())
+        match error {
+            store::Error::Unreachable(_) | store::Error::InDoubt(_) => Self::DatabaseAway(error.to_string()),
+            _ => Self::Storage(error.to_string()),
+        }
     }
 }

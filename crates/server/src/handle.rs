@@ -1,68 +1,122 @@
-//! The engine's thread, and the way to it. Requests that arrive while one commit is being synced share the next.
+//! The way to the engine's thread.
 
-use std::collections::BTreeMap;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use tokio::sync::{broadcast, oneshot, watch};
-use trainyard_model::sync::{Orders, Report};
+use trainyard_model::errand::{Errand, ErrandId};
+use trainyard_model::sync::{Envelope, Orders, Report, Stamp};
 use trainyard_model::{JobId, NodeName, Timestamp};
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Tokens};
+use crate::errands::{Delivery, Errands};
 use crate::store::Store;
-use crate::{Error, Location, OpenError};
+use crate::worker::{Reply, Request, Worker};
+use crate::{Address, Error, OpenError};
 
-const MAX_BATCH: usize = 512;
 /// A subscriber that falls further behind looks at its job again.
 const CHANGES_KEPT: usize = 1024;
 
-type Reply<T> = oneshot::Sender<Result<T, Error>>;
-/// Answers a request, once the fate of its batch is known.
-type Answer = Box<dyn FnOnce(Result<&Engine, &Error>) + Send>;
-/// Makes a change within a batch. `None` in place of the engine means that the batch has failed already.
-type Change = Box<dyn FnOnce(Option<&mut Engine>, Timestamp) -> (Answer, Option<Error>) + Send>;
-
-enum Request {
-    Read(Box<dyn FnOnce(&Engine) + Send>),
-    Write(Change),
-    Sync(Report, Reply<Orders>),
-    /// A job's pause is over.
-    Wake,
-    Stop,
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub database: Address,
+    /// Where the server notes how far a database file had come, to notice if it loses its end.
+    pub state_dir: PathBuf,
+    /// An earlier try has found the database taken or away.
+    pub has_waited: bool,
+    /// The node of the agent in this process, if there is one.
+    pub own_node: Option<NodeName>,
 }
 
 #[derive(Clone)]
 pub struct Server {
     requests: mpsc::Sender<Request>,
+    errands: Errands,
     changes: broadcast::Sender<JobId>,
-    has_nodes: watch::Receiver<bool>,
+    tokens: watch::Receiver<Arc<Tokens>>,
+    is_ready: watch::Receiver<bool>,
 }
 
 impl Server {
     /// Opens the store. The thread ends, with the store closed, after [`Server::stop`].
-    pub fn start(location: &Location) -> Result<(Self, JoinHandle<()>), OpenError> {
-        let engine = Engine::new(Store::open(location)?, SystemTime::now().into())
-            .map_err(|error| OpenError::from_store(location, &error))?;
+    pub async fn start(setup: Setup) -> Result<(Self, JoinHandle<()>), OpenError> {
         let (requests, inbox) = mpsc::channel();
-        let changes = broadcast::Sender::new(CHANGES_KEPT);
-        let (reported, has_nodes) = watch::channel(false);
-        let worker = Worker { engine, held: BTreeMap::new(), changes: changes.clone(), reported };
-        Ok((Self { requests, changes, has_nodes }, thread::spawn(move || worker.run(&inbox))))
+        let (errands, changes) = (Errands::default(), broadcast::Sender::new(CHANGES_KEPT));
+        let (publish_tokens, tokens) = watch::channel(Arc::default());
+        let (announce_ready, is_ready) = watch::channel(false);
+        let server = Self { requests, errands: errands.clone(), changes: changes.clone(), tokens, is_ready };
+
+        let (opened, outcome) = oneshot::channel();
+        let database = setup.database.to_string();
+        let thread = thread::spawn(move || {
+            let Setup { database, own_node, .. } = &setup;
+            let engine = Store::open(&setup).and_then(|store| {
+                Engine::new(store, own_node.clone(), SystemTime::now().into())
+                    .map_err(|error| OpenError::from_store(database, error))
+            });
+            match engine {
+                Ok(engine) => {
+                    let _ = opened.send(Ok(()));
+                    Worker::new(engine, errands, changes, publish_tokens).run(
+                        &inbox,
+                        own_node.is_some(),
+                        &announce_ready,
+                    );
+                }
+                Err(error) => drop(opened.send(Err(error))),
+            }
+        });
+        let crashed = |_| OpenError::Unavailable { database, problem: "the store crashed".to_owned() };
+        outcome.await.map_err(crashed)?.map(|()| (server, thread))
     }
 
     pub fn stop(&self) {
         let _ = self.requests.send(Request::Stop);
     }
 
-    /// Records the report, and returns when there are orders that it does not reflect.
-    pub async fn sync(&self, report: Report) -> Result<Orders, Error> {
-        self.request(|reply| Request::Sync(report, reply)).await
+    /// Returns once its own node, if it has one, has reported. Until then nobody knows whether there are GPUs.
+    pub async fn ready(&self) {
+        let _ = self.is_ready.clone().wait_for(|&is_ready| is_ready).await;
     }
 
-    /// Returns once a node has reported. Until then nobody knows whether there are GPUs.
-    pub async fn first_report(&self) {
-        let _ = self.has_nodes.clone().wait_for(|&has_nodes| has_nodes).await;
+    /// Returns if another server has taken over the database.
+    pub async fn superseded(&self) {
+        let _ = self.is_ready.clone().wait_for(|_| false).await;
+    }
+
+    /// Records the report of the agent in this process, and returns when there are orders that it does not reflect.
+    pub async fn sync(&self, report: Report) -> Result<Orders, Error> {
+        self.request(|reply| Request::Sync(Box::new(report), None, reply)).await
+    }
+
+    /// The same for an agent elsewhere, which also gets an answer after a heartbeat, or when its next report comes.
+    pub(crate) async fn sync_remote(&self, Envelope { stamp, report }: Envelope) -> Result<Orders, Error> {
+        /// The future is dropped when the agent's connection closes.
+        struct HangUp<'a>(&'a Server, Option<(NodeName, Stamp)>);
+
+        impl Drop for HangUp<'_> {
+            fn drop(&mut self) {
+                self.1.take().map(|(node, stamp)| self.0.requests.send(Request::HungUp(node, stamp)));
+            }
+        }
+
+        let mut hang_up = HangUp(self, Some((report.node.name.clone(), stamp)));
+        let answer = self.request(|reply| Request::Sync(Box::new(report), Some(stamp), reply)).await;
+        hang_up.1 = None;
+        answer
+    }
+
+    /// Hands what an agent has fetched to the client that is waiting for it, and says whether there is one.
+    pub fn deliver(&self, node: &NodeName, errand: ErrandId, delivery: Delivery) -> bool {
+        self.errands.deliver(node, errand, delivery)
+    }
+
+    pub(crate) fn send_on_errand(&self, node: NodeName, errand: Errand) -> oneshot::Receiver<Delivery> {
+        let delivery = self.errands.add(node.clone(), errand);
+        let _ = self.requests.send(Request::ErrandFor(node));
+        delivery
     }
 
     /// The ids of jobs as their changes are committed.
@@ -70,8 +124,21 @@ impl Server {
         self.changes.subscribe()
     }
 
+    /// As committed. They are at hand even while the database is away.
+    pub(crate) fn tokens(&self) -> &watch::Receiver<Arc<Tokens>> {
+        &self.tokens
+    }
+
     /// Sees only what is committed.
     pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Engine) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.read_anyway(|engine| engine.available().and_then(|()| query(engine))).await
+    }
+
+    /// As [`Server::read`], but also while the database is away.
+    pub(crate) async fn read_anyway<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Engine) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
@@ -79,7 +146,7 @@ impl Server {
     }
 
     /// Makes `change`, and gives its result to `then` once it is synced along with the placements that it led to.
-    /// A change must refuse before it alters anything; only a storage error may interrupt it.
+    /// A change must refuse before it alters anything; only an error of the store may interrupt it.
     pub(crate) async fn write<T: Send + 'static, U: Send + 'static>(
         &self,
         change: impl FnOnce(&mut Engine, Timestamp) -> Result<T, Error> + Send + 'static,
@@ -88,9 +155,11 @@ impl Server {
         self.request(|reply| {
             Request::Write(Box::new(|engine, now| {
                 let result = engine.map_or(Err(Error::Stopping), |engine| change(engine, now));
-                let failure = result.as_ref().err().filter(|error| matches!(error, Error::Storage(_))).cloned();
+                let failure = result.as_ref().err().filter(|error| error.is_the_stores()).cloned();
                 let answer = |committed: Result<&Engine, &Error>| {
-                    let _ = reply.send(committed.map_err(Error::clone).and_then(|engine| then(engine, result?)));
+                    let result = committed.map_err(Error::clone).and_then(|engine| Ok((engine, result?)));
+                    let saved = |error: Error| Error::Storage(format!("the change was saved, but then {error}"));
+                    let _ = reply.send(result.and_then(|(engine, value)| then(engine, value).map_err(saved)));
                 };
                 (Box::new(answer), failure)
             }))
@@ -102,89 +171,5 @@ impl Server {
         let (reply, answer) = oneshot::channel();
         self.requests.send(build(reply)).map_err(|_| Error::Stopping)?;
         answer.await.map_err(|_| Error::Stopping)?
-    }
-}
-
-struct Worker {
-    engine: Engine,
-    /// The sync of each agent that waits for orders.
-    held: BTreeMap<NodeName, Reply<Orders>>,
-    changes: broadcast::Sender<JobId>,
-    reported: watch::Sender<bool>,
-}
-
-impl Worker {
-    fn run(mut self, inbox: &mpsc::Receiver<Request>) {
-        loop {
-            let first =
-                match inbox.recv_timeout(self.engine.next_wake(SystemTime::now().into()).unwrap_or(Duration::MAX)) {
-                    Ok(request) => request,
-                    Err(RecvTimeoutError::Timeout) => Request::Wake,
-                    Err(RecvTimeoutError::Disconnected) => return,
-                };
-            let batch: Vec<_> = [first].into_iter().chain(inbox.try_iter().take(MAX_BATCH - 1)).collect();
-            let stop = batch.iter().any(|request| matches!(request, Request::Stop));
-            self.serve(batch);
-            if stop {
-                return;
-            }
-        }
-    }
-
-    fn serve(&mut self, batch: Vec<Request>) {
-        let now = SystemTime::now().into();
-        let (mut reads, mut answers, mut reporters) = (Vec::new(), Vec::new(), Vec::new());
-        let mut failure = None;
-        for request in batch {
-            match request {
-                Request::Read(query) => reads.push(query),
-                Request::Write(change) => {
-                    let (answer, error) = change(failure.is_none().then_some(&mut self.engine), now);
-                    answers.push(answer);
-                    failure = failure.or(error);
-                }
-                Request::Sync(report, reply) => {
-                    reporters.push(report.node.name.clone());
-                    self.held.insert(report.node.name.clone(), reply);
-                    failure = failure.or_else(|| self.engine.take_report(report, now).err());
-                    self.reported.send_replace(true);
-                }
-                Request::Wake | Request::Stop => {}
-            }
-        }
-
-        if !answers.is_empty() || !reporters.is_empty() || self.engine.next_wake(now).is_some() {
-            let committed = failure.map_or_else(|| self.engine.schedule_and_commit(now), Err);
-            match &committed {
-                Ok(changed) => {
-                    // Agents first: a job's start is the longer path.
-                    self.send_orders();
-                    for &job in changed {
-                        let _ = self.changes.send(job);
-                    }
-                }
-                Err(error) => {
-                    self.engine.roll_back(error);
-                    for reply in reporters.iter().filter_map(|node| self.held.remove(node)) {
-                        let _ = reply.send(Err(error.clone()));
-                    }
-                }
-            }
-            for answer in answers {
-                answer(committed.as_ref().map(|_| &self.engine));
-            }
-        }
-        for query in reads {
-            query(&self.engine);
-        }
-    }
-
-    fn send_orders(&mut self) {
-        for (node, reply) in std::mem::take(&mut self.held) {
-            match self.engine.orders(&node).transpose() {
-                Some(orders) => drop(reply.send(orders)),
-                None => drop(self.held.insert(node, reply)),
-            }
-        }
     }
 }

@@ -4,14 +4,17 @@
 
 mod api;
 mod engine;
+mod errands;
 mod error;
 mod handle;
 mod logs;
 mod metrics;
 mod store;
+mod worker;
 
-pub use api::{Api, own_user_name, serve};
+pub use api::{Api, Listeners, Tcp, routes, serve};
+pub use errands::Delivery;
 pub use error::Error;
-pub use handle::Server;
+pub use handle::{Server, Setup};
 pub use logs::Logs;
-pub use store::{Location, OpenError};
+pub use store::{Address, OpenError, PostgresUrl};

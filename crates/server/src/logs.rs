@@ -1,22 +1,49 @@
-//! Reading the logs of attempts. Memory stays flat whatever their size.
+//! The logs of attempts, and the files beside them. Memory stays flat whatever their size.
 
-use std::fs::File;
+use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::PathBuf;
 
 use trainyard_model::AttemptId;
 use trainyard_model::log::Mark;
+use trainyard_model::upload::{Lengths, Piece};
 
-/// The folders in which an attempt's own folder may be, in the order in which it moves through them.
+/// The folders that have a folder for each attempt.
 #[derive(Clone, Debug)]
-pub struct Logs(pub Vec<PathBuf>);
+pub struct Logs {
+    /// Those of the agent in this process, in the order in which an attempt moves through them.
+    pub own: Vec<PathBuf>,
+    /// What other agents have sent.
+    pub uploads: PathBuf,
+}
 
 impl Logs {
     /// An attempt that never started has no files.
     pub(crate) fn open(&self, attempt: AttemptId, name: &str) -> io::Result<Option<File>> {
-        let mut tries = self.0.iter().map(|folder| File::open(folder.join(attempt.to_string()).join(name)));
+        let folders = self.own.iter().chain([&self.uploads]);
+        let mut tries = folders.map(|folder| File::open(folder.join(attempt.to_string()).join(name)));
         tries.find(|file| !file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)).transpose()
+    }
+
+    /// A piece that would leave a gap is passed over, and the lengths tell the agent where to go on.
+    pub(crate) fn receive(&self, attempt: AttemptId, pieces: &[Piece<'_>], sync: bool) -> io::Result<Lengths> {
+        let folder = self.uploads.join(attempt.to_string());
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        for piece in pieces {
+            let file = File::options().write(true).create(true).truncate(false).open(folder.join(piece.file))?;
+            if piece.offset <= file.metadata()?.len() {
+                file.write_all_at(piece.bytes, piece.offset)?;
+            }
+        }
+        let mut lengths = Lengths::new();
+        for entry in fs::read_dir(&folder)? {
+            let entry = entry?;
+            lengths.insert(entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len());
+        }
+        let files = lengths.keys().map(|name| folder.join(name)).chain([folder.clone(), self.uploads.clone()]);
+        files.filter(|_| sync).try_for_each(|path| File::open(path)?.sync_all())?;
+        Ok(lengths)
     }
 }
 

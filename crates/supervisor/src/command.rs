@@ -4,7 +4,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::unistd::{AccessFlags, Uid, User, access};
+use nix::unistd::{Uid, User};
+use rustix::fs::{Access, AtFlags, CWD, accessat};
 use trainyard_model::node::Gpu;
 use trainyard_model::spec::{FieldErrors, Origin, Placeholders, Program, Spec, Table, environment, shell};
 use trainyard_model::sync::Assignment;
@@ -70,11 +71,11 @@ pub(crate) fn build(spec: &Spec, assignment: &Assignment, port: u16, metrics_fil
     Ok(command)
 }
 
-/// Runs `setup` and then `line` in one shell. URG, which is harmless to any process, tells the supervisor that the
-/// setup is over. There is no `||` after the `eval`, because that would turn off a `set -e` inside it.
+/// Runs `setup` and then `line` in one shell. CONT, the one signal that may go to another user's process, tells the
+/// supervisor that the setup is over. There is no `||` after the `eval`: it would turn off a `set -e` inside.
 fn after(setup: &str, line: &str) -> String {
     let (setup, line) = (shell::quote(setup), shell::quote(line));
-    format!(r#"eval {setup}; set -- $?; [ "$1" = 0 ] || exit "$1"; shift; kill -s URG "$PPID"; eval {line}"#)
+    format!(r#"eval {setup}; set -- $?; [ "$1" = 0 ] || exit "$1"; shift; kill -s CONT "$PPID"; eval {line}"#)
 }
 
 struct Setting {
@@ -111,7 +112,7 @@ impl Setting {
     fn search(&self, program: &str) -> Option<PathBuf> {
         let folders = if program.contains('/') { "" } else { &self.env["PATH"] };
         let mut candidates = folders.split(':').map(|folder| self.cwd.join(folder).join(program));
-        candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+        candidates.find(|path| path.is_file() && accessat(CWD, path, Access::EXEC_OK, AtFlags::EACCESS).is_ok())
     }
 
     fn find(&self, program: &str) -> Result<PathBuf, String> {
@@ -147,7 +148,7 @@ impl Setting {
 
 fn minimal_environment() -> Table {
     let mut env = Table::from([("LANG".into(), "C.UTF-8".into())]);
-    if let Ok(Some(user)) = User::from_uid(Uid::current()) {
+    if let Ok(Some(user)) = User::from_uid(Uid::effective()) {
         env.insert("HOME".into(), user.dir.to_string_lossy().into_owned());
         env.insert("USER".into(), user.name);
     }

@@ -13,6 +13,7 @@ use trainyard_model::feed::{self, Header, Kind, MAX_PAYLOAD};
 
 use crate::Folder;
 use crate::files::{JobFiles, files_under};
+use crate::owner::Owner;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Looking for new files costs more than looking at known ones.
@@ -33,16 +34,16 @@ impl Activity {
 /// It has a thread, since a slow filesystem must not keep the supervisor from the job's output and its limits.
 pub(crate) struct Feeder {
     stop: mpsc::Sender<()>,
-    thread: Option<JoinHandle<()>>,
+    /// Gives the length of the feed.
+    thread: Option<JoinHandle<u64>>,
     pub(crate) activity: Activity,
 }
 
 struct Copier {
-    folder: Folder,
     files: JobFiles,
     globs: Vec<String>,
     sources: Vec<Source>,
-    feed: Option<File>,
+    feed: File,
     length: u64,
 }
 
@@ -55,14 +56,13 @@ struct Source {
 }
 
 impl Feeder {
-    pub(crate) fn start(folder: &Folder, own_file: PathBuf, files: JobFiles, globs: Vec<String>) -> Self {
+    pub(crate) fn start(folder: &Folder, owner: Owner, own_file: PathBuf, files: JobFiles, globs: Vec<String>) -> Self {
         let (stop, stopped) = mpsc::channel();
         let activity = Activity(Arc::new(Mutex::new(Instant::now())));
         let last = Arc::clone(&activity.0);
-        let thread = folder.try_clone().and_then(|folder| {
-            let mut copier =
-                Copier { folder, files, globs, sources: vec![Source::new(own_file, 0)], feed: None, length: 0 };
-            std::thread::Builder::new().spawn(move || {
+        let thread = folder.create_file(feed::FILE).and_then(|feed| {
+            let mut copier = Copier { files, globs, sources: vec![Source::new(own_file, 0)], feed, length: 0 };
+            let copy = move || {
                 for sweep in 0.. {
                     let is_last = stopped.recv_timeout(INTERVAL) != Err(RecvTimeoutError::Timeout);
                     if copier.sweep(is_last || sweep % SWEEPS_PER_SEARCH == 0) {
@@ -72,15 +72,19 @@ impl Feeder {
                         break;
                     }
                 }
-            })
+                copier.length
+            };
+            std::thread::Builder::new().spawn(move || owner.act(copy).unwrap_or(0))
         });
         Self { stop, thread: thread.ok(), activity }
     }
 
     /// Returns once the files have been copied to their ends.
-    pub(crate) fn finish(self) {
+    pub(crate) fn finish(self, folder: &Folder) {
         drop(self.stop);
-        self.thread.map(JoinHandle::join);
+        if matches!(self.thread.map(JoinHandle::join), Some(Ok(0))) {
+            folder.remove(feed::FILE);
+        }
     }
 }
 
@@ -145,13 +149,9 @@ impl Copier {
     }
 
     fn append(&mut self, kind: Kind, source: u8, payload: &[u8]) -> io::Result<()> {
-        let feed = match &self.feed {
-            Some(feed) => feed,
-            None => self.feed.insert(self.folder.create_file(feed::FILE)?),
-        };
         let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
         let entry = [&Header { kind, source, length, time: SystemTime::now().into() }.encode(), payload].concat();
-        feed.write_all_at(&entry, self.length).inspect_err(|_| drop(feed.set_len(self.length)))?;
+        self.feed.write_all_at(&entry, self.length).inspect_err(|_| drop(self.feed.set_len(self.length)))?;
         self.length += entry.len() as u64;
         Ok(())
     }

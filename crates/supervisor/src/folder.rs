@@ -7,7 +7,6 @@
 //! | `start` | whoever comes first | The start marker: a file with a supervisor's [`Claim`], or a cancel's folder. |
 //! | `log`, `times` | supervisor | See [`trainyard_model::log`]. |
 //! | a lock on `log` | supervisor | It has yet to finish `feed` and `artifacts.json`. |
-//! | `metrics.jsonl` | job | `TRAINYARD_METRICS_FILE`. |
 //! | `feed`, `artifacts.json` | supervisor | See [`trainyard_model::feed`] and [`trainyard_model::artifact`]. |
 //! | `series*`, `reading.json` | agent | What it has read: see [`trainyard_model::metrics`]. |
 //! | `exit.reserve` | supervisor | Room for the exit record. |
@@ -30,7 +29,6 @@ use crate::process::Identity;
 const FORMAT: u32 = 1;
 const SPEC: &str = "spec.json";
 const MARKER: &str = "start";
-const METRICS: &str = "metrics.jsonl";
 const RESERVE: &str = "exit.reserve";
 const RECORD: &str = "exit.json";
 const RESERVED_BYTES: usize = 4096;
@@ -140,19 +138,10 @@ impl Folder {
         }
     }
 
-    /// Moves the folder of an ended attempt to `to`, without the environment in its spec or what the feed repeats.
+    /// Moves the folder of an ended attempt to `to`, without the environment in its spec.
     pub fn retire(self, to: &Path) -> io::Result<()> {
         self.remove(SPEC);
-        self.remove(METRICS);
         fs::rename(&self.path, to)
-    }
-
-    pub(crate) fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self { path: self.path.clone(), dir: self.open_file(".", OFlags::RDONLY)? })
-    }
-
-    pub(crate) fn metrics_file(&self) -> PathBuf {
-        self.path.join(METRICS)
     }
 
     pub(crate) fn try_lock(&self) -> io::Result<bool> {
@@ -210,7 +199,7 @@ impl Folder {
         }
     }
 
-    fn remove(&self, name: &str) {
+    pub(crate) fn remove(&self, name: &str) {
         let _ = rustix::fs::unlinkat(&self.dir, name, AtFlags::empty());
     }
 }

@@ -6,6 +6,7 @@
 mod cgroup;
 mod command;
 pub mod detach;
+pub mod errand;
 mod feed;
 mod files;
 mod folder;
@@ -15,15 +16,19 @@ mod inventory;
 pub mod lease;
 pub mod limits;
 mod output;
+pub mod outputs;
+mod owner;
 pub mod process;
 mod run;
 mod spawn;
 mod survivors;
 mod usage;
 mod watch;
+mod work;
 
 pub use command::check;
 pub use folder::{Claim, Condition, Folder};
+pub use inventory::sha256;
 pub use run::main;
 use serde::{Deserialize, Serialize};
 pub use survivors::kill_survivors;

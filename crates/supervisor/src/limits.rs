@@ -40,6 +40,12 @@ pub fn lift() {
     }
 }
 
+/// Raises the limit on open files as far as it goes, and gives it.
+pub fn allow_many_files() -> u64 {
+    set_soft(Resource::Nofile, None);
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
 /// What binds this process and so its jobs, in the words of the commands that impose it.
 pub fn binding() -> Vec<String> {
     let limited = LIFTED.iter().filter(|&&(_, resource)| getrlimit(resource).current.is_some());

@@ -14,18 +14,18 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use trainyard_model::job::{Ending, Start};
 use trainyard_model::node::Gpu;
-use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::sync::Assignment;
 
 use crate::cgroup::Cgroup;
 use crate::feed::Feeder;
-use crate::files::JobFiles;
 use crate::folder::{Marker, Traces};
 use crate::output::Log;
+use crate::owner::Owner;
 use crate::process::{Identity, Process};
 use crate::usage::OomKills;
 use crate::watch::Watch;
-use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, inventory, lease, limits, spawn};
+use crate::work::Work;
+use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, lease, limits, spawn};
 
 const DEFAULT_UMASK: u32 = 0o022;
 
@@ -49,6 +49,7 @@ impl Agent {
 fn supervise() -> io::Result<()> {
     // A spare does all of this before there is a job to delay.
     detach::from_caller()?;
+    umask(Mode::from_bits_truncate(DEFAULT_UMASK));
     nix::sys::prctl::set_name(PROCESS_NAME)?;
     nix::sys::prctl::set_child_subreaper(true)?;
     let agent = Agent(io::stdin().as_fd().try_clone_to_owned()?.into());
@@ -75,9 +76,8 @@ fn supervise() -> io::Result<()> {
 /// An attempt that has won its start marker.
 struct Attempt {
     assignment: Assignment,
-    /// With its placeholders filled.
-    spec: Spec,
-    files: JobFiles,
+    /// The error says why it cannot be run.
+    work: Result<Work, String>,
     claim: Claim,
     marker: Marker,
     reserve: File,
@@ -90,50 +90,39 @@ impl Attempt {
     fn claim(folder: &Folder, supervisor: Identity, own_cgroup: Option<&Cgroup>) -> Result<Self, Hindrance> {
         let cannot = |act: &'static str| move |error| Hindrance::Node(format!("cannot {act}: {error}"));
         let assignment = folder.assignment().map_err(cannot("read an attempt's spec"))?;
-        umask(Mode::from_bits_truncate(assignment.origin.as_ref().map_or(DEFAULT_UMASK, |origin| origin.umask)));
 
         let lock = |gpu: &Gpu| lease::take_gpu(&gpu.uuid).map_err(|reason| Hindrance::Gpu(gpu.uuid.clone(), reason));
         let gpu_locks = assignment.gpus.iter().map(lock).collect::<Result<_, _>>()?;
         let (port, port_claim) = lease::take_port(assignment.id).map_err(cannot("find a free port"))?;
         let reserve = folder.reserve().map_err(cannot("reserve room for an exit record"))?;
         let log = Log::create(folder).map_err(cannot("create a log"))?;
-        fs::create_dir_all(&assignment.output_dir).map_err(cannot("create an output folder"))?;
-
-        let fill = |checkpoint: Option<&Path>| {
-            Placeholders::new(&assignment.output_dir, port, checkpoint).fill(assignment.spec.clone())
+        let work = match Owner::find(&assignment.owner) {
+            Ok(owner) => Ok(Work::prepare(&assignment, owner, port).map_err(cannot("create an output folder"))?),
+            Err(unknown) => Err(unknown),
         };
-        let spec = fill(None);
-        let files =
-            JobFiles::survey(&spec, &assignment.output_dir, &command::cwd(&spec, &assignment), &assignment.earlier);
-        let glob = spec.checkpoint.as_ref().filter(|_| assignment.number > 1 && !spec.resume_arg.is_empty());
-        let resumed_from =
-            glob.and_then(|glob| files.newest(glob)).map(|(path, _)| path).filter(|path| path.to_str().is_some());
-        let spec = resumed_from.as_deref().map_or(spec, |checkpoint| fill(Some(checkpoint)));
 
+        let resumed_from = work.as_ref().ok().and_then(|work| work.resumed_from.clone());
         let start = Start { at: SystemTime::now().into(), port, resumed_from };
         let claim = Claim { supervisor, start, cgroup: own_cgroup.map(|own| own.child(assignment.id)), job: None };
         let marker = folder.claim(&claim).map_err(|error| {
             let _ = fs::remove_dir(&assignment.output_dir);
             cannot("create a start marker")(error)
         })?;
-        Ok(Self { assignment, spec, files, claim, marker, reserve, log, leases: (gpu_locks, port_claim) })
+        Ok(Self { assignment, work, claim, marker, reserve, log, leases: (gpu_locks, port_claim) })
     }
 
     fn run(mut self, folder: &Folder, agent: &Agent, oom_kills: &OomKills) -> io::Result<()> {
         let (kills_before, mut feeder) = (oom_kills.count(), None);
-        let ending = match self.start(folder) {
-            Ok(watch) => {
+        let ending = match self.work.as_ref().map_err(String::clone).and_then(|work| Ok((work, self.start(work)?))) {
+            Ok((work, watch)) => {
                 agent.tell(&Notice::Started);
-                let globs = self.spec.metrics_from.clone();
-                let feeder = feeder.insert(Feeder::start(folder, folder.metrics_file(), self.files.clone(), globs));
+                let Work { owner, spec, files, metrics_file, .. } = work;
+                let globs = spec.metrics_from.clone();
+                let feeder =
+                    feeder.insert(Feeder::start(folder, owner.clone(), metrics_file.clone(), files.clone(), globs));
                 let mut exit = watch.until_all_are_gone(&mut self.log, agent, &feeder.activity)?;
-                if exit.failure().is_some() {
-                    exit.oom_killed = oom_kills.count() > kills_before;
-                } else {
-                    exit.missing_output = self.files.unmet(&self.spec.expect);
-                }
-                let newest = self.spec.checkpoint.as_ref().map(|glob| self.files.newest(glob));
-                exit.checkpointed = newest.map(|newest| newest.is_some_and(|(_, is_new)| is_new));
+                exit.oom_killed = exit.failure().is_some() && oom_kills.count() > kills_before;
+                work.check_files(&mut exit)?;
                 Ending::Exited(Box::new(exit))
             }
             Err(summary) => {
@@ -158,19 +147,22 @@ impl Attempt {
 
         // The next job is on its way while this goes on.
         self.claim.cgroup.iter().for_each(Cgroup::remove);
-        feeder.into_iter().for_each(Feeder::finish);
+        feeder.into_iter().for_each(|feeder| feeder.finish(folder));
         let synced = recorded.and(self.log.sync()).and(self.reserve.sync_data()).and(folder.sync());
-        if let Ending::Exited(exit) = &ending {
+        if let (Ending::Exited(exit), Ok(work)) = (&ending, &self.work) {
             // A job that goes back in line should not wait for the hashes of checkpoints that it will replace.
-            let is_last = !self.assignment.allowance.covers(self.assignment.number, exit);
-            let _ = inventory::record(folder, &self.files, &self.spec, is_last);
+            let _ = work.record_inventory(folder, !self.assignment.allowance.covers(self.assignment.number, exit));
         }
         self.log.unlock();
         synced
     }
 
-    fn start(&self, folder: &Folder) -> Result<Watch, String> {
-        let mut command = command::build(&self.spec, &self.assignment, self.claim.start.port, &folder.metrics_file())?;
+    fn start(&self, Work { owner, spec, metrics_file, .. }: &Work) -> Result<Watch, String> {
+        // One pipe keeps the two streams in order. A plain file would be truncated by `echo >/dev/stderr`, and that
+        // can open only a pipe that the owner has made.
+        let build = || (command::build(spec, &self.assignment, self.claim.start.port, metrics_file), io::pipe());
+        let (command, pipe) = owner.act(build).map_err(|error| format!("cannot act as its owner: {error}"))?;
+        let mut command = command?;
         let program: PathBuf = Path::new(command.get_program()).components().collect();
         let cannot_start = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound if program.exists() => format!(
@@ -180,17 +172,22 @@ impl Attempt {
             _ => format!("cannot start {}: {error}", program.display()),
         };
 
-        // One pipe keeps the two streams in order. A plain file would be truncated by `echo >/dev/stderr`.
-        let (output, input) = io::pipe().map_err(cannot_start)?;
+        let (output, input) = pipe.map_err(cannot_start)?;
         let signals = Watch::signals().map_err(cannot_start)?;
         command.stdin(Stdio::null()).stdout(input.try_clone().map_err(cannot_start)?).stderr(input).process_group(0);
         let cgroup = self.claim.cgroup.as_ref().and_then(Cgroup::create);
-        let set_limits = || self.assignment.origin.iter().for_each(|origin| limits::apply(&origin.limits));
-        let main = spawn::spawn(command, cgroup.as_ref(), set_limits).map_err(cannot_start)?;
+        let prepare = || {
+            if let Some(origin) = &self.assignment.origin {
+                umask(Mode::from_bits_truncate(origin.umask));
+                limits::apply(&origin.limits);
+            }
+            owner.assume()
+        };
+        let main = spawn::spawn(command, cgroup.as_ref(), prepare).map_err(cannot_start)?;
 
         if let (Ok(process), Ok(pipe)) = (Process::read(main), rustix::fs::fstat(&output)) {
             let _ = self.marker.append(&Traces { main: process.identity, pipe: pipe.st_ino });
         }
-        Ok(Watch::new(main, &self.spec, self.claim.cgroup.clone(), output, signals))
+        Ok(Watch::new(main, spec, self.claim.cgroup.clone(), output, signals))
     }
 }

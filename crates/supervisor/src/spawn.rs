@@ -24,14 +24,18 @@ const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
 /// Returns the pid of the child, which first runs `prepare`. The caller must have a single thread.
 #[expect(unsafe_code)]
-pub(crate) fn spawn(mut command: Command, cgroup: Option<&File>, prepare: impl FnOnce()) -> io::Result<i32> {
+pub(crate) fn spawn(
+    mut command: Command,
+    cgroup: Option<&File>,
+    prepare: impl FnOnce() -> io::Result<()>,
+) -> io::Result<i32> {
     // Closed by a successful exec; carries the error of any other.
     let (mut outcome, mut report) = io::pipe()?;
     let pid = fork(cgroup)?;
     if pid == 0 {
-        prepare();
         let _ = SigSet::empty().thread_set_mask();
-        let _ = report.write_all(&command.exec().raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
+        let error = prepare().err().unwrap_or_else(|| command.exec());
+        let _ = report.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
         // SAFETY: ends the child without running the destructors of the parent's state.
         unsafe { libc::_exit(127) };
     }

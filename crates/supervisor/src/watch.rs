@@ -55,7 +55,7 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(crate) fn signals() -> io::Result<SignalFd> {
-        let signals = SigSet::from_iter([signal::SIGCHLD, signal::SIGTERM, signal::SIGINT, signal::SIGURG]);
+        let signals = SigSet::from_iter([signal::SIGCHLD, signal::SIGTERM, signal::SIGINT, signal::SIGCONT]);
         Ok(SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
     }
 
@@ -203,7 +203,7 @@ impl Watch {
         while let Some(info) = self.signals.read_signal()? {
             match info.ssi_signo.cast_signed() {
                 libc::SIGTERM | libc::SIGINT => stop_requested = true,
-                libc::SIGURG => self.in_setup = false,
+                libc::SIGCONT => self.in_setup = false,
                 _ => {}
             }
         }

@@ -1,9 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use trainyard_model::node::{Card, Gpus, Obstacle};
+use trainyard_model::GpuUuid;
+use trainyard_model::node::{Card, ForeignUse, Gpus, Obstacle};
 use trainyard_model::sync::Assignment;
-use trainyard_model::{GpuUuid, Size};
 use trainyard_supervisor::lease;
 
 use super::{Probe, Reading};
@@ -99,30 +99,25 @@ impl Inventory {
         })
     }
 
-    pub(crate) fn describe(&mut self, booked: &BTreeSet<&GpuUuid>, foreign_vram: Size) -> Gpus {
+    pub(crate) fn describe(&mut self, booked: &BTreeSet<&GpuUuid>) -> Gpus {
         let freed = self.ours.iter().filter(|uuid| !booked.contains(uuid));
         self.let_go.extend(freed.map(|uuid| (uuid.clone(), Instant::now())));
         self.ours = booked.iter().copied().cloned().collect();
 
         let card = |reading: &Reading| {
-            let foreign = || self.foreign_use(reading, foreign_vram).map(Obstacle::Foreign);
-            Card { obstacle: reading.card.obstacle.clone().or_else(foreign), ..reading.card.clone() }
+            let card = &reading.card;
+            let taken = card.uuid.as_ref().and_then(|uuid| self.taken.get(uuid)).cloned().map(Obstacle::Foreign);
+            Card { obstacle: card.obstacle.clone().or(taken), foreign: self.foreign_use(reading), ..card.clone() }
         };
         self.driver_problem.clone().map_or_else(|| Gpus::Known(self.readings.iter().map(card).collect()), Gpus::Unknown)
     }
 
-    fn foreign_use(&self, Reading { card, pids }: &Reading, limit: Size) -> Option<String> {
+    fn foreign_use(&self, Reading { card, pids }: &Reading) -> Option<ForeignUse> {
         let uuid = card.uuid.as_ref()?;
-        if let Some(reason) = self.taken.get(uuid) {
-            return Some(reason.clone());
-        }
         // Memory that was read while a job had the card is that job's, and must not delay the next.
         if self.ours.contains(uuid) || self.let_go.get(uuid).is_some_and(|&let_go| let_go >= self.read_at) {
             return None;
         }
-        let used = card.memory_used.map(Size).filter(|&used| used > limit)?;
-        let pids: Vec<_> = pids.iter().map(|pid| format!("pid {pid}")).collect();
-        let holder = if pids.is_empty() { "other processes".to_owned() } else { pids.join(", ") };
-        Some(format!("{used} held by {holder}, above [node] foreign_vram = {limit}"))
+        card.memory_used.filter(|&used| used > 0).map(|memory| ForeignUse { memory, pids: pids.clone() })
     }
 }

@@ -24,7 +24,6 @@ pub(crate) struct Probe {
 #[derive(Clone)]
 struct Reading {
     card: Card,
-    /// Perhaps not all of them: containers and WSL hide processes.
     pids: Vec<u32>,
 }
 

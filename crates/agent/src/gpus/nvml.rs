@@ -44,15 +44,7 @@ fn describe(error: &NvmlError) -> String {
 }
 
 fn read_card(nvml: &Nvml, index: u32) -> Reading {
-    let mut card = Card {
-        index,
-        uuid: None,
-        name: None,
-        memory_total: None,
-        memory_used: None,
-        utilization: None,
-        obstacle: None,
-    };
+    let mut card = Card { index, ..Card::default() };
     let mut read = || {
         let device = nvml.device_by_index(index)?;
         card.uuid = Some(GpuUuid(device.uuid()?));

@@ -1,4 +1,5 @@
 use anyhow::Result;
+use trainyard_model::api::ArtifactsQuery;
 use trainyard_model::artifact::Artifact;
 use trainyard_model::{Selector, Size};
 
@@ -29,7 +30,7 @@ pub(crate) struct Artifacts {
 impl Artifacts {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         let job = daemon.one_job(&self.job).await?;
-        let page = daemon.call(async |client| client.artifacts(job.id).await).await?;
+        let page = daemon.call(async |client| client.artifacts(job.id, &ArtifactsQuery::default()).await).await?;
         if self.json {
             output::json(&page.items)?;
         } else if !page.items.is_empty() {

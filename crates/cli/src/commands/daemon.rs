@@ -1,29 +1,34 @@
+use std::cell::Cell as Flag;
 use std::num::NonZero;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use trainyard_client::Client;
+use anyhow::{Result, bail, ensure};
+use trainyard_client::{Client, Error};
+use trainyard_model::api::DaemonStatus;
 use trainyard_model::count;
 
 use super::runtime;
-use crate::daemon::{self, Flags};
+use crate::config::listen_address;
+use crate::daemon::{self, Flags, Plan, shared};
+use crate::exit::Usage;
 use crate::home::Home;
 use crate::output::{self, Cell, NOTABLE, job};
+use crate::route::Route;
 
 pub(super) const EXAMPLES: &str = "\
 Other commands start the daemon when they need it. Jobs do not depend on it: they go on while it is stopped.
 
 Examples:
   trainyard daemon start --max-parallel 4
+  sudo trainyard daemon start --shared
   trainyard daemon status";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Daemon {
     /// Start the daemon, or give a running one new flags and have it read its config again
     Start {
-        /// How many jobs run at once. It lasts until changed; `auto` goes back to the config, or the number of cores
-        #[arg(long, value_name = "N", value_parser = max_parallel)]
-        max_parallel: Option<Flags>,
+        #[command(flatten)]
+        flags: DaemonFlags,
         /// Stay in the foreground, and log to stderr
         #[arg(long)]
         foreground: bool,
@@ -41,9 +46,60 @@ pub(crate) enum Daemon {
     Serve,
 }
 
-fn max_parallel(text: &str) -> Result<Flags, &'static str> {
-    let number = (text != "auto").then(|| text.parse::<NonZero<usize>>()).transpose();
-    Ok(Flags { max_parallel: number.map_err(|_| "expected a whole number of at least 1, or auto")? })
+/// Each lasts until it is changed.
+#[derive(clap::Args, Default)]
+pub(crate) struct DaemonFlags {
+    /// How many jobs run at once; `auto` goes back to the config, or the number of cores
+    #[arg(long, value_name = "N", value_parser = max_parallel)]
+    max_parallel: Option<Choice<NonZero<usize>>>,
+    /// Also serve tokens and agents on this HOST:PORT; `off` goes back to the config
+    #[arg(long, value_name = "ADDR", value_parser = listen)]
+    listen: Option<Choice<String>>,
+    /// As root: serve every user of this host, and run each job as its submitter; `--shared=false` undoes it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    shared: Option<bool>,
+}
+
+/// A value, or none on purpose.
+#[derive(Clone)]
+struct Choice<T>(Option<T>);
+
+fn max_parallel(text: &str) -> Result<Choice<NonZero<usize>>, &'static str> {
+    let number = (text != "auto").then(|| text.parse()).transpose();
+    number.map(Choice).map_err(|_| "expected a whole number of at least 1, or auto")
+}
+
+fn listen(text: &str) -> Result<Choice<String>, &'static str> {
+    (text != "off").then(|| listen_address(text)).transpose().map(Choice)
+}
+
+impl DaemonFlags {
+    pub(super) fn check(&self) -> Result<()> {
+        let is_allowed = self.shared != Some(true) || nix::unistd::geteuid().is_root();
+        Ok(is_allowed
+            .then_some(())
+            .ok_or_else(|| Usage("--shared needs root, to run each job as its submitter".to_owned()))?)
+    }
+
+    pub(super) fn to_arguments(&self) -> Vec<String> {
+        let number = |Choice(it): &Choice<NonZero<usize>>| it.map_or("auto".to_owned(), |it| it.to_string());
+        let flags = [
+            self.max_parallel.as_ref().map(|it| format!("--max-parallel={}", number(it))),
+            self.listen.as_ref().map(|Choice(it)| format!("--listen={}", it.as_deref().unwrap_or("off"))),
+            self.shared.map(|it| format!("--shared={it}")),
+        ];
+        flags.into_iter().flatten().collect()
+    }
+
+    fn over(self, saved: Flags) -> Flags {
+        Flags {
+            max_parallel: self.max_parallel.map_or(saved.max_parallel, |choice| choice.0),
+            listen: self.listen.map_or(saved.listen, |choice| choice.0),
+            shared: self.shared.unwrap_or(saved.shared),
+            is_server: false,
+        }
+    }
 }
 
 impl Daemon {
@@ -51,74 +107,128 @@ impl Daemon {
         let home = Home::find();
         match self {
             Self::Serve => Ok(daemon::serve_detached(home)),
-            Self::Start { max_parallel: flags, foreground } => {
-                let home = home?;
-                if let Some(flags) = flags {
-                    home.create()?;
-                    flags.save(&home.state)?;
-                }
-                if foreground { daemon::serve_in_foreground(&home) } else { runtime()?.block_on(start(&home)) }
-            }
-            Self::Stop => {
-                let stopped = daemon::stop(&home?)?;
-                output::remark(if stopped {
-                    "the daemon has stopped; any running jobs go on"
-                } else {
-                    "no daemon is running"
-                });
-                Ok(ExitCode::SUCCESS)
-            }
+            Self::Start { flags, foreground } => start(&home?, flags, foreground).map(|()| ExitCode::SUCCESS),
+            Self::Stop => stop(&home?).map(|()| ExitCode::SUCCESS),
             Self::Status { json } => runtime()?.block_on(status(&home?, json)),
         }
     }
 }
 
-async fn start(home: &Home) -> Result<ExitCode> {
+fn start(home: &Home, given: DaemonFlags, foreground: bool) -> Result<()> {
+    given.check()?;
+    if given.shared.is_none() && matches!(Route::local(home)?, Route::Shared) {
+        bail!("this host has a shared daemon, which is root's to start; TRAINYARD_HOME makes a queue of your own");
+    }
+    home.create()?;
+    let (saved, was_running) = (Flags::load(&home.state)?, daemon::is_running(home));
+    ensure!(!(saved.is_server && was_running), "`trainyard server` is running here; `trainyard daemon stop` ends it");
+    let flags = given.over(saved.clone());
+    if flags != saved {
+        flags.save(&home.state)?;
+    }
+
+    let has_started = Flag::new(false);
+    let on_ready = || {
+        has_started.set(true);
+        if saved.shared && !flags.shared {
+            shared::take_down();
+        }
+    };
+    let outcome = if foreground {
+        daemon::serve_in_foreground(home, &Plan::of_daemon(home)?, on_ready)
+    } else {
+        runtime()?.block_on(start_in_background(home, &flags)).map(|()| on_ready())
+    };
+    // Flags that do not work, such as a port that is taken, must not keep the next command from starting a daemon.
+    if outcome.is_err() && !has_started.get() && flags != saved {
+        saved.save(&home.state)?;
+        if was_running && !foreground {
+            runtime()?.block_on(daemon::ensure_running(home))?;
+        }
+    }
+    outcome
+}
+
+async fn start_in_background(home: &Home, flags: &Flags) -> Result<()> {
     let (status, verb) = match daemon::ensure_running(home).await? {
         (status, true) => (status, "has started"),
-        (_, false) => (daemon::reload(home).await?, "was running"),
+        (status, false) if (status.shared, &status.listen) == (flags.shared, &flags.listen(&home.config)) => {
+            (daemon::reload(home).await?, "was running")
+        }
+        (_, false) => {
+            daemon::stop(home)?;
+            (daemon::ensure_running(home).await?.0, "has restarted")
+        }
     };
     let (gpus, slots) = (count(status.gpus, "GPU"), count(status.max_parallel, "job"));
     output::remark(&format!("the daemon {verb} (pid {}): {gpus}, up to {slots} at once", status.pid));
-    if let (Some(flag), Some(key)) = (Flags::load(&home.state)?.max_parallel, home.config.max_parallel)
-        && flag != key
-    {
-        output::remark(&format!("--max-parallel {flag} overrides the config's {key} until --max-parallel auto"));
+    if status.shared {
+        output::remark("it serves every user of this host");
     }
-    if status.database != home.database() {
-        output::warning(&format!("it keeps using {} until it is stopped", status.database.display()));
+    if let Some(url) = &status.url {
+        output::remark(&format!("it listens on {url}; `trainyard token create` makes a token for that"));
+    }
+
+    let own = Client::local(home.socket()).nodes().await?.items.into_iter().find(|node| node.name == home.node);
+    match (own.and_then(|node| node.overrides.max_parallel), flags.max_parallel, home.config.node.max_parallel) {
+        (Some(set), ..) => output::remark(&format!("`node set --max-parallel {set}` holds until `node set --reset`")),
+        (None, Some(flag), Some(key)) if flag != key => {
+            output::remark(&format!("--max-parallel {flag} overrides the config's {key} until --max-parallel auto"));
+        }
+        _ => {}
+    }
+    if status.database != home.database().to_string() {
+        output::warning(&format!("it keeps using {} until it is stopped", status.database));
+    }
+    Ok(())
+}
+
+fn stop(home: &Home) -> Result<()> {
+    if daemon::stop(home)? {
+        output::remark("the daemon has stopped; any running jobs go on");
+    } else {
+        ensure!(!matches!(Route::local(home)?, Route::Shared), "this host's daemon is shared, and root's to stop");
+        output::remark("no daemon is running");
+    }
+    Ok(())
+}
+
+async fn status(home: &Home, json: bool) -> Result<ExitCode> {
+    let route = Route::find(home)?;
+    let status = match (route.client(home).status().await, &route) {
+        (Err(Error::NoDaemon), Route::Shared) => bail!(shared::IS_DOWN),
+        (Err(error), _) if error.is_transient() => {
+            output::remark(&error.to_string());
+            return Ok(ExitCode::FAILURE);
+        }
+        (status, _) => status?,
+    };
+    let own = matches!(route, Route::Own).then_some(home);
+    if json {
+        let mut object = serde_json::to_value(&status)?;
+        object["state_dir"] = own.map(|home| home.state.to_string_lossy()).into();
+        object["config"] = own.map(|home| home.config_file().to_string_lossy()).into();
+        output::json(&object)?;
+    } else {
+        output::fields(&fields(&status, own))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn status(home: &Home, json: bool) -> Result<ExitCode> {
-    let status = match Client::new(home.socket()).status().await {
-        Err(error) if error.is_transient() => {
-            output::remark(&error.to_string());
-            return Ok(ExitCode::FAILURE);
-        }
-        status => status?,
-    };
-    if json {
-        let mut object = serde_json::to_value(&status)?;
-        object["state_dir"] = home.state.to_string_lossy().into();
-        object["config"] = home.config_file.to_string_lossy().into();
-        output::json(&object)?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    let mut fields = vec![
-        ("daemon", format!("running, pid {}, version {}", status.pid, status.version).into()),
-        ("started", job::when(status.started_at).into()),
-        (
-            "jobs",
-            format!("{} running of at most {}, {} queued", status.running, status.max_parallel, status.queued).into(),
-        ),
-        ("GPUs", status.gpus.into()),
-        ("state", home.state.display().into()),
-        ("database", status.database.display().into()),
-        ("config", home.config_file.display().into()),
+fn fields(status: &DaemonStatus, own: Option<&Home>) -> Vec<(&'static str, Cell)> {
+    let DaemonStatus { pid, version, running, max_parallel, queued, .. } = status;
+    let sharing = if status.shared { ", shared" } else { "" };
+    let details = [
+        ("daemon", Some(format!("running, pid {pid}, version {version}{sharing}"))),
+        ("started", Some(job::when(status.started_at))),
+        ("listens on", status.url.clone()),
+        ("jobs", Some(format!("{running} running of at most {max_parallel}, {queued} queued"))),
+        ("nodes", (!status.standalone).then(|| status.nodes.len().to_string())),
+        ("GPUs", Some(status.gpus.to_string())),
+        ("state", own.map(|home| home.state.display().to_string())),
+        ("database", Some(status.database.clone())),
+        ("config", own.map(|home| home.config_file().display().to_string())),
     ];
-    fields.extend(status.warnings.iter().map(|warning| ("warning", Cell::styled(&warning.summary, NOTABLE))));
-    output::fields(&fields)?;
-    Ok(ExitCode::SUCCESS)
+    let warnings = status.warnings.iter().map(|warning| ("warning", Cell::styled(&warning.summary, NOTABLE)));
+    output::present(details).chain(warnings).collect()
 }

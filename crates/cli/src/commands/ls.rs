@@ -64,12 +64,14 @@ impl Ls {
                 // On a narrow terminal, progress has the better claim to the room.
                 let is_narrow = output::terminal_size().is_some_and(|(columns, _)| columns < WIDE);
                 let with_age = !is_narrow || jobs.iter().all(|job| job.progress == Progress::default());
+                let elsewhere = jobs.iter().flat_map(|job| &job.latest.node).any(|node| *node != daemon.home.node);
                 let headings = [
                     "ID",
                     "NAME",
                     "USER",
                     "STATE",
                     "PRIO",
+                    "NODE",
                     "GPU",
                     "TIME",
                     "PROGRESS",
@@ -78,7 +80,7 @@ impl Ls {
                     "SUBMITTED",
                     "DETAIL",
                 ];
-                let rows = jobs.iter().map(|job| row(job, several_owners, with_age)).collect();
+                let rows = jobs.iter().map(|job| row(job, several_owners, elsewhere, with_age)).collect();
                 Table { headings, elastic: &[("NAME", 1), ("DETAIL", 3)], rows }.print()?;
             }
         }
@@ -90,7 +92,7 @@ impl Ls {
     }
 }
 
-fn row(job: &Job, with_owner: bool, with_age: bool) -> [Cell; 12] {
+fn row(job: &Job, with_owner: bool, with_node: bool, with_age: bool) -> [Cell; 13] {
     let gpus: Vec<_> = job.latest.gpus.iter().map(|gpu| gpu.index.to_string()).collect();
     // That there is no GPU is the same for every job, and would crowd out what differs.
     let warning = job.warnings.iter().find(|warning| warning.kind != "no_gpu");
@@ -105,6 +107,7 @@ fn row(job: &Job, with_owner: bool, with_age: bool) -> [Cell; 12] {
         if with_owner { job.owner.as_str() } else { "" }.into(),
         job::state(job.state),
         if job.waiting.is_some() && job.spec.priority != 0 { job.spec.priority.into() } else { "".into() },
+        job.latest.node.as_ref().filter(|_| with_node && job.waiting.is_none()).map_or("", |node| &node.0).into(),
         gpus.join(",").into(),
         job::runtime(job).map(|runtime| runtime.to_string()).unwrap_or_default().into(),
         job::bar(&job.progress).into(),

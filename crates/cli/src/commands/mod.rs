@@ -1,15 +1,22 @@
 //! One file per command.
 
+mod agent;
 mod artifacts;
 mod cancel;
 mod daemon;
+mod get;
 mod gpus;
 mod logs;
 mod ls;
 mod metrics;
+mod node;
+mod nodes;
 mod run;
+mod server;
+mod service;
 mod show;
 mod submit;
+mod token;
 mod wait;
 
 use std::process::ExitCode;
@@ -30,10 +37,23 @@ pub(crate) enum Command {
     Cancel(cancel::Cancel),
     Metrics(metrics::Metrics),
     Artifacts(artifacts::Artifacts),
+    Get(get::Get),
     Gpus(gpus::Gpus),
+    Nodes(nodes::Nodes),
+    /// Drain, resume, stop, set or remove a node
+    #[command(subcommand, after_help = node::EXAMPLES)]
+    Node(node::Node),
     /// Start, stop or inspect the daemon
     #[command(subcommand, after_help = daemon::EXAMPLES)]
     Daemon(daemon::Daemon),
+    Server(server::Server),
+    Agent(agent::Agent),
+    /// Create, list or revoke the tokens of users and nodes
+    #[command(subcommand, after_help = token::EXAMPLES)]
+    Token(token::Token),
+    /// Run the daemon, a server or an agent under systemd
+    #[command(subcommand, after_help = service::EXAMPLES)]
+    Service(service::Service),
 }
 
 impl Command {
@@ -54,13 +74,20 @@ impl Command {
             Self::Metrics(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Artifacts(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Gpus(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Get(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Nodes(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Node(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Token(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Daemon(command) => command.execute(),
+            Self::Server(command) => command.execute().map(done),
+            Self::Agent(command) => command.execute().map(done),
+            Self::Service(command) => command.execute().map(done),
         }
     }
 }
 
 fn connected<T>(command: impl AsyncFnOnce(&Connection) -> Result<T>) -> Result<T> {
-    let daemon = Connection::new(Home::find()?);
+    let daemon = Connection::new(Home::find()?)?;
     runtime()?.block_on(command(&daemon))
 }
 

@@ -1,6 +1,8 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use trainyard_model::api::ArtifactsQuery;
 
 use super::logs::Reader;
 use super::submit::{JobFlags, submit};
@@ -44,9 +46,18 @@ impl Run {
             .iter()
             .flat_map(|failure| &failure.remedy)
             .for_each(|remedy| output::remark(&format!("try: {remedy}")));
-        let has_files = |folder: &&std::path::PathBuf| folder.read_dir().is_ok_and(|mut files| files.next().is_some());
-        if let Some(folder) = ended.latest.output_dir.as_ref().filter(has_files) {
-            output::remark(&format!("its output is in {}", folder.display()));
+        let files = daemon.call(async |client| client.artifacts(id, &ArtifactsQuery::default()).await).await;
+        let has_files = |folder: &&PathBuf| {
+            files.as_ref().is_ok_and(|it| it.items.iter().any(|file| file.path.starts_with(folder)))
+        };
+        match ended.latest.output_dir.as_ref().filter(has_files).zip(ended.latest.node.as_ref()) {
+            Some((folder, _)) if folder.read_dir().is_ok() => {
+                output::remark(&format!("its output is in {}", folder.display()));
+            }
+            Some((_, node)) => {
+                output::remark(&format!("its output is on {node}; `trainyard get {id} --to DIR` fetches it"));
+            }
+            None => {}
         }
         Ok(exit_code(&ended).into())
     }

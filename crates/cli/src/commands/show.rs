@@ -6,7 +6,7 @@ use trainyard_model::spec::{Table, shell};
 use trainyard_model::{Duration, Selector, Signal, Size};
 
 use crate::connection::Connection;
-use crate::output::{self, BAD, Cell, DIM, NOTABLE, job};
+use crate::output::{self, BAD, Cell, DIM, NOTABLE, job, listed};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,7 +64,8 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("tags", pairs(&spec.tag)),
         ("owner", Some(job.owner.clone())),
         ("priority", (spec.priority != 0).then(|| spec.priority.to_string())),
-        ("node", run.node.as_ref().map(ToString::to_string)),
+        ("requires", output::joined(&spec.require, ", ")),
+        ("node", run.node.as_ref().or(spec.node.as_ref()).map(ToString::to_string)),
         ("GPUs", Some(gpus)),
         ("port", run.port.map(|port| port.to_string())),
         ("time limit", spec.time_limit.map(|limit| limit.to_string())),
@@ -79,7 +80,7 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("resumed from", run.resumed_from.as_ref().map(|checkpoint| checkpoint.display().to_string())),
         ("output", run.output_dir.as_ref().map(|folder| folder.display().to_string())),
     ];
-    fields.extend(details.into_iter().filter_map(|(label, value)| Some((label, value?.into()))));
+    fields.extend(output::present(details));
     fields.extend(listed(
         "made",
         job.outputs.iter().map(|file| format!("{} ({})", file.path.display(), Size(file.size)).into()),
@@ -92,12 +93,8 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
             format!("{} ({}){outcome}", attempt.attempt, attempt.id).into()
         }),
     ));
+    fields.extend(listed("history", job.history.iter().map(job::act)));
     fields
-}
-
-/// Only the first of `values` gets the label.
-fn listed(label: &'static str, values: impl Iterator<Item = Cell>) -> impl Iterator<Item = (&'static str, Cell)> {
-    [label].into_iter().chain(std::iter::repeat("")).zip(values)
 }
 
 fn usage(usage: &Usage) -> String {

@@ -38,7 +38,7 @@ impl Wait {
         let mut query = JobsQuery { jobs: self.jobs, ..JobsQuery::default() };
         if self.all {
             query.states = StateName::ALL.into_iter().filter(|state| !state.is_finished()).collect();
-            query.user = Some(trainyard_server::own_user_name().to_owned());
+            query.user = Some(daemon.call(async |client| client.whoami().await).await?.user);
         }
         let mut ids = Vec::new();
         daemon.for_each_job(query, |job| ids.push(job.id)).await?;

@@ -17,6 +17,27 @@ const START_LIMIT: Duration = Duration::from_mins(1);
 const STOP_LIMIT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(5);
 
+pub(crate) fn is_running(home: &Home) -> bool {
+    lock::is_held(&home.lock())
+}
+
+pub(crate) async fn start_on_demand(home: &Home) -> Result<()> {
+    if !Flags::load(&home.state)?.is_server {
+        return ensure_running(home).await.map(drop);
+    }
+    let (client, began) = (Client::local(home.socket()), Instant::now());
+    while client.status().await.is_err_and(|error| error.is_transient()) {
+        ensure!(
+            is_running(home),
+            "the server of this queue is not running; start `trainyard server` again, or make this host a queue of its \
+             own with `trainyard daemon start`"
+        );
+        ensure!(began.elapsed() < STOP_LIMIT, "the server does not answer yet; its log says what it waits for");
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
+
 /// Gives the daemon's status, and whether this call started it.
 pub(crate) async fn ensure_running(home: &Home) -> Result<(DaemonStatus, bool)> {
     let other_hosts = home.create()?;
@@ -26,14 +47,14 @@ pub(crate) async fn ensure_running(home: &Home) -> Result<(DaemonStatus, bool)> 
              renamed, set [node] name to its old name in {})",
             home.node,
             other_hosts.join(", "),
-            home.config_file.display()
+            home.config_file().display()
         ));
     }
     // Clients take turns, so that a crowd of them starts one daemon and not a crowd that fights for the lock.
     let turn = lock::open(&home.state.join("start.lock"))?;
     turn.lock().context("cannot lock the state folder")?;
 
-    let (client, began) = (Client::new(home.socket()), Instant::now());
+    let (client, began) = (Client::local(home.socket()), Instant::now());
     let mut starts = 0;
     loop {
         match client.status().await {
@@ -68,18 +89,23 @@ fn spawn() -> Result<()> {
 pub(crate) async fn reload(home: &Home) -> Result<DaemonStatus> {
     const HUP: Signal = Signal(1);
     let flags = Flags::load(&home.state)?;
-    let (fixed, expected) = (flags.max_parallel(&home.config).is_some(), flags.settings(&home.config).max_parallel);
+    let is_fixed = flags.max_parallel.or(home.config.node.max_parallel).is_some();
+    let expected = home.config.agent_settings(flags.overrides()).node;
     lock::holder(&home.lock())
         .is_some_and(|daemon| daemon.signal(HUP))
         .then_some(())
         .context("cannot signal the daemon")?;
 
-    let (client, began) = (Client::new(home.socket()), Instant::now());
+    let (client, began) = (Client::local(home.socket()), Instant::now());
     loop {
-        let status = client.status().await?;
+        let mut found =
+            client.nodes().await?.items.into_iter().find(|node| node.name == home.node).map(|it| it.configured);
         // The daemon may be allowed other cores than this client, and so count another default.
-        if status.max_parallel == expected || (!fixed && began.elapsed() > Duration::from_secs(1)) {
-            return Ok(status);
+        if let Some(found) = found.as_mut().filter(|_| !is_fixed && began.elapsed() > Duration::from_secs(1)) {
+            found.max_parallel = expected.max_parallel;
+        }
+        if found.is_some_and(|found| found == expected) {
+            return Ok(client.status().await?);
         }
         ensure!(began.elapsed() < STOP_LIMIT, "the daemon did not take the flags; see {}", home.daemon_log().display());
         tokio::time::sleep(POLL).await;

@@ -7,18 +7,18 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use trainyard_agent::Settings;
-use trainyard_model::{Duration, Size};
+use trainyard_model::node::Overrides;
 
 use crate::config::Config;
 
-/// Enough for a desktop session, too little for a training.
-const FOREIGN_VRAM: Size = Size(1 << 30);
-const GPU_IDLE_AFTER: Duration = Duration::from_secs(600);
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Flags {
     pub(crate) max_parallel: Option<NonZero<usize>>,
+    pub(crate) listen: Option<String>,
+    pub(crate) shared: bool,
+    /// `trainyard server` ran here last. A daemon that started by itself would make a node of this host.
+    pub(crate) is_server: bool,
 }
 
 impl Flags {
@@ -41,17 +41,12 @@ impl Flags {
         write().with_context(|| format!("cannot save the flags in {}", path.display()))
     }
 
-    pub(crate) fn max_parallel(&self, config: &Config) -> Option<usize> {
-        self.max_parallel.or(config.max_parallel).map(NonZero::get)
+    pub(crate) fn overrides(&self) -> Overrides {
+        Overrides { max_parallel: self.max_parallel, ..Overrides::default() }
     }
 
-    pub(crate) fn settings(&self, config: &Config) -> Settings {
-        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        Settings {
-            max_parallel: self.max_parallel(config).unwrap_or_else(cores),
-            foreign_vram: config.foreign_vram.unwrap_or(FOREIGN_VRAM),
-            gpu_idle_after: config.gpu_idle_after.unwrap_or(GPU_IDLE_AFTER).into(),
-        }
+    pub(crate) fn listen(&self, config: &Config) -> Option<String> {
+        self.listen.clone().or_else(|| config.listen.clone())
     }
 }
 

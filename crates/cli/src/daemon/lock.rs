@@ -1,20 +1,20 @@
 //! The lock that makes one daemon the only one, and says which process it is.
 
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use trainyard_supervisor::process::Identity;
 
 pub(super) fn open(path: &Path) -> Result<File> {
-    let file = File::options().write(true).create(true).truncate(false).open(path);
+    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path);
     file.with_context(|| format!("cannot open {}", path.display()))
 }
 
-/// It lasts as long as the file is open.
-pub(super) fn take(path: &Path) -> Result<File> {
+/// It lasts as long as the file is open. Nothing, if another process has it.
+pub(super) fn try_take(path: &Path) -> Result<Option<File>> {
     let file = open(path)?;
     // A client that looks whether it is held has it for an instant.
     for _ in 0..20 {
@@ -24,11 +24,11 @@ pub(super) fn take(path: &Path) -> Result<File> {
                 // In place and padded, so that it needs no room on a full disk.
                 let identity = format!("{:<127}\n", serde_json::to_string(&Identity::own()?)?);
                 let written = result.map_err(Into::into).and_then(|()| file.write_all_at(identity.as_bytes(), 0));
-                return written.map(|()| file).with_context(|| format!("cannot lock {}", path.display()));
+                return written.map(|()| Some(file)).with_context(|| format!("cannot lock {}", path.display()));
             }
         }
     }
-    bail!("a daemon is running already; `trainyard daemon stop` ends it and leaves the jobs running")
+    Ok(None)
 }
 
 pub(super) fn is_held(path: &Path) -> bool {

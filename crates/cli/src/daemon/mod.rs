@@ -1,13 +1,19 @@
-//! The daemon: the server and one agent in one process, and how clients start and stop it.
+//! The processes that stay: the server, an agent, and the daemon, which is both. And how clients start and stop it.
 
+mod agent;
 mod control;
 mod flags;
 mod lock;
+mod network;
 mod serve;
+pub(crate) mod shared;
+mod signals;
+mod surroundings;
 
-pub(crate) use control::{ensure_running, reload, stop};
+pub(crate) use agent::run_remote as run_agent;
+pub(crate) use control::{ensure_running, is_running, reload, start_on_demand, stop};
 pub(crate) use flags::Flags;
-pub(crate) use serve::{serve_detached, serve_in_foreground};
+pub(crate) use serve::{Plan, serve_detached, serve_in_foreground};
 
 /// How often one command starts a daemon that dies before it answers.
 pub(crate) const STARTS: u8 = 3;
@@ -17,4 +23,11 @@ fn refuse_inside_job() -> anyhow::Result<()> {
     let inside = std::env::var_os(trainyard_model::spec::environment::JOB_ID).is_some();
     anyhow::ensure!(!inside, "a job may not start a daemon; run `trainyard daemon start` outside it");
     Ok(())
+}
+
+/// Sets up a process that stays: what it writes is its user's alone, and it logs to stderr.
+fn settle_in() {
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
+    // Its own complaint about a full disk would be a panic.
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
 }

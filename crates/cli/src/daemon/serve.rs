@@ -1,29 +1,63 @@
-//! The daemon's process. The API runs on the main thread; the engine and the agent each have their own, so that
-//! neither a sync nor a slow folder holds up a request.
+//! The process of a daemon or a server. The API runs on the main thread; the engine and a daemon's agent each have
+//! their own, so that neither a sync nor a slow folder holds up a request.
 
+use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
+use std::thread::JoinHandle;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use tokio::net::UnixListener;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{oneshot, watch};
-use trainyard_agent::{Settings, WorkDir};
+use tokio::sync::watch;
+use trainyard_agent::Settings;
 use trainyard_model::api::VERSION;
-use trainyard_model::{NodeName, Remark};
-use trainyard_server::{Api, Location, Logs, Server};
-use trainyard_supervisor::{detach, host, limits};
+use trainyard_server::{Address, Api, Listeners, Logs, OpenError, Server, Setup};
+use trainyard_supervisor::{detach, limits};
 
-use super::{Flags, lock};
+use super::network::{self, Certificate};
+use super::signals::Signals;
+use super::{Flags, agent, lock, shared, surroundings};
 use crate::commands::runtime;
 use crate::config::Config;
 use crate::home::Home;
 
-pub(crate) fn serve_in_foreground(home: &Home) -> Result<ExitCode> {
+const RETRY: Duration = Duration::from_millis(500);
+
+pub(crate) struct Plan {
+    pub(crate) database: Address,
+    pub(crate) listen: Option<String>,
+    pub(crate) shared: bool,
+    /// It has no agent of its own.
+    pub(crate) is_server: bool,
+}
+
+impl Plan {
+    pub(crate) fn of_daemon(home: &Home) -> Result<Self> {
+        let flags = Flags::load(&home.state)?;
+        Ok(Self {
+            database: home.database(),
+            listen: flags.listen(&home.config),
+            shared: flags.shared,
+            is_server: false,
+        })
+    }
+
+    /// It waits for its turn, and for its database.
+    fn stands_by(&self) -> bool {
+        self.is_server && matches!(self.database, Address::Postgres(_))
+    }
+}
+
+pub(crate) fn serve_in_foreground(home: &Home, plan: &Plan, on_ready: impl FnOnce()) -> Result<()> {
     super::refuse_inside_job()?;
     home.create()?;
-    serve(home, || Ok(())).map(|()| ExitCode::SUCCESS)
+    serve(home, plan, || {
+        on_ready();
+        Ok(())
+    })
 }
 
 /// The client that started it reads stdout to its end: nothing means ready, and anything else is why not.
@@ -32,9 +66,10 @@ pub(crate) fn serve_detached(home: Result<Home>) -> ExitCode {
         let home = home?;
         detach::from_parent().and_then(|()| detach::from_caller())?;
         limits::lift();
-        let log = File::options().append(true).create(true).open(home.daemon_log()).context("cannot open its log")?;
-        nix::unistd::dup2_stderr(log)?;
-        serve(&home, || Ok(nix::unistd::dup2_stdout(File::options().write(true).open("/dev/null")?)?))
+        let log = File::options().append(true).create(true).mode(0o600).open(home.daemon_log());
+        nix::unistd::dup2_stderr(log.context("cannot open its log")?)?;
+        let close_stdout = || Ok(nix::unistd::dup2_stdout(File::options().write(true).open("/dev/null")?)?);
+        serve(&home, &Plan::of_daemon(&home)?, close_stdout)
     };
     run().map_or_else(
         |error: anyhow::Error| {
@@ -46,119 +81,131 @@ pub(crate) fn serve_detached(home: Result<Home>) -> ExitCode {
     )
 }
 
-fn serve(home: &Home, announce_ready: impl FnOnce() -> io::Result<()>) -> Result<()> {
-    // Its own complaint about a full disk would be a panic.
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+fn serve(home: &Home, plan: &Plan, announce_ready: impl FnOnce() -> io::Result<()>) -> Result<()> {
+    super::settle_in();
     let runtime = runtime()?;
     let served = runtime.block_on(async {
         // Before the lock, which tells clients whom to signal.
-        let [terminate, interrupt, hangup] =
-            [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
-        let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
-        let _lock = lock::take(&home.lock())?;
+        let mut signals = Signals::catch()?;
+        let read_settings = |config: &Config| Ok(config.agent_settings(Flags::load(&home.state)?.overrides()));
+        let settings = watch::Sender::new(read_settings(&home.config)?);
+        let reload = || read_settings(&Config::load(&home.config_files)?).map(|new| drop(settings.send_replace(new)));
 
-        let settings = watch::Sender::new(Flags::load(&home.state)?.settings(&home.config));
-        let (server, engine) = Server::start(&Location { database: home.database(), state_dir: home.state.clone() })?;
-        let work_dir = WorkDir(home.state.clone());
-        // The server reads the logs where the agent has them, so nothing is copied.
-        let logs = Logs(vec![work_dir.attempts(), work_dir.logs()]);
-        let config_file = home.config_file.clone();
-        let defaults =
-            Box::new(move || Config::load(&config_file).and_then(|config| config.defaults()).map_err(|error| error.0));
-        let api = Api { server: server.clone(), logs, defaults, warnings: warnings(home) };
-        let agent_failure = start_agent(home.node.clone(), work_dir, settings.subscribe(), server.clone());
-
-        let answer = async {
-            server.first_report().await;
-            let listener =
-                listen(home).await.with_context(|| format!("cannot listen on {}", home.socket().display()))?;
-            announce_ready()?;
-            tracing::info!("trainyard {VERSION} listens on {}", home.socket().display());
-            anyhow::Ok(trainyard_server::serve(api, listener).await?)
-        };
-        let reload = async {
-            while hangup.recv().await.is_some() {
-                match reread_settings(home) {
-                    Ok(new) => drop(settings.send_replace(new)),
-                    Err(error) => tracing::error!("keeping the old settings: {error:#}"),
-                }
-            }
-        };
-        let outcome = tokio::select! {
-            outcome = answer => outcome,
-            failure = agent_failure => Err(failure.unwrap_or_else(|_| anyhow!("the agent crashed"))),
-            () = reload => Ok(()),
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
-        };
+        let Some(turn) = signals.during(take_turn(home, plan), reload).await else { return Ok(()) };
+        let (_lock, server, engine) = turn?;
+        let outcome = signals.during(answer(home, plan, &server, settings.subscribe(), announce_ready), reload).await;
 
         tracing::info!("stopping; jobs go on running");
         let _ = fs::remove_file(home.socket());
         server.stop();
         let _ = engine.join();
-        outcome
+        outcome.transpose().map(drop)
     });
     // A client may be in the middle of a long log.
     runtime.shutdown_background();
     served
 }
 
-fn reread_settings(home: &Home) -> Result<Settings> {
-    Ok(Flags::load(&home.state)?.settings(&Config::load(&home.config_file)?))
+/// Returns when this process has the state folder and the database to itself.
+async fn take_turn(home: &Home, plan: &Plan) -> Result<(File, Server, JoinHandle<()>)> {
+    let mut said = String::new();
+    let mut wait = async |reason: String| {
+        if std::mem::replace(&mut said, reason) != said {
+            tracing::warn!("{said}; waiting");
+        }
+        tokio::time::sleep(RETRY).await;
+    };
+    let lock = loop {
+        match lock::try_take(&home.lock())? {
+            Some(lock) => break lock,
+            None if plan.stands_by() => {
+                wait(format!("another server or daemon is active in {}", home.state.display())).await;
+            }
+            None => bail!("a daemon is running already; `trainyard daemon stop` ends it and leaves the jobs running"),
+        }
+    };
+    let flags = Flags::load(&home.state)?;
+    if flags.is_server != plan.is_server {
+        Flags { is_server: plan.is_server, ..flags }.save(&home.state)?;
+    }
+
+    let own_node = (!plan.is_server).then(|| home.node.clone());
+    let mut setup =
+        Setup { database: plan.database.clone(), state_dir: home.state.clone(), has_waited: false, own_node };
+    loop {
+        match Server::start(setup.clone()).await {
+            Ok((server, engine)) => return Ok((lock, server, engine)),
+            Err(error @ (OpenError::Taken { .. } | OpenError::Unreachable { .. })) if plan.stands_by() => {
+                wait(error.to_string()).await;
+                setup.has_waited = true;
+            }
+            Err(error) => bail!(error),
+        }
+    }
 }
 
-/// The answer comes only if the agent cannot run.
-fn start_agent(
-    name: NodeName,
-    work_dir: WorkDir,
+async fn answer(
+    home: &Home,
+    plan: &Plan,
+    server: &Server,
     settings: watch::Receiver<Settings>,
-    server: Server,
-) -> oneshot::Receiver<anyhow::Error> {
-    let (failed, failure) = oneshot::channel();
-    std::thread::spawn(move || {
-        let context = format!("cannot use {}", work_dir.0.display());
-        let agent = trainyard_agent::run(name, work_dir, settings, async |report| server.sync(report).await);
-        let Err(error) = runtime().and_then(|runtime| runtime.block_on(agent));
-        let _ = failed.send(anyhow!(error).context(context));
-    });
-    failure
+    announce_ready: impl FnOnce() -> io::Result<()>,
+) -> Result<Infallible> {
+    let certificate = Certificate::of(home)?;
+    let (tcp, url) = match &plan.listen {
+        Some(address) => Some(network::listen(address, &certificate).await?).unzip(),
+        None => (None, None),
+    };
+    let for_others = plan.shared || plan.listen.is_some();
+    let work_dir = (!plan.is_server).then(|| agent::work_dir(home, home.state.clone(), for_others)).transpose()?;
+    let mut warnings: Vec<_> = surroundings::of_database(home, &plan.database).into_iter().collect();
+    warnings.extend(work_dir.iter().flat_map(|work_dir| surroundings::of_jobs(work_dir, for_others)));
+
+    // The logs of its own agent are read where that has them, so nothing is copied. A server may have been a daemon.
+    let own = trainyard_agent::WorkDir::at(home.config.work_dir.as_ref().unwrap_or(&home.state));
+    let config_files = home.config_files.clone();
+    let api = Api {
+        server: server.clone(),
+        logs: Logs { own: vec![own.attempts(), own.logs()], uploads: home.uploads() },
+        shared: plan.shared,
+        tcp: plan.listen.clone().zip(url.clone()),
+        defaults: Box::new(move || Config::load(&config_files).and_then(|it| it.defaults()).map_err(|error| error.0)),
+        pin: Box::new(move || certificate.pin()),
+        warnings,
+    };
+
+    let open_files = limits::allow_many_files();
+    let serve = async {
+        server.ready().await;
+        let (local, _shared_lock) = listen_locally(home, plan).await?;
+        announce_ready()?;
+        let places = url.into_iter().chain([home.socket().display().to_string()]);
+        tracing::info!("trainyard {VERSION} listens on {}", places.collect::<Vec<_>>().join(" and "));
+        Ok(trainyard_server::serve(api, Listeners { local, tcp, open_files }).await)
+    };
+    let agent = async {
+        match work_dir {
+            Some(work_dir) => agent::start_in_process(home.node.clone(), work_dir, settings, server.clone()).await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        outcome = serve => outcome,
+        failure = agent => Err(failure),
+        () = server.superseded() => Err(anyhow!("another server has taken over the database {}", plan.database)),
+    }
 }
 
 /// The lock is ours, so a socket that is there is a dead daemon's.
-async fn listen(home: &Home) -> io::Result<UnixListener> {
-    let _ = fs::remove_file(home.socket());
-    trainyard_client::with_short_path(&home.socket(), async |path| UnixListener::bind(path)).await
-}
-
-fn warnings(home: &Home) -> Vec<Remark> {
-    let database = home.database();
-    let remote = host::network_filesystem(&database).map(|kind| {
-        let summary = format!(
-            "{} is on {kind}, where a database is slow and may be damaged; set [server] database in {} to a file on a \
-             local disk",
-            database.display(),
-            home.config_file.display()
-        );
-        Remark::new("network_filesystem", summary)
-    });
-    let lingering = host::user_without_lingering().map(|user| {
-        let summary = format!(
-            "logging out may end the jobs or delete their shared memory; run `loginctl enable-linger {user}`, and if \
-             logind has KillUserProcesses=yes, start the daemon with `systemd-run --user --scope trainyard daemon start`"
-        );
-        Remark::new("no_lingering", summary)
-    });
-    let binding = Some(limits::binding()).filter(|limits| !limits.is_empty()).map(|limits| {
-        let summary = format!(
-            "the daemon was started under {}, which binds every job; to lift that, run `trainyard daemon stop` and \
-             start it from another shell",
-            limits.join(", ")
-        );
-        Remark::new("limits", summary)
-    });
-    [remote, lingering, binding]
-        .into_iter()
-        .flatten()
-        .inspect(|warning| tracing::warn!("{}", warning.summary))
-        .collect()
+async fn listen_locally(home: &Home, plan: &Plan) -> Result<(UnixListener, Option<File>)> {
+    let socket = home.socket();
+    let _ = fs::remove_file(&socket);
+    let context = || format!("cannot listen on {}", socket.display());
+    if plan.shared {
+        let (listener, lock) = shared::listen()?;
+        std::os::unix::fs::symlink(shared::SOCKET, &socket).with_context(context)?;
+        return Ok((listener, Some(lock)));
+    }
+    let listener = trainyard_client::with_short_path(&socket, async |path| UnixListener::bind(path)).await;
+    Ok((listener.with_context(context)?, None))
 }

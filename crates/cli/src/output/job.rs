@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use trainyard_model::access::Act;
 use trainyard_model::api::Job;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
@@ -65,6 +66,11 @@ pub(crate) fn outcome(job: &Job) -> String {
     let after = runtime(job).map(|runtime| format!(" after {runtime}")).unwrap_or_default();
     let cause = job.failure.as_ref().map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
     format!("job {} ({}) {}{after}{cause}", job.id, job.name, job.state)
+}
+
+pub(crate) fn act(Act { at, user, token, action }: &Act) -> Cell {
+    let token = token.as_ref().map(|token| format!(" (token {token})")).unwrap_or_default();
+    format!("{}  {user}{token}: {action}", local_time(*at)).into()
 }
 
 pub(crate) fn ago(time: Timestamp) -> String {

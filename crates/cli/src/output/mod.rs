@@ -53,6 +53,23 @@ pub(crate) fn fields(fields: &[(&str, Cell)]) -> io::Result<()> {
     })
 }
 
+/// The fields that have a value.
+pub(crate) fn present<'a>(
+    fields: impl IntoIterator<Item = (&'a str, Option<String>)>,
+) -> impl Iterator<Item = (&'a str, Cell)> {
+    fields.into_iter().filter_map(|(label, value)| Some((label, value?.into())))
+}
+
+/// Only the first of `values` gets the label.
+pub(crate) fn listed(label: &str, values: impl Iterator<Item = Cell>) -> impl Iterator<Item = (&str, Cell)> {
+    [label].into_iter().chain(std::iter::repeat("")).zip(values)
+}
+
+/// `a, b`, or nothing for no items.
+pub(crate) fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> Option<String> {
+    items.into_iter().map(|item| item.to_string()).reduce(|list, item| list + separator + &item)
+}
+
 /// Spells out the characters with which text could move the cursor, or reorder what is around it.
 pub(crate) fn harmless(text: &str) -> String {
     let mut result = String::with_capacity(text.len());

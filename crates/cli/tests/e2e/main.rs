@@ -3,6 +3,7 @@
 //! The ignored suites need something of the machine. `scripts/test` provides what it can, and runs them.
 #![expect(clippy::unwrap_used)]
 
+mod access;
 mod api;
 mod bad_input;
 mod commands;
@@ -10,9 +11,13 @@ mod crashes;
 mod daemon;
 mod damage;
 mod environment;
+mod get;
 mod gpus;
+mod lab;
+mod limits;
 mod logs;
 mod metrics;
+mod nodes;
 mod outputs;
 mod progress;
 mod retries;
@@ -23,5 +28,9 @@ mod yard;
 mod as_root;
 mod clock;
 mod fuse;
+mod hosts;
+mod postgres;
 mod pytorch;
 mod real_gpu;
+mod service;
+mod users;

@@ -11,6 +11,7 @@ pub use ending::{Allowance, Ending, Exit, ExitStatus, Failure, Phase, StopCause,
 use serde::{Deserialize, Serialize};
 pub use transition::{Event, LONGEST_PAUSE};
 
+use crate::access::Act;
 use crate::node::Gpu;
 use crate::reading::Account;
 use crate::{AttemptId, BootId, JobId, NodeName, ParseError, Remark, Timestamp};
@@ -21,6 +22,8 @@ pub struct Job {
     pub owner: String,
     pub submitted_at: Timestamp,
     pub warnings: Vec<Remark>,
+    /// Who did what to it.
+    pub history: Vec<Act>,
     /// The further attempts that it may yet have.
     allowance: Allowance,
     /// The end of the pause after a failed attempt.
@@ -36,7 +39,7 @@ pub enum State {
     /// Given to a node, which has not yet reported its start.
     Preparing,
     Running,
-    /// Cancelled, or winding down by itself: its last processes are being ended, or its log and outputs are being read.
+    /// Told to stop, or winding down by itself: its last processes are being ended, or its log and outputs are being read.
     Stopping {
         cancelled: bool,
     },
@@ -61,6 +64,8 @@ pub struct Attempt {
     pub gpus: Vec<Gpu>,
     pub output_dir: PathBuf,
     pub start: Option<Start>,
+    /// Its node was stopped. If that stops it, the job goes back in line for free.
+    pub evicted: bool,
     /// With this it lets go of its slot and GPUs.
     pub ending: Option<Ending>,
     /// When it exited, or was found to be lost.
@@ -79,6 +84,7 @@ impl Attempt {
             gpus,
             output_dir,
             start: None,
+            evicted: false,
             ending: None,
             ended_at: None,
             account: None,
@@ -101,8 +107,18 @@ pub struct Start {
 
 impl Job {
     pub fn new(id: JobId, owner: String, allowance: Allowance, now: Timestamp) -> Self {
-        let (warnings, attempts) = (Vec::new(), Vec::new());
-        Self { id, owner, submitted_at: now, warnings, allowance, not_before: None, state: State::Queued, attempts }
+        let (warnings, history, attempts) = Default::default();
+        Self {
+            id,
+            owner,
+            submitted_at: now,
+            warnings,
+            history,
+            allowance,
+            not_before: None,
+            state: State::Queued,
+            attempts,
+        }
     }
 
     pub fn allowance(&self) -> Allowance {
@@ -124,6 +140,11 @@ impl Job {
     /// The attempt that a node has still to account for.
     pub fn active_attempt(&self) -> Option<&Attempt> {
         self.attempts.last().filter(|attempt| attempt.account.is_none())
+    }
+
+    /// Whether the server wants its active attempt stopped.
+    pub fn is_to_stop(&self) -> bool {
+        self.state == State::Stopping { cancelled: true } || self.active_attempt().is_some_and(|it| it.evicted)
     }
 
     pub fn finished_at(&self) -> Option<Timestamp> {

@@ -2,11 +2,12 @@
 
 use super::{Attempt, Ending, Failure, Job, Phase, Start, State, StopCause};
 use crate::reading::Account;
-use crate::{AttemptId, Timestamp};
+use crate::{AttemptId, Remark, Timestamp};
 
 /// The pause before a retry doubles from the first to the last of these, in milliseconds.
 const FIRST_PAUSE: i64 = 1000;
 pub const LONGEST_PAUSE: i64 = 60_000;
+const NODE_STOPPED: &str = "node_stopped";
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -19,6 +20,8 @@ pub enum Event {
     /// Its whole log has been read, and its outputs are on record.
     Accounted(AttemptId, Box<Account>),
     CancelRequested,
+    /// Its node has been stopped.
+    Evicted(AttemptId),
 }
 
 impl Job {
@@ -37,6 +40,10 @@ impl Job {
             (Event::CancelRequested, State::Queued, _) => State::Cancelled { at: self.clamp(now) },
             (Event::CancelRequested, State::Preparing | State::Running | State::Stopping { cancelled: false }, _) => {
                 State::Stopping { cancelled: true }
+            }
+            (Event::Evicted(id), _, Some(it)) if it.id == id && it.ending.is_none() && !it.evicted => {
+                it.evicted = true;
+                State::Stopping { cancelled }
             }
             (Event::Started(id, start), state, Some(it))
                 if it.id == id && it.start.is_none() && it.ending.is_none() =>
@@ -68,6 +75,16 @@ impl Job {
         true
     }
 
+    /// A warning for each attempt that could not stay with the output folder of the one before it.
+    pub fn moves(&self) -> impl Iterator<Item = Remark> {
+        let pairs = (2..).zip(self.attempts.array_windows());
+        pairs.filter(|(_, [before, after])| before.output_dir != after.output_dir).map(|(number, [before, after])| {
+            let (here, there, folder) = (&after.node, &before.node, before.output_dir.display());
+            let summary = format!("attempt {number} started afresh on {here}; the earlier output is {there}:{folder}");
+            Remark::new("moved", summary)
+        })
+    }
+
     /// Clocks jump, and a job must not finish before it has started.
     fn clamp(&self, time: Timestamp) -> Timestamp {
         self.attempts.last().and_then(|attempt| attempt.start.as_ref()).map_or(time, |start| time.max(start.at))
@@ -82,6 +99,10 @@ impl Job {
         let Some(mut failure) = attempt.failure.clone() else {
             return if stop.is_some() { State::Cancelled { at } } else { State::Succeeded { at } };
         };
+
+        if failure.kind == NODE_STOPPED {
+            return State::Queued;
+        }
 
         // A script may save the same step again, so a new file is no proof of progress.
         let place = |it: &Attempt| {
@@ -104,8 +125,8 @@ impl Job {
             State::Failed { at, failure }
         } else {
             *left -= 1;
-            let failures =
-                self.attempts.iter().filter_map(|it| it.failure.as_ref()).filter(|it| it.kind != "timeout").count();
+            let failures = self.attempts.iter().filter_map(|it| it.failure.as_ref());
+            let failures = failures.filter(|it| !["timeout", NODE_STOPPED].contains(&it.kind.as_str())).count();
             let pause = (FIRST_PAUSE << failures.saturating_sub(1).min(16)).min(LONGEST_PAUSE);
             self.not_before = (!timed_out).then_some(Timestamp(now.0 + pause));
             State::Queued
@@ -124,6 +145,9 @@ impl Attempt {
                 Some(Failure::new("lost", summary.as_str(), phase))
             }
             Ending::Exited(exit) if cancelled && exit.stop == Some(StopCause::Request) => None,
+            Ending::Exited(exit) if self.evicted && exit.stop == Some(StopCause::Request) => {
+                Some(Failure::new(NODE_STOPPED, format!("node {} was stopped", self.node), Phase::Running))
+            }
             Ending::Exited(exit) => exit.failure().map(|failure| match account.cause.clone() {
                 Some(cause) if ["exit", "signal"].contains(&failure.kind.as_str()) => {
                     Failure { phase: failure.phase, ..cause }
@@ -216,6 +240,19 @@ mod tests {
     }
 
     #[test]
+    fn a_node_stop_requeues_for_free_unless_the_job_ended_by_itself_or_was_cancelled() {
+        let stop = Some(StopCause::Request);
+        for (cancel, stop, expected) in [(false, stop, "queued"), (false, None, "succeeded"), (true, stop, "cancelled")]
+        {
+            let mut events = vec![assigned(FIRST), started(FIRST, 150), Event::Evicted(FIRST)];
+            events.extend(cancel.then_some(Event::CancelRequested));
+            events.extend([Event::Ended(FIRST, exited(ExitStatus::Code(0), stop, 180)), accounted(FIRST)]);
+            let job = after(events);
+            assert_eq!((job.state.name().as_str(), job.not_before()), (expected, None));
+        }
+    }
+
+    #[test]
     fn a_withdrawn_attempt_leaves_no_trace() {
         let withdrawn = Event::Ended(FIRST, Ending::Withdrawn);
         assert_eq!(after([assigned(FIRST), withdrawn.clone()]), after([]));
@@ -237,6 +274,7 @@ mod tests {
             id().prop_map(Event::WindingDown),
             (id(), ending).prop_map(|(id, ending)| Event::Ended(id, ending)),
             id().prop_map(accounted),
+            id().prop_map(Event::Evicted),
             Just(Event::CancelRequested),
         ]
     }
@@ -262,7 +300,7 @@ mod tests {
 
                 let start = job.attempts.last().and_then(|attempt| attempt.start.as_ref()).map(|start| start.at);
                 prop_assert!([Some(job.submitted_at), start, job.finished_at()].iter().flatten().is_sorted());
-                prop_assert!(job.attempts.len() <= 1 + 2 * usize::from(more));
+                prop_assert!(job.attempts.iter().filter(|it| !it.evicted).count() <= 1 + 2 * usize::from(more));
                 if state == StateName::Succeeded {
                     let exit = job.attempts.last().unwrap().exit().unwrap();
                     prop_assert_eq!((exit.status, exit.stop), (ExitStatus::Code(0), None));

@@ -3,7 +3,7 @@
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::{Draft, FieldErrors, Origin, Placeholders, Table, environment};
-use crate::{Duration, Size};
+use crate::{Duration, Label, NodeName, Size};
 
 pub(super) const MAX_NAME: usize = 200;
 const MAX_TAGS: usize = 64;
@@ -44,6 +44,12 @@ impl Draft {
             if limit == Some(Duration::ZERO) {
                 errors.add(field, "must be longer than 0s");
             }
+        }
+        if let Some(Err(problem)) = self.node.as_ref().map(|name| name.0.parse::<NodeName>()) {
+            errors.add("node", problem.to_string());
+        }
+        if let Err(problem) = check_labels(self.require.iter().flatten()) {
+            errors.add("require", problem);
         }
         self.check_reading(errors);
         if let Some(problem) = self.name.as_deref().and_then(unfit_as_label) {
@@ -127,7 +133,18 @@ impl Draft {
 impl Origin {
     pub fn check(&self, errors: &mut FieldErrors) {
         check_variables("origin.env", &self.env, errors);
+        let names = self.site.iter().flat_map(|site| site.filesystem.iter().chain([&site.host]));
+        if let Some(problem) = names.map(String::as_str).find_map(unfit_as_label) {
+            errors.add("origin.site", problem);
+        }
     }
+}
+
+pub fn check_labels<'a>(labels: impl IntoIterator<Item = &'a Label>) -> Result<(), String> {
+    labels.into_iter().enumerate().try_for_each(|(at, label)| match label.0.parse::<Label>() {
+        _ if at == MAX_TAGS => Err(format!("at most {MAX_TAGS} labels")),
+        parsed => parsed.map(drop).map_err(|problem| problem.to_string()),
+    })
 }
 
 fn check_variables(field: &str, variables: &Table, errors: &mut FieldErrors) {

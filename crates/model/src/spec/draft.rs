@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{FieldErrors, Origin, Program, Spec, Table, unknown_key};
-use crate::{Duration, Signal};
+use crate::{Duration, Label, NodeName, Signal};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
@@ -20,6 +20,8 @@ pub struct Draft {
     pub name: Option<String>,
     pub tag: Table,
     pub gpus: Option<u16>,
+    pub require: Option<Vec<Label>>,
+    pub node: Option<NodeName>,
     pub priority: Option<i32>,
     pub time_limit: Option<Duration>,
     pub stop_signal: Option<Signal>,
@@ -37,7 +39,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub const KEYS: [&str; 24] = [
+    pub const KEYS: [&str; 26] = [
         "command",
         "shell",
         "cwd",
@@ -48,6 +50,8 @@ impl Draft {
         "name",
         "tag",
         "gpus",
+        "require",
+        "node",
         "priority",
         "time_limit",
         "stop_signal",
@@ -107,6 +111,8 @@ impl Draft {
             name: self.name.or(defaults.name),
             tag: defaults.tag,
             gpus: self.gpus.or(defaults.gpus),
+            require: self.require.or(defaults.require),
+            node: self.node.or(defaults.node),
             priority: self.priority.or(defaults.priority),
             time_limit: self.time_limit.or(defaults.time_limit),
             stop_signal: self.stop_signal.or(defaults.stop_signal),
@@ -149,6 +155,8 @@ impl Draft {
             path: self.path.unwrap_or_default(),
             clean_env: self.clean_env.unwrap_or(false),
             gpus: self.gpus.unwrap_or(1),
+            require: self.require.into_iter().flatten().collect(),
+            node: self.node,
             priority: self.priority.unwrap_or(0),
             time_limit: self.time_limit,
             stop_signal: self.stop_signal.unwrap_or(Signal::TERM),
@@ -241,6 +249,8 @@ mod tests {
             (json!({"shell": "true", "path": ["/a:/b"]}), "path"),
             (json!({"shell": "true", "name": "two\nlines"}), "name"),
             (json!({"shell": "true", "tag": {"": "x"}}), "tag"),
+            (json!({"shell": "true", "require": ["a100", "big disk"]}), "require"),
+            (json!({"shell": "true", "node": "../x"}), "node"),
             (json!({"shell": "true", "time_limit": "0s"}), "time_limit"),
             (json!({"shell": "true", "env": {"A=B": "1"}}), "env.A=B"),
             (json!({"shell": "true", "env": {"CUDA_VISIBLE_DEVICES": "1"}}), "env.CUDA_VISIBLE_DEVICES"),

@@ -12,8 +12,12 @@ pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 /// torchrun reads only the second.
 pub const PORTS: [&str; 2] = ["MASTER_PORT", "PET_MASTER_PORT"];
 
+/// A job is stored with its environment, and a token must not be stored.
+pub const TOKEN: &str = "TRAINYARD_TOKEN";
+
 /// Tied to the submitter's login, terminal or allocation, which the job outlives. `*` ends a prefix.
 const NOT_INHERITED: &[&str] = &[
+    TOKEN,
     "SSH_*",
     "TMUX*",
     "STY",

@@ -7,15 +7,15 @@ mod errors;
 mod placeholders;
 pub mod shell;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub use check::metric_pattern;
+pub use check::{check_labels, metric_pattern};
 pub use draft::Draft;
 pub use errors::{FieldErrors, unknown_key};
 pub use placeholders::Placeholders;
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, Signal};
+use crate::{Duration, Label, NodeName, Signal, Site};
 
 pub type Table = BTreeMap<String, String>;
 
@@ -34,6 +34,10 @@ pub struct Spec {
     pub path: Vec<String>,
     pub clean_env: bool,
     pub gpus: u16,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub require: BTreeSet<Label>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeName>,
     pub priority: i32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_limit: Option<Duration>,
@@ -113,6 +117,8 @@ pub struct Origin {
     /// Soft resource limits by name. Null is unlimited.
     #[serde(default)]
     pub limits: BTreeMap<String, Option<u64>>,
+    #[serde(default)]
+    pub site: Option<Site>,
 }
 
 impl Spec {

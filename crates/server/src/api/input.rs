@@ -1,24 +1,32 @@
 //! Extractors whose refusals have the API's form.
 
-use axum::body::{Bytes, to_bytes};
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use axum::body::{Bytes, HttpBody, to_bytes};
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use trainyard_model::JobId;
-use trainyard_model::api::MAX_REQUEST;
+use trainyard_model::access::{Caller, Role};
+use trainyard_model::api::{MAX_AGENT_REQUEST, MAX_REQUEST};
 use trainyard_model::spec::FieldErrors;
 
 use crate::Error;
 
-pub(super) struct Id(pub(super) JobId);
+const BODY_PATIENCE: Duration = Duration::from_mins(1);
 
-impl<S: Send + Sync> FromRequestParts<S> for Id {
+/// The one part of the path that varies.
+pub(super) struct Id<T = JobId>(pub(super) T);
+
+impl<S: Send + Sync, T: FromStr<Err: Display>> FromRequestParts<S> for Id<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
         let text =
             extract::Path::<String>::from_request_parts(parts, state).await.map(|path| path.0).unwrap_or_default();
-        text.parse::<JobId>().map(Self).map_err(|error| Error::NotFound(error.to_string()))
+        text.parse::<T>().map(Self).map_err(|error| Error::NotFound(error.to_string()))
     }
 }
 
@@ -46,8 +54,14 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
-        let limit = usize::try_from(MAX_REQUEST.0).unwrap_or(usize::MAX);
+        let is_agent = request.extensions().get::<Caller>().is_some_and(|caller| caller.role == Role::Node);
+        let limit = if is_agent { MAX_AGENT_REQUEST } else { MAX_REQUEST };
+        if request.body().size_hint().lower() > limit.0 {
+            return Err(Error::TooLarge(limit));
+        }
+        let bytes = to_bytes(request.into_body(), usize::try_from(limit.0).unwrap_or(usize::MAX));
+        let bytes = tokio::time::timeout(BODY_PATIENCE, bytes).await.map_err(|_| Error::TooSlow)?;
         // The other cause, a broken connection, has nobody to tell.
-        to_bytes(request.into_body(), limit).await.map(Self).map_err(|_| Error::TooLarge)
+        bytes.map(Self).map_err(|_| Error::TooLarge(limit))
     }
 }

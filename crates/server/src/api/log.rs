@@ -2,19 +2,20 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::ReaderStream;
+use trainyard_model::AttemptId;
 use trainyard_model::api::{LogQuery, MAX_PAGE, MarksQuery, Page, header};
-use trainyard_model::job::{Attempt, Ending};
+use trainyard_model::job::{Attempt, Ending, Job};
 use trainyard_model::log::{MARKS_FILE, Mark, TEXT_FILE};
-use trainyard_model::{AttemptId, JobId};
 
+use super::access::Who;
 use super::input::{Id, Query};
 use super::{Api, Shared, changed, deadline};
 use crate::Error;
@@ -36,19 +37,18 @@ struct Source {
 
 impl Source {
     /// An attempt that `is_awaited` and will never come has an empty log, as when its job is cancelled before a retry.
-    async fn find(api: &Api, id: JobId, number: Option<u32>, is_awaited: bool) -> Result<Self, Error> {
-        let job = api.server.read(move |engine| engine.entry(id)).await?.job;
+    fn find(job: &Job, number: Option<u32>, is_awaited: bool) -> Result<Self, Error> {
         let (made, finished) = (u32::try_from(job.attempts().len()).unwrap_or(u32::MAX), job.finished_at().is_some());
         let number = number.unwrap_or(made.max(1));
         match (1..).zip(job.attempts()).find(|&(at, _)| at == number) {
             Some((_, Attempt { id, ending, account, .. })) => {
-                let has_log = matches!(ending, Some(Ending::Exited(_)));
+                let has_log = account.is_some() && matches!(ending, Some(Ending::Exited(_)));
                 Ok(Self { number, attempt: Some(*id), complete: account.is_some(), has_log })
             }
             None if number == made + 1 && (made == 0 || !finished || is_awaited) => {
                 Ok(Self { number, attempt: None, complete: finished, has_log: false })
             }
-            None => Err(Error::NotFound(format!("job {id} has no attempt {number}"))),
+            None => Err(Error::NotFound(format!("job {} has no attempt {number}", job.id))),
         }
     }
 
@@ -60,13 +60,16 @@ impl Source {
         read: impl FnOnce(File) -> io::Result<T> + Send + 'static,
     ) -> Result<Option<T>, Error> {
         let Some(attempt) = self.attempt else { return Ok(None) };
-        let logs = api.logs.clone();
-        let result = tokio::task::spawn_blocking(move || logs.open(attempt, name)?.map(read).transpose()).await;
-        result.map_err(|_| Error::Stopping)?.map_err(|error| Error::Storage(format!("cannot read the log: {error}")))
+        api.on_disk("read the log", move |logs| logs.open(attempt, name)?.map(read).transpose()).await
     }
 }
 
-pub(super) async fn text(State(api): Shared, Id(id): Id, Query(query): Query<LogQuery>) -> Result<Response, Error> {
+pub(super) async fn text(
+    State(api): Shared,
+    Extension(caller): Who,
+    Id(id): Id,
+    Query(query): Query<LogQuery>,
+) -> Result<Response, Error> {
     let (deadline, mut changes) = (deadline(query.wait), api.server.changes());
     let LogQuery { tail, offset: asked, .. } = query;
     let locate = move |mut file: File| {
@@ -75,7 +78,7 @@ pub(super) async fn text(State(api): Shared, Id(id): Id, Query(query): Query<Log
         file.seek(SeekFrom::Start(offset)).map(|_| (file, offset, length - offset))
     };
 
-    let mut source = Source::find(&api, id, query.attempt, query.wait.is_some()).await?;
+    let mut source = Source::find(&api.readable(id, &caller).await?, query.attempt, query.wait.is_some())?;
     loop {
         // Measured after the job's state is known, so that a complete log is sent to its end.
         let found = source.read(&api, TEXT_FILE, locate).await?;
@@ -97,17 +100,18 @@ pub(super) async fn text(State(api): Shared, Id(id): Id, Query(query): Query<Log
         }
         let next_look = source.attempt.map_or(deadline, |_| deadline.min(Instant::now() + GROWTH_INTERVAL));
         if timeout_at(next_look, changed(&mut changes, id)).await.is_ok() {
-            source = Source::find(&api, id, Some(source.number), true).await?;
+            source = Source::find(&api.readable(id, &caller).await?, Some(source.number), true)?;
         }
     }
 }
 
 pub(super) async fn marks(
     State(api): Shared,
+    Extension(caller): Who,
     Id(id): Id,
     Query(query): Query<MarksQuery>,
 ) -> Result<Json<Page<Mark>>, Error> {
-    let source = Source::find(&api, id, query.attempt, false).await?;
+    let source = Source::find(&api.readable(id, &caller).await?, query.attempt, false)?;
     let read = move |file| marks_from(&file, query.after, MAX_PAGE + 1);
     let mut items = source.read(&api, MARKS_FILE, read).await?.unwrap_or_default();
     let next = items.get(MAX_PAGE as usize).map(|mark| mark.offset);

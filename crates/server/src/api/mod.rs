@@ -1,24 +1,35 @@
 //! The HTTP API. `docs/api.md` describes it.
 
-mod caller;
+mod access;
+mod agents;
+mod connections;
+mod files;
 mod input;
 mod jobs;
+mod listen;
 mod log;
+mod metrics;
+mod nodes;
 mod refusal;
-mod results;
+mod tokens;
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
+use access::Who;
 use axum::extract::State;
-use axum::http::HeaderValue;
+use axum::handler::Handler;
+use axum::http::{HeaderValue, Method};
 use axum::response::Response;
-use axum::routing::{get, post};
-use axum::{Json, Router, middleware};
-pub use caller::own_user_name;
-use tokio::net::UnixListener;
+use axum::routing::{MethodRouter, get, post};
+use axum::{Extension, Json, Router, middleware};
+use connections::Connections;
+pub use listen::{Listeners, Tcp};
 use tokio::sync::broadcast::{self, error::RecvError};
-use trainyard_model::api::{DaemonStatus, GpuStatus, Page, VERSION, header};
+use trainyard_model::access::{Caller, Pin, Role};
+use trainyard_model::api::{DaemonStatus, VERSION, header};
+use trainyard_model::job::Job;
 use trainyard_model::spec::Draft;
 use trainyard_model::{JobId, Remark};
 
@@ -27,48 +38,128 @@ use crate::{Error, Logs, Server};
 pub struct Api {
     pub server: Server,
     pub logs: Logs,
+    /// Every user of this host may use the local socket.
+    pub shared: bool,
+    /// Its TCP address as it was given, and the URL that this came to.
+    pub tcp: Option<(String, String)>,
     /// The `[defaults]` for jobs that come from no shell, as the config has them now.
     pub defaults: Box<dyn Fn() -> Result<Draft, String> + Send + Sync>,
+    /// What a new token is to pin.
+    pub pin: Box<dyn Fn() -> io::Result<Option<Pin>> + Send + Sync>,
     /// What is amiss with the daemon's surroundings.
     pub warnings: Vec<Remark>,
 }
 
 type Shared = State<Arc<Api>>;
 
-/// Serves this process's user and root.
-pub async fn serve(api: Api, listener: UnixListener) -> io::Result<()> {
-    let router = Router::new()
-        .route("/v1/jobs", get(jobs::list).post(jobs::submit))
-        .route("/v1/jobs/cancel", post(jobs::cancel_many))
-        .route("/v1/jobs/{id}", get(jobs::show))
-        .route("/v1/jobs/{id}/cancel", post(jobs::cancel))
-        .route("/v1/jobs/{id}/log", get(log::text))
-        .route("/v1/jobs/{id}/log/times", get(log::marks))
-        .route("/v1/jobs/{id}/metrics", get(results::metrics))
-        .route("/v1/jobs/{id}/metrics/points", get(results::points))
-        .route("/v1/jobs/{id}/artifacts", get(results::artifacts))
-        .route("/v1/gpus", get(gpus))
-        .route("/v1/daemon", get(status))
-        .route_layer(middleware::from_extractor::<caller::Caller>())
-        .route("/healthz", get(async || Json(serde_json::json!({ "status": "ok" }))))
+const ADMINS: &[Role] = &[Role::Admin];
+const SUBMITTERS: &[Role] = &[Role::Admin, Role::User];
+const PEOPLE: &[Role] = &[Role::Admin, Role::User, Role::Viewer];
+const AGENTS: &[Role] = &[Role::Node];
+
+struct Route(Method, &'static str, &'static [Role], MethodRouter<Arc<Api>>);
+
+impl Route {
+    fn get<T: 'static>(path: &'static str, roles: &'static [Role], handler: impl Handler<T, Arc<Api>>) -> Self {
+        Self(Method::GET, path, roles, get(handler))
+    }
+
+    fn post<T: 'static>(path: &'static str, roles: &'static [Role], handler: impl Handler<T, Arc<Api>>) -> Self {
+        Self(Method::POST, path, roles, post(handler))
+    }
+}
+
+fn table() -> Vec<Route> {
+    vec![
+        Route::get("/v1/whoami", &Role::ALL, async |Extension(caller): Who| Json(caller)),
+        Route::get("/v1/daemon", PEOPLE, status),
+        Route::get("/v1/jobs", PEOPLE, jobs::list),
+        Route::post("/v1/jobs", SUBMITTERS, jobs::submit),
+        Route::post("/v1/jobs/cancel", SUBMITTERS, jobs::cancel_many),
+        Route::get("/v1/jobs/{id}", PEOPLE, jobs::show),
+        Route::post("/v1/jobs/{id}/cancel", SUBMITTERS, jobs::cancel),
+        Route::get("/v1/jobs/{id}/log", PEOPLE, log::text),
+        Route::get("/v1/jobs/{id}/log/times", PEOPLE, log::marks),
+        Route::get("/v1/jobs/{id}/metrics", PEOPLE, metrics::summary),
+        Route::get("/v1/jobs/{id}/metrics/points", PEOPLE, metrics::points),
+        Route::get("/v1/jobs/{id}/artifacts", PEOPLE, files::list),
+        Route::get("/v1/jobs/{id}/artifacts/file", PEOPLE, files::content),
+        Route::get("/v1/gpus", PEOPLE, nodes::gpus),
+        Route::get("/v1/nodes", PEOPLE, nodes::list),
+        Route::get("/v1/nodes/{name}", PEOPLE, nodes::show),
+        Route::post("/v1/nodes/{name}/drain", ADMINS, nodes::drain),
+        Route::post("/v1/nodes/{name}/resume", ADMINS, nodes::resume),
+        Route::post("/v1/nodes/{name}/stop", ADMINS, nodes::stop),
+        Route::post("/v1/nodes/{name}/remove", ADMINS, nodes::remove),
+        Route::post("/v1/nodes/{name}/set", ADMINS, nodes::set),
+        Route::get("/v1/tokens", ADMINS, tokens::list),
+        Route::post("/v1/tokens", ADMINS, tokens::create),
+        Route::post("/v1/tokens/{name}/revoke", ADMINS, tokens::revoke),
+        Route::post("/v1/agent/sync", AGENTS, agents::sync),
+        Route::post("/v1/agent/attempts/{id}", AGENTS, agents::upload),
+        Route::post("/v1/agent/errands/{id}", AGENTS, agents::deliver),
+    ]
+}
+
+/// Every route but `/healthz`, like `GET /v1/jobs/{id}`.
+pub fn routes() -> Vec<String> {
+    table().iter().map(|Route(method, path, ..)| format!("{method} {path}")).collect()
+}
+
+pub async fn serve(api: Api, Listeners { local, tcp, open_files }: Listeners) -> Infallible {
+    let (mut tokens, api) = (api.server.tokens().clone(), Arc::new(api));
+    let add = |router: Router<_>, Route(_, path, roles, handler)| {
+        router.route(path, handler.route_layer(middleware::from_fn_with_state(roles, access::authorise)))
+    };
+    let router = (table().into_iter().fold(Router::new(), add))
         .fallback(refusal::no_such_route)
         .method_not_allowed_fallback(refusal::no_such_method)
+        .layer(middleware::from_fn_with_state(Arc::clone(&api), access::authenticate))
+        .route("/healthz", get(async || Json(serde_json::json!({ "status": "ok" }))))
         .layer(middleware::map_response(async |mut response: Response| {
             response.headers_mut().insert(header::VERSION, HeaderValue::from_static(VERSION));
             response
         }))
-        .with_state(Arc::new(api));
-    axum::serve(listener, router.into_make_service_with_connect_info::<caller::Peer>()).await
-}
+        .with_state(api);
 
-async fn gpus(State(api): Shared) -> Result<Json<Page<GpuStatus>>, Error> {
-    api.server.read(crate::engine::Engine::gpus).await.map(Page::whole).map(Json)
+    let connections = Connections::new(open_files);
+    let revoke = async {
+        while tokens.changed().await.is_ok() {
+            connections.close_revoked(&tokens.borrow_and_update());
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        never = listen::local(local, router.clone(), &connections) => never,
+        never = listen::tcp(tcp, router, &connections) => never,
+        never = revoke => never,
+    }
 }
 
 async fn status(State(api): Shared) -> Result<Json<DaemonStatus>, Error> {
-    let mut status = api.server.read(|engine| Ok(engine.status())).await?;
+    let mut status = api.server.read_anyway(|engine| Ok(engine.status())).await?;
     status.warnings.extend(api.warnings.iter().cloned());
-    Ok(Json(status))
+    let (listen, url) = api.tcp.clone().unzip();
+    Ok(Json(DaemonStatus { listen, url, shared: api.shared, ..status }))
+}
+
+impl Api {
+    /// The only way to a job's log, metrics and files.
+    async fn readable(&self, id: JobId, caller: &Caller) -> Result<Job, Error> {
+        let job = self.server.read(move |engine| engine.entry(id)).await?.job;
+        if caller.may_read(&job.owner) { Ok(job) } else { Err(Error::not_yours(id, &job.owner)) }
+    }
+
+    /// Runs `work` off the thread that serves requests. `doing` goes into its error.
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        doing: &str,
+        work: impl FnOnce(Logs) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let logs = self.logs.clone();
+        let result = tokio::task::spawn_blocking(move || work(logs)).await.map_err(|_| Error::Stopping)?;
+        result.map_err(|error| Error::Storage(format!("the server cannot {doing}: {error}")))
+    }
 }
 
 /// Returns when `job` may have changed.

@@ -1,4 +1,5 @@
 use axum::Json;
+use axum::http::header::WWW_AUTHENTICATE;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use trainyard_model::api::{self, ErrorBody};
@@ -11,10 +12,17 @@ impl IntoResponse for Error {
         let (status, kind) = match self {
             Self::Malformed(_) => (StatusCode::BAD_REQUEST, "malformed"),
             Self::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
-            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "too_slow"),
             Self::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
-            Self::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::Unauthorized(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
+            Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Self::Incompatible(_) => (StatusCode::BAD_REQUEST, "incompatible"),
+            Self::TooManyConnections(_) => (StatusCode::TOO_MANY_REQUESTS, "busy"),
             Self::DiskFull(_) | Self::Storage(_) => (StatusCode::INSUFFICIENT_STORAGE, "storage"),
+            Self::DatabaseAway(_) => (StatusCode::SERVICE_UNAVAILABLE, "database"),
+            Self::NodeAway(_) => (StatusCode::SERVICE_UNAVAILABLE, "node"),
             Self::Config(_) => (StatusCode::INTERNAL_SERVER_ERROR, "config"),
             Self::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
         };
@@ -24,14 +32,19 @@ impl IntoResponse for Error {
 }
 
 pub(super) async fn no_such_route(uri: Uri) -> Response {
-    respond(StatusCode::NOT_FOUND, "no_route", format!("there is no route {}", uri.path()), FieldErrors::default())
+    plain(StatusCode::NOT_FOUND, "no_route", &format!("there is no route {}", uri.path()))
 }
 
 pub(super) async fn no_such_method(method: Method, uri: Uri) -> Response {
-    let summary = format!("{} does not take {method}", uri.path());
-    respond(StatusCode::METHOD_NOT_ALLOWED, "no_route", summary, FieldErrors::default())
+    plain(StatusCode::METHOD_NOT_ALLOWED, "no_route", &format!("{} does not take {method}", uri.path()))
+}
+
+pub(super) fn plain(status: StatusCode, kind: &str, summary: &str) -> Response {
+    respond(status, kind, summary.to_owned(), FieldErrors::default())
 }
 
 fn respond(status: StatusCode, kind: &str, summary: String, fields: FieldErrors) -> Response {
-    (status, Json(ErrorBody { error: api::Error { kind: kind.to_owned(), summary, fields: fields.0 } })).into_response()
+    let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+    let error = api::Error { kind: kind.to_owned(), summary, fields: fields.0 };
+    (status, [(api::header::VERSION, api::VERSION)], challenge, Json(ErrorBody { error })).into_response()
 }

@@ -1,17 +1,18 @@
 //! Admitting a job.
 
+use trainyard_model::access::Caller;
 use trainyard_model::api::DryRun;
 use trainyard_model::job::{Allowance, Job};
 use trainyard_model::node::Gpus;
 use trainyard_model::spec::{Draft, FieldErrors, Origin, Spec};
-use trainyard_model::{JobId, Remark, Timestamp, count};
+use trainyard_model::{JobId, Remark, Site, Timestamp, count};
 
 use super::Engine;
 use crate::Error;
 use crate::store::Idempotency;
 
 pub(crate) struct Submission {
-    pub(crate) owner: String,
+    pub(crate) by: Caller,
     pub(crate) draft: Draft,
     pub(crate) origin: Option<Origin>,
     pub(crate) once: Option<Idempotency>,
@@ -19,7 +20,7 @@ pub(crate) struct Submission {
 
 impl Engine {
     pub(crate) fn submit(&mut self, submission: Submission, now: Timestamp) -> Result<JobId, Error> {
-        let Submission { owner, draft, origin, once } = submission;
+        let Submission { by, draft, mut origin, once } = submission;
         match once.as_ref().map(|once| self.store.submitted_before(once)).transpose()?.flatten() {
             Some((id, true)) => return Ok(id),
             Some((id, false)) => {
@@ -31,12 +32,17 @@ impl Engine {
         let (spec, warnings) = self.admit(draft)?;
         // The room that the database keeps in reserve is for the jobs that it has.
         if self.store.is_disk_full() {
-            return Err(Error::DiskFull(self.store.path().to_owned()));
+            return Err(Error::DiskFull(self.store.name().to_owned()));
+        }
+
+        // Whoever is on the local socket is on this host, whatever they call it.
+        if let (Some(origin), Some(own), None) = (&mut origin, &self.own_node, &by.token) {
+            origin.site = Some(Site { host: own.0.clone(), filesystem: None });
         }
 
         let id = self.store.next_job_id();
-        let mut job = Job::new(id, owner, Allowance { requeue: spec.requeue, retries: spec.retries }, now);
-        job.warnings = warnings;
+        let mut job = Job::new(id, by.user.clone(), Allowance { requeue: spec.requeue, retries: spec.retries }, now);
+        (job.warnings, job.history) = (warnings, vec![by.act("submit", now)]);
         let entry = self.store.insert(job, &spec, origin.as_ref(), once.as_ref())?;
         self.index(entry);
         Ok(id)
@@ -47,15 +53,19 @@ impl Engine {
         Ok(DryRun { command: spec.program.argv(), spec: spec.redacted(), warnings })
     }
 
-    /// Fits the job to the machine. A broken driver may hide any number of cards, so then the job waits as it is.
+    /// Fits the job to a standalone daemon's machine. With agents it waits as it is, since a node may yet join, and so
+    /// it does while a broken driver may hide any number of cards.
     fn admit(&self, draft: Draft) -> Result<(Spec, Vec<Remark>), Error> {
         let explicit = draft.gpus.is_some();
         let mut spec = draft.resolve()?;
-        let cards = self.reports.values().map(|report| match &report.node.gpus {
-            Gpus::Known(cards) => cards.len(),
-            Gpus::Unknown(_) => usize::MAX,
-        });
-        let problem = match cards.max().unwrap_or(usize::MAX) {
+        let own = self.own_node.as_ref().filter(|_| self.is_standalone()).and_then(|name| self.nodes.get(name));
+        let Some(machine) = own.map(|own| &own.offer) else { return Ok((spec, Vec::new())) };
+        if let Some(name) = spec.node.as_ref().filter(|name| **name != machine.name) {
+            let problem = format!("there is no node {name}; this machine is {}", machine.name);
+            return Err(FieldErrors::single("node", problem).into());
+        }
+        let Gpus::Known(cards) = &machine.gpus else { return Ok((spec, Vec::new())) };
+        let problem = match cards.len() {
             most if most >= spec.gpus.into() => return Ok((spec, Vec::new())),
             0 if !explicit => {
                 spec.gpus = 0;

@@ -1,27 +1,29 @@
-//! What clients see. Waiting reasons and passing warnings are worked out here, on request.
+//! What clients see of jobs. Waiting reasons and passing warnings are worked out here, on request.
 
-use trainyard_model::api::{self, DaemonStatus, GpuStatus, JobsQuery, MAX_PAGE, Page, Run};
+use std::cell::LazyCell;
+
+use trainyard_model::access::Caller;
+use trainyard_model::api::{self, JobsQuery, MAX_PAGE, Page, Run};
 use trainyard_model::job::{Attempt, Exit, Job, State};
-use trainyard_model::node::Gpus;
 use trainyard_model::reading::Reading;
 use trainyard_model::spec::Placeholders;
 use trainyard_model::{JobId, Remark, Selector};
-use trainyard_scheduler::NodeState;
+use trainyard_scheduler::Ticket;
 
-use super::{Engine, attempts_on, no_such_job, node_states};
+use super::{Engine, no_such_job, nodes};
 use crate::Error;
 use crate::store::{Entry, Filter};
 
 const DEFAULT_PAGE: u32 = 100;
 
 impl Engine {
-    pub(crate) fn job(&self, id: JobId) -> Result<api::Job, Error> {
-        self.view(id, &node_states(&self.reports, &self.active))
+    pub(crate) fn job(&self, id: JobId, caller: &Caller) -> Result<api::Job, Error> {
+        self.view(id, caller, &self.explainer())
     }
 
-    pub(crate) fn jobs(&self, query: JobsQuery) -> Result<Page<api::Job>, Error> {
-        let filter =
-            Filter { ids: self.resolve(&query.jobs)?, states: query.states, owner: query.user, tags: query.tags };
+    pub(crate) fn jobs(&self, query: JobsQuery, caller: &Caller) -> Result<Page<api::Job>, Error> {
+        let ids = query.jobs.iter().map(|selector| self.resolve(selector, &caller.user)).collect::<Result<_, _>>()?;
+        let filter = Filter { ids, states: query.states, owner: query.user, tags: query.tags };
         let limit = query.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE);
         let (ids, next, more) = if query.recent {
             let ids = self.store.recent(&filter, limit)?;
@@ -34,56 +36,16 @@ impl Engine {
             let next = ids.last().filter(|_| goes_on).map(|id| id.0.into());
             (ids, next, None)
         };
-        let nodes = node_states(&self.reports, &self.active);
-        Ok(Page { items: ids.into_iter().map(|id| self.view(id, &nodes)).collect::<Result<_, _>>()?, next, more })
+        let why = self.explainer();
+        Ok(Page { items: ids.into_iter().map(|id| self.view(id, caller, &why)).collect::<Result<_, _>>()?, next, more })
     }
 
-    pub(crate) fn gpus(&self) -> Result<Vec<GpuStatus>, Error> {
-        let mut statuses = Vec::new();
-        for state in node_states(&self.reports, &self.active) {
-            for card in state.node.gpus.cards() {
-                let job = state.holder_of(card).and_then(|holder| holder.job);
-                let job_name = job.map(|job| self.store.spec(job)).transpose()?.flatten().map(|spec| spec.name);
-                let (node, free) = (state.node.name.clone(), state.is_free(card));
-                statuses.push(GpuStatus { node, card: card.clone(), free, job, job_name });
-            }
-        }
-        Ok(statuses)
+    fn explainer(&self) -> impl Fn(&Ticket) -> Remark {
+        let nodes = LazyCell::new(|| nodes::states(&self.nodes, &self.work).collect::<Vec<_>>());
+        move |ticket| trainyard_scheduler::why(ticket, &self.work.queue, &nodes)
     }
 
-    pub(crate) fn status(&self) -> DaemonStatus {
-        let nodes = || self.reports.values().map(|report| &report.node);
-        let mut warnings: Vec<_> = self.store.warning.iter().cloned().chain(self.storage_warning()).collect();
-        for node in nodes() {
-            warnings.extend(node.trouble.iter().map(|trouble| Remark::new("node", trouble)));
-            if let Gpus::Unknown(problem) = &node.gpus {
-                warnings.push(Remark::new("driver", problem));
-            }
-        }
-        for (node, report) in &self.reports {
-            let known = attempts_on(node, &self.active);
-            for stray in report.attempts.iter().filter(|seen| seen.ending.is_none() && !known.contains_key(&seen.id)) {
-                let stop = stray.supervisor_pid.map(|pid| format!(", and `kill {pid}` stops it")).unwrap_or_default();
-                let summary =
-                    format!("a job that is not in the database still runs; its log is attempts/{}/log{stop}", stray.id);
-                warnings.push(Remark::new("unknown_job", summary));
-            }
-        }
-        DaemonStatus {
-            pid: std::process::id(),
-            version: api::VERSION.to_owned(),
-            started_at: self.started_at,
-            database: self.store.path().to_owned(),
-            nodes: self.reports.keys().cloned().collect(),
-            max_parallel: nodes().map(|node| node.slots).sum(),
-            gpus: nodes().map(|node| node.gpus.cards().len()).sum(),
-            queued: self.queue.len() + self.paused.len(),
-            running: self.active.len(),
-            warnings,
-        }
-    }
-
-    fn view(&self, id: JobId, nodes: &[NodeState<'_>]) -> Result<api::Job, Error> {
+    fn view(&self, id: JobId, caller: &Caller, why: &impl Fn(&Ticket) -> Remark) -> Result<api::Job, Error> {
         let Entry { job, ticket } = self.entry(id)?;
         let spec = self.store.spec(id)?.ok_or_else(|| no_such_job(&Selector::Id(id)))?.redacted();
         let latest = job.attempts().last();
@@ -97,18 +59,18 @@ impl Engine {
         let attempts: Vec<_> =
             (1..).zip(job.attempts()).map(|(number, it)| attempt_view(number, it, self.reading(it))).collect();
         let waiting = || {
-            let pause = latest.and_then(|it| it.failure.as_ref()).filter(|_| self.paused.contains_key(&id));
+            let pause = latest.and_then(|it| it.failure.as_ref()).filter(|_| self.work.paused.contains_key(&id));
             let pause =
                 pause.map(|failure| Remark::new("retry", format!("pausing before a retry: {}", failure.summary)));
-            self.storage_warning().or(pause).unwrap_or_else(|| trainyard_scheduler::why(ticket, &self.queue, nodes))
+            self.storage_warning().or(pause).unwrap_or_else(|| why(&ticket))
         };
-        let mut warnings = job.warnings.clone();
+        let mut warnings: Vec<_> = job.warnings.iter().cloned().chain(job.moves()).collect();
         warnings.extend(latest.and_then(Attempt::exit).into_iter().flat_map(Exit::warnings));
         warnings
             .extend(latest.and_then(|it| self.reading(it)).into_iter().flat_map(|reading| reading.warnings.clone()));
         warnings.extend(self.passing_warnings(&job));
 
-        Ok(api::Job {
+        let view = api::Job {
             id,
             name: spec.name.clone(),
             command,
@@ -127,40 +89,39 @@ impl Engine {
             attempts,
             submitted_at: job.submitted_at,
             finished_at: job.finished_at(),
+            history: job.history,
             owner: job.owner,
-        })
+        };
+        Ok(if caller.may_read(&view.owner) { view } else { view.for_others() })
     }
 
     /// While an attempt runs, its reading is in its node's report and never costs a commit.
     fn reading<'a>(&'a self, attempt: &'a Attempt) -> Option<&'a Reading> {
-        let live = || {
-            self.reports
-                .get(&attempt.node)?
-                .attempts
-                .iter()
-                .find(|seen| seen.id == attempt.id)
-                .map(|seen| &*seen.reading)
-        };
+        let live = || Some(&*self.nodes.get(&attempt.node)?.seen(attempt.id)?.reading);
         attempt.account.as_ref().map(|account| &account.reading).or_else(live)
     }
 
     /// These hold only for now, and those about a full disk could not be stored anyway.
     fn passing_warnings(&self, job: &Job) -> Vec<Remark> {
         let Some(attempt) = job.active_attempt() else { return Vec::new() };
-        let Some(report) = self.reports.get(&attempt.node) else {
-            let node = &attempt.node;
-            let summary =
-                format!("nothing is heard of node {node}; if this is that machine, set [node] name = \"{node}\"");
-            return vec![Remark::new("node", summary)];
-        };
-        let dropping = report.attempts.iter().any(|seen| seen.id == attempt.id && seen.dropping_output);
-        let summary = "the disk is full, so output is being dropped from the log; the job goes on";
-        dropping.then(|| Remark::new("log_dropped", summary)).into_iter().chain(self.storage_warning()).collect()
-    }
-
-    fn storage_warning(&self) -> Option<Remark> {
-        let summary = |trouble| format!("{trouble}; results are kept, and recorded as soon as that passes");
-        self.trouble.as_ref().map(|trouble| Remark::new("storage", summary(trouble)))
+        let (node, member) = (&attempt.node, self.nodes.get(&attempt.node));
+        let silence = member.filter(|member| !member.connected).map(|member| {
+            let advice = match member.record.run {
+                Some(_) => {
+                    format!("the job keeps its place there, unless an admin runs `trainyard node remove {node}`")
+                }
+                None => format!("if this is that machine, set [node] name = \"{node}\""),
+            };
+            Remark::new("node", format!("nothing is heard of node {node}; {advice}"))
+        });
+        let seen = member.and_then(|member| member.seen(attempt.id));
+        let dropping = seen.filter(|seen| seen.dropping_output).map(|_| {
+            Remark::new("log_dropped", "the disk is full, so output is being dropped from the log; the job goes on")
+        });
+        let upload = seen.and_then(|seen| seen.upload_trouble.as_ref()).map(|trouble| {
+            Remark::new("upload", format!("its log is kept on {node} until the server takes it: {trouble}"))
+        });
+        [silence, dropping, upload, self.storage_warning()].into_iter().flatten().collect()
     }
 }
 

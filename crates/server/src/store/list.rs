@@ -1,12 +1,11 @@
 //! Finding jobs. Each query gives ids, and reads no more rows than it gives wherever an index allows.
 
-use rusqlite::params_from_iter;
-use rusqlite::types::Value;
 use trainyard_model::api::MAX_COUNTED;
 use trainyard_model::job::StateName;
 use trainyard_model::{JobId, Selector};
 
-use super::{Result, Store};
+use super::jobs::tag_digest;
+use super::{Result, Store, Value};
 
 /// So many of the latest finished jobs are shown however long the queue is.
 const FINISHED_SHOWN: usize = 10;
@@ -47,8 +46,7 @@ impl Filter {
             conditions.push(any_of(&ranges));
         }
         for (name, value) in &self.tags {
-            let tagged =
-                format!("tags WHERE name = {} AND value = {}", bind(name.clone().into()), bind(value.clone().into()));
+            let tagged = format!("tags WHERE digest = {}", bind(tag_digest(name, value)));
             conditions.push(match way {
                 Way::ByIdsAndTags => format!("id IN (SELECT job FROM {tagged})"),
                 Way::ByState => format!("EXISTS (SELECT 1 FROM {tagged} AND job = id + 0)"),
@@ -79,17 +77,24 @@ fn any_of(conditions: &[String]) -> String {
 }
 
 impl Store {
-    /// The first and last id that `selector` names, if it names any job.
-    pub(crate) fn resolve(&self, selector: &Selector) -> Result<Option<(JobId, JobId)>> {
+    /// The first and last id that `selector` names, if it names any job. A name is looked for among `user`'s first.
+    pub(crate) fn resolve(&self, selector: &Selector, user: &str) -> Result<Option<(JobId, JobId)>> {
         let (first, last) = match selector {
             Selector::Id(id) => (*id, *id),
             Selector::Range(first, last) => (*first, *last),
             Selector::Name(name) => {
-                let sql = "SELECT id FROM submissions WHERE name = ?1 ORDER BY id DESC LIMIT 1";
-                return self.row(sql, [name], |row| Ok((JobId(row.get(0)?), JobId(row.get(0)?))));
+                let latest = |condition: &str, params: &[Value]| {
+                    let sql = format!("SELECT id FROM submissions WHERE {condition} ORDER BY id DESC LIMIT 1");
+                    self.row(&sql, params, |row| row.number(0).map(|id| (JobId(id), JobId(id))))
+                };
+                return match latest("name = ?1 AND owner = ?2", &[name.as_str().into(), user.into()])? {
+                    None => latest("name = ?1", &[name.as_str().into()]),
+                    own => Ok(own),
+                };
             }
         };
-        self.row("SELECT 1 FROM jobs WHERE id BETWEEN ?1 AND ?2 LIMIT 1", [first.0, last.0], |_| Ok((first, last)))
+        let sql = "SELECT 1 FROM jobs WHERE id BETWEEN ?1 AND ?2 ORDER BY id LIMIT 1";
+        Ok(self.exists(sql, &[first.0.into(), last.0.into()])?.then_some((first, last)))
     }
 
     /// The matching jobs above `after`, by id.
@@ -99,7 +104,7 @@ impl Store {
         let at = params.len();
         params.extend([i64::try_from(after).unwrap_or(i64::MAX).into(), limit.into()]);
         let sql = format!("SELECT id {clause} AND id > ?{} ORDER BY id LIMIT ?{}", at + 1, at + 2);
-        self.rows(&sql, params_from_iter(params), |row| Ok(JobId(row.get(0)?)))
+        self.rows(&sql, &params, |row| row.number(0).map(JobId))
     }
 
     /// The matching jobs that matter most, by id: those that run, the oldest that wait, and the latest to finish.
@@ -125,7 +130,7 @@ impl Store {
             let sql = format!(
                 "SELECT finished_at, id {clause} ORDER BY finished_at {direction}, id {direction} LIMIT {limit}"
             );
-            found.extend(self.rows(&sql, params_from_iter(params), |row| Ok(<(i64, u32)>::try_from(row)?))?);
+            found.extend(self.rows(&sql, &params, |row| Ok((row.number(0)?, row.number(1)?)))?);
         }
         found.sort_unstable_by(|a, b| if latest { b.cmp(a) } else { a.cmp(b) });
         Ok(found.into_iter().take(limit as usize).map(|(_, id)| JobId(id)).collect())
@@ -136,8 +141,8 @@ impl Store {
         let ids: u64 = filter.ids.iter().map(|(first, last)| u64::from(last.0 - first.0) + 1).sum();
         let mut few = (1..=FEW).contains(&ids);
         for (name, value) in &filter.tags {
-            let sql = format!("SELECT 1 FROM tags WHERE name = ?1 AND value = ?2 LIMIT 1 OFFSET {FEW}");
-            few |= self.row(&sql, [name, value], |_| Ok(()))?.is_none();
+            let sql = format!("SELECT 1 FROM tags WHERE digest = ?1 LIMIT 1 OFFSET {FEW}");
+            few |= !self.exists(&sql, &[tag_digest(name, value)])?;
         }
         Ok(if few { Way::ByIdsAndTags } else { Way::ByState })
     }
@@ -149,7 +154,7 @@ impl Store {
             self.committed.job_count
         } else {
             let sql = format!("SELECT count(*) FROM (SELECT 1 {clause} LIMIT {}) AS matching", MAX_COUNTED + shown);
-            self.row(&sql, params_from_iter(params), |row| Ok(row.get(0)?))?.unwrap_or(0)
+            self.row(&sql, &params, |row| row.number(0))?.unwrap_or(0)
         };
         Ok(total.saturating_sub(shown))
     }

@@ -1,41 +1,51 @@
-//! The database. Queries keep to SQL that any database takes; what is particular to SQLite is in [`sqlite`].
+//! The database. One set of queries serves SQLite and PostgreSQL; what is particular to each is in its own module.
 
+mod database;
 mod jobs;
 mod list;
+mod open;
+mod postgres;
+mod records;
 mod sqlite;
-mod watermark;
+#[cfg(test)]
+mod tests;
 
-use std::path::{Path, PathBuf};
+use std::cell::Cell;
 
+use database::{Database, Row, Value};
 pub(crate) use jobs::{Entry, Idempotency};
 pub(crate) use list::Filter;
-use rusqlite::{Connection, OptionalExtension, Params, Row};
-pub use sqlite::OpenError;
+pub use open::{Address, OpenError};
+pub use postgres::Url as PostgresUrl;
+pub(crate) use records::NodeRecord;
+use sha2::{Digest, Sha256};
 use trainyard_model::Remark;
 use trainyard_model::sync::Revision;
-use watermark::Watermarks;
 
-#[derive(Clone, Debug)]
-pub struct Location {
-    pub database: PathBuf,
-    /// Where the server notes how far the database had come, to notice if it loses its end.
-    pub state_dir: PathBuf,
-}
-
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("cannot use the database: {0}")]
-    Sql(#[from] rusqlite::Error),
+    Failed(String),
     #[error("the database holds a record that cannot be read: {0}")]
-    Record(#[from] serde_json::Error),
+    Damaged(String),
+    #[error("the database is unreachable ({0})")]
+    Unreachable(String),
+    #[error("the database went away in the middle of a commit, so this may or may not have been saved ({0})")]
+    InDoubt(String),
     #[error("another server has taken over the database")]
     Superseded,
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
 }
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The one row of `meta`, less its version.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Counters {
     epoch: i64,
     commits: i64,
@@ -44,10 +54,11 @@ struct Counters {
 }
 
 pub(crate) struct Store {
-    connection: Connection,
-    _wal_room: sqlite::WalRoom,
-    path: PathBuf,
-    watermarks: Watermarks,
+    database: Box<dyn Database>,
+    /// For people.
+    name: String,
+    in_transaction: Cell<bool>,
+    is_locked: bool,
     committed: Counters,
     pending: Counters,
     /// What the user should know of how it was opened.
@@ -55,23 +66,8 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn open(location: &Location) -> Result<Self, OpenError> {
-        let watermarks = Watermarks::open(&location.state_dir).map_err(|error| OpenError::io(location, &error))?;
-        let (connection, counters, warning) = sqlite::open(location, &watermarks)?;
-        watermarks.raise(counters);
-        Ok(Self {
-            connection,
-            _wal_room: sqlite::WalRoom::keep(&location.database),
-            path: location.database.clone(),
-            watermarks,
-            committed: counters,
-            pending: counters,
-            warning,
-        })
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
+    pub(crate) fn name(&self) -> &str {
+        &self.name
     }
 
     pub(crate) fn revision(&self) -> Revision {
@@ -79,52 +75,63 @@ impl Store {
     }
 
     pub(crate) fn is_disk_full(&self) -> bool {
-        sqlite::is_disk_full(&self.path)
+        self.database.is_disk_full()
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.database.is_remote()
     }
 
     /// Syncs what has been written since the last commit, and says whether there was anything.
     pub(crate) fn commit(&mut self) -> Result<bool> {
-        if self.connection.is_autocommit() {
+        if !self.in_transaction.get() {
             return Ok(false);
         }
         self.pending.commits += 1;
         let Counters { epoch, commits, last_job, job_count } = self.pending;
         let sql = "UPDATE meta SET commits = ?2, last_job = ?3, job_count = ?4 WHERE epoch = ?1";
-        if self.execute(sql, (epoch, commits, last_job, job_count))? == 0 {
+        if self.execute(sql, &[epoch.into(), commits.into(), last_job.into(), job_count.into()])? == 0 {
             return Err(Error::Superseded);
         }
-        self.connection.prepare_cached("COMMIT")?.execute([])?;
+        self.database.commit(self.pending)?;
+        self.in_transaction.set(false);
         self.committed = self.pending;
-        self.watermarks.raise(self.committed);
         Ok(true)
     }
 
     pub(crate) fn roll_back(&mut self) {
         // After some errors the database has rolled back by itself.
-        let _ = self.connection.execute_batch("ROLLBACK");
+        let _ = self.database.script("ROLLBACK");
+        self.in_transaction.set(false);
         self.pending = self.committed;
     }
 
     /// The first write opens the transaction.
-    fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        if self.connection.is_autocommit() {
-            self.connection.prepare_cached(sqlite::BEGIN)?.execute([])?;
+    fn execute(&self, sql: &str, params: &[Value]) -> Result<u64> {
+        if !self.in_transaction.replace(true) {
+            self.database.begin()?;
         }
-        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
+        self.database.execute(sql, params)
     }
 
-    fn row<T>(&self, sql: &str, params: impl Params, read: impl FnOnce(&Row<'_>) -> Result<T>) -> Result<Option<T>> {
-        self.connection.prepare_cached(sql)?.query_row(params, |row| Ok(read(row))).optional()?.transpose()
+    fn row<T>(&self, sql: &str, params: &[Value], read: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>> {
+        self.database.query(sql, params)?.first().map(read).transpose()
     }
 
-    fn rows<T>(&self, sql: &str, params: impl Params, read: impl FnMut(&Row<'_>) -> Result<T>) -> Result<Vec<T>> {
-        self.connection.prepare_cached(sql)?.query_and_then(params, read)?.collect()
+    fn rows<T>(&self, sql: &str, params: &[Value], mut read: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
+        self.database.query(sql, params)?.into_iter().map(|row| read(&row)).collect()
+    }
+
+    fn exists(&self, sql: &str, params: &[Value]) -> Result<bool> {
+        Ok(!self.database.query(sql, params)?.is_empty())
     }
 }
 
-fn from_json<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
-    Ok(serde_json::from_str(&row.get::<_, String>(column)?)?)
+/// 128 bits of SHA-256.
+fn digest(bytes: &[u8]) -> String {
+    hex::encode(&Sha256::digest(bytes)[..16])
 }
 
-#[cfg(test)]
-mod tests;
+fn json(value: &impl serde::Serialize) -> Result<Value> {
+    Ok(serde_json::to_string(value)?.into())
+}

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use trainyard_model::spec::{Draft, shell};
-use trainyard_model::{Duration, Signal};
+use trainyard_model::{Duration, Label, NodeName, Signal};
 
 use crate::commands::key_value;
 use crate::exit::Usage;
@@ -22,6 +22,12 @@ pub(crate) struct JobFlags {
     /// How many whole GPUs [default: 1, or 0 on a machine without any]
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = gpu_count)]
     gpus: Option<u16>,
+    /// Run only on a node with this label; may be repeated
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    require: Vec<Label>,
+    /// Run only on this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<NodeName>,
     /// Higher runs first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
@@ -44,7 +50,7 @@ pub(crate) struct JobFlags {
     /// Put a folder before PATH; may be repeated
     #[arg(long, value_name = "DIR", help_heading = "Environment")]
     path: Vec<String>,
-    /// Take nothing from this shell, and run in the job's output folder unless --cwd is given
+    /// Take nothing from this shell, and run on any node, in the job's output folder unless --cwd is given
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true, help_heading = "Environment")]
     clean_env: Option<bool>,
@@ -115,6 +121,8 @@ impl JobFlags {
             name: self.name,
             tag: self.tag.into_iter().collect(),
             gpus: self.gpus,
+            require: Some(self.require).filter(|labels| !labels.is_empty()),
+            node: self.node,
             priority: self.priority,
             time_limit: self.time_limit,
             stop_signal: self.stop_signal,

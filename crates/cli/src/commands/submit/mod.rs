@@ -11,6 +11,7 @@ use trainyard_model::spec::{Placeholders, shell};
 
 use crate::connection::Connection;
 use crate::output;
+use crate::route::Route;
 
 const EXAMPLES: &str = "\
 The job runs in this folder and with this environment, so an active venv or conda environment carries over.
@@ -49,9 +50,13 @@ impl Submit {
 /// Queues the job and remarks on it. A dry run prints what would be queued instead, and gives no job.
 pub(super) async fn submit(daemon: &Connection, flags: JobFlags, json: bool) -> Result<Option<Job>> {
     let dry_run = flags.dry_run;
-    let submission = origin::complete(flags.into_draft()?, daemon.home.config.defaults()?)?;
+    let submission = origin::complete(flags.into_draft()?, &daemon.home)?;
     let spec = submission.draft.clone().resolve()?;
-    trainyard_supervisor::check(&spec, submission.origin.as_ref())?;
+    if let Err(errors) = trainyard_supervisor::check(&spec, submission.origin.as_ref())
+        && (!spec.clean_env || runs_here(daemon).await?)
+    {
+        return Err(errors.into());
+    }
     for (written, meant) in spec.program.argv().iter().flat_map(|text| Placeholders::near_misses(text)) {
         output::warning(&format!("{written} stays as it is; did you mean {meant}?"));
     }
@@ -64,6 +69,12 @@ pub(super) async fn submit(daemon: &Connection, flags: JobFlags, json: bool) -> 
     job.warnings.iter().for_each(|warning| output::remark(&warning.summary));
     job.waiting.iter().for_each(|reason| output::remark(&format!("job {} waits: {}", job.id, reason.summary)));
     Ok(Some(job))
+}
+
+/// Whether even a job that may run on any node will see this host's files.
+async fn runs_here(daemon: &Connection) -> Result<bool> {
+    Ok(!matches!(daemon.route, Route::Remote(..))
+        && daemon.call(async |client| client.status().await).await?.standalone)
 }
 
 async fn preview(daemon: &Connection, submission: &Submission, json: bool) -> Result<()> {

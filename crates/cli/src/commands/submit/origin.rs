@@ -4,19 +4,23 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
+use trainyard_model::Site;
 use trainyard_model::api::Submission;
 use trainyard_model::spec::{Draft, Origin, Table, environment};
 
 use crate::exit::Usage;
+use crate::home::Home;
 use crate::output;
 
-pub(super) fn complete(draft: Draft, defaults: Draft) -> Result<Submission> {
+pub(super) fn complete(draft: Draft, home: &Home) -> Result<Submission> {
+    let defaults = home.config.defaults()?;
     let clean = draft.clean_env.or(defaults.clean_env).unwrap_or(false);
     // The only way to read a umask is to set it.
     let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
     umask(mask);
     let env = if clean { Table::new() } else { inherited_variables() };
-    let origin = Origin { env, umask: mask.bits(), limits: trainyard_supervisor::limits::to_carry() };
+    let site = Some(Site { host: home.node.0.clone(), filesystem: home.config.filesystem.clone() });
+    let origin = Origin { env, umask: mask.bits(), limits: trainyard_supervisor::limits::to_carry(), site };
 
     if std::env::var_os(environment::VISIBLE_DEVICES).is_some() && std::env::var_os(environment::JOB_ID).is_none() {
         output::warning("CUDA_VISIBLE_DEVICES does not carry over: the job gets as many free cards as --gpus says");

@@ -7,23 +7,26 @@ use serde_json::Value;
 
 use super::Yard;
 
+/// `request` is like `GET /healthz`, and may be followed by header lines.
+pub(crate) fn exchange(mut stream: impl Read + Write, request: &str, body: &str) -> (u16, String) {
+    let (line, headers) = request.split_once('\n').unwrap_or((request, ""));
+    let headers: String = headers.lines().map(|header| header.to_owned() + "\r\n").collect();
+    let length = body.len();
+    let message =
+        format!("{line} HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n{body}");
+    // A refusal may come, and the connection close, before the body is through.
+    let _ = stream.write_all(message.as_bytes());
+    let mut answer = Vec::new();
+    let _ = stream.read_to_end(&mut answer);
+    let answer = String::from_utf8(answer).unwrap();
+    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
+}
+
 impl Yard {
-    /// `request` is like `GET /healthz`, and may be followed by header lines.
     pub(crate) fn http_text(&self, request: &str, body: &str) -> (u16, String) {
-        let (line, headers) =
-            request.split_once('\n').map_or((request, String::new()), |(line, header)| (line, format!("{header}\r\n")));
-        let mut stream = UnixStream::connect(self.state().join("daemon.sock")).unwrap();
+        let stream = UnixStream::connect(self.state().join("daemon.sock")).unwrap();
         stream.set_read_timeout(Some(std::time::Duration::from_mins(1))).unwrap();
-        let length = body.len();
-        let message = format!(
-            "{line} HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n{body}"
-        );
-        // A refusal may come, and the connection close, before the body is through.
-        let _ = stream.write_all(message.as_bytes());
-        let mut answer = Vec::new();
-        let _ = stream.read_to_end(&mut answer);
-        let answer = String::from_utf8(answer).unwrap();
-        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
+        exchange(stream, request, body)
     }
 
     pub(crate) fn http(&self, request: &str, body: &str) -> (u16, Value) {

@@ -1,13 +1,19 @@
 //! A queue of a test's own, in a temporary folder.
 
+mod hosts;
 mod http;
+mod lab;
 mod process;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub(crate) use hosts::Host;
+pub(crate) use http::exchange;
+pub(crate) use lab::{Lab, Node};
 use nix::sys::signal::Signal;
 pub(crate) use process::{Finished, Running, is_alive, signal, until, until_within};
 use serde_json::Value;
@@ -18,8 +24,13 @@ use trainyard_model::GpuUuid;
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
 pub(crate) const NODE: &str = "box";
 
+#[derive(Clone)]
 pub(crate) struct Yard {
-    root: TempDir,
+    root: Arc<TempDir>,
+    /// What commands run behind, such as `nsenter`.
+    prefix: Vec<String>,
+    /// An empty value removes the variable.
+    variables: Vec<(String, String)>,
     /// `TRAINYARD_HOME`.
     pub(crate) home: PathBuf,
     /// The folder that commands and jobs run in.
@@ -49,13 +60,28 @@ impl Yard {
         let root = tempfile::Builder::new().prefix("yard-").tempdir().unwrap();
         let base = root.path().canonicalize().unwrap();
         let binary = env!("CARGO_BIN_EXE_trainyard").into();
-        let yard = Self { home: base.join("home"), work: base.join("work"), root, binary, cards };
+        let (root, prefix, variables) = (root.into(), Vec::new(), Vec::new());
+        let yard = Self { home: base.join("home"), work: base.join("work"), root, prefix, variables, binary, cards };
         fs::create_dir(&yard.work).unwrap();
         let library = std::env::current_exe().unwrap().with_file_name("libtrainyard_fake_nvml.so");
         std::os::unix::fs::symlink(library.canonicalize().unwrap(), base.join("libnvidia-ml.so.1")).unwrap();
         yard.set_machine(|_| {});
         yard.configure("");
         yard
+    }
+
+    /// The same folders, seen with other variables.
+    pub(crate) fn with(&self, variables: &[(&str, &str)]) -> Self {
+        let mut view = self.clone();
+        view.variables.extend(variables.iter().map(|&(name, value)| (name.into(), value.into())));
+        view
+    }
+
+    /// The same folders, with each command run by these words.
+    pub(crate) fn behind(&self, words: &[&str]) -> Self {
+        let mut view = self.clone();
+        view.prefix.extend(words.iter().map(ToString::to_string));
+        view
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -82,14 +108,22 @@ impl Yard {
 
     /// Any program, in this yard's folder and environment. `$TY` names the binary.
     pub(crate) fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new(program);
-        command.current_dir(&self.work).stdin(Stdio::null()).env_clear();
+        let words: Vec<&std::ffi::OsStr> = self.prefix.iter().map(AsRef::as_ref).chain([program.as_ref()]).collect();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).current_dir(&self.work).stdin(Stdio::null()).env_clear();
         command
             .env("PATH", SYSTEM_PATH)
             .env("HOME", self.root())
             .env("TRAINYARD_HOME", &self.home)
             .env("TY", &self.binary);
         command.env("LD_LIBRARY_PATH", self.root()).env(trainyard_fake_nvml::VARIABLE, self.root().join("nvml.json"));
+        for (name, value) in &self.variables {
+            if value.is_empty() {
+                command.env_remove(name)
+            } else {
+                command.env(name, value)
+            };
+        }
         command
     }
 
@@ -200,6 +234,20 @@ impl Yard {
     }
 
     #[track_caller]
+    pub(crate) fn until_node(&self, name: &str, state: &str) -> Value {
+        let is_it = |node: &Value| node["name"] == name && node["state"] == state;
+        until(&format!("node {name} to be {state}"), || {
+            let nodes: Vec<Value> = serde_json::from_str(&self.run(&["nodes", "--json"]).stdout).ok()?;
+            nodes.into_iter().find(is_it)
+        })
+    }
+
+    #[track_caller]
+    pub(crate) fn token(&self, name: &str, role: &str) -> String {
+        self.ok(&["token", "create", name, "--role", role]).trim().to_owned()
+    }
+
+    #[track_caller]
     pub(crate) fn finished(&self, id: &str) -> Value {
         self.run(&["wait", id]);
         self.job(id)
@@ -271,6 +319,9 @@ impl Yard {
 
 impl Drop for Yard {
     fn drop(&mut self) {
+        if Arc::strong_count(&self.root) > 1 {
+            return;
+        }
         self.end_processes();
         for card in &self.cards {
             let _ = fs::remove_file(trainyard_supervisor::lease::gpu_lock_path(&GpuUuid(card.uuid.clone())));

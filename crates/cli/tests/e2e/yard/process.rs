@@ -78,6 +78,11 @@ impl Running {
         Finished { code, stdout, stderr }
     }
 
+    /// With KILL, and returns when it is gone.
+    pub(crate) fn kill(&self) {
+        kill_and_wait(self.pid());
+    }
+
     fn read(&self) -> [String; 2] {
         self.streams.each_ref().map(|file| {
             let mut bytes = vec![0; file.metadata().unwrap().len().try_into().unwrap()];
@@ -91,6 +96,12 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        if std::thread::panicking() {
+            #[expect(clippy::print_stderr)]
+            {
+                eprintln!("process {} said:\n{:.4000}", self.pid(), self.read()[1]);
+            }
+        }
     }
 }
 

@@ -17,12 +17,14 @@ CREATE TABLE environments (
 CREATE TABLE submissions (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL,
+    owner TEXT NOT NULL,
     spec TEXT NOT NULL,
     environment TEXT REFERENCES environments,
     idempotency_key TEXT,
     request_digest TEXT
 );
 CREATE INDEX submissions_by_name ON submissions (name, id);
+CREATE INDEX submissions_by_own_name ON submissions (name, owner, id);
 CREATE UNIQUE INDEX submissions_by_key ON submissions (idempotency_key) WHERE idempotency_key IS NOT NULL;
 
 -- `record` is the job. The other columns repeat what queries need.
@@ -31,7 +33,7 @@ CREATE TABLE jobs (
     submission BIGINT NOT NULL REFERENCES submissions,
     owner TEXT NOT NULL,
     priority BIGINT NOT NULL,
-    gpus BIGINT NOT NULL,
+    needs TEXT NOT NULL,
     state TEXT NOT NULL,
     -- 0 until then: the order of NULL differs between databases.
     finished_at BIGINT NOT NULL,
@@ -42,11 +44,11 @@ CREATE TABLE jobs (
 CREATE INDEX jobs_by_state ON jobs (state, finished_at, id);
 CREATE INDEX jobs_by_owner ON jobs (owner, state, finished_at, id);
 
+-- By the digest of name and value, which together may be too long for an index.
 CREATE TABLE tags (
-    name TEXT NOT NULL,
-    value TEXT NOT NULL,
+    digest TEXT NOT NULL,
     job BIGINT NOT NULL REFERENCES jobs,
-    PRIMARY KEY (name, value, job)
+    PRIMARY KEY (digest, job)
 ) WITHOUT ROWID;
 
 -- The attempts that are wholly in their job's record, and which an agent may therefore let go.
@@ -54,3 +56,15 @@ CREATE TABLE ended_attempts (
     id TEXT PRIMARY KEY,
     job BIGINT NOT NULL REFERENCES jobs
 ) WITHOUT ROWID;
+
+CREATE TABLE nodes (
+    name TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
+-- `digest` is the SHA-256 of the secret, which is not kept.
+CREATE TABLE tokens (
+    name TEXT PRIMARY KEY,
+    digest TEXT NOT NULL,
+    record TEXT NOT NULL
+);

@@ -1,19 +1,27 @@
 //! The requests and answers of the HTTP API.
 
+mod nodes;
+mod tokens;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use nodes::{GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate};
 use serde::{Deserialize, Serialize};
+pub use tokens::{NewToken, TokenInfo, TokenRequest};
 
+use crate::access::Act;
 use crate::artifact::Artifact;
 use crate::job::{Failure, StateName, Usage};
-use crate::node::{Card, Gpu};
+use crate::node::Gpu;
 use crate::reading::{GpuUsage, Progress};
 use crate::spec::{Draft, FieldErrors, Origin, Spec};
 use crate::{AttemptId, Duration, JobId, NodeName, Remark, Size, Timestamp};
 
 /// The largest request body. It has room for any real command line and environment.
 pub const MAX_REQUEST: Size = Size(1 << 20);
+/// The largest from an agent, whose report lists all of its attempts.
+pub const MAX_AGENT_REQUEST: Size = Size(32 << 20);
 /// The most items in one answer.
 pub const MAX_PAGE: u32 = 1000;
 /// Where the count of jobs that a filtered list leaves out stops, so that it does not take longer as history grows.
@@ -24,6 +32,8 @@ pub mod header {
     pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
     /// On every answer.
     pub const VERSION: &str = "trainyard-version";
+    /// On the requests of an agent: its [`PROTOCOL`](crate::sync::PROTOCOL).
+    pub const PROTOCOL: &str = "trainyard-protocol";
     /// On a log: the attempt's number, the offset of the first byte sent, and whether no byte will follow the last.
     pub const ATTEMPT: &str = "trainyard-attempt";
     pub const OFFSET: &str = "trainyard-offset";
@@ -71,8 +81,27 @@ pub struct Job {
     pub progress: Progress,
     pub outputs: Vec<Artifact>,
     pub attempts: Vec<Attempt>,
+    pub history: Vec<Act>,
     pub submitted_at: Timestamp,
     pub finished_at: Option<Timestamp>,
+}
+
+impl Job {
+    /// As other users see it: without its variables, its files, or any words from its log.
+    #[must_use]
+    pub fn for_others(mut self) -> Self {
+        let from_kind = |kind: &str| kind.replace('_', " ");
+        self.spec.env.clear();
+        self.outputs.clear();
+        for failure in self.attempts.iter_mut().filter_map(|it| it.failure.as_mut()).chain(&mut self.failure) {
+            *failure = Failure::new(&failure.kind, from_kind(&failure.kind), failure.phase);
+        }
+        let pause = self.waiting.as_mut().filter(|reason| reason.kind == "retry");
+        for remark in self.warnings.iter_mut().filter(|warning| warning.kind == "bad_metrics").chain(pause) {
+            remark.summary = from_kind(&remark.kind);
+        }
+        self
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -224,6 +253,22 @@ pub struct PointsQuery {
     pub after: u64,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ArtifactsQuery {
+    /// Where the latest attempt has no list on record, have its node list the output folder as it is now.
+    pub live: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileQuery {
+    /// As the list of artifacts gives it.
+    pub path: PathBuf,
+    #[serde(default)]
+    pub offset: u64,
+}
+
 /// What a cancel made of one job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cancellation {
@@ -234,22 +279,19 @@ pub struct Cancellation {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct GpuStatus {
-    pub node: NodeName,
-    #[serde(flatten)]
-    pub card: Card,
-    /// Whether a job could have it now.
-    pub free: bool,
-    pub job: Option<JobId>,
-    pub job_name: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DaemonStatus {
     pub pid: u32,
     pub version: String,
     pub started_at: Timestamp,
-    pub database: PathBuf,
+    /// A path, or a URL without its password.
+    pub database: String,
+    /// The TCP address that it was given, and the URL that this came to.
+    pub listen: Option<String>,
+    pub url: Option<String>,
+    /// It serves every user of its host.
+    pub shared: bool,
+    /// Its one node is its own host.
+    pub standalone: bool,
     pub nodes: Vec<NodeName>,
     pub max_parallel: usize,
     pub gpus: usize,

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::Counters;
+use crate::store::Counters;
 
 /// Deleting this file accepts a database that has lost its end.
 pub(super) const LAST_COMMIT: &str = "last-commit";

@@ -1,0 +1,119 @@
+mod download;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use download::Download;
+use glob::{MatchOptions, Pattern};
+use trainyard_model::api::{ArtifactsQuery, Job};
+use trainyard_model::artifact::Artifact;
+use trainyard_model::{Selector, count};
+
+use crate::connection::Connection;
+use crate::exit::Usage;
+use crate::{exit, output};
+
+const EXAMPLES: &str = "\
+It prints the path of each file, and checks it against the SHA-256 on record. A job that still runs, or was lost, has
+no such record, and gives its output folder as it is now.
+
+Examples:
+  trainyard get 12 --to results
+  trainyard get @train '*.safetensors' --to models";
+
+/// Fetch a job's files from the node that has them
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Get {
+    /// An id (12), or @NAME for the latest submit with that name
+    job: Selector,
+    /// Only the files that match, or are in a folder that does
+    glob: Option<Pattern>,
+    /// The folder to put them in
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    to: PathBuf,
+    /// Replace files that are there already and differ
+    #[arg(long)]
+    force: bool,
+    /// Print an array of the files as JSON, with their paths here
+    #[arg(long)]
+    json: bool,
+}
+
+impl Get {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        exit::on_interrupt(None)?;
+        let job = daemon.one_job(&self.job).await?;
+        let page = daemon.call(async |client| client.artifacts(job.id, &ArtifactsQuery { live: true }).await).await?;
+        ensure!(!page.items.is_empty(), "job {} is {}, and has no files", job.id, job.state);
+        let mut files = by_relative_path(&job, page.items);
+        if let Some(glob) = &self.glob {
+            files.retain(|relative, file| matches(glob, relative) || matches(glob, &file.path));
+            let advice = format!("no file of job {0} matches {glob}; `trainyard artifacts {0}` lists them", job.id);
+            ensure!(!files.is_empty(), Usage(advice));
+        }
+
+        let files: Vec<_> = files.into_iter().map(|(relative, file)| (self.to.join(relative), file)).collect();
+        let (there, missing): (Vec<_>, Vec<_>) = files.iter().partition(|(path, file)| is_there(path, file));
+        if let Some((path, _)) = missing.iter().find(|(path, _)| !self.force && path.symlink_metadata().is_ok()) {
+            return Err(Usage(format!("{} exists, and may differ; --force replaces it", path.display())).into());
+        }
+        let download = Download::new(daemon, job.id, missing.iter().map(|(_, file)| file.size).sum());
+        let (mut fetched, mut failures): (Vec<_>, _) = (there.into_iter().cloned().collect(), 0);
+        for (path, file) in missing {
+            match download.fetch(file, path).await? {
+                Ok(file) => fetched.push((path.clone(), file)),
+                Err(problem) => {
+                    download.complain(&problem);
+                    failures += 1;
+                }
+            }
+        }
+        drop(download);
+
+        fetched.sort_by(|a, b| a.0.cmp(&b.0));
+        if self.json {
+            output::json(&fetched.into_iter().map(|(path, file)| Artifact { path, ..file }).collect::<Vec<_>>())?;
+        } else {
+            fetched
+                .iter()
+                .try_for_each(|(path, _)| writeln!(io::stdout(), "{}", output::harmless(&path.to_string_lossy())))?;
+        }
+        if let Some(more @ 1..) = page.more {
+            output::warning(&format!("{more} more files are not on record, and were left on the node"));
+        }
+        ensure!(failures == 0, "{} could not be fetched as recorded", count(failures, "file"));
+        Ok(())
+    }
+}
+
+/// Each path counts from the job's output folder, or else from its working folder. None leads out of the target.
+fn by_relative_path(job: &Job, mut files: Vec<Artifact>) -> BTreeMap<PathBuf, Artifact> {
+    let outputs: Vec<_> = job.attempts.iter().filter_map(|attempt| attempt.run.output_dir.as_deref()).collect();
+    let inside =
+        |path: &Path| path.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>();
+    files.sort_by_key(|file| !outputs.iter().any(|folder| file.path.starts_with(folder)));
+    let mut all = BTreeMap::new();
+    for file in files {
+        let mut bases = outputs.iter().copied().chain(job.spec.cwd.as_deref().map(Path::new));
+        let short = bases.find_map(|base| file.path.strip_prefix(base).ok()).or(file.path.file_name().map(Path::new));
+        let short = short.map(inside).filter(|short| !all.contains_key(short) && short.file_name().is_some());
+        all.insert(short.unwrap_or_else(|| inside(&file.path)), file);
+    }
+    all
+}
+
+/// As in `.gitignore`, a glob without a slash matches a name at any depth.
+fn matches(glob: &Pattern, path: &Path) -> bool {
+    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    let glob = Pattern::new(glob.as_str().trim_start_matches("./").trim_end_matches('/')).unwrap_or_default();
+    let by_name = path.is_relative() && path.iter().any(|name| glob.matches_path_with(name.as_ref(), options));
+    by_name || path.ancestors().any(|path| glob.matches_path_with(path, options))
+}
+
+fn is_there(path: &Path, file: &Artifact) -> bool {
+    let has_size = path.metadata().is_ok_and(|there| there.is_file() && there.len() == file.size);
+    has_size && file.sha256.is_some() && trainyard_supervisor::sha256(path).ok() == file.sha256
+}

@@ -1,0 +1,88 @@
+use anyhow::Result;
+use trainyard_model::NodeName;
+use trainyard_model::api::{NodeState, NodeStatus};
+
+use crate::connection::Connection;
+use crate::output::{self, BAD, Cell, DIM, GOOD, NOTABLE, Table, job, joined, listed};
+
+const EXAMPLES: &str = "\
+Examples:
+  trainyard nodes
+  trainyard nodes gpu1";
+
+/// List the hosts that run jobs, or show one in full
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Nodes {
+    /// Show this one, with its settings and who did what to it
+    name: Option<NodeName>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Nodes {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        if let Some(name) = &self.name {
+            let node = daemon.call(async |client| client.node(name).await).await?;
+            return Ok(if self.json { output::json(&node) } else { output::fields(&fields(&node)) }?);
+        }
+        let nodes = daemon.call(async |client| client.nodes().await).await?.items;
+        if self.json {
+            output::json(&nodes)?;
+        } else if nodes.is_empty() {
+            output::remark("no node has joined yet; `trainyard agent` makes a host one");
+        } else {
+            let headings = ["NAME", "STATE", "FREE GPUS", "JOBS", "LABELS", "LAST SEEN", "DETAIL"];
+            Table { headings, elastic: &[("LABELS", 1), ("DETAIL", 2)], rows: nodes.iter().map(row).collect() }
+                .print()?;
+        }
+        Ok(())
+    }
+}
+
+fn state(node: &NodeStatus) -> Cell {
+    match node.state {
+        NodeState::Ready => Cell::styled(node.state, GOOD),
+        NodeState::Unreachable => Cell::styled(node.state, BAD),
+        _ if node.connected => Cell::styled(node.state, NOTABLE),
+        state => Cell::styled(format!("{state}, unreachable"), BAD),
+    }
+}
+
+fn row(node: &NodeStatus) -> [Cell; 7] {
+    let other_version = (node.version != trainyard_model::api::VERSION).then(|| format!("version {}", node.version));
+    let detail = match node.warnings.first() {
+        Some(warning) => Cell::styled(&warning.summary, NOTABLE),
+        None => Cell::styled(other_version.unwrap_or_default(), DIM),
+    };
+    [
+        (&node.name).into(),
+        state(node),
+        format!("{} of {}", node.free_gpus, node.gpus).into(),
+        format!("{} of {}", node.jobs.len(), node.max_parallel).into(),
+        joined(&node.labels, ",").unwrap_or_default().into(),
+        job::ago(node.last_seen).into(),
+        detail,
+    ]
+}
+
+fn fields(node: &NodeStatus) -> Vec<(&'static str, Cell)> {
+    let mut fields = vec![("node", (&node.name).into()), ("state", state(node))];
+    fields.extend(node.warnings.iter().map(|warning| ("warning", Cell::styled(&warning.summary, NOTABLE))));
+    fields.extend(output::present([
+        ("last seen", Some(job::when(node.last_seen))),
+        ("host", Some(node.host.clone())),
+        ("filesystem", node.filesystem.clone()),
+        ("version", Some(node.version.clone())),
+        ("labels", joined(&node.labels, ", ")),
+        ("GPUs", Some(format!("{} free of {}", node.free_gpus, node.gpus))),
+        (
+            "jobs",
+            Some(format!("{}; at most {}", joined(&node.jobs, ", ").as_deref().unwrap_or("none"), node.max_parallel)),
+        ),
+        ("node set", Some(node.overrides.to_string()).filter(|flags| !flags.is_empty())),
+    ]));
+    fields.extend(listed("history", node.history.iter().map(job::act)));
+    fields
+}

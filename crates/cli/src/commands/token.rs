@@ -1,0 +1,72 @@
+use std::io::{self, Write};
+
+use anyhow::Result;
+use trainyard_model::TokenName;
+use trainyard_model::access::Role;
+use trainyard_model::api::{TokenInfo, TokenRequest};
+
+use crate::connection::Connection;
+use crate::output::{self, Table, job};
+
+pub(super) const EXAMPLES: &str = "\
+Its holder puts a token in TRAINYARD_TOKEN. Only admins may use these commands; on the server's host they need no token.
+
+Examples:
+  trainyard token create ada --role user
+  trainyard token create ada-laptop --role user --user ada
+  trainyard token create gpu1 --role node
+  trainyard token revoke ada-laptop";
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Token {
+    /// Make a token and print it; it cannot be shown again
+    Create {
+        /// The owner of its jobs, or for the role node the node's name
+        name: TokenName,
+        /// admin, user (submits, and has their own jobs), viewer (reads all) or node (for an agent)
+        #[arg(long)]
+        role: Role,
+        /// The Unix user who owns its jobs, if that is not NAME
+        #[arg(long, value_name = "UNIX_USER")]
+        user: Option<String>,
+    },
+    /// List the tokens, without their secrets
+    Ls {
+        /// Print an array of tokens as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// End a token at once, also for requests that are under way
+    Revoke { name: TokenName },
+}
+
+impl Token {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        match self {
+            Self::Create { name, role, user } => {
+                let request = TokenRequest { name, role, user };
+                request.check()?;
+                let new = daemon.call(async |client| client.create_token(&request).await).await?;
+                new.warnings.iter().for_each(|warning| output::warning(&warning.summary));
+                writeln!(io::stdout(), "{}", new.token)?;
+            }
+            Self::Ls { json } => match daemon.call(async |client| client.tokens().await).await?.items {
+                tokens if json => output::json(&tokens)?,
+                tokens if tokens.is_empty() => output::remark("no tokens; `trainyard token create` makes one"),
+                tokens => {
+                    let row = |TokenInfo { name, role, user, created_at, created_by }| {
+                        let user = if matches!(role, Role::Admin | Role::User) { user } else { String::new() };
+                        [name.into(), role.into(), user.into(), job::ago(created_at).into(), created_by.into()]
+                    };
+                    let rows = tokens.into_iter().map(row).collect();
+                    Table { headings: ["NAME", "ROLE", "USER", "CREATED", "BY"], elastic: &[], rows }.print()?;
+                }
+            },
+            Self::Revoke { name } => {
+                daemon.call(async |client| client.revoke_token(&name).await).await?;
+                output::remark(&format!("the token {name} is revoked"));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! Wiring an agent: to the server in this process, or to one elsewhere.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::process::ChildStdout;
+use tokio::sync::{oneshot, watch};
+use trainyard_agent::{Link, Remote, Settings, WorkDir};
+use trainyard_client::{Client, Url};
+use trainyard_model::NodeName;
+use trainyard_model::access::{Role, Token};
+use trainyard_model::api::VERSION;
+use trainyard_model::errand::ErrandId;
+use trainyard_model::node::Overrides;
+use trainyard_model::sync::{Orders, Report};
+use trainyard_server::Server;
+
+use super::signals::Signals;
+use super::surroundings;
+use crate::commands::runtime;
+use crate::config::Config;
+use crate::exit::Usage;
+use crate::home::Home;
+
+/// Where root puts the output folders of other users, who cannot enter its home.
+const OPEN_OUTPUTS: &str = "/var/lib/trainyard/outputs";
+
+#[derive(Clone)]
+struct InProcess(NodeName, Server);
+
+impl Link for InProcess {
+    async fn sync(&self, report: Report) -> io::Result<Option<Orders>> {
+        Ok(self.1.sync(report).await.ok())
+    }
+
+    async fn deliver(&self, errand: ErrandId, result: ChildStdout) {
+        self.1.deliver(&self.0, errand, Box::new(result));
+    }
+}
+
+/// `by_default` is in the state folder. With `for_others`, this agent gets the jobs of other users too.
+pub(super) fn work_dir(home: &Home, by_default: PathBuf, for_others: bool) -> Result<WorkDir> {
+    let root = home.config.work_dir.clone().unwrap_or(by_default);
+    let switches_user = for_others && nix::unistd::geteuid().is_root();
+    let is_placed = home.is_chosen || home.config.work_dir.is_some();
+    let outputs = if switches_user && !is_placed { OPEN_OUTPUTS.into() } else { root.join("outputs") };
+    if switches_user {
+        let let_pass = |folder: &Path| {
+            fs::set_permissions(folder, Permissions::from_mode(folder.metadata()?.permissions().mode() | 0o011))
+        };
+        let mut ours = outputs.ancestors().take_while(|folder| folder.starts_with(&home.root));
+        (trainyard_supervisor::outputs::create_root(&outputs).and_then(|()| ours.try_for_each(let_pass)))
+            .with_context(|| format!("cannot create {}", outputs.display()))?;
+    }
+    Ok(WorkDir { root, outputs })
+}
+
+/// Runs it on a thread of its own. The answer comes only if it cannot run.
+pub(super) fn start_in_process(
+    name: NodeName,
+    work_dir: WorkDir,
+    settings: watch::Receiver<Settings>,
+    server: Server,
+) -> impl Future<Output = anyhow::Error> {
+    let (failed, failure) = oneshot::channel();
+    std::thread::spawn(move || {
+        let agent = trainyard_agent::run(name.clone(), work_dir, settings, InProcess(name, server));
+        let Err(error) = runtime().and_then(|runtime| runtime.block_on(agent));
+        let _ = failed.send(anyhow!(error));
+    });
+    async { failure.await.unwrap_or_else(|_| anyhow!("the agent crashed")) }
+}
+
+pub(crate) fn run_remote(
+    home: &Home,
+    url: &Url,
+    token: Token,
+    name: Option<NodeName>,
+    flags: &Overrides,
+) -> Result<()> {
+    super::refuse_inside_job()?;
+    home.create()?;
+    super::settle_in();
+    let (client, settings) =
+        (Client::remote(url.clone(), Some(token)), watch::Sender::new(home.config.agent_settings(flags.clone())));
+    let work = async {
+        let name = ask_name(&client, name.or_else(|| home.config.node_name.clone())).await?;
+        let work_dir = work_dir(home, home.state.join("nodes").join(&name.0), true)?;
+        tracing::info!("trainyard {VERSION} is node {name} of {url}, and works in {}", work_dir.root.display());
+        if !nix::unistd::geteuid().is_root() {
+            tracing::warn!(
+                "this agent is not root, so everyone's jobs run as its user, and can read each other's files"
+            );
+        }
+        surroundings::of_jobs(&work_dir, true);
+        let link = Remote::new(client, work_dir.clone())?;
+        let Err(error) = trainyard_agent::run(name, work_dir, settings.subscribe(), link).await;
+        Err(anyhow!("{error}; any running jobs go on"))
+    };
+    let reload = || {
+        settings.send_replace(Config::load(&home.config_files)?.agent_settings(flags.clone()));
+        Ok(())
+    };
+    let runtime = runtime()?;
+    let outcome = runtime.block_on(async { Signals::catch()?.during(work, reload).await.unwrap_or(Ok(())) });
+    // A call to the driver may hang.
+    runtime.shutdown_background();
+    outcome.inspect(|()| tracing::info!("stopping; jobs go on running, and their results wait here for the next agent"))
+}
+
+/// The token says which node this is.
+async fn ask_name(client: &Client, given: Option<NodeName>) -> Result<NodeName> {
+    let mut said = String::new();
+    let caller = loop {
+        match client.whoami().await {
+            Err(error) if error.is_transient() => {
+                if std::mem::replace(&mut said, error.to_string()) != said {
+                    tracing::warn!("{said}; the agent keeps trying");
+                }
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            answer => break answer?,
+        }
+    };
+    match given {
+        _ if caller.role != Role::Node => {
+            bail!(Usage(format!(
+                "this is a token of the role {}; an agent needs one from `trainyard token create NAME --role node`",
+                caller.role
+            )))
+        }
+        Some(name) if name.0 != caller.user => {
+            bail!(Usage(format!("this is the token of node {}, not of {name}", caller.user)))
+        }
+        _ => Ok(caller.user.parse()?),
+    }
+}

@@ -1,0 +1,56 @@
+//! What is amiss around a daemon, a server or an agent. Each warning is also logged.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use trainyard_agent::WorkDir;
+use trainyard_model::Remark;
+use trainyard_server::Address;
+use trainyard_supervisor::{host, limits};
+
+use crate::home::Home;
+
+pub(super) fn of_database(home: &Home, database: &Address) -> Option<Remark> {
+    let Address::Sqlite(file) = database else { return None };
+    let summary = format!(
+        "{database} is on {}, where a database is slow and may be damaged; set [server] database in {} to a file on a \
+         local disk",
+        host::network_filesystem(file)?,
+        home.config_file().display()
+    );
+    Some(warning("network_filesystem", summary))
+}
+
+pub(super) fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark> {
+    let lingering = host::user_without_lingering().map(|user| {
+        let summary = format!(
+            "logging out may end the jobs or delete their shared memory; run `loginctl enable-linger {user}`, and if \
+             logind has KillUserProcesses=yes, use `trainyard service install`"
+        );
+        warning("no_lingering", summary)
+    });
+    let binding = Some(limits::binding()).filter(|limits| !limits.is_empty()).map(|limits| {
+        let summary = format!(
+            "the daemon was started under {}, which binds every job; to lift that, stop it and start it from another shell",
+            limits.join(", ")
+        );
+        warning("limits", summary)
+    });
+    let is_closed = |folder: &&Path| folder.metadata().is_ok_and(|it| it.permissions().mode() & 0o001 == 0);
+    let closed =
+        work_dir.outputs.ancestors().find(is_closed).filter(|_| for_others && nix::unistd::geteuid().is_root());
+    let closed = closed.map(|folder| {
+        let summary = format!(
+            "other users cannot enter {}, so their jobs cannot reach their output folders; run `chmod o+x` on it, or \
+             set [node] work_dir",
+            folder.display()
+        );
+        warning("closed_outputs", summary)
+    });
+    [lingering, binding, closed].into_iter().flatten().collect()
+}
+
+fn warning(kind: &str, summary: String) -> Remark {
+    tracing::warn!("{summary}");
+    Remark::new(kind, summary)
+}

@@ -1,0 +1,162 @@
+//! Two Unix users on a shared daemon.
+
+use crate::yard::{Host, Yard, assert_contains, outcome, text, until};
+
+/// root, ada and bob. `/home/ada/private/secret.jsonl` is ada's alone, and `/run/secret.jsonl` root's.
+fn shared() -> (Host, Yard, Yard) {
+    let host = Host::new("box", 2);
+    let (ada, bob) = (host.user("ada"), host.user("bob"));
+    host.bash(r#"umask 077; "$TY" daemon start --shared --max-parallel 8; echo '{"hush": 1}' >/run/secret.jsonl"#).ok();
+    ada.bash(r#"mkdir ~/private; echo '{"hush": 2}' >~/private/secret.jsonl; cp /bin/true ~/private/tool"#).ok();
+    (host, ada, bob)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_job_runs_as_its_submitter_and_its_files_are_theirs() {
+    let (root, ada, bob) = shared();
+    let line =
+        r#"id; echo note >/dev/stderr; touch here {{output_dir}}/model; echo '{"acc": 1}' >>$TRAINYARD_METRICS_FILE"#;
+    let id = ada.submit(&["--setup", "true", "--expect", "model"], line);
+    assert_eq!(ada.output(&id), ada.bash("id; echo note").ok());
+    assert_contains(&ada.output(&id), "(lab)");
+    let folder = text(&ada.job(&id)["output_dir"]).to_owned();
+    assert_eq!(
+        ada.bash(&format!("stat -c '%U:%G %a' {folder}; stat -c %U {folder}/model here")).ok(),
+        "ada:ada 700\nada\nada\n"
+    );
+    assert_eq!(ada.json(&["metrics", &id])["acc"][0]["value"], 1.0);
+    assert_contains(&bob.bash(&format!("ls {folder}")).stderr, "Permission denied");
+
+    assert_eq!(bob.ok(&["run", "--clean-env", "--shell", "echo $USER $HOME; id -Gn"]), "bob /home/bob\nbob\n");
+    assert_eq!(outcome(&bob.finished(&bob.submit(&["--setup", "true"], "exit 3"))), "failed exit 3");
+    assert_eq!(root.ok(&["run", "--", "id", "-un"]), "root\n");
+    assert_eq!(bob.ids(&[]), [1, 2, 3, 4]);
+    root.bash("test ! -e /home/ada/.local -a ! -e /home/bob/.local").ok();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn users_see_each_others_jobs_but_neither_change_nor_read_them() {
+    let (root, ada, bob) = shared();
+    let hers =
+        ada.with(&[("API_KEY", "hush")]).running("train", &["--env", "SEED=hush"], "echo ValueError: $API_KEY; exit 1");
+    let his = bob.running("other", &[], "");
+    let refused: [&[&str]; 8] = [
+        &["cancel", &hers],
+        &["cancel", &his, &hers],
+        &["logs", &hers],
+        &["metrics", &hers],
+        &["artifacts", &hers],
+        &["get", &hers],
+        &["node", "drain", "box"],
+        &["token", "create", "bob", "--role", "admin"],
+    ];
+    for arguments in refused {
+        let message = bob.run(arguments).fails(1);
+        assert!(message.contains("job 1 belongs to ada") || message.contains("needs the role admin"), "{message}");
+    }
+    assert_contains(&bob.run(&["daemon", "stop"]).fails(1), "root's to stop");
+    assert_eq!(ada.bash("kill $(cat train.parent)").code, Some(1), "a job's supervisor is out of its owner's reach");
+    assert_eq!(bob.run(&["cancel", "1-9"]).stderr, "job 2 is stopping\n");
+    assert_eq!(
+        bob.bash("grep -rls hush /var/lib/trainyard /home /run/trainyard /proc/$(cat train.pid)/environ").stdout,
+        ""
+    );
+
+    ada.release("train");
+    assert_contains(text(&ada.finished(&hers)["failure"]["summary"]), "hush");
+    let seen = bob.ok(&["show", &hers, "--json"]) + &bob.ok(&["ls"]);
+    assert!(seen.contains("ada") && !seen.contains("hush"), "{seen}");
+    assert_eq!(root.ok(&["logs", &hers]), "ValueError: hush\n");
+
+    let next = ada.hold("next", &[], "");
+    root.ok(&["cancel", &next]);
+    let history = ada.ok(&["show", &next]);
+    assert!(history.contains("ada: submit") && history.contains("root: cancel"), "{history}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_daemon_reads_nothing_for_a_user_that_they_could_not_read() {
+    let (root, _, bob) = shared();
+    let links = "ln -s /run/secret.jsonl a.jsonl; ln -s /home/ada/private/secret.jsonl b.jsonl; ln -s /home/ada/private c; echo mine >own";
+    let globs = ["/run/*.jsonl", "/home/ada/private/*", "**/*.jsonl"]
+        .map(|glob| ["--artifact", glob, "--metrics-from", glob])
+        .concat();
+    let id = bob.submit(&[&["--clean-env"], &globs[..]].concat(), &format!("{links}; sleep 1"));
+    bob.output(&id);
+    assert_eq!(bob.json(&["metrics", &id]), serde_json::json!({}));
+    let hashed: Vec<_> =
+        bob.json(&["artifacts", &id]).as_array().unwrap().iter().map(|file| file["sha256"].is_string()).collect();
+    assert_eq!(hashed, [false, true], "root's file can be seen but not read, and ada's not even seen");
+
+    // An admin gets no more through bob's job than bob would.
+    for (user, to) in [(&bob, "by-bob"), (&*root, "by-root")] {
+        let got = user.run(&["get", &id, "--to", to]);
+        assert_eq!((got.code, got.stdout), (Some(1), format!("{to}/own\n")));
+        assert_contains(&got.stderr, "a.jsonl: Permission denied");
+    }
+    let folder = text(&bob.job(&id)["output_dir"]).to_owned();
+    bob.bash(&format!("ln -sf /run/secret.jsonl {folder}/own")).ok();
+    for path in [
+        "/run/secret.jsonl".into(),
+        format!("{folder}/own"),
+        format!("{folder}/c/secret.jsonl"),
+        format!("{folder}/../../../../../etc/passwd"),
+    ] {
+        let curl = format!(
+            "curl -s --unix-socket /run/trainyard/daemon.sock 'http://x/v1/jobs/{id}/artifacts/file?path={path}'"
+        );
+        assert_contains(&bob.bash(&curl).ok(), r#""kind":"not_found""#);
+    }
+    let expecting = bob.finished(&bob.submit(&["--expect", "/home/ada/*/*"], "true"));
+    assert_contains(text(&expecting["failure"]["summary"]), "wrote nothing that matches");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_daemon_enters_runs_and_writes_nothing_for_a_user_that_they_could_not() {
+    let (root, _, bob) = shared();
+    let cases = [
+        (
+            r#"{"command": ["cat", "secret.jsonl"], "cwd": "/home/ada/private"}"#,
+            "cannot enter /home/ada/private: Permission denied",
+        ),
+        (r#"{"command": ["/home/ada/private/tool"]}"#, "does not exist"),
+        (r#"{"command": ["tool"], "path": ["/home/ada/private"]}"#, "is not on PATH"),
+    ];
+    for (at, (spec, words)) in (1..).zip(cases) {
+        bob.bash(&format!("curl -sf --unix-socket /run/trainyard/daemon.sock http://x/v1/jobs -d '{spec}'")).ok();
+        assert_contains(text(&bob.finished(&at.to_string())["failure"]["summary"]), words);
+    }
+
+    // A retry gives the output folder to its owner again, so that must not have become a link.
+    let swap = "rmdir $PWD || echo kept; ln -sfT /run $PWD || echo kept; ln -sf /run/secret.jsonl $TRAINYARD_METRICS_FILE || echo kept; exit 1";
+    let id = bob.submit(&["--clean-env", "--retries", "1"], swap);
+    assert_eq!(bob.finished(&id)["attempt"], 2);
+    assert_eq!(bob.ok(&["logs", &id]).matches("kept\n").count(), 3);
+    assert_eq!(
+        root.bash("stat -c %U /run /run/secret.jsonl; cat /run/secret.jsonl").ok(),
+        "root\nroot\n{\"hush\": 1}\n"
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_shared_daemon_that_is_down_is_not_replaced_by_private_ones() {
+    let (root, ada, _) = shared();
+    assert_contains(&ada.run(&["daemon", "start", "--shared"]).fails(2), "needs root");
+    let id = ada.running("a", &[], "exit 7");
+    root.ok(&["daemon", "stop"]);
+    assert_contains(&ada.run(&["ls"]).fails(1), "shared daemon is not running");
+    ada.release("a");
+    root.ok(&["ls"]);
+    assert_eq!(outcome(&ada.finished(&id)), "failed exit 7");
+    assert_eq!(ada.with(&[("TRAINYARD_HOME", "/home/ada/own")]).submit(&[], "true"), "1");
+
+    root.ok(&["daemon", "start", "--shared=false"]);
+    assert!(ada.ids(&[]).is_empty());
+    root.ok(&["daemon", "start", "--shared"]);
+    until("the shared queue", || ada.run(&["ls"]).stderr.contains("your own daemon still runs").then_some(()));
+}

@@ -1,0 +1,37 @@
+//! Nodes and tokens.
+
+use hyper::Request;
+use trainyard_model::api::{NewToken, NodeChange, NodeStatus, Page, TokenInfo, TokenRequest};
+use trainyard_model::{NodeName, TokenName};
+
+use crate::{Client, Error, decode};
+
+impl Client {
+    pub async fn nodes(&self) -> Result<Page<NodeStatus>, Error> {
+        decode(self.get("/v1/nodes", &()).await?).await
+    }
+
+    pub async fn node(&self, name: &NodeName) -> Result<NodeStatus, Error> {
+        decode(self.get(&format!("/v1/nodes/{name}"), &()).await?).await
+    }
+
+    pub async fn change_node(&self, name: &NodeName, change: &NodeChange) -> Result<NodeStatus, Error> {
+        let request = Request::post(format!("/v1/nodes/{name}/{}", change.verb()));
+        match change {
+            NodeChange::Set(update) => self.post(request, update).await,
+            _ => decode(self.send(request, Vec::new()).await?).await,
+        }
+    }
+
+    pub async fn tokens(&self) -> Result<Page<TokenInfo>, Error> {
+        decode(self.get("/v1/tokens", &()).await?).await
+    }
+
+    pub async fn create_token(&self, request: &TokenRequest) -> Result<NewToken, Error> {
+        self.post(Request::post("/v1/tokens"), request).await
+    }
+
+    pub async fn revoke_token(&self, name: &TokenName) -> Result<(), Error> {
+        self.send(Request::post(format!("/v1/tokens/{name}/revoke")), Vec::new()).await.map(drop)
+    }
+}

@@ -1,0 +1,42 @@
+//! What an agent sends.
+
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::Request;
+use hyper::body::Frame;
+use hyper::http::request::Builder;
+use tokio::io::AsyncRead;
+use tokio::time::timeout;
+use tokio_util::io::ReaderStream;
+use trainyard_model::AttemptId;
+use trainyard_model::api::{VERSION, header};
+use trainyard_model::errand::ErrandId;
+use trainyard_model::sync::{Envelope, HEARTBEAT, Orders, PROTOCOL};
+use trainyard_model::upload::Lengths;
+
+use crate::{Client, Error, accepted, decode};
+
+const CHUNK: usize = 256 * 1024;
+
+impl Client {
+    pub async fn sync(&self, envelope: &Envelope) -> Result<Orders, Error> {
+        let body = serde_json::to_vec(envelope).map_err(Error::unsendable)?;
+        let exchange = async { decode(self.send(request("sync"), body).await?).await };
+        timeout(2 * HEARTBEAT, exchange).await.map_err(|_| Error::Interrupted)?
+    }
+
+    /// `pieces` are as [`trainyard_model::upload`] writes them.
+    pub async fn upload(&self, attempt: AttemptId, pieces: Vec<u8>, last: bool) -> Result<Lengths, Error> {
+        decode(self.send(request(&format!("attempts/{attempt}?last={last}")), pieces).await?).await
+    }
+
+    /// It takes as long as the client at the other end does.
+    pub async fn deliver(&self, errand: ErrandId, bytes: impl AsyncRead + Send + 'static) -> Result<(), Error> {
+        let body = StreamBody::new(ReaderStream::with_capacity(bytes, CHUNK).map_ok(Frame::data)).boxed_unsync();
+        accepted(self.0.send(request(&format!("errands/{}", errand.0)), body).await?).await.map(drop)
+    }
+}
+
+fn request(path: &str) -> Builder {
+    Request::post(format!("/v1/agent/{path}")).header(header::PROTOCOL, PROTOCOL).header(header::VERSION, VERSION)
+}

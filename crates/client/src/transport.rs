@@ -1,0 +1,126 @@
+//! Getting a request to the server: on its Unix socket, or over TCP with a token.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use http_body_util::combinators::UnsyncBoxBody;
+use hyper::Response;
+use hyper::body::{Bytes, Incoming};
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::header::{AUTHORIZATION, HOST};
+use hyper::http::request::Builder;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
+use trainyard_model::access::Token;
+use trainyard_tls::{Roots, Trust};
+
+use crate::{Error, Url, with_short_path};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+
+pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+pub(crate) enum Transport {
+    /// A connection per request: here that costs microseconds, and none can go stale.
+    Socket(PathBuf),
+    Tcp(Tcp),
+}
+
+pub(crate) struct Tcp {
+    pub(crate) url: Url,
+    pub(crate) token: Option<Token>,
+    /// Kept open, since a TLS handshake costs more than most requests. The server closes those that sit idle.
+    pub(crate) connections: Mutex<Vec<SendRequest<Body>>>,
+}
+
+impl Transport {
+    pub(crate) async fn send(&self, request: Builder, body: Body) -> Result<Response<Incoming>, Error> {
+        match self {
+            Self::Socket(socket) => {
+                let request = request.header(HOST, "localhost").body(body).map_err(Error::unsendable)?;
+                let stream = with_short_path(socket, UnixStream::connect).await;
+                let mut connection = speak(stream.map_err(|error| Error::connecting(socket, error))?).await?;
+                Ok(connection.send_request(request).await?)
+            }
+            Self::Tcp(tcp) => tcp.send(request, body).await,
+        }
+    }
+}
+
+impl Tcp {
+    async fn send(&self, mut request: Builder, body: Body) -> Result<Response<Incoming>, Error> {
+        if let Some(token) = self.token {
+            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
+        let request = request.header(HOST, &self.url.authority).body(body).map_err(Error::unsendable)?;
+        let idle = self.connections().extract_if(.., |connection| connection.is_ready()).next();
+        let mut connection = match idle {
+            Some(connection) => connection,
+            None => (tokio::time::timeout(CONNECT_LIMIT, self.connect()).await)
+                .map_err(|_| self.no_server(&format!("no answer for {CONNECT_LIMIT:?}")))??,
+        };
+        let response = connection.send_request(request).await?;
+        self.connections().push(connection);
+        Ok(response)
+    }
+
+    async fn connect(&self) -> Result<SendRequest<Body>, Error> {
+        let Url { tls, host, port, .. } = &self.url;
+        let addresses: Vec<SocketAddr> =
+            lookup_host((host.as_str(), *port)).await.map_err(|error| self.no_server(&error))?.collect();
+        if !tls && !addresses.iter().all(|address| address.ip().is_loopback()) {
+            return Err(self.unsafe_to_use("plain HTTP is for loopback only, so write https://"));
+        }
+        let stream = TcpStream::connect(&addresses[..]).await.map_err(|error| self.no_server(&error))?;
+        stream.set_nodelay(true).map_err(|error| self.no_server(&error))?;
+        if !tls {
+            return speak(stream).await;
+        }
+
+        let pin = self.token.and_then(|token| token.pin);
+        let config = pin.map_or(Trust::Named(Roots::System), Trust::Pinned).config().map_err(Error::unsendable)?;
+        let name = ServerName::try_from(host.clone()).map_err(Error::unsendable)?;
+        let stream = TlsConnector::from(std::sync::Arc::new(config)).connect(name, stream).await;
+        speak(stream.map_err(|error| self.handshake_failed(&error))?).await
+    }
+
+    fn handshake_failed(&self, error: &io::Error) -> Error {
+        use tokio_rustls::rustls::Error::{InvalidCertificate, InvalidMessage};
+
+        self.unsafe_to_use(&match (error.get_ref().and_then(|cause| cause.downcast_ref()), self.token) {
+            (Some(InvalidMessage(_)), _) => "it does not speak TLS; a server on loopback takes http://".to_owned(),
+            (Some(InvalidCertificate(_)), None) => "its certificate is known only through a token; set TRAINYARD_TOKEN".to_owned(),
+            (Some(InvalidCertificate(_)), Some(Token { pin: Some(_), .. })) => {
+                "its certificate is not the one that the token pins: this is another server, or the token is older than its certificate".to_owned()
+            }
+            (Some(other), _) => other.to_string(),
+            (None, _) => return self.no_server(error),
+        })
+    }
+
+    fn connections(&self) -> MutexGuard<'_, Vec<SendRequest<Body>>> {
+        let mut connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        connections.retain(|connection| !connection.is_closed());
+        connections
+    }
+
+    fn no_server(&self, problem: &impl ToString) -> Error {
+        Error::NoServer { url: self.url.to_string(), problem: problem.to_string() }
+    }
+
+    fn unsafe_to_use(&self, problem: &str) -> Error {
+        Error::Untrusted { url: self.url.to_string(), problem: problem.to_owned() }
+    }
+}
+
+async fn speak(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<SendRequest<Body>, Error> {
+    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    Ok(sender)
+}

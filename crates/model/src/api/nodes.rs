@@ -1,0 +1,92 @@
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::access::Act;
+use crate::node::{Card, Overrides, Settings};
+use crate::{JobId, Label, NodeName, Remark, Timestamp};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: NodeName,
+    pub state: NodeState,
+    /// Whether its agent is in touch, whatever its state.
+    pub connected: bool,
+    pub last_seen: Timestamp,
+    pub labels: BTreeSet<Label>,
+    pub gpus: usize,
+    pub free_gpus: usize,
+    pub jobs: Vec<JobId>,
+    pub max_parallel: usize,
+    pub host: String,
+    pub filesystem: Option<String>,
+    pub version: String,
+    /// From its agent's flags and config.
+    pub configured: Settings,
+    /// From `node set`.
+    pub overrides: Overrides,
+    pub warnings: Vec<Remark>,
+    pub history: Vec<Act>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    Ready,
+    Unreachable,
+    /// Drained, with jobs that still run.
+    Draining,
+    Drained,
+    Stopped,
+    Removed,
+}
+
+impl std::fmt::Display for NodeState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What an admin does to a node.
+#[derive(Clone, Debug)]
+pub enum NodeChange {
+    Drain,
+    Resume,
+    Stop,
+    Remove,
+    Set(NodeUpdate),
+}
+
+impl NodeChange {
+    /// The command's name, and the end of its route.
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Drain => "drain",
+            Self::Resume => "resume",
+            Self::Stop => "stop",
+            Self::Remove => "remove",
+            Self::Set(_) => "set",
+        }
+    }
+}
+
+/// The body of `POST /v1/nodes/{name}/set`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct NodeUpdate {
+    #[serde(flatten)]
+    pub overrides: Overrides,
+    /// First forget what was set before.
+    pub reset: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuStatus {
+    pub node: NodeName,
+    pub node_state: NodeState,
+    #[serde(flatten)]
+    pub card: Card,
+    /// Whether a job could have it now.
+    pub free: bool,
+    pub job: Option<JobId>,
+    pub job_name: Option<String>,
+}

@@ -1,0 +1,63 @@
+use serde::{Deserialize, Serialize};
+
+use crate::access::{Caller, Role, Token};
+use crate::spec::FieldErrors;
+use crate::{NodeName, ParseError, Remark, Timestamp, TokenName};
+
+/// The body of `POST /v1/tokens`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TokenRequest {
+    pub name: TokenName,
+    pub role: Role,
+    /// The owner of its jobs, if that is not its name.
+    pub user: Option<String>,
+}
+
+impl TokenRequest {
+    pub fn check(&self) -> Result<(), FieldErrors> {
+        let mut errors = FieldErrors::default();
+        let name: Result<(), ParseError> = match self.role {
+            Role::Node => self.name.0.parse::<NodeName>().map(drop),
+            _ => self.name.0.parse::<TokenName>().map(drop),
+        };
+        if let Err(problem) = name {
+            errors.add("name", problem.to_string());
+        }
+        let is_odd = |c: char| c.is_control() || c.is_whitespace() || c == ':';
+        match &self.user {
+            Some(_) if matches!(self.role, Role::Node | Role::Viewer) => {
+                errors.add("user", format!("a {}'s token submits no jobs, so it has no user", self.role));
+            }
+            Some(user) if user.is_empty() || user.len() > 256 || user.contains(is_odd) => {
+                errors.add("user", "is not the name of a Unix user");
+            }
+            _ => {}
+        }
+        errors.or(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TokenInfo {
+    pub name: TokenName,
+    pub role: Role,
+    pub user: String,
+    pub created_at: Timestamp,
+    pub created_by: String,
+}
+
+impl TokenInfo {
+    pub fn caller(&self) -> Caller {
+        Caller { user: self.user.clone(), role: self.role, token: Some(self.name.clone()) }
+    }
+}
+
+/// The one time that a token is shown.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewToken {
+    pub token: Token,
+    #[serde(flatten)]
+    pub info: TokenInfo,
+    pub warnings: Vec<Remark>,
+}

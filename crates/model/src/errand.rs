@@ -1,0 +1,33 @@
+//! Fetching a job's files. The server cannot reach a node, so it puts an [`Errand`] among the orders, and the agent
+//! delivers the result: one line of JSON, a [`Heading`], and then the bytes.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ErrandId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Errand {
+    pub id: ErrandId,
+    /// It is run with the rights of this user, who owns the job.
+    pub owner: String,
+    pub task: Task,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    /// Gives an [`Inventory`](crate::artifact::Inventory) of this folder, without hashes.
+    List(PathBuf),
+    Read {
+        path: PathBuf,
+        offset: u64,
+        /// For a file that is not on record: the folder that it must really be in.
+        within: Option<PathBuf>,
+    },
+}
+
+/// How many bytes follow, or why none do.
+pub type Heading = Result<u64, String>;

@@ -1,0 +1,85 @@
+//! Who is asking, and whether their role has the route. What belongs to one owner is checked where it is read.
+
+use std::sync::{Arc, LazyLock};
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+use axum::middleware::Next;
+use axum::response::Response;
+use nix::unistd::{Uid, User};
+use trainyard_model::access::{Caller, Role, Token};
+
+use super::connections::Connection;
+use super::{Api, Shared};
+use crate::Error;
+
+pub(super) type Who = Extension<Caller>;
+
+pub(super) async fn authenticate(
+    State(api): Shared,
+    Extension(connection): Extension<Arc<Connection>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Error> {
+    let (caller, token) = match connection.peer {
+        Some(uid) => (local(&api, uid).await?, None),
+        None => bearer(&api, request.headers()).map(|(caller, token)| (caller, Some(token)))?,
+    };
+    connection.claim(&caller, token)?;
+    request.extensions_mut().insert(caller);
+    Ok(next.run(request).await)
+}
+
+pub(super) async fn authorise(
+    State(roles): State<&'static [Role]>,
+    Extension(caller): Who,
+    request: Request,
+    next: Next,
+) -> Result<Response, Error> {
+    if roles.contains(&caller.role) {
+        return Ok(next.run(request).await);
+    }
+    let allowed: Vec<_> = roles.iter().map(ToString::to_string).collect();
+    let who = caller.token.map_or(caller.user, |token| format!("the token {token}"));
+    Err(Error::Forbidden(format!(
+        "this needs the role {}, and {who} has the role {}",
+        allowed.join(" or "),
+        caller.role
+    )))
+}
+
+fn bearer(api: &Api, headers: &HeaderMap) -> Result<(Caller, Token), Error> {
+    let refusal = |problem: &str| Error::Unauthorized(problem.to_owned());
+    let header = headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.split_once(' '));
+    let (_, text) = (header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))).ok_or_else(|| {
+        refusal("this needs a token: set TRAINYARD_TOKEN, or send it as `Authorization: Bearer TOKEN`")
+    })?;
+    let token = text.parse::<Token>().map_err(|problem| refusal(&problem.to_string()))?;
+    let caller = api.server.tokens().borrow().find(token).map(trainyard_model::api::TokenInfo::caller);
+    Ok((caller.ok_or_else(|| refusal("the token has been revoked, or is another server's"))?, token))
+}
+
+async fn local(api: &Api, uid: Uid) -> Result<Caller, Error> {
+    /// Looked up once: behind it may be a directory server.
+    static OWN_NAME: LazyLock<String> =
+        LazyLock::new(|| name_of(Uid::effective()).unwrap_or_else(|| Uid::effective().to_string()));
+
+    let (user, role) = match uid {
+        _ if uid.is_root() => ("root".to_owned(), Role::Admin),
+        _ if uid == Uid::effective() => (OWN_NAME.clone(), Role::Admin),
+        _ if api.shared => {
+            let name = tokio::task::spawn_blocking(move || name_of(uid)).await.ok().flatten();
+            let nameless =
+                || Error::Forbidden(format!("user id {uid} has no name on this host, so no job can run as it"));
+            (name.ok_or_else(nameless)?, Role::User)
+        }
+        _ => return Err(Error::Forbidden("this daemon serves only its own user and root".to_owned())),
+    };
+    Ok(Caller { user, role, token: None })
+}
+
+fn name_of(uid: Uid) -> Option<String> {
+    Some(User::from_uid(uid).ok()??.name)
+}

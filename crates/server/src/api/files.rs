@@ -1,0 +1,100 @@
+//! A job's artifacts. The list is here; the files stay on their node, and pass through on the way to a client.
+
+use std::io;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Take};
+use tokio_util::io::ReaderStream;
+use trainyard_model::api::{ArtifactsQuery, FileQuery, Page};
+use trainyard_model::artifact::{self, Artifact, Inventory};
+use trainyard_model::errand::{Errand, ErrandId, Heading, Task};
+use trainyard_model::job::{Attempt, Job};
+
+use super::access::Who;
+use super::input::{Id, Query};
+use super::{Api, Shared};
+use crate::Error;
+use crate::errands::Delivery;
+
+/// For a node to begin its delivery.
+const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_HEADING: u64 = 16 * 1024;
+const MAX_LISTING: u64 = 64 << 20;
+const CHUNK: usize = 256 * 1024;
+
+pub(super) async fn list(
+    State(api): Shared,
+    Extension(caller): Who,
+    Id(id): Id,
+    Query(query): Query<ArtifactsQuery>,
+) -> Result<Json<Page<Artifact>>, Error> {
+    let job = api.readable(id, &caller).await?;
+    let recorded = on_record(&api, &job).await?;
+    // An attempt that has exited has listed all that there is, even if that is nothing.
+    let unlisted =
+        job.attempts().last().filter(|it| it.start.is_some() && (it.account.is_none() || it.exit().is_none()));
+    let Inventory { files, left_out } = match unlisted.filter(|_| query.live) {
+        Some(attempt) => {
+            let (mut json, task) = (Vec::new(), Task::List(attempt.output_dir.clone()));
+            let read = fetch(&api, &job, attempt, task).await?.take(MAX_LISTING).read_to_end(&mut json).await;
+            read.and_then(|_| Ok(serde_json::from_slice(&json)?)).map_err(|error| broken_off(attempt, &error))?
+        }
+        None => recorded.map(|(_, inventory)| inventory).unwrap_or_default(),
+    };
+    Ok(Json(Page { items: files, next: None, more: Some(left_out) }))
+}
+
+pub(super) async fn content(
+    State(api): Shared,
+    Extension(caller): Who,
+    Id(id): Id,
+    Query(FileQuery { path, offset }): Query<FileQuery>,
+) -> Result<Response, Error> {
+    let job = api.readable(id, &caller).await?;
+    let recorded = on_record(&api, &job).await?.filter(|(_, list)| list.files.iter().any(|file| file.path == path));
+    let (attempt, within) = match (recorded, job.attempts().last()) {
+        (Some((attempt, _)), _) => (attempt, None),
+        (None, Some(latest)) if path.starts_with(&latest.output_dir) => (latest, Some(latest.output_dir.clone())),
+        _ => return Err(Error::NotFound(format!("{} is not a file of job {id}", path.display()))),
+    };
+    let bytes = fetch(&api, &job, attempt, Task::Read { path, offset, within }).await?;
+    let headers = [(CONTENT_TYPE, "application/octet-stream".to_owned()), (CONTENT_LENGTH, bytes.limit().to_string())];
+    Ok((headers, Body::from_stream(ReaderStream::with_capacity(bytes, CHUNK))).into_response())
+}
+
+/// Each attempt lists all that the job has written, so the latest list is the one.
+async fn on_record<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a Attempt, Inventory)>, Error> {
+    let ids: Vec<_> = job.attempts().iter().map(|attempt| attempt.id).collect();
+    let latest = api.on_disk("read the list of files", move |logs| {
+        let read = |id| serde_json::from_reader(io::BufReader::new(logs.open(id, artifact::FILE).ok()??)).ok();
+        Ok(ids.into_iter().enumerate().rev().find_map(|(at, id)| Some((at, read(id)?))))
+    });
+    Ok(latest.await?.map(|(at, inventory)| (&job.attempts()[at], inventory)))
+}
+
+async fn fetch(api: &Api, job: &Job, attempt: &Attempt, task: Task) -> Result<Take<BufReader<Delivery>>, Error> {
+    let (node, name) = (&attempt.node, attempt.node.clone());
+    let away = || Error::NodeAway(format!("the files of job {} are on {node}, which is unreachable", job.id));
+    if !api.server.read(move |engine| engine.is_connected(&name)).await? {
+        return Err(away());
+    }
+    let id = ErrandId(getrandom::u64().map_err(|error| Error::Storage(error.to_string()))?);
+    let delivery = api.server.send_on_errand(node.clone(), Errand { id, owner: job.owner.clone(), task });
+    let begin = async {
+        let (mut bytes, mut line) = (BufReader::new(delivery.await.map_err(io::Error::other)?), String::new());
+        (&mut bytes).take(MAX_HEADING).read_line(&mut line).await?;
+        io::Result::Ok((serde_json::from_str::<Heading>(&line)?, bytes))
+    };
+    let answer = tokio::time::timeout(PATIENCE, begin).await.map_err(|_| away())?;
+    let (heading, bytes) = answer.map_err(|error| broken_off(attempt, &error))?;
+    Ok(bytes.take(heading.map_err(|problem| Error::NotFound(format!("on {node}: {problem}")))?))
+}
+
+fn broken_off(attempt: &Attempt, error: &io::Error) -> Error {
+    Error::NodeAway(format!("{} broke off its answer: {error}", attempt.node))
+}

@@ -1,0 +1,165 @@
+//! Becoming, and staying, the one server of a database.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use trainyard_model::spec::shell::quote;
+use trainyard_model::{Remark, Timestamp};
+
+use super::database::{Database, migrate};
+use super::{Counters, Error, Result, Store, postgres, sqlite};
+use crate::Setup;
+
+/// Where the database is. It is shown without its password.
+#[derive(Clone, Debug)]
+pub enum Address {
+    Sqlite(PathBuf),
+    Postgres(Box<postgres::Url>),
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once("://").unwrap_or(("sqlite", text)) {
+            ("postgres" | "postgresql", _) => Ok(Self::Postgres(Box::new(text.parse()?))),
+            ("sqlite", path) if path.starts_with('/') => Ok(Self::Sqlite(path.into())),
+            _ => Err("expected the path of a file, beginning with /, or postgres://USER@HOST/DATABASE".to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(path) => path.display().fmt(f),
+            Self::Postgres(url) => url.fmt(f),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot open the database {database}: {problem}")]
+    Unavailable { database: String, problem: String },
+    /// This may pass.
+    #[error("cannot reach the database {database}: {problem}")]
+    Unreachable { database: String, problem: String },
+    /// So may this.
+    #[error("another server is active on the database {database}")]
+    Taken { database: String },
+    #[error("the database {database} has format {found}, and this trainyard knows {known} at most; upgrade it")]
+    Newer { database: String, found: usize, known: usize },
+    #[error(
+        "the database {} is damaged: {problem}. It is untouched, and running jobs go on.\n\
+         To set it aside, and then start an empty queue or put back a copy:  {}",
+        database.display(), set_aside_command(database)
+    )]
+    Damaged { database: PathBuf, problem: String },
+    #[error(
+        "the database {} has lost its last {lost} changes: it is damaged, or is an older copy. It is untouched, and \
+         running jobs go on.\nTo go on without those changes, in which case jobs that have run may run again:  rm {}",
+        database.display(), quote(&watermark.to_string_lossy())
+    )]
+    Behind { database: PathBuf, lost: i64, watermark: PathBuf },
+}
+
+/// It takes the write-ahead log along, which may hold the latest jobs, and overwrites nothing.
+fn set_aside_command(database: &Path) -> String {
+    let folder = database.with_file_name("damaged-XXXX");
+    format!(r#"mv {}* "$(mktemp -d {})""#, quote(&database.to_string_lossy()), quote(&folder.to_string_lossy()))
+}
+
+impl OpenError {
+    pub(crate) fn from_store(address: &Address, error: Error) -> Self {
+        let database = address.to_string();
+        match (error, address) {
+            (Error::Damaged(problem), Address::Sqlite(path)) => Self::Damaged { database: path.clone(), problem },
+            (Error::Unreachable(problem) | Error::InDoubt(problem), _) => Self::Unreachable { database, problem },
+            (Error::Failed(problem) | Error::Damaged(problem), _) => Self::Unavailable { database, problem },
+            (Error::Superseded, _) => Self::Taken { database },
+        }
+    }
+
+    pub(super) fn if_newer(address: &Address, found: usize, database: &dyn Database) -> Result<(), Self> {
+        let known = database.migrations().len();
+        if found > known { Err(Self::Newer { database: address.to_string(), found, known }) } else { Ok(()) }
+    }
+}
+
+/// A database that has passed its checks, and is locked.
+pub(super) struct Opened {
+    pub(super) database: Box<dyn Database>,
+    pub(super) version: usize,
+    /// The highest id that is known to have been given out.
+    pub(super) last_job: u32,
+    pub(super) warning: Option<Remark>,
+}
+
+impl Store {
+    pub(crate) fn open(Setup { database: address, state_dir, has_waited, .. }: &Setup) -> Result<Self, OpenError> {
+        let Opened { database, version, last_job, warning } = match address {
+            Address::Sqlite(path) => sqlite::open(path, state_dir)?,
+            Address::Postgres(url) => postgres::open(url, *has_waited)?,
+        };
+        let failed = |error| OpenError::from_store(address, error);
+        migrate(&*database, version, database.migrations()).map_err(failed)?;
+        let known = Counters { last_job, ..Counters::default() };
+        let (name, in_transaction) = (address.to_string(), false.into());
+        let mut store =
+            Self { database, name, in_transaction, is_locked: true, committed: known, pending: known, warning };
+        store.take_over().map_err(failed)?;
+        Ok(store)
+    }
+
+    /// Makes sure that the database is there and still this server's. Says whether it had been away, in which case a
+    /// commit that seemed to fail may be in it.
+    pub(crate) fn check(&mut self) -> Result<bool> {
+        let is_new = self.database.reconnect();
+        self.is_locked &= matches!(is_new, Ok(false));
+        is_new?;
+        if self.is_locked {
+            return Ok(false);
+        }
+        // The lock comes first: whoever has it raises the epoch next.
+        let (is_ours, found) = (self.database.lock()?, self.counters()?);
+        if found.epoch > self.committed.epoch {
+            return Err(Error::Superseded);
+        } else if !is_ours {
+            return Err(Error::Unreachable("another connection holds its lock".to_owned()));
+        } else if found.commits < self.committed.commits {
+            let summary =
+                format!("the database came back without its last {} changes", self.committed.commits - found.commits);
+            tracing::error!("{summary}");
+            self.warning = Some(Remark::new("database_behind", summary));
+        }
+        self.take_over()?;
+        self.is_locked = true;
+        Ok(true)
+    }
+
+    /// Raises the epoch, which every commit checks.
+    fn take_over(&mut self) -> Result<()> {
+        let (found, known) = (self.counters()?, self.committed);
+        // Agents heed no answer of a lower epoch. With the time as its floor, that lets a new database reach them.
+        let epoch = (found.epoch.max(known.epoch) + 1).max(Timestamp::from(SystemTime::now()).0);
+        self.committed = Counters { epoch, last_job: found.last_job.max(known.last_job), ..found };
+        self.pending = self.committed;
+        let params = [epoch.into(), self.committed.last_job.into()];
+        self.database.execute("UPDATE meta SET epoch = ?1, last_job = ?2", &params).map(drop)
+    }
+
+    fn counters(&self) -> Result<Counters> {
+        let counters = self.row("SELECT epoch, commits, last_job, job_count FROM meta", &[], |row| {
+            Ok(Counters {
+                epoch: row.number(0)?,
+                commits: row.number(1)?,
+                last_job: row.number(2)?,
+                job_count: row.number(3)?,
+            })
+        })?;
+        counters.ok_or_else(|| Error::Damaged("the table meta is empty".to_owned()))
+    }
+}

@@ -1,0 +1,63 @@
+-- The tables of the SQLite schema, which explains them.
+CREATE TABLE meta (
+    version BIGINT NOT NULL,
+    epoch BIGINT NOT NULL,
+    commits BIGINT NOT NULL,
+    last_job BIGINT NOT NULL,
+    job_count BIGINT NOT NULL
+);
+INSERT INTO meta VALUES (0, 0, 0, 0, 0);
+
+CREATE TABLE environments (
+    digest TEXT PRIMARY KEY,
+    origin TEXT NOT NULL
+);
+
+CREATE TABLE submissions (
+    id BIGINT PRIMARY KEY,
+    name TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    spec TEXT NOT NULL,
+    environment TEXT REFERENCES environments,
+    idempotency_key TEXT,
+    request_digest TEXT
+);
+CREATE INDEX submissions_by_name ON submissions (name, id);
+CREATE INDEX submissions_by_own_name ON submissions (name, owner, id);
+CREATE UNIQUE INDEX submissions_by_key ON submissions (idempotency_key) WHERE idempotency_key IS NOT NULL;
+
+CREATE TABLE jobs (
+    id BIGINT PRIMARY KEY,
+    submission BIGINT NOT NULL REFERENCES submissions,
+    owner TEXT NOT NULL,
+    priority BIGINT NOT NULL,
+    needs TEXT NOT NULL,
+    state TEXT NOT NULL,
+    finished_at BIGINT NOT NULL,
+    not_before BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX jobs_by_state ON jobs (state, finished_at, id);
+CREATE INDEX jobs_by_owner ON jobs (owner, state, finished_at, id);
+
+CREATE TABLE tags (
+    digest TEXT NOT NULL,
+    job BIGINT NOT NULL REFERENCES jobs,
+    PRIMARY KEY (digest, job)
+);
+
+CREATE TABLE ended_attempts (
+    id TEXT PRIMARY KEY,
+    job BIGINT NOT NULL REFERENCES jobs
+);
+
+CREATE TABLE nodes (
+    name TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
+CREATE TABLE tokens (
+    name TEXT PRIMARY KEY,
+    digest TEXT NOT NULL,
+    record TEXT NOT NULL
+);

@@ -1,0 +1,219 @@
+//! PostgreSQL. It is driven on the store's own thread, with a deadline on every exchange: one that has hung must look
+//! like one that is down.
+
+mod url;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+use tokio::task::AbortHandle;
+use tokio_postgres::error::{Severity, SqlState};
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Statement};
+use tokio_postgres_rustls::MakeRustlsConnect;
+pub use url::Url;
+
+use super::database::{Database, Row, Value};
+use super::open::Opened;
+use super::{Address, Counters, Error, OpenError, Result};
+
+const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+const STATEMENT_LIMIT: Duration = Duration::from_secs(20);
+/// A migration may rewrite the whole history.
+const MIGRATION_LIMIT: Duration = Duration::from_hours(1);
+const STATEMENTS_KEPT: usize = 128;
+const LOCK_KEY: i64 = i64::from_be_bytes(*b"trainyrd");
+/// A server that has lost only its connection gets this long to take the lock again, before one that waits does.
+const HEAD_START: Duration = Duration::from_secs(4);
+
+/// With the keep-alives, the lock of a server whose host has died is freed in a quarter of a minute.
+const SETTINGS: &str = "
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+    SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5;
+    SET tcp_user_timeout = 15000";
+
+struct Postgres {
+    url: Url,
+    /// Absent once it has failed. No statement makes another: that would be outside the transaction and the lock.
+    session: RefCell<Option<Session>>,
+    runtime: Runtime,
+}
+
+struct Session {
+    client: Client,
+    statements: HashMap<String, Statement>,
+    driver: AbortHandle,
+}
+
+pub(super) fn open(url: &Url, has_waited: bool) -> Result<Opened, OpenError> {
+    let address = Address::Postgres(Box::new(url.clone()));
+    let failed = |error: Error| OpenError::from_store(&address, error);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| failed(error.into()))?;
+    let mut postgres = Postgres { url: url.clone(), session: None.into(), runtime };
+    postgres.reconnect().map_err(failed)?;
+    if has_waited {
+        // This lock ends with the statement.
+        let is_free = postgres.query("SELECT 1 WHERE pg_try_advisory_xact_lock(?1)", &[LOCK_KEY.into()]);
+        is_free.map_err(failed)?.first().ok_or_else(|| failed(Error::Superseded))?;
+        std::thread::sleep(HEAD_START);
+    }
+    if !postgres.lock().map_err(failed)? {
+        return Err(failed(Error::Superseded));
+    }
+    let version = postgres.version().map_err(failed)?;
+    OpenError::if_newer(&address, version, &postgres)?;
+    Ok(Opened { database: Box::new(postgres), version, last_job: 0, warning: None })
+}
+
+impl Postgres {
+    fn version(&self) -> Result<usize> {
+        if self.query("SELECT 1 WHERE to_regclass('meta') IS NOT NULL", &[])?.is_empty() {
+            return Ok(0);
+        }
+        self.query("SELECT version FROM meta", &[])?.first().map_or(Ok(0), |row| row.number(0))
+    }
+
+    fn exchange<T>(&self, limit: Duration, work: impl AsyncFnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        let mut slot = self.session.borrow_mut();
+        let session = slot.as_mut().ok_or_else(|| Error::Unreachable("the connection was lost".to_owned()))?;
+        let result = self.within(limit, work(session));
+        if let Some(session) = slot.take_if(|_| matches!(result, Err(Error::Unreachable(_)))) {
+            // Closing the socket ends the transaction and frees the lock.
+            session.driver.abort();
+            self.runtime.block_on(tokio::task::yield_now());
+        }
+        result
+    }
+
+    fn within<T>(&self, limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let result = self.runtime.block_on(async { tokio::time::timeout(limit, work).await });
+        result.unwrap_or_else(|_| Err(Error::Unreachable(format!("no answer for {limit:?}"))))
+    }
+}
+
+impl Session {
+    async fn start(url: &Url) -> Result<Self> {
+        let tls = url.trust.clone().config().map_err(|error| Error::Failed(error.to_string()))?;
+        let (client, connection) = url.config.connect(MakeRustlsConnect::new(tls)).await?;
+        let driver = tokio::spawn(connection).abort_handle();
+        client.batch_execute(SETTINGS).await?;
+        Ok(Self { client, statements: HashMap::new(), driver })
+    }
+
+    async fn prepare(&mut self, sql: &str, params: &[Value]) -> Result<Statement> {
+        if let Some(statement) = self.statements.get(sql) {
+            return Ok(statement.clone());
+        }
+        let type_of = |param: &Value| if matches!(param, Value::Integer(_)) { Type::INT8 } else { Type::TEXT };
+        let types: Vec<_> = params.iter().map(type_of).collect();
+        let statement = self.client.prepare_typed(&sql.replace('?', "$"), &types).await?;
+        if self.statements.len() == STATEMENTS_KEPT {
+            self.statements.clear();
+        }
+        self.statements.insert(sql.to_owned(), statement.clone());
+        Ok(statement)
+    }
+}
+
+fn bind(params: &[Value]) -> Vec<&(dyn ToSql + Sync)> {
+    let bound = params.iter().map(|param| match param {
+        Value::Integer(number) => number as &(dyn ToSql + Sync),
+        Value::Text(text) => text,
+    });
+    bound.collect()
+}
+
+fn read(row: &tokio_postgres::Row) -> Result<Row> {
+    let value = |(at, column): (usize, &tokio_postgres::Column)| match *column.type_() {
+        Type::INT8 => row.try_get(at).map(Value::Integer),
+        Type::INT4 => row.try_get(at).map(|number: i32| Value::Integer(number.into())),
+        _ => row.try_get(at).map(Value::Text),
+    };
+    let values = row.columns().iter().enumerate().map(value).collect::<Result<_, _>>();
+    values.map(Row).map_err(|error| Error::Damaged(describe(&error)))
+}
+
+impl Database for Postgres {
+    fn execute(&self, sql: &str, params: &[Value]) -> Result<u64> {
+        self.exchange(STATEMENT_LIMIT, async |session| {
+            let statement = session.prepare(sql, params).await?;
+            Ok(session.client.execute(&statement, &bind(params)).await?)
+        })
+    }
+
+    fn query(&self, sql: &str, params: &[Value]) -> Result<Vec<Row>> {
+        self.exchange(STATEMENT_LIMIT, async |session| {
+            let statement = session.prepare(sql, params).await?;
+            session.client.query(&statement, &bind(params)).await?.iter().map(read).collect()
+        })
+    }
+
+    fn script(&self, sql: &str) -> Result<()> {
+        let limit = if sql == "ROLLBACK" { STATEMENT_LIMIT } else { MIGRATION_LIMIT };
+        self.exchange(limit, async |session| Ok(session.client.batch_execute(sql).await?))
+    }
+
+    fn begin(&self) -> Result<()> {
+        self.execute("BEGIN", &[]).map(drop)
+    }
+
+    fn commit(&self, _: Counters) -> Result<()> {
+        match self.execute("COMMIT", &[]) {
+            Err(Error::Unreachable(problem)) => Err(Error::InDoubt(problem)),
+            result => result.map(drop),
+        }
+    }
+
+    fn migrations(&self) -> &'static [&'static str] {
+        MIGRATIONS
+    }
+
+    fn is_disk_full(&self) -> bool {
+        false
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn reconnect(&mut self) -> Result<bool> {
+        if self.execute("SELECT 1", &[]).is_ok() {
+            return Ok(false);
+        }
+        *self.session.get_mut() = Some(self.within(CONNECT_LIMIT, Session::start(&self.url))?);
+        Ok(true)
+    }
+
+    fn lock(&self) -> Result<bool> {
+        Ok(!self.query("SELECT 1 WHERE pg_try_advisory_lock(?1)", &[LOCK_KEY.into()])?.is_empty())
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let is_gone = if let Some(refusal) = error.as_db_error() {
+            // Class 57 is a shutdown or a start. A read-only server is a standby that has yet to be promoted.
+            refusal.code().code().starts_with("57") && refusal.parsed_severity() != Some(Severity::Error)
+                || [SqlState::TOO_MANY_CONNECTIONS, SqlState::READ_ONLY_SQL_TRANSACTION].contains(refusal.code())
+        } else {
+            // A certificate that is not accepted comes as invalid data.
+            let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
+            error.is_closed() || cause.is_some_and(|cause| cause.kind() != std::io::ErrorKind::InvalidData)
+        };
+        if is_gone { Self::Unreachable(describe(&error)) } else { Self::Failed(describe(&error)) }
+    }
+}
+
+/// Without the details of a refusal, which may quote a row.
+fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), std::error::Error::source(error)) {
+        (Some(refusal), _) => refusal.message().to_owned(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}

@@ -1,0 +1,47 @@
+//! Nodes and tokens. There are few of either, so they are read whole.
+
+use serde::{Deserialize, Serialize};
+use trainyard_model::access::Act;
+use trainyard_model::api::TokenInfo;
+use trainyard_model::node::{Mode, Node, Overrides};
+use trainyard_model::{Timestamp, TokenName};
+
+use super::{Result, Store, json};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NodeRecord {
+    /// As its agent last described it. Like `last_seen`, it is saved only now and then.
+    pub(crate) node: Node,
+    pub(crate) last_seen: Timestamp,
+    /// The run of its agent. Absent for the agent that is part of a daemon.
+    pub(crate) run: Option<u32>,
+    pub(crate) mode: Mode,
+    pub(crate) overrides: Overrides,
+    pub(crate) history: Vec<Act>,
+}
+
+impl Store {
+    pub(crate) fn nodes(&self) -> Result<Vec<NodeRecord>> {
+        self.rows("SELECT record FROM nodes", &[], |row| row.json(0))
+    }
+
+    pub(crate) fn save_node(&self, record: &NodeRecord) -> Result<()> {
+        let sql = "INSERT INTO nodes VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2";
+        self.execute(sql, &[record.node.name.0.as_str().into(), json(record)?]).map(drop)
+    }
+
+    /// Each with the digest of its secret.
+    pub(crate) fn tokens(&self) -> Result<Vec<(String, TokenInfo)>> {
+        self.rows("SELECT digest, record FROM tokens", &[], |row| Ok((row.text(0)?.to_owned(), row.json(1)?)))
+    }
+
+    /// False if the name is taken.
+    pub(crate) fn insert_token(&self, digest: &str, token: &TokenInfo) -> Result<bool> {
+        let sql = "INSERT INTO tokens VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+        Ok(self.execute(sql, &[token.name.0.as_str().into(), digest.into(), json(token)?])? > 0)
+    }
+
+    pub(crate) fn delete_token(&self, name: &TokenName) -> Result<bool> {
+        Ok(self.execute("DELETE FROM tokens WHERE name = ?1", &[name.0.as_str().into()])? > 0)
+    }
+}

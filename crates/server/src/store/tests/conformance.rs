@@ -1,0 +1,182 @@
+//! What every database must do. Each case gets an empty one.
+
+use trainyard_model::access::Role;
+use trainyard_model::api::TokenInfo;
+use trainyard_model::job::{Attempt, StateName};
+use trainyard_model::node::{Gpus, Mode, Node, Overrides, Settings};
+use trainyard_model::{AttemptId, BootId, NodeName, Selector, Size, TokenName};
+
+use super::*;
+use crate::store::database::migrate;
+
+pub(super) const CASES: [fn(&Setup); 11] = [
+    what_is_committed_is_there_after_a_restart_and_nothing_else,
+    a_second_server_is_kept_out_and_a_superseded_one_commits_nothing,
+    migrations_apply_once_and_all_or_not_at_all,
+    a_newer_format_is_refused,
+    equal_environments_are_stored_once,
+    a_resent_submit_is_known_by_its_owner_and_key,
+    filters_combine_and_pages_follow_on,
+    recent_jobs_include_the_latest_to_finish_however_long_the_queue,
+    a_name_is_the_callers_latest_and_else_anyones,
+    no_text_that_a_request_can_hold_makes_a_statement_fail,
+    nodes_and_tokens_are_kept_by_name,
+];
+
+fn ids(jobs: Vec<JobId>) -> Vec<u32> {
+    jobs.into_iter().map(|id| id.0).collect()
+}
+
+fn what_is_committed_is_there_after_a_restart_and_nothing_else(setup: &Setup) {
+    let mut store = open(setup);
+    let mut running = add(&mut store, "ada", None);
+    let attempt = Attempt::new(AttemptId(u64::MAX), NodeName("a".into()), BootId("b".into()), vec![], "/out".into());
+    running.job.apply(Event::Assigned(attempt.into()), Timestamp(2));
+    store.update(&running).unwrap();
+    let queued = add(&mut store, "ada", None);
+    store.insert_ended_attempt(AttemptId(7), JobId(1)).unwrap();
+    assert!(store.commit().unwrap() && !store.commit().unwrap());
+    add(&mut store, "ada", None);
+    let revision = store.revision();
+    drop(store);
+
+    let store = open(setup);
+    assert!(store.revision() > revision);
+    assert_eq!(store.queued().unwrap(), [(queued.ticket, None)]);
+    assert!(store.active().unwrap().into_iter().map(|entry| entry.job).eq([running.job]));
+    assert_eq!([7, 8].map(|id| store.job_of_ended(AttemptId(id)).unwrap()), [Some(JobId(1)), None]);
+    assert_eq!(store.next_job_id(), JobId(3));
+}
+
+fn a_second_server_is_kept_out_and_a_superseded_one_commits_nothing(setup: &Setup) {
+    let mut store = open(setup);
+    assert!(Store::open(setup).err().unwrap().to_string().contains("another"));
+
+    store.database.script("UPDATE meta SET epoch = epoch + 1").unwrap();
+    add(&mut store, "ada", None);
+    assert!(matches!(store.commit(), Err(Error::Superseded)));
+    store.roll_back();
+    assert!(store.entry(JobId(1)).unwrap().is_none());
+    assert_eq!(store.next_job_id(), JobId(1));
+}
+
+fn migrations_apply_once_and_all_or_not_at_all(setup: &Setup) {
+    let store = open(setup);
+    let known = store.database.migrations();
+    let apply = |later: &[&str]| migrate(&*store.database, known.len(), &[known, later].concat());
+    let version = || store.row("SELECT version FROM meta", &[], |row| row.number::<usize>(0)).unwrap();
+
+    assert!(apply(&["CREATE TABLE a (x BIGINT)", "nonsense"]).is_err());
+    assert_eq!(version(), Some(known.len()));
+    apply(&["CREATE TABLE a (x BIGINT)", "DROP TABLE a"]).unwrap();
+    assert_eq!(version(), Some(known.len() + 2));
+}
+
+fn a_newer_format_is_refused(setup: &Setup) {
+    open(setup).database.script("UPDATE meta SET version = 99").unwrap();
+    assert!(matches!(try_open(setup), Err(OpenError::Newer { found: 99, .. })));
+}
+
+fn equal_environments_are_stored_once(setup: &Setup) {
+    let mut store = open(setup);
+    ["ada", "bob", "ada", "ada"].into_iter().for_each(|owner| drop(add(&mut store, owner, None)));
+    assert_eq!(store.rows("SELECT 1 FROM environments", &[], |_| Ok(())).unwrap().len(), 2);
+    assert_eq!(store.origin(JobId(4)).unwrap().unwrap().env["USER"], "ada");
+}
+
+fn a_resent_submit_is_known_by_its_owner_and_key(setup: &Setup) {
+    let mut store = open(setup);
+    let once = |owner, request: &str| Idempotency::new(owner, b"key", request.as_bytes());
+    store.insert(new_job(&store, "ada"), &spec(Table::new()), None, Some(&once("ada", "a"))).unwrap();
+    let answers =
+        [("ada", "a"), ("ada", "b"), ("bob", "a")].map(|(owner, it)| store.submitted_before(&once(owner, it)).unwrap());
+    assert_eq!(answers, [Some((JobId(1), true)), Some((JobId(1), false)), None]);
+}
+
+fn filters_combine_and_pages_follow_on(setup: &Setup) {
+    let mut store = open(setup);
+    for (owner, finished_at) in [("ada", None), ("bob", Some(5)), ("Ada", None), ("ada", Some(9)), ("ada", None)] {
+        add(&mut store, owner, finished_at);
+    }
+    store.commit().unwrap();
+    let (any, range) = (Filter::default, |first, last| (JobId(first), JobId(last)));
+    let tagged = || vec![("owner".to_owned(), "ada".to_owned())];
+    let cases = [
+        (Filter { owner: Some("ada".into()), ..any() }, &[1, 4, 5][..]),
+        (Filter { owner: Some("a%".into()), ..any() }, &[]),
+        (Filter { states: vec![StateName::Cancelled, StateName::Failed], ..any() }, &[2, 4]),
+        (Filter { tags: tagged(), states: vec![StateName::Queued], ..any() }, &[1, 5]),
+        (Filter { ids: vec![range(1, 2), range(5, u32::MAX)], ..any() }, &[1, 2, 5]),
+        (Filter { ids: vec![range(2, 4)], owner: Some("ada".into()), tags: tagged(), ..any() }, &[4]),
+    ];
+    for (filter, expected) in cases {
+        assert_eq!(ids(store.page(&filter, 0, 100).unwrap()), expected, "{filter:?}");
+        assert_eq!(ids(store.recent(&filter, 100).unwrap()), expected, "{filter:?}");
+        assert_eq!(store.count_beyond(&filter, 0).unwrap() as usize, expected.len(), "{filter:?}");
+    }
+    assert_eq!(ids(store.page(&any(), 2, 2).unwrap()), [3, 4]);
+    assert!(store.page(&any(), u64::MAX, u32::MAX).unwrap().is_empty());
+}
+
+fn recent_jobs_include_the_latest_to_finish_however_long_the_queue(setup: &Setup) {
+    let mut store = open(setup);
+    for finished_at in [Some(30), Some(10), Some(20), None, None, None, None] {
+        add(&mut store, "ada", finished_at);
+    }
+    store.commit().unwrap();
+    let recent = |limit| ids(store.recent(&Filter::default(), limit).unwrap());
+    assert_eq!(recent(4), [1, 3, 4, 5]);
+    assert_eq!(recent(100), [1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(store.count_beyond(&Filter::default(), 4).unwrap(), 3);
+}
+
+fn a_name_is_the_callers_latest_and_else_anyones(setup: &Setup) {
+    let mut store = open(setup);
+    ["ada", "ada", "bob"].into_iter().for_each(|owner| drop(add(&mut store, owner, None)));
+    let first = |selector: &str, user| Some(store.resolve(&selector.parse().unwrap(), user).unwrap()?.0.0);
+    assert_eq!([first("@true", "ada"), first("@true", "eve"), first("@TRUE", "ada")], [Some(2), Some(3), None]);
+    assert_eq!([first("3-9", "ada"), first("4-9", "ada")], [Some(3), None]);
+}
+
+/// Such a failure would take the other requests of its commit with it.
+fn no_text_that_a_request_can_hold_makes_a_statement_fail(setup: &Setup) {
+    let mut store = open(setup);
+    // Four bytes a character, and none to compress.
+    let noise =
+        |length: u32| (0..length).filter_map(|at| char::from_u32(0x2_0000 + at * 7919 % 40_000)).collect::<String>();
+    let mut spec = spec(Table::from([(noise(200), noise(1000)), ("?1 $1 '".into(), "%".into())]));
+    spec.name = noise(200);
+    store.insert(new_job(&store, &noise(64)), &spec, None, None).unwrap();
+    assert_eq!(store.resolve(&Selector::Name("a\0b".into()), "ada").unwrap(), None);
+    assert!(store.page(&Filter { owner: Some("\0".into()), ..Filter::default() }, 0, 1).unwrap().is_empty());
+    store.commit().unwrap();
+
+    let filter = Filter { tags: spec.tag.clone().into_iter().collect(), ..Filter::default() };
+    assert_eq!((ids(store.page(&filter, 0, 9).unwrap()), store.spec(JobId(1)).unwrap()), (vec![1], Some(spec)));
+}
+
+fn nodes_and_tokens_are_kept_by_name(setup: &Setup) {
+    let store = open(setup);
+    let settings = Settings { labels: [].into(), gpus: None, max_parallel: 1, foreign_vram: Size((1 << 30) + 1) };
+    let (host, filesystem, version, work_id, outputs, trouble) = Default::default();
+    let (name, boot_id, gpus) = (NodeName("a".into()), BootId("b".into()), Gpus::Unknown("\0".into()));
+    let node = Node { name, host, filesystem, version, work_id, boot_id, settings, gpus, outputs, trouble };
+    let mut record = NodeRecord {
+        node,
+        last_seen: Timestamp(1),
+        run: Some(1),
+        mode: Mode::Open,
+        overrides: Overrides::default(),
+        history: vec![],
+    };
+    store.save_node(&record).unwrap();
+    record.mode = Mode::Drained;
+    store.save_node(&record).unwrap();
+    assert_eq!(store.nodes().unwrap(), [record]);
+
+    let (name, user) = (TokenName("t".into()), "ada".to_owned());
+    let token = TokenInfo { name, role: Role::User, user, created_at: Timestamp(1), created_by: "root".into() };
+    assert_eq!(["first", "second"].map(|digest| store.insert_token(digest, &token).unwrap()), [true, false]);
+    assert_eq!(store.tokens().unwrap(), [("first".to_owned(), token.clone())]);
+    assert_eq!([(); 2].map(|()| store.delete_token(&token.name).unwrap()), [true, false]);
+}

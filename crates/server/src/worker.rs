@@ -1,0 +1,207 @@
+//! The engine's thread. Requests that arrive while one commit is being synced share the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::sync::{broadcast, oneshot, watch};
+use trainyard_model::errand::ErrandId;
+use trainyard_model::sync::{HEARTBEAT, Orders, Report, Stamp};
+use trainyard_model::{JobId, NodeName, Timestamp};
+
+use crate::Error;
+use crate::engine::{Changes, Engine, Tokens};
+use crate::errands::Errands;
+
+const MAX_BATCH: usize = 512;
+/// How often a database that can go away is asked whether it is there.
+const STORE_CHECK: Duration = Duration::from_secs(1);
+/// An agent that has had an answer, and sends no report within this time, is unreachable.
+const NEXT_REPORT: Duration = Duration::from_secs(5);
+
+pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
+/// Answers a request, once the fate of its batch is known.
+type Answer = Box<dyn FnOnce(Result<&Engine, &Error>) + Send>;
+/// Makes a change within a batch. `None` in place of the engine means that the batch has failed already.
+type Change = Box<dyn FnOnce(Option<&mut Engine>, Timestamp) -> (Answer, Option<Error>) + Send>;
+
+pub(crate) enum Request {
+    Read(Box<dyn FnOnce(&Engine) + Send>),
+    Write(Change),
+    Sync(Box<Report>, Option<Stamp>, Reply<Orders>),
+    HungUp(NodeName, Stamp),
+    ErrandFor(NodeName),
+    Stop,
+}
+
+pub(crate) struct Worker {
+    engine: Engine,
+    lines: BTreeMap<NodeName, Line>,
+    errands: Errands,
+    changes: broadcast::Sender<JobId>,
+    tokens: watch::Sender<Arc<Tokens>>,
+    store_checked_at: Instant,
+}
+
+/// An agent's latest report.
+struct Line {
+    /// Until it is answered.
+    reply: Option<Reply<Orders>>,
+    errands: Vec<ErrandId>,
+    /// For an agent elsewhere: its stamp, and when to answer it or, after that, to stop waiting for the next.
+    remote: Option<(Stamp, Instant)>,
+}
+
+impl Worker {
+    pub(crate) fn new(
+        engine: Engine,
+        errands: Errands,
+        changes: broadcast::Sender<JobId>,
+        tokens: watch::Sender<Arc<Tokens>>,
+    ) -> Self {
+        Self { engine, lines: BTreeMap::new(), errands, changes, tokens, store_checked_at: Instant::now() }
+    }
+
+    pub(crate) fn run(mut self, inbox: &mpsc::Receiver<Request>, has_own_node: bool, is_ready: &watch::Sender<bool>) {
+        let mut batch = Vec::new();
+        loop {
+            let stop = batch.iter().any(|request| matches!(request, Request::Stop));
+            let has_reported = batch.iter().any(|request| matches!(request, Request::Sync(..)));
+            self.serve(batch);
+            if stop || self.engine.is_superseded() {
+                return;
+            }
+            is_ready.send_if_modified(|is_ready| (has_reported || !has_own_node) && !std::mem::replace(is_ready, true));
+            batch = match inbox.recv_timeout(self.next_wake()) {
+                Ok(first) => [first].into_iter().chain(inbox.try_iter().take(MAX_BATCH - 1)).collect(),
+                Err(RecvTimeoutError::Timeout) => Vec::new(),
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+        }
+    }
+
+    fn next_wake(&self) -> Duration {
+        let check = self.engine.watches_store().then(|| self.store_checked_at + STORE_CHECK);
+        let next = self.lines.values().filter_map(|line| Some(line.remote?.1)).chain(check).min();
+        let pauses = [
+            next.map(|at| at.saturating_duration_since(Instant::now())),
+            self.engine.next_wake(SystemTime::now().into()),
+        ];
+        pauses.into_iter().flatten().min().unwrap_or(Duration::MAX)
+    }
+
+    fn serve(&mut self, batch: Vec<Request>) {
+        if self.engine.watches_store() && self.store_checked_at.elapsed() >= STORE_CHECK {
+            self.engine.check_store();
+            self.store_checked_at = Instant::now();
+        }
+        let now = SystemTime::now().into();
+        let (mut reads, mut answers, mut reporters, mut called) = (Vec::new(), Vec::new(), Vec::new(), BTreeSet::new());
+        let outage = self.engine.available().err();
+        let mut failure = outage.clone();
+        for request in batch {
+            match request {
+                Request::Read(query) => reads.push(query),
+                Request::Write(change) => {
+                    let (answer, error) = change(failure.is_none().then_some(&mut self.engine), now);
+                    answers.push(answer);
+                    failure = failure.or(error);
+                }
+                Request::Sync(report, stamp, reply) => {
+                    let (name, errands) = (report.node.name.clone(), report.errands.clone());
+                    match failure.clone().map_or_else(|| self.engine.take_report(*report, stamp, now), Err) {
+                        Ok(()) => {
+                            let remote = stamp.map(|stamp| (stamp, Instant::now() + HEARTBEAT));
+                            self.hold(&name, Line { reply: Some(reply), errands, remote });
+                            reporters.push(name);
+                        }
+                        Err(error) => {
+                            failure = failure.or(error.is_the_stores().then(|| error.clone()));
+                            let _ = reply.send(Err(error));
+                        }
+                    }
+                }
+                Request::HungUp(name, stamp) => {
+                    if self.lines.get(&name).and_then(|line| line.remote).is_some_and(|(last, _)| last == stamp) {
+                        self.drop_line(&name);
+                    }
+                }
+                Request::ErrandFor(name) => drop(called.insert(name)),
+                Request::Stop => {}
+            }
+        }
+        self.keep_time();
+
+        let committed = failure.map_or_else(|| self.engine.schedule_and_commit(now), Err);
+        let committed = committed.map(|changes| self.publish(changes, called)).inspect_err(|error| {
+            if outage.is_none() {
+                self.engine.roll_back(error);
+            }
+            reporters.iter().for_each(|name| self.answer(name, Err(error.clone())));
+        });
+        for answer in answers {
+            answer(committed.as_ref().map(|()| &self.engine));
+        }
+        for query in reads {
+            query(&self.engine);
+        }
+    }
+
+    /// The report before it gets an empty answer, so that its connection can be used again.
+    fn hold(&mut self, name: &NodeName, line: Line) {
+        self.answer(name, Ok(Orders::default()));
+        self.lines.insert(name.clone(), line);
+    }
+
+    fn drop_line(&mut self, name: &NodeName) {
+        self.lines.remove(name);
+        self.engine.lose_touch(name);
+    }
+
+    /// Gives up on the agents whose next report is overdue.
+    fn keep_time(&mut self) {
+        for name in self.due(false) {
+            self.drop_line(&name);
+        }
+        if let Err(outage) = self.engine.available() {
+            self.due(true).iter().for_each(|name| self.answer(name, Err(outage.clone())));
+        }
+    }
+
+    fn due(&self, is_held: bool) -> Vec<NodeName> {
+        let now = Instant::now();
+        let is_due = |line: &Line| line.reply.is_some() == is_held && line.remote.is_some_and(|(_, at)| at <= now);
+        self.lines.iter().filter(|(_, line)| is_due(line)).map(|(name, _)| name.clone()).collect()
+    }
+
+    fn publish(&mut self, Changes { jobs, nodes, tokens }: Changes, called: BTreeSet<NodeName>) {
+        if let Some(tokens) = tokens {
+            self.tokens.send_replace(tokens.into());
+        }
+        // Agents first: a job's start is the longer path.
+        nodes.into_iter().chain(called).for_each(|name| self.send_orders(&name, false));
+        self.due(true).iter().for_each(|name| self.send_orders(name, true));
+        for job in jobs {
+            let _ = self.changes.send(job);
+        }
+    }
+
+    fn send_orders(&mut self, name: &NodeName, even_without_news: bool) {
+        let Some(line) = self.lines.get(name).filter(|line| line.reply.is_some()) else { return };
+        let errands = self.errands.of(name);
+        let has_new_errand = errands.iter().any(|errand| !line.errands.contains(&errand.id));
+        match self.engine.orders(name) {
+            Ok((_, false)) if !has_new_errand && !even_without_news => {}
+            orders => self.answer(name, orders.map(|(orders, _)| Orders { errands, ..orders })),
+        }
+    }
+
+    fn answer(&mut self, name: &NodeName, answer: Result<Orders, Error>) {
+        let Some(line) = self.lines.get_mut(name) else { return };
+        if let Some(reply) = line.reply.take() {
+            let _ = reply.send(answer);
+        }
+        line.remote = line.remote.map(|(stamp, _)| (stamp, Instant::now() + NEXT_REPORT));
+    }
+}

@@ -1,0 +1,41 @@
+//! The two places that a job is given to write to. Both are in the node's folder of outputs, which only the agent's
+//! user can list or change.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use trainyard_model::AttemptId;
+use trainyard_model::sync::Assignment;
+
+use crate::owner::Owner;
+
+/// Makes the folder of outputs, and the folders above it, so that other users can pass through them.
+pub fn create_root(outputs: &Path) -> io::Result<()> {
+    let missing: Vec<_> = outputs.ancestors().take_while(|folder| !folder.exists()).collect();
+    DirBuilder::new().recursive(true).mode(0o711).create(outputs)?;
+    missing.iter().try_for_each(|folder| fs::set_permissions(folder, Permissions::from_mode(0o711)))
+}
+
+/// `TRAINYARD_METRICS_FILE`.
+pub fn metrics_file(outputs: &Path, attempt: AttemptId) -> PathBuf {
+    outputs.join(format!(".{attempt}.metrics.jsonl"))
+}
+
+/// Makes the job's output folder, unless an earlier attempt has, and gives its metrics file.
+pub(crate) fn prepare(assignment: &Assignment, owner: &Owner) -> io::Result<PathBuf> {
+    let folder = &assignment.output_dir;
+    let outputs = folder.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    create_root(outputs)?;
+    match DirBuilder::new().mode(0o700).create(folder) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+        _ => owner.give(folder)?,
+    }
+    let metrics = metrics_file(outputs, assignment.id);
+    if owner.is_another_user() {
+        File::options().append(true).create(true).mode(0o600).open(&metrics)?;
+        owner.give(&metrics)?;
+    }
+    Ok(metrics)
+}

@@ -1,0 +1,73 @@
+//! Acting as a job's owner.
+//!
+//! A supervisor that is root stays root, so that the job can neither signal it nor forge what is in its folder. It
+//! takes the owner's rights for as long as it touches the job's own files. The system calls are made directly, since
+//! the C library's would change every thread.
+
+use std::ffi::CString;
+use std::io;
+use std::path::Path;
+
+use nix::unistd::{User, getgrouplist};
+use rustix::process::{Gid, Uid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+/// Empty where jobs run as this process does.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Owner(Option<Ids>);
+
+#[derive(Clone, Debug)]
+struct Ids {
+    user: Uid,
+    group: Gid,
+    groups: Vec<Gid>,
+}
+
+impl Owner {
+    /// Root runs a job as its owner or not at all. Anyone else runs every job as themselves.
+    pub(crate) fn find(name: &str) -> Result<Self, String> {
+        if name == "root" || !rustix::process::geteuid().is_root() {
+            return Ok(Self(None));
+        }
+        let failed = |error| format!("cannot look up the user {name}: {error}");
+        let unknown = || format!("there is no Unix user {name} on {}", crate::host::name().unwrap_or_default());
+        let user = User::from_name(name).map_err(failed)?.ok_or_else(unknown)?;
+        let groups = getgrouplist(&CString::new(name).map_err(|_| unknown())?, user.gid).map_err(failed)?;
+        Ok(Self(Some(Ids {
+            user: Uid::from_raw(user.uid.as_raw()),
+            group: Gid::from_raw(user.gid.as_raw()),
+            groups: groups.iter().map(|group| Gid::from_raw(group.as_raw())).collect(),
+        })))
+    }
+
+    pub(crate) fn is_another_user(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Runs `work` with the owner's rights and no others, on this thread.
+    pub(crate) fn act<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+        let Some(ids) = &self.0 else { return Ok(work()) };
+        let (group, groups) = (rustix::process::getegid(), rustix::process::getgroups()?);
+        set_thread_groups(&ids.groups)?;
+        let assumed = set_thread_res_gid(None, ids.group, None).and_then(|()| set_thread_res_uid(None, ids.user, None));
+        let result = assumed.map(|()| work());
+        set_thread_res_uid(None, Uid::ROOT, None)?;
+        set_thread_res_gid(None, group, None)?;
+        set_thread_groups(&groups)?;
+        Ok(result?)
+    }
+
+    /// For good. The process must have one thread.
+    pub(crate) fn assume(&self) -> io::Result<()> {
+        let Some(Ids { user, group, groups }) = &self.0 else { return Ok(()) };
+        set_thread_groups(groups)?;
+        set_thread_res_gid(*group, *group, *group)?;
+        Ok(set_thread_res_uid(*user, *user, *user)?)
+    }
+
+    /// `path` must be in a folder that the owner cannot write.
+    pub(crate) fn give(&self, path: &Path) -> io::Result<()> {
+        let give = |ids: &Ids| std::os::unix::fs::lchown(path, Some(ids.user.as_raw()), Some(ids.group.as_raw()));
+        self.0.as_ref().map_or(Ok(()), give)
+    }
+}

@@ -1,0 +1,22 @@
+//! TLS: the certificate that a server shows, and whom a client trusts.
+
+mod identity;
+mod trust;
+
+use std::sync::Arc;
+
+pub use identity::Identity;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
+use sha2::{Digest, Sha256};
+use trainyard_model::access::Pin;
+pub use trust::{Roots, Trust};
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn pin_of(certificate: &CertificateDer<'_>) -> Pin {
+    Pin(u128::from_be_bytes(Sha256::digest(certificate).as_chunks().0[0]))
+}
