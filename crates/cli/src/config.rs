@@ -83,8 +83,11 @@ impl Config {
     fn parse(&mut self, file: &Path, text: &str) -> Result<(), String> {
         let tables: Map<String, Value> = toml::from_str(text).map_err(|error| {
             let at = error.span().and_then(|span| text.get(..span.start)).map_or(0, |it| it.matches('\n').count());
-            // Quoting shows what an editor hides, such as a no-break space.
+            // Quoting shows what an editor hides, such as a no-break space. A token or a password is not repeated.
             let line: String = text.lines().nth(at).unwrap_or_default().chars().take(60).collect();
+            if line.contains("ty_") || line.contains('@') {
+                return format!("line {}: {}; is the value in quotes?", at + 1, error.message());
+            }
             format!("line {}: {}, in {line:?}", at + 1, error.message())
         })?;
         let mut errors = FieldErrors::default();
@@ -210,6 +213,7 @@ mod tests {
             ("[node]\nname = '../x'", "is not a node's name"),
             ("[node]\nlabels = 'a100'", "node.labels: expected a list"),
             ("[server]\nurl = 'https://head:7070'", "server.url: belongs at the top"),
+            ("token = ty_07", "; is the value in quotes?"),
             ("url = 'head:7070'", "url: expected a URL like"),
             ("[server]\nlisten = 7070", "server.listen: expected an address and a port"),
             ("[server]\ndatabase = 'queue.db'", "server.database: expected the path"),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use trainyard_client::{Client, Error, LONG_POLL};
 use trainyard_model::api::{Job, JobQuery, JobsQuery, MAX_PAGE};
+use trainyard_model::spec::environment::TOKEN;
 use trainyard_model::{JobId, Selector};
 
 use crate::exit::Usage;
@@ -36,6 +37,9 @@ impl Connection {
                 "this is the host's shared queue; your own daemon still runs, and TRAINYARD_HOME={} reaches it",
                 home.root.display()
             ));
+        }
+        if !matches!(route, Route::Remote(..)) && std::env::var_os(TOKEN).is_some_and(|token| !token.is_empty()) {
+            output::warning("TRAINYARD_TOKEN is set without TRAINYARD_URL, so this goes to the queue of this host");
         }
         Ok(Self { client: route.client(&home), home, route, answered: false.into(), rides_out: false.into() })
     }

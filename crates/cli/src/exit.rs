@@ -11,7 +11,7 @@ use crate::output;
 const USAGE: u8 = 2;
 /// As `env` and `timeout` do, to stay clear of the job's own codes.
 const OWN_ERROR: u8 = 125;
-const INTERRUPTED: i32 = 130;
+pub(crate) const INTERRUPTED: u8 = 130;
 const BROKEN_PIPE: u8 = 141;
 
 /// An error that the user mends by changing the command line or the config.
@@ -62,6 +62,6 @@ pub(crate) fn after_parse_error(error: &clap::Error) -> ExitCode {
 pub(crate) fn on_interrupt(farewell: Option<String>) -> anyhow::Result<()> {
     Ok(ctrlc::set_handler(move || {
         farewell.iter().for_each(|farewell| output::remark(&format!("\n{farewell}")));
-        std::process::exit(INTERRUPTED);
+        std::process::exit(INTERRUPTED.into());
     })?)
 }

@@ -17,7 +17,7 @@ pub enum Error {
     #[error("the server answered {0}, and not as trainyard does")]
     Foreign(hyper::StatusCode),
     /// The request may or may not have been carried out.
-    #[error("the daemon stopped answering")]
+    #[error("the daemon or server stopped answering")]
     Interrupted,
     #[error(transparent)]
     Refused(api::Error),

@@ -1,8 +1,8 @@
-use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
 
 /// Calls `act` with a name for `socket` that fits the 108 bytes of a socket address, however deep its folder is.
 pub async fn with_short_path<T, F>(socket: &Path, act: impl FnOnce(PathBuf) -> F) -> io::Result<T>
@@ -11,6 +11,6 @@ where
 {
     let (folder, name) = socket.parent().zip(socket.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     // The folder of a shared daemon can be passed through, but not read.
-    let folder = File::options().read(true).custom_flags(libc::O_PATH).open(folder)?;
+    let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     act(Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name)).await
 }

@@ -13,6 +13,7 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper::http::request::Builder;
 use hyper_util::rt::TokioIo;
+use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio_rustls::TlsConnector;
@@ -23,6 +24,7 @@ use trainyard_tls::{Roots, Trust};
 use crate::{Error, Url, with_short_path};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+const KEEP_ALIVE: Duration = Duration::from_mins(1);
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -79,6 +81,8 @@ impl Tcp {
         }
         let stream = TcpStream::connect(&addresses[..]).await.map_err(|error| self.no_server(&error))?;
         stream.set_nodelay(true).map_err(|error| self.no_server(&error))?;
+        // A delivery has no deadline, so this is what ends it if the server's host dies.
+        let _ = sockopt::set_socket_keepalive(&stream, true).and(sockopt::set_tcp_keepidle(&stream, KEEP_ALIVE));
         if !tls {
             return speak(stream).await;
         }
@@ -91,16 +95,21 @@ impl Tcp {
     }
 
     fn handshake_failed(&self, error: &io::Error) -> Error {
+        use tokio_rustls::rustls::CertificateError::{BadSignature, Other, UnknownIssuer};
         use tokio_rustls::rustls::Error::{InvalidCertificate, InvalidMessage};
 
-        self.unsafe_to_use(&match (error.get_ref().and_then(|cause| cause.downcast_ref()), self.token) {
-            (Some(InvalidMessage(_)), _) => "it does not speak TLS; a server on loopback takes http://".to_owned(),
-            (Some(InvalidCertificate(_)), None) => "its certificate is known only through a token; set TRAINYARD_TOKEN".to_owned(),
-            (Some(InvalidCertificate(_)), Some(Token { pin: Some(_), .. })) => {
-                "its certificate is not the one that the token pins: this is another server, or the token is older than its certificate".to_owned()
+        self.unsafe_to_use(&match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(InvalidMessage(_)) => "it does not speak TLS; a server on loopback takes http://".to_owned(),
+            Some(InvalidCertificate(UnknownIssuer | BadSignature | Other(_))) => {
+                let problem = match self.token.map(|token| token.pin) {
+                    None => "is unknown; set TRAINYARD_TOKEN, which pins it",
+                    Some(None) => "is unknown, and the token pins none, or has lost its last part",
+                    Some(Some(_)) => "is not the one that the token pins, so this may be another server",
+                };
+                format!("its certificate {problem}. If your lab has signed it, name the authority in SSL_CERT_FILE")
             }
-            (Some(other), _) => other.to_string(),
-            (None, _) => return self.no_server(error),
+            Some(other) => other.to_string(),
+            None => return self.no_server(error),
         })
     }
 
@@ -111,7 +120,8 @@ impl Tcp {
     }
 
     fn no_server(&self, problem: &impl ToString) -> Error {
-        Error::NoServer { url: self.url.to_string(), problem: problem.to_string() }
+        let hint = if self.url.authority == self.url.host { "; does the URL lack its port?" } else { "" };
+        Error::NoServer { url: self.url.to_string(), problem: problem.to_string() + hint }
     }
 
     fn unsafe_to_use(&self, problem: &str) -> Error {

@@ -1,7 +1,7 @@
 //! The exchange between an agent and the server: the agent reports what it sees, the server answers what it wants.
 //!
 //! Both messages carry state, not changes, so any of them may be lost or repeated. The server holds a report's
-//! answer until it has something new to say; an agent with news sends another, and heeds only the latest answer.
+//! answer until it has something new to say; an agent with news sends another. The one before then gets empty orders.
 
 use std::path::PathBuf;
 use std::sync::Arc;

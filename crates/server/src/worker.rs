@@ -108,11 +108,14 @@ impl Worker {
                     answers.push(answer);
                     failure = failure.or(error);
                 }
+                Request::Sync(report, Some(stamp), reply) if self.engine.is_overtaken(&report.node.name, stamp) => {
+                    let _ = reply.send(Ok(Orders::default()));
+                }
                 Request::Sync(report, stamp, reply) => {
                     let (name, errands) = (report.node.name.clone(), report.errands.clone());
                     match failure.clone().map_or_else(|| self.engine.take_report(*report, stamp, now), Err) {
                         Ok(()) => {
-                            let remote = stamp.map(|stamp| (stamp, Instant::now() + HEARTBEAT));
+                            let remote = stamp.map(|stamp| (stamp, self.next_heartbeat(&name)));
                             self.hold(&name, Line { reply: Some(reply), errands, remote });
                             reporters.push(name);
                         }
@@ -128,23 +131,32 @@ impl Worker {
                     }
                 }
                 Request::ErrandFor(name) => drop(called.insert(name)),
-                Request::Stop => {}
+                Request::Stop => self.engine.save_nodes(),
             }
         }
-        self.keep_time();
+        self.due(false).iter().for_each(|name| self.drop_line(name));
 
         let committed = failure.map_or_else(|| self.engine.schedule_and_commit(now), Err);
         let committed = committed.map(|changes| self.publish(changes, called)).inspect_err(|error| {
             if outage.is_none() {
                 self.engine.roll_back(error);
             }
-            reporters.iter().for_each(|name| self.answer(name, Err(error.clone())));
+            reporters.iter().chain(&self.due(true)).for_each(|name| self.answer(name, Err(error.clone())));
         });
         for answer in answers {
             answer(committed.as_ref().map(|()| &self.engine));
         }
         for query in reads {
             query(&self.engine);
+        }
+    }
+
+    /// An agent that has just got in touch is answered at once, and a stream of reports does not put the answer off.
+    fn next_heartbeat(&self, name: &NodeName) -> Instant {
+        match self.lines.get(name) {
+            Some(Line { reply: Some(_), remote: Some((_, due)), .. }) => *due,
+            Some(_) => Instant::now() + HEARTBEAT,
+            None => Instant::now(),
         }
     }
 
@@ -159,16 +171,7 @@ impl Worker {
         self.engine.lose_touch(name);
     }
 
-    /// Gives up on the agents whose next report is overdue.
-    fn keep_time(&mut self) {
-        for name in self.due(false) {
-            self.drop_line(&name);
-        }
-        if let Err(outage) = self.engine.available() {
-            self.due(true).iter().for_each(|name| self.answer(name, Err(outage.clone())));
-        }
-    }
-
+    /// The held reports that must be answered now, or else the agents whose next report is overdue.
     fn due(&self, is_held: bool) -> Vec<NodeName> {
         let now = Instant::now();
         let is_due = |line: &Line| line.reply.is_some() == is_held && line.remote.is_some_and(|(_, at)| at <= now);

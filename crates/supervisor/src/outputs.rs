@@ -33,9 +33,8 @@ pub(crate) fn prepare(assignment: &Assignment, owner: &Owner) -> io::Result<Path
         _ => owner.give(folder)?,
     }
     let metrics = metrics_file(outputs, assignment.id);
-    if owner.is_another_user() {
-        File::options().append(true).create(true).mode(0o600).open(&metrics)?;
-        owner.give(&metrics)?;
-    }
+    // The job would make it readable by all.
+    File::options().append(true).create(true).mode(0o600).open(&metrics)?;
+    owner.give(&metrics)?;
     Ok(metrics)
 }

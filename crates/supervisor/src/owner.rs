@@ -40,10 +40,6 @@ impl Owner {
         })))
     }
 
-    pub(crate) fn is_another_user(&self) -> bool {
-        self.0.is_some()
-    }
-
     /// Runs `work` with the owner's rights and no others, on this thread.
     pub(crate) fn act<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         let Some(ids) = &self.0 else { return Ok(work()) };

@@ -14,7 +14,10 @@ pub use trust::{Roots, Trust};
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Each command shakes hands anew, and with P-384 that takes longer than the rest of a submit.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider.into()
 }
 
 fn pin_of(certificate: &CertificateDer<'_>) -> Pin {

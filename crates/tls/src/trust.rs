@@ -42,16 +42,18 @@ impl Trust {
 
 impl Roots {
     /// Only when a certificate needs them: the system's take longer to read than a submit takes.
-    fn load(&self) -> Result<RootCertStore, Error> {
-        let certificates = match self {
-            Self::System => rustls_native_certs::load_native_certs().certs,
+    fn load(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
+        match self {
+            Self::System => match rustls_native_certs::load_native_certs() {
+                found if found.certs.is_empty() && !found.errors.is_empty() => {
+                    Err(Error::General(found.errors[0].to_string()))
+                }
+                found => Ok(found.certs),
+            },
             Self::File(path) => CertificateDer::pem_file_iter(path)
                 .and_then(Iterator::collect)
-                .map_err(|error| Error::General(format!("cannot read {}: {error}", path.display())))?,
-        };
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(certificates);
-        Ok(store)
+                .map_err(|error| Error::General(format!("cannot read {}: {error}", path.display()))),
+        }
     }
 }
 
@@ -71,9 +73,14 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let signed_by = |roots: &Roots| {
-            let parsed = ParsedCertificate::try_from(shown)?;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &roots.load()?, intermediates, now, self.algorithms.all)
-                .map(|()| parsed)
+            let (parsed, roots) = (ParsedCertificate::try_from(shown)?, roots.load()?);
+            // `openssl req -x509` makes a certificate that is its own authority.
+            if !roots.contains(shown) {
+                let mut store = RootCertStore::empty();
+                store.add_parsable_certificates(roots);
+                verify_server_cert_signed_by_trust_anchor(&parsed, &store, intermediates, now, self.algorithms.all)?;
+            }
+            Ok::<_, Error>(parsed)
         };
         match &self.trust {
             Trust::Anyone => {}

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::process::ChildStdout;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use trainyard_client::{Client, Error};
 use trainyard_model::errand::ErrandId;
-use trainyard_model::sync::{Envelope, Orders, Report, Stamp};
+use trainyard_model::sync::{Envelope, Orders, Report, Revision, Stamp};
 use upload::Uploads;
 
 use crate::{Link, WorkDir};
@@ -24,6 +24,9 @@ struct Shared {
     sequence: AtomicU64,
     /// One report is being held and one is on its way. While the link is down, the rest wait here and are replaced.
     in_flight: Arc<Semaphore>,
+    /// The answer that has yet to be heeded, and the lowest sequence number that may replace it.
+    inbox: Mutex<(Option<Result<Orders, Error>>, u64)>,
+    answered: Notify,
     uploads: Uploads,
     /// The last thing that was wrong, so that it is said once.
     trouble: Mutex<Option<String>>,
@@ -34,20 +37,35 @@ impl Remote {
     pub fn new(client: Client, work_dir: WorkDir) -> io::Result<Self> {
         let run = getrandom::u32().map_err(|error| io::Error::other(error.to_string()))?;
         let (uploads, in_flight) = (Uploads::new(client.clone(), work_dir), Semaphore::new(2).into());
-        let (sequence, trouble, removed) = Default::default();
-        Ok(Self(Shared { client, run, sequence, in_flight, uploads, trouble, removed }.into()))
+        let (sequence, inbox, answered, trouble, removed) = Default::default();
+        Ok(Self(Shared { client, run, sequence, in_flight, inbox, answered, uploads, trouble, removed }.into()))
     }
 
     /// In a task of its own: dropping the request would close its connection, which tells the server that we are gone.
-    async fn exchange(&self, report: Report) -> Result<Orders, Error> {
+    async fn send(&self, report: Report) {
         let permit = Arc::clone(&self.0.in_flight).acquire_owned().await;
         let stamp = Stamp { run: self.0.run, sequence: self.0.sequence.fetch_add(1, Ordering::Relaxed) };
-        let client = self.0.client.clone();
-        let request = tokio::spawn(async move {
-            let _permit = permit;
-            client.sync(&Envelope { stamp, report }).await
+        let shared = Arc::clone(&self.0);
+        tokio::spawn(async move {
+            let answer = shared.client.sync(&Envelope { stamp, report }).await;
+            drop(permit);
+            let is_empty = answer.as_ref().is_ok_and(|orders| orders.revision == Revision::default());
+            let mut inbox = shared.inbox.lock().unwrap_or_else(PoisonError::into_inner);
+            if !is_empty && stamp.sequence >= inbox.1 {
+                *inbox = (Some(answer), stamp.sequence + 1);
+                shared.answered.notify_one();
+            }
         });
-        request.await.unwrap_or(Err(Error::Interrupted))
+    }
+
+    /// To any report, if it is the newest so far. On a busy node with a slow link, the latest report never gets one.
+    async fn answer(&self) -> Result<Orders, Error> {
+        loop {
+            if let Some(answer) = self.0.inbox.lock().unwrap_or_else(PoisonError::into_inner).0.take() {
+                return answer;
+            }
+            self.0.answered.notified().await;
+        }
     }
 
     fn note(&self, answer: &Result<Orders, Error>) {
@@ -59,9 +77,12 @@ impl Remote {
             Some(trouble) => tracing::warn!("{trouble}; jobs go on, and the agent keeps trying"),
             None => tracing::info!("the server answers again"),
         }
-        if answer.as_ref().is_ok_and(|orders| !self.0.removed.swap(orders.removed, Ordering::Relaxed) && orders.removed)
-        {
-            tracing::warn!("an admin has removed this node; it joins again when its agent is restarted");
+        let Ok(orders) = answer else { return };
+        self.0.uploads.note_epoch(orders.revision.epoch);
+        match (self.0.removed.swap(orders.removed, Ordering::Relaxed), orders.removed) {
+            (false, true) => tracing::warn!("an admin has removed this node; restarting its agent brings it back"),
+            (true, false) => tracing::info!("an admin has resumed this node"),
+            _ => {}
         }
     }
 }
@@ -70,9 +91,14 @@ impl Link for Remote {
     async fn sync(&self, report: Report) -> io::Result<Option<Orders>> {
         let answer = loop {
             let (report, mut progress) = self.0.uploads.keep_up_with(report.clone());
+            let until_outdated = async {
+                self.send(report).await;
+                progress.changed().await
+            };
             tokio::select! {
-                answer = self.exchange(report) => break answer,
-                _ = progress.changed() => {}
+                biased;
+                answer = self.answer() => break answer,
+                _ = until_outdated => {}
             }
         };
         match answer {

@@ -19,15 +19,25 @@ use trainyard_model::{AttemptId, artifact, log};
 use crate::{RETRY, WorkDir};
 
 const INTERVAL: Duration = Duration::from_millis(100);
+/// For an attempt that the database does not know, as after it was replaced.
+const UNKNOWN_RETRY: Duration = Duration::from_mins(10);
 /// For one request.
 const BUDGET: u64 = 1 << 20;
 
 pub(super) struct Uploads {
     client: Client,
     work_dir: WorkDir,
-    /// Whether each attempt's files are final. Its task ends when this is dropped.
-    tasks: Mutex<BTreeMap<AttemptId, watch::Sender<bool>>>,
+    /// Each attempt's task ends when this is dropped.
+    tasks: Mutex<BTreeMap<AttemptId, watch::Sender<Cue>>>,
     states: watch::Sender<BTreeMap<AttemptId, State>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Cue {
+    /// The attempt's files will not change again.
+    is_final: bool,
+    /// A server of another epoch may have less of them.
+    epoch: i64,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -57,7 +67,7 @@ impl Uploads {
                 continue;
             }
             let task = tasks.entry(attempt.id).or_insert_with(|| self.start(attempt.id));
-            task.send_if_modified(|is_final| attempt.account.is_some() && !std::mem::replace(is_final, true));
+            task.send_if_modified(|cue| attempt.account.is_some() && !std::mem::replace(&mut cue.is_final, true));
             let state = states.get(&attempt.id).unwrap_or(&State::Going);
             attempt.account.take_if(|_| *state != State::Done);
             attempt.upload_trouble = if let State::Refused(why) = state { Some(why.clone()) } else { None };
@@ -65,14 +75,20 @@ impl Uploads {
         (report, progress)
     }
 
-    fn start(&self, id: AttemptId) -> watch::Sender<bool> {
-        let (sender, is_final) = watch::channel(false);
+    pub(super) fn note_epoch(&self, epoch: i64) {
+        for task in self.tasks.lock().unwrap_or_else(PoisonError::into_inner).values() {
+            task.send_if_modified(|cue| std::mem::replace(&mut cue.epoch, epoch) != epoch);
+        }
+    }
+
+    fn start(&self, id: AttemptId) -> watch::Sender<Cue> {
+        let (sender, cues) = watch::channel(Cue::default());
         let states = self.states.clone();
         let publish = move |state: State| {
             states.send_if_modified(|all| all.insert(id, state.clone()).unwrap_or(State::Going) != state);
         };
         let cursor = Cursor { folder: self.work_dir.attempt(id), lengths: Lengths::new(), changed_at: HashMap::new() };
-        tokio::spawn(send_all(self.client.clone(), id, cursor, is_final, publish));
+        tokio::spawn(send_all(self.client.clone(), id, cursor, cues, publish));
         sender
     }
 }
@@ -81,12 +97,13 @@ async fn send_all(
     client: Client,
     id: AttemptId,
     mut cursor: Cursor,
-    mut news: watch::Receiver<bool>,
+    mut news: watch::Receiver<Cue>,
     publish: impl Fn(State),
 ) {
-    let (mut is_final, mut is_synced) = (false, false);
+    let (mut is_final, mut is_synced, mut asked_in) = (false, false, 0);
     loop {
-        if *news.borrow_and_update() && !std::mem::replace(&mut is_final, true) {
+        let cue = *news.borrow_and_update();
+        if cue.is_final && !std::mem::replace(&mut is_final, true) {
             // Two writes within one tick of the clock look like one.
             cursor.changed_at.clear();
         }
@@ -94,17 +111,17 @@ async fn send_all(
         let read = tokio::task::spawn_blocking(move || next.read_news(is_final).map(|news| (news, next))).await;
         let pause = match read.unwrap_or_else(|error| Err(io::Error::other(error))) {
             Ok(((pieces, _), _)) if pieces.is_empty() && is_synced => return publish(State::Done),
-            Ok(((pieces, _), _)) if pieces.is_empty() && !is_final => INTERVAL,
+            Ok(((pieces, _), _)) if pieces.is_empty() && !is_final && asked_in == cue.epoch => INTERVAL,
             Ok(((pieces, is_all), next)) => match client.upload(id, pieces, is_final && is_all).await {
                 Ok(lengths) => {
-                    (cursor, is_synced) = (Cursor { lengths, ..next }, is_final && is_all);
+                    (cursor, is_synced, asked_in) = (Cursor { lengths, ..next }, is_final && is_all, cue.epoch);
                     publish(State::Going);
                     if is_all && !is_final { INTERVAL } else { Duration::ZERO }
                 }
                 Err(error) => {
                     let is_passing = error.is_transient() || error.kind() == Some("database");
                     publish(if is_passing { State::Going } else { State::Refused(error.to_string()) });
-                    RETRY
+                    if error.kind() == Some("not_found") { UNKNOWN_RETRY } else { RETRY }
                 }
             },
             Err(error) => {

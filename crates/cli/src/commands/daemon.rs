@@ -98,6 +98,7 @@ impl DaemonFlags {
             listen: self.listen.map_or(saved.listen, |choice| choice.0),
             shared: self.shared.unwrap_or(saved.shared),
             is_server: false,
+            server_database: saved.server_database,
         }
     }
 }
@@ -165,6 +166,9 @@ async fn start_in_background(home: &Home, flags: &Flags) -> Result<()> {
     if status.shared {
         output::remark("it serves every user of this host");
     }
+    if let Some(url) = &home.config.url {
+        output::warning(&format!("the config has url = \"{url}\", so commands go there"));
+    }
     if let Some(url) = &status.url {
         output::remark(&format!("it listens on {url}; `trainyard token create` makes a token for that"));
     }
@@ -184,12 +188,13 @@ async fn start_in_background(home: &Home, flags: &Flags) -> Result<()> {
 }
 
 fn stop(home: &Home) -> Result<()> {
-    if daemon::stop(home)? {
-        output::remark("the daemon has stopped; any running jobs go on");
-    } else {
-        ensure!(!matches!(Route::local(home)?, Route::Shared), "this host's daemon is shared, and root's to stop");
-        output::remark("no daemon is running");
-    }
+    let has_stopped = daemon::stop(home)?;
+    output::remark(match (has_stopped, Route::local(home)?) {
+        (true, Route::Shared) => "your own daemon has stopped, and any running jobs go on; the shared one is root's",
+        (true, _) => "the daemon has stopped; any running jobs go on",
+        (false, Route::Shared) => bail!("this host's daemon is shared, and root's to stop"),
+        (false, _) => "no daemon is running",
+    });
     Ok(())
 }
 

@@ -74,7 +74,7 @@ impl Command {
             Self::Metrics(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Artifacts(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Gpus(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Get(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Get(command) => connected(async |daemon| command.execute(daemon).await),
             Self::Nodes(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Node(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Token(command) => connected(async |daemon| command.execute(daemon).await).map(done),

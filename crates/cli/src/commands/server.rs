@@ -1,8 +1,8 @@
-use anyhow::Result;
+use anyhow::{Result, bail};
 use trainyard_server::Address;
 
 use crate::config::listen_address;
-use crate::daemon::{self, Plan};
+use crate::daemon::{self, Flags, Plan};
 use crate::exit::Usage;
 use crate::home::Home;
 
@@ -34,10 +34,16 @@ impl Server {
         daemon::serve_in_foreground(&home, &self.plan(&home)?, || {})
     }
 
-    pub(super) fn plan(&self, home: &Home) -> Result<Plan, Usage> {
+    pub(super) fn plan(&self, home: &Home) -> Result<Plan> {
         // Parsed here, since clap would repeat a bad value, password and all.
         let database = self.database.as_deref().map(str::parse::<Address>).transpose();
         let database = database.map_err(|problem| Usage(format!("--database: {problem}")))?;
+        // Forgetting the flag would bring up another queue, which knows neither the jobs nor the tokens.
+        let (last, unasked) = (Flags::load(&home.state)?.server_database, home.database().to_string());
+        if let Some(last) = last.filter(|last| database.is_none() && home.config.database.is_none() && *last != unasked)
+        {
+            bail!(Usage(format!("this server last had --database {last}; give that again, or --database {unasked}")));
+        }
         let listen = self.listen.clone().or_else(|| home.config.listen.clone());
         let listen = listen.ok_or_else(|| Usage("a server needs an address, like --listen 0.0.0.0:7070".to_owned()))?;
         Ok(Plan {

@@ -12,7 +12,7 @@ use tokio::sync::{oneshot, watch};
 use trainyard_agent::{Link, Remote, Settings, WorkDir};
 use trainyard_client::{Client, Url};
 use trainyard_model::NodeName;
-use trainyard_model::access::{Role, Token};
+use trainyard_model::access::{Caller, Role, Token};
 use trainyard_model::api::VERSION;
 use trainyard_model::errand::ErrandId;
 use trainyard_model::node::Overrides;
@@ -126,6 +126,10 @@ async fn ask_name(client: &Client, given: Option<NodeName>) -> Result<NodeName> 
             answer => break answer?,
         }
     };
+    node_of(&caller, given)
+}
+
+pub(crate) fn node_of(caller: &Caller, given: Option<NodeName>) -> Result<NodeName> {
     match given {
         _ if caller.role != Role::Node => {
             bail!(Usage(format!(

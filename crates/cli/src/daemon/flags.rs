@@ -19,6 +19,8 @@ pub(crate) struct Flags {
     pub(crate) shared: bool,
     /// `trainyard server` ran here last. A daemon that started by itself would make a node of this host.
     pub(crate) is_server: bool,
+    /// The database that it had, as it is shown.
+    pub(crate) server_database: Option<String>,
 }
 
 impl Flags {

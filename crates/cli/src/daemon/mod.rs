@@ -10,7 +10,7 @@ pub(crate) mod shared;
 mod signals;
 mod surroundings;
 
-pub(crate) use agent::run_remote as run_agent;
+pub(crate) use agent::{node_of, run_remote as run_agent};
 pub(crate) use control::{ensure_running, is_running, reload, start_on_demand, stop};
 pub(crate) use flags::Flags;
 pub(crate) use serve::{Plan, serve_detached, serve_in_foreground};

@@ -95,7 +95,9 @@ fn serve(home: &Home, plan: &Plan, announce_ready: impl FnOnce() -> io::Result<(
         let (_lock, server, engine) = turn?;
         let outcome = signals.during(answer(home, plan, &server, settings.subscribe(), announce_ready), reload).await;
 
-        tracing::info!("stopping; jobs go on running");
+        if outcome.is_none() {
+            tracing::info!("stopping; jobs go on running");
+        }
         let _ = fs::remove_file(home.socket());
         server.stop();
         let _ = engine.join();
@@ -121,7 +123,9 @@ async fn take_turn(home: &Home, plan: &Plan) -> Result<(File, Server, JoinHandle
             None if plan.stands_by() => {
                 wait(format!("another server or daemon is active in {}", home.state.display())).await;
             }
-            None => bail!("a daemon is running already; `trainyard daemon stop` ends it and leaves the jobs running"),
+            None => bail!(
+                "a daemon or server is running already; `trainyard daemon stop` ends it and leaves the jobs running"
+            ),
         }
     };
     let flags = Flags::load(&home.state)?;
@@ -134,7 +138,13 @@ async fn take_turn(home: &Home, plan: &Plan) -> Result<(File, Server, JoinHandle
         Setup { database: plan.database.clone(), state_dir: home.state.clone(), has_waited: false, own_node };
     loop {
         match Server::start(setup.clone()).await {
-            Ok((server, engine)) => return Ok((lock, server, engine)),
+            Ok((server, engine)) => {
+                let (flags, server_database) = (Flags::load(&home.state)?, Some(plan.database.to_string()));
+                if plan.is_server && flags.server_database != server_database {
+                    Flags { server_database, ..flags }.save(&home.state)?;
+                }
+                return Ok((lock, server, engine));
+            }
             Err(error @ (OpenError::Taken { .. } | OpenError::Unreachable { .. })) if plan.stands_by() => {
                 wait(error.to_string()).await;
                 setup.has_waited = true;
@@ -180,7 +190,11 @@ async fn answer(
         let (local, _shared_lock) = listen_locally(home, plan).await?;
         announce_ready()?;
         let places = url.into_iter().chain([home.socket().display().to_string()]);
-        tracing::info!("trainyard {VERSION} listens on {}", places.collect::<Vec<_>>().join(" and "));
+        tracing::info!(
+            "trainyard {VERSION} listens on {}, with the database {}",
+            places.collect::<Vec<_>>().join(" and "),
+            plan.database
+        );
         Ok(trainyard_server::serve(api, Listeners { local, tcp, open_files }).await)
     };
     let agent = async {

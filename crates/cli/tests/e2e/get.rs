@@ -70,9 +70,14 @@ fn a_large_file_streams_with_a_bar_and_outlasts_a_restart_of_its_agent() {
     let id = lab.submit(&["--clean-env"], "seq 30000000 >big; sha256sum <big");
     let hash = lab.output(&id);
 
-    let get = lab.start(&["get", &id, "--to", "x"]);
     let has_begun =
         || fs::read_dir(lab.work.join("x")).ok()?.flatten().find(|part| part.metadata().is_ok_and(|it| it.len() > 0));
+    let interrupted = lab.start(&["get", &id, "--to", "x"]);
+    until("the first bytes", has_begun);
+    signal(interrupted.pid(), Signal::SIGINT);
+    assert_eq!((interrupted.finish().code, lab.bash("ls -A x").ok()), (Some(130), String::new()));
+
+    let get = lab.start(&["get", &id, "--to", "x"]);
     until("the first bytes", has_begun);
     signal(get.pid(), Signal::SIGSTOP);
     assert!(!lab.work.join("x/big").exists());

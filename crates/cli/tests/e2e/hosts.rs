@@ -143,6 +143,12 @@ fn only_the_pinned_certificate_or_one_that_an_authority_has_signed_is_trusted() 
         &unpinned.with(&[("TRAINYARD_URL", "https://10.77.2.1:7070")]).run(&["ls"]).fails(1),
         "not valid for name",
     );
+
+    let own_authority = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=head -addext subjectAltName=DNS:head -keyout key.pem -out cert.pem";
+    three.lab.bash(own_authority).ok();
+    three.lab.restart();
+    assert_contains(&unpinned.run(&["ls"]).fails(1), "SSL_CERT_FILE");
+    unpinned.with(&[("SSL_CERT_FILE", three.lab.work.join("cert.pem").to_str().unwrap())]).ok(&["ls"]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A server and its agents as processes: starting, stopping, and meeting the wrong other side.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener, TcpStream};
 
 use nix::sys::signal::Signal;
 
@@ -64,6 +64,67 @@ fn restarts_on_both_sides_leave_no_gap_and_no_duplicate_in_the_log_or_the_metric
     let points = lab.json(&["metrics", &id])["loss"].take();
     assert!(points.as_array().unwrap().iter().map(|it| it["value"].as_f64().unwrap()).eq((0..=900).map(f64::from)));
     assert_eq!(lab.ok(&["logs", &id, "--json"]).matches(r#""time":"2"#).count(), 1801);
+}
+
+/// Gives the URL of a proxy to the server, which holds back each answer for longer than a busy job's reports are apart.
+fn slow_link(lab: &Lab) -> String {
+    let (listener, address) = (TcpListener::bind("127.0.0.1:0").unwrap(), lab.address.clone());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let relay = |mut from: TcpStream, mut to: TcpStream, delay| {
+        std::thread::spawn(move || {
+            let mut bytes = vec![0; 1 << 16];
+            while let Ok(length @ 1..) = from.read(&mut bytes) {
+                std::thread::sleep(std::time::Duration::from_millis(delay));
+                let _ = to.write_all(&bytes[..length]);
+            }
+            to.shutdown(Shutdown::Both)
+        })
+    };
+    std::thread::spawn(move || {
+        for near in listener.incoming().flatten() {
+            let Ok(far) = TcpStream::connect(&address) else { return };
+            relay(near.try_clone().unwrap(), far.try_clone().unwrap(), 0);
+            relay(far, near, 1000);
+        }
+    });
+    url
+}
+
+#[test]
+fn a_busy_agent_on_a_slow_link_still_obeys() {
+    let lab = Lab::new();
+    let _node = lab.join_from(&Yard::with_gpus(1), &slow_link(&lab), "a", &[]);
+    let id = lab.submit(&lab.anywhere(&[]), "for step in $(seq 9999); do echo step $step loss=1; sleep .05; done");
+    until("progress", || lab.job(&id)["progress"]["step"].as_u64());
+    lab.ok(&["cancel", &id]);
+    assert_eq!(outcome(&lab.finished(&id)), "cancelled 143");
+}
+
+#[test]
+fn a_server_without_the_earlier_uploads_gets_the_log_of_a_quiet_job_again() {
+    let mut lab = Lab::new();
+    let _node = lab.join("a", 1, &[]);
+    let id = lab.running("a", &lab.anywhere(&["--setup", "echo once"]), "");
+    until("the log", || (lab.ok(&["logs", &id]) == "once\n").then_some(()));
+    lab.server.kill();
+    lab.bash(r#"rm -r "$TRAINYARD_HOME"/uploads"#).ok();
+    lab.restart();
+    until("the log again", || (lab.ok(&["logs", &id]) == "once\n").then_some(()));
+}
+
+#[test]
+fn a_slip_that_leads_to_another_queue_is_named() {
+    let head = Yard::without_gpus();
+    drop(Lab::on(head.with(&[("TRAINYARD_DATABASE", head.work.join("lab.db").to_str().unwrap())]), "127.0.0.1:0"));
+    assert_contains(&head.run(&["server", "--listen", "127.0.0.1:0"]).fails(2), "last had --database");
+
+    let other_account = Yard::without_gpus();
+    let token = other_account.run(&["token", "create", "a", "--role", "node"]);
+    assert_contains(&token.stderr, "listens on no TCP address");
+    assert_contains(
+        &other_account.with(&[("TRAINYARD_TOKEN", token.stdout.trim())]).run(&["ls"]).stderr,
+        "without TRAINYARD_URL",
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::yard::{Yard, assert_contains};
+use crate::yard::{Lab, Yard, assert_contains};
 
 #[test]
 #[ignore = "needs systemd-analyze"]
@@ -11,7 +11,8 @@ fn each_unit_passes_systemds_check_spares_the_jobs_and_holds_no_secret() {
     let mut yard = Yard::without_gpus();
     yard.bash(r#"mkdir '100% $odd'; cp "$TY" '100% $odd'"#).ok();
     (yard.binary, yard.home) = (yard.work.join("100% $odd/trainyard"), yard.work.join("a \"home\" %h"));
-    let token = format!("ty_{:032}", 7);
+    let lab = Lab::new();
+    let (url, token) = (lab.url(), lab.token("a", "node"));
     let yard = yard.with(&[("TRAINYARD_TOKEN", &token), ("XDG_RUNTIME_DIR", yard.work.to_str().unwrap())]);
     let cases: [(&[&str], &str, &str); 4] = [
         (&[], "daemon start --foreground\n", ""),
@@ -21,11 +22,7 @@ fn each_unit_passes_systemds_check_spares_the_jobs_and_holds_no_secret() {
             "server \"--listen=[::]:7070\"\n",
             "hush",
         ),
-        (
-            &["agent", "--server", "https://head:7070", "--label", "a100", "--gpus", "1,0"],
-            "--label=a100 --gpus=1,0\n",
-            &token,
-        ),
+        (&["agent", "--server", &url, "--label", "a100", "--gpus", "1,0"], "--label=a100 --gpus=1,0\n", &token),
     ];
     for (arguments, command, secret) in cases {
         let path = yard.ok(&[&["service", "install", "--dir", "units"], arguments].concat()).trim().to_owned();
@@ -50,10 +47,11 @@ fn each_unit_passes_systemds_check_spares_the_jobs_and_holds_no_secret() {
 
 #[test]
 fn a_unit_that_could_not_start_is_not_written() {
-    let yard = Yard::without_gpus();
+    let lab = Lab::new();
+    let yard = Yard::without_gpus().with(&[("TRAINYARD_TOKEN", &lab.token("ada", "user"))]);
     let install =
         |arguments: &[&str]| yard.run(&[&["service", "install", "--dir", "units"], arguments].concat()).fails(2);
     assert_contains(&install(&["server"]), "--listen");
-    assert_contains(&install(&["agent", "--server", "https://head:7070"]), "TRAINYARD_TOKEN");
+    assert_contains(&install(&["agent", "--server", &lab.url()]), "a token of the role user");
     assert!(!yard.work.join("units").exists());
 }

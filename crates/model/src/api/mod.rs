@@ -94,7 +94,7 @@ impl Job {
         self.spec.env.clear();
         self.outputs.clear();
         for failure in self.attempts.iter_mut().filter_map(|it| it.failure.as_mut()).chain(&mut self.failure) {
-            *failure = Failure::new(&failure.kind, from_kind(&failure.kind), failure.phase);
+            *failure = Failure::new(&failure.kind, format!("cause: {}", from_kind(&failure.kind)), failure.phase);
         }
         let pause = self.waiting.as_mut().filter(|reason| reason.kind == "retry");
         for remark in self.warnings.iter_mut().filter(|warning| warning.kind == "bad_metrics").chain(pause) {

@@ -79,9 +79,8 @@ async fn on_record<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a Attempt, I
 
 async fn fetch(api: &Api, job: &Job, attempt: &Attempt, task: Task) -> Result<Take<BufReader<Delivery>>, Error> {
     let (node, name) = (&attempt.node, attempt.node.clone());
-    let away = || Error::NodeAway(format!("the files of job {} are on {node}, which is unreachable", job.id));
     if !api.server.read(move |engine| engine.is_connected(&name)).await? {
-        return Err(away());
+        return Err(Error::NodeAway(format!("the files of job {} are on {node}, which is unreachable", job.id)));
     }
     let id = ErrandId(getrandom::u64().map_err(|error| Error::Storage(error.to_string()))?);
     let delivery = api.server.send_on_errand(node.clone(), Errand { id, owner: job.owner.clone(), task });
@@ -90,7 +89,10 @@ async fn fetch(api: &Api, job: &Job, attempt: &Attempt, task: Task) -> Result<Ta
         (&mut bytes).take(MAX_HEADING).read_line(&mut line).await?;
         io::Result::Ok((serde_json::from_str::<Heading>(&line)?, bytes))
     };
-    let answer = tokio::time::timeout(PATIENCE, begin).await.map_err(|_| away())?;
+    let answer = tokio::time::timeout(PATIENCE, begin).await;
+    let answer = answer.map_err(|_| {
+        Error::NodeAway(format!("{node} does not answer, or is busy with other downloads of {}'s files", job.owner))
+    })?;
     let (heading, bytes) = answer.map_err(|error| broken_off(attempt, &error))?;
     Ok(bytes.take(heading.map_err(|problem| Error::NotFound(format!("on {node}: {problem}")))?))
 }

@@ -10,6 +10,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::time::timeout;
@@ -23,6 +24,8 @@ use super::refusal;
 const MAX_HEAD: usize = 64 * 1024;
 /// For the TLS handshake, for a request's head, and for a pause between two requests.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A client that takes no byte of an answer for so long is cut off. Ours go on from where they were.
+const STALL_MS: u32 = 120_000;
 /// The first byte of a TLS handshake.
 const HELLO: u8 = 0x16;
 
@@ -54,6 +57,7 @@ pub(super) async fn tcp(tcp: Option<Tcp>, router: Router, all: &Arc<Connections>
     loop {
         let (stream, _) = accepted(async || listener.accept().await).await;
         let _ = stream.set_nodelay(true);
+        let _ = sockopt::set_tcp_user_timeout(&stream, STALL_MS).and(sockopt::set_socket_keepalive(&stream, true));
         let (router, connection) = (router.clone(), all.admit(None));
         match acceptor.clone() {
             Some(acceptor) => spawn(connection.clone(), speak_tls(stream, acceptor, router, connection)),

@@ -38,10 +38,15 @@ pub(super) async fn create(
     }))
     .await?;
     let unknown = format!(
-        "there is no Unix user {user} on the server's host; an agent that is root refuses the jobs of a user that it lacks"
+        "there is no Unix user {user} on the queue's host; an agent that is root refuses the jobs of a user that it lacks"
     );
     let warnings =
         (!is_known && matches!(role, Role::Admin | Role::User)).then(|| Remark::new("unknown_user", unknown));
+
+    let closed = "this queue listens on no TCP address, so the token is of no use until `daemon start --listen`; for a \
+        server's token, run this as the server's user";
+    let warnings =
+        warnings.into_iter().chain(api.tcp.is_none().then(|| Remark::new("not_listening", closed))).collect();
 
     let create = move |engine: &mut Engine, created_at| {
         let info = TokenInfo { name, role, user, created_at, created_by: by.user };
@@ -49,7 +54,7 @@ pub(super) async fn create(
     };
     let info = api.server.write(create, |_, info| Ok(info)).await?;
     tracing::info!("{}: token create {} --role {role}", info.created_by, info.name);
-    Ok((StatusCode::CREATED, Json(NewToken { token, info, warnings: warnings.into_iter().collect() })))
+    Ok((StatusCode::CREATED, Json(NewToken { token, info, warnings })))
 }
 
 pub(super) async fn revoke(

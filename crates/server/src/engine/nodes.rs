@@ -96,7 +96,15 @@ impl Engine {
         if let Some(member) = self.nodes.get_mut(name).filter(|member| member.connected) {
             tracing::warn!("node {name} is unreachable");
             (member.connected, self.needs_pass) = (false, true);
+            // If it fails, so does the commit.
+            let _ = self.outage.is_none().then(|| self.store.save_node(&member.record));
         }
+    }
+
+    /// For their "last seen".
+    pub(crate) fn save_nodes(&self) {
+        let in_touch = self.nodes.values().filter(|it| it.connected && it.stamp.is_some() && self.outage.is_none());
+        let _ = in_touch.into_iter().try_for_each(|member| self.store.save_node(&member.record));
     }
 
     pub(crate) fn change_node(

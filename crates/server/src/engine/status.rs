@@ -118,7 +118,7 @@ impl Engine {
         warnings.extend(member.strays(&self.work).filter(|stray| !stray.stop_ordered).map(|stray| {
             let stop = stray.supervisor_pid.map(|pid| format!(", and `kill {pid}` stops it")).unwrap_or_default();
             let summary =
-                format!("a job that is not in the database still runs; its log is attempts/{}/log{stop}", stray.id);
+                format!("a job that is not in the database still runs; its log is attempts/{}/log in the node's work folder{stop}", stray.id);
             Remark::new("unknown_job", summary)
         }));
         warnings

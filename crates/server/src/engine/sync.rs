@@ -63,6 +63,11 @@ impl Engine {
         events.into_iter().try_for_each(|(job, event)| self.apply(job, event, None, now).map(drop))
     }
 
+    pub(crate) fn is_overtaken(&self, name: &NodeName, stamp: Stamp) -> bool {
+        let last = self.nodes.get(name).and_then(|member| member.stamp);
+        last.is_some_and(|last| last.run == stamp.run && last.sequence >= stamp.sequence)
+    }
+
     /// Two agents under one name would each take the other's attempts for lost.
     fn check_sender(&self, node: &Node, stamp: Stamp) -> Result<(), Error> {
         let name = &node.name;
@@ -71,9 +76,6 @@ impl Engine {
         }
         let Some(member) = self.nodes.get(name) else { return Ok(()) };
         let problem = match member.stamp {
-            Some(last) if last.run == stamp.run && last.sequence >= stamp.sequence => {
-                "a later report came first".into()
-            }
             Some(last) if last.run != stamp.run && member.connected => {
                 format!(
                     "another agent is connected as {name}, from {}; each host needs a token of its own",
@@ -81,8 +83,8 @@ impl Engine {
                 )
             }
             _ if member.offer.work_id != node.work_id && self.work.on(name).next().is_some() => format!(
-                "node {name} has unfinished jobs in another work folder, on {}; start its agent there, or give them \
-                 up with `trainyard node remove {name}`",
+                "node {name} has unfinished jobs in another work folder, on {}; start its agent there and as the same user, \
+                 or give them up with `trainyard node remove {name}`",
                 member.offer.host
             ),
             _ => return Ok(()),

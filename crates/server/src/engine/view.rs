@@ -108,7 +108,10 @@ impl Engine {
         let silence = member.filter(|member| !member.connected).map(|member| {
             let advice = match member.record.run {
                 Some(_) => {
-                    format!("the job keeps its place there, unless an admin runs `trainyard node remove {node}`")
+                    format!(
+                        "its agent is cut off, stopped or without a token, and the job keeps its place until that is \
+                     back or an admin runs `trainyard node remove {node}`"
+                    )
                 }
                 None => format!("if this is that machine, set [node] name = \"{node}\""),
             };

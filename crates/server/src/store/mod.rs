@@ -32,6 +32,11 @@ pub(crate) enum Error {
     Unreachable(String),
     #[error("the database went away in the middle of a commit, so this may or may not have been saved ({0})")]
     InDoubt(String),
+    #[error(
+        "the database has come back without its last {0} changes, so nothing is done; put back a whole one, or restart \
+         the server to go on without them, in which case jobs that have run may run again and revoked tokens work again"
+    )]
+    Behind(i64),
     #[error("another server has taken over the database")]
     Superseded,
 }

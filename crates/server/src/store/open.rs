@@ -79,6 +79,7 @@ impl OpenError {
             (Error::Damaged(problem), Address::Sqlite(path)) => Self::Damaged { database: path.clone(), problem },
             (Error::Unreachable(problem) | Error::InDoubt(problem), _) => Self::Unreachable { database, problem },
             (Error::Failed(problem) | Error::Damaged(problem), _) => Self::Unavailable { database, problem },
+            (error @ Error::Behind(_), _) => Self::Unavailable { database, problem: error.to_string() },
             (Error::Superseded, _) => Self::Taken { database },
         }
     }
@@ -130,10 +131,7 @@ impl Store {
         } else if !is_ours {
             return Err(Error::Unreachable("another connection holds its lock".to_owned()));
         } else if found.commits < self.committed.commits {
-            let summary =
-                format!("the database came back without its last {} changes", self.committed.commits - found.commits);
-            tracing::error!("{summary}");
-            self.warning = Some(Remark::new("database_behind", summary));
+            return Err(Error::Behind(self.committed.commits - found.commits));
         }
         self.take_over()?;
         self.is_locked = true;

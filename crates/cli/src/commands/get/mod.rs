@@ -3,6 +3,7 @@ mod download;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use download::Download;
@@ -43,8 +44,16 @@ pub(crate) struct Get {
 }
 
 impl Get {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        exit::on_interrupt(None)?;
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
+        // Dropping the download removes the part that it has written.
+        tokio::select! {
+            biased;
+            _ = tokio::signal::ctrl_c() => Ok(exit::INTERRUPTED.into()),
+            done = self.fetch(daemon) => done.map(|()| ExitCode::SUCCESS),
+        }
+    }
+
+    async fn fetch(self, daemon: &Connection) -> Result<()> {
         let job = daemon.one_job(&self.job).await?;
         let page = daemon.call(async |client| client.artifacts(job.id, &ArtifactsQuery { live: true }).await).await?;
         ensure!(!page.items.is_empty(), "job {} is {}, and has no files", job.id, job.state);

@@ -6,11 +6,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use trainyard_client::Client;
 use trainyard_model::spec::environment::TOKEN;
 use unit::Unit;
 
 use super::agent::Agent;
 use super::daemon::DaemonFlags;
+use super::runtime;
 use super::server::{DATABASE, Server};
 use crate::home::{self, Home};
 use crate::{daemon, output};
@@ -21,8 +23,8 @@ Root gets a system unit, and anyone else a user unit. Stopping or restarting it 
 Examples:
   trainyard service install
   sudo trainyard service install daemon --shared
-  sudo trainyard service install server --listen 0.0.0.0:7070
-  sudo TRAINYARD_TOKEN=ty_… trainyard service install agent --server https://head:7070";
+  trainyard service install server --listen 0.0.0.0:7070
+  sudo --preserve-env=TRAINYARD_TOKEN trainyard service install agent --server https://head:7070";
 
 /// What the unit must have of this shell, to use the same folders and trust the same certificates.
 const CARRIED: [&str; 6] =
@@ -79,7 +81,8 @@ impl Service {
             Some(format!("{systemctl} enable --now {}", unit.name())),
         ];
         output::remark(&format!(
-            "to start it now and at each boot:\n  {}",
+            "its state is in {}. To start it now and at each boot:\n  {}",
+            home.root.display(),
             steps.into_iter().flatten().collect::<Vec<_>>().join("\n  ")
         ));
         Ok(())
@@ -106,6 +109,14 @@ impl Kind {
             }
             Self::Agent(agent) => {
                 let ((url, token), settings) = (agent.server(home)?, agent.settings.overrides()?.to_flags());
+                match runtime()?.block_on(Client::remote(url.clone(), Some(token)).whoami()) {
+                    Err(error) if error.is_transient() => {
+                        output::warning(&format!("{error}, so the token is unchecked"));
+                    }
+                    caller => {
+                        drop(daemon::node_of(&caller?, agent.name.clone().or_else(|| home.config.node_name.clone()))?);
+                    }
+                }
                 let named = agent.name.map(|name| format!("--name={name}"));
                 let flags = [format!("--server={url}")].into_iter().chain(named);
                 let flags = flags.chain(settings.into_iter().map(|(flag, value)| format!("{flag}={value}")));

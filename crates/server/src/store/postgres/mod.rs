@@ -213,6 +213,9 @@ impl From<tokio_postgres::Error> for Error {
 fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), std::error::Error::source(error)) {
         (Some(refusal), _) => refusal.message().to_owned(),
+        (None, Some(cause)) if cause.to_string() == "password missing" => {
+            "it asks for a password; set PGPASSWORD".into()
+        }
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
     }

@@ -22,6 +22,11 @@ impl FromStr for Url {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
+        let before_host = after_scheme.rsplit_once('@').map_or("", |(before, _)| before);
+        if before_host.contains(['@', '/', '?']) {
+            return Err("write @, / and ? in a password as %40, %2F and %3F, or put it in PGPASSWORD".to_owned());
+        }
         let (base, query) = text.split_once('?').unwrap_or((text, ""));
         let is_ours = |pair: &&str| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert=");
         let (ours, theirs): (Vec<_>, Vec<_>) = query.split('&').filter(|pair| !pair.is_empty()).partition(is_ours);
@@ -81,5 +86,6 @@ mod tests {
             );
             assert!(!format!("{url:?}").contains("secret"));
         }
+        assert!("postgres://ada:p@ss/w@db/lab".parse::<Url>().unwrap_err().contains("%40"));
     }
 }

@@ -32,7 +32,7 @@ fn a_transaction_dies_with_its_connection_and_a_server_that_was_replaced_meanwhi
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_database_that_comes_back_without_its_last_commits_is_noticed_and_reuses_no_id() {
+fn a_database_that_comes_back_without_its_last_commits_is_not_used() {
     let postgres = Postgres::create();
     let mut store = open(&setup(&postgres.database("lab"), postgres.folder()));
     add(&mut store, "ada", None);
@@ -40,6 +40,5 @@ fn a_database_that_comes_back_without_its_last_commits_is_noticed_and_reuses_no_
     postgres.sql("lab", "TRUNCATE submissions CASCADE; UPDATE meta SET commits = 0, last_job = 0, job_count = 0");
     postgres.stop();
     postgres.start();
-    store.check().unwrap();
-    assert_eq!((store.next_job_id(), store.warning.unwrap().kind.as_str()), (JobId(2), "database_behind"));
+    assert!(matches!((store.check(), store.check()), (Err(Error::Behind(1)), Err(Error::Behind(1)))));
 }
