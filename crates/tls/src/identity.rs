@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{NamedGroup, ServerConfig};
 use trainyard_model::access::Pin;
 
 use crate::{pin_of, provider};
@@ -42,7 +42,10 @@ impl Identity {
         let chain = chain.map_err(|error| unfit("certificate", certificate, &error))?;
         let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unfit("PEM key", key, &error))?;
         let pin = chain.first().map(pin_of);
-        let config = ServerConfig::builder_with_provider(provider())
+        let mut provider = provider();
+        // With P-384 on offer, the server would ask a client that began with X25519 to begin again.
+        provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+        let config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
             .map_err(|error| unfit("PEM certificate", certificate, &error))?;

@@ -3,8 +3,6 @@
 mod identity;
 mod trust;
 
-use std::sync::Arc;
-
 pub use identity::Identity;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
@@ -13,11 +11,11 @@ use trainyard_model::access::Pin;
 pub use trust::{Roots, Trust};
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
-fn provider() -> Arc<CryptoProvider> {
+fn provider() -> CryptoProvider {
     let mut provider = rustls::crypto::ring::default_provider();
     // Each command shakes hands anew, and with P-384 that takes longer than the rest of a submit.
     provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
-    provider.into()
+    provider
 }
 
 fn pin_of(certificate: &CertificateDer<'_>) -> Pin {

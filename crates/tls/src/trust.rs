@@ -35,7 +35,7 @@ impl Trust {
     pub fn config(self) -> Result<ClientConfig, Error> {
         let provider = provider();
         let verifier = Verifier { trust: self, algorithms: provider.signature_verification_algorithms };
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
         Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
     }
 }
