@@ -1,6 +1,7 @@
 //! Tokens and roles.
 
 use std::collections::BTreeSet;
+use std::io::{Read, Write};
 
 use serde_json::json;
 
@@ -99,7 +100,13 @@ fn revoking_ends_a_wait_and_an_agent_at_once_and_lasts() {
     let follower = lab.client(&token).start(&["logs", "-f", &id]);
     follower.until_printed("up");
 
+    // The first answer shows that the server has both requests.
+    let (mut waiting, head) = (lab.connect(), format!("HTTP/1.1\r\nAuthorization: Bearer {token}\r\n\r\n"));
+    write!(waiting, "GET /v1/whoami {head}GET /v1/jobs/{id}?wait=1h {head}").unwrap();
+    waiting.read_exact(&mut [0]).unwrap();
+
     lab.client(&token).ok(&["token", "revoke", "boss"]);
+    waiting.read_to_end(&mut Vec::new()).unwrap();
     lab.ok(&["token", "revoke", "a"]);
     assert_contains(&follower.finish().stderr, "revoked");
     assert_contains(&node.agent.finish().fails(1), "revoked, or is another server's; any running jobs go on");
