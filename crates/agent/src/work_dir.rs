@@ -1,10 +1,9 @@
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use trainyard_model::AttemptId;
-use trainyard_supervisor::outputs;
+use trainyard_supervisor::{lease, outputs};
 
 /// A node's folders.
 #[derive(Clone, Debug)]
@@ -34,9 +33,7 @@ impl WorkDir {
         outputs::create_root(&self.outputs)?;
         [self.attempts(), self.logs()].iter().try_for_each(fs::create_dir_all)?;
         let mut file = File::options().read(true).append(true).create(true).open(self.root.join("work-id"))?;
-        // The last agent's lock outlives it by an instant if it was starting a supervisor.
-        let is_taken = |_: &u8| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-        if (0..20).take_while(is_taken).inspect(|_| std::thread::sleep(Duration::from_millis(10))).count() == 20 {
+        if !lease::take_file(&file)? {
             return Err(io::Error::other("another agent is running there"));
         }
         let mut id = io::read_to_string(&file)?;

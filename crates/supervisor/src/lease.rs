@@ -1,4 +1,4 @@
-//! Host-wide claims on cards and ports, which hold across users and daemons and end with the process.
+//! Host-wide claims on cards, ports and folders, which hold across users and daemons and end with the process.
 
 use std::fs::{File, OpenOptions, Permissions, TryLockError};
 use std::io;
@@ -48,6 +48,18 @@ pub fn wait_for_gpu(uuid: &GpuUuid) {
     while open_gpu_lock(uuid).and_then(|file| file.lock()).is_err() && gpu_obstacle(uuid).is_some() {
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
+}
+
+/// Locks a file that stands for a folder, and says whether it could. A client that looks whether it is held has it for
+/// an instant, as has a supervisor that the last holder was just starting.
+pub fn take_file(file: &File) -> io::Result<bool> {
+    for _ in 0..20 {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(10)),
+            result => return result.map(|()| true).map_err(Into::into),
+        }
+    }
+    Ok(false)
 }
 
 /// A free TCP port. The job may be slow to bind it, so an abstract socket of the same number stands for the claim.

@@ -3,9 +3,9 @@
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
+use trainyard_supervisor::lease;
 use trainyard_supervisor::process::Identity;
 
 pub(super) fn open(path: &Path) -> Result<File> {
@@ -15,20 +15,14 @@ pub(super) fn open(path: &Path) -> Result<File> {
 
 /// It lasts as long as the file is open. Nothing, if another process has it.
 pub(super) fn try_take(path: &Path) -> Result<Option<File>> {
-    let file = open(path)?;
-    // A client that looks whether it is held has it for an instant.
-    for _ in 0..20 {
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
-            result => {
-                // In place and padded, so that it needs no room on a full disk.
-                let identity = format!("{:<127}\n", serde_json::to_string(&Identity::own()?)?);
-                let written = result.map_err(Into::into).and_then(|()| file.write_all_at(identity.as_bytes(), 0));
-                return written.map(|()| Some(file)).with_context(|| format!("cannot lock {}", path.display()));
-            }
-        }
+    let (file, cannot_lock) = (open(path)?, || format!("cannot lock {}", path.display()));
+    if !lease::take_file(&file).with_context(cannot_lock)? {
+        return Ok(None);
     }
-    Ok(None)
+    // In place and padded, so that it needs no room on a full disk.
+    let identity = format!("{:<127}\n", serde_json::to_string(&Identity::own()?)?);
+    file.write_all_at(identity.as_bytes(), 0).with_context(cannot_lock)?;
+    Ok(Some(file))
 }
 
 pub(super) fn is_held(path: &Path) -> bool {
