@@ -71,9 +71,12 @@ def remote_start(binary: str, folder: Path, host: str, runs: int) -> bool:
 async def idle_agent(port: int, tls: ssl.SSLContext, number: int, secret: str, answers: list[float]) -> None:
     """Sends the report of an idle node with eight cards, and sends it again at each answer."""
     card = {"name": "NVIDIA H100", "memory_total": 80 << 30, "memory_used": 0, "utilization": 0}
+    card |= {"links": ["direct"] * 8}
     node = {
         **dict.fromkeys(["name", "host", "version", "work_id", "boot_id", "outputs"], f"node{number}"),
-        "settings": {"labels": ["h100"], "max_parallel": 8, "foreign_vram": "1G"},
+        "settings": {"labels": ["h100"], "max_parallel": 8, "foreign_vram": "1G", "foreign_cooldown": "0s"},
+        "cores": 64,
+        "memory": "1T",
         "gpus": {"known": [{**card, "index": index, "uuid": f"GPU-{number:032}-{index}"} for index in range(8)]},
     }
     # Spread out, so that no two heartbeats share a wake-up.

@@ -6,6 +6,7 @@
 mod attempts;
 mod errands;
 mod gpus;
+mod inputs;
 mod launcher;
 mod node;
 mod reading;
@@ -22,11 +23,14 @@ use node::Agent;
 pub use remote::Remote;
 use tokio::process::ChildStdout;
 use tokio::sync::{mpsc, watch};
+use trainyard_client::Client;
 use trainyard_model::errand::ErrandId;
 use trainyard_model::reading::{Account, Reading};
-use trainyard_model::sync::{Orders, Report};
-use trainyard_model::{AttemptId, GpuUuid, NodeName};
+use trainyard_model::spec::Table;
+use trainyard_model::sync::{Assignment, Orders, Report};
+use trainyard_model::{AttemptId, GpuUuid, NodeName, Remark};
 use trainyard_supervisor::Notice;
+use trainyard_supervisor::lease::Access;
 pub use work_dir::WorkDir;
 
 /// The pause before anything that failed is tried again.
@@ -39,6 +43,7 @@ pub struct Settings {
     pub filesystem: Option<String>,
     /// A job whose card does nothing for so long gets a warning.
     pub gpu_idle_after: Duration,
+    pub enforce_limits: bool,
 }
 
 /// The way to the server, in this process or over the network.
@@ -47,6 +52,9 @@ pub trait Link: Clone + Send + 'static {
     fn sync(&self, report: Report) -> impl Future<Output = io::Result<Option<Orders>>>;
 
     fn deliver(&self, errand: ErrandId, result: ChildStdout) -> impl Future<Output = ()> + Send;
+
+    /// For fetching inputs.
+    fn client(&self) -> Client;
 }
 
 enum Event {
@@ -58,7 +66,10 @@ enum Event {
     Read(AttemptId, std::sync::Arc<Reading>),
     Accounted(AttemptId, Box<Account>),
     Probed(gpus::Probe),
-    GpuReleased(GpuUuid),
+    GpuReleased(GpuUuid, Access),
+    Fetching(AttemptId, Remark),
+    /// With the path of each input, or why one cannot be had.
+    Fetched(Box<Assignment>, Result<Table, String>),
     TroubleOver,
 }
 
@@ -75,7 +86,8 @@ pub async fn run(
     let (_lock, work_id) = work_dir.claim().map_err(cannot_use)?;
     let (sender, mut events) = mpsc::unbounded_channel();
     let first_probe = gpus::start_probing(sender.clone()).await;
-    let mut agent = Agent::new(name, work_id, work_dir.clone(), first_probe, sender).map_err(cannot_use)?;
+    let mut agent =
+        Agent::new(name, work_id, work_dir.clone(), first_probe, link.client(), sender).map_err(cannot_use)?;
     let (mut errands, mut failed) = (Errands::default(), false);
     loop {
         let report = agent.report(&settings.borrow_and_update(), errands.taken());
@@ -93,7 +105,7 @@ pub async fn run(
                     match answer?.filter(|orders| agent.heeds(orders)) {
                         Some(mut orders) => {
                             let wanted = std::mem::take(&mut orders.errands);
-                            agent.obey(orders);
+                            agent.obey(orders, &settings.borrow());
                             errands.run(wanted, &link);
                         }
                         None => failed = true,

@@ -1,14 +1,18 @@
 //! The node as a whole: its attempts, its cards, and whether it can start anything.
 
+use std::num::NonZero;
+
+use trainyard_client::Client;
 use trainyard_model::api::VERSION;
 use trainyard_model::errand::ErrandId;
 use trainyard_model::node::Node;
 use trainyard_model::sync::{Assignment, Orders, Report, Revision};
-use trainyard_model::{AttemptId, BootId, NodeName};
-use trainyard_supervisor::{Folder, Hindrance, Notice, host, process};
+use trainyard_model::{AttemptId, BootId, NodeName, Size};
+use trainyard_supervisor::{Folder, Hindrance, Notice, host, outputs, process};
 
 use crate::attempts::Attempts;
 use crate::gpus::{Inventory, Probe};
+use crate::inputs::Fetch;
 use crate::launcher::Launcher;
 use crate::{Event, Events, RETRY, Settings, WorkDir};
 
@@ -17,6 +21,8 @@ pub(crate) struct Agent {
     host: String,
     work_id: String,
     boot_id: BootId,
+    cores: u32,
+    memory: Size,
     work_dir: WorkDir,
     attempts: Attempts,
     inventory: Inventory,
@@ -24,6 +30,7 @@ pub(crate) struct Agent {
     /// While this is set the server sends nothing, so that a full disk does not burn through the queue.
     trouble: Option<String>,
     revision: Revision,
+    client: Client,
     events: Events,
 }
 
@@ -33,6 +40,7 @@ impl Agent {
         work_id: String,
         work_dir: WorkDir,
         probe: Probe,
+        client: Client,
         events: Events,
     ) -> std::io::Result<Self> {
         let mut agent = Self {
@@ -40,20 +48,24 @@ impl Agent {
             host: host::name()?,
             work_id,
             boot_id: process::boot_id()?.clone(),
+            cores: std::thread::available_parallelism().map_or(1, NonZero::get).try_into().unwrap_or(u32::MAX),
+            memory: Size(host::memory()?),
             attempts: Attempts::found_in(work_dir.clone(), events.clone())?,
             work_dir,
             inventory: Inventory::new(events.clone()),
             launcher: Launcher::new(events.clone()),
             trouble: None,
             revision: Revision::default(),
+            client,
             events,
         };
-        agent.inventory.update(probe, &agent.attempts.booked_gpus());
+        agent.inventory.update(probe, agent.attempts.tenants());
         agent.launcher.keep_spare();
         Ok(agent)
     }
 
     pub(crate) fn report(&mut self, settings: &Settings, errands: Vec<ErrandId>) -> Report {
+        self.inventory.note_tenants(self.attempts.tenants());
         let node = Node {
             name: self.name.clone(),
             host: self.host.clone(),
@@ -62,7 +74,9 @@ impl Agent {
             work_id: self.work_id.clone(),
             boot_id: self.boot_id.clone(),
             settings: settings.node.clone(),
-            gpus: self.inventory.describe(&self.attempts.booked_gpus()),
+            gpus: self.inventory.describe(),
+            cores: self.cores,
+            memory: self.memory,
             outputs: self.work_dir.outputs.clone(),
             trouble: self.trouble.clone(),
         };
@@ -74,17 +88,19 @@ impl Agent {
         orders.revision >= self.revision
     }
 
-    pub(crate) fn obey(&mut self, orders: Orders) {
+    pub(crate) fn obey(&mut self, orders: Orders, settings: &Settings) {
         self.revision = orders.revision;
         orders.stop.into_iter().for_each(|id| self.attempts.stop(id));
-        orders.start.into_iter().for_each(|assignment| self.start(assignment));
+        orders.start.into_iter().for_each(|assignment| self.take(assignment, settings));
         orders.missing.into_iter().for_each(|id| self.attempts.account_for(id));
         orders.settled.into_iter().for_each(|id| self.attempts.settle(id));
     }
 
     pub(crate) fn handle(&mut self, event: Event, settings: &Settings) {
         match event {
-            Event::Notice(_, Notice::Declined(Hindrance::Gpu(uuid, reason))) => self.inventory.note_taken(uuid, reason),
+            Event::Notice(_, Notice::Declined(Hindrance::Gpu(uuid, access, reason))) => {
+                self.inventory.note_taken(uuid, access, reason)
+            }
             Event::Notice(id, Notice::Declined(Hindrance::Node(trouble))) => {
                 // A cancel takes the folder from under its supervisor, which is no fault of the node.
                 if self.attempts.is_live(id) {
@@ -94,7 +110,7 @@ impl Agent {
             Event::Notice(id, notice) => {
                 self.attempts.note(id, &notice);
                 // Not before: starting one would compete with the start of the job.
-                if notice == Notice::Started {
+                if matches!(notice, Notice::Started | Notice::Preparing) {
                     self.launcher.keep_spare();
                 }
             }
@@ -106,20 +122,45 @@ impl Agent {
             Event::Read(id, reading) => self.attempts.update(id, |report| report.reading = reading),
             Event::Accounted(id, account) => self.attempts.update(id, |report| report.account = Some(account)),
             Event::Probed(probe) => {
-                self.inventory.update(probe, &self.attempts.booked_gpus());
-                self.attempts.sample_cards(|uuid| self.inventory.sample(uuid), settings.gpu_idle_after);
+                self.inventory.update(probe, self.attempts.tenants());
+                self.attempts.sample_cards(|id| self.inventory.samples(id), settings.gpu_idle_after);
             }
-            Event::GpuReleased(uuid) => self.inventory.note_released(&uuid),
+            Event::GpuReleased(uuid, access) => self.inventory.note_released(uuid, access),
+            Event::Fetching(id, news) => self.attempts.note_fetching(id, news),
+            Event::Fetched(mut assignment, paths) => {
+                if let Some(paths) = self.attempts.end_fetching(assignment.id, paths) {
+                    assignment.local.inputs = paths;
+                    self.start(*assignment);
+                }
+            }
             Event::TroubleOver => self.trouble = None,
         }
     }
 
-    fn start(&mut self, mut assignment: Assignment) {
+    fn take(&mut self, mut assignment: Assignment, settings: &Settings) {
         let id = assignment.id;
+        assignment.local.enforce_limits = settings.enforce_limits;
         if self.attempts.recall(id) {
-            return;
+            if assignment.is_granted && self.attempts.awaits_grant(id) {
+                let is_usable = self.inventory.resolve(&mut assignment);
+                self.attempts.grant(assignment, is_usable);
+            }
+        } else if assignment.spec.input.is_empty() {
+            self.start(assignment);
+        } else {
+            let (client, events) = (self.client.clone(), self.events.clone());
+            let fetch = Fetch {
+                client,
+                assignment: assignment.into(),
+                folder: outputs::inputs_folder(&self.work_dir.outputs, id),
+                events,
+            };
+            self.attempts.begin_fetching(id, tokio::spawn(fetch.run()).abort_handle());
         }
-        let launched = self.inventory.resolve(&mut assignment) && self.launch(id, &assignment);
+    }
+
+    fn start(&mut self, mut assignment: Assignment) {
+        let launched = self.inventory.resolve(&mut assignment) && self.launch(assignment.id, &assignment);
         self.attempts.take_on(&assignment, launched);
     }
 

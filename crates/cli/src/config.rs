@@ -11,14 +11,25 @@ use trainyard_client::Url;
 use trainyard_model::access::Token;
 use trainyard_model::node::{self, Overrides};
 use trainyard_model::spec::{Draft, FieldErrors, check_labels, unknown_key};
-use trainyard_model::{Duration, Label, NodeName, Size};
+use trainyard_model::{Duration, Label, Limits, NodeName, Size};
 use trainyard_server::Address;
 
 use crate::exit::Usage;
 
-const TOP_KEYS: [&str; 5] = ["url", "token", "defaults", "node", "server"];
-const NODE_KEYS: [&str; 8] =
-    ["name", "work_dir", "filesystem", "labels", "gpus", "max_parallel", "foreign_vram", "gpu_idle_after"];
+const TOP_KEYS: [&str; 6] = ["url", "token", "defaults", "node", "server", "limits"];
+const LIMIT_KEYS: [&str; 2] = ["gpus_per_user", "max_priority"];
+const NODE_KEYS: [&str; 10] = [
+    "name",
+    "work_dir",
+    "filesystem",
+    "labels",
+    "gpus",
+    "max_parallel",
+    "foreign_vram",
+    "foreign_cooldown",
+    "gpu_idle_after",
+    "enforce_limits",
+];
 const SERVER_KEYS: [&str; 4] = ["listen", "database", "tls_cert", "tls_key"];
 
 /// Enough for a desktop session, too little for a training.
@@ -37,11 +48,13 @@ pub(crate) struct Config {
     pub(crate) filesystem: Option<String>,
     pub(crate) node: Overrides,
     gpu_idle_after: Option<Duration>,
+    enforce_limits: bool,
 
     pub(crate) listen: Option<String>,
     pub(crate) database: Option<Address>,
     pub(crate) tls_cert: Option<PathBuf>,
     pub(crate) tls_key: Option<PathBuf>,
+    pub(crate) limits: Limits,
 }
 
 impl Config {
@@ -72,11 +85,12 @@ impl Config {
 
     pub(crate) fn agent_settings(&self, flags: Overrides) -> trainyard_agent::Settings {
         let max_parallel = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let built_in = node::Settings { labels: [].into(), gpus: None, max_parallel, foreign_vram: FOREIGN_VRAM };
+        let built_in = node::Settings { max_parallel, foreign_vram: FOREIGN_VRAM, ..node::Settings::default() };
         trainyard_agent::Settings {
             node: flags.over(self.node.clone()).apply(built_in),
             filesystem: self.filesystem.clone(),
             gpu_idle_after: self.gpu_idle_after.unwrap_or(GPU_IDLE_AFTER).into(),
+            enforce_limits: self.enforce_limits,
         }
     }
 
@@ -97,7 +111,7 @@ impl Config {
                     self.defaults.push((file.to_owned(), keys));
                     continue;
                 }
-                ("node" | "server", Value::Object(keys)) => {
+                ("node" | "server" | "limits", Value::Object(keys)) => {
                     keys.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)).collect()
                 }
                 (_, value) => vec![(name, value)],
@@ -130,6 +144,14 @@ impl Config {
             }
             "node.foreign_vram" => self.node.foreign_vram = Some(read(value)?),
             "node.gpu_idle_after" => self.gpu_idle_after = Some(read(value)?),
+            "node.foreign_cooldown" => self.node.foreign_cooldown = Some(read(value)?),
+            "node.enforce_limits" => self.enforce_limits = read(value).map_err(|_| "expected true or false")?,
+            "limits.gpus_per_user" => {
+                self.limits.gpus_per_user = Some(read(value).map_err(|_| "expected a whole number")?)
+            }
+            "limits.max_priority" => {
+                self.limits.max_priority = Some(read(value).map_err(|_| "expected a whole number")?)
+            }
             "server.listen" => self.listen = Some(listen_address(&read::<String>(value).unwrap_or_default())?),
             "server.database" => self.database = Some(parsed(value)?),
             "server.tls_cert" => self.tls_cert = Some(absolute(value)?),
@@ -143,11 +165,13 @@ impl Config {
 fn misplaced(key: &str) -> String {
     let (section, key) = key.split_once('.').unwrap_or(("", key));
     match (section, key) {
-        ("", "defaults" | "node" | "server") => format!("expected a table, [{key}]"),
+        ("", "defaults" | "node" | "server" | "limits") => format!("expected a table, [{key}]"),
         (_, "url" | "token") => "belongs at the top, before any [table]".to_owned(),
         ("", _) if Draft::KEYS.contains(&key) => "belongs under [defaults]".to_owned(),
         _ if NODE_KEYS.contains(&key) => "belongs under [node]".to_owned(),
         _ if SERVER_KEYS.contains(&key) => "belongs under [server]".to_owned(),
+        _ if LIMIT_KEYS.contains(&key) => "belongs under [limits]".to_owned(),
+        ("limits", _) => unknown_key(key, &LIMIT_KEYS),
         ("node", _) => unknown_key(key, &NODE_KEYS),
         ("server", _) => unknown_key(key, &SERVER_KEYS),
         _ => unknown_key(key, &TOP_KEYS),
@@ -213,6 +237,7 @@ mod tests {
             ("[node]\nname = '../x'", "is not a node's name"),
             ("[node]\nlabels = 'a100'", "node.labels: expected a list"),
             ("[server]\nurl = 'https://head:7070'", "server.url: belongs at the top"),
+            ("[limits]\ngpu_per_user = 2", "limits.gpu_per_user: unknown key (did you mean gpus_per_user?)"),
             ("token = ty_07", "; is the value in quotes?"),
             ("url = 'head:7070'", "url: expected a URL like"),
             ("[server]\nlisten = 7070", "server.listen: expected an address and a port"),

@@ -49,6 +49,10 @@ impl Connection {
         self.rides_out.set(true);
     }
 
+    pub(crate) fn stop_riding_out(&self) {
+        self.rides_out.set(false);
+    }
+
     /// Repeats `request` until it is answered, so it must be safe to repeat.
     pub(crate) async fn call<T>(&self, request: impl AsyncFn(&Client) -> Result<T, Error>) -> Result<T> {
         let mut lost_at = None;

@@ -12,6 +12,7 @@ mod route;
 use std::process::ExitCode;
 
 use clap::Parser;
+use trainyard_supervisor::terminal;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,6 +36,9 @@ fn main() -> ExitCode {
     match std::env::args_os().nth(1).as_ref().and_then(|argument| argument.to_str()) {
         Some(trainyard_supervisor::ARGUMENT) => return trainyard_supervisor::main(),
         Some(trainyard_supervisor::errand::ARGUMENT) => return trainyard_supervisor::errand::main(),
+        Some(terminal::ARGUMENT) => {
+            return terminal::main(&std::env::args_os().nth(2).unwrap_or_default().to_string_lossy());
+        }
         _ => {}
     }
     match Cli::try_parse() {

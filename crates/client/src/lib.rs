@@ -23,13 +23,15 @@ pub use socket::with_short_path;
 use tokio::time::timeout;
 use trainyard_model::access::{Caller, Token};
 use trainyard_model::api::{
-    ArtifactsQuery, Cancellation, DaemonStatus, DryRun, FileQuery, GpuStatus, Job, JobQuery, JobsQuery, LogQuery,
-    MAX_REQUEST, MarksQuery, MetricsQuery, Page, PointsQuery, Submission, header,
+    ArtifactsQuery, ChangeRequest, Changed, DaemonStatus, DryRun, FileQuery, GpuStatus, Job, JobChange, JobQuery,
+    JobsQuery, LogQuery, MAX_REQUEST, MarksQuery, MetricsQuery, NewSweep, OwnerUsage, Page, PointsQuery, Submission,
+    Why, header,
 };
 use trainyard_model::artifact::Artifact;
 use trainyard_model::log::Mark;
 use trainyard_model::metrics::{Sample, Series};
-use trainyard_model::{JobId, Selection, Size};
+use trainyard_model::spec::Edit;
+use trainyard_model::{JobId, Selector, Size};
 use transport::{Tcp, Transport};
 pub use url::Url;
 
@@ -61,6 +63,10 @@ impl IdempotencyKey {
         getrandom::fill(&mut bytes).map_err(|error| std::io::Error::other(error.to_string()))?;
         Ok(Self(u128::from_ne_bytes(bytes)))
     }
+
+    fn on(self, request: Builder) -> Builder {
+        request.header(header::IDEMPOTENCY_KEY, format!("{:x}", self.0))
+    }
 }
 
 impl Client {
@@ -77,15 +83,30 @@ impl Client {
     }
 
     pub async fn submit(&self, submission: &Submission, key: IdempotencyKey) -> Result<Job, Error> {
-        self.post(Request::post("/v1/jobs").header(header::IDEMPOTENCY_KEY, format!("{:x}", key.0)), submission).await
+        self.post(key.on(Request::post("/v1/jobs")), submission).await
+    }
+
+    pub async fn submit_sweep(&self, submission: &Submission, key: IdempotencyKey) -> Result<NewSweep, Error> {
+        self.post(key.on(Request::post("/v1/sweeps")), submission).await
     }
 
     pub async fn dry_run(&self, submission: &Submission) -> Result<DryRun, Error> {
-        self.post(Request::post("/v1/jobs?dry_run=true"), submission).await
+        let kind = if submission.draft.is_sweep() { "sweeps" } else { "jobs" };
+        self.post(Request::post(format!("/v1/{kind}?dry_run=true")), submission).await
     }
 
-    pub async fn cancel(&self, selection: &Selection) -> Result<Page<Cancellation>, Error> {
-        self.post(Request::post("/v1/jobs/cancel"), selection).await
+    pub async fn change_jobs(&self, jobs: &[Selector], change: &JobChange) -> Result<Page<Changed>, Error> {
+        let edit = if let JobChange::Edit(edit) = change { edit.clone() } else { Edit::default() };
+        self.post(Request::post(format!("/v1/jobs/{}", change.verb())), &ChangeRequest { jobs: jobs.to_vec(), edit })
+            .await
+    }
+
+    pub async fn why(&self, id: JobId) -> Result<Why, Error> {
+        decode(self.get(&format!("/v1/jobs/{id}/why"), &()).await?).await
+    }
+
+    pub async fn usage(&self) -> Result<Page<OwnerUsage>, Error> {
+        decode(self.get("/v1/usage", &()).await?).await
     }
 
     pub async fn job(&self, id: JobId, query: &JobQuery) -> Result<Job, Error> {

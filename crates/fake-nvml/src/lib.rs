@@ -18,6 +18,7 @@ type Status = c_uint;
 const SUCCESS: Status = 0;
 const INVALID_ARGUMENT: Status = 2;
 const NOT_SUPPORTED: Status = 3;
+const NOT_FOUND: Status = 6;
 const INSUFFICIENT_SIZE: Status = 7;
 const DRIVER_NOT_LOADED: Status = 9;
 const GPU_IS_LOST: Status = 15;
@@ -49,10 +50,18 @@ pub struct Card {
     /// Pids, each with the bytes that it holds.
     pub processes: Vec<(u32, u64)>,
     pub lost: bool,
+    /// With this, MIG is on. A slot may be empty.
+    pub mig: Option<Vec<Option<Card>>>,
+    /// Cards with the same number here are joined by `NVLink`.
+    pub nvlink: Option<u32>,
+    /// Cards with the same number here are on one `PCIe` switch.
+    pub switch: Option<u32>,
 }
 
-/// A card's index plus one, in place of NVML's opaque pointer.
+/// In place of NVML's opaque pointer: a card's index plus one, and for a MIG instance [`SLOT`] times its slot plus one.
 type Handle = usize;
+const SLOT: Handle = 1000;
+const MIG_SLOTS: c_uint = 7;
 
 #[repr(C)]
 pub struct Memory {
@@ -83,8 +92,12 @@ fn machine() -> Result<Machine, Status> {
 }
 
 fn card(handle: Handle) -> Result<Card, Status> {
-    let card = machine()?.cards.into_iter().nth(handle.wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
-    if card.lost { Err(GPU_IS_LOST) } else { Ok(card) }
+    let card = machine()?.cards.into_iter().nth((handle % SLOT).wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
+    match (handle / SLOT).checked_sub(1) {
+        _ if card.lost => Err(GPU_IS_LOST),
+        Some(slot) => card.mig.ok_or(NOT_SUPPORTED)?.into_iter().nth(slot).flatten().ok_or(NOT_FOUND),
+        None => Ok(card),
+    }
 }
 
 unsafe fn answer<T>(out: *mut T, value: Result<T, Status>) -> Status {
@@ -152,7 +165,12 @@ pub unsafe extern "C" fn nvmlDeviceGetMemoryInfo_v2(handle: Handle, out: *mut Me
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetUtilizationRates(handle: Handle, out: *mut [c_uint; 2]) -> Status {
     // SAFETY: see the crate's contract.
-    unsafe { answer(out, card(handle).map(|card| [card.utilization, 0])) }
+    unsafe {
+        answer(
+            out,
+            card(handle).and_then(|card| if handle > SLOT { Err(NOT_SUPPORTED) } else { Ok([card.utilization, 0]) }),
+        )
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -175,4 +193,48 @@ pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
         }
     }
     SUCCESS
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetMigMode(handle: Handle, current: *mut c_uint, pending: *mut c_uint) -> Status {
+    let mode = card(handle).map(|card| card.mig.is_some().into());
+    // SAFETY: see the crate's contract.
+    unsafe { answer(current, mode).max(answer(pending, mode)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetMaxMigDeviceCount(handle: Handle, out: *mut c_uint) -> Status {
+    // SAFETY: see the crate's contract.
+    unsafe { answer(out, card(handle).map(|_| MIG_SLOTS)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetMigDeviceHandleByIndex(parent: Handle, slot: c_uint, out: *mut Handle) -> Status {
+    let handle = parent + (slot as usize + 1) * SLOT;
+    // SAFETY: see the crate's contract.
+    unsafe { answer(out, card(handle).map(|_| handle)) }
+}
+
+/// Whether the two cards have the same number in some respect.
+fn share(a: Handle, b: Handle, number: fn(&Card) -> Option<u32>) -> Result<bool, Status> {
+    Ok(number(&card(a)?).is_some() && number(&card(a)?) == number(&card(b)?))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetP2PStatus(a: Handle, b: Handle, capability: c_uint, out: *mut c_uint) -> Status {
+    const NVLINK: c_uint = 2;
+    const OK: c_uint = 0;
+    const UNSUPPORTED: c_uint = 5;
+    let status = share(a, b, |card| card.nvlink)
+        .map(|is_linked| if is_linked || capability != NVLINK { OK } else { UNSUPPORTED });
+    // SAFETY: see the crate's contract.
+    unsafe { answer(out, status) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetTopologyCommonAncestor(a: Handle, b: Handle, out: *mut c_uint) -> Status {
+    const SINGLE: c_uint = 10;
+    const SYSTEM: c_uint = 50;
+    // SAFETY: see the crate's contract.
+    unsafe { answer(out, share(a, b, |card| card.switch).map(|is_near| if is_near { SINGLE } else { SYSTEM })) }
 }

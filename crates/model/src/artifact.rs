@@ -1,7 +1,8 @@
 //! The files that a job wrote.
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
+use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
 /// In the attempt's folder: an [`Inventory`]. It is absent if the attempt left no files, or its supervisor died.
@@ -24,4 +25,21 @@ pub struct Inventory {
     pub files: Vec<Artifact>,
     /// Beyond [`MAX_ARTIFACTS`].
     pub left_out: u32,
+}
+
+/// The shortest beginning of `path` that matches. As in `.gitignore`, a glob without a slash matches a name at any depth.
+pub fn matching_part<'a>(glob: &Pattern, path: &'a Path) -> Option<&'a Path> {
+    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    let glob = Pattern::new(glob.as_str().trim_start_matches("./").trim_end_matches('/')).unwrap_or_default();
+    let by_name = |part: &Path| {
+        path.is_relative() && part.file_name().is_some_and(|name| glob.matches_path_with(name.as_ref(), options))
+    };
+    path.ancestors()
+        .filter(|part| part.file_name().is_some() && (by_name(part) || glob.matches_path_with(part, options)))
+        .last()
+}
+
+/// `path` without what could lead out of the folder that it is joined to.
+pub fn confined(path: &Path) -> PathBuf {
+    path.components().filter(|part| matches!(part, Component::Normal(_))).collect()
 }

@@ -41,6 +41,7 @@ macro_rules! deserialize_from_text {
 pub mod access;
 pub mod api;
 pub mod artifact;
+pub mod card;
 pub mod errand;
 pub mod feed;
 mod ids;
@@ -59,9 +60,9 @@ mod units;
 pub mod upload;
 
 pub use ids::{AttemptId, BootId, GpuUuid, JobId, Label, NodeName, TokenName};
-pub use needs::{Needs, Site};
+pub use needs::{Amounts, Limits, Needs, Site, Terms};
 pub use remark::{Remark, count};
-pub use selection::{Selection, Selector};
+pub use selection::Selector;
 pub use signal::Signal;
 pub use units::{Duration, Size, Timestamp};
 

@@ -2,14 +2,72 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Origin, Spec};
-use crate::{Label, NodeName};
+use crate::spec::Spec;
+use crate::{Duration, Label, NodeName, Size};
+
+/// All that the scheduler has to know of a job's spec. The jobs of a sweep share one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    pub owner: String,
+    pub priority: i32,
+    pub needs: Needs,
+    /// The longest that an attempt can keep its cards: its time limit and its grace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub span: Option<Duration>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_preparation: bool,
+}
+
+impl Terms {
+    pub fn of(owner: &str, spec: &Spec, site: Option<Site>) -> Self {
+        let needs = Needs {
+            amounts: Amounts::of(spec),
+            labels: spec.require.clone(),
+            node: spec.node.clone(),
+            site,
+            earlier_node: None,
+        };
+        let (owner, span) = (owner.to_owned(), spec.time_limit.map(|limit| limit + spec.grace));
+        Self { owner, priority: spec.priority, needs, span, has_preparation: spec.has_preparation() }
+    }
+}
+
+/// What an attempt books.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Amounts {
+    pub gpus: u16,
+    /// Of each card. Without this the cards are its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vram: Option<Size>,
+    pub cpus: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Size>,
+}
+
+impl Amounts {
+    pub fn of(spec: &Spec) -> Self {
+        Self { gpus: spec.gpus, vram: spec.vram, cpus: spec.cpus.unwrap_or(1), memory: spec.memory }
+    }
+}
+
+impl Default for Amounts {
+    fn default() -> Self {
+        Self { gpus: 0, vram: None, cpus: 1, memory: None }
+    }
+}
+
+/// `[limits]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub gpus_per_user: Option<u32>,
+    pub max_priority: Option<i32>,
+}
 
 /// What a job needs of a node. Of two jobs with equal needs, one fits wherever the other does.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Needs {
-    pub gpus: u16,
+    pub amounts: Amounts,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub labels: BTreeSet<Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -20,13 +78,6 @@ pub struct Needs {
     /// The node that has the output folder of its last attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier_node: Option<NodeName>,
-}
-
-impl Needs {
-    pub fn of(spec: &Spec, origin: Option<&Origin>) -> Self {
-        let site = origin.filter(|_| !spec.clean_env).and_then(|origin| origin.site.clone());
-        Self { gpus: spec.gpus, labels: spec.require.clone(), node: spec.node.clone(), site, earlier_node: None }
-    }
 }
 
 /// Where a job was submitted, and so where its paths mean something.

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::card::{Card, Obstacle};
 use crate::spec::shell::quote;
-use crate::{BootId, GpuUuid, Label, NodeName, Size};
+use crate::{BootId, Duration, Label, NodeName, Size};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
     /// Its host name.
@@ -24,13 +25,15 @@ pub struct Node {
     pub boot_id: BootId,
     pub settings: Settings,
     pub gpus: Gpus,
+    pub cores: u32,
+    pub memory: Size,
     /// Where its jobs' output folders go.
     pub outputs: PathBuf,
     /// Why it can start nothing for now.
     pub trouble: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     pub labels: BTreeSet<Label>,
     /// The indices of the cards that jobs may have, in the order in which they get them. All by default.
@@ -38,6 +41,8 @@ pub struct Settings {
     pub max_parallel: usize,
     /// With more than this in others' hands, a card is not free.
     pub foreign_vram: Size,
+    /// How long it stays so after they have let go.
+    pub foreign_cooldown: Duration,
 }
 
 /// Some of a node's [`Settings`]. Those of `node set` go before its agent's flags, and those before its config.
@@ -52,6 +57,8 @@ pub struct Overrides {
     pub max_parallel: Option<NonZero<usize>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub foreign_vram: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub foreign_cooldown: Option<Duration>,
 }
 
 impl Overrides {
@@ -62,6 +69,7 @@ impl Overrides {
             gpus: self.gpus.or(older.gpus),
             max_parallel: self.max_parallel.or(older.max_parallel),
             foreign_vram: self.foreign_vram.or(older.foreign_vram),
+            foreign_cooldown: self.foreign_cooldown.or(older.foreign_cooldown),
         }
     }
 
@@ -71,6 +79,7 @@ impl Overrides {
             gpus: self.gpus.or(settings.gpus),
             max_parallel: self.max_parallel.map_or(settings.max_parallel, NonZero::get),
             foreign_vram: self.foreign_vram.unwrap_or(settings.foreign_vram),
+            foreign_cooldown: self.foreign_cooldown.unwrap_or(settings.foreign_cooldown),
         }
     }
 
@@ -83,6 +92,7 @@ impl Overrides {
             ("--gpus", self.gpus.as_ref().map(list)),
             ("--max-parallel", self.max_parallel.map(|number| number.to_string())),
             ("--foreign-vram", self.foreign_vram.map(|size| size.to_string())),
+            ("--foreign-cooldown", self.foreign_cooldown.map(|time| time.to_string())),
         ];
         flags.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect()
     }
@@ -110,6 +120,11 @@ pub enum Mode {
 }
 
 impl Node {
+    /// How many its jobs may book. A `max_parallel` above its cores stands in for them.
+    pub fn cpus(&self) -> u32 {
+        self.cores.max(u32::try_from(self.settings.max_parallel).unwrap_or(u32::MAX))
+    }
+
     /// The node as jobs get it: with only the allowed cards, in their order, and those in others' hands marked.
     #[must_use]
     pub fn offer(mut self, overrides: &Overrides) -> Self {
@@ -122,7 +137,8 @@ impl Node {
         }
         let limit = self.settings.foreign_vram;
         for card in cards.iter_mut().filter(|card| card.obstacle.is_none()) {
-            card.obstacle = card.foreign.as_ref().filter(|it| Size(it.memory) > limit).map(|it| it.obstacle(limit));
+            let above = card.foreign.as_ref().filter(|it| Size(it.memory) > limit);
+            card.obstacle = above.map(|held| Obstacle::Foreign(format!("{held}, above [node] foreign_vram = {limit}")));
         }
         self
     }
@@ -137,6 +153,12 @@ pub enum Gpus {
     Unknown(String),
 }
 
+impl Default for Gpus {
+    fn default() -> Self {
+        Self::Known(Vec::new())
+    }
+}
+
 impl Gpus {
     pub fn cards(&self) -> &[Card] {
         match self {
@@ -144,53 +166,4 @@ impl Gpus {
             Self::Unknown(_) => &[],
         }
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Card {
-    /// Its place in PCI order, as `nvidia-smi` counts.
-    pub index: u32,
-    /// Unknown for a card that never answered.
-    pub uuid: Option<GpuUuid>,
-    pub name: Option<String>,
-    /// In bytes.
-    pub memory_total: Option<u64>,
-    pub memory_used: Option<u64>,
-    /// In percent.
-    pub utilization: Option<u32>,
-    /// What was in use while none of our jobs had it.
-    pub foreign: Option<ForeignUse>,
-    /// What keeps it from our jobs, other than one of them.
-    pub obstacle: Option<Obstacle>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ForeignUse {
-    /// In bytes.
-    pub memory: u64,
-    /// Perhaps not all of them: containers and WSL hide processes.
-    pub pids: Vec<u32>,
-}
-
-impl ForeignUse {
-    fn obstacle(&self, limit: Size) -> Obstacle {
-        let pids: Vec<_> = self.pids.iter().map(|pid| format!("pid {pid}")).collect();
-        let holder = if pids.is_empty() { "other processes".to_owned() } else { pids.join(", ") };
-        Obstacle::Foreign(format!("{} held by {holder}, above [node] foreign_vram = {limit}", Size(self.memory)))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", content = "summary", rename_all = "snake_case")]
-pub enum Obstacle {
-    /// Someone else is using it.
-    Foreign(String),
-    Broken(String),
-}
-
-/// A card as given to an attempt.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Gpu {
-    pub index: u32,
-    pub uuid: GpuUuid,
 }

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Remark;
 use crate::artifact::Artifact;
 use crate::job::Failure;
 use crate::metrics::Number;
+use crate::{Remark, Size};
 
 /// Null stands for unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,9 +51,18 @@ pub struct Reading {
 pub struct GpuUsage {
     /// In bytes, on its fullest card.
     pub peak_memory: Option<u64>,
+    /// In bytes: all that its smallest card has.
+    pub card_memory: Option<u64>,
     /// In percent.
     pub mean_utilization: Option<f64>,
     pub samples: u64,
+}
+
+impl GpuUsage {
+    /// Its peak with room to spare, in whole gigabytes: samples miss the shortest peaks.
+    pub fn sufficient_vram(&self) -> Option<Size> {
+        self.peak_memory.filter(|&peak| peak > 0).map(|peak| Size((peak + peak / 5).next_multiple_of(1 << 30)))
+    }
 }
 
 /// An attempt as it ended.

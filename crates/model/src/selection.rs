@@ -15,6 +15,21 @@ pub enum Selector {
     Name(String),
 }
 
+impl Selector {
+    pub fn between(first: JobId, last: JobId) -> Self {
+        if first == last { Self::Id(first) } else { Self::Range(first, last) }
+    }
+
+    /// The first and last id, which a name has only once it is looked up.
+    pub fn ends(&self) -> Option<(JobId, JobId)> {
+        match *self {
+            Self::Id(id) => Some((id, id)),
+            Self::Range(first, last) => Some((first, last)),
+            Self::Name(_) => None,
+        }
+    }
+}
+
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -34,8 +49,7 @@ impl FromStr for Selector {
         }
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         match (first.parse(), last.parse()) {
-            (Ok(first), Ok(last)) if first == last => Ok(Self::Id(first)),
-            (Ok(first), Ok(last)) if first < last => Ok(Self::Range(first, last)),
+            (Ok(first), Ok(last)) if first <= last => Ok(Self::between(first, last)),
             (Ok(first), Ok(last)) => {
                 Err(ParseError(format!("the range {text} is empty; did you mean {last}-{first}?")))
             }
@@ -47,13 +61,18 @@ impl FromStr for Selector {
     }
 }
 
-serde_as_text!(Selector, "a job id, range or name like \"12\", \"10-33\" or \"@train\"");
+/// An id is a number, as it is everywhere else.
+impl Serialize for Selector {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Self::Id(id) = self { id.serialize(serializer) } else { serializer.collect_str(self) }
+    }
+}
 
-/// Jobs named in any mix of ways.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Selection {
-    pub jobs: Vec<Selector>,
+impl<'de> Deserialize<'de> for Selector {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse).map_err(serde::de::Error::custom)
+    }
 }
 
 #[cfg(test)]

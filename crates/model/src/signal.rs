@@ -18,6 +18,7 @@ impl Signal {
     pub const KILL: Self = Self(9);
     pub const TERM: Self = Self(15);
     pub const CONT: Self = Self(18);
+    pub const USR1: Self = Self(10);
 
     /// `SIGKILL`, or `signal 40` for one without a name.
     pub fn long_name(self) -> String {

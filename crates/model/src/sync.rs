@@ -3,18 +3,20 @@
 //! Both messages carry state, not changes, so any of them may be lost or repeated. The server holds a report's
 //! answer until it has something new to say; an agent with news sends another. The one before then gets empty orders.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::card::Gpu;
 use crate::errand::{Errand, ErrandId};
 use crate::job::{Allowance, Ending, Start};
-use crate::node::{Gpu, Node};
+use crate::node::Node;
 use crate::reading::{Account, Reading};
-use crate::spec::{Origin, Spec};
-use crate::{AttemptId, GpuUuid, JobId, Timestamp};
+use crate::spec::{Origin, Spec, Table};
+use crate::{AttemptId, GpuUuid, JobId, Remark, Timestamp};
 
 /// Raised by any change to these messages that the other side could not safely ignore, such as a new job key.
 pub const PROTOCOL: u32 = 1;
@@ -49,6 +51,8 @@ pub struct AttemptReport {
     pub id: AttemptId,
     /// Booked until the attempt ends, even if the server does not know it.
     pub gpus: Vec<GpuUuid>,
+    /// Until it has been granted its GPUs.
+    pub preparation: Option<Preparation>,
     pub start: Option<Start>,
     /// For people, who may have to stop an attempt that the server does not know.
     pub supervisor_pid: Option<i32>,
@@ -68,6 +72,14 @@ pub struct AttemptReport {
     pub account: Option<Box<Account>>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Preparation {
+    /// With what it is waiting for.
+    Busy(Remark),
+    Ready,
+}
+
 impl AttemptReport {
     pub fn new(id: AttemptId) -> Self {
         let (gpus, start, supervisor_pid, ending, reading, account) = Default::default();
@@ -75,6 +87,7 @@ impl AttemptReport {
         Self {
             id,
             gpus,
+            preparation: None,
             start,
             supervisor_pid,
             stop_ordered,
@@ -98,6 +111,7 @@ pub struct Revision {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Orders {
     pub revision: Revision,
+    /// An attempt with something to prepare comes twice: without its GPUs, and with them once it is ready.
     pub start: Vec<Assignment>,
     /// Repeated until the end is reported.
     pub stop: Vec<AttemptId>,
@@ -121,13 +135,36 @@ pub struct Assignment {
     /// From 1.
     pub number: u32,
     pub gpus: Vec<Gpu>,
-    /// Set by the agent, where the indices of the cards cannot be trusted.
-    #[serde(default)]
-    pub mask_by_uuid: bool,
+    /// It may start. Until then it only prepares.
+    pub is_granted: bool,
     pub output_dir: PathBuf,
     pub allowance: Allowance,
     /// When the earlier attempts began and ended. A file from those times counts as written by the job.
     pub earlier: Vec<(Timestamp, Timestamp)>,
     pub spec: Spec,
     pub origin: Option<Origin>,
+    /// By the name of each `input`.
+    pub sources: BTreeMap<String, Source>,
+    #[serde(default)]
+    pub local: Local,
+}
+
+/// The job that has made an `input`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub job: JobId,
+    pub output_dir: PathBuf,
+    pub cwd: Option<PathBuf>,
+    /// It ran on this node.
+    pub is_here: bool,
+}
+
+/// What the agent adds to an assignment for the supervisor.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Local {
+    /// The variables that show the job its cards, and no others.
+    pub mask: Table,
+    /// The path of each `input`.
+    pub inputs: Table,
+    pub enforce_limits: bool,
 }

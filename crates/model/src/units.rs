@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use crate::ParseError;
 
 /// A length of time in milliseconds, written like `90s` or `1h30m`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Duration(u64);
 
 impl Duration {
@@ -24,6 +24,14 @@ impl Duration {
         let steps = Self::UNITS.iter().map(|&(step, _)| step).filter(|step| (1000..=self.0).contains(step));
         let step = steps.take(units).last().unwrap_or(1000);
         Self(self.0 - self.0 % step)
+    }
+}
+
+impl std::ops::Add for Duration {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
     }
 }
 
@@ -81,11 +89,16 @@ impl FromStr for Duration {
 serde_as_text!(Duration, "a duration like \"90s\" or \"1h30m\"");
 
 /// A number of bytes, written like `24G` or `512MiB`. Every unit is a power of 1024.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
 impl Size {
     const UNITS: [(u64, &str); 4] = [(1 << 40, "T"), (1 << 30, "G"), (1 << 20, "M"), (1 << 10, "K")];
+
+    /// For "only so much": where rounding would make it read like `wanted`, it is given in MiB.
+    pub fn short_of(self, wanted: Self) -> String {
+        if self.to_string() == wanted.to_string() { format!("{}M", self.0 >> 20) } else { self.to_string() }
+    }
 }
 
 /// Rounds to one decimal.
@@ -135,14 +148,22 @@ impl serde::Serialize for Size {
 deserialize_from_text!(Size, "a size like \"24G\" or \"512MiB\"");
 
 /// A wall-clock time in milliseconds since the Unix epoch, written in RFC 3339. Clocks jump, so it serves for display
-/// only: limits and durations come from the supervisor's monotonic clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// and estimates only: limits and durations come from the supervisor's monotonic clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
     /// The time from `earlier` to this, or zero if the clock was set back in between.
     pub fn since(self, earlier: Self) -> Duration {
         Duration(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
+    }
+}
+
+impl std::ops::Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add_unsigned(duration.0))
     }
 }
 

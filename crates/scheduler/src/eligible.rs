@@ -1,12 +1,13 @@
 //! The nodes on which a job may run at all, however busy they are.
 
 use trainyard_model::node::{Mode, Node};
-use trainyard_model::{Needs, Site};
+use trainyard_model::{Needs, NodeName, Site};
 
-use crate::NodeState;
+use crate::host::Host;
+use crate::hosts::Hosts;
 
-/// The need that leaves no node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The need that rules out a node. They are tested in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Unmet {
     AnyNode,
     Name,
@@ -15,40 +16,50 @@ pub(crate) enum Unmet {
     EarlierNode,
 }
 
-type Test<'a> = &'a dyn Fn(&NodeState<'_>) -> bool;
+/// Some needs, with what they mean among the present nodes.
+#[derive(Clone, Debug)]
+pub(crate) struct Sieve {
+    needs: Needs,
+    filesystem: Option<String>,
+    /// A later attempt stays with its output folder.
+    bound_to: Option<NodeName>,
+}
 
-/// Their indices in `nodes`.
-pub(crate) fn eligible(needs: &Needs, nodes: &[NodeState<'_>]) -> Result<Vec<usize>, Unmet> {
-    let filesystem = needs.site.as_ref().and_then(|site| {
-        let of_its_node = || nodes.iter().filter(|it| is_at(site, it.node)).find_map(|it| it.node.filesystem.as_ref());
-        site.filesystem.as_ref().or_else(of_its_node)
-    });
-    let sees_files = |node: &Node| {
-        needs.site.as_ref().is_none_or(|site| is_at(site, node))
-            || (filesystem.is_some() && node.filesystem.as_ref() == filesystem)
-    };
-    let tests: [(Unmet, Test<'_>); 4] = [
-        (Unmet::AnyNode, &|it| it.mode != Mode::Removed),
-        (Unmet::Name, &|it| needs.node.as_ref().is_none_or(|name| *name == it.node.name)),
-        (Unmet::Site, &|it| sees_files(it.node)),
-        (Unmet::Labels, &|it| needs.labels.is_subset(&it.node.settings.labels)),
-    ];
-    let mut left: Vec<_> = (0..nodes.len()).collect();
-    for (unmet, passes) in tests {
-        left.retain(|&at| passes(&nodes[at]));
-        if left.is_empty() {
-            return Err(unmet);
+impl Sieve {
+    pub(crate) fn new(needs: &Needs, hosts: &Hosts) -> Self {
+        let filesystem = needs.site.as_ref().and_then(|site| {
+            let there = hosts.iter().filter(|it| it.state.mode != Mode::Removed && is_at(site, it.node()));
+            site.filesystem.clone().or_else(|| there.into_iter().find_map(|it| it.node().filesystem.clone()))
+        });
+        let keeps_it = |host: &Host| matches!(host.state.mode, Mode::Open | Mode::Drained);
+        let bound_to = needs.earlier_node.clone().filter(|name| hosts.named(name).is_some_and(keeps_it));
+        Self { needs: needs.clone(), filesystem, bound_to }
+    }
+
+    /// Whether a change to `node` may change its verdict on other nodes.
+    pub(crate) fn hinges_on(&self, node: &Node) -> bool {
+        self.needs.earlier_node.as_ref() == Some(&node.name)
+            || self.needs.site.as_ref().is_some_and(|it| is_at(it, node))
+    }
+
+    pub(crate) fn test(&self, host: &Host) -> Result<(), Unmet> {
+        let (node, needs) = (host.node(), &self.needs);
+        let is_other = |name: &Option<NodeName>| name.as_ref().is_some_and(|name| *name != node.name);
+        let has_filesystem = self.filesystem.is_some() && node.filesystem == self.filesystem;
+        match () {
+            () if host.state.mode == Mode::Removed => Err(Unmet::AnyNode),
+            () if is_other(&needs.node) => Err(Unmet::Name),
+            () if needs.site.as_ref().is_some_and(|site| !is_at(site, node) && !has_filesystem) => Err(Unmet::Site),
+            () if !needs.labels.is_subset(&node.settings.labels) => Err(Unmet::Labels),
+            () if is_other(&self.bound_to) => Err(Unmet::EarlierNode),
+            () => Ok(()),
         }
     }
 
-    // A later attempt stays with its output folder.
-    let keeps_it = |it: &&NodeState<'_>| {
-        needs.earlier_node.as_ref() == Some(&it.node.name) && matches!(it.mode, Mode::Open | Mode::Drained)
-    };
-    if let Some(earlier) = nodes.iter().find(keeps_it) {
-        left.retain(|&at| nodes[at].node.name == earlier.node.name);
+    /// Whether the job may run there, and the node is large enough.
+    pub(crate) fn passes(&self, host: &Host) -> bool {
+        host.bare.fits(&self.needs.amounts) && self.test(host).is_ok()
     }
-    if left.is_empty() { Err(Unmet::EarlierNode) } else { Ok(left) }
 }
 
 fn is_at(site: &Site, node: &Node) -> bool {

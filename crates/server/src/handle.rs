@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use tokio::sync::{broadcast, oneshot, watch};
 use trainyard_model::errand::{Errand, ErrandId};
 use trainyard_model::sync::{Envelope, Orders, Report, Stamp};
-use trainyard_model::{JobId, NodeName, Timestamp};
+use trainyard_model::{JobId, Limits, NodeName, Timestamp};
 
 use crate::engine::{Engine, Tokens};
 use crate::errands::{Delivery, Errands};
@@ -28,6 +28,7 @@ pub struct Setup {
     pub has_waited: bool,
     /// The node of the agent in this process, if there is one.
     pub own_node: Option<NodeName>,
+    pub limits: Limits,
 }
 
 #[derive(Clone)]
@@ -53,7 +54,7 @@ impl Server {
         let thread = thread::spawn(move || {
             let Setup { database, own_node, .. } = &setup;
             let engine = Store::open(&setup).and_then(|store| {
-                Engine::new(store, own_node.clone(), SystemTime::now().into())
+                Engine::new(store, &setup, SystemTime::now().into())
                     .map_err(|error| OpenError::from_store(database, error))
             });
             match engine {
@@ -70,6 +71,10 @@ impl Server {
         });
         let crashed = |_| OpenError::Unavailable { database, problem: "the store crashed".to_owned() };
         outcome.await.map_err(crashed)?.map(|()| (server, thread))
+    }
+
+    pub fn set_limits(&self, limits: Limits) {
+        let _ = self.requests.send(Request::Limit(limits));
     }
 
     pub fn stop(&self) {

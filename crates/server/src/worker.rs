@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::{broadcast, oneshot, watch};
 use trainyard_model::errand::ErrandId;
 use trainyard_model::sync::{HEARTBEAT, Orders, Report, Stamp};
-use trainyard_model::{JobId, NodeName, Timestamp};
+use trainyard_model::{JobId, Limits, NodeName, Timestamp};
 
 use crate::Error;
 use crate::engine::{Changes, Engine, Tokens};
@@ -32,6 +32,7 @@ pub(crate) enum Request {
     Sync(Box<Report>, Option<Stamp>, Reply<Orders>),
     HungUp(NodeName, Stamp),
     ErrandFor(NodeName),
+    Limit(Limits),
     Stop,
 }
 
@@ -93,7 +94,7 @@ impl Worker {
 
     fn serve(&mut self, batch: Vec<Request>) {
         if self.engine.watches_store() && self.store_checked_at.elapsed() >= STORE_CHECK {
-            self.engine.check_store();
+            self.engine.check_store(SystemTime::now().into());
             self.store_checked_at = Instant::now();
         }
         let now = SystemTime::now().into();
@@ -131,6 +132,7 @@ impl Worker {
                     }
                 }
                 Request::ErrandFor(name) => drop(called.insert(name)),
+                Request::Limit(limits) => self.engine.set_limits(limits),
                 Request::Stop => self.engine.save_nodes(),
             }
         }
@@ -139,7 +141,7 @@ impl Worker {
         let committed = failure.map_or_else(|| self.engine.schedule_and_commit(now), Err);
         let committed = committed.map(|changes| self.publish(changes, called)).inspect_err(|error| {
             if outage.is_none() {
-                self.engine.roll_back(error);
+                self.engine.roll_back(error, now);
             }
             reporters.iter().chain(&self.due(true)).for_each(|name| self.answer(name, Err(error.clone())));
         });

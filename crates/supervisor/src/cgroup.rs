@@ -10,7 +10,7 @@ use trainyard_model::AttemptId;
 const MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Cgroup(PathBuf);
+pub(crate) struct Cgroup(pub(crate) PathBuf);
 
 impl Cgroup {
     /// This process's own.
@@ -21,13 +21,22 @@ impl Cgroup {
         Some(Self(mount.join(path)))
     }
 
+    /// This process's own in the hierarchy of version 1 that has `controller`.
+    pub(crate) fn own_for(controller: &str) -> Option<Self> {
+        let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let mut hierarchies = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
+        let (_, path) = hierarchies.find(|(names, _)| names.split(',').any(|name| name == controller))?;
+        Some(Self(Path::new(MOUNTS[0]).join(controller).join(path)))
+    }
+
     pub(crate) fn child(&self, attempt: AttemptId) -> Self {
         Self(self.0.join(format!("trainyard-{attempt}")))
     }
 
     /// Gives nothing to a user who has not been delegated a part of the tree, which is common.
     pub(crate) fn create(&self) -> Option<File> {
-        fs::create_dir(&self.0).and_then(|()| File::open(&self.0)).ok()
+        let _ = fs::create_dir(&self.0);
+        File::open(&self.0).ok()
     }
 
     pub(crate) fn members(&self) -> Vec<i32> {

@@ -6,8 +6,7 @@ use std::process::Command;
 
 use nix::unistd::{Uid, User};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
-use trainyard_model::node::Gpu;
-use trainyard_model::spec::{FieldErrors, Origin, Placeholders, Program, Spec, Table, environment, shell};
+use trainyard_model::spec::{FieldErrors, Launcher, Origin, Placeholders, Program, Spec, Table, environment, shell};
 use trainyard_model::sync::Assignment;
 
 const SHELL_WORDS: [&str; 6] = ["cd", "source", ".", "export", "for", "module"];
@@ -15,6 +14,7 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 
 /// Finds what would keep the job from starting on this host, as far as that can be known beforehand.
 pub fn check(spec: &Spec, origin: Option<&Origin>) -> Result<(), FieldErrors> {
+    let spec = &Placeholders::default().fill(spec.member(0));
     if spec.cwd.iter().chain(&spec.path).chain(spec.env.get("PATH")).any(|text| Placeholders::occur_in(text)) {
         return Ok(());
     }
@@ -23,7 +23,7 @@ pub fn check(spec: &Spec, origin: Option<&Origin>) -> Result<(), FieldErrors> {
     setting.check_cwd().map_err(|problem| FieldErrors::single("cwd", problem))?;
     match &spec.program {
         Program::Command(argv) if spec.setup.is_none() && !Placeholders::occur_in(&argv[0]) => {
-            setting.find(&argv[0]).map(drop).map_err(|problem| FieldErrors::single("command", problem))
+            setting.program(spec, &argv[0]).map(drop).map_err(|problem| FieldErrors::single("command", problem))
         }
         _ => Ok(()),
     }
@@ -44,30 +44,26 @@ pub(crate) fn build(spec: &Spec, assignment: &Assignment, port: u16, metrics_fil
 
     let mut command = match (&spec.program, &spec.setup) {
         (Program::Command(argv), None) => {
-            let mut command = Command::new(setting.find(&argv[0])?);
-            command.arg0(&argv[0]).args(&argv[1..]);
+            let (path, name) = setting.program(spec, &argv[0])?;
+            let mut command = Command::new(path);
+            command.arg0(name).args(&argv[1..]);
             command
         }
         (Program::Shell(line), None) => setting.shell(line),
         (Program::Command(argv), Some(setup)) => setting.shell(&after(setup, &format!("exec {}", shell::join(argv)))),
         (Program::Shell(line), Some(setup)) => setting.shell(&after(setup, line)),
     };
-    // Indices wherever they can be trusted: vLLM and DeepSpeed parse the entries as integers.
-    let name = |gpu: &Gpu| if assignment.mask_by_uuid { gpu.uuid.to_string() } else { gpu.index.to_string() };
-    let devices: Vec<_> = assignment.gpus.iter().map(name).collect();
-    command
-        .current_dir(&setting.cwd)
-        .env_clear()
-        .envs(&setting.env)
-        .env("PWD", &setting.cwd)
-        .env(environment::JOB_ID, assignment.job.to_string())
-        .env(environment::ATTEMPT, assignment.number.to_string())
-        .env(environment::ATTEMPT_ID, assignment.id.to_string())
-        .env(environment::OUTPUT_DIR, &assignment.output_dir)
-        .env(environment::METRICS_FILE, metrics_file)
-        .env(environment::VISIBLE_DEVICES, devices.join(","))
-        .env(environment::DEVICE_ORDER, "PCI_BUS_ID")
-        .envs(environment::PORTS.map(|name| (name, port.to_string())));
+    setting.dress(&mut command, assignment);
+    command.env(environment::METRICS_FILE, metrics_file).envs(environment::PORTS.map(|name| (name, port.to_string())));
+    Ok(command)
+}
+
+/// The `wait_for` line of a spec whose placeholders are filled.
+pub(crate) fn probe(spec: &Spec, assignment: &Assignment) -> Result<Command, String> {
+    let setting = Setting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);
+    setting.check_cwd()?;
+    let mut command = setting.shell(spec.wait_for.as_deref().unwrap_or_default());
+    setting.dress(&mut command, assignment);
     Ok(command)
 }
 
@@ -98,6 +94,26 @@ impl Setting {
         let path: Vec<_> = before.chain([env.get("PATH").map_or(SYSTEM_PATH, String::as_str).to_owned()]).collect();
         env.insert("PATH".into(), path.join(":"));
         Self { cwd, env }
+    }
+
+    fn dress(&self, command: &mut Command, assignment: &Assignment) {
+        command
+            .current_dir(&self.cwd)
+            .env_clear()
+            .envs(&self.env)
+            .envs(&assignment.local.mask)
+            .env("PWD", &self.cwd)
+            .env(environment::JOB_ID, assignment.job.to_string())
+            .env(environment::ATTEMPT, assignment.number.to_string())
+            .env(environment::ATTEMPT_ID, assignment.id.to_string())
+            .env(environment::OUTPUT_DIR, &assignment.output_dir);
+    }
+
+    /// Its path, and the name to call it by. Outside a venv, many systems have Python only as `python3`.
+    fn program<'a>(&self, spec: &Spec, name: &'a str) -> Result<(PathBuf, &'a str), String> {
+        let is_ours = spec.launcher.is_some() && name == Launcher::PYTHON;
+        let name = if is_ours && self.search(name).is_none() { "python3" } else { name };
+        Ok((self.find(name)?, name))
     }
 
     fn check_cwd(&self) -> Result<(), String> {

@@ -3,7 +3,8 @@
 //! | Entry | Written by | Meaning |
 //! |---|---|---|
 //! | a lock on the folder | supervisor | It is alive, and the attempt has not ended. |
-//! | `spec.json` | agent | The format's version and the [`Assignment`]. |
+//! | `spec.json` | agent | The format's version and the [`Assignment`]. It is replaced with the grant. |
+//! | `preparing.json` | supervisor | [`Preparing`]. This comes before the marker, and may be repeated. |
 //! | `start` | whoever comes first | The start marker: a file with a supervisor's [`Claim`], or a cancel's folder. |
 //! | `log`, `times` | supervisor | See [`trainyard_model::log`]. |
 //! | a lock on `log` | supervisor | It has yet to finish `feed` and `artifacts.json`. |
@@ -21,13 +22,14 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use trainyard_model::job::{Ending, Start};
-use trainyard_model::sync::Assignment;
+use trainyard_model::sync::{Assignment, Preparation};
 
 use crate::cgroup::Cgroup;
 use crate::process::Identity;
 
 const FORMAT: u32 = 1;
 const SPEC: &str = "spec.json";
+const PREPARING: &str = "preparing.json";
 const MARKER: &str = "start";
 const RESERVE: &str = "exit.reserve";
 const RECORD: &str = "exit.json";
@@ -45,9 +47,24 @@ pub struct Claim {
     pub supervisor: Identity,
     pub start: Start,
     pub(crate) cgroup: Option<Cgroup>,
+    /// Those of version 1 that hold it to its limits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) limiters: Vec<Cgroup>,
     /// On a second line, added once the job has been started.
     #[serde(skip)]
     pub(crate) job: Option<Traces>,
+}
+
+impl Claim {
+    pub(crate) fn remove_cgroups(&self) {
+        self.cgroup.iter().chain(&self.limiters).for_each(Cgroup::remove);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preparing {
+    pub supervisor: Identity,
+    pub preparation: Preparation,
 }
 
 /// What the job's processes can be known by.
@@ -62,6 +79,8 @@ pub(crate) struct Traces {
 #[derive(Debug, PartialEq)]
 pub enum Condition {
     Unclaimed,
+    /// Unclaimed, with a supervisor at work.
+    Preparing(Preparing),
     Supervised(Option<Claim>),
     Ended(Option<Claim>, Ending),
     /// Its supervisor died without leaving an exit record.
@@ -79,8 +98,25 @@ impl Folder {
     pub fn create(path: &Path, assignment: &Assignment) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
         let folder = Self::open(path)?;
+        if assignment.spec.has_preparation() {
+            folder.remove(PREPARING);
+        }
         folder.create_file(SPEC)?.write_all(&serde_json::to_vec(&SpecFile { format: FORMAT, assignment })?)?;
         Ok(folder)
+    }
+
+    pub fn replace_assignment(&self, assignment: &Assignment) -> io::Result<()> {
+        self.replace(SPEC, &SpecFile { format: FORMAT, assignment })
+    }
+
+    pub(crate) fn note(&self, preparing: &Preparing) -> io::Result<()> {
+        self.replace(PREPARING, preparing)
+    }
+
+    fn replace(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        let draft = format!("{name}.new");
+        self.create_file(&draft)?.write_all(&serde_json::to_vec(value)?)?;
+        Ok(rustix::fs::renameat(&self.dir, &draft, &self.dir, name)?)
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -104,13 +140,19 @@ impl Folder {
             }
             claimed => claimed?,
         };
-        let supervised = claimed && !locked(self.dir.try_lock_shared().inspect(|()| self.unlock()))?;
+        let preparing =
+            if claimed { None } else { self.read(PREPARING)?.and_then(|it| serde_json::from_slice(&it).ok()) };
+        // Before either, a look at the lock could keep a supervisor from taking it.
+        let supervised =
+            (claimed || preparing.is_some()) && !locked(self.dir.try_lock_shared().inspect(|()| self.unlock()))?;
         // Read only now: the supervisor may since have filled the marker, or taken it back for want of room.
         let marker = self.read(MARKER)?;
         let claim = marker.as_deref().and_then(parse_claim);
         Ok(match self.read(RECORD)?.as_deref().and_then(parse_record) {
             Some(ending) => Condition::Ended(claim, ending),
-            None if !claimed || marker.is_none() => Condition::Unclaimed,
+            None if !claimed || marker.is_none() => {
+                preparing.filter(|_| supervised).map_or(Condition::Unclaimed, Condition::Preparing)
+            }
             None if supervised => Condition::Supervised(claim),
             None => Condition::Abandoned(claim),
         })
@@ -242,8 +284,9 @@ mod tests {
     fn claim() -> Claim {
         Claim {
             supervisor: Identity::own().unwrap(),
-            start: Start { at: Timestamp(0), port: 1, resumed_from: None },
+            start: Start::new(Timestamp(0), 1),
             cgroup: None,
+            limiters: Vec::new(),
             job: None,
         }
     }
@@ -276,7 +319,7 @@ mod tests {
         let Condition::Ended(_, Ending::Lost { summary }) = agent.inspect().unwrap() else { panic!("not ended") };
         assert!(summary.starts_with("this version cannot read"));
 
-        let ending = Ending::Unstartable { summary: "x".repeat(2 * RESERVED_BYTES) };
+        let ending = Ending::Unstartable { cause: "start".into(), summary: "x".repeat(2 * RESERVED_BYTES) };
         supervisor.record(&reserve, &ending).unwrap();
         assert_eq!(agent.inspect().unwrap(), Condition::Ended(Some(claim()), ending));
     }

@@ -6,6 +6,11 @@ pub fn name() -> std::io::Result<String> {
     Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
 }
 
+/// Its memory, in bytes.
+pub fn memory() -> std::io::Result<u64> {
+    Ok(nix::sys::sysinfo::sysinfo()?.ram_total())
+}
+
 /// The kind of filesystem that holds `path`, if its locks and syncs may be another machine's business.
 pub fn network_filesystem(path: &Path) -> Option<&'static str> {
     let disk = path.ancestors().find_map(|path| rustix::fs::statfs(path).ok())?;

@@ -9,10 +9,18 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
 use trainyard_model::{AttemptId, GpuUuid};
 
 /// Below the kernel's ephemeral ports, and below 29500, which torchrun and `DeepSpeed` take by default.
 const PORTS: Range<u16> = 20_000..29_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Access {
+    /// For a `vram` job.
+    Shared,
+    Whole,
+}
 
 /// In `/tmp` whatever `TMPDIR` says: it is the one folder that every user of every distribution shares.
 pub fn gpu_lock_path(uuid: &GpuUuid) -> PathBuf {
@@ -25,27 +33,30 @@ fn open_gpu_lock(uuid: &GpuUuid) -> io::Result<File> {
 }
 
 /// The error says what is in the way.
-pub(crate) fn take_gpu(uuid: &GpuUuid) -> Result<File, String> {
+pub(crate) fn take_gpu(uuid: &GpuUuid, access: Access) -> Result<File, String> {
     let path = gpu_lock_path(uuid);
     let opened = match OpenOptions::new().write(true).create_new(true).open(&path) {
         Ok(file) => file.set_permissions(Permissions::from_mode(0o444)).map(|()| file),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open_gpu_lock(uuid),
         Err(error) => Err(error),
     };
-    opened.map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file)).map_err(|error| match error {
+    let lock =
+        |file: File| if access == Access::Shared { file.try_lock_shared() } else { file.try_lock() }.map(|()| file);
+    opened.map_err(TryLockError::Error).and_then(lock).map_err(|error| match error {
         TryLockError::WouldBlock => "booked by another trainyard queue on this host".to_owned(),
         TryLockError::Error(error) => format!("cannot lock {}: {error}", path.display()),
     })
 }
 
 /// Why a supervisor could not take the card now.
-pub fn gpu_obstacle(uuid: &GpuUuid) -> Option<String> {
-    take_gpu(uuid).err()
+pub fn gpu_obstacle(uuid: &GpuUuid, access: Access) -> Option<String> {
+    take_gpu(uuid, access).err()
 }
 
 /// Blocks until a supervisor could take the card, or has just had the chance.
-pub fn wait_for_gpu(uuid: &GpuUuid) {
-    while open_gpu_lock(uuid).and_then(|file| file.lock()).is_err() && gpu_obstacle(uuid).is_some() {
+pub fn wait_for_gpu(uuid: &GpuUuid, access: Access) {
+    let lock = |file: File| if access == Access::Shared { file.lock_shared() } else { file.lock() };
+    while open_gpu_lock(uuid).and_then(lock).is_err() && gpu_obstacle(uuid, access).is_some() {
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
 }

@@ -5,6 +5,7 @@
 
 mod cgroup;
 mod command;
+mod confine;
 pub mod detach;
 pub mod errand;
 mod feed;
@@ -18,16 +19,19 @@ pub mod limits;
 mod output;
 pub mod outputs;
 mod owner;
+mod prepare;
+mod probe;
 pub mod process;
 mod run;
 mod spawn;
 mod survivors;
+pub mod terminal;
 mod usage;
 mod watch;
 mod work;
 
 pub use command::check;
-pub use folder::{Claim, Condition, Folder};
+pub use folder::{Claim, Condition, Folder, Preparing};
 pub use inventory::sha256;
 pub use run::main;
 use serde::{Deserialize, Serialize};
@@ -46,6 +50,8 @@ pub const PROCESS_NAME: &std::ffi::CStr = c"ty-supervisor";
 pub enum Notice {
     /// Something that may pass is in the way, so it left the start marker alone and exits.
     Declined(Hindrance),
+    /// There is news of its preparation.
+    Preparing,
     Started,
     WindingDown,
     DroppingOutput(bool),
@@ -55,6 +61,6 @@ pub enum Notice {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hindrance {
     /// The card's host-wide lock cannot be had, for this reason.
-    Gpu(trainyard_model::GpuUuid, String),
+    Gpu(trainyard_model::GpuUuid, lease::Access, String),
     Node(String),
 }

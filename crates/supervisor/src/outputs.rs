@@ -1,4 +1,4 @@
-//! The two places that a job is given to write to. Both are in the node's folder of outputs, which only the agent's
+//! The places that a job is given. All are in the node's folder of outputs, which only the agent's
 //! user can list or change.
 
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -21,6 +21,23 @@ pub fn create_root(outputs: &Path) -> io::Result<()> {
 /// `TRAINYARD_METRICS_FILE`.
 pub fn metrics_file(outputs: &Path, attempt: AttemptId) -> PathBuf {
     outputs.join(format!(".{attempt}.metrics.jsonl"))
+}
+
+/// Where the agent puts the inputs that it fetches.
+pub fn inputs_folder(outputs: &Path, attempt: AttemptId) -> PathBuf {
+    outputs.join(format!(".{attempt}.inputs"))
+}
+
+/// From the inside out: until the folder is the owner's, they cannot put a link in the way.
+pub(crate) fn give_inputs(assignment: &Assignment, owner: &Owner) -> io::Result<()> {
+    fn give(path: &Path, owner: &Owner) -> io::Result<()> {
+        if path.symlink_metadata()?.is_dir() {
+            path.read_dir()?.try_for_each(|entry| give(&entry?.path(), owner))?;
+        }
+        owner.give(path)
+    }
+    let folder = assignment.output_dir.parent().map(|outputs| inputs_folder(outputs, assignment.id));
+    folder.filter(|folder| folder.exists()).map_or(Ok(()), |folder| give(&folder, owner))
 }
 
 /// Makes the job's output folder, unless an earlier attempt has, and gives its metrics file.

@@ -1,9 +1,11 @@
 //! Telling processes apart. A pid alone may name a stranger by the time it is used.
 
 use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
 use std::{fs, io};
 
+use nix::unistd::{Uid, User};
 use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 use trainyard_model::{BootId, Signal};
@@ -27,7 +29,7 @@ pub struct Identity {
 
 impl Identity {
     pub fn own() -> io::Result<Self> {
-        Ok(Process::read(std::process::id().cast_signed())?.identity)
+        Ok(Process::read(own_pid())?.identity)
     }
 
     /// A zombie counts as dead.
@@ -48,6 +50,29 @@ impl Identity {
             // Linux before 5.3, and some sandboxes.
             Err(_) => rustix::process::kill_process(pid, signal).is_ok(),
         }
+    }
+}
+
+pub(crate) fn own_pid() -> i32 {
+    std::process::id().cast_signed()
+}
+
+/// Whose a process is.
+#[derive(Clone, Debug)]
+pub struct Lineage {
+    pub user: String,
+    /// The pids of its parent, of that one's parent, and so on.
+    pub ancestors: Vec<i32>,
+}
+
+impl Lineage {
+    pub fn of(pid: u32) -> Option<Self> {
+        let process = Process::read(pid.try_into().ok()?).ok().filter(|process| !process.zombie)?;
+        let uid = Uid::from_raw(fs::metadata(format!("/proc/{pid}")).ok()?.uid());
+        let user = User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+        let ancestors = std::iter::successors(Some(process.parent), |&pid| Process::read(pid).ok().map(|it| it.parent));
+        // Pids are reused while this reads, so the chain may run in a circle.
+        Some(Self { user, ancestors: ancestors.take(64).collect() })
     }
 }
 
@@ -82,6 +107,10 @@ impl Process {
 
     pub(crate) fn ignores(&self, signal: Signal) -> bool {
         self.ignored_signals >> (signal.0 - 1) & 1 == 1
+    }
+
+    pub(crate) fn descendants() -> Vec<Self> {
+        Self::trees(|process| process.parent == own_pid())
     }
 
     /// The live processes for which `is_root` holds, and their descendants.

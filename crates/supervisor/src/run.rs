@@ -1,4 +1,4 @@
-//! A supervisor's life: wait for a folder, get ready, win the start marker, run the job, leave the record.
+//! A supervisor's life: wait for a folder, prepare, win the start marker, run the job, leave the record.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -12,20 +12,23 @@ use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
+use trainyard_model::Timestamp;
+use trainyard_model::card::Gpu;
 use trainyard_model::job::{Ending, Start};
-use trainyard_model::node::Gpu;
 use trainyard_model::sync::Assignment;
 
 use crate::cgroup::Cgroup;
+use crate::confine::{self, Confinement};
 use crate::feed::Feeder;
 use crate::folder::{Marker, Traces};
+use crate::lease::Access;
 use crate::output::Log;
 use crate::owner::Owner;
 use crate::process::{Identity, Process};
 use crate::usage::OomKills;
 use crate::watch::Watch;
 use crate::work::Work;
-use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, lease, limits, spawn};
+use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, lease, prepare, spawn};
 
 const DEFAULT_UMASK: u32 = 0o022;
 
@@ -53,7 +56,8 @@ fn supervise() -> io::Result<()> {
     nix::sys::prctl::set_name(PROCESS_NAME)?;
     nix::sys::prctl::set_child_subreaper(true)?;
     let agent = Agent(io::stdin().as_fd().try_clone_to_owned()?.into());
-    let (identity, own_cgroup, oom_kills) = (Identity::own()?, Cgroup::own(), OomKills::find());
+    let (identity, own_cgroup) = (Identity::own()?, Cgroup::own());
+    let oom_kills = OomKills::find(Cgroup::own_for("memory").iter().chain(&own_cgroup));
 
     let mut line = String::new();
     BufReader::new(&agent.0).read_line(&mut line)?;
@@ -63,8 +67,11 @@ fn supervise() -> io::Result<()> {
     if !folder.try_lock()? || folder.is_claimed()? {
         return Ok(());
     }
-    match Attempt::claim(&folder, identity, own_cgroup.as_ref()) {
-        Ok(attempt) => attempt.run(&folder, &agent, &oom_kills),
+    let claimed = get_ready(&folder, &identity, &agent)
+        .and_then(|ready| ready.map(|it| Attempt::claim(&folder, it, identity, own_cgroup.as_ref())).transpose());
+    match claimed {
+        Ok(Some(attempt)) => attempt.run(&folder, &agent, oom_kills),
+        Ok(None) => Ok(()),
         Err(hindrance) => {
             folder.unlock();
             agent.tell(&Notice::Declined(hindrance));
@@ -73,12 +80,38 @@ fn supervise() -> io::Result<()> {
     }
 }
 
+fn cannot(act: &'static str) -> impl Fn(io::Error) -> Hindrance {
+    move |error| Hindrance::Node(format!("cannot {act}: {error}"))
+}
+
+/// Gives the assignment with its GPUs, unless the attempt has ended in its preparation.
+fn get_ready(folder: &Folder, identity: &Identity, agent: &Agent) -> Result<Option<Assignment>, Hindrance> {
+    let read = || folder.assignment().map_err(cannot("read an attempt's spec"));
+    let assignment = read()?;
+    if !assignment.spec.has_preparation() {
+        return Ok(Some(assignment));
+    }
+    match prepare::prepare(folder, &assignment, identity, agent).map_err(cannot("prepare an attempt"))? {
+        None => return read().map(Some),
+        // An unclaimed folder without a supervisor says just that.
+        Some(Ending::Withdrawn) => {}
+        Some(ending) => {
+            folder.reserve().and_then(|it| folder.record(&it, &ending)).map_err(cannot("write an exit record"))?
+        }
+    }
+    folder.unlock();
+    agent.tell(&Notice::Preparing);
+    Ok(None)
+}
+
 /// An attempt that has won its start marker.
 struct Attempt {
     assignment: Assignment,
     /// The error says why it cannot be run.
     work: Result<Work, String>,
     claim: Claim,
+    /// The cgroup of its claim has its limits.
+    is_confined: bool,
     marker: Marker,
     reserve: File,
     log: Log,
@@ -87,32 +120,46 @@ struct Attempt {
 
 impl Attempt {
     /// All that can fail through no fault of the job comes before the marker, so that the job can go back in line.
-    fn claim(folder: &Folder, supervisor: Identity, own_cgroup: Option<&Cgroup>) -> Result<Self, Hindrance> {
-        let cannot = |act: &'static str| move |error| Hindrance::Node(format!("cannot {act}: {error}"));
-        let assignment = folder.assignment().map_err(cannot("read an attempt's spec"))?;
-
-        let lock = |gpu: &Gpu| lease::take_gpu(&gpu.uuid).map_err(|reason| Hindrance::Gpu(gpu.uuid.clone(), reason));
+    fn claim(
+        folder: &Folder,
+        assignment: Assignment,
+        supervisor: Identity,
+        own_cgroup: Option<&Cgroup>,
+    ) -> Result<Self, Hindrance> {
+        let access = if assignment.spec.vram.is_some() { Access::Shared } else { Access::Whole };
+        let lock = |gpu: &Gpu| {
+            lease::take_gpu(&gpu.uuid, access).map_err(|reason| Hindrance::Gpu(gpu.uuid.clone(), access, reason))
+        };
         let gpu_locks = assignment.gpus.iter().map(lock).collect::<Result<_, _>>()?;
         let (port, port_claim) = lease::take_port(assignment.id).map_err(cannot("find a free port"))?;
         let reserve = folder.reserve().map_err(cannot("reserve room for an exit record"))?;
         let log = Log::create(folder).map_err(cannot("create a log"))?;
+        let mut start = Start { inputs: assignment.local.inputs.clone(), ..Start::new(Timestamp::default(), port) };
         let work = match Owner::find(&assignment.owner) {
-            Ok(owner) => Ok(Work::prepare(&assignment, owner, port).map_err(cannot("create an output folder"))?),
+            Ok(owner) => Ok(Work::prepare(&assignment, owner, &mut start).map_err(cannot("create an output folder"))?),
             Err(unknown) => Err(unknown),
         };
 
-        let resumed_from = work.as_ref().ok().and_then(|work| work.resumed_from.clone());
-        let start = Start { at: SystemTime::now().into(), port, resumed_from };
-        let claim = Claim { supervisor, start, cgroup: own_cgroup.map(|own| own.child(assignment.id)), job: None };
+        let confinement =
+            assignment.local.enforce_limits.then(|| Confinement::create(&assignment.spec, assignment.id, own_cgroup));
+        let confinement = confinement.and_then(|made| made.map_err(|why| start.unconfined = Some(why)).ok());
+        let Confinement { unified, separate: limiters } = confinement.unwrap_or_default();
+        let (is_confined, cgroup) =
+            (unified.is_some(), unified.or_else(|| own_cgroup.map(|own| own.child(assignment.id))));
+        start.at = SystemTime::now().into();
+        let claim = Claim { supervisor, start, cgroup, limiters, job: None };
         let marker = folder.claim(&claim).map_err(|error| {
             let _ = fs::remove_dir(&assignment.output_dir);
+            claim.remove_cgroups();
             cannot("create a start marker")(error)
         })?;
-        Ok(Self { assignment, work, claim, marker, reserve, log, leases: (gpu_locks, port_claim) })
+        Ok(Self { assignment, work, claim, is_confined, marker, reserve, log, leases: (gpu_locks, port_claim) })
     }
 
-    fn run(mut self, folder: &Folder, agent: &Agent, oom_kills: &OomKills) -> io::Result<()> {
-        let (kills_before, mut feeder) = (oom_kills.count(), None);
+    fn run(mut self, folder: &Folder, agent: &Agent, oom_kills: Option<OomKills>) -> io::Result<()> {
+        let oom_kills = OomKills::find(self.limiters()).or(oom_kills);
+        let count_kills = || oom_kills.as_ref().map_or(0, OomKills::count);
+        let (kills_before, mut feeder) = (count_kills(), None);
         let ending = match self.work.as_ref().map_err(String::clone).and_then(|work| Ok((work, self.start(work)?))) {
             Ok((work, watch)) => {
                 agent.tell(&Notice::Started);
@@ -121,13 +168,13 @@ impl Attempt {
                 let feeder =
                     feeder.insert(Feeder::start(folder, owner.clone(), metrics_file.clone(), files.clone(), globs));
                 let mut exit = watch.until_all_are_gone(&mut self.log, agent, &feeder.activity)?;
-                exit.oom_killed = exit.failure().is_some() && oom_kills.count() > kills_before;
+                exit.oom_killed = exit.failure().is_some() && count_kills() > kills_before;
                 work.check_files(&mut exit)?;
                 Ending::Exited(Box::new(exit))
             }
             Err(summary) => {
                 self.log.append(format!("trainyard: {summary}\n").as_bytes());
-                Ending::Unstartable { summary }
+                Ending::Unstartable { cause: "start".to_owned(), summary }
             }
         };
 
@@ -146,7 +193,7 @@ impl Attempt {
         agent.tell(&Notice::Ended);
 
         // The next job is on its way while this goes on.
-        self.claim.cgroup.iter().for_each(Cgroup::remove);
+        self.claim.remove_cgroups();
         feeder.into_iter().for_each(|feeder| feeder.finish(folder));
         let synced = recorded.and(self.log.sync()).and(self.reserve.sync_data()).and(folder.sync());
         if let (Ending::Exited(exit), Ok(work)) = (&ending, &self.work) {
@@ -155,6 +202,10 @@ impl Attempt {
         }
         self.log.unlock();
         synced
+    }
+
+    fn limiters(&self) -> impl Iterator<Item = &Cgroup> {
+        self.claim.limiters.iter().chain(self.claim.cgroup.iter().filter(|_| self.is_confined))
     }
 
     fn start(&self, Work { owner, spec, metrics_file, .. }: &Work) -> Result<Watch, String> {
@@ -176,13 +227,8 @@ impl Attempt {
         let signals = Watch::signals().map_err(cannot_start)?;
         command.stdin(Stdio::null()).stdout(input.try_clone().map_err(cannot_start)?).stderr(input).process_group(0);
         let cgroup = self.claim.cgroup.as_ref().and_then(Cgroup::create);
-        let prepare = || {
-            if let Some(origin) = &self.assignment.origin {
-                umask(Mode::from_bits_truncate(origin.umask));
-                limits::apply(&origin.limits);
-            }
-            owner.assume()
-        };
+        let prepare =
+            || self.limiters().try_for_each(confine::enter).and_then(|()| spawn::become_job(&self.assignment, owner));
         let main = spawn::spawn(command, cgroup.as_ref(), prepare).map_err(cannot_start)?;
 
         if let (Ok(process), Ok(pipe)) = (Process::read(main), rustix::fs::fstat(&output)) {

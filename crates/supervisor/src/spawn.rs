@@ -8,6 +8,11 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::sys::signal::SigSet;
+use nix::sys::stat::{Mode, umask};
+use trainyard_model::sync::Assignment;
+
+use crate::limits;
+use crate::owner::Owner;
 
 /// The kernel's `struct clone_args`.
 #[derive(Default)]
@@ -21,6 +26,15 @@ struct CloneArgs {
 }
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+/// For a child: takes on the submitter's umask and limits, and the owner's ids.
+pub(crate) fn become_job(assignment: &Assignment, owner: &Owner) -> io::Result<()> {
+    if let Some(origin) = &assignment.origin {
+        umask(Mode::from_bits_truncate(origin.umask));
+        limits::apply(&origin.limits);
+    }
+    owner.assume()
+}
 
 /// Returns the pid of the child, which first runs `prepare`. The caller must have a single thread.
 #[expect(unsafe_code)]

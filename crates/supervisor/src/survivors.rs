@@ -41,7 +41,7 @@ pub fn kill_survivors(attempt: AttemptId, claim: Option<&Claim>) {
         });
         cgroup.inspect(|cgroup| cgroup.kill());
         if survivors.is_empty() {
-            cgroup.inspect(|cgroup| cgroup.remove());
+            claim.inspect(|claim| claim.remove_cgroups());
             return;
         }
         for survivor in survivors {

@@ -7,6 +7,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use trainyard_model::job::Usage;
 
+use crate::cgroup::Cgroup;
+
 /// Every process of the job has been reaped by the supervisor or by another of them, so this covers them all.
 #[expect(clippy::cast_precision_loss)]
 pub(crate) fn of_children() -> Usage {
@@ -22,19 +24,19 @@ pub(crate) fn of_children() -> Usage {
     )
 }
 
-/// Counts the kills by the kernel's OOM killer in this process's memory cgroup, of version 1 or 2.
-pub(crate) struct OomKills(Option<PathBuf>);
+/// Counts the kills by the kernel's OOM killer in a memory cgroup, of version 1 or 2.
+pub(crate) struct OomKills(PathBuf);
 
 impl OomKills {
-    pub(crate) fn find() -> Self {
-        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let path = |mark: &str| memberships.lines().find_map(|line| Some(line.split_once(mark)?.1));
-        let first = path(":memory:/").map(|path| format!("/sys/fs/cgroup/memory/{path}/memory.oom_control"));
-        Self(first.or_else(|| path("0::/").map(|path| format!("/sys/fs/cgroup/{path}/memory.events"))).map(Into::into))
+    /// In the first of these that has the controller.
+    pub(crate) fn find<'a>(cgroups: impl IntoIterator<Item = &'a Cgroup>) -> Option<Self> {
+        let mut files =
+            cgroups.into_iter().flat_map(|it| ["memory.oom_control", "memory.events"].map(|file| it.0.join(file)));
+        files.find(|file| file.exists()).map(Self)
     }
 
     pub(crate) fn count(&self) -> u64 {
-        let text = self.0.as_ref().and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
+        let text = fs::read_to_string(&self.0).unwrap_or_default();
         text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
     }
 }

@@ -18,7 +18,7 @@ use trainyard_model::spec::Spec;
 use crate::cgroup::Cgroup;
 use crate::feed::Activity;
 use crate::output::Log;
-use crate::process::{Identity, Process};
+use crate::process::{Identity, Process, own_pid};
 use crate::run::Agent;
 use crate::{Notice, usage};
 
@@ -55,7 +55,8 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(crate) fn signals() -> io::Result<SignalFd> {
-        let signals = SigSet::from_iter([signal::SIGCHLD, signal::SIGTERM, signal::SIGINT, signal::SIGCONT]);
+        let signals =
+            SigSet::from_iter([signal::SIGCHLD, signal::SIGTERM, signal::SIGINT, signal::SIGCONT, signal::SIGUSR1]);
         Ok(SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
     }
 
@@ -85,7 +86,7 @@ impl Watch {
         let mut buffer = vec![0; CHUNK];
         let status = loop {
             let before = (self.kill_at.is_some(), log.is_dropping());
-            let (signalled, readable) = self.sleep()?;
+            let (signalled, readable) = sleep(&self.signals, self.output.as_ref(), self.deadline())?;
             if readable {
                 self.drain(&mut buffer, log);
                 self.last_sign = Instant::now();
@@ -133,22 +134,6 @@ impl Watch {
         self.kill_at.or(self.limit().map(|(at, _)| at))
     }
 
-    /// Sleeps until the deadline at most. Says whether there is a signal, and whether there is output.
-    fn sleep(&self) -> io::Result<(bool, bool)> {
-        let timeout = self.deadline().map_or(PollTimeout::NONE, |deadline| {
-            let rounded_up = deadline.saturating_duration_since(Instant::now()) + Duration::from_micros(999);
-            PollTimeout::try_from(rounded_up).unwrap_or(PollTimeout::MAX)
-        });
-        let sources = [self.signals.as_fd()].into_iter().chain(self.output.as_ref().map(AsFd::as_fd));
-        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        match poll(&mut sources, timeout) {
-            Ok(_) | Err(nix::Error::EINTR) => {}
-            Err(error) => return Err(error.into()),
-        }
-        let ready = |at: usize| sources.get(at).and_then(PollFd::any).unwrap_or(false);
-        Ok((ready(0), ready(1)))
-    }
-
     fn drain(&mut self, buffer: &mut [u8], log: &mut Log) -> usize {
         let length = self.output.as_mut().and_then(|pipe| pipe.read(buffer).ok()).unwrap_or(0);
         if length == 0 {
@@ -170,7 +155,7 @@ impl Watch {
         let now = Instant::now();
         if self.kill_at.is_some_and(|kill_at| kill_at <= now) {
             self.cgroup.iter().for_each(Cgroup::kill);
-            for process in descendants() {
+            for process in Process::descendants() {
                 process.identity.signal(Signal::KILL);
             }
             self.kill_at = Some(now + KILL_INTERVAL);
@@ -190,7 +175,7 @@ impl Watch {
 
     /// To the whole group, as Ctrl-C goes: a wrapper script would not pass it on to its trainer.
     fn send_stop_signal(&mut self) {
-        let deaf = descendants().into_iter().filter(|process| process.ignores(self.stop_signal));
+        let deaf = Process::descendants().into_iter().filter(|process| process.ignores(self.stop_signal));
         self.deaf = deaf.map(|process| process.identity).collect();
         for signal in [self.stop_signal, Signal::CONT] {
             let _ = signal::Signal::try_from(signal.0).and_then(|it| signal::killpg(Pid::from_raw(self.main), it));
@@ -234,7 +219,7 @@ impl Watch {
     fn warn_leftovers(&mut self) {
         let first_round = self.warned.is_none();
         let warned = self.warned.get_or_insert_default();
-        for process in descendants() {
+        for process in Process::descendants() {
             let spared = self.stop.is_some() && process.group == self.main && !self.deaf.contains(&process.identity);
             if !spared && (first_round || process.parent == own_pid()) && warned.insert(process.identity.clone()) {
                 process.identity.signal(Signal::TERM);
@@ -244,11 +229,22 @@ impl Watch {
     }
 }
 
-fn own_pid() -> i32 {
-    std::process::id().cast_signed()
-}
-
-fn descendants() -> Vec<Process> {
-    let own_pid = own_pid();
-    Process::trees(|process| process.parent == own_pid)
+/// Sleeps until the deadline at most. Says whether there is a signal, and whether there is output.
+pub(crate) fn sleep(
+    signals: &SignalFd,
+    output: Option<&PipeReader>,
+    deadline: Option<Instant>,
+) -> io::Result<(bool, bool)> {
+    let timeout = deadline.map_or(PollTimeout::NONE, |deadline| {
+        let rounded_up = deadline.saturating_duration_since(Instant::now()) + Duration::from_micros(999);
+        PollTimeout::try_from(rounded_up).unwrap_or(PollTimeout::MAX)
+    });
+    let sources = [signals.as_fd()].into_iter().chain(output.map(AsFd::as_fd));
+    let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    match poll(&mut sources, timeout) {
+        Ok(_) | Err(nix::Error::EINTR) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let ready = |at: usize| sources.get(at).and_then(PollFd::any).unwrap_or(false);
+    Ok((ready(0), ready(1)))
 }

@@ -1,10 +1,10 @@
 //! The steps of an attempt that touch the job's own files, and so are taken as its owner.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use trainyard_model::artifact;
-use trainyard_model::job::Exit;
+use trainyard_model::job::{Exit, Start};
 use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::sync::Assignment;
 
@@ -19,23 +19,23 @@ pub(crate) struct Work {
     pub(crate) spec: Spec,
     pub(crate) files: JobFiles,
     pub(crate) metrics_file: PathBuf,
-    pub(crate) resumed_from: Option<PathBuf>,
 }
 
 impl Work {
-    pub(crate) fn prepare(assignment: &Assignment, owner: Owner, port: u16) -> io::Result<Self> {
+    /// Notes in `start` what it resumes from.
+    pub(crate) fn prepare(assignment: &Assignment, owner: Owner, start: &mut Start) -> io::Result<Self> {
         let (output_dir, metrics_file) = (&assignment.output_dir, outputs::prepare(assignment, &owner)?);
-        let fill =
-            |checkpoint: Option<&Path>| Placeholders::new(output_dir, port, checkpoint).fill(assignment.spec.clone());
-        let spec = fill(None);
+        let fill = |start: &Start| Placeholders::new(output_dir, start).fill(assignment.spec.clone());
+        let spec = fill(start);
         let (files, resumed_from) = owner.act(|| {
             let files = JobFiles::survey(&spec, output_dir, &command::cwd(&spec, assignment), &assignment.earlier);
             let glob = spec.checkpoint.as_ref().filter(|_| assignment.number > 1 && !spec.resume_arg.is_empty());
             let newest = glob.and_then(|glob| files.newest(glob)).map(|(path, _)| path);
             (files, newest.filter(|path| path.to_str().is_some()))
         })?;
-        let spec = resumed_from.as_deref().map_or(spec, |checkpoint| fill(Some(checkpoint)));
-        Ok(Self { owner, spec, files, metrics_file, resumed_from })
+        start.resumed_from = resumed_from;
+        let spec = if start.resumed_from.is_some() { fill(start) } else { spec };
+        Ok(Self { owner, spec, files, metrics_file })
     }
 
     /// Adds what the job's files say of its exit.

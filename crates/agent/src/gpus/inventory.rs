@@ -1,123 +1,157 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use trainyard_model::GpuUuid;
-use trainyard_model::node::{Card, ForeignUse, Gpus, Obstacle};
+use trainyard_model::card::{Card, Obstacle};
+use trainyard_model::node::Gpus;
 use trainyard_model::sync::Assignment;
-use trainyard_supervisor::lease;
+use trainyard_model::{AttemptId, GpuUuid};
+use trainyard_supervisor::lease::{self, Access};
+use trainyard_supervisor::process::Lineage;
 
-use super::{Probe, Reading};
+use super::{Probe, Reading, Tenant, mask, occupancy};
 use crate::reading::CardSample;
 use crate::{Event, Events};
 
 pub(crate) struct Inventory {
-    /// Every card that was ever seen, so that one that vanishes is set aside rather than forgotten.
+    /// Every GPU that was ever seen, so that one that vanishes is set aside rather than forgotten.
     readings: Vec<Reading>,
-    read_at: Instant,
     driver_problem: Option<String>,
-    /// The cards that our attempts had when last asked, and when each other card was let go.
-    ours: BTreeSet<GpuUuid>,
-    let_go: BTreeMap<GpuUuid, Instant>,
-    /// The cards whose host-wide lock cannot be had, and why.
-    taken: BTreeMap<GpuUuid, String>,
+    /// With when it ended, for one whose memory the next reading may still show.
+    tenants: BTreeMap<AttemptId, (Tenant, Option<Instant>)>,
+    /// The ways in which a card's host-wide lock cannot be had, and why.
+    taken: BTreeMap<(GpuUuid, Access), String>,
     events: Events,
 }
 
 impl Inventory {
     pub(crate) fn new(events: Events) -> Self {
-        let (ours, let_go, taken) = Default::default();
-        Self { readings: Vec::new(), read_at: Instant::now(), driver_problem: None, ours, let_go, taken, events }
+        let (readings, driver_problem, tenants, taken) = Default::default();
+        Self { readings, driver_problem, tenants, taken, events }
     }
 
-    pub(crate) fn update(&mut self, probe: Probe, booked: &BTreeSet<&GpuUuid>) {
+    pub(crate) fn note_tenants(&mut self, live: BTreeMap<AttemptId, Tenant>) {
+        let ended = self.tenants.iter_mut().filter(|(id, (_, end))| end.is_none() && !live.contains_key(id));
+        if ended.map(|(_, (_, end))| *end = Some(Instant::now())).count() > 0 {
+            self.forget_the_dead();
+        }
+        // Without cards there is no further probe, which would forget them.
+        self.tenants.extend(live.into_iter().filter(|_| !self.readings.is_empty()).map(|(id, it)| (id, (it, None))));
+    }
+
+    pub(crate) fn update(&mut self, probe: Probe, live: BTreeMap<AttemptId, Tenant>) {
         let problem = probe.readings.as_ref().err().cloned();
         if let Some(problem) = problem.as_ref().filter(|_| problem != self.driver_problem) {
             tracing::warn!("{problem}");
         }
         self.driver_problem = problem;
+        self.tenants.retain(|_, (_, end)| end.is_none_or(|end| end >= probe.began));
         let Ok(readings) = probe.readings else { return };
+        self.merge(readings);
+        self.note_tenants(live);
 
+        let tenants: Vec<_> = self.tenants.values().map(|(tenant, _)| tenant).collect();
+        for reading in &mut self.readings {
+            reading.card.foreign = occupancy::foreign_use(reading, &tenants, reading.card.foreign.as_ref());
+        }
+        let others = self.readings.iter().filter(|reading| !tenants.iter().any(|tenant| tenant.has(&reading.card)));
+        for uuid in others.filter_map(|reading| reading.card.uuid.clone()).collect::<Vec<_>>() {
+            for access in [Access::Whole, Access::Shared] {
+                let Some(reason) = lease::gpu_obstacle(&uuid, access) else { break };
+                self.note_taken(uuid.clone(), access, reason);
+            }
+        }
+    }
+
+    fn merge(&mut self, readings: Vec<Reading>) {
         for mut old in std::mem::replace(&mut self.readings, readings) {
-            let same =
-                |new: &Card| if new.uuid.is_some() { new.uuid == old.card.uuid } else { new.index == old.card.index };
+            let same = |new: &Card| {
+                if new.uuid.is_some() { new.uuid == old.card.uuid } else { new.label() == old.card.label() }
+            };
+            // MIG instances come and go as an admin splits the GPU.
+            let is_split = self
+                .readings
+                .iter()
+                .any(|new| new.card.index == old.card.index && new.card.mig.or(old.card.mig).is_some());
             if let Some(new) = self.readings.iter_mut().find(|new| same(&new.card)) {
-                new.card.uuid = new.card.uuid.take().or(old.card.uuid);
-            } else if old.card.uuid.is_some() {
+                (new.card.uuid, new.card.foreign) = (new.card.uuid.take().or(old.card.uuid), old.card.foreign);
+            } else if old.card.uuid.is_some() && !is_split {
                 old.card.obstacle = Some(Obstacle::Broken("the driver no longer lists it".into()));
+                (old.card.memory_used, old.card.utilization, old.processes) = Default::default();
                 self.readings.push(old);
             }
         }
-        self.read_at = probe.began;
+    }
 
-        let cards = self.readings.iter().filter_map(|reading| reading.card.uuid.clone());
-        let others: Vec<_> = cards.filter(|uuid| !booked.contains(uuid)).collect();
-        for uuid in others {
-            if let Some(reason) = lease::gpu_obstacle(&uuid) {
-                self.note_taken(uuid, reason);
-            }
+    /// A card is handed on when its last process is gone, without waiting for the next reading.
+    fn forget_the_dead(&mut self) {
+        for Reading { card, processes, .. } in &mut self.readings {
+            let Some(foreign) = &mut card.foreign else { continue };
+            let was_seen = |pid| processes.iter().any(|process| process.pid == pid && process.lineage.is_some());
+            let dead = foreign.processes.extract_if(.., |it| was_seen(it.pid) && Lineage::of(it.pid).is_none());
+            foreign.memory = foreign.memory.saturating_sub(dead.filter_map(|occupant| occupant.memory).sum());
         }
     }
 
-    pub(crate) fn note_taken(&mut self, uuid: GpuUuid, reason: String) {
-        if !self.taken.contains_key(&uuid) {
+    pub(crate) fn note_taken(&mut self, uuid: GpuUuid, access: Access, reason: String) {
+        if !self.taken.contains_key(&(uuid.clone(), access)) {
             let (card, events) = (uuid.clone(), self.events.clone());
             let wait = move || {
-                lease::wait_for_gpu(&card);
-                let _ = events.send(Event::GpuReleased(card));
+                lease::wait_for_gpu(&card, access);
+                let _ = events.send(Event::GpuReleased(card, access));
             };
             if std::thread::Builder::new().spawn(wait).is_ok() {
-                self.taken.insert(uuid, reason);
+                self.taken.insert((uuid, access), reason);
             }
         }
     }
 
-    pub(crate) fn sample(&self, uuid: &GpuUuid) -> Option<CardSample> {
-        // A reading that began while the card was another job's is that job's.
-        let is_fresh =
-            self.driver_problem.is_none() && self.let_go.get(uuid).is_none_or(|&let_go| let_go < self.read_at);
-        let card = self
-            .readings
-            .iter()
-            .map(|reading| &reading.card)
-            .find(|card| is_fresh && card.uuid.as_ref() == Some(uuid))?;
-        Some(CardSample { index: card.index, memory_used: card.memory_used, utilization: card.utilization })
+    pub(crate) fn note_released(&mut self, uuid: GpuUuid, access: Access) {
+        self.taken.remove(&(uuid, access));
+        self.forget_the_dead();
     }
 
-    pub(crate) fn note_released(&mut self, uuid: &GpuUuid) {
-        self.taken.remove(uuid);
-        self.let_go.insert(uuid.clone(), Instant::now());
+    /// Of the cards that the attempt was given, and of any other on which it shows up.
+    pub(crate) fn samples(&self, attempt: AttemptId) -> Vec<CardSample> {
+        let tenants: Vec<_> = self.tenants.values().map(|(tenant, _)| tenant).collect();
+        let Some((tenant, _)) = self.tenants.get(&attempt).filter(|_| self.driver_problem.is_none()) else {
+            return Vec::new();
+        };
+        let sample = |reading: &Reading| {
+            let (card, label) = (&reading.card, reading.card.label());
+            if !tenant.has(card) {
+                return tenant.seen_on(reading).map(|(pid, _)| CardSample::Trespass { label, pid });
+            }
+            let memory = occupancy::memory_of(tenant, reading, &tenants);
+            // A reading that began while the card was another job's is that job's.
+            let is_fresh = !self.tenants.values().any(|(other, end)| end.is_some() && other.has(card));
+            is_fresh.then_some(CardSample::Own {
+                label,
+                memory,
+                total: card.memory_total,
+                utilization: card.utilization,
+            })
+        };
+        self.readings.iter().filter_map(sample).collect()
     }
 
-    /// Names the assignment's cards as CUDA will know them now, and says whether all of them work.
+    /// Names the assignment's cards as the runtime will know them now, and says whether all of them work.
     pub(crate) fn resolve(&self, assignment: &mut Assignment) -> bool {
-        // NVML counts a broken card, and CUDA may not: an index could then name another job's card.
-        assignment.mask_by_uuid = self.readings.iter().any(|reading| reading.card.obstacle.is_some());
-        assignment.gpus.iter_mut().all(|gpu| {
-            let mut working = self.readings.iter().map(|reading| &reading.card).filter(|card| card.obstacle.is_none());
-            let card = working.find(|card| card.uuid.as_ref() == Some(&gpu.uuid) && self.driver_problem.is_none());
-            card.inspect(|card| gpu.index = card.index).is_some()
-        })
+        let working = || self.readings.iter().filter(|it| !it.card.is_broken() && self.driver_problem.is_none());
+        let given = assignment.gpus.iter().map(|gpu| working().find(|it| it.card.uuid.as_ref() == Some(&gpu.uuid)));
+        given
+            .collect::<Option<Vec<_>>>()
+            .map(|given| assignment.local.mask = mask::mask(&self.readings, &given))
+            .is_some()
     }
 
-    pub(crate) fn describe(&mut self, booked: &BTreeSet<&GpuUuid>) -> Gpus {
-        let freed = self.ours.iter().filter(|uuid| !booked.contains(uuid));
-        self.let_go.extend(freed.map(|uuid| (uuid.clone(), Instant::now())));
-        self.ours = booked.iter().copied().cloned().collect();
-
-        let card = |reading: &Reading| {
-            let card = &reading.card;
-            let taken = card.uuid.as_ref().and_then(|uuid| self.taken.get(uuid)).cloned().map(Obstacle::Foreign);
-            Card { obstacle: card.obstacle.clone().or(taken), foreign: self.foreign_use(reading), ..card.clone() }
+    pub(crate) fn describe(&self) -> Gpus {
+        let card = |Reading { card, .. }: &Reading| {
+            let taken = |access| self.taken.get(&(card.uuid.clone()?, access)).cloned();
+            let locked =
+                taken(Access::Shared).map(Obstacle::Locked).or_else(|| taken(Access::Whole).map(Obstacle::Foreign));
+            let foreign = card.foreign.clone().filter(|foreign| foreign.memory > 0);
+            Card { obstacle: card.obstacle.clone().or(locked), foreign, ..card.clone() }
         };
         self.driver_problem.clone().map_or_else(|| Gpus::Known(self.readings.iter().map(card).collect()), Gpus::Unknown)
-    }
-
-    fn foreign_use(&self, Reading { card, pids }: &Reading) -> Option<ForeignUse> {
-        let uuid = card.uuid.as_ref()?;
-        // Memory that was read while a job had the card is that job's, and must not delay the next.
-        if self.ours.contains(uuid) || self.let_go.get(uuid).is_some_and(|&let_go| let_go >= self.read_at) {
-            return None;
-        }
-        card.memory_used.filter(|&used| used > 0).map(|memory| ForeignUse { memory, pids: pids.clone() })
     }
 }

@@ -1,13 +1,18 @@
 //! Finding the node's cards, and keeping track of who else has them.
 
+mod amd;
 mod inventory;
+mod mask;
 mod nvml;
+mod occupancy;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use inventory::Inventory;
+pub(crate) use occupancy::Tenant;
 use tokio::sync::oneshot;
-use trainyard_model::node::Card;
+use trainyard_model::card::Card;
+use trainyard_supervisor::process::Lineage;
 
 use crate::{Event, Events};
 
@@ -24,7 +29,32 @@ pub(crate) struct Probe {
 #[derive(Clone)]
 struct Reading {
     card: Card,
-    pids: Vec<u32>,
+    vendor: Vendor,
+    processes: Vec<GpuProcess>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Vendor {
+    Nvidia,
+    /// With its number among the cards that the runtime can open, and whether that knows it by its UUID too.
+    Amd {
+        ordinal: u32,
+        has_uuid: bool,
+    },
+}
+
+#[derive(Clone)]
+struct GpuProcess {
+    pid: u32,
+    memory: Option<u64>,
+    /// Absent for one that is hidden, as the host's processes are in a container.
+    lineage: Option<Lineage>,
+}
+
+impl GpuProcess {
+    fn new(pid: u32, memory: Option<u64>) -> Self {
+        Self { pid, memory, lineage: Lineage::of(pid) }
+    }
 }
 
 /// Gives the first probe. Later ones come as events, unless the machine has no GPU.
@@ -38,16 +68,21 @@ pub(crate) async fn start_probing(events: Events) -> Probe {
     answer.await.unwrap_or_else(|_| Probe { began: Instant::now(), readings: Err("the GPU probe crashed".into()) })
 }
 
+/// Beside an NVIDIA card, an AMD one is nearly always the graphics of the processor.
+fn read(driver: &mut nvml::Driver) -> Result<Vec<Reading>, String> {
+    driver.read().map(|readings| if readings.is_empty() { amd::read() } else { readings })
+}
+
 async fn probe_repeatedly(mut publish: impl FnMut(Probe)) {
     let mut driver = nvml::Driver::default();
     let mut has_gpus = false;
     loop {
         let began = Instant::now();
-        let mut call = tokio::task::spawn_blocking(move || (driver.read(), driver));
+        let mut call = tokio::task::spawn_blocking(move || (read(&mut driver), driver));
         let answer = if let Ok(answer) = tokio::time::timeout(DEADLINE, &mut call).await {
             answer
         } else {
-            publish(Probe { began, readings: Err(format!("the NVIDIA driver has not answered for {DEADLINE:?}")) });
+            publish(Probe { began, readings: Err(format!("the GPU driver has not answered for {DEADLINE:?}")) });
             call.await
         };
         let Ok((readings, returned)) = answer else { return };

@@ -89,7 +89,7 @@ impl Reader {
             feed: (FeedSource::new(&folder), FileReader::new(hints.total_steps)),
             log: (LogSource::new(&folder), LogReader::new(hints)),
             series: SeriesFiles::open(&folder),
-            vigil: Vigil::new(started_at, last.gpu_usage),
+            vigil: Vigil::new(started_at, &last),
             folder,
             last,
         }
@@ -137,6 +137,7 @@ impl Reader {
 
         let diverged = progress.loss.filter(|loss| !loss.0.is_finite());
         let warnings = [
+            self.vigil.trespass(),
             diverged.map(|loss| Remark::new("loss_not_finite", format!("the loss is {loss}"))),
             self.feed.1.problem().map(|problem| Remark::new("bad_metrics", format!("skipped part of {problem}"))),
             (self.series.is_full())

@@ -1,9 +1,10 @@
-//! The warnings that depend on the time: a run that has gone quiet, and a card that sits idle.
+//! The warnings that come from watching: a run that has gone quiet, a card that sits idle, and one that is not its own.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
-use trainyard_model::reading::{GpuUsage, Progress};
+use trainyard_model::card::Label;
+use trainyard_model::reading::{GpuUsage, Progress, Reading};
 use trainyard_model::{Remark, Timestamp};
 use trainyard_trainlog::Rhythm;
 
@@ -13,10 +14,20 @@ const LEAST_PAUSE: Duration = Duration::from_mins(1);
 /// For a run that has no rhythm yet, and may be loading or compiling.
 const FIRST_PAUSE: Duration = Duration::from_mins(30);
 
-pub(crate) struct CardSample {
-    pub(crate) index: u32,
-    pub(crate) memory_used: Option<u64>,
-    pub(crate) utilization: Option<u32>,
+const WRONG_GPU: &str = "wrong_gpu";
+
+pub(crate) enum CardSample {
+    Own {
+        label: Label,
+        memory: Option<u64>,
+        total: Option<u64>,
+        utilization: Option<u32>,
+    },
+    /// A process of the job is on a card that it was not given.
+    Trespass {
+        label: Label,
+        pid: u32,
+    },
 }
 
 pub(super) struct Vigil {
@@ -24,7 +35,9 @@ pub(super) struct Vigil {
     output: Option<Silence>,
     steps: Option<Silence>,
     usage: Option<GpuUsage>,
-    idle_since: BTreeMap<u32, Instant>,
+    idle_since: BTreeMap<Label, Instant>,
+    /// The first, which stays on record.
+    trespass: Option<Remark>,
     idle_after: Duration,
 }
 
@@ -47,8 +60,21 @@ impl Silence {
 }
 
 impl Vigil {
-    pub(super) fn new(started_at: Timestamp, usage: Option<GpuUsage>) -> Self {
-        Self { started_at, output: None, steps: None, usage, idle_since: BTreeMap::new(), idle_after: Duration::MAX }
+    pub(super) fn new(started_at: Timestamp, so_far: &Reading) -> Self {
+        let (usage, trespass) = (so_far.gpu_usage, so_far.warnings.iter().find(|it| it.kind == WRONG_GPU).cloned());
+        Self {
+            started_at,
+            output: None,
+            steps: None,
+            usage,
+            idle_since: BTreeMap::new(),
+            trespass,
+            idle_after: Duration::MAX,
+        }
+    }
+
+    pub(super) fn trespass(&self) -> Option<Remark> {
+        self.trespass.clone()
     }
 
     pub(super) fn gpu_usage(&self) -> Option<GpuUsage> {
@@ -59,17 +85,28 @@ impl Vigil {
     pub(super) fn sample(&mut self, cards: &[CardSample], idle_after: Duration) {
         self.idle_after = idle_after;
         for card in cards {
+            let (label, memory, total, utilization) = match *card {
+                CardSample::Own { label, memory, total, utilization } => (label, memory, total, utilization),
+                CardSample::Trespass { label, pid } => {
+                    let summary = format!(
+                        "its process {pid} showed up on GPU {label}, which it was not given; does it set CUDA_VISIBLE_DEVICES itself?"
+                    );
+                    self.trespass.get_or_insert(Remark::new(WRONG_GPU, summary));
+                    continue;
+                }
+            };
             let usage = self.usage.get_or_insert_default();
-            usage.peak_memory = usage.peak_memory.max(card.memory_used);
-            if let Some(percent) = card.utilization {
+            usage.peak_memory = usage.peak_memory.max(memory);
+            usage.card_memory = usage.card_memory.into_iter().chain(total).min();
+            if let Some(percent) = utilization {
                 usage.samples += 1;
                 let mean = usage.mean_utilization.get_or_insert(0.0);
                 *mean += (f64::from(percent) - *mean) / usage.samples as f64;
             }
-            if card.utilization == Some(0) {
-                self.idle_since.entry(card.index).or_insert_with(Instant::now);
+            if utilization == Some(0) {
+                self.idle_since.entry(label).or_insert_with(Instant::now);
             } else {
-                self.idle_since.remove(&card.index);
+                self.idle_since.remove(&label);
             }
         }
     }
@@ -125,8 +162,11 @@ mod tests {
             (rhythm(1900, None), Rhythm::default(), "no output for 31m"),
         ];
         for (output, steps, expected) in cases {
-            let warnings =
-                Vigil::new(Timestamp(0), None).warnings(output, [steps, Rhythm::default()], &Progress::default());
+            let warnings = Vigil::new(Timestamp(0), &Reading::default()).warnings(
+                output,
+                [steps, Rhythm::default()],
+                &Progress::default(),
+            );
             assert_eq!(warnings.first().map_or("", |warning| &warning.summary), expected);
         }
     }

@@ -110,6 +110,10 @@ impl Link for Remote {
         }
     }
 
+    fn client(&self) -> Client {
+        self.0.client.clone()
+    }
+
     async fn deliver(&self, errand: ErrandId, result: ChildStdout) {
         // The client asks again for what it has not got.
         let _ = self.0.client.deliver(errand, result).await;

@@ -43,7 +43,7 @@ impl Artifacts {
                     Cell::styled(file.path.display(), if file.expected { GOOD } else { PLAIN }),
                 ]
             };
-            Table { headings: ["SIZE", "SHA-256", "PATH"], elastic: &[], rows: page.items.iter().map(row).collect() }
+            Table { headings: &["SIZE", "SHA-256", "PATH"], elastic: &[], rows: page.items.iter().map(row).collect() }
                 .print()?;
         }
         match page.more {

@@ -1,7 +1,7 @@
 use anyhow::{Result, bail};
 use trainyard_model::Size;
-use trainyard_model::api::{GpuStatus, NodeState};
-use trainyard_model::node::Obstacle;
+use trainyard_model::api::{GpuStatus, NodeState, Tenant};
+use trainyard_model::card::Obstacle;
 
 use crate::connection::Connection;
 use crate::output::{self, BAD, BUSY, Cell, GOOD, NOTABLE, Table};
@@ -10,6 +10,9 @@ const EXAMPLES: &str = "\
 Examples:
   trainyard gpus
   trainyard gpus --json | jq 'map(select(.free)) | length'";
+
+/// In bytes. An idle card shows less than this in use.
+const NOTICEABLE: u64 = 64 << 20;
 
 /// List the GPUs, and who has each
 #[derive(clap::Args)]
@@ -29,7 +32,7 @@ impl Gpus {
                 bail!("{}; jobs that need a GPU wait", problem.summary);
             }
             output::remark(if status.standalone {
-                "this machine has no NVIDIA GPU, so jobs run on the CPU"
+                "this machine has no NVIDIA or AMD GPU, so jobs run on the CPU"
             } else {
                 "no node has a GPU; only jobs with --gpus 0 can run"
             });
@@ -40,29 +43,43 @@ impl Gpus {
             let elsewhere = gpus.iter().any(|gpu| gpu.node != daemon.home.node);
             let rows = gpus.iter().map(|gpu| row(gpu, elsewhere)).collect();
             let headings = ["NODE", "GPU", "NAME", "MEMORY", "UTIL", "STATE"];
-            Table { headings, elastic: &[("NAME", 1), ("STATE", 2)], rows }.print()?;
+            Table { headings: &headings, elastic: &[("NAME", 1), ("STATE", 2)], rows }.print()?;
         }
         Ok(())
     }
 }
 
-fn row(GpuStatus { node, node_state, card, free, job, job_name }: &GpuStatus, with_node: bool) -> [Cell; 6] {
+fn row(gpu: &GpuStatus, with_node: bool) -> [Cell; 6] {
+    let GpuStatus { node, card, .. } = gpu;
     let memory =
         card.memory_used.zip(card.memory_total).map(|(used, total)| format!("{} / {}", Size(used), Size(total)));
-    let state = match (&card.obstacle, job.zip(job_name.as_ref())) {
-        (Some(Obstacle::Broken(problem)), _) => Cell::styled(format!("set aside: {problem}"), BAD),
-        (_, Some((job, name))) => Cell::styled(format!("job {job} ({name})"), BUSY),
-        (Some(Obstacle::Foreign(holder)), None) => Cell::styled(format!("in use: {holder}"), NOTABLE),
-        (None, None) if *free => Cell::styled("free", GOOD),
-        (None, None) if *node_state != NodeState::Ready => Cell::styled(format!("node is {node_state}"), NOTABLE),
-        (None, None) => Cell::styled("runs a job that is not in this queue's database", NOTABLE),
-    };
     [
         if with_node { &node.0 } else { "" }.into(),
-        card.index.into(),
+        card.label().into(),
         card.name.as_deref().unwrap_or_default().into(),
         memory.unwrap_or_default().into(),
         card.utilization.map(|percent| format!("{percent}%")).unwrap_or_default().into(),
-        state,
+        state(gpu),
     ]
+}
+
+fn state(GpuStatus { node_state, card, free, memory_free, jobs, kept_for, .. }: &GpuStatus) -> Cell {
+    let tenant = |Tenant { id, name, owner, vram }: &Tenant| {
+        format!("job {id} ({name}) of {owner}{}", vram.map(|share| format!(" has {share}")).unwrap_or_default())
+    };
+    let foreign = card.foreign.as_ref().filter(|foreign| foreign.memory >= NOTICEABLE).map(ToString::to_string);
+    let (main, style, foreign) = match (&card.obstacle, output::joined(jobs.iter().map(tenant), "; ")) {
+        (Some(Obstacle::Broken(problem)), _) => (format!("set aside: {problem}"), BAD, None),
+        (_, Some(jobs)) => (jobs, BUSY, foreign),
+        (Some(Obstacle::Foreign(holder) | Obstacle::Locked(holder)), None) => {
+            (format!("in use: {holder}"), NOTABLE, foreign.filter(|it| !holder.contains(it)))
+        }
+        (None, None) if *free => kept_for.map_or(("free".to_owned(), GOOD, foreign.clone()), |job| {
+            (format!("kept for job {job}"), NOTABLE, foreign)
+        }),
+        (None, None) if *node_state != NodeState::Ready => (format!("node is {node_state}"), NOTABLE, foreign),
+        (None, None) => ("runs a job that is not in this queue's database".to_owned(), NOTABLE, foreign),
+    };
+    let rest = (!free && *memory_free >= NOTICEABLE).then(|| format!("{} left to share", Size(*memory_free)));
+    Cell::styled([foreign, rest].into_iter().flatten().fold(main, |line, part| format!("{line}; {part}")), style)
 }

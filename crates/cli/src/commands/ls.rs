@@ -1,6 +1,9 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
 use anyhow::Result;
 use trainyard_model::Selector;
-use trainyard_model::api::{Job, JobsQuery, MAX_COUNTED, MAX_PAGE};
+use trainyard_model::api::{Job, JobsQuery, MAX_COUNTED, MAX_PAGE, Page, SweepSummary};
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
 
@@ -9,11 +12,15 @@ use crate::connection::Connection;
 use crate::output::{self, BAD, Cell, DIM, NOTABLE, Table, job};
 
 const EXAMPLES: &str = "\
+A sweep of more than 20 jobs is one line, unless you name it, filter by state or tag, or ask for --all or --json.
+
 Examples:
   trainyard ls
   trainyard ls --state failed --tag study=lr
   trainyard ls 10-33 --json";
 
+const HEADINGS: [&str; 13] =
+    ["ID", "NAME", "USER", "STATE", "PRIO", "NODE", "GPU", "TIME", "PROGRESS", "LOSS", "ETA", "SUBMITTED", "DETAIL"];
 const WIDE: usize = 110;
 
 /// List the unfinished jobs and the latest finished ones
@@ -46,43 +53,23 @@ impl Ls {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         let Self { jobs, all, limit, state: states, user, tag: tags, json } = self;
         let filtered = !(jobs.is_empty() && states.is_empty() && user.is_none() && tags.is_empty());
-        let query = JobsQuery { jobs, states, user, tags, recent: !all, after: None, limit };
-        let (mut jobs, mut more) = (Vec::new(), 0);
+        let query = JobsQuery { jobs, states, user, tags, recent: !all, fold: !json, after: None, limit };
+        let mut page = Page::whole(Vec::new());
         if all {
-            daemon.for_each_job(query, |job| jobs.push(job)).await?;
+            daemon.for_each_job(query, |job| page.items.push(job)).await?;
         } else {
-            let page = daemon.call(async |client| client.jobs(&query).await).await?;
-            (jobs, more) = (page.items, page.more.unwrap_or(0));
+            page = daemon.call(async |client| client.jobs(&query).await).await?;
         }
 
-        match jobs.first() {
-            _ if json => output::json(&jobs)?,
-            None if filtered => output::remark("no job matches"),
-            None => output::remark("no jobs; queue one with `trainyard submit -- python train.py`"),
-            Some(first) => {
-                let several_owners = jobs.iter().any(|job| job.owner != first.owner);
-                // On a narrow terminal, progress has the better claim to the room.
-                let is_narrow = output::terminal_size().is_some_and(|(columns, _)| columns < WIDE);
-                let with_age = !is_narrow || jobs.iter().all(|job| job.progress == Progress::default());
-                let elsewhere = jobs.iter().flat_map(|job| &job.latest.node).any(|node| *node != daemon.home.node);
-                let headings = [
-                    "ID",
-                    "NAME",
-                    "USER",
-                    "STATE",
-                    "PRIO",
-                    "NODE",
-                    "GPU",
-                    "TIME",
-                    "PROGRESS",
-                    "LOSS",
-                    "ETA",
-                    "SUBMITTED",
-                    "DETAIL",
-                ];
-                let rows = jobs.iter().map(|job| row(job, several_owners, elsewhere, with_age)).collect();
-                Table { headings, elastic: &[("NAME", 1), ("DETAIL", 3)], rows }.print()?;
-            }
+        let (more, is_empty) = (page.more.unwrap_or(0), page.items.is_empty() && page.sweeps.is_empty());
+        match () {
+            () if json => output::json(&page.items)?,
+            () if is_empty && filtered => output::remark("no job matches"),
+            () if is_empty => output::remark("no jobs; queue one with `trainyard submit -- python train.py`"),
+            () => print(&page, daemon)?,
+        }
+        if let Some(SweepSummary { first, last, .. }) = page.sweeps.last() {
+            output::remark(&format!("`trainyard ls {first}-{last}` lists the jobs of a sweep"));
         }
         if more > 0 {
             let bound = if filtered && more == MAX_COUNTED { "at least " } else { "" };
@@ -92,8 +79,46 @@ impl Ls {
     }
 }
 
+fn print(Page { items: jobs, sweeps, .. }: &Page<Job>, daemon: &Connection) -> io::Result<()> {
+    let owners: BTreeSet<_> =
+        jobs.iter().map(|job| &job.owner).chain(sweeps.iter().map(|sweep| &sweep.owner)).collect();
+    // On a narrow terminal, progress has the better claim to the room.
+    let is_narrow = output::terminal_size().is_some_and(|(columns, _)| columns < WIDE);
+    let with_age = !is_narrow || (sweeps.is_empty() && jobs.iter().all(|job| job.progress == Progress::default()));
+    let elsewhere = jobs.iter().flat_map(|job| &job.latest.node).any(|node| *node != daemon.home.node);
+    let rows: BTreeMap<_, _> = (jobs.iter().map(|job| (job.id, row(job, owners.len() > 1, elsewhere, with_age))))
+        .chain(sweeps.iter().map(|sweep| (sweep.first, sweep_row(sweep, owners.len() > 1, with_age))))
+        .collect();
+    Table { headings: &HEADINGS, elastic: &[("NAME", 1), ("DETAIL", 3)], rows: rows.into_values().collect() }.print()
+}
+
+fn sweep_row(sweep: &SweepSummary, with_owner: bool, with_age: bool) -> [Cell; 13] {
+    use StateName::{Cancelled, Failed, Preparing, Queued, Running, Stopping, Succeeded};
+    let by_weight = [Running, Preparing, Stopping, Queued, Failed, Cancelled, Succeeded];
+    let present: Vec<_> = by_weight.into_iter().filter_map(|state| Some((state, *sweep.states.get(&state)?))).collect();
+    let state = present.first().map_or(Queued, |&(state, _)| state);
+    let done: u32 = present.iter().filter(|(state, _)| state.is_finished()).map(|(_, jobs)| jobs).sum();
+    let fraction = Some(f64::from(done) / f64::from(sweep.last.0 - sweep.first.0 + 1));
+    let counts =
+        output::joined(present.iter().map(|(state, jobs)| format!("{jobs} {state}")), ", ").unwrap_or_default();
+    let reason =
+        sweep.waiting.as_ref().filter(|_| state == Queued).map(|it| format!("; {}", it.summary)).unwrap_or_default();
+    HEADINGS.map(|heading| match heading {
+        "ID" => format!("{}-{}", sweep.first, sweep.last).into(),
+        "NAME" => sweep.name.as_str().into(),
+        "USER" if with_owner => sweep.owner.as_str().into(),
+        "STATE" => job::state(state),
+        "PROGRESS" => job::bar(&Progress { fraction, ..Progress::default() }).into(),
+        "SUBMITTED" if with_age => job::ago(sweep.submitted_at).into(),
+        "DETAIL" => {
+            Cell::styled(format!("{counts}{reason}"), if sweep.states.contains_key(&Failed) { BAD } else { DIM })
+        }
+        _ => "".into(),
+    })
+}
+
 fn row(job: &Job, with_owner: bool, with_node: bool, with_age: bool) -> [Cell; 13] {
-    let gpus: Vec<_> = job.latest.gpus.iter().map(|gpu| gpu.index.to_string()).collect();
+    let gpus: Vec<_> = job.latest.gpus.iter().map(|gpu| gpu.label().to_string()).collect();
     // That there is no GPU is the same for every job, and would crowd out what differs.
     let warning = job.warnings.iter().find(|warning| warning.kind != "no_gpu");
     let detail = match (&job.failure, job.waiting.as_ref().or(warning)) {
@@ -107,7 +132,12 @@ fn row(job: &Job, with_owner: bool, with_node: bool, with_age: bool) -> [Cell; 1
         if with_owner { job.owner.as_str() } else { "" }.into(),
         job::state(job.state),
         if job.waiting.is_some() && job.spec.priority != 0 { job.spec.priority.into() } else { "".into() },
-        job.latest.node.as_ref().filter(|_| with_node && job.waiting.is_none()).map_or("", |node| &node.0).into(),
+        job.latest
+            .node
+            .as_ref()
+            .filter(|_| with_node && job.state != StateName::Queued)
+            .map_or("", |node| &node.0)
+            .into(),
         gpus.join(",").into(),
         job::runtime(job).map(|runtime| runtime.to_string()).unwrap_or_default().into(),
         job::bar(&job.progress).into(),

@@ -77,7 +77,7 @@ fn show(all: &[Series], choose: bool, columns: usize) -> io::Result<()> {
     let number = |value: Option<f64>| Cell::from(value.map(|value| Number(value).to_string()).unwrap_or_default());
     let row = |it: &Series| [it.name.as_str().into(), it.last.into(), number(it.min), number(it.max), it.count.into()];
     Table {
-        headings: ["METRIC", "LAST", "MIN", "MAX", "POINTS"],
+        headings: &["METRIC", "LAST", "MIN", "MAX", "POINTS"],
         elastic: &[("METRIC", 1)],
         rows: all.iter().map(row).collect(),
     }
@@ -104,7 +104,7 @@ async fn csv(daemon: &Connection, job: JobId, all: &[Series]) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
     writeln!(out, "metric,attempt,step,time,value")?;
     for series in all {
-        let name = csv_text(&series.name);
+        let name = output::csv_text(&series.name);
         for_each_point(daemon, job, &series.name, |Sample { attempt, step, time, value }| {
             let step = step.map(|step| step.to_string()).unwrap_or_default();
             writeln!(out, "{name},{attempt},{step},{time},{}", serde_json::to_string(&value)?.trim_matches('"'))
@@ -112,13 +112,6 @@ async fn csv(daemon: &Connection, job: JobId, all: &[Series]) -> Result<()> {
         .await?;
     }
     Ok(out.flush()?)
-}
-
-/// A name comes from the job's output, and a spreadsheet would run one that looks like a formula.
-fn csv_text(text: &str) -> String {
-    let text = output::harmless(text);
-    let text = if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text };
-    if text.contains([',', '"', ';']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
 }
 
 /// Written as it arrives, since a series may have millions of points.

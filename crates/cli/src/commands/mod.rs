@@ -2,7 +2,8 @@
 
 mod agent;
 mod artifacts;
-mod cancel;
+mod change;
+mod compare;
 mod daemon;
 mod get;
 mod gpus;
@@ -14,14 +15,18 @@ mod nodes;
 mod run;
 mod server;
 mod service;
+mod shell;
 mod show;
 mod submit;
 mod token;
+mod usage;
 mod wait;
+mod why;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use trainyard_model::api::JobChange;
 
 use crate::connection::Connection;
 use crate::home::Home;
@@ -30,16 +35,29 @@ use crate::home::Home;
 pub(crate) enum Command {
     Submit(submit::Submit),
     Run(run::Run),
+    Shell(shell::Shell),
     Ls(ls::Ls),
     Show(show::Show),
+    Why(why::Why),
     Logs(logs::Logs),
     Wait(wait::Wait),
-    Cancel(cancel::Cancel),
+    /// Stop jobs, or take them out of the queue
+    #[command(after_help = change::CANCEL)]
+    Cancel(change::Jobs),
+    /// Keep waiting jobs from starting
+    #[command(after_help = change::HOLD)]
+    Hold(change::Jobs),
+    /// Let held jobs start
+    #[command(after_help = change::RELEASE)]
+    Release(change::Jobs),
+    Edit(change::Edit),
     Metrics(metrics::Metrics),
+    Compare(compare::Compare),
     Artifacts(artifacts::Artifacts),
     Get(get::Get),
     Gpus(gpus::Gpus),
     Nodes(nodes::Nodes),
+    Usage(usage::Usage),
     /// Drain, resume, stop, set or remove a node
     #[command(subcommand, after_help = node::EXAMPLES)]
     Node(node::Node),
@@ -58,7 +76,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn passes_on_job_codes(&self) -> bool {
-        matches!(self, Self::Run(_) | Self::Wait(_))
+        matches!(self, Self::Run(_) | Self::Wait(_) | Self::Shell(_))
     }
 
     pub(crate) fn execute(self) -> Result<ExitCode> {
@@ -70,7 +88,14 @@ impl Command {
             Self::Show(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Logs(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Wait(command) => connected(async |daemon| command.execute(daemon).await),
-            Self::Cancel(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Cancel(jobs) => connected(async |daemon| jobs.change(daemon, &JobChange::Cancel).await).map(done),
+            Self::Hold(jobs) => connected(async |daemon| jobs.change(daemon, &JobChange::Hold).await).map(done),
+            Self::Release(jobs) => connected(async |daemon| jobs.change(daemon, &JobChange::Release).await).map(done),
+            Self::Edit(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Why(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Compare(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Usage(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Shell(command) => connected(async |daemon| command.execute(daemon).await),
             Self::Metrics(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Artifacts(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Gpus(command) => connected(async |daemon| command.execute(daemon).await).map(done),

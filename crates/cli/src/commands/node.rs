@@ -5,7 +5,7 @@ use anyhow::Result;
 use trainyard_model::api::{NodeChange, NodeStatus, NodeUpdate};
 use trainyard_model::node::Overrides;
 use trainyard_model::spec::check_labels;
-use trainyard_model::{NodeName, Size, count};
+use trainyard_model::{Duration, NodeName, Size, count};
 
 use crate::connection::Connection;
 use crate::exit::Usage;
@@ -52,6 +52,9 @@ pub(crate) struct SettingFlags {
     /// With more than this in others' hands, a card is not free
     #[arg(long, value_name = "SIZE")]
     foreign_vram: Option<Size>,
+    /// How long it stays so after they have let go
+    #[arg(long, value_name = "DURATION")]
+    foreign_cooldown: Option<Duration>,
 }
 
 impl SettingFlags {
@@ -65,6 +68,7 @@ impl SettingFlags {
             gpus,
             max_parallel: self.max_parallel,
             foreign_vram: self.foreign_vram,
+            foreign_cooldown: self.foreign_cooldown,
         })
     }
 }

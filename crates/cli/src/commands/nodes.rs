@@ -34,8 +34,12 @@ impl Nodes {
             output::remark("no node has joined yet; `trainyard agent` makes a host one");
         } else {
             let headings = ["NAME", "STATE", "FREE GPUS", "JOBS", "LABELS", "LAST SEEN", "DETAIL"];
-            Table { headings, elastic: &[("LABELS", 1), ("DETAIL", 2)], rows: nodes.iter().map(row).collect() }
-                .print()?;
+            Table {
+                headings: &headings,
+                elastic: &[("LABELS", 1), ("DETAIL", 2)],
+                rows: nodes.iter().map(row).collect(),
+            }
+            .print()?;
         }
         Ok(())
     }
@@ -77,6 +81,8 @@ fn fields(node: &NodeStatus) -> Vec<(&'static str, Cell)> {
         ("version", Some(node.version.clone())),
         ("labels", joined(&node.labels, ", ")),
         ("GPUs", Some(format!("{} free of {}", node.free_gpus, node.gpus))),
+        ("CPUs", Some(format!("{} free of {}", node.free_cpus, node.cpus))),
+        ("memory", Some(format!("{} of {} not booked", node.free_memory, node.memory))),
         (
             "jobs",
             Some(format!("{}; at most {}", joined(&node.jobs, ", ").as_deref().unwrap_or("none"), node.max_parallel)),

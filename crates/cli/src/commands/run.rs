@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use trainyard_model::api::ArtifactsQuery;
 
 use super::logs::Reader;
-use super::submit::{JobFlags, submit};
+use super::submit::{JobFlags, prepare, queue};
 use super::wait::exit_code;
 use crate::connection::Connection;
 use crate::output::log::Format;
@@ -28,7 +28,9 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
-        let Some(job) = submit(daemon, self.job, false).await? else { return Ok(ExitCode::SUCCESS) };
+        let Some(submission) = prepare(daemon, self.job, false).await? else { return Ok(ExitCode::SUCCESS) };
+        ensure!(!submission.draft.is_sweep(), "run follows one job; `submit` a sweep, and then `wait @NAME`");
+        let job = queue(daemon, &submission).await?;
         let id = job.id;
         exit::on_interrupt(Some(format!(
             "job {id} goes on\nto follow it:  trainyard logs -f {id}\nto stop it:    trainyard cancel {id}"
@@ -38,7 +40,8 @@ impl Run {
         Reader::new(daemon, id, Format::Plain).follow(None, None).await?;
 
         let ended = daemon.finished_job(id).await?;
-        let new_warnings = ended.warnings.iter().filter(|warning| !job.warnings.contains(warning));
+        let new_warnings =
+            ended.warnings.iter().filter(|warning| !job.warnings.contains(warning) && warning.kind != "after");
         new_warnings.for_each(|warning| output::warning(&warning.summary));
         output::remark(&output::job::outcome(&ended));
         ended

@@ -47,7 +47,7 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         Some(signal) => format!("{code} (signal {})", Signal(signal)),
         None => code.to_string(),
     });
-    let cards: Vec<_> = run.gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.uuid)).collect();
+    let cards: Vec<_> = run.gpus.iter().map(|gpu| format!("{} ({})", gpu.label(), gpu.uuid)).collect();
     let gpus = match spec.gpus {
         0 => "none".to_owned(),
         wanted if cards.is_empty() => format!("needs {wanted}"),
@@ -56,6 +56,10 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
     let details = [
         ("exit code", exit),
         ("command", Some(job::command(job))),
+        ("params", pairs(&spec.params)),
+        ("after", output::joined(&spec.after, ", ")),
+        ("input", output::joined(spec.input.iter().map(|(name, input)| format!("{name}={input}")), " ")),
+        ("wait for", spec.wait_for.clone()),
         ("setup", spec.setup.clone()),
         ("folder", spec.cwd.clone()),
         ("env", pairs(&spec.env)),
@@ -67,6 +71,9 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("requires", output::joined(&spec.require, ", ")),
         ("node", run.node.as_ref().or(spec.node.as_ref()).map(ToString::to_string)),
         ("GPUs", Some(gpus)),
+        ("GPU share", spec.vram.map(|share| format!("{share} of each"))),
+        ("CPUs", spec.cpus.map(|cpus| cpus.to_string())),
+        ("memory", spec.memory.map(|memory| memory.to_string())),
         ("port", run.port.map(|port| port.to_string())),
         ("time limit", spec.time_limit.map(|limit| limit.to_string())),
         ("stall limit", spec.stall_timeout.map(|limit| limit.to_string())),
@@ -77,6 +84,13 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("run time", job::runtime(job).map(|runtime| runtime.to_string())),
         ("used", run.usage.as_ref().map(usage)),
         ("GPU use", run.gpu_usage.and_then(gpu_usage)),
+        (
+            "tip",
+            job.suggested_vram.map(|enough| {
+                let verb = if job.state.is_finished() { "would have done" } else { "would do so far" };
+                format!("--vram {enough} {verb}, and leave the rest of the card to other jobs")
+            }),
+        ),
         ("resumed from", run.resumed_from.as_ref().map(|checkpoint| checkpoint.display().to_string())),
         ("output", run.output_dir.as_ref().map(|folder| folder.display().to_string())),
     ];

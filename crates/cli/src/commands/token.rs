@@ -59,7 +59,7 @@ impl Token {
                         [name.into(), role.into(), user.into(), job::ago(created_at).into(), created_by.into()]
                     };
                     let rows = tokens.into_iter().map(row).collect();
-                    Table { headings: ["NAME", "ROLE", "USER", "CREATED", "BY"], elastic: &[], rows }.print()?;
+                    Table { headings: &["NAME", "ROLE", "USER", "CREATED", "BY"], elastic: &[], rows }.print()?;
                 }
             },
             Self::Revoke { name } => {

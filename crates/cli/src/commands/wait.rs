@@ -37,7 +37,7 @@ impl Wait {
         daemon.ride_out_restarts();
         let mut query = JobsQuery { jobs: self.jobs, ..JobsQuery::default() };
         if self.all {
-            query.states = StateName::ALL.into_iter().filter(|state| !state.is_finished()).collect();
+            query.states = StateName::UNFINISHED.into();
             query.user = Some(daemon.call(async |client| client.whoami().await).await?.user);
         }
         let mut ids = Vec::new();

@@ -30,11 +30,15 @@ use crate::home::Home;
 const OPEN_OUTPUTS: &str = "/var/lib/trainyard/outputs";
 
 #[derive(Clone)]
-struct InProcess(NodeName, Server);
+struct InProcess(NodeName, Server, Client);
 
 impl Link for InProcess {
     async fn sync(&self, report: Report) -> io::Result<Option<Orders>> {
         Ok(self.1.sync(report).await.ok())
+    }
+
+    fn client(&self) -> Client {
+        self.2.clone()
     }
 
     async fn deliver(&self, errand: ErrandId, result: ChildStdout) {
@@ -61,14 +65,15 @@ pub(super) fn work_dir(home: &Home, by_default: PathBuf, for_others: bool) -> Re
 
 /// Runs it on a thread of its own. The answer comes only if it cannot run.
 pub(super) fn start_in_process(
-    name: NodeName,
+    home: &Home,
     work_dir: WorkDir,
     settings: watch::Receiver<Settings>,
     server: Server,
-) -> impl Future<Output = anyhow::Error> {
+) -> impl Future<Output = anyhow::Error> + use<> {
+    let (name, client) = (home.node.clone(), Client::local(home.socket()));
     let (failed, failure) = oneshot::channel();
     std::thread::spawn(move || {
-        let agent = trainyard_agent::run(name.clone(), work_dir, settings, InProcess(name, server));
+        let agent = trainyard_agent::run(name.clone(), work_dir, settings, InProcess(name, server, client));
         let Err(error) = runtime().and_then(|runtime| runtime.block_on(agent));
         let _ = failed.send(anyhow!(error));
     });

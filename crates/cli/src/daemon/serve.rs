@@ -1,6 +1,7 @@
 //! The process of a daemon or a server. The API runs on the main thread; the engine and a daemon's agent each have
 //! their own, so that neither a sync nor a slow folder holds up a request.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::net::UnixListener;
 use tokio::sync::watch;
 use trainyard_agent::Settings;
+use trainyard_model::Limits;
 use trainyard_model::api::VERSION;
 use trainyard_server::{Address, Api, Listeners, Logs, OpenError, Server, Setup};
 use trainyard_supervisor::{detach, limits};
@@ -89,10 +91,16 @@ fn serve(home: &Home, plan: &Plan, announce_ready: impl FnOnce() -> io::Result<(
         let mut signals = Signals::catch()?;
         let read_settings = |config: &Config| Ok(config.agent_settings(Flags::load(&home.state)?.overrides()));
         let settings = watch::Sender::new(read_settings(&home.config)?);
-        let reload = || read_settings(&Config::load(&home.config_files)?).map(|new| drop(settings.send_replace(new)));
+        let limits = Cell::new(home.config.limits);
+        let reload = || {
+            let config = Config::load(&home.config_files)?;
+            limits.set(config.limits);
+            read_settings(&config).map(|new| drop(settings.send_replace(new)))
+        };
 
-        let Some(turn) = signals.during(take_turn(home, plan), reload).await else { return Ok(()) };
+        let Some(turn) = signals.during(take_turn(home, plan, &limits), reload).await else { return Ok(()) };
         let (_lock, server, engine) = turn?;
+        let reload = || reload().map(|()| server.set_limits(limits.get()));
         let outcome = signals.during(answer(home, plan, &server, settings.subscribe(), announce_ready), reload).await;
 
         if outcome.is_none() {
@@ -109,7 +117,7 @@ fn serve(home: &Home, plan: &Plan, announce_ready: impl FnOnce() -> io::Result<(
 }
 
 /// Returns when this process has the state folder and the database to itself.
-async fn take_turn(home: &Home, plan: &Plan) -> Result<(File, Server, JoinHandle<()>)> {
+async fn take_turn(home: &Home, plan: &Plan, limits: &Cell<Limits>) -> Result<(File, Server, JoinHandle<()>)> {
     let mut said = String::new();
     let mut wait = async |reason: String| {
         if std::mem::replace(&mut said, reason) != said {
@@ -134,10 +142,15 @@ async fn take_turn(home: &Home, plan: &Plan) -> Result<(File, Server, JoinHandle
     }
 
     let own_node = (!plan.is_server).then(|| home.node.clone());
-    let mut setup =
-        Setup { database: plan.database.clone(), state_dir: home.state.clone(), has_waited: false, own_node };
+    let mut setup = Setup {
+        database: plan.database.clone(),
+        state_dir: home.state.clone(),
+        has_waited: false,
+        own_node,
+        limits: limits.get(),
+    };
     loop {
-        match Server::start(setup.clone()).await {
+        match Server::start(Setup { limits: limits.get(), ..setup.clone() }).await {
             Ok((server, engine)) => {
                 let (flags, server_database) = (Flags::load(&home.state)?, Some(plan.database.to_string()));
                 if plan.is_server && flags.server_database != server_database {
@@ -199,7 +212,7 @@ async fn answer(
     };
     let agent = async {
         match work_dir {
-            Some(work_dir) => agent::start_in_process(home.node.clone(), work_dir, settings, server.clone()).await,
+            Some(work_dir) => agent::start_in_process(home, work_dir, settings, server.clone()).await,
             None => std::future::pending().await,
         }
     };

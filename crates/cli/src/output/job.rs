@@ -64,7 +64,9 @@ pub(crate) fn progress(progress: &Progress) -> Option<String> {
 /// One line on how it ended.
 pub(crate) fn outcome(job: &Job) -> String {
     let after = runtime(job).map(|runtime| format!(" after {runtime}")).unwrap_or_default();
-    let cause = job.failure.as_ref().map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
+    let doom = job.warnings.iter().find(|warning| warning.kind == "after").map(|warning| &warning.summary);
+    let cause =
+        job.failure.as_ref().map(|failure| &failure.summary).or(doom).map(|it| format!(": {it}")).unwrap_or_default();
     format!("job {} ({}) {}{after}{cause}", job.id, job.name, job.state)
 }
 
@@ -88,6 +90,6 @@ pub(crate) fn when(time: Timestamp) -> String {
     format!("{} ({})", ago(time), local_time(time))
 }
 
-fn now() -> Timestamp {
+pub(crate) fn now() -> Timestamp {
     SystemTime::now().into()
 }

@@ -83,6 +83,14 @@ pub(crate) fn harmless(text: &str) -> String {
     result
 }
 
+/// A field of CSV. A spreadsheet would run text that looks like a formula, and text may come from a job's output.
+pub(crate) fn csv_text(text: &str) -> String {
+    let (text, is_number) = (harmless(text), text.parse().is_ok_and(f64::is_finite));
+    let text =
+        if text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number { format!("'{text}") } else { text };
+    if text.contains([',', '"', ';']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+}
+
 /// `text` in at most `width` columns.
 fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {

@@ -28,14 +28,14 @@ impl<T: Display> From<T> for Cell {
 }
 
 /// Aligned columns, of which those that are empty are left out.
-pub(crate) struct Table<const N: usize> {
-    pub(crate) headings: [&'static str; N],
+pub(crate) struct Table<'a, Row> {
+    pub(crate) headings: &'a [&'a str],
     /// The columns that give way to a narrow terminal, each with its share of the room.
-    pub(crate) elastic: &'static [(&'static str, usize)],
-    pub(crate) rows: Vec<[Cell; N]>,
+    pub(crate) elastic: &'a [(&'a str, usize)],
+    pub(crate) rows: Vec<Row>,
 }
 
-impl<const N: usize> Table<N> {
+impl<Row: AsRef<[Cell]>> Table<'_, Row> {
     pub(crate) fn print(&self) -> io::Result<()> {
         let room = terminal_size().map_or(usize::MAX, |(columns, _)| columns);
         anstream::stdout().write_all(self.render(room).as_bytes())
@@ -44,10 +44,13 @@ impl<const N: usize> Table<N> {
     fn render(&self, room: usize) -> String {
         let widths = self.widths(room);
         let mut text = String::new();
-        for row in [&self.headings.map(|heading| Cell::styled(heading, DIM))].into_iter().chain(&self.rows) {
+        let headings: Vec<_> = self.headings.iter().map(|heading| Cell::styled(heading, DIM)).collect();
+        for row in [headings.as_slice()].into_iter().chain(self.rows.iter().map(Row::as_ref)) {
             // Padding is written before the next cell, so that no line ends in spaces.
             let mut padding = 0;
-            for (Cell { text: content, style }, width) in row.iter().zip(widths).filter(|&(_, width)| width > 0) {
+            for (Cell { text: content, style }, width) in
+                row.iter().zip(widths.iter().copied()).filter(|&(_, width)| width > 0)
+            {
                 let content = shorten(content, width);
                 if !content.is_empty() {
                     let _ = write!(text, "{}{style}{content}{style:#}", " ".repeat(std::mem::take(&mut padding)));
@@ -59,11 +62,22 @@ impl<const N: usize> Table<N> {
         text
     }
 
-    fn widths(&self, room: usize) -> [usize; N] {
-        let mut widths = std::array::from_fn(|at| {
-            let widest = self.rows.iter().map(|row| row[at].text.width()).max().unwrap_or(0);
-            if widest == 0 { 0 } else { widest.max(self.headings[at].len()) }
-        });
+    /// The columns that it takes when nothing gives way.
+    pub(crate) fn width(&self) -> usize {
+        self.widths(usize::MAX)
+            .iter()
+            .filter(|&&width| width > 0)
+            .map(|width| width + GAP)
+            .sum::<usize>()
+            .saturating_sub(GAP)
+    }
+
+    fn widths(&self, room: usize) -> Vec<usize> {
+        let natural = |(at, heading): (usize, &&str)| {
+            let widest = self.rows.iter().map(|row| row.as_ref()[at].text.width()).max().unwrap_or(0);
+            if widest == 0 { 0 } else { widest.max(harmless(heading).width()) }
+        };
+        let mut widths: Vec<_> = self.headings.iter().enumerate().map(natural).collect();
         let total: usize = widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum();
         for _ in room..total.saturating_sub(GAP) {
             let column = |&(heading, share)| Some((self.headings.iter().position(|it| *it == heading)?, share));
@@ -83,7 +97,7 @@ mod tests {
     fn columns_align_by_their_width_on_screen_and_fit_the_room() {
         let rows = [["1", "訓練の実験その一", "", "a very long note indeed"], ["22", "e\x1b[2Jval", "", ""]];
         let table = Table {
-            headings: ["ID", "NAME", "EMPTY", "NOTE"],
+            headings: &["ID", "NAME", "EMPTY", "NOTE"],
             elastic: &[("NAME", 1), ("NOTE", 1)],
             rows: rows.map(|row| row.map(Cell::from)).into(),
         };

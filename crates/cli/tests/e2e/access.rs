@@ -8,12 +8,18 @@ use serde_json::json;
 use crate::yard::{Lab, Yard, assert_contains, exchange, text};
 
 /// Who gets in, of: admin, the owner of job 1, another user, viewer, node.
-const ROUTES: [(&str, &str); 27] = [
+const ROUTES: [(&str, &str); 33] = [
     ("GET /v1/whoami", "aouvn"),
     ("GET /v1/daemon", "aouv-"),
     ("GET /v1/jobs", "aouv-"),
     ("POST /v1/jobs", "aou--"),
     ("POST /v1/jobs/cancel", "ao---"),
+    ("POST /v1/sweeps", "aou--"),
+    ("POST /v1/jobs/hold", "ao---"),
+    ("POST /v1/jobs/release", "ao---"),
+    ("POST /v1/jobs/edit", "ao---"),
+    ("GET /v1/usage", "aouv-"),
+    ("GET /v1/jobs/{id}/why", "aouv-"),
     ("GET /v1/jobs/{id}", "aouv-"),
     ("POST /v1/jobs/{id}/cancel", "ao---"),
     ("GET /v1/jobs/{id}/log", "ao-v-"),
@@ -56,7 +62,11 @@ fn every_route_lets_in_exactly_its_roles_and_nobody_without_a_token() {
             .find(|(end, _)| route.ends_with(end))
             .map_or("", |it| it.1);
         let request = route.replace("{id}", "1").replace("{name}", "x") + query;
-        let body = if route.ends_with("s/cancel") { r#"{"jobs": ["1"]}"# } else { "" };
+        let body = match route.strip_prefix("POST /v1/jobs/") {
+            Some("cancel" | "hold" | "release") => r#"{"jobs": ["1"]}"#,
+            Some("edit") => r#"{"jobs": [1], "priority": 1}"#,
+            _ => "",
+        };
         let entry = |(name, token): &(char, String)| match lab.request(token, &request, body).0 {
             403 => '-',
             200..300 | 400 | 404 => *name,
@@ -131,7 +141,8 @@ fn a_nodes_token_works_only_as_that_node() {
 
     let node = json!({
         "name": "a", "host": "b", "version": "", "work_id": "", "boot_id": "", "gpus": {"known": []}, "outputs": "/",
-        "settings": {"labels": [], "max_parallel": 1, "foreign_vram": "1G"},
+        "settings": {"labels": [], "max_parallel": 1, "foreign_vram": "1G", "foreign_cooldown": "0s"},
+        "cores": 1, "memory": "1G",
     });
     let report = json!({"stamp": {"run": 1, "sequence": 1}, "report": {"node": node, "attempts": [], "errands": []}});
     let (status, answer) = lab.request(&b, "POST /v1/agent/sync\nTrainyard-Protocol: 1", &report.to_string());

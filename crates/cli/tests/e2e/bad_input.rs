@@ -27,7 +27,7 @@ fn a_bad_command_line_is_refused() {
         (&["submit"], "nothing to run"),
         (&["submit", "--shell", "true", "--", "true"], "not both"),
         (&["submit", "--gpu", "1", "--", "true"], "'--gpus'"),
-        (&["submit", "--gpus", "3", "--", "true"], "asks for 3 GPUs, but this machine has only 2"),
+        (&["submit", "--gpus", "3", "--", "true"], "needs 3 GPUs, but this machine has only 2"),
         (&["submit", "--gpus", "-1", "--", "true"], "invalid value '-1' for '--gpus <N>'"),
         (&["submit", "--time-limit", "90", "--", "true"], "lacks a unit; write it like 90s"),
         (&["submit", "--gpus", "0,1", "--", "true"], "expected how many cards"),

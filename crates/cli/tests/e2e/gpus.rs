@@ -16,7 +16,7 @@ fn each_job_sees_its_own_cards_by_index_in_pci_order() {
         .map(|(name, gpus)| yard.running(name, &["--gpus", gpus], MASK));
     let cards = yard.json(&["gpus"]);
     assert!(cards.as_array().unwrap().iter().map(|card| &card["job"]).eq(&[json!(1), json!(2), json!(2), json!(4)]));
-    assert_contains(&yard.ok(&["gpus"]), "1    NVIDIA Fake 4090  0B / 24G  0%    job 2 (b)\n");
+    assert_contains(&yard.ok(&["gpus"]), "1    NVIDIA Fake 4090  0B / 24G  0%    job 2 (b) of ");
     assert_contains(&yard.ok(&["show", "4"]), &format!("3 ({})", yard.cards[3].uuid));
 
     ["a", "b", "c", "d"].into_iter().for_each(|name| yard.release(name));

@@ -32,7 +32,7 @@ fn labels_a_name_and_an_allow_list_decide_where_a_job_runs_and_change_live() {
     let waits = lab.submit(&["--clean-env", "--require", "new", "--gpus", "3"], "echo $CUDA_VISIBLE_DEVICES");
     lab.until_waiting(&waits, "requires the labels new");
     lab.ok(&["node", "set", "a", "--label", "new"]);
-    lab.until_waiting(&waits, "needs 3 GPUs, but a has 2");
+    lab.until_waiting(&waits, "needs 3 GPUs, but a has only 2");
     assert_contains(&lab.run(&["node", "set", "a", "--gpus", "0,4"]).fails(2), "a has no GPU 4");
     lab.ok(&["node", "set", "a", "--gpus", "2,0,1", "--max-parallel", "1"]);
     assert_eq!(lab.output(&waits), "2,0,1\n");

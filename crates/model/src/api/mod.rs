@@ -1,19 +1,23 @@
 //! The requests and answers of the HTTP API.
 
 mod nodes;
+mod queue;
 mod tokens;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use nodes::{GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate};
+pub use nodes::{GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate, Tenant};
+pub use queue::{
+    ChangeRequest, Changed, FOLD_ABOVE, JobChange, NewSweep, NodeReason, OwnerUsage, SweepMember, SweepSummary, Why,
+};
 use serde::{Deserialize, Serialize};
 pub use tokens::{NewToken, TokenInfo, TokenRequest};
 
 use crate::access::Act;
 use crate::artifact::Artifact;
+use crate::card::Gpu;
 use crate::job::{Failure, StateName, Usage};
-use crate::node::Gpu;
 use crate::reading::{GpuUsage, Progress};
 use crate::spec::{Draft, FieldErrors, Origin, Spec};
 use crate::{AttemptId, Duration, JobId, NodeName, Remark, Size, Timestamp};
@@ -58,6 +62,9 @@ pub struct SubmitQuery {
 /// What a submit would queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DryRun {
+    /// How many jobs.
+    pub jobs: u64,
+    /// Of the first.
     pub command: Vec<String>,
     pub spec: Spec,
     pub warnings: Vec<Remark>,
@@ -79,6 +86,8 @@ pub struct Job {
     pub failure: Option<Failure>,
     pub warnings: Vec<Remark>,
     pub progress: Progress,
+    /// For a job that had whole cards and used less than half of each.
+    pub suggested_vram: Option<Size>,
     pub outputs: Vec<Artifact>,
     pub attempts: Vec<Attempt>,
     pub history: Vec<Act>,
@@ -86,20 +95,23 @@ pub struct Job {
     pub finished_at: Option<Timestamp>,
 }
 
+/// For a reader who may not see the job's log or files.
+pub fn hide_quotation(remark: &mut Remark) {
+    if ["retry", "wait_for", "input", "bad_metrics"].contains(&remark.kind.as_str()) {
+        remark.summary = remark.kind.replace('_', " ");
+    }
+}
+
 impl Job {
     /// As other users see it: without its variables, its files, or any words from its log.
     #[must_use]
     pub fn for_others(mut self) -> Self {
-        let from_kind = |kind: &str| kind.replace('_', " ");
         self.spec.env.clear();
         self.outputs.clear();
         for failure in self.attempts.iter_mut().filter_map(|it| it.failure.as_mut()).chain(&mut self.failure) {
-            *failure = Failure::new(&failure.kind, format!("cause: {}", from_kind(&failure.kind)), failure.phase);
+            *failure = Failure::new(&failure.kind, format!("cause: {}", failure.kind.replace('_', " ")), failure.phase);
         }
-        let pause = self.waiting.as_mut().filter(|reason| reason.kind == "retry");
-        for remark in self.warnings.iter_mut().filter(|warning| warning.kind == "bad_metrics").chain(pause) {
-            remark.summary = from_kind(&remark.kind);
-        }
+        self.warnings.iter_mut().chain(&mut self.waiting).for_each(hide_quotation);
         self
     }
 }
@@ -141,11 +153,14 @@ pub struct Page<T> {
     /// With `recent`: how many jobs were left out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub more: Option<u32>,
+    /// With `fold`: the large sweeps, whose jobs are not among the items.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sweeps: Vec<SweepSummary>,
 }
 
 impl<T> Page<T> {
     pub fn whole(items: Vec<T>) -> Self {
-        Self { items, next: None, more: None }
+        Self { items, next: None, more: None, sweeps: Vec::new() }
     }
 }
 
@@ -161,6 +176,8 @@ pub struct JobsQuery {
     pub tags: Vec<(String, String)>,
     /// One page of the unfinished and the latest finished jobs, in place of all jobs in pages.
     pub recent: bool,
+    /// With `recent`, and no filter but `user`: sum up each large sweep.
+    pub fold: bool,
     pub after: Option<u64>,
     pub limit: Option<u32>,
 }
@@ -172,6 +189,7 @@ impl JobsQuery {
             .chain(self.user.iter().map(|user| ("user", user.clone())))
             .chain(self.tags.iter().map(|(key, value)| ("tag", format!("{key}={value}"))))
             .chain(self.recent.then(|| ("recent", true.to_string())))
+            .chain(self.fold.then(|| ("fold", true.to_string())))
             .chain(self.after.map(|after| ("after", after.to_string())))
             .chain(self.limit.map(|limit| ("limit", limit.to_string())))
             .collect()
@@ -197,12 +215,16 @@ impl JobsQuery {
                 self.tags.push((key.to_owned(), value.to_owned()));
             }
             "recent" => self.recent = value.parse()?,
+            "fold" => self.fold = value.parse()?,
             "after" => self.after = Some(value.parse()?),
             "limit" => {
                 let limit = value.parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit));
                 self.limit = Some(limit.ok_or(format!("expected a number from 1 to {MAX_PAGE}"))?);
             }
-            _ => Err(crate::spec::unknown_key(key, &["job", "state", "user", "tag", "recent", "after", "limit"]))?,
+            _ => Err(crate::spec::unknown_key(
+                key,
+                &["job", "state", "user", "tag", "recent", "fold", "after", "limit"],
+            ))?,
         }
         Ok(())
     }
@@ -267,15 +289,6 @@ pub struct FileQuery {
     pub path: PathBuf,
     #[serde(default)]
     pub offset: u64,
-}
-
-/// What a cancel made of one job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Cancellation {
-    pub id: JobId,
-    pub state: StateName,
-    /// False if it had finished or been cancelled before.
-    pub changed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,8 +3,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Act;
-use crate::node::{Card, Overrides, Settings};
-use crate::{JobId, Label, NodeName, Remark, Timestamp};
+use crate::card::Card;
+use crate::node::{Overrides, Settings};
+use crate::{JobId, Label, NodeName, Remark, Size, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeStatus {
@@ -16,6 +17,11 @@ pub struct NodeStatus {
     pub labels: BTreeSet<Label>,
     pub gpus: usize,
     pub free_gpus: usize,
+    pub cpus: u32,
+    pub free_cpus: u32,
+    pub memory: Size,
+    /// What no job has booked.
+    pub free_memory: Size,
     pub jobs: Vec<JobId>,
     pub max_parallel: usize,
     pub host: String,
@@ -85,8 +91,21 @@ pub struct GpuStatus {
     pub node_state: NodeState,
     #[serde(flatten)]
     pub card: Card,
-    /// Whether a job could have it now.
+    /// Whether a job could have the whole of it now.
     pub free: bool,
+    /// In bytes: the largest `vram` that would fit now.
+    pub memory_free: u64,
+    /// The first of `jobs`.
     pub job: Option<JobId>,
-    pub job_name: Option<String>,
+    pub jobs: Vec<Tenant>,
+    /// The job that is first in line, if the card is kept for it.
+    pub kept_for: Option<JobId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tenant {
+    pub id: JobId,
+    pub name: String,
+    pub owner: String,
+    pub vram: Option<Size>,
 }

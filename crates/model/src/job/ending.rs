@@ -7,10 +7,12 @@ use crate::{Duration, Remark, Signal, Size, Timestamp};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Ending {
-    /// It never started and never will: a cancel won the start marker, or the node had to hand it back.
+    /// It never started and never will: it was called off before its start marker was won, or the node had to hand it back.
     Withdrawn,
-    /// Its program could not be started.
+    /// Its preparation failed, or its program could not be started.
     Unstartable {
+        /// The kind of its failure.
+        cause: String,
         summary: String,
     },
     Exited(Box<Exit>),

@@ -12,13 +12,20 @@ use serde::{Deserialize, Serialize};
 pub use transition::{Event, LONGEST_PAUSE};
 
 use crate::access::Act;
-use crate::node::Gpu;
+use crate::card::Gpu;
 use crate::reading::Account;
+use crate::spec::{Edit, Table};
 use crate::{AttemptId, BootId, JobId, NodeName, ParseError, Remark, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
+    /// Not in its record, so that the jobs of a sweep have equal records and can be written in one go.
+    #[serde(skip)]
     pub id: JobId,
+    pub batch: Batch,
+    /// How it differs from the spec of its batch.
+    #[serde(default, skip_serializing_if = "Edit::is_empty")]
+    pub edit: Edit,
     pub owner: String,
     pub submitted_at: Timestamp,
     pub warnings: Vec<Remark>,
@@ -28,15 +35,35 @@ pub struct Job {
     allowance: Allowance,
     /// The end of the pause after a failed attempt.
     not_before: Option<Timestamp>,
+    held: bool,
     state: State,
     attempts: Vec<Attempt>,
+}
+
+/// The jobs of one submit: a sweep, or a single job. They share a stored spec.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub first: JobId,
+    pub last: JobId,
+    /// It has `after` or `input`.
+    pub is_dependent: bool,
+}
+
+impl Batch {
+    pub fn size(self) -> u32 {
+        self.last.0 - self.first.0 + 1
+    }
+
+    pub fn ids(self) -> impl Iterator<Item = JobId> {
+        (self.first.0..=self.last.0).map(JobId)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "name", rename_all = "snake_case")]
 pub enum State {
     Queued,
-    /// Given to a node, which has not yet reported its start.
+    /// Given to a node, which has not yet reported its start. See [`Stage`].
     Preparing,
     Running,
     /// Told to stop, or winding down by itself: its last processes are being ended, or its log and outputs are being read.
@@ -61,10 +88,12 @@ pub struct Attempt {
     pub node: NodeName,
     /// The start marker does not survive a power loss, so an attempt may start only within this boot.
     pub boot_id: BootId,
+    pub placed_at: Timestamp,
+    pub stage: Stage,
     pub gpus: Vec<Gpu>,
     pub output_dir: PathBuf,
     pub start: Option<Start>,
-    /// Its node was stopped. If that stops it, the job goes back in line for free.
+    /// Its node was stopped, or it is called back before it has its GPUs. If that stops it, the job goes back in line for free.
     pub evicted: bool,
     /// With this it lets go of its slot and GPUs.
     pub ending: Option<Ending>,
@@ -75,13 +104,25 @@ pub struct Attempt {
     pub failure: Option<Failure>,
 }
 
+/// Slow preparation books nothing: an attempt is first placed on a node, and granted its GPUs when it is ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Placed,
+    Ready,
+    /// It has its slot and GPUs from this time on. Until then nothing of its command can have run.
+    Granted(Timestamp),
+}
+
 impl Attempt {
-    pub fn new(id: AttemptId, node: NodeName, boot_id: BootId, gpus: Vec<Gpu>, output_dir: PathBuf) -> Self {
+    pub fn new(id: AttemptId, node: NodeName, boot_id: BootId, output_dir: PathBuf) -> Self {
         Self {
             id,
             node,
             boot_id,
-            gpus,
+            placed_at: Timestamp::default(),
+            stage: Stage::Placed,
+            gpus: Vec::new(),
             output_dir,
             start: None,
             evicted: false,
@@ -90,6 +131,10 @@ impl Attempt {
             account: None,
             failure: None,
         }
+    }
+
+    pub fn granted_at(&self) -> Option<Timestamp> {
+        if let Stage::Granted(at) = self.stage { Some(at) } else { None }
     }
 
     pub fn exit(&self) -> Option<&Exit> {
@@ -103,6 +148,18 @@ pub struct Start {
     pub port: u16,
     /// The checkpoint that it was told to resume from.
     pub resumed_from: Option<PathBuf>,
+    /// The path of each `input`.
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub inputs: Table,
+    /// Why it is not held to its `cpus` and `memory`, on a node that wants it to be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unconfined: Option<String>,
+}
+
+impl Start {
+    pub fn new(at: Timestamp, port: u16) -> Self {
+        Self { at, port, resumed_from: None, inputs: Table::new(), unconfined: None }
+    }
 }
 
 impl Job {
@@ -110,6 +167,9 @@ impl Job {
         let (warnings, history, attempts) = Default::default();
         Self {
             id,
+            batch: Batch { first: id, last: id, is_dependent: false },
+            edit: Edit::default(),
+            held: false,
             owner,
             submitted_at: now,
             warnings,
@@ -127,6 +187,16 @@ impl Job {
 
     pub fn not_before(&self) -> Option<Timestamp> {
         self.not_before.filter(|_| self.state == State::Queued)
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held
+    }
+
+    /// Whether it has yet to be given its GPUs, and still wants them.
+    pub fn is_waiting(&self) -> bool {
+        let is_early = self.active_attempt().is_some_and(|it| it.granted_at().is_none() && it.ending.is_none());
+        self.state == State::Queued || (is_early && self.state != State::Stopping { cancelled: true })
     }
 
     pub fn state(&self) -> &State {
@@ -170,7 +240,7 @@ impl State {
 }
 
 /// A [`State`] without its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StateName {
     Queued,
     Preparing,
@@ -183,6 +253,7 @@ pub enum StateName {
 
 impl StateName {
     pub const ACTIVE: [Self; 3] = [Self::Preparing, Self::Running, Self::Stopping];
+    pub const UNFINISHED: [Self; 4] = [Self::Queued, Self::Preparing, Self::Running, Self::Stopping];
     pub const FINISHED: [Self; 3] = [Self::Succeeded, Self::Failed, Self::Cancelled];
     pub const ALL: [Self; 7] =
         [Self::Queued, Self::Preparing, Self::Running, Self::Stopping, Self::Succeeded, Self::Failed, Self::Cancelled];

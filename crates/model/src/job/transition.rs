@@ -1,6 +1,7 @@
 //! The one transition function. `docs/architecture.md` draws it.
 
-use super::{Attempt, Ending, Failure, Job, Phase, Start, State, StopCause};
+use super::{Attempt, Ending, Failure, Job, Phase, Stage, Start, State, StopCause};
+use crate::card::Gpu;
 use crate::reading::Account;
 use crate::{AttemptId, Remark, Timestamp};
 
@@ -11,7 +12,12 @@ const NODE_STOPPED: &str = "node_stopped";
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    Assigned(Box<Attempt>),
+    Held,
+    Released,
+    Placed(Box<Attempt>),
+    /// It needs only its GPUs now.
+    Prepared(AttemptId),
+    Granted(AttemptId, Vec<Gpu>),
     Started(AttemptId, Start),
     /// The supervisor has signalled the attempt's processes and is waiting out the grace period.
     WindingDown(AttemptId),
@@ -20,7 +26,7 @@ pub enum Event {
     /// Its whole log has been read, and its outputs are on record.
     Accounted(AttemptId, Box<Account>),
     CancelRequested,
-    /// Its node has been stopped.
+    /// The job is to go back in line.
     Evicted(AttemptId),
 }
 
@@ -30,11 +36,31 @@ impl Job {
     pub fn apply(&mut self, event: Event, now: Timestamp) -> bool {
         let now = now.max(self.submitted_at);
         let cancelled = self.state == State::Stopping { cancelled: true };
+        let is_waiting = self.is_waiting();
         let active = self.attempts.last_mut().filter(|attempt| attempt.account.is_none());
         self.state = match (event, &self.state, active) {
-            (Event::Assigned(attempt), State::Queued, _) => {
-                self.attempts.push(*attempt);
+            (Event::Held, state, active) if is_waiting && !self.held => {
+                self.held = true;
+                active.map_or(state.clone(), |it| {
+                    it.evicted = true;
+                    State::Stopping { cancelled: false }
+                })
+            }
+            (Event::Released, state, _) if is_waiting && self.held => {
+                self.held = false;
+                state.clone()
+            }
+            (Event::Placed(attempt), State::Queued, _) if !self.held => {
+                self.attempts.push(Attempt { placed_at: now, ..*attempt });
                 self.not_before = None;
+                State::Preparing
+            }
+            (Event::Prepared(id), State::Preparing, Some(it)) if it.id == id && it.stage == Stage::Placed => {
+                it.stage = Stage::Ready;
+                State::Preparing
+            }
+            (Event::Granted(id, gpus), State::Preparing, Some(it)) if it.id == id && is_waiting => {
+                (it.stage, it.gpus) = (Stage::Granted(now), gpus);
                 State::Preparing
             }
             (Event::CancelRequested, State::Queued, _) => State::Cancelled { at: self.clamp(now) },
@@ -46,14 +72,14 @@ impl Job {
                 State::Stopping { cancelled }
             }
             (Event::Started(id, start), state, Some(it))
-                if it.id == id && it.start.is_none() && it.ending.is_none() =>
+                if it.id == id && it.granted_at().is_some() && it.start.is_none() && it.ending.is_none() =>
             {
                 it.start = Some(Start { at: start.at.max(self.submitted_at), ..start });
                 if *state == State::Preparing { State::Running } else { state.clone() }
             }
             (Event::WindingDown(id), State::Running, Some(it)) if it.id == id => State::Stopping { cancelled: false },
             // Nothing ran, so it does not count as an attempt.
-            (Event::Ended(id, Ending::Withdrawn), _, Some(it)) if it.id == id && it.ending.is_none() => {
+            (Event::Ended(id, ending), _, Some(it)) if it.id == id && it.ending.is_none() && it.is_void(&ending) => {
                 self.attempts.pop();
                 if cancelled { State::Cancelled { at: self.clamp(now) } } else { State::Queued }
             }
@@ -135,11 +161,15 @@ impl Job {
 }
 
 impl Attempt {
+    fn is_void(&self, ending: &Ending) -> bool {
+        *ending == Ending::Withdrawn || (matches!(ending, Ending::Lost { .. }) && self.granted_at().is_none())
+    }
+
     /// The exit status and the expected files decide. The log only explains.
     fn judge(&self, account: &Account, cancelled: bool) -> Option<Failure> {
         match self.ending.as_ref()? {
             Ending::Withdrawn => None,
-            Ending::Unstartable { summary } => Some(Failure::new("start", summary.as_str(), Phase::Preparing)),
+            Ending::Unstartable { cause, summary } => Some(Failure::new(cause, summary.as_str(), Phase::Preparing)),
             Ending::Lost { summary } => {
                 let phase = if self.start.is_some() { Phase::Running } else { Phase::Preparing };
                 Some(Failure::new("lost", summary.as_str(), phase))
@@ -170,13 +200,17 @@ mod tests {
     const FIRST: AttemptId = AttemptId(1);
     const LIMIT: StopCause = StopCause::TimeLimit(Duration::from_secs(3));
 
-    fn assigned(id: AttemptId) -> Event {
+    fn placed(id: AttemptId, stage: Stage) -> Event {
         let (node, boot_id) = (NodeName("box".into()), BootId("boot".into()));
-        Event::Assigned(Attempt::new(id, node, boot_id, vec![], "/out".into()).into())
+        Event::Placed(Attempt { stage, ..Attempt::new(id, node, boot_id, "/out".into()) }.into())
+    }
+
+    fn assigned(id: AttemptId) -> Event {
+        placed(id, Stage::Granted(Timestamp(100)))
     }
 
     fn started(id: AttemptId, at: i64) -> Event {
-        Event::Started(id, Start { at: Timestamp(at), port: 20_000, resumed_from: None })
+        Event::Started(id, Start::new(Timestamp(at), 20_000))
     }
 
     fn exited(status: ExitStatus, stop: Option<StopCause>, at: i64) -> Ending {
@@ -257,6 +291,8 @@ mod tests {
         let withdrawn = Event::Ended(FIRST, Ending::Withdrawn);
         assert_eq!(after([assigned(FIRST), withdrawn.clone()]), after([]));
         assert_eq!(after([assigned(FIRST), Event::CancelRequested, withdrawn]), after([Event::CancelRequested]));
+        let lost = Event::Ended(FIRST, Ending::Lost { summary: String::new() });
+        assert_eq!(after([placed(FIRST, Stage::Ready), lost]), after([]), "without its GPUs it cannot have run");
     }
 
     fn events() -> impl Strategy<Value = Event> {
@@ -265,11 +301,15 @@ mod tests {
         let ending = prop_oneof![
             Just(Ending::Withdrawn),
             Just(Ending::Lost { summary: String::new() }),
-            Just(Ending::Unstartable { summary: String::new() }),
+            Just(Ending::Unstartable { cause: "start".into(), summary: String::new() }),
             (0..2, stop, 0..300i64).prop_map(|(code, stop, at)| exited(ExitStatus::Code(code), stop, at)),
         ];
         prop_oneof![
             id().prop_map(assigned),
+            id().prop_map(|id| placed(id, Stage::Placed)),
+            id().prop_map(Event::Prepared),
+            id().prop_map(|id| Event::Granted(id, vec![])),
+            prop_oneof![Just(Event::Held), Just(Event::Released)],
             (id(), 0..300i64).prop_map(|(id, at)| started(id, at)),
             id().prop_map(Event::WindingDown),
             (id(), ending).prop_map(|(id, ending)| Event::Ended(id, ending)),
@@ -296,6 +336,7 @@ mod tests {
                 prop_assert!(!job.clone().apply(event, Timestamp(now)), "a repeated event changes nothing");
                 prop_assert!(!(changed && before.finished_at().is_some()), "a finished job stays as it is");
                 prop_assert!(!(cancelled && matches!(state, StateName::Queued | StateName::Running)));
+                prop_assert!(!(job.held && matches!(state, StateName::Preparing | StateName::Running)));
                 prop_assert_eq!(job.active_attempt().is_some(), StateName::ACTIVE.contains(&state));
 
                 let start = job.attempts.last().and_then(|attempt| attempt.start.as_ref()).map(|start| start.at);

@@ -2,7 +2,7 @@
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{Draft, FieldErrors, Origin, Placeholders, Table, environment};
+use super::{Draft, FieldErrors, Launcher, Origin, Table, environment};
 use crate::{Duration, Label, NodeName, Size};
 
 pub(super) const MAX_NAME: usize = 200;
@@ -12,6 +12,8 @@ const MAX_TAG_VALUE: usize = 1000;
 const MAX_ARGUMENT: usize = 128 * 1024 - 1;
 /// Of globs or patterns under one key. Each costs time while the job runs.
 const MAX_PATTERNS: usize = 32;
+/// Of ids and ranges.
+const MAX_AFTER: usize = 1000;
 const MAX_ATTEMPTS: u16 = 1000;
 
 impl Draft {
@@ -20,6 +22,7 @@ impl Draft {
         let texts = (self.command.iter().flatten().map(|text| ("command", text)))
             .chain(self.shell.iter().map(|text| ("shell", text)))
             .chain(self.setup.iter().map(|text| ("setup", text)))
+            .chain(self.wait_for.iter().map(|text| ("wait_for", text)))
             .chain(self.resume_arg.iter().flatten().map(|text| ("resume_arg", text)))
             .chain(self.cwd.iter().map(|text| ("cwd", text)))
             .chain(self.path.iter().flatten().map(|text| ("path", text)));
@@ -31,8 +34,10 @@ impl Draft {
         if self.command.as_ref().is_some_and(|argv| argv.first().is_none_or(String::is_empty)) {
             errors.add("command", "the program's name is empty");
         }
-        if self.shell.as_ref().is_some_and(|line| line.trim().is_empty()) {
-            errors.add("shell", "the line is empty");
+        for (field, line) in [("shell", &self.shell), ("wait_for", &self.wait_for)] {
+            if line.as_ref().is_some_and(|line| line.trim().is_empty()) {
+                errors.add(field, "the line is empty");
+            }
         }
         if self.cwd.as_ref().is_some_and(|cwd| !Self::is_anchored(cwd)) {
             errors.add("cwd", "must begin with /, ~/ or {{output_dir}}");
@@ -40,7 +45,11 @@ impl Draft {
         if self.path.iter().flatten().any(|folder| folder.is_empty() || folder.contains(':')) {
             errors.add("path", "each entry must be one folder, without a colon");
         }
-        for (field, limit) in [("time_limit", self.time_limit), ("stall_timeout", self.stall_timeout)] {
+        for (field, limit) in [
+            ("time_limit", self.time_limit),
+            ("stall_timeout", self.stall_timeout),
+            ("wait_timeout", self.wait_timeout),
+        ] {
             if limit == Some(Duration::ZERO) {
                 errors.add(field, "must be longer than 0s");
             }
@@ -51,6 +60,7 @@ impl Draft {
         if let Err(problem) = check_labels(self.require.iter().flatten()) {
             errors.add("require", problem);
         }
+        self.check_amounts(errors);
         self.check_reading(errors);
         if let Some(problem) = self.name.as_deref().and_then(unfit_as_label) {
             errors.add("name", problem);
@@ -68,9 +78,27 @@ impl Draft {
         check_variables("env", &self.env, errors);
     }
 
+    fn check_amounts(&self, errors: &mut FieldErrors) {
+        for (field, size) in [("vram", self.vram), ("memory", self.memory)] {
+            if size.is_some_and(|size| size < Size(1 << 20)) {
+                errors.add(field, "must be at least 1M");
+            }
+        }
+        for (field, number) in [("cpus", self.cpus), ("max_running", self.max_running)] {
+            if number == Some(0) {
+                errors.add(field, "must be at least 1");
+            }
+        }
+        if self.after.as_ref().is_some_and(|jobs| jobs.len() > MAX_AFTER) {
+            errors.add("after", format!("at most {MAX_AFTER} ids; a range or @NAME counts as one"));
+        }
+    }
+
     fn check_reading(&self, errors: &mut FieldErrors) {
+        let inputs: Vec<_> = self.input.values().map(|input| input.glob.clone()).collect();
         let globs = [
             ("checkpoint", self.checkpoint.as_slice()),
+            ("input", &inputs),
             ("expect", self.expect.as_deref().unwrap_or_default()),
             ("artifact", self.artifact.as_deref().unwrap_or_default()),
             ("metrics_from", self.metrics_from.as_deref().unwrap_or_default()),
@@ -119,8 +147,32 @@ impl Draft {
         if resumes && self.shell.as_ref().is_some_and(is_compound) {
             errors.add("resume_arg", "the shell line has several commands; write \"$@\" where the arguments belong");
         }
-        if self.command.iter().flatten().chain(&self.shell).any(|text| text.contains(Placeholders::CHECKPOINT)) {
+        if self.command.iter().flatten().chain(&self.shell).any(|text| text.contains("{{checkpoint}}")) {
             errors.add("command", "{{checkpoint}} belongs in resume_arg: a first attempt has none");
+        }
+        if self.vram.is_some() && self.gpus == Some(0) {
+            errors.add("vram", "is a part of a GPU, and the job asks for none");
+        }
+        if self.launcher.is_some() && !self.command.as_deref().is_some_and(Launcher::takes) {
+            errors.add(
+                "launcher",
+                "needs a command like `train.py …`, `python train.py …` or `-m package …`, and puts itself before it",
+            );
+        }
+        if self.wait_timeout.is_some() && self.wait_for.is_none() {
+            errors.add("wait_timeout", "needs wait_for, the line that says when to stop waiting");
+        }
+        if self.wait_for.as_ref().is_some_and(|line| line.contains("{{port}}")) {
+            errors.add("wait_for", "a job gets its {{port}} only when it starts");
+        }
+        let delays = [
+            ("hold", self.hold == Some(true)),
+            ("wait_for", self.wait_for.is_some()),
+            ("input", !self.input.is_empty()),
+            ("a sweep", self.is_sweep()),
+        ];
+        if let Some((delay, _)) = delays.iter().find(|&&(_, is_given)| is_given && self.now == Some(true)) {
+            errors.add("now", format!("does not go with {delay}"));
         }
     }
 
@@ -155,7 +207,7 @@ fn check_variables(field: &str, variables: &Table, errors: &mut FieldErrors) {
     }
 }
 
-fn unfit_for_exec(text: &str) -> Option<String> {
+pub(super) fn unfit_for_exec(text: &str) -> Option<String> {
     if text.len() > MAX_ARGUMENT {
         let (size, limit) = (Size(text.len() as u64), Size(MAX_ARGUMENT as u64 + 1));
         return Some(format!("{size} is too long: Linux takes less than {limit} in one argument or variable"));

@@ -1,8 +1,10 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{FieldErrors, Origin, Program, Spec, Table, unknown_key};
-use crate::{Duration, Label, NodeName, Signal};
+use super::{Array, Axes, FieldErrors, Input, Launcher, Origin, Program, Spec, Sweep, Table, params, unknown_key};
+use crate::{Duration, Label, NodeName, Selector, Signal, Size};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
@@ -36,10 +38,25 @@ pub struct Draft {
     pub total_steps: Option<u64>,
     pub metrics_from: Option<Vec<String>>,
     pub metric: Table,
+    pub launcher: Option<Launcher>,
+    pub vram: Option<Size>,
+    pub cpus: Option<u32>,
+    pub memory: Option<Size>,
+    pub hold: Option<bool>,
+    pub now: Option<bool>,
+    pub unique: Option<bool>,
+    pub after: Option<Vec<Selector>>,
+    pub input: BTreeMap<String, Input>,
+    pub wait_for: Option<String>,
+    pub wait_timeout: Option<Duration>,
+    pub params: Table,
+    pub sweep: Axes,
+    pub array: Option<Array>,
+    pub max_running: Option<u32>,
 }
 
 impl Draft {
-    pub const KEYS: [&str; 26] = [
+    pub const KEYS: [&str; 41] = [
         "command",
         "shell",
         "cwd",
@@ -66,11 +83,30 @@ impl Draft {
         "total_steps",
         "metrics_from",
         "metric",
+        "launcher",
+        "vram",
+        "cpus",
+        "memory",
+        "hold",
+        "now",
+        "unique",
+        "after",
+        "input",
+        "wait_for",
+        "wait_timeout",
+        "params",
+        "sweep",
+        "array",
+        "max_running",
     ];
 
     /// Reads the keys of a request or a config table, one at a time so that every bad one is named. The draft holds
     /// the good ones.
     pub fn read(mut keys: Map<String, Value>, errors: &mut FieldErrors) -> Self {
+        params::normalise(&mut keys, errors);
+        if let Some(one @ (Value::Number(_) | Value::String(_))) = keys.get_mut("after") {
+            *one = vec![one.take()].into();
+        }
         keys.retain(|key, value| {
             if let ("env" | "tag", Value::Object(table)) = (key.as_str(), &mut *value) {
                 table.retain(|name, value| {
@@ -82,6 +118,8 @@ impl Draft {
             } else if Self::KEYS.contains(&key.as_str()) {
                 let alone = Value::Object(Map::from_iter([(key.clone(), value.clone())]));
                 Self::deserialize(alone).err().map(|error| in_plain_words(&error))
+            } else if key == "set" {
+                Some("values go under params".to_owned())
             } else {
                 Some(unknown_key(key, &Self::KEYS))
             };
@@ -100,6 +138,18 @@ impl Draft {
         defaults.env.extend(self.env);
         defaults.tag.extend(self.tag);
         defaults.metric.extend(self.metric);
+        defaults.input.extend(self.input);
+        defaults.params.retain(|name, _| !self.sweep.contains_key(name));
+        defaults.sweep.retain(|name, _| !self.params.contains_key(name));
+        defaults.params.extend(self.params);
+        defaults.sweep.extend(self.sweep);
+
+        // A default that cannot apply to this job is no reason to refuse it.
+        let (wait_for, array) = (self.wait_for.or(defaults.wait_for), self.array.or(defaults.array));
+        defaults.vram.take_if(|_| self.gpus == Some(0));
+        defaults.launcher.take_if(|_| !self.command.as_deref().is_some_and(Launcher::takes));
+        defaults.wait_timeout.take_if(|_| wait_for.is_none());
+        defaults.max_running.take_if(|_| array.is_none() && defaults.sweep.is_empty());
         Self {
             command: self.command,
             shell: self.shell,
@@ -127,7 +177,26 @@ impl Draft {
             total_steps: self.total_steps.or(defaults.total_steps),
             metrics_from: self.metrics_from.or(defaults.metrics_from),
             metric: defaults.metric,
+            launcher: self.launcher.or(defaults.launcher),
+            vram: self.vram.or(defaults.vram),
+            cpus: self.cpus.or(defaults.cpus),
+            memory: self.memory.or(defaults.memory),
+            hold: self.hold.or(defaults.hold),
+            now: self.now.or(defaults.now),
+            unique: self.unique.or(defaults.unique),
+            after: self.after.or(defaults.after),
+            input: defaults.input,
+            wait_for,
+            wait_timeout: self.wait_timeout.or(defaults.wait_timeout),
+            params: defaults.params,
+            sweep: defaults.sweep,
+            array,
+            max_running: self.max_running.or(defaults.max_running),
         }
+    }
+
+    pub fn is_sweep(&self) -> bool {
+        !self.sweep.is_empty() || self.array.is_some()
     }
 
     /// Checks the whole draft and fills in the built-in defaults.
@@ -147,7 +216,7 @@ impl Draft {
                 return Err(errors);
             }
         };
-        errors.or(Spec {
+        let spec = Spec {
             name: self.name.unwrap_or_else(|| program.default_name()),
             program,
             setup: self.setup.filter(|line| !line.trim().is_empty()),
@@ -173,7 +242,23 @@ impl Draft {
             metric: self.metric,
             env: self.env,
             tag: self.tag,
-        })
+            launcher: self.launcher,
+            vram: self.vram,
+            cpus: self.cpus,
+            memory: self.memory,
+            hold: self.hold.unwrap_or(false),
+            now: self.now.unwrap_or(false),
+            unique: self.unique.unwrap_or(false),
+            after: self.after.unwrap_or_default(),
+            input: self.input,
+            wait_for: self.wait_for,
+            wait_timeout: self.wait_timeout,
+            params: self.params,
+            sweep: Sweep { axes: self.sweep.into(), array: self.array },
+            max_running: self.max_running,
+        };
+        params::check(&spec, &mut errors);
+        errors.or(spec)
     }
 }
 
@@ -189,6 +274,7 @@ fn as_text(value: &mut Value) -> Result<(), &'static str> {
 fn in_plain_words(error: &serde_json::Error) -> String {
     (error.to_string().replace("expected u16", "expected a whole number from 0 to 65535"))
         .replace("expected i32", "expected a whole number")
+        .replace("expected u32", "expected a whole number of at least 1")
         .replace("expected u64", "expected a whole number")
         .replace("expected a sequence", "expected a list of strings")
         .replace("expected a map", "expected a table of strings")
@@ -232,6 +318,12 @@ mod tests {
     }
 
     #[test]
+    fn a_list_among_the_params_is_a_sweep() {
+        let written = read(json!({"params": {"lr": [1e-4, 1], "amp": true}, "after": 3}));
+        assert_eq!(written, read(json!({"sweep": {"lr": ["0.0001", "1"]}, "params": {"amp": "true"}, "after": ["3"]})));
+    }
+
+    #[test]
     fn values_that_could_never_run_are_refused() {
         let cases = [
             (json!({}), "command"),
@@ -245,6 +337,19 @@ mod tests {
             (json!({"shell": "true", "resume_arg": ["--resume"]}), "resume_arg"),
             (json!({"shell": "x | tee log", "checkpoint": "c", "resume_arg": ["{{checkpoint}}"]}), "resume_arg"),
             (json!({"shell": "x {{checkpoint}}"}), "command"),
+            (json!({"shell": "true", "gpus": 0, "vram": "1G"}), "vram"),
+            (json!({"shell": "true", "cpus": 0}), "cpus"),
+            (json!({"shell": "true", "launcher": "torchrun"}), "launcher"),
+            (json!({"shell": "true", "wait_timeout": "1h"}), "wait_timeout"),
+            (json!({"shell": "true", "now": true, "hold": true}), "now"),
+            (json!({"shell": "true", "sweep": {"lr": [1]}}), "sweep.lr"),
+            (json!({"shell": "x {{lr}}", "sweep": {"lr": []}}), "sweep.lr"),
+            (json!({"shell": "x {{lr}}", "sweep": {"lr": ["\0"]}}), "sweep.lr"),
+            (json!({"shell": "x {{lr}}", "sweep": {"lr": [1]}, "params": {"lr": 2}}), "sweep.lr"),
+            (json!({"shell": "x {{port}}", "params": {"port": 2}}), "params.port"),
+            (json!({"shell": "x {{index}}", "params": {"index": 2}, "array": "1-2"}), "params.index"),
+            (json!({"shell": "x {{lr}}", "sweep": {"lr": [1, 2]}, "array": "0-50000"}), "sweep"),
+            (json!({"shell": "true", "input": {"model": "1:m.pt"}}), "input.model"),
             (json!({"shell": "true", "cwd": "runs"}), "cwd"),
             (json!({"shell": "true", "path": ["/a:/b"]}), "path"),
             (json!({"shell": "true", "name": "two\nlines"}), "name"),

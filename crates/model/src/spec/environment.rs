@@ -9,14 +9,16 @@ pub const OUTPUT_DIR: &str = "TRAINYARD_OUTPUT_DIR";
 pub const METRICS_FILE: &str = "TRAINYARD_METRICS_FILE";
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
+pub const ROCR_DEVICES: &str = "ROCR_VISIBLE_DEVICES";
+pub const HIP_DEVICES: &str = "HIP_VISIBLE_DEVICES";
 /// torchrun reads only the second.
 pub const PORTS: [&str; 2] = ["MASTER_PORT", "PET_MASTER_PORT"];
 
 /// A job is stored with its environment, and a token must not be stored.
 pub const TOKEN: &str = "TRAINYARD_TOKEN";
 
-/// Tied to the submitter's login, terminal or allocation, which the job outlives. `*` ends a prefix.
-const NOT_INHERITED: &[&str] = &[
+/// Tied to the submitter's login or terminal, which the job outlives. `*` ends a prefix.
+const OF_LOGIN: &[&str] = &[
     TOKEN,
     "SSH_*",
     "TMUX*",
@@ -33,6 +35,10 @@ const NOT_INHERITED: &[&str] = &[
     "XDG_SEAT",
     "XDG_VTNR",
     "DBUS_SESSION_BUS_ADDRESS",
+];
+
+/// Tied to the submitter's shell or allocation.
+const NOT_INHERITED: &[&str] = &[
     "GPG_TTY",
     "COLUMNS",
     "LINES",
@@ -45,8 +51,6 @@ const NOT_INHERITED: &[&str] = &[
     "PBS_*",
     "LSB_*",
     "NVIDIA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
     "MASTER_ADDR",
     "RANK",
@@ -93,7 +97,9 @@ fn is_listed(list: &[&str], name: &str) -> bool {
 pub(super) fn unfit_name(name: &str) -> Option<String> {
     let problem = match name {
         _ if name.is_empty() || name.contains(['=', '\0']) => "is not a variable's name",
-        VISIBLE_DEVICES | DEVICE_ORDER => "is set by trainyard to match the job's cards; ask for cards with gpus",
+        VISIBLE_DEVICES | DEVICE_ORDER | ROCR_DEVICES | HIP_DEVICES => {
+            "is set by trainyard to match the job's cards; ask for cards with gpus"
+        }
         _ if PORTS.contains(&name) => "is set by trainyard to a port that no other job has",
         JOB_ID | ATTEMPT | ATTEMPT_ID | OUTPUT_DIR | METRICS_FILE => "is set by trainyard",
         _ => return None,
@@ -104,7 +110,11 @@ pub(super) fn unfit_name(name: &str) -> Option<String> {
 /// Whether a variable of the submitting shell carries over to the job.
 pub fn is_inherited(name: &str) -> bool {
     // SLURM_CONF describes the cluster, not an allocation.
-    unfit_name(name).is_none() && (!is_listed(NOT_INHERITED, name) || name == "SLURM_CONF")
+    unfit_name(name).is_none() && !is_of_login(name) && (!is_listed(NOT_INHERITED, name) || name == "SLURM_CONF")
+}
+
+pub fn is_of_login(name: &str) -> bool {
+    is_listed(OF_LOGIN, name)
 }
 
 pub(super) fn is_harmless(name: &str) -> bool {

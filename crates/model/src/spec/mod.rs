@@ -2,29 +2,41 @@
 
 mod check;
 mod draft;
+mod edit;
 pub mod environment;
 mod errors;
+mod input;
+mod launcher;
+mod params;
 mod placeholders;
 pub mod shell;
+mod sweep;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use check::{check_labels, metric_pattern};
 pub use draft::Draft;
+pub use edit::Edit;
 pub use errors::{FieldErrors, unknown_key};
+pub use input::Input;
+pub use launcher::Launcher;
 pub use placeholders::Placeholders;
 use serde::{Deserialize, Serialize};
+pub use sweep::{Array, Axes, MAX_SWEEP, Sweep};
 
-use crate::{Duration, Label, NodeName, Signal, Site};
+use crate::{Duration, JobId, Label, NodeName, Selector, Signal, Site, Size};
 
 pub type Table = BTreeMap<String, String>;
 
 /// A valid job, with every default filled in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools)]
 pub struct Spec {
     pub name: String,
     #[serde(flatten)]
     pub program: Program,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launcher: Option<Launcher>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setup: Option<String>,
     /// Without one, the job runs in its output folder.
@@ -34,11 +46,34 @@ pub struct Spec {
     pub path: Vec<String>,
     pub clean_env: bool,
     pub gpus: u16,
+    /// With this it shares its cards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vram: Option<Size>,
+    /// Without this it books one, and is held to no number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Size>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub require: BTreeSet<Label>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeName>,
     pub priority: i32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hold: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub now: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unique: bool,
+    /// Ids and ranges, once it is queued.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<Selector>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_for: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_timeout: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_running: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_limit: Option<Duration>,
     pub stop_signal: Signal,
@@ -67,6 +102,13 @@ pub struct Spec {
     pub env: Table,
     #[serde(default, skip_serializing_if = "Table::is_empty")]
     pub tag: Table,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub input: BTreeMap<String, Input>,
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub params: Table,
+    /// In the spec of a submit. Each of its jobs has its own values among `params` instead.
+    #[serde(flatten)]
+    pub sweep: Sweep,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,6 +164,24 @@ pub struct Origin {
 }
 
 impl Spec {
+    /// The spec of the job at `place` in its sweep, from 0.
+    #[must_use]
+    pub fn member(&self, place: u32) -> Self {
+        let mut member = Self { sweep: Sweep::default(), ..self.clone() };
+        member.params.extend(self.sweep.values(place));
+        member
+    }
+
+    /// The ranges of ids that must have succeeded, once it is queued.
+    pub fn dependencies(&self) -> BTreeSet<(JobId, JobId)> {
+        self.after.iter().chain(self.input.values().map(|input| &input.job)).filter_map(Selector::ends).collect()
+    }
+
+    /// Whether it has something slow to do on its node before it can use a GPU.
+    pub fn has_preparation(&self) -> bool {
+        self.wait_for.is_some() || !self.input.is_empty()
+    }
+
     /// A copy that is safe to show: without the values of variables that may be secrets.
     #[must_use]
     pub fn redacted(mut self) -> Self {

@@ -1,84 +1,142 @@
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Program, Spec, shell};
+use super::{Program, Spec, Table, shell};
+use crate::job::Start;
 
-/// The values of the placeholders for one attempt.
-pub struct Placeholders {
-    values: Vec<(&'static str, String)>,
-    resumes: bool,
+const OUTPUT_DIR: &str = "output_dir";
+const PORT: &str = "port";
+const CHECKPOINT: &str = "checkpoint";
+
+/// The values that an attempt gives to placeholders. With none, only a job's `params` are filled.
+#[derive(Default)]
+pub struct Placeholders(Table);
+
+/// How a value has to be written in some text, to stay one value.
+#[derive(Clone, Copy)]
+enum Syntax {
+    Plain,
+    Shell,
+    Glob,
 }
 
 impl Placeholders {
-    const OUTPUT_DIR: &str = "{{output_dir}}";
-    const PORT: &str = "{{port}}";
-    pub(super) const CHECKPOINT: &str = "{{checkpoint}}";
+    pub(super) const BUILT_IN: [&str; 3] = [OUTPUT_DIR, PORT, CHECKPOINT];
 
-    pub fn new(output_dir: &Path, port: u16, checkpoint: Option<&Path>) -> Self {
-        let text = |path: &Path| path.to_string_lossy().into_owned();
-        let mut values = vec![(Self::OUTPUT_DIR, text(output_dir)), (Self::PORT, port.to_string())];
-        values.extend(checkpoint.map(|path| (Self::CHECKPOINT, text(path))));
-        Self { values, resumes: checkpoint.is_some() }
+    /// `inputs` has the path of each.
+    pub fn before_start(output_dir: &Path, inputs: &Table) -> Self {
+        let mut values = inputs.clone();
+        values.insert(OUTPUT_DIR.to_owned(), output_dir.to_string_lossy().into_owned());
+        Self(values)
     }
 
-    /// Whether `text` will change when its attempt starts.
+    pub fn new(output_dir: &Path, start: &Start) -> Self {
+        let Self(mut values) = Self::before_start(output_dir, &start.inputs);
+        values.insert(PORT.to_owned(), start.port.to_string());
+        values.extend(start.resumed_from.iter().map(|it| (CHECKPOINT.to_owned(), it.to_string_lossy().into_owned())));
+        Self(values)
+    }
+
+    /// Whether `text` may change when its attempt starts.
     pub fn occur_in(text: &str) -> bool {
-        text.contains(Self::OUTPUT_DIR) || text.contains(Self::PORT)
+        names(text).next().is_some()
     }
 
     /// What in `text` differs from a placeholder only by case, spaces or punctuation, with that placeholder.
     pub fn near_misses(text: &str) -> impl Iterator<Item = (&str, &'static str)> {
         let letters = |text: &str| text.to_ascii_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        let known = ["{{output_dir}}", "{{port}}"];
         text.match_indices("{{").filter_map(move |(at, _)| {
-            let written =
-                text[at..].split_inclusive("}}").next().filter(|it| it.ends_with("}}") && !Self::occur_in(it))?;
-            [Self::OUTPUT_DIR, Self::PORT]
-                .into_iter()
-                .find(|name| letters(name) == letters(written))
-                .map(|name| (written, name))
+            let written = text[at..].split_inclusive("}}").next();
+            let written = written.filter(|it| it.ends_with("}}") && !known.iter().any(|name| it.contains(name)))?;
+            known.into_iter().find(|name| letters(name) == letters(written)).map(|name| (written, name))
         })
     }
 
-    /// With a checkpoint, also appends each `resume_arg`.
-    pub fn fill(&self, mut spec: Spec) -> Spec {
-        let (words, line) = match &mut spec.program {
-            Program::Command(argv) => (argv.as_mut_slice(), None),
-            Program::Shell(line) => (Default::default(), Some(line)),
+    /// The names that it uses, and that nothing gives a value.
+    pub fn unknown_in(spec: &Spec) -> impl Iterator<Item = String> {
+        let first = spec.member(0);
+        let is_known = move |name: &String| {
+            Self::BUILT_IN.contains(&name.as_str()) || first.params.contains_key(name) || first.input.contains_key(name)
         };
-        for text in words.iter_mut().chain(&mut spec.cwd).chain(&mut spec.path).chain(spec.env.values_mut()) {
-            *text = self.replace(text, |_, value| value.to_owned());
+        Self::used_in(spec).into_iter().filter(move |name| !is_known(name))
+    }
+
+    pub(super) fn is_name(name: &str) -> bool {
+        let is_fit = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        (1..=64).contains(&name.len()) && name.chars().all(is_fit) && !name.starts_with('.')
+    }
+
+    /// The names in all that bears on what the job does.
+    pub(super) fn used_in(spec: &Spec) -> BTreeSet<String> {
+        texts(&mut spec.clone()).flat_map(|(text, _)| names(text).map(str::to_owned).collect::<Vec<_>>()).collect()
+    }
+
+    /// Gives the spec as it is run: behind its launcher, and with a checkpoint also with each `resume_arg` appended.
+    pub fn fill(&self, mut spec: Spec) -> Spec {
+        if let (Some(launcher), Program::Command(argv)) = (spec.launcher, &mut spec.program) {
+            *argv = launcher.command(argv, spec.gpus);
         }
-        for line in line.into_iter().chain(&mut spec.setup) {
-            *line = self.replace(line, shell::quote_after);
+        let params = spec.params.clone();
+        let value_of = |name: &str| params.get(name).or_else(|| self.0.get(name));
+        spec.name = replace(&spec.name, Syntax::Plain, |name| params.get(name));
+        for (text, syntax) in texts(&mut spec) {
+            *text = replace(text, syntax, value_of);
         }
-        let globs =
-            spec.checkpoint.iter_mut().chain(&mut spec.expect).chain(&mut spec.artifact).chain(&mut spec.metrics_from);
-        for glob in globs {
-            *glob = self.replace(glob, |_, value| glob::Pattern::escape(value));
-        }
-        let resume: Vec<_> =
-            spec.resume_arg.iter().map(|argument| self.replace(argument, |_, value| value.to_owned())).collect();
+        let resume = &spec.resume_arg;
         match &mut spec.program {
-            _ if !self.resumes => {}
-            Program::Command(argv) => argv.extend(resume),
-            Program::Shell(line) if line.contains("$@") => *line = format!("set -- {}; {line}", shell::join(&resume)),
-            Program::Shell(line) => *line = format!("{} {}", line.trim_end(), shell::join(&resume)),
+            _ if !self.0.contains_key(CHECKPOINT) => {}
+            Program::Command(argv) => argv.extend_from_slice(resume),
+            Program::Shell(line) if line.contains("$@") => *line = format!("set -- {}; {line}", shell::join(resume)),
+            Program::Shell(line) => *line = format!("{} {}", line.trim_end(), shell::join(resume)),
         }
         spec
     }
+}
 
-    /// One pass, so that a value is never searched for placeholders itself.
-    fn replace(&self, mut rest: &str, write: impl Fn(&str, &str) -> String) -> String {
-        let mut done = String::new();
-        while let Some(at) = rest.find("{{") {
-            done.push_str(&rest[..at]);
-            rest = &rest[at..];
-            let known = self.values.iter().find(|(name, _)| rest.starts_with(name));
-            let (length, text) = known.map_or((1, "{".to_owned()), |(name, value)| (name.len(), write(&done, value)));
-            done.push_str(&text);
-            rest = &rest[length..];
-        }
-        done + rest
+/// All in which placeholders are filled, but the job's name.
+fn texts(spec: &mut Spec) -> impl Iterator<Item = (&mut String, Syntax)> {
+    let (words, line) = match &mut spec.program {
+        Program::Command(argv) => (argv.as_mut_slice(), None),
+        Program::Shell(line) => (Default::default(), Some(line)),
+    };
+    let plain = words.iter_mut().chain(&mut spec.cwd).chain(&mut spec.path).chain(spec.env.values_mut());
+    let lines = line.into_iter().chain(&mut spec.setup).chain(&mut spec.wait_for);
+    let globs = (spec.checkpoint.iter_mut().chain(&mut spec.expect).chain(&mut spec.artifact))
+        .chain(&mut spec.metrics_from)
+        .chain(spec.input.values_mut().map(|input| &mut input.glob));
+    (plain.chain(&mut spec.resume_arg).map(|text| (text, Syntax::Plain)))
+        .chain(lines.map(|line| (line, Syntax::Shell)))
+        .chain(globs.map(|glob| (glob, Syntax::Glob)))
+}
+
+/// The name of the placeholder with which `text` begins.
+fn leading_name(text: &str) -> Option<&str> {
+    let rest = text.strip_prefix("{{")?;
+    let (name, after) = rest.split_at(rest.find(['{', '}'])?);
+    (after.starts_with("}}") && Placeholders::is_name(name)).then_some(name)
+}
+
+fn names(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices('{').filter_map(|(at, _)| leading_name(&text[at..]))
+}
+
+/// One pass, so that a value is never searched for placeholders itself.
+fn replace<'a>(mut rest: &str, syntax: Syntax, value_of: impl Fn(&str) -> Option<&'a String>) -> String {
+    let mut done = String::new();
+    while let Some(at) = rest.find("{{") {
+        done.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let known = leading_name(rest).and_then(|name| Some((name.len() + 4, value_of(name)?)));
+        let (length, text) = known.map_or((1, "{".to_owned()), |(length, value)| match syntax {
+            Syntax::Plain => (length, value.clone()),
+            Syntax::Shell => (length, shell::quote_after(&done, value)),
+            Syntax::Glob => (length, glob::Pattern::escape(value)),
+        });
+        done.push_str(&text);
+        rest = &rest[length..];
     }
+    done + rest
 }
 
 #[cfg(test)]
@@ -89,7 +147,10 @@ mod tests {
     const AWKWARD: &str = "/a b/it's \"$(false)\" `false` \\ {{port}}";
 
     fn filled(draft: Draft) -> Vec<String> {
-        Placeholders::new(Path::new(AWKWARD), 20_001, None).fill(draft.resolve().unwrap()).program.argv()
+        Placeholders::new(Path::new(AWKWARD), &Start::new(crate::Timestamp(0), 20_001))
+            .fill(draft.resolve().unwrap())
+            .program
+            .argv()
     }
 
     #[test]

@@ -46,7 +46,7 @@ pub(super) async fn list(
         }
         None => recorded.map(|(_, inventory)| inventory).unwrap_or_default(),
     };
-    Ok(Json(Page { items: files, next: None, more: Some(left_out) }))
+    Ok(Json(Page { more: Some(left_out), ..Page::whole(files) }))
 }
 
 pub(super) async fn content(

@@ -1,56 +1,19 @@
+use std::time::SystemTime;
+
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout_at};
-use trainyard_model::access::Role;
-use trainyard_model::api::{Cancellation, Job, JobQuery, JobsQuery, Page, SubmitQuery, header};
-use trainyard_model::spec::{Draft, FieldErrors, Origin};
-use trainyard_model::{Selection, Selector};
+use trainyard_model::Selector;
+use trainyard_model::api::{ChangeRequest, Changed, Job, JobChange, JobQuery, JobsQuery, OwnerUsage, Page, Why};
+use trainyard_model::spec::{FieldErrors, unknown_key};
 
 use super::access::Who;
 use super::input::{Body, Id, Query};
 use super::{Shared, changed, deadline};
 use crate::Error;
-use crate::engine::{Engine, Submission};
-use crate::store::Idempotency;
+use crate::engine::Engine;
 
-pub(super) async fn submit(
-    State(api): Shared,
-    Extension(caller): Who,
-    Query(query): Query<SubmitQuery>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response, Error> {
-    let (mut draft, origin) = read_submission(body.parse()?)?;
-    if origin.is_none() {
-        // The problem may quote a line of the config.
-        let tell =
-            |problem| if caller.role == Role::Admin { problem } else { "the server's config has an error".to_owned() };
-        draft = draft.over((api.defaults)().map_err(tell).map_err(Error::Config)?, None);
-    }
-    if query.dry_run {
-        return Ok(Json(api.server.read(|engine| engine.dry_run(draft)).await?).into_response());
-    }
-    let once = headers.get(header::IDEMPOTENCY_KEY).map(|key| Idempotency::new(&caller.user, key.as_bytes(), &body.0));
-    let submission = Submission { by: caller.clone(), draft, origin, once };
-    let job = api
-        .server
-        .write(|engine, now| engine.submit(submission, now), move |engine, id| engine.job(id, &caller))
-        .await?;
-    Ok((StatusCode::CREATED, Json(job)).into_response())
-}
-
-fn read_submission(mut keys: Map<String, Value>) -> Result<(Draft, Option<Origin>), FieldErrors> {
-    let mut errors = FieldErrors::default();
-    let origin = serde_json::from_value::<Option<Origin>>(keys.remove("origin").unwrap_or_default());
-    let origin = origin.map_err(|error| errors.add("origin", error.to_string())).unwrap_or_default();
-    origin.iter().for_each(|origin| origin.check(&mut errors));
-    let draft = Draft::read(keys, &mut errors);
-    draft.check(&mut errors);
-    errors.or((draft, origin))
-}
+type Changes = Result<Json<Page<Changed>>, Error>;
 
 pub(super) async fn list(
     State(api): Shared,
@@ -78,18 +41,48 @@ pub(super) async fn show(
     }
 }
 
+pub(super) async fn why(State(api): Shared, Extension(caller): Who, Id(id): Id) -> Result<Json<Why>, Error> {
+    let now = SystemTime::now().into();
+    let (why, scheduler) = api.server.read(move |engine| engine.why(id, &caller, now)).await?;
+    let estimate = tokio::task::spawn_blocking(move || scheduler?.estimate_start(id, now));
+    Ok(Json(Why { estimated_start: estimate.await.map_err(|_| Error::Stopping)?, ..why }))
+}
+
+pub(super) async fn usage(State(api): Shared) -> Result<Json<Page<OwnerUsage>>, Error> {
+    api.server.read(|engine| Ok(engine.usage(SystemTime::now().into()))).await.map(Page::whole).map(Json)
+}
+
 pub(super) async fn cancel(State(api): Shared, Extension(caller): Who, Id(id): Id) -> Result<Json<Job>, Error> {
-    let cancel = move |engine: &mut Engine, now| engine.cancel(&[Selector::Id(id)], &caller, now).map(|_| caller);
+    let cancel = move |engine: &mut Engine, now| {
+        engine.change_jobs(&[Selector::Id(id)], &JobChange::Cancel, &caller, now).map(|_| caller)
+    };
     api.server.write(cancel, move |engine, caller| engine.job(id, &caller)).await.map(Json)
 }
 
+pub(super) async fn cancel_many(api: Shared, by: Who, body: Body) -> Changes {
+    change(api, by, selection(&body)?, JobChange::Cancel).await
+}
+
+pub(super) async fn hold(api: Shared, by: Who, body: Body) -> Changes {
+    change(api, by, selection(&body)?, JobChange::Hold).await
+}
+
+pub(super) async fn release(api: Shared, by: Who, body: Body) -> Changes {
+    change(api, by, selection(&body)?, JobChange::Release).await
+}
+
+pub(super) async fn edit(api: Shared, by: Who, body: Body) -> Changes {
+    let ChangeRequest { jobs, edit } = body.parse()?;
+    change(api, by, jobs, JobChange::Edit(edit)).await
+}
+
+fn selection(body: &Body) -> Result<Vec<Selector>, Error> {
+    let ChangeRequest { jobs, edit } = body.parse()?;
+    edit.0.keys().next().map_or(Ok(jobs), |key| Err(FieldErrors::single(key, unknown_key(key, &["jobs"])).into()))
+}
+
 /// In one commit, so that the cancel of one job does not start the next that is to be cancelled.
-pub(super) async fn cancel_many(
-    State(api): Shared,
-    Extension(caller): Who,
-    body: Body,
-) -> Result<Json<Page<Cancellation>>, Error> {
-    let Selection { jobs } = body.parse()?;
-    let cancel = move |engine: &mut Engine, now| engine.cancel(&jobs, &caller, now);
-    api.server.write(cancel, |_, done| Ok(Page::whole(done))).await.map(Json)
+async fn change(State(api): Shared, Extension(by): Who, jobs: Vec<Selector>, change: JobChange) -> Changes {
+    let make = move |engine: &mut Engine, now| engine.change_jobs(&jobs, &change, &by, now);
+    api.server.write(make, |_, done| Ok(Page::whole(done))).await.map(Json)
 }

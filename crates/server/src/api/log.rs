@@ -116,5 +116,5 @@ pub(super) async fn marks(
     let mut items = source.read(&api, MARKS_FILE, read).await?.unwrap_or_default();
     let next = items.get(MAX_PAGE as usize).map(|mark| mark.offset);
     items.truncate(MAX_PAGE as usize);
-    Ok(Json(Page { items, next, more: None }))
+    Ok(Json(Page { next, ..Page::whole(items) }))
 }

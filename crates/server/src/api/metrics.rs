@@ -51,7 +51,7 @@ pub(super) async fn points(
         let (parts, mut items) = (catalogue.open(&query.name)?, Vec::new());
         parts.scan(query.after, POINTS_PAGE, |sample| items.push(sample))?;
         let next = Some(query.after.saturating_add(POINTS_PAGE)).filter(|&next| next < parts.count());
-        Ok(Page { items, next, more: None })
+        Ok(Page { next, ..Page::whole(items) })
     })
     .await
 }

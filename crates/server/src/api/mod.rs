@@ -11,6 +11,7 @@ mod log;
 mod metrics;
 mod nodes;
 mod refusal;
+mod submit;
 mod tokens;
 
 use std::convert::Infallible;
@@ -31,8 +32,9 @@ use trainyard_model::access::{Caller, Pin, Role};
 use trainyard_model::api::{DaemonStatus, VERSION, header};
 use trainyard_model::job::Job;
 use trainyard_model::spec::Draft;
-use trainyard_model::{JobId, Remark};
+use trainyard_model::{JobId, NodeName, Remark};
 
+use crate::engine::Engine;
 use crate::{Error, Logs, Server};
 
 pub struct Api {
@@ -74,16 +76,22 @@ fn table() -> Vec<Route> {
         Route::get("/v1/whoami", &Role::ALL, async |Extension(caller): Who| Json(caller)),
         Route::get("/v1/daemon", PEOPLE, status),
         Route::get("/v1/jobs", PEOPLE, jobs::list),
-        Route::post("/v1/jobs", SUBMITTERS, jobs::submit),
+        Route::post("/v1/jobs", SUBMITTERS, submit::job),
+        Route::post("/v1/sweeps", SUBMITTERS, submit::sweep),
         Route::post("/v1/jobs/cancel", SUBMITTERS, jobs::cancel_many),
+        Route::post("/v1/jobs/hold", SUBMITTERS, jobs::hold),
+        Route::post("/v1/jobs/release", SUBMITTERS, jobs::release),
+        Route::post("/v1/jobs/edit", SUBMITTERS, jobs::edit),
         Route::get("/v1/jobs/{id}", PEOPLE, jobs::show),
+        Route::get("/v1/jobs/{id}/why", PEOPLE, jobs::why),
         Route::post("/v1/jobs/{id}/cancel", SUBMITTERS, jobs::cancel),
         Route::get("/v1/jobs/{id}/log", PEOPLE, log::text),
         Route::get("/v1/jobs/{id}/log/times", PEOPLE, log::marks),
         Route::get("/v1/jobs/{id}/metrics", PEOPLE, metrics::summary),
         Route::get("/v1/jobs/{id}/metrics/points", PEOPLE, metrics::points),
-        Route::get("/v1/jobs/{id}/artifacts", PEOPLE, files::list),
-        Route::get("/v1/jobs/{id}/artifacts/file", PEOPLE, files::content),
+        Route::get("/v1/jobs/{id}/artifacts", &Role::ALL, files::list),
+        Route::get("/v1/jobs/{id}/artifacts/file", &Role::ALL, files::content),
+        Route::get("/v1/usage", PEOPLE, jobs::usage),
         Route::get("/v1/gpus", PEOPLE, nodes::gpus),
         Route::get("/v1/nodes", PEOPLE, nodes::list),
         Route::get("/v1/nodes/{name}", PEOPLE, nodes::show),
@@ -144,10 +152,14 @@ async fn status(State(api): Shared) -> Result<Json<DaemonStatus>, Error> {
 }
 
 impl Api {
-    /// The only way to a job's log, metrics and files.
+    /// The only way to a job's log, metrics and files. A node has it only while one of its jobs needs them as input.
     async fn readable(&self, id: JobId, caller: &Caller) -> Result<Job, Error> {
-        let job = self.server.read(move |engine| engine.entry(id)).await?.job;
-        if caller.may_read(&job.owner) { Ok(job) } else { Err(Error::not_yours(id, &job.owner)) }
+        let node = (caller.role == Role::Node).then(|| NodeName(caller.user.clone()));
+        let look = move |engine: &Engine| {
+            Ok((engine.entry(id)?.job, node.map_or(Ok(false), |node| engine.is_input_on(&node, id))?))
+        };
+        let (job, is_input) = self.server.read(look).await?;
+        if is_input || caller.may_read(&job.owner) { Ok(job) } else { Err(Error::not_yours(id, &job.owner)) }
     }
 
     /// Runs `work` off the thread that serves requests. `doing` goes into its error.

@@ -1,30 +1,34 @@
 //! The server's logic, with time as an argument. The store holds the truth. The engine keeps the live work, the nodes
 //! and the tokens in memory as well, and reads them again if a commit fails.
 
-mod cancel;
+mod change;
+mod gates;
+mod member;
 mod nodes;
+mod schedule;
 mod status;
 mod submit;
 mod sync;
 mod tokens;
 mod view;
+mod waiting;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodes::Member;
+use member::Member;
 pub(crate) use submit::Submission;
 pub(crate) use tokens::Tokens;
 use trainyard_model::access::Act;
-use trainyard_model::job::{Attempt, Event, StateName};
-use trainyard_model::{AttemptId, JobId, NodeName, Selector, Timestamp};
-use trainyard_scheduler::Placement;
+use trainyard_model::api::Changed;
+use trainyard_model::job::{Event, StateName};
+use trainyard_model::{JobId, Limits, NodeName, Selector, Timestamp};
 use work::Work;
 
-use crate::Error;
 use crate::store::{self, Entry, Store};
+use crate::{Error, Setup};
 
 pub(crate) struct Engine {
     store: Store,
@@ -32,7 +36,12 @@ pub(crate) struct Engine {
     nodes: BTreeMap<NodeName, Member>,
     /// The node of the agent in this process.
     own_node: Option<NodeName>,
+    limits: Limits,
     changes: Changes,
+    /// The nodes that the scheduler has yet to hear the news of.
+    stale_nodes: BTreeSet<NodeName>,
+    /// When the next `foreign_cooldown` ends, on each node that has one running.
+    cooldowns: BTreeMap<NodeName, Timestamp>,
     /// Something has happened that may let a job start.
     needs_pass: bool,
     /// Why the last commit failed, until one succeeds.
@@ -52,32 +61,43 @@ pub(crate) struct Changes {
 }
 
 impl Engine {
-    pub(crate) fn new(store: Store, own_node: Option<NodeName>, now: Timestamp) -> Result<Self, store::Error> {
-        let (work, nodes, changes, trouble, outage) = Default::default();
-        let mut engine =
-            Self { store, work, nodes, own_node, changes, needs_pass: true, trouble, outage, started_at: now };
-        engine.load()?;
+    pub(crate) fn new(store: Store, setup: &Setup, now: Timestamp) -> Result<Self, store::Error> {
+        let (work, nodes, changes, stale_nodes, cooldowns, trouble, outage) = Default::default();
+        let (own_node, limits, needs_pass) = (setup.own_node.clone(), setup.limits, true);
+        let mut engine = Self {
+            store,
+            work,
+            nodes,
+            own_node,
+            limits,
+            changes,
+            stale_nodes,
+            cooldowns,
+            needs_pass,
+            trouble,
+            outage,
+            started_at: now,
+        };
+        engine.load(now)?;
         Ok(engine)
+    }
+
+    pub(crate) fn set_limits(&mut self, limits: Limits) {
+        (self.limits, self.needs_pass) = (limits, true);
+        self.work.scheduler.set_gpus_per_user(limits.gpus_per_user);
     }
 
     /// How long the engine may sleep if no request comes.
     pub(crate) fn next_wake(&self, now: Timestamp) -> Option<Duration> {
-        let retry = (self.needs_pass && !self.work.queue.is_empty()).then_some(Duration::ZERO);
         let least = if self.trouble.is_some() { Duration::from_secs(1) } else { Duration::ZERO };
-        let next = retry.or_else(|| self.work.next_pause_end(now)).filter(|_| self.outage.is_none());
-        next.map(|pause| pause.max(least))
+        let cooldown = self.cooldowns.values().min().map(|end| end.since(now).into());
+        let pauses = [self.needs_pass.then_some(Duration::ZERO), self.work.next_pause_end(now), cooldown];
+        pauses.into_iter().flatten().min().filter(|_| self.outage.is_none()).map(|pause| pause.max(least))
     }
 
     /// Ends a batch: one sync covers its changes and the assignments that they made possible.
     pub(crate) fn schedule_and_commit(&mut self, now: Timestamp) -> Result<Changes, Error> {
-        self.needs_pass |= self.work.end_pauses(now);
-        if self.needs_pass && !self.work.queue.is_empty() {
-            let mut nodes = nodes::states(&self.nodes, &self.work).collect::<Vec<_>>();
-            for placement in trainyard_scheduler::schedule(&mut self.work.queue, &mut nodes) {
-                self.assign(placement, now)?;
-            }
-        }
-        self.needs_pass = false;
+        self.schedule(now)?;
         let committed = self.store.commit();
         self.outage = committed.clone().err().filter(|error| matches!(error, store::Error::Superseded));
         if committed? && self.trouble.take().is_some() {
@@ -86,12 +106,12 @@ impl Engine {
         Ok(std::mem::take(&mut self.changes))
     }
 
-    pub(crate) fn roll_back(&mut self, cause: &Error) {
+    pub(crate) fn roll_back(&mut self, cause: &Error, now: Timestamp) {
         if self.trouble.replace(cause.to_string()).is_none() {
             tracing::error!("{cause}");
         }
         self.store.roll_back();
-        self.outage = self.outage.take().or_else(|| self.load().err());
+        self.outage = self.outage.take().or_else(|| self.load(now).err());
     }
 
     /// Whether [`Engine::check_store`] has to be called now and then.
@@ -100,10 +120,10 @@ impl Engine {
     }
 
     /// Notices that the store has gone or come back.
-    pub(crate) fn check_store(&mut self) {
+    pub(crate) fn check_store(&mut self, now: Timestamp) {
         let was_out = self.outage.is_some();
         self.outage =
-            self.store.check().and_then(|was_away| if was_away || was_out { self.load() } else { Ok(()) }).err();
+            self.store.check().and_then(|was_away| if was_away || was_out { self.load(now) } else { Ok(()) }).err();
         match (&self.outage, was_out) {
             (Some(outage), false) => tracing::error!("{outage}"),
             (None, true) => {
@@ -122,53 +142,83 @@ impl Engine {
         self.outage.clone().map_or(Ok(()), |outage| Err(outage.into()))
     }
 
-    fn load(&mut self) -> Result<(), store::Error> {
+    fn load(&mut self, now: Timestamp) -> Result<(), store::Error> {
         self.work = Work::load(&self.store)?;
-        self.load_nodes()?;
+        self.load_nodes(now)?;
         let (jobs, nodes) = (self.work.active.keys().copied().collect(), self.nodes.keys().cloned().collect());
         self.changes = Changes { jobs, nodes, tokens: Some(Tokens::load(&self.store)?) };
-        self.needs_pass = true;
+        self.set_limits(self.limits);
+        self.nodes.values().for_each(|member| self.work.scheduler.set_node(member.state(&self.work, now), now));
         Ok(())
     }
 
-    fn assign(&mut self, Placement { job, node: name, gpus }: Placement, now: Timestamp) -> Result<(), Error> {
-        let node = &self.member(&name)?.offer;
-        let id = AttemptId(getrandom::u64().map_err(|error| Error::Storage(error.to_string()))?);
-        let earlier =
-            self.entry(job)?.job.attempts().last().filter(|it| it.node == name).map(|it| it.output_dir.clone());
-        // The random part keeps a job from finding the checkpoints of its namesake in another database.
-        let output_dir = earlier.unwrap_or_else(|| node.outputs.join(format!("{job}-{:.6}", id.to_string())));
-        let attempt = Attempt::new(id, name, node.boot_id.clone(), gpus, output_dir);
-        self.apply(job, Event::Assigned(attempt.into()), None, now).map(drop)
+    fn apply(&mut self, id: JobId, event: Event, by: Option<&Act>, now: Timestamp) -> Result<(), Error> {
+        let mut event = Some(event);
+        self.alter(vec![self.entry(id)?], by, now, |entry| {
+            event.take().is_some_and(|event| entry.job.apply(event, now))
+        })
+        .map(drop)
     }
 
-    /// Every change of a job passes through here. Gives its state, and whether the event changed anything.
-    fn apply(&mut self, id: JobId, event: Event, by: Option<&Act>, now: Timestamp) -> Result<(StateName, bool), Error> {
-        let mut entry = self.entry(id)?;
-        let was_active = entry.job.active_attempt().map(|it| it.id);
-        if !entry.job.apply(event, now) {
-            return Ok((entry.job.state().name(), false));
+    /// Every change of a job passes through here. `change` says whether it has changed anything.
+    fn alter(
+        &mut self,
+        entries: Vec<Entry>,
+        by: Option<&Act>,
+        now: Timestamp,
+        mut change: impl FnMut(&mut Entry) -> bool,
+    ) -> Result<Vec<Changed>, Error> {
+        let (mut outcomes, mut changed) = (Vec::new(), Vec::new());
+        for before in entries {
+            let mut entry = before.clone();
+            let is_changed = change(&mut entry);
+            outcomes.push(Changed { id: entry.job.id, state: entry.job.state().name(), changed: is_changed });
+            if is_changed {
+                entry.job.history.extend(by.cloned());
+                self.leave_behind(&before, &mut entry, now)?;
+                changed.push((before.job.state().name(), entry));
+            }
         }
-        entry.job.history.extend(by.cloned());
-        let before = self.work.remove(&entry.ticket);
-        self.changes.nodes.extend(before.iter().filter_map(|it| it.job.active_attempt()).map(|it| it.node.clone()));
-        if entry.job.state().name() == StateName::Queued {
-            Arc::make_mut(&mut entry.ticket.needs).earlier_node = entry.job.attempts().last().map(|it| it.node.clone());
+        self.store.update(&changed)?;
+        changed.into_iter().for_each(|(_, entry)| self.index(entry));
+        Ok(outcomes)
+    }
+
+    /// Takes the job as it was out of the index, and keeps what has to be kept of an attempt that has ended.
+    fn leave_behind(&mut self, before: &Entry, after: &mut Entry, now: Timestamp) -> Result<(), Error> {
+        self.work.remove(before);
+        let Some(was) = before.job.active_attempt() else { return Ok(()) };
+        self.touch(&was.node);
+        let is = after.job.attempts().last().filter(|it| it.id == was.id);
+        if let Some(ended) = is.filter(|it| it.ending.is_some())
+            && let Some(holder) = member::holder(before, was)
+            && let end = ended.exit().map_or(now, |exit| holder.since + exit.runtime)
+            && let Some(spent) = self.work.scheduler.charge(&was.node, &holder, end)
+        {
+            self.store.save_usage(&before.job.owner, spent)?;
         }
-        self.store.update(&entry)?;
-        if let Some(ended) = entry.job.attempts().iter().find(|it| Some(it.id) == was_active && it.account.is_some()) {
-            self.store.insert_ended_attempt(ended.id, id)?;
+        // One that was dropped while it prepared may still be at it, on a node that was removed.
+        if is.map_or(was.granted_at().is_none(), |it| it.account.is_some()) {
+            self.store.insert_ended_attempt(was.id, before.job.id)?;
         }
-        let state = entry.job.state().name();
-        self.index(entry);
-        Ok((state, true))
+        if after.job.state().name() == StateName::Queued {
+            Arc::make_mut(&mut after.terms).needs.earlier_node = after.job.attempts().last().map(|it| it.node.clone());
+        }
+        Ok(())
     }
 
     fn index(&mut self, entry: Entry) {
         self.needs_pass = true;
         self.changes.jobs.push(entry.job.id);
-        self.changes.nodes.extend(entry.job.active_attempt().map(|it| it.node.clone()));
+        entry.job.active_attempt().into_iter().for_each(|attempt| self.touch(&attempt.node));
         self.work.insert(entry);
+    }
+
+    /// Something about the node has changed.
+    fn touch(&mut self, node: &NodeName) {
+        self.needs_pass = true;
+        self.stale_nodes.insert(node.clone());
+        self.changes.nodes.insert(node.clone());
     }
 
     pub(crate) fn entry(&self, id: JobId) -> Result<Entry, Error> {

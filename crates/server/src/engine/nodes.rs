@@ -1,80 +1,43 @@
 //! The nodes, and what admins do to them.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use trainyard_model::access::{Act, Caller};
 use trainyard_model::api::{NodeChange, NodeUpdate};
-use trainyard_model::job::{Ending, Event};
+use trainyard_model::job::{Attempt, Ending, Event};
 use trainyard_model::node::{Gpus, Mode, Node, Overrides};
 use trainyard_model::reading::Account;
 use trainyard_model::spec::FieldErrors;
-use trainyard_model::sync::{AttemptReport, Stamp};
-use trainyard_model::{AttemptId, NodeName, Timestamp};
-use trainyard_scheduler::{Holder, NodeState};
+use trainyard_model::{NodeName, Timestamp};
 
-use super::{Engine, Work};
+use super::{Engine, Member};
 use crate::Error;
 use crate::store::{self, NodeRecord};
 
-pub(super) struct Member {
-    pub(super) record: NodeRecord,
-    /// The node as jobs get it.
-    pub(super) offer: Node,
-    /// Its agent is in touch.
-    pub(super) connected: bool,
-    /// Of its latest report.
-    pub(super) stamp: Option<Stamp>,
-    pub(super) attempts: Vec<AttemptReport>,
-    pub(super) saved_at: Timestamp,
-}
-
-impl Member {
-    pub(super) fn new(record: NodeRecord) -> Self {
-        let (offer, saved_at) = (record.node.clone().offer(&record.overrides), record.last_seen);
-        Self { record, offer, connected: false, stamp: None, attempts: Vec::new(), saved_at }
-    }
-
-    pub(super) fn renew_offer(&mut self) {
-        self.offer = self.record.node.clone().offer(&self.record.overrides);
-    }
-
-    pub(super) fn seen(&self, attempt: AttemptId) -> Option<&AttemptReport> {
-        self.attempts.iter().find(|seen| seen.id == attempt)
-    }
-
-    /// The attempts that run there, and that are not active here.
-    pub(super) fn strays<'a>(&'a self, work: &Work) -> impl Iterator<Item = &'a AttemptReport> + use<'a> {
-        let known: BTreeSet<_> = work.on(&self.offer.name).map(|(_, attempt)| attempt.id).collect();
-        self.attempts.iter().filter(move |seen| seen.ending.is_none() && !known.contains(&seen.id))
-    }
-
-    /// A card is booked if either side thinks so: the server may have lost its database, the agent may not have heard.
-    pub(super) fn state(&self, work: &Work) -> NodeState<'_> {
-        let ours = work.on(&self.offer.name).filter(|(_, attempt)| attempt.ending.is_none()).map(|(entry, attempt)| {
-            Holder { job: Some(entry.job.id), gpus: attempt.gpus.iter().map(|gpu| gpu.uuid.clone()).collect() }
-        });
-        let holders = ours.chain(self.strays(work).map(|seen| Holder { job: None, gpus: seen.gpus.clone() })).collect();
-        NodeState { node: &self.offer, mode: self.record.mode, connected: self.connected, holders }
-    }
-}
-
-/// Of the nodes that have not been removed.
-pub(super) fn states<'a>(nodes: &'a BTreeMap<NodeName, Member>, work: &Work) -> impl Iterator<Item = NodeState<'a>> {
-    nodes.values().filter(|member| member.record.mode != Mode::Removed).map(|member| member.state(work))
-}
-
 impl Engine {
     /// What agents have reported stays.
-    pub(super) fn load_nodes(&mut self) -> Result<(), store::Error> {
+    pub(super) fn load_nodes(&mut self, now: Timestamp) -> Result<(), store::Error> {
         let records = self.store.nodes()?;
         let mut before = std::mem::take(&mut self.nodes);
         for saved in records {
             let mut member = before.remove(&saved.node.name).unwrap_or_else(|| Member::new(saved.clone()));
             member.record = NodeRecord { node: member.record.node, last_seen: member.record.last_seen, ..saved };
-            member.renew_offer();
-            self.nodes.insert(member.offer.name.clone(), member);
+            let name = member.offer.name.clone();
+            self.nodes.insert(name.clone(), member);
+            self.renew_offer(&name, now);
         }
         Ok(())
+    }
+
+    pub(super) fn renew_offer(&mut self, name: &NodeName, now: Timestamp) {
+        match self.nodes.get_mut(name).and_then(|member| member.renew_offer(now)) {
+            Some(end) => self.cooldowns.insert(name.clone(), end),
+            None => self.cooldowns.remove(name),
+        };
+        self.touch(name);
+    }
+
+    pub(super) fn end_cooldowns(&mut self, now: Timestamp) {
+        let over: Vec<_> = self.cooldowns.extract_if(.., |_, end| *end <= now).collect();
+        over.iter().for_each(|(name, _)| self.renew_offer(name, now));
     }
 
     pub(super) fn member(&self, name: &NodeName) -> Result<&Member, Error> {
@@ -95,9 +58,10 @@ impl Engine {
     pub(crate) fn lose_touch(&mut self, name: &NodeName) {
         if let Some(member) = self.nodes.get_mut(name).filter(|member| member.connected) {
             tracing::warn!("node {name} is unreachable");
-            (member.connected, self.needs_pass) = (false, true);
+            member.connected = false;
             // If it fails, so does the commit.
             let _ = self.outage.is_none().then(|| self.store.save_node(&member.record));
+            self.touch(name);
         }
     }
 
@@ -133,7 +97,6 @@ impl Engine {
                 let words = [act.action.as_str(), if reset { "--reset" } else { "" }, &overrides.to_string()].join(" ");
                 act.action = words.split_whitespace().collect::<Vec<_>>().join(" ");
                 member.record.overrides = overrides.over(if reset { Overrides::default() } else { before.1.clone() });
-                member.renew_offer();
             }
         }
         if before == (member.record.mode, member.record.overrides.clone()) {
@@ -142,18 +105,19 @@ impl Engine {
         tracing::info!("{}: {}", by.user, act.action);
         member.record.history.push(act.clone());
         self.store.save_node(&member.record)?;
-        self.changes.nodes.insert(name.clone());
-        self.needs_pass = true;
-        match member.record.mode {
-            mode @ (Mode::Stopped | Mode::Removed) if mode != before.0 => self.vacate(name, mode, &act),
-            _ => Ok(()),
-        }
+        let mode = member.record.mode;
+        self.renew_offer(name, now);
+        if mode == before.0 { Ok(()) } else { self.vacate(name, mode, &act) }
     }
 
+    /// A drained node keeps the jobs that have their GPUs.
     fn vacate(&mut self, name: &NodeName, mode: Mode, act: &Act) -> Result<(), Error> {
-        let attempts: Vec<_> = self.work.on(name).map(|(entry, attempt)| (entry.job.id, attempt.id)).collect();
+        let leaves =
+            |attempt: &Attempt| mode != Mode::Open && (mode != Mode::Drained || attempt.granted_at().is_none());
+        let attempts: Vec<_> =
+            self.work.on(name).filter(|(_, it)| leaves(it)).map(|(entry, it)| (entry.job.id, it.id)).collect();
         for (job, id) in attempts {
-            if mode == Mode::Stopped {
+            if mode != Mode::Removed {
                 self.apply(job, Event::Evicted(id), Some(act), act.at)?;
                 continue;
             }

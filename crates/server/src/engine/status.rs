@@ -1,12 +1,16 @@
 //! What clients see of the nodes, their cards and the server itself.
 
-use trainyard_model::api::{self, DaemonStatus, GpuStatus, NodeState, NodeStatus};
+use std::collections::BTreeMap;
+
+use trainyard_model::api::{self, DaemonStatus, GpuStatus, NodeState, NodeStatus, OwnerUsage, Tenant};
+use trainyard_model::card::Card;
 use trainyard_model::node::{Gpus, Mode};
+use trainyard_model::spec::Placeholders;
 use trainyard_model::{NodeName, Remark, Timestamp};
 
-use super::Engine;
-use super::nodes::Member;
+use super::{Engine, Member};
 use crate::Error;
+use crate::store::Entry;
 
 impl Engine {
     pub(crate) fn node_statuses(&self, now: Timestamp) -> Vec<NodeStatus> {
@@ -20,15 +24,58 @@ impl Engine {
     pub(crate) fn gpus(&self) -> Result<Vec<GpuStatus>, Error> {
         let mut statuses = Vec::new();
         for member in self.listed() {
-            let (state, node_state) = (member.state(&self.work), self.state_of(member));
-            for card in state.node.gpus.cards() {
-                let job = state.holder_of(card).and_then(|holder| holder.job);
-                let job_name = job.map(|job| self.store.spec(job)).transpose()?.flatten().map(|spec| spec.name);
-                let (node, free) = (state.node.name.clone(), state.is_free(card) && node_state == NodeState::Ready);
-                statuses.push(GpuStatus { node, node_state, card: card.clone(), free, job, job_name });
+            let (node, node_state) = (&member.offer.name, self.state_of(member));
+            let vacancy = self.work.scheduler.vacancy(node).map(|vacancy| vacancy.cards).unwrap_or_default();
+            for (at, (card, (is_free, share))) in member.offer.gpus.cards().iter().zip(vacancy).enumerate() {
+                let jobs = self.tenants(node, card)?;
+                statuses.push(GpuStatus {
+                    node: node.clone(),
+                    node_state,
+                    card: card.clone(),
+                    free: is_free && node_state == NodeState::Ready,
+                    memory_free: share.0,
+                    job: jobs.first().map(|job| job.id),
+                    jobs,
+                    kept_for: self.work.scheduler.kept_for(node, at),
+                });
             }
         }
         Ok(statuses)
+    }
+
+    fn tenants(&self, node: &NodeName, card: &Card) -> Result<Vec<Tenant>, Error> {
+        let on_it =
+            self.work.on(node).filter(|&(entry, it)| super::member::holder(entry, it).is_some_and(|it| it.has(card)));
+        let tenant = |(Entry { job, terms }, _): (&Entry, _)| {
+            let name = Placeholders::default().fill(self.store.spec(job)?).name;
+            Ok(Tenant { id: job.id, name, owner: job.owner.clone(), vram: terms.needs.amounts.vram })
+        };
+        on_it.map(tenant).collect()
+    }
+
+    /// In the order of fair share.
+    pub(crate) fn usage(&self, now: Timestamp) -> Vec<OwnerUsage> {
+        let mut all = BTreeMap::<&str, OwnerUsage>::new();
+        for (owner, balance) in self.work.scheduler.balances(now).filter(|(_, it)| it.spent.total > 0.0 || it.gpus > 0)
+        {
+            let (recent_gpu_hours, gpu_hours) = (balance.spent.recent / 3600.0, balance.spent.total / 3600.0);
+            all.insert(owner, OwnerUsage { recent_gpu_hours, gpu_hours, gpus: balance.gpus, ..OwnerUsage::default() });
+        }
+        for (owner, &queued) in self.work.queued.iter().filter(|(_, queued)| **queued > 0) {
+            all.entry(owner).or_default().waiting = queued;
+        }
+        for Entry { job, .. } in self.work.active.values() {
+            let usage = all.entry(&job.owner).or_default();
+            *if job.is_waiting() { &mut usage.waiting } else { &mut usage.running } += 1;
+        }
+        let named = |(owner, usage): (&str, _)| OwnerUsage {
+            owner: owner.to_owned(),
+            gpu_limit: self.limits.gpus_per_user,
+            ..usage
+        };
+        let mut all: Vec<_> = all.into_iter().map(named).collect();
+        all.sort_by(|a, b| a.recent_gpu_hours.total_cmp(&b.recent_gpu_hours));
+        all
     }
 
     /// This alone can be asked during an outage.
@@ -52,7 +99,7 @@ impl Engine {
             nodes: self.listed().map(|member| member.offer.name.clone()).collect(),
             max_parallel: in_touch().map(|node| node.settings.max_parallel).fold(0, usize::saturating_add),
             gpus: in_touch().map(|node| node.gpus.cards().len()).sum(),
-            queued: self.work.queue.len() + self.work.paused.len(),
+            queued: self.work.queued.values().sum(),
             running: self.work.active.len(),
             warnings,
         }
@@ -69,7 +116,8 @@ impl Engine {
 
     fn describe(&self, member: &Member, now: Timestamp) -> NodeStatus {
         let Member { record, offer, connected, .. } = member;
-        let state = member.state(&self.work);
+        let vacancy = self.work.scheduler.vacancy(&offer.name).unwrap_or_default();
+        let takes_jobs = self.state_of(member) == NodeState::Ready && offer.trouble.is_none();
         let is_own = self.own_node.as_ref() == Some(&offer.name);
         NodeStatus {
             name: offer.name.clone(),
@@ -78,7 +126,11 @@ impl Engine {
             last_seen: if is_own { now } else { record.last_seen },
             labels: offer.settings.labels.clone(),
             gpus: offer.gpus.cards().len(),
-            free_gpus: offer.gpus.cards().iter().filter(|card| state.takes_jobs() && state.is_free(card)).count(),
+            free_gpus: vacancy.cards.iter().filter(|&&(is_free, _)| takes_jobs && is_free).count(),
+            cpus: offer.cpus(),
+            free_cpus: vacancy.cpus,
+            memory: offer.memory,
+            free_memory: vacancy.memory,
             jobs: self.work.on(&offer.name).map(|(entry, _)| entry.job.id).collect(),
             max_parallel: offer.settings.max_parallel,
             host: offer.host.clone(),

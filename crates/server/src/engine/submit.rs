@@ -1,15 +1,17 @@
-//! Admitting a job.
+//! Admitting a job or a sweep.
+
+use std::sync::Arc;
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::DryRun;
-use trainyard_model::job::{Allowance, Job};
-use trainyard_model::node::Gpus;
-use trainyard_model::spec::{Draft, FieldErrors, Origin, Spec};
-use trainyard_model::{JobId, Remark, Site, Timestamp, count};
+use trainyard_model::job::{Allowance, Batch, Event, Job};
+use trainyard_model::node::{Gpus, Node};
+use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Spec};
+use trainyard_model::{Amounts, JobId, Remark, Selector, Site, Terms, Timestamp, count};
 
-use super::Engine;
+use super::{Engine, work};
 use crate::Error;
-use crate::store::Idempotency;
+use crate::store::{Entry, Idempotency};
 
 pub(crate) struct Submission {
     pub(crate) by: Caller,
@@ -19,6 +21,7 @@ pub(crate) struct Submission {
 }
 
 impl Engine {
+    /// Gives the first job.
     pub(crate) fn submit(&mut self, submission: Submission, now: Timestamp) -> Result<JobId, Error> {
         let Submission { by, draft, mut origin, once } = submission;
         match once.as_ref().map(|once| self.store.submitted_before(once)).transpose()?.flatten() {
@@ -29,52 +32,170 @@ impl Engine {
             }
             None => {}
         }
-        let (spec, warnings) = self.admit(draft)?;
+        let (spec, warnings) = self.admit(draft, &by)?;
         // The room that the database keeps in reserve is for the jobs that it has.
         if self.store.is_disk_full() {
             return Err(Error::DiskFull(self.store.name().to_owned()));
+        }
+        if let Some(twin) = spec.unique.then(|| self.store.unfinished_named(&spec.name)).transpose()?.flatten() {
+            return Err(Error::Conflict(format!("job {twin} is named {:?} too, and has not finished", spec.name)));
         }
 
         // Whoever is on the local socket is on this host, whatever they call it.
         if let (Some(origin), Some(own), None) = (&mut origin, &self.own_node, &by.token) {
             origin.site = Some(Site { host: own.0.clone(), filesystem: None });
         }
-
-        let id = self.store.next_job_id();
-        let mut job = Job::new(id, by.user.clone(), Allowance { requeue: spec.requeue, retries: spec.retries }, now);
-        (job.warnings, job.history) = (warnings, vec![by.act("submit", now)]);
-        let entry = self.store.insert(job, &spec, origin.as_ref(), once.as_ref())?;
-        self.index(entry);
-        Ok(id)
-    }
-
-    pub(crate) fn dry_run(&self, draft: Draft) -> Result<DryRun, Error> {
-        let (spec, warnings) = self.admit(draft)?;
-        Ok(DryRun { command: spec.program.argv(), spec: spec.redacted(), warnings })
-    }
-
-    /// Fits the job to a standalone daemon's machine. With agents it waits as it is, since a node may yet join, and so
-    /// it does while a broken driver may hide any number of cards.
-    fn admit(&self, draft: Draft) -> Result<(Spec, Vec<Remark>), Error> {
-        let explicit = draft.gpus.is_some();
-        let mut spec = draft.resolve()?;
-        let own = self.own_node.as_ref().filter(|_| self.is_standalone()).and_then(|name| self.nodes.get(name));
-        let Some(machine) = own.map(|own| &own.offer) else { return Ok((spec, Vec::new())) };
-        if let Some(name) = spec.node.as_ref().filter(|name| **name != machine.name) {
-            let problem = format!("there is no node {name}; this machine is {}", machine.name);
-            return Err(FieldErrors::single("node", problem).into());
+        let site = origin.as_ref().filter(|_| !spec.clean_env).and_then(|origin| origin.site.clone());
+        let entry =
+            Entry { job: self.first_job(&spec, warnings, &by, now)?, terms: Terms::of(&by.user, &spec, site).into() };
+        if spec.now {
+            self.check_start(&entry, &spec, now)?;
         }
-        let Gpus::Known(cards) = &machine.gpus else { return Ok((spec, Vec::new())) };
-        let problem = match cards.len() {
-            most if most >= spec.gpus.into() => return Ok((spec, Vec::new())),
-            0 if !explicit => {
-                spec.gpus = 0;
-                return Ok((spec, vec![Remark::new("no_gpu", "this machine has no GPU, so the job runs on the CPU")]));
-            }
-            0 => "has none; --gpus 0 runs it on the CPU".to_owned(),
-            most => format!("has only {most}"),
-        };
-        let problem = format!("the job asks for {}, but this machine {problem}", count(spec.gpus, "GPU"));
-        Err(FieldErrors::single("gpus", problem).into())
+
+        let batch = entry.job.batch;
+        self.store.insert(&entry, &spec, origin.as_ref(), once.as_ref())?;
+        self.work.gates.provide(batch, &self.store)?;
+        batch.ids().for_each(|id| self.index(entry.copy_for(id)));
+        // Before a later request of the same commit can take its place.
+        spec.now.then(|| self.schedule(now)).transpose()?;
+        Ok(batch.first)
     }
+
+    pub(crate) fn dry_run(&self, draft: Draft, by: &Caller) -> Result<DryRun, Error> {
+        let (spec, warnings) = self.admit(draft, by)?;
+        let command = Placeholders::default().fill(spec.member(0)).program.argv();
+        Ok(DryRun { jobs: spec.sweep.size(), command, spec: spec.redacted(), warnings })
+    }
+
+    /// Its first job, and the spec that they all share.
+    pub(crate) fn batch(&self, first: JobId) -> Result<(Job, Arc<Spec>), Error> {
+        let job = self.entry(first)?.job;
+        Ok((job.clone(), self.store.shared_spec(job.batch)?))
+    }
+
+    fn first_job(&self, spec: &Spec, warnings: Vec<Remark>, by: &Caller, now: Timestamp) -> Result<Job, Error> {
+        let first = self.store.next_job_id();
+        let last = u32::try_from(u64::from(first.0) + spec.sweep.size() - 1).ok().filter(|&last| last < u32::MAX);
+        let last = JobId(last.ok_or_else(|| Error::Conflict("this queue has used up its job ids".to_owned()))?);
+        let mut job = Job::new(first, by.user.clone(), Allowance { requeue: spec.requeue, retries: spec.retries }, now);
+        job.batch = Batch { first, last, is_dependent: !spec.dependencies().is_empty() };
+        (job.warnings, job.history) = (warnings, vec![by.act("submit", now)]);
+        if spec.hold {
+            job.apply(Event::Held, now);
+        }
+        Ok(job)
+    }
+
+    fn check_start(&mut self, entry: &Entry, spec: &Spec, now: Timestamp) -> Result<(), Error> {
+        let refuse = |reason: &str| Err(Error::Conflict(format!("it cannot start now: {reason}")));
+        for (first, last) in spec.dependencies() {
+            if self.store.outcome((first, last))? != crate::store::Outcome::default() {
+                return refuse(&format!("it comes after {}, which has not succeeded", Selector::between(first, last)));
+            }
+        }
+        self.schedule(now)?;
+        match work::ticket(entry).filter(|ticket| !self.work.scheduler.would_start(ticket, now)) {
+            Some(ticket) => refuse(&self.work.scheduler.why(&ticket, now).summary),
+            None => Ok(()),
+        }
+    }
+
+    fn admit(&self, draft: Draft, by: &Caller) -> Result<(Spec, Vec<Remark>), Error> {
+        let asks_for_gpu = draft.gpus.is_some() || draft.vram.is_some();
+        let (mut spec, mut warnings) = (draft.resolve()?, Vec::new());
+        if !asks_for_gpu && self.only_machine().is_some_and(|machine| machine.gpus == Gpus::Known(Vec::new())) {
+            spec.gpus = 0;
+            warnings.push(Remark::new("no_gpu", "this machine has no GPU, so the job runs on the CPU"));
+        }
+        warnings.extend(discarded_mask(&spec));
+        check_throttle(&spec)?;
+        self.check_priority(&spec)?;
+        self.check_size(&spec)?;
+        self.find_dependencies(&mut spec, by)?;
+        Ok((spec, warnings))
+    }
+
+    fn only_machine(&self) -> Option<&Node> {
+        let own = self.own_node.as_ref().filter(|_| self.is_standalone())?;
+        self.nodes.get(own).map(|own| &*own.offer)
+    }
+
+    pub(super) fn check_priority(&self, spec: &Spec) -> Result<(), FieldErrors> {
+        let most = self.limits.max_priority.filter(|&most| spec.priority > most);
+        let problem = |most| {
+            format!("{} is above [limits] max_priority = {most}; an admin can `edit` a job beyond it", spec.priority)
+        };
+        most.map_or(Ok(()), |most| Err(FieldErrors::single("priority", problem(most))))
+    }
+
+    /// Only a standalone daemon knows what it can never run. With agents a node may yet join, and a broken driver may
+    /// hide any number of cards.
+    pub(super) fn check_size(&self, spec: &Spec) -> Result<(), FieldErrors> {
+        if let Some(most) = self.limits.gpus_per_user.filter(|&most| most < spec.gpus.into()) {
+            let problem = format!("needs {}, but [limits] gpus_per_user is {most}", count(spec.gpus, "GPU"));
+            return Err(FieldErrors::single("gpus", problem));
+        }
+        let Some(machine) = self.only_machine() else { return Ok(()) };
+        if let Some(name) = spec.node.as_ref().filter(|name| **name != machine.name) {
+            return Err(FieldErrors::single(
+                "node",
+                format!("there is no node {name}; this machine is {}", machine.name),
+            ));
+        }
+        let gpus = if matches!(machine.gpus, Gpus::Known(_)) { spec.gpus } else { 0 };
+        let too_small =
+            trainyard_scheduler::never_fits(machine, &Amounts { gpus, ..Amounts::of(spec) }, "this machine");
+        too_small.map_or(Ok(()), |Remark { kind, summary }| Err(FieldErrors::single(&kind, summary)))
+    }
+
+    /// Replaces each name by the ids that it stands for now.
+    fn find_dependencies(&self, spec: &mut Spec, by: &Caller) -> Result<(), Error> {
+        let find = |field: &str, selector: &Selector| {
+            let ends = self
+                .resolve(selector, &by.user)
+                .and_then(|(first, last)| Ok((self.entry(first)?.job, self.entry(last)?.job)));
+            ends.map_err(|error| match error {
+                Error::NotFound(problem) => FieldErrors::single(field, problem).into(),
+                error => error,
+            })
+        };
+        for selector in &mut spec.after {
+            let (first, last) = find("after", selector)?;
+            *selector = Selector::between(first.id, last.id);
+        }
+        for (name, input) in &mut spec.input {
+            let field = format!("input.{name}");
+            let (first, last) = find(&field, &input.job)?;
+            if first.id != last.id {
+                return Err(FieldErrors::single(
+                    &field,
+                    format!("{} names several jobs; give the id of one", input.job),
+                )
+                .into());
+            } else if !by.may_read(&first.owner) {
+                return Err(Error::not_yours(first.id, &first.owner));
+            }
+            input.job = Selector::Id(first.id);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check_throttle(spec: &Spec) -> Result<(), FieldErrors> {
+    let problem = "limits the jobs of one sweep or array, and this is a single job";
+    if spec.max_running.is_some() && !spec.sweep.is_given() {
+        Err(FieldErrors::single("max_running", problem))
+    } else {
+        Ok(())
+    }
+}
+
+fn discarded_mask(spec: &Spec) -> Option<Remark> {
+    let argv = spec.program.argv();
+    let mut after = argv
+        .iter()
+        .flat_map(|text| text.split([' ', '=']))
+        .skip_while(|word| word.rsplit('/').next() != Some("deepspeed"));
+    let flag = after.find(|word| ["--num_gpus", "--include", "--exclude"].contains(word))?;
+    Some(Remark::new("mask", format!("with {flag}, deepspeed ignores which cards the job was given; leave it out")))
 }

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use trainyard_model::job::{Attempt, Ending, Event, Job};
+use trainyard_model::job::{Attempt, Ending, Event, Job, Stage};
 use trainyard_model::node::{Mode, Node, Overrides};
-use trainyard_model::sync::{Assignment, Orders, Report, Stamp};
-use trainyard_model::{AttemptId, Duration, NodeName, Selector, Timestamp};
+use trainyard_model::sync::{Assignment, Local, Orders, Preparation, Report, Source, Stamp};
+use trainyard_model::{AttemptId, Duration, JobId, NodeName, Selector, Timestamp};
 
-use super::nodes::Member;
-use super::{Engine, no_such_job};
+use super::{Engine, Member};
 use crate::Error;
 use crate::store::NodeRecord;
 
@@ -23,11 +22,15 @@ impl Engine {
         stamp.map_or(Ok(()), |stamp| self.check_sender(&node, stamp))?;
 
         let known: BTreeMap<_, _> = self.work.on(&name).map(|(entry, it)| (it.id, (entry.job.id, it))).collect();
-        let mut events = Vec::new();
+        // An attempt may start only in the boot in which it was placed, so one that was preparing has to begin anew.
+        let outdated = known.values().filter(|(_, it)| it.granted_at().is_none() && it.boot_id != node.boot_id);
+        let mut events: Vec<_> = outdated.map(|&(job, it)| (job, Event::Evicted(it.id))).collect();
         for seen in &attempts {
             let Some(&(job, attempt)) = known.get(&seen.id) else { continue };
             let id = seen.id;
             let news = [
+                (seen.preparation == Some(Preparation::Ready) && attempt.stage == Stage::Placed)
+                    .then_some(Event::Prepared(id)),
                 seen.start.clone().filter(|_| attempt.start.is_none()).map(|start| Event::Started(id, start)),
                 seen.winding_down.then_some(Event::WindingDown(id)),
                 seen.ending.clone().map(|ending| Event::Ended(id, ending)),
@@ -44,6 +47,7 @@ impl Engine {
         let record = &mut member.record;
         let is_due = run.is_some() && now.since(member.saved_at) > SAVE_INTERVAL;
         let is_worth_saving = is_new || is_due || record.run != run || record.node.settings != node.settings;
+        let mode_before = record.mode;
         // Starting its agent again brings a node back.
         if record.mode == Mode::Removed && (record.run != run || run.is_none()) {
             record.mode = Mode::Open;
@@ -51,16 +55,19 @@ impl Engine {
         if !member.connected && run.is_some() {
             tracing::info!("node {name} is connected");
         }
-        self.needs_pass |= !member.connected || record.node != node || member.attempts != attempts;
+        let is_news =
+            !member.connected || record.node != node || member.attempts != attempts || record.mode != mode_before;
         (record.node, record.run, record.last_seen) = (node, run, now);
         (member.attempts, member.stamp, member.connected) = (attempts, stamp, true);
-        member.renew_offer();
         if is_worth_saving {
             member.saved_at = now;
             self.store.save_node(&member.record)?;
         }
+        if is_news {
+            self.renew_offer(&name, now);
+        }
         self.changes.nodes.insert(name);
-        events.into_iter().try_for_each(|(job, event)| self.apply(job, event, None, now).map(drop))
+        events.into_iter().try_for_each(|(job, event)| self.apply(job, event, None, now))
     }
 
     pub(crate) fn is_overtaken(&self, name: &NodeName, stamp: Stamp) -> bool {
@@ -103,14 +110,16 @@ impl Engine {
         for (entry, attempt) in self.work.on(name) {
             let (id, is_to_stop) = (attempt.id, entry.job.is_to_stop());
             let seen = reported.remove(&id);
-            news |= seen.is_none_or(|seen| is_to_stop && !seen.stop_ordered);
-            let may_have_run =
-                attempt.start.is_some() || attempt.ending.is_some() || attempt.boot_id != member.offer.boot_id;
+            let is_granted = attempt.granted_at().is_some();
+            let awaits_grant =
+                seen.is_some_and(|seen| seen.preparation == Some(Preparation::Ready) && !seen.stop_ordered);
+            news |= seen.is_none_or(|seen| is_to_stop && !seen.stop_ordered) || (is_granted && awaits_grant);
+            let may_have_run = attempt.start.is_some() || (is_granted && attempt.boot_id != member.offer.boot_id);
             match seen {
-                None if may_have_run => orders.missing.push(id),
+                None if may_have_run || attempt.ending.is_some() => orders.missing.push(id),
                 _ if is_to_stop => orders.stop.push(id),
-                None => orders.start.push(self.assignment(&entry.job, attempt)?),
-                Some(_) => {}
+                Some(_) if !(is_granted && awaits_grant) => {}
+                _ => orders.start.push(self.assignment(&entry.job, attempt)?),
             }
         }
 
@@ -120,8 +129,9 @@ impl Engine {
             match seen.ending {
                 Some(Ending::Withdrawn) => orders.settled.push(id),
                 Some(_) if seen.account.is_some() && is_on_record()? => orders.settled.push(id),
-                // It was given up as lost when its node was removed, and may be running elsewhere by now.
-                None if is_on_record()? => {
+                // It was given up as lost when its node was removed, and may be running elsewhere by now. Or it is
+                // preparing for a start that this database will never grant.
+                None if seen.preparation.is_some() || is_on_record()? => {
                     news |= !seen.stop_ordered;
                     orders.stop.push(id);
                 }
@@ -141,8 +151,30 @@ impl Engine {
         Ok(entry.is_some_and(|entry| entry.job.attempts().iter().any(|it| it.id == id && it.node == *name)))
     }
 
+    /// Whether a job that is preparing on this node needs files of `source`.
+    pub(crate) fn is_input_on(&self, name: &NodeName, source: JobId) -> Result<bool, Error> {
+        for (entry, _) in self.work.on(name).filter(|(entry, it)| entry.job.batch.is_dependent && it.start.is_none()) {
+            if self.store.shared_spec(entry.job.batch)?.input.values().any(|input| input.job == Selector::Id(source)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn assignment(&self, job: &Job, attempt: &Attempt) -> Result<Assignment, Error> {
         let earlier = job.attempts().iter().filter_map(|it| Some((it.start.as_ref()?.at, it.ended_at?))).collect();
+        let (spec, mut sources) = (self.store.spec(job)?, BTreeMap::new());
+        for (name, input) in &spec.input {
+            let maker = self.entry(self.resolve(&input.job, &job.owner)?.0)?.job;
+            let (last, cwd) = (maker.attempts().last(), self.store.spec(&maker)?.cwd.map(Into::into));
+            let source = |last: &Attempt| Source {
+                job: maker.id,
+                output_dir: last.output_dir.clone(),
+                cwd,
+                is_here: last.node == attempt.node,
+            };
+            sources.extend(last.map(source).map(|source| (name.clone(), source)));
+        }
         Ok(Assignment {
             allowance: job.allowance(),
             earlier,
@@ -151,10 +183,12 @@ impl Engine {
             owner: job.owner.clone(),
             number: u32::try_from(job.attempts().len()).unwrap_or(u32::MAX),
             gpus: attempt.gpus.clone(),
-            mask_by_uuid: false,
+            is_granted: attempt.granted_at().is_some(),
             output_dir: attempt.output_dir.clone(),
-            spec: self.store.spec(job.id)?.ok_or_else(|| no_such_job(&Selector::Id(job.id)))?,
-            origin: self.store.origin(job.id)?,
+            spec,
+            origin: self.store.origin(job.batch)?,
+            sources,
+            local: Local::default(),
         })
     }
 }

@@ -1,84 +1,89 @@
 //! What clients see of jobs. Waiting reasons and passing warnings are worked out here, on request.
 
-use std::cell::LazyCell;
+use std::time::SystemTime;
 
 use trainyard_model::access::Caller;
-use trainyard_model::api::{self, JobsQuery, MAX_PAGE, Page, Run};
+use trainyard_model::api::{self, JobsQuery, MAX_PAGE, Page, Run, SweepSummary, hide_quotation};
 use trainyard_model::job::{Attempt, Exit, Job, State};
-use trainyard_model::reading::Reading;
-use trainyard_model::spec::Placeholders;
-use trainyard_model::{JobId, Remark, Selector};
-use trainyard_scheduler::Ticket;
+use trainyard_model::reading::{GpuUsage, Reading};
+use trainyard_model::spec::{Placeholders, Spec};
+use trainyard_model::{JobId, Remark, Size, Timestamp};
 
-use super::{Engine, no_such_job, nodes};
+use super::Engine;
 use crate::Error;
-use crate::store::{Entry, Filter};
+use crate::store::Filter;
 
 const DEFAULT_PAGE: u32 = 100;
 
 impl Engine {
-    pub(crate) fn job(&self, id: JobId, caller: &Caller) -> Result<api::Job, Error> {
-        self.view(id, caller, &self.explainer())
-    }
-
     pub(crate) fn jobs(&self, query: JobsQuery, caller: &Caller) -> Result<Page<api::Job>, Error> {
+        let folds =
+            query.fold && query.recent && query.jobs.is_empty() && query.states.is_empty() && query.tags.is_empty();
         let ids = query.jobs.iter().map(|selector| self.resolve(selector, &caller.user)).collect::<Result<_, _>>()?;
-        let filter = Filter { ids, states: query.states, owner: query.user, tags: query.tags };
+        let filter = Filter { ids, states: query.states, owner: query.user, tags: query.tags, folds };
         let limit = query.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE);
-        let (ids, next, more) = if query.recent {
-            let ids = self.store.recent(&filter, limit)?;
-            let more = self.store.count_beyond(&filter, u32::try_from(ids.len()).unwrap_or(limit))?;
-            (ids, None, Some(more))
-        } else {
+        let view = |ids: Vec<JobId>| ids.into_iter().map(|id| self.job(id, caller)).collect::<Result<Vec<_>, _>>();
+        if !query.recent {
             let mut ids = self.store.page(&filter, query.after.unwrap_or(0), limit + 1)?;
-            let goes_on = ids.len() > limit as usize;
+            let next = ids.get(limit as usize).and(ids.get(limit as usize - 1)).map(|id| id.0.into());
             ids.truncate(limit as usize);
-            let next = ids.last().filter(|_| goes_on).map(|id| id.0.into());
-            (ids, next, None)
-        };
-        let why = self.explainer();
-        Ok(Page { items: ids.into_iter().map(|id| self.view(id, caller, &why)).collect::<Result<_, _>>()?, next, more })
+            return Ok(Page { next, ..Page::whole(view(ids)?) });
+        }
+
+        let items = view(self.store.recent(&filter, limit)?)?;
+        // A full page goes back only so far.
+        let since = items.iter().filter_map(|job| job.finished_at).min().filter(|_| items.len() == limit as usize);
+        let sweeps = if folds { self.sweeps(&filter, since.unwrap_or_default(), limit, caller)? } else { Vec::new() };
+        let shown = sweeps.iter().flat_map(|sweep| sweep.states.values()).sum::<u32>()
+            + u32::try_from(items.len()).unwrap_or(limit);
+        Ok(Page { items, next: None, more: Some(self.store.count_beyond(&filter, shown)?), sweeps })
     }
 
-    fn explainer(&self) -> impl Fn(&Ticket) -> Remark {
-        let nodes = LazyCell::new(|| nodes::states(&self.nodes, &self.work).collect::<Vec<_>>());
-        move |ticket| trainyard_scheduler::why(ticket, &self.work.queue, &nodes)
+    fn sweeps(
+        &self,
+        filter: &Filter,
+        since: Timestamp,
+        limit: u32,
+        caller: &Caller,
+    ) -> Result<Vec<SweepSummary>, Error> {
+        let mut sweeps = self.store.sweeps(filter.owner.as_deref(), since, limit)?;
+        for sweep in &mut sweeps {
+            let next = self.store.first_queued(sweep)?.map(|id| self.entry(id)).transpose()?;
+            sweep.waiting = next.and_then(|entry| self.waiting_reason(&entry, SystemTime::now().into()));
+            sweep.waiting.iter_mut().filter(|_| !caller.may_read(&sweep.owner)).for_each(hide_quotation);
+        }
+        Ok(sweeps)
     }
 
-    fn view(&self, id: JobId, caller: &Caller, why: &impl Fn(&Ticket) -> Remark) -> Result<api::Job, Error> {
-        let Entry { job, ticket } = self.entry(id)?;
-        let spec = self.store.spec(id)?.ok_or_else(|| no_such_job(&Selector::Id(id)))?.redacted();
-        let latest = job.attempts().last();
-        let command = match latest.and_then(|attempt| Some((&attempt.output_dir, attempt.start.as_ref()?))) {
-            Some((output_dir, start)) => Placeholders::new(output_dir, start.port, start.resumed_from.as_deref())
-                .fill(spec.clone())
-                .program
-                .argv(),
-            None => spec.program.argv(),
-        };
+    pub(crate) fn job(&self, id: JobId, caller: &Caller) -> Result<api::Job, Error> {
+        let entry = self.entry(id)?;
+        let (waiting, job) = (self.waiting_reason(&entry, SystemTime::now().into()), entry.job);
+        let (spec, latest) = (self.store.spec(&job)?.redacted(), job.attempts().last());
+        let placeholders = latest.and_then(|it| Some(Placeholders::new(&it.output_dir, it.start.as_ref()?)));
+        let filled = placeholders.unwrap_or_default().fill(spec.clone());
         let attempts: Vec<_> =
             (1..).zip(job.attempts()).map(|(number, it)| attempt_view(number, it, self.reading(it))).collect();
-        let waiting = || {
-            let pause = latest.and_then(|it| it.failure.as_ref()).filter(|_| self.work.paused.contains_key(&id));
-            let pause =
-                pause.map(|failure| Remark::new("retry", format!("pausing before a retry: {}", failure.summary)));
-            self.storage_warning().or(pause).unwrap_or_else(|| why(&ticket))
-        };
+        let gpu_usage = attempts.last().and_then(|latest| latest.run.gpu_usage).unwrap_or_default();
         let mut warnings: Vec<_> = job.warnings.iter().cloned().chain(job.moves()).collect();
         warnings.extend(latest.and_then(Attempt::exit).into_iter().flat_map(Exit::warnings));
         warnings
             .extend(latest.and_then(|it| self.reading(it)).into_iter().flat_map(|reading| reading.warnings.clone()));
-        warnings.extend(self.passing_warnings(&job));
+        let unconfined = latest.and_then(|it| it.start.as_ref()?.unconfined.as_ref());
+        warnings.extend(
+            unconfined.map(|why| Remark::new("not_enforced", format!("its cpus and memory are not enforced: {why}"))),
+        );
+        warnings.extend(overrun(&spec, gpu_usage).into_iter().chain(self.passing_warnings(&job)));
 
         let view = api::Job {
             id,
-            name: spec.name.clone(),
-            command,
+            name: filled.name,
+            command: filled.program.argv(),
+            suggested_vram: suggested_vram(&job, &spec, gpu_usage),
             spec,
             state: job.state().name(),
             attempt: attempts.last().map_or(0, |latest| latest.attempt),
             latest: attempts.last().map(|latest| latest.run.clone()).unwrap_or_default(),
-            waiting: (*job.state() == State::Queued).then(waiting),
+            waiting,
             failure: if let State::Failed { failure, .. } = job.state() { Some(failure.clone()) } else { None },
             warnings,
             progress: attempts.last().map(|latest| latest.progress).unwrap_or_default(),
@@ -126,6 +131,21 @@ impl Engine {
         });
         [silence, dropping, upload, self.storage_warning()].into_iter().flatten().collect()
     }
+}
+
+fn overrun(spec: &Spec, usage: GpuUsage) -> Option<Remark> {
+    let (share, peak) = spec.vram.zip(usage.peak_memory.map(Size)).filter(|(share, peak)| peak > share)?;
+    let (share, enough) = (share.short_of(peak), usage.sufficient_vram()?);
+    let summary = format!(
+        "it has used {peak} of a card, above its share of {share}, which can make it or its neighbours fail; --vram {enough} would do"
+    );
+    Some(Remark::new("vram_exceeded", summary))
+}
+
+/// A run that was cut short may not have reached its peak.
+fn suggested_vram(job: &Job, spec: &Spec, usage: GpuUsage) -> Option<Size> {
+    let is_telling = spec.vram.is_none() && matches!(job.state(), State::Running | State::Succeeded { .. });
+    usage.sufficient_vram().filter(|enough| is_telling && Some(enough.0.saturating_mul(2)) <= usage.card_memory)
 }
 
 fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>) -> api::Attempt {

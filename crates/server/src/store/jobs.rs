@@ -1,103 +1,59 @@
-//! Reading and writing single jobs.
+//! Reading and writing jobs. Neighbours with equal records, as in a sweep, are parsed once and written in one go.
+
+use std::sync::Arc;
 
 use trainyard_model::job::{Job, StateName};
-use trainyard_model::spec::{Origin, Spec};
-use trainyard_model::{AttemptId, JobId, Needs, Timestamp};
-use trainyard_scheduler::Ticket;
+use trainyard_model::{AttemptId, JobId, Terms};
 
-use super::{Result, Row, Store, Value, digest, json};
+use super::{Result, Row, Store, Value, json};
+
+/// So many rows are in memory at once.
+const PAGE: usize = 2000;
 
 /// A job, with what it takes to put it in line.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Entry {
     pub(crate) job: Job,
-    pub(crate) ticket: Ticket,
+    pub(crate) terms: Arc<Terms>,
 }
 
-/// What makes a resent submit the same submit.
-#[derive(Clone, Debug)]
-pub(crate) struct Idempotency {
-    key: String,
-    request_digest: String,
-}
-
-impl Idempotency {
-    /// Each owner's keys are their own.
-    pub(crate) fn new(owner: &str, key: &[u8], request: &[u8]) -> Self {
-        Self { key: digest(&[owner.as_bytes(), key].join(&0)), request_digest: digest(request) }
+impl Entry {
+    pub(crate) fn copy_for(&self, id: JobId) -> Self {
+        let mut copy = self.clone();
+        copy.job.id = id;
+        copy
     }
 }
 
-pub(super) fn tag_digest(name: &str, value: &str) -> Value {
-    digest(&[name.as_bytes(), value.as_bytes()].join(&0)).into()
-}
-
-fn read_ticket(row: &Row) -> Result<Ticket> {
-    Ok(Ticket { job: JobId(row.number(0)?), priority: row.number(1)?, needs: row.json(2)? })
+/// How some jobs stand, to one that depends on them.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Outcome {
+    pub(crate) unfinished: u32,
+    /// One that has ended otherwise than in success.
+    pub(crate) spoiler: Option<(JobId, StateName)>,
 }
 
 fn read_entry(row: &Row) -> Result<Entry> {
-    Ok(Entry { ticket: read_ticket(row)?, job: row.json(3)? })
+    let mut entry = Entry { terms: row.json(1)?, job: row.json(2)? };
+    entry.job.id = JobId(row.number(0)?);
+    Ok(entry)
 }
 
 impl Store {
-    pub(crate) fn next_job_id(&self) -> JobId {
-        JobId(self.pending.last_job + 1)
-    }
-
-    pub(crate) fn insert(
-        &mut self,
-        job: Job,
-        spec: &Spec,
-        origin: Option<&Origin>,
-        once: Option<&Idempotency>,
-    ) -> Result<Entry> {
-        let (id, owner, state) = (job.id.0, job.owner.as_str(), job.state().name().as_str());
-        let needs = Needs::of(spec, origin);
-        let environment = origin.map(|origin| self.insert_environment(origin)).transpose()?;
-        let (key, request_digest) = once.cloned().map(|once| (once.key, once.request_digest)).unzip();
-        self.execute(
-            "INSERT INTO submissions VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-            &[
-                id.into(),
-                spec.name.as_str().into(),
-                owner.into(),
-                json(spec)?,
-                environment.into(),
-                key.into(),
-                request_digest.into(),
-            ],
-        )?;
-        self.execute(
-            "INSERT INTO jobs VALUES (?1, ?1, ?2, ?3, ?4, ?5, 0, 0, ?6)",
-            &[id.into(), owner.into(), i64::from(spec.priority).into(), json(&needs)?, state.into(), json(&job)?],
-        )?;
-        for (name, value) in &spec.tag {
-            self.execute("INSERT INTO tags VALUES (?1, ?2)", &[tag_digest(name, value), id.into()])?;
+    /// Each comes with the state that it had before.
+    pub(crate) fn update(&self, changes: &[(StateName, Entry)]) -> Result<()> {
+        let is_next =
+            |(was, a): &(_, Entry), (too, b): &(_, Entry)| was == too && a.copy_for(JobId(a.job.id.0 + 1)) == *b;
+        for run in changes.chunk_by(is_next) {
+            let ((before, Entry { job, terms }), jobs) = (&run[0], u32::try_from(run.len()).unwrap_or(u32::MAX));
+            let (state, end) = (job.state().name().as_str(), job.finished_at().map_or(0, |at| at.0));
+            self.execute(
+                "UPDATE jobs SET state = ?3, finished_at = ?4, terms = ?5, record = ?6 WHERE id BETWEEN ?1 AND ?2",
+                &[job.id.0.into(), (job.id.0 + jobs - 1).into(), state.into(), end.into(), json(terms)?, json(job)?],
+            )?;
+            self.tally(*before, job, jobs)?;
         }
-        self.pending.last_job = id;
-        self.pending.job_count += 1;
-        Ok(Entry { ticket: Ticket { job: job.id, priority: spec.priority, needs: needs.into() }, job })
-    }
-
-    fn insert_environment(&self, origin: &Origin) -> Result<String> {
-        let origin = serde_json::to_string(origin)?;
-        let digest = digest(origin.as_bytes());
-        let sql = "INSERT INTO environments VALUES (?1, ?2) ON CONFLICT DO NOTHING";
-        self.execute(sql, &[digest.as_str().into(), origin.into()])?;
-        Ok(digest)
-    }
-
-    pub(crate) fn update(&self, Entry { job, ticket }: &Entry) -> Result<()> {
-        let time = |time: Option<Timestamp>| Value::from(time.map_or(0, |at| at.0));
-        let (id, state) = (job.id.0.into(), job.state().name().as_str().into());
-        let sql =
-            "UPDATE jobs SET state = ?2, finished_at = ?3, not_before = ?4, needs = ?5, record = ?6 WHERE id = ?1";
-        self.execute(
-            sql,
-            &[id, state, time(job.finished_at()), time(job.not_before()), json(&ticket.needs)?, json(job)?],
-        )
-        .map(drop)
+        Ok(())
     }
 
     pub(crate) fn insert_ended_attempt(&self, attempt: AttemptId, job: JobId) -> Result<()> {
@@ -110,38 +66,60 @@ impl Store {
         self.row(sql, &[attempt.to_string().into()], |row| row.number(0).map(JobId))
     }
 
-    /// The job that this key has made, and whether it was by the same request.
-    pub(crate) fn submitted_before(&self, once: &Idempotency) -> Result<Option<(JobId, bool)>> {
-        let sql = "SELECT id, request_digest FROM submissions WHERE idempotency_key = ?1";
-        self.row(sql, &[once.key.as_str().into()], |row| {
-            Ok((JobId(row.number(0)?), row.text(1)? == once.request_digest))
+    pub(crate) fn entry(&self, id: JobId) -> Result<Option<Entry>> {
+        self.row("SELECT id, terms, record FROM jobs WHERE id = ?1", &[id.0.into()], read_entry)
+    }
+
+    pub(crate) fn for_each_between(
+        &self,
+        (first, last): (JobId, JobId),
+        each: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<()> {
+        self.for_each("id <= ?2", &[last.0.into()], first, each)
+    }
+
+    pub(crate) fn for_each_unfinished(&self, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let parts = StateName::UNFINISHED
+            .into_iter()
+            .flat_map(|state| [0, 1u32].map(|folded| [state.as_str().into(), folded.into()]));
+        parts.into_iter().try_for_each(|part| {
+            self.for_each("state = ?2 AND folded = ?3 AND finished_at = 0", &part, JobId(0), &mut each)
         })
     }
 
-    pub(crate) fn entry(&self, id: JobId) -> Result<Option<Entry>> {
-        self.row("SELECT id, priority, needs, record FROM jobs WHERE id = ?1", &[id.0.into()], read_entry)
+    fn for_each(
+        &self,
+        condition: &str,
+        params: &[Value],
+        mut next: JobId,
+        mut each: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<()> {
+        let sql = format!("SELECT id, terms, record FROM jobs WHERE id >= ?1 AND {condition} ORDER BY id LIMIT {PAGE}");
+        loop {
+            let rows = self.database.query(&sql, &[&[next.0.into()], params].concat())?;
+            for run in rows.chunk_by(|a, b| a.0.get(1..) == b.0.get(1..)) {
+                let entry = read_entry(&run[0])?;
+                run.iter().try_for_each(|row| each(entry.copy_for(JobId(row.number(0)?))))?;
+            }
+            match rows.get(PAGE - 1) {
+                Some(last) => next = JobId(last.number::<u32>(0)? + 1),
+                None => return Ok(()),
+            }
+        }
     }
 
-    pub(crate) fn spec(&self, id: JobId) -> Result<Option<Spec>> {
-        let sql = "SELECT spec FROM jobs JOIN submissions ON submissions.id = submission WHERE jobs.id = ?1";
-        self.row(sql, &[id.0.into()], |row| row.json(0))
-    }
-
-    pub(crate) fn origin(&self, id: JobId) -> Result<Option<Origin>> {
-        let sql = "SELECT origin FROM jobs JOIN submissions ON submissions.id = submission
-            JOIN environments ON digest = environment WHERE jobs.id = ?1";
-        self.row(sql, &[id.0.into()], |row| row.json(0))
-    }
-
-    /// Each with the end of its pause, if it has one.
-    pub(crate) fn queued(&self) -> Result<Vec<(Ticket, Option<Timestamp>)>> {
-        let sql = "SELECT id, priority, needs, not_before FROM jobs WHERE state = ?1";
-        let read = |row: &Row| Ok((read_ticket(row)?, Some(Timestamp(row.number(3)?)).filter(|time| time.0 != 0)));
-        self.rows(sql, &[StateName::Queued.as_str().into()], read)
-    }
-
-    pub(crate) fn active(&self) -> Result<Vec<Entry>> {
-        let sql = "SELECT id, priority, needs, record FROM jobs WHERE state IN (?1, ?2, ?3)";
-        self.rows(sql, &StateName::ACTIVE.map(|state| state.as_str().into()), read_entry)
+    pub(crate) fn outcome(&self, (first, last): (JobId, JobId)) -> Result<Outcome> {
+        let sql = "SELECT state, count(*), min(id) FROM jobs WHERE id BETWEEN ?1 AND ?2 GROUP BY state";
+        let mut outcome = Outcome::default();
+        for row in self.database.query(sql, &[first.0.into(), last.0.into()])? {
+            match row.text(0)?.parse() {
+                Ok(StateName::Succeeded) => {}
+                Ok(state @ (StateName::Failed | StateName::Cancelled)) => {
+                    outcome.spoiler = Some((JobId(row.number(2)?), state))
+                }
+                _ => outcome.unfinished += row.number::<u32>(1)?,
+            }
+        }
+        Ok(outcome)
     }
 }

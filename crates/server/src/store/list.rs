@@ -4,7 +4,7 @@ use trainyard_model::api::MAX_COUNTED;
 use trainyard_model::job::StateName;
 use trainyard_model::{JobId, Selector};
 
-use super::jobs::tag_digest;
+use super::submissions::tag_digest;
 use super::{Result, Store, Value};
 
 /// So many of the latest finished jobs are shown however long the queue is.
@@ -19,6 +19,8 @@ pub(crate) struct Filter {
     pub(crate) states: Vec<StateName>,
     pub(crate) owner: Option<String>,
     pub(crate) tags: Vec<(String, String)>,
+    /// For [`Store::recent`]: leave out the jobs of large sweeps.
+    pub(crate) folds: bool,
 }
 
 /// How a query finds its rows. The database has no statistics, and cannot choose well by itself.
@@ -84,8 +86,9 @@ impl Store {
             Selector::Range(first, last) => (*first, *last),
             Selector::Name(name) => {
                 let latest = |condition: &str, params: &[Value]| {
-                    let sql = format!("SELECT id FROM submissions WHERE {condition} ORDER BY id DESC LIMIT 1");
-                    self.row(&sql, params, |row| row.number(0).map(|id| (JobId(id), JobId(id))))
+                    let sql =
+                        format!("SELECT id, last_job FROM submissions WHERE {condition} ORDER BY id DESC LIMIT 1");
+                    self.row(&sql, params, |row| Ok((JobId(row.number(0)?), JobId(row.number(1)?))))
                 };
                 return match latest("name = ?1 AND owner = ?2", &[name.as_str().into(), user.into()])? {
                     None => latest("name = ?1", &[name.as_str().into()]),
@@ -120,15 +123,19 @@ impl Store {
         Ok(shown)
     }
 
-    /// One query a state, since the index orders each state by itself.
+    /// One query for each part of the index, since that orders each part by itself.
     fn first_of(&self, filter: &Filter, states: &[StateName], latest: bool, limit: u32) -> Result<Vec<JobId>> {
         let direction = if latest { "DESC" } else { "ASC" };
         let way = self.cheaper_way(filter)?;
         let mut found: Vec<(i64, u32)> = Vec::new();
-        for &state in states.iter().filter(|state| filter.states.is_empty() || filter.states.contains(state)) {
+        let states = states.iter().filter(|state| filter.states.is_empty() || filter.states.contains(state));
+        for (&state, folded) in
+            states.flat_map(|state| (0..=u8::from(!filter.folds)).map(move |folded| (state, folded)))
+        {
             let (clause, params) = filter.clause(&[state], way);
             let sql = format!(
-                "SELECT finished_at, id {clause} ORDER BY finished_at {direction}, id {direction} LIMIT {limit}"
+                "SELECT finished_at, id {clause} AND folded = {folded}
+                ORDER BY finished_at {direction}, id {direction} LIMIT {limit}"
             );
             found.extend(self.rows(&sql, &params, |row| Ok((row.number(0)?, row.number(1)?)))?);
         }

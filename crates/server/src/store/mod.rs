@@ -7,20 +7,25 @@ mod open;
 mod postgres;
 mod records;
 mod sqlite;
+mod submissions;
+mod sweeps;
 #[cfg(test)]
 mod tests;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 use database::{Database, Row, Value};
-pub(crate) use jobs::{Entry, Idempotency};
+pub(crate) use jobs::{Entry, Outcome};
 pub(crate) use list::Filter;
 pub use open::{Address, OpenError};
 pub use postgres::Url as PostgresUrl;
 pub(crate) use records::NodeRecord;
 use sha2::{Digest, Sha256};
-use trainyard_model::Remark;
+pub(crate) use submissions::Idempotency;
+use trainyard_model::spec::Spec;
 use trainyard_model::sync::Revision;
+use trainyard_model::{JobId, Remark};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -66,6 +71,8 @@ pub(crate) struct Store {
     is_locked: bool,
     committed: Counters,
     pending: Counters,
+    /// The last that was read. The jobs of a sweep share one, which may be large.
+    last_spec: RefCell<Option<(JobId, Arc<Spec>)>>,
     /// What the user should know of how it was opened.
     pub(crate) warning: Option<Remark>,
 }
@@ -109,6 +116,7 @@ impl Store {
         let _ = self.database.script("ROLLBACK");
         self.in_transaction.set(false);
         self.pending = self.committed;
+        self.last_spec.take();
     }
 
     /// The first write opens the transaction.

@@ -109,8 +109,16 @@ impl Store {
         migrate(&*database, version, database.migrations()).map_err(failed)?;
         let known = Counters { last_job, ..Counters::default() };
         let (name, in_transaction) = (address.to_string(), false.into());
-        let mut store =
-            Self { database, name, in_transaction, is_locked: true, committed: known, pending: known, warning };
+        let mut store = Self {
+            database,
+            name,
+            in_transaction,
+            is_locked: true,
+            committed: known,
+            pending: known,
+            last_spec: None.into(),
+            warning,
+        };
         store.take_over().map_err(failed)?;
         Ok(store)
     }

@@ -1,10 +1,12 @@
-//! Nodes and tokens. There are few of either, so they are read whole.
+//! Nodes, tokens and the usage of each owner. There are few of them, so they are read whole.
 
 use serde::{Deserialize, Serialize};
 use trainyard_model::access::Act;
 use trainyard_model::api::TokenInfo;
 use trainyard_model::node::{Mode, Node, Overrides};
 use trainyard_model::{Timestamp, TokenName};
+
+use trainyard_scheduler::Spent;
 
 use super::{Result, Store, json};
 
@@ -28,6 +30,15 @@ impl Store {
     pub(crate) fn save_node(&self, record: &NodeRecord) -> Result<()> {
         let sql = "INSERT INTO nodes VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2";
         self.execute(sql, &[record.node.name.0.as_str().into(), json(record)?]).map(drop)
+    }
+
+    pub(crate) fn usage(&self) -> Result<Vec<(String, Spent)>> {
+        self.rows("SELECT owner, record FROM usage", &[], |row| Ok((row.text(0)?.to_owned(), row.json(1)?)))
+    }
+
+    pub(crate) fn save_usage(&self, owner: &str, spent: Spent) -> Result<()> {
+        let sql = "INSERT INTO usage VALUES (?1, ?2) ON CONFLICT (owner) DO UPDATE SET record = ?2";
+        self.execute(sql, &[owner.into(), json(&spent)?]).map(drop)
     }
 
     /// Each with the digest of its secret.

@@ -2,14 +2,14 @@ mod download;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use download::Download;
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 use trainyard_model::api::{ArtifactsQuery, Job};
-use trainyard_model::artifact::Artifact;
+use trainyard_model::artifact::{Artifact, confined, matching_part};
 use trainyard_model::{Selector, count};
 
 use crate::connection::Connection;
@@ -59,7 +59,8 @@ impl Get {
         ensure!(!page.items.is_empty(), "job {} is {}, and has no files", job.id, job.state);
         let mut files = by_relative_path(&job, page.items);
         if let Some(glob) = &self.glob {
-            files.retain(|relative, file| matches(glob, relative) || matches(glob, &file.path));
+            files
+                .retain(|relative, file| [relative, &file.path].iter().any(|path| matching_part(glob, path).is_some()));
             let advice = format!("no file of job {0} matches {glob}; `trainyard artifacts {0}` lists them", job.id);
             ensure!(!files.is_empty(), Usage(advice));
         }
@@ -101,25 +102,15 @@ impl Get {
 /// Each path counts from the job's output folder, or else from its working folder. None leads out of the target.
 fn by_relative_path(job: &Job, mut files: Vec<Artifact>) -> BTreeMap<PathBuf, Artifact> {
     let outputs: Vec<_> = job.attempts.iter().filter_map(|attempt| attempt.run.output_dir.as_deref()).collect();
-    let inside =
-        |path: &Path| path.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>();
     files.sort_by_key(|file| !outputs.iter().any(|folder| file.path.starts_with(folder)));
     let mut all = BTreeMap::new();
     for file in files {
         let mut bases = outputs.iter().copied().chain(job.spec.cwd.as_deref().map(Path::new));
         let short = bases.find_map(|base| file.path.strip_prefix(base).ok()).or(file.path.file_name().map(Path::new));
-        let short = short.map(inside).filter(|short| !all.contains_key(short) && short.file_name().is_some());
-        all.insert(short.unwrap_or_else(|| inside(&file.path)), file);
+        let short = short.map(confined).filter(|short| !all.contains_key(short) && short.file_name().is_some());
+        all.insert(short.unwrap_or_else(|| confined(&file.path)), file);
     }
     all
-}
-
-/// As in `.gitignore`, a glob without a slash matches a name at any depth.
-fn matches(glob: &Pattern, path: &Path) -> bool {
-    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-    let glob = Pattern::new(glob.as_str().trim_start_matches("./").trim_end_matches('/')).unwrap_or_default();
-    let by_name = path.is_relative() && path.iter().any(|name| glob.matches_path_with(name.as_ref(), options));
-    by_name || path.ancestors().any(|path| glob.matches_path_with(path, options))
 }
 
 fn is_there(path: &Path, file: &Artifact) -> bool {

@@ -1,9 +1,12 @@
 //! The job spec as flags.
 
-use anyhow::Result;
-use trainyard_model::spec::{Draft, shell};
-use trainyard_model::{Duration, Label, NodeName, Signal};
+use std::collections::BTreeMap;
 
+use anyhow::Result;
+use trainyard_model::spec::{Array, Draft, Input, Launcher, shell};
+use trainyard_model::{Duration, ParseError, Selector, Signal};
+
+use super::NeedFlags;
 use crate::commands::key_value;
 use crate::exit::Usage;
 
@@ -19,18 +22,12 @@ pub(crate) struct JobFlags {
     #[arg(long, value_name = "LINE")]
     shell: Option<String>,
 
-    /// How many whole GPUs [default: 1, or 0 on a machine without any]
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = gpu_count)]
-    gpus: Option<u16>,
-    /// Run only on a node with this label; may be repeated
-    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
-    require: Vec<Label>,
-    /// Run only on this node
+    /// Start a Python script once for each GPU, by torchrun or accelerate
     #[arg(long, value_name = "NAME")]
-    node: Option<NodeName>,
-    /// Higher runs first [default: 0]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    priority: Option<i32>,
+    launcher: Option<Launcher>,
+
+    #[command(flatten)]
+    needs: NeedFlags,
     /// What `ls` calls it, and @NAME finds it by [default: the script's]
     #[arg(long)]
     name: Option<String>,
@@ -40,6 +37,44 @@ pub(crate) struct JobFlags {
     /// Print the resolved spec and command, and queue nothing
     #[arg(long)]
     pub(super) dry_run: bool,
+
+    /// Queue it, and let it wait for `trainyard release`
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true, help_heading = "Waiting")]
+    hold: Option<bool>,
+    /// Refuse it unless it can start at once
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true, help_heading = "Waiting")]
+    now: Option<bool>,
+    /// Refuse it while an unfinished job has its name
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true, help_heading = "Waiting")]
+    unique: Option<bool>,
+    /// Start only when these jobs have succeeded, and be cancelled if one does not; may be repeated
+    #[arg(long, value_name = "JOBS", value_delimiter = ',', help_heading = "Waiting")]
+    after: Vec<Selector>,
+    /// As --after, and bring that job's one matching file or folder, as {{NAME}}; may be repeated
+    #[arg(long, value_name = "NAME=JOB:GLOB", value_parser = input, help_heading = "Waiting")]
+    input: Vec<(String, Input)>,
+    /// Rerun this shell line until it exits 0, holding no GPU meanwhile
+    #[arg(long, value_name = "LINE", help_heading = "Waiting")]
+    wait_for: Option<String>,
+    /// Fail if that takes longer
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, help_heading = "Waiting")]
+    wait_timeout: Option<Duration>,
+
+    /// Fill {{K}} with V; may be repeated
+    #[arg(long, value_name = "K=V", value_parser = key_value, help_heading = "Sweeps")]
+    set: Vec<(String, String)>,
+    /// One job for each value of {{K}}; repeat it for all combinations
+    #[arg(long, value_name = "K=A,B", value_parser = axis, help_heading = "Sweeps")]
+    sweep: Vec<(String, Vec<String>)>,
+    /// One job for each {{index}} in the range
+    #[arg(long, value_name = "1-N", help_heading = "Sweeps")]
+    array: Option<Array>,
+    /// Run at most this many of them at once
+    #[arg(long, value_name = "N", help_heading = "Sweeps")]
+    max_running: Option<u32>,
 
     /// The folder to run in [default: this one]
     #[arg(long, value_name = "DIR", help_heading = "Environment")]
@@ -58,9 +93,6 @@ pub(crate) struct JobFlags {
     #[arg(long, value_name = "LINE", help_heading = "Environment")]
     setup: Option<String>,
 
-    /// Stop the job after this long, like 90s or 1h30m
-    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, help_heading = "Stopping")]
-    time_limit: Option<Duration>,
     /// The signal at the time limit and on cancel [default: TERM]
     #[arg(long, value_name = "SIGNAL", help_heading = "Stopping")]
     stop_signal: Option<Signal>,
@@ -120,11 +152,6 @@ impl JobFlags {
             setup: self.setup,
             name: self.name,
             tag: self.tag.into_iter().collect(),
-            gpus: self.gpus,
-            require: Some(self.require).filter(|labels| !labels.is_empty()),
-            node: self.node,
-            priority: self.priority,
-            time_limit: self.time_limit,
             stop_signal: self.stop_signal,
             grace: self.grace,
             stall_timeout: self.stall_timeout,
@@ -137,6 +164,19 @@ impl JobFlags {
             artifact: given(self.artifact),
             metrics_from: given(self.metrics_from),
             metric: self.metric.into_iter().collect(),
+            launcher: self.launcher,
+            hold: self.hold,
+            now: self.now,
+            unique: self.unique,
+            after: Some(self.after).filter(|jobs| !jobs.is_empty()),
+            input: each_once("--input", self.input)?,
+            wait_for: self.wait_for,
+            wait_timeout: self.wait_timeout,
+            params: self.set.into_iter().collect(),
+            sweep: each_once("--sweep", self.sweep)?,
+            array: self.array,
+            max_running: self.max_running,
+            ..self.needs.into_draft()
         })
     }
 }
@@ -149,6 +189,41 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
     })
 }
 
-fn gpu_count(text: &str) -> Result<u16, &'static str> {
-    text.parse().map_err(|_| "expected how many cards, like 2; trainyard picks which")
+fn each_once<T>(flag: &str, pairs: Vec<(String, T)>) -> Result<BTreeMap<String, T>, Usage> {
+    pairs.into_iter().try_fold(BTreeMap::new(), |mut table, (name, value)| {
+        let twice = Usage(format!("{flag} {name} is given twice"));
+        if table.insert(name, value).is_none() { Ok(table) } else { Err(twice) }
+    })
+}
+
+fn input(text: &str) -> Result<(String, Input), String> {
+    let (name, input) = text.split_once('=').ok_or("expected NAME=JOB:GLOB, like model=12:best.pt")?;
+    input.parse().map(|input| (name.to_owned(), input)).map_err(|error: ParseError| error.to_string())
+}
+
+/// A comma within brackets, or after a backslash, belongs to its value.
+fn axis(text: &str) -> Result<(String, Vec<String>), &'static str> {
+    let (name, list) = text.split_once('=').ok_or("expected KEY=A,B, like lr=1e-3,1e-4")?;
+    let (mut depth, mut previous) = (0u32, ' ');
+    let separates = |c: char| {
+        depth = depth.saturating_add_signed(i32::from("([{".contains(c)) - i32::from(")]}".contains(c)));
+        std::mem::replace(&mut previous, c) != '\\' && c == ',' && depth == 0
+    };
+    let values: Vec<_> = list.split(separates).map(|value| value.trim().replace("\\,", ",")).collect();
+    if depth > 0 {
+        return Err("a bracket is not closed");
+    }
+    (!values.contains(&String::new()))
+        .then(|| (name.to_owned(), values))
+        .ok_or("a value is empty; is there a space after a comma?")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn values_are_split_at_the_commas_between_them() {
+        let values = |text| super::axis(text).map(|(_, values)| values.join("|"));
+        assert_eq!(values(r"k=1, [2,3],a\,b,x=y").unwrap(), "1|[2,3]|a,b|x=y");
+        assert!(["k", "k=", "k=1,", "k=[1,2"].into_iter().all(|text| values(text).is_err()));
+    }
 }

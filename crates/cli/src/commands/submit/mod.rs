@@ -1,12 +1,16 @@
 mod flags;
+mod needs;
 mod origin;
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 pub(super) use flags::JobFlags;
+pub(super) use needs::NeedFlags;
+pub(super) use origin::complete;
 use trainyard_client::IdempotencyKey;
 use trainyard_model::api::{Job, Submission};
+use trainyard_model::count;
 use trainyard_model::spec::{Placeholders, shell};
 
 use crate::connection::Connection;
@@ -19,38 +23,43 @@ The job runs in this folder and with this environment, so an active venv or cond
 
 Examples:
   trainyard submit -- python train.py --out {{output_dir}}
-  trainyard submit --gpus 2 -- torchrun --nproc_per_node=2 train.py
+  trainyard submit --gpus 2 --launcher torchrun -- train.py
+  trainyard submit --vram 8G --sweep lr=1e-3,1e-4 --array 1-3 -- python train.py --lr {{lr}} --seed {{index}}
+  trainyard submit --input model=12:best.pt -- python evaluate.py {{model}}
   trainyard submit --time-limit 8h --tag study=lr --env SEED=7 -- ./train.sh
   trainyard submit --gpus 0 --shell 'python prepare.py | gzip > data.gz'
   trainyard submit --setup 'module load cuda' -- python train.py
   trainyard submit --time-limit 4h --requeue 9 --checkpoint 'ckpt-*' \\
     --resume-arg '--resume={{checkpoint}}' --expect '*.safetensors' -- ./train.sh";
 
-/// Queue a job and print its id
+const PREVIEWED: u32 = 30;
+
+/// Queue a job or a sweep, and print the ids
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Submit {
     #[command(flatten)]
     job: JobFlags,
-    /// Print JSON: the whole job, or with --dry-run its spec
+    /// Print JSON: the whole job, the ids of a sweep, or with --dry-run its spec
     #[arg(long)]
     json: bool,
 }
 
 impl Submit {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        match submit(daemon, self.job, self.json).await? {
-            Some(job) if self.json => Ok(output::json(&job)?),
-            Some(job) => Ok(writeln!(io::stdout(), "{}", job.id)?),
+        match prepare(daemon, self.job, self.json).await? {
+            Some(sweep) if sweep.draft.is_sweep() => queue_sweep(daemon, &sweep, self.json).await,
+            Some(job) if self.json => Ok(output::json(&queue(daemon, &job).await?)?),
+            Some(job) => Ok(writeln!(io::stdout(), "{}", queue(daemon, &job).await?.id)?),
             None => Ok(()),
         }
     }
 }
 
-/// Queues the job and remarks on it. A dry run prints what would be queued instead, and gives no job.
-pub(super) async fn submit(daemon: &Connection, flags: JobFlags, json: bool) -> Result<Option<Job>> {
+/// Checks what can be checked here. A dry run prints what would be queued, and gives nothing.
+pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) -> Result<Option<Submission>> {
     let dry_run = flags.dry_run;
-    let submission = origin::complete(flags.into_draft()?, &daemon.home)?;
+    let submission = complete(flags.into_draft()?, daemon.home.config.defaults()?, &daemon.home)?;
     let spec = submission.draft.clone().resolve()?;
     if let Err(errors) = trainyard_supervisor::check(&spec, submission.origin.as_ref())
         && (!spec.clean_env || runs_here(daemon).await?)
@@ -60,15 +69,38 @@ pub(super) async fn submit(daemon: &Connection, flags: JobFlags, json: bool) -> 
     for (written, meant) in spec.program.argv().iter().flat_map(|text| Placeholders::near_misses(text)) {
         output::warning(&format!("{written} stays as it is; did you mean {meant}?"));
     }
-    if dry_run {
-        return preview(daemon, &submission, json).await.map(|()| None);
+    if spec.sweep.is_given() || !spec.params.is_empty() || !spec.input.is_empty() {
+        for name in Placeholders::unknown_in(&spec) {
+            output::warning(&format!("{{{{{name}}}}} has no value, and stays as it is"));
+        }
     }
+    if dry_run { preview(daemon, &submission, json).await.map(|()| None) } else { Ok(Some(submission)) }
+}
 
+/// Queues one job, and remarks on it.
+pub(super) async fn queue(daemon: &Connection, submission: &Submission) -> Result<Job> {
     let key = IdempotencyKey::random()?;
-    let job = daemon.call(async |client| client.submit(&submission, key).await).await?;
+    let job = daemon.call(async |client| client.submit(submission, key).await).await?;
     job.warnings.iter().for_each(|warning| output::remark(&warning.summary));
     job.waiting.iter().for_each(|reason| output::remark(&format!("job {} waits: {}", job.id, reason.summary)));
-    Ok(Some(job))
+    Ok(job)
+}
+
+async fn queue_sweep(daemon: &Connection, submission: &Submission, json: bool) -> Result<()> {
+    let key = IdempotencyKey::random()?;
+    let sweep = daemon.call(async |client| client.submit_sweep(submission, key).await).await?;
+    sweep.warnings.iter().for_each(|warning| output::remark(&warning.summary));
+    output::remark(&format!(
+        "queued {} as {}",
+        count(sweep.items.len(), "job"),
+        shell::quote(&format!("@{}", sweep.name))
+    ));
+    if json {
+        return Ok(output::json(&sweep.items)?);
+    }
+    let mut out = BufWriter::new(io::stdout());
+    sweep.items.iter().try_for_each(|job| writeln!(out, "{}", job.id))?;
+    Ok(out.flush()?)
 }
 
 /// Whether even a job that may run on any node will see this host's files.
@@ -83,6 +115,13 @@ async fn preview(daemon: &Connection, submission: &Submission, json: bool) -> Re
     if json {
         return Ok(output::json(&preview)?);
     }
-    let command = output::harmless(&shell::join(&preview.command));
-    Ok(write!(io::stdout(), "# {command}\n{}", toml::to_string(&preview.spec)?)?)
+    // A sweep shows what its first jobs would run.
+    let member = |place| Placeholders::default().fill(preview.spec.member(place)).program.argv();
+    for place in (0..PREVIEWED).take_while(|&place| u64::from(place) < preview.jobs) {
+        writeln!(io::stdout(), "# {}", output::harmless(&shell::join(&member(place))))?;
+    }
+    if preview.jobs > PREVIEWED.into() {
+        writeln!(io::stdout(), "# … {} jobs in all", preview.jobs)?;
+    }
+    Ok(write!(io::stdout(), "{}", toml::to_string(&preview.spec)?)?)
 }

@@ -12,8 +12,7 @@ use crate::exit::Usage;
 use crate::home::Home;
 use crate::output;
 
-pub(super) fn complete(draft: Draft, home: &Home) -> Result<Submission> {
-    let defaults = home.config.defaults()?;
+pub(crate) fn complete(draft: Draft, defaults: Draft, home: &Home) -> Result<Submission> {
     let clean = draft.clean_env.or(defaults.clean_env).unwrap_or(false);
     // The only way to read a umask is to set it.
     let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);

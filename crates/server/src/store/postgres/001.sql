@@ -15,6 +15,7 @@ CREATE TABLE environments (
 
 CREATE TABLE submissions (
     id BIGINT PRIMARY KEY,
+    last_job BIGINT NOT NULL,
     name TEXT NOT NULL,
     owner TEXT NOT NULL,
     spec TEXT NOT NULL,
@@ -30,15 +31,22 @@ CREATE TABLE jobs (
     id BIGINT PRIMARY KEY,
     submission BIGINT NOT NULL REFERENCES submissions,
     owner TEXT NOT NULL,
-    priority BIGINT NOT NULL,
-    needs TEXT NOT NULL,
+    folded BIGINT NOT NULL,
     state TEXT NOT NULL,
     finished_at BIGINT NOT NULL,
-    not_before BIGINT NOT NULL,
+    terms TEXT NOT NULL,
     record TEXT NOT NULL
 );
-CREATE INDEX jobs_by_state ON jobs (state, finished_at, id);
-CREATE INDEX jobs_by_owner ON jobs (owner, state, finished_at, id);
+CREATE INDEX jobs_by_state ON jobs (state, folded, finished_at, id);
+CREATE INDEX jobs_by_owner ON jobs (owner, state, folded, finished_at, id);
+
+CREATE TABLE sweeps (
+    id BIGINT PRIMARY KEY REFERENCES submissions,
+    owner TEXT NOT NULL,
+    finished_at BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX sweeps_by_end ON sweeps (finished_at, id);
 
 CREATE TABLE tags (
     digest TEXT NOT NULL,
@@ -59,5 +67,10 @@ CREATE TABLE nodes (
 CREATE TABLE tokens (
     name TEXT PRIMARY KEY,
     digest TEXT NOT NULL,
+    record TEXT NOT NULL
+);
+
+CREATE TABLE usage (
+    owner TEXT PRIMARY KEY,
     record TEXT NOT NULL
 );

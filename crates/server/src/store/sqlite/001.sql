@@ -16,6 +16,7 @@ CREATE TABLE environments (
 -- A submission has the id of its first job.
 CREATE TABLE submissions (
     id INTEGER PRIMARY KEY,
+    last_job BIGINT NOT NULL,
     name TEXT NOT NULL,
     owner TEXT NOT NULL,
     spec TEXT NOT NULL,
@@ -27,22 +28,30 @@ CREATE INDEX submissions_by_name ON submissions (name, id);
 CREATE INDEX submissions_by_own_name ON submissions (name, owner, id);
 CREATE UNIQUE INDEX submissions_by_key ON submissions (idempotency_key) WHERE idempotency_key IS NOT NULL;
 
--- `record` is the job. The other columns repeat what queries need.
+-- `record` is the job, and `terms` what the scheduler needs of its spec. The other columns are for queries.
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
     submission BIGINT NOT NULL REFERENCES submissions,
     owner TEXT NOT NULL,
-    priority BIGINT NOT NULL,
-    needs TEXT NOT NULL,
+    -- 1 if its sweep is in `sweeps`, else 0.
+    folded BIGINT NOT NULL,
     state TEXT NOT NULL,
     -- 0 until then: the order of NULL differs between databases.
     finished_at BIGINT NOT NULL,
-    -- For a queued job, the end of its pause before a retry; else 0.
-    not_before BIGINT NOT NULL,
+    terms TEXT NOT NULL,
     record TEXT NOT NULL
 );
-CREATE INDEX jobs_by_state ON jobs (state, finished_at, id);
-CREATE INDEX jobs_by_owner ON jobs (owner, state, finished_at, id);
+CREATE INDEX jobs_by_state ON jobs (state, folded, finished_at, id);
+CREATE INDEX jobs_by_owner ON jobs (owner, state, folded, finished_at, id);
+
+-- The large sweeps, each with how many of its jobs are in each state.
+CREATE TABLE sweeps (
+    id INTEGER PRIMARY KEY REFERENCES submissions,
+    owner TEXT NOT NULL,
+    finished_at BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX sweeps_by_end ON sweeps (finished_at, id);
 
 -- By the digest of name and value, which together may be too long for an index.
 CREATE TABLE tags (
@@ -68,3 +77,9 @@ CREATE TABLE tokens (
     digest TEXT NOT NULL,
     record TEXT NOT NULL
 );
+
+-- The GPU time of the attempts that have ended.
+CREATE TABLE usage (
+    owner TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+) WITHOUT ROWID;

@@ -23,7 +23,7 @@ const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
 
 const PAGE_BYTES: u64 = 4096;
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
-    PRAGMA wal_autocheckpoint = 256; PRAGMA temp_store = MEMORY";
+    PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY";
 
 /// SQLite's own check cannot see damage in the last page of a value that spans several.
 const GARBLED: &str = "SELECT 1 FROM environments WHERE NOT json_valid(origin)

@@ -2,14 +2,15 @@
 
 use trainyard_model::access::Role;
 use trainyard_model::api::TokenInfo;
-use trainyard_model::job::{Attempt, StateName};
+use trainyard_model::job::Attempt;
 use trainyard_model::node::{Gpus, Mode, Node, Overrides, Settings};
 use trainyard_model::{AttemptId, BootId, NodeName, Selector, Size, TokenName};
 
 use super::*;
 use crate::store::database::migrate;
 
-pub(super) const CASES: [fn(&Setup); 11] = [
+pub(super) const CASES: [fn(&Setup); 12] = [
+    a_sweep_is_written_in_runs_and_keeps_its_tally,
     what_is_committed_is_there_after_a_restart_and_nothing_else,
     a_second_server_is_kept_out_and_a_superseded_one_commits_nothing,
     migrations_apply_once_and_all_or_not_at_all,
@@ -27,12 +28,62 @@ fn ids(jobs: Vec<JobId>) -> Vec<u32> {
     jobs.into_iter().map(|id| id.0).collect()
 }
 
+fn unfinished(store: &Store) -> Vec<Entry> {
+    let mut all = Vec::new();
+    store
+        .for_each_unfinished(|entry| {
+            all.push(entry);
+            Ok(())
+        })
+        .unwrap();
+    all
+}
+
+fn a_sweep_is_written_in_runs_and_keeps_its_tally(setup: &Setup) {
+    let mut store = open(setup);
+    let (mut first, spec) = (new_job(&store, "ada"), spec(Table::from([("study".into(), "lr".into())])));
+    first.job.batch.last = JobId(5000);
+    store.insert(&first, &spec, None, None).unwrap();
+    let single = add(&mut store, "bob", None);
+    let cancel = |store: &Store, keep: &[u32]| {
+        let mut all = unfinished(store);
+        all.retain_mut(|entry| {
+            !keep.contains(&entry.job.id.0) && entry.job.apply(Event::CancelRequested, Timestamp(9))
+        });
+        store.update(&all.into_iter().map(|entry| (StateName::Queued, entry)).collect::<Vec<_>>()).unwrap();
+    };
+    cancel(&store, &[7, 4000, 5001]);
+    store.commit().unwrap();
+
+    assert_eq!(unfinished(&store), [single, first.copy_for(JobId(7)), first.copy_for(JobId(4000))]);
+    let sweep = store.sweeps(None, Timestamp(99), 9).unwrap().remove(0);
+    assert_eq!(sweep.states, [(StateName::Queued, 2), (StateName::Cancelled, 4998)].into());
+    assert_eq!(store.first_queued(&sweep).unwrap(), Some(JobId(7)));
+    assert_eq!(
+        store.outcome((JobId(7), JobId(9))).unwrap(),
+        Outcome { unfinished: 1, spoiler: Some((JobId(8), StateName::Cancelled)) }
+    );
+    assert_eq!(ids(store.recent(&Filter { folds: true, ..Filter::default() }, 9).unwrap()), [5001]);
+    assert_eq!(
+        store.page(&Filter { tags: spec.tag.into_iter().collect(), ..Filter::default() }, 0, 9999).unwrap().len(),
+        5000
+    );
+    assert!(
+        store.unfinished_named("true").unwrap().is_some()
+            && store.sweeps(Some("bob"), Timestamp(0), 9).unwrap().is_empty()
+    );
+
+    cancel(&store, &[]);
+    assert_eq!([9, 10].map(|since| store.sweeps(Some("ada"), Timestamp(since), 9).unwrap().len()), [1, 0]);
+    assert_eq!(store.unfinished_named("true").unwrap(), None);
+}
+
 fn what_is_committed_is_there_after_a_restart_and_nothing_else(setup: &Setup) {
     let mut store = open(setup);
     let mut running = add(&mut store, "ada", None);
-    let attempt = Attempt::new(AttemptId(u64::MAX), NodeName("a".into()), BootId("b".into()), vec![], "/out".into());
-    running.job.apply(Event::Assigned(attempt.into()), Timestamp(2));
-    store.update(&running).unwrap();
+    let attempt = Attempt::new(AttemptId(u64::MAX), NodeName("a".into()), BootId("b".into()), "/out".into());
+    running.job.apply(Event::Placed(attempt.into()), Timestamp(2));
+    store.update(&[(StateName::Queued, running.clone())]).unwrap();
     let queued = add(&mut store, "ada", None);
     store.insert_ended_attempt(AttemptId(7), JobId(1)).unwrap();
     assert!(store.commit().unwrap() && !store.commit().unwrap());
@@ -42,8 +93,7 @@ fn what_is_committed_is_there_after_a_restart_and_nothing_else(setup: &Setup) {
 
     let store = open(setup);
     assert!(store.revision() > revision);
-    assert_eq!(store.queued().unwrap(), [(queued.ticket, None)]);
-    assert!(store.active().unwrap().into_iter().map(|entry| entry.job).eq([running.job]));
+    assert_eq!(unfinished(&store), [queued, running]);
     assert_eq!([7, 8].map(|id| store.job_of_ended(AttemptId(id)).unwrap()), [Some(JobId(1)), None]);
     assert_eq!(store.next_job_id(), JobId(3));
 }
@@ -81,13 +131,13 @@ fn equal_environments_are_stored_once(setup: &Setup) {
     let mut store = open(setup);
     ["ada", "bob", "ada", "ada"].into_iter().for_each(|owner| drop(add(&mut store, owner, None)));
     assert_eq!(store.rows("SELECT 1 FROM environments", &[], |_| Ok(())).unwrap().len(), 2);
-    assert_eq!(store.origin(JobId(4)).unwrap().unwrap().env["USER"], "ada");
+    assert_eq!(store.origin(store.entry(JobId(4)).unwrap().unwrap().job.batch).unwrap().unwrap().env["USER"], "ada");
 }
 
 fn a_resent_submit_is_known_by_its_owner_and_key(setup: &Setup) {
     let mut store = open(setup);
     let once = |owner, request: &str| Idempotency::new(owner, b"key", request.as_bytes());
-    store.insert(new_job(&store, "ada"), &spec(Table::new()), None, Some(&once("ada", "a"))).unwrap();
+    store.insert(&new_job(&store, "ada"), &spec(Table::new()), None, Some(&once("ada", "a"))).unwrap();
     let answers =
         [("ada", "a"), ("ada", "b"), ("bob", "a")].map(|(owner, it)| store.submitted_before(&once(owner, it)).unwrap());
     assert_eq!(answers, [Some((JobId(1), true)), Some((JobId(1), false)), None]);
@@ -146,21 +196,22 @@ fn no_text_that_a_request_can_hold_makes_a_statement_fail(setup: &Setup) {
         |length: u32| (0..length).filter_map(|at| char::from_u32(0x2_0000 + at * 7919 % 40_000)).collect::<String>();
     let mut spec = spec(Table::from([(noise(200), noise(1000)), ("?1 $1 '".into(), "%".into())]));
     spec.name = noise(200);
-    store.insert(new_job(&store, &noise(64)), &spec, None, None).unwrap();
+    store.insert(&new_job(&store, &noise(64)), &spec, None, None).unwrap();
     assert_eq!(store.resolve(&Selector::Name("a\0b".into()), "ada").unwrap(), None);
     assert!(store.page(&Filter { owner: Some("\0".into()), ..Filter::default() }, 0, 1).unwrap().is_empty());
     store.commit().unwrap();
 
     let filter = Filter { tags: spec.tag.clone().into_iter().collect(), ..Filter::default() };
-    assert_eq!((ids(store.page(&filter, 0, 9).unwrap()), store.spec(JobId(1)).unwrap()), (vec![1], Some(spec)));
+    assert_eq!(
+        (ids(store.page(&filter, 0, 9).unwrap()), store.spec(&unfinished(&store)[0].job).unwrap()),
+        (vec![1], spec)
+    );
 }
 
 fn nodes_and_tokens_are_kept_by_name(setup: &Setup) {
     let store = open(setup);
-    let settings = Settings { labels: [].into(), gpus: None, max_parallel: 1, foreign_vram: Size((1 << 30) + 1) };
-    let (host, filesystem, version, work_id, outputs, trouble) = Default::default();
-    let (name, boot_id, gpus) = (NodeName("a".into()), BootId("b".into()), Gpus::Unknown("\0".into()));
-    let node = Node { name, host, filesystem, version, work_id, boot_id, settings, gpus, outputs, trouble };
+    let settings = Settings { foreign_vram: Size((1 << 30) + 1), ..Settings::default() };
+    let node = Node { name: NodeName("a".into()), settings, gpus: Gpus::Unknown("\0".into()), ..Node::default() };
     let mut record = NodeRecord {
         node,
         last_seen: Timestamp(1),

@@ -4,15 +4,21 @@ mod sqlite;
 
 use std::time::{Duration, Instant};
 
-use trainyard_model::job::{Allowance, Event, Job};
+use trainyard_model::job::{Allowance, Event, Job, StateName};
 use trainyard_model::spec::{Draft, Origin, Spec, Table};
-use trainyard_model::{JobId, Timestamp};
+use trainyard_model::{JobId, Limits, Terms, Timestamp};
 
 use super::*;
 use crate::Setup;
 
 fn setup(database: &str, state_dir: &std::path::Path) -> Setup {
-    Setup { database: database.parse().unwrap(), state_dir: state_dir.into(), has_waited: false, own_node: None }
+    Setup {
+        database: database.parse().unwrap(),
+        state_dir: state_dir.into(),
+        has_waited: false,
+        own_node: None,
+        limits: Limits::default(),
+    }
 }
 
 /// PostgreSQL frees the lock of a closed connection a moment later.
@@ -34,18 +40,20 @@ fn spec(tag: Table) -> Spec {
     Draft { shell: Some("true".into()), tag, ..Draft::default() }.resolve().unwrap()
 }
 
-fn new_job(store: &Store, owner: &str) -> Job {
-    Job::new(store.next_job_id(), owner.into(), Allowance::default(), Timestamp(1))
+fn new_job(store: &Store, owner: &str) -> Entry {
+    let job = Job::new(store.next_job_id(), owner.into(), Allowance::default(), Timestamp(1));
+    Entry { job, terms: Terms { owner: owner.into(), ..Terms::default() }.into() }
 }
 
 /// Adds a job, cancelled if `finished_at` is given.
 fn add(store: &mut Store, owner: &str, finished_at: Option<i64>) -> Entry {
     let spec = spec(Table::from([("owner".into(), owner.into())]));
     let origin = Origin { env: Table::from([("USER".into(), owner.into())]), ..Origin::default() };
-    let mut entry = store.insert(new_job(store, owner), &spec, Some(&origin), None).unwrap();
+    let mut entry = new_job(store, owner);
+    store.insert(&entry, &spec, Some(&origin), None).unwrap();
     if let Some(at) = finished_at {
         entry.job.apply(Event::CancelRequested, Timestamp(at));
-        store.update(&entry).unwrap();
+        store.update(&[(StateName::Queued, entry.clone())]).unwrap();
     }
     entry
 }

@@ -22,7 +22,7 @@ fn a_transaction_dies_with_its_connection_and_a_server_that_was_replaced_meanwhi
     restart();
     assert!(matches!(first.commit(), Err(Error::Unreachable(_))));
     first.roll_back();
-    assert_eq!((first.check().unwrap(), first.check().unwrap(), first.queued().unwrap()), (true, false, vec![]));
+    assert_eq!((first.check().unwrap(), first.check().unwrap(), first.usage().unwrap()), (true, false, vec![]));
     assert!(matches!(Store::open(&setup), Err(OpenError::Taken { .. })));
 
     restart();

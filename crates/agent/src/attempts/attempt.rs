@@ -1,0 +1,206 @@
+//! Reconciling one attempt with its folder. Whatever happens to an attempt, the response is [`Attempt::look`].
+
+use std::io;
+use std::sync::mpsc;
+use std::time::{Duration, SystemTime};
+
+use tokio::task::AbortHandle;
+use trainyard_model::job::Ending;
+use trainyard_model::sync::{Assignment, AttemptReport};
+use trainyard_model::{AttemptId, JobId, Signal, Size};
+use trainyard_supervisor::process::{self, Identity};
+use trainyard_supervisor::{Claim, Condition, Folder, Preparing, kill_survivors};
+
+use crate::reading::{self, Message};
+use crate::{Event, Events, RETRY, WorkDir};
+
+/// How long a supervisor that is not our child may take between two steps of its claim.
+const MOMENT: Duration = Duration::from_millis(10);
+
+pub(super) struct Surroundings {
+    pub(super) work_dir: WorkDir,
+    pub(super) events: Events,
+}
+
+pub(super) struct Attempt {
+    pub(super) report: AttemptReport,
+    pub(super) history: History,
+    /// Something is waiting on this attempt's behalf, and will send an event.
+    pub(super) watched: bool,
+    /// Until it has been told to stop.
+    pub(super) supervisor: Option<Identity>,
+    pub(super) reader: Reader,
+    /// Its job, and its share of each card. Absent if its folder cannot be read.
+    pub(super) booking: Option<(JobId, Option<Size>)>,
+    pub(super) is_granted: bool,
+    /// While its inputs are on their way. It has no supervisor yet.
+    pub(super) fetch: Option<AbortHandle>,
+}
+
+pub(super) enum Reader {
+    NotStarted,
+    Following(mpsc::Sender<Message>),
+    Concluding,
+}
+
+/// What is known beyond the folder. It decides between handing an attempt back and calling it lost.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum History {
+    /// The server has seen no start, within this boot.
+    Fresh,
+    /// A supervisor was given the folder, so only an intact folder can show that nothing ran.
+    Launched,
+    MayHaveRun,
+}
+
+impl Attempt {
+    pub(super) fn new(id: AttemptId) -> Self {
+        Self {
+            report: AttemptReport::new(id),
+            history: History::Fresh,
+            watched: false,
+            supervisor: None,
+            reader: Reader::NotStarted,
+            booking: None,
+            is_granted: false,
+            fetch: None,
+        }
+    }
+
+    pub(super) fn note_assignment(&mut self, assignment: &Assignment) {
+        self.report.gpus = assignment.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
+        (self.booking, self.is_granted) = (Some((assignment.job, assignment.spec.vram)), assignment.is_granted);
+        self.report.preparation.take_if(|_| assignment.is_granted);
+    }
+
+    pub(super) fn look(&mut self, surroundings: &Surroundings) {
+        self.fetch.take_if(|_| self.report.stop_ordered).inspect(AbortHandle::abort);
+        let reconciled =
+            if self.report.ending.is_none() && self.fetch.is_none() { self.reconcile(surroundings) } else { Ok(()) };
+        if let Err(error) = reconciled.and_then(|()| self.keep_reading(surroundings)) {
+            tracing::warn!("cannot look after attempt {}: {error}", self.report.id);
+            self.look_again(surroundings, RETRY);
+        }
+        if let Some(supervisor) = self.supervisor.take_if(|_| self.report.stop_ordered && self.report.ending.is_none())
+        {
+            supervisor.signal(Signal::TERM);
+        }
+    }
+
+    fn reconcile(&mut self, surroundings: &Surroundings) -> io::Result<()> {
+        let folder = match surroundings.folder(self.report.id) {
+            Ok(folder) => folder,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            Err(_) if self.history == History::Fresh => {
+                self.report.ending = Some(Ending::Withdrawn);
+                return Ok(());
+            }
+            Err(_) => return self.bury(surroundings, None),
+        };
+        match folder.inspect()? {
+            Condition::Ended(claim, ending) => {
+                self.note_claim(claim.as_ref());
+                self.report.ending = Some(ending);
+            }
+            Condition::Preparing(Preparing { supervisor, preparation }) => {
+                (self.report.preparation, self.supervisor) =
+                    (Some(preparation).filter(|_| !self.is_granted), Some(supervisor));
+                // One that is not our child sends no notices.
+                self.look_again(surroundings, RETRY);
+            }
+            Condition::Supervised(Some(claim)) => {
+                self.note_claim(Some(&claim));
+                let id = self.report.id;
+                self.watch(surroundings, move || {
+                    if folder.wait_for_supervisor().is_err() {
+                        std::thread::sleep(RETRY);
+                    }
+                    Event::WatchEnded(id)
+                })?;
+            }
+            Condition::Abandoned(claim) => {
+                self.note_claim(claim.as_ref());
+                self.bury(surroundings, claim)?;
+            }
+            Condition::Unclaimed if self.history == History::MayHaveRun => self.bury(surroundings, None)?,
+            Condition::Unclaimed if self.watched && !self.report.stop_ordered => {}
+            Condition::Unclaimed if folder.withdraw()? => {
+                self.report.ending = Some(Ending::Withdrawn);
+                // A supervisor that has died may have left its `wait_for` line running.
+                if let (Some(_), id) = (&self.report.preparation, self.report.id) {
+                    std::thread::Builder::new().spawn(move || kill_survivors(id, None))?;
+                }
+            }
+            // A supervisor is in the middle of its claim.
+            Condition::Unclaimed | Condition::Supervised(None) => self.look_again(surroundings, MOMENT),
+        }
+        Ok(())
+    }
+
+    /// An attempt has a reader from its start, or else from its end, until it is accounted for.
+    fn keep_reading(&mut self, surroundings: &Surroundings) -> io::Result<()> {
+        let AttemptReport { id, start, ending, .. } = &self.report;
+        let has_run = ending.as_ref().map_or(start.is_some(), |ending| *ending != Ending::Withdrawn);
+        if has_run && matches!(self.reader, Reader::NotStarted) {
+            let started_at = start.as_ref().map_or_else(|| SystemTime::now().into(), |start| start.at);
+            let (folder, events) = (surroundings.work_dir.attempt(*id), surroundings.events.clone());
+            self.reader = Reader::Following(reading::start(*id, folder, started_at, events)?);
+        }
+        if let (Reader::Following(reader), Some(ending)) = (&self.reader, ending) {
+            let _ = reader.send(Message::Ended(ending.clone()));
+            self.reader = Reader::Concluding;
+        }
+        Ok(())
+    }
+
+    fn note_claim(&mut self, claim: Option<&Claim>) {
+        (self.history, self.report.preparation) = (History::MayHaveRun, None);
+        if let (Some(claim), None) = (claim, &self.report.start) {
+            self.report.start = Some(claim.start.clone());
+            self.report.supervisor_pid = Some(claim.supervisor.pid);
+            self.supervisor = Some(claim.supervisor.clone());
+        }
+    }
+
+    /// Its cards stay booked until no survivor is left.
+    fn bury(&mut self, surroundings: &Surroundings, claim: Option<Claim>) -> io::Result<()> {
+        let summary = match &claim {
+            Some(claim) if claim.supervisor.boot_id == *process::boot_id()? => {
+                "its supervisor died, so its exit status is unknown"
+            }
+            Some(_) => "the host restarted before it ended",
+            None => "the host restarted, or the attempt's folder was removed, before it ended",
+        };
+        let id = self.report.id;
+        self.watch(surroundings, move || {
+            kill_survivors(id, claim.as_ref());
+            Event::Lost(id, summary)
+        })
+    }
+
+    fn look_again(&mut self, surroundings: &Surroundings, pause: Duration) {
+        if !std::mem::replace(&mut self.watched, true) {
+            let (id, events) = (self.report.id, surroundings.events.clone());
+            tokio::spawn(async move {
+                tokio::time::sleep(pause).await;
+                let _ = events.send(Event::WatchEnded(id));
+            });
+        }
+    }
+
+    /// Runs `wait` on a thread, unless something watches already: its end will bring another look.
+    fn watch(&mut self, surroundings: &Surroundings, wait: impl FnOnce() -> Event + Send + 'static) -> io::Result<()> {
+        if !self.watched {
+            let events = surroundings.events.clone();
+            std::thread::Builder::new().spawn(move || drop(events.send(wait())))?;
+            self.watched = true;
+        }
+        Ok(())
+    }
+}
+
+impl Surroundings {
+    pub(super) fn folder(&self, id: AttemptId) -> io::Result<Folder> {
+        Folder::open(&self.work_dir.attempt(id))
+    }
+}

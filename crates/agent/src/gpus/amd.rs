@@ -1,0 +1,127 @@
+//! AMD cards, from what the kernel's KFD and amdgpu drivers put in sysfs.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use trainyard_model::GpuUuid;
+use trainyard_model::card::{Card, Link, Obstacle};
+
+use super::{GpuProcess, Reading, Vendor};
+
+const KFD: &str = "/sys/devices/virtual/kfd/kfd";
+const XGMI: u64 = 11;
+/// A card with no more memory than this, beside one with more, is the graphics of the processor.
+const INTEGRATED: u64 = 2 << 30;
+
+/// A node of KFD's topology that is a GPU.
+struct Node {
+    number: u32,
+    folder: PathBuf,
+    gpu_id: u64,
+    properties: Properties,
+}
+
+struct Properties(HashMap<String, u64>);
+
+impl Properties {
+    fn read(folder: &Path) -> Self {
+        let text = fs::read_to_string(folder.join("properties")).unwrap_or_default();
+        let pairs = text.lines().filter_map(|line| line.split_once(' '));
+        Self(pairs.filter_map(|(name, value)| Some((name.to_owned(), value.trim().parse().ok()?))).collect())
+    }
+
+    fn get(&self, name: &str) -> u64 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+}
+
+pub(super) fn read() -> Vec<Reading> {
+    let nodes = numbered(&Path::new(KFD).join("topology/nodes")).into_iter().filter_map(|(number, folder)| {
+        let (gpu_id, properties) = (read_number(&folder.join("gpu_id")).ok()?, Properties::read(&folder));
+        (gpu_id != 0 && properties.get("simd_count") > 0).then_some(Node { number, folder, gpu_id, properties })
+    });
+    let (nodes, mut ordinal): (Vec<_>, _) = (nodes.collect(), 0);
+    let mut readings: Vec<_> = (0..).zip(&nodes).map(|(index, node)| node.read(index, &nodes, &mut ordinal)).collect();
+    let is_integrated = |reading: &Reading| reading.card.memory_total.is_some_and(|total| total <= INTEGRATED);
+    if !readings.iter().all(is_integrated) {
+        readings.retain(|reading| !is_integrated(reading));
+    }
+    readings
+}
+
+impl Node {
+    /// `next_ordinal` counts the cards that can be opened: the runtime passes over the others.
+    fn read(&self, index: u32, all: &[Self], next_ordinal: &mut u32) -> Reading {
+        let property = |name| self.properties.get(name);
+        let minor = property("drm_render_minor");
+        let (render, device) =
+            (format!("/dev/dri/renderD{minor}"), PathBuf::from(format!("/sys/class/drm/renderD{minor}/device")));
+        let unopenable = File::options().read(true).write(true).open(&render).err();
+        let vendor = Vendor::Amd { ordinal: *next_ordinal, has_uuid: property("unique_id") != 0 };
+        *next_ordinal += u32::from(unopenable.is_none());
+
+        let used = read_number(&device.join("mem_info_vram_used"));
+        let problem = match (unopenable, &used) {
+            (Some(error), _) => Some(format!("cannot open {render}: {error}")),
+            (None, Err(error)) if error.kind() != io::ErrorKind::NotFound || !device.exists() => {
+                Some(format!("it does not answer: {error}"))
+            }
+            _ => None,
+        };
+        let uuid = match property("unique_id") {
+            0 => format!("GPU-pci-{:04x}-{:04x}", property("domain"), property("location_id")),
+            id => format!("GPU-{id:016x}"),
+        };
+        let version = property("gfx_target_version");
+        let name = fs::read_to_string(device.join("product_name")).ok().filter(|name| !name.trim().is_empty());
+        let name = name.map_or_else(
+            || format!("AMD gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100),
+            |it| it.trim().to_owned(),
+        );
+        let card = Card {
+            index,
+            uuid: Some(GpuUuid(uuid)),
+            name: Some(name),
+            memory_total: read_number(&device.join("mem_info_vram_total")).ok().filter(|&total| total > 0),
+            memory_used: used.ok(),
+            utilization: read_number(&device.join("gpu_busy_percent")).ok().and_then(|percent| percent.try_into().ok()),
+            links: self.links(all),
+            obstacle: problem.map(Obstacle::Broken),
+            ..Card::default()
+        };
+        Reading { card, vendor, processes: self.processes() }
+    }
+
+    fn links(&self, all: &[Self]) -> Vec<Link> {
+        let ways = numbered(&self.folder.join("io_links")).into_iter().map(|(_, folder)| Properties::read(&folder));
+        let direct: Vec<_> = ways.filter(|way| way.get("type") == XGMI).map(|way| way.get("node_to")).collect();
+        let link = |other: &Self| match other.number {
+            number if number == self.number => Link::Same,
+            number if direct.contains(&number.into()) => Link::Direct,
+            _ => Link::System,
+        };
+        all.iter().map(link).collect()
+    }
+
+    fn processes(&self) -> Vec<GpuProcess> {
+        let holding = numbered(&Path::new(KFD).join("proc")).into_iter().filter_map(|(pid, folder)| {
+            let memory = read_number(&folder.join(format!("vram_{}", self.gpu_id))).ok().filter(|&bytes| bytes > 0)?;
+            Some(GpuProcess::new(pid, Some(memory)))
+        });
+        holding.collect()
+    }
+}
+
+/// The entries that are named by a number, in its order.
+fn numbered(folder: &Path) -> Vec<(u32, PathBuf)> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut all: Vec<_> = entries.filter_map(|it| Some((it.file_name().to_str()?.parse().ok()?, it.path()))).collect();
+    all.sort();
+    all
+}
+
+fn read_number(file: &Path) -> io::Result<u64> {
+    fs::read_to_string(file)?.trim().parse().map_err(io::Error::other)
+}

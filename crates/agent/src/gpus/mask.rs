@@ -1,0 +1,29 @@
+//! The variables that show a job its cards.
+
+use trainyard_model::spec::{Table, environment};
+
+use super::{Reading, Vendor};
+
+/// Indices wherever they can be trusted: vLLM and `DeepSpeed` parse the entries as integers. They cannot beside a MIG
+/// instance or a broken card, which the driver counts and the runtime may not.
+pub(super) fn mask(all: &[Reading], given: &[&Reading]) -> Table {
+    let by_uuid = all.iter().any(|reading| reading.card.mig.is_some() || reading.card.is_broken());
+    let name = |Reading { card, vendor, .. }: &&Reading| match (vendor, card.uuid.as_ref().filter(|_| by_uuid)) {
+        (Vendor::Nvidia | Vendor::Amd { has_uuid: true, .. }, Some(uuid)) => uuid.to_string(),
+        (Vendor::Nvidia, None) => card.index.to_string(),
+        (Vendor::Amd { ordinal, .. }, _) => ordinal.to_string(),
+    };
+    let cards = given.iter().map(name).collect::<Vec<_>>().join(",");
+    let variables = if all.iter().any(|reading| reading.vendor != Vendor::Nvidia) {
+        // These masks stack: HIP counts within what ROCr has left.
+        let within = (0..given.len()).map(|place| place.to_string()).collect::<Vec<_>>().join(",");
+        vec![
+            (environment::ROCR_DEVICES, cards),
+            (environment::HIP_DEVICES, within.clone()),
+            (environment::VISIBLE_DEVICES, within),
+        ]
+    } else {
+        vec![(environment::VISIBLE_DEVICES, cards), (environment::DEVICE_ORDER, "PCI_BUS_ID".to_owned())]
+    };
+    variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}

@@ -1,0 +1,121 @@
+//! `cancel`, `hold`, `release` and `edit`.
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+use trainyard_model::api::{Changed, JobChange};
+use trainyard_model::job::StateName;
+use trainyard_model::spec::{self, Draft};
+use trainyard_model::{Selector, count};
+
+use super::submit::NeedFlags;
+use crate::connection::Connection;
+use crate::exit::Usage;
+use crate::output;
+
+pub(super) const CANCEL: &str = "\
+A running job gets its stop signal, then KILL after its grace period. The command returns once the stop is recorded;
+`trainyard wait` returns once the job is gone.
+
+Examples:
+  trainyard cancel 12
+  trainyard cancel 10-33 @evaluate";
+
+pub(super) const HOLD: &str = "\
+Jobs that have their GPUs already run on.
+
+Examples:
+  trainyard hold 12
+  trainyard hold @sweep";
+
+pub(super) const RELEASE: &str = "\
+Examples:
+  trainyard release 12
+  trainyard release @sweep";
+
+const EDIT: &str = "\
+Jobs that have their GPUs already stay as they are. The others keep their ids, and so their places.
+
+Examples:
+  trainyard edit 12 --priority 5
+  trainyard edit 10-33 --vram 8G --time-limit 2h
+  trainyard edit @sweep --max-running 2 --unset node";
+
+/// Above this, the jobs are counted rather than listed.
+const LISTED: usize = 10;
+
+#[derive(clap::Args)]
+pub(crate) struct Jobs {
+    /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
+    #[arg(required = true)]
+    jobs: Vec<Selector>,
+}
+
+/// Change what waiting jobs ask for
+#[derive(clap::Args)]
+#[command(after_help = EDIT)]
+pub(crate) struct Edit {
+    #[command(flatten)]
+    jobs: Jobs,
+    #[command(flatten)]
+    needs: NeedFlags,
+    /// How many jobs of their sweep run at once
+    #[arg(long, value_name = "N")]
+    max_running: Option<u32>,
+    /// Give a key its default again; may be repeated
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    unset: Vec<String>,
+}
+
+impl Edit {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        let draft = json!(Draft { max_running: self.max_running, ..self.needs.into_draft() });
+        let given = spec::Edit::KEYS
+            .into_iter()
+            .map(|key| (key.to_owned(), draft[key].clone()))
+            .filter(|(_, it)| !it.is_null());
+        let edit = spec::Edit(self.unset.iter().map(|key| (key.replace('-', "_"), Value::Null)).chain(given).collect());
+        ensure!(!edit.is_empty(), Usage("nothing to change; --help lists what can be".to_owned()));
+        self.jobs.change(daemon, &JobChange::Edit(edit)).await
+    }
+}
+
+impl Jobs {
+    pub(super) async fn change(self, daemon: &Connection, change: &JobChange) -> Result<()> {
+        let all = daemon.call(async |client| client.change_jobs(&self.jobs, change).await).await?.items;
+        let done = match change {
+            JobChange::Cancel => "cancelled",
+            JobChange::Hold => "held",
+            JobChange::Release => "released",
+            JobChange::Edit(_) => "edited",
+        };
+        // A script must not go on as if a job that has started were held, or had the new values.
+        let needs_waiting = matches!(change, JobChange::Hold | JobChange::Edit(_));
+        if needs_waiting && all.iter().all(|job| !job.changed && job.state != StateName::Queued) {
+            let which = if let [job] = &all[..] {
+                format!("job {} is {}", job.id, job.state)
+            } else {
+                "none of them waits".to_owned()
+            };
+            bail!("{which}; only a job that has yet to get its GPUs can be {done}");
+        }
+        if all.len() > LISTED {
+            output::remark(&format!(
+                "{done} {} of {}",
+                all.iter().filter(|job| job.changed).count(),
+                count(all.len(), "job")
+            ));
+            return Ok(());
+        }
+        for Changed { id, state, changed } in all {
+            output::remark(&match (change, state) {
+                (JobChange::Cancel, StateName::Stopping) => format!("job {id} is stopping"),
+                _ if changed => format!("job {id} is {done}"),
+                _ if state.is_finished() => format!("job {id} has ended already: {state}"),
+                (JobChange::Hold, StateName::Queued) => format!("job {id} is held already"),
+                (JobChange::Release, _) => format!("job {id} is not held"),
+                _ => format!("job {id} is {state}, and stays as it is"),
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+use anyhow::Result;
+use trainyard_model::api::OwnerUsage;
+
+use crate::connection::Connection;
+use crate::output::{self, Cell, Table};
+
+const EXAMPLES: &str = "\
+Of jobs with equal priority, those of the user with the least recent use go first. In RECENT, an hour counts half as
+much after a week.
+
+Examples:
+  trainyard usage
+  trainyard usage --json";
+
+/// List each user's GPU time, in the order of fair share
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Usage {
+    /// Print an array of users as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Usage {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        let all = daemon.call(async |client| client.usage().await).await?.items;
+        if self.json {
+            output::json(&all)?;
+        } else if all.is_empty() {
+            output::remark("nobody has used a GPU yet");
+        } else {
+            let headings = ["USER", "GPUS", "RUNNING", "WAITING", "RECENT GPU TIME", "ALL GPU TIME"];
+            Table { headings: &headings, elastic: &[("USER", 1)], rows: all.iter().map(row).collect() }.print()?;
+        }
+        Ok(())
+    }
+}
+
+fn row(usage: &OwnerUsage) -> [Cell; 6] {
+    let time = |hours: f64| match hours * 60.0 {
+        minutes if minutes < 1.0 => format!("{:.0}s", minutes * 60.0),
+        minutes if minutes < 60.0 => format!("{minutes:.0}m"),
+        _ => format!("{hours:.1}h"),
+    };
+    [
+        usage.owner.as_str().into(),
+        usage.gpu_limit.map_or(usage.gpus.into(), |limit| format!("{} of {limit}", usage.gpus).into()),
+        usage.running.into(),
+        usage.waiting.into(),
+        time(usage.recent_gpu_hours).into(),
+        time(usage.gpu_hours).into(),
+    ]
+}

@@ -1,0 +1,65 @@
+use anyhow::Result;
+use trainyard_model::api::{self, NodeReason};
+use trainyard_model::{Duration, Selector};
+
+use crate::connection::Connection;
+use crate::output::{self, Cell, NOTABLE, job, listed};
+
+const EXAMPLES: &str = "\
+The estimate plays the queue forward, with each job ending at its own ETA or its time limit, whichever is earlier.
+
+Examples:
+  trainyard why 12
+  trainyard why 12 --json | jq -r .waiting.kind";
+
+/// So many nodes are listed. The JSON has all.
+const NODES: usize = 20;
+
+/// Say why a job waits, node by node, and when it should start
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Why {
+    /// An id (12), or @NAME for the latest submit with that name
+    job: Selector,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Why {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        let job = daemon.one_job(&self.job).await?;
+        let why = daemon.call(async |client| client.why(job.id).await).await?;
+        Ok(if self.json { output::json(&why) } else { output::fields(&fields(&job, &why)) }?)
+    }
+}
+
+fn fields(job: &api::Job, why: &api::Why) -> Vec<(&'static str, Cell)> {
+    let mut fields = vec![("job", format!("{} ({})", job.id, job.name).into()), ("state", job::state(why.state))];
+    let Some(reason) = &why.waiting else {
+        let ended = job.state.is_finished().then(|| job::outcome(job));
+        fields.push(("waiting", format!("no; {}", ended.as_deref().unwrap_or("it has what it needs")).into()));
+        return fields;
+    };
+    fields.push(("waiting", Cell::styled(&reason.summary, NOTABLE)));
+
+    let start = why.estimated_start.map(|at| match at.since(job::now()).rounded_down(2) {
+        Duration::ZERO => "any moment now".to_owned(),
+        left => format!("in about {left} ({})", job::local_time(at)),
+    });
+    let unknown = || "unknown: it waits for something that has no ETA and no time limit".to_owned();
+    fields.extend(output::present([
+        ("place", why.place.map(|place| format!("{place} in line"))),
+        ("starts", start.or_else(|| why.place.map(|_| unknown()))),
+    ]));
+
+    // With one node, its reason is usually the job's.
+    if !matches!(&why.nodes[..], [only] if only.reason == *reason) {
+        let width = why.nodes.iter().take(NODES).map(|it| it.node.0.len()).max().unwrap_or(0);
+        let line = |NodeReason { node, reason }: &NodeReason| format!("{:width$}  {}", node.0, reason.summary).into();
+        let rest = (why.nodes.len() > NODES)
+            .then(|| format!("and {} more; --json lists them", why.nodes.len() - NODES).into());
+        fields.extend(listed("nodes", why.nodes.iter().take(NODES).map(line).chain(rest)));
+    }
+    fields
+}

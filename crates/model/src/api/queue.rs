@@ -1,0 +1,113 @@
+//! The queue as a whole, and what people do to jobs in it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::StateName;
+use crate::spec::Edit;
+use crate::{JobId, NodeName, Remark, Selector, Timestamp};
+
+/// A sweep with more jobs than this is one line of `ls`.
+pub const FOLD_ABOVE: u32 = 20;
+
+/// What a user does to some jobs.
+#[derive(Clone, Debug)]
+pub enum JobChange {
+    Cancel,
+    Hold,
+    Release,
+    Edit(Edit),
+}
+
+impl JobChange {
+    /// The command's name, and the end of its route.
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Cancel => "cancel",
+            Self::Hold => "hold",
+            Self::Release => "release",
+            Self::Edit(_) => "edit",
+        }
+    }
+}
+
+/// The body of `POST /v1/jobs/cancel` and its like. Only an edit has further keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChangeRequest {
+    pub jobs: Vec<Selector>,
+    #[serde(flatten)]
+    pub edit: Edit,
+}
+
+/// What a change made of one job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Changed {
+    pub id: JobId,
+    pub state: StateName,
+    /// False if it was so already, or is past such a change.
+    pub changed: bool,
+}
+
+/// The answer of `POST /v1/sweeps`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewSweep {
+    pub name: String,
+    pub items: Vec<SweepMember>,
+    /// Always null: the list is whole.
+    pub next: Option<u64>,
+    pub warnings: Vec<Remark>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SweepMember {
+    pub id: JobId,
+}
+
+/// A sweep of more than [`FOLD_ABOVE`] jobs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SweepSummary {
+    pub first: JobId,
+    pub last: JobId,
+    pub name: String,
+    pub owner: String,
+    pub submitted_at: Timestamp,
+    /// How many of its jobs are in each state.
+    pub states: BTreeMap<StateName, u32>,
+    /// Of its first queued job.
+    pub waiting: Option<Remark>,
+}
+
+/// The answer of `GET /v1/jobs/{id}/why`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Why {
+    pub id: JobId,
+    pub state: StateName,
+    pub waiting: Option<Remark>,
+    /// From 1, among the jobs that could have one of its nodes. Absent while it waits for something else.
+    pub place: Option<usize>,
+    pub estimated_start: Option<Timestamp>,
+    /// The nearest to running it first.
+    pub nodes: Vec<NodeReason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeReason {
+    pub node: NodeName,
+    #[serde(flatten)]
+    pub reason: Remark,
+}
+
+/// A part of a card counts as that part of a GPU.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct OwnerUsage {
+    pub owner: String,
+    /// With each hour counting half as much after a week. Of equal priorities, the lowest goes first.
+    pub recent_gpu_hours: f64,
+    pub gpu_hours: f64,
+    /// What counts against `gpus_per_user` now.
+    pub gpus: u32,
+    pub gpu_limit: Option<u32>,
+    pub running: usize,
+    pub waiting: usize,
+}

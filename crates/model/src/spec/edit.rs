@@ -1,0 +1,47 @@
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Draft, FieldErrors, Spec, unknown_key};
+
+/// New values for some keys of a queued job. Null gives a key its default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Edit(pub Map<String, Value>);
+
+impl Edit {
+    /// Those that decide when and where a job runs. What it runs stays as it was submitted.
+    pub const KEYS: [&str; 9] =
+        ["priority", "gpus", "vram", "cpus", "memory", "time_limit", "require", "node", "max_running"];
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn apply(&self, spec: Spec) -> Result<Spec, FieldErrors> {
+        let (false, Ok(Value::Object(mut keys))) = (self.is_empty(), serde_json::to_value(&spec)) else {
+            return Ok(spec);
+        };
+        let mut errors = FieldErrors::default();
+        for (key, value) in &self.0 {
+            if Self::KEYS.contains(&key.as_str()) {
+                keys.insert(key.clone(), value.clone());
+            } else if Draft::KEYS.contains(&key.as_str()) {
+                errors.add(key, format!("cannot be edited; these can: {}", Self::KEYS.join(", ")));
+            } else {
+                errors.add(key, unknown_key(key, &Self::KEYS));
+            }
+        }
+        let draft = Draft::read(keys, &mut errors);
+        errors.or(draft)?.resolve()
+    }
+}
+
+/// As in the history of a job: `priority=5 vram=default`.
+impl std::fmt::Display for Edit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let pair = |(key, value): (&String, &Value)| match value {
+            Value::Null => format!("{key}=default"),
+            value => format!("{key}={}", value.to_string().replace('"', "")),
+        };
+        f.write_str(&self.0.iter().map(pair).collect::<Vec<_>>().join(" "))
+    }
+}

@@ -1,0 +1,114 @@
+//! From a Python script to the command that starts it once for each GPU.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::ParseError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launcher {
+    Torchrun,
+    Accelerate,
+}
+
+/// A command like `python -u train.py --lr 1`, in its parts.
+struct Script<'a> {
+    /// The interpreter and its switches, if they are named.
+    python: &'a [String],
+    /// A file, or `-m` and a module, and then the arguments.
+    rest: &'a [String],
+}
+
+impl<'a> Script<'a> {
+    fn read(argv: &'a [String]) -> Option<Self> {
+        let is_python = |word: &String| word.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
+        let is_file = |word: &String| word.rsplit_once('.').is_some_and(|(_, suffix)| suffix == "py");
+        let switches = argv.iter().skip(1).take_while(|word| ["-u", "-O", "-OO", "-B"].contains(&word.as_str()));
+        let named = argv.first().is_some_and(|first| is_python(first) && !is_file(first));
+        let (python, rest) = argv.split_at(if named { 1 + switches.count() } else { 0 });
+        let is_script = match rest {
+            [first, _, ..] if first == "-m" => true,
+            [first, ..] => !first.starts_with('-') && (named || is_file(first)),
+            [] => false,
+        };
+        is_script.then_some(Self { python, rest })
+    }
+}
+
+impl Launcher {
+    pub const PYTHON: &str = "python";
+
+    pub(super) fn takes(argv: &[String]) -> bool {
+        Script::read(argv).is_some()
+    }
+
+    pub(super) fn command(self, argv: &[String], gpus: u16) -> Vec<String> {
+        let Some(Script { python, rest }) = Script::read(argv) else { return argv.to_vec() };
+        let (program, module, flags) = match self {
+            _ if gpus < 2 => (Self::PYTHON, "", String::new()),
+            Self::Torchrun => {
+                ("torchrun", "-m torch.distributed.run", format!("--nproc_per_node={gpus} --master_port={{{{port}}}}"))
+            }
+            // Each of these would otherwise come from the user's saved config, which may name other cards.
+            Self::Accelerate => (
+                "accelerate launch",
+                "-m accelerate.commands.launch",
+                format!(
+                    "--multi_gpu --num_processes={gpus} --num_machines=1 --gpu_ids=all --main_process_port={{{{port}}}}"
+                ),
+            ),
+        };
+        // The launcher on PATH may belong to another environment than an interpreter that was chosen.
+        let (python, start) =
+            if python.is_empty() || python == [Self::PYTHON] { (&[][..], program) } else { (python, module) };
+        let words = start.split_whitespace().chain(flags.split_whitespace()).map(str::to_owned);
+        python.iter().cloned().chain(words).chain(rest.iter().cloned()).collect()
+    }
+}
+
+impl fmt::Display for Launcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Torchrun => "torchrun",
+            Self::Accelerate => "accelerate",
+        })
+    }
+}
+
+impl FromStr for Launcher {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let known = [Self::Torchrun, Self::Accelerate].into_iter().find(|launcher| launcher.to_string() == text);
+        known.ok_or_else(|| ParseError(format!("{text:?} is not a launcher; expected torchrun or accelerate")))
+    }
+}
+
+serde_as_text!(Launcher, "\"torchrun\" or \"accelerate\"");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<String> {
+        line.split(' ').map(Into::into).collect()
+    }
+
+    #[test]
+    fn a_script_is_started_once_for_each_gpu() {
+        let cases = [
+            ("t.py -u", 1, "python t.py -u"),
+            ("python3 -u t.py", 0, "python3 -u t.py"),
+            ("python t.py a", 2, "torchrun --nproc_per_node=2 --master_port={{port}} t.py a"),
+            ("-m lab.train", 4, "torchrun --nproc_per_node=4 --master_port={{port}} -m lab.train"),
+            ("v/bin/python t", 2, "v/bin/python -m torch.distributed.run --nproc_per_node=2 --master_port={{port}} t"),
+            ("python_basics.py", 1, "python python_basics.py"),
+        ];
+        for (line, gpus, expected) in cases {
+            assert_eq!(Launcher::Torchrun.command(&words(line), gpus).join(" "), expected);
+        }
+        for line in ["torchrun t.py", "accelerate launch t.py", "./train.sh", "python -c pass", "python", "-m"] {
+            assert!(!Launcher::takes(&words(line)), "{line}");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Many jobs from one spec. They are numbered through, so a job's values follow from its place and are never stored.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Table;
+use crate::ParseError;
+
+/// The most jobs in one submit.
+pub const MAX_SWEEP: u32 = 100_000;
+pub(super) const INDEX: &str = "index";
+
+pub type Axes = BTreeMap<String, Vec<String>>;
+
+/// The product of some lists of values. The first name changes slowest, and the array's index fastest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sweep {
+    #[serde(rename = "sweep", default, skip_serializing_if = "Axes::is_empty")]
+    pub axes: Arc<Axes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array: Option<Array>,
+}
+
+impl Sweep {
+    pub fn is_given(&self) -> bool {
+        !self.axes.is_empty() || self.array.is_some()
+    }
+
+    /// How many jobs it makes.
+    pub fn size(&self) -> u64 {
+        let lengths = self.axes.values().map(|values| values.len() as u64);
+        lengths.chain(self.array.map(Array::size)).fold(1, u64::saturating_mul)
+    }
+
+    /// The values of the job at `place`, from 0.
+    pub fn values(&self, mut place: u32) -> Table {
+        let mut next_digit = |base: u64| {
+            let base = u32::try_from(base).unwrap_or(u32::MAX).max(1);
+            let digit = place % base;
+            place /= base;
+            digit
+        };
+        let index = self.array.map(|array| (INDEX.to_owned(), (array.first + next_digit(array.size())).to_string()));
+        let values = self.axes.iter().rev().filter_map(|(name, values)| {
+            Some((name.clone(), values.get(next_digit(values.len() as u64) as usize)?.clone()))
+        });
+        index.into_iter().chain(values).collect()
+    }
+}
+
+/// The values of `{{index}}`, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Array {
+    first: u32,
+    last: u32,
+}
+
+impl Array {
+    fn size(self) -> u64 {
+        u64::from(self.last - self.first) + 1
+    }
+}
+
+impl fmt::Display for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.first, self.last)
+    }
+}
+
+impl FromStr for Array {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.split_once('-').map(|(first, last)| (first.trim().parse(), last.trim().parse())) {
+            Some((Ok(first), Ok(last))) if first <= last => Ok(Self { first, last }),
+            Some((Ok(first), Ok(last))) => Err(ParseError(format!("the range {first}-{last} is empty"))),
+            _ => Err(ParseError(format!("{text:?} is not a range; write it like 1-10, up to {MAX_SWEEP} jobs"))),
+        }
+    }
+}
+
+serde_as_text!(Array, "a range like \"1-10\"");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_combination_comes_once_and_in_order() {
+        let axis = |name: &str, values: &str| (name.to_owned(), values.split(',').map(Into::into).collect());
+        let sweep = Sweep { axes: Axes::from([axis("a", "x,y"), axis("b", "p,q")]).into(), array: "7-8".parse().ok() };
+        let all: Vec<String> = (0..8).map(|place| sweep.values(place).into_values().collect()).collect();
+        assert_eq!((sweep.size(), all.join(" ").as_str()), (8, "xp7 xp8 xq7 xq8 yp7 yp8 yq7 yq8"));
+    }
+}

@@ -1,0 +1,78 @@
+//! Nodes of eight cards, and a scheduler that is told of them as the server tells it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use trainyard_model::card::{Card, Link};
+use trainyard_model::node::{Gpus, Mode, Node, Settings};
+use trainyard_model::{GpuUuid, JobId, NodeName, Size, Terms, Timestamp};
+use trainyard_scheduler::{Decision, Holder, NodeState, Scheduler, Step, Ticket};
+
+pub(crate) struct Cluster {
+    pub(crate) scheduler: Scheduler,
+    pub(crate) nodes: HashMap<NodeName, NodeState>,
+    pub(crate) waiting: HashMap<JobId, Ticket>,
+    placed: HashMap<JobId, NodeName>,
+}
+
+fn node(number: usize) -> Node {
+    let card = |index: u32| Card {
+        index,
+        uuid: Some(GpuUuid(format!("GPU-{number:032}-{index}"))),
+        memory_total: Some(80 << 30),
+        links: (0..8).map(|other| if other / 4 == index / 4 { Link::Direct } else { Link::System }).collect(),
+        ..Card::default()
+    };
+    Node {
+        name: NodeName(format!("node{number:04}")),
+        settings: Settings { max_parallel: 64, ..Settings::default() },
+        gpus: Gpus::Known((0..8).map(card).collect()),
+        cores: 64,
+        memory: Size(1 << 40),
+        ..Node::default()
+    }
+}
+
+impl Cluster {
+    pub(crate) fn new(nodes: usize) -> Self {
+        let state = |node: Node| NodeState {
+            node: node.into(),
+            mode: Mode::Open,
+            connected: true,
+            holders: vec![],
+            guests: vec![],
+        };
+        let (mut scheduler, states) = (Scheduler::default(), (0..nodes).map(node).map(state).collect::<Vec<_>>());
+        states.iter().for_each(|state| scheduler.set_node(state.clone(), Timestamp(0)));
+        let nodes = states.into_iter().map(|state| (state.node.name.clone(), state)).collect();
+        Self { scheduler, nodes, waiting: HashMap::new(), placed: HashMap::new() }
+    }
+
+    pub(crate) fn submit(&mut self, job: JobId, terms: Terms) {
+        let ticket = Ticket { job, terms: Arc::new(terms), step: Step::Start };
+        self.scheduler.insert(&ticket);
+        self.waiting.insert(job, ticket);
+    }
+
+    pub(crate) fn finish(&mut self, job: JobId, now: Timestamp) {
+        let state = self.nodes.get_mut(&self.placed.remove(&job).unwrap()).unwrap();
+        let holder = state.holders.extract_if(.., |holder| holder.job == Some(job)).next().unwrap();
+        self.scheduler.charge(&state.node.name, &holder, now);
+        self.scheduler.set_node(state.clone(), now);
+    }
+
+    /// Gives the jobs that start.
+    pub(crate) fn pass(&mut self, now: Timestamp) -> Vec<JobId> {
+        let decisions = self.scheduler.pass(now);
+        let start = |decision| {
+            let Decision::Start { job, node, gpus } = decision else { unreachable!("nothing here prepares") };
+            let (terms, state) = (self.waiting.remove(&job).unwrap().terms, self.nodes.get_mut(&node).unwrap());
+            let (gpus, until) = (gpus.into_iter().map(|gpu| gpu.uuid).collect(), terms.span.map(|span| now + span));
+            state.holders.push(Holder { job: Some(job), terms, gpus, since: now, until });
+            self.scheduler.set_node(state.clone(), now);
+            self.placed.insert(job, node);
+            job
+        };
+        decisions.into_iter().map(start).collect()
+    }
+}

@@ -1,0 +1,81 @@
+//! How long the scheduler takes over one event, with 100,000 jobs waiting for 1,000 full nodes.
+#![expect(clippy::print_stdout, clippy::unwrap_used)]
+
+mod cluster;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cluster::Cluster;
+use fastrand::Rng;
+use trainyard_model::node::Mode;
+use trainyard_model::{Amounts, Duration, JobId, Needs, NodeName, Size, Terms, Timestamp};
+
+const NODES: usize = 1000;
+const QUEUED: usize = 100_000;
+const EVENTS: usize = 2000;
+const TARGET: std::time::Duration = std::time::Duration::from_millis(1);
+
+/// One of 50 owners and 51 shapes, mostly with a time limit of its own.
+fn terms(random: &mut Rng) -> Terms {
+    let mut pick = |choices: &[u16]| *random.choice(choices).unwrap();
+    let (gpus, cpus, memory) = (pick(&[1, 1, 1, 1, 2, 2, 4, 8, 8]), pick(&[1, 4, 8]), pick(&[0, 32, 64]));
+    let gigabytes = |size: u16| (size > 0).then_some(Size(u64::from(size) << 30));
+    let vram = gigabytes(pick(&[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 8, 12, 16, 24, 40])).filter(|_| gpus == 1);
+    let amounts = Amounts { gpus, vram, cpus: cpus.into(), memory: gigabytes(memory).filter(|_| vram.is_none()) };
+    Terms {
+        owner: format!("user{}", random.u8(..50)),
+        priority: (random.u8(..50) == 0).into(),
+        needs: Needs { amounts, ..Needs::default() },
+        span: (random.u8(..4) > 0).then(|| Duration::from_secs(random.u64(600..48 * 3600))),
+        has_preparation: false,
+    }
+}
+
+fn main() -> ExitCode {
+    let (mut cluster, mut random, mut ids) = (Cluster::new(NODES), Rng::with_seed(1), (1..).map(JobId));
+    let (mut now, mut running) = (Timestamp(0), Vec::new());
+    while cluster.waiting.len() < QUEUED {
+        ids.by_ref().take(1000).for_each(|job| cluster.submit(job, terms(&mut random)));
+        running.extend(cluster.pass(now));
+    }
+    println!(
+        "{} jobs wait and {} run on {NODES} nodes. From one event until no more starts:",
+        cluster.waiting.len(),
+        running.len()
+    );
+
+    let kinds = ["a job ends", "a job is submitted", "a node reports", "a node is drained or resumed"];
+    let mut times = kinds.map(|_| Vec::new());
+    for kind in (0..kinds.len()).cycle().take(EVENTS * kinds.len()) {
+        now = now + Duration::from_secs(1);
+        let (next, node) =
+            (terms(&mut random), NodeName(format!("node{:04}", random.usize(..if kind == 3 { 10 } else { NODES }))));
+        let began = Instant::now();
+        match kind {
+            0 => cluster.finish(running.swap_remove(random.usize(..running.len())), now),
+            1 => cluster.submit(ids.next().unwrap(), next),
+            _ => {
+                let state = cluster.nodes.get_mut(&node).unwrap();
+                state.node = Arc::new(Arc::unwrap_or_clone(Arc::clone(&state.node)));
+                state.mode = if (kind == 3) == (state.mode == Mode::Open) { Mode::Drained } else { Mode::Open };
+                cluster.scheduler.set_node(state.clone(), now);
+            }
+        }
+        while let started @ [_, ..] = &cluster.pass(now)[..] {
+            running.extend(started);
+        }
+        times[kind].push(began.elapsed());
+    }
+
+    let mut is_met = true;
+    for (kind, mut times) in kinds.into_iter().zip(times) {
+        times.sort_unstable();
+        let [median, high, most] = [EVENTS / 2, EVENTS * 99 / 100, EVENTS - 1].map(|at| times[at]);
+        println!("  {kind:29} median {median:>9.1?}   99th percentile {high:>9.1?}   most {most:>9.1?}");
+        is_met &= high < TARGET;
+    }
+    println!("The 99th percentiles are {}within the target of {TARGET:?}.", if is_met { "" } else { "NOT " });
+    if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

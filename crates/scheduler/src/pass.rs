@@ -1,0 +1,296 @@
+//! A scheduling pass. The heads of the lines take turns by rank: each starts, or has something kept for it if it is the
+//! first that could run on some node. Then those behind it may borrow what is kept, if they give it back in time.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use trainyard_model::card::Gpu;
+use trainyard_model::{Amounts, Duration, JobId, NodeName, Terms, Timestamp};
+
+use crate::host::{Guest, Holder};
+use crate::hosts::{Hosts, both};
+use crate::ledger::Ledger;
+use crate::queue::{Line, Promise, Step};
+use crate::rank::{Rank, Standings};
+use crate::room::{Claim, Room};
+use crate::{Scheduler, Ticket};
+
+/// Of one owner on one node. Each is a process.
+pub(crate) const MAX_GUESTS: usize = 64;
+/// For so long, a job that has begun to prepare on a node is expected to use the room that is there.
+const NEWCOMER: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// The job gets a slot and these cards.
+    Start { job: JobId, node: NodeName, gpus: Vec<Gpu> },
+    /// It goes to this node, and gets nothing yet.
+    Prepare { job: JobId, node: NodeName },
+    /// It is ready on a full node while another has room, so it should prepare anew.
+    Recall(JobId),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Plan {
+    /// By the place of their node.
+    pub(crate) reservations: BTreeMap<usize, Reservation>,
+    /// Of `gpus_per_user`: what an owner's later jobs must leave for an earlier one, with the owner and the GPUs.
+    pub(crate) earmarks: Vec<(Rank, usize, u16)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Reservation {
+    pub(crate) rank: Rank,
+    pub(crate) wanted: Amounts,
+    pub(crate) claim: Claim,
+    pub(crate) until: Option<Timestamp>,
+}
+
+impl Reservation {
+    /// How long what is kept may be borrowed.
+    pub(crate) fn window(&self, now: Timestamp) -> Option<Duration> {
+        self.until.map(|until| until.since(now))
+    }
+}
+
+impl Plan {
+    /// What a job of this `span` may use on a node.
+    pub(crate) fn room<'a>(
+        &self,
+        hosts: &'a Hosts,
+        at: usize,
+        span: Option<Duration>,
+        now: Timestamp,
+    ) -> Cow<'a, Room> {
+        let mut room = Cow::Borrowed(&hosts[at].room);
+        if let Some(kept) = self.reservations.get(&at).filter(|kept| span.is_none() || span > kept.window(now)) {
+            room.to_mut().book(&kept.claim);
+            // One of those that it waits for will leave it a slot.
+            room.to_mut().slots += 1;
+        }
+        room
+    }
+
+    /// Of the nodes in `among` where the job may start now, the one that it spoils least for larger jobs.
+    pub(crate) fn best_host(&self, hosts: &Hosts, among: &FixedBitSet, terms: &Terms, now: Timestamp) -> Option<usize> {
+        let amounts = terms.needs.amounts;
+        let rate = |at: usize| {
+            let room = self.room(hosts, at, terms.span, now);
+            let is_kept = self.reservations.contains_key(&at);
+            room.fits(&amounts)
+                .then(|| (is_kept, room.waste(&amounts), hosts[at].state.holders.len(), &hosts[at].node().name, at))
+        };
+        hosts.fitting(among, amounts).filter_map(rate).min().map(|(.., at)| at)
+    }
+}
+
+impl Scheduler {
+    /// Takes every job that may go on now out of the queue, and books it on its node.
+    pub fn pass(&mut self, now: Timestamp) -> Vec<Decision> {
+        self.queue.note_time(now);
+        let limit = self.gpus_per_user.map_or(i64::MAX, i64::from);
+        let mut pass = Pass {
+            now,
+            limit,
+            standings: self.standings(now),
+            gpus_left: self.ledger.in_order(now).map(|balance| limit - i64::from(balance.gpus)).collect(),
+            unclaimed: self.hosts.up.clone(),
+            hosts: &mut self.hosts,
+            ledger: &mut self.ledger,
+            plan: Plan::default(),
+            decisions: Vec::new(),
+        };
+        let lines = self.queue.lines.iter_mut().map(|((needs, step), line)| (needs.amounts, step, line));
+        let (mut preparing, mut starting): (Vec<_>, Vec<_>) = lines.partition(|(_, step, _)| **step == Step::Prepare);
+        pass.start_jobs(&mut starting);
+        preparing.iter_mut().for_each(|(.., line)| pass.place_guests(line));
+        pass.recall_one(&mut starting);
+
+        let Pass { plan, decisions, .. } = pass;
+        self.plan = plan;
+        self.queue.lines.retain(|_, line| !line.lanes.is_empty());
+        decisions
+    }
+
+    /// Whether the next pass would start a new job, if the last has started all else that it could.
+    pub fn would_start(&self, ticket: &Ticket, now: Timestamp) -> bool {
+        let mut plan = self.plan.clone();
+        // Shares drift between passes, so only a higher priority is sure to go before what has been kept.
+        plan.reservations.retain(|_, kept| kept.rank.place().0 <= ticket.place().0);
+        let able = Line::new(&ticket.terms.needs, &ticket.step, &self.hosts).able;
+        self.over_limit(ticket, now).is_none() && plan.best_host(&self.hosts, &able, &ticket.terms, now).is_some()
+    }
+}
+
+type Lines<'a> = [(Amounts, &'a Step, &'a mut Line)];
+
+struct Pass<'a> {
+    now: Timestamp,
+    limit: i64,
+    hosts: &'a mut Hosts,
+    ledger: &'a mut Ledger,
+    standings: Standings,
+    /// Of each owner's limit, by the numbers of their accounts.
+    gpus_left: Vec<i64>,
+    /// The nodes for which nobody is first in line yet.
+    unclaimed: FixedBitSet,
+    plan: Plan,
+    decisions: Vec<Decision>,
+}
+
+impl Pass<'_> {
+    fn start_jobs(&mut self, lines: &mut Lines<'_>) {
+        let first_turn = |(at, (amounts, _, line)): (usize, &(Amounts, _, &mut Line))| {
+            Some(Reverse((self.head(line, amounts, None)?.0, at, None)))
+        };
+        let mut turns: BinaryHeap<_> = lines.iter().enumerate().filter_map(first_turn).collect();
+        while let Some(Reverse((rank, at, mut window))) = turns.pop() {
+            let (amounts, _, line) = &mut lines[at];
+            let is_hopeless =
+                line.able.is_disjoint(&self.unclaimed) && self.hosts.fitting(&line.able, *amounts).next().is_none();
+            if is_hopeless {
+                continue;
+            }
+            // Its owner may have been served since, and then it goes back in line.
+            let head = self.head(line, amounts, window);
+            if let Some((rank, owner)) = head.filter(|&(now_first, _)| now_first == rank)
+                && !self.take_turn(line, rank, owner, window.is_none())
+            {
+                let lenders = self.hosts.fitting(&line.able, *amounts).filter_map(|at| self.plan.reservations.get(&at));
+                let Some(longest) = lenders.filter_map(|kept| kept.window(self.now)).max() else { continue };
+                window = Some(longest);
+            }
+            turns.extend(self.head(line, amounts, window).map(|(rank, _)| Reverse((rank, at, window))));
+        }
+    }
+
+    fn head(&self, line: &Line, amounts: &Amounts, window: Option<Duration>) -> Option<(Rank, usize)> {
+        let may_have_more = |owner: usize| amounts.gpus == 0 || self.gpus_left[owner] > 0;
+        let is_possible = i64::from(amounts.gpus) <= self.limit && !line.able.is_disjoint(&self.hosts.up);
+        is_possible.then(|| line.head(&self.standings, window, may_have_more))?
+    }
+
+    /// Says whether the next job of its line has a chance too.
+    fn take_turn(&mut self, line: &mut Line, rank: Rank, owner: usize, is_first: bool) -> bool {
+        let Some(terms) = line.terms(owner, rank.place()).cloned() else { return false };
+        let amounts = terms.needs.amounts;
+        if amounts.gpus > 0 && self.gpus_left[owner] < amounts.gpus.into() {
+            self.earmark(rank, owner, amounts.gpus);
+        } else if let Some(at) = self.plan.best_host(self.hosts, &line.able, &terms, self.now) {
+            line.take(owner, rank.place());
+            self.start(rank.job, owner, terms, at);
+        } else {
+            if is_first && self.reserve(line, rank, owner, amounts) {
+                self.earmark(rank, owner, amounts.gpus);
+            }
+            return false;
+        }
+        true
+    }
+
+    /// Otherwise the owner's own small jobs could starve their large one.
+    fn earmark(&mut self, rank: Rank, owner: usize, gpus: u16) {
+        self.gpus_left[owner] -= i64::from(gpus);
+        self.plan.earmarks.push((rank, owner, gpus));
+    }
+
+    fn start(&mut self, job: JobId, owner: usize, terms: Arc<Terms>, at: usize) {
+        let (node, amounts) = (self.hosts[at].node(), terms.needs.amounts);
+        let cards = self.plan.room(self.hosts, at, terms.span, self.now).pick(&amounts, node);
+        let gpus: Vec<_> = cards.into_iter().filter_map(|card| node.gpus.cards()[card].as_gpu()).collect();
+        let (uuids, until) =
+            (gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), terms.span.map(|span| self.now + span));
+        self.decisions.push(Decision::Start { job, node: node.name.clone(), gpus });
+
+        let holder = Holder { job: Some(job), terms, gpus: uuids, since: self.now, until };
+        self.hosts[at].meter(&holder).into_iter().for_each(|meter| self.ledger.open(meter, self.now));
+        self.hosts.admit(at, holder);
+        self.gpus_left[owner] -= i64::from(amounts.gpus);
+        self.standings.note_start(owner, amounts.gpus);
+    }
+
+    /// Keeps room on the node that should have it soonest, of those for which the job is first in line.
+    fn reserve(&mut self, line: &mut Line, rank: Rank, owner: usize, amounts: Amounts) -> bool {
+        // Nothing is kept idle for a job that only a repair, or a stranger's going, could start.
+        let within_reach =
+            both(&line.able, &self.unclaimed).into_ones().filter(|&at| self.hosts[at].vacant.fits(&amounts));
+        let candidates: Vec<_> = within_reach.collect();
+        // A promise puts it before all of its priority, so it has to be before them already.
+        let is_first_everywhere = both(&line.able, &self.hosts.up).is_subset(&self.unclaimed);
+        candidates.iter().for_each(|&at| self.unclaimed.remove(at));
+
+        let promised = line.promise.filter(|it| it.place == rank.place() && candidates.contains(&it.host));
+        let at = promised.map(|promise| promise.host).or_else(|| self.soonest(&candidates, &amounts));
+        let Some((at, keep)) = at.and_then(|at| Some((at, self.hosts[at].keep_for(&amounts)?))) else { return false };
+        if keep.is_costly && is_first_everywhere {
+            line.promise = Some(Promise { owner, place: rank.place(), host: at });
+        }
+        self.plan.reservations.insert(at, Reservation { rank, wanted: amounts, claim: keep.claim, until: keep.until });
+        true
+    }
+
+    fn soonest(&self, candidates: &[usize], amounts: &Amounts) -> Option<usize> {
+        let mut best: Option<(Timestamp, Reverse<usize>, usize)> = None;
+        for &at in candidates {
+            let host = &self.hosts[at];
+            let ready_at = host.ready_at(amounts, self.now, best.map(|(ready_at, ..)| ready_at));
+            let this = ready_at.map(|ready_at| (ready_at, Reverse(host.room.suitable(amounts).count()), at));
+            best = best.into_iter().chain(this).min();
+        }
+        best.map(|(.., at)| at)
+    }
+
+    /// Preparing takes nothing from anyone, so there is no order to keep between owners.
+    fn place_guests(&mut self, line: &mut Line) {
+        let owners: Vec<_> = line.lanes.iter().map(|lane| lane.owner).collect();
+        for owner in owners {
+            while let Some(place) = line.lanes.iter().find(|lane| lane.owner == owner).map(|lane| lane.head)
+                && let Some(at) = line.terms(owner, place).and_then(|terms| self.host_for_guest(line, terms))
+                && let Some(terms) = line.take(owner, place)
+            {
+                self.hosts.receive(at, Guest { terms, since: self.now, is_leaving: false });
+                self.decisions.push(Decision::Prepare { job: place.1, node: self.hosts[at].node().name.clone() });
+            }
+        }
+    }
+
+    fn host_for_guest(&self, line: &Line, terms: &Terms) -> Option<usize> {
+        let amounts = &terms.needs.amounts;
+        let rate = |at: usize| {
+            let (host, guests) = (&self.hosts[at], &self.hosts[at].state.guests);
+            let is_full = !self.plan.room(self.hosts, at, terms.span, self.now).fits(amounts);
+            let own = guests.iter().filter(|guest| guest.terms.owner == terms.owner).count();
+            (own < MAX_GUESTS)
+                .then(|| (is_full, !host.vacant.fits(amounts), guests.len(), host.room.waste(amounts), at))
+        };
+        both(&line.able, &self.hosts.up).into_ones().filter_map(rate).min().map(|(.., at)| at)
+    }
+
+    /// One at a time, or all that are ready would move for one free card.
+    fn recall_one(&mut self, lines: &mut Lines<'_>) {
+        let mut ready = lines.iter_mut().filter(|(_, step, _)| matches!(step, Step::Ready(_))).peekable();
+        let is_left = |at: usize| self.hosts[at].state.guests.iter().any(|guest| guest.is_leaving);
+        if ready.peek().is_none() || self.hosts.up.ones().any(is_left) {
+            return;
+        }
+        let is_expecting = |at: usize| self.hosts[at].state.guests.iter().any(|it| self.now.since(it.since) < NEWCOMER);
+        let unspoken_for: FixedBitSet = self.hosts.up.ones().filter(|&at| !is_expecting(at)).collect();
+        let movable = ready.filter_map(|(amounts, step, line)| {
+            // A node that is out of touch could not be told.
+            let is_in_touch =
+                matches!(step, Step::Ready(name) if self.hosts.named(name).is_some_and(|it| it.state.connected));
+            let has_quota = |owner: usize| amounts.gpus == 0 || self.gpus_left[owner] >= amounts.gpus.into();
+            let (rank, owner) = line.head(&self.standings, None, has_quota)?;
+            let terms = line.terms(owner, rank.place()).filter(|_| is_in_touch)?;
+            self.plan.best_host(self.hosts, &both(&line.suited, &unspoken_for), terms, self.now)?;
+            Some((rank, owner, line))
+        });
+        if let Some((rank, owner, line)) = movable.min_by_key(|&(rank, ..)| rank) {
+            line.take(owner, rank.place());
+            self.decisions.push(Decision::Recall(rank.job));
+        }
+    }
+}

@@ -1,0 +1,119 @@
+use super::*;
+use crate::eligible::Sieve;
+use crate::pass::Reservation;
+
+/// The bytes of a card that a job could have, and whether it could have the whole of it.
+fn left_of(state: &NodeState, card: &Card) -> (u64, bool) {
+    let tenants: Vec<_> =
+        state.holders.iter().filter(|it| it.has(card)).map(|it| it.terms.needs.amounts.vram).collect();
+    let is_shut = matches!(card.obstacle, Some(Obstacle::Broken(_) | Obstacle::Locked(_))) || tenants.contains(&None);
+    let booked = tenants.iter().flatten().map(|share| share.0).sum::<u64>() + card.foreign_memory().0;
+    let bytes = card.memory_total.unwrap_or(state.node.memory.0).saturating_sub(booked);
+    (if is_shut { 0 } else { bytes }, tenants.is_empty() && card.obstacle.is_none())
+}
+
+fn suits(state: &NodeState, card: &Card, amounts: &Amounts) -> bool {
+    let (bytes, is_whole) = left_of(state, card);
+    (card.mig.is_none() || amounts.gpus == 1) && amounts.vram.map_or(is_whole, |share| share.0 <= bytes)
+}
+
+/// The kinds of reason that hold on a node, if `kept` is set aside there too.
+fn shortages(state: &NodeState, amounts: &Amounts, kept: Option<&Reservation>) -> Vec<&'static str> {
+    let all = || {
+        state.holders.iter().map(|it| it.terms.needs.amounts).chain(kept.map(|it| it.claim.amounts)).chain([*amounts])
+    };
+    let has_room = |&(at, card): &(usize, &Card)| match kept.filter(|kept| kept.claim.cards.contains(&at)) {
+        Some(kept) => kept
+            .wanted
+            .vram
+            .zip(amounts.vram)
+            .is_some_and(|(a, b)| suits(state, card, amounts) && a.0 + b.0 <= left_of(state, card).0),
+        None => suits(state, card, amounts),
+    };
+    let lacks_cards = state.node.gpus.cards().iter().enumerate().filter(has_room).count() < amounts.gpus.into();
+    let facts = [
+        ("node", state.mode != Mode::Open || !state.connected || state.node.trouble.is_some()),
+        ("driver", matches!(state.node.gpus, Gpus::Unknown(_)) && lacks_cards),
+        ("gpus", lacks_cards),
+        ("vram", lacks_cards && amounts.vram.is_some()),
+        ("slots", state.holders.len() >= state.node.settings.max_parallel),
+        ("cpus", all().map(|it| it.cpus).sum::<u32>() > state.node.cpus()),
+        (
+            "memory",
+            amounts.memory.is_some()
+                && all().filter_map(|it| it.memory).map(|it| it.0).sum::<u64>() > state.node.memory.0,
+        ),
+    ];
+    facts.into_iter().filter(|&(_, holds)| holds).map(|(kind, _)| kind).collect()
+}
+
+impl Yard {
+    /// Nothing is overbooked.
+    pub(super) fn check_start(&self, terms: &Terms, at: usize, given: &[GpuUuid]) {
+        let (state, amounts) = (&self.nodes[at], &terms.needs.amounts);
+        assert_eq!(shortages(state, amounts, None), [""; 0]);
+        let cards = state.node.gpus.cards().iter().filter(|card| given.contains(card.uuid.as_ref().unwrap()));
+        assert_eq!(
+            (cards.filter(|card| suits(state, card, amounts)).count(), given.len()),
+            (amounts.gpus.into(), amounts.gpus.into())
+        );
+        assert!(amounts.gpus == 0 || self.held_by(&terms.owner) + u32::from(amounts.gpus) <= self.limit());
+    }
+
+    /// On each node, each job that waits has a reason, and it is true. So none that could start is left waiting.
+    pub(super) fn check_waiting_jobs(&self) {
+        for ticket in self.waiting.values() {
+            let verdict = self.scheduler.explain(ticket, self.now);
+            let kinds: Vec<_> = verdict.nodes.iter().map(|it| it.reason.kind.as_str()).collect();
+            match verdict.reason.kind.as_str() {
+                "limit" => assert!(self.is_limited(ticket), "{}", verdict.reason.summary),
+                kind => assert!(kinds.contains(&kind) || kinds.is_empty(), "{kind} holds on no node"),
+            }
+            for it in &verdict.nodes {
+                let at = self.nodes.iter().position(|state| state.node.name == it.node).unwrap();
+                assert!(
+                    self.is_true(&it.reason.kind, ticket, at),
+                    "job {} on {}: {:?}",
+                    ticket.job,
+                    it.node,
+                    it.reason
+                );
+            }
+        }
+    }
+
+    fn is_true(&self, kind: &str, ticket: &Ticket, at: usize) -> bool {
+        let (state, Terms { needs, span, priority, .. }) = (&self.nodes[at], &*ticket.terms);
+        match kind {
+            "no_node" => Sieve::new(needs, &self.scheduler.hosts).test(&self.scheduler.hosts[at]).is_err(),
+            "limit" => self.is_limited(ticket),
+            "reserved" => self.scheduler.plan.reservations.get(&at).is_some_and(|kept| {
+                let (first, claim) = (&self.waiting[&kept.rank.job.0].terms, &kept.claim);
+                let wanted = first.needs.amounts;
+                let is_modest = claim.cards.len() == usize::from(wanted.gpus)
+                    && claim.amounts.cpus <= wanted.cpus
+                    && claim.amounts.memory <= wanted.memory;
+                let ends_in_time = span.zip(kept.until).is_some_and(|(span, until)| self.now + span <= until);
+                let is_ahead = kept.rank.job != ticket.job && first.priority >= *priority;
+                is_modest && is_ahead && !ends_in_time && !shortages(state, &needs.amounts, Some(kept)).is_empty()
+            }),
+            kind => shortages(state, &needs.amounts, None).contains(&kind),
+        }
+    }
+
+    /// With the GPUs that its owner's jobs before it need.
+    fn is_limited(&self, ticket: &Ticket) -> bool {
+        let rank = |it: &Ticket| self.scheduler.rank(it, self.now);
+        let own = self.waiting.values().filter(|it| it.terms.owner == ticket.terms.owner && rank(it) <= rank(ticket));
+        self.held_by(&ticket.terms.owner) + own.map(|it| u32::from(it.terms.needs.amounts.gpus)).sum::<u32>()
+            > self.limit()
+    }
+
+    fn held_by(&self, owner: &str) -> u32 {
+        self.holders().filter(|it| it.terms.owner == owner).map(|it| u32::from(it.terms.needs.amounts.gpus)).sum()
+    }
+
+    fn limit(&self) -> u32 {
+        self.scheduler.gpus_per_user.unwrap_or(u32::MAX)
+    }
+}

@@ -1,0 +1,171 @@
+//! What keeps the jobs of a batch from the scheduler: the jobs that it comes `after`, and `max_running`.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use trainyard_model::job::{Batch, StateName};
+use trainyard_model::{JobId, Remark, Selector, count};
+use trainyard_scheduler::{Scheduler, Ticket};
+
+use crate::store::{self, Store};
+
+type Range = (JobId, JobId);
+type Line = BTreeMap<(Reverse<i32>, JobId), Ticket>;
+
+#[derive(Default)]
+pub(super) struct Gates {
+    /// By the first job of each batch that has one, for as long as it has unfinished jobs.
+    gates: BTreeMap<JobId, Gate>,
+    watches: BTreeMap<Range, Watch>,
+    /// The keys of `watches` that hold more than one job.
+    wide: BTreeSet<Range>,
+    stale: BTreeSet<JobId>,
+    /// Batches that can never start, each with the job that is to blame.
+    pub(super) doomed: Vec<(Batch, JobId, StateName)>,
+}
+
+/// Some jobs that batches wait for.
+struct Watch {
+    unfinished: u32,
+    batches: Vec<Batch>,
+}
+
+#[derive(Default)]
+pub(super) struct Gate {
+    unmet: BTreeSet<Range>,
+    pub(super) max_running: Option<u32>,
+    has_preparation: bool,
+    parked: Line,
+    /// Those that the scheduler has.
+    admitted: Line,
+    pub(super) unfinished: i64,
+    pub(super) on_nodes: i64,
+    /// Of those, the ones that have yet to get their GPUs.
+    pub(super) preparing: i64,
+}
+
+impl Gates {
+    /// The batch's gate, to be changed. A single job that depends on none has none.
+    pub(super) fn of(&mut self, batch: Batch) -> Option<&mut Gate> {
+        let gate = self.gates.get_mut(&batch.first)?;
+        self.stale.insert(batch.first);
+        Some(gate)
+    }
+
+    /// Sets it up, if it needs one and has none.
+    pub(super) fn provide(&mut self, batch: Batch, store: &Store) -> Result<(), store::Error> {
+        if (batch.size() == 1 && !batch.is_dependent) || self.gates.contains_key(&batch.first) {
+            return Ok(());
+        }
+        let spec = store.shared_spec(batch)?;
+        let mut gate =
+            Gate { max_running: spec.max_running, has_preparation: spec.has_preparation(), ..Gate::default() };
+        for range in spec.dependencies() {
+            if let Some(watch) = self.watches.get_mut(&range) {
+                watch.batches.push(batch);
+            } else {
+                match store.outcome(range)? {
+                    store::Outcome { spoiler: Some((job, state)), .. } => self.doomed.push((batch, job, state)),
+                    store::Outcome { unfinished: 0, .. } => continue,
+                    store::Outcome { unfinished, .. } => {
+                        self.watches.insert(range, Watch { unfinished, batches: vec![batch] });
+                        self.wide.extend((range.0 != range.1).then_some(range));
+                    }
+                }
+            }
+            gate.unmet.insert(range);
+        }
+        self.gates.insert(batch.first, gate);
+        Ok(())
+    }
+
+    pub(super) fn note_end(&mut self, job: JobId, state: StateName) {
+        let around = self.wide.iter().take_while(|range| range.0 <= job).filter(|range| job <= range.1);
+        for range in around.copied().chain([(job, job)]).collect::<Vec<_>>() {
+            let Some(watch) = self.watches.get_mut(&range) else { continue };
+            watch.unfinished -= 1;
+            if state == StateName::Succeeded && watch.unfinished > 0 {
+                continue;
+            }
+            self.wide.remove(&range);
+            for batch in self.watches.remove(&range).into_iter().flat_map(|watch| watch.batches) {
+                if state == StateName::Succeeded {
+                    self.of(batch).map(|gate| gate.unmet.remove(&range));
+                } else {
+                    self.doomed.push((batch, job, state));
+                }
+            }
+        }
+    }
+
+    /// Gives the scheduler those jobs that may start, and takes back those that no longer may. So many jobs of one
+    /// sweep may be preparing.
+    pub(super) fn review(&mut self, scheduler: &mut Scheduler, most_preparing: i64) {
+        for first in std::mem::take(&mut self.stale) {
+            match self.gates.get_mut(&first) {
+                Some(gate) if gate.unfinished > 0 => gate.admit(scheduler, most_preparing),
+                _ => drop(self.gates.remove(&first)),
+            }
+        }
+    }
+
+    /// Why the job is not with the scheduler, if it is not.
+    pub(super) fn reason(&self, batch: Batch, ticket: &Ticket) -> Option<Remark> {
+        let gate = self.gates.get(&batch.first).filter(|gate| gate.parked.contains_key(&ticket.place()))?;
+        let Some(&(first, last)) = gate.unmet.first() else {
+            let (busy, next) = (count(gate.on_nodes, "job"), gate.admitted.len());
+            let ahead = if next > 0 { format!(" and {next} in line") } else { String::new() };
+            return Some(match gate.max_running {
+                Some(most) if gate.on_nodes + i64::try_from(next).unwrap_or(0) >= most.into() => Remark::new(
+                    "max_running",
+                    format!("its sweep has {busy} under way{ahead}, and max_running is {most}"),
+                ),
+                _ => Remark::new("sweep", format!("its sweep has {} preparing{ahead}", count(gate.preparing, "job"))),
+            });
+        };
+        let left = self.watches.get(&(first, last)).map_or(0, |watch| watch.unfinished);
+        let jobs = match Selector::between(first, last) {
+            Selector::Id(id) => format!("job {id}"),
+            range => format!("jobs {range} ({left} unfinished)"),
+        };
+        let others = if gate.unmet.len() > 1 { format!(" and {} more", gate.unmet.len() - 1) } else { String::new() };
+        Some(Remark::new("after", format!("needs {jobs}{others} to succeed first")))
+    }
+}
+
+impl Gate {
+    pub(super) fn park(&mut self, ticket: Ticket) {
+        self.parked.insert(ticket.place(), ticket);
+    }
+
+    pub(super) fn forget(&mut self, ticket: &Ticket) {
+        self.parked.remove(&ticket.place());
+        self.admitted.remove(&ticket.place());
+    }
+
+    fn admit(&mut self, scheduler: &mut Scheduler, most_preparing: i64) {
+        let limits = [
+            (!self.unmet.is_empty()).then_some(0),
+            self.max_running.map(|most| i64::from(most) - self.on_nodes),
+            self.has_preparation.then_some(most_preparing - self.preparing),
+        ];
+        let room = limits.into_iter().flatten().min().map_or(usize::MAX, |room| room.try_into().unwrap_or(0));
+        loop {
+            let is_overtaken =
+                self.parked.keys().next().zip(self.admitted.keys().next_back()).is_some_and(|(a, b)| a < b);
+            if self.admitted.len() < room
+                && let Some((place, ticket)) = self.parked.pop_first()
+            {
+                scheduler.insert(&ticket);
+                self.admitted.insert(place, ticket);
+            } else if (self.admitted.len() > room || is_overtaken)
+                && let Some((place, ticket)) = self.admitted.pop_last()
+            {
+                scheduler.remove(&ticket);
+                self.parked.insert(place, ticket);
+            } else {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Why a job waits: for its owner, for other jobs, for its preparation, or else for the scheduler.
+
+use trainyard_model::access::Caller;
+use trainyard_model::api::{Why, hide_quotation};
+use trainyard_model::job::{Attempt, Stage};
+use trainyard_model::sync::Preparation;
+use trainyard_model::{JobId, Remark, Timestamp};
+use trainyard_scheduler::{Scheduler, Ticket};
+
+use super::{Engine, work};
+use crate::Error;
+use crate::store::Entry;
+
+enum Wait {
+    Own(Remark),
+    InLine(Ticket),
+}
+
+impl Engine {
+    pub(super) fn waiting_reason(&self, entry: &Entry, now: Timestamp) -> Option<Remark> {
+        self.wait(entry).map(|wait| match wait {
+            Wait::Own(reason) => reason,
+            Wait::InLine(ticket) => self.work.scheduler.why(&ticket, now),
+        })
+    }
+
+    /// All but the estimate. That takes longer, and is left to the caller with a copy of the scheduler.
+    pub(crate) fn why(&self, id: JobId, caller: &Caller, now: Timestamp) -> Result<(Why, Option<Scheduler>), Error> {
+        let (entry, scheduler) = (self.entry(id)?, &self.work.scheduler);
+        let (mut waiting, place, nodes) = match self.wait(&entry) {
+            Some(Wait::InLine(ticket)) => {
+                let verdict = scheduler.explain(&ticket, now);
+                (Some(verdict.reason), scheduler.place(&ticket, now), verdict.nodes)
+            }
+            Some(Wait::Own(reason)) => (Some(reason), None, Vec::new()),
+            None => Default::default(),
+        };
+        waiting.iter_mut().filter(|_| !caller.may_read(&entry.job.owner)).for_each(hide_quotation);
+        let why = Why { id, state: entry.job.state().name(), waiting, place, estimated_start: None, nodes };
+        Ok((why, place.map(|_| scheduler.clone())))
+    }
+
+    fn wait(&self, entry: &Entry) -> Option<Wait> {
+        let job = Some(&entry.job).filter(|job| job.is_waiting())?;
+        let held = || {
+            let by = job.history.iter().rfind(|act| act.action == "hold").map_or(&job.owner, |act| &act.user);
+            job.is_held().then(|| Remark::new("held", format!("held by {by}, until `trainyard release {}`", job.id)))
+        };
+        let pause = || {
+            let failure = job.attempts().last()?.failure.as_ref().filter(|_| self.work.paused.contains_key(&job.id))?;
+            Some(Remark::new("retry", format!("pausing before a retry: {}", failure.summary)))
+        };
+        let own =
+            self.storage_warning().or_else(held).or_else(pause).or_else(|| self.preparation(job.active_attempt()?));
+        own.map(Wait::Own).or_else(|| {
+            let ticket = work::ticket(entry)?;
+            Some(self.work.gates.reason(job.batch, &ticket).map_or(Wait::InLine(ticket), Wait::Own))
+        })
+    }
+
+    fn preparation(&self, attempt: &Attempt) -> Option<Remark> {
+        let seen = self.nodes.get(&attempt.node).and_then(|member| member.seen(attempt.id));
+        match seen.and_then(|seen| seen.preparation.clone()) {
+            _ if attempt.evicted => {
+                Some(Remark::new("preparing", format!("leaving {}, to go back in line", attempt.node)))
+            }
+            _ if attempt.stage == Stage::Ready => None,
+            Some(Preparation::Busy(reason)) => Some(reason),
+            _ => Some(Remark::new("preparing", format!("preparing on {}, and holding no GPU yet", attempt.node))),
+        }
+    }
+}

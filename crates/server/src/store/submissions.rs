@@ -1,0 +1,132 @@
+//! What the jobs of one submit share: a spec, an environment and tags.
+
+use std::sync::Arc;
+
+use trainyard_model::JobId;
+use trainyard_model::job::{Batch, Job, StateName};
+use trainyard_model::spec::{Origin, Spec};
+
+use super::sweeps::is_folded;
+use super::{Entry, Error, Result, Store, Value, digest, json};
+
+/// What makes a resent submit the same submit.
+#[derive(Clone, Debug)]
+pub(crate) struct Idempotency {
+    key: String,
+    request_digest: String,
+}
+
+impl Idempotency {
+    /// Each owner's keys are their own.
+    pub(crate) fn new(owner: &str, key: &[u8], request: &[u8]) -> Self {
+        Self { key: digest(&[owner.as_bytes(), key].join(&0)), request_digest: digest(request) }
+    }
+}
+
+pub(super) fn tag_digest(name: &str, value: &str) -> Value {
+    digest(&[name.as_bytes(), value.as_bytes()].join(&0)).into()
+}
+
+impl Store {
+    pub(crate) fn next_job_id(&self) -> JobId {
+        JobId(self.pending.last_job + 1)
+    }
+
+    /// Adds a copy of `entry` for each id of its batch.
+    pub(crate) fn insert(
+        &mut self,
+        entry: &Entry,
+        spec: &Spec,
+        origin: Option<&Origin>,
+        once: Option<&Idempotency>,
+    ) -> Result<()> {
+        let Entry { job: job @ Job { batch, .. }, terms } = entry;
+        let environment = origin.map(|origin| self.insert_environment(origin)).transpose()?;
+        let (key, request_digest) = once.cloned().map(|once| (once.key, once.request_digest)).unzip();
+        let with = |more: Vec<Value>| {
+            [vec![batch.first.0.into(), batch.last.0.into(), job.owner.as_str().into()], more].concat()
+        };
+        self.execute(
+            "INSERT INTO submissions VALUES (?1, ?2, ?4, ?3, ?5, ?6, ?7, ?8)",
+            &with(vec![spec.name.as_str().into(), json(spec)?, environment.into(), key.into(), request_digest.into()]),
+        )?;
+        self.execute(
+            "WITH RECURSIVE ids (id) AS (SELECT CAST(?1 AS BIGINT) UNION ALL SELECT id + 1 FROM ids WHERE id < ?2)
+            INSERT INTO jobs SELECT id, ?1, ?3, ?4, ?5, 0, ?6, ?7 FROM ids",
+            &with(vec![
+                u32::from(is_folded(*batch)).into(),
+                job.state().name().as_str().into(),
+                json(terms)?,
+                json(job)?,
+            ]),
+        )?;
+        for (name, value) in &spec.tag {
+            let sql = "INSERT INTO tags SELECT ?3, id FROM jobs WHERE id BETWEEN ?1 AND ?2";
+            self.execute(sql, &[batch.first.0.into(), batch.last.0.into(), tag_digest(name, value)])?;
+        }
+        if is_folded(*batch) {
+            self.insert_sweep(job, &spec.name)?;
+        }
+        self.pending.last_job = batch.last.0;
+        self.pending.job_count += batch.size();
+        Ok(())
+    }
+
+    fn insert_environment(&self, origin: &Origin) -> Result<String> {
+        let origin = serde_json::to_string(origin)?;
+        let digest = digest(origin.as_bytes());
+        let sql = "INSERT INTO environments VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+        self.execute(sql, &[digest.as_str().into(), origin.into()])?;
+        Ok(digest)
+    }
+
+    /// The first job that this key has made, and whether it was by the same request.
+    pub(crate) fn submitted_before(&self, once: &Idempotency) -> Result<Option<(JobId, bool)>> {
+        let sql = "SELECT id, request_digest FROM submissions WHERE idempotency_key = ?1";
+        self.row(sql, &[once.key.as_str().into()], |row| {
+            Ok((JobId(row.number(0)?), row.text(1)? == once.request_digest))
+        })
+    }
+
+    pub(crate) fn shared_spec(&self, Batch { first, .. }: Batch) -> Result<Arc<Spec>> {
+        if let Some((_, spec)) = self.last_spec.borrow().as_ref().filter(|(id, _)| *id == first) {
+            return Ok(Arc::clone(spec));
+        }
+        let spec = self.row("SELECT spec FROM submissions WHERE id = ?1", &[first.0.into()], |row| row.json(0))?;
+        let spec = spec.ok_or_else(|| Error::Damaged(format!("job {first} has no spec")))?;
+        self.last_spec.replace(Some((first, Arc::clone(&spec))));
+        Ok(spec)
+    }
+
+    pub(crate) fn replace_spec(&self, batch: Batch, spec: &Spec) -> Result<()> {
+        self.last_spec.take();
+        self.execute("UPDATE submissions SET spec = ?2 WHERE id = ?1", &[batch.first.0.into(), json(spec)?]).map(drop)
+    }
+
+    /// With the job's own values and edits.
+    pub(crate) fn spec(&self, job: &Job) -> Result<Spec> {
+        let member = self.shared_spec(job.batch)?.member(job.id.0 - job.batch.first.0);
+        job.edit.apply(member).map_err(|errors| Error::Damaged(format!("the edit of job {}: {errors}", job.id)))
+    }
+
+    pub(crate) fn origin(&self, batch: Batch) -> Result<Option<Origin>> {
+        let sql = "SELECT origin FROM submissions JOIN environments ON digest = environment WHERE id = ?1";
+        self.row(sql, &[batch.first.0.into()], |row| row.json(0))
+    }
+
+    /// Only the submits from the oldest unfinished job on are looked at.
+    pub(crate) fn unfinished_named(&self, name: &str) -> Result<Option<JobId>> {
+        let mut oldest = self.next_job_id().0;
+        for state in StateName::UNFINISHED {
+            for folded in [0, 1u32] {
+                let sql =
+                    "SELECT submission FROM jobs WHERE state = ?1 AND folded = ?2 ORDER BY finished_at, id LIMIT 1";
+                let first = self.row(sql, &[state.as_str().into(), folded.into()], |row| row.number(0))?;
+                oldest = oldest.min(first.unwrap_or(oldest));
+            }
+        }
+        let sql = "SELECT jobs.id FROM submissions JOIN jobs ON jobs.id BETWEEN submissions.id AND last_job
+            WHERE name = ?1 AND submissions.id >= ?2 AND finished_at + 0 = 0 LIMIT 1";
+        self.row(sql, &[name.into(), oldest.into()], |row| row.number(0).map(JobId))
+    }
+}

@@ -1,0 +1,132 @@
+//! What comes before the start marker, for a job with `wait_for` or `input`. It holds no GPU, and can be done again.
+
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use nix::sys::signalfd::SignalFd;
+use trainyard_model::Remark;
+use trainyard_model::job::Ending;
+use trainyard_model::spec::Placeholders;
+use trainyard_model::sync::{Assignment, Preparation};
+
+use crate::folder::Preparing;
+use crate::owner::Owner;
+use crate::probe::{self, Probe, Turn};
+use crate::process::Identity;
+use crate::run::Agent;
+use crate::watch::{self, Watch};
+use crate::{Folder, Notice, command, outputs};
+
+/// The pause between two probes is a tenth of the time waited so far, within these bounds.
+const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+
+struct Preparer<'a> {
+    folder: &'a Folder,
+    agent: &'a Agent,
+    supervisor: &'a Identity,
+    signals: SignalFd,
+    told: Option<Preparation>,
+}
+
+/// Returns when the attempt has been granted its GPUs, or else with its ending.
+pub(crate) fn prepare(
+    folder: &Folder,
+    assignment: &Assignment,
+    supervisor: &Identity,
+    agent: &Agent,
+) -> io::Result<Option<Ending>> {
+    let mut preparer = Preparer { folder, agent, supervisor, signals: Watch::signals()?, told: None };
+    let ending = match Owner::find(&assignment.owner) {
+        Ok(owner) => preparer.run(assignment, &owner)?,
+        Err(summary) => Some(failure("start", summary)),
+    };
+    if ending == Some(Ending::Withdrawn) {
+        let _ = fs::remove_dir(&assignment.output_dir);
+    }
+    Ok(ending)
+}
+
+fn failure(cause: &str, summary: String) -> Ending {
+    Ending::Unstartable { cause: cause.to_owned(), summary }
+}
+
+impl Preparer<'_> {
+    fn run(&mut self, assignment: &Assignment, owner: &Owner) -> io::Result<Option<Ending>> {
+        outputs::give_inputs(assignment, owner)?;
+        if assignment.spec.wait_for.is_some() {
+            outputs::prepare(assignment, owner)?;
+            if let Some(ending) = self.wait_for(assignment, owner)? {
+                return Ok(Some(ending));
+            }
+        }
+        self.tell(Preparation::Ready)?;
+        while !self.folder.assignment()?.is_granted {
+            if self.is_stopped_by(None)? {
+                return Ok(Some(Ending::Withdrawn));
+            }
+        }
+        Ok(None)
+    }
+
+    fn wait_for(&mut self, assignment: &Assignment, owner: &Owner) -> io::Result<Option<Ending>> {
+        let spec =
+            Placeholders::before_start(&assignment.output_dir, &assignment.local.inputs).fill(assignment.spec.clone());
+        let began = Instant::now();
+        let deadline = spec.wait_timeout.map(|timeout| began + timeout.into());
+        let mut reason = "its wait_for line has not succeeded yet".to_owned();
+        self.wait_with(&reason)?;
+        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            let started = owner
+                .act(|| command::probe(&spec, assignment))?
+                .and_then(|command| Probe::start(command, assignment, owner));
+            let mut probe = match started {
+                Ok(probe) => probe,
+                Err(summary) => return Ok(Some(failure("start", summary))),
+            };
+            loop {
+                let turn = probe.follow(&self.signals, deadline)?;
+                reason = match (probe.last_line(), turn) {
+                    (_, Turn::Stopped) => return Ok(Some(Ending::Withdrawn)),
+                    (_, Turn::Exited(0)) => return Ok(None),
+                    (Some(line), _) => line,
+                    (None, Turn::Exited(code)) => format!("its wait_for line exits with code {code}"),
+                    (None, _) => reason,
+                };
+                self.wait_with(&reason)?;
+                if turn != Turn::GoesOn {
+                    break;
+                }
+            }
+            drop(probe);
+            let next = deadline
+                .into_iter()
+                .fold(Instant::now() + (began.elapsed() / 10).clamp(PAUSES.0, PAUSES.1), Instant::min);
+            while Instant::now() < next {
+                if self.is_stopped_by(Some(next))? {
+                    return Ok(Some(Ending::Withdrawn));
+                }
+            }
+        }
+        let timeout = spec.wait_timeout.unwrap_or_default();
+        Ok(Some(failure("wait_timeout", format!("still not ready after {timeout}: {reason}"))))
+    }
+
+    /// Sleeps until the next signal, or the deadline.
+    fn is_stopped_by(&self, deadline: Option<Instant>) -> io::Result<bool> {
+        watch::sleep(&self.signals, None, deadline)?;
+        probe::is_stop_pending(&self.signals)
+    }
+
+    fn wait_with(&mut self, reason: &str) -> io::Result<()> {
+        self.tell(Preparation::Busy(Remark::new("wait_for", reason)))
+    }
+
+    fn tell(&mut self, preparation: Preparation) -> io::Result<()> {
+        if self.told.as_ref() != Some(&preparation) {
+            self.told = Some(preparation.clone());
+            self.folder.note(&Preparing { supervisor: self.supervisor.clone(), preparation })?;
+            self.agent.tell(&Notice::Preparing);
+        }
+        Ok(())
+    }
+}
