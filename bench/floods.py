@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from queues import Queue, mib, trainyard
+from queues import mib, trainyard
 
 MAX_GROWTH_MB = 30
 MAX_SLOWDOWN = 2
@@ -22,23 +22,17 @@ FLOODS = {
 }
 
 
-def timed_ms(queue: Queue, *arguments: str) -> float:
-    began = time.perf_counter()
-    queue.run(*arguments)
-    return (time.perf_counter() - began) * 1000
-
-
 def flood(binary: str, parent: str | None, name: str, line: str) -> bool:
     with tempfile.TemporaryDirectory(dir=parent) as folder, trainyard(name, binary, Path(folder), {}) as queue:
         queue.run(binary, "run", "--", "true")
         pid = json.loads(queue.run(binary, "daemon", "status", "--json"))["pid"]
         before = mib(pid, "VmHWM", "status")
-        idle = statistics.median(timed_ms(queue, binary, "ls") for _ in range(50))
+        idle = statistics.median(queue.timed_ms(binary, "ls") for _ in range(50))
 
         began, busy = time.perf_counter(), []
         job = queue.run(binary, "submit", "--shell", f"{line}; true").strip()
         while not json.loads(queue.run(binary, "show", job, "--json"))["finished_at"]:
-            busy.append(timed_ms(queue, binary, "ls"))
+            busy.append(queue.timed_ms(binary, "ls"))
             time.sleep(0.005)
         seconds, growth = time.perf_counter() - began, (mib(pid, "VmHWM", "status") - before) * 2**20 / 1e6
         median = statistics.median(busy)
@@ -55,7 +49,7 @@ def chart(binary: str, parent: str | None) -> bool:
         ).strip()
         queue.run(binary, "wait", job)
         counted = queue.run(binary, "metrics", job).split()[-1]
-        median = statistics.median(timed_ms(queue, binary, "metrics", job) for _ in range(10))
+        median = statistics.median(queue.timed_ms(binary, "metrics", job) for _ in range(10))
         print(f"A chart of {counted} points: {median:.0f} ms (limit {MAX_CHART_MS})")
         return counted == "1000000" and median <= MAX_CHART_MS
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +23,11 @@ class Queue:
     def run(self, *arguments: str) -> str:
         done = subprocess.run(arguments, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
         return done.stdout.decode()
+
+    def timed_ms(self, *arguments: str) -> float:
+        began = time.perf_counter()
+        self.run(*arguments)
+        return (time.perf_counter() - began) * 1000
 
     def submit(self, script: str) -> None:
         # posix_spawn, and no pipes: task-spooler's client stays on to run the job.

@@ -99,7 +99,7 @@ impl Agent {
     pub(crate) fn handle(&mut self, event: Event, settings: &Settings) {
         match event {
             Event::Notice(_, Notice::Declined(Hindrance::Gpu(uuid, access, reason))) => {
-                self.inventory.note_taken(uuid, access, reason)
+                self.inventory.note_taken(uuid, access, reason);
             }
             Event::Notice(id, Notice::Declined(Hindrance::Node(trouble))) => {
                 // A cancel takes the folder from under its supervisor, which is no fault of the node.

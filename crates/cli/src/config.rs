@@ -147,10 +147,10 @@ impl Config {
             "node.foreign_cooldown" => self.node.foreign_cooldown = Some(read(value)?),
             "node.enforce_limits" => self.enforce_limits = read(value).map_err(|_| "expected true or false")?,
             "limits.gpus_per_user" => {
-                self.limits.gpus_per_user = Some(read(value).map_err(|_| "expected a whole number")?)
+                self.limits.gpus_per_user = Some(read(value).map_err(|_| "expected a whole number")?);
             }
             "limits.max_priority" => {
-                self.limits.max_priority = Some(read(value).map_err(|_| "expected a whole number")?)
+                self.limits.max_priority = Some(read(value).map_err(|_| "expected a whole number")?);
             }
             "server.listen" => self.listen = Some(listen_address(&read::<String>(value).unwrap_or_default())?),
             "server.database" => self.database = Some(parsed(value)?),

@@ -106,9 +106,9 @@ fn simulate(jobs: &[Job], policy: &mut dyn Policy) -> Vec<i64> {
     let mut starts = vec![0; jobs.len()];
     while let Some((now, is_arrival, id)) = events.pop_first() {
         if is_arrival {
-            policy.submit(id, &jobs[id as usize].terms)
+            policy.submit(id, &jobs[id as usize].terms);
         } else {
-            policy.finish(id, now)
+            policy.finish(id, now);
         }
         for id in policy.pass(now) {
             starts[id as usize] = now;

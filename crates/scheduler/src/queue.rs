@@ -89,15 +89,15 @@ impl Queue {
     pub(crate) fn insert(&mut self, ticket: &Ticket, owner: usize, hosts: &Hosts) {
         let line = self.lines.entry(ticket.shape()).or_insert_with_key(|(needs, step)| Line::new(needs, step, hosts));
         let (place, (jobs, by_span)) = (ticket.place(), Default::default());
-        let lane = match line.lanes.iter().position(|lane| lane.owner == owner) {
+        let own = match line.lanes.iter().position(|it| it.owner == owner) {
             Some(at) => &mut line.lanes[at],
             None => {
                 line.lanes.push_mut(Lane { owner, head: place, jobs, by_span, stuck_since: None, is_overdue: false })
             }
         };
-        lane.head = lane.head.min(place);
-        lane.jobs.insert(place, Arc::clone(&ticket.terms));
-        lane.by_span.extend(ticket.terms.span.map(|span| (span, place)));
+        own.head = own.head.min(place);
+        own.jobs.insert(place, Arc::clone(&ticket.terms));
+        own.by_span.extend(ticket.terms.span.map(|span| (span, place)));
     }
 
     pub(crate) fn remove(&mut self, ticket: &Ticket, owner: usize) {

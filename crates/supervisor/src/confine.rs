@@ -26,7 +26,7 @@ impl Confinement {
         let (quota, bytes) = (spec.cpus.map(|cpus| u64::from(cpus) * PERIOD), spec.memory.map(|size| size.0));
         let mut made = Self::default();
         let (mut controllers, mut settings) = (Vec::new(), Vec::new());
-        let mut make = || {
+        let mut set_up = || {
             for (controller, limit) in [("cpu", quota), ("memory", bytes)] {
                 match (limit, Cgroup::own_for(controller)) {
                     (None, _) => {}
@@ -44,7 +44,7 @@ impl Confinement {
             }
             io::Result::Ok(())
         };
-        if let Err(error) = make() {
+        if let Err(error) = set_up() {
             made.unified.iter().chain(&made.separate).for_each(Cgroup::remove);
             return Err(format!("{error}; the agent has to be root, or to run under `trainyard service install`"));
         }

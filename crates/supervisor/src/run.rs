@@ -96,7 +96,7 @@ fn get_ready(folder: &Folder, identity: &Identity, agent: &Agent) -> Result<Opti
         // An unclaimed folder without a supervisor says just that.
         Some(Ending::Withdrawn) => {}
         Some(ending) => {
-            folder.reserve().and_then(|it| folder.record(&it, &ending)).map_err(cannot("write an exit record"))?
+            folder.reserve().and_then(|it| folder.record(&it, &ending)).map_err(cannot("write an exit record"))?;
         }
     }
     folder.unlock();

@@ -91,7 +91,7 @@ impl Attempts {
     pub(crate) fn end_fetching(&mut self, id: AttemptId, paths: Result<Table, String>) -> Option<Table> {
         self.all.get_mut(&id)?.fetch.take()?;
         let fail = |summary| {
-            self.change(id, |it| it.report.ending = Some(Ending::Unstartable { cause: "input".to_owned(), summary }))
+            self.change(id, |it| it.report.ending = Some(Ending::Unstartable { cause: "input".to_owned(), summary }));
         };
         paths.map_err(fail).ok()
     }
@@ -144,7 +144,7 @@ impl Attempts {
             Notice::WindingDown => attempt.report.winding_down = true,
             Notice::DroppingOutput(dropping) => attempt.report.dropping_output = dropping,
             Notice::Preparing | Notice::Started | Notice::Ended | Notice::Declined(_) => {
-                attempt.look(&self.surroundings)
+                attempt.look(&self.surroundings);
             }
         }
     }

@@ -89,7 +89,7 @@ fn read_card(index: u32, mig: Option<u32>, device: Result<Device<'_>, NvmlError>
             UsedGpuMemory::Used(bytes) => (process.pid, Some(bytes)),
             UsedGpuMemory::Unavailable => (process.pid, None),
         });
-        Ok(BTreeMap::from_iter(memories).into_iter().map(|(pid, memory)| GpuProcess::new(pid, memory)).collect())
+        Ok(memories.collect::<BTreeMap<_, _>>().into_iter().map(|(pid, memory)| GpuProcess::new(pid, memory)).collect())
     });
     let processes = processes.unwrap_or_else(|error| {
         card.obstacle = Some(Obstacle::Broken(describe(&error)));

@@ -215,3 +215,40 @@ fn a_login_without_lingering_gets_a_warning() {
     let yard = of_nobody(Yard::without_gpus());
     assert_contains(&as_nobody(&yard, &["ls"]).stderr, "loginctl enable-linger nobody");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_node_that_opts_in_holds_jobs_to_their_memory_and_cpus() {
+    let yard = Yard::without_gpus();
+    let greedy = || outcome(&yard.finished(&yard.submit(&["--memory", "64M"], "python3 -c 'b\"x\" * 200_000_000'")));
+    assert_eq!(greedy(), "succeeded 0");
+    yard.configure("enforce_limits = true");
+    yard.ok(&["daemon", "stop"]);
+    assert_eq!(greedy(), "failed host_oom 137");
+
+    let id =
+        yard.running("a", &["--cpus", "1"], "for i in 1 2 3 4; do timeout 2 sh -c 'while :; do :; done' & done; wait");
+    let cgroups = || {
+        yard.bash(&format!("find /sys/fs/cgroup -name trainyard-{}; true", text(&yard.job(&id)["attempts"][0]["id"])))
+            .stdout
+    };
+    let quota = format!(
+        "for it in {}; do grep -qs $(cat a.pid) $it/cgroup.procs && cat $it/cpu.{{max,cfs_quota_us}} || true; done",
+        cgroups().replace('\n', " ")
+    );
+    assert!(yard.bash(&quota).stdout.starts_with("100000"));
+    yard.release("a");
+    let job = yard.finished(&id);
+    assert!(job["usage"]["cpu_s"].as_f64() < job["runtime_s"].as_f64().map(|seconds| seconds + 0.5), "{job:#}");
+    assert_eq!(cgroups(), "");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_job_is_told_if_its_limits_cannot_be_enforced() {
+    let yard = Yard::without_gpus();
+    yard.configure("enforce_limits = true");
+    let yard = of_nobody(yard);
+    as_nobody(&yard, &["run", "--memory", "64M", "--", "true"]).ok();
+    yard.until_warnings("1", &["no_gpu", "not_enforced"]);
+}

@@ -5,7 +5,7 @@ use trainyard_fake_nvml::Driver;
 use trainyard_model::GpuUuid;
 use trainyard_supervisor::lease::gpu_lock_path;
 
-use crate::yard::{Running, Yard, assert_contains, outcome, until};
+use crate::yard::{G, HIDDEN_PID, Running, Yard, assert_contains, outcome, until};
 
 const MASK: &str = "echo $CUDA_DEVICE_ORDER:$CUDA_VISIBLE_DEVICES";
 
@@ -68,7 +68,7 @@ fn without_a_gpu_jobs_run_on_the_cpu_unless_they_ask_for_one() {
 fn with_a_broken_driver_jobs_wait_until_it_is_mended() {
     let yard = Yard::with_gpus(1);
     yard.set_machine(|machine| machine.driver = Driver::Mismatched);
-    let ids: Vec<_> = (0..5).map(|_| yard.submit(&[], MASK)).collect();
+    let ids: Vec<_> = (0..50).map(|_| yard.submit(&[], MASK)).collect();
     assert_eq!(yard.until_waiting(&ids[0], "mismatch"), "driver");
     assert_contains(&yard.run(&["gpus"]).fails(1), "the NVIDIA driver does not work");
     yard.ok(&["run", "--gpus", "0", "--", "true"]);
@@ -129,9 +129,9 @@ fn a_card_that_reports_no_memory_is_usable() {
 #[test]
 fn a_job_waits_for_a_foreign_process_and_can_be_cancelled_meanwhile() {
     let yard = Yard::with_gpus(1);
-    yard.set_machine(|machine| machine.cards[0].processes = vec![(4121, 18 << 30)]);
+    yard.set_machine(|machine| machine.cards[0].processes = vec![(HIDDEN_PID, 18 * G)]);
     let [cancelled, patient] = [(); 2].map(|()| yard.submit(&[], "true"));
-    yard.until_waiting(&cancelled, "18G held by pid 4121, above [node] foreign_vram = 1G");
+    yard.until_waiting(&cancelled, "18G held by pid 5000000, above [node] foreign_vram = 1G");
     yard.ok(&["cancel", &cancelled]);
     assert_eq!(outcome(&yard.job(&cancelled)), "cancelled null");
 
@@ -145,11 +145,61 @@ fn a_jobs_own_memory_does_not_delay_the_next() {
     let yard = Yard::with_gpus(1);
     yard.running("a", &[], "");
     let next = yard.submit(&[], "true");
-    yard.set_machine(|machine| machine.cards[0].processes = vec![(1, 20 << 30)]);
+    yard.set_machine(|machine| {
+        machine.cards[0].processes = vec![(HIDDEN_PID, 10 * G), (yard.pid("a.pid").cast_unsigned(), 10 * G)];
+    });
     until("the reading", || (yard.json(&["gpus"])[0]["memory_used"] == 20u64 << 30).then_some(()));
     // The fake goes on reporting the memory, so the next job starts at the hand-off or never.
     yard.release("a");
     assert_eq!(outcome(&yard.finished(&next)), "succeeded 0");
+}
+
+#[test]
+fn a_stranger_who_arrives_during_a_job_keeps_the_next_one_off_the_card() {
+    let yard = Yard::with_gpus(1);
+    let (first, next) = (yard.running("a", &[], ""), yard.submit(&[], "true"));
+    yard.set_machine(|machine| machine.cards[0].processes = vec![(std::process::id(), 6 * G)]);
+    let held = format!("6G held by pid {} of user {}", std::process::id(), yard.bash("id -un").ok().trim());
+    assert_contains(&yard.until_shown(&["gpus"], &held), "job 1 (a)");
+    yard.release("a");
+    yard.finished(&first);
+    assert_contains(yard.job(&next)["waiting"]["summary"].as_str().unwrap(), &held);
+}
+
+#[test]
+fn a_small_idle_process_is_named_and_keeps_no_job_away_until_the_threshold_is_lowered() {
+    let yard = Yard::with_gpus(2).altered(|cards| cards[0].processes = vec![(HIDDEN_PID, 642 << 20)]);
+    assert_contains(&yard.ok(&["gpus"]), "free; 642M held by pid 5000000");
+    yard.ok(&["run", "--gpus", "2", "--", "true"]);
+    yard.ok(&["node", "set", "box", "--foreign-vram", "500M"]);
+    yard.until_waiting(
+        &yard.submit(&["--gpus", "2"], "true"),
+        "642M held by pid 5000000, above [node] foreign_vram = 500M",
+    );
+}
+
+#[test]
+fn a_card_stays_a_strangers_for_the_cooldown() {
+    let yard = Yard::with_gpus(1);
+    yard.configure("foreign_cooldown = '1h'");
+    yard.set_machine(|machine| machine.cards[0].processes = vec![(HIDDEN_PID, 18 * G)]);
+    let ids = [yard.submit(&[], "true"), yard.submit(&["--vram", "10G"], "true")];
+    yard.set_machine(|_| {});
+    yard.until_waiting(&ids[0], "18G lately held by pid 5000000, within [node] foreign_cooldown = 1h");
+    yard.until_waiting(&ids[1], "6G free, 18G lately held");
+    yard.ok(&["node", "set", "box", "--foreign-cooldown", "3s"]);
+    yard.ok(&["wait", "1-2"]);
+}
+
+#[test]
+fn a_card_that_drops_out_burns_none_of_the_queue() {
+    let yard = Yard::with_gpus(2);
+    yard.ok(&["submit", "--hold", "--array", "1-50", "--shell", "echo $CUDA_VISIBLE_DEVICES >>seen"]);
+    yard.set_machine(|machine| machine.cards[0].lost = true);
+    yard.until_shown(&["gpus"], "set aside");
+    yard.ok(&["release", "1-50"]);
+    yard.ok(&["wait", "1-50"]);
+    assert_eq!(yard.written("seen"), format!("{}\n", yard.cards[1].uuid).repeat(50));
 }
 
 #[test]

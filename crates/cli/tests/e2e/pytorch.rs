@@ -107,3 +107,20 @@ fn fine_tunings_outlast_a_killed_daemon_and_a_cancel() {
         assert!(model.metadata().unwrap().len() > 300_000_000);
     }
 }
+
+#[test]
+#[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
+fn two_jobs_of_two_ranks_run_at_once_through_the_launcher() {
+    let yard = Yard::with_gpus(4);
+    let (meeting, python) = (script("crates/cli/tests/scripts/meeting.py"), python());
+    let bin = Path::new(&python).parent().unwrap().to_str().unwrap();
+    let flags = ["--gpus", "2", "--launcher", "torchrun", "--path", bin];
+    let by_path = yard.ok(&[&["submit"], &flags[..], &["--", &meeting, "a", "b"]].concat()).trim().to_owned();
+    let ids = [by_path, submit_python(&yard, &flags, &[&meeting, "b", "a"])];
+    yard.start(&["wait", "1-2"]).finish_within(PATIENCE).ok();
+    let ports = ids.each_ref().map(|id| yard.job(id)["port"].clone());
+    assert_ne!(ports[0], ports[1]);
+    for (id, port) in ids.iter().zip(ports) {
+        assert_contains(&yard.output(id), &format!("2 ranks sum to 3 on port {port}"));
+    }
+}

@@ -160,3 +160,17 @@ fn a_shared_daemon_that_is_down_is_not_replaced_by_private_ones() {
     root.ok(&["daemon", "start", "--shared"]);
     until("the shared queue", || ada.run(&["ls"]).stderr.contains("your own daemon still runs").then_some(()));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_wait_for_line_an_input_and_a_shell_are_their_owners_alone() {
+    let (_root, ada, bob) = shared();
+    ada.finished(&ada.submit(&["--artifact", "made"], "echo hush >made"));
+    let line = "stat -c %U {{it}}; cat {{it}}";
+    let id = ada.submit(&["--input", "it=1:made", "--wait-for", "echo $(id -un) $(cat {{it}}); test -e go"], line);
+    ada.until_waiting(&id, "ada hush");
+    assert!(!(bob.ok(&["why", &id]) + &bob.ok(&["ls"])).contains("ada hush"));
+    ada.bash("touch go").ok();
+    assert_eq!(ada.output(&id), "ada\nhush\n");
+    assert_eq!(bob.bash(r#"echo 'id -un' | "$TY" shell"#).ok(), "bob\n");
+}

@@ -26,7 +26,7 @@ fn nodes() -> impl Strategy<Value = Vec<Node>> {
         let build = |(name, (sizes, slots)): (&str, (Vec<u64>, usize))| {
             let plain = node(name, sizes.len().try_into().unwrap(), slots);
             with_cards(plain, |cards| {
-                cards.iter_mut().zip(sizes).for_each(|(card, size)| card.memory_total = Some(size * G))
+                cards.iter_mut().zip(sizes).for_each(|(card, size)| card.memory_total = Some(size * G));
             })
         };
         ["a", "b", "c"].into_iter().zip(all).map(build).collect()
@@ -68,7 +68,7 @@ fn happenings() -> impl Strategy<Value = Happening> {
 impl Yard {
     fn play(&mut self, happening: Happening) {
         let (running, waiting, nodes) =
-            (self.running(), Vec::from_iter(self.waiting.keys().copied()), self.nodes.len());
+            (self.running(), self.waiting.keys().copied().collect::<Vec<_>>(), self.nodes.len());
         match happening {
             Happening::Submit(ask) => {
                 let ticket = self.ticket(ask);

@@ -15,7 +15,7 @@ type Line = BTreeMap<(Reverse<i32>, JobId), Ticket>;
 #[derive(Default)]
 pub(super) struct Gates {
     /// By the first job of each batch that has one, for as long as it has unfinished jobs.
-    gates: BTreeMap<JobId, Gate>,
+    by_batch: BTreeMap<JobId, Gate>,
     watches: BTreeMap<Range, Watch>,
     /// The keys of `watches` that hold more than one job.
     wide: BTreeSet<Range>,
@@ -47,14 +47,14 @@ pub(super) struct Gate {
 impl Gates {
     /// The batch's gate, to be changed. A single job that depends on none has none.
     pub(super) fn of(&mut self, batch: Batch) -> Option<&mut Gate> {
-        let gate = self.gates.get_mut(&batch.first)?;
+        let gate = self.by_batch.get_mut(&batch.first)?;
         self.stale.insert(batch.first);
         Some(gate)
     }
 
     /// Sets it up, if it needs one and has none.
     pub(super) fn provide(&mut self, batch: Batch, store: &Store) -> Result<(), store::Error> {
-        if (batch.size() == 1 && !batch.is_dependent) || self.gates.contains_key(&batch.first) {
+        if (batch.size() == 1 && !batch.is_dependent) || self.by_batch.contains_key(&batch.first) {
             return Ok(());
         }
         let spec = store.shared_spec(batch)?;
@@ -75,7 +75,7 @@ impl Gates {
             }
             gate.unmet.insert(range);
         }
-        self.gates.insert(batch.first, gate);
+        self.by_batch.insert(batch.first, gate);
         Ok(())
     }
 
@@ -102,16 +102,16 @@ impl Gates {
     /// sweep may be preparing.
     pub(super) fn review(&mut self, scheduler: &mut Scheduler, most_preparing: i64) {
         for first in std::mem::take(&mut self.stale) {
-            match self.gates.get_mut(&first) {
+            match self.by_batch.get_mut(&first) {
                 Some(gate) if gate.unfinished > 0 => gate.admit(scheduler, most_preparing),
-                _ => drop(self.gates.remove(&first)),
+                _ => drop(self.by_batch.remove(&first)),
             }
         }
     }
 
     /// Why the job is not with the scheduler, if it is not.
     pub(super) fn reason(&self, batch: Batch, ticket: &Ticket) -> Option<Remark> {
-        let gate = self.gates.get(&batch.first).filter(|gate| gate.parked.contains_key(&ticket.place()))?;
+        let gate = self.by_batch.get(&batch.first).filter(|gate| gate.parked.contains_key(&ticket.place()))?;
         let Some(&(first, last)) = gate.unmet.first() else {
             let (busy, next) = (count(gate.on_nodes, "job"), gate.admitted.len());
             let ahead = if next > 0 { format!(" and {next} in line") } else { String::new() };

@@ -115,7 +115,7 @@ impl Store {
             match row.text(0)?.parse() {
                 Ok(StateName::Succeeded) => {}
                 Ok(state @ (StateName::Failed | StateName::Cancelled)) => {
-                    outcome.spoiler = Some((JobId(row.number(2)?), state))
+                    outcome.spoiler = Some((JobId(row.number(2)?), state));
                 }
                 _ => outcome.unfinished += row.number::<u32>(1)?,
             }

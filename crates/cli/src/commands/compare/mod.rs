@@ -91,10 +91,8 @@ struct Score {
 impl Compare {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         let mut runs = self.fetch(daemon).await?;
-        let params: Vec<_> =
-            BTreeSet::from_iter(runs.iter().flat_map(|run| run.params.keys()).cloned()).into_iter().collect();
-        let mut metrics: Vec<_> =
-            BTreeSet::from_iter(runs.iter().flat_map(|run| run.metrics.keys()).cloned()).into_iter().collect();
+        let params = names(runs.iter().flat_map(|run| run.params.keys()));
+        let mut metrics = names(runs.iter().flat_map(|run| run.metrics.keys()));
         let named = self.sort.iter().filter(|name| !params.contains(name)).chain(&self.lowest).chain(&self.highest);
         if let Some(unknown) = named.into_iter().find(|name| !metrics.contains(name)) {
             let known = output::joined(&metrics, ", ").unwrap_or_else(|| "none yet".to_owned());
@@ -199,6 +197,11 @@ impl Compare {
         }
         Ok(())
     }
+}
+
+/// Each once, in order.
+fn names<'a>(all: impl Iterator<Item = &'a String>) -> Vec<String> {
+    all.collect::<BTreeSet<_>>().into_iter().cloned().collect()
 }
 
 fn values(run: &Run, metric: &str) -> [Option<Number>; 2] {

@@ -13,6 +13,7 @@ use terminal::Relay;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use trainyard_model::api::{JobChange, JobQuery, Submission};
+use trainyard_model::card::Gpu;
 use trainyard_model::spec::{Draft, environment};
 use trainyard_model::{NodeName, Selector};
 use trainyard_supervisor::terminal::{self as job_side, Session};
@@ -66,8 +67,8 @@ impl Shell {
         };
         daemon.stop_riding_out();
         let cards = daemon.call(async |client| client.job(id, &JobQuery::default()).await).await?.latest.gpus;
-        let cards = output::joined(cards.iter().map(|gpu| gpu.label()), ",")
-            .map_or("no GPU".to_owned(), |it| format!("GPU {it}"));
+        let cards =
+            output::joined(cards.iter().map(Gpu::label), ",").map_or("no GPU".to_owned(), |it| format!("GPU {it}"));
         output::remark(&format!("this shell is job {id}, and has {cards} until it exits"));
 
         let code = tokio::select! {

@@ -22,6 +22,9 @@ use trainyard_fake_nvml::{Card, Machine};
 use trainyard_model::GpuUuid;
 
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+/// Above the largest that Linux gives out. So the driver shows a process of the host to an agent in a container.
+pub(crate) const HIDDEN_PID: u32 = 5_000_000;
+pub(crate) const G: u64 = 1 << 30;
 pub(crate) const NODE: &str = "box";
 
 #[derive(Clone)]
@@ -68,6 +71,12 @@ impl Yard {
         yard.set_machine(|_| {});
         yard.configure("");
         yard
+    }
+
+    pub(crate) fn altered(mut self, change: impl FnOnce(&mut Vec<Card>)) -> Self {
+        change(&mut self.cards);
+        self.set_machine(|_| {});
+        self
     }
 
     /// The same folders, seen with other variables.
@@ -199,6 +208,18 @@ impl Yard {
         self.json(&["show", id])
     }
 
+    /// The indices of its cards.
+    #[track_caller]
+    pub(crate) fn cards_of(&self, id: &str) -> Vec<u64> {
+        self.job(id)["gpus"].as_array().unwrap().iter().map(|gpu| gpu["index"].as_u64().unwrap()).collect()
+    }
+
+    /// Waits until the command prints `words`.
+    #[track_caller]
+    pub(crate) fn until_shown(&self, arguments: &[&str], words: &str) -> String {
+        until(&format!("{arguments:?} to show {words:?}"), || Some(self.ok(arguments)).filter(|it| it.contains(words)))
+    }
+
     #[track_caller]
     pub(crate) fn ids(&self, flags: &[&str]) -> Vec<u64> {
         let jobs = self.json(&[&["ls"], flags].concat());
@@ -323,7 +344,7 @@ impl Drop for Yard {
             return;
         }
         self.end_processes();
-        for card in &self.cards {
+        for card in self.cards.iter().chain(self.cards.iter().flat_map(|card| card.mig.iter().flatten().flatten())) {
             let _ = fs::remove_file(trainyard_supervisor::lease::gpu_lock_path(&GpuUuid(card.uuid.clone())));
         }
         if std::thread::panicking() {
@@ -334,6 +355,11 @@ impl Drop for Yard {
             }
         }
     }
+}
+
+/// For flags that need no quoting.
+pub(crate) fn words(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
 }
 
 pub(crate) fn text(value: &Value) -> &str {

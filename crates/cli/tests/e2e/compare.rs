@@ -1,0 +1,48 @@
+//! Jobs side by side.
+
+use serde_json::json;
+
+use crate::commands::on_terminal;
+use crate::yard::{Yard, assert_contains, words};
+
+const TRAIN: &str = r#"for row in "1 9 0.1" "2 $2 0.$2" "3 5 0.2"; do
+    printf '{"step": %s, "loss": %s, "acc": %s}\n' $row >>"$TRAINYARD_METRICS_FILE"; done"#;
+
+#[test]
+fn a_sweep_shows_what_differs_beside_the_last_and_best_of_each_metric() {
+    let yard = Yard::without_gpus();
+    std::fs::write(yard.work.join("t.sh"), TRAIN).unwrap();
+    yard.ok(&words("submit --sweep k=4,3,7 --set same=x -- sh t.sh --k {{k}} {{same}}"));
+    yard.ok(&["wait", "@t"]);
+    assert_eq!(
+        yard.ok(&["compare", "@t"]),
+        "ID  STATE      k  loss  best  acc  best\n\
+         2   succeeded  3  5     3     0.2  0.3\n\
+         1   succeeded  4  5     4     0.2  0.4\n\
+         3   succeeded  7  5     5     0.2  0.7\n"
+    );
+    let order = |flags: &str| {
+        let runs = yard.json(&words(&format!("compare 1-3 {flags}")));
+        runs.as_array().unwrap().iter().map(|run| run["id"].as_u64().unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!(["--sort acc", "--sort k", "--sort loss --highest loss"].map(order), [[3, 1, 2], [2, 1, 3], [1, 2, 3]]);
+    assert_eq!(yard.json(&words("compare 1-2"))[0]["metrics"]["acc"], json!({"last": 0.2, "best": 0.3}));
+    assert_contains(&yard.run(&words("compare @t --sort ac")).fails(2), "they have acc, loss");
+    assert!(!on_terminal(yard.command(&["compare", "@t"]), 30).contains("acc"));
+}
+
+#[test]
+fn single_jobs_differ_by_their_options_and_the_csv_holds_no_formula() {
+    let yard = Yard::without_gpus();
+    std::fs::write(yard.work.join("t.sh"), TRAIN).unwrap();
+    yard.ok(&words("run --name =cmd() -- sh t.sh --k 4 --note=@SUM(1,2) --shift -1"));
+    yard.ok(&words("run --tag by=+x -- sh t.sh --k 3 --amp"));
+    yard.submit(&["--hold", "--name", "a\"b"], "true");
+    assert_eq!(
+        yard.ok(&words("compare 1-3 --csv")),
+        "id,name,state,amp,by,k,note,shift,loss_last,loss_best,acc_last,acc_best\n\
+         2,t,succeeded,true,'+x,3,,,5.0,3.0,0.2,0.3\n\
+         1,'=cmd(),succeeded,,,4,\"'@SUM(1,2)\",-1,5.0,4.0,0.2,0.4\n\
+         3,\"a\"\"b\",queued,,,,,,,,,\n"
+    );
+}
