@@ -1,21 +1,26 @@
 //! Bringing a job's inputs to this node, through the server, from the nodes of the jobs that made them.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use sha2::{Digest, Sha256};
 use tokio::fs::{self, DirBuilder, File};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use trainyard_client::{Client, Error};
 use trainyard_model::api::{ArtifactsQuery, FileQuery};
 use trainyard_model::artifact::{self, Artifact};
-use trainyard_model::spec::{Placeholders, Table};
-use trainyard_model::sync::{Assignment, Source};
+use trainyard_model::spec::Placeholders;
+use trainyard_model::sync::{Assignment, Local, Source};
 use trainyard_model::{Remark, Size};
 
+use trainyard_supervisor::host;
+
 use crate::{Event, Events, RETRY};
+
+/// The bytes that a copy leaves free, for the logs of the jobs that run.
+const SPARE: u64 = 1 << 20;
 
 pub(crate) struct Fetch {
     pub(crate) client: Client,
@@ -26,25 +31,27 @@ pub(crate) struct Fetch {
 
 impl Fetch {
     pub(crate) async fn run(self) {
-        let paths = self.fetch_all().await;
-        let _ = self.events.send(Event::Fetched(self.assignment, paths));
+        let fetched = self.fetch_all().await;
+        let _ = self.events.send(Event::Fetched(self.assignment, fetched));
     }
 
-    async fn fetch_all(&self) -> Result<Table, String> {
+    async fn fetch_all(&self) -> Result<Local, String> {
         // What an earlier agent has left may be cut short.
         let _ = fs::remove_dir_all(&self.folder).await;
-        let mut paths = Table::new();
+        let mut local = self.assignment.local.clone();
         for (name, input) in Placeholders::default().fill(self.assignment.spec.clone()).input {
             let source =
                 self.assignment.sources.get(&name).ok_or_else(|| format!("job {} has never run", input.job))?;
-            let path =
-                self.fetch(&name, source, &input.glob).await.map_err(|problem| format!("input {name}: {problem}"))?;
-            paths.insert(name, path.to_string_lossy().into_owned());
+            let path = self
+                .fetch(&name, source, &input.glob, &mut local)
+                .await
+                .map_err(|problem| format!("input {name}: {problem}"))?;
+            local.inputs.insert(name, path.to_string_lossy().into_owned());
         }
-        Ok(paths)
+        Ok(local)
     }
 
-    async fn fetch(&self, name: &str, source: &Source, glob: &str) -> Result<PathBuf, String> {
+    async fn fetch(&self, name: &str, source: &Source, glob: &str, local: &mut Local) -> Result<PathBuf, String> {
         let listed = self.insist(name, || self.client.artifacts(source.job, &ArtifactsQuery { live: false })).await?;
         let (found, files) = only_match(source, listed.items, glob)?;
         if listed.more > Some(0) && files.iter().any(|file| file.path != found) {
@@ -56,10 +63,18 @@ impl Fetch {
         }
         // Elsewhere than in its output folder, a later job may have written the same path.
         if source.is_here && found.starts_with(&source.output_dir) {
+            local.in_place.extend(files.into_iter().map(|file| (file, source.ended_at)));
             return Ok(found);
         }
         let target = self.folder.join(name).join(found.file_name().unwrap_or(name.as_ref()));
         let (total, mut done) = (Size(files.iter().map(|file| file.size).sum()), 0);
+        // Failing instead would cost each job of a sweep its turn.
+        while let Some(free) =
+            host::free_space(&self.folder).map(Size).filter(|free| free.0 < total.0.saturating_add(SPARE))
+        {
+            self.tell(name, &format!("needs {total} on the node's disk, which has {free} free"));
+            tokio::time::sleep(RETRY).await;
+        }
         for file in files {
             let inside = file.path.strip_prefix(&found).map(artifact::confined).unwrap_or_default();
             let to: PathBuf = target.components().chain(inside.components()).collect();
@@ -81,7 +96,8 @@ impl Fetch {
     ) -> Result<(), String> {
         let cannot_write = |error: io::Error| format!("cannot write {}: {error}", to.display());
         DirBuilder::new().recursive(true).mode(0o700).create(to.parent().unwrap_or(to)).await.map_err(cannot_write)?;
-        let mut out = File::create(to).await.map_err(cannot_write)?;
+        let mode = if file.executable { 0o700 } else { 0o600 };
+        let mut out = File::options().write(true).create_new(true).mode(mode).open(to).await.map_err(cannot_write)?;
         let (mut offset, mut hasher, mut told_at) = (0, Sha256::new(), Instant::now());
         loop {
             let query = FileQuery { path: file.path.clone(), offset };
@@ -91,7 +107,7 @@ impl Fetch {
                     Ok(Some(bytes)) => bytes,
                     end => break end.is_ok(),
                 };
-                out.write_all(&bytes).await.map_err(cannot_write)?;
+                self.write_at(name, &mut out, &bytes, offset).await.map_err(cannot_write)?;
                 hasher.update(&bytes);
                 offset += bytes.len() as u64;
                 if told_at.elapsed() > RETRY {
@@ -104,13 +120,30 @@ impl Fetch {
             }
             tokio::time::sleep(RETRY).await;
         }
-        out.flush().await.map_err(cannot_write)?;
         if offset != file.size
             || file.sha256.as_ref().is_some_and(|recorded| *recorded != hex::encode(hasher.finalize()))
         {
             return Err(format!("{} has changed since job {} ended", file.path.display(), source.job));
         }
         Ok(())
+    }
+
+    /// Outwaits a disk that others have filled meanwhile.
+    async fn write_at(&self, name: &str, out: &mut File, bytes: &[u8], offset: u64) -> io::Result<()> {
+        loop {
+            let write = async {
+                out.seek(SeekFrom::Start(offset)).await?;
+                out.write_all(bytes).await?;
+                out.flush().await
+            };
+            match write.await {
+                Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                    self.tell(name, &error.to_string());
+                }
+                written => return written,
+            }
+            tokio::time::sleep(RETRY).await;
+        }
     }
 
     /// Outwaits a server or a node that is away.

@@ -69,16 +69,18 @@ impl Supervisor {
     }
 
     async fn relay(mut self, id: AttemptId, events: Events) {
-        let mut silent = true;
+        let mut is_early = true;
         if let Ok(socket) = tokio::net::UnixStream::from_std(self.socket) {
             let mut lines = BufReader::new(socket).lines();
             while let Ok(Some(line)) = lines.next_line().await {
-                silent = false;
-                let _ = serde_json::from_str(&line).map(|notice| events.send(Event::Notice(id, notice)));
+                if let Ok(notice) = serde_json::from_str(&line) {
+                    is_early &= notice == Notice::Preparing;
+                    let _ = events.send(Event::Notice(id, notice));
+                }
             }
         }
         // One that crashes before every start would otherwise be replaced in a tight loop.
-        if let (Ok(status), true) = (self.child.wait().await, silent)
+        if let (Ok(status), true) = (self.child.wait().await, is_early)
             && !status.success()
         {
             let hindrance = Hindrance::Node(format!("a supervisor ended before it started its job ({status})"));

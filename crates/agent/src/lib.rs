@@ -26,8 +26,7 @@ use tokio::sync::{mpsc, watch};
 use trainyard_client::Client;
 use trainyard_model::errand::ErrandId;
 use trainyard_model::reading::{Account, Reading};
-use trainyard_model::spec::Table;
-use trainyard_model::sync::{Assignment, Orders, Report};
+use trainyard_model::sync::{Assignment, Local, Orders, Report};
 use trainyard_model::{AttemptId, GpuUuid, NodeName, Remark};
 use trainyard_supervisor::Notice;
 use trainyard_supervisor::lease::Access;
@@ -69,7 +68,7 @@ enum Event {
     GpuReleased(GpuUuid, Access),
     Fetching(AttemptId, Remark),
     /// With the path of each input, or why one cannot be had.
-    Fetched(Box<Assignment>, Result<Table, String>),
+    Fetched(Box<Assignment>, Result<Local, String>),
     TroubleOver,
 }
 

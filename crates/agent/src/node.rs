@@ -127,10 +127,9 @@ impl Agent {
             }
             Event::GpuReleased(uuid, access) => self.inventory.note_released(uuid, access),
             Event::Fetching(id, news) => self.attempts.note_fetching(id, news),
-            Event::Fetched(mut assignment, paths) => {
-                if let Some(paths) = self.attempts.end_fetching(assignment.id, paths) {
-                    assignment.local.inputs = paths;
-                    self.start(*assignment);
+            Event::Fetched(assignment, fetched) => {
+                if let Some(local) = self.attempts.end_fetching(assignment.id, fetched) {
+                    self.start(Assignment { local, ..*assignment });
                 }
             }
             Event::TroubleOver => self.trouble = None,

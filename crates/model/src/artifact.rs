@@ -18,6 +18,8 @@ pub struct Artifact {
     pub sha256: Option<String>,
     /// It matched an `expect`.
     pub expected: bool,
+    #[serde(default)]
+    pub executable: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -123,7 +123,7 @@ impl fmt::Display for ForeignUse {
         const NAMED: usize = 3;
         let name = |it: &Occupant| {
             let who = match (it.job, &it.user) {
-                (Some(job), _) => format!("job {job} beyond its booking"),
+                (Some(job), _) => format!("job {job} outside its booking"),
                 (None, Some(user)) => format!("pid {} of user {user}", it.pid),
                 (None, None) => format!("pid {}", it.pid),
             };

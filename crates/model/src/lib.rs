@@ -62,7 +62,7 @@ pub mod upload;
 pub use ids::{AttemptId, BootId, GpuUuid, JobId, Label, NodeName, TokenName};
 pub use needs::{Amounts, Limits, Needs, Site, Terms};
 pub use remark::{Remark, count};
-pub use selection::Selector;
+pub use selection::{Selector, without_overlaps};
 pub use signal::Signal;
 pub use units::{Duration, Size, Timestamp};
 

@@ -30,6 +30,18 @@ impl Selector {
     }
 }
 
+/// The same ids, in order and with none of them twice.
+pub fn without_overlaps(ranges: impl IntoIterator<Item = (JobId, JobId)>) -> Vec<(JobId, JobId)> {
+    let mut ranges: Vec<_> = ranges.into_iter().collect();
+    ranges.sort_unstable();
+    ranges.dedup_by(|next, kept| {
+        let overlaps = next.0 <= kept.1;
+        kept.1 = if overlaps { kept.1.max(next.1) } else { kept.1 };
+        overlaps
+    });
+    ranges
+}
+
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -78,6 +90,13 @@ impl<'de> Deserialize<'de> for Selector {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ranges_that_overlap_are_merged() {
+        let ranges =
+            |all: &[(u32, u32)]| all.iter().map(|&(first, last)| (JobId(first), JobId(last))).collect::<Vec<_>>();
+        assert_eq!(without_overlaps(ranges(&[(7, 7), (1, 5), (2, 3), (5, 6), (7, 7)])), ranges(&[(1, 6), (7, 7)]));
+    }
 
     #[test]
     fn ids_ranges_and_names_are_told_apart() {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::artifact::Artifact;
 use crate::card::Gpu;
 use crate::errand::{Errand, ErrandId};
 use crate::job::{Allowance, Ending, Start};
@@ -157,6 +158,7 @@ pub struct Source {
     pub cwd: Option<PathBuf>,
     /// It ran on this node.
     pub is_here: bool,
+    pub ended_at: Timestamp,
 }
 
 /// What the agent adds to an assignment for the supervisor.
@@ -166,5 +168,7 @@ pub struct Local {
     pub mask: Table,
     /// The path of each `input`.
     pub inputs: Table,
+    /// The files of those inputs that are used where they are, each with when the job that made it ended.
+    pub in_place: Vec<(Artifact, Timestamp)>,
     pub enforce_limits: bool,
 }

@@ -97,7 +97,11 @@ impl Size {
 
     /// For "only so much": where rounding would make it read like `wanted`, it is given in MiB.
     pub fn short_of(self, wanted: Self) -> String {
-        if self.to_string() == wanted.to_string() { format!("{}M", self.0 >> 20) } else { self.to_string() }
+        if self < wanted && self.to_string() == wanted.to_string() {
+            format!("{}M", self.0 >> 20)
+        } else {
+            self.to_string()
+        }
     }
 }
 

@@ -66,7 +66,7 @@ pub(crate) struct Keep {
 }
 
 impl Holder {
-    /// Of those whose end is unknown the oldest count as going first, so that a job never comes to wait for a newcomer.
+    /// Of those whose end is unknown, the oldest count as going first.
     fn departure(&self) -> (bool, Option<Timestamp>, Timestamp, Option<JobId>) {
         (self.until.is_none(), self.until, self.since, self.job)
     }
@@ -151,18 +151,40 @@ impl Host {
 
     pub(crate) fn keep_for(&self, amounts: &Amounts) -> Option<Keep> {
         let (awaited, shadow) = self.shadow(amounts, usize::MAX)?;
-        let at_hand: Vec<_> = self.room.suitable(amounts).collect();
-        let mut cards: Vec<_> = shadow.suitable(amounts).collect();
-        cards.sort_by_key(|card| !at_hand.contains(card));
-        cards.truncate(amounts.gpus.into());
+        let until = self.state.holders[..awaited].last().and_then(|last| last.until);
+        let lacks_cards = !self.room.has_cards(amounts);
 
-        // What those who go will give back need not be kept now.
-        let cpus = amounts.cpus.saturating_sub(u32::try_from(shadow.cpus - self.room.cpus).unwrap_or(u32::MAX));
-        let memory = amounts.memory.map(|all| Size(all.0.saturating_sub(unsigned(shadow.memory - self.room.memory).0)));
-        let idles_cards = !self.room.has_cards(amounts) && cards.iter().any(|&card| self.room.is_partly_idle(card));
+        // Where nobody knows who goes first, it may be any card that could serve.
+        let mut cards: Vec<_> = if until.is_some() { &shadow } else { &self.vacant }.suitable(amounts).collect();
+        if until.is_some() || !lacks_cards {
+            let at_hand: Vec<_> = self.room.suitable(amounts).collect();
+            cards.sort_by_key(|card| !at_hand.contains(card));
+            cards.truncate(amounts.gpus.into());
+        }
+
+        // What those who go are sure to give back need not be kept now.
+        let is_in_the_way = |claim: &&Claim| {
+            if lacks_cards {
+                claim.cards.iter().any(|card| cards.contains(card))
+            } else if self.room.has_memory(amounts) {
+                self.room.slots <= 0
+            } else {
+                claim.amounts.memory.is_some()
+            }
+        };
+        let in_the_way = || self.claims.iter().filter(is_in_the_way).map(|claim| claim.amounts);
+        let (cpus, memory) = match until {
+            Some(_) => {
+                (u32::try_from(shadow.cpus - self.room.cpus).ok(), Some(unsigned(shadow.memory - self.room.memory)))
+            }
+            None => (in_the_way().map(|it| it.cpus).min(), in_the_way().map(|it| it.memory).min().flatten()),
+        };
+        let cpus = amounts.cpus.saturating_sub(cpus.unwrap_or(0));
+        let memory = amounts.memory.map(|all| Size(all.0.saturating_sub(memory.unwrap_or_default().0)));
+
+        let idles_cards = lacks_cards && cards.iter().any(|&card| self.room.is_partly_idle(card));
         let is_costly =
             self.room.is_open() && (idles_cards || !self.room.has_cpus(amounts) || !self.room.has_memory(amounts));
-        let until = self.state.holders[..awaited].last().and_then(|last| last.until);
         Some(Keep { claim: Claim { amounts: Amounts { cpus, memory, ..*amounts }, cards }, until, is_costly })
     }
 }

@@ -76,6 +76,11 @@ impl Scheduler {
         self.ledger.balances(now)
     }
 
+    /// When another pass is due, even if nothing changes.
+    pub fn next_pass(&self) -> Option<Timestamp> {
+        self.plan.expires
+    }
+
     pub fn vacancy(&self, node: &NodeName) -> Option<Vacancy> {
         self.hosts.named(node).map(|host| host.room.vacancy())
     }

@@ -10,7 +10,7 @@ use fixedbitset::FixedBitSet;
 use trainyard_model::card::Gpu;
 use trainyard_model::{Amounts, Duration, JobId, NodeName, Terms, Timestamp};
 
-use crate::host::{Guest, Holder};
+use crate::host::{Guest, Holder, Keep};
 use crate::hosts::{Hosts, both};
 use crate::ledger::Ledger;
 use crate::queue::{Line, Promise, Step};
@@ -39,6 +39,8 @@ pub(crate) struct Plan {
     pub(crate) reservations: BTreeMap<usize, Reservation>,
     /// Of `gpus_per_user`: what an owner's later jobs must leave for an earlier one, with the owner and the GPUs.
     pub(crate) earmarks: Vec<(Rank, usize, u16)>,
+    /// When a job that is ready may be recalled, though nothing else has happened.
+    pub(crate) expires: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug)]
@@ -178,6 +180,9 @@ impl Pass<'_> {
         let Some(terms) = line.terms(owner, rank.place()).cloned() else { return false };
         let amounts = terms.needs.amounts;
         if amounts.gpus > 0 && self.gpus_left[owner] < amounts.gpus.into() {
+            if !both(&line.able, &self.hosts.up).ones().any(|at| self.hosts[at].vacant.fits(&amounts)) {
+                return false;
+            }
             self.earmark(rank, owner, amounts.gpus);
         } else if let Some(at) = self.plan.best_host(self.hosts, &line.able, &terms, self.now) {
             line.take(owner, rank.place());
@@ -217,19 +222,36 @@ impl Pass<'_> {
         // Nothing is kept idle for a job that only a repair, or a stranger's going, could start.
         let within_reach =
             both(&line.able, &self.unclaimed).into_ones().filter(|&at| self.hosts[at].vacant.fits(&amounts));
-        let candidates: Vec<_> = within_reach.collect();
+        let mut candidates: Vec<_> = within_reach.collect();
         // A promise puts it before all of its priority, so it has to be before them already.
         let is_first_everywhere = both(&line.able, &self.hosts.up).is_subset(&self.unclaimed);
         candidates.iter().for_each(|&at| self.unclaimed.remove(at));
 
-        let promised = line.promise.filter(|it| it.place == rank.place() && candidates.contains(&it.host));
-        let at = promised.map(|promise| promise.host).or_else(|| self.soonest(&candidates, &amounts));
-        let Some((at, keep)) = at.and_then(|at| Some((at, self.hosts[at].keep_for(&amounts)?))) else { return false };
-        if keep.is_costly && is_first_everywhere {
-            line.promise = Some(Promise { owner, place: rank.place(), host: at });
+        let promised =
+            line.promise.as_ref().filter(|it| it.place == rank.place()).map(|it| it.hosts.clone()).unwrap_or_default();
+        let (mut hosts, mut is_costly) = (Vec::new(), !promised.is_empty());
+        // What is in the way may run for weeks. So each day without a known end brings one more node.
+        while hosts.len() <= line.days_overdue(rank.place())
+            && let Some(at) = promised
+                .iter()
+                .copied()
+                .find(|at| candidates.contains(at))
+                .or_else(|| self.soonest(&candidates, &amounts))
+            && let Some(Keep { claim, until, is_costly: idles_some }) = self.hosts[at].keep_for(&amounts)
+        {
+            candidates.retain(|&other| other != at);
+            hosts.push(at);
+            is_costly |= idles_some && is_first_everywhere;
+            self.plan.reservations.insert(at, Reservation { rank, wanted: amounts, claim, until });
+            if until.is_some() {
+                break;
+            }
         }
-        self.plan.reservations.insert(at, Reservation { rank, wanted: amounts, claim: keep.claim, until: keep.until });
-        true
+        let has_reserved = !hosts.is_empty();
+        if has_reserved && is_costly {
+            line.promise = Some(Promise { owner, place: rank.place(), hosts });
+        }
+        has_reserved
     }
 
     fn soonest(&self, candidates: &[usize], amounts: &Amounts) -> Option<usize> {
@@ -276,7 +298,10 @@ impl Pass<'_> {
         if ready.peek().is_none() || self.hosts.up.ones().any(is_left) {
             return;
         }
-        let is_expecting = |at: usize| self.hosts[at].state.guests.iter().any(|it| self.now.since(it.since) < NEWCOMER);
+        let is_expecting = |at: usize| self.hosts[at].state.guests.iter().any(|it| self.now < it.since + NEWCOMER);
+        let arrivals =
+            self.hosts.up.ones().flat_map(|at| &self.hosts[at].state.guests).map(|guest| guest.since + NEWCOMER);
+        self.plan.expires = arrivals.filter(|&end| end > self.now).min();
         let unspoken_for: FixedBitSet = self.hosts.up.ones().filter(|&at| !is_expecting(at)).collect();
         let movable = ready.filter_map(|(amounts, step, line)| {
             // A node that is out of touch could not be told.

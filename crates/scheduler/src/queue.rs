@@ -16,8 +16,8 @@ use crate::rank::{Place, Rank, Standings, Urgency};
 /// How far down a lane the best job to borrow kept cards is looked for. Beyond that, the shortest has them.
 const BACKFILL_SCAN: usize = 64;
 
-/// After so long at the head of its lane, a job is overdue.
-const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+/// After so many milliseconds at the head of its lane, a job is overdue.
+const PATIENCE: i64 = 24 * 3600 * 1000;
 
 /// A job that waits for nothing but the scheduler.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,12 +55,12 @@ pub(crate) struct Line {
     pub(crate) promise: Option<Promise>,
 }
 
-/// A job stays with the node that has begun to empty for it.
-#[derive(Clone, Copy, Debug)]
+/// A job stays with the nodes that have begun to empty for it.
+#[derive(Clone, Debug)]
 pub(crate) struct Promise {
     pub(crate) owner: usize,
     pub(crate) place: Place,
-    pub(crate) host: usize,
+    pub(crate) hosts: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -72,7 +72,8 @@ pub(crate) struct Lane {
     by_span: BTreeSet<(Duration, Place)>,
     /// The first pass that found this job at its head.
     stuck_since: Option<Timestamp>,
-    is_overdue: bool,
+    /// How many times it has run out of [`PATIENCE`] since.
+    overdue: usize,
 }
 
 impl Ticket {
@@ -91,9 +92,7 @@ impl Queue {
         let (place, (jobs, by_span)) = (ticket.place(), Default::default());
         let own = match line.lanes.iter().position(|it| it.owner == owner) {
             Some(at) => &mut line.lanes[at],
-            None => {
-                line.lanes.push_mut(Lane { owner, head: place, jobs, by_span, stuck_since: None, is_overdue: false })
-            }
+            None => line.lanes.push_mut(Lane { owner, head: place, jobs, by_span, stuck_since: None, overdue: 0 }),
         };
         own.head = own.head.min(place);
         own.jobs.insert(place, Arc::clone(&ticket.terms));
@@ -113,7 +112,7 @@ impl Queue {
 
     pub(crate) fn note_time(&mut self, now: Timestamp) {
         for lane in self.lines.values_mut().flat_map(|line| &mut line.lanes) {
-            lane.is_overdue = now.since(*lane.stuck_since.get_or_insert(now)) >= PATIENCE;
+            lane.overdue = usize::try_from((now.0 - lane.stuck_since.get_or_insert(now).0) / PATIENCE).unwrap_or(0);
         }
     }
 
@@ -156,6 +155,10 @@ impl Line {
         self.lanes.iter().find(|lane| lane.owner == owner)?.jobs.get(&place)
     }
 
+    pub(crate) fn days_overdue(&self, place: Place) -> usize {
+        self.lanes.iter().find(|lane| lane.head == place).map_or(0, |lane| lane.overdue)
+    }
+
     pub(crate) fn take(&mut self, owner: usize, place: Place) -> Option<Arc<Terms>> {
         let at = self.lanes.iter().position(|lane| lane.owner == owner)?;
         let lane = &mut self.lanes[at];
@@ -163,7 +166,7 @@ impl Line {
         terms.span.map(|span| lane.by_span.remove(&(span, place)));
         match lane.jobs.keys().next() {
             Some(&head) if head == lane.head => {}
-            Some(&head) => (lane.head, lane.stuck_since, lane.is_overdue) = (head, None, false),
+            Some(&head) => (lane.head, lane.stuck_since, lane.overdue) = (head, None, 0),
             None => drop(self.lanes.swap_remove(at)),
         }
         self.promise.take_if(|promise| promise.place == place);
@@ -171,9 +174,9 @@ impl Line {
     }
 
     pub(crate) fn rank(&self, standings: &Standings, lane: &Lane, place: Place) -> Rank {
-        let urgency = match self.promise {
+        let urgency = match &self.promise {
             Some(promise) if promise.place == place => Urgency::Promised,
-            _ if lane.is_overdue && place == lane.head => Urgency::Overdue,
+            _ if lane.overdue > 0 && place == lane.head => Urgency::Overdue,
             _ => Urgency::Ordinary,
         };
         standings.rank(lane.owner, place, self.wants_gpus).with(urgency)
@@ -188,7 +191,8 @@ impl Line {
     ) -> Option<(Rank, usize)> {
         let mut best: Option<(Rank, usize)> = None;
         for lane in self.lanes.iter().filter(|lane| in_play(lane.owner)) {
-            let promised = self.promise.filter(|it| it.owner == lane.owner && window.is_none()).map(|it| it.place);
+            let promised =
+                self.promise.as_ref().filter(|it| it.owner == lane.owner && window.is_none()).map(|it| it.place);
             let first = promised.filter(|place| place.0 <= lane.head.0).unwrap_or(lane.head);
             // Nothing in a lane ranks before its first job, so most need no scan.
             let is_better = |rank: &Rank| best.is_none_or(|(best, _)| *rank < best);

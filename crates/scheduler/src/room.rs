@@ -84,10 +84,12 @@ impl Room {
             let vram = card.memory_total.map(|total| signed(Some(Size(total))) - signed(Some(taken)));
             Space { may_be_owned, may_be_shared, is_mig: card.mig.is_some(), vram, owners: 0, sharers: 0 }
         };
+        let on_host =
+            node.gpus.cards().iter().filter(|card| card.memory_total.is_none()).map(|card| signed(Some(judge(card).2)));
         let mut room = Self {
             slots: i64::try_from(node.settings.max_parallel).unwrap_or(i64::MAX),
             cpus: node.cpus().into(),
-            memory: signed(Some(node.memory)),
+            memory: signed(Some(node.memory)) - on_host.sum::<i64>(),
             spaces: node.gpus.cards().iter().map(space).collect(),
             ..Self::default()
         };

@@ -142,6 +142,8 @@ impl Setting {
                 format!("there is no program named {program:?}; trainyard's flags go before the --")
             } else if program.contains([' ', '|', '>', '<', ';', '&']) || SHELL_WORDS.contains(&program) {
                 format!("there is no program named {program:?}; a shell line needs --shell")
+            } else if program.starts_with(environment::VISIBLE_DEVICES) {
+                format!("leave out {program}: trainyard picks the cards, as many as --gpus says")
             } else if program.contains('=') {
                 format!("there is no program named {program:?}; set variables with --env")
             } else if is_path {

@@ -41,7 +41,7 @@ fn fetch(Errand { owner, task, .. }: Errand) -> Result<(u64, Box<dyn Read>), Str
 
 fn list(folder: &Path) -> io::Result<(u64, Box<dyn Read>)> {
     folder.read_dir()?;
-    let files = files_under(folder).into_iter().map(|(path, file)| (path, (file.len(), false)));
+    let files = files_under(folder).into_iter().map(|(path, file)| (path, (file, false)));
     let json = serde_json::to_vec(&inventory::of(files.collect()))?;
     Ok((json.len() as u64, Box::new(Cursor::new(json))))
 }

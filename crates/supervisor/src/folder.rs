@@ -98,8 +98,10 @@ impl Folder {
     pub fn create(path: &Path, assignment: &Assignment) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
         let folder = Self::open(path)?;
-        if assignment.spec.has_preparation() {
+        // Unless the supervisor of an earlier agent has it, and is at work.
+        if assignment.spec.has_preparation() && folder.try_lock()? {
             folder.remove(PREPARING);
+            folder.unlock();
         }
         folder.create_file(SPEC)?.write_all(&serde_json::to_vec(&SpecFile { format: FORMAT, assignment })?)?;
         Ok(folder)

@@ -11,6 +11,12 @@ pub fn memory() -> std::io::Result<u64> {
     Ok(nix::sys::sysinfo::sysinfo()?.ram_total())
 }
 
+/// The bytes that anyone may yet write to the filesystem that holds `path`, or will hold it.
+pub fn free_space(path: &Path) -> Option<u64> {
+    let disk = path.ancestors().find_map(|path| rustix::fs::statvfs(path).ok()).filter(|disk| disk.f_blocks > 0)?;
+    Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
 /// The kind of filesystem that holds `path`, if its locks and syncs may be another machine's business.
 pub fn network_filesystem(path: &Path) -> Option<&'static str> {
     let disk = path.ancestors().find_map(|path| rustix::fs::statfs(path).ok())?;

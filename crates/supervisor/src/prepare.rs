@@ -1,7 +1,7 @@
 //! What comes before the start marker, for a job with `wait_for` or `input`. It holds no GPU, and can be done again.
 
+use std::io;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use nix::sys::signalfd::SignalFd;
 use trainyard_model::Remark;
@@ -15,7 +15,7 @@ use crate::probe::{self, Probe, Turn};
 use crate::process::Identity;
 use crate::run::Agent;
 use crate::watch::{self, Watch};
-use crate::{Folder, Notice, command, outputs};
+use crate::{Folder, Notice, command, inventory, outputs};
 
 /// The pause between two probes is a tenth of the time waited so far, within these bounds.
 const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
@@ -36,14 +36,10 @@ pub(crate) fn prepare(
     agent: &Agent,
 ) -> io::Result<Option<Ending>> {
     let mut preparer = Preparer { folder, agent, supervisor, signals: Watch::signals()?, told: None };
-    let ending = match Owner::find(&assignment.owner) {
-        Ok(owner) => preparer.run(assignment, &owner)?,
-        Err(summary) => Some(failure("start", summary)),
-    };
-    if ending == Some(Ending::Withdrawn) {
-        let _ = fs::remove_dir(&assignment.output_dir);
+    match Owner::find(&assignment.owner) {
+        Ok(owner) => preparer.run(assignment, &owner),
+        Err(summary) => Ok(Some(failure("start", summary))),
     }
-    Ok(ending)
 }
 
 fn failure(cause: &str, summary: String) -> Ending {
@@ -53,6 +49,13 @@ fn failure(cause: &str, summary: String) -> Ending {
 impl Preparer<'_> {
     fn run(&mut self, assignment: &Assignment, owner: &Owner) -> io::Result<Option<Ending>> {
         outputs::give_inputs(assignment, owner)?;
+        for (file, made_by) in &assignment.local.in_place {
+            if let Some(summary) = owner.act(|| inventory::change_to(file, *made_by))? {
+                return Ok(Some(failure("input", summary)));
+            } else if probe::is_stop_pending(&self.signals)? {
+                return Ok(Some(Ending::Withdrawn));
+            }
+        }
         if assignment.spec.wait_for.is_some() {
             outputs::prepare(assignment, owner)?;
             if let Some(ending) = self.wait_for(assignment, owner)? {

@@ -1,8 +1,8 @@
 //! Telling processes apart. A pid alone may name a stranger by the time it is used.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::os::unix::fs::MetadataExt;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{fs, io};
 
 use nix::unistd::{Uid, User};
@@ -67,13 +67,23 @@ pub struct Lineage {
 
 impl Lineage {
     pub fn of(pid: u32) -> Option<Self> {
-        let process = Process::read(pid.try_into().ok()?).ok().filter(|process| !process.zombie)?;
-        let uid = Uid::from_raw(fs::metadata(format!("/proc/{pid}")).ok()?.uid());
-        let user = User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+        let (process, user) = (Process::living(pid)?, user_name(fs::metadata(format!("/proc/{pid}")).ok()?.uid()));
         let ancestors = std::iter::successors(Some(process.parent), |&pid| Process::read(pid).ok().map(|it| it.parent));
         // Pids are reused while this reads, so the chain may run in a circle.
         Some(Self { user, ancestors: ancestors.take(64).collect() })
     }
+}
+
+/// Each is looked up once: that may be a request to a directory service.
+fn user_name(uid: u32) -> String {
+    static NAMES: Mutex<BTreeMap<u32, String>> = Mutex::new(BTreeMap::new());
+    let look_up =
+        || User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+    NAMES.lock().unwrap_or_else(PoisonError::into_inner).entry(uid).or_insert_with(look_up).clone()
+}
+
+pub fn exists(pid: u32) -> bool {
+    Process::living(pid).is_some()
 }
 
 pub(crate) struct Process {
@@ -89,6 +99,10 @@ impl Process {
     pub(crate) fn read(pid: i32) -> io::Result<Self> {
         let stat = fs::read(format!("/proc/{pid}/stat"))?;
         Self::parse(boot_id()?, pid, &String::from_utf8_lossy(&stat)).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    fn living(pid: u32) -> Option<Self> {
+        Self::read(pid.try_into().ok()?).ok().filter(|process| !process.zombie)
     }
 
     fn parse(boot_id: &BootId, pid: i32, stat: &str) -> Option<Self> {

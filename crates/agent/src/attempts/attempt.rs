@@ -70,11 +70,17 @@ impl Attempt {
     pub(super) fn note_assignment(&mut self, assignment: &Assignment) {
         self.report.gpus = assignment.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
         (self.booking, self.is_granted) = (Some((assignment.job, assignment.spec.vram)), assignment.is_granted);
-        self.report.preparation.take_if(|_| assignment.is_granted);
+        if assignment.is_granted {
+            self.report.preparation = None;
+        }
     }
 
     pub(super) fn look(&mut self, surroundings: &Surroundings) {
-        self.fetch.take_if(|_| self.report.stop_ordered).inspect(AbortHandle::abort);
+        if self.report.stop_ordered
+            && let Some(fetch) = self.fetch.take()
+        {
+            fetch.abort();
+        }
         let reconciled =
             if self.report.ending.is_none() && self.fetch.is_none() { self.reconcile(surroundings) } else { Ok(()) };
         if let Err(error) = reconciled.and_then(|()| self.keep_reading(surroundings)) {
@@ -124,15 +130,25 @@ impl Attempt {
             }
             Condition::Unclaimed if self.history == History::MayHaveRun => self.bury(surroundings, None)?,
             Condition::Unclaimed if self.watched && !self.report.stop_ordered => {}
-            Condition::Unclaimed if folder.withdraw()? => {
-                self.report.ending = Some(Ending::Withdrawn);
-                // A supervisor that has died may have left its `wait_for` line running.
-                if let (Some(_), id) = (&self.report.preparation, self.report.id) {
-                    std::thread::Builder::new().spawn(move || kill_survivors(id, None))?;
-                }
-            }
+            Condition::Unclaimed => self.withdraw(folder, surroundings)?,
             // A supervisor is in the middle of its claim.
-            Condition::Unclaimed | Condition::Supervised(None) => self.look_again(surroundings, MOMENT),
+            Condition::Supervised(None) => self.look_again(surroundings, MOMENT),
+        }
+        Ok(())
+    }
+
+    fn withdraw(&mut self, folder: Folder, surroundings: &Surroundings) -> io::Result<()> {
+        let prepared = folder.assignment().ok().filter(|assignment| assignment.spec.wait_for.is_some());
+        if !folder.withdraw()? {
+            // A supervisor has it, and has yet to say what it is doing.
+            self.look_again(surroundings, MOMENT);
+            return Ok(());
+        }
+        self.report.ending = Some(Ending::Withdrawn);
+        if let Some(Assignment { id, output_dir, .. }) = prepared {
+            let _ = std::fs::remove_dir(output_dir);
+            // A supervisor that has died has left its `wait_for` line running.
+            std::thread::Builder::new().spawn(move || kill_survivors(id, None))?;
         }
         Ok(())
     }

@@ -9,8 +9,7 @@ use std::time::Duration;
 use attempt::{Attempt, History, Reader, Surroundings};
 use tokio::task::AbortHandle;
 use trainyard_model::job::Ending;
-use trainyard_model::spec::Table;
-use trainyard_model::sync::{Assignment, AttemptReport, Preparation};
+use trainyard_model::sync::{Assignment, AttemptReport, Local, Preparation};
 use trainyard_model::{AttemptId, Remark, Signal};
 use trainyard_supervisor::{Condition, Folder, Notice, outputs};
 
@@ -36,10 +35,9 @@ impl Attempts {
             };
             let reading = reading::snapshot(&attempts.surroundings.work_dir.attempt(id)).into();
             attempts.change(id, |it| {
-                folder
-                    .and_then(|folder| folder.assignment())
-                    .iter()
-                    .for_each(|assignment| it.note_assignment(assignment));
+                if let Ok(assignment) = folder.and_then(|folder| folder.assignment()) {
+                    it.note_assignment(&assignment);
+                }
                 // The last agent may have died between writing a grant and waking the supervisor, so it asks again.
                 (it.report.reading, it.history, it.is_granted) = (reading, history, false);
             });
@@ -87,13 +85,13 @@ impl Attempts {
         }
     }
 
-    /// Gives the paths back if the attempt is to go on.
-    pub(crate) fn end_fetching(&mut self, id: AttemptId, paths: Result<Table, String>) -> Option<Table> {
+    /// Gives back what was fetched, if the attempt is to go on.
+    pub(crate) fn end_fetching(&mut self, id: AttemptId, fetched: Result<Local, String>) -> Option<Local> {
         self.all.get_mut(&id)?.fetch.take()?;
         let fail = |summary| {
             self.change(id, |it| it.report.ending = Some(Ending::Unstartable { cause: "input".to_owned(), summary }));
         };
-        paths.map_err(fail).ok()
+        fetched.map_err(fail).ok()
     }
 
     pub(crate) fn awaits_grant(&self, id: AttemptId) -> bool {
@@ -102,15 +100,18 @@ impl Attempts {
 
     /// One whose cards are not usable is handed back.
     pub(crate) fn grant(&mut self, mut assignment: Assignment, is_usable: bool) {
-        let is_written = is_usable
-            && self.surroundings.folder(assignment.id).is_ok_and(|folder| {
-                let with_inputs = folder.assignment().map(|placed| assignment.local.inputs = placed.local.inputs);
-                with_inputs.and_then(|()| folder.replace_assignment(&assignment)).is_ok()
-            });
-        self.change(assignment.id, |attempt| {
+        let id = assignment.id;
+        let write = |folder: Folder| {
+            assignment.local.inputs = folder.assignment()?.local.inputs;
+            folder.replace_assignment(&assignment)
+        };
+        let is_written = is_usable && self.surroundings.folder(id).and_then(write).is_ok();
+        self.change(id, |attempt| {
             attempt.note_assignment(&assignment);
             attempt.report.stop_ordered |= !is_written;
-            attempt.supervisor.as_ref().map(|supervisor| supervisor.signal(Signal::USR1));
+            if let Some(supervisor) = &attempt.supervisor {
+                supervisor.signal(Signal::USR1);
+            }
         });
     }
 

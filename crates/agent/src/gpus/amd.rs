@@ -12,7 +12,7 @@ use super::{GpuProcess, Reading, Vendor};
 
 const KFD: &str = "/sys/devices/virtual/kfd/kfd";
 const XGMI: u64 = 11;
-/// A card with no more memory than this, beside one with more, is the graphics of the processor.
+/// A card with no more memory than this is the graphics of the processor.
 const INTEGRATED: u64 = 2 << 30;
 
 /// A node of KFD's topology that is a GPU.
@@ -43,12 +43,11 @@ pub(super) fn read() -> Vec<Reading> {
         (gpu_id != 0 && properties.get("simd_count") > 0).then_some(Node { number, folder, gpu_id, properties })
     });
     let (nodes, mut ordinal): (Vec<_>, _) = (nodes.collect(), 0);
-    let mut readings: Vec<_> = (0..).zip(&nodes).map(|(index, node)| node.read(index, &nodes, &mut ordinal)).collect();
-    let is_integrated = |reading: &Reading| reading.card.memory_total.is_some_and(|total| total <= INTEGRATED);
-    if !readings.iter().all(is_integrated) {
-        readings.retain(|reading| !is_integrated(reading));
-    }
-    readings
+    (0..).zip(&nodes).map(|(index, node)| node.read(index, &nodes, &mut ordinal)).collect()
+}
+
+pub(super) fn is_integrated(reading: &Reading) -> bool {
+    reading.card.memory_total.is_some_and(|total| total <= INTEGRATED)
 }
 
 impl Node {
@@ -58,22 +57,27 @@ impl Node {
         let minor = property("drm_render_minor");
         let (render, device) =
             (format!("/dev/dri/renderD{minor}"), PathBuf::from(format!("/sys/class/drm/renderD{minor}/device")));
-        let unopenable = File::options().read(true).write(true).open(&render).err();
-        let vendor = Vendor::Amd { ordinal: *next_ordinal, has_uuid: property("unique_id") != 0 };
+        let try_open = |path: &str| {
+            File::options().read(true).write(true).open(path).err().map(|error| format!("cannot open {path}: {error}"))
+        };
+        // Opening /dev/kfd would make the agent a user of every card.
+        let unopenable =
+            try_open(&render).or_else(|| (!Path::new("/dev/kfd").exists()).then(|| "there is no /dev/kfd".to_owned()));
+        // The partitions of one card may have the same id.
+        let id = property("unique_id");
+        let has_uuid = id != 0 && all.iter().filter(|node| node.properties.get("unique_id") == id).count() == 1;
+        let vendor = Vendor::Amd { ordinal: *next_ordinal, has_uuid };
         *next_ordinal += u32::from(unopenable.is_none());
 
         let used = read_number(&device.join("mem_info_vram_used"));
         let problem = match (unopenable, &used) {
-            (Some(error), _) => Some(format!("cannot open {render}: {error}")),
+            (Some(problem), _) => Some(problem),
             (None, Err(error)) if error.kind() != io::ErrorKind::NotFound || !device.exists() => {
                 Some(format!("it does not answer: {error}"))
             }
             _ => None,
         };
-        let uuid = match property("unique_id") {
-            0 => format!("GPU-pci-{:04x}-{:04x}", property("domain"), property("location_id")),
-            id => format!("GPU-{id:016x}"),
-        };
+        let uuid = if has_uuid { format!("GPU-{id:016x}") } else { format!("GPU-kfd-{}", self.gpu_id) };
         let version = property("gfx_target_version");
         let name = fs::read_to_string(device.join("product_name")).ok().filter(|name| !name.trim().is_empty());
         let name = name.map_or_else(

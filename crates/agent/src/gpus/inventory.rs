@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use trainyard_model::card::{Card, Obstacle};
@@ -6,7 +6,7 @@ use trainyard_model::node::Gpus;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, GpuUuid};
 use trainyard_supervisor::lease::{self, Access};
-use trainyard_supervisor::process::Lineage;
+use trainyard_supervisor::process;
 
 use super::{Probe, Reading, Tenant, mask, occupancy};
 use crate::reading::CardSample;
@@ -62,7 +62,15 @@ impl Inventory {
         }
     }
 
-    fn merge(&mut self, readings: Vec<Reading>) {
+    fn merge(&mut self, mut readings: Vec<Reading>) {
+        // When a GPU drops off the list, those behind it move up. They keep their numbers here, for `[node] gpus`.
+        let gpus = |all: &[Reading]| all.iter().map(|it| it.card.index).collect::<BTreeSet<_>>().len();
+        let has_shrunk = gpus(&readings) < gpus(&self.readings);
+        for new in readings.iter_mut().filter(|new| has_shrunk && new.card.uuid.is_some()) {
+            if let Some(old) = self.readings.iter().find(|old| old.card.uuid == new.card.uuid) {
+                (new.card.index, new.card.links) = (old.card.index, old.card.links.clone());
+            }
+        }
         for mut old in std::mem::replace(&mut self.readings, readings) {
             let same = |new: &Card| {
                 if new.uuid.is_some() { new.uuid == old.card.uuid } else { new.label() == old.card.label() }
@@ -72,22 +80,28 @@ impl Inventory {
                 .readings
                 .iter()
                 .any(|new| new.card.index == old.card.index && new.card.mig.or(old.card.mig).is_some());
+            let is_booked = self.is_booked(&old.card);
             if let Some(new) = self.readings.iter_mut().find(|new| same(&new.card)) {
                 (new.card.uuid, new.card.foreign) = (new.card.uuid.take().or(old.card.uuid), old.card.foreign);
-            } else if old.card.uuid.is_some() && !is_split {
+            } else if old.card.uuid.is_some() && (!is_split || is_booked) {
                 old.card.obstacle = Some(Obstacle::Broken("the driver no longer lists it".into()));
                 (old.card.memory_used, old.card.utilization, old.processes) = Default::default();
                 self.readings.push(old);
             }
         }
+        self.readings.sort_by_key(|reading| reading.card.label());
+    }
+
+    fn is_booked(&self, card: &Card) -> bool {
+        self.tenants.values().any(|(tenant, end)| end.is_none() && tenant.has(card))
     }
 
     /// A card is handed on when its last process is gone, without waiting for the next reading.
     fn forget_the_dead(&mut self) {
         for Reading { card, processes, .. } in &mut self.readings {
             let Some(foreign) = &mut card.foreign else { continue };
-            let was_seen = |pid| processes.iter().any(|process| process.pid == pid && process.lineage.is_some());
-            let dead = foreign.processes.extract_if(.., |it| was_seen(it.pid) && Lineage::of(it.pid).is_none());
+            let was_seen = |pid| processes.iter().any(|it| it.pid == pid && it.lineage.is_some());
+            let dead = foreign.processes.extract_if(.., |it| was_seen(it.pid) && !process::exists(it.pid));
             foreign.memory = foreign.memory.saturating_sub(dead.filter_map(|occupant| occupant.memory).sum());
         }
     }
@@ -147,8 +161,14 @@ impl Inventory {
     pub(crate) fn describe(&self) -> Gpus {
         let card = |Reading { card, .. }: &Reading| {
             let taken = |access| self.taken.get(&(card.uuid.clone()?, access)).cloned();
-            let locked =
-                taken(Access::Shared).map(Obstacle::Locked).or_else(|| taken(Access::Whole).map(Obstacle::Foreign));
+            // While a job of ours has a share, nobody can tell whether the other queue's is still there.
+            let shared = taken(Access::Whole).filter(|_| !self.is_booked(card)).map(Obstacle::Foreign);
+            let overlaps =
+                |other: &&Reading| other.card.index == card.index && other.card.mig.is_some() != card.mig.is_some();
+            let resplit = self.readings.iter().filter(overlaps).find(|other| self.is_booked(&other.card));
+            let resplit = resplit
+                .map(|other| format!("a job still has GPU {}, from before the change of MIG", other.card.label()));
+            let locked = resplit.or_else(|| taken(Access::Shared)).map(Obstacle::Locked).or(shared);
             let foreign = card.foreign.clone().filter(|foreign| foreign.memory > 0);
             Card { obstacle: card.obstacle.clone().or(locked), foreign, ..card.clone() }
         };

@@ -68,17 +68,32 @@ pub(crate) async fn start_probing(events: Events) -> Probe {
     answer.await.unwrap_or_else(|_| Probe { began: Instant::now(), readings: Err("the GPU probe crashed".into()) })
 }
 
-/// Beside an NVIDIA card, an AMD one is nearly always the graphics of the processor.
-fn read(driver: &mut nvml::Driver) -> Result<Vec<Reading>, String> {
-    driver.read().map(|readings| if readings.is_empty() { amd::read() } else { readings })
+#[derive(Default)]
+struct Drivers {
+    nvidia: nvml::Driver,
+    has_seen_nvidia: bool,
+    has_seen_discrete: bool,
+}
+
+impl Drivers {
+    /// The graphics of the processor count only on a machine that has never had another GPU.
+    fn read(&mut self) -> Result<Vec<Reading>, String> {
+        let nvidia = self.nvidia.read();
+        self.has_seen_nvidia |= nvidia.as_ref().is_ok_and(|readings| !readings.is_empty());
+        let mut amd = if self.has_seen_nvidia { Vec::new() } else { amd::read() };
+        self.has_seen_discrete |= !amd.iter().all(amd::is_integrated);
+        amd.retain(|reading| !(self.has_seen_discrete && amd::is_integrated(reading)));
+        // NVIDIA's library may be installed where there is no card for it.
+        if self.has_seen_nvidia || (nvidia.is_err() && !self.has_seen_discrete) { nvidia } else { Ok(amd) }
+    }
 }
 
 async fn probe_repeatedly(mut publish: impl FnMut(Probe)) {
-    let mut driver = nvml::Driver::default();
+    let mut driver = Drivers::default();
     let mut has_gpus = false;
     loop {
         let began = Instant::now();
-        let mut call = tokio::task::spawn_blocking(move || (read(&mut driver), driver));
+        let mut call = tokio::task::spawn_blocking(move || (driver.read(), driver));
         let answer = if let Ok(answer) = tokio::time::timeout(DEADLINE, &mut call).await {
             answer
         } else {

@@ -84,10 +84,11 @@ fn named(processes: &[Occupant]) -> u64 {
 pub(super) fn memory_of(tenant: &Tenant, reading: &Reading, tenants: &[&Tenant]) -> Option<u64> {
     let card = &reading.card;
     tenant.seen_on(reading).and_then(|(_, memory)| memory).or_else(|| {
-        let is_alone = tenants.iter().filter(|other| other.has(card)).count() == 1;
+        let is_foreign = |pid| card.foreign.iter().flat_map(|it| &it.processes).any(|it| it.pid == pid);
+        let unclaimed = reading.processes.iter().filter(|process| !is_foreign(process.pid)).filter_map(|it| it.memory);
         // With whole cards, what looks like a stranger may be the job's own container.
-        let others = card.foreign.iter().filter(|_| tenant.share.is_some()).map(|foreign| named(&foreign.processes));
-        card.memory_used.filter(|_| is_alone).map(|used| used.saturating_sub(others.sum()))
+        let memory = if tenant.share.is_some() { unclaimed.reduce(|a, b| a + b) } else { card.memory_used };
+        memory.filter(|_| tenants.iter().filter(|other| other.has(card)).count() == 1)
     })
 }
 
@@ -128,15 +129,19 @@ mod tests {
                 reading(23, &[(1, 20, Some(70)), (2, 3, Some(1))]),
                 "3G held by pid 2 of user bob",
             ),
-            (&four, reading(0, &[]), reading(6, &[(1, 6, Some(70))]), "2G held by job 7 beyond its booking"),
+            (&four, reading(0, &[]), reading(6, &[(1, 6, Some(70))]), "2G held by job 7 outside its booking"),
             (&four, reading(0, &[]), reading(6, &[]), "2G held by other processes"),
             (&four, reading(18, &[]), reading(18, &[]), "18G held by other processes"),
             (&four, reading(9, &[(2, 9, None)]), reading(12, &[(1, 3, None), (2, 9, None)]), "9G held by pid 2"),
-            (&elsewhere, reading(0, &[]), reading(5, &[(1, 5, Some(70))]), "5G held by job 7 beyond its booking"),
+            (&elsewhere, reading(0, &[]), reading(5, &[(1, 5, Some(70))]), "5G held by job 7 outside its booking"),
         ];
         for (tenant, earlier, now, expected) in cases {
             let foreign = foreign_use(&now, &[tenant], foreign_use(&earlier, &[], None).as_ref());
             assert_eq!(foreign.map(|it| it.to_string()).unwrap_or_default(), expected);
         }
+        assert_eq!(
+            [reading(18, &[]), reading(18, &[(1, 5, None)])].map(|it| memory_of(&four, &it, &[&four])),
+            [None, Some(5 * G)]
+        );
     }
 }

@@ -20,7 +20,7 @@ use trainyard_model::job::Ending;
 use trainyard_model::metrics::MAX_NAMES;
 use trainyard_model::reading::{Account, Progress, Reading};
 use trainyard_model::{AttemptId, Remark, Timestamp};
-use trainyard_supervisor::Folder;
+use trainyard_supervisor::{Folder, terminal};
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 pub(crate) use vigil::CardSample;
 use vigil::Vigil;
@@ -77,19 +77,22 @@ struct Reader {
     feed: (FeedSource, FileReader),
     series: SeriesFiles,
     vigil: Vigil,
+    /// Its output goes to a terminal, so its log is always silent.
+    is_shell: bool,
     last: Reading,
 }
 
 impl Reader {
     fn open(folder: PathBuf, started_at: Timestamp) -> Self {
-        let hints =
-            Folder::open(&folder).and_then(|it| it.assignment()).map(|it| Hints::from(&it.spec)).unwrap_or_default();
+        let spec = Folder::open(&folder).and_then(|it| it.assignment()).ok().map(|it| it.spec);
+        let hints = spec.as_ref().map(Hints::from).unwrap_or_default();
         let last = snapshot(&folder);
         Self {
             feed: (FeedSource::new(&folder), FileReader::new(hints.total_steps)),
             log: (LogSource::new(&folder), LogReader::new(hints)),
             series: SeriesFiles::open(&folder),
             vigil: Vigil::new(started_at, &last),
+            is_shell: spec.as_ref().is_some_and(terminal::is_shell),
             folder,
             last,
         }
@@ -117,6 +120,7 @@ impl Reader {
         let mut reading = self.reading();
         let steps = [self.log.1.step_rhythm(), self.feed.1.step_rhythm()];
         reading.warnings.extend(self.vigil.warnings(self.log.1.output_rhythm(), steps, &reading.progress));
+        reading.warnings.retain(|warning| !(self.is_shell && warning.kind == "stalled"));
         reading.progress.eta_s.take_if(|_| reading.warnings.iter().any(|warning| warning.kind == "stalled"));
         (reading != self.last).then(|| {
             self.last = reading.clone();

@@ -73,7 +73,11 @@ impl Edit {
             .into_iter()
             .map(|key| (key.to_owned(), draft[key].clone()))
             .filter(|(_, it)| !it.is_null());
-        let edit = spec::Edit(self.unset.iter().map(|key| (key.replace('-', "_"), Value::Null)).chain(given).collect());
+        let mut edit = spec::Edit(given.collect());
+        for key in self.unset.iter().map(|key| key.replace('-', "_")) {
+            ensure!(draft[&key].is_null(), Usage(format!("{key} is both given and unset")));
+            edit.0.insert(key, Value::Null);
+        }
         ensure!(!edit.is_empty(), Usage("nothing to change; --help lists what can be".to_owned()));
         self.jobs.change(daemon, &JobChange::Edit(edit)).await
     }

@@ -101,8 +101,12 @@ fn sweep_row(sweep: &SweepSummary, with_owner: bool, with_age: bool) -> [Cell; 1
     let fraction = Some(f64::from(done) / f64::from(sweep.last.0 - sweep.first.0 + 1));
     let counts =
         output::joined(present.iter().map(|(state, jobs)| format!("{jobs} {state}")), ", ").unwrap_or_default();
-    let reason =
-        sweep.waiting.as_ref().filter(|_| state == Queued).map(|it| format!("; {}", it.summary)).unwrap_or_default();
+    let reason = sweep
+        .waiting
+        .as_ref()
+        .filter(|it| state == Queued || it.kind == "held")
+        .map(|it| format!("; {}", it.summary))
+        .unwrap_or_default();
     HEADINGS.map(|heading| match heading {
         "ID" => format!("{}-{}", sweep.first, sweep.last).into(),
         "NAME" => sweep.name.as_str().into(),

@@ -1,5 +1,6 @@
 use anyhow::Result;
-use trainyard_model::api::{self, NodeReason};
+use trainyard_model::api::{self, JobsQuery, NodeReason};
+use trainyard_model::job::StateName;
 use trainyard_model::{Duration, Selector};
 
 use crate::connection::Connection;
@@ -19,7 +20,7 @@ const NODES: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Why {
-    /// An id (12), or @NAME for the latest submit with that name
+    /// An id (12), or @NAME for the latest submit with that name; of several jobs, the first that waits
     job: Selector,
     /// Print JSON
     #[arg(long)]
@@ -28,7 +29,12 @@ pub(crate) struct Why {
 
 impl Why {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let job = daemon.one_job(&self.job).await?;
+        let states = vec![StateName::Queued, StateName::Preparing];
+        let query = JobsQuery { jobs: vec![self.job.clone()], states, limit: Some(1), ..JobsQuery::default() };
+        let job = match daemon.call(async |client| client.jobs(&query).await).await?.items.pop() {
+            Some(first) => first,
+            None => daemon.one_job(&self.job).await?,
+        };
         let why = daemon.call(async |client| client.why(job.id).await).await?;
         Ok(if self.json { output::json(&why) } else { output::fields(&fields(&job, &why)) }?)
     }
@@ -47,7 +53,7 @@ fn fields(job: &api::Job, why: &api::Why) -> Vec<(&'static str, Cell)> {
         Duration::ZERO => "any moment now".to_owned(),
         left => format!("in about {left} ({})", job::local_time(at)),
     });
-    let unknown = || "unknown: it waits for something that has no ETA and no time limit".to_owned();
+    let unknown = || "unknown: no ETA or time limit says when its way will be clear".to_owned();
     fields.extend(output::present([
         ("place", why.place.map(|place| format!("{place} in line"))),
         ("starts", start.or_else(|| why.place.map(|_| unknown()))),

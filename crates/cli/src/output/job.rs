@@ -25,6 +25,7 @@ pub(crate) fn state(state: StateName) -> Cell {
 /// As one would type it.
 pub(crate) fn command(job: &Job) -> String {
     match (&job.spec.program, job.command.last()) {
+        _ if trainyard_supervisor::terminal::is_shell(&job.spec) => "(an interactive shell)".to_owned(),
         (Program::Shell(_), Some(line)) => line.clone(),
         _ => shell::join(&job.command),
     }

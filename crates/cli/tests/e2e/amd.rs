@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::json;
+use trainyard_fake_nvml::Driver;
 use trainyard_model::GpuUuid;
 use trainyard_supervisor::lease::gpu_lock_path;
 
@@ -24,6 +25,7 @@ impl Machine {
     fn new(test: u64, gigabytes: &[u64]) -> Self {
         let yard = Yard::without_gpus().behind(&["unshare", "--mount", "sh", "-ec", MOUNTS, "sh"]);
         let machine = Self { yard, first_id: u64::from(std::process::id()) << 16 | test << 8 };
+        machine.write("dev/kfd", "");
         machine.write(&format!("{KFD}/topology/nodes/0/gpu_id"), 0);
         machine.write(&format!("{KFD}/topology/nodes/0/properties"), "cpu_cores_count 16\nsimd_count 0");
         for (card, size) in (0..).zip(gigabytes) {
@@ -120,6 +122,12 @@ fn a_card_that_cannot_be_opened_is_set_aside_and_shifts_no_other() {
 #[ignore = "needs root"]
 fn the_graphics_of_the_processor_get_no_job_but_keep_their_number() {
     let machine = Machine::new(4, &[1, 24]);
-    assert_eq!(machine.yard.json(&["gpus"]).as_array().unwrap().len(), 1);
-    assert_eq!(machine.yard.ok(&["run", "--shell", MASK]), "1/0/0\n");
+    let yard = &machine.yard;
+    yard.set_machine(|nvidia| nvidia.driver = Driver::Mismatched);
+    assert_eq!(yard.json(&["gpus"]).as_array().unwrap().len(), 1);
+    assert_eq!(yard.ok(&["run", "--shell", MASK]), "1/0/0\n");
+
+    fs::remove_dir_all(yard.root().join(format!("tree/{KFD}/topology/nodes/2"))).unwrap();
+    yard.until_shown(&["gpus"], "no longer lists it");
+    yard.until_waiting(&yard.submit(&[], "true"), "0 free: GPU 1 is set aside");
 }

@@ -252,3 +252,18 @@ fn a_job_is_told_if_its_limits_cannot_be_enforced() {
     as_nobody(&yard, &["run", "--memory", "64M", "--", "true"]).ok();
     yard.until_warnings("1", &["no_gpu", "not_enforced"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_input_waits_for_room_on_the_disk() {
+    let yard = Yard::without_gpus();
+    let disk = Mounted::on_state(&yard, SMALL_DISK);
+    yard.ok(&["run", "--artifact", "big", "--shell", "head -c 2000000 /dev/zero >big"]);
+    let id = yard.submit(&["--hold", "--input", "it=1:big"], "wc -c <{{it}}");
+    disk.fill();
+    yard.bash(&format!("truncate -s -1500K {}/filler", yard.state().display())).ok();
+    yard.ok(&["release", &id]);
+    yard.until_waiting(&id, "needs 1.9M on the node's disk");
+    disk.free();
+    assert_eq!(yard.output(&id), "2000000\n");
+}

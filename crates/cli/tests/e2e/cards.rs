@@ -36,6 +36,12 @@ fn each_mig_instance_runs_one_job_and_its_parent_none() {
     assert_eq!(BTreeSet::from(ids.map(|id| yard.output(&id))), expected.collect());
     assert_eq!(outcome(&yard.finished(&fifth)), "succeeded 0");
 
+    let early = yard.running("e", &[], "");
+    yard.set_machine(|machine| machine.cards[0].mig = None);
+    yard.until_shown(&["gpus"], "a job still has GPU 0:0, from before the change of MIG");
+    yard.release("e");
+    yard.finished(&early);
+
     yard.set_machine(|machine| machine.cards[0].mig = Some(Vec::new()));
     yard.until_shown(&["gpus"], "MIG is on, and it has no instance");
     yard.set_machine(|machine| machine.cards[0].mig = None);
@@ -72,7 +78,7 @@ fn a_process_on_a_card_that_its_job_was_not_given_is_shown_and_counts_against_th
     yard.set_machine(|machine| machine.cards[1].processes = vec![(pid.cast_unsigned(), 5 * G)]);
     let job = yard.until_warnings(&id, &["wrong_gpu"]);
     assert_contains(text(&job["warnings"][0]["summary"]), &format!("process {pid} showed up on GPU 1"));
-    yard.until_waiting(&yard.submit(&[], "true"), "GPU 1 is in use (5G held by job 1 beyond its booking");
+    yard.until_waiting(&yard.submit(&[], "true"), "GPU 1 is in use (5G held by job 1 outside its booking");
 
     yard.set_machine(|_| {});
     yard.kill_daemon();
@@ -91,7 +97,10 @@ fn a_launcher_is_sized_to_the_gpus_and_deepspeed_is_warned_of() {
     let run = |flags: &str| yard.run(&words(&format!("run --path bin {flags} -- t.py --lr 1")));
     assert_eq!(run("--launcher torchrun").ok(), "['t.py', '--lr', '1']\n");
     let torchrun = run("--launcher torchrun --gpus 2").ok();
-    assert_eq!(torchrun, format!("torchrun --nproc_per_node=2 --master_port={} t.py --lr 1\n", yard.job("2")["port"]));
+    assert_eq!(
+        torchrun,
+        format!("torchrun --nproc_per_node=2 --master_port={} -- t.py --lr 1\n", yard.job("2")["port"])
+    );
     assert_contains(&run("--launcher accelerate --gpus 2").ok(), "accelerate launch --multi_gpu --num_processes=2 ");
     assert_contains(
         &yard.run(&words("submit --launcher torchrun -- torchrun t.py")).fails(2),
@@ -100,5 +109,20 @@ fn a_launcher_is_sized_to_the_gpus_and_deepspeed_is_warned_of() {
     assert_contains(
         &yard.run(&["submit", "--hold", "--shell", "deepspeed --num_gpus=2 t.py"]).stderr,
         "ignores which cards",
+    );
+}
+
+#[test]
+fn a_card_that_is_not_allowed_stays_so_when_one_before_it_vanishes() {
+    let yard = Yard::with_gpus(3);
+    yard.configure("gpus = [0, 1]");
+    yard.ok(&["daemon", "start"]);
+    yard.set_machine(|machine| drop(machine.cards.remove(0)));
+    yard.until_shown(&["gpus"], "no longer lists it");
+    let id = yard.running("a", &[], "");
+    assert_eq!(yard.job(&id)["gpus"], json!([{"index": 1, "uuid": yard.cards[1].uuid}]));
+    yard.until_waiting(
+        &yard.submit(&[], "true"),
+        "0 free: GPU 0 is set aside (the driver no longer lists it); GPU 1 runs job 1",
     );
 }

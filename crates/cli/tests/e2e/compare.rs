@@ -37,12 +37,25 @@ fn single_jobs_differ_by_their_options_and_the_csv_holds_no_formula() {
     std::fs::write(yard.work.join("t.sh"), TRAIN).unwrap();
     yard.ok(&words("run --name =cmd() -- sh t.sh --k 4 --note=@SUM(1,2) --shift -1"));
     yard.ok(&words("run --tag by=+x -- sh t.sh --k 3 --amp"));
-    yard.submit(&["--hold", "--name", "a\"b"], "true");
+    yard.submit(&["--hold", "--name", "a\"b"], "sh u.sh");
     assert_eq!(
         yard.ok(&words("compare 1-3 --csv")),
-        "id,name,state,amp,by,k,note,shift,loss_last,loss_best,acc_last,acc_best\n\
-         2,t,succeeded,true,'+x,3,,,5.0,3.0,0.2,0.3\n\
-         1,'=cmd(),succeeded,,,4,\"'@SUM(1,2)\",-1,5.0,4.0,0.2,0.4\n\
-         3,\"a\"\"b\",queued,,,,,,,,,\n"
+        "id,name,state,amp,arg1,by,k,note,shift,loss_last,loss_best,acc_last,acc_best\n\
+         2,t,succeeded,true,t.sh,'+x,3,,,5.0,3.0,0.2,0.3\n\
+         1,'=cmd(),succeeded,,t.sh,,4,\"'@SUM(1,2)\",-1,5.0,4.0,0.2,0.4\n\
+         3,\"a\"\"b\",queued,,u.sh,,,,,,,,\n"
+    );
+}
+
+#[test]
+fn a_run_that_has_diverged_comes_last_and_a_logged_parameter_is_no_result() {
+    let yard = Yard::without_gpus();
+    let line =
+        "echo step 1/2 loss=0.{{lr}} lr={{lr}}; echo step 2/2 loss=$([ {{lr}} = 1 ] && echo nan || echo 0.9) lr={{lr}}";
+    yard.ok(&["submit", "--sweep", "lr=1,2", "--shell", line]);
+    yard.ok(&["wait", "1-2"]);
+    assert_eq!(
+        yard.ok(&words("compare 1-2")),
+        "ID  STATE      lr  loss  best\n2   succeeded  2   0.9   0.2\n1   succeeded  1   nan   0.1\n"
     );
 }

@@ -88,7 +88,7 @@ fn small_jobs_are_packed_and_fill_gaps_without_delaying_a_large_one() {
     assert!((55..=62).contains(&minutes) && why["place"] == 1, "{why:#}");
     let shown = lab.ok(&["why", &large]);
     assert_contains(&shown, "a  needs 8 GPUs, 4 free: GPU 0 runs job 1;");
-    assert_contains(&shown, "b  needs 8 GPUs, 0 free: GPU 0 runs job 4;");
+    assert_contains(&shown, "b  needs 8 GPUs, 0 free: each of GPUs 0, 1, 2, 3, 4, 5, 6 runs job 4;");
 
     ["e1", "e2", "e3", "short"].into_iter().for_each(|name| lab.release(name));
     assert_eq!(outcome(&lab.finished(&large)), "succeeded 0");
@@ -182,10 +182,14 @@ fn now_and_unique_refuse_and_queue_nothing() {
     for body in [r#"{"shell": "true", "now": true}"#, r#"{"shell": "true", "name": "a", "unique": true}"#] {
         assert_eq!(yard.http("POST /v1/jobs", body).0, 409);
     }
+    let named = |lr| {
+        yard.run(&["submit", "--hold", "--unique", "--name", "lr-{{lr}}", "--set", lr, "--", "echo", "{{lr}}"]).code
+    };
+    assert_eq!(["lr=1", "lr=2", "lr=1"].map(named), [Some(0), Some(0), Some(1)]);
     yard.release("a");
     yard.finished(&id);
 
     let rivals: Vec<_> = (0..8).map(|_| yard.start(&words("submit --now --unique --name a -- sleep 60"))).collect();
     let winners: String = rivals.into_iter().map(|rival| rival.finish().stdout).collect();
-    assert_eq!((winners.as_str(), yard.ids(&[])), ("2\n", vec![1, 2]));
+    assert_eq!((winners.as_str(), yard.ids(&[])), ("4\n", vec![1, 2, 3, 4]));
 }

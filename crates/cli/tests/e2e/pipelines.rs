@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::yard::{Lab, Yard, assert_contains, outcome, text, until, words};
 
-const MAKE: &str = "cd {{output_dir}}; head -c 3000000 /dev/urandom >best.pt; mkdir -p hf/sub; echo a >hf/a; echo b >hf/sub/b; sha256sum <best.pt";
+const MAKE: &str = "cd {{output_dir}}; head -c 3000000 /dev/urandom >best.pt; mkdir -p hf/sub; echo a >hf/a; echo echo b >hf/sub/b; chmod +x hf/sub/b; sha256sum <best.pt";
 
 #[test]
 fn a_job_starts_when_all_before_it_have_succeeded_and_holds_up_nobody() {
@@ -54,8 +54,11 @@ fn an_input_on_the_same_node_is_used_where_it_is() {
     yard.release("a");
     assert_eq!(yard.output(&user), format!("{}/best.pt\none\n", text(&yard.job(&maker)["output_dir"])));
 
-    yard.bash("echo two >here.txt").ok();
+    yard.bash(&format!("echo two >here.txt; cd {}; rm best.pt; echo z >hf/a", text(&yard.job(&maker)["output_dir"])))
+        .ok();
     for (glob, problem) in [
+        ("best.pt", "best.pt: No such file"),
+        ("hf", "hf/a has changed"),
         ("here.txt", "here.txt has changed since job 1 ended"),
         ("*.bin", "no file of job 1 matches *.bin; it has "),
         ("hf/*", "hf/* matches 2 things of job 1, and must match one: hf/a, hf/sub"),
@@ -80,7 +83,7 @@ fn an_input_comes_from_another_node_and_waits_for_it_without_a_gpu() {
     lab.until_node("a", "unreachable");
     let flags = words("--clean-env --node b --input model=1:best.pt --input dir=1:hf");
     let [cancelled, user] =
-        [(); 2].map(|()| lab.submit(&flags, "sha256sum <{{model}}; cat {{dir}}/a {{dir}}/sub/b; echo {{dir}}"));
+        [(); 2].map(|()| lab.submit(&flags, "sha256sum <{{model}}; cat {{dir}}/a; {{dir}}/sub/b; echo {{dir}}"));
     assert_eq!(lab.until_waiting(&cancelled, "on a, which is unreachable"), "input");
     lab.ok(&["cancel", &cancelled]);
     assert_eq!(outcome(&lab.finished(&cancelled)), "cancelled null");
@@ -92,4 +95,9 @@ fn an_input_comes_from_another_node_and_waits_for_it_without_a_gpu() {
     assert!(copy.starts_with(&b.host.home) && copy.ends_with("hf"), "{log}");
     until("the copy to be removed", || (!copy.exists()).then_some(()));
     assert_eq!(fetch(&b.token), 403);
+
+    a.agent.kill();
+    let late = lab.submit(&flags, "ls {{model}} {{dir}}");
+    lab.ok(&words("node remove a"));
+    assert_contains(text(&lab.finished(&late)["failure"]["summary"]), "on a, which has been removed");
 }

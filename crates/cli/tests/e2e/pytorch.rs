@@ -115,8 +115,9 @@ fn two_jobs_of_two_ranks_run_at_once_through_the_launcher() {
     let (meeting, python) = (script("crates/cli/tests/scripts/meeting.py"), python());
     let bin = Path::new(&python).parent().unwrap().to_str().unwrap();
     let flags = ["--gpus", "2", "--launcher", "torchrun", "--path", bin];
-    let by_path = yard.ok(&[&["submit"], &flags[..], &["--", &meeting, "a", "b"]].concat()).trim().to_owned();
-    let ids = [by_path, submit_python(&yard, &flags, &[&meeting, "b", "a"])];
+    // torchrun could take the first name for one of its own options.
+    let by_path = yard.ok(&[&["submit"], &flags[..], &["--", &meeting, "--log", "b"]].concat()).trim().to_owned();
+    let ids = [by_path, submit_python(&yard, &flags, &[&meeting, "b", "--log"])];
     yard.start(&["wait", "1-2"]).finish_within(PATIENCE).ok();
     let ports = ids.each_ref().map(|id| yard.job(id)["port"].clone());
     assert_ne!(ports[0], ports[1]);

@@ -47,7 +47,7 @@ fn a_job_above_its_share_is_warned_and_what_it_has_taken_is_not_given_away() {
     assert_eq!(yard.job(&ids[1])["warnings"], json!([]));
     yard.until_waiting(
         &yard.submit(&words("--vram 6G"), "true"),
-        "5G free, 8G booked by jobs 1, 2, 11G held by job 1 beyond",
+        "5G free, 8G booked by jobs 1, 2, 11G held by job 1 outside",
     );
 }
 
@@ -79,6 +79,19 @@ fn two_queues_share_a_card_only_between_jobs_that_share() {
     ours.until_waiting(&share, "booked by another trainyard queue");
     theirs.release("b");
     assert_eq!(outcome(&ours.finished(&share)), "succeeded 0");
+}
+
+#[test]
+fn a_card_that_another_queue_has_left_is_kept_for_a_whole_job() {
+    let ours = Yard::with_gpus(1);
+    let theirs = Yard::with_cards(ours.cards.clone());
+    let foreign = theirs.running("a", &words("--vram 4G"), "");
+    ours.until_shown(&["gpus"], "another trainyard queue");
+    ours.running("b", &words("--vram 4G"), "");
+    theirs.release("a");
+    theirs.finished(&foreign);
+    ours.submit(&[], "true");
+    ours.until_waiting(&ours.hold("c", &words("--vram 4G"), ""), "kept for job 2");
 }
 
 #[test]

@@ -61,7 +61,13 @@ fn a_shell_has_its_gpu_and_a_whole_terminal_and_exits_as_it_was_told() {
 
 #[test]
 fn the_gpu_is_freed_only_with_all_that_the_shell_started_however_it_ends() {
-    let endings: [fn(&Yard, Login) -> Running; 4] = [
+    let endings: [fn(&Yard, Login) -> Running; 5] = [
+        |yard, login| {
+            yard.ok(&["node", "stop", "box"]);
+            login.client.until_printed("cancelled");
+            yard.ok(&["node", "resume", "box"]);
+            login.client
+        },
         |_, login| login.client,
         |_, login| {
             login.client.kill();

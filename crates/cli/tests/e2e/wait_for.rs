@@ -64,6 +64,29 @@ fn a_dead_supervisor_a_hold_or_a_drain_costs_a_waiting_job_nothing() {
 }
 
 #[test]
+fn a_job_whose_readiness_was_lost_holds_no_gpu_while_it_waits_again() {
+    let yard = Yard::with_gpus(1);
+    yard.running("a", &[], "");
+    yard.bash("touch shard-2").ok();
+    let id = yard.submit(&["--wait-for", PROBE], "true");
+    yard.until_waiting(&id, "GPU 0 runs job 1");
+    yard.kill_daemon();
+    yard.kill("probe.parent");
+    yard.bash("rm shard-2; touch a.go").ok();
+    yard.until_waiting(&id, "0 of 2 shards");
+    yard.ok(&["run", "--", "true"]);
+}
+
+#[test]
+fn a_line_that_kills_its_supervisor_is_not_rerun_without_a_pause() {
+    let (yard, began) = (Yard::with_gpus(1), std::time::Instant::now());
+    let id = yard.submit(&["--wait-for", "echo >>runs; [ $(wc -l <runs) = 3 ] || kill -9 $PPID"], "true");
+    assert_eq!(outcome(&yard.finished(&id)), "succeeded 0");
+    assert!(began.elapsed().as_secs() >= 2);
+    assert_eq!(yard.bash(&format!("ls {}/outputs | wc -l", yard.state().display())).ok(), "1\n");
+}
+
+#[test]
 fn a_job_that_is_ready_on_a_full_node_moves_to_one_with_room() {
     let lab = Lab::new();
     let _nodes = ["a", "b"].map(|name| lab.join(name, 1, &[]));

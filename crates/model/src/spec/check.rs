@@ -9,7 +9,7 @@ pub(super) const MAX_NAME: usize = 200;
 const MAX_TAGS: usize = 64;
 const MAX_TAG_VALUE: usize = 1000;
 /// Linux refuses to start a program with a longer argument or variable.
-const MAX_ARGUMENT: usize = 128 * 1024 - 1;
+pub(super) const MAX_ARGUMENT: usize = 128 * 1024 - 1;
 /// Of globs or patterns under one key. Each costs time while the job runs.
 const MAX_PATTERNS: usize = 32;
 /// Of ids and ranges.
@@ -215,7 +215,7 @@ pub(super) fn unfit_for_exec(text: &str) -> Option<String> {
     text.contains('\0').then(|| "contains a NUL character".to_owned())
 }
 
-fn unfit_as_label(text: &str) -> Option<String> {
+pub(super) fn unfit_as_label(text: &str) -> Option<String> {
     let fits = !text.trim().is_empty() && text.chars().count() <= MAX_NAME && !text.contains(char::is_control);
     (!fits).then(|| format!("must be one line of 1 to {MAX_NAME} characters"))
 }

@@ -3,7 +3,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Array, Axes, FieldErrors, Input, Launcher, Origin, Program, Spec, Sweep, Table, params, unknown_key};
+use super::{
+    Array, Axes, FieldErrors, Input, Launcher, Origin, Placeholders, Program, Spec, Sweep, Table, params, unknown_key,
+};
 use crate::{Duration, Label, NodeName, Selector, Signal, Size};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
@@ -258,7 +260,8 @@ impl Draft {
             max_running: self.max_running,
         };
         params::check(&spec, &mut errors);
-        errors.or(spec)
+        // `unique` and `@NAME` go by the name as it is shown.
+        errors.or(spec).map(|spec| Spec { name: Placeholders::fill_name(&spec), ..spec })
     }
 }
 
@@ -350,6 +353,9 @@ mod tests {
             (json!({"shell": "x {{index}}", "params": {"index": 2}, "array": "1-2"}), "params.index"),
             (json!({"shell": "x {{lr}}", "sweep": {"lr": [1, 2]}, "array": "0-50000"}), "sweep"),
             (json!({"shell": "true", "input": {"model": "1:m.pt"}}), "input.model"),
+            (json!({"shell": "{{v}}".repeat(500), "name": "n", "params": {"v": "x".repeat(1000)}}), "params"),
+            (json!({"shell": "{{port}}".repeat(600)}), "command"),
+            (json!({"shell": "{{v}}", "name": "a-{{v}}", "sweep": {"v": ["1", "two\nlines"]}}), "name"),
             (json!({"shell": "true", "cwd": "runs"}), "cwd"),
             (json!({"shell": "true", "path": ["/a:/b"]}), "path"),
             (json!({"shell": "true", "name": "two\nlines"}), "name"),

@@ -62,7 +62,17 @@ impl Launcher {
         let (python, start) =
             if python.is_empty() || python == [Self::PYTHON] { (&[][..], program) } else { (python, module) };
         let words = start.split_whitespace().chain(flags.split_whitespace()).map(str::to_owned);
-        python.iter().cloned().chain(words).chain(rest.iter().cloned()).collect()
+        // Without `--`, torchrun takes a script's `--log` for an ambiguous short form of its own options.
+        let (module, script) = rest.split_at((rest[0] == "-m").into());
+        let end = (self == Self::Torchrun && gpus > 1).then(|| "--".to_owned());
+        python
+            .iter()
+            .cloned()
+            .chain(words)
+            .chain(module.iter().cloned())
+            .chain(end)
+            .chain(script.iter().cloned())
+            .collect()
     }
 }
 
@@ -99,9 +109,13 @@ mod tests {
         let cases = [
             ("t.py -u", 1, "python t.py -u"),
             ("python3 -u t.py", 0, "python3 -u t.py"),
-            ("python t.py a", 2, "torchrun --nproc_per_node=2 --master_port={{port}} t.py a"),
-            ("-m lab.train", 4, "torchrun --nproc_per_node=4 --master_port={{port}} -m lab.train"),
-            ("v/bin/python t", 2, "v/bin/python -m torch.distributed.run --nproc_per_node=2 --master_port={{port}} t"),
+            ("python t.py a", 2, "torchrun --nproc_per_node=2 --master_port={{port}} -- t.py a"),
+            ("-m lab.train", 4, "torchrun --nproc_per_node=4 --master_port={{port}} -m -- lab.train"),
+            (
+                "v/bin/python t",
+                2,
+                "v/bin/python -m torch.distributed.run --nproc_per_node=2 --master_port={{port}} -- t",
+            ),
             ("python_basics.py", 1, "python python_basics.py"),
         ];
         for (line, gpus, expected) in cases {

@@ -173,8 +173,10 @@ impl Spec {
     }
 
     /// The ranges of ids that must have succeeded, once it is queued.
-    pub fn dependencies(&self) -> BTreeSet<(JobId, JobId)> {
-        self.after.iter().chain(self.input.values().map(|input| &input.job)).filter_map(Selector::ends).collect()
+    pub fn dependencies(&self) -> Vec<(JobId, JobId)> {
+        crate::without_overlaps(
+            self.after.iter().chain(self.input.values().map(|input| &input.job)).filter_map(Selector::ends),
+        )
     }
 
     /// Whether it has something slow to do on its node before it can use a GPU.

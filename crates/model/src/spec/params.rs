@@ -1,14 +1,18 @@
 //! The names that a job declares for its own placeholders: those of `params`, `sweep` and `input`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
-use super::check::unfit_for_exec;
+use super::check::{MAX_ARGUMENT, MAX_NAME, unfit_as_label, unfit_for_exec};
+use super::placeholders::names;
 use super::sweep::INDEX;
 use super::{FieldErrors, MAX_SWEEP, Placeholders, Spec};
+use crate::Size;
+use crate::api::MAX_REQUEST;
 
 const MAX_NAMES: usize = 256;
+const MAX_PLACEHOLDERS: usize = 512;
 
 /// Makes text of every value, and a sweep of each list under `params`.
 pub(super) fn normalise(keys: &mut Map<String, Value>, errors: &mut FieldErrors) {
@@ -74,9 +78,52 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
         problem.into_iter().for_each(|problem| errors.add(&format!("{key}.{name}"), problem));
     }
 
+    check_growth(spec, errors);
     let size = spec.sweep.size();
     if size > MAX_SWEEP.into() {
         let key = if spec.sweep.axes.is_empty() { "array" } else { "sweep" };
         errors.add(key, format!("{size} jobs is above the limit of {MAX_SWEEP} in one submit"));
+    }
+}
+
+/// The limits hold for the job as it is run and shown, with the longest value of each name.
+fn check_growth(spec: &Spec, errors: &mut FieldErrors) {
+    let single = spec.params.iter().map(|(name, value)| (name.as_str(), std::slice::from_ref(value)));
+    let values: BTreeMap<_, _> =
+        single.chain(spec.sweep.axes.iter().map(|(name, all)| (name.as_str(), all.as_slice()))).collect();
+    let longest: BTreeMap<_, _> =
+        values.iter().map(|(&name, all)| (name, all.iter().map(String::len).max().unwrap_or(0))).collect();
+    let growth = |name: &str| longest.get(name).copied().unwrap_or(0);
+
+    let texts = Placeholders::by_text(spec);
+    let filled = texts.iter().map(|(length, names)| length + names.iter().map(|name| growth(name)).sum::<usize>());
+    let is_known = |name: &&String| {
+        values.contains_key(name.as_str())
+            || spec.input.contains_key(*name)
+            || Placeholders::BUILT_IN.contains(&name.as_str())
+            || *name == INDEX
+    };
+    if texts.iter().flat_map(|(_, names)| names).filter(is_known).count() > MAX_PLACEHOLDERS {
+        errors.add("command", format!("at most {MAX_PLACEHOLDERS} placeholders"));
+    } else if !values.is_empty()
+        && (filled.clone().any(|length| length > MAX_ARGUMENT) || filled.sum::<usize>() as u64 > MAX_REQUEST.0)
+    {
+        let one = Size(MAX_ARGUMENT as u64 + 1);
+        errors.add(
+            "params",
+            format!("with the values filled in, an argument must be under {one}, and all of them under {MAX_REQUEST}"),
+        );
+    }
+
+    let in_name: Vec<_> = names(&spec.name)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .filter_map(|name| values.get(name))
+        .copied()
+        .flatten()
+        .collect();
+    let length = spec.name.chars().count() + names(&spec.name).map(growth).sum::<usize>();
+    if !in_name.is_empty() && (length > MAX_NAME || in_name.iter().any(|value| unfit_as_label(value).is_some())) {
+        errors.add("name", format!("with the values filled in, it must be one line of 1 to {MAX_NAME} characters"));
     }
 }

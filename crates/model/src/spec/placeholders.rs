@@ -69,7 +69,16 @@ impl Placeholders {
 
     /// The names in all that bears on what the job does.
     pub(super) fn used_in(spec: &Spec) -> BTreeSet<String> {
-        texts(&mut spec.clone()).flat_map(|(text, _)| names(text).map(str::to_owned).collect::<Vec<_>>()).collect()
+        Self::by_text(spec).into_iter().flat_map(|(_, names)| names).collect()
+    }
+
+    /// Of each such text, its length and its placeholders.
+    pub(super) fn by_text(spec: &Spec) -> Vec<(usize, Vec<String>)> {
+        texts(&mut spec.clone()).map(|(text, _)| (text.len(), names(text).map(str::to_owned).collect())).collect()
+    }
+
+    pub(super) fn fill_name(spec: &Spec) -> String {
+        replace(&spec.name, Syntax::Plain, |name| spec.params.get(name))
     }
 
     /// Gives the spec as it is run: behind its launcher, and with a checkpoint also with each `resume_arg` appended.
@@ -79,7 +88,7 @@ impl Placeholders {
         }
         let params = spec.params.clone();
         let value_of = |name: &str| params.get(name).or_else(|| self.0.get(name));
-        spec.name = replace(&spec.name, Syntax::Plain, |name| params.get(name));
+        spec.name = Self::fill_name(&spec);
         for (text, syntax) in texts(&mut spec) {
             *text = replace(text, syntax, value_of);
         }
@@ -117,7 +126,7 @@ fn leading_name(text: &str) -> Option<&str> {
     (after.starts_with("}}") && Placeholders::is_name(name)).then_some(name)
 }
 
-fn names(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn names(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices('{').filter_map(|(at, _)| leading_name(&text[at..]))
 }
 

@@ -30,7 +30,7 @@ impl Scheduler {
             Some((at, Ok(()))) => (at, &self.hosts[at]),
             unmet => return no_node(needs, unmet.and_then(|(_, test)| test.err()).unwrap_or(Unmet::AnyNode)),
         };
-        if let Some(limit) = self.over_limit(ticket, now).filter(|_| host.bare.fits(&needs.amounts)) {
+        if let Some(limit) = self.over_limit(ticket, now).filter(|_| host.vacant.fits(&needs.amounts)) {
             return limit;
         }
 
@@ -72,6 +72,7 @@ impl Scheduler {
         let earmarked: u32 = earlier.iter().map(|&&(.., gpus)| u32::from(gpus)).sum();
         let rest = match earlier.first() {
             _ if held + earmarked + wanted <= limit => return None,
+            _ if wanted > limit => ", so it cannot start until one of the two is changed".to_owned(),
             Some((first, ..)) if held + wanted <= limit => format!(", and their job {} goes first", first.job),
             _ => String::new(),
         };

@@ -1,6 +1,6 @@
 //! What a node lacks for a job, in numbers.
 
-use trainyard_model::card::{Card, Obstacle};
+use trainyard_model::card::{Card, Label, Obstacle};
 use trainyard_model::node::Node;
 use trainyard_model::{Amounts, Remark, Size, count};
 
@@ -39,7 +39,12 @@ pub(super) fn at_present(host: &Host, amounts: &Amounts) -> Option<Remark> {
             ("vram", format!("needs {share} on {}; {}", cards(amounts.gpus), each.join("; ")))
         }
         None if !room.has_cards(amounts) => {
-            let taken: Vec<_> = all.filter_map(|(_, card)| what_holds(host, card)).collect();
+            let taken: Vec<_> = all.filter_map(|(_, card)| Some((card.label(), what_holds(host, card)?))).collect();
+            let group = |alike: &[(Label, String)]| match alike {
+                [(label, state)] => format!("GPU {label} {state}"),
+                _ => format!("each of GPUs {} {}", listed(alike.iter().map(|(label, _)| label)), alike[0].1),
+            };
+            let taken: Vec<_> = taken.chunk_by(|a, b| a.1 == b.1).map(group).collect();
             let (needs, free) = (count(amounts.gpus, "GPU"), room.suitable(amounts).count());
             ("gpus", format!("needs {needs}, {free} free: {}", taken.join("; ")))
         }
@@ -79,13 +84,13 @@ fn tenants(host: &Host, card: &Card) -> Option<String> {
 }
 
 fn what_holds(host: &Host, card: &Card) -> Option<String> {
-    let label = card.label();
     Some(match (tenants(host, card), &card.obstacle) {
-        (_, Some(Obstacle::Broken(problem))) => format!("GPU {label} is set aside ({problem})"),
-        (Some(jobs), _) => format!("GPU {label} runs {jobs}"),
-        (None, Some(Obstacle::Foreign(holder) | Obstacle::Locked(holder))) => {
-            format!("GPU {label} is in use ({holder})")
+        (_, Some(Obstacle::Broken(problem))) => format!("is set aside ({problem})"),
+        (Some(jobs), Some(Obstacle::Foreign(holder) | Obstacle::Locked(holder))) => {
+            format!("runs {jobs}, and is in use ({holder})")
         }
+        (Some(jobs), None) => format!("runs {jobs}"),
+        (None, Some(Obstacle::Foreign(holder) | Obstacle::Locked(holder))) => format!("is in use ({holder})"),
         (None, None) => return None,
     })
 }
@@ -93,10 +98,15 @@ fn what_holds(host: &Host, card: &Card) -> Option<String> {
 fn what_is_left(host: &Host, at: usize, card: &Card, wanted: Size) -> String {
     let is_shut =
         matches!(card.obstacle, Some(Obstacle::Broken(_) | Obstacle::Locked(_))) || !host.room.is_partly_idle(at);
-    what_holds(host, card).filter(|_| is_shut).unwrap_or_else(|| {
-        let shares = host.state.holders.iter().filter(|it| it.has(card)).filter_map(|it| it.terms.needs.amounts.vram);
-        let booked = tenants(host, card).map(|jobs| format!("{} booked by {jobs}", Size(shares.map(|it| it.0).sum())));
-        let free = format!("GPU {} has {} free", card.label(), unsigned(host.room.share_left(at)).short_of(wanted));
-        listed([Some(free), booked, card.foreign.as_ref().map(ToString::to_string)].into_iter().flatten())
-    })
+    what_holds(host, card).filter(|_| is_shut).map_or_else(
+        || {
+            let shares =
+                host.state.holders.iter().filter(|it| it.has(card)).filter_map(|it| it.terms.needs.amounts.vram);
+            let booked =
+                tenants(host, card).map(|jobs| format!("{} booked by {jobs}", Size(shares.map(|it| it.0).sum())));
+            let free = format!("GPU {} has {} free", card.label(), unsigned(host.room.share_left(at)).short_of(wanted));
+            listed([Some(free), booked, card.foreign.as_ref().map(ToString::to_string)].into_iter().flatten())
+        },
+        |state| format!("GPU {} {state}", card.label()),
+    )
 }

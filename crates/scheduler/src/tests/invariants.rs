@@ -90,7 +90,7 @@ impl Yard {
             "reserved" => self.scheduler.plan.reservations.get(&at).is_some_and(|kept| {
                 let (first, claim) = (&self.waiting[&kept.rank.job.0].terms, &kept.claim);
                 let wanted = first.needs.amounts;
-                let is_modest = claim.cards.len() == usize::from(wanted.gpus)
+                let is_modest = (claim.cards.len() == usize::from(wanted.gpus) || kept.until.is_none())
                     && claim.amounts.cpus <= wanted.cpus
                     && claim.amounts.memory <= wanted.memory;
                 let ends_in_time = span.zip(kept.until).is_some_and(|(span, until)| self.now + span <= until);
@@ -101,10 +101,17 @@ impl Yard {
         }
     }
 
-    /// With the GPUs that its owner's jobs before it need.
+    /// With the GPUs that its owner's jobs before it need, if they could run.
     fn is_limited(&self, ticket: &Ticket) -> bool {
         let rank = |it: &Ticket| self.scheduler.rank(it, self.now);
-        let own = self.waiting.values().filter(|it| it.terms.owner == ticket.terms.owner && rank(it) <= rank(ticket));
+        let fits_on = |it: &Ticket, state: &NodeState| {
+            shortages(&NodeState { holders: vec![], ..state.clone() }, &it.terms.needs.amounts, None).is_empty()
+        };
+        let could_run = |it: &Ticket| it.job == ticket.job || self.nodes.iter().any(|state| fits_on(it, state));
+        let own = self
+            .waiting
+            .values()
+            .filter(|it| it.terms.owner == ticket.terms.owner && rank(it) <= rank(ticket) && could_run(it));
         self.held_by(&ticket.terms.owner) + own.map(|it| u32::from(it.terms.needs.amounts.gpus)).sum::<u32>()
             > self.limit()
     }

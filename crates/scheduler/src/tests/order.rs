@@ -128,3 +128,33 @@ fn an_owner_at_their_limit_holds_up_nobody_else_and_does_not_pass_their_own_larg
     );
     assert_eq!(yard.finish(1), [2]);
 }
+
+#[test]
+fn a_job_that_may_run_for_weeks_does_not_let_others_pass_the_first_in_line() {
+    let with_cpus = |cards, cpus| gpus(cards).with(|it| it.needs.amounts.cpus = cpus);
+    let mut yard = Yard::new([node("a", 1, 8)]);
+    yard.submit_all([with_cpus(0, 4), with_cpus(0, 2), with_cpus(0, 2), with_cpus(1, 4), gpus(0)]);
+    assert_eq!([2, 3].map(|job| yard.finish(job)), [vec![], vec![4]]);
+
+    let mut yard = Yard::new([node("a", 2, 8)]);
+    yard.submit_all([gpus(1).vram(13), gpus(1).vram(12), gpus(1), gpus(1).vram(12)]);
+    assert_eq!(yard.finish(2), [3]);
+}
+
+#[test]
+fn after_a_day_without_a_known_end_a_second_node_is_kept() {
+    let mut yard = Yard::new([node("a", 2, 8), node("b", 2, 8)]);
+    yard.submit_all([gpus(1).at("a"), gpus(1).at("b"), gpus(1).at("b"), gpus(2), gpus(1), gpus(1)]);
+    assert_eq!(yard.finish(2), [5]);
+    yard.wait(24 * 60);
+    assert_eq!([3, 5].map(|job| yard.finish(job)), [vec![], vec![4, 6]]);
+}
+
+#[test]
+fn no_part_of_a_limit_is_kept_for_a_job_that_needs_a_broken_card() {
+    let mut yard =
+        Yard::new([with_cards(node("a", 4, 8), |cards| cards[3].obstacle = Some(Obstacle::Broken("lost".into())))]);
+    yard.scheduler.set_gpus_per_user(Some(4));
+    assert_eq!([1, 4, 1].map(|count| yard.submit(gpus(count))), [vec![1], vec![], vec![3]]);
+    assert!(yard.why(2).contains("GPU 3 is set aside"));
+}

@@ -73,6 +73,12 @@ fn a_card_without_memory_of_its_own_counts_the_hosts_once() {
     yard.scheduler.insert(&Ticket { job: JobId(2), terms: gpus(1).vram(15).0.into(), step: Step::Start });
     assert_eq!(yard.scheduler.pass(yard.now), []);
     assert_eq!(yard.scheduler.vacancy(&NodeName("a".into())).unwrap().memory, Size(14 * G));
+
+    let filled = with_cards(node("a", 1, 8), |cards| {
+        cards[0].memory_total = None;
+        occupy(&mut cards[0], 60);
+    });
+    assert!(Yard::new([filled]).place(gpus(1).vram(16)).contains("has 4G free, 60G held"));
 }
 
 #[test]
@@ -138,4 +144,10 @@ fn a_job_prepares_where_there_is_room_and_is_recalled_if_it_is_ready_in_the_wron
         assert_eq!(scheduler.pass(yard.now), [expected]);
         assert!(scheduler.vacancy(&name("b")).unwrap().cards[0].0);
     }
+
+    // Another job has just come to prepare there, and is given a minute to take the card.
+    yard.nodes[1].guests.push(Guest { terms: gpus(1).0.into(), since: yard.now, is_leaving: false });
+    yard.scheduler.insert(&ticket);
+    yard.pass();
+    assert_eq!(yard.scheduler.pass(yard.scheduler.next_pass().unwrap()), [Decision::Recall(ticket.job)]);
 }

@@ -10,6 +10,9 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
+/// A card of so many gigabytes is an instance.
+const MIG: u64 = 10;
+
 #[derive(Clone, Debug)]
 enum Happening {
     Submit(Ask),
@@ -18,15 +21,18 @@ enum Happening {
     Wait(u64),
     /// A stranger takes so many gigabytes of a card, or leaves it.
     Occupy(Index, Index, u64),
+    Break(Index, Index),
     DrainOrResume(Index),
 }
 
 fn nodes() -> impl Strategy<Value = Vec<Node>> {
-    vec((vec(select(&[12, 24][..]), 0..=4), 1..7usize), 1..=3).prop_map(|all| {
+    vec((vec(select(&[12, 12, 24, 24, MIG][..]), 0..=4), 1..7usize), 1..=3).prop_map(|all| {
         let build = |(name, (sizes, slots)): (&str, (Vec<u64>, usize))| {
             let plain = node(name, sizes.len().try_into().unwrap(), slots);
             with_cards(plain, |cards| {
-                cards.iter_mut().zip(sizes).for_each(|(card, size)| card.memory_total = Some(size * G));
+                cards.iter_mut().zip(sizes).for_each(|(card, size)| {
+                    (card.memory_total, card.mig) = (Some(size * G), (size == MIG).then_some(0));
+                });
             })
         };
         ["a", "b", "c"].into_iter().zip(all).map(build).collect()
@@ -61,6 +67,7 @@ fn happenings() -> impl Strategy<Value = Happening> {
         1 => any::<Index>().prop_map(Happening::Cancel),
         2 => (1..30u64).prop_map(Happening::Wait),
         1 => (any::<Index>(), any::<Index>(), select(&[0, 4, 10][..])).prop_map(|(node, card, size)| Happening::Occupy(node, card, size)),
+        1 => any::<(Index, Index)>().prop_map(|(node, card)| Happening::Break(node, card)),
         1 => any::<Index>().prop_map(Happening::DrainOrResume),
     ]
 }
@@ -79,11 +86,12 @@ impl Yard {
             Happening::Cancel(job) if !waiting.is_empty() => drop(self.cancel(*job.get(&waiting))),
             Happening::Wait(minutes) => drop(self.wait(minutes)),
             Happening::Occupy(node, card, size) => {
-                if let Gpus::Known(cards) = &mut Arc::make_mut(&mut self.nodes[node.index(nodes)].node).gpus
-                    && !cards.is_empty()
-                {
-                    occupy(card.get_mut(cards), size);
-                }
+                self.card(node, card).into_iter().for_each(|card| occupy(card, size));
+            }
+            Happening::Break(node, card) => {
+                self.card(node, card)
+                    .into_iter()
+                    .for_each(|card| card.obstacle = Some(Obstacle::Broken(String::new())));
             }
             Happening::DrainOrResume(node) => {
                 let mode = &mut self.nodes[node.index(nodes)].mode;
@@ -92,6 +100,13 @@ impl Yard {
             Happening::Finish(_) | Happening::Cancel(_) => {}
         }
         self.pass();
+    }
+
+    fn card(&mut self, node: Index, card: Index) -> Option<&mut Card> {
+        match &mut Arc::make_mut(&mut node.get_mut(&mut self.nodes).node).gpus {
+            Gpus::Known(cards) if !cards.is_empty() => Some(card.get_mut(cards)),
+            _ => None,
+        }
     }
 
     fn can_ever_run(&self, Ask(terms): Ask) -> bool {
@@ -119,29 +134,31 @@ proptest! {
         }
     }
 
-    /// Two arrive for each that ends, so the queue never runs dry.
+    /// The queue never runs dry, and one job never ends.
     #[test]
     fn no_stream_of_other_jobs_starves_one(
         nodes in nodes(),
         limit in weighted(0.3, 2..6u32),
-        large in asks(),
-        stream in vec(owned_asks(), 1..6),
+        (endless, large) in (asks(), asks()),
+        mut stream in vec(owned_asks(), 1..6),
     ) {
         let mut yard = Yard::new(nodes);
         yard.scheduler.set_gpus_per_user(limit);
-        prop_assume!(yard.can_ever_run(large.clone()));
+        let endless = yard.submit(endless.by("max").with(|it| it.span = None));
+        let fits = |yard: &Yard, ask: &Ask| yard.scheduler.would_start(&Ticket { job: JobId(2), terms: ask.0.clone().into(), step: Step::Start }, yard.now);
+        stream.retain(|ask| fits(&yard, ask));
+        prop_assume!(!endless.is_empty() && fits(&yard, &large));
         let mut stream = stream.into_iter().cycle();
-        stream.by_ref().take(8).for_each(|ask| drop(yard.submit(ask)));
+        yard.submit_all(stream.by_ref().take(6));
         yard.submit(large);
         let job = yard.submitted;
-        for _ in 0..100 {
+        for _ in 0..300 {
             if !yard.waiting.contains_key(&job) {
                 return Ok(());
             }
-            stream.by_ref().take(2).for_each(|ask| drop(yard.submit(ask)));
-            yard.wait(60);
-            let oldest = yard.holders().map(|holder| (holder.since, holder.job)).min().and_then(|(_, job)| job);
-            oldest.map(|job| yard.finish(job.0));
+            yard.submit_all(stream.by_ref().take(10usize.saturating_sub(yard.waiting.len())));
+            yard.wait(120);
+            yard.running().get(1).map(|&oldest| yard.finish(oldest));
         }
         prop_assert!(false, "{}", yard.why(job));
     }

@@ -78,10 +78,8 @@ async fn on_record<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a Attempt, I
 }
 
 async fn fetch(api: &Api, job: &Job, attempt: &Attempt, task: Task) -> Result<Take<BufReader<Delivery>>, Error> {
-    let (node, name) = (&attempt.node, attempt.node.clone());
-    if !api.server.read(move |engine| engine.is_connected(&name)).await? {
-        return Err(Error::NodeAway(format!("the files of job {} are on {node}, which is unreachable", job.id)));
-    }
+    let (node, name, id) = (&attempt.node, attempt.node.clone(), job.id);
+    api.server.read(move |engine| engine.check_reach(&name, id)).await?;
     let id = ErrandId(getrandom::u64().map_err(|error| Error::Storage(error.to_string()))?);
     let delivery = api.server.send_on_errand(node.clone(), Errand { id, owner: job.owner.clone(), task });
     let begin = async {

@@ -8,7 +8,7 @@ use trainyard_model::access::{Act, Caller, Role};
 use trainyard_model::api::{Changed, JobChange};
 use trainyard_model::job::{Batch, Event};
 use trainyard_model::spec::{Edit, FieldErrors};
-use trainyard_model::{JobId, Selector, Terms, Timestamp};
+use trainyard_model::{JobId, Selector, Terms, Timestamp, without_overlaps};
 
 use super::Engine;
 use crate::Error;
@@ -41,26 +41,28 @@ impl Engine {
 
     /// The unfinished jobs, and the others. A range passes over other users' jobs, but has to hold some of the caller's.
     fn changeable(&self, selectors: &[Selector], by: &Caller) -> Result<(Vec<Entry>, Vec<Changed>), Error> {
+        let ranges =
+            selectors.iter().map(|selector| self.resolve(selector, &by.user)).collect::<Result<Vec<_>, _>>()?;
         let (mut entries, mut finished) = (BTreeMap::new(), BTreeMap::new());
-        for selector in selectors {
-            let (range, mut has_own, mut other) = (self.resolve(selector, &by.user)?, false, String::new());
+        for range in without_overlaps(ranges.iter().copied()) {
             self.store.for_each_between(range, |entry| {
                 let (id, state) = (entry.job.id, entry.job.state().name());
-                has_own |= by.may_change(&entry.job.owner);
-                if !by.may_change(&entry.job.owner) {
-                    other = entry.job.owner;
-                } else if state.is_finished() {
-                    finished.insert(id, Changed { id, state, changed: false });
-                } else {
-                    entries.insert(id, entry);
+                match by.may_change(&entry.job.owner) {
+                    true if state.is_finished() => drop(finished.insert(id, Changed { id, state, changed: false })),
+                    true => drop(entries.insert(id, entry)),
+                    false => {}
                 }
                 Ok(())
             })?;
-            match range {
-                _ if has_own => {}
-                (first, last) if first == last => return Err(Error::not_yours(first, &other)),
-                _ => return Err(Error::Forbidden(format!("none of the jobs {selector} is yours"))),
+        }
+        for (selector, (first, last)) in selectors.iter().zip(ranges) {
+            if entries.range(first..=last).next().is_some() || finished.range(first..=last).next().is_some() {
+                continue;
             }
+            if first == last {
+                return Err(Error::not_yours(first, &self.entry(first)?.job.owner));
+            }
+            return Err(Error::Forbidden(format!("none of the jobs {selector} is yours")));
         }
         Ok((entries.into_values().collect(), finished.into_values().collect()))
     }

@@ -114,7 +114,12 @@ impl Gates {
         let gate = self.by_batch.get(&batch.first).filter(|gate| gate.parked.contains_key(&ticket.place()))?;
         let Some(&(first, last)) = gate.unmet.first() else {
             let (busy, next) = (count(gate.on_nodes, "job"), gate.admitted.len());
-            let ahead = if next > 0 { format!(" and {next} in line") } else { String::new() };
+            let ahead = gate
+                .admitted
+                .values()
+                .next()
+                .map(|first| format!(" and {next} in line, from job {} on", first.job))
+                .unwrap_or_default();
             return Some(match gate.max_running {
                 Some(most) if gate.on_nodes + i64::try_from(next).unwrap_or(0) >= most.into() => Remark::new(
                     "max_running",

@@ -90,8 +90,14 @@ impl Engine {
     /// How long the engine may sleep if no request comes.
     pub(crate) fn next_wake(&self, now: Timestamp) -> Option<Duration> {
         let least = if self.trouble.is_some() { Duration::from_secs(1) } else { Duration::ZERO };
-        let cooldown = self.cooldowns.values().min().map(|end| end.since(now).into());
-        let pauses = [self.needs_pass.then_some(Duration::ZERO), self.work.next_pause_end(now), cooldown];
+        let due = self
+            .cooldowns
+            .values()
+            .copied()
+            .chain(self.work.scheduler.next_pass())
+            .min()
+            .map(|at| at.since(now).into());
+        let pauses = [self.needs_pass.then_some(Duration::ZERO), self.work.next_pause_end(now), due];
         pauses.into_iter().flatten().min().filter(|_| self.outage.is_none()).map(|pause| pause.max(least))
     }
 

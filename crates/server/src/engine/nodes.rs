@@ -6,7 +6,7 @@ use trainyard_model::job::{Attempt, Ending, Event};
 use trainyard_model::node::{Gpus, Mode, Node, Overrides};
 use trainyard_model::reading::Account;
 use trainyard_model::spec::FieldErrors;
-use trainyard_model::{NodeName, Timestamp};
+use trainyard_model::{JobId, NodeName, Timestamp};
 
 use super::{Engine, Member};
 use crate::Error;
@@ -50,8 +50,14 @@ impl Engine {
             && self.nodes.values().all(|it| it.record.run.is_none() || it.record.mode == Mode::Removed)
     }
 
-    pub(crate) fn is_connected(&self, name: &NodeName) -> Result<bool, Error> {
-        Ok(self.member(name)?.connected)
+    /// Whether the files of `job` can be had from this node.
+    pub(crate) fn check_reach(&self, name: &NodeName, job: JobId) -> Result<(), Error> {
+        let (member, place) = (self.member(name)?, format!("the files of job {job} are on {name}"));
+        match member.record.mode {
+            _ if member.connected => Ok(()),
+            Mode::Removed => Err(Error::NotFound(format!("{place}, which has been removed"))),
+            _ => Err(Error::NodeAway(format!("{place}, which is unreachable"))),
+        }
     }
 
     /// Silence is not death: the node gets no more jobs, and keeps those that it has.

@@ -14,7 +14,7 @@ const PREPARING: usize = 16;
 impl Engine {
     /// Returns when nothing more can start.
     pub(super) fn schedule(&mut self, now: Timestamp) -> Result<(), Error> {
-        self.needs_pass |= self.work.end_pauses(now);
+        self.needs_pass |= self.work.end_pauses(now) || self.work.scheduler.next_pass().is_some_and(|at| at <= now);
         self.end_cooldowns(now);
         while self.needs_pass {
             self.cancel_doomed(now)?;

@@ -192,6 +192,12 @@ pub(super) fn check_throttle(spec: &Spec) -> Result<(), FieldErrors> {
 
 fn discarded_mask(spec: &Spec) -> Option<Remark> {
     let argv = spec.program.argv();
+    if argv.iter().chain(&spec.setup).any(|text| text.contains("CUDA_VISIBLE_DEVICES=")) {
+        return Some(Remark::new(
+            "mask",
+            "it sets CUDA_VISIBLE_DEVICES itself, and so may use another job's card; leave that out",
+        ));
+    }
     let mut after = argv
         .iter()
         .flat_map(|text| text.split([' ', '=']))

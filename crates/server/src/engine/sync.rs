@@ -117,6 +117,8 @@ impl Engine {
             let may_have_run = attempt.start.is_some() || (is_granted && attempt.boot_id != member.offer.boot_id);
             match seen {
                 None if may_have_run || attempt.ending.is_some() => orders.missing.push(id),
+                // Its node has lost what it had prepared, and must not hold a GPU while it does that again.
+                None if entry.terms.has_preparation && attempt.stage != Stage::Placed => orders.stop.push(id),
                 _ if is_to_stop => orders.stop.push(id),
                 Some(_) if !(is_granted && awaits_grant) => {}
                 _ => orders.start.push(self.assignment(&entry.job, attempt)?),
@@ -172,6 +174,7 @@ impl Engine {
                 output_dir: last.output_dir.clone(),
                 cwd,
                 is_here: last.node == attempt.node,
+                ended_at: last.ended_at.unwrap_or_default(),
             };
             sources.extend(last.map(source).map(|source| (name.clone(), source)));
         }

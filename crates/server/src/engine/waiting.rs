@@ -44,7 +44,14 @@ impl Engine {
         let job = Some(&entry.job).filter(|job| job.is_waiting())?;
         let held = || {
             let by = job.history.iter().rfind(|act| act.action == "hold").map_or(&job.owner, |act| &act.user);
-            job.is_held().then(|| Remark::new("held", format!("held by {by}, until `trainyard release {}`", job.id)))
+            let sweep = (job.batch.size() > 1)
+                .then(|| format!(", or `release {}-{}` for its sweep", job.batch.first, job.batch.last));
+            job.is_held().then(|| {
+                Remark::new(
+                    "held",
+                    format!("held by {by}, until `trainyard release {}`{}", job.id, sweep.unwrap_or_default()),
+                )
+            })
         };
         let pause = || {
             let failure = job.attempts().last()?.failure.as_ref().filter(|_| self.work.paused.contains_key(&job.id))?;

@@ -48,10 +48,10 @@ impl Filter {
             conditions.push(any_of(&ranges));
         }
         for (name, value) in &self.tags {
-            let tagged = format!("tags WHERE digest = {}", bind(tag_digest(name, value)));
+            let digest = bind(tag_digest(name, value));
             conditions.push(match way {
-                Way::ByIdsAndTags => format!("id IN (SELECT job FROM {tagged})"),
-                Way::ByState => format!("EXISTS (SELECT 1 FROM {tagged} AND job = id + 0)"),
+                Way::ByIdsAndTags => format!("id IN (SELECT it.id FROM tags CROSS JOIN jobs AS it WHERE digest = {digest} AND it.id BETWEEN first_job AND last_job)"),
+                Way::ByState => format!("EXISTS (SELECT 1 FROM tags WHERE digest = {digest} AND first_job = submission + 0)"),
             });
         }
         if !states.is_empty() {
@@ -148,8 +148,8 @@ impl Store {
         let ids: u64 = filter.ids.iter().map(|(first, last)| u64::from(last.0 - first.0) + 1).sum();
         let mut few = (1..=FEW).contains(&ids);
         for (name, value) in &filter.tags {
-            let sql = format!("SELECT 1 FROM tags WHERE digest = ?1 LIMIT 1 OFFSET {FEW}");
-            few |= !self.exists(&sql, &[tag_digest(name, value)])?;
+            let sql = format!("SELECT last_job - first_job + 1 FROM tags WHERE digest = ?1 LIMIT {FEW}");
+            few |= self.rows(&sql, &[tag_digest(name, value)], |row| row.number::<u64>(0))?.iter().sum::<u64>() < FEW;
         }
         Ok(if few { Way::ByIdsAndTags } else { Way::ByState })
     }

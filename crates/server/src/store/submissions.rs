@@ -61,7 +61,7 @@ impl Store {
             ]),
         )?;
         for (name, value) in &spec.tag {
-            let sql = "INSERT INTO tags SELECT ?3, id FROM jobs WHERE id BETWEEN ?1 AND ?2";
+            let sql = "INSERT INTO tags VALUES (?3, ?1, ?2)";
             self.execute(sql, &[batch.first.0.into(), batch.last.0.into(), tag_digest(name, value)])?;
         }
         if is_folded(*batch) {

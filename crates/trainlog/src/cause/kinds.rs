@@ -176,7 +176,7 @@ impl Kind {
             Self::GpuOom => {
                 "lower the batch size and accumulate gradients, or use mixed precision or gradient checkpointing"
             }
-            Self::HostOom => "use fewer data-loader workers, load less of the data at once, or run fewer jobs together",
+            Self::HostOom => "use fewer data-loader workers, load less of the data at once, or book more with --memory",
             Self::DiskFull => "free some room, or keep fewer checkpoints; /dev/shm and /tmp can fill up too",
             Self::MissingModule => "install it in the job's environment, or activate the right one before you submit",
             Self::BadArgument => "compare the command with the script's --help",

@@ -93,6 +93,8 @@ impl Compare {
         let mut runs = self.fetch(daemon).await?;
         let params = names(runs.iter().flat_map(|run| run.params.keys()));
         let mut metrics = names(runs.iter().flat_map(|run| run.metrics.keys()));
+        // A script may log its learning rate, which is no result.
+        metrics.retain(|name| !params.contains(name));
         let named = self.sort.iter().filter(|name| !params.contains(name)).chain(&self.lowest).chain(&self.highest);
         if let Some(unknown) = named.into_iter().find(|name| !metrics.contains(name)) {
             let known = output::joined(&metrics, ", ").unwrap_or_else(|| "none yet".to_owned());
@@ -102,7 +104,7 @@ impl Compare {
         let is_held_out = |name: &str| ["val", "eval", "test", "dev"].iter().any(|start| name.starts_with(start));
         metrics.sort_by_key(|name| (self.sort.as_ref() != Some(name), !name.contains("loss"), !is_held_out(name)));
         match self.sort.as_ref().or(metrics.first().filter(|name| name.contains("loss"))) {
-            Some(metric) if metrics.contains(metric) => runs.sort_by(|a, b| self.order(metric, a, b)),
+            Some(metric) if !params.contains(metric) => runs.sort_by(|a, b| self.order(metric, a, b)),
             Some(param) => runs.sort_by(|a, b| by_value(a.params.get(param), b.params.get(param))),
             None => {}
         }
@@ -154,11 +156,15 @@ impl Compare {
         self.lowest.contains(metric) || (by_name && !self.highest.contains(metric))
     }
 
-    /// The best first, and those without a value last.
+    /// The best first, and last those that have diverged or have no value.
     fn order(&self, metric: &String, a: &Run, b: &Run) -> Ordering {
         let sign = if self.is_lower_better(metric) { 1.0 } else { -1.0 };
         let key = |run: &Run| {
-            run.metrics.get(metric).and_then(|score| score.best).map_or(f64::INFINITY, |best| sign * best.0)
+            run.metrics
+                .get(metric)
+                .filter(|score| score.last.0.is_finite())
+                .and_then(|score| score.best)
+                .map_or(f64::INFINITY, |best| sign * best.0)
         };
         key(a).total_cmp(&key(b))
     }

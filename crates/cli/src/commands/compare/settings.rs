@@ -17,27 +17,32 @@ pub(super) fn differing(jobs: &[Job]) -> Vec<Table> {
     all
 }
 
-/// Its `params`, and for jobs that were submitted one by one also its options, variables and tags.
+/// Its `params`, and for jobs that were submitted one by one also its arguments, variables and tags.
 fn settings(Job { spec, .. }: &Job) -> Table {
     let words: Vec<_> = match &spec.program {
         Program::Command(argv) => argv.iter().map(String::as_str).collect(),
         Program::Shell(line) => line.split_whitespace().collect(),
     };
     let written =
-        options(&words).chain(spec.env.iter().chain(&spec.tag).map(|(name, value)| (name.as_str(), value.as_str())));
+        arguments(&words).chain(spec.env.iter().chain(&spec.tag).map(|(name, value)| (name.clone(), value.as_str())));
     let fixed = written.filter(|(_, value)| !Placeholders::occur_in(value));
     let mut settings = Table::from([("gpus".to_owned(), spec.gpus.to_string())]);
-    settings.extend(fixed.map(|(name, value)| (name.to_owned(), value.to_owned())).chain(spec.params.clone()));
+    settings.extend(fixed.map(|(name, value)| (name, value.to_owned())).chain(spec.params.clone()));
     settings
 }
 
-/// `--lr 1`, `--lr=1`, `lr=1` and `--amp`.
-fn options<'a>(words: &'a [&'a str]) -> impl Iterator<Item = (&'a str, &'a str)> {
+/// `--lr 1`, `--lr=1`, `lr=1` and `--amp` by their names, and the other words by their places, from `arg0` on.
+fn arguments<'a>(words: &'a [&'a str]) -> impl Iterator<Item = (String, &'a str)> {
     let is_option = |word: &str| word.starts_with('-') && word.parse::<f64>().is_err();
-    words.iter().enumerate().filter_map(move |(at, word)| {
-        let value = words.get(at + 1).filter(|next| !is_option(next)).unwrap_or(&"true");
-        let (name, value) = word.split_once('=').or(is_option(word).then_some((word, value)))?;
-        let name = name.trim_start_matches(['-', '+']);
-        (!name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c))).then_some((name, value))
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-./+".contains(c));
+    let (mut words, mut places) = (words.iter().copied().peekable(), 0..);
+    std::iter::from_fn(move || {
+        let word = words.next()?;
+        let (name, value) = match word.split_once('=').filter(|(name, _)| is_name(name)) {
+            Some(pair) => pair,
+            None if is_option(word) => (word, words.next_if(|next| !is_option(next)).unwrap_or("true")),
+            None => return Some((format!("arg{}", places.next()?), word)),
+        };
+        Some((name.trim_start_matches(['-', '+']).to_owned(), value))
     })
 }

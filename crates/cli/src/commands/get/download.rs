@@ -45,7 +45,11 @@ impl<'a> Download<'a> {
         let cannot_write = || format!("cannot write {}", to.display());
         self.bar.set_message(output::harmless(&name));
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".trainyard-get-").permissions(fs::Permissions::from_mode(0o666));
+        builder.prefix(".trainyard-get-").permissions(fs::Permissions::from_mode(if file.executable {
+            0o777
+        } else {
+            0o666
+        }));
         let mut part =
             fs::create_dir_all(folder).and_then(|()| builder.tempfile_in(folder)).with_context(cannot_write)?;
 

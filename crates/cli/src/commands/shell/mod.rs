@@ -7,15 +7,16 @@ use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use terminal::Relay;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
-use trainyard_model::api::{JobChange, JobQuery, Submission};
+use trainyard_model::api::{Job, JobChange, JobQuery, Submission};
 use trainyard_model::card::Gpu;
 use trainyard_model::spec::{Draft, environment};
-use trainyard_model::{NodeName, Selector};
+use trainyard_model::{JobId, NodeName, Selector};
 use trainyard_supervisor::terminal::{self as job_side, Session};
 
 use super::submit::{NeedFlags, complete, queue};
@@ -61,23 +62,35 @@ impl Shell {
             ended = daemon.finished_job(id) => bail!("{}; `trainyard logs {id}` may say more", output::job::outcome(&ended?)),
             () = &mut stopped => {
                 daemon.stop_riding_out();
-                daemon.call(async |client| client.change_jobs(&[Selector::Id(id)], &JobChange::Cancel).await).await?;
+                cancel(daemon, id).await?;
                 return Ok(exit::INTERRUPTED.into());
             }
         };
+        drop(listener);
         daemon.stop_riding_out();
-        let cards = daemon.call(async |client| client.job(id, &JobQuery::default()).await).await?.latest.gpus;
-        let cards =
-            output::joined(cards.iter().map(Gpu::label), ",").map_or("no GPU".to_owned(), |it| format!("GPU {it}"));
-        output::remark(&format!("this shell is job {id}, and has {cards} until it exits"));
+        output::remark(&greeting(&daemon.call(async |client| client.job(id, &JobQuery::default()).await).await?));
 
         let code = tokio::select! {
             code = attend(&job) => code,
             () = &mut stopped => Ok(None),
         };
         let _ = job.shutdown(Shutdown::Both);
+        let end = async {
+            if !matches!(code, Ok(Some(_))) {
+                output::remark("");
+                // `node stop` would put it back in line.
+                cancel(daemon, id).await?;
+            }
+            daemon.finished_job(id).await
+        };
+        let explain_delay = async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            output::remark(&format!("waiting for the end of job {id}, which frees its GPUs; Ctrl-C leaves it to that"));
+            std::future::pending().await
+        };
         let ended = tokio::select! {
-            ended = daemon.finished_job(id) => ended.ok(),
+            ended = end => ended.ok(),
+            never = explain_delay => never,
             () = stop_signal()? => None,
         };
         match (code?, ended) {
@@ -112,6 +125,20 @@ impl Shell {
             &daemon.home,
         )
     }
+}
+
+fn greeting(job: &Job) -> String {
+    let cards = output::joined(job.latest.gpus.iter().map(Gpu::label), ",")
+        .map_or("no GPU".to_owned(), |it| format!("GPU {it}"));
+    let limit = job.spec.time_limit.map(|limit| format!(", or for {limit} at most")).unwrap_or_default();
+    let outer = std::env::var(environment::JOB_ID)
+        .map(|id| format!("; job {id}, around it, keeps its own"))
+        .unwrap_or_default();
+    format!("this shell is job {}, and has {cards} until it exits{limit}{outer}", job.id)
+}
+
+async fn cancel(daemon: &Connection, id: JobId) -> Result<()> {
+    daemon.call(async |client| client.change_jobs(&[Selector::Id(id)], &JobChange::Cancel).await).await.map(drop)
 }
 
 async fn own_node(daemon: &Connection) -> Result<NodeName> {

@@ -69,10 +69,15 @@ pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) ->
     for (written, meant) in spec.program.argv().iter().flat_map(|text| Placeholders::near_misses(text)) {
         output::warning(&format!("{written} stays as it is; did you mean {meant}?"));
     }
-    if spec.sweep.is_given() || !spec.params.is_empty() || !spec.input.is_empty() {
-        for name in Placeholders::unknown_in(&spec) {
-            output::warning(&format!("{{{{{name}}}}} has no value, and stays as it is"));
-        }
+    // Without names of the job's own, other braces are more likely a template of the command's.
+    let has_names = spec.sweep.is_given() || !spec.params.is_empty() || !spec.input.is_empty();
+    for name in Placeholders::unknown_in(&spec).filter(|name| has_names || name == "index") {
+        output::warning(&format!("{{{{{name}}}}} has no value, and stays as it is"));
+    }
+    for (name, _) in spec.sweep.axes.iter().filter(|(_, values)| values.len() == 1) {
+        output::warning(&format!(
+            "the sweep has only one value of {name}; commas separate values, and --array takes a range"
+        ));
     }
     if dry_run { preview(daemon, &submission, json).await.map(|()| None) } else { Ok(Some(submission)) }
 }

@@ -50,8 +50,9 @@ CREATE INDEX sweeps_by_end ON sweeps (finished_at, id);
 
 CREATE TABLE tags (
     digest TEXT NOT NULL,
-    job BIGINT NOT NULL REFERENCES jobs,
-    PRIMARY KEY (digest, job)
+    first_job BIGINT NOT NULL REFERENCES submissions,
+    last_job BIGINT NOT NULL,
+    PRIMARY KEY (digest, first_job)
 );
 
 CREATE TABLE ended_attempts (

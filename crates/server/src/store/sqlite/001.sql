@@ -56,8 +56,9 @@ CREATE INDEX sweeps_by_end ON sweeps (finished_at, id);
 -- By the digest of name and value, which together may be too long for an index.
 CREATE TABLE tags (
     digest TEXT NOT NULL,
-    job BIGINT NOT NULL REFERENCES jobs,
-    PRIMARY KEY (digest, job)
+    first_job BIGINT NOT NULL REFERENCES submissions,
+    last_job BIGINT NOT NULL,
+    PRIMARY KEY (digest, first_job)
 ) WITHOUT ROWID;
 
 -- The attempts that are wholly in their job's record, and which an agent may therefore let go.
