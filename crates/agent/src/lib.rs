@@ -11,6 +11,7 @@ mod launcher;
 mod node;
 mod reading;
 mod remote;
+mod slurm;
 mod work_dir;
 
 use std::convert::Infallible;
@@ -19,8 +20,10 @@ use std::pin::pin;
 use std::time::Duration;
 
 use errands::Errands;
-use node::Agent;
+use node::{Agent, Executor};
 pub use remote::Remote;
+pub use slurm::Settings as SlurmSettings;
+use slurm::{Sighting, Slurm};
 use tokio::process::ChildStdout;
 use tokio::sync::{mpsc, watch};
 use trainyard_client::Client;
@@ -43,6 +46,7 @@ pub struct Settings {
     /// A job whose card does nothing for so long gets a warning.
     pub gpu_idle_after: Duration,
     pub enforce_limits: bool,
+    pub slurm: SlurmSettings,
 }
 
 /// The way to the server, in this process or over the network.
@@ -70,6 +74,8 @@ enum Event {
     /// With the path of each input, or why one cannot be had.
     Fetched(Box<Assignment>, Result<Local, String>),
     TroubleOver,
+    Sighted(AttemptId, Box<Sighting>),
+    ClusterWarnings(Vec<Remark>),
 }
 
 type Events = mpsc::UnboundedSender<Event>;
@@ -84,9 +90,12 @@ pub async fn run(
     let cannot_use = |error: io::Error| io::Error::other(format!("cannot use {}: {error}", work_dir.root.display()));
     let (_lock, work_id) = work_dir.claim().map_err(cannot_use)?;
     let (sender, mut events) = mpsc::unbounded_channel();
-    let first_probe = gpus::start_probing(sender.clone()).await;
-    let mut agent =
-        Agent::new(name, work_id, work_dir.clone(), first_probe, link.client(), sender).map_err(cannot_use)?;
+    let executor = if work_dir.is_for_slurm {
+        Executor::Slurm(Slurm::start(work_dir.clone(), settings.clone(), sender.clone())?)
+    } else {
+        Executor::Here(gpus::start_probing(sender.clone()).await)
+    };
+    let mut agent = Agent::new(name, work_id, work_dir.clone(), executor, link.client(), sender).map_err(cannot_use)?;
     let (mut errands, mut failed) = (Errands::default(), false);
     loop {
         let report = agent.report(&settings.borrow_and_update(), errands.taken());

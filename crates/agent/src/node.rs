@@ -6,15 +6,24 @@ use trainyard_client::Client;
 use trainyard_model::api::VERSION;
 use trainyard_model::errand::ErrandId;
 use trainyard_model::node::Node;
+use trainyard_model::slurm::Cluster;
 use trainyard_model::sync::{Assignment, Orders, Report, Revision};
-use trainyard_model::{AttemptId, BootId, NodeName, Size};
+use trainyard_model::{AttemptId, BootId, NodeName, Remark, Size};
 use trainyard_supervisor::{Folder, Hindrance, Notice, host, outputs, process};
 
 use crate::attempts::Attempts;
 use crate::gpus::{Inventory, Probe};
 use crate::inputs::Fetch;
 use crate::launcher::Launcher;
+use crate::slurm::Slurm;
 use crate::{Event, Events, RETRY, Settings, WorkDir};
+
+/// Where the jobs run.
+pub(crate) enum Executor {
+    /// On the cards that this has found.
+    Here(Probe),
+    Slurm(Slurm),
+}
 
 pub(crate) struct Agent {
     name: NodeName,
@@ -29,6 +38,7 @@ pub(crate) struct Agent {
     launcher: Launcher,
     /// While this is set the server sends nothing, so that a full disk does not burn through the queue.
     trouble: Option<String>,
+    cluster_warnings: Vec<Remark>,
     revision: Revision,
     client: Client,
     events: Events,
@@ -39,18 +49,25 @@ impl Agent {
         name: NodeName,
         work_id: String,
         work_dir: WorkDir,
-        probe: Probe,
+        executor: Executor,
         client: Client,
         events: Events,
     ) -> std::io::Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get).try_into().unwrap_or(u32::MAX);
+        let (probe, slurm, boot_id, cores, memory) = match executor {
+            Executor::Here(probe) => (Some(probe), None, process::boot_id()?.clone(), cores, host::memory()?),
+            // Its jobs outlive a restart of this host, and its folders are synced. Only their loss ends an era.
+            Executor::Slurm(slurm) => (None, Some(slurm), BootId(work_id.clone()), 0, 0),
+        };
         let mut agent = Self {
             name,
             host: host::name()?,
             work_id,
-            boot_id: process::boot_id()?.clone(),
-            cores: std::thread::available_parallelism().map_or(1, NonZero::get).try_into().unwrap_or(u32::MAX),
-            memory: Size(host::memory()?),
-            attempts: Attempts::found_in(work_dir.clone(), events.clone())?,
+            boot_id,
+            cores,
+            memory: Size(memory),
+            attempts: Attempts::found_in(work_dir.clone(), slurm, events.clone())?,
+            cluster_warnings: Vec::new(),
             work_dir,
             inventory: Inventory::new(events.clone()),
             launcher: Launcher::new(events.clone()),
@@ -59,7 +76,7 @@ impl Agent {
             client,
             events,
         };
-        agent.inventory.update(probe, agent.attempts.tenants());
+        probe.into_iter().for_each(|probe| agent.inventory.update(probe, agent.attempts.tenants()));
         agent.launcher.keep_spare();
         Ok(agent)
     }
@@ -74,6 +91,8 @@ impl Agent {
             work_id: self.work_id.clone(),
             boot_id: self.boot_id.clone(),
             settings: settings.node.clone(),
+            cluster: (self.work_dir.is_for_slurm)
+                .then(|| Cluster { max_pending: settings.slurm.max_pending, warnings: self.cluster_warnings.clone() }),
             gpus: self.inventory.describe(),
             cores: self.cores,
             memory: self.memory,
@@ -133,12 +152,15 @@ impl Agent {
                 }
             }
             Event::TroubleOver => self.trouble = None,
+            Event::Sighted(id, sighting) => self.attempts.note_sighting(id, *sighting),
+            Event::ClusterWarnings(warnings) => self.cluster_warnings = warnings,
         }
     }
 
     fn take(&mut self, mut assignment: Assignment, settings: &Settings) {
         let id = assignment.id;
-        assignment.local.enforce_limits = settings.enforce_limits;
+        assignment.local.is_for_slurm = self.work_dir.is_for_slurm;
+        assignment.local.enforce_limits = settings.enforce_limits && !self.work_dir.is_for_slurm;
         if self.attempts.recall(id) {
             if assignment.is_granted && self.attempts.awaits_grant(id) {
                 let is_usable = self.inventory.resolve(&mut assignment);
@@ -167,7 +189,10 @@ impl Agent {
         let path = self.work_dir.attempt(id);
         let created =
             Folder::create(&path, assignment).map_err(|error| format!("cannot write {}: {error}", path.display()));
-        let launch = |_| self.launcher.launch(id, &path).map_err(|error| format!("cannot start a supervisor: {error}"));
+        let launch = |_| {
+            let launched = (!assignment.is_slurms()).then(|| self.launcher.launch(id, &path)).transpose();
+            launched.map_err(|error| format!("cannot start a supervisor: {error}"))
+        };
         created.and_then(launch).map_err(|trouble| self.pause(trouble)).is_ok()
     }
 

@@ -1,6 +1,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use trainyard_model::AttemptId;
 use trainyard_supervisor::{lease, outputs};
@@ -11,11 +12,18 @@ pub struct WorkDir {
     pub root: PathBuf,
     /// Where its jobs' output folders go. Their owners have to reach it.
     pub outputs: PathBuf,
+    /// The compute nodes of a Slurm cluster share it, and run the jobs.
+    pub is_for_slurm: bool,
 }
 
 impl WorkDir {
     pub fn at(root: &Path) -> Self {
-        Self { root: root.to_owned(), outputs: root.join("outputs") }
+        Self { root: root.to_owned(), outputs: root.join("outputs"), is_for_slurm: false }
+    }
+
+    /// How often to look at a file that grows, if that is `locally` on a disk of our own.
+    pub(crate) fn pace(&self, locally: Duration) -> Duration {
+        if self.is_for_slurm { Duration::from_secs(1) } else { locally }
     }
 
     /// The attempts that the server has not yet settled. Only these are read at a start, however long the history.
@@ -52,7 +60,7 @@ impl WorkDir {
         self.logs().join(id.to_string())
     }
 
-    pub(crate) fn unsettled(&self) -> io::Result<Vec<AttemptId>> {
+    pub fn unsettled(&self) -> io::Result<Vec<AttemptId>> {
         let entries = fs::read_dir(self.attempts())?.collect::<io::Result<Vec<_>>>()?;
         Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }

@@ -7,16 +7,18 @@ use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use trainyard_agent::SlurmSettings;
 use trainyard_client::Url;
 use trainyard_model::access::Token;
 use trainyard_model::node::{self, Overrides};
-use trainyard_model::spec::{Draft, FieldErrors, check_labels, unknown_key};
+use trainyard_model::spec::{Draft, FieldErrors, check_labels, sbatch_options, unknown_key};
 use trainyard_model::{Duration, Label, Limits, NodeName, Size};
 use trainyard_server::Address;
 
 use crate::exit::Usage;
 
-const TOP_KEYS: [&str; 6] = ["url", "token", "defaults", "node", "server", "limits"];
+const TOP_KEYS: [&str; 7] = ["url", "token", "defaults", "node", "server", "limits", "slurm"];
+const SLURM_KEYS: [&str; 3] = ["sbatch", "work_dir", "max_pending"];
 const LIMIT_KEYS: [&str; 2] = ["gpus_per_user", "max_priority"];
 const NODE_KEYS: [&str; 10] = [
     "name",
@@ -34,6 +36,9 @@ const SERVER_KEYS: [&str; 4] = ["listen", "database", "tls_cert", "tls_key"];
 
 /// Enough for a desktop session, too little for a training.
 const FOREIGN_VRAM: Size = Size(1 << 30);
+const MAX_PENDING: usize = 50;
+/// Each job that runs has a thread on the login node.
+const MAX_IN_SLURM: usize = 500;
 const GPU_IDLE_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
@@ -55,6 +60,10 @@ pub(crate) struct Config {
     pub(crate) tls_cert: Option<PathBuf>,
     pub(crate) tls_key: Option<PathBuf>,
     pub(crate) limits: Limits,
+
+    sbatch: Vec<String>,
+    pub(crate) slurm_work_dir: Option<PathBuf>,
+    pub(crate) max_pending: Option<NonZero<usize>>,
 }
 
 impl Config {
@@ -83,14 +92,17 @@ impl Config {
         })
     }
 
-    pub(crate) fn agent_settings(&self, flags: Overrides) -> trainyard_agent::Settings {
-        let max_parallel = std::thread::available_parallelism().map_or(1, NonZero::get);
+    pub(crate) fn agent_settings(&self, flags: Overrides, for_slurm: bool) -> trainyard_agent::Settings {
+        let max_pending = self.max_pending.map_or(MAX_PENDING, NonZero::get);
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let max_parallel = if for_slurm { MAX_IN_SLURM.max(max_pending) } else { cores };
         let built_in = node::Settings { max_parallel, foreign_vram: FOREIGN_VRAM, ..node::Settings::default() };
         trainyard_agent::Settings {
             node: flags.over(self.node.clone()).apply(built_in),
             filesystem: self.filesystem.clone(),
             gpu_idle_after: self.gpu_idle_after.unwrap_or(GPU_IDLE_AFTER).into(),
             enforce_limits: self.enforce_limits,
+            slurm: SlurmSettings { sbatch: self.sbatch.clone(), max_pending },
         }
     }
 
@@ -111,7 +123,7 @@ impl Config {
                     self.defaults.push((file.to_owned(), keys));
                     continue;
                 }
-                ("node" | "server" | "limits", Value::Object(keys)) => {
+                ("node" | "server" | "limits" | "slurm", Value::Object(keys)) => {
                     keys.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)).collect()
                 }
                 (_, value) => vec![(name, value)],
@@ -156,6 +168,14 @@ impl Config {
             "server.database" => self.database = Some(parsed(value)?),
             "server.tls_cert" => self.tls_cert = Some(absolute(value)?),
             "server.tls_key" => self.tls_key = Some(absolute(value)?),
+            "slurm.sbatch" => {
+                let items: Vec<_> = read(value).map_err(|_| "expected a list like [\"--account=lab\"]")?;
+                self.sbatch = sbatch_options(&items)?;
+            }
+            "slurm.work_dir" => self.slurm_work_dir = Some(absolute(value)?),
+            "slurm.max_pending" => {
+                self.max_pending = Some(read(value).map_err(|_| "expected a whole number of at least 1")?);
+            }
             _ => return Err(misplaced(key)),
         }
         Ok(())
@@ -165,13 +185,16 @@ impl Config {
 fn misplaced(key: &str) -> String {
     let (section, key) = key.split_once('.').unwrap_or(("", key));
     match (section, key) {
-        ("", "defaults" | "node" | "server" | "limits") => format!("expected a table, [{key}]"),
+        ("", "defaults" | "node" | "server" | "limits" | "slurm") => format!("expected a table, [{key}]"),
         (_, "url" | "token") => "belongs at the top, before any [table]".to_owned(),
+        ("slurm", "account" | "partition" | "qos") => format!("write it as sbatch = [\"--{key}=…\"]"),
+        _ if SLURM_KEYS.contains(&key) && key != "work_dir" => "belongs under [slurm]".to_owned(),
         ("", _) if Draft::KEYS.contains(&key) => "belongs under [defaults]".to_owned(),
         _ if NODE_KEYS.contains(&key) => "belongs under [node]".to_owned(),
         _ if SERVER_KEYS.contains(&key) => "belongs under [server]".to_owned(),
         _ if LIMIT_KEYS.contains(&key) => "belongs under [limits]".to_owned(),
         ("limits", _) => unknown_key(key, &LIMIT_KEYS),
+        ("slurm", _) => unknown_key(key, &SLURM_KEYS),
         ("node", _) => unknown_key(key, &NODE_KEYS),
         ("server", _) => unknown_key(key, &SERVER_KEYS),
         _ => unknown_key(key, &TOP_KEYS),
@@ -194,9 +217,11 @@ fn parsed<T: FromStr<Err: ToString>>(value: Value) -> Result<T, String> {
 }
 
 fn absolute(value: Value) -> Result<PathBuf, String> {
-    Some(read::<PathBuf>(value)?)
-        .filter(|path| path.is_absolute())
-        .ok_or_else(|| "expected a path beginning with /".to_owned())
+    match read::<String>(value)? {
+        path if path.contains('$') => Err("variables are not expanded here; write the path in full".to_owned()),
+        path if path.starts_with('/') => Ok(path.into()),
+        _ => Err("expected a path beginning with /".to_owned()),
+    }
 }
 
 #[cfg(test)]
@@ -238,6 +263,9 @@ mod tests {
             ("[node]\nlabels = 'a100'", "node.labels: expected a list"),
             ("[server]\nurl = 'https://head:7070'", "server.url: belongs at the top"),
             ("[limits]\ngpu_per_user = 2", "limits.gpu_per_user: unknown key (did you mean gpus_per_user?)"),
+            ("[slurm]\naccount = 'lab'", "slurm.account: write it as sbatch = [\"--account=…\"]"),
+            ("[slurm]\nsbatch = ['--output=x']", "slurm.sbatch: --output is set by trainyard"),
+            ("[slurm]\nwork_dir = '/scratch/$USER'", "slurm.work_dir: variables are not expanded"),
             ("token = ty_07", "; is the value in quotes?"),
             ("url = 'head:7070'", "url: expected a URL like"),
             ("[server]\nlisten = 7070", "server.listen: expected an address and a port"),

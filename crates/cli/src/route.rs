@@ -7,7 +7,7 @@ use trainyard_client::{Client, Url};
 use trainyard_model::access::Token;
 use trainyard_model::spec::environment::TOKEN;
 
-use crate::daemon::{self, Flags, shared};
+use crate::daemon::{self, Flags, cluster, shared};
 use crate::exit::Usage;
 use crate::home::Home;
 
@@ -29,7 +29,9 @@ impl Route {
                 url.is_none() && token.is_none() && daemon::is_running(home) && Flags::load(&home.state)?.is_server;
             return Ok(if is_at_hand { Self::Own } else { Self::Remote(named, token) });
         }
-        Self::local(home)
+        let route = Self::local(home)?;
+        matches!(route, Self::Own).then(|| cluster::check_host(home)).transpose()?;
+        Ok(route)
     }
 
     /// While the shared daemon is down its folder stays, so that the queue does not quietly split into private ones.

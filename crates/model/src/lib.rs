@@ -54,6 +54,7 @@ pub mod reading;
 mod remark;
 mod selection;
 mod signal;
+pub mod slurm;
 pub mod spec;
 pub mod sync;
 mod units;

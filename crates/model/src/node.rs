@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::card::{Card, Obstacle};
+use crate::slurm::Cluster;
 use crate::spec::shell::quote;
 use crate::{BootId, Duration, Label, NodeName, Size};
 
@@ -24,6 +25,9 @@ pub struct Node {
     pub work_id: String,
     pub boot_id: BootId,
     pub settings: Settings,
+    /// Set if it hands its jobs to Slurm. It then has no cards, cores or memory of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Cluster>,
     pub gpus: Gpus,
     pub cores: u32,
     pub memory: Size,
@@ -122,7 +126,8 @@ pub enum Mode {
 impl Node {
     /// How many its jobs may book. A `max_parallel` above its cores stands in for them.
     pub fn cpus(&self) -> u32 {
-        self.cores.max(u32::try_from(self.settings.max_parallel).unwrap_or(u32::MAX))
+        let slots = u32::try_from(self.settings.max_parallel).unwrap_or(u32::MAX);
+        if self.cluster.is_some() { 0 } else { self.cores.max(slots) }
     }
 
     /// The node as jobs get it: with only the allowed cards, in their order, and those in others' hands marked.

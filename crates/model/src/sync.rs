@@ -16,6 +16,7 @@ use crate::errand::{Errand, ErrandId};
 use crate::job::{Allowance, Ending, Start};
 use crate::node::Node;
 use crate::reading::{Account, Reading};
+use crate::slurm::{Delay, SlurmJob};
 use crate::spec::{Origin, Spec, Table};
 use crate::{AttemptId, GpuUuid, JobId, Remark, Timestamp};
 
@@ -54,6 +55,9 @@ pub struct AttemptReport {
     pub gpus: Vec<GpuUuid>,
     /// Until it has been granted its GPUs.
     pub preparation: Option<Preparation>,
+    /// Once Slurm has it.
+    pub slurm: Option<SlurmJob>,
+    pub delay: Option<Delay>,
     pub start: Option<Start>,
     /// For people, who may have to stop an attempt that the server does not know.
     pub supervisor_pid: Option<i32>,
@@ -89,6 +93,8 @@ impl AttemptReport {
             id,
             gpus,
             preparation: None,
+            slurm: None,
+            delay: None,
             start,
             supervisor_pid,
             stop_ordered,
@@ -150,6 +156,13 @@ pub struct Assignment {
     pub local: Local,
 }
 
+impl Assignment {
+    /// Whether nothing is left to do for it on its agent's host.
+    pub fn is_slurms(&self) -> bool {
+        self.is_granted && self.local.is_for_slurm
+    }
+}
+
 /// The job that has made an `input`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Source {
@@ -164,11 +177,14 @@ pub struct Source {
 /// What the agent adds to an assignment for the supervisor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Local {
-    /// The variables that show the job its cards, and no others.
+    /// The variables that show the job its cards, and no others. Under Slurm, all of its allocation's.
     pub mask: Table,
     /// The path of each `input`.
     pub inputs: Table,
     /// The files of those inputs that are used where they are, each with when the job that made it ended.
     pub in_place: Vec<(Artifact, Timestamp)>,
     pub enforce_limits: bool,
+    /// It prepares on a login node, and runs under another supervisor, which Slurm starts.
+    #[serde(default)]
+    pub is_for_slurm: bool,
 }

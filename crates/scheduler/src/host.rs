@@ -34,6 +34,8 @@ pub struct Holder {
     pub since: Timestamp,
     /// By its limit or its own ETA, whichever is earlier.
     pub until: Option<Timestamp>,
+    /// It waits in Slurm. Its GPUs count against its owner's limit, and cost nothing yet.
+    pub is_pending: bool,
 }
 
 /// An attempt that is on the node to prepare, and holds nothing.
@@ -81,7 +83,19 @@ impl Host {
         let (holders, vacant) = (std::mem::take(&mut state.holders), Room::vacant(&state.node));
         let mut host = Self { bare: Room::bare(&state.node), room: vacant.clone(), vacant, claims: Vec::new(), state };
         holders.into_iter().for_each(|holder| host.admit(holder));
+        if let Some(cluster) = &host.node().cluster {
+            let left = cluster.max_pending.saturating_sub(host.pending());
+            host.room.slots = host.room.slots.min(left.try_into().unwrap_or(i64::MAX));
+        }
         host
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.node().cluster.is_some()
+    }
+
+    pub(crate) fn pending(&self) -> usize {
+        self.state.holders.iter().filter(|holder| holder.is_pending).count()
     }
 
     pub(crate) fn node(&self) -> &Node {
@@ -122,7 +136,7 @@ impl Host {
         (holder.job.is_some() && gpus > 0).then_some(Meter {
             owner: &holder.terms.owner,
             gpus,
-            weight,
+            weight: if holder.is_pending { 0 } else { weight },
             since: holder.since,
         })
     }

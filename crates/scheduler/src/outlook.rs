@@ -32,8 +32,13 @@ impl Scheduler {
             let ended = state.holders.remove(0);
             self.charge(&state.node.name, &ended, now);
             self.set_node(state, now);
-            if self.pass(now).iter().any(|it| matches!(it, Decision::Start { job: started, .. } if *started == job)) {
-                return Some(now);
+            let node = self.pass(now).into_iter().find_map(|decision| match decision {
+                Decision::Start { job: started, node, .. } if started == job => Some(node),
+                _ => None,
+            });
+            if let Some(node) = node {
+                // On a cluster its wait would only begin.
+                return self.hosts.named(&node).filter(|host| !host.is_cluster()).map(|_| now);
             }
         }
         None

@@ -76,14 +76,16 @@ impl Plan {
         room
     }
 
-    /// Of the nodes in `among` where the job may start now, the one that it spoils least for larger jobs.
+    /// Of the nodes in `among` where the job may start now, the one that it spoils least for larger jobs. A cluster
+    /// comes last, since the job may have to wait there.
     pub(crate) fn best_host(&self, hosts: &Hosts, among: &FixedBitSet, terms: &Terms, now: Timestamp) -> Option<usize> {
         let amounts = terms.needs.amounts;
         let rate = |at: usize| {
             let room = self.room(hosts, at, terms.span, now);
-            let is_kept = self.reservations.contains_key(&at);
-            room.fits(&amounts)
-                .then(|| (is_kept, room.waste(&amounts), hosts[at].state.holders.len(), &hosts[at].node().name, at))
+            let (host, is_kept) = (&hosts[at], self.reservations.contains_key(&at));
+            let rating =
+                || (host.is_cluster(), is_kept, room.waste(&amounts), host.state.holders.len(), &host.node().name, at);
+            room.fits(&amounts).then(rating)
         };
         hosts.fitting(among, amounts).filter_map(rate).min().map(|(.., at)| at)
     }
@@ -123,7 +125,8 @@ impl Scheduler {
         // Shares drift between passes, so only a higher priority is sure to go before what has been kept.
         plan.reservations.retain(|_, kept| kept.rank.place().0 <= ticket.place().0);
         let able = Line::new(&ticket.terms.needs, &ticket.step, &self.hosts).able;
-        self.over_limit(ticket, now).is_none() && plan.best_host(&self.hosts, &able, &ticket.terms, now).is_some()
+        let best = plan.best_host(&self.hosts, &able, &ticket.terms, now);
+        self.over_limit(ticket, now).is_none() && best.is_some_and(|at| !self.hosts[at].is_cluster())
     }
 }
 
@@ -206,11 +209,11 @@ impl Pass<'_> {
         let (node, amounts) = (self.hosts[at].node(), terms.needs.amounts);
         let cards = self.plan.room(self.hosts, at, terms.span, self.now).pick(&amounts, node);
         let gpus: Vec<_> = cards.into_iter().filter_map(|card| node.gpus.cards()[card].as_gpu()).collect();
-        let (uuids, until) =
-            (gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), terms.span.map(|span| self.now + span));
+        let (uuids, is_pending) = (gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), node.cluster.is_some());
+        let until = terms.span.filter(|_| !is_pending).map(|span| self.now + span);
         self.decisions.push(Decision::Start { job, node: node.name.clone(), gpus });
 
-        let holder = Holder { job: Some(job), terms, gpus: uuids, since: self.now, until };
+        let holder = Holder { job: Some(job), terms, gpus: uuids, since: self.now, until, is_pending };
         self.hosts[at].meter(&holder).into_iter().for_each(|meter| self.ledger.open(meter, self.now));
         self.hosts.admit(at, holder);
         self.gpus_left[owner] -= i64::from(amounts.gpus);
@@ -226,6 +229,8 @@ impl Pass<'_> {
         // A promise puts it before all of its priority, so it has to be before them already.
         let is_first_everywhere = both(&line.able, &self.hosts.up).is_subset(&self.unclaimed);
         candidates.iter().for_each(|&at| self.unclaimed.remove(at));
+        // All jobs need the same of a cluster, one slot, so none can pass another there.
+        candidates.retain(|&at| !self.hosts[at].is_cluster());
 
         let promised =
             line.promise.as_ref().filter(|it| it.place == rank.place()).map(|it| it.hosts.clone()).unwrap_or_default();
@@ -285,8 +290,9 @@ impl Pass<'_> {
             let (host, guests) = (&self.hosts[at], &self.hosts[at].state.guests);
             let is_full = !self.plan.room(self.hosts, at, terms.span, self.now).fits(amounts);
             let own = guests.iter().filter(|guest| guest.terms.owner == terms.owner).count();
-            (own < MAX_GUESTS)
-                .then(|| (is_full, !host.vacant.fits(amounts), guests.len(), host.room.waste(amounts), at))
+            (own < MAX_GUESTS).then(|| {
+                (is_full, !host.vacant.fits(amounts), host.is_cluster(), guests.len(), host.room.waste(amounts), at)
+            })
         };
         both(&line.able, &self.hosts.up).into_ones().filter_map(rate).min().map(|(.., at)| at)
     }

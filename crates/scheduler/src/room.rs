@@ -19,6 +19,8 @@ pub(crate) struct Room {
     largest_share: i64,
     /// It has no MIG instance, and each card has memory of its own.
     is_plain: bool,
+    /// Slurm finds the cards, CPUs and memory, so only the slots count.
+    is_cluster: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +93,7 @@ impl Room {
             cpus: node.cpus().into(),
             memory: signed(Some(node.memory)) - on_host.sum::<i64>(),
             spaces: node.gpus.cards().iter().map(space).collect(),
+            is_cluster: node.cluster.is_some(),
             ..Self::default()
         };
         room.is_plain = room.spaces.iter().all(|space| !space.is_mig && space.vram.is_some());
@@ -131,11 +134,11 @@ impl Room {
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        self.slots > 0 && self.cpus > 0
+        self.slots > 0 && (self.cpus > 0 || self.is_cluster)
     }
 
     pub(crate) fn has_gpu_room(&self) -> bool {
-        self.free_cards > 0 || self.largest_share > 0
+        self.free_cards > 0 || self.largest_share > 0 || self.is_cluster
     }
 
     /// Whether some of the card is unused.
@@ -148,14 +151,17 @@ impl Room {
     }
 
     pub(crate) fn has_cpus(&self, amounts: &Amounts) -> bool {
-        self.cpus >= amounts.cpus.into()
+        self.cpus >= amounts.cpus.into() || self.is_cluster
     }
 
     pub(crate) fn has_memory(&self, amounts: &Amounts) -> bool {
-        amounts.memory.is_none() || self.memory >= signed(amounts.memory)
+        amounts.memory.is_none() || self.memory >= signed(amounts.memory) || self.is_cluster
     }
 
     pub(crate) fn has_cards(&self, amounts: &Amounts) -> bool {
+        if self.is_cluster {
+            return amounts.vram.is_none();
+        }
         let wanted = usize::from(amounts.gpus);
         let may_have = amounts.vram.map_or(self.free_cards >= wanted, |_| self.largest_share >= signed(amounts.vram));
         let is_sure = self.is_plain && (amounts.vram.is_none() || wanted == 1);
@@ -177,7 +183,7 @@ impl Room {
     /// The cards that a job gets, if it [`fits`](Self::fits).
     pub(crate) fn pick(&self, amounts: &Amounts, node: &Node) -> Vec<usize> {
         let (mut cards, wanted): (Vec<_>, _) = (self.suitable(amounts).collect(), amounts.gpus.into());
-        if amounts.vram.is_none() {
+        if amounts.vram.is_none() && !self.is_cluster {
             return topology::choose(node, cards, wanted);
         }
         cards.sort_by_key(|&at| (self.spaces[at].is_free(), self.share_left(at)));

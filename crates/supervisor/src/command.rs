@@ -37,6 +37,11 @@ pub(crate) fn cwd(spec: &Spec, assignment: &Assignment) -> PathBuf {
     }
 }
 
+pub(crate) fn cwd_before_start(assignment: &Assignment) -> PathBuf {
+    let placeholders = Placeholders::before_start(&assignment.output_dir, &assignment.local.inputs);
+    cwd(&placeholders.fill(assignment.spec.clone()), assignment)
+}
+
 /// `spec` is the assignment's, with its placeholders filled.
 pub(crate) fn build(spec: &Spec, assignment: &Assignment, port: u16, metrics_file: &Path) -> Result<Command, String> {
     let setting = Setting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);

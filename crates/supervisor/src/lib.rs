@@ -3,6 +3,7 @@
 //! A supervisor stands alone: it reads a [`Folder`], runs the job, and leaves the log and an exit record there. It
 //! needs no database and no connection, so it outlives the daemon and a replaced binary.
 
+pub mod batch;
 mod cgroup;
 mod command;
 mod confine;
@@ -31,8 +32,9 @@ mod watch;
 mod work;
 
 pub use command::check;
-pub use folder::{Claim, Condition, Folder, Preparing};
+pub use folder::{Claim, Condition, Folder, Glimpse, Preparing, Race};
 pub use inventory::sha256;
+pub use owner::runs_for_another;
 pub use run::main;
 use serde::{Deserialize, Serialize};
 pub use survivors::kill_survivors;

@@ -21,9 +21,9 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub(crate) fn create(folder: &Folder) -> io::Result<Self> {
+    pub(crate) fn create(folder: &Folder, with_lock: bool) -> io::Result<Self> {
         let (text, marks) = (folder.create_file(TEXT_FILE)?, folder.create_file(MARKS_FILE)?);
-        text.lock()?;
+        with_lock.then(|| text.lock()).transpose()?;
         Ok(Self { text, marks, length: 0, marks_length: 0, marked_second: None, dropped: 0, gap: 0 })
     }
 

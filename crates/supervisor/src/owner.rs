@@ -23,10 +23,15 @@ struct Ids {
     groups: Vec<Gid>,
 }
 
+/// Whether this process has more rights than the owner of a job may use.
+pub fn runs_for_another(owner: &str) -> bool {
+    owner != "root" && rustix::process::geteuid().is_root()
+}
+
 impl Owner {
     /// Root runs a job as its owner or not at all. Anyone else runs every job as themselves.
     pub(crate) fn find(name: &str) -> Result<Self, String> {
-        if name == "root" || !rustix::process::geteuid().is_root() {
+        if !runs_for_another(name) {
             return Ok(Self(None));
         }
         let failed = |error| format!("cannot look up the user {name}: {error}");

@@ -10,6 +10,10 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 use trainyard_model::{BootId, Signal};
 
+pub fn own_uid() -> u32 {
+    rustix::process::getuid().as_raw()
+}
+
 pub fn boot_id() -> io::Result<&'static BootId> {
     static BOOT_ID: OnceLock<BootId> = OnceLock::new();
     if let Some(id) = BOOT_ID.get() {

@@ -15,6 +15,7 @@ use nix::sys::stat::{Mode, umask};
 use trainyard_model::Timestamp;
 use trainyard_model::card::Gpu;
 use trainyard_model::job::{Ending, Start};
+use trainyard_model::slurm::SlurmJob;
 use trainyard_model::sync::Assignment;
 
 use crate::cgroup::Cgroup;
@@ -37,40 +38,53 @@ pub fn main() -> ExitCode {
 }
 
 /// The socket to the agent, which may be gone.
-pub(crate) struct Agent(File);
+pub(crate) struct Agent(Option<File>);
 
 impl Agent {
+    pub(crate) const ABSENT: Self = Self(None);
+
     pub(crate) fn tell(&self, notice: &Notice) {
-        if let Ok(line) = serde_json::to_string(notice) {
+        if let (Some(socket), Ok(line)) = (&self.0, serde_json::to_string(notice)) {
             // An agent that does not read must not hold up the job.
             let line = line + "\n";
-            let _ = rustix::net::send(&self.0, line.as_bytes(), rustix::net::SendFlags::DONTWAIT);
+            let _ = rustix::net::send(socket, line.as_bytes(), rustix::net::SendFlags::DONTWAIT);
         }
     }
 }
 
-fn supervise() -> io::Result<()> {
-    // A spare does all of this before there is a job to delay.
-    detach::from_caller()?;
-    umask(Mode::from_bits_truncate(DEFAULT_UMASK));
-    nix::sys::prctl::set_name(PROCESS_NAME)?;
-    nix::sys::prctl::set_child_subreaper(true)?;
-    let agent = Agent(io::stdin().as_fd().try_clone_to_owned()?.into());
-    let (identity, own_cgroup) = (Identity::own()?, Cgroup::own());
-    let oom_kills = OomKills::find(Cgroup::own_for("memory").iter().chain(&own_cgroup));
+/// This process, and where it finds itself.
+pub(crate) struct Host {
+    pub(crate) identity: Identity,
+    pub(crate) cgroup: Option<Cgroup>,
+    pub(crate) oom_kills: Option<OomKills>,
+}
 
-    let mut line = String::new();
-    BufReader::new(&agent.0).read_line(&mut line)?;
-    let folder = Folder::open(&serde_json::from_str::<PathBuf>(&line)?)?;
+impl Host {
+    pub(crate) fn settle_in() -> io::Result<Self> {
+        detach::from_caller()?;
+        umask(Mode::from_bits_truncate(DEFAULT_UMASK));
+        nix::sys::prctl::set_name(PROCESS_NAME)?;
+        nix::sys::prctl::set_child_subreaper(true)?;
+        let cgroup = Cgroup::own();
+        let oom_kills = OomKills::find(Cgroup::own_for("memory").iter().chain(&cgroup));
+        Ok(Self { identity: Identity::own()?, cgroup, oom_kills })
+    }
+}
+
+fn supervise() -> io::Result<()> {
+    // A spare does this before there is a job to delay.
+    let host = Host::settle_in()?;
+    let (socket, mut line) = (File::from(io::stdin().as_fd().try_clone_to_owned()?), String::new());
+    BufReader::new(&socket).read_line(&mut line)?;
+    let (agent, folder) = (Agent(Some(socket)), Folder::open(&serde_json::from_str::<PathBuf>(&line)?)?);
     // From here on a signal is an event for the watch, never the end of this process.
     SigSet::all().thread_block()?;
     if !folder.try_lock()? || folder.is_claimed()? {
         return Ok(());
     }
-    let claimed = get_ready(&folder, &identity, &agent)
-        .and_then(|ready| ready.map(|it| Attempt::claim(&folder, it, identity, own_cgroup.as_ref())).transpose());
-    match claimed {
-        Ok(Some(attempt)) => attempt.run(&folder, &agent, oom_kills),
+    let ready = get_ready(&folder, &host.identity, &agent).map(|it| it.filter(|it| !it.local.is_for_slurm));
+    match ready.and_then(|ready| ready.map(|it| Attempt::claim(&folder, it, &host, None)).transpose()) {
+        Ok(Some(attempt)) => attempt.run(&folder, &agent, host, || {}).map(drop),
         Ok(None) => Ok(()),
         Err(hindrance) => {
             folder.unlock();
@@ -105,7 +119,7 @@ fn get_ready(folder: &Folder, identity: &Identity, agent: &Agent) -> Result<Opti
 }
 
 /// An attempt that has won its start marker.
-struct Attempt {
+pub(crate) struct Attempt {
     assignment: Assignment,
     /// The error says why it cannot be run.
     work: Result<Work, String>,
@@ -120,12 +134,13 @@ struct Attempt {
 
 impl Attempt {
     /// All that can fail through no fault of the job comes before the marker, so that the job can go back in line.
-    fn claim(
+    pub(crate) fn claim(
         folder: &Folder,
         assignment: Assignment,
-        supervisor: Identity,
-        own_cgroup: Option<&Cgroup>,
+        host: &Host,
+        slurm: Option<SlurmJob>,
     ) -> Result<Self, Hindrance> {
+        let own_cgroup = host.cgroup.as_ref();
         let access = if assignment.spec.vram.is_some() { Access::Shared } else { Access::Whole };
         let lock = |gpu: &Gpu| {
             lease::take_gpu(&gpu.uuid, access).map_err(|reason| Hindrance::Gpu(gpu.uuid.clone(), access, reason))
@@ -133,7 +148,7 @@ impl Attempt {
         let gpu_locks = assignment.gpus.iter().map(lock).collect::<Result<_, _>>()?;
         let (port, port_claim) = lease::take_port(assignment.id).map_err(cannot("find a free port"))?;
         let reserve = folder.reserve().map_err(cannot("reserve room for an exit record"))?;
-        let log = Log::create(folder).map_err(cannot("create a log"))?;
+        let log = Log::create(folder, slurm.is_none()).map_err(cannot("create a log"))?;
         let mut start = Start { inputs: assignment.local.inputs.clone(), ..Start::new(Timestamp::default(), port) };
         let work = match Owner::find(&assignment.owner) {
             Ok(owner) => Ok(Work::prepare(&assignment, owner, &mut start).map_err(cannot("create an output folder"))?),
@@ -147,7 +162,7 @@ impl Attempt {
         let (is_confined, cgroup) =
             (unified.is_some(), unified.or_else(|| own_cgroup.map(|own| own.child(assignment.id))));
         start.at = SystemTime::now().into();
-        let claim = Claim { supervisor, start, cgroup, limiters, job: None };
+        let claim = Claim { supervisor: host.identity.clone(), start, slurm, cgroup, limiters, job: None };
         let marker = folder.claim(&claim).map_err(|error| {
             let _ = fs::remove_dir(&assignment.output_dir);
             claim.remove_cgroups();
@@ -156,13 +171,20 @@ impl Attempt {
         Ok(Self { assignment, work, claim, is_confined, marker, reserve, log, leases: (gpu_locks, port_claim) })
     }
 
-    fn run(mut self, folder: &Folder, agent: &Agent, oom_kills: Option<OomKills>) -> io::Result<()> {
-        let oom_kills = OomKills::find(self.limiters()).or(oom_kills);
+    pub(crate) fn run(
+        mut self,
+        folder: &Folder,
+        agent: &Agent,
+        host: Host,
+        on_start: impl FnOnce(),
+    ) -> io::Result<Ending> {
+        let oom_kills = OomKills::find(self.limiters()).or(host.oom_kills);
         let count_kills = || oom_kills.as_ref().map_or(0, OomKills::count);
         let (kills_before, mut feeder) = (count_kills(), None);
         let ending = match self.work.as_ref().map_err(String::clone).and_then(|work| Ok((work, self.start(work)?))) {
             Ok((work, watch)) => {
                 agent.tell(&Notice::Started);
+                on_start();
                 let Work { owner, spec, files, metrics_file, .. } = work;
                 let globs = spec.metrics_from.clone();
                 let feeder =
@@ -201,7 +223,7 @@ impl Attempt {
             let _ = work.record_inventory(folder, !self.assignment.allowance.covers(self.assignment.number, exit));
         }
         self.log.unlock();
-        synced
+        synced.map(|()| ending)
     }
 
     fn limiters(&self) -> impl Iterator<Item = &Cgroup> {
@@ -234,6 +256,6 @@ impl Attempt {
         if let (Ok(process), Ok(pipe)) = (Process::read(main), rustix::fs::fstat(&output)) {
             let _ = self.marker.append(&Traces { main: process.identity, pipe: pipe.st_ino });
         }
-        Ok(Watch::new(main, spec, self.claim.cgroup.clone(), output, signals))
+        Ok(Watch::new(main, spec, self.claim.slurm.is_some(), self.claim.cgroup.clone(), output, signals))
     }
 }

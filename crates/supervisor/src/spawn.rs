@@ -33,7 +33,12 @@ pub(crate) fn become_job(assignment: &Assignment, owner: &Owner) -> io::Result<(
         umask(Mode::from_bits_truncate(origin.umask));
         limits::apply(&origin.limits);
     }
-    owner.assume()
+    owner.assume()?;
+    if assignment.local.is_for_slurm {
+        // No agent will look for survivors there, and not every cluster does.
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL)?;
+    }
+    Ok(())
 }
 
 /// Returns the pid of the child, which first runs `prepare`. The caller must have a single thread.

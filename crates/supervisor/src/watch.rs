@@ -13,6 +13,7 @@ use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 use trainyard_model::Signal;
 use trainyard_model::job::{Exit, ExitStatus, StopCause};
+use trainyard_model::slurm::{Timing, Verdict};
 use trainyard_model::spec::Spec;
 
 use crate::cgroup::Cgroup;
@@ -24,6 +25,8 @@ use crate::{Notice, usage};
 
 /// A process forked between a scan and its KILL is caught by the next.
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
+/// Slurm may signal all of a job's processes, in any order. So an exit may be the first sign of its TERM.
+const SLURM_LAG: Duration = Duration::from_millis(250);
 /// A pipe's default capacity.
 const CHUNK: usize = 64 * 1024;
 
@@ -34,7 +37,8 @@ pub(crate) struct Watch {
     /// Absent once every writer has closed it.
     output: Option<PipeReader>,
     signals: SignalFd,
-    time_limit: Option<trainyard_model::Duration>,
+    under_slurm: bool,
+    time_limit: Option<(trainyard_model::Duration, StopCause)>,
     stall_timeout: Option<trainyard_model::Duration>,
     stop_signal: Signal,
     grace: Duration,
@@ -60,13 +64,22 @@ impl Watch {
         Ok(SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
     }
 
-    pub(crate) fn new(main: i32, spec: &Spec, cgroup: Option<Cgroup>, output: PipeReader, signals: SignalFd) -> Self {
+    pub(crate) fn new(
+        main: i32,
+        spec: &Spec,
+        under_slurm: bool,
+        cgroup: Option<Cgroup>,
+        output: PipeReader,
+        signals: SignalFd,
+    ) -> Self {
+        let own_limit = spec.time_limit.map(|limit| (limit, StopCause::TimeLimit(limit)));
         Self {
             main,
             cgroup,
             output: Some(output),
             signals,
-            time_limit: spec.time_limit,
+            under_slurm,
+            time_limit: if under_slurm { Timing::of(spec).stop } else { own_limit },
             stop_signal: spec.stop_signal,
             grace: spec.grace.into(),
             stall_timeout: spec.stall_timeout,
@@ -124,8 +137,7 @@ impl Watch {
 
     /// The next limit that the job will reach if it goes on as it is.
     fn limit(&self) -> Option<(Instant, StopCause)> {
-        let time_limit =
-            self.time_limit.map(|limit| (self.started + Duration::from(limit), StopCause::TimeLimit(limit)));
+        let time_limit = self.time_limit.map(|(limit, cause)| (self.started + Duration::from(limit), cause));
         let stall = self.stall_timeout.map(|limit| (self.last_sign + Duration::from(limit), StopCause::Stalled(limit)));
         time_limit.into_iter().chain(stall).min_by_key(|&(at, _)| at)
     }
@@ -146,9 +158,15 @@ impl Watch {
 
     /// Acts on signals and deadlines. Gives the main process's status once no process is left.
     fn attend(&mut self) -> io::Result<Option<ExitStatus>> {
-        let stop_requested = self.read_signals()?;
+        let (mut asked, was_running) = (self.read_signals()?, self.status.is_none());
         // Before any stop, so that a job that has exited by itself keeps its outcome.
-        if !self.reap() {
+        let has_processes = self.reap();
+        if self.under_slurm && was_running && self.status.is_some() && self.stop.is_none() {
+            std::thread::sleep(SLURM_LAG);
+            asked = asked.or(self.read_signals()?);
+            self.stop = asked.filter(|&cause| cause == StopCause::Request);
+        }
+        if !(has_processes && self.reap()) {
             return Ok(self.status);
         }
 
@@ -164,7 +182,7 @@ impl Watch {
             self.kill_at.get_or_insert(now + self.grace);
         } else if self.stop.is_none() {
             let reached = self.limit().filter(|&(at, _)| at <= now).map(|(_, cause)| cause);
-            self.stop = reached.or(stop_requested.then_some(StopCause::Request));
+            self.stop = reached.or(asked);
             if self.stop.is_some() {
                 self.send_stop_signal();
                 self.kill_at = Some(now + self.grace);
@@ -182,17 +200,18 @@ impl Watch {
         }
     }
 
-    /// Says whether a stop was asked for.
-    fn read_signals(&mut self) -> io::Result<bool> {
-        let mut stop_requested = false;
+    /// Says why a stop was asked for, if one was.
+    fn read_signals(&mut self) -> io::Result<Option<StopCause>> {
+        let mut asked = None;
         while let Some(info) = self.signals.read_signal()? {
             match info.ssi_signo.cast_signed() {
-                libc::SIGTERM | libc::SIGINT => stop_requested = true,
+                libc::SIGTERM | libc::SIGINT => asked = Some(StopCause::Request),
+                libc::SIGUSR1 if self.under_slurm => asked = asked.or(Some(StopCause::Slurm(Verdict::Timeout))),
                 libc::SIGCONT => self.in_setup = false,
                 _ => {}
             }
         }
-        Ok(stop_requested)
+        Ok(asked)
     }
 
     /// Says whether any process is left. As a subreaper, this process has children for as long as it has descendants.

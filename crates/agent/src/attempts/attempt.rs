@@ -12,6 +12,7 @@ use trainyard_supervisor::process::{self, Identity};
 use trainyard_supervisor::{Claim, Condition, Folder, Preparing, kill_survivors};
 
 use crate::reading::{self, Message};
+use crate::slurm::Slurm;
 use crate::{Event, Events, RETRY, WorkDir};
 
 /// How long a supervisor that is not our child may take between two steps of its claim.
@@ -19,6 +20,8 @@ const MOMENT: Duration = Duration::from_millis(10);
 
 pub(super) struct Surroundings {
     pub(super) work_dir: WorkDir,
+    /// On a cluster.
+    pub(super) slurm: Option<Slurm>,
     pub(super) events: Events,
 }
 
@@ -35,6 +38,14 @@ pub(super) struct Attempt {
     pub(super) is_granted: bool,
     /// While its inputs are on their way. It has no supervisor yet.
     pub(super) fetch: Option<AbortHandle>,
+    custody: Custody,
+}
+
+/// Who knows whether it lives, and can stop it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Custody {
+    Ours,
+    Slurms { is_told_to_stop: bool },
 }
 
 pub(super) enum Reader {
@@ -64,6 +75,7 @@ impl Attempt {
             booking: None,
             is_granted: false,
             fetch: None,
+            custody: Custody::Ours,
         }
     }
 
@@ -94,6 +106,29 @@ impl Attempt {
     }
 
     fn reconcile(&mut self, surroundings: &Surroundings) -> io::Result<()> {
+        // A folder that is not granted never left this host.
+        let is_unknown = self.history == History::MayHaveRun && self.booking.is_none();
+        match &surroundings.slurm {
+            Some(slurm) if self.is_granted || is_unknown => {
+                self.leave_to(slurm);
+                Ok(())
+            }
+            _ => self.reconcile_here(surroundings),
+        }
+    }
+
+    fn leave_to(&mut self, slurm: &Slurm) {
+        let custody = Custody::Slurms { is_told_to_stop: self.report.stop_ordered };
+        let before = std::mem::replace(&mut self.custody, custody);
+        if before == Custody::Ours {
+            slurm.follow(self.report.id);
+        }
+        if before != custody && self.report.stop_ordered {
+            slurm.stop(self.report.id);
+        }
+    }
+
+    fn reconcile_here(&mut self, surroundings: &Surroundings) -> io::Result<()> {
         let folder = match surroundings.folder(self.report.id) {
             Ok(folder) => folder,
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -159,8 +194,8 @@ impl Attempt {
         let has_run = ending.as_ref().map_or(start.is_some(), |ending| *ending != Ending::Withdrawn);
         if has_run && matches!(self.reader, Reader::NotStarted) {
             let started_at = start.as_ref().map_or_else(|| SystemTime::now().into(), |start| start.at);
-            let (folder, events) = (surroundings.work_dir.attempt(*id), surroundings.events.clone());
-            self.reader = Reader::Following(reading::start(*id, folder, started_at, events)?);
+            let events = surroundings.events.clone();
+            self.reader = Reader::Following(reading::start(*id, &surroundings.work_dir, started_at, events)?);
         }
         if let (Reader::Following(reader), Some(ending)) = (&self.reader, ending) {
             let _ = reader.send(Message::Ended(ending.clone()));

@@ -15,6 +15,7 @@ use trainyard_supervisor::{Condition, Folder, Notice, outputs};
 
 use crate::gpus::Tenant;
 use crate::reading::{self, CardSample, Message};
+use crate::slurm::{Sighting, Slurm};
 use crate::{Events, WorkDir};
 
 pub(crate) struct Attempts {
@@ -23,23 +24,23 @@ pub(crate) struct Attempts {
 }
 
 impl Attempts {
-    pub(crate) fn found_in(work_dir: WorkDir, events: Events) -> io::Result<Self> {
-        let mut attempts = Self { all: BTreeMap::new(), surroundings: Surroundings { work_dir, events } };
+    pub(crate) fn found_in(work_dir: WorkDir, slurm: Option<Slurm>, events: Events) -> io::Result<Self> {
+        let mut attempts = Self { all: BTreeMap::new(), surroundings: Surroundings { work_dir, slurm, events } };
         for id in attempts.surroundings.work_dir.unsettled()? {
             let folder = attempts.surroundings.folder(id);
-            let history = match folder.as_ref().map(Folder::inspect) {
+            let assignment = folder.as_ref().ok().and_then(|folder| folder.assignment().ok());
+            let is_slurms = attempts.surroundings.slurm.is_some() && assignment.as_ref().is_none_or(|it| it.is_granted);
+            let history = match folder.as_ref().ok().filter(|_| !is_slurms).map(Folder::inspect) {
                 // Only the server can tell whether a folder without a marker is of this boot, and may still start.
-                Ok(Ok(Condition::Unclaimed)) => continue,
-                Ok(Ok(Condition::Preparing(_))) => History::Launched,
+                Some(Ok(Condition::Unclaimed)) => continue,
+                Some(Ok(Condition::Preparing(_))) => History::Launched,
                 _ => History::MayHaveRun,
             };
             let reading = reading::snapshot(&attempts.surroundings.work_dir.attempt(id)).into();
             attempts.change(id, |it| {
-                if let Ok(assignment) = folder.and_then(|folder| folder.assignment()) {
-                    it.note_assignment(&assignment);
-                }
+                assignment.iter().for_each(|assignment| it.note_assignment(assignment));
                 // The last agent may have died between writing a grant and waking the supervisor, so it asks again.
-                (it.report.reading, it.history, it.is_granted) = (reading, history, false);
+                (it.report.reading, it.history, it.is_granted) = (reading, history, is_slurms);
             });
         }
         Ok(attempts)
@@ -107,6 +108,7 @@ impl Attempts {
         };
         let is_written = is_usable && self.surroundings.folder(id).and_then(write).is_ok();
         self.change(id, |attempt| {
+            assignment.is_granted = is_written || !assignment.local.is_for_slurm;
             attempt.note_assignment(&assignment);
             attempt.report.stop_ordered |= !is_written;
             if let Some(supervisor) = &attempt.supervisor {
@@ -119,10 +121,24 @@ impl Attempts {
     pub(crate) fn take_on(&mut self, assignment: &Assignment, launched: bool) {
         let attempt = self.all.entry(assignment.id).or_insert_with(|| Attempt::new(assignment.id));
         attempt.note_assignment(assignment);
-        if launched {
+        if launched && !assignment.is_slurms() {
             (attempt.history, attempt.watched) = (History::Launched, true);
         } else {
+            attempt.is_granted &= launched;
             attempt.look(&self.surroundings);
+        }
+    }
+
+    pub(crate) fn note_sighting(
+        &mut self,
+        id: AttemptId,
+        Sighting { job, delay, start, winding_down, ending }: Sighting,
+    ) {
+        if self.is_live(id) {
+            self.change(id, |Attempt { report, .. }| {
+                (report.slurm, report.delay, report.start) = (job, delay, start);
+                (report.winding_down, report.ending) = (winding_down, ending);
+            });
         }
     }
 
@@ -180,7 +196,10 @@ impl Attempts {
     }
 
     pub(crate) fn settle(&mut self, id: AttemptId) {
-        self.all.remove(&id);
+        let ending = self.all.remove(&id).and_then(|attempt| attempt.report.ending);
+        if ending == Some(Ending::Withdrawn) && self.surroundings.slurm.is_some() {
+            let _ = std::fs::remove_dir_all(self.surroundings.work_dir.attempt(id));
+        }
         let to = self.surroundings.work_dir.settled(id);
         let _ = std::fs::remove_file(outputs::metrics_file(&self.surroundings.work_dir.outputs, id));
         let inputs = outputs::inputs_folder(&self.surroundings.work_dir.outputs, id);

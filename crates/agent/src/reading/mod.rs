@@ -25,7 +25,7 @@ use trainyard_trainlog::{FileReader, Hints, LogReader};
 pub(crate) use vigil::CardSample;
 use vigil::Vigil;
 
-use crate::{Event, Events};
+use crate::{Event, Events, WorkDir};
 
 const INTERVAL: Duration = Duration::from_millis(300);
 /// The latest [`Reading`]. It is shown while a new agent catches up, and carries the GPU samples over to it.
@@ -44,11 +44,12 @@ pub(crate) fn snapshot(folder: &Path) -> Reading {
 /// The thread sends readings as they change, and the account after [`Message::Ended`].
 pub(crate) fn start(
     id: AttemptId,
-    folder: PathBuf,
+    work_dir: &WorkDir,
     started_at: Timestamp,
     events: Events,
 ) -> std::io::Result<mpsc::Sender<Message>> {
     let (sender, messages) = mpsc::channel();
+    let (folder, pause, is_local) = (work_dir.attempt(id), work_dir.pace(INTERVAL), !work_dir.is_for_slurm);
     std::thread::Builder::new().spawn(move || {
         trainyard_supervisor::limits::give_way();
         // Most short jobs end within the first wait, and are read once.
@@ -56,7 +57,11 @@ pub(crate) fn start(
         let mut reader = Reader::open(folder, started_at);
         loop {
             match message {
-                Ok(Message::Ended(ending)) => return drop(events.send(Event::Accounted(id, reader.conclude(&ending)))),
+                Ok(Message::Ended(ending)) => {
+                    // Under Slurm the ending itself has waited for that.
+                    let _ = is_local.then(|| Folder::open(&reader.folder)?.wait_for_inventory());
+                    return drop(events.send(Event::Accounted(id, reader.conclude(&ending))));
+                }
                 Ok(Message::Cards(cards, idle_after)) => reader.vigil.sample(&cards, idle_after),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -65,7 +70,7 @@ pub(crate) fn start(
             if let Some(reading) = reader.news() {
                 let _ = events.send(Event::Read(id, reading.into()));
             }
-            message = messages.recv_timeout(if caught_up { INTERVAL } else { Duration::ZERO });
+            message = messages.recv_timeout(if caught_up { pause } else { Duration::ZERO });
         }
     })?;
     Ok(sender)
@@ -158,7 +163,6 @@ impl Reader {
     }
 
     fn conclude(mut self, ending: &Ending) -> Box<Account> {
-        let _ = Folder::open(&self.folder).and_then(|folder| folder.wait_for_inventory());
         while !self.advance(Instant::now() + INTERVAL) {}
         self.log.1.finish(&mut self.series.sink(false));
         self.feed.1.finish(SystemTime::now().into(), &mut self.series.sink(true));

@@ -13,6 +13,8 @@ const CHUNK: u64 = 64 * 1024;
 
 /// Gives the log in pieces, each with the time of its mark.
 pub(super) struct LogSource {
+    folder: PathBuf,
+    /// From another host they may show late.
     files: Option<(File, File)>,
     offset: u64,
     marks_read: u64,
@@ -22,9 +24,13 @@ pub(super) struct LogSource {
 
 impl LogSource {
     pub(super) fn new(folder: &Path) -> Self {
-        let files = File::open(folder.join(TEXT_FILE)).ok().zip(File::open(folder.join(MARKS_FILE)).ok());
+        let files = Self::open(folder);
         let length_at_first = files.as_ref().map_or(0, |(text, _)| length(text));
-        Self { files, offset: 0, marks_read: 0, time: Timestamp(0), length_at_first }
+        Self { folder: folder.into(), files, offset: 0, marks_read: 0, time: Timestamp(0), length_at_first }
+    }
+
+    fn open(folder: &Path) -> Option<(File, File)> {
+        File::open(folder.join(TEXT_FILE)).ok().zip(File::open(folder.join(MARKS_FILE)).ok())
     }
 
     pub(super) fn is_rereading(&self) -> bool {
@@ -33,6 +39,7 @@ impl LogSource {
 
     /// Says whether there was a piece.
     pub(super) fn next(&mut self, take: impl FnOnce(&[u8], Timestamp)) -> bool {
+        self.files = self.files.take().or_else(|| Self::open(&self.folder));
         let Some((text, marks)) = &self.files else { return false };
         // Measured first: a mark is written before its bytes, so every mark of these is there.
         let mut end = length(text).min(self.offset + CHUNK);

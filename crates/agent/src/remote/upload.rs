@@ -88,7 +88,7 @@ impl Uploads {
             states.send_if_modified(|all| all.insert(id, state.clone()).unwrap_or(State::Going) != state);
         };
         let cursor = Cursor { folder: self.work_dir.attempt(id), lengths: Lengths::new(), changed_at: HashMap::new() };
-        tokio::spawn(send_all(self.client.clone(), id, cursor, cues, publish));
+        tokio::spawn(send_all(self.client.clone(), id, cursor, self.work_dir.pace(INTERVAL), cues, publish));
         sender
     }
 }
@@ -97,6 +97,7 @@ async fn send_all(
     client: Client,
     id: AttemptId,
     mut cursor: Cursor,
+    interval: Duration,
     mut news: watch::Receiver<Cue>,
     publish: impl Fn(State),
 ) {
@@ -111,12 +112,12 @@ async fn send_all(
         let read = tokio::task::spawn_blocking(move || next.read_news(is_final).map(|news| (news, next))).await;
         let pause = match read.unwrap_or_else(|error| Err(io::Error::other(error))) {
             Ok(((pieces, _), _)) if pieces.is_empty() && is_synced => return publish(State::Done),
-            Ok(((pieces, _), _)) if pieces.is_empty() && !is_final && asked_in == cue.epoch => INTERVAL,
+            Ok(((pieces, _), _)) if pieces.is_empty() && !is_final && asked_in == cue.epoch => interval,
             Ok(((pieces, is_all), next)) => match client.upload(id, pieces, is_final && is_all).await {
                 Ok(lengths) => {
                     (cursor, is_synced, asked_in) = (Cursor { lengths, ..next }, is_final && is_all, cue.epoch);
                     publish(State::Going);
-                    if is_all && !is_final { INTERVAL } else { Duration::ZERO }
+                    if is_all && !is_final { interval } else { Duration::ZERO }
                 }
                 Err(error) => {
                     let is_passing = error.is_transient() || error.kind() == Some("database");

@@ -9,7 +9,7 @@ use trainyard_model::count;
 
 use super::runtime;
 use crate::config::listen_address;
-use crate::daemon::{self, Flags, Plan, shared};
+use crate::daemon::{self, Flags, Plan, cluster, shared};
 use crate::exit::Usage;
 use crate::home::Home;
 use crate::output::{self, Cell, NOTABLE, job};
@@ -20,6 +20,7 @@ Other commands start the daemon when they need it. Jobs do not depend on it: the
 
 Examples:
   trainyard daemon start --max-parallel 4
+  trainyard daemon start --slurm
   sudo trainyard daemon start --shared
   trainyard daemon status";
 
@@ -59,6 +60,10 @@ pub(crate) struct DaemonFlags {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
     shared: Option<bool>,
+    /// On a login node: hand the jobs to Slurm; `--slurm=false` undoes it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    slurm: Option<bool>,
 }
 
 /// A value, or none on purpose.
@@ -76,6 +81,7 @@ fn listen(text: &str) -> Result<Choice<String>, &'static str> {
 
 impl DaemonFlags {
     pub(super) fn check(&self) -> Result<()> {
+        (self.slurm == Some(true)).then(cluster::require_sbatch).transpose()?;
         let is_allowed = self.shared != Some(true) || nix::unistd::geteuid().is_root();
         Ok(is_allowed
             .then_some(())
@@ -88,6 +94,7 @@ impl DaemonFlags {
             self.max_parallel.as_ref().map(|it| format!("--max-parallel={}", number(it))),
             self.listen.as_ref().map(|Choice(it)| format!("--listen={}", it.as_deref().unwrap_or("off"))),
             self.shared.map(|it| format!("--shared={it}")),
+            self.slurm.map(|it| format!("--slurm={it}")),
         ];
         flags.into_iter().flatten().collect()
     }
@@ -97,6 +104,7 @@ impl DaemonFlags {
             max_parallel: self.max_parallel.map_or(saved.max_parallel, |choice| choice.0),
             listen: self.listen.map_or(saved.listen, |choice| choice.0),
             shared: self.shared.unwrap_or(saved.shared),
+            slurm: self.slurm.unwrap_or(saved.slurm),
             is_server: false,
             server_database: saved.server_database,
         }
@@ -120,10 +128,12 @@ fn start(home: &Home, given: DaemonFlags, foreground: bool) -> Result<()> {
     if given.shared.is_none() && matches!(Route::local(home)?, Route::Shared) {
         bail!("this host has a shared daemon, which is root's to start; TRAINYARD_HOME makes a queue of your own");
     }
+    cluster::check_own_state(home)?;
     home.create()?;
     let (saved, was_running) = (Flags::load(&home.state)?, daemon::is_running(home));
     ensure!(!(saved.is_server && was_running), "`trainyard server` is running here; `trainyard daemon stop` ends it");
     let flags = given.over(saved.clone());
+    (flags.slurm != saved.slurm).then(|| cluster::check_switch(home, saved.slurm)).transpose()?;
     if flags != saved {
         flags.save(&home.state)?;
     }
@@ -153,7 +163,10 @@ fn start(home: &Home, given: DaemonFlags, foreground: bool) -> Result<()> {
 async fn start_in_background(home: &Home, flags: &Flags) -> Result<()> {
     let (status, verb) = match daemon::ensure_running(home).await? {
         (status, true) => (status, "has started"),
-        (status, false) if (status.shared, &status.listen) == (flags.shared, &flags.listen(&home.config)) => {
+        (status, false)
+            if (status.shared, status.slurm, &status.listen)
+                == (flags.shared, flags.slurm, &flags.listen(&home.config)) =>
+        {
             (daemon::reload(home).await?, "was running")
         }
         (_, false) => {
@@ -162,7 +175,8 @@ async fn start_in_background(home: &Home, flags: &Flags) -> Result<()> {
         }
     };
     let (gpus, slots) = (count(status.gpus, "GPU"), count(status.max_parallel, "job"));
-    output::remark(&format!("the daemon {verb} (pid {}): {gpus}, up to {slots} at once", status.pid));
+    let means = if status.slurm { "its jobs go to Slurm".to_owned() } else { format!("{gpus}, up to {slots} at once") };
+    output::remark(&format!("the daemon {verb} (pid {}): {means}", status.pid));
     if status.shared {
         output::remark("it serves every user of this host");
     }
@@ -188,6 +202,7 @@ async fn start_in_background(home: &Home, flags: &Flags) -> Result<()> {
 }
 
 fn stop(home: &Home) -> Result<()> {
+    cluster::check_host(home)?;
     let has_stopped = daemon::stop(home)?;
     output::remark(match (has_stopped, Route::local(home)?) {
         (true, Route::Shared) => "your own daemon has stopped, and any running jobs go on; the shared one is root's",
@@ -229,7 +244,7 @@ fn fields(status: &DaemonStatus, own: Option<&Home>) -> Vec<(&'static str, Cell)
         ("listens on", status.url.clone()),
         ("jobs", Some(format!("{running} running of at most {max_parallel}, {queued} queued"))),
         ("nodes", (!status.standalone).then(|| status.nodes.len().to_string())),
-        ("GPUs", Some(status.gpus.to_string())),
+        ("GPUs", Some(if status.slurm { "Slurm's".to_owned() } else { status.gpus.to_string() })),
         ("state", own.map(|home| home.state.display().to_string())),
         ("database", Some(status.database.clone())),
         ("config", own.map(|home| home.config_file().display().to_string())),

@@ -31,7 +31,10 @@ impl Gpus {
             if let Some(problem) = status.warnings.iter().find(|warning| warning.kind == "driver") {
                 bail!("{}; jobs that need a GPU wait", problem.summary);
             }
-            output::remark(if status.standalone {
+            let nodes = daemon.call(async |client| client.nodes().await).await?.items;
+            output::remark(if nodes.iter().any(|node| node.slurm) {
+                "the GPUs are Slurm's to give out; `sinfo -o '%P %G %t %D'` lists them"
+            } else if status.standalone {
                 "this machine has no NVIDIA or AMD GPU, so jobs run on the CPU"
             } else {
                 "no node has a GPU; only jobs with --gpus 0 can run"

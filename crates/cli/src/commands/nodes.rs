@@ -63,7 +63,7 @@ fn row(node: &NodeStatus) -> [Cell; 7] {
     [
         (&node.name).into(),
         state(node),
-        format!("{} of {}", node.free_gpus, node.gpus).into(),
+        if node.slurm { "Slurm's".into() } else { format!("{} of {}", node.free_gpus, node.gpus).into() },
         format!("{} of {}", node.jobs.len(), node.max_parallel).into(),
         joined(&node.labels, ",").unwrap_or_default().into(),
         job::ago(node.last_seen).into(),
@@ -80,9 +80,10 @@ fn fields(node: &NodeStatus) -> Vec<(&'static str, Cell)> {
         ("filesystem", node.filesystem.clone()),
         ("version", Some(node.version.clone())),
         ("labels", joined(&node.labels, ", ")),
-        ("GPUs", Some(format!("{} free of {}", node.free_gpus, node.gpus))),
-        ("CPUs", Some(format!("{} free of {}", node.free_cpus, node.cpus))),
-        ("memory", Some(format!("{} of {} not booked", node.free_memory, node.memory))),
+        ("kind", node.slurm.then(|| "a Slurm cluster".to_owned())),
+        ("GPUs", (!node.slurm).then(|| format!("{} free of {}", node.free_gpus, node.gpus))),
+        ("CPUs", (!node.slurm).then(|| format!("{} free of {}", node.free_cpus, node.cpus))),
+        ("memory", (!node.slurm).then(|| format!("{} of {} not booked", node.free_memory, node.memory))),
         (
             "jobs",
             Some(format!("{}; at most {}", joined(&node.jobs, ", ").as_deref().unwrap_or("none"), node.max_parallel)),

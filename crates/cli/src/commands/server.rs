@@ -31,6 +31,7 @@ pub(crate) struct Server {
 impl Server {
     pub(super) fn execute(&self) -> Result<()> {
         let home = Home::find()?;
+        daemon::cluster::check_own_state(&home)?;
         daemon::serve_in_foreground(&home, &self.plan(&home)?, || {})
     }
 
@@ -50,6 +51,7 @@ impl Server {
             database: database.unwrap_or_else(|| home.database()),
             listen: Some(listen),
             shared: false,
+            slurm: false,
             is_server: true,
         })
     }

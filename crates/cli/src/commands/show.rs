@@ -50,6 +50,9 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
     let cards: Vec<_> = run.gpus.iter().map(|gpu| format!("{} ({})", gpu.label(), gpu.uuid)).collect();
     let gpus = match spec.gpus {
         0 => "none".to_owned(),
+        _ if let Some(mask) = run.slurm.as_ref().and_then(|job| job.gpus.as_ref()) => {
+            format!("{mask}, by Slurm's count")
+        }
         wanted if cards.is_empty() => format!("needs {wanted}"),
         _ => cards.join(", "),
     };
@@ -70,6 +73,8 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("priority", (spec.priority != 0).then(|| spec.priority.to_string())),
         ("requires", output::joined(&spec.require, ", ")),
         ("node", run.node.as_ref().or(spec.node.as_ref()).map(ToString::to_string)),
+        ("Slurm job", run.slurm.as_ref().and_then(job::in_slurm)),
+        ("sbatch", (!spec.sbatch.is_empty()).then(|| shell::join(&spec.sbatch))),
         ("GPUs", Some(gpus)),
         ("GPU share", spec.vram.map(|share| format!("{share} of each"))),
         ("CPUs", spec.cpus.map(|cpus| cpus.to_string())),
@@ -104,7 +109,9 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         job.attempts.iter().map(|attempt| {
             let failure = attempt.failure.as_ref().filter(|_| job.attempts.len() > 1 || job.failure.is_none());
             let outcome = failure.map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
-            format!("{} ({}){outcome}", attempt.attempt, attempt.id).into()
+            let slurm = attempt.run.slurm.as_ref().and_then(job::in_slurm).filter(|_| job.attempts.len() > 1);
+            let slurm = slurm.map(|job| format!(", Slurm job {job}")).unwrap_or_default();
+            format!("{} ({}{slurm}){outcome}", attempt.attempt, attempt.id).into()
         }),
     ));
     fields.extend(listed("history", job.history.iter().map(job::act)));

@@ -46,11 +46,22 @@ impl Link for InProcess {
     }
 }
 
+/// Where the agent of `node` keeps its attempts, if the config says. Several hosts may share that of a cluster.
+pub(super) fn placed_root(home: &Home, node: &NodeName, for_slurm: bool) -> Option<PathBuf> {
+    if for_slurm { Some(home.config.slurm_work_dir.as_ref()?.join(&node.0)) } else { home.config.work_dir.clone() }
+}
+
 /// `by_default` is in the state folder. With `for_others`, this agent gets the jobs of other users too.
-pub(super) fn work_dir(home: &Home, by_default: PathBuf, for_others: bool) -> Result<WorkDir> {
-    let root = home.config.work_dir.clone().unwrap_or(by_default);
-    let switches_user = for_others && nix::unistd::geteuid().is_root();
-    let is_placed = home.is_chosen || home.config.work_dir.is_some();
+pub(super) fn work_dir(
+    home: &Home,
+    node: &NodeName,
+    by_default: PathBuf,
+    for_others: bool,
+    is_for_slurm: bool,
+) -> Result<WorkDir> {
+    let placed = placed_root(home, node, is_for_slurm);
+    let is_placed = home.is_chosen || placed.is_some() || is_for_slurm;
+    let (root, switches_user) = (placed.unwrap_or(by_default), for_others && nix::unistd::geteuid().is_root());
     let outputs = if switches_user && !is_placed { OPEN_OUTPUTS.into() } else { root.join("outputs") };
     if switches_user {
         let let_pass = |folder: &Path| {
@@ -60,7 +71,7 @@ pub(super) fn work_dir(home: &Home, by_default: PathBuf, for_others: bool) -> Re
         (trainyard_supervisor::outputs::create_root(&outputs).and_then(|()| ours.try_for_each(let_pass)))
             .with_context(|| format!("cannot create {}", outputs.display()))?;
     }
-    Ok(WorkDir { root, outputs })
+    Ok(WorkDir { root, outputs, is_for_slurm })
 }
 
 /// Runs it on a thread of its own. The answer comes only if it cannot run.
@@ -86,15 +97,19 @@ pub(crate) fn run_remote(
     token: Token,
     name: Option<NodeName>,
     flags: &Overrides,
+    for_slurm: bool,
 ) -> Result<()> {
     super::refuse_inside_job()?;
     home.create()?;
     super::settle_in();
-    let (client, settings) =
-        (Client::remote(url.clone(), Some(token)), watch::Sender::new(home.config.agent_settings(flags.clone())));
+    let (client, settings) = (
+        Client::remote(url.clone(), Some(token)),
+        watch::Sender::new(home.config.agent_settings(flags.clone(), for_slurm)),
+    );
     let work = async {
         let name = ask_name(&client, name.or_else(|| home.config.node_name.clone())).await?;
-        let work_dir = work_dir(home, home.state.join("nodes").join(&name.0), true)?;
+        let by_default = home.state.join(if for_slurm { "clusters" } else { "nodes" }).join(&name.0);
+        let work_dir = work_dir(home, &name, by_default, true, for_slurm)?;
         tracing::info!("trainyard {VERSION} is node {name} of {url}, and works in {}", work_dir.root.display());
         if !nix::unistd::geteuid().is_root() {
             tracing::warn!(
@@ -107,7 +122,7 @@ pub(crate) fn run_remote(
         Err(anyhow!("{error}; any running jobs go on"))
     };
     let reload = || {
-        settings.send_replace(Config::load(&home.config_files)?.agent_settings(flags.clone()));
+        settings.send_replace(Config::load(&home.config_files)?.agent_settings(flags.clone(), for_slurm));
         Ok(())
     };
     let runtime = runtime()?;

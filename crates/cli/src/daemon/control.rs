@@ -90,7 +90,7 @@ pub(crate) async fn reload(home: &Home) -> Result<DaemonStatus> {
     const HUP: Signal = Signal(1);
     let flags = Flags::load(&home.state)?;
     let is_fixed = flags.max_parallel.or(home.config.node.max_parallel).is_some();
-    let expected = home.config.agent_settings(flags.overrides()).node;
+    let expected = home.config.agent_settings(flags.overrides(), flags.slurm).node;
     lock::holder(&home.lock())
         .is_some_and(|daemon| daemon.signal(HUP))
         .then_some(())

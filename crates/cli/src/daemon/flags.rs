@@ -17,6 +17,7 @@ pub(crate) struct Flags {
     pub(crate) max_parallel: Option<NonZero<usize>>,
     pub(crate) listen: Option<String>,
     pub(crate) shared: bool,
+    pub(crate) slurm: bool,
     /// `trainyard server` ran here last. A daemon that started by itself would make a node of this host.
     pub(crate) is_server: bool,
     /// The database that it had, as it is shown.

@@ -1,6 +1,7 @@
 //! The processes that stay: the server, an agent, and the daemon, which is both. And how clients start and stop it.
 
 mod agent;
+pub(crate) mod cluster;
 mod control;
 mod flags;
 mod lock;
@@ -14,9 +15,17 @@ pub(crate) use agent::{node_of, run_remote as run_agent};
 pub(crate) use control::{ensure_running, is_running, reload, start_on_demand, stop};
 pub(crate) use flags::Flags;
 pub(crate) use serve::{Plan, serve_detached, serve_in_foreground};
+use trainyard_agent::WorkDir;
+
+use crate::home::Home;
 
 /// How often one command starts a daemon that dies before it answers.
 pub(crate) const STARTS: u8 = 3;
+
+/// Where the daemon's own agent has its attempts and logs.
+fn own_work_dir(home: &Home, for_slurm: bool) -> WorkDir {
+    WorkDir::at(&agent::placed_root(home, &home.node, for_slurm).unwrap_or_else(|| home.state.clone()))
+}
 
 /// When that job ended, the daemon would be ended with it, and so would every job that the daemon had started.
 fn refuse_inside_job() -> anyhow::Result<()> {

@@ -21,7 +21,7 @@ use trainyard_supervisor::{detach, limits};
 
 use super::network::{self, Certificate};
 use super::signals::Signals;
-use super::{Flags, agent, lock, shared, surroundings};
+use super::{Flags, agent, cluster, lock, shared, surroundings};
 use crate::commands::runtime;
 use crate::config::Config;
 use crate::home::Home;
@@ -32,6 +32,7 @@ pub(crate) struct Plan {
     pub(crate) database: Address,
     pub(crate) listen: Option<String>,
     pub(crate) shared: bool,
+    pub(crate) slurm: bool,
     /// It has no agent of its own.
     pub(crate) is_server: bool,
 }
@@ -43,6 +44,7 @@ impl Plan {
             database: home.database(),
             listen: flags.listen(&home.config),
             shared: flags.shared,
+            slurm: flags.slurm,
             is_server: false,
         })
     }
@@ -89,7 +91,8 @@ fn serve(home: &Home, plan: &Plan, announce_ready: impl FnOnce() -> io::Result<(
     let served = runtime.block_on(async {
         // Before the lock, which tells clients whom to signal.
         let mut signals = Signals::catch()?;
-        let read_settings = |config: &Config| Ok(config.agent_settings(Flags::load(&home.state)?.overrides()));
+        let read_settings =
+            |config: &Config| Ok(config.agent_settings(Flags::load(&home.state)?.overrides(), plan.slurm));
         let settings = watch::Sender::new(read_settings(&home.config)?);
         let limits = Cell::new(home.config.limits);
         let reload = || {
@@ -141,6 +144,8 @@ async fn take_turn(home: &Home, plan: &Plan, limits: &Cell<Limits>) -> Result<(F
         Flags { is_server: plan.is_server, ..flags }.save(&home.state)?;
     }
 
+    cluster::sign(home, plan.slurm)?;
+
     let own_node = (!plan.is_server).then(|| home.node.clone());
     let mut setup = Setup {
         database: plan.database.clone(),
@@ -180,16 +185,18 @@ async fn answer(
         None => (None, None),
     };
     let for_others = plan.shared || plan.listen.is_some();
-    let work_dir = (!plan.is_server).then(|| agent::work_dir(home, home.state.clone(), for_others)).transpose()?;
+    let work_dir = (!plan.is_server)
+        .then(|| agent::work_dir(home, &home.node, home.state.clone(), for_others, plan.slurm))
+        .transpose()?;
     let mut warnings: Vec<_> = surroundings::of_database(home, &plan.database).into_iter().collect();
     warnings.extend(work_dir.iter().flat_map(|work_dir| surroundings::of_jobs(work_dir, for_others)));
 
     // The logs of its own agent are read where that has them, so nothing is copied. A server may have been a daemon.
-    let own = trainyard_agent::WorkDir::at(home.config.work_dir.as_ref().unwrap_or(&home.state));
+    let own = [plan.slurm, !plan.slurm].map(|for_slurm| super::own_work_dir(home, for_slurm));
     let config_files = home.config_files.clone();
     let api = Api {
         server: server.clone(),
-        logs: Logs { own: vec![own.attempts(), own.logs()], uploads: home.uploads() },
+        logs: Logs { own: own.iter().flat_map(|it| [it.attempts(), it.logs()]).collect(), uploads: home.uploads() },
         shared: plan.shared,
         tcp: plan.listen.clone().zip(url.clone()),
         defaults: Box::new(move || Config::load(&config_files).and_then(|it| it.defaults()).map_err(|error| error.0)),

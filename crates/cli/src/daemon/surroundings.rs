@@ -23,8 +23,13 @@ pub(super) fn of_database(home: &Home, database: &Address) -> Option<Remark> {
 
 pub(super) fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark> {
     let lingering = host::user_without_lingering().map(|user| {
+        let loss = if work_dir.is_for_slurm {
+            "this process, which submits and requeues the jobs"
+        } else {
+            "the jobs or delete their shared memory"
+        };
         let summary = format!(
-            "logging out may end the jobs or delete their shared memory; run `loginctl enable-linger {user}`, and if \
+            "logging out may end {loss}; run `loginctl enable-linger {user}`, and if \
              logind has KillUserProcesses=yes, use `trainyard service install`"
         );
         warning("no_lingering", summary)

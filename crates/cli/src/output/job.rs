@@ -6,6 +6,7 @@ use trainyard_model::access::Act;
 use trainyard_model::api::Job;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
+use trainyard_model::slurm::SlurmJob;
 use trainyard_model::spec::{Program, shell};
 use trainyard_model::{Duration, Timestamp};
 
@@ -29,6 +30,11 @@ pub(crate) fn command(job: &Job) -> String {
         (Program::Shell(_), Some(line)) => line.clone(),
         _ => shell::join(&job.command),
     }
+}
+
+/// `4711 on gpu-07`.
+pub(crate) fn in_slurm(SlurmJob { job_id, host, .. }: &SlurmJob) -> Option<String> {
+    Some(format!("{}{}", (*job_id)?, host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default()))
 }
 
 /// How long it ran, or has run so far.
@@ -65,7 +71,11 @@ pub(crate) fn progress(progress: &Progress) -> Option<String> {
 /// One line on how it ended.
 pub(crate) fn outcome(job: &Job) -> String {
     let after = runtime(job).map(|runtime| format!(" after {runtime}")).unwrap_or_default();
-    let doom = job.warnings.iter().find(|warning| warning.kind == "after").map(|warning| &warning.summary);
+    let doom = job
+        .warnings
+        .iter()
+        .find(|warning| ["after", "scancel"].contains(&warning.kind.as_str()))
+        .map(|warning| &warning.summary);
     let cause =
         job.failure.as_ref().map(|failure| &failure.summary).or(doom).map(|it| format!(": {it}")).unwrap_or_default();
     format!("job {} ({}) {}{after}{cause}", job.id, job.name, job.state)

@@ -42,4 +42,5 @@ mod postgres;
 mod pytorch;
 mod real_gpu;
 mod service;
+mod slurm;
 mod users;

@@ -19,6 +19,7 @@ use crate::artifact::Artifact;
 use crate::card::Gpu;
 use crate::job::{Failure, StateName, Usage};
 use crate::reading::{GpuUsage, Progress};
+use crate::slurm::SlurmJob;
 use crate::spec::{Draft, FieldErrors, Origin, Spec};
 use crate::{AttemptId, Duration, JobId, NodeName, Remark, Size, Timestamp};
 
@@ -132,6 +133,8 @@ pub struct Attempt {
 pub struct Run {
     pub node: Option<NodeName>,
     pub gpus: Vec<Gpu>,
+    /// Set if the node is a cluster.
+    pub slurm: Option<SlurmJob>,
     pub port: Option<u16>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
@@ -303,6 +306,8 @@ pub struct DaemonStatus {
     pub url: Option<String>,
     /// It serves every user of its host.
     pub shared: bool,
+    /// Its own node hands its jobs to Slurm.
+    pub slurm: bool,
     /// Its one node is its own host.
     pub standalone: bool,
     pub nodes: Vec<NodeName>,

@@ -24,6 +24,8 @@ pub struct NodeStatus {
     pub free_memory: Size,
     pub jobs: Vec<JobId>,
     pub max_parallel: usize,
+    /// It is a Slurm cluster, whose GPUs, CPUs and memory are not counted here.
+    pub slurm: bool,
     pub host: String,
     pub filesystem: Option<String>,
     pub version: String,

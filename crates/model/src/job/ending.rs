@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::slurm::Verdict;
 use crate::{Duration, Remark, Signal, Size, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +17,10 @@ pub enum Ending {
         summary: String,
     },
     Exited(Box<Exit>),
+    /// Slurm ended it before it started, or before its supervisor could leave a record.
+    Slurm {
+        verdict: Verdict,
+    },
     /// Its supervisor or host died, so its exit status is unknown.
     Lost {
         summary: String,
@@ -71,7 +76,7 @@ impl Allowance {
     /// Whether attempt `number`, which ended so, is likely to be followed by another.
     pub fn covers(self, number: u32, exit: &Exit) -> bool {
         match exit.stop {
-            Some(StopCause::TimeLimit(_)) => self.requeue > 0 && !exit.is_stuck(number),
+            Some(stop) if stop.is_timeout() => self.requeue > 0 && !exit.is_stuck(number),
             Some(StopCause::Request) => false,
             _ => self.retries > 0 && exit.failure().is_some(),
         }
@@ -109,6 +114,18 @@ pub enum StopCause {
     Request,
     TimeLimit(Duration),
     Stalled(Duration),
+    Slurm(Verdict),
+}
+
+impl StopCause {
+    pub fn is_timeout(self) -> bool {
+        matches!(self, Self::TimeLimit(_) | Self::Slurm(Verdict::Timeout))
+    }
+
+    /// Someone wanted it stopped.
+    pub(super) fn is_wish(self) -> bool {
+        matches!(self, Self::Request | Self::Slurm(Verdict::Cancelled))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -177,6 +194,7 @@ impl Exit {
     pub fn failure(&self) -> Option<Failure> {
         let phase = if self.in_setup { Phase::Preparing } else { Phase::Running };
         let (kind, summary) = match (self.stop, self.status) {
+            (Some(StopCause::Slurm(verdict)), _) => return Some(verdict.failure(phase)),
             (Some(StopCause::TimeLimit(limit)), _) => ("timeout", format!("reached its time limit of {limit}")),
             (Some(StopCause::Stalled(limit)), _) => {
                 ("stalled", format!("printed nothing and made no progress for {limit}"))

@@ -14,6 +14,7 @@ pub use transition::{Event, LONGEST_PAUSE};
 use crate::access::Act;
 use crate::card::Gpu;
 use crate::reading::Account;
+use crate::slurm::SlurmJob;
 use crate::spec::{Edit, Table};
 use crate::{AttemptId, BootId, JobId, NodeName, ParseError, Remark, Timestamp};
 
@@ -65,6 +66,8 @@ pub enum State {
     Queued,
     /// Given to a node, which has not yet reported its start. See [`Stage`].
     Preparing,
+    /// Given to a cluster, where it waits in Slurm's queue. To its owner it is still `queued`.
+    Pending,
     Running,
     /// Told to stop, or winding down by itself: its last processes are being ended, or its log and outputs are being read.
     Stopping {
@@ -91,6 +94,9 @@ pub struct Attempt {
     pub placed_at: Timestamp,
     pub stage: Stage,
     pub gpus: Vec<Gpu>,
+    /// Set if its node is a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<SlurmJob>,
     pub output_dir: PathBuf,
     pub start: Option<Start>,
     /// Its node was stopped, or it is called back before it has its GPUs. If that stops it, the job goes back in line for free.
@@ -123,6 +129,7 @@ impl Attempt {
             placed_at: Timestamp::default(),
             stage: Stage::Placed,
             gpus: Vec::new(),
+            slurm: None,
             output_dir,
             start: None,
             evicted: false,
@@ -135,6 +142,11 @@ impl Attempt {
 
     pub fn granted_at(&self) -> Option<Timestamp> {
         if let Stage::Granted(at) = self.stage { Some(at) } else { None }
+    }
+
+    /// Whether it has yet to get its GPUs, from us or from Slurm.
+    pub fn is_early(&self) -> bool {
+        self.ending.is_none() && (self.granted_at().is_none() || (self.slurm.is_some() && self.start.is_none()))
     }
 
     pub fn exit(&self) -> Option<&Exit> {
@@ -195,7 +207,7 @@ impl Job {
 
     /// Whether it has yet to be given its GPUs, and still wants them.
     pub fn is_waiting(&self) -> bool {
-        let is_early = self.active_attempt().is_some_and(|it| it.granted_at().is_none() && it.ending.is_none());
+        let is_early = self.active_attempt().is_some_and(Attempt::is_early);
         self.state == State::Queued || (is_early && self.state != State::Stopping { cancelled: true })
     }
 
@@ -220,7 +232,7 @@ impl Job {
     pub fn finished_at(&self) -> Option<Timestamp> {
         match self.state {
             State::Succeeded { at } | State::Failed { at, .. } | State::Cancelled { at } => Some(at),
-            State::Queued | State::Preparing | State::Running | State::Stopping { .. } => None,
+            State::Queued | State::Preparing | State::Pending | State::Running | State::Stopping { .. } => None,
         }
     }
 }
@@ -228,7 +240,7 @@ impl Job {
 impl State {
     pub fn name(&self) -> StateName {
         match self {
-            Self::Queued => StateName::Queued,
+            Self::Queued | Self::Pending => StateName::Queued,
             Self::Preparing => StateName::Preparing,
             Self::Running => StateName::Running,
             Self::Stopping { .. } => StateName::Stopping,

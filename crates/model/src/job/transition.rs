@@ -3,12 +3,17 @@
 use super::{Attempt, Ending, Failure, Job, Phase, Stage, Start, State, StopCause};
 use crate::card::Gpu;
 use crate::reading::Account;
+use crate::slurm::{self, SlurmJob, Verdict};
 use crate::{AttemptId, Remark, Timestamp};
 
 /// The pause before a retry doubles from the first to the last of these, in milliseconds.
 const FIRST_PAUSE: i64 = 1000;
 pub const LONGEST_PAUSE: i64 = 60_000;
 const NODE_STOPPED: &str = "node_stopped";
+/// The failures that are no fault of the job, and use neither a retry nor a requeue.
+const FREE: [&str; 3] = [NODE_STOPPED, "preempted", "node_failed"];
+const REFUSAL_REMEDY: &str =
+    "change what the job asks for, or [slurm] sbatch, which `trainyard daemon start` or an agent's restart reads again";
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -18,6 +23,8 @@ pub enum Event {
     /// It needs only its GPUs now.
     Prepared(AttemptId),
     Granted(AttemptId, Vec<Gpu>),
+    /// Slurm has it under this id, or runs it on this host.
+    Located(AttemptId, SlurmJob),
     Started(AttemptId, Start),
     /// The supervisor has signalled the attempt's processes and is waiting out the grace period.
     WindingDown(AttemptId),
@@ -61,12 +68,16 @@ impl Job {
             }
             (Event::Granted(id, gpus), State::Preparing, Some(it)) if it.id == id && is_waiting => {
                 (it.stage, it.gpus) = (Stage::Granted(now), gpus);
-                State::Preparing
+                if it.slurm.is_some() { State::Pending } else { State::Preparing }
+            }
+            (Event::Located(id, job), state, Some(it))
+                if it.id == id && it.slurm.as_ref().is_some_and(|known| *known != job && known.host.is_none()) =>
+            {
+                it.slurm = Some(job);
+                state.clone()
             }
             (Event::CancelRequested, State::Queued, _) => State::Cancelled { at: self.clamp(now) },
-            (Event::CancelRequested, State::Preparing | State::Running | State::Stopping { cancelled: false }, _) => {
-                State::Stopping { cancelled: true }
-            }
+            (Event::CancelRequested, _, Some(_)) if !cancelled => State::Stopping { cancelled: true },
             (Event::Evicted(id), _, Some(it)) if it.id == id && it.ending.is_none() && !it.evicted => {
                 it.evicted = true;
                 State::Stopping { cancelled }
@@ -75,7 +86,7 @@ impl Job {
                 if it.id == id && it.granted_at().is_some() && it.start.is_none() && it.ending.is_none() =>
             {
                 it.start = Some(Start { at: start.at.max(self.submitted_at), ..start });
-                if *state == State::Preparing { State::Running } else { state.clone() }
+                if matches!(state, State::Preparing | State::Pending) { State::Running } else { state.clone() }
             }
             (Event::WindingDown(id), State::Running, Some(it)) if it.id == id => State::Stopping { cancelled: false },
             // Nothing ran, so it does not count as an attempt.
@@ -121,13 +132,17 @@ impl Job {
         let (number, at) = (u32::try_from(self.attempts.len()).unwrap_or(u32::MAX), self.clamp(now));
         let Some(attempt) = self.attempts.last() else { return State::Queued };
         let (exit, at) = (attempt.exit(), attempt.exit().map_or(at, |exit| exit.at));
-        let stop = exit.and_then(|exit| exit.stop);
+        let stop = attempt.stop();
         let Some(mut failure) = attempt.failure.clone() else {
+            if let (Some(StopCause::Slurm(verdict)), false) = (stop, cancelled) {
+                let Failure { kind, summary, .. } = verdict.failure(Phase::Running);
+                self.warnings.push(Remark { kind, summary });
+            }
             return if stop.is_some() { State::Cancelled { at } } else { State::Succeeded { at } };
         };
 
-        if failure.kind == NODE_STOPPED {
-            return State::Queued;
+        if FREE.contains(&failure.kind.as_str()) {
+            return if cancelled { State::Cancelled { at } } else { State::Queued };
         }
 
         // A script may save the same step again, so a new file is no proof of progress.
@@ -136,9 +151,9 @@ impl Job {
         };
         let is_repeat =
             self.attempts.iter().rev().nth(1).and_then(place).is_some_and(|before| Some(before) == place(attempt));
-        let timed_out = matches!(stop, Some(StopCause::TimeLimit(_)));
+        let timed_out = stop.is_some_and(StopCause::is_timeout);
         let left = if timed_out { &mut self.allowance.requeue } else { &mut self.allowance.retries };
-        if *left == 0 {
+        if *left == 0 || failure.kind == slurm::REFUSED {
             State::Failed { at, failure }
         } else if cancelled {
             State::Cancelled { at }
@@ -152,7 +167,7 @@ impl Job {
         } else {
             *left -= 1;
             let failures = self.attempts.iter().filter_map(|it| it.failure.as_ref());
-            let failures = failures.filter(|it| !["timeout", NODE_STOPPED].contains(&it.kind.as_str())).count();
+            let failures = failures.filter(|it| it.kind != "timeout" && !FREE.contains(&it.kind.as_str())).count();
             let pause = (FIRST_PAUSE << failures.saturating_sub(1).min(16)).min(LONGEST_PAUSE);
             self.not_before = (!timed_out).then_some(Timestamp(now.0 + pause));
             State::Queued
@@ -165,19 +180,35 @@ impl Attempt {
         *ending == Ending::Withdrawn || (matches!(ending, Ending::Lost { .. }) && self.granted_at().is_none())
     }
 
+    fn stop(&self) -> Option<StopCause> {
+        match self.ending.as_ref()? {
+            Ending::Slurm { verdict } => Some(StopCause::Slurm(*verdict)),
+            _ => self.exit()?.stop,
+        }
+    }
+
     /// The exit status and the expected files decide. The log only explains.
     fn judge(&self, account: &Account, cancelled: bool) -> Option<Failure> {
+        let is_wished = self.stop().is_some_and(StopCause::is_wish);
+        let phase = if self.start.is_some() { Phase::Running } else { Phase::Preparing };
         match self.ending.as_ref()? {
+            _ if is_wished && cancelled => None,
+            _ if is_wished && self.evicted => {
+                let summary = match self.slurm {
+                    Some(_) => format!("it was called back from {}", self.node),
+                    None => format!("node {} was stopped", self.node),
+                };
+                Some(Failure::new(NODE_STOPPED, summary, phase))
+            }
+            // Whoever cancels a job in Slurm does not want it tried again.
+            _ if self.stop() == Some(StopCause::Slurm(Verdict::Cancelled)) => None,
             Ending::Withdrawn => None,
-            Ending::Unstartable { cause, summary } => Some(Failure::new(cause, summary.as_str(), Phase::Preparing)),
-            Ending::Lost { summary } => {
-                let phase = if self.start.is_some() { Phase::Running } else { Phase::Preparing };
-                Some(Failure::new("lost", summary.as_str(), phase))
-            }
-            Ending::Exited(exit) if cancelled && exit.stop == Some(StopCause::Request) => None,
-            Ending::Exited(exit) if self.evicted && exit.stop == Some(StopCause::Request) => {
-                Some(Failure::new(NODE_STOPPED, format!("node {} was stopped", self.node), Phase::Running))
-            }
+            Ending::Unstartable { cause, summary } => Some(Failure {
+                remedy: (cause == slurm::REFUSED).then(|| REFUSAL_REMEDY.to_owned()),
+                ..Failure::new(cause, summary.as_str(), Phase::Preparing)
+            }),
+            Ending::Slurm { verdict } => Some(verdict.failure(phase)),
+            Ending::Lost { summary } => Some(Failure::new("lost", summary.as_str(), phase)),
             Ending::Exited(exit) => exit.failure().map(|failure| match account.cause.clone() {
                 Some(cause) if ["exit", "signal"].contains(&failure.kind.as_str()) => {
                     Failure { phase: failure.phase, ..cause }

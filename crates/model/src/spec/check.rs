@@ -60,6 +60,9 @@ impl Draft {
         if let Err(problem) = check_labels(self.require.iter().flatten()) {
             errors.add("require", problem);
         }
+        if let Some(Err(problem)) = self.sbatch.as_deref().map(super::sbatch_options) {
+            errors.add("sbatch", problem);
+        }
         self.check_amounts(errors);
         self.check_reading(errors);
         if let Some(problem) = self.name.as_deref().and_then(unfit_as_label) {

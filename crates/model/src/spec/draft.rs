@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Array, Axes, FieldErrors, Input, Launcher, Origin, Placeholders, Program, Spec, Sweep, Table, params, unknown_key,
+    Array, Axes, FieldErrors, Input, Launcher, Origin, Placeholders, Program, Spec, Sweep, Table, params,
+    sbatch_options, unknown_key,
 };
 use crate::{Duration, Label, NodeName, Selector, Signal, Size};
 
@@ -55,10 +56,11 @@ pub struct Draft {
     pub sweep: Axes,
     pub array: Option<Array>,
     pub max_running: Option<u32>,
+    pub sbatch: Option<Vec<String>>,
 }
 
 impl Draft {
-    pub const KEYS: [&str; 41] = [
+    pub const KEYS: [&str; 42] = [
         "command",
         "shell",
         "cwd",
@@ -100,6 +102,7 @@ impl Draft {
         "sweep",
         "array",
         "max_running",
+        "sbatch",
     ];
 
     /// Reads the keys of a request or a config table, one at a time so that every bad one is named. The draft holds
@@ -194,6 +197,7 @@ impl Draft {
             sweep: defaults.sweep,
             array,
             max_running: self.max_running.or(defaults.max_running),
+            sbatch: self.sbatch.or(defaults.sbatch),
         }
     }
 
@@ -258,6 +262,7 @@ impl Draft {
             params: self.params,
             sweep: Sweep { axes: self.sweep.into(), array: self.array },
             max_running: self.max_running,
+            sbatch: self.sbatch.and_then(|items| sbatch_options(&items).ok()).unwrap_or_default(),
         };
         params::check(&spec, &mut errors);
         // `unique` and `@NAME` go by the name as it is shown.
@@ -356,6 +361,7 @@ mod tests {
             (json!({"shell": "{{v}}".repeat(500), "name": "n", "params": {"v": "x".repeat(1000)}}), "params"),
             (json!({"shell": "{{port}}".repeat(600)}), "command"),
             (json!({"shell": "{{v}}", "name": "a-{{v}}", "sweep": {"v": ["1", "two\nlines"]}}), "name"),
+            (json!({"shell": "true", "sbatch": ["--output=x"]}), "sbatch"),
             (json!({"shell": "true", "cwd": "runs"}), "cwd"),
             (json!({"shell": "true", "path": ["/a:/b"]}), "path"),
             (json!({"shell": "true", "name": "two\nlines"}), "name"),

@@ -9,8 +9,8 @@ pub struct Edit(pub Map<String, Value>);
 
 impl Edit {
     /// Those that decide when and where a job runs. What it runs stays as it was submitted.
-    pub const KEYS: [&str; 9] =
-        ["priority", "gpus", "vram", "cpus", "memory", "time_limit", "require", "node", "max_running"];
+    pub const KEYS: [&str; 10] =
+        ["priority", "gpus", "vram", "cpus", "memory", "time_limit", "require", "node", "sbatch", "max_running"];
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

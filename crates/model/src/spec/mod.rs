@@ -9,6 +9,7 @@ mod input;
 mod launcher;
 mod params;
 mod placeholders;
+mod sbatch;
 pub mod shell;
 mod sweep;
 
@@ -21,6 +22,7 @@ pub use errors::{FieldErrors, unknown_key};
 pub use input::Input;
 pub use launcher::Launcher;
 pub use placeholders::Placeholders;
+pub use sbatch::sbatch_options;
 use serde::{Deserialize, Serialize};
 pub use sweep::{Array, Axes, MAX_SWEEP, Sweep};
 
@@ -58,6 +60,9 @@ pub struct Spec {
     pub require: BTreeSet<Label>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeName>,
+    /// Extra options, for a node that is a Slurm cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sbatch: Vec<String>,
     pub priority: i32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hold: bool,

@@ -68,7 +68,7 @@ impl Cluster {
             let Decision::Start { job, node, gpus } = decision else { unreachable!("nothing here prepares") };
             let (terms, state) = (self.waiting.remove(&job).unwrap().terms, self.nodes.get_mut(&node).unwrap());
             let (gpus, until) = (gpus.into_iter().map(|gpu| gpu.uuid).collect(), terms.span.map(|span| now + span));
-            state.holders.push(Holder { job: Some(job), terms, gpus, since: now, until });
+            state.holders.push(Holder { job: Some(job), terms, gpus, since: now, until, is_pending: false });
             self.scheduler.set_node(state.clone(), now);
             self.placed.insert(job, node);
             job

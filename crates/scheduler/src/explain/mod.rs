@@ -128,6 +128,8 @@ impl Scheduler {
             reserved(kept, amounts.gpus > 0 && !self.plan.room(&self.hosts, at, None, now).has_cards(amounts), now)
         } else if is_elsewhere(ticket, host) {
             Remark::new("preparing", "it has room, but the job has prepared on another node")
+        } else if host.is_cluster() {
+            Remark::new("slurm", "it has to go through Slurm's queue")
         } else {
             Remark::new("starting", "it has room, and the job is next")
         }

@@ -10,6 +10,10 @@ use crate::room::{Room, unsigned};
 
 /// Why the node, which is called `name` here, is too small even when it is empty. The kind is the key to change.
 pub fn never_fits(node: &Node, amounts: &Amounts, name: &str) -> Option<Remark> {
+    if node.cluster.is_some() {
+        let summary = format!("{name} is a Slurm cluster, which gives out whole GPUs; leave out vram");
+        return amounts.vram.map(|_| Remark::new("vram", summary));
+    }
     let (bare, all, wanted) = (Room::bare(node), node.gpus.cards(), usize::from(amounts.gpus));
     let usable: Vec<_> = all.iter().filter(|card| wanted == 1 || card.mig.is_none()).collect();
     let needs = count(amounts.gpus, "GPU");
@@ -48,6 +52,10 @@ pub(super) fn at_present(host: &Host, amounts: &Amounts) -> Option<Remark> {
             let (needs, free) = (count(amounts.gpus, "GPU"), room.suitable(amounts).count());
             ("gpus", format!("needs {needs}, {free} free: {}", taken.join("; ")))
         }
+        _ if node.cluster.as_ref().is_some_and(|cluster| host.pending() >= cluster.max_pending) => (
+            "slots",
+            format!("Slurm has {} pending, which is all that [slurm] max_pending allows", count(host.pending(), "job")),
+        ),
         _ if room.slots <= 0 => {
             let (running, slots) = (count(host.state.holders.len(), "job"), node.settings.max_parallel);
             ("slots", format!("no free slot: {running} running, and max_parallel is {slots}"))

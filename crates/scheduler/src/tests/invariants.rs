@@ -31,8 +31,9 @@ fn shortages(state: &NodeState, amounts: &Amounts, kept: Option<&Reservation>) -
         None => suits(state, card, amounts),
     };
     let lacks_cards = state.node.gpus.cards().iter().enumerate().filter(has_room).count() < amounts.gpus.into();
-    let facts = [
-        ("node", state.mode != Mode::Open || !state.connected || state.node.trouble.is_some()),
+    let is_out = state.mode != Mode::Open || !state.connected || state.node.trouble.is_some();
+    let on_a_host = [
+        ("node", is_out),
         ("driver", matches!(state.node.gpus, Gpus::Unknown(_)) && lacks_cards),
         ("gpus", lacks_cards),
         ("vram", lacks_cards && amounts.vram.is_some()),
@@ -44,6 +45,11 @@ fn shortages(state: &NodeState, amounts: &Amounts, kept: Option<&Reservation>) -
                 && all().filter_map(|it| it.memory).map(|it| it.0).sum::<u64>() > state.node.memory.0,
         ),
     ];
+    let pending = state.holders.iter().filter(|it| it.is_pending).count();
+    let facts = state.node.cluster.as_ref().map_or(on_a_host.into(), |cluster| {
+        let is_full = pending >= cluster.max_pending || state.holders.len() >= state.node.settings.max_parallel;
+        vec![("node", is_out), ("vram", amounts.vram.is_some()), ("slots", is_full)]
+    });
     facts.into_iter().filter(|&(_, holds)| holds).map(|(kind, _)| kind).collect()
 }
 
@@ -53,10 +59,8 @@ impl Yard {
         let (state, amounts) = (&self.nodes[at], &terms.needs.amounts);
         assert_eq!(shortages(state, amounts, None), [""; 0]);
         let cards = state.node.gpus.cards().iter().filter(|card| given.contains(card.uuid.as_ref().unwrap()));
-        assert_eq!(
-            (cards.filter(|card| suits(state, card, amounts)).count(), given.len()),
-            (amounts.gpus.into(), amounts.gpus.into())
-        );
+        let due = if state.node.cluster.is_some() { 0 } else { amounts.gpus.into() };
+        assert_eq!((cards.filter(|card| suits(state, card, amounts)).count(), given.len()), (due, due));
         assert!(amounts.gpus == 0 || self.held_by(&terms.owner) + u32::from(amounts.gpus) <= self.limit());
     }
 

@@ -23,10 +23,13 @@ enum Happening {
     Occupy(Index, Index, u64),
     Break(Index, Index),
     DrainOrResume(Index),
+    /// Slurm starts a pending job.
+    Launch,
 }
 
 fn nodes() -> impl Strategy<Value = Vec<Node>> {
-    vec((vec(select(&[12, 12, 24, 24, MIG][..]), 0..=4), 1..7usize), 1..=3).prop_map(|all| {
+    let hosts = vec((vec(select(&[12, 12, 24, 24, MIG][..]), 0..=4), 1..7usize), 1..=3);
+    (hosts, weighted(0.25, (1..3usize, 1..5usize))).prop_map(|(all, slurm)| {
         let build = |(name, (sizes, slots)): (&str, (Vec<u64>, usize))| {
             let plain = node(name, sizes.len().try_into().unwrap(), slots);
             with_cards(plain, |cards| {
@@ -35,7 +38,12 @@ fn nodes() -> impl Strategy<Value = Vec<Node>> {
                 });
             })
         };
-        ["a", "b", "c"].into_iter().zip(all).map(build).collect()
+        ["a", "b", "c"]
+            .into_iter()
+            .zip(all)
+            .map(build)
+            .chain(slurm.map(|(pending, slots)| cluster(pending, slots)))
+            .collect()
     })
 }
 
@@ -69,6 +77,7 @@ fn happenings() -> impl Strategy<Value = Happening> {
         1 => (any::<Index>(), any::<Index>(), select(&[0, 4, 10][..])).prop_map(|(node, card, size)| Happening::Occupy(node, card, size)),
         1 => any::<(Index, Index)>().prop_map(|(node, card)| Happening::Break(node, card)),
         1 => any::<Index>().prop_map(Happening::DrainOrResume),
+        1 => Just(Happening::Launch),
     ]
 }
 
@@ -96,6 +105,10 @@ impl Yard {
             Happening::DrainOrResume(node) => {
                 let mode = &mut self.nodes[node.index(nodes)].mode;
                 *mode = if *mode == Mode::Open { Mode::Drained } else { Mode::Open };
+            }
+            Happening::Launch => {
+                let holders = self.nodes.iter_mut().flat_map(|state| &mut state.holders);
+                holders.filter(|holder| holder.is_pending).take(1).for_each(|holder| holder.is_pending = false);
             }
             Happening::Finish(_) | Happening::Cancel(_) => {}
         }

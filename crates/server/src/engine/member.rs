@@ -29,15 +29,11 @@ pub(super) struct Member {
 
 /// What the attempt has booked, if anything.
 pub(super) fn holder(Entry { job, terms }: &Entry, attempt: &Attempt) -> Option<Holder> {
-    let since = attempt.granted_at().filter(|_| attempt.ending.is_none())?;
-    let gpus = attempt.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
-    Some(Holder {
-        job: Some(job.id),
-        terms: Arc::clone(terms),
-        gpus,
-        since,
-        until: terms.span.map(|span| since + span),
-    })
+    let granted_at = attempt.granted_at().filter(|_| attempt.ending.is_none())?;
+    let since = attempt.slurm.as_ref().and(attempt.start.as_ref()).map_or(granted_at, |start| start.at);
+    let (gpus, is_pending) = (attempt.gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), attempt.is_early());
+    let until = terms.span.filter(|_| !is_pending).map(|span| since + span);
+    Some(Holder { job: Some(job.id), terms: Arc::clone(terms), gpus, since, until, is_pending })
 }
 
 impl Member {
@@ -98,6 +94,7 @@ impl Member {
             gpus: seen.gpus.clone(),
             since: now,
             until: None,
+            is_pending: self.offer.cluster.is_some() && seen.start.is_none(),
         };
         let guests = work.on(&self.offer.name).filter(|(_, it)| it.granted_at().is_none() && it.ending.is_none());
         let guest = |(entry, it): (&Entry, &Attempt)| Guest {

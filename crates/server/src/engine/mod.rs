@@ -23,7 +23,7 @@ pub(crate) use submit::Submission;
 pub(crate) use tokens::Tokens;
 use trainyard_model::access::Act;
 use trainyard_model::api::Changed;
-use trainyard_model::job::{Event, StateName};
+use trainyard_model::job::{Event, State};
 use trainyard_model::{JobId, Limits, NodeName, Selector, Timestamp};
 use work::Work;
 
@@ -207,7 +207,7 @@ impl Engine {
         if is.map_or(was.granted_at().is_none(), |it| it.account.is_some()) {
             self.store.insert_ended_attempt(was.id, before.job.id)?;
         }
-        if after.job.state().name() == StateName::Queued {
+        if *after.job.state() == State::Queued {
             Arc::make_mut(&mut after.terms).needs.earlier_node = after.job.attempts().last().map(|it| it.node.clone());
         }
         Ok(())

@@ -118,8 +118,7 @@ impl Engine {
 
     /// A drained node keeps the jobs that have their GPUs.
     fn vacate(&mut self, name: &NodeName, mode: Mode, act: &Act) -> Result<(), Error> {
-        let leaves =
-            |attempt: &Attempt| mode != Mode::Open && (mode != Mode::Drained || attempt.granted_at().is_none());
+        let leaves = |attempt: &Attempt| mode != Mode::Open && (mode != Mode::Drained || attempt.is_early());
         let attempts: Vec<_> =
             self.work.on(name).filter(|(_, it)| leaves(it)).map(|(entry, it)| (entry.job.id, it.id)).collect();
         for (job, id) in attempts {

@@ -2,6 +2,7 @@
 
 use trainyard_model::card::Gpu;
 use trainyard_model::job::{Attempt, Event, Job, StateName};
+use trainyard_model::slurm::SlurmJob;
 use trainyard_model::{AttemptId, JobId, NodeName, Remark, Timestamp};
 use trainyard_scheduler::Decision;
 
@@ -80,6 +81,7 @@ impl Engine {
         let earlier = job.attempts().last().filter(|it| it.node == name).map(|it| it.output_dir.clone());
         // The random part keeps a job from finding the checkpoints of its namesake in another database.
         let output_dir = earlier.unwrap_or_else(|| node.outputs.join(format!("{}-{:.6}", job.id, id.to_string())));
-        Ok(Attempt::new(id, name, node.boot_id.clone(), output_dir))
+        let slurm = node.cluster.as_ref().map(|_| SlurmJob::default());
+        Ok(Attempt { slurm, ..Attempt::new(id, name, node.boot_id.clone(), output_dir) })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use trainyard_model::api::{self, DaemonStatus, GpuStatus, NodeState, NodeStatus, OwnerUsage, Tenant};
 use trainyard_model::card::Card;
+use trainyard_model::job::State;
 use trainyard_model::node::{Gpus, Mode};
 use trainyard_model::spec::Placeholders;
 use trainyard_model::{NodeName, Remark, Timestamp};
@@ -87,6 +88,8 @@ impl Engine {
             warnings.extend(self.warnings_of(member).into_iter().map(named));
         }
         let in_touch = || self.listed().filter(|member| member.connected).map(|member| &member.offer);
+        let pending = self.work.active.values().filter(|entry| *entry.job.state() == State::Pending).count();
+        let own = self.own_node.as_ref().and_then(|name| self.nodes.get(name));
         DaemonStatus {
             pid: std::process::id(),
             version: api::VERSION.to_owned(),
@@ -95,12 +98,13 @@ impl Engine {
             listen: None,
             url: None,
             shared: false,
+            slurm: own.is_some_and(|own| own.offer.cluster.is_some()),
             standalone: self.is_standalone(),
             nodes: self.listed().map(|member| member.offer.name.clone()).collect(),
             max_parallel: in_touch().map(|node| node.settings.max_parallel).fold(0, usize::saturating_add),
             gpus: in_touch().map(|node| node.gpus.cards().len()).sum(),
-            queued: self.work.queued.values().sum(),
-            running: self.work.active.len(),
+            queued: self.work.queued.values().sum::<usize>() + pending,
+            running: self.work.active.len() - pending,
             warnings,
         }
     }
@@ -133,6 +137,7 @@ impl Engine {
             free_memory: vacancy.memory,
             jobs: self.work.on(&offer.name).map(|(entry, _)| entry.job.id).collect(),
             max_parallel: offer.settings.max_parallel,
+            slurm: offer.cluster.is_some(),
             host: offer.host.clone(),
             filesystem: offer.filesystem.clone(),
             version: offer.version.clone(),
@@ -157,9 +162,10 @@ impl Engine {
     fn warnings_of(&self, member: &Member) -> Vec<Remark> {
         let node = &member.offer;
         let mut warnings: Vec<_> = node.trouble.iter().map(|trouble| Remark::new("node", trouble)).collect();
-        match &node.gpus {
-            Gpus::Unknown(problem) => warnings.push(Remark::new("driver", problem)),
-            Gpus::Known(cards) => {
+        match (&node.cluster, &node.gpus) {
+            (Some(cluster), _) => warnings.extend(cluster.warnings.iter().cloned()),
+            (None, Gpus::Unknown(problem)) => warnings.push(Remark::new("driver", problem)),
+            (None, Gpus::Known(cards)) => {
                 let absent =
                     node.settings.gpus.iter().flatten().filter(|&&index| cards.iter().all(|it| it.index != index));
                 warnings.extend(
@@ -168,7 +174,9 @@ impl Engine {
             }
         }
         warnings.extend(member.strays(&self.work).filter(|stray| !stray.stop_ordered).map(|stray| {
-            let stop = stray.supervisor_pid.map(|pid| format!(", and `kill {pid}` stops it")).unwrap_or_default();
+            let scancel = stray.slurm.as_ref().and_then(|job| job.job_id).map(|id| format!("scancel {id}"));
+            let stop = scancel.or(stray.supervisor_pid.map(|pid| format!("kill {pid}")));
+            let stop = stop.map(|command| format!(", and `{command}` stops it")).unwrap_or_default();
             let summary =
                 format!("a job that is not in the database still runs; its log is attempts/{}/log in the node's work folder{stop}", stray.id);
             Remark::new("unknown_job", summary)

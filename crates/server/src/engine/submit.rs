@@ -103,9 +103,13 @@ impl Engine {
     fn admit(&self, draft: Draft, by: &Caller) -> Result<(Spec, Vec<Remark>), Error> {
         let asks_for_gpu = draft.gpus.is_some() || draft.vram.is_some();
         let (mut spec, mut warnings) = (draft.resolve()?, Vec::new());
-        if !asks_for_gpu && self.only_machine().is_some_and(|machine| machine.gpus == Gpus::Known(Vec::new())) {
+        let has_no_gpu = |machine: &Node| machine.cluster.is_none() && machine.gpus == Gpus::Known(Vec::new());
+        if !asks_for_gpu && self.only_machine().is_some_and(has_no_gpu) {
             spec.gpus = 0;
             warnings.push(Remark::new("no_gpu", "this machine has no GPU, so the job runs on the CPU"));
+        }
+        if !spec.sbatch.is_empty() && self.nodes.values().all(|member| member.offer.cluster.is_none()) {
+            warnings.push(Remark::new("no_slurm", "its sbatch options have no effect: no node is a Slurm cluster"));
         }
         warnings.extend(discarded_mask(&spec));
         check_throttle(&spec)?;
@@ -134,6 +138,10 @@ impl Engine {
         if let Some(most) = self.limits.gpus_per_user.filter(|&most| most < spec.gpus.into()) {
             let problem = format!("needs {}, but [limits] gpus_per_user is {most}", count(spec.gpus, "GPU"));
             return Err(FieldErrors::single("gpus", problem));
+        }
+        let named = spec.node.as_ref().and_then(|name| self.nodes.get(name)).map(|member| &*member.offer);
+        if let Some(cluster) = named.or(self.only_machine()).filter(|node| node.cluster.is_some()) {
+            check_for_cluster(spec, cluster)?;
         }
         let Some(machine) = self.only_machine() else { return Ok(()) };
         if let Some(name) = spec.node.as_ref().filter(|name| **name != machine.name) {
@@ -179,6 +187,17 @@ impl Engine {
         }
         Ok(())
     }
+}
+
+fn check_for_cluster(spec: &Spec, cluster: &Node) -> Result<(), FieldErrors> {
+    let (mut errors, name) = (FieldErrors::default(), &cluster.name.0);
+    if let Some(Remark { kind, summary }) = trainyard_scheduler::never_fits(cluster, &Amounts::of(spec), name) {
+        errors.add(&kind, summary);
+    }
+    if spec.now {
+        errors.add("now", format!("{name} is a Slurm cluster, where nobody can promise a start; leave out now"));
+    }
+    errors.or(())
 }
 
 pub(super) fn check_throttle(spec: &Spec) -> Result<(), FieldErrors> {

@@ -31,6 +31,7 @@ impl Engine {
             let news = [
                 (seen.preparation == Some(Preparation::Ready) && attempt.stage == Stage::Placed)
                     .then_some(Event::Prepared(id)),
+                seen.slurm.clone().filter(|_| seen.slurm != attempt.slurm).map(|job| Event::Located(id, job)),
                 seen.start.clone().filter(|_| attempt.start.is_none()).map(|start| Event::Started(id, start)),
                 seen.winding_down.then_some(Event::WindingDown(id)),
                 seen.ending.clone().map(|ending| Event::Ended(id, ending)),

@@ -129,7 +129,11 @@ impl Engine {
         let upload = seen.and_then(|seen| seen.upload_trouble.as_ref()).map(|trouble| {
             Remark::new("upload", format!("its log is kept on {node} until the server takes it: {trouble}"))
         });
-        [silence, dropping, upload, self.storage_warning()].into_iter().flatten().collect()
+        let suspension = seen.filter(|_| !attempt.is_early()).and_then(|seen| seen.delay.as_ref());
+        let suspension = suspension.map(|delay| Remark::new("slurm", &delay.reason));
+        let cluster = member.and_then(|member| member.offer.cluster.as_ref());
+        let unheard = cluster.and_then(|it| it.warnings.iter().find(|warning| warning.kind == "squeue").cloned());
+        [silence, dropping, upload, suspension, unheard, self.storage_warning()].into_iter().flatten().collect()
     }
 }
 
@@ -153,6 +157,7 @@ fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>) -> ap
     let run = Run {
         node: Some(attempt.node.clone()),
         gpus: attempt.gpus.clone(),
+        slurm: attempt.slurm.clone(),
         port: start.map(|start| start.port),
         exit_code: exit.map(|exit| exit.status.code()),
         signal: exit.and_then(|exit| exit.status.signal()),

@@ -1,10 +1,11 @@
-//! Why a job waits: for its owner, for other jobs, for its preparation, or else for the scheduler.
+//! Why a job waits: for its owner, for other jobs, for its preparation, for Slurm, or else for the scheduler.
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::{Why, hide_quotation};
-use trainyard_model::job::{Attempt, Stage};
+use trainyard_model::job::{Attempt, Stage, State};
+use trainyard_model::slurm::Delay;
 use trainyard_model::sync::Preparation;
-use trainyard_model::{JobId, Remark, Timestamp};
+use trainyard_model::{Duration, JobId, Remark, Timestamp};
 use trainyard_scheduler::{Scheduler, Ticket};
 
 use super::{Engine, work};
@@ -14,12 +15,19 @@ use crate::store::Entry;
 enum Wait {
     Own(Remark),
     InLine(Ticket),
+    InSlurm(Delay),
 }
 
 impl Engine {
     pub(super) fn waiting_reason(&self, entry: &Entry, now: Timestamp) -> Option<Remark> {
         self.wait(entry).map(|wait| match wait {
             Wait::Own(reason) => reason,
+            Wait::InSlurm(Delay { reason, estimated_start }) => {
+                let left =
+                    estimated_start.map(|at| at.since(now).rounded_down(2)).filter(|&left| left > Duration::ZERO);
+                let outlook = left.map(|left| format!("; Slurm expects to start it in {left}"));
+                Remark::new("slurm", reason + &outlook.unwrap_or_default())
+            }
             Wait::InLine(ticket) => self.work.scheduler.why(&ticket, now),
         })
     }
@@ -27,16 +35,21 @@ impl Engine {
     /// All but the estimate. That takes longer, and is left to the caller with a copy of the scheduler.
     pub(crate) fn why(&self, id: JobId, caller: &Caller, now: Timestamp) -> Result<(Why, Option<Scheduler>), Error> {
         let (entry, scheduler) = (self.entry(id)?, &self.work.scheduler);
+        let mut estimated_start = None;
         let (mut waiting, place, nodes) = match self.wait(&entry) {
             Some(Wait::InLine(ticket)) => {
                 let verdict = scheduler.explain(&ticket, now);
                 (Some(verdict.reason), scheduler.place(&ticket, now), verdict.nodes)
             }
             Some(Wait::Own(reason)) => (Some(reason), None, Vec::new()),
+            Some(Wait::InSlurm(delay)) => {
+                estimated_start = delay.estimated_start;
+                (Some(Remark::new("slurm", delay.reason)), None, Vec::new())
+            }
             None => Default::default(),
         };
         waiting.iter_mut().filter(|_| !caller.may_read(&entry.job.owner)).for_each(hide_quotation);
-        let why = Why { id, state: entry.job.state().name(), waiting, place, estimated_start: None, nodes };
+        let why = Why { id, state: entry.job.state().name(), waiting, place, estimated_start, nodes };
         Ok((why, place.map(|_| scheduler.clone())))
     }
 
@@ -57,9 +70,13 @@ impl Engine {
             let failure = job.attempts().last()?.failure.as_ref().filter(|_| self.work.paused.contains_key(&job.id))?;
             Some(Remark::new("retry", format!("pausing before a retry: {}", failure.summary)))
         };
-        let own =
-            self.storage_warning().or_else(held).or_else(pause).or_else(|| self.preparation(job.active_attempt()?));
-        own.map(Wait::Own).or_else(|| {
+        let own = self.storage_warning().or_else(held).or_else(pause);
+        if let (None, State::Pending, Some(attempt)) = (&own, job.state(), job.active_attempt()) {
+            let delay = self.nodes.get(&attempt.node).and_then(|member| member.seen(attempt.id)?.delay.clone());
+            let unheard = || Delay { reason: "on its way into Slurm's queue".to_owned(), estimated_start: None };
+            return Some(Wait::InSlurm(delay.unwrap_or_else(unheard)));
+        }
+        own.or_else(|| self.preparation(job.active_attempt()?)).map(Wait::Own).or_else(|| {
             let ticket = work::ticket(entry)?;
             Some(self.work.gates.reason(job.batch, &ticket).map_or(Wait::InLine(ticket), Wait::Own))
         })

@@ -29,6 +29,8 @@ Examples:
 /// What the unit must have of this shell, to use the same folders and trust the same certificates.
 const CARRIED: [&str; 6] =
     ["HOME", "TRAINYARD_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+/// And to find the same cluster.
+const FOR_SLURM: [&str; 4] = ["PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Service {
@@ -64,7 +66,10 @@ impl Service {
 
         let carried =
             |name| Some((name, std::path::absolute(std::env::var_os(name)?).ok()?.to_string_lossy().into_owned()));
-        let variables: Vec<_> = CARRIED.into_iter().filter_map(carried).collect();
+        let mut variables: Vec<_> = CARRIED.into_iter().filter_map(carried).collect();
+        if unit.arguments.iter().any(|it| it.starts_with("--slurm")) || daemon::Flags::load(&home.state)?.slurm {
+            variables.extend(FOR_SLURM.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))));
+        }
         let [path, secrets] = ["service", "env"].map(|ending| folder.join(unit.name()).with_extension(ending));
         let binary = std::env::current_exe()?;
         if !unit.secrets.is_empty() {
@@ -118,7 +123,10 @@ impl Kind {
                     }
                 }
                 let named = agent.name.map(|name| format!("--name={name}"));
-                let flags = [format!("--server={url}")].into_iter().chain(named);
+                let flags = [format!("--server={url}")]
+                    .into_iter()
+                    .chain(named)
+                    .chain(agent.slurm.then(|| "--slurm".to_owned()));
                 let flags = flags.chain(settings.into_iter().map(|(flag, value)| format!("{flag}={value}")));
                 Unit {
                     kind: "agent",

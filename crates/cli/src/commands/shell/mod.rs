@@ -144,15 +144,16 @@ async fn cancel(daemon: &Connection, id: JobId) -> Result<()> {
 async fn own_node(daemon: &Connection) -> Result<NodeName> {
     let (nodes, host) =
         (daemon.call(async |client| client.nodes().await).await?.items, trainyard_supervisor::host::name()?);
-    let here = nodes
-        .into_iter()
-        .filter(|node| node.host == host)
-        .max_by_key(|node| (node.name == daemon.home.node, node.connected));
-    Ok(here
-        .ok_or_else(|| {
-            Usage(format!("a shell opens on this host, and {host} is no node; log in to one of `trainyard nodes`"))
-        })?
-        .name)
+    let here = nodes.into_iter().filter(|node| node.host == host);
+    match here.max_by_key(|node| (!node.slurm, node.name == daemon.home.node, node.connected)) {
+        Some(node) if node.slurm => {
+            bail!(Usage("this is a login node, where `srun --gres=gpu:1 --pty bash` opens a shell on a GPU".to_owned()))
+        }
+        Some(node) => Ok(node.name),
+        None => bail!(Usage(format!(
+            "a shell opens on this host, and {host} is no node; log in to one of `trainyard nodes`"
+        ))),
+    }
 }
 
 fn stop_signal() -> io::Result<impl Future<Output = ()>> {

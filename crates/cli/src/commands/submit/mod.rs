@@ -10,10 +10,11 @@ pub(super) use needs::NeedFlags;
 pub(super) use origin::complete;
 use trainyard_client::IdempotencyKey;
 use trainyard_model::api::{Job, Submission};
-use trainyard_model::count;
 use trainyard_model::spec::{Placeholders, shell};
+use trainyard_model::{Remark, count};
 
 use crate::connection::Connection;
+use crate::daemon::cluster;
 use crate::output;
 use crate::route::Route;
 
@@ -86,7 +87,7 @@ pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) ->
 pub(super) async fn queue(daemon: &Connection, submission: &Submission) -> Result<Job> {
     let key = IdempotencyKey::random()?;
     let job = daemon.call(async |client| client.submit(submission, key).await).await?;
-    job.warnings.iter().for_each(|warning| output::remark(&warning.summary));
+    job.warnings.iter().for_each(remark_on);
     job.waiting.iter().for_each(|reason| output::remark(&format!("job {} waits: {}", job.id, reason.summary)));
     Ok(job)
 }
@@ -94,7 +95,7 @@ pub(super) async fn queue(daemon: &Connection, submission: &Submission) -> Resul
 async fn queue_sweep(daemon: &Connection, submission: &Submission, json: bool) -> Result<()> {
     let key = IdempotencyKey::random()?;
     let sweep = daemon.call(async |client| client.submit_sweep(submission, key).await).await?;
-    sweep.warnings.iter().for_each(|warning| output::remark(&warning.summary));
+    sweep.warnings.iter().for_each(remark_on);
     output::remark(&format!(
         "queued {} as {}",
         count(sweep.items.len(), "job"),
@@ -108,6 +109,13 @@ async fn queue_sweep(daemon: &Connection, submission: &Submission, json: bool) -
     Ok(out.flush()?)
 }
 
+fn remark_on(warning: &Remark) {
+    output::remark(&warning.summary);
+    if ["no_gpu", "no_slurm"].contains(&warning.kind.as_str()) && cluster::has_sbatch() {
+        output::remark("this looks like a login node; `trainyard daemon start --slurm` sends jobs to the cluster");
+    }
+}
+
 /// Whether even a job that may run on any node will see this host's files.
 async fn runs_here(daemon: &Connection) -> Result<bool> {
     Ok(!matches!(daemon.route, Route::Remote(..))
@@ -116,7 +124,7 @@ async fn runs_here(daemon: &Connection) -> Result<bool> {
 
 async fn preview(daemon: &Connection, submission: &Submission, json: bool) -> Result<()> {
     let preview = daemon.call(async |client| client.dry_run(submission).await).await?;
-    preview.warnings.iter().for_each(|warning| output::remark(&warning.summary));
+    preview.warnings.iter().for_each(remark_on);
     if json {
         return Ok(output::json(&preview)?);
     }

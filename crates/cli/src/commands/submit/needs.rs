@@ -30,13 +30,17 @@ pub(crate) struct NeedFlags {
     /// Run only on this node
     #[arg(long, value_name = "NAME")]
     node: Option<NodeName>,
+    /// An option for sbatch, like --sbatch=--partition=a100, if the job goes to Slurm; may be repeated
+    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
+    sbatch: Vec<String>,
 }
 
 impl NeedFlags {
     pub(crate) fn into_draft(self) -> Draft {
-        let Self { gpus, vram, cpus, memory, time_limit, priority, require, node } = self;
+        let Self { gpus, vram, cpus, memory, time_limit, priority, require, node, sbatch } = self;
         let require = Some(require).filter(|labels| !labels.is_empty());
-        Draft { gpus, vram, cpus, memory, time_limit, priority, require, node, ..Draft::default() }
+        let sbatch = Some(sbatch).filter(|options| !options.is_empty());
+        Draft { gpus, vram, cpus, memory, time_limit, priority, require, node, sbatch, ..Draft::default() }
     }
 }
 

@@ -12,16 +12,22 @@
 //! | `series*`, `reading.json` | agent | What it has read: see [`trainyard_model::metrics`]. |
 //! | `exit.reserve` | supervisor | Room for the exit record. |
 //! | `exit.json` | supervisor | The [`Ending`]. An empty or torn one counts as absent. |
+//!
+//! Under Slurm the two are on different hosts, and [`afar`] takes the place of the locks.
+
+mod afar;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
+pub use afar::{Glimpse, Race};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use trainyard_model::job::{Ending, Start};
+use trainyard_model::slurm::SlurmJob;
 use trainyard_model::sync::{Assignment, Preparation};
 
 use crate::cgroup::Cgroup;
@@ -46,6 +52,8 @@ struct SpecFile<A> {
 pub struct Claim {
     pub supervisor: Identity,
     pub start: Start,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<SlurmJob>,
     pub(crate) cgroup: Option<Cgroup>,
     /// Those of version 1 that hold it to its limits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -287,6 +295,7 @@ mod tests {
         Claim {
             supervisor: Identity::own().unwrap(),
             start: Start::new(Timestamp(0), 1),
+            slurm: None,
             cgroup: None,
             limiters: Vec::new(),
             job: None,

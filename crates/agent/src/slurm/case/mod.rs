@@ -1,0 +1,283 @@
+//! One attempt in Slurm's hands: what its folder shows, what Slurm says, and what is to be done about it.
+
+mod conclusion;
+
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use conclusion::PATIENCE;
+use serde::{Deserialize, Serialize};
+use trainyard_model::AttemptId;
+use trainyard_model::job::{Ending, Start};
+use trainyard_model::slurm::{Delay, REFUSED, SlurmJob, Verdict};
+use trainyard_supervisor::{Claim, Folder, Glimpse, Race};
+
+use super::reasons;
+use super::request::Request;
+use super::status::{Row, Status};
+
+/// A supervisor that has not ended so long after the job's grace is left to Slurm's own means.
+const OVERDUE: Duration = Duration::from_mins(1);
+
+pub(super) struct Case {
+    id: AttemptId,
+    folder: PathBuf,
+    /// Absent if its spec cannot be read.
+    request: Option<Request>,
+    grace: Duration,
+    notes: Notes,
+    refusal: Option<String>,
+    stopped_at: Option<Instant>,
+    glimpse: Glimpse,
+    /// When the glimpse last changed, pulse and all.
+    stirred_at: Instant,
+    heard: Option<Heard>,
+    /// When anything last happened to it.
+    news_at: Instant,
+    told: Sighting,
+}
+
+/// What outlasts the agent.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Notes {
+    sending: Sending,
+    /// Set if Slurm had a part in it, since Slurm forgets.
+    ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Sending {
+    #[default]
+    Unsent,
+    /// `sbatch` has been called, and has given no id.
+    InDoubt,
+    Sent(u32),
+}
+
+/// The last answer of Slurm.
+struct Heard {
+    /// Several if the answer to an `sbatch` was lost and Slurm was slow to show the job. Only one of them can run.
+    rows: Vec<Row>,
+    asked_at: Instant,
+    /// Since when it has given this status.
+    since: Instant,
+}
+
+/// What the agent reports of it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Sighting {
+    pub(crate) job: Option<SlurmJob>,
+    pub(crate) delay: Option<Delay>,
+    pub(crate) start: Option<Start>,
+    pub(crate) winding_down: bool,
+    pub(crate) ending: Option<Ending>,
+}
+
+impl Case {
+    pub(super) fn open(id: AttemptId, folder: PathBuf, configured: &[String]) -> Self {
+        let assignment = Folder::open(&folder).and_then(|it| it.assignment()).ok();
+        let request = assignment.as_ref().map(|it| Request::new(it, &folder, configured));
+        let mut notes = match Folder::open(&folder).and_then(|it| it.notes()) {
+            Ok(Some(notes)) => notes,
+            Ok(None) if request.is_some() => Notes::default(),
+            _ => Notes { sending: Sending::InDoubt, ending: None },
+        };
+        if let (Some(Err(problem)), Sending::Unsent) = (&request, notes.sending) {
+            notes.ending = Some(refused(problem.clone()));
+        }
+        let now = Instant::now();
+        Self {
+            id,
+            folder,
+            request: request.and_then(Result::ok),
+            grace: assignment.map(|it| it.spec.grace.into()).unwrap_or_default(),
+            notes,
+            refusal: None,
+            stopped_at: None,
+            glimpse: Glimpse::default(),
+            stirred_at: now,
+            heard: None,
+            news_at: now,
+            told: Sighting::default(),
+        }
+    }
+
+    pub(super) fn look(&mut self) {
+        let bar = |folder: &Folder| self.stopped_at.filter(|_| self.glimpse.race == Race::Open).map(|_| folder.bar());
+        let glimpse = match Folder::open(&self.folder).and_then(|it| bar(&it).transpose().and_then(|_| it.glimpse())) {
+            Ok(glimpse) => glimpse,
+            // Nothing is left to show that it did not run.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Glimpse { race: Race::Claimed(self.claim().cloned().map(Box::new)), ..Glimpse::default() }
+            }
+            // What cannot be seen has not been seen to stand still.
+            Err(_) => return self.stirred_at = Instant::now(),
+        };
+        if glimpse != self.glimpse {
+            (self.glimpse, self.stirred_at) = (glimpse, Instant::now());
+        }
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.news_at = *self.stopped_at.get_or_insert_with(Instant::now);
+        self.look();
+    }
+
+    pub(super) fn unsent(&self) -> Option<&Request> {
+        let is_wanted = self.glimpse.race == Race::Open && self.stopped_at.is_none();
+        self.request.as_ref().filter(|_| is_wanted && self.notes.sending == Sending::Unsent)
+    }
+
+    pub(super) fn may_be_in_slurm(&self) -> bool {
+        self.notes.sending != Sending::Unsent || matches!(self.glimpse.race, Race::Claimed(_))
+    }
+
+    /// An end that waits to be confirmed is news for as long as it does.
+    pub(super) fn news_at(&self) -> Instant {
+        let is_ending =
+            self.glimpse.ending.is_some() || self.stirred_at.elapsed() > PATIENCE / 2 && self.claim().is_some();
+        let is_in_doubt = self.heard.is_some() && self.status().is_none_or(Status::is_over);
+        if (is_ending && self.status() != Some(Status::Suspended)) || is_in_doubt {
+            Instant::now()
+        } else {
+            self.news_at
+        }
+    }
+
+    pub(super) fn job_id(&self) -> Option<u32> {
+        let sent = if let Sending::Sent(id) = self.notes.sending { Some(id) } else { None };
+        self.claim().and_then(|claim| claim.slurm.as_ref()?.job_id).or(sent)
+    }
+
+    /// Comes first, so that an agent that dies in `sbatch` looks for the job before it sends another.
+    pub(super) fn begin_sending(&mut self) -> io::Result<()> {
+        Folder::open(&self.folder)?.keep_notes(&Notes { sending: Sending::InDoubt, ending: None })?;
+        (self.notes.sending, self.heard) = (Sending::InDoubt, None);
+        Ok(())
+    }
+
+    pub(super) fn end_sending(&mut self, job_id: Option<u32>) {
+        self.news_at = Instant::now();
+        job_id.into_iter().for_each(|id| self.note_sent(id));
+    }
+
+    pub(super) fn refuse(&mut self, message: String) {
+        self.notes.ending = Some(refused(message));
+        // A refusal that we do not understand may have left a job.
+        let _ = Folder::open(&self.folder).and_then(|folder| folder.bar());
+        self.keep_notes();
+    }
+
+    pub(super) fn note_refusal(&mut self, needs: &[String], message: &str) {
+        if self.job_id().is_none() && self.request.as_ref().is_some_and(|request| request.needs == needs) {
+            self.refusal = Some(message.to_owned());
+        }
+    }
+
+    pub(super) fn hear(&mut self, rows: Vec<Row>, asked_at: Instant) {
+        let before = self.heard.as_ref().map(|heard| (self.status(), heard.since));
+        self.heard = Some(Heard { rows, asked_at, since: asked_at });
+        if let (Some((status, since)), now, Some(heard)) = (before, self.status(), &mut self.heard)
+            && status == now
+        {
+            heard.since = since;
+        }
+        match self.row().map(|row| row.job_id) {
+            Some(id) if self.notes.sending != Sending::Sent(id) => self.note_sent(id),
+            None if self.notes.sending == Sending::InDoubt && self.request.is_some() => {
+                self.notes.sending = Sending::Unsent;
+            }
+            _ => {}
+        }
+    }
+
+    /// The Slurm job whose supervisor is to be asked to stop.
+    pub(super) fn to_stop(&self) -> Option<u32> {
+        let is_at_work = matches!(self.glimpse.race, Race::Claimed(_)) && self.glimpse.ending.is_none();
+        self.row()
+            .filter(|row| self.stopped_at.is_some() && is_at_work && row.status == Status::Active)
+            .map(|row| row.job_id)
+    }
+
+    /// The Slurm jobs that have nothing to run, or that do not end when asked.
+    pub(super) fn to_cancel(&self) -> Vec<u32> {
+        let is_overdue = self.stopped_at.is_some_and(|at| at.elapsed() > self.grace + OVERDUE);
+        let is_unwanted = |row: &&Row| match (&self.glimpse.race, row.status) {
+            (Race::Open, _) => false,
+            (Race::Barred, _) => true,
+            (Race::Claimed(_), _) if self.claim().is_some() && Some(row.job_id) != self.job_id() => true,
+            (Race::Claimed(_), Status::Pending) => self.end().is_some(),
+            (Race::Claimed(_), Status::Suspended) => self.stopped_at.is_some(),
+            (Race::Claimed(_), _) => is_overdue && self.glimpse.ending.is_none(),
+        };
+        let live = self.heard.iter().flat_map(|heard| &heard.rows).filter(|row| !row.status.is_over());
+        live.filter(is_unwanted).map(|row| row.job_id).collect()
+    }
+
+    pub(super) fn note_cancelled(&mut self, ids: &[u32]) {
+        let rows = self.heard.iter_mut().flat_map(|heard| &mut heard.rows);
+        for row in rows.filter(|row| ids.contains(&row.job_id) && self.glimpse.race == Race::Barred) {
+            row.status = Status::EndedBySlurm(Verdict::Cancelled);
+        }
+    }
+
+    /// What there is to report, if that has changed.
+    pub(super) fn news(&mut self) -> Option<Sighting> {
+        let ending = self.notes.ending.clone().or_else(|| self.conclude());
+        let sent = self.job_id().map(|id| SlurmJob { job_id: Some(id), ..SlurmJob::default() });
+        let sighting = Sighting {
+            job: self.claim().and_then(|claim| claim.slurm.clone()).or(sent),
+            delay: self.delay().filter(|_| ending.is_none()),
+            start: self.claim().map(|claim| claim.start.clone()),
+            winding_down: self.glimpse.ending.is_some(),
+            ending,
+        };
+        if (&sighting.job, sighting.winding_down) != (&self.told.job, self.told.winding_down) {
+            self.news_at = Instant::now();
+        }
+        (sighting != self.told).then(|| self.told.clone_from(&sighting)).map(|()| sighting)
+    }
+
+    fn claim(&self) -> Option<&Claim> {
+        if let Race::Claimed(claim) = &self.glimpse.race { claim.as_deref() } else { None }
+    }
+
+    /// That of the job that has run it, or else of one that still may.
+    fn row(&self) -> Option<&Row> {
+        let rows = self.heard.as_ref()?.rows.iter();
+        rows.filter(|row| self.claim().is_none() || Some(row.job_id) == self.job_id())
+            .min_by_key(|row| row.status.is_over())
+    }
+
+    fn status(&self) -> Option<Status> {
+        self.row().map(|row| row.status)
+    }
+
+    fn delay(&self) -> Option<Delay> {
+        let (reason, estimated_start) = match self.row() {
+            Some(Row { status: Status::Suspended, .. }) => ("Slurm has suspended it".to_owned(), None),
+            _ if self.glimpse.race != Race::Open => return None,
+            Some(Row { status: Status::Pending, reason, start, .. }) => (reasons::pending(reason), *start),
+            Some(Row { status: Status::Active, .. }) => ("in Slurm, which is starting it".to_owned(), None),
+            _ if self.job_id().is_some() => (reasons::pending(""), None),
+            _ => (format!("Slurm does not take it for now, so it is tried again: {}", self.refusal.as_ref()?), None),
+        };
+        Some(Delay { reason, estimated_start })
+    }
+
+    fn note_sent(&mut self, job_id: u32) {
+        self.notes.sending = Sending::Sent(job_id);
+        self.keep_notes();
+    }
+
+    /// If this fails, the next agent finds out again.
+    fn keep_notes(&self) {
+        let _ = Folder::open(&self.folder).and_then(|folder| folder.keep_notes(&self.notes));
+    }
+}
+
+fn refused(summary: String) -> Ending {
+    Ending::Unstartable { cause: REFUSED.to_owned(), summary }
+}

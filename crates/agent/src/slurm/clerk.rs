@@ -1,0 +1,187 @@
+//! All that is asked of Slurm, one command at a time, and no more often than a busy controller can bear.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use trainyard_model::{AttemptId, Remark};
+
+use super::case::Case;
+use super::refusal::Refusal;
+use super::request::Request;
+use super::status::Row;
+use super::{Desk, commands, script};
+use crate::Event;
+
+/// The pause between two polls is a quarter of the time since anything happened, within these bounds.
+const POLLS: (Duration, Duration) = (Duration::from_secs(5), Duration::from_mins(1));
+/// The pause after a refusal doubles from the first to the last of these.
+const BACKOFF: (Duration, Duration) = (Duration::from_secs(5), Duration::from_mins(1));
+/// After so many in a row, a refusal that we do not understand is taken as final.
+const MAX_UNCLEAR: u32 = 4;
+/// For so long a final refusal goes for all jobs with the same needs, so that a sweep asks once.
+const FINAL_FOR: Duration = Duration::from_secs(5);
+
+pub(super) struct Clerk<'a> {
+    desk: &'a Desk,
+    polled_at: Option<Instant>,
+    /// By the needs that were refused. A full partition does not hold up the jobs for another.
+    setbacks: HashMap<Vec<String>, Setback>,
+    /// By the command that is failing.
+    troubles: BTreeMap<&'static str, String>,
+    has_accounting: bool,
+}
+
+struct Setback {
+    message: String,
+    is_final: bool,
+    count: u32,
+    until: Instant,
+}
+
+impl<'a> Clerk<'a> {
+    pub(super) fn new(desk: &'a Desk) -> Self {
+        Self { desk, polled_at: None, setbacks: HashMap::new(), troubles: BTreeMap::new(), has_accounting: true }
+    }
+
+    pub(super) async fn work(mut self) {
+        loop {
+            let (poll, submit, now) = (self.next_poll(), self.next_submit(), Instant::now());
+            if poll.is_some_and(|at| at <= now) {
+                self.poll().await;
+            } else if let Some((_, id, request)) = submit.as_ref().filter(|(at, ..)| at.is_none()) {
+                self.submit(*id, request).await;
+            } else if let Some(next) = poll.into_iter().chain(submit.and_then(|(at, ..)| at)).min() {
+                let _ = tokio::time::timeout_at(next.into(), self.desk.news.notified()).await;
+            } else {
+                self.setbacks.retain(|_, setback| setback.is_final && now < setback.until);
+                self.note("squeue", None);
+                self.desk.news.notified().await;
+            }
+        }
+    }
+
+    /// None while Slurm has no job of ours.
+    fn next_poll(&self) -> Option<Instant> {
+        let cases = self.desk.cases.borrow();
+        let news_at = cases.values().filter(|case| case.may_be_in_slurm()).map(Case::news_at).max()?;
+        let pause = |last: Instant| last + (last.saturating_duration_since(news_at) / 4).clamp(POLLS.0, POLLS.1);
+        Some(self.polled_at.map_or(news_at, pause))
+    }
+
+    /// With the time until which it has to wait, if any.
+    fn next_submit(&self) -> Option<(Option<Instant>, AttemptId, Request)> {
+        let (now, cases) = (Instant::now(), self.desk.cases.borrow());
+        let wait = |request: &Request| {
+            self.setbacks.get(&request.needs).filter(|it| !it.is_final && now < it.until).map(|it| it.until)
+        };
+        let unsent = cases.iter().filter_map(|(&id, case)| Some((id, case.unsent()?)));
+        let (id, request) = unsent.min_by_key(|(_, request)| (wait(request), request.place))?;
+        Some((wait(request), id, request.clone()))
+    }
+
+    async fn submit(&mut self, id: AttemptId, request: &Request) {
+        let known = self.setbacks.get(&request.needs).filter(|it| it.is_final && Instant::now() < it.until);
+        if let Some(Setback { message, .. }) = known {
+            return self.desk.change(id, |case| case.refuse(message.clone()));
+        }
+        let (options, is_alone) = (request.options(), self.desk.those(Case::may_be_in_slurm).is_empty());
+        let mut script = script::provide_binary(&self.desk.work_dir.root.join("bin"), is_alone)
+            .and_then(|binary| script::write(&self.desk.work_dir.attempt(id), &binary, &options));
+        self.desk.change(id, |case| {
+            if script.is_ok()
+                && let Err(error) = case.begin_sending()
+            {
+                script = Err(error);
+            }
+        });
+        let (refusal, message) = match script {
+            Err(error) => (Refusal::Passing, format!("cannot write to {}: {error}", self.desk.work_dir.root.display())),
+            Ok(script) => match commands::sbatch(&options, &script).await {
+                Ok(job_id) => {
+                    self.setbacks.remove(&request.needs);
+                    return self.desk.change(id, |case| case.end_sending(job_id));
+                }
+                Err(message) => (Refusal::of(&message), message),
+            },
+        };
+        self.set_back(id, request, refusal, &message);
+    }
+
+    fn set_back(&mut self, id: AttemptId, request: &Request, refusal: Refusal, message: &str) {
+        let before = self.setbacks.get(&request.needs).filter(|it| it.message == message).map_or(0, |it| it.count);
+        let is_final = refusal == Refusal::Final || (refusal == Refusal::Unclear && before + 1 >= MAX_UNCLEAR);
+        let pause = if is_final { FINAL_FOR } else { (BACKOFF.0 * (1 << before.min(16))).min(BACKOFF.1) };
+        let setback =
+            Setback { message: message.to_owned(), is_final, count: before + 1, until: Instant::now() + pause };
+        self.setbacks.insert(request.needs.clone(), setback);
+        if is_final {
+            return self.desk.change(id, |case| case.refuse(message.to_owned()));
+        } else if before == 0 {
+            tracing::warn!("{message}; trying again");
+        }
+        // Slurm may have taken it all the same, which the next poll shows.
+        self.desk.change(id, |case| case.end_sending(None));
+        self.desk.change_all(|case| case.note_refusal(&request.needs, message));
+    }
+
+    /// An error says nothing about any job.
+    async fn poll(&mut self) {
+        let (asked_at, asked) = (Instant::now(), self.desk.those(Case::may_be_in_slurm));
+        let answer = commands::squeue().await;
+        self.polled_at = Some(Instant::now());
+        self.note("squeue", answer.as_ref().err().map(|error| format!("{error}; jobs go on, and keep their state")));
+        let Ok(mut rows) = answer else { return };
+        rows.extend(self.ask_accounting(&rows).await);
+
+        let mut by_attempt = HashMap::<_, Vec<Row>>::new();
+        rows.into_iter().for_each(|row| by_attempt.entry(row.attempt).or_default().push(row));
+        let (mut to_stop, mut to_cancel) = (Vec::new(), Vec::new());
+        for &id in &asked {
+            self.desk.change(id, |case| {
+                case.hear(by_attempt.remove(&id).unwrap_or_default(), asked_at);
+                to_stop.extend(case.to_stop());
+                to_cancel.extend(case.to_cancel());
+            });
+        }
+        // Only ids that the controller has just shown to be ours: one that has lost its state gives them out again.
+        if !to_cancel.is_empty() && commands::scancel(&to_cancel).await.inspect_err(|it| tracing::warn!("{it}")).is_ok()
+        {
+            self.desk.change_all(|case| case.note_cancelled(&to_cancel));
+        }
+        if !to_stop.is_empty() {
+            // It fails for a job that has ended meanwhile. For any other, the next poll asks again.
+            let _ = commands::ask_to_stop(&to_stop).await;
+        }
+    }
+
+    /// The rows of the jobs that the controller has forgotten, and whose folders do not say how they ended.
+    async fn ask_accounting(&mut self, listed: &[Row]) -> Vec<Row> {
+        let forgotten: Vec<_> = (self.desk.cases.borrow().iter())
+            .filter(|(id, _)| self.has_accounting && listed.iter().all(|row| row.attempt != **id))
+            .filter_map(|(&id, case)| Some((id, case.job_id()?)))
+            .collect();
+        if forgotten.is_empty() {
+            return Vec::new();
+        }
+        let answer = commands::sacct(&forgotten.iter().map(|&(_, job_id)| job_id).collect::<Vec<_>>()).await;
+        self.has_accounting = !answer.as_ref().is_err_and(|error| error.contains("disabled"));
+        let consequence = "why Slurm has ended a job is known only for as long as squeue lists it";
+        self.note("sacct", answer.as_ref().err().map(|error| format!("{error}; {consequence}")));
+        // Accounting lags, and may go on calling a job running that no controller knows.
+        let is_wanted = |row: &Row| row.status.is_over() && forgotten.contains(&(row.attempt, row.job_id));
+        answer.unwrap_or_default().into_iter().rev().filter(is_wanted).collect()
+    }
+
+    /// A trouble is logged once, and shown for as long as it lasts.
+    fn note(&mut self, command: &'static str, trouble: Option<String>) {
+        if self.troubles.get(command) == trouble.as_ref() {
+            return;
+        }
+        match trouble.inspect(|trouble| tracing::warn!("{trouble}")) {
+            Some(trouble) => self.troubles.insert(command, trouble),
+            None => self.troubles.remove(command),
+        };
+        let warnings = self.troubles.iter().map(|(command, trouble)| Remark::new(command, trouble)).collect();
+        let _ = self.desk.events.send(Event::ClusterWarnings(warnings));
+    }
+}

@@ -1,0 +1,44 @@
+//! The batch script, and the copy of this binary that it runs. The installed one may be on a disk that the compute
+//! nodes lack, or be replaced while the job waits.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use trainyard_model::api::VERSION;
+use trainyard_model::spec::shell;
+use trainyard_supervisor::batch;
+
+const OWN: &str = "/proc/self/exe";
+const PREFIX: &str = "trainyard-";
+
+/// Gives the path of the copy in `bin`. With `is_alone`, no job needs the copy of another build.
+pub(super) fn provide_binary(bin: &Path, is_alone: bool) -> io::Result<PathBuf> {
+    let own = fs::metadata(OWN)?;
+    let copy = bin.join(format!("{PREFIX}{VERSION}-{:x}-{:x}", own.len(), own.mtime()));
+    if !copy.try_exists()? {
+        fs::create_dir_all(bin)?;
+        let draft = bin.join(format!("{PREFIX}new"));
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o700).open(&draft)?;
+        io::copy(&mut File::open(OWN)?, &mut file)?;
+        file.sync_all()?;
+        drop(file);
+        fs::rename(draft, &copy)?;
+    }
+    for entry in is_alone.then(|| fs::read_dir(bin)).transpose()?.into_iter().flatten().flatten() {
+        if entry.path() != copy && entry.file_name().to_string_lossy().starts_with(PREFIX) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    Ok(copy)
+}
+
+/// With `exec` the supervisor is the process that Slurm signals. The options are there for people.
+pub(super) fn write(folder: &Path, binary: &Path, options: &[String]) -> io::Result<PathBuf> {
+    let words = [binary.to_string_lossy(), batch::ARGUMENT.into(), folder.to_string_lossy()].map(String::from);
+    let options = shell::join(options).replace(char::is_control, " ");
+    let path = folder.join("batch.sh");
+    fs::write(&path, format!("#!/bin/sh\nexec {}\n# sbatch {options}\n", shell::join(&words)))?;
+    Ok(path)
+}

@@ -1,0 +1,104 @@
+//! Reading what `squeue` and `sacct` print. Their JSON differs between versions, and may hide an error.
+
+use trainyard_model::slurm::Verdict;
+use trainyard_model::{AttemptId, Timestamp};
+
+use super::request;
+
+/// The columns of a [`Row`]. Only the reason may hold a `|`.
+pub(super) const SQUEUE_FORMAT: &str = "%A|%T|%j|%S|%r";
+pub(super) const SACCT_FORMAT: &str = "JobIDRaw,State,JobName";
+
+/// One job of ours.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Row {
+    pub(super) attempt: AttemptId,
+    pub(super) job_id: u32,
+    pub(super) status: Status,
+    /// Expected, for one that is pending.
+    pub(super) start: Option<Timestamp>,
+    pub(super) reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Status {
+    Pending,
+    Suspended,
+    /// Running, on its way in or out, or in a state that we do not know.
+    Active,
+    EndedBySlurm(Verdict),
+    /// Under this name.
+    Ended(&'static str),
+}
+
+const STATES: [(&str, Status); 18] = [
+    ("PENDING", Status::Pending),
+    ("REQUEUED", Status::Pending),
+    ("REQUEUE_HOLD", Status::Pending),
+    ("REQUEUE_FED", Status::Pending),
+    ("RESV_DEL_HOLD", Status::Pending),
+    ("SPECIAL_EXIT", Status::Pending),
+    ("COMPLETING", Status::Active),
+    ("SUSPENDED", Status::Suspended),
+    ("STOPPED", Status::Suspended),
+    ("CANCELLED", Status::EndedBySlurm(Verdict::Cancelled)),
+    ("TIMEOUT", Status::EndedBySlurm(Verdict::Timeout)),
+    ("PREEMPTED", Status::EndedBySlurm(Verdict::Preempted)),
+    ("NODE_FAIL", Status::EndedBySlurm(Verdict::NodeFailure)),
+    ("BOOT_FAIL", Status::EndedBySlurm(Verdict::NodeFailure)),
+    ("OUT_OF_MEMORY", Status::EndedBySlurm(Verdict::OutOfMemory)),
+    ("COMPLETED", Status::Ended("COMPLETED")),
+    ("FAILED", Status::Ended("FAILED")),
+    ("DEADLINE", Status::Ended("DEADLINE")),
+];
+
+impl Status {
+    /// `sacct` adds words, as in `CANCELLED by 1001`, and ends a name that it has cut short with `+`.
+    fn read(text: &str) -> Self {
+        let word = text.split_whitespace().next().unwrap_or_default();
+        let is_meant = |name: &str| word.strip_suffix('+').map_or(name == word, |start| name.starts_with(start));
+        let mut meant = STATES.iter().filter(|(name, _)| is_meant(name)).map(|&(_, status)| status);
+        meant.next().filter(|&first| meant.all(|other| other == first)).unwrap_or(Self::Active)
+    }
+
+    pub(super) fn is_over(self) -> bool {
+        matches!(self, Self::EndedBySlurm(_) | Self::Ended(_))
+    }
+}
+
+/// Passes over the user's other jobs, whose names may hold anything.
+pub(super) fn rows(output: &str) -> Vec<Row> {
+    let row = |line: &str| {
+        let mut columns = line.splitn(5, '|').map(str::trim);
+        Some(Row {
+            job_id: columns.next()?.parse().ok()?,
+            status: Status::read(columns.next()?),
+            attempt: request::attempt_of(columns.next()?)?,
+            start: columns.next().and_then(|seconds| seconds.parse::<i64>().ok()?.checked_mul(1000)).map(Timestamp),
+            reason: columns.next().unwrap_or_default().to_owned(),
+        })
+    };
+    output.lines().filter_map(row).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_known_final_state_is_an_end() {
+        for text in ["COMPLETING", "COMPLET+", "CONFIGURING", "OF_A_LATER_VERSION", "+", ""] {
+            assert_eq!(Status::read(text), Status::Active, "{text}");
+        }
+        let ends = ["OUT_OF_ME+", "CANCELLED by 1001", "CANCELLED+"].map(Status::read);
+        assert_eq!(ends, [Verdict::OutOfMemory, Verdict::Cancelled, Verdict::Cancelled].map(Status::EndedBySlurm));
+    }
+
+    #[test]
+    fn the_rows_of_other_jobs_are_passed_over() {
+        let output = "CLUSTER: a\n7|RUNNING|my|job|5|None\n8|PENDING|two\nlines|N/A|None\n\
+            9|PENDING|a.b.00000000000000ff|1800000000|ReqNodeNotAvail, a|b\n";
+        let (start, reason) = (Some(Timestamp(1_800_000_000_000)), "ReqNodeNotAvail, a|b".to_owned());
+        assert_eq!(rows(output), [Row { attempt: AttemptId(255), job_id: 9, status: Status::Pending, start, reason }]);
+    }
+}

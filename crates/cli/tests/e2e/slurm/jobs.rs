@@ -1,0 +1,167 @@
+//! What a job is given, and what its owner sees of it.
+
+use serde_json::json;
+
+use super::Cluster;
+use crate::yard::{assert_contains, outcome, text, until, words};
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_sweep_has_live_logs_progress_and_causes() {
+    let cluster = Cluster::new();
+    let line = r#"echo {{lr}} >>ran; echo "step 3/10 loss {{lr}}"; until [ -e go ]; do sleep .1; done
+        echo "step 10/10 loss {{lr}}"; echo w >{{output_dir}}/m.pt
+        [ {{lr}} != 0.3 ] || { echo 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB'; exit 1; }"#;
+    cluster.submit(&words("--sweep lr=0.1,0.2,0.3 --expect m.pt"), line);
+    let follower = cluster.start(&["logs", "-f", "2"]);
+    follower.until_printed("step 3/10 loss 0.2");
+    let job = cluster.until_step("2", 3);
+    assert_eq!((text(&job["state"]), &job["progress"]["loss"]), ("running", &json!(0.2)));
+    let place = cluster.admin(&format!("squeue -h -j {} -o '%A on %N'", job["slurm"]["job_id"]));
+    assert_contains(&cluster.ok(&["show", "2"]), &place);
+
+    cluster.bash("touch go").ok();
+    assert_eq!(follower.finish().ok(), "step 3/10 loss 0.2\nstep 10/10 loss 0.2\n");
+    let outcomes = ["1", "2", "3"].map(|id| outcome(&cluster.finished(id)));
+    assert_eq!(outcomes, ["succeeded 0", "succeeded 0", "failed gpu_oom 1"]);
+    assert_eq!(cluster.bash("sort ran; $TY get 1 m.pt --to got >/dev/null; cat got/m.pt").ok(), "0.1\n0.2\n0.3\nw\n");
+    cluster.until_slurm_has(&["COMPLETED", "COMPLETED", "FAILED"]);
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_job_sees_slurms_own_mask_and_its_own_environment() {
+    let cluster = Cluster::new();
+    cluster.running("first", &words("--sbatch=--nodelist=n1"), "");
+    let shell = cluster.with(&[("SECRET", "a,b c"), ("SLURM_JOB_ID", "999"), ("TMPDIR", "/var/tmp")]);
+    let line = "echo $CUDA_VISIBLE_DEVICES $SECRET $SLURM_JOB_ID $TMPDIR $(id -un); srun printenv SECRET";
+    let id = shell.submit(&words("--gpus 2 --sbatch -w --sbatch n1"), line);
+    assert_eq!(cluster.output(&id), "1,2 a,b c 2 /var/tmp ada\na,b c\n");
+    assert_eq!(cluster.job(&id)["slurm"], json!({"job_id": 2, "host": "n1", "gpus": "1,2"}));
+    assert_eq!(cluster.output(&cluster.submit(&words("--gpus 0"), "echo \"${CUDA_VISIBLE_DEVICES-unset}\"")), "\n");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn keys_and_options_reach_slurm() {
+    let config = "[slurm]\nsbatch = ['--account', 'lab', '--comment=from config', '--time=7', '--nice=3']";
+    let cluster = Cluster::with("", config);
+    let flags = "--gpus 3 --cpus 2 --memory 1.5G --time-limit 2h --sbatch=--nice=5 --sbatch=--hold";
+    let shell = cluster.with(&[("SBATCH_ACCOUNT", "exported"), ("SBATCH_WAIT", "1")]);
+    let id = shell.submit(&[&words(flags)[..], &["--name", "a|b %j 'c'"]].concat(), "true");
+    let shown = cluster.admin(&format!("scontrol show job {}", cluster.slurm_id(&id)));
+    let expected = "JobName=a_b__j__c_. Account=lab Nice=5 TimeLimit=02:00:00 Requeue=0 CPUs/Task=2 \
+        MinMemoryNode=1.50G gpu:3 Comment=from";
+    words(expected).into_iter().for_each(|field| assert_contains(&shown, field));
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_pending_job_is_queued_with_slurms_reason_and_its_limit_counts_from_the_start() {
+    let cluster = Cluster::new();
+    cluster.submit(&words("--sbatch=--begin=now+1hour"), "true");
+    assert_eq!(cluster.until_waiting("1", "(BeginTime); Slurm expects to start it in 59m"), "slurm");
+    assert!(cluster.json(&["why", "1"])["estimated_start"].is_string());
+
+    for name in ["a", "b"] {
+        cluster.running(name, &words("--gpus 4 --time-limit 1h"), "");
+    }
+    let id = cluster.submit(&words("--time-limit 3s"), "sleep 1");
+    cluster.until_waiting(&id, "waits for nodes to come free (Resources)");
+    cluster.until_polls(1);
+    assert_eq!(cluster.ids(&words("--state queued")), [1, 4]);
+    let status = cluster.json(&["daemon", "status"]);
+    assert_eq!(
+        (&status["queued"], &status["running"], &cluster.json(&["usage"])[0]["waiting"]),
+        (&json!(2), &json!(2), &json!(2))
+    );
+    cluster.release("a");
+    assert_eq!(outcome(&cluster.finished(&id)), "succeeded 0");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn hold_and_edit_call_a_pending_job_back() {
+    let cluster = Cluster::with("PartitionName=short Nodes=ALL MaxTime=10", "");
+    let id = cluster.submit(&words("--time-limit 1h --sbatch=-pshort"), "echo ran");
+    cluster.until_waiting(&id, "above the partition's");
+    cluster.ok(&["hold", &id]);
+    assert_eq!(cluster.until_state(&id, "queued")["waiting"]["kind"], "held");
+    cluster.ok(&["release", &id]);
+    cluster.until_waiting(&id, "above the partition's");
+    cluster.ok(&["edit", &id, "--time-limit", "10m"]);
+    assert_eq!((cluster.output(&id).as_str(), &cluster.job(&id)["attempt"]), ("ran\n", &json!(1)));
+    cluster.until_slurm_has(&["CANCELLED", "CANCELLED", "COMPLETED"]);
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn preparation_comes_before_sbatch() {
+    let cluster = Cluster::new();
+    let maker = cluster.submit(&[], "echo weights >{{output_dir}}/m.pt");
+    let flags = ["--input", &format!("model={maker}:m.pt"), "--wait-for", "echo no data; test -e data"];
+    let id = cluster.submit(&flags, "cat {{model}}; echo $SLURM_JOB_ID");
+    cluster.until_waiting(&id, "no data");
+    cluster.kill_daemon();
+    cluster.until_waiting(&id, "no data");
+    assert_eq!(cluster.calls("sbatch").len(), 1);
+    cluster.bash("touch data").ok();
+    assert_eq!(cluster.output(&id), "weights\n2\n");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn what_cannot_work_there_is_refused_at_submit() {
+    let cluster = Cluster::new();
+    let cases = [
+        ("submit --vram 8G -- true", "gives out whole GPUs"),
+        ("submit --now -- true", "nobody can promise a start"),
+        ("submit --sbatch=--array=1-9 -- true", "trainyard has --array"),
+        ("submit --sbatch run.sh -- true", "is not an option"),
+        ("shell", "srun"),
+    ];
+    for (line, reason) in cases {
+        assert_contains(&cluster.run(&words(line)).fails(2), reason);
+    }
+    assert!(cluster.ids(&[]).is_empty());
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_wrong_account_or_partition_fails_the_job_with_slurms_message_and_no_retry() {
+    let cluster = Cluster::with("PartitionName=lab Nodes=ALL AllowAccounts=lab\nEnforcePartLimits=ALL", "");
+    let cases = [
+        ("--sbatch=--partition=nope", "Invalid partition name specified"),
+        ("--sbatch=--partition=lab --sbatch=--account=nope", "Invalid account or account/partition combination"),
+        ("--gpus 5", "Requested node configuration is not available"),
+        ("--sbatch=--no-such-option", "unrecognized option"),
+    ];
+    for (flags, message) in cases {
+        let job = cluster.finished(&cluster.submit(&[&words(flags)[..], &["--retries", "3"]].concat(), "true"));
+        assert_eq!((outcome(&job).as_str(), &job["attempt"]), ("failed sbatch null", &json!(1)));
+        assert_contains(text(&job["failure"]["summary"]), message);
+    }
+    assert_eq!((cluster.calls("sbatch").len(), cluster.calls("squeue").len()), (4, 0));
+
+    cluster.submit(&words("--sbatch=--partition=typo --array 1-100"), "true");
+    until("all to fail", || (cluster.ids(&words("--all --state failed")).len() == 104).then_some(()));
+    assert!(cluster.calls("sbatch").len() < 20);
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_daemon_changes_its_kind_only_when_it_has_no_job_on_its_node() {
+    let cluster = Cluster::without_daemon("");
+    let first = cluster.run(&["submit", "--shell", "echo here; until [ -e go ]; do sleep .1; done"]);
+    assert_contains(&first.stderr, "`trainyard daemon start --slurm`");
+    cluster.until_state("1", "running");
+    cluster.configure(&format!("[slurm]\nwork_dir = '{}/scratch'", cluster.work.display()));
+    assert_contains(&cluster.run(&words("daemon start --slurm")).fails(1), "has jobs on this host");
+    cluster.bash("touch go; $TY wait 1").ok();
+    until("the switch", || (cluster.run(&words("daemon start --slurm")).code == Some(0)).then_some(()));
+
+    let id = cluster.running("a", &[], "");
+    assert!(text(&cluster.job(&id)["output_dir"]).contains("/scratch/login1/outputs/"));
+    assert_contains(&cluster.run(&words("daemon start --slurm=false")).fails(1), "has jobs in Slurm");
+    assert_eq!(cluster.ok(&["logs", "1"]), "here\n");
+}
