@@ -156,7 +156,10 @@ fn a_job_prepares_where_there_is_room_and_is_recalled_if_it_is_ready_in_the_wron
 fn a_cluster_takes_what_has_no_room_elsewhere_up_to_max_pending() {
     let mut yard = Yard::new([cluster(2, 9), node("a", 1, 8)]);
     assert_eq!([1, 1, 64].map(|count| yard.place(gpus(count)) == "hpc"), [false, true, true]);
-    assert_eq!(yard.place(gpus(2)), "slots: on hpc: Slurm has 2 jobs pending, which is all that [slurm] max_pending allows");
+    assert_eq!(
+        yard.place(gpus(2)),
+        "slots: on hpc: Slurm has 2 jobs pending, which is all that [slurm] max_pending allows"
+    );
     yard.nodes[0].holders[0].is_pending = false;
     assert_eq!(yard.pass(), [4]);
 }

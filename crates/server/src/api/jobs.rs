@@ -45,7 +45,8 @@ pub(super) async fn why(State(api): Shared, Extension(caller): Who, Id(id): Id) 
     let now = SystemTime::now().into();
     let (why, scheduler) = api.server.read(move |engine| engine.why(id, &caller, now)).await?;
     let estimate = tokio::task::spawn_blocking(move || scheduler?.estimate_start(id, now));
-    Ok(Json(Why { estimated_start: estimate.await.map_err(|_| Error::Stopping)?, ..why }))
+    let estimated_start = estimate.await.map_err(|_| Error::Stopping)?.or(why.estimated_start);
+    Ok(Json(Why { estimated_start, ..why }))
 }
 
 pub(super) async fn usage(State(api): Shared) -> Result<Json<Page<OwnerUsage>>, Error> {

@@ -116,7 +116,8 @@ fn a_lab_uses_its_own_cards_first_and_then_the_cluster() {
 fn root_runs_a_job_as_its_owner_and_takes_no_options_from_them() {
     let cluster = Cluster::without_daemon("");
     let (root, bob) = (&cluster.admin, cluster.host.user("bob"));
-    cluster.admin("chmod 711 /home/root");
+    cluster
+        .admin(r#"mkdir /etc/trainyard; printf '[slurm]\nwork_dir = "%s/scratch"' $PWD >/etc/trainyard/config.toml"#);
     root.ok(&["daemon", "start", "--slurm", "--shared"]);
     assert_eq!(bob.output(&bob.submit(&[], "id -un; touch {{output_dir}}/x")), "bob\n");
     let job = bob.finished(&bob.submit(&words("--sbatch=--qos=high"), "true"));

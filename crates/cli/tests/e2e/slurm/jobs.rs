@@ -118,11 +118,11 @@ fn what_cannot_work_there_is_refused_at_submit() {
         ("submit --now -- true", "nobody can promise a start"),
         ("submit --sbatch=--array=1-9 -- true", "trainyard has --array"),
         ("submit --sbatch run.sh -- true", "is not an option"),
-        ("shell", "srun"),
     ];
     for (line, reason) in cases {
         assert_contains(&cluster.run(&words(line)).fails(2), reason);
     }
+    assert_contains(&cluster.run(&["shell"]).fails(125), "srun");
     assert!(cluster.ids(&[]).is_empty());
 }
 
