@@ -135,9 +135,8 @@ fn a_job_that_slurm_starts_again_runs_nothing() {
     assert_eq!(failures(&cluster.finished(&id)), ["preempted", ""]);
     cluster.until_slurm_has(&["CANCELLED", "COMPLETED"]);
 
-    let id = cluster.running("a", &[], "echo 3 >>ran");
+    let id = cluster.running("a", &["--setup", "echo before"], "echo 3 >>ran");
     cluster.bash("sbatch --wait -o /dev/null ../home/login1/attempts/*/batch.sh").ok();
     cluster.release("a");
-    cluster.output(&id);
-    assert_eq!(cluster.written("ran"), "1\n2\n3\n");
+    assert_eq!((cluster.output(&id).as_str(), cluster.written("ran").as_str()), ("before\n", "1\n2\n3\n"));
 }
