@@ -87,7 +87,9 @@ pub async fn run(
     mut settings: watch::Receiver<Settings>,
     link: impl Link,
 ) -> io::Result<Infallible> {
-    let cannot_use = |error: io::Error| io::Error::other(format!("cannot use {}: {error}", work_dir.root.display()));
+    let key = if work_dir.is_for_slurm { "[slurm] work_dir" } else { "[node] work_dir" };
+    let cannot_use =
+        |error| io::Error::other(format!("cannot use {}: {error}; {key} moves it", work_dir.root.display()));
     let (_lock, work_id) = work_dir.claim().map_err(cannot_use)?;
     let (sender, mut events) = mpsc::unbounded_channel();
     let executor = if work_dir.is_for_slurm {

@@ -61,6 +61,7 @@ pub(crate) struct Config {
     pub(crate) tls_key: Option<PathBuf>,
     pub(crate) limits: Limits,
 
+    pub(crate) has_slurm: bool,
     sbatch: Vec<String>,
     pub(crate) slurm_work_dir: Option<PathBuf>,
     pub(crate) max_pending: Option<NonZero<usize>>,
@@ -118,6 +119,7 @@ impl Config {
         })?;
         let mut errors = FieldErrors::default();
         for (name, value) in tables {
+            self.has_slurm |= name == "slurm";
             let keys = match (name.as_str(), value) {
                 ("defaults", Value::Object(keys)) => {
                     self.defaults.push((file.to_owned(), keys));
@@ -171,6 +173,9 @@ impl Config {
             "slurm.sbatch" => {
                 let items: Vec<_> = read(value).map_err(|_| "expected a list like [\"--account=lab\"]")?;
                 self.sbatch = sbatch_options(&items)?;
+                if self.sbatch.iter().any(|option| option.starts_with("--gpus") || option.starts_with("-G")) {
+                    return Err("each job says how many GPUs it needs; --gres=gpu:TYPE chooses their type".to_owned());
+                }
             }
             "slurm.work_dir" => self.slurm_work_dir = Some(absolute(value)?),
             "slurm.max_pending" => {
@@ -265,6 +270,7 @@ mod tests {
             ("[limits]\ngpu_per_user = 2", "limits.gpu_per_user: unknown key (did you mean gpus_per_user?)"),
             ("[slurm]\naccount = 'lab'", "slurm.account: write it as sbatch = [\"--account=…\"]"),
             ("[slurm]\nsbatch = ['--output=x']", "slurm.sbatch: --output is set by trainyard"),
+            ("[slurm]\nsbatch = ['--gpus=2']", "slurm.sbatch: each job says how many GPUs"),
             ("[slurm]\nwork_dir = '/scratch/$USER'", "slurm.work_dir: variables are not expanded"),
             ("token = ty_07", "; is the value in quotes?"),
             ("url = 'head:7070'", "url: expected a URL like"),

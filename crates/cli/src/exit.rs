@@ -3,7 +3,7 @@
 use std::io;
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use trainyard_model::spec::FieldErrors;
 
 use crate::output;
@@ -13,6 +13,7 @@ const USAGE: u8 = 2;
 const OWN_ERROR: u8 = 125;
 pub(crate) const INTERRUPTED: u8 = 130;
 const BROKEN_PIPE: u8 = 141;
+const OF_SBATCH: [&str; 7] = ["--account", "--constraint", "--exclude", "--gres", "--nodelist", "--partition", "--qos"];
 
 /// An error that the user mends by changing the command line or the config.
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +51,12 @@ pub(crate) fn after_parse_error(error: &clap::Error) -> ExitCode {
         lines.map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("tip: to pass")).collect();
     let takes_command = std::env::args_os().nth(1).is_some_and(|command| command == "submit" || command == "run");
     let lacks_dashes = takes_command && !std::env::args_os().any(|argument| argument == "--" || argument == "--shell");
+    if let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg).filter(|_| takes_command)
+        && OF_SBATCH.contains(&flag.as_str())
+    {
+        output::error(&format!("{flag} is an option of Slurm; write it as --sbatch={flag}=…"));
+        return USAGE.into();
+    }
     let hint = match error.kind() {
         ErrorKind::UnknownArgument if lacks_dashes => "; the command goes after --",
         ErrorKind::InvalidSubcommand | ErrorKind::MissingRequiredArgument => "; --help lists the choices",

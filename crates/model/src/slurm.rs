@@ -14,6 +14,9 @@ const SHORT_MINUTES: u64 = 10;
 /// The kind of failure of a job that `sbatch` refuses. Another attempt would get the same answer.
 pub const REFUSED: &str = "sbatch";
 
+/// They say where Slurm's commands are, and which cluster those speak to.
+pub const CLUSTER_VARIABLES: [&str; 4] = ["PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"];
+
 /// What makes a node a cluster. It has whatever a job asks for, as far as we know, and Slurm says when.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {

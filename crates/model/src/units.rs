@@ -67,7 +67,10 @@ impl FromStr for Duration {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let parsed = match text.trim().to_ascii_lowercase().as_str() {
+        // Slurm writes a day and a half as 1-12:00:00.
+        let days = text.trim().split_once('-').filter(|(days, _)| days.parse::<u32>().is_ok() && text.contains(':'));
+        let plain = days.map_or_else(|| text.trim().to_ascii_lowercase(), |(days, time)| format!("{days}d {time}"));
+        let parsed = match plain.as_str() {
             "0" => Some(std::time::Duration::ZERO),
             text => jiff::fmt::friendly::SpanParser::new()
                 .parse_span(text)
@@ -217,6 +220,7 @@ mod tests {
             ("36h", "1d12h"),
             ("1w", "7d"),
             ("01:30:00", "1h30m"),
+            ("1-12:00:00", "1d12h"),
             ("250ms", "250ms"),
             ("0", "0s"),
         ];

@@ -82,8 +82,6 @@ fn allocation(assignment: &Assignment) -> Table {
     };
     let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let mut variables: Table = all.filter(is_wanted).collect();
-    // So that an `srun` in the job passes the job's environment on.
-    variables.insert("SLURM_EXPORT_ENV".into(), "ALL".into());
     variables.insert("SLURM_SUBMIT_DIR".into(), command::cwd_before_start(assignment).to_string_lossy().into_owned());
     if spec.gpus == 0 {
         variables.entry(environment::VISIBLE_DEVICES.into()).or_default();

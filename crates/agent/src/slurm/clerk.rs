@@ -16,10 +16,12 @@ use crate::Event;
 const POLLS: (Duration, Duration) = (Duration::from_secs(5), Duration::from_mins(1));
 /// The pause after a refusal doubles from the first to the last of these.
 const BACKOFF: (Duration, Duration) = (Duration::from_secs(5), Duration::from_mins(1));
-/// After so many in a row, a refusal that we do not understand is taken as final.
+/// After so many in a row, a refusal that we do not understand is taken as final, unless Slurm has taken its like.
 const MAX_UNCLEAR: u32 = 4;
 /// For so long a final refusal goes for all jobs with the same needs, so that a sweep asks once.
 const FINAL_FOR: Duration = Duration::from_secs(5);
+/// For so long an error of `sacct` holds up the jobs that it might explain.
+const SACCT_PATIENCE: Duration = Duration::from_mins(5);
 
 pub(super) struct Clerk<'a> {
     desk: &'a Desk,
@@ -29,18 +31,26 @@ pub(super) struct Clerk<'a> {
     /// By the command that is failing.
     troubles: BTreeMap<&'static str, String>,
     has_accounting: bool,
+    sacct_fails_since: Option<Instant>,
 }
 
 struct Setback {
     message: String,
-    is_final: bool,
+    refusal: Refusal,
     count: u32,
     until: Instant,
 }
 
 impl<'a> Clerk<'a> {
     pub(super) fn new(desk: &'a Desk) -> Self {
-        Self { desk, polled_at: None, setbacks: HashMap::new(), troubles: BTreeMap::new(), has_accounting: true }
+        Self {
+            desk,
+            polled_at: None,
+            setbacks: HashMap::new(),
+            troubles: BTreeMap::new(),
+            has_accounting: true,
+            sacct_fails_since: None,
+        }
     }
 
     pub(super) async fn work(mut self) {
@@ -53,7 +63,7 @@ impl<'a> Clerk<'a> {
             } else if let Some(next) = poll.into_iter().chain(submit.and_then(|(at, ..)| at)).min() {
                 let _ = tokio::time::timeout_at(next.into(), self.desk.news.notified()).await;
             } else {
-                self.setbacks.retain(|_, setback| setback.is_final && now < setback.until);
+                self.setbacks.retain(|_, setback| setback.refusal == Refusal::Final && now < setback.until);
                 self.note("squeue", None);
                 self.desk.news.notified().await;
             }
@@ -72,73 +82,96 @@ impl<'a> Clerk<'a> {
     fn next_submit(&self) -> Option<(Option<Instant>, AttemptId, Request)> {
         let (now, cases) = (Instant::now(), self.desk.cases.borrow());
         let wait = |request: &Request| {
-            self.setbacks.get(&request.needs).filter(|it| !it.is_final && now < it.until).map(|it| it.until)
+            let setback = self.setbacks.get(&request.needs).filter(|it| now < it.until && !self.is_final(it, request));
+            setback.map(|it| it.until)
         };
         let unsent = cases.iter().filter_map(|(&id, case)| Some((id, case.unsent()?)));
         let (id, request) = unsent.min_by_key(|(_, request)| (wait(request), request.place))?;
         Some((wait(request), id, request.clone()))
     }
 
-    async fn submit(&mut self, id: AttemptId, request: &Request) {
-        let known = self.setbacks.get(&request.needs).filter(|it| it.is_final && Instant::now() < it.until);
-        if let Some(Setback { message, .. }) = known {
-            return self.desk.change(id, |case| case.refuse(message.clone()));
-        }
-        let (options, is_alone) = (request.options(), self.desk.those(Case::may_be_in_slurm).is_empty());
-        let mut script = script::provide_binary(&self.desk.work_dir.root.join("bin"), is_alone)
-            .and_then(|binary| script::write(&self.desk.work_dir.attempt(id), &binary, &options));
-        self.desk.change(id, |case| {
-            if script.is_ok()
-                && let Err(error) = case.begin_sending()
-            {
-                script = Err(error);
+    fn is_final(&self, setback: &Setback, request: &Request) -> bool {
+        let is_alike = |case: &Case| case.job_id().is_some() && case.has_needs(&request.needs);
+        match setback.refusal {
+            Refusal::Final => true,
+            Refusal::Passing => false,
+            Refusal::Unclear => {
+                setback.count >= MAX_UNCLEAR && !request.is_sequel && self.desk.those(is_alike).is_empty()
             }
-        });
-        let (refusal, message) = match script {
-            Err(error) => (Refusal::Passing, format!("cannot write to {}: {error}", self.desk.work_dir.root.display())),
-            Ok(script) => match commands::sbatch(&options, &script).await {
-                Ok(job_id) => {
-                    self.setbacks.remove(&request.needs);
-                    return self.desk.change(id, |case| case.end_sending(job_id));
-                }
-                Err(message) => (Refusal::of(&message), message),
-            },
-        };
-        self.set_back(id, request, refusal, &message);
+        }
     }
 
-    fn set_back(&mut self, id: AttemptId, request: &Request, refusal: Refusal, message: &str) {
-        let before = self.setbacks.get(&request.needs).filter(|it| it.message == message).map_or(0, |it| it.count);
-        let is_final = refusal == Refusal::Final || (refusal == Refusal::Unclear && before + 1 >= MAX_UNCLEAR);
-        let pause = if is_final { FINAL_FOR } else { (BACKOFF.0 * (1 << before.min(16))).min(BACKOFF.1) };
-        let setback =
-            Setback { message: message.to_owned(), is_final, count: before + 1, until: Instant::now() + pause };
-        self.setbacks.insert(request.needs.clone(), setback);
-        if is_final {
-            return self.desk.change(id, |case| case.refuse(message.to_owned()));
-        } else if before == 0 {
+    async fn submit(&mut self, id: AttemptId, request: &Request) {
+        let is_known = self.setbacks.get(&request.needs).is_some_and(|it| Instant::now() < it.until);
+        if !is_known {
+            match self.send(id, request).await {
+                Ok(job_id) => {
+                    self.setbacks.remove(&request.needs);
+                    return self.desk.change(id, |case| case.end_sending(Some(job_id)));
+                }
+                Err((refusal, message)) => self.set_back(request, refusal, message),
+            }
+        }
+        let setback = &self.setbacks[&request.needs];
+        if self.is_final(setback, request) {
+            self.desk.change(id, |case| case.refuse(setback.message.clone()));
+        } else {
+            // Slurm may have taken it all the same, which the next poll shows.
+            self.desk.change(id, |case| case.end_sending(None));
+            self.desk.change_all(|case| case.note_refusal(&request.needs, &setback.message));
+        }
+    }
+
+    async fn send(&self, id: AttemptId, request: &Request) -> Result<u32, (Refusal, String)> {
+        let (work_dir, options) = (&self.desk.work_dir, request.options());
+        let prepare = || {
+            let binary = script::provide_binary(&work_dir.root.join("bin"), work_dir.unsettled()? == [id])?;
+            let script = script::write(&work_dir.attempt(id), &binary, &options)?;
+            let mut noted = Ok(());
+            self.desk.change(id, |case| noted = case.begin_sending());
+            noted.map(|()| script)
+        };
+        let cannot_write = |error| (Refusal::Passing, format!("cannot write to {}: {error}", work_dir.root.display()));
+        let script = prepare().map_err(cannot_write)?;
+        commands::sbatch(&options, &script).await.map_err(|message| (Refusal::of(&message), message))
+    }
+
+    fn set_back(&mut self, request: &Request, refusal: Refusal, message: String) {
+        let before = self.setbacks.get(&request.needs).filter(|it| it.refusal == refusal).map_or(0, |it| it.count);
+        let pause =
+            if refusal == Refusal::Final { FINAL_FOR } else { (BACKOFF.0 * (1 << before.min(16))).min(BACKOFF.1) };
+        if before == 0 && refusal != Refusal::Final {
             tracing::warn!("{message}; trying again");
         }
-        // Slurm may have taken it all the same, which the next poll shows.
-        self.desk.change(id, |case| case.end_sending(None));
-        self.desk.change_all(|case| case.note_refusal(&request.needs, message));
+        let setback = Setback { message, refusal, count: before + 1, until: Instant::now() + pause };
+        self.setbacks.insert(request.needs.clone(), setback);
     }
 
     /// An error says nothing about any job.
     async fn poll(&mut self) {
-        let (asked_at, asked) = (Instant::now(), self.desk.those(Case::may_be_in_slurm));
+        let (asked_at, mut asked) = (Instant::now(), self.desk.those(Case::may_be_in_slurm));
         let answer = commands::squeue().await;
         self.polled_at = Some(Instant::now());
         self.note("squeue", answer.as_ref().err().map(|error| format!("{error}; jobs go on, and keep their state")));
-        let Ok(mut rows) = answer else { return };
-        rows.extend(self.ask_accounting(&rows).await);
+        let Ok(mut rows) = answer else { return self.desk.change_all(|case| case.note_silence(asked_at)) };
+        let is_listed = |id: &AttemptId| rows.iter().any(|row| row.attempt == *id);
+        let forgotten: Vec<_> = (self.desk.cases.borrow().iter())
+            .filter(|(id, case)| !is_listed(id) && case.needs_accounting())
+            .filter_map(|(&id, case)| Some((id, case.job_id()?)))
+            .collect();
+        match self.ask_accounting(&forgotten).await {
+            Some(accounted) => rows.extend(accounted),
+            None => asked.retain(|id| forgotten.iter().all(|(other, _)| other != id)),
+        }
 
         let mut by_attempt = HashMap::<_, Vec<Row>>::new();
         rows.into_iter().for_each(|row| by_attempt.entry(row.attempt).or_default().push(row));
         let (mut to_stop, mut to_cancel) = (Vec::new(), Vec::new());
         for &id in &asked {
             self.desk.change(id, |case| {
+                let was_in_doubt = case.job_id().is_none();
                 case.hear(by_attempt.remove(&id).unwrap_or_default(), asked_at);
+                self.setbacks.retain(|needs, _| !(was_in_doubt && case.job_id().is_some() && case.has_needs(needs)));
                 to_stop.extend(case.to_stop());
                 to_cancel.extend(case.to_cancel());
             });
@@ -154,22 +187,22 @@ impl<'a> Clerk<'a> {
         }
     }
 
-    /// The rows of the jobs that the controller has forgotten, and whose folders do not say how they ended.
-    async fn ask_accounting(&mut self, listed: &[Row]) -> Vec<Row> {
-        let forgotten: Vec<_> = (self.desk.cases.borrow().iter())
-            .filter(|(id, _)| self.has_accounting && listed.iter().all(|row| row.attempt != **id))
-            .filter_map(|(&id, case)| Some((id, case.job_id()?)))
-            .collect();
-        if forgotten.is_empty() {
-            return Vec::new();
+    /// The rows of the jobs that the controller has forgotten, unless it is worth asking again.
+    async fn ask_accounting(&mut self, forgotten: &[(AttemptId, u32)]) -> Option<Vec<Row>> {
+        if forgotten.is_empty() || !self.has_accounting {
+            return Some(Vec::new());
         }
         let answer = commands::sacct(&forgotten.iter().map(|&(_, job_id)| job_id).collect::<Vec<_>>()).await;
         self.has_accounting = !answer.as_ref().is_err_and(|error| error.contains("disabled"));
         let consequence = "why Slurm has ended a job is known only for as long as squeue lists it";
         self.note("sacct", answer.as_ref().err().map(|error| format!("{error}; {consequence}")));
+        self.sacct_fails_since = answer.is_err().then(|| self.sacct_fails_since.unwrap_or_else(Instant::now));
+        if self.has_accounting && self.sacct_fails_since.is_some_and(|since| since.elapsed() < SACCT_PATIENCE) {
+            return None;
+        }
         // Accounting lags, and may go on calling a job running that no controller knows.
         let is_wanted = |row: &Row| row.status.is_over() && forgotten.contains(&(row.attempt, row.job_id));
-        answer.unwrap_or_default().into_iter().rev().filter(is_wanted).collect()
+        Some(answer.unwrap_or_default().into_iter().rev().filter(is_wanted).collect())
     }
 
     /// A trouble is logged once, and shown for as long as it lasts.

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::process::Command;
+use trainyard_model::slurm::CLUSTER_VARIABLES;
 use trainyard_model::spec::environment;
 
 use super::status::{self, Row, SACCT_FORMAT, SQUEUE_FORMAT};
@@ -14,20 +15,19 @@ const DEADLINE: Duration = Duration::from_mins(1);
 const MAX_MESSAGE: usize = 500;
 /// A user's settings could hide our jobs from us, or change what is printed.
 const SETTINGS: [&str; 6] = ["SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "SLURM_", environment::TOKEN];
-/// These say which cluster is meant.
-const KEPT: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"];
 
-/// Gives the job's id, if it was printed.
-pub(super) async fn sbatch(options: &[String], script: &Path) -> Result<Option<u32>, String> {
+/// Gives the job's id.
+pub(super) async fn sbatch(options: &[String], script: &Path) -> Result<u32, String> {
     let output = call("sbatch", |command| command.args(options).arg(script)).await?;
-    // A site's wrapper may print lines of its own.
-    Ok(output.lines().rev().find_map(|line| line.split(';').next()?.trim().parse().ok()))
+    // A site's wrapper may print lines of its own, or leave out `--parsable`.
+    let id = |line: &str| line.trim_start_matches("Submitted batch job").split(';').next()?.trim().parse().ok();
+    output.lines().rev().find_map(id).ok_or_else(|| format!("sbatch gave no job id: {:.MAX_MESSAGE$}", output.trim()))
 }
 
 /// All of this user's jobs that the controller remembers, in one request.
 pub(super) async fn squeue() -> Result<Vec<Row>, String> {
     let (user, format) =
-        (format!("--user={}", trainyard_supervisor::process::own_uid()), format!("--format={SQUEUE_FORMAT}"));
+        (format!("--user={}", trainyard_supervisor::process::own_uid()), format!("--Format={SQUEUE_FORMAT}"));
     let output = call("squeue", |command| command.args(["--noheader", "--all", "--states=all", &user, &format]));
     Ok(status::rows(&output.await?))
 }
@@ -52,7 +52,7 @@ pub(super) async fn scancel(ids: &[u32]) -> Result<(), String> {
 async fn call(program: &str, arguments: impl FnOnce(&mut Command) -> &mut Command) -> Result<String, String> {
     let mut command = Command::new(program);
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        if SETTINGS.iter().any(|start| name.starts_with(start)) && !KEPT.contains(&name.as_str()) {
+        if SETTINGS.iter().any(|start| name.starts_with(start)) && !CLUSTER_VARIABLES.contains(&name.as_str()) {
             command.env_remove(name);
         }
     }

@@ -21,7 +21,8 @@ use case::Case;
 pub(crate) use case::Sighting;
 use clerk::Clerk;
 use tokio::sync::{Notify, mpsc, watch};
-use trainyard_model::AttemptId;
+use trainyard_model::job::Ending;
+use trainyard_model::{AttemptId, JobId};
 
 use crate::{Event, Events, WorkDir};
 
@@ -53,7 +54,8 @@ impl Slurm {
         let (sender, orders) = mpsc::unbounded_channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().spawn(move || {
-            let desk = Desk { cases: RefCell::default(), news: Notify::new(), work_dir, events };
+            let desk =
+                Desk { cases: RefCell::default(), drops: RefCell::default(), news: Notify::new(), work_dir, events };
             runtime.block_on(async {
                 tokio::select! {
                     () = desk.watch(orders, &settings) => {}
@@ -77,6 +79,8 @@ impl Slurm {
 /// What the two loops share.
 struct Desk {
     cases: RefCell<BTreeMap<AttemptId, Case>>,
+    /// Of the jobs that Slurm has dropped, and that have not started since: how often.
+    drops: RefCell<BTreeMap<JobId, u8>>,
     /// There may be work for the clerk.
     news: Notify,
     work_dir: WorkDir,
@@ -92,7 +96,9 @@ impl Desk {
                 order = orders.recv() => match order {
                     Some(Order::Follow(id)) => {
                         let options = settings.borrow().slurm.sbatch.clone();
-                        self.cases.borrow_mut().insert(id, Case::open(id, self.work_dir.attempt(id), &options));
+                        let mut case = Case::open(id, self.work_dir.attempt(id), &options);
+                        case.drops = case.job().and_then(|job| self.drops.borrow_mut().remove(&job)).unwrap_or(0);
+                        self.cases.borrow_mut().insert(id, case);
                         self.change(id, Case::look);
                     }
                     Some(Order::Stop(id)) => self.change(id, Case::stop),
@@ -113,6 +119,9 @@ impl Desk {
         let Some(case) = cases.get_mut(&id) else { return };
         change(case);
         if let Some(sighting) = case.news() {
+            if let (Some(Ending::Withdrawn), Some(job), 1..) = (&sighting.ending, case.job(), case.drops) {
+                self.drops.borrow_mut().insert(job, case.drops);
+            }
             if sighting.ending.is_some() {
                 cases.remove(&id);
             }

@@ -10,13 +10,16 @@ pub(super) enum Refusal {
     Unclear,
 }
 
-const PASSING: [&str; 20] = [
+/// These go first, since such a message repeats what the job has asked for.
+const MISNAMED: [&str; 4] = ["invalid partition", "invalid account", "invalid qos", "unrecognized option"];
+const PASSING: [&str; 21] = [
     "timed out",
     "unable to contact",
     "temporarily",
-    "try again",
+    "again later",
     "rate limit",
-    "too many",
+    "too many jobs",
+    "inactive or drain",
     "maxsubmit",
     "grpsubmit",
     "zero bytes",
@@ -30,11 +33,10 @@ const PASSING: [&str; 20] = [
     "authentication",
     "i/o error",
     "submissions disabled",
-    "cannot run",
+    "cannot run sbatch",
 ];
-const FINAL: [&str; 14] = [
+const FINAL: [&str; 13] = [
     "invalid",
-    "unrecognized",
     "ambiguous",
     "requires an argument",
     "mutually exclusive",
@@ -54,6 +56,7 @@ impl Refusal {
         let message = message.to_lowercase();
         let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
         match () {
+            () if says(&MISNAMED) => Self::Final,
             () if says(&PASSING) => Self::Passing,
             () if says(&FINAL) => Self::Final,
             () => Self::Unclear,
@@ -76,6 +79,9 @@ mod tests {
             ("Socket timed out on send/recv operation".to_owned(), Refusal::Passing),
             ("Invalid authentication credential".to_owned(), Refusal::Passing),
             ("Unable to contact slurm controller (connect failure)".to_owned(), Refusal::Passing),
+            ("Required partition not available (inactive or drain)".to_owned(), Refusal::Passing),
+            ("invalid partition specified: communication".to_owned(), Refusal::Final),
+            ("Too many CPUs per GPU; fix that and try again".to_owned(), Refusal::Unclear),
             (POLICY.to_owned(), Refusal::Unclear),
         ];
         for (message, expected) in cases {

@@ -8,8 +8,10 @@ use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, JobId};
 
 pub(super) const OUTPUT: &str = "slurm.out";
+/// All of the environment that `sbatch` passes on. `--export` would load the login profile in older versions.
+pub(super) const ENVIRONMENT: &str = "slurm.env";
 const MAX_NAME: usize = 40;
-/// What clusters tell their users to export. They count from the job's environment, or else from ours.
+/// What clusters tell their users to export. They count from the job's environment.
 const VARIABLES: [(&str, &str); 6] = [
     ("SBATCH_ACCOUNT", "--account"),
     ("SBATCH_CONSTRAINT", "--constraint"),
@@ -25,6 +27,8 @@ pub(super) struct Request {
     pub(super) place: (Reverse<i32>, JobId),
     /// What Slurm judges it by. The jobs of a sweep have the same.
     pub(super) needs: Vec<String>,
+    /// Slurm has taken an earlier attempt of the job.
+    pub(super) is_sequel: bool,
     /// What lets us follow it.
     tracking: Vec<String>,
 }
@@ -33,13 +37,13 @@ impl Request {
     /// `configured` is `[slurm] sbatch`.
     pub(super) fn new(assignment: &Assignment, folder: &Path, configured: &[String]) -> Result<Self, String> {
         let Assignment { spec, owner, .. } = assignment;
-        if trainyard_supervisor::runs_for_another(owner) && !spec.sbatch.is_empty() {
+        let is_for_another = trainyard_supervisor::runs_for_another(owner);
+        if is_for_another && !spec.sbatch.is_empty() {
             return Err(format!("this node runs sbatch as root, and so takes no sbatch options from {owner}"));
         }
         let inherited = assignment.origin.as_ref().map(|origin| &origin.env);
-        let exported = VARIABLES.iter().filter_map(|(name, option)| {
-            let value = spec.env.get(*name).or_else(|| inherited?.get(*name)).cloned();
-            let value = value.or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty());
+        let exported = VARIABLES.iter().filter(|_| !is_for_another).filter_map(|(name, option)| {
+            let value = spec.env.get(*name).or_else(|| inherited?.get(*name)).filter(|value| !value.is_empty());
             Some(format!("{option}={}", value?))
         });
         let timing = Timing::of(spec);
@@ -56,13 +60,14 @@ impl Request {
         let tracking = [
             format!("--job-name={}", name(&assignment.spec.name, assignment.id)),
             format!("--chdir={}", folder.display()),
-            format!("--output={OUTPUT}"),
+            format!("--output={}", folder.join(OUTPUT).to_string_lossy().replace('%', "%%")),
+            format!("--export-file={}", folder.join(ENVIRONMENT).display()),
         ];
-        // We alone decide on further attempts, and the job's environment is in its spec.
-        let fixed = ["--parsable", "--no-requeue", "--open-mode=append", "--export=NIL"].map(String::from);
+        // We alone decide on further attempts.
+        let fixed = ["--parsable", "--no-requeue", "--open-mode=append"].map(String::from);
         let warning = timing.warning_s.map(|seconds| format!("--signal=B:USR1@{seconds}"));
         let tracking = tracking.into_iter().chain(fixed).chain(warning).collect();
-        Ok(Self { place: (Reverse(spec.priority), assignment.job), needs, tracking })
+        Ok(Self { place: (Reverse(spec.priority), assignment.job), needs, is_sequel: assignment.number > 1, tracking })
     }
 
     pub(super) fn options(&self) -> Vec<String> {

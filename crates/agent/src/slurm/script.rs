@@ -10,6 +10,8 @@ use trainyard_model::api::VERSION;
 use trainyard_model::spec::shell;
 use trainyard_supervisor::batch;
 
+use super::request::ENVIRONMENT;
+
 const OWN: &str = "/proc/self/exe";
 const PREFIX: &str = "trainyard-";
 
@@ -38,6 +40,8 @@ pub(super) fn provide_binary(bin: &Path, is_alone: bool) -> io::Result<PathBuf> 
 pub(super) fn write(folder: &Path, binary: &Path, options: &[String]) -> io::Result<PathBuf> {
     let words = [binary.to_string_lossy(), batch::ARGUMENT.into(), folder.to_string_lossy()].map(String::from);
     let options = shell::join(options).replace(char::is_control, " ");
+    // So that an `srun` in the job passes the job's environment on.
+    fs::write(folder.join(ENVIRONMENT), "SLURM_EXPORT_ENV=ALL\0")?;
     let path = folder.join("batch.sh");
     fs::write(&path, format!("#!/bin/sh\nexec {}\n# sbatch {options}\n", shell::join(&words)))?;
     Ok(path)

@@ -5,8 +5,9 @@ use trainyard_model::{AttemptId, Timestamp};
 
 use super::request;
 
-/// The columns of a [`Row`]. Only the reason may hold a `|`.
-pub(super) const SQUEUE_FORMAT: &str = "%A|%T|%j|%S|%r";
+/// The columns of a [`Row`]. What is longer than its width would be cut off.
+pub(super) const SQUEUE_FORMAT: &str =
+    "JobID:12|,State:20|,Name:80|,StartTime:12|,PreemptTime:12|,Reason:200|,WorkDir:1024";
 pub(super) const SACCT_FORMAT: &str = "JobIDRaw,State,JobName";
 
 /// One job of ours.
@@ -17,6 +18,8 @@ pub(super) struct Row {
     pub(super) status: Status,
     /// Expected, for one that is pending.
     pub(super) start: Option<Timestamp>,
+    /// It has been chosen for preemption. If it ends within the grace that it gets, its status does not show that.
+    pub(super) is_preempted: bool,
     pub(super) reason: String,
 }
 
@@ -69,13 +72,17 @@ impl Status {
 /// Passes over the user's other jobs, whose names may hold anything.
 pub(super) fn rows(output: &str) -> Vec<Row> {
     let row = |line: &str| {
-        let mut columns = line.splitn(5, '|').map(str::trim);
+        let columns: Vec<_> = line.split('|').map(str::trim).collect();
+        let time = |at: usize| columns.get(at)?.parse::<i64>().ok()?.checked_mul(1000).map(Timestamp);
+        // A site may rename a job, and accounting may not know its folder.
+        let folder = line.trim_end().rsplit_once("/attempts/").and_then(|(_, id)| id.parse().ok());
         Some(Row {
-            job_id: columns.next()?.parse().ok()?,
-            status: Status::read(columns.next()?),
-            attempt: request::attempt_of(columns.next()?)?,
-            start: columns.next().and_then(|seconds| seconds.parse::<i64>().ok()?.checked_mul(1000)).map(Timestamp),
-            reason: columns.next().unwrap_or_default().to_owned(),
+            job_id: columns.first()?.parse().ok()?,
+            status: Status::read(columns.get(1)?),
+            attempt: folder.or_else(|| request::attempt_of(columns.get(2)?))?,
+            start: time(3),
+            is_preempted: time(4).is_some(),
+            reason: columns.get(5).copied().unwrap_or_default().to_owned(),
         })
     };
     output.lines().filter_map(row).collect()
@@ -96,9 +103,12 @@ mod tests {
 
     #[test]
     fn the_rows_of_other_jobs_are_passed_over() {
-        let output = "CLUSTER: a\n7|RUNNING|my|job|5|None\n8|PENDING|two\nlines|N/A|None\n\
-            9|PENDING|a.b.00000000000000ff|1800000000|ReqNodeNotAvail, a|b\n";
-        let (start, reason) = (Some(Timestamp(1_800_000_000_000)), "ReqNodeNotAvail, a|b".to_owned());
-        assert_eq!(rows(output), [Row { attempt: AttemptId(255), job_id: 9, status: Status::Pending, start, reason }]);
+        let output = "CLUSTER: a\n7|RUNNING|my|job|5|N/A|None|/home\n8|PENDING|two\nlines|N/A|N/A|None|/home\n\
+            9  |PENDING |renamed |1800000000 |N/A |Priority |/a|b/attempts/00000000000000ff   \n";
+        let (attempt, start, reason) = (AttemptId(255), Some(Timestamp(1_800_000_000_000)), "Priority".to_owned());
+        assert_eq!(
+            rows(output),
+            [Row { attempt, job_id: 9, status: Status::Pending, start, is_preempted: false, reason }]
+        );
     }
 }

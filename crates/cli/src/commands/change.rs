@@ -33,7 +33,8 @@ Examples:
   trainyard release @sweep";
 
 const EDIT: &str = "\
-Jobs that have their GPUs already stay as they are. The others keep their ids, and so their places.
+Jobs that have their GPUs already stay as they are. The others keep their ids, and so their places. One that is
+pending in Slurm is sent there anew, unless only its priority changes. --require and --sbatch replace the whole list.
 
 Examples:
   trainyard edit 12 --priority 5

@@ -104,7 +104,8 @@ impl DaemonFlags {
             max_parallel: self.max_parallel.map_or(saved.max_parallel, |choice| choice.0),
             listen: self.listen.map_or(saved.listen, |choice| choice.0),
             shared: self.shared.unwrap_or(saved.shared),
-            slurm: self.slurm.unwrap_or(saved.slurm),
+            slurm: self.slurm.or(saved.slurm),
+            cluster_variables: if self.slurm == Some(true) { cluster::variables() } else { saved.cluster_variables },
             is_server: false,
             server_database: saved.server_database,
         }
@@ -128,12 +129,12 @@ fn start(home: &Home, given: DaemonFlags, foreground: bool) -> Result<()> {
     if given.shared.is_none() && matches!(Route::local(home)?, Route::Shared) {
         bail!("this host has a shared daemon, which is root's to start; TRAINYARD_HOME makes a queue of your own");
     }
-    cluster::check_own_state(home)?;
+    cluster::check_start(home)?;
     home.create()?;
     let (saved, was_running) = (Flags::load(&home.state)?, daemon::is_running(home));
     ensure!(!(saved.is_server && was_running), "`trainyard server` is running here; `trainyard daemon stop` ends it");
     let flags = given.over(saved.clone());
-    (flags.slurm != saved.slurm).then(|| cluster::check_switch(home, saved.slurm)).transpose()?;
+    (flags.is_slurm() != saved.is_slurm()).then(|| cluster::check_switch(home, saved.is_slurm())).transpose()?;
     if flags != saved {
         flags.save(&home.state)?;
     }
@@ -165,7 +166,7 @@ async fn start_in_background(home: &Home, flags: &Flags) -> Result<()> {
         (status, true) => (status, "has started"),
         (status, false)
             if (status.shared, status.slurm, &status.listen)
-                == (flags.shared, flags.slurm, &flags.listen(&home.config)) =>
+                == (flags.shared, flags.is_slurm(), &flags.listen(&home.config)) =>
         {
             (daemon::reload(home).await?, "was running")
         }

@@ -112,6 +112,9 @@ fn outcome(change: &NodeChange, node: &NodeStatus) -> String {
                 count(*max_parallel, "job")
             )
         }
+        (NodeChange::Drain, Some(_)) if node.slurm => {
+            format!("{name} is {state}; its running jobs will finish, and its pending ones go back in line")
+        }
         (NodeChange::Drain, Some(jobs)) => format!("{name} is {state}; it will finish {jobs}"),
         (NodeChange::Stop, Some(jobs)) if node.connected => {
             format!("{name} is {state}; {jobs} will stop and go back in line")

@@ -31,7 +31,7 @@ pub(crate) struct Server {
 impl Server {
     pub(super) fn execute(&self) -> Result<()> {
         let home = Home::find()?;
-        daemon::cluster::check_own_state(&home)?;
+        daemon::cluster::check_start(&home)?;
         daemon::serve_in_foreground(&home, &self.plan(&home)?, || {})
     }
 

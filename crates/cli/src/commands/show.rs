@@ -51,7 +51,7 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
     let gpus = match spec.gpus {
         0 => "none".to_owned(),
         _ if let Some(mask) = run.slurm.as_ref().and_then(|job| job.gpus.as_ref()) => {
-            format!("{mask}, by Slurm's count")
+            format!("{} (Slurm's mask is {mask})", mask.split(',').count())
         }
         wanted if cards.is_empty() => format!("needs {wanted}"),
         _ => cards.join(", "),

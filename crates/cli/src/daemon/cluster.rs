@@ -4,8 +4,12 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use trainyard_model::slurm::CLUSTER_VARIABLES;
+use trainyard_model::spec::Table;
+use trainyard_server::Address;
 use trainyard_supervisor::host;
 
+use super::Flags;
 use crate::exit::Usage;
 use crate::home::Home;
 use crate::output;
@@ -15,6 +19,10 @@ const SIGN: &str = "slurm-host";
 
 pub(crate) fn has_sbatch() -> bool {
     env::var_os("PATH").is_some_and(|path| env::split_paths(&path).any(|folder| folder.join("sbatch").is_file()))
+}
+
+pub(crate) fn variables() -> Table {
+    CLUSTER_VARIABLES.iter().filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?))).collect()
 }
 
 pub(crate) fn require_sbatch() -> Result<(), Usage> {
@@ -40,32 +48,50 @@ pub(super) fn sign(home: &Home, is_slurm: bool) -> Result<()> {
     }
 }
 
-/// Keeps a command from taking an empty queue for the user's, which is on another host.
+pub(crate) fn is_signed(home: &Home) -> bool {
+    home.state.join(SIGN).exists()
+}
+
+/// Keeps a command from taking an empty queue for the user's, which is on another host. A workstation with the same
+/// home folder has no `sbatch`, and may have a queue of its own.
 pub(crate) fn check_host(home: &Home) -> Result<()> {
     check_own_state(home)?;
-    let states = fs::read_dir(&home.root).into_iter().flatten().flatten().map(|entry| entry.path());
-    match states.filter(|state| *state != home.state).find_map(|state| elsewhere(&state)) {
-        _ if home.state.join(SIGN).exists() => {}
-        Some((host, _)) if !home.lock().exists() => bail!(
-            "your Slurm queue is on {host}: `ssh {host}`, and run trainyard there. `trainyard daemon start` would make \
-             another queue here"
-        ),
-        Some((host, _)) if has_sbatch() => {
-            output::remark(&format!("this is the queue of {}; your Slurm queue is on {host}", home.node));
-        }
-        _ => {}
+    let Some(host) = other_host(home).filter(|_| !is_signed(home)) else { return Ok(()) };
+    let is_meant = super::is_running(home) || Flags::load(&home.state)?.slurm.is_some();
+    match (has_sbatch(), is_meant) {
+        (true, true) => output::remark(&format!("this is the queue of {}; your Slurm queue is on {host}", home.node)),
+        (false, _) if home.lock().exists() => {}
+        _ => bail!("your Slurm queue is on {host}: `ssh {host}`, and run trainyard there"),
     }
     Ok(())
 }
 
+/// A second queue is the user's business, unless it would take the database of the first.
+pub(crate) fn check_start(home: &Home) -> Result<()> {
+    check_own_state(home)?;
+    let is_there = match &home.config.database {
+        Some(Address::Sqlite(file)) => file.exists(),
+        database => database.is_some(),
+    };
+    match other_host(home).filter(|_| is_there && !home.lock().exists()) {
+        Some(host) => bail!("your Slurm queue is on {host}, and a daemon here would take its [server] database"),
+        None => Ok(()),
+    }
+}
+
 /// With `[node] name` in the config, all login nodes have one state folder. Two daemons in it would ruin it.
-pub(crate) fn check_own_state(home: &Home) -> Result<()> {
+fn check_own_state(home: &Home) -> Result<()> {
     let Some((host, sign)) = elsewhere(&home.state) else { return Ok(()) };
     bail!(
         "your Slurm queue is on {host}: `ssh {host}`, and run trainyard there. To move it here, stop its daemon and \
          delete {}",
         sign.display()
     )
+}
+
+fn other_host(home: &Home) -> Option<String> {
+    let states = fs::read_dir(&home.root).ok()?.flatten().map(|entry| entry.path());
+    states.filter(|state| *state != home.state).find_map(|state| elsewhere(&state)).map(|(host, _)| host)
 }
 
 fn elsewhere(state: &Path) -> Option<(String, PathBuf)> {

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use trainyard_client::Client;
 use trainyard_model::Signal;
 use trainyard_model::api::DaemonStatus;
+use trainyard_model::slurm::CLUSTER_VARIABLES;
 
-use super::{Flags, STARTS, lock, refuse_inside_job};
+use super::{Flags, STARTS, cluster, lock, refuse_inside_job};
 use crate::home::Home;
 use crate::output;
 
@@ -22,7 +23,13 @@ pub(crate) fn is_running(home: &Home) -> bool {
 }
 
 pub(crate) async fn start_on_demand(home: &Home) -> Result<()> {
-    if !Flags::load(&home.state)?.is_server {
+    let flags = Flags::load(&home.state)?;
+    if !flags.is_server {
+        // Or a training would run on the login node.
+        ensure!(
+            !(flags.slurm.is_none() && home.config.has_slurm && cluster::has_sbatch()),
+            "the config has [slurm]: run `trainyard daemon start --slurm`, or `--slurm=false` to run jobs on this host"
+        );
         return ensure_running(home).await.map(drop);
     }
     let (client, began) = (Client::local(home.socket()), Instant::now());
@@ -68,7 +75,7 @@ pub(crate) async fn ensure_running(home: &Home) -> Result<(DaemonStatus, bool)> 
                 bail!("the daemon does not answer; see {}", home.daemon_log().display())
             }
             Err(_) => {
-                spawn()?;
+                spawn(&Flags::load(&home.state)?)?;
                 starts += 1;
             }
         }
@@ -76,10 +83,13 @@ pub(crate) async fn ensure_running(home: &Home) -> Result<(DaemonStatus, bool)> 
 }
 
 /// Returns when the daemon closes its stdout: either it is ready, or it has written why not.
-fn spawn() -> Result<()> {
+fn spawn(flags: &Flags) -> Result<()> {
     refuse_inside_job()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["daemon", "serve"]).stdin(Stdio::null()).stderr(Stdio::null());
+    if flags.is_slurm() {
+        CLUSTER_VARIABLES.iter().fold(&mut command, Command::env_remove).envs(&flags.cluster_variables);
+    }
     let problem = command.output().context("cannot start the daemon")?.stdout;
     ensure!(problem.is_empty(), "cannot start the daemon: {}", String::from_utf8_lossy(&problem));
     Ok(())
@@ -90,7 +100,7 @@ pub(crate) async fn reload(home: &Home) -> Result<DaemonStatus> {
     const HUP: Signal = Signal(1);
     let flags = Flags::load(&home.state)?;
     let is_fixed = flags.max_parallel.or(home.config.node.max_parallel).is_some();
-    let expected = home.config.agent_settings(flags.overrides(), flags.slurm).node;
+    let expected = home.config.agent_settings(flags.overrides(), flags.is_slurm()).node;
     lock::holder(&home.lock())
         .is_some_and(|daemon| daemon.signal(HUP))
         .then_some(())

@@ -8,6 +8,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use trainyard_model::node::Overrides;
+use trainyard_model::spec::Table;
 
 use crate::config::Config;
 
@@ -17,7 +18,10 @@ pub(crate) struct Flags {
     pub(crate) max_parallel: Option<NonZero<usize>>,
     pub(crate) listen: Option<String>,
     pub(crate) shared: bool,
-    pub(crate) slurm: bool,
+    /// Absent until it is given.
+    pub(crate) slurm: Option<bool>,
+    /// Those of the shell that gave `--slurm`, so that a daemon that any other starts finds the same cluster.
+    pub(crate) cluster_variables: Table,
     /// `trainyard server` ran here last. A daemon that started by itself would make a node of this host.
     pub(crate) is_server: bool,
     /// The database that it had, as it is shown.
@@ -42,6 +46,10 @@ impl Flags {
             file.sync_all().and_then(|()| fs::rename(&draft, &path))
         };
         write().with_context(|| format!("cannot save the flags in {}", path.display()))
+    }
+
+    pub(crate) fn is_slurm(&self) -> bool {
+        self.slurm == Some(true)
     }
 
     pub(crate) fn overrides(&self) -> Overrides {

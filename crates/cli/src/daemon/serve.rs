@@ -44,7 +44,7 @@ impl Plan {
             database: home.database(),
             listen: flags.listen(&home.config),
             shared: flags.shared,
-            slurm: flags.slurm,
+            slurm: flags.is_slurm(),
             is_server: false,
         })
     }

@@ -13,7 +13,7 @@ const NODE_STOPPED: &str = "node_stopped";
 /// The failures that are no fault of the job, and use neither a retry nor a requeue.
 const FREE: [&str; 3] = [NODE_STOPPED, "preempted", "node_failed"];
 const REFUSAL_REMEDY: &str =
-    "change what the job asks for, or [slurm] sbatch, which `trainyard daemon start` or an agent's restart reads again";
+    "submit it again with other options; after a change to [slurm] sbatch, first run `trainyard daemon start`";
 
 #[derive(Clone, Debug)]
 pub enum Event {

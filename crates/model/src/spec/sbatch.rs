@@ -1,13 +1,18 @@
 //! Extra options for `sbatch`, from the job's `sbatch` key or from `[slurm] sbatch`.
 
+use super::Spec;
+use crate::Remark;
+
 const MAX_OPTIONS: usize = 64;
 const MAX_LENGTH: usize = 4096;
+/// The letters that take no value, so that another option can hide behind them.
+const SWITCHES: [char; 4] = ['H', 'O', 's', 'v'];
 
 const OURS: &str = "is set by trainyard";
 const UNTRACKED: &str = "would keep trainyard from following the job";
 /// Each with its letter, and why it cannot be given.
 const RESERVED: [(&str, &str, &str); 19] = [
-    ("array", "a", "is not supported; trainyard has --array"),
+    ("array", "a", "is not passed on; give trainyard's own --array, without --sbatch"),
     ("chdir", "D", "is set by trainyard; use --cwd"),
     ("clusters", "M", "is not supported; set SLURM_CLUSTERS for the daemon or agent"),
     ("error", "e", OURS),
@@ -18,7 +23,7 @@ const RESERVED: [(&str, &str, &str); 19] = [
     ("job-name", "J", "is set by trainyard; use --name"),
     ("output", "o", OURS),
     ("quiet", "Q", UNTRACKED),
-    ("requeue", "", "is not supported; trainyard has --requeue and --retries"),
+    ("requeue", "", "is not passed on; give trainyard's own --requeue or --retries, without --sbatch"),
     ("signal", "", "is set by trainyard; use --stop-signal and --grace"),
     ("test-only", "", UNTRACKED),
     ("uid", "", UNTRACKED),
@@ -54,6 +59,25 @@ pub fn sbatch_options(items: &[String]) -> Result<Vec<String>, String> {
     if options.len() > MAX_OPTIONS { Err(format!("at most {MAX_OPTIONS} options")) } else { Ok(options) }
 }
 
+impl Spec {
+    /// A warning for each key that one of its own `sbatch` options goes over.
+    pub fn overridden_keys(&self) -> impl Iterator<Item = Remark> {
+        let overridden = |option: &String| {
+            let is = |starts: &[&str]| starts.iter().any(|start| option.starts_with(start));
+            let count = || option.rsplit([':', '=', 'G']).next().and_then(|it| it.parse().ok()).unwrap_or(1);
+            let key = match () {
+                () if is(&["--time=", "-t"]) && self.time_limit.is_some() => "time_limit",
+                () if is(&["--mem="]) && self.memory.is_some() => "memory",
+                () if is(&["--cpus-per-task=", "-c"]) && self.cpus.is_some() => "cpus",
+                () if is(&["--gres=gpu", "--gpus", "-G"]) && count() != self.gpus => "gpus",
+                () => return None,
+            };
+            Some(Remark::new("overridden", format!("Slurm goes by {option}, and trainyard by the job's {key}")))
+        };
+        self.sbatch.iter().filter_map(overridden)
+    }
+}
+
 /// `sbatch` takes any beginning of a long option for the whole.
 fn check(option: &str) -> Result<(), String> {
     let (name, _) = option.split_once('=').unwrap_or((option, ""));
@@ -63,6 +87,7 @@ fn check(option: &str) -> Result<(), String> {
     };
     match RESERVED.iter().find(is_meant) {
         _ if name.trim_matches('-').is_empty() => Err(format!("{option:?} is not an option like --partition=gpu")),
+        _ if name.len() > 2 && name[1..].starts_with(SWITCHES) => Err(format!("write each of {name} by itself")),
         Some((.., why)) => Err(format!("{name} {why}")),
         None => Ok(()),
     }
@@ -90,7 +115,7 @@ mod tests {
     #[test]
     fn what_would_lose_the_job_is_refused() {
         for items in
-            ["run.sh", "--qos=a|run.sh", "--", "-", "--out=x", "-o|x", "-Jx", "--export=ALL", "--wait", "-p\nx"]
+            ["run.sh", "--qos=a|run.sh", "--", "-", "--out=x", "-o|x", "-Jx", "-HW", "--export=ALL", "--wait", "-p\nx"]
         {
             assert!(read(items).is_err(), "{items}");
         }

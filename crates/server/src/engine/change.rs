@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use trainyard_model::access::{Act, Caller, Role};
 use trainyard_model::api::{Changed, JobChange};
-use trainyard_model::job::{Batch, Event};
+use trainyard_model::job::{Batch, Event, State};
 use trainyard_model::spec::{Edit, FieldErrors};
 use trainyard_model::{JobId, Selector, Terms, Timestamp, without_overlaps};
 
@@ -99,8 +99,14 @@ impl Engine {
             let Some(terms) = new_terms.remove(&entry.job.id) else { return throttle.is_some() };
             entry.terms = terms;
             entry.job.edit.0.extend(own.0.clone());
-            // It may have prepared on a node that no longer suits it.
-            entry.job.active_attempt().map(|attempt| attempt.id).map(|id| entry.job.apply(Event::Evicted(id), act.at));
+            // It may have prepared on a node that no longer suits it, or wait in Slurm for other things.
+            let stays = *entry.job.state() == State::Pending && own.0.keys().eq(["priority"]);
+            entry
+                .job
+                .active_attempt()
+                .filter(|_| !stays)
+                .map(|attempt| attempt.id)
+                .map(|id| entry.job.apply(Event::Evicted(id), act.at));
             true
         })
     }

@@ -65,8 +65,11 @@ impl Engine {
         for (owner, &queued) in self.work.queued.iter().filter(|(_, queued)| **queued > 0) {
             all.entry(owner).or_default().waiting = queued;
         }
-        for Entry { job, .. } in self.work.active.values() {
+        for Entry { job, terms } in self.work.active.values() {
             let usage = all.entry(&job.owner).or_default();
+            if *job.state() == State::Pending {
+                usage.gpus = usage.gpus.saturating_sub(terms.needs.amounts.gpus.into());
+            }
             *if job.is_waiting() { &mut usage.waiting } else { &mut usage.running } += 1;
         }
         let named = |(owner, usage): (&str, _)| OwnerUsage {

@@ -147,7 +147,10 @@ impl Engine {
         if let Some(name) = spec.node.as_ref().filter(|name| **name != machine.name) {
             return Err(FieldErrors::single(
                 "node",
-                format!("there is no node {name}; this machine is {}", machine.name),
+                match machine.cluster {
+                    Some(_) => format!("there is no node {name}; for one of Slurm's, write --sbatch=--nodelist={name}"),
+                    None => format!("there is no node {name}; this machine is {}", machine.name),
+                },
             ));
         }
         let gpus = if matches!(machine.gpus, Gpus::Known(_)) { spec.gpus } else { 0 };

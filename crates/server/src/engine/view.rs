@@ -72,6 +72,7 @@ impl Engine {
         warnings.extend(
             unconfined.map(|why| Remark::new("not_enforced", format!("its cpus and memory are not enforced: {why}"))),
         );
+        warnings.extend(spec.overridden_keys());
         warnings.extend(overrun(&spec, gpu_usage).into_iter().chain(self.passing_warnings(&job)));
 
         let view = api::Job {

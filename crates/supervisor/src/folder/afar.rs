@@ -5,7 +5,7 @@
 //! |---|---|---|
 //! | `pulse` | supervisor | Created exclusively, in place of the lock. It changes for as long as the supervisor lives. |
 //! | `done.json` | supervisor | It has finished, and its files have these lengths. |
-//! | `batch.sh`, `slurm.json` | agent | What it has given to Slurm, and what it knows of that. |
+//! | `batch.sh`, `slurm.env`, `slurm.json` | agent | What it has given to Slurm, and what it knows of that. |
 //! | `slurm.out` | Slurm | What the supervisor and Slurm itself have printed. |
 
 use std::collections::BTreeMap;

@@ -1,9 +1,10 @@
 //! When an attempt is over, and how. Its exit record is believed first, and Slurm where there is none or it leaves a doubt.
 
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use trainyard_model::Signal;
-use trainyard_model::job::{Ending, Exit, ExitStatus, StopCause};
+use trainyard_model::job::{Ending, ExitStatus, StopCause};
 use trainyard_model::slurm::Verdict;
 use trainyard_supervisor::{Folder, Race, batch};
 
@@ -14,6 +15,17 @@ use crate::slurm::status::Status;
 /// Without a record, an attempt is over only when its pulse has stood still for so long after Slurm has said so. The
 /// record may be on its way, a node that the controller has given up may run on, and a preempted job may be requeued.
 pub(super) const PATIENCE: Duration = batch::PULSE.saturating_mul(10);
+const MAX_DROPS: u8 = 3;
+
+/// Whether Slurm may know better than an exit record why the job has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Doubt {
+    None,
+    /// A notice of preemption may be behind it. Slurm is asked once.
+    Slight,
+    /// Something has stopped or killed it. Slurm's last word is awaited.
+    Grave,
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum End {
@@ -24,12 +36,16 @@ pub(super) enum End {
 
 impl Case {
     pub(super) fn conclude(&mut self) -> Option<Ending> {
-        let needs_slurm = |ending: &Ending| matches!(ending, Ending::Exited(exit) if self.stopped_at.is_none() && is_in_question(exit));
+        let is_asked = self.heard.as_ref().map(|heard| heard.asked_at).max(self.unheard_at) >= Some(self.stirred_at);
+        let open_doubt = self.glimpse.ending.as_ref().filter(|_| self.stopped_at.is_none()).map_or(Doubt::None, doubt);
         let ending = match (&self.glimpse.race, &self.glimpse.ending) {
-            (_, Some(ending)) if self.glimpse.is_whole && !needs_slurm(ending) => return Some(ending.clone()),
+            (_, Some(ending)) if self.glimpse.is_whole && open_doubt == Doubt::None => return Some(ending.clone()),
+            (_, Some(ending)) if self.glimpse.is_whole && open_doubt == Doubt::Slight => {
+                is_asked.then(|| self.amended(ending.clone(), None))?
+            }
             (Race::Claimed(_), record) => {
                 let end = self.end()?;
-                record.clone().map_or_else(|| self.without_record(end), |ending| amended(ending, end))
+                record.clone().map_or_else(|| self.without_record(end), |ending| self.amended(ending, Some(end)))
             }
             (Race::Barred, _) => {
                 let is_gone = self.heard.is_some() && self.status().is_none_or(Status::is_over);
@@ -37,8 +53,11 @@ impl Case {
             }
             (Race::Open, _) => {
                 let end = self.end().filter(|_| self.notes.sending != Sending::Unsent)?;
-                // Slurm may yet start a job that it has called ended.
-                Folder::open(&self.folder).and_then(|folder| folder.bar()).ok()?.then(|| self.without_start(end))?
+                // Slurm may yet start a job that it has called ended. On a full disk that could not claim it either.
+                let is_full =
+                    |error: io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+                let is_barred = Folder::open(&self.folder).and_then(|folder| folder.bar()).unwrap_or_else(is_full);
+                is_barred.then(|| self.without_start(end))?
             }
         };
         self.notes.ending = Some(ending.clone());
@@ -68,6 +87,8 @@ impl Case {
 
     fn without_record(&self, end: End) -> Ending {
         let summary = match end {
+            // Its folder is gone, and only Slurm can say that it has not started.
+            _ if self.claim().is_none() && self.status() == Some(Status::Pending) => return Ending::Withdrawn,
             End::BySlurm(verdict) => return Ending::Slurm { verdict },
             End::Named(name) => {
                 format!("its supervisor left no exit record, and Slurm says {name}{}", self.last_words())
@@ -77,21 +98,37 @@ impl Case {
         Ending::Lost { summary }
     }
 
-    fn without_start(&self, end: End) -> Ending {
+    fn without_start(&mut self, end: End) -> Ending {
         let summary = match (end, self.last_words()) {
+            (End::Forgotten, _) if self.drops + 1 >= MAX_DROPS => {
+                format!("sbatch has taken it {MAX_DROPS} times, and each time squeue has lost it before its start")
+            }
             (End::BySlurm(Verdict::Preempted | Verdict::NodeFailure) | End::Forgotten, words) if words.is_empty() => {
                 tracing::warn!("Slurm has dropped attempt {} before it started, so its job goes back in line", self.id);
+                self.drops += u8::from(matches!(end, End::Forgotten));
                 return Ending::Withdrawn;
             }
             (End::BySlurm(verdict), _) => return Ending::Slurm { verdict },
             (End::Named("DEADLINE"), _) => "Slurm could not start it in time for its deadline".to_owned(),
             (_, words) if words.is_empty() => format!(
-                "Slurm could not launch it; do the compute nodes have {}? If not, set [slurm] work_dir",
+                "Slurm could not launch it; do the compute nodes have {}, with room? If not, set [slurm] work_dir",
                 self.folder.ancestors().nth(2).unwrap_or(&self.folder).display()
             ),
             (_, words) => format!("its supervisor could not start on the compute node{words}"),
         };
         Ending::Unstartable { cause: "slurm".to_owned(), summary }
+    }
+
+    fn amended(&self, mut ending: Ending, end: Option<End>) -> Ending {
+        let verdict = match (doubt(&ending), end) {
+            (Doubt::None, _) => None,
+            (Doubt::Grave, Some(End::BySlurm(verdict))) => Some(verdict),
+            _ => self.row().filter(|row| row.is_preempted).map(|_| Verdict::Preempted),
+        };
+        if let (Ending::Exited(exit), Some(verdict)) = (&mut ending, verdict) {
+            exit.stop = Some(StopCause::Slurm(verdict));
+        }
+        ending
     }
 
     /// The last line that the batch script or Slurm has printed, after a colon.
@@ -102,17 +139,14 @@ impl Case {
     }
 }
 
-/// Whether Slurm may know better why it ended so.
-fn is_in_question(exit: &Exit) -> bool {
-    let is_killed = exit.status.code() == ExitStatus::Signal(Signal::KILL.0).code();
-    exit.stop.map_or(is_killed && !exit.oom_killed, |stop| stop == StopCause::Request)
-}
-
-fn amended(mut ending: Ending, end: End) -> Ending {
-    if let (Ending::Exited(exit), End::BySlurm(verdict)) = (&mut ending, end)
-        && is_in_question(exit)
-    {
-        exit.stop = Some(StopCause::Slurm(verdict));
+pub(super) fn doubt(ending: &Ending) -> Doubt {
+    let Ending::Exited(exit) = ending else { return Doubt::None };
+    let is_killed = exit.status.code() == ExitStatus::Signal(Signal::KILL.0).code() && !exit.oom_killed;
+    match exit.stop {
+        Some(StopCause::Request) => Doubt::Grave,
+        None if is_killed => Doubt::Grave,
+        Some(StopCause::Slurm(_)) => Doubt::Slight,
+        None if exit.status.code() != 0 => Doubt::Slight,
+        _ => Doubt::None,
     }
-    ending
 }

@@ -6,11 +6,11 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use conclusion::PATIENCE;
+use conclusion::{Doubt, PATIENCE, doubt};
 use serde::{Deserialize, Serialize};
-use trainyard_model::AttemptId;
 use trainyard_model::job::{Ending, Start};
 use trainyard_model::slurm::{Delay, REFUSED, SlurmJob, Verdict};
+use trainyard_model::{AttemptId, JobId};
 use trainyard_supervisor::{Claim, Folder, Glimpse, Race};
 
 use super::reasons;
@@ -33,6 +33,10 @@ pub(super) struct Case {
     /// When the glimpse last changed, pulse and all.
     stirred_at: Instant,
     heard: Option<Heard>,
+    /// When Slurm was last asked in vain.
+    unheard_at: Option<Instant>,
+    /// How often Slurm has dropped its job before the start, which this one may add to.
+    pub(super) drops: u8,
     /// When anything last happened to it.
     news_at: Instant,
     told: Sighting,
@@ -99,14 +103,20 @@ impl Case {
             glimpse: Glimpse::default(),
             stirred_at: now,
             heard: None,
+            unheard_at: None,
+            drops: 0,
             news_at: now,
             told: Sighting::default(),
         }
     }
 
     pub(super) fn look(&mut self) {
-        let bar = |folder: &Folder| self.stopped_at.filter(|_| self.glimpse.race == Race::Open).map(|_| folder.bar());
-        let glimpse = match Folder::open(&self.folder).and_then(|it| bar(&it).transpose().and_then(|_| it.glimpse())) {
+        let glimpse = Folder::open(&self.folder).and_then(|folder| {
+            // On a full disk this fails, and `scancel` has to do.
+            let _ = self.stopped_at.filter(|_| self.glimpse.race == Race::Open).map(|_| folder.bar());
+            folder.glimpse()
+        });
+        let glimpse = match glimpse {
             Ok(glimpse) => glimpse,
             // Nothing is left to show that it did not run.
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -151,6 +161,19 @@ impl Case {
         self.claim().and_then(|claim| claim.slurm.as_ref()?.job_id).or(sent)
     }
 
+    pub(super) fn job(&self) -> Option<JobId> {
+        self.request.as_ref().map(|request| request.place.1)
+    }
+
+    pub(super) fn has_needs(&self, needs: &[String]) -> bool {
+        self.request.as_ref().is_some_and(|request| request.needs == needs)
+    }
+
+    /// If the controller has forgotten it.
+    pub(super) fn needs_accounting(&self) -> bool {
+        self.stopped_at.is_none() && self.glimpse.ending.as_ref().is_none_or(|ending| doubt(ending) == Doubt::Grave)
+    }
+
     /// Comes first, so that an agent that dies in `sbatch` looks for the job before it sends another.
     pub(super) fn begin_sending(&mut self) -> io::Result<()> {
         Folder::open(&self.folder)?.keep_notes(&Notes { sending: Sending::InDoubt, ending: None })?;
@@ -171,9 +194,13 @@ impl Case {
     }
 
     pub(super) fn note_refusal(&mut self, needs: &[String], message: &str) {
-        if self.job_id().is_none() && self.request.as_ref().is_some_and(|request| request.needs == needs) {
+        if self.job_id().is_none() && self.has_needs(needs) {
             self.refusal = Some(message.to_owned());
         }
+    }
+
+    pub(super) fn note_silence(&mut self, asked_at: Instant) {
+        self.unheard_at = Some(asked_at);
     }
 
     pub(super) fn hear(&mut self, rows: Vec<Row>, asked_at: Instant) {
@@ -205,11 +232,10 @@ impl Case {
     pub(super) fn to_cancel(&self) -> Vec<u32> {
         let is_overdue = self.stopped_at.is_some_and(|at| at.elapsed() > self.grace + OVERDUE);
         let is_unwanted = |row: &&Row| match (&self.glimpse.race, row.status) {
-            (Race::Open, _) => false,
             (Race::Barred, _) => true,
             (Race::Claimed(_), _) if self.claim().is_some() && Some(row.job_id) != self.job_id() => true,
             (Race::Claimed(_), Status::Pending) => self.end().is_some(),
-            (Race::Claimed(_), Status::Suspended) => self.stopped_at.is_some(),
+            (Race::Open, _) | (Race::Claimed(_), Status::Suspended) => self.stopped_at.is_some(),
             (Race::Claimed(_), _) => is_overdue && self.glimpse.ending.is_none(),
         };
         let live = self.heard.iter().flat_map(|heard| &heard.rows).filter(|row| !row.status.is_over());

@@ -29,8 +29,6 @@ Examples:
 /// What the unit must have of this shell, to use the same folders and trust the same certificates.
 const CARRIED: [&str; 6] =
     ["HOME", "TRAINYARD_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"];
-/// And to find the same cluster.
-const FOR_SLURM: [&str; 4] = ["PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Service {
@@ -66,9 +64,10 @@ impl Service {
 
         let carried =
             |name| Some((name, std::path::absolute(std::env::var_os(name)?).ok()?.to_string_lossy().into_owned()));
+        let cluster = daemon::cluster::variables();
         let mut variables: Vec<_> = CARRIED.into_iter().filter_map(carried).collect();
-        if unit.arguments.iter().any(|it| it.starts_with("--slurm")) || daemon::Flags::load(&home.state)?.slurm {
-            variables.extend(FOR_SLURM.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))));
+        if unit.arguments.iter().any(|it| it.starts_with("--slurm")) || daemon::Flags::load(&home.state)?.is_slurm() {
+            variables.extend(cluster.iter().map(|(name, value)| (name.as_str(), value.clone())));
         }
         let [path, secrets] = ["service", "env"].map(|ending| folder.join(unit.name()).with_extension(ending));
         let binary = std::env::current_exe()?;

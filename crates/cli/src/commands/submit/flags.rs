@@ -137,9 +137,12 @@ impl JobFlags {
     pub(super) fn into_draft(self) -> Result<Draft> {
         if !self.stray.is_empty() {
             let stray = shell::join(&self.stray);
-            return Err(
-                Usage(format!("unexpected {stray}; the command goes after --, and a --shell line in quotes")).into()
-            );
+            let advice = if self.needs.into_draft().sbatch.is_some() {
+                "join an option to its value, as in --sbatch=--partition=gpu, and put the command after --"
+            } else {
+                "the command goes after --, and a --shell line in quotes"
+            };
+            return Err(Usage(format!("unexpected {stray}; {advice}")).into());
         }
         let given = |list: Vec<String>| Some(list).filter(|list| !list.is_empty());
         Ok(Draft {

@@ -1,4 +1,5 @@
 mod flags;
+mod habits;
 mod needs;
 mod origin;
 
@@ -69,6 +70,9 @@ pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) ->
     }
     for (written, meant) in spec.program.argv().iter().flat_map(|text| Placeholders::near_misses(text)) {
         output::warning(&format!("{written} stays as it is; did you mean {meant}?"));
+    }
+    if let Some(warning) = cluster::is_signed(&daemon.home).then(|| habits::warning(&spec)).flatten() {
+        output::warning(&warning);
     }
     // Without names of the job's own, other braces are more likely a template of the command's.
     let has_names = spec.sweep.is_given() || !spec.params.is_empty() || !spec.input.is_empty();

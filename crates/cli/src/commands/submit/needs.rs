@@ -45,5 +45,10 @@ impl NeedFlags {
 }
 
 fn gpu_count(text: &str) -> Result<u16, &'static str> {
-    text.parse().map_err(|_| "expected how many cards, like 2; trainyard picks which")
+    text.parse().map_err(|_| match text.split_once(':') {
+        Some(_) => {
+            "expected how many cards; choose their type with --require, or on Slurm like --sbatch=--gres=gpu:a100:2"
+        }
+        None => "expected how many cards, like 2; trainyard picks which",
+    })
 }

@@ -71,7 +71,8 @@ fn without_a_record_a_failed_node_requeues_and_a_dead_supervisor_is_lost() {
     cluster
         .admin(&format!("kill -STOP {}; scontrol update NodeName=n1 State=DOWN Reason=test", cluster.pid("n1.parent")));
     cluster.kill("n1.parent");
-    cluster.admin("scontrol update NodeName=n1 State=RESUME");
+    // A node that answers may have come back by itself.
+    cluster.admin("scontrol update NodeName=n1 State=RESUME || scontrol show node n1 | grep State= | grep -v DOWN");
     assert_eq!(outcome(&cluster.finished(&ids[1])), "failed lost null");
     assert!(!crate::yard::is_alive(job));
     assert_eq!(failures(&cluster.until_attempt(&ids[0], 2)), ["node_failed", ""]);
@@ -139,4 +140,23 @@ fn a_job_that_slurm_starts_again_runs_nothing() {
     cluster.bash("sbatch --wait -o /dev/null ../home/login1/attempts/*/batch.sh").ok();
     cluster.release("a");
     assert_eq!((cluster.output(&id).as_str(), cluster.written("ran").as_str()), ("before\n", "1\n2\n3\n"));
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_job_that_ends_on_a_notice_of_preemption_counts_as_preempted() {
+    let conf = "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\nSlurmctldParameters=preempt_send_user_signal\n\
+        PartitionName=low Nodes=ALL GraceTime=600\nPartitionName=urgent Nodes=ALL PriorityTier=9";
+    let cluster = Cluster::with(conf, "[slurm]\nsbatch = ['-plow']");
+    // The notice goes to the steps of the first, and as the warning of a limit to the supervisor of the second.
+    let ids = [("5m", "n1", "srun"), ("1h", "n2", "")].map(|(limit, node, start)| {
+        let line = format!("[ $TRAINYARD_ATTEMPT = 2 ] || {start} sh -c 'echo >{node}; exec sleep 600'");
+        let id = cluster.submit(&words(&format!("--time-limit {limit} --sbatch=-w{node}")), &line);
+        cluster.written(node);
+        id
+    });
+    cluster.admin("sbatch -p urgent -N 2 -c 4 -o /dev/null --wrap true");
+    for id in ids {
+        assert_eq!(failures(&cluster.finished(&id)), ["preempted", ""]);
+    }
 }

@@ -147,13 +147,16 @@ fn without_accounting_the_exit_record_still_tells_and_there_is_one_warning() {
 fn preempted_then_pending_and_completing_are_not_final() {
     let cluster = Cluster::new();
     let id = cluster.submit(&words("--sbatch=--hold"), "echo ran");
+    let running = cluster.running("a", &[], "");
     cluster.until_waiting(&id, "JobHeldUser");
     for (state, polls) in [("PREEMPTED", 2), ("PENDING", 1), ("COMPLETING", 5)] {
-        cluster.inject("squeue", &format!("$real \"$@\" | sed s/PENDING/{state}/; exit"));
+        cluster.inject("squeue", &format!("$real \"$@\" | sed 's/PENDING/{state}/; s/RUNNING/PREEMPTED/'; exit"));
         cluster.until_polls(polls);
     }
     cluster.admin("scontrol release 1");
-    assert_eq!((cluster.output(&id).as_str(), cluster.calls("sbatch").len()), ("ran\n", 1));
+    assert_eq!((cluster.output(&id).as_str(), cluster.calls("sbatch").len()), ("ran\n", 2));
+    cluster.release("a");
+    assert_eq!(failures(&cluster.finished(&running)), [""]);
 }
 
 #[test]
@@ -162,9 +165,12 @@ fn accounting_tells_of_a_job_that_the_controller_has_forgotten() {
     let cluster = Cluster::new();
     let id = cluster.running("a", &[], "");
     let name = cluster.admin("squeue -h -o %j");
-    cluster.inject("sacct", &format!("echo '1|COMPLETED|earlier'; echo '1|OUT_OF_ME+|{}'; exit", name.trim()));
+    // It fails for longer than it takes to give up a job without a pulse.
+    let busy = "[ $calls -gt 6 ] || { echo 'sacct: error: timed out' >&2; exit 1; }";
+    cluster.inject("sacct", &format!("{busy}; echo '1|COMPLETED|earlier'; echo '1|OUT_OF_ME+|{}'; exit", name.trim()));
     cluster.inject("squeue", "exit 0");
     cluster.kill("a.parent");
+    cluster.until_polls(6);
     assert_eq!(outcome(&cluster.finished(&id)), "failed host_oom null");
 }
 
@@ -172,7 +178,11 @@ fn accounting_tells_of_a_job_that_the_controller_has_forgotten() {
 #[ignore = "needs root and Slurm"]
 fn a_refusal_in_the_sites_own_words_is_tried_a_few_times() {
     let cluster = Cluster::new();
-    cluster.inject("sbatch", "[[ $* != *closed* ]] || { echo 'sbatch: error: Ask the help desk' >&2; exit 1; }");
+    let refusal = "echo 'sbatch: error: Ask the help desk' >&2; exit 1";
+    // Slurm has taken its like, so this one only has to wait.
+    cluster.running("a", &words("--sbatch=--comment=closed --cpus 2"), "");
+    cluster.inject("sbatch", &format!("[[ $* != *closed* ]] || {{ {refusal}; }}"));
+    let alike = cluster.submit(&words("--sbatch=--comment=closed --cpus 2"), "true");
     let refused = cluster.submit(&words("--sbatch=--comment=closed"), "true");
     cluster.until_waiting(&refused, "Ask the help desk");
     cluster.output(&cluster.submit(&[], "true"));
@@ -181,6 +191,8 @@ fn a_refusal_in_the_sites_own_words_is_tried_a_few_times() {
         until_within(Duration::from_mins(3), "it to fail", has_failed)["failure"]["summary"],
         "sbatch: Ask the help desk"
     );
+    cluster.until_polls(2);
+    cluster.until_waiting(&alike, "Ask the help desk");
 }
 
 #[test]
@@ -189,11 +201,58 @@ fn a_pending_job_outlives_the_installed_binary() {
     let cluster = Cluster::new();
     let id = cluster.submit(&words("--sbatch=--hold"), "echo ran >ran");
     cluster.slurm_id(&id);
+    cluster.admin("scontrol update PartitionName=gpu State=DRAIN");
+    cluster.submit(&words("--array 1-20"), "true");
+    cluster.until_waiting("21", "inactive or drain");
     cluster.ok(&["daemon", "stop"]);
+    cluster.admin("touch -d yesterday $TY; scontrol update PartitionName=gpu State=UP");
+    cluster.ok(&["wait", "2-21"]);
     cluster.admin("mv $TY $TY.away; scontrol release 1");
     cluster.written("ran");
-    cluster.admin("mv $TY.away $TY; touch -d yesterday $TY");
+    cluster.admin("mv $TY.away $TY");
     cluster.output(&id);
-    cluster.output(&cluster.submit(&[], "true"));
-    until("the old copy to go", || (cluster.bash("ls ../home/login1/bin | wc -l").ok() == "1\n").then_some(()));
+    until("the old copy to go", || {
+        cluster.output(&cluster.submit(&[], "true"));
+        (cluster.bash("ls ../home/login1/bin | wc -l").ok() == "1\n").then_some(())
+    });
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_job_that_the_site_renames_is_followed_and_one_that_it_swallows_fails_in_the_end() {
+    let cluster = Cluster::new();
+    cluster.inject("sbatch", "[ $calls = 1 ] || { echo 77; exit; }");
+    let renamed = cluster.submit(&words("--sbatch=--hold"), "true");
+    cluster.admin(&format!("scontrol update JobId={} JobName=theirs", cluster.slurm_id(&renamed)));
+    let swallowed = cluster.submit(&[], "true");
+    cluster.start(&["wait", &swallowed]).finish_within(Duration::from_mins(3));
+    assert_contains(text(&cluster.job(&swallowed)["failure"]["summary"]), "has taken it 3 times");
+    assert_eq!((cluster.slurm_id(&renamed), cluster.calls("sbatch").len()), (1, 4));
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_pending_job_can_be_cancelled_on_a_full_disk() {
+    let cluster = Cluster::without_daemon("");
+    cluster.admin("mkdir scratch; mount -t tmpfs -o mode=777,nr_inodes=50 tmpfs scratch");
+    cluster.configure(&format!("[slurm]\nwork_dir = '{}/scratch'", cluster.work.display()));
+    cluster.ok(&["daemon", "start", "--slurm"]);
+    let id = cluster.submit(&words("--sbatch=--hold"), "true");
+    cluster.until_waiting(&id, "JobHeldUser");
+    cluster.admin("! touch scratch/{1..50}");
+    cluster.ok(&["cancel", &id]);
+    assert_eq!(cluster.finished(&id)["state"], "cancelled");
+    cluster.until_slurm_has(&["CANCELLED"]);
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_pending_job_whose_folder_is_purged_is_sent_again() {
+    let cluster = Cluster::new();
+    let id = cluster.submit(&words("--sbatch=--hold"), "echo ran");
+    cluster.slurm_id(&id);
+    cluster.bash("rm -r ../home/login1/attempts/* ../home/login1/bin").ok();
+    cluster.until_slurm_has(&["CANCELLED", "PENDING"]);
+    cluster.admin("scontrol release 2");
+    assert_eq!((cluster.output(&id).as_str(), failures(&cluster.job(&id))), ("ran\n", vec![""]));
 }

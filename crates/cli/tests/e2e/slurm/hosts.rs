@@ -53,7 +53,7 @@ fn a_work_folder_that_the_compute_nodes_lack_is_named() {
     login.ok(&["daemon", "start", "--slurm"]);
     let job = login.finished(&login.submit(&[], "true"));
     assert_eq!(outcome(&job), "failed slurm null");
-    assert_contains(text(&job["failure"]["summary"]), "/local/login2? If not, set [slurm] work_dir");
+    assert_contains(text(&job["failure"]["summary"]), "/local/login2, with room? If not, set [slurm] work_dir");
 }
 
 #[test]
@@ -66,7 +66,10 @@ fn a_second_login_node_says_where_the_daemon_runs() {
             assert_contains(&second.run(&words(line)).fails(1), "your Slurm queue is on login1: `ssh login1`");
         }
         if config.is_empty() {
-            second.ok(&["daemon", "start"]);
+            cluster.configure(&format!("[server]\ndatabase = '{}/login1/queue.db'", cluster.home.display()));
+            assert_contains(&second.run(&words("daemon start")).fails(1), "would take its [server] database");
+            cluster.configure("");
+            second.bash("$TY daemon start; $TY daemon stop; $TY ls && exit 1; $TY daemon start").ok();
             assert_contains(&second.run(&["ls"]).stderr, "this is the queue of login2; your Slurm queue is on login1");
         } else {
             assert_contains(&second.run(&words("daemon start --slurm")).fails(1), "To move it here");
@@ -119,7 +122,10 @@ fn root_runs_a_job_as_its_owner_and_takes_no_options_from_them() {
     cluster
         .admin(r#"mkdir /etc/trainyard; printf '[slurm]\nwork_dir = "%s/scratch"' $PWD >/etc/trainyard/config.toml"#);
     root.ok(&["daemon", "start", "--slurm", "--shared"]);
-    assert_eq!(bob.output(&bob.submit(&[], "id -un; touch {{output_dir}}/x")), "bob\n");
+    assert_eq!(
+        bob.output(&bob.submit(&words("--env SBATCH_PARTITION=none"), "id -un; touch {{output_dir}}/x")),
+        "bob\n"
+    );
     let job = bob.finished(&bob.submit(&words("--sbatch=--qos=high"), "true"));
     assert_contains(text(&job["failure"]["summary"]), "takes no sbatch options from bob");
 }

@@ -33,10 +33,11 @@ fn a_sweep_has_live_logs_progress_and_causes() {
 fn a_job_sees_slurms_own_mask_and_its_own_environment() {
     let cluster = Cluster::new();
     cluster.running("first", &words("--sbatch=--nodelist=n1"), "");
-    let shell = cluster.with(&[("SECRET", "a,b c"), ("SLURM_JOB_ID", "999"), ("TMPDIR", "/var/tmp")]);
-    let line = "echo $CUDA_VISIBLE_DEVICES $SECRET $SLURM_JOB_ID $TMPDIR $(id -un); srun printenv SECRET";
+    let shell =
+        cluster.with(&[("SECRET", "a,b c"), ("SLURM_JOB_ID", "999"), ("TMPDIR", "/var/tmp"), ("HOME", "/mine")]);
+    let line = "echo $CUDA_VISIBLE_DEVICES $SECRET $SLURM_JOB_ID $TMPDIR $HOME$SLURM_TIME_FORMAT $(id -un); srun printenv SECRET";
     let id = shell.submit(&words("--gpus 2 --sbatch -w --sbatch n1"), line);
-    assert_eq!(cluster.output(&id), "1,2 a,b c 2 /var/tmp ada\na,b c\n");
+    assert_eq!(cluster.output(&id), "1,2 a,b c 2 /var/tmp /mine ada\na,b c\n");
     assert_eq!(cluster.job(&id)["slurm"], json!({"job_id": 2, "host": "n1", "gpus": "1,2"}));
     assert_eq!(cluster.output(&cluster.submit(&words("--gpus 0"), "echo \"${CUDA_VISIBLE_DEVICES-unset}\"")), "\n");
 }
@@ -47,7 +48,7 @@ fn keys_and_options_reach_slurm() {
     let config = "[slurm]\nsbatch = ['--account', 'lab', '--comment=from config', '--time=7', '--nice=3']";
     let cluster = Cluster::with("", config);
     let flags = "--gpus 3 --cpus 2 --memory 1.5G --time-limit 2h --sbatch=--nice=5 --sbatch=--hold";
-    let shell = cluster.with(&[("SBATCH_ACCOUNT", "exported"), ("SBATCH_WAIT", "1")]);
+    let shell = cluster.with(&[("SBATCH_ACCOUNT", "exported"), ("SBATCH_RESERVATION", ""), ("SBATCH_WAIT", "1")]);
     let id = shell.submit(&[&words(flags)[..], &["--name", "a|b %j 'c'"]].concat(), "true");
     let shown = cluster.admin(&format!("scontrol show job {}", cluster.slurm_id(&id)));
     let expected = "JobName=a_b__j__c_. Account=lab Nice=5 TimeLimit=02:00:00 Requeue=0 CPUs/Task=2 \
@@ -75,8 +76,10 @@ fn a_pending_job_is_queued_with_slurms_reason_and_its_limit_counts_from_the_star
         (&status["queued"], &status["running"], &cluster.json(&["usage"])[0]["waiting"]),
         (&json!(2), &json!(2), &json!(2))
     );
+    assert_eq!(cluster.json(&["usage"])[0]["gpus"], 8);
+    cluster.ok(&["edit", &id, "--priority", "5"]);
     cluster.release("a");
-    assert_eq!(outcome(&cluster.finished(&id)), "succeeded 0");
+    assert_eq!((outcome(&cluster.finished(&id)).as_str(), cluster.slurm_id(&id)), ("succeeded 0", 4));
 }
 
 #[test]
@@ -116,7 +119,10 @@ fn what_cannot_work_there_is_refused_at_submit() {
     let cases = [
         ("submit --vram 8G -- true", "gives out whole GPUs"),
         ("submit --now -- true", "nobody can promise a start"),
-        ("submit --sbatch=--array=1-9 -- true", "trainyard has --array"),
+        ("submit --sbatch=--array=1-9 -- true", "trainyard's own --array"),
+        ("submit --partition gpu -- true", "write it as --sbatch=--partition="),
+        ("submit --sbatch --partition gpu -- true", "join an option to its value"),
+        ("submit --node n1 -- true", "--sbatch=--nodelist=n1"),
         ("submit --sbatch run.sh -- true", "is not an option"),
     ];
     for (line, reason) in cases {
@@ -155,13 +161,47 @@ fn a_daemon_changes_its_kind_only_when_it_has_no_job_on_its_node() {
     let first = cluster.run(&["submit", "--shell", "echo here; until [ -e go ]; do sleep .1; done"]);
     assert_contains(&first.stderr, "`trainyard daemon start --slurm`");
     cluster.until_state("1", "running");
-    cluster.configure(&format!("[slurm]\nwork_dir = '{}/scratch'", cluster.work.display()));
+    cluster.configure(&format!("[slurm]\nwork_dir = '{}/100%j a'", cluster.work.display()));
     assert_contains(&cluster.run(&words("daemon start --slurm")).fails(1), "has jobs on this host");
     cluster.bash("touch go; $TY wait 1").ok();
     until("the switch", || (cluster.run(&words("daemon start --slurm")).code == Some(0)).then_some(()));
 
     let id = cluster.running("a", &[], "");
-    assert!(text(&cluster.job(&id)["output_dir"]).contains("/scratch/login1/outputs/"));
+    assert!(text(&cluster.job(&id)["output_dir"]).contains("/100%j a/login1/outputs/"));
     assert_contains(&cluster.run(&words("daemon start --slurm=false")).fails(1), "has jobs in Slurm");
     assert_eq!(cluster.ok(&["logs", "1"]), "here\n");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_daemon_that_another_shell_starts_keeps_to_its_cluster_and_takes_no_options_from_there() {
+    let cluster = Cluster::new();
+    cluster.ok(&["daemon", "stop"]);
+    cluster.with(&[("SLURM_CONF", "/none"), ("PATH", "/usr/bin:/bin"), ("SBATCH_PARTITION", "none")]).ok(&["ls"]);
+    cluster.output(&cluster.submit(&[], "true"));
+    assert_eq!(cluster.calls("sbatch").len(), 1);
+    let exported = cluster.with(&[("SBATCH_PARTITION", "none")]).submit(&[], "true");
+    assert_eq!(outcome(&cluster.finished(&exported)), "failed sbatch null");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn habits_from_sbatch_are_remarked_on_and_no_job_runs_on_the_login_node_by_mistake() {
+    let cluster = Cluster::without_daemon("");
+    cluster.configure("[slurm]\nwork_dir = '/nowhere'");
+    assert_contains(&cluster.run(&words("daemon start --slurm")).fails(1), "[slurm] work_dir");
+    assert_contains(&cluster.run(&words("submit -- true")).fails(1), "run `trainyard daemon start --slurm`");
+
+    cluster.configure("");
+    cluster.bash(r"$TY daemon start --slurm; printf '#!/bin/sh\n#SBATCH -p a\n' >job.sh").ok();
+    let cases = [
+        ("-- sh job.sh", "the #SBATCH lines of job.sh have no effect"),
+        ("-- sbatch job.sh", "calls sbatch itself"),
+        ("--sbatch=--gres=gpu:a100:3 -- true", "Slurm goes by --gres=gpu:a100:3, and trainyard by the job's gpus"),
+        ("--sbatch=-t5 --time-limit 1-00:00:00 -- true", "Slurm goes by -t5"),
+    ];
+    for (flags, remark) in cases {
+        assert_contains(&cluster.run(&words(&format!("submit --hold {flags}"))).stderr, remark);
+    }
+    assert!(!cluster.run(&words("submit --hold --sbatch=--gres=gpu:a100 -- true")).stderr.contains("Slurm"));
 }
