@@ -103,11 +103,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1800)
     parser.add_argument("--out", type=Path, default=Path(os.environ.get("TRAINYARD_OUTPUT_DIR", "checkpoints")))
+    parser.add_argument("--text", type=Path, help="a file to learn from, in place of the docs")
     arguments = parser.parse_args()
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
 
-    text = read_docs()
+    text = arguments.text.read_text(encoding="utf-8") if arguments.text else read_docs()
     arguments.out.mkdir(parents=True, exist_ok=True)
     checkpoint = arguments.out / "model.json"
     if checkpoint.exists():

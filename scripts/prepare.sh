@@ -25,3 +25,9 @@ environment() {
     echo "preparing $folder" >&2
     rm -rf "$folder" && "$create" "$folder" && "$folder/bin/python" -m pip install -q "$@" && echo "$*" >"$folder/.packages"
 }
+
+venv() {
+    # Debian's Python comes without the part that installs pip.
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+    python3 -m venv "$1"
+}

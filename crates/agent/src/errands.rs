@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 use trainyard_model::errand::{Errand, ErrandId};
+use trainyard_supervisor::errand::Places;
 
 use crate::Link;
 
@@ -27,27 +28,27 @@ impl Errands {
     }
 
     /// Sets about those that are new.
-    pub(crate) fn run(&mut self, wanted: Vec<Errand>, link: &impl Link) {
+    pub(crate) fn run(&mut self, wanted: Vec<Errand>, link: &impl Link, mut prepare: impl FnMut(&Errand) -> Places) {
         let before = std::mem::replace(&mut self.taken, wanted.iter().map(|errand| errand.id).collect());
         for errand in wanted.into_iter().filter(|errand| !before.contains(&errand.id)) {
             let turns = self.turns.entry(errand.owner.clone()).or_insert_with(|| Semaphore::new(AT_ONCE).into());
-            let (turns, link) = (Arc::clone(turns), link.clone());
+            let (turns, link, places) = (Arc::clone(turns), link.clone(), prepare(&errand));
             tokio::spawn(async move {
                 let _turn = turns.acquire().await;
-                if let Err(error) = run_one(errand, link).await {
-                    tracing::warn!("cannot fetch a file: {error}");
+                if let Err(error) = run_one(errand, places, link).await {
+                    tracing::warn!("cannot run an errand: {error}");
                 }
             });
         }
     }
 }
 
-async fn run_one(errand: Errand, link: impl Link) -> io::Result<()> {
+async fn run_one(errand: Errand, places: Places, link: impl Link) -> io::Result<()> {
     let mut command = Command::new("/proc/self/exe");
     command.arg(trainyard_supervisor::errand::ARGUMENT).env_clear().current_dir("/");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let (mut input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-    input.write_all(&serde_json::to_vec(&errand)?).await?;
+    input.write_all(&serde_json::to_vec(&(&errand, places))?).await?;
     drop(input);
     link.deliver(errand.id, output).await;
     // If nobody reads to the end, it ends on a broken pipe.

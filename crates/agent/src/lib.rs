@@ -5,8 +5,8 @@
 
 mod attempts;
 mod errands;
+mod fetch;
 mod gpus;
-mod inputs;
 mod launcher;
 mod node;
 mod reading;
@@ -29,8 +29,8 @@ use tokio::sync::{mpsc, watch};
 use trainyard_client::Client;
 use trainyard_model::errand::ErrandId;
 use trainyard_model::reading::{Account, Reading};
-use trainyard_model::sync::{Assignment, Local, Orders, Report};
-use trainyard_model::{AttemptId, GpuUuid, NodeName, Remark};
+use trainyard_model::sync::{Assignment, Orders, Report};
+use trainyard_model::{AttemptId, GpuUuid, NodeName, Remark, Size};
 use trainyard_supervisor::Notice;
 use trainyard_supervisor::lease::Access;
 pub use work_dir::WorkDir;
@@ -46,6 +46,9 @@ pub struct Settings {
     /// A job whose card does nothing for so long gets a warning.
     pub gpu_idle_after: Duration,
     pub enforce_limits: bool,
+    /// With less than this free where it writes, it starts nothing.
+    pub min_free_disk: Option<Size>,
+    pub has_podman: bool,
     pub slurm: SlurmSettings,
 }
 
@@ -56,7 +59,7 @@ pub trait Link: Clone + Send + 'static {
 
     fn deliver(&self, errand: ErrandId, result: ChildStdout) -> impl Future<Output = ()> + Send;
 
-    /// For fetching inputs.
+    /// For fetching inputs and content.
     fn client(&self) -> Client;
 }
 
@@ -71,9 +74,9 @@ enum Event {
     Probed(gpus::Probe),
     GpuReleased(GpuUuid, Access),
     Fetching(AttemptId, Remark),
-    /// With the path of each input, or why one cannot be had.
-    Fetched(Box<Assignment>, Result<Local, String>),
+    Fetched(Box<Assignment>),
     TroubleOver,
+    DiskDue,
     Sighted(AttemptId, Box<Sighting>),
     ClusterWarnings(Vec<Remark>),
 }
@@ -116,7 +119,7 @@ pub async fn run(
                         Some(mut orders) => {
                             let wanted = std::mem::take(&mut orders.errands);
                             agent.obey(orders, &settings.borrow());
-                            errands.run(wanted, &link);
+                            errands.run(wanted, &link, |errand| agent.clear_the_way(errand));
                         }
                         None => failed = true,
                     }

@@ -1,19 +1,24 @@
 //! The node as a whole: its attempts, its cards, and whether it can start anything.
 
 use std::num::NonZero;
+use std::time::SystemTime;
 
 use trainyard_client::Client;
+use trainyard_content::disk;
 use trainyard_model::api::VERSION;
-use trainyard_model::errand::ErrandId;
+use trainyard_model::errand::{Errand, ErrandId, Task};
+use trainyard_model::manifest::Machine;
 use trainyard_model::node::Node;
 use trainyard_model::slurm::Cluster;
+use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::{Assignment, Orders, Report, Revision};
 use trainyard_model::{AttemptId, BootId, NodeName, Remark, Size};
+use trainyard_supervisor::errand::Places;
 use trainyard_supervisor::{Folder, Hindrance, Notice, host, outputs, process};
 
 use crate::attempts::Attempts;
+use crate::fetch::Fetch;
 use crate::gpus::{Inventory, Probe};
-use crate::inputs::Fetch;
 use crate::launcher::Launcher;
 use crate::slurm::Slurm;
 use crate::{Event, Events, RETRY, Settings, WorkDir};
@@ -38,6 +43,8 @@ pub(crate) struct Agent {
     launcher: Launcher,
     /// While this is set the server sends nothing, so that a full disk does not burn through the queue.
     trouble: Option<String>,
+    /// A look at the disk is due soon, since it was too full.
+    watches_disk: bool,
     cluster_warnings: Vec<Remark>,
     revision: Revision,
     client: Client,
@@ -72,6 +79,7 @@ impl Agent {
             inventory: Inventory::new(events.clone()),
             launcher: Launcher::new(events.clone()),
             trouble: None,
+            watches_disk: false,
             revision: Revision::default(),
             client,
             events,
@@ -83,6 +91,7 @@ impl Agent {
 
     pub(crate) fn report(&mut self, settings: &Settings, errands: Vec<ErrandId>) -> Report {
         self.inventory.note_tenants(self.attempts.tenants());
+        let shortage = self.shortage(settings);
         let node = Node {
             name: self.name.clone(),
             host: self.host.clone(),
@@ -97,7 +106,8 @@ impl Agent {
             cores: self.cores,
             memory: self.memory,
             outputs: self.work_dir.outputs.clone(),
-            trouble: self.trouble.clone(),
+            runs_containers: settings.has_podman && !self.work_dir.is_for_slurm,
+            trouble: shortage.or_else(|| self.trouble.clone()),
         };
         Report { node, attempts: self.attempts.reports(), errands }
     }
@@ -146,43 +156,75 @@ impl Agent {
             }
             Event::GpuReleased(uuid, access) => self.inventory.note_released(uuid, access),
             Event::Fetching(id, news) => self.attempts.note_fetching(id, news),
-            Event::Fetched(assignment, fetched) => {
-                if let Some(local) = self.attempts.end_fetching(assignment.id, fetched) {
-                    self.start(Assignment { local, ..*assignment });
+            Event::Fetched(assignment) => {
+                if self.attempts.end_fetching(assignment.id) {
+                    self.start(*assignment, settings);
                 }
             }
+            Event::DiskDue => self.watches_disk = false,
             Event::TroubleOver => self.trouble = None,
             Event::Sighted(id, sighting) => self.attempts.note_sighting(id, *sighting),
             Event::ClusterWarnings(warnings) => self.cluster_warnings = warnings,
         }
     }
 
+    /// Gives what an errand has to know of this node. An attempt whose job is pruned is on no record to be settled by.
+    pub(crate) fn clear_the_way(&mut self, errand: &Errand) -> Places {
+        if let Task::Clear(clearing) = &errand.task {
+            let litter = clearing.litter.iter().filter(|_| !clearing.dry_run);
+            litter.flat_map(|litter| &litter.attempts).for_each(|&id| self.attempts.settle_if_over(id));
+        }
+        let WorkDir { outputs, cache, .. } = self.work_dir.clone();
+        let (busy, seen_at) = (self.attempts.output_dirs(), SystemTime::now());
+        Places { logs: self.work_dir.logs(), outputs, cache, tools: tools(), busy, seen_at }
+    }
+
     fn take(&mut self, mut assignment: Assignment, settings: &Settings) {
-        let id = assignment.id;
-        assignment.local.is_for_slurm = self.work_dir.is_for_slurm;
-        assignment.local.enforce_limits = settings.enforce_limits && !self.work_dir.is_for_slurm;
+        let (id, local) = (assignment.id, &mut assignment.local);
+        local.is_for_slurm = self.work_dir.is_for_slurm;
+        local.enforce_limits = settings.enforce_limits && !self.work_dir.is_for_slurm;
+        let (host, platform) = (self.host.clone(), format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH));
+        local.machine = Machine { host, platform, version: VERSION.to_owned(), ..Machine::default() };
+        if assignment.spec.has_supplies() {
+            (local.cache, local.tools) = (self.work_dir.cache.join(disk::name_for(&assignment.owner)), tools());
+        }
         if self.attempts.recall(id) {
             if assignment.is_granted && self.attempts.awaits_grant(id) {
-                let is_usable = self.inventory.resolve(&mut assignment);
+                let is_usable = self.can_start(&mut assignment, settings);
                 self.attempts.grant(assignment, is_usable);
             }
-        } else if assignment.spec.input.is_empty() {
-            self.start(assignment);
-        } else {
+        } else if Fetch::is_needed(&assignment) && self.shortage(settings).is_none() {
             let (client, events) = (self.client.clone(), self.events.clone());
-            let fetch = Fetch {
-                client,
-                assignment: assignment.into(),
-                folder: outputs::inputs_folder(&self.work_dir.outputs, id),
-                events,
-            };
-            self.attempts.begin_fetching(id, tokio::spawn(fetch.run()).abort_handle());
+            let folder = outputs::inputs_folder(&self.work_dir.outputs, id);
+            let fetch = Fetch { client, assignment: assignment.clone().into(), folder, events };
+            self.attempts.begin_fetching(&assignment, tokio::spawn(fetch.run()).abort_handle());
+        } else if Fetch::is_needed(&assignment) {
+            self.attempts.take_on(&assignment, false);
+        } else {
+            self.start(assignment, settings);
         }
     }
 
-    fn start(&mut self, mut assignment: Assignment) {
-        let launched = self.inventory.resolve(&mut assignment) && self.launch(assignment.id, &assignment);
+    fn start(&mut self, mut assignment: Assignment, settings: &Settings) {
+        let launched = self.can_start(&mut assignment, settings) && self.launch(assignment.id, &assignment);
         self.attempts.take_on(&assignment, launched);
+    }
+
+    /// The server may have sent it before it heard of what is in the way.
+    fn can_start(&mut self, assignment: &mut Assignment, settings: &Settings) -> bool {
+        self.inventory.resolve(assignment) && self.shortage(settings).is_none()
+    }
+
+    fn shortage(&mut self, settings: &Settings) -> Option<String> {
+        let shortage = self.work_dir.shortage(settings.min_free_disk?)?;
+        if !std::mem::replace(&mut self.watches_disk, true) {
+            let events = self.events.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(RETRY).await;
+                let _ = events.send(Event::DiskDue);
+            });
+        }
+        Some(shortage)
     }
 
     fn launch(&mut self, id: AttemptId, assignment: &Assignment) -> bool {
@@ -211,4 +253,10 @@ impl Agent {
         }
         self.trouble = Some(trouble);
     }
+}
+
+fn tools() -> Table {
+    let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    all.filter(|(name, _)| name == "PATH" || environment::is_of_network(name) || environment::is_of_engine(name))
+        .collect()
 }

@@ -3,7 +3,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use trainyard_model::AttemptId;
+use trainyard_content::disk;
+use trainyard_model::{AttemptId, Size};
 use trainyard_supervisor::{lease, outputs};
 
 /// A node's folders.
@@ -12,13 +13,15 @@ pub struct WorkDir {
     pub root: PathBuf,
     /// Where its jobs' output folders go. Their owners have to reach it.
     pub outputs: PathBuf,
+    /// Each owner has a folder in it, and has to reach that too.
+    pub cache: PathBuf,
     /// The compute nodes of a Slurm cluster share it, and run the jobs.
     pub is_for_slurm: bool,
 }
 
 impl WorkDir {
     pub fn at(root: &Path) -> Self {
-        Self { root: root.to_owned(), outputs: root.join("outputs"), is_for_slurm: false }
+        Self { root: root.to_owned(), outputs: root.join("outputs"), cache: root.join("cache"), is_for_slurm: false }
     }
 
     /// How often to look at a file that grows, if that is `locally` on a disk of our own.
@@ -63,6 +66,18 @@ impl WorkDir {
     pub fn unsettled(&self) -> io::Result<Vec<AttemptId>> {
         let entries = fs::read_dir(self.attempts())?.collect::<io::Result<Vec<_>>>()?;
         Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+    }
+
+    /// Which of its disks has less than `least` free, if one has.
+    pub(crate) fn shortage(&self, least: Size) -> Option<String> {
+        [&self.root, &self.outputs, &self.cache].into_iter().find_map(|folder| {
+            let free =
+                disk::free_space(folder).filter(|&free| free < least.0).map(|free| Size(free).short_of(least))?;
+            let folder = folder.display();
+            Some(format!(
+                "{folder} has {free} free, below [node] min_free_disk = {least}; `trainyard prune` makes room"
+            ))
+        })
     }
 
     /// Whether an attempt's files would fit.

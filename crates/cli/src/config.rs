@@ -11,18 +11,23 @@ use trainyard_agent::SlurmSettings;
 use trainyard_client::Url;
 use trainyard_model::access::Token;
 use trainyard_model::node::{self, Overrides};
+use trainyard_model::prune::Retention;
 use trainyard_model::spec::{Draft, FieldErrors, check_labels, sbatch_options, unknown_key};
 use trainyard_model::{Duration, Label, Limits, NodeName, Size};
 use trainyard_server::Address;
+use trainyard_staging::search;
 
 use crate::exit::Usage;
 
-const TOP_KEYS: [&str; 7] = ["url", "token", "defaults", "node", "server", "limits", "slurm"];
+const TOP_KEYS: [&str; 8] = ["url", "token", "defaults", "node", "server", "limits", "retention", "slurm"];
+const RETENTION_KEYS: [&str; 3] = ["keep", "max_jobs", "max_cache"];
 const SLURM_KEYS: [&str; 3] = ["sbatch", "work_dir", "max_pending"];
 const LIMIT_KEYS: [&str; 2] = ["gpus_per_user", "max_priority"];
-const NODE_KEYS: [&str; 10] = [
+const NODE_KEYS: [&str; 12] = [
     "name",
     "work_dir",
+    "cache_dir",
+    "min_free_disk",
     "filesystem",
     "labels",
     "gpus",
@@ -50,6 +55,8 @@ pub(crate) struct Config {
 
     pub(crate) node_name: Option<NodeName>,
     pub(crate) work_dir: Option<PathBuf>,
+    pub(crate) cache_dir: Option<PathBuf>,
+    min_free_disk: Option<Size>,
     pub(crate) filesystem: Option<String>,
     pub(crate) node: Overrides,
     gpu_idle_after: Option<Duration>,
@@ -61,6 +68,7 @@ pub(crate) struct Config {
     pub(crate) tls_key: Option<PathBuf>,
     pub(crate) limits: Limits,
 
+    pub(crate) retention: Retention,
     pub(crate) has_slurm: bool,
     sbatch: Vec<String>,
     pub(crate) slurm_work_dir: Option<PathBuf>,
@@ -103,6 +111,9 @@ impl Config {
             filesystem: self.filesystem.clone(),
             gpu_idle_after: self.gpu_idle_after.unwrap_or(GPU_IDLE_AFTER).into(),
             enforce_limits: self.enforce_limits,
+            min_free_disk: self.min_free_disk,
+            has_podman: search(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()), "podman")
+                .is_some(),
             slurm: SlurmSettings { sbatch: self.sbatch.clone(), max_pending },
         }
     }
@@ -125,7 +136,7 @@ impl Config {
                     self.defaults.push((file.to_owned(), keys));
                     continue;
                 }
-                ("node" | "server" | "limits" | "slurm", Value::Object(keys)) => {
+                ("node" | "server" | "limits" | "retention" | "slurm", Value::Object(keys)) => {
                     keys.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)).collect()
                 }
                 (_, value) => vec![(name, value)],
@@ -145,6 +156,11 @@ impl Config {
             "token" => self.token = Some(parsed(value)?),
             "node.name" => self.node_name = Some(parsed(value)?),
             "node.work_dir" => self.work_dir = Some(absolute(value)?),
+            "node.cache_dir" => self.cache_dir = Some(absolute(value)?),
+            "node.min_free_disk" => self.min_free_disk = Some(read(value)?),
+            "retention.keep" => self.retention.keep = Some(read(value)?),
+            "retention.max_jobs" => self.retention.max_jobs = Some(read(value).map_err(|_| "expected a whole number")?),
+            "retention.max_cache" => self.retention.max_cache = Some(read(value)?),
             "node.filesystem" => {
                 self.filesystem = Some(parsed::<Label>(value).map_err(|_| "expected a word like \"lab-nfs\"")?.0);
             }
@@ -190,7 +206,7 @@ impl Config {
 fn misplaced(key: &str) -> String {
     let (section, key) = key.split_once('.').unwrap_or(("", key));
     match (section, key) {
-        ("", "defaults" | "node" | "server" | "limits" | "slurm") => format!("expected a table, [{key}]"),
+        ("", "defaults" | "node" | "server" | "limits" | "retention" | "slurm") => format!("expected a table, [{key}]"),
         (_, "url" | "token") => "belongs at the top, before any [table]".to_owned(),
         ("slurm", "account" | "partition" | "qos") => format!("write it as sbatch = [\"--{key}=…\"]"),
         _ if SLURM_KEYS.contains(&key) && key != "work_dir" => "belongs under [slurm]".to_owned(),
@@ -198,6 +214,8 @@ fn misplaced(key: &str) -> String {
         _ if NODE_KEYS.contains(&key) => "belongs under [node]".to_owned(),
         _ if SERVER_KEYS.contains(&key) => "belongs under [server]".to_owned(),
         _ if LIMIT_KEYS.contains(&key) => "belongs under [limits]".to_owned(),
+        _ if RETENTION_KEYS.contains(&key) => "belongs under [retention]".to_owned(),
+        ("retention", _) => unknown_key(key, &RETENTION_KEYS),
         ("limits", _) => unknown_key(key, &LIMIT_KEYS),
         ("slurm", _) => unknown_key(key, &SLURM_KEYS),
         ("node", _) => unknown_key(key, &NODE_KEYS),

@@ -79,7 +79,11 @@ impl Home {
         self.config.database.clone().unwrap_or_else(|| Address::Sqlite(self.state.join("queue.db")))
     }
 
-    /// This and the certificate belong to no host, so that a server elsewhere can take over with them.
+    pub(crate) fn content(&self) -> PathBuf {
+        self.root.join("content")
+    }
+
+    /// This, the content and the certificate belong to no host, so that a server elsewhere can take over with them.
     pub(crate) fn uploads(&self) -> PathBuf {
         self.root.join("uploads")
     }

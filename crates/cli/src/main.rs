@@ -8,11 +8,12 @@ mod exit;
 mod home;
 mod output;
 mod route;
+mod upload;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use trainyard_supervisor::{batch, terminal};
+use trainyard_supervisor::{batch, stage, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
     match std::env::args_os().nth(1).as_ref().and_then(|argument| argument.to_str()) {
         Some(trainyard_supervisor::ARGUMENT) => return trainyard_supervisor::main(),
         Some(trainyard_supervisor::errand::ARGUMENT) => return trainyard_supervisor::errand::main(),
+        Some(argument @ (stage::RECEIVE | stage::STAGE)) => return stage::main(argument),
         Some(batch::ARGUMENT) => return batch::main(std::env::args_os().nth(2).unwrap_or_default().as_ref()),
         Some(terminal::ARGUMENT) => {
             return terminal::main(&std::env::args_os().nth(2).unwrap_or_default().to_string_lossy());

@@ -1,22 +1,16 @@
 //! What an agent sends.
 
-use futures_util::TryStreamExt;
-use http_body_util::{BodyExt, StreamBody};
 use hyper::Request;
-use hyper::body::Frame;
 use hyper::http::request::Builder;
 use tokio::io::AsyncRead;
 use tokio::time::timeout;
-use tokio_util::io::ReaderStream;
 use trainyard_model::AttemptId;
 use trainyard_model::api::{VERSION, header};
 use trainyard_model::errand::ErrandId;
 use trainyard_model::sync::{Envelope, HEARTBEAT, Orders, PROTOCOL};
 use trainyard_model::upload::Lengths;
 
-use crate::{Client, Error, accepted, decode};
-
-const CHUNK: usize = 256 * 1024;
+use crate::{Client, Error, decode};
 
 impl Client {
     pub async fn sync(&self, envelope: &Envelope) -> Result<Orders, Error> {
@@ -32,8 +26,7 @@ impl Client {
 
     /// It takes as long as the client at the other end does.
     pub async fn deliver(&self, errand: ErrandId, bytes: impl AsyncRead + Send + 'static) -> Result<(), Error> {
-        let body = StreamBody::new(ReaderStream::with_capacity(bytes, CHUNK).map_ok(Frame::data)).boxed_unsync();
-        accepted(self.0.send(request(&format!("errands/{}", errand.0)), body).await?).await.map(drop)
+        self.stream(request(&format!("errands/{}", errand.0)), bytes).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agent;
+mod content;
 mod error;
 mod log;
 mod socket;
@@ -12,15 +13,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use error::Error;
-use http_body_util::{BodyExt, Full};
-use hyper::body::{Bytes, Incoming};
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Bytes, Frame, Incoming};
 use hyper::http::request::Builder;
 use hyper::{Request, Response};
 pub use log::LogPart;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use socket::with_short_path;
+use tokio::io::AsyncRead;
 use tokio::time::timeout;
+use tokio_util::io::ReaderStream;
 use trainyard_model::access::{Caller, Token};
 use trainyard_model::api::{
     ArtifactsQuery, ChangeRequest, Changed, DaemonStatus, DryRun, FileQuery, GpuStatus, Job, JobChange, JobQuery,
@@ -39,6 +43,7 @@ pub use url::Url;
 pub const LONG_POLL: trainyard_model::Duration = trainyard_model::Duration::from_secs(30);
 /// A daemon that is silent for longer counts as gone.
 const PATIENCE: std::time::Duration = std::time::Duration::from_mins(1);
+const CHUNK: usize = 256 * 1024;
 
 #[derive(Clone)]
 pub struct Client(Arc<Transport>);
@@ -163,6 +168,12 @@ impl Client {
         decode(self.send(request.header("content-type", "application/json"), body).await?).await
     }
 
+    /// With no deadline.
+    async fn stream(&self, request: Builder, bytes: impl AsyncRead + Send + 'static) -> Result<(), Error> {
+        let body = StreamBody::new(ReaderStream::with_capacity(bytes, CHUNK).map_ok(Frame::data)).boxed_unsync();
+        accepted(self.0.send(request, body).await?).await.map(drop)
+    }
+
     async fn send(&self, request: Builder, body: Vec<u8>) -> Result<Response<Incoming>, Error> {
         let body = Full::new(Bytes::from(body)).map_err(|never| match never {}).boxed_unsync();
         accepted(timeout(PATIENCE, self.0.send(request, body)).await.map_err(|_| Error::Interrupted)??).await
@@ -181,7 +192,10 @@ async fn accepted(response: Response<Incoming>) -> Result<Response<Incoming>, Er
 
 async fn decode<T: DeserializeOwned>(response: Response<Incoming>) -> Result<T, Error> {
     let daemon = version_of(&response);
-    let body = timeout(PATIENCE, response.into_body().collect()).await.map_err(|_| Error::Interrupted)??.to_bytes();
+    let (mut download, mut body) = (Download(response.into_body()), Vec::new());
+    while let Some(chunk) = download.chunk().await? {
+        body.extend(chunk);
+    }
     serde_json::from_slice(&body).map_err(|error| Error::Incompatible { daemon, problem: error.to_string() })
 }
 

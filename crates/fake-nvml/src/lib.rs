@@ -24,6 +24,8 @@ const DRIVER_NOT_LOADED: Status = 9;
 const GPU_IS_LOST: Status = 15;
 const LIB_RM_VERSION_MISMATCH: Status = 18;
 
+pub const DRIVER_VERSION: &str = "570.1.2";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Machine {
@@ -144,6 +146,12 @@ pub unsafe extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, out: *mut 
 pub unsafe extern "C" fn nvmlDeviceGetUUID(handle: Handle, out: *mut c_char, room: c_uint) -> Status {
     // SAFETY: see the crate's contract.
     unsafe { answer_text(out, room, card(handle).map(|card| card.uuid)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlSystemGetDriverVersion(out: *mut c_char, room: c_uint) -> Status {
+    // SAFETY: see the crate's contract.
+    unsafe { answer_text(out, room, machine().map(|_| DRIVER_VERSION.to_owned())) }
 }
 
 #[unsafe(no_mangle)]

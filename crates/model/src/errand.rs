@@ -1,9 +1,12 @@
-//! Fetching a job's files. The server cannot reach a node, so it puts an [`Errand`] among the orders, and the agent
+//! Fetching, checking and removing jobs' files. The server cannot reach a node, so it puts an [`Errand`] among the orders, and the agent
 //! delivers the result: one line of JSON, a [`Heading`], and then the bytes.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+
+use crate::manifest::Audit;
+use crate::prune::Clearing;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ErrandId(pub u64);
@@ -27,6 +30,10 @@ pub enum Task {
         /// For a file that is not on record: the folder that it must really be in.
         within: Option<PathBuf>,
     },
+    /// Gives a list of [`Finding`](crate::manifest::Finding)s. This and the next may take hours, so spaces come before
+    /// their JSON as a sign of life, and their length is given as `u64::MAX`.
+    Verify(Audit),
+    Clear(Clearing),
 }
 
 /// How many bytes follow, or why none do.

@@ -84,7 +84,7 @@ name! {
 }
 
 /// A name that people choose has to be safe in a path, a URL and a command line.
-fn word(text: &str, noun: &str, others: &str) -> Result<String, ParseError> {
+pub(crate) fn word(text: &str, noun: &str, others: &str) -> Result<String, ParseError> {
     let fits = text.len() <= 64
         && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));

@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::node::Node;
 use crate::spec::Spec;
 use crate::{Duration, Label, NodeName, Size};
 
@@ -26,6 +27,7 @@ impl Terms {
             node: spec.node.clone(),
             site,
             earlier_node: None,
+            container: spec.image.is_some(),
         };
         let (owner, span) = (owner.to_owned(), spec.time_limit.map(|limit| limit + spec.grace));
         Self { owner, priority: spec.priority, needs, span, has_preparation: spec.has_preparation() }
@@ -78,6 +80,8 @@ pub struct Needs {
     /// The node that has the output folder of its last attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier_node: Option<NodeName>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub container: bool,
 }
 
 /// Where a job was submitted, and so where its paths mean something.
@@ -89,4 +93,20 @@ pub struct Site {
     /// Its `[node] filesystem`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filesystem: Option<String>,
+}
+
+impl Site {
+    pub fn is_at(&self, node: &Node) -> bool {
+        self.host == node.name.0 || self.host == node.host
+    }
+
+    /// As it declares it, or else as a node on its host does.
+    pub fn filesystem_among<'a>(&self, nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
+        self.filesystem.clone().or_else(|| nodes.filter(|it| self.is_at(it)).find_map(|it| it.filesystem.clone()))
+    }
+
+    /// Whether `node` has its files, if they are on `filesystem`.
+    pub fn is_seen_by(&self, node: &Node, filesystem: Option<&String>) -> bool {
+        self.is_at(node) || (filesystem.is_some() && node.filesystem.as_ref() == filesystem)
+    }
 }

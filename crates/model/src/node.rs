@@ -31,6 +31,9 @@ pub struct Node {
     pub gpus: Gpus,
     pub cores: u32,
     pub memory: Size,
+    /// Its agent has found podman.
+    #[serde(default)]
+    pub runs_containers: bool,
     /// Where its jobs' output folders go.
     pub outputs: PathBuf,
     /// Why it can start nothing for now.

@@ -20,3 +20,11 @@ pub fn count<N: Copy + std::fmt::Display + PartialEq + From<u8>>(number: N, noun
     let ending = if number == N::from(1) { "" } else { "s" };
     format!("{number} {noun}{ending}")
 }
+
+/// `a, b, c and 4 more`.
+pub fn some_of(paths: &[impl AsRef<std::path::Path>]) -> String {
+    const NAMED: usize = 3;
+    let names: Vec<_> = paths.iter().take(NAMED).map(|path| path.as_ref().to_string_lossy()).collect();
+    let more = (paths.len() > NAMED).then(|| format!(" and {} more", paths.len() - NAMED));
+    names.join(", ") + &more.unwrap_or_default()
+}

@@ -14,11 +14,12 @@ use crate::artifact::Artifact;
 use crate::card::Gpu;
 use crate::errand::{Errand, ErrandId};
 use crate::job::{Allowance, Ending, Start};
+use crate::manifest::{Fact, Machine};
 use crate::node::Node;
 use crate::reading::{Account, Reading};
 use crate::slurm::{Delay, SlurmJob};
 use crate::spec::{Origin, Spec, Table};
-use crate::{AttemptId, GpuUuid, JobId, Remark, Timestamp};
+use crate::{AttemptId, GpuUuid, JobId, NodeName, Remark, Timestamp};
 
 /// Raised by any change to these messages that the other side could not safely ignore, such as a new job key.
 pub const PROTOCOL: u32 = 1;
@@ -55,6 +56,8 @@ pub struct AttemptReport {
     pub gpus: Vec<GpuUuid>,
     /// Until it has been granted its GPUs.
     pub preparation: Option<Preparation>,
+    /// What it has resolved `rev` to.
+    pub commit: Option<String>,
     /// Once Slurm has it.
     pub slurm: Option<SlurmJob>,
     pub delay: Option<Delay>,
@@ -93,6 +96,7 @@ impl AttemptReport {
             id,
             gpus,
             preparation: None,
+            commit: None,
             slurm: None,
             delay: None,
             start,
@@ -141,6 +145,9 @@ pub struct Assignment {
     pub owner: String,
     /// From 1.
     pub number: u32,
+    pub node: NodeName,
+    /// When the job was submitted, or its last attempt ended.
+    pub queued_at: Timestamp,
     pub gpus: Vec<Gpu>,
     /// It may start. Until then it only prepares.
     pub is_granted: bool,
@@ -183,6 +190,17 @@ pub struct Local {
     pub inputs: Table,
     /// The files of those inputs that are used where they are, each with when the job that made it ended.
     pub in_place: Vec<(Artifact, Timestamp)>,
+    /// The same cards, as podman's devices.
+    pub devices: Vec<String>,
+    pub machine: Machine,
+    /// The owner's part of the node's cache.
+    pub cache: PathBuf,
+    /// Those of the agent's variables that git, installers and podman need.
+    pub tools: Table,
+    /// How it went with what the agent has fetched for it.
+    pub facts: Vec<Fact>,
+    pub warnings: Vec<Remark>,
+    pub failure: Option<Remark>,
     pub enforce_limits: bool,
     /// It prepares on a login node, and runs under another supervisor, which Slurm starts.
     #[serde(default)]

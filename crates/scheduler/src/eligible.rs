@@ -1,7 +1,7 @@
 //! The nodes on which a job may run at all, however busy they are.
 
 use trainyard_model::node::{Mode, Node};
-use trainyard_model::{Needs, NodeName, Site};
+use trainyard_model::{Needs, NodeName};
 
 use crate::host::Host;
 use crate::hosts::Hosts;
@@ -13,6 +13,7 @@ pub(crate) enum Unmet {
     Name,
     Site,
     Labels,
+    Container,
     EarlierNode,
 }
 
@@ -27,10 +28,8 @@ pub(crate) struct Sieve {
 
 impl Sieve {
     pub(crate) fn new(needs: &Needs, hosts: &Hosts) -> Self {
-        let filesystem = needs.site.as_ref().and_then(|site| {
-            let there = hosts.iter().filter(|it| it.state.mode != Mode::Removed && is_at(site, it.node()));
-            site.filesystem.clone().or_else(|| there.into_iter().find_map(|it| it.node().filesystem.clone()))
-        });
+        let nodes = hosts.iter().filter(|it| it.state.mode != Mode::Removed).map(Host::node);
+        let filesystem = needs.site.as_ref().and_then(|site| site.filesystem_among(nodes));
         let keeps_it = |host: &Host| matches!(host.state.mode, Mode::Open | Mode::Drained);
         let bound_to = needs.earlier_node.clone().filter(|name| hosts.named(name).is_some_and(keeps_it));
         Self { needs: needs.clone(), filesystem, bound_to }
@@ -39,18 +38,20 @@ impl Sieve {
     /// Whether a change to `node` may change its verdict on other nodes.
     pub(crate) fn hinges_on(&self, node: &Node) -> bool {
         self.needs.earlier_node.as_ref() == Some(&node.name)
-            || self.needs.site.as_ref().is_some_and(|it| is_at(it, node))
+            || self.needs.site.as_ref().is_some_and(|it| it.is_at(node))
     }
 
     pub(crate) fn test(&self, host: &Host) -> Result<(), Unmet> {
         let (node, needs) = (host.node(), &self.needs);
         let is_other = |name: &Option<NodeName>| name.as_ref().is_some_and(|name| *name != node.name);
-        let has_filesystem = self.filesystem.is_some() && node.filesystem == self.filesystem;
         match () {
             () if host.state.mode == Mode::Removed => Err(Unmet::AnyNode),
             () if is_other(&needs.node) => Err(Unmet::Name),
-            () if needs.site.as_ref().is_some_and(|site| !is_at(site, node) && !has_filesystem) => Err(Unmet::Site),
+            () if needs.site.as_ref().is_some_and(|site| !site.is_seen_by(node, self.filesystem.as_ref())) => {
+                Err(Unmet::Site)
+            }
             () if !needs.labels.is_subset(&node.settings.labels) => Err(Unmet::Labels),
+            () if needs.container && !node.runs_containers => Err(Unmet::Container),
             () if is_other(&self.bound_to) => Err(Unmet::EarlierNode),
             () => Ok(()),
         }
@@ -60,8 +61,4 @@ impl Sieve {
     pub(crate) fn passes(&self, host: &Host) -> bool {
         host.bare.fits(&self.needs.amounts) && self.test(host).is_ok()
     }
-}
-
-fn is_at(site: &Site, node: &Node) -> bool {
-    site.host == node.name.0 || site.host == node.host
 }

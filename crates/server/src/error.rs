@@ -22,6 +22,8 @@ pub enum Error {
     Forbidden(String),
     #[error("{0}")]
     Conflict(String),
+    #[error("the server lacks some of the files, or has just pruned them; run the command again")]
+    Incomplete,
     #[error("{0}")]
     Incompatible(String),
     #[error("you have {0} connections open, which is the limit")]

@@ -3,6 +3,7 @@
 //! One thread owns the [`engine`], and with it the store. Everything else reaches it through a [`Server`] handle.
 
 mod api;
+mod content;
 mod engine;
 mod errands;
 mod error;
@@ -13,6 +14,7 @@ mod store;
 mod worker;
 
 pub use api::{Api, Listeners, Tcp, routes, serve};
+pub use content::Content;
 pub use errands::Delivery;
 pub use error::Error;
 pub use handle::{Server, Setup};

@@ -49,9 +49,12 @@ fn supervise(path: &Path) -> io::Result<Option<Ending>> {
         host: Some(variable("SLURMD_NODENAME").map_or_else(host::name, Ok)?),
         gpus: variable(environment::VISIBLE_DEVICES).or_else(|| variable(environment::ROCR_DEVICES)),
     };
+    let machine = &mut assignment.local.machine;
+    (machine.host, machine.driver) = (host::name()?, host::nvidia_driver());
     let attempt = Attempt::claim(&folder, assignment, &host, Some(slurm))
         .map_err(|(Hindrance::Node(problem) | Hindrance::Gpu(.., problem))| io::Error::other(problem))?;
-
+    // The agent then hands it back, and it prepares again.
+    let Some(attempt) = attempt else { return folder.bar().map(|_| None) };
     let ending = std::thread::scope(|scope| {
         let ((_alive, gone), folder) = (mpsc::channel::<()>(), &folder);
         // Only once the job has been forked, which takes a process with one thread.

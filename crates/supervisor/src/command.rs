@@ -5,24 +5,28 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::unistd::{Uid, User};
-use rustix::fs::{Access, AtFlags, CWD, accessat};
 use trainyard_model::spec::{FieldErrors, Launcher, Origin, Placeholders, Program, Spec, Table, environment, shell};
 use trainyard_model::sync::Assignment;
 
 const SHELL_WORDS: [&str; 6] = ["cd", "source", ".", "export", "for", "module"];
+/// That the setup is over. CONT is the one signal that may go to another user's process.
+const TELL_SUPERVISOR: &str = r#"kill -s CONT "$PPID""#;
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Finds what would keep the job from starting on this host, as far as that can be known beforehand.
 pub fn check(spec: &Spec, origin: Option<&Origin>) -> Result<(), FieldErrors> {
     let spec = &Placeholders::default().fill(spec.member(0));
-    if spec.cwd.iter().chain(&spec.path).chain(spec.env.get("PATH")).any(|text| Placeholders::occur_in(text)) {
+    let is_elsewhere = spec.image.is_some() || spec.repo.is_some();
+    if is_elsewhere
+        || spec.cwd.iter().chain(&spec.path).chain(spec.env.get("PATH")).any(|text| Placeholders::occur_in(text))
+    {
         return Ok(());
     }
     // The output folder is empty at the start, and so is this.
     let setting = Setting::new(spec, origin, Path::new("/proc/self/fdinfo"));
     setting.check_cwd().map_err(|problem| FieldErrors::single("cwd", problem))?;
     match &spec.program {
-        Program::Command(argv) if spec.setup.is_none() && !Placeholders::occur_in(&argv[0]) => {
+        Program::Command(argv) if spec.setup.is_none() && !spec.install_deps && !Placeholders::occur_in(&argv[0]) => {
             setting.program(spec, &argv[0]).map(drop).map_err(|problem| FieldErrors::single("command", problem))
         }
         _ => Ok(()),
@@ -55,11 +59,12 @@ pub(crate) fn build(spec: &Spec, assignment: &Assignment, port: u16, metrics_fil
             command
         }
         (Program::Shell(line), None) => setting.shell(line),
-        (Program::Command(argv), Some(setup)) => setting.shell(&after(setup, &format!("exec {}", shell::join(argv)))),
-        (Program::Shell(line), Some(setup)) => setting.shell(&after(setup, line)),
+        (Program::Command(argv), Some(setup)) => {
+            setting.shell(&after(setup, TELL_SUPERVISOR, &format!("exec {}", shell::join(argv))))
+        }
+        (Program::Shell(line), Some(setup)) => setting.shell(&after(setup, TELL_SUPERVISOR, line)),
     };
-    setting.dress(&mut command, assignment);
-    command.env(environment::METRICS_FILE, metrics_file).envs(environment::PORTS.map(|name| (name, port.to_string())));
+    setting.dress(&mut command, own_variables(assignment, Some((port, metrics_file))));
     Ok(command)
 }
 
@@ -68,15 +73,44 @@ pub(crate) fn probe(spec: &Spec, assignment: &Assignment) -> Result<Command, Str
     let setting = Setting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);
     setting.check_cwd()?;
     let mut command = setting.shell(spec.wait_for.as_deref().unwrap_or_default());
-    setting.dress(&mut command, assignment);
+    setting.dress(&mut command, own_variables(assignment, None));
     Ok(command)
 }
 
-/// Runs `setup` and then `line` in one shell. CONT, the one signal that may go to another user's process, tells the
-/// supervisor that the setup is over. There is no `||` after the `eval`: it would turn off a `set -e` inside.
-fn after(setup: &str, line: &str) -> String {
+/// The environment that a job on the host would have, and the Python that it would find.
+pub(crate) fn surroundings(spec: &Spec, assignment: &Assignment) -> (Table, impl Fn() -> Option<PathBuf>) {
+    let setting = Setting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);
+    let named = spec.program.words().first().filter(|it| it.contains("bin/")).map(|&it| it.to_owned());
+    (setting.env.clone(), move || setting.search(named.as_deref().unwrap_or("python3")))
+}
+
+/// What trainyard sets. It has its port and its metrics file from its start on.
+pub(crate) fn own_variables(assignment: &Assignment, started: Option<(u16, &Path)>) -> Table {
+    let text = |path: &Path| path.to_string_lossy().into_owned();
+    let mut own = vec![
+        (environment::JOB_ID, assignment.job.to_string()),
+        (environment::ATTEMPT, assignment.number.to_string()),
+        (environment::ATTEMPT_ID, assignment.id.to_string()),
+        (environment::OUTPUT_DIR, text(&assignment.output_dir)),
+    ];
+    if let Some((port, metrics_file)) = started {
+        own.push((environment::METRICS_FILE, text(metrics_file)));
+        own.extend(environment::PORTS.map(|name| (name, port.to_string())));
+    }
+    assignment
+        .local
+        .mask
+        .clone()
+        .into_iter()
+        .chain(own.into_iter().map(|(name, value)| (name.to_owned(), value)))
+        .collect()
+}
+
+/// Runs `setup`, `between` and `line` in one shell. There is no `||` after the `eval`: it would turn off a `set -e`
+/// inside.
+pub(crate) fn after(setup: &str, between: &str, line: &str) -> String {
     let (setup, line) = (shell::quote(setup), shell::quote(line));
-    format!(r#"eval {setup}; set -- $?; [ "$1" = 0 ] || exit "$1"; shift; kill -s CONT "$PPID"; eval {line}"#)
+    format!(r#"eval {setup}; set -- $?; [ "$1" = 0 ] || exit "$1"; shift; {between}; eval {line}"#)
 }
 
 struct Setting {
@@ -101,17 +135,8 @@ impl Setting {
         Self { cwd, env }
     }
 
-    fn dress(&self, command: &mut Command, assignment: &Assignment) {
-        command
-            .current_dir(&self.cwd)
-            .env_clear()
-            .envs(&self.env)
-            .envs(&assignment.local.mask)
-            .env("PWD", &self.cwd)
-            .env(environment::JOB_ID, assignment.job.to_string())
-            .env(environment::ATTEMPT, assignment.number.to_string())
-            .env(environment::ATTEMPT_ID, assignment.id.to_string())
-            .env(environment::OUTPUT_DIR, &assignment.output_dir);
+    fn dress(&self, command: &mut Command, own: Table) {
+        command.current_dir(&self.cwd).env_clear().envs(&self.env).envs(own).env("PWD", &self.cwd);
     }
 
     /// Its path, and the name to call it by. Outside a venv, many systems have Python only as `python3`.
@@ -132,8 +157,7 @@ impl Setting {
 
     fn search(&self, program: &str) -> Option<PathBuf> {
         let folders = if program.contains('/') { "" } else { &self.env["PATH"] };
-        let mut candidates = folders.split(':').map(|folder| self.cwd.join(folder).join(program));
-        candidates.find(|path| path.is_file() && accessat(CWD, path, Access::EXEC_OK, AtFlags::EACCESS).is_ok())
+        trainyard_staging::search(folders.split(':').map(|folder| self.cwd.join(folder)), program)
     }
 
     fn find(&self, program: &str) -> Result<PathBuf, String> {

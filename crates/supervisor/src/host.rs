@@ -11,10 +11,9 @@ pub fn memory() -> std::io::Result<u64> {
     Ok(nix::sys::sysinfo::sysinfo()?.ram_total())
 }
 
-/// The bytes that anyone may yet write to the filesystem that holds `path`, or will hold it.
-pub fn free_space(path: &Path) -> Option<u64> {
-    let disk = path.ancestors().find_map(|path| rustix::fs::statvfs(path).ok()).filter(|disk| disk.f_blocks > 0)?;
-    Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+/// For a host where no agent has asked the driver.
+pub(crate) fn nvidia_driver() -> Option<String> {
+    Some(std::fs::read_to_string("/sys/module/nvidia/version").ok()?.trim().to_owned())
 }
 
 /// The kind of filesystem that holds `path`, if its locks and syncs may be another machine's business.

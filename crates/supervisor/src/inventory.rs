@@ -1,26 +1,30 @@
 //! Listing and hashing what a job wrote. It can take minutes, so it comes after the GPUs have been handed on.
 
 use std::collections::BTreeMap;
-use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::fs::Metadata;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
+use trainyard_content::{hash_file, in_parallel};
 use trainyard_model::Timestamp;
 use trainyard_model::artifact::{Artifact, Inventory, MAX_ARTIFACTS};
 use trainyard_model::spec::Spec;
+use trainyard_staging::WorkFolder;
 
 use crate::files::{JobFiles, files_under};
 
 pub(crate) fn take(files: &JobFiles, spec: &Spec, with_hashes: bool) -> Inventory {
     let others =
         files_under(files.output_dir()).into_iter().chain(spec.artifact.iter().flat_map(|glob| files.written(glob)));
+    let others =
+        others.chain(spec.is_frozen().then(|| WorkFolder::beside(files.output_dir()).written()).into_iter().flatten());
     let expected = spec.expect.iter().flat_map(|glob| files.written(glob));
     let found = others.map(|(path, file)| (path, (file, false)));
     let mut inventory = of(found.chain(expected.map(|(path, file)| (path, (file, true)))).collect());
-    for artifact in inventory.files.iter_mut().filter(|_| with_hashes) {
-        artifact.sha256 = sha256(&artifact.path).ok();
+    if with_hashes {
+        let hashes = in_parallel(&inventory.files, |artifact| sha256(&artifact.path).ok());
+        inventory.files.iter_mut().zip(hashes).for_each(|(artifact, hash)| artifact.sha256 = hash);
     }
     inventory
 }
@@ -56,10 +60,6 @@ pub(crate) fn change_to(record: &Artifact, recorded_at: Timestamp) -> Option<Str
     }
 }
 
-pub fn sha256(path: &Path) -> io::Result<String> {
-    let (mut file, mut hasher, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 256 * 1024]);
-    while let length @ 1.. = file.read(&mut buffer)? {
-        hasher.update(&buffer[..length]);
-    }
-    Ok(hex::encode(hasher.finalize()))
+fn sha256(path: &Path) -> io::Result<String> {
+    hash_file(path).map(|digest| digest.to_string())
 }

@@ -5,8 +5,10 @@
 
 pub mod batch;
 mod cgroup;
+mod clearing;
 mod command;
 mod confine;
+mod container;
 pub mod detach;
 pub mod errand;
 mod feed;
@@ -21,10 +23,11 @@ mod output;
 pub mod outputs;
 mod owner;
 mod prepare;
-mod probe;
 pub mod process;
+mod provenance;
 mod run;
 mod spawn;
+pub mod stage;
 mod survivors;
 pub mod terminal;
 mod usage;
@@ -33,11 +36,11 @@ mod work;
 
 pub use command::check;
 pub use folder::{Claim, Condition, Folder, Glimpse, Preparing, Race};
-pub use inventory::sha256;
 pub use owner::runs_for_another;
+pub use provenance::script;
 pub use run::main;
 use serde::{Deserialize, Serialize};
-pub use survivors::kill_survivors;
+pub use survivors::{clear_preparation, kill_survivors};
 
 /// The argument that makes the binary a supervisor. Its stdin is then a socket, on which it waits for one line: a
 /// folder's path as a JSON string.

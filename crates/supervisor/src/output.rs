@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::time::SystemTime;
 
@@ -21,10 +21,17 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub(crate) fn create(folder: &Folder, with_lock: bool) -> io::Result<Self> {
-        let (text, marks) = (folder.create_file(TEXT_FILE)?, folder.create_file(MARKS_FILE)?);
+    /// It goes on after what the attempt's preparation has printed.
+    pub(crate) fn open(folder: &Folder, with_lock: bool) -> io::Result<Self> {
+        let (mut text, marks) = (folder.continue_file(TEXT_FILE)?, folder.continue_file(MARKS_FILE)?);
         with_lock.then(|| text.lock()).transpose()?;
-        Ok(Self { text, marks, length: 0, marks_length: 0, marked_second: None, dropped: 0, gap: 0 })
+        let (length, marks_length) = (text.seek(SeekFrom::End(0))?, marks.metadata()?.len());
+        let marks_length = marks_length - marks_length % Mark::SIZE as u64;
+        Ok(Self { text, marks, length, marks_length, marked_second: None, dropped: 0, gap: 0 })
+    }
+
+    pub(crate) fn length(&self) -> u64 {
+        self.length
     }
 
     pub(crate) fn append(&mut self, bytes: &[u8]) {

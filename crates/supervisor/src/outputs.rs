@@ -6,8 +6,10 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use trainyard_model::AttemptId;
+use trainyard_content::disk;
 use trainyard_model::sync::Assignment;
+use trainyard_model::{AttemptId, manifest};
+use trainyard_staging::WorkFolder;
 
 use crate::owner::Owner;
 
@@ -44,14 +46,27 @@ pub(crate) fn give_inputs(assignment: &Assignment, owner: &Owner) -> io::Result<
 pub(crate) fn prepare(assignment: &Assignment, owner: &Owner) -> io::Result<PathBuf> {
     let folder = &assignment.output_dir;
     let outputs = folder.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    create_root(outputs)?;
-    match DirBuilder::new().mode(0o700).create(folder) {
-        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-        _ => owner.give(folder)?,
+    owner.provide(folder)?;
+    // A trainer may refuse an output folder that is not empty.
+    if assignment.number > 1 {
+        owner.act(|| disk::remove(&folder.join(manifest::FILE)).ok())?;
     }
     let metrics = metrics_file(outputs, assignment.id);
     // The job would make it readable by all.
     File::options().append(true).create(true).mode(0o600).open(&metrics)?;
     owner.give(&metrics)?;
     Ok(metrics)
+}
+
+/// The output folder is made only for an attempt that `is_unstarted`. One that is gone, someone has moved or removed.
+pub fn leave_manifest(assignment: &Assignment, is_unstarted: bool, json: &[u8]) -> io::Result<()> {
+    let owner = Owner::find(&assignment.owner).map_err(io::Error::other)?;
+    is_unstarted.then(|| owner.provide(&assignment.output_dir)).transpose()?;
+    owner.act(|| disk::replace(&assignment.output_dir.join(manifest::FILE), json))?
+}
+
+/// For an attempt that was handed back. If no earlier one has made the output folder, nothing leads to these.
+pub fn discard_work(owner: &str, output_dir: &Path) -> io::Result<()> {
+    let (owner, work) = (Owner::find(owner).map_err(io::Error::other)?, WorkFolder::beside(output_dir));
+    if output_dir.exists() { Ok(()) } else { owner.clear(&work.0, false).map(drop) }
 }

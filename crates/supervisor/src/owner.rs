@@ -5,12 +5,18 @@
 //! the C library's would change every thread.
 
 use std::ffi::CString;
+use std::fs::DirBuilder;
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
+use nix::sys::signal::SigSet;
 use nix::unistd::{User, getgrouplist};
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use trainyard_content::disk;
 
 /// Empty where jobs run as this process does.
 #[derive(Clone, Debug, Default)]
@@ -64,6 +70,39 @@ impl Owner {
         set_thread_groups(groups)?;
         set_thread_res_gid(*group, *group, *group)?;
         Ok(set_thread_res_uid(*user, *user, *user)?)
+    }
+
+    /// Has `command` run as the owner for good, and with no signal blocked.
+    #[expect(unsafe_code)]
+    pub(crate) fn equip<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        let owner = self.clone();
+        // SAFETY: it makes system calls, and allocates nothing.
+        unsafe {
+            command
+                .pre_exec(move || SigSet::empty().thread_set_mask().map_err(Into::into).and_then(|()| owner.assume()))
+        }
+    }
+
+    /// Makes a folder that is the owner's alone, unless it is there. It must be in one that they cannot write.
+    pub(crate) fn provide(&self, folder: &Path) -> io::Result<()> {
+        crate::outputs::create_root(folder.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+        match DirBuilder::new().mode(0o700).create(folder) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => self.give(folder),
+        }
+    }
+
+    /// Removes a folder from [`Owner::provide`], and gives the size that this frees.
+    pub(crate) fn clear(&self, folder: &Path, dry_run: bool) -> io::Result<u64> {
+        if !folder.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+            return Ok(0);
+        }
+        let empty = || {
+            (!dry_run).then(|| disk::open_up(folder)).transpose()?;
+            disk::children(folder).iter().map(|path| disk::clear(path, dry_run)).sum::<io::Result<u64>>()
+        };
+        let size = self.act(empty)??;
+        (!dry_run).then(|| std::fs::remove_dir(folder)).transpose().map(|_| size)
     }
 
     /// `path` must be in a folder that the owner cannot write.

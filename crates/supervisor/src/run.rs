@@ -12,20 +12,24 @@ use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
-use trainyard_model::Timestamp;
 use trainyard_model::card::Gpu;
 use trainyard_model::job::{Ending, Start};
+use trainyard_model::manifest::Fact;
 use trainyard_model::slurm::SlurmJob;
 use trainyard_model::sync::Assignment;
+use trainyard_model::{Remark, Timestamp};
+use trainyard_staging::{Staged, are_intact};
 
 use crate::cgroup::Cgroup;
 use crate::confine::{self, Confinement};
+use crate::container::{Container, Stage};
 use crate::feed::Feeder;
 use crate::folder::{Marker, Traces};
 use crate::lease::Access;
 use crate::output::Log;
 use crate::owner::Owner;
 use crate::process::{Identity, Process};
+use crate::stage::Supplies;
 use crate::usage::OomKills;
 use crate::watch::Watch;
 use crate::work::Work;
@@ -83,7 +87,7 @@ fn supervise() -> io::Result<()> {
         return Ok(());
     }
     let ready = get_ready(&folder, &host.identity, &agent).map(|it| it.filter(|it| !it.local.is_for_slurm));
-    match ready.and_then(|ready| ready.map(|it| Attempt::claim(&folder, it, &host, None)).transpose()) {
+    match ready.and_then(|ready| ready.map_or(Ok(None), |it| Attempt::claim(&folder, it, &host, None))) {
         Ok(Some(attempt)) => attempt.run(&folder, &agent, host, || {}).map(drop),
         Ok(None) => Ok(()),
         Err(hindrance) => {
@@ -123,6 +127,7 @@ pub(crate) struct Attempt {
     assignment: Assignment,
     /// The error says why it cannot be run.
     work: Result<Work, String>,
+    staged: Staged,
     claim: Claim,
     /// The cgroup of its claim has its limits.
     is_confined: bool,
@@ -134,12 +139,26 @@ pub(crate) struct Attempt {
 
 impl Attempt {
     /// All that can fail through no fault of the job comes before the marker, so that the job can go back in line.
+    /// It does so too, and this gives nothing, if what it shares with other jobs has been touched since it prepared.
     pub(crate) fn claim(
         folder: &Folder,
-        assignment: Assignment,
+        mut assignment: Assignment,
         host: &Host,
         slurm: Option<SlurmJob>,
-    ) -> Result<Self, Hindrance> {
+    ) -> Result<Option<Self>, Hindrance> {
+        let owner = Owner::find(&assignment.owner);
+        let supplies = assignment.spec.has_supplies().then(|| folder.supplies()).transpose();
+        let supplies = supplies.map_err(cannot("read what was staged"))?;
+        if let (Some(supplies), Ok(owner)) = (&supplies, &owner) {
+            let is_intact = owner.act(|| {
+                supplies.apply(&mut assignment);
+                are_intact(&supplies.staged.shared)
+            });
+            if !is_intact.map_err(cannot("act as a job's owner"))? {
+                return Ok(None);
+            }
+        }
+        let Supplies { staged, warnings } = supplies.unwrap_or_default();
         let own_cgroup = host.cgroup.as_ref();
         let access = if assignment.spec.vram.is_some() { Access::Shared } else { Access::Whole };
         let lock = |gpu: &Gpu| {
@@ -148,27 +167,47 @@ impl Attempt {
         let gpu_locks = assignment.gpus.iter().map(lock).collect::<Result<_, _>>()?;
         let (port, port_claim) = lease::take_port(assignment.id).map_err(cannot("find a free port"))?;
         let reserve = folder.reserve().map_err(cannot("reserve room for an exit record"))?;
-        let log = Log::create(folder, slurm.is_none()).map_err(cannot("create a log"))?;
-        let mut start = Start { inputs: assignment.local.inputs.clone(), ..Start::new(Timestamp::default(), port) };
-        let work = match Owner::find(&assignment.owner) {
+        let log = Log::open(folder, slurm.is_none()).map_err(cannot("create a log"))?;
+        let mut start = Start {
+            inputs: assignment.local.inputs.clone(),
+            cwd: staged.cwd.clone(),
+            git: staged.git.clone(),
+            log_offset: log.length(),
+            warnings,
+            ..Start::new(Timestamp::default(), port)
+        };
+        let work = match owner {
             Ok(owner) => Ok(Work::prepare(&assignment, owner, &mut start).map_err(cannot("create an output folder"))?),
             Err(unknown) => Err(unknown),
         };
 
-        let confinement =
-            assignment.local.enforce_limits.then(|| Confinement::create(&assignment.spec, assignment.id, own_cgroup));
-        let confinement = confinement.and_then(|made| made.map_err(|why| start.unconfined = Some(why)).ok());
+        // Where podman cannot hold a container to its limits, a cgroup around podman may.
+        let container = Container::of(&assignment).map(Container::for_the_record);
+        let confines = if container.is_some() { !staged.has_limits } else { assignment.local.enforce_limits };
+        let confinement = confines.then(|| Confinement::create(&assignment.spec, assignment.id, own_cgroup));
+        let unconfined = |why| Remark::new("not_enforced", format!("its cpus and memory are not enforced: {why}"));
+        let confinement = confinement.and_then(|made| made.map_err(|why| start.warnings.push(unconfined(why))).ok());
         let Confinement { unified, separate: limiters } = confinement.unwrap_or_default();
         let (is_confined, cgroup) =
             (unified.is_some(), unified.or_else(|| own_cgroup.map(|own| own.child(assignment.id))));
         start.at = SystemTime::now().into();
-        let claim = Claim { supervisor: host.identity.clone(), start, slurm, cgroup, limiters, job: None };
+        let claim = Claim { supervisor: host.identity.clone(), start, slurm, cgroup, limiters, container, job: None };
         let marker = folder.claim(&claim).map_err(|error| {
             let _ = fs::remove_dir(&assignment.output_dir);
             claim.remove_cgroups();
             cannot("create a start marker")(error)
         })?;
-        Ok(Self { assignment, work, claim, is_confined, marker, reserve, log, leases: (gpu_locks, port_claim) })
+        Ok(Some(Self {
+            assignment,
+            work,
+            staged,
+            claim,
+            is_confined,
+            marker,
+            reserve,
+            log,
+            leases: (gpu_locks, port_claim),
+        }))
     }
 
     pub(crate) fn run(
@@ -185,18 +224,28 @@ impl Attempt {
             Ok((work, watch)) => {
                 agent.tell(&Notice::Started);
                 on_start();
+                folder.add_facts(&work.facts(&self.assignment));
                 let Work { owner, spec, files, metrics_file, .. } = work;
                 let globs = spec.metrics_from.clone();
                 let feeder =
                     feeder.insert(Feeder::start(folder, owner.clone(), metrics_file.clone(), files.clone(), globs));
                 let mut exit = watch.until_all_are_gone(&mut self.log, agent, &feeder.activity)?;
-                exit.oom_killed = exit.failure().is_some() && count_kills() > kills_before;
+                let container = self.claim.container.as_ref();
+                exit.oom_killed = exit.failure().is_some()
+                    && (count_kills() > kills_before || container.is_some_and(Container::has_met_oom_killer));
                 work.check_files(&mut exit)?;
-                Ending::Exited(Box::new(exit))
+                if exit.stop.is_none() && container.is_some_and(|it| it.stage() == Stage::Unstarted) {
+                    let summary = "podman could not start its container".to_owned();
+                    Ending::Unstartable { cause: "container".to_owned(), summary }
+                } else {
+                    Ending::Exited(Box::new(exit))
+                }
             }
             Err(summary) => {
                 self.log.append(format!("trainyard: {summary}\n").as_bytes());
-                Ending::Unstartable { cause: "start".to_owned(), summary }
+                folder.add_facts(&[Fact::Machine(self.assignment.local.machine.clone())]);
+                let cause = if self.claim.container.is_some() { "container" } else { "start" };
+                Ending::Unstartable { cause: cause.to_owned(), summary }
             }
         };
 
@@ -215,6 +264,7 @@ impl Attempt {
         agent.tell(&Notice::Ended);
 
         // The next job is on its way while this goes on.
+        self.claim.container.iter().for_each(Container::remove);
         self.claim.remove_cgroups();
         feeder.into_iter().for_each(|feeder| feeder.finish(folder));
         let synced = recorded.and(self.log.sync()).and(self.reserve.sync_data()).and(folder.sync());
@@ -230,12 +280,17 @@ impl Attempt {
         self.claim.limiters.iter().chain(self.claim.cgroup.iter().filter(|_| self.is_confined))
     }
 
-    fn start(&self, Work { owner, spec, metrics_file, .. }: &Work) -> Result<Watch, String> {
+    fn start(&self, work @ Work { owner, spec, metrics_file, .. }: &Work) -> Result<Watch, String> {
+        let (port, cannot_act) = (self.claim.start.port, |error| format!("cannot act as its owner: {error}"));
+        let mut command = match &self.claim.container {
+            Some(container) => (container.wake_engine())
+                .and_then(|()| container.create(work, &self.assignment, port, &self.staged))
+                .map_err(|error| error.to_string())?,
+            None => owner.act(|| command::build(spec, &self.assignment, port, metrics_file)).map_err(cannot_act)??,
+        };
         // One pipe keeps the two streams in order. A plain file would be truncated by `echo >/dev/stderr`, and that
         // can open only a pipe that the owner has made.
-        let build = || (command::build(spec, &self.assignment, self.claim.start.port, metrics_file), io::pipe());
-        let (command, pipe) = owner.act(build).map_err(|error| format!("cannot act as its owner: {error}"))?;
-        let mut command = command?;
+        let pipe = owner.act(io::pipe).map_err(cannot_act)?;
         let program: PathBuf = Path::new(command.get_program()).components().collect();
         let cannot_start = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound if program.exists() => format!(
@@ -256,6 +311,6 @@ impl Attempt {
         if let (Ok(process), Ok(pipe)) = (Process::read(main), rustix::fs::fstat(&output)) {
             let _ = self.marker.append(&Traces { main: process.identity, pipe: pipe.st_ino });
         }
-        Ok(Watch::new(main, spec, self.claim.slurm.is_some(), self.claim.cgroup.clone(), output, signals))
+        Ok(Watch::new(main, spec, &self.claim, output, signals))
     }
 }

@@ -5,10 +5,12 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use trainyard_model::spec::environment::ATTEMPT_ID;
+use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, Signal};
 
 use crate::Claim;
 use crate::cgroup::Cgroup;
+use crate::container::Container;
 use crate::process::{Process, boot_id};
 
 /// Kills the processes of an attempt whose supervisor has died, and blocks until they are gone.
@@ -16,6 +18,7 @@ use crate::process::{Process, boot_id};
 /// They are known by their cgroup, by the attempt's id in their environment, by writing to its log, or by descent from
 /// one that is known. No one way is enough: few users get a cgroup, and `setproctitle` overwrites the environment.
 pub fn kill_survivors(attempt: AttemptId, claim: Option<&Claim>) {
+    claim.and_then(|claim| claim.container.as_ref()).inspect(|container| container.remove());
     let marker = format!("{ATTEMPT_ID}={attempt}");
     let is_marked = |pid: i32| {
         let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
@@ -52,4 +55,10 @@ pub fn kill_survivors(attempt: AttemptId, claim: Option<&Claim>) {
         // One that is stuck in the driver may take long.
         pause = (pause * 2).min(Duration::from_secs(1));
     }
+}
+
+/// The same for one that was preparing.
+pub fn clear_preparation(assignment: &Assignment) {
+    kill_survivors(assignment.id, None);
+    Container::of(assignment).filter(|_| assignment.spec.install_deps).inspect(super::container::Container::remove);
 }

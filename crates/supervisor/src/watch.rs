@@ -17,16 +17,18 @@ use trainyard_model::slurm::{Timing, Verdict};
 use trainyard_model::spec::Spec;
 
 use crate::cgroup::Cgroup;
+use crate::container::{Container, Stage};
 use crate::feed::Activity;
 use crate::output::Log;
 use crate::process::{Identity, Process, own_pid};
 use crate::run::Agent;
-use crate::{Notice, usage};
+use crate::{Claim, Notice, usage};
 
 /// A process forked between a scan and its KILL is caught by the next.
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
 /// Slurm may signal all of a job's processes, in any order. So an exit may be the first sign of its TERM.
 const SLURM_LAG: Duration = Duration::from_millis(250);
+const ENGINE_PATIENCE: Duration = Duration::from_secs(10);
 /// A pipe's default capacity.
 const CHUNK: usize = 64 * 1024;
 
@@ -34,6 +36,10 @@ pub(crate) struct Watch {
     /// The main process, and the group that it leads.
     main: i32,
     cgroup: Option<Cgroup>,
+    /// With one, the main process is only the client of its engine.
+    container: Option<Container>,
+    engine: Engine,
+    last_look: Instant,
     /// Absent once every writer has closed it.
     output: Option<PipeReader>,
     signals: SignalFd,
@@ -57,6 +63,17 @@ pub(crate) struct Watch {
     leftovers: u32,
 }
 
+/// How far the stop of a container has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Engine {
+    Untold,
+    /// Its first process is not yet there to take the stop signal.
+    OwedStop,
+    Told,
+    /// It has ended, or has had its KILL.
+    Done,
+}
+
 impl Watch {
     pub(crate) fn signals() -> io::Result<SignalFd> {
         let signals =
@@ -64,18 +81,15 @@ impl Watch {
         Ok(SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
     }
 
-    pub(crate) fn new(
-        main: i32,
-        spec: &Spec,
-        under_slurm: bool,
-        cgroup: Option<Cgroup>,
-        output: PipeReader,
-        signals: SignalFd,
-    ) -> Self {
+    pub(crate) fn new(main: i32, spec: &Spec, claim: &Claim, output: PipeReader, signals: SignalFd) -> Self {
+        let under_slurm = claim.slurm.is_some();
         let own_limit = spec.time_limit.map(|limit| (limit, StopCause::TimeLimit(limit)));
         Self {
             main,
-            cgroup,
+            cgroup: claim.cgroup.clone(),
+            container: claim.container.clone(),
+            engine: Engine::Untold,
+            last_look: Instant::now(),
             output: Some(output),
             signals,
             under_slurm,
@@ -99,7 +113,7 @@ impl Watch {
         let mut buffer = vec![0; CHUNK];
         let status = loop {
             let before = (self.kill_at.is_some(), log.is_dropping());
-            let (signalled, readable) = sleep(&self.signals, self.output.as_ref(), self.deadline())?;
+            let (signalled, [readable]) = sleep(&self.signals, [self.output.as_ref()], self.deadline())?;
             if readable {
                 self.drain(&mut buffer, log);
                 self.last_sign = Instant::now();
@@ -127,7 +141,7 @@ impl Watch {
         self.read_signals()?;
         Ok(Exit {
             stop: self.stop,
-            in_setup: self.in_setup,
+            in_setup: self.container.as_ref().map_or(self.in_setup, |it| it.stage() == Stage::Setup),
             dropped_bytes: log.dropped(),
             leftovers: self.leftovers,
             usage: usage::of_children(),
@@ -143,7 +157,8 @@ impl Watch {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.kill_at.or(self.limit().map(|(at, _)| at))
+        let next = self.kill_at.or(self.limit().map(|(at, _)| at));
+        next.into_iter().chain((self.engine == Engine::OwedStop).then_some(self.last_look + KILL_INTERVAL)).min()
     }
 
     fn drain(&mut self, buffer: &mut [u8], log: &mut Log) -> usize {
@@ -171,15 +186,29 @@ impl Watch {
         }
 
         let now = Instant::now();
+        self.last_look = now;
         if self.kill_at.is_some_and(|kill_at| kill_at <= now) {
+            // The engine is given a moment to do it, and to report it.
+            if let Some(container) = self.container.as_ref().filter(|_| self.engine != Engine::Done) {
+                container.signal(Signal::KILL);
+                (self.kill_at, self.engine) = (Some(now + ENGINE_PATIENCE), Engine::Done);
+                return Ok(None);
+            }
             self.cgroup.iter().for_each(Cgroup::kill);
             for process in Process::descendants() {
                 process.identity.signal(Signal::KILL);
             }
             self.kill_at = Some(now + KILL_INTERVAL);
         } else if self.status.is_some() {
-            self.warn_leftovers();
-            self.kill_at.get_or_insert(now + self.grace);
+            if self.container.is_none() {
+                self.warn_leftovers();
+                self.kill_at.get_or_insert(now + self.grace);
+            } else if std::mem::replace(&mut self.engine, Engine::Done) != Engine::Done {
+                // What is left is podman, which is tidying up.
+                self.kill_at = Some(now + ENGINE_PATIENCE);
+            }
+        } else if self.engine == Engine::OwedStop {
+            self.send_stop_signal();
         } else if self.stop.is_none() {
             let reached = self.limit().filter(|&(at, _)| at <= now).map(|(_, cause)| cause);
             self.stop = reached.or(asked);
@@ -193,6 +222,11 @@ impl Watch {
 
     /// To the whole group, as Ctrl-C goes: a wrapper script would not pass it on to its trainer.
     fn send_stop_signal(&mut self) {
+        if let Some(container) = &self.container {
+            self.engine = if container.stage() == Stage::Unstarted { Engine::OwedStop } else { Engine::Told };
+            (self.engine == Engine::Told).then(|| container.signal(self.stop_signal));
+            return;
+        }
         let deaf = Process::descendants().into_iter().filter(|process| process.ignores(self.stop_signal));
         self.deaf = deaf.map(|process| process.identity).collect();
         for signal in [self.stop_signal, Signal::CONT] {
@@ -248,22 +282,22 @@ impl Watch {
     }
 }
 
-/// Sleeps until the deadline at most. Says whether there is a signal, and whether there is output.
-pub(crate) fn sleep(
+/// Sleeps until the deadline at most. Says whether there is a signal, and which of the pipes can be read.
+pub(crate) fn sleep<const N: usize>(
     signals: &SignalFd,
-    output: Option<&PipeReader>,
+    pipes: [Option<&PipeReader>; N],
     deadline: Option<Instant>,
-) -> io::Result<(bool, bool)> {
+) -> io::Result<(bool, [bool; N])> {
     let timeout = deadline.map_or(PollTimeout::NONE, |deadline| {
         let rounded_up = deadline.saturating_duration_since(Instant::now()) + Duration::from_micros(999);
         PollTimeout::try_from(rounded_up).unwrap_or(PollTimeout::MAX)
     });
-    let sources = [signals.as_fd()].into_iter().chain(output.map(AsFd::as_fd));
+    let sources = [signals.as_fd()].into_iter().chain(pipes.into_iter().flatten().map(AsFd::as_fd));
     let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
     match poll(&mut sources, timeout) {
         Ok(_) | Err(nix::Error::EINTR) => {}
         Err(error) => return Err(error.into()),
     }
-    let ready = |at: usize| sources.get(at).and_then(PollFd::any).unwrap_or(false);
-    Ok((ready(0), ready(1)))
+    let mut ready = sources.iter().map(|source| source.any().unwrap_or(false));
+    Ok((ready.next() == Some(true), pipes.map(|pipe| pipe.is_some() && ready.next() == Some(true))))
 }

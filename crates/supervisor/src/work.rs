@@ -3,14 +3,16 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use trainyard_model::artifact;
 use trainyard_model::job::{Exit, Start};
+use trainyard_model::manifest::Fact;
 use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::sync::Assignment;
+use trainyard_model::{Remark, artifact};
+use trainyard_staging::work_tree;
 
 use crate::files::JobFiles;
 use crate::owner::Owner;
-use crate::{Folder, command, inventory, outputs};
+use crate::{Folder, command, inventory, outputs, provenance};
 
 /// What is to be run, and as whom.
 pub(crate) struct Work {
@@ -35,7 +37,44 @@ impl Work {
         })?;
         start.resumed_from = resumed_from;
         let spec = if start.resumed_from.is_some() { fill(start) } else { spec };
-        Ok(Self { owner, spec, files, metrics_file })
+        let work = Self { owner, spec, files, metrics_file };
+        work.note_code(assignment, start).map(|()| work)
+    }
+
+    fn note_code(&self, assignment: &Assignment, start: &mut Start) -> io::Result<()> {
+        let Self { owner, spec, .. } = self;
+        let (cwd, script, env) = owner.act(|| {
+            let cwd = command::cwd(spec, assignment);
+            let is_in_git = !spec.is_frozen() && cwd != assignment.output_dir && work_tree(&cwd).is_some();
+            (
+                cwd.clone(),
+                provenance::script(&spec.program, &cwd),
+                is_in_git.then(|| command::surroundings(spec, assignment).0),
+            )
+        })?;
+        let given = spec.provenance.git.clone().filter(|_| spec.is_frozen());
+        start.git = start.git.take().or(given).or_else(|| provenance::git(&cwd, &env?, owner));
+        if let Some((was, is)) = spec.provenance.script.as_ref().zip(script.as_ref()).filter(|_| !spec.is_frozen())
+            && was.path == is.path
+            && was.sha256 != is.sha256
+        {
+            let since = spec.provenance.rerun_of.map_or("it was submitted".to_owned(), |job| format!("job {job} ran"));
+            let summary = format!(
+                "its code has changed since {since}: it runs {} as that is now; --snapshot freezes it",
+                is.path
+            );
+            start.warnings.push(Remark::new("code_changed", summary));
+        }
+        start.script = script;
+        Ok(())
+    }
+
+    /// For the manifest. This comes after the start, since nothing waits for it.
+    pub(crate) fn facts(&self, assignment: &Assignment) -> Vec<Fact> {
+        let Self { owner, spec, .. } = self;
+        let packages = || provenance::packages(&command::surroundings(spec, assignment).1()?);
+        let packages = (!spec.install_deps && spec.image.is_none()).then(|| owner.act(packages).ok()?).flatten();
+        [Fact::Machine(assignment.local.machine.clone())].into_iter().chain(packages).collect()
     }
 
     /// Adds what the job's files say of its exit.

@@ -18,6 +18,11 @@ fn provider() -> CryptoProvider {
     provider
 }
 
+/// For a library that makes its own connections.
+pub fn install_provider() {
+    let _ = provider().install_default();
+}
+
 fn pin_of(certificate: &CertificateDer<'_>) -> Pin {
     Pin(u128::from_be_bytes(Sha256::digest(certificate).as_chunks().0[0]))
 }

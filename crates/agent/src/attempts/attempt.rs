@@ -1,15 +1,16 @@
 //! Reconciling one attempt with its folder. Whatever happens to an attempt, the response is [`Attempt::look`].
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
 use tokio::task::AbortHandle;
-use trainyard_model::job::Ending;
+use trainyard_model::job::{Ending, Start};
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, JobId, Signal, Size};
 use trainyard_supervisor::process::{self, Identity};
-use trainyard_supervisor::{Claim, Condition, Folder, Preparing, kill_survivors};
+use trainyard_supervisor::{Claim, Condition, Folder, Preparing, clear_preparation, kill_survivors};
 
 use crate::reading::{self, Message};
 use crate::slurm::Slurm;
@@ -35,8 +36,10 @@ pub(super) struct Attempt {
     pub(super) reader: Reader,
     /// Its job, and its share of each card. Absent if its folder cannot be read.
     pub(super) booking: Option<(JobId, Option<Size>)>,
+    /// Its owner and its output folder, if it has a work folder.
+    pub(super) place: Option<(String, PathBuf)>,
     pub(super) is_granted: bool,
-    /// While its inputs are on their way. It has no supervisor yet.
+    /// While what it needs from the server is on its way. It has no supervisor yet.
     pub(super) fetch: Option<AbortHandle>,
     custody: Custody,
 }
@@ -73,6 +76,7 @@ impl Attempt {
             supervisor: None,
             reader: Reader::NotStarted,
             booking: None,
+            place: None,
             is_granted: false,
             fetch: None,
             custody: Custody::Ours,
@@ -82,6 +86,7 @@ impl Attempt {
     pub(super) fn note_assignment(&mut self, assignment: &Assignment) {
         self.report.gpus = assignment.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
         (self.booking, self.is_granted) = (Some((assignment.job, assignment.spec.vram)), assignment.is_granted);
+        self.place = assignment.spec.has_supplies().then(|| (assignment.owner.clone(), assignment.output_dir.clone()));
         if assignment.is_granted {
             self.report.preparation = None;
         }
@@ -143,7 +148,8 @@ impl Attempt {
                 self.note_claim(claim.as_ref());
                 self.report.ending = Some(ending);
             }
-            Condition::Preparing(Preparing { supervisor, preparation }) => {
+            Condition::Preparing(Preparing { supervisor, preparation, commit }) => {
+                self.report.commit = commit;
                 (self.report.preparation, self.supervisor) =
                     (Some(preparation).filter(|_| !self.is_granted), Some(supervisor));
                 // One that is not our child sends no notices.
@@ -173,17 +179,17 @@ impl Attempt {
     }
 
     fn withdraw(&mut self, folder: Folder, surroundings: &Surroundings) -> io::Result<()> {
-        let prepared = folder.assignment().ok().filter(|assignment| assignment.spec.wait_for.is_some());
+        let prepared = folder.assignment().ok().filter(|assignment| assignment.spec.has_preparation());
         if !folder.withdraw()? {
             // A supervisor has it, and has yet to say what it is doing.
             self.look_again(surroundings, MOMENT);
             return Ok(());
         }
         self.report.ending = Some(Ending::Withdrawn);
-        if let Some(Assignment { id, output_dir, .. }) = prepared {
-            let _ = std::fs::remove_dir(output_dir);
-            // A supervisor that has died has left its `wait_for` line running.
-            std::thread::Builder::new().spawn(move || kill_survivors(id, None))?;
+        if let Some(assignment) = prepared {
+            let _ = std::fs::remove_dir(&assignment.output_dir);
+            // A supervisor that has died has left its `wait_for` line or its build running.
+            std::thread::Builder::new().spawn(move || clear_preparation(&assignment))?;
         }
         Ok(())
     }
@@ -193,12 +199,12 @@ impl Attempt {
         let AttemptReport { id, start, ending, .. } = &self.report;
         let has_run = ending.as_ref().map_or(start.is_some(), |ending| *ending != Ending::Withdrawn);
         if has_run && matches!(self.reader, Reader::NotStarted) {
-            let started_at = start.as_ref().map_or_else(|| SystemTime::now().into(), |start| start.at);
+            let start = start.clone().unwrap_or_else(|| Start::new(SystemTime::now().into(), 0));
             let events = surroundings.events.clone();
-            self.reader = Reader::Following(reading::start(*id, &surroundings.work_dir, started_at, events)?);
+            self.reader = Reader::Following(reading::start(*id, &surroundings.work_dir, start, events)?);
         }
-        if let (Reader::Following(reader), Some(ending)) = (&self.reader, ending) {
-            let _ = reader.send(Message::Ended(ending.clone()));
+        if let (Reader::Following(reader), Some(_)) = (&self.reader, ending) {
+            let _ = reader.send(Message::Ended(self.report.clone().into()));
             self.reader = Reader::Concluding;
         }
         Ok(())

@@ -4,12 +4,13 @@ mod attempt;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use attempt::{Attempt, History, Reader, Surroundings};
 use tokio::task::AbortHandle;
 use trainyard_model::job::Ending;
-use trainyard_model::sync::{Assignment, AttemptReport, Local, Preparation};
+use trainyard_model::sync::{Assignment, AttemptReport, Preparation};
 use trainyard_model::{AttemptId, Remark, Signal};
 use trainyard_supervisor::{Condition, Folder, Notice, outputs};
 
@@ -75,9 +76,16 @@ impl Attempts {
         self.all.values().filter(|attempt| attempt.report.ending.is_none()).map(tenant).collect()
     }
 
-    pub(crate) fn begin_fetching(&mut self, id: AttemptId, task: AbortHandle) {
-        self.change(id, |attempt| attempt.fetch = Some(task));
-        self.note_fetching(id, Remark::new("input", "fetching its inputs"));
+    pub(crate) fn output_dirs(&self) -> Vec<PathBuf> {
+        self.all.values().filter_map(|attempt| attempt.place.clone()).map(|(_, output_dir)| output_dir).collect()
+    }
+
+    pub(crate) fn begin_fetching(&mut self, assignment: &Assignment, task: AbortHandle) {
+        self.change(assignment.id, |attempt| {
+            attempt.note_assignment(assignment);
+            attempt.fetch = Some(task);
+        });
+        self.note_fetching(assignment.id, Remark::new("preparing", "fetching what it needs"));
     }
 
     pub(crate) fn note_fetching(&mut self, id: AttemptId, news: Remark) {
@@ -86,13 +94,9 @@ impl Attempts {
         }
     }
 
-    /// Gives back what was fetched, if the attempt is to go on.
-    pub(crate) fn end_fetching(&mut self, id: AttemptId, fetched: Result<Local, String>) -> Option<Local> {
-        self.all.get_mut(&id)?.fetch.take()?;
-        let fail = |summary| {
-            self.change(id, |it| it.report.ending = Some(Ending::Unstartable { cause: "input".to_owned(), summary }));
-        };
-        fetched.map_err(fail).ok()
+    /// Says whether the attempt is to go on.
+    pub(crate) fn end_fetching(&mut self, id: AttemptId) -> bool {
+        self.all.get_mut(&id).and_then(|attempt| attempt.fetch.take()).is_some()
     }
 
     pub(crate) fn awaits_grant(&self, id: AttemptId) -> bool {
@@ -195,8 +199,17 @@ impl Attempts {
         }
     }
 
+    pub(crate) fn settle_if_over(&mut self, id: AttemptId) {
+        if self.all.get(&id).is_some_and(|attempt| attempt.report.account.is_some()) {
+            self.settle(id);
+        }
+    }
+
     pub(crate) fn settle(&mut self, id: AttemptId) {
-        let ending = self.all.remove(&id).and_then(|attempt| attempt.report.ending);
+        let (ending, place) = self.all.remove(&id).map(|it| (it.report.ending, it.place)).unwrap_or_default();
+        if let (Some(Ending::Withdrawn | Ending::CalledOff), Some((owner, output_dir))) = (&ending, place) {
+            tokio::task::spawn_blocking(move || outputs::discard_work(&owner, &output_dir));
+        }
         if ending == Some(Ending::Withdrawn) && self.surroundings.slurm.is_some() {
             let _ = std::fs::remove_dir_all(self.surroundings.work_dir.attempt(id));
         }

@@ -66,7 +66,7 @@ impl Node {
         // The partitions of one card may have the same id.
         let id = property("unique_id");
         let has_uuid = id != 0 && all.iter().filter(|node| node.properties.get("unique_id") == id).count() == 1;
-        let vendor = Vendor::Amd { ordinal: *next_ordinal, has_uuid };
+        let vendor = Vendor::Amd { ordinal: *next_ordinal, has_uuid, render_minor: minor };
         *next_ordinal += u32::from(unopenable.is_none());
 
         let used = read_number(&device.join("mem_info_vram_used"));
@@ -95,7 +95,16 @@ impl Node {
             obstacle: problem.map(Obstacle::Broken),
             ..Card::default()
         };
-        Reading { card, vendor, processes: self.processes() }
+        // The driver that comes with the kernel has no version of its own.
+        let driver = ["/sys/module/amdgpu/version", "/proc/sys/kernel/osrelease"]
+            .iter()
+            .find_map(|it| fs::read_to_string(it).ok());
+        Reading {
+            card,
+            vendor,
+            driver: driver.map(|version| format!("amdgpu {}", version.trim())),
+            processes: self.processes(),
+        }
     }
 
     fn links(&self, all: &[Self]) -> Vec<Link> {

@@ -1,7 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use trainyard_model::card::{Card, Obstacle};
+use trainyard_model::card::{Card, Gpu, Obstacle};
+use trainyard_model::manifest::GpuModel;
 use trainyard_model::node::Gpus;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, GpuUuid};
@@ -152,10 +153,17 @@ impl Inventory {
     pub(crate) fn resolve(&self, assignment: &mut Assignment) -> bool {
         let working = || self.readings.iter().filter(|it| !it.card.is_broken() && self.driver_problem.is_none());
         let given = assignment.gpus.iter().map(|gpu| working().find(|it| it.card.uuid.as_ref() == Some(&gpu.uuid)));
-        given
-            .collect::<Option<Vec<_>>>()
-            .map(|given| assignment.local.mask = mask::mask(&self.readings, &given))
-            .is_some()
+        let (Some(given), local) = (given.collect::<Option<Vec<_>>>(), &mut assignment.local) else { return false };
+        local.mask = mask::mask(&self.readings, &given);
+        local.devices = assignment.spec.image.as_ref().map(|_| mask::devices(&given)).unwrap_or_default();
+        let model = |(gpu, it): (&Gpu, &&Reading)| GpuModel {
+            index: gpu.index,
+            uuid: gpu.uuid.clone(),
+            name: it.card.name.clone(),
+        };
+        local.machine.gpus = assignment.gpus.iter().zip(&given).map(model).collect();
+        local.machine.driver = given.first().and_then(|reading| reading.driver.clone());
+        true
     }
 
     pub(crate) fn describe(&self) -> Gpus {

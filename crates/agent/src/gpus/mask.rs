@@ -1,5 +1,6 @@
-//! The variables that show a job its cards.
+//! The variables and devices that show a job its cards.
 
+use trainyard_content::disk;
 use trainyard_model::spec::{Table, environment};
 
 use super::{Reading, Vendor};
@@ -26,4 +27,17 @@ pub(super) fn mask(all: &[Reading], given: &[&Reading]) -> Table {
         vec![(environment::VISIBLE_DEVICES, cards), (environment::DEVICE_ORDER, "PCI_BUS_ID".to_owned())]
     };
     variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// For podman. A UUID stays right when the cards are renumbered, but older CDI files know them only by index.
+pub(super) fn devices(given: &[&Reading]) -> Vec<String> {
+    let files = ["/etc/cdi", "/var/run/cdi"].into_iter().flat_map(|folder| disk::children(folder.as_ref()));
+    let known: String = files.flat_map(std::fs::read_to_string).collect();
+    let device = |Reading { card, vendor, .. }: &&Reading| match (vendor, &card.uuid) {
+        (Vendor::Amd { render_minor, .. }, _) => format!("/dev/dri/renderD{render_minor}"),
+        (Vendor::Nvidia, Some(uuid)) if known.contains(&uuid.0) => format!("nvidia.com/gpu={uuid}"),
+        (Vendor::Nvidia, _) => format!("nvidia.com/gpu={}", card.label()),
+    };
+    let kfd = given.iter().any(|reading| reading.vendor != Vendor::Nvidia).then(|| "/dev/kfd".to_owned());
+    given.iter().map(device).chain(kfd).collect()
 }

@@ -30,6 +30,8 @@ pub(crate) struct Probe {
 struct Reading {
     card: Card,
     vendor: Vendor,
+    /// Its version.
+    driver: Option<String>,
     processes: Vec<GpuProcess>,
 }
 
@@ -40,6 +42,7 @@ enum Vendor {
     Amd {
         ordinal: u32,
         has_uuid: bool,
+        render_minor: u64,
     },
 }
 

@@ -36,7 +36,9 @@ impl Driver {
             let links_of = |from| (0..count).map(|to| link(&nvml, from, to).unwrap_or(Link::System)).collect();
             self.links = (uuids, (0..count).map(links_of).collect());
         }
-        for Reading { card, .. } in &mut readings {
+        let version = nvml.sys_driver_version().ok();
+        for Reading { card, driver, .. } in &mut readings {
+            driver.clone_from(&version);
             card.links = self.links.1.get(card.index as usize).cloned().unwrap_or_default();
         }
         self.library = Some(nvml);
@@ -95,7 +97,7 @@ fn read_card(index: u32, mig: Option<u32>, device: Result<Device<'_>, NvmlError>
         card.obstacle = Some(Obstacle::Broken(describe(&error)));
         Vec::new()
     });
-    Reading { card, vendor: Vendor::Nvidia, processes }
+    Reading { card, vendor: Vendor::Nvidia, driver: None, processes }
 }
 
 fn link(nvml: &Nvml, from: u32, to: u32) -> Result<Link, NvmlError> {

@@ -109,7 +109,7 @@ mod tests {
             lineage: ancestor.map(|pid| Lineage { user: "bob".into(), ancestors: vec![pid] }),
         };
         let card = Card { uuid: Some(GpuUuid("a".into())), memory_used: Some(used * G), ..Card::default() };
-        Reading { card, vendor: Vendor::Nvidia, processes: processes.iter().map(process).collect() }
+        Reading { driver: None, card, vendor: Vendor::Nvidia, processes: processes.iter().map(process).collect() }
     }
 
     #[test]

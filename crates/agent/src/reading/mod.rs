@@ -3,6 +3,7 @@
 //! The reading is a function of the folder's files alone. A new agent simply reads them again from the start, and
 //! writes the same points to the same places: no gap, and no duplicate.
 
+mod manifest;
 mod series;
 mod sources;
 mod vigil;
@@ -16,10 +17,11 @@ use std::time::{Duration, Instant, SystemTime};
 use series::SeriesFiles;
 use sources::{FeedSource, LogSource};
 use trainyard_model::artifact::{self, Inventory};
-use trainyard_model::job::Ending;
+use trainyard_model::job::{Ending, Failure, Phase, Start};
 use trainyard_model::metrics::MAX_NAMES;
 use trainyard_model::reading::{Account, Progress, Reading};
-use trainyard_model::{AttemptId, Remark, Timestamp};
+use trainyard_model::sync::{Assignment, AttemptReport};
+use trainyard_model::{AttemptId, Remark};
 use trainyard_supervisor::{Folder, terminal};
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 pub(crate) use vigil::CardSample;
@@ -34,7 +36,7 @@ const MAX_OUTPUTS: usize = 100;
 
 pub(crate) enum Message {
     Cards(Vec<CardSample>, Duration),
-    Ended(Ending),
+    Ended(Box<AttemptReport>),
 }
 
 pub(crate) fn snapshot(folder: &Path) -> Reading {
@@ -45,7 +47,7 @@ pub(crate) fn snapshot(folder: &Path) -> Reading {
 pub(crate) fn start(
     id: AttemptId,
     work_dir: &WorkDir,
-    started_at: Timestamp,
+    start: Start,
     events: Events,
 ) -> std::io::Result<mpsc::Sender<Message>> {
     let (sender, messages) = mpsc::channel();
@@ -54,13 +56,13 @@ pub(crate) fn start(
         trainyard_supervisor::limits::give_way();
         // Most short jobs end within the first wait, and are read once.
         let mut message = messages.recv_timeout(INTERVAL);
-        let mut reader = Reader::open(folder, started_at);
+        let mut reader = Reader::open(folder, &start);
         loop {
             match message {
-                Ok(Message::Ended(ending)) => {
+                Ok(Message::Ended(report)) => {
                     // Under Slurm the ending itself has waited for that.
                     let _ = is_local.then(|| Folder::open(&reader.folder)?.wait_for_inventory());
-                    return drop(events.send(Event::Accounted(id, reader.conclude(&ending))));
+                    return drop(events.send(Event::Accounted(id, reader.conclude(*report))));
                 }
                 Ok(Message::Cards(cards, idle_after)) => reader.vigil.sample(&cards, idle_after),
                 Err(RecvTimeoutError::Timeout) => {}
@@ -84,20 +86,23 @@ struct Reader {
     vigil: Vigil,
     /// Its output goes to a terminal, so its log is always silent.
     is_shell: bool,
+    assignment: Option<Assignment>,
     last: Reading,
 }
 
 impl Reader {
-    fn open(folder: PathBuf, started_at: Timestamp) -> Self {
-        let spec = Folder::open(&folder).and_then(|it| it.assignment()).ok().map(|it| it.spec);
-        let hints = spec.as_ref().map(Hints::from).unwrap_or_default();
+    fn open(folder: PathBuf, start: &Start) -> Self {
+        let assignment = Folder::open(&folder).and_then(|it| it.assignment()).ok();
+        let spec = assignment.as_ref().map(|it| &it.spec);
+        let hints = spec.map(Hints::from).unwrap_or_default();
         let last = snapshot(&folder);
         Self {
             feed: (FeedSource::new(&folder), FileReader::new(hints.total_steps)),
-            log: (LogSource::new(&folder), LogReader::new(hints)),
+            log: (LogSource::new(&folder, start.log_offset), LogReader::new(hints)),
             series: SeriesFiles::open(&folder),
-            vigil: Vigil::new(started_at, &last),
-            is_shell: spec.as_ref().is_some_and(terminal::is_shell),
+            vigil: Vigil::new(start.at, &last),
+            is_shell: spec.is_some_and(terminal::is_shell),
+            assignment,
             folder,
             last,
         }
@@ -162,25 +167,33 @@ impl Reader {
         knowledge(self.feed.1.progress()) > knowledge(self.log.1.progress())
     }
 
-    fn conclude(mut self, ending: &Ending) -> Box<Account> {
-        while !self.advance(Instant::now() + INTERVAL) {}
+    fn conclude(mut self, report: AttemptReport) -> Box<Account> {
+        while report.start.is_some() && !self.advance(Instant::now() + INTERVAL) {}
         self.log.1.finish(&mut self.series.sink(false));
         self.feed.1.finish(SystemTime::now().into(), &mut self.series.sink(true));
         self.series.flush();
 
         let mut reading = self.reading();
         reading.progress.eta_s = None;
-        let exit = if let Ending::Exited(exit) = ending { Some(exit) } else { None };
+        let exit = if let Some(Ending::Exited(exit)) = &report.ending { Some(exit) } else { None };
         let is_short = if self.counts_by_files() { self.feed.1.is_short() } else { self.log.1.is_short() };
         if is_short && exit.is_some_and(|exit| exit.failure().is_none()) {
             reading.warnings.push(Remark::new("ended_early", format!("it exited 0 at {}", reading.progress.place())));
         }
-        let inventory = fs::read(self.folder.join(artifact::FILE))
-            .ok()
-            .and_then(|bytes| serde_json::from_slice::<Inventory>(&bytes).ok());
-        let outputs =
-            inventory.unwrap_or_default().files.into_iter().filter(|file| file.expected).take(MAX_OUTPUTS).collect();
-        let cause = exit.filter(|exit| exit.failure().is_some()).map(|exit| self.log.1.explain(exit));
-        Box::new(Account { reading, cause, outputs })
+        let inventory = fs::read(self.folder.join(artifact::FILE)).ok().and_then(|it| serde_json::from_slice(&it).ok());
+        let inventory: Inventory = inventory.unwrap_or_default();
+        let outputs = inventory.files.iter().filter(|file| file.expected).take(MAX_OUTPUTS).cloned().collect();
+        let cause = match &report.ending {
+            Some(Ending::Unstartable { cause, summary }) => {
+                Some(Failure { log: self.log.0.last_lines(), ..Failure::new(cause, summary, Phase::Preparing) })
+            }
+            _ => exit.filter(|exit| exit.failure().is_some()).map(|exit| self.log.1.explain(exit)),
+        };
+        let account = Box::new(Account { reading, cause, outputs });
+        // The server has all of it anyway, as when the disk is full.
+        if let (Ok(folder), Some(assignment)) = (Folder::open(&self.folder), &self.assignment) {
+            let _ = manifest::leave((&folder, assignment), report, &account, inventory);
+        }
+        account
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use trainyard_model::Timestamp;
 use trainyard_model::feed::{self, Header, Kind, MAX_PAYLOAD};
 use trainyard_model::log::{MARKS_FILE, Mark, TEXT_FILE};
-use trainyard_trainlog::{FileReader, Sink};
+use trainyard_trainlog::{FileReader, Screen, Sink};
 
 const CHUNK: u64 = 64 * 1024;
 
@@ -23,10 +23,11 @@ pub(super) struct LogSource {
 }
 
 impl LogSource {
-    pub(super) fn new(folder: &Path) -> Self {
+    /// What comes before `offset` is not the job's own output.
+    pub(super) fn new(folder: &Path, offset: u64) -> Self {
         let files = Self::open(folder);
         let length_at_first = files.as_ref().map_or(0, |(text, _)| length(text));
-        Self { folder: folder.into(), files, offset: 0, marks_read: 0, time: Timestamp(0), length_at_first }
+        Self { folder: folder.into(), files, offset, marks_read: 0, time: Timestamp(0), length_at_first }
     }
 
     fn open(folder: &Path) -> Option<(File, File)> {
@@ -35,6 +36,19 @@ impl LogSource {
 
     pub(super) fn is_rereading(&self) -> bool {
         self.offset < self.length_at_first
+    }
+
+    /// For an attempt that did not get as far as its command: what a tool has said last.
+    pub(super) fn last_lines(&self) -> Vec<String> {
+        const LINES: usize = 8;
+        let Some((text, _)) = &self.files else { return Vec::new() };
+        let offset = length(text).saturating_sub(2048);
+        let (mut bytes, mut screen) =
+            (vec![0; usize::try_from(length(text) - offset).unwrap_or(0)], Screen::new(offset));
+        let _ = text.read_exact_at(&mut bytes, offset);
+        let lines = screen.feed(&bytes).into_iter().chain(screen.finish()).map(|line| line.text);
+        let lines: Vec<_> = lines.filter(|line| !line.trim().is_empty() && !line.starts_with("trainyard: ")).collect();
+        lines[lines.len().saturating_sub(LINES)..].to_vec()
     }
 
     /// Says whether there was a piece.

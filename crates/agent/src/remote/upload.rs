@@ -63,7 +63,8 @@ impl Uploads {
         let mut progress = self.states.subscribe();
         let states = progress.borrow_and_update().clone();
         for attempt in &mut report.attempts {
-            if attempt.ending.as_ref().map_or(attempt.start.is_none(), |ending| *ending == Ending::Withdrawn) {
+            let is_yet_to_begin = attempt.start.is_none() && attempt.preparation.is_none();
+            if attempt.ending.as_ref().map_or(is_yet_to_begin, |ending| *ending == Ending::Withdrawn) {
                 continue;
             }
             let task = tasks.entry(attempt.id).or_insert_with(|| self.start(attempt.id));

@@ -124,7 +124,7 @@ fn sweep_row(sweep: &SweepSummary, with_owner: bool, with_age: bool) -> [Cell; 1
 fn row(job: &Job, with_owner: bool, with_node: bool, with_age: bool) -> [Cell; 13] {
     let gpus: Vec<_> = job.latest.gpus.iter().map(|gpu| gpu.label().to_string()).collect();
     // That there is no GPU is the same for every job, and would crowd out what differs.
-    let warning = job.warnings.iter().find(|warning| warning.kind != "no_gpu");
+    let warning = job.warnings.iter().find(|warning| !["no_gpu", "may_differ"].contains(&warning.kind.as_str()));
     let detail = match (&job.failure, job.waiting.as_ref().or(warning)) {
         (Some(failure), _) => Cell::styled(&failure.summary, BAD),
         (None, Some(remark)) => Cell::styled(&remark.summary, NOTABLE),

@@ -5,13 +5,17 @@ mod artifacts;
 mod change;
 mod compare;
 mod daemon;
+mod data;
 mod get;
 mod gpus;
 mod logs;
 mod ls;
+mod manifest;
 mod metrics;
 mod node;
 mod nodes;
+mod prune;
+mod rerun;
 mod run;
 mod server;
 mod service;
@@ -20,6 +24,7 @@ mod show;
 mod submit;
 mod token;
 mod usage;
+mod verify;
 mod wait;
 mod why;
 
@@ -51,10 +56,17 @@ pub(crate) enum Command {
     #[command(after_help = change::RELEASE)]
     Release(change::Jobs),
     Edit(change::Edit),
+    Rerun(rerun::Rerun),
     Metrics(metrics::Metrics),
     Compare(compare::Compare),
     Artifacts(artifacts::Artifacts),
     Get(get::Get),
+    Manifest(manifest::Manifest),
+    Verify(verify::Verify),
+    /// Add, list or remove data sets
+    #[command(subcommand, after_help = data::EXAMPLES)]
+    Data(data::Data),
+    Prune(prune::Prune),
     Gpus(gpus::Gpus),
     Nodes(nodes::Nodes),
     Usage(usage::Usage),
@@ -103,6 +115,11 @@ impl Command {
             Self::Nodes(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Node(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Token(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Rerun(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Manifest(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Verify(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Data(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await).map(done),
+            Self::Prune(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Daemon(command) => command.execute(),
             Self::Server(command) => command.execute().map(done),
             Self::Agent(command) => command.execute().map(done),

@@ -1,9 +1,10 @@
 use anyhow::Result;
 use trainyard_model::api::Job;
+use trainyard_model::content::SHORT;
 use trainyard_model::job::Usage;
 use trainyard_model::reading::GpuUsage;
-use trainyard_model::spec::{Table, shell};
-use trainyard_model::{Duration, Selector, Signal, Size};
+use trainyard_model::spec::{Git, Snapshot, Table, shell};
+use trainyard_model::{Duration, Selector, Signal, Size, count};
 
 use crate::connection::Connection;
 use crate::output::{self, BAD, Cell, DIM, NOTABLE, job, listed};
@@ -64,7 +65,17 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("input", output::joined(spec.input.iter().map(|(name, input)| format!("{name}={input}")), " ")),
         ("wait for", spec.wait_for.clone()),
         ("setup", spec.setup.clone()),
-        ("folder", spec.cwd.clone()),
+        ("rerun of", spec.provenance.rerun_of.map(|job| job.to_string())),
+        ("folder", run.code_dir.as_ref().map(|folder| folder.display().to_string()).or_else(|| spec.cwd.clone())),
+        ("snapshot", spec.provenance.snapshot.as_ref().map(snapshot)),
+        ("linked", output::joined(&spec.link, " ")),
+        ("repo", spec.repo.as_ref().map(|repo| format!("{repo} ({})", spec.rev.as_deref().unwrap_or("HEAD")))),
+        ("commit", run.git.as_ref().or(spec.provenance.git.as_ref()).map(commit)),
+        ("install deps", spec.install_deps.then(|| "yes".to_owned())),
+        ("data", output::joined(&spec.data, " ")),
+        ("image", spec.image.clone()),
+        ("mounts", output::joined(&spec.mount, " ")),
+        ("devices", output::joined(&spec.device, " ")),
         ("env", pairs(&spec.env)),
         ("path", (!spec.path.is_empty()).then(|| spec.path.join(":"))),
         ("clean env", spec.clean_env.then(|| "yes".to_owned())),
@@ -116,6 +127,14 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
     ));
     fields.extend(listed("history", job.history.iter().map(job::act)));
     fields
+}
+
+fn snapshot(Snapshot { root, tree }: &Snapshot) -> String {
+    format!("{:.SHORT$} of {root} ({}, {})", tree.sha256, count(tree.files, "file"), Size(tree.size))
+}
+
+fn commit(Git { commit, dirty }: &Git) -> String {
+    format!("{commit}{}", if *dirty { ", with changes" } else { "" })
 }
 
 fn usage(usage: &Usage) -> String {

@@ -71,7 +71,9 @@ pub(super) fn work_dir(
         (trainyard_supervisor::outputs::create_root(&outputs).and_then(|()| ours.try_for_each(let_pass)))
             .with_context(|| format!("cannot create {}", outputs.display()))?;
     }
-    Ok(WorkDir { root, outputs, is_for_slurm })
+    // Locks do not reach from one host to another, so each node has its own.
+    let cache = home.config.cache_dir.as_ref().map_or_else(|| outputs.with_file_name("cache"), |it| it.join(&node.0));
+    Ok(WorkDir { root, outputs, cache, is_for_slurm })
 }
 
 /// Runs it on a thread of its own. The answer comes only if it cannot run.

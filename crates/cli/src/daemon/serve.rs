@@ -16,7 +16,8 @@ use tokio::sync::watch;
 use trainyard_agent::Settings;
 use trainyard_model::Limits;
 use trainyard_model::api::VERSION;
-use trainyard_server::{Address, Api, Listeners, Logs, OpenError, Server, Setup};
+use trainyard_model::prune::Retention;
+use trainyard_server::{Address, Api, Content, Listeners, Logs, OpenError, Server, Setup};
 use trainyard_supervisor::{detach, limits};
 
 use super::network::{self, Certificate};
@@ -94,17 +95,20 @@ fn serve(home: &Home, plan: &Plan, announce_ready: impl FnOnce() -> io::Result<(
         let read_settings =
             |config: &Config| Ok(config.agent_settings(Flags::load(&home.state)?.overrides(), plan.slurm));
         let settings = watch::Sender::new(read_settings(&home.config)?);
-        let limits = Cell::new(home.config.limits);
+        let (limits, retention) = (Cell::new(home.config.limits), watch::Sender::new(home.config.retention));
         let reload = || {
             let config = Config::load(&home.config_files)?;
             limits.set(config.limits);
+            retention.send_replace(config.retention);
             read_settings(&config).map(|new| drop(settings.send_replace(new)))
         };
 
         let Some(turn) = signals.during(take_turn(home, plan, &limits), reload).await else { return Ok(()) };
         let (_lock, server, engine) = turn?;
         let reload = || reload().map(|()| server.set_limits(limits.get()));
-        let outcome = signals.during(answer(home, plan, &server, settings.subscribe(), announce_ready), reload).await;
+        let outcome = signals
+            .during(answer(home, plan, &server, (settings.subscribe(), retention.subscribe()), announce_ready), reload)
+            .await;
 
         if outcome.is_none() {
             tracing::info!("stopping; jobs go on running");
@@ -176,7 +180,7 @@ async fn answer(
     home: &Home,
     plan: &Plan,
     server: &Server,
-    settings: watch::Receiver<Settings>,
+    (settings, retention): (watch::Receiver<Settings>, watch::Receiver<Retention>),
     announce_ready: impl FnOnce() -> io::Result<()>,
 ) -> Result<Infallible> {
     let certificate = Certificate::of(home)?;
@@ -197,6 +201,8 @@ async fn answer(
     let api = Api {
         server: server.clone(),
         logs: Logs { own: own.iter().flat_map(|it| [it.attempts(), it.logs()]).collect(), uploads: home.uploads() },
+        content: Content::at(home.content()),
+        retention,
         shared: plan.shared,
         tcp: plan.listen.clone().zip(url.clone()),
         defaults: Box::new(move || Config::load(&config_files).and_then(|it| it.defaults()).map_err(|error| error.0)),

@@ -1,6 +1,7 @@
 //! What people see. Data goes to stdout and remarks to stderr; anstream drops the colours off a terminal and under
 //! `NO_COLOR`.
 
+mod bar;
 pub(crate) mod chart;
 pub(crate) mod job;
 pub(crate) mod log;
@@ -9,6 +10,7 @@ mod table;
 use std::io::{self, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
+pub(crate) use bar::bar;
 use serde::Serialize;
 pub(crate) use table::{Cell, Table};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};

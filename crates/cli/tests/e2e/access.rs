@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::yard::{Lab, Yard, assert_contains, exchange, text};
 
 /// Who gets in, of: admin, the owner of job 1, another user, viewer, node.
-const ROUTES: [(&str, &str); 33] = [
+const ROUTES: [(&str, &str); 43] = [
     ("GET /v1/whoami", "aouvn"),
     ("GET /v1/daemon", "aouv-"),
     ("GET /v1/jobs", "aouv-"),
@@ -28,6 +28,16 @@ const ROUTES: [(&str, &str); 33] = [
     ("GET /v1/jobs/{id}/metrics/points", "ao-v-"),
     ("GET /v1/jobs/{id}/artifacts", "ao-v-"),
     ("GET /v1/jobs/{id}/artifacts/file", "ao-v-"),
+    ("GET /v1/jobs/{id}/manifest", "ao-v-"),
+    ("POST /v1/jobs/{id}/verify", "ao-v-"),
+    ("POST /v1/jobs/{id}/rerun", "-o---"),
+    ("POST /v1/jobs/{id}/content", "ao-v-"),
+    ("POST /v1/content", "aou--"),
+    ("POST /v1/content/missing", "aou--"),
+    ("GET /v1/data", "aouv-"),
+    ("POST /v1/data", "aou--"),
+    ("POST /v1/data/{name}/remove", "aou--"),
+    ("POST /v1/prune", "aou--"),
     ("GET /v1/gpus", "aouv-"),
     ("GET /v1/nodes", "aouv-"),
     ("GET /v1/nodes/{name}", "aouv-"),

@@ -174,3 +174,24 @@ fn a_wait_for_line_an_input_and_a_shell_are_their_owners_alone() {
     assert_eq!(ada.output(&id), "ada\nhush\n");
     assert_eq!(bob.bash(r#"echo 'id -un' | "$TY" shell"#).ok(), "bob\n");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn what_is_staged_for_a_user_is_theirs_and_a_link_that_they_plant_gains_them_nothing() {
+    let (root, ada, bob) = shared();
+    ada.bash(r#""$TY" data add set ~/private/secret.jsonl"#).ok();
+    let plant = "cd $TRAINYARD_DATA_DIR/..; rm -r uses; ln -s /run uses; ln -s /run code/link; ln -s /run/secret.jsonl {{output_dir}}/trainyard-manifest.json";
+    let id = ada.submit(
+        &["--snapshot", "--data", "set"],
+        &format!("stat -Lc %U . {{{{set}}}}/*; realpath {{{{set}}}}; {plant}"),
+    );
+    let log = ada.output(&id);
+    assert!(log.starts_with("ada\nada\n"), "{log}");
+    assert_contains(&bob.bash(&format!("ls {}", log.lines().last().unwrap())).stderr, "Permission denied");
+
+    let repo = bob.finished(&bob.submit(&["--repo", "/home/ada/private"], "true"));
+    assert_eq!(outcome(&repo), "failed code null");
+    assert_contains(&bob.run(&["verify", &id]).fails(1), "belongs to ada");
+    ada.ok(&["prune", &id, "--cache"]);
+    assert_eq!(root.bash("cat /run/secret.jsonl; ls /var/lib/trainyard/cache/ada").ok(), "{\"hush\": 1}\n");
+}

@@ -20,7 +20,7 @@ use crate::card::Gpu;
 use crate::job::{Failure, StateName, Usage};
 use crate::reading::{GpuUsage, Progress};
 use crate::slurm::SlurmJob;
-use crate::spec::{Draft, FieldErrors, Origin, Spec};
+use crate::spec::{Draft, FieldErrors, Git, Origin, Provenance, Spec, Table};
 use crate::{AttemptId, Duration, JobId, NodeName, Remark, Size, Timestamp};
 
 /// The largest request body. It has room for any real command line and environment.
@@ -39,8 +39,9 @@ pub mod header {
     pub const VERSION: &str = "trainyard-version";
     /// On the requests of an agent: its [`PROTOCOL`](crate::sync::PROTOCOL).
     pub const PROTOCOL: &str = "trainyard-protocol";
-    /// On a log: the attempt's number, the offset of the first byte sent, and whether no byte will follow the last.
+    /// On a log: the attempt's number and id, the offset of the first byte sent, and whether no byte will follow the last.
     pub const ATTEMPT: &str = "trainyard-attempt";
+    pub const ATTEMPT_ID: &str = "trainyard-attempt-id";
     pub const OFFSET: &str = "trainyard-offset";
     pub const COMPLETE: &str = "trainyard-complete";
 }
@@ -52,6 +53,16 @@ pub struct Submission {
     pub draft: Draft,
     /// Present when the job comes from a shell, whose client has applied its own `[defaults]`.
     pub origin: Option<Origin>,
+    #[serde(skip_serializing_if = "Provenance::is_empty")]
+    pub provenance: Provenance,
+}
+
+/// The body of `POST /v1/jobs/{id}/rerun`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rerun {
+    /// New values for some of them.
+    pub params: Table,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -98,7 +109,7 @@ pub struct Job {
 
 /// For a reader who may not see the job's log or files.
 pub fn hide_quotation(remark: &mut Remark) {
-    if ["retry", "wait_for", "input", "bad_metrics"].contains(&remark.kind.as_str()) {
+    if ["retry", "wait_for", "input", "bad_metrics", "repaired"].contains(&remark.kind.as_str()) {
         remark.summary = remark.kind.replace('_', " ");
     }
 }
@@ -143,6 +154,9 @@ pub struct Run {
     /// Known once it has exited, and right even if the wall clock jumped.
     pub runtime_s: Option<f64>,
     pub resumed_from: Option<PathBuf>,
+    /// Set if it runs in a copy of its code.
+    pub code_dir: Option<PathBuf>,
+    pub git: Option<Git>,
     /// Known once it has exited.
     pub usage: Option<Usage>,
     pub gpu_usage: Option<GpuUsage>,
@@ -246,6 +260,8 @@ pub struct LogQuery {
     /// The latest by default.
     pub attempt: Option<u32>,
     pub offset: Option<u64>,
+    /// The attempt in whose log `offset` counts. One that is called back while it prepares leaves its number to another.
+    pub of: Option<AttemptId>,
     /// Begin this many lines before the end, in place of `offset`.
     pub tail: Option<u64>,
     /// Hold the answer this long, or until there is a byte to send or the log is complete.

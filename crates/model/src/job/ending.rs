@@ -10,6 +10,8 @@ use crate::{Duration, Remark, Signal, Size, Timestamp};
 pub enum Ending {
     /// It never started and never will: it was called off before its start marker was won, or the node had to hand it back.
     Withdrawn,
+    /// It was stopped in the middle of its preparation, which has a log. It counts only if its job was cancelled.
+    CalledOff,
     /// Its preparation failed, or its program could not be started.
     Unstartable {
         /// The kind of its failure.

@@ -15,7 +15,7 @@ use crate::access::Act;
 use crate::card::Gpu;
 use crate::reading::Account;
 use crate::slurm::SlurmJob;
-use crate::spec::{Edit, Table};
+use crate::spec::{Edit, Git, Script, Table};
 use crate::{AttemptId, BootId, JobId, NodeName, ParseError, Remark, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -154,23 +154,32 @@ impl Attempt {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
     pub at: Timestamp,
     pub port: u16,
     /// The checkpoint that it was told to resume from.
     pub resumed_from: Option<PathBuf>,
-    /// The path of each `input`.
+    /// The path of each `input` and `data`.
     #[serde(default, skip_serializing_if = "Table::is_empty")]
     pub inputs: Table,
-    /// Why it is not held to its `cpus` and `memory`, on a node that wants it to be.
+    /// Set if it runs in a copy of its code.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unconfined: Option<String>,
+    pub cwd: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub git: Option<Git>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Script>,
+    /// So many bytes of the log are from its preparation.
+    #[serde(default)]
+    pub log_offset: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Remark>,
 }
 
 impl Start {
     pub fn new(at: Timestamp, port: u16) -> Self {
-        Self { at, port, resumed_from: None, inputs: Table::new(), unconfined: None }
+        Self { at, port, ..Self::default() }
     }
 }
 
@@ -222,6 +231,11 @@ impl Job {
     /// The attempt that a node has still to account for.
     pub fn active_attempt(&self) -> Option<&Attempt> {
         self.attempts.last().filter(|attempt| attempt.account.is_none())
+    }
+
+    /// When the wait for its latest attempt began.
+    pub fn queued_at(&self) -> Timestamp {
+        self.attempts.iter().rev().nth(1).and_then(|before| before.ended_at).unwrap_or(self.submitted_at)
     }
 
     /// Whether the server wants its active attempt stopped.

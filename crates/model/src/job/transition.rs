@@ -90,7 +90,9 @@ impl Job {
             }
             (Event::WindingDown(id), State::Running, Some(it)) if it.id == id => State::Stopping { cancelled: false },
             // Nothing ran, so it does not count as an attempt.
-            (Event::Ended(id, ending), _, Some(it)) if it.id == id && it.ending.is_none() && it.is_void(&ending) => {
+            (Event::Ended(id, ending), _, Some(it))
+                if it.id == id && it.ending.is_none() && it.is_void(&ending, cancelled) =>
+            {
                 self.attempts.pop();
                 if cancelled { State::Cancelled { at: self.clamp(now) } } else { State::Queued }
             }
@@ -176,19 +178,30 @@ impl Job {
 }
 
 impl Attempt {
-    fn is_void(&self, ending: &Ending) -> bool {
-        *ending == Ending::Withdrawn || (matches!(ending, Ending::Lost { .. }) && self.granted_at().is_none())
+    fn is_void(&self, ending: &Ending, cancelled: bool) -> bool {
+        match ending {
+            Ending::Withdrawn => true,
+            Ending::CalledOff => !cancelled,
+            Ending::Lost { .. } => self.granted_at().is_none(),
+            _ => false,
+        }
+    }
+
+    /// Whether it has ended because someone in the queue or in Slurm wanted that.
+    pub fn was_called_off(&self) -> bool {
+        self.stop().is_some_and(StopCause::is_wish) && self.failure.as_ref().is_none_or(|it| it.kind == NODE_STOPPED)
     }
 
     fn stop(&self) -> Option<StopCause> {
         match self.ending.as_ref()? {
             Ending::Slurm { verdict } => Some(StopCause::Slurm(*verdict)),
+            Ending::CalledOff => Some(StopCause::Request),
             _ => self.exit()?.stop,
         }
     }
 
     /// The exit status and the expected files decide. The log only explains.
-    fn judge(&self, account: &Account, cancelled: bool) -> Option<Failure> {
+    pub fn judge(&self, account: &Account, cancelled: bool) -> Option<Failure> {
         let is_wished = self.stop().is_some_and(StopCause::is_wish);
         let phase = if self.start.is_some() { Phase::Running } else { Phase::Preparing };
         match self.ending.as_ref()? {
@@ -202,9 +215,10 @@ impl Attempt {
             }
             // Whoever cancels a job in Slurm does not want it tried again.
             _ if self.stop() == Some(StopCause::Slurm(Verdict::Cancelled)) => None,
-            Ending::Withdrawn => None,
+            Ending::Withdrawn | Ending::CalledOff => None,
             Ending::Unstartable { cause, summary } => Some(Failure {
                 remedy: (cause == slurm::REFUSED).then(|| REFUSAL_REMEDY.to_owned()),
+                log: account.cause.iter().flat_map(|cause| cause.log.clone()).collect(),
                 ..Failure::new(cause, summary.as_str(), Phase::Preparing)
             }),
             Ending::Slurm { verdict } => Some(verdict.failure(phase)),

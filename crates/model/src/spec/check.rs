@@ -39,7 +39,7 @@ impl Draft {
                 errors.add(field, "the line is empty");
             }
         }
-        if self.cwd.as_ref().is_some_and(|cwd| !Self::is_anchored(cwd)) {
+        if self.repo.is_none() && self.cwd.as_ref().is_some_and(|cwd| !Self::is_anchored(cwd)) {
             errors.add("cwd", "must begin with /, ~/ or {{output_dir}}");
         }
         if self.path.iter().flatten().any(|folder| folder.is_empty() || folder.contains(':')) {
@@ -65,6 +65,7 @@ impl Draft {
         }
         self.check_amounts(errors);
         self.check_reading(errors);
+        self.check_supplies(errors);
         if let Some(problem) = self.name.as_deref().and_then(unfit_as_label) {
             errors.add("name", problem);
         }
@@ -172,6 +173,11 @@ impl Draft {
             ("hold", self.hold == Some(true)),
             ("wait_for", self.wait_for.is_some()),
             ("input", !self.input.is_empty()),
+            ("snapshot", self.snapshot == Some(true)),
+            ("repo", self.repo.is_some()),
+            ("install_deps", self.install_deps == Some(true)),
+            ("data", self.data.as_ref().is_some_and(|data| !data.is_empty())),
+            ("image", self.image.is_some()),
             ("a sweep", self.is_sweep()),
         ];
         if let Some((delay, _)) = delays.iter().find(|&&(_, is_given)| is_given && self.now == Some(true)) {

@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Array, Axes, FieldErrors, Input, Launcher, Origin, Placeholders, Program, Spec, Sweep, Table, params,
-    sbatch_options, unknown_key,
+    Array, Axes, FieldErrors, Input, Launcher, Mount, Origin, Placeholders, Program, Provenance, Spec, Sweep, Table,
+    params, sbatch_options, unknown_key,
 };
+use crate::content::DataRef;
 use crate::{Duration, Label, NodeName, Selector, Signal, Size};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
@@ -57,10 +58,19 @@ pub struct Draft {
     pub array: Option<Array>,
     pub max_running: Option<u32>,
     pub sbatch: Option<Vec<String>>,
+    pub snapshot: Option<bool>,
+    pub link: Option<Vec<String>>,
+    pub repo: Option<String>,
+    pub rev: Option<String>,
+    pub install_deps: Option<bool>,
+    pub data: Option<Vec<DataRef>>,
+    pub image: Option<String>,
+    pub mount: Option<Vec<Mount>>,
+    pub device: Option<Vec<String>>,
 }
 
 impl Draft {
-    pub const KEYS: [&str; 42] = [
+    pub const KEYS: [&str; 51] = [
         "command",
         "shell",
         "cwd",
@@ -103,6 +113,15 @@ impl Draft {
         "array",
         "max_running",
         "sbatch",
+        "snapshot",
+        "link",
+        "repo",
+        "rev",
+        "install_deps",
+        "data",
+        "image",
+        "mount",
+        "device",
     ];
 
     /// Reads the keys of a request or a config table, one at a time so that every bad one is named. The draft holds
@@ -155,6 +174,15 @@ impl Draft {
         defaults.launcher.take_if(|_| !self.command.as_deref().is_some_and(Launcher::takes));
         defaults.wait_timeout.take_if(|_| wait_for.is_none());
         defaults.max_running.take_if(|_| array.is_none() && defaults.sweep.is_empty());
+        defaults.snapshot.take_if(|_| self.repo.is_some());
+        defaults.repo.take_if(|_| self.snapshot == Some(true));
+        let (snapshot, repo) = (self.snapshot.or(defaults.snapshot), self.repo.or(defaults.repo));
+        // An empty name opts out of a default image.
+        let image = self.image.or(defaults.image).filter(|image| !image.is_empty());
+        defaults.link.take_if(|_| snapshot != Some(true));
+        defaults.rev.take_if(|_| repo.is_none());
+        defaults.mount.take_if(|_| image.is_none());
+        defaults.device.take_if(|_| image.is_none());
         Self {
             command: self.command,
             shell: self.shell,
@@ -198,6 +226,15 @@ impl Draft {
             array,
             max_running: self.max_running.or(defaults.max_running),
             sbatch: self.sbatch.or(defaults.sbatch),
+            snapshot,
+            link: self.link.or(defaults.link),
+            repo,
+            rev: self.rev.or(defaults.rev),
+            install_deps: self.install_deps.or(defaults.install_deps),
+            data: self.data.or(defaults.data),
+            image,
+            mount: self.mount.or(defaults.mount),
+            device: self.device.or(defaults.device),
         }
     }
 
@@ -210,6 +247,7 @@ impl Draft {
         let mut errors = FieldErrors::default();
         self.check(&mut errors);
         self.check_together(&mut errors);
+        self.check_supplies_together(&mut errors);
         let program = match (self.command, self.shell) {
             (Some(argv), None) => Program::Command(argv),
             (None, Some(line)) => Program::Shell(line),
@@ -263,6 +301,16 @@ impl Draft {
             sweep: Sweep { axes: self.sweep.into(), array: self.array },
             max_running: self.max_running,
             sbatch: self.sbatch.and_then(|items| sbatch_options(&items).ok()).unwrap_or_default(),
+            snapshot: self.snapshot.unwrap_or_default(),
+            link: self.link.unwrap_or_default(),
+            repo: self.repo,
+            rev: self.rev,
+            install_deps: self.install_deps.unwrap_or_default(),
+            data: self.data.unwrap_or_default(),
+            image: self.image,
+            mount: self.mount.unwrap_or_default(),
+            device: self.device.unwrap_or_default(),
+            provenance: Provenance::default(),
         };
         params::check(&spec, &mut errors);
         // `unique` and `@NAME` go by the name as it is shown.

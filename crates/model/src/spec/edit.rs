@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Draft, FieldErrors, Spec, unknown_key};
+use super::{Draft, FieldErrors, Spec, Table, unknown_key};
 
 /// New values for some keys of a queued job. Null gives a key its default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,7 @@ impl Edit {
             return Ok(spec);
         };
         let mut errors = FieldErrors::default();
+        keys.remove("provenance");
         for (key, value) in &self.0 {
             if Self::KEYS.contains(&key.as_str()) {
                 keys.insert(key.clone(), value.clone());
@@ -31,7 +32,26 @@ impl Edit {
             }
         }
         let draft = Draft::read(keys, &mut errors);
-        errors.or(draft)?.resolve()
+        Ok(Spec { provenance: spec.provenance, ..errors.or(draft)?.resolve()? })
+    }
+}
+
+impl Spec {
+    /// With new values for some of its `params`.
+    pub fn with_params(mut self, values: Table) -> Result<Self, FieldErrors> {
+        let mut errors = FieldErrors::default();
+        for (name, value) in values {
+            let known: Vec<_> = self.params.keys().map(String::as_str).collect();
+            match known[..] {
+                [] => errors.add(&format!("params.{name}"), "the job has no parameters; `submit --set` gives it some"),
+                _ if !known.contains(&name.as_str()) => {
+                    errors.add(&format!("params.{name}"), unknown_key(&name, &known));
+                }
+                _ => drop(self.params.insert(name, value)),
+            }
+        }
+        super::params::check(&self, &mut errors);
+        errors.or(self)
     }
 }
 

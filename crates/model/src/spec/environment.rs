@@ -7,6 +7,7 @@ pub const ATTEMPT: &str = "TRAINYARD_ATTEMPT";
 pub const ATTEMPT_ID: &str = "TRAINYARD_ATTEMPT_ID";
 pub const OUTPUT_DIR: &str = "TRAINYARD_OUTPUT_DIR";
 pub const METRICS_FILE: &str = "TRAINYARD_METRICS_FILE";
+pub const DATA_DIR: &str = "TRAINYARD_DATA_DIR";
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 pub const ROCR_DEVICES: &str = "ROCR_VISIBLE_DEVICES";
@@ -60,6 +61,30 @@ const NOT_INHERITED: &[&str] = &[
     "TORCHELASTIC_*",
 ];
 
+/// How git, installers and podman reach their servers from a node. They get these from its agent.
+const OF_NETWORK: &[&str] = &[
+    "SSL_CERT_*",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "CONDA_SSL_VERIFY",
+    "MAMBA_SSL_VERIFY",
+    "CONDARC",
+    "PIP_*",
+    "UV_*",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+];
+
+/// Where podman has the settings and images of the agent's own user.
+const OF_ENGINE: &[&str] = &["HOME", "CONTAINERS_*", "REGISTRY_AUTH_FILE", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
+
 const HARMLESS: &[&str] = &[
     "PATH",
     "HOME",
@@ -102,6 +127,7 @@ pub(super) fn unfit_name(name: &str) -> Option<String> {
         }
         _ if PORTS.contains(&name) => "is set by trainyard to a port that no other job has",
         JOB_ID | ATTEMPT | ATTEMPT_ID | OUTPUT_DIR | METRICS_FILE => "is set by trainyard",
+        _ if name.starts_with("TRAINYARD_DATA_") => "is set by trainyard",
         _ => return None,
     };
     Some(problem.to_owned())
@@ -115,6 +141,14 @@ pub fn is_inherited(name: &str) -> bool {
 
 pub fn is_of_login(name: &str) -> bool {
     is_listed(OF_LOGIN, name)
+}
+
+pub fn is_of_network(name: &str) -> bool {
+    is_listed(OF_NETWORK, name) && !name.ends_with("_DIR") || name == "SSL_CERT_DIR"
+}
+
+pub fn is_of_engine(name: &str) -> bool {
+    is_listed(OF_ENGINE, name)
 }
 
 pub(super) fn is_harmless(name: &str) -> bool {

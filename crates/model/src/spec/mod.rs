@@ -7,10 +7,13 @@ pub mod environment;
 mod errors;
 mod input;
 mod launcher;
+mod mount;
 mod params;
 mod placeholders;
+mod provenance;
 mod sbatch;
 pub mod shell;
+mod supplies;
 mod sweep;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,11 +24,14 @@ pub use edit::Edit;
 pub use errors::{FieldErrors, unknown_key};
 pub use input::Input;
 pub use launcher::Launcher;
+pub use mount::Mount;
 pub use placeholders::Placeholders;
+pub use provenance::{Git, Provenance, Script, Snapshot};
 pub use sbatch::sbatch_options;
 use serde::{Deserialize, Serialize};
 pub use sweep::{Array, Axes, MAX_SWEEP, Sweep};
 
+use crate::content::DataRef;
 use crate::{Duration, JobId, Label, NodeName, Selector, Signal, Site, Size};
 
 pub type Table = BTreeMap<String, String>;
@@ -47,6 +53,24 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub path: Vec<String>,
     pub clean_env: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub snapshot: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub link: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rev: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub install_deps: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub data: Vec<DataRef>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mount: Vec<Mount>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub device: Vec<String>,
     pub gpus: u16,
     /// With this it shares its cards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -111,6 +135,8 @@ pub struct Spec {
     pub input: BTreeMap<String, Input>,
     #[serde(default, skip_serializing_if = "Table::is_empty")]
     pub params: Table,
+    #[serde(default, skip_serializing_if = "Provenance::is_empty")]
+    pub provenance: Provenance,
     /// In the spec of a submit. Each of its jobs has its own values among `params` instead.
     #[serde(flatten)]
     pub sweep: Sweep,
@@ -132,27 +158,45 @@ impl Program {
         }
     }
 
-    /// The stem of the script that it runs, or else of the program.
-    fn default_name(&self) -> String {
-        const SCRIPT_SUFFIXES: [&str; 8] = [".py", ".sh", ".R", ".jl", ".ipynb", ".lua", ".pl", ".js"];
+    /// Roughly. An argument may be a shell line too, as after `bash -c`.
+    pub fn words(&self) -> Vec<&str> {
         let texts = match self {
             Self::Command(argv) => argv.as_slice(),
             Self::Shell(line) => std::slice::from_ref(line),
         };
-        // An argument may be a shell line too, as after `bash -c`.
         let separates = |c: char| c.is_whitespace() || "'\";|&()<>".contains(c);
-        let words: Vec<&str> = texts.iter().flat_map(|text| text.split(separates)).collect();
+        texts.iter().flat_map(|text| text.split(separates)).collect()
+    }
+
+    /// The paths that may be its script, the likeliest first.
+    pub fn scripts(&self) -> Vec<String> {
+        let (words, whole) = (self.words(), if let Self::Command(argv) = self { argv.as_slice() } else { &[] });
+        let named =
+            whole.iter().map(String::as_str).chain(words.iter().copied()).filter(|it| script_stem(it).is_some());
+        let modules = words.array_windows().filter(|[flag, _]| *flag == "-m").map(|[_, name]| name.replace('.', "/"));
+        let modules = modules.flat_map(|path| [format!("{path}.py"), format!("{path}/__main__.py")]);
+        let program = words.first().copied().filter(|program| program.starts_with("./"));
+        named.map(str::to_owned).chain(modules).chain(program.map(str::to_owned)).collect()
+    }
+
+    /// The stem of the script that it runs, or else of the program.
+    fn default_name(&self) -> String {
+        let words = self.words();
         let plain = |word: &&str| !word.is_empty() && !word.starts_with('-') && !word.contains('=');
         let program = words.iter().copied().find(plain).and_then(|word| word.rsplit('/').next()).unwrap_or_default();
         let takes_module = program.starts_with("python") || ["torchrun", "accelerate", "uv"].contains(&program);
         let script = words.iter().enumerate().filter(|(_, word)| plain(word)).find_map(|(at, word)| {
-            let module = (takes_module && at > 0 && words[at - 1] == "-m").then_some(*word);
-            module.or_else(|| SCRIPT_SUFFIXES.iter().find_map(|suffix| word.rsplit('/').next()?.strip_suffix(suffix)))
+            (takes_module && at > 0 && words[at - 1] == "-m").then_some(*word).or_else(|| script_stem(word))
         });
         let name: String =
             script.unwrap_or(program).chars().filter(|c| !c.is_control()).take(check::MAX_NAME).collect();
         if name.is_empty() { "job".to_owned() } else { name }
     }
+}
+
+fn script_stem(word: &str) -> Option<&str> {
+    const SUFFIXES: [&str; 8] = [".py", ".sh", ".R", ".jl", ".ipynb", ".lua", ".pl", ".js"];
+    SUFFIXES.iter().find_map(|suffix| word.rsplit('/').next()?.strip_suffix(suffix))
 }
 
 /// What a job takes over from the shell that submitted it.
@@ -184,9 +228,14 @@ impl Spec {
         )
     }
 
+    /// Whether an input or a data set has this name.
+    fn brings(&self, name: &str) -> bool {
+        self.input.contains_key(name) || self.data.iter().any(|set| set.name.0 == name)
+    }
+
     /// Whether it has something slow to do on its node before it can use a GPU.
     pub fn has_preparation(&self) -> bool {
-        self.wait_for.is_some() || !self.input.is_empty()
+        self.wait_for.is_some() || !self.input.is_empty() || self.has_supplies()
     }
 
     /// A copy that is safe to show: without the values of variables that may be secrets.
@@ -195,6 +244,10 @@ impl Spec {
         for (_, value) in self.env.iter_mut().filter(|(name, _)| !environment::is_harmless(name)) {
             "<hidden>".clone_into(value);
         }
+        let hide = |url: String| supplies::login(&url).map(|it| url.replacen(&format!("{it}@"), "", 1)).unwrap_or(url);
+        self.repo = self.repo.map(hide);
+        // The manifest has them, and they would swell every list of jobs.
+        self.provenance.packages.clear();
         self
     }
 }

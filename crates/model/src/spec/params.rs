@@ -59,6 +59,9 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
     }
     let used = if declared.is_empty() { BTreeSet::new() } else { Placeholders::used_in(spec) };
     let mut taken: BTreeSet<_> = Placeholders::BUILT_IN.into_iter().chain(spec.sweep.array.map(|_| INDEX)).collect();
+    for set in spec.data.iter().filter(|set| !taken.insert(&set.name.0)) {
+        errors.add("data", format!("{{{{{}}}}} has a value already; add the data set under another name", set.name));
+    }
     for (key, name, values) in declared {
         let problem = if !Placeholders::is_name(name) {
             Some("a name has 1 to 64 letters, digits, _, - and ., and does not begin with a dot".to_owned())
@@ -99,7 +102,7 @@ fn check_growth(spec: &Spec, errors: &mut FieldErrors) {
     let filled = texts.iter().map(|(length, names)| length + names.iter().map(|name| growth(name)).sum::<usize>());
     let is_known = |name: &&String| {
         values.contains_key(name.as_str())
-            || spec.input.contains_key(*name)
+            || spec.brings(name)
             || Placeholders::BUILT_IN.contains(&name.as_str())
             || *name == INDEX
     };

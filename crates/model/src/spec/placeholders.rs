@@ -57,7 +57,7 @@ impl Placeholders {
     pub fn unknown_in(spec: &Spec) -> impl Iterator<Item = String> {
         let first = spec.member(0);
         let is_known = move |name: &String| {
-            Self::BUILT_IN.contains(&name.as_str()) || first.params.contains_key(name) || first.input.contains_key(name)
+            Self::BUILT_IN.contains(&name.as_str()) || first.params.contains_key(name) || first.brings(name)
         };
         Self::used_in(spec).into_iter().filter(move |name| !is_known(name))
     }

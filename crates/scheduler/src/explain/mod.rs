@@ -168,6 +168,7 @@ fn ruled_out(needs: &Needs, host: &Host, unmet: Unmet) -> Remark {
         (Unmet::Labels, _) => {
             format!("it lacks the labels {}", listed(needs.labels.difference(&host.node().settings.labels)))
         }
+        (Unmet::Container, _) => "it runs no containers".to_owned(),
         (Unmet::EarlierNode, _) => format!("the job stays with its output folder on {}", listed(&needs.earlier_node)),
         _ => format!("the job asks for node {}", listed(&needs.node)),
     };
@@ -188,13 +189,14 @@ fn no_node(needs: &Needs, unmet: Unmet) -> Remark {
                 .map_or("no node is there or declares".to_owned(), |node| format!("{node} does not declare"));
             format!(
                 "it needs its folder and environment on {host}, and {others} the same [node] filesystem; a job with \
-                 --clean-env runs on any node"
+                 --snapshot or --clean-env runs on any node"
             )
         }
         (Unmet::Labels, ..) if needs.site.is_some() || needs.node.is_some() => {
             format!("it requires the labels {labels}, which no node has on which it may run")
         }
         (Unmet::Labels, ..) => format!("it requires the labels {labels}, which no node has"),
+        (Unmet::Container, ..) => "it needs podman, which no node has on which it may run".to_owned(),
         _ => "no node has joined yet; `trainyard agent` makes a host one".to_owned(),
     };
     Remark::new("no_node", summary)

@@ -8,8 +8,10 @@ use axum::extract::State;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Take};
 use tokio_util::io::ReaderStream;
+use trainyard_model::NodeName;
 use trainyard_model::api::{ArtifactsQuery, FileQuery, Page};
 use trainyard_model::artifact::{self, Artifact, Inventory};
 use trainyard_model::errand::{Errand, ErrandId, Heading, Task};
@@ -40,9 +42,8 @@ pub(super) async fn list(
         job.attempts().last().filter(|it| it.start.is_some() && (it.account.is_none() || it.exit().is_none()));
     let Inventory { files, left_out } = match unlisted.filter(|_| query.live) {
         Some(attempt) => {
-            let (mut json, task) = (Vec::new(), Task::List(attempt.output_dir.clone()));
-            let read = fetch(&api, &job, attempt, task).await?.take(MAX_LISTING).read_to_end(&mut json).await;
-            read.and_then(|_| Ok(serde_json::from_slice(&json)?)).map_err(|error| broken_off(attempt, &error))?
+            check_reach(&api, &job, attempt).await?;
+            ask(&api, &attempt.node, &job.owner, Task::List(attempt.output_dir.clone())).await?
         }
         None => recorded.map(|(_, inventory)| inventory).unwrap_or_default(),
     };
@@ -62,13 +63,14 @@ pub(super) async fn content(
         (None, Some(latest)) if path.starts_with(&latest.output_dir) => (latest, Some(latest.output_dir.clone())),
         _ => return Err(Error::NotFound(format!("{} is not a file of job {id}", path.display()))),
     };
-    let bytes = fetch(&api, &job, attempt, Task::Read { path, offset, within }).await?;
+    check_reach(&api, &job, attempt).await?;
+    let bytes = fetch(&api, &attempt.node, &job.owner, Task::Read { path, offset, within }).await?;
     let headers = [(CONTENT_TYPE, "application/octet-stream".to_owned()), (CONTENT_LENGTH, bytes.limit().to_string())];
     Ok((headers, Body::from_stream(ReaderStream::with_capacity(bytes, CHUNK))).into_response())
 }
 
 /// Each attempt lists all that the job has written, so the latest list is the one.
-async fn on_record<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a Attempt, Inventory)>, Error> {
+pub(super) async fn on_record<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a Attempt, Inventory)>, Error> {
     let ids: Vec<_> = job.attempts().iter().map(|attempt| attempt.id).collect();
     let latest = api.on_disk("read the list of files", move |logs| {
         let read = |id| serde_json::from_reader(io::BufReader::new(logs.open(id, artifact::FILE).ok()??)).ok();
@@ -77,11 +79,24 @@ async fn on_record<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a Attempt, I
     Ok(latest.await?.map(|(at, inventory)| (&job.attempts()[at], inventory)))
 }
 
-async fn fetch(api: &Api, job: &Job, attempt: &Attempt, task: Task) -> Result<Take<BufReader<Delivery>>, Error> {
-    let (node, name, id) = (&attempt.node, attempt.node.clone(), job.id);
-    api.server.read(move |engine| engine.check_reach(&name, id)).await?;
+async fn check_reach(api: &Api, job: &Job, attempt: &Attempt) -> Result<(), Error> {
+    let (name, id) = (attempt.node.clone(), job.id);
+    api.server.read(move |engine| engine.check_reach(&name, id)).await
+}
+
+/// For a task that gives JSON.
+pub(super) async fn ask<T: DeserializeOwned>(api: &Api, node: &NodeName, owner: &str, task: Task) -> Result<T, Error> {
+    let (mut bytes, mut json) = (fetch(api, node, owner, task).await?.take(MAX_LISTING), Vec::new());
+    let read = async {
+        while tokio::time::timeout(PATIENCE, bytes.read_buf(&mut json)).await?? > 0 {}
+        io::Result::Ok(serde_json::from_slice(&json)?)
+    };
+    read.await.map_err(|error| broken_off(node, &error))
+}
+
+async fn fetch(api: &Api, node: &NodeName, owner: &str, task: Task) -> Result<Take<BufReader<Delivery>>, Error> {
     let id = ErrandId(getrandom::u64().map_err(|error| Error::Storage(error.to_string()))?);
-    let delivery = api.server.send_on_errand(node.clone(), Errand { id, owner: job.owner.clone(), task });
+    let delivery = api.server.send_on_errand(node.clone(), Errand { id, owner: owner.to_owned(), task });
     let begin = async {
         let (mut bytes, mut line) = (BufReader::new(delivery.await.map_err(io::Error::other)?), String::new());
         (&mut bytes).take(MAX_HEADING).read_line(&mut line).await?;
@@ -89,12 +104,12 @@ async fn fetch(api: &Api, job: &Job, attempt: &Attempt, task: Task) -> Result<Ta
     };
     let answer = tokio::time::timeout(PATIENCE, begin).await;
     let answer = answer.map_err(|_| {
-        Error::NodeAway(format!("{node} does not answer, or is busy with other downloads of {}'s files", job.owner))
+        Error::NodeAway(format!("{node} does not answer, or is busy with other downloads of {owner}'s files"))
     })?;
-    let (heading, bytes) = answer.map_err(|error| broken_off(attempt, &error))?;
+    let (heading, bytes) = answer.map_err(|error| broken_off(node, &error))?;
     Ok(bytes.take(heading.map_err(|problem| Error::NotFound(format!("on {node}: {problem}")))?))
 }
 
-fn broken_off(attempt: &Attempt, error: &io::Error) -> Error {
-    Error::NodeAway(format!("{} broke off its answer: {error}", attempt.node))
+fn broken_off(node: &NodeName, error: &io::Error) -> Error {
+    Error::NodeAway(format!("{node} broke off its answer: {error}"))
 }

@@ -71,8 +71,8 @@ pub(super) async fn text(
     Query(query): Query<LogQuery>,
 ) -> Result<Response, Error> {
     let (deadline, mut changes) = (deadline(query.wait), api.server.changes());
-    let LogQuery { tail, offset: asked, .. } = query;
-    let locate = move |mut file: File| {
+    let LogQuery { tail, offset: asked, of, .. } = query;
+    let locate = move |mut file: File, asked: Option<u64>| {
         let length = file.metadata()?.len();
         let offset = tail.map_or(Ok(asked.unwrap_or(0).min(length)), |lines| tail_offset(&file, length, lines))?;
         file.seek(SeekFrom::Start(offset)).map(|_| (file, offset, length - offset))
@@ -81,7 +81,8 @@ pub(super) async fn text(
     let mut source = Source::find(&api.readable(id, &caller).await?, query.attempt, query.wait.is_some())?;
     loop {
         // Measured after the job's state is known, so that a complete log is sent to its end.
-        let found = source.read(&api, TEXT_FILE, locate).await?;
+        let asked = asked.filter(|_| of.is_none() || of == source.attempt);
+        let found = source.read(&api, TEXT_FILE, move |file| locate(file, asked)).await?;
         if found.is_none() && source.has_log {
             return Err(Error::NotFound(format!("the log of job {id} has been deleted")));
         }
@@ -96,7 +97,8 @@ pub(super) async fn text(
                 (header::OFFSET, offset.to_string()),
                 (header::COMPLETE, source.complete.to_string()),
             ];
-            return Ok((headers, body).into_response());
+            let id = source.attempt.map(|id| [(header::ATTEMPT_ID, id.to_string())]);
+            return Ok((headers, id, body).into_response());
         }
         let next_look = source.attempt.map_or(deadline, |_| deadline.min(Instant::now() + GROWTH_INTERVAL));
         if timeout_at(next_look, changed(&mut changes, id)).await.is_ok() {

@@ -3,13 +3,17 @@
 mod access;
 mod agents;
 mod connections;
+mod content;
 mod files;
 mod input;
 mod jobs;
 mod listen;
 mod log;
+mod manifest;
 mod metrics;
 mod nodes;
+mod patience;
+mod prune;
 mod refusal;
 mod submit;
 mod tokens;
@@ -28,18 +32,22 @@ use axum::{Extension, Json, Router, middleware};
 use connections::Connections;
 pub use listen::{Listeners, Tcp};
 use tokio::sync::broadcast::{self, error::RecvError};
+use tokio::sync::watch;
 use trainyard_model::access::{Caller, Pin, Role};
 use trainyard_model::api::{DaemonStatus, VERSION, header};
 use trainyard_model::job::Job;
+use trainyard_model::prune::Retention;
 use trainyard_model::spec::Draft;
 use trainyard_model::{JobId, NodeName, Remark};
 
 use crate::engine::Engine;
-use crate::{Error, Logs, Server};
+use crate::{Content, Error, Logs, Server};
 
 pub struct Api {
     pub server: Server,
     pub logs: Logs,
+    pub content: Content,
+    pub retention: watch::Receiver<Retention>,
     /// Every user of this host may use the local socket.
     pub shared: bool,
     /// Its TCP address as it was given, and the URL that this came to.
@@ -91,6 +99,16 @@ fn table() -> Vec<Route> {
         Route::get("/v1/jobs/{id}/metrics/points", PEOPLE, metrics::points),
         Route::get("/v1/jobs/{id}/artifacts", &Role::ALL, files::list),
         Route::get("/v1/jobs/{id}/artifacts/file", &Role::ALL, files::content),
+        Route::get("/v1/jobs/{id}/manifest", PEOPLE, manifest::show),
+        Route::post("/v1/jobs/{id}/verify", PEOPLE, manifest::verify),
+        Route::post("/v1/jobs/{id}/rerun", SUBMITTERS, submit::rerun),
+        Route::post("/v1/jobs/{id}/content", &Role::ALL, content::send),
+        Route::post("/v1/content", SUBMITTERS, content::receive),
+        Route::post("/v1/content/missing", SUBMITTERS, content::missing),
+        Route::get("/v1/data", PEOPLE, content::list),
+        Route::post("/v1/data", SUBMITTERS, content::add),
+        Route::post("/v1/data/{name}/remove", SUBMITTERS, content::remove),
+        Route::post("/v1/prune", SUBMITTERS, prune::prune),
         Route::get("/v1/usage", PEOPLE, jobs::usage),
         Route::get("/v1/gpus", PEOPLE, nodes::gpus),
         Route::get("/v1/nodes", PEOPLE, nodes::list),
@@ -128,7 +146,7 @@ pub async fn serve(api: Api, Listeners { local, tcp, open_files }: Listeners) ->
             response.headers_mut().insert(header::VERSION, HeaderValue::from_static(VERSION));
             response
         }))
-        .with_state(api);
+        .with_state(Arc::clone(&api));
 
     let connections = Connections::new(open_files);
     let revoke = async {
@@ -141,6 +159,7 @@ pub async fn serve(api: Api, Listeners { local, tcp, open_files }: Listeners) ->
         never = listen::local(local, router.clone(), &connections) => never,
         never = listen::tcp(tcp, router, &connections) => never,
         never = revoke => never,
+        never = prune::keep_to_retention(&api) => never,
     }
 }
 

@@ -18,6 +18,7 @@ impl IntoResponse for Error {
             Self::Unauthorized(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
             Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Self::Incomplete => (StatusCode::CONFLICT, "incomplete"),
             Self::Incompatible(_) => (StatusCode::BAD_REQUEST, "incompatible"),
             Self::TooManyConnections(_) => (StatusCode::TOO_MANY_REQUESTS, "busy"),
             Self::DiskFull(_) | Self::Storage(_) => (StatusCode::INSUFFICIENT_STORAGE, "storage"),

@@ -2,9 +2,12 @@
 //! and the tokens in memory as well, and reads them again if a commit fails.
 
 mod change;
+mod data;
 mod gates;
 mod member;
 mod nodes;
+mod prune;
+mod rerun;
 mod schedule;
 mod status;
 mod submit;
@@ -19,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use member::Member;
+pub(crate) use prune::{Plan, Scope};
 pub(crate) use submit::Submission;
 pub(crate) use tokens::Tokens;
 use trainyard_model::access::Act;
@@ -203,9 +207,9 @@ impl Engine {
         {
             self.store.save_usage(&before.job.owner, spent)?;
         }
-        // One that was dropped while it prepared may still be at it, on a node that was removed.
-        if is.map_or(was.granted_at().is_none(), |it| it.account.is_some()) {
-            self.store.insert_ended_attempt(was.id, before.job.id)?;
+        // One that was dropped while it prepared may still be at it, on a node that was removed, and may have a log.
+        if is.map_or(before.terms.has_preparation, |it| it.account.is_some()) {
+            self.store.insert_ended_attempt(was.id, before.job.id, &was.node)?;
         }
         if *after.job.state() == State::Queued {
             Arc::make_mut(&mut after.terms).needs.earlier_node = after.job.attempts().last().map(|it| it.node.clone());

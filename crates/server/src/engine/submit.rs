@@ -5,8 +5,8 @@ use std::sync::Arc;
 use trainyard_model::access::Caller;
 use trainyard_model::api::DryRun;
 use trainyard_model::job::{Allowance, Batch, Event, Job};
-use trainyard_model::node::{Gpus, Node};
-use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Spec};
+use trainyard_model::node::{Gpus, Mode, Node};
+use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Provenance, Spec};
 use trainyard_model::{Amounts, JobId, Remark, Selector, Site, Terms, Timestamp, count};
 
 use super::{Engine, work};
@@ -17,22 +17,45 @@ pub(crate) struct Submission {
     pub(crate) by: Caller,
     pub(crate) draft: Draft,
     pub(crate) origin: Option<Origin>,
+    pub(crate) provenance: Provenance,
     pub(crate) once: Option<Idempotency>,
+}
+
+pub(super) struct Admitted {
+    pub(super) spec: Spec,
+    pub(super) origin: Option<Origin>,
+    /// Set if it has to run where it was submitted.
+    pub(super) site: Option<Site>,
+    pub(super) warnings: Vec<Remark>,
 }
 
 impl Engine {
     /// Gives the first job.
     pub(crate) fn submit(&mut self, submission: Submission, now: Timestamp) -> Result<JobId, Error> {
-        let Submission { by, draft, mut origin, once } = submission;
-        match once.as_ref().map(|once| self.store.submitted_before(once)).transpose()?.flatten() {
-            Some((id, true)) => return Ok(id),
+        let (by, once) = (submission.by.clone(), submission.once.clone());
+        match self.submitted_before(once.as_ref())? {
+            Some(id) => Ok(id),
+            None => self.enqueue(self.admit(submission)?, &by, once.as_ref(), now),
+        }
+    }
+
+    pub(super) fn submitted_before(&self, once: Option<&Idempotency>) -> Result<Option<JobId>, Error> {
+        match once.map(|once| self.store.submitted_before(once)).transpose()?.flatten() {
             Some((id, false)) => {
                 let problem = format!("was used for job {id}, with another request");
-                return Err(FieldErrors::single("Idempotency-Key", problem).into());
+                Err(FieldErrors::single("Idempotency-Key", problem).into())
             }
-            None => {}
+            found => Ok(found.map(|(id, _)| id)),
         }
-        let (spec, warnings) = self.admit(draft, &by)?;
+    }
+
+    pub(super) fn enqueue(
+        &mut self,
+        Admitted { spec, origin, site, warnings }: Admitted,
+        by: &Caller,
+        once: Option<&Idempotency>,
+        now: Timestamp,
+    ) -> Result<JobId, Error> {
         // The room that the database keeps in reserve is for the jobs that it has.
         if self.store.is_disk_full() {
             return Err(Error::DiskFull(self.store.name().to_owned()));
@@ -41,19 +64,14 @@ impl Engine {
             return Err(Error::Conflict(format!("job {twin} is named {:?} too, and has not finished", spec.name)));
         }
 
-        // Whoever is on the local socket is on this host, whatever they call it.
-        if let (Some(origin), Some(own), None) = (&mut origin, &self.own_node, &by.token) {
-            origin.site = Some(Site { host: own.0.clone(), filesystem: None });
-        }
-        let site = origin.as_ref().filter(|_| !spec.clean_env).and_then(|origin| origin.site.clone());
         let entry =
-            Entry { job: self.first_job(&spec, warnings, &by, now)?, terms: Terms::of(&by.user, &spec, site).into() };
+            Entry { job: self.first_job(&spec, warnings, by, now)?, terms: Terms::of(&by.user, &spec, site).into() };
         if spec.now {
             self.check_start(&entry, &spec, now)?;
         }
 
         let batch = entry.job.batch;
-        self.store.insert(&entry, &spec, origin.as_ref(), once.as_ref())?;
+        self.store.insert(&entry, &spec, origin.as_ref(), once)?;
         self.work.gates.provide(batch, &self.store)?;
         batch.ids().for_each(|id| self.index(entry.copy_for(id)));
         // Before a later request of the same commit can take its place.
@@ -61,8 +79,8 @@ impl Engine {
         Ok(batch.first)
     }
 
-    pub(crate) fn dry_run(&self, draft: Draft, by: &Caller) -> Result<DryRun, Error> {
-        let (spec, warnings) = self.admit(draft, by)?;
+    pub(crate) fn dry_run(&self, submission: Submission) -> Result<DryRun, Error> {
+        let Admitted { spec, warnings, .. } = self.admit(submission)?;
         let command = Placeholders::default().fill(spec.member(0)).program.argv();
         Ok(DryRun { jobs: spec.sweep.size(), command, spec: spec.redacted(), warnings })
     }
@@ -100,9 +118,9 @@ impl Engine {
         }
     }
 
-    fn admit(&self, draft: Draft, by: &Caller) -> Result<(Spec, Vec<Remark>), Error> {
+    fn admit(&self, Submission { by, draft, mut origin, provenance, .. }: Submission) -> Result<Admitted, Error> {
         let asks_for_gpu = draft.gpus.is_some() || draft.vram.is_some();
-        let (mut spec, mut warnings) = (draft.resolve()?, Vec::new());
+        let (mut spec, mut warnings) = (draft.resolve()?.with_provenance(provenance)?, Vec::new());
         let has_no_gpu = |machine: &Node| machine.cluster.is_none() && machine.gpus == Gpus::Known(Vec::new());
         if !asks_for_gpu && self.only_machine().is_some_and(has_no_gpu) {
             spec.gpus = 0;
@@ -115,8 +133,41 @@ impl Engine {
         check_throttle(&spec)?;
         self.check_priority(&spec)?;
         self.check_size(&spec)?;
-        self.find_dependencies(&mut spec, by)?;
-        Ok((spec, warnings))
+        self.find_dependencies(&mut spec, &by)?;
+        self.pin_data(&mut spec, &by)?;
+        // Whoever is on the local socket is on this host, whatever they call it.
+        if let (Some(origin), Some(own), None) = (&mut origin, &self.own_node, &by.token) {
+            origin.site = Some(Site { host: own.0.clone(), filesystem: None });
+        }
+        let site = origin.as_ref().and_then(|origin| self.binding(&spec, origin.site.as_ref()?, &mut warnings));
+        Ok(Admitted { spec, origin, site, warnings })
+    }
+
+    /// A frozen job or a container runs anywhere. If it names paths of its site, it prefers the nodes that have those.
+    fn binding(&self, spec: &Spec, site: &Site, warnings: &mut Vec<Remark>) -> Option<Site> {
+        if !spec.is_frozen() && spec.image.is_none() {
+            return (!spec.clean_env).then(|| site.clone());
+        }
+        let in_folder = !spec.is_frozen() && !spec.clean_env;
+        let names_paths =
+            in_folder || !spec.link.is_empty() || spec.repo.as_ref().is_some_and(|it| it.starts_with('/'));
+        let suits = |node: &&Node| {
+            spec.node.as_ref().is_none_or(|name| *name == node.name) && spec.require.is_subset(&node.settings.labels)
+        };
+        let is_seen = self.present_nodes().filter(suits).any(|node| self.sees(node, site));
+        if in_folder && !is_seen {
+            let summary = format!("no node for it has the folders of {}; --snapshot takes its code along", site.host);
+            warnings.push(Remark::new("no_folder", summary));
+        }
+        (names_paths && is_seen).then(|| site.clone())
+    }
+
+    pub(super) fn sees(&self, node: &Node, site: &Site) -> bool {
+        site.is_seen_by(node, site.filesystem_among(self.present_nodes()).as_ref())
+    }
+
+    fn present_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter(|member| member.record.mode != Mode::Removed).map(|member| &*member.offer)
     }
 
     fn only_machine(&self) -> Option<&Node> {
@@ -151,6 +202,12 @@ impl Engine {
                     Some(_) => format!("there is no node {name}; for one of Slurm's, write --sbatch=--nodelist={name}"),
                     None => format!("there is no node {name}; this machine is {}", machine.name),
                 },
+            ));
+        }
+        if spec.image.is_some() && !machine.runs_containers {
+            return Err(FieldErrors::single(
+                "image",
+                "needs podman; install it, and then run `trainyard daemon start`",
             ));
         }
         let gpus = if matches!(machine.gpus, Gpus::Known(_)) { spec.gpus } else { 0 };
@@ -196,6 +253,9 @@ fn check_for_cluster(spec: &Spec, cluster: &Node) -> Result<(), FieldErrors> {
     let (mut errors, name) = (FieldErrors::default(), &cluster.name.0);
     if let Some(Remark { kind, summary }) = trainyard_scheduler::never_fits(cluster, &Amounts::of(spec), name) {
         errors.add(&kind, summary);
+    }
+    if spec.image.is_some() {
+        errors.add("image", format!("{name} is a Slurm cluster, where trainyard runs no containers; try install_deps"));
     }
     if spec.now {
         errors.add("now", format!("{name} is a Slurm cluster, where nobody can promise a start; leave out now"));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use trainyard_model::job::{Attempt, Ending, Event, Job, Stage};
 use trainyard_model::node::{Mode, Node, Overrides};
+use trainyard_model::spec::{Git, Origin, Spec};
 use trainyard_model::sync::{Assignment, Local, Orders, Preparation, Report, Source, Stamp};
 use trainyard_model::{AttemptId, Duration, JobId, NodeName, Selector, Timestamp};
 
@@ -25,9 +26,11 @@ impl Engine {
         // An attempt may start only in the boot in which it was placed, so one that was preparing has to begin anew.
         let outdated = known.values().filter(|(_, it)| it.granted_at().is_none() && it.boot_id != node.boot_id);
         let mut events: Vec<_> = outdated.map(|&(job, it)| (job, Event::Evicted(it.id))).collect();
+        let mut commits = Vec::new();
         for seen in &attempts {
             let Some(&(job, attempt)) = known.get(&seen.id) else { continue };
             let id = seen.id;
+            commits.extend(seen.commit.clone().filter(|_| attempt.stage == Stage::Placed).map(|it| (job, id, it)));
             let news = [
                 (seen.preparation == Some(Preparation::Ready) && attempt.stage == Stage::Placed)
                     .then_some(Event::Prepared(id)),
@@ -68,7 +71,22 @@ impl Engine {
             self.renew_offer(&name, now);
         }
         self.changes.nodes.insert(name);
+        commits.into_iter().try_for_each(|(job, attempt, commit)| self.pin_commit(job, attempt, commit, now))?;
         events.into_iter().try_for_each(|(job, event)| self.apply(job, event, None, now))
+    }
+
+    /// The first node to resolve a `rev` does so for all attempts and the whole sweep. One that differs begins anew.
+    fn pin_commit(&mut self, job: JobId, attempt: AttemptId, commit: String, now: Timestamp) -> Result<(), Error> {
+        let batch = self.entry(job)?.job.batch;
+        let mut spec = Spec::clone(&*self.store.shared_spec(batch)?);
+        match &spec.provenance.git {
+            Some(git) if git.commit != commit => self.apply(job, Event::Evicted(attempt), None, now),
+            None if spec.repo.is_some() && Git::is_commit(&commit) => {
+                spec.provenance.git = Some(Git { commit, dirty: false });
+                Ok(self.store.replace_spec(batch, &spec)?)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn is_overtaken(&self, name: &NodeName, stamp: Stamp) -> bool {
@@ -128,7 +146,7 @@ impl Engine {
 
         // What is left is not active here. An attempt that this database never asked for stays with the agent.
         for (id, seen) in reported {
-            let is_on_record = || self.store.job_of_ended(id).map(|job| job.is_some());
+            let is_on_record = || self.store.node_of_ended(id).map(|node| node.is_some());
             match seen.ending {
                 Some(Ending::Withdrawn) => orders.settled.push(id),
                 Some(_) if seen.account.is_some() && is_on_record()? => orders.settled.push(id),
@@ -147,11 +165,8 @@ impl Engine {
 
     /// Whether the attempt was given to this node.
     pub(crate) fn is_attempt_of(&self, name: &NodeName, id: AttemptId) -> Result<bool, Error> {
-        if self.work.on(name).any(|(_, attempt)| attempt.id == id) {
-            return Ok(true);
-        }
-        let entry = self.store.job_of_ended(id)?.map(|job| self.entry(job)).transpose()?;
-        Ok(entry.is_some_and(|entry| entry.job.attempts().iter().any(|it| it.id == id && it.node == *name)))
+        Ok(self.work.on(name).any(|(_, attempt)| attempt.id == id)
+            || self.store.node_of_ended(id)?.as_ref() == Some(name))
     }
 
     /// Whether a job that is preparing on this node needs files of `source`.
@@ -170,6 +185,7 @@ impl Engine {
         for (name, input) in &spec.input {
             let maker = self.entry(self.resolve(&input.job, &job.owner)?.0)?.job;
             let (last, cwd) = (maker.attempts().last(), self.store.spec(&maker)?.cwd.map(Into::into));
+            let cwd = last.and_then(|it| it.start.as_ref()?.cwd.clone()).or(cwd);
             let source = |last: &Attempt| Source {
                 job: maker.id,
                 output_dir: last.output_dir.clone(),
@@ -179,7 +195,15 @@ impl Engine {
             };
             sources.extend(last.map(source).map(|source| (name.clone(), source)));
         }
+        // The submitter's environment would name the folders of another host, or of none in the image.
+        let node = &self.member(&attempt.node)?.offer;
+        let fits = |it: &Origin| {
+            spec.image.is_none() && (!spec.is_frozen() || it.site.as_ref().is_some_and(|site| self.sees(node, site)))
+        };
+        let origin = self.store.origin(job.batch)?.filter(fits);
         Ok(Assignment {
+            node: attempt.node.clone(),
+            queued_at: job.queued_at(),
             allowance: job.allowance(),
             earlier,
             id: attempt.id,
@@ -190,7 +214,7 @@ impl Engine {
             is_granted: attempt.granted_at().is_some(),
             output_dir: attempt.output_dir.clone(),
             spec,
-            origin: self.store.origin(job.batch)?,
+            origin,
             sources,
             local: Local::default(),
         })

@@ -55,6 +55,11 @@ impl Engine {
         Ok(sweeps)
     }
 
+    /// With the values that it hides from everyone.
+    pub(crate) fn spec(&self, job: &Job) -> Result<Spec, Error> {
+        Ok(self.store.spec(job)?)
+    }
+
     pub(crate) fn job(&self, id: JobId, caller: &Caller) -> Result<api::Job, Error> {
         let entry = self.entry(id)?;
         let (waiting, job) = (self.waiting_reason(&entry, SystemTime::now().into()), entry.job);
@@ -68,10 +73,7 @@ impl Engine {
         warnings.extend(latest.and_then(Attempt::exit).into_iter().flat_map(Exit::warnings));
         warnings
             .extend(latest.and_then(|it| self.reading(it)).into_iter().flat_map(|reading| reading.warnings.clone()));
-        let unconfined = latest.and_then(|it| it.start.as_ref()?.unconfined.as_ref());
-        warnings.extend(
-            unconfined.map(|why| Remark::new("not_enforced", format!("its cpus and memory are not enforced: {why}"))),
-        );
+        warnings.extend(latest.and_then(|it| it.start.as_ref()).into_iter().flat_map(|start| start.warnings.clone()));
         warnings.extend(spec.overridden_keys());
         warnings.extend(overrun(&spec, gpu_usage).into_iter().chain(self.passing_warnings(&job)));
 
@@ -165,6 +167,8 @@ fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>) -> ap
         output_dir: Some(attempt.output_dir.clone()),
         started_at: start.map(|start| start.at),
         resumed_from: start.and_then(|start| start.resumed_from.clone()),
+        code_dir: start.and_then(|start| start.cwd.clone()),
+        git: start.and_then(|start| start.git.clone()),
         usage: exit.map(|exit| exit.usage),
         gpu_usage: reading.and_then(|reading| reading.gpu_usage),
         runtime_s: exit.map(|exit| std::time::Duration::from(exit.runtime).as_secs_f64()),

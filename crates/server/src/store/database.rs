@@ -22,6 +22,9 @@ pub(super) trait Database: std::any::Any {
     /// Whether the room that is left must be kept for the jobs that there are.
     fn is_disk_full(&self) -> bool;
 
+    /// Gives the room of deleted rows back to the disk. No transaction is open.
+    fn compact(&self) -> Result<()>;
+
     /// Whether it can go away and come back.
     fn is_remote(&self) -> bool;
 

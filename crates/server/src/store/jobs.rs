@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use trainyard_model::job::{Job, StateName};
-use trainyard_model::{AttemptId, JobId, Terms};
+use trainyard_model::{AttemptId, JobId, NodeName, Terms};
 
 use super::{Result, Row, Store, Value, json};
 
@@ -56,14 +56,14 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) fn insert_ended_attempt(&self, attempt: AttemptId, job: JobId) -> Result<()> {
-        self.execute("INSERT INTO ended_attempts VALUES (?1, ?2)", &[attempt.to_string().into(), job.0.into()])
-            .map(drop)
+    pub(crate) fn insert_ended_attempt(&self, attempt: AttemptId, job: JobId, node: &NodeName) -> Result<()> {
+        let params = [attempt.to_string().into(), job.0.into(), node.0.as_str().into()];
+        self.execute("INSERT INTO ended_attempts VALUES (?1, ?2, ?3)", &params).map(drop)
     }
 
-    pub(crate) fn job_of_ended(&self, attempt: AttemptId) -> Result<Option<JobId>> {
-        let sql = "SELECT job FROM ended_attempts WHERE id = ?1";
-        self.row(sql, &[attempt.to_string().into()], |row| row.number(0).map(JobId))
+    pub(crate) fn node_of_ended(&self, attempt: AttemptId) -> Result<Option<NodeName>> {
+        let sql = "SELECT node FROM ended_attempts WHERE id = ?1";
+        self.row(sql, &[attempt.to_string().into()], |row| Ok(NodeName(row.text(0)?.to_owned())))
     }
 
     pub(crate) fn entry(&self, id: JobId) -> Result<Option<Entry>> {

@@ -1,10 +1,12 @@
 //! The database. One set of queries serves SQLite and PostgreSQL; what is particular to each is in its own module.
 
+mod content;
 mod database;
 mod jobs;
 mod list;
 mod open;
 mod postgres;
+mod prune;
 mod records;
 mod sqlite;
 mod submissions;
@@ -20,6 +22,7 @@ pub(crate) use jobs::{Entry, Outcome};
 pub(crate) use list::Filter;
 pub use open::{Address, OpenError};
 pub use postgres::Url as PostgresUrl;
+pub(crate) use prune::Need;
 pub(crate) use records::NodeRecord;
 use sha2::{Digest, Sha256};
 pub(crate) use submissions::Idempotency;

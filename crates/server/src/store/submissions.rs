@@ -64,6 +64,7 @@ impl Store {
             let sql = "INSERT INTO tags VALUES (?3, ?1, ?2)";
             self.execute(sql, &[batch.first.0.into(), batch.last.0.into(), tag_digest(name, value)])?;
         }
+        self.insert_needs(batch.first, spec)?;
         if is_folded(*batch) {
             self.insert_sweep(job, &spec.name)?;
         }

@@ -42,6 +42,17 @@ impl Store {
         self.execute("UPDATE sweeps SET finished_at = ?2, record = ?3 WHERE id = ?1", &params).map(drop)
     }
 
+    /// A job of a sweep has been pruned.
+    pub(super) fn untally(&self, job: &Job) -> Result<()> {
+        let id = job.batch.first.0;
+        let read =
+            || self.row("SELECT record FROM sweeps WHERE id = ?1", &[id.into()], |it| it.json::<SweepSummary>(0));
+        let Some(mut summary) = is_folded(job.batch).then(read).transpose()?.flatten() else { return Ok(()) };
+        summary.states.entry(job.state().name()).and_modify(|count| *count = count.saturating_sub(1));
+        summary.states.retain(|_, count| *count > 0);
+        self.execute("UPDATE sweeps SET record = ?2 WHERE id = ?1", &[id.into(), json(&summary)?]).map(drop)
+    }
+
     /// Up to `limit` that are unfinished, and as many of the latest that have finished after `since`.
     pub(crate) fn sweeps(&self, owner: Option<&str>, since: Timestamp, limit: u32) -> Result<Vec<SweepSummary>> {
         let mut all = Vec::new();

@@ -17,15 +17,16 @@ use rustix::fs::{Mode, OFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use trainyard_model::job::Ending;
+use trainyard_model::manifest::FACTS_FILE;
 use trainyard_model::{artifact, feed, log};
 
-use super::{Claim, Folder, MARKER, RECORD, SPEC, parse_claim, parse_record};
+use super::{Claim, Folder, MARKER, RECORD, SPEC, STAGED, parse_claim, parse_record};
 
 const PULSE: &str = "pulse";
 const DONE: &str = "done.json";
 const NOTES: &str = "slurm.json";
 /// What the agent reads while it grows. The times go before the log, as they are written.
-const GROWING: [&str; 5] = [MARKER, log::MARKS_FILE, log::TEXT_FILE, feed::FILE, artifact::FILE];
+const GROWING: [&str; 6] = [MARKER, log::MARKS_FILE, log::TEXT_FILE, feed::FILE, FACTS_FILE, artifact::FILE];
 
 type Lengths = BTreeMap<String, u64>;
 
@@ -83,6 +84,7 @@ impl Folder {
     /// Synced, and the spec with them: the job outlives this host.
     pub fn keep_notes(&self, notes: &impl Serialize) -> io::Result<()> {
         self.open_file(SPEC, OFlags::RDONLY)?.sync_all()?;
+        self.open_file(STAGED, OFlags::RDONLY).map_or(Ok(()), |staged| staged.sync_all())?;
         self.replace_durably(NOTES, notes)
     }
 }

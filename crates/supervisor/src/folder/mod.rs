@@ -5,6 +5,8 @@
 //! | a lock on the folder | supervisor | It is alive, and the attempt has not ended. |
 //! | `spec.json` | agent | The format's version and the [`Assignment`]. It is replaced with the grant. |
 //! | `preparing.json` | supervisor | [`Preparing`]. This comes before the marker, and may be repeated. |
+//! | `staged.json` | supervisor | What its preparation has come to. |
+//! | `facts.jsonl` | supervisor | See [`trainyard_model::manifest`]. |
 //! | `start` | whoever comes first | The start marker: a file with a supervisor's [`Claim`], or a cancel's folder. |
 //! | `log`, `times` | supervisor | See [`trainyard_model::log`]. |
 //! | a lock on `log` | supervisor | It has yet to finish `feed` and `artifacts.json`. |
@@ -27,15 +29,19 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use trainyard_model::job::{Ending, Start};
+use trainyard_model::manifest::{FACTS_FILE, Fact};
 use trainyard_model::slurm::SlurmJob;
 use trainyard_model::sync::{Assignment, Preparation};
 
 use crate::cgroup::Cgroup;
+use crate::container::Container;
 use crate::process::Identity;
+use crate::stage::Supplies;
 
 const FORMAT: u32 = 1;
 const SPEC: &str = "spec.json";
 const PREPARING: &str = "preparing.json";
+const STAGED: &str = "staged.json";
 const MARKER: &str = "start";
 const RESERVE: &str = "exit.reserve";
 const RECORD: &str = "exit.json";
@@ -58,6 +64,8 @@ pub struct Claim {
     /// Those of version 1 that hold it to its limits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) limiters: Vec<Cgroup>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) container: Option<Container>,
     /// On a second line, added once the job has been started.
     #[serde(skip)]
     pub(crate) job: Option<Traces>,
@@ -73,6 +81,8 @@ impl Claim {
 pub struct Preparing {
     pub supervisor: Identity,
     pub preparation: Preparation,
+    /// What it has resolved `rev` to.
+    pub commit: Option<String>,
 }
 
 /// What the job's processes can be known by.
@@ -121,6 +131,26 @@ impl Folder {
 
     pub(crate) fn note(&self, preparing: &Preparing) -> io::Result<()> {
         self.replace(PREPARING, preparing)
+    }
+
+    pub(crate) fn keep_supplies(&self, supplies: &Supplies) -> io::Result<()> {
+        self.replace(STAGED, supplies)
+    }
+
+    pub(crate) fn supplies(&self) -> io::Result<Supplies> {
+        Ok(serde_json::from_slice(&self.read(STAGED)?.ok_or(io::ErrorKind::NotFound)?)?)
+    }
+
+    /// On a full disk they are left out. Each begins with a line's end, so a torn one spoils no other.
+    pub(crate) fn add_facts(&self, facts: &[Fact]) {
+        let lines: String =
+            facts.iter().flat_map(serde_json::to_string).flat_map(|line| ["\n".to_owned(), line]).collect();
+        let file = self.open_file(FACTS_FILE, OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND);
+        let _ = file.and_then(|mut file| file.write_all(lines.as_bytes()));
+    }
+
+    pub fn facts(&self) -> Vec<Fact> {
+        Fact::parse_all(&self.read(FACTS_FILE).ok().flatten().unwrap_or_default())
     }
 
     fn replace(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
@@ -193,6 +223,7 @@ impl Folder {
     /// Moves the folder of an ended attempt to `to`, without the environment in its spec.
     pub fn retire(self, to: &Path) -> io::Result<()> {
         self.remove(SPEC);
+        self.remove(STAGED);
         fs::rename(&self.path, to)
     }
 
@@ -235,6 +266,10 @@ impl Folder {
 
     pub(crate) fn create_file(&self, name: &str) -> io::Result<File> {
         self.open_file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)
+    }
+
+    pub(crate) fn continue_file(&self, name: &str) -> io::Result<File> {
+        self.open_file(name, OFlags::WRONLY | OFlags::CREATE)
     }
 
     fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
@@ -293,6 +328,7 @@ mod tests {
 
     fn claim() -> Claim {
         Claim {
+            container: None,
             supervisor: Identity::own().unwrap(),
             start: Start::new(Timestamp(0), 1),
             slurm: None,

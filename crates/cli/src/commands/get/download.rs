@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use sha2::{Digest, Sha256};
 use trainyard_client::Error;
 use trainyard_model::JobId;
@@ -18,7 +18,6 @@ use trainyard_model::artifact::Artifact;
 use crate::connection::Connection;
 use crate::output;
 
-const BAR: &str = "{wide_msg} {bar:24} {binary_bytes}/{binary_total_bytes}  {binary_bytes_per_sec}  {eta} left";
 /// How long a node that has begun to send may be away.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -31,8 +30,7 @@ pub(super) struct Download<'a> {
 
 impl<'a> Download<'a> {
     pub(super) fn new(daemon: &'a Connection, job: JobId, total: u64) -> Self {
-        let style = ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
-        Self { daemon, job, bar: ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear) }
+        Self { daemon, job, bar: output::bar(total, "") }
     }
 
     pub(super) fn complain(&self, problem: &str) {

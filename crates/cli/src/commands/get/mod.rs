@@ -11,6 +11,7 @@ use glob::Pattern;
 use trainyard_model::api::{ArtifactsQuery, Job};
 use trainyard_model::artifact::{Artifact, confined, matching_part};
 use trainyard_model::{Selector, count};
+use trainyard_staging::WorkFolder;
 
 use crate::connection::Connection;
 use crate::exit::Usage;
@@ -102,10 +103,13 @@ impl Get {
 /// Each path counts from the job's output folder, or else from its working folder. None leads out of the target.
 fn by_relative_path(job: &Job, mut files: Vec<Artifact>) -> BTreeMap<PathBuf, Artifact> {
     let outputs: Vec<_> = job.attempts.iter().filter_map(|attempt| attempt.run.output_dir.as_deref()).collect();
+    let copies: Vec<_> = outputs.iter().map(|folder| WorkFolder::beside(folder).code()).collect();
+    let folders = job.latest.code_dir.iter().chain(&copies).map(PathBuf::as_path);
+    let folders: Vec<_> = folders.chain(job.spec.cwd.as_deref().map(Path::new)).collect();
     files.sort_by_key(|file| !outputs.iter().any(|folder| file.path.starts_with(folder)));
     let mut all = BTreeMap::new();
     for file in files {
-        let mut bases = outputs.iter().copied().chain(job.spec.cwd.as_deref().map(Path::new));
+        let mut bases = outputs.iter().chain(&folders);
         let short = bases.find_map(|base| file.path.strip_prefix(base).ok()).or(file.path.file_name().map(Path::new));
         let short = short.map(confined).filter(|short| !all.contains_key(short) && short.file_name().is_some());
         all.insert(short.unwrap_or_else(|| confined(&file.path)), file);
@@ -115,5 +119,7 @@ fn by_relative_path(job: &Job, mut files: Vec<Artifact>) -> BTreeMap<PathBuf, Ar
 
 fn is_there(path: &Path, file: &Artifact) -> bool {
     let has_size = path.metadata().is_ok_and(|there| there.is_file() && there.len() == file.size);
-    has_size && file.sha256.is_some() && trainyard_supervisor::sha256(path).ok() == file.sha256
+    has_size
+        && file.sha256.is_some()
+        && trainyard_content::hash_file(path).ok().map(|hash| hash.to_string()) == file.sha256
 }

@@ -76,7 +76,8 @@ impl<'a> Reader<'a> {
         // The server counts newlines, and nested bars spend many of them on one line.
         let margin = if wanted.is_some() { 100 } else { 0 };
         let wait = follow.then_some(trainyard_model::Duration::ZERO);
-        let mut query = LogQuery { attempt, tail: tail.map(|lines| lines.saturating_add(margin)), offset: None, wait };
+        let mut query =
+            LogQuery { attempt, tail: tail.map(|lines| lines.saturating_add(margin)), offset: None, of: None, wait };
         loop {
             let part = self.daemon.call(async |client| client.log(self.job, &query).await).await?;
             let (from_start, screen) = (part.offset == 0, Screen::new(part.offset));
@@ -94,8 +95,13 @@ impl<'a> Reader<'a> {
     }
 
     async fn resume(&self, at: &mut Position, wait: Option<trainyard_model::Duration>) -> Result<()> {
-        let query = LogQuery { attempt: Some(at.part.attempt), offset: Some(at.part.offset), tail: None, wait };
+        let LogPart { attempt, attempt_id: of, offset, .. } = at.part;
+        let query = LogQuery { attempt: Some(attempt), offset: Some(offset), of, tail: None, wait };
         at.part = self.daemon.call(async |client| client.log(self.job, &query).await).await?;
+        // The job has gone back in line, and prepares anew.
+        if at.part.attempt_id != of {
+            (at.screen, at.marked) = (Screen::new(0), 0..0);
+        }
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use trainyard_model::spec::{Array, Draft, Input, Launcher, shell};
 use trainyard_model::{Duration, ParseError, Selector, Signal};
 
 use super::NeedFlags;
+use super::supplies::SupplyFlags;
 use crate::commands::key_value;
 use crate::exit::Usage;
 
@@ -131,6 +132,9 @@ pub(crate) struct JobFlags {
     /// Read the script's own JSONL, CSV or TensorBoard files, or a folder of them; may be repeated
     #[arg(long, value_name = "GLOB", help_heading = "Results")]
     metrics_from: Vec<String>,
+
+    #[command(flatten)]
+    supplies: SupplyFlags,
 }
 
 impl JobFlags {
@@ -145,7 +149,7 @@ impl JobFlags {
             return Err(Usage(format!("unexpected {stray}; {advice}")).into());
         }
         let given = |list: Vec<String>| Some(list).filter(|list| !list.is_empty());
-        Ok(Draft {
+        Ok(self.supplies.add_to(Draft {
             command: given(self.command),
             shell: self.shell,
             cwd: self.cwd,
@@ -180,7 +184,7 @@ impl JobFlags {
             array: self.array,
             max_running: self.max_running,
             ..self.needs.into_draft()
-        })
+        }))
     }
 }
 

@@ -2,6 +2,9 @@ mod flags;
 mod habits;
 mod needs;
 mod origin;
+mod revision;
+mod snapshot;
+mod supplies;
 
 use std::io::{self, BufWriter, Write};
 
@@ -11,13 +14,14 @@ pub(super) use needs::NeedFlags;
 pub(super) use origin::complete;
 use trainyard_client::IdempotencyKey;
 use trainyard_model::api::{Job, Submission};
-use trainyard_model::spec::{Placeholders, shell};
+use trainyard_model::spec::{Placeholders, Spec, shell};
 use trainyard_model::{Remark, count};
 
 use crate::connection::Connection;
 use crate::daemon::cluster;
 use crate::output;
 use crate::route::Route;
+use crate::upload::Upload;
 
 const EXAMPLES: &str = "\
 The job runs in this folder and with this environment, so an active venv or conda environment carries over.
@@ -27,6 +31,7 @@ Examples:
   trainyard submit -- python train.py --out {{output_dir}}
   trainyard submit --gpus 2 --launcher torchrun -- train.py
   trainyard submit --vram 8G --sweep lr=1e-3,1e-4 --array 1-3 -- python train.py --lr {{lr}} --seed {{index}}
+  trainyard submit --snapshot --install-deps --data cifar -- python train.py --data {{cifar}}
   trainyard submit --input model=12:best.pt -- python evaluate.py {{model}}
   trainyard submit --time-limit 8h --tag study=lr --env SEED=7 -- ./train.sh
   trainyard submit --gpus 0 --shell 'python prepare.py | gzip > data.gz'
@@ -61,10 +66,10 @@ impl Submit {
 /// Checks what can be checked here. A dry run prints what would be queued, and gives nothing.
 pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) -> Result<Option<Submission>> {
     let dry_run = flags.dry_run;
-    let submission = complete(flags.into_draft()?, daemon.home.config.defaults()?, &daemon.home)?;
+    let mut submission = complete(flags.into_draft()?, daemon.home.config.defaults()?, &daemon.home)?;
     let spec = submission.draft.clone().resolve()?;
     if let Err(errors) = trainyard_supervisor::check(&spec, submission.origin.as_ref())
-        && (!spec.clean_env || runs_here(daemon).await?)
+        && (!(spec.clean_env || spec.snapshot) || runs_here(daemon).await?)
     {
         return Err(errors.into());
     }
@@ -75,7 +80,7 @@ pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) ->
         output::warning(&warning);
     }
     // Without names of the job's own, other braces are more likely a template of the command's.
-    let has_names = spec.sweep.is_given() || !spec.params.is_empty() || !spec.input.is_empty();
+    let has_names = spec.sweep.is_given() || !spec.params.is_empty() || !spec.input.is_empty() || !spec.data.is_empty();
     for name in Placeholders::unknown_in(&spec).filter(|name| has_names || name == "index") {
         output::warning(&format!("{{{{{name}}}}} has no value, and stays as it is"));
     }
@@ -84,16 +89,35 @@ pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) ->
             "the sweep has only one value of {name}; commas separate values, and --array takes a range"
         ));
     }
-    if dry_run { preview(daemon, &submission, json).await.map(|()| None) } else { Ok(Some(submission)) }
+    let upload = note_code(&mut submission, &Placeholders::default().fill(spec.member(0)), daemon).await?;
+    match upload {
+        _ if dry_run => preview(daemon, &submission, json).await.map(|()| None),
+        Some(upload) => upload.send(daemon).await.map(|_| Some(submission)),
+        None => Ok(Some(submission)),
+    }
+}
+
+/// `spec` is its first job.
+async fn note_code(submission: &mut Submission, spec: &Spec, daemon: &Connection) -> Result<Option<Upload>> {
+    let provenance = &mut submission.provenance;
+    provenance.script = origin::folder_of(spec).and_then(|cwd| trainyard_supervisor::script(&spec.program, &cwd));
+    if let Some(repo) = &spec.repo {
+        provenance.git = revision::resolve(repo, spec.rev.as_deref().unwrap_or("HEAD")).await?;
+    }
+    spec.snapshot.then(|| snapshot::freeze(submission, spec, &daemon.home)).transpose()
 }
 
 /// Queues one job, and remarks on it.
 pub(super) async fn queue(daemon: &Connection, submission: &Submission) -> Result<Job> {
     let key = IdempotencyKey::random()?;
     let job = daemon.call(async |client| client.submit(submission, key).await).await?;
+    introduce(&job);
+    Ok(job)
+}
+
+pub(super) fn introduce(job: &Job) {
     job.warnings.iter().for_each(remark_on);
     job.waiting.iter().for_each(|reason| output::remark(&format!("job {} waits: {}", job.id, reason.summary)));
-    Ok(job)
 }
 
 async fn queue_sweep(daemon: &Connection, submission: &Submission, json: bool) -> Result<()> {

@@ -6,18 +6,19 @@ use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
 use trainyard_model::Site;
 use trainyard_model::api::Submission;
-use trainyard_model::spec::{Draft, Origin, Table, environment};
+use trainyard_model::spec::{Draft, Mount, Origin, Provenance, Spec, Table, environment};
 
 use crate::exit::Usage;
 use crate::home::Home;
 use crate::output;
 
 pub(crate) fn complete(draft: Draft, defaults: Draft, home: &Home) -> Result<Submission> {
-    let clean = draft.clean_env.or(defaults.clean_env).unwrap_or(false);
+    let merged = draft.clone().over(defaults.clone(), None);
+    let (clean, is_frozen) = (merged.clean_env == Some(true), merged.snapshot == Some(true));
     // The only way to read a umask is to set it.
     let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
     umask(mask);
-    let env = if clean { Table::new() } else { inherited_variables() };
+    let env = if clean || merged.image.is_some() { Table::new() } else { inherited_variables() };
     let site = Some(Site { host: home.node.0.clone(), filesystem: home.config.filesystem.clone() });
     let origin = Origin { env, umask: mask.bits(), limits: trainyard_supervisor::limits::to_carry(), site };
 
@@ -27,10 +28,18 @@ pub(crate) fn complete(draft: Draft, defaults: Draft, home: &Home) -> Result<Sub
     let mut draft = draft.over(defaults, Some(&origin));
     draft.cwd = match draft.cwd {
         Some(cwd) if Draft::is_anchored(&cwd) => Some(cwd),
-        None if clean => None,
+        inside if draft.repo.is_some() => inside,
+        None if clean && !is_frozen => None,
         relative => Some(anchor(relative.as_deref().unwrap_or("."))?),
     };
-    Ok(Submission { draft, origin: Some(origin) })
+    for Mount { source, .. } in draft.mount.iter_mut().flatten() {
+        *source = anchor(source)?;
+    }
+    // A path of this host, rather than a URL.
+    if let Some(repo) = draft.repo.as_mut().filter(|repo| Path::new(repo).exists()) {
+        *repo = anchor(repo)?;
+    }
+    Ok(Submission { draft, origin: Some(origin), provenance: Provenance::default() })
 }
 
 fn inherited_variables() -> Table {
@@ -50,4 +59,15 @@ fn anchor(relative: &str) -> Result<String> {
     let folder: PathBuf = here.join(Path::new(relative)).components().collect();
     let text = folder.into_os_string().into_string();
     Ok(text.map_err(|folder| Usage(format!("the folder {} is not UTF-8", folder.display())))?)
+}
+
+pub(super) fn variables() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+}
+
+/// Where it runs, if that is a folder of this host that is known already.
+pub(super) fn folder_of(spec: &Spec) -> Option<PathBuf> {
+    let cwd = Path::new(spec.cwd.as_ref().filter(|_| spec.repo.is_none())?);
+    let cwd = cwd.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or(cwd.into());
+    Some(cwd).filter(|cwd| cwd.is_absolute())
 }

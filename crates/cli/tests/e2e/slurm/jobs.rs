@@ -205,3 +205,28 @@ fn habits_from_sbatch_are_remarked_on_and_no_job_runs_on_the_login_node_by_mista
     }
     assert!(!cluster.run(&words("submit --hold --sbatch=--gres=gpu:a100 -- true")).stderr.contains("Slurm"));
 }
+
+#[test]
+#[ignore = "needs root, Slurm and uv"]
+fn a_snapshot_and_its_environment_are_prepared_before_sbatch_and_checked_on_the_compute_node() {
+    let cluster = Cluster::new();
+    let ada = cluster.with_uv();
+    ada.bash("mkdir p; echo datum >set; $TY data add set set").ok();
+    ada.project("p");
+    let flags = ["--snapshot", "--install-deps", "--data", "set", "--sbatch=--hold"];
+    let id = ada.cd("p").submit(&flags, "echo $SLURM_JOB_ID $(python train.py) $(cat {{set}}/set) | tee result");
+    assert_eq!(cluster.slurm_id(&id), 1);
+    assert_contains(&ada.ok(&["logs", &id]), "building the environment");
+    cluster.admin("rm -r p");
+    ada.bash(&crate::yard::flip("$TRAINYARD_HOME/login1/cache/ada/data-*/files/set")).ok();
+    cluster.admin("scontrol release 1");
+    until("it to be sent anew", || (cluster.job(&id)["slurm"]["job_id"] == 2).then_some(()));
+    cluster.admin("scontrol release 2");
+    assert_eq!(ada.last_line(&id), "2 tiny 1.0 datum");
+
+    let manifest = ada.manifest(&id);
+    assert_eq!([&manifest["attempt"], &manifest["slurm"]["job_id"]], [1, 2]);
+    assert!(text(&manifest["artifacts"][0]["path"]).ends_with("code/result"));
+    ada.ok(&["verify", &id]);
+    assert_contains(&ada.run(&["submit", "--image", "x", "--", "true"]).fails(2), "runs no containers");
+}

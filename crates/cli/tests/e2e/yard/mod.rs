@@ -4,6 +4,7 @@ mod hosts;
 mod http;
 mod lab;
 mod process;
+mod project;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ pub(crate) use http::exchange;
 pub(crate) use lab::{Lab, Node};
 use nix::sys::signal::Signal;
 pub(crate) use process::{Finished, Running, is_alive, signal, until, until_within};
+pub(crate) use project::{GIT, flip, warning};
 use serde_json::Value;
 use tempfile::TempDir;
 use trainyard_fake_nvml::{Card, Machine};

@@ -19,7 +19,7 @@ CREATE TABLE submissions (
     name TEXT NOT NULL,
     owner TEXT NOT NULL,
     spec TEXT NOT NULL,
-    environment TEXT REFERENCES environments,
+    environment TEXT,
     idempotency_key TEXT,
     request_digest TEXT
 );
@@ -29,7 +29,7 @@ CREATE UNIQUE INDEX submissions_by_key ON submissions (idempotency_key) WHERE id
 
 CREATE TABLE jobs (
     id BIGINT PRIMARY KEY,
-    submission BIGINT NOT NULL REFERENCES submissions,
+    submission BIGINT NOT NULL,
     owner TEXT NOT NULL,
     folded BIGINT NOT NULL,
     state TEXT NOT NULL,
@@ -50,14 +50,47 @@ CREATE INDEX sweeps_by_end ON sweeps (finished_at, id);
 
 CREATE TABLE tags (
     digest TEXT NOT NULL,
-    first_job BIGINT NOT NULL REFERENCES submissions,
+    first_job BIGINT NOT NULL,
     last_job BIGINT NOT NULL,
     PRIMARY KEY (digest, first_job)
 );
 
 CREATE TABLE ended_attempts (
     id TEXT PRIMARY KEY,
-    job BIGINT NOT NULL REFERENCES jobs
+    job BIGINT NOT NULL,
+    node TEXT NOT NULL
+);
+CREATE INDEX ended_attempts_by_job ON ended_attempts (job);
+
+CREATE TABLE needs (
+    submission BIGINT NOT NULL,
+    first_job BIGINT NOT NULL,
+    last_job BIGINT NOT NULL,
+    is_input BIGINT NOT NULL,
+    PRIMARY KEY (submission, first_job, last_job, is_input)
+);
+
+CREATE TABLE trees (
+    submission BIGINT NOT NULL,
+    digest TEXT NOT NULL,
+    PRIMARY KEY (submission, digest)
+);
+
+CREATE TABLE data_sets (
+    owner TEXT NOT NULL,
+    name TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    place BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (owner, name, digest)
+);
+
+CREATE TABLE litter (
+    job BIGINT NOT NULL,
+    node TEXT NOT NULL,
+    parts TEXT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (job, node, parts)
 );
 
 CREATE TABLE nodes (

@@ -177,6 +177,11 @@ impl Database for Postgres {
         false
     }
 
+    /// It does so by itself.
+    fn compact(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn is_remote(&self) -> bool {
         true
     }

@@ -1,3 +1,5 @@
+-- A column refers to another table only where it has an index: without one, each delete would read its whole table.
+
 CREATE TABLE meta (
     version BIGINT NOT NULL,
     -- Raised by each server that opens the database, and checked by each of its transactions.
@@ -20,7 +22,7 @@ CREATE TABLE submissions (
     name TEXT NOT NULL,
     owner TEXT NOT NULL,
     spec TEXT NOT NULL,
-    environment TEXT REFERENCES environments,
+    environment TEXT,
     idempotency_key TEXT,
     request_digest TEXT
 );
@@ -31,7 +33,7 @@ CREATE UNIQUE INDEX submissions_by_key ON submissions (idempotency_key) WHERE id
 -- `record` is the job, and `terms` what the scheduler needs of its spec. The other columns are for queries.
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
-    submission BIGINT NOT NULL REFERENCES submissions,
+    submission BIGINT NOT NULL,
     owner TEXT NOT NULL,
     -- 1 if its sweep is in `sweeps`, else 0.
     folded BIGINT NOT NULL,
@@ -56,7 +58,7 @@ CREATE INDEX sweeps_by_end ON sweeps (finished_at, id);
 -- By the digest of name and value, which together may be too long for an index.
 CREATE TABLE tags (
     digest TEXT NOT NULL,
-    first_job BIGINT NOT NULL REFERENCES submissions,
+    first_job BIGINT NOT NULL,
     last_job BIGINT NOT NULL,
     PRIMARY KEY (digest, first_job)
 ) WITHOUT ROWID;
@@ -64,8 +66,45 @@ CREATE TABLE tags (
 -- The attempts that are wholly in their job's record, and which an agent may therefore let go.
 CREATE TABLE ended_attempts (
     id TEXT PRIMARY KEY,
-    job BIGINT NOT NULL REFERENCES jobs
+    job BIGINT NOT NULL,
+    node TEXT NOT NULL
 ) WITHOUT ROWID;
+CREATE INDEX ended_attempts_by_job ON ended_attempts (job);
+
+-- The jobs that a submission comes after. `is_input` is 1 if it takes files of them, and else 0.
+CREATE TABLE needs (
+    submission BIGINT NOT NULL,
+    first_job BIGINT NOT NULL,
+    last_job BIGINT NOT NULL,
+    is_input BIGINT NOT NULL,
+    PRIMARY KEY (submission, first_job, last_job, is_input)
+) WITHOUT ROWID;
+
+-- What a submission needs of its owner's stored content.
+CREATE TABLE trees (
+    submission BIGINT NOT NULL,
+    digest TEXT NOT NULL,
+    PRIMARY KEY (submission, digest)
+) WITHOUT ROWID;
+
+-- A row for each version. The one with the highest `place` is what the name alone stands for.
+CREATE TABLE data_sets (
+    owner TEXT NOT NULL,
+    name TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    place BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (owner, name, digest)
+);
+
+-- What pruned jobs have left on disks, until it is known to be gone.
+CREATE TABLE litter (
+    job BIGINT NOT NULL,
+    node TEXT NOT NULL,
+    parts TEXT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (job, node, parts)
+);
 
 CREATE TABLE nodes (
     name TEXT PRIMARY KEY,

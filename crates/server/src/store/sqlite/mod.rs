@@ -167,6 +167,12 @@ impl Database for Sqlite {
         room::is_disk_full(&self.path)
     }
 
+    fn compact(&self) -> Result<()> {
+        ["PRAGMA incremental_vacuum", "PRAGMA wal_checkpoint(RESTART)"]
+            .iter()
+            .try_for_each(|sql| self.query(sql, &[]).map(drop))
+    }
+
     fn is_remote(&self) -> bool {
         false
     }

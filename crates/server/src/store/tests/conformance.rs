@@ -85,7 +85,7 @@ fn what_is_committed_is_there_after_a_restart_and_nothing_else(setup: &Setup) {
     running.job.apply(Event::Placed(attempt.into()), Timestamp(2));
     store.update(&[(StateName::Queued, running.clone())]).unwrap();
     let queued = add(&mut store, "ada", None);
-    store.insert_ended_attempt(AttemptId(7), JobId(1)).unwrap();
+    store.insert_ended_attempt(AttemptId(7), JobId(1), &NodeName("a".into())).unwrap();
     assert!(store.commit().unwrap() && !store.commit().unwrap());
     add(&mut store, "ada", None);
     let revision = store.revision();
@@ -94,7 +94,7 @@ fn what_is_committed_is_there_after_a_restart_and_nothing_else(setup: &Setup) {
     let store = open(setup);
     assert!(store.revision() > revision);
     assert_eq!(unfinished(&store), [queued, running]);
-    assert_eq!([7, 8].map(|id| store.job_of_ended(AttemptId(id)).unwrap()), [Some(JobId(1)), None]);
+    assert_eq!([7, 8].map(|id| store.node_of_ended(AttemptId(id)).unwrap()), [Some(NodeName("a".into())), None]);
     assert_eq!(store.next_job_id(), JobId(3));
 }
 

@@ -8,51 +8,42 @@ use std::time::Instant;
 use sha2::{Digest, Sha256};
 use tokio::fs::{self, DirBuilder, File};
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
-use trainyard_client::{Client, Error};
+use trainyard_content::disk;
 use trainyard_model::api::{ArtifactsQuery, FileQuery};
 use trainyard_model::artifact::{self, Artifact};
 use trainyard_model::spec::Placeholders;
-use trainyard_model::sync::{Assignment, Local, Source};
+use trainyard_model::sync::{Local, Source};
 use trainyard_model::{Remark, Size};
 
-use trainyard_supervisor::host;
-
-use crate::{Event, Events, RETRY};
+use super::Fetch;
+use crate::RETRY;
 
 /// The bytes that a copy leaves free, for the logs of the jobs that run.
 const SPARE: u64 = 1 << 20;
 
-pub(crate) struct Fetch {
-    pub(crate) client: Client,
-    pub(crate) assignment: Box<Assignment>,
-    pub(crate) folder: PathBuf,
-    pub(crate) events: Events,
-}
-
 impl Fetch {
-    pub(crate) async fn run(self) {
-        let fetched = self.fetch_all().await;
-        let _ = self.events.send(Event::Fetched(self.assignment, fetched));
-    }
-
-    async fn fetch_all(&self) -> Result<Local, String> {
+    pub(super) async fn fetch_inputs(&self, local: &mut Local) -> Result<(), String> {
         // What an earlier agent has left may be cut short.
         let _ = fs::remove_dir_all(&self.folder).await;
-        let mut local = self.assignment.local.clone();
         for (name, input) in Placeholders::default().fill(self.assignment.spec.clone()).input {
             let source =
                 self.assignment.sources.get(&name).ok_or_else(|| format!("job {} has never run", input.job))?;
             let path = self
-                .fetch(&name, source, &input.glob, &mut local)
+                .fetch(&name, source, &input.glob, local)
                 .await
                 .map_err(|problem| format!("input {name}: {problem}"))?;
             local.inputs.insert(name, path.to_string_lossy().into_owned());
         }
-        Ok(local)
+        Ok(())
     }
 
     async fn fetch(&self, name: &str, source: &Source, glob: &str, local: &mut Local) -> Result<PathBuf, String> {
-        let listed = self.insist(name, || self.client.artifacts(source.job, &ArtifactsQuery { live: false })).await?;
+        let listed = self
+            .insist(
+                |problem| self.tell(name, problem),
+                || self.client.artifacts(source.job, &ArtifactsQuery { live: false }),
+            )
+            .await?;
         let (found, files) = only_match(source, listed.items, glob)?;
         if listed.more > Some(0) && files.iter().any(|file| file.path != found) {
             return Err(format!(
@@ -70,7 +61,7 @@ impl Fetch {
         let (total, mut done) = (Size(files.iter().map(|file| file.size).sum()), 0);
         // Failing instead would cost each job of a sweep its turn.
         while let Some(free) =
-            host::free_space(&self.folder).map(Size).filter(|free| free.0 < total.0.saturating_add(SPARE))
+            disk::free_space(&self.folder).map(Size).filter(|free| free.0 < total.0.saturating_add(SPARE))
         {
             self.tell(name, &format!("needs {total} on the node's disk, which has {free} free"));
             tokio::time::sleep(RETRY).await;
@@ -101,7 +92,8 @@ impl Fetch {
         let (mut offset, mut hasher, mut told_at) = (0, Sha256::new(), Instant::now());
         loop {
             let query = FileQuery { path: file.path.clone(), offset };
-            let mut body = self.insist(name, || self.client.file(source.job, &query)).await?;
+            let mut body =
+                self.insist(|problem| self.tell(name, problem), || self.client.file(source.job, &query)).await?;
             let is_whole = loop {
                 let bytes = match body.chunk().await {
                     Ok(Some(bytes)) => bytes,
@@ -146,29 +138,8 @@ impl Fetch {
         }
     }
 
-    /// Outwaits a server or a node that is away.
-    async fn insist<T, F: Future<Output = Result<T, Error>>>(
-        &self,
-        name: &str,
-        request: impl Fn() -> F,
-    ) -> Result<T, String> {
-        loop {
-            match request().await {
-                Err(error)
-                    if error.is_transient() || matches!(error.kind(), Some("node" | "database" | "stopping")) =>
-                {
-                    self.tell(name, &error.to_string());
-                }
-                answer => return answer.map_err(|error| error.to_string()),
-            }
-            tokio::time::sleep(RETRY).await;
-        }
-    }
-
     fn tell(&self, name: &str, news: &str) {
-        let _ = self
-            .events
-            .send(Event::Fetching(self.assignment.id, Remark::new("input", format!("input {name}: {news}"))));
+        self.report(Remark::new("input", format!("input {name}: {news}")));
     }
 }
 

@@ -56,7 +56,7 @@ impl Probe {
     pub(crate) fn follow(&mut self, signals: &SignalFd, deadline: Option<Instant>) -> io::Result<Turn> {
         let until = deadline.into_iter().fold(Instant::now() + GLANCE, Instant::min);
         while Instant::now() < until {
-            if watch::sleep(signals, self.output.as_ref(), Some(until))?.1 {
+            if watch::sleep(signals, [self.output.as_ref()], Some(until))?.1 == [true] {
                 self.read();
             }
             if is_stop_pending(signals)? {
@@ -98,13 +98,17 @@ impl Probe {
 
 impl Drop for Probe {
     fn drop(&mut self) {
-        while let Ok(reaped) = wait(WaitOptions::NOHANG) {
-            if reaped.is_none() {
-                for process in Process::descendants() {
-                    process.identity.signal(Signal::KILL);
-                }
-                std::thread::sleep(Duration::from_millis(10));
+        end_descendants();
+    }
+}
+
+pub(super) fn end_descendants() {
+    while let Ok(reaped) = wait(WaitOptions::NOHANG) {
+        if reaped.is_none() {
+            for process in Process::descendants() {
+                process.identity.signal(Signal::KILL);
             }
+            std::thread::sleep(Duration::from_millis(2));
         }
     }
 }

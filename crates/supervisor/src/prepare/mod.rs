@@ -1,19 +1,27 @@
-//! What comes before the start marker, for a job with `wait_for` or `input`. It holds no GPU, and can be done again.
+//! What comes before the start marker, for a job that has something to prepare. It holds no GPU, and can be done again.
+
+mod probe;
+mod stager;
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signalfd::SignalFd;
+use probe::{Probe, Turn};
+use stager::Stager;
 use trainyard_model::Remark;
 use trainyard_model::job::Ending;
+use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::spec::Placeholders;
 use trainyard_model::sync::{Assignment, Preparation};
+use trainyard_staging::News;
 
 use crate::folder::Preparing;
+use crate::output::Log;
 use crate::owner::Owner;
-use crate::probe::{self, Probe, Turn};
 use crate::process::Identity;
 use crate::run::Agent;
+use crate::stage::Supplies;
 use crate::watch::{self, Watch};
 use crate::{Folder, Notice, command, inventory, outputs};
 
@@ -26,6 +34,7 @@ struct Preparer<'a> {
     supervisor: &'a Identity,
     signals: SignalFd,
     told: Option<Preparation>,
+    commit: Option<String>,
 }
 
 /// Returns when the attempt has been granted its GPUs, or else with its ending.
@@ -35,9 +44,10 @@ pub(crate) fn prepare(
     supervisor: &Identity,
     agent: &Agent,
 ) -> io::Result<Option<Ending>> {
-    let mut preparer = Preparer { folder, agent, supervisor, signals: Watch::signals()?, told: None };
+    let mut preparer = Preparer { folder, agent, supervisor, signals: Watch::signals()?, told: None, commit: None };
+    folder.add_facts(&[&[Fact::Machine(assignment.local.machine.clone())], &assignment.local.facts[..]].concat());
     match Owner::find(&assignment.owner) {
-        Ok(owner) => preparer.run(assignment, &owner),
+        Ok(owner) => preparer.run(assignment.clone(), &owner),
         Err(summary) => Ok(Some(failure("start", summary))),
     }
 }
@@ -47,8 +57,11 @@ fn failure(cause: &str, summary: String) -> Ending {
 }
 
 impl Preparer<'_> {
-    fn run(&mut self, assignment: &Assignment, owner: &Owner) -> io::Result<Option<Ending>> {
-        outputs::give_inputs(assignment, owner)?;
+    fn run(&mut self, mut assignment: Assignment, owner: &Owner) -> io::Result<Option<Ending>> {
+        if let Some(Remark { kind, summary }) = assignment.local.failure.take() {
+            return Ok(Some(failure(&kind, summary)));
+        }
+        outputs::give_inputs(&assignment, owner)?;
         for (file, made_by) in &assignment.local.in_place {
             if let Some(summary) = owner.act(|| inventory::change_to(file, *made_by))? {
                 return Ok(Some(failure("input", summary)));
@@ -56,12 +69,24 @@ impl Preparer<'_> {
                 return Ok(Some(Ending::Withdrawn));
             }
         }
+        if assignment.spec.has_supplies() {
+            match self.stage(&assignment, owner)? {
+                Ok(supplies) => {
+                    self.folder.keep_supplies(&supplies)?;
+                    supplies.apply(&mut assignment);
+                    self.commit = supplies.staged.git.map(|git| git.commit);
+                }
+                Err(ending) => return Ok(Some(ending)),
+            }
+        }
         if assignment.spec.wait_for.is_some() {
-            outputs::prepare(assignment, owner)?;
-            if let Some(ending) = self.wait_for(assignment, owner)? {
+            self.begin(PhaseName::WaitFor);
+            outputs::prepare(&assignment, owner)?;
+            if let Some(ending) = self.wait_for(&assignment, owner)? {
                 return Ok(Some(ending));
             }
         }
+        self.begin(PhaseName::Ready);
         self.tell(Preparation::Ready)?;
         while !self.folder.assignment()?.is_granted {
             if self.is_stopped_by(None)? {
@@ -69,6 +94,35 @@ impl Preparer<'_> {
             }
         }
         Ok(None)
+    }
+
+    fn stage(&mut self, assignment: &Assignment, owner: &Owner) -> io::Result<Result<Supplies, Ending>> {
+        let (mut log, mut warnings) = (Log::open(self.folder, false)?, assignment.local.warnings.clone());
+        let mut doing = Remark::new("preparing", "staging what it needs");
+        self.tell(Preparation::Busy(doing.clone()))?;
+        let mut stager = Stager::start(assignment, owner)?;
+        let Remark { kind, summary } = loop {
+            match stager.next(&self.signals, &mut log) {
+                Ok(Some(News::Fact(fact))) => self.folder.add_facts(&[fact]),
+                Ok(Some(News::Doing(news))) => {
+                    doing = news;
+                    self.tell(Preparation::Busy(doing.clone()))?;
+                }
+                Ok(Some(News::Warning(warning))) => warnings.push(warning),
+                Ok(Some(News::Done(result))) => return Ok(Ok(Supplies { staged: *result, warnings })),
+                Ok(Some(News::Failed(problem))) => break problem,
+                Ok(Some(News::Hindered(Remark { summary, .. }))) => return Err(io::Error::other(summary)),
+                Ok(Some(News::Want(_))) => return Err(io::ErrorKind::InvalidData.into()),
+                Ok(None) => return Ok(Err(Ending::CalledOff)),
+                Err(error) => break Remark { summary: error.to_string(), ..doing },
+            }
+        };
+        log.append(format!("trainyard: {summary}\n").as_bytes());
+        Ok(Err(failure(&kind, summary)))
+    }
+
+    fn begin(&self, phase: PhaseName) {
+        self.folder.add_facts(&[Fact::Phase(phase, SystemTime::now().into())]);
     }
 
     fn wait_for(&mut self, assignment: &Assignment, owner: &Owner) -> io::Result<Option<Ending>> {
@@ -116,7 +170,7 @@ impl Preparer<'_> {
 
     /// Sleeps until the next signal, or the deadline.
     fn is_stopped_by(&self, deadline: Option<Instant>) -> io::Result<bool> {
-        watch::sleep(&self.signals, None, deadline)?;
+        watch::sleep(&self.signals, [], deadline)?;
         probe::is_stop_pending(&self.signals)
     }
 
@@ -127,7 +181,11 @@ impl Preparer<'_> {
     fn tell(&mut self, preparation: Preparation) -> io::Result<()> {
         if self.told.as_ref() != Some(&preparation) {
             self.told = Some(preparation.clone());
-            self.folder.note(&Preparing { supervisor: self.supervisor.clone(), preparation })?;
+            self.folder.note(&Preparing {
+                supervisor: self.supervisor.clone(),
+                preparation,
+                commit: self.commit.clone(),
+            })?;
             self.agent.tell(&Notice::Preparing);
         }
         Ok(())

@@ -1,0 +1,121 @@
+"""Measures what a snapshot, a warm environment and a cached data set cost. Run it through scripts/bench."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+from queues import Queue, trainyard
+
+ROUNDS = 15
+TREE_FILES = 10_000
+# About as many as PyTorch and Transformers bring.
+PACKAGE_FILES = 20_000
+SHARDS, SHARD_BYTES = 1000, 10 * 2**30 // 1000
+LIMITS_MS = {"resubmit": 200, "environment": 50, "data": 100}
+
+
+def objects(home: Path) -> set[Path]:
+    return set(home.glob("content/*/objects/*/*"))
+
+
+def resubmit(queue: Queue, binary: str, home: Path) -> list[float]:
+    for number in range(TREE_FILES):
+        file = Path(f"part{number // 1000}/folder{number // 20}/file{number}.py")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"value = {number}\n" * 300)
+    identity = ["-c", "user.name=bench", "-c", "user.email=bench@localhost", "-c", "gc.auto=0"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "all"]):
+        queue.run("git", *identity, *words)
+    submit = [binary, "submit", "--snapshot", "--hold", "--", "true"]
+    print(f"  the first submit of the tree: {queue.timed_ms(*submit):.0f} ms")
+    times = []
+    for turn in range(ROUNDS):
+        before = objects(home)
+        Path("part0/folder0/file0.py").write_text(f"value = 'turn {turn}'\n")
+        times.append(queue.timed_ms(*submit))
+        files = [path for path in objects(home) - before if not path.read_bytes().startswith(b'["')]
+        if len(files) != 1 or len(objects(home) - before) != 4:
+            sys.exit("a resubmit has stored more than one file and the listings of its three folders")
+    return times
+
+
+def added(queue: Queue, binary: str, *flags: str) -> list[float]:
+    """From the submit to the job's first instruction, less that of a job without the flags."""
+
+    def latency(*more: str) -> float:
+        began = time.time()
+        output = queue.run(binary, "run", *more, "--", "date", "+%s.%N")
+        return (float(output.split()[-1]) - began) * 1000
+
+    print(f"  the first job with {' '.join(flags)}: {latency(*flags) / 1000:.1f} s")
+    return [latency(*flags) - latency() for _ in range(ROUNDS)]
+
+
+def environment(queue: Queue, binary: str) -> list[float]:
+    with zipfile.ZipFile("big-1-py3-none-any.whl", "w") as wheel:
+        for number in range(PACKAGE_FILES):
+            wheel.writestr(f"big/part{number // 500}/folder{number // 10}/module{number}.py", f"value = {number}\n")
+        wheel.writestr("big-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: big\nVersion: 1\n")
+        wheel.writestr("big-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("big-1.dist-info/RECORD", "".join(f"{name},,\n" for name in wheel.namelist()))
+    Path("requirements.txt").write_text("--no-index\n./big-1-py3-none-any.whl\n")
+    return added(queue, binary, "--install-deps")
+
+
+def data(queue: Queue, binary: str) -> list[float]:
+    for number in range(SHARDS):
+        with open(f"shard{number}", "wb") as shard:
+            shard.write(os.urandom(64))
+            shard.truncate(SHARD_BYTES)
+    print(f"  data add of 10 GiB: {queue.timed_ms(binary, 'data', 'add', 'set', '.') / 1000:.1f} s")
+    # Now all is hashed again, and nothing is sent.
+    for file in Path().iterdir():
+        file.touch()
+    began = time.perf_counter()
+    add = subprocess.Popen([binary, "data", "add", "set", "."], env=queue.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    _, status, usage = os.wait4(add.pid, 0)
+    seconds = time.perf_counter() - began
+    if status != 0:
+        sys.exit("data add has failed")
+    cores, memory = (usage.ru_utime + usage.ru_stime) / seconds, usage.ru_maxrss / 1024
+    print(f"  hashing it: {seconds:.1f} s, on {cores:.2f} of {os.cpu_count()} cores, in at most {memory:.0f} MiB")
+    return added(queue, binary, "--data", "set")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary")
+    parser.add_argument("--uv", required=True, help="the folder that has uv")
+    parser.add_argument("--dir", help="where the state folder goes; it needs 25 GB")
+    arguments = parser.parse_args()
+    binary, is_over = arguments.binary, False
+    for name, limit in LIMITS_MS.items():
+        with tempfile.TemporaryDirectory(dir=arguments.dir) as folder:
+            home, work = Path(folder, "home"), Path(folder, "work")
+            work.mkdir()
+            os.chdir(work)
+            # The state folder may be inside a repository, and these folders are to be none of it.
+            subprocess.run(["git", "init", "--quiet"], check=True)
+            env = {"PATH": f"/usr/bin:/bin:{arguments.uv}", "UV_CACHE_DIR": f"{folder}/uv"}
+            with trainyard(name, binary, home, env) as queue:
+                if name == "resubmit":
+                    times = resubmit(queue, binary, home)
+                else:
+                    times = environment(queue, binary) if name == "environment" else data(queue, binary)
+            os.chdir("/")
+        median = statistics.median(times)
+        print(f"{name}: median {median:.0f} ms, from {min(times):.0f} to {max(times):.0f} (limit {limit})")
+        is_over |= median >= limit
+    sys.exit(is_over)
+
+
+if __name__ == "__main__":
+    main()

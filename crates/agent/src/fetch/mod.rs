@@ -1,0 +1,66 @@
+//! Bringing what an attempt needs from the server. A supervisor has no connection, so this comes before it.
+
+mod content;
+mod inputs;
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use trainyard_client::{Client, Error};
+use trainyard_model::Remark;
+use trainyard_model::manifest::{Fact, PhaseName};
+use trainyard_model::sync::{Assignment, Local};
+
+use crate::{Event, Events, RETRY};
+
+pub(crate) struct Fetch {
+    pub(crate) client: Client,
+    pub(crate) assignment: Box<Assignment>,
+    /// For its inputs.
+    pub(crate) folder: PathBuf,
+    pub(crate) events: Events,
+}
+
+impl Fetch {
+    pub(crate) fn is_needed(Assignment { spec, .. }: &Assignment) -> bool {
+        !spec.input.is_empty() || spec.trees().next().is_some()
+    }
+
+    pub(crate) async fn run(self) {
+        let mut local = self.assignment.local.clone();
+        local.failure = self.fetch_all(&mut local).await.err();
+        let _ = self.events.send(Event::Fetched(Box::new(Assignment { local, ..*self.assignment })));
+    }
+
+    async fn fetch_all(&self, local: &mut Local) -> Result<(), Remark> {
+        let spec = &self.assignment.spec;
+        if !spec.input.is_empty() {
+            local.facts.push(Fact::Phase(PhaseName::Input, SystemTime::now().into()));
+            self.fetch_inputs(local).await.map_err(|problem| Remark::new("input", problem))?;
+        }
+        if spec.trees().next().is_some() { self.fetch_content(local).await } else { Ok(()) }
+    }
+
+    /// Outwaits a server or a node that is away.
+    async fn insist<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        tell: impl Fn(&str),
+        request: impl Fn() -> F,
+    ) -> Result<T, String> {
+        loop {
+            match request().await {
+                Err(error)
+                    if error.is_transient() || matches!(error.kind(), Some("node" | "database" | "stopping")) =>
+                {
+                    tell(&error.to_string());
+                }
+                answer => return answer.map_err(|error| error.to_string()),
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    fn report(&self, reason: Remark) {
+        let _ = self.events.send(Event::Fetching(self.assignment.id, reason));
+    }
+}

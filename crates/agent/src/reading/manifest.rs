@@ -1,0 +1,36 @@
+//! The manifest that an attempt leaves beside its outputs.
+
+use std::io;
+use std::time::SystemTime;
+
+use trainyard_model::BootId;
+use trainyard_model::artifact::Inventory;
+use trainyard_model::job::{Attempt, Ending};
+use trainyard_model::manifest::{Manifest, Records};
+use trainyard_model::reading::Account;
+use trainyard_model::sync::{Assignment, AttemptReport};
+use trainyard_supervisor::{Folder, outputs};
+
+pub(super) fn leave(
+    (folder, assignment): (&Folder, &Assignment),
+    report: AttemptReport,
+    account: &Account,
+    inventory: Inventory,
+) -> io::Result<()> {
+    // It may not count as an attempt.
+    if report.ending == Some(Ending::CalledOff) {
+        return Ok(());
+    }
+    let is_unstarted = matches!(report.ending, Some(Ending::Unstartable { .. }));
+    // As the server will have it.
+    let Assignment { id, job, owner, number, node, queued_at, output_dir, spec, .. } = assignment;
+    let mut attempt = Attempt::new(*id, node.clone(), BootId::default(), output_dir.clone());
+    (attempt.slurm, attempt.start, attempt.ending) = (report.slurm, report.start, report.ending);
+    attempt.ended_at = Some(attempt.exit().map_or_else(|| SystemTime::now().into(), |exit| exit.at));
+    attempt.failure = attempt.judge(account, report.stop_ordered);
+    attempt.account = Some(account.clone().into());
+
+    let (spec, attempt, facts) = (spec.clone(), Some((*number, &attempt)), folder.facts());
+    let manifest = Manifest::from(Records { job: *job, owner, spec, queued_at: *queued_at, attempt, facts, inventory });
+    outputs::leave_manifest(assignment, is_unstarted, (serde_json::to_string_pretty(&manifest)? + "\n").as_bytes())
+}

@@ -1,0 +1,30 @@
+use anyhow::Result;
+use trainyard_model::Selector;
+
+use crate::connection::Connection;
+use crate::output;
+
+const EXAMPLES: &str = "\
+It is JSON. When an attempt ends, the same is written to trainyard-manifest.json in the job's output folder.
+
+Examples:
+  trainyard manifest 12
+  trainyard manifest @train | jq .code.git";
+
+/// Print all that is on record of a run: code, packages, data, image, machine, times and outputs
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Manifest {
+    /// An id (12), or @NAME for the latest submit with that name
+    job: Selector,
+    /// Print JSON, as it does anyway
+    #[arg(long)]
+    json: bool,
+}
+
+impl Manifest {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        let id = daemon.one_job(&self.job).await?.id;
+        Ok(output::json(&daemon.call(async |client| client.manifest(id).await).await?)?)
+    }
+}

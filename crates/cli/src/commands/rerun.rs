@@ -1,0 +1,51 @@
+use std::io::{self, Write};
+
+use anyhow::Result;
+use trainyard_client::IdempotencyKey;
+use trainyard_model::Selector;
+use trainyard_model::api::{self, JobsQuery};
+
+use super::key_value;
+use super::submit::introduce;
+use crate::connection::Connection;
+use crate::output;
+
+const EXAMPLES: &str = "\
+The new job has the same command, variables, snapshot or commit, data sets, image and package versions. It says what
+may differ all the same. Its output folder is new.
+
+Examples:
+  trainyard rerun 12
+  trainyard rerun 12 --set epochs=20
+  trainyard rerun @sweep";
+
+/// Queue jobs again as they were, and print the new ids
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Rerun {
+    /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
+    #[arg(required = true)]
+    jobs: Vec<Selector>,
+    /// Give {{K}} another value; may be repeated
+    #[arg(long, value_name = "K=V", value_parser = key_value)]
+    set: Vec<(String, String)>,
+    /// Print an array of the new jobs as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Rerun {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        let (mut ids, mut jobs) = (Vec::new(), Vec::new());
+        daemon.for_each_job(JobsQuery { jobs: self.jobs, ..JobsQuery::default() }, |job| ids.push(job.id)).await?;
+        let rerun = api::Rerun { params: self.set.into_iter().collect() };
+        for (at, id) in ids.into_iter().enumerate() {
+            let key = IdempotencyKey::random()?;
+            let job = daemon.call(async |client| client.rerun(id, &rerun, key).await).await?;
+            // The jobs of a sweep would all say the same.
+            (at == 0).then(|| introduce(&job));
+            if self.json { jobs.push(job) } else { writeln!(io::stdout(), "{}", job.id)? }
+        }
+        Ok(if self.json { output::json(&jobs) } else { Ok(()) }?)
+    }
+}

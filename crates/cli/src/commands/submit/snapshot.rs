@@ -1,0 +1,150 @@
+//! Freezing the working tree.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use trainyard_content::{IGNORE_FILE, Scan, disk};
+use trainyard_model::Size;
+use trainyard_model::api::Submission;
+use trainyard_model::content::{MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
+use trainyard_model::spec::{FieldErrors, Snapshot, Spec, Table};
+use trainyard_staging::{git_status, parse_git_status, work_tree};
+
+use crate::home::Home;
+use crate::output;
+use crate::upload::Upload;
+
+/// So many of the biggest are named in a refusal.
+const NAMED: usize = 5;
+
+/// Notes in the submission what it has found. `spec` is its first job.
+pub(super) fn freeze(submission: &mut Submission, spec: &Spec, home: &Home) -> Result<Upload> {
+    let cwd = super::origin::folder_of(spec).and_then(|cwd| cwd.canonicalize().ok());
+    let cwd = cwd.ok_or_else(|| FieldErrors::single("cwd", "with snapshot, this is a folder of the tree to freeze"))?;
+    let links: Vec<_> = spec.link.iter().map(|link| without_dots(&cwd.join(link))).collect();
+    let left_out: Vec<_> = links.iter().cloned().chain(home.root.canonicalize()).collect();
+
+    let mut root = work_tree(&cwd).unwrap_or(&cwd);
+    let (mut scan, mut git) = scan_with_git(root, &left_out)?;
+    // git ignores this very folder, so it is a tree of its own.
+    if !scan.has(&text(cwd.strip_prefix(root)?)?) && scan.entries() <= MAX_SNAPSHOT_FILES {
+        (root, scan, git) = (&cwd, Scan::of_code(&cwd, left_out)?, None);
+    }
+    check_size(&scan)?;
+    scan.anchor_links();
+    for link in &links {
+        let inside = link.strip_prefix(root).ok().filter(|_| !cwd.starts_with(link));
+        let refuse = |problem: &str| FieldErrors::single("link", format!("{} {problem}", link.display()));
+        let inside = inside.ok_or_else(|| refuse("is not inside the tree; a whole path reaches it as it is"))?;
+        ensure!(link.exists(), refuse("does not exist"));
+        scan.add_link(text(inside)?, text(link)?);
+    }
+    warn_of_strays(spec, &scan, (root, &cwd));
+
+    let upload = Upload::hash(home, root, scan)?;
+    submission.draft.cwd = Some(text(&cwd)?);
+    submission.draft.link = Some(links.iter().map(|link| text(link)).collect::<Result<_>>()?);
+    submission.provenance.snapshot = Some(Snapshot { root: text(root)?, tree: upload.parcel.tree });
+    submission.provenance.git = git;
+    Ok(upload)
+}
+
+/// git runs meanwhile.
+fn scan_with_git(root: &Path, left_out: &[PathBuf]) -> io::Result<(Scan, Option<trainyard_model::spec::Git>)> {
+    let env: Table = super::origin::variables().collect();
+    let mut tracked = std::process::Command::new("git");
+    tracked.current_dir(root).args(["ls-files", "-z", "--recurse-submodules"]).stderr(Stdio::null());
+    let ask = |command: &mut std::process::Command| {
+        root.join(".git").exists().then(|| command.output().ok()).flatten().map(|it| it.stdout).unwrap_or_default()
+    };
+    let (scan, (status, tracked)) = std::thread::scope(|scope| {
+        let git = scope.spawn(|| (ask(&mut git_status(&env, root)), ask(&mut tracked)));
+        (Scan::of_code(root, left_out.to_vec()), git.join().unwrap_or_default())
+    });
+    let mut scan = scan?;
+    scan.add_tracked(String::from_utf8_lossy(&tracked).split_terminator('\0'), left_out)?;
+    Ok((scan, parse_git_status(&status)))
+}
+
+fn check_size(scan: &Scan) -> Result<(), FieldErrors> {
+    let size = Size(scan.files().map(|(_, size)| size).sum());
+    let (problem, mut biggest, unit): (_, Vec<_>, fn(u64) -> String) = if scan.entries() > MAX_SNAPSHOT_FILES {
+        let mut folders = std::collections::BTreeMap::new();
+        for (path, _) in scan.files() {
+            *folders.entry(path.split_once('/').map_or(".", |(folder, _)| folder)).or_default() += 1;
+        }
+        let problem = format!("more than {MAX_SNAPSHOT_FILES} files and folders, which is the limit; most are in");
+        (problem, folders.into_iter().collect(), |count| format!("at least {count}"))
+    } else if size > MAX_SNAPSHOT {
+        let problem = format!("{size}, above the limit of {MAX_SNAPSHOT}; the biggest files are");
+        (problem, scan.files().collect(), |size| Size(size).to_string())
+    } else {
+        return Ok(());
+    };
+    biggest.sort_by_key(|&(_, amount)| std::cmp::Reverse(amount));
+    let named =
+        output::joined(biggest.iter().take(NAMED).map(|&(path, amount)| format!("{path} ({})", unit(amount))), ", ");
+    let advice = format!(
+        "Leave them out in .gitignore or {IGNORE_FILE}, keep them in place with --link, or use `trainyard data`"
+    );
+    Err(FieldErrors::single("snapshot", format!("the tree has {problem} {}. {advice}", named.unwrap_or_default())))
+}
+
+/// What the job would miss in its copy, or would take from the working tree after all.
+fn warn_of_strays(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path)) {
+    let words = spec.program.words().into_iter().filter_map(|word| word.rsplit('=').next());
+    let paths: std::collections::BTreeSet<_> =
+        words.chain(spec.path.iter().map(String::as_str)).filter(|it| !it.is_empty()).collect();
+    for word in paths.into_iter().filter(|word| cwd.join(word).exists()) {
+        let path = without_dots(&cwd.join(word));
+        let is_frozen = path.strip_prefix(root).ok().and_then(Path::to_str).map(|inside| scan.has(inside));
+        output::warning(&match (word.starts_with('/'), is_frozen) {
+            (true, Some(true)) if !spec.link.iter().any(|link| path.starts_with(cwd.join(link))) => {
+                format!("{word} is in the working tree; only a relative path leads to the frozen copy")
+            }
+            (false, Some(false)) => {
+                format!("{word} is ignored, so it is not in the snapshot; --link {word} keeps it in reach")
+            }
+            (false, None) => format!("{word} is outside the tree, so only its whole path reaches it from the copy"),
+            _ => continue,
+        });
+    }
+    let is_shadowed = spec.install_deps || spec.image.is_some() || spec.env.contains_key("PYTHONPATH");
+    if let Some(folder) = editable_install(root).filter(|_| !is_shadowed && std::env::var_os("PYTHONPATH").is_none()) {
+        output::warning(&format!(
+            "this environment imports from the working tree; --env PYTHONPATH={folder} has the job import the copy"
+        ));
+    }
+}
+
+/// The folder of the tree that `pip install -e` has put on the active environment's path.
+fn editable_install(root: &Path) -> Option<String> {
+    let prefix = PathBuf::from(std::env::var_os("VIRTUAL_ENV").or_else(|| std::env::var_os("CONDA_PREFIX"))?);
+    let files =
+        disk::children(&prefix.join("lib")).into_iter().flat_map(|it| disk::children(&it.join("site-packages")));
+    let is_pointer = |file: &PathBuf| {
+        file.to_str().is_some_and(|it| it.ends_with("_finder.py")) || file.extension().is_some_and(|it| it == "pth")
+    };
+    let root = root.to_str()?;
+    files.filter(is_pointer).flat_map(std::fs::read_to_string).find_map(|text| {
+        let listed = text.lines().find(|line| Path::new(line).starts_with(root));
+        listed.or_else(|| text.contains(&format!("'{root}/")).then_some(root)).map(str::to_owned)
+    })
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut plain, part| {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+        plain
+    })
+}
+
+fn text(path: &Path) -> Result<String> {
+    path.to_str().map(str::to_owned).with_context(|| format!("the path {} is not UTF-8", path.display()))
+}

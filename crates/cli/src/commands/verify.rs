@@ -1,0 +1,60 @@
+use anyhow::{Result, ensure};
+use trainyard_model::manifest::{Finding, Verdict};
+use trainyard_model::{Selector, count};
+
+use crate::connection::Connection;
+use crate::output::{self, BAD, Cell, GOOD, NOTABLE, Table};
+
+const EXAMPLES: &str = "\
+It reads every byte again, on the server and on the job's node, and exits 1 unless all is intact. A node's copy that
+turns out to be damaged is replaced before the next job uses it.
+
+Examples:
+  trainyard verify 12
+  trainyard verify @train --json";
+
+/// With more findings than this, those of intact files are only counted.
+const LISTED: usize = 20;
+
+/// Check a job's code, data, environment and outputs against its manifest
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Verify {
+    /// An id (12), or @NAME for the latest submit with that name
+    job: Selector,
+    /// Print all findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Verify {
+    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+        let id = daemon.one_job(&self.job).await?.id;
+        let verification = daemon.call(async |client| client.verify(id).await).await?;
+        let findings = &verification.findings;
+        let is_listed = |it: &&Finding| it.verdict != Verdict::Intact || findings.len() <= LISTED;
+        let rows: Vec<_> = findings.iter().filter(is_listed).map(row).collect();
+        if self.json {
+            output::json(&verification)?;
+        } else if !rows.is_empty() {
+            Table { headings: &["STATE", "KIND", "WHAT", "DETAIL"], elastic: &[], rows }.print()?;
+        }
+        let faults = findings.iter().filter(|it| it.verdict != Verdict::Intact).count();
+        ensure!(verification.ok, "job {id} has not passed {faults} of {}", count(findings.len(), "check"));
+        output::remark(&match findings.len() {
+            0 => format!("job {id} has nothing on record that could be checked"),
+            checks => format!("job {id} has passed {}", count(checks, "check")),
+        });
+        Ok(())
+    }
+}
+
+fn row(Finding { kind, what, verdict, detail }: &Finding) -> [Cell; 4] {
+    let (word, style) = match verdict {
+        Verdict::Intact => ("intact", GOOD),
+        Verdict::Changed => ("changed", BAD),
+        Verdict::Missing => ("missing", BAD),
+        Verdict::Unchecked => ("unchecked", NOTABLE),
+    };
+    [Cell::styled(word, style), kind.into(), what.into(), detail.as_deref().unwrap_or_default().into()]
+}

@@ -1,0 +1,100 @@
+//! What a node notes of an attempt as it goes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::content::Digest;
+use crate::{GpuUuid, Timestamp};
+
+/// In the attempt's folder: one [`Fact`] in JSON on each line. It only grows, so it uploads as the log does.
+pub const FACTS_FILE: &str = "facts.jsonl";
+
+/// A later one replaces an earlier one of its kind, but for phases.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    /// It lasts until the next begins.
+    Phase(PhaseName, Timestamp),
+    Machine(Machine),
+    Dependencies(Dependencies),
+    Image(Image),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PhaseName {
+    Queued,
+    Input,
+    Code,
+    Data,
+    Image,
+    Dependencies,
+    WaitFor,
+    /// It has all but its GPUs.
+    Ready,
+    Running,
+}
+
+impl PhaseName {
+    /// Also the kind of a wait or a failure in it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Input => "input",
+            Self::Code => "code",
+            Self::Data => "data",
+            Self::Image => "image",
+            Self::Dependencies => "dependencies",
+            Self::WaitFor => "wait_for",
+            Self::Ready => "ready",
+            Self::Running => "running",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub host: String,
+    /// Like `linux-x86_64`.
+    pub platform: String,
+    pub gpus: Vec<GpuModel>,
+    pub driver: Option<String>,
+    /// Of trainyard.
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuModel {
+    pub index: u32,
+    pub uuid: GpuUuid,
+    pub name: Option<String>,
+}
+
+/// For a job without `install_deps`, only the packages of its active venv or conda environment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Dependencies {
+    pub file: Option<String>,
+    /// Of the dependency files, the platform, and the Python or the image.
+    pub sha256: Option<Digest>,
+    pub installer: Option<String>,
+    pub python: Option<String>,
+    /// Like `torch==2.6.0`, and conda's like `libblas=3.9.0=31_mkl`.
+    pub packages: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub name: String,
+    pub id: String,
+    pub digest: String,
+    /// By which a registry has this very image, like `example.org/lab/torch@sha256:…`.
+    pub reference: Option<String>,
+    /// Of the image that was made from it for `install_deps`.
+    pub warm_id: Option<String>,
+}
+
+impl Fact {
+    /// A line that is torn, or of a later version, is passed over.
+    pub fn parse_all(lines: &[u8]) -> Vec<Self> {
+        lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
+    }
+}

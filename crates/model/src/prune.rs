@@ -1,0 +1,142 @@
+//! Removing what is no longer wanted.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::StateName;
+use crate::{AttemptId, Duration, JobId, NodeName, Remark, Selector, Size};
+
+/// `[retention]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention {
+    /// How long after its end a job is kept.
+    pub keep: Option<Duration>,
+    /// Of finished jobs.
+    pub max_jobs: Option<u32>,
+    /// For each node.
+    pub max_cache: Option<Size>,
+}
+
+/// The body of `POST /v1/prune`. A job has to meet all that is given, and with nothing given no job is removed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PruneRequest {
+    pub jobs: Vec<Selector>,
+    pub older_than: Option<Duration>,
+    pub states: Vec<StateName>,
+    /// So many of the latest stay.
+    pub keep_last: Option<u32>,
+    /// With any of these, the jobs stay on record.
+    pub only: Vec<Part>,
+    /// Also what finished jobs have used.
+    pub cache: bool,
+    /// For admins.
+    pub all_users: bool,
+    pub dry_run: bool,
+}
+
+impl PruneRequest {
+    pub fn names_jobs(&self) -> bool {
+        !self.jobs.is_empty() || self.older_than.is_some() || !self.states.is_empty() || self.keep_last.is_some()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    /// With the metrics.
+    Logs,
+    /// The copy of its code, but not what it wrote there.
+    Work,
+    /// All of its files.
+    Outputs,
+}
+
+impl Part {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Logs => "logs",
+            Self::Work => "work",
+            Self::Outputs => "outputs",
+        }
+    }
+}
+
+/// What has been removed, or would be.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pruned {
+    pub jobs: Vec<JobId>,
+    pub freed: Freed,
+    pub warnings: Vec<Remark>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Freed {
+    pub logs: u64,
+    pub outputs: u64,
+    pub work: u64,
+    /// On the nodes.
+    pub cache: u64,
+    /// The server's code and data.
+    pub store: u64,
+}
+
+impl Freed {
+    pub fn total(self) -> u64 {
+        self.logs + self.outputs + self.work + self.cache + self.store
+    }
+}
+
+impl std::ops::AddAssign for Freed {
+    fn add_assign(&mut self, Self { logs, outputs, work, cache, store }: Self) {
+        self.logs += logs;
+        self.outputs += outputs;
+        self.work += work;
+        self.cache += cache;
+        self.store += store;
+    }
+}
+
+/// What a pruned job has left on one node. It stays on record until the node has cleared it away.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Litter {
+    pub job: JobId,
+    pub node: NodeName,
+    pub owner: String,
+    pub attempts: Vec<AttemptId>,
+    pub output_dirs: Vec<PathBuf>,
+    /// None for the whole job.
+    pub only: Vec<Part>,
+}
+
+impl Litter {
+    pub fn has(&self, part: Part) -> bool {
+        self.only.is_empty() || self.only.contains(&part)
+    }
+
+    /// What stays of an attempt's folder. A job that is kept needs these for its manifest.
+    pub fn spared(&self) -> &'static [&'static str] {
+        if self.only.is_empty() { &[] } else { &[crate::manifest::FACTS_FILE, crate::artifact::FILE] }
+    }
+}
+
+/// What a node is to remove. It answers with a [`Pruned`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clearing {
+    pub litter: Vec<Litter>,
+    pub cache: Option<Eviction>,
+    pub dry_run: bool,
+}
+
+/// What no job's folder on the node refers to always goes, and what an attempt is using always stays.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Eviction {
+    /// Everyone's by default.
+    pub owner: Option<String>,
+    /// The least recently used go too, until the rest fits into this.
+    pub down_to: Option<u64>,
+    /// In a dry run, the output folders that count as gone.
+    pub gone: Vec<PathBuf>,
+}

@@ -1,0 +1,69 @@
+use serde::{Deserialize, Serialize};
+
+use super::FieldErrors;
+use crate::JobId;
+use crate::content::{Digest, Tree};
+use crate::manifest::Image;
+
+/// What a job's names stood for when it was submitted. Nobody writes this: the client and the server find it out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Provenance {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
+    /// Of a snapshot's working tree, or what `rev` was resolved to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git: Option<Git>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<Script>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rerun_of: Option<JobId>,
+    /// This and `packages` are what that job had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The folder that was frozen. The job's `cwd` is in it.
+    pub root: String,
+    #[serde(flatten)]
+    pub tree: Tree,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Git {
+    pub commit: String,
+    /// It had changes or untracked files.
+    pub dirty: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Script {
+    /// From the job's folder.
+    pub path: String,
+    pub sha256: Digest,
+}
+
+impl Git {
+    pub fn is_commit(text: &str) -> bool {
+        [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+}
+
+impl Provenance {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// As it comes from a client.
+    pub fn check(&self, errors: &mut FieldErrors) {
+        if self.rerun_of.is_some() || self.image.is_some() || !self.packages.is_empty() {
+            errors.add("provenance", "takes only snapshot, git and script");
+        } else if self.git.as_ref().is_some_and(|git| !Git::is_commit(&git.commit)) {
+            errors.add("provenance.git", "expected a commit's whole id");
+        }
+    }
+}

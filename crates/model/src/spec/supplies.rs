@@ -1,0 +1,125 @@
+//! The keys that say what is brought to a job: its code, its environment, its data and its image.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path};
+
+use super::check::unfit_for_exec;
+use super::{Draft, FieldErrors, Provenance, Spec};
+use crate::content::{DataRef, Digest};
+
+/// Of the items under one key.
+const MAX_ITEMS: usize = 64;
+/// podman would take these for a file or another engine, whose image has no name to record.
+const TRANSPORTS: [&str; 5] = ["dir:", "oci:", "oci-archive:", "docker-archive:", "docker-daemon:"];
+
+impl Draft {
+    pub(super) fn check_supplies(&self, errors: &mut FieldErrors) {
+        let (links, devices) = (self.link.as_deref().unwrap_or_default(), self.device.as_deref().unwrap_or_default());
+        let texts = [("repo", self.repo.as_slice()), ("rev", self.rev.as_slice()), ("image", self.image.as_slice())];
+        for (field, texts) in texts.into_iter().chain([("link", links), ("device", devices)]) {
+            for text in texts {
+                let is_odd = text.trim().is_empty() || text.contains(char::is_control);
+                let problem = unfit_for_exec(text).or(is_odd.then(|| "must be one line of text".to_owned()));
+                problem.into_iter().for_each(|problem| errors.add(field, problem));
+            }
+        }
+        let (data, mounts) = (self.data.as_deref().unwrap_or_default(), self.mount.as_deref().unwrap_or_default());
+        let counts = [("link", links.len()), ("device", devices.len()), ("data", data.len()), ("mount", mounts.len())];
+        for (field, _) in counts.into_iter().filter(|&(_, count)| count > MAX_ITEMS) {
+            errors.add(field, format!("at most {MAX_ITEMS}"));
+        }
+        let mut variables = BTreeSet::new();
+        if let Some(twice) = data.iter().find(|set| !variables.insert(set.name.variable())) {
+            errors.add("data", format!("{} is given twice, or differs from another only in case or marks", twice.name));
+        }
+        if self.repo.as_deref().and_then(login).is_some_and(|login| login.contains(':')) {
+            errors.add("repo", "holds a password, which would be stored and shown; give git a credential helper");
+        }
+        if self.image.as_ref().is_some_and(|it| it.contains(' ') || TRANSPORTS.iter().any(|way| it.starts_with(way))) {
+            errors.add("image", "expected an image's name; `podman load` gives one to an image in a file");
+        }
+        let is_gpu =
+            |it: &String| it.contains("/gpu=") || ["/dev/nvidia", "/dev/dri"].iter().any(|gpu| it.starts_with(gpu));
+        if devices.iter().any(is_gpu) {
+            errors.add("device", "the container gets the job's own cards; ask for them with gpus");
+        }
+    }
+
+    pub(super) fn check_supplies_together(&self, errors: &mut FieldErrors) {
+        let (is_frozen, has) = (self.snapshot == Some(true), |list: Option<usize>| list > Some(0));
+        let dependents = [
+            ("link", has(self.link.as_ref().map(Vec::len)), "snapshot", is_frozen),
+            ("rev", self.rev.is_some(), "repo", self.repo.is_some()),
+            ("mount", has(self.mount.as_ref().map(Vec::len)), "image", self.image.is_some()),
+            ("device", has(self.device.as_ref().map(Vec::len)), "image", self.image.is_some()),
+        ];
+        for (field, _, needed, _) in dependents.into_iter().filter(|&(_, is_given, _, is_met)| is_given && !is_met) {
+            errors.add(field, format!("needs {needed}"));
+        }
+        if is_frozen && self.repo.is_some() {
+            errors.add("repo", "give either snapshot or repo, not both");
+        }
+        match (&self.cwd, &self.repo) {
+            (Some(cwd), Some(_)) if Self::is_anchored(cwd) || !stays_inside(Path::new(cwd)) => {
+                errors.add("cwd", "with repo, this is a folder in it, like examples/vision");
+            }
+            (None, None) if self.install_deps == Some(true) => {
+                errors.add("install_deps", "needs a project to look in; give cwd, snapshot or repo");
+            }
+            _ => {}
+        }
+        if self.mount.iter().flatten().any(|mount| !mount.source.starts_with('/')) {
+            errors.add("mount", "the host's path must begin with /");
+        }
+        let is_plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let is_fit = |name: &&String| is_plain(name) && !name.starts_with(|c: char| c.is_ascii_digit());
+        for name in self.env.keys().filter(|name| self.image.is_some() && !is_fit(name)) {
+            errors.add(&format!("env.{name}"), "in a container, a name has only letters, digits and _");
+        }
+    }
+}
+
+impl Spec {
+    /// Whether it runs from code of its own, which is the same on any node.
+    pub fn is_frozen(&self) -> bool {
+        self.snapshot || self.repo.is_some()
+    }
+
+    /// Whether its node has to stage anything for it.
+    pub fn has_supplies(&self) -> bool {
+        self.is_frozen() || self.install_deps || !self.data.is_empty() || self.image.is_some()
+    }
+
+    /// What it needs from the server's store.
+    pub fn trees(&self) -> impl Iterator<Item = Digest> {
+        let code = self.provenance.snapshot.iter().map(|snapshot| snapshot.tree.sha256);
+        code.chain(self.data.iter().filter_map(DataRef::digest))
+    }
+
+    /// Where in its own code a frozen job starts.
+    pub fn subfolder(&self) -> Option<&Path> {
+        let cwd = Path::new(self.cwd.as_deref().unwrap_or_default());
+        let inside = self.provenance.snapshot.as_ref().map_or(Some(cwd), |it| cwd.strip_prefix(&it.root).ok());
+        inside.filter(|inside| stays_inside(inside))
+    }
+
+    pub fn with_provenance(self, provenance: Provenance) -> Result<Self, FieldErrors> {
+        let spec = Self { provenance, ..self };
+        match (spec.snapshot, &spec.provenance.snapshot) {
+            (true, None) => Err(FieldErrors::single("snapshot", "only `trainyard submit` can freeze a tree; use repo")),
+            (false, Some(_)) => Err(FieldErrors::single("provenance.snapshot", "needs snapshot")),
+            (true, _) if spec.subfolder().is_none() => Err(FieldErrors::single("cwd", "is not in the snapshot")),
+            _ => Ok(spec),
+        }
+    }
+}
+
+fn stays_inside(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+/// What is before the `@` of an HTTP URL. It may be a token.
+pub(super) fn login(url: &str) -> Option<&str> {
+    let rest = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"))?;
+    Some(rest.split('/').next()?.rsplit_once('@')?.0)
+}

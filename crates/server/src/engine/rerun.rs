@@ -1,0 +1,72 @@
+//! A new job with the code, data, image and packages of an earlier one.
+
+use trainyard_model::access::Caller;
+use trainyard_model::api::Rerun;
+use trainyard_model::manifest::Manifest;
+use trainyard_model::spec::{FieldErrors, Spec};
+use trainyard_model::{JobId, Remark, Timestamp};
+
+use super::Engine;
+use super::submit::Admitted;
+use crate::Error;
+use crate::store::{Entry, Idempotency};
+
+impl Engine {
+    pub(crate) fn rerun(
+        &mut self,
+        earlier: Manifest,
+        Rerun { params }: Rerun,
+        (by, once): (Caller, Option<Idempotency>),
+        now: Timestamp,
+    ) -> Result<JobId, Error> {
+        if let Some(id) = self.submitted_before(once.as_ref())? {
+            return Ok(id);
+        }
+        let Entry { job, terms } = self.entry(earlier.job)?;
+        // An admin would run another's code with an admin's rights.
+        if job.owner != by.user {
+            return Err(Error::Forbidden(format!("job {} belongs to {}, who alone can rerun it", job.id, job.owner)));
+        }
+        let mut spec = Spec {
+            hold: false,
+            now: false,
+            after: if job.attempts().is_empty() { self.store.spec(&job)?.after } else { Vec::new() },
+            max_running: None,
+            ..self.store.spec(&job)?.with_params(params)?
+        };
+        spec.priority = spec.priority.min(self.limits.max_priority.unwrap_or(i32::MAX));
+        self.check_size(&spec)?;
+        for (name, input) in &spec.input {
+            let gone = |_| FieldErrors::single(&format!("input.{name}"), format!("job {} has been pruned", input.job));
+            self.resolve(&input.job, &by.user).map_err(gone)?;
+        }
+        let warnings = uncertainties(&spec, &earlier).into_iter().collect();
+        let provenance = &mut spec.provenance;
+        (provenance.rerun_of, provenance.script) = (Some(job.id), earlier.code.script);
+        provenance.image = earlier.image.or(provenance.image.take());
+        if let Some(dependencies) = earlier.dependencies.filter(|_| spec.install_deps) {
+            provenance.packages = dependencies.packages;
+        }
+        let (origin, site) = (self.store.origin(job.batch)?, terms.needs.site.clone());
+        self.enqueue(Admitted { spec, origin, site, warnings }, &by, once.as_ref(), now)
+    }
+}
+
+fn uncertainties(spec: &Spec, earlier: &Manifest) -> Option<Remark> {
+    let commit =
+        earlier.code.git.as_ref().map(|git| {
+            format!(", which was at commit {:.12}{}", git.commit, if git.dirty { " with changes" } else { "" })
+        });
+    let code = spec.cwd.as_ref().filter(|_| !spec.is_frozen());
+    let cards = earlier.machine.as_ref().and_then(|it| it.gpus.first()?.name.as_ref()).map(|name| format!(" ({name})"));
+    let all = [
+        code.map(|folder| format!("the code in {folder}{}", commit.unwrap_or_default())),
+        (!spec.install_deps && spec.image.is_none()).then(|| "the installed packages".to_owned()),
+        (!spec.link.is_empty()).then(|| "what is at the linked paths".to_owned()),
+        (!spec.mount.is_empty()).then(|| "what is at the mounted paths".to_owned()),
+        spec.setup.as_ref().map(|_| "what its setup line brings".to_owned()),
+        (spec.gpus > 0).then(|| format!("the kind of GPU{}, its driver and its rounding", cards.unwrap_or_default())),
+    ];
+    let list = all.into_iter().flatten().reduce(|list, item| list + "; " + &item)?;
+    Some(Remark::new("may_differ", format!("these may differ from job {}: {list}", earlier.job)))
+}

@@ -1,0 +1,196 @@
+//! One owner's part of a node's cache. Each entry is a folder that is named by its kind and its hash.
+//!
+//! | Entry | Holds |
+//! |---|---|
+//! | `code-HASH` | Nothing. It keeps that snapshot's objects in `.store`. |
+//! | `data-HASH`, `env-HASH-N` | `files`, and a `seal` once those are whole. |
+//! | `repo-HASH` | A bare repository. |
+//! | `image-HASH` | A note of the warm image, which podman has. |
+//! | `models` | The caches of containers. |
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use trainyard_content::{Seal, Store, cannot, disk};
+use trainyard_model::content::Digest;
+
+use crate::news::Reporter;
+
+pub(crate) const MODELS: &str = "models";
+const FILES: &str = "files";
+const SEAL: &str = "seal";
+/// What the seal is renamed to when a stamp has changed.
+const DOUBTED: &str = "seal.doubted";
+const ELSEWHERE: &str = "elsewhere.json";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cache(pub PathBuf);
+
+/// An entry, which is this process's alone for as long as it has this.
+pub(crate) struct Slot {
+    pub(crate) name: String,
+    pub(crate) path: PathBuf,
+    _lock: File,
+}
+
+/// What an entry takes up outside its folder.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Elsewhere {
+    pub(crate) size: u64,
+    pub(crate) image: Option<String>,
+}
+
+/// An entry, to one who has to make room.
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub name: String,
+    pub used_at: SystemTime,
+    pub size: u64,
+    /// For podman to remove with it.
+    pub image: Option<String>,
+}
+
+impl Cache {
+    pub(crate) fn store(&self) -> Store {
+        Store::at(self.0.join(".store"))
+    }
+
+    /// The entry of a data set, and its files.
+    pub(crate) fn data(&self, tree: Digest) -> (PathBuf, PathBuf) {
+        let entry = self.0.join(format!("data-{tree}"));
+        (entry.clone(), entry.join(FILES))
+    }
+
+    /// Waits for whoever has it, and is most likely making just what is needed.
+    pub(crate) fn take(&self, name: &str, reporter: Option<&Reporter>) -> io::Result<Slot> {
+        let lock = self.lock_file(name)?;
+        if !is_won(lock.try_lock())? {
+            reporter.map(|it| it.doing("waiting for another job, which is preparing the same")).transpose()?;
+            lock.lock()?;
+        }
+        lock.set_modified(SystemTime::now())?;
+        let path = self.0.join(name);
+        fs::create_dir_all(&path).map_err(cannot("create", &path))?;
+        Ok(Slot { name: name.to_owned(), path, _lock: lock })
+    }
+
+    pub fn items(&self) -> Vec<Item> {
+        let item = |name: String| {
+            let Elsewhere { size, image } = read(&self.0.join(&name).join(ELSEWHERE)).unwrap_or_default();
+            let (used_at, size) = (self.used_at(&name), size + disk::size(&self.0.join(&name)));
+            Item { name, used_at, size, image }
+        };
+        self.names().map(item).collect()
+    }
+
+    /// Says whether it has gone. One that a job has taken `since` stays.
+    pub fn evict(&self, item: &Item, since: SystemTime) -> io::Result<bool> {
+        let (lock, path) = (self.lock_file(&item.name)?, self.0.join(&item.name));
+        if !is_won(lock.try_lock())? || self.used_at(&item.name) >= since {
+            return Ok(false);
+        }
+        [path.join(SEAL), path.join(DOUBTED), path].iter().try_for_each(|path| disk::remove(path)).map(|()| true)
+    }
+
+    /// Removes the objects that no entry needs, other than those that count as `gone`. Gives their size.
+    pub fn sweep(&self, gone: &BTreeSet<String>, dry_run: bool) -> io::Result<u64> {
+        let trees =
+            self.names().filter(|name| !gone.contains(name)).filter_map(|it| it.split_once('-')?.1.parse().ok());
+        self.store().sweep(&trees.collect(), dry_run)
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        let names = disk::children(&self.0).into_iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+        names.filter(|name| !name.starts_with('.'))
+    }
+
+    fn used_at(&self, name: &str) -> SystemTime {
+        self.0.join(".locks").join(name).metadata().and_then(|it| it.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    /// It outlives its entry, since someone may be waiting for it.
+    fn lock_file(&self, name: &str) -> io::Result<File> {
+        let locks = self.0.join(".locks");
+        let open = |()| File::options().append(true).create(true).open(locks.join(name));
+        fs::create_dir_all(&locks).and_then(open).map_err(cannot("write to", &self.0))
+    }
+}
+
+impl Item {
+    /// Fetching it again may take days, so it does not go merely because no job refers to it.
+    pub fn is_precious(&self) -> bool {
+        self.name == MODELS
+    }
+
+    /// Its room comes free only with [`Cache::sweep`].
+    pub fn is_in_store(&self) -> bool {
+        self.name.starts_with("code-")
+    }
+}
+
+impl Slot {
+    pub(crate) fn files(&self) -> PathBuf {
+        self.path.join(FILES)
+    }
+
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.path.join(SEAL).exists()
+    }
+
+    /// Present if it has ever been whole.
+    pub(crate) fn last_seal(&self) -> Option<Seal> {
+        [SEAL, DOUBTED].iter().find_map(|name| Seal::load(&self.path.join(name)).ok())
+    }
+
+    pub(crate) fn seal(&self, seal: &Seal) -> io::Result<()> {
+        disk::sync_filesystem(&self.path)?;
+        seal.save(&self.path.join(SEAL))?;
+        disk::remove(&self.path.join(DOUBTED))
+    }
+
+    /// For damage that no stamp shows. Nothing is then known of any file.
+    pub(crate) fn break_seal(&self) -> io::Result<()> {
+        Seal::default().save(&self.path.join(DOUBTED))?;
+        disk::remove(&self.path.join(SEAL))
+    }
+
+    pub(crate) fn note(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        disk::replace(&self.path.join(name), &serde_json::to_vec(value)?)
+    }
+
+    pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        read(&self.path.join(name))
+    }
+
+    pub(crate) fn note_elsewhere(&self, elsewhere: &Elsewhere) -> io::Result<()> {
+        self.note(ELSEWHERE, elsewhere)
+    }
+
+    pub(crate) fn elsewhere(&self) -> Elsewhere {
+        self.read(ELSEWHERE).unwrap_or_default()
+    }
+}
+
+/// The last look before a job starts, by stamps alone. An entry that fails it is hashed when a job next prepares.
+pub fn are_intact(entries: &[PathBuf]) -> bool {
+    let is_broken = |entry: &&PathBuf| !Seal::is_unbroken(&entry.join(SEAL), &entry.join(FILES));
+    let broken: Vec<_> = entries.iter().filter(is_broken).collect();
+    broken.iter().for_each(|entry| drop(fs::rename(entry.join(SEAL), entry.join(DOUBTED))));
+    broken.is_empty()
+}
+
+fn read<T: DeserializeOwned>(file: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(file).ok()?).ok()
+}
+
+fn is_won(attempt: Result<(), TryLockError>) -> io::Result<bool> {
+    match attempt {
+        Err(TryLockError::WouldBlock) => Ok(false),
+        attempt => Ok(attempt.map(|()| true)?),
+    }
+}

@@ -1,0 +1,84 @@
+//! `install_deps`: one environment or warm image for each hash of a project's dependencies.
+//!
+//! The project itself is never installed there, since the next job has other code. It goes on PYTHONPATH.
+
+mod environment;
+mod project;
+mod requirements;
+mod warm;
+
+use std::io;
+use std::path::Path;
+
+use project::Project;
+use trainyard_content::disk;
+use trainyard_model::manifest::{Fact, Image};
+use trainyard_model::{count, some_of};
+
+use crate::news::{self, Reporter};
+use crate::{News, Order, Staged};
+
+/// Python writes these wherever it may, and they change nothing that it does.
+pub(crate) const BYTECODE: &str = "__pycache__";
+/// In an entry of the cache: its [`Dependencies`].
+const RECORD: &str = "dependencies.json";
+
+/// Looks from `cwd` up to `top`.
+pub(crate) fn provide(
+    order: &Order,
+    (cwd, top): (&Path, &Path),
+    image: Option<Image>,
+    staged: &mut Staged,
+    reporter: &Reporter,
+) -> io::Result<()> {
+    let project = Project::find(cwd, top)?;
+    let importable = |folder: &Path| Some(folder.join("src")).filter(|src| src.is_dir()).unwrap_or(folder.into());
+    staged.python_path = project.requirements.importable.iter().map(|folder| importable(folder)).collect();
+    let got = match image {
+        Some(image) => warm::provide(order, (&project, top), image, staged, reporter)?,
+        None => environment::provide(order, &project, staged, reporter)?,
+    };
+    let wanted = &order.spec.provenance.packages;
+    if let others @ [_, ..] = &differences(wanted, &got.packages)[..] {
+        let (number, names) = (count(others.len(), "package"), some_of(others));
+        news::warn("not_repeatable", format!("it differs from the job that it repeats in {number}: {names}"))?;
+    }
+    News::Fact(Fact::Dependencies(got)).send()
+}
+
+/// None if nothing is `wanted`. The installer's own packages do not count.
+fn differences<'a>(wanted: &'a [String], got: &'a [String]) -> Vec<&'a String> {
+    let lacking = wanted.iter().filter(|package| !got.contains(package));
+    let extra = got.iter().filter(|package| !wanted.is_empty() && !wanted.contains(package));
+    lacking
+        .chain(extra)
+        .filter(|it| !["pip==", "setuptools==", "wheel=="].iter().any(|own| it.starts_with(own)))
+        .collect()
+}
+
+/// The packages of a venv or a conda environment, from the names of their records.
+pub fn installed_in(prefix: &Path) -> Vec<String> {
+    let stems = |folder: &Path, suffix: &str| {
+        let stem = |path: std::path::PathBuf| Some(path.file_name()?.to_str()?.strip_suffix(suffix)?.to_owned());
+        disk::children(folder).into_iter().filter_map(stem).collect::<Vec<_>>()
+    };
+    let pythons = disk::children(&prefix.join("lib"))
+        .into_iter()
+        .filter(|it| it.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python")));
+    let wheels = pythons.flat_map(|python| stems(&python.join("site-packages"), ".dist-info"));
+    let wheels = wheels.filter_map(|stem| stem.rsplit_once('-').map(|(name, version)| pin(name, version)));
+    let condas = stems(&prefix.join("conda-meta"), ".json").into_iter().map(|stem| {
+        let mut parts: Vec<_> = stem.rsplitn(3, '-').collect();
+        parts.reverse();
+        parts.join("=")
+    });
+    wheels.chain(condas).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+fn pin(name: &str, version: &str) -> String {
+    format!("{}=={version}", name.to_lowercase().replace(['_', '.'], "-"))
+}
+
+fn platform() -> String {
+    format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH)
+}

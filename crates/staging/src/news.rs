@@ -1,0 +1,80 @@
+use std::io::{self, ErrorKind, Write};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use trainyard_model::Remark;
+use trainyard_model::content::Want;
+use trainyard_model::manifest::{Fact, PhaseName};
+
+use crate::Staged;
+
+/// A line of JSON from a staging process.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    Fact(Fact),
+    /// The job's waiting reason.
+    Doing(Remark),
+    Warning(Remark),
+    /// It now reads a pack of these objects, in any order, from its stdin.
+    Want(Want),
+    /// For a cause that may pass, such as a full disk.
+    Hindered(Remark),
+    Failed(Remark),
+    Done(Box<Staged>),
+}
+
+impl News {
+    pub fn send(&self) -> io::Result<()> {
+        io::stdout().write_all((serde_json::to_string(self)? + "\n").as_bytes())
+    }
+}
+
+/// Knows the phase, which is the kind of all that it says.
+pub(crate) struct Reporter(PhaseName);
+
+impl Reporter {
+    pub(crate) fn run(work: impl FnOnce(&mut Self) -> io::Result<Staged>) -> io::Result<()> {
+        let mut reporter = Self(PhaseName::Code);
+        match work(&mut reporter) {
+            Ok(staged) => News::Done(staged.into()),
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                News::Hindered(reporter.remark(error.to_string()))
+            }
+            Err(error) => News::Failed(reporter.remark(error.to_string())),
+        }
+        .send()
+    }
+
+    pub(crate) fn begin(&mut self, phase: PhaseName, doing: &str) -> io::Result<()> {
+        self.0 = phase;
+        News::Fact(Fact::Phase(phase, SystemTime::now().into())).send()?;
+        self.doing(doing)
+    }
+
+    /// For the rest of a phase that another process has begun.
+    pub(crate) fn blame(&mut self, phase: PhaseName) {
+        self.0 = phase;
+    }
+
+    pub(crate) fn doing(&self, what: &str) -> io::Result<()> {
+        News::Doing(self.remark(what.to_owned())).send()
+    }
+
+    /// As [`Reporter::doing`], and in the job's log too.
+    pub(crate) fn announce(&self, what: &str) -> io::Result<()> {
+        log(what);
+        self.doing(what)
+    }
+
+    fn remark(&self, summary: String) -> Remark {
+        Remark::new(self.0.as_str(), summary)
+    }
+}
+
+pub(crate) fn warn(kind: &str, summary: String) -> io::Result<()> {
+    News::Warning(Remark::new(kind, summary)).send()
+}
+
+pub(crate) fn log(line: &str) {
+    let _ = io::stderr().write_all(format!("trainyard: {line}\n").as_bytes());
+}

@@ -1,0 +1,141 @@
+//! Code from a git revision. Each URL has a mirror in the cache, and a job gets a repository with its one commit.
+
+use std::io;
+use std::path::Path;
+use std::process::Command;
+
+use trainyard_content::{disk, hash_bytes};
+use trainyard_model::spec::Git;
+
+use crate::cache::Slot;
+use crate::news::{self, Reporter};
+use crate::{Order, tools};
+
+const MAX_NESTING: u8 = 8;
+/// Not all refs: those of a forge's pull requests can outweigh the repository.
+const MIRRORED: [&str; 2] = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
+const FETCHED: &str = "refs/fetched";
+
+/// Gives the commit.
+pub(crate) fn check_out(order: &Order, url: &str, reporter: &Reporter) -> io::Result<String> {
+    let Order { spec, work, .. } = order;
+    let pinned = spec.provenance.git.as_ref().map(|git| git.commit.as_str());
+    if let Some(commit) = work.code_there().filter(|there| pinned == Some(there)) {
+        return Ok(commit);
+    }
+    work.make_room_for_code()?;
+    let rev = pinned.or(spec.rev.as_deref()).unwrap_or("HEAD");
+    let commit = Checkout { order, reporter }.make(url, rev, &work.code(), MAX_NESTING)?;
+    news::log(&format!("checked out commit {commit}"));
+    work.finish_code(&commit, spec).map(|()| commit)
+}
+
+struct Checkout<'a> {
+    order: &'a Order,
+    reporter: &'a Reporter,
+}
+
+impl Checkout<'_> {
+    fn make(&self, url: &str, rev: &str, to: &Path, nesting: u8) -> io::Result<String> {
+        let Order { cache, work, .. } = self.order;
+        let mirror = cache.take(&format!("repo-{:.16}", hash_bytes(url.as_bytes())), Some(self.reporter))?;
+        work.note_use(&mirror)?;
+        let provide =
+            || self.resolve(&mirror, url, rev).and_then(|commit| self.copy(&mirror, &commit, to).map(|()| commit));
+        // git checks each object's hash on the way, so an altered mirror shows as an error.
+        let commit = provide().or_else(|error| match self.ask(&mirror.files(), &["fsck", "--no-dangling"]) {
+            Err(damage) if mirror.files().exists() => {
+                news::warn("repaired", format!("the node's mirror was damaged, and was fetched again; {damage}"))?;
+                [&mirror.files(), to].into_iter().try_for_each(disk::remove).and_then(|()| provide())
+            }
+            _ => Err(error),
+        })?;
+        drop(mirror);
+        self.ask(to, &["config", "--", "remote.origin.url", url])?;
+        self.ask(to, &["checkout", "--quiet", "--detach", &commit])?;
+        if to.join(".gitmodules").exists() {
+            let nesting =
+                nesting.checked_sub(1).ok_or_else(|| io::Error::other("its submodules are nested too deep"))?;
+            self.add_submodules(to, is_local(url), nesting)?;
+        }
+        Ok(commit)
+    }
+
+    /// A commit that the mirror has needs no network. Any other name may have moved.
+    fn resolve(&self, mirror: &Slot, url: &str, rev: &str) -> io::Result<String> {
+        let bare = &mirror.files();
+        // We have the entry's lock, so git's own are those of a fetch that was killed.
+        disk::walk(bare, |path, _| {
+            let is_lock = path.extension().is_some_and(|it| it == "lock");
+            is_lock.then(|| disk::remove(path)).transpose().map(|_| !path.ends_with("objects"))
+        })?;
+        let look_up =
+            |name: &str| self.ask(bare, &["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")]);
+        if let Some(commit) = Git::is_commit(rev).then(|| look_up(&format!("refs/kept/{rev}")).ok()).flatten() {
+            return Ok(commit);
+        }
+        self.reporter.doing("fetching its repository")?;
+        self.ask(&mirror.path, &["init", "--quiet", "--bare", "--template=", "files"])?;
+        let fetch = |refs: &[&str]| self.ask(bare, &[&["fetch", "--quiet", "--prune", "--", url], refs].concat());
+        fetch(&MIRRORED).map_err(|error| io::Error::other(format!("cannot fetch its repository: {error}")))?;
+        let by_itself = || fetch(&[&format!("+{rev}:{FETCHED}")]).and_then(|_| look_up(FETCHED));
+        let found = if rev == "HEAD" { by_itself() } else { look_up(rev).or_else(|_| by_itself()) };
+        let commit = found.map_err(|_| io::Error::other(format!("its repository has no revision {rev:?}")))?;
+        // For a rerun, after the branch has been rewritten.
+        self.ask(bare, &["update-ref", &format!("refs/kept/{commit}"), &commit]).map(|_| commit)
+    }
+
+    fn copy(&self, mirror: &Slot, commit: &str, to: &Path) -> io::Result<()> {
+        std::fs::create_dir_all(to)?;
+        self.ask(to, &["init", "--quiet", "--template="])?;
+        let (from, name) = (mirror.files().to_string_lossy().into_owned(), format!("refs/kept/{commit}"));
+        self.ask(to, &["-c", "protocol.file.allow=always", "fetch", "--quiet", "--depth=1", "--", &from, &name])
+            .map(drop)
+    }
+
+    fn add_submodules(&self, parent: &Path, parent_is_local: bool, nesting: u8) -> io::Result<()> {
+        // This works out the relative URLs.
+        self.ask(parent, &["submodule", "--quiet", "init"])?;
+        let (index, paths) = (
+            self.ask(parent, &["ls-files", "--stage", "-z"])?,
+            self.ask(parent, &["config", "-z", "--file=.gitmodules", "--list"])?,
+        );
+        for (commit, path) in index.split('\0').filter_map(|line| line.strip_prefix("160000 ")?.split_once(" 0\t")) {
+            let key = paths.split('\0').find_map(|line| line.strip_suffix(path)?.strip_suffix(".path\n"));
+            let Some(url) = key.and_then(|key| self.ask(parent, &["config", "--get", &format!("{key}.url")]).ok())
+            else {
+                continue;
+            };
+            // As git does by default: a repository from elsewhere must not pull in the node's files.
+            if is_local(&url) && !parent_is_local {
+                return Err(io::Error::other(format!("its submodule {path} is a path on the node, {url}")));
+            }
+            let made = self.make(&url, commit, &parent.join(path), nesting);
+            made.map_err(|error| io::Error::new(error.kind(), format!("submodule {path}: {error}")))?;
+        }
+        Ok(())
+    }
+
+    fn ask(&self, folder: &Path, arguments: &[&str]) -> io::Result<String> {
+        tools::ask(self.git(folder).args(arguments))
+    }
+
+    fn git(&self, folder: &Path) -> Command {
+        let mut git = tools::command(&self.order.env, "git");
+        // The cache may be inside a repository, such as a home folder's.
+        git.env("GIT_TERMINAL_PROMPT", "0").env("GIT_CEILING_DIRECTORIES", folder.parent().unwrap_or(folder));
+        git.arg("-C").arg(folder).args([
+            "-c",
+            "gc.auto=0",
+            "-c",
+            "maintenance.auto=false",
+            "-c",
+            "safe.bareRepository=all",
+        ]);
+        git
+    }
+}
+
+fn is_local(url: &str) -> bool {
+    url.starts_with("file:") || url.split('/').next().is_none_or(|first| !first.contains(':'))
+}

@@ -1,0 +1,137 @@
+//! Running the user's own programs.
+
+use std::fmt::Write;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use serde::{Deserialize, Serialize};
+use trainyard_model::spec::{Git, Table, shell};
+
+/// Each would turn a tool to the environment or the repository that the submitter happened to be in.
+const MISLEADING: [&str; 14] = [
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "PYTHONDONTWRITEBYTECODE",
+    "PYTHONPYCACHEPREFIX",
+    "PIP_USER",
+    "PIP_TARGET",
+    "PIP_PREFIX",
+    "UV_SYSTEM_PYTHON",
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+];
+
+/// The first executable file of this name in the `folders`.
+pub fn search(folders: impl Iterator<Item = PathBuf>, program: &str) -> Option<PathBuf> {
+    let is_executable =
+        |path: &PathBuf| path.is_file() && accessat(CWD, path, Access::EXEC_OK, AtFlags::EACCESS).is_ok();
+    folders.map(|folder| folder.join(program)).find(is_executable)
+}
+
+pub(crate) fn find(env: &Table, program: &str) -> Option<PathBuf> {
+    search(std::env::split_paths(env.get("PATH")?).filter(|folder| folder.is_absolute()), program)
+}
+
+pub(crate) fn command(env: &Table, program: impl AsRef<Path>) -> Command {
+    let mut command = Command::new(program.as_ref());
+    command.env_clear().envs(env.iter().filter(|(name, _)| !MISLEADING.contains(&name.as_str()))).stdin(Stdio::null());
+    command
+}
+
+/// All that it prints goes to the job's log. `task` is what it could not do if it fails.
+pub(crate) fn run(command: &mut Command, task: &str) -> io::Result<()> {
+    match command.stdout(io::stderr()).status().map_err(cannot_start(command))? {
+        status if status.success() => Ok(()),
+        status => Err(io::Error::other(format!("{} could not {task} ({status})", name(command)))),
+    }
+}
+
+/// Gives what it prints. An error has its own words.
+pub(crate) fn ask(command: &mut Command) -> io::Result<String> {
+    let output = command.output().map_err(cannot_start(command))?;
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let is_error = |line: &&str| ["fatal: ", "Error: "].iter().any(|mark| line.starts_with(mark));
+    let line = complaint.lines().find(is_error).or_else(|| complaint.lines().next_back());
+    let line = line.map_or(output.status.to_string(), |it| it.trim_start_matches("fatal: ").replacen("Error: ", "", 1));
+    Err(io::Error::other(format!("{}: {line:.500}", name(command))))
+}
+
+fn name(command: &Command) -> String {
+    Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn cannot_start(command: &Command) -> impl FnOnce(io::Error) -> io::Error {
+    |error| match error.kind() {
+        io::ErrorKind::NotFound => io::Error::other(format!("{} is not installed on this node", name(command))),
+        _ => io::Error::other(format!("cannot start {}: {error}", name(command))),
+    }
+}
+
+/// Lines for `sh` that set these. On podman's command line anyone could read the values, and a commit would keep them.
+pub fn exports<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
+    };
+    variables.into_iter().filter(|(name, _)| is_name(name)).fold(String::new(), |mut lines, (name, value)| {
+        let _ = writeln!(lines, "export {name}={}", shell::quote(value));
+        lines
+    })
+}
+
+/// The top of the git working tree that holds `folder`.
+pub fn work_tree(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|folder| folder.join(".git").exists())
+}
+
+/// Its output is for [`parse_git_status`].
+pub fn git_status(env: &Table, folder: &Path) -> Command {
+    let mut git = command(env, "git");
+    git.current_dir(folder).args(["--no-optional-locks", "status", "--porcelain=v2", "--branch", "--no-ahead-behind"]);
+    git.args(["--untracked-files=normal", "--no-renames"]).stderr(Stdio::null());
+    git
+}
+
+/// Its first few lines are enough. A repository without a commit gives nothing.
+pub fn parse_git_status(output: &[u8]) -> Option<Git> {
+    let output = String::from_utf8_lossy(output);
+    let commit = output.lines().find_map(|line| line.strip_prefix("# branch.oid ")).filter(|it| Git::is_commit(it))?;
+    Some(Git { commit: commit.to_owned(), dirty: output.lines().any(|line| !line.starts_with('#')) })
+}
+
+/// podman, as the owner of one attempt calls it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Engine {
+    pub env: Table,
+    /// Of the attempt's container, whether that builds an image or runs the job.
+    pub container: String,
+}
+
+impl Engine {
+    pub fn podman(&self, arguments: &[&str]) -> Command {
+        let mut podman = command(&self.env, "podman");
+        podman.args(arguments).current_dir("/");
+        podman
+    }
+
+    /// With what all of our containers have in common. Without root, a container's root is the owner.
+    pub fn container_command(&self, verb: &str) -> Command {
+        let mut podman = self.podman(&[verb, "--name", &self.container, "--replace", "--pull=never", "--user=0:0"]);
+        podman.args(["--network=host", "--security-opt=label=disable", "--log-driver=none", "--entrypoint=sh"]);
+        podman
+    }
+
+    /// Gives what it prints, and fails with its own words.
+    pub fn ask(command: &mut Command) -> io::Result<String> {
+        ask(command)
+    }
+}

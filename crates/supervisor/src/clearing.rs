@@ -1,0 +1,120 @@
+//! The node's part of `prune`. Whatever is an owner's is removed with that owner's rights.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use trainyard_content::disk;
+use trainyard_model::Remark;
+use trainyard_model::prune::{Clearing, Eviction, Freed, Litter, Part, Pruned};
+use trainyard_staging::{Cache, Engine, Item, WorkFolder};
+
+use crate::container;
+use crate::errand::Places;
+use crate::owner::Owner;
+
+/// `jobs` in its answer are those whose litter is gone.
+pub(crate) fn clear(Clearing { litter, cache, dry_run }: &Clearing, places: &Places) -> Pruned {
+    let mut pruned = Pruned::default();
+    for litter in litter {
+        match clear_litter(litter, places, *dry_run, &mut pruned.freed) {
+            Ok(()) => pruned.jobs.push(litter.job),
+            Err(error) => pruned.warnings.push(Remark::new("left", format!("job {}: {error}", litter.job))),
+        }
+    }
+    if let Some(Err(error)) = cache.as_ref().map(|eviction| evict(eviction, places, *dry_run, &mut pruned.freed)) {
+        pruned.warnings.push(Remark::new("left", format!("the cache: {error}")));
+    }
+    pruned
+}
+
+fn clear_litter(litter: &Litter, places: &Places, dry_run: bool, freed: &mut Freed) -> io::Result<()> {
+    for attempt in litter.attempts.iter().filter(|_| litter.has(Part::Logs)) {
+        freed.logs += disk::clear_but(&places.logs.join(attempt.to_string()), litter.spared(), dry_run)?;
+    }
+    let wanted = litter.has(Part::Work) || litter.has(Part::Outputs);
+    for folder in litter.output_dirs.iter().filter(|_| wanted) {
+        let work = WorkFolder::beside(folder);
+        if !folder.exists() && !work.0.exists() {
+            continue;
+        }
+        if folder.parent() != Some(&places.outputs) || folder.ends_with("..") {
+            return Err(io::Error::other(format!(
+                "{} is not in the node's present folder of outputs",
+                folder.display()
+            )));
+        }
+        let owner = Owner::find(&litter.owner).map_err(io::Error::other)?;
+        if litter.has(Part::Outputs) {
+            freed.outputs += owner.clear(folder, dry_run)?;
+            freed.work += owner.clear(&work.0, dry_run)?;
+        } else {
+            freed.work += owner.act(|| work.trim(dry_run))??;
+        }
+    }
+    Ok(())
+}
+
+/// One owner's part of the cache.
+struct Share {
+    name: String,
+    owner: Owner,
+    cache: Cache,
+    /// The entries that any job's folder refers to, and those that an attempt does.
+    used: BTreeSet<String>,
+    busy: BTreeSet<String>,
+    gone: BTreeSet<String>,
+}
+
+fn evict(eviction: &Eviction, places: &Places, dry_run: bool, freed: &mut Freed) -> io::Result<()> {
+    let mut shares = shares(eviction, places)?;
+    let mut items: Vec<(usize, Item)> = Vec::new();
+    for (at, Share { owner, cache, .. }) in shares.iter().enumerate() {
+        items.extend(owner.act(|| cache.items())?.into_iter().map(|item| (at, item)));
+    }
+    let is_unused =
+        |shares: &[Share], at: usize, item: &Item| !item.is_precious() && !shares[at].used.contains(&item.name);
+    items.sort_by_cached_key(|(at, item)| (!is_unused(&shares, *at, item), item.used_at));
+
+    let mut left: u64 = items.iter().map(|(_, item)| item.size).sum();
+    for (at, item) in items {
+        let is_due = is_unused(&shares, at, &item) || eviction.down_to.is_some_and(|most| left > most || most == 0);
+        let Share { name, owner, cache, busy, gone, .. } = &mut shares[at];
+        if !is_due || busy.contains(&item.name) || !(dry_run || owner.act(|| cache.evict(&item, places.seen_at))??) {
+            continue;
+        }
+        if let Some(image) = item.image.as_ref().filter(|_| !dry_run) {
+            let mut remove = container::engine(name, &places.tools, String::new()).podman(&["rmi", "--", image]);
+            // Its owner may have removed it, or built on it.
+            let _ = Engine::ask(owner.equip(&mut remove));
+        }
+        left -= item.size;
+        freed.cache += if item.is_in_store() { 0 } else { item.size };
+        gone.insert(item.name);
+    }
+    shares.iter().try_for_each(|it| it.owner.act(|| it.cache.sweep(&it.gone, dry_run))?.map(|size| freed.cache += size))
+}
+
+fn shares(eviction: &Eviction, places: &Places) -> io::Result<Vec<Share>> {
+    let is_work = |path: &PathBuf| path.extension().is_some_and(|it| it == WorkFolder::EXTENSION);
+    let mut folders: BTreeMap<_, _> =
+        disk::children(&places.outputs).into_iter().filter(is_work).map(|it| (it, false)).collect();
+    for folder in &eviction.gone {
+        folders.remove(&WorkFolder::beside(folder).0);
+    }
+    folders.extend(places.busy.iter().map(|folder| (WorkFolder::beside(folder).0, true)));
+
+    let is_wanted = |path: &Path| eviction.owner.as_ref().is_none_or(|owner| path.ends_with(disk::name_for(owner)));
+    let mut shares = Vec::new();
+    for path in disk::children(&places.cache).into_iter().filter(|path| is_wanted(path)) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let Ok(owner) = Owner::find(&name) else { continue };
+        let entries = |only_busy: bool| {
+            let folders = folders.iter().filter(|&(_, &is_busy)| is_busy || !only_busy);
+            folders.flat_map(|(folder, _)| WorkFolder(folder.clone()).uses()).collect()
+        };
+        let (used, busy) = owner.act(|| (entries(false), entries(true)))?;
+        shares.push(Share { name, owner, cache: Cache(path), used, busy, gone: BTreeSet::new() });
+    }
+    Ok(shares)
+}
