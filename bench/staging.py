@@ -16,8 +16,8 @@ from queues import Queue, trainyard
 
 ROUNDS = 15
 TREE_FILES = 10_000
-# About as many as PyTorch and Transformers bring.
-PACKAGE_FILES = 20_000
+# With their bytecode, about as many files as PyTorch brings.
+PACKAGE_MODULES = 10_000
 SHARDS, SHARD_BYTES = 1000, 10 * 2**30 // 1000
 LIMITS_MS = {"resubmit": 200, "environment": 50, "data": 100}
 
@@ -61,12 +61,12 @@ def added(queue: Queue, binary: str, *flags: str) -> list[float]:
 
 def environment(queue: Queue, binary: str) -> list[float]:
     with zipfile.ZipFile("big-1-py3-none-any.whl", "w") as wheel:
-        for number in range(PACKAGE_FILES):
+        for number in range(PACKAGE_MODULES):
             wheel.writestr(f"big/part{number // 500}/folder{number // 10}/module{number}.py", f"value = {number}\n")
         wheel.writestr("big-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: big\nVersion: 1\n")
         wheel.writestr("big-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr("big-1.dist-info/RECORD", "".join(f"{name},,\n" for name in wheel.namelist()))
-    Path("requirements.txt").write_text("--no-index\n./big-1-py3-none-any.whl\n")
+    Path("requirements.txt").write_text(f"--no-index\n--find-links {Path.cwd().as_uri()}\nbig\n")
     return added(queue, binary, "--install-deps")
 
 
@@ -80,7 +80,9 @@ def data(queue: Queue, binary: str) -> list[float]:
     for file in Path().iterdir():
         file.touch()
     began = time.perf_counter()
-    add = subprocess.Popen([binary, "data", "add", "set", "."], env=queue.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    add = subprocess.Popen(
+        [binary, "data", "add", "set", "."], env=queue.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
     _, status, usage = os.wait4(add.pid, 0)
     seconds = time.perf_counter() - began
     if status != 0:
@@ -95,9 +97,11 @@ def main() -> None:
     parser.add_argument("binary")
     parser.add_argument("--uv", required=True, help="the folder that has uv")
     parser.add_argument("--dir", help="where the state folder goes; it needs 25 GB")
+    parser.add_argument("--only", choices=LIMITS_MS, action="append", help="this measure, and no other")
     arguments = parser.parse_args()
     binary, is_over = arguments.binary, False
-    for name, limit in LIMITS_MS.items():
+    for name in arguments.only or LIMITS_MS:
+        limit = LIMITS_MS[name]
         with tempfile.TemporaryDirectory(dir=arguments.dir) as folder:
             home, work = Path(folder, "home"), Path(folder, "work")
             work.mkdir()

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use indicatif::ProgressBar;
 use tokio_util::io::SyncIoBridge;
+use trainyard_client::{Client, Error};
 use trainyard_content::{KnownHashes, Parcel, Scan, hash_bytes};
 use trainyard_model::content::{Digest, MAX_DIGESTS};
 
@@ -16,6 +17,7 @@ use crate::output;
 
 /// For one request, unless a file is larger. An upload that is broken off goes on from the last of these.
 const BATCH: u64 = 256 << 20;
+const TRIES: u8 = 5;
 const CHUNK: usize = 256 * 1024;
 
 /// A tree on this host.
@@ -36,9 +38,9 @@ impl Upload {
         Ok(Self { parcel, hashes })
     }
 
-    /// Gives how many bytes it has sent.
-    pub(crate) async fn send(&self, daemon: &Connection) -> Result<u64> {
-        let missing = missing(daemon, &self.parcel).await?;
+    /// Sends those of `digests` that the server lacks, and gives their size.
+    pub(crate) async fn send(&self, daemon: &Connection, digests: &[Digest]) -> Result<u64> {
+        let missing = missing(daemon, digests).await?;
         let size = missing.iter().map(|&digest| self.parcel.size_of(digest)).sum();
         let sent = send(daemon, &self.parcel, missing, &output::bar(size, "uploading")).await;
         sent.map(|()| size).inspect_err(|error| {
@@ -49,9 +51,22 @@ impl Upload {
     }
 }
 
-pub(crate) async fn missing(daemon: &Connection, parcel: &Parcel) -> Result<Vec<Digest>> {
+/// A prune may remove what the server had when it was asked, before anything refers to it. `send_and_refer` is
+/// told whether this is the first try.
+pub(crate) async fn until_whole<T>(send_and_refer: impl AsyncFn(bool) -> Result<T>) -> Result<T> {
+    let is_incomplete = |error: &anyhow::Error| error.downcast_ref().and_then(Error::kind) == Some("incomplete");
+    let mut tries = 1;
+    loop {
+        match send_and_refer(tries == 1).await {
+            Err(error) if is_incomplete(&error) && tries < TRIES => tries += 1,
+            result => return result,
+        }
+    }
+}
+
+pub(crate) async fn missing(daemon: &Connection, digests: &[Digest]) -> Result<Vec<Digest>> {
     let mut missing = Vec::new();
-    for digests in parcel.digests().chunks(MAX_DIGESTS) {
+    for digests in digests.chunks(MAX_DIGESTS) {
         missing.extend(daemon.call(async |client| client.missing(digests).await).await?);
     }
     Ok(missing)
@@ -72,7 +87,7 @@ pub(crate) async fn send(
         };
         let count = digests.iter().take(MAX_DIGESTS).take_while(fits).count();
         let (batch, begun_at): (Arc<[_]>, _) = (digests.drain(..count).collect(), bar.position());
-        let send_batch = async |client: &trainyard_client::Client| {
+        let send_batch = async |client: &Client| {
             let ((pipe, pack), (parcel, batch)) = (tokio::io::duplex(CHUNK), (Arc::clone(parcel), Arc::clone(&batch)));
             bar.set_position(begun_at);
             let mut pipe = bar.wrap_write(BufWriter::with_capacity(CHUNK, SyncIoBridge::new(pipe)));

@@ -6,18 +6,39 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use sha2::{Digest as _, Sha256};
+use ring::digest::{Context, SHA256};
 use trainyard_model::content::Digest;
 
 const CHUNK: usize = 128 * 1024;
 
+/// ring's assembly is far ahead of portable code on a CPU without SHA instructions.
+pub struct Hasher(Context);
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(Context::new(&SHA256))
+    }
+}
+
+impl Hasher {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> Digest {
+        Digest(self.0.finish().as_ref().as_chunks().0[0])
+    }
+}
+
 pub fn hash_bytes(bytes: &[u8]) -> Digest {
-    Digest(Sha256::digest(bytes).into())
+    let mut hasher = Hasher::default();
+    hasher.update(bytes);
+    hasher.finish()
 }
 
 /// Gives the hash and the length of what it has copied.
 pub fn copy_hashed(from: impl Read, to: impl Write) -> io::Result<(Digest, u64)> {
-    struct Tee<W>(Sha256, W);
+    struct Tee<W>(Hasher, W);
     impl<W: Write> Write for Tee<W> {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
             self.0.update(bytes);
@@ -28,9 +49,9 @@ pub fn copy_hashed(from: impl Read, to: impl Write) -> io::Result<(Digest, u64)>
             self.1.flush()
         }
     }
-    let mut tee = Tee(Sha256::new(), to);
+    let mut tee = Tee(Hasher::default(), to);
     let length = io::copy(&mut io::BufReader::with_capacity(CHUNK, from), &mut tee)?;
-    Ok((Digest(tee.0.finalize().into()), length))
+    Ok((tee.0.finish(), length))
 }
 
 pub fn hash_file(path: &Path) -> io::Result<Digest> {

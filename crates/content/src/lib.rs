@@ -15,9 +15,9 @@ mod store;
 use std::io;
 use std::path::Path;
 
-pub use hash::{copy_hashed, hash_bytes, hash_file, in_parallel};
+pub use hash::{Hasher, copy_hashed, hash_bytes, hash_file, in_parallel};
 pub use listing::{Entry, Listings};
-pub use scan::{IGNORE_FILE, Parcel, Scan};
+pub use scan::{IGNORE_FILE, Parcel, Scan, is_environment};
 pub use seal::{Fingerprint, Seal};
 pub use stamp::KnownHashes;
 pub use store::Store;

@@ -14,13 +14,16 @@ pub fn write_bytes(to: &mut impl Write, digest: Digest, bytes: &[u8]) -> io::Res
     to.write_all(bytes)
 }
 
-/// Fails with `InvalidData` if the file turns out to have another hash.
-pub fn write_file(to: &mut impl Write, digest: Digest, path: &Path) -> io::Result<()> {
+/// Its first `length` bytes, so that a log may grow meanwhile. Fails with `InvalidData` if they have another hash.
+pub fn write_file(to: &mut impl Write, digest: Digest, path: &Path, length: u64) -> io::Result<()> {
     let file = hash::open(path).map_err(cannot("read", path))?;
-    let length = file.metadata()?.len();
     writeln!(to, "{digest} {length}")?;
     let is_same = copy_hashed(file.take(length), to)? == (digest, length);
-    if is_same { Ok(()) } else { Err(invalid(format!("{} has changed since it was hashed", path.display()))) }
+    if is_same {
+        Ok(())
+    } else {
+        Err(invalid(format!("{} is being changed; wait for that, or leave it out", path.display())))
+    }
 }
 
 /// One that has yet to be read.
@@ -42,6 +45,10 @@ pub fn next<R: BufRead>(pack: &mut R) -> io::Result<Option<Object<'_, R>>> {
 }
 
 impl<R: Read> Object<'_, R> {
+    pub fn size(&self) -> u64 {
+        self.bytes.limit()
+    }
+
     /// Fails with `InvalidData` if it has another hash than it claims.
     pub fn copy_to(mut self, to: impl Write) -> io::Result<()> {
         match copy_hashed(&mut self.bytes, to)? {

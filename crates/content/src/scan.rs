@@ -36,6 +36,8 @@ pub struct Parcel {
     pub tree: Tree,
     listings: HashMap<Digest, Vec<u8>>,
     files: HashMap<Digest, (PathBuf, u64)>,
+    /// The files that the tree did not have when it was last hashed.
+    new: Vec<Digest>,
 }
 
 impl Scan {
@@ -57,11 +59,10 @@ impl Scan {
     /// A working tree, without what git ignores, Python's environments and caches, and the paths in `left_out`.
     pub fn of_code(root: &Path, left_out: Vec<PathBuf>) -> io::Result<Self> {
         let is_wanted = move |entry: &ignore::DirEntry| {
-            let is_environment = || ["pyvenv.cfg", "conda-meta"].iter().any(|sign| entry.path().join(sign).exists());
             !(entry.file_name() == ".git"
                 || entry.file_name() == "__pycache__"
                 || left_out.iter().any(|path| path == entry.path())
-                || (entry.file_type().is_some_and(|kind| kind.is_dir()) && is_environment()))
+                || (entry.file_type().is_some_and(|kind| kind.is_dir()) && is_environment(entry.path())))
         };
         let mut walk = WalkBuilder::new(root);
         walk.hidden(false).ignore(false).parents(false).require_git(false).current_dir(root);
@@ -96,9 +97,16 @@ impl Scan {
             let real = self.root.join(path).canonicalize().ok()?;
             let inside = real.strip_prefix(&self.root).ok().and_then(Path::to_str).filter(|inside| self.has(inside));
             let depth = path.matches('/').count();
-            let climbs = Path::new(target).components().take_while(|part| *part == Component::ParentDir).count();
+            // By its own words, without a step outside or through something that the copy lacks.
+            let mut steps = Path::new(target).components();
+            let direct = steps.try_fold(Path::new(path).parent()?.to_owned(), |mut at, step| match step {
+                Component::Normal(name) => Some(at.join(name)),
+                Component::CurDir => Some(at),
+                Component::ParentDir => at.pop().then_some(at),
+                _ => None,
+            });
             match inside {
-                Some(_) if !target.starts_with('/') && climbs <= depth => None,
+                Some(_) if direct.is_some_and(|it| it.to_str().is_some_and(|it| self.has(it))) => None,
                 Some(inside) => Some("../".repeat(depth) + if inside.is_empty() { "." } else { inside }),
                 None if target.starts_with('/') => None,
                 None => real.to_str().map(str::to_owned),
@@ -109,6 +117,12 @@ impl Scan {
             _ => None,
         });
         links.collect::<Vec<_>>().into_iter().for_each(|(path, target)| self.add_link(path, target));
+    }
+
+    /// After [`Scan::anchor_links`]: those that lead to something that a copy does not have.
+    pub fn outward_links(&self) -> Vec<&str> {
+        let leads_out = |found: &Found| matches!(found, Found::Other(Entry::Link(target)) if target.starts_with('/'));
+        self.found.iter().filter(|(_, found)| leads_out(found)).map(|(path, _)| path.as_str()).collect()
     }
 
     pub fn add_link(&mut self, path: String, target: String) {
@@ -155,15 +169,16 @@ impl Scan {
         };
         let entries = in_parallel(&all, entry).into_iter().collect::<io::Result<Vec<_>>>()?;
 
-        hashes.known.clear();
-        let mut files = HashMap::new();
+        let before = std::mem::replace(&mut hashes.known, HashMap::with_capacity(all.len()));
+        let (mut files, mut new) = (HashMap::with_capacity(all.len()), Vec::new());
         for ((path, found), entry) in all.iter().zip(&entries) {
             if let (&Found::File { inode, stamp, .. }, &Entry::File { sha256, size, .. }) = (found, entry) {
                 hashes.known.extend(stamp.is_settled(self.began).then_some(((inode, stamp), sha256)));
-                files.insert(sha256, (self.root.join(path), size));
+                let is_first = files.insert(sha256, (self.root.join(path), size)).is_none();
+                new.extend((is_first && !before.contains_key(&(inode, stamp))).then_some(sha256));
             }
         }
-        Ok(Parcel::new(Listings::of(all.into_iter().map(|(path, _)| path).zip(entries))?, files))
+        Ok(Parcel { new, ..Parcel::new(Listings::of(all.into_iter().map(|(path, _)| path).zip(entries))?, files) })
     }
 
     fn empty(root: &Path) -> Self {
@@ -186,6 +201,11 @@ impl Scan {
         scan.found = found.try_iter().filter_map(Result::transpose).collect::<io::Result<_>>()?;
         Ok(scan)
     }
+}
+
+/// Whether it is a venv or a conda environment.
+pub fn is_environment(folder: &Path) -> bool {
+    ["pyvenv.cfg", "conda-meta"].iter().any(|sign| folder.join(sign).exists())
 }
 
 /// Sockets, FIFOs and devices have no content to keep.
@@ -224,16 +244,21 @@ impl<F: Fn(u64)> Write for Tally<F> {
 impl Parcel {
     /// `files` has the path and size of those that may have to be sent.
     pub fn new(Listings { tree, objects }: Listings, files: HashMap<Digest, (PathBuf, u64)>) -> Self {
-        Self { tree, listings: objects, files }
+        Self { tree, listings: objects, files, new: Vec::new() }
     }
 
     /// Files ahead of the tree that will have them.
     pub fn of_files(files: HashMap<Digest, (PathBuf, u64)>) -> Self {
-        Self { tree: Tree::default(), listings: HashMap::new(), files }
+        Self { tree: Tree::default(), listings: HashMap::new(), files, new: Vec::new() }
     }
 
     pub fn digests(&self) -> Vec<Digest> {
         self.files.keys().chain(self.listings.keys().filter(|it| !self.files.contains_key(it))).copied().collect()
+    }
+
+    /// All that a store lacks if it has the tree as it was last time.
+    pub fn new_digests(&self) -> Vec<Digest> {
+        self.new.iter().filter(|it| !self.listings.contains_key(it)).chain(self.listings.keys()).copied().collect()
     }
 
     pub fn size_of(&self, digest: Digest) -> u64 {
@@ -245,7 +270,7 @@ impl Parcel {
     pub fn write(&self, digest: Digest, to: &mut impl Write) -> io::Result<()> {
         match (self.listings.get(&digest), self.files.get(&digest)) {
             (Some(listing), _) => pack::write_bytes(to, digest, listing),
-            (_, Some((path, _))) => pack::write_file(to, digest, path),
+            (_, Some((path, size))) => pack::write_file(to, digest, path, *size),
             _ => Err(invalid(format!("{digest} is not in this tree"))),
         }
     }

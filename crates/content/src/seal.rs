@@ -40,20 +40,13 @@ impl From<&Entry> for Fingerprint {
 pub struct Seal(BTreeMap<PathBuf, (Stamp, Fingerprint)>);
 
 impl Seal {
-    /// Looks at all that is not called `ignored`. A file is hashed unless `known` can say what it is.
-    pub fn take(
-        root: &Path,
-        ignored: Option<&str>,
-        known: impl Fn(&Path, &fs::Metadata) -> Option<Fingerprint> + Sync,
-    ) -> io::Result<Self> {
+    /// A file is hashed unless `known` can say what it is.
+    pub fn take(root: &Path, known: impl Fn(&Path, &fs::Metadata) -> Option<Fingerprint> + Sync) -> io::Result<Self> {
         let mut found = Vec::new();
         disk::walk(root, |path, metadata| {
-            let is_wanted = ignored.is_none_or(|name| !path.ends_with(name));
             let inside = path.strip_prefix(root).unwrap_or(path);
-            found.extend(
-                is_wanted.then(|| (inside.to_owned(), Stamp::of(metadata), metadata.mode(), known(inside, metadata))),
-            );
-            Ok(is_wanted)
+            found.push((inside.to_owned(), Stamp::of(metadata), metadata.mode(), known(inside, metadata)));
+            Ok(true)
         })?;
         let examine = |(inside, _, mode, known): &(PathBuf, _, u32, Option<_>)| {
             known.unwrap_or_else(|| {
@@ -173,13 +166,13 @@ mod tests {
                 );
             };
             run("mkdir in; echo good >in/file; ln -s file in/link");
-            Seal::take(&root, None, |_, _| None).unwrap().save(&file).unwrap();
+            Seal::take(&root, |_, _| None).unwrap().save(&file).unwrap();
             assert!(Seal::is_unbroken(&file, &root));
 
             run(change);
             assert!(!Seal::is_unbroken(&file, &root), "{change}");
             let before = Seal::load(&file).unwrap();
-            let after = Seal::take(&root, None, |path, now| before.vouches(path, now)).unwrap();
+            let after = Seal::take(&root, |path, now| before.vouches(path, now)).unwrap();
             assert_eq!(before.differences(&after), Vec::from_iter(difference.map(PathBuf::from)), "{change}");
         }
     }

@@ -2,6 +2,8 @@
 //! opens nothing of another's, nor even tells that it exists.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsString;
+use std::fmt::Write as _;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -9,11 +11,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::TempPath;
+use trainyard_model::Size;
 use trainyard_model::content::{Digest, MAX_ENTRIES, Tree};
 
 use crate::{Entry, disk, hash_file, in_parallel, invalid, listing, pack};
 
 const MAX_DEPTH: usize = 100;
+const MAX_PATH: usize = 3000;
+/// What an upload leaves free, for the database and the logs.
+const SPARE: u64 = 16 << 20;
 /// Above so many files, one sync of the filesystem is quicker than one of each.
 const FEW: usize = 64;
 /// For so long, an object that is in no tree may belong to an upload that is under way.
@@ -31,7 +37,11 @@ impl Store {
     }
 
     pub fn path(&self, digest: Digest) -> PathBuf {
-        self.0.join(format!("objects/{digest:.2}/{digest}"))
+        // In one allocation, since a submit asks for the path of each of its files.
+        let mut path = OsString::with_capacity(self.0.as_os_str().len() + 80);
+        path.push(&self.0);
+        let _ = write!(path, "/objects/{:02x}/{digest}", digest.0[0]);
+        path.into()
     }
 
     pub fn missing(&self, digests: &[Digest]) -> Vec<Digest> {
@@ -46,6 +56,11 @@ impl Store {
             && let Some(object) = pack::next(&mut pack)?
         {
             let (digest, draft) = (object.digest, tempfile::NamedTempFile::new_in(&drafts)?);
+            if let Some(free) =
+                disk::free_space(&drafts).filter(|&free| durably && free < object.size().saturating_add(SPARE))
+            {
+                return Err(io::Error::new(ErrorKind::StorageFull, format!("its disk has only {} free", Size(free))));
+            }
             object.copy_to(draft.as_file())?;
             arrived.push((digest, draft.into_temp_path()));
         }
@@ -63,7 +78,7 @@ impl Store {
     /// One that turns out to be damaged is removed, so that the next upload replaces it.
     pub fn send(&self, digest: Digest, to: &mut impl Write) -> io::Result<()> {
         let path = self.path(digest);
-        pack::write_file(to, digest, &path).inspect_err(|error| {
+        pack::write_file(to, digest, &path, path.metadata()?.len()).inspect_err(|error| {
             let _ = (error.kind() == ErrorKind::InvalidData).then(|| fs::remove_file(&path));
         })
     }
@@ -88,21 +103,34 @@ impl Store {
         Ok(all)
     }
 
-    /// Checks that a tree is valid and whole, and notes that it has been. `NotFound` means that a part is missing.
-    pub fn accept(&self, sha256: Digest) -> io::Result<Tree> {
-        let (mut tree, mut pending) = (Tree { sha256, ..Tree::default() }, Vec::new());
+    /// Checks that a tree is whole, valid, and has at `most` so many entries, and notes that it has been accepted.
+    /// `NotFound` means that a part is missing.
+    pub fn accept(&self, sha256: Digest, most: u64) -> io::Result<Tree> {
+        let (mut tree, mut pending, mut entries) = (Tree { sha256, ..Tree::default() }, Vec::new(), 0);
+        let mut sound = HashSet::new();
+        let mut vet =
+            |listing| (!sound.insert(listing) || self.is_sound(listing)).then_some(()).ok_or(ErrorKind::NotFound);
+        vet(sha256)?;
         let check = |pending: &mut Vec<(Digest, u64)>| {
             let has_size = |&(digest, size): &(_, u64)| match self.path(digest).metadata()?.len() {
                 length if length == size => Ok(()),
                 _ if self.is_sound(digest) => Err(invalid(format!("a listing gives the wrong size for {digest}"))),
                 _ => Err(ErrorKind::NotFound.into()),
             };
-            in_parallel(&std::mem::take(pending), has_size).into_iter().collect::<io::Result<()>>()
+            let parts = std::mem::take(pending);
+            let parts: Vec<_> = parts.chunks(256).collect();
+            in_parallel(&parts, |part| part.iter().try_for_each(has_size)).into_iter().collect::<io::Result<()>>()
         };
         self.walk(sha256, &mut |_, entry| {
-            if let Entry::File { sha256, size, .. } = *entry {
-                (tree.files, tree.size) = (tree.files + 1, tree.size.saturating_add(size));
-                pending.push((sha256, size));
+            entries += 1;
+            match *entry {
+                _ if entries > most => return Err(invalid(format!("it has more than {most} files and folders"))),
+                Entry::File { sha256, size, .. } => {
+                    (tree.files, tree.size) = (tree.files + 1, tree.size.saturating_add(size));
+                    pending.push((sha256, size));
+                }
+                Entry::Folder(listing) => vet(listing)?,
+                Entry::Link(_) => {}
             }
             (pending.len() == 1 << 16).then(|| check(&mut pending)).transpose().map(|_| true)
         })?;
@@ -115,12 +143,14 @@ impl Store {
     }
 
     /// Removes what none of the `live` trees holds, and gives its size. Nothing may be accepted meanwhile.
-    pub fn sweep(&self, live: &BTreeSet<Digest>, dry_run: bool) -> io::Result<u64> {
+    ///
+    /// If it `is_original`, a live tree that cannot be read is an error, since nobody knows which files are its own.
+    pub fn sweep(&self, live: &BTreeSet<Digest>, is_original: bool, dry_run: bool) -> io::Result<u64> {
         let digest_of = |path: &Path| path.file_name()?.to_str()?.parse::<Digest>().ok();
         let roots = disk::children(&self.0.join("roots"));
         let dead: Vec<_> = roots.iter().filter(|root| digest_of(root).is_none_or(|it| !live.contains(&it))).collect();
-        let kept = self.objects_of(live.iter().copied())?;
-        let condemned = self.objects_of(dead.iter().filter_map(|root| digest_of(root)))?;
+        let kept = self.objects_of(live.iter().copied(), is_original)?;
+        let condemned = self.objects_of(dead.iter().filter_map(|root| digest_of(root)), false)?;
         let is_stale = |path: &Path| {
             path.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > UPLOAD_TIME))
         };
@@ -133,13 +163,18 @@ impl Store {
         litter.chain(dead.into_iter().cloned()).map(|path| disk::clear(&path, dry_run)).sum()
     }
 
-    /// As far as their listings are here and can be understood.
-    fn objects_of(&self, trees: impl Iterator<Item = Digest>) -> io::Result<HashSet<Digest>> {
+    /// Unless they `must_be_whole`, as far as their listings are here and can be understood.
+    fn objects_of(&self, trees: impl Iterator<Item = Digest>, must_be_whole: bool) -> io::Result<HashSet<Digest>> {
         // A file may have the bytes of a listing, as an empty one has those of an empty folder.
         let (mut objects, mut entered, mut pending) = (HashSet::new(), HashSet::new(), trees.collect::<Vec<_>>());
         while let Some(folder) = pending.pop() {
             if !entered.insert(folder) {
                 continue;
+            }
+            if must_be_whole && hash_file(&self.path(folder)).ok() != Some(folder) {
+                return Err(invalid(
+                    "a listing is lost or damaged; `verify` and `data add` mend that, or prune its jobs",
+                ));
             }
             let read = self.walk(folder, &mut |_, entry| {
                 objects.extend(entry.object());
@@ -158,8 +193,10 @@ impl Store {
 
     /// A few listings can describe a tree of any size, so it is counted as it unfolds.
     fn walk_from(&self, folder: Digest, prefix: &str, count: &mut u64, visit: &mut Visitor<'_>) -> io::Result<()> {
-        if prefix.matches('/').count() > MAX_DEPTH {
-            return Err(invalid(format!("it has folders more than {MAX_DEPTH} deep")));
+        if prefix.matches('/').count() > MAX_DEPTH || prefix.len() > MAX_PATH {
+            return Err(invalid(format!(
+                "it has folders more than {MAX_DEPTH} deep, or a path above {MAX_PATH} bytes"
+            )));
         }
         for entry in listing::read(BufReader::new(File::open(self.path(folder))?)) {
             let (name, entry) = entry?;
@@ -208,7 +245,7 @@ mod tests {
         };
         let listings = Listings::of(files.iter().map(entry)).unwrap();
         put(store, &listings.objects.values().map(Vec::as_slice).collect::<Vec<_>>());
-        store.accept(listings.tree.sha256).unwrap().sha256
+        store.accept(listings.tree.sha256, MAX_ENTRIES).unwrap().sha256
     }
 
     #[test]
@@ -229,13 +266,25 @@ mod tests {
         let (kept, dropped) = (add(&store, &["both", "kept"]), add(&store, &["both", "dropped"]));
         put(&store, &[b"uploading"]);
         let live = BTreeSet::from([kept]);
-        let foreseen = store.sweep(&live, true).unwrap();
-        store.accept(dropped).unwrap();
-        assert_eq!(store.sweep(&live, false).unwrap(), foreseen);
+        let foreseen = store.sweep(&live, true, true).unwrap();
+        store.accept(dropped, MAX_ENTRIES).unwrap();
+        assert_eq!(store.sweep(&live, true, false).unwrap(), foreseen);
         let digests = ["both", "kept", "uploading", "dropped"].map(|text| hash_bytes(text.as_bytes()));
         assert_eq!(store.missing(&digests), digests[3..]);
-        assert_eq!(store.accept(kept).unwrap().files, 2);
-        assert_eq!(store.accept(dropped).unwrap_err().kind(), ErrorKind::NotFound);
+        assert_eq!(store.accept(kept, MAX_ENTRIES).unwrap().files, 2);
+        assert_eq!(store.accept(dropped, MAX_ENTRIES).unwrap_err().kind(), ErrorKind::NotFound);
+    }
+
+    #[test]
+    fn a_damaged_listing_costs_no_file_and_is_asked_for_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::at(folder.path().into());
+        let (kept, _dropped) = (add(&store, &["both"]), add(&store, &["both", "other"]));
+        assert_eq!(store.accept(kept, 1).unwrap_err().kind(), ErrorKind::InvalidData);
+        fs::write(store.path(kept), "").unwrap();
+        store.sweep(&BTreeSet::from([kept]), true, false).unwrap_err();
+        assert_eq!(store.accept(kept, MAX_ENTRIES).unwrap_err().kind(), ErrorKind::NotFound);
+        assert_eq!(store.missing(&[kept, hash_bytes(b"both")]), [kept]);
     }
 
     #[test]
@@ -248,6 +297,9 @@ mod tests {
             listing = format!("[\"a\",{{\"folder\":\"{inner}\"}}]\n[\"b\",{{\"folder\":\"{inner}\"}}]\n");
         }
         put(&store, &[listing.as_bytes()]);
-        assert_eq!(store.accept(hash_bytes(listing.as_bytes())).unwrap_err().kind(), ErrorKind::InvalidData);
+        assert_eq!(
+            store.accept(hash_bytes(listing.as_bytes()), MAX_ENTRIES).unwrap_err().kind(),
+            ErrorKind::InvalidData
+        );
     }
 }

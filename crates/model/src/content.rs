@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::spec::Placeholders;
 use crate::{ParseError, Size, Timestamp};
 
 pub const MAX_SNAPSHOT: Size = Size(512 << 20);
@@ -76,6 +77,9 @@ impl FromStr for DataName {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        if Placeholders::BUILT_IN.contains(&text) {
+            return Err(ParseError(format!("{{{{{text}}}}} is a placeholder already; choose another name")));
+        }
         crate::ids::word(text, "data set's name", "._-").map(Self)
     }
 }

@@ -152,6 +152,8 @@ pub struct Assignment {
     /// It may start. Until then it only prepares.
     pub is_granted: bool,
     pub output_dir: PathBuf,
+    /// No earlier attempt has had that folder, so nothing in it or beside it is lost if this one is handed back.
+    pub has_new_folder: bool,
     pub allowance: Allowance,
     /// When the earlier attempts began and ended. A file from those times counts as written by the job.
     pub earlier: Vec<(Timestamp, Timestamp)>,

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use trainyard_content::{Store, disk};
 use trainyard_model::content::{Digest, Tree};
 use trainyard_model::spec::FieldErrors;
@@ -13,15 +14,15 @@ use crate::Error;
 
 pub struct Content {
     root: PathBuf,
-    /// Between the check of a tree and the commit that refers to it, a sweep would take it for litter.
-    sweep: RwLock<()>,
+    /// For each store. Between the check of a tree and the commit that refers to it, a sweep would take it for litter.
+    sweeps: Mutex<BTreeMap<PathBuf, Arc<RwLock<()>>>>,
 }
 
-pub(crate) type Unswept<'a> = RwLockReadGuard<'a, ()>;
+pub(crate) type Unswept = OwnedRwLockReadGuard<()>;
 
 impl Content {
     pub fn at(root: PathBuf) -> Self {
-        Self { root, sweep: RwLock::default() }
+        Self { root, sweeps: Mutex::default() }
     }
 
     /// Runs `work` on the owner's store, off the thread that serves requests.
@@ -35,13 +36,19 @@ impl Content {
     }
 
     pub(crate) fn store(&self, owner: &str) -> Store {
-        Store::at(self.root.join(disk::name_for(owner)))
+        Store::at(self.folder(owner))
     }
 
-    /// `field` is what named the tree.
-    pub(crate) async fn accept(&self, owner: &str, tree: Digest, field: &str) -> Result<(Tree, Unswept<'_>), Error> {
-        let unswept = self.sweep.read().await;
-        match self.with(owner, move |store| store.accept(tree)).await? {
+    /// `field` is what named the tree, which may have at `most` so many entries.
+    pub(crate) async fn accept(
+        &self,
+        owner: &str,
+        tree: Digest,
+        most: u64,
+        field: &str,
+    ) -> Result<(Tree, Unswept), Error> {
+        let unswept = self.lock(self.folder(owner)).read_owned().await;
+        match self.with(owner, move |store| store.accept(tree, most)).await? {
             Ok(tree) => Ok((tree, unswept)),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Incomplete),
             Err(error) if error.kind() == ErrorKind::InvalidData => {
@@ -51,24 +58,31 @@ impl Content {
         }
     }
 
-    /// Removes from one owner's store, or from all, what `live` does not give. Gives its size.
+    /// The folder of one owner's store, or those of all.
+    pub(crate) fn folders(&self, owner: Option<&str>) -> Vec<PathBuf> {
+        owner.map_or_else(|| disk::children(&self.root), |owner| vec![self.folder(owner)])
+    }
+
+    /// Removes from a store what `live` does not give for its owner, and gives the size of that.
     pub(crate) async fn sweep(
         &self,
-        owner: Option<&str>,
+        folder: PathBuf,
         live: impl Future<Output = Result<BTreeMap<String, BTreeSet<Digest>>, Error>>,
         dry_run: bool,
-    ) -> Result<u64, Error> {
-        let _alone = self.sweep.write().await;
-        let folder = |owner: &str| self.root.join(disk::name_for(owner));
-        let mut live: BTreeMap<_, _> = live.await?.into_iter().map(|(owner, trees)| (folder(&owner), trees)).collect();
-        let (root, only) = (self.root.clone(), owner.map(folder));
-        let sweep = move || {
-            let folders = only.map_or_else(|| disk::children(&root), |only| vec![only]).into_iter();
-            folders
-                .map(|it| Store::at(it.clone()).sweep(&live.remove(&it).unwrap_or_default(), dry_run))
-                .sum::<io::Result<u64>>()
-        };
-        tokio::task::spawn_blocking(sweep).await.map_err(|_| Error::Stopping)?.map_err(|error| failed(&error))
+    ) -> Result<io::Result<u64>, Error> {
+        let alone = self.lock(folder.clone()).write_owned().await;
+        let own = live.await?.into_iter().find(|(owner, _)| self.folder(owner) == folder).unwrap_or_default().1;
+        // The lock goes with the work, which outlives a request that is given up.
+        let sweep = move || (Store::at(folder).sweep(&own, true, dry_run), alone).0;
+        tokio::task::spawn_blocking(sweep).await.map_err(|_| Error::Stopping)
+    }
+
+    fn folder(&self, owner: &str) -> PathBuf {
+        self.root.join(disk::name_for(owner))
+    }
+
+    fn lock(&self, folder: PathBuf) -> Arc<RwLock<()>> {
+        Arc::clone(self.sweeps.lock().unwrap_or_else(PoisonError::into_inner).entry(folder).or_default())
     }
 }
 

@@ -8,7 +8,7 @@ use trainyard_content::{Entry, Fingerprint, Seal, hash_file, in_parallel};
 use trainyard_model::content::Digest;
 use trainyard_model::manifest::{Audit, Data, Finding, Verdict};
 
-use crate::dependencies::BYTECODE;
+use crate::dependencies::is_new_bytecode;
 use crate::{Cache, WorkFolder};
 
 type Outcome = (Verdict, Option<String>);
@@ -31,7 +31,8 @@ pub fn audit(Audit { files, output_dir, snapshot, data }: &Audit, cache: &Cache)
         findings.extend(outcome.map(|it| on_node("data", &format!("the node's copy of {name}"), it)));
     }
     for name in work.uses().iter().filter(|name| name.starts_with("env-") && cache.0.join(name).exists()) {
-        findings.push(on_node("dependencies", "the node's environment", check_environment(cache, name)));
+        let outcome = check_environment(cache, name).transpose();
+        findings.extend(outcome.map(|it| on_node("dependencies", "the node's environment", it)));
     }
     let check = |(kind, path, recorded): &(String, PathBuf, _)| {
         Finding::new(kind, path.to_string_lossy(), check_file(path, *recorded))
@@ -77,17 +78,19 @@ fn check_data(cache: &Cache, tree: Digest) -> io::Result<Option<Outcome>> {
     if slot.last_seal().is_none() {
         return Ok(None);
     }
-    let altered = departures(&Seal::take(&slot.files(), None, |_, _| None)?, &cache.store().entries(tree)?);
+    let altered = departures(&Seal::take(&slot.files().canonicalize()?, |_, _| None)?, &cache.store().entries(tree)?);
     (!altered.is_empty()).then(|| slot.break_seal()).transpose()?;
     Ok(Some(Verdict::of_changes(&altered)))
 }
 
-fn check_environment(cache: &Cache, name: &str) -> io::Result<Outcome> {
+fn check_environment(cache: &Cache, name: &str) -> io::Result<Option<Outcome>> {
     let slot = cache.take(name, None)?;
-    let Some(sealed) = slot.last_seal().filter(|seal| seal.paths().next().is_some()) else {
-        return Ok(Verdict::Changed.because("it was altered after it was built, and is no longer used"));
-    };
-    let altered = sealed.differences(&Seal::take(&slot.files(), Some(BYTECODE), |_, _| None)?);
+    let Some(sealed) = slot.last_seal() else { return Ok(None) };
+    if sealed.paths().next().is_none() {
+        return Ok(Some(Verdict::Changed.because("it was altered after it was built, and is no longer used")));
+    }
+    let mut altered = sealed.differences(&Seal::take(&slot.files(), |_, _| None)?);
+    altered.retain(|path| !is_new_bytecode(path, &sealed));
     (!altered.is_empty()).then(|| slot.break_seal()).transpose()?;
-    Ok(Verdict::of_changes(&altered))
+    Ok(Some(Verdict::of_changes(&altered)))
 }

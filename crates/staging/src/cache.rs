@@ -3,7 +3,8 @@
 //! | Entry | Holds |
 //! |---|---|
 //! | `code-HASH` | Nothing. It keeps that snapshot's objects in `.store`. |
-//! | `data-HASH`, `env-HASH-N` | `files`, and a `seal` once those are whole. |
+//! | `env-HASH-N` | `files`, and a `seal` once those are whole. |
+//! | `data-HASH` | The same, where `files` is a link to the latest of the copies that jobs have. |
 //! | `repo-HASH` | A bare repository. |
 //! | `image-HASH` | A note of the warm image, which podman has. |
 //! | `models` | The caches of containers. |
@@ -101,7 +102,7 @@ impl Cache {
     pub fn sweep(&self, gone: &BTreeSet<String>, dry_run: bool) -> io::Result<u64> {
         let trees =
             self.names().filter(|name| !gone.contains(name)).filter_map(|it| it.split_once('-')?.1.parse().ok());
-        self.store().sweep(&trees.collect(), dry_run)
+        self.store().sweep(&trees.collect(), false, dry_run)
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = String> {
@@ -176,12 +177,23 @@ impl Slot {
     }
 }
 
-/// The last look before a job starts, by stamps alone. An entry that fails it is hashed when a job next prepares.
-pub fn are_intact(entries: &[PathBuf]) -> bool {
-    let is_broken = |entry: &&PathBuf| !Seal::is_unbroken(&entry.join(SEAL), &entry.join(FILES));
-    let broken: Vec<_> = entries.iter().filter(is_broken).collect();
-    broken.iter().for_each(|entry| drop(fs::rename(entry.join(SEAL), entry.join(DOUBTED))));
-    broken.is_empty()
+/// The last look before a job starts, by stamps alone, at the files of each entry that it shares. It gives locks that
+/// say that the job is using them. An entry that fails it is hashed when a job next prepares.
+pub fn enter(shared: &[PathBuf]) -> Option<Vec<File>> {
+    let enter = |files: &PathBuf| {
+        let (entry, lock) = (files.parent()?, File::open(files).ok()?);
+        // Not every shared filesystem has locks, and there they would not be seen anyway.
+        let _ = lock.try_lock_shared();
+        entry.join(FILES).canonicalize().ok().filter(|latest| files.canonicalize().is_ok_and(|own| own == *latest))?;
+        let is_intact = Seal::is_unbroken(&entry.join(SEAL), files);
+        let _ = (!is_intact).then(|| fs::rename(entry.join(SEAL), entry.join(DOUBTED)));
+        is_intact.then_some(lock)
+    };
+    shared.iter().map(enter).collect::<Vec<_>>().into_iter().collect()
+}
+
+pub(crate) fn is_entered(files: &Path) -> bool {
+    File::open(files).is_ok_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
 fn read<T: DeserializeOwned>(file: &Path) -> Option<T> {

@@ -63,7 +63,9 @@ fn find_or_pull(order: &Order, name: &str, reporter: &Reporter) -> io::Result<(I
         let _turn = cache.take(&format!("pull-{:.16}", hash_bytes(name.as_bytes())), Some(reporter))?;
         inspect(engine, name).or_else(|_| {
             reporter.announce(&format!("pulling {name}"))?;
-            tools::run(&mut engine.podman(&["pull", "--", name]), &format!("pull {name}"))?;
+            let pulled = tools::run(&mut engine.podman(&["pull", "--", name]));
+            pulled
+                .map_err(|error| io::Error::other(format!("{name} could not be pulled; its log says why ({error})")))?;
             inspect(engine, name)
         })
     })

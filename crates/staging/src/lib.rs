@@ -20,7 +20,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use audit::audit;
-pub use cache::{Cache, Item, are_intact};
+pub use cache::{Cache, Item, enter};
 pub use dependencies::installed_in;
 pub use news::News;
 use news::Reporter;
@@ -61,7 +61,7 @@ pub struct Staged {
     pub mounts: Vec<Mount>,
     /// podman can hold it to its `cpus` and `memory`.
     pub has_limits: bool,
-    /// For [`are_intact`].
+    /// For [`enter`].
     pub shared: Vec<PathBuf>,
 }
 
@@ -75,7 +75,7 @@ impl Staged {
 /// Tells of its progress and its result on stdout. What is for the job's log goes to stderr.
 pub fn stage(order: &Order) -> io::Result<()> {
     Reporter::run(|reporter| {
-        let (Order { spec, work, cache, .. }, mut staged) = (order, Staged::default());
+        let (Order { spec, work, .. }, mut staged) = (order, Staged::default());
         if let Some(url) = &spec.repo {
             reporter.begin(PhaseName::Code, "checking out its code")?;
             staged.git = Some(Git { commit: repo::check_out(order, url, reporter)?, dirty: false });
@@ -85,11 +85,11 @@ pub fn stage(order: &Order) -> io::Result<()> {
             staged.cwd = Some(frozen_cwd(order)?);
         }
         for (name, digest) in spec.data.iter().filter_map(|set| Some((&set.name, set.digest()?))) {
-            let (entry, files) = cache.data(digest);
+            let files = work.data().join(&name.0).read_link()?;
             staged.data.insert(name.0.clone(), files.to_string_lossy().into_owned());
             staged.variables.insert(name.variable(), digest.to_string());
             staged.mount(&files, true);
-            staged.shared.push(entry);
+            staged.shared.push(files);
         }
         let image = spec.image.as_ref().map(|name| image::provide(order, name, &mut staged, reporter)).transpose()?;
         if spec.install_deps {

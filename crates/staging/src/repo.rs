@@ -20,14 +20,18 @@ const FETCHED: &str = "refs/fetched";
 pub(crate) fn check_out(order: &Order, url: &str, reporter: &Reporter) -> io::Result<String> {
     let Order { spec, work, .. } = order;
     let pinned = spec.provenance.git.as_ref().map(|git| git.commit.as_str());
-    if let Some(commit) = work.code_there().filter(|there| pinned == Some(there)) {
-        return Ok(commit);
+    // What was asked for, and its commit. They differ for the id of an annotated tag.
+    let there = work.code_there().unwrap_or_default();
+    if let Some((_, commit)) =
+        there.rsplit_once(' ').filter(|&(rev, commit)| pinned.is_some_and(|it| it == rev || it == commit))
+    {
+        return Ok(commit.to_owned());
     }
     work.make_room_for_code()?;
     let rev = pinned.or(spec.rev.as_deref()).unwrap_or("HEAD");
     let commit = Checkout { order, reporter }.make(url, rev, &work.code(), MAX_NESTING)?;
     news::log(&format!("checked out commit {commit}"));
-    work.finish_code(&commit, spec).map(|()| commit)
+    work.finish_code(&format!("{rev} {commit}"), spec).map(|()| commit)
 }
 
 struct Checkout<'a> {
@@ -40,13 +44,17 @@ impl Checkout<'_> {
         let Order { cache, work, .. } = self.order;
         let mirror = cache.take(&format!("repo-{:.16}", hash_bytes(url.as_bytes())), Some(self.reporter))?;
         work.note_use(&mirror)?;
-        let provide =
-            || self.resolve(&mirror, url, rev).and_then(|commit| self.copy(&mirror, &commit, to).map(|()| commit));
-        // git checks each object's hash on the way, so an altered mirror shows as an error.
-        let commit = provide().or_else(|error| match self.ask(&mirror.files(), &["fsck", "--no-dangling"]) {
-            Err(damage) if mirror.files().exists() => {
+        let (bare, mut depth) = (mirror.files(), "--connectivity-only");
+        let mut provide = || {
+            let commit = self.resolve(&mirror, url, rev)?;
+            // git checks each object's hash on the way, so an altered mirror shows here at the latest.
+            self.copy(&mirror, &commit, to).inspect_err(|_| depth = "--full").map(|()| commit)
+        };
+        let commit = provide().or_else(|error| match self.ask(&bare, &["fsck", "--no-dangling", depth]) {
+            Err(damage) if bare.exists() => {
                 news::warn("repaired", format!("the node's mirror was damaged, and was fetched again; {damage}"))?;
-                [&mirror.files(), to].into_iter().try_for_each(disk::remove).and_then(|()| provide())
+                [&bare, to].into_iter().try_for_each(disk::remove)?;
+                self.resolve(&mirror, url, rev).and_then(|commit| self.copy(&mirror, &commit, to).map(|()| commit))
             }
             _ => Err(error),
         })?;
@@ -102,6 +110,7 @@ impl Checkout<'_> {
         );
         for (commit, path) in index.split('\0').filter_map(|line| line.strip_prefix("160000 ")?.split_once(" 0\t")) {
             let key = paths.split('\0').find_map(|line| line.strip_suffix(path)?.strip_suffix(".path\n"));
+            let key = key.filter(|key| !paths.contains(&format!("{key}.update\nnone\0")));
             let Some(url) = key.and_then(|key| self.ask(parent, &["config", "--get", &format!("{key}.url")]).ok())
             else {
                 continue;

@@ -34,8 +34,10 @@ pub fn search(folders: impl Iterator<Item = PathBuf>, program: &str) -> Option<P
     folders.map(|folder| folder.join(program)).find(is_executable)
 }
 
+/// uv and micromamba install themselves in `~/.local/bin`, which the PATH of a clean environment lacks.
 pub(crate) fn find(env: &Table, program: &str) -> Option<PathBuf> {
-    search(std::env::split_paths(env.get("PATH")?).filter(|folder| folder.is_absolute()), program)
+    let own = env.get("HOME").map(|home| Path::new(home).join(".local/bin"));
+    search(std::env::split_paths(env.get("PATH")?).chain(own).filter(|folder| folder.is_absolute()), program)
 }
 
 pub(crate) fn command(env: &Table, program: impl AsRef<Path>) -> Command {
@@ -44,11 +46,11 @@ pub(crate) fn command(env: &Table, program: impl AsRef<Path>) -> Command {
     command
 }
 
-/// All that it prints goes to the job's log. `task` is what it could not do if it fails.
-pub(crate) fn run(command: &mut Command, task: &str) -> io::Result<()> {
+/// All that it prints goes to the job's log.
+pub(crate) fn run(command: &mut Command) -> io::Result<()> {
     match command.stdout(io::stderr()).status().map_err(cannot_start(command))? {
         status if status.success() => Ok(()),
-        status => Err(io::Error::other(format!("{} could not {task} ({status})", name(command)))),
+        status => Err(io::Error::other(format!("{}: {status}", name(command)))),
     }
 }
 
@@ -96,7 +98,14 @@ pub fn work_tree(folder: &Path) -> Option<&Path> {
 /// Its output is for [`parse_git_status`].
 pub fn git_status(env: &Table, folder: &Path) -> Command {
     let mut git = command(env, "git");
-    git.current_dir(folder).args(["--no-optional-locks", "status", "--porcelain=v2", "--branch", "--no-ahead-behind"]);
+    // A working folder would be entered before root has become the owner.
+    git.current_dir("/").arg("-C").arg(folder).args([
+        "--no-optional-locks",
+        "status",
+        "--porcelain=v2",
+        "--branch",
+        "--no-ahead-behind",
+    ]);
     git.args(["--untracked-files=normal", "--no-renames"]).stderr(Stdio::null());
     git
 }

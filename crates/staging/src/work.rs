@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use trainyard_content::{cannot, disk};
+use trainyard_content::{cannot, disk, is_environment};
 use trainyard_model::spec::Spec;
 
 use crate::cache::Slot;
@@ -96,7 +96,8 @@ impl WorkFolder {
         let (mut written, mut given) = Default::default();
         let Ok(since) = self.code_id().metadata().map(|it| changed_at(&it)) else { return (written, given) };
         let _ = disk::walk(&self.code(), |path, metadata| {
-            let is_noise = path.ends_with(".git") || path.ends_with("__pycache__");
+            let is_noise =
+                path.ends_with(".git") || path.ends_with("__pycache__") || (metadata.is_dir() && is_environment(path));
             if is_noise || (metadata.is_file() && changed_at(metadata) < since) {
                 given.push(path.to_owned());
             } else if metadata.is_file() {

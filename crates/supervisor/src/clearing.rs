@@ -46,8 +46,17 @@ fn clear_litter(litter: &Litter, places: &Places, dry_run: bool, freed: &mut Fre
         }
         let owner = Owner::find(&litter.owner).map_err(io::Error::other)?;
         if litter.has(Part::Outputs) {
-            freed.outputs += owner.clear(folder, dry_run)?;
-            freed.work += owner.clear(&work.0, dry_run)?;
+            // A rootless container may have given files to its other users, whom only podman can act for.
+            let clear = |folder: &Path| {
+                owner.clear(folder, dry_run).or_else(|error| {
+                    let mut reclaim =
+                        container::engine(&litter.owner, &places.tools, String::new()).podman(&["unshare"]);
+                    Engine::ask(owner.equip(reclaim.args(["chown", "-hR", "0:0"]).arg(folder))).map_err(|_| error)?;
+                    owner.clear(folder, dry_run)
+                })
+            };
+            freed.outputs += clear(folder)?;
+            freed.work += clear(&work.0)?;
         } else {
             freed.work += owner.act(|| work.trim(dry_run))??;
         }

@@ -24,7 +24,7 @@ const INIT: &str = include_str!("container.sh");
 /// Its first process writes `setup` or `command` here. podman exits with the job's own code or with one of its own.
 const STAGE: &str = "stage";
 /// The shell that an image has.
-const PICK_SHELL: &str = r#"shell=$(command -v bash) || shell=sh; exec "$shell" "$0""#;
+const PICK_SHELL: &str = r#"exec "$(command -v bash || echo sh)" "$0""#;
 /// Mounting one of these would hide the image's own.
 const SYSTEM: [&str; 8] = ["/", "/bin", "/etc", "/lib", "/opt", "/usr", "/usr/local", "/var"];
 
@@ -91,7 +91,7 @@ impl Container {
         let (Work { owner, spec, .. }, script) = (work, self.folder.join("init.sh"));
         let mounts = owner.act(|| {
             disk::remove(&self.folder).and_then(|()| fs::create_dir(&self.folder))?;
-            disk::replace(&script, self.script(work, assignment, port).as_bytes())?;
+            disk::replace(&script, self.script(work, assignment, port, staged).as_bytes())?;
             mounts(work, assignment, staged)
         })??;
         let mut create = self.engine.container_command("create");
@@ -116,7 +116,13 @@ impl Container {
         Ok(start)
     }
 
-    fn script(&self, Work { spec, metrics_file, .. }: &Work, assignment: &Assignment, port: u16) -> String {
+    fn script(
+        &self,
+        Work { spec, metrics_file, .. }: &Work,
+        assignment: &Assignment,
+        port: u16,
+        staged: &Staged,
+    ) -> String {
         let quote = |path: &Path| shell::quote(&path.to_string_lossy()).into_owned();
         let mut variables = Table::from([("PYTHONUNBUFFERED".to_owned(), "1".to_owned())]);
         variables.extend(spec.env.clone());
@@ -132,6 +138,9 @@ impl Container {
         for folder in spec.path.iter().rev() {
             let _ = writeln!(script, "PATH={}:$PATH", quote(&cwd.join(folder)));
         }
+        for folder in staged.python_path.iter().rev() {
+            let _ = writeln!(script, "export PYTHONPATH={}${{PYTHONPATH:+:$PYTHONPATH}}", quote(folder));
+        }
         let line = match &spec.program {
             Program::Command(argv) if spec.launcher.is_some() && argv[0] == trainyard_model::spec::Launcher::PYTHON => {
                 format!("exec \"$(command -v python || echo python3)\" {}", shell::join(&argv[1..]))
@@ -142,7 +151,10 @@ impl Container {
         let after = |setup: &String| command::after(setup, &format!("echo command >{stage_file}"), &line);
         let (stage, line) = spec.setup.as_ref().map_or(("command", line.clone()), |setup| ("setup", after(setup)));
         let (signal, grace) = (spec.stop_signal, std::time::Duration::from(spec.grace).as_secs());
-        let _ = writeln!(script, "stop_signal={signal} grace={grace} stage={stage} stage_file={stage_file}");
+        let _ = writeln!(
+            script,
+            "_ty_stop_signal={signal} _ty_grace={grace} _ty_stage={stage} _ty_stage_file={stage_file}"
+        );
         let _ = writeln!(script, "set -- -c {}", shell::quote(&line));
         script
             + "if [ -n \"${BASH_VERSION:-}\" ]; then set -- bash -o pipefail \"$@\"; else set -- sh \"$@\"; fi\n"

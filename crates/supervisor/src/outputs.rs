@@ -47,10 +47,6 @@ pub(crate) fn prepare(assignment: &Assignment, owner: &Owner) -> io::Result<Path
     let folder = &assignment.output_dir;
     let outputs = folder.parent().ok_or(io::ErrorKind::InvalidInput)?;
     owner.provide(folder)?;
-    // A trainer may refuse an output folder that is not empty.
-    if assignment.number > 1 {
-        owner.act(|| disk::remove(&folder.join(manifest::FILE)).ok())?;
-    }
     let metrics = metrics_file(outputs, assignment.id);
     // The job would make it readable by all.
     File::options().append(true).create(true).mode(0o600).open(&metrics)?;
@@ -65,8 +61,7 @@ pub fn leave_manifest(assignment: &Assignment, is_unstarted: bool, json: &[u8]) 
     owner.act(|| disk::replace(&assignment.output_dir.join(manifest::FILE), json))?
 }
 
-/// For an attempt that was handed back. If no earlier one has made the output folder, nothing leads to these.
+/// For an attempt that was handed back, and was the first to have this output folder.
 pub fn discard_work(owner: &str, output_dir: &Path) -> io::Result<()> {
-    let (owner, work) = (Owner::find(owner).map_err(io::Error::other)?, WorkFolder::beside(output_dir));
-    if output_dir.exists() { Ok(()) } else { owner.clear(&work.0, false).map(drop) }
+    Owner::find(owner).map_err(io::Error::other)?.clear(&WorkFolder::beside(output_dir).0, false).map(drop)
 }

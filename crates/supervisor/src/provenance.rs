@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use trainyard_content::hash_file;
+use trainyard_content::{hash_file, is_environment};
 use trainyard_model::manifest::{Dependencies, Fact};
 use trainyard_model::spec::{Git, Program, Script, Table};
 use trainyard_staging::{git_status, installed_in, parse_git_status};
@@ -40,7 +40,6 @@ pub(crate) fn git(cwd: &Path, env: &Table, owner: &Owner) -> Option<Git> {
 /// Of the venv or conda environment whose `python` is the job's.
 pub(crate) fn packages(python: &Path) -> Option<Fact> {
     let prefix = python.parent()?.parent()?;
-    let is_environment = ["pyvenv.cfg", "conda-meta"].iter().any(|sign| prefix.join(sign).exists());
-    is_environment
+    is_environment(prefix)
         .then(|| Fact::Dependencies(Dependencies { packages: installed_in(prefix), ..Dependencies::default() }))
 }

@@ -18,7 +18,7 @@ use trainyard_model::manifest::Fact;
 use trainyard_model::slurm::SlurmJob;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{Remark, Timestamp};
-use trainyard_staging::{Staged, are_intact};
+use trainyard_staging::Staged;
 
 use crate::cgroup::Cgroup;
 use crate::confine::{self, Confinement};
@@ -149,22 +149,22 @@ impl Attempt {
         let owner = Owner::find(&assignment.owner);
         let supplies = assignment.spec.has_supplies().then(|| folder.supplies()).transpose();
         let supplies = supplies.map_err(cannot("read what was staged"))?;
+        let mut locks = Some(Vec::new());
         if let (Some(supplies), Ok(owner)) = (&supplies, &owner) {
-            let is_intact = owner.act(|| {
+            let take_over = || {
                 supplies.apply(&mut assignment);
-                are_intact(&supplies.staged.shared)
-            });
-            if !is_intact.map_err(cannot("act as a job's owner"))? {
-                return Ok(None);
-            }
+                trainyard_staging::enter(&supplies.staged.shared)
+            };
+            locks = owner.act(take_over).map_err(cannot("act as a job's owner"))?;
         }
+        let Some(mut locks) = locks else { return Ok(None) };
         let Supplies { staged, warnings } = supplies.unwrap_or_default();
         let own_cgroup = host.cgroup.as_ref();
         let access = if assignment.spec.vram.is_some() { Access::Shared } else { Access::Whole };
         let lock = |gpu: &Gpu| {
             lease::take_gpu(&gpu.uuid, access).map_err(|reason| Hindrance::Gpu(gpu.uuid.clone(), access, reason))
         };
-        let gpu_locks = assignment.gpus.iter().map(lock).collect::<Result<_, _>>()?;
+        locks.extend(assignment.gpus.iter().map(lock).collect::<Result<Vec<_>, _>>()?);
         let (port, port_claim) = lease::take_port(assignment.id).map_err(cannot("find a free port"))?;
         let reserve = folder.reserve().map_err(cannot("reserve room for an exit record"))?;
         let log = Log::open(folder, slurm.is_none()).map_err(cannot("create a log"))?;
@@ -193,7 +193,7 @@ impl Attempt {
         start.at = SystemTime::now().into();
         let claim = Claim { supervisor: host.identity.clone(), start, slurm, cgroup, limiters, container, job: None };
         let marker = folder.claim(&claim).map_err(|error| {
-            let _ = fs::remove_dir(&assignment.output_dir);
+            let _ = assignment.has_new_folder.then(|| fs::remove_dir(&assignment.output_dir));
             claim.remove_cgroups();
             cannot("create a start marker")(error)
         })?;
@@ -206,7 +206,7 @@ impl Attempt {
             marker,
             reserve,
             log,
-            leases: (gpu_locks, port_claim),
+            leases: (locks, port_claim),
         }))
     }
 

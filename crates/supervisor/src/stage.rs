@@ -87,7 +87,14 @@ impl Supplies {
             Some(work.code().join(inside)).filter(|copy| copy.exists()).map(|copy| text(&copy))
         };
         let given = given.iter().flat_map(|list| list.split(':')).map(|it| frozen(it).unwrap_or_else(|| it.to_owned()));
-        let folders: Vec<_> = staged.python_path.iter().map(|folder| text(folder)).chain(given).collect();
+        // In a container they go before the image's own.
+        let folders: Vec<_> = staged
+            .python_path
+            .iter()
+            .filter(|_| spec.image.is_none())
+            .map(|folder| text(folder))
+            .chain(given)
+            .collect();
         spec.env.extend((!folders.is_empty()).then(|| ("PYTHONPATH".to_owned(), folders.join(":"))));
         if let Some(env) = inherited.take().filter(|_| spec.install_deps) {
             env.retain(|name, _| !["PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX"].contains(&name.as_str()));

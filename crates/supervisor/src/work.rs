@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use trainyard_model::job::{Exit, Start};
-use trainyard_model::manifest::Fact;
+use trainyard_model::manifest::{self, Fact};
 use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::sync::Assignment;
 use trainyard_model::{Remark, artifact};
@@ -30,6 +30,8 @@ impl Work {
         let fill = |start: &Start| Placeholders::new(output_dir, start).fill(assignment.spec.clone());
         let spec = fill(start);
         let (files, resumed_from) = owner.act(|| {
+            // A trainer may refuse an output folder that is not empty.
+            let _ = (!assignment.has_new_folder).then(|| std::fs::remove_file(output_dir.join(manifest::FILE)));
             let files = JobFiles::survey(&spec, output_dir, &command::cwd(&spec, assignment), &assignment.earlier);
             let glob = spec.checkpoint.as_ref().filter(|_| assignment.number > 1 && !spec.resume_arg.is_empty());
             let newest = glob.and_then(|glob| files.newest(glob)).map(|(path, _)| path);

@@ -4,9 +4,9 @@ mod identity;
 mod trust;
 
 pub use identity::Identity;
+use ring::digest::{SHA256, digest};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
-use sha2::{Digest, Sha256};
 use trainyard_model::access::Pin;
 pub use trust::{Roots, Trust};
 
@@ -24,5 +24,5 @@ pub fn install_provider() {
 }
 
 fn pin_of(certificate: &CertificateDer<'_>) -> Pin {
-    Pin(u128::from_be_bytes(Sha256::digest(certificate).as_chunks().0[0]))
+    Pin(u128::from_be_bytes(digest(&SHA256, certificate).as_ref().as_chunks().0[0]))
 }

@@ -36,12 +36,18 @@ pub(super) struct Attempt {
     pub(super) reader: Reader,
     /// Its job, and its share of each card. Absent if its folder cannot be read.
     pub(super) booking: Option<(JobId, Option<Size>)>,
-    /// Its owner and its output folder, if it has a work folder.
-    pub(super) place: Option<(String, PathBuf)>,
+    /// Set if it has a work folder.
+    pub(super) place: Option<Place>,
     pub(super) is_granted: bool,
     /// While what it needs from the server is on its way. It has no supervisor yet.
     pub(super) fetch: Option<AbortHandle>,
     custody: Custody,
+}
+
+pub(super) struct Place {
+    pub(super) owner: String,
+    pub(super) output_dir: PathBuf,
+    pub(super) is_new: bool,
 }
 
 /// Who knows whether it lives, and can stop it.
@@ -86,7 +92,11 @@ impl Attempt {
     pub(super) fn note_assignment(&mut self, assignment: &Assignment) {
         self.report.gpus = assignment.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
         (self.booking, self.is_granted) = (Some((assignment.job, assignment.spec.vram)), assignment.is_granted);
-        self.place = assignment.spec.has_supplies().then(|| (assignment.owner.clone(), assignment.output_dir.clone()));
+        self.place = assignment.spec.has_supplies().then(|| Place {
+            owner: assignment.owner.clone(),
+            output_dir: assignment.output_dir.clone(),
+            is_new: assignment.has_new_folder,
+        });
         if assignment.is_granted {
             self.report.preparation = None;
         }
@@ -187,7 +197,7 @@ impl Attempt {
         }
         self.report.ending = Some(Ending::Withdrawn);
         if let Some(assignment) = prepared {
-            let _ = std::fs::remove_dir(&assignment.output_dir);
+            let _ = assignment.has_new_folder.then(|| std::fs::remove_dir(&assignment.output_dir));
             // A supervisor that has died has left its `wait_for` line or its build running.
             std::thread::Builder::new().spawn(move || clear_preparation(&assignment))?;
         }

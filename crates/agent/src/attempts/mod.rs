@@ -7,7 +7,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use attempt::{Attempt, History, Reader, Surroundings};
+use attempt::{Attempt, History, Place, Reader, Surroundings};
 use tokio::task::AbortHandle;
 use trainyard_model::job::Ending;
 use trainyard_model::sync::{Assignment, AttemptReport, Preparation};
@@ -77,7 +77,7 @@ impl Attempts {
     }
 
     pub(crate) fn output_dirs(&self) -> Vec<PathBuf> {
-        self.all.values().filter_map(|attempt| attempt.place.clone()).map(|(_, output_dir)| output_dir).collect()
+        self.all.values().filter_map(|attempt| attempt.place.as_ref()).map(|place| place.output_dir.clone()).collect()
     }
 
     pub(crate) fn begin_fetching(&mut self, assignment: &Assignment, task: AbortHandle) {
@@ -207,7 +207,9 @@ impl Attempts {
 
     pub(crate) fn settle(&mut self, id: AttemptId) {
         let (ending, place) = self.all.remove(&id).map(|it| (it.report.ending, it.place)).unwrap_or_default();
-        if let (Some(Ending::Withdrawn | Ending::CalledOff), Some((owner, output_dir))) = (&ending, place) {
+        if let (Some(Ending::Withdrawn | Ending::CalledOff), Some(Place { owner, output_dir, is_new: true })) =
+            (&ending, place)
+        {
             tokio::task::spawn_blocking(move || outputs::discard_work(&owner, &output_dir));
         }
         if ending == Some(Ending::Withdrawn) && self.surroundings.slurm.is_some() {

@@ -5,9 +5,9 @@ use std::io::{self, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use sha2::{Digest, Sha256};
 use tokio::fs::{self, DirBuilder, File};
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use trainyard_content::Hasher;
 use trainyard_content::disk;
 use trainyard_model::api::{ArtifactsQuery, FileQuery};
 use trainyard_model::artifact::{self, Artifact};
@@ -89,7 +89,7 @@ impl Fetch {
         DirBuilder::new().recursive(true).mode(0o700).create(to.parent().unwrap_or(to)).await.map_err(cannot_write)?;
         let mode = if file.executable { 0o700 } else { 0o600 };
         let mut out = File::options().write(true).create_new(true).mode(mode).open(to).await.map_err(cannot_write)?;
-        let (mut offset, mut hasher, mut told_at) = (0, Sha256::new(), Instant::now());
+        let (mut offset, mut hasher, mut told_at) = (0, Hasher::default(), Instant::now());
         loop {
             let query = FileQuery { path: file.path.clone(), offset };
             let mut body =
@@ -112,8 +112,7 @@ impl Fetch {
             }
             tokio::time::sleep(RETRY).await;
         }
-        if offset != file.size
-            || file.sha256.as_ref().is_some_and(|recorded| *recorded != hex::encode(hasher.finalize()))
+        if offset != file.size || file.sha256.as_ref().is_some_and(|recorded| *recorded != hasher.finish().to_string())
         {
             return Err(format!("{} has changed since job {} ended", file.path.display(), source.job));
         }

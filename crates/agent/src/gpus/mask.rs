@@ -41,3 +41,22 @@ pub(super) fn devices(given: &[&Reading]) -> Vec<String> {
     let kfd = given.iter().any(|reading| reading.vendor != Vendor::Nvidia).then(|| "/dev/kfd".to_owned());
     given.iter().map(device).chain(kfd).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use trainyard_model::card::Card;
+
+    use super::*;
+
+    #[test]
+    fn a_container_gets_the_render_nodes_of_its_amd_cards_and_kfd() {
+        let card = |render_minor| Reading {
+            card: Card::default(),
+            vendor: Vendor::Amd { ordinal: 0, has_uuid: true, render_minor },
+            driver: None,
+            processes: Vec::new(),
+        };
+        assert_eq!(devices(&[&card(129), &card(131)]), ["/dev/dri/renderD129", "/dev/dri/renderD131", "/dev/kfd"]);
+        assert!(devices(&[]).is_empty());
+    }
+}

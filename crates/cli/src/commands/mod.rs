@@ -95,7 +95,7 @@ impl Command {
         let done = |()| ExitCode::SUCCESS;
         match self {
             Self::Submit(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Run(command) => connected(async |daemon| command.execute(daemon).await),
+            Self::Run(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await),
             Self::Ls(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Show(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Logs(command) => connected(async |daemon| command.execute(daemon).await).map(done),
@@ -118,7 +118,7 @@ impl Command {
             Self::Rerun(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Manifest(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Verify(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Data(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await).map(done),
+            Self::Data(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Prune(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Daemon(command) => command.execute(),
             Self::Server(command) => command.execute().map(done),

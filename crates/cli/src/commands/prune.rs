@@ -1,6 +1,7 @@
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use trainyard_model::api::JobsQuery;
 use trainyard_model::job::StateName;
 use trainyard_model::prune::{Freed, Part, PruneRequest, Pruned};
 use trainyard_model::{Duration, JobId, Selector, Size, count};
@@ -58,6 +59,7 @@ pub(crate) struct Prune {
 impl Prune {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         let Self { jobs, older_than, state: states, keep_last, only, cache, all_users, dry_run, json } = self;
+        let jobs = by_id(daemon, jobs).await?;
         let request = PruneRequest { jobs, older_than, states, keep_last, only, cache, all_users, dry_run };
         let pruned = daemon.call(async |client| client.prune(&request).await).await?;
         pruned.warnings.iter().for_each(|warning| output::warning(&warning.summary));
@@ -66,6 +68,17 @@ impl Prune {
         }
         Ok(if json { output::json(&pruned) } else { tell(&pruned, &request) }?)
     }
+}
+
+/// The request may have to be sent again, and by then a name would stand for the submit before.
+async fn by_id(daemon: &Connection, mut selectors: Vec<Selector>) -> Result<Vec<Selector>> {
+    for selector in selectors.iter_mut().filter(|selector| selector.ends().is_none()) {
+        let (query, mut ids) = (JobsQuery { jobs: vec![selector.clone()], ..JobsQuery::default() }, Vec::new());
+        daemon.for_each_job(query, |job| ids.push(job.id)).await?;
+        let (first, last) = ids.first().zip(ids.last()).with_context(|| format!("{selector} has just been pruned"))?;
+        *selector = Selector::between(*first, *last);
+    }
+    Ok(selectors)
 }
 
 fn part(text: &str) -> Result<Part, &'static str> {

@@ -1,9 +1,10 @@
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use anyhow::Result;
 use trainyard_client::IdempotencyKey;
-use trainyard_model::Selector;
 use trainyard_model::api::{self, JobsQuery};
+use trainyard_model::{Remark, Selector};
 
 use super::key_value;
 use super::submit::introduce;
@@ -39,11 +40,13 @@ impl Rerun {
         let (mut ids, mut jobs) = (Vec::new(), Vec::new());
         daemon.for_each_job(JobsQuery { jobs: self.jobs, ..JobsQuery::default() }, |job| ids.push(job.id)).await?;
         let rerun = api::Rerun { params: self.set.into_iter().collect() };
-        for (at, id) in ids.into_iter().enumerate() {
+        let mut said = BTreeSet::new();
+        for id in ids {
             let key = IdempotencyKey::random()?;
             let job = daemon.call(async |client| client.rerun(id, &rerun, key).await).await?;
             // The jobs of a sweep would all say the same.
-            (at == 0).then(|| introduce(&job));
+            let gist = |warning: &Remark| warning.summary.split_once(": ").map(|(_, gist)| gist.to_owned());
+            said.insert(job.warnings.iter().map(gist).collect::<Vec<_>>()).then(|| introduce(&job));
             if self.json { jobs.push(job) } else { writeln!(io::stdout(), "{}", job.id)? }
         }
         Ok(if self.json { output::json(&jobs) } else { Ok(()) }?)

@@ -28,9 +28,9 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
-        let Some(submission) = prepare(daemon, self.job, false).await? else { return Ok(ExitCode::SUCCESS) };
-        ensure!(!submission.draft.is_sweep(), "run follows one job; `submit` a sweep, and then `wait @NAME`");
-        let job = queue(daemon, &submission).await?;
+        let Some(prepared) = prepare(daemon, self.job, false).await? else { return Ok(ExitCode::SUCCESS) };
+        ensure!(!prepared.submission.draft.is_sweep(), "run follows one job; `submit` a sweep, and then `wait @NAME`");
+        let job = queue(daemon, &prepared).await?;
         let id = job.id;
         exit::on_interrupt(Some(format!(
             "job {id} goes on\nto follow it:  trainyard logs -f {id}\nto stop it:    trainyard cancel {id}"

@@ -129,7 +129,7 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
     fields
 }
 
-fn snapshot(Snapshot { root, tree }: &Snapshot) -> String {
+fn snapshot(Snapshot { root, tree, .. }: &Snapshot) -> String {
     format!("{:.SHORT$} of {root} ({}, {})", tree.sha256, count(tree.files, "file"), Size(tree.size))
 }
 

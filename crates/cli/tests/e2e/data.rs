@@ -134,7 +134,7 @@ fn an_agent_that_is_killed_while_it_fetches_leaves_nothing_corrupt() {
         // Stopped in the middle, with some of the files there.
         let watch = format!(
             "until [ $(find $TRAINYARD_HOME -path '*/{}/*' -type f 2>&- | wc -l) -gt 9 ]; do :; done; kill -9 {}",
-            if kind == "code-" { "objects" } else { "files" },
+            if kind == "code-" { "objects" } else { "0" },
             node.agent.pid()
         );
         let watcher = crate::yard::Running::start(node.host.program("bash").args(["-c", &watch]));
@@ -146,4 +146,17 @@ fn an_agent_that_is_killed_while_it_fetches_leaves_nothing_corrupt() {
         assert_eq!(lab.job(&id)["attempt"], 1);
         lab.ok(&["verify", &id]);
     }
+}
+
+#[test]
+fn a_job_that_keeps_writing_into_it_neither_holds_up_the_next_nor_loses_what_it_wrote() {
+    let (yard, _) = with_set(Yard::without_gpus());
+    let line = "chmod u+w {{set}}; echo mine >{{set}}/labels.cache; echo 1 >up
+        until [ -e done ]; do touch {{set}}/lock {{set}}/twin; rm {{set}}/lock; sleep .01; done; cat {{set}}/labels.cache {{set}}/in/a";
+    let writer = yard.submit(DATA, line);
+    yard.written("up");
+    assert_eq!(yard.output(&yard.submit(DATA, "ls {{set}} | xargs; cat {{set}}/twin")), "empty in link twin\none\n");
+    yard.write("done", "");
+    assert_eq!(yard.output(&writer), "mine\none\n");
+    yard.ok(&["verify", "2"]);
 }

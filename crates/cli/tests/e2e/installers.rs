@@ -34,11 +34,14 @@ fn the_same_requirements_are_built_once_and_changed_ones_again() {
         run(&yard, &["--install-deps"], "find $VIRTUAL_ENV ! -type l -perm /222 ! -path '*__pycache__*' | wc -l"),
         pair("reusing", "0")
     );
+    // As a Python that is root would leave it.
+    let plant = "d=$(echo $VIRTUAL_ENV/lib/*/site-packages/__pycache__); ls $d | grep -c planted; chmod u+w $d; touch $d/planted.pyc";
+    assert_eq!([(); 2].map(|()| run(&yard, DEPS, plant)), [(); 2].map(|()| pair("reusing", "0")));
     yard.package("wheel", "wheels", "other", "3.1");
     yard.bash("echo other >>requirements.txt").ok();
     assert_eq!(run(&yard, DEPS, "python -c 'import other; print(other.VERSION)'"), pair("building", "3.1"));
 
-    let [first, second, last] = ["1", "2", "4"].map(|id| yard.manifest(id)["dependencies"].take());
+    let [first, second, last] = ["1", "2", "6"].map(|id| yard.manifest(id)["dependencies"].take());
     assert!(first == second && first["sha256"] != last["sha256"]);
     assert_eq!((&last["packages"], &last["installer"]), (&json!(["other==3.1", "tiny==1.0"]), &json!("uv")));
     assert!(text(&last["python"]).starts_with("3."));
@@ -77,6 +80,14 @@ fn a_build_that_fails_fails_the_job_at_once_with_the_installers_words() {
     let job = yard.finished(&yard.submit(DEPS, TRAIN));
     assert_eq!((outcome(&job), text(&job["failure"]["phase"])), ("failed dependencies null".to_owned(), "preparing"));
     assert_contains(&yard.ok(&["show", "2"]), "no-such-package");
+    yard.ok(&["verify", "2"]);
+    yard.bash("sed -i '$d' requirements.txt").ok();
+    assert_contains(
+        text(
+            &yard.finished(&yard.submit(&[DEPS, &["--gpus=0"]].concat(), "python -c 'import absent'"))["failure"]["remedy"],
+        ),
+        "dependency file",
+    );
     yard.bash("printf 'tiny\r\n' | iconv -t UTF-16 >requirements.txt").ok();
     assert_contains(
         text(&yard.finished(&yard.submit(DEPS, TRAIN))["failure"]["summary"]),
@@ -90,9 +101,9 @@ fn an_altered_environment_is_built_anew_and_a_rerun_keeps_to_the_versions_that_i
     let yard = project();
     yard.bash("mv wheels ../index; echo tiny >requirements.txt").ok();
     let yard = yard.with(&[("UV_FIND_LINKS", yard.work.join("index").to_str().unwrap())]);
-    let vandal = yard.submit(DEPS, &flip("$VIRTUAL_ENV/lib/*/site-packages/tiny.py"));
+    let vandal = yard.submit(DEPS, &flip("$VIRTUAL_ENV/lib/*/site-packages/__pycache__/tiny.*"));
     yard.output(&vandal);
-    assert_contains(&yard.run(&["verify", &vandal]).stdout, "site-packages/tiny.py");
+    assert_contains(&yard.run(&["verify", &vandal]).stdout, "__pycache__/tiny.");
     yard.package("wheel", "../index", "tiny", "2.0");
     let vandal = yard.submit(
         DEPS,
@@ -107,6 +118,11 @@ fn an_altered_environment_is_built_anew_and_a_rerun_keeps_to_the_versions_that_i
     assert_eq!(run(&yard, DEPS, TRAIN), pair("building", "tiny 2.0"));
     assert_eq!(yard.last_line(&yard.rerun(&[&next])), "tiny 1.0");
     assert_eq!(run(&yard, DEPS, TRAIN), pair("reusing", "tiny 2.0"));
+
+    yard.bash("rm ../index/tiny-1*; $TY prune --cache").ok();
+    let other = yard.rerun(&[&next]);
+    assert_eq!(yard.last_line(&other), "tiny 2.0");
+    assert_contains(warning(&yard.job(&other), "not_repeatable"), "tiny==1.0, tiny==2.0");
 }
 
 #[test]
@@ -129,6 +145,8 @@ fn a_pyproject_and_its_lock_are_followed_and_the_project_is_imported_from_each_j
     yard.bash("uv lock -q").ok();
     yard.package("wheel", "wheels", "tiny", "2.0");
     assert_eq!([run_with("c"), run_with("d")], [pair("building", "c 1.0"), pair("reusing", "d 1.0")]);
+    yard.bash("sed -i \"s/\\['tiny'\\]/['tiny>1']/\" pyproject.toml").ok();
+    assert_contains(warning(&yard.finished(&yard.submit(DEPS, "true")), "unlocked"), "run `uv lock`");
     assert_eq!(["1", "4"].map(|id| yard.manifest(id)["dependencies"]["file"].take()), ["pyproject.toml", "uv.lock"]);
 }
 
@@ -137,7 +155,9 @@ fn a_pyproject_and_its_lock_are_followed_and_the_project_is_imported_from_each_j
 fn without_uv_venv_and_pip_do_it() {
     let yard = Yard::without_gpus().with(&[("PATH", "/usr/bin:/bin")]);
     yard.project(".");
-    yard.bash("echo '-e .' >>requirements.txt; mkdir mine; touch mine/__init__.py").ok();
+    yard.write("pyproject.toml", "project.dependencies = ['tiny']");
+    yard.bash("mkdir src; touch src/kernel.cu; echo '-e .' >>requirements.txt; mkdir mine; touch mine/__init__.py")
+        .ok();
     assert_eq!(
         run(&yard, DEPS, "python train.py; cd /; python -c 'import mine; print(mine.__name__)'"),
         pair("building", "mine")
@@ -150,6 +170,7 @@ fn without_uv_venv_and_pip_do_it() {
 #[ignore = "needs micromamba"]
 fn micromamba_builds_an_environment_yml() {
     let yard = Yard::without_gpus().with(&[("PATH", env!("PATH"))]);
+    yard.write("pyproject.toml", "project.dependencies = []");
     yard.package("conda", "../channel", "greeter", "1.4");
     let channel = yard.root().join("channel");
     yard.write(
@@ -208,4 +229,31 @@ fn a_job_still_runs_when_the_agent_or_its_supervisor_is_killed_in_the_checkout_o
     assert_eq!((lab.last_line(&id), &lab.job(&id)["attempt"]), ("tiny 1.0".to_owned(), &json!(1)));
     assert!(follower.finish().ok().ends_with(&lab.output(&id)));
     lab.ok(&["verify", &id]);
+}
+
+#[test]
+#[ignore = "needs uv"]
+fn a_member_of_a_workspace_follows_its_lock_and_imports_the_other_members_from_its_own_code() {
+    let yard = project();
+    let member =
+        |name: &str, needs: &str| format!("[project]\nname = '{name}'\nversion = '1'\ndependencies = [{needs}]\n");
+    let index = yard.work.join("p/wheels");
+    yard.write(
+        "p/pyproject.toml",
+        format!("[tool.uv]\nno-index = true\nfind-links = [{index:?}]\nworkspace.members = ['app', 'lib']"),
+    );
+    yard.write("p/app/pyproject.toml", member("app", "'lib'") + "[tool.uv.sources]\nlib = { workspace = true }");
+    yard.write("p/lib/pyproject.toml", member("lib", "'tiny'") + "[build-system]\nrequires = ['absent']");
+    yard.write("p/app/train.py", "import src, tiny\nprint(src.WORD, tiny.VERSION)");
+    yard.bash(&format!("{GIT} commit")).ok();
+    let unlocked = yard.finished(&yard.cd("p/app").submit(DEPS, TRAIN));
+    assert_contains(text(&unlocked["failure"]["summary"]), "run `uv lock`");
+
+    yard.bash("uv lock -q").ok();
+    let run_with = |word: &str| {
+        // A package may itself be called src.
+        yard.write("p/lib/src/__init__.py", format!("WORD = {word:?}"));
+        run(&yard.cd("p/app"), DEPS, TRAIN)
+    };
+    assert_eq!([run_with("a"), run_with("b")], [pair("building", "a 1.0"), pair("reusing", "b 1.0")]);
 }

@@ -1,8 +1,9 @@
 //! `prune`, `[retention]` and `min_free_disk`.
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::yard::{Lab, Yard, assert_contains, text, until, words};
+use crate::yard::{Lab, Yard, assert_contains, signal, text, until, words};
 
 const MB: u64 = 1 << 20;
 
@@ -133,7 +134,7 @@ fn a_retention_is_kept_to_unasked() {
         .ok();
     }
     yard.output(&yard.submit(&[], "true"));
-    let cached = || yard.bash(&format!("find {}/data-*/files -type f -printf %f", yard.cache().display())).stdout;
+    let cached = || yard.bash(&format!("find {}/data-*/files/ -type f -printf %f", yard.cache().display())).stdout;
     yard.configure("[retention]\nmax_cache = '1500K'");
     yard.ok(&["daemon", "start"]);
     until("the cache to fit", || (cached() == "newer").then_some(()));
@@ -158,4 +159,32 @@ fn a_node_under_min_free_disk_starts_nothing_and_says_why() {
     yard.configure("min_free_disk = '1M'");
     yard.ok(&["daemon", "start"]);
     assert_eq!(ids.map(|id| yard.output(&id)), ["ran\n"; 2]);
+}
+
+#[test]
+fn a_pruned_failure_does_not_pass_for_a_success() {
+    let yard = Yard::without_gpus();
+    yard.submit(&words("--name sweep --array 1-3"), "test {{index}} != 2");
+    assert_eq!(yard.finished(&yard.submit(&["--after", "@sweep"], "true"))["state"], "cancelled");
+    yard.run(&["wait", "@sweep"]);
+    yard.ok(&["prune", "--state", "failed"]);
+    for command in ["rerun 4", "submit --after @sweep -- true", "submit --after 2 -- true"] {
+        assert_contains(&yard.run(&words(command)).fails(2), "job 2 has been pruned");
+    }
+}
+
+#[test]
+fn a_prune_by_name_that_is_sent_again_spares_the_earlier_job_of_that_name() {
+    let lab = Lab::new();
+    let node = lab.join("far", 0, &[]);
+    let flags = words("--name train --clean-env --gpus 0");
+    [(); 2].into_iter().for_each(|()| drop(lab.output(&lab.submit(&flags, "true"))));
+    // The first request then waits for the node, with its commit made.
+    signal(node.agent.pid(), Signal::SIGSTOP);
+    let (prune, mut lab) = (lab.client(&lab.token("root", "admin")).start(&["prune", "@train", "--all-users"]), lab);
+    until("the later job to go", || (lab.ids(&[]) == [1]).then_some(()));
+    lab.restart();
+    signal(node.agent.pid(), Signal::SIGCONT);
+    prune.finish();
+    assert_eq!(lab.ids(&[]), [1]);
 }

@@ -35,10 +35,19 @@ fn a_revision_is_checked_out_with_its_submodules_and_then_needs_no_remote() {
     for (rev, value) in [("v1", "one"), (&commit[..9], "one"), ("main~1", "one"), ("HEAD", "two"), (&later, "two")] {
         assert_eq!(yard.last_line(&yard.submit(&["--repo", "main", "--rev", rev], "cat sub/value")), value, "{rev}");
     }
-    assert_contains(
-        &yard.run(&["submit", "--repo", "main", "--rev", "mian", "--", "true"]).fails(2),
-        "no branch or tag",
-    );
+    let url = format!("file://{}/main", yard.work.display());
+    assert_eq!(yard.last_line(&yard.submit(&["--repo", &url, "--rev", "v1"], "git rev-parse HEAD")), commit);
+    let tag = yard.bash("git -C main rev-parse v1").ok();
+    let retried =
+        yard.submit(&["--repo", &url, "--rev", tag.trim(), "--retries", "1"], "cat again || ! echo kept >again");
+    assert_eq!((yard.last_line(&retried), &yard.job(&retried)["git"]["commit"]), ("kept".to_owned(), &json!(commit)));
+    assert_eq!(yard.last_line(&yard.cd("main/sub").submit(&["--repo", ".."], "cat my*/value")), "lib");
+    for repo in ["main", &url] {
+        assert_contains(
+            &yard.run(&["submit", "--repo", repo, "--rev", "mian", "--", "true"]).fails(2),
+            "no branch or tag",
+        );
+    }
 
     yard.bash(&format!(
         "find {}/repo-*/files/objects -type f -exec chmod u+w {{}} + -exec truncate -s 9 {{}} +",

@@ -53,7 +53,7 @@ fn it_has_uncommitted_and_untracked_files_and_no_ignored_ones_and_starts_in_the_
         "data/set",
         &format!("{}/untracked", yard.work.display()),
     ]);
-    assert_contains(&remarks.stderr, "data/set is ignored, so it is not in the snapshot; --link data/set");
+    assert_contains(&remarks.stderr, "data/set is ignored, so it is not in the snapshot; --link data keeps");
     assert_contains(&remarks.stderr, "untracked is in the working tree");
     assert_eq!(yard.cd("runs").ok(&["run", "--snapshot", "--", "ls"]), "x\n");
 }
@@ -63,9 +63,9 @@ fn odd_names_links_empty_folders_and_execute_bits_survive() {
     let yard = Yard::without_gpus();
     let make = r#"echo outside >../out; mkdir -p empty/inner "a b"; echo 1 >"a b/é ü"; echo 2 >./-rf; echo 3 >$'new\nline'
         printf '#!/bin/sh\necho ran' >tool; chmod +x tool; ln -s "a b/é ü" near; ln -s nowhere dangling; ln -s "a b" folder
-        ln -s ../out up; ln -s "$PWD/../out" whole; ln -s "$PWD/-rf" back; mkfifo pipe"#;
+        mkdir env; touch env/pyvenv.cfg; ln -s ../-rf env/hop; ln -s env/hop up2; ln -s ../out up; ln -s "$PWD/../out" whole; ln -s "$PWD/-rf" back; mkfifo pipe"#;
     yard.bash(make).ok();
-    let look = "find . ! -type p ! -name up ! -name back -printf '%p %y %l\\n' | sort; find . -type f -perm -100; ./tool; cat near up whole back ./-rf";
+    let look = "find . ! -type p ! -path './env*' ! -name 'up*' ! -name back -printf '%p %y %l\\n' | sort; find . -type f -perm -100; ./tool; cat near up up2 whole back ./-rf";
     let expected = yard.bash(look).ok();
     let id = yard.submit(&["--snapshot", "--hold"], look);
     yard.bash("rm -r ./*").ok();
@@ -164,12 +164,13 @@ fn no_listing_can_write_outside_its_target() {
     let line = |name: &str, entry: &Entry| serde_json::to_string(&(name, entry)).unwrap() + "\n";
     let file = Entry::File { sha256: hash_bytes(b"x"), size: 1, executable: false };
     let inner = line("planted", &file);
-    let (folder, link) = (Entry::Folder(hash_bytes(inner.as_bytes())), Entry::Link(lab.work.to_str().unwrap().into()));
+    let (folder, way_out) =
+        (Entry::Folder(hash_bytes(inner.as_bytes())), Entry::Link(lab.work.to_str().unwrap().into()));
     let listings = [
         line("..", &folder),
         line("../planted", &file),
         line("/planted", &file),
-        line("a", &link) + &line("a", &folder),
+        line("a", &way_out) + &line("a", &folder),
     ];
     for listing in listings {
         let pack =
@@ -221,4 +222,31 @@ fn knowing_a_hash_gives_nothing_of_another_users() {
     assert_contains(&fetch(&ada, 1, tree).1, "hush");
     let refused = [fetch(&bob, 1, tree), fetch(&node, 1, tree), fetch(&bob, 2, tree), fetch(&bob, 2, text(&his))];
     assert_eq!(refused.map(|(status, _)| status), [403, 403, 404, 404]);
+}
+
+#[test]
+fn a_further_attempt_that_is_called_off_leaves_what_the_first_has_written() {
+    let yard = Yard::without_gpus();
+    let id = yard.submit(
+        &["--snapshot", "--retries", "1", "--wait-for", "echo not yet; test ! -e ckpt"],
+        "echo 1 >ckpt; exit 1",
+    );
+    crate::yard::until("the second attempt", || (yard.job(&id)["attempt"] == 2).then_some(()));
+    yard.until_waiting(&id, "not yet");
+    yard.ok(&["cancel", &id]);
+    yard.finished(&id);
+    yard.output(&yard.submit(FROZEN, "true"));
+    assert_eq!(yard.ok(&["get", &id, "--to", "got"]), "got/ckpt\n");
+    assert!(yard.output_dir(&id).join("trainyard-manifest.json").exists());
+}
+
+#[test]
+fn a_log_that_grows_meanwhile_does_not_fail_a_snapshot_and_a_folder_cannot_vary() {
+    let yard = Yard::without_gpus();
+    yard.running("writer", &[], "while :; do echo step >>train.log; sleep .001; done");
+    yard.release("writer");
+    yard.written("train.log");
+    (0..5).for_each(|_| drop(yard.submit(&["--snapshot", "--hold"], "true")));
+    let refusal = yard.run(&["submit", "--snapshot", "--sweep", "d=a,b", "--cwd", "{{d}}", "--", "true"]).fails(2);
+    assert_contains(&refusal, "takes no placeholder");
 }

@@ -195,3 +195,15 @@ fn what_is_staged_for_a_user_is_theirs_and_a_link_that_they_plant_gains_them_not
     ada.ok(&["prune", &id, "--cache"]);
     assert_eq!(root.bash("cat /run/secret.jsonl; ls /var/lib/trainyard/cache/ada").ok(), "{\"hush\": 1}\n");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn git_is_not_let_into_a_folder_that_the_owner_cannot_enter() {
+    let (root, ada, _) = shared();
+    root.bash("mkdir -m 700 /run/shut; mkdir /run/shut/open; touch /run/shut/open/hush").ok();
+    let git = r"printf '#!/bin/sh\nls >~/seen' >bin/git; chmod +x bin/git";
+    ada.bash(&format!("cd; mkdir -p p/.git p/in bin; {git}; $TY submit --hold --path ~/bin --cwd ~/p/in -- true")).ok();
+    ada.bash("rmdir ~/p/in; ln -s /run/shut/open ~/p/in; $TY release 1").ok();
+    assert_eq!(outcome(&ada.finished("1")), "failed start null");
+    assert!(!ada.bash("cat ~/seen").ok().contains("hush"));
+}

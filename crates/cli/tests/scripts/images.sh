@@ -17,6 +17,8 @@ tar -C "$root" -cf bb.tar .
 
 library=$(/usr/bin/python3 -c 'import os; print(os.path.dirname(os.__file__))')
 add /bin/bash /usr/bin/python3 "$library"/lib-dynload/*.so
+# What the node's uv needs in order to run there.
+ldd "$UV" | grep -o '/[^ ]*' | xargs cp -Lu --parents -t "$root"
 tar -c --exclude=test --exclude='config-*' --exclude=__pycache__ -C / "${library#/}" | tar -x -C "$root"
 /usr/bin/python3 -m zipfile -e /usr/share/python-wheels/pip-*.whl "$root/usr/lib/python3/dist-packages"
 tar -C "$root" -cf py.tar .

@@ -47,6 +47,7 @@ def conda(folder, name, version):
 
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
+    Path("build").mkdir(exist_ok=True)
     gate = Path(Path("gate").read_text().strip())
     with gate.with_suffix(".pid").open("a") as pids:
         print(os.getpid(), file=pids)

@@ -21,7 +21,7 @@ enum Syntax {
 }
 
 impl Placeholders {
-    pub(super) const BUILT_IN: [&str; 3] = [OUTPUT_DIR, PORT, CHECKPOINT];
+    pub(crate) const BUILT_IN: [&str; 3] = [OUTPUT_DIR, PORT, CHECKPOINT];
 
     /// `inputs` has the path of each.
     pub fn before_start(output_dir: &Path, inputs: &Table) -> Self {

@@ -31,6 +31,9 @@ pub struct Snapshot {
     pub root: String,
     #[serde(flatten)]
     pub tree: Tree,
+    /// It has symbolic links to what is not in it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leads_out: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

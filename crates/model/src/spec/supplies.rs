@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
 use super::check::unfit_for_exec;
-use super::{Draft, FieldErrors, Provenance, Spec};
+use super::{Draft, FieldErrors, Placeholders, Provenance, Spec};
 use crate::content::{DataRef, Digest};
 
 /// Of the items under one key.
@@ -62,6 +62,9 @@ impl Draft {
         match (&self.cwd, &self.repo) {
             (Some(cwd), Some(_)) if Self::is_anchored(cwd) || !stays_inside(Path::new(cwd)) => {
                 errors.add("cwd", "with repo, this is a folder in it, like examples/vision");
+            }
+            (Some(cwd), None) if is_frozen && Placeholders::occur_in(cwd) => {
+                errors.add("cwd", "with snapshot, it takes no placeholder; put `cd` in a shell line");
             }
             (None, None) if self.install_deps == Some(true) => {
                 errors.add("install_deps", "needs a project to look in; give cwd, snapshot or repo");

@@ -14,7 +14,7 @@ use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 use trainyard_content::Store;
 use trainyard_model::access::Role;
 use trainyard_model::api::Page;
-use trainyard_model::content::{DataRef, DataSet, Digests, MAX_DIGESTS, NewDataSet, Want};
+use trainyard_model::content::{DataRef, DataSet, Digests, MAX_DIGESTS, MAX_ENTRIES, NewDataSet, Want};
 
 use super::Shared;
 use super::access::Who;
@@ -106,7 +106,7 @@ pub(super) async fn list(State(api): Shared, Extension(caller): Who) -> Result<J
 pub(super) async fn add(State(api): Shared, Extension(caller): Who, body: Body) -> Result<Response, Error> {
     let NewDataSet { name, sha256, source } = body.parse()?;
     let add = async move {
-        let (tree, _unswept) = api.content.accept(&caller.user, sha256, "sha256").await?;
+        let (tree, _unswept) = api.content.accept(&caller.user, sha256, MAX_ENTRIES, "sha256").await?;
         let (source, added_at) = (format!("{source:.1000}"), SystemTime::now().into());
         let set = DataSet { name, owner: caller.user, tree, source, added_at };
         api.server.write(|engine, _| engine.add_data_set(set), |_, set| Ok(set)).await

@@ -21,7 +21,7 @@ use super::input::Body;
 use super::patience::at_length;
 use super::{Api, Shared, files};
 use crate::Error;
-use crate::engine::{Plan, Scope};
+use crate::engine::{Engine, Plan, Scope};
 
 /// So many jobs go in one commit, and in one errand.
 const BATCH: u32 = 500;
@@ -90,11 +90,11 @@ impl<'a> Pruning<'a> {
         let (request, scope) = (self.request.clone(), self.scope.clone());
         let plan =
             api.server.read(move |engine| engine.plan_prune(&request, retention, &scope, SystemTime::now().into()));
-        let Plan { jobs, warnings, horizon } = plan.await?;
+        let Plan { jobs, warnings } = plan.await?;
         self.done.warnings = warnings;
         // From the latest, so that no job outlasts one that it needs.
         for batch in jobs.into_iter().collect::<Vec<_>>().rchunks(BATCH as usize) {
-            self.take_off_record(batch.to_vec(), horizon).await?;
+            self.take_off_record(batch.to_vec()).await?;
         }
         self.done.jobs.sort_unstable();
         self.clear_recorded_litter().await?;
@@ -106,10 +106,7 @@ impl<'a> Pruning<'a> {
             self.evict(if self.request.cache { Some(0) } else { most.map(|size| size.0) }).await;
         }
         if is_thorough {
-            let is_foreseen = dry_run && self.request.only.is_empty();
-            let gone: BTreeSet<_> = self.done.jobs.iter().copied().filter(|_| is_foreseen).collect();
-            let live = api.server.read(move |engine| engine.live_trees(&gone));
-            self.done.freed.store = api.content.sweep(self.scope.owner.as_deref(), live, dry_run).await?;
+            self.sweep_stores().await?;
         }
         if !dry_run && !self.done.jobs.is_empty() {
             api.server.write(|engine, _| engine.forget_environments(), |engine, ()| engine.compact()).await?;
@@ -117,7 +114,23 @@ impl<'a> Pruning<'a> {
         Ok(self.done)
     }
 
-    async fn take_off_record(&mut self, ids: Vec<JobId>, horizon: JobId) -> Result<(), Error> {
+    async fn sweep_stores(&mut self) -> Result<(), Error> {
+        let (api, dry_run) = (self.api, self.request.dry_run);
+        let gone: BTreeSet<_> =
+            self.done.jobs.iter().copied().filter(|_| dry_run && self.request.only.is_empty()).collect();
+        for folder in api.content.folders(self.scope.owner.as_deref()) {
+            let (gone, owner) = (gone.clone(), folder.file_name().unwrap_or_default().display().to_string());
+            match api.content.sweep(folder, api.server.read(move |engine| engine.live_trees(&gone)), dry_run).await? {
+                Ok(size) => self.done.freed.store += size,
+                Err(error) => {
+                    self.done.warnings.push(Remark::new("left", format!("the store of {owner} stays: {error}")));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn take_off_record(&mut self, ids: Vec<JobId>) -> Result<(), Error> {
         let (only, by) = (self.request.only.clone(), self.scope.by.clone());
         if self.request.dry_run {
             self.done.jobs.extend(&ids);
@@ -125,9 +138,8 @@ impl<'a> Pruning<'a> {
             return self.clear(litter).await.map(drop);
         }
         let action = only.iter().fold("prune".to_owned(), |words, part| words + " " + part.as_str());
-        let prune = move |engine: &mut crate::engine::Engine, now| {
-            engine.prune(ids.into_iter().collect(), &only, horizon, &by.act(action, now))
-        };
+        let prune =
+            move |engine: &mut Engine, now| engine.prune(ids.into_iter().collect(), &only, &by.act(action, now));
         self.done.jobs.extend(self.api.server.write(prune, |_, pruned| Ok(pruned)).await?);
         Ok(())
     }

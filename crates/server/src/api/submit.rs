@@ -73,13 +73,12 @@ pub(super) async fn rerun(
 }
 
 /// Checks that the server has all of it, and keeps it from being pruned until the job refers to it.
-async fn with_snapshot(api: &Api, mut submission: Submission) -> Result<(Submission, Option<Unswept<'_>>), Error> {
+async fn with_snapshot(api: &Api, mut submission: Submission) -> Result<(Submission, Option<Unswept>), Error> {
     let Some(snapshot) = &mut submission.provenance.snapshot else { return Ok((submission, None)) };
-    let (tree, unswept) = api.content.accept(&submission.by.user, snapshot.tree.sha256, "snapshot").await?;
-    if tree.size > MAX_SNAPSHOT.0 || tree.files > MAX_SNAPSHOT_FILES {
-        return Err(
-            FieldErrors::single("snapshot", format!("is above {MAX_SNAPSHOT} or {MAX_SNAPSHOT_FILES} files")).into()
-        );
+    let (tree, unswept) =
+        api.content.accept(&submission.by.user, snapshot.tree.sha256, MAX_SNAPSHOT_FILES, "snapshot").await?;
+    if tree.size > MAX_SNAPSHOT.0 {
+        return Err(FieldErrors::single("snapshot", format!("is above {MAX_SNAPSHOT}")).into());
     }
     snapshot.tree = tree;
     Ok((submission, Some(unswept)))

@@ -25,8 +25,6 @@ pub(crate) struct Scope {
 pub(crate) struct Plan {
     pub(crate) jobs: BTreeSet<JobId>,
     pub(crate) warnings: Vec<Remark>,
-    /// What the jobs from this one on need is not yet accounted for.
-    pub(crate) horizon: JobId,
 }
 
 impl Engine {
@@ -40,21 +38,14 @@ impl Engine {
         let mut jobs =
             if request.names_jobs() { self.chosen(request, scope, now)? } else { self.expired(retention, scope, now)? };
         let mut warnings = self.unfinished_among(request, scope)?;
-        if request.only.is_empty() || request.only.contains(&Part::Outputs) {
-            warnings.extend(self.spare_needed(&mut jobs, JobId(0))?);
-        }
-        Ok(Plan { jobs, warnings, horizon: self.store.next_job_id() })
+        warnings.extend(self.spare_needed(&mut jobs, &request.only)?);
+        Ok(Plan { jobs, warnings })
     }
 
     /// Gives the jobs that it has pruned.
-    pub(crate) fn prune(
-        &mut self,
-        mut ids: BTreeSet<JobId>,
-        only: &[Part],
-        horizon: JobId,
-        act: &Act,
-    ) -> Result<Vec<JobId>, Error> {
-        self.spare_needed(&mut ids, horizon)?;
+    pub(crate) fn prune(&mut self, mut ids: BTreeSet<JobId>, only: &[Part], act: &Act) -> Result<Vec<JobId>, Error> {
+        // Jobs may have been submitted since the plan.
+        self.spare_needed(&mut ids, only)?;
         for &id in &ids {
             let Some(mut entry) = self.store.entry(id)? else { continue };
             self.litter_of(&entry.job, only)?.iter().try_for_each(|litter| self.store.insert_litter(litter))?;
@@ -186,7 +177,10 @@ impl Engine {
 
     /// A job needs its inputs for as long as it can be rerun, and what it comes after until it has finished. A job
     /// comes after those that it needs, so one pass from the latest settles a whole pipeline.
-    fn spare_needed(&self, doomed: &mut BTreeSet<JobId>, from: JobId) -> Result<Option<Remark>, Error> {
+    fn spare_needed(&self, doomed: &mut BTreeSet<JobId>, only: &[Part]) -> Result<Option<Remark>, Error> {
+        let Some(&from) = doomed.first().filter(|_| only.is_empty() || only.contains(&Part::Outputs)) else {
+            return Ok(None);
+        };
         let mut spared = Vec::new();
         for Need { by, jobs: (first, last), is_input } in self.store.needs(from)? {
             if doomed.range(first..=last).next().is_none() {

@@ -36,6 +36,7 @@ impl Engine {
         };
         spec.priority = spec.priority.min(self.limits.max_priority.unwrap_or(i32::MAX));
         self.check_size(&spec)?;
+        spec.after.iter().try_for_each(|after| self.check_unpruned(after, &by))?;
         for (name, input) in &spec.input {
             let gone = |_| FieldErrors::single(&format!("input.{name}"), format!("job {} has been pruned", input.job));
             self.resolve(&input.job, &by.user).map_err(gone)?;
@@ -59,10 +60,13 @@ fn uncertainties(spec: &Spec, earlier: &Manifest) -> Option<Remark> {
         });
     let code = spec.cwd.as_ref().filter(|_| !spec.is_frozen());
     let cards = earlier.machine.as_ref().and_then(|it| it.gpus.first()?.name.as_ref()).map(|name| format!(" ({name})"));
+    let by_conda = earlier.dependencies.iter().flat_map(|it| &it.file).any(|file| file.starts_with("environment."));
     let all = [
         code.map(|folder| format!("the code in {folder}{}", commit.unwrap_or_default())),
         (!spec.install_deps && spec.image.is_none()).then(|| "the installed packages".to_owned()),
-        (!spec.link.is_empty()).then(|| "what is at the linked paths".to_owned()),
+        (spec.install_deps && by_conda).then(|| "the conda packages, if they have to be built again".to_owned()),
+        (!spec.link.is_empty() || spec.provenance.snapshot.as_ref().is_some_and(|it| it.leads_out))
+            .then(|| "what is at the linked paths".to_owned()),
         (!spec.mount.is_empty()).then(|| "what is at the mounted paths".to_owned()),
         spec.setup.as_ref().map(|_| "what its setup line brings".to_owned()),
         (spec.gpus > 0).then(|| format!("the kind of GPU{}, its driver and its rounding", cards.unwrap_or_default())),

@@ -216,6 +216,16 @@ impl Engine {
         too_small.map_or(Ok(()), |Remark { kind, summary }| Err(FieldErrors::single(&kind, summary)))
     }
 
+    /// Whether a job that has been pruned succeeded is no longer known.
+    pub(super) fn check_unpruned(&self, after: &Selector, by: &Caller) -> Result<(), Error> {
+        let Some((first, last)) = after.ends().or(self.store.resolve(after, &by.user)?) else { return Ok(()) };
+        let (on_record, issued) = (self.store.ids_between((first, last))?, self.store.next_job_id().0);
+        let mut ids = (first.0.max(1)..issued).take_while(|&id| id <= last.0).map(JobId);
+        let gone = ids.find(|id| on_record.binary_search_by_key(id, |&(id, _)| id).is_err());
+        let refusal = |id| FieldErrors::single("after", format!("job {id} has been pruned, so its outcome is unknown"));
+        gone.map_or(Ok(()), |id| Err(refusal(id).into()))
+    }
+
     /// Replaces each name by the ids that it stands for now.
     fn find_dependencies(&self, spec: &mut Spec, by: &Caller) -> Result<(), Error> {
         let find = |field: &str, selector: &Selector| {
@@ -228,6 +238,7 @@ impl Engine {
             })
         };
         for selector in &mut spec.after {
+            self.check_unpruned(selector, by)?;
             let (first, last) = find("after", selector)?;
             *selector = Selector::between(first.id, last.id);
         }

@@ -213,6 +213,7 @@ impl Engine {
             gpus: attempt.gpus.clone(),
             is_granted: attempt.granted_at().is_some(),
             output_dir: attempt.output_dir.clone(),
+            has_new_folder: job.attempts().iter().all(|it| it.id == attempt.id || it.output_dir != attempt.output_dir),
             spec,
             origin,
             sources,

@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use sha2::{Digest, Sha256};
+use trainyard_content::hash_bytes;
 use trainyard_model::TokenName;
 use trainyard_model::access::Token;
 use trainyard_model::api::TokenInfo;
@@ -30,7 +30,7 @@ impl Tokens {
 }
 
 fn digest(token: Token) -> String {
-    hex::encode(Sha256::digest(token.secret.to_be_bytes()))
+    hash_bytes(&token.secret.to_be_bytes()).to_string()
 }
 
 impl Engine {

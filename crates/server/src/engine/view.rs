@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::{self, JobsQuery, MAX_PAGE, Page, Run, SweepSummary, hide_quotation};
-use trainyard_model::job::{Attempt, Exit, Job, State};
+use trainyard_model::job::{Attempt, Exit, Failure, Job, State};
 use trainyard_model::reading::{GpuUsage, Reading};
 use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::{JobId, Remark, Size, Timestamp};
@@ -82,12 +82,15 @@ impl Engine {
             name: filled.name,
             command: filled.program.argv(),
             suggested_vram: suggested_vram(&job, &spec, gpu_usage),
-            spec,
             state: job.state().name(),
             attempt: attempts.last().map_or(0, |latest| latest.attempt),
             latest: attempts.last().map(|latest| latest.run.clone()).unwrap_or_default(),
             waiting,
-            failure: if let State::Failed { failure, .. } = job.state() { Some(failure.clone()) } else { None },
+            failure: if let State::Failed { failure, .. } = job.state() {
+                Some(in_context(failure.clone(), &spec))
+            } else {
+                None
+            },
             warnings,
             progress: attempts.last().map(|latest| latest.progress).unwrap_or_default(),
             outputs: latest
@@ -97,6 +100,7 @@ impl Engine {
             attempts,
             submitted_at: job.submitted_at,
             finished_at: job.finished_at(),
+            spec,
             history: job.history,
             owner: job.owner,
         };
@@ -138,6 +142,19 @@ impl Engine {
         let unheard = cluster.and_then(|it| it.warnings.iter().find(|warning| warning.kind == "squeue").cloned());
         [silence, dropping, upload, suspension, unheard, self.storage_warning()].into_iter().flatten().collect()
     }
+}
+
+/// Whoever has read the log does not know where the job's code and packages came from.
+fn in_context(failure: Failure, spec: &Spec) -> Failure {
+    let remedy = match failure.kind.as_str() {
+        "missing_module" if spec.install_deps => "add it to the dependency file that the log's first line names",
+        "missing_module" if spec.image.is_some() => "use an image that has it, or --install-deps",
+        _ if spec.snapshot && failure.summary.contains("FileNotFoundError") => {
+            "a snapshot lacks what git ignores; --link keeps a path in reach, and --data takes it along"
+        }
+        _ => return failure,
+    };
+    Failure { remedy: Some(remedy.to_owned()), ..failure }
 }
 
 fn overrun(spec: &Spec, usage: GpuUsage) -> Option<Remark> {

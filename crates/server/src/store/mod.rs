@@ -24,8 +24,8 @@ pub use open::{Address, OpenError};
 pub use postgres::Url as PostgresUrl;
 pub(crate) use prune::Need;
 pub(crate) use records::NodeRecord;
-use sha2::{Digest, Sha256};
 pub(crate) use submissions::Idempotency;
+use trainyard_content::hash_bytes;
 use trainyard_model::spec::Spec;
 use trainyard_model::sync::Revision;
 use trainyard_model::{JobId, Remark};
@@ -145,7 +145,7 @@ impl Store {
 
 /// 128 bits of SHA-256.
 fn digest(bytes: &[u8]) -> String {
-    hex::encode(&Sha256::digest(bytes)[..16])
+    format!("{:.32}", hash_bytes(bytes))
 }
 
 fn json(value: &impl serde::Serialize) -> Result<Value> {

@@ -12,12 +12,14 @@ use trainyard_model::manifest::Dependencies;
 use trainyard_model::some_of;
 
 use super::project::{Kind, Project, Recipe};
-use super::{BYTECODE, RECORD, differences, installed_in};
+use super::{RECORD, differences, installed_in, is_new_bytecode, keeping_to};
 use crate::cache::Slot;
 use crate::news::{self, Reporter};
 use crate::{Order, Staged, tools};
 
 const ASK_VERSION: &str = "import sys; print(sys.version.split()[0], getattr(sys, '_base_executable', sys.executable))";
+
+const IS_STALE: &str = "stale-lock.json";
 
 /// The one that a venv would be made from.
 struct Python {
@@ -53,7 +55,8 @@ pub(super) fn provide(
             None => {
                 order.work.note_use(&slot)?;
                 reporter.announce(&format!("building the environment {hash:.12}, from {}", project.file))?;
-                let record = Builder { order, project, slot: &slot, python: python.as_ref() }.build(&pins)?;
+                let builder = Builder { order, project, slot: &slot, python: python.as_ref() };
+                let record = keeping_to(if can_pin { &pins } else { &[] }, |pins| builder.build(pins))?;
                 let record = Dependencies { sha256: Some(hash), ..record };
                 slot.note(RECORD, &record)?;
                 seal(&slot, None)?;
@@ -64,6 +67,14 @@ pub(super) fn provide(
     };
 
     order.work.note_use(&slot)?;
+    if slot.read(IS_STALE) == Some(true) {
+        news::warn(
+            "unlocked",
+            "uv.lock is older than pyproject.toml, and was installed as it is; run `uv lock`".into(),
+        )?;
+    }
+    // uv's environments have no pip, and the next on PATH would install elsewhere.
+    staged.variables.extend((!is_conda).then(|| ("PIP_REQUIRE_VIRTUALENV".into(), "1".into())));
     let prefix = if is_conda { "CONDA_PREFIX" } else { "VIRTUAL_ENV" };
     staged.variables.insert(prefix.into(), slot.files().to_string_lossy().into_owned());
     staged.variables.insert("PYTHONNOUSERSITE".into(), "1".into());
@@ -71,7 +82,7 @@ pub(super) fn provide(
     staged.variables.insert("UV_PROJECT_ENVIRONMENT".into(), slot.files().to_string_lossy().into_owned());
     staged.variables.insert("UV_NO_SYNC".into(), "1".into());
     staged.path.push(slot.files().join("bin"));
-    staged.shared.push(slot.path.clone());
+    staged.shared.push(slot.files());
     Ok(record)
 }
 
@@ -91,9 +102,12 @@ fn is_sound(slot: &Slot, reporter: &Reporter) -> io::Result<bool> {
     }
     let Some(before) = slot.last_seal().filter(|seal| seal.paths().next().is_some()) else { return Ok(false) };
     reporter.doing("checking its environment")?;
-    let now = Seal::take(&slot.files(), Some(BYTECODE), |path, now| before.vouches(path, now));
+    let now = Seal::take(&slot.files(), |path, now| before.vouches(path, now));
     let altered = now.as_ref().map_or_else(|_| vec![".".into()], |now| before.differences(now));
+    let (bytecode, altered): (Vec<_>, Vec<_>) = altered.into_iter().partition(|path| is_new_bytecode(path, &before));
     if altered.is_empty() {
+        disk::open_up(&slot.files())?;
+        bytecode.iter().try_for_each(|path| disk::remove(&slot.files().join(path)))?;
         return seal(slot, now.as_ref().ok()).map(|()| true);
     }
     news::warn("repaired", format!("its environment had been altered, and was built anew: {}", some_of(&altered)))?;
@@ -102,7 +116,7 @@ fn is_sound(slot: &Slot, reporter: &Reporter) -> io::Result<bool> {
 
 fn seal(slot: &Slot, known: Option<&Seal>) -> io::Result<()> {
     disk::make_read_only(&slot.files())?;
-    slot.seal(&Seal::take(&slot.files(), Some(BYTECODE), |path, now| known?.vouches(path, now))?)
+    slot.seal(&Seal::take(&slot.files(), |path, now| known?.vouches(path, now))?)
 }
 
 struct Builder<'a> {
@@ -149,6 +163,8 @@ impl Builder<'_> {
             uv
         };
         if let Kind::Locked(own) = &self.project.kind {
+            let check = uv(&["lock", "--locked"]).output()?;
+            self.slot.note(IS_STALE, &String::from_utf8_lossy(&check.stderr).contains("needs to be updated"))?;
             let left_out = own.iter().map(|name| format!("--no-install-package={name}"));
             return self.install(uv(&["sync", "--frozen", "--no-install-project"]).args(left_out));
         }
@@ -204,7 +220,8 @@ impl Builder<'_> {
     }
 
     fn install(&self, command: &mut Command) -> io::Result<()> {
-        tools::run(command, &format!("build the environment of {}", self.project.file))
+        let failed = |error| format!("{} could not be installed; its log says why ({error})", self.project.file);
+        tools::run(command).map_err(|error| io::Error::other(failed(error)))
     }
 
     fn command(&self, program: &Path) -> Command {

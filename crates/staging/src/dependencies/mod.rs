@@ -8,18 +8,16 @@ mod requirements;
 mod warm;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use project::Project;
-use trainyard_content::disk;
+use trainyard_content::{Seal, disk};
 use trainyard_model::manifest::{Fact, Image};
 use trainyard_model::{count, some_of};
 
 use crate::news::{self, Reporter};
 use crate::{News, Order, Staged};
 
-/// Python writes these wherever it may, and they change nothing that it does.
-pub(crate) const BYTECODE: &str = "__pycache__";
 /// In an entry of the cache: its [`Dependencies`].
 const RECORD: &str = "dependencies.json";
 
@@ -32,18 +30,44 @@ pub(crate) fn provide(
     reporter: &Reporter,
 ) -> io::Result<()> {
     let project = Project::find(cwd, top)?;
-    let importable = |folder: &Path| Some(folder.join("src")).filter(|src| src.is_dir()).unwrap_or(folder.into());
-    staged.python_path = project.requirements.importable.iter().map(|folder| importable(folder)).collect();
+    staged.python_path = project.requirements.importable.iter().map(|folder| import_root(folder)).collect();
     let got = match image {
         Some(image) => warm::provide(order, (&project, top), image, staged, reporter)?,
         None => environment::provide(order, &project, staged, reporter)?,
     };
+    for other in &project.passed_over {
+        news::log(&format!("{other} is not used, since {} goes first", project.file));
+    }
     let wanted = &order.spec.provenance.packages;
     if let others @ [_, ..] = &differences(wanted, &got.packages)[..] {
         let (number, names) = (count(others.len(), "package"), some_of(others));
         news::warn("not_repeatable", format!("it differs from the job that it repeats in {number}: {names}"))?;
     }
     News::Fact(Fact::Dependencies(got)).send()
+}
+
+/// The folder that it declares, or else its `src`, unless that is itself the package or has no Python.
+fn import_root(folder: &Path) -> PathBuf {
+    let table = requirements::read_toml(&folder.join("pyproject.toml")).unwrap_or_default();
+    let found_in = requirements::list_at(&table, &["tool", "setuptools", "packages", "find", "where"]);
+    let mapped = table.get("tool").and_then(|tool| tool.get("setuptools")?.get("package-dir")?.get("")?.as_str());
+    if let Some(declared) = mapped.or_else(|| Some(found_in.as_ref()?.first()?.as_str())) {
+        return folder.join(declared).components().collect();
+    }
+    let (src, is_module) = (folder.join("src"), |path: &PathBuf| path.extension().is_some_and(|it| it == "py"));
+    let has_python = disk::children(&src).iter().any(|it| is_module(it) || disk::children(it).iter().any(is_module));
+    if has_python && !src.join("__init__.py").exists() { src } else { folder.to_owned() }
+}
+
+/// The versions of an earlier job may no longer be had, or no longer fit a file that was not frozen.
+fn keeping_to<T>(pins: &[String], build: impl Fn(&[String]) -> io::Result<T>) -> io::Result<T> {
+    build(pins).or_else(|error| {
+        if pins.is_empty() {
+            return Err(error);
+        }
+        news::log("that was with the versions of an earlier build; trying without them");
+        build(&[])
+    })
 }
 
 /// None if nothing is `wanted`. The installer's own packages do not count.
@@ -56,10 +80,15 @@ fn differences<'a>(wanted: &'a [String], got: &'a [String]) -> Vec<&'a String> {
         .collect()
 }
 
+/// A Python that is root writes it in spite of the modes. It is removed, and costs no rebuild.
+pub(crate) fn is_new_bytecode(path: &Path, sealed: &Seal) -> bool {
+    sealed.get(path).is_none() && path.iter().any(|part| part == "__pycache__")
+}
+
 /// The packages of a venv or a conda environment, from the names of their records.
 pub fn installed_in(prefix: &Path) -> Vec<String> {
     let stems = |folder: &Path, suffix: &str| {
-        let stem = |path: std::path::PathBuf| Some(path.file_name()?.to_str()?.strip_suffix(suffix)?.to_owned());
+        let stem = |path: PathBuf| Some(path.file_name()?.to_str()?.strip_suffix(suffix)?.to_owned());
         disk::children(folder).into_iter().filter_map(stem).collect::<Vec<_>>()
     };
     let pythons = disk::children(&prefix.join("lib"))

@@ -1,6 +1,7 @@
 //! Requirements, gathered from all the files that they refer to. What they are hashed by does not depend on where the
 //! project is, nor on comments and line ends.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ pub(super) struct Requirements {
     pub(super) essence: Vec<String>,
     /// The project's own packages.
     pub(super) importable: Vec<PathBuf>,
+    pub(super) builds_in_tree: bool,
 }
 
 pub(super) fn read_text(file: &Path) -> io::Result<String> {
@@ -102,12 +104,7 @@ impl Requirements {
             (_, Some(folder)) if folder.is_dir() && (editable.is_some() || folder == project) => {
                 return self.add_package(&folder, extras);
             }
-            (_, Some(folder)) if folder.is_dir() => {
-                let parcel =
-                    Scan::of_code(&folder, vec![folder.join("build")])?.hash(&mut KnownHashes::default(), drop)?;
-                self.essence.push(parcel.tree.sha256.to_string());
-            }
-            (_, Some(file)) => self.note_file(&file)?,
+            (_, Some(path)) => self.note_local(&path)?,
             _ => {}
         }
         if constrains { &mut self.constraints } else { &mut self.lines }.push(line.to_owned());
@@ -122,12 +119,37 @@ impl Requirements {
         if !table.contains_key("project") && folder.join("setup.py").exists() {
             news::log("a package of the project goes on PYTHONPATH, without what only its setup.py asks for");
         }
-        let optional =
-            extras.split(',').map(|extra| list_at(&table, &["project", "optional-dependencies", extra.trim()]));
-        let needed: Vec<_> =
-            optional.chain([list_at(&table, &["project", "dependencies"])]).flatten().flatten().collect();
+        let own_name =
+            table.get("project").and_then(|project| project.get("name")?.as_str()).map(|name| super::pin(name, ""));
+        let mut needed = list_at(&table, &["project", "dependencies"]).unwrap_or_default();
+        let (mut pending, mut seen) = (vec![extras.to_owned()], BTreeSet::new());
+        while let Some(extras) = pending.pop() {
+            let extras = extras.split(',').map(str::trim).filter(|&extra| seen.insert(extra.to_owned()));
+            for line in
+                extras.filter_map(|extra| list_at(&table, &["project", "optional-dependencies", extra])).flatten()
+            {
+                // An extra like `all` names the project itself, with its other extras.
+                match line.split_once('[').filter(|(name, _)| Some(super::pin(name.trim(), "")) == own_name) {
+                    Some((_, more)) => pending.push(more.split(']').next().unwrap_or_default().to_owned()),
+                    None => needed.push(line),
+                }
+            }
+        }
         self.essence.extend_from_slice(&needed);
         self.lines.extend(needed);
+        Ok(())
+    }
+
+    /// A wheel, or a folder that is built and installed.
+    pub(super) fn note_local(&mut self, path: &Path) -> io::Result<()> {
+        if !path.is_dir() {
+            return self.note_file(path);
+        }
+        let is_leftover = |it: &PathBuf| it.ends_with("build") || it.extension().is_some_and(|it| it == "egg-info");
+        let leftovers = [path, &path.join("src")].into_iter().flat_map(disk::children).filter(is_leftover).collect();
+        let parcel = Scan::of_code(path, leftovers)?.hash(&mut KnownHashes::default(), drop)?;
+        self.essence.push(parcel.tree.sha256.to_string());
+        self.builds_in_tree = true;
         Ok(())
     }
 
@@ -188,12 +210,12 @@ mod tests {
             ("more/wheels/b-1.whl", b"b"),
             ("a-1.whl", b"a"),
             ("native/kernel.c", b"c"),
-            ("pyproject.toml", b"project = { dependencies = ['tqdm'], optional-dependencies.dev = ['ruff'] }"),
+            ("pyproject.toml", b"[project]\nname = 'a_b'\ndependencies = ['tqdm']\noptional-dependencies = { dev = ['A-B[lint]'], lint = ['ruff'] }"),
         ];
         let all = gather(&files).unwrap();
         let lines: Vec<_> = all.lines.iter().map(|line| line.split(" file://").next().unwrap()).collect();
         let vcs = "git+https://example.org/x#egg=x";
-        assert_eq!(lines, ["numpy", "--find-links", "ruff", "tqdm", "./a-1.whl", "./native", vcs]);
+        assert_eq!(lines, ["numpy", "--find-links", "tqdm", "ruff", "./a-1.whl", "./native", vcs]);
         assert_eq!((all.constraints.join(""), all.importable.len()), ("numpy<2".to_owned(), 1));
 
         assert_eq!(gather(&files).unwrap().essence, all.essence);

@@ -7,8 +7,8 @@ use trainyard_content::{disk, hash_bytes};
 use trainyard_model::manifest::{Dependencies, Fact, Image};
 use trainyard_model::spec::{Table, environment};
 
-use super::project::{Kind, Project, Recipe};
-use super::{RECORD, differences, pin};
+use super::project::{Kind, Project};
+use super::{RECORD, differences, keeping_to, pin};
 use crate::cache::{Elsewhere, Slot};
 use crate::news::{self, Reporter};
 use crate::{News, Order, Staged, exports, image, tools};
@@ -43,7 +43,8 @@ pub(super) fn provide(
         found
     } else {
         reporter.announce(&format!("building the warm image {hash:.12}, from {}", project.file))?;
-        let record = Dependencies { sha256: Some(hash), ..install(order, (project, top), &base, &slot)? };
+        let record = keeping_to(wanted, |pins| install(order, (project, top), &base, &slot, pins))?;
+        let record = Dependencies { sha256: Some(hash), ..record };
         slot.note(RECORD, &record)?;
         (commit(order, &base, &slot)?, record)
     };
@@ -56,19 +57,25 @@ pub(super) fn provide(
 }
 
 /// Leaves the container, stopped.
-fn install(order: &Order, (project, top): (&Project, &Path), base: &Image, slot: &Slot) -> io::Result<Dependencies> {
-    let (recipe, uv) =
-        (project.write_recipe(&slot.path, &order.spec.provenance.packages)?, tools::find(&order.env, "uv"));
-    export_lock(order, project, uv.as_deref(), &recipe)?;
+fn install(
+    order: &Order,
+    (project, top): (&Project, &Path),
+    base: &Image,
+    slot: &Slot,
+    pins: &[String],
+) -> io::Result<Dependencies> {
+    project.write_recipe(&slot.path, pins)?;
     let mut variables: Table = order.env.clone();
     variables.retain(|name, _| environment::is_of_network(name));
     let text = |path: &Path| path.to_string_lossy().into_owned();
     // Certificates, an installer's config, or a folder of wheels.
     let files = variables.values().map(Path::new).filter(|it| it.is_absolute() && it.exists()).map(text);
-    let read_only: std::collections::BTreeSet<_> = files.chain([text(top)]).collect();
+    let read_only: std::collections::BTreeSet<_> = files.filter(|file| Path::new(file) != top).collect();
     let models = order.cache.0.join(crate::cache::MODELS);
     let own = [
         ("PROJECT", text(&project.folder)),
+        ("FILE", project.file.to_owned()),
+        ("LEFT_OUT", if let Kind::Locked(own) = &project.kind { own.join(" ") } else { String::new() }),
         ("RECIPE", text(&slot.path)),
         ("PREFIX", if matches!(project.kind, Kind::Conda(_)) { CONDA_PREFIX.to_owned() } else { String::new() }),
         ("PIP_CACHE_DIR", text(&models.join("pip"))),
@@ -80,36 +87,31 @@ fn install(order: &Order, (project, top): (&Project, &Path), base: &Image, slot:
 
     let mut podman = order.engine.container_command("run");
     podman.arg("--http-proxy=false").args(read_only.iter().map(|path| format!("--volume={path}:{path}:ro")));
+    // With an overlay, what a build writes there is gone afterwards.
+    podman.arg(format!(
+        "--volume={0}:{0}:{1}",
+        top.display(),
+        if project.requirements.builds_in_tree { "O" } else { "ro" }
+    ));
     podman.args([&slot.path, &models].map(|path| format!("--volume={0}:{0}", path.display())));
-    podman.args(uv.map(|uv| format!("--volume={}:/run/uv:ro", uv.display()))).arg(&base.id).arg(&script);
-    let ran = tools::run(&mut podman, &format!("install {} into the image", project.file));
+    podman
+        .args(tools::find(&order.env, "uv").map(|uv| format!("--volume={}:/run/uv:ro", uv.display())))
+        .arg(&base.id)
+        .arg(&script);
+    let ran = tools::run(&mut podman).map_err(|_| {
+        io::Error::other(format!("{} could not be installed into the image; its log says why", project.file))
+    });
     disk::remove(&script).and(ran)?;
 
     let report = std::fs::read_to_string(slot.path.join("report"))?;
     let mut lines = report.lines();
     let (installer, python) = (lines.next().map(str::to_owned), lines.next().map(str::to_owned));
+    if matches!(project.kind, Kind::Locked(_)) && installer.as_deref() != Some("uv") {
+        news::warn("unlocked", "no uv runs in its image, so pip has read pyproject.toml in place of uv.lock".into())?;
+    }
     let packages = lines.filter_map(|line| line.split_once(' ')).map(|(name, version)| pin(name, version));
     let packages = packages.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
     Ok(Dependencies { file: Some(project.file.to_owned()), sha256: None, installer, python, packages })
-}
-
-fn export_lock(order: &Order, project: &Project, uv: Option<&Path>, recipe: &Recipe) -> io::Result<()> {
-    match (&project.kind, uv) {
-        (Kind::Locked(own), Some(uv)) => {
-            let mut export = tools::command(&order.env, uv);
-            export.current_dir(&project.folder).args([
-                "export",
-                "--quiet",
-                "--frozen",
-                "--no-hashes",
-                "--no-emit-project",
-            ]);
-            export.args(own.iter().map(|name| format!("--no-emit-package={name}"))).arg("-o").arg(&recipe.requirements);
-            tools::run(&mut export, "read uv.lock")
-        }
-        (Kind::Locked(_), None) => news::warn("unlocked", "uv is not on the node, so uv.lock was not read".into()),
-        _ => Ok(()),
-    }
 }
 
 /// Gives the new image's id.

@@ -20,23 +20,36 @@ if [ -n "$PREFIX" ]; then
 fi
 
 python=$(command -v python || command -v python3) || lacks "no Python"
-set -- install -r "$RECIPE/requirements.txt"
-if [ -s "$RECIPE/constraints.txt" ]; then set -- "$@" -c "$RECIPE/constraints.txt"; fi
-installer=pip
-if ! grep -q . "$RECIPE/requirements.txt"; then
+# The node's own is for a file that only uv understands, and for an image that has no installer.
+uv=$(command -v uv) || uv=
+case $FILE in
+uv.lock | pyproject.toml) wants_uv=1 ;;
+*) "$python" -m pip --version >/dev/null 2>&1 || wants_uv=1 ;;
+esac
+if [ -z "$uv" ] && [ -n "${wants_uv:-}" ] && /run/uv --version >/dev/null 2>&1; then uv=/run/uv; fi
+
+set --
+if [ -s "$RECIPE/constraints.txt" ]; then set -- -c "$RECIPE/constraints.txt"; fi
+if [ -n "$uv" ] && [ "$FILE" = uv.lock ]; then
+    for name in $LEFT_OUT; do set -- "$@" "--no-install-package=$name"; done
+    UV_PROJECT_ENVIRONMENT=$("$python" -c 'import sys; print(sys.prefix)') \
+        "$uv" sync --frozen --inexact --no-install-project --python "$python" "$@"
+elif [ -n "$uv" ] && [ "$FILE" = pyproject.toml ]; then
+    "$uv" pip install --python "$python" -r pyproject.toml "$@"
+elif ! grep -q . "$RECIPE/requirements.txt"; then
     :
-elif ! has uv && "$python" -m pip --version >/dev/null 2>&1; then
-    "$python" -m pip "$@" --disable-pip-version-check --no-input
+elif [ -n "$uv" ]; then
+    "$uv" pip install --python "$python" -r "$RECIPE/requirements.txt" "$@"
 else
-    # The node's own, for an image that has no installer.
-    uv=$(command -v uv || command -v /run/uv) || lacks "neither pip nor uv"
-    installer=uv
-    "$uv" pip "$@" --python "$python"
+    "$python" -m pip --version >/dev/null 2>&1 || lacks "neither pip nor uv"
+    "$python" -m pip install --disable-pip-version-check --no-input -r "$RECIPE/requirements.txt" "$@"
 fi
 
 {
-    echo "${conda:-$installer}"
-    "$python" -Ic 'import importlib.metadata, sys
+    installer=${uv:+uv}
+    echo "${conda:-${installer:-pip}}"
+    "$python" -Ic 'import os, sys
 print(sys.version.split()[0])
-for package in importlib.metadata.distributions(): print(package.metadata["Name"], package.version)'
+for name in (name for folder in sys.path if os.path.isdir(folder) for name in os.listdir(folder)):
+    if name.endswith(".dist-info"): print(*name[:-10].rsplit("-", 1))'
 } >"$RECIPE/report"

@@ -12,31 +12,62 @@ use trainyard_model::content::{DataName, Digest};
 use trainyard_model::some_of;
 
 use super::{Supply, Target, lay_out};
-use crate::cache::Slot;
+use crate::cache::{Slot, is_entered};
 use crate::{Order, news};
 
 pub(super) fn provide(supply: &mut Supply<'_>, name: &DataName) -> io::Result<()> {
     let Order { work, cache, .. } = supply.order;
     let slot = cache.take(&format!("data-{}", supply.tree), Some(supply.reporter))?;
     work.note_use(&slot)?;
-    let link = work.data().join(&name.0);
-    fs::create_dir_all(work.data()).and_then(|()| disk::remove(&link))?;
-    std::os::unix::fs::symlink(slot.files(), &link).map_err(cannot("create", &link))?;
-    if slot.is_sealed() { Ok(()) } else { make_whole(supply, &slot) }
+    if !slot.is_sealed() || !slot.files().is_dir() {
+        make_whole(supply, &slot)?;
+    }
+    let (link, files) = (work.data().join(&name.0), slot.path.join(slot.files().read_link()?));
+    fs::create_dir_all(work.data()).and_then(|()| point(&link, &files))
 }
 
-fn make_whole(supply: &mut Supply<'_>, slot: &Slot) -> io::Result<()> {
-    let (entries, root, before) = (supply.entries()?, slot.files(), slot.last_seal());
+fn point(link: &Path, target: &Path) -> io::Result<()> {
+    disk::remove(link).and_then(|()| std::os::unix::fs::symlink(target, link)).map_err(cannot("create", link))
+}
+
+/// Gives the copy to put right. One that a job is using is left to it, with whatever it writes there, and the next
+/// begins with hard links to the files that it has not touched.
+fn choose_copy(slot: &Slot, before: Option<&Seal>) -> io::Result<PathBuf> {
+    let latest = slot.files().read_link().ok().and_then(|name| name.to_str()?.parse::<u64>().ok()).unwrap_or(0);
+    let copy = |number: u64| slot.path.join(number.to_string());
+    let number = latest + u64::from(is_entered(&copy(latest)));
+    let is_copy = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().parse::<u64>().is_ok());
+    let mut spent =
+        disk::children(&slot.path).into_iter().filter(|it| is_copy(it) && *it != copy(latest) && !is_entered(it));
+    let root = copy(number);
+    spent.try_for_each(|path| disk::remove(&path))?;
     if !root.symlink_metadata().is_ok_and(|it| it.is_dir()) {
         disk::remove(&root).and_then(|()| fs::create_dir(&root))?;
     }
-    disk::open_up(&root)?;
-    let found = Seal::take(&root, None, |path, now| before.as_ref()?.vouches(path, now))?;
-    let altered = crate::audit::departures(&found, &entries);
-    if before.is_some() && !altered.is_empty() {
+    if number != latest {
+        disk::walk(&copy(latest), |path, now| {
+            let inside = path.strip_prefix(copy(latest)).unwrap_or(path);
+            let is_untouched = now.is_file() && before.is_some_and(|seal| seal.vouches(inside, now).is_some());
+            let to = root.join(inside);
+            let _ = is_untouched
+                .then(|| fs::create_dir_all(to.parent().unwrap_or(&root)).and_then(|()| fs::hard_link(path, to)));
+            Ok(true)
+        })?;
+    }
+    point(&slot.files(), number.to_string().as_ref()).and_then(|()| disk::open_up(&root)).map(|()| root)
+}
+
+fn make_whole(supply: &mut Supply<'_>, slot: &Slot) -> io::Result<()> {
+    let (entries, before) = (supply.entries()?, slot.last_seal());
+    let last = slot.files().canonicalize().ok().filter(|_| before.is_some());
+    let last = last.and_then(|root| survey(&root, before.as_ref()).ok());
+    if let Some(altered) = last.as_ref().map(|it| crate::audit::departures(it, &entries)).filter(|it| !it.is_empty()) {
         let (what, paths) = (supply.what, some_of(&altered));
         news::warn("repaired", format!("the node's copy of {what} had been altered, and was repaired: {paths}"))?;
     }
+    let root = choose_copy(slot, before.as_ref())?;
+    let found = survey(&root, last.as_ref())?;
+    let altered = crate::audit::departures(&found, &entries);
     altered.iter().try_for_each(|path| found.get(path).map_or(Ok(()), |_| disk::remove(&root.join(path))))?;
 
     let altered: HashSet<_> = altered.iter().map(PathBuf::as_path).collect();
@@ -49,9 +80,13 @@ fn make_whole(supply: &mut Supply<'_>, slot: &Slot) -> io::Result<()> {
 
     disk::make_read_only(&root)?;
     let written: HashMap<_, _> = lacking.iter().map(|(path, it)| (Path::new(path), Fingerprint::from(it))).collect();
-    let seal = Seal::take(&root, None, |path, now| written.get(path).copied().or_else(|| found.vouches(path, now)))?;
+    let seal = Seal::take(&root, |path, now| written.get(path).copied().or_else(|| found.vouches(path, now)))?;
     // A job that still runs may be writing there. Without a seal, the next look before a start brings us back here.
     if crate::audit::departures(&seal, &entries).is_empty() { slot.seal(&seal) } else { Ok(()) }
+}
+
+fn survey(root: &Path, known: Option<&Seal>) -> io::Result<Seal> {
+    Seal::take(root, |path, now| known?.vouches(path, now))
 }
 
 /// Another version of a data set has most of its files.

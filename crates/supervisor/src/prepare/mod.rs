@@ -74,7 +74,8 @@ impl Preparer<'_> {
                 Ok(supplies) => {
                     self.folder.keep_supplies(&supplies)?;
                     supplies.apply(&mut assignment);
-                    self.commit = supplies.staged.git.map(|git| git.commit);
+                    self.commit =
+                        supplies.staged.git.filter(|_| assignment.spec.provenance.git.is_none()).map(|git| git.commit);
                 }
                 Err(ending) => return Ok(Some(ending)),
             }

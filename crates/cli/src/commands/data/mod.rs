@@ -1,7 +1,7 @@
 mod s3;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use trainyard_content::Scan;
@@ -11,7 +11,7 @@ use trainyard_model::{Size, count};
 use crate::connection::Connection;
 use crate::exit::Usage;
 use crate::output::{self, Cell, DIM, PLAIN, Table, job};
-use crate::upload::Upload;
+use crate::upload::{self, Upload};
 
 pub(super) const EXAMPLES: &str = "\
 A data set is a copy in the server's store, as it was when added. A job with --data NAME gets it read-only, on any node.
@@ -51,9 +51,12 @@ impl Data {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         match self {
             Self::Add { name, source, json } => {
-                let (source, tree, bytes) = store(daemon, source).await?;
-                let new = NewDataSet { name, sha256: tree.sha256, source };
-                let set = daemon.call(async |client| client.add_data_set(&new).await).await?;
+                let add = async |_| {
+                    let (source, tree, bytes) = Box::pin(store(daemon, &source)).await?;
+                    let new = NewDataSet { name: name.clone(), sha256: tree.sha256, source };
+                    Ok((daemon.call(async |client| client.add_data_set(&new).await).await?, tree, bytes))
+                };
+                let (set, tree, bytes) = upload::until_whole(add).await?;
                 output::remark(&format!("{} of {}; sent {}", count(tree.files, "file"), Size(tree.size), Size(bytes)));
                 Ok(if json {
                     output::json(&set)
@@ -83,7 +86,7 @@ impl Data {
 }
 
 /// Gives the source in full, its tree, and how many bytes were sent.
-async fn store(daemon: &Connection, source: PathBuf) -> Result<(String, Tree, u64)> {
+async fn store(daemon: &Connection, source: &Path) -> Result<(String, Tree, u64)> {
     let text = source.to_string_lossy();
     if let Some(place) = text.strip_prefix("s3://") {
         let (tree, sent) = s3::store(daemon, place).await?;
@@ -93,12 +96,12 @@ async fn store(daemon: &Connection, source: PathBuf) -> Result<(String, Tree, u6
         source.exists() || !text.contains("://"),
         Usage("the only URL that can be added is s3://; download it first".into())
     );
-    let path = std::path::absolute(&source)?;
+    let path = std::path::absolute(source)?;
     let scan = Scan::of_data(&path).map_err(|error| Usage(error.to_string()))?;
     ensure!(scan.files().next().is_some(), Usage(format!("{} holds no file", path.display())));
     ensure!(scan.entries() <= MAX_ENTRIES, too_many());
     let upload = Upload::hash(&daemon.home, &path, scan)?;
-    Ok((path.to_string_lossy().into_owned(), upload.parcel.tree, upload.send(daemon).await?))
+    Ok((path.to_string_lossy().into_owned(), upload.parcel.tree, upload.send(daemon, &upload.parcel.digests()).await?))
 }
 
 fn too_many() -> Usage {

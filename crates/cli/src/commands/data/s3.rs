@@ -1,7 +1,10 @@
 //! A data set from S3. It passes through this host a batch at a time, so its credentials stay here.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
 use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt};
@@ -9,15 +12,18 @@ use indicatif::ProgressBar;
 use object_store::aws::AmazonS3Builder;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
-use trainyard_content::{Entry, Listings, Parcel, hash_file, in_parallel};
+use trainyard_content::{Entry, Listings, Parcel, disk, hash_file, in_parallel};
 use trainyard_model::content::{MAX_ENTRIES, Tree};
 
 use crate::connection::Connection;
 use crate::exit::Usage;
+use crate::home::Home;
 use crate::{output, upload};
 
 /// What is on this host's disk at once, unless an object is larger.
 const BATCH: (u64, usize) = (512 << 20, 2000);
+const SILENCE: Duration = Duration::from_mins(1);
+const SPOOL: &str = "s3";
 const AT_ONCE: usize = 8;
 /// With none of these, requests go unsigned, and never to a cloud's metadata address.
 const CREDENTIALS: [&str; 4] = [
@@ -41,12 +47,12 @@ pub(super) async fn store(daemon: &Connection, place: &str) -> Result<(Tree, u64
 
     let bar = output::bar(objects.values().map(|object| object.size).sum(), "copying from S3");
     let (mut objects, mut entries, mut sent) = (objects.into_iter().peekable(), Vec::new(), 0);
-    daemon.home.create()?;
+    let (spools, _in_use) = claim_spools(&daemon.home)?;
     while objects.peek().is_some() {
         let mut size = 0;
         let next = || objects.next_if(|_| size < BATCH.0).inspect(|(_, object)| size += object.size);
         let batch: Vec<_> = std::iter::from_fn(next).take(BATCH.1).collect();
-        let spool = tempfile::Builder::new().prefix("s3-").tempdir_in(&daemon.home.state)?;
+        let spool = tempfile::tempdir_in(&spools)?;
         let paths: Vec<_> = (0..batch.len()).map(|at| spool.path().join(at.to_string())).collect();
         let downloads = batch.iter().zip(&paths).map(|((_, object), path)| download(&s3, object, path, &bar));
         futures_util::stream::iter(downloads).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
@@ -64,13 +70,26 @@ pub(super) async fn store(daemon: &Connection, place: &str) -> Result<(Tree, u64
     Ok((parcel.tree, sent + send(daemon, parcel).await?))
 }
 
+/// Whoever is alone there removes what commands that were killed have left.
+fn claim_spools(home: &Home) -> Result<(PathBuf, File)> {
+    let spools = home.state.join(SPOOL);
+    home.create()?;
+    let lock = std::fs::create_dir_all(&spools).and_then(|()| File::open(&spools))?;
+    if lock.try_lock().is_ok() {
+        disk::children(&spools).iter().try_for_each(|path| disk::remove(path))?;
+    }
+    let _ = lock.lock_shared();
+    Ok((spools, lock))
+}
+
 fn connect(bucket: &str, has_credentials: bool) -> object_store::Result<impl ObjectStore> {
     trainyard_tls::install_provider();
     let retry = RetryConfig { max_retries: 4, ..RetryConfig::default() };
     let s3 =
         AmazonS3Builder::from_env().with_bucket_name(bucket).with_skip_signature(!has_credentials).with_retry(retry);
     // Only an endpoint that the user names can be plain HTTP. A large object takes longer than any fixed time.
-    let options = object_store::ClientOptions::new().with_allow_http(true).with_timeout_disabled();
+    let options =
+        object_store::ClientOptions::new().with_allow_http(true).with_timeout_disabled().with_read_timeout(SILENCE);
     s3.with_client_options(options).build()
 }
 
@@ -101,7 +120,7 @@ async fn list(s3: &impl ObjectStore, prefix: &Path) -> object_store::Result<BTre
 
 async fn download(s3: &impl ObjectStore, object: &ObjectMeta, to: &std::path::Path, bar: &ProgressBar) -> Result<()> {
     let copy = async {
-        let mut file = bar.wrap_write(std::fs::File::create(to)?);
+        let mut file = bar.wrap_write(File::create(to)?);
         // The mark of an empty folder cannot be fetched by the name that it is listed under.
         if object.size > 0 {
             let as_listed = GetOptions { if_match: object.e_tag.clone(), ..GetOptions::default() };
@@ -116,7 +135,7 @@ async fn download(s3: &impl ObjectStore, object: &ObjectMeta, to: &std::path::Pa
 }
 
 async fn send(daemon: &Connection, parcel: Parcel) -> Result<u64> {
-    let missing = upload::missing(daemon, &parcel).await?;
+    let missing = upload::missing(daemon, &parcel.digests()).await?;
     let size = missing.iter().map(|&digest| parcel.size_of(digest)).sum();
     upload::send(daemon, &parcel.into(), missing, &ProgressBar::hidden()).await.map(|()| size)
 }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use sha2::{Digest, Sha256};
 use trainyard_client::Error;
+use trainyard_content::Hasher;
 use trainyard_model::JobId;
 use trainyard_model::api::FileQuery;
 use trainyard_model::artifact::Artifact;
@@ -51,7 +51,7 @@ impl<'a> Download<'a> {
         let mut part =
             fs::create_dir_all(folder).and_then(|()| builder.tempfile_in(folder)).with_context(cannot_write)?;
 
-        let (mut query, mut hasher) = (FileQuery { path: file.path.clone(), offset: 0 }, Sha256::new());
+        let (mut query, mut hasher) = (FileQuery { path: file.path.clone(), offset: 0 }, Hasher::default());
         let mut last_byte_at: Option<Instant> = None;
         'request: loop {
             let mut body = match self.daemon.call(async |client| client.file(self.job, &query).await).await {
@@ -81,7 +81,7 @@ impl<'a> Download<'a> {
             }
         }
 
-        let sha256 = Some(hex::encode(hasher.finalize()));
+        let sha256 = Some(hasher.finish().to_string());
         part.as_file().sync_all().with_context(cannot_write)?;
         if file.sha256.is_some() && file.sha256 != sha256 {
             let aside = to.with_added_extension("changed");

@@ -19,7 +19,7 @@ use trainyard_model::spec::{Draft, environment};
 use trainyard_model::{JobId, NodeName, Selector};
 use trainyard_supervisor::terminal::{self as job_side, Session};
 
-use super::submit::{NeedFlags, complete, queue};
+use super::submit::{NeedFlags, Prepared, complete, queue};
 use crate::connection::Connection;
 use crate::exit::{self, Usage};
 use crate::output;
@@ -53,7 +53,8 @@ impl Shell {
         let listener = job_side::listen(&socket)?;
         listener.set_nonblocking(true)?;
         let (listener, mut stopped) = (UnixListener::from_std(listener)?, Box::pin(stop_signal()?));
-        let id = queue(daemon, &self.submission(daemon, socket).await?).await?.id;
+        let prepared = Prepared { submission: self.submission(daemon, socket).await?, upload: None };
+        let id = queue(daemon, &prepared).await?.id;
         daemon.ride_out_restarts();
 
         let job = tokio::select! {

@@ -12,7 +12,7 @@ use anyhow::Result;
 pub(super) use flags::JobFlags;
 pub(super) use needs::NeedFlags;
 pub(super) use origin::complete;
-use trainyard_client::IdempotencyKey;
+use trainyard_client::{Client, Error, IdempotencyKey};
 use trainyard_model::api::{Job, Submission};
 use trainyard_model::spec::{Placeholders, Spec, shell};
 use trainyard_model::{Remark, count};
@@ -21,7 +21,7 @@ use crate::connection::Connection;
 use crate::daemon::cluster;
 use crate::output;
 use crate::route::Route;
-use crate::upload::Upload;
+use crate::upload::{self, Upload};
 
 const EXAMPLES: &str = "\
 The job runs in this folder and with this environment, so an active venv or conda environment carries over.
@@ -55,7 +55,7 @@ pub(crate) struct Submit {
 impl Submit {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         match prepare(daemon, self.job, self.json).await? {
-            Some(sweep) if sweep.draft.is_sweep() => queue_sweep(daemon, &sweep, self.json).await,
+            Some(sweep) if sweep.submission.draft.is_sweep() => queue_sweep(daemon, &sweep, self.json).await,
             Some(job) if self.json => Ok(output::json(&queue(daemon, &job).await?)?),
             Some(job) => Ok(writeln!(io::stdout(), "{}", queue(daemon, &job).await?.id)?),
             None => Ok(()),
@@ -63,8 +63,33 @@ impl Submit {
     }
 }
 
+pub(super) struct Prepared {
+    pub(super) submission: Submission,
+    /// Its snapshot.
+    pub(super) upload: Option<Upload>,
+}
+
+impl Prepared {
+    async fn send<T>(
+        &self,
+        daemon: &Connection,
+        request: impl AsyncFn(&Client, &Submission, IdempotencyKey) -> Result<T, Error>,
+    ) -> Result<T> {
+        let key = IdempotencyKey::random()?;
+        let send = async |is_first| {
+            if let Some(upload) = &self.upload {
+                // The server checks the whole tree anyway, and most often has all that has not changed.
+                let digests = if is_first { upload.parcel.new_digests() } else { upload.parcel.digests() };
+                upload.send(daemon, &digests).await?;
+            }
+            daemon.call(async |client| request(client, &self.submission, key).await).await
+        };
+        upload::until_whole(send).await
+    }
+}
+
 /// Checks what can be checked here. A dry run prints what would be queued, and gives nothing.
-pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) -> Result<Option<Submission>> {
+pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) -> Result<Option<Prepared>> {
     let dry_run = flags.dry_run;
     let mut submission = complete(flags.into_draft()?, daemon.home.config.defaults()?, &daemon.home)?;
     let spec = submission.draft.clone().resolve()?;
@@ -90,17 +115,18 @@ pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) ->
         ));
     }
     let upload = note_code(&mut submission, &Placeholders::default().fill(spec.member(0)), daemon).await?;
-    match upload {
-        _ if dry_run => preview(daemon, &submission, json).await.map(|()| None),
-        Some(upload) => upload.send(daemon).await.map(|_| Some(submission)),
-        None => Ok(Some(submission)),
+    if dry_run {
+        return preview(daemon, &submission, json).await.map(|()| None);
     }
+    Ok(Some(Prepared { submission, upload }))
 }
 
 /// `spec` is its first job.
 async fn note_code(submission: &mut Submission, spec: &Spec, daemon: &Connection) -> Result<Option<Upload>> {
     let provenance = &mut submission.provenance;
-    provenance.script = origin::folder_of(spec).and_then(|cwd| trainyard_supervisor::script(&spec.program, &cwd));
+    let is_fixed = submission.draft.cwd == spec.cwd;
+    provenance.script =
+        origin::folder_of(spec).filter(|_| is_fixed).and_then(|cwd| trainyard_supervisor::script(&spec.program, &cwd));
     if let Some(repo) = &spec.repo {
         provenance.git = revision::resolve(repo, spec.rev.as_deref().unwrap_or("HEAD")).await?;
     }
@@ -108,9 +134,8 @@ async fn note_code(submission: &mut Submission, spec: &Spec, daemon: &Connection
 }
 
 /// Queues one job, and remarks on it.
-pub(super) async fn queue(daemon: &Connection, submission: &Submission) -> Result<Job> {
-    let key = IdempotencyKey::random()?;
-    let job = daemon.call(async |client| client.submit(submission, key).await).await?;
+pub(super) async fn queue(daemon: &Connection, prepared: &Prepared) -> Result<Job> {
+    let job = prepared.send(daemon, Client::submit).await?;
     introduce(&job);
     Ok(job)
 }
@@ -120,9 +145,8 @@ pub(super) fn introduce(job: &Job) {
     job.waiting.iter().for_each(|reason| output::remark(&format!("job {} waits: {}", job.id, reason.summary)));
 }
 
-async fn queue_sweep(daemon: &Connection, submission: &Submission, json: bool) -> Result<()> {
-    let key = IdempotencyKey::random()?;
-    let sweep = daemon.call(async |client| client.submit_sweep(submission, key).await).await?;
+async fn queue_sweep(daemon: &Connection, prepared: &Prepared, json: bool) -> Result<()> {
+    let sweep = prepared.send(daemon, Client::submit_sweep).await?;
     sweep.warnings.iter().for_each(remark_on);
     output::remark(&format!(
         "queued {} as {}",

@@ -8,6 +8,8 @@ use trainyard_model::Site;
 use trainyard_model::api::Submission;
 use trainyard_model::spec::{Draft, Mount, Origin, Provenance, Spec, Table, environment};
 
+use trainyard_staging::work_tree;
+
 use crate::exit::Usage;
 use crate::home::Home;
 use crate::output;
@@ -37,7 +39,9 @@ pub(crate) fn complete(draft: Draft, defaults: Draft, home: &Home) -> Result<Sub
     }
     // A path of this host, rather than a URL.
     if let Some(repo) = draft.repo.as_mut().filter(|repo| Path::new(repo).exists()) {
-        *repo = anchor(repo)?;
+        let real = Path::new(repo).canonicalize()?;
+        *repo =
+            anchor(&work_tree(&real).filter(|_| !real.join("objects").exists()).unwrap_or(&real).to_string_lossy())?;
     }
     Ok(Submission { draft, origin: Some(origin), provenance: Provenance::default() })
 }

@@ -6,10 +6,10 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use trainyard_content::{IGNORE_FILE, Scan, disk};
-use trainyard_model::Size;
 use trainyard_model::api::Submission;
 use trainyard_model::content::{MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
-use trainyard_model::spec::{FieldErrors, Snapshot, Spec, Table};
+use trainyard_model::spec::{FieldErrors, Git, Snapshot, Spec, Table};
+use trainyard_model::{Size, some_of};
 use trainyard_staging::{git_status, parse_git_status, work_tree};
 
 use crate::home::Home;
@@ -30,15 +30,22 @@ pub(super) fn freeze(submission: &mut Submission, spec: &Spec, home: &Home) -> R
     let (mut scan, mut git) = scan_with_git(root, &left_out)?;
     // git ignores this very folder, so it is a tree of its own.
     if !scan.has(&text(cwd.strip_prefix(root)?)?) && scan.entries() <= MAX_SNAPSHOT_FILES {
-        (root, scan, git) = (&cwd, Scan::of_code(&cwd, left_out)?, None);
+        (root, scan, git) = (&cwd, Scan::of_code(&cwd, left_out)?, git.map(|git| Git { dirty: true, ..git }));
     }
     check_size(&scan)?;
     scan.anchor_links();
+    let outward = scan.outward_links();
+    if let (Some(_), [first, ..]) = (&spec.image, &outward[..]) {
+        let (links, first) = (some_of(&outward), root.join(first));
+        output::warning(&format!("a container cannot follow the links {links}; --link {} mounts one", first.display()));
+    }
+    let leads_out = !outward.is_empty();
     for link in &links {
-        let inside = link.strip_prefix(root).ok().filter(|_| !cwd.starts_with(link));
+        let inside = link.strip_prefix(root).ok();
         let refuse = |problem: &str| FieldErrors::single("link", format!("{} {problem}", link.display()));
         let inside = inside.ok_or_else(|| refuse("is not inside the tree; a whole path reaches it as it is"))?;
-        ensure!(link.exists(), refuse("does not exist"));
+        ensure!(!cwd.starts_with(link), refuse("holds the job's own folder, so nothing of it would be frozen"));
+        ensure!(link.exists(), refuse("does not exist; make it first"));
         scan.add_link(text(inside)?, text(link)?);
     }
     warn_of_strays(spec, &scan, (root, &cwd));
@@ -46,13 +53,13 @@ pub(super) fn freeze(submission: &mut Submission, spec: &Spec, home: &Home) -> R
     let upload = Upload::hash(home, root, scan)?;
     submission.draft.cwd = Some(text(&cwd)?);
     submission.draft.link = Some(links.iter().map(|link| text(link)).collect::<Result<_>>()?);
-    submission.provenance.snapshot = Some(Snapshot { root: text(root)?, tree: upload.parcel.tree });
+    submission.provenance.snapshot = Some(Snapshot { root: text(root)?, tree: upload.parcel.tree, leads_out });
     submission.provenance.git = git;
     Ok(upload)
 }
 
 /// git runs meanwhile.
-fn scan_with_git(root: &Path, left_out: &[PathBuf]) -> io::Result<(Scan, Option<trainyard_model::spec::Git>)> {
+fn scan_with_git(root: &Path, left_out: &[PathBuf]) -> io::Result<(Scan, Option<Git>)> {
     let env: Table = super::origin::variables().collect();
     let mut tracked = std::process::Command::new("git");
     tracked.current_dir(root).args(["ls-files", "-z", "--recurse-submodules"]).stderr(Stdio::null());
@@ -97,15 +104,23 @@ fn warn_of_strays(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path)) {
     let words = spec.program.words().into_iter().filter_map(|word| word.rsplit('=').next());
     let paths: std::collections::BTreeSet<_> =
         words.chain(spec.path.iter().map(String::as_str)).filter(|it| !it.is_empty()).collect();
-    for word in paths.into_iter().filter(|word| cwd.join(word).exists()) {
-        let path = without_dots(&cwd.join(word));
+    let expand = |word: &str| {
+        word.strip_prefix("~/").zip(std::env::home_dir()).map_or(cwd.join(word), |(rest, home)| home.join(rest))
+    };
+    for word in paths.into_iter().filter(|word| expand(word).exists()) {
+        let path = without_dots(&expand(word));
         let is_frozen = path.strip_prefix(root).ok().and_then(Path::to_str).map(|inside| scan.has(inside));
-        output::warning(&match (word.starts_with('/'), is_frozen) {
+        output::warning(&match (word.starts_with(['/', '~']), is_frozen) {
             (true, Some(true)) if !spec.link.iter().any(|link| path.starts_with(cwd.join(link))) => {
                 format!("{word} is in the working tree; only a relative path leads to the frozen copy")
             }
             (false, Some(false)) => {
-                format!("{word} is ignored, so it is not in the snapshot; --link {word} keeps it in reach")
+                let is_absent = |part: &&Path| {
+                    let path = without_dots(&cwd.join(part));
+                    path.strip_prefix(root).ok().and_then(Path::to_str).is_some_and(|inside| !scan.has(inside))
+                };
+                let top = Path::new(word).ancestors().take_while(is_absent).last().unwrap_or(word.as_ref()).display();
+                format!("{word} is ignored, so it is not in the snapshot; --link {top} keeps it in reach")
             }
             (false, None) => format!("{word} is outside the tree, so only its whole path reaches it from the copy"),
             _ => continue,

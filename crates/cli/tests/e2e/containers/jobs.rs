@@ -12,12 +12,12 @@ fn a_container_has_the_code_the_output_folder_data_mounts_devices_and_caches_and
     )
     .ok();
     let line = r#"cat here /mnt/a {{set}}/a $TRAINYARD_DATA_DIR/set/a | xargs; ls /dev/extra; test ! -e /usr/bin/podman
-        for f in /mnt/b {{set}}/b; do touch $f 2>&1 | grep -c Read-only; done; echo "${MINE:-none} $SECRET" >&2
+        for f in /mnt/b {{set}}/b; do touch $f 2>&1 | grep -c Read-only; done; echo "${MINE:-none} $stage" >&2
         [ $(df /dev/shm | awk 'END {print $2}') -gt 65536 ]; mkdir -p $HF_HOME; echo x >>$HF_HOME/model; wc -l <$HF_HOME/model
         echo 1 >{{output_dir}}/model; echo '{"acc": 1}' >>$TRAINYARD_METRICS_FILE; echo $TRAINYARD_JOB_ID >beside"#;
     let given = [
         flags(BUSYBOX, "--data set --mount ../shared:/mnt:ro --device /dev/zero:/dev/extra --expect model"),
-        vec!["--env", "SECRET=two\n'lines'"],
+        vec!["--env", "stage=two\n'lines'"],
     ];
     let submit = || host.with(&[("MINE", "x")]).submit(&given.concat(), &format!("set -e; {line}"));
     let id = submit();
@@ -142,7 +142,7 @@ fn a_warm_image_is_built_once_survives_a_killed_daemon_and_a_cancel_and_is_prune
         host.cd("p").submit(&flags(PYTHON, "--snapshot --install-deps --env PIP_NO_CACHE_DIR=1"), "python3 train.py")
     };
     let building = |count: usize| {
-        until("the build", || (host.bash(&format!("cat {gate}.pid")).stdout.lines().count() >= count).then_some(()))
+        until("the build", || (host.bash(&format!("cat {gate}.pid")).stdout.lines().count() >= count).then_some(()));
     };
 
     let cancelled = submit();
@@ -185,4 +185,27 @@ fn a_rerun_takes_the_image_that_the_name_stood_for_and_says_so_when_that_is_gone
     let again = host.rerun(&[&id]);
     assert_eq!(host.output(&again), "/bin/bash\n");
     assert_contains(crate::yard::warning(&host.job(&again), "not_repeatable"), "is gone");
+}
+
+#[test]
+#[ignore = "needs root and podman"]
+fn a_lock_is_installed_from_its_own_index_and_the_project_goes_before_the_images_pythonpath() {
+    let host = Podman::new("box", 0);
+    host.bash(&format!("podman import -q --change 'ENV PYTHONPATH=/opt/own' ../py.tar {PYTHON}")).ok();
+    host.project("p");
+    let pyproject = "[project]\nname = 'mine'\nversion = '1'\ndependencies = ['tiny']\n[build-system]\nrequires = ['absent']\n\
+        [[tool.uv.index]]\nname = 'own'\nurl = './wheels'\nformat = 'flat'\nexplicit = true\n[tool.uv.sources]\ntiny = { index = 'own' }";
+    host.write("p/pyproject.toml", pyproject);
+    host.bash("mkdir -p ~/.local/bin; ln -s $(command -v uv) ~/.local/bin").ok();
+    let project = host.cd("p");
+    for step in ["true", "uv lock -q"] {
+        project.bash(step).ok();
+        let id =
+            project.submit(&flags(PYTHON, "--snapshot --install-deps"), "echo $(python3 train.py) ${PYTHONPATH#$PWD}");
+        assert_eq!(host.last_line(&id), "tiny 1.0 :/opt/own");
+        assert_eq!(
+            host.manifest(&id)["dependencies"]["packages"].as_array().unwrap().last(),
+            Some(&json!("tiny==1.0"))
+        );
+    }
 }

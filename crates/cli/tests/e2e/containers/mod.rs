@@ -37,7 +37,8 @@ impl Podman {
     fn new(name: &str, gpus: u32) -> Self {
         let host = Host::new(name, gpus);
         let images = repository().join("crates/cli/tests/scripts/images.sh");
-        host.with(&[("IMAGES", images.to_str().unwrap())]).bash(CONFIGURE).ok();
+        let uv = std::env::var("TRAINYARD_TEST_UV").unwrap();
+        host.with(&[("IMAGES", images.to_str().unwrap()), ("UV", &uv)]).bash(CONFIGURE).ok();
         let podman = Self { shell: host.with_uv(), host };
         podman.import(&podman, &["bb"]);
         podman

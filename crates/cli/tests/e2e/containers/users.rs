@@ -6,6 +6,7 @@ use crate::yard::{assert_contains, outcome, text, warning};
 fn rootless_podman_runs_cancels_and_builds_and_one_jobs_end_spares_the_others() {
     let host = Podman::new("box", 0);
     let ada = host.user("ada");
+    host.bash("echo ada:200000:65536 | tee /etc/subuid >/etc/subgid").ok();
     host.import(&ada, &["bb", "py"]);
     // So that it is a job's podman that starts the process which all her containers share.
     ada.bash("podman system migrate").ok();
@@ -16,6 +17,12 @@ fn rootless_podman_runs_cancels_and_builds_and_one_jobs_end_spares_the_others() 
     assert_eq!(ada.bash("stat -c %U mine").ok(), "ada\n");
     ada.ok(&["cancel", &second]);
     assert_eq!((outcome(&ada.finished(&second)), containers(&ada)), ("cancelled 143".to_owned(), String::new()));
+
+    let given_away = ada.submit(&flags(BUSYBOX, ""), "cd {{output_dir}}; mkdir in; touch in/file; chown -R 7 in");
+    ada.output(&given_away);
+    let folder = ada.output_dir(&given_away);
+    ada.ok(&["prune", &given_away]);
+    ada.bash(&format!("test ! -e {}", folder.display())).ok();
 
     ada.project("p");
     assert_eq!(

@@ -2,14 +2,16 @@
 
 use trainyard_model::access::Role;
 use trainyard_model::api::TokenInfo;
+use trainyard_model::content::{DataName, DataRef, DataSet, Digest, Tree};
 use trainyard_model::job::Attempt;
 use trainyard_model::node::{Gpus, Mode, Node, Overrides, Settings};
+use trainyard_model::prune::{Litter, Part};
 use trainyard_model::{AttemptId, BootId, NodeName, Selector, Size, TokenName};
 
 use super::*;
 use crate::store::database::migrate;
 
-pub(super) const CASES: [fn(&Setup); 12] = [
+pub(super) const CASES: [fn(&Setup); 14] = [
     a_sweep_is_written_in_runs_and_keeps_its_tally,
     what_is_committed_is_there_after_a_restart_and_nothing_else,
     a_second_server_is_kept_out_and_a_superseded_one_commits_nothing,
@@ -22,6 +24,8 @@ pub(super) const CASES: [fn(&Setup); 12] = [
     a_name_is_the_callers_latest_and_else_anyones,
     no_text_that_a_request_can_hold_makes_a_statement_fail,
     nodes_and_tokens_are_kept_by_name,
+    the_version_of_a_data_set_that_was_added_last_comes_first,
+    a_submission_goes_with_its_last_job_and_litter_stays_until_it_is_cleared,
 ];
 
 fn ids(jobs: Vec<JobId>) -> Vec<u32> {
@@ -230,4 +234,63 @@ fn nodes_and_tokens_are_kept_by_name(setup: &Setup) {
     assert_eq!(["first", "second"].map(|digest| store.insert_token(digest, &token).unwrap()), [true, false]);
     assert_eq!(store.tokens().unwrap(), [("first".to_owned(), token.clone())]);
     assert_eq!([(); 2].map(|()| store.delete_token(&token.name).unwrap()), [true, false]);
+}
+
+fn the_version_of_a_data_set_that_was_added_last_comes_first(setup: &Setup) {
+    let store = open(setup);
+    let set = |owner: &str, byte| DataSet {
+        name: DataName("set".into()),
+        owner: owner.into(),
+        tree: Tree { sha256: Digest([byte; 32]), ..Tree::default() },
+        source: "\0".into(),
+        added_at: Timestamp(1),
+    };
+    let (first, second, others) = (set("ada", 1), set("ada", 2), set("bob", 1));
+    [&others, &first, &second, &first].into_iter().for_each(|set| store.save_data_set(set).unwrap());
+    assert_eq!(store.data_sets(Some("ada")).unwrap(), [first.clone(), second.clone()]);
+    store.delete_data_set(&first).unwrap();
+    assert_eq!(store.data_sets(None).unwrap(), [second, others]);
+}
+
+fn a_submission_goes_with_its_last_job_and_litter_stays_until_it_is_cleared(setup: &Setup) {
+    let (mut store, tree, node) = (open(setup), Digest([1; 32]), NodeName("a".into()));
+    let source = add(&mut store, "bob", Some(5));
+    let data = vec![DataRef { name: DataName("set".into()), hash: Some(tree.to_string()) }];
+    let input = [("m".to_owned(), "1:model".parse().unwrap())].into();
+    let spec =
+        Spec { data, input, after: vec![Selector::Id(JobId(1))], ..spec(Table::from([("a".into(), "b".into())])) };
+    let mut first = new_job(&store, "ada");
+    first.job.batch.last = JobId(3);
+    store.insert(&first, &spec, Some(&Origin::default()), None).unwrap();
+    store.insert_ended_attempt(AttemptId(7), JobId(2), &node).unwrap();
+    assert_eq!(store.ended_attempts(JobId(2)).unwrap(), [(node.clone(), AttemptId(7))]);
+    assert_eq!(store.ids_between((JobId(1), JobId(2))).unwrap(), [(JobId(1), true), (JobId(2), false)]);
+    let ends = |owner, range| store.ends(StateName::Cancelled, owner, range).unwrap().len();
+    let range = |first| Some((JobId(first), JobId(3)));
+    assert_eq!(
+        [ends(None, None), ends(Some("bob"), range(1)), ends(Some("ada"), None), ends(None, range(2))],
+        [1, 1, 0, 0]
+    );
+
+    store.delete(&first.job).unwrap();
+    assert_eq!(store.trees().unwrap(), [("ada".to_owned(), tree, JobId(2), JobId(3))]);
+    assert_eq!([0, 3].map(|from| store.needs(JobId(from)).unwrap().len()), [2, 0]);
+    store.delete(&first.copy_for(JobId(3)).job).unwrap();
+    store.delete_unused_environments().unwrap();
+    store.commit().unwrap();
+    store.compact().unwrap();
+    let count = |table| store.row(&format!("SELECT count(*) FROM {table}"), &[], |row| row.number::<u32>(0)).unwrap();
+    assert_eq!(["jobs", "submissions", "tags", "environments"].map(count), [Some(1); 4]);
+    assert_eq!(["needs", "trees", "ended_attempts"].map(count), [Some(0); 3]);
+    assert!(store.origin(source.job.batch).unwrap().is_some());
+
+    let litter = |job, only: &[Part]| {
+        let (attempts, output_dirs) = Default::default();
+        Litter { job: JobId(job), node: node.clone(), owner: "ada".into(), attempts, output_dirs, only: only.into() }
+    };
+    let all = [litter(2, &[]), litter(2, &[Part::Logs]), litter(3, &[])];
+    all.iter().chain(&all).for_each(|litter| store.insert_litter(litter).unwrap());
+    assert_eq!([0, 2, 3].map(|after| store.litter(JobId(after), 1).unwrap().len()), [2, 1, 0]);
+    store.delete_litter(&all[1]).unwrap();
+    assert_eq!(store.litter(JobId(0), 9).unwrap(), [all[0].clone(), all[2].clone()]);
 }
