@@ -72,7 +72,7 @@ def environment(queue: Queue, binary: str) -> list[float]:
 
 def data(queue: Queue, binary: str) -> list[float]:
     for number in range(SHARDS):
-        with open(f"shard{number}", "wb") as shard:
+        with Path(f"shard{number}").open("wb") as shard:
             shard.write(os.urandom(64))
             shard.truncate(SHARD_BYTES)
     print(f"  data add of 10 GiB: {queue.timed_ms(binary, 'data', 'add', 'set', '.') / 1000:.1f} s")
