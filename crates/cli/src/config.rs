@@ -1,9 +1,9 @@
 //! `config.toml`: the user's own, over the host's.
 
+use std::io;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -14,12 +14,14 @@ use trainyard_model::node::{self, Overrides};
 use trainyard_model::prune::Retention;
 use trainyard_model::spec::{Draft, FieldErrors, check_labels, sbatch_options, unknown_key};
 use trainyard_model::{Duration, Label, Limits, NodeName, Size};
-use trainyard_server::Address;
+use trainyard_recipe::{Checkouts, expand_home, read_text};
+use trainyard_server::{Address, Channel, Settings, Trackers};
 use trainyard_staging::search;
 
 use crate::exit::Usage;
 
-const TOP_KEYS: [&str; 8] = ["url", "token", "defaults", "node", "server", "limits", "retention", "slurm"];
+const TOP_KEYS: [&str; 11] =
+    ["url", "token", "defaults", "node", "server", "limits", "retention", "slurm", "checkouts", "notify", "track"];
 const RETENTION_KEYS: [&str; 3] = ["keep", "max_jobs", "max_cache"];
 const SLURM_KEYS: [&str; 3] = ["sbatch", "work_dir", "max_pending"];
 const LIMIT_KEYS: [&str; 2] = ["gpus_per_user", "max_priority"];
@@ -73,6 +75,10 @@ pub(crate) struct Config {
     sbatch: Vec<String>,
     pub(crate) slurm_work_dir: Option<PathBuf>,
     pub(crate) max_pending: Option<NonZero<usize>>,
+
+    pub(crate) checkouts: Checkouts,
+    channels: Vec<Channel>,
+    trackers: Trackers,
 }
 
 impl Config {
@@ -80,7 +86,7 @@ impl Config {
     pub(crate) fn load(files: &[PathBuf]) -> Result<Self, Usage> {
         let mut config = Self::default();
         for file in files {
-            let parsed = match fs::read_to_string(file) {
+            let parsed = match read_text(file) {
                 Ok(text) => config.parse(file, &text),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
                 Err(error) => Err(error.to_string()),
@@ -93,12 +99,14 @@ impl Config {
     pub(crate) fn defaults(&self) -> Result<Draft, Usage> {
         self.defaults.iter().try_fold(Draft::default(), |earlier, (file, keys)| {
             let mut errors = FieldErrors::default();
-            let draft = Draft::read(keys.clone(), &mut errors);
-            draft.check(&mut errors);
-            let named = errors.0.into_iter().map(|(key, problem)| (format!("defaults.{key}"), problem));
-            let draft = FieldErrors(named.collect()).or(draft.over(earlier, None));
-            draft.map_err(|errors| Usage(format!("{}: {errors}", file.display())))
+            let draft = errors.within("defaults", |errors| job_keys(keys.clone(), errors));
+            errors.or(draft.upon(earlier)).map_err(|errors| Usage(format!("{}: {errors}", file.display())))
         })
+    }
+
+    pub(crate) fn into_server_settings(self) -> Settings {
+        let defaults = self.defaults().map_err(|error| error.0);
+        Settings { defaults, checkouts: self.checkouts, channels: self.channels, trackers: self.trackers }
     }
 
     pub(crate) fn agent_settings(&self, flags: Overrides, for_slurm: bool) -> trainyard_agent::Settings {
@@ -123,7 +131,7 @@ impl Config {
             let at = error.span().and_then(|span| text.get(..span.start)).map_or(0, |it| it.matches('\n').count());
             // Quoting shows what an editor hides, such as a no-break space. A token or a password is not repeated.
             let line: String = text.lines().nth(at).unwrap_or_default().chars().take(60).collect();
-            if line.contains("ty_") || line.contains('@') {
+            if ["ty_", "@", "://", "token"].iter().any(|sign| line.contains(sign)) {
                 return format!("line {}: {}; is the value in quotes?", at + 1, error.message());
             }
             format!("line {}: {}, in {line:?}", at + 1, error.message())
@@ -136,6 +144,29 @@ impl Config {
                     self.defaults.push((file.to_owned(), keys));
                     continue;
                 }
+                ("notify", Value::Array(tables)) => {
+                    let read = |(number, keys): (usize, Value)| {
+                        let keys = read(keys).unwrap_or_default();
+                        errors.within(&format!("notify[{number}]"), |errors| Channel::read(keys, errors))
+                    };
+                    self.channels = (1..).zip(tables).filter_map(read).collect();
+                    continue;
+                }
+                ("checkouts", Value::Object(all)) => {
+                    for (name, place) in all {
+                        let checkout = errors.within(&format!("checkouts.{name}"), |errors| checkout(place, errors));
+                        self.checkouts.insert(name, checkout);
+                    }
+                    continue;
+                }
+                ("track", Value::Object(all)) => (all.into_iter())
+                    .flat_map(|(name, keys)| match keys {
+                        Value::Object(keys) => {
+                            keys.into_iter().map(|(key, it)| (format!("track.{name}.{key}"), it)).collect()
+                        }
+                        other => vec![(format!("track.{name}"), other)],
+                    })
+                    .collect(),
                 ("node" | "server" | "limits" | "retention" | "slurm", Value::Object(keys)) => {
                     keys.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)).collect()
                 }
@@ -197,16 +228,36 @@ impl Config {
             "slurm.max_pending" => {
                 self.max_pending = Some(read(value).map_err(|_| "expected a whole number of at least 1")?);
             }
+            _ if let Some(key) = key.strip_prefix("track.") => self.trackers.set(key, &value)?,
             _ => return Err(misplaced(key)),
         }
         Ok(())
     }
 }
 
+fn job_keys(keys: Map<String, Value>, errors: &mut FieldErrors) -> Draft {
+    let draft = Draft::read(keys, errors);
+    draft.check(errors);
+    draft
+}
+
+/// A folder, or a table of job keys.
+fn checkout(place: Value, errors: &mut FieldErrors) -> Draft {
+    let mut keys = if let Value::Object(keys) = place { keys } else { Map::from_iter([("cwd".to_owned(), place)]) };
+    // It is the same folder for all owners.
+    if let Some(Value::String(folder)) = keys.get_mut("cwd") {
+        *folder = expand_home(folder);
+    }
+    job_keys(keys, errors)
+}
+
 fn misplaced(key: &str) -> String {
     let (section, key) = key.split_once('.').unwrap_or(("", key));
     match (section, key) {
-        ("", "defaults" | "node" | "server" | "limits" | "retention" | "slurm") => format!("expected a table, [{key}]"),
+        ("", "defaults" | "node" | "server" | "limits" | "retention" | "slurm" | "checkouts") => {
+            format!("expected a table, [{key}]")
+        }
+        ("", "notify") => "each goes under a [[notify]] of its own, with two pairs of brackets".to_owned(),
         (_, "url" | "token") => "belongs at the top, before any [table]".to_owned(),
         ("slurm", "account" | "partition" | "qos") => format!("write it as sbatch = [\"--{key}=…\"]"),
         _ if SLURM_KEYS.contains(&key) && key != "work_dir" => "belongs under [slurm]".to_owned(),
@@ -290,6 +341,12 @@ mod tests {
             ("[slurm]\nsbatch = ['--output=x']", "slurm.sbatch: --output is set by trainyard"),
             ("[slurm]\nsbatch = ['--gpus=2']", "slurm.sbatch: each job says how many GPUs"),
             ("[slurm]\nwork_dir = '/scratch/$USER'", "slurm.work_dir: variables are not expanded"),
+            ("[notify]\nurl = 'https://x'", "notify: each goes under a [[notify]]"),
+            ("[[notify]]\nurl = 'x.org'", "notify[1].url: expected a URL"),
+            ("[[notify]]\ncommand = 'x'\non = ['fail']", "notify[1].on: unknown event (did you mean failed?)"),
+            ("[track.wandb]\nmode = 'off'", "track.wandb.mode: expected one of online"),
+            ("[track.mlflw]\nurl = 'http://x'", "(did you mean mlflow?)"),
+            ("[checkouts]\nscript = 'code'", "checkouts.script.cwd: must begin with /"),
             ("token = ty_07", "; is the value in quotes?"),
             ("url = 'head:7070'", "url: expected a URL like"),
             ("[server]\nlisten = 7070", "server.listen: expected an address and a port"),

@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use trainyard_model::NodeName;
+use trainyard_recipe::Library;
 use trainyard_server::Address;
 
 use crate::config::Config;
@@ -61,6 +62,10 @@ impl Home {
     /// The user's own.
     pub(crate) fn config_file(&self) -> &Path {
         &self.config_files[self.config_files.len() - 1]
+    }
+
+    pub(crate) fn recipes(&self) -> Library {
+        Library(self.config_files.iter().map(|file| file.with_file_name("recipes")).collect())
     }
 
     pub(crate) fn socket(&self) -> PathBuf {

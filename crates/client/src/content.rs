@@ -57,7 +57,11 @@ impl Client {
     }
 
     /// An answer that takes long begins with 200 and spaces, and may yet end in an error.
-    async fn post_at_length<T: DeserializeOwned>(&self, path: &str, body: &impl serde::Serialize) -> Result<T, Error> {
+    pub(crate) async fn post_at_length<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl serde::Serialize,
+    ) -> Result<T, Error> {
         let answer: serde_json::Value = self.post(Request::post(path), body).await?;
         let unreadable =
             |error: serde_json::Error| Error::Incompatible { daemon: "unknown".into(), problem: error.to_string() };

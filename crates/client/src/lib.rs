@@ -28,10 +28,11 @@ use tokio_util::io::ReaderStream;
 use trainyard_model::access::{Caller, Token};
 use trainyard_model::api::{
     ArtifactsQuery, ChangeRequest, Changed, DaemonStatus, DryRun, FileQuery, GpuStatus, Job, JobChange, JobQuery,
-    JobsQuery, LogQuery, MAX_REQUEST, MarksQuery, MetricsQuery, NewSweep, OwnerUsage, Page, PointsQuery, Submission,
-    Why, header,
+    JobsQuery, LogQuery, MAX_REQUEST, MarksQuery, MetricsQuery, NewSweep, OwnerUsage, Page, PointsQuery, RecipeInfo,
+    Submission, Why, header,
 };
 use trainyard_model::artifact::Artifact;
+use trainyard_model::compare::{CompareRequest, Comparison};
 use trainyard_model::log::Mark;
 use trainyard_model::metrics::{Sample, Series};
 use trainyard_model::spec::Edit;
@@ -108,6 +109,14 @@ impl Client {
 
     pub async fn why(&self, id: JobId) -> Result<Why, Error> {
         decode(self.get(&format!("/v1/jobs/{id}/why"), &()).await?).await
+    }
+
+    pub async fn compare(&self, request: &CompareRequest) -> Result<Comparison, Error> {
+        self.post_at_length("/v1/compare", request).await
+    }
+
+    pub async fn recipes(&self) -> Result<Page<RecipeInfo>, Error> {
+        decode(self.get("/v1/recipes", &()).await?).await
     }
 
     pub async fn usage(&self) -> Result<Page<OwnerUsage>, Error> {

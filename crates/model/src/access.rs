@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{ParseError, Timestamp, TokenName};
@@ -43,19 +44,35 @@ impl FromStr for Role {
     }
 }
 
-serde_as_text!(Role, "a role");
+serde_as_text!(Role, "a role", Role::ALL);
 
 /// The socket's peer credentials or the token say who this is. The request has no say.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Caller {
     /// The owner of the jobs that they submit. For an agent, its node.
     pub user: String,
     pub role: Role,
     /// Absent on the local socket.
     pub token: Option<TokenName>,
+    /// With any, they can run these recipes and nothing else.
+    #[serde(default)]
+    pub recipes: Vec<String>,
 }
 
 impl Caller {
+    /// Someone on the local socket, or the server itself.
+    pub fn local(user: impl Into<String>, role: Role) -> Self {
+        Self { user: user.into(), role, token: None, recipes: Vec::new() }
+    }
+
+    pub fn is_limited(&self) -> bool {
+        !self.recipes.is_empty()
+    }
+
+    pub fn may_run(&self, recipe: &str) -> bool {
+        !self.is_limited() || self.recipes.iter().any(|it| it == recipe)
+    }
+
     /// Its log, metrics, files and variables, for a job of `owner`.
     pub fn may_read(&self, owner: &str) -> bool {
         self.role == Role::Viewer || self.may_change(owner)
@@ -71,7 +88,7 @@ impl Caller {
 }
 
 /// What someone did to a job or a node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Act {
     pub at: Timestamp,
     pub user: String,

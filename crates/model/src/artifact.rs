@@ -3,13 +3,14 @@
 use std::path::{Component, Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// In the attempt's folder: an [`Inventory`]. It is absent if the attempt left no files, or its supervisor died.
 pub const FILE: &str = "artifacts.json";
 pub const MAX_ARTIFACTS: usize = 10_000;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Artifact {
     /// Absolute.
     pub path: PathBuf,

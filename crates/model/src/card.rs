@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{GpuUuid, JobId, Size};
 
 /// A whole GPU, or one MIG instance of one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Card {
     /// Its place in PCI order, as `nvidia-smi` counts, or for AMD in the kernel's order.
     pub index: u32,
@@ -53,7 +54,7 @@ impl Card {
 }
 
 /// A card as given to an attempt.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Gpu {
     pub index: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -79,7 +80,7 @@ impl fmt::Display for Label {
 }
 
 /// The way from one GPU to another, fastest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Link {
     Same,
@@ -95,7 +96,7 @@ pub enum Link {
     System,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ForeignUse {
     /// In bytes.
     pub memory: u64,
@@ -106,7 +107,7 @@ pub struct ForeignUse {
     pub is_cooling: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Occupant {
     pub pid: u32,
     /// Unknown for a process that the agent cannot see.
@@ -145,7 +146,7 @@ impl fmt::Display for ForeignUse {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", content = "summary", rename_all = "snake_case")]
 pub enum Obstacle {
     /// Someone else is using it. A `vram` job may have what they leave.

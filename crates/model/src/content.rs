@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::Placeholders;
@@ -48,7 +49,7 @@ impl FromStr for Digest {
 serde_as_text!(Digest, "a SHA-256 in 64 hex digits");
 
 /// A folder with all that is in it. Its hash is that of its listing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tree {
     pub sha256: Digest,
     pub files: u64,
@@ -130,7 +131,7 @@ impl FromStr for DataRef {
 serde_as_text!(DataRef, "a data set like \"cifar\" or \"cifar@sha256:…\"");
 
 /// One version of a data set.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DataSet {
     pub name: DataName,
     pub owner: String,
@@ -142,7 +143,7 @@ pub struct DataSet {
 }
 
 /// The body of `POST /v1/data`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewDataSet {
     pub name: DataName,
@@ -152,14 +153,14 @@ pub struct NewDataSet {
 }
 
 /// Both sides of `POST /v1/content/missing`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Digests {
     pub digests: Vec<Digest>,
 }
 
 /// What a node lacks of a tree.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Want {
     pub tree: Digest,
     pub digests: Vec<Digest>,

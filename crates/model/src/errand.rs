@@ -27,6 +27,8 @@ pub enum Task {
     Read {
         path: PathBuf,
         offset: u64,
+        /// No more bytes follow than this, though the heading counts all from the offset on.
+        most: Option<u64>,
         /// For a file that is not on record: the folder that it must really be in.
         within: Option<PathBuf>,
     },

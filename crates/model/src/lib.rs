@@ -3,19 +3,29 @@
 
 /// Implements serde through `Display` and `FromStr`, so that a value reads the same as a flag, in a file and in JSON.
 macro_rules! serde_as_text {
-    ($type:ty, $expected:literal) => {
+    ($type:ty, $expected:literal $(, $all:expr)?) => {
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
             }
         }
 
-        deserialize_from_text!($type, $expected);
+        deserialize_from_text!($type, $expected $(, $all)?);
     };
 }
 
 macro_rules! deserialize_from_text {
-    ($type:ty, $expected:literal) => {
+    ($type:ty, $expected:literal $(, $all:expr)?) => {
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "description": $expected $(, "enum": $all)? })
+            }
+        }
+
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 struct Text;
@@ -42,8 +52,10 @@ pub mod access;
 pub mod api;
 pub mod artifact;
 pub mod card;
+pub mod compare;
 pub mod content;
 pub mod errand;
+pub mod event;
 pub mod feed;
 mod ids;
 pub mod job;

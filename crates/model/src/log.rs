@@ -1,5 +1,6 @@
 //! The two files that hold an attempt's output. The supervisor writes them and the server reads them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
@@ -10,7 +11,7 @@ pub const TEXT_FILE: &str = "log";
 pub const MARKS_FILE: &str = "times";
 
 /// The bytes from `offset` up to the next mark were written in the same second as `time`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Mark {
     pub offset: u64,
     pub time: Timestamp,

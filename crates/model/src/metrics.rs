@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
@@ -47,6 +48,16 @@ impl fmt::Display for Number {
     }
 }
 
+impl JsonSchema for Number {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Number".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "anyOf": [{ "type": "number" }, { "enum": ["nan", "inf", "-inf"] }] })
+    }
+}
+
 impl Serialize for Number {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if self.0.is_finite() { serializer.serialize_f64(self.0) } else { serializer.collect_str(self) }
@@ -79,6 +90,11 @@ pub struct Point {
 impl Point {
     pub const SIZE: usize = 24;
 
+    /// The last point of a series may yet be replaced by another of its step, but hardly after some seconds.
+    pub fn is_settled(self, now: Timestamp) -> bool {
+        self.step.is_none() || now.0 - self.time.0 > 3000
+    }
+
     pub fn encode(self) -> [u8; Self::SIZE] {
         let mut bytes = [0; Self::SIZE];
         let words = [self.step.unwrap_or(u64::MAX), self.time.0.cast_unsigned(), self.value.0.to_bits()];
@@ -94,7 +110,7 @@ impl Point {
 }
 
 /// A point, as clients get it.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Sample {
     pub attempt: u32,
     pub step: Option<u64>,
@@ -103,7 +119,7 @@ pub struct Sample {
 }
 
 /// One metric through all attempts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Series {
     pub name: String,
     pub count: u64,

@@ -1,9 +1,10 @@
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::node::Node;
-use crate::spec::Spec;
+use crate::spec::{Spec, Tracker};
 use crate::{Duration, Label, NodeName, Size};
 
 /// All that the scheduler has to know of a job's spec. The jobs of a sweep share one.
@@ -17,6 +18,9 @@ pub struct Terms {
     pub span: Option<Duration>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_preparation: bool,
+    /// The server reports it to MLflow.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_tracked: bool,
 }
 
 impl Terms {
@@ -30,7 +34,8 @@ impl Terms {
             container: spec.image.is_some(),
         };
         let (owner, span) = (owner.to_owned(), spec.time_limit.map(|limit| limit + spec.grace));
-        Self { owner, priority: spec.priority, needs, span, has_preparation: spec.has_preparation() }
+        let is_tracked = spec.tracked_by(Tracker::Mlflow).is_some();
+        Self { owner, priority: spec.priority, needs, span, has_preparation: spec.has_preparation(), is_tracked }
     }
 }
 
@@ -85,7 +90,7 @@ pub struct Needs {
 }
 
 /// Where a job was submitted, and so where its paths mean something.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Site {
     /// A node's name, or a host name.

@@ -5,6 +5,7 @@ use std::fmt;
 use std::num::NonZero;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::card::{Card, Obstacle};
@@ -40,7 +41,7 @@ pub struct Node {
     pub trouble: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Settings {
     pub labels: BTreeSet<Label>,
     /// The indices of the cards that jobs may have, in the order in which they get them. All by default.
@@ -53,7 +54,7 @@ pub struct Settings {
 }
 
 /// Some of a node's [`Settings`]. Those of `node set` go before its agent's flags, and those before its config.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Overrides {
     #[serde(skip_serializing_if = "Option::is_none")]

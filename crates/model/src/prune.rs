@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::job::StateName;
@@ -19,7 +20,7 @@ pub struct Retention {
 }
 
 /// The body of `POST /v1/prune`. A job has to meet all that is given, and with nothing given no job is removed.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PruneRequest {
     pub jobs: Vec<Selector>,
@@ -42,7 +43,7 @@ impl PruneRequest {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
     /// With the metrics.
@@ -64,7 +65,7 @@ impl Part {
 }
 
 /// What has been removed, or would be.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Pruned {
     pub jobs: Vec<JobId>,
     pub freed: Freed,
@@ -72,7 +73,7 @@ pub struct Pruned {
 }
 
 /// In bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Freed {
     pub logs: u64,
     pub outputs: u64,

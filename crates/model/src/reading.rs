@@ -1,14 +1,16 @@
 //! What is read from a run: how far it is, what is amiss, and in the end why it failed and what it made.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::artifact::Artifact;
 use crate::job::Failure;
+use crate::manifest::Lookup;
 use crate::metrics::Number;
 use crate::{Remark, Size};
 
 /// Null stands for unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     /// As the log shows it: within the epoch, where it counts so.
     pub step: Option<u64>,
@@ -47,7 +49,7 @@ pub struct Reading {
 }
 
 /// From samples of its cards.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GpuUsage {
     /// In bytes, on its fullest card.
     pub peak_memory: Option<u64>,
@@ -73,4 +75,6 @@ pub struct Account {
     pub cause: Option<Failure>,
     /// The files that matched `expect`.
     pub outputs: Vec<Artifact>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cache: Vec<Lookup>,
 }

@@ -1,15 +1,18 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{JobId, ParseError};
 
 /// One way to name jobs: `12`, `10-33` or `@NAME`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(untagged)]
 pub enum Selector {
     Id(JobId),
     /// The jobs that exist between two ids, both included.
+    #[schemars(skip)]
     Range(JobId, JobId),
     /// The jobs of the latest submit with this name.
     Name(String),

@@ -1,5 +1,6 @@
 //! What the server, an agent and a supervisor tell each other about Slurm.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Failure, Phase, StopCause};
@@ -26,7 +27,7 @@ pub struct Cluster {
 }
 
 /// An attempt as Slurm has it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SlurmJob {
     /// Once `sbatch` has taken it.
     pub job_id: Option<u32>,

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::artifact::Artifact;
 use crate::card::Gpu;
 use crate::errand::{Errand, ErrandId};
-use crate::job::{Allowance, Ending, Start};
+use crate::job::{Allowance, Ending, Start, StopCause};
 use crate::manifest::{Fact, Machine};
 use crate::node::Node;
 use crate::reading::{Account, Reading};
@@ -89,6 +89,11 @@ pub enum Preparation {
 }
 
 impl AttemptReport {
+    pub fn has_stalled(&self) -> bool {
+        let stop = if let Some(Ending::Exited(exit)) = &self.ending { exit.stop } else { None };
+        matches!(stop, Some(StopCause::Stalled(_))) || self.reading.warnings.iter().any(|it| it.kind == "stalled")
+    }
+
     pub fn new(id: AttemptId) -> Self {
         let (gpus, start, supervisor_pid, ending, reading, account) = Default::default();
         let (stop_ordered, winding_down, dropping_output, upload_trouble) = Default::default();
@@ -141,6 +146,8 @@ pub struct Orders {
 pub struct Assignment {
     pub id: AttemptId,
     pub job: JobId,
+    /// The first job of its sweep, if it is in one.
+    pub sweep: Option<JobId>,
     /// An agent that is root runs it as this Unix user.
     pub owner: String,
     /// From 1.

@@ -1,3 +1,4 @@
+use trainyard_model::access::{Caller, Role};
 use trainyard_model::spec::FieldErrors;
 use trainyard_model::{JobId, Size};
 
@@ -46,6 +47,11 @@ pub enum Error {
 impl Error {
     pub(crate) fn not_yours(job: JobId, owner: &str) -> Self {
         Self::Forbidden(format!("job {job} belongs to {owner}"))
+    }
+
+    /// The problem may quote a line of the config, so only an admin gets it.
+    pub(crate) fn in_config(problem: String, caller: &Caller) -> Self {
+        Self::Config(if caller.role == Role::Admin { problem } else { "the server's config has an error".to_owned() })
     }
 
     /// Whether it may have come in the middle of a change, so that its whole batch has to be rolled back.

@@ -7,11 +7,13 @@ use std::time::SystemTime;
 
 use tokio::sync::{broadcast, oneshot, watch};
 use trainyard_model::errand::{Errand, ErrandId};
+use trainyard_model::event::Burst;
 use trainyard_model::sync::{Envelope, Orders, Report, Stamp};
 use trainyard_model::{JobId, Limits, NodeName, Timestamp};
 
 use crate::engine::{Engine, Tokens};
 use crate::errands::{Delivery, Errands};
+use crate::feed::Feed;
 use crate::store::Store;
 use crate::worker::{Reply, Request, Worker};
 use crate::{Address, Error, OpenError};
@@ -36,6 +38,7 @@ pub struct Server {
     requests: mpsc::Sender<Request>,
     errands: Errands,
     changes: broadcast::Sender<JobId>,
+    pub(crate) feed: Feed,
     tokens: watch::Receiver<Arc<Tokens>>,
     is_ready: watch::Receiver<bool>,
 }
@@ -47,7 +50,9 @@ impl Server {
         let (errands, changes) = (Errands::default(), broadcast::Sender::new(CHANGES_KEPT));
         let (publish_tokens, tokens) = watch::channel(Arc::default());
         let (announce_ready, is_ready) = watch::channel(false);
-        let server = Self { requests, errands: errands.clone(), changes: changes.clone(), tokens, is_ready };
+        let feed = Feed::new();
+        let server =
+            Self { requests, errands: errands.clone(), changes: changes.clone(), feed: feed.clone(), tokens, is_ready };
 
         let (opened, outcome) = oneshot::channel();
         let database = setup.database.to_string();
@@ -60,7 +65,7 @@ impl Server {
             match engine {
                 Ok(engine) => {
                     let _ = opened.send(Ok(()));
-                    Worker::new(engine, errands, changes, publish_tokens).run(
+                    Worker::new(engine, errands, changes, feed, publish_tokens).run(
                         &inbox,
                         own_node.is_some(),
                         &announce_ready,
@@ -127,6 +132,14 @@ impl Server {
     /// The ids of jobs as their changes are committed.
     pub(crate) fn changes(&self) -> broadcast::Receiver<JobId> {
         self.changes.subscribe()
+    }
+
+    /// The next events. The first is not the one after `id` if that is no longer kept.
+    pub(crate) async fn events_after(&self, id: u64) -> Result<Vec<Burst>, Error> {
+        match self.feed.after(id) {
+            Some(bursts) => Ok(bursts),
+            None => self.read(move |engine| Ok(engine.store().events_after(id)?)).await,
+        }
     }
 
     /// As committed. They are at hand even while the database is away.

@@ -43,13 +43,29 @@ impl Catalogue {
         self.series.keys()
     }
 
+    /// Each attempt's part of each metric by itself, with a key that no other series ever has.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = io::Result<(&String, String, Parts)>> {
+        let all = self.series.iter().flat_map(|(name, parts)| parts.iter().map(move |part| (name, part)));
+        all.map(|(name, (&attempt, &(id, number)))| {
+            Ok((name, format!("{id}.{number}"), Parts(self.part(attempt, id, number)?.into_iter().collect())))
+        })
+    }
+
+    /// Without points.
+    pub(crate) fn summaries(&self) -> io::Result<Vec<Series>> {
+        self.names().filter_map(|name| self.open(name).and_then(|parts| parts.summarise(name, 0)).transpose()).collect()
+    }
+
+    fn part(&self, attempt: u32, id: AttemptId, number: usize) -> io::Result<Option<(u32, File, u64)>> {
+        let Some(file) = self.logs.open(id, &series_file(number))? else { return Ok(None) };
+        let count = file.metadata()?.len() / Point::SIZE as u64;
+        Ok(Some((attempt, file, count)))
+    }
+
     pub(crate) fn open(&self, name: &str) -> io::Result<Parts> {
         let mut parts = Vec::new();
         for (&attempt, &(id, number)) in self.series.get(name).into_iter().flatten() {
-            if let Some(file) = self.logs.open(id, &series_file(number))? {
-                let count = file.metadata()?.len() / Point::SIZE as u64;
-                parts.push((attempt, file, count));
-            }
+            parts.extend(self.part(attempt, id, number)?);
         }
         Ok(Parts(parts))
     }

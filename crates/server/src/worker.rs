@@ -13,6 +13,7 @@ use trainyard_model::{JobId, Limits, NodeName, Timestamp};
 use crate::Error;
 use crate::engine::{Changes, Engine, Tokens};
 use crate::errands::Errands;
+use crate::feed::Feed;
 
 const MAX_BATCH: usize = 512;
 /// How often a database that can go away is asked whether it is there.
@@ -41,6 +42,7 @@ pub(crate) struct Worker {
     lines: BTreeMap<NodeName, Line>,
     errands: Errands,
     changes: broadcast::Sender<JobId>,
+    feed: Feed,
     tokens: watch::Sender<Arc<Tokens>>,
     store_checked_at: Instant,
 }
@@ -59,9 +61,10 @@ impl Worker {
         engine: Engine,
         errands: Errands,
         changes: broadcast::Sender<JobId>,
+        feed: Feed,
         tokens: watch::Sender<Arc<Tokens>>,
     ) -> Self {
-        Self { engine, lines: BTreeMap::new(), errands, changes, tokens, store_checked_at: Instant::now() }
+        Self { engine, lines: BTreeMap::new(), errands, changes, feed, tokens, store_checked_at: Instant::now() }
     }
 
     pub(crate) fn run(mut self, inbox: &mpsc::Receiver<Request>, has_own_node: bool, is_ready: &watch::Sender<bool>) {
@@ -180,7 +183,8 @@ impl Worker {
         self.lines.iter().filter(|(_, line)| is_due(line)).map(|(name, _)| name.clone()).collect()
     }
 
-    fn publish(&mut self, Changes { jobs, nodes, tokens }: Changes, called: BTreeSet<NodeName>) {
+    fn publish(&mut self, changes: Changes, called: BTreeSet<NodeName>) {
+        let Changes { jobs, nodes, tokens, events, advances, has_tracking, .. } = changes;
         if let Some(tokens) = tokens {
             self.tokens.send_replace(tokens.into());
         }
@@ -190,6 +194,8 @@ impl Worker {
         for job in jobs {
             let _ = self.changes.send(job);
         }
+        self.feed.publish(events, self.engine.last_event(), advances);
+        has_tracking.then(|| self.feed.tracked.notify_one());
     }
 
     fn send_orders(&mut self, name: &NodeName, even_without_news: bool) {

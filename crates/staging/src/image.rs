@@ -55,7 +55,9 @@ pub(crate) fn inspect(engine: &Engine, name: &str) -> io::Result<(Image, u64)> {
 
 fn find_or_pull(order: &Order, name: &str, reporter: &Reporter) -> io::Result<(Image, u64)> {
     let Order { engine, cache, .. } = order;
-    inspect(engine, name).or_else(|error| {
+    let found = inspect(engine, name);
+    reporter.found(found.is_ok())?;
+    found.or_else(|error| {
         // podman would look for a registry on this host, for a long while.
         if name.starts_with("localhost/") {
             return Err(io::Error::other(format!("{}'s podman on this node lacks the image; {error}", order.owner)));

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use trainyard_model::Remark;
 use trainyard_model::content::Want;
-use trainyard_model::manifest::{Fact, PhaseName};
+use trainyard_model::manifest::{Fact, Lookup, PhaseName};
 
 use crate::Staged;
 
@@ -64,6 +64,11 @@ impl Reporter {
     pub(crate) fn announce(&self, what: &str) -> io::Result<()> {
         log(what);
         self.doing(what)
+    }
+
+    /// Whether the cache had what this phase is about.
+    pub(crate) fn found(&self, is_hit: bool) -> io::Result<()> {
+        News::Fact(Fact::Cache(Lookup { phase: self.0, is_hit })).send()
     }
 
     fn remark(&self, summary: String) -> Remark {

@@ -41,6 +41,11 @@ pub(crate) fn cwd(spec: &Spec, assignment: &Assignment) -> PathBuf {
     }
 }
 
+/// For a spec that has a `cwd`.
+pub(crate) fn folder_at_submit(spec: &Spec) -> PathBuf {
+    Setting::new(spec, None, Path::new("/")).cwd
+}
+
 pub(crate) fn cwd_before_start(assignment: &Assignment) -> PathBuf {
     let placeholders = Placeholders::before_start(&assignment.output_dir, &assignment.local.inputs);
     cwd(&placeholders.fill(assignment.spec.clone()), assignment)

@@ -18,7 +18,7 @@ use trainyard_staging::{Engine, Staged, WorkFolder, exports, work_tree};
 
 use crate::owner::Owner;
 use crate::work::Work;
-use crate::{command, host};
+use crate::{command, host, trackers};
 
 const INIT: &str = include_str!("container.sh");
 /// Its first process writes `setup` or `command` here. podman exits with the job's own code or with one of its own.
@@ -211,10 +211,11 @@ fn mounts(Work { spec, metrics_file, .. }: &Work, assignment: &Assignment, stage
     let own = [output_dir.clone(), WorkFolder::beside(output_dir).0, metrics_file.clone()];
     let writable = project.into_iter().chain(own).chain(spec.link.iter().map(Into::into)).map(|path| (path, false));
     let inputs = spec.input.keys().filter_map(|name| local.inputs.get(name)).map(|path| (path.into(), true));
-    let in_place = writable.chain(inputs).map(|(path, is_read_only): (PathBuf, _)| {
-        let source = path.to_string_lossy().into_owned();
-        Mount { target: source.clone(), source, is_read_only }
-    });
+    let in_place =
+        writable.chain(inputs).chain(trackers::mounts(spec, output_dir)).map(|(path, is_read_only): (PathBuf, _)| {
+            let source = path.to_string_lossy().into_owned();
+            Mount { target: source.clone(), source, is_read_only }
+        });
     let all = in_place.chain(staged.mounts.iter().chain(&spec.mount).cloned());
     let all: BTreeMap<_, _> = all.map(|mount| (PathBuf::from(&mount.target), mount)).collect();
     for Mount { source, .. } in all.values() {

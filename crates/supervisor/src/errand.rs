@@ -46,8 +46,8 @@ pub fn main() -> ExitCode {
             Task::List(folder) => {
                 become_owner().and_then(|()| list(folder).map_err(|error| cannot_read(folder, error)))
             }
-            Task::Read { path, offset, within } => become_owner()
-                .and_then(|()| read(path, *offset, within.as_deref()).map_err(|error| cannot_read(path, error))),
+            Task::Read { path, offset, most, within } => become_owner()
+                .and_then(|()| read(path, *offset, *most, within.as_deref()).map_err(|error| cannot_read(path, error))),
             Task::Verify(audit) => match become_owner() {
                 Ok(()) => {
                     let cache = Cache(places.cache.join(disk::name_for(&owner)));
@@ -94,7 +94,7 @@ fn list(folder: &Path) -> io::Result<(u64, Box<dyn Read>)> {
     Ok((json.len() as u64, Box::new(Cursor::new(json))))
 }
 
-fn read(path: &Path, offset: u64, within: Option<&Path>) -> io::Result<(u64, Box<dyn Read>)> {
+fn read(path: &Path, offset: u64, most: Option<u64>, within: Option<&Path>) -> io::Result<(u64, Box<dyn Read>)> {
     // A link to a file counts as an output. A link to a folder would open all of that to those who may read outputs.
     if let (Some(within), Some(folder)) = (within, path.parent())
         && !folder.canonicalize()?.starts_with(within.canonicalize()?)
@@ -105,6 +105,6 @@ fn read(path: &Path, offset: u64, within: Option<&Path>) -> io::Result<(u64, Box
     let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     let metadata = Some(file.metadata()?).filter(std::fs::Metadata::is_file);
     let length = metadata.ok_or_else(|| io::Error::other("it is not a file"))?.len().saturating_sub(offset);
-    file.seek(SeekFrom::Start(offset))?;
-    Ok((length, Box::new(file.take(length))))
+    (length > 0).then(|| file.seek(SeekFrom::Start(offset))).transpose()?;
+    Ok((length, Box::new(file.take(length.min(most.unwrap_or(length))))))
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use trainyard_model::spec::Spec;
 use trainyard_model::{Size, Timestamp};
 
-use crate::globs;
+use crate::{globs, trackers};
 
 /// The kernel stamps files by a clock that lags by up to a tick.
 const TICK_MS: i64 = 10;
@@ -135,7 +135,7 @@ pub(crate) fn files_under(path: &Path) -> Vec<(PathBuf, Metadata)> {
     let (mut files, mut pending) = (Vec::new(), vec![path.to_owned()]);
     while let Some(next) = pending.pop() {
         match fs::metadata(&next) {
-            Ok(file) if file.is_file() => files.push((next, file)),
+            Ok(file) if file.is_file() && !trackers::is_our_event_file(&next) => files.push((next, file)),
             Ok(folder) if folder.is_dir() && (next == path || !next.is_symlink()) => {
                 pending.extend(fs::read_dir(next).into_iter().flatten().flatten().map(|entry| entry.path()));
             }

@@ -22,6 +22,7 @@ pub mod limits;
 mod output;
 pub mod outputs;
 mod owner;
+mod paths;
 mod prepare;
 pub mod process;
 mod provenance;
@@ -30,6 +31,7 @@ mod spawn;
 pub mod stage;
 mod survivors;
 pub mod terminal;
+mod trackers;
 mod usage;
 mod watch;
 mod work;
@@ -37,10 +39,12 @@ mod work;
 pub use command::check;
 pub use folder::{Claim, Condition, Folder, Glimpse, Preparing, Race};
 pub use owner::runs_for_another;
+pub use paths::{check_paths, check_paths_for};
 pub use provenance::script;
 pub use run::main;
 use serde::{Deserialize, Serialize};
 pub use survivors::{clear_preparation, kill_survivors};
+pub use trackers::create_event_file;
 
 /// The argument that makes the binary a supervisor. Its stdin is then a socket, on which it waits for one line: a
 /// folder's path as a JSON string.

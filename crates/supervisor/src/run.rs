@@ -282,6 +282,7 @@ impl Attempt {
 
     fn start(&self, work @ Work { owner, spec, metrics_file, .. }: &Work) -> Result<Watch, String> {
         let (port, cannot_act) = (self.claim.start.port, |error| format!("cannot act as its owner: {error}"));
+        work.check_paths(&self.assignment)?;
         let mut command = match &self.claim.container {
             Some(container) => (container.wake_engine())
                 .and_then(|()| container.create(work, &self.assignment, port, &self.staged))

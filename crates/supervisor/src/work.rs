@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use trainyard_model::job::{Exit, Start};
 use trainyard_model::manifest::{self, Fact};
-use trainyard_model::spec::{Placeholders, Spec};
+use trainyard_model::spec::{FieldErrors, Param, Placeholders, Spec};
 use trainyard_model::sync::Assignment;
 use trainyard_model::{Remark, artifact};
 use trainyard_staging::work_tree;
 
 use crate::files::JobFiles;
 use crate::owner::Owner;
-use crate::{Folder, command, inventory, outputs, provenance};
+use crate::{Folder, command, inventory, outputs, paths, provenance, trackers};
 
 /// What is to be run, and as whom.
 pub(crate) struct Work {
@@ -38,7 +38,8 @@ impl Work {
             (files, newest.filter(|path| path.to_str().is_some()))
         })?;
         start.resumed_from = resumed_from;
-        let spec = if start.resumed_from.is_some() { fill(start) } else { spec };
+        let mut spec = if start.resumed_from.is_some() { fill(start) } else { spec };
+        (!spec.track.is_empty()).then(|| owner.act(|| trackers::add_variables(&mut spec, assignment))).transpose()?;
         let work = Self { owner, spec, files, metrics_file };
         work.note_code(assignment, start).map(|()| work)
     }
@@ -69,6 +70,16 @@ impl Work {
         }
         start.script = script;
         Ok(())
+    }
+
+    /// Again if they were checked at the submit, since a link may have been put in the way.
+    pub(crate) fn check_paths(&self, assignment: &Assignment) -> Result<(), String> {
+        let (Self { owner, spec, .. }, mut errors) = (self, FieldErrors::default());
+        if spec.types.values().any(Param::is_path) {
+            let check = || paths::check(spec, Some(&command::cwd(spec, assignment)), &mut errors);
+            owner.act(check).map_err(|error| format!("cannot act as its owner: {error}"))?;
+        }
+        errors.or(()).map_err(|errors| errors.to_string())
     }
 
     /// For the manifest. This comes after the start, since nothing waits for it.

@@ -14,7 +14,7 @@ mod reader;
 mod screen;
 mod tracker;
 
-pub use files::FileReader;
+pub use files::{FileReader, event_file_header, scalar_event};
 pub use reader::{Hints, LogReader, Rhythm};
 pub use screen::{Line, Screen};
 use trainyard_model::metrics::Point;

@@ -6,13 +6,13 @@ use std::time::SystemTime;
 use trainyard_model::BootId;
 use trainyard_model::artifact::Inventory;
 use trainyard_model::job::{Attempt, Ending};
-use trainyard_model::manifest::{Manifest, Records};
+use trainyard_model::manifest::{Fact, Manifest, Records};
 use trainyard_model::reading::Account;
 use trainyard_model::sync::{Assignment, AttemptReport};
-use trainyard_supervisor::{Folder, outputs};
+use trainyard_supervisor::outputs;
 
 pub(super) fn leave(
-    (folder, assignment): (&Folder, &Assignment),
+    (facts, assignment): (Vec<Fact>, &Assignment),
     report: AttemptReport,
     account: &Account,
     inventory: Inventory,
@@ -30,7 +30,7 @@ pub(super) fn leave(
     attempt.failure = attempt.judge(account, report.stop_ordered);
     attempt.account = Some(account.clone().into());
 
-    let (spec, attempt, facts) = (spec.clone(), Some((*number, &attempt)), folder.facts());
+    let (spec, attempt) = (spec.clone(), Some((*number, &attempt)));
     let manifest = Manifest::from(Records { job: *job, owner, spec, queued_at: *queued_at, attempt, facts, inventory });
     outputs::leave_manifest(assignment, is_unstarted, (serde_json::to_string_pretty(&manifest)? + "\n").as_bytes())
 }

@@ -3,6 +3,7 @@
 //! The reading is a function of the folder's files alone. A new agent simply reads them again from the start, and
 //! writes the same points to the same places: no gap, and no duplicate.
 
+mod board;
 mod manifest;
 mod series;
 mod sources;
@@ -14,12 +15,15 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
 
+use board::Board;
 use series::SeriesFiles;
 use sources::{FeedSource, LogSource};
 use trainyard_model::artifact::{self, Inventory};
 use trainyard_model::job::{Ending, Failure, Phase, Start};
+use trainyard_model::manifest::Fact;
 use trainyard_model::metrics::MAX_NAMES;
 use trainyard_model::reading::{Account, Progress, Reading};
+use trainyard_model::spec::{Tracker, environment};
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, Remark};
 use trainyard_supervisor::{Folder, terminal};
@@ -83,6 +87,7 @@ struct Reader {
     log: (LogSource, LogReader),
     feed: (FeedSource, FileReader),
     series: SeriesFiles,
+    board: Option<Board>,
     vigil: Vigil,
     /// Its output goes to a terminal, so its log is always silent.
     is_shell: bool,
@@ -100,6 +105,7 @@ impl Reader {
             feed: (FeedSource::new(&folder), FileReader::new(hints.total_steps)),
             log: (LogSource::new(&folder, start.log_offset), LogReader::new(hints)),
             series: SeriesFiles::open(&folder),
+            board: spec.and_then(|spec| spec.tracked_by(Tracker::Tensorboard)).map(|_| Board::new(start.clone())),
             vigil: Vigil::new(start.at, &last),
             is_shell: spec.is_some_and(terminal::is_shell),
             assignment,
@@ -115,9 +121,16 @@ impl Reader {
             let from_feed = self.feed.0.next(&mut self.feed.1, &mut self.series.sink(true));
             let caught_up = !(from_log || from_feed);
             if caught_up || Instant::now() >= deadline {
-                self.series.flush();
+                self.flush(false);
                 return caught_up;
             }
+        }
+    }
+
+    fn flush(&mut self, is_over: bool) {
+        self.series.flush();
+        if let Some((board, assignment)) = self.board.as_mut().zip(self.assignment.as_ref()) {
+            board.update((&self.folder, assignment), &self.series, is_over);
         }
     }
 
@@ -152,6 +165,7 @@ impl Reader {
         let diverged = progress.loss.filter(|loss| !loss.0.is_finite());
         let warnings = [
             self.vigil.trespass(),
+            self.board.as_ref().and_then(Board::warning),
             diverged.map(|loss| Remark::new("loss_not_finite", format!("the loss is {loss}"))),
             self.feed.1.problem().map(|problem| Remark::new("bad_metrics", format!("skipped part of {problem}"))),
             (self.series.is_full())
@@ -171,7 +185,7 @@ impl Reader {
         while report.start.is_some() && !self.advance(Instant::now() + INTERVAL) {}
         self.log.1.finish(&mut self.series.sink(false));
         self.feed.1.finish(SystemTime::now().into(), &mut self.series.sink(true));
-        self.series.flush();
+        self.flush(true);
 
         let mut reading = self.reading();
         reading.progress.eta_s = None;
@@ -183,16 +197,25 @@ impl Reader {
         let inventory = fs::read(self.folder.join(artifact::FILE)).ok().and_then(|it| serde_json::from_slice(&it).ok());
         let inventory: Inventory = inventory.unwrap_or_default();
         let outputs = inventory.files.iter().filter(|file| file.expected).take(MAX_OUTPUTS).cloned().collect();
-        let cause = match &report.ending {
+        let mut cause = match &report.ending {
             Some(Ending::Unstartable { cause, summary }) => {
                 Some(Failure { log: self.log.0.last_lines(), ..Failure::new(cause, summary, Phase::Preparing) })
             }
             _ => exit.filter(|exit| exit.failure().is_some()).map(|exit| self.log.1.explain(exit)),
         };
-        let account = Box::new(Account { reading, cause, outputs });
+        // A cause goes into manifests and notifications, and a script may print its token in an error.
+        for (cause, Assignment { spec, origin, .. }) in cause.iter_mut().zip(&self.assignment) {
+            let variables = || spec.env.iter().chain(origin.iter().flat_map(|origin| &origin.env));
+            cause.log.iter_mut().chain([&mut cause.summary]).for_each(|text| environment::scrub(text, variables()));
+        }
+        let folder = Folder::open(&self.folder).ok();
+        let facts = folder.as_ref().map(Folder::facts).unwrap_or_default();
+        let cache =
+            facts.iter().filter_map(|fact| if let Fact::Cache(look) = fact { Some(*look) } else { None }).collect();
+        let account = Box::new(Account { reading, cause, outputs, cache });
         // The server has all of it anyway, as when the disk is full.
-        if let (Ok(folder), Some(assignment)) = (Folder::open(&self.folder), &self.assignment) {
-            let _ = manifest::leave((&folder, assignment), report, &account, inventory);
+        if let Some(assignment) = &self.assignment {
+            let _ = manifest::leave((facts, assignment), report, &account, inventory);
         }
         account
     }

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use trainyard_model::Timestamp;
 use trainyard_model::metrics::{INDEX_FILE, MAX_NAME, MAX_NAMES, Point, SeriesKey, series_file};
 use trainyard_trainlog::Sink;
 
@@ -44,6 +45,17 @@ impl SeriesFiles {
 
     pub(super) fn is_full(&self) -> bool {
         self.is_full
+    }
+
+    /// After a flush: the number and name of each series that counts, and how many of its points will stay as they
+    /// are. Without `now`, all of them will.
+    pub(super) fn settled(&self, now: Option<Timestamp>) -> impl Iterator<Item = (usize, &str, u64)> {
+        self.numbers.iter().filter_map(move |(name, &[from_log, from_file])| {
+            let number = from_file.or(from_log)?;
+            let Series { written, pending, .. } = &self.series[number];
+            let has_last = pending.last().is_some_and(|last| now.is_none_or(|now| last.is_settled(now)));
+            Some((number, name.as_str(), written + u64::from(has_last)))
+        })
     }
 
     pub(super) fn sink(&mut self, from_file: bool) -> impl Sink {

@@ -15,6 +15,7 @@ mod metrics;
 mod node;
 mod nodes;
 mod prune;
+mod recipe;
 mod rerun;
 mod run;
 mod server;
@@ -22,6 +23,7 @@ mod service;
 mod shell;
 mod show;
 mod submit;
+mod tensorboard;
 mod token;
 mod usage;
 mod verify;
@@ -59,6 +61,7 @@ pub(crate) enum Command {
     Rerun(rerun::Rerun),
     Metrics(metrics::Metrics),
     Compare(compare::Compare),
+    Tensorboard(tensorboard::Tensorboard),
     Artifacts(artifacts::Artifacts),
     Get(get::Get),
     Manifest(manifest::Manifest),
@@ -66,6 +69,9 @@ pub(crate) enum Command {
     /// Add, list or remove data sets
     #[command(subcommand, after_help = data::EXAMPLES)]
     Data(data::Data),
+    /// List or show the recipes that `submit --recipe` takes
+    #[command(subcommand, after_help = recipe::EXAMPLES)]
+    Recipe(recipe::Recipe),
     Prune(prune::Prune),
     Gpus(gpus::Gpus),
     Nodes(nodes::Nodes),
@@ -94,7 +100,7 @@ impl Command {
     pub(crate) fn execute(self) -> Result<ExitCode> {
         let done = |()| ExitCode::SUCCESS;
         match self {
-            Self::Submit(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Submit(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await).map(done),
             Self::Run(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await),
             Self::Ls(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Show(command) => connected(async |daemon| command.execute(daemon).await).map(done),
@@ -119,6 +125,8 @@ impl Command {
             Self::Manifest(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Verify(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Data(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Recipe(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Tensorboard(command) => connected(async |daemon| command.execute(daemon).await),
             Self::Prune(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Daemon(command) => command.execute(),
             Self::Server(command) => command.execute().map(done),

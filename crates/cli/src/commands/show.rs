@@ -60,6 +60,7 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
     let details = [
         ("exit code", exit),
         ("command", Some(job::command(job))),
+        ("recipe", spec.provenance.recipe.clone()),
         ("params", pairs(&spec.params)),
         ("after", output::joined(&spec.after, ", ")),
         ("input", output::joined(spec.input.iter().map(|(name, input)| format!("{name}={input}")), " ")),
@@ -76,6 +77,11 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("image", spec.image.clone()),
         ("mounts", output::joined(&spec.mount, " ")),
         ("devices", output::joined(&spec.device, " ")),
+        ("tracked by", output::joined(&spec.track, " ")),
+        (
+            "MLflow run",
+            job.mlflow.as_ref().map(|it| format!("{}/#/experiments/{}/runs/{}", it.url, it.experiment_id, it.run_id)),
+        ),
         ("env", pairs(&spec.env)),
         ("path", (!spec.path.is_empty()).then(|| spec.path.join(":"))),
         ("clean env", spec.clean_env.then(|| "yes".to_owned())),

@@ -14,6 +14,7 @@ Its holder puts a token in TRAINYARD_TOKEN. Only admins may use these commands; 
 Examples:
   trainyard token create ada --role user
   trainyard token create ada-laptop --role user --user ada
+  trainyard token create shop --role user --user trainer --recipe lora-sdxl
   trainyard token create gpu1 --role node
   trainyard token revoke ada-laptop";
 
@@ -29,6 +30,9 @@ pub(crate) enum Token {
         /// The Unix user who owns its jobs, if that is not NAME
         #[arg(long, value_name = "UNIX_USER")]
         user: Option<String>,
+        /// Let it run this recipe, and nothing else; may be repeated
+        #[arg(long = "recipe", value_name = "NAME")]
+        recipes: Vec<String>,
     },
     /// List the tokens, without their secrets
     Ls {
@@ -43,8 +47,8 @@ pub(crate) enum Token {
 impl Token {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         match self {
-            Self::Create { name, role, user } => {
-                let request = TokenRequest { name, role, user };
+            Self::Create { name, role, user, recipes } => {
+                let request = TokenRequest { name, role, user, recipes };
                 request.check()?;
                 let new = daemon.call(async |client| client.create_token(&request).await).await?;
                 new.warnings.iter().for_each(|warning| output::warning(&warning.summary));
@@ -54,12 +58,20 @@ impl Token {
                 tokens if json => output::json(&tokens)?,
                 tokens if tokens.is_empty() => output::remark("no tokens; `trainyard token create` makes one"),
                 tokens => {
-                    let row = |TokenInfo { name, role, user, created_at, created_by }| {
+                    let row = |TokenInfo { name, role, user, recipes, created_at, created_by }| {
                         let user = if matches!(role, Role::Admin | Role::User) { user } else { String::new() };
-                        [name.into(), role.into(), user.into(), job::ago(created_at).into(), created_by.into()]
+                        [
+                            name.into(),
+                            role.into(),
+                            user.into(),
+                            recipes.join(",").into(),
+                            job::ago(created_at).into(),
+                            created_by.into(),
+                        ]
                     };
                     let rows = tokens.into_iter().map(row).collect();
-                    Table { headings: &["NAME", "ROLE", "USER", "CREATED", "BY"], elastic: &[], rows }.print()?;
+                    Table { headings: &["NAME", "ROLE", "USER", "RECIPES", "CREATED", "BY"], elastic: &[], rows }
+                        .print()?;
                 }
             },
             Self::Revoke { name } => {

@@ -205,7 +205,13 @@ async fn answer(
         retention,
         shared: plan.shared,
         tcp: plan.listen.clone().zip(url.clone()),
-        defaults: Box::new(move || Config::load(&config_files).and_then(|it| it.defaults()).map_err(|error| error.0)),
+        settings: Box::new(move || {
+            Config::load(&config_files).map(Config::into_server_settings).map_err(|error| error.0)
+        }),
+        recipes: home.recipes(),
+        check_paths: trainyard_supervisor::check_paths_for,
+        mlflow_dir: home.state.join("mlflow"),
+        troubles: watch::Sender::default(),
         pin: Box::new(move || certificate.pin()),
         warnings,
     };

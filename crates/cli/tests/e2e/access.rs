@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::yard::{Lab, Yard, assert_contains, exchange, text};
 
 /// Who gets in, of: admin, the owner of job 1, another user, viewer, node.
-const ROUTES: [(&str, &str); 43] = [
+const ROUTES: [(&str, &str); 49] = [
     ("GET /v1/whoami", "aouvn"),
     ("GET /v1/daemon", "aouv-"),
     ("GET /v1/jobs", "aouv-"),
@@ -18,6 +18,12 @@ const ROUTES: [(&str, &str); 43] = [
     ("POST /v1/jobs/hold", "ao---"),
     ("POST /v1/jobs/release", "ao---"),
     ("POST /v1/jobs/edit", "ao---"),
+    ("POST /v1/compare", "aouv-"),
+    ("GET /v1/events", "aouv-"),
+    ("GET /v1/recipes", "aouv-"),
+    ("GET /v1/recipes/{name}", "aouv-"),
+    ("GET /metrics", "aouv-"),
+    ("GET /openapi.json", "aouv-"),
     ("GET /v1/usage", "aouv-"),
     ("GET /v1/jobs/{id}/why", "aouv-"),
     ("GET /v1/jobs/{id}", "aouv-"),
@@ -67,7 +73,7 @@ fn every_route_lets_in_exactly_its_roles_and_nobody_without_a_token() {
     lab.client(&tokens[1].1).submit(&[], "true");
 
     for (route, expected) in ROUTES {
-        let query = [("points", "?name=loss"), ("file", "?path=/x")]
+        let query = [("points", "?name=loss"), ("file", "?path=/x"), ("events", "?job=9")]
             .iter()
             .find(|(end, _)| route.ends_with(end))
             .map_or("", |it| it.1);

@@ -2,6 +2,7 @@
 
 mod nodes;
 mod queue;
+mod recipes;
 mod tokens;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,8 @@ pub use nodes::{GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate, Tenant
 pub use queue::{
     ChangeRequest, Changed, FOLD_ABOVE, JobChange, NewSweep, NodeReason, OwnerUsage, SweepMember, SweepSummary, Why,
 };
+pub use recipes::{RecipeInfo, RecipeParam};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use tokens::{NewToken, TokenInfo, TokenRequest};
 
@@ -35,6 +38,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub mod header {
     pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+    pub const LAST_EVENT_ID: &str = "last-event-id";
     /// On every answer.
     pub const VERSION: &str = "trainyard-version";
     /// On the requests of an agent: its [`PROTOCOL`](crate::sync::PROTOCOL).
@@ -47,32 +51,37 @@ pub mod header {
 }
 
 /// The body of `POST /v1/jobs`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Submission {
     #[serde(flatten)]
     pub draft: Draft,
+    /// One of the server's, which the other keys go over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preset: Option<String>,
     /// Present when the job comes from a shell, whose client has applied its own `[defaults]`.
     pub origin: Option<Origin>,
-    #[serde(skip_serializing_if = "Provenance::is_empty")]
+    #[serde(default, skip_serializing_if = "Provenance::is_empty")]
     pub provenance: Provenance,
 }
 
 /// The body of `POST /v1/jobs/{id}/rerun`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rerun {
     /// New values for some of them.
     pub params: Table,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SubmitQuery {
     pub dry_run: bool,
 }
 
 /// What a submit would queue.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DryRun {
     /// How many jobs.
     pub jobs: u64,
@@ -82,7 +91,7 @@ pub struct DryRun {
     pub warnings: Vec<Remark>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
     pub id: JobId,
     pub name: String,
@@ -101,15 +110,25 @@ pub struct Job {
     /// For a job that had whole cards and used less than half of each.
     pub suggested_vram: Option<Size>,
     pub outputs: Vec<Artifact>,
+    /// Its run in MLflow, once there is one.
+    pub mlflow: Option<MlflowRun>,
     pub attempts: Vec<Attempt>,
     pub history: Vec<Act>,
     pub submitted_at: Timestamp,
     pub finished_at: Option<Timestamp>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MlflowRun {
+    /// Of the tracking server.
+    pub url: String,
+    pub experiment_id: String,
+    pub run_id: String,
+}
+
 /// For a reader who may not see the job's log or files.
 pub fn hide_quotation(remark: &mut Remark) {
-    if ["retry", "wait_for", "input", "bad_metrics", "repaired"].contains(&remark.kind.as_str()) {
+    if ["retry", "wait_for", "input", "bad_metrics", "repaired", "tracker"].contains(&remark.kind.as_str()) {
         remark.summary = remark.kind.replace('_', " ");
     }
 }
@@ -128,7 +147,7 @@ impl Job {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     pub attempt: u32,
     pub id: AttemptId,
@@ -140,7 +159,7 @@ pub struct Attempt {
 }
 
 /// The facts of one attempt.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub node: Option<NodeName>,
     pub gpus: Vec<Gpu>,
@@ -162,7 +181,8 @@ pub struct Run {
     pub gpu_usage: Option<GpuUsage>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}List")]
 pub struct Page<T> {
     pub items: Vec<T>,
     /// The `after` of the next page.
@@ -182,20 +202,25 @@ impl<T> Page<T> {
 }
 
 /// The query of `GET /v1/jobs`. A list is a repeated parameter.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(default)]
 pub struct JobsQuery {
     /// Any of these.
+    #[schemars(rename = "job")]
     pub jobs: Vec<crate::Selector>,
     /// Any of these.
+    #[schemars(rename = "state")]
     pub states: Vec<StateName>,
     pub user: Option<String>,
-    /// All of these.
+    /// All of these, each as KEY=VALUE.
+    #[schemars(rename = "tag", with = "Vec<String>")]
     pub tags: Vec<(String, String)>,
     /// One page of the unfinished and the latest finished jobs, in place of all jobs in pages.
     pub recent: bool,
     /// With `recent`, and no filter but `user`: sum up each large sweep.
     pub fold: bool,
     pub after: Option<u64>,
+    #[schemars(range(min = 1, max = MAX_PAGE))]
     pub limit: Option<u32>,
 }
 
@@ -247,14 +272,14 @@ impl JobsQuery {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobQuery {
     /// Hold the answer this long, or until the job has finished.
     pub wait: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LogQuery {
     /// The latest by default.
@@ -264,11 +289,13 @@ pub struct LogQuery {
     pub of: Option<AttemptId>,
     /// Begin this many lines before the end, in place of `offset`.
     pub tail: Option<u64>,
+    /// Begin this many bytes before the end.
+    pub tail_bytes: Option<u64>,
     /// Hold the answer this long, or until there is a byte to send or the log is complete.
     pub wait: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct MarksQuery {
     pub attempt: Option<u32>,
@@ -276,7 +303,7 @@ pub struct MarksQuery {
     pub after: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct MetricsQuery {
     /// All by default.
@@ -285,7 +312,7 @@ pub struct MetricsQuery {
     pub points: Option<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PointsQuery {
     pub name: String,
@@ -294,23 +321,37 @@ pub struct PointsQuery {
     pub after: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ArtifactsQuery {
     /// Where the latest attempt has no list on record, have its node list the output folder as it is now.
     pub live: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileQuery {
-    /// As the list of artifacts gives it.
+    /// As the list of artifacts gives it, or from the output folder.
     pub path: PathBuf,
     #[serde(default)]
     pub offset: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct EventsQuery {
+    /// Only of these jobs.
+    #[schemars(with = "Option<String>")]
+    pub job: Option<crate::Selector>,
+    /// Only of this owner's.
+    pub user: Option<String>,
+    /// Begin after this event. The header `Last-Event-ID` goes before it. By default, begin now.
+    pub after: Option<u64>,
+    /// Also send the progress of running jobs.
+    pub progress: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DaemonStatus {
     pub pid: u32,
     pub version: String,
@@ -334,12 +375,12 @@ pub struct DaemonStatus {
     pub warnings: Vec<Remark>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorBody {
     pub error: Error,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[error("{summary}")]
 pub struct Error {
     pub kind: String,

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Act;
@@ -7,7 +8,7 @@ use crate::card::Card;
 use crate::node::{Overrides, Settings};
 use crate::{JobId, Label, NodeName, Remark, Size, Timestamp};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
     pub name: NodeName,
     pub state: NodeState,
@@ -37,7 +38,7 @@ pub struct NodeStatus {
     pub history: Vec<Act>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {
     Ready,
@@ -79,15 +80,16 @@ impl NodeChange {
 }
 
 /// The body of `POST /v1/nodes/{name}/set`.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct NodeUpdate {
     #[serde(flatten)]
     pub overrides: Overrides,
     /// First forget what was set before.
+    #[serde(default)]
     pub reset: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GpuStatus {
     pub node: NodeName,
     pub node_state: NodeState,
@@ -104,7 +106,7 @@ pub struct GpuStatus {
     pub kept_for: Option<JobId>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Tenant {
     pub id: JobId,
     pub name: String,

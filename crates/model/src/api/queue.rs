@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::job::StateName;
@@ -33,7 +34,7 @@ impl JobChange {
 }
 
 /// The body of `POST /v1/jobs/cancel` and its like. Only an edit has further keys.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ChangeRequest {
     pub jobs: Vec<Selector>,
     #[serde(flatten)]
@@ -41,7 +42,7 @@ pub struct ChangeRequest {
 }
 
 /// What a change made of one job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Changed {
     pub id: JobId,
     pub state: StateName,
@@ -50,7 +51,7 @@ pub struct Changed {
 }
 
 /// The answer of `POST /v1/sweeps`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewSweep {
     pub name: String,
     pub items: Vec<SweepMember>,
@@ -59,13 +60,13 @@ pub struct NewSweep {
     pub warnings: Vec<Remark>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SweepMember {
     pub id: JobId,
 }
 
 /// A sweep of more than [`FOLD_ABOVE`] jobs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SweepSummary {
     pub first: JobId,
     pub last: JobId,
@@ -79,7 +80,7 @@ pub struct SweepSummary {
 }
 
 /// The answer of `GET /v1/jobs/{id}/why`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     pub id: JobId,
     pub state: StateName,
@@ -91,7 +92,7 @@ pub struct Why {
     pub nodes: Vec<NodeReason>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeReason {
     pub node: NodeName,
     #[serde(flatten)]
@@ -99,7 +100,7 @@ pub struct NodeReason {
 }
 
 /// A part of a card counts as that part of a GPU.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct OwnerUsage {
     pub owner: String,
     /// With each hour counting half as much after a week. Of equal priorities, the lowest goes first.

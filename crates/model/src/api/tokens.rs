@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Caller, Role, Token};
@@ -5,13 +6,16 @@ use crate::spec::FieldErrors;
 use crate::{NodeName, ParseError, Remark, Timestamp, TokenName};
 
 /// The body of `POST /v1/tokens`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenRequest {
     pub name: TokenName,
     pub role: Role,
     /// The owner of its jobs, if that is not its name.
     pub user: Option<String>,
+    /// With any, it can run these recipes and nothing else.
+    #[serde(default)]
+    pub recipes: Vec<String>,
 }
 
 impl TokenRequest {
@@ -34,27 +38,36 @@ impl TokenRequest {
             }
             _ => {}
         }
+        if !self.recipes.is_empty() && self.role != Role::User {
+            errors.add("recipes", "only a token with the role user can be limited to recipes");
+        }
         errors.or(())
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenInfo {
     pub name: TokenName,
     pub role: Role,
     pub user: String,
+    pub recipes: Vec<String>,
     pub created_at: Timestamp,
     pub created_by: String,
 }
 
 impl TokenInfo {
     pub fn caller(&self) -> Caller {
-        Caller { user: self.user.clone(), role: self.role, token: Some(self.name.clone()) }
+        Caller {
+            user: self.user.clone(),
+            role: self.role,
+            token: Some(self.name.clone()),
+            recipes: self.recipes.clone(),
+        }
     }
 }
 
 /// The one time that a token is shown.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewToken {
     pub token: Token,
     #[serde(flatten)]

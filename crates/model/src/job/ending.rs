@@ -1,5 +1,6 @@
 //! How an attempt ends, and what that means for its job.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::slurm::Verdict;
@@ -55,7 +56,7 @@ pub struct Exit {
 }
 
 /// What an attempt's processes used, all together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub cpu_s: f64,
     /// Resident, in its largest process.
@@ -130,7 +131,7 @@ impl StopCause {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     /// A stable word for programs.
     pub kind: String,
@@ -143,7 +144,7 @@ pub struct Failure {
     pub log: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Preparing,

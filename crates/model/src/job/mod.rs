@@ -55,6 +55,11 @@ impl Batch {
         self.last.0 - self.first.0 + 1
     }
 
+    /// Its first job, unless that is the only one.
+    pub fn sweep(self) -> Option<JobId> {
+        (self.first != self.last).then_some(self.first)
+    }
+
     pub fn ids(self) -> impl Iterator<Item = JobId> {
         (self.first.0..=self.last.0).map(JobId)
     }
@@ -101,6 +106,9 @@ pub struct Attempt {
     pub start: Option<Start>,
     /// Its node was stopped, or it is called back before it has its GPUs. If that stops it, the job goes back in line for free.
     pub evicted: bool,
+    /// It has seemed stuck at some time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_stalled: bool,
     /// With this it lets go of its slot and GPUs.
     pub ending: Option<Ending>,
     /// When it exited, or was found to be lost.
@@ -133,6 +141,7 @@ impl Attempt {
             output_dir,
             start: None,
             evicted: false,
+            has_stalled: false,
             ending: None,
             ended_at: None,
             account: None,
@@ -318,4 +327,4 @@ impl FromStr for StateName {
     }
 }
 
-serde_as_text!(StateName, "a job state");
+serde_as_text!(StateName, "a job state", StateName::ALL);

@@ -26,6 +26,8 @@ pub enum Event {
     /// Slurm has it under this id, or runs it on this host.
     Located(AttemptId, SlurmJob),
     Started(AttemptId, Start),
+    /// It has shown no progress for too long.
+    Stalled(AttemptId),
     /// The supervisor has signalled the attempt's processes and is waiting out the grace period.
     WindingDown(AttemptId),
     /// Its last process is gone.
@@ -87,6 +89,10 @@ impl Job {
             {
                 it.start = Some(Start { at: start.at.max(self.submitted_at), ..start });
                 if matches!(state, State::Preparing | State::Pending) { State::Running } else { state.clone() }
+            }
+            (Event::Stalled(id), state, Some(it)) if it.id == id && !it.has_stalled => {
+                it.has_stalled = true;
+                state.clone()
             }
             (Event::WindingDown(id), State::Running, Some(it)) if it.id == id => State::Stopping { cancelled: false },
             // Nothing ran, so it does not count as an attempt.

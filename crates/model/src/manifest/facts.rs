@@ -1,5 +1,6 @@
 //! What a node notes of an attempt as it goes.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::content::Digest;
@@ -8,7 +9,7 @@ use crate::{GpuUuid, Timestamp};
 /// In the attempt's folder: one [`Fact`] in JSON on each line. It only grows, so it uploads as the log does.
 pub const FACTS_FILE: &str = "facts.jsonl";
 
-/// A later one replaces an earlier one of its kind, but for phases.
+/// A later one replaces an earlier one of its kind, but for phases and lookups.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
@@ -17,9 +18,17 @@ pub enum Fact {
     Machine(Machine),
     Dependencies(Dependencies),
     Image(Image),
+    Cache(Lookup),
 }
 
+/// Whether a node had what a job needed in some phase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lookup {
+    pub phase: PhaseName,
+    pub is_hit: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PhaseName {
     Queued,
@@ -51,7 +60,7 @@ impl PhaseName {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Machine {
     pub host: String,
     /// Like `linux-x86_64`.
@@ -62,7 +71,7 @@ pub struct Machine {
     pub version: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GpuModel {
     pub index: u32,
     pub uuid: GpuUuid,
@@ -70,7 +79,7 @@ pub struct GpuModel {
 }
 
 /// For a job without `install_deps`, only the packages of its active venv or conda environment.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Dependencies {
     pub file: Option<String>,
     /// Of the dependency files, the platform, and the Python or the image.
@@ -81,7 +90,7 @@ pub struct Dependencies {
     pub packages: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Image {
     pub name: String,
     pub id: String,

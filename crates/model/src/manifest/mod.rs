@@ -7,7 +7,8 @@ mod facts;
 use std::path::PathBuf;
 
 pub use audit::{Audit, Finding, Verdict, Verification};
-pub use facts::{Dependencies, FACTS_FILE, Fact, GpuModel, Image, Machine, PhaseName};
+pub use facts::{Dependencies, FACTS_FILE, Fact, GpuModel, Image, Lookup, Machine, PhaseName};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::artifact::{Artifact, Inventory};
@@ -22,7 +23,7 @@ use crate::{JobId, NodeName, Remark, Timestamp};
 pub const FILE: &str = "trainyard-manifest.json";
 const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Manifest {
     pub format: u32,
     pub job: JobId,
@@ -57,7 +58,7 @@ pub struct Manifest {
     pub spec: Spec,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Code {
     /// Where it ran.
     pub folder: Option<PathBuf>,
@@ -68,13 +69,14 @@ pub struct Code {
     pub script: Option<Script>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Data {
     pub name: DataName,
     pub sha256: Digest,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "TimedPhase")]
 pub struct Phase {
     pub name: PhaseName,
     pub started_at: Timestamp,
@@ -82,7 +84,7 @@ pub struct Phase {
     pub seconds: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Succeeded,
@@ -118,6 +120,7 @@ impl From<Records<'_>> for Manifest {
                 Fact::Machine(it) => machine = Some(it),
                 Fact::Dependencies(it) => dependencies = Some(it),
                 Fact::Image(it) => image = Some(it),
+                Fact::Cache(_) => {}
             }
         }
         let phases = phases(queued_at, beginnings, attempt);

@@ -2,7 +2,7 @@
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{Draft, FieldErrors, Launcher, Origin, Table, environment};
+use super::{Draft, FieldErrors, Launcher, Origin, Table, Tracker, environment};
 use crate::{Duration, Label, NodeName, Size};
 
 pub(super) const MAX_NAME: usize = 200;
@@ -62,6 +62,11 @@ impl Draft {
         }
         if let Some(Err(problem)) = self.sbatch.as_deref().map(super::sbatch_options) {
             errors.add("sbatch", problem);
+        }
+        self.types.iter().for_each(|(name, param)| param.check(&format!("params.{name}"), errors));
+        let trackers: Vec<_> = self.track.iter().flatten().map(|track| track.tracker).collect();
+        if let Some(twice) = Tracker::ALL.iter().find(|&one| trackers.iter().filter(|&it| it == one).count() > 1) {
+            errors.add("track", format!("{} is given twice", twice.as_str()));
         }
         self.check_amounts(errors);
         self.check_reading(errors);

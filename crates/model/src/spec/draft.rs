@@ -1,11 +1,12 @@
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Array, Axes, FieldErrors, Input, Launcher, Mount, Origin, Placeholders, Program, Provenance, Spec, Sweep, Table,
-    params, sbatch_options, unknown_key,
+    Array, Axes, FieldErrors, Input, Launcher, Mount, Origin, Param, Placeholders, Program, Provenance, Spec, Sweep,
+    Table, Track, params, sbatch_options, types, unknown_key,
 };
 use crate::content::DataRef;
 use crate::{Duration, Label, NodeName, Selector, Signal, Size};
@@ -13,7 +14,7 @@ use crate::{Duration, Label, NodeName, Selector, Signal, Size};
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
 /// A job as someone wrote it: any key may be absent, and nothing is checked beyond its type.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Draft {
     pub command: Option<Vec<String>>,
@@ -53,7 +54,11 @@ pub struct Draft {
     pub input: BTreeMap<String, Input>,
     pub wait_for: Option<String>,
     pub wait_timeout: Option<Duration>,
+    /// A value, a list of them to sweep over, or a declaration with its `default`.
+    #[schemars(with = "Map<String, Value>")]
     pub params: Table,
+    pub types: BTreeMap<String, Param>,
+    #[schemars(with = "BTreeMap<String, Vec<Value>>")]
     pub sweep: Axes,
     pub array: Option<Array>,
     pub max_running: Option<u32>,
@@ -67,10 +72,11 @@ pub struct Draft {
     pub image: Option<String>,
     pub mount: Option<Vec<Mount>>,
     pub device: Option<Vec<String>>,
+    pub track: Option<Vec<Track>>,
 }
 
 impl Draft {
-    pub const KEYS: [&str; 51] = [
+    pub const KEYS: [&str; 53] = [
         "command",
         "shell",
         "cwd",
@@ -122,6 +128,8 @@ impl Draft {
         "image",
         "mount",
         "device",
+        "track",
+        "types",
     ];
 
     /// Reads the keys of a request or a config table, one at a time so that every bad one is named. The draft holds
@@ -130,6 +138,9 @@ impl Draft {
         params::normalise(&mut keys, errors);
         if let Some(one @ (Value::Number(_) | Value::String(_))) = keys.get_mut("after") {
             *one = vec![one.take()].into();
+        }
+        if let Some(Value::String(text)) = keys.get("track") {
+            keys.insert("track".to_owned(), Track::split(text).into());
         }
         keys.retain(|key, value| {
             if let ("env" | "tag", Value::Object(table)) = (key.as_str(), &mut *value) {
@@ -154,11 +165,28 @@ impl Draft {
 
     /// Fills what this draft leaves open from `defaults`. A variable that comes with `origin` counts as set.
     #[must_use]
-    pub fn over(mut self, mut defaults: Self, origin: Option<&Origin>) -> Self {
+    pub fn over(self, mut defaults: Self, origin: Option<&Origin>) -> Self {
+        defaults.env.retain(|name, _| origin.is_none_or(|origin| !origin.env.contains_key(name)));
+        // A default that cannot apply to this job is no reason to refuse it.
+        let job = self.clone().upon(defaults.clone());
+        defaults.launcher.take_if(|_| !job.command.as_deref().is_some_and(Launcher::takes));
+        defaults.wait_timeout.take_if(|_| job.wait_for.is_none());
+        defaults.max_running.take_if(|_| !job.is_sweep());
+        defaults.link.take_if(|_| job.snapshot != Some(true));
+        defaults.rev.take_if(|_| job.repo.is_none());
+        defaults.mount.take_if(|_| job.image.is_none());
+        defaults.device.take_if(|_| job.image.is_none());
+        let mut job = self.upon(defaults);
+        job.image.take_if(|image| image.is_empty());
+        job
+    }
+
+    /// This draft's keys, and those of a job file or preset that it neither has nor contradicts.
+    #[must_use]
+    pub fn upon(mut self, mut defaults: Self) -> Self {
         if self.command.is_none() && self.shell.is_none() {
             (self.command, self.shell) = (defaults.command, defaults.shell);
         }
-        defaults.env.retain(|name, _| origin.is_none_or(|origin| !origin.env.contains_key(name)));
         defaults.env.extend(self.env);
         defaults.tag.extend(self.tag);
         defaults.metric.extend(self.metric);
@@ -167,22 +195,19 @@ impl Draft {
         defaults.sweep.retain(|name, _| !self.params.contains_key(name));
         defaults.params.extend(self.params);
         defaults.sweep.extend(self.sweep);
+        defaults.types.extend(self.types);
 
-        // A default that cannot apply to this job is no reason to refuse it.
-        let (wait_for, array) = (self.wait_for.or(defaults.wait_for), self.array.or(defaults.array));
         defaults.vram.take_if(|_| self.gpus == Some(0));
-        defaults.launcher.take_if(|_| !self.command.as_deref().is_some_and(Launcher::takes));
-        defaults.wait_timeout.take_if(|_| wait_for.is_none());
-        defaults.max_running.take_if(|_| array.is_none() && defaults.sweep.is_empty());
-        defaults.snapshot.take_if(|_| self.repo.is_some());
-        defaults.repo.take_if(|_| self.snapshot == Some(true));
-        let (snapshot, repo) = (self.snapshot.or(defaults.snapshot), self.repo.or(defaults.repo));
-        // An empty name opts out of a default image.
-        let image = self.image.or(defaults.image).filter(|image| !image.is_empty());
-        defaults.link.take_if(|_| snapshot != Some(true));
-        defaults.rev.take_if(|_| repo.is_none());
-        defaults.mount.take_if(|_| image.is_none());
-        defaults.device.take_if(|_| image.is_none());
+        if self.repo.is_some() || self.snapshot == Some(false) {
+            (defaults.snapshot, defaults.link) = (None, None);
+        }
+        if self.snapshot == Some(true) {
+            (defaults.repo, defaults.rev) = (None, None);
+        }
+        // An empty name opts out of an image.
+        if self.image.as_deref() == Some("") {
+            (defaults.mount, defaults.device) = (None, None);
+        }
         Self {
             command: self.command,
             shell: self.shell,
@@ -219,20 +244,22 @@ impl Draft {
             unique: self.unique.or(defaults.unique),
             after: self.after.or(defaults.after),
             input: defaults.input,
-            wait_for,
+            wait_for: self.wait_for.or(defaults.wait_for),
             wait_timeout: self.wait_timeout.or(defaults.wait_timeout),
             params: defaults.params,
+            types: defaults.types,
+            track: self.track.or(defaults.track),
             sweep: defaults.sweep,
-            array,
+            array: self.array.or(defaults.array),
             max_running: self.max_running.or(defaults.max_running),
             sbatch: self.sbatch.or(defaults.sbatch),
-            snapshot,
+            snapshot: self.snapshot.or(defaults.snapshot),
             link: self.link.or(defaults.link),
-            repo,
+            repo: self.repo.or(defaults.repo),
             rev: self.rev.or(defaults.rev),
             install_deps: self.install_deps.or(defaults.install_deps),
             data: self.data.or(defaults.data),
-            image,
+            image: self.image.or(defaults.image),
             mount: self.mount.or(defaults.mount),
             device: self.device.or(defaults.device),
         }
@@ -245,22 +272,29 @@ impl Draft {
     /// Checks the whole draft and fills in the built-in defaults.
     pub fn resolve(self) -> Result<Spec, FieldErrors> {
         let mut errors = FieldErrors::default();
-        self.check(&mut errors);
-        self.check_together(&mut errors);
-        self.check_supplies_together(&mut errors);
+        let spec = self.settle(&mut errors);
+        errors.or(spec)
+    }
+
+    /// As [`Draft::resolve`], but it adds to `errors`. With any, the spec is fit only for finding more of them.
+    pub fn settle(self, errors: &mut FieldErrors) -> Spec {
+        self.check(errors);
+        self.check_together(errors);
+        self.check_supplies_together(errors);
+        let has_program = self.command.is_some() != self.shell.is_some();
         let program = match (self.command, self.shell) {
-            (Some(argv), None) => Program::Command(argv),
+            (Some(argv), None) if !argv.is_empty() => Program::Command(argv),
             (None, Some(line)) => Program::Shell(line),
-            (Some(_), Some(_)) => {
-                errors.add("shell", "give either a command or a shell line, not both");
-                return Err(errors);
-            }
-            (None, None) => {
-                errors.add("command", "nothing to run; give a command or a shell line");
-                return Err(errors);
+            (command, shell) => {
+                if shell.is_some() {
+                    errors.add("shell", "give either a command or a shell line, not both");
+                } else if command.is_none() && !errors.0.contains_key("shell") {
+                    errors.add("command", "nothing to run; give a command or a shell line");
+                }
+                Program::Shell(String::new())
             }
         };
-        let spec = Spec {
+        let mut spec = Spec {
             name: self.name.unwrap_or_else(|| program.default_name()),
             program,
             setup: self.setup.filter(|line| !line.trim().is_empty()),
@@ -298,6 +332,8 @@ impl Draft {
             wait_for: self.wait_for,
             wait_timeout: self.wait_timeout,
             params: self.params,
+            types: self.types,
+            track: self.track.unwrap_or_default(),
             sweep: Sweep { axes: self.sweep.into(), array: self.array },
             max_running: self.max_running,
             sbatch: self.sbatch.and_then(|items| sbatch_options(&items).ok()).unwrap_or_default(),
@@ -312,9 +348,10 @@ impl Draft {
             device: self.device.unwrap_or_default(),
             provenance: Provenance::default(),
         };
-        params::check(&spec, &mut errors);
+        types::enforce(&mut spec, errors);
+        has_program.then(|| params::check(&spec, errors));
         // `unique` and `@NAME` go by the name as it is shown.
-        errors.or(spec).map(|spec| Spec { name: Placeholders::fill_name(&spec), ..spec })
+        Spec { name: if errors.0.is_empty() { Placeholders::fill_name(&spec) } else { spec.name.clone() }, ..spec }
     }
 }
 
@@ -327,11 +364,12 @@ fn as_text(value: &mut Value) -> Result<(), &'static str> {
 }
 
 /// serde names Rust's types; people know those of JSON and TOML.
-fn in_plain_words(error: &serde_json::Error) -> String {
+pub(super) fn in_plain_words(error: &serde_json::Error) -> String {
     (error.to_string().replace("expected u16", "expected a whole number from 0 to 65535"))
         .replace("expected i32", "expected a whole number")
         .replace("expected u32", "expected a whole number of at least 1")
         .replace("expected u64", "expected a whole number")
+        .replace("expected a JSON number", "expected a number")
         .replace("expected a sequence", "expected a list of strings")
         .replace("expected a map", "expected a table of strings")
 }

@@ -1,10 +1,11 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Draft, FieldErrors, Spec, Table, unknown_key};
 
 /// New values for some keys of a queued job. Null gives a key its default.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Edit(pub Map<String, Value>);
 
 impl Edit {
@@ -50,6 +51,7 @@ impl Spec {
                 _ => drop(self.params.insert(name, value)),
             }
         }
+        super::types::enforce(&mut self, &mut errors);
         super::params::check(&self, &mut errors);
         errors.or(self)
     }

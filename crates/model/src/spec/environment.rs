@@ -15,6 +15,8 @@ pub const HIP_DEVICES: &str = "HIP_VISIBLE_DEVICES";
 /// torchrun reads only the second.
 pub const PORTS: [&str; 2] = ["MASTER_PORT", "PET_MASTER_PORT"];
 
+pub const TENSORBOARD_DIR: &str = "TENSORBOARD_LOG_DIR";
+
 /// A job is stored with its environment, and a token must not be stored.
 pub const TOKEN: &str = "TRAINYARD_TOKEN";
 
@@ -112,7 +114,16 @@ const HARMLESS: &[&str] = &[
     "TOKENIZERS_PARALLELISM",
     "WANDB_MODE",
     "WANDB_PROJECT",
+    "WANDB_ENTITY",
+    "MLFLOW_EXPERIMENT_NAME",
+    TENSORBOARD_DIR,
 ];
+
+/// Parts of names.
+const SECRET: [&str; 7] = ["TOKEN", "SECRET", "PASSW", "KEY", "CREDENTIAL", "AUTH", "WEBHOOK"];
+/// A shorter value is more likely a switch, and would be found in every other word.
+const SHORTEST_SECRET: usize = 6;
+pub(super) const HIDDEN: &str = "<hidden>";
 
 fn is_listed(list: &[&str], name: &str) -> bool {
     list.iter().any(|entry| entry.strip_suffix('*').map_or(name == *entry, |prefix| name.starts_with(prefix)))
@@ -149,6 +160,21 @@ pub fn is_of_network(name: &str) -> bool {
 
 pub fn is_of_engine(name: &str) -> bool {
     is_listed(OF_ENGINE, name)
+}
+
+pub fn is_named_like_a_secret(name: &str) -> bool {
+    !is_harmless(name) && SECRET.iter().any(|part| name.to_uppercase().contains(part))
+}
+
+/// Takes the secrets among some variables out of what a job has printed.
+pub fn scrub<'a>(text: &mut String, variables: impl Iterator<Item = (&'a String, &'a String)>) {
+    let secrets = variables.filter_map(|(name, value)| {
+        let password = || Some(value.split_once("://")?.1.split('/').next()?.rsplit_once('@')?.0);
+        is_named_like_a_secret(name).then_some(value.trim()).or_else(password)
+    });
+    for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET) {
+        *text = text.replace(secret, HIDDEN);
+    }
 }
 
 pub(super) fn is_harmless(name: &str) -> bool {

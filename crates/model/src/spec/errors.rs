@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde_json::{Map, Value};
+
 /// Everything that is wrong with a spec, keyed like `time_limit` or `env.HOME`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldErrors(pub BTreeMap<String, String>);
@@ -15,6 +17,19 @@ impl FieldErrors {
     /// The first problem of a field stands.
     pub fn add(&mut self, field: &str, problem: impl Into<String>) {
         self.0.entry(field.to_owned()).or_insert_with(|| problem.into());
+    }
+
+    /// For a table within another: the errors of `read` are named `PREFIX.FIELD`.
+    pub fn within<T>(&mut self, prefix: &str, read: impl FnOnce(&mut Self) -> T) -> T {
+        let mut inner = Self::default();
+        let result = read(&mut inner);
+        inner.0.into_iter().for_each(|(field, problem)| self.add(&format!("{prefix}.{field}"), problem));
+        result
+    }
+
+    pub fn take_text(&mut self, keys: &mut Map<String, Value>, key: &str) -> Option<String> {
+        let text = serde_json::from_value::<Option<String>>(keys.remove(key)?);
+        text.map_err(|_| self.add(key, "expected text in quotes")).ok()?
     }
 
     pub fn or<T>(self, value: T) -> Result<T, Self> {
@@ -33,11 +48,16 @@ impl std::error::Error for FieldErrors {}
 
 /// The refusal of `key`, with the nearest of the `known` ones.
 pub fn unknown_key(key: &str, known: &[&str]) -> String {
+    unknown("key", key, known)
+}
+
+pub fn unknown(noun: &str, key: &str, known: &[&str]) -> String {
     let key: String = key.chars().take(64).collect::<String>().to_lowercase();
     let nearest =
         known.iter().map(|known| (strsim::jaro_winkler(&key, known), known)).max_by(|a, b| a.0.total_cmp(&b.0));
     match nearest {
-        Some((likeness, nearest)) if likeness > 0.8 => format!("unknown key (did you mean {nearest}?)"),
-        _ => format!("unknown key (known: {})", known.join(", ")),
+        Some((likeness, nearest)) if likeness > 0.8 => format!("unknown {noun} (did you mean {nearest}?)"),
+        None => format!("unknown {noun} (there are none)"),
+        _ => format!("unknown {noun} (known: {})", known.join(", ")),
     }
 }

@@ -15,21 +15,26 @@ mod sbatch;
 pub mod shell;
 mod supplies;
 mod sweep;
+mod track;
+mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use check::{check_labels, metric_pattern};
 pub use draft::Draft;
 pub use edit::Edit;
-pub use errors::{FieldErrors, unknown_key};
+pub use errors::{FieldErrors, unknown, unknown_key};
 pub use input::Input;
 pub use launcher::Launcher;
 pub use mount::Mount;
 pub use placeholders::Placeholders;
 pub use provenance::{Git, Provenance, Script, Snapshot};
 pub use sbatch::sbatch_options;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use sweep::{Array, Axes, MAX_SWEEP, Sweep};
+pub use track::{Track, Tracker};
+pub use types::{Kind, Param, spelled, without_dots};
 
 use crate::content::DataRef;
 use crate::{Duration, JobId, Label, NodeName, Selector, Signal, Site, Size};
@@ -37,7 +42,7 @@ use crate::{Duration, JobId, Label, NodeName, Selector, Signal, Site, Size};
 pub type Table = BTreeMap<String, String>;
 
 /// A valid job, with every default filled in.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[expect(clippy::struct_excessive_bools)]
 pub struct Spec {
     pub name: String,
@@ -135,6 +140,11 @@ pub struct Spec {
     pub input: BTreeMap<String, Input>,
     #[serde(default, skip_serializing_if = "Table::is_empty")]
     pub params: Table,
+    /// The declarations of those `params` that have one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub types: BTreeMap<String, Param>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub track: Vec<Track>,
     #[serde(default, skip_serializing_if = "Provenance::is_empty")]
     pub provenance: Provenance,
     /// In the spec of a submit. Each of its jobs has its own values among `params` instead.
@@ -142,7 +152,7 @@ pub struct Spec {
     pub sweep: Sweep,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Program {
     /// A program and its arguments, which pass through no shell.
@@ -200,7 +210,7 @@ fn script_stem(word: &str) -> Option<&str> {
 }
 
 /// What a job takes over from the shell that submitted it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Origin {
     pub env: Table,
@@ -242,7 +252,7 @@ impl Spec {
     #[must_use]
     pub fn redacted(mut self) -> Self {
         for (_, value) in self.env.iter_mut().filter(|(name, _)| !environment::is_harmless(name)) {
-            "<hidden>".clone_into(value);
+            environment::HIDDEN.clone_into(value);
         }
         let hide = |url: String| supplies::login(&url).map(|it| url.replacen(&format!("{it}@"), "", 1)).unwrap_or(url);
         self.repo = self.repo.map(hide);

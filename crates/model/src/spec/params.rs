@@ -2,20 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::check::{MAX_ARGUMENT, MAX_NAME, unfit_as_label, unfit_for_exec};
 use super::placeholders::names;
 use super::sweep::INDEX;
-use super::{FieldErrors, MAX_SWEEP, Placeholders, Spec};
-use crate::Size;
+use super::{FieldErrors, MAX_SWEEP, Param, Placeholders, Spec, spelled};
 use crate::api::MAX_REQUEST;
+use crate::{Remark, Size, some_of};
 
 const MAX_NAMES: usize = 256;
 const MAX_PLACEHOLDERS: usize = 512;
 
-/// Makes text of every value, and a sweep of each list under `params`.
+/// Makes text of every value, and under `params` a sweep of each list and one of `types` of each table.
 pub(super) fn normalise(keys: &mut Map<String, Value>, errors: &mut FieldErrors) {
+    separate_declarations(keys, errors);
     let mut lists = Map::new();
     for key in ["params", "sweep"] {
         let Some(Value::Object(table)) = keys.get_mut(key) else { continue };
@@ -41,11 +42,30 @@ pub(super) fn normalise(keys: &mut Map<String, Value>, errors: &mut FieldErrors)
     }
 }
 
-fn make_text(value: &mut Value) -> bool {
-    if value.is_number() || value.is_boolean() {
-        *value = value.to_string().into();
+fn separate_declarations(keys: &mut Map<String, Value>, errors: &mut FieldErrors) {
+    let (Some(Value::Object(params)), mut types) = (keys.get_mut("params"), Map::new()) else { return };
+    params.retain(|name, value| {
+        let Some(mut declaration) = value.as_object_mut().map(std::mem::take) else { return true };
+        let default = declaration.remove("default");
+        types.insert(name.clone(), json!(Param::read(declaration, &format!("params.{name}"), errors)));
+        default.map(|default| *value = default).is_some()
+    });
+    if let Some(Value::Object(all)) = (!types.is_empty()).then(|| keys.entry("types").or_insert(json!({}))) {
+        all.extend(types);
     }
-    value.is_string()
+}
+
+fn make_text(value: &mut Value) -> bool {
+    spelled(value).map(|text| *value = text.into()).is_some()
+}
+
+impl Spec {
+    /// A declared parameter is not refused for this, since a flag may have replaced the command that used it.
+    pub fn unused_params(&self) -> Option<Remark> {
+        let used = (!self.types.is_empty()).then(|| Placeholders::used_in(self))?;
+        let unused: Vec<_> = self.types.keys().filter(|name| !used.contains(*name)).collect();
+        unused.first().map(|_| Remark::new("unused_param", format!("its command never uses {}", some_of(&unused))))
+    }
 }
 
 pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
@@ -54,7 +74,7 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
             .chain(spec.sweep.axes.iter().map(|(name, values)| ("sweep", name, Some(values.as_slice()))))
             .chain(spec.input.keys().map(|name| ("input", name, None)))
             .collect();
-    if declared.len() > MAX_NAMES {
+    if declared.len().max(spec.types.len()) > MAX_NAMES {
         return errors.add("params", format!("at most {MAX_NAMES} names, with those of sweep and input"));
     }
     let used = if declared.is_empty() { BTreeSet::new() } else { Placeholders::used_in(spec) };
@@ -69,7 +89,7 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
             Some(format!("{{{{{name}}}}} has a value already"))
         } else if values.is_some_and(<[_]>::is_empty) {
             Some("has no values".to_owned())
-        } else if !used.contains(name) && (key, name.as_str()) != ("params", INDEX) {
+        } else if !used.contains(name) && !spec.types.contains_key(name) && (key, name.as_str()) != ("params", INDEX) {
             let others: Vec<_> = used.iter().filter(|it| !Placeholders::BUILT_IN.contains(&it.as_str())).collect();
             let nearest = others.iter().find(|other| strsim::jaro_winkler(&other.to_lowercase(), name) > 0.8);
             let advice =

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Program, Spec, Table, shell};
+use super::{Kind, Program, Spec, Table, shell};
 use crate::job::Start;
 
 const OUTPUT_DIR: &str = "output_dir";
@@ -86,7 +86,7 @@ impl Placeholders {
         if let (Some(launcher), Program::Command(argv)) = (spec.launcher, &mut spec.program) {
             *argv = launcher.command(argv, spec.gpus);
         }
-        let params = spec.params.clone();
+        let params = apply_bools(&mut spec);
         let value_of = |name: &str| params.get(name).or_else(|| self.0.get(name));
         spec.name = Self::fill_name(&spec);
         for (text, syntax) in texts(&mut spec) {
@@ -101,6 +101,24 @@ impl Placeholders {
         }
         spec
     }
+}
+
+/// Takes out what each false `bool` stands for. Gives the values, with its `flag` for a true one.
+fn apply_bools(spec: &mut Spec) -> Table {
+    let mut values = spec.params.clone();
+    for (name, param) in spec.types.clone().into_iter().filter(|(_, param)| param.kind == Kind::Bool) {
+        let (Some(value), written) = (values.get_mut(&name), format!("{{{{{name}}}}}")) else { continue };
+        if value == "true" {
+            *value = param.flag.unwrap_or(value.clone());
+            continue;
+        }
+        spec.resume_arg.retain(|argument| !argument.contains(&written));
+        if let Program::Command(argv) = &mut spec.program {
+            argv.retain(|argument| !argument.contains(&written));
+        }
+        texts(spec).filter(|_| param.flag.is_some()).for_each(|(text, _)| *text = text.replace(&written, ""));
+    }
+    values
 }
 
 /// All in which placeholders are filled, but the job's name.

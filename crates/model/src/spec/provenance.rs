@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::FieldErrors;
@@ -6,7 +7,7 @@ use crate::content::{Digest, Tree};
 use crate::manifest::Image;
 
 /// What a job's names stood for when it was submitted. Nobody writes this: the client and the server find it out.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Provenance {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -17,6 +18,8 @@ pub struct Provenance {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script: Option<Script>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rerun_of: Option<JobId>,
     /// This and `packages` are what that job had.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -25,7 +28,7 @@ pub struct Provenance {
     pub packages: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Snapshot {
     /// The folder that was frozen. The job's `cwd` is in it.
     pub root: String,
@@ -36,14 +39,14 @@ pub struct Snapshot {
     pub leads_out: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Git {
     pub commit: String,
     /// It had changes or untracked files.
     pub dirty: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Script {
     /// From the job's folder.
     pub path: String,
@@ -64,7 +67,7 @@ impl Provenance {
     /// As it comes from a client.
     pub fn check(&self, errors: &mut FieldErrors) {
         if self.rerun_of.is_some() || self.image.is_some() || !self.packages.is_empty() {
-            errors.add("provenance", "takes only snapshot, git and script");
+            errors.add("provenance", "takes only snapshot, git, script and recipe");
         } else if self.git.as_ref().is_some_and(|git| !Git::is_commit(&git.commit)) {
             errors.add("provenance.git", "expected a commit's whole id");
         }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Table;
@@ -17,7 +18,7 @@ pub(super) const INDEX: &str = "index";
 pub type Axes = BTreeMap<String, Vec<String>>;
 
 /// The product of some lists of values. The first name changes slowest, and the array's index fastest.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sweep {
     #[serde(rename = "sweep", default, skip_serializing_if = "Axes::is_empty")]
     pub axes: Arc<Axes>,

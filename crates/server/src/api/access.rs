@@ -12,8 +12,12 @@ use nix::unistd::{Uid, User};
 use trainyard_model::access::{Caller, Role, Token};
 
 use super::connections::Connection;
-use super::{Api, Shared};
+use super::{Api, Audience, Shared};
 use crate::Error;
+
+/// Looked up once: behind it may be a directory server.
+pub(crate) static OWN_NAME: LazyLock<String> =
+    LazyLock::new(|| name_of(Uid::effective()).unwrap_or_else(|| Uid::effective().to_string()));
 
 pub(super) type Who = Extension<Caller>;
 
@@ -33,21 +37,23 @@ pub(super) async fn authenticate(
 }
 
 pub(super) async fn authorise(
-    State(roles): State<&'static [Role]>,
+    State(audience): State<Audience>,
     Extension(caller): Who,
     request: Request,
     next: Next,
 ) -> Result<Response, Error> {
-    if roles.contains(&caller.role) {
+    let (roles, role) = (audience.roles(), caller.role);
+    let is_barred = audience == Audience::Submitters && caller.is_limited();
+    if roles.contains(&role) && !is_barred {
         return Ok(next.run(request).await);
     }
-    let allowed: Vec<_> = roles.iter().map(ToString::to_string).collect();
+    let allowed = roles.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
     let who = caller.token.map_or(caller.user, |token| format!("the token {token}"));
-    Err(Error::Forbidden(format!(
-        "this needs the role {}, and {who} has the role {}",
-        allowed.join(" or "),
-        caller.role
-    )))
+    Err(Error::Forbidden(if is_barred {
+        format!("{who} can only run its recipes, one job at a time")
+    } else {
+        format!("this needs the role {allowed}, and {who} has the role {role}")
+    }))
 }
 
 fn bearer(api: &Api, headers: &HeaderMap) -> Result<(Caller, Token), Error> {
@@ -62,10 +68,6 @@ fn bearer(api: &Api, headers: &HeaderMap) -> Result<(Caller, Token), Error> {
 }
 
 async fn local(api: &Api, uid: Uid) -> Result<Caller, Error> {
-    /// Looked up once: behind it may be a directory server.
-    static OWN_NAME: LazyLock<String> =
-        LazyLock::new(|| name_of(Uid::effective()).unwrap_or_else(|| Uid::effective().to_string()));
-
     let (user, role) = match uid {
         _ if uid.is_root() => ("root".to_owned(), Role::Admin),
         _ if uid == Uid::effective() => (OWN_NAME.clone(), Role::Admin),
@@ -77,7 +79,7 @@ async fn local(api: &Api, uid: Uid) -> Result<Caller, Error> {
         }
         _ => return Err(Error::Forbidden("this daemon serves only its own user and root".to_owned())),
     };
-    Ok(Caller { user, role, token: None })
+    Ok(Caller::local(user, role))
 }
 
 fn name_of(uid: Uid) -> Option<String> {

@@ -5,9 +5,14 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
+use axum::http::header::{
+    ACCEPT_RANGES, CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE, RANGE,
+};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::{Extension, Json};
+use http_range::{HttpRange, HttpRangeParseError};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Take};
 use tokio_util::io::ReaderStream;
@@ -19,7 +24,7 @@ use trainyard_model::job::{Attempt, Job};
 
 use super::access::Who;
 use super::input::{Id, Query};
-use super::{Api, Shared};
+use super::{Api, Shared, refusal};
 use crate::Error;
 use crate::errands::Delivery;
 
@@ -27,6 +32,7 @@ use crate::errands::Delivery;
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_HEADING: u64 = 16 * 1024;
 const MAX_LISTING: u64 = 64 << 20;
+const IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 const CHUNK: usize = 256 * 1024;
 
 pub(super) async fn list(
@@ -55,18 +61,52 @@ pub(super) async fn content(
     Extension(caller): Who,
     Id(id): Id,
     Query(FileQuery { path, offset }): Query<FileQuery>,
+    headers: HeaderMap,
 ) -> Result<Response, Error> {
     let job = api.readable(id, &caller).await?;
-    let recorded = on_record(&api, &job).await?.filter(|(_, list)| list.files.iter().any(|file| file.path == path));
-    let (attempt, within) = match (recorded, job.attempts().last()) {
-        (Some((attempt, _)), _) => (attempt, None),
-        (None, Some(latest)) if path.starts_with(&latest.output_dir) => (latest, Some(latest.output_dir.clone())),
+    let (latest, recorded) = (job.attempts().last(), on_record(&api, &job).await?);
+    let path = latest.map_or(path.clone(), |latest| latest.output_dir.join(&path));
+    let recorded =
+        recorded.and_then(|(attempt, list)| Some((attempt, list.files.into_iter().find(|it| it.path == path)?)));
+    let (attempt, within, sha256) = match (recorded, latest) {
+        (Some((attempt, file)), _) => (attempt, None, file.sha256),
+        (None, Some(latest)) if path.starts_with(&latest.output_dir) => (latest, Some(latest.output_dir.clone()), None),
         _ => return Err(Error::NotFound(format!("{} is not a file of job {id}", path.display()))),
     };
     check_reach(&api, &job, attempt).await?;
-    let bytes = fetch(&api, &attempt.node, &job.owner, Task::Read { path, offset, within }).await?;
-    let headers = [(CONTENT_TYPE, "application/octet-stream".to_owned()), (CONTENT_LENGTH, bytes.limit().to_string())];
-    Ok((headers, Body::from_stream(ReaderStream::with_capacity(bytes, CHUNK))).into_response())
+    let read = |offset, most| {
+        fetch(&api, &attempt.node, &job.owner, Task::Read { path: path.clone(), offset, most, within: within.clone() })
+    };
+
+    let tag = sha256.map(|hash| format!("\"{hash}\""));
+    let is_same = headers.get(IF_RANGE).is_none_or(|known| tag.as_ref().is_some_and(|tag| known == tag));
+    let asked = headers.get(RANGE).and_then(|range| range.to_str().ok()).filter(|_| is_same && offset == 0);
+    let size = if asked.is_some() { read(0, Some(0)).await?.limit() } else { 0 };
+    // Several ranges, or one that cannot be read, get the whole file.
+    let (status, place, bytes) = match asked.map(|range| HttpRange::parse(range, size)) {
+        Some(Ok(ranges)) if let [HttpRange { start, length: length @ 1.. }] = ranges[..] => {
+            let mut bytes = read(start, Some(length)).await?;
+            bytes.set_limit(bytes.limit().min(length));
+            (StatusCode::PARTIAL_CONTENT, Some(format!("bytes {start}-{}/{size}", start + length - 1)), bytes)
+        }
+        Some(Err(HttpRangeParseError::NoOverlap)) => {
+            let refusal =
+                refusal::plain(StatusCode::RANGE_NOT_SATISFIABLE, "range", &format!("the file has {size} bytes"));
+            return Ok(([(CONTENT_RANGE, format!("bytes */{size}"))], refusal).into_response());
+        }
+        _ => (StatusCode::OK, None, read(offset, None).await?),
+    };
+    let name = percent_encode(path.file_name().unwrap_or_default().as_encoded_bytes(), IN_A_NAME);
+    let headers = [
+        (CONTENT_TYPE, Some("application/octet-stream".to_owned())),
+        (CONTENT_LENGTH, Some(bytes.limit().to_string())),
+        (CONTENT_DISPOSITION, Some(format!("attachment; filename*=UTF-8''{name}"))),
+        (ACCEPT_RANGES, Some("bytes".to_owned())),
+        (CONTENT_RANGE, place),
+        (ETAG, tag),
+    ];
+    let headers = AppendHeaders(headers.into_iter().filter_map(|(name, value)| Some((name, value?))));
+    Ok((status, headers, Body::from_stream(ReaderStream::with_capacity(bytes, CHUNK))).into_response())
 }
 
 /// Each attempt lists all that the job has written, so the latest list is the one.

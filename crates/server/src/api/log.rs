@@ -71,10 +71,11 @@ pub(super) async fn text(
     Query(query): Query<LogQuery>,
 ) -> Result<Response, Error> {
     let (deadline, mut changes) = (deadline(query.wait), api.server.changes());
-    let LogQuery { tail, offset: asked, of, .. } = query;
+    let LogQuery { tail, tail_bytes, offset: asked, of, .. } = query;
     let locate = move |mut file: File, asked: Option<u64>| {
         let length = file.metadata()?.len();
-        let offset = tail.map_or(Ok(asked.unwrap_or(0).min(length)), |lines| tail_offset(&file, length, lines))?;
+        let start = tail_bytes.map_or(asked.unwrap_or(0).min(length), |bytes| length.saturating_sub(bytes));
+        let offset = tail.map_or(Ok(start), |lines| tail_offset(&file, length, lines))?;
         file.seek(SeekFrom::Start(offset)).map(|_| (file, offset, length - offset))
     };
 

@@ -2,8 +2,10 @@
 
 mod access;
 mod agents;
+mod compare;
 mod connections;
 mod content;
+mod events;
 mod files;
 mod input;
 mod jobs;
@@ -12,36 +14,43 @@ mod log;
 mod manifest;
 mod metrics;
 mod nodes;
+mod openapi;
 mod patience;
 mod prune;
+mod recipes;
 mod refusal;
+mod routes;
 mod submit;
 mod tokens;
 
 use std::convert::Infallible;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use access::Who;
+pub(crate) use access::OWN_NAME;
 use axum::extract::State;
-use axum::handler::Handler;
-use axum::http::{HeaderValue, Method};
+use axum::http::HeaderValue;
 use axum::response::Response;
-use axum::routing::{MethodRouter, get, post};
-use axum::{Extension, Json, Router, middleware};
+use axum::{Json, Router, middleware};
 use connections::Connections;
 pub use listen::{Listeners, Tcp};
+pub use routes::routes;
+use routes::{Audience, Route};
 use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::sync::watch;
 use trainyard_model::access::{Caller, Pin, Role};
 use trainyard_model::api::{DaemonStatus, VERSION, header};
 use trainyard_model::job::Job;
 use trainyard_model::prune::Retention;
-use trainyard_model::spec::Draft;
-use trainyard_model::{JobId, NodeName, Remark};
+use trainyard_model::spec::{FieldErrors, Spec};
+use trainyard_model::{AttemptId, JobId, NodeName, Remark};
+use trainyard_recipe::Library;
 
 use crate::engine::Engine;
-use crate::{Content, Error, Logs, Server};
+use crate::metrics::Catalogue;
+use crate::notify::Troubles;
+use crate::{Content, Error, Logs, Server, Settings, notify, track};
 
 pub struct Api {
     pub server: Server,
@@ -52,8 +61,14 @@ pub struct Api {
     pub shared: bool,
     /// Its TCP address as it was given, and the URL that this came to.
     pub tcp: Option<(String, String)>,
-    /// The `[defaults]` for jobs that come from no shell, as the config has them now.
-    pub defaults: Box<dyn Fn() -> Result<Draft, String> + Send + Sync>,
+    /// As the config has them now.
+    pub settings: Box<dyn Fn() -> Result<Settings, String> + Send + Sync>,
+    pub recipes: Library,
+    /// Looks at the paths among a job's parameters, on this host and with the rights of this owner.
+    pub check_paths: fn(&str, &Spec, &mut FieldErrors),
+    /// For the local MLflow server.
+    pub mlflow_dir: PathBuf,
+    pub troubles: Troubles,
     /// What a new token is to pin.
     pub pin: Box<dyn Fn() -> io::Result<Option<Pin>> + Send + Sync>,
     /// What is amiss with the daemon's surroundings.
@@ -62,86 +77,18 @@ pub struct Api {
 
 type Shared = State<Arc<Api>>;
 
-const ADMINS: &[Role] = &[Role::Admin];
-const SUBMITTERS: &[Role] = &[Role::Admin, Role::User];
-const PEOPLE: &[Role] = &[Role::Admin, Role::User, Role::Viewer];
-const AGENTS: &[Role] = &[Role::Node];
-
-struct Route(Method, &'static str, &'static [Role], MethodRouter<Arc<Api>>);
-
-impl Route {
-    fn get<T: 'static>(path: &'static str, roles: &'static [Role], handler: impl Handler<T, Arc<Api>>) -> Self {
-        Self(Method::GET, path, roles, get(handler))
-    }
-
-    fn post<T: 'static>(path: &'static str, roles: &'static [Role], handler: impl Handler<T, Arc<Api>>) -> Self {
-        Self(Method::POST, path, roles, post(handler))
-    }
-}
-
-fn table() -> Vec<Route> {
-    vec![
-        Route::get("/v1/whoami", &Role::ALL, async |Extension(caller): Who| Json(caller)),
-        Route::get("/v1/daemon", PEOPLE, status),
-        Route::get("/v1/jobs", PEOPLE, jobs::list),
-        Route::post("/v1/jobs", SUBMITTERS, submit::job),
-        Route::post("/v1/sweeps", SUBMITTERS, submit::sweep),
-        Route::post("/v1/jobs/cancel", SUBMITTERS, jobs::cancel_many),
-        Route::post("/v1/jobs/hold", SUBMITTERS, jobs::hold),
-        Route::post("/v1/jobs/release", SUBMITTERS, jobs::release),
-        Route::post("/v1/jobs/edit", SUBMITTERS, jobs::edit),
-        Route::get("/v1/jobs/{id}", PEOPLE, jobs::show),
-        Route::get("/v1/jobs/{id}/why", PEOPLE, jobs::why),
-        Route::post("/v1/jobs/{id}/cancel", SUBMITTERS, jobs::cancel),
-        Route::get("/v1/jobs/{id}/log", PEOPLE, log::text),
-        Route::get("/v1/jobs/{id}/log/times", PEOPLE, log::marks),
-        Route::get("/v1/jobs/{id}/metrics", PEOPLE, metrics::summary),
-        Route::get("/v1/jobs/{id}/metrics/points", PEOPLE, metrics::points),
-        Route::get("/v1/jobs/{id}/artifacts", &Role::ALL, files::list),
-        Route::get("/v1/jobs/{id}/artifacts/file", &Role::ALL, files::content),
-        Route::get("/v1/jobs/{id}/manifest", PEOPLE, manifest::show),
-        Route::post("/v1/jobs/{id}/verify", PEOPLE, manifest::verify),
-        Route::post("/v1/jobs/{id}/rerun", SUBMITTERS, submit::rerun),
-        Route::post("/v1/jobs/{id}/content", &Role::ALL, content::send),
-        Route::post("/v1/content", SUBMITTERS, content::receive),
-        Route::post("/v1/content/missing", SUBMITTERS, content::missing),
-        Route::get("/v1/data", PEOPLE, content::list),
-        Route::post("/v1/data", SUBMITTERS, content::add),
-        Route::post("/v1/data/{name}/remove", SUBMITTERS, content::remove),
-        Route::post("/v1/prune", SUBMITTERS, prune::prune),
-        Route::get("/v1/usage", PEOPLE, jobs::usage),
-        Route::get("/v1/gpus", PEOPLE, nodes::gpus),
-        Route::get("/v1/nodes", PEOPLE, nodes::list),
-        Route::get("/v1/nodes/{name}", PEOPLE, nodes::show),
-        Route::post("/v1/nodes/{name}/drain", ADMINS, nodes::drain),
-        Route::post("/v1/nodes/{name}/resume", ADMINS, nodes::resume),
-        Route::post("/v1/nodes/{name}/stop", ADMINS, nodes::stop),
-        Route::post("/v1/nodes/{name}/remove", ADMINS, nodes::remove),
-        Route::post("/v1/nodes/{name}/set", ADMINS, nodes::set),
-        Route::get("/v1/tokens", ADMINS, tokens::list),
-        Route::post("/v1/tokens", ADMINS, tokens::create),
-        Route::post("/v1/tokens/{name}/revoke", ADMINS, tokens::revoke),
-        Route::post("/v1/agent/sync", AGENTS, agents::sync),
-        Route::post("/v1/agent/attempts/{id}", AGENTS, agents::upload),
-        Route::post("/v1/agent/errands/{id}", AGENTS, agents::deliver),
-    ]
-}
-
-/// Every route but `/healthz`, like `GET /v1/jobs/{id}`.
-pub fn routes() -> Vec<String> {
-    table().iter().map(|Route(method, path, ..)| format!("{method} {path}")).collect()
-}
-
 pub async fn serve(api: Api, Listeners { local, tcp, open_files }: Listeners) -> Infallible {
     let (mut tokens, api) = (api.server.tokens().clone(), Arc::new(api));
-    let add = |router: Router<_>, Route(_, path, roles, handler)| {
-        router.route(path, handler.route_layer(middleware::from_fn_with_state(roles, access::authorise)))
+    let add = |router: Router<_>, Route { path, audience, handler, .. }| match audience {
+        Audience::Anyone => router.route(path, handler),
+        _ => router.route(path, handler.route_layer(middleware::from_fn_with_state(audience, access::authorise))),
     };
-    let router = (table().into_iter().fold(Router::new(), add))
+    let (open, guarded): (Vec<_>, _) = routes::table().into_iter().partition(|it| it.audience == Audience::Anyone);
+    let router = (guarded.into_iter().fold(Router::new(), add))
         .fallback(refusal::no_such_route)
         .method_not_allowed_fallback(refusal::no_such_method)
-        .layer(middleware::from_fn_with_state(Arc::clone(&api), access::authenticate))
-        .route("/healthz", get(async || Json(serde_json::json!({ "status": "ok" }))))
+        .layer(middleware::from_fn_with_state(Arc::clone(&api), access::authenticate));
+    let router = (open.into_iter().fold(router, add))
         .layer(middleware::map_response(async |mut response: Response| {
             response.headers_mut().insert(header::VERSION, HeaderValue::from_static(VERSION));
             response
@@ -160,12 +107,15 @@ pub async fn serve(api: Api, Listeners { local, tcp, open_files }: Listeners) ->
         never = listen::tcp(tcp, router, &connections) => never,
         never = revoke => never,
         never = prune::keep_to_retention(&api) => never,
+        never = notify::run(&api) => never,
+        never = track::run(&api) => never,
     }
 }
 
 async fn status(State(api): Shared) -> Result<Json<DaemonStatus>, Error> {
     let mut status = api.server.read_anyway(|engine| Ok(engine.status())).await?;
     status.warnings.extend(api.warnings.iter().cloned());
+    status.warnings.extend(api.troubles.borrow().values().map(|trouble| Remark::new("notify", trouble)));
     let (listen, url) = api.tcp.clone().unzip();
     Ok(Json(DaemonStatus { listen, url, shared: api.shared, ..status }))
 }
@@ -179,6 +129,18 @@ impl Api {
         };
         let (job, is_input) = self.server.read(look).await?;
         if is_input || caller.may_read(&job.owner) { Ok(job) } else { Err(Error::not_yours(id, &job.owner)) }
+    }
+
+    fn settings_for(&self, caller: &Caller) -> Result<Settings, Error> {
+        (self.settings)().map_err(|problem| Error::in_config(problem, caller))
+    }
+
+    pub(crate) async fn with_catalogue<T: Send + 'static>(
+        &self,
+        attempts: Vec<AttemptId>,
+        read: impl FnOnce(Catalogue) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.on_disk("read the metrics", move |logs| read(Catalogue::read(logs, &attempts)?)).await
     }
 
     /// Runs `work` off the thread that serves requests. `doing` goes into its error.

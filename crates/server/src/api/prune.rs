@@ -47,7 +47,7 @@ pub(super) async fn keep_to_retention(api: &Api) -> Infallible {
         let is_set = *retention.borrow_and_update() != Retention::default();
         if is_set {
             tokio::time::sleep(FIRST_PAUSE).await;
-            let by = Caller { user: "retention".to_owned(), role: Role::Admin, token: None };
+            let by = Caller::local("retention", Role::Admin);
             let request = PruneRequest { all_users: true, ..PruneRequest::default() };
             match async { Pruning::new(api, request, Scope { by, owner: None }).await?.run(false).await }.await {
                 Ok(Pruned { jobs, freed, .. }) if jobs.is_empty() && freed.total() == 0 => {}

@@ -2,19 +2,20 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use trainyard_model::access::{Caller, Role};
+use trainyard_model::access::Caller;
 use trainyard_model::api::{NewSweep, Rerun, SubmitQuery, SweepMember, header};
 use trainyard_model::content::{MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
-use trainyard_model::spec::{Draft, FieldErrors, Origin, Provenance};
+use trainyard_model::spec::{Draft, FieldErrors, Origin, Param, Provenance};
 
 use super::access::Who;
 use super::input::{Body, Id, Query};
-use super::{Api, Shared};
-use crate::Error;
+use super::{Api, Shared, recipes};
 use crate::content::Unswept;
 use crate::engine::{Engine, Submission};
 use crate::store::Idempotency;
+use crate::{Error, Settings, track};
 
 pub(super) async fn job(
     State(api): Shared,
@@ -23,12 +24,14 @@ pub(super) async fn job(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Error> {
-    let submission = read(&api, caller.clone(), &headers, &body)?;
-    if submission.draft.is_sweep() {
-        return Err(
-            FieldErrors::single("sweep", "a sweep or array makes many jobs, and goes to POST /v1/sweeps").into()
-        );
-    } else if query.dry_run {
+    let mut submission = read(&api, caller.clone(), &headers, &body).await?;
+    let Submission { draft, errors, .. } = &mut submission;
+    if draft.is_sweep() {
+        let field = draft.sweep.keys().next().filter(|_| caller.is_limited()).map(|name| format!("params.{name}"));
+        errors
+            .add(field.as_deref().unwrap_or("sweep"), "a sweep or array makes many jobs, and goes to POST /v1/sweeps");
+    }
+    if query.dry_run {
         return dry_run(&api, submission).await;
     }
     let (submission, _unswept) = with_snapshot(&api, submission).await?;
@@ -43,10 +46,11 @@ pub(super) async fn sweep(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Error> {
-    let submission = read(&api, caller, &headers, &body)?;
-    if !submission.draft.is_sweep() {
-        return Err(FieldErrors::single("sweep", "give lists of values, or an array").into());
-    } else if query.dry_run {
+    let mut submission = read(&api, caller, &headers, &body).await?;
+    if !submission.draft.is_sweep() && submission.errors.0.is_empty() {
+        submission.errors.add("sweep", "give lists of values, or an array");
+    }
+    if query.dry_run {
         return dry_run(&api, submission).await;
     }
     let (submission, _unswept) = with_snapshot(&api, submission).await?;
@@ -92,28 +96,49 @@ fn idempotency(by: &Caller, headers: &HeaderMap, request: &[u8]) -> Option<Idemp
     headers.get(header::IDEMPOTENCY_KEY).map(|key| Idempotency::new(&by.user, key.as_bytes(), request))
 }
 
-fn read(api: &Api, by: Caller, headers: &HeaderMap, body: &Body) -> Result<Submission, Error> {
-    let (mut draft, origin, provenance) = read_keys(body.parse()?)?;
-    if origin.is_none() {
-        // The problem may quote a line of the config.
-        let tell =
-            |problem| if by.role == Role::Admin { problem } else { "the server's config has an error".to_owned() };
-        draft = draft.over((api.defaults)().map_err(tell).map_err(Error::Config)?, None);
+async fn read(api: &Api, by: Caller, headers: &HeaderMap, body: &Body) -> Result<Submission, Error> {
+    let (mut keys, mut errors): (Map<String, Value>, _) = (body.parse()?, FieldErrors::default());
+    recipes::check_limits(&keys, &by)?;
+    let [recipe, preset] = ["recipe", "preset"].map(|key| errors.take_text(&mut keys, key));
+    let origin: Option<Origin> = take(&mut keys, "origin", &mut errors);
+    let mut provenance: Provenance = take(&mut keys, "provenance", &mut errors).unwrap_or_default();
+    origin.iter().for_each(|origin| origin.check(&mut errors));
+    provenance.check(&mut errors);
+    let mut draft = Draft::read(keys, &mut errors);
+    if preset.is_some() && recipe.is_none() {
+        errors.add("preset", "needs recipe");
+    }
+
+    // A shell's client has applied its own defaults, and the config is not read for nothing.
+    if origin.is_none() || recipe.is_some() || draft.track.is_some() {
+        let Settings { defaults, checkouts, trackers, .. } = api.settings_for(&by)?;
+        let defaults = if origin.is_none() { defaults } else { Ok(Draft::default()) };
+        let mut defaults = defaults.map_err(|problem| Error::in_config(problem, &by))?;
+        if let Some(name) = recipe {
+            let recipe = recipes::find(api, &name, &by)?;
+            draft = recipe.apply((draft, preset.as_deref()), (&checkouts, &mut defaults), &mut errors);
+            provenance.recipe = Some(name);
+        }
+        draft = draft.over(defaults, None);
+        if draft.track.is_some() {
+            let is_here = runs_here(api).await?;
+            trackers
+                .furnish(&mut draft, origin.as_ref(), || is_here.then(|| track::local_url(&api.mlflow_dir).ok())?);
+        }
+    }
+    if draft.types.values().any(Param::is_path) && runs_here(api).await? {
+        let (check, owner, spec) = (api.check_paths, by.user.clone(), draft.clone().settle(&mut errors));
+        errors = api.on_disk("look at the paths", move |_| Ok((check(&owner, &spec, &mut errors), errors).1)).await?;
     }
     let once = idempotency(&by, headers, &body.0);
-    Ok(Submission { by, draft, origin, provenance, once })
+    Ok(Submission { by, draft, origin, provenance, once, errors })
 }
 
-fn read_keys(mut keys: Map<String, Value>) -> Result<(Draft, Option<Origin>, Provenance), FieldErrors> {
-    let mut errors = FieldErrors::default();
-    let origin = serde_json::from_value::<Option<Origin>>(keys.remove("origin").unwrap_or_default());
-    let origin = origin.map_err(|error| errors.add("origin", error.to_string())).unwrap_or_default();
-    origin.iter().for_each(|origin| origin.check(&mut errors));
-    let provenance = serde_json::from_value::<Option<Provenance>>(keys.remove("provenance").unwrap_or_default());
-    let provenance =
-        provenance.map_err(|error| errors.add("provenance", error.to_string())).ok().flatten().unwrap_or_default();
-    provenance.check(&mut errors);
-    let draft = Draft::read(keys, &mut errors);
-    draft.check(&mut errors);
-    errors.or((draft, origin, provenance))
+/// Whether every job runs on the server's own host.
+async fn runs_here(api: &Api) -> Result<bool, Error> {
+    api.server.read(|engine| Ok(engine.status())).await.map(|status| status.standalone && !status.slurm)
+}
+
+fn take<T: DeserializeOwned>(keys: &mut Map<String, Value>, key: &str, errors: &mut FieldErrors) -> Option<T> {
+    serde_json::from_value::<Option<T>>(keys.remove(key)?).map_err(|error| errors.add(key, error.to_string())).ok()?
 }

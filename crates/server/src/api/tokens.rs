@@ -6,6 +6,7 @@ use axum::{Extension, Json};
 use nix::unistd::User;
 use trainyard_model::access::{Role, Token};
 use trainyard_model::api::{NewToken, Page, TokenInfo, TokenRequest};
+use trainyard_model::spec::FieldErrors;
 use trainyard_model::{Remark, TokenName};
 
 use super::Shared;
@@ -26,7 +27,10 @@ pub(super) async fn create(
 ) -> Result<(StatusCode, Json<NewToken>), Error> {
     let request: TokenRequest = body.parse()?;
     request.check()?;
-    let TokenRequest { name, role, user } = request;
+    let TokenRequest { name, role, user, recipes } = request;
+    if let Some(unknown) = recipes.iter().find(|recipe| api.recipes.find(recipe).is_none()) {
+        return Err(FieldErrors::single("recipes", api.recipes.lacks(unknown)).into());
+    }
     let user = user.unwrap_or_else(|| name.0.clone());
 
     let (shared, owner) = (Arc::clone(&api), user.clone());
@@ -49,7 +53,7 @@ pub(super) async fn create(
         warnings.into_iter().chain(api.tcp.is_none().then(|| Remark::new("not_listening", closed))).collect();
 
     let create = move |engine: &mut Engine, created_at| {
-        let info = TokenInfo { name, role, user, created_at, created_by: by.user };
+        let info = TokenInfo { name, role, user, recipes, created_at, created_by: by.user };
         engine.create_token(token, &info).map(|()| info)
     };
     let info = api.server.write(create, |_, info| Ok(info)).await?;

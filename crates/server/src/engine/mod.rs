@@ -3,8 +3,10 @@
 
 mod change;
 mod data;
+mod events;
 mod gates;
 mod member;
+mod meter;
 mod nodes;
 mod prune;
 mod rerun;
@@ -22,11 +24,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use member::Member;
+use meter::{Measures, Meter};
 pub(crate) use prune::{Plan, Scope};
 pub(crate) use submit::Submission;
 pub(crate) use tokens::Tokens;
 use trainyard_model::access::Act;
 use trainyard_model::api::Changed;
+use trainyard_model::event::{Advance, Burst};
 use trainyard_model::job::{Event, State};
 use trainyard_model::{JobId, Limits, NodeName, Selector, Timestamp};
 use work::Work;
@@ -42,6 +46,8 @@ pub(crate) struct Engine {
     own_node: Option<NodeName>,
     limits: Limits,
     changes: Changes,
+    last_event: u64,
+    meter: Meter,
     /// The nodes that the scheduler has yet to hear the news of.
     stale_nodes: BTreeSet<NodeName>,
     /// When the next `foreign_cooldown` ends, on each node that has one running.
@@ -62,6 +68,12 @@ pub(crate) struct Changes {
     /// Those whose orders may differ.
     pub(crate) nodes: BTreeSet<NodeName>,
     pub(crate) tokens: Option<Tokens>,
+    pub(crate) events: Vec<Burst>,
+    /// Each with the job's owner.
+    pub(crate) advances: Vec<(String, Advance)>,
+    /// There may be a new job to report to MLflow.
+    pub(crate) has_tracking: bool,
+    measures: Measures,
 }
 
 impl Engine {
@@ -75,6 +87,8 @@ impl Engine {
             own_node,
             limits,
             changes,
+            last_event: 0,
+            meter: Meter::new().map_err(|error| store::Error::Failed(error.to_string()))?,
             stale_nodes,
             cooldowns,
             needs_pass,
@@ -108,11 +122,13 @@ impl Engine {
     /// Ends a batch: one sync covers its changes and the assignments that they made possible.
     pub(crate) fn schedule_and_commit(&mut self, now: Timestamp) -> Result<Changes, Error> {
         self.schedule(now)?;
+        self.save_events()?;
         let committed = self.store.commit();
         self.outage = committed.clone().err().filter(|error| matches!(error, store::Error::Superseded));
         if committed? && self.trouble.take().is_some() {
             tracing::info!("the database takes changes again");
         }
+        self.meter.add(std::mem::take(&mut self.changes.measures));
         Ok(std::mem::take(&mut self.changes))
     }
 
@@ -156,7 +172,9 @@ impl Engine {
         self.work = Work::load(&self.store)?;
         self.load_nodes(now)?;
         let (jobs, nodes) = (self.work.active.keys().copied().collect(), self.nodes.keys().cloned().collect());
-        self.changes = Changes { jobs, nodes, tokens: Some(Tokens::load(&self.store)?) };
+        let tokens = Some(Tokens::load(&self.store)?);
+        self.changes = Changes { jobs, nodes, tokens, has_tracking: true, ..Changes::default() };
+        self.last_event = self.store.last_event()?;
         self.set_limits(self.limits);
         self.nodes.values().for_each(|member| self.work.scheduler.set_node(member.state(&self.work, now), now));
         Ok(())
@@ -186,6 +204,7 @@ impl Engine {
             if is_changed {
                 entry.job.history.extend(by.cloned());
                 self.leave_behind(&before, &mut entry, now)?;
+                self.note_change(&before.job, &entry, now)?;
                 changed.push((before.job.state().name(), entry));
             }
         }
@@ -231,6 +250,11 @@ impl Engine {
         self.changes.nodes.insert(node.clone());
     }
 
+    /// For the records that the engine has no view of: those of notifications and trackers.
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub(crate) fn entry(&self, id: JobId) -> Result<Entry, Error> {
         match self.work.active.get(&id) {
             Some(entry) => Ok(entry.clone()),
@@ -238,7 +262,7 @@ impl Engine {
         }
     }
 
-    fn resolve(&self, selector: &Selector, user: &str) -> Result<(JobId, JobId), Error> {
+    pub(crate) fn resolve(&self, selector: &Selector, user: &str) -> Result<(JobId, JobId), Error> {
         self.store.resolve(selector, user)?.ok_or_else(|| no_such_job(selector))
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::DryRun;
+use trainyard_model::event::Kind;
 use trainyard_model::job::{Allowance, Batch, Event, Job};
 use trainyard_model::node::{Gpus, Mode, Node};
 use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Provenance, Spec};
@@ -19,6 +20,8 @@ pub(crate) struct Submission {
     pub(crate) origin: Option<Origin>,
     pub(crate) provenance: Provenance,
     pub(crate) once: Option<Idempotency>,
+    /// Those found so far. They do not count for a request that has been carried out before.
+    pub(crate) errors: FieldErrors,
 }
 
 pub(super) struct Admitted {
@@ -72,6 +75,7 @@ impl Engine {
 
         let batch = entry.job.batch;
         self.store.insert(&entry, &spec, origin.as_ref(), once)?;
+        self.note(Kind::Submitted, &entry.job, batch.size(), now);
         self.work.gates.provide(batch, &self.store)?;
         batch.ids().for_each(|id| self.index(entry.copy_for(id)));
         // Before a later request of the same commit can take its place.
@@ -118,9 +122,14 @@ impl Engine {
         }
     }
 
-    fn admit(&self, Submission { by, draft, mut origin, provenance, .. }: Submission) -> Result<Admitted, Error> {
+    fn admit(
+        &self,
+        Submission { by, draft, mut origin, provenance, mut errors, .. }: Submission,
+    ) -> Result<Admitted, Error> {
         let asks_for_gpu = draft.gpus.is_some() || draft.vram.is_some();
-        let (mut spec, mut warnings) = (draft.resolve()?.with_provenance(provenance)?, Vec::new());
+        let spec = draft.settle(&mut errors);
+        let mut spec = errors.or(spec)?.with_provenance(provenance)?;
+        let mut warnings = Vec::from_iter(spec.unused_params());
         let has_no_gpu = |machine: &Node| machine.cluster.is_none() && machine.gpus == Gpus::Known(Vec::new());
         if !asks_for_gpu && self.only_machine().is_some_and(has_no_gpu) {
             spec.gpus = 0;

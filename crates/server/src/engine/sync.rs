@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use trainyard_model::event::Advance;
 use trainyard_model::job::{Attempt, Ending, Event, Job, Stage};
 use trainyard_model::node::{Mode, Node, Overrides};
 use trainyard_model::spec::{Git, Origin, Spec};
@@ -27,15 +28,23 @@ impl Engine {
         let outdated = known.values().filter(|(_, it)| it.granted_at().is_none() && it.boot_id != node.boot_id);
         let mut events: Vec<_> = outdated.map(|&(job, it)| (job, Event::Evicted(it.id))).collect();
         let mut commits = Vec::new();
+        let earlier = self.nodes.get(&name).into_iter().flat_map(|member| &member.attempts);
+        let earlier: BTreeMap<_, _> = earlier.map(|seen| (seen.id, seen.reading.progress)).collect();
         for seen in &attempts {
             let Some(&(job, attempt)) = known.get(&seen.id) else { continue };
             let id = seen.id;
             commits.extend(seen.commit.clone().filter(|_| attempt.stage == Stage::Placed).map(|it| (job, id, it)));
+            let progress = seen.reading.progress;
+            if progress != earlier.get(&id).copied().unwrap_or_default() {
+                let owner = self.work.active.get(&job).map(|entry| entry.job.owner.clone());
+                self.changes.advances.extend(owner.map(|owner| (owner, Advance { job, progress })));
+            }
             let news = [
                 (seen.preparation == Some(Preparation::Ready) && attempt.stage == Stage::Placed)
                     .then_some(Event::Prepared(id)),
                 seen.slurm.clone().filter(|_| seen.slurm != attempt.slurm).map(|job| Event::Located(id, job)),
                 seen.start.clone().filter(|_| attempt.start.is_none()).map(|start| Event::Started(id, start)),
+                (!attempt.has_stalled && seen.has_stalled()).then_some(Event::Stalled(id)),
                 seen.winding_down.then_some(Event::WindingDown(id)),
                 seen.ending.clone().map(|ending| Event::Ended(id, ending)),
                 seen.account.clone().map(|account| Event::Accounted(id, account)),
@@ -208,6 +217,7 @@ impl Engine {
             earlier,
             id: attempt.id,
             job: job.id,
+            sweep: job.batch.sweep(),
             owner: job.owner.clone(),
             number: u32::try_from(job.attempts().len()).unwrap_or(u32::MAX),
             gpus: attempt.gpus.clone(),

@@ -62,6 +62,8 @@ impl Engine {
 
     pub(crate) fn job(&self, id: JobId, caller: &Caller) -> Result<api::Job, Error> {
         let entry = self.entry(id)?;
+        let tracking =
+            entry.terms.is_tracked.then(|| self.store.tracking(id)).transpose()?.flatten().unwrap_or_default();
         let (waiting, job) = (self.waiting_reason(&entry, SystemTime::now().into()), entry.job);
         let (spec, latest) = (self.store.spec(&job)?.redacted(), job.attempts().last());
         let placeholders = latest.and_then(|it| Some(Placeholders::new(&it.output_dir, it.start.as_ref()?)));
@@ -75,6 +77,7 @@ impl Engine {
             .extend(latest.and_then(|it| self.reading(it)).into_iter().flat_map(|reading| reading.warnings.clone()));
         warnings.extend(latest.and_then(|it| it.start.as_ref()).into_iter().flat_map(|start| start.warnings.clone()));
         warnings.extend(spec.overridden_keys());
+        warnings.extend(tracking.problem.map(|problem| Remark::new("tracker", problem)));
         warnings.extend(overrun(&spec, gpu_usage).into_iter().chain(self.passing_warnings(&job)));
 
         let view = api::Job {
@@ -97,6 +100,7 @@ impl Engine {
                 .and_then(|it| it.account.as_ref())
                 .map(|account| account.outputs.clone())
                 .unwrap_or_default(),
+            mlflow: tracking.run,
             attempts,
             submitted_at: job.submitted_at,
             finished_at: job.finished_at(),

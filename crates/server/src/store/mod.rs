@@ -2,6 +2,7 @@
 
 mod content;
 mod database;
+mod events;
 mod jobs;
 mod list;
 mod open;
@@ -13,6 +14,7 @@ mod submissions;
 mod sweeps;
 #[cfg(test)]
 mod tests;
+mod tracking;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -25,6 +27,7 @@ pub use postgres::Url as PostgresUrl;
 pub(crate) use prune::Need;
 pub(crate) use records::NodeRecord;
 pub(crate) use submissions::Idempotency;
+pub(crate) use tracking::Tracking;
 use trainyard_content::hash_bytes;
 use trainyard_model::spec::Spec;
 use trainyard_model::sync::Revision;

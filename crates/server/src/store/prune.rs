@@ -68,8 +68,8 @@ impl Store {
     }
 
     pub(crate) fn delete(&mut self, job: &Job) -> Result<()> {
-        for sql in ["DELETE FROM jobs WHERE id = ?1", "DELETE FROM ended_attempts WHERE job = ?1"] {
-            self.execute(sql, &[job.id.0.into()])?;
+        for (table, key) in [("jobs", "id"), ("ended_attempts", "job"), ("tracking", "job")] {
+            self.execute(&format!("DELETE FROM {table} WHERE {key} = ?1"), &[job.id.0.into()])?;
         }
         self.pending.job_count = self.pending.job_count.saturating_sub(1);
         self.untally(job)?;

@@ -27,11 +27,15 @@ impl Store {
         self.execute("INSERT INTO sweeps VALUES (?1, ?2, 0, ?3)", &params).map(drop)
     }
 
+    /// Nothing for a small one.
+    pub(crate) fn sweep(&self, first: JobId) -> Result<Option<SweepSummary>> {
+        self.row("SELECT record FROM sweeps WHERE id = ?1", &[first.0.into()], |row| row.json(0))
+    }
+
     /// So many jobs of a sweep have gone from the state `before` to that of `job`.
     pub(super) fn tally(&self, before: StateName, job: &Job, jobs: u32) -> Result<()> {
         let id = job.batch.first.0;
-        let read =
-            || self.row("SELECT record FROM sweeps WHERE id = ?1", &[id.into()], |row| row.json::<SweepSummary>(0));
+        let read = || self.sweep(job.batch.first);
         let counts = is_folded(job.batch) && before != job.state().name();
         let Some(mut summary) = counts.then(read).transpose()?.flatten() else { return Ok(()) };
         summary.states.entry(before).and_modify(|count| *count = count.saturating_sub(jobs));
@@ -45,8 +49,7 @@ impl Store {
     /// A job of a sweep has been pruned.
     pub(super) fn untally(&self, job: &Job) -> Result<()> {
         let id = job.batch.first.0;
-        let read =
-            || self.row("SELECT record FROM sweeps WHERE id = ?1", &[id.into()], |it| it.json::<SweepSummary>(0));
+        let read = || self.sweep(job.batch.first);
         let Some(mut summary) = is_folded(job.batch).then(read).transpose()?.flatten() else { return Ok(()) };
         summary.states.entry(job.state().name()).and_modify(|count| *count = count.saturating_sub(1));
         summary.states.retain(|_, count| *count > 0);

@@ -48,12 +48,14 @@ pub(super) fn provide(
         match slot.read::<Dependencies>(RECORD).filter(|_| slot.is_sealed() || slot.last_seal().is_some()) {
             Some(record) if can_pin && !differences(wanted, &record.packages).is_empty() => {}
             Some(record) if is_sound(&slot, reporter)? => {
+                reporter.found(true)?;
                 news::log(&format!("reusing the environment {hash:.12}, from {}", project.file));
                 break (slot, record);
             }
             Some(record) => pins = record.packages,
             None => {
                 order.work.note_use(&slot)?;
+                reporter.found(false)?;
                 reporter.announce(&format!("building the environment {hash:.12}, from {}", project.file))?;
                 let builder = Builder { order, project, slot: &slot, python: python.as_ref() };
                 let record = keeping_to(if can_pin { &pins } else { &[] }, |pins| builder.build(pins))?;

@@ -38,6 +38,7 @@ pub(super) fn provide(
         found = built(&slot);
     }
     work.note_use(&slot)?;
+    reporter.found(found.is_some())?;
     let (id, record) = if let Some(found) = found {
         news::log(&format!("reusing the warm image {hash:.12}, from {}", project.file));
         found

@@ -25,6 +25,7 @@ pub(super) fn provide(supply: &mut Supply<'_>, size: u64) -> io::Result<()> {
     for round in 0..2 {
         let sizes: BTreeMap<_, _> = pending.iter().map(|file| (file.sha256, file.size)).collect();
         let missing = store.missing(&sizes.keys().copied().collect::<Vec<_>>());
+        (round == 0).then(|| supply.reporter.found(missing.is_empty())).transpose()?;
         let missing_size = missing.iter().filter_map(|digest| sizes.get(digest)).sum();
         supply.wait_for_room(&cache.0, missing_size)?;
         supply.fetch_into_store(&missing, missing_size)?;

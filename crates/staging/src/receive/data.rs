@@ -19,7 +19,9 @@ pub(super) fn provide(supply: &mut Supply<'_>, name: &DataName) -> io::Result<()
     let Order { work, cache, .. } = supply.order;
     let slot = cache.take(&format!("data-{}", supply.tree), Some(supply.reporter))?;
     work.note_use(&slot)?;
-    if !slot.is_sealed() || !slot.files().is_dir() {
+    let is_whole = slot.is_sealed() && slot.files().is_dir();
+    supply.reporter.found(is_whole)?;
+    if !is_whole {
         make_whole(supply, &slot)?;
     }
     let (link, files) = (work.data().join(&name.0), slot.path.join(slot.files().read_link()?));

@@ -2,6 +2,7 @@
 
 use prost::Message;
 use trainyard_model::Timestamp;
+use trainyard_model::metrics::Point;
 
 use super::Record;
 
@@ -18,6 +19,8 @@ struct Event {
     wall_time: f64,
     #[prost(int64, tag = "2")]
     step: i64,
+    #[prost(string, optional, tag = "3")]
+    file_version: Option<String>,
     #[prost(message, optional, tag = "5")]
     summary: Option<Summary>,
 }
@@ -90,6 +93,30 @@ impl Events {
         self.pending = if self.is_lost { Vec::new() } else { rest.to_vec() };
         records
     }
+}
+
+/// What an event file begins with.
+pub fn event_file_header(time: Timestamp) -> Vec<u8> {
+    framed(&Event { file_version: Some("brain.Event:2".to_owned()), ..event_at(time) })
+}
+
+/// A point without a step gets its `place` in its series.
+#[expect(clippy::cast_possible_truncation)]
+pub fn scalar_event(name: &str, place: u64, Point { step, time, value }: Point) -> Vec<u8> {
+    let values = vec![Value { tag: name.to_owned(), simple: Some(value.0 as f32), tensor: None }];
+    let step = step.unwrap_or(place).try_into().unwrap_or(i64::MAX);
+    framed(&Event { step, summary: Some(Summary { values }), ..event_at(time) })
+}
+
+#[expect(clippy::cast_precision_loss)]
+fn event_at(time: Timestamp) -> Event {
+    Event { wall_time: time.0 as f64 / 1000.0, ..Event::default() }
+}
+
+fn framed(event: &Event) -> Vec<u8> {
+    let payload = event.encode_to_vec();
+    let length = (payload.len() as u64).to_le_bytes();
+    [&length[..], &masked_crc(&length), &payload, &masked_crc(&payload)].concat()
 }
 
 fn masked_crc(bytes: &[u8]) -> [u8; 4] {

@@ -3,6 +3,8 @@
 mod events;
 mod text;
 
+pub use events::{event_file_header, scalar_event};
+
 use std::collections::{BTreeMap, HashMap};
 
 use trainyard_model::Timestamp;

@@ -77,7 +77,7 @@ impl<'a> Reader<'a> {
         let margin = if wanted.is_some() { 100 } else { 0 };
         let wait = follow.then_some(trainyard_model::Duration::ZERO);
         let mut query =
-            LogQuery { attempt, tail: tail.map(|lines| lines.saturating_add(margin)), offset: None, of: None, wait };
+            LogQuery { attempt, tail: tail.map(|lines| lines.saturating_add(margin)), wait, ..LogQuery::default() };
         loop {
             let part = self.daemon.call(async |client| client.log(self.job, &query).await).await?;
             let (from_start, screen) = (part.offset == 0, Screen::new(part.offset));
@@ -96,7 +96,7 @@ impl<'a> Reader<'a> {
 
     async fn resume(&self, at: &mut Position, wait: Option<trainyard_model::Duration>) -> Result<()> {
         let LogPart { attempt, attempt_id: of, offset, .. } = at.part;
-        let query = LogQuery { attempt: Some(attempt), offset: Some(offset), of, tail: None, wait };
+        let query = LogQuery { attempt: Some(attempt), offset: Some(offset), of, wait, ..LogQuery::default() };
         at.part = self.daemon.call(async |client| client.log(self.job, &query).await).await?;
         // The job has gone back in line, and prepares anew.
         if at.part.attempt_id != of {

@@ -1,9 +1,10 @@
 //! The job spec as flags.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::Result;
-use trainyard_model::spec::{Array, Draft, Input, Launcher, shell};
+use trainyard_model::spec::{Array, Draft, Input, Launcher, Track, shell};
 use trainyard_model::{Duration, ParseError, Selector, Signal};
 
 use super::NeedFlags;
@@ -22,6 +23,16 @@ pub(crate) struct JobFlags {
     /// A line for bash, in place of a command
     #[arg(long, value_name = "LINE")]
     shell: Option<String>,
+
+    /// Take the job's keys from this TOML file; flags go over them
+    #[arg(long, value_name = "FILE", conflicts_with = "recipe")]
+    pub(super) file: Option<PathBuf>,
+    /// Or from a recipe, of those that `trainyard recipe ls` lists
+    #[arg(long, value_name = "NAME")]
+    pub(super) recipe: Option<String>,
+    /// Apply one of its presets
+    #[arg(long, value_name = "NAME")]
+    pub(super) preset: Option<String>,
 
     /// Start a Python script once for each GPU, by torchrun or accelerate
     #[arg(long, value_name = "NAME")]
@@ -132,6 +143,9 @@ pub(crate) struct JobFlags {
     /// Read the script's own JSONL, CSV or TensorBoard files, or a folder of them; may be repeated
     #[arg(long, value_name = "GLOB", help_heading = "Results")]
     metrics_from: Vec<String>,
+    /// Report to mlflow, tensorboard or wandb, perhaps with options like wandb,project=P; may be repeated
+    #[arg(long, value_name = "TRACKER", help_heading = "Results")]
+    track: Vec<String>,
 
     #[command(flatten)]
     supplies: SupplyFlags,
@@ -149,7 +163,12 @@ impl JobFlags {
             return Err(Usage(format!("unexpected {stray}; {advice}")).into());
         }
         let given = |list: Vec<String>| Some(list).filter(|list| !list.is_empty());
+        // An empty name opts out of a default.
+        let tracks = self.track.iter().filter(|text| !text.is_empty()).flat_map(|text| Track::split(text));
+        let track = tracks.map(|text| text.parse()).collect::<Result<_, ParseError>>();
+        let track = track.map_err(|problem| Usage(format!("--track: {problem}")))?;
         Ok(self.supplies.add_to(Draft {
+            track: Some(track).filter(|_| !self.track.is_empty()),
             command: given(self.command),
             shell: self.shell,
             cwd: self.cwd,

@@ -1,5 +1,6 @@
 mod flags;
 mod habits;
+mod layers;
 mod needs;
 mod origin;
 mod revision;
@@ -32,6 +33,9 @@ Examples:
   trainyard submit --gpus 2 --launcher torchrun -- train.py
   trainyard submit --vram 8G --sweep lr=1e-3,1e-4 --array 1-3 -- python train.py --lr {{lr}} --seed {{index}}
   trainyard submit --snapshot --install-deps --data cifar -- python train.py --data {{cifar}}
+  trainyard submit --file job.toml --set lr=1e-4
+  trainyard submit --recipe lora-sdxl --preset smoke --set model=/models/sdxl.safetensors --set images=photos
+  trainyard submit --track mlflow -- python train.py
   trainyard submit --input model=12:best.pt -- python evaluate.py {{model}}
   trainyard submit --time-limit 8h --tag study=lr --env SEED=7 -- ./train.sh
   trainyard submit --gpus 0 --shell 'python prepare.py | gzip > data.gz'
@@ -91,22 +95,28 @@ impl Prepared {
 /// Checks what can be checked here. A dry run prints what would be queued, and gives nothing.
 pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) -> Result<Option<Prepared>> {
     let dry_run = flags.dry_run;
-    let mut submission = complete(flags.into_draft()?, daemon.home.config.defaults()?, &daemon.home)?;
-    let spec = submission.draft.clone().resolve()?;
-    if let Err(errors) = trainyard_supervisor::check(&spec, submission.origin.as_ref())
-        && (!(spec.clean_env || spec.snapshot) || runs_here(daemon).await?)
-    {
-        return Err(errors.into());
+    let (mut submission, spec) = Box::pin(layers::assemble(daemon, flags)).await?;
+    let mut upload = None;
+    if let Some(spec) = spec {
+        warn_of_slips(&spec, daemon);
+        upload = note_code(&mut submission, &Placeholders::default().fill(spec.member(0)), daemon).await?;
     }
+    if dry_run {
+        return preview(daemon, &submission, json).await.map(|()| None);
+    }
+    Ok(Some(Prepared { submission, upload }))
+}
+
+fn warn_of_slips(spec: &Spec, daemon: &Connection) {
     for (written, meant) in spec.program.argv().iter().flat_map(|text| Placeholders::near_misses(text)) {
         output::warning(&format!("{written} stays as it is; did you mean {meant}?"));
     }
-    if let Some(warning) = cluster::is_signed(&daemon.home).then(|| habits::warning(&spec)).flatten() {
+    if let Some(warning) = cluster::is_signed(&daemon.home).then(|| habits::warning(spec)).flatten() {
         output::warning(&warning);
     }
     // Without names of the job's own, other braces are more likely a template of the command's.
     let has_names = spec.sweep.is_given() || !spec.params.is_empty() || !spec.input.is_empty() || !spec.data.is_empty();
-    for name in Placeholders::unknown_in(&spec).filter(|name| has_names || name == "index") {
+    for name in Placeholders::unknown_in(spec).filter(|name| has_names || name == "index") {
         output::warning(&format!("{{{{{name}}}}} has no value, and stays as it is"));
     }
     for (name, _) in spec.sweep.axes.iter().filter(|(_, values)| values.len() == 1) {
@@ -114,11 +124,6 @@ pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) ->
             "the sweep has only one value of {name}; commas separate values, and --array takes a range"
         ));
     }
-    let upload = note_code(&mut submission, &Placeholders::default().fill(spec.member(0)), daemon).await?;
-    if dry_run {
-        return preview(daemon, &submission, json).await.map(|()| None);
-    }
-    Ok(Some(Prepared { submission, upload }))
 }
 
 /// `spec` is its first job.
@@ -188,5 +193,6 @@ async fn preview(daemon: &Connection, submission: &Submission, json: bool) -> Re
     if preview.jobs > PREVIEWED.into() {
         writeln!(io::stdout(), "# … {} jobs in all", preview.jobs)?;
     }
-    Ok(write!(io::stdout(), "{}", toml::to_string(&preview.spec)?)?)
+    // The values say more than their declarations.
+    Ok(write!(io::stdout(), "{}", toml::to_string(&Spec { types: [].into(), ..preview.spec })?)?)
 }

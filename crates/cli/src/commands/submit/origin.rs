@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
 use trainyard_model::Site;
 use trainyard_model::api::Submission;
-use trainyard_model::spec::{Draft, Mount, Origin, Provenance, Spec, Table, environment};
+use trainyard_model::spec::{Draft, Mount, Origin, Spec, Table, environment};
 
 use trainyard_staging::work_tree;
 
@@ -43,7 +43,17 @@ pub(crate) fn complete(draft: Draft, defaults: Draft, home: &Home) -> Result<Sub
         *repo =
             anchor(&work_tree(&real).filter(|_| !real.join("objects").exists()).unwrap_or(&real).to_string_lossy())?;
     }
-    Ok(Submission { draft, origin: Some(origin), provenance: Provenance::default() })
+    (clean || is_frozen || draft.image.is_some() || draft.repo.is_some()).then(|| carry_credentials(&mut draft));
+    Ok(Submission { draft, origin: Some(origin), ..Submission::default() })
+}
+
+/// A job that takes nothing else from this shell still has to log in to its trackers.
+pub(super) fn carry_credentials(draft: &mut Draft) {
+    for &name in draft.track.iter().flatten().flat_map(|track| track.tracker.credentials()) {
+        if let Ok(value) = std::env::var(name) {
+            draft.env.entry(name.to_owned()).or_insert(value);
+        }
+    }
 }
 
 fn inherited_variables() -> Table {
@@ -58,7 +68,7 @@ fn inherited_variables() -> Table {
     variables
 }
 
-fn anchor(relative: &str) -> Result<String> {
+pub(super) fn anchor(relative: &str) -> Result<String> {
     let here = std::env::current_dir().context("cannot find the current folder")?;
     let folder: PathBuf = here.join(Path::new(relative)).components().collect();
     let text = folder.into_os_string().into_string();

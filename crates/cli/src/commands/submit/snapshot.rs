@@ -1,14 +1,14 @@
 //! Freezing the working tree.
 
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use trainyard_content::{IGNORE_FILE, Scan, disk};
 use trainyard_model::api::Submission;
 use trainyard_model::content::{MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
-use trainyard_model::spec::{FieldErrors, Git, Snapshot, Spec, Table};
+use trainyard_model::spec::{FieldErrors, Git, Snapshot, Spec, Table, without_dots};
 use trainyard_model::{Size, some_of};
 use trainyard_staging::{git_status, parse_git_status, work_tree};
 
@@ -146,17 +146,6 @@ fn editable_install(root: &Path) -> Option<String> {
     files.filter(is_pointer).flat_map(std::fs::read_to_string).find_map(|text| {
         let listed = text.lines().find(|line| Path::new(line).starts_with(root));
         listed.or_else(|| text.contains(&format!("'{root}/")).then_some(root)).map(str::to_owned)
-    })
-}
-
-fn without_dots(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut plain, part| {
-        if part == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-        plain
     })
 }
 

@@ -209,3 +209,16 @@ fn a_lock_is_installed_from_its_own_index_and_the_project_goes_before_the_images
         );
     }
 }
+
+#[test]
+#[ignore = "needs root and podman"]
+fn a_container_has_what_its_trackers_need() {
+    let host = Podman::new("box", 0);
+    host.bash("sed -i '/^root:/s|:/root:|:/home/root:|' /etc/passwd; echo 'machine api.wandb.ai' >~/.netrc").ok();
+    let more = "--track tensorboard,wandb --env TENSORBOARD_LOG_DIR=/run/boards/a";
+    let line =
+        "echo 'step 1/1 loss=0.5'; touch $TENSORBOARD_LOG_DIR/own $WANDB_DIR/own; echo $(cat $NETRC) $WANDB_API_KEY";
+    let id = host.with(&[("WANDB_API_KEY", "key")]).submit(&flags(BUSYBOX, more), line);
+    assert_eq!(host.last_line(&id), "machine api.wandb.ai key");
+    host.bash(&format!("ls /run/boards/a/own /run/boards/a/*tfevents* {}/own", host.output_dir(&id).display())).ok();
+}

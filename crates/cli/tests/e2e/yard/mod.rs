@@ -5,6 +5,7 @@ mod http;
 mod lab;
 mod process;
 mod project;
+mod receiver;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ pub(crate) use lab::{Lab, Node};
 use nix::sys::signal::Signal;
 pub(crate) use process::{Finished, Running, is_alive, signal, until, until_within};
 pub(crate) use project::{GIT, flip, warning};
+pub(crate) use receiver::{Received, Receiver};
 use serde_json::Value;
 use tempfile::TempDir;
 use trainyard_fake_nvml::{Card, Machine};

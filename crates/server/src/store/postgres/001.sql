@@ -108,3 +108,21 @@ CREATE TABLE usage (
     owner TEXT PRIMARY KEY,
     record TEXT NOT NULL
 );
+
+CREATE TABLE events (
+    id BIGINT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
+CREATE TABLE channels (
+    digest TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
+CREATE TABLE tracking (
+    job BIGINT PRIMARY KEY,
+    url TEXT NOT NULL,
+    is_open BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX tracking_by_url ON tracking (is_open, url, job);

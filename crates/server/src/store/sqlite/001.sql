@@ -123,3 +123,24 @@ CREATE TABLE usage (
     owner TEXT PRIMARY KEY,
     record TEXT NOT NULL
 ) WITHOUT ROWID;
+
+-- The events of one commit, under the id of the last.
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
+-- How far each notification channel has come, by the digest of its settings.
+CREATE TABLE channels (
+    digest TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
+-- What MLflow has of a job. `url` is empty unless the job names its own, and `is_open` 1 until it has all.
+CREATE TABLE tracking (
+    job INTEGER PRIMARY KEY,
+    url TEXT NOT NULL,
+    is_open BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX tracking_by_url ON tracking (is_open, url, job);

@@ -11,7 +11,7 @@ use trainyard_model::{AttemptId, BootId, NodeName, Selector, Size, TokenName};
 use super::*;
 use crate::store::database::migrate;
 
-pub(super) const CASES: [fn(&Setup); 14] = [
+pub(super) const CASES: [fn(&Setup); 16] = [
     a_sweep_is_written_in_runs_and_keeps_its_tally,
     what_is_committed_is_there_after_a_restart_and_nothing_else,
     a_second_server_is_kept_out_and_a_superseded_one_commits_nothing,
@@ -25,6 +25,8 @@ pub(super) const CASES: [fn(&Setup); 14] = [
     no_text_that_a_request_can_hold_makes_a_statement_fail,
     nodes_and_tokens_are_kept_by_name,
     the_version_of_a_data_set_that_was_added_last_comes_first,
+    events_are_read_from_any_place_and_trimmed_from_the_oldest,
+    channels_and_tracking_are_kept_until_their_owner_goes,
     a_submission_goes_with_its_last_job_and_litter_stays_until_it_is_cleared,
 ];
 
@@ -230,7 +232,14 @@ fn nodes_and_tokens_are_kept_by_name(setup: &Setup) {
     assert_eq!(store.nodes().unwrap(), [record]);
 
     let (name, user) = (TokenName("t".into()), "ada".to_owned());
-    let token = TokenInfo { name, role: Role::User, user, created_at: Timestamp(1), created_by: "root".into() };
+    let token = TokenInfo {
+        name,
+        role: Role::User,
+        user,
+        recipes: vec![],
+        created_at: Timestamp(1),
+        created_by: "root".into(),
+    };
     assert_eq!(["first", "second"].map(|digest| store.insert_token(digest, &token).unwrap()), [true, false]);
     assert_eq!(store.tokens().unwrap(), [("first".to_owned(), token.clone())]);
     assert_eq!([(); 2].map(|()| store.delete_token(&token.name).unwrap()), [true, false]);
@@ -293,4 +302,34 @@ fn a_submission_goes_with_its_last_job_and_litter_stays_until_it_is_cleared(setu
     assert_eq!([0, 2, 3].map(|after| store.litter(JobId(after), 1).unwrap().len()), [2, 1, 0]);
     store.delete_litter(&all[1]).unwrap();
     assert_eq!(store.litter(JobId(0), 9).unwrap(), [all[0].clone(), all[2].clone()]);
+}
+
+fn events_are_read_from_any_place_and_trimmed_from_the_oldest(setup: &Setup) {
+    use trainyard_model::event::{Burst, Event, Kind};
+
+    let store = open(setup);
+    let burst =
+        |id, count| Burst { first: Event::new(id, Kind::Submitted, &new_job(&store, "ada").job, Timestamp(1)), count };
+    assert_eq!(store.last_event().unwrap(), 0);
+    [&[burst(1, 1)][..], &[], &[burst(2, 3), burst(5, 1)]].iter().for_each(|all| store.insert_events(all).unwrap());
+    let after = |id| {
+        store.events_after(id).unwrap().iter().flat_map(Burst::events).map(|it| (it.id, it.job.0)).collect::<Vec<_>>()
+    };
+    assert_eq!((store.last_event().unwrap(), after(2)), (5, vec![(3, 2), (4, 3), (5, 1)]));
+    assert_eq!([2, 1].map(|kept| store.trim_events(kept).map(|()| after(0).len()).unwrap()), [5, 4]);
+}
+
+fn channels_and_tracking_are_kept_until_their_owner_goes(setup: &Setup) {
+    let mut store = open(setup);
+    [("a", 1), ("b", 2), ("b", 3)].iter().for_each(|(digest, place)| store.save_channel(digest, place).unwrap());
+    store.forget_channels_but(&["b".to_owned()]).unwrap();
+    assert_eq!(["a", "b"].map(|digest| store.channel(digest).unwrap()), [None, Some(3)]);
+
+    let jobs = ["", "", "http://own"].map(|url| (add(&mut store, "ada", Some(5)).job, url));
+    store.open_tracking(JobId(1), "").unwrap();
+    store.save_tracking(JobId(1), &Tracking { is_closed: true, ..Tracking::default() }).unwrap();
+    jobs.iter().for_each(|(job, url)| store.open_tracking(job.id, url).unwrap());
+    assert_eq!(store.jobs_with_open_tracking("").unwrap(), [JobId(2)]);
+    store.delete(&jobs[1].0).unwrap();
+    assert_eq!(store.urls_with_open_tracking().unwrap(), ["http://own"]);
 }

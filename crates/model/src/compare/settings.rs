@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use trainyard_model::api::Job;
-use trainyard_model::spec::{Placeholders, Program, Table};
+use crate::spec::{Placeholders, Program, Spec, Table};
 
 /// For each job, its values under the names that are not the same in all.
-pub(super) fn differing(jobs: &[Job]) -> Vec<Table> {
-    let mut all: Vec<_> = jobs.iter().map(settings).collect();
+pub(super) fn differing(mut all: Vec<Table>) -> Vec<Table> {
     let names: BTreeSet<_> = all.iter().flat_map(Table::keys).cloned().collect();
     for name in names {
         if all.iter().all(|settings| settings.get(&name) == all[0].get(&name)) {
@@ -18,7 +16,7 @@ pub(super) fn differing(jobs: &[Job]) -> Vec<Table> {
 }
 
 /// Its `params`, and for jobs that were submitted one by one also its arguments, variables and tags.
-fn settings(Job { spec, .. }: &Job) -> Table {
+pub fn settings(spec: &Spec) -> Table {
     let words: Vec<_> = match &spec.program {
         Program::Command(argv) => argv.iter().map(String::as_str).collect(),
         Program::Shell(line) => line.split_whitespace().collect(),

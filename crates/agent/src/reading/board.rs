@@ -1,0 +1,69 @@
+//! Copying an attempt's series into an event file, for `track = ["tensorboard"]`.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use trainyard_model::Remark;
+use trainyard_model::job::Start;
+use trainyard_model::metrics::{Point, series_file};
+use trainyard_model::sync::Assignment;
+use trainyard_trainlog::{event_file_header, scalar_event};
+
+use super::series::SeriesFiles;
+
+pub(super) struct Board {
+    start: Start,
+    /// Made for the first point: a trainer may refuse an output folder that is not empty.
+    file: Option<BufWriter<File>>,
+    /// How many points of each series it has.
+    copied: Vec<u64>,
+    problem: Option<String>,
+}
+
+impl Board {
+    pub(super) fn new(start: Start) -> Self {
+        Self { start, file: None, copied: Vec::new(), problem: None }
+    }
+
+    /// After an error the next call begins a new file.
+    pub(super) fn update(&mut self, (folder, assignment): (&Path, &Assignment), series: &SeriesFiles, is_over: bool) {
+        self.problem = self.copy(folder, assignment, series, is_over).err().map(|error| error.to_string());
+        if self.problem.is_some() {
+            (self.file, self.copied) = (None, Vec::new());
+        }
+    }
+
+    pub(super) fn warning(&self) -> Option<Remark> {
+        self.problem.as_ref().map(|it| Remark::new("tracker", format!("cannot write TensorBoard's event file: {it}")))
+    }
+
+    fn copy(&mut self, folder: &Path, assignment: &Assignment, series: &SeriesFiles, is_over: bool) -> io::Result<()> {
+        for (number, name, count) in series.settled((!is_over).then(|| SystemTime::now().into())) {
+            self.copied.resize(self.copied.len().max(number + 1), 0);
+            if count <= self.copied[number] {
+                continue;
+            }
+            let file = if let Some(file) = &mut self.file {
+                file
+            } else {
+                let mut file = BufWriter::new(trainyard_supervisor::create_event_file(assignment, &self.start)?);
+                file.write_all(&event_file_header(self.start.at))?;
+                self.file.insert(file)
+            };
+            let (mut points, mut record) =
+                (BufReader::new(File::open(folder.join(series_file(number)))?), [0; Point::SIZE]);
+            points.seek(SeekFrom::Start(self.copied[number] * Point::SIZE as u64))?;
+            for place in self.copied[number]..count {
+                points.read_exact(&mut record)?;
+                // All zeros is a hole that a full disk left.
+                if record != [0; Point::SIZE] {
+                    file.write_all(&scalar_event(name, place, Point::decode(&record)))?;
+                }
+            }
+            self.copied[number] = count;
+        }
+        self.file.as_mut().map_or(Ok(()), Write::flush)
+    }
+}

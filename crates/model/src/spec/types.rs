@@ -1,0 +1,281 @@
+//! What values a parameter takes.
+
+use std::path::{Component, Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Number, Value};
+
+use super::placeholders::names;
+use super::{FieldErrors, Program, Spec, metric_pattern, unknown_key};
+
+/// The largest whole number that every JSON reader keeps exactly.
+const MAX_EXACT: f64 = 9e15;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "ParamType")]
+pub enum Kind {
+    #[default]
+    String,
+    Int,
+    Float,
+    Bool,
+    Choice,
+    File,
+    Dir,
+}
+
+/// The declaration of a parameter. Its default is among the job's values.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Param {
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    #[serde(skip_serializing_if = "Option::is_none", alias = "description")]
+    pub help: Option<String>,
+    /// A regex that must be found in the value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<Number>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<Number>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub of: Vec<Value>,
+    /// What a true `bool` is written as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flag: Option<String>,
+    /// The folder that a path must really be in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub under: Option<String>,
+    /// A glob that something in a `dir` must match.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contains: Option<String>,
+}
+
+impl Param {
+    const KEYS: [&str; 11] =
+        ["type", "default", "help", "description", "pattern", "min", "max", "of", "flag", "under", "contains"];
+
+    /// That of a plain value. True and false are a choice, since to drop `amp=false` would turn it on.
+    pub fn like(value: &Value) -> Self {
+        let kind = match value {
+            Value::Bool(_) => {
+                return Self { kind: Kind::Choice, of: vec![true.into(), false.into()], ..Self::default() };
+            }
+            Value::Number(number) if number.is_f64() => Kind::Float,
+            Value::Number(_) => Kind::Int,
+            _ => Kind::String,
+        };
+        Self { kind, ..Self::default() }
+    }
+
+    /// Reads the table at `field`, one key at a time so that every bad one is named.
+    pub(super) fn read(mut keys: Map<String, Value>, field: &str, errors: &mut FieldErrors) -> Self {
+        let count = errors.0.len();
+        if !keys.contains_key("type") {
+            errors.add(field, "needs a type: string, int, float, bool, choice, file or dir");
+        }
+        keys.retain(|key, value| {
+            let alone = Value::from_iter([("type", "string".into()), (key.as_str(), value.clone())]);
+            let problem = match Self::deserialize(alone) {
+                _ if !Self::KEYS.contains(&key.as_str()) => Some(unknown_key(key, &Self::KEYS)),
+                Err(_) if key == "type" => Some("expected string, int, float, bool, choice, file or dir".to_owned()),
+                result => result.err().map(|error| super::draft::in_plain_words(&error)),
+            };
+            problem.map(|problem| errors.add(&format!("{field}.{key}"), problem)).is_none()
+        });
+        let param = Self::deserialize(keys).unwrap_or_default();
+        if errors.0.len() == count {
+            param.check(field, errors);
+        }
+        param
+    }
+
+    pub(super) fn check(&self, field: &str, errors: &mut FieldErrors) {
+        let mut refuse = |key: &str, problem: &str| errors.add(&format!("{field}.{key}"), problem);
+        let is_number = matches!(self.kind, Kind::Int | Kind::Float);
+        let uses = [
+            ("pattern", self.pattern.is_some(), self.kind == Kind::String || self.is_path(), "a string, file or dir"),
+            ("min", self.min.is_some(), is_number, "an int or float"),
+            ("max", self.max.is_some(), is_number, "an int or float"),
+            ("of", !self.of.is_empty(), self.kind == Kind::Choice, "a choice"),
+            ("flag", self.flag.is_some(), self.kind == Kind::Bool, "a bool"),
+            ("under", self.under.is_some(), self.is_path(), "a file or dir"),
+            ("contains", self.contains.is_some(), self.kind == Kind::Dir, "a dir"),
+        ];
+        for (key, .., kinds) in uses.into_iter().filter(|&(_, is_given, applies, _)| is_given && !applies) {
+            refuse(key, &format!("is only for {kinds}"));
+        }
+        if let Some(Err(problem)) = self.pattern.as_deref().map(metric_pattern) {
+            refuse("pattern", &problem);
+        }
+        if self.bounds().0 > self.bounds().1 {
+            refuse("max", "is below min");
+        }
+        if self.kind == Kind::Choice && (self.of.is_empty() || self.of.iter().any(|it| spelled(it).is_none())) {
+            refuse("of", "expected a list of the texts or numbers to choose from");
+        }
+        if self.flag.as_ref().is_some_and(|flag| flag.is_empty() || flag.contains('\0')) {
+            refuse("flag", "expected an argument like \"--amp\"");
+        }
+        if self.under.as_ref().is_some_and(|under| !under.starts_with('/')) {
+            refuse("under", "must begin with / or ~/");
+        }
+        if let Some(Err(error)) = self.contains.as_deref().map(glob::Pattern::new) {
+            refuse("contains", &format!("is a bad glob: {}", error.msg));
+        }
+    }
+
+    pub fn is_path(&self) -> bool {
+        matches!(self.kind, Kind::File | Kind::Dir)
+    }
+
+    /// Gives the value as the job gets it. Whether a path exists, and where it really leads, only its host can say.
+    pub fn accept(&self, value: &str) -> Result<String, String> {
+        let refusal = || format!("expected {}, and got {:?}", self.expectation(), format!("{value:.80}"));
+        let (min, max) = self.bounds();
+        let number = value.trim().parse::<f64>().ok().filter(|it| it.is_finite() && (min..=max).contains(it));
+        let fits = |pattern: &str| metric_pattern(pattern).is_ok_and(|regex| regex.is_match(value.as_bytes()));
+        let accepted = match self.kind {
+            _ if !self.pattern.as_deref().is_none_or(fits) => None,
+            Kind::String => Some(value.to_owned()),
+            Kind::Int => number.and_then(|number| {
+                let whole = value.trim().parse::<i128>().ok().map(|it| it.to_string());
+                whole.or_else(|| (number.fract() == 0.0 && number.abs() < MAX_EXACT).then(|| number.to_string()))
+            }),
+            Kind::Float => number.map(|_| value.trim().to_owned()),
+            Kind::Bool => Some(value.to_lowercase()).filter(|it| it.parse::<bool>().is_ok()),
+            Kind::Choice => self.choices().find(|it| it == value || number.is_some_and(|n| it.parse() == Ok(n))),
+            Kind::File | Kind::Dir if value.is_empty() => None,
+            Kind::File | Kind::Dir => self.under.as_ref().map_or(Some(value.to_owned()), |under| {
+                let under = without_dots(under.as_ref());
+                Some(without_dots(&under.join(value))).filter(|it| it.starts_with(under))?.to_str().map(str::to_owned)
+            }),
+        };
+        accepted.ok_or_else(refusal)
+    }
+
+    /// Like `a whole number from 1 to 9`.
+    pub fn expectation(&self) -> String {
+        let noun = match self.kind {
+            Kind::String => "text",
+            Kind::Int => "a whole number",
+            Kind::Float => "a number",
+            Kind::Bool => "true or false",
+            Kind::Choice => return format!("one of {}", self.choices().collect::<Vec<_>>().join(", ")),
+            Kind::File => "a file",
+            Kind::Dir => "a folder",
+        };
+        let range = match (&self.min, &self.max) {
+            (Some(min), Some(max)) => Some(format!(" from {min} to {max}")),
+            (Some(min), None) => Some(format!(" of at least {min}")),
+            (None, max) => max.as_ref().map(|max| format!(" of at most {max}")),
+        };
+        let under = self.under.as_ref().map(|under| format!(" under {under}"));
+        let pattern = self.pattern.as_ref().map(|pattern| format!(" that matches {pattern}"));
+        [Some(noun.to_owned()), range, under, pattern].into_iter().flatten().collect()
+    }
+
+    fn choices(&self) -> impl Iterator<Item = String> {
+        self.of.iter().filter_map(spelled)
+    }
+
+    fn bounds(&self) -> (f64, f64) {
+        let bound = |number: &Option<Number>, none| number.as_ref().and_then(Number::as_f64).unwrap_or(none);
+        (bound(&self.min, f64::NEG_INFINITY), bound(&self.max, f64::INFINITY))
+    }
+}
+
+/// A text, number or truth value, as a command gets it.
+pub fn spelled(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+/// By its words alone.
+pub fn without_dots(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut plain, part| {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+        plain
+    })
+}
+
+/// Holds each value to its declaration, and puts it in the form that the job gets.
+pub(super) fn enforce(spec: &mut Spec, errors: &mut FieldErrors) {
+    for (name, param) in &spec.types {
+        let axis = spec.sweep.axes.contains_key(name).then(|| std::sync::Arc::make_mut(&mut spec.sweep.axes));
+        let (key, values) = match (spec.params.get_mut(name), axis.and_then(|axes| axes.get_mut(name))) {
+            (Some(value), _) => ("params", std::slice::from_mut(value)),
+            (None, Some(values)) => ("sweep", values.as_mut_slice()),
+            (None, None) => {
+                errors.add(&format!("params.{name}"), format!("is required: {}", param.expectation()));
+                continue;
+            }
+        };
+        if let Err(problem) = values.iter_mut().try_for_each(|value| param.accept(value).map(|it| *value = it)) {
+            errors.add(&format!("{key}.{name}"), problem);
+        }
+    }
+    let is_bool = |name: &str| spec.types.get(name).is_some_and(|param| param.kind == Kind::Bool);
+    if matches!(&spec.program, Program::Command(argv) if argv.iter().take(1).flat_map(|it| names(it)).any(is_bool)) {
+        errors.add("command", "a bool cannot be in the program's name, since false would drop it");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(declaration: Value) -> Result<Param, FieldErrors> {
+        let mut errors = FieldErrors::default();
+        let param = Param::read(serde_json::from_value(declaration).unwrap(), "p", &mut errors);
+        errors.or(param)
+    }
+
+    #[test]
+    fn a_value_is_held_to_its_declaration() {
+        let cases = [
+            (json!({"type": "int", "min": 1}), "1e3=1000|+7=7|4.0=4", "0|1.5|x||true|1e300"),
+            (json!({"type": "float", "max": 1}), "1e-4=1e-4|-2=-2", "1.1|nan|-inf|0,5"),
+            (json!({"type": "bool"}), "True=true|false=false", "no|1|"),
+            (json!({"type": "choice", "of": ["a", 8, 1e-4]}), "a=a|8.0=8|1e-4=0.0001", "A|9"),
+            (json!({"type": "string", "pattern": "^[a-z]+$"}), "ab=ab", "ab\n|a\nb|"),
+            (json!({"type": "dir", "under": "/s/i/"}), "a=/s/i/a|/s/i/a/../b/=/s/i/b", "..|/s/i/../x|/s/i2|a/../../x|"),
+        ];
+        for (declaration, good, bad) in cases {
+            let param = read(declaration).unwrap();
+            for (given, taken) in good.split('|').map(|pair| pair.split_once('=').unwrap()) {
+                assert_eq!(param.accept(given).as_deref(), Ok(taken));
+            }
+            bad.split('|').for_each(|value| assert!(param.accept(value).is_err(), "{value:?}"));
+        }
+    }
+
+    #[test]
+    fn a_slip_in_a_declaration_is_named() {
+        let cases = [
+            (json!({"min": 1}), "p"),
+            (json!({"type": "integer"}), "p.type"),
+            (json!({"type": "int", "minimum": 1}), "p.minimum"),
+            (json!({"type": "int", "min": 2, "max": 1}), "p.max"),
+            (json!({"type": "string", "under": "/x"}), "p.under"),
+            (json!({"type": "dir", "under": "x"}), "p.under"),
+            (json!({"type": "string", "pattern": "("}), "p.pattern"),
+            (json!({"type": "choice"}), "p.of"),
+        ];
+        for (declaration, field) in cases {
+            let errors = read(declaration).unwrap_err();
+            assert!(errors.0.keys().eq([field]), "{errors}");
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! A job file: job keys, declared parameters and presets.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+use trainyard_model::spec::{Draft, FieldErrors, Table, unknown_key};
+
+use crate::source::{Source, read_text};
+use crate::{Checkouts, expand_home};
+
+/// Beside the job keys.
+const OWN_KEYS: [&str; 6] = ["description", "presets", "checkout", "env_unless_set", "recipe", "preset"];
+const CHECKOUT: &str = "{{checkout}}";
+
+#[derive(Clone, Debug)]
+pub struct JobFile {
+    pub(crate) source: Source,
+    pub(crate) description: Option<String>,
+    /// The recipe that its keys go over.
+    pub recipe: Option<String>,
+    pub preset: Option<String>,
+    checkout: Option<String>,
+    env_unless_set: Table,
+    pub(crate) draft: Draft,
+    /// `[params]`, as it is written.
+    pub(crate) params: Map<String, Value>,
+    /// Each also as it is written.
+    pub(crate) presets: BTreeMap<String, (Draft, Map<String, Value>)>,
+    /// Of the keys that could not be read, and are left out.
+    pub(crate) errors: FieldErrors,
+}
+
+impl JobFile {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let text = read_text(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        Self::parse(path.display().to_string(), &text)
+    }
+
+    pub(crate) fn parse(name: String, text: &str) -> Result<Self, String> {
+        let ((source, mut keys), mut errors) = (Source::parse(name, text)?, FieldErrors::default());
+        let [description, recipe, preset, checkout] =
+            ["description", "recipe", "preset", "checkout"].map(|key| errors.take_text(&mut keys, key));
+        let unless_set = Map::from_iter(keys.remove("env_unless_set").map(|table| ("env".to_owned(), table)));
+        let env_unless_set = errors.within("env_unless_set", |errors| Draft::read(unless_set, errors)).env;
+        let presets = read_presets(keys.remove("presets"), &mut errors);
+
+        let declarations = keys.get_mut("params").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut);
+        for under in declarations.filter_map(|declaration| declaration.get_mut("under")) {
+            *under = under.as_str().map_or_else(|| under.clone(), |path| expand_home(path).into());
+        }
+        let known = [&OWN_KEYS[..], &Draft::KEYS].concat();
+        keys.keys().filter(|key| !known.contains(&key.as_str()) && *key != "set").for_each(|key| {
+            errors.add(key, unknown_key(key, &known));
+        });
+        let params = keys.get("params").and_then(Value::as_object).cloned().unwrap_or_default();
+        let draft = Draft::read(keys, &mut errors);
+        Ok(Self { source, description, recipe, preset, checkout, env_unless_set, draft, params, presets, errors })
+    }
+
+    /// Puts `request` over the preset, the checkout and the file, in that order. What it has for the case that nobody
+    /// says otherwise goes into `defaults`.
+    pub fn apply(
+        &self,
+        (request, preset): (Draft, Option<&str>),
+        (checkouts, defaults): (&Checkouts, &mut Draft),
+        errors: &mut FieldErrors,
+    ) -> Draft {
+        let mut draft = self.draft.clone();
+        let checkout = self.checkout.as_ref().and_then(|name| checkouts.get(name));
+        let preset = preset.and_then(|name| self.preset(name).map_err(|problem| errors.add("preset", problem)).ok());
+        for layer in checkout.into_iter().chain(preset).cloned().chain([request]) {
+            draft = layer.upon(draft);
+        }
+        if let Some(name) = &self.checkout {
+            if checkout.is_none() && draft.cwd.is_none() && draft.repo.is_none() {
+                let advice =
+                    format!("say where {name} is, in config.toml: [checkouts] and then {name} = \"/its/folder\"");
+                errors.add("checkout", advice);
+            }
+            let folder = draft.cwd.as_deref().filter(|_| draft.repo.is_none()).map_or(".".to_owned(), expand_home);
+            draft.env.values_mut().for_each(|value| *value = value.replace(CHECKOUT, &folder));
+        }
+        for (name, value) in &self.env_unless_set {
+            defaults.env.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        draft
+    }
+
+    pub fn has_errors(&self) -> bool {
+        !self.errors.0.is_empty()
+    }
+
+    /// A line for each of its own errors, and for each of those that the whole job has come to. These get a place
+    /// unless the value is the request's.
+    pub fn explain(&self, errors: &FieldErrors, (request, preset): (&Draft, Option<&str>)) -> String {
+        let request = json!(request);
+        let is_requested = |field: &str| {
+            let (key, name) = field.split_once('.').map_or((field, None), |(key, name)| (key, Some(name)));
+            !name.map_or(&request[key], |name| &request[key][name]).is_null()
+        };
+        let offset = |field: &str| {
+            // A list under `params` is a sweep.
+            let names = [field.to_owned(), field.replacen("sweep.", "params.", 1)];
+            let in_preset =
+                preset.into_iter().flat_map(|preset| names.iter().map(move |it| format!("presets.{preset}.{it}")));
+            in_preset
+                .filter(|path| self.source.has(path))
+                .chain(names.clone())
+                .find_map(|path| self.source.offset(&path))
+        };
+        // A value that could not be read is not also missing.
+        let is_new = |field: &str| {
+            !self
+                .errors
+                .0
+                .keys()
+                .any(|own| own == field || own.strip_prefix(field).is_some_and(|it| it.starts_with('.')))
+        };
+        let own = self.errors.0.iter().map(|(field, problem)| (self.source.offset(field), field, problem));
+        let later = errors.0.iter().filter(|(field, _)| is_new(field));
+        let later = later.map(|(field, problem)| (offset(field).filter(|_| !is_requested(field)), field, problem));
+        let mut all: Vec<_> = own.chain(later).collect();
+        all.sort_by_key(|&(offset, ..)| offset.unwrap_or(usize::MAX));
+        let line = |(offset, field, problem): (Option<usize>, _, _)| {
+            format!("{}{field}: {problem}", offset.map(|at| self.source.place(at) + ": ").unwrap_or_default())
+        };
+        all.into_iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Whether it says where its job runs.
+    pub fn has_folder(&self) -> bool {
+        self.draft.cwd.is_some() || self.checkout.is_some()
+    }
+
+    pub fn declared(&self) -> &BTreeMap<String, trainyard_model::spec::Param> {
+        &self.draft.types
+    }
+
+    fn preset(&self, name: &str) -> Result<&Draft, String> {
+        let known: Vec<_> = self.presets.keys().map(String::as_str).collect();
+        self.presets.get(name).map(|(draft, _)| draft).ok_or_else(|| match known[..] {
+            [] => "it has no presets".to_owned(),
+            _ => format!("there is no preset {name:.64?}; it has {}", known.join(", ")),
+        })
+    }
+}
+
+fn read_presets(tables: Option<Value>, errors: &mut FieldErrors) -> BTreeMap<String, (Draft, Map<String, Value>)> {
+    let tables = serde_json::from_value::<BTreeMap<String, Map<String, Value>>>(tables.unwrap_or(json!({})));
+    let tables = tables.map_err(|_| errors.add("presets", "expected a table for each, like [presets.smoke]"));
+    let read = |(name, written): (String, Map<String, Value>)| {
+        let mut keys = written.clone();
+        let draft = errors.within(&format!("presets.{name}"), |errors| {
+            errors.take_text(&mut keys, "description");
+            Draft::read(keys, errors)
+        });
+        (name, (draft, written))
+    };
+    tables.unwrap_or_default().into_iter().map(read).collect()
+}

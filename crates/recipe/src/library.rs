@@ -1,0 +1,88 @@
+//! Where recipes are found. They are read for each use, so an edit counts at once.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use trainyard_model::api::RecipeInfo;
+use trainyard_model::spec::unknown;
+
+use crate::source::read_text;
+use crate::{Checkouts, Recipe};
+
+const BUILT_IN: [(&str, &str); 4] = [
+    ("lora-flux", include_str!("../recipes/lora-flux.toml")),
+    ("lora-sd1", include_str!("../recipes/lora-sd1.toml")),
+    ("lora-sdxl", include_str!("../recipes/lora-sdxl.toml")),
+    ("script", include_str!("../recipes/script.toml")),
+];
+
+/// Folders. A recipe in one goes over those of its name before it, and over one that is built in.
+#[derive(Clone, Debug)]
+pub struct Library(pub Vec<PathBuf>);
+
+impl Library {
+    pub fn names(&self) -> BTreeSet<String> {
+        let files = self.0.iter().flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
+        let names = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
+        names.filter(|name| self.path(name).is_some()).chain(BUILT_IN.map(|(name, _)| name.to_owned())).collect()
+    }
+
+    /// An empty file does not count: a shell makes one before `recipe show NAME --toml` can fill it.
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        let folders = self.0.iter().rev().filter(|_| !name.contains('/') && !name.starts_with('.'));
+        let mut paths = folders.map(|folder| folder.join(format!("{name}.toml")));
+        paths.find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
+    }
+
+    /// The inner error says what is wrong with its file.
+    pub fn find(&self, name: &str) -> Option<Result<Recipe, String>> {
+        let Some(path) = self.path(name) else {
+            let (_, text) = BUILT_IN.into_iter().find(|&(known, _)| known == name)?;
+            return Some(Recipe::parse(name, None, text));
+        };
+        let text = read_text(&path).map_err(|error| format!("cannot read {}: {error}", path.display()));
+        Some(text.and_then(|text| Recipe::parse(name, Some(path), &text)))
+    }
+
+    /// The refusal of a name that it lacks.
+    pub fn lacks(&self, name: &str) -> String {
+        unknown("recipe", name, &self.names().iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    pub fn describe(&self, name: &str, checkouts: &Checkouts) -> Option<RecipeInfo> {
+        let broken = |problem| RecipeInfo {
+            name: name.to_owned(),
+            file: self.path(name).map(|path| path.display().to_string()),
+            schema: false.into(),
+            problem: Some(problem),
+            ..RecipeInfo::default()
+        };
+        Some(self.find(name)?.map_or_else(broken, |recipe| recipe.info(checkouts)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use trainyard_model::spec::{Draft, FieldErrors, Kind, Placeholders};
+
+    use super::*;
+
+    #[test]
+    fn every_built_in_recipe_and_preset_makes_a_job_that_uses_all_of_its_parameters() {
+        let library = Library(Vec::new());
+        for name in library.names() {
+            let recipe = library.find(&name).unwrap().unwrap();
+            let paths = recipe.file.declared().iter().filter(|(_, it)| matches!(it.kind, Kind::File | Kind::Dir));
+            let mut params: trainyard_model::spec::Table = paths.map(|(name, _)| (name.clone(), "/x".into())).collect();
+            params.extend(name.starts_with("lora").then(|| ("model".into(), "/m".into())));
+            for preset in recipe.file.presets.keys().map(|it| Some(it.as_str())).chain([None]) {
+                let request = Draft { cwd: Some("/checkout".into()), params: params.clone(), ..Draft::default() };
+                let mut errors = FieldErrors::default();
+                let draft = recipe.apply((request, preset), (&Checkouts::new(), &mut Draft::default()), &mut errors);
+                let spec = draft.settle(&mut errors);
+                assert_eq!((errors, spec.unused_params()), Default::default(), "{name}");
+                assert_eq!(Placeholders::unknown_in(&spec).next(), None, "{name}");
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What holds for a recipe beyond any job file: all of it is checked beforehand, and it takes only its own parameters.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+use trainyard_model::api::{RecipeInfo, RecipeParam};
+use trainyard_model::spec::{Draft, FieldErrors, Param, unknown};
+
+use crate::{Checkouts, JobFile, schema};
+
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    pub name: String,
+    /// Absent for one that is built in.
+    pub path: Option<PathBuf>,
+    pub file: JobFile,
+}
+
+impl Recipe {
+    /// The error has a line for each slip.
+    pub(crate) fn parse(name: &str, path: Option<PathBuf>, text: &str) -> Result<Self, String> {
+        let mut file = JobFile::parse(path.as_ref().map_or(name.to_owned(), |it| it.display().to_string()), text)?;
+        for (name, value) in file.params.iter().filter(|(_, value)| !value.is_object()) {
+            file.draft.types.insert(name.clone(), Param::like(value.get(0).unwrap_or(value)));
+        }
+        let JobFile { draft, presets, errors, recipe, .. } = &mut file;
+        if recipe.is_some() {
+            errors.add("recipe", "a recipe cannot be based on another; `trainyard recipe show NAME --toml` copies one");
+        }
+        check(draft, draft, errors);
+        for (name, (preset, _)) in presets {
+            errors.within(&format!("presets.{name}"), |errors| {
+                check_names(preset, draft, errors);
+                check(preset, draft, errors);
+            });
+        }
+        if file.has_errors() {
+            return Err(file.explain(&FieldErrors::default(), (&Draft::default(), None)));
+        }
+        file.draft.name.get_or_insert_with(|| name.to_owned());
+        file.draft.clean_env.get_or_insert(true);
+        Ok(Self { name: name.to_owned(), path, file })
+    }
+
+    /// As [`JobFile::apply`].
+    pub fn apply(
+        &self,
+        (mut request, preset): (Draft, Option<&str>),
+        config: (&Checkouts, &mut Draft),
+        errors: &mut FieldErrors,
+    ) -> Draft {
+        check_names(&request, &self.file.draft, errors);
+        request.types.clear();
+        self.file.apply((request, preset), config, errors)
+    }
+
+    pub fn text(&self) -> &str {
+        &self.file.source.text
+    }
+
+    pub fn info(&self, checkouts: &Checkouts) -> RecipeInfo {
+        let JobFile { source, description, draft, params, presets, .. } = &self.file;
+        let param = |(name, declaration): (&String, &Param)| RecipeParam {
+            name: name.clone(),
+            declaration: declaration.clone(),
+            default: params.get(name).and_then(|it| if it.is_object() { it.get("default") } else { Some(it) }).cloned(),
+        };
+        let mut params: Vec<_> = draft.types.iter().map(param).collect();
+        params.sort_by_key(|param| source.offset(&format!("params.{}", param.name)));
+        let shown =
+            |keys: &serde_json::Map<String, Value>| keys.clone().into_iter().filter(|(key, _)| key != "env").collect();
+        let mut errors = FieldErrors::default();
+        self.apply((Draft::default(), None), (checkouts, &mut Draft::default()), &mut errors);
+        RecipeInfo {
+            name: self.name.clone(),
+            description: description.clone(),
+            file: self.path.as_ref().map(|path| path.display().to_string()),
+            command: draft.command.clone().or_else(|| draft.shell.clone().map(|line| vec![line])).unwrap_or_default(),
+            schema: schema::of(&self.name, &params),
+            params,
+            presets: presets.iter().map(|(name, (_, keys))| (name.clone(), shown(keys))).collect(),
+            problem: errors.0.into_values().next(),
+        }
+    }
+}
+
+/// `layer` is the recipe itself, or one of its presets.
+fn check(layer: &Draft, recipe: &Draft, errors: &mut FieldErrors) {
+    layer.check(errors);
+    for (name, value) in &layer.params {
+        let field = format!("params.{name}");
+        let is_declared = !errors.0.keys().any(|key| key.starts_with(&format!("{field}.")));
+        if let Some(Err(problem)) = recipe.types.get(name).filter(|_| is_declared).map(|param| param.accept(value)) {
+            errors.add(&field, problem);
+        }
+    }
+}
+
+fn check_names(layer: &Draft, recipe: &Draft, errors: &mut FieldErrors) {
+    let known: Vec<_> = recipe.types.keys().chain(recipe.sweep.keys()).map(String::as_str).collect();
+    for name in layer.types.keys() {
+        errors.add(&format!("params.{name}"), "expected a value; only the recipe says what its parameters are");
+    }
+    let given = layer.params.keys().map(|name| ("params", name)).chain(layer.sweep.keys().map(|name| ("sweep", name)));
+    for (key, name) in given.filter(|(_, name)| !known.contains(&name.as_str())) {
+        errors.add(&format!("{key}.{name}"), unknown("parameter", name, &known));
+    }
+}

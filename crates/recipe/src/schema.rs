@@ -1,0 +1,39 @@
+//! The JSON Schema of a recipe's parameters, for forms and for clients that check before they send.
+
+use serde_json::{Map, Value, json};
+use trainyard_model::api::RecipeParam;
+use trainyard_model::spec::Kind;
+
+pub(crate) fn of(name: &str, params: &[RecipeParam]) -> Value {
+    let required: Vec<_> = params.iter().filter(|param| param.default.is_none()).map(|param| &param.name).collect();
+    json!({
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": name,
+        "type": "object",
+        "properties": params.iter().map(|param| (param.name.clone(), property(param))).collect::<Map<_, _>>(),
+        "required": required,
+        "additionalProperties": false,
+    })
+}
+
+fn property(RecipeParam { declaration, default, .. }: &RecipeParam) -> Value {
+    let kind = match declaration.kind {
+        Kind::Int => Some("integer"),
+        Kind::Float => Some("number"),
+        Kind::Bool => Some("boolean"),
+        Kind::Choice => declaration.of.iter().all(Value::is_string).then_some("string"),
+        Kind::String | Kind::File | Kind::Dir => Some("string"),
+    };
+    let path = declaration.is_path().then(|| declaration.expectation());
+    let description = declaration.help.clone().into_iter().chain(path).reduce(|help, path| format!("{help} ({path})"));
+    let keywords = [
+        ("type", json!(kind)),
+        ("description", json!(description)),
+        ("default", json!(default)),
+        ("pattern", json!(declaration.pattern)),
+        ("minimum", json!(declaration.min)),
+        ("maximum", json!(declaration.max)),
+        ("enum", json!(Some(&declaration.of).filter(|of| !of.is_empty()))),
+    ];
+    keywords.into_iter().filter(|(_, value)| !value.is_null()).collect()
+}

@@ -1,0 +1,64 @@
+use axum::Extension;
+use axum::extract::State;
+use axum::response::Response;
+use trainyard_model::access::Caller;
+use trainyard_model::api::{JobsQuery, MAX_PAGE};
+use trainyard_model::compare::{CompareRequest, Comparison, Contender, MAX_JOBS, settings};
+use trainyard_model::spec::FieldErrors;
+use trainyard_model::{AttemptId, Selector};
+
+use super::access::Who;
+use super::input::Body;
+use super::patience::at_length;
+use super::{Api, Shared};
+use crate::Error;
+
+/// So many jobs are read in one turn of the engine.
+const PAGE: u32 = MAX_PAGE / 10;
+
+pub(super) async fn jobs(State(api): Shared, Extension(caller): Who, body: Body) -> Result<Response, Error> {
+    let request: CompareRequest = body.parse()?;
+    let found = find(&api, &request.jobs, &caller).await?;
+    Ok(at_length(async move { compare(&api, &request, found).await }).await)
+}
+
+/// Each without its metrics, and with its attempts.
+async fn find(api: &Api, jobs: &[Selector], caller: &Caller) -> Result<Vec<(Contender, Vec<AttemptId>)>, Error> {
+    let refuse = |problem: String| Err(FieldErrors::single("jobs", problem).into());
+    let (mut query, mut found) =
+        (JobsQuery { jobs: jobs.to_vec(), limit: Some(PAGE), ..JobsQuery::default() }, Vec::new());
+    while found.is_empty() || query.after.is_some() {
+        let (next, by) = (query.clone(), caller.clone());
+        let page = api.server.read(move |engine| engine.jobs(next, &by)).await?;
+        if page.items.is_empty() || jobs.is_empty() {
+            return refuse("no job matches".to_owned());
+        } else if found.len() >= MAX_JOBS {
+            return refuse(format!("compare takes up to {MAX_JOBS} jobs; name a range of these"));
+        }
+        query.after = page.next;
+        for job in page.items {
+            if job.attempt > 0 && !caller.may_read(&job.owner) {
+                return Err(Error::not_yours(job.id, &job.owner));
+            }
+            let (params, attempts) = (settings(&job.spec), job.attempts.iter().map(|it| it.id).collect());
+            found.push((
+                Contender { id: job.id, name: job.name, state: job.state, params, metrics: [].into() },
+                attempts,
+            ));
+        }
+    }
+    Ok(found)
+}
+
+async fn compare(
+    api: &Api,
+    request: &CompareRequest,
+    found: Vec<(Contender, Vec<AttemptId>)>,
+) -> Result<Comparison, Error> {
+    let mut items = Vec::new();
+    for (job, attempts) in found {
+        let all = api.with_catalogue(attempts, |catalogue| catalogue.summaries()).await?;
+        items.push(Contender { metrics: all.into_iter().map(|series| request.score(series)).collect(), ..job });
+    }
+    Ok(request.compare(items)?)
+}

@@ -1,0 +1,109 @@
+//! One `[[notify]]` of the config.
+
+use std::collections::BTreeSet;
+
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use trainyard_content::hash_bytes;
+use trainyard_model::event::{Event, Kind};
+use trainyard_model::spec::{FieldErrors, shell, unknown, unknown_key};
+
+const KEYS: [&str; 6] = ["url", "format", "token", "command", "on", "user"];
+const KINDS: [Kind; 7] =
+    [Kind::Started, Kind::Succeeded, Kind::Failed, Kind::Cancelled, Kind::Stalled, Kind::Retried, Kind::QueueEmpty];
+const BY_DEFAULT: [Kind; 3] = [Kind::Succeeded, Kind::Failed, Kind::Stalled];
+
+#[derive(Clone, Debug)]
+pub struct Channel {
+    pub(super) target: Target,
+    on: BTreeSet<Kind>,
+    /// Only of this owner's jobs.
+    user: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Target {
+    Web { url: Url, format: Format, token: Option<String> },
+    Command(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Format {
+    Json,
+    Slack,
+    Ntfy,
+}
+
+impl Channel {
+    /// No error repeats a value: a webhook's URL is its password.
+    pub fn read(mut keys: Map<String, Value>, errors: &mut FieldErrors) -> Option<Self> {
+        keys.keys()
+            .filter(|key| !KEYS.contains(&key.as_str()))
+            .for_each(|key| errors.add(key, unknown_key(key, &KEYS)));
+        let [url, format, token, user] = ["url", "format", "token", "user"].map(|key| errors.take_text(&mut keys, key));
+        let on = keys.remove("on").map_or(BY_DEFAULT.into(), |on| read_kinds(on, errors));
+        let target = match (url, keys.remove("command")) {
+            (Some(url), None) => web(&url, format, token),
+            (None, Some(_)) if format.is_some() || token.is_some() => Err(("command", "takes no format or token")),
+            (None, Some(Value::String(line))) => {
+                Ok(Target::Command(shell::SH.iter().map(ToString::to_string).chain([line]).collect()))
+            }
+            (None, Some(words)) => (Vec::deserialize(words).ok().filter(|argv: &Vec<_>| !argv.is_empty()))
+                .map(Target::Command)
+                .ok_or(("command", "expected a shell line, or a list of a program and its arguments")),
+            _ => Err(("url", "give either a url or a command")),
+        };
+        target.map(|target| Self { target, on, user }).map_err(|(key, problem)| errors.add(key, problem)).ok()
+    }
+
+    pub(super) fn wants(&self, event: &Event) -> bool {
+        let is_theirs = event.kind == Kind::QueueEmpty || self.user.as_ref().is_none_or(|user| *user == event.owner);
+        is_theirs && self.on.contains(&event.kind)
+    }
+
+    /// What it is stored under. With other settings it is another channel, but a new token keeps its messages.
+    pub(super) fn digest(&self) -> String {
+        let target = match &self.target {
+            Target::Web { url, .. } => url.to_string(),
+            Target::Command(argv) => shell::join(argv),
+        };
+        hash_bytes(serde_json::json!([target, self.on, self.user]).to_string().as_bytes()).to_string()
+    }
+
+    /// For people, without any secret.
+    pub(super) fn label(&self) -> String {
+        match &self.target {
+            Target::Web { url, .. } => format!("[[notify]] to {}", url.host_str().unwrap_or_default()),
+            Target::Command(_) => "[[notify]] by command".to_owned(),
+        }
+    }
+}
+
+fn web(url: &str, format: Option<String>, token: Option<String>) -> Result<Target, (&'static str, &'static str)> {
+    let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = url.ok_or(("url", "expected a URL that begins with https:// or http://"))?;
+    let format = match (format, url.host_str()) {
+        (Some(name), _) => {
+            Format::deserialize(Value::from(name)).map_err(|_| ("format", "expected json, slack or ntfy"))?
+        }
+        (None, Some("hooks.slack.com")) => Format::Slack,
+        (None, Some("ntfy.sh")) => Format::Ntfy,
+        (None, _) => Format::Json,
+    };
+    Ok(Target::Web { url, format, token })
+}
+
+fn read_kinds(on: Value, errors: &mut FieldErrors) -> BTreeSet<Kind> {
+    let names = Vec::<String>::deserialize(if on.is_string() { vec![on].into() } else { on });
+    let names =
+        names.map_err(|_| errors.add("on", "expected a list like [\"failed\", \"stalled\"]")).unwrap_or_default();
+    let known = KINDS.map(|kind| kind.to_string());
+    let find = |name: &String| {
+        let place = known.iter().position(|it| it == name);
+        place.is_none().then(|| errors.add("on", unknown("event", name, &known.each_ref().map(String::as_str))));
+        place.map(|at| KINDS[at])
+    };
+    names.iter().filter_map(find).collect()
+}

@@ -1,0 +1,87 @@
+//! Getting one message to its target, in a form in which users' text stays text.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::CONTENT_TYPE;
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use super::channel::{Format, Target};
+use super::message::Message;
+use crate::outbound::{self, Setback};
+
+const COMMAND_LIMIT: Duration = Duration::from_secs(30);
+/// In bytes. ntfy makes an attachment of a body above 4096.
+const MAX_TEXT: usize = 3500;
+
+/// Why it has failed, and whether that is likely to pass.
+pub(super) async fn deliver(target: &Target, message: &Message) -> Result<(), (String, bool)> {
+    let text = printable(&message.text[..message.text.floor_char_boundary(MAX_TEXT)]);
+    let title = printable(&message.title).replace('\n', " ");
+    let (url, format, token) = match target {
+        Target::Command(argv) => return run(argv, message, (&title, &text)).await.map_err(|problem| (problem, false)),
+        Target::Web { url, format, token } => (url, format, token),
+    };
+    let send = async {
+        let request = outbound::client_for(url).await?.post(url.clone());
+        let request = token.iter().fold(request, reqwest::RequestBuilder::bearer_auth);
+        let request = match format {
+            Format::Json => request.header(CONTENT_TYPE, "application/json").body(json!(message).to_string()),
+            Format::Slack => request.header(CONTENT_TYPE, "application/json").body(for_slack(&title, &text)),
+            Format::Ntfy => (request.header("Title", for_header(&title)).body(text))
+                .header("Tags", if message.is_bad_news() { "warning" } else { "steam_locomotive" }),
+        };
+        outbound::send(request).await
+    };
+    send.await.map(drop).map_err(|setback| (setback.to_string(), matches!(setback, Setback::Away(_))))
+}
+
+fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
+}
+
+/// Slack finds mentions and links by `<` and `>`, even with its markup off.
+fn for_slack(title: &str, text: &str) -> String {
+    let text = format!("{title}\n{text}").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    json!({ "text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false }).to_string()
+}
+
+/// As RFC 2047 has it, which ntfy reads.
+fn for_header(text: &str) -> String {
+    if text.is_ascii() && !text.contains("=?") {
+        return text.to_owned();
+    }
+    format!("=?UTF-8?Q?{}?=", utf8_percent_encode(text, NON_ALPHANUMERIC).to_string().replace('%', "="))
+}
+
+/// Nothing of the message is among its arguments.
+async fn run(argv: &[String], message: &Message, (title, text): (&str, &str)) -> Result<(), String> {
+    let job = message.job.as_ref().map(|job| job.id.to_string()).unwrap_or_default();
+    let variables = [("EVENT", message.event.as_str()), ("JOB", &job), ("TITLE", title), ("TEXT", text)];
+    let mut command = Command::new(&argv[0]);
+    command.args(&argv[1..]).envs(variables.map(|(name, value)| (format!("TRAINYARD_NOTIFY_{name}"), value)));
+    command.current_dir(std::env::home_dir().filter(|home| home.is_dir()).unwrap_or("/".into()));
+    // Its complaints go to the daemon's log.
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).kill_on_drop(true).spawn();
+    let mut child = child.map_err(|error| format!("it cannot be started: {error}"))?;
+    let (group, input) =
+        (child.id().and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed())), child.stdin.take());
+    let finish = async {
+        if let Some(mut input) = input {
+            // It need not read it.
+            let _ = input.write_all(format!("{}\n", json!(message)).as_bytes()).await;
+        }
+        child.wait().await
+    };
+    match tokio::time::timeout(COMMAND_LIMIT, finish).await {
+        Ok(Ok(status)) if status.success() => Ok(()),
+        Ok(ended) => Err(format!("it ended with {}", ended.map_or_else(|it| it.to_string(), |it| it.to_string()))),
+        Err(_) => {
+            let _ = group.map(|group| rustix::process::kill_process_group(group, rustix::process::Signal::KILL));
+            Err(format!("it took more than {COMMAND_LIMIT:?}"))
+        }
+    }
+}

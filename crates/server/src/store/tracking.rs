@@ -1,0 +1,47 @@
+//! What MLflow has been told of each job that is reported to it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use trainyard_model::JobId;
+use trainyard_model::api::MlflowRun;
+
+use super::{Result, Store, json};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tracking {
+    pub(crate) run: Option<MlflowRun>,
+    /// The run has its parameters and tags.
+    pub(crate) is_described: bool,
+    /// How many points it has of each series, by `ATTEMPT.NUMBER`.
+    pub(crate) sent: BTreeMap<String, u64>,
+    /// Why the last try failed.
+    pub(crate) problem: Option<String>,
+    /// Nothing more will be sent.
+    pub(crate) is_closed: bool,
+}
+
+impl Store {
+    pub(crate) fn open_tracking(&self, job: JobId, url: &str) -> Result<()> {
+        let sql = "INSERT INTO tracking VALUES (?1, ?2, 1, ?3) ON CONFLICT DO NOTHING";
+        self.execute(sql, &[job.0.into(), url.into(), json(&Tracking::default())?]).map(drop)
+    }
+
+    pub(crate) fn save_tracking(&self, job: JobId, tracking: &Tracking) -> Result<()> {
+        let sql = "UPDATE tracking SET is_open = ?2, record = ?3 WHERE job = ?1";
+        self.execute(sql, &[job.0.into(), u32::from(!tracking.is_closed).into(), json(tracking)?]).map(drop)
+    }
+
+    pub(crate) fn tracking(&self, job: JobId) -> Result<Option<Tracking>> {
+        self.row("SELECT record FROM tracking WHERE job = ?1", &[job.0.into()], |row| row.json(0))
+    }
+
+    pub(crate) fn urls_with_open_tracking(&self) -> Result<Vec<String>> {
+        self.rows("SELECT DISTINCT url FROM tracking WHERE is_open = 1", &[], |row| Ok(row.text(0)?.to_owned()))
+    }
+
+    pub(crate) fn jobs_with_open_tracking(&self, url: &str) -> Result<Vec<JobId>> {
+        let sql = "SELECT job FROM tracking WHERE is_open = 1 AND url = ?1 ORDER BY job";
+        self.rows(sql, &[url.into()], |row| row.number(0).map(JobId))
+    }
+}

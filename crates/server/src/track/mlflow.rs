@@ -1,0 +1,168 @@
+//! MLflow's REST API, and its limits.
+
+use std::collections::BTreeMap;
+
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
+use serde_json::{Value, json};
+use trainyard_model::Timestamp;
+use trainyard_model::api::MlflowRun;
+use trainyard_model::metrics::Sample;
+
+use crate::outbound::{self, Setback};
+
+pub(super) const MAX_METRICS: usize = 1000;
+/// Of parameters or tags. With the longest values this is still within a request's 1,000,000 bytes.
+const MAX_PAIRS: usize = 25;
+const MAX_KEY: usize = 250;
+const MAX_VALUE: usize = 5000;
+/// By which a run is found again, if we were stopped before we had noted its id.
+const MARK: &str = "trainyard.first_attempt";
+
+#[derive(Clone, Debug, Default)]
+pub(super) enum Login {
+    #[default]
+    None,
+    Token(String),
+    Password(String, Option<String>),
+}
+
+pub(super) struct Mlflow<'a> {
+    pub(super) client: &'a Client,
+    /// Without a login.
+    pub(super) url: &'a str,
+    pub(super) login: Login,
+}
+
+impl Login {
+    /// As MLflow's own client finds it.
+    pub(super) fn among(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let find = |name: &str| variable(&format!("MLFLOW_TRACKING_{name}")).filter(|value| !value.is_empty());
+        let password = find("USERNAME").map(|user| Self::Password(user, find("PASSWORD")));
+        password.or_else(|| find("TOKEN").map(Self::Token)).unwrap_or_default()
+    }
+
+    pub(super) fn in_url(url: &Url) -> Option<Self> {
+        let decode = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        (!url.username().is_empty()).then(|| Self::Password(decode(url.username()), url.password().map(decode)))
+    }
+}
+
+impl Mlflow<'_> {
+    pub(super) async fn is_up(&self) -> bool {
+        outbound::send(self.client.get(format!("{}/health", self.url))).await.is_ok()
+    }
+
+    /// `mark` is unique to the job.
+    pub(super) async fn open_run(
+        &self,
+        experiment: &str,
+        name: &str,
+        mark: &str,
+        at: Timestamp,
+    ) -> Result<MlflowRun, Setback> {
+        let experiment_id = self.experiment(experiment).await?;
+        let search = json!({ "experiment_ids": [experiment_id], "filter": format!("tags.`{MARK}` = '{mark}'"), "max_results": 1 });
+        let mut run = self.post("runs/search", &search).await?["runs"][0].take();
+        if run.is_null() {
+            let tags = [json!({ "key": MARK, "value": mark })];
+            let new = json!({ "experiment_id": experiment_id, "run_name": name, "start_time": at.0, "tags": tags });
+            run = self.post("runs/create", &new).await?["run"].take();
+        }
+        Ok(MlflowRun { url: self.url.to_owned(), experiment_id, run_id: id(&run["info"]["run_id"])? })
+    }
+
+    /// `kind` is `params` or `tags`.
+    pub(super) async fn log_pairs(
+        &self,
+        run: &MlflowRun,
+        kind: &str,
+        pairs: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<(), Setback> {
+        let pairs: BTreeMap<_, _> = pairs.into_iter().map(|(name, value)| (key(&name), value)).collect();
+        let pair = |(key, value): (&String, &String)| json!({ "key": key, "value": value[..value.floor_char_boundary(MAX_VALUE)] });
+        for batch in pairs.iter().map(pair).collect::<Vec<_>>().chunks(MAX_PAIRS) {
+            self.post("runs/log-batch", &json!({ "run_id": run.run_id, kind: batch })).await?;
+        }
+        Ok(())
+    }
+
+    /// At most [`MAX_METRICS`], each with a step.
+    pub(super) async fn log_metrics(&self, run: &MlflowRun, points: &[(String, Sample)]) -> Result<(), Setback> {
+        let metric = |(name, Sample { step, time, value, .. }): &(String, Sample)| {
+            let value = match value.0 {
+                finite if finite.is_finite() => json!(finite),
+                other => json!(other.to_string().replace("inf", "Infinity")),
+            };
+            let step = step.unwrap_or(0).min(i64::MAX.cast_unsigned());
+            json!({ "key": key(name), "value": value, "timestamp": time.0.max(0), "step": step })
+        };
+        let metrics: Vec<_> = points.iter().map(metric).collect();
+        self.post("runs/log-batch", &json!({ "run_id": run.run_id, "metrics": metrics })).await.map(drop)
+    }
+
+    pub(super) async fn end_run(&self, run: &MlflowRun, status: &str, at: Timestamp) -> Result<(), Setback> {
+        self.post("runs/update", &json!({ "run_id": run.run_id, "status": status, "end_time": at.0 })).await.map(drop)
+    }
+
+    async fn experiment(&self, name: &str) -> Result<String, Setback> {
+        let query = serde_urlencoded::to_string([("experiment_name", name)]).unwrap_or_default();
+        match self.send(self.client.get(self.route(&format!("experiments/get-by-name?{query}")))).await {
+            Err(Setback::Refused(StatusCode::NOT_FOUND, _)) => {
+                id(&self.post("experiments/create", &json!({ "name": name })).await?["experiment_id"])
+            }
+            found => id(&found?["experiment"]["experiment_id"]),
+        }
+    }
+
+    async fn post(&self, route: &str, body: &Value) -> Result<Value, Setback> {
+        self.send(self.client.post(self.route(route)).header(CONTENT_TYPE, "application/json").body(body.to_string()))
+            .await
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Value, Setback> {
+        let request = match &self.login {
+            Login::None => request,
+            Login::Token(token) => request.bearer_auth(token),
+            Login::Password(user, password) => request.basic_auth(user, password.as_ref()),
+        };
+        serde_json::from_slice(&outbound::send(request).await?).map_err(|_| foreign())
+    }
+
+    fn route(&self, route: &str) -> String {
+        format!("{}/api/2.0/mlflow/{route}", self.url)
+    }
+}
+
+/// With MLflow's own words for a refusal. No other server's answer is repeated, since any user can name the address.
+pub(super) fn explain(setback: &Setback) -> String {
+    let Setback::Refused(_, body) = setback else { return setback.to_string() };
+    let answer = serde_json::from_slice::<Value>(body).unwrap_or_default();
+    let words = answer["error_code"].as_str().and(answer["message"].as_str()).and_then(|text| text.lines().next());
+    format!("{setback}{}", words.map(|words| format!(": {words:.200}")).unwrap_or_default())
+}
+
+fn id(value: &Value) -> Result<String, Setback> {
+    value.as_str().map(str::to_owned).ok_or_else(foreign)
+}
+
+fn foreign() -> Setback {
+    Setback::Away("it does not answer as MLflow does".to_owned())
+}
+
+/// MLflow takes few characters in a key, and none that would not be a plain path.
+fn key(name: &str) -> String {
+    let name: String =
+        name.chars().map(|c| if c.is_alphanumeric() || "_-./ :".contains(c) { c } else { '_' }).take(MAX_KEY).collect();
+    let is_path = !name.starts_with("..") && name.split('/').all(|part| !["", ".", ".."].contains(&part));
+    if is_path { name } else { name.replace(['/', '.'], "_") }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_key_is_made_fit_and_otherwise_left_alone() {
+        let keys = ["val/acc@1", "/loss", "a/../b", "..x", "Δ loss: 1.5"].map(super::key);
+        assert_eq!(keys, ["val/acc_1", "_loss", "a____b", "__x", "Δ loss: 1.5"]);
+    }
+}

@@ -1,0 +1,74 @@
+//! Whether the files and folders among a job's parameters are there, and really under the folder that they must be.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use trainyard_model::spec::{FieldErrors, Kind, Param, Placeholders, Spec};
+
+use crate::owner::Owner;
+use crate::{command, globs};
+
+/// For a submit to this host, with the rights that the job will have. What may yet be made is left for its start.
+pub fn check_paths_for(owner: &str, spec: &Spec, errors: &mut FieldErrors) {
+    if let Ok(owner) = Owner::find(owner) {
+        let _ = owner.act(|| check_paths(spec, errors));
+    }
+}
+
+pub fn check_paths(spec: &Spec, errors: &mut FieldErrors) {
+    if spec.types.values().any(Param::is_path)
+        && spec.after.is_empty()
+        && spec.wait_for.is_none()
+        && spec.input.is_empty()
+    {
+        let is_known = spec.repo.is_none() && spec.cwd.as_deref().is_some_and(|cwd| !Placeholders::occur_in(cwd));
+        check(spec, is_known.then(|| command::folder_at_submit(spec)).as_deref(), errors);
+    }
+}
+
+/// Without `cwd`, relative paths are passed over.
+pub(crate) fn check(spec: &Spec, cwd: Option<&Path>, errors: &mut FieldErrors) {
+    for (name, param) in spec.types.iter().filter(|(_, param)| param.is_path()) {
+        let swept = spec.sweep.axes.get(name).into_iter().flatten().map(|value| ("sweep", value));
+        for (key, value) in
+            spec.params.get(name).map(|it| ("params", it)).into_iter().chain(swept).collect::<BTreeSet<_>>()
+        {
+            let path = cwd.unwrap_or("".as_ref()).join(value);
+            let mounted = through_mounts(spec, &path);
+            // It may be the image's own.
+            let is_unseen = spec.image.is_some() && mounted.is_none() && param.under.is_none();
+            if path.is_absolute() && !is_unseen {
+                let under = param.under.as_ref().map(|it| through_mounts(spec, it.as_ref()).unwrap_or(it.into()));
+                let problem = unfit(param, &mounted.unwrap_or(path), under.as_deref());
+                problem.into_iter().for_each(|it| errors.add(&format!("{key}.{name}"), format!("{value} {it}")));
+            }
+        }
+    }
+}
+
+/// Where a path of its container is on the host.
+fn through_mounts(spec: &Spec, path: &Path) -> Option<PathBuf> {
+    let mounts = spec.mount.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.target).ok()?)));
+    mounts.max_by_key(|(mount, _)| mount.target.len()).map(|(mount, rest)| Path::new(&mount.source).join(rest))
+}
+
+fn unfit(param: &Param, path: &Path, under: Option<&Path>) -> Option<String> {
+    // By the part that exists, so that the answer tells nothing of what is outside.
+    let real = path.ancestors().find_map(|part| part.canonicalize().ok())?;
+    if under.and_then(|under| under.canonicalize().ok()).is_some_and(|under| !real.starts_with(under)) {
+        return Some(format!("leads out of {} by a symbolic link", param.under.as_deref()?));
+    }
+    match (path.metadata(), param.kind) {
+        (Err(error), _) if error.kind() == ErrorKind::NotFound => Some("does not exist".to_owned()),
+        (Err(error), _) => Some(format!("cannot be read: {error}")),
+        (Ok(found), Kind::File) => (!found.is_file()).then(|| "is not a file".to_owned()),
+        (Ok(found), _) if !found.is_dir() => Some("is not a folder".to_owned()),
+        _ => {
+            param.contains.as_ref().filter(|glob| globs::expand(path, glob).into_iter().next().is_none()).map(|glob| {
+                let help = param.help.as_ref().map(|help| format!("; expected {help}")).unwrap_or_default();
+                format!("has nothing that matches {glob}{help}")
+            })
+        }
+    }
+}
