@@ -127,6 +127,8 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=60)
     parser.add_argument("--dir", help="where the state goes; its disk is the one measured")
     arguments = parser.parse_args()
+    # In a repository, each start would also have a `git status`.
+    os.chdir("/")
 
     with tempfile.TemporaryDirectory(dir=arguments.dir) as scratch:
         folder = Path(scratch).resolve()
