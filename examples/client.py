@@ -8,6 +8,7 @@ For a server with a self-signed certificate, name that in SSL_CERT_FILE.
 
 from __future__ import annotations
 
+import argparse
 import hashlib
 import json
 import os
@@ -27,7 +28,9 @@ TRIES = 60
 def call(path: str, body: dict[str, Any] | None = None) -> HTTPResponse:
     """Rides out a restart of the server. With the key, a submit that is sent twice makes one job."""
     headers = {"Authorization": f"Bearer {os.environ['TRAINYARD_TOKEN']}", "Idempotency-Key": str(uuid.uuid4())}
-    request = Request(os.environ["TRAINYARD_URL"] + path, json.dumps(body).encode() if body else None, headers)
+    request = Request(
+        os.environ["TRAINYARD_URL"].rstrip("/") + path, json.dumps(body).encode() if body else None, headers
+    )
     for _ in range(TRIES):
         try:
             response: HTTPResponse = urlopen(request, timeout=60)
@@ -53,7 +56,10 @@ def follow(job: dict[str, Any]) -> dict[str, Any]:
 
 
 def download(job: dict[str, Any], output: dict[str, Any]) -> Path:
-    path, digest = Path(Path(output["path"]).name), hashlib.sha256()
+    source_path, digest = Path(output["path"]), hashlib.sha256()
+    is_inside = source_path.is_relative_to(job["output_dir"])
+    path = source_path.relative_to(job["output_dir"] if is_inside else "/")
+    path.parent.mkdir(parents=True, exist_ok=True)
     query = urlencode({"path": output["path"]})
     with call(f"/v1/jobs/{job['id']}/artifacts/file?{query}") as source, path.open("wb") as file:
         while chunk := source.read(1 << 20):
@@ -65,10 +71,17 @@ def download(job: dict[str, Any], output: dict[str, Any]) -> Path:
 
 
 def main() -> None:
-    if len(sys.argv) < 2 or not all("=" in word for word in sys.argv[2:]):
-        sys.exit("usage: client.py RECIPE [NAME=VALUE ...]")
-    params = dict(word.split("=", 1) for word in sys.argv[2:])
-    job = follow(json.load(call("/v1/jobs", {"recipe": sys.argv[1], "params": params})))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("recipe")
+    parser.add_argument("params", nargs="*", metavar="NAME=VALUE")
+    parser.add_argument("--preset")
+    arguments = parser.parse_intermixed_args()
+    if not (os.environ.get("TRAINYARD_URL", "").startswith("http") and os.environ.get("TRAINYARD_TOKEN")):
+        parser.error("set TRAINYARD_URL, as http://HOST:PORT, and TRAINYARD_TOKEN")
+    params = dict(word.partition("=")[::2] for word in arguments.params)
+    job = follow(
+        json.load(call("/v1/jobs", {"recipe": arguments.recipe, "preset": arguments.preset, "params": params}))
+    )
     if job["state"] != "succeeded":
         sys.exit(job["failure"]["summary"] if job["failure"] else job["state"])
     for output in job["outputs"]:

@@ -58,6 +58,11 @@ pub(crate) fn after_parse_error(error: &clap::Error) -> ExitCode {
         return USAGE.into();
     }
     let hint = match error.kind() {
+        ErrorKind::UnknownArgument
+            if std::env::args_os().any(|argument| argument == "--recipe" || argument == "--file") =>
+        {
+            "; a parameter is given as --set NAME=VALUE"
+        }
         ErrorKind::UnknownArgument if lacks_dashes => "; the command goes after --",
         ErrorKind::InvalidSubcommand | ErrorKind::MissingRequiredArgument => "; --help lists the choices",
         _ => "",

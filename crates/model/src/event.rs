@@ -39,7 +39,8 @@ impl Kind {
         Some(match after.state().name() {
             _ if kept.is_some_and(|(was, is)| was.start.is_none() && is.start.is_some()) => Self::Started,
             _ if kept.is_some_and(|(was, is)| is.has_stalled && !was.has_stalled) => Self::Stalled,
-            _ if before.is_held() != after.is_held() => [Self::Released, Self::Held][usize::from(after.is_held())],
+            _ if after.is_held() && !before.is_held() => Self::Held,
+            _ if before.is_held() && !after.is_held() => Self::Released,
             _ if before.edit != after.edit => Self::Edited,
             state if state == before.state().name() => return None,
             StateName::Queued if has_failed => Self::Retried,

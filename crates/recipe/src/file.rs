@@ -23,7 +23,7 @@ pub struct JobFile {
     checkout: Option<String>,
     env_unless_set: Table,
     pub(crate) draft: Draft,
-    /// `[params]`, as it is written.
+    /// `[params]` and `[sweep]`, as they are written.
     pub(crate) params: Map<String, Value>,
     /// Each also as it is written.
     pub(crate) presets: BTreeMap<String, (Draft, Map<String, Value>)>,
@@ -39,11 +39,16 @@ impl JobFile {
 
     pub(crate) fn parse(name: String, text: &str) -> Result<Self, String> {
         let ((source, mut keys), mut errors) = (Source::parse(name, text)?, FieldErrors::default());
+        if keys.get("preset").is_some_and(Value::is_object) {
+            errors.add("preset", "presets are written [presets.NAME]");
+        }
         let [description, recipe, preset, checkout] =
             ["description", "recipe", "preset", "checkout"].map(|key| errors.take_text(&mut keys, key));
-        let unless_set = Map::from_iter(keys.remove("env_unless_set").map(|table| ("env".to_owned(), table)));
-        let env_unless_set = errors.within("env_unless_set", |errors| Draft::read(unless_set, errors)).env;
-        let presets = read_presets(keys.remove("presets"), &mut errors);
+        let unless_set = serde_json::from_value(keys.remove("env_unless_set").unwrap_or(json!({})));
+        let env_unless_set = unless_set
+            .map_err(|_| errors.add("env_unless_set", "expected a table of texts in quotes"))
+            .unwrap_or_default();
+        let presets = keys.remove("presets");
 
         let declarations = keys.get_mut("params").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut);
         for under in declarations.filter_map(|declaration| declaration.get_mut("under")) {
@@ -53,8 +58,9 @@ impl JobFile {
         keys.keys().filter(|key| !known.contains(&key.as_str()) && *key != "set").for_each(|key| {
             errors.add(key, unknown_key(key, &known));
         });
-        let params = keys.get("params").and_then(Value::as_object).cloned().unwrap_or_default();
-        let draft = Draft::read(keys, &mut errors);
+        let params =
+            ["sweep", "params"].iter().filter_map(|key| keys.get(*key)?.as_object().cloned()).flatten().collect();
+        let (presets, draft) = (read_presets(presets, &params, &mut errors), Draft::read(keys, &mut errors));
         Ok(Self { source, description, recipe, preset, checkout, env_unless_set, draft, params, presets, errors })
     }
 
@@ -85,6 +91,10 @@ impl JobFile {
             defaults.env.entry(name.clone()).or_insert_with(|| value.clone());
         }
         draft
+    }
+
+    pub fn has_preset(&self, name: &str) -> bool {
+        self.presets.contains_key(name)
     }
 
     pub fn has_errors(&self) -> bool {
@@ -146,13 +156,19 @@ impl JobFile {
     }
 }
 
-fn read_presets(tables: Option<Value>, errors: &mut FieldErrors) -> BTreeMap<String, (Draft, Map<String, Value>)> {
+fn read_presets(
+    tables: Option<Value>,
+    params: &Map<String, Value>,
+    errors: &mut FieldErrors,
+) -> BTreeMap<String, (Draft, Map<String, Value>)> {
     let tables = serde_json::from_value::<BTreeMap<String, Map<String, Value>>>(tables.unwrap_or(json!({})));
     let tables = tables.map_err(|_| errors.add("presets", "expected a table for each, like [presets.smoke]"));
     let read = |(name, written): (String, Map<String, Value>)| {
         let mut keys = written.clone();
         let draft = errors.within(&format!("presets.{name}"), |errors| {
             errors.take_text(&mut keys, "description");
+            let strays = keys.keys().filter(|key| !Draft::KEYS.contains(&key.as_str()) && params.contains_key(*key));
+            strays.for_each(|key| errors.add(key, format!("is a parameter; write params = {{ {key} = … }}")));
             Draft::read(keys, errors)
         });
         (name, (draft, written))

@@ -46,6 +46,9 @@ impl Library {
 
     /// The refusal of a name that it lacks.
     pub fn lacks(&self, name: &str) -> String {
+        if name.contains('/') || name.rsplit_once('.').is_some_and(|(_, ending)| ending == "toml") {
+            return "a recipe goes by its name, and a file by --file".to_owned();
+        }
         unknown("recipe", name, &self.names().iter().map(String::as_str).collect::<Vec<_>>())
     }
 

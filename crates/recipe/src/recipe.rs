@@ -97,12 +97,15 @@ fn check(layer: &Draft, recipe: &Draft, errors: &mut FieldErrors) {
 }
 
 fn check_names(layer: &Draft, recipe: &Draft, errors: &mut FieldErrors) {
-    let known: Vec<_> = recipe.types.keys().chain(recipe.sweep.keys()).map(String::as_str).collect();
+    let known: Vec<_> = recipe.types.keys().map(String::as_str).collect();
     for name in layer.types.keys() {
         errors.add(&format!("params.{name}"), "expected a value; only the recipe says what its parameters are");
     }
     let given = layer.params.keys().map(|name| ("params", name)).chain(layer.sweep.keys().map(|name| ("sweep", name)));
     for (key, name) in given.filter(|(_, name)| !known.contains(&name.as_str())) {
-        errors.add(&format!("{key}.{name}"), unknown("parameter", name, &known));
+        let misplaced = Draft::KEYS
+            .contains(&name.as_str())
+            .then(|| format!("is a job key, and no parameter: --{}", name.replace('_', "-")));
+        errors.add(&format!("{key}.{name}"), misplaced.unwrap_or_else(|| unknown("parameter", name, &known)));
     }
 }

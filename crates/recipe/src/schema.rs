@@ -30,7 +30,7 @@ fn property(RecipeParam { declaration, default, .. }: &RecipeParam) -> Value {
         ("type", json!(kind)),
         ("description", json!(description)),
         ("default", json!(default)),
-        ("pattern", json!(declaration.pattern)),
+        ("pattern", json!(declaration.pattern.as_ref().filter(|_| declaration.under.is_none()))),
         ("minimum", json!(declaration.min)),
         ("maximum", json!(declaration.max)),
         ("enum", json!(Some(&declaration.of).filter(|of| !of.is_empty()))),

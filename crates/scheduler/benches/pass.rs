@@ -29,7 +29,7 @@ fn terms(random: &mut Rng) -> Terms {
         priority: (random.u8(..50) == 0).into(),
         needs: Needs { amounts, ..Needs::default() },
         span: (random.u8(..4) > 0).then(|| Duration::from_secs(random.u64(600..48 * 3600))),
-        has_preparation: false,
+        ..Terms::default()
     }
 }
 

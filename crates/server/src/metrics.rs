@@ -43,11 +43,11 @@ impl Catalogue {
         self.series.keys()
     }
 
-    /// Each attempt's part of each metric by itself, with a key that no other series ever has.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = io::Result<(&String, String, Parts)>> {
+    /// Each attempt's part of each metric by itself, with the attempt's id and the number of its series.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = io::Result<(&String, (AttemptId, usize), Parts)>> {
         let all = self.series.iter().flat_map(|(name, parts)| parts.iter().map(move |part| (name, part)));
         all.map(|(name, (&attempt, &(id, number)))| {
-            Ok((name, format!("{id}.{number}"), Parts(self.part(attempt, id, number)?.into_iter().collect())))
+            Ok((name, (id, number), Parts(self.part(attempt, id, number)?.into_iter().collect())))
         })
     }
 

@@ -14,6 +14,9 @@ pub(crate) enum Setback {
     /// The same request may work later.
     #[error("{0}")]
     Away(String),
+    /// It could not be made for this one job.
+    #[error("{0}")]
+    Unready(String),
     #[error("it answered {0}")]
     Refused(StatusCode, Vec<u8>),
 }

@@ -23,12 +23,12 @@ pub fn check_paths(spec: &Spec, errors: &mut FieldErrors) {
         && spec.input.is_empty()
     {
         let is_known = spec.repo.is_none() && spec.cwd.as_deref().is_some_and(|cwd| !Placeholders::occur_in(cwd));
-        check(spec, is_known.then(|| command::folder_at_submit(spec)).as_deref(), errors);
+        check(spec, is_known.then(|| command::folder_at_submit(spec)).as_deref(), false, errors);
     }
 }
 
-/// Without `cwd`, relative paths are passed over.
-pub(crate) fn check(spec: &Spec, cwd: Option<&Path>, errors: &mut FieldErrors) {
+/// Without `cwd`, relative paths are passed over. A folder is searched for links only when the job `is_starting`.
+pub(crate) fn check(spec: &Spec, cwd: Option<&Path>, is_starting: bool, errors: &mut FieldErrors) {
     for (name, param) in spec.types.iter().filter(|(_, param)| param.is_path()) {
         let swept = spec.sweep.axes.get(name).into_iter().flatten().map(|value| ("sweep", value));
         for (key, value) in
@@ -40,8 +40,18 @@ pub(crate) fn check(spec: &Spec, cwd: Option<&Path>, errors: &mut FieldErrors) {
             let is_unseen = spec.image.is_some() && mounted.is_none() && param.under.is_none();
             if path.is_absolute() && !is_unseen {
                 let under = param.under.as_ref().map(|it| through_mounts(spec, it.as_ref()).unwrap_or(it.into()));
-                let problem = unfit(param, &mounted.unwrap_or(path), under.as_deref());
+                let path = mounted.unwrap_or(path);
+                let problem = unfit(param, &path, under.as_deref()).or_else(|| {
+                    let link = link_out_of(under.as_deref().filter(|_| is_starting)?, &path)?;
+                    Some(format!(
+                        "has the symbolic link {}, which leads out of {}",
+                        link.display(),
+                        param.under.as_ref()?
+                    ))
+                });
                 problem.into_iter().for_each(|it| errors.add(&format!("{key}.{name}"), format!("{value} {it}")));
+            } else if !is_unseen && spec.cwd.is_none() && spec.repo.is_none() {
+                errors.add(&format!("{key}.{name}"), format!("{value} does not exist; give its whole path"));
             }
         }
     }
@@ -51,6 +61,28 @@ pub(crate) fn check(spec: &Spec, cwd: Option<&Path>, errors: &mut FieldErrors) {
 fn through_mounts(spec: &Spec, path: &Path) -> Option<PathBuf> {
     let mounts = spec.mount.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.target).ok()?)));
     mounts.max_by_key(|(mount, _)| mount.target.len()).map(|(mount, rest)| Path::new(&mount.source).join(rest))
+}
+
+/// One in `folder`, or in what its other links lead to.
+fn link_out_of(under: &Path, folder: &Path) -> Option<PathBuf> {
+    let (under, mut pending, mut entered) =
+        (under.canonicalize().ok()?, vec![folder.canonicalize().ok()?], BTreeSet::new());
+    while let Some(folder) = pending.pop() {
+        for entry in
+            entered.insert(folder.clone()).then(|| folder.read_dir().ok()).flatten().into_iter().flatten().flatten()
+        {
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => pending.push(entry.path()),
+                Ok(kind) if kind.is_symlink() => match entry.path().canonicalize() {
+                    Ok(real) if real.starts_with(&under) => pending.push(real),
+                    // One that leads nowhere could be written through.
+                    _ => return Some(entry.path()),
+                },
+                _ => {}
+            }
+        }
+    }
+    None
 }
 
 fn unfit(param: &Param, path: &Path, under: Option<&Path>) -> Option<String> {

@@ -76,7 +76,7 @@ impl Work {
     pub(crate) fn check_paths(&self, assignment: &Assignment) -> Result<(), String> {
         let (Self { owner, spec, .. }, mut errors) = (self, FieldErrors::default());
         if spec.types.values().any(Param::is_path) {
-            let check = || paths::check(spec, Some(&command::cwd(spec, assignment)), &mut errors);
+            let check = || paths::check(spec, Some(&command::cwd(spec, assignment)), true, &mut errors);
             owner.act(check).map_err(|error| format!("cannot act as its owner: {error}"))?;
         }
         errors.or(()).map_err(|errors| errors.to_string())

@@ -1,7 +1,9 @@
 //! Copying an attempt's series into an event file, for `track = ["tensorboard"]`.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -17,21 +19,21 @@ pub(super) struct Board {
     start: Start,
     /// Made for the first point: a trainer may refuse an output folder that is not empty.
     file: Option<BufWriter<File>>,
-    /// How many points of each series it has.
-    copied: Vec<u64>,
+    /// For each metric, the number of its series and how many of its points the file has.
+    copied: HashMap<String, (usize, u64)>,
     problem: Option<String>,
 }
 
 impl Board {
     pub(super) fn new(start: Start) -> Self {
-        Self { start, file: None, copied: Vec::new(), problem: None }
+        Self { start, file: None, copied: HashMap::new(), problem: None }
     }
 
     /// After an error the next call begins a new file.
     pub(super) fn update(&mut self, (folder, assignment): (&Path, &Assignment), series: &SeriesFiles, is_over: bool) {
         self.problem = self.copy(folder, assignment, series, is_over).err().map(|error| error.to_string());
         if self.problem.is_some() {
-            (self.file, self.copied) = (None, Vec::new());
+            (self.file, self.copied) = (None, HashMap::new());
         }
     }
 
@@ -40,9 +42,15 @@ impl Board {
     }
 
     fn copy(&mut self, folder: &Path, assignment: &Assignment, series: &SeriesFiles, is_over: bool) -> io::Result<()> {
-        for (number, name, count) in series.settled((!is_over).then(|| SystemTime::now().into())) {
-            self.copied.resize(self.copied.len().max(number + 1), 0);
-            if count <= self.copied[number] {
+        let settled: Vec<_> = series.settled((!is_over).then(|| SystemTime::now().into())).collect();
+        // A script may clear its folder, and a series from the log gives way to one from a file.
+        let is_gone = self.file.as_ref().is_some_and(|file| file.get_ref().metadata().is_ok_and(|it| it.nlink() == 0));
+        if is_gone || settled.iter().any(|&(number, name, _)| self.copied.get(name).is_some_and(|it| it.0 != number)) {
+            (self.file, self.copied) = (None, HashMap::new());
+        }
+        for (number, name, count) in settled {
+            let copied = self.copied.get(name).map_or(0, |&(_, copied)| copied);
+            if count <= copied {
                 continue;
             }
             let file = if let Some(file) = &mut self.file {
@@ -54,15 +62,15 @@ impl Board {
             };
             let (mut points, mut record) =
                 (BufReader::new(File::open(folder.join(series_file(number)))?), [0; Point::SIZE]);
-            points.seek(SeekFrom::Start(self.copied[number] * Point::SIZE as u64))?;
-            for place in self.copied[number]..count {
+            points.seek(SeekFrom::Start(copied * Point::SIZE as u64))?;
+            for place in copied..count {
                 points.read_exact(&mut record)?;
                 // All zeros is a hole that a full disk left.
                 if record != [0; Point::SIZE] {
                     file.write_all(&scalar_event(name, place, Point::decode(&record)))?;
                 }
             }
-            self.copied[number] = count;
+            self.copied.insert(name.to_owned(), (number, count));
         }
         self.file.as_mut().map_or(Ok(()), Write::flush)
     }

@@ -205,7 +205,7 @@ impl Reader {
         };
         // A cause goes into manifests and notifications, and a script may print its token in an error.
         for (cause, Assignment { spec, origin, .. }) in cause.iter_mut().zip(&self.assignment) {
-            let variables = || spec.env.iter().chain(origin.iter().flat_map(|origin| &origin.env));
+            let variables = || spec.env.iter().chain(&spec.params).chain(origin.iter().flat_map(|origin| &origin.env));
             cause.log.iter_mut().chain([&mut cause.summary]).for_each(|text| environment::scrub(text, variables()));
         }
         let folder = Folder::open(&self.folder).ok();

@@ -126,6 +126,10 @@ impl Daemon {
 
 fn start(home: &Home, given: DaemonFlags, foreground: bool) -> Result<()> {
     given.check()?;
+    // Under systemd nobody would read it, and queued jobs would wait.
+    if !foreground {
+        home.config.on_demand.check()?;
+    }
     if given.shared.is_none() && matches!(Route::local(home)?, Route::Shared) {
         bail!("this host has a shared daemon, which is root's to start; TRAINYARD_HOME makes a queue of your own");
     }

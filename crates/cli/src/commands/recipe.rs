@@ -79,7 +79,8 @@ async fn all(daemon: &Connection) -> Result<Vec<RecipeInfo>> {
     let library = daemon.home.recipes();
     all.retain(|recipe| !is_own(daemon, &recipe.name));
     let own = library.names().into_iter().filter(|name| is_own(daemon, name));
-    all.extend(own.filter_map(|name| library.describe(&name, &daemon.home.config.checkouts)));
+    let checkouts = daemon.home.config.on_demand.checkouts()?;
+    all.extend(own.filter_map(|name| library.describe(&name, &checkouts)));
     all.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(all)
 }

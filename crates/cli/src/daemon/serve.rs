@@ -206,7 +206,7 @@ async fn answer(
         shared: plan.shared,
         tcp: plan.listen.clone().zip(url.clone()),
         settings: Box::new(move || {
-            Config::load(&config_files).map(Config::into_server_settings).map_err(|error| error.0)
+            Config::load(&config_files).map(|config| config.on_demand.for_the_server()).map_err(|error| error.0)
         }),
         recipes: home.recipes(),
         check_paths: trainyard_supervisor::check_paths_for,

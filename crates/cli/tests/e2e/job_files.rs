@@ -91,6 +91,9 @@ fn a_files_job_runs_in_this_shell_and_may_name_a_recipe() {
     assert_eq!(yard.ok(&words("run --file job.toml")), format!("kept {}\n", yard.work.display()));
 
     yard.write("../home/recipes/say.toml", "shell = 'echo ${MINE-clean} {{word}}'\n[params]\nword = 'a'");
-    yard.write("job.toml", "recipe = 'say'\n[params]\nword = 'b'");
-    assert_eq!(yard.ok(&words("run --file job.toml")), "clean b\n");
+    yard.write("job.toml", "recipe = 'say'\n[params]\nword = 'b'\n[presets.c]\nparams = { word = 'c' }");
+    assert_eq!(
+        ["", "--preset c"].map(|more| yard.ok(&words(&format!("run --file job.toml {more}")))),
+        ["clean b\n", "clean c\n"]
+    );
 }

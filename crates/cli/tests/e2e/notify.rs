@@ -49,10 +49,10 @@ fn users_text_stays_text_in_every_format_and_no_secret_is_told() {
         command = 'cat >message; cat /proc/$$/cmdline >arguments; echo "$TRAINYARD_NOTIFY_TITLE" >title'"#;
     yard.bash(&format!("cat >>../home/config.toml <<'END'\n{command}\nEND")).ok();
     let name = "<!channel> $(touch pwned) {x} é";
-    let line = r#"echo {{p}}; echo "RuntimeError: <@U1|a> & $HF_TOKEN $DB $MY_KEY" >&2; exit 1"#;
+    let line = r#"echo {{p}}; echo "RuntimeError: <@U1|a> & $HF_TOKEN $DB $MY_KEY" {{api_key}} >&2; exit 1"#;
     let flags =
         ["--name", name, "--set", "p=a\r\nX-Evil: 1", "--env", "HF_TOKEN=hf_s3cr3t", "--env", "DB=pg://u:s3cr3t@db/x"];
-    yard.with(&[("MY_KEY", "inherited-s3cr3t")]).submit(&flags, line);
+    yard.with(&[("MY_KEY", "inherited-s3cr3t")]).submit(&[&flags[..], &["--set", "api_key=in-a-param"]].concat(), line);
 
     let title = format!("job 1 ({name}) failed");
     assert_eq!((hook.until("failed").json()["title"].take(), yard.written("../title")), (json!(title), title + "\n"));
@@ -61,7 +61,7 @@ fn users_text_stays_text_in_every_format_and_no_secret_is_told() {
     assert_contains(text(&to_slack["text"]), "&lt;@U1|a&gt; &amp; &lt;hidden&gt;");
     let to_ntfy = ntfy.until("RuntimeError");
     assert!(to_ntfy.header("title").unwrap().starts_with("=?UTF-8?Q?job=201=20=28=3C=21channel"));
-    assert!(!to_ntfy.head.contains("Evil"));
+    assert!(!to_ntfy.head.contains("Evil") && !(to_ntfy.body + &hook.until("failed").body).contains("in-a-param"));
 
     assert!(!yard.bash("test ! -e ../pwned; cat ../arguments").ok().contains("channel"));
     let kept = yard.bash(&format!("cat ../message {}/*.json", yard.output_dir("1").display())).ok();
@@ -103,7 +103,7 @@ fn a_sweep_of_a_thousand_failures_is_a_few_messages_that_account_for_all() {
     yard.start(&["wait", "@grid"]).finish_within(std::time::Duration::from_mins(5));
     let summary = hook.until("has finished").json();
     assert_eq!((text(&summary["title"]), &summary["count"]), ("sweep grid has finished: 1000 failed", &json!(1000)));
-    assert_contains(text(&summary["text"]), "exit (1000)");
+    assert_contains(text(&summary["text"]), "exit (1000, as job ");
     assert_eq!(hook.all().len(), 4);
 }
 
@@ -118,4 +118,25 @@ fn a_flood_of_single_jobs_is_summed_up_with_none_left_out() {
         (text(&message["title"]), &message["jobs"]),
         ("40 jobs were cancelled", &json!((1..=40).collect::<Vec<_>>()))
     );
+}
+
+#[test]
+fn a_slip_in_a_channel_is_named_and_keeps_nobody_from_their_jobs() {
+    let yard = Yard::without_gpus();
+    let id = yard.running("a", &[], "");
+    yard.configure("[[notify]]\nurl = 'http://127.0.0.1:9'\nformat = 'Slack'");
+    assert_contains(&yard.run(&words("submit -- true")).fails(2), "notify[1].format");
+    assert_contains(&yard.ok(&words("daemon status --json")), "notify[1].format");
+    assert_eq!(yard.http("POST /v1/jobs", r#"{"shell": "true"}"#).0, 201);
+    yard.ok(&["cancel", &id]);
+}
+
+#[test]
+fn a_mended_token_saves_the_message_that_was_refused() {
+    let hook = Receiver::answering(401);
+    let yard = yard_with(&[(&hook, "token = 'old'")]);
+    yard.submit(&[], "true");
+    hook.until("Bearer old");
+    yard.bash("sed -i s/old/new/ ../home/config.toml").ok();
+    assert_eq!(hook.until("Bearer new").json()["id"], hook.all()[0].json()["id"]);
 }

@@ -107,6 +107,26 @@ fn under_holds_against_dots_and_links_also_when_they_come_after_the_submit() {
     let job = yard.finished("2");
     assert_eq!((outcome(&job).as_str(), text(&job["failure"]["phase"])), ("failed start null", "preparing"));
     assert_contains(text(&job["failure"]["summary"]), "by a symbolic link");
+
+    // Through a link that stays inside, to one that does not.
+    yard.bash("mkdir images/a images/b; ln -s ../b images/a/b; ln -s ../../private/caption images/b/caption").ok();
+    assert_contains(
+        &yard.run(&words("run --recipe copy --set name=m --set images=a")).stderr,
+        "images/b/caption, which leads out",
+    );
+}
+
+#[test]
+fn a_submit_that_is_sent_again_gives_its_job_whatever_has_become_of_the_recipe() {
+    let yard = Yard::without_gpus();
+    furnish(&yard);
+    yard.ok(&["daemon", "start"]);
+    let send = |key: &str| {
+        yard.http(&format!("POST /v1/jobs\nIdempotency-Key: {key}"), &request(&json!({"name": "m", "images": "dog"})))
+    };
+    assert_eq!(send("a").0, 201);
+    yard.bash("rm ../home/recipes/copy.toml").ok();
+    assert_eq!((send("a").1["id"].as_u64(), fields(&send("b").1)), (Some(1), vec!["recipe"]));
 }
 
 #[test]
@@ -135,7 +155,9 @@ fn a_token_that_is_limited_to_recipes_can_run_nothing_else() {
         [422; 2]
     );
     let rerun = format!("jobs/{earlier}/rerun");
-    for route in ["sweeps", "jobs/edit", "jobs/release", &rerun, "content", "content/missing", "data", "prune"] {
+    for route in
+        ["sweeps", "jobs/edit", "jobs/hold", "jobs/release", &rerun, "content", "content/missing", "data", "prune"]
+    {
         assert_eq!(lab.request(&token, &format!("POST /v1/{route}"), &good.to_string()).0, 403, "{route}");
     }
     assert_eq!(lab.ids(&[]), [1]);
@@ -178,6 +200,8 @@ fn the_script_recipe_runs_in_the_named_checkout_and_can_be_copied_out() {
     assert_eq!(submit("").ok(), format!("{work}/code expandable_segments:True --config {work}/small.yaml\n"));
     yard.configure(&(checkouts + "[defaults]\nenv = { PYTORCH_CUDA_ALLOC_CONF = 'mine' }"));
     assert_contains(&submit("").ok(), "/code mine --config");
+    assert_contains(&submit("-- --seed 1").ok(), "small.yaml --seed 1");
+    assert_contains(&submit("--set script=absent.py").fails(125), "has no absent.py");
     yard.bash("install -D /bin/echo code/.venv/bin/torchrun").ok();
     assert_contains(&submit("--gpus 2").ok(), "--nproc_per_node=2");
 
@@ -189,9 +213,9 @@ fn the_script_recipe_runs_in_the_named_checkout_and_can_be_copied_out() {
 #[test]
 fn a_lora_recipe_catches_a_misnamed_image_folder_before_it_is_queued() {
     let yard = Yard::with_gpus(1);
-    ["bad/dog/1.png", "good/10_dog/1.png"].iter().for_each(|image| yard.write(image, ""));
+    ["bad/dog/1.png", "good/10_dog/1.png", "sdxl_train_network.py"].iter().for_each(|image| yard.write(image, ""));
     let submit = |images: &str| {
-        yard.run(&words(&format!("submit --dry-run --recipe lora-sdxl --cwd . --set model=m --set images={images}")))
+        yard.run(&words(&format!("submit --dry-run --recipe lora-sdxl --cwd . --set model=/m --set images={images}")))
     };
     ["bad", "good/10_dog"]
         .iter()

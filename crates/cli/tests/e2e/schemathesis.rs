@@ -16,7 +16,8 @@ fn host() -> Host {
 /// The stream of events has no end to wait for. `config` is for `schemathesis.toml`.
 fn check(host: &Yard, flags: &str, config: &str) {
     host.write("schemathesis.toml", config);
-    let header = format!("Authorization: Bearer {}", host.token("fuzz.er-1", "admin"));
+    let header =
+        format!("Authorization: Bearer {}", host.ok(&words("token create fuzzer --role admin --user root")).trim());
     let flags = format!(
         "run {URL}/openapi.json --checks {CHECKS} --seed 1 --max-examples 15 --phases coverage,fuzzing --no-shrink \
          --suppress-health-check all --exclude-path /v1/events --no-color {flags}"
@@ -35,7 +36,11 @@ fn no_request_gets_a_server_error_or_an_answer_outside_the_schema() {
     let server = host.start(&words("server --listen 127.0.0.1:7070"));
     server.until_printed("listens on");
     host.submit(&words("--array 1-30"), "true");
-    check(&host, "--exclude-path-regex ^/v1/agent/", "[parameters]\n\"query.wait\" = '0s'");
+    // It would otherwise find its own token in the list, and revoke it.
+    let config = "[parameters]\n'query.wait' = '0s'\n\
+        [[operations]]\ninclude-path = '/v1/tokens/{name}/revoke'\nparameters = { 'path.name' = 'other' }";
+    host.token("other", "user");
+    check(&host, "--exclude-path-regex ^/v1/agent/", config);
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn a_lora_is_trained_through_the_api_and_resumes_from_its_saved_state() {
     yard.ok(&["daemon", "start"]);
     let submit = |change: &dyn Fn(&mut Value)| {
         let mut params = json!({
-            "model": "tiny-sd", "images": format!("{work}/img"), "name": "dog", "steps": 40, "save_every": 10,
+            "model": format!("{work}/tiny-sd"), "images": format!("{work}/img"), "name": "dog", "steps": 40, "save_every": 10,
             "resolution": 128, "rank": 4, "precision": "no", "workers": 0, "buckets": false,
         });
         change(&mut params);
@@ -65,4 +65,25 @@ fn a_lora_is_trained_through_the_api_and_resumes_from_its_saved_state() {
     let model = format!("{}/dog.safetensors", text(&job["output_dir"]));
     assert_eq!(job["outputs"][0]["path"], model);
     assert_contains(&yard.bash(&format!("grep -ao 'lora_unet[a-z_0-9]*' {model} | head -1")).ok(), "lora_unet");
+}
+
+#[test]
+#[ignore = "needs a checkout of sd-scripts"]
+fn the_scripts_for_sdxl_and_flux_take_the_arguments_of_their_recipes() {
+    let (checkout, yard) = (std::env::var("TRAINYARD_TEST_SD_SCRIPTS").unwrap(), Yard::with_gpus(1));
+    yard.write("img/1_a/m", "");
+    let parse =
+        "import importlib, sys; importlib.import_module(sys.argv[1][:-3]).setup_parser().parse_args(sys.argv[2:])";
+    for (recipe, files) in [("sdxl", "model"), ("flux", "model clip_l t5xxl ae")] {
+        let files = files
+            .split(' ')
+            .map(|name| format!("--set {name}={}/img/1_a/m", yard.work.display()))
+            .collect::<Vec<_>>()
+            .join(" ");
+        let submit = format!("submit --dry-run --recipe lora-{recipe} --cwd {checkout} --set images=img {files}");
+        let command: Vec<String> =
+            serde_json::from_value(yard.json(&crate::yard::words(&submit))["command"].take()).unwrap();
+        let mut python = yard.program(format!("{checkout}/.venv/bin/python"));
+        Running::start(python.current_dir(&checkout).args(["-Bc", parse]).args(&command[1..])).finish_within(SLOW).ok();
+    }
 }

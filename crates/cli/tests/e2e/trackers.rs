@@ -12,6 +12,10 @@ use crate::yard::{
 const SLOW: Duration = Duration::from_mins(5);
 const PRINTS: &str = r#"for n in 1 2 3; do echo "step $n/3 loss=0.$((10 - n))"; done"#;
 
+/// The same steps and one more, as a file that is flushed late has them.
+const AGAIN: &str =
+    r#"for n in 1 2 3 4; do echo '{"step": '$n', "loss": 0.5}'; done >$TRAINYARD_METRICS_FILE; sleep 999"#;
+
 /// It stands for a shell that has the trackers on its PATH.
 struct Bench {
     shell: Yard,
@@ -66,14 +70,14 @@ impl Bench {
 fn mlflow_gets_the_curves_and_the_true_ends_of_jobs_that_ran_while_it_was_down() {
     let host = Bench::new("[track.mlflow]\nurl = 'http://127.0.0.1:5000'\nexperiment = 'lab'");
     let many = format!(
-        r#": --wd 0.1 --hf-token hush {{{{lr}}}}; {PRINTS}; for n in $(seq 2500); do echo '{{"step": '$n', "acc@1": 0.5}}'; done >$TRAINYARD_METRICS_FILE"#
+        r#": --wd 0.1 --hf-token hush-hush --db pg://u:hush@db {{{{lr}}}}; {PRINTS}; for n in $(seq 2500); do echo '{{"step": '$n', "acc@1": 0.5, "हि": 1}}'; done >$TRAINYARD_METRICS_FILE"#
     );
     host.output(&host.submit(&words("--name good --track mlflow --set lr=3e-4 --tag study=a"), &many));
     host.finished(&host.submit(
         &words("--name bad --track mlflow,experiment=mine --retries 1"),
         "echo \"step $TRAINYARD_ATTEMPT/3 loss=nan\"; exit 3",
     ));
-    let live = host.running("live", &["--track", "mlflow", "--setup", &format!("trap 'exit 0' TERM; {PRINTS}")], "");
+    let live = host.running("live", &["--track", "mlflow", "--setup", &format!("trap 'exit 0' TERM; {PRINTS}")], AGAIN);
     assert_contains(warning(&host.until_warnings("1", &["no_gpu", "tracker"]), "tracker"), "Connection refused");
     host.kill_daemon();
 
@@ -86,9 +90,12 @@ fn mlflow_gets_the_curves_and_the_true_ends_of_jobs_that_ran_while_it_was_down()
     };
     let runs = until("a live curve", &|runs| runs["live-3"]["metrics"]["loss"][2].is_array());
     assert_eq!(runs["live-3"]["status"], "RUNNING");
+    host.release("live");
+    until_within(SLOW, "the file to be read", || host.ok(&["metrics", &live, "--csv"]).contains(",0.5").then_some(()));
     host.ok(&["cancel", &live]);
     let runs = until("its end", &|runs| runs["live-3"]["status"] == "KILLED");
 
+    assert_eq!(runs["live-3"]["metrics"]["loss"], json!([[1, "0.9"], [2, "0.8"], [3, "0.7"], [4, "0.5"]]));
     let (good, bad) = (&runs["good-1"], &runs["bad-2"]);
     assert_eq!(good["metrics"]["loss"], json!([[1, "0.9"], [2, "0.8"], [3, "0.7"]]));
     assert_eq!(good["metrics"]["acc_1"].as_array().unwrap().len(), 2500);
@@ -142,7 +149,8 @@ fn the_servers_credentials_go_only_to_the_configured_address() {
     yard.output(&yard.submit(&["--track", &own], "true"));
     assert_eq!(theirs.until("mlflow").header("authorization"), None);
     yard.ok(&["prune", "2"]);
-    yard.with(&[("MLFLOW_TRACKING_TOKEN", "own")]).submit(&["--track", &own, "--clean-env"], "true");
+    let shell = yard.with(&[("MLFLOW_TRACKING_TOKEN", "own"), ("MLFLOW_TRACKING_URI", &theirs.url)]);
+    shell.submit(&words("--track mlflow"), "true");
     theirs.until("Bearer own");
     let shown = yard.until_warnings("1", &["no_gpu", "tracker"]).to_string() + &yard.manifest("1").to_string();
     assert!(!(shown + &environment).contains("s3cr3t"));
@@ -160,7 +168,7 @@ fn tensorboard_reads_the_curve_of_a_script_that_only_prints_live_and_once() {
         "--setup",
         &format!("echo $TENSORBOARD_LOG_DIR >folder; {PRINTS}"),
     ];
-    host.running("a", &flags, "echo 'step 4/4 loss=0.5'");
+    host.running("a", &flags, "rm -r $TENSORBOARD_LOG_DIR; echo 'step 4/4 loss=0.5'");
     let curve = ["1:0.9", "2:0.8", "3:0.7", "4:0.5"];
     let _live = host.spawn(&format!(
         "tensorboard --logdir {} --port 6001 --reload_interval 1 --load_fast=false",

@@ -150,6 +150,10 @@ impl Draft {
             }
             let problem = if value.is_null() {
                 return false;
+            } else if key == "command" && value.is_string() {
+                Some("a line goes under shell; here, expected a list of strings".to_owned())
+            } else if key == "track" && value.is_object() {
+                Some("expected a list like [\"mlflow\", \"wandb,project=P\"]".to_owned())
             } else if Self::KEYS.contains(&key.as_str()) {
                 let alone = Value::Object(Map::from_iter([(key.clone(), value.clone())]));
                 Self::deserialize(alone).err().map(|error| in_plain_words(&error))
@@ -288,7 +292,7 @@ impl Draft {
             (command, shell) => {
                 if shell.is_some() {
                     errors.add("shell", "give either a command or a shell line, not both");
-                } else if command.is_none() && !errors.0.contains_key("shell") {
+                } else if command.is_none() && !["shell", "recipe"].iter().any(|key| errors.0.contains_key(*key)) {
                     errors.add("command", "nothing to run; give a command or a shell line");
                 }
                 Program::Shell(String::new())
@@ -370,6 +374,7 @@ pub(super) fn in_plain_words(error: &serde_json::Error) -> String {
         .replace("expected u32", "expected a whole number of at least 1")
         .replace("expected u64", "expected a whole number")
         .replace("expected a JSON number", "expected a number")
+        .replace("expected a string", "expected a string in quotes")
         .replace("expected a sequence", "expected a list of strings")
         .replace("expected a map", "expected a table of strings")
 }

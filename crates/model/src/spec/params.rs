@@ -64,7 +64,9 @@ impl Spec {
     pub fn unused_params(&self) -> Option<Remark> {
         let used = (!self.types.is_empty()).then(|| Placeholders::used_in(self))?;
         let unused: Vec<_> = self.types.keys().filter(|name| !used.contains(*name)).collect();
-        unused.first().map(|_| Remark::new("unused_param", format!("its command never uses {}", some_of(&unused))))
+        unused.first().map(|_| {
+            Remark::new("unused_param", format!("the job's command does not use its parameter {}", some_of(&unused)))
+        })
     }
 }
 
@@ -92,8 +94,9 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
         } else if !used.contains(name) && !spec.types.contains_key(name) && (key, name.as_str()) != ("params", INDEX) {
             let others: Vec<_> = used.iter().filter(|it| !Placeholders::BUILT_IN.contains(&it.as_str())).collect();
             let nearest = others.iter().find(|other| strsim::jaro_winkler(&other.to_lowercase(), name) > 0.8);
-            let advice =
-                nearest.map_or("write it where the value belongs".to_owned(), |it| format!("it has {{{{{it}}}}}"));
+            let advice = nearest.map_or("write it where the value belongs, without spaces".to_owned(), |it| {
+                format!("it has {{{{{it}}}}}")
+            });
             Some(format!("the command never uses {{{{{name}}}}}; {advice}"))
         } else {
             values.into_iter().flatten().find_map(|value| unfit_for_exec(value))

@@ -33,7 +33,7 @@ pub struct Param {
     pub kind: Kind,
     #[serde(skip_serializing_if = "Option::is_none", alias = "description")]
     pub help: Option<String>,
-    /// A regex that must be found in the value.
+    /// A regex that must be found in the value, or in the part of it after `under`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,13 +133,17 @@ impl Param {
 
     /// Gives the value as the job gets it. Whether a path exists, and where it really leads, only its host can say.
     pub fn accept(&self, value: &str) -> Result<String, String> {
-        let refusal = || format!("expected {}, and got {:?}", self.expectation(), format!("{value:.80}"));
+        let help = self.help.as_ref().map(|help| format!(" ({help})")).unwrap_or_default();
+        let refusal = || format!("expected {}{help}, and got {:?}", self.expectation(), format!("{value:.80}"));
         let (min, max) = self.bounds();
         let number = value.trim().parse::<f64>().ok().filter(|it| it.is_finite() && (min..=max).contains(it));
-        let fits = |pattern: &str| metric_pattern(pattern).is_ok_and(|regex| regex.is_match(value.as_bytes()));
+        let fits = |text: &str| {
+            self.pattern
+                .as_deref()
+                .is_none_or(|it| metric_pattern(it).is_ok_and(|regex| regex.is_match(text.as_bytes())))
+        };
         let accepted = match self.kind {
-            _ if !self.pattern.as_deref().is_none_or(fits) => None,
-            Kind::String => Some(value.to_owned()),
+            Kind::String => fits(value).then(|| value.to_owned()),
             Kind::Int => number.and_then(|number| {
                 let whole = value.trim().parse::<i128>().ok().map(|it| it.to_string());
                 whole.or_else(|| (number.fract() == 0.0 && number.abs() < MAX_EXACT).then(|| number.to_string()))
@@ -148,10 +152,14 @@ impl Param {
             Kind::Bool => Some(value.to_lowercase()).filter(|it| it.parse::<bool>().is_ok()),
             Kind::Choice => self.choices().find(|it| it == value || number.is_some_and(|n| it.parse() == Ok(n))),
             Kind::File | Kind::Dir if value.is_empty() => None,
-            Kind::File | Kind::Dir => self.under.as_ref().map_or(Some(value.to_owned()), |under| {
-                let under = without_dots(under.as_ref());
-                Some(without_dots(&under.join(value))).filter(|it| it.starts_with(under))?.to_str().map(str::to_owned)
-            }),
+            Kind::File | Kind::Dir => match self.under.as_ref().map(|under| without_dots(under.as_ref())) {
+                Some(under) => {
+                    let path = without_dots(&under.join(value));
+                    let inside = path.strip_prefix(under).ok().and_then(Path::to_str);
+                    inside.filter(|inside| fits(inside)).and(path.to_str()).map(str::to_owned)
+                }
+                None => fits(value).then(|| value.to_owned()),
+            },
         };
         accepted.ok_or_else(refusal)
     }
@@ -250,6 +258,7 @@ mod tests {
             (json!({"type": "bool"}), "True=true|false=false", "no|1|"),
             (json!({"type": "choice", "of": ["a", 8, 1e-4]}), "a=a|8.0=8|1e-4=0.0001", "A|9"),
             (json!({"type": "string", "pattern": "^[a-z]+$"}), "ab=ab", "ab\n|a\nb|"),
+            (json!({"type": "file", "under": "/s", "pattern": "^u/"}), "u/a=/s/u/a|/s/u/a=/s/u/a", "u/../v/a"),
             (json!({"type": "dir", "under": "/s/i/"}), "a=/s/i/a|/s/i/a/../b/=/s/i/b", "..|/s/i/../x|/s/i2|a/../../x|"),
         ];
         for (declaration, good, bad) in cases {

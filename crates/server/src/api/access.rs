@@ -50,7 +50,7 @@ pub(super) async fn authorise(
     let allowed = roles.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
     let who = caller.token.map_or(caller.user, |token| format!("the token {token}"));
     Err(Error::Forbidden(if is_barred {
-        format!("{who} can only run its recipes, one job at a time")
+        format!("{who} is limited to recipes, and may only submit, follow and cancel single jobs")
     } else {
         format!("this needs the role {allowed}, and {who} has the role {role}")
     }))

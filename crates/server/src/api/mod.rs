@@ -32,7 +32,7 @@ pub(crate) use access::OWN_NAME;
 use axum::extract::State;
 use axum::http::HeaderValue;
 use axum::response::Response;
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use connections::Connections;
 pub use listen::{Listeners, Tcp};
 pub use routes::routes;
@@ -45,7 +45,7 @@ use trainyard_model::job::Job;
 use trainyard_model::prune::Retention;
 use trainyard_model::spec::{FieldErrors, Spec};
 use trainyard_model::{AttemptId, JobId, NodeName, Remark};
-use trainyard_recipe::Library;
+use trainyard_recipe::{Checkouts, Library};
 
 use crate::engine::Engine;
 use crate::metrics::Catalogue;
@@ -112,10 +112,12 @@ pub async fn serve(api: Api, Listeners { local, tcp, open_files }: Listeners) ->
     }
 }
 
-async fn status(State(api): Shared) -> Result<Json<DaemonStatus>, Error> {
+async fn status(State(api): Shared, Extension(caller): access::Who) -> Result<Json<DaemonStatus>, Error> {
     let mut status = api.server.read_anyway(|engine| Ok(engine.status())).await?;
     status.warnings.extend(api.warnings.iter().cloned());
     status.warnings.extend(api.troubles.borrow().values().map(|trouble| Remark::new("notify", trouble)));
+    let slip = (api.settings)().and_then(|settings| settings.channels).err().map(|it| Error::in_config(it, &caller));
+    status.warnings.extend(slip.map(|slip| Remark::new("notify", format!("{slip}; no change to [[notify]] counts"))));
     let (listen, url) = api.tcp.clone().unzip();
     Ok(Json(DaemonStatus { listen, url, shared: api.shared, ..status }))
 }
@@ -131,8 +133,8 @@ impl Api {
         if is_input || caller.may_read(&job.owner) { Ok(job) } else { Err(Error::not_yours(id, &job.owner)) }
     }
 
-    fn settings_for(&self, caller: &Caller) -> Result<Settings, Error> {
-        (self.settings)().map_err(|problem| Error::in_config(problem, caller))
+    fn checkouts(&self, caller: &Caller) -> Result<Checkouts, Error> {
+        (self.settings)().and_then(|settings| settings.checkouts).map_err(|problem| Error::in_config(problem, caller))
     }
 
     pub(crate) async fn with_catalogue<T: Send + 'static>(

@@ -3,7 +3,6 @@ use axum::{Extension, Json};
 use serde_json::{Map, Value};
 use trainyard_model::access::{Caller, Role};
 use trainyard_model::api::{Page, RecipeInfo};
-use trainyard_model::spec::FieldErrors;
 use trainyard_recipe::Recipe;
 
 use super::access::Who;
@@ -16,7 +15,7 @@ const OPEN_TO_ALL: [&str; 7] = ["recipe", "preset", "params", "name", "tag", "no
 const IS_BROKEN: &str = "its file has an error, which `trainyard recipe ls` shows to an admin";
 
 pub(super) async fn list(State(api): Shared, Extension(caller): Who) -> Result<Json<Page<RecipeInfo>>, Error> {
-    let checkouts = api.settings_for(&caller)?.checkouts;
+    let checkouts = api.checkouts(&caller)?;
     let names = api.recipes.names().into_iter().filter(|name| caller.may_run(name));
     Ok(Json(Page::whole(
         names.filter_map(|it| api.recipes.describe(&it, &checkouts)).map(|it| shown(it, &caller)).collect(),
@@ -29,7 +28,7 @@ pub(super) async fn show(
     Id(name): Id<String>,
 ) -> Result<Json<RecipeInfo>, Error> {
     check_name(Some(&name), &caller)?;
-    let info = api.recipes.describe(&name, &api.settings_for(&caller)?.checkouts);
+    let info = api.recipes.describe(&name, &api.checkouts(&caller)?);
     Ok(Json(shown(info.ok_or_else(|| Error::NotFound(api.recipes.lacks(&name)))?, &caller)))
 }
 
@@ -40,10 +39,9 @@ fn shown(mut info: RecipeInfo, caller: &Caller) -> RecipeInfo {
     info
 }
 
-pub(super) fn find(api: &Api, name: &str, caller: &Caller) -> Result<Recipe, FieldErrors> {
+pub(super) fn find(api: &Api, name: &str, caller: &Caller) -> Result<Recipe, String> {
     let tell = |problem: String| if caller.role == Role::Admin { problem } else { IS_BROKEN.to_owned() };
-    let recipe = api.recipes.find(name).map_or_else(|| Err(api.recipes.lacks(name)), |recipe| recipe.map_err(tell));
-    recipe.map_err(|problem| FieldErrors::single("recipe", problem))
+    api.recipes.find(name).map_or_else(|| Err(api.recipes.lacks(name)), |recipe| recipe.map_err(tell))
 }
 
 /// Holds the body of a submit to what a token that is limited to recipes may send.

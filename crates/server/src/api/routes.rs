@@ -134,7 +134,7 @@ fn of_the_queue() -> Vec<Route> {
         Route::post("/v1/sweeps", Submitters, submit::sweep).submits::<NewSweep>("Queue a sweep or an array"),
         Route::get("/v1/jobs", People, jobs::list).query::<JobsQuery>().gives::<Page<Job>>("List jobs, by id"),
         Route::post("/v1/jobs/cancel", Owners, jobs::cancel_many).changes_jobs("Cancel all of some jobs, or none"),
-        Route::post("/v1/jobs/hold", Owners, jobs::hold).changes_jobs("Keep waiting jobs from starting"),
+        Route::post("/v1/jobs/hold", Submitters, jobs::hold).changes_jobs("Keep waiting jobs from starting"),
         Route::post("/v1/jobs/release", Submitters, jobs::release).changes_jobs("Let held jobs start"),
         Route::post("/v1/jobs/edit", Submitters, jobs::edit)
             .changes_jobs("Give waiting jobs new needs or a new priority"),

@@ -99,6 +99,8 @@ fn idempotency(by: &Caller, headers: &HeaderMap, request: &[u8]) -> Option<Idemp
 async fn read(api: &Api, by: Caller, headers: &HeaderMap, body: &Body) -> Result<Submission, Error> {
     let (mut keys, mut errors): (Map<String, Value>, _) = (body.parse()?, FieldErrors::default());
     recipes::check_limits(&keys, &by)?;
+    // With its keys in order, since a client may build the body anew for a retry.
+    let once = idempotency(&by, headers, &serde_json::to_vec(&keys).unwrap_or_default());
     let [recipe, preset] = ["recipe", "preset"].map(|key| errors.take_text(&mut keys, key));
     let origin: Option<Origin> = take(&mut keys, "origin", &mut errors);
     let mut provenance: Provenance = take(&mut keys, "provenance", &mut errors).unwrap_or_default();
@@ -111,26 +113,31 @@ async fn read(api: &Api, by: Caller, headers: &HeaderMap, body: &Body) -> Result
 
     // A shell's client has applied its own defaults, and the config is not read for nothing.
     if origin.is_none() || recipe.is_some() || draft.track.is_some() {
-        let Settings { defaults, checkouts, trackers, .. } = api.settings_for(&by)?;
-        let defaults = if origin.is_none() { defaults } else { Ok(Draft::default()) };
-        let mut defaults = defaults.map_err(|problem| Error::in_config(problem, &by))?;
+        let in_config = |problem| Error::in_config(problem, &by);
+        let Settings { defaults, checkouts, trackers, .. } = (api.settings)().map_err(in_config)?;
+        let mut defaults = if origin.is_none() { defaults.map_err(in_config)? } else { Draft::default() };
         if let Some(name) = recipe {
-            let recipe = recipes::find(api, &name, &by)?;
-            draft = recipe.apply((draft, preset.as_deref()), (&checkouts, &mut defaults), &mut errors);
+            let checkouts = checkouts.map_err(in_config)?;
+            match recipes::find(api, &name, &by) {
+                Ok(recipe) => {
+                    draft = recipe.apply((draft, preset.as_deref()), (&checkouts, &mut defaults), &mut errors);
+                }
+                Err(problem) => errors.add("recipe", problem),
+            }
             provenance.recipe = Some(name);
         }
         draft = draft.over(defaults, None);
         if draft.track.is_some() {
-            let is_here = runs_here(api).await?;
-            trackers
-                .furnish(&mut draft, origin.as_ref(), || is_here.then(|| track::local_url(&api.mlflow_dir).ok())?);
+            let (trackers, is_here) = (trackers.map_err(in_config)?, runs_here(api).await?);
+            let path = draft.env.get("PATH").or_else(|| origin.as_ref()?.env.get("PATH")).cloned();
+            let local_url = || is_here.then(|| track::local_url(api, &trackers, &by.user, path.as_ref()))?;
+            trackers.furnish(&mut draft, origin.as_ref(), local_url);
         }
     }
     if draft.types.values().any(Param::is_path) && runs_here(api).await? {
         let (check, owner, spec) = (api.check_paths, by.user.clone(), draft.clone().settle(&mut errors));
         errors = api.on_disk("look at the paths", move |_| Ok((check(&owner, &spec, &mut errors), errors).1)).await?;
     }
-    let once = idempotency(&by, headers, &body.0);
     Ok(Submission { by, draft, origin, provenance, once, errors })
 }
 

@@ -77,7 +77,7 @@ impl Engine {
             .extend(latest.and_then(|it| self.reading(it)).into_iter().flat_map(|reading| reading.warnings.clone()));
         warnings.extend(latest.and_then(|it| it.start.as_ref()).into_iter().flat_map(|start| start.warnings.clone()));
         warnings.extend(spec.overridden_keys());
-        warnings.extend(tracking.problem.map(|problem| Remark::new("tracker", problem)));
+        warnings.extend(tracking.problem.or(tracking.refusal).map(|problem| Remark::new("tracker", problem)));
         warnings.extend(overrun(&spec, gpu_usage).into_iter().chain(self.passing_warnings(&job)));
 
         let view = api::Job {

@@ -66,7 +66,7 @@ impl Channel {
     /// What it is stored under. With other settings it is another channel, but a new token keeps its messages.
     pub(super) fn digest(&self) -> String {
         let target = match &self.target {
-            Target::Web { url, .. } => url.to_string(),
+            Target::Web { url, format, .. } => format!("{format:?} {url}"),
             Target::Command(argv) => shell::join(argv),
         };
         hash_bytes(serde_json::json!([target, self.on, self.user]).to_string().as_bytes()).to_string()
@@ -76,7 +76,7 @@ impl Channel {
     pub(super) fn label(&self) -> String {
         match &self.target {
             Target::Web { url, .. } => format!("[[notify]] to {}", url.host_str().unwrap_or_default()),
-            Target::Command(_) => "[[notify]] by command".to_owned(),
+            Target::Command(argv) => format!("[[notify]] by {}", argv[0]),
         }
     }
 }
@@ -101,9 +101,11 @@ fn read_kinds(on: Value, errors: &mut FieldErrors) -> BTreeSet<Kind> {
         names.map_err(|_| errors.add("on", "expected a list like [\"failed\", \"stalled\"]")).unwrap_or_default();
     let known = KINDS.map(|kind| kind.to_string());
     let find = |name: &String| {
-        let place = known.iter().position(|it| it == name);
-        place.is_none().then(|| errors.add("on", unknown("event", name, &known.each_ref().map(String::as_str))));
-        place.map(|at| KINDS[at])
+        let kind = KINDS.into_iter().find(|kind| kind.to_string() == *name);
+        if kind.is_none() {
+            errors.add("on", unknown(&format!("event {name:.40?}"), name, &known.each_ref().map(String::as_str)));
+        }
+        kind
     };
     names.iter().filter_map(find).collect()
 }

@@ -5,13 +5,14 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use trainyard_model::JobId;
 use trainyard_model::access::{Caller, Role};
 use trainyard_model::api::SweepSummary;
 use trainyard_model::event::{Event, Kind};
 
 use super::Channel;
+use super::budget::Budget;
 use super::delivery::deliver;
 use super::ledger::{Item, Ledger, News, TOLD_OF_A_SWEEP};
 use super::message::Message;
@@ -19,9 +20,6 @@ use crate::engine::Engine;
 use crate::outbound::Backoff;
 use crate::{Api, Error};
 
-/// After a quiet time so many messages may go at once, and then one in each interval.
-const BURST: u32 = 10;
-const INTERVAL: Duration = Duration::from_secs(30);
 /// For what happens together to be told together.
 const GATHERING: Duration = Duration::from_millis(300);
 /// A target that is away is tried for so long, and one that refuses so often.
@@ -31,13 +29,12 @@ const TRIES: u32 = 5;
 struct Courier {
     api: Arc<Api>,
     channel: Channel,
-    /// When it will have all of its [`BURST`] again.
-    rested_at: Instant,
+    budget: Budget,
 }
 
 /// A channel that is new begins after the event `since`.
 pub(super) async fn run(api: Arc<Api>, channel: Channel, since: u64) -> Infallible {
-    let (mut courier, mut backoff) = (Courier { api, channel, rested_at: Instant::now() }, Backoff::new());
+    let (mut courier, mut backoff) = (Courier { api, channel, budget: Budget(Instant::now()) }, Backoff::new());
     loop {
         // The database is away or full. What was saved last is still true.
         let Err(_) = courier.work(since).await;
@@ -50,19 +47,27 @@ impl Courier {
         let digest = self.channel.digest();
         let kept = self.api.server.read(move |engine| Ok(engine.store().channel(&digest)?)).await?;
         let mut ledger = kept.unwrap_or(Ledger { after: since, ..Ledger::default() });
+        // A sweep may have ended whose message has found no room yet.
+        let mut has_more = !ledger.sweeps.is_empty();
         loop {
             self.save(&ledger).await?;
             if let Some(message) = ledger.outbox.pop_front() {
                 self.insist(&message).await;
-                self.rested_at =
-                    self.rested_at.max(Instant::now()).min(Instant::now() + INTERVAL * (BURST - 1)) + INTERVAL;
+                self.budget.spend(Instant::now());
                 continue;
             }
-            self.api.server.feed.beyond(ledger.after).await;
-            sleep(GATHERING).await;
-            sleep_until(self.rested_at.checked_sub(INTERVAL * (BURST - 1)).unwrap_or_else(Instant::now)).await;
-            self.compose(&mut ledger).await?;
+            if !has_more {
+                self.api.server.feed.beyond(ledger.after).await;
+            }
+            sleep(GATHERING.max(self.budget.pause(Instant::now()))).await;
+            has_more = self.compose(&mut ledger).await?;
         }
+    }
+
+    /// As the config has it now, with a token that may have been mended. Nothing if it has been taken out.
+    fn current(&self) -> Option<Channel> {
+        let find = |channels: Vec<Channel>| channels.into_iter().find(|it| it.digest() == self.channel.digest());
+        (self.api.settings)().and_then(|settings| settings.channels).map_or_else(|_| Some(self.channel.clone()), find)
     }
 
     async fn save(&self, ledger: &Ledger) -> Result<(), Error> {
@@ -81,7 +86,9 @@ impl Courier {
                 }
             });
         };
-        while let Err((problem, may_pass)) = deliver(&self.channel.target, message).await {
+        while let Some(channel) = self.current()
+            && let Err((problem, may_pass)) = deliver(&channel.target, message).await
+        {
             refusals += u32::from(!may_pass);
             if refusals == TRIES || began.elapsed() > PATIENCE {
                 return tell(format!("{problem}, so a message was dropped"));
@@ -92,9 +99,9 @@ impl Courier {
         self.api.troubles.send_modify(|all| drop(all.remove(&self.channel.digest())));
     }
 
-    async fn compose(&self, ledger: &mut Ledger) -> Result<(), Error> {
-        let spent = self.rested_at.saturating_duration_since(Instant::now()).as_millis().div_ceil(INTERVAL.as_millis());
-        let room = (BURST as usize).saturating_sub(spent.try_into().unwrap_or(usize::MAX)).max(1);
+    /// Says whether it has left something for want of room.
+    async fn compose(&self, ledger: &mut Ledger) -> Result<bool, Error> {
+        let room = self.budget.room(Instant::now()).max(1);
         let mut news = News::default();
         let sweeps = loop {
             if let Some(sweeps) = self.gather(ledger, &mut news, room).await? {
@@ -111,11 +118,14 @@ impl Courier {
         }
         let is_over =
             |first: &JobId| sweeps.get(first).is_none_or(|it| it.states.keys().all(|state| state.is_finished()));
-        for (first, heap) in ledger.sweeps.extract_if(.., |first, _| is_over(first)).filter(|(_, it)| it.has_untold()) {
+        ledger.sweeps.retain(|first, heap| !is_over(first) || heap.has_untold());
+        for (first, heap) in
+            ledger.sweeps.extract_if(.., |first, _| is_over(first)).take(room.saturating_sub(ledger.outbox.len()))
+        {
             ledger.outbox.extend(sweeps.get(&first).map(|sweep| Message::of_sweep(sweep, heap)));
         }
         ledger.outbox.extend(queue_empty.as_ref().map(Message::bare));
-        Ok(())
+        Ok(ledger.sweeps.keys().any(is_over))
     }
 
     /// Takes in a page of events. After the last, it gives the large sweeps as they stood just then.

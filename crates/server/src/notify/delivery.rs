@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::CONTENT_TYPE;
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -65,10 +66,9 @@ async fn run(argv: &[String], message: &Message, (title, text): (&str, &str)) ->
     command.args(&argv[1..]).envs(variables.map(|(name, value)| (format!("TRAINYARD_NOTIFY_{name}"), value)));
     command.current_dir(std::env::home_dir().filter(|home| home.is_dir()).unwrap_or("/".into()));
     // Its complaints go to the daemon's log.
-    let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).kill_on_drop(true).spawn();
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).spawn();
     let mut child = child.map_err(|error| format!("it cannot be started: {error}"))?;
-    let (group, input) =
-        (child.id().and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed())), child.stdin.take());
+    let (mut group, input) = (Group(child.id().and_then(|pid| Pid::from_raw(pid.cast_signed()))), child.stdin.take());
     let finish = async {
         if let Some(mut input) = input {
             // It need not read it.
@@ -76,12 +76,21 @@ async fn run(argv: &[String], message: &Message, (title, text): (&str, &str)) ->
         }
         child.wait().await
     };
-    match tokio::time::timeout(COMMAND_LIMIT, finish).await {
-        Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(ended) => Err(format!("it ended with {}", ended.map_or_else(|it| it.to_string(), |it| it.to_string()))),
-        Err(_) => {
-            let _ = group.map(|group| rustix::process::kill_process_group(group, rustix::process::Signal::KILL));
-            Err(format!("it took more than {COMMAND_LIMIT:?}"))
-        }
+    let ended = tokio::time::timeout(COMMAND_LIMIT, finish)
+        .await
+        .map_err(|_| format!("it took more than {COMMAND_LIMIT:?}"))?;
+    group.0 = None;
+    match ended.map_err(|error| error.to_string())? {
+        status if status.success() => Ok(()),
+        status => Err(format!("it ended with {status}")),
+    }
+}
+
+/// Of a command that has not ended. It is killed at its limit, and when the daemon stops.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let _ = self.0.map(|group| kill_process_group(group, Signal::KILL));
     }
 }

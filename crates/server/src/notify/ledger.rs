@@ -27,7 +27,8 @@ pub(super) struct Ledger {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Heap {
     pub(super) counts: BTreeMap<Kind, u32>,
-    pub(super) causes: BTreeMap<String, u32>,
+    /// How many have had each, and the first of them.
+    pub(super) causes: BTreeMap<String, (u32, JobId)>,
     pub(super) jobs: Vec<JobId>,
     pub(super) last: u64,
 }
@@ -36,7 +37,7 @@ impl Heap {
     /// Gives how many of its kind there are now.
     fn add(&mut self, event: &Event) -> u32 {
         if let Some(cause) = event.cause.as_ref().filter(|_| matches!(event.kind, Kind::Failed | Kind::Retried)) {
-            *self.causes.entry(cause.clone()).or_default() += 1;
+            self.causes.entry(cause.clone()).or_insert((0, event.job)).0 += 1;
         }
         self.jobs.extend((self.jobs.len() < MAX_LISTED).then_some(event.job));
         self.last = event.id;

@@ -9,6 +9,7 @@ use trainyard_model::event::{Event, Kind};
 use trainyard_model::job::{Failure, StateName};
 use trainyard_model::metrics::Number;
 use trainyard_model::spec::Table;
+use trainyard_model::spec::environment::without_secrets;
 use trainyard_model::{Duration, JobId, NodeName, count, some_of};
 
 use super::ledger::Heap;
@@ -62,6 +63,7 @@ impl Message {
             runtime.map(|runtime| format!("after {runtime}")),
             Some(progress.place()).filter(|place| !place.is_empty()).map(|place| format!("at {place}")),
         ];
+        let (params, tag) = (without_secrets(job.spec.params), without_secrets(job.spec.tag));
         let mut shown: Vec<_> = metrics.iter().collect();
         shown.sort_by_key(|(name, _)| !name.contains("loss"));
         let outputs: Vec<_> = job.outputs.iter().map(|file| &file.path).collect();
@@ -69,7 +71,7 @@ impl Message {
             failure.as_ref().map(|it| it.summary.clone()).or_else(|| stall.map(|it| it.summary.clone())),
             failure.as_ref().and_then(|it| it.remedy.as_ref()).map(|remedy| format!("try: {remedy}")),
             listed(shown.iter().take(METRICS_SHOWN).map(|(name, value)| format!("{name} {value}"))),
-            listed(job.spec.params.iter().map(|(name, value)| format!("{name}={value:.80}"))),
+            listed(params.iter().map(|(name, value)| format!("{name}={value:.80}"))),
             outputs.first().map(|_| format!("it wrote {}", some_of(&outputs))),
             listed([format!("{}'s job", job.owner)].into_iter().chain(facts.into_iter().flatten())),
         ];
@@ -83,8 +85,8 @@ impl Message {
             exit_code: run.exit_code,
             runtime_s: run.runtime_s,
             failure,
-            params: job.spec.params,
-            tag: job.spec.tag,
+            params,
+            tag,
             metrics,
             outputs: job.outputs,
         };
@@ -162,7 +164,7 @@ fn verb(kind: Kind) -> String {
 }
 
 fn causes(heap: &Heap) -> Option<String> {
-    listed(heap.causes.iter().map(|(cause, number)| format!("{cause} ({number})")))
+    listed(heap.causes.iter().map(|(cause, (number, first))| format!("{cause} ({number}, as job {first})")))
         .map(|list| format!("causes: {list}"))
 }
 

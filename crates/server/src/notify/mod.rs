@@ -3,6 +3,7 @@
 //! Each channel follows the stored events by itself, and keeps its place and its unsent messages in the store. So no
 //! job waits for it, and a restart loses nothing. A message is sent at least once.
 
+mod budget;
 mod channel;
 mod courier;
 mod delivery;
@@ -34,7 +35,7 @@ pub(crate) async fn run(api: &Arc<Api>) -> Infallible {
     let mut known = None;
     loop {
         let since = std::mem::replace(&mut seen, api.server.feed.last());
-        if let Ok(channels) = (api.settings)().map(|settings| settings.channels) {
+        if let Ok(channels) = (api.settings)().and_then(|settings| settings.channels) {
             let digests: Vec<_> = channels.iter().map(Channel::digest).collect();
             couriers.retain(|digest, _| digests.contains(digest));
             api.troubles.send_modify(|troubles| troubles.retain(|digest, _| digests.contains(digest)));

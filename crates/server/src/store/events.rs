@@ -19,7 +19,7 @@ impl Store {
     pub(crate) fn insert_events(&self, bursts: &[Burst]) -> Result<()> {
         let Some(last) = bursts.last() else { return Ok(()) };
         self.execute("INSERT INTO events VALUES (?1, ?2)", &[last.last_id().cast_signed().into(), json(&bursts)?])?;
-        (self.pending.commits % TRIM_EVERY == 0).then(|| self.trim_events(COMMITS_KEPT)).transpose().map(drop)
+        if self.pending.commits % TRIM_EVERY == 0 { self.trim_events(COMMITS_KEPT) } else { Ok(()) }
     }
 
     pub(super) fn trim_events(&self, kept: u32) -> Result<()> {

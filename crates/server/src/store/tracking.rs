@@ -13,12 +13,25 @@ pub(crate) struct Tracking {
     pub(crate) run: Option<MlflowRun>,
     /// The run has its parameters and tags.
     pub(crate) is_described: bool,
-    /// How many points it has of each series, by `ATTEMPT.NUMBER`.
-    pub(crate) sent: BTreeMap<String, u64>,
+    /// By the attempt's id and the metric's name.
+    pub(crate) sent: BTreeMap<String, Cursor>,
+    /// Why MLflow would not take some of it, which was then passed over.
+    pub(crate) refusal: Option<String>,
     /// Why the last try failed.
     pub(crate) problem: Option<String>,
     /// Nothing more will be sent.
     pub(crate) is_closed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    /// A metric's series from the log gives way to one from a file, if that comes.
+    pub(crate) series: usize,
+    /// Of that series' points.
+    pub(crate) count: u64,
+    pub(crate) last_step: Option<u64>,
+    /// The steps up to this were sent from the series before.
+    pub(crate) floor: Option<u64>,
 }
 
 impl Store {

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use reqwest::Url;
 use serde_json::Value;
-use trainyard_model::spec::{Draft, Origin, Table, Tracker, unknown_key};
+use trainyard_model::spec::{Draft, Origin, Table, Track, Tracker, unknown_key};
+
+const MLFLOW_URL: &str = "MLFLOW_TRACKING_URI";
 
 #[derive(Clone, Debug, Default)]
 pub struct Trackers {
@@ -19,9 +21,8 @@ pub struct Trackers {
 }
 
 impl Trackers {
-    /// `key` is like `mlflow.url`.
-    pub fn set(&mut self, key: &str, value: &Value) -> Result<(), String> {
-        let (name, key) = key.split_once('.').ok_or("expected a table, [track.mlflow] or [track.wandb]")?;
+    /// `name` is a tracker's.
+    pub fn set(&mut self, name: &str, key: &str, value: &Value) -> Result<(), String> {
         let tracker = Tracker::ALL.into_iter().find(|tracker| tracker.as_str() == name);
         let tracker = tracker.ok_or_else(|| unknown_key(name, &["mlflow", "wandb"]))?;
         let mut value = value.as_str().ok_or("expected text in quotes")?.to_owned();
@@ -44,7 +45,16 @@ impl Trackers {
     /// Gives a job the variables for what neither it nor its shell says. No credential is among them.
     pub(crate) fn furnish(&self, draft: &mut Draft, origin: Option<&Origin>, local_url: impl Fn() -> Option<String>) {
         let inherited = origin.filter(|_| draft.clean_env != Some(true)).map(|origin| &origin.env);
-        for track in draft.track.iter().flatten() {
+        for track in draft.track.iter_mut().flatten() {
+            // Our run goes where the script's own would.
+            let own = draft
+                .env
+                .get(MLFLOW_URL)
+                .or_else(|| inherited?.get(MLFLOW_URL))
+                .filter(|_| track.tracker == Tracker::Mlflow);
+            if let Some(own) = own.and_then(|url| format!("mlflow,url={url}").parse::<Track>().ok()) {
+                track.options = own.options.into_iter().chain(std::mem::take(&mut track.options)).collect();
+            }
             let options = track.tracker.options().iter().filter(|(key, _)| !track.options.contains_key(*key));
             for &(key, variable) in options.filter(|(_, name)| inherited.is_none_or(|env| !env.contains_key(*name))) {
                 let configured = self.options.get(&track.tracker).and_then(|options| options.get(key)).cloned();

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use reqwest::{Client, Url};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use trainyard_model::access::{Caller, Role};
 use trainyard_model::api::Job;
 use trainyard_model::spec::Table;
 use trainyard_model::{JobId, Timestamp};
 
 use super::config::public;
-use super::local::LocalServer;
+use super::local::{self, LocalServer};
 use super::mlflow::{Login, Mlflow, explain};
 use super::{Trackers, report};
 use crate::engine::Engine;
@@ -26,8 +26,9 @@ const LINGERING: Duration = Duration::from_secs(6);
 const START_LIMIT: Duration = Duration::from_mins(5);
 /// For a job whose run MLflow has refused.
 const AFTER_REFUSAL: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 /// From a job's end.
-const GIVING_UP: trainyard_model::Duration = trainyard_model::Duration::from_secs(7 * 24 * 3600);
+const GIVING_UP: Duration = Duration::from_hours(7 * 24);
 /// The records of so many jobs share a commit.
 const SAVED_TOGETHER: usize = 20;
 
@@ -44,18 +45,24 @@ enum Round {
     Idle,
     Done,
     Unfinished,
-    Blocked,
+    /// No job was served. The youngest has been over for so long.
+    Blocked(Duration),
 }
 
-/// Gives `own_url` back when it is done.
-pub(super) async fn serve(api: Arc<Api>, own_url: String) -> String {
+pub(super) async fn serve(api: Arc<Api>, own_url: String) {
     let mut line = Line { api, own_url, client: None, local: None, not_before: BTreeMap::new() };
     let (mut backoff, mut busy_at) = (Backoff::new(), Instant::now());
     loop {
-        match line.round().await.unwrap_or(Round::Blocked) {
-            Round::Idle if line.local.is_none() || busy_at.elapsed() > LINGERING => return line.own_url,
+        let last_event = line.api.server.feed.last();
+        match line.round().await.unwrap_or(Round::Blocked(Duration::ZERO)) {
+            Round::Idle if line.local.is_none() || busy_at.elapsed() > LINGERING => return,
             Round::Idle => sleep(INTERVAL).await,
-            Round::Blocked => backoff.wait().await,
+            Round::Blocked(age) => {
+                line.local.take_if(|_| !age.is_zero());
+                backoff.wait().await;
+                // A daemon that is otherwise idle should sleep.
+                let _ = timeout((age / 20).min(LONGEST_PAUSE), line.api.server.feed.beyond(last_event)).await;
+            }
             Round::Unfinished => backoff = Backoff::new(),
             Round::Done => {
                 (backoff, busy_at) = (Backoff::new(), Instant::now());
@@ -72,27 +79,35 @@ impl Line {
         if jobs.is_empty() {
             return Ok(Round::Idle);
         }
-        let settings = (self.api.settings)().map(|settings| settings.trackers);
+        let settings = (self.api.settings)().and_then(|settings| settings.trackers);
         // Once it is known to be away, the other jobs only get the warning.
         let mut away = settings.is_err().then(|| "the server's config has an error".to_owned());
-        let (settings, mut has_more) = (settings.unwrap_or_default(), false);
+        let (settings, mut has_more, mut has_served, mut age) =
+            (settings.unwrap_or_default(), false, false, Duration::MAX);
         self.not_before.retain(|_, at| *at > Instant::now());
         for some in jobs.chunks(SAVED_TOGETHER) {
             let mut changed = Vec::new();
             for &id in some {
-                let found = if self.not_before.contains_key(&id) { None } else { self.load(id).await? };
-                let Some((job, env, before)) = found else { continue };
+                let Some((job, env, before)) = self.load(id).await? else { continue };
+                let over_for =
+                    job.finished_at.map_or(Duration::ZERO, |at| Timestamp::from(SystemTime::now()).since(at).into());
+                age = age.min(over_for);
+                if self.not_before.contains_key(&id) {
+                    continue;
+                }
                 let mut tracking = before.clone();
                 let outcome = match away.clone() {
                     Some(problem) => Err(Setback::Away(problem)),
                     None => self.update(&settings, (&job, &env), &mut tracking).await,
                 };
                 match &outcome {
-                    Ok(is_behind) => has_more |= is_behind,
+                    Ok(is_behind) => (has_more, has_served) = (has_more || *is_behind, true),
                     Err(Setback::Away(problem)) => away = Some(problem.clone()),
-                    Err(Setback::Refused(..)) => drop(self.not_before.insert(id, Instant::now() + AFTER_REFUSAL)),
+                    Err(Setback::Refused(..) | Setback::Unready(_)) => {
+                        self.not_before.insert(id, Instant::now() + AFTER_REFUSAL);
+                    }
                 }
-                note(&mut tracking, outcome.err(), job.finished_at);
+                note(&mut tracking, outcome.err(), over_for);
                 changed.extend((tracking != before).then_some((id, tracking)));
             }
             let save = move |engine: &mut Engine, _| {
@@ -100,8 +115,8 @@ impl Line {
             };
             self.api.server.write(save, |_, ()| Ok(())).await?;
         }
-        Ok(if away.is_some() {
-            Round::Blocked
+        Ok(if away.is_some() || !has_served {
+            Round::Blocked(age)
         } else if has_more {
             Round::Unfinished
         } else {
@@ -152,13 +167,12 @@ impl Line {
 
     /// Gives its URL once it answers.
     async fn start_local(&mut self, settings: &Trackers, (job, env): (&Job, &Table)) -> Result<String, Setback> {
+        let program = local::program(&self.api, settings, &job.owner, env.get("PATH"));
         self.local.take_if(|local| local.end().is_some());
         if let Some(local) = &self.local {
             return Ok(local.url.clone());
         }
-        // It runs as we do, so another user has no say in which program it is.
-        let path = env.get("PATH").filter(|_| job.owner == *crate::api::OWN_NAME);
-        let started = LocalServer::start(&self.api.mlflow_dir, settings.program.as_deref(), path).await;
+        let started = LocalServer::start(&self.api.mlflow_dir, &program.map_err(Setback::Unready)?).await;
         let mut local = started.map_err(|error| Setback::Away(format!("cannot start a local server: {error}")))?;
         let (client, began) = (self.client(&local.url).await?, Instant::now());
         while !(Mlflow { client: &client, url: &local.url, login: Login::None }).is_up().await {
@@ -170,9 +184,8 @@ impl Line {
     }
 }
 
-fn note(tracking: &mut Tracking, setback: Option<Setback>, finished_at: Option<Timestamp>) {
-    let is_hopeless =
-        setback.is_some() && finished_at.is_some_and(|at| Timestamp::from(SystemTime::now()).since(at) > GIVING_UP);
+fn note(tracking: &mut Tracking, setback: Option<Setback>, over_for: Duration) {
+    let is_hopeless = setback.is_some() && over_for > GIVING_UP;
     let outlook =
         if is_hopeless { "its run stays incomplete" } else { "its metrics are kept, and sent when that passes" };
     tracking.problem = setback.map(|setback| format!("cannot report to MLflow: {}; {outlook}", explain(&setback)));

@@ -63,11 +63,11 @@ impl Mlflow<'_> {
     ) -> Result<MlflowRun, Setback> {
         let experiment_id = self.experiment(experiment).await?;
         let search = json!({ "experiment_ids": [experiment_id], "filter": format!("tags.`{MARK}` = '{mark}'"), "max_results": 1 });
-        let mut run = self.post("runs/search", &search).await?["runs"][0].take();
+        let mut run = self.post("runs/search", &search).await?["runs"][0].clone();
         if run.is_null() {
             let tags = [json!({ "key": MARK, "value": mark })];
             let new = json!({ "experiment_id": experiment_id, "run_name": name, "start_time": at.0, "tags": tags });
-            run = self.post("runs/create", &new).await?["run"].take();
+            run = self.post("runs/create", &new).await?["run"].clone();
         }
         Ok(MlflowRun { url: self.url.to_owned(), experiment_id, run_id: id(&run["info"]["run_id"])? })
     }
@@ -152,8 +152,13 @@ fn foreign() -> Setback {
 
 /// MLflow takes few characters in a key, and none that would not be a plain path.
 fn key(name: &str) -> String {
-    let name: String =
-        name.chars().map(|c| if c.is_alphanumeric() || "_-./ :".contains(c) { c } else { '_' }).take(MAX_KEY).collect();
+    // In other scripts Rust counts signs as letters that Python does not.
+    let is_fit = |c: char| {
+        let is_known =
+            matches!(c, '\0'..='\u{2ff}' | '\u{386}'..='\u{52f}' | '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7a3}');
+        (is_known && c.is_alphanumeric()) || "_-./ :".contains(c)
+    };
+    let name: String = name.chars().map(|c| if is_fit(c) { c } else { '_' }).take(MAX_KEY).collect();
     let is_path = !name.starts_with("..") && name.split('/').all(|part| !["", ".", ".."].contains(&part));
     if is_path { name } else { name.replace(['/', '.'], "_") }
 }
@@ -162,7 +167,7 @@ fn key(name: &str) -> String {
 mod tests {
     #[test]
     fn a_key_is_made_fit_and_otherwise_left_alone() {
-        let keys = ["val/acc@1", "/loss", "a/../b", "..x", "Δ loss: 1.5"].map(super::key);
-        assert_eq!(keys, ["val/acc_1", "_loss", "a____b", "__x", "Δ loss: 1.5"]);
+        let keys = ["val/acc@1", "/loss", "a/../b", "..x", "Δ 損失: 1.5", "हि"].map(super::key);
+        assert_eq!(keys, ["val/acc_1", "_loss", "a____b", "__x", "Δ 損失: 1.5", "__"]);
     }
 }

@@ -9,28 +9,29 @@ mod local;
 mod mlflow;
 mod report;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 pub use config::Trackers;
-pub(crate) use local::url as local_url;
-use tokio::task::JoinSet;
+pub(crate) use local::url_for as local_url;
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::Api;
 
 /// Keeps a line to each address that a job has yet to be reported to, so that one that hangs holds up no other.
 pub(crate) async fn run(api: &Arc<Api>) -> Infallible {
-    let (mut lines, mut served) = (JoinSet::new(), BTreeSet::new());
+    let (mut lines, mut served) = (JoinSet::new(), BTreeMap::<_, AbortHandle>::new());
     loop {
         // After an outage of the database it is woken again.
         let urls = api.server.read(|engine| Ok(engine.store().urls_with_open_tracking()?)).await.unwrap_or_default();
-        for url in urls.into_iter().filter(|url| served.insert(url.clone())) {
-            lines.spawn(line::serve(Arc::clone(api), url));
+        served.retain(|_, line| !line.is_finished());
+        for url in urls {
+            served.entry(url.clone()).or_insert_with(|| lines.spawn(line::serve(Arc::clone(api), url)));
         }
         tokio::select! {
             () = api.server.feed.tracked.notified() => {}
-            Some(Ok(url)) = lines.join_next() => drop(served.remove(&url)),
+            Some(_) = lines.join_next() => {}
         }
     }
 }

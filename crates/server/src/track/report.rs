@@ -3,17 +3,19 @@
 use std::io;
 use std::time::SystemTime;
 
+use reqwest::StatusCode;
 use trainyard_model::api::{Job, MlflowRun};
 use trainyard_model::job::StateName;
 use trainyard_model::metrics::{Point, Sample};
-use trainyard_model::spec::{Spec, Table, Tracker, environment};
+use trainyard_model::spec::environment::without_secrets;
+use trainyard_model::spec::{Program, Spec, Table, Tracker};
 use trainyard_model::{Timestamp, compare};
 
-use super::mlflow::{MAX_METRICS, Mlflow};
+use super::mlflow::{MAX_METRICS, Mlflow, explain};
 use crate::Api;
 use crate::metrics::Catalogue;
 use crate::outbound::Setback;
-use crate::store::Tracking;
+use crate::store::{Cursor, Tracking};
 
 const DEFAULT_EXPERIMENT: &str = "trainyard";
 /// In one turn, so that a job with a long history holds up no other.
@@ -32,8 +34,8 @@ pub(super) async fn update(
         return Ok(true);
     };
     if !tracking.is_described {
-        mlflow.log_pairs(&run, "params", params(&job.spec)).await?;
-        mlflow.log_pairs(&run, "tags", tags(job)).await?;
+        pass_over(mlflow.log_pairs(&run, "params", params(&job.spec)).await, tracking)?;
+        pass_over(mlflow.log_pairs(&run, "tags", tags(job)).await, tracking)?;
         tracking.is_described = true;
     }
     for _ in 0..MAX_BATCHES {
@@ -41,15 +43,31 @@ pub(super) async fn update(
         let now = (!job.state.is_finished()).then(|| SystemTime::now().into());
         let next = api.with_catalogue(attempts, move |catalogue| next_points(&catalogue, sent, now)).await;
         let (points, sent) = next.map_err(|error| Setback::Away(error.to_string()))?;
-        if !points.is_empty() {
-            mlflow.log_metrics(&run, &points).await?;
-        }
-        if std::mem::replace(&mut tracking.sent, sent) == tracking.sent {
-            tracking.is_closed = conclude(mlflow, &run, job).await?;
+        if sent == tracking.sent {
+            if let Some(at) = job.finished_at {
+                pass_over(mlflow.log_pairs(&run, "tags", tags(job)).await, tracking)?;
+                // After the process has ended, so that this has the last word.
+                mlflow.end_run(&run, status(job.state), at).await?;
+                tracking.is_closed = true;
+            }
             return Ok(false);
+        } else if !points.is_empty() {
+            pass_over(mlflow.log_metrics(&run, &points).await, tracking)?;
         }
+        tracking.sent = sent;
     }
     Ok(true)
+}
+
+/// What MLflow finds invalid, as an older one does a long value, must not cost the job its curves or its status.
+fn pass_over(outcome: Result<(), Setback>, tracking: &mut Tracking) -> Result<(), Setback> {
+    match outcome {
+        Err(refusal @ Setback::Refused(StatusCode::BAD_REQUEST, _)) => {
+            tracking.refusal = Some(format!("MLflow has not taken all of its run: {}", explain(&refusal)));
+            Ok(())
+        }
+        outcome => outcome,
+    }
 }
 
 async fn open(mlflow: &Mlflow<'_>, job: &Job, env: &Table) -> Result<MlflowRun, Setback> {
@@ -61,15 +79,16 @@ async fn open(mlflow: &Mlflow<'_>, job: &Job, env: &Table) -> Result<MlflowRun, 
     mlflow.open_run(experiment, &format!("{}-{}", job.name, job.id), &mark, began).await
 }
 
-/// Its `params`, and the options on its command line but for those that look like secrets.
+/// Its `params`, and the options on its command line.
 fn params(spec: &Spec) -> Table {
     let mut params = compare::settings(&Spec { env: Table::new(), tag: Table::new(), ..spec.clone() });
     params.retain(|name, value| {
         let is_placed = name.strip_prefix("arg").is_some_and(|place| place.parse::<u32>().is_ok());
-        let may_be_secret = environment::is_named_like_a_secret(name) && value.parse::<f64>().is_err();
-        spec.params.contains_key(name) || !(name.is_empty() || is_placed || may_be_secret)
+        let is_code = matches!(spec.program, Program::Shell(_)) && value.contains(['$', '"', '\'', ';', '`']);
+        let is_code = is_code || (name == "c" && value.contains(char::is_whitespace));
+        spec.params.contains_key(name) || !(name.is_empty() || is_placed || is_code)
     });
-    params
+    without_secrets(params)
 }
 
 fn tags(job: &Job) -> Table {
@@ -85,10 +104,10 @@ fn tags(job: &Job) -> Table {
         ("trainyard.failure", job.failure.as_ref().map(|failure| failure.summary.clone())),
     ];
     let ours = ours.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    job.spec.tag.clone().into_iter().chain(ours).collect()
+    without_secrets(job.spec.tag.clone()).into_iter().chain(ours).collect()
 }
 
-type Sent = std::collections::BTreeMap<String, u64>;
+type Sent = std::collections::BTreeMap<String, Cursor>;
 
 /// One batch, and what will have been sent with it. `now` is given while the series may still change.
 fn next_points(
@@ -98,32 +117,34 @@ fn next_points(
 ) -> io::Result<(Vec<(String, Sample)>, Sent)> {
     let mut points = Vec::new();
     for part in catalogue.parts() {
-        let (name, key, series) = part?;
-        let (from, before) = (sent.get(&key).copied().unwrap_or(0), points.len());
-        let mut end = series.count().min(from + (MAX_METRICS - before) as u64).max(from);
-        let mut last = None;
-        series.scan(from, end - from, |sample| {
-            last = Some(Point { step: sample.step, time: sample.time, value: sample.value });
-            let place = from + (points.len() - before) as u64;
-            points.push((name.clone(), Sample { step: sample.step.or(Some(place)), ..sample }));
-        })?;
-        if end == series.count() && last.zip(now).is_some_and(|(last, now)| !last.is_settled(now)) {
-            points.pop();
-            end -= 1;
+        let (name, (attempt, number), series) = part?;
+        let cursor = sent.entry(format!("{attempt} {name}")).or_insert(Cursor { series: number, ..Cursor::default() });
+        if cursor.series != number {
+            *cursor = Cursor { series: number, count: 0, floor: cursor.last_step, ..*cursor };
         }
-        sent.insert(key, end);
+        let (from, mut samples) = (cursor.count, Vec::new());
+        cursor.count = series.count().min(from + (MAX_METRICS - points.len()) as u64).max(from);
+        series.scan(from, cursor.count - from, |sample| samples.push(sample))?;
+        let may_change = |&mut Sample { step, time, value, .. }: &mut _| {
+            now.is_some_and(|now| !Point { step, time, value }.is_settled(now))
+        };
+        if cursor.count == series.count() && samples.pop_if(may_change).is_some() {
+            cursor.count -= 1;
+        }
+        let numbered =
+            (from..).zip(samples).map(|(place, sample)| Sample { step: sample.step.or(Some(place)), ..sample });
+        for sample in numbered.filter(|sample| sample.step > cursor.floor) {
+            cursor.last_step = sample.step;
+            points.push((name.clone(), sample));
+        }
     }
     Ok((points, sent))
 }
 
-/// After the process has ended, so that this has the last word. Says whether the job has ended.
-async fn conclude(mlflow: &Mlflow<'_>, run: &MlflowRun, job: &Job) -> Result<bool, Setback> {
-    let Some(at) = job.finished_at else { return Ok(false) };
-    let status = match job.state {
+fn status(end: StateName) -> &'static str {
+    match end {
         StateName::Succeeded => "FINISHED",
         StateName::Cancelled => "KILLED",
         _ => "FAILED",
-    };
-    mlflow.log_pairs(run, "tags", tags(job)).await?;
-    mlflow.end_run(run, status, at).await.map(|()| true)
+    }
 }

@@ -116,7 +116,7 @@ impl Shell {
             .context("trainyard's own path is not UTF-8")?;
         // The other defaults are for trainings: a shell is never retried, and expects no file.
         let Draft { env, path, setup, tag, gpus, vram, cpus, memory, priority, time_limit, .. } =
-            daemon.home.config.defaults()?;
+            daemon.home.config.on_demand.defaults()?;
         let defaults =
             Draft { env, path, setup, tag, gpus, vram, cpus, memory, priority, time_limit, ..Draft::default() };
         let command = Some(vec![binary, job_side::ARGUMENT.to_owned(), socket]);

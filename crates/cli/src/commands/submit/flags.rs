@@ -25,7 +25,7 @@ pub(crate) struct JobFlags {
     shell: Option<String>,
 
     /// Take the job's keys from this TOML file; flags go over them
-    #[arg(long, value_name = "FILE", conflicts_with = "recipe")]
+    #[arg(short, long, value_name = "FILE", conflicts_with = "recipe")]
     pub(super) file: Option<PathBuf>,
     /// Or from a recipe, of those that `trainyard recipe ls` lists
     #[arg(long, value_name = "NAME")]
@@ -157,6 +157,8 @@ impl JobFlags {
             let stray = shell::join(&self.stray);
             let advice = if self.needs.into_draft().sbatch.is_some() {
                 "join an option to its value, as in --sbatch=--partition=gpu, and put the command after --"
+            } else if stray.rsplit('.').next() == Some("toml") && self.stray.len() == 1 {
+                "a job file goes after --file"
             } else {
                 "the command goes after --, and a --shell line in quotes"
             };

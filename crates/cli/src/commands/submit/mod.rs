@@ -15,7 +15,7 @@ pub(super) use needs::NeedFlags;
 pub(super) use origin::complete;
 use trainyard_client::{Client, Error, IdempotencyKey};
 use trainyard_model::api::{Job, Submission};
-use trainyard_model::spec::{Placeholders, Spec, shell};
+use trainyard_model::spec::{Draft, Placeholders, Spec, shell};
 use trainyard_model::{Remark, count};
 
 use crate::connection::Connection;
@@ -113,6 +113,9 @@ fn warn_of_slips(spec: &Spec, daemon: &Connection) {
     }
     if let Some(warning) = cluster::is_signed(&daemon.home).then(|| habits::warning(spec)).flatten() {
         output::warning(&warning);
+    }
+    for name in spec.env.keys().filter(|name| Draft::KEYS.contains(&name.as_str())) {
+        output::warning(&format!("{name} is taken for a variable; in a file, job keys go before any [table]"));
     }
     // Without names of the job's own, other braces are more likely a template of the command's.
     let has_names = spec.sweep.is_given() || !spec.params.is_empty() || !spec.input.is_empty() || !spec.data.is_empty();

@@ -43,13 +43,14 @@ pub(crate) fn complete(draft: Draft, defaults: Draft, home: &Home) -> Result<Sub
         *repo =
             anchor(&work_tree(&real).filter(|_| !real.join("objects").exists()).unwrap_or(&real).to_string_lossy())?;
     }
-    (clean || is_frozen || draft.image.is_some() || draft.repo.is_some()).then(|| carry_credentials(&mut draft));
+    (clean || is_frozen || draft.image.is_some() || draft.repo.is_some()).then(|| carry_tracker_variables(&mut draft));
     Ok(Submission { draft, origin: Some(origin), ..Submission::default() })
 }
 
-/// A job that takes nothing else from this shell still has to log in to its trackers.
-pub(super) fn carry_credentials(draft: &mut Draft) {
-    for &name in draft.track.iter().flatten().flat_map(|track| track.tracker.credentials()) {
+/// A job that takes nothing else from this shell still has to log in to its trackers, and to stay offline if that is set.
+pub(super) fn carry_tracker_variables(draft: &mut Draft) {
+    let trackers = draft.track.iter().flatten().map(|track| track.tracker);
+    for name in trackers.flat_map(|it| it.options().iter().map(|(_, name)| name).chain(it.credentials())).copied() {
         if let Ok(value) = std::env::var(name) {
             draft.env.entry(name.to_owned()).or_insert(value);
         }

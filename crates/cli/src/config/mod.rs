@@ -1,10 +1,13 @@
 //! `config.toml`: the user's own, over the host's.
 
+mod on_demand;
+
 use std::io;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use on_demand::OnDemand;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use trainyard_agent::SlurmSettings;
@@ -14,8 +17,8 @@ use trainyard_model::node::{self, Overrides};
 use trainyard_model::prune::Retention;
 use trainyard_model::spec::{Draft, FieldErrors, check_labels, sbatch_options, unknown_key};
 use trainyard_model::{Duration, Label, Limits, NodeName, Size};
-use trainyard_recipe::{Checkouts, expand_home, read_text};
-use trainyard_server::{Address, Channel, Settings, Trackers};
+use trainyard_recipe::read_text;
+use trainyard_server::Address;
 use trainyard_staging::search;
 
 use crate::exit::Usage;
@@ -52,8 +55,7 @@ const GPU_IDLE_AFTER: Duration = Duration::from_secs(600);
 pub(crate) struct Config {
     pub(crate) url: Option<Url>,
     pub(crate) token: Option<Token>,
-    /// Of each file. Checked only for a submit, so that a slip here does not keep anyone from cancelling a job.
-    defaults: Vec<(PathBuf, Map<String, Value>)>,
+    pub(crate) on_demand: OnDemand,
 
     pub(crate) node_name: Option<NodeName>,
     pub(crate) work_dir: Option<PathBuf>,
@@ -75,10 +77,6 @@ pub(crate) struct Config {
     sbatch: Vec<String>,
     pub(crate) slurm_work_dir: Option<PathBuf>,
     pub(crate) max_pending: Option<NonZero<usize>>,
-
-    pub(crate) checkouts: Checkouts,
-    channels: Vec<Channel>,
-    trackers: Trackers,
 }
 
 impl Config {
@@ -94,19 +92,6 @@ impl Config {
             parsed.map_err(|problem| Usage(format!("{}: {problem}", file.display())))?;
         }
         Ok(config)
-    }
-
-    pub(crate) fn defaults(&self) -> Result<Draft, Usage> {
-        self.defaults.iter().try_fold(Draft::default(), |earlier, (file, keys)| {
-            let mut errors = FieldErrors::default();
-            let draft = errors.within("defaults", |errors| job_keys(keys.clone(), errors));
-            errors.or(draft.upon(earlier)).map_err(|errors| Usage(format!("{}: {errors}", file.display())))
-        })
-    }
-
-    pub(crate) fn into_server_settings(self) -> Settings {
-        let defaults = self.defaults().map_err(|error| error.0);
-        Settings { defaults, checkouts: self.checkouts, channels: self.channels, trackers: self.trackers }
     }
 
     pub(crate) fn agent_settings(&self, flags: Overrides, for_slurm: bool) -> trainyard_agent::Settings {
@@ -140,33 +125,10 @@ impl Config {
         for (name, value) in tables {
             self.has_slurm |= name == "slurm";
             let keys = match (name.as_str(), value) {
-                ("defaults", Value::Object(keys)) => {
-                    self.defaults.push((file.to_owned(), keys));
+                (_, value) if OnDemand::SECTIONS.contains(&name.as_str()) => {
+                    self.on_demand.add(file, name, value);
                     continue;
                 }
-                ("notify", Value::Array(tables)) => {
-                    let read = |(number, keys): (usize, Value)| {
-                        let keys = read(keys).unwrap_or_default();
-                        errors.within(&format!("notify[{number}]"), |errors| Channel::read(keys, errors))
-                    };
-                    self.channels = (1..).zip(tables).filter_map(read).collect();
-                    continue;
-                }
-                ("checkouts", Value::Object(all)) => {
-                    for (name, place) in all {
-                        let checkout = errors.within(&format!("checkouts.{name}"), |errors| checkout(place, errors));
-                        self.checkouts.insert(name, checkout);
-                    }
-                    continue;
-                }
-                ("track", Value::Object(all)) => (all.into_iter())
-                    .flat_map(|(name, keys)| match keys {
-                        Value::Object(keys) => {
-                            keys.into_iter().map(|(key, it)| (format!("track.{name}.{key}"), it)).collect()
-                        }
-                        other => vec![(format!("track.{name}"), other)],
-                    })
-                    .collect(),
                 ("node" | "server" | "limits" | "retention" | "slurm", Value::Object(keys)) => {
                     keys.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)).collect()
                 }
@@ -228,36 +190,18 @@ impl Config {
             "slurm.max_pending" => {
                 self.max_pending = Some(read(value).map_err(|_| "expected a whole number of at least 1")?);
             }
-            _ if let Some(key) = key.strip_prefix("track.") => self.trackers.set(key, &value)?,
             _ => return Err(misplaced(key)),
         }
         Ok(())
     }
 }
 
-fn job_keys(keys: Map<String, Value>, errors: &mut FieldErrors) -> Draft {
-    let draft = Draft::read(keys, errors);
-    draft.check(errors);
-    draft
-}
-
-/// A folder, or a table of job keys.
-fn checkout(place: Value, errors: &mut FieldErrors) -> Draft {
-    let mut keys = if let Value::Object(keys) = place { keys } else { Map::from_iter([("cwd".to_owned(), place)]) };
-    // It is the same folder for all owners.
-    if let Some(Value::String(folder)) = keys.get_mut("cwd") {
-        *folder = expand_home(folder);
-    }
-    job_keys(keys, errors)
-}
-
 fn misplaced(key: &str) -> String {
     let (section, key) = key.split_once('.').unwrap_or(("", key));
     match (section, key) {
-        ("", "defaults" | "node" | "server" | "limits" | "retention" | "slurm" | "checkouts") => {
+        ("", "node" | "server" | "limits" | "retention" | "slurm") => {
             format!("expected a table, [{key}]")
         }
-        ("", "notify") => "each goes under a [[notify]] of its own, with two pairs of brackets".to_owned(),
         (_, "url" | "token") => "belongs at the top, before any [table]".to_owned(),
         ("slurm", "account" | "partition" | "qos") => format!("write it as sbatch = [\"--{key}=…\"]"),
         _ if SLURM_KEYS.contains(&key) && key != "work_dir" => "belongs under [slurm]".to_owned(),
@@ -311,14 +255,17 @@ mod tests {
     fn a_file_saved_on_windows_reads_the_same() {
         let config =
             parse(&["\u{feff}[defaults]\r\ngpus = 2\r\n\r\n[node]\r\nforeign_vram = '2 GB' # desktop\r\n"]).unwrap();
-        assert_eq!((config.defaults().unwrap().gpus, config.node.foreign_vram), (Some(2), Some(Size(2 << 30))));
+        assert_eq!(
+            (config.on_demand.defaults().unwrap().gpus, config.node.foreign_vram),
+            (Some(2), Some(Size(2 << 30)))
+        );
     }
 
     #[test]
     fn a_users_file_goes_over_the_hosts_key_by_key() {
         let host = "url = 'https://head:7070'\n[defaults]\ngpus = 2\nenv = { A = 'host', B = 'host' }\n[node]\nfilesystem = 'nfs'";
         let config = parse(&[host, "[defaults]\nenv = { A = 'user' }\n[node]\nmax_parallel = 3"]).unwrap();
-        let defaults = config.defaults().unwrap();
+        let defaults = config.on_demand.defaults().unwrap();
         assert_eq!((defaults.gpus, defaults.env["A"].as_str(), defaults.env["B"].as_str()), (Some(2), "user", "host"));
         assert!(config.url.is_some() && config.filesystem.is_some() && config.node.max_parallel.is_some());
     }
@@ -343,7 +290,7 @@ mod tests {
             ("[slurm]\nwork_dir = '/scratch/$USER'", "slurm.work_dir: variables are not expanded"),
             ("[notify]\nurl = 'https://x'", "notify: each goes under a [[notify]]"),
             ("[[notify]]\nurl = 'x.org'", "notify[1].url: expected a URL"),
-            ("[[notify]]\ncommand = 'x'\non = ['fail']", "notify[1].on: unknown event (did you mean failed?)"),
+            ("[[notify]]\ncommand = 'x'\non = ['fail']", "notify[1].on: unknown event \"fail\" (did you mean failed?)"),
             ("[track.wandb]\nmode = 'off'", "track.wandb.mode: expected one of online"),
             ("[track.mlflw]\nurl = 'http://x'", "(did you mean mlflow?)"),
             ("[checkouts]\nscript = 'code'", "checkouts.script.cwd: must begin with /"),
@@ -353,7 +300,7 @@ mod tests {
             ("[server]\ndatabase = 'queue.db'", "server.database: expected the path"),
         ];
         for (text, expected) in cases {
-            let problem = parse(&[text]).and_then(|config| config.defaults().map_err(|it| it.0)).unwrap_err();
+            let problem = parse(&[text]).and_then(|config| config.on_demand.check().map_err(|it| it.0)).unwrap_err();
             assert!(problem.contains(expected), "{problem}");
         }
     }
