@@ -23,7 +23,7 @@ const RETRY: Duration = Duration::from_millis(100);
 pub(crate) struct Connection {
     pub(crate) home: Home,
     pub(crate) route: Route,
-    client: Client,
+    pub(crate) client: Client,
     /// A command that has had an answer starts no daemon: it would undo `daemon stop`.
     answered: Cell<bool>,
     rides_out: Cell<bool>,

@@ -4,6 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
+use tokio::signal::unix::{SignalKind, signal};
 use trainyard_model::spec::FieldErrors;
 
 use crate::output;
@@ -12,6 +13,8 @@ const USAGE: u8 = 2;
 /// As `env` and `timeout` do, to stay clear of the job's own codes.
 const OWN_ERROR: u8 = 125;
 pub(crate) const INTERRUPTED: u8 = 130;
+pub(crate) const HUNG_UP: u8 = 129;
+const TERMINATED: u8 = 143;
 const BROKEN_PIPE: u8 = 141;
 const OF_SBATCH: [&str; 7] = ["--account", "--constraint", "--exclude", "--gres", "--nodelist", "--partition", "--qos"];
 
@@ -69,6 +72,19 @@ pub(crate) fn after_parse_error(error: &clap::Error) -> ExitCode {
     };
     output::error(&(lines.join(" ").replace(" tip: ", "; ") + hint));
     USAGE.into()
+}
+
+/// For a command that has to tidy up. From this call on the signals no longer end the process.
+pub(crate) fn at_a_signal() -> io::Result<impl Future<Output = ExitCode>> {
+    let (mut interrupt, mut term) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => INTERRUPTED.into(),
+            _ = term.recv() => TERMINATED.into(),
+            _ = hangup.recv() => HUNG_UP.into(),
+        }
+    })
 }
 
 pub(crate) fn on_interrupt(farewell: Option<String>) -> anyhow::Result<()> {

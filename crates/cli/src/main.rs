@@ -13,6 +13,7 @@ mod upload;
 use std::process::ExitCode;
 
 use clap::Parser;
+use trainyard_model::spec::ATTACH_SHELL;
 use trainyard_supervisor::{batch, stage, terminal};
 
 const EXAMPLES: &str = "\
@@ -20,6 +21,7 @@ Examples:
   trainyard run -- python train.py      queue a job and follow it
   trainyard submit -- python train.py   queue a job and print its id
   trainyard ls                          see what runs, what waits and why
+  trainyard top                         watch it all live; `trainyard web` does that in a browser
   trainyard logs -f 12                  follow job 12
 
 The daemon starts by itself when a command needs it.";
@@ -39,7 +41,7 @@ fn main() -> ExitCode {
         Some(trainyard_supervisor::errand::ARGUMENT) => return trainyard_supervisor::errand::main(),
         Some(argument @ (stage::RECEIVE | stage::STAGE)) => return stage::main(argument),
         Some(batch::ARGUMENT) => return batch::main(std::env::args_os().nth(2).unwrap_or_default().as_ref()),
-        Some(terminal::ARGUMENT) => {
+        Some(ATTACH_SHELL) => {
             return terminal::main(&std::env::args_os().nth(2).unwrap_or_default().to_string_lossy());
         }
         _ => {}

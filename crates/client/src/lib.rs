@@ -27,9 +27,9 @@ use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 use trainyard_model::access::{Caller, Token};
 use trainyard_model::api::{
-    ArtifactsQuery, ChangeRequest, Changed, DaemonStatus, DryRun, FileQuery, GpuStatus, Job, JobChange, JobQuery,
-    JobsQuery, LogQuery, MAX_REQUEST, MarksQuery, MetricsQuery, NewSweep, OwnerUsage, Page, PointsQuery, RecipeInfo,
-    Submission, Why, header,
+    ArtifactsQuery, ChangeRequest, Changed, DaemonStatus, DryRun, EventsQuery, FileQuery, GpuStatus, Job, JobChange,
+    JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MAX_REQUEST, MarksQuery, MetricsQuery, NewSweep, OwnerUsage,
+    Page, PointsQuery, RecipeInfo, Submission, Why, header,
 };
 use trainyard_model::artifact::Artifact;
 use trainyard_model::compare::{CompareRequest, Comparison};
@@ -133,6 +133,20 @@ impl Client {
 
     pub async fn log(&self, id: JobId, query: &LogQuery) -> Result<LogPart, Error> {
         LogPart::new(self.get(&format!("/v1/jobs/{id}/log"), query).await?)
+    }
+
+    pub async fn lines(&self, id: JobId, query: &LinesQuery) -> Result<Lines, Error> {
+        decode(self.get(&format!("/v1/jobs/{id}/log/lines"), query).await?).await
+    }
+
+    /// As server-sent events.
+    pub async fn events(&self, query: &EventsQuery) -> Result<Download, Error> {
+        Ok(Download(self.get("/v1/events", query).await?.into_body()))
+    }
+
+    /// For another's request, with this client's credentials. Any answer is passed on as it is.
+    pub async fn forward(&self, request: Builder, body: Bytes) -> Result<Response<Incoming>, Error> {
+        self.0.send(request, Full::new(body).map_err(|never| match never {}).boxed_unsync()).await
     }
 
     pub async fn marks(&self, id: JobId, query: &MarksQuery) -> Result<Page<Mark>, Error> {

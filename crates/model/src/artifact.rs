@@ -42,6 +42,17 @@ pub fn matching_part<'a>(glob: &Pattern, path: &'a Path) -> Option<&'a Path> {
         .last()
 }
 
+/// The media type of a picture that can hold no script, as SVG can.
+pub fn picture_type(path: &Path) -> Option<&'static str> {
+    Some(match path.extension()?.to_ascii_lowercase().to_str()? {
+        "png" => "image/png",
+        "jpg" | "jpeg" => "image/jpeg",
+        "webp" => "image/webp",
+        "gif" => "image/gif",
+        _ => return None,
+    })
+}
+
 /// `path` without what could lead out of the folder that it is joined to.
 pub fn confined(path: &Path) -> PathBuf {
     path.components().filter(|part| matches!(part, Component::Normal(_))).collect()

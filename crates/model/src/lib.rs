@@ -74,6 +74,7 @@ pub mod spec;
 pub mod sync;
 mod units;
 pub mod upload;
+pub mod words;
 
 pub use ids::{AttemptId, BootId, GpuUuid, JobId, Label, NodeName, TokenName};
 pub use needs::{Amounts, Limits, Needs, Site, Terms};

@@ -14,6 +14,9 @@ pub const MAX_NAME: usize = 200;
 /// A line of JSON for each [`SeriesKey`]. The series of line N, from 0, is in [`series_file`].
 pub const INDEX_FILE: &str = "series";
 
+/// Of samples of an attempt's cards, each with its name: their mean in percent, and the bytes on the fullest.
+pub const GPU_FILES: [(&str, &str); 2] = [("utilization", "gpu.utilization"), ("memory", "gpu.memory")];
+
 pub fn series_file(number: usize) -> String {
     format!("series.{number}")
 }

@@ -14,6 +14,11 @@ impl Remark {
     pub fn new(kind: &str, summary: impl Into<String>) -> Self {
         Self { kind: kind.to_owned(), summary: summary.into() }
     }
+
+    /// Of a daemon's warnings: one that keeps jobs or messages from going on. The others hold for as long as it runs.
+    pub fn is_urgent(&self) -> bool {
+        ["storage", "driver", "node", "notify", "squeue"].contains(&self.kind.as_str())
+    }
 }
 
 /// `1 GPU`, `2 GPUs`.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::FACTS_FILE;
-use crate::metrics::{INDEX_FILE, MAX_NAMES, series_file};
+use crate::metrics::{GPU_FILES, INDEX_FILE, MAX_NAMES, series_file};
 use crate::{artifact, log};
 
 pub type Lengths = BTreeMap<String, u64>;
@@ -30,7 +30,9 @@ pub struct Piece<'a> {
 
 /// Whether the server keeps the file of this name. No other is accepted.
 pub fn is_uploaded(file: &str) -> bool {
-    [log::TEXT_FILE, log::MARKS_FILE, INDEX_FILE, artifact::FILE, FACTS_FILE].contains(&file) || is_series(file)
+    [log::TEXT_FILE, log::MARKS_FILE, INDEX_FILE, artifact::FILE, FACTS_FILE].contains(&file)
+        || is_series(file)
+        || GPU_FILES.iter().any(|&(_, name)| name == file)
 }
 
 pub fn is_series(file: &str) -> bool {

@@ -9,6 +9,7 @@ mod errands;
 mod error;
 mod feed;
 mod handle;
+mod lines;
 mod logs;
 mod metrics;
 mod notify;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
 
 use trainyard_model::AttemptId;
@@ -47,31 +48,42 @@ impl Catalogue {
     pub(crate) fn parts(&self) -> impl Iterator<Item = io::Result<(&String, (AttemptId, usize), Parts)>> {
         let all = self.series.iter().flat_map(|(name, parts)| parts.iter().map(move |part| (name, part)));
         all.map(|(name, (&attempt, &(id, number)))| {
-            Ok((name, (id, number), Parts(self.part(attempt, id, number)?.into_iter().collect())))
+            Ok((name, (id, number), Parts(part(&self.logs, attempt, id, &series_file(number))?.into_iter().collect())))
         })
     }
 
     /// Without points.
     pub(crate) fn summaries(&self) -> io::Result<Vec<Series>> {
-        self.names().filter_map(|name| self.open(name).and_then(|parts| parts.summarise(name, 0)).transpose()).collect()
-    }
-
-    fn part(&self, attempt: u32, id: AttemptId, number: usize) -> io::Result<Option<(u32, File, u64)>> {
-        let Some(file) = self.logs.open(id, &series_file(number))? else { return Ok(None) };
-        let count = file.metadata()?.len() / Point::SIZE as u64;
-        Ok(Some((attempt, file, count)))
+        self.names()
+            .filter_map(|name| self.open(name).and_then(|parts| parts.summarise(name, 0, None)).transpose())
+            .collect()
     }
 
     pub(crate) fn open(&self, name: &str) -> io::Result<Parts> {
         let mut parts = Vec::new();
         for (&attempt, &(id, number)) in self.series.get(name).into_iter().flatten() {
-            parts.extend(self.part(attempt, id, number)?);
+            parts.extend(part(&self.logs, attempt, id, &series_file(number))?);
         }
         Ok(Parts(parts))
     }
 }
 
+fn part(logs: &Logs, attempt: u32, id: AttemptId, name: &str) -> io::Result<Option<(u32, File, u64)>> {
+    let Some(file) = logs.open(id, name)? else { return Ok(None) };
+    let count = file.metadata()?.len() / Point::SIZE as u64;
+    Ok(Some((attempt, file, count)))
+}
+
 impl Parts {
+    /// Of a file that each attempt may have.
+    pub(crate) fn in_file(logs: &Logs, attempts: &[AttemptId], name: &str) -> io::Result<Self> {
+        (1..)
+            .zip(attempts)
+            .filter_map(|(number, &id)| part(logs, number, id, name).transpose())
+            .collect::<io::Result<_>>()
+            .map(Self)
+    }
+
     pub(crate) fn count(&self) -> u64 {
         self.0.iter().map(|(_, _, count)| count).sum()
     }
@@ -97,12 +109,25 @@ impl Parts {
     }
 
     /// Thins the series to about `points`. The lowest and the highest of each stretch stay, so that no spike is lost.
-    pub(crate) fn summarise(&self, name: &str, points: u32) -> io::Result<Option<Series>> {
-        let count = self.count();
+    pub(crate) fn summarise(
+        &self,
+        name: &str,
+        points: u32,
+        steps: Option<&RangeInclusive<u64>>,
+    ) -> io::Result<Option<Series>> {
+        let counts = |sample: &Sample| steps.zip(sample.step).is_none_or(|(steps, step)| steps.contains(&step));
+        let mut count = self.count();
+        if steps.is_some() {
+            let all = std::mem::take(&mut count);
+            self.scan(0, all, |sample| count += u64::from(counts(&sample)))?;
+        }
         let stretch = if count <= points.into() { 1 } else { count.div_ceil(u64::from(points / 2).max(1)) };
         let mut extremes: Vec<[(u64, Sample); 2]> = Vec::new();
         let (mut at, mut last, mut min, mut max) = (0, None, f64::INFINITY, f64::NEG_INFINITY);
-        self.scan(0, count, |sample| {
+        self.scan(0, self.count(), |sample| {
+            if !counts(&sample) {
+                return;
+            }
             let value = sample.value.0;
             match extremes.last_mut().filter(|_| at % stretch > 0) {
                 Some([low, _]) if value < low.1.value.0 || low.1.value.0.is_nan() => *low = (at, sample),

@@ -16,20 +16,13 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 use serde::{Deserialize, Serialize};
-use trainyard_model::spec::{Program, Spec, Table};
-
-/// The argument that makes the binary such a job. The next is the socket's name.
-pub const ARGUMENT: &str = "attach-shell";
+use trainyard_model::spec::Table;
 
 #[derive(Serialize, Deserialize)]
 pub struct Session {
     pub shell: String,
     /// The variables of the user's login, which a queued job does not get.
     pub login: Table,
-}
-
-pub fn is_shell(spec: &Spec) -> bool {
-    matches!(&spec.program, Program::Command(argv) if argv.get(1).is_some_and(|argument| argument == ARGUMENT))
 }
 
 pub fn listen(name: &str) -> io::Result<UnixListener> {

@@ -23,10 +23,10 @@ use trainyard_model::job::{Ending, Failure, Phase, Start};
 use trainyard_model::manifest::Fact;
 use trainyard_model::metrics::MAX_NAMES;
 use trainyard_model::reading::{Account, Progress, Reading};
-use trainyard_model::spec::{Tracker, environment};
+use trainyard_model::spec::{Spec, Tracker, environment};
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, Remark};
-use trainyard_supervisor::{Folder, terminal};
+use trainyard_supervisor::Folder;
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 pub(crate) use vigil::CardSample;
 use vigil::Vigil;
@@ -68,7 +68,10 @@ pub(crate) fn start(
                     let _ = is_local.then(|| Folder::open(&reader.folder)?.wait_for_inventory());
                     return drop(events.send(Event::Accounted(id, reader.conclude(*report))));
                 }
-                Ok(Message::Cards(cards, idle_after)) => reader.vigil.sample(&cards, idle_after),
+                Ok(Message::Cards(cards, idle_after)) => {
+                    reader.vigil.sample(&cards, idle_after);
+                    series::record_cards(&reader.folder, &cards);
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -107,7 +110,7 @@ impl Reader {
             series: SeriesFiles::open(&folder),
             board: spec.and_then(|spec| spec.tracked_by(Tracker::Tensorboard)).map(|_| Board::new(start.clone())),
             vigil: Vigil::new(start.at, &last),
-            is_shell: spec.is_some_and(terminal::is_shell),
+            is_shell: spec.is_some_and(Spec::is_interactive),
             assignment,
             folder,
             last,

@@ -7,8 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use trainyard_model::Timestamp;
-use trainyard_model::metrics::{INDEX_FILE, MAX_NAME, MAX_NAMES, Point, SeriesKey, series_file};
+use trainyard_model::metrics::{GPU_FILES, INDEX_FILE, MAX_NAME, MAX_NAMES, Number, Point, SeriesKey, series_file};
 use trainyard_trainlog::Sink;
+
+use super::CardSample;
 
 /// Over all series.
 const MAX_BUFFERED: usize = 32 * 1024;
@@ -106,6 +108,24 @@ impl SeriesFiles {
                 self.indexed = self.series.len();
             }
         }
+    }
+}
+
+/// These are only appended to: unlike the others, they cannot be read again.
+#[expect(clippy::cast_precision_loss)]
+pub(super) fn record_cards(folder: &Path, cards: &[CardSample]) {
+    let own = cards.iter().filter_map(|card| match *card {
+        CardSample::Own { memory, utilization, .. } => Some((utilization, memory)),
+        CardSample::Trespass { .. } => None,
+    });
+    let busy: Vec<_> = own.clone().filter_map(|(percent, _)| percent).map(f64::from).collect();
+    let mean = (!busy.is_empty()).then(|| busy.iter().sum::<f64>() / busy.len() as f64);
+    let values = [mean, own.filter_map(|(_, bytes)| bytes).max().map(|bytes| bytes as f64)];
+    for (path, value) in GPU_FILES.iter().zip(values).filter_map(|((_, file), value)| Some((folder.join(file), value?)))
+    {
+        let point = Point { step: None, time: std::time::SystemTime::now().into(), value: Number(value) };
+        let end = path.metadata().map_or(0, |file| file.len() - file.len() % Point::SIZE as u64);
+        let _ = write_at(&path, &point.encode(), end);
     }
 }
 

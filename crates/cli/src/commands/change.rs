@@ -87,12 +87,7 @@ impl Edit {
 impl Jobs {
     pub(super) async fn change(self, daemon: &Connection, change: &JobChange) -> Result<()> {
         let all = daemon.call(async |client| client.change_jobs(&self.jobs, change).await).await?.items;
-        let done = match change {
-            JobChange::Cancel => "cancelled",
-            JobChange::Hold => "held",
-            JobChange::Release => "released",
-            JobChange::Edit(_) => "edited",
-        };
+        let done = change.participle();
         // A script must not go on as if a job that has started were held, or had the new values.
         let needs_waiting = matches!(change, JobChange::Hold | JobChange::Edit(_));
         if needs_waiting && all.iter().all(|job| !job.changed && job.state != StateName::Queued) {

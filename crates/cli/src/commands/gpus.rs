@@ -1,18 +1,13 @@
 use anyhow::{Result, bail};
-use trainyard_model::Size;
-use trainyard_model::api::{GpuStatus, NodeState, Tenant};
-use trainyard_model::card::Obstacle;
+use trainyard_model::api::GpuStatus;
 
 use crate::connection::Connection;
-use crate::output::{self, BAD, BUSY, Cell, GOOD, NOTABLE, Table};
+use crate::output::{self, Cell, Table};
 
 const EXAMPLES: &str = "\
 Examples:
   trainyard gpus
   trainyard gpus --json | jq 'map(select(.free)) | length'";
-
-/// In bytes. An idle card shows less than this in use.
-const NOTICEABLE: u64 = 64 << 20;
 
 /// List the GPUs, and who has each
 #[derive(clap::Args)]
@@ -54,35 +49,12 @@ impl Gpus {
 
 fn row(gpu: &GpuStatus, with_node: bool) -> [Cell; 6] {
     let GpuStatus { node, card, .. } = gpu;
-    let memory =
-        card.memory_used.zip(card.memory_total).map(|(used, total)| format!("{} / {}", Size(used), Size(total)));
     [
         if with_node { &node.0 } else { "" }.into(),
         card.label().into(),
         card.name.as_deref().unwrap_or_default().into(),
-        memory.unwrap_or_default().into(),
+        gpu.memory().unwrap_or_default().into(),
         card.utilization.map(|percent| format!("{percent}%")).unwrap_or_default().into(),
-        state(gpu),
+        output::toned(gpu.describe()),
     ]
-}
-
-fn state(GpuStatus { node_state, card, free, memory_free, jobs, kept_for, .. }: &GpuStatus) -> Cell {
-    let tenant = |Tenant { id, name, owner, vram }: &Tenant| {
-        format!("job {id} ({name}) of {owner}{}", vram.map(|share| format!(" has {share}")).unwrap_or_default())
-    };
-    let foreign = card.foreign.as_ref().filter(|foreign| foreign.memory >= NOTICEABLE).map(ToString::to_string);
-    let (main, style, foreign) = match (&card.obstacle, output::joined(jobs.iter().map(tenant), "; ")) {
-        (Some(Obstacle::Broken(problem)), _) => (format!("set aside: {problem}"), BAD, None),
-        (_, Some(jobs)) => (jobs, BUSY, foreign),
-        (Some(Obstacle::Foreign(holder) | Obstacle::Locked(holder)), None) => {
-            (format!("in use: {holder}"), NOTABLE, foreign.filter(|it| !holder.contains(it)))
-        }
-        (None, None) if *free => kept_for.map_or(("free".to_owned(), GOOD, foreign.clone()), |job| {
-            (format!("kept for job {job}"), NOTABLE, foreign)
-        }),
-        (None, None) if *node_state != NodeState::Ready => (format!("node is {node_state}"), NOTABLE, foreign),
-        (None, None) => ("runs a job that is not in this queue's database".to_owned(), NOTABLE, foreign),
-    };
-    let rest = (!free && *memory_free >= NOTICEABLE).then(|| format!("{} left to share", Size(*memory_free)));
-    Cell::styled([foreign, rest].into_iter().flatten().fold(main, |line, part| format!("{line}; {part}")), style)
 }

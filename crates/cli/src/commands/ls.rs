@@ -9,7 +9,7 @@ use trainyard_model::reading::Progress;
 
 use super::key_value;
 use crate::connection::Connection;
-use crate::output::{self, BAD, Cell, DIM, NOTABLE, Table, job};
+use crate::output::{self, Cell, Table, job};
 
 const EXAMPLES: &str = "\
 A sweep of more than 20 jobs is one line, unless you name it, filter by state or tag, or ask for --all or --json.
@@ -53,7 +53,17 @@ impl Ls {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         let Self { jobs, all, limit, state: states, user, tag: tags, json } = self;
         let filtered = !(jobs.is_empty() && states.is_empty() && user.is_none() && tags.is_empty());
-        let query = JobsQuery { jobs, states, user, tags, recent: !all, fold: !json, after: None, limit };
+        let has_states = !states.is_empty();
+        let query = JobsQuery {
+            jobs,
+            states,
+            user,
+            tags,
+            recent: !all,
+            fold: !json && !has_states,
+            limit,
+            ..JobsQuery::default()
+        };
         let mut page = Page::whole(Vec::new());
         if all {
             daemon.for_each_job(query, |job| page.items.push(job)).await?;
@@ -93,43 +103,19 @@ fn print(Page { items: jobs, sweeps, .. }: &Page<Job>, daemon: &Connection) -> i
 }
 
 fn sweep_row(sweep: &SweepSummary, with_owner: bool, with_age: bool) -> [Cell; 13] {
-    use StateName::{Cancelled, Failed, Preparing, Queued, Running, Stopping, Succeeded};
-    let by_weight = [Running, Preparing, Stopping, Queued, Failed, Cancelled, Succeeded];
-    let present: Vec<_> = by_weight.into_iter().filter_map(|state| Some((state, *sweep.states.get(&state)?))).collect();
-    let state = present.first().map_or(Queued, |&(state, _)| state);
-    let done: u32 = present.iter().filter(|(state, _)| state.is_finished()).map(|(_, jobs)| jobs).sum();
-    let fraction = Some(f64::from(done) / f64::from(sweep.last.0 - sweep.first.0 + 1));
-    let counts =
-        output::joined(present.iter().map(|(state, jobs)| format!("{jobs} {state}")), ", ").unwrap_or_default();
-    let reason = sweep
-        .waiting
-        .as_ref()
-        .filter(|it| state == Queued || it.kind == "held")
-        .map(|it| format!("; {}", it.summary))
-        .unwrap_or_default();
     HEADINGS.map(|heading| match heading {
         "ID" => format!("{}-{}", sweep.first, sweep.last).into(),
         "NAME" => sweep.name.as_str().into(),
         "USER" if with_owner => sweep.owner.as_str().into(),
-        "STATE" => job::state(state),
-        "PROGRESS" => job::bar(&Progress { fraction, ..Progress::default() }).into(),
+        "STATE" => job::state(sweep.state()),
+        "PROGRESS" => job::bar(&sweep.progress()).into(),
         "SUBMITTED" if with_age => job::ago(sweep.submitted_at).into(),
-        "DETAIL" => {
-            Cell::styled(format!("{counts}{reason}"), if sweep.states.contains_key(&Failed) { BAD } else { DIM })
-        }
+        "DETAIL" => output::toned(sweep.detail()),
         _ => "".into(),
     })
 }
 
 fn row(job: &Job, with_owner: bool, with_node: bool, with_age: bool) -> [Cell; 13] {
-    let gpus: Vec<_> = job.latest.gpus.iter().map(|gpu| gpu.label().to_string()).collect();
-    // That there is no GPU is the same for every job, and would crowd out what differs.
-    let warning = job.warnings.iter().find(|warning| !["no_gpu", "may_differ"].contains(&warning.kind.as_str()));
-    let detail = match (&job.failure, job.waiting.as_ref().or(warning)) {
-        (Some(failure), _) => Cell::styled(&failure.summary, BAD),
-        (None, Some(remark)) => Cell::styled(&remark.summary, NOTABLE),
-        (None, None) => Cell::styled(job::command(job), DIM),
-    };
     [
         job.id.into(),
         job.name.as_str().into(),
@@ -142,12 +128,12 @@ fn row(job: &Job, with_owner: bool, with_node: bool, with_age: bool) -> [Cell; 1
             .filter(|_| with_node && job.state != StateName::Queued)
             .map_or("", |node| &node.0)
             .into(),
-        gpus.join(",").into(),
-        job::runtime(job).map(|runtime| runtime.to_string()).unwrap_or_default().into(),
+        job.cards().unwrap_or_default().into(),
+        job.runtime(job::now()).map(|runtime| runtime.to_string()).unwrap_or_default().into(),
         job::bar(&job.progress).into(),
         job.progress.loss.map(|loss| loss.to_string()).unwrap_or_default().into(),
-        job::eta(&job.progress).map(|eta| eta.to_string()).unwrap_or_default().into(),
+        job.progress.eta().map(|eta| eta.to_string()).unwrap_or_default().into(),
         if with_age { job::ago(job.submitted_at) } else { String::new() }.into(),
-        detail,
+        output::toned(job.detail()),
     ]
 }

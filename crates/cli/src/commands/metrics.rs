@@ -19,6 +19,7 @@ Examples:
 
 /// So many losses are drawn unasked.
 const CHARTS: usize = 2;
+const ROWS: usize = 10;
 
 /// Chart a job's metrics, or export them
 #[derive(clap::Args)]
@@ -41,7 +42,7 @@ impl Metrics {
         let job = daemon.one_job(&self.job).await?.id;
         let columns = output::terminal_size().map_or(80, |(columns, _)| columns.min(120));
         let points = if self.csv || self.json { 0 } else { u32::try_from(4 * columns)? };
-        let query = MetricsQuery { name: None, points: Some(points) };
+        let query = MetricsQuery { name: None, points: Some(points), ..MetricsQuery::default() };
         let mut all = daemon.call(async |client| client.metrics(job, &query).await).await?.items;
 
         if let Some(name) = self.names.iter().find(|name| all.iter().all(|series| series.name != **name)) {
@@ -72,7 +73,12 @@ fn show(all: &[Series], choose: bool, columns: usize) -> io::Result<()> {
         drawn.truncate(losses.clamp(1, CHARTS));
     }
     for series in drawn {
-        writeln!(io::stdout(), "{}\n{}\n", output::harmless(&series.name), chart::draw(series, columns).join("\n"))?;
+        writeln!(
+            io::stdout(),
+            "{}\n{}\n",
+            output::harmless(&series.name),
+            chart::draw(series, columns, ROWS).join("\n")
+        )?;
     }
     let number = |value: Option<f64>| Cell::from(value.map(|value| Number(value).to_string()).unwrap_or_default());
     let row = |it: &Series| [it.name.as_str().into(), it.last.into(), number(it.min), number(it.max), it.count.into()];

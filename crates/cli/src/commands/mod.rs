@@ -25,9 +25,11 @@ mod show;
 mod submit;
 mod tensorboard;
 mod token;
+mod top;
 mod usage;
 mod verify;
 mod wait;
+mod web;
 mod why;
 
 use std::process::ExitCode;
@@ -44,6 +46,8 @@ pub(crate) enum Command {
     Run(run::Run),
     Shell(shell::Shell),
     Ls(ls::Ls),
+    Top(top::Top),
+    Web(web::Web),
     Show(show::Show),
     Why(why::Why),
     Logs(logs::Logs),
@@ -103,6 +107,8 @@ impl Command {
             Self::Submit(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await).map(done),
             Self::Run(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await),
             Self::Ls(command) => connected(async |daemon| command.execute(daemon).await).map(done),
+            Self::Top(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await),
+            Self::Web(command) => connected(async |daemon| command.execute(daemon).await),
             Self::Show(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Logs(command) => connected(async |daemon| command.execute(daemon).await).map(done),
             Self::Wait(command) => connected(async |daemon| command.execute(daemon).await),

@@ -1,9 +1,9 @@
 use anyhow::Result;
 use trainyard_model::NodeName;
-use trainyard_model::api::{NodeState, NodeStatus};
+use trainyard_model::api::NodeStatus;
 
 use crate::connection::Connection;
-use crate::output::{self, BAD, Cell, DIM, GOOD, NOTABLE, Table, job, joined, listed};
+use crate::output::{self, Cell, DIM, NOTABLE, Table, job, joined, listed};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,15 +45,6 @@ impl Nodes {
     }
 }
 
-fn state(node: &NodeStatus) -> Cell {
-    match node.state {
-        NodeState::Ready => Cell::styled(node.state, GOOD),
-        NodeState::Unreachable => Cell::styled(node.state, BAD),
-        _ if node.connected => Cell::styled(node.state, NOTABLE),
-        state => Cell::styled(format!("{state}, unreachable"), BAD),
-    }
-}
-
 fn row(node: &NodeStatus) -> [Cell; 7] {
     let other_version = (node.version != trainyard_model::api::VERSION).then(|| format!("version {}", node.version));
     let detail = match node.warnings.first() {
@@ -62,7 +53,7 @@ fn row(node: &NodeStatus) -> [Cell; 7] {
     };
     [
         (&node.name).into(),
-        state(node),
+        output::toned(node.describe()),
         if node.slurm { "Slurm's".into() } else { format!("{} of {}", node.free_gpus, node.gpus).into() },
         format!("{} of {}", node.jobs.len(), node.max_parallel).into(),
         joined(&node.labels, ",").unwrap_or_default().into(),
@@ -72,7 +63,7 @@ fn row(node: &NodeStatus) -> [Cell; 7] {
 }
 
 fn fields(node: &NodeStatus) -> Vec<(&'static str, Cell)> {
-    let mut fields = vec![("node", (&node.name).into()), ("state", state(node))];
+    let mut fields = vec![("node", (&node.name).into()), ("state", output::toned(node.describe()))];
     fields.extend(node.warnings.iter().map(|warning| ("warning", Cell::styled(&warning.summary, NOTABLE))));
     fields.extend(output::present([
         ("last seen", Some(job::when(node.last_seen))),

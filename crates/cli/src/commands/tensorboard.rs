@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
-use tokio::signal::unix::{SignalKind, signal};
 use trainyard_model::api::{Job, JobsQuery, MetricsQuery, PointsQuery};
 use trainyard_model::metrics::Point;
 use trainyard_model::spec::Tracker;
@@ -16,7 +15,7 @@ use trainyard_model::{JobId, Selector};
 use trainyard_trainlog::{event_file_header, scalar_event};
 
 use crate::connection::Connection;
-use crate::exit::{INTERRUPTED, Usage};
+use crate::exit::{self, Usage};
 
 const EXAMPLES: &str = "\
 It runs the `tensorboard` on your PATH until Ctrl-C. A job that has `--track tensorboard` and whose folder is on this
@@ -61,8 +60,7 @@ impl Tensorboard {
         let program =
             program.ok_or_else(|| Usage("tensorboard is not on PATH; `pip install tensorboard` gets it".into()))?;
         let (folder, mut runs) = (tempfile::Builder::new().prefix("trainyard-board-").tempdir()?, BTreeMap::new());
-        let [mut interrupt, mut term, mut hangup] =
-            [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+        let stopped = exit::at_a_signal()?;
         let serve = async {
             self.update(daemon, folder.path(), &mut runs).await?;
             let mut board = Command::new(program);
@@ -84,13 +82,11 @@ impl Tensorboard {
             }
         };
         tokio::select! {
-            status = serve => {
-                let status = status?;
-                Ok(u8::try_from(status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(1)).unwrap_or(1).into())
-            }
-            _ = interrupt.recv() => Ok(INTERRUPTED.into()),
-            _ = term.recv() => Ok(ExitCode::SUCCESS),
-            _ = hangup.recv() => Ok(ExitCode::SUCCESS),
+                    status = serve => {
+                        let status = status?;
+                        Ok(u8::try_from(status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(1)).unwrap_or(1).into())
+                    }
+                    code = stopped => Ok(code),
         }
     }
 
@@ -134,7 +130,7 @@ fn own_folder(job: &Job) -> Option<PathBuf> {
 
 impl Run {
     async fn copy(&mut self, daemon: &Connection, job: &Job, folder: &Path) -> Result<()> {
-        let summary = MetricsQuery { name: None, points: Some(0) };
+        let summary = MetricsQuery { name: None, points: Some(0), ..MetricsQuery::default() };
         for series in daemon.call(async |client| client.metrics(job.id, &summary).await).await?.items {
             let copied = self.copied.entry(series.name.clone()).or_default();
             let mut next = Some(*copied).filter(|&copied| copied < series.count);

@@ -2,15 +2,14 @@
 
 use trainyard_model::metrics::{Number, Series};
 
-const ROWS: usize = 10;
 const LABEL: usize = 9;
 const BLANK: u32 = 0x2800;
 /// By row, then by column.
 const DOTS: [[u32; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
 
-/// The lines of a chart that is `columns` wide. Without steps, it runs along the points' times.
+/// The lines of a chart that is `columns` wide, and has two more than `rows`. Without steps, it runs along the points' times.
 #[expect(clippy::cast_possible_truncation, clippy::cast_precision_loss, clippy::cast_sign_loss)]
-pub(crate) fn draw(series: &Series, columns: usize) -> Vec<String> {
+pub(crate) fn draw(series: &Series, columns: usize, rows: usize) -> Vec<String> {
     let (Some(low), Some(high)) = (series.min, series.max) else { return Vec::new() };
     let by_step = series.points.iter().all(|point| point.step.is_some());
     let along = |at: usize| series.points[at].step.filter(|_| by_step).map_or(at as f64, |step| step as f64);
@@ -24,10 +23,10 @@ pub(crate) fn draw(series: &Series, columns: usize) -> Vec<String> {
             Some((value / 2.0 - from / 2.0) / (to / 2.0 - from / 2.0)).filter(|part| part.is_finite()).unwrap_or(0.5);
         part.clamp(0.0, 1.0) * (dots - 1) as f64
     };
-    let mut cells = vec![vec![BLANK; width]; ROWS];
+    let mut cells = vec![vec![BLANK; width]; rows];
     let mut previous = None;
     for (at, point) in series.points.iter().enumerate() {
-        let here = (scale(along(at), first, last, 2 * width), scale(point.value.0, high, low, 4 * ROWS));
+        let here = (scale(along(at), first, last, 2 * width), scale(point.value.0, high, low, 4 * rows));
         // A resumed attempt goes back some steps, and a value that is not finite has no place: neither is joined.
         let from = previous.filter(|&(x, _)| x <= here.0).unwrap_or(here);
         previous = point.value.0.is_finite().then_some(here);
@@ -40,7 +39,7 @@ pub(crate) fn draw(series: &Series, columns: usize) -> Vec<String> {
     }
 
     let row = |(at, cells): (usize, &Vec<u32>)| {
-        let label = [(0, high), (ROWS - 1, low)]
+        let label = [(0, high), (rows - 1, low)]
             .iter()
             .find(|(row, _)| *row == at)
             .map(|&(_, value)| Number(value).to_string());

@@ -13,6 +13,8 @@ use anstyle::{AnsiColor, Style};
 pub(crate) use bar::bar;
 use serde::Serialize;
 pub(crate) use table::{Cell, Table};
+use trainyard_model::words::Tone;
+pub(crate) use trainyard_model::words::{harmless, joined};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub(crate) const PLAIN: Style = Style::new();
@@ -21,6 +23,17 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
 pub(crate) const BUSY: Style = AnsiColor::Cyan.on_default();
 pub(crate) const NOTABLE: Style = AnsiColor::Yellow.on_default();
+
+pub(crate) fn toned((text, tone): (impl std::fmt::Display, Tone)) -> Cell {
+    let style = match tone {
+        Tone::Dim => DIM,
+        Tone::Good => GOOD,
+        Tone::Bad => BAD,
+        Tone::Busy => BUSY,
+        Tone::Notable => NOTABLE,
+    };
+    Cell::styled(text, style)
+}
 
 pub(crate) fn remark(text: &str) {
     say("", PLAIN, text);
@@ -65,24 +78,6 @@ pub(crate) fn present<'a>(
 /// Only the first of `values` gets the label.
 pub(crate) fn listed(label: &str, values: impl Iterator<Item = Cell>) -> impl Iterator<Item = (&str, Cell)> {
     [label].into_iter().chain(std::iter::repeat("")).zip(values)
-}
-
-/// `a, b`, or nothing for no items.
-pub(crate) fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> Option<String> {
-    items.into_iter().map(|item| item.to_string()).reduce(|list, item| list + separator + &item)
-}
-
-/// Spells out the characters with which text could move the cursor, or reorder what is around it.
-pub(crate) fn harmless(text: &str) -> String {
-    let mut result = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            result.extend(c.escape_default());
-        } else {
-            result.push(c);
-        }
-    }
-    result
 }
 
 /// A field of CSV. A spreadsheet would run text that looks like a formula, and text may come from a job's output.

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::yard::{Lab, Yard, assert_contains, exchange, text};
 
 /// Who gets in, of: admin, the owner of job 1, another user, viewer, node.
-const ROUTES: [(&str, &str); 49] = [
+const ROUTES: [(&str, &str); 51] = [
     ("GET /v1/whoami", "aouvn"),
     ("GET /v1/daemon", "aouv-"),
     ("GET /v1/jobs", "aouv-"),
@@ -29,6 +29,8 @@ const ROUTES: [(&str, &str); 49] = [
     ("GET /v1/jobs/{id}", "aouv-"),
     ("POST /v1/jobs/{id}/cancel", "ao---"),
     ("GET /v1/jobs/{id}/log", "ao-v-"),
+    ("GET /v1/jobs/{id}/log/lines", "ao-v-"),
+    ("GET /v1/jobs/{id}/gpu", "ao-v-"),
     ("GET /v1/jobs/{id}/log/times", "ao-v-"),
     ("GET /v1/jobs/{id}/metrics", "ao-v-"),
     ("GET /v1/jobs/{id}/metrics/points", "ao-v-"),

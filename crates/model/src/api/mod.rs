@@ -96,6 +96,8 @@ pub struct Job {
     pub id: JobId,
     pub name: String,
     pub owner: String,
+    /// The ids of all jobs of its sweep, if it is in one.
+    pub sweep: Option<crate::Selector>,
     pub command: Vec<String>,
     pub spec: Spec,
     pub state: StateName,
@@ -215,9 +217,13 @@ pub struct JobsQuery {
     /// All of these, each as KEY=VALUE.
     #[schemars(rename = "tag", with = "Vec<String>")]
     pub tags: Vec<(String, String)>,
+    /// Part of the name, in any case.
+    pub search: Option<String>,
+    /// With `recent`: only jobs that have ended before this one.
+    pub before: Option<JobId>,
     /// One page of the unfinished and the latest finished jobs, in place of all jobs in pages.
     pub recent: bool,
-    /// With `recent`, and no filter but `user`: sum up each large sweep.
+    /// With `recent`, and no filter but `user` and `state=queued`: sum up each large sweep.
     pub fold: bool,
     pub after: Option<u64>,
     #[schemars(range(min = 1, max = MAX_PAGE))]
@@ -230,11 +236,35 @@ impl JobsQuery {
             .chain(self.states.iter().map(|state| ("state", state.to_string())))
             .chain(self.user.iter().map(|user| ("user", user.clone())))
             .chain(self.tags.iter().map(|(key, value)| ("tag", format!("{key}={value}"))))
+            .chain(self.search.iter().map(|text| ("search", text.clone())))
+            .chain(self.before.map(|job| ("before", job.to_string())))
             .chain(self.recent.then(|| ("recent", true.to_string())))
             .chain(self.fold.then(|| ("fold", true.to_string())))
             .chain(self.after.map(|after| ("after", after.to_string())))
             .chain(self.limit.map(|limit| ("limit", limit.to_string())))
             .collect()
+    }
+
+    /// From what someone types: ids, ranges, states, `user:NAME` and `KEY=VALUE`, and the rest as part of a name.
+    pub fn typed(text: &str) -> Self {
+        let (mut query, mut rest) = (Self { recent: true, ..Self::default() }, Vec::new());
+        for word in text.split_whitespace() {
+            let (key, value) = word.strip_prefix("user:").map_or(("tag", word), |user| ("user", user));
+            if [("job", word), ("state", word), (key, value)]
+                .iter()
+                .all(|(key, value)| query.set(key, (*value).to_owned()).is_err())
+            {
+                rest.push(word);
+            }
+        }
+        Self { search: crate::words::joined(rest, " "), ..query }
+    }
+
+    /// Narrows it to some states. Nothing if it asks only for others.
+    pub fn among(&self, states: &[StateName]) -> Option<Self> {
+        let states: Vec<_> =
+            states.iter().copied().filter(|it| self.states.is_empty() || self.states.contains(it)).collect();
+        (!states.is_empty()).then(|| Self { states, ..self.clone() })
     }
 
     pub fn from_pairs(pairs: Vec<(String, String)>) -> Result<Self, FieldErrors> {
@@ -256,6 +286,8 @@ impl JobsQuery {
                 let (key, value) = value.split_once('=').ok_or("expected KEY=VALUE")?;
                 self.tags.push((key.to_owned(), value.to_owned()));
             }
+            "search" => self.search = Some(value),
+            "before" => self.before = Some(value.parse()?),
             "recent" => self.recent = value.parse()?,
             "fold" => self.fold = value.parse()?,
             "after" => self.after = Some(value.parse()?),
@@ -265,7 +297,7 @@ impl JobsQuery {
             }
             _ => Err(crate::spec::unknown_key(
                 key,
-                &["job", "state", "user", "tag", "recent", "fold", "after", "limit"],
+                &["job", "state", "user", "tag", "search", "before", "recent", "fold", "after", "limit"],
             ))?,
         }
         Ok(())
@@ -297,6 +329,32 @@ pub struct LogQuery {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+pub struct LinesQuery {
+    /// The latest by default.
+    pub attempt: Option<u32>,
+    /// The `end` of the last answer, to follow the log. A follower who is far behind gets its latest lines instead.
+    pub from: Option<u64>,
+    /// The `start` of an answer, for the lines before it.
+    pub before: Option<u64>,
+    /// Only lines that have this text, in any case.
+    pub find: Option<String>,
+}
+
+/// A stretch of a log as a terminal would show it, without escape sequences and with each bar as its last frame.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Lines {
+    pub attempt: u32,
+    pub start: u64,
+    pub end: u64,
+    pub lines: Vec<String>,
+    /// Those after `end`, which may yet be redrawn.
+    pub live: Vec<String>,
+    /// Nothing will follow.
+    pub complete: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct MarksQuery {
     pub attempt: Option<u32>,
     /// Begin with the mark that covers this byte of the log.
@@ -310,6 +368,10 @@ pub struct MetricsQuery {
     pub name: Option<String>,
     /// Thin each series to about this many points.
     pub points: Option<u32>,
+    /// Only the points from this step on.
+    pub from: Option<u64>,
+    /// Only those up to this step.
+    pub to: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -22,6 +22,16 @@ pub enum JobChange {
 }
 
 impl JobChange {
+    /// What a job is after it.
+    pub fn participle(&self) -> &'static str {
+        match self {
+            Self::Cancel => "cancelled",
+            Self::Hold => "held",
+            Self::Release => "released",
+            Self::Edit(_) => "edited",
+        }
+    }
+
     /// The command's name, and the end of its route.
     pub fn verb(&self) -> &'static str {
         match self {

@@ -39,6 +39,9 @@ pub use types::{Kind, Param, spelled, without_dots};
 use crate::content::DataRef;
 use crate::{Duration, JobId, Label, NodeName, Selector, Signal, Site, Size};
 
+/// The argument that makes the binary the job of a `trainyard shell`. The next is the socket's name.
+pub const ATTACH_SHELL: &str = "attach-shell";
+
 pub type Table = BTreeMap<String, String>;
 
 /// A valid job, with every default filled in.
@@ -236,6 +239,11 @@ impl Spec {
         crate::without_overlaps(
             self.after.iter().chain(self.input.values().map(|input| &input.job)).filter_map(Selector::ends),
         )
+    }
+
+    /// Whether it is that of a `trainyard shell`, whose output goes to a terminal.
+    pub fn is_interactive(&self) -> bool {
+        matches!(&self.program, Program::Command(argv) if argv.get(1).is_some_and(|argument| argument == ATTACH_SHELL))
     }
 
     /// Whether an input or a data set has this name.

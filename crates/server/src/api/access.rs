@@ -4,12 +4,13 @@ use std::sync::{Arc, LazyLock};
 
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, Method};
 use axum::middleware::Next;
 use axum::response::Response;
 use nix::unistd::{Uid, User};
 use trainyard_model::access::{Caller, Role, Token};
+use trainyard_pages::session;
 
 use super::connections::Connection;
 use super::{Api, Audience, Shared};
@@ -29,7 +30,7 @@ pub(super) async fn authenticate(
 ) -> Result<Response, Error> {
     let (caller, token) = match connection.peer {
         Some(uid) => (local(&api, uid).await?, None),
-        None => bearer(&api, request.headers()).map(|(caller, token)| (caller, Some(token)))?,
+        None => bearer(&api, request.method(), request.headers()).map(|(caller, token)| (caller, Some(token)))?,
     };
     connection.claim(&caller, token)?;
     request.extensions_mut().insert(caller);
@@ -56,12 +57,21 @@ pub(super) async fn authorise(
     }))
 }
 
-fn bearer(api: &Api, headers: &HeaderMap) -> Result<(Caller, Token), Error> {
-    let refusal = |problem: &str| Error::Unauthorized(problem.to_owned());
+/// From the header, or from the cookie of someone who has signed in with it.
+fn bearer(api: &Api, method: &Method, headers: &HeaderMap) -> Result<(Caller, Token), Error> {
     let header = headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.split_once(' '));
-    let (_, text) = (header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))).ok_or_else(|| {
-        refusal("this needs a token: set TRAINYARD_TOKEN, or send it as `Authorization: Bearer TOKEN`")
-    })?;
+    match (header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")), session::find(headers)) {
+        (Some((_, text)), _) => holder(api, text),
+        (None, Some(text)) if session::is_safe(method, headers) => holder(api, text),
+        (None, Some(_)) => Err(Error::Forbidden(session::IS_FOREIGN.to_owned())),
+        (None, None) => Err(Error::Unauthorized(
+            "this needs a token: set TRAINYARD_TOKEN, or send it as `Authorization: Bearer TOKEN`".to_owned(),
+        )),
+    }
+}
+
+pub(super) fn holder(api: &Api, text: &str) -> Result<(Caller, Token), Error> {
+    let refusal = |problem: &str| Error::Unauthorized(problem.to_owned());
     let token = text.parse::<Token>().map_err(|problem| refusal(&problem.to_string()))?;
     let caller = api.server.tokens().borrow().find(token).map(trainyard_model::api::TokenInfo::caller);
     Ok((caller.ok_or_else(|| refusal("the token has been revoked, or is another server's"))?, token))

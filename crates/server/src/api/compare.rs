@@ -22,6 +22,10 @@ pub(super) async fn jobs(State(api): Shared, Extension(caller): Who, body: Body)
     Ok(at_length(async move { compare(&api, &request, found).await }).await)
 }
 
+pub(super) async fn make(api: &Api, request: &CompareRequest, caller: &Caller) -> Result<Comparison, Error> {
+    compare(api, request, find(api, &request.jobs, caller).await?).await
+}
+
 /// Each without its metrics, and with its attempts.
 async fn find(api: &Api, jobs: &[Selector], caller: &Caller) -> Result<Vec<(Contender, Vec<AttemptId>)>, Error> {
     let refuse = |problem: String| Err(FieldErrors::single("jobs", problem).into());

@@ -18,7 +18,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Take};
 use tokio_util::io::ReaderStream;
 use trainyard_model::NodeName;
 use trainyard_model::api::{ArtifactsQuery, FileQuery, Page};
-use trainyard_model::artifact::{self, Artifact, Inventory};
+use trainyard_model::artifact::{self, Artifact, Inventory, picture_type};
 use trainyard_model::errand::{Errand, ErrandId, Heading, Task};
 use trainyard_model::job::{Attempt, Job};
 
@@ -98,7 +98,7 @@ pub(super) async fn content(
     };
     let name = percent_encode(path.file_name().unwrap_or_default().as_encoded_bytes(), IN_A_NAME);
     let headers = [
-        (CONTENT_TYPE, Some("application/octet-stream".to_owned())),
+        (CONTENT_TYPE, Some(picture_type(&path).unwrap_or("application/octet-stream").to_owned())),
         (CONTENT_LENGTH, Some(bytes.limit().to_string())),
         (CONTENT_DISPOSITION, Some(format!("attachment; filename*=UTF-8''{name}"))),
         (ACCEPT_RANGES, Some("bytes".to_owned())),

@@ -11,9 +11,10 @@ use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::ReaderStream;
 use trainyard_model::AttemptId;
-use trainyard_model::api::{LogQuery, MAX_PAGE, MarksQuery, Page, header};
+use trainyard_model::api::{Lines, LinesQuery, LogQuery, MAX_PAGE, MarksQuery, Page, header};
 use trainyard_model::job::{Attempt, Ending, Job};
 use trainyard_model::log::{MARKS_FILE, Mark, TEXT_FILE};
+use trainyard_model::spec::FieldErrors;
 
 use super::access::Who;
 use super::input::{Id, Query};
@@ -23,6 +24,7 @@ use crate::logs::{marks_from, tail_offset};
 
 /// How often a log is measured while a request waits for it to grow.
 const GROWTH_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_SOUGHT: usize = 1000;
 const CHUNK: usize = 128 * 1024;
 
 #[derive(Clone, Copy)]
@@ -106,6 +108,23 @@ pub(super) async fn text(
             source = Source::find(&api.readable(id, &caller).await?, Some(source.number), true)?;
         }
     }
+}
+
+pub(super) async fn lines(
+    State(api): Shared,
+    Extension(caller): Who,
+    Id(id): Id,
+    Query(query): Query<LinesQuery>,
+) -> Result<Json<Lines>, Error> {
+    if query.find.as_ref().is_some_and(|text| text.len() > MAX_SOUGHT) {
+        return Err(FieldErrors::single("find", format!("at most {MAX_SOUGHT} bytes")).into());
+    }
+    let source = Source::find(&api.readable(id, &caller).await?, query.attempt, false)?;
+    let lines = source.read(&api, TEXT_FILE, move |log| crate::lines::read(&log, &query, source.complete)).await?;
+    Ok(Json(Lines {
+        attempt: source.number,
+        ..lines.unwrap_or(Lines { complete: source.complete, ..Lines::default() })
+    }))
 }
 
 pub(super) async fn marks(

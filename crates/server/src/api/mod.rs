@@ -15,6 +15,7 @@ mod manifest;
 mod metrics;
 mod nodes;
 mod openapi;
+mod pages;
 mod patience;
 mod prune;
 mod recipes;
@@ -89,8 +90,10 @@ pub async fn serve(api: Api, Listeners { local, tcp, open_files }: Listeners) ->
         .method_not_allowed_fallback(refusal::no_such_method)
         .layer(middleware::from_fn_with_state(Arc::clone(&api), access::authenticate));
     let router = (open.into_iter().fold(router, add))
+        .merge(pages::router(&api))
         .layer(middleware::map_response(async |mut response: Response| {
             response.headers_mut().insert(header::VERSION, HeaderValue::from_static(VERSION));
+            trainyard_pages::session::protect(response.headers_mut());
             response
         }))
         .with_state(Arc::clone(&api));

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use trainyard_model::access::{Caller, Role};
 use trainyard_model::api::{
     ArtifactsQuery, ChangeRequest, Changed, DaemonStatus, DryRun, EventsQuery, FileQuery, GpuStatus, Job, JobQuery,
-    JobsQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, NewToken, NodeStatus, NodeUpdate, OwnerUsage, Page,
-    PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery, TokenInfo, TokenRequest, Why,
+    JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, NewToken, NodeStatus, NodeUpdate,
+    OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery, TokenInfo, TokenRequest, Why,
 };
 use trainyard_model::artifact::Artifact;
 use trainyard_model::compare::{CompareRequest, Comparison};
@@ -167,6 +167,12 @@ fn of_a_job() -> Vec<Route> {
             Form::Bytes("text/plain"),
             "Read its log",
         ),
+        Route::get("/v1/jobs/{id}/log/lines", People, log::lines)
+            .query::<LinesQuery>()
+            .gives::<Lines>("Read or search its log as lines"),
+        Route::get("/v1/jobs/{id}/gpu", People, metrics::of_gpus)
+            .query::<MetricsQuery>()
+            .gives::<Page<Series>>("List the utilization and memory of its cards over time"),
         Route::get("/v1/jobs/{id}/log/times", People, log::marks)
             .query::<MarksQuery>()
             .gives::<Page<Mark>>("List the first byte of each second of its log"),
@@ -182,8 +188,8 @@ fn of_a_job() -> Vec<Route> {
         (Route::get("/v1/jobs/{id}/artifacts/file", Callers, files::content).query::<FileQuery>())
             .header("Range")
             .header("If-Range")
-            .answers(200, Form::Bytes(BYTES), "Download one of its files")
-            .answers(206, Form::Bytes(BYTES), "The range that was asked for"),
+            .answers(200, Form::Bytes("*/*"), "Download one of its files")
+            .answers(206, Form::Bytes("*/*"), "The range that was asked for"),
         Route::get("/v1/jobs/{id}/manifest", People, manifest::show).gives::<Manifest>("Show what produced it"),
         Route::post("/v1/jobs/{id}/verify", People, manifest::verify)
             .gives_at_length::<Verification>("Check its inputs and outputs against its manifest"),

@@ -96,7 +96,7 @@ fn idempotency(by: &Caller, headers: &HeaderMap, request: &[u8]) -> Option<Idemp
     headers.get(header::IDEMPOTENCY_KEY).map(|key| Idempotency::new(&by.user, key.as_bytes(), request))
 }
 
-async fn read(api: &Api, by: Caller, headers: &HeaderMap, body: &Body) -> Result<Submission, Error> {
+pub(super) async fn read(api: &Api, by: Caller, headers: &HeaderMap, body: &Body) -> Result<Submission, Error> {
     let (mut keys, mut errors): (Map<String, Value>, _) = (body.parse()?, FieldErrors::default());
     recipes::check_limits(&keys, &by)?;
     // With its keys in order, since a client may build the body anew for a retry.

@@ -4,10 +4,10 @@ use std::time::SystemTime;
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::{self, JobsQuery, MAX_PAGE, Page, Run, SweepSummary, hide_quotation};
-use trainyard_model::job::{Attempt, Exit, Failure, Job, State};
+use trainyard_model::job::{Attempt, Exit, Failure, Job, State, StateName};
 use trainyard_model::reading::{GpuUsage, Reading};
 use trainyard_model::spec::{Placeholders, Spec};
-use trainyard_model::{JobId, Remark, Size, Timestamp};
+use trainyard_model::{JobId, Remark, Selector, Size, Timestamp};
 
 use super::Engine;
 use crate::Error;
@@ -17,10 +17,14 @@ const DEFAULT_PAGE: u32 = 100;
 
 impl Engine {
     pub(crate) fn jobs(&self, query: JobsQuery, caller: &Caller) -> Result<Page<api::Job>, Error> {
-        let folds =
-            query.fold && query.recent && query.jobs.is_empty() && query.states.is_empty() && query.tags.is_empty();
+        let is_whole =
+            query.jobs.is_empty() && query.tags.is_empty() && query.search.is_none() && query.before.is_none();
+        let folds = query.fold && query.recent && is_whole && query.states.iter().all(|&it| it == StateName::Queued);
+        let end_of = |id| Ok::<_, Error>((self.entry(id)?.job.finished_at().unwrap_or_default(), id));
+        let (name, ended_before) = (query.search, query.before.map(end_of).transpose()?);
         let ids = query.jobs.iter().map(|selector| self.resolve(selector, &caller.user)).collect::<Result<_, _>>()?;
-        let filter = Filter { ids, states: query.states, owner: query.user, tags: query.tags, folds };
+        let filter =
+            Filter { ids, states: query.states, owner: query.user, tags: query.tags, name, ended_before, folds };
         let limit = query.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE);
         let view = |ids: Vec<JobId>| ids.into_iter().map(|id| self.job(id, caller)).collect::<Result<Vec<_>, _>>();
         if !query.recent {
@@ -33,9 +37,15 @@ impl Engine {
         let items = view(self.store.recent(&filter, limit)?)?;
         // A full page goes back only so far.
         let since = items.iter().filter_map(|job| job.finished_at).min().filter(|_| items.len() == limit as usize);
-        let sweeps = if folds { self.sweeps(&filter, since.unwrap_or_default(), limit, caller)? } else { Vec::new() };
-        let shown = sweeps.iter().flat_map(|sweep| sweep.states.values()).sum::<u32>()
-            + u32::try_from(items.len()).unwrap_or(limit);
+        let since = if filter.states.is_empty() { since.unwrap_or_default() } else { Timestamp(i64::MAX) };
+        let mut sweeps = if folds { self.sweeps(&filter, since, limit, caller)? } else { Vec::new() };
+        let matching = |sweep: &SweepSummary| {
+            let states =
+                sweep.states.iter().filter(|(state, _)| filter.states.is_empty() || filter.states.contains(state));
+            states.map(|(_, jobs)| jobs).sum::<u32>()
+        };
+        sweeps.retain(|sweep| matching(sweep) > 0);
+        let shown = sweeps.iter().map(matching).sum::<u32>() + u32::try_from(items.len()).unwrap_or(limit);
         Ok(Page { items, next: None, more: Some(self.store.count_beyond(&filter, shown)?), sweeps })
     }
 
@@ -83,6 +93,7 @@ impl Engine {
         let view = api::Job {
             id,
             name: filled.name,
+            sweep: job.batch.sweep().map(|first| Selector::Range(first, job.batch.last)),
             command: filled.program.argv(),
             suggested_vram: suggested_vram(&job, &spec, gpu_usage),
             state: job.state().name(),

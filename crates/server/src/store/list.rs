@@ -2,7 +2,7 @@
 
 use trainyard_model::api::MAX_COUNTED;
 use trainyard_model::job::StateName;
-use trainyard_model::{JobId, Selector};
+use trainyard_model::{JobId, Selector, Timestamp};
 
 use super::submissions::tag_digest;
 use super::{Result, Store, Value};
@@ -19,6 +19,10 @@ pub(crate) struct Filter {
     pub(crate) states: Vec<StateName>,
     pub(crate) owner: Option<String>,
     pub(crate) tags: Vec<(String, String)>,
+    /// A part of it.
+    pub(crate) name: Option<String>,
+    /// In the order of their ends, and then of their ids.
+    pub(crate) ended_before: Option<(Timestamp, JobId)>,
     /// For [`Store::recent`]: leave out the jobs of large sweeps.
     pub(crate) folds: bool,
 }
@@ -60,6 +64,15 @@ impl Filter {
         }
         if let Some(owner) = &self.owner {
             conditions.push(format!("owner{other} = {}", bind(owner.clone().into())));
+        }
+        if let Some(part) = &self.name {
+            let pattern = bind(format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_")).into());
+            let is_like = format!("lower(name) LIKE lower({pattern}) ESCAPE '!'");
+            conditions
+                .push(format!("EXISTS (SELECT 1 FROM submissions WHERE submissions.id = submission AND {is_like})"));
+        }
+        if let Some((Timestamp(at), last)) = self.ended_before {
+            conditions.push(format!("finished_at BETWEEN 1 AND {at} AND (finished_at < {at} OR id + 0 < {last})"));
         }
         (format!("FROM jobs WHERE {}", conditions.join(" AND ")), params)
     }
@@ -157,7 +170,7 @@ impl Store {
     /// How many matching jobs there are besides `shown`. With a filter, the count stops at [`MAX_COUNTED`].
     pub(crate) fn count_beyond(&self, filter: &Filter, shown: u32) -> Result<u32> {
         let (clause, params) = filter.clause(&filter.states, self.cheaper_way(filter)?);
-        let total = if params.is_empty() && filter.ids.is_empty() {
+        let total = if params.is_empty() && filter.ids.is_empty() && filter.ended_before.is_none() {
             self.committed.job_count
         } else {
             let sql = format!("SELECT count(*) FROM (SELECT 1 {clause} LIMIT {}) AS matching", MAX_COUNTED + shown);

@@ -15,7 +15,7 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use trainyard_model::api::{Job, JobChange, JobQuery, Submission};
 use trainyard_model::card::Gpu;
-use trainyard_model::spec::{Draft, environment};
+use trainyard_model::spec::{ATTACH_SHELL, Draft, environment};
 use trainyard_model::{JobId, NodeName, Selector};
 use trainyard_supervisor::terminal::{self as job_side, Session};
 
@@ -119,7 +119,7 @@ impl Shell {
             daemon.home.config.on_demand.defaults()?;
         let defaults =
             Draft { env, path, setup, tag, gpus, vram, cpus, memory, priority, time_limit, ..Draft::default() };
-        let command = Some(vec![binary, job_side::ARGUMENT.to_owned(), socket]);
+        let command = Some(vec![binary, ATTACH_SHELL.to_owned(), socket]);
         complete(
             Draft { command, node: Some(node), name: Some(self.name), now: Some(self.now), ..needs },
             defaults,

@@ -1,11 +1,13 @@
 //! A queue of a test's own, in a temporary folder.
 
+mod browser;
 mod hosts;
 mod http;
 mod lab;
 mod process;
 mod project;
 mod receiver;
+mod terminal;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +15,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub(crate) use browser::{Browser, Web};
 pub(crate) use hosts::Host;
 pub(crate) use http::exchange;
 pub(crate) use lab::{Lab, Node};
@@ -22,6 +25,7 @@ pub(crate) use project::{GIT, flip, warning};
 pub(crate) use receiver::{Received, Receiver};
 use serde_json::Value;
 use tempfile::TempDir;
+pub(crate) use terminal::Terminal;
 use trainyard_fake_nvml::{Card, Machine};
 use trainyard_model::GpuUuid;
 

@@ -66,6 +66,16 @@ impl Running {
         });
     }
 
+    /// Waits for a whole line on stdout that has `words`.
+    #[track_caller]
+    pub(crate) fn line_with(&self, words: &str) -> String {
+        until(words, || {
+            let [stdout, _] = self.read();
+            let line = stdout.split_inclusive('\n').find(|line| line.contains(words))?;
+            line.strip_suffix('\n').map(Into::into)
+        })
+    }
+
     #[track_caller]
     pub(crate) fn finish(self) -> Finished {
         self.finish_within(PATIENCE)

@@ -1,0 +1,217 @@
+//! The cards, and the lists of jobs that run, wait and have ended.
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Row, Table};
+use trainyard_model::api::{GpuStatus, Job};
+use trainyard_model::job::StateName;
+use trainyard_model::metrics::Series;
+use trainyard_model::reading::Progress;
+use trainyard_model::words::{self, Tone};
+
+use super::screen::{bar, plain, rule, toned};
+use super::state::{Item, State};
+use crate::output::job::{ago, now};
+
+const TITLES: [&str; 3] = ["Running", "Queue", "Recent"];
+const WHEN_EMPTY: [&str; 3] =
+    ["nothing runs; `trainyard submit -- python train.py` queues a job", "nothing waits", "no job has ended yet"];
+/// From this width on there are more columns.
+const WIDE: u16 = 110;
+const TILE: u16 = 20;
+const SPARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+type Cells = Vec<(Constraint, Line<'static>)>;
+
+pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, state: &mut State) {
+    let Some(queue) = &state.queue else { return };
+    let (cards, most) = (u16::try_from(state.gpus.len()).unwrap_or(u16::MAX), (area.height * 2 / 5).max(2));
+    let card_rows = if cards <= most { cards } else { cards.div_ceil(area.width / TILE).min(most) };
+    let [top, rest] = Layout::vertical([Length(card_rows + u16::from(cards > 0)), Fill(1)]).areas(area);
+    draw_cards(frame, top, &state.gpus, queue.has_several_nodes);
+
+    let heights = share(rest.height.saturating_sub(3), queue.lists.each_ref().map(|list| list.len().max(1)));
+    let areas: [Rect; 3] = Layout::vertical(heights.map(|height| Length(height + 1))).areas(rest);
+    let mut scrolled = state.scrolled;
+    for (at, list) in queue.lists.iter().enumerate() {
+        let (rows, first) = (usize::from(heights[at]), &mut scrolled[at]);
+        let selected = list.iter().position(|item| Some(item.selector()) == state.selected);
+        *first = selected
+            .map_or(0, |place| (*first).clamp((place + 1).saturating_sub(rows.max(1)), place))
+            .min(list.len().saturating_sub(rows));
+        let part = (list.len() > rows).then(|| format!(" {}-{} of {}", *first + 1, *first + rows, list.len()).dim());
+        let [title, body] = Layout::vertical([Length(1), Fill(1)]).areas(areas[at]);
+        frame.render_widget(rule([TITLES[at].bold()].into_iter().chain(part).collect(), area.width), title);
+        if list.is_empty() {
+            frame.render_widget(
+                format!(" {}", if state.filter.is_empty() { WHEN_EMPTY[at] } else { "none that matches" }).dim(),
+                body,
+            );
+        }
+        let shown = list.iter().enumerate().skip(*first).take(rows);
+        table(frame, body, shown.map(|(place, item)| (cells(item, state, area.width), Some(place) == selected)));
+    }
+    state.scrolled = scrolled;
+}
+
+/// A row at a time to each list that wants more, and two to those that run.
+fn share(mut rows: u16, wanted: [usize; 3]) -> [u16; 3] {
+    let mut heights = [0; 3];
+    for at in [0, 1, 2, 0].into_iter().cycle().take(4 * usize::from(rows)) {
+        if rows > 0 && usize::from(heights[at]) < wanted[at] {
+            (heights[at], rows) = (heights[at] + 1, rows - 1);
+        }
+    }
+    heights
+}
+
+/// Each row with whether it is selected. The first says how wide the columns are.
+fn table(frame: &mut Frame<'_>, area: Rect, rows: impl Iterator<Item = (Cells, bool)>) {
+    let rows: Vec<_> = rows.collect();
+    let widths: Vec<_> = rows.iter().take(1).flat_map(|(cells, _)| cells).map(|&(width, _)| width).collect();
+    let row = |(cells, is_selected): (Cells, bool)| {
+        let unstyled = |line: Line<'static>| Line {
+            spans: line.spans.into_iter().map(|it| it.style(Style::new())).collect(),
+            ..line
+        };
+        let lines = cells.into_iter().map(|(_, line)| if is_selected { unstyled(line) } else { line });
+        Row::new(lines).style(if is_selected { Style::new().reversed() } else { Style::new() })
+    };
+    frame.render_widget(Table::new(rows.into_iter().map(row), widths), area);
+}
+
+fn draw_cards(frame: &mut Frame<'_>, area: Rect, gpus: &[GpuStatus], with_node: bool) {
+    let [title, body] = Layout::vertical([Length(1), Fill(1)]).areas(area);
+    let label = |gpu: &GpuStatus| {
+        if with_node { format!(" {}:{}", gpu.node, gpu.card.label()) } else { format!(" {}", gpu.card.label()) }
+    };
+    let label_width = u16::try_from(gpus.iter().map(|gpu| label(gpu).len()).max().unwrap_or(0)).unwrap_or(0).min(16);
+    let busy = |gpu: &GpuStatus, width| -> Line<'static> {
+        let percent = gpu.card.utilization.map(|percent| percent as usize);
+        percent.into_iter().flat_map(|it| bar(it, width).into_iter().chain([format!("{it:4}%").into()])).collect()
+    };
+    let mut hidden = 0;
+    if gpus.len() <= body.height.into() {
+        let cells = |gpu: &GpuStatus| {
+            let name = gpu
+                .card
+                .name
+                .as_deref()
+                .unwrap_or_default()
+                .trim_start_matches("NVIDIA ")
+                .trim_start_matches("GeForce ");
+            let cells = vec![
+                (Length(label_width), plain(label(gpu)).into()),
+                (Length(if area.width < WIDE { 10 } else { 20 }), plain(name).dim().into()),
+                (Length(15), busy(gpu, 10)),
+                (Length(14), Line::from(gpu.memory().unwrap_or_default()).right_aligned()),
+                (Fill(1), Line::from(vec![" ".into(), toned(gpu.describe())])),
+            ];
+            (cells, false)
+        };
+        table(frame, body, gpus.iter().map(cells));
+    } else {
+        let across = usize::from(area.width / TILE).max(1);
+        let small = |gpu: &GpuStatus| {
+            // The end of a long name is what tells cards apart.
+            let label = label(gpu);
+            let name = toned((
+                format!("{:>9}", &label[label.floor_char_boundary(label.len().saturating_sub(9))..]),
+                gpu.describe().1,
+            ));
+            (Length(TILE - 1), [name, " ".into()].into_iter().chain(busy(gpu, 4).spans).collect())
+        };
+        table(frame, body, gpus.chunks(across).map(|row| (row.iter().map(small).collect(), false)));
+        hidden = gpus.len().saturating_sub(across * usize::from(body.height));
+    }
+    let more = (hidden > 0).then(|| format!(" and {hidden} more, which `trainyard gpus` lists").dim());
+    frame.render_widget(rule(["GPUs".bold()].into_iter().chain(more).collect(), area.width), title);
+}
+
+fn cells(item: &Item, state: &State, width: u16) -> Cells {
+    let is_wide = width >= WIDE;
+    let id_width = state.items().map(|item| item.selector().to_string().len()).max().unwrap_or(0) + 1;
+    let (name, owner) = match item {
+        Item::Job(job) => (&job.name, &job.owner),
+        Item::Sweep(sweep) => (&sweep.name, &sweep.owner),
+    };
+    let params = if let Item::Job(job) = item { words::pairs(&job.spec.params) } else { None };
+    let title = Line::from(vec![plain(name), " ".into(), plain(params.unwrap_or_default()).dim()]);
+    let mut cells = vec![
+        (Length(id_width.try_into().unwrap_or(u16::MAX)), Line::from(item.selector().to_string()).right_aligned()),
+        (Length(if is_wide { width / 5 } else { 16 }), title),
+    ];
+    cells.extend(is_wide.then(|| (Length(8), plain(owner).dim().into())));
+    let right = |text: Option<String>| Line::from(text.unwrap_or_default()).right_aligned();
+    cells.extend(match item {
+        Item::Sweep(sweep) => vec![
+            (Length(7), right(sweep.progress().percent().map(|it| format!("{it}%")))),
+            (Fill(1), toned(sweep.detail()).into()),
+        ],
+        Item::Job(job) if job.state == StateName::Queued => {
+            let priority = (job.spec.priority != 0).then(|| format!("prio {}", job.spec.priority));
+            vec![(Length(7), right(priority)), (Fill(1), toned(job.detail()).into())]
+        }
+        Item::Job(job) if job.state.is_finished() => {
+            let result = job.trouble().or_else(|| job.progress.line().map(|line| (line, Tone::Dim)));
+            vec![
+                (Length(9), toned((job.state, job.state.tone())).into()),
+                (Length(8), right(job.finished_at.map(ago)).dim()),
+                (Fill(1), toned(result.unwrap_or_else(|| job.detail())).into()),
+            ]
+        }
+        Item::Job(job) => vec![
+            (Length(3 + 4 * u16::from(is_wide)), plain(job.cards().unwrap_or_default()).dim().into()),
+            (Fill(1), running(job, state.curves.get(&job.id), is_wide)),
+        ],
+    });
+    cells
+}
+
+/// What is amiss takes the place of its curve, where there is no room for both.
+fn running(job: &Job, curve: Option<&Series>, is_wide: bool) -> Line<'static> {
+    let (progress, width) = (&job.progress, if is_wide { 20 } else { 10 });
+    let time = job.runtime(now()).map(|runtime| format!("{runtime} "));
+    if job.state != StateName::Running || *progress == Progress::default() {
+        return vec![
+            toned((format!("{} ", job.state), job.state.tone())),
+            time.unwrap_or_default().into(),
+            toned(job.detail()),
+        ]
+        .into();
+    }
+    let mut spans: Vec<Span<'_>> = match progress.percent() {
+        Some(percent) => bar(percent, width).into_iter().chain([format!("{percent:4}%").into()]).collect(),
+        None => vec![format!("{:1$.1$}", progress.place(), width + 5).into()],
+    };
+    spans.push(format!(" {:>8} ", progress.loss.map(|loss| loss.to_string()).unwrap_or_default()).into());
+    let trouble = job.trouble();
+    if is_wide || trouble.is_none() {
+        spans.push(format!("{:width$} ", curve.map(|curve| sparkline(curve, width)).unwrap_or_default()).cyan());
+        spans.push(format!("{:>12} ", progress.eta().map(|eta| format!("{eta} left")).unwrap_or_default()).into());
+    }
+    spans.extend(trouble.or_else(|| is_wide.then(|| (progress.place(), Tone::Dim))).map(toned));
+    spans.into()
+}
+
+/// The mean of each stretch, and `!` where that is not finite.
+#[expect(clippy::cast_possible_truncation, clippy::cast_precision_loss, clippy::cast_sign_loss)]
+fn sparkline(series: &Series, width: usize) -> String {
+    let (points, width) = (&series.points, width.min(series.points.len()));
+    let mean = |at: usize| {
+        let part = &points[at * points.len() / width..(at + 1) * points.len() / width];
+        part.iter().map(|point| point.value.0 / part.len() as f64).sum::<f64>()
+    };
+    let means: Vec<_> = (0..width).map(mean).collect();
+    let (low, high) = means
+        .iter()
+        .filter(|it| it.is_finite())
+        .fold((f64::MAX, f64::MIN), |(low, high), &it| (low.min(it), high.max(it)));
+    let spark = |mean: &f64| {
+        if mean.is_finite() { SPARKS[(((mean - low) / (high - low) * 7.0).round() as usize).min(7)] } else { '!' }
+    };
+    means.iter().map(spark).collect()
+}

@@ -1,0 +1,118 @@
+//! What is around the overview and the detail. Colours are the terminal's own, so they suit a light one and a dark one.
+
+use std::fmt::Display;
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph, Wrap};
+use trainyard_model::words::{Tone, harmless};
+
+use super::keys::HELP;
+use super::state::{Mode, State};
+use super::{detail, overview};
+
+const LEAST: (u16, u16) = (60, 12);
+
+pub(super) fn draw(frame: &mut Frame<'_>, state: &mut State) {
+    let area = frame.area();
+    if area.width < LEAST.0 || area.height < LEAST.1 {
+        let plea = format!("This needs {}×{}, and is best from 80×24. q quits.", LEAST.0, LEAST.1);
+        return frame.render_widget(Paragraph::new(plea).wrap(Wrap { trim: true }), area);
+    }
+    let [top, body, bottom] =
+        Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(area);
+    frame.render_widget(header(state), top);
+    match &mut state.detail {
+        Some(detail) => detail::draw(frame, body, detail),
+        None => overview::draw(frame, body, state),
+    }
+    frame.render_widget(footer(state), bottom);
+    if matches!(state.mode, Mode::Helping) {
+        help(frame, area);
+    }
+}
+
+/// All that users and jobs have written passes through here.
+pub(super) fn plain(text: impl Display) -> Span<'static> {
+    harmless(&text.to_string().replace('\t', "    ")).into()
+}
+
+pub(super) fn toned((text, tone): (impl Display, Tone)) -> Span<'static> {
+    let style = match tone {
+        Tone::Dim => Style::new().dim(),
+        Tone::Good => Style::new().green(),
+        Tone::Bad => Style::new().red(),
+        Tone::Busy => Style::new().cyan(),
+        // Yellow cannot be read on white.
+        Tone::Notable => Style::new().magenta(),
+    };
+    plain(text).style(style)
+}
+
+/// A title, with a line to the right edge.
+pub(super) fn rule(title: Vec<Span<'static>>, width: u16) -> Line<'static> {
+    title.into_iter().chain([format!(" {}", "─".repeat(width.into())).dim()]).collect()
+}
+
+pub(super) fn bar(percent: usize, width: usize) -> [Span<'static>; 2] {
+    let full = (percent.min(100) * width + 50) / 100;
+    ["━".repeat(full).cyan(), "─".repeat(width - full).dim()]
+}
+
+fn header(state: &State) -> Line<'static> {
+    let name = " trainyard ".bold().reversed();
+    if let Some(outage) = &state.outage {
+        return Line::from(vec![name, toned((format!(" Reconnecting; jobs go on: {outage}"), Tone::Bad)).bold()]);
+    }
+    let Some(queue) = &state.queue else { return name.into() };
+    let free = state.gpus.iter().filter(|gpu| gpu.free).count();
+    let cards = (!state.gpus.is_empty()).then(|| format!(" · {free} of {} GPUs free", state.gpus.len()));
+    let counts = format!(" {} running · {} queued{}  ", queue.running, queue.queued, cards.unwrap_or_default());
+    let filter = (!state.filter.is_empty()).then(|| toned((format!("/{}  ", state.filter), Tone::Busy)));
+    let warning = queue.warning.as_ref().map(|warning| toned((&warning.summary, Tone::Bad)));
+    [name, counts.into()].into_iter().chain(filter).chain(warning).collect()
+}
+
+fn footer(state: &State) -> Line<'static> {
+    let keys = |keys: &[(&'static str, &'static str)]| {
+        keys.iter().flat_map(|&(key, act)| [key.bold(), format!(" {act}  ").dim()]).collect()
+    };
+    match (&state.mode, &state.message) {
+        (Mode::Filtering, _) => {
+            vec![plain(format!("/{}", state.filter)), " ".reversed(), "  Enter keeps it, Esc clears it".dim()].into()
+        }
+        (Mode::Confirming(question, _), _) => {
+            vec![" y/n ".bold().reversed(), " ".into(), plain(question).bold()].into()
+        }
+        (_, Some((text, tone))) => toned((text, *tone)).into(),
+        _ if state.detail.is_some() => keys(&[
+            ("Esc", "back"),
+            ("↑↓", "scroll"),
+            ("←→", "metric"),
+            ("c", "cancel"),
+            ("r", "rerun"),
+            ("?", "keys"),
+            ("q", "quit"),
+        ]),
+        _ => keys(&[
+            ("Enter", "open"),
+            ("/", "filter"),
+            ("c", "cancel"),
+            ("h", "hold"),
+            ("u", "release"),
+            ("r", "rerun"),
+            ("?", "keys"),
+            ("q", "quit"),
+        ]),
+    }
+}
+
+fn help(frame: &mut Frame<'_>, area: Rect) {
+    let lines = HELP.map(|(keys, act)| Line::from(vec![format!("{keys:11}").bold(), act.into()]));
+    let area = area.centered(Constraint::Length(74), Constraint::Length(14));
+    let block = Block::bordered().border_type(BorderType::Rounded).title(" Keys ").padding(Padding::horizontal(1));
+    frame.render_widget(Clear, area);
+    frame.render_widget(Paragraph::new(lines.to_vec()).block(block), area);
+}

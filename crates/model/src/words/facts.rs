@@ -1,0 +1,118 @@
+//! All that there is to say of a job, but for its state and its times, each with its label.
+
+use super::joined;
+use crate::api::Job;
+use crate::content::SHORT;
+use crate::job::Usage;
+use crate::reading::GpuUsage;
+use crate::slurm::SlurmJob;
+use crate::spec::{Git, Snapshot, Table, shell};
+use crate::{Duration, Signal, Size, count};
+
+pub type Fact = (&'static str, Option<String>);
+
+/// What it runs, and where.
+pub fn settings(job: &Job) -> Vec<Fact> {
+    let (spec, run) = (&job.spec, &job.latest);
+    let exit = run.exit_code.map(|code| match run.signal {
+        Some(signal) => format!("{code} (signal {})", Signal(signal)),
+        None => code.to_string(),
+    });
+    let cards: Vec<_> = run.gpus.iter().map(|gpu| format!("{} ({})", gpu.label(), gpu.uuid)).collect();
+    let gpus = match spec.gpus {
+        0 => "none".to_owned(),
+        _ if let Some(mask) = run.slurm.as_ref().and_then(|job| job.gpus.as_ref()) => {
+            format!("{} (Slurm's mask is {mask})", mask.split(',').count())
+        }
+        wanted if cards.is_empty() => format!("needs {wanted}"),
+        _ => cards.join(", "),
+    };
+    vec![
+        ("exit code", exit),
+        ("command", Some(job.command_line())),
+        ("recipe", spec.provenance.recipe.clone()),
+        ("params", pairs(&spec.params)),
+        ("after", joined(&spec.after, ", ")),
+        ("input", joined(spec.input.iter().map(|(name, input)| format!("{name}={input}")), " ")),
+        ("wait for", spec.wait_for.clone()),
+        ("setup", spec.setup.clone()),
+        ("rerun of", spec.provenance.rerun_of.map(|job| job.to_string())),
+        ("folder", run.code_dir.as_ref().map(|folder| folder.display().to_string()).or_else(|| spec.cwd.clone())),
+        ("snapshot", spec.provenance.snapshot.as_ref().map(snapshot)),
+        ("linked", joined(&spec.link, " ")),
+        ("repo", spec.repo.as_ref().map(|repo| format!("{repo} ({})", spec.rev.as_deref().unwrap_or("HEAD")))),
+        ("commit", run.git.as_ref().or(spec.provenance.git.as_ref()).map(commit)),
+        ("install deps", spec.install_deps.then(|| "yes".to_owned())),
+        ("data", joined(&spec.data, " ")),
+        ("image", spec.image.clone()),
+        ("mounts", joined(&spec.mount, " ")),
+        ("devices", joined(&spec.device, " ")),
+        ("tracked by", joined(&spec.track, " ")),
+        (
+            "MLflow run",
+            job.mlflow.as_ref().map(|it| format!("{}/#/experiments/{}/runs/{}", it.url, it.experiment_id, it.run_id)),
+        ),
+        ("env", pairs(&spec.env)),
+        ("path", (!spec.path.is_empty()).then(|| spec.path.join(":"))),
+        ("clean env", spec.clean_env.then(|| "yes".to_owned())),
+        ("tags", pairs(&spec.tag)),
+        ("owner", Some(job.owner.clone())),
+        ("priority", (spec.priority != 0).then(|| spec.priority.to_string())),
+        ("requires", joined(&spec.require, ", ")),
+        ("node", run.node.as_ref().or(spec.node.as_ref()).map(ToString::to_string)),
+        ("Slurm job", run.slurm.as_ref().and_then(SlurmJob::place)),
+        ("sbatch", (!spec.sbatch.is_empty()).then(|| shell::join(&spec.sbatch))),
+        ("GPUs", Some(gpus)),
+        ("GPU share", spec.vram.map(|share| format!("{share} of each"))),
+        ("CPUs", spec.cpus.map(|cpus| cpus.to_string())),
+        ("memory", spec.memory.map(|memory| memory.to_string())),
+        ("port", run.port.map(|port| port.to_string())),
+        ("time limit", spec.time_limit.map(|limit| limit.to_string())),
+        ("stall limit", spec.stall_timeout.map(|limit| limit.to_string())),
+        ("stops by", Some(format!("{}, then KILL after {}", spec.stop_signal, spec.grace))),
+    ]
+}
+
+/// What it has used, and where its files are.
+pub fn results(job: &Job) -> Vec<Fact> {
+    let run = &job.latest;
+    vec![
+        ("used", run.usage.as_ref().map(usage)),
+        ("GPU use", run.gpu_usage.and_then(gpu_usage)),
+        (
+            "tip",
+            job.suggested_vram.map(|enough| {
+                let verb = if job.state.is_finished() { "would have done" } else { "would do so far" };
+                format!("--vram {enough} {verb}, and leave the rest of the card to other jobs")
+            }),
+        ),
+        ("resumed from", run.resumed_from.as_ref().map(|checkpoint| checkpoint.display().to_string())),
+        ("output", run.output_dir.as_ref().map(|folder| folder.display().to_string())),
+    ]
+}
+
+fn snapshot(Snapshot { root, tree, .. }: &Snapshot) -> String {
+    format!("{:.SHORT$} of {root} ({}, {})", tree.sha256, count(tree.files, "file"), Size(tree.size))
+}
+
+fn commit(Git { commit, dirty }: &Git) -> String {
+    format!("{commit}{}", if *dirty { ", with changes" } else { "" })
+}
+
+fn usage(usage: &Usage) -> String {
+    let cpu = Duration::from(std::time::Duration::try_from_secs_f64(usage.cpu_s).unwrap_or_default()).rounded_down(2);
+    let [memory, read, written] = [usage.peak_memory, usage.bytes_read, usage.bytes_written].map(Size);
+    format!("{cpu} of CPU, {memory} of memory at most, {read} read, {written} written")
+}
+
+fn gpu_usage(usage: GpuUsage) -> Option<String> {
+    let memory = usage.peak_memory.map(|bytes| format!("{} of memory at most", Size(bytes)));
+    let busy = usage.mean_utilization.map(|percent| format!("{percent:.0}% busy on average"));
+    memory.into_iter().chain(busy).reduce(|memory, busy| format!("{memory}, {busy}"))
+}
+
+/// `a=1 b=2`.
+pub fn pairs(table: &Table) -> Option<String> {
+    let pairs: Vec<_> = table.iter().map(|(key, value)| format!("{key}={}", shell::quote(value))).collect();
+    (!pairs.is_empty()).then(|| pairs.join(" "))
+}

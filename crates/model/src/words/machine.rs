@@ -1,0 +1,50 @@
+use super::{Phrase, Tone, joined};
+use crate::Size;
+use crate::api::{GpuStatus, NodeState, NodeStatus, Tenant};
+use crate::card::Obstacle;
+
+/// In bytes. An idle card shows less than this in use.
+const NOTICEABLE: u64 = 64 << 20;
+
+impl GpuStatus {
+    /// `18G / 24G`.
+    pub fn memory(&self) -> Option<String> {
+        Some(format!("{} / {}", Size(self.card.memory_used?), Size(self.card.memory_total?)))
+    }
+
+    /// Who has it, or why nobody can.
+    pub fn describe(&self) -> Phrase {
+        let Self { node_state, card, free, memory_free, jobs, kept_for, .. } = self;
+        let tenant = |Tenant { id, name, owner, vram }: &Tenant| {
+            format!("job {id} ({name}) of {owner}{}", vram.map(|share| format!(" has {share}")).unwrap_or_default())
+        };
+        let foreign = card.foreign.as_ref().filter(|foreign| foreign.memory >= NOTICEABLE).map(ToString::to_string);
+        let (main, tone, foreign) = match (&card.obstacle, joined(jobs.iter().map(tenant), "; ")) {
+            (Some(Obstacle::Broken(problem)), _) => (format!("set aside: {problem}"), Tone::Bad, None),
+            (_, Some(jobs)) => (jobs, Tone::Busy, foreign),
+            (Some(Obstacle::Foreign(holder) | Obstacle::Locked(holder)), None) => {
+                (format!("in use: {holder}"), Tone::Notable, foreign.filter(|it| !holder.contains(it)))
+            }
+            (None, None) if *free => kept_for.map_or(("free".to_owned(), Tone::Good, foreign.clone()), |job| {
+                (format!("kept for job {job}"), Tone::Notable, foreign)
+            }),
+            (None, None) if *node_state != NodeState::Ready => {
+                (format!("node is {node_state}"), Tone::Notable, foreign)
+            }
+            (None, None) => ("runs a job that is not in this queue's database".to_owned(), Tone::Notable, foreign),
+        };
+        let rest = (!free && *memory_free >= NOTICEABLE).then(|| format!("{} left to share", Size(*memory_free)));
+        ([foreign, rest].into_iter().flatten().fold(main, |line, part| format!("{line}; {part}")), tone)
+    }
+}
+
+impl NodeStatus {
+    pub fn describe(&self) -> Phrase {
+        match self.state {
+            NodeState::Ready => (self.state.to_string(), Tone::Good),
+            NodeState::Unreachable => (self.state.to_string(), Tone::Bad),
+            state if self.connected => (state.to_string(), Tone::Notable),
+            state => (format!("{state}, unreachable"), Tone::Bad),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! What people read of jobs, cards and nodes: the same in a command, in the terminal view and on a page.
+
+mod facts;
+mod job;
+mod machine;
+
+pub use facts::{Fact, pairs, results, settings};
+
+use crate::{Duration, Timestamp};
+
+/// How some words should stand out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Dim,
+    Good,
+    Bad,
+    Busy,
+    Notable,
+}
+
+pub type Phrase = (String, Tone);
+
+pub fn ago(time: Timestamp, now: Timestamp) -> String {
+    match now.since(time).rounded_down(1) {
+        Duration::ZERO => "just now".to_owned(),
+        age => format!("{age} ago"),
+    }
+}
+
+/// `a, b`, or nothing for no items.
+pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> Option<String> {
+    items.into_iter().map(|item| item.to_string()).reduce(|list, item| list + separator + &item)
+}
+
+/// Spells out the characters with which text could move the cursor, or reorder what is around it.
+pub fn harmless(text: &str) -> String {
+    let mut result = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            result.extend(c.escape_default());
+        } else {
+            result.push(c);
+        }
+    }
+    result
+}

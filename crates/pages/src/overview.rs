@@ -1,0 +1,265 @@
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde_json::json;
+use trainyard_model::api::{GpuStatus, Job, JobsQuery, Page, SweepSummary};
+use trainyard_model::job::StateName;
+use trainyard_model::words::{self, Tone};
+use trainyard_model::{JobId, count};
+
+use crate::Frame;
+use crate::parts::{action, ago, bar, class, empty, link, phrase, state, text};
+
+/// With more cards, each is a small tile.
+const MANY_CARDS: usize = 16;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct HistoryQuery {
+    q: String,
+    state: String,
+    user: String,
+    before: Option<JobId>,
+}
+
+pub struct Overview {
+    pub gpus: Vec<GpuStatus>,
+    pub running: Page<Job>,
+    pub queue: Page<Job>,
+    pub history: Page<Job>,
+    pub asked: HistoryQuery,
+}
+
+impl HistoryQuery {
+    pub fn to_query(&self) -> JobsQuery {
+        let mut query = JobsQuery { before: self.before, ..JobsQuery::typed(&self.q) };
+        query.states.extend(self.state.parse::<StateName>());
+        query.user = Some(self.user.trim().to_owned()).filter(|user| !user.is_empty()).or(query.user);
+        query
+    }
+
+    fn is_filtered(&self) -> bool {
+        [&self.q, &self.state, &self.user].iter().any(|text| !text.is_empty())
+    }
+
+    fn link(&self, before: Option<JobId>) -> String {
+        let before = before.map(|job| job.to_string()).unwrap_or_default();
+        let pairs = [("q", &self.q), ("state", &self.state), ("user", &self.user), ("before", &before)];
+        let given: Vec<_> =
+            pairs.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, it)| (key, it.as_str())).collect();
+        link("/", &given) + "#history"
+    }
+}
+
+pub fn overview(frame: &Frame, Overview { gpus, running, queue, mut history, asked }: Overview) -> Markup {
+    history.items.sort_by_key(|job| std::cmp::Reverse((job.finished_at, job.id)));
+    let free = gpus.iter().filter(|gpu| gpu.free).count();
+    let content = html! {
+        h1.unseen { "Overview" }
+        section #gpus data-live {
+            h2 { "GPUs" @if !gpus.is_empty() { small { (free) " of " (gpus.len()) " free" } } }
+            @if gpus.is_empty() {
+                (without_gpus(frame))
+            }
+            div.cards.small[gpus.len() > MANY_CARDS] { @for gpu in &gpus { (card(frame, gpu, gpus.len() > MANY_CARDS)) } }
+        }
+        section #running data-live {
+            h2 { "Running" small { (frame.status.running) } }
+            @if running.items.is_empty() {
+                (empty("Nothing is running", &html! {
+                    "Queue a job with " code { "trainyard submit -- python train.py" } ", or " a href="/submit" { "from a recipe" } "."
+                }))
+            } @else {
+                (running_jobs(frame, &running))
+            }
+        }
+        section #queue data-live {
+            h2 { "Queue" small { (frame.status.queued) } }
+            @if queue.items.is_empty() && queue.sweeps.is_empty() {
+                (empty("Nothing is waiting", &html! { "A job that has to wait shows here, with the reason." }))
+            } @else {
+                (waiting_jobs(frame, &queue))
+            }
+        }
+        section #history {
+            div.heading { h2 { "History" } (filters(&asked)) }
+            // The live copy is fetched without the query, so that a search is not repeated each second.
+            div #results data-live[!asked.is_filtered() && asked.before.is_none()] { (results(frame, &history, &asked)) }
+        }
+    };
+    frame.page(("/", "Overview"), "progress=true", &content)
+}
+
+fn without_gpus(Frame { status, .. }: &Frame) -> Markup {
+    match () {
+        () if status.slurm => empty("The GPUs are Slurm's", &html! { "Jobs get theirs from the cluster." }),
+        () if status.nodes.is_empty() => {
+            empty("No node has joined yet", &html! { code { "trainyard agent" } " makes a host one." })
+        }
+        () if status.standalone => empty("No GPU was found", &html! { "Jobs run on this machine's CPU." }),
+        () => {
+            empty("No node shows a GPU", &html! { "Jobs can run with " code { "--gpus 0" } ", or on a Slurm cluster." })
+        }
+    }
+}
+
+fn card(frame: &Frame, gpu: &GpuStatus, is_small: bool) -> Markup {
+    let (GpuStatus { node, card, jobs, .. }, (words, tone)) = (gpu, gpu.describe());
+    html! {
+        article class={ "card gpu " (class(tone)) } title=[is_small.then(|| text(&words))] {
+            h3 {
+                @if frame.status.nodes.len() > 1 { (node) " · " } @if !is_small { "GPU " } (card.label())
+                small.clipped { (text(card.name.as_deref().unwrap_or_default().trim_start_matches("NVIDIA "))) }
+            }
+            @if let Some(percent) = card.utilization {
+                label.gauge { span { "Use" } progress max="100" value=(percent) {} span { (percent) "%" } }
+            }
+            @if let Some((used, total)) = card.memory_used.zip(card.memory_total) {
+                label.gauge { span { "Memory" } progress max=(total) value=(used) {} span { (gpu.memory().unwrap_or_default()) } }
+            }
+            @if tone == Tone::Busy {
+                @for job in jobs {
+                    p.clipped title=(text(&words)) {
+                        a href={ "/jobs/" (job.id) } { "#" (job.id) " " (text(&job.name)) } " " span.dim { (text(&job.owner)) }
+                    }
+                }
+            } @else {
+                p class=(class(tone)) { (text(&words)) }
+            }
+        }
+    }
+}
+
+/// Its name, and under that whose it is and what sets it apart from the others of its sweep.
+fn title(job: &Job) -> Markup {
+    let about = words::joined([Some(job.owner.clone()), words::pairs(&job.spec.params)].into_iter().flatten(), " · ");
+    html! {
+        td.title {
+            a.clipped href={ "/jobs/" (job.id) } { span.dim { "#" (job.id) } " " (text(&job.name)) }
+            (phrase(&(about.unwrap_or_default(), Tone::Dim)))
+        }
+    }
+}
+
+fn more(page: &Page<Job>) -> Markup {
+    html! { @if let Some(more @ 1..) = page.more { p.more { "and " (count(more, "more job")) ", which " code { "trainyard ls --all" } " lists" } } }
+}
+
+fn running_jobs(frame: &Frame, page: &Page<Job>) -> Markup {
+    html! {
+        table.jobs {
+            thead { tr { th.title { "Job" } th.wide { "Progress" } th.figure { "Loss" } th.figure { "Left" } th.figure.extra { "Time" } th.place.extra { "Where" } } }
+            tbody {
+                @for job in &page.items {
+                    tr id={ "running-" (job.id) } {
+                        (title(job))
+                        td.wide {
+                            @if job.state == StateName::Running { (bar(&job.progress)) } @else { (state(job.state)) }
+                            @if let Some(trouble) = job.trouble() {
+                                (phrase(&trouble))
+                            } @else if job.progress.percent().is_some() {
+                                (phrase(&(job.progress.place(), Tone::Dim)))
+                            } @else {
+                                (phrase(&job.detail()))
+                            }
+                        }
+                        td.figure data-label="loss" { @if let Some(loss) = job.progress.loss { (loss) } }
+                        td.figure data-label="left" { @if let Some(eta) = job.progress.eta() { (eta) } }
+                        td.figure.extra { @if let Some(runtime) = job.runtime(frame.now) { (runtime) } }
+                        td.place.extra {
+                            span.clipped { @if let Some(node) = &job.latest.node { (node) } }
+                            span.clipped.dim { @if let Some(cards) = job.cards() { "GPU " (cards) } }
+                        }
+                    }
+                }
+            }
+        }
+        (more(page))
+    }
+}
+
+fn waiting_jobs(frame: &Frame, page: &Page<Job>) -> Markup {
+    html! {
+        table.jobs {
+            thead { tr { th.title { "Job" } th.wide { "Why it waits" } th.figure.extra { "Priority" } th.place.extra { "Submitted" } } }
+            tbody {
+                @for job in &page.items {
+                    tr id={ "queued-" (job.id) } {
+                        (title(job))
+                        td.wide { (text(&job.detail().0)) }
+                        td.figure.extra { (job.spec.priority) }
+                        td.place.extra.dim { (ago(job.submitted_at, frame.now)) }
+                    }
+                }
+                @for sweep in &page.sweeps { (sweep_row(frame, sweep)) }
+            }
+        }
+        (more(page))
+    }
+}
+
+fn sweep_row(frame: &Frame, sweep: &SweepSummary) -> Markup {
+    let ids = format!("{}-{}", sweep.first, sweep.last);
+    html! {
+        tr id={ "sweep-" (sweep.first) } {
+            td.title {
+                a.clipped href=(link("/compare", &[("jobs", &ids)])) { span.dim { "#" (ids) } " " (text(&sweep.name)) }
+                (phrase(&(format!("{} · a sweep", sweep.owner), Tone::Dim)))
+            }
+            td.wide { (bar(&sweep.progress())) (phrase(&sweep.detail())) }
+            td.figure {
+                @if frame.caller.may_change(&sweep.owner) {
+                    (action("Cancel", ("/v1/jobs/cancel", &json!({ "jobs": [ids] })), Some(&format!("Cancel all that is left of {}?", sweep.name))))
+                }
+            }
+            td.place.extra.dim { (ago(sweep.submitted_at, frame.now)) }
+        }
+    }
+}
+
+fn filters(asked: &HistoryQuery) -> Markup {
+    html! {
+        form.controls role="search" action="/#history" {
+            input type="search" name="q" value=(asked.q) placeholder="Name, id or tag=value" aria-label="Search the history";
+            select name="state" aria-label="State" {
+                option value="" { "Any state" }
+                @for state in StateName::FINISHED { option selected[asked.state == state.as_str()] { (state) } }
+            }
+            input.short name="user" value=(asked.user) placeholder="Owner" aria-label="Owner";
+            button { "Search" }
+        }
+    }
+}
+
+fn results(frame: &Frame, page: &Page<Job>, asked: &HistoryQuery) -> Markup {
+    let older = page.items.last().filter(|_| page.more > Some(0));
+    html! {
+        @if page.items.is_empty() && (asked.is_filtered() || asked.before.is_some()) {
+            (empty("No finished job matches", &html! { a href="/#history" { "Show all" } }))
+        } @else if page.items.is_empty() {
+            (empty("No job has finished yet", &html! { "Results show here, and each failure with its cause." }))
+        } @else {
+            form action="/compare" {
+                table.jobs {
+                    thead { tr { th.pick { span.unseen { "Compare" } } th.title { "Job" } th.state { "State" } th.wide { "Result" } th.figure.extra { "Time" } th.place.extra { "Ended" } } }
+                    tbody {
+                        @for job in &page.items {
+                            tr id={ "ended-" (job.id) } {
+                                td.pick { input type="checkbox" name="jobs" value=(job.id) aria-label={ "Compare job " (job.id) }; }
+                                (title(job))
+                                td.state { (state(job.state)) }
+                                td.wide { (phrase(&job.trouble().or_else(|| job.progress.line().map(|it| (it, Tone::Dim))).unwrap_or_else(|| job.detail()))) }
+                                td.figure.extra { @if let Some(runtime) = job.runtime(frame.now) { (runtime) } }
+                                td.place.extra.dim { @if let Some(at) = job.finished_at { (ago(at, frame.now)) } }
+                            }
+                        }
+                    }
+                }
+                div.pager {
+                    button { "Compare the ticked" }
+                    @if asked.before.is_some() { a href=(asked.link(None)) { "← Newest" } }
+                    @if let Some(last) = older { a rel="next" href=(asked.link(Some(last.id))) { "Older →" } }
+                }
+            }
+        }
+    }
+}

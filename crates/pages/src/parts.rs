@@ -1,0 +1,92 @@
+//! The pieces that several pages have.
+
+use maud::{Markup, html};
+use serde_json::Value;
+use trainyard_model::Timestamp;
+use trainyard_model::job::StateName;
+use trainyard_model::reading::Progress;
+use trainyard_model::words::{self, Fact, Phrase, Tone};
+
+/// For what users and jobs have written. maud escapes markup, and this what could reorder the text around it.
+pub(crate) fn text(text: &str) -> String {
+    text.split('\n').map(words::harmless).collect::<Vec<_>>().join("\n")
+}
+
+pub(crate) fn class(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Dim => "dim",
+        Tone::Good => "good",
+        Tone::Bad => "bad",
+        Tone::Busy => "busy",
+        Tone::Notable => "notable",
+    }
+}
+
+pub(crate) fn badge((words, tone): (&str, Tone)) -> Markup {
+    html! { span class={ "badge " (class(tone)) } { (words) } }
+}
+
+pub(crate) fn state(state: StateName) -> Markup {
+    badge((state.as_str(), state.tone()))
+}
+
+/// On one line, with all of it as its tooltip.
+pub(crate) fn phrase((words, tone): &Phrase) -> Markup {
+    html! { span class={ "clipped " (class(*tone)) } title=(text(words)) { (text(words)) } }
+}
+
+pub(crate) fn ago(time: Timestamp, now: Timestamp) -> Markup {
+    html! { time datetime=(time) title=(time) { (words::ago(time, now)) } }
+}
+
+pub(crate) fn bar(progress: &Progress) -> Markup {
+    html! {
+        @if let Some(percent) = progress.percent() {
+            span.bar { progress max="100" value=(percent) aria-label="Progress" {} span { (percent) "%" } }
+        } @else {
+            span.dim { (progress.place()) }
+        }
+    }
+}
+
+pub(crate) fn facts(all: impl IntoIterator<Item = Fact>) -> Markup {
+    html! {
+        dl.facts {
+            @for (label, value) in all.into_iter().filter_map(|(label, value)| Some((label, value?))) {
+                dt { (label) } dd { (text(&value)) }
+            }
+        }
+    }
+}
+
+pub(crate) fn empty(title: &str, advice: &Markup) -> Markup {
+    html! { div.empty { strong { (title) } p { (advice) } } }
+}
+
+/// A button that calls the API, after asking `question`.
+pub(crate) fn action(label: &str, (route, body): (&str, &Value), question: Option<&str>) -> Markup {
+    html! { button type="button" data-post=(route) data-body=(body) data-ask=[question.map(text)] { (label) } }
+}
+
+pub(crate) fn link(path: &str, query: &[(&str, &str)]) -> String {
+    format!("{path}?{}", serde_urlencoded::to_string(query).unwrap_or_default())
+}
+
+/// They are for all charts of the page.
+pub(crate) fn chart_controls() -> Markup {
+    html! {
+        div.controls #chart-controls {
+            label { "Steps"
+                select name="zoom" {
+                    option value="1" { "All" }
+                    option value="0.5" { "Last half" }
+                    option value="0.1" { "Last tenth" }
+                    option value="0.01" { "Last hundredth" }
+                    option value="dragged" hidden { "As dragged" }
+                }
+            }
+            label { "Smoothing" input type="range" name="smoothing" min="0" max="0.98" step="0.02" value="0"; }
+            label { input type="checkbox" name="log"; "Log scale" }
+        }
+    }
+}

@@ -1,0 +1,112 @@
+use maud::{Markup, html};
+use serde_json::json;
+use trainyard_model::access::Role;
+use trainyard_model::api::{GpuStatus, RecipeInfo, RecipeParam};
+use trainyard_model::count;
+use trainyard_model::spec::{Kind, spelled};
+
+use crate::Frame;
+use crate::parts::{empty, link, text};
+
+pub fn submit(frame: &Frame, recipes: &[RecipeInfo], chosen: Option<&str>, gpus: &[GpuStatus]) -> Markup {
+    let usable = || recipes.iter().filter(|recipe| recipe.problem.is_none());
+    let recipe =
+        chosen.map_or_else(|| usable().next().or(recipes.first()), |name| recipes.iter().find(|it| it.name == name));
+    let content = html! {
+        h1 { "Submit" }
+        div.sidebar {
+            nav.choices aria-label="Recipes" {
+                @for other in usable().chain(recipes.iter().filter(|recipe| recipe.problem.is_some())) {
+                    a href=(link("/submit", &[("recipe", &other.name)])) aria-current=[recipe.filter(|it| it.name == other.name).map(|_| "true")] {
+                        strong { (text(&other.name)) }
+                        span.dim { @if other.problem.is_some() { "Not set up" } @else { (text(other.description.as_deref().unwrap_or_default())) } }
+                    }
+                }
+            }
+            div {
+                div #busy data-live {
+                    @if !gpus.is_empty() && gpus.iter().all(|gpu| !gpu.free) {
+                        p.callout.notable {
+                            "The GPUs are busy, so a job that needs one will wait"
+                            @if frame.status.queued > 0 { ", as " (count(frame.status.queued, "other job")) " already " @if frame.status.queued == 1 { "does" } @else { "do" } }
+                            "."
+                        }
+                    }
+                }
+                @match recipe {
+                    _ if frame.caller.role == Role::Viewer => (empty("You can look, and not submit", &html! { "Your token has the role viewer." })),
+                    None => (empty("There is no such recipe", &html! { "A recipe is a job file in " code { "recipes/" } " beside " code { "config.toml" } "." })),
+                    Some(RecipeInfo { name, problem: Some(problem), .. }) => (empty(&format!("{name} cannot be used yet"), &html! { (text(problem)) })),
+                    Some(recipe) => (form(frame, recipe)),
+                }
+            }
+        }
+    };
+    frame.page(("/submit", "Submit"), "", &content)
+}
+
+fn form(frame: &Frame, recipe: &RecipeInfo) -> Markup {
+    html! {
+        form.card #recipe data-recipe=(recipe.name) novalidate {
+            h2 { (text(&recipe.name)) small { (text(recipe.description.as_deref().unwrap_or_default())) } }
+            div.fields {
+                @if !recipe.presets.is_empty() {
+                    (field("preset", "Preset", "fills in the fields below", &html! {
+                        select id="field-preset" data-field="preset" aria-describedby="about-preset" {
+                            option value="" { "None" }
+                            @for (name, keys) in &recipe.presets {
+                                option value=(name) data-params=(keys.get("params").unwrap_or(&json!({}))) {
+                                    (text(name)) @if let Some(about) = keys.get("description").and_then(spelled) { ": " (text(&about)) }
+                                }
+                            }
+                        }
+                    }))
+                }
+                @for param in &recipe.params { (parameter(param)) }
+                (field("name", "Job name", "what the queue calls it", &html! {
+                    input id="field-name" data-field="name" placeholder=(recipe.name) aria-describedby="about-name";
+                }))
+                @if !frame.caller.is_limited() {
+                    (field("gpus", "GPUs", "the recipe's own number, if empty", &html! {
+                        input id="field-gpus" data-field="gpus" type="number" min="0" aria-describedby="about-gpus";
+                    }))
+                }
+            }
+            h3 { "It will run" }
+            pre #preview aria-live="polite" tabindex="0" {}
+            p #problems .error role="alert" {}
+            div.actions { button.primary { "Submit job" } }
+        }
+    }
+}
+
+fn parameter(RecipeParam { name, declaration, default }: &RecipeParam) -> Markup {
+    let (key, value) = (format!("params.{name}"), default.as_ref().and_then(spelled));
+    let (id, about) = (format!("field-{key}"), format!("about-{key}"));
+    let control = html! {
+        @match declaration.kind {
+            Kind::Bool => input id=(id) data-field=(key) aria-describedby=(about) type="checkbox" checked[value.as_deref() == Some("true")];,
+            Kind::Choice => select id=(id) data-field=(key) aria-describedby=(about) required[default.is_none()] {
+                @if default.is_none() { option value="" { "Choose…" } }
+                @for choice in declaration.of.iter().filter_map(spelled) {
+                    option value=(choice) selected[value.as_ref() == Some(&choice)] { (text(&choice)) }
+                }
+            },
+            _ => input id=(id) data-field=(key) aria-describedby=(about) value=[&value] placeholder=[&value] required[default.is_none()]
+                autocapitalize="off" spellcheck="false";,
+        }
+    };
+    let is_plain = matches!(declaration.kind, Kind::Bool | Kind::Choice) || declaration.expectation() == "text";
+    let help = declaration.help.clone().or_else(|| (!is_plain).then(|| declaration.expectation()));
+    field(&key, name, &help.unwrap_or_default(), &control)
+}
+
+fn field(key: &str, label: &str, help: &str, control: &Markup) -> Markup {
+    html! {
+        div.field {
+            label for={ "field-" (key) } { (label) }
+            (control)
+            div id={ "about-" (key) } { p.dim { (text(help)) } p.error {} }
+        }
+    }
+}
