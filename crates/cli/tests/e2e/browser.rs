@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use crate::yard::{Browser, G, Lab, Yard, assert_contains, until, words};
+use crate::yard::{Browser, G, Lab, Yard, assert_contains, text, until, words};
 
+const END: &str = "\u{e010}";
 const ENTER: &str = "\u{e007}";
 const RECIPE: &str = r#"
 description = "Counts"
@@ -40,7 +41,7 @@ fn a_job_is_submitted_from_the_form_watched_as_it_grows_and_cancelled() {
     browser.until_text("[id='about-params.steps'] .error", "1");
     browser.until_text("[id='about-params.word'] .error", "required");
     assert_eq!(yard.ids(&[]), [1]);
-    browser.click("option[value=short]");
+    browser.press("[data-field=preset]", "short");
     browser.type_in("[data-field='params.word']", "two words");
     browser.until_text("#preview", "echo 'two words' --loud;");
     let preview = browser.texts("#preview").concat();
@@ -97,9 +98,9 @@ fn a_failed_job_shows_its_cause_curves_log_and_files() {
     browser.until(&format!("{plot}.data[1].includes(50) && {plot}.data[1].length < 1300"));
     browser.click("[name=log]");
     browser.until(&format!("{plot}.scales.y.distr === 3"));
-    browser.value("(it => (it.value = 0.9, it.dispatchEvent(new Event('input', {bubbles: true}))))($('[type=range]'))");
+    browser.press("[name=smoothing]", END);
     browser.until(&format!("!{plot}.data[1].includes(50) && {plot}.data[2].includes(50)"));
-    browser.click("[name=zoom] [value='0.1']");
+    browser.press("[name=zoom]", "Last tenth");
     browser.until(&format!("{plot}.data[0].length === 301"));
 
     browser.until_text(".log", "step 3000 ");
@@ -243,7 +244,7 @@ fn an_admin_signs_in_to_a_server_with_a_token_and_drains_a_node() {
 
     browser.click("nav a[href='/nodes']");
     browser.until_text("#node-one", "a100");
-    browser.until_text("#usage td", &nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap().name);
+    browser.until_text("#usage td", text(&lab.job("1")["owner"]));
     browser.click("[data-post$='/drain']");
     lab.until_node("one", "draining");
     browser.click("[data-post$='/resume']");

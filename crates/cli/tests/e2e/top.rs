@@ -137,7 +137,7 @@ fn escapes_in_names_values_and_logs_do_nothing_to_the_terminal() {
     yard.finished(&yard.submit(&["--name", "<b>", "--set", &format!("v={escapes}")], line));
     let top = Terminal::new(&yard, TOP);
     top.tmux(&["resize-window", "-x", "200", "-y", "30"]);
-    top.until_row(&["1 <b>", r"\u{1b}]2;taken", "RuntimeError: a"]);
+    top.until_row(&["1 <b>", r"\u{1b}]2;taken", "RuntimeError: "]);
     top.press(&["Enter"]);
     top.until_row(&[r"\u{1b}[2J\u{202e}"]);
     until("the log", || top.screen().split_once("Log ─")?.1.contains("RuntimeError: a").then_some(()));

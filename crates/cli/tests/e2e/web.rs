@@ -90,10 +90,10 @@ fn it_opens_the_link_and_over_ssh_says_how_to_reach_it() {
 fn a_page_shows_and_offers_only_what_the_api_would() {
     let lab = Lab::new();
     let _node = lab.join("one", 1, &[]);
-    let [ada, bob, eve] = [("ada", "user"), ("bob", "user"), ("eve", "viewer")].map(|(it, role)| lab.token(it, role));
+    let [bob, eve] = [("bob", "user"), ("eve", "viewer")].map(|(name, role)| lab.token(name, role));
     let line = r#"cd {{output_dir}}; touch $W; echo "step 1 ${W}_loss=1"; echo "ValueError: $W"; exit 1"#;
-    lab.client(&ada).submit(&lab.anywhere(&["--env", "W=private"]), line);
-    lab.finished("1");
+    let job = lab.finished(&lab.submit(&lab.anywhere(&["--env", "W=private"]), line));
+    let ada = lab.ok(&["token", "create", "ada", "--role", "user", "--user", text(&job["owner"])]).trim().to_owned();
     let seen = |token: &str| PAGES.map(|page| lab.request(token, &format!("GET {page}"), "").1).concat();
     let offers = |token: &str| ["private", "/rerun", "/drain"].map(|words| seen(token).contains(words));
     assert_eq!([&ada, &bob, &eve].map(|it| offers(it)), [[true, true, false], [false; 3], [true, false, false]]);

@@ -107,6 +107,11 @@ impl Browser {
     #[track_caller]
     pub(crate) fn type_in(&self, selector: &str, keys: &str) {
         self.act(selector, "clear", &json!({}));
+        self.press(selector, keys);
+    }
+
+    #[track_caller]
+    pub(crate) fn press(&self, selector: &str, keys: &str) {
         self.act(selector, "value", &json!({ "text": keys }));
     }
 
