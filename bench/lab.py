@@ -19,7 +19,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from latency import submit_to_start
-from queues import Queue, mib
+from queues import Queue, cpu_seconds, mib
 
 MAX_START_MS = 25
 MAX_CPU_PERCENT = 2
@@ -92,10 +92,6 @@ async def idle_agent(port: int, tls: ssl.SSLContext, number: int, secret: str, a
         if not answer.startswith("HTTP/1.1 200"):
             sys.exit(orders.decode())
         answers.append(time.monotonic())
-
-
-def cpu_seconds(pid: int) -> float:
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
 async def idle_agents(binary: str, folder: Path) -> bool:

@@ -51,3 +51,7 @@ def trainyard(name: str, binary: str, folder: Path, env: dict[str, str]) -> Iter
 def mib(pid: int, field: str, table: str = "smaps_rollup") -> float:
     lines = Path(f"/proc/{pid}/{table}").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) / 1024
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9

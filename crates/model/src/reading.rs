@@ -35,7 +35,8 @@ impl Progress {
     }
 }
 
-fn grouped(number: u64) -> String {
+/// `12,000`.
+pub fn grouped(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
 }
 

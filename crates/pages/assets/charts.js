@@ -19,14 +19,17 @@ function colour(name) {
 function figures(value, unit) {
   if (value === null || value === undefined) return "–";
   if (typeof value === "string") return value;
-  if (unit === "percent") return `${Math.round(value)}%`;
-  if (unit === "bytes") return `${+(value / 2 ** 30).toPrecision(3)}G`;
+  if (unit) return `${+value.toPrecision(3)}${unit}`;
   const size = Math.abs(value);
   return size && (size < 1e-3 || size >= 1e6) ? (+value.toPrecision(3)).toExponential() : `${+value.toPrecision(4)}`;
 }
 
 function duration(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "m"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "m"],
+  ].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${+(seconds / size).toFixed(1)}${unit}`;
 }
 
@@ -48,12 +51,18 @@ class Chart {
     this.place = figure.appendChild(document.createElement("div"));
     new ResizeObserver(() => this.plot?.setSize(this.size())).observe(this.place);
     // A job may have hundreds.
-    new IntersectionObserver((seen) => (this.isSeen = seen.at(-1).isIntersecting) && this.load(), { rootMargin: "600px" }).observe(figure);
+    new IntersectionObserver((seen) => (this.isSeen = seen.at(-1).isIntersecting) && this.load(), {
+      rootMargin: "600px",
+    }).observe(figure);
     charts.add(this);
   }
 
   size() {
     return { width: this.place.clientWidth, height: this.height };
+  }
+
+  scaled(value) {
+    return this.unit === "G" && value ? value / 2 ** 30 : value;
   }
 
   steps() {
@@ -65,14 +74,17 @@ class Chart {
   async fetch() {
     if (!this.isSeen) return;
     const steps = this.steps();
-    const load = async (source) => ({ ...source, series: (await call(`${source.address}&points=${POINTS}${steps}`)).items[0] });
+    const load = async (source) => ({
+      ...source,
+      series: (await call(`${source.address}&points=${POINTS}${steps}`)).items[0],
+    });
     const found = (await Promise.all(this.sources().map(load))).filter(({ series }) => series);
     const all = found.flatMap(({ series }) => series.points);
     this.byStep = all.every(({ step }) => step !== null);
     if (!steps.includes("&to")) this.end = all.reduce((end, { step }) => Math.max(end, step), 0);
     this.traces = found.flatMap((source) => this.tracesOf(source));
     const last = $("output", this.figure);
-    if (last && !steps) last.value = figures(found[0]?.series.last, this.unit);
+    if (last && !steps) last.value = figures(this.scaled(found[0]?.series.last), this.unit);
     this.figure.dataset.points = all.length;
     this.draw();
   }
@@ -83,7 +95,7 @@ class Chart {
     const attempts = [...Map.groupBy(series.points, ({ attempt }) => attempt)];
     return attempts.map(([attempt, points], at) => {
       const x = ({ step, time }) => (this.byStep ? step : (Date.parse(time) - began) / 1000);
-      const pairs = [...new Map(points.map((point) => [x(point), point.value]))].sort(([a], [b]) => a - b);
+      const pairs = [...new Map(points.map((point) => [x(point), this.scaled(point.value)]))].sort(([a], [b]) => a - b);
       const name = [label, attempts.length > 1 && `attempt ${attempt}`].filter(Boolean).join(", ");
       return { pairs, label: name || "value", colour: colour ?? (this.unit ? 1 : at) };
     });
@@ -96,7 +108,13 @@ class Chart {
     const tables = this.traces.map(({ pairs }) => [pairs.map(([x]) => x), pairs.map(([, y]) => fit(y))]);
     const [xs = [], ...raw] = tables.length ? uPlot.join(tables) : [];
     const data = [xs, ...(weight ? raw.map((values) => smooth(values, weight)) : raw), ...(weight ? raw : [])];
-    const look = JSON.stringify([isLog, weight > 0, this.byStep, colour("text"), this.traces.map(({ label, colour }) => [label, colour])]);
+    const look = JSON.stringify([
+      isLog,
+      weight > 0,
+      this.byStep,
+      colour("text"),
+      this.traces.map(({ label, colour }) => [label, colour]),
+    ]);
     if (look === this.look) return this.plot.setData(data);
     this.plot?.destroy();
     Object.assign(this, { look, plot: new uPlot(this.options(isLog, weight > 0), data, this.place) });
@@ -115,16 +133,25 @@ class Chart {
     });
     // The raw curve stays in sight, so that smoothing hides no spike.
     const faint = (it) => ({ ...trace(it), alpha: 0.22, width: 1, class: "raw", points: { show: false } });
-    const fromZero = (_, low, high) => [0, this.unit === "percent" ? 100 : high * 1.15 || 1];
+    const fromZero = (_, low, high) => [0, this.unit === "%" ? 100 : high * 1.15 || 1];
     return {
       ...this.size(),
-      padding: [10, 14, 0, 0],
+      padding: [10, 24, 0, 0],
       scales: { x: { time: false }, y: { distr: isLog ? 3 : 1, ...(this.unit && { range: fromZero }) } },
       axes: [
-        { ...axis, size: 26, space: 70, values: (_, ticks) => ticks.map((x) => (this.byStep && x % 1 ? "" : along(x))) },
+        {
+          ...axis,
+          size: 26,
+          space: 70,
+          values: (_, ticks) => ticks.map((x) => (this.byStep && x % 1 ? "" : along(x))),
+        },
         { ...axis, size: 58, values: (_, ticks) => ticks.map((y) => (y === null ? "" : figures(y, this.unit))) },
       ],
-      series: [{ label: this.byStep ? "step" : "time", value: (_, x) => along(x) }, ...this.traces.map(trace), ...(isSmooth ? this.traces.map(faint) : [])],
+      series: [
+        { label: this.byStep ? "step" : "time", value: (_, x) => along(x) },
+        ...this.traces.map(trace),
+        ...(isSmooth ? this.traces.map(faint) : []),
+      ],
       cursor: { y: false, drag: { x: true, setScale: !this.byStep } },
       hooks: { setSelect: [(plot) => this.byStep && zoomTo(plot)] },
     };
@@ -142,7 +169,9 @@ function zoomTo(plot) {
 
 if ($("#chart-controls")) {
   const redraw = () => charts.forEach((chart) => chart.plot && chart.draw());
-  $("#chart-controls").addEventListener("input", ({ target }) => (target.name === "zoom" ? charts.forEach((chart) => chart.load()) : redraw()));
+  $("#chart-controls").addEventListener("input", ({ target }) =>
+    target.name === "zoom" ? charts.forEach((chart) => chart.load()) : redraw(),
+  );
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
   document.addEventListener("dblclick", ({ target }) => {
     if (!target.closest(".uplot")) return;
@@ -157,7 +186,8 @@ if ($("#charts")) {
     const now = $("#job").dataset.state;
     if (now !== state || now === "running") charts.forEach((chart) => chart.load());
     state = now;
-    for (const figure of $$("[data-series]")) figure.chart ??= new Chart(figure, () => [{ address: figure.dataset.series }], 200);
+    for (const figure of $$("[data-series]"))
+      figure.chart ??= new Chart(figure, () => [{ address: figure.dataset.series }], 200);
   };
   document.addEventListener("refreshed", update);
   update();

@@ -8,13 +8,19 @@ if ($("#overlay")) {
 
   const sources = () => {
     const ticked = $$("input:checked", table);
-    for (const box of colours.keys()) if (!ticked.includes(box)) colours.delete(box), box.style.removeProperty("accent-color");
+    for (const box of colours.keys())
+      if (!ticked.includes(box)) (colours.delete(box), box.style.removeProperty("accent-color"));
     const name = encodeURIComponent($("#metric-choice").value);
     return ticked.map((box, at) => {
       const taken = [...colours.values()];
-      if (!colours.has(box)) colours.set(box, [...Array(COLOURS).keys()].find((number) => !taken.includes(number)) ?? at);
+      if (!colours.has(box))
+        colours.set(box, [...Array(COLOURS).keys()].find((number) => !taken.includes(number)) ?? at);
       box.style.accentColor = `var(--series-${colours.get(box) % COLOURS})`;
-      return { address: `/v1/jobs/${box.value}/metrics?name=${name}`, label: `#${box.value}`, colour: colours.get(box) };
+      return {
+        address: `/v1/jobs/${box.value}/metrics?name=${name}`,
+        label: `#${box.value}`,
+        colour: colours.get(box),
+      };
     });
   };
   const chart = new Chart($("#overlay"), sources, 320);
@@ -27,7 +33,9 @@ if ($("#overlay")) {
     const compare = (a, b) => rank(a) - rank(b) || order.sign * (rank(a) ? a.localeCompare(b) : a - b);
     const rows = $$("tbody tr", table).sort((a, b) => compare(value(a), value(b)));
     $("tbody", table).append(...rows);
-    $$("th", table).forEach((th, at) => (th.ariaSort = at === order.column ? (order.sign > 0 ? "ascending" : "descending") : null));
+    $$("th", table).forEach(
+      (th, at) => (th.ariaSort = at === order.column ? (order.sign > 0 ? "ascending" : "descending") : null),
+    );
   };
 
   table.addEventListener("click", ({ target }) => {

@@ -23,7 +23,7 @@ function throttled(work, rest) {
   return async () => {
     isWanted = true;
     if (isRunning) return;
-    for (isRunning = true; isWanted; ) {
+    for (isRunning = true; isWanted;) {
       isWanted = false;
       const began = performance.now();
       // The notice of a lost connection says all that there is to say.
@@ -40,7 +40,8 @@ function morph(node, model) {
     if (node.data !== model.data) node.data = model.data;
   } else if (!("own" in node.dataset) && node.tagName !== "INPUT") {
     for (const { name } of [...node.attributes]) if (!model.hasAttribute(name)) node.removeAttribute(name);
-    for (const { name, value } of model.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+    for (const { name, value } of model.attributes)
+      if (node.getAttribute(name) !== value) node.setAttribute(name, value);
     morphChildren(node, model);
   }
 }
@@ -54,7 +55,9 @@ function morphChildren(node, model) {
     return child ?? wanted;
   });
   [...spare.values()].flat().forEach((child) => child.remove());
-  children.forEach((child, at) => node.childNodes[at] === child || node.insertBefore(child, node.childNodes[at] ?? null));
+  children.forEach(
+    (child, at) => node.childNodes[at] === child || node.insertBefore(child, node.childNodes[at] ?? null),
+  );
 }
 
 const refresh = throttled(async () => {

@@ -11,7 +11,9 @@ if ($("#log")) {
   let generation = 0;
 
   const lines = (query) => {
-    const given = Object.entries({ attempt: attempt.value, find: find.value, ...query }).filter(([, value]) => value !== "");
+    const given = Object.entries({ attempt: attempt.value, find: find.value, ...query }).filter(
+      ([, value]) => value !== "",
+    );
     return call(`/v1/jobs/${$("#job").dataset.job}/log/lines?${new URLSearchParams(given)}`);
   };
 
@@ -20,7 +22,11 @@ if ($("#log")) {
     const span = Object.assign(document.createElement("span"), { start: answer.start });
     const text = answer.lines.map((line) => `${line}\n`).join("");
     const parts = find.value ? text.split(new RegExp(`(${find.value.replace(/[^\w\s]/g, "\\$&")})`, "i")) : [text];
-    span.append(...parts.map((part, at) => (at % 2 ? Object.assign(document.createElement("mark"), { textContent: part }) : part)));
+    span.append(
+      ...parts.map((part, at) =>
+        at % 2 ? Object.assign(document.createElement("mark"), { textContent: part }) : part,
+      ),
+    );
     return span;
   };
 
@@ -28,7 +34,11 @@ if ($("#log")) {
     earlier.hidden = !place.start;
     earlier.textContent = find.value ? "Search further back" : "Show earlier lines";
     note.hidden = Boolean(done.textContent || live.textContent);
-    note.textContent = find.value ? "No line has that." : place.complete ? "It printed nothing." : "It has printed nothing yet.";
+    note.textContent = find.value
+      ? "No line has that."
+      : place.complete
+        ? "It printed nothing."
+        : "It has printed nothing yet.";
   };
 
   const update = throttled(async () => {
@@ -41,7 +51,11 @@ if ($("#log")) {
     if (!isNext) done.replaceChildren();
     if (answer.lines.length) done.append(piece(answer));
     live.textContent = answer.live.join("\n");
-    while (follow.checked && done.children.length > 1 && (done.children.length > MAX_PIECES || done.textContent.length > MAX_CHARACTERS)) {
+    while (
+      follow.checked &&
+      done.children.length > 1 &&
+      (done.children.length > MAX_PIECES || done.textContent.length > MAX_CHARACTERS)
+    ) {
       done.firstChild.remove();
       place.start = done.firstChild.start;
     }

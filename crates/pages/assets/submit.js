@@ -31,7 +31,9 @@ if ($("#recipe")) {
     const others = Object.entries(errors).filter(([key]) => !fields.some(({ dataset }) => dataset.field === key));
     $("#problems").textContent = others.map(([key, problem]) => `${key}: ${problem}`).join("\n");
     const lacking = Object.keys(errors).map((key) => key.replace("params.", ""));
-    $("#preview").textContent = command ? [...warnings.map(({ summary }) => `# ${summary}`), command].join("\n") : `# It still needs: ${lacking.join(", ")}`;
+    $("#preview").textContent = command
+      ? [...warnings.map(({ summary }) => `# ${summary}`), command].join("\n")
+      : `# It still needs: ${lacking.join(", ")}`;
     $("#preview").classList.toggle("dim", !command);
     return Boolean(command);
   };

@@ -21,7 +21,8 @@ pub fn compare(frame: &Frame, asked: &str, comparison: Option<Result<Comparison,
         }
         @match comparison {
             None => (empty("Name some jobs", &html! {
-                "Give ids, a range or the " code { "@name" } " of a sweep, or tick jobs in the " a href="/#history" { "history" } "."
+                "Give ids, a range or the " code { "@name" } " of a sweep, "
+                "or tick jobs in the " a href="/#history" { "history" } "."
             })),
             Some(Err(problem)) => p.callout.bad { (text(&problem)) },
             Some(Ok(comparison)) => (sides(&comparison)),
@@ -54,7 +55,11 @@ fn sides(comparison @ Comparison { items, params, metrics, .. }: &Comparison) ->
                             @for name in shown { (heading(name, "last")) (heading(name, "best")) }
                         }
                     }
-                    tbody { @for (at, job) in items.iter().take(MAX_ROWS).enumerate() { (row(comparison, shown, job, at < DRAWN)) } }
+                    tbody {
+                        @for (at, job) in items.iter().take(MAX_ROWS).enumerate() {
+                            (row(comparison, shown, job, at < DRAWN))
+                        }
+                    }
                 }
             }
             @if items.len() > MAX_ROWS || metrics.len() > shown.len() {
@@ -75,7 +80,11 @@ fn row(
     is_drawn: bool,
 ) -> Markup {
     let figure = |value: Option<Number>, wins: bool| {
-        html! { td.figure.winner[wins] data-value=[value.map(|it| it.0)] { @if let Some(value) = value { (value) } @else { "–" } } }
+        html! {
+            td.figure.winner[wins] data-value=[value.map(|it| it.0)] {
+                @if let Some(value) = value { (value) } @else { "–" }
+            }
+        }
     };
     html! {
         tr id={ "contender-" (job.id) } {

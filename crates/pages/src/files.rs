@@ -28,7 +28,11 @@ pub fn files(manifest: &Manifest, listed: Result<Page<Artifact>, String>) -> Mar
             }
         }
         section {
-            h2 { "Manifest" small { a href={ "/v1/jobs/" (manifest.job) "/manifest" } download="manifest.json" { "as JSON" } } }
+            h2 {
+                "Manifest" small {
+                    a href={ "/v1/jobs/" (manifest.job) "/manifest" } download="manifest.json" { "as JSON" }
+                }
+            }
             div.card { (facts(of_manifest(manifest))) }
         }
     }
@@ -64,20 +68,29 @@ fn list(Manifest { job, output_dir, .. }: &Manifest, Page { items: mut files, mo
             tbody {
                 @for file in files.iter().take(MAX_LISTED) {
                     tr {
-                        td { a href=(address(file)) download { (name(file)) } @if file.expected { " " span.badge.good { "expected" } } }
+                        td {
+                            a href=(address(file)) download { (name(file)) }
+                            @if file.expected { " " span.badge.good { "expected" } }
+                        }
                         td.figure { (Size(file.size)) }
-                        td.hash.extra.dim { @if let Some(hash) = &file.sha256 { code title=(hash) { (format!("{hash:.12}")) } } }
+                        td.hash.extra.dim {
+                            @if let Some(hash) = &file.sha256 { code title=(hash) { (format!("{hash:.12}")) } }
+                        }
                     }
                 }
             }
         }
-        @if unlisted > 0 { p.more { "and " (count(unlisted, "more file")) ", which " code { "trainyard get " (job) " --to DIR" } " fetches" } }
+        @if unlisted > 0 {
+            p.more {
+                "and " (count(unlisted, "more file")) ", which " code { "trainyard get " (job) " --to DIR" } " fetches"
+            }
+        }
     }
 }
 
 fn of_manifest(Manifest { code, dependencies, data, image, machine, phases, .. }: &Manifest) -> Vec<Fact> {
     let phase = |it: &Phase| {
-        format!("{} {}", it.name.as_str(), it.seconds.map_or("now".to_owned(), |seconds| format!("{seconds:.1}s")))
+        format!("{}{}", it.name.as_str(), it.seconds.map(|seconds| format!(" {seconds:.1}s")).unwrap_or_default())
     };
     vec![
         (

@@ -34,7 +34,9 @@ impl Frame {
                     button.quiet { "Sign out" }
                 }
             }
-            p #offline role="alert" hidden { "The connection is lost, so this page is out of date. Jobs go on. Reconnecting…" }
+            p #offline role="alert" hidden {
+                "The connection is lost, so this page is out of date. Jobs go on. Reconnecting…"
+            }
             main #main data-events=(events) {
                 div #urgent data-live {
                     @for warning in self.status.warnings.iter().filter(|it| it.is_urgent()) {
@@ -67,7 +69,8 @@ pub fn sign_in(problem: Option<&str>) -> Markup {
         p { "Run " code { "trainyard web" } " for a link that signs you in, or paste your token." }
         form.stack method="post" action="/login" {
             label for="token" { "Token" }
-            input #token type="password" name="token" autocomplete="current-password" placeholder="ty_…" required autofocus;
+            input #token type="password" name="token" autocomplete="current-password" placeholder="ty_…" required
+                autofocus;
             @if let Some(problem) = problem { p.error role="alert" { (problem) } }
             button.primary { "Sign in" }
         }

@@ -2,6 +2,7 @@ use maud::{Markup, html};
 use serde_json::json;
 use trainyard_model::api::{Job, Why};
 use trainyard_model::job::StateName;
+use trainyard_model::reading::grouped;
 use trainyard_model::{Duration, Timestamp, words};
 
 use crate::Frame;
@@ -35,10 +36,14 @@ pub fn job(frame: &Frame, job: &Job, why: Option<&Why>, mut metrics: Vec<String>
             (log(job))
             div #files data-source={ "/jobs/" (job.id) "/files" } {}
         } @else {
-            (empty("The rest is for its owner", &html! { "Only " (text(&job.owner)) ", admins and viewers see its log, metrics and files." }))
+            (empty("The rest is for its owner", &html! {
+                "Only " (text(&job.owner)) ", admins and viewers see its log, metrics and files."
+            }))
         }
         div.columns #record data-live {
-            section { h2 { "Details" } div.card { (facts(words::settings(job).into_iter().chain(words::results(job)))) } }
+            section {
+                h2 { "Details" } div.card { (facts(words::settings(job).into_iter().chain(words::results(job)))) }
+            }
             section { h2 { "Attempts" } (attempts(job, frame.now)) }
         }
     };
@@ -51,14 +56,17 @@ fn actions(Frame { caller, .. }: &Frame, job: &Job) -> Markup {
         (caller.may_change(&job.owner), caller.may_change(&job.owner) && !caller.is_limited());
     html! {
         div.actions {
-            @if let Some(sweep) = &job.sweep { a.button href=(link("/compare", &[("jobs", &sweep.to_string())])) { "Compare its sweep" } }
+            @if let Some(sweep) = &job.sweep {
+                a.button href=(link("/compare", &[("jobs", &sweep.to_string())])) { "Compare its sweep" }
+            }
             @if may_queue && job.is_held() {
                 (action("Release", ("/v1/jobs/release", &this), None))
             } @else if may_queue && job.waiting.is_some() {
                 (action("Hold", ("/v1/jobs/hold", &this), None))
             }
             @if may_queue && caller.user == job.owner {
-                (action("Rerun", (&format!("/v1/jobs/{id}/rerun"), &json!({})), Some(&format!("Queue job {id} ({}) again?", job.name))))
+                @let question = format!("Queue job {id} ({}) again?", job.name);
+                (action("Rerun", (&format!("/v1/jobs/{id}/rerun"), &json!({})), Some(&question)))
             }
             @if may_change && !job.state.is_finished() {
                 (action("Cancel job", ("/v1/jobs/cancel", &this), Some(&format!("Cancel job {id} ({})?", job.name))))
@@ -73,7 +81,9 @@ fn reasons(job: &Job, why: Option<&Why>, now: Timestamp) -> Markup {
             div.callout.bad {
                 strong { (text(&failure.summary)) }
                 @if let Some(remedy) = &failure.remedy { p { "Try: " (text(remedy)) } }
-                @if !failure.log.is_empty() { pre tabindex="0" { (text(&failure.log.join("\n").replace('\t', "    "))) } }
+                @if !failure.log.is_empty() {
+                    pre tabindex="0" { (text(&failure.log.join("\n").replace('\t', "    "))) }
+                }
             }
         }
         @if let Some(reason) = &job.waiting {
@@ -83,22 +93,28 @@ fn reasons(job: &Job, why: Option<&Why>, now: Timestamp) -> Markup {
                     @if let Some(place) = why.place {
                         p {
                             "It is number " (place) " in line"
-                            @if let Some(start) = why.estimated_start { ", and should start in about " (start.since(now).rounded_down(2)) }
+                            @if let Some(start) = why.estimated_start {
+                                ", and should start in about " (start.since(now).rounded_down(2))
+                            }
                             "."
                         }
                     }
-                    @for node in why.nodes.iter().take(10).filter(|_| why.nodes.len() > 1) { p { (node.node) ": " (text(&node.reason.summary)) } }
+                    @for node in why.nodes.iter().take(10).filter(|_| why.nodes.len() > 1) {
+                        p { (node.node) ": " (text(&node.reason.summary)) }
+                    }
                 }
             }
         }
-        @for warning in job.warnings.iter().filter(|it| it.kind != "no_gpu") { p.callout.notable { (text(&warning.summary)) } }
+        @for warning in job.warnings.iter().filter(|it| it.kind != "no_gpu") {
+            p.callout.notable { (text(&warning.summary)) }
+        }
     }
 }
 
 fn figures(job: &Job, now: Timestamp) -> Markup {
     let progress = &job.progress;
     let counter = |at: Option<u64>, of: Option<u64>| {
-        Some(format!("{}{}", at?, of.map(|of| format!(" / {of}")).unwrap_or_default()))
+        Some(format!("{}{}", grouped(at?), of.map(|of| format!(" / {}", grouped(of))).unwrap_or_default()))
     };
     let figures = [
         ("Step", counter(progress.step, progress.total_steps)),
@@ -111,7 +127,11 @@ fn figures(job: &Job, now: Timestamp) -> Markup {
     html! {
         @if figures.iter().any(|(_, value)| value.is_some()) {
             div.card.summary {
-                dl.figures { @for (label, value) in figures { @if let Some(value) = value { div { dt { (label) } dd { (value) } } } } }
+                dl.figures {
+                    @for (label, value) in figures {
+                        @if let Some(value) = value { div { dt { (label) } dd { (value) } } }
+                    }
+                }
                 @if let Some(percent) = progress.percent().filter(|_| !job.state.is_finished()) {
                     progress max="100" value=(percent) aria-label="Progress" {}
                 }
@@ -123,20 +143,25 @@ fn figures(job: &Job, now: Timestamp) -> Markup {
 /// The script draws into each figure, and keeps it across updates by its id.
 fn charts(job: &Job, metrics: &[String]) -> Markup {
     let has_samples = job.attempts.iter().any(|attempt| attempt.run.gpu_usage.is_some());
-    let cards = [("utilization", "GPU use", "percent"), ("memory", "GPU memory", "bytes")];
+    let series = |route: &str, name: &str| link(&format!("/v1/jobs/{}/{route}", job.id), &[("name", name)]);
+    let cards = [("utilization", "GPU use", "%"), ("memory", "GPU memory", "G")];
     html! {
         @if metrics.is_empty() && job.state.is_finished() {
-            (empty("It printed no metrics", &html! { code { "--metric" } " and " code { "--metrics-from" } " say where to find them." }))
+            (empty("It printed no metrics", &html! {
+                code { "--metric" } " and " code { "--metrics-from" } " say where to find them."
+            }))
         } @else if metrics.is_empty() {
-            (empty("No metrics yet", &html! { "Numbers like " code { "loss=0.41" } " in its output become charts here." }))
+            (empty("No metrics yet", &html! {
+                "Numbers like " code { "loss=0.41" } " in its output become charts here."
+            }))
         }
         @for name in metrics {
-            figure.card id={ "metric-" (name) } data-own data-series=(link(&format!("/v1/jobs/{}/metrics", job.id), &[("name", name)])) {
+            figure.card id={ "metric-" (name) } data-own data-series=(series("metrics", name)) {
                 figcaption { span.clipped { (text(name)) } output {} }
             }
         }
         @for (name, title, unit) in cards.into_iter().filter(|_| has_samples) {
-            figure.card id={ "gpu-" (name) } data-own data-unit=(unit) data-series={ "/v1/jobs/" (job.id) "/gpu?name=" (name) } {
+            figure.card id={ "gpu-" (name) } data-own data-unit=(unit) data-series=(series("gpu", name)) {
                 figcaption { span { (title) } output {} }
             }
         }
@@ -149,7 +174,8 @@ fn log(job: &Job) -> Markup {
             div.heading {
                 h2 { "Log" }
                 form.controls role="search" {
-                    input type="search" name="find" placeholder="Search the whole log" aria-label="Search the whole log" maxlength="200";
+                    input type="search" name="find" placeholder="Search the whole log" aria-label="Search the whole log"
+                        maxlength="200";
                     select #attempt-choice name="attempt" aria-label="Attempt" data-live hidden[job.attempt < 2] {
                         option value="" { "Latest attempt" }
                         @for number in 1..job.attempt { option value=(number) { "Attempt " (number) } }
@@ -179,9 +205,13 @@ fn attempts(job: &Job, now: Timestamp) -> Markup {
                     p.dim {
                         @if let Some(node) = &run.node { "on " (node) }
                         @if let Some(at) = run.started_at { ", started " (ago(at, now)) }
-                        @if let Some(Ok(time)) = run.runtime_s.map(std::time::Duration::try_from_secs_f64) { ", ran " (Duration::from(time).rounded_down(2)) }
+                        @if let Some(Ok(time)) = run.runtime_s.map(std::time::Duration::try_from_secs_f64) {
+                            ", ran " (Duration::from(time).rounded_down(2))
+                        }
                     }
-                    @if let Some(checkpoint) = &run.resumed_from { p.dim { "resumed from " (text(&checkpoint.to_string_lossy())) } }
+                    @if let Some(checkpoint) = &run.resumed_from {
+                        p.dim { "resumed from " (text(&checkpoint.to_string_lossy())) }
+                    }
                     @if let Some(failure) = &attempt.failure { p.bad { (text(&failure.summary)) } }
                 }
             }

@@ -25,15 +25,31 @@ pub fn nodes(frame: &Frame, nodes: &[NodeStatus], usage: &[OwnerUsage]) -> Marku
         section #usage data-live {
             h2 { "Use by owner" small { "in the order of fair share" } }
             @if usage.is_empty() {
-                (empty("Nobody has used a GPU yet", &html! { "Of equal priorities, whoever has used least lately goes first." }))
+                (empty("Nobody has used a GPU yet", &html! {
+                    "Of equal priorities, whoever has used least lately goes first."
+                }))
             } @else {
                 table {
-                    thead { tr { th { "Owner" } th.wide { "Recent GPU hours" } th.figure.extra { "In all" } th.figure { "GPUs" } th.figure.extra { "Running" } th.figure.extra { "Waiting" } } }
+                    thead {
+                        tr {
+                            th { "Owner" }
+                            th.wide { "Recent GPU hours" }
+                            th.figure.extra { "In all" }
+                            th.figure { "GPUs" }
+                            th.figure.extra { "Running" }
+                            th.figure.extra { "Waiting" }
+                        }
+                    }
                     tbody {
                         @for owner in usage {
                             tr {
                                 td { (text(&owner.owner)) }
-                                td.wide { span.bar { progress max=(most) value=(owner.recent_gpu_hours) aria-hidden="true" {} span { (format!("{:.1}", owner.recent_gpu_hours)) } } }
+                                td.wide {
+                                    span.bar {
+                                        progress max=(most) value=(owner.recent_gpu_hours) aria-hidden="true" {}
+                                        span { (format!("{:.1}", owner.recent_gpu_hours)) }
+                                    }
+                                }
                                 td.figure.extra { (format!("{:.1}", owner.gpu_hours)) }
                                 td.figure { (owner.gpus) @if let Some(limit) = owner.gpu_limit { " / " (limit) } }
                                 td.figure.extra { (owner.running) }
@@ -64,12 +80,20 @@ fn card(frame: &Frame, node: &NodeStatus) -> Markup {
         article.card id={ "node-" (node.name) } {
             div.heading {
                 h3 { (node.name) " " (badge((&words, tone))) }
-                @if frame.caller.role == Role::Admin { (action(label, (&format!("/v1/nodes/{}/{verb}", node.name), &json!({})), None)) }
+                @if frame.caller.role == Role::Admin {
+                    (action(label, (&format!("/v1/nodes/{}/{verb}", node.name), &json!({})), None))
+                }
             }
-            p.dim { @if node.slurm { "a Slurm cluster · " } "version " (text(&node.version)) " · seen " (ago(node.last_seen, frame.now)) }
+            p.dim {
+                @if node.slurm { "a Slurm cluster · " }
+                "version " (text(&node.version)) " · seen " (ago(node.last_seen, frame.now))
+            }
+            small { "Booked" }
             (counted("Jobs", node.jobs.len(), node.max_parallel))
             @if !node.slurm {
-                @if node.gpus > 0 && node.state == NodeState::Ready { (counted("GPUs", node.gpus - node.free_gpus, node.gpus)) }
+                @if node.gpus > 0 && node.state == NodeState::Ready {
+                    (counted("GPUs", node.gpus - node.free_gpus, node.gpus))
+                }
                 (counted("CPUs", node.cpus.saturating_sub(node.free_cpus) as usize, node.cpus as usize))
                 (gauge("Memory", booked.0, node.memory.0, format!("{booked} / {}", node.memory)))
             }

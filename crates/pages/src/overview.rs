@@ -1,25 +1,18 @@
+//! The cards, and the jobs that run and wait.
+
 use maud::{Markup, html};
-use serde::Deserialize;
 use serde_json::json;
-use trainyard_model::api::{GpuStatus, Job, JobsQuery, Page, SweepSummary};
+use trainyard_model::api::{GpuStatus, Job, Page, SweepSummary};
+use trainyard_model::count;
 use trainyard_model::job::StateName;
-use trainyard_model::words::{self, Tone};
-use trainyard_model::{JobId, count};
+use trainyard_model::words::Tone;
 
 use crate::Frame;
-use crate::parts::{action, ago, bar, class, empty, link, phrase, state, text};
+use crate::history::{self, HistoryQuery};
+use crate::parts::{action, ago, bar, class, empty, link, phrase, state, text, title};
 
 /// With more cards, each is a small tile.
 const MANY_CARDS: usize = 16;
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct HistoryQuery {
-    q: String,
-    state: String,
-    user: String,
-    before: Option<JobId>,
-}
 
 pub struct Overview {
     pub gpus: Vec<GpuStatus>,
@@ -29,30 +22,8 @@ pub struct Overview {
     pub asked: HistoryQuery,
 }
 
-impl HistoryQuery {
-    pub fn to_query(&self) -> JobsQuery {
-        let mut query = JobsQuery { before: self.before, ..JobsQuery::typed(&self.q) };
-        query.states.extend(self.state.parse::<StateName>());
-        query.user = Some(self.user.trim().to_owned()).filter(|user| !user.is_empty()).or(query.user);
-        query
-    }
-
-    fn is_filtered(&self) -> bool {
-        [&self.q, &self.state, &self.user].iter().any(|text| !text.is_empty())
-    }
-
-    fn link(&self, before: Option<JobId>) -> String {
-        let before = before.map(|job| job.to_string()).unwrap_or_default();
-        let pairs = [("q", &self.q), ("state", &self.state), ("user", &self.user), ("before", &before)];
-        let given: Vec<_> =
-            pairs.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, it)| (key, it.as_str())).collect();
-        link("/", &given) + "#history"
-    }
-}
-
-pub fn overview(frame: &Frame, Overview { gpus, running, queue, mut history, asked }: Overview) -> Markup {
-    history.items.sort_by_key(|job| std::cmp::Reverse((job.finished_at, job.id)));
-    let free = gpus.iter().filter(|gpu| gpu.free).count();
+pub fn overview(frame: &Frame, Overview { gpus, running, queue, history, asked }: Overview) -> Markup {
+    let free = gpus.iter().filter(|gpu| gpu.is_spare()).count();
     let content = html! {
         h1.unseen { "Overview" }
         section #gpus data-live {
@@ -60,13 +31,16 @@ pub fn overview(frame: &Frame, Overview { gpus, running, queue, mut history, ask
             @if gpus.is_empty() {
                 (without_gpus(frame))
             }
-            div.cards.small[gpus.len() > MANY_CARDS] { @for gpu in &gpus { (card(frame, gpu, gpus.len() > MANY_CARDS)) } }
+            div.cards.small[gpus.len() > MANY_CARDS] {
+                @for gpu in &gpus { (card(frame, gpu, gpus.len() > MANY_CARDS)) }
+            }
         }
         section #running data-live {
             h2 { "Running" small { (frame.status.running) } }
             @if running.items.is_empty() {
                 (empty("Nothing is running", &html! {
-                    "Queue a job with " code { "trainyard submit -- python train.py" } ", or " a href="/submit" { "from a recipe" } "."
+                    "Queue a job with " code { "trainyard submit -- python train.py" }
+                    ", or " a href="/submit" { "from a recipe" } "."
                 }))
             } @else {
                 (running_jobs(frame, &running))
@@ -80,11 +54,7 @@ pub fn overview(frame: &Frame, Overview { gpus, running, queue, mut history, ask
                 (waiting_jobs(frame, &queue))
             }
         }
-        section #history {
-            div.heading { h2 { "History" } (filters(&asked)) }
-            // The live copy is fetched without the query, so that a search is not repeated each second.
-            div #results data-live[!asked.is_filtered() && asked.before.is_none()] { (results(frame, &history, &asked)) }
-        }
+        (history::section(frame, history, &asked))
     };
     frame.page(("/", "Overview"), "progress=true", &content)
 }
@@ -114,12 +84,15 @@ fn card(frame: &Frame, gpu: &GpuStatus, is_small: bool) -> Markup {
                 label.gauge { span { "Use" } progress max="100" value=(percent) {} span { (percent) "%" } }
             }
             @if let Some((used, total)) = card.memory_used.zip(card.memory_total) {
-                label.gauge { span { "Memory" } progress max=(total) value=(used) {} span { (gpu.memory().unwrap_or_default()) } }
+                label.gauge {
+                    span { "Memory" } progress max=(total) value=(used) {} span { (gpu.memory().unwrap_or_default()) }
+                }
             }
             @if tone == Tone::Busy {
                 @for job in jobs {
                     p.clipped title=(text(&words)) {
-                        a href={ "/jobs/" (job.id) } { "#" (job.id) " " (text(&job.name)) } " " span.dim { (text(&job.owner)) }
+                        a href={ "/jobs/" (job.id) } { "#" (job.id) " " (text(&job.name)) }
+                        " " span.dim { (text(&job.owner)) }
                     }
                 }
             } @else {
@@ -129,25 +102,27 @@ fn card(frame: &Frame, gpu: &GpuStatus, is_small: bool) -> Markup {
     }
 }
 
-/// Its name, and under that whose it is and what sets it apart from the others of its sweep.
-fn title(job: &Job) -> Markup {
-    let about = words::joined([Some(job.owner.clone()), words::pairs(&job.spec.params)].into_iter().flatten(), " · ");
+fn more(page: &Page<Job>) -> Markup {
     html! {
-        td.title {
-            a.clipped href={ "/jobs/" (job.id) } { span.dim { "#" (job.id) } " " (text(&job.name)) }
-            (phrase(&(about.unwrap_or_default(), Tone::Dim)))
+        @if let Some(more @ 1..) = page.more {
+            p.more { "and " (count(more, "more job")) ", which " code { "trainyard ls --all" } " lists" }
         }
     }
-}
-
-fn more(page: &Page<Job>) -> Markup {
-    html! { @if let Some(more @ 1..) = page.more { p.more { "and " (count(more, "more job")) ", which " code { "trainyard ls --all" } " lists" } } }
 }
 
 fn running_jobs(frame: &Frame, page: &Page<Job>) -> Markup {
     html! {
         table.jobs {
-            thead { tr { th.title { "Job" } th.wide { "Progress" } th.figure { "Loss" } th.figure { "Left" } th.figure.extra { "Time" } th.place.extra { "Where" } } }
+            thead {
+                tr {
+                    th.title { "Job" }
+                    th.wide { "Progress" }
+                    th.figure { "Loss" }
+                    th.figure { "Left" }
+                    th.figure.extra { "Time" }
+                    th.place.extra { "Where" }
+                }
+            }
             tbody {
                 @for job in &page.items {
                     tr id={ "running-" (job.id) } {
@@ -180,7 +155,14 @@ fn running_jobs(frame: &Frame, page: &Page<Job>) -> Markup {
 fn waiting_jobs(frame: &Frame, page: &Page<Job>) -> Markup {
     html! {
         table.jobs {
-            thead { tr { th.title { "Job" } th.wide { "Why it waits" } th.figure.extra { "Priority" } th.place.extra { "Submitted" } } }
+            thead {
+                tr {
+                    th.title { "Job" }
+                    th.wide { "Why it waits" }
+                    th.figure.extra { "Priority" }
+                    th.place.extra { "Submitted" }
+                }
+            }
             tbody {
                 @for job in &page.items {
                     tr id={ "queued-" (job.id) } {
@@ -208,58 +190,11 @@ fn sweep_row(frame: &Frame, sweep: &SweepSummary) -> Markup {
             td.wide { (bar(&sweep.progress())) (phrase(&sweep.detail())) }
             td.figure {
                 @if frame.caller.may_change(&sweep.owner) {
-                    (action("Cancel", ("/v1/jobs/cancel", &json!({ "jobs": [ids] })), Some(&format!("Cancel all that is left of {}?", sweep.name))))
+                    @let question = format!("Cancel all that is left of {}?", sweep.name);
+                    (action("Cancel", ("/v1/jobs/cancel", &json!({ "jobs": [ids] })), Some(&question)))
                 }
             }
             td.place.extra.dim { (ago(sweep.submitted_at, frame.now)) }
-        }
-    }
-}
-
-fn filters(asked: &HistoryQuery) -> Markup {
-    html! {
-        form.controls role="search" action="/#history" {
-            input type="search" name="q" value=(asked.q) placeholder="Name, id or tag=value" aria-label="Search the history";
-            select name="state" aria-label="State" {
-                option value="" { "Any state" }
-                @for state in StateName::FINISHED { option selected[asked.state == state.as_str()] { (state) } }
-            }
-            input.short name="user" value=(asked.user) placeholder="Owner" aria-label="Owner";
-            button { "Search" }
-        }
-    }
-}
-
-fn results(frame: &Frame, page: &Page<Job>, asked: &HistoryQuery) -> Markup {
-    let older = page.items.last().filter(|_| page.more > Some(0));
-    html! {
-        @if page.items.is_empty() && (asked.is_filtered() || asked.before.is_some()) {
-            (empty("No finished job matches", &html! { a href="/#history" { "Show all" } }))
-        } @else if page.items.is_empty() {
-            (empty("No job has finished yet", &html! { "Results show here, and each failure with its cause." }))
-        } @else {
-            form action="/compare" {
-                table.jobs {
-                    thead { tr { th.pick { span.unseen { "Compare" } } th.title { "Job" } th.state { "State" } th.wide { "Result" } th.figure.extra { "Time" } th.place.extra { "Ended" } } }
-                    tbody {
-                        @for job in &page.items {
-                            tr id={ "ended-" (job.id) } {
-                                td.pick { input type="checkbox" name="jobs" value=(job.id) aria-label={ "Compare job " (job.id) }; }
-                                (title(job))
-                                td.state { (state(job.state)) }
-                                td.wide { (phrase(&job.trouble().or_else(|| job.progress.line().map(|it| (it, Tone::Dim))).unwrap_or_else(|| job.detail()))) }
-                                td.figure.extra { @if let Some(runtime) = job.runtime(frame.now) { (runtime) } }
-                                td.place.extra.dim { @if let Some(at) = job.finished_at { (ago(at, frame.now)) } }
-                            }
-                        }
-                    }
-                }
-                div.pager {
-                    button { "Compare the ticked" }
-                    @if asked.before.is_some() { a href=(asked.link(None)) { "← Newest" } }
-                    @if let Some(last) = older { a rel="next" href=(asked.link(Some(last.id))) { "Older →" } }
-                }
-            }
         }
     }
 }

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use serde_json::Value;
 use trainyard_model::Timestamp;
+use trainyard_model::api::Job;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
 use trainyard_model::words::{self, Fact, Phrase, Tone};
@@ -33,6 +34,17 @@ pub(crate) fn state(state: StateName) -> Markup {
 /// On one line, with all of it as its tooltip.
 pub(crate) fn phrase((words, tone): &Phrase) -> Markup {
     html! { span class={ "clipped " (class(*tone)) } title=(text(words)) { (text(words)) } }
+}
+
+/// The cell with its name, and under that whose it is and what sets it apart from the others of its sweep.
+pub(crate) fn title(job: &Job) -> Markup {
+    let about = words::joined([Some(job.owner.clone()), words::pairs(&job.spec.params)].into_iter().flatten(), " · ");
+    html! {
+        td.title {
+            a.clipped href={ "/jobs/" (job.id) } { span.dim { "#" (job.id) } " " (text(&job.name)) }
+            (phrase(&(about.unwrap_or_default(), Tone::Dim)))
+        }
+    }
 }
 
 pub(crate) fn ago(time: Timestamp, now: Timestamp) -> Markup {

@@ -17,26 +17,38 @@ pub fn submit(frame: &Frame, recipes: &[RecipeInfo], chosen: Option<&str>, gpus:
         div.sidebar {
             nav.choices aria-label="Recipes" {
                 @for other in usable().chain(recipes.iter().filter(|recipe| recipe.problem.is_some())) {
-                    a href=(link("/submit", &[("recipe", &other.name)])) aria-current=[recipe.filter(|it| it.name == other.name).map(|_| "true")] {
+                    @let is_chosen = recipe.is_some_and(|it| it.name == other.name);
+                    a href=(link("/submit", &[("recipe", &other.name)])) aria-current=[is_chosen.then_some("true")] {
                         strong { (text(&other.name)) }
-                        span.dim { @if other.problem.is_some() { "Not set up" } @else { (text(other.description.as_deref().unwrap_or_default())) } }
+                        span.dim {
+                            @if other.problem.is_some() {
+                                "Not set up"
+                            } @else {
+                                (text(other.description.as_deref().unwrap_or_default()))
+                            }
+                        }
                     }
                 }
             }
             div {
                 div #busy data-live {
-                    @if !gpus.is_empty() && gpus.iter().all(|gpu| !gpu.free) {
+                    @if !gpus.is_empty() && !gpus.iter().any(GpuStatus::is_spare) {
                         p.callout.notable {
-                            "The GPUs are busy, so a job that needs one will wait"
-                            @if frame.status.queued > 0 { ", as " (count(frame.status.queued, "other job")) " already " @if frame.status.queued == 1 { "does" } @else { "do" } }
-                            "."
+                            "The GPUs are busy, so a job that needs one will wait."
+                            @if frame.status.queued > 0 { " The queue has " (count(frame.status.queued, "job")) "." }
                         }
                     }
                 }
                 @match recipe {
-                    _ if frame.caller.role == Role::Viewer => (empty("You can look, and not submit", &html! { "Your token has the role viewer." })),
-                    None => (empty("There is no such recipe", &html! { "A recipe is a job file in " code { "recipes/" } " beside " code { "config.toml" } "." })),
-                    Some(RecipeInfo { name, problem: Some(problem), .. }) => (empty(&format!("{name} cannot be used yet"), &html! { (text(problem)) })),
+                    _ if frame.caller.role == Role::Viewer => (empty("You can look, and not submit", &html! {
+                        "Your token has the role viewer."
+                    })),
+                    None => (empty("There is no such recipe", &html! {
+                        "A recipe is a job file in " code { "recipes/" } " beside " code { "config.toml" } "."
+                    })),
+                    Some(RecipeInfo { name, problem: Some(problem), .. }) => {
+                        (empty(&format!("{name} cannot be used yet"), &html! { (text(problem)) }))
+                    }
                     Some(recipe) => (form(frame, recipe)),
                 }
             }
@@ -56,7 +68,9 @@ fn form(frame: &Frame, recipe: &RecipeInfo) -> Markup {
                             option value="" { "None" }
                             @for (name, keys) in &recipe.presets {
                                 option value=(name) data-params=(keys.get("params").unwrap_or(&json!({}))) {
-                                    (text(name)) @if let Some(about) = keys.get("description").and_then(spelled) { ": " (text(&about)) }
+                                    (text(name)) @if let Some(about) = keys.get("description").and_then(spelled) {
+                                        ": " (text(&about))
+                                    }
                                 }
                             }
                         }
@@ -85,15 +99,16 @@ fn parameter(RecipeParam { name, declaration, default }: &RecipeParam) -> Markup
     let (id, about) = (format!("field-{key}"), format!("about-{key}"));
     let control = html! {
         @match declaration.kind {
-            Kind::Bool => input id=(id) data-field=(key) aria-describedby=(about) type="checkbox" checked[value.as_deref() == Some("true")];,
+            Kind::Bool => input id=(id) data-field=(key) aria-describedby=(about) type="checkbox"
+                checked[value.as_deref() == Some("true")];,
             Kind::Choice => select id=(id) data-field=(key) aria-describedby=(about) required[default.is_none()] {
                 @if default.is_none() { option value="" { "Choose…" } }
                 @for choice in declaration.of.iter().filter_map(spelled) {
                     option value=(choice) selected[value.as_ref() == Some(&choice)] { (text(&choice)) }
                 }
             },
-            _ => input id=(id) data-field=(key) aria-describedby=(about) value=[&value] placeholder=[&value] required[default.is_none()]
-                autocapitalize="off" spellcheck="false";,
+            _ => input id=(id) data-field=(key) aria-describedby=(about) value=[&value] placeholder=[&value]
+                required[default.is_none()] autocapitalize="off" spellcheck="false";,
         }
     };
     let is_plain = matches!(declaration.kind, Kind::Bool | Kind::Choice) || declaration.expectation() == "text";

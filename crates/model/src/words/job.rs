@@ -58,6 +58,11 @@ impl Job {
         self.trouble().unwrap_or_else(|| (self.command_line(), Tone::Dim))
     }
 
+    /// The same, for one that has ended.
+    pub fn result(&self) -> Phrase {
+        self.trouble().unwrap_or_else(|| (self.progress.line().unwrap_or_else(|| self.command_line()), Tone::Dim))
+    }
+
     pub fn is_held(&self) -> bool {
         self.waiting.as_ref().is_some_and(|reason| reason.kind == "held")
     }

@@ -12,6 +12,11 @@ impl GpuStatus {
         Some(format!("{} / {}", Size(self.card.memory_used?), Size(self.card.memory_total?)))
     }
 
+    /// Free, and not kept for a job that waits.
+    pub fn is_spare(&self) -> bool {
+        self.free && self.kept_for.is_none()
+    }
+
     /// Who has it, or why nobody can.
     pub fn describe(&self) -> Phrase {
         let Self { node_state, card, free, memory_free, jobs, kept_for, .. } = self;

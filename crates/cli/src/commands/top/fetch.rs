@@ -11,7 +11,7 @@ use trainyard_model::api::{EventsQuery, JobChange, JobQuery, JobsQuery, LinesQue
 use trainyard_model::job::StateName;
 use trainyard_model::spec::Edit;
 use trainyard_model::words::Tone;
-use trainyard_model::{JobId, count};
+use trainyard_model::{JobId, Remark, count};
 
 use super::Shared;
 use super::state::{Item, Order, Queue};
@@ -91,7 +91,7 @@ async fn fetch_queue(client: &Client, filter: &JobsQuery) -> Result<Queue, Error
         });
         *list = items.into_iter().map(|job| Item::Job(job.into())).chain(sweeps.into_iter().map(Item::Sweep)).collect();
     }
-    let warning = status.warnings.into_iter().find(trainyard_model::Remark::is_urgent);
+    let warning = status.warnings.into_iter().find(Remark::is_urgent);
     Ok(Queue {
         lists,
         running: status.running,

@@ -5,7 +5,6 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Row, Table};
 use trainyard_model::api::{GpuStatus, Job};
 use trainyard_model::job::StateName;
 use trainyard_model::metrics::Series;
@@ -70,17 +69,24 @@ fn share(mut rows: u16, wanted: [usize; 3]) -> [u16; 3] {
 
 /// Each row with whether it is selected. The first says how wide the columns are.
 fn table(frame: &mut Frame<'_>, area: Rect, rows: impl Iterator<Item = (Cells, bool)>) {
-    let rows: Vec<_> = rows.collect();
-    let widths: Vec<_> = rows.iter().take(1).flat_map(|(cells, _)| cells).map(|&(width, _)| width).collect();
-    let row = |(cells, is_selected): (Cells, bool)| {
-        let unstyled = |line: Line<'static>| Line {
-            spans: line.spans.into_iter().map(|it| it.style(Style::new())).collect(),
-            ..line
-        };
-        let lines = cells.into_iter().map(|(_, line)| if is_selected { unstyled(line) } else { line });
-        Row::new(lines).style(if is_selected { Style::new().reversed() } else { Style::new() })
-    };
-    frame.render_widget(Table::new(rows.into_iter().map(row), widths), area);
+    let mut rows = rows.peekable();
+    let widths = rows.peek().into_iter().flat_map(|(cells, _)| cells).map(|&(width, _)| width);
+    let columns = Layout::horizontal(widths).spacing(1).split(area);
+    for (y, (cells, is_selected)) in (area.top()..area.bottom()).zip(rows) {
+        for ((_, line), &column) in cells.into_iter().zip(columns.iter()) {
+            let cell = Rect { y, height: 1, ..column };
+            frame.render_widget(&line, cell);
+            // A number that is cut short would be another number.
+            if line.width() > cell.width.into() {
+                frame.render_widget(Line::from("…").right_aligned(), cell);
+            }
+        }
+        // Only its id and name, since a curve in reverse would be upside down.
+        if let Some(name) = columns.get(1).filter(|_| is_selected) {
+            let style = Style::new().not_dim().reversed();
+            frame.buffer_mut().set_style(Rect::new(area.x, y, name.right() - area.x, 1), style);
+        }
+    }
 }
 
 fn draw_cards(frame: &mut Frame<'_>, area: Rect, gpus: &[GpuStatus], with_node: bool) {
@@ -156,11 +162,10 @@ fn cells(item: &Item, state: &State, width: u16) -> Cells {
             vec![(Length(7), right(priority)), (Fill(1), toned(job.detail()).into())]
         }
         Item::Job(job) if job.state.is_finished() => {
-            let result = job.trouble().or_else(|| job.progress.line().map(|line| (line, Tone::Dim)));
             vec![
                 (Length(9), toned((job.state, job.state.tone())).into()),
-                (Length(8), right(job.finished_at.map(ago)).dim()),
-                (Fill(1), toned(result.unwrap_or_else(|| job.detail())).into()),
+                (Length(9), right(job.finished_at.map(|at| ago(at) + " ")).dim()),
+                (Fill(1), toned(job.result()).into()),
             ]
         }
         Item::Job(job) => vec![
@@ -173,7 +178,7 @@ fn cells(item: &Item, state: &State, width: u16) -> Cells {
 
 /// What is amiss takes the place of its curve, where there is no room for both.
 fn running(job: &Job, curve: Option<&Series>, is_wide: bool) -> Line<'static> {
-    let (progress, width) = (&job.progress, if is_wide { 20 } else { 10 });
+    let (progress, width) = (&job.progress, if is_wide { 16 } else { 10 });
     let time = job.runtime(now()).map(|runtime| format!("{runtime} "));
     if job.state != StateName::Running || *progress == Progress::default() {
         return vec![
@@ -191,7 +196,7 @@ fn running(job: &Job, curve: Option<&Series>, is_wide: bool) -> Line<'static> {
     let trouble = job.trouble();
     if is_wide || trouble.is_none() {
         spans.push(format!("{:width$} ", curve.map(|curve| sparkline(curve, width)).unwrap_or_default()).cyan());
-        spans.push(format!("{:>12} ", progress.eta().map(|eta| format!("{eta} left")).unwrap_or_default()).into());
+        spans.push(format!("{:>11} ", progress.eta().map(|eta| format!("{eta} left")).unwrap_or_default()).into());
     }
     spans.extend(trouble.or_else(|| is_wide.then(|| (progress.place(), Tone::Dim))).map(toned));
     spans.into()

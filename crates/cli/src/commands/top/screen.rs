@@ -67,7 +67,7 @@ fn header(state: &State) -> Line<'static> {
         return Line::from(vec![name, toned((format!(" Reconnecting; jobs go on: {outage}"), Tone::Bad)).bold()]);
     }
     let Some(queue) = &state.queue else { return name.into() };
-    let free = state.gpus.iter().filter(|gpu| gpu.free).count();
+    let free = state.gpus.iter().filter(|gpu| gpu.is_spare()).count();
     let cards = (!state.gpus.is_empty()).then(|| format!(" · {free} of {} GPUs free", state.gpus.len()));
     let counts = format!(" {} running · {} queued{}  ", queue.running, queue.queued, cards.unwrap_or_default());
     let filter = (!state.filter.is_empty()).then(|| toned((format!("/{}  ", state.filter), Tone::Busy)));
