@@ -131,6 +131,7 @@ def main() -> None:
         fill(queue, binary)
         job = queue.run(binary, "submit", "--shell", HUGE).strip()
         queue.run(binary, "wait", job)
+        print(f"the huge job's log has {max(log.stat().st_size for log in Path(scratch).rglob('log')) / 1e9:.2f} GB")
         queue.run(binary, "submit", "--shell", "echo step 1/9 loss=0.5; sleep 600")
         queue.run(binary, "submit", "--array=1-10", "--", "true")
         web = [binary, "web", "--no-open", "--port=0"]

@@ -2,6 +2,9 @@
 
 const COLOURS = 8;
 const POINTS = 1200;
+/** Beyond this, uPlot never finishes its ticks. */
+const LOG_BOUND = 1e20;
+const ROUND_SECONDS = [1, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 432000, 2592000];
 const charts = new Set();
 const control = (name) => $(`#chart-controls [name=${name}]`);
 /** The steps that someone has dragged across. */
@@ -29,7 +32,7 @@ function duration(seconds) {
     [86400, "d"],
     [3600, "h"],
     [60, "m"],
-  ].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  ].find(([size]) => seconds >= size) ?? [1, "s"];
   return `${+(seconds / size).toFixed(1)}${unit}`;
 }
 
@@ -97,14 +100,16 @@ class Chart {
       const x = ({ step, time }) => (this.byStep ? step : (Date.parse(time) - began) / 1000);
       const pairs = [...new Map(points.map((point) => [x(point), this.scaled(point.value)]))].sort(([a], [b]) => a - b);
       const name = [label, attempts.length > 1 && `attempt ${attempt}`].filter(Boolean).join(", ");
-      return { pairs, label: name || "value", colour: colour ?? (this.unit ? 1 : at) };
+      const dash = label && at < attempts.length - 1 ? [3, 3] : [];
+      return { pairs, label: name || "value", colour: colour ?? at + (this.unit ? 1 : 0), dash };
     });
   }
 
   draw() {
     const isLog = control("log").checked && !this.unit;
     const weight = this.unit ? 0 : +control("smoothing").value;
-    const fit = (value) => (typeof value === "number" && !(isLog && value <= 0) ? value : null);
+    const onLog = (value) => (value > 0 ? Math.min(Math.max(value, 1 / LOG_BOUND), LOG_BOUND) : null);
+    const fit = (value) => (typeof value !== "number" ? null : isLog ? onLog(value) : value);
     const tables = this.traces.map(({ pairs }) => [pairs.map(([x]) => x), pairs.map(([, y]) => fit(y))]);
     const [xs = [], ...raw] = tables.length ? uPlot.join(tables) : [];
     const data = [xs, ...(weight ? raw.map((values) => smooth(values, weight)) : raw), ...(weight ? raw : [])];
@@ -124,8 +129,9 @@ class Chart {
     const line = { stroke: colour("line"), width: 1 };
     const axis = { stroke: colour("dim"), grid: line, ticks: { show: false }, font: "11px system-ui, sans-serif" };
     const along = (x) => (x === null ? "–" : this.byStep ? x.toLocaleString("en") : duration(x));
-    const trace = ({ label, colour: number, pairs }) => ({
+    const trace = ({ label, colour: number, pairs, dash }) => ({
       label,
+      dash,
       stroke: colour(`series-${number % COLOURS}`),
       width: 1.6,
       points: { show: (plot) => pairs.length < 20 && plot.data[0].length < 40, size: 5 },
@@ -143,6 +149,7 @@ class Chart {
           ...axis,
           size: 26,
           space: 70,
+          ...(!this.byStep && { incrs: ROUND_SECONDS }),
           values: (_, ticks) => ticks.map((x) => (this.byStep && x % 1 ? "" : along(x))),
         },
         { ...axis, size: 58, values: (_, ticks) => ticks.map((y) => (y === null ? "" : figures(y, this.unit))) },

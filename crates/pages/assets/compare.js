@@ -4,7 +4,7 @@ if ($("#overlay")) {
   const table = $("#contenders");
   /** The colour of each job that is drawn. It keeps it while others come and go. */
   const colours = new Map();
-  let order = null;
+  let order = history.state;
 
   const sources = () => {
     const ticked = $$("input:checked", table);
@@ -42,8 +42,10 @@ if ($("#overlay")) {
     const column = target.closest("th button")?.parentElement.cellIndex;
     if (column === undefined) return;
     order = { column, sign: order?.column === column ? -order.sign : 1 };
+    history.replaceState(order, "");
     sort();
   });
+  sort();
   table.addEventListener("change", chart.load);
   $("#metric-choice").addEventListener("change", chart.load);
   document.addEventListener("refreshed", () => (sort(), chart.load()));

@@ -16,7 +16,7 @@ async function call(address, body, headers = {}) {
 
 const onceOnly = () => ({ "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") });
 
-/** Gives a function that runs `work` soon, never twice at once, and then rests for at least as long as that took. */
+/** Gives a function that runs `work` soon, never twice at once, and then rests for longer than that took. */
 function throttled(work, rest) {
   let isRunning = false;
   let isWanted = false;
@@ -28,7 +28,7 @@ function throttled(work, rest) {
       const began = performance.now();
       // The notice of a lost connection says all that there is to say.
       await work().catch(() => {});
-      await sleep(Math.max(rest, performance.now() - began));
+      await sleep(Math.max(rest, 3 * (performance.now() - began)));
     }
     isRunning = false;
   };
@@ -39,7 +39,8 @@ function morph(node, model) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.data !== model.data) node.data = model.data;
   } else if (!("own" in node.dataset) && node.tagName !== "INPUT") {
-    for (const { name } of [...node.attributes]) if (!model.hasAttribute(name)) node.removeAttribute(name);
+    for (const { name } of [...node.attributes])
+      if (!model.hasAttribute(name) && name !== "open") node.removeAttribute(name);
     for (const { name, value } of model.attributes)
       if (node.getAttribute(name) !== value) node.setAttribute(name, value);
     morphChildren(node, model);
@@ -68,7 +69,8 @@ const refresh = throttled(async () => {
   const fresh = parse(await response.text());
   for (const part of $$("[data-live]")) {
     const model = fresh.getElementById(part.id);
-    if (model) morph(part, model);
+    // A row that someone has ticked must not be pushed off the page.
+    if (model && !part.matches("#results:has(:checked)")) morph(part, model);
   }
   document.dispatchEvent(new Event("refreshed"));
 }, 700);
@@ -129,6 +131,14 @@ document.addEventListener("click", async ({ target }) => {
   } catch (error) {
     toast(error.message);
   }
+});
+
+document.addEventListener("click", (event) => {
+  const picture = event.target.closest?.(".pictures a");
+  if (!picture) return;
+  event.preventDefault();
+  $("#picture img").src = picture.href;
+  $("#picture").showModal();
 });
 
 /** A part that is slow to make has an address of its own, and is fetched when its job changes, and now and then. */

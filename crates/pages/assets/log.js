@@ -3,6 +3,7 @@
 if ($("#log")) {
   const MAX_PIECES = 2000;
   const MAX_CHARACTERS = 1e6;
+  const AFTER_A_HIT = 20000;
   const [view, form] = [$(".log"), $("#log form")];
   const [earlier, done, live, note] = view.children;
   const { find, attempt, follow } = form.elements;
@@ -17,16 +18,20 @@ if ($("#log")) {
     return call(`/v1/jobs/${$("#job").dataset.job}/log/lines?${new URLSearchParams(given)}`);
   };
 
-  /** With what was searched for marked. */
-  const piece = (answer) => {
-    const span = Object.assign(document.createElement("span"), { start: answer.start });
-    const text = answer.lines.map((line) => `${line}\n`).join("");
-    const parts = find.value ? text.split(new RegExp(`(${find.value.replace(/[^\w\s]/g, "\\$&")})`, "i")) : [text];
-    span.append(
-      ...parts.map((part, at) =>
-        at % 2 ? Object.assign(document.createElement("mark"), { textContent: part }) : part,
-      ),
-    );
+  const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+
+  /** A link to its place in the log, with what was searched for marked. */
+  const hit = (line, end) => {
+    const link = element("a", { className: "hit", href: "#log", end });
+    const parts = line.split(new RegExp(`(${find.value.replace(/[^\w\s]/g, "\\$&")})`, "i"));
+    link.append(...parts.map((part, at) => (at % 2 ? element("mark", { textContent: part }) : part)));
+    return link;
+  };
+
+  const piece = ({ start, lines, ends }) => {
+    const span = element("span", { start });
+    span.append(...(ends.length ? lines.map((line, at) => hit(line, ends[at])) : lines.map((line) => `${line}\n`)));
+    span.normalize();
     return span;
   };
 
@@ -34,16 +39,13 @@ if ($("#log")) {
     earlier.hidden = !place.start;
     earlier.textContent = find.value ? "Search further back" : "Show earlier lines";
     note.hidden = Boolean(done.textContent || live.textContent);
-    note.textContent = find.value
-      ? "No line has that."
-      : place.complete
-        ? "It printed nothing."
-        : "It has printed nothing yet.";
+    if (find.value) note.textContent = place.start ? "No line of the latest part has that." : "No line has that.";
+    else note.textContent = place.complete ? "It printed nothing." : "It has printed nothing yet.";
   };
 
   const update = throttled(async () => {
     const isOver = place?.complete && (attempt.value || place.attempt >= +$("#job").dataset.attempt);
-    if (document.hidden || (place && (find.value || isOver))) return;
+    if (document.hidden || (place && (find.value || isOver || place.isAside))) return;
     const [asked, goesOn] = [generation, place && !place.complete];
     const answer = await lines(goesOn ? { from: place.end, attempt: place.attempt } : {});
     if (asked !== generation) return;
@@ -76,13 +78,31 @@ if ($("#log")) {
     settle();
     view.scrollTop = view.scrollHeight - below;
   });
+  done.addEventListener("click", async (event) => {
+    const end = event.target.closest(".hit")?.end;
+    if (!end) return;
+    event.preventDefault();
+    [find.value, follow.checked, place.isAside] = ["", false, true];
+    const [asked, queries] = [++generation, [{ before: end }, { from: end + 1, before: end + AFTER_A_HIT }]];
+    const [before, after] = await Promise.all(queries.map((query) => lines({ ...query, attempt: place.attempt })));
+    if (asked !== generation) return;
+    const line = element("mark", { textContent: `${before.lines.pop()}\n` });
+    // Its last line may be cut short.
+    if (after.end === end + AFTER_A_HIT) after.lines.pop();
+    done.replaceChildren(piece(before), line, ...(after.start === end + 1 ? [piece(after)] : []));
+    place.start = before.start;
+    settle();
+    line.scrollIntoView({ block: "center" });
+  });
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("input", ({ target }) => {
-    if (target === follow) return follow.checked && (view.scrollTop = view.scrollHeight);
+    if (target === follow && !place?.isAside) return follow.checked && (view.scrollTop = view.scrollHeight);
     [place, generation] = [null, generation + 1];
     update();
   });
-  view.addEventListener("scroll", () => (follow.checked = view.scrollHeight - view.scrollTop - view.clientHeight < 40));
+  view.addEventListener("scroll", () => {
+    follow.checked = !place?.isAside && view.scrollHeight - view.scrollTop - view.clientHeight < 40;
+  });
   setInterval(update, 1000);
   update();
 }

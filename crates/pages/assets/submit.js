@@ -18,11 +18,11 @@ if ($("#recipe")) {
     return JSON.stringify(job);
   };
 
-  /** Says whether it can be submitted. */
+  /** Gives the route to submit it to, if it can be. */
   const check = async () => {
     const asked = request();
-    const { command, warnings = [], errors } = await call("/submit/preview", asked);
-    if (asked !== request()) return false;
+    const { command, sweep, warnings = [], errors } = await call("/submit/preview", asked);
+    if (asked !== request()) return null;
     for (const field of fields) {
       const problem = visited.has(field) ? errors[field.dataset.field] : undefined;
       $(".error", field.parentElement).textContent = problem ?? "";
@@ -30,12 +30,13 @@ if ($("#recipe")) {
     }
     const others = Object.entries(errors).filter(([key]) => !fields.some(({ dataset }) => dataset.field === key));
     $("#problems").textContent = others.map(([key, problem]) => `${key}: ${problem}`).join("\n");
+    if (sweep) warnings.push({ summary: `the first of ${sweep}` });
     const lacking = Object.keys(errors).map((key) => key.replace("params.", ""));
     $("#preview").textContent = command
       ? [...warnings.map(({ summary }) => `# ${summary}`), command].join("\n")
       : `# It still needs: ${lacking.join(", ")}`;
     $("#preview").classList.toggle("dim", !command);
-    return Boolean(command);
+    return command && (sweep ? "/v1/sweeps" : "/v1/jobs");
   };
   const checkSoon = throttled(check, 150);
 
@@ -60,8 +61,10 @@ if ($("#recipe")) {
     event.preventDefault();
     fields.forEach((field) => visited.add(field));
     try {
-      if (await check()) location.assign(`/jobs/${(await call("/v1/jobs", request(), once)).id}`);
-      else $("[aria-invalid]", form)?.focus();
+      const route = await check();
+      if (!route) return $("[aria-invalid]", form)?.focus();
+      const { id, items } = await call(route, request(), once);
+      location.assign(items ? `/compare?jobs=${items[0].id}-${items.at(-1).id}` : `/jobs/${id}`);
     } catch (error) {
       $("#problems").textContent = error.message;
     }

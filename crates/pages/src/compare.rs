@@ -1,5 +1,6 @@
 use maud::{Markup, html};
 use trainyard_model::compare::{Comparison, Contender};
+use trainyard_model::count;
 use trainyard_model::metrics::Number;
 
 use crate::Frame;
@@ -63,7 +64,11 @@ fn sides(comparison @ Comparison { items, params, metrics, .. }: &Comparison) ->
                 }
             }
             @if items.len() > MAX_ROWS || metrics.len() > shown.len() {
-                p.more { "This is the first part. " code { "trainyard compare --csv" } " has all." }
+                p.more {
+                    "These are " (items.len().min(MAX_ROWS)) " of " (count(items.len(), "job")) ", and "
+                    (shown.len()) " of " (count(metrics.len(), "metric")) ". " code { "trainyard compare --csv" }
+                    " has all."
+                }
             }
         }
     }
@@ -89,7 +94,9 @@ fn row(
     html! {
         tr id={ "contender-" (job.id) } {
             td.pick { input type="checkbox" value=(job.id) checked[is_drawn] aria-label={ "Draw job " (job.id) }; }
-            td data-value=(job.id) { a href={ "/jobs/" (job.id) } { span.dim { "#" (job.id) } " " (text(&job.name)) } }
+            td data-value=(job.id) title=(text(&job.name)) {
+                a href={ "/jobs/" (job.id) } { "#" (job.id) span.extra { " " (text(&job.name)) } }
+            }
             td { (state(job.state)) }
             @for name in params { td.param { (text(job.params.get(name).map_or("–", String::as_str))) } }
             @for name in metrics {

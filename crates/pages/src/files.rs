@@ -9,7 +9,7 @@ use trainyard_model::manifest::{Manifest, Phase};
 use trainyard_model::words::{Fact, joined};
 use trainyard_model::{Size, count};
 
-use crate::parts::{empty, facts, link, text};
+use crate::parts::{empty, facts, link, natural, text};
 
 const MAX_LISTED: usize = 100;
 const MAX_PICTURES: usize = 24;
@@ -39,7 +39,7 @@ pub fn files(manifest: &Manifest, listed: Result<Page<Artifact>, String>) -> Mar
 }
 
 fn list(Manifest { job, output_dir, .. }: &Manifest, Page { items: mut files, more, .. }: Page<Artifact>) -> Markup {
-    files.sort_by_key(|file| !file.expected);
+    files.sort_by_cached_key(|file| (!file.expected, natural(&file.path.to_string_lossy())));
     let address =
         |file: &Artifact| link(&format!("/v1/jobs/{job}/artifacts/file"), &[("path", &file.path.to_string_lossy())]);
     let name = |file: &Artifact| {
@@ -57,7 +57,7 @@ fn list(Manifest { job, output_dir, .. }: &Manifest, Page { items: mut files, mo
     html! {
         div.pictures {
             @for file in pictures.take(MAX_PICTURES) {
-                a id={ "picture-" (file.size) (name(file)) } href=(address(file)) download {
+                a id={ "picture-" (file.size) (name(file)) } href=(address(file)) {
                     img src=(address(file)) alt="" loading="lazy";
                     span.clipped { (name(file)) }
                 }

@@ -51,6 +51,7 @@ impl Frame {
                     div.actions { button value="" { "Back" } button.primary value="yes" {} }
                 }
             }
+            dialog #picture { form method="dialog" { button aria-label="Close the picture" { img alt=""; } } }
             p #toast role="status" hidden {}
             script src=(address("uplot.js")) {}
             script src=(address("app.js")) {}
@@ -64,10 +65,12 @@ pub fn notice(title: &str, message: &str) -> Markup {
     lone(title, &html! { p { (text(message)) } p { a href="/" { "To the overview" } } })
 }
 
-pub fn sign_in(problem: Option<&str>) -> Markup {
+/// It leads to the page `next`.
+pub fn sign_in(next: &str, problem: Option<&str>) -> Markup {
     let form = html! {
         p { "Run " code { "trainyard web" } " for a link that signs you in, or paste your token." }
         form.stack method="post" action="/login" {
+            input type="hidden" name="next" value=(next);
             label for="token" { "Token" }
             input #token type="password" name="token" autocomplete="current-password" placeholder="ty_…" required
                 autofocus;

@@ -3,14 +3,17 @@ use serde_json::json;
 use trainyard_model::api::{Job, Why};
 use trainyard_model::job::StateName;
 use trainyard_model::reading::grouped;
-use trainyard_model::{Duration, Timestamp, words};
+use trainyard_model::{Duration, Timestamp, count, words};
 
 use crate::Frame;
-use crate::parts::{action, ago, chart_controls, empty, facts, link, state, text};
+use crate::parts::{action, ago, chart_controls, empty, facts, link, natural, state, text};
+
+/// The rest are folded away, so that the log stays near.
+const CHARTS_SHOWN: usize = 6;
 
 /// `metrics` are the names of its series.
 pub fn job(frame: &Frame, job: &Job, why: Option<&Why>, mut metrics: Vec<String>) -> Markup {
-    metrics.sort_by_key(|name| !name.contains("loss"));
+    metrics.sort_by_cached_key(|name| (!name.contains("loss"), name.contains('/'), natural(name)));
     let may_read = frame.caller.may_read(&job.owner);
     let content = html! {
         div #job data-live data-job=(job.id) data-state=(job.state) data-attempt=(job.attempt) {
@@ -144,6 +147,14 @@ fn figures(job: &Job, now: Timestamp) -> Markup {
 fn charts(job: &Job, metrics: &[String]) -> Markup {
     let has_samples = job.attempts.iter().any(|attempt| attempt.run.gpu_usage.is_some());
     let series = |route: &str, name: &str| link(&format!("/v1/jobs/{}/{route}", job.id), &[("name", name)]);
+    let (first, rest) = metrics.split_at(metrics.len().min(CHARTS_SHOWN));
+    let chart = |name: &str| {
+        html! {
+            figure.card id={ "metric-" (name) } data-own data-series=(series("metrics", name)) {
+                figcaption { span.clipped { (text(name)) } output {} }
+            }
+        }
+    };
     let cards = [("utilization", "GPU use", "%"), ("memory", "GPU memory", "G")];
     html! {
         @if metrics.is_empty() && job.state.is_finished() {
@@ -155,14 +166,15 @@ fn charts(job: &Job, metrics: &[String]) -> Markup {
                 "Numbers like " code { "loss=0.41" } " in its output become charts here."
             }))
         }
-        @for name in metrics {
-            figure.card id={ "metric-" (name) } data-own data-series=(series("metrics", name)) {
-                figcaption { span.clipped { (text(name)) } output {} }
-            }
-        }
+        @for name in first { (chart(name)) }
         @for (name, title, unit) in cards.into_iter().filter(|_| has_samples) {
             figure.card id={ "gpu-" (name) } data-own data-unit=(unit) data-series=(series("gpu", name)) {
                 figcaption { span { (title) } output {} }
+            }
+        }
+        @if !rest.is_empty() {
+            details {
+                summary { (count(rest.len(), "more metric")) } div.charts { @for name in rest { (chart(name)) } }
             }
         }
     }

@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 use serde_json::json;
-use trainyard_model::api::{GpuStatus, Job, Page, SweepSummary};
+use trainyard_model::api::{GpuStatus, Job, NodeState, Page, SweepSummary};
 use trainyard_model::count;
 use trainyard_model::job::StateName;
-use trainyard_model::words::Tone;
+use trainyard_model::words::{self, Tone};
 
 use crate::Frame;
 use crate::history::{self, HistoryQuery};
@@ -74,16 +74,17 @@ fn without_gpus(Frame { status, .. }: &Frame) -> Markup {
 
 fn card(frame: &Frame, gpu: &GpuStatus, is_small: bool) -> Markup {
     let (GpuStatus { node, card, jobs, .. }, (words, tone)) = (gpu, gpu.describe());
+    let is_fresh = gpu.node_state != NodeState::Unreachable;
     html! {
         article class={ "card gpu " (class(tone)) } title=[is_small.then(|| text(&words))] {
             h3 {
                 @if frame.status.nodes.len() > 1 { (node) " · " } @if !is_small { "GPU " } (card.label())
                 small.clipped { (text(card.name.as_deref().unwrap_or_default().trim_start_matches("NVIDIA "))) }
             }
-            @if let Some(percent) = card.utilization {
+            @if let Some(percent) = card.utilization.filter(|_| is_fresh) {
                 label.gauge { span { "Use" } progress max="100" value=(percent) {} span { (percent) "%" } }
             }
-            @if let Some((used, total)) = card.memory_used.zip(card.memory_total) {
+            @if let Some((used, total)) = card.memory_used.zip(card.memory_total).filter(|_| is_fresh) {
                 label.gauge {
                     span { "Memory" } progress max=(total) value=(used) {} span { (gpu.memory().unwrap_or_default()) }
                 }
@@ -185,16 +186,16 @@ fn sweep_row(frame: &Frame, sweep: &SweepSummary) -> Markup {
         tr id={ "sweep-" (sweep.first) } {
             td.title {
                 a.clipped href=(link("/compare", &[("jobs", &ids)])) { span.dim { "#" (ids) } " " (text(&sweep.name)) }
-                (phrase(&(format!("{} · a sweep", sweep.owner), Tone::Dim)))
+                (phrase(&(format!("{} · a sweep · {}", sweep.owner, words::ago(sweep.submitted_at, frame.now)), Tone::Dim)))
             }
             td.wide { (bar(&sweep.progress())) (phrase(&sweep.detail())) }
-            td.figure {
+            td.figure.extra {}
+            td.place {
                 @if frame.caller.may_change(&sweep.owner) {
                     @let question = format!("Cancel all that is left of {}?", sweep.name);
-                    (action("Cancel", ("/v1/jobs/cancel", &json!({ "jobs": [ids] })), Some(&question)))
+                    (action("Cancel all", ("/v1/jobs/cancel", &json!({ "jobs": [ids] })), Some(&question)))
                 }
             }
-            td.place.extra.dim { (ago(sweep.submitted_at, frame.now)) }
         }
     }
 }

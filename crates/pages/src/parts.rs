@@ -13,6 +13,12 @@ pub(crate) fn text(text: &str) -> String {
     text.split('\n').map(words::harmless).collect::<Vec<_>>().join("\n")
 }
 
+/// A key by which `sample_50` comes before `sample_100`.
+pub(crate) fn natural(name: &str) -> Vec<(usize, Vec<u8>)> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run.to_vec())).collect()
+}
+
 pub(crate) fn class(tone: Tone) -> &'static str {
     match tone {
         Tone::Dim => "dim",

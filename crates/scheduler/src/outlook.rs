@@ -22,6 +22,17 @@ impl Scheduler {
         Some(1 + ahead.sum::<usize>())
     }
 
+    /// So many jobs at most, as fair share stands now.
+    pub fn next_in_line(&self, most: usize, now: Timestamp) -> Vec<JobId> {
+        let standings = &self.standings(now);
+        let lanes = self.queue.lines.values().flat_map(|line| line.lanes.iter().map(move |lane| (line, lane)));
+        let mut ranks: Vec<_> = lanes
+            .flat_map(|(line, lane)| lane.jobs.keys().take(most).map(move |&it| line.rank(standings, lane, it)))
+            .collect();
+        ranks.sort_unstable();
+        ranks.into_iter().take(most).map(|rank| rank.place().1).collect()
+    }
+
     /// Plays the queue forward, with each attempt ending when it is expected to and no other ever ending.
     pub fn estimate_start(mut self, job: JobId, mut now: Timestamp) -> Option<Timestamp> {
         for _ in 0..HORIZON {

@@ -52,8 +52,10 @@ pub(crate) fn read(log: &File, query: &LinesQuery, is_final: bool) -> io::Result
         end = if pieces > 0 { end.min(after_break) } else { end };
     }
     if from.is_none() && lines.len() > MAX_LINES {
-        lines.drain(..lines.len() - MAX_LINES);
-        start = lines[0].offset;
+        // A blank line has no offset of its own.
+        let cut = lines[..=lines.len() - MAX_LINES].iter().rposition(|line| !line.text.is_empty()).unwrap_or(0);
+        start = if cut > 0 { lines[cut].offset } else { start };
+        lines.drain(..cut);
     }
     Ok(Lines { start, end, lines: texts(lines), live, complete: is_final && before == size, ..Lines::default() })
 }
@@ -67,19 +69,21 @@ fn search(log: &File, pattern: &Regex, end: u64) -> io::Result<Lines> {
         while let Some(hit) = pattern.find_at(&bytes, at) {
             let first =
                 hit.start() - bytes[..hit.start()].iter().rev().take(CONTEXT).take_while(|&&it| !is_break(it)).count();
+            // Of a bar's frames only the last counts.
+            (!bytes[at..hit.start()].contains(&b'\n')).then(|| lines.pop());
             at = hit.end() + bytes[hit.end()..].iter().take(CONTEXT).take_while(|&&it| !is_break(it)).count();
             lines.push(first..at);
         }
         let surplus = lines.len().saturating_sub(MAX_FOUND - found.len());
         start = offset + if surplus > 0 { lines[surplus].start as u64 } else { 0 };
         for line in lines.drain(surplus..).rev() {
-            let mut screen = Screen::new(0);
+            let (mut screen, end) = (Screen::new(0), offset + line.end as u64);
             let shown = screen.feed(&bytes[line]);
-            found.push(texts(shown.into_iter().chain(screen.finish())).concat());
+            found.push((texts(shown.into_iter().chain(screen.finish())).concat(), end));
         }
     }
-    found.reverse();
-    Ok(Lines { start, end, lines: found, ..Lines::default() })
+    let (lines, ends) = found.into_iter().rev().unzip();
+    Ok(Lines { start, end, lines, ends, ..Lines::default() })
 }
 
 /// It begins with a line or a frame, where it has more than one.
@@ -130,8 +134,17 @@ mod tests {
     }
 
     #[test]
+    fn a_bar_is_found_once() {
+        let mut log = tempfile::tempfile().unwrap();
+        log.write_all(b"loss 3\n\rloss 2\rloss 1\n").unwrap();
+        let found = read(&log, &LinesQuery { find: Some("loss".into()), ..LinesQuery::default() }, true).unwrap();
+        assert_eq!((found.lines, found.ends), (vec!["loss 3".to_owned(), "loss 1".to_owned()], vec![6, 21]));
+    }
+
+    #[test]
     fn paging_and_searching_backwards_miss_no_line_and_repeat_none() {
-        let all: Vec<_> = (0..40_000).map(|number| format!("Line {number} of a log")).collect();
+        let all: Vec<_> =
+            (0..40_000).map(|at| if at % 7 < 3 { String::new() } else { format!("Line {at} of a log") }).collect();
         let mut log = tempfile::tempfile().unwrap();
         log.write_all((all.join("\n") + "\n").as_bytes()).unwrap();
         for (find, part) in [(None, ""), (Some("77 OF"), "77 of"), (Some(".*"), ".*")] {

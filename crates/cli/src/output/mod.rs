@@ -89,7 +89,7 @@ pub(crate) fn csv_text(text: &str) -> String {
 }
 
 /// `text` in at most `width` columns.
-fn shorten(text: &str, width: usize) -> String {
+pub(crate) fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
     }

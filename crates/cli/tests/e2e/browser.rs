@@ -77,8 +77,8 @@ fn a_job_is_submitted_from_the_form_watched_as_it_grows_and_cancelled() {
 fn a_failed_job_shows_its_cause_curves_log_and_files() {
     let yard = Yard::with_gpus(1).altered(|cards| cards[0].utilization = 50);
     let line = format!(
-        "echo a needle; seq 3000 | awk '{{ print \"step\", $1, \"loss\", ($1 == 700 ? 50 : 1 / $1) }}'
-        cd {{{{output_dir}}}}; echo weights >'my model.bin'; echo {PICTURE} | base64 -d >sample.gif
+        "echo a needle; seq 3000 | awk '{{ print \"step\", $1, \"loss\", ($1 == 700 ? 50 : $1 == 900 ? 1e-30 : 1 / $1) }}'
+        cd {{{{output_dir}}}}; echo weights >'my model.bin'; echo {PICTURE} | base64 -d | tee at9.gif >at10.gif
         echo 'KeyError: 17'; exit 1"
     );
     let id = yard.running("train", &[], &line);
@@ -108,11 +108,15 @@ fn a_failed_job_shows_its_cause_curves_log_and_files() {
     browser.click(".log button");
     browser.until_text(".log", "step 1500 ");
     browser.type_in("[name=find]", "NEEDLE");
-    browser.until("$('.log .done').innerText === 'a needle\\n' && $('mark').innerText === 'needle'");
+    browser.until("$('.log .done').innerText === 'a needle' && $('mark').innerText === 'needle'");
+    browser.click(".hit");
+    browser.until_text(".log", "a needle\nstep 1 loss");
 
     browser.click("#files td a[href*=model]");
     assert_eq!(yard.written("downloads/my model.bin"), "weights\n");
-    browser.until("$('.pictures img').naturalWidth === 1");
+    assert_eq!(browser.texts(".pictures a"), ["at10.gif", "at9.gif"]);
+    browser.click(".pictures a");
+    browser.until("$('#picture[open] img').naturalWidth === 1");
     browser.until_text("#files", "Manifest");
 }
 
@@ -131,7 +135,9 @@ fn a_sweep_is_found_in_the_history_overlaid_and_sorted() {
     browser.click("a[rel=next]");
     listed(8);
     assert!(browser.texts("#results .title a").iter().all(|job| !newest.contains(job)));
-    for (search, count) in [("failed", 1), ("team=a", 3), ("%", 0), ("TUN", 3)] {
+    for (search, count) in
+        [("failed", 1), ("team=a", 3), ("%", 0), ("2-3", 2), ("other 2", 0), ("\"failed\"", 0), ("TUN", 3)]
+    {
         browser.type_in("[name=q]", &format!("{search}{ENTER}"));
         listed(count);
     }
@@ -150,6 +156,24 @@ fn a_sweep_is_found_in_the_history_overlaid_and_sorted() {
     browser.click("#contender-2 input");
     browser.until("$('#overlay').dataset.points === '4'");
     assert_eq!(browser.texts(".winner"), ["1"]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_recipe_may_make_a_sweep_whose_many_metrics_are_folded_away() {
+    let yard = Yard::without_gpus();
+    let line = r#"seq -f '{"step": 1, "m%g": {{index}}}' 12 >$TRAINYARD_METRICS_FILE"#;
+    yard.write("../home/recipes/many.toml", format!("array = '1-3'\nshell = {}", json!(line)));
+    let browser = Browser::signed_in(&yard);
+    browser.open("/submit?recipe=many");
+    browser.until_text("#preview", "the first of 3");
+    browser.click("#recipe .primary");
+    browser.until_text("#contender-3", "succeeded");
+    browser.open("/jobs/3");
+    assert_eq!(browser.texts("figcaption span"), words("m1 m2 m3 m4 m5 m6"));
+    browser.click("summary");
+    browser.value("$('#metric-m12').scrollIntoView()");
+    browser.until_text("#metric-m12 output", "3");
 }
 
 #[test]
@@ -233,16 +257,15 @@ fn a_lost_connection_is_shown_until_the_daemon_is_back() {
 #[ignore = "needs Chromium"]
 fn an_admin_signs_in_to_a_server_with_a_token_and_drains_a_node() {
     let lab = Lab::new();
-    let _node = lab.join("one", 2, &["--label", "a100"]);
+    let node = lab.join("one", 2, &["--label", "a100"]);
     lab.submit(&lab.anywhere(&[]), "sleep 1000");
     let browser = Browser::at(&lab, &lab.url());
     browser.open("/nodes");
-    browser.type_in("#token", &format!("wrong{ENTER}"));
-    browser.until_text(".error", "token");
+    browser.type_in("#token", &format!("{}{ENTER}", node.token));
+    browser.until_text(".error", "an agent's token");
     assert!(browser.complaints().iter().all(|line| line.contains("401")));
     browser.type_in("#token", &format!(" {} {ENTER}", lab.token("boss", "admin")));
 
-    browser.click("nav a[href='/nodes']");
     browser.until_text("#node-one", "a100");
     browser.until_text("#usage td", text(&lab.job("1")["owner"]));
     browser.click("[data-post$='/drain']");

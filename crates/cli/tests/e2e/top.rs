@@ -49,6 +49,7 @@ fn its_keys_change_the_selected_job_and_a_cancel_is_asked_about() {
     let top = Terminal::new(&yard, TOP);
     top.until_row(&["2 second"]);
 
+    top.tmux(&["set-buffer", "accuracy", ";", "paste-buffer", "-p"]);
     top.press(&["j", "h"]);
     yard.until_waiting("2", "held");
     top.press(&["+", "+", "+", "-"]);
@@ -74,6 +75,16 @@ fn its_keys_change_the_selected_job_and_a_cancel_is_asked_about() {
     assert_contains(&top.screen(), "2 second");
     top.press(&["Escape"]);
     top.until_row(&["3 first"]);
+
+    // A key that was meant for a job that has just gone does nothing to the next.
+    yard.submit(&["--name", "fourth"], "true");
+    top.press(&["/", "queued", "Enter"]);
+    top.until_gone("2 second");
+    yard.ok(&words("cancel 3"));
+    top.until_gone("3 first");
+    top.press(&["+", "j", "h"]);
+    yard.until_waiting("4", "held");
+    assert_eq!(yard.job("4")["spec"]["priority"], 0);
 }
 
 #[test]

@@ -97,6 +97,8 @@ fn a_page_shows_and_offers_only_what_the_api_would() {
     let seen = |token: &str| PAGES.map(|page| lab.request(token, &format!("GET {page}"), "").1).concat();
     let offers = |token: &str| ["private", "/rerun", "/drain"].map(|words| seen(token).contains(words));
     assert_eq!([&ada, &bob, &eve].map(|it| offers(it)), [[true, true, false], [false; 3], [true, false, false]]);
+    let limited = ["token", "create", "app", "--role", "user", "--recipe", "script", "--user", text(&job["owner"])];
+    assert_eq!(offers(lab.ok(&limited).trim()), [true, false, false]);
     assert_eq!(lab.request(&lab.token("two", "node"), "GET /", "").0, 403);
     assert_eq!(lab.request(&eve, "POST /submit/preview", r#"{"command": ["true"]}"#).0, 403);
     assert_contains(&lab.request(&ada, "GET /jobs/9", "").1, "To the overview");
@@ -119,4 +121,17 @@ fn a_log_is_read_as_lines_and_a_curve_by_its_steps() {
     assert_eq!(get(&format!("log/lines?find={}", "x".repeat(1001))).0, 422);
     let part = get("metrics?from=10&to=12").1["items"][0].take();
     assert_eq!([&part["count"], &part["points"][0]["step"], &part["points"][2]["step"]], [3, 10, 12]);
+}
+
+#[test]
+fn the_overview_has_the_job_that_is_next_however_long_the_queue() {
+    let yard = Yard::with_gpus(1);
+    yard.running("first", &[], "");
+    yard.submit(&["--hold"], "true");
+    (0..2).for_each(|_| drop(yard.submit(&["--array", "1-15"], "true # {{index}}")));
+    yard.submit(&["--priority", "9"], "true");
+    let page = yard.http_text("GET /", "").1;
+    let listed: Vec<_> = page.split("id=\"queued-").skip(1).map(|row| row.split_once('"').unwrap().0).collect();
+    assert_eq!((&listed[..3], listed.len()), (&["33", "3", "4"][..], 20));
+    assert_eq!(yard.http(&format!("GET /v1/jobs?search={}", "x".repeat(1001)), "").0, 422);
 }

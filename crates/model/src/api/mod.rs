@@ -32,6 +32,8 @@ pub const MAX_REQUEST: Size = Size(1 << 20);
 pub const MAX_AGENT_REQUEST: Size = Size(32 << 20);
 /// The most items in one answer.
 pub const MAX_PAGE: u32 = 1000;
+/// The bytes of a text that is searched for.
+pub const MAX_SOUGHT: usize = 1000;
 /// Where the count of jobs that a filtered list leaves out stops, so that it does not take longer as history grows.
 pub const MAX_COUNTED: u32 = 10_000;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -225,6 +227,8 @@ pub struct JobsQuery {
     pub recent: bool,
     /// With `recent`, and no filter but `user` and `state=queued`: sum up each large sweep.
     pub fold: bool,
+    /// With `recent`, and no filter but `state=queued`: those that are next in line first, in place of by id.
+    pub by_turn: bool,
     pub after: Option<u64>,
     #[schemars(range(min = 1, max = MAX_PAGE))]
     pub limit: Option<u32>,
@@ -240,6 +244,7 @@ impl JobsQuery {
             .chain(self.before.map(|job| ("before", job.to_string())))
             .chain(self.recent.then(|| ("recent", true.to_string())))
             .chain(self.fold.then(|| ("fold", true.to_string())))
+            .chain(self.by_turn.then(|| ("by_turn", true.to_string())))
             .chain(self.after.map(|after| ("after", after.to_string())))
             .chain(self.limit.map(|limit| ("limit", limit.to_string())))
             .collect()
@@ -247,17 +252,20 @@ impl JobsQuery {
 
     /// From what someone types: ids, ranges, states, `user:NAME` and `KEY=VALUE`, and the rest as part of a name.
     pub fn typed(text: &str) -> Self {
-        let (mut query, mut rest) = (Self { recent: true, ..Self::default() }, Vec::new());
-        for word in text.split_whitespace() {
-            let (key, value) = word.strip_prefix("user:").map_or(("tag", word), |user| ("user", user));
-            if [("job", word), ("state", word), (key, value)]
-                .iter()
-                .all(|(key, value)| query.set(key, (*value).to_owned()).is_err())
-            {
-                rest.push(word);
-            }
+        let mut query = Self { recent: true, ..Self::default() };
+        let (words, quoted) = text.split_once('"').unwrap_or((text, ""));
+        let (quoted, more) = quoted.split_once('"').unwrap_or((quoted, ""));
+        let mut rest: Vec<_> = words.split_whitespace().chain(more.split_whitespace()).collect();
+        rest.retain(|word| {
+            let (key, value) = word.strip_prefix("user:").map_or(("tag", *word), |user| ("user", user));
+            [("state", *word), (key, value)].iter().all(|(key, value)| query.set(key, (*value).to_owned()).is_err())
+        });
+        // Beside other words a number is part of a name.
+        if let Ok(jobs) = rest.iter().map(|word| word.parse()).collect() {
+            (query.jobs, rest) = (jobs, Vec::new());
         }
-        Self { search: crate::words::joined(rest, " "), ..query }
+        let name = crate::words::joined(rest.into_iter().chain(Some(quoted).filter(|it| !it.is_empty())), " ");
+        Self { search: name.map(|name| name[..name.floor_char_boundary(MAX_SOUGHT)].to_owned()), ..query }
     }
 
     /// Narrows it to some states. Nothing if it asks only for others.
@@ -286,6 +294,8 @@ impl JobsQuery {
                 let (key, value) = value.split_once('=').ok_or("expected KEY=VALUE")?;
                 self.tags.push((key.to_owned(), value.to_owned()));
             }
+            "search" if value.len() > MAX_SOUGHT => Err(format!("at most {MAX_SOUGHT} bytes"))?,
+            "by_turn" => self.by_turn = value.parse()?,
             "search" => self.search = Some(value),
             "before" => self.before = Some(value.parse()?),
             "recent" => self.recent = value.parse()?,
@@ -297,7 +307,7 @@ impl JobsQuery {
             }
             _ => Err(crate::spec::unknown_key(
                 key,
-                &["job", "state", "user", "tag", "search", "before", "recent", "fold", "after", "limit"],
+                &["job", "state", "user", "tag", "search", "before", "recent", "fold", "by_turn", "after", "limit"],
             ))?,
         }
         Ok(())
@@ -347,6 +357,8 @@ pub struct Lines {
     pub start: u64,
     pub end: u64,
     pub lines: Vec<String>,
+    /// For a search: where each line ends.
+    pub ends: Vec<u64>,
     /// Those after `end`, which may yet be redrawn.
     pub live: Vec<String>,
     /// Nothing will follow.

@@ -46,9 +46,9 @@ impl Job {
         self.warnings.iter().filter(|warning| !["no_gpu", "may_differ"].contains(&warning.kind.as_str()))
     }
 
-    /// Why it has failed or waits, or what is amiss.
+    /// Why it has failed or waits, or what is amiss. That its node is silent puts all else in doubt.
     pub fn trouble(&self) -> Option<Phrase> {
-        let remark = self.waiting.as_ref().or_else(|| self.notable_warnings().next());
+        let remark = self.waiting.as_ref().or_else(|| self.notable_warnings().min_by_key(|it| it.kind != "node"));
         let failure = self.failure.as_ref().map(|failure| (failure.summary.clone(), Tone::Bad));
         failure.or_else(|| remark.map(|remark| (remark.summary.clone(), Tone::Notable)))
     }

@@ -20,6 +20,10 @@ impl GpuStatus {
     /// Who has it, or why nobody can.
     pub fn describe(&self) -> Phrase {
         let Self { node_state, card, free, memory_free, jobs, kept_for, .. } = self;
+        if *node_state == NodeState::Unreachable {
+            let had = joined(jobs.iter().map(|job| job.id), ", ").map(|ids| format!(", and last ran job {ids}"));
+            return (format!("node is unreachable{}", had.unwrap_or_default()), Tone::Bad);
+        }
         let tenant = |Tenant { id, name, owner, vram }: &Tenant| {
             format!("job {id} ({name}) of {owner}{}", vram.map(|share| format!(" has {share}")).unwrap_or_default())
         };

@@ -11,7 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::ReaderStream;
 use trainyard_model::AttemptId;
-use trainyard_model::api::{Lines, LinesQuery, LogQuery, MAX_PAGE, MarksQuery, Page, header};
+use trainyard_model::api::{Lines, LinesQuery, LogQuery, MAX_PAGE, MAX_SOUGHT, MarksQuery, Page, header};
 use trainyard_model::job::{Attempt, Ending, Job};
 use trainyard_model::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::spec::FieldErrors;
@@ -24,7 +24,6 @@ use crate::logs::{marks_from, tail_offset};
 
 /// How often a log is measured while a request waits for it to grow.
 const GROWTH_INTERVAL: Duration = Duration::from_millis(50);
-const MAX_SOUGHT: usize = 1000;
 const CHUNK: usize = 128 * 1024;
 
 #[derive(Clone, Copy)]

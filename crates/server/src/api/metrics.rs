@@ -19,7 +19,7 @@ const DEFAULT_POINTS: u32 = 200;
 const MAX_THINNED: u32 = 2000;
 const POINTS_PAGE: u64 = 20_000;
 
-pub(super) fn attempts(job: &Job) -> Vec<AttemptId> {
+fn attempts(job: &Job) -> Vec<AttemptId> {
     job.attempts().iter().map(|attempt| attempt.id).collect()
 }
 

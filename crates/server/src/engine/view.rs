@@ -11,7 +11,7 @@ use trainyard_model::{JobId, Remark, Selector, Size, Timestamp};
 
 use super::Engine;
 use crate::Error;
-use crate::store::Filter;
+use crate::store::{Filter, is_folded};
 
 const DEFAULT_PAGE: u32 = 100;
 
@@ -23,8 +23,9 @@ impl Engine {
         let end_of = |id| Ok::<_, Error>((self.entry(id)?.job.finished_at().unwrap_or_default(), id));
         let (name, ended_before) = (query.search, query.before.map(end_of).transpose()?);
         let ids = query.jobs.iter().map(|selector| self.resolve(selector, &caller.user)).collect::<Result<_, _>>()?;
-        let filter =
+        let mut filter =
             Filter { ids, states: query.states, owner: query.user, tags: query.tags, name, ended_before, folds };
+        self.store.narrow(&mut filter)?;
         let limit = query.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE);
         let view = |ids: Vec<JobId>| ids.into_iter().map(|id| self.job(id, caller)).collect::<Result<Vec<_>, _>>();
         if !query.recent {
@@ -34,7 +35,11 @@ impl Engine {
             return Ok(Page { next, ..Page::whole(view(ids)?) });
         }
 
-        let items = view(self.store.recent(&filter, limit)?)?;
+        let mut ids = self.store.recent(&filter, limit)?;
+        if query.by_turn && is_whole && filter.owner.is_none() && filter.states == [StateName::Queued] {
+            ids = self.by_turn(ids, folds, limit as usize)?;
+        }
+        let items = view(ids)?;
         // A full page goes back only so far.
         let since = items.iter().filter_map(|job| job.finished_at).min().filter(|_| items.len() == limit as usize);
         let since = if filter.states.is_empty() { since.unwrap_or_default() } else { Timestamp(i64::MAX) };
@@ -47,6 +52,17 @@ impl Engine {
         sweeps.retain(|sweep| matching(sweep) > 0);
         let shown = sweeps.iter().map(matching).sum::<u32>() + u32::try_from(items.len()).unwrap_or(limit);
         Ok(Page { items, next: None, more: Some(self.store.count_beyond(&filter, shown)?), sweeps })
+    }
+
+    /// The jobs that are next in line, and then the `others`, which may be held or wait for another job.
+    fn by_turn(&self, mut others: Vec<JobId>, folds: bool, limit: usize) -> Result<Vec<JobId>, Error> {
+        let mut next = Vec::new();
+        for id in self.work.scheduler.next_in_line(limit, SystemTime::now().into()) {
+            let job = self.entry(id)?.job;
+            next.extend((*job.state() == State::Queued && !(folds && is_folded(job.batch))).then_some(id));
+        }
+        others.retain(|id| !next.contains(id));
+        Ok(next.into_iter().chain(others).take(limit).collect())
     }
 
     fn sweeps(

@@ -10,6 +10,7 @@ use super::{Result, Store, Value};
 /// So many of the latest finished jobs are shown however long the queue is.
 const FINISHED_SHOWN: usize = 10;
 const FEW: u64 = 1000;
+const FEW_NAMESAKES: usize = 100;
 
 /// An empty list restricts nothing.
 #[derive(Clone, Debug, Default)]
@@ -66,8 +67,7 @@ impl Filter {
             conditions.push(format!("owner{other} = {}", bind(owner.clone().into())));
         }
         if let Some(part) = &self.name {
-            let pattern = bind(format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_")).into());
-            let is_like = format!("lower(name) LIKE lower({pattern}) ESCAPE '!'");
+            let is_like = has_name(&bind(pattern(part)));
             conditions
                 .push(format!("EXISTS (SELECT 1 FROM submissions WHERE submissions.id = submission AND {is_like})"));
         }
@@ -80,6 +80,14 @@ impl Filter {
     fn has_ids_or_tags(&self) -> bool {
         !(self.ids.is_empty() && self.tags.is_empty())
     }
+}
+
+fn has_name(parameter: &str) -> String {
+    format!("lower_name LIKE {parameter} ESCAPE '!'")
+}
+
+fn pattern(part: &str) -> Value {
+    format!("%{}%", part.to_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_")).into()
 }
 
 /// A balanced tree, because the depth of an expression is limited.
@@ -111,6 +119,19 @@ impl Store {
         };
         let sql = "SELECT 1 FROM jobs WHERE id BETWEEN ?1 AND ?2 ORDER BY id LIMIT 1";
         Ok(self.exists(sql, &[first.0.into(), last.0.into()])?.then_some((first, last)))
+    }
+
+    /// Gives a filter by a rare name its ids. One pass over the names is far cheaper than each query's over the jobs.
+    pub(crate) fn narrow(&self, filter: &mut Filter) -> Result<()> {
+        let is_of_history = filter.states.is_empty() || filter.states.iter().any(|state| state.is_finished());
+        let Some(part) = filter.name.as_ref().filter(|_| is_of_history && filter.ids.is_empty()) else { return Ok(()) };
+        let sql = format!("SELECT id, last_job FROM submissions WHERE {} LIMIT {FEW_NAMESAKES}", has_name("?1"));
+        let found = self.rows(&sql, &[pattern(part)], |row| Ok((JobId(row.number(0)?), JobId(row.number(1)?))))?;
+        if found.len() < FEW_NAMESAKES {
+            // No job has the id 0, and no ids at all would stand for any.
+            filter.ids = [(JobId(0), JobId(0))].into_iter().chain(found).collect();
+        }
+        Ok(())
     }
 
     /// The matching jobs above `after`, by id.

@@ -27,6 +27,7 @@ pub use postgres::Url as PostgresUrl;
 pub(crate) use prune::Need;
 pub(crate) use records::NodeRecord;
 pub(crate) use submissions::Idempotency;
+pub(crate) use sweeps::is_folded;
 pub(crate) use tracking::{Cursor, Tracking};
 use trainyard_content::hash_bytes;
 use trainyard_model::spec::Spec;

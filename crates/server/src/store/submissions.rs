@@ -47,8 +47,15 @@ impl Store {
             [vec![batch.first.0.into(), batch.last.0.into(), job.owner.as_str().into()], more].concat()
         };
         self.execute(
-            "INSERT INTO submissions VALUES (?1, ?2, ?4, ?3, ?5, ?6, ?7, ?8)",
-            &with(vec![spec.name.as_str().into(), json(spec)?, environment.into(), key.into(), request_digest.into()]),
+            "INSERT INTO submissions VALUES (?1, ?2, ?4, ?3, ?5, ?6, ?7, ?8, ?9)",
+            &with(vec![
+                spec.name.as_str().into(),
+                json(spec)?,
+                environment.into(),
+                key.into(),
+                request_digest.into(),
+                spec.name.to_lowercase().into(),
+            ]),
         )?;
         self.execute(
             "WITH RECURSIVE ids (id) AS (SELECT CAST(?1 AS BIGINT) UNION ALL SELECT id + 1 FROM ids WHERE id < ?2)

@@ -8,7 +8,7 @@ use trainyard_model::{JobId, Timestamp};
 
 use super::{Result, Store, json};
 
-pub(super) fn is_folded(batch: Batch) -> bool {
+pub(crate) fn is_folded(batch: Batch) -> bool {
     batch.size() > FOLD_ABOVE
 }
 

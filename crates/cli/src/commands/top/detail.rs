@@ -7,12 +7,12 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 use trainyard_model::words::{self, Tone};
-use unicode_width::UnicodeWidthChar;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::screen::{bar, plain, rule, toned};
 use super::state::Detail;
-use crate::output::chart;
 use crate::output::job::now;
+use crate::output::{chart, shorten};
 
 /// Of one cause or reason, and of one line of the log.
 const MAX_ROWS: (usize, usize) = (3, 20);
@@ -60,13 +60,17 @@ fn summary(Detail { job, .. }: &Detail, width: usize) -> Vec<Line<'static>> {
         (job.attempt > 1).then(|| format!("attempt {}", job.attempt)),
     ];
     let title = vec![
-        plain(format!("{} {} ", job.id, job.name)).bold(),
+        plain(format!("{} {} ", job.id, shorten(&job.name, width / 3))).bold(),
         toned((job.state, job.state.tone())),
         toned((format!("  {}", words::joined(about.into_iter().flatten(), " · ").unwrap_or_default()), Tone::Dim)),
     ];
     let mut lines = vec![title.into(), toned((job.command_line(), Tone::Dim)).into()];
-    let done =
-        job.progress.percent().into_iter().flat_map(|it| bar(it, 16).into_iter().chain([format!(" {it}%  ").into()]));
+    let done = job
+        .progress
+        .percent()
+        .filter(|_| !job.state.is_finished())
+        .into_iter()
+        .flat_map(|it| bar(it, 16).into_iter().chain([format!(" {it}%  ").into()]));
     lines.extend(job.progress.line().map(|line| done.chain([line.into()]).collect()));
     let remedy =
         job.failure.as_ref().and_then(|failure| failure.remedy.as_ref()).map(|it| (format!("try: {it}"), Tone::Dim));
@@ -83,8 +87,10 @@ fn wrap(line: &str, width: usize, most: usize) -> Vec<String> {
             if rows.len() + 1 == most {
                 break;
             }
-            rows.push(std::mem::take(&mut row));
-            used = 0;
+            let word =
+                row.split_off(row.rfind(' ').map(|at| at + 1).filter(|at| row.len() - at < 20).unwrap_or(row.len()));
+            used = word.width();
+            rows.push(std::mem::replace(&mut row, word));
         }
         used += c.width().unwrap_or(0);
         row.push(c);

@@ -1,5 +1,6 @@
 //! All that the terminal view asks of the API.
 
+use std::cmp::Reverse;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -7,7 +8,9 @@ use serde_json::json;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, timeout};
 use trainyard_client::{Client, Error, IdempotencyKey};
-use trainyard_model::api::{EventsQuery, JobChange, JobQuery, JobsQuery, LinesQuery, MetricsQuery, Page, Rerun};
+use trainyard_model::api::{
+    DaemonStatus, EventsQuery, JobChange, JobQuery, JobsQuery, LinesQuery, MetricsQuery, Rerun,
+};
 use trainyard_model::job::StateName;
 use trainyard_model::spec::Edit;
 use trainyard_model::words::Tone;
@@ -31,9 +34,14 @@ const CHART_POINTS: u32 = 400;
 pub(super) async fn listen(client: &Client, shared: &Shared) -> Infallible {
     loop {
         if let Ok(mut events) = client.events(&EventsQuery { progress: true, ..EventsQuery::default() }).await {
-            while let Ok(Some(_)) = events.chunk().await {
+            while let Ok(Some(chunk)) = events.chunk().await {
+                let is_progress = String::from_utf8_lossy(&chunk)
+                    .split_terminator("\n\n")
+                    .all(|it| it.starts_with("event: progress"));
+                shared.has_job_news.update(|has| has || !is_progress);
                 shared.is_stale.notify_one();
             }
+            shared.has_job_news.set(true);
             shared.is_stale.notify_one();
         }
         sleep(INTERVAL).await;
@@ -48,7 +56,11 @@ pub(super) async fn keep_fresh(client: &Client, shared: &Shared) -> Infallible {
         let outcome =
             timeout(PATIENCE, refresh(client, shared, has_news, is_due)).await.unwrap_or(Err(Error::Interrupted));
         let has_failed = outcome.is_err();
-        shared.state.borrow_mut().outage = outcome.err().map(|error| error.to_string());
+        shared.state.borrow_mut().outage = outcome.err().map(|error| match error {
+            Error::Refused(refusal) => refusal.summary,
+            error => format!("Reconnecting; jobs go on: {error}"),
+        });
+        shared.has_job_news.update(|has| has || has_failed);
         shared.has_changed.notify_one();
         sleep(LEAST_PAUSE.max(began.elapsed().min(INTERVAL))).await;
         let pause = if shared.state.borrow().detail.is_some() { IN_DETAIL } else { INTERVAL };
@@ -66,8 +78,7 @@ async fn refresh(client: &Client, shared: &Shared, has_news: bool, is_due: bool)
     // Reasons and warnings change with no event, but only for jobs that have not ended.
     let is_busy = shared.state.borrow().queue.as_ref().is_none_or(|queue| queue.running + queue.queued > 0);
     if has_news || (is_due && is_busy) {
-        let filter = JobsQuery { fold: true, ..JobsQuery::typed(&shared.state.borrow().filter) };
-        let queue = fetch_queue(client, &filter).await?;
+        let queue = fetch_queue(client, shared).await?;
         shared.state.borrow_mut().take_in(queue);
         shared.has_changed.notify_one();
     }
@@ -75,30 +86,30 @@ async fn refresh(client: &Client, shared: &Shared, has_news: bool, is_due: bool)
     Ok(())
 }
 
-async fn fetch_queue(client: &Client, filter: &JobsQuery) -> Result<Queue, Error> {
+async fn fetch_queue(client: &Client, shared: &Shared) -> Result<Queue, Error> {
     let status = client.status().await?;
-    let mut lists: [Vec<_>; 3] = Default::default();
-    for ((states, limit), list) in
-        [&StateName::ACTIVE[..], &[StateName::Queued], &StateName::FINISHED].into_iter().zip(LIMITS).zip(&mut lists)
-    {
-        let Some(query) = filter.among(states) else { continue };
-        let Page { mut items, sweeps, .. } = match client.jobs(&JobsQuery { limit: Some(limit), ..query }).await {
+    let filter = shared.state.borrow().filter.clone();
+    let all = JobsQuery { fold: true, by_turn: true, ..JobsQuery::typed(&filter) };
+    let (mut lists, mut more): ([Vec<_>; 3], [u32; 3]) = Default::default();
+    let mut kinds = vec![&StateName::ACTIVE[..], &[StateName::Queued]];
+    // A search of the history is too costly for each step of a training.
+    match shared.state.borrow().queue.as_ref().filter(|before| !shared.has_job_news.take() && before.filter == filter) {
+        Some(before) => lists[2].clone_from(&before.lists[2]),
+        None => kinds.push(&StateName::FINISHED),
+    }
+    for (at, query) in kinds.into_iter().enumerate().filter_map(|(at, states)| Some((at, all.among(states)?))) {
+        let mut page = match client.jobs(&JobsQuery { limit: Some(LIMITS[at]), ..query }).await {
             Err(error) if error.kind() == Some("not_found") => continue,
             page => page?,
         };
-        items.sort_by_key(|job| {
-            (std::cmp::Reverse((job.finished_at, job.waiting.as_ref().map(|_| job.spec.priority))), job.id)
-        });
-        *list = items.into_iter().map(|job| Item::Job(job.into())).chain(sweeps.into_iter().map(Item::Sweep)).collect();
+        page.items.sort_by_key(|job| Reverse(job.finished_at));
+        let jobs = page.items.into_iter().map(|job| Item::Job(job.into()));
+        lists[at] = jobs.chain(page.sweeps.into_iter().map(Item::Sweep)).collect();
+        more[at] = page.more.filter(|_| at < 2).unwrap_or(0);
     }
-    let warning = status.warnings.into_iter().find(Remark::is_urgent);
-    Ok(Queue {
-        lists,
-        running: status.running,
-        queued: status.queued,
-        has_several_nodes: status.nodes.len() > 1,
-        warning,
-    })
+    let DaemonStatus { running, queued, nodes, warnings, .. } = status;
+    let warning = warnings.into_iter().find(Remark::is_urgent);
+    Ok(Queue { lists, more, filter, running, queued, has_several_nodes: nodes.len() > 1, warning })
 }
 
 /// Another's job has none.

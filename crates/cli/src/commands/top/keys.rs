@@ -55,6 +55,13 @@ pub(super) fn press(state: &mut State, KeyEvent { code, modifiers, .. }: KeyEven
     }
 }
 
+pub(super) fn paste(state: &mut State, text: &str) -> Outcome {
+    if matches!(state.mode, Mode::Filtering) {
+        state.filter.push_str(text.trim());
+    }
+    Outcome::Fetch
+}
+
 fn browse(state: &mut State, code: KeyCode) -> Outcome {
     match (code, &mut state.detail) {
         (KeyCode::Char('q'), _) => return Outcome::Quit(0),
@@ -109,6 +116,9 @@ fn act(state: &mut State, key: char) -> Outcome {
     let Some(item) = selected(state) else { return Outcome::Redraw };
     let (jobs, title) = (item.selector(), item.title());
     match (key, item) {
+        ('c', Item::Job(job)) if job.state.is_finished() => {
+            state.message = Some((format!("{title} has ended already"), Tone::Dim));
+        }
         ('c', _) => state.mode = Mode::Confirming(format!("Cancel {title}?"), Order::Change(jobs, JobChange::Cancel)),
         ('r', Item::Job(job)) => state.mode = Mode::Confirming(format!("Rerun {title}?"), Order::Rerun(job.id)),
         ('r', Item::Sweep(_)) => {

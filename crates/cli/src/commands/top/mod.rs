@@ -7,14 +7,15 @@ mod overview;
 mod screen;
 mod state;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use keys::Outcome;
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event};
+use ratatui::crossterm::execute;
 use state::State;
 use tokio::sync::{Notify, mpsc};
 
@@ -43,6 +44,8 @@ struct Shared {
     state: RefCell<State>,
     /// What it shows may have changed.
     is_stale: Notify,
+    /// A job may have ended, which progress alone does not mean.
+    has_job_news: Cell<bool>,
     /// It has to be drawn again.
     has_changed: Notify,
 }
@@ -53,10 +56,20 @@ struct Screen(DefaultTerminal);
 impl Drop for Screen {
     fn drop(&mut self) {
         // Its own drop would print a complaint to a terminal that has hung up, and panic.
-        if self.0.show_cursor().and_then(|()| ratatui::try_restore()).is_err() {
+        if give_back(&mut self.0).is_err() {
             std::process::exit(exit::HUNG_UP.into());
         }
     }
+}
+
+/// Pasted text would otherwise come as keys, and act on jobs.
+fn take_over() -> io::Result<DefaultTerminal> {
+    execute!(io::stdout(), EnableBracketedPaste).and_then(|()| ratatui::try_init())
+}
+
+fn give_back(terminal: &mut DefaultTerminal) -> io::Result<()> {
+    execute!(io::stdout(), DisableBracketedPaste)?;
+    terminal.show_cursor().and_then(|()| ratatui::try_restore())
 }
 
 impl Top {
@@ -66,7 +79,7 @@ impl Top {
         daemon.call(async |client| client.status().await).await?;
         let (shared, stopped) = (Shared::default(), exit::at_a_signal()?);
         shared.state.borrow_mut().filter = self.filter;
-        let (mut screen, (orders, inbox)) = (Screen(ratatui::try_init()?), mpsc::unbounded_channel());
+        let (mut screen, (orders, inbox)) = (Screen(take_over()?), mpsc::unbounded_channel());
         tokio::select! {
             code = interact(&mut screen.0, &shared, &orders) => code,
             code = stopped => Ok(code),
@@ -90,20 +103,20 @@ async fn interact(
             event = events.recv() => event,
             () = shared.has_changed.notified() => continue,
         };
-        let key = match event {
-            Some(Event::Key(key)) => key,
-            Some(_) => continue,
-            None => return Ok(exit::HUNG_UP.into()),
+        let outcome = match event {
+            Some(Event::Key(key)) => keys::press(&mut shared.state.borrow_mut(), key),
+            Some(Event::Paste(text)) => keys::paste(&mut shared.state.borrow_mut(), &text),
+            Some(_) => Outcome::Redraw,
+            None => Outcome::Quit(exit::HUNG_UP),
         };
-        let outcome = keys::press(&mut shared.state.borrow_mut(), key);
         match outcome {
             Outcome::Redraw => {}
             Outcome::Fetch => shared.is_stale.notify_one(),
             Outcome::Do(order) => drop(orders.send(order)),
             Outcome::Suspend => {
-                terminal.show_cursor().and_then(|()| ratatui::try_restore())?;
+                give_back(terminal)?;
                 nix::sys::signal::raise(nix::sys::signal::Signal::SIGTSTP)?;
-                *terminal = ratatui::try_init()?;
+                *terminal = take_over()?;
             }
             Outcome::Quit(code) => return Ok(code.into()),
         }

@@ -5,7 +5,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
-use trainyard_model::api::{GpuStatus, Job};
+use trainyard_model::api::{GpuStatus, Job, NodeState};
 use trainyard_model::job::StateName;
 use trainyard_model::metrics::Series;
 use trainyard_model::reading::Progress;
@@ -41,7 +41,8 @@ pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, state: &mut State) {
         *first = selected
             .map_or(0, |place| (*first).clamp((place + 1).saturating_sub(rows.max(1)), place))
             .min(list.len().saturating_sub(rows));
-        let part = (list.len() > rows).then(|| format!(" {}-{} of {}", *first + 1, *first + rows, list.len()).dim());
+        let (all, last) = (list.len() + queue.more[at] as usize, list.len().min(*first + rows));
+        let part = (all > rows).then(|| format!(" {}-{last} of {all}", *first + 1).dim());
         let [title, body] = Layout::vertical([Length(1), Fill(1)]).areas(areas[at]);
         frame.render_widget(rule([TITLES[at].bold()].into_iter().chain(part).collect(), area.width), title);
         if list.is_empty() {
@@ -96,7 +97,7 @@ fn draw_cards(frame: &mut Frame<'_>, area: Rect, gpus: &[GpuStatus], with_node: 
     };
     let label_width = u16::try_from(gpus.iter().map(|gpu| label(gpu).len()).max().unwrap_or(0)).unwrap_or(0).min(16);
     let busy = |gpu: &GpuStatus, width| -> Line<'static> {
-        let percent = gpu.card.utilization.map(|percent| percent as usize);
+        let percent = gpu.card.utilization.filter(|_| gpu.node_state != NodeState::Unreachable).map(|it| it as usize);
         percent.into_iter().flat_map(|it| bar(it, width).into_iter().chain([format!("{it:4}%").into()])).collect()
     };
     let mut hidden = 0;
@@ -148,7 +149,7 @@ fn cells(item: &Item, state: &State, width: u16) -> Cells {
     let title = Line::from(vec![plain(name), " ".into(), plain(params.unwrap_or_default()).dim()]);
     let mut cells = vec![
         (Length(id_width.try_into().unwrap_or(u16::MAX)), Line::from(item.selector().to_string()).right_aligned()),
-        (Length(if is_wide { width / 5 } else { 16 }), title),
+        (Length(if is_wide { width / 4 } else { 16 }), title),
     ];
     cells.extend(is_wide.then(|| (Length(8), plain(owner).dim().into())));
     let right = |text: Option<String>| Line::from(text.unwrap_or_default()).right_aligned();
@@ -169,11 +170,23 @@ fn cells(item: &Item, state: &State, width: u16) -> Cells {
             ]
         }
         Item::Job(job) => vec![
-            (Length(3 + 4 * u16::from(is_wide)), plain(job.cards().unwrap_or_default()).dim().into()),
+            (Length(place_width(state, is_wide)), plain(place(job, state, is_wide)).dim().into()),
             (Fill(1), running(job, state.curves.get(&job.id), is_wide)),
         ],
     });
     cells
+}
+
+/// Like `0,1`, or where there is room and a choice, `box:0,1`.
+fn place(job: &Job, state: &State, is_wide: bool) -> String {
+    let node = job.latest.node.as_ref().filter(|_| is_wide && state.queue.iter().any(|it| it.has_several_nodes));
+    words::joined(node.map(ToString::to_string).into_iter().chain(job.cards()), ":").unwrap_or_default()
+}
+
+fn place_width(state: &State, is_wide: bool) -> u16 {
+    let width = |item: &Item| if let Item::Job(job) = item { place(job, state, is_wide).len() } else { 0 };
+    let widest = state.queue.iter().flat_map(|queue| &queue.lists[0]).map(width).max().unwrap_or(0);
+    u16::try_from(widest).unwrap_or(u16::MAX).min(if is_wide { 20 } else { 7 })
 }
 
 /// What is amiss takes the place of its curve, where there is no room for both.

@@ -7,6 +7,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph, Wrap};
+use trainyard_model::api::NodeState;
 use trainyard_model::words::{Tone, harmless};
 
 use super::keys::HELP;
@@ -64,14 +65,16 @@ pub(super) fn bar(percent: usize, width: usize) -> [Span<'static>; 2] {
 fn header(state: &State) -> Line<'static> {
     let name = " trainyard ".bold().reversed();
     if let Some(outage) = &state.outage {
-        return Line::from(vec![name, toned((format!(" Reconnecting; jobs go on: {outage}"), Tone::Bad)).bold()]);
+        return Line::from(vec![name, toned((format!(" {outage}"), Tone::Bad)).bold()]);
     }
     let Some(queue) = &state.queue else { return name.into() };
     let free = state.gpus.iter().filter(|gpu| gpu.is_spare()).count();
     let cards = (!state.gpus.is_empty()).then(|| format!(" · {free} of {} GPUs free", state.gpus.len()));
     let counts = format!(" {} running · {} queued{}  ", queue.running, queue.queued, cards.unwrap_or_default());
     let filter = (!state.filter.is_empty()).then(|| toned((format!("/{}  ", state.filter), Tone::Busy)));
-    let warning = queue.warning.as_ref().map(|warning| toned((&warning.summary, Tone::Bad)));
+    let away = state.gpus.iter().find(|gpu| gpu.node_state == NodeState::Unreachable);
+    let warning = queue.warning.as_ref().map(|warning| warning.summary.clone());
+    let warning = warning.or(away.map(|gpu| format!("{} is unreachable", gpu.node))).map(|it| toned((it, Tone::Bad)));
     [name, counts.into()].into_iter().chain(filter).chain(warning).collect()
 }
 

@@ -22,6 +22,8 @@ pub(super) struct State {
     pub(super) filter: String,
     /// It follows its job from one list to the next.
     pub(super) selected: Option<Selector>,
+    /// Its job has left the lists. No other takes its place, since a key may be on its way.
+    has_lost_selection: bool,
     /// The first row that is shown of each list.
     pub(super) scrolled: [usize; 3],
     pub(super) detail: Option<Detail>,
@@ -34,6 +36,10 @@ pub(super) struct State {
 pub(super) struct Queue {
     /// Those that run, those that wait, and those that have ended lately.
     pub(super) lists: [Vec<Item>; 3],
+    /// How many more each list has.
+    pub(super) more: [u32; 3],
+    /// What they were asked for with.
+    pub(super) filter: String,
     pub(super) running: usize,
     pub(super) queued: usize,
     pub(super) has_several_nodes: bool,
@@ -104,16 +110,16 @@ impl State {
     }
 
     pub(super) fn move_by(&mut self, rows: isize) {
-        let place = self.place().unwrap_or(0).saturating_add_signed(rows).min(self.items().count().saturating_sub(1));
-        let next = self.items().nth(place).map(Item::selector);
-        self.selected = next;
+        let place = self.place().map_or(0, |place| place.saturating_add_signed(rows));
+        let next = self.items().take(place.saturating_add(1)).last().map(Item::selector);
+        (self.selected, self.has_lost_selection) = (next, false);
     }
 
     pub(super) fn take_in(&mut self, queue: Queue) {
-        let place = self.place().unwrap_or(0);
-        self.queue = Some(queue);
+        let is_as_before = self.queue.replace(queue).is_some_and(|before| before.filter == self.filter);
         if self.place().is_none() {
-            self.move_by(place.cast_signed());
+            self.has_lost_selection = is_as_before && (self.has_lost_selection || self.selected.take().is_some());
+            (!self.has_lost_selection).then(|| self.move_by(0));
         }
     }
 }

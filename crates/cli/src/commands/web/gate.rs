@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::header::{
-    CACHE_CONTROL, CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, IF_RANGE, RANGE, SET_COOKIE, TRANSFER_ENCODING,
+    CACHE_CONTROL, CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, IF_RANGE, RANGE, REFRESH, SET_COOKIE,
+    TRANSFER_ENCODING,
 };
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{Html, IntoResponse, Redirect, Response};
@@ -100,6 +101,7 @@ async fn answer(State(gate): State<Arc<Gate>>, request: Request) -> Response {
         ("/login", _) if method == Method::GET => (gate.sign_in(request.uri().query(), headers, login.is_some()))
             .unwrap_or_else(|| refuse(StatusCode::UNAUTHORIZED, true, "This link is used up", NEW_LINK)),
         (_, None) => refuse(StatusCode::UNAUTHORIZED, is_page, "You are not signed in", NEW_LINK),
+        ("/logout", _) if is_page => Redirect::to("/").into_response(),
         _ if !session::is_safe(method, headers) => refuse(StatusCode::FORBIDDEN, false, "", session::IS_FOREIGN),
         ("/logout", Some(login)) if method == Method::POST => {
             gate.secrets().sessions.remove(&login);
@@ -108,7 +110,8 @@ async fn answer(State(gate): State<Arc<Gate>>, request: Request) -> Response {
         }
         _ => gate.forward(request).await.unwrap_or_else(|problem| {
             let advice = format!("{problem}. Running jobs go on.");
-            refuse(StatusCode::SERVICE_UNAVAILABLE, is_page, "The queue does not answer", &advice)
+            let refusal = refuse(StatusCode::SERVICE_UNAVAILABLE, is_page, "The queue does not answer", &advice);
+            ([(REFRESH, "3")], refusal).into_response()
         }),
     }
 }

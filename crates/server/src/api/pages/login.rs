@@ -6,6 +6,7 @@ use axum::extract::State;
 use axum::http::header::SET_COOKIE;
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
+use trainyard_model::access::Role;
 use trainyard_pages::session;
 
 use super::html;
@@ -13,22 +14,35 @@ use crate::Error;
 use crate::api::input::Body;
 use crate::api::{Shared, access};
 
+const PAGES: [&str; 5] = ["/?", "/jobs/", "/compare", "/nodes", "/submit"];
+
 pub(super) async fn sign_in(State(api): Shared, headers: HeaderMap, body: Body) -> Result<Response, Error> {
     check_origin(&headers)?;
     let form: BTreeMap<String, String> = serde_urlencoded::from_bytes(&body.0).unwrap_or_default();
-    Ok(match access::holder(&api, form.get("token").map_or("", String::as_str)) {
+    let field = |name: &str| form.get(name).map_or("", String::as_str);
+    // Only to a page of our own.
+    let next = Some(field("next")).filter(|next| PAGES.iter().any(|page| next.starts_with(page)));
+    let next = next.filter(|next| next.bytes().all(|byte| byte.is_ascii_graphic())).unwrap_or("/");
+    let problem = match access::holder(&api, field("token")) {
+        Ok((caller, _)) if caller.role == Role::Node => {
+            "this is an agent's token, which cannot see the queue".to_owned()
+        }
         Ok((_, token)) => {
-            ([(SET_COOKIE, session::cookie(&headers, Some(&token.to_string())))], Redirect::to("/")).into_response()
+            let cookie = session::cookie(&headers, Some(&token.to_string()));
+            return Ok(([(SET_COOKIE, cookie)], Redirect::to(next)).into_response());
         }
-        Err(refusal) => {
-            (StatusCode::UNAUTHORIZED, html(trainyard_pages::sign_in(Some(&refusal.to_string())))).into_response()
-        }
-    })
+        Err(refusal) => refusal.to_string(),
+    };
+    Ok((StatusCode::UNAUTHORIZED, html(trainyard_pages::sign_in(next, Some(&problem)))).into_response())
+}
+
+pub(super) async fn form() -> Response {
+    html(trainyard_pages::sign_in("/", None))
 }
 
 pub(super) async fn sign_out(headers: HeaderMap) -> Result<Response, Error> {
     check_origin(&headers)?;
-    Ok(([(SET_COOKIE, session::cookie(&headers, None))], html(trainyard_pages::sign_in(None))).into_response())
+    Ok(([(SET_COOKIE, session::cookie(&headers, None))], form().await).into_response())
 }
 
 fn check_origin(headers: &HeaderMap) -> Result<(), Error> {

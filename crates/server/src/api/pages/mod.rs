@@ -6,8 +6,8 @@ mod views;
 use std::sync::Arc;
 
 use axum::body::to_bytes;
-use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
@@ -32,8 +32,8 @@ pub(super) fn router(api: &Arc<Api>) -> Router<Arc<Api>> {
         .route("/submit", get(views::submit));
     (guard(pages, Audience::People).route_layer(middleware::map_response(refusal_as_page)))
         .merge(guard(Router::new().route("/submit/preview", post(views::preview)), Audience::Owners))
-        .route("/login", post(login::sign_in))
-        .route("/logout", post(login::sign_out))
+        .route("/login", get(login::form).post(login::sign_in))
+        .route("/logout", get(login::form).post(login::sign_out))
         .route("/assets/{name}", get(asset))
 }
 
@@ -42,7 +42,7 @@ fn html(page: Markup) -> Response {
     (headers, Html(page.into_string())).into_response()
 }
 
-async fn refusal_as_page(response: Response) -> Response {
+async fn refusal_as_page(uri: Uri, response: Response) -> Response {
     let status = response.status();
     if status.is_success() {
         return response;
@@ -50,7 +50,8 @@ async fn refusal_as_page(response: Response) -> Response {
     let body = to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
     let summary = serde_json::from_slice::<ErrorBody>(&body).map(|body| body.error.summary).unwrap_or_default();
     if status == StatusCode::UNAUTHORIZED {
-        return (status, [(WWW_AUTHENTICATE, "Bearer")], html(trainyard_pages::sign_in(None))).into_response();
+        let form = trainyard_pages::sign_in(uri.path_and_query().map_or("/", |it| it.as_str()), None);
+        return (status, [(WWW_AUTHENTICATE, "Bearer")], html(form)).into_response();
     }
     (status, html(trainyard_pages::notice(status.canonical_reason().unwrap_or_default(), &summary))).into_response()
 }

@@ -42,7 +42,7 @@ pub(super) async fn overview(
             None | Some(Err(Error::NotFound(_))) => Ok(Page::whole(Vec::new())),
             Some(page) => page,
         };
-        let all = JobsQuery { recent: true, fold: true, ..JobsQuery::default() };
+        let all = JobsQuery { recent: true, fold: true, by_turn: true, ..JobsQuery::default() };
         Ok(Overview {
             gpus: engine.gpus()?,
             running: list(all.among(&StateName::ACTIVE), RUNNING)?,
@@ -118,11 +118,15 @@ pub(super) async fn submit(
 
 /// A dry run. A form that is half filled in is no error to the browser.
 pub(super) async fn preview(State(api): Shared, Extension(caller): Who, body: Body) -> Result<Json<Value>, Error> {
-    let submission = submit::read(&api, caller, &HeaderMap::new(), &body).await?;
+    let mut submission = submit::read(&api, caller, &HeaderMap::new(), &body).await?;
+    let is_sweep = submission.draft.is_sweep();
+    if is_sweep && submission.by.is_limited() {
+        submission.errors.add("sweep", "this makes many jobs, which your token may not");
+    }
     match api.server.read(move |engine| engine.dry_run(submission)).await {
-        Ok(DryRun { mut command, spec, warnings, .. }) => {
+        Ok(DryRun { mut command, spec, warnings, jobs }) => {
             let line = if let Program::Shell(_) = spec.program { command.pop() } else { Some(shell::join(&command)) };
-            Ok(Json(json!({ "command": line, "warnings": warnings, "errors": {} })))
+            Ok(Json(json!({ "command": line, "sweep": is_sweep.then_some(jobs), "warnings": warnings, "errors": {} })))
         }
         Err(Error::Invalid(errors)) => Ok(Json(json!({ "errors": errors.0 }))),
         Err(error) => Err(error),

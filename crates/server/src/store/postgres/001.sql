@@ -21,7 +21,9 @@ CREATE TABLE submissions (
     spec TEXT NOT NULL,
     environment TEXT,
     idempotency_key TEXT,
-    request_digest TEXT
+    request_digest TEXT,
+    -- The databases differ in what `lower` does beyond ASCII.
+    lower_name TEXT NOT NULL
 );
 CREATE INDEX submissions_by_name ON submissions (name, id);
 CREATE INDEX submissions_by_own_name ON submissions (name, owner, id);

@@ -154,6 +154,8 @@ fn filters_combine_and_pages_follow_on(setup: &Setup) {
     for (owner, finished_at) in [("ada", None), ("bob", Some(5)), ("Ada", None), ("ada", Some(9)), ("ada", None)] {
         add(&mut store, owner, finished_at);
     }
+    let named = Spec { name: "Übung_1".into(), ..spec(Table::new()) };
+    store.insert(&new_job(&store, "eve"), &named, None, None).unwrap();
     store.commit().unwrap();
     let (any, range) = (Filter::default, |first, last| (JobId(first), JobId(last)));
     let tagged = || vec![("owner".to_owned(), "ada".to_owned())];
@@ -162,11 +164,16 @@ fn filters_combine_and_pages_follow_on(setup: &Setup) {
         (Filter { owner: Some("a%".into()), ..any() }, &[]),
         (Filter { states: vec![StateName::Cancelled, StateName::Failed], ..any() }, &[2, 4]),
         (Filter { tags: tagged(), states: vec![StateName::Queued], ..any() }, &[1, 5]),
-        (Filter { ids: vec![range(1, 2), range(5, u32::MAX)], ..any() }, &[1, 2, 5]),
+        (Filter { name: Some("RU".into()), states: vec![StateName::Cancelled], ..any() }, &[2, 4]),
+        (Filter { name: Some("üBUNG_".into()), ..any() }, &[6]),
+        (Filter { name: Some("t_u%".into()), ..any() }, &[]),
+        (Filter { ended_before: Some((Timestamp(9), JobId(4))), ..any() }, &[2]),
+        (Filter { ids: vec![range(1, 2), range(5, u32::MAX)], ..any() }, &[1, 2, 5, 6]),
         (Filter { ids: vec![range(2, 4)], owner: Some("ada".into()), tags: tagged(), ..any() }, &[4]),
     ];
-    for (filter, expected) in cases {
+    for (mut filter, expected) in cases {
         assert_eq!(ids(store.page(&filter, 0, 100).unwrap()), expected, "{filter:?}");
+        store.narrow(&mut filter).unwrap();
         assert_eq!(ids(store.recent(&filter, 100).unwrap()), expected, "{filter:?}");
         assert_eq!(store.count_beyond(&filter, 0).unwrap() as usize, expected.len(), "{filter:?}");
     }
