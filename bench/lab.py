@@ -58,7 +58,7 @@ def remote_start(binary: str, folder: Path, host: str, runs: int) -> bool:
     with server(binary, folder, host) as (admin, url, _):
         env = {**os.environ, "TRAINYARD_HOME": str(folder / "node"), "TRAINYARD_URL": url}
         user = token(admin, binary, "user", "--role", "user", "--user", admin.run("id", "-un").strip())
-        client = Queue("client", [binary, "submit", "--gpus", "0", "--"], {**env, "TRAINYARD_TOKEN": user})
+        client = Queue("client", [binary, "submit", "--gpus", "0"], {**env, "TRAINYARD_TOKEN": user})
         node = {**env, "TRAINYARD_TOKEN": token(admin, binary, "node", "--role", "node")}
         with running([binary, "agent"], node, "is node"):
             samples = [submit_to_start(client, folder) for _ in range(runs + 1)][1:]

@@ -1,12 +1,15 @@
-"""What the benchmarks share: a queue to submit to, and a process's memory."""
+"""What the benchmarks share: a queue to submit to, and what a process uses."""
 
 from __future__ import annotations
 
+import json
 import os
+import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +17,15 @@ from pathlib import Path
 
 @dataclass
 class Queue:
-    """A queue with one slot."""
-
     name: str
     submit_prefix: list[str]
     env: dict[str, str]
+    # The flags that make a submit so many jobs, if it has any.
+    array: Callable[[int], list[str]] | None = None
+    # It joins a job's arguments into a line for a shell.
+    takes_a_line: bool = False
+    # It takes a tenth of a second or more for a job, so it gets fewer.
+    is_slow: bool = False
 
     def run(self, *arguments: str) -> str:
         done = subprocess.run(arguments, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
@@ -30,8 +37,11 @@ class Queue:
         return (time.perf_counter() - began) * 1000
 
     def submit(self, script: str) -> None:
+        self.call(["/bin/sh", "-c", script])
+
+    def call(self, command: list[str], flags: Sequence[str] = ()) -> None:
         # posix_spawn, and no pipes: task-spooler's client stays on to run the job.
-        argv = [*self.submit_prefix, "/bin/sh", "-c", script]
+        argv = [*self.submit_prefix, *flags, "--", *([shlex.join(command)] if self.takes_a_line else command)]
         quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
         _, status = os.waitpid(os.posix_spawnp(argv[0], argv, self.env, file_actions=quiet), 0)
         if status != 0:
@@ -39,13 +49,26 @@ class Queue:
 
 
 @contextmanager
-def trainyard(name: str, binary: str, folder: Path, env: dict[str, str]) -> Iterator[Queue]:
-    queue = Queue(name, [binary, "submit", "--"], {**os.environ, **env, "TRAINYARD_HOME": str(folder)})
-    queue.run(binary, "daemon", "start", "--max-parallel", "1")
+def trainyard(name: str, binary: str, folder: Path, env: dict[str, str], slots: int = 1) -> Iterator[Queue]:
+    env = {**os.environ, **env, "TRAINYARD_HOME": str(folder)}
+    queue = Queue(name, [binary, "submit"], env, lambda jobs: [f"--array=1-{jobs}"])
+    queue.run(binary, "daemon", "start", f"--max-parallel={slots}")
     try:
         yield queue
     finally:
         queue.run(binary, "daemon", "stop")
+
+
+@contextmanager
+def fake_gpus(library: Path, folder: Path, count: int) -> Iterator[dict[str, str]]:
+    cards = [f"GPU-{uuid.uuid4()}" for _ in range(count)]
+    (folder / "libnvidia-ml.so.1").symlink_to(library.resolve())
+    (folder / "nvml.json").write_text(json.dumps({"cards": [{"uuid": card, "memory": 24 << 30} for card in cards]}))
+    try:
+        yield {"LD_LIBRARY_PATH": str(folder), "FAKE_NVML": str(folder / "nvml.json")}
+    finally:
+        for card in cards:
+            Path(f"/tmp/.trainyard-{card}.lock").unlink(missing_ok=True)
 
 
 def mib(pid: int, field: str, table: str = "smaps_rollup") -> float:

@@ -3,9 +3,10 @@
 //! It keeps nothing of its own: the attempt folders say what runs, and the server says what should. So a restart needs
 //! no recovery beyond the ordinary loop.
 
-mod attempts;
+pub mod attempts;
 mod errands;
 mod fetch;
+mod folders;
 mod gpus;
 mod launcher;
 mod node;

@@ -11,13 +11,14 @@ use trainyard_model::manifest::Machine;
 use trainyard_model::node::Node;
 use trainyard_model::slurm::Cluster;
 use trainyard_model::spec::{Table, environment};
-use trainyard_model::sync::{Assignment, Orders, Report, Revision};
+use trainyard_model::sync::{Assignment, Orders, Report};
 use trainyard_model::{AttemptId, BootId, NodeName, Remark, Size};
 use trainyard_supervisor::errand::Places;
 use trainyard_supervisor::{Folder, Hindrance, Notice, host, outputs, process};
 
-use crate::attempts::Attempts;
+use crate::attempts::{self, Attempts};
 use crate::fetch::Fetch;
+use crate::folders::Folders;
 use crate::gpus::{Inventory, Probe};
 use crate::launcher::Launcher;
 use crate::slurm::Slurm;
@@ -38,7 +39,7 @@ pub(crate) struct Agent {
     cores: u32,
     memory: Size,
     work_dir: WorkDir,
-    attempts: Attempts,
+    attempts: Attempts<Folders>,
     inventory: Inventory,
     launcher: Launcher,
     /// While this is set the server sends nothing, so that a full disk does not burn through the queue.
@@ -46,7 +47,6 @@ pub(crate) struct Agent {
     /// A look at the disk is due soon, since it was too full.
     watches_disk: bool,
     cluster_warnings: Vec<Remark>,
-    revision: Revision,
     client: Client,
     events: Events,
 }
@@ -73,14 +73,13 @@ impl Agent {
             boot_id,
             cores,
             memory: Size(memory),
-            attempts: Attempts::found_in(work_dir.clone(), slurm, events.clone())?,
+            attempts: Attempts::found_in(Folders::new(work_dir.clone(), slurm, events.clone()))?,
             cluster_warnings: Vec::new(),
             work_dir,
             inventory: Inventory::new(events.clone()),
             launcher: Launcher::new(events.clone()),
             trouble: None,
             watches_disk: false,
-            revision: Revision::default(),
             client,
             events,
         };
@@ -112,16 +111,21 @@ impl Agent {
         Report { node, attempts: self.attempts.reports(), errands }
     }
 
-    /// Not if they are older than the last, as those of a server that has been superseded are.
     pub(crate) fn heeds(&self, orders: &Orders) -> bool {
-        orders.revision >= self.revision
+        self.attempts.heeds(orders)
     }
 
-    pub(crate) fn obey(&mut self, orders: Orders, settings: &Settings) {
-        self.revision = orders.revision;
-        orders.stop.into_iter().for_each(|id| self.attempts.stop(id));
-        orders.start.into_iter().for_each(|assignment| self.take(assignment, settings));
-        orders.missing.into_iter().for_each(|id| self.attempts.account_for(id));
+    pub(crate) fn obey(&mut self, mut orders: Orders, settings: &Settings) {
+        for task in self.attempts.obey(&mut orders) {
+            match task {
+                attempts::Task::Begin(assignment) => self.begin(self.furnish(assignment, settings), settings),
+                attempts::Task::Grant(assignment) => {
+                    let mut assignment = self.furnish(assignment, settings);
+                    let is_usable = self.can_start(&mut assignment, settings);
+                    self.attempts.grant(assignment, is_usable);
+                }
+            }
+        }
         orders.settled.into_iter().for_each(|id| self.attempts.settle(id));
     }
 
@@ -152,11 +156,12 @@ impl Agent {
             Event::Accounted(id, account) => self.attempts.update(id, |report| report.account = Some(account)),
             Event::Probed(probe) => {
                 self.inventory.update(probe, self.attempts.tenants());
-                self.attempts.sample_cards(|id| self.inventory.samples(id), settings.gpu_idle_after);
+                self.attempts.surroundings.sample_cards(|id| self.inventory.samples(id), settings.gpu_idle_after);
             }
             Event::GpuReleased(uuid, access) => self.inventory.note_released(uuid, access),
             Event::Fetching(id, news) => self.attempts.note_fetching(id, news),
             Event::Fetched(assignment) => {
+                self.attempts.surroundings.fetches.remove(&assignment.id);
                 if self.attempts.end_fetching(assignment.id) {
                     self.start(*assignment, settings);
                 }
@@ -179,8 +184,9 @@ impl Agent {
         Places { logs: self.work_dir.logs(), outputs, cache, tools: tools(), busy, seen_at }
     }
 
-    fn take(&mut self, mut assignment: Assignment, settings: &Settings) {
-        let (id, local) = (assignment.id, &mut assignment.local);
+    /// Adds what only the node knows.
+    fn furnish(&self, mut assignment: Assignment, settings: &Settings) -> Assignment {
+        let local = &mut assignment.local;
         local.is_for_slurm = self.work_dir.is_for_slurm;
         local.enforce_limits = settings.enforce_limits && !self.work_dir.is_for_slurm;
         let (host, platform) = (self.host.clone(), format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH));
@@ -188,16 +194,17 @@ impl Agent {
         if assignment.spec.has_supplies() {
             (local.cache, local.tools) = (self.work_dir.cache.join(disk::name_for(&assignment.owner)), tools());
         }
-        if self.attempts.recall(id) {
-            if assignment.is_granted && self.attempts.awaits_grant(id) {
-                let is_usable = self.can_start(&mut assignment, settings);
-                self.attempts.grant(assignment, is_usable);
-            }
-        } else if Fetch::is_needed(&assignment) && self.shortage(settings).is_none() {
+        assignment
+    }
+
+    fn begin(&mut self, assignment: Assignment, settings: &Settings) {
+        let id = assignment.id;
+        if Fetch::is_needed(&assignment) && self.shortage(settings).is_none() {
             let (client, events) = (self.client.clone(), self.events.clone());
             let folder = outputs::inputs_folder(&self.work_dir.outputs, id);
             let fetch = Fetch { client, assignment: assignment.clone().into(), folder, events };
-            self.attempts.begin_fetching(&assignment, tokio::spawn(fetch.run()).abort_handle());
+            self.attempts.surroundings.fetches.insert(id, tokio::spawn(fetch.run()).abort_handle());
+            self.attempts.begin_fetching(&assignment);
         } else if Fetch::is_needed(&assignment) {
             self.attempts.take_on(&assignment, false);
         } else {

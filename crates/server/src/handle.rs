@@ -15,7 +15,7 @@ use crate::engine::{Engine, Tokens};
 use crate::errands::{Delivery, Errands};
 use crate::feed::Feed;
 use crate::store::Store;
-use crate::worker::{Reply, Request, Worker};
+use crate::worker::{Clock, Reply, Request, Wires, Worker};
 use crate::{Address, Error, OpenError};
 
 /// A subscriber that falls further behind looks at its job again.
@@ -44,16 +44,25 @@ pub struct Server {
 }
 
 impl Server {
+    /// With the other ends of its channels.
+    pub(crate) fn new() -> (Self, Wires) {
+        let (requests, inbox) = mpsc::channel();
+        let (errands, changes, feed) = (Errands::default(), broadcast::Sender::new(CHANGES_KEPT), Feed::new());
+        let (tokens, is_ready) = (watch::Sender::default(), watch::Sender::new(false));
+        let server = Self {
+            requests,
+            errands: errands.clone(),
+            changes: changes.clone(),
+            feed: feed.clone(),
+            tokens: tokens.subscribe(),
+            is_ready: is_ready.subscribe(),
+        };
+        (server, Wires { inbox, errands, changes, feed, tokens, is_ready })
+    }
+
     /// Opens the store. The thread ends, with the store closed, after [`Server::stop`].
     pub async fn start(setup: Setup) -> Result<(Self, JoinHandle<()>), OpenError> {
-        let (requests, inbox) = mpsc::channel();
-        let (errands, changes) = (Errands::default(), broadcast::Sender::new(CHANGES_KEPT));
-        let (publish_tokens, tokens) = watch::channel(Arc::default());
-        let (announce_ready, is_ready) = watch::channel(false);
-        let feed = Feed::new();
-        let server =
-            Self { requests, errands: errands.clone(), changes: changes.clone(), feed: feed.clone(), tokens, is_ready };
-
+        let (server, wires) = Self::new();
         let (opened, outcome) = oneshot::channel();
         let database = setup.database.to_string();
         let thread = thread::spawn(move || {
@@ -65,11 +74,7 @@ impl Server {
             match engine {
                 Ok(engine) => {
                     let _ = opened.send(Ok(()));
-                    Worker::new(engine, errands, changes, feed, publish_tokens).run(
-                        &inbox,
-                        own_node.is_some(),
-                        &announce_ready,
-                    );
+                    Worker::new(engine, wires, Clock::REAL).run(own_node.is_some());
                 }
                 Err(error) => drop(opened.send(Err(error))),
             }

@@ -15,6 +15,8 @@ mod metrics;
 mod notify;
 mod outbound;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod track;
 mod worker;

@@ -37,13 +37,31 @@ pub(crate) enum Request {
     Stop,
 }
 
+/// The worker's ends of the channels to the rest of the server.
+pub(crate) struct Wires {
+    pub(crate) inbox: mpsc::Receiver<Request>,
+    pub(crate) errands: Errands,
+    pub(crate) changes: broadcast::Sender<JobId>,
+    pub(crate) feed: Feed,
+    pub(crate) tokens: watch::Sender<Arc<Tokens>>,
+    pub(crate) is_ready: watch::Sender<bool>,
+}
+
+/// A simulation brings its own.
+pub(crate) struct Clock {
+    pub(crate) wall: fn() -> Timestamp,
+    pub(crate) steady: fn() -> Instant,
+}
+
+impl Clock {
+    pub(crate) const REAL: Self = Self { wall: || SystemTime::now().into(), steady: Instant::now };
+}
+
 pub(crate) struct Worker {
     engine: Engine,
+    wires: Wires,
+    clock: Clock,
     lines: BTreeMap<NodeName, Line>,
-    errands: Errands,
-    changes: broadcast::Sender<JobId>,
-    feed: Feed,
-    tokens: watch::Sender<Arc<Tokens>>,
     store_checked_at: Instant,
 }
 
@@ -57,17 +75,11 @@ struct Line {
 }
 
 impl Worker {
-    pub(crate) fn new(
-        engine: Engine,
-        errands: Errands,
-        changes: broadcast::Sender<JobId>,
-        feed: Feed,
-        tokens: watch::Sender<Arc<Tokens>>,
-    ) -> Self {
-        Self { engine, lines: BTreeMap::new(), errands, changes, feed, tokens, store_checked_at: Instant::now() }
+    pub(crate) fn new(engine: Engine, wires: Wires, clock: Clock) -> Self {
+        Self { engine, wires, lines: BTreeMap::new(), store_checked_at: (clock.steady)(), clock }
     }
 
-    pub(crate) fn run(mut self, inbox: &mpsc::Receiver<Request>, has_own_node: bool, is_ready: &watch::Sender<bool>) {
+    pub(crate) fn run(mut self, has_own_node: bool) {
         let mut batch = Vec::new();
         loop {
             let stop = batch.iter().any(|request| matches!(request, Request::Stop));
@@ -76,6 +88,7 @@ impl Worker {
             if stop || self.engine.is_superseded() {
                 return;
             }
+            let Wires { inbox, is_ready, .. } = &self.wires;
             is_ready.send_if_modified(|is_ready| (has_reported || !has_own_node) && !std::mem::replace(is_ready, true));
             batch = match inbox.recv_timeout(self.next_wake()) {
                 Ok(first) => [first].into_iter().chain(inbox.try_iter().take(MAX_BATCH - 1)).collect(),
@@ -85,22 +98,28 @@ impl Worker {
         }
     }
 
-    fn next_wake(&self) -> Duration {
+    /// Serves the requests that have come, if any.
+    #[cfg(test)]
+    pub(crate) fn turn(&mut self) {
+        self.serve(self.wires.inbox.try_iter().collect());
+    }
+
+    pub(crate) fn next_wake(&self) -> Duration {
         let check = self.engine.watches_store().then(|| self.store_checked_at + STORE_CHECK);
         let next = self.lines.values().filter_map(|line| Some(line.remote?.1)).chain(check).min();
         let pauses = [
-            next.map(|at| at.saturating_duration_since(Instant::now())),
-            self.engine.next_wake(SystemTime::now().into()),
+            next.map(|at| at.saturating_duration_since((self.clock.steady)())),
+            self.engine.next_wake((self.clock.wall)()),
         ];
         pauses.into_iter().flatten().min().unwrap_or(Duration::MAX)
     }
 
     fn serve(&mut self, batch: Vec<Request>) {
-        if self.engine.watches_store() && self.store_checked_at.elapsed() >= STORE_CHECK {
-            self.engine.check_store(SystemTime::now().into());
-            self.store_checked_at = Instant::now();
+        if self.engine.watches_store() && (self.clock.steady)() >= self.store_checked_at + STORE_CHECK {
+            self.engine.check_store((self.clock.wall)());
+            self.store_checked_at = (self.clock.steady)();
         }
-        let now = SystemTime::now().into();
+        let now = (self.clock.wall)();
         let (mut reads, mut answers, mut reporters, mut called) = (Vec::new(), Vec::new(), Vec::new(), BTreeSet::new());
         let outage = self.engine.available().err();
         let mut failure = outage.clone();
@@ -160,8 +179,8 @@ impl Worker {
     fn next_heartbeat(&self, name: &NodeName) -> Instant {
         match self.lines.get(name) {
             Some(Line { reply: Some(_), remote: Some((_, due)), .. }) => *due,
-            Some(_) => Instant::now() + HEARTBEAT,
-            None => Instant::now(),
+            Some(_) => (self.clock.steady)() + HEARTBEAT,
+            None => (self.clock.steady)(),
         }
     }
 
@@ -178,7 +197,7 @@ impl Worker {
 
     /// The held reports that must be answered now, or else the agents whose next report is overdue.
     fn due(&self, is_held: bool) -> Vec<NodeName> {
-        let now = Instant::now();
+        let now = (self.clock.steady)();
         let is_due = |line: &Line| line.reply.is_some() == is_held && line.remote.is_some_and(|(_, at)| at <= now);
         self.lines.iter().filter(|(_, line)| is_due(line)).map(|(name, _)| name.clone()).collect()
     }
@@ -186,21 +205,21 @@ impl Worker {
     fn publish(&mut self, changes: Changes, called: BTreeSet<NodeName>) {
         let Changes { jobs, nodes, tokens, events, advances, has_tracking, .. } = changes;
         if let Some(tokens) = tokens {
-            self.tokens.send_replace(tokens.into());
+            self.wires.tokens.send_replace(tokens.into());
         }
         // Agents first: a job's start is the longer path.
         nodes.into_iter().chain(called).for_each(|name| self.send_orders(&name, false));
         self.due(true).iter().for_each(|name| self.send_orders(name, true));
         for job in jobs {
-            let _ = self.changes.send(job);
+            let _ = self.wires.changes.send(job);
         }
-        self.feed.publish(events, self.engine.last_event(), advances);
-        has_tracking.then(|| self.feed.tracked.notify_one());
+        self.wires.feed.publish(events, self.engine.last_event(), advances);
+        has_tracking.then(|| self.wires.feed.tracked.notify_one());
     }
 
     fn send_orders(&mut self, name: &NodeName, even_without_news: bool) {
         let Some(line) = self.lines.get(name).filter(|line| line.reply.is_some()) else { return };
-        let errands = self.errands.of(name);
+        let errands = self.wires.errands.of(name);
         let has_new_errand = errands.iter().any(|errand| !line.errands.contains(&errand.id));
         match self.engine.orders(name) {
             Ok((_, false)) if !has_new_errand && !even_without_news => {}
@@ -213,6 +232,6 @@ impl Worker {
         if let Some(reply) = line.reply.take() {
             let _ = reply.send(answer);
         }
-        line.remote = line.remote.map(|(stamp, _)| (stamp, Instant::now() + NEXT_REPORT));
+        line.remote = line.remote.map(|(stamp, _)| (stamp, (self.clock.steady)() + NEXT_REPORT));
     }
 }

@@ -83,7 +83,7 @@ fn supervise() -> io::Result<()> {
     let (agent, folder) = (Agent(Some(socket)), Folder::open(&serde_json::from_str::<PathBuf>(&line)?)?);
     // From here on a signal is an event for the watch, never the end of this process.
     SigSet::all().thread_block()?;
-    if !folder.try_lock()? || folder.is_claimed()? {
+    if !folder.try_lock()? || folder.is_spent()? {
         return Ok(());
     }
     let ready = get_ready(&folder, &host.identity, &agent).map(|it| it.filter(|it| !it.local.is_for_slurm));

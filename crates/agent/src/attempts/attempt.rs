@@ -1,30 +1,19 @@
 //! Reconciling one attempt with its folder. Whatever happens to an attempt, the response is [`Attempt::look`].
 
 use std::io;
-use std::path::PathBuf;
-use std::sync::mpsc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use tokio::task::AbortHandle;
-use trainyard_model::job::{Ending, Start};
+use trainyard_model::job::Ending;
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, JobId, Signal, Size};
-use trainyard_supervisor::process::{self, Identity};
-use trainyard_supervisor::{Claim, Condition, Folder, Preparing, clear_preparation, kill_survivors};
+use trainyard_supervisor::process::Identity;
+use trainyard_supervisor::{Claim, Condition, Preparing};
 
-use crate::reading::{self, Message};
-use crate::slurm::Slurm;
-use crate::{Event, Events, RETRY, WorkDir};
+use super::{Place, Surroundings, Wait};
+use crate::RETRY;
 
 /// How long a supervisor that is not our child may take between two steps of its claim.
 const MOMENT: Duration = Duration::from_millis(10);
-
-pub(super) struct Surroundings {
-    pub(super) work_dir: WorkDir,
-    /// On a cluster.
-    pub(super) slurm: Option<Slurm>,
-    pub(super) events: Events,
-}
 
 pub(super) struct Attempt {
     pub(super) report: AttemptReport,
@@ -33,21 +22,15 @@ pub(super) struct Attempt {
     pub(super) watched: bool,
     /// Until it has been told to stop.
     pub(super) supervisor: Option<Identity>,
-    pub(super) reader: Reader,
+    reader: Reader,
     /// Its job, and its share of each card. Absent if its folder cannot be read.
     pub(super) booking: Option<(JobId, Option<Size>)>,
     /// Set if it has a work folder.
     pub(super) place: Option<Place>,
     pub(super) is_granted: bool,
     /// While what it needs from the server is on its way. It has no supervisor yet.
-    pub(super) fetch: Option<AbortHandle>,
+    pub(super) is_fetching: bool,
     custody: Custody,
-}
-
-pub(super) struct Place {
-    pub(super) owner: String,
-    pub(super) output_dir: PathBuf,
-    pub(super) is_new: bool,
 }
 
 /// Who knows whether it lives, and can stop it.
@@ -57,9 +40,10 @@ enum Custody {
     Slurms { is_told_to_stop: bool },
 }
 
-pub(super) enum Reader {
+#[derive(PartialEq, Eq)]
+enum Reader {
     NotStarted,
-    Following(mpsc::Sender<Message>),
+    Following,
     Concluding,
 }
 
@@ -84,7 +68,7 @@ impl Attempt {
             booking: None,
             place: None,
             is_granted: false,
-            fetch: None,
+            is_fetching: false,
             custody: Custody::Ours,
         }
     }
@@ -102,119 +86,84 @@ impl Attempt {
         }
     }
 
-    pub(super) fn look(&mut self, surroundings: &Surroundings) {
-        if self.report.stop_ordered
-            && let Some(fetch) = self.fetch.take()
-        {
-            fetch.abort();
+    pub(super) fn look(&mut self, surroundings: &mut impl Surroundings) {
+        if self.report.stop_ordered && std::mem::take(&mut self.is_fetching) {
+            surroundings.abort_fetch(self.report.id);
         }
-        let reconciled =
-            if self.report.ending.is_none() && self.fetch.is_none() { self.reconcile(surroundings) } else { Ok(()) };
+        let is_open = self.report.ending.is_none() && !self.is_fetching;
+        let reconciled = if is_open { self.reconcile(surroundings) } else { Ok(()) };
         if let Err(error) = reconciled.and_then(|()| self.keep_reading(surroundings)) {
             tracing::warn!("cannot look after attempt {}: {error}", self.report.id);
-            self.look_again(surroundings, RETRY);
+            let _ = self.watch(surroundings, Wait::Pause(RETRY));
         }
         if let Some(supervisor) = self.supervisor.take_if(|_| self.report.stop_ordered && self.report.ending.is_none())
         {
-            supervisor.signal(Signal::TERM);
+            surroundings.signal(&supervisor, Signal::TERM);
         }
     }
 
-    fn reconcile(&mut self, surroundings: &Surroundings) -> io::Result<()> {
+    fn reconcile(&mut self, surroundings: &mut impl Surroundings) -> io::Result<()> {
         // A folder that is not granted never left this host.
         let is_unknown = self.history == History::MayHaveRun && self.booking.is_none();
-        match &surroundings.slurm {
-            Some(slurm) if self.is_granted || is_unknown => {
-                self.leave_to(slurm);
-                Ok(())
-            }
-            _ => self.reconcile_here(surroundings),
+        if !(surroundings.is_cluster() && (self.is_granted || is_unknown)) {
+            return self.reconcile_here(surroundings);
         }
-    }
-
-    fn leave_to(&mut self, slurm: &Slurm) {
         let custody = Custody::Slurms { is_told_to_stop: self.report.stop_ordered };
         let before = std::mem::replace(&mut self.custody, custody);
-        if before == Custody::Ours {
-            slurm.follow(self.report.id);
-        }
-        if before != custody && self.report.stop_ordered {
-            slurm.stop(self.report.id);
-        }
+        let is_to_stop = before != custody && self.report.stop_ordered;
+        surroundings.tell_cluster(self.report.id, before == Custody::Ours, is_to_stop);
+        Ok(())
     }
 
-    fn reconcile_here(&mut self, surroundings: &Surroundings) -> io::Result<()> {
-        let folder = match surroundings.folder(self.report.id) {
-            Ok(folder) => folder,
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            Err(_) if self.history == History::Fresh => {
-                self.report.ending = Some(Ending::Withdrawn);
-                return Ok(());
-            }
-            Err(_) => return self.bury(surroundings, None),
-        };
-        match folder.inspect()? {
-            Condition::Ended(claim, ending) => {
+    /// One that is lost keeps its cards until no survivor is left.
+    fn reconcile_here(&mut self, surroundings: &mut impl Surroundings) -> io::Result<()> {
+        let wait = match surroundings.inspect(self.report.id)? {
+            None if self.history == History::Fresh => return self.end(Ending::Withdrawn),
+            None => Wait::Survivors(None),
+            Some(Condition::Ended(claim, ending)) => {
                 self.note_claim(claim.as_ref());
-                self.report.ending = Some(ending);
+                return self.end(ending);
             }
-            Condition::Preparing(Preparing { supervisor, preparation, commit }) => {
+            Some(Condition::Preparing(Preparing { supervisor, preparation, commit })) => {
                 self.report.commit = commit;
                 (self.report.preparation, self.supervisor) =
                     (Some(preparation).filter(|_| !self.is_granted), Some(supervisor));
                 // One that is not our child sends no notices.
-                self.look_again(surroundings, RETRY);
+                Wait::Pause(RETRY)
             }
-            Condition::Supervised(Some(claim)) => {
+            Some(Condition::Supervised(Some(claim))) => {
                 self.note_claim(Some(&claim));
-                let id = self.report.id;
-                self.watch(surroundings, move || {
-                    if folder.wait_for_supervisor().is_err() {
-                        std::thread::sleep(RETRY);
-                    }
-                    Event::WatchEnded(id)
-                })?;
+                Wait::Supervisor
             }
-            Condition::Abandoned(claim) => {
+            Some(Condition::Abandoned(claim)) => {
                 self.note_claim(claim.as_ref());
-                self.bury(surroundings, claim)?;
+                Wait::Survivors(claim.map(Box::new))
             }
-            Condition::Unclaimed if self.history == History::MayHaveRun => self.bury(surroundings, None)?,
-            Condition::Unclaimed if self.watched && !self.report.stop_ordered => {}
-            Condition::Unclaimed => self.withdraw(folder, surroundings)?,
-            // A supervisor is in the middle of its claim.
-            Condition::Supervised(None) => self.look_again(surroundings, MOMENT),
-        }
-        Ok(())
+            Some(Condition::Unclaimed) if self.history == History::MayHaveRun => Wait::Survivors(None),
+            Some(Condition::Unclaimed) if self.watched && !self.report.stop_ordered => return Ok(()),
+            Some(Condition::Unclaimed) if surroundings.withdraw(self.report.id)? => return self.end(Ending::Withdrawn),
+            // A supervisor has it, and has yet to say what it is doing.
+            Some(Condition::Unclaimed | Condition::Supervised(None)) => Wait::Pause(MOMENT),
+        };
+        self.watch(surroundings, wait)
     }
 
-    fn withdraw(&mut self, folder: Folder, surroundings: &Surroundings) -> io::Result<()> {
-        let prepared = folder.assignment().ok().filter(|assignment| assignment.spec.has_preparation());
-        if !folder.withdraw()? {
-            // A supervisor has it, and has yet to say what it is doing.
-            self.look_again(surroundings, MOMENT);
-            return Ok(());
-        }
-        self.report.ending = Some(Ending::Withdrawn);
-        if let Some(assignment) = prepared {
-            let _ = assignment.has_new_folder.then(|| std::fs::remove_dir(&assignment.output_dir));
-            // A supervisor that has died has left its `wait_for` line or its build running.
-            std::thread::Builder::new().spawn(move || clear_preparation(&assignment))?;
-        }
+    #[expect(clippy::unnecessary_wraps)]
+    fn end(&mut self, ending: Ending) -> io::Result<()> {
+        self.report.ending = Some(ending);
         Ok(())
     }
 
     /// An attempt has a reader from its start, or else from its end, until it is accounted for.
-    fn keep_reading(&mut self, surroundings: &Surroundings) -> io::Result<()> {
+    fn keep_reading(&mut self, surroundings: &mut impl Surroundings) -> io::Result<()> {
         let AttemptReport { id, start, ending, .. } = &self.report;
         let has_run = ending.as_ref().map_or(start.is_some(), |ending| *ending != Ending::Withdrawn);
-        if has_run && matches!(self.reader, Reader::NotStarted) {
-            let start = start.clone().unwrap_or_else(|| Start::new(SystemTime::now().into(), 0));
-            let events = surroundings.events.clone();
-            self.reader = Reader::Following(reading::start(*id, &surroundings.work_dir, start, events)?);
+        if has_run && self.reader == Reader::NotStarted {
+            surroundings.begin_reading(*id, start.clone())?;
+            self.reader = Reader::Following;
         }
-        if let (Reader::Following(reader), Some(_)) = (&self.reader, ending) {
-            let _ = reader.send(Message::Ended(self.report.clone().into()));
+        if self.reader == Reader::Following && ending.is_some() {
+            surroundings.conclude_reading(&self.report);
             self.reader = Reader::Concluding;
         }
         Ok(())
@@ -229,45 +178,12 @@ impl Attempt {
         }
     }
 
-    /// Its cards stay booked until no survivor is left.
-    fn bury(&mut self, surroundings: &Surroundings, claim: Option<Claim>) -> io::Result<()> {
-        let summary = match &claim {
-            Some(claim) if claim.supervisor.boot_id == *process::boot_id()? => {
-                "its supervisor died, so its exit status is unknown"
-            }
-            Some(_) => "the host restarted before it ended",
-            None => "the host restarted, or the attempt's folder was removed, before it ended",
-        };
-        let id = self.report.id;
-        self.watch(surroundings, move || {
-            kill_survivors(id, claim.as_ref());
-            Event::Lost(id, summary)
-        })
-    }
-
-    fn look_again(&mut self, surroundings: &Surroundings, pause: Duration) {
-        if !std::mem::replace(&mut self.watched, true) {
-            let (id, events) = (self.report.id, surroundings.events.clone());
-            tokio::spawn(async move {
-                tokio::time::sleep(pause).await;
-                let _ = events.send(Event::WatchEnded(id));
-            });
-        }
-    }
-
-    /// Runs `wait` on a thread, unless something watches already: its end will bring another look.
-    fn watch(&mut self, surroundings: &Surroundings, wait: impl FnOnce() -> Event + Send + 'static) -> io::Result<()> {
+    /// Unless something watches already: its end will bring another look.
+    fn watch(&mut self, surroundings: &mut impl Surroundings, wait: Wait) -> io::Result<()> {
         if !self.watched {
-            let events = surroundings.events.clone();
-            std::thread::Builder::new().spawn(move || drop(events.send(wait())))?;
+            surroundings.wait(self.report.id, wait)?;
             self.watched = true;
         }
         Ok(())
-    }
-}
-
-impl Surroundings {
-    pub(super) fn folder(&self, id: AttemptId) -> io::Result<Folder> {
-        Folder::open(&self.work_dir.attempt(id))
     }
 }

@@ -59,6 +59,8 @@ pub(crate) struct Engine {
     /// Why the store cannot be read. What is in memory may then be ahead of it, so nothing is done or shown.
     outage: Option<store::Error>,
     started_at: Timestamp,
+    /// For the ids of attempts. A simulation brings its own.
+    pub(crate) random: fn() -> Result<u64, getrandom::Error>,
 }
 
 /// What a commit has changed.
@@ -95,6 +97,7 @@ impl Engine {
             trouble,
             outage,
             started_at: now,
+            random: getrandom::u64,
         };
         engine.load(now)?;
         Ok(engine)

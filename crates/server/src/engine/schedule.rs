@@ -77,7 +77,7 @@ impl Engine {
 
     fn new_attempt(&self, job: &Job, name: NodeName) -> Result<Attempt, Error> {
         let node = &self.member(&name)?.offer;
-        let id = AttemptId(getrandom::u64().map_err(|error| Error::Storage(error.to_string()))?);
+        let id = AttemptId((self.random)().map_err(|error| Error::Storage(error.to_string()))?);
         let earlier = job.attempts().last().filter(|it| it.node == name).map(|it| it.output_dir.clone());
         // The random part keeps a job from finding the checkpoints of its namesake in another database.
         let output_dir = earlier.unwrap_or_else(|| node.outputs.join(format!("{}-{:.6}", job.id, id.to_string())));

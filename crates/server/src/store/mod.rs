@@ -3,6 +3,8 @@
 mod content;
 mod database;
 mod events;
+#[cfg(test)]
+pub(crate) mod fickle;
 mod jobs;
 mod list;
 mod open;

@@ -101,10 +101,15 @@ pub(super) struct Opened {
 
 impl Store {
     pub(crate) fn open(Setup { database: address, state_dir, has_waited, .. }: &Setup) -> Result<Self, OpenError> {
-        let Opened { database, version, last_job, warning } = match address {
+        let opened = match address {
             Address::Sqlite(path) => sqlite::open(path, state_dir)?,
             Address::Postgres(url) => postgres::open(url, *has_waited)?,
         };
+        Self::adopt(opened, address)
+    }
+
+    pub(super) fn adopt(opened: Opened, address: &Address) -> Result<Self, OpenError> {
+        let Opened { database, version, last_job, warning } = opened;
         let failed = |error| OpenError::from_store(address, error);
         migrate(&*database, version, database.migrations()).map_err(failed)?;
         let known = Counters { last_job, ..Counters::default() };

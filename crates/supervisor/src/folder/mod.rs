@@ -72,6 +72,10 @@ pub struct Claim {
 }
 
 impl Claim {
+    pub fn new(supervisor: Identity, start: Start) -> Self {
+        Self { supervisor, start, slurm: None, cgroup: None, limiters: Vec::new(), container: None, job: None }
+    }
+
     pub(crate) fn remove_cgroups(&self) {
         self.cgroup.iter().chain(&self.limiters).for_each(Cgroup::remove);
     }
@@ -239,6 +243,11 @@ impl Folder {
         Ok(self.read(MARKER)?.is_some())
     }
 
+    /// Whether another supervisor has had it. One whose preparation failed has left a record and no marker.
+    pub(crate) fn is_spent(&self) -> io::Result<bool> {
+        Ok(self.is_claimed()? || self.read(RECORD)?.as_deref().and_then(parse_record).is_some())
+    }
+
     /// Wins the start marker, or leaves it as it was.
     pub(crate) fn claim(&self, claim: &Claim) -> io::Result<Marker> {
         let marker = Marker(self.open_file(MARKER, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
@@ -327,15 +336,7 @@ mod tests {
     use super::*;
 
     fn claim() -> Claim {
-        Claim {
-            container: None,
-            supervisor: Identity::own().unwrap(),
-            start: Start::new(Timestamp(0), 1),
-            slurm: None,
-            cgroup: None,
-            limiters: Vec::new(),
-            job: None,
-        }
+        Claim::new(Identity::own().unwrap(), Start::new(Timestamp(0), 1))
     }
 
     fn two_views(root: &Path) -> (Folder, Folder) {
@@ -369,6 +370,15 @@ mod tests {
         let ending = Ending::Unstartable { cause: "start".into(), summary: "x".repeat(2 * RESERVED_BYTES) };
         supervisor.record(&reserve, &ending).unwrap();
         assert_eq!(agent.inspect().unwrap(), Condition::Ended(Some(claim()), ending));
+    }
+
+    #[test]
+    fn a_failed_preparation_keeps_a_second_supervisor_out() {
+        let root = tempfile::tempdir().unwrap();
+        let (first, second) = two_views(root.path());
+        assert!(!second.is_spent().unwrap());
+        first.record(&first.reserve().unwrap(), &Ending::CalledOff).unwrap();
+        assert!(second.is_spent().unwrap());
     }
 
     #[test]

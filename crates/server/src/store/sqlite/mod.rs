@@ -93,7 +93,7 @@ fn create(path: &Path, commits: i64) -> Result<()> {
 }
 
 impl Sqlite {
-    fn connect(path: &Path) -> Result<Self> {
+    pub(super) fn connect(path: &Path) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(path, flags)?;
         // Closing must not fold the write-ahead log into a file that turns out to be damaged.

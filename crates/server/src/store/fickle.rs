@@ -1,0 +1,134 @@
+//! A real SQLite in memory that outlives its servers, and fails as a full disk or a database elsewhere would.
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+
+use trainyard_model::JobId;
+use trainyard_model::job::Job;
+
+use super::database::{Database, Row, Value, migrate};
+use super::open::Opened;
+use super::sqlite::Sqlite;
+use super::{Address, Counters, Error, NodeRecord, Result, Store};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Mishap {
+    Refused,
+    /// The connection breaks, before or after the commit has been made.
+    Cut {
+        is_saved: bool,
+    },
+}
+
+#[derive(Clone)]
+pub(crate) struct Fickle(Rc<Shared>);
+
+struct Shared {
+    sqlite: Sqlite,
+    /// What befalls the next commit.
+    mishap: Cell<Option<Mishap>>,
+    is_cut: Cell<bool>,
+    is_remote: bool,
+    commits: Cell<u32>,
+    last_read: RefCell<Vec<Vec<Value>>>,
+}
+
+impl Fickle {
+    pub(crate) fn new(is_remote: bool) -> Self {
+        let sqlite = Sqlite::connect(Path::new(":memory:")).unwrap();
+        migrate(&sqlite, 0, sqlite.migrations()).unwrap();
+        let (mishap, is_cut, commits, last_read) = Default::default();
+        Self(Rc::new(Shared { sqlite, mishap, is_cut, is_remote, commits, last_read }))
+    }
+
+    pub(crate) fn open(&self) -> Store {
+        self.0.is_cut.set(false);
+        let opened = Opened { database: Box::new(self.clone()), version: usize::MAX, last_job: 0, warning: None };
+        Store::adopt(opened, &Address::Sqlite("memory".into())).unwrap()
+    }
+
+    pub(crate) fn doom_next_commit(&self, mishap: Mishap) {
+        self.0.mishap.set(Some(if self.0.is_remote { mishap } else { Mishap::Refused }));
+    }
+
+    pub(crate) fn commits(&self) -> u32 {
+        self.0.commits.get()
+    }
+
+    /// The jobs whose records have changed since the last call, and all nodes. They are read past the server.
+    pub(crate) fn changes(&self) -> (Vec<Job>, Vec<NodeRecord>) {
+        let rows = |sql| self.0.sqlite.query(sql, &[]).unwrap().into_iter();
+        let job = |row: Row| {
+            let mut job: Job = row.json(1).unwrap();
+            job.id = JobId(row.number(0).unwrap());
+            job
+        };
+        let nodes = rows("SELECT record FROM nodes").map(|row| row.json(0).unwrap());
+        let now: Vec<_> = rows("SELECT id, record FROM jobs ORDER BY id").map(|row| row.0).collect();
+        let before = self.0.last_read.replace(now.clone());
+        assert!(now.len() >= before.len(), "a job has gone from the record");
+        let changed = now.into_iter().enumerate().filter(|(at, row)| before.get(*at) != Some(row));
+        (changed.map(|(_, row)| job(Row(row))).collect(), nodes.collect())
+    }
+
+    fn reach(&self) -> Result<&Sqlite> {
+        if self.0.is_cut.get() { Err(Error::Unreachable("cut".into())) } else { Ok(&self.0.sqlite) }
+    }
+}
+
+impl Database for Fickle {
+    fn execute(&self, sql: &str, params: &[Value]) -> Result<u64> {
+        self.reach()?.execute(sql, params)
+    }
+
+    fn query(&self, sql: &str, params: &[Value]) -> Result<Vec<Row>> {
+        self.reach()?.query(sql, params)
+    }
+
+    fn script(&self, sql: &str) -> Result<()> {
+        self.reach()?.script(sql)
+    }
+
+    fn begin(&self) -> Result<()> {
+        self.reach()?.begin()
+    }
+
+    fn commit(&self, counters: Counters) -> Result<()> {
+        let (sqlite, mishap) = (self.reach()?, self.0.mishap.take());
+        self.0.commits.update(|commits| commits + 1);
+        match mishap {
+            None => sqlite.commit(counters),
+            Some(Mishap::Refused) => Err(Error::Failed("refused".into())),
+            Some(Mishap::Cut { is_saved }) => {
+                sqlite.script(if is_saved { "COMMIT" } else { "ROLLBACK" })?;
+                self.0.is_cut.set(true);
+                Err(Error::InDoubt("cut".into()))
+            }
+        }
+    }
+
+    fn migrations(&self) -> &'static [&'static str] {
+        self.0.sqlite.migrations()
+    }
+
+    fn is_disk_full(&self) -> bool {
+        false
+    }
+
+    fn compact(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn is_remote(&self) -> bool {
+        self.0.is_remote
+    }
+
+    fn reconnect(&mut self) -> Result<bool> {
+        Ok(self.0.is_cut.replace(false))
+    }
+
+    fn lock(&self) -> Result<bool> {
+        Ok(true)
+    }
+}
