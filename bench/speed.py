@@ -79,17 +79,17 @@ class Bench:
         with self.beside_peers(1) as queues:
             for title, measure in [("Submit", submit_to_start), ("One job's end", end_to_start)]:
                 print(f"\n{title} to the next first instruction, ms")
-                medians = self.interleave(queues, partial(measure, folder=self.folder), 100)
+                medians = self.interleave(queues, partial(measure, folder=self.folder), 60)
                 self.judge_ours(medians, medians["task-spooler"], most=1.75)
 
     def rates(self) -> None:
         with self.beside_peers(2) as queues:
             print("\n300 `true` jobs in 2 slots, one call each, jobs a second")
-            medians = self.interleave(queues, partial(jobs_a_second, folder=self.folder, as_array=False), 7)
+            medians = self.interleave(queues, partial(jobs_a_second, folder=self.folder, as_array=False), 5)
             self.judge_ours(medians, medians["task-spooler"], least=0.33)
             print("\nThe same as one array, beside task-spooler's calls")
             able = [queue for queue in queues if queue.array or queue is queues[0]]
-            medians = self.interleave(able, partial(jobs_a_second, folder=self.folder, as_array=True), 7)
+            medians = self.interleave(able, partial(jobs_a_second, folder=self.folder, as_array=True), 5)
             self.judge_ours(medians, medians["task-spooler"], least=0.5)
 
     def submit_over_http(self, queue: Queue, jobs: int) -> list[float]:

@@ -68,6 +68,8 @@ enum Event {
     Notice(AttemptId, Notice),
     /// What was watching this attempt has ended, so its folder deserves a look.
     WatchEnded(AttemptId),
+    /// Its supervisor has done all for it.
+    Idle(AttemptId, Box<launcher::Supervisor>),
     /// The supervisor of this attempt died, and now its other processes are gone too.
     Lost(AttemptId, &'static str),
     Read(AttemptId, std::sync::Arc<Reading>),

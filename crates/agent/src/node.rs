@@ -143,13 +143,20 @@ impl Agent {
             Event::Notice(id, notice) => {
                 self.attempts.note(id, &notice);
                 // Not before: starting one would compete with the start of the job.
-                if matches!(notice, Notice::Started | Notice::Preparing) {
+                if matches!(notice, Notice::Started | Notice::Preparing) && self.attempts.is_live(id) {
                     self.launcher.keep_spare();
                 }
             }
             Event::WatchEnded(id) => {
                 self.attempts.watch_ended(id);
                 self.launcher.keep_spare();
+            }
+            Event::Idle(id, supervisor) => {
+                self.attempts.watch_ended(id);
+                // While the attempt counts as live it may yet be told to stop, and that must not reach another job.
+                if !self.attempts.is_live(id) {
+                    self.launcher.take_back(*supervisor);
+                }
             }
             Event::Lost(id, summary) => self.attempts.lose(id, summary),
             Event::Read(id, reading) => self.attempts.update(id, |report| report.reading = reading),

@@ -12,7 +12,7 @@ mod upload;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use trainyard_model::spec::ATTACH_SHELL;
 use trainyard_supervisor::{batch, stage, terminal};
 
@@ -34,6 +34,15 @@ struct Cli {
     command: commands::Command,
 }
 
+/// Only the command that is called has its flags built, unless the help may have to describe them all.
+fn parse() -> Result<Cli, clap::Error> {
+    let mut parser = Cli::command();
+    if std::env::args_os().nth(1).is_none_or(|name| parser.find_subcommand(name).is_none()) {
+        parser.build();
+    }
+    Cli::from_arg_matches_mut(&mut parser.try_get_matches()?)
+}
+
 fn main() -> ExitCode {
     // Before the parser is built: a supervisor should start fast and stay small.
     match std::env::args_os().nth(1).as_ref().and_then(|argument| argument.to_str()) {
@@ -46,7 +55,7 @@ fn main() -> ExitCode {
         }
         _ => {}
     }
-    match Cli::try_parse() {
+    match parse() {
         Ok(Cli { command }) => {
             let passes_on_job_codes = command.passes_on_job_codes();
             command.execute().unwrap_or_else(|error| exit::after_error(&error, passes_on_job_codes))

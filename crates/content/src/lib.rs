@@ -11,6 +11,7 @@ mod scan;
 mod seal;
 mod stamp;
 mod store;
+mod survey;
 
 use std::io;
 use std::path::Path;

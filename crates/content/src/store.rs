@@ -14,10 +14,9 @@ use tempfile::TempPath;
 use trainyard_model::Size;
 use trainyard_model::content::{Digest, MAX_ENTRIES, Tree};
 
+use crate::survey::{self, Survey};
 use crate::{Entry, disk, hash_file, in_parallel, invalid, listing, pack};
 
-const MAX_DEPTH: usize = 100;
-const MAX_PATH: usize = 3000;
 /// What an upload leaves free, for the database and the logs.
 const SPARE: u64 = 16 << 20;
 /// Above so many files, one sync of the filesystem is quicker than one of each.
@@ -106,35 +105,7 @@ impl Store {
     /// Checks that a tree is whole, valid, and has at `most` so many entries, and notes that it has been accepted.
     /// `NotFound` means that a part is missing.
     pub fn accept(&self, sha256: Digest, most: u64) -> io::Result<Tree> {
-        let (mut tree, mut pending, mut entries) = (Tree { sha256, ..Tree::default() }, Vec::new(), 0);
-        let mut sound = HashSet::new();
-        let mut vet =
-            |listing| (!sound.insert(listing) || self.is_sound(listing)).then_some(()).ok_or(ErrorKind::NotFound);
-        vet(sha256)?;
-        let check = |pending: &mut Vec<(Digest, u64)>| {
-            let has_size = |&(digest, size): &(_, u64)| match self.path(digest).metadata()?.len() {
-                length if length == size => Ok(()),
-                _ if self.is_sound(digest) => Err(invalid(format!("a listing gives the wrong size for {digest}"))),
-                _ => Err(ErrorKind::NotFound.into()),
-            };
-            let parts = std::mem::take(pending);
-            let parts: Vec<_> = parts.chunks(256).collect();
-            in_parallel(&parts, |part| part.iter().try_for_each(has_size)).into_iter().collect::<io::Result<()>>()
-        };
-        self.walk(sha256, &mut |_, entry| {
-            entries += 1;
-            match *entry {
-                _ if entries > most => return Err(invalid(format!("it has more than {most} files and folders"))),
-                Entry::File { sha256, size, .. } => {
-                    (tree.files, tree.size) = (tree.files + 1, tree.size.saturating_add(size));
-                    pending.push((sha256, size));
-                }
-                Entry::Folder(listing) => vet(listing)?,
-                Entry::Link(_) => {}
-            }
-            (pending.len() == 1 << 16).then(|| check(&mut pending)).transpose().map(|_| true)
-        })?;
-        check(&mut pending)?;
+        let tree = Survey::of(self, sha256, most)?;
         self.note_root(sha256).map(|()| tree)
     }
 
@@ -193,11 +164,7 @@ impl Store {
 
     /// A few listings can describe a tree of any size, so it is counted as it unfolds.
     fn walk_from(&self, folder: Digest, prefix: &str, count: &mut u64, visit: &mut Visitor<'_>) -> io::Result<()> {
-        if prefix.matches('/').count() > MAX_DEPTH || prefix.len() > MAX_PATH {
-            return Err(invalid(format!(
-                "it has folders more than {MAX_DEPTH} deep, or a path above {MAX_PATH} bytes"
-            )));
-        }
+        survey::check_reach(prefix.matches('/').count(), prefix.len())?;
         for entry in listing::read(BufReader::new(File::open(self.path(folder))?)) {
             let (name, entry) = entry?;
             *count += 1;
@@ -291,7 +258,7 @@ mod tests {
     fn a_tree_without_end_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let (store, mut listing) = (Store::at(folder.path().into()), String::new());
-        for _ in 0..=MAX_DEPTH + 1 {
+        for _ in 0..=survey::MAX_DEPTH + 1 {
             put(&store, &[listing.as_bytes()]);
             let inner = hash_bytes(listing.as_bytes());
             listing = format!("[\"a\",{{\"folder\":\"{inner}\"}}]\n[\"b\",{{\"folder\":\"{inner}\"}}]\n");

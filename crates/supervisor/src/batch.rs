@@ -59,7 +59,7 @@ fn supervise(path: &Path) -> io::Result<Option<Ending>> {
         let ((_alive, gone), folder) = (mpsc::channel::<()>(), &folder);
         // Only once the job has been forked, which takes a process with one thread.
         let start_pulse = || drop(std::thread::Builder::new().spawn_scoped(scope, move || beat(folder, &pulse, &gone)));
-        attempt.run(folder, &Agent::ABSENT, host, start_pulse)
+        attempt.run(folder, &Agent::ABSENT, &host, start_pulse)
     })?;
     folder.leave().map(|()| Some(ending))
 }

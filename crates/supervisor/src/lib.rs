@@ -46,7 +46,7 @@ use serde::{Deserialize, Serialize};
 pub use survivors::{clear_preparation, kill_survivors};
 pub use trackers::create_event_file;
 
-/// The argument that makes the binary a supervisor. Its stdin is then a socket, on which it waits for one line: a
+/// The argument that makes the binary a supervisor. Its stdin is then a socket, on which it waits for a line: a
 /// folder's path as a JSON string.
 pub const ARGUMENT: &str = "supervise";
 
@@ -65,6 +65,8 @@ pub enum Notice {
     WindingDown,
     DroppingOutput(bool),
     Ended,
+    /// It has done all for its attempt, and would take another.
+    Idle,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,5 @@
-//! A supervisor's life: wait for a folder, prepare, win the start marker, run the job, leave the record.
+//! A supervisor's life: wait for a folder, prepare, win the start marker, run the job, leave the record, and
+//! perhaps wait again.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -36,6 +37,8 @@ use crate::work::Work;
 use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, lease, prepare, spawn};
 
 const DEFAULT_UMASK: u32 = 0o022;
+/// For so long after an end, the cores and the disk are left to the start of the next job.
+const RIGHT_OF_WAY: Duration = Duration::from_millis(5);
 
 pub fn main() -> ExitCode {
     if supervise().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -78,22 +81,40 @@ impl Host {
 fn supervise() -> io::Result<()> {
     // A spare does this before there is a job to delay.
     let host = Host::settle_in()?;
-    let (socket, mut line) = (File::from(io::stdin().as_fd().try_clone_to_owned()?), String::new());
-    BufReader::new(&socket).read_line(&mut line)?;
-    let (agent, folder) = (Agent(Some(socket)), Folder::open(&serde_json::from_str::<PathBuf>(&line)?)?);
-    // From here on a signal is an event for the watch, never the end of this process.
-    SigSet::all().thread_block()?;
-    if !folder.try_lock()? || folder.is_spent()? {
-        return Ok(());
+    let socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let agent = Agent(Some(socket.try_clone()?));
+    for line in BufReader::new(socket).lines() {
+        let folder = Folder::open(&serde_json::from_str::<PathBuf>(&line?)?)?;
+        // From here on a signal is an event for the watch, never the end of this process.
+        SigSet::all().thread_block()?;
+        // Any that waits was meant for the last job.
+        let signals = Watch::signals()?;
+        while signals.read_signal()?.is_some() {}
+        if !attend_to(&folder, &host, &agent)? {
+            break;
+        }
+        drop((folder, signals));
+        agent.tell(&Notice::Idle);
     }
-    let ready = get_ready(&folder, &host.identity, &agent).map(|it| it.filter(|it| !it.local.is_for_slurm));
-    match ready.and_then(|ready| ready.map_or(Ok(None), |it| Attempt::claim(&folder, it, &host, None))) {
-        Ok(Some(attempt)) => attempt.run(&folder, &agent, host, || {}).map(drop),
-        Ok(None) => Ok(()),
+    Ok(())
+}
+
+/// Says whether this process is as good as new, which a preparation's tools and engines may not leave it.
+fn attend_to(folder: &Folder, host: &Host, agent: &Agent) -> io::Result<bool> {
+    if !folder.try_lock()? || folder.is_spent()? {
+        return Ok(false);
+    }
+    let ready = get_ready(folder, &host.identity, agent).map(|it| it.filter(|it| !it.local.is_for_slurm));
+    match ready.and_then(|ready| ready.map_or(Ok(None), |it| Attempt::claim(folder, it, host, None))) {
+        Ok(Some(attempt)) => {
+            let is_plain = !attempt.assignment.spec.has_preparation();
+            attempt.run(folder, agent, host, || {}).map(|_| is_plain)
+        }
+        Ok(None) => Ok(false),
         Err(hindrance) => {
             folder.unlock();
             agent.tell(&Notice::Declined(hindrance));
-            Ok(())
+            Ok(false)
         }
     }
 }
@@ -214,11 +235,11 @@ impl Attempt {
         mut self,
         folder: &Folder,
         agent: &Agent,
-        host: Host,
+        host: &Host,
         on_start: impl FnOnce(),
     ) -> io::Result<Ending> {
-        let oom_kills = OomKills::find(self.limiters()).or(host.oom_kills);
-        let count_kills = || oom_kills.as_ref().map_or(0, OomKills::count);
+        let oom_kills = OomKills::find(self.limiters());
+        let count_kills = || oom_kills.as_ref().or(host.oom_kills.as_ref()).map_or(0, OomKills::count);
         let (kills_before, mut feeder) = (count_kills(), None);
         let ending = match self.work.as_ref().map_err(String::clone).and_then(|work| Ok((work, self.start(work)?))) {
             Ok((work, watch)) => {
@@ -263,7 +284,7 @@ impl Attempt {
         folder.unlock();
         agent.tell(&Notice::Ended);
 
-        // The next job is on its way while this goes on.
+        sleep(RIGHT_OF_WAY);
         self.claim.container.iter().for_each(Container::remove);
         self.claim.remove_cgroups();
         feeder.into_iter().for_each(|feeder| feeder.finish(folder));

@@ -1,27 +1,35 @@
 //! What the kernel has counted of the job's processes.
 
 use std::fs;
+use std::mem::MaybeUninit;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::process::ExitStatus;
 
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
+use nix::errno::Errno;
+use nix::sys::time::{TimeVal, TimeValLike};
 use trainyard_model::job::Usage;
 
 use crate::cgroup::Cgroup;
 
-/// Every process of the job has been reaped by the supervisor or by another of them, so this covers them all.
-#[expect(clippy::cast_precision_loss)]
-pub(crate) fn of_children() -> Usage {
+/// Gives a child that has ended with its status, and adds what it has used to `total`. Every process of a job is reaped
+/// by the supervisor or by another of them, so this covers them all. It is an error if there is no child.
+#[expect(unsafe_code, clippy::cast_precision_loss)]
+pub(crate) fn reap(total: &mut Usage) -> nix::Result<Option<(i32, ExitStatus)>> {
+    let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
+    // SAFETY: both pointers are valid for writes, and all zeros is a valid `rusage`.
+    let (pid, usage) =
+        unsafe { (libc::wait4(-1, &raw mut status, libc::WNOHANG, usage.as_mut_ptr()), usage.assume_init()) };
+    if Errno::result(pid)? == 0 {
+        return Ok(None);
+    }
     let scaled = |count: i64, unit: u64| u64::try_from(count).unwrap_or(0) * unit;
-    getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
-        |_| Usage::default(),
-        |usage| Usage {
-            cpu_s: (usage.user_time() + usage.system_time()).num_milliseconds() as f64 / 1000.0,
-            peak_memory: scaled(usage.max_rss(), 1024),
-            bytes_read: scaled(usage.block_reads(), 512),
-            bytes_written: scaled(usage.block_writes(), 512),
-        },
-    )
+    let milliseconds = (TimeVal::from(usage.ru_utime) + TimeVal::from(usage.ru_stime)).num_milliseconds();
+    total.cpu_s = (total.cpu_s * 1000.0 + milliseconds as f64).round() / 1000.0;
+    total.peak_memory = total.peak_memory.max(scaled(usage.ru_maxrss, 1024));
+    total.bytes_read += scaled(usage.ru_inblock, 512);
+    total.bytes_written += scaled(usage.ru_oublock, 512);
+    Ok(Some((pid, ExitStatus::from_raw(status))))
 }
 
 /// Counts the kills by the kernel's OOM killer in a memory cgroup, of version 1 or 2.

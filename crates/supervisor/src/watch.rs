@@ -4,15 +4,15 @@
 use std::collections::HashSet;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{self, SigSet};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
-use rustix::process::{WaitOptions, wait};
 use trainyard_model::Signal;
-use trainyard_model::job::{Exit, ExitStatus, StopCause};
+use trainyard_model::job::{Exit, ExitStatus, StopCause, Usage};
 use trainyard_model::slurm::{Timing, Verdict};
 use trainyard_model::spec::Spec;
 
@@ -61,6 +61,7 @@ pub(crate) struct Watch {
     /// The leftovers that have had their TERM.
     warned: Option<HashSet<Identity>>,
     leftovers: u32,
+    usage: Usage,
 }
 
 /// How far the stop of a container has come.
@@ -106,6 +107,7 @@ impl Watch {
             deaf: HashSet::new(),
             warned: None,
             leftovers: 0,
+            usage: Usage::default(),
         }
     }
 
@@ -144,7 +146,7 @@ impl Watch {
             in_setup: self.container.as_ref().map_or(self.in_setup, |it| it.stage() == Stage::Setup),
             dropped_bytes: log.dropped(),
             leftovers: self.leftovers,
-            usage: usage::of_children(),
+            usage: self.usage,
             ..Exit::new(status, SystemTime::now().into(), self.started.elapsed().into())
         })
     }
@@ -251,14 +253,13 @@ impl Watch {
     /// Says whether any process is left. As a subreaper, this process has children for as long as it has descendants.
     fn reap(&mut self) -> bool {
         loop {
-            match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid.as_raw_pid() == self.main && self.status.is_none() => {
-                    let signal = status.terminating_signal().map(ExitStatus::Signal);
-                    self.status = signal.or(status.exit_status().map(ExitStatus::Code));
+            match usage::reap(&mut self.usage) {
+                Ok(Some((pid, status))) if pid == self.main && self.status.is_none() => {
+                    let signal = status.signal().map(ExitStatus::Signal);
+                    self.status = signal.or(status.code().map(ExitStatus::Code));
                 }
                 Ok(Some((_, status))) => {
-                    let by_us = self.warned.is_some()
-                        && matches!(status.terminating_signal(), Some(libc::SIGTERM | libc::SIGKILL));
+                    let by_us = self.warned.is_some() && matches!(status.signal(), Some(libc::SIGTERM | libc::SIGKILL));
                     self.leftovers += u32::from(by_us);
                 }
                 Ok(None) => return true,

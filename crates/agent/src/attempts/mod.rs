@@ -193,7 +193,7 @@ impl<S: Surroundings> Attempts<S> {
         match *notice {
             Notice::WindingDown => attempt.report.winding_down = true,
             Notice::DroppingOutput(dropping) => attempt.report.dropping_output = dropping,
-            Notice::Preparing | Notice::Started | Notice::Ended | Notice::Declined(_) => {
+            Notice::Preparing | Notice::Started | Notice::Ended | Notice::Idle | Notice::Declined(_) => {
                 attempt.look(&mut self.surroundings);
             }
         }

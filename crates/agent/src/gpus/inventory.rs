@@ -52,6 +52,7 @@ impl Inventory {
 
         let tenants: Vec<_> = self.tenants.values().map(|(tenant, _)| tenant).collect();
         for reading in &mut self.readings {
+            occupancy::hide_the_ambiguous(reading, &tenants);
             reading.card.foreign = occupancy::foreign_use(reading, &tenants, reading.card.foreign.as_ref());
         }
         let others = self.readings.iter().filter(|reading| !tenants.iter().any(|tenant| tenant.has(&reading.card)));

@@ -39,6 +39,15 @@ impl Tenant {
     }
 }
 
+/// A supervisor that has gone on to its next job during the reading does not tell whose a process was.
+pub(super) fn hide_the_ambiguous(reading: &mut Reading, tenants: &[&Tenant]) {
+    for process in &mut reading.processes {
+        if tenants.iter().filter(|tenant| tenant.owns(process)).count() > 1 {
+            process.lineage = None;
+        }
+    }
+}
+
 /// What is in use beyond the bookings. `tenants` are all that may have been running during the reading, and `before` is
 /// the result for the last one.
 pub(super) fn foreign_use(reading: &Reading, tenants: &[&Tenant], before: Option<&ForeignUse>) -> Option<ForeignUse> {

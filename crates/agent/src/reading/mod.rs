@@ -58,16 +58,20 @@ pub(crate) fn start(
     let (folder, pause, is_local) = (work_dir.attempt(id), work_dir.pace(INTERVAL), !work_dir.is_for_slurm);
     std::thread::Builder::new().spawn(move || {
         trainyard_supervisor::limits::give_way();
+        let next = |pause| {
+            let message = messages.recv_timeout(pause);
+            // Under Slurm the ending itself has waited for that.
+            if is_local && matches!(message, Ok(Message::Ended(_))) {
+                let _ = Folder::open(&folder).and_then(|folder| folder.wait_for_inventory());
+            }
+            message
+        };
         // Most short jobs end within the first wait, and are read once.
-        let mut message = messages.recv_timeout(INTERVAL);
-        let mut reader = Reader::open(folder, &start);
+        let mut message = next(INTERVAL);
+        let mut reader = Reader::open(folder.clone(), &start);
         loop {
             match message {
-                Ok(Message::Ended(report)) => {
-                    // Under Slurm the ending itself has waited for that.
-                    let _ = is_local.then(|| Folder::open(&reader.folder)?.wait_for_inventory());
-                    return drop(events.send(Event::Accounted(id, reader.conclude(*report))));
-                }
+                Ok(Message::Ended(report)) => return drop(events.send(Event::Accounted(id, reader.conclude(*report)))),
                 Ok(Message::Cards(cards, idle_after)) => {
                     reader.vigil.sample(&cards, idle_after);
                     series::record_cards(&reader.folder, &cards);
@@ -79,7 +83,7 @@ pub(crate) fn start(
             if let Some(reading) = reader.news() {
                 let _ = events.send(Event::Read(id, reading.into()));
             }
-            message = messages.recv_timeout(if caught_up { pause } else { Duration::ZERO });
+            message = next(if caught_up { pause } else { Duration::ZERO });
         }
     })?;
     Ok(sender)

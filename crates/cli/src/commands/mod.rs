@@ -41,6 +41,7 @@ use crate::connection::Connection;
 use crate::home::Home;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     Submit(submit::Submit),
     Run(run::Run),

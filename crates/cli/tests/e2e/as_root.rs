@@ -65,6 +65,23 @@ fn a_full_disk_costs_some_log_but_no_job_and_passes_without_a_restart() {
 
 #[test]
 #[ignore = "needs root"]
+fn with_only_the_disk_of_the_logs_full_jobs_are_queued_and_wait() {
+    let yard = Yard::with_gpus(1);
+    let disk = Mounted::on_state(&yard, SMALL_DISK);
+    yard.configure(&format!("[server]\ndatabase = '{}/queue.db'", yard.work.display()));
+    let talker = yard.running("talker", &[], "seq 100000; exit 7");
+    disk.fill();
+    let next = yard.submit(&[], "echo whole");
+    yard.release("talker");
+    assert_eq!(outcome(&yard.finished(&talker)), "failed exit 7");
+    yard.until_warnings(&talker, &["log_dropped"]);
+    yard.until_waiting(&next, "No space left on device");
+    disk.free();
+    assert_eq!(yard.output(&next), "whole\n");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_result_that_the_database_has_no_room_for_is_recorded_later() {
     let yard = Yard::with_gpus(1);
     let disk = Mounted::on_state(&yard, SMALL_DISK);

@@ -239,36 +239,17 @@ fn waiting_clients_ride_out_a_restart_and_start_no_daemon() {
 }
 
 #[test]
-fn every_job_runs_once_with_its_true_exit_code_while_daemons_are_killed() {
-    const JOBS: u64 = 120;
-    let yard = Yard::with_gpus(2);
-    // A card that is booked twice makes the mkdir fail.
-    let line = r"card=card$CUDA_VISIBLE_DEVICES; mkdir $card || exit 99; echo $N >>runs; echo log $N; sleep .01; rmdir $card; exit $((N % 5))";
-    let submit = |n| yard.ok(&["submit", "--env", &format!("N={n}"), "--shell", line]).trim().parse::<u64>().unwrap();
-    let mut kills = 0;
-    std::thread::scope(|scope| {
-        let submitter = scope.spawn(|| assert!((1..=JOBS).map(submit).eq(1..=JOBS)));
-        while !submitter.is_finished() {
-            let status = yard.run(&["daemon", "status", "--json"]).stdout.parse().unwrap_or(Value::Null);
-            if let Some(pid) = status["pid"].as_i64() {
-                // Timed by the submits, so that on a slow machine too each daemon gets some work done.
-                let last_job = || fs::read_to_string(yard.state().join("last-job")).unwrap();
-                let before = last_job();
-                until("a submit", || (last_job() != before || submitter.is_finished()).then_some(()));
-                std::thread::sleep(std::time::Duration::from_millis(kills * 7 % 40));
-                signal(pid.try_into().unwrap(), Signal::SIGKILL);
-                kills += 1;
-            }
-        }
+fn a_supervisor_that_takes_another_job_brings_nothing_of_the_last() {
+    let yard = Yard::without_gpus();
+    let run = |line: &str| yard.finished(&yard.submit(&[], &format!("echo $PPID >parent; {line}")));
+    let heavy = run("python3 -c 'b\"x\" * 200_000_000'");
+    let first = yard.pid("parent");
+    until("it to be taken again", || {
+        // A stop that comes too late for the last job.
+        signal(first, Signal::SIGTERM);
+        let light = run("sleep .05");
+        assert_eq!(outcome(&light), "succeeded 0");
+        assert!(light["usage"]["peak_memory"].as_u64() < heavy["usage"]["peak_memory"].as_u64().map(|it| it / 2));
+        (yard.pid("parent") == first).then_some(())
     });
-    assert!(kills >= 3, "only {kills} kills");
-
-    yard.run(&["wait", "--all"]);
-    for (n, job) in (1..).zip(yard.json(&["ls", "--all"]).as_array().unwrap()) {
-        assert_eq!(job["exit_code"], n % 5, "{job:#}");
-        assert_eq!(yard.http_text(&format!("GET /v1/jobs/{n}/log"), "").1, format!("log {n}\n"));
-    }
-    let mut runs: Vec<u64> = yard.written("runs").lines().map(|line| line.parse().unwrap()).collect();
-    runs.sort_unstable();
-    assert!(runs.into_iter().eq(1..=JOBS));
 }

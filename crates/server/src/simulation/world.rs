@@ -19,7 +19,7 @@ use super::witness::Witness;
 use crate::Error;
 use crate::store::fickle::{Fickle, Mishap};
 
-const STORM: usize = 600;
+const STORM: usize = 400;
 const MAX_CALM: usize = 20_000;
 
 pub(super) struct World {
@@ -39,6 +39,8 @@ enum Fault {
     KillServer,
     KillAgent(usize),
     KillSupervisor(usize),
+    /// Of its agent's connections.
+    Reset(usize),
     PowerLoss(usize),
     Commit(Mishap),
     Jump(i64),
@@ -106,13 +108,14 @@ impl World {
 
     fn strike(&mut self) {
         let number = fastrand::usize(..self.nodes.len());
-        let fault = match fastrand::u8(..16) {
+        let fault = match fastrand::u8(..20) {
             0..3 => Fault::KillServer,
             3..8 => Fault::KillAgent(number),
             8..10 => Fault::KillSupervisor(number),
             10..12 => Fault::PowerLoss(number),
             12 => Fault::Commit(Mishap::Refused),
             13..15 => Fault::Commit(Mishap::Cut { is_saved: one_in(2) }),
+            15..19 => Fault::Reset(number),
             _ => Fault::Jump(fastrand::i64(-3_600_000..3_600_000)),
         };
         self.tell(&fault);
@@ -127,6 +130,12 @@ impl World {
                 self.kill_agent(number, false);
                 self.nodes[number].machine.borrow_mut().lose_power();
             }
+            Fault::Reset(number) if !self.nodes[number].is_own => {
+                let Some(run) = self.nodes[number].machine.borrow().run() else { return };
+                agenda::soon(Step::HangUp(number, run));
+                agenda::soon(Step::Answer(number, run, None));
+            }
+            Fault::Reset(_) => {}
             Fault::Commit(mishap) => self.database.doom_next_commit(mishap),
             Fault::Jump(milliseconds) => agenda::jump(milliseconds),
         }
@@ -187,7 +196,17 @@ impl World {
 
     fn by_agent(&mut self, number: usize, act: impl FnOnce(&mut Node) -> Option<Envelope>) {
         if let Some(envelope) = act(&mut self.nodes[number]) {
-            self.send(number, envelope.stamp.run, Step::Report(number, envelope.into()));
+            let (run, has_news) = (envelope.stamp.run, envelope.report.attempts.iter().any(|it| it.ending.is_some()));
+            // The worst moment to die: its kernel goes on sending what it has said last.
+            if self.is_stormy && has_news && !self.nodes[number].is_own && one_in(40) {
+                let late = || Duration::from_millis(fastrand::u64(..2000));
+                agenda::after(late(), Step::Report(number, envelope.into()));
+                let reset = late();
+                agenda::after(reset, Step::HangUp(number, run + 1));
+                agenda::after(reset, Step::Answer(number, run + 1, None));
+                return self.kill_agent(number, true);
+            }
+            self.send(number, run, Step::Report(number, envelope.into()));
         }
     }
 

@@ -33,7 +33,11 @@ impl Lab {
     }
 
     pub(crate) fn on(head: Yard, address: &str) -> Self {
-        let server = head.start(&["server", "--listen", address]);
+        Self::led_by(head, address, |head, address| head.start(&["server", "--listen", address]))
+    }
+
+    pub(crate) fn led_by(head: Yard, address: &str, start: impl Fn(&Yard, &str) -> Running) -> Self {
+        let server = start(&head, address);
         server.until_printed("listens on");
         let status = head.json(&["daemon", "status"]);
         let port = text(&status["url"]).rsplit_once(':').unwrap().1;

@@ -20,7 +20,7 @@ pub(crate) use hosts::Host;
 pub(crate) use http::exchange;
 pub(crate) use lab::{Lab, Node};
 use nix::sys::signal::Signal;
-pub(crate) use process::{Finished, Running, is_alive, signal, until, until_within};
+pub(crate) use process::{Finished, Running, children, is_alive, name as process_name, signal, until, until_within};
 pub(crate) use project::{GIT, flip, warning};
 pub(crate) use receiver::{Received, Receiver};
 use serde_json::Value;

@@ -149,7 +149,7 @@ pub(crate) fn is_alive(pid: i32) -> bool {
         || status(pid, "Threads").is_some_and(|n| n != "1" && n != "0")
 }
 
-pub(super) fn name(pid: i32) -> String {
+pub(crate) fn name(pid: i32) -> String {
     status(pid, "Name").unwrap_or_default()
 }
 
@@ -157,7 +157,7 @@ fn all() -> impl Iterator<Item = i32> {
     fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-pub(super) fn children(parent: i32) -> Vec<i32> {
+pub(crate) fn children(parent: i32) -> Vec<i32> {
     all().filter(|&pid| status(pid, "PPid") == Some(parent.to_string())).collect()
 }
 

@@ -29,6 +29,13 @@ const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PR
 const GARBLED: &str = "SELECT 1 FROM environments WHERE NOT json_valid(origin)
     UNION ALL SELECT 1 FROM submissions WHERE octet_length(spec) > 2000 AND NOT json_valid(spec)";
 
+/// In bytes. Checking takes time in proportion, so of a larger file the start reads only the live and the latest jobs.
+/// SQLite still notices a file that is cut short, and any other damage when it comes to it.
+const CHECKED_WHOLE: u64 = 32 << 20;
+const LATEST_GARBLED: &str =
+    "SELECT 1 FROM (SELECT record FROM jobs ORDER BY id DESC LIMIT 1000) WHERE NOT json_valid(record)
+    UNION ALL SELECT 1 FROM (SELECT spec FROM submissions ORDER BY id DESC LIMIT 1000) WHERE NOT json_valid(spec)";
+
 pub(super) struct Sqlite {
     pub(super) connection: Connection,
     path: PathBuf,
@@ -59,9 +66,10 @@ pub(super) fn open(path: &Path, state_dir: &Path) -> Result<Opened, OpenError> {
     }
 
     let mut sqlite = Sqlite::connect(path).map_err(failed)?;
-    let (version, commits) = sqlite.look().map_err(failed)?;
+    let is_small = fs::metadata(path).is_ok_and(|file| file.len() <= CHECKED_WHOLE);
+    let (version, commits) = sqlite.look(is_small).map_err(failed)?;
     OpenError::if_newer(&address, version, &sqlite)?;
-    if !sqlite.query(GARBLED, &[]).map_err(failed)?.is_empty() {
+    if !sqlite.query(if is_small { GARBLED } else { LATEST_GARBLED }, &[]).map_err(failed)?.is_empty() {
         return Err(damaged("a job's command or environment is garbled"));
     }
     if commits < seen.commits {
@@ -106,8 +114,9 @@ impl Sqlite {
     }
 
     /// Its version and its number of commits, if it is sound.
-    fn look(&self) -> Result<(usize, i64)> {
-        let verdict: String = self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    fn look(&self, at_all: bool) -> Result<(usize, i64)> {
+        let check = if at_all { "PRAGMA quick_check(1)" } else { "PRAGMA quick_check(meta)" };
+        let verdict: String = self.connection.query_row(check, [], |row| row.get(0))?;
         if verdict != "ok" {
             return Err(Error::Damaged(verdict.lines().last().unwrap_or_default().to_owned()));
         }
