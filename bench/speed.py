@@ -136,7 +136,7 @@ class Bench:
             for name, median in self.interleave(every, self.restart_ms, 5).items():
                 self.judge(name, median, most=1000)
             for queue, blocker in zip(every, blockers, strict=True):
-                queue.run(self.binary, "node", "drain", self.status(queue)["nodes"][0]["name"])
+                queue.run(self.binary, "node", "drain", self.status(queue)["nodes"][0])
                 queue.run(self.binary, "cancel", blocker)
 
     def rest(self) -> None:

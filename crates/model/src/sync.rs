@@ -37,6 +37,9 @@ pub struct Envelope {
 pub struct Stamp {
     /// Random for each start of an agent.
     pub run: u32,
+    /// When that was, in ticks since its host's boot.
+    #[serde(default)]
+    pub began: u64,
     pub sequence: u64,
 }
 

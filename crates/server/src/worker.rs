@@ -70,6 +70,8 @@ struct Line {
     /// Until it is answered.
     reply: Option<Reply<Orders>>,
     errands: Vec<ErrandId>,
+    /// Its agent has had no orders yet, and learns even from empty ones which of its folders are not wanted.
+    is_new: bool,
     /// For an agent elsewhere: its stamp, and when to answer it or, after that, to stop waiting for the next.
     remote: Option<(Stamp, Instant)>,
 }
@@ -139,7 +141,8 @@ impl Worker {
                     match failure.clone().map_or_else(|| self.engine.take_report(*report, stamp, now), Err) {
                         Ok(()) => {
                             let remote = stamp.map(|stamp| (stamp, self.next_heartbeat(&name)));
-                            self.hold(&name, Line { reply: Some(reply), errands, remote });
+                            let is_new = self.lines.get(&name).is_none_or(|line| line.is_new);
+                            self.hold(&name, Line { reply: Some(reply), errands, is_new, remote });
                             reporters.push(name);
                         }
                         Err(error) => {
@@ -218,7 +221,8 @@ impl Worker {
     }
 
     fn send_orders(&mut self, name: &NodeName, even_without_news: bool) {
-        let Some(line) = self.lines.get(name).filter(|line| line.reply.is_some()) else { return };
+        let Some(line) = self.lines.get_mut(name).filter(|line| line.reply.is_some()) else { return };
+        let even_without_news = std::mem::take(&mut line.is_new) || even_without_news;
         let errands = self.wires.errands.of(name);
         let has_new_errand = errands.iter().any(|errand| !line.errands.contains(&errand.id));
         match self.engine.orders(name) {

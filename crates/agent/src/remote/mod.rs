@@ -11,6 +11,7 @@ use tokio::sync::{Notify, Semaphore};
 use trainyard_client::{Client, Error};
 use trainyard_model::errand::ErrandId;
 use trainyard_model::sync::{Envelope, Orders, Report, Revision, Stamp};
+use trainyard_supervisor::process::Identity;
 use upload::Uploads;
 
 use crate::{Link, WorkDir};
@@ -21,6 +22,7 @@ pub struct Remote(Arc<Shared>);
 struct Shared {
     client: Client,
     run: u32,
+    began: u64,
     sequence: AtomicU64,
     /// One report is being held and one is on its way. While the link is down, the rest wait here and are replaced.
     in_flight: Arc<Semaphore>,
@@ -36,15 +38,17 @@ struct Shared {
 impl Remote {
     pub fn new(client: Client, work_dir: WorkDir) -> io::Result<Self> {
         let run = getrandom::u32().map_err(|error| io::Error::other(error.to_string()))?;
+        let began = Identity::own()?.start_time;
         let (uploads, in_flight) = (Uploads::new(client.clone(), work_dir), Semaphore::new(2).into());
         let (sequence, inbox, answered, trouble, removed) = Default::default();
-        Ok(Self(Shared { client, run, sequence, in_flight, inbox, answered, uploads, trouble, removed }.into()))
+        Ok(Self(Shared { client, run, began, sequence, in_flight, inbox, answered, uploads, trouble, removed }.into()))
     }
 
     /// In a task of its own: dropping the request would close its connection, which tells the server that we are gone.
     async fn send(&self, report: Report) {
         let permit = Arc::clone(&self.0.in_flight).acquire_owned().await;
-        let stamp = Stamp { run: self.0.run, sequence: self.0.sequence.fetch_add(1, Ordering::Relaxed) };
+        let stamp =
+            Stamp { run: self.0.run, began: self.0.began, sequence: self.0.sequence.fetch_add(1, Ordering::Relaxed) };
         let shared = Arc::clone(&self.0);
         tokio::spawn(async move {
             let answer = shared.client.sync(&Envelope { stamp, report }).await;

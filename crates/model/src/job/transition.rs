@@ -55,7 +55,7 @@ impl Job {
                     State::Stopping { cancelled: false }
                 })
             }
-            (Event::Released, state, _) if is_waiting && self.held => {
+            (Event::Released, state, _) if self.held && !state.name().is_finished() => {
                 self.held = false;
                 state.clone()
             }
@@ -335,6 +335,14 @@ mod tests {
             let job = after(events);
             assert_eq!((job.state.name().as_str(), job.not_before()), (expected, None));
         }
+    }
+
+    #[test]
+    fn a_release_holds_between_a_failed_preparation_and_its_retry() {
+        let failed = Event::Ended(FIRST, Ending::Unstartable { cause: "fetch".into(), summary: "no route".into() });
+        let events = [placed(FIRST, Stage::Placed), Event::Held, failed, Event::Released, accounted(FIRST)];
+        let job = allowed(Allowance { requeue: 0, retries: 1 }, events);
+        assert_eq!((job.state, job.held), (State::Queued, false));
     }
 
     #[test]

@@ -16,7 +16,7 @@ impl FieldErrors {
 
     /// The first problem of a field stands.
     pub fn add(&mut self, field: &str, problem: impl Into<String>) {
-        self.0.entry(field.to_owned()).or_insert_with(|| problem.into());
+        self.0.entry(shortened(field.to_owned())).or_insert_with(|| shortened(problem.into()));
     }
 
     /// For a table within another: the errors of `read` are named `PREFIX.FIELD`.
@@ -35,6 +35,15 @@ impl FieldErrors {
     pub fn or<T>(self, value: T) -> Result<T, Self> {
         if self.0.is_empty() { Ok(value) } else { Err(self) }
     }
+}
+
+/// It may quote input of any length, and says at its end what was expected.
+fn shortened(mut text: String) -> String {
+    const KEPT: usize = 400;
+    if text.len() > 2 * KEPT {
+        text.replace_range(text.floor_char_boundary(KEPT)..text.ceil_char_boundary(text.len() - KEPT), "…");
+    }
+    text
 }
 
 impl fmt::Display for FieldErrors {

@@ -110,12 +110,17 @@ impl Engine {
             return Err(Error::Conflict(format!("{name} is the name of the daemon's own host")));
         }
         let Some(member) = self.nodes.get(name) else { return Ok(()) };
+        let is_same_boot = (&member.offer.work_id, &member.offer.boot_id) == (&node.work_id, &node.boot_id);
         let problem = match member.stamp {
             Some(last) if last.run != stamp.run && member.connected => {
                 format!(
                     "another agent is connected as {name}, from {}; each host needs a token of its own",
                     member.offer.host
                 )
+            }
+            // The last words of a dead agent may come late, and hand back an attempt that its successor has started.
+            Some(last) if stamp.began < last.began && node.cluster.is_none() && is_same_boot => {
+                format!("an agent that was started later has reported as {name}; restart this one to take its place")
             }
             _ if member.offer.work_id != node.work_id && self.work.on(name).next().is_some() => format!(
                 "node {name} has unfinished jobs in another work folder, on {}; start its agent there and as the same user, \

@@ -52,7 +52,7 @@ impl Node {
         self.runs += 1;
         self.machine.borrow_mut().agent = Some((self.runs, VecDeque::new()));
         let attempts = Attempts::found_in(Shared(Rc::clone(&self.machine))).unwrap();
-        let stamp = Stamp { run: self.runs, sequence: 0 };
+        let stamp = Stamp { run: self.runs, began: self.runs.into(), sequence: 0 };
         self.agent = Some(Agent { attempts, stamp, reported: Vec::new(), is_pausing: false });
         self.report()
     }

@@ -131,9 +131,7 @@ impl World {
                 self.nodes[number].machine.borrow_mut().lose_power();
             }
             Fault::Reset(number) if !self.nodes[number].is_own => {
-                let Some(run) = self.nodes[number].machine.borrow().run() else { return };
-                agenda::soon(Step::HangUp(number, run));
-                agenda::soon(Step::Answer(number, run, None));
+                self.nodes[number].machine.borrow().run().inspect(|&run| agenda::soon(Step::HangUp(number, run)));
             }
             Fault::Reset(_) => {}
             Fault::Commit(mishap) => self.database.doom_next_commit(mishap),
@@ -175,7 +173,10 @@ impl World {
                 }
             }
             (Step::Reply, Some(head)) => head.replies().into_iter().for_each(|reply| self.pass_on(reply)),
-            (Step::HangUp(number, run), Some(head)) => head.hang_up((number, run)),
+            (Step::HangUp(number, run), Some(head)) => {
+                head.hang_up((number, run));
+                agenda::soon(Step::Answer(number, run, None));
+            }
             (Step::Serve | Step::Reply | Step::HangUp(..), None) => {}
             (Step::Report(number, envelope), Some(head)) => head.take_report(number, *envelope, own == Some(number)),
             (Step::Report(number, envelope), None) => self.pass_on(Reply::Orders((number, envelope.stamp.run), None)),
@@ -201,9 +202,7 @@ impl World {
             if self.is_stormy && has_news && !self.nodes[number].is_own && one_in(40) {
                 let late = || Duration::from_millis(fastrand::u64(..2000));
                 agenda::after(late(), Step::Report(number, envelope.into()));
-                let reset = late();
-                agenda::after(reset, Step::HangUp(number, run + 1));
-                agenda::after(reset, Step::Answer(number, run + 1, None));
+                agenda::after(late(), Step::HangUp(number, run + 1));
                 return self.kill_agent(number, true);
             }
             self.send(number, run, Step::Report(number, envelope.into()));
