@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use crate::ParseError;
 
-/// A length of time in milliseconds, written like `90s` or `1h30m`.
+/// A length of time in milliseconds, written like `90s` or `1h30m`. None is longer than can be read back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Duration(u64);
 
@@ -31,7 +31,7 @@ impl std::ops::Add for Duration {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self(self.0 + other.0)
+        Self(self.0 + other.0).min(Self::LONGEST)
     }
 }
 
@@ -162,7 +162,7 @@ pub struct Timestamp(pub i64);
 impl Timestamp {
     /// The time from `earlier` to this, or zero if the clock was set back in between.
     pub fn since(self, earlier: Self) -> Duration {
-        Duration(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
+        Duration(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0)).min(Duration::LONGEST)
     }
 }
 
@@ -208,6 +208,14 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_duration_that_is_worked_out_can_be_read_back() {
+        let longest = Duration::LONGEST;
+        for long in [longest + longest, Timestamp(i64::MAX).since(Timestamp(0)), std::time::Duration::MAX.into()] {
+            assert_eq!(long.to_string().parse(), Ok(long));
+        }
+    }
 
     #[test]
     fn durations_read_as_people_type_them() {

@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::thread::sleep;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
@@ -39,6 +39,8 @@ use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, lea
 const DEFAULT_UMASK: u32 = 0o022;
 /// For so long after an end, the cores and the disk are left to the start of the next job.
 const RIGHT_OF_WAY: Duration = Duration::from_millis(5);
+/// After a longer job a new supervisor costs nothing to speak of, and someone may have noted this one's pid to stop it.
+const BRIEF: Duration = Duration::from_secs(3);
 
 pub fn main() -> ExitCode {
     if supervise().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -50,12 +52,10 @@ pub(crate) struct Agent(Option<File>);
 impl Agent {
     pub(crate) const ABSENT: Self = Self(None);
 
-    pub(crate) fn tell(&self, notice: &Notice) {
-        if let (Some(socket), Ok(line)) = (&self.0, serde_json::to_string(notice)) {
-            // An agent that does not read must not hold up the job.
-            let line = line + "\n";
-            let _ = rustix::net::send(socket, line.as_bytes(), rustix::net::SendFlags::DONTWAIT);
-        }
+    /// Says whether it has gone out: an agent that does not read must not hold up the job.
+    pub(crate) fn tell(&self, notice: &Notice) -> bool {
+        let (Some(socket), Ok(line)) = (&self.0, serde_json::to_string(notice)) else { return false };
+        rustix::net::send(socket, (line + "\n").as_bytes(), rustix::net::SendFlags::DONTWAIT).is_ok()
     }
 }
 
@@ -90,16 +90,17 @@ fn supervise() -> io::Result<()> {
         // Any that waits was meant for the last job.
         let signals = Watch::signals()?;
         while signals.read_signal()?.is_some() {}
-        if !attend_to(&folder, &host, &agent)? {
+        let (began, is_unspoilt) = (Instant::now(), attend_to(&folder, &host, &agent)?);
+        drop((folder, signals));
+        // An agent that has missed a notice learns all from this process's end.
+        if !(is_unspoilt && began.elapsed() < BRIEF && agent.tell(&Notice::Idle)) {
             break;
         }
-        drop((folder, signals));
-        agent.tell(&Notice::Idle);
     }
     Ok(())
 }
 
-/// Says whether this process is as good as new, which a preparation's tools and engines may not leave it.
+/// Says whether this process is as good as new, which a preparation's tools or a failed start may not leave it.
 fn attend_to(folder: &Folder, host: &Host, agent: &Agent) -> io::Result<bool> {
     if !folder.try_lock()? || folder.is_spent()? {
         return Ok(false);
@@ -108,7 +109,7 @@ fn attend_to(folder: &Folder, host: &Host, agent: &Agent) -> io::Result<bool> {
     match ready.and_then(|ready| ready.map_or(Ok(None), |it| Attempt::claim(folder, it, host, None))) {
         Ok(Some(attempt)) => {
             let is_plain = !attempt.assignment.spec.has_preparation();
-            attempt.run(folder, agent, host, || {}).map(|_| is_plain)
+            attempt.run(folder, agent, host, || {}).map(|ending| is_plain && matches!(ending, Ending::Exited(_)))
         }
         Ok(None) => Ok(false),
         Err(hindrance) => {

@@ -122,6 +122,15 @@ mod tests {
     }
 
     #[test]
+    fn a_process_under_a_supervisor_of_two_jobs_is_neither_ones_trespass() {
+        let on = |card: &str| Tenant { job: None, supervisor: Some(70), gpus: vec![GpuUuid(card.into())], share: None };
+        let (tenants, mut seen) = ([&on("a"), &on("b")], reading(20, &[(1, 20, Some(70))]));
+        assert!(foreign_use(&seen, &tenants, None).is_some());
+        hide_the_ambiguous(&mut seen, &tenants);
+        assert_eq!(foreign_use(&seen, &tenants, None), None);
+    }
+
+    #[test]
     fn what_no_booking_explains_is_foreign() {
         let tenant = |card: &str, share: Option<u64>| Tenant {
             job: Some(JobId(7)),

@@ -81,13 +81,12 @@ impl Tensorboard {
                 failure = follow => failure,
             }
         };
-        tokio::select! {
-                    status = serve => {
-                        let status = status?;
-                        Ok(u8::try_from(status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(1)).unwrap_or(1).into())
-                    }
-                    code = stopped => Ok(code),
-        }
+        let status = tokio::select! {
+            status = serve => status?,
+            code = stopped => return Ok(code),
+        };
+        let code = status.code().or(status.signal().map(|it| 128 + it));
+        Ok(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1).into())
     }
 
     async fn update(&self, daemon: &Connection, root: &Path, runs: &mut BTreeMap<JobId, Run>) -> Result<()> {

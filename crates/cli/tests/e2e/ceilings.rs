@@ -1,6 +1,7 @@
 //! Each row of the table in `docs/limits.md`: at its limit, just above it, and far above it.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 use trainyard_content::{Entry, hash_bytes};
@@ -10,8 +11,11 @@ use crate::yard::{Yard, assert_contains, repository, text, words};
 /// The refusal, if there is one.
 type Try = fn(&Yard, usize) -> Result<(), String>;
 
+/// For a refusal, on a busy machine and with the making of its input.
+const PATIENCE: Duration = Duration::from_secs(30);
+
 /// By the first words of their rows.
-const QUICK: [(&str, Try); 24] = [
+const QUICK: [(&str, Try); 25] = [
     ("Bytes of a request", |yard, n| post(yard, "/v1/jobs?dry_run=true", &padded(r#"{"shell": "true"}"#, n))),
     ("Bytes of a job file", |yard, n| {
         yard.write("job.toml", padded("shell = 'true'", n));
@@ -25,7 +29,10 @@ const QUICK: [(&str, Try); 24] = [
     ("Labels", |yard, n| job(yard, json!({ "require": list(n, "l") }))),
     ("Days", |yard, n| job(yard, json!({ "time_limit": format!("{n}d") }))),
     ("Jobs in a sweep", |yard, n| run(yard, &format!("submit --dry-run --array 1-{n} -- true"))),
-    ("Names under", |yard, n| job(yard, json!({ "params": table(n) }))),
+    ("Names under", |yard, n| {
+        let uses = format!("{{{{{}}}}}", list(n.min(300), "k").join("}} {{"));
+        job(yard, json!({ "shell": uses, "params": table(n) }))
+    }),
     ("Placeholders", |yard, n| job(yard, json!({ "shell": "{{port}}".repeat(n) }))),
     ("Ids and ranges", |yard, n| job(yard, json!({ "after": vec![1; n] }))),
     ("Globs", |yard, n| job(yard, json!({ "expect": list(n, "f") }))),
@@ -36,6 +43,10 @@ const QUICK: [(&str, Try); 24] = [
     ("Further attempts", |yard, n| job(yard, json!({ "retries": n }))),
     ("Jobs in a page", |yard, n| answer(yard.http_text(&format!("GET /v1/jobs?limit={n}"), ""))),
     ("Jobs to `compare`", |yard, n| run(yard, &format!("compare 1-{n}"))),
+    ("Jobs to `tensorboard`", |yard, n| {
+        let done = yard.bash(&format!(r#"ln -sf /bin/true tensorboard; PATH=$PWD "$TY" tensorboard 1-{n}"#));
+        if done.code == Some(0) { Ok(()) } else { Err(done.fails(2)) }
+    }),
     ("Bytes of a text", |yard, n| answer(yard.http_text(&format!("GET /v1/jobs?search={}", "x".repeat(n)), ""))),
     ("Depth", |yard, n| tree(yard, vec![vec!["d".to_owned()]; n])),
     ("Bytes of a folder's path", |yard, n| {
@@ -86,7 +97,9 @@ fn post(yard: &Yard, route: &str, body: &str) -> Result<(), String> {
 
 fn job(yard: &Yard, mut keys: Value) -> Result<(), String> {
     keys.as_object_mut().unwrap().entry("shell").or_insert(json!("true"));
-    post(yard, "/v1/jobs?dry_run=true", &keys.to_string())
+    let before = yard.json(&words("daemon status"))["queued"].take();
+    post(yard, "/v1/jobs", &keys.to_string())
+        .inspect_err(|_| assert_eq!(yard.json(&words("daemon status"))["queued"], before))
 }
 
 fn run(yard: &Yard, line: &str) -> Result<(), String> {
@@ -126,10 +139,9 @@ fn try_all(cases: &[(&str, Try)]) {
         let just_above = attempt(&yard, most + 1).expect_err(&what);
         let spellings = [most.to_string(), trainyard_model::Size(most.next_multiple_of(2) as u64).to_string()];
         assert!(spellings.iter().any(|limit| just_above.contains(limit)), "{what}: {just_above:.300}");
-        let far_above = attempt(&yard, most * 50).expect_err(&what);
-        assert!(far_above.len() < 1000, "{what}: {far_above:.300}");
+        let (began, far_above) = (Instant::now(), attempt(&yard, most * 50).expect_err(&what));
+        assert!(far_above.len() < 1000 && began.elapsed() < PATIENCE, "{what}: {far_above:.300}");
     }
-    assert_eq!(yard.json(&words("daemon status"))["queued"], 50_000);
 }
 
 #[test]

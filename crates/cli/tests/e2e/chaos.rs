@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use trainyard_scratch_postgres::Postgres;
 
-use crate::yard::{Lab, Node, Running, Yard, children, is_alive, process_name, text, until};
+use crate::yard::{Lab, Node, Running, Yard, children, is_alive, process_name, text, until, words};
 
 const CLIENTS: usize = 4;
 /// A card that is booked twice has its file already.
@@ -88,6 +88,22 @@ fn ride_out(mut lab: Lab, names: &[&str], start: impl Fn(&Yard, &str) -> Running
     let places: BTreeSet<_> = all.as_array().unwrap().iter().map(|job| text(&job["node"])).collect();
     assert_eq!(places.len(), 2);
     check_for_leaks(&lab, &nodes);
+
+    // Even one descriptor for each job would show.
+    let parts = || nodes.iter().map(|node| node.agent.pid()).chain([lab.server.pid()]);
+    let (before, spares_before) =
+        (parts().map(descriptors).sum::<usize>(), parts().flat_map(children).map(descriptors).max());
+    client.ok(&words("submit --gpus=1 --clean-env --array 1-60 -- true"));
+    client.ok(&words("wait @true"));
+    until("no more descriptors to be open than before", || {
+        let spares = parts().flat_map(children).map(descriptors).max();
+        (parts().map(descriptors).sum::<usize>() < before + 20 && spares <= spares_before.map(|it| it + 2))
+            .then_some(())
+    });
+}
+
+fn descriptors(pid: i32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count)
 }
 
 fn check_for_leaks(lab: &Lab, nodes: &[Node]) {

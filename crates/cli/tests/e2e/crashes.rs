@@ -253,3 +253,13 @@ fn a_supervisor_that_takes_another_job_brings_nothing_of_the_last() {
         (yard.pid("parent") == first).then_some(())
     });
 }
+
+#[test]
+fn a_supervisor_whose_job_could_not_start_takes_no_other() {
+    let yard = Yard::without_gpus();
+    yard.bash(r"printf '#!/bin/sh\r\n' >crlf; chmod +x crlf").ok();
+    yard.ok(&["daemon", "start"]);
+    let supervisor = yard.spare();
+    assert_contains(&yard.run(&["run", "--", "./crlf"]).stdout, "CRLF");
+    until("it to end, and its child with it", || (!is_alive(supervisor)).then_some(()));
+}

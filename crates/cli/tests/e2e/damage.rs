@@ -4,7 +4,7 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 
-use crate::yard::{Yard, assert_contains, is_alive, outcome, signal, until};
+use crate::yard::{Running, Yard, assert_contains, is_alive, outcome, signal, until};
 
 /// One job runs, and twelve wait for its GPU.
 fn busy() -> Yard {
@@ -90,15 +90,20 @@ fn changes_lost_from_the_write_ahead_log_are_noticed() {
 }
 
 #[test]
-fn damage_inside_a_long_environment_is_noticed() {
-    let yard = busy();
-    yard.bash(r#"LONG=$(printf %030000d 0)THE-END "$TY" submit -- true; "$TY" daemon stop"#).ok();
-    let path = yard.state().join("queue.db");
-    let mut file = fs::read(&path).unwrap();
-    let at = file.windows(7).position(|bytes| bytes == b"THE-END").unwrap();
-    file[at / 4096 * 4096..][..4096].fill(0);
-    fs::write(path, file).unwrap();
-    assert_contains(&yard.run(&["ls"]).fails(1), "is damaged: a job's command or environment is garbled");
+fn damage_inside_a_long_environment_is_noticed_in_a_small_file_and_a_large() {
+    for padding in [0, 40_000_000] {
+        let yard = busy();
+        yard.bash(r#"LONG=$(printf %030000d 0)THE-END "$TY" submit -- true; "$TY" daemon stop"#).ok();
+        let path = yard.state().join("queue.db");
+        let pad = format!("CREATE TABLE padding AS SELECT zeroblob({padding})");
+        let python = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2]).connection.close()";
+        Running::start(yard.program("python3").args(["-c", python]).arg(&path).arg(pad)).finish().ok();
+        let mut file = fs::read(&path).unwrap();
+        let at = file.windows(7).position(|bytes| bytes == b"THE-END").unwrap();
+        file[at / 4096 * 4096..][..4096].fill(0);
+        fs::write(path, file).unwrap();
+        assert_contains(&yard.run(&["ls"]).fails(1), "is damaged: a job's command or environment is garbled");
+    }
 }
 
 #[test]

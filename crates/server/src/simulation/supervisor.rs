@@ -10,6 +10,7 @@ use trainyard_supervisor::{Claim, Notice, Preparing};
 
 use super::agenda::{self, Step, one_in};
 use super::machine::{Machine, Marker, Move, News};
+use super::users::RESTLESS;
 
 pub(super) struct Supervisor {
     pub(super) attempt: AttemptId,
@@ -69,7 +70,8 @@ impl Machine {
 
     /// Its job's processes live on.
     pub(super) fn kill(&mut self, pid: i32) {
-        self.witness.borrow_mut().supervisor_dies(self.supervisors[&pid].attempt);
+        let Supervisor { attempt, phase, .. } = self.supervisors[&pid];
+        (phase < Phase::Recorded).then(|| self.witness.borrow_mut().supervisor_dies(attempt));
         self.exit(pid);
         self.release_waiters();
     }
@@ -94,7 +96,9 @@ impl Machine {
         self.supervisors.get_mut(&pid).unwrap().phase = phase;
         notice.into_iter().for_each(|notice| self.tell(parent, News::Notice(id, notice)));
         let is_granted = || self.folders[&id].assignment.as_ref().is_some_and(|it| it.is_granted);
+        let is_restless = self.supervisors[&pid].assignment.as_ref().is_some_and(|it| it.owner == RESTLESS);
         match phase {
+            Phase::Running if !is_stopped && is_restless => {}
             Phase::Ready if !is_stopped && !is_granted() => {}
             Phase::Preparing | Phase::Running if !is_stopped => self.go_on(pid, agenda::delay() * 20),
             _ => self.go_on(pid, agenda::delay()),

@@ -13,6 +13,9 @@ use crate::Server;
 use crate::engine::Submission;
 use crate::store::Idempotency;
 
+/// This user's jobs run until they are stopped.
+pub(super) const RESTLESS: &str = "eve";
+
 /// Each is sent again until it has an answer.
 #[derive(Clone, Debug)]
 pub(super) enum Request {
@@ -39,6 +42,7 @@ impl Request {
             12 => Self::Node(fastrand::usize(..nodes), NodeChange::Stop),
             13 if one_in(2) => Self::Node(fastrand::usize(..nodes), NodeChange::Remove),
             13..19 => Self::Node(fastrand::usize(..nodes), NodeChange::Resume),
+            19 => Self::Submit(RESTLESS, spec(None)),
             _ => Self::Submit(if one_in(2) { "ada" } else { "bob" }, spec((jobs > 0).then(job))),
         }
     }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use trainyard_model::api::JobChange;
-use trainyard_model::job::{Attempt, Ending, Exit, Job, State, StateName};
+use trainyard_model::api::{JobChange, NodeChange};
+use trainyard_model::job::{Attempt, Ending, Exit, Job, State, StateName, StopCause};
 use trainyard_model::node::Mode;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, JobId, Selector};
@@ -19,8 +19,10 @@ pub(super) struct Witness {
     attempts: BTreeMap<AttemptId, Truth>,
     /// The first job of each submit that has been answered, by its request.
     acknowledged: BTreeMap<usize, JobId>,
-    /// The nodes that have been removed at some time.
-    removed: BTreeSet<usize>,
+    /// The nodes that an admin has asked to remove.
+    to_remove: BTreeSet<usize>,
+    /// Those of them that were removed with an attempt that they had yet to report as started.
+    with_unseen: BTreeSet<usize>,
 }
 
 #[derive(Default)]
@@ -72,12 +74,16 @@ impl Witness {
         live.filter_map(|truth| Some((truth.node, truth.assignment.as_ref()?)))
     }
 
-    /// It is the last line of defence, and only an attempt that was given up may need it.
+    /// It is the last line of defence, and only an attempt that was given up unseen may need it.
     pub(super) fn host_lock_steps_in(&self, node: usize) {
-        assert!(self.removed.contains(&node), "a GPU of node {node} is booked twice, but for its lock");
+        assert!(self.with_unseen.contains(&node), "a GPU of node {node} is booked twice, but for its lock");
     }
 
     pub(super) fn job_exits(&mut self, id: AttemptId, exit: Exit) {
+        let truth = &self.attempts[&id];
+        let job = &self.jobs[&truth.assignment.as_ref().unwrap().job];
+        let is_stop_due = truth.is_given_up || job.is_to_stop();
+        assert!(exit.stop != Some(StopCause::Request) || is_stop_due, "job {} is stopped for nothing", job.id);
         self.truth(id).exit = Some(exit);
     }
 
@@ -105,6 +111,12 @@ impl Witness {
 
     fn truth(&mut self, id: AttemptId) -> &mut Truth {
         self.attempts.get_mut(&id).expect("commit, then act: its node has it, and it has never been on record")
+    }
+
+    pub(super) fn is_asked(&mut self, request: &Request) {
+        if let Request::Node(number, NodeChange::Remove) = request {
+            self.to_remove.insert(*number);
+        }
     }
 
     pub(super) fn is_answered(&mut self, number: usize, request: &Request, outcome: Outcome) {
@@ -147,8 +159,9 @@ impl Witness {
         let attempt = job.attempts().iter().find(|it| it.id == earlier.id);
         let ending = attempt.map_or(Some(&Ending::Withdrawn), |attempt| attempt.ending.as_ref());
         if matches!(ending, Some(Ending::Lost { summary }) if summary.contains("removed")) {
+            assert!(self.to_remove.contains(&truth.node), "silence is not death, and job {id} is given up");
             truth.is_given_up = true;
-            self.removed.insert(truth.node);
+            self.with_unseen.extend(attempt.is_none_or(|it| it.start.is_none()).then_some(truth.node));
         }
         match ending.filter(|_| !truth.is_given_up) {
             None => return,

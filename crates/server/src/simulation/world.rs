@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use trainyard_model::Selector;
 use trainyard_model::api::{JobChange, NodeChange};
-use trainyard_model::job::Job;
+use trainyard_model::job::{Job, StateName};
 use trainyard_model::sync::Envelope;
+use trainyard_model::{JobId, Selector};
 
 use super::agenda::{self, Step, one_in};
 use super::head::{Head, Reply};
 use super::machine::Machine;
 use super::node::{self, Node};
-use super::users::Request;
+use super::users::{RESTLESS, Request};
 use super::witness::Witness;
 use crate::Error;
 use crate::store::fickle::{Fickle, Mishap};
@@ -74,10 +74,20 @@ impl World {
         world.go_on_until(|world| world.unanswered.is_empty());
         world.witness.borrow().check_submits();
         (0..world.nodes.len()).for_each(|number| world.ask(Request::Node(number, NodeChange::Resume)));
-        let held: Vec<_> = world.witness.borrow().jobs.values().filter(|job| job.is_held()).map(|job| job.id).collect();
-        held.into_iter().for_each(|job| world.ask(Request::Change(Selector::Id(job), JobChange::Release)));
+        world.change_all(Job::is_held, &JobChange::Release);
+        // Before the cancels, which would make up for a stop that has gone astray.
+        world.go_on_until(|world| world.jobs_that(|job| job.state().name() == StateName::Stopping).is_empty());
+        world.change_all(|job| job.owner == RESTLESS, &JobChange::Cancel);
         world.go_on_until(|world| world.witness.borrow().is_all_over() && world.nodes.iter().all(Node::is_at_rest));
         world.witness.take().jobs.into_values().collect()
+    }
+
+    fn jobs_that(&self, is_one: fn(&Job) -> bool) -> Vec<JobId> {
+        self.witness.borrow().jobs.values().filter(|job| is_one(job)).map(|job| job.id).collect()
+    }
+
+    fn change_all(&mut self, is_one: fn(&Job) -> bool, change: &JobChange) {
+        self.jobs_that(is_one).into_iter().for_each(|job| self.ask(Request::Change(Selector::Id(job), change.clone())));
     }
 
     fn go_on_until(&mut self, is_done: impl Fn(&Self) -> bool) {
@@ -101,6 +111,7 @@ impl World {
 
     fn ask(&mut self, request: Request) {
         self.tell(&request);
+        self.witness.borrow_mut().is_asked(&request);
         self.unanswered.insert(self.requests.len());
         self.requests.push(request);
         self.take(Step::Resend(self.requests.len() - 1));

@@ -32,9 +32,13 @@ const GARBLED: &str = "SELECT 1 FROM environments WHERE NOT json_valid(origin)
 /// In bytes. Checking takes time in proportion, so of a larger file the start reads only the live and the latest jobs.
 /// SQLite still notices a file that is cut short, and any other damage when it comes to it.
 const CHECKED_WHOLE: u64 = 32 << 20;
-const LATEST_GARBLED: &str =
-    "SELECT 1 FROM (SELECT record FROM jobs ORDER BY id DESC LIMIT 1000) WHERE NOT json_valid(record)
-    UNION ALL SELECT 1 FROM (SELECT spec FROM submissions ORDER BY id DESC LIMIT 1000) WHERE NOT json_valid(spec)";
+const LIVE_GARBLED: &str = "WITH live AS (
+        SELECT submission FROM jobs WHERE state IN ('queued', 'preparing', 'running', 'stopping')
+        UNION SELECT * FROM (SELECT id FROM submissions ORDER BY id DESC LIMIT 1000))
+    SELECT 1 FROM submissions WHERE id IN live AND octet_length(spec) > 2000 AND NOT json_valid(spec)
+    UNION ALL SELECT 1 FROM environments
+        WHERE digest IN (SELECT environment FROM submissions WHERE id IN live) AND NOT json_valid(origin)
+    UNION ALL SELECT 1 FROM (SELECT record FROM jobs ORDER BY id DESC LIMIT 1000) WHERE NOT json_valid(record)";
 
 pub(super) struct Sqlite {
     pub(super) connection: Connection,
@@ -69,7 +73,7 @@ pub(super) fn open(path: &Path, state_dir: &Path) -> Result<Opened, OpenError> {
     let is_small = fs::metadata(path).is_ok_and(|file| file.len() <= CHECKED_WHOLE);
     let (version, commits) = sqlite.look(is_small).map_err(failed)?;
     OpenError::if_newer(&address, version, &sqlite)?;
-    if !sqlite.query(if is_small { GARBLED } else { LATEST_GARBLED }, &[]).map_err(failed)?.is_empty() {
+    if !sqlite.query(if is_small { GARBLED } else { LIVE_GARBLED }, &[]).map_err(failed)?.is_empty() {
         return Err(damaged("a job's command or environment is garbled"));
     }
     if commits < seen.commits {
