@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -74,6 +75,8 @@ def gflow(home: Path, env: dict[str, str], slots: int) -> Iterator[Queue]:
     share = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") * 0.9 / slots / 2**20
     submit = ["gbatch", "--auto-close", f"--memory={share:.0f}M"]
     queue = Queue("gflow", submit, env, lambda jobs: [f"--array=1-{jobs}"], is_slow=True)
+    # Its jobs run in a login shell, and end by calling gcancel.
+    (home / ".profile").write_text(f"export PATH={shlex.quote(env['PATH'])}\n")
     queue.run("gflowd", "up")
     try:
         while subprocess.run(["gqueue"], env=env, capture_output=True).returncode:
@@ -81,3 +84,4 @@ def gflow(home: Path, env: dict[str, str], slots: int) -> Iterator[Queue]:
         yield queue
     finally:
         queue.run("gflowd", "down")
+        subprocess.run(["tmux", "kill-server"], env=env, capture_output=True, check=False)

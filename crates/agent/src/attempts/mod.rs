@@ -139,7 +139,9 @@ impl<S: Surroundings> Attempts<S> {
 
     /// One whose cards are not usable is handed back.
     pub fn grant(&mut self, mut assignment: Assignment, is_usable: bool) {
-        let is_written = is_usable && self.surroundings.grant(&mut assignment).is_ok();
+        // One that an earlier agent has written stands, since the job may be starting by now.
+        let stands = self.surroundings.assignment(assignment.id).is_some_and(|it| it.is_granted);
+        let is_written = stands || (is_usable && self.surroundings.grant(&mut assignment).is_ok());
         if let Some(supervisor) = self.all.get(&assignment.id).and_then(|attempt| attempt.supervisor.as_ref()) {
             self.surroundings.signal(supervisor, Signal::USR1);
         }

@@ -28,6 +28,12 @@ fn the_promises_hold_under_every_fault() {
     assert!(failed.is_empty(), "the seeds {failed:?} fail; TRAINYARD_SEEDS={} tells the first", failed[0]);
 }
 
+/// Each has shown a fault that the first few hundred miss. A change to what is drawn makes other runs of them.
+#[test]
+fn the_promises_hold_where_they_once_broke() {
+    [428, 2007].into_iter().for_each(|seed| drop(World::play(seed, false)));
+}
+
 #[test]
 fn a_seed_always_plays_out_alike_and_a_few_reach_every_kind_of_end() {
     let play = || (0..20).flat_map(|seed| World::play(seed, false)).collect::<Vec<_>>();
