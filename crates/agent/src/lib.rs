@@ -21,6 +21,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use errands::Errands;
+pub use gpus::{Survey, survey};
 use node::{Agent, Executor};
 pub use remote::Remote;
 pub use slurm::Settings as SlurmSettings;

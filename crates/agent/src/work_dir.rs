@@ -7,6 +7,8 @@ use trainyard_content::disk;
 use trainyard_model::{AttemptId, Size};
 use trainyard_supervisor::{lease, outputs};
 
+const ID: &str = "work-id";
+
 /// A node's folders.
 #[derive(Clone, Debug)]
 pub struct WorkDir {
@@ -39,11 +41,16 @@ impl WorkDir {
         self.root.join("logs")
     }
 
+    /// Once an agent has run there.
+    pub fn id(&self) -> Option<String> {
+        fs::read_to_string(self.root.join(ID)).ok()
+    }
+
     /// Makes its folders, and locks it for as long as the file is open. Also gives its id.
     pub(crate) fn claim(&self) -> io::Result<(File, String)> {
         outputs::create_root(&self.outputs)?;
         [self.attempts(), self.logs()].iter().try_for_each(fs::create_dir_all)?;
-        let mut file = File::options().read(true).append(true).create(true).open(self.root.join("work-id"))?;
+        let mut file = File::options().read(true).append(true).create(true).open(self.root.join(ID))?;
         if !lease::take_file(&file)? {
             return Err(io::Error::other("another agent is running there"));
         }

@@ -1,10 +1,10 @@
-//! Nodes and tokens.
+//! What admins do: nodes, tokens and backups.
 
 use hyper::Request;
 use trainyard_model::api::{NewToken, NodeChange, NodeStatus, Page, TokenInfo, TokenRequest};
 use trainyard_model::{NodeName, TokenName};
 
-use crate::{Client, Error, decode};
+use crate::{Client, Download, Error, decode};
 
 impl Client {
     pub async fn nodes(&self) -> Result<Page<NodeStatus>, Error> {
@@ -21,6 +21,11 @@ impl Client {
             NodeChange::Set(update) => self.post(request, update).await,
             _ => decode(self.send(request, Vec::new()).await?).await,
         }
+    }
+
+    /// The database's file stays as it is until this is dropped.
+    pub async fn freeze(&self) -> Result<Download, Error> {
+        Ok(Download(self.send(Request::post("/v1/daemon/freeze"), Vec::new()).await?.into_body()))
     }
 
     pub async fn tokens(&self) -> Result<Page<TokenInfo>, Error> {

@@ -31,7 +31,11 @@ pub fn walk(root: &Path, mut each: impl FnMut(&Path, &Metadata) -> io::Result<bo
             metadata => metadata.map_err(cannot("read", &path))?,
         };
         if each(&path, &metadata)? && metadata.is_dir() {
-            for entry in path.read_dir().map_err(cannot("read", &path))? {
+            let entries = match path.read_dir() {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                entries => entries.map_err(cannot("read", &path))?,
+            };
+            for entry in entries {
                 pending.push(entry?.path());
             }
         }

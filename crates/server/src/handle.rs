@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
-use tokio::sync::{broadcast, oneshot, watch};
+use tokio::sync::{Mutex, broadcast, oneshot, watch};
 use trainyard_model::errand::{Errand, ErrandId};
 use trainyard_model::event::Burst;
 use trainyard_model::sync::{Envelope, Orders, Report, Stamp};
@@ -41,6 +41,8 @@ pub struct Server {
     pub(crate) feed: Feed,
     tokens: watch::Receiver<Arc<Tokens>>,
     is_ready: watch::Receiver<bool>,
+    /// There is one freeze of the database at a time, since each begins by changing its file.
+    pub(crate) freeze: Arc<Mutex<()>>,
 }
 
 impl Server {
@@ -56,6 +58,7 @@ impl Server {
             feed: feed.clone(),
             tokens: tokens.subscribe(),
             is_ready: is_ready.subscribe(),
+            freeze: Arc::default(),
         };
         (server, Wires { inbox, errands, changes, feed, tokens, is_ready })
     }
@@ -166,6 +169,11 @@ impl Server {
         query: impl FnOnce(&Engine) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         self.request(|reply| Request::Read(Box::new(|engine| drop(reply.send(query(engine)))))).await
+    }
+
+    /// Between two commits, and with nobody waiting for it.
+    pub(crate) fn in_passing(&self, act: fn(&Engine)) {
+        let _ = self.requests.send(Request::Read(Box::new(act)));
     }
 
     /// Makes `change`, and gives its result to `then` once it is synced along with the placements that it led to.

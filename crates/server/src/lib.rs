@@ -23,11 +23,12 @@ mod worker;
 
 pub use api::{Api, Listeners, Tcp, routes, serve};
 pub use content::Content;
+pub use engine::{Restored, restore};
 pub use errands::Delivery;
 pub use error::Error;
 pub use handle::{Server, Setup};
 pub use logs::Logs;
 pub use notify::Channel;
 pub use settings::Settings;
-pub use store::{Address, OpenError, PostgresUrl};
+pub use store::{Address, DatabaseFile, OpenError, PostgresUrl, set_aside_command};
 pub use track::Trackers;

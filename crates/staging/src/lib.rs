@@ -26,7 +26,7 @@ pub use news::News;
 use news::Reporter;
 pub use receive::receive;
 use serde::{Deserialize, Serialize};
-pub use tools::{Engine, exports, git_status, parse_git_status, search, work_tree};
+pub use tools::{Engine, exports, find, git_status, on_path, parse_git_status, search, work_tree};
 use trainyard_model::manifest::PhaseName;
 use trainyard_model::spec::{Git, Mount, Spec, Table};
 pub use work::WorkFolder;

@@ -34,8 +34,12 @@ pub fn search(folders: impl Iterator<Item = PathBuf>, program: &str) -> Option<P
     folders.map(|folder| folder.join(program)).find(is_executable)
 }
 
+pub fn on_path(program: &str) -> Option<PathBuf> {
+    search(std::env::split_paths(&std::env::var_os("PATH")?), program)
+}
+
 /// uv and micromamba install themselves in `~/.local/bin`, which the PATH of a clean environment lacks.
-pub(crate) fn find(env: &Table, program: &str) -> Option<PathBuf> {
+pub fn find(env: &Table, program: &str) -> Option<PathBuf> {
     let own = env.get("HOME").map(|home| Path::new(home).join(".local/bin"));
     search(std::env::split_paths(env.get("PATH")?).chain(own).filter(|folder| folder.is_absolute()), program)
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::{fs, io};
 
-use trainyard_model::AttemptId;
 use trainyard_model::spec::Spec;
+use trainyard_model::{AttemptId, Size};
 
 use crate::cgroup::Cgroup;
 
@@ -23,7 +23,20 @@ pub(crate) struct Confinement {
 impl Confinement {
     /// The error says why it cannot be had.
     pub(crate) fn create(spec: &Spec, attempt: AttemptId, own: Option<&Cgroup>) -> Result<Self, String> {
-        let (quota, bytes) = (spec.cpus.map(|cpus| u64::from(cpus) * PERIOD), spec.memory.map(|size| size.0));
+        Self::with(spec.cpus, spec.memory, attempt, own)
+    }
+
+    pub(crate) fn remove(&self) {
+        self.unified.iter().chain(&self.separate).for_each(Cgroup::remove);
+    }
+
+    pub(crate) fn with(
+        cpus: Option<u32>,
+        memory: Option<Size>,
+        attempt: AttemptId,
+        own: Option<&Cgroup>,
+    ) -> Result<Self, String> {
+        let (quota, bytes) = (cpus.map(|cpus| u64::from(cpus) * PERIOD), memory.map(|size| size.0));
         let mut made = Self::default();
         let (mut controllers, mut settings) = (Vec::new(), Vec::new());
         let mut set_up = || {
@@ -45,7 +58,7 @@ impl Confinement {
             io::Result::Ok(())
         };
         if let Err(error) = set_up() {
-            made.unified.iter().chain(&made.separate).for_each(Cgroup::remove);
+            made.remove();
             return Err(format!("{error}; the agent has to be root, or to run under `trainyard service install`"));
         }
         Ok(made)

@@ -2,6 +2,11 @@
 
 use std::path::Path;
 
+use trainyard_model::{AttemptId, Size};
+
+use crate::cgroup::Cgroup;
+use crate::confine::Confinement;
+
 pub fn name() -> std::io::Result<String> {
     Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
 }
@@ -39,4 +44,27 @@ pub fn user_without_lingering() -> Option<String> {
     std::env::var_os("XDG_SESSION_ID")?;
     let user = nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??;
     (!user.uid.is_root() && !Path::new("/var/lib/systemd/linger").join(&user.name).exists()).then_some(user.name)
+}
+
+/// Whether a job that this process started would get a cgroup.
+pub fn has_cgroups() -> bool {
+    Cgroup::own()
+        .map(|own| own.child(trial()))
+        .is_some_and(|cgroup| cgroup.create().inspect(|_| cgroup.remove()).is_some())
+}
+
+/// Whether it could be held to its `cpus` and `memory`. The error says why not.
+pub fn can_enforce_limits() -> Result<(), String> {
+    Confinement::with(Some(1), Some(Size(1 << 30)), trial(), Cgroup::own().as_ref()).map(|made| made.remove())
+}
+
+fn trial() -> AttemptId {
+    AttemptId(std::process::id().into())
+}
+
+/// Whether or not a driver serves it.
+pub fn has_nvidia_card() -> bool {
+    let read = |device: &Path, file| std::fs::read_to_string(device.join(file)).unwrap_or_default();
+    let is_one = |device: &Path| read(device, "vendor").trim() == "0x10de" && read(device, "class").starts_with("0x03");
+    trainyard_content::disk::children("/sys/bus/pci/devices".as_ref()).iter().any(|device| is_one(device))
 }

@@ -1,6 +1,7 @@
 //! The variables and devices that show a job its cards.
 
 use trainyard_content::disk;
+use trainyard_model::card::{Card, Label};
 use trainyard_model::spec::{Table, environment};
 
 use super::{Reading, Vendor};
@@ -31,8 +32,7 @@ pub(super) fn mask(all: &[Reading], given: &[&Reading]) -> Table {
 
 /// For podman. A UUID stays right when the cards are renumbered, but older CDI files know them only by index.
 pub(super) fn devices(given: &[&Reading]) -> Vec<String> {
-    let files = ["/etc/cdi", "/var/run/cdi"].into_iter().flat_map(|folder| disk::children(folder.as_ref()));
-    let known: String = files.flat_map(std::fs::read_to_string).collect();
+    let known = cdi_specs();
     let device = |Reading { card, vendor, .. }: &&Reading| match (vendor, &card.uuid) {
         (Vendor::Amd { render_minor, .. }, _) => format!("/dev/dri/renderD{render_minor}"),
         (Vendor::Nvidia, Some(uuid)) if known.contains(&uuid.0) => format!("nvidia.com/gpu={uuid}"),
@@ -42,10 +42,24 @@ pub(super) fn devices(given: &[&Reading]) -> Vec<String> {
     given.iter().map(device).chain(kfd).collect()
 }
 
+/// A spec that names any card by its UUID names all that there were when it was made.
+pub(super) fn without_cdi(all: &[Reading]) -> Vec<Label> {
+    let specs = cdi_specs();
+    let is_known = |card: &Card| match &card.uuid {
+        Some(uuid) if specs.contains("GPU-") => specs.contains(&uuid.0),
+        _ => specs.contains("nvidia.com/gpu"),
+    };
+    let nvidia = all.iter().filter(|reading| reading.vendor == Vendor::Nvidia).map(|reading| &reading.card);
+    nvidia.filter(|card| !card.is_broken() && !is_known(card)).map(Card::label).collect()
+}
+
+fn cdi_specs() -> String {
+    let files = ["/etc/cdi", "/var/run/cdi"].into_iter().flat_map(|folder| disk::children(folder.as_ref()));
+    files.flat_map(std::fs::read_to_string).collect()
+}
+
 #[cfg(test)]
 mod tests {
-    use trainyard_model::card::Card;
-
     use super::*;
 
     #[test]

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use inventory::Inventory;
 pub(crate) use occupancy::Tenant;
-use tokio::sync::oneshot;
-use trainyard_model::card::Card;
+use tokio::sync::{mpsc, oneshot};
+use trainyard_model::card::{Card, Label};
 use trainyard_supervisor::process::Lineage;
 
 use crate::{Event, Events};
@@ -69,6 +69,25 @@ pub(crate) async fn start_probing(events: Events) -> Probe {
         None => drop(events.send(Event::Probed(probe))),
     }));
     answer.await.unwrap_or_else(|_| Probe { began: Instant::now(), readings: Err("the GPU probe crashed".into()) })
+}
+
+/// What an agent that started now would find.
+pub struct Survey {
+    pub cards: Vec<Card>,
+    /// Its version.
+    pub driver: Option<String>,
+    /// The NVIDIA cards that podman has no device for.
+    pub without_cdi: Vec<Label>,
+}
+
+/// The error says what is wrong with the driver.
+pub async fn survey() -> Result<Survey, String> {
+    let readings = start_probing(mpsc::unbounded_channel().0).await.readings?;
+    Ok(Survey {
+        driver: readings.iter().find_map(|reading| reading.driver.clone()),
+        without_cdi: mask::without_cdi(&readings),
+        cards: readings.into_iter().map(|reading| reading.card).collect(),
+    })
 }
 
 #[derive(Default)]

@@ -2,15 +2,18 @@
 
 mod agent;
 mod artifacts;
+mod backup;
 mod change;
 mod compare;
 mod daemon;
 mod data;
+mod doctor;
 mod get;
 mod gpus;
 mod logs;
 mod ls;
 mod manifest;
+mod manual;
 mod metrics;
 mod node;
 mod nodes;
@@ -95,6 +98,11 @@ pub(crate) enum Command {
     /// Run the daemon, a server or an agent under systemd
     #[command(subcommand, after_help = service::EXAMPLES)]
     Service(service::Service),
+    Doctor(doctor::Doctor),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 impl Command {
@@ -139,6 +147,11 @@ impl Command {
             Self::Server(command) => command.execute().map(done),
             Self::Agent(command) => command.execute().map(done),
             Self::Service(command) => command.execute().map(done),
+            Self::Doctor(command) => command.execute(),
+            Self::Backup(command) => runtime()?.block_on(command.execute()).map(done),
+            Self::Restore(command) => command.execute().map(done),
+            Self::Completions(command) => command.execute().map(done),
+            Self::Man(command) => command.execute().map(done),
         }
     }
 }

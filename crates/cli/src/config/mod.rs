@@ -19,7 +19,7 @@ use trainyard_model::spec::{Draft, FieldErrors, check_labels, sbatch_options, un
 use trainyard_model::{Duration, Label, Limits, NodeName, Size};
 use trainyard_recipe::read_text;
 use trainyard_server::Address;
-use trainyard_staging::search;
+use trainyard_staging::on_path;
 
 use crate::exit::Usage;
 
@@ -60,11 +60,11 @@ pub(crate) struct Config {
     pub(crate) node_name: Option<NodeName>,
     pub(crate) work_dir: Option<PathBuf>,
     pub(crate) cache_dir: Option<PathBuf>,
-    min_free_disk: Option<Size>,
+    pub(crate) min_free_disk: Option<Size>,
     pub(crate) filesystem: Option<String>,
     pub(crate) node: Overrides,
     gpu_idle_after: Option<Duration>,
-    enforce_limits: bool,
+    pub(crate) enforce_limits: bool,
 
     pub(crate) listen: Option<String>,
     pub(crate) database: Option<Address>,
@@ -74,7 +74,7 @@ pub(crate) struct Config {
 
     pub(crate) retention: Retention,
     pub(crate) has_slurm: bool,
-    sbatch: Vec<String>,
+    pub(crate) sbatch: Vec<String>,
     pub(crate) slurm_work_dir: Option<PathBuf>,
     pub(crate) max_pending: Option<NonZero<usize>>,
 }
@@ -105,8 +105,7 @@ impl Config {
             gpu_idle_after: self.gpu_idle_after.unwrap_or(GPU_IDLE_AFTER).into(),
             enforce_limits: self.enforce_limits,
             min_free_disk: self.min_free_disk,
-            has_podman: search(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()), "podman")
-                .is_some(),
+            has_podman: on_path("podman").is_some(),
             slurm: SlurmSettings { sbatch: self.sbatch.clone(), max_pending },
         }
     }

@@ -18,7 +18,7 @@ use crate::output;
 const SIGN: &str = "slurm-host";
 
 pub(crate) fn has_sbatch() -> bool {
-    env::var_os("PATH").is_some_and(|path| env::split_paths(&path).any(|folder| folder.join("sbatch").is_file()))
+    trainyard_staging::on_path("sbatch").is_some()
 }
 
 pub(crate) fn variables() -> Table {

@@ -29,8 +29,12 @@ pub(crate) struct Flags {
 }
 
 impl Flags {
+    pub(crate) fn path(state: &Path) -> PathBuf {
+        state.join("flags.json")
+    }
+
     pub(crate) fn load(state: &Path) -> Result<Self> {
-        let path = path(state);
+        let path = Self::path(state);
         let flags = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
             bytes => bytes.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
@@ -39,7 +43,7 @@ impl Flags {
     }
 
     pub(crate) fn save(&self, state: &Path) -> Result<()> {
-        let (path, draft) = (path(state), state.join(format!("flags.{}", std::process::id())));
+        let (path, draft) = (Self::path(state), state.join(format!("flags.{}", std::process::id())));
         let write = || {
             let mut file = fs::File::create(&draft)?;
             file.write_all(&serde_json::to_vec(self)?)?;
@@ -59,8 +63,4 @@ impl Flags {
     pub(crate) fn listen(&self, config: &Config) -> Option<String> {
         self.listen.clone().or_else(|| config.listen.clone())
     }
-}
-
-fn path(state: &Path) -> PathBuf {
-    state.join("flags.json")
 }

@@ -14,7 +14,7 @@ pub(super) fn open(path: &Path) -> Result<File> {
 }
 
 /// It lasts as long as the file is open. Nothing, if another process has it.
-pub(super) fn try_take(path: &Path) -> Result<Option<File>> {
+pub(crate) fn try_take(path: &Path) -> Result<Option<File>> {
     let (file, cannot_lock) = (open(path)?, || format!("cannot lock {}", path.display()));
     if !lease::take_file(&file).with_context(cannot_lock)? {
         return Ok(None);

@@ -4,17 +4,19 @@ mod agent;
 pub(crate) mod cluster;
 mod control;
 mod flags;
-mod lock;
+pub(crate) mod lock;
 mod network;
 mod serve;
 pub(crate) mod shared;
 mod signals;
-mod surroundings;
+mod stillness;
+pub(crate) mod surroundings;
 
 pub(crate) use agent::{node_of, run_remote as run_agent};
 pub(crate) use control::{ensure_running, is_running, reload, start_on_demand, stop};
 pub(crate) use flags::Flags;
 pub(crate) use serve::{Plan, serve_detached, serve_in_foreground};
+pub(crate) use stillness::{database_of, with_database};
 use trainyard_agent::WorkDir;
 
 use crate::home::Home;
@@ -23,7 +25,7 @@ use crate::home::Home;
 pub(crate) const STARTS: u8 = 3;
 
 /// Where the daemon's own agent has its attempts and logs.
-fn own_work_dir(home: &Home, for_slurm: bool) -> WorkDir {
+pub(crate) fn own_work_dir(home: &Home, for_slurm: bool) -> WorkDir {
     WorkDir::at(&agent::placed_root(home, &home.node, for_slurm).unwrap_or_else(|| home.state.clone()))
 }
 

@@ -10,7 +10,7 @@ use trainyard_supervisor::{host, limits};
 
 use crate::home::Home;
 
-pub(super) fn of_database(home: &Home, database: &Address) -> Option<Remark> {
+pub(crate) fn of_database(home: &Home, database: &Address) -> Option<Remark> {
     let Address::Sqlite(file) = database else { return None };
     let summary = format!(
         "{database} is on {}, where a database is slow and may be damaged; set [server] database in {} to a file on a \

@@ -8,9 +8,10 @@ use serde_json::json;
 use crate::yard::{Lab, Yard, assert_contains, exchange, text};
 
 /// Who gets in, of: admin, the owner of job 1, another user, viewer, node.
-const ROUTES: [(&str, &str); 51] = [
+const ROUTES: [(&str, &str); 52] = [
     ("GET /v1/whoami", "aouvn"),
     ("GET /v1/daemon", "aouv-"),
+    ("POST /v1/daemon/freeze", "-----"),
     ("GET /v1/jobs", "aouv-"),
     ("POST /v1/jobs", "aou--"),
     ("POST /v1/jobs/cancel", "ao---"),

@@ -12,6 +12,7 @@ fn a_database_on_a_network_filesystem_gets_a_warning_that_names_the_remedy() {
         &yard.run(&["daemon", "start"]).stderr,
         "is on FUSE, where a database is slow and may be damaged; set [server] database",
     );
+    yard.assert_finding("filesystem", "warning", "set [server] database");
     yard.ok(&["daemon", "stop"]);
 
     yard.configure(&format!("[server]\ndatabase = '{}/local/queue.db'", yard.work.display()));

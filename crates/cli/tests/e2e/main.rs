@@ -5,6 +5,7 @@
 
 mod access;
 mod api;
+mod backup;
 mod bad_input;
 mod cards;
 mod ceilings;
@@ -15,6 +16,7 @@ mod crashes;
 mod daemon;
 mod damage;
 mod data;
+mod doctor;
 mod environment;
 mod events;
 mod get;

@@ -207,3 +207,23 @@ fn git_is_not_let_into_a_folder_that_the_owner_cannot_enter() {
     assert_eq!(outcome(&ada.finished("1")), "failed start null");
     assert!(!ada.bash("cat ~/seen").ok().contains("hush"));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn doctor_tells_a_user_what_a_logout_would_do_and_that_limits_are_not_enforced() {
+    let host = Host::new("box", 0);
+    let ada = host.user("ada").with(&[("XDG_SESSION_ID", "7")]);
+    ada.assert_finding("logout", "warning", "loginctl enable-linger ada");
+    host.bash("mkdir -p /var/lib/systemd/linger; touch /var/lib/systemd/linger/ada").ok();
+    ada.assert_finding("logout", "ok", "outlive");
+    host.bash(
+        "cd /etc/systemd; mkdir -p logind.conf.d; printf '[Login]\\nKillUserProcesses=yes' >logind.conf.d/a.conf",
+    )
+    .ok();
+    ada.assert_finding("logout", "warning", "trainyard service install");
+
+    ada.assert_finding("cgroups", "ok", "followed by descent");
+    host.bash("mkdir /etc/trainyard; printf '[node]\\nenforce_limits = true' >/etc/trainyard/config.toml").ok();
+    ada.assert_finding("cgroups", "warning", "has to be root");
+    host.assert_finding("cgroups", "ok", "are held to");
+}

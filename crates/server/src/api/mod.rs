@@ -7,6 +7,7 @@ mod connections;
 mod content;
 mod events;
 mod files;
+mod freeze;
 mod input;
 mod jobs;
 mod listen;

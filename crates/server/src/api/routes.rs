@@ -25,8 +25,8 @@ use trainyard_model::prune::{PruneRequest, Pruned};
 use super::access::Who;
 use super::openapi::{self, Form, Manual};
 use super::{
-    Api, agents, compare, content, events, files, jobs, log, manifest, metrics, nodes, prune, recipes, status, submit,
-    tokens,
+    Api, agents, compare, content, events, files, freeze, jobs, log, manifest, metrics, nodes, prune, recipes, status,
+    submit, tokens,
 };
 use Audience::{Admins, Agents, Anyone, Callers, Owners, People, Submitters};
 
@@ -234,6 +234,11 @@ fn of_the_lab() -> Vec<Route> {
         Route::get("/v1/whoami", Callers, async |Extension(caller): Who| Json(caller))
             .gives::<Caller>("Say who you are"),
         Route::get("/v1/daemon", People, status).gives::<DaemonStatus>("Show the server's state"),
+        Route::post("/v1/daemon/freeze", Admins, freeze::until_hung_up).answers(
+            200,
+            Form::Bytes("text/plain"),
+            "On the local socket: keep the SQLite file whole and unchanged for as long as this answer is open",
+        ),
         Route::get("/v1/gpus", People, nodes::gpus).gives::<Page<GpuStatus>>("List the cards"),
         Route::get("/v1/nodes", People, nodes::list).gives::<Page<NodeStatus>>("List the nodes"),
         Route::get("/v1/nodes/{name}", People, nodes::show).gives::<NodeStatus>("Show a node"),

@@ -25,6 +25,15 @@ pub(super) trait Database: std::any::Any {
     /// Gives the room of deleted rows back to the disk. No transaction is open.
     fn compact(&self) -> Result<()>;
 
+    /// Brings its file up to date, if it has one, and leaves that unchanged until it is thawed. Commits go on.
+    fn freeze(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn thaw(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether it can go away and come back.
     fn is_remote(&self) -> bool;
 

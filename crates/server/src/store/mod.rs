@@ -24,10 +24,12 @@ use std::sync::Arc;
 use database::{Database, Row, Value};
 pub(crate) use jobs::{Entry, Outcome};
 pub(crate) use list::Filter;
-pub use open::{Address, OpenError};
+pub use open::{Address, OpenError, set_aside_command};
 pub use postgres::Url as PostgresUrl;
 pub(crate) use prune::Need;
 pub(crate) use records::NodeRecord;
+pub use sqlite::DatabaseFile;
+pub(crate) use sqlite::{LAST_COMMIT, put_in_place};
 pub(crate) use submissions::Idempotency;
 pub(crate) use sweeps::is_folded;
 pub(crate) use tracking::{Cursor, Tracking};
@@ -101,6 +103,14 @@ impl Store {
 
     pub(crate) fn is_remote(&self) -> bool {
         self.database.is_remote()
+    }
+
+    pub(crate) fn freeze(&self) -> Result<()> {
+        self.database.freeze()
+    }
+
+    pub(crate) fn thaw(&self) -> Result<()> {
+        self.database.thaw()
     }
 
     /// Syncs what has been written since the last commit, and says whether there was anything.

@@ -67,7 +67,7 @@ pub enum OpenError {
 }
 
 /// It takes the write-ahead log along, which may hold the latest jobs, and overwrites nothing.
-fn set_aside_command(database: &Path) -> String {
+pub fn set_aside_command(database: &Path) -> String {
     let folder = database.with_file_name("damaged-XXXX");
     format!(r#"mv {}* "$(mktemp -d {})""#, quote(&database.to_string_lossy()), quote(&folder.to_string_lossy()))
 }

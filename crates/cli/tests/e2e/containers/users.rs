@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::{BUSYBOX, PYTHON, Podman, containers, flags};
 use crate::yard::{assert_contains, outcome, text, warning};
 
@@ -57,4 +59,24 @@ fn on_a_root_agent_a_users_container_has_no_more_rights_than_the_user() {
     let hungry = ada.submit(&flags(BUSYBOX, "--memory 128M"), "x=a; for n in $(seq 29); do x=$x$x; done");
     assert_eq!(outcome(&ada.finished(&hungry)), "failed host_oom 137");
     assert_eq!([containers(&host), containers(&ada)], ["", ""]);
+}
+
+#[test]
+#[ignore = "needs root and podman"]
+fn doctor_finds_a_user_without_subordinate_ids_and_cards_without_cdi() {
+    let podman = Podman::new("box", 2);
+    podman.assert_finding("podman", "warning", "CDI has no device for GPU 0, 1");
+    let spec = |cards: usize| {
+        let devices: Vec<_> = podman.cards[..cards].iter().map(|card| json!({ "name": card.uuid })).collect();
+        let spec = json!({ "cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices });
+        podman.bash(&format!("echo '{spec}' >/etc/cdi/nvidia.json")).ok();
+    };
+    spec(1);
+    podman.assert_finding("podman", "warning", "CDI has no device for GPU 1,");
+    spec(2);
+    podman.assert_finding("podman", "ok", "as root");
+    podman.bash("echo ada:200000:65536 | tee /etc/subuid >/etc/subgid").ok();
+    podman.user("ada").assert_finding("podman", "ok", "rootless");
+    podman.user("bob").assert_finding("podman", "warning", "/etc/subuid");
+    podman.assert_finding("uv", "ok", "uv 0.");
 }

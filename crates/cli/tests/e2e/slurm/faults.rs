@@ -256,3 +256,15 @@ fn a_pending_job_whose_folder_is_purged_is_sent_again() {
     cluster.admin("scontrol release 2");
     assert_eq!((cluster.output(&id).as_str(), failures(&cluster.job(&id))), ("ran\n", vec![""]));
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn doctor_tries_the_configs_options_and_the_controller() {
+    let cluster = Cluster::new();
+    assert_contains(&cluster.ok(&["doctor"]), "it would take a job");
+    cluster.assert_finding("slurm", "warning", "set [slurm] work_dir");
+    cluster.configure("[slurm]\nsbatch = ['--partition=none']");
+    assert_contains(&cluster.run(&["doctor"]).stdout, "it would refuse a job: allocation failure: Invalid partition");
+    cluster.inject("squeue", "echo 'Unable to contact slurm controller' >&2; exit 1");
+    cluster.assert_finding("slurm", "failed", "Unable to contact");
+}

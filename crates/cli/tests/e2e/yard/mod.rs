@@ -272,6 +272,21 @@ impl Yard {
     }
 
     #[track_caller]
+    /// The last that `doctor` has of this check.
+    pub(crate) fn finding(&self, check: &str) -> Value {
+        let done = self.run(&["doctor", "--json"]);
+        let all: Vec<Value> = serde_json::from_str(&done.stdout).unwrap();
+        assert_eq!(done.code, Some(all.iter().any(|it| it["verdict"] == "failed").into()));
+        all.into_iter().rfind(|it| it["check"] == check).unwrap()
+    }
+
+    /// `words` are in its summary or its remedy.
+    #[track_caller]
+    pub(crate) fn assert_finding(&self, check: &str, verdict: &str, words: &str) {
+        let finding = self.finding(check);
+        assert!(finding["verdict"] == verdict && finding.to_string().contains(words), "{finding}");
+    }
+
     pub(crate) fn token(&self, name: &str, role: &str) -> String {
         self.ok(&["token", "create", name, "--role", role]).trim().to_owned()
     }

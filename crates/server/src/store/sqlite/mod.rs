@@ -1,19 +1,24 @@
 //! SQLite: creating and checking the file. One that fails a check is left exactly as it was found.
 
+mod file;
 mod room;
 mod watermark;
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+pub use file::DatabaseFile;
+pub(crate) use file::put_in_place;
 use room::WalRoom;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
 use trainyard_model::Remark;
-use watermark::{LAST_COMMIT, Watermarks};
+pub(crate) use watermark::LAST_COMMIT;
+use watermark::Watermarks;
 
 use super::database::{Database, Row, Value, migrate};
 use super::open::Opened;
@@ -23,7 +28,8 @@ const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
 
 const PAGE_BYTES: u64 = 4096;
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
-    PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY";
+    PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY";
+const CHECKPOINTS: &str = "PRAGMA wal_autocheckpoint = 256";
 
 /// SQLite's own check cannot see damage in the last page of a value that spans several.
 const GARBLED: &str = "SELECT 1 FROM environments WHERE NOT json_valid(origin)
@@ -40,11 +46,20 @@ const LIVE_GARBLED: &str = "WITH live AS (
         WHERE digest IN (SELECT environment FROM submissions WHERE id IN live) AND NOT json_valid(origin)
     UNION ALL SELECT 1 FROM (SELECT record FROM jobs ORDER BY id DESC LIMIT 1000) WHERE NOT json_valid(record)";
 
+#[derive(Clone, Copy)]
+enum Depth {
+    Live,
+    Quick,
+    /// Also that the indexes agree with the tables.
+    Thorough,
+}
+
 pub(super) struct Sqlite {
     pub(super) connection: Connection,
     path: PathBuf,
     /// These come once the file has passed its checks.
     kept: Option<(Watermarks, WalRoom)>,
+    is_frozen: Cell<bool>,
 }
 
 pub(super) fn open(path: &Path, state_dir: &Path) -> Result<Opened, OpenError> {
@@ -71,11 +86,7 @@ pub(super) fn open(path: &Path, state_dir: &Path) -> Result<Opened, OpenError> {
 
     let mut sqlite = Sqlite::connect(path).map_err(failed)?;
     let is_small = fs::metadata(path).is_ok_and(|file| file.len() <= CHECKED_WHOLE);
-    let (version, commits) = sqlite.look(is_small).map_err(failed)?;
-    OpenError::if_newer(&address, version, &sqlite)?;
-    if !sqlite.query(if is_small { GARBLED } else { LIVE_GARBLED }, &[]).map_err(failed)?.is_empty() {
-        return Err(damaged("a job's command or environment is garbled"));
-    }
+    let (version, commits) = sqlite.examine(if is_small { Depth::Quick } else { Depth::Live })?;
     if commits < seen.commits {
         let watermark = state_dir.join(LAST_COMMIT);
         return Err(OpenError::Behind { database: path.to_owned(), lost: seen.commits - commits, watermark });
@@ -98,28 +109,42 @@ fn create(path: &Path, commits: i64) -> Result<()> {
     migrate(&sqlite, 0, MIGRATIONS)?;
     sqlite.execute("UPDATE meta SET commits = ?1", &[commits.into()])?;
     drop(sqlite);
-    // The log of a database that was moved aside belongs with that one.
-    let _ = fs::rename(with_suffix(path, "-wal"), with_suffix(path, ".damaged-wal"));
-    fs::rename(draft, path)?;
-    Ok(File::open(folder)?.sync_all()?)
+    Ok(put_in_place(&draft, path)?)
 }
 
 impl Sqlite {
     pub(super) fn connect(path: &Path) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(path, flags)?;
+        Self::on(Connection::open_with_flags(path, flags)?, path)
+    }
+
+    fn on(connection: Connection, path: &Path) -> Result<Self> {
         // Closing must not fold the write-ahead log into a file that turns out to be damaged.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         connection.busy_timeout(std::time::Duration::from_secs(1))?;
         connection.set_prepared_statement_cache_capacity(64);
         // This keeps a second server out, and spares each transaction its locks and shared memory.
         connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
-        Ok(Self { connection, path: path.to_owned(), kept: None })
+        Ok(Self { connection, path: path.to_owned(), kept: None, is_frozen: false.into() })
     }
 
-    /// Its version and its number of commits, if it is sound.
-    fn look(&self, at_all: bool) -> Result<(usize, i64)> {
-        let check = if at_all { "PRAGMA quick_check(1)" } else { "PRAGMA quick_check(meta)" };
+    /// Its version and its number of commits, if it is sound and of a format that is known.
+    fn examine(&self, depth: Depth) -> Result<(usize, i64), OpenError> {
+        let address = Address::Sqlite(self.path.clone());
+        let failed = |error| OpenError::from_store(&address, error);
+        let (check, garbled) = match depth {
+            Depth::Live => ("PRAGMA quick_check(meta)", LIVE_GARBLED),
+            Depth::Quick => ("PRAGMA quick_check(1)", GARBLED),
+            Depth::Thorough => ("PRAGMA integrity_check(1)", GARBLED),
+        };
+        let (version, commits) = self.look(check).map_err(failed)?;
+        OpenError::if_newer(&address, version, self)?;
+        let is_whole = self.query(garbled, &[]).map_err(failed)?.is_empty();
+        let damage = || failed(Error::Damaged("a job's command or environment is garbled".to_owned()));
+        is_whole.then_some((version, commits)).ok_or_else(damage)
+    }
+
+    fn look(&self, check: &str) -> Result<(usize, i64)> {
         let verdict: String = self.connection.query_row(check, [], |row| row.get(0))?;
         if verdict != "ok" {
             return Err(Error::Damaged(verdict.lines().last().unwrap_or_default().to_owned()));
@@ -129,13 +154,18 @@ impl Sqlite {
         Ok((version as usize, commits))
     }
 
+    /// Folds the write-ahead log into the file.
+    fn checkpoint(&self) -> Result<()> {
+        if self.is_frozen.get() { Ok(()) } else { self.query("PRAGMA wal_checkpoint(RESTART)", &[]).map(drop) }
+    }
+
     fn accept(&mut self, watermarks: Watermarks) -> Result<()> {
         self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         // A copy that was put back may be readable by all, and it holds environments.
         for file in [self.path.clone(), with_suffix(&self.path, "-wal")] {
             let _ = fs::set_permissions(file, fs::Permissions::from_mode(0o600));
         }
-        self.script(SETTINGS)?;
+        self.script(SETTINGS).and_then(|()| self.thaw())?;
         self.kept = Some((watermarks, WalRoom::keep(&self.path)));
         Ok(())
     }
@@ -181,9 +211,18 @@ impl Database for Sqlite {
     }
 
     fn compact(&self) -> Result<()> {
-        ["PRAGMA incremental_vacuum", "PRAGMA wal_checkpoint(RESTART)"]
-            .iter()
-            .try_for_each(|sql| self.query(sql, &[]).map(drop))
+        self.query("PRAGMA incremental_vacuum", &[]).and_then(|_| self.checkpoint())
+    }
+
+    fn freeze(&self) -> Result<()> {
+        self.checkpoint()?;
+        self.is_frozen.set(true);
+        self.script("PRAGMA wal_autocheckpoint = 0")
+    }
+
+    fn thaw(&self) -> Result<()> {
+        self.is_frozen.set(false);
+        self.script(CHECKPOINTS)
     }
 
     fn is_remote(&self) -> bool {

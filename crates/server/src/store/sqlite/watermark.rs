@@ -11,7 +11,7 @@ use std::path::Path;
 use crate::store::Counters;
 
 /// Deleting this file accepts a database that has lost its end.
-pub(super) const LAST_COMMIT: &str = "last-commit";
+pub(crate) const LAST_COMMIT: &str = "last-commit";
 /// This one stays, so that job ids are not reused even then.
 const LAST_JOB: &str = "last-job";
 

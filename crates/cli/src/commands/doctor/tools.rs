@@ -1,0 +1,115 @@
+//! The programs that some jobs need. Each is really called, since being installed is not the same as working.
+
+use std::ffi::OsStr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::process::Command;
+use trainyard_agent::Survey;
+use trainyard_model::spec::Table;
+use trainyard_supervisor::host;
+
+use super::{Check, Finding};
+use crate::daemon::{self, Flags, cluster};
+use crate::home::Home;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Gives what it prints. The error is the last line of its complaint.
+pub(super) async fn ask(program: impl AsRef<OsStr>, arguments: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(program);
+    let output = command.args(arguments).current_dir("/").stdin(Stdio::null()).kill_on_drop(true).output();
+    let output = tokio::time::timeout(PATIENCE, output).await.map_err(|_| format!("no answer in {PATIENCE:?}"))?;
+    let output = output.map_err(|error| error.to_string())?;
+    let [said, complaint] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned());
+    if output.status.success() {
+        Ok(said)
+    } else {
+        Err(complaint.lines().next_back().map_or(output.status.to_string(), str::to_owned))
+    }
+}
+
+pub(super) async fn podman(gpus: Option<&Survey>) -> Vec<Finding> {
+    let check = Check("podman");
+    if trainyard_staging::on_path("podman").is_none() {
+        return vec![check.skipped("it is not on PATH; only jobs with --image need it")];
+    }
+    let info: Value = match ask("podman", &["info", "--format=json"]).await {
+        Ok(text) => serde_json::from_str(&text).unwrap_or_default(),
+        Err(problem) => {
+            return vec![check.warning(format!("it does not work: {problem}"), "mend what `podman info` says")];
+        }
+    };
+    let (version, host) = (info["version"]["Version"].as_str().unwrap_or("unknown"), &info["host"]);
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    let is_rootless = host["security"]["rootless"] == true;
+    let mut findings = vec![if numbers < vec![4, 1] {
+        check.warning(format!("it is version {version}"), "upgrade it to 4.1 or later, which can give a container GPUs")
+    } else if is_rootless && host["idMappings"]["uidmap"].as_array().is_none_or(|ranges| ranges.len() < 2) {
+        let remedy = "have root give you a range in /etc/subuid and /etc/subgid, and run `podman system migrate`";
+        check.warning("you have no subordinate ids, so most images cannot be unpacked", remedy)
+    } else {
+        check.ok(format!("version {version}, {}", if is_rootless { "rootless" } else { "as root" }))
+    }];
+    let unknown: Vec<_> = gpus.iter().flat_map(|it| &it.without_cdi).map(ToString::to_string).collect();
+    if !unknown.is_empty() {
+        findings.push(check.warning(
+            format!("CDI has no device for GPU {}, so no container can have that", unknown.join(", ")),
+            "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml",
+        ));
+    }
+    findings
+}
+
+pub(super) async fn slurm(home: Option<&Home>) -> Vec<Finding> {
+    let check = Check("slurm");
+    let flag = home.and_then(|home| Flags::load(&home.state).ok()?.slurm);
+    let is_meant = flag.unwrap_or(home.is_some_and(|home| home.config.has_slurm));
+    let home = match (cluster::has_sbatch(), home) {
+        (true, Some(home)) if is_meant => home,
+        (false, _) if is_meant => {
+            return vec![check.failed("sbatch is not on PATH", "load Slurm's module, or use a login node")];
+        }
+        (true, _) => {
+            return vec![check.skipped("jobs run on this host; `trainyard daemon start --slurm` hands them to Slurm")];
+        }
+        (false, _) => return vec![check.skipped("sbatch is not on PATH")],
+    };
+    if let Err(problem) = ask("squeue", &["--noheader", "--me"]).await {
+        return vec![check.failed(problem, "check SLURM_CONF, or wait for the controller; jobs wait meanwhile")];
+    }
+    let options = home.config.sbatch.iter().map(String::as_str);
+    let trial: Vec<_> = ["--test-only"].into_iter().chain(options).chain(["--wrap=true"]).collect();
+    let mut findings = vec![match ask("sbatch", &trial).await {
+        Ok(_) => check.ok("it would take a job with the config's options"),
+        Err(problem) => check.failed(
+            format!("it would refuse a job: {problem}"),
+            "set [slurm] sbatch = [\"--account=…\", \"--partition=…\"] as your cluster asks",
+        ),
+    }];
+    let work_dir = daemon::own_work_dir(home, true).root;
+    if host::network_filesystem(&work_dir).is_none() {
+        findings.push(check.warning(
+            format!("{} seems to be on a disk of this host", work_dir.display()),
+            "unless the compute nodes have it too, set [slurm] work_dir to a folder that they share",
+        ));
+    }
+    findings
+}
+
+pub(super) async fn uv() -> Finding {
+    let check = Check("uv");
+    let env: Table = ["PATH", "HOME"].into_iter().filter_map(|it| Some((it.into(), std::env::var(it).ok()?))).collect();
+    match trainyard_staging::find(&env, "uv") {
+        Some(uv) => match ask(&uv, &["--version"]).await {
+            Ok(version) => check.ok(version),
+            Err(problem) => check.warning(format!("{} does not work: {problem}", uv.display()), "install it again"),
+        },
+        None if ask("python3", &["-c", "import venv, ensurepip"]).await.is_ok() => {
+            check.skipped("it is not installed, so --install-deps uses pip, which is slower and reads no uv.lock")
+        }
+        None => check.warning("neither it nor Python's venv is installed, so --install-deps fails", "install uv"),
+    }
+}

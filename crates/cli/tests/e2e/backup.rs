@@ -1,0 +1,154 @@
+//! `backup` while the queue runs, and `restore`.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+
+use crate::yard::{Lab, Yard, assert_contains, is_alive, outcome, text, until, words};
+
+fn backup_of(yard: &Yard) -> String {
+    let folder = yard.root().join("back up").display().to_string();
+    yard.ok(&["backup", &folder]);
+    folder
+}
+
+/// Another state folder on the same host, with nothing in it.
+fn fresh() -> Yard {
+    let yard = Yard::without_gpus();
+    fs::remove_dir_all(&yard.home).unwrap();
+    yard
+}
+
+#[test]
+fn a_queue_comes_back_elsewhere_whole_and_leaves_the_original_alone() {
+    let yard = Yard::with_gpus(1);
+    yard.write("code/train.sh", "echo step 1/1 loss=0.25; cat $TRAINYARD_DATA_DIR/set/a");
+    yard.write("set/a", "from the data set\n");
+    yard.write("../home/recipes/mine.toml", "shell = 'true'");
+    yard.ok(&words("data add set set"));
+    yard.cd("code").ok(&words("run --snapshot --data set --gpus 0 -- sh train.sh"));
+    yard.running("a", &[], "");
+    let waiting = yard.submit(&[], "echo waited");
+    yard.submit(&["--hold"], "true");
+    let folder = backup_of(&yard);
+    assert_eq!(fs::metadata(&folder).unwrap().permissions().mode() & 0o777, 0o700);
+    yard.bash("rm -r code set").ok();
+
+    let other = fresh().altered(|cards| cards.clone_from(&Yard::with_gpus(1).cards));
+    let said = other.run(&["restore", &folder]).stderr;
+    assert_contains(&said, "of 1 job that ran then the end is unknown: 2\n");
+    assert_contains(&said, "trainyard release 3\n");
+    for view in ["logs 1", "metrics 1 --csv", "manifest 1", "data ls --json", "recipe show mine --toml"] {
+        assert_eq!(other.ok(&words(view)), yard.ok(&words(view)), "{view}");
+    }
+    assert_eq!(outcome(&other.job("2")), "failed lost null");
+    assert_eq!(other.job(&waiting)["waiting"]["kind"], "held");
+    other.ok(&["release", &waiting]);
+    assert_eq!(other.output(&waiting), "waited\n");
+    assert_contains(&other.output(&other.rerun(&["1"])), "from the data set");
+    other.ok(&words("prune 1-2"));
+
+    assert!(is_alive(yard.pid("a.pid")) && yard.output_dir("1").exists());
+    yard.release("a");
+    assert_eq!(outcome(&yard.finished("2")), "succeeded 0");
+}
+
+#[test]
+fn in_place_of_a_lost_database_running_jobs_get_their_true_ends_and_no_id_is_used_again() {
+    let yard = Yard::with_gpus(2);
+    let ids = ["a", "b"].map(|name| yard.running(name, &[], "echo ended; exit 7"));
+    let folder = backup_of(&yard);
+    yard.release("a");
+    yard.finished(&yard.submit(&[], "true"));
+    assert_contains(&yard.run(&["restore", &folder]).fails(1), "`trainyard daemon stop`");
+    yard.kill_daemon();
+
+    let refusal = yard.run(&["restore", &folder]).fails(1);
+    yard.bash(refusal.split_once("To set it aside:").unwrap().1).ok();
+    yard.ok(&["restore", &folder]);
+    yard.release("b");
+    for id in ids {
+        assert_eq!([outcome(&yard.finished(&id)), yard.ok(&["logs", &id])], ["failed exit 7", "ended\n"]);
+    }
+    until("both to be settled", || fs::read_dir(yard.state().join("attempts")).unwrap().next().is_none().then_some(()));
+    assert_eq!(yard.submit(&[], "true"), "4");
+}
+
+#[test]
+fn each_backup_of_a_busy_queue_is_sound_and_has_all_that_was_acknowledged() {
+    let yard = Yard::without_gpus();
+    yard.ok(&words("submit --array 1-100000 -- echo busy"));
+    for _ in 0..3 {
+        let id = yard.submit(&["--hold"], "true");
+        let (other, folder) = (fresh(), backup_of(&yard));
+        other.ok(&["restore", &folder]);
+        assert_eq!(other.finding("database")["verdict"], "ok");
+        assert_eq!(other.job(&id)["waiting"]["kind"], "held");
+        for job in other.json(&words("ls 1-100000 --state succeeded --limit 5")).as_array().unwrap() {
+            assert_eq!(other.ok(&["logs", &job["id"].to_string()]), "busy\n");
+        }
+    }
+}
+
+#[test]
+fn the_file_stands_still_for_as_long_as_one_client_asks() {
+    let yard = Yard::without_gpus();
+    yard.finished(&yard.submit(&[], "true"));
+    let mut stream = UnixStream::connect(yard.state().join("daemon.sock")).unwrap();
+    stream.write_all(b"POST /v1/daemon/freeze HTTP/1.1\r\nHost: x\r\n\r\n").unwrap();
+    assert!(BufReader::new(&stream).lines().any(|line| line.unwrap() == "frozen"));
+    let file = || fs::read(yard.state().join("queue.db")).unwrap();
+    let before = file();
+
+    yard.ok(&words("submit --hold --array 1-30000 -- true"));
+    yard.ok(&words("prune 1"));
+    assert_contains(&yard.run(&words("backup second")).fails(1), "is under way");
+    assert!(file() == before);
+    drop(stream);
+    until("it to change again", || {
+        yard.submit(&["--hold"], "true");
+        (file() != before).then_some(())
+    });
+}
+
+#[test]
+fn a_server_comes_back_with_its_tokens_and_the_logs_of_its_nodes() {
+    let mut lab = Lab::new();
+    let _node = lab.join("a", 0, &[]);
+    let client = lab.client(&lab.token("root", "admin"));
+    let id = client.submit(&lab.anywhere(&["--gpus=0"]), "echo from a");
+    client.finished(&id);
+    lab.server.kill();
+    let folder = backup_of(&lab);
+    fs::remove_dir_all(&lab.home).unwrap();
+    lab.ok(&["restore", &folder]);
+    lab.server = lab.start_server();
+    assert_eq!(client.output(&id), "from a\n");
+    assert_eq!(text(&client.finished(&client.submit(&lab.anywhere(&["--gpus=0"]), "true"))["node"]), "a");
+}
+
+#[test]
+fn nothing_is_overwritten_by_mistake_and_a_newer_format_is_left_alone() {
+    let (yard, other) = (Yard::without_gpus(), Yard::without_gpus());
+    assert_contains(&yard.run(&words("backup new")).fails(1), "there is no queue in");
+    for yard in [&yard, &other] {
+        yard.ok(&["ls"]);
+    }
+    let folder = backup_of(&yard);
+    yard.write("mine/notes", "");
+    assert_contains(&yard.run(&words("backup mine")).fails(2), "neither empty nor a backup");
+    assert_contains(&yard.run(&words("restore mine")).fails(2), "is not a backup");
+    assert_contains(&other.run(&["backup", &folder]).fails(2), "the backup of another queue");
+    assert_contains(&yard.run(&words("backup ../home/box/logs/here")).fails(2), "which it copies");
+
+    let sound = fs::read(format!("{folder}/queue.db")).unwrap();
+    yard.bash(r#""$TY" daemon stop; dd if=/dev/zero of=../home/box/queue.db bs=4k seek=3 count=2 conv=notrunc"#).ok();
+    assert_contains(&yard.run(&["backup", &folder]).fails(1), "is damaged");
+    assert!(fs::read(format!("{folder}/queue.db")).unwrap() == sound);
+
+    fs::write(format!("{folder}/backup.json"), r#"{"format": 99}"#).unwrap();
+    let empty = fresh();
+    assert_contains(&empty.run(&["restore", &folder]).fails(1), "has format 99");
+    assert!(!empty.home.exists());
+}
