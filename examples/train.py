@@ -23,7 +23,6 @@ CONTEXT = 4
 HIDDEN = 32
 BATCH = 64
 VOCABULARY = 40
-LEARNING_RATE = 0.06
 REPORT_EVERY = 20
 SAVE_EVERY = 100
 
@@ -102,6 +101,7 @@ def read_docs() -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1800)
+    parser.add_argument("--lr", type=float, default=0.06)
     parser.add_argument("--out", type=Path, default=Path(os.environ.get("TRAINYARD_OUTPUT_DIR", "checkpoints")))
     parser.add_argument("--text", type=Path, help="a file to learn from, in place of the docs")
     arguments = parser.parse_args()
@@ -129,7 +129,7 @@ def main() -> int:
     while model.step < arguments.steps:
         # Seeded by the step, so that a resumed run ends with the same model as an unbroken one.
         batch = random.Random(model.step).choices(training, k=BATCH)
-        rate = LEARNING_RATE * (1 - model.step / arguments.steps)
+        rate = arguments.lr * (1 - model.step / arguments.steps)
         losses += [model.learn(tokens, at, rate) for at in batch]
         model.step += 1
         stopping = stop.is_set()

@@ -31,3 +31,9 @@ venv() {
     python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
     python3 -m venv "$1"
 }
+
+# conda_program PROGRAM: succeeds if PROGRAM is there, or micromamba can put it under $target.
+conda_program() {
+    export PATH=$PATH:$target/$1/bin
+    command -v "$1" >/dev/null || micromamba create -y -q -p "$target/$1" -c conda-forge "$1" >/dev/null
+}

@@ -243,11 +243,32 @@ fn absolute(value: Value) -> Result<PathBuf, String> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     fn parse(texts: &[&str]) -> Result<Config, String> {
         let mut config = Config::default();
         texts.iter().try_for_each(|text| config.parse(Path::new("config.toml"), text)).map(|()| config)
+    }
+
+    #[test]
+    fn the_manuals_example_has_every_key() {
+        let example = include_str!("../../../../docs/daemon.md").split("```").find_map(|it| it.strip_prefix("toml"));
+        let example: toml::Table = example.unwrap().parse().unwrap();
+        let keys = |table: &toml::Table| table.keys().cloned().collect::<BTreeSet<_>>();
+        let known = |keys: &[&str]| keys.iter().map(ToString::to_string).collect::<BTreeSet<_>>();
+        assert_eq!(keys(&example), known(&TOP_KEYS));
+        let sections: [(_, &[_]); 5] = [
+            ("node", &NODE_KEYS),
+            ("server", &SERVER_KEYS),
+            ("limits", &LIMIT_KEYS),
+            ("retention", &RETENTION_KEYS),
+            ("slurm", &SLURM_KEYS),
+        ];
+        for (name, all) in sections {
+            assert_eq!(keys(example[name].as_table().unwrap()), known(all));
+        }
     }
 
     #[test]
