@@ -31,7 +31,7 @@ pub enum Error {
     TooManyConnections(usize),
     #[error("the disk that holds {0} is full, so the job was not queued; free some room")]
     DiskFull(String),
-    /// Nothing was changed, and a retry may help.
+    /// A retry may help. Nothing was changed, unless the message says that it was saved.
     #[error("{0}")]
     Storage(String),
     #[error("{0}; running jobs go on, and the server resumes by itself when it is back")]

@@ -63,7 +63,7 @@ fn away(error: reqwest::Error) -> Setback {
     Setback::Away(cause.unwrap_or(error).to_string())
 }
 
-/// Pauses that double from a second up to this.
+/// Pauses that double, from a second up to [`Self::LONGEST`].
 pub(crate) struct Backoff(Duration);
 
 impl Backoff {

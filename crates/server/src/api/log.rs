@@ -20,7 +20,7 @@ use super::access::Who;
 use super::input::{Id, Query};
 use super::{Api, Shared, changed, deadline};
 use crate::Error;
-use crate::logs::{marks_from, tail_offset};
+use crate::logs::{self, marks_from, tail_offset};
 
 /// How often a log is measured while a request waits for it to grow.
 const GROWTH_INTERVAL: Duration = Duration::from_millis(50);
@@ -119,7 +119,7 @@ pub(super) async fn lines(
         return Err(FieldErrors::single("find", format!("at most {MAX_SOUGHT} bytes")).into());
     }
     let source = Source::find(&api.readable(id, &caller).await?, query.attempt, false)?;
-    let lines = source.read(&api, TEXT_FILE, move |log| crate::lines::read(&log, &query, source.complete)).await?;
+    let lines = source.read(&api, TEXT_FILE, move |log| logs::lines::read(&log, &query, source.complete)).await?;
     Ok(Json(Lines {
         attempt: source.number,
         ..lines.unwrap_or(Lines { complete: source.complete, ..Lines::default() })

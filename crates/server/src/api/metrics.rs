@@ -13,7 +13,7 @@ use super::Shared;
 use super::access::Who;
 use super::input::{Id, Query};
 use crate::Error;
-use crate::metrics::Parts;
+use crate::logs::series::Parts;
 
 const DEFAULT_POINTS: u32 = 200;
 const MAX_THINNED: u32 = 2000;

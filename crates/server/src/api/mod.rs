@@ -50,7 +50,7 @@ use trainyard_model::{AttemptId, JobId, NodeName, Remark};
 use trainyard_recipe::{Checkouts, Library};
 
 use crate::engine::Engine;
-use crate::metrics::Catalogue;
+use crate::logs::series::Catalogue;
 use crate::notify::Troubles;
 use crate::{Content, Error, Logs, Server, Settings, notify, track};
 

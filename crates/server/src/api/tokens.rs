@@ -42,7 +42,8 @@ pub(super) async fn create(
     }))
     .await?;
     let unknown = format!(
-        "there is no Unix user {user} on the queue's host; an agent that is root refuses the jobs of a user that it lacks"
+        "there is no Unix user {user} on the queue's host; an agent that is root refuses the jobs of a user \
+         that it lacks"
     );
     let warnings =
         (!is_known && matches!(role, Role::Admin | Role::User)).then(|| Remark::new("unknown_user", unknown));

@@ -39,7 +39,7 @@ impl Engine {
         Ok(all)
     }
 
-    /// The unfinished jobs, and the others. A range passes over other users' jobs, but has to hold some of the caller's.
+    /// The unfinished jobs, and the others. A range passes over other users' jobs, but must hold some of the caller's.
     fn changeable(&self, selectors: &[Selector], by: &Caller) -> Result<(Vec<Entry>, Vec<Changed>), Error> {
         let ranges =
             selectors.iter().map(|selector| self.resolve(selector, &by.user)).collect::<Result<Vec<_>, _>>()?;
@@ -126,7 +126,7 @@ impl Engine {
         let edit = Edit([(MAX_RUNNING.to_owned(), most.clone())].into_iter().collect());
         let edited = |batch| Ok((batch, edit.apply(Arc::unwrap_or_clone(self.store.shared_spec(batch)?))?));
         let specs = batches.map(edited).collect::<Result<Vec<_>, Error>>()?;
-        specs.iter().try_for_each(|(_, spec)| super::submit::check_throttle(spec))?;
+        specs.iter().try_for_each(|(_, spec)| super::admit::check_throttle(spec))?;
         for (batch, spec) in specs {
             self.store.replace_spec(batch, &spec)?;
             self.work.gates.of(batch).into_iter().for_each(|gate| gate.max_running = spec.max_running);

@@ -1,6 +1,7 @@
 //! The server's logic, with time as an argument. The store holds the truth. The engine keeps the live work, the nodes
 //! and the tokens in memory as well, and reads them again if a commit fails.
 
+mod admit;
 mod change;
 mod data;
 mod events;
@@ -8,6 +9,7 @@ mod gates;
 mod member;
 mod meter;
 mod nodes;
+mod orders;
 mod prune;
 mod rerun;
 mod restore;
@@ -255,7 +257,7 @@ impl Engine {
         self.changes.nodes.insert(node.clone());
     }
 
-    /// For the records that the engine has no view of: those of notifications and trackers.
+    /// For what bypasses the live work: past events, the records of notifications and trackers, and a freeze.
     pub(crate) fn store(&self) -> &Store {
         &self.store
     }

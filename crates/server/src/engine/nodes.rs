@@ -44,6 +44,11 @@ impl Engine {
         self.nodes.get(name).ok_or_else(|| no_such_node(name))
     }
 
+    /// Those that have not been removed.
+    pub(super) fn listed(&self) -> impl Iterator<Item = &Member> {
+        self.nodes.values().filter(|member| member.record.mode != Mode::Removed)
+    }
+
     /// Its own host is its one node. Only then may a job fall back on the CPU, or be refused as too large.
     pub(super) fn is_standalone(&self) -> bool {
         self.own_node.is_some()

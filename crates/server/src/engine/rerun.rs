@@ -7,7 +7,7 @@ use trainyard_model::spec::{FieldErrors, Spec};
 use trainyard_model::{JobId, Remark, Timestamp};
 
 use super::Engine;
-use super::submit::Admitted;
+use super::admit::Admitted;
 use crate::Error;
 use crate::store::{Entry, Idempotency};
 

@@ -117,10 +117,6 @@ impl Engine {
         Some(Remark::new("storage", format!("{trouble}; results are kept, and recorded as soon as that passes")))
     }
 
-    fn listed(&self) -> impl Iterator<Item = &Member> {
-        self.nodes.values().filter(|member| member.record.mode != Mode::Removed)
-    }
-
     fn describe(&self, member: &Member, now: Timestamp) -> NodeStatus {
         let Member { record, offer, connected, .. } = member;
         let vacancy = self.work.scheduler.vacancy(&offer.name).unwrap_or_default();
@@ -180,8 +176,11 @@ impl Engine {
             let scancel = stray.slurm.as_ref().and_then(|job| job.job_id).map(|id| format!("scancel {id}"));
             let stop = scancel.or(stray.supervisor_pid.map(|pid| format!("kill {pid}")));
             let stop = stop.map(|command| format!(", and `{command}` stops it")).unwrap_or_default();
-            let summary =
-                format!("a job that is not in the database still runs; its log is attempts/{}/log in the node's work folder{stop}", stray.id);
+            let summary = format!(
+                "a job that is not in the database still runs; its log is attempts/{}/log in the node's work \
+                 folder{stop}",
+                stray.id
+            );
             Remark::new("unknown_job", summary)
         }));
         warnings

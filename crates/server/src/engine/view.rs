@@ -153,7 +153,7 @@ impl Engine {
                 Some(_) => {
                     format!(
                         "its agent is cut off, stopped or without a token, and the job keeps its place until that is \
-                     back or an admin runs `trainyard node remove {node}`"
+                         back or an admin runs `trainyard node remove {node}`"
                     )
                 }
                 None => format!("if this is that machine, set [node] name = \"{node}\""),
@@ -192,7 +192,8 @@ fn overrun(spec: &Spec, usage: GpuUsage) -> Option<Remark> {
     let (share, peak) = spec.vram.zip(usage.peak_memory.map(Size)).filter(|(share, peak)| peak > share)?;
     let (share, enough) = (share.short_of(peak), usage.sufficient_vram()?);
     let summary = format!(
-        "it has used {peak} of a card, above its share of {share}, which can make it or its neighbours fail; --vram {enough} would do"
+        "it has used {peak} of a card, above its share of {share}, which can make it or its neighbours fail; \
+         --vram {enough} would do"
     );
     Some(Remark::new("vram_exceeded", summary))
 }

@@ -55,8 +55,13 @@ impl Filter {
         for (name, value) in &self.tags {
             let digest = bind(tag_digest(name, value));
             conditions.push(match way {
-                Way::ByIdsAndTags => format!("id IN (SELECT it.id FROM tags CROSS JOIN jobs AS it WHERE digest = {digest} AND it.id BETWEEN first_job AND last_job)"),
-                Way::ByState => format!("EXISTS (SELECT 1 FROM tags WHERE digest = {digest} AND first_job = submission + 0)"),
+                Way::ByIdsAndTags => format!(
+                    "id IN (SELECT it.id FROM tags CROSS JOIN jobs AS it
+                    WHERE digest = {digest} AND it.id BETWEEN first_job AND last_job)"
+                ),
+                Way::ByState => {
+                    format!("EXISTS (SELECT 1 FROM tags WHERE digest = {digest} AND first_job = submission + 0)")
+                }
             });
         }
         if !states.is_empty() {

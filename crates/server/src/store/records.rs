@@ -5,7 +5,6 @@ use trainyard_model::access::Act;
 use trainyard_model::api::TokenInfo;
 use trainyard_model::node::{Mode, Node, Overrides};
 use trainyard_model::{Timestamp, TokenName};
-
 use trainyard_scheduler::Spent;
 
 use super::{Result, Store, json};

@@ -62,7 +62,8 @@ impl Mlflow<'_> {
         at: Timestamp,
     ) -> Result<MlflowRun, Setback> {
         let experiment_id = self.experiment(experiment).await?;
-        let search = json!({ "experiment_ids": [experiment_id], "filter": format!("tags.`{MARK}` = '{mark}'"), "max_results": 1 });
+        let filter = format!("tags.`{MARK}` = '{mark}'");
+        let search = json!({ "experiment_ids": [experiment_id], "filter": filter, "max_results": 1 });
         let mut run = self.post("runs/search", &search).await?["runs"][0].clone();
         if run.is_null() {
             let tags = [json!({ "key": MARK, "value": mark })];
@@ -80,7 +81,10 @@ impl Mlflow<'_> {
         pairs: impl IntoIterator<Item = (String, String)>,
     ) -> Result<(), Setback> {
         let pairs: BTreeMap<_, _> = pairs.into_iter().map(|(name, value)| (key(&name), value)).collect();
-        let pair = |(key, value): (&String, &String)| json!({ "key": key, "value": value[..value.floor_char_boundary(MAX_VALUE)] });
+        let pair = |(key, value): (&String, &String)| {
+            let value = &value[..value.floor_char_boundary(MAX_VALUE)];
+            json!({ "key": key, "value": value })
+        };
         for batch in pairs.iter().map(pair).collect::<Vec<_>>().chunks(MAX_PAIRS) {
             self.post("runs/log-batch", &json!({ "run_id": run.run_id, kind: batch })).await?;
         }

@@ -13,7 +13,7 @@ use trainyard_model::{Timestamp, compare};
 
 use super::mlflow::{MAX_METRICS, Mlflow, explain};
 use crate::Api;
-use crate::metrics::Catalogue;
+use crate::logs::series::Catalogue;
 use crate::outbound::Setback;
 use crate::store::{Cursor, Tracking};
 

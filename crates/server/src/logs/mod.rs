@@ -1,5 +1,8 @@
 //! The logs of attempts, and the files beside them. Memory stays flat whatever their size.
 
+pub(crate) mod lines;
+pub(crate) mod series;
+
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};

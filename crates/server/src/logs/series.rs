@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use trainyard_model::AttemptId;
 use trainyard_model::metrics::{INDEX_FILE, MAX_NAMES, Point, Sample, Series, SeriesKey, series_file};
 
-use crate::Logs;
+use super::Logs;
 
 const BLOCK: u64 = 4096;
 
