@@ -8,11 +8,11 @@ use crate::{Client, Download, Error, decode};
 
 impl Client {
     pub async fn nodes(&self) -> Result<Page<NodeStatus>, Error> {
-        decode(self.get("/v1/nodes", &()).await?).await
+        self.read("/v1/nodes", &()).await
     }
 
     pub async fn node(&self, name: &NodeName) -> Result<NodeStatus, Error> {
-        decode(self.get(&format!("/v1/nodes/{name}"), &()).await?).await
+        self.read(&format!("/v1/nodes/{name}"), &()).await
     }
 
     pub async fn change_node(&self, name: &NodeName, change: &NodeChange) -> Result<NodeStatus, Error> {
@@ -29,7 +29,7 @@ impl Client {
     }
 
     pub async fn tokens(&self) -> Result<Page<TokenInfo>, Error> {
-        decode(self.get("/v1/tokens", &()).await?).await
+        self.read("/v1/tokens", &()).await
     }
 
     pub async fn create_token(&self, request: &TokenRequest) -> Result<NewToken, Error> {

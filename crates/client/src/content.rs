@@ -1,15 +1,14 @@
-//! Stored content, and what a job can be checked and repeated by.
+//! Stored content, and what a job can be checked by.
 
 use hyper::Request;
-use serde::de::DeserializeOwned;
 use tokio::io::AsyncRead;
 use trainyard_model::JobId;
-use trainyard_model::api::{ErrorBody, Job, Page, Rerun, VERSION};
+use trainyard_model::api::Page;
 use trainyard_model::content::{DataRef, DataSet, Digest, Digests, NewDataSet, Want};
 use trainyard_model::manifest::{Manifest, Verification};
 use trainyard_model::prune::{PruneRequest, Pruned};
 
-use crate::{Client, Download, Error, IdempotencyKey, decode};
+use crate::{Client, Download, Error, decode};
 
 impl Client {
     pub async fn missing(&self, digests: &[Digest]) -> Result<Vec<Digest>, Error> {
@@ -29,7 +28,7 @@ impl Client {
     }
 
     pub async fn data_sets(&self) -> Result<Page<DataSet>, Error> {
-        decode(self.get("/v1/data", &()).await?).await
+        self.read("/v1/data", &()).await
     }
 
     pub async fn add_data_set(&self, set: &NewDataSet) -> Result<DataSet, Error> {
@@ -41,36 +40,14 @@ impl Client {
     }
 
     pub async fn manifest(&self, id: JobId) -> Result<Manifest, Error> {
-        decode(self.get(&format!("/v1/jobs/{id}/manifest"), &()).await?).await
+        self.read(&format!("/v1/jobs/{id}/manifest"), &()).await
     }
 
     pub async fn verify(&self, id: JobId) -> Result<Verification, Error> {
         self.post_at_length(&format!("/v1/jobs/{id}/verify"), &()).await
     }
 
-    pub async fn rerun(&self, id: JobId, rerun: &Rerun, key: IdempotencyKey) -> Result<Job, Error> {
-        self.post(key.on(Request::post(format!("/v1/jobs/{id}/rerun"))), rerun).await
-    }
-
     pub async fn prune(&self, request: &PruneRequest) -> Result<Pruned, Error> {
         self.post_at_length("/v1/prune", request).await
-    }
-
-    /// An answer that takes long begins with 200 and spaces, and may yet end in an error.
-    pub(crate) async fn post_at_length<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        body: &impl serde::Serialize,
-    ) -> Result<T, Error> {
-        let answer: serde_json::Value = self.post(Request::post(path), body).await?;
-        let unreadable =
-            |error: serde_json::Error| Error::Incompatible { daemon: "unknown".into(), problem: error.to_string() };
-        if answer.get("error").is_some() {
-            return Err(Error::refusal(
-                serde_json::from_value::<ErrorBody>(answer).map_err(unreadable)?,
-                VERSION.into(),
-            ));
-        }
-        serde_json::from_value(answer).map_err(unreadable)
     }
 }

@@ -4,6 +4,7 @@ mod admin;
 mod agent;
 mod content;
 mod error;
+mod jobs;
 mod log;
 mod socket;
 mod transport;
@@ -25,18 +26,11 @@ pub use socket::with_short_path;
 use tokio::io::AsyncRead;
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
+use trainyard_model::Size;
 use trainyard_model::access::{Caller, Token};
 use trainyard_model::api::{
-    ArtifactsQuery, ChangeRequest, Changed, DaemonStatus, DryRun, EventsQuery, FileQuery, GpuStatus, Job, JobChange,
-    JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MAX_REQUEST, MarksQuery, MetricsQuery, NewSweep, OwnerUsage,
-    Page, PointsQuery, RecipeInfo, Submission, Why, header,
+    DaemonStatus, ErrorBody, GpuStatus, MAX_REQUEST, OwnerUsage, Page, RecipeInfo, VERSION, header,
 };
-use trainyard_model::artifact::Artifact;
-use trainyard_model::compare::{CompareRequest, Comparison};
-use trainyard_model::log::Mark;
-use trainyard_model::metrics::{Sample, Series};
-use trainyard_model::spec::Edit;
-use trainyard_model::{JobId, Selector, Size};
 use transport::{Tcp, Transport};
 pub use url::Url;
 
@@ -85,63 +79,15 @@ impl Client {
     }
 
     pub async fn whoami(&self) -> Result<Caller, Error> {
-        decode(self.get("/v1/whoami", &()).await?).await
-    }
-
-    pub async fn submit(&self, submission: &Submission, key: IdempotencyKey) -> Result<Job, Error> {
-        self.post(key.on(Request::post("/v1/jobs")), submission).await
-    }
-
-    pub async fn submit_sweep(&self, submission: &Submission, key: IdempotencyKey) -> Result<NewSweep, Error> {
-        self.post(key.on(Request::post("/v1/sweeps")), submission).await
-    }
-
-    pub async fn dry_run(&self, submission: &Submission) -> Result<DryRun, Error> {
-        let kind = if submission.draft.is_sweep() { "sweeps" } else { "jobs" };
-        self.post(Request::post(format!("/v1/{kind}?dry_run=true")), submission).await
-    }
-
-    pub async fn change_jobs(&self, jobs: &[Selector], change: &JobChange) -> Result<Page<Changed>, Error> {
-        let edit = if let JobChange::Edit(edit) = change { edit.clone() } else { Edit::default() };
-        self.post(Request::post(format!("/v1/jobs/{}", change.verb())), &ChangeRequest { jobs: jobs.to_vec(), edit })
-            .await
-    }
-
-    pub async fn why(&self, id: JobId) -> Result<Why, Error> {
-        decode(self.get(&format!("/v1/jobs/{id}/why"), &()).await?).await
-    }
-
-    pub async fn compare(&self, request: &CompareRequest) -> Result<Comparison, Error> {
-        self.post_at_length("/v1/compare", request).await
+        self.read("/v1/whoami", &()).await
     }
 
     pub async fn recipes(&self) -> Result<Page<RecipeInfo>, Error> {
-        decode(self.get("/v1/recipes", &()).await?).await
+        self.read("/v1/recipes", &()).await
     }
 
     pub async fn usage(&self) -> Result<Page<OwnerUsage>, Error> {
-        decode(self.get("/v1/usage", &()).await?).await
-    }
-
-    pub async fn job(&self, id: JobId, query: &JobQuery) -> Result<Job, Error> {
-        decode(self.get(&format!("/v1/jobs/{id}"), query).await?).await
-    }
-
-    pub async fn jobs(&self, query: &JobsQuery) -> Result<Page<Job>, Error> {
-        decode(self.get("/v1/jobs", &query.to_pairs()).await?).await
-    }
-
-    pub async fn log(&self, id: JobId, query: &LogQuery) -> Result<LogPart, Error> {
-        LogPart::new(self.get(&format!("/v1/jobs/{id}/log"), query).await?)
-    }
-
-    pub async fn lines(&self, id: JobId, query: &LinesQuery) -> Result<Lines, Error> {
-        decode(self.get(&format!("/v1/jobs/{id}/log/lines"), query).await?).await
-    }
-
-    /// As server-sent events.
-    pub async fn events(&self, query: &EventsQuery) -> Result<Download, Error> {
-        Ok(Download(self.get("/v1/events", query).await?.into_body()))
+        self.read("/v1/usage", &()).await
     }
 
     /// For another's request, with this client's credentials. Any answer is passed on as it is.
@@ -149,32 +95,16 @@ impl Client {
         self.0.send(request, Full::new(body).map_err(|never| match never {}).boxed_unsync()).await
     }
 
-    pub async fn marks(&self, id: JobId, query: &MarksQuery) -> Result<Page<Mark>, Error> {
-        decode(self.get(&format!("/v1/jobs/{id}/log/times"), query).await?).await
-    }
-
-    pub async fn metrics(&self, id: JobId, query: &MetricsQuery) -> Result<Page<Series>, Error> {
-        decode(self.get(&format!("/v1/jobs/{id}/metrics"), query).await?).await
-    }
-
-    pub async fn points(&self, id: JobId, query: &PointsQuery) -> Result<Page<Sample>, Error> {
-        decode(self.get(&format!("/v1/jobs/{id}/metrics/points"), query).await?).await
-    }
-
-    pub async fn artifacts(&self, id: JobId, query: &ArtifactsQuery) -> Result<Page<Artifact>, Error> {
-        decode(self.get(&format!("/v1/jobs/{id}/artifacts"), query).await?).await
-    }
-
-    pub async fn file(&self, id: JobId, query: &FileQuery) -> Result<Download, Error> {
-        Ok(Download(self.get(&format!("/v1/jobs/{id}/artifacts/file"), query).await?.into_body()))
-    }
-
     pub async fn gpus(&self) -> Result<Page<GpuStatus>, Error> {
-        decode(self.get("/v1/gpus", &()).await?).await
+        self.read("/v1/gpus", &()).await
     }
 
     pub async fn status(&self) -> Result<DaemonStatus, Error> {
-        decode(self.get("/v1/daemon", &()).await?).await
+        self.read("/v1/daemon", &()).await
+    }
+
+    async fn read<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T, Error> {
+        decode(self.get(path, query).await?).await
     }
 
     async fn get(&self, path: &str, query: &impl Serialize) -> Result<Response<Incoming>, Error> {
@@ -189,6 +119,20 @@ impl Client {
             return Err(Error::TooLarge(Size(body.len() as u64)));
         }
         decode(self.send(request.header("content-type", "application/json"), body).await?).await
+    }
+
+    /// An answer that takes long begins with 200 and spaces, and may yet end in an error.
+    async fn post_at_length<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {
+        let answer: serde_json::Value = self.post(Request::post(path), body).await?;
+        let unreadable =
+            |error: serde_json::Error| Error::Incompatible { daemon: "unknown".into(), problem: error.to_string() };
+        if answer.get("error").is_some() {
+            return Err(Error::refusal(
+                serde_json::from_value::<ErrorBody>(answer).map_err(unreadable)?,
+                VERSION.into(),
+            ));
+        }
+        serde_json::from_value(answer).map_err(unreadable)
     }
 
     /// With no deadline.

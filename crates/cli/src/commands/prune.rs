@@ -26,7 +26,7 @@ const LISTED: usize = 20;
 /// Remove finished jobs, their files, and caches that are no longer needed
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-#[expect(clippy::struct_excessive_bools)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Prune {
     /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
     jobs: Vec<Selector>,

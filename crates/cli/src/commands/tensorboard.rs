@@ -35,7 +35,7 @@ pub(crate) struct Tensorboard {
     /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
     #[arg(required = true)]
     jobs: Vec<Selector>,
-    /// [default: 6006, or the next that is free]
+    /// The port to listen on [default: 6006, or the next that is free]
     #[arg(long)]
     port: Option<u16>,
     /// More arguments for tensorboard

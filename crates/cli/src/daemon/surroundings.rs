@@ -36,7 +36,8 @@ pub(super) fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark> {
     });
     let binding = Some(limits::binding()).filter(|limits| !limits.is_empty()).map(|limits| {
         let summary = format!(
-            "the daemon was started under {}, which binds every job; to lift that, stop it and start it from another shell",
+            "the daemon was started under {}, which binds every job; to lift that, stop it and start it from \
+             another shell",
             limits.join(", ")
         );
         warning("limits", summary)

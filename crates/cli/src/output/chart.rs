@@ -7,7 +7,8 @@ const BLANK: u32 = 0x2800;
 /// By row, then by column.
 const DOTS: [[u32; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
 
-/// The lines of a chart that is `columns` wide, and has two more than `rows`. Without steps, it runs along the points' times.
+/// The lines of a chart that is `columns` wide, and has two more than `rows`. Without steps, the points
+/// are evenly spaced.
 #[expect(clippy::cast_possible_truncation, clippy::cast_precision_loss, clippy::cast_sign_loss)]
 pub(crate) fn draw(series: &Series, columns: usize, rows: usize) -> Vec<String> {
     let (Some(low), Some(high)) = (series.min, series.max) else { return Vec::new() };

@@ -12,14 +12,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use terminal::Relay;
 use tokio::net::UnixListener;
-use tokio::signal::unix::{SignalKind, signal};
 use trainyard_model::api::{Job, JobChange, JobQuery, Submission};
 use trainyard_model::card::Gpu;
 use trainyard_model::spec::{ATTACH_SHELL, Draft, environment};
 use trainyard_model::{JobId, NodeName, Selector};
 use trainyard_supervisor::terminal::{self as job_side, Session};
 
-use super::submit::{NeedFlags, Prepared, complete, queue};
+use super::submit::{NeedFlags, Prepared, complete, queue, variables};
 use crate::connection::Connection;
 use crate::exit::{self, Usage};
 use crate::output;
@@ -52,7 +51,7 @@ impl Shell {
         let socket = format!("trainyard-shell-{}-{}", std::process::id(), output::job::now().0);
         let listener = job_side::listen(&socket)?;
         listener.set_nonblocking(true)?;
-        let (listener, mut stopped) = (UnixListener::from_std(listener)?, Box::pin(stop_signal()?));
+        let (listener, mut stopped) = (UnixListener::from_std(listener)?, Box::pin(exit::at_a_signal()?));
         let prepared = Prepared { submission: self.submission(daemon, socket).await?, upload: None };
         let id = queue(daemon, &prepared).await?.id;
         daemon.ride_out_restarts();
@@ -60,8 +59,10 @@ impl Shell {
         let job = tokio::select! {
             biased;
             job = accept(&listener) => job?,
-            ended = daemon.finished_job(id) => bail!("{}; `trainyard logs {id}` may say more", output::job::outcome(&ended?)),
-            () = &mut stopped => {
+            ended = daemon.finished_job(id) => {
+                bail!("{}; `trainyard logs {id}` may say more", output::job::outcome(&ended?))
+            }
+            _ = &mut stopped => {
                 daemon.stop_riding_out();
                 cancel(daemon, id).await?;
                 return Ok(exit::INTERRUPTED.into());
@@ -73,7 +74,7 @@ impl Shell {
 
         let code = tokio::select! {
             code = attend(&job) => code,
-            () = &mut stopped => Ok(None),
+            _ = &mut stopped => Ok(None),
         };
         let _ = job.shutdown(Shutdown::Both);
         let end = async {
@@ -92,7 +93,7 @@ impl Shell {
         let ended = tokio::select! {
             ended = end => ended.ok(),
             never = explain_delay => never,
-            () = stop_signal()? => None,
+            _ = exit::at_a_signal()? => None,
         };
         match (code?, ended) {
             (Some(code), _) => Ok(code.into()),
@@ -157,18 +158,6 @@ async fn own_node(daemon: &Connection) -> Result<NodeName> {
     }
 }
 
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let (mut int, mut term, mut hup) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-    Ok(async move {
-        tokio::select! {
-            _ = int.recv() => {}
-            _ = term.recv() => {}
-            _ = hup.recv() => {}
-        }
-    })
-}
-
 async fn accept(listener: &UnixListener) -> io::Result<UnixStream> {
     loop {
         let peer = listener.accept().await?.0.into_std()?;
@@ -180,10 +169,8 @@ async fn accept(listener: &UnixListener) -> io::Result<UnixStream> {
 
 /// Gives the shell's exit code, unless the job was stopped or the terminal died.
 async fn attend(job: &UnixStream) -> io::Result<Option<u8>> {
-    let variables =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let shell = std::env::var("SHELL").ok().filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".to_owned());
-    let session = Session { shell, login: variables.filter(|(name, _)| environment::is_of_login(name)).collect() };
+    let session = Session { shell, login: variables().filter(|(name, _)| environment::is_of_login(name)).collect() };
     let outcome =
         job.try_clone().map(|job| async { tokio::task::spawn_blocking(move || job_side::outcome(&job)).await })?;
     if !io::stdin().is_terminal() {

@@ -7,8 +7,8 @@ use anyhow::Result;
 use trainyard_model::spec::{Array, Draft, Input, Launcher, Track, shell};
 use trainyard_model::{Duration, ParseError, Selector, Signal};
 
-use super::NeedFlags;
 use super::supplies::SupplyFlags;
+use super::{NeedFlags, given};
 use crate::commands::key_value;
 use crate::exit::Usage;
 
@@ -164,7 +164,6 @@ impl JobFlags {
             };
             return Err(Usage(format!("unexpected {stray}; {advice}")).into());
         }
-        let given = |list: Vec<String>| Some(list).filter(|list| !list.is_empty());
         // An empty name opts out of a default.
         let tracks = self.track.iter().filter(|text| !text.is_empty()).flat_map(|text| Track::split(text));
         let track = tracks.map(|text| text.parse()).collect::<Result<_, ParseError>>();
@@ -196,7 +195,7 @@ impl JobFlags {
             hold: self.hold,
             now: self.now,
             unique: self.unique,
-            after: Some(self.after).filter(|jobs| !jobs.is_empty()),
+            after: given(self.after),
             input: each_once("--input", self.input)?,
             wait_for: self.wait_for,
             wait_timeout: self.wait_timeout,

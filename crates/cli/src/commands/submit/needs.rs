@@ -3,6 +3,8 @@
 use trainyard_model::spec::Draft;
 use trainyard_model::{Duration, Label, NodeName, Size};
 
+use super::given;
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct NeedFlags {
@@ -38,8 +40,7 @@ pub(crate) struct NeedFlags {
 impl NeedFlags {
     pub(crate) fn into_draft(self) -> Draft {
         let Self { gpus, vram, cpus, memory, time_limit, priority, require, node, sbatch } = self;
-        let require = Some(require).filter(|labels| !labels.is_empty());
-        let sbatch = Some(sbatch).filter(|options| !options.is_empty());
+        let (require, sbatch) = (given(require), given(sbatch));
         Draft { gpus, vram, cpus, memory, time_limit, priority, require, node, sbatch, ..Draft::default() }
     }
 }

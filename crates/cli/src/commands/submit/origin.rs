@@ -47,7 +47,7 @@ pub(crate) fn complete(draft: Draft, defaults: Draft, home: &Home) -> Result<Sub
     Ok(Submission { draft, origin: Some(origin), ..Submission::default() })
 }
 
-/// A job that takes nothing else from this shell still has to log in to its trackers, and to stay offline if that is set.
+/// A job that takes nothing else from this shell still has to log in to its trackers, or to stay offline.
 pub(super) fn carry_tracker_variables(draft: &mut Draft) {
     let trackers = draft.track.iter().flatten().map(|track| track.tracker);
     for name in trackers.flat_map(|it| it.options().iter().map(|(_, name)| name).chain(it.credentials())).copied() {
@@ -76,7 +76,8 @@ pub(super) fn anchor(relative: &str) -> Result<String> {
     Ok(text.map_err(|folder| Usage(format!("the folder {} is not UTF-8", folder.display())))?)
 }
 
-pub(super) fn variables() -> impl Iterator<Item = (String, String)> {
+/// Those of this shell that are UTF-8.
+pub(crate) fn variables() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
 }
 

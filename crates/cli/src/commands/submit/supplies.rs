@@ -3,6 +3,8 @@
 use trainyard_model::content::DataRef;
 use trainyard_model::spec::{Draft, Mount};
 
+use super::given;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Code, data and containers")]
 pub(super) struct SupplyFlags {
@@ -39,9 +41,6 @@ pub(super) struct SupplyFlags {
 
 impl SupplyFlags {
     pub(super) fn add_to(self, draft: Draft) -> Draft {
-        fn given<T>(list: Vec<T>) -> Option<Vec<T>> {
-            Some(list).filter(|list| !list.is_empty())
-        }
         let Self { snapshot, link, repo, rev, install_deps, data, image, mount, device } = self;
         let (link, data, mount, device) = (given(link), given(data), given(mount), given(device));
         Draft { snapshot, link, repo, rev, install_deps, data, image, mount, device, ..draft }

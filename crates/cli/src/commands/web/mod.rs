@@ -27,7 +27,7 @@ const USUAL_PORTS: std::ops::Range<u16> = 7080..7100;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Web {
-    /// [default: 7080, or the next that is free]
+    /// The port to listen on [default: 7080, or the next that is free]
     #[arg(long)]
     port: Option<u16>,
     /// Only print the link

@@ -1,0 +1,89 @@
+//! Queueing and changing jobs, and reading what they have done.
+
+use hyper::Request;
+use trainyard_model::api::{
+    ArtifactsQuery, ChangeRequest, Changed, DryRun, EventsQuery, FileQuery, Job, JobChange, JobQuery, JobsQuery, Lines,
+    LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, Page, PointsQuery, Rerun, Submission, Why,
+};
+use trainyard_model::artifact::Artifact;
+use trainyard_model::compare::{CompareRequest, Comparison};
+use trainyard_model::log::Mark;
+use trainyard_model::metrics::{Sample, Series};
+use trainyard_model::spec::Edit;
+use trainyard_model::{JobId, Selector};
+
+use crate::{Client, Download, Error, IdempotencyKey, LogPart};
+
+impl Client {
+    pub async fn submit(&self, submission: &Submission, key: IdempotencyKey) -> Result<Job, Error> {
+        self.post(key.on(Request::post("/v1/jobs")), submission).await
+    }
+
+    pub async fn submit_sweep(&self, submission: &Submission, key: IdempotencyKey) -> Result<NewSweep, Error> {
+        self.post(key.on(Request::post("/v1/sweeps")), submission).await
+    }
+
+    pub async fn dry_run(&self, submission: &Submission) -> Result<DryRun, Error> {
+        let kind = if submission.draft.is_sweep() { "sweeps" } else { "jobs" };
+        self.post(Request::post(format!("/v1/{kind}?dry_run=true")), submission).await
+    }
+
+    pub async fn rerun(&self, id: JobId, rerun: &Rerun, key: IdempotencyKey) -> Result<Job, Error> {
+        self.post(key.on(Request::post(format!("/v1/jobs/{id}/rerun"))), rerun).await
+    }
+
+    pub async fn change_jobs(&self, jobs: &[Selector], change: &JobChange) -> Result<Page<Changed>, Error> {
+        let edit = if let JobChange::Edit(edit) = change { edit.clone() } else { Edit::default() };
+        self.post(Request::post(format!("/v1/jobs/{}", change.verb())), &ChangeRequest { jobs: jobs.to_vec(), edit })
+            .await
+    }
+
+    pub async fn job(&self, id: JobId, query: &JobQuery) -> Result<Job, Error> {
+        self.read(&format!("/v1/jobs/{id}"), query).await
+    }
+
+    pub async fn jobs(&self, query: &JobsQuery) -> Result<Page<Job>, Error> {
+        self.read("/v1/jobs", &query.to_pairs()).await
+    }
+
+    pub async fn why(&self, id: JobId) -> Result<Why, Error> {
+        self.read(&format!("/v1/jobs/{id}/why"), &()).await
+    }
+
+    /// As server-sent events.
+    pub async fn events(&self, query: &EventsQuery) -> Result<Download, Error> {
+        Ok(Download(self.get("/v1/events", query).await?.into_body()))
+    }
+
+    pub async fn log(&self, id: JobId, query: &LogQuery) -> Result<LogPart, Error> {
+        LogPart::new(self.get(&format!("/v1/jobs/{id}/log"), query).await?)
+    }
+
+    pub async fn lines(&self, id: JobId, query: &LinesQuery) -> Result<Lines, Error> {
+        self.read(&format!("/v1/jobs/{id}/log/lines"), query).await
+    }
+
+    pub async fn marks(&self, id: JobId, query: &MarksQuery) -> Result<Page<Mark>, Error> {
+        self.read(&format!("/v1/jobs/{id}/log/times"), query).await
+    }
+
+    pub async fn metrics(&self, id: JobId, query: &MetricsQuery) -> Result<Page<Series>, Error> {
+        self.read(&format!("/v1/jobs/{id}/metrics"), query).await
+    }
+
+    pub async fn points(&self, id: JobId, query: &PointsQuery) -> Result<Page<Sample>, Error> {
+        self.read(&format!("/v1/jobs/{id}/metrics/points"), query).await
+    }
+
+    pub async fn compare(&self, request: &CompareRequest) -> Result<Comparison, Error> {
+        self.post_at_length("/v1/compare", request).await
+    }
+
+    pub async fn artifacts(&self, id: JobId, query: &ArtifactsQuery) -> Result<Page<Artifact>, Error> {
+        self.read(&format!("/v1/jobs/{id}/artifacts"), query).await
+    }
+
+    pub async fn file(&self, id: JobId, query: &FileQuery) -> Result<Download, Error> {
+        Ok(Download(self.get(&format!("/v1/jobs/{id}/artifacts/file"), query).await?.into_body()))
+    }
+}
