@@ -1,5 +1,5 @@
-//! Fetching, checking and removing jobs' files. The server cannot reach a node, so it puts an [`Errand`] among the orders, and the agent
-//! delivers the result: one line of JSON, a [`Heading`], and then the bytes.
+//! Fetching, checking and removing jobs' files. The server cannot reach a node, so it puts an [`Errand`] among
+//! the orders, and the agent delivers the result: one line of JSON, a [`Heading`], and then the bytes.
 
 use std::path::PathBuf;
 

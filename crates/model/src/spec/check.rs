@@ -8,6 +8,9 @@ use crate::{Duration, Label, NodeName, Size};
 pub(super) const MAX_NAME: usize = 200;
 const MAX_TAGS: usize = 64;
 const MAX_TAG_VALUE: usize = 1000;
+const MAX_LABELS: usize = 64;
+/// In bytes.
+const MAX_GLOB: usize = 1000;
 /// Linux refuses to start a program with a longer argument or variable.
 pub(super) const MAX_ARGUMENT: usize = 128 * 1024 - 1;
 /// Of globs or patterns under one key. Each costs time while the job runs.
@@ -118,8 +121,8 @@ impl Draft {
             }
             for text in globs {
                 match glob::Pattern::new(text) {
-                    _ if text.is_empty() || text.len() > MAX_TAG_VALUE => {
-                        errors.add(field, "a glob has 1 to 1000 bytes");
+                    _ if text.is_empty() || text.len() > MAX_GLOB => {
+                        errors.add(field, format!("a glob has 1 to {MAX_GLOB} bytes"));
                     }
                     Err(error) => errors.add(field, format!("{text:?} is a bad glob: {}", error.msg)),
                     Ok(_) => {}
@@ -208,7 +211,7 @@ impl Origin {
 
 pub fn check_labels<'a>(labels: impl IntoIterator<Item = &'a Label>) -> Result<(), String> {
     labels.into_iter().enumerate().try_for_each(|(at, label)| match label.0.parse::<Label>() {
-        _ if at == MAX_TAGS => Err(format!("at most {MAX_TAGS} labels")),
+        _ if at == MAX_LABELS => Err(format!("at most {MAX_LABELS} labels")),
         parsed => parsed.map(drop).map_err(|problem| problem.to_string()),
     })
 }

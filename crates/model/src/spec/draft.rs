@@ -4,14 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{
-    Array, Axes, FieldErrors, Input, Launcher, Mount, Origin, Param, Placeholders, Program, Provenance, Spec, Sweep,
-    Table, Track, params, sbatch_options, types, unknown_key,
-};
+use super::errors::in_plain_words;
+use super::{Array, Axes, FieldErrors, Input, Launcher, Mount, Param, Table, Track, params, unknown_key};
 use crate::content::DataRef;
 use crate::{Duration, Label, NodeName, Selector, Signal, Size};
-
-const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
 /// A job as someone wrote it: any key may be absent, and nothing is checked beyond its type.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -167,195 +163,8 @@ impl Draft {
         Self::deserialize(keys).unwrap_or_default()
     }
 
-    /// Fills what this draft leaves open from `defaults`. A variable that comes with `origin` counts as set.
-    #[must_use]
-    pub fn over(self, mut defaults: Self, origin: Option<&Origin>) -> Self {
-        defaults.env.retain(|name, _| origin.is_none_or(|origin| !origin.env.contains_key(name)));
-        // A default that cannot apply to this job is no reason to refuse it.
-        let job = self.clone().upon(defaults.clone());
-        defaults.launcher.take_if(|_| !job.command.as_deref().is_some_and(Launcher::takes));
-        defaults.wait_timeout.take_if(|_| job.wait_for.is_none());
-        defaults.max_running.take_if(|_| !job.is_sweep());
-        defaults.link.take_if(|_| job.snapshot != Some(true));
-        defaults.rev.take_if(|_| job.repo.is_none());
-        defaults.mount.take_if(|_| job.image.is_none());
-        defaults.device.take_if(|_| job.image.is_none());
-        let mut job = self.upon(defaults);
-        job.image.take_if(|image| image.is_empty());
-        job
-    }
-
-    /// This draft's keys, and those of a job file or preset that it neither has nor contradicts.
-    #[must_use]
-    pub fn upon(mut self, mut defaults: Self) -> Self {
-        if self.command.is_none() && self.shell.is_none() {
-            (self.command, self.shell) = (defaults.command, defaults.shell);
-        }
-        defaults.env.extend(self.env);
-        defaults.tag.extend(self.tag);
-        defaults.metric.extend(self.metric);
-        defaults.input.extend(self.input);
-        defaults.params.retain(|name, _| !self.sweep.contains_key(name));
-        defaults.sweep.retain(|name, _| !self.params.contains_key(name));
-        defaults.params.extend(self.params);
-        defaults.sweep.extend(self.sweep);
-        defaults.types.extend(self.types);
-
-        defaults.vram.take_if(|_| self.gpus == Some(0));
-        if self.repo.is_some() || self.snapshot == Some(false) {
-            (defaults.snapshot, defaults.link) = (None, None);
-        }
-        if self.snapshot == Some(true) {
-            (defaults.repo, defaults.rev) = (None, None);
-        }
-        // An empty name opts out of an image.
-        if self.image.as_deref() == Some("") {
-            (defaults.mount, defaults.device) = (None, None);
-        }
-        Self {
-            command: self.command,
-            shell: self.shell,
-            cwd: self.cwd.or(defaults.cwd),
-            env: defaults.env,
-            path: self.path.or(defaults.path),
-            clean_env: self.clean_env.or(defaults.clean_env),
-            setup: self.setup.or(defaults.setup),
-            name: self.name.or(defaults.name),
-            tag: defaults.tag,
-            gpus: self.gpus.or(defaults.gpus),
-            require: self.require.or(defaults.require),
-            node: self.node.or(defaults.node),
-            priority: self.priority.or(defaults.priority),
-            time_limit: self.time_limit.or(defaults.time_limit),
-            stop_signal: self.stop_signal.or(defaults.stop_signal),
-            grace: self.grace.or(defaults.grace),
-            stall_timeout: self.stall_timeout.or(defaults.stall_timeout),
-            retries: self.retries.or(defaults.retries),
-            requeue: self.requeue.or(defaults.requeue),
-            checkpoint: self.checkpoint.or(defaults.checkpoint),
-            resume_arg: self.resume_arg.or(defaults.resume_arg),
-            expect: self.expect.or(defaults.expect),
-            artifact: self.artifact.or(defaults.artifact),
-            total_steps: self.total_steps.or(defaults.total_steps),
-            metrics_from: self.metrics_from.or(defaults.metrics_from),
-            metric: defaults.metric,
-            launcher: self.launcher.or(defaults.launcher),
-            vram: self.vram.or(defaults.vram),
-            cpus: self.cpus.or(defaults.cpus),
-            memory: self.memory.or(defaults.memory),
-            hold: self.hold.or(defaults.hold),
-            now: self.now.or(defaults.now),
-            unique: self.unique.or(defaults.unique),
-            after: self.after.or(defaults.after),
-            input: defaults.input,
-            wait_for: self.wait_for.or(defaults.wait_for),
-            wait_timeout: self.wait_timeout.or(defaults.wait_timeout),
-            params: defaults.params,
-            types: defaults.types,
-            track: self.track.or(defaults.track),
-            sweep: defaults.sweep,
-            array: self.array.or(defaults.array),
-            max_running: self.max_running.or(defaults.max_running),
-            sbatch: self.sbatch.or(defaults.sbatch),
-            snapshot: self.snapshot.or(defaults.snapshot),
-            link: self.link.or(defaults.link),
-            repo: self.repo.or(defaults.repo),
-            rev: self.rev.or(defaults.rev),
-            install_deps: self.install_deps.or(defaults.install_deps),
-            data: self.data.or(defaults.data),
-            image: self.image.or(defaults.image),
-            mount: self.mount.or(defaults.mount),
-            device: self.device.or(defaults.device),
-        }
-    }
-
     pub fn is_sweep(&self) -> bool {
         !self.sweep.is_empty() || self.array.is_some()
-    }
-
-    /// Checks the whole draft and fills in the built-in defaults.
-    pub fn resolve(self) -> Result<Spec, FieldErrors> {
-        let mut errors = FieldErrors::default();
-        let spec = self.settle(&mut errors);
-        errors.or(spec)
-    }
-
-    /// As [`Draft::resolve`], but it adds to `errors`. With any, the spec is fit only for finding more of them.
-    pub fn settle(self, errors: &mut FieldErrors) -> Spec {
-        self.check(errors);
-        self.check_together(errors);
-        self.check_supplies_together(errors);
-        let has_program = self.command.is_some() != self.shell.is_some();
-        let program = match (self.command, self.shell) {
-            (Some(argv), None) if !argv.is_empty() => Program::Command(argv),
-            (None, Some(line)) => Program::Shell(line),
-            (command, shell) => {
-                if shell.is_some() {
-                    errors.add("shell", "give either a command or a shell line, not both");
-                } else if command.is_none() && !["shell", "recipe"].iter().any(|key| errors.0.contains_key(*key)) {
-                    errors.add("command", "nothing to run; give a command or a shell line");
-                }
-                Program::Shell(String::new())
-            }
-        };
-        let mut spec = Spec {
-            name: self.name.unwrap_or_else(|| program.default_name()),
-            program,
-            setup: self.setup.filter(|line| !line.trim().is_empty()),
-            cwd: self.cwd,
-            path: self.path.unwrap_or_default(),
-            clean_env: self.clean_env.unwrap_or(false),
-            gpus: self.gpus.unwrap_or(1),
-            require: self.require.into_iter().flatten().collect(),
-            node: self.node,
-            priority: self.priority.unwrap_or(0),
-            time_limit: self.time_limit,
-            stop_signal: self.stop_signal.unwrap_or(Signal::TERM),
-            grace: self.grace.unwrap_or(DEFAULT_GRACE),
-            stall_timeout: self.stall_timeout,
-            retries: self.retries.unwrap_or(0),
-            requeue: self.requeue.unwrap_or(0),
-            checkpoint: self.checkpoint,
-            resume_arg: self.resume_arg.unwrap_or_default(),
-            expect: self.expect.unwrap_or_default(),
-            artifact: self.artifact.unwrap_or_default(),
-            total_steps: self.total_steps,
-            metrics_from: self.metrics_from.unwrap_or_default(),
-            metric: self.metric,
-            env: self.env,
-            tag: self.tag,
-            launcher: self.launcher,
-            vram: self.vram,
-            cpus: self.cpus,
-            memory: self.memory,
-            hold: self.hold.unwrap_or(false),
-            now: self.now.unwrap_or(false),
-            unique: self.unique.unwrap_or(false),
-            after: self.after.unwrap_or_default(),
-            input: self.input,
-            wait_for: self.wait_for,
-            wait_timeout: self.wait_timeout,
-            params: self.params,
-            types: self.types,
-            track: self.track.unwrap_or_default(),
-            sweep: Sweep { axes: self.sweep.into(), array: self.array },
-            max_running: self.max_running,
-            sbatch: self.sbatch.and_then(|items| sbatch_options(&items).ok()).unwrap_or_default(),
-            snapshot: self.snapshot.unwrap_or_default(),
-            link: self.link.unwrap_or_default(),
-            repo: self.repo,
-            rev: self.rev,
-            install_deps: self.install_deps.unwrap_or_default(),
-            data: self.data.unwrap_or_default(),
-            image: self.image,
-            mount: self.mount.unwrap_or_default(),
-            device: self.device.unwrap_or_default(),
-            provenance: Provenance::default(),
-        };
-        types::enforce(&mut spec, errors);
-        has_program.then(|| params::check(&spec, errors));
-        // `unique` and `@NAME` go by the name as it is shown.
-        Spec { name: if errors.0.is_empty() { Placeholders::fill_name(&spec) } else { spec.name.clone() }, ..spec }
     }
 }
 
@@ -367,23 +176,12 @@ fn as_text(value: &mut Value) -> Result<(), &'static str> {
     if value.is_string() { Ok(()) } else { Err("expected text in quotes") }
 }
 
-/// serde names Rust's types; people know those of JSON and TOML.
-pub(super) fn in_plain_words(error: &serde_json::Error) -> String {
-    (error.to_string().replace("expected u16", "expected a whole number from 0 to 65535"))
-        .replace("expected i32", "expected a whole number")
-        .replace("expected u32", "expected a whole number of at least 1")
-        .replace("expected u64", "expected a whole number")
-        .replace("expected a JSON number", "expected a number")
-        .replace("expected a string", "expected a string in quotes")
-        .replace("expected a sequence", "expected a list of strings")
-        .replace("expected a map", "expected a table of strings")
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::spec::Origin;
 
     fn read(value: Value) -> Result<Draft, FieldErrors> {
         let mut errors = FieldErrors::default();

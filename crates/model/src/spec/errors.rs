@@ -70,3 +70,15 @@ pub fn unknown(noun: &str, key: &str, known: &[&str]) -> String {
         _ => format!("unknown {noun} (known: {})", known.join(", ")),
     }
 }
+
+/// serde names Rust's types; people know those of JSON and TOML.
+pub(super) fn in_plain_words(error: &serde_json::Error) -> String {
+    (error.to_string().replace("expected u16", "expected a whole number from 0 to 65535"))
+        .replace("expected i32", "expected a whole number")
+        .replace("expected u32", "expected a whole number of at least 1")
+        .replace("expected u64", "expected a whole number")
+        .replace("expected a JSON number", "expected a number")
+        .replace("expected a string", "expected a string in quotes")
+        .replace("expected a sequence", "expected a list of strings")
+        .replace("expected a map", "expected a table of strings")
+}

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value};
 
+use super::errors::in_plain_words;
 use super::placeholders::names;
 use super::{FieldErrors, Program, Spec, metric_pattern, unknown_key};
 
@@ -81,7 +82,7 @@ impl Param {
             let problem = match Self::deserialize(alone) {
                 _ if !Self::KEYS.contains(&key.as_str()) => Some(unknown_key(key, &Self::KEYS)),
                 Err(_) if key == "type" => Some("expected string, int, float, bool, choice, file or dir".to_owned()),
-                result => result.err().map(|error| super::draft::in_plain_words(&error)),
+                result => result.err().map(|error| in_plain_words(&error)),
             };
             problem.map(|problem| errors.add(&format!("{field}.{key}"), problem)).is_none()
         });

@@ -113,6 +113,5 @@ fn gpu_usage(usage: GpuUsage) -> Option<String> {
 
 /// `a=1 b=2`.
 pub fn pairs(table: &Table) -> Option<String> {
-    let pairs: Vec<_> = table.iter().map(|(key, value)| format!("{key}={}", shell::quote(value))).collect();
-    (!pairs.is_empty()).then(|| pairs.join(" "))
+    joined(table.iter().map(|(key, value)| format!("{key}={}", shell::quote(value))), " ")
 }

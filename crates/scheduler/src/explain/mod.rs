@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 pub use shortage::never_fits;
 use trainyard_model::api::NodeReason;
 use trainyard_model::node::{Gpus, Mode};
+use trainyard_model::words::joined;
 use trainyard_model::{Needs, Remark, Timestamp, count};
 
 use crate::eligible::{Sieve, Unmet};
@@ -203,5 +204,5 @@ fn no_node(needs: &Needs, unmet: Unmet) -> Remark {
 }
 
 fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    joined(items, ", ").unwrap_or_default()
 }

@@ -92,7 +92,7 @@ impl<'a> Bar<'a> {
     pub(crate) fn purpose(&self) -> Purpose {
         let mut purpose = if self.counts_bytes { Purpose::Chore } else { Purpose::Unknown };
         let mut lower = [0; 12];
-        // What follows `=` or a second colon is a metric, such as `val_loss=0.3`.
+        // What follows `=`, a comma or `|` is a metric, such as `val_loss=0.3`.
         let title = self.label.split(['=', ',', '|']).next().unwrap_or_default();
         let has_no_number = !title.contains(|c: char| c.is_ascii_digit());
         for word in

@@ -1,0 +1,114 @@
+//! A job and its attempts, as clients see them.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::access::Act;
+use crate::artifact::Artifact;
+use crate::card::Gpu;
+use crate::job::{Failure, StateName, Usage};
+use crate::reading::{GpuUsage, Progress};
+use crate::slurm::SlurmJob;
+use crate::spec::{Git, Spec};
+use crate::{AttemptId, Duration, JobId, NodeName, Remark, Selector, Size, Timestamp};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobQuery {
+    /// Hold the answer this long, or until the job has finished.
+    pub wait: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Job {
+    pub id: JobId,
+    pub name: String,
+    pub owner: String,
+    /// The ids of all jobs of its sweep, if it is in one.
+    pub sweep: Option<Selector>,
+    pub command: Vec<String>,
+    pub spec: Spec,
+    pub state: StateName,
+    /// 0 before the first.
+    pub attempt: u32,
+    #[serde(flatten)]
+    pub latest: Run,
+    pub waiting: Option<Remark>,
+    pub failure: Option<Failure>,
+    pub warnings: Vec<Remark>,
+    pub progress: Progress,
+    /// For a job that had whole cards and used less than half of each.
+    pub suggested_vram: Option<Size>,
+    pub outputs: Vec<Artifact>,
+    /// Its run in MLflow, once there is one.
+    pub mlflow: Option<MlflowRun>,
+    pub attempts: Vec<Attempt>,
+    pub history: Vec<Act>,
+    pub submitted_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MlflowRun {
+    /// Of the tracking server.
+    pub url: String,
+    pub experiment_id: String,
+    pub run_id: String,
+}
+
+/// For a reader who may not see the job's log or files.
+pub fn hide_quotation(remark: &mut Remark) {
+    if ["retry", "wait_for", "input", "bad_metrics", "repaired", "tracker"].contains(&remark.kind.as_str()) {
+        remark.summary = remark.kind.replace('_', " ");
+    }
+}
+
+impl Job {
+    /// As other users see it: without its variables, its files, or any words from its log.
+    #[must_use]
+    pub fn for_others(mut self) -> Self {
+        self.spec.env.clear();
+        self.outputs.clear();
+        for failure in self.attempts.iter_mut().filter_map(|it| it.failure.as_mut()).chain(&mut self.failure) {
+            *failure = Failure::new(&failure.kind, format!("cause: {}", failure.kind.replace('_', " ")), failure.phase);
+        }
+        self.warnings.iter_mut().chain(&mut self.waiting).for_each(hide_quotation);
+        self
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Attempt {
+    pub attempt: u32,
+    pub id: AttemptId,
+    #[serde(flatten)]
+    pub run: Run,
+    pub failure: Option<Failure>,
+    pub progress: Progress,
+    pub finished_at: Option<Timestamp>,
+}
+
+/// The facts of one attempt.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    pub node: Option<NodeName>,
+    pub gpus: Vec<Gpu>,
+    /// Set if the node is a cluster.
+    pub slurm: Option<SlurmJob>,
+    pub port: Option<u16>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub output_dir: Option<PathBuf>,
+    pub started_at: Option<Timestamp>,
+    /// Known once it has exited, and right even if the wall clock jumped.
+    pub runtime_s: Option<f64>,
+    pub resumed_from: Option<PathBuf>,
+    /// Set if it runs in a copy of its code.
+    pub code_dir: Option<PathBuf>,
+    pub git: Option<Git>,
+    /// Known once it has exited.
+    pub usage: Option<Usage>,
+    pub gpu_usage: Option<GpuUsage>,
+}

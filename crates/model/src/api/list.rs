@@ -1,0 +1,118 @@
+//! Which jobs a list is to have.
+
+use schemars::JsonSchema;
+
+use super::{MAX_PAGE, MAX_SOUGHT};
+use crate::job::StateName;
+use crate::spec::{FieldErrors, unknown_key};
+use crate::words::joined;
+use crate::{JobId, Selector};
+
+/// The query of `GET /v1/jobs`. A list is a repeated parameter.
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(default)]
+pub struct JobsQuery {
+    /// Any of these.
+    #[schemars(rename = "job")]
+    pub jobs: Vec<Selector>,
+    /// Any of these.
+    #[schemars(rename = "state")]
+    pub states: Vec<StateName>,
+    pub user: Option<String>,
+    /// All of these, each as KEY=VALUE.
+    #[schemars(rename = "tag", with = "Vec<String>")]
+    pub tags: Vec<(String, String)>,
+    /// Part of the name, in any case.
+    pub search: Option<String>,
+    /// With `recent`: only jobs that have ended before this one.
+    pub before: Option<JobId>,
+    /// One page of the unfinished and the latest finished jobs, in place of all jobs in pages.
+    pub recent: bool,
+    /// With `recent`, and no filter but `user` and `state=queued`: sum up each large sweep.
+    pub fold: bool,
+    /// With `recent`, and no filter but `state=queued`: those that are next in line first, in place of by id.
+    pub by_turn: bool,
+    pub after: Option<u64>,
+    #[schemars(range(min = 1, max = MAX_PAGE))]
+    pub limit: Option<u32>,
+}
+
+impl JobsQuery {
+    pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
+        (self.jobs.iter().map(|job| ("job", job.to_string())))
+            .chain(self.states.iter().map(|state| ("state", state.to_string())))
+            .chain(self.user.iter().map(|user| ("user", user.clone())))
+            .chain(self.tags.iter().map(|(key, value)| ("tag", format!("{key}={value}"))))
+            .chain(self.search.iter().map(|text| ("search", text.clone())))
+            .chain(self.before.map(|job| ("before", job.to_string())))
+            .chain(self.recent.then(|| ("recent", true.to_string())))
+            .chain(self.fold.then(|| ("fold", true.to_string())))
+            .chain(self.by_turn.then(|| ("by_turn", true.to_string())))
+            .chain(self.after.map(|after| ("after", after.to_string())))
+            .chain(self.limit.map(|limit| ("limit", limit.to_string())))
+            .collect()
+    }
+
+    /// From what someone types: ids, ranges, states, `user:NAME` and `KEY=VALUE`, and the rest as part of a name.
+    pub fn typed(text: &str) -> Self {
+        let mut query = Self { recent: true, ..Self::default() };
+        let (words, quoted) = text.split_once('"').unwrap_or((text, ""));
+        let (quoted, more) = quoted.split_once('"').unwrap_or((quoted, ""));
+        let mut rest: Vec<_> = words.split_whitespace().chain(more.split_whitespace()).collect();
+        rest.retain(|word| {
+            let (key, value) = word.strip_prefix("user:").map_or(("tag", *word), |user| ("user", user));
+            [("state", *word), (key, value)].iter().all(|(key, value)| query.set(key, (*value).to_owned()).is_err())
+        });
+        // Beside other words a number is part of a name.
+        if let Ok(jobs) = rest.iter().map(|word| word.parse()).collect() {
+            (query.jobs, rest) = (jobs, Vec::new());
+        }
+        let name = joined(rest.into_iter().chain(Some(quoted).filter(|it| !it.is_empty())), " ");
+        Self { search: name.map(|name| name[..name.floor_char_boundary(MAX_SOUGHT)].to_owned()), ..query }
+    }
+
+    /// Narrows it to some states. Nothing if it asks only for others.
+    pub fn among(&self, states: &[StateName]) -> Option<Self> {
+        let states: Vec<_> =
+            states.iter().copied().filter(|it| self.states.is_empty() || self.states.contains(it)).collect();
+        (!states.is_empty()).then(|| Self { states, ..self.clone() })
+    }
+
+    pub fn from_pairs(pairs: Vec<(String, String)>) -> Result<Self, FieldErrors> {
+        let (mut query, mut errors) = (Self::default(), FieldErrors::default());
+        for (key, value) in pairs {
+            if let Err(problem) = query.set(&key, value) {
+                errors.add(&key, problem.to_string());
+            }
+        }
+        errors.or(query)
+    }
+
+    fn set(&mut self, key: &str, value: String) -> Result<(), Box<dyn std::error::Error>> {
+        match key {
+            "job" => self.jobs.push(value.parse()?),
+            "state" => self.states.extend(value.split(',').map(str::parse).collect::<Result<Vec<StateName>, _>>()?),
+            "user" => self.user = Some(value),
+            "tag" => {
+                let (key, value) = value.split_once('=').ok_or("expected KEY=VALUE")?;
+                self.tags.push((key.to_owned(), value.to_owned()));
+            }
+            "search" if value.len() > MAX_SOUGHT => Err(format!("at most {MAX_SOUGHT} bytes"))?,
+            "search" => self.search = Some(value),
+            "before" => self.before = Some(value.parse()?),
+            "recent" => self.recent = value.parse()?,
+            "fold" => self.fold = value.parse()?,
+            "by_turn" => self.by_turn = value.parse()?,
+            "after" => self.after = Some(value.parse()?),
+            "limit" => {
+                let limit = value.parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit));
+                self.limit = Some(limit.ok_or(format!("expected a number from 1 to {MAX_PAGE}"))?);
+            }
+            _ => Err(unknown_key(
+                key,
+                &["job", "state", "user", "tag", "search", "before", "recent", "fold", "by_turn", "after", "limit"],
+            ))?,
+        }
+        Ok(())
+    }
+}
