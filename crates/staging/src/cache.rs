@@ -7,6 +7,7 @@
 //! | `data-HASH` | The same, where `files` is a link to the latest of the copies that jobs have. |
 //! | `repo-HASH` | A bare repository. |
 //! | `image-HASH` | A note of the warm image, which podman has. |
+//! | `pull-HASH` | Nothing. Its lock has one job at a time pull that image. |
 //! | `models` | The caches of containers. |
 
 use std::collections::BTreeSet;

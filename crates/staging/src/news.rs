@@ -1,7 +1,8 @@
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use trainyard_content::disk;
 use trainyard_model::Remark;
 use trainyard_model::content::Want;
 use trainyard_model::manifest::{Fact, Lookup, PhaseName};
@@ -37,9 +38,7 @@ impl Reporter {
         let mut reporter = Self(PhaseName::Code);
         match work(&mut reporter) {
             Ok(staged) => News::Done(staged.into()),
-            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-                News::Hindered(reporter.remark(error.to_string()))
-            }
+            Err(error) if disk::is_full(&error) => News::Hindered(reporter.remark(error.to_string())),
             Err(error) => News::Failed(reporter.remark(error.to_string())),
         }
         .send()

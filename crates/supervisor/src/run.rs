@@ -13,6 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
+use trainyard_content::disk;
 use trainyard_model::card::Gpu;
 use trainyard_model::job::{Ending, Start};
 use trainyard_model::manifest::Fact;
@@ -276,7 +277,7 @@ impl Attempt {
         let recorded = loop {
             // A copy-on-write filesystem may want room even to overwrite.
             match folder.record(&self.reserve, &ending) {
-                Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                Err(error) if disk::is_full(&error) => {
                     sleep(Duration::from_secs(1));
                 }
                 result => break result,

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use serde::{Deserialize, Serialize};
-use trainyard_content::cannot;
+use trainyard_content::{cannot, disk};
 use trainyard_model::Remark;
 use trainyard_model::spec::{Placeholders, Table, environment};
 use trainyard_model::sync::Assignment;
@@ -26,8 +26,7 @@ pub fn main(argument: &str) -> ExitCode {
         let order: Order = serde_json::from_str(&line)?;
         if let Err(error) = settle_in(&order) {
             let remark = Remark::new("start", error.to_string());
-            let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-            return if is_full { News::Hindered(remark) } else { News::Failed(remark) }.send();
+            return if disk::is_full(&error) { News::Hindered(remark) } else { News::Failed(remark) }.send();
         }
         if argument == RECEIVE {
             trainyard_staging::receive(&order, &mut input)

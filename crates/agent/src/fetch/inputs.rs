@@ -7,8 +7,7 @@ use std::time::Instant;
 
 use tokio::fs::{self, DirBuilder, File};
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
-use trainyard_content::Hasher;
-use trainyard_content::disk;
+use trainyard_content::{Hasher, disk};
 use trainyard_model::api::{ArtifactsQuery, FileQuery};
 use trainyard_model::artifact::{self, Artifact};
 use trainyard_model::spec::Placeholders;
@@ -128,7 +127,7 @@ impl Fetch {
                 out.flush().await
             };
             match write.await {
-                Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                Err(error) if disk::is_full(&error) => {
                     self.tell(name, &error.to_string());
                 }
                 written => return written,

@@ -89,7 +89,8 @@ impl Vigil {
                 CardSample::Own { label, memory, total, utilization } => (label, memory, total, utilization),
                 CardSample::Trespass { label, pid } => {
                     let summary = format!(
-                        "its process {pid} showed up on GPU {label}, which it was not given; does it set CUDA_VISIBLE_DEVICES itself?"
+                        "its process {pid} showed up on GPU {label}, which it was not given; does it set \
+                         CUDA_VISIBLE_DEVICES itself?"
                     );
                     self.trespass.get_or_insert(Remark::new(WRONG_GPU, summary));
                     continue;

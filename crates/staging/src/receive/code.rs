@@ -1,7 +1,7 @@
 //! A snapshot is kept as objects, and each job gets a copy. The copy is hashed as it is made.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io;
 
 use trainyard_content::{disk, in_parallel};
 use trainyard_model::some_of;
@@ -35,7 +35,7 @@ pub(super) fn provide(supply: &mut Supply<'_>, size: u64) -> io::Result<()> {
             let (from, to) = (store.path(file.sha256), work.code().join(file.path));
             match disk::copy(&from, &to, if file.executable { 0o777 } else { 0o666 }) {
                 Ok(found) if found == file.sha256 => Ok(true),
-                Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => Err(error),
+                Err(error) if disk::is_full(&error) => Err(error),
                 Err(error) if round > 0 => Err(error),
                 _ => disk::remove(&from).and_then(|()| disk::remove(&to)).map(|()| false),
             }

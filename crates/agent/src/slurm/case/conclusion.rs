@@ -1,8 +1,9 @@
-//! When an attempt is over, and how. Its exit record is believed first, and Slurm where there is none or it leaves a doubt.
+//! When an attempt is over, and how. Its exit record is believed first, and Slurm where there is none or it leaves a
+//! doubt.
 
-use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use trainyard_content::disk;
 use trainyard_model::Signal;
 use trainyard_model::job::{Ending, ExitStatus, StopCause};
 use trainyard_model::slurm::Verdict;
@@ -54,10 +55,8 @@ impl Case {
             (Race::Open, _) => {
                 let end = self.end().filter(|_| self.notes.sending != Sending::Unsent)?;
                 // Slurm may yet start a job that it has called ended. On a full disk that could not claim it either.
-                let is_full =
-                    |error: io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
-                let is_barred = Folder::open(&self.folder).and_then(|folder| folder.bar()).unwrap_or_else(is_full);
-                is_barred.then(|| self.without_start(end))?
+                let barred = Folder::open(&self.folder).and_then(|folder| folder.bar());
+                barred.unwrap_or_else(|error| disk::is_full(&error)).then(|| self.without_start(end))?
             }
         };
         self.notes.ending = Some(ending.clone());
