@@ -1,50 +1,29 @@
-//! Runs one attempt, and holds every Linux-only call of trainyard.
+//! Runs one attempt, and holds trainyard's control of processes.
 //!
 //! A supervisor stands alone: it reads a [`Folder`], runs the job, and leaves the log and an exit record there. It
 //! needs no database and no connection, so it outlives the daemon and a replaced binary.
 
-pub mod batch;
-mod cgroup;
-mod clearing;
-mod command;
-mod confine;
-mod container;
-pub mod detach;
 pub mod errand;
-mod feed;
 mod files;
 mod folder;
-mod globs;
-pub mod host;
-mod inventory;
-pub mod lease;
-pub mod limits;
-mod output;
-pub mod outputs;
-mod owner;
-mod paths;
+mod launch;
+mod linux;
 mod prepare;
-pub mod process;
-mod provenance;
 mod run;
-mod spawn;
-pub mod stage;
-mod survivors;
 pub mod terminal;
-mod trackers;
-mod usage;
-mod watch;
-mod work;
 
-pub use command::check;
+pub use files::outputs;
 pub use folder::{Claim, Condition, Folder, Glimpse, Preparing, Race};
-pub use owner::runs_for_another;
-pub use paths::{check_paths, check_paths_for};
-pub use provenance::script;
-pub use run::main;
+pub use launch::command::check;
+pub use launch::paths::{check_paths, check_paths_for};
+pub use launch::provenance::script;
+pub use launch::trackers::create_event_file;
+pub use linux::owner::runs_for_another;
+pub use linux::survivors::{clear_preparation, kill_survivors};
+pub use linux::{detach, host, lease, limits, process};
+pub use prepare::stage;
+pub use run::{batch, main};
 use serde::{Deserialize, Serialize};
-pub use survivors::{clear_preparation, kill_survivors};
-pub use trackers::create_event_file;
 
 /// The argument that makes the binary a supervisor. Its stdin is then a socket, on which it waits for a line: a
 /// folder's path as a JSON string.

@@ -18,6 +18,8 @@
 //! Under Slurm the two are on different hosts, and [`afar`] takes the place of the locks.
 
 mod afar;
+pub(crate) mod feed;
+pub(crate) mod log;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
@@ -33,10 +35,10 @@ use trainyard_model::manifest::{FACTS_FILE, Fact};
 use trainyard_model::slurm::SlurmJob;
 use trainyard_model::sync::{Assignment, Preparation};
 
-use crate::cgroup::Cgroup;
-use crate::container::Container;
-use crate::process::Identity;
-use crate::stage::Supplies;
+use crate::launch::container::Container;
+use crate::linux::cgroup::Cgroup;
+use crate::linux::process::Identity;
+use crate::prepare::stage::Supplies;
 
 const FORMAT: u32 = 1;
 const SPEC: &str = "spec.json";

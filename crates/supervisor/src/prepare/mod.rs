@@ -1,6 +1,7 @@
 //! What comes before the start marker, for a job that has something to prepare. It holds no GPU, and can be done again.
 
 mod probe;
+pub mod stage;
 mod stager;
 
 use std::io;
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signalfd::SignalFd;
 use probe::{Probe, Turn};
+use stage::Supplies;
 use stager::Stager;
 use trainyard_model::Remark;
 use trainyard_model::job::Ending;
@@ -16,14 +18,15 @@ use trainyard_model::spec::Placeholders;
 use trainyard_model::sync::{Assignment, Preparation};
 use trainyard_staging::News;
 
+use crate::files::{inventory, outputs};
 use crate::folder::Preparing;
-use crate::output::Log;
-use crate::owner::Owner;
-use crate::process::Identity;
+use crate::folder::log::Log;
+use crate::launch::command;
+use crate::linux::owner::Owner;
+use crate::linux::process::Identity;
 use crate::run::Agent;
-use crate::stage::Supplies;
-use crate::watch::{self, Watch};
-use crate::{Folder, Notice, command, inventory, outputs};
+use crate::run::watch::{self, Watch};
+use crate::{Folder, Notice};
 
 /// The pause between two probes is a tenth of the time waited so far, within these bounds.
 const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));

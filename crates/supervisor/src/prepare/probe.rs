@@ -10,9 +10,10 @@ use rustix::process::{WaitOptions, wait};
 use trainyard_model::Signal;
 use trainyard_model::sync::Assignment;
 
-use crate::owner::Owner;
-use crate::process::Process;
-use crate::{spawn, watch};
+use crate::launch::spawn;
+use crate::linux::owner::Owner;
+use crate::linux::process::Process;
+use crate::run::watch;
 
 const TAIL: usize = 4096;
 const MAX_LINE: usize = 300;

@@ -10,10 +10,12 @@ use trainyard_model::sync::Assignment;
 use trainyard_staging::{News, Order};
 
 use super::probe::{end_descendants, is_stop_pending};
-use crate::container::Container;
-use crate::output::Log;
-use crate::owner::Owner;
-use crate::{command, stage, watch};
+use super::stage;
+use crate::folder::log::Log;
+use crate::launch::command;
+use crate::launch::container::Container;
+use crate::linux::owner::Owner;
+use crate::run::watch;
 
 pub(super) struct Stager {
     news: PipeReader,

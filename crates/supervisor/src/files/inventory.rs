@@ -12,7 +12,7 @@ use trainyard_model::artifact::{Artifact, Inventory, MAX_ARTIFACTS};
 use trainyard_model::spec::Spec;
 use trainyard_staging::WorkFolder;
 
-use crate::files::{JobFiles, files_under};
+use super::{JobFiles, files_under};
 
 pub(crate) fn take(files: &JobFiles, spec: &Spec, with_hashes: bool) -> Inventory {
     let others =

@@ -11,8 +11,8 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use trainyard_model::sync::Assignment;
 
-use crate::limits;
-use crate::owner::Owner;
+use crate::linux::limits;
+use crate::linux::owner::Owner;
 
 /// The kernel's `struct clone_args`.
 #[derive(Default)]

@@ -13,7 +13,7 @@ use trainyard_model::spec::{Placeholders, Table, environment};
 use trainyard_model::sync::Assignment;
 use trainyard_staging::{Cache, Engine, News, Order, Staged, WorkFolder};
 
-use crate::owner::Owner;
+use crate::linux::owner::Owner;
 
 /// The arguments that make the binary such a process. The first line of its stdin is an [`Order`].
 pub const RECEIVE: &str = "receive-content";

@@ -10,7 +10,7 @@ use trainyard_model::spec::environment::TENSORBOARD_DIR;
 use trainyard_model::spec::{Placeholders, Spec, Table, Tracker};
 use trainyard_model::sync::Assignment;
 
-use crate::owner::Owner;
+use crate::linux::owner::Owner;
 
 /// In the name of our event files. They go on growing after the job has ended, so they are not among its own.
 const MARK: &str = ".trainyard-";

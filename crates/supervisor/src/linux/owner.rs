@@ -41,7 +41,7 @@ impl Owner {
             return Ok(Self(None));
         }
         let failed = |error| format!("cannot look up the user {name}: {error}");
-        let unknown = || format!("there is no Unix user {name} on {}", crate::host::name().unwrap_or_default());
+        let unknown = || format!("there is no Unix user {name} on {}", super::host::name().unwrap_or_default());
         let user = User::from_name(name).map_err(failed)?.ok_or_else(unknown)?;
         let groups = getgrouplist(&CString::new(name).map_err(|_| unknown())?, user.gid).map_err(failed)?;
         Ok(Self(Some(Ids {
@@ -85,7 +85,7 @@ impl Owner {
 
     /// Makes a folder that is the owner's alone, unless it is there. It must be in one that they cannot write.
     pub(crate) fn provide(&self, folder: &Path) -> io::Result<()> {
-        crate::outputs::create_root(folder.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+        crate::files::outputs::create_root(folder.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
         match DirBuilder::new().mode(0o700).create(folder) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
             _ => self.give(folder),

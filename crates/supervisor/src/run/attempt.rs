@@ -1,18 +1,14 @@
-//! A supervisor's life: wait for a folder, prepare, win the start marker, run the job, leave the record, and
-//! perhaps wait again.
+//! From the start marker to the exit record, the same on a node and under Slurm.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
-use std::os::fd::AsFd;
+use std::io;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{ExitCode, Stdio};
+use std::process::Stdio;
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use nix::sys::signal::SigSet;
-use nix::sys::stat::{Mode, umask};
 use trainyard_content::disk;
 use trainyard_model::card::Gpu;
 use trainyard_model::job::{Ending, Start};
@@ -22,132 +18,29 @@ use trainyard_model::sync::Assignment;
 use trainyard_model::{Remark, Timestamp};
 use trainyard_staging::Staged;
 
-use crate::cgroup::Cgroup;
-use crate::confine::{self, Confinement};
-use crate::container::{Container, Stage};
-use crate::feed::Feeder;
+use super::watch::Watch;
+use super::work::Work;
+use super::{Agent, Host, cannot};
+use crate::folder::feed::Feeder;
+use crate::folder::log::Log;
 use crate::folder::{Marker, Traces};
-use crate::lease::Access;
-use crate::output::Log;
-use crate::owner::Owner;
-use crate::process::{Identity, Process};
-use crate::stage::Supplies;
-use crate::usage::OomKills;
-use crate::watch::Watch;
-use crate::work::Work;
-use crate::{Claim, Folder, Hindrance, Notice, PROCESS_NAME, command, detach, lease, prepare, spawn};
+use crate::launch::container::{Container, Stage};
+use crate::launch::{command, spawn};
+use crate::linux::cgroup::Cgroup;
+use crate::linux::confine::{self, Confinement};
+use crate::linux::lease::{self, Access};
+use crate::linux::owner::Owner;
+use crate::linux::process::Process;
+use crate::linux::usage::OomKills;
+use crate::prepare::stage::Supplies;
+use crate::{Claim, Folder, Hindrance, Notice};
 
-const DEFAULT_UMASK: u32 = 0o022;
 /// For so long after an end, the cores and the disk are left to the start of the next job.
 const RIGHT_OF_WAY: Duration = Duration::from_millis(5);
-/// After a longer job a new supervisor costs nothing to speak of, and someone may have noted this one's pid to stop it.
-const BRIEF: Duration = Duration::from_secs(3);
-
-pub fn main() -> ExitCode {
-    if supervise().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-/// The socket to the agent, which may be gone.
-pub(crate) struct Agent(Option<File>);
-
-impl Agent {
-    pub(crate) const ABSENT: Self = Self(None);
-
-    /// Says whether it has gone out: an agent that does not read must not hold up the job.
-    pub(crate) fn tell(&self, notice: &Notice) -> bool {
-        let (Some(socket), Ok(line)) = (&self.0, serde_json::to_string(notice)) else { return false };
-        rustix::net::send(socket, (line + "\n").as_bytes(), rustix::net::SendFlags::DONTWAIT).is_ok()
-    }
-}
-
-/// This process, and where it finds itself.
-pub(crate) struct Host {
-    pub(crate) identity: Identity,
-    pub(crate) cgroup: Option<Cgroup>,
-    pub(crate) oom_kills: Option<OomKills>,
-}
-
-impl Host {
-    pub(crate) fn settle_in() -> io::Result<Self> {
-        detach::from_caller()?;
-        umask(Mode::from_bits_truncate(DEFAULT_UMASK));
-        nix::sys::prctl::set_name(PROCESS_NAME)?;
-        nix::sys::prctl::set_child_subreaper(true)?;
-        let cgroup = Cgroup::own();
-        let oom_kills = OomKills::find(Cgroup::own_for("memory").iter().chain(&cgroup));
-        Ok(Self { identity: Identity::own()?, cgroup, oom_kills })
-    }
-}
-
-fn supervise() -> io::Result<()> {
-    // A spare does this before there is a job to delay.
-    let host = Host::settle_in()?;
-    let socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let agent = Agent(Some(socket.try_clone()?));
-    for line in BufReader::new(socket).lines() {
-        let folder = Folder::open(&serde_json::from_str::<PathBuf>(&line?)?)?;
-        // From here on a signal is an event for the watch, never the end of this process.
-        SigSet::all().thread_block()?;
-        // Any that waits was meant for the last job.
-        let signals = Watch::signals()?;
-        while signals.read_signal()?.is_some() {}
-        let (began, is_unspoilt) = (Instant::now(), attend_to(&folder, &host, &agent)?);
-        drop((folder, signals));
-        // An agent that has missed a notice learns all from this process's end.
-        if !(is_unspoilt && began.elapsed() < BRIEF && agent.tell(&Notice::Idle)) {
-            break;
-        }
-    }
-    Ok(())
-}
-
-/// Says whether this process is as good as new, which a preparation's tools or a failed start may not leave it.
-fn attend_to(folder: &Folder, host: &Host, agent: &Agent) -> io::Result<bool> {
-    if !folder.try_lock()? || folder.is_spent()? {
-        return Ok(false);
-    }
-    let ready = get_ready(folder, &host.identity, agent).map(|it| it.filter(|it| !it.local.is_for_slurm));
-    match ready.and_then(|ready| ready.map_or(Ok(None), |it| Attempt::claim(folder, it, host, None))) {
-        Ok(Some(attempt)) => {
-            let is_plain = !attempt.assignment.spec.has_preparation();
-            attempt.run(folder, agent, host, || {}).map(|ending| is_plain && matches!(ending, Ending::Exited(_)))
-        }
-        Ok(None) => Ok(false),
-        Err(hindrance) => {
-            folder.unlock();
-            agent.tell(&Notice::Declined(hindrance));
-            Ok(false)
-        }
-    }
-}
-
-fn cannot(act: &'static str) -> impl Fn(io::Error) -> Hindrance {
-    move |error| Hindrance::Node(format!("cannot {act}: {error}"))
-}
-
-/// Gives the assignment with its GPUs, unless the attempt has ended in its preparation.
-fn get_ready(folder: &Folder, identity: &Identity, agent: &Agent) -> Result<Option<Assignment>, Hindrance> {
-    let read = || folder.assignment().map_err(cannot("read an attempt's spec"));
-    let assignment = read()?;
-    if !assignment.spec.has_preparation() {
-        return Ok(Some(assignment));
-    }
-    match prepare::prepare(folder, &assignment, identity, agent).map_err(cannot("prepare an attempt"))? {
-        None => return read().map(Some),
-        // An unclaimed folder without a supervisor says just that.
-        Some(Ending::Withdrawn) => {}
-        Some(ending) => {
-            folder.reserve().and_then(|it| folder.record(&it, &ending)).map_err(cannot("write an exit record"))?;
-        }
-    }
-    folder.unlock();
-    agent.tell(&Notice::Preparing);
-    Ok(None)
-}
 
 /// An attempt that has won its start marker.
-pub(crate) struct Attempt {
-    assignment: Assignment,
+pub(super) struct Attempt {
+    pub(super) assignment: Assignment,
     /// The error says why it cannot be run.
     work: Result<Work, String>,
     staged: Staged,
@@ -163,7 +56,7 @@ pub(crate) struct Attempt {
 impl Attempt {
     /// All that can fail through no fault of the job comes before the marker, so that the job can go back in line.
     /// It does so too, and this gives nothing, if what it shares with other jobs has been touched since it prepared.
-    pub(crate) fn claim(
+    pub(super) fn claim(
         folder: &Folder,
         mut assignment: Assignment,
         host: &Host,
@@ -233,7 +126,7 @@ impl Attempt {
         }))
     }
 
-    pub(crate) fn run(
+    pub(super) fn run(
         mut self,
         folder: &Folder,
         agent: &Agent,

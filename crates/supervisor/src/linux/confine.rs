@@ -6,7 +6,7 @@ use std::{fs, io};
 use trainyard_model::spec::Spec;
 use trainyard_model::{AttemptId, Size};
 
-use crate::cgroup::Cgroup;
+use super::cgroup::Cgroup;
 
 /// Over so many microseconds the kernel counts a job's CPU time.
 const PERIOD: u64 = 100_000;

@@ -16,13 +16,14 @@ use trainyard_model::job::{Exit, ExitStatus, StopCause, Usage};
 use trainyard_model::slurm::{Timing, Verdict};
 use trainyard_model::spec::Spec;
 
-use crate::cgroup::Cgroup;
-use crate::container::{Container, Stage};
-use crate::feed::Activity;
-use crate::output::Log;
-use crate::process::{Identity, Process, own_pid};
-use crate::run::Agent;
-use crate::{Claim, Notice, usage};
+use super::Agent;
+use crate::folder::feed::Activity;
+use crate::folder::log::Log;
+use crate::launch::container::{Container, Stage};
+use crate::linux::cgroup::Cgroup;
+use crate::linux::process::{Identity, Process, own_pid};
+use crate::linux::usage;
+use crate::{Claim, Notice};
 
 /// A process forked between a scan and its KILL is caught by the next.
 const KILL_INTERVAL: Duration = Duration::from_millis(100);

@@ -10,9 +10,10 @@ use trainyard_model::sync::Assignment;
 use trainyard_model::{Remark, artifact};
 use trainyard_staging::work_tree;
 
-use crate::files::JobFiles;
-use crate::owner::Owner;
-use crate::{Folder, command, inventory, outputs, paths, provenance, trackers};
+use crate::Folder;
+use crate::files::{JobFiles, inventory, outputs};
+use crate::launch::{command, paths, provenance, trackers};
+use crate::linux::owner::Owner;
 
 /// What is to be run, and as whom.
 pub(crate) struct Work {

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::sys::time::{TimeVal, TimeValLike};
 use trainyard_model::job::Usage;
 
-use crate::cgroup::Cgroup;
+use super::cgroup::Cgroup;
 
 /// Gives a child that has ended with its status, and adds what it has used to `total`. Every process of a job is reaped
 /// by the supervisor or by another of them, so this covers them all. It is an error if there is no child.

@@ -11,7 +11,7 @@ use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, manifest};
 use trainyard_staging::WorkFolder;
 
-use crate::owner::Owner;
+use crate::linux::owner::Owner;
 
 /// Makes the folder of outputs, and the folders above it, so that other users can pass through them.
 pub fn create_root(outputs: &Path) -> io::Result<()> {

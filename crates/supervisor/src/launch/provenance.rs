@@ -11,7 +11,7 @@ use trainyard_model::manifest::{Dependencies, Fact};
 use trainyard_model::spec::{Git, Program, Script, Table};
 use trainyard_staging::{git_status, installed_in, parse_git_status};
 
-use crate::owner::Owner;
+use crate::linux::owner::Owner;
 
 /// A script is never larger, and a program may take long to hash.
 const MAX_SCRIPT: u64 = 4 << 20;

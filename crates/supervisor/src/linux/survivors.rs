@@ -1,3 +1,5 @@
+//! Ending what a supervisor that has died has left running.
+
 use std::collections::HashSet;
 use std::fs;
 use std::path::PathBuf;
@@ -8,10 +10,10 @@ use trainyard_model::spec::environment::ATTEMPT_ID;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, Signal};
 
+use super::cgroup::Cgroup;
+use super::process::{Process, boot_id};
 use crate::Claim;
-use crate::cgroup::Cgroup;
-use crate::container::Container;
-use crate::process::{Process, boot_id};
+use crate::launch::container::Container;
 
 /// Kills the processes of an attempt whose supervisor has died, and blocks until they are gone.
 ///
@@ -60,5 +62,5 @@ pub fn kill_survivors(attempt: AttemptId, claim: Option<&Claim>) {
 /// The same for one that was preparing.
 pub fn clear_preparation(assignment: &Assignment) {
     kill_survivors(assignment.id, None);
-    Container::of(assignment).filter(|_| assignment.spec.install_deps).inspect(super::container::Container::remove);
+    Container::of(assignment).filter(|_| assignment.spec.install_deps).inspect(Container::remove);
 }

@@ -1,5 +1,7 @@
 //! A short-lived process that handles jobs' files as their owners: see [`trainyard_model::errand`].
 
+mod clearing;
+
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -15,9 +17,8 @@ use trainyard_model::manifest;
 use trainyard_model::spec::Table;
 use trainyard_staging::Cache;
 
-use crate::files::files_under;
-use crate::owner::Owner;
-use crate::{clearing, inventory};
+use crate::files::{files_under, inventory};
+use crate::linux::owner::Owner;
 
 /// The argument that makes the binary run the [`Errand`] on its stdin, which comes with the node's [`Places`]. It
 /// writes the result to its stdout.

@@ -13,8 +13,11 @@ use trainyard_model::slurm::SlurmJob;
 use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::Assignment;
 
-use crate::run::{Agent, Attempt, Host};
-use crate::{Folder, Hindrance, command, host};
+use super::attempt::Attempt;
+use super::{Agent, Host};
+use crate::launch::command;
+use crate::linux::host;
+use crate::{Folder, Hindrance};
 
 /// The argument that makes the binary such a supervisor. The folder's path follows it.
 pub const ARGUMENT: &str = "supervise-batch";

@@ -1,3 +1,5 @@
+//! Writing the log and its times: see [`trainyard_model::log`].
+
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use trainyard_model::spec::{FieldErrors, Kind, Param, Placeholders, Spec};
 
-use crate::owner::Owner;
-use crate::{command, globs};
+use super::command;
+use crate::files::globs;
+use crate::linux::owner::Owner;
 
 /// For a submit to this host, with the rights that the job will have. What may yet be made is left for its start.
 pub fn check_paths_for(owner: &str, spec: &Spec, errors: &mut FieldErrors) {

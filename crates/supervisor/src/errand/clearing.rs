@@ -9,9 +9,9 @@ use trainyard_model::Remark;
 use trainyard_model::prune::{Clearing, Eviction, Freed, Litter, Part, Pruned};
 use trainyard_staging::{Cache, Engine, Item, WorkFolder};
 
-use crate::container;
-use crate::errand::Places;
-use crate::owner::Owner;
+use super::Places;
+use crate::launch::container;
+use crate::linux::owner::Owner;
 
 /// `jobs` in its answer are those whose litter is gone.
 pub(crate) fn clear(Clearing { litter, cache, dry_run }: &Clearing, places: &Places) -> Pruned {

@@ -1,5 +1,9 @@
 //! The job's own files: which of them match a glob, and which of those this job wrote.
 
+pub(crate) mod globs;
+pub(crate) mod inventory;
+pub mod outputs;
+
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File, Metadata};
 use std::io::Read;
@@ -10,7 +14,7 @@ use serde::Deserialize;
 use trainyard_model::spec::Spec;
 use trainyard_model::{Size, Timestamp};
 
-use crate::{globs, trackers};
+use crate::launch::trackers;
 
 /// The kernel stamps files by a clock that lags by up to a tick.
 const TICK_MS: i64 = 10;

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use trainyard_model::{AttemptId, Size};
 
-use crate::cgroup::Cgroup;
-use crate::confine::Confinement;
+use super::cgroup::Cgroup;
+use super::confine::Confinement;
 
 pub fn name() -> std::io::Result<String> {
     Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())

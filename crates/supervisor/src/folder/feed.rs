@@ -13,7 +13,7 @@ use trainyard_model::feed::{self, Header, Kind, MAX_PAYLOAD};
 
 use crate::Folder;
 use crate::files::{JobFiles, files_under};
-use crate::owner::Owner;
+use crate::linux::owner::Owner;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Looking for new files costs more than looking at known ones.

@@ -16,9 +16,10 @@ use trainyard_model::spec::{Mount, Program, Spec, Table, environment, shell};
 use trainyard_model::sync::Assignment;
 use trainyard_staging::{Engine, Staged, WorkFolder, exports, work_tree};
 
-use crate::owner::Owner;
-use crate::work::Work;
-use crate::{command, host, trackers};
+use super::{command, trackers};
+use crate::linux::host;
+use crate::linux::owner::Owner;
+use crate::run::work::Work;
 
 const INIT: &str = include_str!("container.sh");
 /// Its first process writes `setup` or `command` here. podman exits with the job's own code or with one of its own.

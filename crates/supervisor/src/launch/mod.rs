@@ -1,0 +1,8 @@
+//! From a spec to a process: what is run, on the host or in a container, and what is checked and noted before.
+
+pub(crate) mod command;
+pub(crate) mod container;
+pub(crate) mod paths;
+pub(crate) mod provenance;
+pub(crate) mod spawn;
+pub(crate) mod trackers;
