@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use trainyard_content::disk;
 use trainyard_model::{AttemptId, Size};
-use trainyard_supervisor::{lease, outputs};
+use trainyard_supervisor::{FORMAT, Folder, check_format, lease, outputs};
 
 const ID: &str = "work-id";
+const FORMAT_FILE: &str = "format";
 
 /// A node's folders.
 #[derive(Clone, Debug)]
@@ -48,18 +49,30 @@ impl WorkDir {
 
     /// Makes its folders, and locks it for as long as the file is open. Also gives its id.
     pub(crate) fn claim(&self) -> io::Result<(File, String)> {
+        self.refuse_if_newer()?;
         outputs::create_root(&self.outputs)?;
         [self.attempts(), self.logs()].iter().try_for_each(fs::create_dir_all)?;
         let mut file = File::options().read(true).append(true).create(true).open(self.root.join(ID))?;
         if !lease::take_file(&file)? {
             return Err(io::Error::other("another agent is running there"));
         }
+        // A full disk must not keep the agent from starting.
+        let _ = disk::replace(&self.root.join(FORMAT_FILE), format!("{FORMAT}\n").as_bytes());
         let mut id = io::read_to_string(&file)?;
         if id.is_empty() {
             id = format!("{:016x}", getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?);
             file.write_all(id.as_bytes()).and_then(|()| file.sync_all())?;
         }
         Ok((file, id))
+    }
+
+    /// The reconciler would take what it cannot read for damage, and clear it away.
+    fn refuse_if_newer(&self) -> io::Result<()> {
+        let written = fs::read_to_string(self.root.join(FORMAT_FILE)).ok();
+        written.and_then(|text| text.trim().parse().ok()).map_or(Ok(()), check_format)?;
+        let mut errors =
+            disk::children(&self.attempts()).into_iter().filter_map(|it| Folder::open(&it).ok()?.assignment().err());
+        errors.find(|error| error.kind() == io::ErrorKind::Unsupported).map_or(Ok(()), Err)
     }
 
     pub(crate) fn attempt(&self, id: AttemptId) -> PathBuf {

@@ -18,7 +18,7 @@ use crate::{daemon, output};
 const PATIENCE: Duration = Duration::from_secs(10);
 /// The same for a server that has never answered, whose address may simply be wrong.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
-const RETRY: Duration = Duration::from_millis(100);
+pub(crate) const RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Connection {
     pub(crate) home: Home,

@@ -43,6 +43,11 @@ fn parse() -> Result<Cli, clap::Error> {
     Cli::from_arg_matches_mut(&mut parser.try_get_matches()?)
 }
 
+/// One thread: a pool would take longer to start than a submit takes.
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
 fn main() -> ExitCode {
     // Before the parser is built: a supervisor should start fast and stay small.
     match std::env::args_os().nth(1).as_ref().and_then(|argument| argument.to_str()) {

@@ -5,16 +5,20 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use trainyard_model::content::Digest;
 
 use crate::{cannot, copy_hashed, hash};
 
 /// The name of an owner's folder. Whatever they are called, it is one plain component.
 pub fn name_for(owner: &str) -> String {
-    let is_plain =
-        |at: usize, byte: u8| byte.is_ascii_alphanumeric() || b"_-@".contains(&byte) || (byte == b'.' && at > 0);
-    let spell = |(at, byte)| if is_plain(at, byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") };
-    owner.bytes().enumerate().map(spell).collect()
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'@').remove(b'.');
+    let name = utf8_percent_encode(owner, ESCAPED).to_string();
+    name.strip_prefix('.').map_or(name.clone(), |rest| format!("%2E{rest}"))
+}
+
+pub fn owner_of(folder: &Path) -> String {
+    percent_decode(folder.file_name().unwrap_or_default().as_encoded_bytes()).decode_utf8_lossy().into_owned()
 }
 
 /// None of a folder that is absent.
@@ -151,5 +155,6 @@ mod tests {
     #[test]
     fn an_owners_folder_is_one_component() {
         assert_eq!(["ada.b", "..", "a/b"].map(name_for), ["ada.b", "%2E.", "a%2Fb"]);
+        assert_eq!(owner_of(name_for("DOM\\ada").as_ref()), "DOM\\ada");
     }
 }

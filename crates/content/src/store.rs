@@ -153,7 +153,9 @@ impl Store {
                 Ok(false)
             });
             match read {
-                Err(error) if ![ErrorKind::NotFound, ErrorKind::InvalidData].contains(&error.kind()) => {
+                Err(error)
+                    if must_be_whole || ![ErrorKind::NotFound, ErrorKind::InvalidData].contains(&error.kind()) =>
+                {
                     return Err(error);
                 }
                 _ => objects.insert(folder),
@@ -224,6 +226,14 @@ mod tests {
             assert_eq!(store.missing(&[digest]), [digest]);
             assert!(disk::children(&folder.path().join("drafts")).is_empty());
         }
+    }
+
+    #[test]
+    fn nothing_is_swept_beside_a_live_tree_of_a_kind_that_is_not_known() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, listing) = (Store::at(folder.path().into()), b"[\"a\",{\"of_the_future\":1}]\n");
+        put(&store, &[listing]);
+        assert!(store.sweep(&BTreeSet::from([hash_bytes(listing)]), true, false).is_err());
     }
 
     #[test]

@@ -154,7 +154,6 @@ pub struct NewDataSet {
 
 /// Both sides of `POST /v1/content/missing`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Digests {
     pub digests: Vec<Digest>,
 }

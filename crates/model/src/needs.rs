@@ -91,7 +91,6 @@ pub struct Needs {
 
 /// Where a job was submitted, and so where its paths mean something.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Site {
     /// A node's name, or a host name.
     pub host: String,

@@ -55,7 +55,7 @@ pub struct Settings {
 
 /// Some of a node's [`Settings`]. Those of `node set` go before its agent's flags, and those before its config.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Overrides {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub labels: Option<BTreeSet<Label>>,
@@ -70,6 +70,8 @@ pub struct Overrides {
 }
 
 impl Overrides {
+    pub const KEYS: [&str; 5] = ["labels", "gpus", "max_parallel", "foreign_vram", "foreign_cooldown"];
+
     #[must_use]
     pub fn over(self, older: Self) -> Self {
         Self {

@@ -134,6 +134,8 @@ pub struct Orders {
     pub start: Vec<Assignment>,
     /// Repeated until the end is reported.
     pub stop: Vec<AttemptId>,
+    /// To be handed back, unless the node has them after all: the report that lacked them may have been an old one.
+    pub unprepared: Vec<AttemptId>,
     /// Unreported attempts that may have run already. They must be accounted for, and never started.
     pub missing: Vec<AttemptId>,
     /// Attempts that are wholly on record, so that the agent may let go of them.

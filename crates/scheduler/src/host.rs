@@ -117,8 +117,8 @@ impl Host {
 
     pub(crate) fn suits_the_same_jobs_as(&self, other: &Self) -> bool {
         let (a, b) = (self.node(), other.node());
-        (&self.bare, self.state.mode, &a.host, &a.filesystem, &a.settings.labels)
-            == (&other.bare, other.state.mode, &b.host, &b.filesystem, &b.settings.labels)
+        (&self.bare, self.state.mode, &a.host, &a.filesystem, &a.settings.labels, a.runs_containers)
+            == (&other.bare, other.state.mode, &b.host, &b.filesystem, &b.settings.labels, b.runs_containers)
     }
 
     pub(crate) fn meters(&self) -> impl Iterator<Item = Meter<'_>> {

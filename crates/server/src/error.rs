@@ -31,9 +31,11 @@ pub enum Error {
     TooManyConnections(usize),
     #[error("the disk that holds {0} is full, so the job was not queued; free some room")]
     DiskFull(String),
-    /// A retry may help. Nothing was changed, unless the message says that it was saved.
+    /// A retry may help. Nothing was changed.
     #[error("{0}")]
     Storage(String),
+    #[error("the change was saved, but then {0}")]
+    Saved(String),
     #[error("{0}; running jobs go on, and the server resumes by itself when it is back")]
     DatabaseAway(String),
     #[error("{0}")]

@@ -189,7 +189,7 @@ impl Server {
                 let failure = result.as_ref().err().filter(|error| error.is_the_stores()).cloned();
                 let answer = |committed: Result<&Engine, &Error>| {
                     let result = committed.map_err(Error::clone).and_then(|engine| Ok((engine, result?)));
-                    let saved = |error: Error| Error::Storage(format!("the change was saved, but then {error}"));
+                    let saved = |error: Error| Error::Saved(error.to_string());
                     let _ = reply.send(result.and_then(|(engine, value)| then(engine, value).map_err(saved)));
                 };
                 (Box::new(answer), failure)

@@ -13,7 +13,7 @@ mod run;
 pub mod terminal;
 
 pub use files::outputs;
-pub use folder::{Claim, Condition, Folder, Glimpse, Preparing, Race};
+pub use folder::{Claim, Condition, FORMAT, Folder, Glimpse, Preparing, Race, check_format};
 pub use launch::command::check;
 pub use launch::paths::{check_paths, check_paths_for};
 pub use launch::provenance::script;

@@ -67,6 +67,7 @@ impl<S: Surroundings> Attempts<S> {
     /// All but `settled`, which is not on the way to any job's start, and so comes after the tasks.
     pub fn obey(&mut self, orders: &mut Orders) -> Vec<Task> {
         self.revision = orders.revision;
+        orders.stop.extend(orders.unprepared.iter().filter(|id| !self.all.contains_key(id)));
         orders.stop.iter().for_each(|&id| self.stop(id));
         orders.missing.iter().for_each(|&id| self.account_for(id));
         // An earlier agent's supervisor may yet take one that is no longer wanted, and must not go unseen.

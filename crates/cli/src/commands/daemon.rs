@@ -7,13 +7,13 @@ use trainyard_client::{Client, Error};
 use trainyard_model::api::DaemonStatus;
 use trainyard_model::count;
 
-use super::runtime;
 use crate::config::listen_address;
 use crate::daemon::{self, Flags, Plan, cluster, shared};
 use crate::exit::Usage;
 use crate::home::Home;
 use crate::output::{self, Cell, NOTABLE, job};
 use crate::route::Route;
+use crate::runtime;
 
 pub(super) const EXAMPLES: &str = "\
 Other commands start the daemon when they need it. Jobs do not depend on it: they go on while it is stopped.

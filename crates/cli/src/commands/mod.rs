@@ -42,6 +42,7 @@ use trainyard_model::api::JobChange;
 
 use crate::connection::Connection;
 use crate::home::Home;
+use crate::runtime;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -159,11 +160,6 @@ impl Command {
 fn connected<T>(command: impl AsyncFnOnce(&Connection) -> Result<T>) -> Result<T> {
     let daemon = Connection::new(Home::find()?)?;
     runtime()?.block_on(command(&daemon))
-}
-
-/// One thread: a pool would take longer to start than a submit takes.
-pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
 fn key_value(text: &str) -> Result<(String, String), &'static str> {

@@ -41,7 +41,7 @@ pub(crate) enum Node {
 #[derive(clap::Args)]
 pub(crate) struct SettingFlags {
     /// Its labels, for jobs to --require; repeat it or use commas, and give '' for none
-    #[arg(long, visible_alias = "labels", value_name = "L")]
+    #[arg(long, value_name = "L")]
     label: Vec<String>,
     /// The only cards that jobs may have, in the order in which they get them, like 0,1,3; '' for none
     #[arg(long, value_name = "INDICES")]

@@ -21,10 +21,10 @@ use trainyard_server::Server;
 
 use super::signals::Signals;
 use super::surroundings;
-use crate::commands::runtime;
 use crate::config::Config;
 use crate::exit::Usage;
 use crate::home::Home;
+use crate::runtime;
 
 /// Where root puts the output folders of other users, who cannot enter its home.
 const OPEN_OUTPUTS: &str = "/var/lib/trainyard/outputs";

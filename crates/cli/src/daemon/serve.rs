@@ -23,9 +23,9 @@ use trainyard_supervisor::{detach, limits};
 use super::network::{self, Certificate};
 use super::signals::Signals;
 use super::{Flags, agent, cluster, lock, shared, surroundings};
-use crate::commands::runtime;
 use crate::config::Config;
 use crate::home::Home;
+use crate::runtime;
 
 const RETRY: Duration = Duration::from_millis(500);
 

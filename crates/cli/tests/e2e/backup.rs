@@ -152,3 +152,31 @@ fn nothing_is_overwritten_by_mistake_and_a_newer_format_is_left_alone() {
     assert_contains(&empty.run(&["restore", &folder]).fails(1), "has format 99");
     assert!(!empty.home.exists());
 }
+
+#[test]
+fn a_refused_restore_brings_no_config_and_a_trial_stays_out_of_the_originals_folders() {
+    let yard = Yard::without_gpus();
+    yard.configure(&format!("work_dir = '{}/scratch'", yard.root().display()));
+    yard.ok(&words("run -- true"));
+    let (folder, live, trial) = (backup_of(&yard), fresh(), fresh());
+    live.ok(&["ls"]);
+    live.run(&["restore", &folder]).fails(1);
+    assert!(!live.home.join("config.toml").exists());
+
+    assert_contains(&trial.run(&["restore", &folder]).fails(1), "take work_dir out of");
+    trial.configure("");
+    trial.ok(&["restore", &folder]);
+    assert_eq!(trial.ids(&[]), [1]);
+}
+
+#[test]
+fn a_work_folder_that_was_made_anew_is_known_to_a_later_backup() {
+    let yard = Yard::without_gpus();
+    yard.bash(r#""$TY" ls; "$TY" daemon stop; rm ../home/box/work-id"#).ok();
+    let id = yard.running("a", &[], "exit 7");
+    let folder = backup_of(&yard);
+    yard.bash(r#""$TY" daemon stop; rm ../home/box/queue.db*"#).ok();
+    yard.ok(&["restore", &folder]);
+    yard.release("a");
+    assert_eq!(outcome(&yard.finished(&id)), "failed exit 7");
+}

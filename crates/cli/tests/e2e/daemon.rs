@@ -140,6 +140,11 @@ fn without_trainyard_home_the_state_is_private_and_under_xdg() {
     let state = yard.root().join(".local/state/trainyard").join(trainyard_supervisor::host::name().unwrap());
     let mode = |name: &str| fs::metadata(state.join(name)).unwrap().permissions().mode() & 0o777;
     assert_eq!(["", "queue.db", "queue.db-wal"].map(mode), [0o700, 0o600, 0o600]);
+
+    let moved = r#"unset TRAINYARD_HOME; export XDG_STATE_HOME=~/state XDG_CONFIG_HOME=~/config; mkdir -p ~/config/trainyard
+        printf '[node]\nname = "moved"' >~/config/trainyard/config.toml; "$TY" ls"#;
+    yard.bash(moved).ok();
+    assert!(yard.root().join("state/trainyard/moved/queue.db").exists());
 }
 
 #[test]

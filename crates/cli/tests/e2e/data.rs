@@ -160,3 +160,13 @@ fn a_job_that_keeps_writing_into_it_neither_holds_up_the_next_nor_loses_what_it_
     assert_eq!(yard.output(&writer), "mine\none\n");
     yard.ok(&["verify", "2"]);
 }
+
+#[test]
+fn cache_dir_moves_the_cache() {
+    let yard = Yard::without_gpus();
+    yard.configure(&format!("cache_dir = '{}/fast'", yard.work.display()));
+    yard.write("set/a", "a");
+    yard.ok(&["data", "add", "set", "set"]);
+    let place = yard.output(&yard.submit(&["--data", "set"], "realpath {{set}}/a"));
+    assert_contains(&place, &format!("{}/fast/box/", yard.work.display()));
+}

@@ -16,7 +16,9 @@ pub(crate) fn flags_by_command() -> BTreeMap<String, BTreeSet<String>> {
     while let Some(command) = pending.pop() {
         let help = yard.ok(&words(&format!("{command} --help")));
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-        let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).filter(|it| !["", "help"].contains(it));
+        let names = listed
+            .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+            .filter(|it| !["", "help"].contains(it));
         pending.extend(names.map(|name| format!("{command} {name}").trim().to_owned()));
         let options = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
         let flags = options.flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
@@ -86,12 +88,13 @@ fn every_example_has_only_commands_and_flags_that_exist() {
     for (path, page) in pages() {
         let joined = page.replace("\\\n", " ");
         let lines = blocks(&joined, "sh").flat_map(str::lines).chain(in_backticks(&joined));
-        for line in lines.filter_map(|line| Some(line.split(" #").next()?.split_once("trainyard ")?)) {
+        for line in lines.filter_map(|line| line.split(" #").next()?.split_once("trainyard ")) {
             let (before, words) = (line.0, line.1.split_whitespace().take_while(|it| !["--", "|", "&&"].contains(it)));
             let words: Vec<_> = words.collect();
             let command = [2, 1].into_iter().find_map(|length| known.get(&words.get(..length)?.join(" ")));
             let Some(flags) = command else {
-                let is_a_command = before.is_empty() && words.first().is_some_and(|it| it.starts_with(char::is_lowercase));
+                let is_a_command =
+                    before.is_empty() && words.first().is_some_and(|it| it.starts_with(char::is_lowercase));
                 assert!(!is_a_command, "{}: {line:?}", path.display());
                 continue;
             };
@@ -114,7 +117,8 @@ fn the_table_of_job_keys_has_them_all_and_each_is_a_flag() {
     // The declarations under `params` are kept as `types`.
     assert_eq!(keys.chain(["types"]).collect::<BTreeSet<_>>(), Draft::KEYS.into());
     let flags = &flags_by_command()["submit"];
-    let others: Vec<_> = Draft::KEYS.into_iter().filter(|key| !flags.contains(&format!("--{}", key.replace('_', "-")))).collect();
+    let others: Vec<_> =
+        Draft::KEYS.into_iter().filter(|key| !flags.contains(&format!("--{}", key.replace('_', "-")))).collect();
     assert_eq!(others, ["command", "params", "types"]);
 }
 
@@ -132,7 +136,8 @@ fn the_table_of_routes_has_them_all_and_no_other() {
     let mut listed = BTreeSet::new();
     for cell in api.lines().filter_map(|line| line.strip_prefix("| ")?.split(" | ").next()) {
         let mut stem = "";
-        for words in in_backticks(cell).filter(|it| ["GET /", "POST /", "/"].iter().any(|start| it.starts_with(start))) {
+        for words in in_backticks(cell).filter(|it| ["GET /", "POST /", "/"].iter().any(|start| it.starts_with(start)))
+        {
             let route = words.split('?').next().unwrap();
             listed.insert(if route.starts_with('/') { format!("{stem}{route}") } else { route.to_owned() });
             stem = if route.starts_with('/') { stem } else { route.rsplit_once('/').unwrap().0 };
@@ -155,11 +160,16 @@ fn every_link_leads_somewhere_and_the_readme_to_every_page() {
             let (file, part) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
             let has_part = |page: String| page.lines().any(|line| line.starts_with('#') && anchor(line) == part);
-            let is_there = if part.is_empty() { target.exists() } else { fs::read_to_string(target).is_ok_and(has_part) };
+            let is_there =
+                if part.is_empty() { target.exists() } else { fs::read_to_string(target).is_ok_and(has_part) };
             assert!(is_there, "{}: {link}", path.display());
         }
         let name = path.strip_prefix(repository()).unwrap();
-        assert!(name == Path::new("README.md") || readme.contains(&format!("]({})", name.display())), "{}", name.display());
+        assert!(
+            name == Path::new("README.md") || readme.contains(&format!("]({})", name.display())),
+            "{}",
+            name.display()
+        );
     }
 }
 

@@ -130,3 +130,13 @@ fn an_attempt_records_what_it_used() {
     );
     assert_contains(&yard.ok(&["show", &id]), "5G of memory at most");
 }
+
+#[test]
+fn total_steps_says_which_bar_counts_and_an_infinite_loss_is_a_word() {
+    let yard = Yard::without_gpus();
+    let bars =
+        r"printf ' 20%%|##  | 8/40 [00:01<00:04, 8.0it/s]\n 50%%|##  | 450/900 [00:01<00:01, 9.0it/s]\nloss=inf\n'";
+    let progress = |total: &str| yard.finished(&yard.submit(&["--total-steps", total], bars))["progress"].take();
+    assert_eq!([progress("40")["step"].take(), progress("900")["step"].take()], [8, 450]);
+    assert_eq!(progress("40")["loss"], "inf");
+}

@@ -86,6 +86,18 @@ fn its_state_opens_whole_and_its_unfinished_jobs_go_on() {
 }
 
 #[test]
+fn a_work_folder_or_an_attempt_of_a_newer_format_is_refused_untouched() {
+    for change in ["echo 99 >format", r#"sed -i 's/"format":1/"format":99/' attempts/*/spec.json"#] {
+        let yard = unpacked(&releases()[0]);
+        let sums = || yard.bash("cd ../home/box; find format attempts logs -type f | sort | xargs sha256sum").ok();
+        yard.bash(&format!("cd ../home/box; {change}")).ok();
+        let before = sums();
+        assert_contains(&yard.run(&["ls"]).fails(1), "it has format 99, and this trainyard knows");
+        assert_eq!(sums(), before);
+    }
+}
+
+#[test]
 fn its_backup_is_restored() {
     for release in releases() {
         let yard = unpacked(&release);

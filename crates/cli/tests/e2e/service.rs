@@ -25,7 +25,7 @@ fn each_unit_passes_systemds_check_spares_the_jobs_and_holds_no_secret() {
         (&["agent", "--server", &url, "--label", "a100", "--gpus", "1,0"], "--label=a100 --gpus=1,0\n", &token),
     ];
     for (arguments, command, secret) in cases {
-        let path = yard.ok(&[&["service", "install", "--dir", "units"], arguments].concat()).trim().to_owned();
+        let path = yard.ok(&[&["service", "install", "--to", "units"], arguments].concat()).trim().to_owned();
         let verdict = yard.bash(&format!("systemd-analyze verify --recursive-errors=no {path}"));
         assert_eq!((verdict.code, verdict.stderr.as_str()), (Some(0), ""));
 
@@ -50,7 +50,7 @@ fn a_unit_that_could_not_start_is_not_written() {
     let lab = Lab::new();
     let yard = Yard::without_gpus().with(&[("TRAINYARD_TOKEN", &lab.token("ada", "user"))]);
     let install =
-        |arguments: &[&str]| yard.run(&[&["service", "install", "--dir", "units"], arguments].concat()).fails(2);
+        |arguments: &[&str]| yard.run(&[&["service", "install", "--to", "units"], arguments].concat()).fails(2);
     assert_contains(&install(&["server"]), "--listen");
     assert_contains(&install(&["agent", "--server", &lab.url()]), "a token of the role user");
     assert!(!yard.work.join("units").exists());

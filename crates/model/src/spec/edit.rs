@@ -18,22 +18,27 @@ impl Edit {
     }
 
     pub fn apply(&self, spec: Spec) -> Result<Spec, FieldErrors> {
-        let (false, Ok(Value::Object(mut keys))) = (self.is_empty(), serde_json::to_value(&spec)) else {
-            return Ok(spec);
-        };
         let mut errors = FieldErrors::default();
-        keys.remove("provenance");
-        for (key, value) in &self.0 {
-            if Self::KEYS.contains(&key.as_str()) {
-                keys.insert(key.clone(), value.clone());
-            } else if Draft::KEYS.contains(&key.as_str()) {
-                errors.add(key, format!("cannot be edited; these can: {}", Self::KEYS.join(", ")));
-            } else {
-                errors.add(key, unknown_key(key, &Self::KEYS));
-            }
+        for key in self.0.keys().filter(|key| !Self::KEYS.contains(&key.as_str())) {
+            let fixed = format!("cannot be edited; these can: {}", Self::KEYS.join(", "));
+            errors.add(key, if Draft::KEYS.contains(&key.as_str()) { fixed } else { unknown_key(key, &Self::KEYS) });
         }
-        let draft = Draft::read(keys, &mut errors);
-        Ok(Spec { provenance: spec.provenance, ..errors.or(draft)?.resolve()? })
+        let edited = self.merge(spec, &mut errors);
+        errors.or(edited)
+    }
+
+    /// For one that is on record. It has passed the checks of its time, and later ones may be stricter.
+    pub fn replay(&self, spec: Spec) -> Spec {
+        self.merge(spec, &mut FieldErrors::default())
+    }
+
+    fn merge(&self, spec: Spec, errors: &mut FieldErrors) -> Spec {
+        let Some(Ok(Value::Object(mut keys))) = (!self.is_empty()).then(|| serde_json::to_value(&spec)) else {
+            return spec;
+        };
+        keys.remove("provenance");
+        keys.extend(self.0.clone().into_iter().filter(|(key, _)| Self::KEYS.contains(&key.as_str())));
+        Spec { provenance: spec.provenance, ..Draft::read(keys, errors).settle(errors) }
     }
 }
 
@@ -65,5 +70,19 @@ impl std::fmt::Display for Edit {
             value => format!("{key}={}", value.to_string().replace('"', "")),
         };
         f.write_str(&self.0.iter().map(pair).collect::<Vec<_>>().join(" "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_on_record_holds_for_a_spec_that_would_be_refused_today() {
+        let spec = Draft { shell: Some("true".into()), ..Draft::default() }.resolve().unwrap();
+        let (old, edit) =
+            (Spec { name: "n".repeat(500), ..spec }, Edit(Map::from_iter([("priority".into(), 5.into())])));
+        assert!(edit.apply(old.clone()).is_err());
+        assert_eq!(edit.replay(old.clone()), Spec { priority: 5, ..old });
     }
 }

@@ -216,7 +216,6 @@ fn script_stem(word: &str) -> Option<&str> {
 
 /// What a job takes over from the shell that submitted it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Origin {
     pub env: Table,
     pub umask: u32,

@@ -8,7 +8,7 @@ use crate::manifest::Image;
 
 /// What a job's names stood for when it was submitted. Nobody writes this: the client and the server find it out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Provenance {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,

@@ -86,7 +86,8 @@ impl Param {
             };
             problem.map(|problem| errors.add(&format!("{field}.{key}"), problem)).is_none()
         });
-        let param = Self::deserialize(keys).unwrap_or_default();
+        let param =
+            Self::deserialize(keys).map_err(|error| errors.add(field, in_plain_words(&error))).unwrap_or_default();
         if errors.0.len() == count {
             param.check(field, errors);
         }
@@ -249,6 +250,11 @@ mod tests {
         let mut errors = FieldErrors::default();
         let param = Param::read(serde_json::from_value(declaration).unwrap(), "p", &mut errors);
         errors.or(param)
+    }
+
+    #[test]
+    fn keys_that_are_sound_only_one_by_one_do_not_lift_its_bounds() {
+        assert!(read(json!({"type": "file", "under": "/s", "help": "a", "description": "b"})).is_err());
     }
 
     #[test]

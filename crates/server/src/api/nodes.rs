@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use trainyard_model::NodeName;
 use trainyard_model::api::{GpuStatus, NodeChange, NodeStatus, NodeUpdate, Page};
 use trainyard_model::node::Overrides;
-use trainyard_model::spec::{FieldErrors, check_labels};
+use trainyard_model::spec::{FieldErrors, check_labels, unknown_key};
 
 use super::Shared;
 use super::access::Who;
@@ -49,6 +49,9 @@ pub(super) async fn set(api: Shared, by: Who, name: Id<NodeName>, body: Body) ->
     let reset = keys.remove("reset").map_or(Some(false), |reset| reset.as_bool());
     let reset = reset.ok_or_else(|| FieldErrors::single("reset", "expected true or false"))?;
     let mut errors = FieldErrors::default();
+    for key in keys.keys().filter(|key| !Overrides::KEYS.contains(&key.as_str())) {
+        errors.add(key, unknown_key(key, &Overrides::KEYS));
+    }
     let read = |(key, value): (String, Value)| {
         let one =
             serde_json::from_value::<Overrides>(Value::from_iter([(key.clone(), value)])).map_err(|it| it.to_string());

@@ -119,7 +119,7 @@ impl<'a> Pruning<'a> {
         let gone: BTreeSet<_> =
             self.done.jobs.iter().copied().filter(|_| dry_run && self.request.only.is_empty()).collect();
         for folder in api.content.folders(self.scope.owner.as_deref()) {
-            let (gone, owner) = (gone.clone(), folder.file_name().unwrap_or_default().display().to_string());
+            let (gone, owner) = (gone.clone(), disk::owner_of(&folder));
             match api.content.sweep(folder, api.server.read(move |engine| engine.live_trees(&gone)), dry_run).await? {
                 Ok(size) => self.done.freed.store += size,
                 Err(error) => {

@@ -24,6 +24,7 @@ impl IntoResponse for Error {
             Self::DiskFull(_) | Self::Storage(_) => (StatusCode::INSUFFICIENT_STORAGE, "storage"),
             Self::DatabaseAway(_) => (StatusCode::SERVICE_UNAVAILABLE, "database"),
             Self::NodeAway(_) => (StatusCode::SERVICE_UNAVAILABLE, "node"),
+            Self::Saved(_) => (StatusCode::INTERNAL_SERVER_ERROR, "saved"),
             Self::Config(_) => (StatusCode::INTERNAL_SERVER_ERROR, "config"),
             Self::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
         };

@@ -222,7 +222,6 @@ fn of_content() -> Vec<Route> {
 }
 
 fn of_the_lab() -> Vec<Route> {
-    let of_agents = |route: Route, what| route.takes_as(Form::Bytes(BYTES)).answers(200, Form::json::<Value>(), what);
     vec![
         Route::get("/healthz", Anyone, async || Json(json!({ "status": "ok" }))).gives::<Value>("Say that it runs"),
         Route::get("/openapi.json", People, async || Json(openapi::document())).gives::<Value>("Describe the API"),
@@ -259,8 +258,15 @@ fn of_the_lab() -> Vec<Route> {
             "Make a token",
         ),
         Route::post("/v1/tokens/{name}/revoke", Admins, tokens::revoke).answers(204, Form::Nothing, "End a token"),
-        of_agents(Route::post("/v1/agent/sync", Agents, agents::sync), "Report a node, and get its orders"),
-        of_agents(Route::post("/v1/agent/attempts/{id}", Agents, agents::upload), "Upload an attempt's log"),
-        of_agents(Route::post("/v1/agent/errands/{id}", Agents, agents::deliver), "Deliver a file to a waiting client"),
+        Route::post("/v1/agent/sync", Agents, agents::sync)
+            .takes::<Value>()
+            .gives::<Value>("Report a node, and get its orders"),
+        (Route::post("/v1/agent/attempts/{id}", Agents, agents::upload).takes_as(Form::Bytes(BYTES)))
+            .gives::<Value>("Upload an attempt's log"),
+        (Route::post("/v1/agent/errands/{id}", Agents, agents::deliver).takes_as(Form::Bytes(BYTES))).answers(
+            204,
+            Form::Nothing,
+            "Deliver a file to a waiting client",
+        ),
     ]
 }

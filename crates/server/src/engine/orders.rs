@@ -31,7 +31,7 @@ impl Engine {
             match seen {
                 None if may_have_run || attempt.ending.is_some() => orders.missing.push(id),
                 // Its node has lost what it had prepared, and must not hold a GPU while it does that again.
-                None if entry.terms.has_preparation && attempt.stage != Stage::Placed => orders.stop.push(id),
+                None if entry.terms.has_preparation && attempt.stage != Stage::Placed => orders.unprepared.push(id),
                 _ if is_to_stop => orders.stop.push(id),
                 Some(_) if !(is_granted && awaits_grant) => {}
                 _ => orders.start.push(self.assignment(&entry.job, attempt)?),

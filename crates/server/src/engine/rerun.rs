@@ -38,8 +38,8 @@ impl Engine {
         self.check_size(&spec)?;
         spec.after.iter().try_for_each(|after| self.check_unpruned(after, &by))?;
         for (name, input) in &spec.input {
-            let gone = |_| FieldErrors::single(&format!("input.{name}"), format!("job {} has been pruned", input.job));
-            self.resolve(&input.job, &by.user).map_err(gone)?;
+            let gone = || FieldErrors::single(&format!("input.{name}"), format!("job {} has been pruned", input.job));
+            self.store.resolve(&input.job, &by.user)?.ok_or_else(gone)?;
         }
         let warnings = uncertainties(&spec, &earlier).into_iter().collect();
         let provenance = &mut spec.provenance;

@@ -59,7 +59,9 @@ impl Engine {
         });
         let record = &mut member.record;
         let is_due = run.is_some() && now.since(member.saved_at) > SAVE_INTERVAL;
-        let is_worth_saving = is_new || is_due || record.run != run || record.node.settings != node.settings;
+        let is_changed =
+            (record.run, &record.node.settings, &record.node.work_id) != (run, &node.settings, &node.work_id);
+        let is_worth_saving = is_new || is_due || is_changed;
         let mode_before = record.mode;
         // Starting its agent again brings a node back.
         if record.mode == Mode::Removed && (record.run != run || run.is_none()) {

@@ -56,7 +56,7 @@ impl Engine {
     fn wait(&self, entry: &Entry) -> Option<Wait> {
         let job = Some(&entry.job).filter(|job| job.is_waiting())?;
         let held = || {
-            let by = job.history.iter().rfind(|act| act.action == "hold").map_or(&job.owner, |act| &act.user);
+            let by = job.history.iter().rfind(|act| act.action.starts_with("hold")).map_or(&job.owner, |act| &act.user);
             let sweep = (job.batch.size() > 1)
                 .then(|| format!(", or `release {}-{}` for its sweep", job.batch.first, job.batch.last));
             job.is_held().then(|| {

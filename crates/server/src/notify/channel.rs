@@ -109,3 +109,21 @@ fn read_kinds(on: Value, errors: &mut FieldErrors) -> BTreeSet<Kind> {
     };
     names.iter().filter_map(find).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A channel whose digest changed in an upgrade would lose its unsent messages.
+    #[test]
+    fn what_a_channel_is_stored_under_stays_as_it_was_released() {
+        let digest = |keys: Value| {
+            let channel = Channel::read(serde_json::from_value(keys).unwrap(), &mut FieldErrors::default());
+            format!("{:.12}", channel.unwrap().digest())
+        };
+        let channels = [json!({ "url": "http://127.0.0.1/a" }), json!({ "command": "say 'it'", "on": ["failed"] })];
+        assert_eq!(channels.map(digest), ["AAA", "BBB"]);
+    }
+}

@@ -30,7 +30,8 @@ pub(super) struct Heap {
     /// How many have had each, and the first of them.
     pub(super) causes: BTreeMap<String, (u32, JobId)>,
     pub(super) jobs: Vec<JobId>,
-    pub(super) last: u64,
+    /// What the latest would have had for an id.
+    pub(super) last: String,
 }
 
 impl Heap {
@@ -40,7 +41,7 @@ impl Heap {
             self.causes.entry(cause.clone()).or_insert((0, event.job)).0 += 1;
         }
         self.jobs.extend((self.jobs.len() < MAX_LISTED).then_some(event.job));
-        self.last = event.id;
+        self.last = Message::id_of(event);
         *self.counts.entry(event.kind).and_modify(|count| *count += 1).or_insert(1)
     }
 

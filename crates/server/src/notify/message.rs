@@ -98,6 +98,11 @@ impl Message {
         }
     }
 
+    /// An event's number alone comes again after a restore.
+    pub(super) fn id_of(event: &Event) -> String {
+        format!("{}.{}", event.at.0, event.id)
+    }
+
     /// For a job that has been pruned, or where the job does not matter.
     pub(super) fn bare(event: &Event) -> Self {
         let (title, text) = match event.kind {
@@ -107,7 +112,7 @@ impl Message {
             kind => (format!("job {} {}", event.job, verb(kind)), event.cause.clone().unwrap_or_default()),
         };
         Self {
-            id: event.id.to_string(),
+            id: Self::id_of(event),
             event: event.kind.to_string(),
             title,
             text,

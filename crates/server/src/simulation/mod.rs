@@ -23,15 +23,16 @@ fn the_promises_hold_under_every_fault() {
     let given = std::env::var("TRAINYARD_SEEDS").unwrap_or("0..300".into());
     let ends: Vec<u64> = given.split("..").map(|end| end.parse().unwrap()).collect();
     let seeds = ends[0]..ends.get(1).copied().unwrap_or(ends[0] + 1);
-    let failed: Vec<_> =
-        seeds.filter(|&seed| catch_unwind(|| World::play(seed, ends.len() == 1)).is_err()).take(5).collect();
+    let fails = |&seed: &u64| catch_unwind(|| World::play(seed, ends.len() == 1)).is_err();
+    #[expect(clippy::print_stderr)]
+    let failed: Vec<_> = seeds.filter(fails).inspect(|seed| eprintln!("that was seed {seed}")).take(5).collect();
     assert!(failed.is_empty(), "the seeds {failed:?} fail; TRAINYARD_SEEDS={} tells the first", failed[0]);
 }
 
 /// Each has shown a fault that the first few hundred miss. A change to what is drawn makes other runs of them.
 #[test]
 fn the_promises_hold_where_they_once_broke() {
-    [428, 2007].into_iter().for_each(|seed| drop(World::play(seed, false)));
+    [428, 2007, 24_335, 36_570].into_iter().for_each(|seed| drop(World::play(seed, false)));
 }
 
 #[test]

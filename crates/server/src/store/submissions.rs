@@ -114,7 +114,7 @@ impl Store {
     /// With the job's own values and edits.
     pub(crate) fn spec(&self, job: &Job) -> Result<Spec> {
         let member = self.shared_spec(job.batch)?.member(job.id.0 - job.batch.first.0);
-        job.edit.apply(member).map_err(|errors| Error::Damaged(format!("the edit of job {}: {errors}", job.id)))
+        Ok(job.edit.replay(member))
     }
 
     pub(crate) fn origin(&self, batch: Batch) -> Result<Option<Origin>> {

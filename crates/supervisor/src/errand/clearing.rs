@@ -116,7 +116,7 @@ fn shares(eviction: &Eviction, places: &Places) -> io::Result<Vec<Share>> {
     let is_wanted = |path: &Path| eviction.owner.as_ref().is_none_or(|owner| path.ends_with(disk::name_for(owner)));
     let mut shares = Vec::new();
     for path in disk::children(&places.cache).into_iter().filter(|path| is_wanted(path)) {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name = disk::owner_of(&path);
         let Ok(owner) = Owner::find(&name) else { continue };
         let entries = |only_busy: bool| {
             let folders = folders.iter().filter(|&(_, &is_busy)| is_busy || !only_busy);

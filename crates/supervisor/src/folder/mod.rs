@@ -40,7 +40,8 @@ use crate::linux::cgroup::Cgroup;
 use crate::linux::process::Identity;
 use crate::prepare::stage::Supplies;
 
-const FORMAT: u32 = 1;
+/// Of these folders, and of all else in a node's work folder.
+pub const FORMAT: u32 = 1;
 const SPEC: &str = "spec.json";
 const PREPARING: &str = "preparing.json";
 const STAGED: &str = "staged.json";
@@ -53,6 +54,12 @@ const RESERVED_BYTES: usize = 4096;
 struct SpecFile<A> {
     format: u32,
     assignment: A,
+}
+
+/// A newer one is `Unsupported`.
+pub fn check_format(found: u32) -> io::Result<()> {
+    let refusal = || format!("it has format {found}, and this trainyard knows {FORMAT} at most; upgrade it");
+    (found <= FORMAT).then_some(()).ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, refusal()))
 }
 
 /// Who won the start marker, and where its job's processes are.
@@ -171,10 +178,8 @@ impl Folder {
 
     pub fn assignment(&self) -> io::Result<Assignment> {
         let bytes = self.read(SPEC)?.ok_or(io::ErrorKind::NotFound)?;
-        match serde_json::from_slice::<SpecFile<IgnoredAny>>(&bytes)?.format {
-            FORMAT => Ok(serde_json::from_slice::<SpecFile<Assignment>>(&bytes)?.assignment),
-            format => Err(io::Error::other(format!("the folder has format {format}, not {FORMAT}"))),
-        }
+        check_format(serde_json::from_slice::<SpecFile<IgnoredAny>>(&bytes)?.format)?;
+        Ok(serde_json::from_slice::<SpecFile<Assignment>>(&bytes)?.assignment)
     }
 
     /// The order matters. A supervisor locks, claims, records and unlocks, so a marker, then no lock, then no record

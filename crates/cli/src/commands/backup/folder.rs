@@ -25,7 +25,7 @@ pub(super) struct Label {
     format: u32,
     pub(super) node: NodeName,
     /// The state folder that it is of.
-    state: PathBuf,
+    pub(super) state: PathBuf,
     pub(super) made_at: Timestamp,
 }
 

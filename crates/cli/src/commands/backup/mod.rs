@@ -3,6 +3,7 @@
 mod folder;
 mod mirror;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,7 +18,7 @@ use crate::output;
 use crate::route::Route;
 
 const BACKUP: &str = "\
-It has the jobs, their logs and metrics, the snapshots and data sets, the tokens and the config, but no output folders.
+It has the jobs, their logs and metrics, the snapshots and data sets, the tokens and your config, but no output folders.
 The queue goes on meanwhile. A later backup to the same folder copies only the files that have changed.
 
 Examples:
@@ -79,20 +80,12 @@ impl Backup {
 impl Restore {
     pub(super) fn execute(self) -> Result<()> {
         let backup = Folder::open(&self.folder)?;
-        // It says where all else goes.
-        backup.give_config(&Home::find()?)?;
+        // The config says where all else goes, so the checks come before it and again after it.
+        let before = Home::find()?;
+        before.lock().exists().then(|| claim(&before, &backup)).transpose()?;
+        backup.give_config(&before)?;
         let home = Home::find()?;
-        home.create()?;
-        let running = "a daemon or server is running here; `trainyard daemon stop` ends it and leaves the jobs running";
-        let _lock = lock::try_take(&home.lock())?.context(running)?;
-        let database = match home.database() {
-            _ if !backup.database().exists() => None,
-            Address::Sqlite(file) if file.exists() => {
-                bail!("there is a database already. To set it aside:  {}", set_aside_command(&file))
-            }
-            Address::Sqlite(file) => Some(file),
-            address @ Address::Postgres(_) => bail!("the backup is of SQLite, and the config names {address}"),
-        };
+        let (_lock, database) = claim(&home, &backup)?;
         backup.give_files(&home)?;
         let Some(database) = database else {
             output::remark("the files are back; the backup has no database, so bring that back with pg_restore");
@@ -124,6 +117,37 @@ impl Restore {
             ));
         }
         Ok(())
+    }
+}
+
+/// Gives the lock of the state folder, and the place for the backup's database if it has one.
+fn claim(home: &Home, backup: &Folder) -> Result<(File, Option<PathBuf>)> {
+    home.create()?;
+    let running = "a daemon or server is running here; `trainyard daemon stop` ends it and leaves the jobs running";
+    let lock = lock::try_take(&home.lock())?.context(running)?;
+    let mut work_dirs = [false, true].map(|for_slurm| daemon::own_work_dir(home, for_slurm)).into_iter();
+    let originals = work_dirs.find(|it| backup.label.state != home.state && it.root != home.state && it.id().is_some());
+    if let Some(work_dir) = originals {
+        let (folder, config) = (work_dir.root.display(), home.config_file().display());
+        bail!(
+            "{folder} is the work folder of the queue in {}; take work_dir out of {config}",
+            backup.label.state.display()
+        );
+    }
+    match home.database() {
+        _ if !backup.database().exists() => Ok((lock, None)),
+        Address::Sqlite(file) if file.exists() && backup.label.state != home.state && !file.starts_with(&home.root) => {
+            bail!(
+                "{} is another queue's; take [server] database out of {}",
+                file.display(),
+                home.config_file().display()
+            )
+        }
+        Address::Sqlite(file) if file.exists() => {
+            bail!("there is a database already. To set it aside:  {}", set_aside_command(&file))
+        }
+        Address::Sqlite(file) => Ok((lock, Some(file))),
+        address @ Address::Postgres(_) => bail!("the backup is of SQLite, and the config names {address}"),
     }
 }
 

@@ -26,10 +26,11 @@ const SILENCE: Duration = Duration::from_mins(1);
 const SPOOL: &str = "s3";
 const AT_ONCE: usize = 8;
 /// With none of these, requests go unsigned, and never to a cloud's metadata address.
-const CREDENTIALS: [&str; 4] = [
+const CREDENTIALS: [&str; 5] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
     "AWS_METADATA_ENDPOINT",
 ];
 

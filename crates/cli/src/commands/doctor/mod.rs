@@ -11,9 +11,9 @@ use anyhow::Result;
 use serde::Serialize;
 use trainyard_model::count;
 
-use super::runtime;
 use crate::home::Home;
 use crate::output::{self, BAD, DIM, GOOD, NOTABLE, harmless};
+use crate::runtime;
 
 const EXAMPLES: &str = "\
 It looks at this host as this shell sees it, so run it on each host of a lab, as the user of its agent or server. It

@@ -49,7 +49,7 @@ impl Get {
         // Dropping the download removes the part that it has written.
         tokio::select! {
             biased;
-            _ = tokio::signal::ctrl_c() => Ok(exit::INTERRUPTED.into()),
+            code = exit::at_a_signal()? => Ok(code),
             done = self.fetch(daemon) => done.map(|()| ExitCode::SUCCESS),
         }
     }

@@ -10,7 +10,7 @@ use trainyard_model::log::Mark;
 use trainyard_model::{JobId, Timestamp};
 use trainyard_trainlog::{Line, Screen};
 
-use crate::connection::Connection;
+use crate::connection::{Connection, RETRY};
 use crate::output;
 use crate::output::log::{Format, LogWriter};
 
@@ -114,7 +114,10 @@ impl<'a> Reader<'a> {
                     let lines = at.screen.feed(&bytes);
                     self.write(at, lines, false).await?;
                 }
-                Err(_) => self.resume(at, None).await?,
+                Err(_) => {
+                    tokio::time::sleep(RETRY).await;
+                    self.resume(at, None).await?;
+                }
             }
         }
     }

@@ -12,9 +12,9 @@ use unit::Unit;
 
 use super::agent::Agent;
 use super::daemon::DaemonFlags;
-use super::runtime;
 use super::server::{DATABASE, Server};
 use crate::home::{self, Home};
+use crate::runtime;
 use crate::{daemon, output};
 
 pub(super) const EXAMPLES: &str = "\
@@ -38,7 +38,7 @@ pub(crate) enum Service {
         #[command(subcommand)]
         kind: Option<Kind>,
         /// Put it here, and not where systemd looks
-        #[arg(long, global = true)]
+        #[arg(long = "to", value_name = "DIR", global = true)]
         dir: Option<PathBuf>,
     },
 }
