@@ -58,7 +58,7 @@ def follow(job: dict[str, Any]) -> dict[str, Any]:
 def download(job: dict[str, Any], output: dict[str, Any]) -> Path:
     source_path, digest = Path(output["path"]), hashlib.sha256()
     is_inside = source_path.is_relative_to(job["output_dir"])
-    path = source_path.relative_to(job["output_dir"] if is_inside else "/")
+    path = f"job-{job['id']}" / source_path.relative_to(job["output_dir"] if is_inside else "/")
     path.parent.mkdir(parents=True, exist_ok=True)
     query = urlencode({"path": output["path"]})
     with call(f"/v1/jobs/{job['id']}/artifacts/file?{query}") as source, path.open("wb") as file:

@@ -47,6 +47,10 @@ impl WorkDir {
         fs::read_to_string(self.root.join(ID)).ok()
     }
 
+    pub fn is_in_use(&self) -> bool {
+        File::open(self.root.join(ID)).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+
     /// Makes its folders, and locks it for as long as the file is open. Also gives its id.
     pub(crate) fn claim(&self) -> io::Result<(File, String)> {
         self.refuse_if_newer()?;

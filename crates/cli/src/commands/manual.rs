@@ -51,7 +51,7 @@ impl Man {
         let folder = self.to.join("man1");
         let written = std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
         written.with_context(|| format!("cannot write to {}", folder.display()))?;
-        output::remark(&format!("the pages are in {}; try `man trainyard-submit`", folder.display()));
+        output::remark(&format!("try `man -M {} trainyard`; -M is needless if `manpath` has it", self.to.display()));
         Ok(())
     }
 }

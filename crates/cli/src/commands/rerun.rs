@@ -38,7 +38,12 @@ pub(crate) struct Rerun {
 impl Rerun {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         let (mut ids, mut jobs) = (Vec::new(), Vec::new());
-        daemon.for_each_job(JobsQuery { jobs: self.jobs, ..JobsQuery::default() }, |job| ids.push(job.id)).await?;
+        let mut sweep = None;
+        let note = |job: api::Job| {
+            ids.push(job.id);
+            sweep = job.sweep.map(|all| (job.name, all));
+        };
+        daemon.for_each_job(JobsQuery { jobs: self.jobs, ..JobsQuery::default() }, note).await?;
         let rerun = api::Rerun { params: self.set.into_iter().collect() };
         let mut said = BTreeSet::new();
         for id in ids {
@@ -48,6 +53,9 @@ impl Rerun {
             let gist = |warning: &Remark| warning.summary.split_once(": ").map(|(_, gist)| gist.to_owned());
             said.insert(job.warnings.iter().map(gist).collect::<Vec<_>>()).then(|| introduce(&job));
             if self.json { jobs.push(job) } else { writeln!(io::stdout(), "{}", job.id)? }
+        }
+        if let Some((name, all)) = sweep {
+            output::remark(&format!("@{name} now means this rerun; its sweep is {all}"));
         }
         Ok(if self.json { output::json(&jobs) } else { Ok(()) }?)
     }

@@ -11,6 +11,7 @@ use trainyard_model::node::Overrides;
 use trainyard_model::spec::Table;
 
 use crate::config::Config;
+use crate::home::Home;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,6 +59,11 @@ impl Flags {
 
     pub(crate) fn overrides(&self) -> Overrides {
         Overrides { max_parallel: self.max_parallel, ..Overrides::default() }
+    }
+
+    /// The one that the next start would use, as it is shown.
+    pub(crate) fn database(self, home: &Home) -> String {
+        self.server_database.filter(|_| self.is_server).unwrap_or_else(|| home.database().to_string())
     }
 
     pub(crate) fn listen(&self, config: &Config) -> Option<String> {

@@ -20,8 +20,7 @@ pub(crate) async fn database_of(home: &Home) -> Result<String> {
         Ok(Err(_)) => {}
         Err(_) => bail!("the daemon does not answer"),
     }
-    let flags = Flags::load(&home.state)?;
-    Ok(flags.server_database.filter(|_| flags.is_server).unwrap_or_else(|| home.database().to_string()))
+    Ok(Flags::load(&home.state)?.database(home))
 }
 
 /// The queue goes on meanwhile. One that is stopped cannot be started.

@@ -35,7 +35,8 @@ pub(crate) fn outcome(job: &Job) -> String {
         .map(|warning| &warning.summary);
     let cause =
         job.failure.as_ref().map(|failure| &failure.summary).or(doom).map(|it| format!(": {it}")).unwrap_or_default();
-    format!("job {} ({}) {}{after}{cause}", job.id, job.name, job.state)
+    let attempt = (job.attempt > 1).then(|| format!(" of attempt {}", job.attempt)).filter(|_| !after.is_empty());
+    format!("job {} ({}) {}{after}{}{cause}", job.id, job.name, job.state, attempt.unwrap_or_default())
 }
 
 pub(crate) fn act(Act { at, user, token, action }: &Act) -> Cell {

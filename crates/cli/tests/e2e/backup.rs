@@ -37,8 +37,8 @@ fn a_queue_comes_back_elsewhere_whole_and_leaves_the_original_alone() {
 
     let other = fresh().altered(|cards| cards.clone_from(&Yard::with_gpus(1).cards));
     let said = other.run(&["restore", &folder]).stderr;
-    assert_contains(&said, "of 1 job that ran then the end is unknown: 2\n");
-    assert_contains(&said, "trainyard release 3\n");
+    assert_contains(&said, "job 2 was running, and now counts as lost; its end is unknown\n");
+    assert_contains(&said, "so leave 1 job held here");
     for view in ["logs 1", "metrics 1 --csv", "manifest 1", "data ls --json", "recipe show mine --toml"] {
         assert_eq!(other.ok(&words(view)), yard.ok(&words(view)), "{view}");
     }
@@ -76,18 +76,40 @@ fn in_place_of_a_lost_database_running_jobs_get_their_true_ends_and_no_id_is_use
 }
 
 #[test]
+fn what_has_started_since_the_backup_is_neither_stopped_nor_started_again() {
+    let yard = Yard::with_gpus(2);
+    let line = "echo $$ >retried.$TRAINYARD_ATTEMPT; [ $TRAINYARD_ATTEMPT = 1 ] || sleep 1000; until [ -e go ]; do sleep .02; done; false";
+    let retried = yard.submit(&words("--retries 1"), line);
+    let prepared = yard.hold("a", &["--wait-for", "test -e go"], "");
+    yard.pid("retried.1");
+    yard.until_state(&prepared, "preparing");
+    let folder = backup_of(&yard);
+    yard.write("go", "");
+    let pids = [yard.pid("retried.2"), yard.pid("a.pid")];
+
+    yard.bash(r#""$TY" daemon stop; rm ../home/box/queue.db*"#).ok();
+    assert_contains(&yard.run(&["restore", &folder]).stderr, "trainyard release 1-2\n");
+    for id in [&retried, &prepared] {
+        yard.until_waiting(id, "held by");
+    }
+    yard.ok(&words("run --gpus 0 -- true"));
+    assert_eq!(yard.ok(&words("daemon status")).matches("not in the database still runs").count(), 2);
+    assert!(pids.into_iter().all(is_alive) && [yard.pid("retried.2"), yard.pid("a.pid")] == pids);
+}
+
+#[test]
 fn each_backup_of_a_busy_queue_is_sound_and_has_all_that_was_acknowledged() {
     let yard = Yard::without_gpus();
-    yard.ok(&words("submit --array 1-100000 -- echo busy"));
+    yard.ok(&words("submit --array 1-5000 --max-running 2 -- echo busy"));
+    yard.ok(&words("wait 1-5"));
     for _ in 0..3 {
         let id = yard.submit(&["--hold"], "true");
         let (other, folder) = (fresh(), backup_of(&yard));
         other.ok(&["restore", &folder]);
         assert_eq!(other.finding("database")["verdict"], "ok");
         assert_eq!(other.job(&id)["waiting"]["kind"], "held");
-        for job in other.json(&words("ls 1-100000 --state succeeded --limit 5")).as_array().unwrap() {
-            assert_eq!(other.ok(&["logs", &job["id"].to_string()]), "busy\n");
-        }
+        let latest = other.ids(&words("1-5000 --state succeeded --limit 5"));
+        assert_eq!(latest.iter().map(|id| other.ok(&["logs", &id.to_string()])).collect::<Vec<_>>(), ["busy\n"; 5]);
     }
 }
 
@@ -114,16 +136,20 @@ fn the_file_stands_still_for_as_long_as_one_client_asks() {
 
 #[test]
 fn a_server_comes_back_with_its_tokens_and_the_logs_of_its_nodes() {
-    let mut lab = Lab::new();
+    let start = |head: &Yard, address: &str| {
+        head.start(&["server", "--listen", address, "--database", &format!("{}/disk/q.db", head.work.display())])
+    };
+    let mut lab = Lab::led_by(Yard::without_gpus(), "127.0.0.1:0", start);
     let _node = lab.join("a", 0, &[]);
     let client = lab.client(&lab.token("root", "admin"));
     let id = client.submit(&lab.anywhere(&["--gpus=0"]), "echo from a");
     client.finished(&id);
     lab.server.kill();
     let folder = backup_of(&lab);
-    fs::remove_dir_all(&lab.home).unwrap();
+    lab.bash("rm -r ../home disk").ok();
     lab.ok(&["restore", &folder]);
-    lab.server = lab.start_server();
+    lab.server = start(&lab, &lab.address);
+    lab.server.until_printed("listens on");
     assert_eq!(client.output(&id), "from a\n");
     assert_eq!(text(&client.finished(&client.submit(&lab.anywhere(&["--gpus=0"]), "true"))["node"]), "a");
 }
@@ -146,6 +172,9 @@ fn nothing_is_overwritten_by_mistake_and_a_newer_format_is_left_alone() {
     yard.bash(r#""$TY" daemon stop; dd if=/dev/zero of=../home/box/queue.db bs=4k seek=3 count=2 conv=notrunc"#).ok();
     assert_contains(&yard.run(&["backup", &folder]).fails(1), "is damaged");
     assert!(fs::read(format!("{folder}/queue.db")).unwrap() == sound);
+
+    yard.run(&words("backup broken")).fails(1);
+    assert_contains(&yard.run(&words("restore broken")).fails(1), "was never completed");
 
     fs::write(format!("{folder}/backup.json"), r#"{"format": 99}"#).unwrap();
     let empty = fresh();
@@ -179,4 +208,18 @@ fn a_work_folder_that_was_made_anew_is_known_to_a_later_backup() {
     yard.ok(&["restore", &folder]);
     yard.release("a");
     assert_eq!(outcome(&yard.finished(&id)), "failed exit 7");
+}
+
+#[test]
+fn a_job_that_has_outlived_its_state_folder_is_named_with_the_way_to_stop_it() {
+    let yard = Yard::with_gpus(1);
+    yard.running("a", &[], "");
+    yard.ok(&words("daemon start --listen 127.0.0.1:0"));
+    let (folder, trial) = (backup_of(&yard), fresh());
+    trial.ok(&["restore", &folder]);
+    trial.ok(&["ls"]);
+    assert!(trial.json(&words("daemon status"))["listen"].is_null());
+
+    yard.bash(r#""$TY" daemon stop; rm -r ../home"#).ok();
+    assert_contains(&yard.run(&["restore", &folder]).stderr, &format!("`kill {}` stops it", yard.pid("a.parent")));
 }

@@ -11,7 +11,7 @@ use crate::yard::{Yard, assert_contains, repository, text, words};
 /// The refusal, if there is one.
 type Try = fn(&Yard, usize) -> Result<(), String>;
 
-/// For a refusal, on a busy machine and with the making of its input.
+/// For a refusal, on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// By the first words of their rows.
@@ -139,6 +139,8 @@ fn try_all(cases: &[(&str, Try)]) {
         let just_above = attempt(&yard, most + 1).expect_err(&what);
         let spellings = [most.to_string(), trainyard_model::Size(most.next_multiple_of(2) as u64).to_string()];
         assert!(spellings.iter().any(|limit| just_above.contains(limit)), "{what}: {just_above:.300}");
+        // The first makes the input.
+        attempt(&yard, most * 50).expect_err(&what);
         let (began, far_above) = (Instant::now(), attempt(&yard, most * 50).expect_err(&what));
         assert!(far_above.len() < 1000 && began.elapsed() < PATIENCE, "{what}: {far_above:.300}");
     }

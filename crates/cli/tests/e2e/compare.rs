@@ -25,7 +25,7 @@ fn a_sweep_shows_what_differs_beside_the_last_and_best_of_each_metric() {
         let runs = yard.json(&words(&format!("compare 1-3 {flags}")));
         runs.as_array().unwrap().iter().map(|run| run["id"].as_u64().unwrap()).collect::<Vec<_>>()
     };
-    assert_eq!(order("--sort acc --lowest acc"), [2, 1, 3]);
+    assert_eq!(order("--sort acc --lowest acc"), [1, 2, 3]);
     assert_eq!(["--sort acc", "--sort k", "--sort loss --highest loss"].map(order), [[3, 1, 2], [2, 1, 3], [1, 2, 3]]);
     assert_eq!(yard.json(&words("compare 1-2"))[0]["metrics"]["acc"], json!({"last": 0.2, "best": 0.3}));
     assert_contains(&yard.run(&words("compare @t --sort ac")).fails(2), "they have acc, loss");

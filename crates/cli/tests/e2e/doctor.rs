@@ -79,6 +79,9 @@ fn a_slip_in_the_config_or_a_recipe_is_named_and_the_host_is_still_checked() {
     yard.assert_finding("config", "failed", "notify[1].url");
     yard.configure("min_free_disk = '100000T'");
     yard.assert_finding("disk", "failed", "below [node] min_free_disk");
+    yard.configure("[checkouts]\nscript = '/nowhere'");
+    yard.assert_finding("config", "warning", "correct [checkouts] script");
+    yard.configure("");
     yard.write("../home/recipes/mine.toml", "comand = ['x']");
     yard.assert_finding("config", "warning", "did you mean command?");
 }
@@ -106,7 +109,10 @@ fn a_lab_is_checked_from_a_client() {
     let client = lab.client(&lab.token("ada", "user"));
     client.assert_finding("daemon", "ok", "0 jobs running");
     lab.client(&lab.token("b", "node")).assert_finding("daemon", "ok", "a node's");
-    lab.join("a", 0, &[]).agent.kill();
+    let node = lab.join("a", 9, &[]);
+    node.host.assert_finding("daemon", "ok", "the agent of ");
+    client.assert_finding("nodes", "warning", "trainyard node set a --max-parallel 9");
+    node.agent.kill();
     lab.until_node("a", "unreachable");
     client.assert_finding("nodes", "warning", "trainyard node remove a");
     lab.server.kill();

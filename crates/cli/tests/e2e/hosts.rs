@@ -42,7 +42,7 @@ impl ThreeHosts {
 
     fn let_it_end(&self) {
         self.lab.release("job");
-        until("the job to end", || (!is_alive(self.lab.pid("job.parent"))).then_some(()));
+        until("the job to end", || (!is_alive(self.lab.pid("job.pid"))).then_some(()));
     }
 
     #[track_caller]

@@ -49,9 +49,13 @@ fn in_backticks(text: &str) -> impl Iterator<Item = &str> {
     text.split("```").step_by(2).flat_map(|prose| prose.split('`').skip(1).step_by(2))
 }
 
-/// The example of a config, with a server that can be asked and a token of the right length.
-pub(crate) fn on_loopback(config: &str) -> String {
-    config.replace("https://head:7070", "http://127.0.0.1:1").replace("ty_…", &format!("ty_{:032}", 0))
+/// The example of a config, once it has a server that can be asked, a token of the right length and its checkout.
+pub(crate) fn assert_taken(config: &str) {
+    let config = config.replace("https://head:7070", "http://127.0.0.1:1").replace("ty_…", &format!("ty_{:032}", 0));
+    let yard = Yard::without_gpus();
+    yard.write("../home/config.toml", config);
+    yard.bash("chmod 600 ../home/config.toml; mkdir ~/sd-scripts").ok();
+    yard.assert_finding("config", "ok", "config.toml");
 }
 
 #[test]
@@ -91,7 +95,7 @@ fn every_example_has_only_commands_and_flags_that_exist() {
         for line in lines.filter_map(|line| line.split(" #").next()?.split_once("trainyard ")) {
             let (before, words) = (line.0, line.1.split_whitespace().take_while(|it| !["--", "|", "&&"].contains(it)));
             let words: Vec<_> = words.collect();
-            let command = [2, 1].into_iter().find_map(|length| known.get(&words.get(..length)?.join(" ")));
+            let command = [3, 2, 1].into_iter().find_map(|length| known.get(&words.get(..length)?.join(" ")));
             let Some(flags) = command else {
                 let is_a_command =
                     before.is_empty() && words.first().is_some_and(|it| it.starts_with(char::is_lowercase));
@@ -124,10 +128,7 @@ fn the_table_of_job_keys_has_them_all_and_each_is_a_flag() {
 
 #[test]
 fn the_example_of_a_config_is_taken() {
-    let yard = Yard::without_gpus();
-    yard.write("../home/config.toml", on_loopback(blocks(&page("docs/daemon.md"), "toml").next().unwrap()));
-    yard.bash("chmod 600 ../home/config.toml").ok();
-    yard.assert_finding("config", "ok", "config.toml");
+    assert_taken(blocks(&page("docs/daemon.md"), "toml").next().unwrap());
 }
 
 #[test]

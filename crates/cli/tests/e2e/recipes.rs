@@ -181,8 +181,8 @@ fn the_example_client_submits_follows_and_downloads() {
         lab.client(token.trim()).bash(&format!("python3 {}/examples/client.py {arguments}", repository().display()))
     };
     assert_contains(&client("copy name=M images=dog").fails(1), "params.name: expected text that matches");
-    assert_eq!(client("copy name=model images=dog").ok(), "model.bin\n");
-    assert_eq!(lab.bash("cat model.bin").ok(), "a dog");
+    assert_eq!(client("copy name=model images=dog").ok(), "job-1/model.bin\n");
+    assert_eq!(lab.bash("cat job-1/model.bin").ok(), "a dog");
 }
 
 #[test]

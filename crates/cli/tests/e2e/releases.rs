@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use trainyard_content::disk;
 use trainyard_scratch_postgres::Postgres;
 
-use crate::manual::{flags_by_command, on_loopback};
+use crate::manual::{assert_taken, flags_by_command};
 use crate::yard::{Running, Yard, assert_contains, exchange, outcome, repository, text, words};
 
 fn releases() -> Vec<PathBuf> {
@@ -123,12 +123,7 @@ fn postgres_as_it_left_it_opens() {
 
 #[test]
 fn its_config_is_read() {
-    for release in releases() {
-        let yard = Yard::without_gpus();
-        yard.write("../home/config.toml", on_loopback(&fs::read_to_string(release.join("config.toml")).unwrap()));
-        yard.bash("chmod 600 ../home/config.toml").ok();
-        yard.assert_finding("config", "ok", "config.toml");
-    }
+    releases().iter().for_each(|release| assert_taken(&fs::read_to_string(release.join("config.toml")).unwrap()));
 }
 
 #[test]

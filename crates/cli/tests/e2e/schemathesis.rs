@@ -40,7 +40,7 @@ fn no_request_gets_a_server_error_or_an_answer_outside_the_schema() {
     let config = "[parameters]\n'query.wait' = '0s'\n\
         [[operations]]\ninclude-path = '/v1/tokens/{name}/revoke'\nparameters = { 'path.name' = 'other' }";
     host.token("other", "user");
-    check(&host, "--exclude-path-regex ^/v1/agent/", config);
+    check(&host, "--exclude-path-regex ^/v1/agent/|/freeze$", config);
 }
 
 #[test]

@@ -18,6 +18,8 @@ const REFUSAL_REMEDY: &str =
 #[derive(Clone, Debug)]
 pub enum Event {
     Held,
+    /// What has begun goes on, and any further attempt waits for a release.
+    HeldInDoubt,
     Released,
     Placed(Box<Attempt>),
     /// It needs only its GPUs now.
@@ -54,6 +56,10 @@ impl Job {
                     it.evicted = true;
                     State::Stopping { cancelled: false }
                 })
+            }
+            (Event::HeldInDoubt, state, _) if !self.held && !state.name().is_finished() => {
+                self.held = true;
+                state.clone()
             }
             (Event::Released, state, _) if self.held && !state.name().is_finished() => {
                 self.held = false;

@@ -86,12 +86,14 @@ impl Param {
             };
             problem.map(|problem| errors.add(&format!("{field}.{key}"), problem)).is_none()
         });
-        let param =
-            Self::deserialize(keys).map_err(|error| errors.add(field, in_plain_words(&error))).unwrap_or_default();
+        let param = Self::deserialize(keys).map_err(|error| in_plain_words(&error));
         if errors.0.len() == count {
-            param.check(field, errors);
+            match &param {
+                Ok(param) => param.check(field, errors),
+                Err(problem) => errors.add(field, problem),
+            }
         }
-        param
+        param.unwrap_or_default()
     }
 
     pub(super) fn check(&self, field: &str, errors: &mut FieldErrors) {

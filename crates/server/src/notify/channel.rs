@@ -124,6 +124,6 @@ mod tests {
             format!("{:.12}", channel.unwrap().digest())
         };
         let channels = [json!({ "url": "http://127.0.0.1/a" }), json!({ "command": "say 'it'", "on": ["failed"] })];
-        assert_eq!(channels.map(digest), ["AAA", "BBB"]);
+        assert_eq!(channels.map(digest), ["1cd6023d4db6", "0804755acd56"]);
     }
 }

@@ -61,6 +61,10 @@ impl Store {
         self.execute("INSERT INTO ended_attempts VALUES (?1, ?2, ?3)", &params).map(drop)
     }
 
+    pub(crate) fn forget_ended_attempt(&self, attempt: AttemptId) -> Result<()> {
+        self.execute("DELETE FROM ended_attempts WHERE id = ?1", &[attempt.to_string().into()]).map(drop)
+    }
+
     pub(crate) fn node_of_ended(&self, attempt: AttemptId) -> Result<Option<NodeName>> {
         let sql = "SELECT node FROM ended_attempts WHERE id = ?1";
         self.row(sql, &[attempt.to_string().into()], |row| Ok(NodeName(row.text(0)?.to_owned())))

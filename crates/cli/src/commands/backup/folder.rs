@@ -9,7 +9,9 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use trainyard_content::disk;
-use trainyard_model::{NodeName, Timestamp};
+use trainyard_model::{AttemptId, NodeName, Timestamp};
+use trainyard_supervisor::Condition;
+use trainyard_supervisor::process::Identity;
 
 use super::mirror::{Existing, mirror};
 use crate::daemon::{self, Flags};
@@ -18,6 +20,7 @@ use crate::home::Home;
 
 const FORMAT: u32 = 1;
 const LABEL: &str = "backup.json";
+const CONFIG: &str = "config.toml";
 const LOGS: &str = "logs";
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +30,8 @@ pub(super) struct Label {
     /// The state folder that it is of.
     pub(super) state: PathBuf,
     pub(super) made_at: Timestamp,
+    /// As it is shown. Absent until a backup has been completed.
+    database: Option<String>,
 }
 
 pub(super) struct Folder {
@@ -39,6 +44,7 @@ pub(super) struct Folder {
 impl Folder {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let label = read_label(path)?.ok_or_else(|| Usage(format!("{} is not a backup", path.display())))?;
+        ensure!(label.database.is_some(), "the backup in {} was never completed", path.display());
         Ok(Self { path: path.to_owned(), label, _lock: None })
     }
 
@@ -58,14 +64,36 @@ impl Folder {
         let lock = folder.with_context(|| format!("cannot create {shown}"))?;
         ensure!(!matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)), "a backup to {shown} is under way");
         let (node, state, made_at) = (home.node.clone(), home.state.clone(), SystemTime::now().into());
-        let folder =
-            Self { path: path.to_owned(), label: Label { format: FORMAT, node, state, made_at }, _lock: Some(lock) };
+        let folder = Self {
+            path: path.to_owned(),
+            label: Label { format: FORMAT, node, state, made_at, database: None },
+            _lock: Some(lock),
+        };
         (!path.join(LABEL).exists()).then(|| folder.write_label()).transpose()?;
         Ok(folder)
     }
 
     pub(super) fn database(&self) -> PathBuf {
         self.path.join("queue.db")
+    }
+
+    pub(super) fn config(&self) -> PathBuf {
+        self.path.join(CONFIG)
+    }
+
+    pub(super) fn flags(&self) -> Result<Flags> {
+        Flags::load(&self.path)
+    }
+
+    pub(super) fn is_of(&self, home: &Home) -> bool {
+        self.label.state == home.state
+    }
+
+    /// If the attempt was running at the backup.
+    pub(super) fn supervisor_of(&self, attempt: AttemptId) -> Option<Identity> {
+        let folder = trainyard_supervisor::Folder::open(&self.path.join(LOGS).join(attempt.to_string())).ok()?;
+        let Condition::Abandoned(claim) = folder.inspect().ok()? else { return None };
+        Some(claim?.supervisor)
     }
 
     pub(super) fn take_files(&self, home: &Home) -> Result<()> {
@@ -78,7 +106,12 @@ impl Folder {
             ensure!(!is_within, Usage(format!("a backup cannot be in {}, which it copies", place.display())));
             mirror(&place, &self.path.join(name), Existing::Update)?;
         }
-        Ok(self.write_label()?)
+        Ok(mirror(&Flags::path(&home.state), &Flags::path(&self.path), Existing::Update)?)
+    }
+
+    pub(super) fn finish(mut self, database: String) -> io::Result<()> {
+        self.label.database = Some(database);
+        self.write_label().and_then(|()| disk::sync_filesystem(&self.path))
     }
 
     pub(super) fn give_config(&self, home: &Home) -> io::Result<()> {
@@ -87,7 +120,7 @@ impl Folder {
 
     pub(super) fn give_files(&self, home: &Home) -> Result<()> {
         self.give(files_of(home))?;
-        let work_dir = daemon::own_work_dir(home, Flags::load(&home.state)?.is_slurm());
+        let work_dir = daemon::own_work_dir(home, self.flags()?.is_slurm());
         for folder in disk::children(&self.path.join(LOGS)) {
             let name = folder.file_name().unwrap_or_default();
             // The agent has to be able to move its own there.
@@ -111,16 +144,11 @@ impl Folder {
 }
 
 fn config_of(home: &Home) -> [(PathBuf, &'static str); 2] {
-    [(home.config_file().to_owned(), "config.toml"), (home.config_file().with_file_name("recipes"), "recipes")]
+    [(home.config_file().to_owned(), CONFIG), (home.config_file().with_file_name("recipes"), "recipes")]
 }
 
-fn files_of(home: &Home) -> [(PathBuf, &'static str); 4] {
-    [
-        (home.content(), "content"),
-        (home.uploads(), "uploads"),
-        (home.certificate(), "tls.pem"),
-        (Flags::path(&home.state), "flags.json"),
-    ]
+fn files_of(home: &Home) -> [(PathBuf, &'static str); 3] {
+    [(home.content(), "content"), (home.uploads(), "uploads"), (home.certificate(), "tls.pem")]
 }
 
 fn read_label(folder: &Path) -> Result<Option<Label>> {

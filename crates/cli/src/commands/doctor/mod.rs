@@ -13,7 +13,8 @@ use trainyard_model::count;
 
 use crate::home::Home;
 use crate::output::{self, BAD, DIM, GOOD, NOTABLE, harmless};
-use crate::runtime;
+use crate::route::Route;
+use crate::{daemon, runtime};
 
 const EXAMPLES: &str = "\
 It looks at this host as this shell sees it, so run it on each host of a lab, as the user of its agent or server. It
@@ -100,9 +101,12 @@ async fn examine() -> Vec<Finding> {
     let mut findings = queue::config(home.as_ref());
     if let Ok(home) = &home {
         findings.extend(queue::daemon(home, gpus.as_ref().ok()).await);
-        let database = crate::daemon::database_of(home).await;
-        findings.push(queue::database(home, database.as_deref()).await);
-        findings.extend(queue::disks(home, database.ok()));
+        // A mere client of a lab keeps nothing here.
+        if home.state.exists() || matches!(Route::find(home), Ok(Route::Own)) {
+            let database = daemon::database_of(home).await;
+            findings.push(queue::database(home, database.as_deref()).await);
+            findings.extend(queue::disks(home, database.ok()));
+        }
     }
     let home = home.as_ref().ok();
     findings.extend(machine::gpus(gpus.as_ref(), home));

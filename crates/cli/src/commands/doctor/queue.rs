@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use trainyard_agent::Survey;
+use trainyard_agent::{Survey, WorkDir};
 use trainyard_client::{Client, Error};
 use trainyard_content::disk;
 use trainyard_model::api::{DaemonStatus, NodeState, VERSION};
@@ -39,6 +39,11 @@ pub(super) fn config(home: Result<&Home, &anyhow::Error>) -> Vec<Finding> {
     let broken = recipes.names().into_iter().filter_map(|name| Some((recipes.find(&name)?.err()?, name)));
     findings
         .extend(broken.map(|(problem, name)| check.warning(problem, format!("mend that to use the recipe {name}"))));
+    let checkouts = home.config.on_demand.checkouts().unwrap_or_default().into_iter();
+    for (name, folder) in checkouts.filter_map(|(name, keys)| Some((name, keys.cwd?))) {
+        let absent = || check.warning(format!("{folder} is not on this host"), format!("correct [checkouts] {name}"));
+        findings.extend((!Path::new(&folder).is_dir()).then(absent));
+    }
     if home.config.token.is_some() && file.metadata().is_ok_and(|it| it.mode() & 0o044 != 0) {
         findings.push(check.warning("others can read its token", format!("chmod 600 {}", file.display())));
     }
@@ -56,6 +61,17 @@ pub(super) async fn daemon(home: &Home, gpus: Option<&Survey>) -> Vec<Finding> {
         Ok(route) => route,
         Err(error) => return vec![check.told(Verdict::Failed, &format!("{error:#}"))],
     };
+    let agents = agents_here(home);
+    let is_only_a_node = match &route {
+        Route::Own => !daemon::is_running(home),
+        Route::Remote(_, token) => token.is_none(),
+        Route::Shared => false,
+    };
+    if is_only_a_node && !agents.is_empty() {
+        return vec![
+            check.ok(format!("the agent of {} runs here; its server is checked only with a token", agents.join(", "))),
+        ];
+    }
     let client = route.client(home);
     let answer = tokio::time::timeout(PATIENCE, client.status()).await.unwrap_or(Err(Error::Interrupted));
     vec![match (answer, &route) {
@@ -74,6 +90,12 @@ pub(super) async fn daemon(home: &Home, gpus: Option<&Survey>) -> Vec<Finding> {
         }
         (Err(error), _) => check.failed(error.to_string(), "check the URL, the token, and that the server runs"),
     }]
+}
+
+fn agents_here(home: &Home) -> Vec<String> {
+    let by_default = ["nodes", "clusters"].into_iter().flat_map(|kind| disk::children(&home.state.join(kind)));
+    let in_use = by_default.chain(home.config.work_dir.clone()).filter(|root| WorkDir::at(root).is_in_use());
+    in_use.map(|root| root.display().to_string()).collect()
 }
 
 async fn running(status: &DaemonStatus, client: &Client, route: &Route, gpus: Option<&Survey>) -> Vec<Finding> {
@@ -122,6 +144,10 @@ async fn running(status: &DaemonStatus, client: &Client, route: &Route, gpus: Op
                 format!("{name} has version {}, and its server {version}", node.version),
                 "upgrade the older one, and restart it; jobs go on",
             )),
+            NodeState::Ready if node.gpus > node.max_parallel => Some(check.warning(
+                format!("{name} has {} GPUs, and runs {} at once", node.gpus, count(node.max_parallel, "job")),
+                format!("trainyard node set {name} --max-parallel {}", node.gpus),
+            )),
             NodeState::Ready | NodeState::Removed => None,
         });
     }
@@ -161,7 +187,7 @@ pub(super) fn disks(home: &Home, database: Option<String>) -> Vec<Finding> {
     let remote = database.clone().and_then(|file| surroundings::of_database(home, &Address::Sqlite(file)));
     let mut findings = vec![match (remote, &database) {
         (Some(warning), _) => Check("filesystem").told(Verdict::Warning, &warning.summary),
-        (None, Some(_)) => Check("filesystem").ok("the database's is local"),
+        (None, Some(_)) => Check("filesystem").ok("the state is on a local one"),
         (None, None) => Check("filesystem").skipped("there is no file of a database to look at"),
     }];
 

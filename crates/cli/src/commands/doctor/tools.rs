@@ -18,8 +18,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Gives what it prints. The error is the last line of its complaint.
 pub(super) async fn ask(program: impl AsRef<OsStr>, arguments: &[&str]) -> Result<String, String> {
-    let mut command = Command::new(program);
-    let output = command.args(arguments).current_dir("/").stdin(Stdio::null()).kill_on_drop(true).output();
+    answer_of(Command::new(program).args(arguments)).await
+}
+
+async fn answer_of(command: &mut Command) -> Result<String, String> {
+    let output = command.current_dir("/").stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(PATIENCE, output).await.map_err(|_| format!("no answer in {PATIENCE:?}"))?;
     let output = output.map_err(|error| error.to_string())?;
     let [said, complaint] =
@@ -65,7 +68,12 @@ pub(super) async fn podman(gpus: Option<&Survey>) -> Vec<Finding> {
 
 pub(super) async fn slurm(home: Option<&Home>) -> Vec<Finding> {
     let check = Check("slurm");
-    let flag = home.and_then(|home| Flags::load(&home.state).ok()?.slurm);
+    let Flags { slurm: flag, cluster_variables, .. } =
+        home.and_then(|it| Flags::load(&it.state).ok()).unwrap_or_default();
+    // The daemon has kept those of the shell that gave `--slurm`.
+    let ask = async |program, arguments: &[&str]| {
+        answer_of(Command::new(program).args(arguments).envs(&cluster_variables)).await
+    };
     let is_meant = flag.unwrap_or(home.is_some_and(|home| home.config.has_slurm));
     let home = match (cluster::has_sbatch(), home) {
         (true, Some(home)) if is_meant => home,
@@ -73,7 +81,7 @@ pub(super) async fn slurm(home: Option<&Home>) -> Vec<Finding> {
             return vec![check.failed("sbatch is not on PATH", "load Slurm's module, or use a login node")];
         }
         (true, _) => {
-            return vec![check.skipped("jobs run on this host; `trainyard daemon start --slurm` hands them to Slurm")];
+            return vec![check.skipped("it is not in use; `trainyard daemon start --slurm` would change that")];
         }
         (false, _) => return vec![check.skipped("sbatch is not on PATH")],
     };

@@ -52,6 +52,9 @@ impl Logs {
         match &job.waiting {
             Some(reason) => output::remark(&format!("job {} waits: {}", job.id, reason.summary)),
             None if job.attempt == 0 => output::remark(&format!("job {} was {} before it started", job.id, job.state)),
+            None if job.attempt > 1 && self.attempt.is_none() => {
+                output::remark(&format!("this is attempt {}; --attempt shows an earlier one", job.attempt));
+            }
             None => {}
         }
 

@@ -261,7 +261,7 @@ fn a_pending_job_whose_folder_is_purged_is_sent_again() {
 #[ignore = "needs root and Slurm"]
 fn doctor_tries_the_configs_options_and_the_controller() {
     let cluster = Cluster::new();
-    assert_contains(&cluster.ok(&["doctor"]), "it would take a job");
+    assert_contains(&cluster.with(&[("SLURM_CONF", "")]).ok(&["doctor"]), "it would take a job");
     cluster.assert_finding("slurm", "warning", "set [slurm] work_dir");
     cluster.configure("[slurm]\nsbatch = ['--partition=none']");
     assert_contains(&cluster.run(&["doctor"]).stdout, "it would refuse a job: allocation failure: Invalid partition");
