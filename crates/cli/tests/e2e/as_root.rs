@@ -95,7 +95,7 @@ fn a_result_that_the_database_has_no_room_for_is_recorded_later() {
     assert_eq!(yard.job(&refused.to_string())["state"], "queued");
 
     yard.release("ends");
-    until("the job to end", || (!is_alive(yard.pid("ends.parent"))).then_some(()));
+    until("the job to end", || (!is_alive(yard.pid("ends.pid"))).then_some(()));
     assert_contains(&yard.ok(&["daemon", "status"]), "disk is full; results are kept");
     disk.free();
     assert_eq!(outcome(&yard.finished(&ends)), "failed exit 7");

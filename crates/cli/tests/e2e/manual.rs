@@ -104,6 +104,7 @@ fn every_example_has_only_commands_and_flags_that_exist() {
             };
             // Neither what is in quotes, nor the value of a flag.
             let plain = words.join(" ").split(['\'', '"']).step_by(2).collect::<Vec<_>>().join("''");
+            let plain = plain.replace("--resume-arg ", "--resume-arg=");
             for flag in plain.split(' ').filter(|word| word.starts_with("--")).map(name_of) {
                 assert!(flags.contains(&flag), "{}: {flag} in {line:?}", path.display());
             }
