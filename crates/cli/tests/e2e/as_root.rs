@@ -96,7 +96,7 @@ fn a_result_that_the_database_has_no_room_for_is_recorded_later() {
 
     yard.release("ends");
     until("the job to end", || (!is_alive(yard.pid("ends.pid"))).then_some(()));
-    assert_contains(&yard.ok(&["daemon", "status"]), "disk is full; results are kept");
+    yard.until_shown(&["daemon", "status"], "disk is full; results are kept");
     disk.free();
     assert_eq!(outcome(&yard.finished(&ends)), "failed exit 7");
     assert_eq!(outcome(&yard.finished(&refused.to_string())), "succeeded 0");
