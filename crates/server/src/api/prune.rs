@@ -140,7 +140,9 @@ impl<'a> Pruning<'a> {
         let action = only.iter().fold("prune".to_owned(), |words, part| words + " " + part.as_str());
         let prune =
             move |engine: &mut Engine, now| engine.prune(ids.into_iter().collect(), &only, &by.act(action, now));
-        self.done.jobs.extend(self.api.server.write(prune, |_, pruned| Ok(pruned)).await?);
+        // SQLite searches all free pages for each that it gives back, so they must not pile up.
+        let compact = |engine: &Engine, pruned| engine.compact().or(Ok(())).map(|()| pruned);
+        self.done.jobs.extend(self.api.server.write(prune, compact).await?);
         Ok(())
     }
 
