@@ -32,6 +32,8 @@ pub(crate) enum CardSample {
 
 pub(super) struct Vigil {
     started_at: Timestamp,
+    /// When it began to watch, by both clocks. The wall clock is not asked again, since it may jump.
+    began: (Timestamp, Instant),
     output: Option<Silence>,
     steps: Option<Silence>,
     usage: Option<GpuUsage>,
@@ -41,7 +43,7 @@ pub(super) struct Vigil {
     idle_after: Duration,
 }
 
-/// The time since a count last changed. Only the first look uses the wall clock, which may jump.
+/// The time since a count last changed.
 struct Silence {
     events: u64,
     before: Duration,
@@ -49,10 +51,10 @@ struct Silence {
 }
 
 impl Silence {
-    fn measure(slot: &mut Option<Self>, events: u64, last: Timestamp) -> Duration {
+    /// `at_first` is how long it has lasted at the first look.
+    fn measure(slot: &mut Option<Self>, events: u64, at_first: Duration) -> Duration {
         if slot.as_ref().is_none_or(|silence| silence.events != events) {
-            let before =
-                if slot.is_none() { Timestamp::from(SystemTime::now()).since(last).into() } else { Duration::ZERO };
+            let before = if slot.is_none() { at_first } else { Duration::ZERO };
             *slot = Some(Self { events, before, since: Instant::now() });
         }
         slot.as_ref().map_or(Duration::ZERO, |silence| silence.before + silence.since.elapsed())
@@ -64,6 +66,7 @@ impl Vigil {
         let (usage, trespass) = (so_far.gpu_usage, so_far.warnings.iter().find(|it| it.kind == WRONG_GPU).cloned());
         Self {
             started_at,
+            began: (SystemTime::now().into(), Instant::now()),
             output: None,
             steps: None,
             usage,
@@ -115,12 +118,10 @@ impl Vigil {
     /// `steps` are those of the log and those of the metrics files.
     pub(super) fn warnings(&mut self, output: Rhythm, steps: [Rhythm; 2], progress: &Progress) -> Vec<Remark> {
         let (step_events, last_step) = (steps[0].events + steps[1].events, steps[0].last.max(steps[1].last));
-        let quiet = Silence::measure(
-            &mut self.output,
-            output.events + step_events,
-            output.last.max(last_step).unwrap_or(self.started_at),
-        );
-        let still = Silence::measure(&mut self.steps, step_events, last_step.unwrap_or(self.started_at));
+        let now = self.began.0 + self.began.1.elapsed().into();
+        let since = |last: Option<Timestamp>| now.since(last.unwrap_or(self.started_at)).into();
+        let quiet = Silence::measure(&mut self.output, output.events + step_events, since(output.last.max(last_step)));
+        let still = Silence::measure(&mut self.steps, step_events, since(last_step));
         let allowed = |longest: Duration| (longest * TIMES_LONGEST).max(LEAST_PAUSE);
         let between_steps = steps.iter().filter_map(|rhythm| rhythm.longest_pause).min();
         let words = |pause: Duration| trainyard_model::Duration::from(pause).rounded_down(1);

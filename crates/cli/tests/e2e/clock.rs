@@ -13,7 +13,9 @@ fn a_jump_of_an_hour_either_way_causes_no_timeout_no_lost_node_and_no_negative_d
     let start = r#"LD_PRELOAD=$(faketime -m -f +0 printenv LD_PRELOAD) FAKETIME_TIMESTAMP_FILE=$PWD/offset \
         FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1 "$TY" daemon start --listen 127.0.0.1:0"#;
     yard.bash(start).ok();
-    let across = yard.running("across", &["--time-limit", "30m", "--stall-timeout", "30m", "--setup", "echo up"], "");
+    let across =
+        yard.running("across", &["--time-limit", "30m", "--stall-timeout", "30m", "--setup", "echo step 1/9"], "");
+    yard.until_step(&across, 1);
     let (url, host) = (yard.json(&["daemon", "status"])["url"].take(), Yard::without_gpus());
     let _agent = host.with(&[("TRAINYARD_TOKEN", &yard.token("a", "node"))]).start(&[
         "agent",

@@ -55,7 +55,7 @@ impl Engine {
         let (is_new, run) = (!self.nodes.contains_key(&name), stamp.map(|stamp| stamp.run));
         let member = self.nodes.entry(name.clone()).or_insert_with(|| {
             let (mode, overrides, history) = (Mode::Open, Overrides::default(), Vec::new());
-            Member::new(NodeRecord { node: node.clone(), last_seen: now, run, mode, overrides, history })
+            Member::new(NodeRecord { node: node.clone(), last_seen: now, run, began: 0, mode, overrides, history })
         });
         let record = &mut member.record;
         let is_due = run.is_some() && now.since(member.saved_at) > SAVE_INTERVAL;
@@ -73,6 +73,7 @@ impl Engine {
         let is_news =
             !member.connected || record.node != node || member.attempts != attempts || record.mode != mode_before;
         (record.node, record.run, record.last_seen) = (node, run, now);
+        record.began = stamp.map_or(0, |stamp| stamp.began);
         (member.attempts, member.stamp, member.connected) = (attempts, stamp, true);
         if is_worth_saving {
             member.saved_at = now;
@@ -121,7 +122,7 @@ impl Engine {
                 )
             }
             // The last words of a dead agent may come late, and hand back an attempt that its successor has started.
-            Some(last) if stamp.began < last.began && node.cluster.is_none() && is_same_boot => {
+            _ if stamp.began < member.record.began && node.cluster.is_none() && is_same_boot => {
                 format!("an agent that was started later has reported as {name}; restart this one to take its place")
             }
             _ if member.offer.work_id != node.work_id && self.work.on(name).next().is_some() => format!(

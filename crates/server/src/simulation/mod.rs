@@ -32,7 +32,7 @@ fn the_promises_hold_under_every_fault() {
 /// Each has shown a fault that the first few hundred miss. A change to what is drawn makes other runs of them.
 #[test]
 fn the_promises_hold_where_they_once_broke() {
-    [428, 2007, 24_335, 36_570].into_iter().for_each(|seed| drop(World::play(seed, false)));
+    [428, 2007, 24_335, 36_570, 88_173].into_iter().for_each(|seed| drop(World::play(seed, false)));
 }
 
 #[test]

@@ -16,6 +16,9 @@ pub(crate) struct NodeRecord {
     pub(crate) last_seen: Timestamp,
     /// The run of its agent. Absent for the agent that is part of a daemon.
     pub(crate) run: Option<u32>,
+    /// When that run began, as its stamps say.
+    #[serde(default)]
+    pub(crate) began: u64,
     pub(crate) mode: Mode,
     pub(crate) overrides: Overrides,
     pub(crate) history: Vec<Act>,

@@ -226,6 +226,7 @@ fn nodes_and_tokens_are_kept_by_name(setup: &Setup) {
     let settings = Settings { foreign_vram: Size((1 << 30) + 1), ..Settings::default() };
     let node = Node { name: NodeName("a".into()), settings, gpus: Gpus::Unknown("\0".into()), ..Node::default() };
     let mut record = NodeRecord {
+        began: 0,
         node,
         last_seen: Timestamp(1),
         run: Some(1),
