@@ -92,6 +92,18 @@ impl Connection {
         }
     }
 
+    /// For a request that is refused when it is repeated.
+    pub(crate) async fn call_once<T>(&self, request: impl AsyncFn(&Client) -> Result<T, Error>) -> Result<T> {
+        let maybe_sent = Cell::new(false);
+        let note = |error: &Error| maybe_sent.set(maybe_sent.get() || matches!(error, Error::Interrupted));
+        match self.call(async |client| request(client).await.inspect_err(note)).await {
+            Err(error) if maybe_sent.get() && matches!(error.downcast_ref(), Some(Error::Refused(_))) => {
+                Err(error.context("an earlier try got no answer, and may have been carried out"))
+            }
+            answer => answer,
+        }
+    }
+
     /// Gives `each` all of the matching jobs, by id.
     pub(crate) async fn for_each_job(&self, mut query: JobsQuery, mut each: impl FnMut(Job)) -> Result<()> {
         query.limit = Some(MAX_PAGE);

@@ -92,7 +92,7 @@ impl Node {
                 overrides => (name, NodeChange::Set(NodeUpdate { overrides, reset })),
             },
         };
-        let node = daemon.call(async |client| client.change_node(&name, &change).await).await?;
+        let node = daemon.call_once(async |client| client.change_node(&name, &change).await).await?;
         output::remark(&outcome(&change, &node));
         Ok(())
     }

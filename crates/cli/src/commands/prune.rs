@@ -61,7 +61,7 @@ impl Prune {
         let Self { jobs, older_than, state: states, keep_last, only, cache, all_users, dry_run, json } = self;
         let jobs = by_id(daemon, jobs).await?;
         let request = PruneRequest { jobs, older_than, states, keep_last, only, cache, all_users, dry_run };
-        let pruned = daemon.call(async |client| client.prune(&request).await).await?;
+        let pruned = daemon.call_once(async |client| client.prune(&request).await).await?;
         pruned.warnings.iter().for_each(|warning| output::warning(&warning.summary));
         if pruned.jobs.is_empty() && !request.names_jobs() && !cache {
             output::remark("no job was chosen; ids, --older-than, --state or --keep-last choose some");

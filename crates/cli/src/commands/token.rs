@@ -50,7 +50,7 @@ impl Token {
             Self::Create { name, role, user, recipes } => {
                 let request = TokenRequest { name, role, user, recipes };
                 request.check()?;
-                let new = daemon.call(async |client| client.create_token(&request).await).await?;
+                let new = daemon.call_once(async |client| client.create_token(&request).await).await?;
                 new.warnings.iter().for_each(|warning| output::warning(&warning.summary));
                 writeln!(io::stdout(), "{}", new.token)?;
             }
@@ -75,7 +75,7 @@ impl Token {
                 }
             },
             Self::Revoke { name } => {
-                daemon.call(async |client| client.revoke_token(&name).await).await?;
+                daemon.call_once(async |client| client.revoke_token(&name).await).await?;
                 output::remark(&format!("the token {name} is revoked"));
             }
         }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use nix::sys::signal::Signal;
 
@@ -168,6 +168,25 @@ fn a_daemon_of_another_version_that_is_not_understood_is_named() {
     let message = client.finish().fails(1);
     assert_contains(&message, "the daemon (version 9.9.9) and this client");
     assert_contains(&message, "trainyard daemon stop");
+}
+
+#[test]
+fn a_refusal_after_a_lost_answer_says_that_the_first_try_may_have_worked() {
+    let yard = Yard::without_gpus();
+    yard.token("ada", "user");
+    let (socket, moved) = (yard.state().join("daemon.sock"), yard.state().join("moved.sock"));
+    fs::rename(&socket, &moved).unwrap();
+    let listener = UnixListener::bind(&socket).unwrap();
+    let client = yard.start(&["token", "revoke", "ada"]);
+    let (mut from_client, _) = listener.accept().unwrap();
+    let (mut to_daemon, mut bytes) = (UnixStream::connect(&moved).unwrap(), [0; 1024]);
+    let length = from_client.read(&mut bytes).unwrap();
+    to_daemon.write_all(&bytes[..length]).unwrap();
+    assert!(to_daemon.read(&mut bytes).unwrap() > 0);
+    fs::rename(&moved, &socket).unwrap();
+    drop(from_client);
+    assert_contains(&client.finish().fails(2), "may have been carried out: there is no token named ada");
+    assert!(!yard.run(&["token", "revoke", "ada"]).fails(2).contains("carried out"));
 }
 
 #[test]

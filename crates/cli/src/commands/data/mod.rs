@@ -73,7 +73,7 @@ impl Data {
                 sets => Ok(list(&sets)?),
             },
             Self::Rm { set } => {
-                let removed = daemon.call(async |client| client.remove_data_set(&set).await).await?.items;
+                let removed = daemon.call_once(async |client| client.remove_data_set(&set).await).await?.items;
                 let versions = count(removed.len(), "version");
                 output::remark(&format!(
                     "removed {versions} of {}; `trainyard prune` frees what no job needs",
