@@ -97,6 +97,17 @@ fn a_build_that_fails_fails_the_job_at_once_with_the_installers_words() {
 
 #[test]
 #[ignore = "needs uv"]
+fn an_environment_with_a_damaged_record_is_not_built_over() {
+    let yard = project();
+    let first = yard.submit(DEPS, "echo $VIRTUAL_ENV");
+    let environment = yard.last_line(&first);
+    yard.bash(&format!("echo damage >{environment}/../dependencies.json")).ok();
+    assert_ne!(yard.last_line(&yard.submit(DEPS, "echo $VIRTUAL_ENV")), environment);
+    assert_eq!(run(&yard, DEPS, TRAIN), pair("reusing", "tiny 1.0"));
+}
+
+#[test]
+#[ignore = "needs uv"]
 fn an_altered_environment_is_built_anew_and_a_rerun_keeps_to_the_versions_that_it_had() {
     let yard = project();
     yard.bash("mv wheels ../index; echo tiny >requirements.txt").ok();

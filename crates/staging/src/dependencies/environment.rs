@@ -45,7 +45,8 @@ pub(super) fn provide(
     let mut generation = 0;
     let (slot, record) = loop {
         let slot = order.cache.take(&format!("env-{hash:.16}-{generation}"), Some(reporter))?;
-        match slot.read::<Dependencies>(RECORD).filter(|_| slot.is_sealed() || slot.last_seal().is_some()) {
+        let was_whole = slot.is_sealed() || slot.last_seal().is_some();
+        match slot.read::<Dependencies>(RECORD).filter(|_| was_whole) {
             Some(record) if can_pin && !differences(wanted, &record.packages).is_empty() => {}
             Some(record) if is_sound(&slot, reporter)? => {
                 reporter.found(true)?;
@@ -53,6 +54,8 @@ pub(super) fn provide(
                 break (slot, record);
             }
             Some(record) => pins = record.packages,
+            // Its record is damaged, but jobs may be running in it.
+            None if was_whole => {}
             None => {
                 order.work.note_use(&slot)?;
                 reporter.found(false)?;
