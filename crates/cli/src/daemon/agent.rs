@@ -27,7 +27,7 @@ use crate::home::Home;
 use crate::runtime;
 
 /// Where root puts the output folders of other users, who cannot enter its home.
-const OPEN_OUTPUTS: &str = "/var/lib/trainyard/outputs";
+pub(crate) const OPEN_OUTPUTS: &str = "/var/lib/trainyard/outputs";
 
 #[derive(Clone)]
 struct InProcess(NodeName, Server, Client);

@@ -12,7 +12,7 @@ mod signals;
 mod stillness;
 pub(crate) mod surroundings;
 
-pub(crate) use agent::{node_of, run_remote as run_agent};
+pub(crate) use agent::{OPEN_OUTPUTS, node_of, run_remote as run_agent};
 pub(crate) use control::{ensure_running, is_running, reload, start_on_demand, stop};
 pub(crate) use flags::Flags;
 pub(crate) use serve::{Plan, serve_detached, serve_in_foreground};

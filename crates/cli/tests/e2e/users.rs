@@ -32,6 +32,7 @@ fn a_job_runs_as_its_submitter_and_its_files_are_theirs() {
     assert_eq!(outcome(&bob.finished(&bob.submit(&["--setup", "true"], "exit 3"))), "failed exit 3");
     assert_eq!(root.ok(&["run", "--shell", "id -un; stat -c %a $TRAINYARD_METRICS_FILE"]), "root\n600\n");
     assert_eq!(bob.ids(&[]), [1, 2, 3, 4]);
+    assert_contains(&root.run(&["doctor"]).stdout, "free for /var/lib/trainyard/outputs");
     root.bash("test ! -e /home/ada/.local -a ! -e /home/bob/.local").ok();
 }
 

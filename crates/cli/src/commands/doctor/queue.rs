@@ -192,7 +192,8 @@ pub(super) fn disks(home: &Home, database: Option<String>) -> Vec<Finding> {
     }];
 
     let config = &home.config;
-    let placed = [database, config.work_dir.clone(), config.cache_dir.clone(), config.slurm_work_dir.clone()];
+    let open = Some(PathBuf::from(daemon::OPEN_OUTPUTS)).filter(|it| !home.is_chosen && it.exists());
+    let placed = [database, config.work_dir.clone().or(open), config.cache_dir.clone(), config.slurm_work_dir.clone()];
     let (mut folders, mut devices) = (vec![home.state.clone()], BTreeSet::new());
     folders.extend(placed.into_iter().flatten());
     folders.retain(|folder| devices.insert(folder.ancestors().find_map(|it| it.metadata().ok()).map(|it| it.dev())));
