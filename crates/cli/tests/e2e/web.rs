@@ -81,6 +81,16 @@ fn it_opens_the_link_and_over_ssh_says_how_to_reach_it() {
     let port = web.url.rsplit_once(':').unwrap().1;
     assert_contains(&yard.run(&["web", "--port", port]).fails(1), "cannot listen on port");
 
+    // A browser that is not there would get a warning.
+    let absent = yard.with(&[("BROWSER", "./absent")]);
+    for (flags, is_tried) in [("--port 0", true), ("--port 0 --no-open", false)] {
+        let web = absent.start(&words(&format!("web {flags}")));
+        let link = web.line_with("/login");
+        curl(&yard, &link, &[]);
+        signal(web.pid(), Signal::SIGTERM);
+        assert_eq!(web.finish().stderr.contains("./absent"), is_tried);
+    }
+
     let web = Web::start(&yard.with(&[("SSH_CONNECTION", "192.0.2.1 50000 192.0.2.2 2222"), ("USER", "ada")]));
     let port = web.url.rsplit_once(':').unwrap().1;
     web.process.until_printed(&format!("ssh -N -L {port}:127.0.0.1:{port} -p 2222 ada@192.0.2.2"));
