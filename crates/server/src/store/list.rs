@@ -142,7 +142,10 @@ impl Store {
     /// The matching jobs above `after`, by id.
     pub(crate) fn page(&self, filter: &Filter, after: u64, limit: u32) -> Result<Vec<JobId>> {
         let way = if filter.has_ids_or_tags() { Way::ByIdsAndTags } else { Way::ByState };
-        let (clause, mut params) = filter.clause(&filter.states, way);
+        // SQLite seeks to one lower bound only, so a range must begin where the page does.
+        let from = JobId(u32::try_from(after).unwrap_or(u32::MAX));
+        let ids = filter.ids.iter().map(|&(first, last)| (first.max(from), last)).collect();
+        let (clause, mut params) = Filter { ids, ..filter.clone() }.clause(&filter.states, way);
         let at = params.len();
         params.extend([i64::try_from(after).unwrap_or(i64::MAX).into(), limit.into()]);
         let sql = format!("SELECT id {clause} AND id > ?{} ORDER BY id LIMIT ?{}", at + 1, at + 2);

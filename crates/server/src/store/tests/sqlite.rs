@@ -84,3 +84,16 @@ fn a_tag_or_range_with_many_jobs_is_listed_without_reading_them_all() {
         assert_eq!(store.count_beyond(&filter, 2).unwrap(), 2998);
     }
 }
+
+#[test]
+fn a_page_of_a_range_costs_the_same_wherever_it_lies() {
+    let (_dir, mut store) = fresh();
+    (0..3000).for_each(|_| drop(add(&mut store, "ada", None)));
+    let steps = count_steps(&mut store);
+    let range = Filter { ids: vec![(JobId(1), JobId(3000))], ..Filter::default() };
+    for after in [0, 1500, 2990] {
+        steps.store(0, Ordering::Relaxed);
+        assert_eq!(store.page(&range, after.into(), 2).unwrap(), [JobId(after + 1), JobId(after + 2)]);
+        assert!(steps.load(Ordering::Relaxed) < 500, "{steps:?} after {after}");
+    }
+}
