@@ -12,6 +12,7 @@ use super::input::Body;
 use super::patience::at_length;
 use super::{Api, Shared};
 use crate::Error;
+use crate::logs::series::Catalogue;
 
 /// So many jobs are read in one turn of the engine.
 const PAGE: u32 = MAX_PAGE / 10;
@@ -59,10 +60,13 @@ async fn compare(
     request: &CompareRequest,
     found: Vec<(Contender, Vec<AttemptId>)>,
 ) -> Result<Comparison, Error> {
-    let mut items = Vec::new();
-    for (job, attempts) in found {
-        let all = api.with_catalogue(attempts, |catalogue| catalogue.summaries()).await?;
-        items.push(Contender { metrics: all.into_iter().map(|series| request.score(series)).collect(), ..job });
-    }
-    Ok(request.compare(items)?)
+    let rules = request.clone();
+    let items = api.on_disk("read the metrics", move |logs| {
+        let score = |(job, attempts): (Contender, Vec<AttemptId>)| {
+            let all = Catalogue::read(logs.clone(), &attempts)?.summaries()?;
+            Ok(Contender { metrics: all.into_iter().map(|series| rules.score(series)).collect(), ..job })
+        };
+        found.into_iter().map(score).collect()
+    });
+    Ok(request.compare(items.await?)?)
 }
