@@ -46,6 +46,15 @@ fn labels_a_name_and_an_allow_list_decide_where_a_job_runs_and_change_live() {
 }
 
 #[test]
+fn the_config_gives_a_node_its_labels_and_the_order_of_its_cards() {
+    let yard = Yard::with_gpus(3);
+    yard.configure("labels = ['a100', 'ssd']\ngpus = [2, 0]");
+    let id = yard.submit(&["--require", "a100", "--require", "ssd", "--gpus", "2"], "echo $CUDA_VISIBLE_DEVICES");
+    assert_eq!(yard.output(&id), "2,0\n");
+    assert_eq!(yard.json(&["nodes"])[0]["labels"], json!(["a100", "ssd"]));
+}
+
+#[test]
 fn a_drained_node_finishes_what_runs_and_starts_nothing_until_it_is_resumed() {
     let yard = Yard::with_gpus(1);
     let running = yard.running("a", &[], "");
