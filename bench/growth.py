@@ -14,6 +14,8 @@ from queues import mib, trainyard
 
 # Ten, and some room for noise.
 MAX_RATIO = 15
+# The quickest counts, since a busy host only ever adds time.
+ROUNDS = 3
 # Each has its usual size, and lines for a shell of which the last is timed.
 WORK: dict[str, tuple[int, Callable[[int], list[str]]]] = {
     "jobs of a sweep, submitted": (10_000, lambda n: [f"$TY submit --hold --array 1-{n} -- true"]),
@@ -54,9 +56,9 @@ def main() -> None:
     print(f"The time and the daemon's peak memory, at a size and at ten times that (limit {MAX_RATIO}x)")
     worst = 0.0
     for what, (size, lines) in WORK.items():
-        (time, memory), (more_time, more) = (
-            measure(arguments.binary, arguments.dir, lines(n)) for n in (size, 10 * size)
-        )
+        sizes = [size, 10 * size]
+        rounds = [[measure(arguments.binary, arguments.dir, lines(n)) for n in sizes] for _ in range(ROUNDS)]
+        (time, memory), (more_time, more) = map(min, zip(*rounds))
         print(
             f"  {size:6} {what:28} {time:6.0f} ms {more_time / time:5.1f}x  {memory:5.1f} MiB {more / memory:4.1f}x",
             flush=True,
