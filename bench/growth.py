@@ -58,7 +58,7 @@ def main() -> None:
     for what, (size, lines) in WORK.items():
         sizes = [size, 10 * size]
         rounds = [[measure(arguments.binary, arguments.dir, lines(n)) for n in sizes] for _ in range(ROUNDS)]
-        (time, memory), (more_time, more) = map(min, zip(*rounds))
+        (time, memory), (more_time, more) = map(min, zip(*rounds, strict=True))
         print(
             f"  {size:6} {what:28} {time:6.0f} ms {more_time / time:5.1f}x  {memory:5.1f} MiB {more / memory:4.1f}x",
             flush=True,
