@@ -1,6 +1,6 @@
 //! An interactive shell on booked GPUs.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{Read, Write};
 
 use nix::pty::{Winsize, openpty};
@@ -48,13 +48,14 @@ fn a_shell_has_its_gpu_and_a_whole_terminal_and_exits_as_it_was_told() {
     yard.running("a", &[], "");
     let login = Login::open(&yard);
     login.client.until_printed("this shell is job 2, and has GPU 1");
-    login.type_in("echo got:$CUDA_VISIBLE_DEVICES:$SSH_AUTH_SOCK:$(stty size); sleep 1000\n");
+    login.type_in("echo got:$CUDA_VISIBLE_DEVICES:$SSH_AUTH_SOCK:$(stty size)\n");
     login.client.until_printed("got:1:/agent:31 97");
-    until("Ctrl-C to end the sleep", || {
-        login.type_in("\x03echo >interrupted\n");
-        std::thread::sleep(std::time::Duration::from_millis(100));
-        yard.work.join("interrupted").exists().then_some(())
-    });
+    // One Ctrl-C, when only the sleep can get it: a shell that gets one drops what is typed next.
+    login.type_in("sh -c 'echo $$ >sleep.pid; exec sleep 1000'\n");
+    let sleep = yard.pid("sleep.pid");
+    until("the sleep", || (fs::read_to_string(format!("/proc/{sleep}/comm")).unwrap() == "sleep\n").then_some(()));
+    login.type_in("\x03");
+    until("Ctrl-C to end the sleep", || (!is_alive(sleep)).then_some(()));
     login.type_in("exit 7\n");
     assert_eq!((login.client.finish().code, outcome(&yard.job("2")).as_str()), (Some(7), "succeeded 0"));
 }

@@ -109,7 +109,8 @@ impl Drop for Running {
         if std::thread::panicking() {
             #[expect(clippy::print_stderr)]
             {
-                eprintln!("process {} said:\n{:.4000}", self.pid(), self.read()[1]);
+                let [stdout, stderr] = self.read();
+                eprintln!("process {} said:\n{stderr:.4000}\nand printed:\n{stdout:.4000}", self.pid());
             }
         }
     }
