@@ -25,7 +25,7 @@ Examples:
   trainyard tensorboard 12
   trainyard tensorboard @sweep --port 6007 -- --bind_all";
 
-const MAX_JOBS: usize = 500;
+const MAX_JOBS: u32 = 500;
 const INTERVAL: Duration = Duration::from_secs(5);
 
 /// Serve the curves of jobs with TensorBoard
@@ -86,23 +86,27 @@ impl Tensorboard {
         Ok(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1).into())
     }
 
-    async fn update(&self, daemon: &Connection, root: &Path, runs: &mut BTreeMap<JobId, Run>) -> Result<()> {
+    /// Those that were named, and later those of them that may have more.
+    async fn jobs_to_read(&self, daemon: &Connection, runs: &BTreeMap<JobId, Run>) -> Result<Vec<Job>> {
+        let Some((&first, &last)) = runs.keys().next().zip(runs.keys().next_back()) else {
+            let query = JobsQuery { jobs: self.jobs.clone(), limit: Some(MAX_JOBS), ..JobsQuery::default() };
+            let page = daemon.call(async |client| client.jobs(&query).await).await?;
+            ensure!(
+                page.next.is_none(),
+                Usage(format!("tensorboard takes up to {MAX_JOBS} jobs; name a range of these"))
+            );
+            return Ok(page.items);
+        };
         // A name may come to stand for a later submit.
-        let known =
-            runs.first_key_value().zip(runs.last_key_value()).map(|(first, last)| Selector::between(*first.0, *last.0));
-        let (query, mut jobs) = (
-            JobsQuery { jobs: known.clone().map_or(self.jobs.clone(), |it| vec![it]), ..JobsQuery::default() },
-            Vec::new(),
-        );
-        let is_wanted = |job: &Job| known.is_none() || runs.get(&job.id).is_some_and(|run| !run.is_whole);
-        daemon
-            .for_each_job(query, |job| jobs.extend((jobs.len() <= MAX_JOBS && is_wanted(&job)).then_some(job)))
-            .await?;
-        ensure!(
-            jobs.len() <= MAX_JOBS,
-            Usage(format!("tensorboard takes up to {MAX_JOBS} jobs; name a range of these"))
-        );
-        for job in jobs {
+        let (query, mut jobs) =
+            (JobsQuery { jobs: vec![Selector::between(first, last)], ..JobsQuery::default() }, Vec::new());
+        let is_wanted = |job: &Job| runs.get(&job.id).is_some_and(|run| !run.is_whole);
+        daemon.for_each_job(query, |job| jobs.extend(Some(job).filter(is_wanted))).await?;
+        Ok(jobs)
+    }
+
+    async fn update(&self, daemon: &Connection, root: &Path, runs: &mut BTreeMap<JobId, Run>) -> Result<()> {
+        for job in self.jobs_to_read(daemon, runs).await? {
             let (run, folder) =
                 (runs.entry(job.id).or_default(), root.join(format!("{}-{:.50}", job.id, job.name.replace('/', "_"))));
             if let Some(own) = own_folder(&job).filter(|own| own.read_dir().is_ok()) {
