@@ -20,10 +20,9 @@ pub(super) struct State {
     pub(super) outage: Option<String>,
 
     pub(super) filter: String,
-    /// It follows its job from one list to the next.
+    /// It follows its job from one list to the next. While the job is in none, no other takes its place: a key may be
+    /// on its way, and the job may be back in a moment, since the lists are fetched one by one.
     pub(super) selected: Option<Selector>,
-    /// Its job has left the lists. No other takes its place, since a key may be on its way.
-    has_lost_selection: bool,
     /// The first row that is shown of each list.
     pub(super) scrolled: [usize; 3],
     pub(super) detail: Option<Detail>,
@@ -111,15 +110,13 @@ impl State {
 
     pub(super) fn move_by(&mut self, rows: isize) {
         let place = self.place().map_or(0, |place| place.saturating_add_signed(rows));
-        let next = self.items().take(place.saturating_add(1)).last().map(Item::selector);
-        (self.selected, self.has_lost_selection) = (next, false);
+        self.selected = self.items().take(place.saturating_add(1)).last().map(Item::selector);
     }
 
     pub(super) fn take_in(&mut self, queue: Queue) {
         let is_as_before = self.queue.replace(queue).is_some_and(|before| before.filter == self.filter);
-        if self.place().is_none() {
-            self.has_lost_selection = is_as_before && (self.has_lost_selection || self.selected.take().is_some());
-            (!self.has_lost_selection).then(|| self.move_by(0));
+        if !is_as_before || self.selected.is_none() {
+            self.move_by(0);
         }
     }
 }
@@ -138,5 +135,37 @@ impl Detail {
         self.log.extend(answer.lines.drain(..));
         self.log.drain(..self.log.len().saturating_sub(MAX_LINES));
         self.latest = Some(answer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use trainyard_model::Timestamp;
+
+    use super::*;
+
+    fn queue(lists: [&[u32]; 3]) -> Queue {
+        let item = |&id: &u32| {
+            Item::Sweep(SweepSummary {
+                first: JobId(id),
+                last: JobId(id + 99),
+                name: "sweep".into(),
+                owner: "ada".into(),
+                submitted_at: Timestamp(0),
+                states: BTreeMap::new(),
+                waiting: None,
+            })
+        };
+        Queue { lists: lists.map(|ids| ids.iter().map(item).collect()), ..Queue::default() }
+    }
+
+    #[test]
+    fn the_selection_outlasts_a_moment_between_two_lists() {
+        let mut state = State::default();
+        let places = [queue([&[1], &[101], &[]]), queue([&[101], &[], &[]]), queue([&[101], &[], &[1]])].map(|queue| {
+            state.take_in(queue);
+            state.place()
+        });
+        assert_eq!(places, [Some(0), None, Some(1)]);
     }
 }
