@@ -15,8 +15,10 @@ os.environ["TENSORBOARD_LOGGING_DIR"] = f"{arguments.out}/events"
 
 
 class Slow(TrainerCallback):
-    def on_step_end(self, *_, **__):
+    def on_step_end(self, _, state, control, **__):
         time.sleep(0.3)
+        # A Trainer that resumes from its last step takes one more.
+        control.should_save &= state.global_step < state.max_steps
 
 
 blocks = [[(start + at) % 50 for at in range(16)] for start in range(50)]
