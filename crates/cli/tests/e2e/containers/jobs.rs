@@ -7,16 +7,14 @@ use crate::yard::{assert_contains, outcome, text, until};
 #[ignore = "needs root and podman"]
 fn a_container_has_the_code_the_output_folder_data_mounts_devices_and_caches_and_nothing_of_the_shell() {
     let host = Podman::new("box", 0);
-    host.bash(
-        "mkdir ../shared set; echo mounted >../shared/a; echo datum >set/a; echo code >here; $TY data add set set",
-    )
-    .ok();
+    host.bash("mkdir ../outer set; echo mounted >../outer/a; echo datum >set/a; echo code >here; $TY data add set set")
+        .ok();
     let line = r#"cat here /mnt/a {{set}}/a $TRAINYARD_DATA_DIR/set/a | xargs; ls /dev/extra; test ! -e /usr/bin/podman
         for f in /mnt/b {{set}}/b; do touch $f 2>&1 | grep -c Read-only; done; echo "${MINE:-none} $stage" >&2
         [ $(df /dev/shm | awk 'END {print $2}') -gt 65536 ]; mkdir -p $HF_HOME; echo x >>$HF_HOME/model; wc -l <$HF_HOME/model
         echo 1 >{{output_dir}}/model; echo '{"acc": 1}' >>$TRAINYARD_METRICS_FILE; echo $TRAINYARD_JOB_ID >beside"#;
     let given = [
-        flags(BUSYBOX, "--data set --mount ../shared:/mnt:ro --device /dev/zero:/dev/extra --expect model"),
+        flags(BUSYBOX, "--data set --mount ../outer:/mnt:ro --device /dev/zero:/dev/extra --expect model"),
         vec!["--env", "stage=two\n'lines'"],
     ];
     let submit = || host.with(&[("MINE", "x")]).submit(&given.concat(), &format!("set -e; {line}"));
