@@ -39,6 +39,7 @@ mod recipes;
 mod releases;
 mod repo;
 mod retries;
+mod secrets;
 mod sharing;
 mod shell;
 mod snapshot;

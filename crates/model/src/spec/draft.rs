@@ -59,6 +59,7 @@ pub struct Draft {
     pub array: Option<Array>,
     pub max_running: Option<u32>,
     pub sbatch: Option<Vec<String>>,
+    pub live_code: Option<bool>,
     pub snapshot: Option<bool>,
     pub link: Option<Vec<String>>,
     pub repo: Option<String>,
@@ -72,7 +73,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub const KEYS: [&str; 53] = [
+    pub const KEYS: [&str; 54] = [
         "command",
         "shell",
         "cwd",
@@ -115,6 +116,7 @@ impl Draft {
         "array",
         "max_running",
         "sbatch",
+        "live_code",
         "snapshot",
         "link",
         "repo",

@@ -38,10 +38,13 @@ impl Draft {
         defaults.types.extend(self.types);
 
         defaults.vram.take_if(|_| self.gpus == Some(0));
-        if self.repo.is_some() || self.snapshot == Some(false) {
+        if self.repo.is_some() || self.snapshot == Some(true) {
+            defaults.live_code = None;
+        }
+        if self.repo.is_some() || self.snapshot == Some(false) || self.live_code == Some(true) {
             (defaults.snapshot, defaults.link) = (None, None);
         }
-        if self.snapshot == Some(true) {
+        if self.snapshot == Some(true) || self.live_code == Some(true) {
             (defaults.repo, defaults.rev) = (None, None);
         }
         // An empty name opts out of an image.
@@ -93,6 +96,7 @@ impl Draft {
             array: self.array.or(defaults.array),
             max_running: self.max_running.or(defaults.max_running),
             sbatch: self.sbatch.or(defaults.sbatch),
+            live_code: self.live_code.or(defaults.live_code),
             snapshot: self.snapshot.or(defaults.snapshot),
             link: self.link.or(defaults.link),
             repo: self.repo.or(defaults.repo),

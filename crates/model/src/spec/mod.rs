@@ -63,6 +63,9 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub path: Vec<String>,
     pub clean_env: bool,
+    /// It runs the files as they are at each start, and none are recorded at its submit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub live_code: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub snapshot: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -74,6 +74,7 @@ impl Draft {
             sweep: Sweep { axes: self.sweep.into(), array: self.array },
             max_running: self.max_running,
             sbatch: self.sbatch.and_then(|items| sbatch_options(&items).ok()).unwrap_or_default(),
+            live_code: self.live_code.unwrap_or_default(),
             snapshot: self.snapshot.unwrap_or_default(),
             link: self.link.unwrap_or_default(),
             repo: self.repo,

@@ -59,6 +59,9 @@ impl Draft {
         if is_frozen && self.repo.is_some() {
             errors.add("repo", "give either snapshot or repo, not both");
         }
+        if self.live_code == Some(true) && (is_frozen || self.repo.is_some()) {
+            errors.add("live_code", "does not go with snapshot or repo, which freeze the code");
+        }
         match (&self.cwd, &self.repo) {
             (Some(cwd), Some(_)) if Self::is_anchored(cwd) || !stays_inside(Path::new(cwd)) => {
                 errors.add("cwd", "with repo, this is a folder in it, like examples/vision");

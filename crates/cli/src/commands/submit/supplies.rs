@@ -8,6 +8,10 @@ use super::given;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Code, data and containers")]
 pub(super) struct SupplyFlags {
+    /// Run the files as they are at each start, and not as they are now
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    live_code: Option<bool>,
     /// Freeze the working tree now, and run from a copy of it, on any node
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
@@ -41,8 +45,8 @@ pub(super) struct SupplyFlags {
 
 impl SupplyFlags {
     pub(super) fn add_to(self, draft: Draft) -> Draft {
-        let Self { snapshot, link, repo, rev, install_deps, data, image, mount, device } = self;
+        let Self { live_code, snapshot, link, repo, rev, install_deps, data, image, mount, device } = self;
         let (link, data, mount, device) = (given(link), given(data), given(mount), given(device));
-        Draft { snapshot, link, repo, rev, install_deps, data, image, mount, device, ..draft }
+        Draft { live_code, snapshot, link, repo, rev, install_deps, data, image, mount, device, ..draft }
     }
 }

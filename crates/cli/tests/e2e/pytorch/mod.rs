@@ -1,5 +1,9 @@
 //! Real PyTorch, on the CPU.
 
+mod killed_saves;
+mod saving;
+mod sweep;
+
 use std::path::Path;
 use std::time::Duration;
 

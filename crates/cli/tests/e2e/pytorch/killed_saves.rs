@@ -1,0 +1,1 @@
+//! A Trainer that is killed in the middle of a save.

@@ -1,0 +1,1 @@
+//! Trainers that save when they are stopped.

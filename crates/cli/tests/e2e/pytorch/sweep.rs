@@ -1,0 +1,1 @@
+//! A Lightning and Hydra sweep with default folders.
