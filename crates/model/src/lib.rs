@@ -66,6 +66,7 @@ mod needs;
 pub mod node;
 pub mod prune;
 pub mod reading;
+pub mod redact;
 mod remark;
 mod selection;
 mod signal;

@@ -1,8 +1,9 @@
 use maud::{Markup, html};
-use serde_json::json;
+use serde_json::{Map, Value};
 use trainyard_model::access::Role;
 use trainyard_model::api::{GpuStatus, RecipeInfo, RecipeParam};
 use trainyard_model::count;
+use trainyard_model::redact::HIDDEN;
 use trainyard_model::spec::{Kind, spelled};
 
 use crate::Frame;
@@ -67,7 +68,7 @@ fn form(frame: &Frame, recipe: &RecipeInfo) -> Markup {
                         select id="field-preset" data-field="preset" aria-describedby="about-preset" {
                             option value="" { "None" }
                             @for (name, keys) in &recipe.presets {
-                                option value=(name) data-params=(keys.get("params").unwrap_or(&json!({}))) {
+                                option value=(name) data-params=(preset_values(keys)) {
                                     (text(name)) @if let Some(about) = keys.get("description").and_then(spelled) {
                                         ": " (text(&about))
                                     }
@@ -94,8 +95,18 @@ fn form(frame: &Frame, recipe: &RecipeInfo) -> Markup {
     }
 }
 
-fn parameter(RecipeParam { name, declaration, default }: &RecipeParam) -> Markup {
-    let (key, value) = (format!("params.{name}"), default.as_ref().and_then(spelled));
+/// What a preset puts in the fields. It empties those whose value is hidden, and the server fills that in.
+fn preset_values(keys: &Map<String, Value>) -> Value {
+    let params = keys.get("params").and_then(Value::as_object).into_iter().flatten();
+    params
+        .map(|(name, value)| (name, if value.to_string().contains(HIDDEN) { "".into() } else { value.clone() }))
+        .collect()
+}
+
+fn parameter(param: &RecipeParam) -> Markup {
+    let RecipeParam { name, declaration, default } = param;
+    let (key, value) = (format!("params.{name}"), param.usable_default().and_then(spelled));
+    let hint = default.as_ref().and_then(spelled);
     let (id, about) = (format!("field-{key}"), format!("about-{key}"));
     let control = html! {
         @match declaration.kind {
@@ -107,7 +118,9 @@ fn parameter(RecipeParam { name, declaration, default }: &RecipeParam) -> Markup
                     option value=(choice) selected[value.as_ref() == Some(&choice)] { (text(&choice)) }
                 }
             },
-            _ => input id=(id) data-field=(key) aria-describedby=(about) value=[&value] placeholder=[&value]
+            Kind::Secret => input id=(id) data-field=(key) aria-describedby=(about) type="password" placeholder=[&hint]
+                required[default.is_none()] autocomplete="off";,
+            _ => input id=(id) data-field=(key) aria-describedby=(about) value=[&value] placeholder=[&hint]
                 required[default.is_none()] autocapitalize="off" spellcheck="false";,
         }
     };

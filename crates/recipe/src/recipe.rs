@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use serde_json::Value;
 use trainyard_model::api::{RecipeInfo, RecipeParam};
+use trainyard_model::redact::{Inherited, Redactor};
 use trainyard_model::spec::{Draft, FieldErrors, Param, unknown};
 
 use crate::{Checkouts, JobFile, schema};
@@ -67,20 +67,31 @@ impl Recipe {
         };
         let mut params: Vec<_> = draft.types.iter().map(param).collect();
         params.sort_by_key(|param| source.offset(&format!("params.{}", param.name)));
-        let shown =
-            |keys: &serde_json::Map<String, Value>| keys.clone().into_iter().filter(|(key, _)| key != "env").collect();
         let mut errors = FieldErrors::default();
         self.apply((Draft::default(), None), (checkouts, &mut Draft::default()), &mut errors);
+        let redactor = self.redactor(None);
+        let params = redactor.redact_each(params);
+        let command = draft.command.clone().or_else(|| draft.shell.clone().map(|line| vec![line]));
+        let preset = |(name, (_, keys)): (&String, &(_, serde_json::Map<_, _>))| {
+            (name.clone(), self.redactor(Some(name)).redact(keys.clone()))
+        };
         RecipeInfo {
             name: self.name.clone(),
             description: description.clone(),
             file: self.path.as_ref().map(|path| path.display().to_string()),
-            command: draft.command.clone().or_else(|| draft.shell.clone().map(|line| vec![line])).unwrap_or_default(),
+            command: redactor.redact(command.unwrap_or_default()),
             schema: schema::of(&self.name, &params),
             params,
-            presets: presets.iter().map(|(name, (_, keys))| (name.clone(), shown(keys))).collect(),
+            presets: presets.iter().map(preset).collect(),
             problem: errors.0.into_values().next(),
         }
+    }
+
+    fn redactor(&self, preset: Option<&str>) -> Redactor {
+        // Without a request it lacks its required values, and has all of its own secrets.
+        let errors = &mut FieldErrors::default();
+        let draft = self.apply((Draft::default(), preset), (&Checkouts::new(), &mut Draft::default()), errors);
+        Redactor::new(&draft.settle(errors), Inherited::default())
     }
 }
 
@@ -90,7 +101,9 @@ fn check(layer: &Draft, recipe: &Draft, errors: &mut FieldErrors) {
     for (name, value) in &layer.params {
         let field = format!("params.{name}");
         let is_declared = !errors.0.keys().any(|key| key.starts_with(&format!("{field}.")));
-        if let Some(Err(problem)) = recipe.types.get(name).filter(|_| is_declared).map(|param| param.accept(value)) {
+        if let Some(Err(problem)) =
+            recipe.types.get(name).filter(|_| is_declared).map(|param| param.accept(name, value))
+        {
             errors.add(&field, problem);
         }
     }

@@ -2,9 +2,10 @@
 
 use serde_json::{Map, Value, json};
 use trainyard_model::api::RecipeParam;
+use trainyard_model::redact::Redacted;
 use trainyard_model::spec::Kind;
 
-pub(crate) fn of(name: &str, params: &[RecipeParam]) -> Value {
+pub(crate) fn of(name: &str, params: &[Redacted<RecipeParam>]) -> Value {
     let required: Vec<_> = params.iter().filter(|param| param.default.is_none()).map(|param| &param.name).collect();
     json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -16,20 +17,24 @@ pub(crate) fn of(name: &str, params: &[RecipeParam]) -> Value {
     })
 }
 
-fn property(RecipeParam { declaration, default, .. }: &RecipeParam) -> Value {
+fn property(param: &RecipeParam) -> Value {
+    let declaration = &param.declaration;
+    let is_secret = declaration.kind == Kind::Secret;
     let kind = match declaration.kind {
         Kind::Int => Some("integer"),
         Kind::Float => Some("number"),
         Kind::Bool => Some("boolean"),
         Kind::Choice => declaration.of.iter().all(Value::is_string).then_some("string"),
-        Kind::String | Kind::File | Kind::Dir => Some("string"),
+        Kind::String | Kind::Secret | Kind::File | Kind::Dir => Some("string"),
     };
     let path = declaration.is_path().then(|| declaration.expectation());
     let description = declaration.help.clone().into_iter().chain(path).reduce(|help, path| format!("{help} ({path})"));
     let keywords = [
         ("type", json!(kind)),
         ("description", json!(description)),
-        ("default", json!(default)),
+        ("default", json!(param.usable_default())),
+        ("format", json!(is_secret.then_some("password"))),
+        ("writeOnly", json!(is_secret.then_some(true))),
         ("pattern", json!(declaration.pattern.as_ref().filter(|_| declaration.under.is_none()))),
         ("minimum", json!(declaration.min)),
         ("maximum", json!(declaration.max)),

@@ -5,6 +5,7 @@ use trainyard_model::Timestamp;
 use trainyard_model::job::{Exit, Failure};
 use trainyard_model::metrics::Point;
 use trainyard_model::reading::Progress;
+use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Spec, metric_pattern};
 
 use crate::Sink;
@@ -19,12 +20,14 @@ use crate::tracker::Tracker;
 pub struct Hints {
     pub total_steps: Option<u64>,
     pub patterns: Vec<(String, Regex)>,
+    /// Hides the secrets in what is quoted from it.
+    pub redactor: Redactor,
 }
 
-impl From<&Spec> for Hints {
-    fn from(spec: &Spec) -> Self {
+impl Hints {
+    pub fn new(spec: &Spec, redactor: Redactor) -> Self {
         let compile = |(name, pattern): (&String, &String)| Some((name.clone(), metric_pattern(pattern).ok()?));
-        Self { total_steps: spec.total_steps, patterns: spec.metric.iter().filter_map(compile).collect() }
+        Self { total_steps: spec.total_steps, patterns: spec.metric.iter().filter_map(compile).collect(), redactor }
     }
 }
 
@@ -62,8 +65,9 @@ struct Run {
 }
 
 impl LogReader {
-    pub fn new(Hints { total_steps, patterns }: Hints) -> Self {
-        let (statement, table, evidence, output) = Default::default();
+    pub fn new(Hints { total_steps, patterns, redactor }: Hints) -> Self {
+        let (statement, table, output) = Default::default();
+        let evidence = Evidence::new(redactor);
         let run =
             Run { patterns, statement, table, tracker: Tracker::new(total_steps), evidence, speaker: None, output };
         Self { frames: Frames::default(), run }

@@ -8,11 +8,13 @@ use trainyard_model::artifact::Inventory;
 use trainyard_model::job::{Attempt, Ending};
 use trainyard_model::manifest::{Fact, Manifest, Records};
 use trainyard_model::reading::Account;
+use trainyard_model::redact::Redactor;
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_supervisor::outputs;
 
 pub(super) fn leave(
     (facts, assignment): (Vec<Fact>, &Assignment),
+    redactor: &Redactor,
     report: AttemptReport,
     account: &Account,
     inventory: Inventory,
@@ -31,6 +33,7 @@ pub(super) fn leave(
     attempt.account = Some(account.clone().into());
 
     let (spec, attempt) = (spec.clone(), Some((*number, &attempt)));
-    let manifest = Manifest::from(Records { job: *job, owner, spec, queued_at: *queued_at, attempt, facts, inventory });
+    let manifest =
+        Manifest::from(Records { job: *job, owner, spec, redactor, queued_at: *queued_at, attempt, facts, inventory });
     outputs::leave_manifest(assignment, is_unstarted, (serde_json::to_string_pretty(&manifest)? + "\n").as_bytes())
 }

@@ -23,7 +23,8 @@ use trainyard_model::job::{Ending, Failure, Phase, Start};
 use trainyard_model::manifest::Fact;
 use trainyard_model::metrics::MAX_NAMES;
 use trainyard_model::reading::{Account, Progress, Reading};
-use trainyard_model::spec::{Spec, Tracker, environment};
+use trainyard_model::redact::Redactor;
+use trainyard_model::spec::{Spec, Tracker};
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, Remark};
 use trainyard_supervisor::Folder;
@@ -99,6 +100,7 @@ struct Reader {
     /// Its output goes to a terminal, so its log is always silent.
     is_shell: bool,
     assignment: Option<Assignment>,
+    redactor: Redactor,
     last: Reading,
 }
 
@@ -106,16 +108,18 @@ impl Reader {
     fn open(folder: PathBuf, start: &Start) -> Self {
         let assignment = Folder::open(&folder).and_then(|it| it.assignment()).ok();
         let spec = assignment.as_ref().map(|it| &it.spec);
-        let hints = spec.map(Hints::from).unwrap_or_default();
+        let redactor = assignment.as_ref().map(Redactor::of).unwrap_or_default();
+        let hints = spec.map(|spec| Hints::new(spec, redactor.clone())).unwrap_or_default();
         let last = snapshot(&folder);
         Self {
             feed: (FeedSource::new(&folder), FileReader::new(hints.total_steps)),
             log: (LogSource::new(&folder, start.log_offset), LogReader::new(hints)),
-            series: SeriesFiles::open(&folder),
+            series: SeriesFiles::open(&folder, redactor.clone()),
             board: spec.and_then(|spec| spec.tracked_by(Tracker::Tensorboard)).map(|_| Board::new(start.clone())),
             vigil: Vigil::new(start.at, &last),
             is_shell: spec.is_some_and(Spec::is_interactive),
             assignment,
+            redactor,
             folder,
             last,
         }
@@ -178,7 +182,8 @@ impl Reader {
             (self.series.is_full())
                 .then(|| Remark::new("too_many_metrics", format!("only the first {MAX_NAMES} metrics are kept"))),
         ];
-        Reading { progress, warnings: warnings.into_iter().flatten().collect(), gpu_usage: self.vigil.gpu_usage() }
+        let warnings = warnings.into_iter().flatten().map(|it| self.redactor.redact(it).into_inner()).collect();
+        Reading { progress, warnings, gpu_usage: self.vigil.gpu_usage() }
     }
 
     /// The log is fresher than files, which are flushed now and then, so it goes first if it says as much.
@@ -204,17 +209,14 @@ impl Reader {
         let inventory = fs::read(self.folder.join(artifact::FILE)).ok().and_then(|it| serde_json::from_slice(&it).ok());
         let inventory: Inventory = inventory.unwrap_or_default();
         let outputs = inventory.files.iter().filter(|file| file.expected).take(MAX_OUTPUTS).cloned().collect();
-        let mut cause = match &report.ending {
+        let cause = match &report.ending {
             Some(Ending::Unstartable { cause, summary }) => {
-                Some(Failure { log: self.log.0.last_lines(), ..Failure::new(cause, summary, Phase::Preparing) })
+                let failure =
+                    Failure { log: self.log.0.last_lines(), ..Failure::new(cause, summary, Phase::Preparing) };
+                Some(self.redactor.redact(failure).into_inner())
             }
             _ => exit.filter(|exit| exit.failure().is_some()).map(|exit| self.log.1.explain(exit)),
         };
-        // A cause goes into manifests and notifications, and a script may print its token in an error.
-        for (cause, Assignment { spec, origin, .. }) in cause.iter_mut().zip(&self.assignment) {
-            let variables = || spec.env.iter().chain(&spec.params).chain(origin.iter().flat_map(|origin| &origin.env));
-            cause.log.iter_mut().chain([&mut cause.summary]).for_each(|text| environment::scrub(text, variables()));
-        }
         let folder = Folder::open(&self.folder).ok();
         let facts = folder.as_ref().map(Folder::facts).unwrap_or_default();
         let cache =
@@ -222,7 +224,7 @@ impl Reader {
         let account = Box::new(Account { reading, cause, outputs, cache });
         // The server has all of it anyway, as when the disk is full.
         if let Some(assignment) = &self.assignment {
-            let _ = manifest::leave((facts, assignment), report, &account, inventory);
+            let _ = manifest::leave((facts, assignment), &self.redactor, report, &account, inventory);
         }
         account
     }

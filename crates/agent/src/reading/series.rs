@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use trainyard_model::Timestamp;
 use trainyard_model::metrics::{GPU_FILES, INDEX_FILE, MAX_NAME, MAX_NAMES, Number, Point, SeriesKey, series_file};
+use trainyard_model::redact::Redactor;
 use trainyard_trainlog::Sink;
 
 use super::CardSample;
@@ -23,6 +24,7 @@ pub(super) struct SeriesFiles {
     indexed: usize,
     buffered: usize,
     is_full: bool,
+    redactor: Redactor,
 }
 
 struct Series {
@@ -35,9 +37,10 @@ struct Series {
 
 impl SeriesFiles {
     /// Series that an earlier agent began keep their numbers.
-    pub(super) fn open(folder: &Path) -> Self {
+    pub(super) fn open(folder: &Path, redactor: Redactor) -> Self {
         let (series, numbers) = Default::default();
-        let mut files = Self { folder: folder.into(), series, numbers, indexed: 0, buffered: 0, is_full: false };
+        let mut files =
+            Self { folder: folder.into(), series, numbers, indexed: 0, buffered: 0, is_full: false, redactor };
         let index = fs::read_to_string(folder.join(INDEX_FILE)).unwrap_or_default();
         for key in index.lines().map_while(|line| serde_json::from_str::<SeriesKey>(line).ok()) {
             files.number(&key.name, key.from_file);
@@ -62,6 +65,8 @@ impl SeriesFiles {
 
     pub(super) fn sink(&mut self, from_file: bool) -> impl Sink {
         move |name: &str, point: Point| {
+            // Names go to trackers and notifications. One that has a series has been looked at before.
+            let name = if self.numbers.contains_key(name) { name.into() } else { self.redactor.hide(name) };
             let Some(number) = self.number(&name[..name.floor_char_boundary(MAX_NAME)], from_file) else { return };
             let series = &mut self.series[number];
             series.pending.pop_if(|last| last.step.is_some() && last.step == point.step);

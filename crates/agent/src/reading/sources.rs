@@ -47,6 +47,8 @@ impl LogSource {
             (vec![0; usize::try_from(length(text) - offset).unwrap_or(0)], Screen::new(offset));
         let _ = text.read_exact_at(&mut bytes, offset);
         let lines = screen.feed(&bytes).into_iter().chain(screen.finish()).map(|line| line.text);
+        // The first may begin in the middle of a secret, which nothing would then recognise.
+        let lines = lines.skip(usize::from(offset > 0));
         let lines: Vec<_> = lines.filter(|line| !line.trim().is_empty() && !line.starts_with("trainyard: ")).collect();
         lines[lines.len().saturating_sub(LINES)..].to_vec()
     }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
+use trainyard_model::redact::{Redacted, Redactor};
 use trainyard_model::slurm::Timing;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, JobId};
@@ -58,7 +59,7 @@ impl Request {
         needs.extend(gpus(spec.gpus, &needs, &spec.sbatch));
 
         let tracking = [
-            format!("--job-name={}", name(&assignment.spec.name, assignment.id)),
+            format!("--job-name={}", name(&Redactor::of(assignment).redact(spec.name.clone()), assignment.id)),
             format!("--chdir={}", folder.display()),
             format!("--output={}", folder.join(OUTPUT).to_string_lossy().replace('%', "%%")),
             format!("--export-file={}", folder.join(ENVIRONMENT).display()),
@@ -95,7 +96,7 @@ fn gpus(count: u16, all: &[String], own: &[String]) -> Option<String> {
 }
 
 /// The attempt's id in it finds the job again when `sbatch` has not told us its own.
-fn name(job: &str, attempt: AttemptId) -> String {
+fn name(job: &Redacted<String>, attempt: AttemptId) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || "-_.=".contains(c) { c } else { '_' };
     format!("{}.{attempt}", job.chars().take(MAX_NAME).map(plain).collect::<String>())
 }

@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use trainyard_model::api::VERSION;
+use trainyard_model::redact::Redactor;
 use trainyard_model::spec::shell;
 use trainyard_supervisor::batch;
 
@@ -39,7 +40,7 @@ pub(super) fn provide_binary(bin: &Path, is_alone: bool) -> io::Result<PathBuf> 
 /// With `exec` the supervisor is the process that Slurm signals. The options are there for people.
 pub(super) fn write(folder: &Path, binary: &Path, options: &[String]) -> io::Result<PathBuf> {
     let words = [binary.to_string_lossy(), batch::ARGUMENT.into(), folder.to_string_lossy()].map(String::from);
-    let options = shell::join(options).replace(char::is_control, " ");
+    let options = shell::join(&Redactor::default().redact(options.to_vec())).replace(char::is_control, " ");
     // So that an `srun` in the job passes the job's environment on.
     fs::write(folder.join(ENVIRONMENT), "SLURM_EXPORT_ENV=ALL\0")?;
     let path = folder.join("batch.sh");

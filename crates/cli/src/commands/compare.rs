@@ -104,7 +104,7 @@ fn csv(Comparison { items: runs, params, metrics, .. }: &Comparison) -> io::Resu
         let params = params.iter().map(|name| run.params.get(name).cloned().unwrap_or_default());
         let scores = metrics.iter().flat_map(|metric| values(run, metric).map(exact));
         write(
-            [run.id.to_string(), run.name.clone(), run.state.to_string()]
+            [run.id.to_string(), run.name.to_string(), run.state.to_string()]
                 .into_iter()
                 .chain(params)
                 .chain(scores)

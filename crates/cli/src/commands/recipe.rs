@@ -2,6 +2,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use trainyard_model::api::{RecipeInfo, RecipeParam};
+use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{shell, spelled, unknown};
 
 use crate::connection::Connection;
@@ -109,7 +110,7 @@ fn show(recipe: &RecipeInfo) -> Result<()> {
     if recipe.schema == false {
         return Err(Usage(recipe.problem.clone().unwrap_or_default()).into());
     }
-    let preset = |(name, keys): (&String, &serde_json::Map<String, serde_json::Value>)| {
+    let preset = |(name, keys): (&String, &Redacted<serde_json::Map<String, serde_json::Value>>)| {
         let params = keys.get("params").and_then(|it| it.as_object()).into_iter().flatten();
         let settings = keys.iter().filter(|(key, _)| !["params", "description"].contains(&key.as_str())).chain(params);
         let settings =
@@ -134,7 +135,7 @@ fn show(recipe: &RecipeInfo) -> Result<()> {
     };
     if !recipe.params.is_empty() {
         writeln!(io::stdout())?;
-        let rows = recipe.params.iter().map(row).collect();
+        let rows = recipe.params.iter().map(|param| row(param)).collect();
         Table { headings: &["PARAMETER", "DEFAULT", "TAKES", "HELP"], elastic: &[("TAKES", 1), ("HELP", 2)], rows }
             .print()?;
     }

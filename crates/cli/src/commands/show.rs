@@ -61,6 +61,6 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
             format!("{} ({}{slurm}){outcome}", attempt.attempt, attempt.id).into()
         }),
     ));
-    fields.extend(listed("history", job.history.iter().map(job::act)));
+    fields.extend(listed("history", job.history.iter().map(|act| job::act(act))));
     fields
 }

@@ -60,7 +60,7 @@ fn fields(job: &api::Job, why: &api::Why) -> Vec<(&'static str, Cell)> {
     ]));
 
     // With one node, its reason is usually the job's.
-    if !matches!(&why.nodes[..], [only] if only.reason == *reason) {
+    if !matches!(&why.nodes[..], [only] if only.reason == **reason) {
         let width = why.nodes.iter().take(NODES).map(|it| it.node.0.len()).max().unwrap_or(0);
         let line = |NodeReason { node, reason }: &NodeReason| format!("{:width$}  {}", node.0, reason.summary).into();
         let rest = (why.nodes.len() > NODES)

@@ -10,6 +10,7 @@ use crate::artifact::Artifact;
 use crate::card::Gpu;
 use crate::job::{Failure, StateName, Usage};
 use crate::reading::{GpuUsage, Progress};
+use crate::redact::Redacted;
 use crate::slurm::SlurmJob;
 use crate::spec::{Git, Spec};
 use crate::{AttemptId, Duration, JobId, NodeName, Remark, Selector, Size, Timestamp};
@@ -24,20 +25,20 @@ pub struct JobQuery {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
     pub id: JobId,
-    pub name: String,
+    pub name: Redacted<String>,
     pub owner: String,
     /// The ids of all jobs of its sweep, if it is in one.
     pub sweep: Option<Selector>,
-    pub command: Vec<String>,
-    pub spec: Spec,
+    pub command: Redacted<Vec<String>>,
+    pub spec: Redacted<Spec>,
     pub state: StateName,
     /// 0 before the first.
     pub attempt: u32,
     #[serde(flatten)]
     pub latest: Run,
-    pub waiting: Option<Remark>,
-    pub failure: Option<Failure>,
-    pub warnings: Vec<Remark>,
+    pub waiting: Option<Redacted<Remark>>,
+    pub failure: Option<Redacted<Failure>>,
+    pub warnings: Vec<Redacted<Remark>>,
     pub progress: Progress,
     /// For a job that had whole cards and used less than half of each.
     pub suggested_vram: Option<Size>,
@@ -45,7 +46,7 @@ pub struct Job {
     /// Its run in MLflow, once there is one.
     pub mlflow: Option<MlflowRun>,
     pub attempts: Vec<Attempt>,
-    pub history: Vec<Act>,
+    pub history: Vec<Redacted<Act>>,
     pub submitted_at: Timestamp,
     pub finished_at: Option<Timestamp>,
 }
@@ -58,34 +59,13 @@ pub struct MlflowRun {
     pub run_id: String,
 }
 
-/// For a reader who may not see the job's log or files.
-pub fn hide_quotation(remark: &mut Remark) {
-    if ["retry", "wait_for", "input", "bad_metrics", "repaired", "tracker"].contains(&remark.kind.as_str()) {
-        remark.summary = remark.kind.replace('_', " ");
-    }
-}
-
-impl Job {
-    /// As other users see it: without its variables, its files, or any words from its log.
-    #[must_use]
-    pub fn for_others(mut self) -> Self {
-        self.spec.env.clear();
-        self.outputs.clear();
-        for failure in self.attempts.iter_mut().filter_map(|it| it.failure.as_mut()).chain(&mut self.failure) {
-            *failure = Failure::new(&failure.kind, format!("cause: {}", failure.kind.replace('_', " ")), failure.phase);
-        }
-        self.warnings.iter_mut().chain(&mut self.waiting).for_each(hide_quotation);
-        self
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     pub attempt: u32,
     pub id: AttemptId,
     #[serde(flatten)]
     pub run: Run,
-    pub failure: Option<Failure>,
+    pub failure: Option<Redacted<Failure>>,
     pub progress: Progress,
     pub finished_at: Option<Timestamp>,
 }

@@ -11,7 +11,7 @@ mod tokens;
 
 use std::collections::BTreeMap;
 
-pub use job::{Attempt, Job, JobQuery, MlflowRun, Run, hide_quotation};
+pub use job::{Attempt, Job, JobQuery, MlflowRun, Run};
 pub use list::JobsQuery;
 pub use nodes::{GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate, Tenant};
 pub use output::{ArtifactsQuery, FileQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, PointsQuery};

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::Act;
 use crate::card::Card;
 use crate::node::{Overrides, Settings};
+use crate::redact::Redacted;
 use crate::{JobId, Label, NodeName, Remark, Size, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -109,7 +110,7 @@ pub struct GpuStatus {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Tenant {
     pub id: JobId,
-    pub name: String,
+    pub name: Redacted<String>,
     pub owner: String,
     pub vram: Option<Size>,
 }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::job::StateName;
+use crate::redact::Redacted;
 use crate::spec::Edit;
 use crate::{JobId, NodeName, Remark, Selector, Timestamp};
 
@@ -63,11 +64,11 @@ pub struct Changed {
 /// The answer of `POST /v1/sweeps`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewSweep {
-    pub name: String,
+    pub name: Redacted<String>,
     pub items: Vec<SweepMember>,
     /// Always null: the list is whole.
     pub next: Option<u64>,
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<Redacted<Remark>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -80,13 +81,13 @@ pub struct SweepMember {
 pub struct SweepSummary {
     pub first: JobId,
     pub last: JobId,
-    pub name: String,
+    pub name: Redacted<String>,
     pub owner: String,
     pub submitted_at: Timestamp,
     /// How many of its jobs are in each state.
     pub states: BTreeMap<StateName, u32>,
     /// Of its first queued job.
-    pub waiting: Option<Remark>,
+    pub waiting: Option<Redacted<Remark>>,
 }
 
 /// The answer of `GET /v1/jobs/{id}/why`.
@@ -94,7 +95,7 @@ pub struct SweepSummary {
 pub struct Why {
     pub id: JobId,
     pub state: StateName,
-    pub waiting: Option<Remark>,
+    pub waiting: Option<Redacted<Remark>>,
     /// From 1, among the jobs that could have one of its nodes. Absent while it waits for something else.
     pub place: Option<usize>,
     pub estimated_start: Option<Timestamp>,

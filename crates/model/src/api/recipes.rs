@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::redact::{HIDDEN, Redacted};
 use crate::spec::Param;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -13,11 +14,11 @@ pub struct RecipeInfo {
     /// Null for one that is built in.
     pub file: Option<String>,
     /// With its placeholders.
-    pub command: Vec<String>,
+    pub command: Redacted<Vec<String>>,
     /// In the order of its file.
-    pub params: Vec<RecipeParam>,
+    pub params: Vec<Redacted<RecipeParam>>,
     /// The job keys of each, but for `env`.
-    pub presets: BTreeMap<String, Map<String, Value>>,
+    pub presets: BTreeMap<String, Redacted<Map<String, Value>>>,
     /// A JSON Schema for the `params` of a request.
     pub schema: Value,
     /// Why it cannot be used as it is.
@@ -31,4 +32,11 @@ pub struct RecipeParam {
     pub declaration: Param,
     /// Null if it is required.
     pub default: Option<Value>,
+}
+
+impl RecipeParam {
+    /// The default, if a form may fill it in. One with a hidden part would be sent back in place of the true one.
+    pub fn usable_default(&self) -> Option<&Value> {
+        self.default.as_ref().filter(|default| !default.to_string().contains(HIDDEN))
+    }
 }

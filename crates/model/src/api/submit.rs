@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Remark;
+use crate::redact::Redacted;
 use crate::spec::{Draft, Origin, Provenance, Spec, Table};
 
 /// The body of `POST /v1/jobs`.
@@ -42,7 +43,7 @@ pub struct DryRun {
     /// How many jobs.
     pub jobs: u64,
     /// Of the first.
-    pub command: Vec<String>,
-    pub spec: Spec,
-    pub warnings: Vec<Remark>,
+    pub command: Redacted<Vec<String>>,
+    pub spec: Redacted<Spec>,
+    pub warnings: Vec<Redacted<Remark>>,
 }

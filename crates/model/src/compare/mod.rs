@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use settings::settings;
+pub use settings::{options, settings};
 
 use crate::job::StateName;
 use crate::metrics::{Number, Series};
+use crate::redact::Redacted;
 use crate::spec::{FieldErrors, Table};
 use crate::{JobId, Selector};
 
@@ -66,7 +67,7 @@ pub struct Comparison {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Contender {
     pub id: JobId,
-    pub name: String,
+    pub name: Redacted<String>,
     pub state: StateName,
     pub params: Table,
     pub metrics: BTreeMap<String, Score>,

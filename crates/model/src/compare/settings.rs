@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::redact::Redacted;
 use crate::spec::{Placeholders, Program, Spec, Table};
 
 /// For each job, its values under the names that are not the same in all.
@@ -16,13 +17,21 @@ pub(super) fn differing(mut all: Vec<Table>) -> Vec<Table> {
 }
 
 /// Its `params`, and for jobs that were submitted one by one also its arguments, variables and tags.
-pub fn settings(spec: &Spec) -> Table {
+pub fn settings(spec: &Redacted<Spec>) -> Table {
+    settings_with(spec, spec.env.iter().chain(&spec.tag))
+}
+
+/// Its `params` and its arguments.
+pub fn options(spec: &Redacted<Spec>) -> Table {
+    settings_with(spec, std::iter::empty())
+}
+
+fn settings_with<'a>(spec: &'a Spec, more: impl Iterator<Item = (&'a String, &'a String)>) -> Table {
     let words: Vec<_> = match &spec.program {
         Program::Command(argv) => argv.iter().map(String::as_str).collect(),
         Program::Shell(line) => line.split_whitespace().collect(),
     };
-    let written =
-        arguments(&words).chain(spec.env.iter().chain(&spec.tag).map(|(name, value)| (name.clone(), value.as_str())));
+    let written = arguments(&words).chain(more.map(|(name, value)| (name.clone(), value.as_str())));
     let fixed = written.filter(|(_, value)| !Placeholders::occur_in(value));
     let mut settings = Table::from([("gpus".to_owned(), spec.gpus.to_string())]);
     settings.extend(fixed.map(|(name, value)| (name, value.to_owned())).chain(spec.params.clone()));

@@ -15,6 +15,7 @@ use crate::artifact::{Artifact, Inventory};
 use crate::content::{DataName, Digest, Tree};
 use crate::job::{Attempt, Failure, Usage};
 use crate::reading::GpuUsage;
+use crate::redact::{Redacted, Redactor};
 use crate::slurm::SlurmJob;
 use crate::spec::{Git, Placeholders, Script, Spec, Table};
 use crate::{JobId, NodeName, Remark, Timestamp};
@@ -27,14 +28,14 @@ const FORMAT: u32 = 1;
 pub struct Manifest {
     pub format: u32,
     pub job: JobId,
-    pub name: String,
+    pub name: Redacted<String>,
     pub owner: String,
     pub rerun_of: Option<JobId>,
     /// The one that this describes: the latest, or 0 before the first.
     pub attempt: u32,
-    pub command: Vec<String>,
-    pub params: Table,
-    pub tags: Table,
+    pub command: Redacted<Vec<String>>,
+    pub params: Redacted<Table>,
+    pub tags: Redacted<Table>,
     pub code: Code,
     pub dependencies: Option<Dependencies>,
     pub data: Vec<Data>,
@@ -45,17 +46,17 @@ pub struct Manifest {
     pub phases: Vec<Phase>,
     pub outcome: Option<Outcome>,
     pub failed_in: Option<PhaseName>,
-    pub failure: Option<Failure>,
+    pub failure: Option<Redacted<Failure>>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<Redacted<Remark>>,
     pub usage: Option<Usage>,
     pub gpu_usage: Option<GpuUsage>,
     pub output_dir: Option<PathBuf>,
     pub artifacts: Vec<Artifact>,
     /// How many more it wrote.
     pub unlisted_artifacts: u32,
-    pub spec: Spec,
+    pub spec: Redacted<Spec>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -98,6 +99,7 @@ pub struct Records<'a> {
     pub job: JobId,
     pub owner: &'a str,
     pub spec: Spec,
+    pub redactor: &'a Redactor,
     /// When it was submitted, or the attempt before this one ended.
     pub queued_at: Timestamp,
     /// With its number.
@@ -107,11 +109,11 @@ pub struct Records<'a> {
 }
 
 impl From<Records<'_>> for Manifest {
-    fn from(Records { job, owner, spec, queued_at, attempt, facts, inventory }: Records<'_>) -> Self {
-        let (spec, (number, attempt)) = (spec.redacted(), attempt.unzip());
+    fn from(Records { job, owner, spec, redactor, queued_at, attempt, facts, inventory }: Records<'_>) -> Self {
+        let (spec, (number, attempt)) = (redactor.redact(spec), attempt.unzip());
         let (start, exit) = (attempt.and_then(|it| it.start.as_ref()), attempt.and_then(Attempt::exit));
         let placeholders = attempt.zip(start).map(|(attempt, start)| Placeholders::new(&attempt.output_dir, start));
-        let filled = placeholders.unwrap_or_default().fill(spec.clone());
+        let filled = placeholders.unwrap_or_default().fill(Spec::clone(&spec));
 
         let (mut beginnings, mut machine, mut dependencies, mut image) = (Vec::new(), None, None, None);
         for fact in facts {
@@ -143,13 +145,13 @@ impl From<Records<'_>> for Manifest {
         Self {
             format: FORMAT,
             job,
-            name: filled.name,
+            name: redactor.redact(filled.name),
             owner: owner.to_owned(),
             rerun_of: spec.provenance.rerun_of,
             attempt: number.unwrap_or(0),
-            command: filled.program.argv(),
-            params: spec.params.clone(),
-            tags: spec.tag.clone(),
+            command: redactor.redact(filled.program.argv()),
+            params: spec.params(),
+            tags: spec.tags(),
             code,
             dependencies,
             data: data.collect(),
@@ -160,10 +162,10 @@ impl From<Records<'_>> for Manifest {
             outcome,
             failed_in: phases.last().map(|phase| phase.name).filter(|_| has_failed),
             phases,
-            failure: failure.filter(|_| has_failed),
+            failure: failure.filter(|_| has_failed).map(|it| redactor.redact(it)),
             exit_code: exit.map(|exit| exit.status.code()),
             signal: exit.and_then(|exit| exit.status.signal()),
-            warnings: start.map(|start| start.warnings.clone()).unwrap_or_default(),
+            warnings: redactor.redact_each(start.iter().flat_map(|start| start.warnings.clone())),
             usage: exit.map(|exit| exit.usage),
             gpu_usage: attempt.and_then(|it| it.account.as_ref()?.reading.gpu_usage),
             output_dir: attempt.map(|it| it.output_dir.clone()),

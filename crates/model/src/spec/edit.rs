@@ -3,6 +3,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Draft, FieldErrors, Spec, Table, unknown_key};
+use crate::redact::{HIDDEN, Inherited, Redactor};
 
 /// New values for some keys of a queued job. Null gives a key its default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,7 +47,14 @@ impl Spec {
     /// With new values for some of its `params`.
     pub fn with_params(mut self, values: Table) -> Result<Self, FieldErrors> {
         let mut errors = FieldErrors::default();
+        let redactor = Redactor::new(&self, Inherited::default());
         for (name, value) in values {
+            // The name was filled in at the submit. Once the old value is gone, nothing would know it for a secret.
+            if let Some(old) = self.params.get(&name).filter(|old| redactor.hide(old) != **old) {
+                for text in self.tag.values_mut().chain([&mut self.name]) {
+                    *text = text.replace(old, HIDDEN);
+                }
+            }
             let known: Vec<_> = self.params.keys().map(String::as_str).collect();
             match known[..] {
                 [] => errors.add(&format!("params.{name}"), "the job has no parameters; `submit --set` gives it some"),

@@ -1,7 +1,5 @@
 //! Which variables a job inherits, which trainyard sets for it, and which may be shown.
 
-use super::Table;
-
 /// Set for each attempt, so a job can neither inherit nor choose them.
 pub const JOB_ID: &str = "TRAINYARD_JOB_ID";
 pub const ATTEMPT: &str = "TRAINYARD_ATTEMPT";
@@ -121,13 +119,6 @@ const HARMLESS: &[&str] = &[
     TENSORBOARD_DIR,
 ];
 
-/// Parts of names, and the ends of their words: a tokenizer and a keyword are none.
-const SECRET: [&str; 4] = ["SECRET", "PASSW", "CREDENTIAL", "WEBHOOK"];
-const SECRET_ENDINGS: [&str; 3] = ["TOKEN", "KEY", "AUTH"];
-/// A shorter value is more likely a switch, and would be found in every other word.
-const SHORTEST_SECRET: usize = 6;
-pub(super) const HIDDEN: &str = "<hidden>";
-
 fn is_listed(list: &[&str], name: &str) -> bool {
     list.iter().any(|entry| entry.strip_suffix('*').map_or(name == *entry, |prefix| name.starts_with(prefix)))
 }
@@ -165,49 +156,6 @@ pub fn is_of_engine(name: &str) -> bool {
     is_listed(OF_ENGINE, name)
 }
 
-/// All of a value that is named like a secret, or else the login of a URL.
-fn secret_in<'a>(name: &str, value: &'a str) -> Option<&'a str> {
-    let name = name.to_uppercase();
-    let has_ending = |word: &str| SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending));
-    let is_named =
-        SECRET.iter().any(|part| name.contains(part)) || name.split(|c: char| !c.is_alphabetic()).any(has_ending);
-    let login = || Some(value.split_once("://")?.1.split('/').next()?.rsplit_once('@')?.0);
-    is_named.then_some(value.trim()).or_else(login).filter(|secret| secret.len() >= SHORTEST_SECRET)
-}
-
-/// Takes the secrets among some variables or parameters out of what a job has printed.
-pub fn scrub<'a>(text: &mut String, named: impl Iterator<Item = (&'a String, &'a String)>) {
-    for secret in named.filter_map(|(name, value)| secret_in(name, value)) {
-        *text = text.replace(secret, HIDDEN);
-    }
-}
-
-/// For parameters and tags that leave the queue.
-pub fn without_secrets(mut table: Table) -> Table {
-    for (name, value) in &mut table {
-        if let Some(secret) = secret_in(name, value) {
-            *value = value.replace(secret, HIDDEN);
-        }
-    }
-    table
-}
-
-pub(super) fn is_harmless(name: &str) -> bool {
+pub(crate) fn is_harmless(name: &str) -> bool {
     is_listed(HARMLESS, name)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_secret_is_known_by_its_name_or_as_a_login() {
-        let names = ["hf-token", "AWS_ACCESS_KEY_ID", "apikey", "PGPASSWORD", "tokenizer", "keyword", "max_tokens"];
-        assert_eq!(
-            names.map(|name| super::secret_in(name, "abcdefg").is_some()),
-            [true, true, true, true, false, false, false]
-        );
-        assert_eq!(
-            ["pg://u:abcd@h/x", "http://h/a@bcdefg"].map(|url| super::secret_in("db", url)),
-            [Some("u:abcd"), None]
-        );
-    }
 }

@@ -3,6 +3,8 @@ use std::fmt;
 
 use serde_json::{Map, Value};
 
+use crate::redact::Redactor;
+
 /// Everything that is wrong with a spec, keyed like `time_limit` or `env.HOME`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldErrors(pub BTreeMap<String, String>);
@@ -16,7 +18,7 @@ impl FieldErrors {
 
     /// The first problem of a field stands.
     pub fn add(&mut self, field: &str, problem: impl Into<String>) {
-        self.0.entry(shortened(field.to_owned())).or_insert_with(|| shortened(problem.into()));
+        self.0.entry(shortened(field)).or_insert_with(|| shortened(&problem.into()));
     }
 
     /// For a table within another: the errors of `read` are named `PREFIX.FIELD`.
@@ -38,8 +40,9 @@ impl FieldErrors {
 }
 
 /// It may quote input of any length, and says at its end what was expected.
-fn shortened(mut text: String) -> String {
+fn shortened(text: &str) -> String {
     const KEPT: usize = 400;
+    let mut text = Redactor::default().hide(text).into_owned();
     if text.len() > 2 * KEPT {
         text.replace_range(text.floor_char_boundary(KEPT)..text.ceil_char_boundary(text.len() - KEPT), "…");
     }

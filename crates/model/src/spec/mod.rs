@@ -46,6 +46,16 @@ pub const ATTACH_SHELL: &str = "attach-shell";
 
 pub type Table = BTreeMap<String, String>;
 
+/// The names of the placeholders in `text`.
+pub(crate) fn placeholder_names(text: &str) -> impl Iterator<Item = &str> {
+    placeholders::names(text)
+}
+
+/// An HTTP URL without what is before its `@`.
+pub(crate) fn without_login(url: &str) -> String {
+    supplies::login(url).map_or_else(|| url.to_owned(), |login| url.replacen(&format!("{login}@"), "", 1))
+}
+
 /// A valid job, with every default filled in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[expect(clippy::struct_excessive_bools)]
@@ -258,19 +268,6 @@ impl Spec {
     /// Whether it has something slow to do on its node before it can use a GPU.
     pub fn has_preparation(&self) -> bool {
         self.wait_for.is_some() || !self.input.is_empty() || self.has_supplies()
-    }
-
-    /// A copy that is safe to show: without the values of variables that may be secrets.
-    #[must_use]
-    pub fn redacted(mut self) -> Self {
-        for (_, value) in self.env.iter_mut().filter(|(name, _)| !environment::is_harmless(name)) {
-            environment::HIDDEN.clone_into(value);
-        }
-        let hide = |url: String| supplies::login(&url).map(|it| url.replacen(&format!("{it}@"), "", 1)).unwrap_or(url);
-        self.repo = self.repo.map(hide);
-        // The manifest has them, and they would swell every list of jobs.
-        self.provenance.packages.clear();
-        self
     }
 }
 

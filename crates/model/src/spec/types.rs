@@ -9,6 +9,7 @@ use serde_json::{Map, Number, Value};
 use super::errors::in_plain_words;
 use super::placeholders::names;
 use super::{FieldErrors, Program, Spec, metric_pattern, unknown_key};
+use crate::redact::{HIDDEN, Redactor};
 
 /// The largest whole number that every JSON reader keeps exactly.
 const MAX_EXACT: f64 = 9e15;
@@ -25,6 +26,7 @@ pub enum Kind {
     Choice,
     File,
     Dir,
+    Secret,
 }
 
 /// The declaration of a parameter. Its default is among the job's values.
@@ -75,13 +77,15 @@ impl Param {
     pub(super) fn read(mut keys: Map<String, Value>, field: &str, errors: &mut FieldErrors) -> Self {
         let count = errors.0.len();
         if !keys.contains_key("type") {
-            errors.add(field, "needs a type: string, int, float, bool, choice, file or dir");
+            errors.add(field, "needs a type: string, int, float, bool, choice, file, dir or secret");
         }
         keys.retain(|key, value| {
             let alone = Value::from_iter([("type", "string".into()), (key.as_str(), value.clone())]);
             let problem = match Self::deserialize(alone) {
                 _ if !Self::KEYS.contains(&key.as_str()) => Some(unknown_key(key, &Self::KEYS)),
-                Err(_) if key == "type" => Some("expected string, int, float, bool, choice, file or dir".to_owned()),
+                Err(_) if key == "type" => {
+                    Some("expected string, int, float, bool, choice, file, dir or secret".to_owned())
+                }
                 result => result.err().map(|error| in_plain_words(&error)),
             };
             problem.map(|problem| errors.add(&format!("{field}.{key}"), problem)).is_none()
@@ -99,8 +103,9 @@ impl Param {
     pub(super) fn check(&self, field: &str, errors: &mut FieldErrors) {
         let mut refuse = |key: &str, problem: &str| errors.add(&format!("{field}.{key}"), problem);
         let is_number = matches!(self.kind, Kind::Int | Kind::Float);
+        let is_text = matches!(self.kind, Kind::String | Kind::Secret);
         let uses = [
-            ("pattern", self.pattern.is_some(), self.kind == Kind::String || self.is_path(), "a string, file or dir"),
+            ("pattern", self.pattern.is_some(), is_text || self.is_path(), "a string, secret, file or dir"),
             ("min", self.min.is_some(), is_number, "an int or float"),
             ("max", self.max.is_some(), is_number, "an int or float"),
             ("of", !self.of.is_empty(), self.kind == Kind::Choice, "a choice"),
@@ -136,9 +141,13 @@ impl Param {
     }
 
     /// Gives the value as the job gets it. Whether a path exists, and where it really leads, only its host can say.
-    pub fn accept(&self, value: &str) -> Result<String, String> {
+    pub fn accept(&self, name: &str, value: &str) -> Result<String, String> {
         let help = self.help.as_ref().map(|help| format!(" ({help})")).unwrap_or_default();
-        let refusal = || format!("expected {}{help}, and got {:?}", self.expectation(), format!("{value:.80}"));
+        let refusal = || {
+            let shown =
+                if self.kind == Kind::Secret { HIDDEN.into() } else { Redactor::default().hide_param(name, value) };
+            format!("expected {}{help}, and got {:?}", self.expectation(), format!("{shown:.80}"))
+        };
         let (min, max) = self.bounds();
         let number = value.trim().parse::<f64>().ok().filter(|it| it.is_finite() && (min..=max).contains(it));
         let fits = |text: &str| {
@@ -147,7 +156,7 @@ impl Param {
                 .is_none_or(|it| metric_pattern(it).is_ok_and(|regex| regex.is_match(text.as_bytes())))
         };
         let accepted = match self.kind {
-            Kind::String => fits(value).then(|| value.to_owned()),
+            Kind::String | Kind::Secret => fits(value).then(|| value.to_owned()),
             Kind::Int => number.and_then(|number| {
                 let whole = value.trim().parse::<i128>().ok().map(|it| it.to_string());
                 whole.or_else(|| (number.fract() == 0.0 && number.abs() < MAX_EXACT).then(|| number.to_string()))
@@ -172,6 +181,7 @@ impl Param {
     pub fn expectation(&self) -> String {
         let noun = match self.kind {
             Kind::String => "text",
+            Kind::Secret => "a secret",
             Kind::Int => "a whole number",
             Kind::Float => "a number",
             Kind::Bool => "true or false",
@@ -232,7 +242,7 @@ pub(super) fn enforce(spec: &mut Spec, errors: &mut FieldErrors) {
                 continue;
             }
         };
-        if let Err(problem) = values.iter_mut().try_for_each(|value| param.accept(value).map(|it| *value = it)) {
+        if let Err(problem) = values.iter_mut().try_for_each(|value| param.accept(name, value).map(|it| *value = it)) {
             errors.add(&format!("{key}.{name}"), problem);
         }
     }
@@ -273,9 +283,9 @@ mod tests {
         for (declaration, good, bad) in cases {
             let param = read(declaration).unwrap();
             for (given, taken) in good.split('|').map(|pair| pair.split_once('=').unwrap()) {
-                assert_eq!(param.accept(given).as_deref(), Ok(taken));
+                assert_eq!(param.accept("p", given).as_deref(), Ok(taken));
             }
-            bad.split('|').for_each(|value| assert!(param.accept(value).is_err(), "{value:?}"));
+            bad.split('|').for_each(|value| assert!(param.accept("p", value).is_err(), "{value:?}"));
         }
     }
 

@@ -43,12 +43,15 @@ impl Job {
 
     /// That there is no GPU is the same for every job, and would crowd out what differs.
     pub fn notable_warnings(&self) -> impl Iterator<Item = &Remark> {
-        self.warnings.iter().filter(|warning| !["no_gpu", "may_differ"].contains(&warning.kind.as_str()))
+        self.warnings
+            .iter()
+            .map(|warning| &**warning)
+            .filter(|warning| !["no_gpu", "may_differ"].contains(&warning.kind.as_str()))
     }
 
     /// Why it has failed or waits, or what is amiss. That its node is silent puts all else in doubt.
     pub fn trouble(&self) -> Option<Phrase> {
-        let remark = self.waiting.as_ref().or_else(|| self.notable_warnings().min_by_key(|it| it.kind != "node"));
+        let remark = self.waiting.as_deref().or_else(|| self.notable_warnings().min_by_key(|it| it.kind != "node"));
         let failure = self.failure.as_ref().map(|failure| (failure.summary.clone(), Tone::Bad));
         failure.or_else(|| remark.map(|remark| (remark.summary.clone(), Tone::Notable)))
     }

@@ -29,13 +29,16 @@ pub(super) async fn show(State(api): Shared, Extension(caller): Who, Id(id): Id)
 
 pub(super) async fn assemble(api: &Api, job: &Job) -> Result<Manifest, Error> {
     let (attempt, copy) = ((1..).zip(job.attempts()).last(), job.clone());
-    let (spec, id) = (api.server.read(move |engine| engine.spec(&copy)).await?, attempt.map(|(_, it)| it.id));
+    let (spec, redactor) =
+        api.server.read(move |engine| Ok((engine.spec(&copy)?, engine.store().redactor(copy.batch)?))).await?;
+    let id = attempt.map(|(_, it)| it.id);
     let facts = api.on_disk("read the manifest", move |logs| {
         let (file, mut lines) = (id.map(|id| logs.open(id, FACTS_FILE)).transpose()?.flatten(), Vec::new());
         file.map(|file| file.take(MAX_FACTS).read_to_end(&mut lines)).transpose().map(|_| Fact::parse_all(&lines))
     });
     let (facts, inventory) = (facts.await?, files::on_record(api, job).await?.map(|(_, it)| it).unwrap_or_default());
-    Ok(Records { job: job.id, owner: &job.owner, spec, queued_at: job.queued_at(), attempt, facts, inventory }.into())
+    let (redactor, queued_at) = (&redactor, job.queued_at());
+    Ok(Records { job: job.id, owner: &job.owner, spec, redactor, queued_at, attempt, facts, inventory }.into())
 }
 
 pub(super) async fn verify(State(api): Shared, Extension(caller): Who, Id(id): Id) -> Result<Response, Error> {
@@ -49,7 +52,8 @@ pub(super) async fn verify(State(api): Shared, Extension(caller): Who, Id(id): I
     let verify = async move {
         let manifest = assemble(&api, &job).await?;
         let mut findings = in_store(&api, &manifest).await?;
-        for (name, input) in Placeholders::default().fill(manifest.spec.clone()).input {
+        let spec = api.server.read(move |engine| engine.spec(&job)).await?;
+        for (name, input) in Placeholders::default().fill(spec).input {
             let Some((source, _)) = input.job.ends() else { continue };
             findings.extend(match api.readable(source, &caller).await {
                 Ok(source) => of_input(&api, &assemble(&api, &source).await?, &input.glob).await,

@@ -5,7 +5,7 @@ use axum::{Extension, Json};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use trainyard_model::access::Caller;
-use trainyard_model::api::{NewSweep, Rerun, SubmitQuery, SweepMember, header};
+use trainyard_model::api::{Rerun, SubmitQuery, header};
 use trainyard_model::content::{MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
 use trainyard_model::spec::{Draft, FieldErrors, Origin, Param, Provenance};
 
@@ -54,9 +54,7 @@ pub(super) async fn sweep(
         return dry_run(&api, submission).await;
     }
     let (submission, _unswept) = with_snapshot(&api, submission).await?;
-    let (first, spec) = api.server.write(|engine, now| engine.submit(submission, now), Engine::batch).await?;
-    let items = first.batch.ids().map(|id| SweepMember { id }).collect();
-    let sweep = NewSweep { name: spec.name.clone(), items, next: None, warnings: first.warnings };
+    let sweep = api.server.write(|engine, now| engine.submit(submission, now), Engine::new_sweep).await?;
     Ok((StatusCode::CREATED, Json(sweep)).into_response())
 }
 

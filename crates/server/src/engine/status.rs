@@ -48,7 +48,9 @@ impl Engine {
         let on_it =
             self.work.on(node).filter(|&(entry, it)| super::member::holder(entry, it).is_some_and(|it| it.has(card)));
         let tenant = |(Entry { job, terms }, _): (&Entry, _)| {
-            let name = Placeholders::default().fill(self.store.spec(job)?).name;
+            let redactor = self.store.redactor(job.batch)?;
+            let spec = redactor.redact(self.store.spec(job)?).into_inner();
+            let name = redactor.redact(Placeholders::default().fill(spec).name);
             Ok(Tenant { id: job.id, name, owner: job.owner.clone(), vram: terms.needs.amounts.vram })
         };
         on_it.map(tenant).collect()

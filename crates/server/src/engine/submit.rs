@@ -1,11 +1,10 @@
 //! Putting a job or a sweep in the queue, once however often it is sent.
 
-use std::sync::Arc;
-
 use trainyard_model::access::Caller;
-use trainyard_model::api::DryRun;
+use trainyard_model::api::{DryRun, NewSweep, SweepMember};
 use trainyard_model::event::Kind;
 use trainyard_model::job::{Allowance, Batch, Event, Job};
+use trainyard_model::redact::{Inherited, Redactor};
 use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Provenance, Spec};
 use trainyard_model::{JobId, Remark, Selector, Terms, Timestamp};
 
@@ -56,7 +55,8 @@ impl Engine {
             return Err(Error::DiskFull(self.store.name().to_owned()));
         }
         if let Some(twin) = spec.unique.then(|| self.store.unfinished_named(&spec.name)).transpose()?.flatten() {
-            return Err(Error::Conflict(format!("job {twin} is named {:?} too, and has not finished", spec.name)));
+            let name = Redactor::new(&spec, Inherited::of(origin.as_ref())).hide(&spec.name);
+            return Err(Error::Conflict(format!("job {twin} is named {name:?} too, and has not finished")));
         }
 
         let entry =
@@ -76,15 +76,22 @@ impl Engine {
     }
 
     pub(crate) fn dry_run(&self, submission: Submission) -> Result<DryRun, Error> {
-        let Admitted { spec, warnings, .. } = self.admit(submission)?;
-        let command = Placeholders::default().fill(spec.member(0)).program.argv();
-        Ok(DryRun { jobs: spec.sweep.size(), command, spec: spec.redacted(), warnings })
+        let Admitted { spec, origin, warnings, .. } = self.admit(submission)?;
+        let redactor = Redactor::new(&spec, Inherited::of(origin.as_ref()));
+        let spec = redactor.redact(spec);
+        let command = redactor.redact(Placeholders::default().fill(spec.member(0)).program.argv());
+        Ok(DryRun { jobs: spec.sweep.size(), command, spec, warnings: redactor.redact_each(warnings) })
     }
 
-    /// Its first job, and the spec that they all share.
-    pub(crate) fn batch(&self, first: JobId) -> Result<(Job, Arc<Spec>), Error> {
-        let job = self.entry(first)?.job;
-        Ok((job.clone(), self.store.shared_spec(job.batch)?))
+    pub(crate) fn new_sweep(&self, first: JobId) -> Result<NewSweep, Error> {
+        let Job { batch, warnings, .. } = self.entry(first)?.job;
+        let redactor = self.store.redactor(batch)?;
+        Ok(NewSweep {
+            name: redactor.redact(self.store.shared_spec(batch)?.name.clone()),
+            items: batch.ids().map(|id| SweepMember { id }).collect(),
+            next: None,
+            warnings: redactor.redact_each(warnings),
+        })
     }
 
     fn first_job(&self, spec: &Spec, warnings: Vec<Remark>, by: &Caller, now: Timestamp) -> Result<Job, Error> {

@@ -3,9 +3,10 @@
 use std::time::SystemTime;
 
 use trainyard_model::access::Caller;
-use trainyard_model::api::{self, JobsQuery, MAX_PAGE, Page, Run, SweepSummary, hide_quotation};
+use trainyard_model::api::{self, JobsQuery, MAX_PAGE, Page, Run, SweepSummary};
 use trainyard_model::job::{Attempt, Exit, Failure, Job, State, StateName};
 use trainyard_model::reading::{GpuUsage, Reading};
+use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::{JobId, Remark, Selector, Size, Timestamp};
 
@@ -74,14 +75,19 @@ impl Engine {
     ) -> Result<Vec<SweepSummary>, Error> {
         let mut sweeps = self.store.sweeps(filter.owner.as_deref(), since, limit)?;
         for sweep in &mut sweeps {
-            let next = self.store.first_queued(sweep)?.map(|id| self.entry(id)).transpose()?;
-            sweep.waiting = next.and_then(|entry| self.waiting_reason(&entry, SystemTime::now().into()));
-            sweep.waiting.iter_mut().filter(|_| !caller.may_read(&sweep.owner)).for_each(hide_quotation);
+            let Some(next) = self.store.first_queued(sweep)?.map(|id| self.entry(id)).transpose()? else { continue };
+            let redactor = self.redactor(&next.job, caller)?;
+            sweep.waiting = self.waiting_reason(&next, SystemTime::now().into()).map(|it| redactor.redact(it));
         }
         Ok(sweeps)
     }
 
-    /// With the values that it hides from everyone.
+    pub(super) fn redactor(&self, job: &Job, caller: &Caller) -> Result<Redactor, Error> {
+        let redactor = self.store.redactor(job.batch)?;
+        Ok(if caller.may_read(&job.owner) { redactor } else { redactor.for_others() })
+    }
+
+    /// With its secrets.
     pub(crate) fn spec(&self, job: &Job) -> Result<Spec, Error> {
         Ok(self.store.spec(job)?)
     }
@@ -91,11 +97,14 @@ impl Engine {
         let tracking =
             entry.terms.is_tracked.then(|| self.store.tracking(id)).transpose()?.flatten().unwrap_or_default();
         let (waiting, job) = (self.waiting_reason(&entry, SystemTime::now().into()), entry.job);
-        let (spec, latest) = (self.store.spec(&job)?.redacted(), job.attempts().last());
+        let redactor = self.redactor(&job, caller)?;
+        let (spec, latest) = (redactor.redact(self.store.spec(&job)?), job.attempts().last());
         let placeholders = latest.and_then(|it| Some(Placeholders::new(&it.output_dir, it.start.as_ref()?)));
-        let filled = placeholders.unwrap_or_default().fill(spec.clone());
-        let attempts: Vec<_> =
-            (1..).zip(job.attempts()).map(|(number, it)| attempt_view(number, it, self.reading(it))).collect();
+        let filled = placeholders.unwrap_or_default().fill(Spec::clone(&spec));
+        let attempts: Vec<_> = (1..)
+            .zip(job.attempts())
+            .map(|(number, it)| attempt_view(number, it, self.reading(it), &redactor))
+            .collect();
         let gpu_usage = attempts.last().and_then(|latest| latest.run.gpu_usage).unwrap_or_default();
         let mut warnings: Vec<_> = job.warnings.iter().cloned().chain(job.moves()).collect();
         warnings.extend(latest.and_then(Attempt::exit).into_iter().flat_map(Exit::warnings));
@@ -106,24 +115,25 @@ impl Engine {
         warnings.extend(tracking.problem.or(tracking.refusal).map(|problem| Remark::new("tracker", problem)));
         warnings.extend(overrun(&spec, gpu_usage).into_iter().chain(self.passing_warnings(&job)));
 
-        let view = api::Job {
+        Ok(api::Job {
             id,
-            name: filled.name,
+            name: redactor.redact(filled.name),
             sweep: job.batch.sweep().map(|first| Selector::Range(first, job.batch.last)),
-            command: filled.program.argv(),
+            command: redactor.redact(filled.program.argv()),
             suggested_vram: suggested_vram(&job, &spec, gpu_usage),
             state: job.state().name(),
             attempt: attempts.last().map_or(0, |latest| latest.attempt),
             latest: attempts.last().map(|latest| latest.run.clone()).unwrap_or_default(),
-            waiting,
+            waiting: waiting.map(|it| redactor.redact(it)),
             failure: if let State::Failed { failure, .. } = job.state() {
-                Some(in_context(failure.clone(), &spec))
+                Some(redactor.redact(in_context(failure.clone(), &spec)))
             } else {
                 None
             },
-            warnings,
+            warnings: redactor.redact_each(warnings),
             progress: attempts.last().map(|latest| latest.progress).unwrap_or_default(),
             outputs: latest
+                .filter(|_| caller.may_read(&job.owner))
                 .and_then(|it| it.account.as_ref())
                 .map(|account| account.outputs.clone())
                 .unwrap_or_default(),
@@ -132,10 +142,9 @@ impl Engine {
             submitted_at: job.submitted_at,
             finished_at: job.finished_at(),
             spec,
-            history: job.history,
+            history: redactor.redact_each(job.history),
             owner: job.owner,
-        };
-        Ok(if caller.may_read(&view.owner) { view } else { view.for_others() })
+        })
     }
 
     /// While an attempt runs, its reading is in its node's report and never costs a commit.
@@ -204,7 +213,7 @@ fn suggested_vram(job: &Job, spec: &Spec, usage: GpuUsage) -> Option<Size> {
     usage.sufficient_vram().filter(|enough| is_telling && Some(enough.0.saturating_mul(2)) <= usage.card_memory)
 }
 
-fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>) -> api::Attempt {
+fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>, redactor: &Redactor) -> api::Attempt {
     let (start, exit) = (attempt.start.as_ref(), attempt.exit());
     let run = Run {
         node: Some(attempt.node.clone()),
@@ -222,6 +231,7 @@ fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>) -> ap
         gpu_usage: reading.and_then(|reading| reading.gpu_usage),
         runtime_s: exit.map(|exit| std::time::Duration::from(exit.runtime).as_secs_f64()),
     };
-    let (failure, progress) = (attempt.failure.clone(), reading.map(|reading| reading.progress).unwrap_or_default());
+    let failure = attempt.failure.clone().map(|it| redactor.redact(it));
+    let progress = reading.map(|reading| reading.progress).unwrap_or_default();
     api::Attempt { attempt: number, id: attempt.id, run, failure, progress, finished_at: attempt.ended_at }
 }

@@ -1,7 +1,7 @@
 //! Why a job waits: for its owner, for other jobs, for its preparation, for Slurm, or else for the scheduler.
 
 use trainyard_model::access::Caller;
-use trainyard_model::api::{Why, hide_quotation};
+use trainyard_model::api::Why;
 use trainyard_model::job::{Attempt, Stage, State};
 use trainyard_model::slurm::Delay;
 use trainyard_model::sync::Preparation;
@@ -36,7 +36,7 @@ impl Engine {
     pub(crate) fn why(&self, id: JobId, caller: &Caller, now: Timestamp) -> Result<(Why, Option<Scheduler>), Error> {
         let (entry, scheduler) = (self.entry(id)?, &self.work.scheduler);
         let mut estimated_start = None;
-        let (mut waiting, place, nodes) = match self.wait(&entry) {
+        let (waiting, place, nodes) = match self.wait(&entry) {
             Some(Wait::InLine(ticket)) => {
                 let verdict = scheduler.explain(&ticket, now);
                 (Some(verdict.reason), scheduler.place(&ticket, now), verdict.nodes)
@@ -48,7 +48,8 @@ impl Engine {
             }
             None => Default::default(),
         };
-        waiting.iter_mut().filter(|_| !caller.may_read(&entry.job.owner)).for_each(hide_quotation);
+        let redactor = self.redactor(&entry.job, caller)?;
+        let waiting = waiting.map(|it| redactor.redact(it));
         let why = Why { id, state: entry.job.state().name(), waiting, place, estimated_start, nodes };
         Ok((why, place.map(|_| scheduler.clone())))
     }

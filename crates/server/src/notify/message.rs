@@ -1,4 +1,4 @@
-//! What a notification says. It has no command line and no variable, since either may hold a secret.
+//! What a notification says. It leaves the queue, so it has no command line and no variable.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ use trainyard_model::artifact::Artifact;
 use trainyard_model::event::{Event, Kind};
 use trainyard_model::job::{Failure, StateName};
 use trainyard_model::metrics::Number;
+use trainyard_model::redact::Redacted;
 use trainyard_model::spec::Table;
-use trainyard_model::spec::environment::without_secrets;
 use trainyard_model::{Duration, JobId, NodeName, count, some_of};
 
 use super::ledger::Heap;
@@ -34,16 +34,16 @@ pub(super) struct Message {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Brief {
     pub(super) id: JobId,
-    pub(super) name: String,
+    pub(super) name: Redacted<String>,
     pub(super) owner: String,
     state: StateName,
     attempt: u32,
     node: Option<NodeName>,
     exit_code: Option<i32>,
     runtime_s: Option<f64>,
-    failure: Option<Failure>,
-    params: Table,
-    tag: Table,
+    failure: Option<Redacted<Failure>>,
+    params: Redacted<Table>,
+    tag: Redacted<Table>,
     /// The last value of each.
     metrics: BTreeMap<String, Number>,
     outputs: Vec<Artifact>,
@@ -63,7 +63,7 @@ impl Message {
             runtime.map(|runtime| format!("after {runtime}")),
             Some(progress.place()).filter(|place| !place.is_empty()).map(|place| format!("at {place}")),
         ];
-        let (params, tag) = (without_secrets(job.spec.params), without_secrets(job.spec.tag));
+        let (params, tag) = (job.spec.params(), job.spec.tags());
         let mut shown: Vec<_> = metrics.iter().collect();
         shown.sort_by_key(|(name, _)| !name.contains("loss"));
         let outputs: Vec<_> = job.outputs.iter().map(|file| &file.path).collect();

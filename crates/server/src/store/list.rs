@@ -2,6 +2,7 @@
 
 use trainyard_model::api::MAX_COUNTED;
 use trainyard_model::job::StateName;
+use trainyard_model::redact::HIDDEN;
 use trainyard_model::{JobId, Selector, Timestamp};
 
 use super::submissions::tag_digest;
@@ -116,8 +117,14 @@ impl Store {
                         format!("SELECT id, last_job FROM submissions WHERE {condition} ORDER BY id DESC LIMIT 1");
                     self.row(&sql, params, |row| Ok((JobId(row.number(0)?), JobId(row.number(1)?))))
                 };
-                return match latest("name = ?1 AND owner = ?2", &[name.as_str().into(), user.into()])? {
-                    None => latest("name = ?1", &[name.as_str().into()]),
+                // A name with a secret in it also answers as it is shown.
+                let (is_named, name) = if name.contains(HIDDEN) {
+                    ("lower_name = ?1", name.to_lowercase())
+                } else {
+                    ("name = ?1", name.clone())
+                };
+                return match latest(&format!("{is_named} AND owner = ?2"), &[name.as_str().into(), user.into()])? {
+                    None => latest(is_named, &[name.as_str().into()]),
                     own => Ok(own),
                 };
             }

@@ -11,6 +11,7 @@ mod open;
 mod postgres;
 mod prune;
 mod records;
+mod redaction;
 mod sqlite;
 mod submissions;
 mod sweeps;
@@ -84,6 +85,7 @@ pub(crate) struct Store {
     pending: Counters,
     /// The last that was read. The jobs of a sweep share one, which may be large.
     last_spec: RefCell<Option<(JobId, Arc<Spec>)>>,
+    secrets: redaction::Cache,
     /// What the user should know of how it was opened.
     pub(crate) warning: Option<Remark>,
 }
@@ -136,6 +138,7 @@ impl Store {
         self.in_transaction.set(false);
         self.pending = self.committed;
         self.last_spec.take();
+        self.secrets.redactor.take();
     }
 
     /// The first write opens the transaction.

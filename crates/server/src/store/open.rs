@@ -9,7 +9,7 @@ use trainyard_model::spec::shell::quote;
 use trainyard_model::{Remark, Timestamp};
 
 use super::database::{Database, migrate};
-use super::{Counters, Error, Result, Store, postgres, sqlite};
+use super::{Counters, Error, Result, Store, postgres, redaction, sqlite};
 use crate::Setup;
 
 /// Where the database is. It is shown without its password.
@@ -122,9 +122,11 @@ impl Store {
             committed: known,
             pending: known,
             last_spec: None.into(),
+            secrets: redaction::Cache::default(),
             warning,
         };
         store.take_over().map_err(failed)?;
+        store.redact_old_names().map_err(failed)?;
         Ok(store)
     }
 

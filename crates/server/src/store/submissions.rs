@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use trainyard_model::JobId;
 use trainyard_model::job::{Batch, Job, StateName};
+use trainyard_model::redact::{Inherited, Redactor};
 use trainyard_model::spec::{Origin, Spec};
 
 use super::sweeps::is_folded;
@@ -43,6 +44,9 @@ impl Store {
         let Entry { job: job @ Job { batch, .. }, terms } = entry;
         let environment = origin.map(|origin| self.insert_environment(origin)).transpose()?;
         let (key, request_digest) = once.cloned().map(|once| (once.key, once.request_digest)).unzip();
+        // The true name answers only to `@NAME` and `unique`, which compare all of it. A search must not see it.
+        let redactor = Redactor::new(spec, Inherited::of(origin));
+        let shown_name = redactor.redact(spec.name.clone());
         let with = |more: Vec<Value>| {
             [vec![batch.first.0.into(), batch.last.0.into(), job.owner.as_str().into()], more].concat()
         };
@@ -54,7 +58,7 @@ impl Store {
                 environment.into(),
                 key.into(),
                 request_digest.into(),
-                spec.name.to_lowercase().into(),
+                shown_name.to_lowercase().into(),
             ]),
         )?;
         self.execute(
@@ -73,8 +77,9 @@ impl Store {
         }
         self.insert_needs(batch.first, spec)?;
         if is_folded(*batch) {
-            self.insert_sweep(job, &spec.name)?;
+            self.insert_sweep(job, shown_name)?;
         }
+        self.secrets.redactor.replace(Some((batch.first, redactor)));
         self.pending.last_job = batch.last.0;
         self.pending.job_count += batch.size();
         Ok(())

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use trainyard_model::api::{FOLD_ABOVE, SweepSummary};
 use trainyard_model::job::{Batch, Job, StateName};
+use trainyard_model::redact::Redacted;
 use trainyard_model::{JobId, Timestamp};
 
 use super::{Result, Store, json};
@@ -13,11 +14,11 @@ pub(crate) fn is_folded(batch: Batch) -> bool {
 }
 
 impl Store {
-    pub(super) fn insert_sweep(&self, job: &Job, name: &str) -> Result<()> {
+    pub(super) fn insert_sweep(&self, job: &Job, name: Redacted<String>) -> Result<()> {
         let summary = SweepSummary {
             first: job.batch.first,
             last: job.batch.last,
-            name: name.to_owned(),
+            name,
             owner: job.owner.clone(),
             submitted_at: job.submitted_at,
             states: BTreeMap::from([(job.state().name(), job.batch.size())]),

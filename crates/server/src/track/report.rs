@@ -7,7 +7,7 @@ use reqwest::StatusCode;
 use trainyard_model::api::{Job, MlflowRun};
 use trainyard_model::job::StateName;
 use trainyard_model::metrics::{Point, Sample};
-use trainyard_model::spec::environment::without_secrets;
+use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Program, Spec, Table, Tracker};
 use trainyard_model::{Timestamp, compare};
 
@@ -80,15 +80,15 @@ async fn open(mlflow: &Mlflow<'_>, job: &Job, env: &Table) -> Result<MlflowRun, 
 }
 
 /// Its `params`, and the options on its command line.
-fn params(spec: &Spec) -> Table {
-    let mut params = compare::settings(&Spec { env: Table::new(), tag: Table::new(), ..spec.clone() });
+fn params(spec: &Redacted<Spec>) -> Table {
+    let mut params = compare::options(spec);
     params.retain(|name, value| {
         let is_placed = name.strip_prefix("arg").is_some_and(|place| place.parse::<u32>().is_ok());
         let is_code = matches!(spec.program, Program::Shell(_)) && value.contains(['$', '"', '\'', ';', '`']);
         let is_code = is_code || (name == "c" && value.contains(char::is_whitespace));
         spec.params.contains_key(name) || !(name.is_empty() || is_placed || is_code)
     });
-    without_secrets(params)
+    params
 }
 
 fn tags(job: &Job) -> Table {
@@ -96,7 +96,7 @@ fn tags(job: &Job) -> Table {
         ("mlflow.user", Some(job.owner.clone())),
         ("mlflow.source.git.commit", job.latest.git.as_ref().map(|git| git.commit.clone())),
         ("trainyard.job", Some(job.id.to_string())),
-        ("trainyard.name", Some(job.name.clone())),
+        ("trainyard.name", Some(job.name.to_string())),
         ("trainyard.recipe", job.spec.provenance.recipe.clone()),
         ("trainyard.node", job.latest.node.as_ref().map(ToString::to_string)),
         ("trainyard.attempts", job.finished_at.map(|_| job.attempt.to_string())),
@@ -104,7 +104,7 @@ fn tags(job: &Job) -> Table {
         ("trainyard.failure", job.failure.as_ref().map(|failure| failure.summary.clone())),
     ];
     let ours = ours.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    without_secrets(job.spec.tag.clone()).into_iter().chain(ours).collect()
+    job.spec.tag.clone().into_iter().chain(ours).collect()
 }
 
 type Sent = std::collections::BTreeMap<String, Cursor>;

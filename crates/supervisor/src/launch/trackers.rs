@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use trainyard_content::disk;
 use trainyard_model::job::Start;
+use trainyard_model::redact::Redactor;
 use trainyard_model::spec::environment::TENSORBOARD_DIR;
 use trainyard_model::spec::{Placeholders, Spec, Table, Tracker};
 use trainyard_model::sync::Assignment;
@@ -37,7 +38,11 @@ fn event_folder(spec: &Spec, output_dir: &Path) -> PathBuf {
     output_dir.join(spec.env.get(TENSORBOARD_DIR).map_or("tensorboard", String::as_str))
 }
 
-fn wandb(spec: &Spec, Assignment { job, sweep, number, output_dir, origin, .. }: &Assignment) -> Table {
+fn wandb(spec: &Spec, assignment: &Assignment) -> Table {
+    let Assignment { job, sweep, number, output_dir, origin, .. } = assignment;
+    // A parameter is hidden before it is filled into the name.
+    let shown = Redactor::of(assignment).redact(assignment.spec.clone());
+    let name = Placeholders::default().fill(Spec::clone(&shown)).name;
     let inherited = origin.as_ref().filter(|_| !spec.clean_env).map(|origin| &origin.env);
     let given = |name: &str| spec.env.get(name).or_else(|| inherited?.get(name));
     // The folder's name is the same for attempts that can resume, and unlike that of any other queue's job.
@@ -50,13 +55,13 @@ fn wandb(spec: &Spec, Assignment { job, sweep, number, output_dir, origin, .. }:
         Some(first) => (id, format!("sweep-{first}")),
         None => (id, format!("job-{job}")),
     };
-    let tags = spec.tag.iter().map(|(key, value)| format!("{key}={value}"));
+    let tags = shown.tag.iter().map(|(key, value)| format!("{key}={value}"));
     let tags =
         tags.filter(|tag| !tag.contains(',') && tag.chars().count() <= MAX_TAG).reduce(|all, tag| all + "," + &tag);
     let variables = [
         ("WANDB_RUN_ID", Some(id)),
         ("WANDB_RESUME", Some("allow".to_owned())),
-        ("WANDB_NAME", Some(sweep.map_or_else(|| spec.name.clone(), |_| format!("{}-{job}", spec.name)))),
+        ("WANDB_NAME", Some(sweep.map_or_else(|| name.clone(), |_| format!("{name}-{job}")))),
         ("WANDB_RUN_GROUP", given("WANDB_RUN_GROUP").cloned().or(Some(group))),
         ("WANDB_TAGS", given("WANDB_TAGS").cloned().or(tags)),
         ("WANDB_DIR", given("WANDB_DIR").cloned().or_else(|| output_dir.to_str().map(str::to_owned))),

@@ -14,6 +14,7 @@ use stager::Stager;
 use trainyard_model::Remark;
 use trainyard_model::job::Ending;
 use trainyard_model::manifest::{Fact, PhaseName};
+use trainyard_model::redact::Redactor;
 use trainyard_model::spec::Placeholders;
 use trainyard_model::sync::{Assignment, Preparation};
 use trainyard_staging::News;
@@ -38,6 +39,7 @@ struct Preparer<'a> {
     signals: SignalFd,
     told: Option<Preparation>,
     commit: Option<String>,
+    redactor: Redactor,
 }
 
 /// Returns when the attempt has been granted its GPUs, or else with its ending.
@@ -47,7 +49,9 @@ pub(crate) fn prepare(
     supervisor: &Identity,
     agent: &Agent,
 ) -> io::Result<Option<Ending>> {
-    let mut preparer = Preparer { folder, agent, supervisor, signals: Watch::signals()?, told: None, commit: None };
+    let redactor = Redactor::of(assignment);
+    let mut preparer =
+        Preparer { folder, agent, supervisor, signals: Watch::signals()?, told: None, commit: None, redactor };
     folder.add_facts(&[&[Fact::Machine(assignment.local.machine.clone())], &assignment.local.facts[..]].concat());
     match Owner::find(&assignment.owner) {
         Ok(owner) => preparer.run(assignment.clone(), &owner),
@@ -105,11 +109,11 @@ impl Preparer<'_> {
         let mut doing = Remark::new("preparing", "staging what it needs");
         self.tell(Preparation::Busy(doing.clone()))?;
         let mut stager = Stager::start(assignment, owner)?;
-        let Remark { kind, summary } = loop {
+        let problem = loop {
             match stager.next(&self.signals, &mut log) {
                 Ok(Some(News::Fact(fact))) => self.folder.add_facts(&[fact]),
                 Ok(Some(News::Doing(news))) => {
-                    doing = news;
+                    doing = self.redactor.redact(news).into_inner();
                     self.tell(Preparation::Busy(doing.clone()))?;
                 }
                 Ok(Some(News::Warning(warning))) => warnings.push(warning),
@@ -121,6 +125,7 @@ impl Preparer<'_> {
                 Err(error) => break Remark { summary: error.to_string(), ..doing },
             }
         };
+        let Remark { kind, summary } = self.redactor.redact(problem).into_inner();
         log.append(format!("trainyard: {summary}\n").as_bytes());
         Ok(Err(failure(&kind, summary)))
     }
@@ -146,7 +151,7 @@ impl Preparer<'_> {
             };
             loop {
                 let turn = probe.follow(&self.signals, deadline)?;
-                reason = match (probe.last_line(), turn) {
+                reason = match (probe.last_line(&self.redactor), turn) {
                     (_, Turn::Stopped) => return Ok(Some(Ending::Withdrawn)),
                     (_, Turn::Exited(0)) => return Ok(None),
                     (Some(line), _) => line,

@@ -1,4 +1,4 @@
-//! One run of a `wait_for` line. Of its output only the end is kept, and nothing that it starts outlives it.
+//! One run of a `wait_for` line. Of its output only the last line is kept, and nothing that it starts outlives it.
 
 use std::io::{self, PipeReader, Read};
 use std::os::unix::process::CommandExt;
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signalfd::SignalFd;
 use rustix::process::{WaitOptions, wait};
 use trainyard_model::Signal;
+use trainyard_model::redact::Redactor;
 use trainyard_model::sync::Assignment;
 
 use crate::launch::spawn;
@@ -15,7 +16,8 @@ use crate::linux::owner::Owner;
 use crate::linux::process::Process;
 use crate::run::watch;
 
-const TAIL: usize = 4096;
+/// Of the beginning of a line. It is far more than is shown, so that a secret across the cut is still whole.
+const MAX_KEPT: usize = 8 * 1024;
 const MAX_LINE: usize = 300;
 /// How often the output of a line that blocks is looked at.
 const GLANCE: Duration = Duration::from_secs(1);
@@ -23,7 +25,9 @@ const GLANCE: Duration = Duration::from_secs(1);
 pub(crate) struct Probe {
     main: i32,
     output: Option<PipeReader>,
-    tail: Vec<u8>,
+    /// The one that is being printed, and the last whole one that was not blank.
+    line: Vec<u8>,
+    line_before: Vec<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +53,7 @@ impl Probe {
             let (output, input) = owner.act(io::pipe)??;
             command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input).process_group(0);
             let main = spawn::spawn(command, None, || spawn::become_job(assignment, owner))?;
-            io::Result::Ok(Self { main, output: Some(output), tail: Vec::new() })
+            io::Result::Ok(Self { main, output: Some(output), line: Vec::new(), line_before: Vec::new() })
         };
         start().map_err(|error| format!("cannot start its wait_for line: {error}"))
     }
@@ -79,20 +83,23 @@ impl Probe {
         Ok(if Some(until) == deadline { Turn::OutOfTime } else { Turn::GoesOn })
     }
 
-    pub(crate) fn last_line(&self) -> Option<String> {
-        let text = String::from_utf8_lossy(&self.tail);
-        text.rsplit(['\n', '\r'])
-            .map(str::trim)
-            .find(|line| !line.is_empty())
-            .map(|line| line.chars().take(MAX_LINE).collect())
+    pub(crate) fn last_line(&self, redactor: &Redactor) -> Option<String> {
+        let line = [&self.line, &self.line_before].into_iter().find(|line| !line.trim_ascii().is_empty())?;
+        Some(redactor.hide(String::from_utf8_lossy(line).trim()).chars().take(MAX_LINE).collect())
     }
 
     fn read(&mut self) -> usize {
-        let mut buffer = [0; TAIL];
+        let mut buffer = [0; MAX_KEPT];
         let length = self.output.as_mut().and_then(|pipe| pipe.read(&mut buffer).ok()).unwrap_or(0);
         self.output.take_if(|_| length == 0);
-        self.tail.extend(&buffer[..length]);
-        self.tail.drain(..self.tail.len().saturating_sub(TAIL));
+        for &byte in &buffer[..length] {
+            match byte {
+                b'\n' | b'\r' if self.line.trim_ascii().is_empty() => self.line.clear(),
+                b'\n' | b'\r' => self.line_before = std::mem::take(&mut self.line),
+                _ if self.line.len() < MAX_KEPT => self.line.push(byte),
+                _ => {}
+            }
+        }
         length
     }
 }

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use kinds::Kind;
 use trainyard_model::Signal;
 use trainyard_model::job::{Exit, ExitStatus, Failure, Phase};
+use trainyard_model::redact::Redactor;
 
 const RECENT_LINES: usize = 30;
 const SHOWN_LINES: usize = 8;
@@ -22,6 +23,7 @@ const SURVIVED_AFTER_LINES: u32 = 100;
 
 #[derive(Default)]
 pub(crate) struct Evidence {
+    redactor: Redactor,
     /// The last lines that were not progress, since the last step, each with its rank.
     recent: VecDeque<(Option<u32>, String)>,
     exceptions: Vec<Exception>,
@@ -45,6 +47,10 @@ struct Exception {
 }
 
 impl Evidence {
+    pub(crate) fn new(redactor: Redactor) -> Self {
+        Self { redactor, ..Self::default() }
+    }
+
     pub(crate) fn is_replaying(&self) -> bool {
         self.is_replaying
     }
@@ -69,6 +75,8 @@ impl Evidence {
         if text.starts_with("frame #") {
             return;
         }
+        // Few lines are ever quoted, so one that stays whole is redacted only then.
+        let text = if text.len() > MAX_LINE { self.redactor.hide(text) } else { text.into() };
         let text = &text[..text.floor_char_boundary(MAX_LINE)];
         let oldest = (self.recent.len() == RECENT_LINES).then(|| self.recent.pop_front()).flatten();
         let (_, mut line) = oldest.unwrap_or_default();
@@ -132,12 +140,13 @@ impl Evidence {
             (kind, summary)
         };
         let remedy = kind.remedy(&summary);
+        let summary = self.redactor.hide(&summary).into_owned();
         let summary = if summary.len() > MAX_SUMMARY {
             format!("{}…", &summary[..summary.floor_char_boundary(MAX_SUMMARY)])
         } else {
             summary
         };
-        Failure { remedy, log, ..Failure::new(kind.name(), summary, Phase::Running) }
+        self.redactor.redact(Failure { remedy, log, ..Failure::new(kind.name(), summary, Phase::Running) }).into_inner()
     }
 
     fn find_cause(&self, status: ExitStatus, signal: Option<Signal>) -> (Kind, String, Vec<String>) {

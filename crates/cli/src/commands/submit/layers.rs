@@ -107,7 +107,7 @@ async fn for_the_server(
     }
     let recipes = daemon.call(async |client| client.recipes().await).await?.items;
     let params = recipes.into_iter().filter(|recipe| recipe.name == name).flat_map(|recipe| recipe.params);
-    anchor_paths(&mut draft, &params.map(|param| (param.name, param.declaration)).collect(), true)?;
+    anchor_paths(&mut draft, &params.map(|param| (param.name.clone(), param.declaration.clone())).collect(), true)?;
     origin::carry_tracker_variables(&mut draft);
     Ok(Submission { draft, recipe: Some(name.to_owned()), preset, ..Submission::default() })
 }

@@ -15,6 +15,7 @@ pub(super) use needs::NeedFlags;
 pub(super) use origin::{complete, variables};
 use trainyard_client::{Client, Error, IdempotencyKey};
 use trainyard_model::api::{Job, Submission};
+use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Draft, Placeholders, Spec, shell};
 use trainyard_model::{Remark, count};
 
@@ -174,7 +175,7 @@ fn given<T>(list: Vec<T>) -> Option<Vec<T>> {
     Some(list).filter(|list| !list.is_empty())
 }
 
-fn remark_on(warning: &Remark) {
+fn remark_on(warning: &Redacted<Remark>) {
     output::remark(&warning.summary);
     if ["no_gpu", "no_slurm"].contains(&warning.kind.as_str()) && cluster::has_sbatch() {
         output::remark("this looks like a login node; `trainyard daemon start --slurm` sends jobs to the cluster");
@@ -202,5 +203,5 @@ async fn preview(daemon: &Connection, submission: &Submission, json: bool) -> Re
         writeln!(io::stdout(), "# … {} jobs in all", preview.jobs)?;
     }
     // The values say more than their declarations.
-    Ok(write!(io::stdout(), "{}", toml::to_string(&Spec { types: [].into(), ..preview.spec })?)?)
+    Ok(write!(io::stdout(), "{}", toml::to_string(&Spec { types: [].into(), ..preview.spec.into_inner() })?)?)
 }

@@ -149,7 +149,7 @@ mod tests {
             Item::Sweep(SweepSummary {
                 first: JobId(id),
                 last: JobId(id + 99),
-                name: "sweep".into(),
+                name: trainyard_model::redact::Redactor::default().redact("sweep".to_owned()),
                 owner: "ada".into(),
                 submitted_at: Timestamp(0),
                 states: BTreeMap::new(),

@@ -4,6 +4,7 @@ mod ends;
 mod faults;
 mod hosts;
 mod jobs;
+mod secrets;
 
 use std::fs;
 use std::ops::Deref;

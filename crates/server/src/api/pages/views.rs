@@ -124,8 +124,12 @@ pub(super) async fn preview(State(api): Shared, Extension(caller): Who, body: Bo
         submission.errors.add("sweep", "this makes many jobs, which your token may not");
     }
     match api.server.read(move |engine| engine.dry_run(submission)).await {
-        Ok(DryRun { mut command, spec, warnings, jobs }) => {
-            let line = if let Program::Shell(_) = spec.program { command.pop() } else { Some(shell::join(&command)) };
+        Ok(DryRun { command, spec, warnings, jobs }) => {
+            let line = if let Program::Shell(_) = spec.program {
+                command.last().cloned()
+            } else {
+                Some(shell::join(&command))
+            };
             Ok(Json(json!({ "command": line, "sweep": is_sweep.then_some(jobs), "warnings": warnings, "errors": {} })))
         }
         Err(Error::Invalid(errors)) => Ok(Json(json!({ "errors": errors.0 }))),

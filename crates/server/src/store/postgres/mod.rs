@@ -19,7 +19,7 @@ use super::database::{Database, Row, Value};
 use super::open::Opened;
 use super::{Address, Counters, Error, OpenError, Result};
 
-const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const STATEMENT_LIMIT: Duration = Duration::from_secs(20);

@@ -24,7 +24,7 @@ use super::database::{Database, Row, Value, migrate};
 use super::open::Opened;
 use super::{Address, Counters, Error, OpenError, Result};
 
-const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];
 
 const PAGE_BYTES: u64 = 4096;
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;

@@ -1,0 +1,283 @@
+//! The one boundary between what a job has, and what is shown of it.
+//!
+//! The store and the agents hold true values. Answers, pages, manifests, notifications and trackers are made of
+//! [`Redacted`] ones, which only a [`Redactor`] makes. A secret is recognised only while it is whole, so whoever
+//! shortens a text calls [`Redactor::hide`] first.
+
+mod names;
+mod records;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::{Bound, Deref};
+use std::sync::Arc;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Serialize};
+
+use crate::spec::{Kind, Origin, Program, Spec, Table, placeholder_names};
+use crate::sync::Assignment;
+use names::Rule;
+use scan::{Finding, Found, is_placeholder};
+
+/// What stands in a secret's place.
+pub const HIDDEN: &str = "<hidden>";
+/// A shorter secret is hidden only where it was given, since it would be found in every other word.
+const MIN_SOUGHT: usize = 6;
+const MIN_SOUGHT_IF_DECLARED: usize = 4;
+/// A line of a longer secret, such as a private key, is a secret by itself from this length on.
+const MIN_LINE: usize = 16;
+
+/// A value that has been through a [`Redactor`], here or on the server that sent it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Redacted<T>(T);
+
+/// What may hold a secret.
+pub trait Redact {
+    fn redact(&mut self, redactor: &Redactor);
+}
+
+/// Knows the secrets of one submit. The default knows none, and hides only those that a text itself gives away.
+#[derive(Clone, Default)]
+pub struct Redactor {
+    secrets: Arc<Secrets>,
+    is_for_others: bool,
+}
+
+#[derive(Default)]
+struct Secrets {
+    values: BTreeSet<String>,
+    /// Finds the `values`.
+    finder: Option<AhoCorasick>,
+    /// The types of the parameters that have one.
+    kinds: BTreeMap<String, Kind>,
+    /// For the parameters that stand where a secret belongs, as in `--hf_token {{t}}`.
+    rules_by_place: BTreeMap<String, Rule>,
+}
+
+/// The secrets among the variables that a job inherits. Many submits share them.
+#[derive(Clone, Default)]
+pub struct Inherited(BTreeSet<String>);
+
+impl Inherited {
+    pub fn of(origin: Option<&Origin>) -> Self {
+        let mut secrets = Secrets::default();
+        if let Some(origin) = origin {
+            secrets.learn_variables(&origin.env);
+        }
+        Self(secrets.values)
+    }
+}
+
+impl Redactor {
+    /// For a job, or for all jobs of a sweep.
+    pub fn new(spec: &Spec, Inherited(values): Inherited) -> Self {
+        let mut secrets = Secrets { values, ..Secrets::default() };
+        secrets.learn_spec(spec);
+        if !secrets.values.is_empty() {
+            let mut builder = AhoCorasick::builder();
+            // The quickest kind to build: a listing needs one for each submit, and the texts are short.
+            builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
+            let finder = builder.prefilter(false).build(&secrets.values);
+            secrets.finder = Some(finder.expect("a request is far smaller than the automaton's limit of 2 GB"));
+        }
+        Self { secrets: secrets.into(), is_for_others: false }
+    }
+
+    /// For the job of an attempt, on its node.
+    pub fn of(assignment: &Assignment) -> Self {
+        Self::new(&assignment.spec, Inherited::of(assignment.origin.as_ref()))
+    }
+
+    /// For a reader who may not see the job's log: it also withholds the variables, and any words from the log.
+    #[must_use]
+    pub fn for_others(self) -> Self {
+        Self { is_for_others: true, ..self }
+    }
+
+    pub fn redact<T: Redact>(&self, mut value: T) -> Redacted<T> {
+        value.redact(self);
+        Redacted(value)
+    }
+
+    pub fn redact_each<T: Redact>(&self, values: impl IntoIterator<Item = T>) -> Vec<Redacted<T>> {
+        values.into_iter().map(|value| self.redact(value)).collect()
+    }
+
+    /// `text` without its secrets.
+    pub fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.hide_with(text, scan::in_text(text))
+    }
+
+    /// The same for the value of a parameter.
+    pub fn hide_param<'a>(&self, name: &str, value: &'a str) -> Cow<'a, str> {
+        self.hide_with(value, self.secrets.in_param(name, value))
+    }
+
+    /// The same for a line that a tool may have cut short in the middle of a secret.
+    fn hide_quotation(&self, line: &mut String) {
+        line.redact(self);
+        let kept = line.trim_end_matches(['…', '.']);
+        let mut starts = kept.char_indices().map(|(at, _)| at).take_while(|at| kept.len() - at >= MIN_SOUGHT);
+        let begins_a_secret = |&at: &usize| {
+            let from = (Bound::Included(&kept[at..]), Bound::Unbounded);
+            self.secrets.values.range::<str, _>(from).next().is_some_and(|secret| secret.starts_with(&kept[at..]))
+        };
+        if let Some(at) = starts.find(begins_a_secret) {
+            line.replace_range(at..kept.len(), HIDDEN);
+        }
+    }
+
+    /// Hides the secrets that it knows, and those that were `found` in `text`.
+    fn hide_with<'a>(&self, text: &'a str, found: Found) -> Cow<'a, str> {
+        // A placeholder is no secret. Its value is, and is hidden before it is filled in.
+        let mut found: Vec<_> =
+            found.into_iter().map(|it| it.place).filter(|place| !is_placeholder(&text[place.clone()])).collect();
+        found.extend(self.secrets.finder.iter().flat_map(|finder| finder.find_iter(text)).map(|it| it.range()));
+        if found.is_empty() {
+            return text.into();
+        }
+        found.sort_by_key(|place| place.start);
+        let (mut shown, mut done) = (String::new(), 0);
+        for place in found {
+            if place.start >= done {
+                shown.extend([&text[done..place.start], HIDDEN]);
+            }
+            done = done.max(place.end);
+        }
+        (shown + &text[done..]).into()
+    }
+}
+
+impl Secrets {
+    fn learn_spec(&mut self, spec: &Spec) {
+        let (command, shell) = match &spec.program {
+            Program::Command(argv) => (argv.as_slice(), None),
+            Program::Shell(line) => (Default::default(), Some(line)),
+        };
+        for argv in [command, &spec.resume_arg, &spec.sbatch] {
+            for (argument, found) in argv.iter().zip(scan::in_arguments(argv)) {
+                self.learn(argument, found);
+            }
+        }
+        for text in shell.into_iter().chain(&spec.setup).chain(&spec.wait_for).chain(&spec.repo).chain([&spec.name]) {
+            self.learn(text, scan::in_text(text));
+        }
+        for (name, value) in &spec.tag {
+            self.learn(value, scan::in_value(Rule::for_name(name), value));
+        }
+        self.learn_variables(&spec.env);
+        self.learn_params(spec);
+    }
+
+    fn learn_variables(&mut self, variables: &Table) {
+        // An exported function of bash is code, whose local variables may have any name.
+        for (name, value) in variables.iter().filter(|(name, _)| !name.starts_with("BASH_FUNC_")) {
+            self.learn(value, scan::in_value(Rule::for_variable(name), value));
+        }
+    }
+
+    /// Comes last, when it is known which placeholders stand where a secret belongs.
+    fn learn_params(&mut self, spec: &Spec) {
+        self.kinds = spec.types.iter().map(|(name, param)| (name.clone(), param.kind)).collect();
+        let swept = spec.sweep.axes.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+        for (name, value) in spec.params.iter().chain(swept) {
+            if self.kinds.get(name) == Some(&Kind::Secret) {
+                self.remember(value, MIN_SOUGHT_IF_DECLARED);
+            }
+            self.learn(value, self.in_param(name, value));
+        }
+    }
+
+    fn in_param(&self, name: &str, value: &str) -> Found {
+        let kind = self.kinds.get(name).copied().unwrap_or_default();
+        let by_name = Rule::for_name(name).filter(|_| kind == Kind::String);
+        let mut found = scan::in_value(by_name.max(self.rules_by_place.get(name).copied()), value);
+        if kind == Kind::Secret && !value.is_empty() {
+            found.push(Finding { place: 0..value.len(), rule: Rule::Password });
+        }
+        found
+    }
+
+    fn learn(&mut self, text: &str, found: Found) {
+        for Finding { place, rule } in found {
+            let secret = &text[place];
+            for name in placeholder_names(secret) {
+                let known = self.rules_by_place.entry(name.to_owned()).or_insert(rule);
+                *known = rule.max(*known);
+            }
+            if !is_placeholder(secret) {
+                self.remember(secret, MIN_SOUGHT);
+            }
+        }
+    }
+
+    /// With the other forms in which a job may print it.
+    fn remember(&mut self, secret: &str, min_length: usize) {
+        let decoded = percent_encoding::percent_decode_str(secret).decode_utf8_lossy();
+        let whole = [secret.trim(), decoded.trim()].into_iter().filter(|form| form.len() >= min_length);
+        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE);
+        self.values.extend(whole.chain(lines).map(str::to_owned));
+    }
+}
+
+impl fmt::Debug for Redactor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Redactor").finish_non_exhaustive()
+    }
+}
+
+impl<T> Redacted<T> {
+    pub fn into_inner(self) -> T {
+        self.0
+    }
+}
+
+impl Redacted<Spec> {
+    pub fn params(&self) -> Redacted<Table> {
+        Redacted(self.params.clone())
+    }
+
+    pub fn tags(&self) -> Redacted<Table> {
+        Redacted(self.tag.clone())
+    }
+}
+
+impl<T> Deref for Redacted<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for Redacted<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// On the wire it is a `T`.
+impl<T: JsonSchema> JsonSchema for Redacted<T> {
+    fn inline_schema() -> bool {
+        T::inline_schema()
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name()
+    }
+
+    fn schema_id() -> Cow<'static, str> {
+        T::schema_id()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        T::json_schema(generator)
+    }
+}

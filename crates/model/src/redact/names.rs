@@ -1,0 +1,200 @@
+//! Which names announce a secret. Training has tokens and keys of its own, so the value has a say too.
+
+/// Before `key`, they make it a credential.
+const SERVICES: &[&str] = &[
+    "access",
+    "account",
+    "api",
+    "app",
+    "auth",
+    "aws",
+    "azure",
+    "client",
+    "comet",
+    "encryption",
+    "hf",
+    "license",
+    "openai",
+    "private",
+    "secret",
+    "signing",
+    "subscription",
+    "wandb",
+];
+/// Before `token`, they make it a part of a vocabulary.
+const VOCABULARY: &[&str] = &[
+    "answer",
+    "assistant",
+    "audio",
+    "begin",
+    "blank",
+    "boi",
+    "bos",
+    "class",
+    "cls",
+    "concept",
+    "control",
+    "delimiter",
+    "end",
+    "eod",
+    "eoi",
+    "eol",
+    "eos",
+    "eot",
+    "first",
+    "identifier",
+    "image",
+    "img",
+    "init",
+    "initializer",
+    "instance",
+    "lang",
+    "language",
+    "last",
+    "mask",
+    "max",
+    "min",
+    "modifier",
+    "new",
+    "next",
+    "null",
+    "num",
+    "oov",
+    "pad",
+    "padding",
+    "per",
+    "placeholder",
+    "pool",
+    "prefix",
+    "prompt",
+    "query",
+    "response",
+    "sep",
+    "separator",
+    "sos",
+    "special",
+    "start",
+    "stop",
+    "style",
+    "suffix",
+    "target",
+    "task",
+    "think",
+    "trigger",
+    "unk",
+    "video",
+    "vision",
+    "word",
+];
+/// They begin the name of a switch, so what follows it is another argument.
+const SWITCHES: &[&str] = &["add", "ask", "disable", "enable", "no", "require", "skip", "use", "with"];
+const SWITCH_VALUES: &[&str] = &["0", "1", "false", "no", "none", "null", "off", "on", "true", "yes"];
+const FILE_ENDINGS: &[&str] = &[".env", ".json", ".key", ".p12", ".pem", ".py", ".toml", ".txt", ".yaml", ".yml"];
+
+const MIN_TOKEN: usize = 6;
+/// No word or count is so long.
+const MIN_UNBROKEN: usize = 24;
+
+/// Which values are secrets under some name, from the fewest to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rule {
+    /// Those that look random: `--sort_key`, `--eos_token`, `--token_type`.
+    Random,
+    /// Also those that are more than words: the variable `MY_KEY`, and a name in a sentence.
+    NoWord,
+    /// Also words: `--hf_token`, `--api_key`.
+    Token,
+    /// Also short ones and numbers: `--password`.
+    Password,
+}
+
+impl Rule {
+    /// For a flag, a setting like `wandb.api_key`, a parameter or a tag.
+    pub(super) fn for_name(name: &str) -> Option<Self> {
+        let words = words(name);
+        let rule_at = |at: usize| Self::for_word(&words[at], at.checked_sub(1).map_or("", |before| &words[before]));
+        let last = words.len().checked_sub(if name.to_lowercase().ends_with("access_key_id") { 2 } else { 1 })?;
+        let is_switch = SWITCHES.contains(&words[0].as_str());
+        rule_at(last).filter(|_| !is_switch).or_else(|| (0..words.len()).find_map(rule_at).and(Some(Self::Random)))
+    }
+
+    /// A variable is far more often a credential than a flag of the same name is.
+    pub(super) fn for_variable(name: &str) -> Option<Self> {
+        Self::for_name(name).map(|rule| rule.max(Self::NoWord))
+    }
+
+    fn for_word(word: &str, before: &str) -> Option<Self> {
+        // As in `apikey` and `api_key`.
+        let qualifier = |noun: &str| word.strip_suffix(noun).map(|own| if own.is_empty() { before } else { own });
+        if ["password", "passwd", "passphrase", "authorization"].iter().any(|noun| word.ends_with(noun)) {
+            Some(Self::Password)
+        } else if ["secret", "credential", "credentials", "webhook"].iter().any(|noun| word.ends_with(noun)) {
+            Some(Self::Token)
+        } else if let Some(qualifier) = qualifier("token") {
+            Some(if VOCABULARY.contains(&qualifier) { Self::Random } else { Self::Token })
+        } else if let Some(qualifier) = qualifier("key") {
+            Some(if SERVICES.contains(&qualifier) { Self::Token } else { Self::Random })
+        } else if word.ends_with("auth") || (["pass", "pwd"].contains(&word) && !before.is_empty()) {
+            Some(Self::NoWord)
+        } else {
+            ["secrets", "sig", "signature"].contains(&word).then_some(Self::Random)
+        }
+    }
+
+    pub(super) fn is_secret(self, value: &str) -> bool {
+        let is_switch = SWITCH_VALUES.iter().any(|switch| switch.eq_ignore_ascii_case(value));
+        if value.is_empty() || is_switch || is_reference(value) || is_path(value) {
+            return false;
+        }
+        let is_special_token = value.starts_with(['<', '[']) && value.ends_with(['>', ']']);
+        let is_number = value.len() < MIN_UNBROKEN && value.parse::<f64>().is_ok();
+        let is_token = value.len() >= MIN_TOKEN && !is_special_token && !is_number;
+        let is_words = value.chars().all(|c| c.is_alphabetic() || "_./ ".contains(c));
+        match self {
+            Self::Random => is_token && looks_random(value),
+            Self::NoWord => is_token && (!is_words || looks_random(value)),
+            Self::Token => is_token,
+            Self::Password => true,
+        }
+    }
+}
+
+/// In lower case, without digits: `hfToken2` and `--hf-token` have the same.
+fn words(name: &str) -> Vec<String> {
+    let (mut words, mut previous) = (Vec::<String>::new(), ' ');
+    for c in name.chars() {
+        let goes_on = previous.is_ascii_alphabetic() && !(previous.is_ascii_lowercase() && c.is_ascii_uppercase());
+        match words.last_mut() {
+            _ if !c.is_ascii_alphabetic() => {}
+            Some(word) if goes_on => word.push(c.to_ascii_lowercase()),
+            _ => words.push(c.to_ascii_lowercase().into()),
+        }
+        previous = c;
+    }
+    words
+}
+
+/// Whether it changes between digits, small letters and capitals more often than names like `val_top1_acc` do.
+pub(super) fn looks_random(value: &str) -> bool {
+    let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+    let changes = |[a, b]: &&[u8; 2]| class(a) != class(b) && !(a.is_ascii_uppercase() && b.is_ascii_lowercase());
+    let runs = || value.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
+    let changes = runs().flat_map(<[u8]>::array_windows).filter(changes).count();
+    (changes >= 5 && changes * 5 >= value.len()) || runs().any(|run| run.len() >= MIN_UNBROKEN)
+}
+
+/// Whether a shell or Hydra takes the value from elsewhere.
+fn is_reference(value: &str) -> bool {
+    let is_variable = |name: &str| {
+        name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+            || name.chars().all(|c| c.is_ascii_lowercase() || c == '_')
+    };
+    value.starts_with('`') || value.strip_prefix('$').is_some_and(|it| it.starts_with(['{', '(']) || is_variable(it))
+}
+
+fn is_path(value: &str) -> bool {
+    // Base64 may begin with a slash.
+    (value.starts_with('/') && (value.contains(['.', '-', '_']) || !looks_random(value)))
+        || ["./", "../", "~/", "{{output_dir}}"].iter().any(|start| value.starts_with(start))
+        || FILE_ENDINGS.iter().any(|ending| value.ends_with(ending))
+}

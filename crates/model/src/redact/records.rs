@@ -1,0 +1,185 @@
+//! Where each kind of record may hold a secret. Every field is named, so a new one does not compile until it is placed.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value};
+
+use super::names::Rule;
+use super::{HIDDEN, Redact, Redactor, scan};
+use crate::Remark;
+use crate::access::Act;
+use crate::api::RecipeParam;
+use crate::job::Failure;
+use crate::spec::{Program, Spec, Table, environment, spelled, without_login};
+
+/// The kinds of remarks that quote a job's log or files.
+const QUOTING: [&str; 6] = ["retry", "wait_for", "input", "bad_metrics", "repaired", "tracker"];
+
+fn rewrite(text: &mut String, hide: impl FnOnce(&str) -> Cow<'_, str>) {
+    if let Cow::Owned(shown) = hide(text) {
+        *text = shown;
+    }
+}
+
+impl Redact for String {
+    fn redact(&mut self, redactor: &Redactor) {
+        rewrite(self, |text| redactor.hide(text));
+    }
+}
+
+/// The arguments of a command.
+impl Redact for Vec<String> {
+    fn redact(&mut self, redactor: &Redactor) {
+        let all = scan::in_arguments(self);
+        for (argument, found) in self.iter_mut().zip(all) {
+            rewrite(argument, |text| redactor.hide_with(text, found));
+        }
+    }
+}
+
+/// Tags, and any other values by their names.
+impl Redact for Table {
+    fn redact(&mut self, redactor: &Redactor) {
+        let shown = |(name, value): (&String, &String)| {
+            let found = scan::in_value(Rule::for_name(name), value);
+            (redactor.hide(name).into_owned(), redactor.hide_with(value, found).into_owned())
+        };
+        *self = self.iter().map(shown).collect();
+    }
+}
+
+impl Redact for Spec {
+    fn redact(&mut self, redactor: &Redactor) {
+        #[rustfmt::skip]
+        let Self {
+            name, program, setup, wait_for, resume_arg, sbatch, repo, rev, image, env, tag, params, sweep, track,
+            checkpoint, expect, artifact, metrics_from, metric, input, provenance,
+            // Folders and files are shown as they are, since `get` and `verify` go by them.
+            cwd: _, path: _, link: _, mount: _, device: _,
+            // These have no free text.
+            launcher: _, clean_env: _, live_code: _, snapshot: _, install_deps: _, data: _, gpus: _, vram: _, cpus: _,
+            memory: _, require: _, node: _, priority: _, hold: _, now: _, unique: _, after: _, wait_timeout: _,
+            max_running: _, time_limit: _, stop_signal: _, grace: _, stall_timeout: _, retries: _, requeue: _,
+            total_steps: _, types: _,
+        } = self;
+
+        match program {
+            Program::Command(argv) => argv.redact(redactor),
+            Program::Shell(line) => line.redact(redactor),
+        }
+        resume_arg.redact(redactor);
+        sbatch.redact(redactor);
+        tag.redact(redactor);
+        if let Some(url) = repo {
+            *url = without_login(url);
+        }
+        let texts = [setup, wait_for, repo, rev, image, checkpoint].into_iter().flatten().chain([name]);
+        let globs =
+            [expect, artifact, metrics_from].into_iter().flatten().chain(input.values_mut().map(|it| &mut it.glob));
+        // The server reports to a tracker's URL, in which a login is refused.
+        let options = track.iter_mut().flat_map(|it| &mut it.options).filter(|(key, _)| *key != "url");
+        for text in texts.chain(globs).chain(metric.values_mut()).chain(options.map(|(_, value)| value)) {
+            text.redact(redactor);
+        }
+
+        for (name, value) in params {
+            *value = redactor.hide_param(name, value).into_owned();
+        }
+        for (name, values) in std::sync::Arc::make_mut(&mut sweep.axes) {
+            for value in values {
+                *value = redactor.hide_param(name, value).into_owned();
+            }
+        }
+        if redactor.is_for_others {
+            env.clear();
+        }
+        for (name, value) in env {
+            if environment::is_harmless(name) {
+                value.redact(redactor);
+            } else {
+                HIDDEN.clone_into(value);
+            }
+        }
+        // The manifest has them, and they would swell every list of jobs.
+        provenance.packages.clear();
+    }
+}
+
+impl Redact for Failure {
+    fn redact(&mut self, redactor: &Redactor) {
+        let Self { kind, summary, phase, remedy, log } = self;
+        if redactor.is_for_others {
+            *self = Self::new(kind, format!("cause: {}", kind.replace('_', " ")), *phase);
+            return;
+        }
+        for line in log.iter_mut().chain([summary]) {
+            redactor.hide_quotation(line);
+        }
+        if let Some(remedy) = remedy {
+            remedy.redact(redactor);
+        }
+    }
+}
+
+impl Redact for Remark {
+    fn redact(&mut self, redactor: &Redactor) {
+        let Self { kind, summary } = self;
+        if redactor.is_for_others && QUOTING.contains(&kind.as_str()) {
+            *summary = kind.replace('_', " ");
+        } else {
+            redactor.hide_quotation(summary);
+        }
+    }
+}
+
+impl Redact for Act {
+    fn redact(&mut self, redactor: &Redactor) {
+        let Self { action, at: _, user: _, token: _ } = self;
+        action.redact(redactor);
+    }
+}
+
+impl Redact for RecipeParam {
+    fn redact(&mut self, redactor: &Redactor) {
+        let Self { name, default, declaration: _ } = self;
+        if let Some(default) = default {
+            redact_param(name, default, redactor);
+        }
+    }
+}
+
+/// Job keys as they are written in a file, such as those of a preset.
+impl Redact for Map<String, Value> {
+    fn redact(&mut self, redactor: &Redactor) {
+        self.remove("env");
+        for (key, value) in self {
+            match (key.as_str(), value) {
+                ("params" | "sweep", Value::Object(params)) => {
+                    params.iter_mut().for_each(|(name, value)| redact_param(name, value, redactor));
+                }
+                (_, value) => redact_json(value, redactor),
+            }
+        }
+    }
+}
+
+/// `value` may be a list of them.
+fn redact_param(name: &str, value: &mut Value, redactor: &Redactor) {
+    if let Value::Array(values) = value {
+        values.iter_mut().for_each(|value| redact_param(name, value, redactor));
+    } else if let Some(text) = spelled(value) {
+        let shown = redactor.hide_param(name, &text);
+        if shown != text {
+            *value = shown.into();
+        }
+    }
+}
+
+fn redact_json(value: &mut Value, redactor: &Redactor) {
+    match value {
+        Value::String(text) => text.redact(redactor),
+        Value::Array(items) => items.iter_mut().for_each(|item| redact_json(item, redactor)),
+        Value::Object(table) => table.values_mut().for_each(|item| redact_json(item, redactor)),
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}

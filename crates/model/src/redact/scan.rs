@@ -1,0 +1,240 @@
+//! Finds the secrets that a text gives away: by the name before them, by their shape, or as the login of a URL.
+
+use std::ops::Range;
+
+use super::names::{Rule, looks_random};
+use crate::spec::placeholder_names;
+
+/// A secret in a text, or a placeholder where one may belong.
+pub(super) struct Finding {
+    pub(super) place: Range<usize>,
+    /// By which it was found. It also holds for the values of the placeholders in it.
+    pub(super) rule: Rule,
+}
+
+impl Finding {
+    fn shifted(self, offset: usize) -> Self {
+        Self { place: self.place.start + offset..self.place.end + offset, ..self }
+    }
+}
+
+pub(super) type Found = Vec<Finding>;
+
+/// How the tokens of well-known services begin, if letters and digits alone follow, and how many of those at least.
+const PLAIN_SHAPES: &[(&str, usize)] = &[
+    ("hf_", 20),
+    ("api_org_", 20),
+    ("ghp_", 20),
+    ("gho_", 20),
+    ("ghs_", 20),
+    ("ghu_", 20),
+    ("ghr_", 20),
+    ("AKIA", 16),
+    ("ASIA", 16),
+    ("dapi", 32),
+];
+/// The same, if [`MIN_BODY`] random characters follow that may include `_`, `-` and `.`. `eyJ` begins a JWT.
+const SHAPES: &[&str] = &[
+    "sk-",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "xoxp-",
+    "xapp-",
+    "AIza",
+    "ya29.",
+    "wandb_v1_",
+    "nvapi-",
+    "pypi-",
+    "ty_",
+    "eyJ",
+];
+const MIN_BODY: usize = 20;
+/// Whoever has such an address can post to it.
+const WEBHOOKS: &[&str] = &["hooks.slack.com/services/", "discord.com/api/webhooks/"];
+/// Of the header `Authorization`.
+const SCHEMES: &[&str] = &["bearer ", "basic ", "token ", "apikey "];
+/// A value is judged by its beginning, which keeps the scan linear.
+const JUDGED: usize = 256;
+
+/// In a command, where a value may be the argument after its name. Each argument may be a shell line too.
+pub(super) fn in_arguments(argv: &[String]) -> Vec<Found> {
+    let found_in = |(previous, argument): (&str, &String)| {
+        let is_flag = previous.starts_with('-') && previous.chars().all(is_in_name);
+        let takes_value = (is_flag || previous == "login") && !is_another_option(argument);
+        let mut found = in_value(rule_before_space(previous).filter(|_| takes_value), argument);
+        found.extend(password_of_user(previous, argument));
+        // The value has no quotes around it, and may hold what would end a word in a shell line.
+        let is_one_setting = argument.starts_with('-') || !argument.contains(char::is_whitespace);
+        if let Some((name, value)) = argument.split_once('=').filter(|_| is_one_setting)
+            && name.trim_start_matches('+').chars().all(is_in_name)
+        {
+            found.extend(whole(Rule::for_name(name), value).map(|it| it.shifted(name.len() + 1)));
+        }
+        found
+    };
+    [""].into_iter().chain(argv.iter().map(String::as_str)).zip(argv).map(found_in).collect()
+}
+
+/// In the value of a name for which `rule` holds.
+pub(super) fn in_value(rule: Option<Rule>, value: &str) -> Found {
+    let mut found = in_text(value);
+    found.extend(whole(rule, value));
+    found
+}
+
+pub(super) fn in_text(text: &str) -> Found {
+    let mut found = named(text);
+    found.extend(shaped(text));
+    found.extend(text.match_indices("://").filter_map(|(at, mark)| login(text, at + mark.len())));
+    found
+}
+
+fn whole(rule: Option<Rule>, value: &str) -> Option<Finding> {
+    let bare = value.trim().trim_matches(['"', '\'']);
+    judge(rule?, bare, value.find(bare)?)
+}
+
+/// `value` begins at `start`.
+fn judge(rule: Rule, value: &str, start: usize) -> Option<Finding> {
+    (rule.is_secret(value) || is_placeholder(value)).then(|| Finding { place: start..start + value.len(), rule })
+}
+
+pub(super) fn is_placeholder(text: &str) -> bool {
+    placeholder_names(text).next().is_some_and(|name| text.len() == name.len() + "{{}}".len())
+}
+
+/// `NAME=X`, `--name X`, `"name": "X"` and `Authorization: Bearer X`.
+fn named(text: &str) -> Found {
+    let (mut found, mut at) = (Found::new(), 0);
+    while let Some(start) = text[at..].find(is_in_name).map(|offset| at + offset) {
+        let name = word(&text[start..], |c| !is_in_name(c));
+        at = start + name.len();
+        if let Some(secret) = secret_after(name, &text[at..]).map(|it| it.shifted(at)) {
+            at = secret.place.end;
+            found.push(secret);
+        }
+    }
+    found
+}
+
+/// In `rest`, which follows `name`.
+fn secret_after(name: &str, rest: &str) -> Option<Finding> {
+    let is_blank = |c: char| c.is_whitespace() || c == '\\';
+    let after_name = rest.trim_start_matches(['"', '\'', '\\']).trim_start_matches(' ');
+    let (rule, mut value) = if let Some(value) = after_name.strip_prefix('=') {
+        // In a shell line, `TOKEN= python` sets it to nothing.
+        (Rule::for_name(name)?, if rest.starts_with(' ') { value.trim_start_matches(' ') } else { value })
+    } else if let Some(value) = after_name.strip_prefix(':').filter(|value| !value.starts_with([':', '/'])) {
+        let (rule, value) = (Rule::for_name(name)?, value.trim_start_matches(is_blank));
+        let is_header = name.contains('-') || name.eq_ignore_ascii_case("authorization");
+        // As in `invalid token: expired`.
+        let may_be_sentence = !is_header && !value.starts_with(['"', '\'']);
+        (if may_be_sentence { rule.min(Rule::NoWord) } else { rule }, value.trim_start_matches(['-', '?']))
+    } else {
+        let value = rest.trim_start_matches(is_blank);
+        if value.len() == rest.len() || is_another_option(value) {
+            return None;
+        } else if let Some(password) = password_of_user(name, value) {
+            return Some(password.shifted(rest.len() - value.len()));
+        }
+        (rule_before_space(name)?, value)
+    };
+
+    value = value.trim_start_matches('\\');
+    let quote = value.chars().next().filter(|c| matches!(c, '"' | '\''));
+    value = &value[quote.map_or(0, char::len_utf8)..];
+    let has_scheme = |scheme: &&&str| value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme));
+    value = &value[SCHEMES.iter().find(has_scheme).map_or(0, |scheme| scheme.len())..];
+    let extent = |text: &str| match quote {
+        Some(quote) => word(text, |c| c == quote).trim_end_matches('\\').len(),
+        None if text.starts_with("{{") => word(text, ends_word).len(),
+        None => word(text, ends_word).trim_end_matches([',', '}', ']']).len(),
+    };
+    let start = rest.len() - value.len();
+    judge(rule, &value[..extent(head(value))], start)?;
+    Some(Finding { place: start..start + extent(value), rule })
+}
+
+/// For a value that only a space sets apart from `name`.
+fn rule_before_space(name: &str) -> Option<Rule> {
+    match name {
+        // As in `wandb login KEY`.
+        "login" | "--relogin" => Some(Rule::Random),
+        "Bearer" | "bearer" => Some(Rule::NoWord),
+        _ if name.starts_with('-') => Rule::for_name(name),
+        _ => None,
+    }
+}
+
+/// As in `curl -u ada:PASSWORD`. A container's `-u 1000:1000` is none.
+fn password_of_user(flag: &str, value: &str) -> Option<Finding> {
+    if !["-u", "--user"].contains(&flag) {
+        return None;
+    }
+    let login = value.trim_start_matches(['"', '\'']);
+    let (user, password) = word(head(login), ends_word).split_once(':')?;
+    let start = value.len() - login.len() + user.len() + 1;
+    judge(Rule::Token, password, start).filter(|_| !user.contains(['.', '/']))
+}
+
+/// The tokens that are known by how they begin.
+fn shaped(text: &str) -> Found {
+    let (mut found, mut previous) = (Found::new(), ' ');
+    for (at, c) in text.char_indices() {
+        let begins_word = c.is_ascii_alphabetic() && !previous.is_ascii_alphanumeric();
+        if begins_word && found.last().is_none_or(|last| last.place.end <= at) {
+            found.extend(token_length(&text[at..]).map(|length| Finding { place: at..at + length, rule: Rule::Token }));
+        }
+        previous = c;
+    }
+    found
+}
+
+fn token_length(text: &str) -> Option<usize> {
+    let plain = PLAIN_SHAPES.iter().find_map(|&(prefix, min_length)| {
+        let body = word(text.strip_prefix(prefix)?, |c| !c.is_ascii_alphanumeric());
+        (body.len() >= min_length).then_some(prefix.len() + body.len())
+    });
+    let random = |prefix: &&str| {
+        let rest = text.strip_prefix(prefix)?;
+        let judged = word(head(rest), |c| !is_in_name(c));
+        (judged.len() >= MIN_BODY && looks_random(judged)).then(|| word(text, |c| !is_in_name(c)).len())
+    };
+    let webhook = || WEBHOOKS.iter().any(|address| text.starts_with(address)).then(|| word(text, ends_word).len());
+    plain.or_else(|| SHAPES.iter().find_map(random)).or_else(webhook)
+}
+
+/// The secret part of the login of a URL whose authority begins at `start`. A user name may be a token too.
+fn login(text: &str, start: usize) -> Option<Finding> {
+    let (login, _) = word(&text[start..], |c| c.is_whitespace() || "/\"'".contains(c)).rsplit_once('@')?;
+    match login.split_once(':') {
+        Some((user, password)) if !looks_random(user) => judge(Rule::Password, password, start + user.len() + 1),
+        Some(_) => judge(Rule::Password, login, start),
+        // Over SSH or to a database, a name alone is only a name.
+        None if text[..start].ends_with("http://") || text[..start].ends_with("https://") => {
+            judge(Rule::NoWord, login, start)
+        }
+        None => None,
+    }
+}
+
+fn is_another_option(text: &str) -> bool {
+    text.starts_with("--") || (text.starts_with('-') && !looks_random(word(head(text), ends_word)))
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.')
+}
+
+fn ends_word(c: char) -> bool {
+    c.is_whitespace() || "\"'\\;&|<>()".contains(c)
+}
+
+fn word(text: &str, ends: impl Fn(char) -> bool) -> &str {
+    &text[..text.find(ends).unwrap_or(text.len())]
+}
+
+fn head(text: &str) -> &str {
+    &text[..text.floor_char_boundary(JUDGED)]
+}
