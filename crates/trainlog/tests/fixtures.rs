@@ -51,7 +51,9 @@ fn each_log_gives_its_values() {
         }
         let (summary, kind) = (got["cause"]["summary"].as_str().unwrap(), &got["cause"]["kind"]);
         if expected["cause"].as_str().is_some_and(|cause| {
-            !summary.contains(cause) || (expected["kind"].is_string() && expected["kind"] != *kind)
+            !summary.contains(cause)
+                || summary.contains("HYDRA_FULL_ERROR")
+                || (expected["kind"].is_string() && expected["kind"] != *kind)
         }) {
             wrong.push(format!("{name}: {kind} {summary:?}, not {} {}", expected["kind"], expected["cause"]));
         }

@@ -1,6 +1,7 @@
 //! Why a run failed. A log has many errors that the run survived, and under a launcher the loudest ones are echoes:
 //! ranks that lost their peer, and the launcher's own complaint.
 
+mod hydra;
 mod kinds;
 
 use std::collections::VecDeque;
@@ -38,10 +39,13 @@ pub(crate) struct Evidence {
     is_replaying: bool,
     /// The signal by which, a launcher says, the first of its children to fail died.
     child_signal: Option<i32>,
+    hydra: hydra::Message,
 }
 
 struct Exception {
     rank: Option<u32>,
+    /// Set if it is known by more than its text.
+    kind: Option<Kind>,
     text: String,
     lines: Vec<String>,
 }
@@ -78,6 +82,14 @@ impl Evidence {
         // Few lines are ever quoted, so one that stays whole is redacted only then.
         let text = if text.len() > MAX_LINE { self.redactor.hide(text) } else { text.into() };
         let text = &text[..text.floor_char_boundary(MAX_LINE)];
+        if let Some(report) = self.hydra.read(rank, text) {
+            let kind = report.is_refusal.then_some(Kind::BadArgument);
+            self.add_exception(Exception { rank, kind, text: report.reason, lines: report.lines });
+        }
+        if hydra::is_advice(text) {
+            self.lines_to_add = 0;
+            return;
+        }
         let oldest = (self.recent.len() == RECENT_LINES).then(|| self.recent.pop_front()).flatten();
         let (_, mut line) = oldest.unwrap_or_default();
         line.replace_range(.., text);
@@ -94,7 +106,7 @@ impl Evidence {
             self.is_replaying = true;
         } else if let Some(exception) = exception_in(text, was_in_traceback) {
             self.in_traceback.retain(|other| *other != rank);
-            self.add_exception(rank, exception);
+            self.read_exception(rank, exception);
         } else if self.lines_to_add > 0
             && let Some(last) = self.exceptions.last_mut().filter(|last| last.rank == rank && !text.starts_with("=="))
         {
@@ -114,18 +126,24 @@ impl Evidence {
         }
     }
 
-    fn add_exception(&mut self, rank: Option<u32>, text: &str) {
+    fn read_exception(&mut self, rank: Option<u32>, text: &str) {
         self.child_signal =
             self.child_signal.or(text.split_once("died with <Signals.").and_then(|(_, rest)| number_after(rest, ": ")));
+        let own = self.recent.iter().filter(|(other, _)| *other == rank).map(|(_, line)| line.as_str());
+        // Python underlines the culprit, which says nothing without the file at hand.
+        let lines = last_lines(own.filter(|line| !line.trim_start_matches([' ', '^', '~']).is_empty()));
+        self.add_exception(Exception { rank, kind: None, text: text.to_owned(), lines });
+    }
+
+    fn add_exception(&mut self, exception: Exception) {
         // The first tell who failed first, and the last how it ended.
         if self.exceptions.len() == MAX_EXCEPTIONS {
             self.exceptions.remove(MAX_EXCEPTIONS / 2);
         }
-        let own = self.recent.iter().filter(|(other, _)| *other == rank).map(|(_, line)| line.as_str());
-        // Python underlines the culprit, which says nothing without the file at hand.
-        let lines = last_lines(own.filter(|line| !line.trim_start_matches([' ', '^', '~']).is_empty()));
-        self.exceptions.push(Exception { rank, text: text.to_owned(), lines });
-        (self.lines_to_add, self.advances, self.later_lines) = (if text.ends_with(':') { 2 } else { 0 }, 0, 0);
+        self.lines_to_add = if exception.text.ends_with(':') { 2 } else { 0 };
+        self.advances = 0;
+        self.later_lines = 0;
+        self.exceptions.push(exception);
     }
 
     pub(crate) fn explain(&self, exit: &Exit) -> Failure {
@@ -152,7 +170,10 @@ impl Evidence {
     fn find_cause(&self, status: ExitStatus, signal: Option<Signal>) -> (Kind, String, Vec<String>) {
         let tail = || last_lines(self.recent.iter().map(|(_, line)| line.as_str()));
         let of = |exception: &Exception| {
-            let (kind, summary) = kinds::classify(&exception.text).unwrap_or((Kind::Exception, exception.text.clone()));
+            let (kind, summary) = match exception.kind {
+                Some(kind) => (kind, exception.text.clone()),
+                None => kinds::classify(&exception.text).unwrap_or((Kind::Exception, exception.text.clone())),
+            };
             let rank = exception.rank.map(|rank| format!(" (rank {rank})")).unwrap_or_default();
             (kind, summary + &rank, exception.lines.clone())
         };
