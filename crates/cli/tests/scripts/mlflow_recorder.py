@@ -3,6 +3,7 @@
 import json
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 ANSWER = json.dumps({"experiment": {"experiment_id": "1"}, "run": {"info": {"run_id": "1"}}}).encode()
 
@@ -10,7 +11,7 @@ ANSWER = json.dumps({"experiment": {"experiment_id": "1"}, "run": {"info": {"run
 class Recorder(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", "0"))).decode()
-        with open(sys.argv[1], "a") as record:
+        with Path(sys.argv[1]).open("a") as record:
             print(self.requestline, self.headers, body, file=record)
         self.send_response(200)
         self.send_header("Content-Length", str(len(ANSWER)))

@@ -77,6 +77,7 @@ impl Inherited {
 
 impl Redactor {
     /// For a job, or for all jobs of a sweep.
+    #[expect(clippy::missing_panics_doc)]
     pub fn new(spec: &Spec, Inherited(values): Inherited) -> Self {
         let mut secrets = Secrets { values, ..Secrets::default() };
         secrets.learn_spec(spec);
