@@ -4,6 +4,14 @@ use nix::sys::signal::Signal;
 
 use crate::yard::{Yard, assert_contains, is_alive, outcome, signal, text, until};
 
+/// What the script of [`write_trainer`] prints if all has gone well.
+pub(crate) const SAVED: &str = "saved after 1 signal, of which the worker had 0\n";
+
+/// `python3 train.py NAME SIGNAL` then writes `NAME.up`, and saves on that signal.
+pub(crate) fn write_trainer(yard: &Yard) {
+    yard.write("train.py", include_str!("../scripts/saves_on_signal.py"));
+}
+
 /// A job that fails if the process in `file` is alive.
 fn expects_gone(file: &str) -> String {
     format!("! kill -0 $(cat {file})")
@@ -69,13 +77,102 @@ fn a_trainer_under_a_wrapper_gets_the_stop_signal_once_and_time_for_its_checkpoi
         yard.submit(&["--stop-signal", "USR1", "--grace", "1h"], "echo $$ >wrapper; bash train.sh 2>/dev/null; true");
     yard.pid("trainer");
     yard.ok(&["cancel", &id]);
-    until("the wrapper to end", || (!is_alive(yard.pid("wrapper"))).then_some(()));
     until("the checkpoint to begin", || (yard.ok(&["logs", &id]) == "saving\n").then_some(()));
     assert_eq!(yard.run(&["cancel", &id]).stderr, "job 1 is stopping\n");
+    assert!(is_alive(yard.pid("wrapper")));
 
     yard.release("disk");
     assert_eq!(outcome(&yard.finished(&id)), "cancelled 138");
     assert_eq!(yard.ok(&["logs", &id]), "saving\nsaved\n");
+}
+
+#[test]
+fn only_the_trainer_gets_the_signal_and_nothing_runs_after_it_whatever_it_is_wrapped_in() {
+    let lines = [
+        "$TRAIN",
+        "$TRAIN | tee log; touch next",
+        "$TRAIN 2>&1 | python3 -c 'import sys; sys.stdout.write(sys.stdin.read())'; touch next",
+        "for _ in 1 2; do $TRAIN; touch next; done",
+        "sh -c 'env $TRAIN; touch next'",
+        "trap 'kill $!' TERM INT USR1; $TRAIN & wait",
+        "trap 'rm -f scratch' EXIT; sleep 1000 & timeout 1h $TRAIN; touch next",
+        "make -s",
+        "python3 -c 'import subprocess, sys; subprocess.run(sys.argv[1:]); open(\"next\", \"w\")' $TRAIN",
+        "python3 -c 'import subprocess, sys; print(subprocess.check_output(sys.argv[1:], text=True), end=\"\")' $TRAIN",
+    ];
+    let yard = Yard::without_gpus();
+    write_trainer(&yard);
+    yard.write("Makefile", "all:\n\t$(TRAIN)\n\ttouch next\n");
+    for signal in ["TERM", "INT", "USR1"] {
+        let cancel = |(at, line)| {
+            let train = format!("TRAIN=python3 train.py {signal}{at} {signal}");
+            let id = yard.submit(&["--stop-signal", signal, "--grace", "1h", "--setup", "true", "--env", &train], line);
+            yard.written(&format!("{signal}{at}.up"));
+            yard.ok(&["cancel", &id]);
+            (id, line)
+        };
+        for (id, line) in lines.into_iter().enumerate().map(cancel).collect::<Vec<_>>() {
+            assert_eq!(yard.finished(&id)["state"], "cancelled");
+            let log = yard.ok(&["logs", &id]);
+            assert!(log.starts_with(SAVED) && !yard.work.join("next").exists(), "{signal}, {line}: {log}");
+        }
+    }
+    assert_eq!(yard.processes(), [yard.daemon_pid()]);
+}
+
+#[test]
+fn a_job_that_does_not_handle_the_signal_does_not_sit_out_its_grace() {
+    let sleeper =
+        "python3 -c 'import os, time; print(file=open(os.environ[\"UP\"], \"w\"), flush=True); time.sleep(1000)'";
+    let yard = Yard::without_gpus();
+    let lines = ["SLEEP | cat; SLEEP", "trap 'echo tidy' EXIT; SLEEP; SLEEP", "timeout 1h SLEEP & SLEEP; wait"];
+    for signal in ["TERM", "INT", "USR1"] {
+        for (at, line) in lines.iter().enumerate() {
+            let flags = ["--stop-signal", signal, "--grace", "1h", "--env", &format!("UP={signal}{at}")];
+            let id = yard.submit(&flags, &line.replace("SLEEP", sleeper));
+            yard.written(&format!("{signal}{at}"));
+            yard.ok(&["cancel", &id]);
+            assert_eq!(yard.finished(&id)["state"], "cancelled");
+        }
+    }
+}
+
+#[test]
+fn a_wrappers_trap_may_translate_the_signal_or_tidy_up_after_the_trainer() {
+    let yard = Yard::without_gpus();
+    write_trainer(&yard);
+    let cases = [
+        ("a", "trap 'kill -USR1 $!; wait; echo done' TERM; python3 train.py a USR1 & wait"),
+        ("b", "trap 'sleep 1 && echo done' TERM; python3 train.py b TERM"),
+    ];
+    for (name, line) in cases {
+        let id = yard.submit(&["--grace", "1h"], line);
+        yard.written(&format!("{name}.up"));
+        yard.ok(&["cancel", &id]);
+        yard.finished(&id);
+        assert_eq!(yard.ok(&["logs", &id]), format!("{SAVED}done\n"));
+    }
+}
+
+#[test]
+fn a_wrapper_that_carries_the_output_and_goes_on_to_the_next_trainer_is_ended() {
+    let yard = Yard::without_gpus();
+    write_trainer(&yard);
+    yard.write("all.py", "import subprocess, sys\nwhile True: subprocess.run(sys.argv[1:], capture_output=True)");
+    let id = yard.submit(&["--stop-signal", "INT", "--grace", "1h"], "python3 all.py python3 train.py a INT");
+    yard.written("a.up");
+    yard.ok(&["cancel", &id]);
+    assert_eq!(outcome(&yard.finished(&id)), "cancelled 130");
+}
+
+#[test]
+fn a_paused_wrapper_is_killed_with_a_trainer_that_outlasts_the_grace() {
+    let yard = Yard::without_gpus();
+    let id = yard.submit(&["--grace", "1s"], r"sh -c 'trap : TERM; echo >up; while :; do sleep 1; done' | cat; true");
+    yard.written("up");
+    yard.ok(&["cancel", &id]);
+    assert_eq!(outcome(&yard.finished(&id)), "cancelled 137");
+    assert_eq!(yard.processes(), [yard.daemon_pid()]);
 }
 
 #[test]

@@ -89,7 +89,7 @@ impl Container {
         port: u16,
         staged: &Staged,
     ) -> io::Result<Command> {
-        let (Work { owner, spec, .. }, script) = (work, self.folder.join("init.sh"));
+        let (Work { owner, spec, .. }, script) = (work, self.init_script());
         let mounts = owner.act(|| {
             disk::remove(&self.folder).and_then(|()| fs::create_dir(&self.folder))?;
             disk::replace(&script, self.script(work, assignment, port, staged).as_bytes())?;
@@ -151,15 +151,17 @@ impl Container {
         };
         let after = |setup: &String| command::after(setup, &format!("echo command >{stage_file}"), &line);
         let (stage, line) = spec.setup.as_ref().map_or(("command", line.clone()), |setup| ("setup", after(setup)));
-        let (signal, grace) = (spec.stop_signal, std::time::Duration::from(spec.grace).as_secs());
-        let _ = writeln!(
-            script,
-            "_ty_stop_signal={signal} _ty_grace={grace} _ty_stage={stage} _ty_stage_file={stage_file}"
-        );
+        let grace = std::time::Duration::from(spec.grace).as_secs();
+        let _ = writeln!(script, "_ty_grace={grace} _ty_stage={stage} _ty_stage_file={stage_file}");
         let _ = writeln!(script, "set -- -c {}", shell::quote(&line));
         script
             + "if [ -n \"${BASH_VERSION:-}\" ]; then set -- bash -o pipefail \"$@\"; else set -- sh \"$@\"; fi\n"
             + INIT
+    }
+
+    /// What its first process runs.
+    pub(crate) fn init_script(&self) -> PathBuf {
+        self.folder.join("init.sh")
     }
 
     pub(crate) fn stage(&self) -> Stage {

@@ -94,9 +94,16 @@ pub(crate) struct Process {
     pub(crate) identity: Identity,
     pub(crate) parent: i32,
     pub(crate) group: i32,
+    /// That of its main thread, at most 15 bytes.
+    pub(crate) name: String,
+    pub(crate) has_terminal: bool,
+    /// By STOP or the like.
+    pub(crate) is_stopped: bool,
     zombie: bool,
     /// Bit N-1 stands for signal N.
+    blocked_signals: u64,
     ignored_signals: u64,
+    caught_signals: u64,
 }
 
 impl Process {
@@ -111,13 +118,20 @@ impl Process {
 
     fn parse(boot_id: &BootId, pid: i32, stat: &str) -> Option<Self> {
         // The name comes second, and may hold anything. `field` counts as proc_pid_stat(5) does.
-        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let (name, fields) = stat.split_once(" (")?.1.rsplit_once(") ")?;
+        let fields: Vec<_> = fields.split(' ').collect();
         let field = |number: usize| fields.get(number - 3).copied();
+        let mask = |number: usize| field(number).and_then(|mask| mask.parse().ok()).unwrap_or(0);
         Some(Self {
             identity: Identity { boot_id: boot_id.clone(), pid, start_time: field(22)?.parse().ok()? },
             parent: field(4)?.parse().ok()?,
             group: field(5)?.parse().ok()?,
-            ignored_signals: field(33).and_then(|mask| mask.parse().ok()).unwrap_or(0),
+            name: name.to_owned(),
+            has_terminal: field(7)? != "0",
+            is_stopped: field(3)? == "T",
+            blocked_signals: mask(32),
+            ignored_signals: mask(33),
+            caught_signals: mask(34),
             // A process whose first thread has ended looks like a zombie while its other threads run on.
             zombie: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
         })
@@ -125,6 +139,36 @@ impl Process {
 
     pub(crate) fn ignores(&self, signal: Signal) -> bool {
         self.ignored_signals >> (signal.0 - 1) & 1 == 1
+    }
+
+    pub(crate) fn blocks(&self, signal: Signal) -> bool {
+        self.blocked_signals >> (signal.0 - 1) & 1 == 1
+    }
+
+    pub(crate) fn catches(&self, signal: Signal) -> bool {
+        self.caught_signals >> (signal.0 - 1) & 1 == 1
+    }
+
+    /// One of its files in `/proc`. It is empty if the process has ended, or is not ours to look at.
+    pub(crate) fn read_file(&self, name: &str) -> String {
+        let bytes = fs::read(format!("/proc/{}/{name}", self.identity.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    pub(crate) fn arguments(&self) -> Vec<String> {
+        self.read_file("cmdline").split_terminator('\0').map(Into::into).collect()
+    }
+
+    /// As it was when the program started.
+    pub(crate) fn variable(&self, name: &str) -> Option<String> {
+        let environment = self.read_file("environ");
+        environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')).map(Into::into)
+    }
+
+    /// Their names.
+    pub(crate) fn threads(&self) -> Vec<String> {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.identity.pid)).into_iter().flatten().flatten();
+        tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok()).collect()
     }
 
     pub(crate) fn descendants() -> Vec<Self> {

@@ -3,6 +3,7 @@
 
 mod attempt;
 pub mod batch;
+mod stop;
 pub(crate) mod watch;
 pub(crate) mod work;
 

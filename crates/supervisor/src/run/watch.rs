@@ -10,13 +10,13 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{self, SigSet};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
 use trainyard_model::Signal;
 use trainyard_model::job::{Exit, ExitStatus, StopCause, Usage};
 use trainyard_model::slurm::{Timing, Verdict};
 use trainyard_model::spec::Spec;
 
 use super::Agent;
+use super::stop::{Scope, Stop};
 use crate::folder::feed::Activity;
 use crate::folder::log::Log;
 use crate::launch::container::{Container, Stage};
@@ -57,8 +57,8 @@ pub(crate) struct Watch {
     status: Option<ExitStatus>,
     stop: Option<StopCause>,
     kill_at: Option<Instant>,
-    /// The processes that ignored the stop signal when it came, as a shell has its background jobs do with INT.
-    deaf: HashSet<Identity>,
+    /// From the stop signal until the end of the grace.
+    stopping: Option<Stop>,
     /// The leftovers that have had their TERM.
     warned: Option<HashSet<Identity>>,
     leftovers: u32,
@@ -68,10 +68,9 @@ pub(crate) struct Watch {
 /// How far the stop of a container has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Engine {
-    Untold,
-    /// Its first process is not yet there to take the stop signal.
+    Running,
+    /// Its command is not yet there to take the stop signal.
     OwedStop,
-    Told,
     /// It has ended, or has had its KILL.
     Done,
 }
@@ -90,7 +89,7 @@ impl Watch {
             main,
             cgroup: claim.cgroup.clone(),
             container: claim.container.clone(),
-            engine: Engine::Untold,
+            engine: Engine::Running,
             last_look: Instant::now(),
             output: Some(output),
             signals,
@@ -105,7 +104,7 @@ impl Watch {
             status: None,
             stop: None,
             kill_at: None,
-            deaf: HashSet::new(),
+            stopping: None,
             warned: None,
             leftovers: 0,
             usage: Usage::default(),
@@ -161,7 +160,8 @@ impl Watch {
 
     fn deadline(&self) -> Option<Instant> {
         let next = self.kill_at.or(self.limit().map(|(at, _)| at));
-        next.into_iter().chain((self.engine == Engine::OwedStop).then_some(self.last_look + KILL_INTERVAL)).min()
+        let owed_stop = (self.engine == Engine::OwedStop).then_some(self.last_look + KILL_INTERVAL);
+        [next, owed_stop, self.stopping.as_ref().map(Stop::next_look)].into_iter().flatten().min()
     }
 
     fn drain(&mut self, buffer: &mut [u8], log: &mut Log) -> usize {
@@ -191,6 +191,7 @@ impl Watch {
         let now = Instant::now();
         self.last_look = now;
         if self.kill_at.is_some_and(|kill_at| kill_at <= now) {
+            self.stopping = None;
             // The engine is given a moment to do it, and to report it.
             if let Some(container) = self.container.as_ref().filter(|_| self.engine != Engine::Done) {
                 container.signal(Signal::KILL);
@@ -202,7 +203,11 @@ impl Watch {
                 process.identity.signal(Signal::KILL);
             }
             self.kill_at = Some(now + KILL_INTERVAL);
+        } else if let Some(stop) = self.stopping.as_mut().filter(|_| self.status.is_none() || self.container.is_none())
+        {
+            stop.advance(now);
         } else if self.status.is_some() {
+            self.stopping = None;
             if self.container.is_none() {
                 self.warn_leftovers();
                 self.kill_at.get_or_insert(now + self.grace);
@@ -211,30 +216,26 @@ impl Watch {
                 self.kill_at = Some(now + ENGINE_PATIENCE);
             }
         } else if self.engine == Engine::OwedStop {
-            self.send_stop_signal();
+            self.begin_stopping();
         } else if self.stop.is_none() {
             let reached = self.limit().filter(|&(at, _)| at <= now).map(|(_, cause)| cause);
             self.stop = reached.or(asked);
             if self.stop.is_some() {
-                self.send_stop_signal();
+                self.begin_stopping();
                 self.kill_at = Some(now + self.grace);
             }
         }
         Ok(None)
     }
 
-    /// To the whole group, as Ctrl-C goes: a wrapper script would not pass it on to its trainer.
-    fn send_stop_signal(&mut self) {
-        if let Some(container) = &self.container {
-            self.engine = if container.stage() == Stage::Unstarted { Engine::OwedStop } else { Engine::Told };
-            (self.engine == Engine::Told).then(|| container.signal(self.stop_signal));
-            return;
-        }
-        let deaf = Process::descendants().into_iter().filter(|process| process.ignores(self.stop_signal));
-        self.deaf = deaf.map(|process| process.identity).collect();
-        for signal in [self.stop_signal, Signal::CONT] {
-            let _ = signal::Signal::try_from(signal.0).and_then(|it| signal::killpg(Pid::from_raw(self.main), it));
-        }
+    fn begin_stopping(&mut self) {
+        let scope = match &self.container {
+            None => Scope::Host,
+            Some(container) if container.stage() == Stage::Unstarted => return self.engine = Engine::OwedStop,
+            Some(container) => Scope::Container(container.init_script()),
+        };
+        self.engine = Engine::Running;
+        self.stopping = Some(Stop::begin(scope, self.stop_signal));
     }
 
     /// Says why a stop was asked for, if one was.
@@ -254,7 +255,10 @@ impl Watch {
     /// Says whether any process is left. As a subreaper, this process has children for as long as it has descendants.
     fn reap(&mut self) -> bool {
         loop {
+            let usage = self.usage;
             match usage::reap(&mut self.usage) {
+                // A launcher that a stop has paused. What it has used is counted when it exits.
+                Ok(Some((_, status))) if status.stopped_signal().is_some() => self.usage = usage,
                 Ok(Some((pid, status))) if pid == self.main && self.status.is_none() => {
                     let signal = status.signal().map(ExitStatus::Signal);
                     self.status = signal.or(status.code().map(ExitStatus::Code));
@@ -270,12 +274,12 @@ impl Watch {
     }
 
     /// Sends TERM to what the main process left behind, and later to each new orphan. What a leftover starts in order
-    /// to clean up is spared, and so is a group that has had the stop signal: it may be writing a checkpoint.
+    /// to clean up is spared, and so is a group that Slurm has signalled: it may be writing a checkpoint.
     fn warn_leftovers(&mut self) {
         let first_round = self.warned.is_none();
         let warned = self.warned.get_or_insert_default();
         for process in Process::descendants() {
-            let spared = self.stop.is_some() && process.group == self.main && !self.deaf.contains(&process.identity);
+            let spared = self.stop.is_some() && process.group == self.main;
             if !spared && (first_round || process.parent == own_pid()) && warned.insert(process.identity.clone()) {
                 process.identity.signal(Signal::TERM);
                 process.identity.signal(Signal::CONT);

@@ -144,8 +144,8 @@ pub(super) fn doubt(ending: &Ending) -> Doubt {
     match exit.stop {
         Some(StopCause::Request) => Doubt::Grave,
         None if is_killed => Doubt::Grave,
-        Some(StopCause::Slurm(_)) => Doubt::Slight,
-        None if exit.status.code() != 0 => Doubt::Slight,
+        // Slurm gives its notice to the job's steps, and a trainer may answer it by saving and exiting 0.
+        Some(StopCause::Slurm(_)) | None => Doubt::Slight,
         _ => Doubt::None,
     }
 }

@@ -220,12 +220,12 @@ impl Case {
         }
     }
 
-    /// The Slurm job whose supervisor is to be asked to stop.
+    /// The Slurm job whose supervisor is to be asked to stop. One that is chosen for preemption can save only before
+    /// its `GraceTime` is over, and Slurm's own notice does not reach a batch script.
     pub(super) fn to_stop(&self) -> Option<u32> {
         let is_at_work = matches!(self.glimpse.race, Race::Claimed(_)) && self.glimpse.ending.is_none();
-        self.row()
-            .filter(|row| self.stopped_at.is_some() && is_at_work && row.status == Status::Active)
-            .map(|row| row.job_id)
+        let row = self.row().filter(|row| is_at_work && row.status == Status::Active)?;
+        (self.stopped_at.is_some() || row.is_preempted).then_some(row.job_id)
     }
 
     /// The Slurm jobs that have nothing to run, or that do not end when asked.

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::{BUSYBOX, PYTHON, Podman, containers, flags};
+use crate::stopping::{SAVED, write_trainer};
 use crate::yard::{assert_contains, outcome, text, until};
 
 #[test]
@@ -80,11 +81,13 @@ fn only_the_assigned_card_is_in_the_container() {
 
 #[test]
 #[ignore = "needs root and podman"]
-fn a_cancel_goes_to_the_engine_and_gives_the_trainer_behind_a_wrapper_its_grace() {
+fn a_cancel_gives_the_trainer_behind_a_wrapper_its_grace() {
     let host = Podman::new("box", 0);
     host.import(&host, &["py"]);
     host.write("train.sh", "trap 'sleep 1; echo saved; exit' TERM INT; echo 1 >$1; while :; do sleep .1; done 2>&-");
-    for (at, (image, signal)) in [(BUSYBOX, "TERM"), (PYTHON, "TERM"), (PYTHON, "INT")].into_iter().enumerate() {
+    for (at, (image, signal)) in
+        [(BUSYBOX, "TERM"), (BUSYBOX, "INT"), (PYTHON, "TERM"), (PYTHON, "INT")].into_iter().enumerate()
+    {
         let id = host.submit(
             &["--image", image, "--stop-signal", signal, "--env", "KEY=hush"],
             &format!("sh train.sh {at}.up; true"),
@@ -96,8 +99,14 @@ fn a_cancel_goes_to_the_engine_and_gives_the_trainer_behind_a_wrapper_its_grace(
         host.ok(&["cancel", &id]);
         assert_eq!(host.finished(&id)["state"], "cancelled");
         assert!(host.ok(&["logs", &id]).ends_with("saved\n"), "{image} {signal}: {}", host.ok(&["logs", &id]));
-        assert_contains(&host.bash("podman events --stream=false --filter event=kill").ok(), &name);
     }
+
+    write_trainer(&host);
+    let piped = host.submit(&flags(PYTHON, "--grace 10m"), "python3 train.py piped TERM | tee log; touch next");
+    host.written("piped.up");
+    host.ok(&["cancel", &piped]);
+    host.finished(&piped);
+    assert_eq!((host.ok(&["logs", &piped]).as_str(), host.work.join("next").exists()), (SAVED, false));
 
     let deaf = host.submit(&flags(BUSYBOX, "--grace 1s"), "trap '' TERM; echo 1 >deaf.up; sleep 1000");
     host.written("deaf.up");

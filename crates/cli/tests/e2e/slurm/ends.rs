@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Cluster, failures};
+use crate::stopping::{SAVED, write_trainer};
 use crate::yard::{assert_contains, outcome, text, until, words};
 
 /// It saves on `$SIGNAL`, resumes from its argument, and is done in its third attempt.
@@ -93,6 +94,48 @@ fn cancel_works_while_pending_and_while_running() {
     assert_eq!((&jobs[0]["attempt"], cluster.ok(&["logs", &running]).as_str()), (&json!(0), "saved\n"));
     cluster.until_slurm_has(&["CANCELLED", "COMPLETED"]);
     assert!(!cluster.work.join("ran").exists());
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_trainer_under_srun_saves_on_a_cancel() {
+    let cluster = Cluster::new();
+    write_trainer(&cluster);
+    let ids = ["TERM", "INT", "USR1"].map(|signal| {
+        let line = format!("srun python3 train.py {signal} {signal} | cat; touch next");
+        let id = cluster.submit(&words(&format!("--stop-signal {signal} --grace 1h")), &line);
+        cluster.written(&format!("{signal}.up"));
+        id
+    });
+    cluster.ok(&["cancel", "1-3"]);
+    for id in ids {
+        assert_eq!(cluster.finished(&id)["state"], "cancelled");
+        assert_eq!(cluster.ok(&["logs", &id]), SAVED);
+    }
+    assert!(!cluster.work.join("next").exists());
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_job_saves_within_the_grace_time_of_a_preemption_and_is_not_taken_for_finished() {
+    let conf = "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\n\
+        PartitionName=low Nodes=ALL GraceTime=600\nPartitionName=urgent Nodes=ALL PriorityTier=9";
+    let cluster = Cluster::with(conf, "[slurm]\nsbatch = ['-plow']");
+    write_trainer(&cluster);
+    // Slurm gives no notice to the first. The second exits 0 on its notice.
+    let lines =
+        [("n1", "python3 train.py n1 TERM"), ("n2", "srun sh -c 'trap exit\\ 0 TERM; echo >n2.up; sleep 600 & wait'")];
+    let ids = lines.map(|(node, line)| {
+        let flags = format!("--time-limit 5m --sbatch=-w{node}");
+        let id = cluster.submit(&words(&flags), &format!("[ $TRAINYARD_ATTEMPT = 2 ] || {line}"));
+        cluster.written(&format!("{node}.up"));
+        id
+    });
+    cluster.admin("sbatch -p urgent -N 2 -c 4 -o /dev/null --wrap true");
+    for id in &ids {
+        assert_eq!(failures(&cluster.finished(id)), ["preempted", ""]);
+    }
+    assert_contains(&cluster.ok(&["logs", &ids[0], "--attempt", "1"]), SAVED);
 }
 
 #[test]

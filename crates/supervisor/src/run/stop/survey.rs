@@ -1,0 +1,164 @@
+//! Reading from `/proc` what each of a job's processes is.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use trainyard_model::Signal;
+use trainyard_model::spec::environment::ATTEMPT_ID;
+
+use super::recipients::{Member, Role, Wait};
+use crate::linux::process::{Process, own_pid};
+
+const SHELLS: [&str; 8] = ["sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh"];
+/// These catch signals only to pass them on, some of them to their whole process group.
+const WRAPPERS: [&str; 6] = ["timeout", "make", "uv", "uvx", "pixi", SRUN];
+const SRUN: &str = "srun";
+/// How the names of their libraries begin.
+const FRAMEWORKS: [&str; 5] = ["/libtorch", "/libtensorflow", "/jaxlib", "/libcuda.so", "/libamdhip64"];
+/// How the names of the threads begin that collectives and work on a GPU bring with them.
+const RANK_THREADS: [&str; 5] = ["gloo", "pt_gloo", "pt_nccl", "pt_autograd", "cuda-EvtHandlr"];
+/// Words in the arguments of the services that Python and wandb start for a trainer.
+const SERVICES: [&str; 4] = ["multiprocessing.resource_tracker", "wandb-core", "wandb-service", "torch_shm_manager"];
+
+/// Where a job's processes are.
+pub(crate) enum Scope {
+    /// Below this process.
+    Host,
+    /// Below the first process of a container, which runs this script.
+    Container(PathBuf),
+}
+
+impl Scope {
+    pub(super) fn processes(&self) -> Vec<Process> {
+        let mut all = Process::descendants();
+        let Self::Container(script) = self else {
+            let steps: Vec<_> = all.iter().filter(|it| it.name == SRUN).flat_map(step_of).collect();
+            for process in steps {
+                if all.iter().all(|known| known.identity != process.identity) {
+                    all.push(process);
+                }
+            }
+            return all;
+        };
+        let Some(init) = init_among(&all, script) else { return Vec::new() };
+        Process::trees(|process| process.parent == init.identity.pid)
+    }
+
+    /// A container's first process is told of a stop, so that it leaves the others to us.
+    pub(super) fn announce_stop(&self) {
+        if let Self::Container(script) = self
+            && let Some(init) = init_among(&Process::descendants(), script)
+        {
+            init.identity.signal(Signal::TERM);
+        }
+    }
+}
+
+/// Parents come before their children, so this is not one of its subshells.
+fn init_among<'a>(processes: &'a [Process], script: &Path) -> Option<&'a Process> {
+    processes.iter().find(|process| process.arguments().get(1).is_some_and(|word| Path::new(word) == script))
+}
+
+/// The tasks of an `srun` are children of Slurm's daemon, and are given here as its own. Tasks on other nodes are out
+/// of reach, so a job that has several leaves all of them to `srun`.
+fn step_of(srun: &Process) -> Vec<Process> {
+    let attempt = srun.variable(ATTEMPT_ID);
+    if attempt.is_none() || srun.variable("SLURM_JOB_NUM_NODES").as_deref() != Some("1") {
+        return Vec::new();
+    }
+    let is_task = |process: &Process| {
+        process.identity.pid != own_pid()
+            && Process::read(process.parent).is_ok_and(|parent| parent.name == "slurmstepd")
+            && process.variable(ATTEMPT_ID) == attempt
+    };
+    let mut step = Process::trees(is_task);
+    for task in step.iter_mut().filter(|process| is_task(process)) {
+        task.parent = srun.identity.pid;
+    }
+    step
+}
+
+pub(super) fn is_shell(process: &Process) -> bool {
+    SHELLS.contains(&program(&process.arguments()))
+}
+
+/// Unlike a process's name, this is the interpreter of a script.
+fn program(arguments: &[String]) -> &str {
+    arguments.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default().trim_start_matches('-')
+}
+
+pub(super) fn describe(process: &Process, all: &[Process], signal: Signal) -> Member {
+    let pid = process.identity.pid;
+    let local_rank = process.variable("LOCAL_RANK");
+    let parent = all.iter().find(|it| it.identity.pid == process.parent);
+    let was_given_rank = local_rank.is_some() && parent.is_some_and(|it| it.variable("LOCAL_RANK") != local_rank);
+    let children: Vec<_> = all.iter().filter(|it| it.parent == pid).collect();
+    let has_rank_thread = process.threads().iter().any(|name| RANK_THREADS.iter().any(|it| name.starts_with(it)));
+    let libraries = process.read_file("maps");
+    let handles_signal = if is_shell(process) {
+        // A shell at a prompt catches signals in order to live on. Any shell blocks them while it forks.
+        process.catches(signal) && !process.has_terminal
+    } else {
+        process.catches(signal) || process.blocks(signal)
+    };
+    // A shell has its background jobs ignore INT and QUIT. bash itself always ignores QUIT, and a trainer may take INT.
+    let background_mark = if is_shell(process) { libc::SIGINT } else { libc::SIGQUIT };
+    let mut member = Member {
+        pid,
+        parent: process.parent,
+        role: role(process, &children),
+        handles_signal,
+        has_framework: FRAMEWORKS.iter().any(|name| libraries.contains(name)),
+        is_rank: was_given_rank || has_rank_thread || children.iter().any(|it| is_loader_worker(it)),
+        is_background: process.ignores(Signal(background_mark)),
+        wait: match process.read_file("wchan").as_str() {
+            "do_wait" => Wait::Child,
+            call if call.contains("poll") => Wait::Poll,
+            _ => Wait::Other,
+        },
+        relays_output: process.name == SRUN,
+        ..Member::default()
+    };
+    note_descriptors(&mut member);
+    member
+}
+
+fn role(process: &Process, children: &[&Process]) -> Role {
+    let arguments = process.arguments();
+    // Lightning's first rank starts the others, but never a rank 0.
+    let starts_ranks = process.variable("LOCAL_RANK").is_none()
+        && children.iter().any(|child| child.variable("LOCAL_RANK").as_deref() == Some("0"));
+    let is_service = arguments.iter().take(5).any(|word| SERVICES.iter().any(|it| word.contains(it)));
+    if SHELLS.contains(&program(&arguments)) || WRAPPERS.contains(&program(&arguments)) {
+        Role::Wrapper
+    } else if is_service || is_loader_worker(process) {
+        Role::Helper
+    } else if starts_ranks {
+        Role::Launcher
+    } else {
+        Role::Other
+    }
+}
+
+/// Older versions of PyTorch do not name a worker. All have it catch a set of faults that crash reporters exceed.
+fn is_loader_worker(process: &Process) -> bool {
+    let catches = |number| process.catches(Signal(number));
+    let has_its_handlers = [libc::SIGBUS, libc::SIGSEGV, libc::SIGFPE, libc::SIGTERM].into_iter().all(catches)
+        && ![libc::SIGILL, libc::SIGABRT].into_iter().any(catches);
+    process.name == "pt_data_worker" || has_its_handlers
+}
+
+fn note_descriptors(member: &mut Member) {
+    for entry in fs::read_dir(format!("/proc/{}/fd", member.pid)).into_iter().flatten().flatten() {
+        let (Ok(target), Ok(link)) = (fs::read_link(entry.path()), entry.metadata()) else { continue };
+        member.relays_output |= target.ends_with("ptmx");
+        let inode = target.to_str().and_then(|it| it.strip_prefix("pipe:[")?.strip_suffix(']')?.parse::<u64>().ok());
+        // The link's mode is the descriptor's.
+        if link.mode() & libc::S_IRUSR != 0 {
+            member.reads.extend(inode);
+        } else if entry.file_name() == "1" || entry.file_name() == "2" {
+            member.writes.extend(inode);
+        }
+    }
+}
