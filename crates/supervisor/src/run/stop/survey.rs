@@ -11,8 +11,8 @@ use super::recipients::{Member, Role, Wait};
 use crate::linux::process::{Process, own_pid};
 
 const SHELLS: [&str; 8] = ["sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh"];
-/// These catch signals only to pass them on, some of them to their whole process group.
-const WRAPPERS: [&str; 6] = ["timeout", "make", "uv", "uvx", "pixi", SRUN];
+/// These take signals only to wait for their command or to pass them on, some of them to their whole process group.
+const WRAPPERS: [&str; 8] = ["timeout", "make", "uv", "uvx", "pixi", "mamba", "micromamba", SRUN];
 const SRUN: &str = "srun";
 /// How the names of their libraries begin.
 const FRAMEWORKS: [&str; 5] = ["/libtorch", "/libtensorflow", "/jaxlib", "/libcuda.so", "/libamdhip64"];
