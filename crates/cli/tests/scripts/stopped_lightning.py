@@ -18,9 +18,12 @@ class Model(lightning.LightningModule):
         self.layer = torch.nn.Linear(1, 1)
 
     def training_step(self, batch, index):
-        if index > 2:
+        # Lightning's handler has a collective of its own, so the ranks must not be between two others.
+        if index == 3:
+            self.trainer.strategy.barrier()
             Path(out, "training").touch()
-        time.sleep(0.1)
+            while not self.trainer.received_sigterm:
+                time.sleep(0.1)
         return self.layer(batch).sum()
 
     def configure_optimizers(self):

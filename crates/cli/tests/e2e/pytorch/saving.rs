@@ -103,4 +103,5 @@ fn lightning_saves_with_the_ranks_that_it_has_started_itself() {
     let yard = Yard::without_gpus();
     let (folder, log) = cancelled(&yard, "", "$PYTHON $SCRIPTS/stopped_lightning.py {{output_dir}}");
     assert!(folder.join("saved.ckpt").exists(), "{log}");
+    assert_eq!(log.matches("Received SIGTERM").count(), 2, "{log}");
 }

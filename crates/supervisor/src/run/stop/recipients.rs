@@ -18,6 +18,8 @@ pub(super) struct Member {
     pub(super) has_framework: bool,
     /// It takes part in a distributed training, works on a GPU, or has loader workers.
     pub(super) is_rank: bool,
+    /// If its parent trains, that passes the signal on to it.
+    pub(super) hears_from_parent: bool,
     /// A shell has started it with `&`.
     pub(super) is_background: bool,
     pub(super) wait: Wait,
@@ -60,7 +62,7 @@ pub(super) struct Plan {
     pub(super) terminated: BTreeSet<i32>,
     /// Ancestors that must neither start their next command nor end a rank while a trainer saves.
     pub(super) paused: BTreeSet<i32>,
-    /// They carry the trainers' output or exit status, and end by themselves soon after them.
+    /// They end by themselves soon after the trainers, whose output they carry or whose lead they follow.
     pub(super) followers: BTreeSet<i32>,
 }
 
@@ -76,13 +78,19 @@ pub(super) fn plan(members: &[Member]) -> Plan {
     }
 
     let mut plan = Plan { trainers: trainers.iter().map(|trainer| trainer.pid).collect(), ..Plan::default() };
+    for rank in trainers.iter().filter(|it| it.hears_from_parent && trainers.iter().any(|up| up.pid == it.parent)) {
+        plan.trainers.remove(&rank.pid);
+        plan.followers.insert(rank.pid);
+    }
     // A shell runs its trap only when the command in its foreground has ended.
     for wrapper in trainers.iter().filter(|trainer| trainer.role == Role::Wrapper) {
         let below = table.descendants(wrapper).into_iter();
         plan.ended.extend(below.filter(|it| wrapper.is_background || !it.is_background).map(|it| it.pid));
     }
-    let readers = table.readers(&trainers);
-    for ancestor in trainers.iter().flat_map(|trainer| table.ancestors(trainer)) {
+    let ancestors: Vec<_> = trainers.iter().flat_map(|trainer| table.ancestors(trainer)).collect();
+    // A launcher may collect its ranks' output in files, and print it itself.
+    let readers = table.readers(&[trainers.as_slice(), &ancestors].concat());
+    for ancestor in ancestors {
         let is_idle = ancestor.role != Role::Other || ancestor.wait != Wait::Other;
         let can_pause = is_idle && !ancestor.relays_output && !readers.contains(&ancestor.pid);
         if can_pause {
@@ -192,6 +200,7 @@ mod tests {
                     "handles" => member.handles_signal = true,
                     "torch" => member.has_framework = true,
                     "rank" => member.is_rank = true,
+                    "hears" => member.hears_from_parent = true,
                     "&" => member.is_background = true,
                     "waits" => member.wait = Wait::Child,
                     "polls" => member.wait = Wait::Poll,
@@ -240,6 +249,8 @@ mod tests {
         let pipeline = [(0, "wrapper handles"), (1, "handles >1"), (1, "<1 >2"), (1, "handles <2")];
         assert_eq!(plan_for(&pipeline), "trainers {2} paused {1} followers {3, 4}");
         assert_eq!(plan_for(&[(0, "handles polls <1"), (1, "handles >1")]), "trainers {2} followers {1}");
+        let teed = [(0, "wrapper"), (1, "launcher >1"), (2, "handles"), (1, "<1")];
+        assert_eq!(plan_for(&teed), "trainers {3} paused {1, 2} followers {2, 4}");
         assert_eq!(plan_for(&[(0, "wrapper handles relays"), (1, "handles")]), "trainers {2} followers {1}");
         assert_eq!(plan_for(&[(0, "torch"), (1, "torch handles")]), "trainers {2} followers {1}");
     }
@@ -259,8 +270,14 @@ mod tests {
         assert_eq!(plan_for(&spawn), "trainers {2, 3} paused {1}");
         // accelerate with one process, when the signal is INT.
         assert_eq!(plan_for(&[(0, "torch handles <1"), (1, "torch handles >1")]), "trainers {2} followers {1}");
-        let lightning = [(0, rank), (1, rank), (1, "helper torch handles")];
-        assert_eq!(plan_for(&lightning), "trainers {1, 2}");
+        assert_eq!(plan_for(&[(0, rank), (1, rank), (1, "helper torch handles")]), "trainers {1, 2}");
+    }
+
+    #[test]
+    fn a_rank_that_hears_of_the_stop_from_the_first_is_not_told_twice() {
+        let rank = "torch rank handles hears";
+        assert_eq!(plan_for(&[(0, "torch rank handles"), (1, rank)]), "trainers {1} followers {2}");
+        assert_eq!(plan_for(&[(0, "launcher"), (1, rank)]), "trainers {2} paused {1} followers {1}");
     }
 
     #[test]

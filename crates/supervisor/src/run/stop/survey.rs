@@ -111,6 +111,8 @@ pub(super) fn describe(process: &Process, all: &[Process], signal: Signal) -> Me
         handles_signal,
         has_framework: FRAMEWORKS.iter().any(|name| libraries.contains(name)),
         is_rank: was_given_rank || has_rank_thread || children.iter().any(|it| is_loader_worker(it)),
+        // Lightning passes TERM on to the ranks that it has started, and they deadlock on a second one.
+        hears_from_parent: was_given_rank && signal == Signal::TERM,
         is_background: process.ignores(Signal(background_mark)),
         wait: match process.read_file("wchan").as_str() {
             "do_wait" => Wait::Child,
