@@ -1,6 +1,8 @@
 //! The job's own files: which of them match a glob, and which of those this job wrote.
 
 pub(crate) mod globs;
+#[allow(dead_code, unused_imports)]
+pub(crate) mod integrity;
 pub(crate) mod inventory;
 pub mod outputs;
 

@@ -1,0 +1,138 @@
+//! Python's pickle, and what `torch.save` wrote before PyTorch 1.6. Opcodes are walked, and never run.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+
+use super::reader::MAX_ITEMS;
+use super::{Reader, missing_trailer, shortfall};
+
+/// A pickle of PyTorch's magic number.
+pub(super) const LEGACY_TORCH: &[u8] = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.";
+const STOP: u8 = b'.';
+/// A longer string is not the key of a storage.
+const MAX_KEY: u64 = 64;
+
+/// The opcodes that name a storage.
+enum Opcode {
+    Global(String),
+    Put(u64),
+    Get(u64),
+    Text(String),
+    Number(u64),
+    Other,
+}
+
+pub(super) fn plain(file: &mut Reader) -> io::Result<Option<String>> {
+    // A program may write data of its own after the pickle.
+    let is_whole = file.tail(1)? == [STOP] || walk(file, drop).is_ok();
+    Ok(missing_trailer(is_whole, "the end of its pickle"))
+}
+
+/// Five pickles, of which the fourth is the saved object. Then each storage: 8 bytes for its length, and its elements.
+pub(super) fn legacy_torch(file: &mut Reader) -> io::Result<Option<String>> {
+    for _ in 0..3 {
+        walk(file, drop)?;
+    }
+    let mut storages = Storages::default();
+    walk(file, |opcode| storages.see(opcode))?;
+    walk(file, drop)?;
+    let needed =
+        storages.bytes.values().fold(file.position(), |sum, bytes| sum.saturating_add(*bytes).saturating_add(8));
+    Ok(shortfall(file, needed))
+}
+
+/// Finds the tuples `('storage', torch.FloatStorage, KEY, DEVICE, ELEMENTS, …)` among the opcodes.
+#[derive(Default)]
+struct Storages {
+    /// The size of each storage, by its key.
+    bytes: HashMap<String, u64>,
+    /// The size of an element for each type of storage, by its place in the pickle's memo.
+    memo: HashMap<u64, u64>,
+    seen: Seen,
+}
+
+#[derive(Default)]
+enum Seen {
+    #[default]
+    Nothing,
+    Type {
+        element: u64,
+    },
+    Key {
+        element: u64,
+        key: String,
+    },
+}
+
+impl Storages {
+    fn see(&mut self, opcode: Opcode) {
+        let of_type = |element: Option<u64>| element.map_or(Seen::Nothing, |element| Seen::Type { element });
+        self.seen = match (std::mem::take(&mut self.seen), opcode) {
+            (_, Opcode::Global(name)) => of_type(element_size(&name)),
+            (Seen::Nothing, Opcode::Get(place)) => of_type(self.memo.get(&place).copied()),
+            (Seen::Type { element }, Opcode::Put(place)) => {
+                self.memo.insert(place, element);
+                Seen::Type { element }
+            }
+            (Seen::Type { element }, Opcode::Text(key)) => Seen::Key { element, key },
+            (Seen::Key { element, key }, Opcode::Number(elements)) => {
+                self.bytes.insert(key, elements * element);
+                Seen::Nothing
+            }
+            (key @ Seen::Key { .. }, Opcode::Put(_) | Opcode::Get(_) | Opcode::Text(_)) => key,
+            _ => Seen::Nothing,
+        };
+    }
+}
+
+fn element_size(class: &str) -> Option<u64> {
+    Some(match class.strip_prefix("torch")?.rsplit_once('.')?.1.strip_suffix("Storage")? {
+        "Double" | "Long" | "ComplexFloat" => 8,
+        "Float" | "Int" => 4,
+        "Half" | "BFloat16" | "Short" => 2,
+        _ => 1,
+    })
+}
+
+/// Reads one pickle, up to its STOP.
+fn walk(file: &mut Reader, mut visit: impl FnMut(Opcode)) -> io::Result<()> {
+    for _ in 0..MAX_ITEMS {
+        match file.byte()? {
+            STOP => return Ok(()),
+            code => visit(read_opcode(file, code)?),
+        }
+    }
+    Err(ErrorKind::InvalidData.into())
+}
+
+/// The arguments are as Python's `pickletools` lists them.
+fn read_opcode(file: &mut Reader, code: u8) -> io::Result<Opcode> {
+    let skipped = match code {
+        b'c' | b'i' => return Ok(Opcode::Global(format!("{}.{}", file.line()?, file.line()?))),
+        b'q' => return file.little_endian(1).map(Opcode::Put),
+        b'r' => return file.little_endian(4).map(Opcode::Put),
+        b'h' => return file.little_endian(1).map(Opcode::Get),
+        b'j' => return file.little_endian(4).map(Opcode::Get),
+        b'K' => return file.little_endian(1).map(Opcode::Number),
+        b'M' => return file.little_endian(2).map(Opcode::Number),
+        b'J' => return file.little_endian(4).map(Opcode::Number),
+        b'U' | b'X' => match file.little_endian(if code == b'U' { 1 } else { 4 })? {
+            length @ ..=MAX_KEY => return file.text(length).map(Opcode::Text),
+            length => length,
+        },
+        b'F' | b'I' | b'L' | b'P' | b'S' | b'V' | b'g' | b'p' => return file.line().map(|_| Opcode::Other),
+        // A length, and as many bytes.
+        b'C' | 0x8a | 0x8c => file.little_endian(1)?,
+        b'B' | b'T' | 0x8b => file.little_endian(4)?,
+        0x8d | 0x8e | 0x96 => file.little_endian(8)?,
+        // An argument of a fixed size, or none.
+        0x80 | 0x82 => 1,
+        0x83 => 2,
+        0x84 => 4,
+        b'G' | 0x95 => 8,
+        0x81 | 0x85..=0x89 | 0x8f..=0x94 | 0x97 | 0x98 => 0,
+        _ if b"()012NQR]abdelostu}".contains(&code) => 0,
+        _ => return Err(ErrorKind::InvalidData.into()),
+    };
+    file.skip(skipped).map(|()| Opcode::Other)
+}
