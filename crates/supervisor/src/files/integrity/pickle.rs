@@ -9,10 +9,10 @@ use super::{Reader, missing_trailer, shortfall};
 /// A pickle of PyTorch's magic number.
 pub(super) const LEGACY_TORCH: &[u8] = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.";
 const STOP: u8 = b'.';
-/// A longer string is not the key of a storage.
+/// A longer string is neither the key of a storage nor the name of a module.
 const MAX_KEY: u64 = 64;
 
-/// The opcodes that name a storage.
+/// The opcodes that name a storage or a module.
 enum Opcode {
     Global(String),
     Put(u64),
@@ -23,8 +23,16 @@ enum Opcode {
 }
 
 pub(super) fn plain(file: &mut Reader) -> io::Result<Option<String>> {
-    // A program may write data of its own after the pickle.
-    let is_whole = file.tail(1)? == [STOP] || walk(file, drop).is_ok();
+    // joblib writes raw arrays between the opcodes, so only the last byte tells of its files.
+    let mut is_joblib = false;
+    let walked = walk(file, |opcode| {
+        is_joblib |= matches!(opcode, Opcode::Global(name) | Opcode::Text(name) if name.contains("joblib"));
+    });
+    let is_whole = match walked {
+        Ok(()) if !is_joblib => true,
+        Err(error) if !is_joblib && error.kind() == ErrorKind::UnexpectedEof => false,
+        _ => file.tail(1)? == [STOP],
+    };
     Ok(missing_trailer(is_whole, "the end of its pickle"))
 }
 
@@ -87,6 +95,7 @@ impl Storages {
 
 fn element_size(class: &str) -> Option<u64> {
     Some(match class.strip_prefix("torch")?.rsplit_once('.')?.1.strip_suffix("Storage")? {
+        "ComplexDouble" => 16,
         "Double" | "Long" | "ComplexFloat" => 8,
         "Float" | "Int" => 4,
         "Half" | "BFloat16" | "Short" => 2,
@@ -116,13 +125,13 @@ fn read_opcode(file: &mut Reader, code: u8) -> io::Result<Opcode> {
         b'K' => return file.little_endian(1).map(Opcode::Number),
         b'M' => return file.little_endian(2).map(Opcode::Number),
         b'J' => return file.little_endian(4).map(Opcode::Number),
-        b'U' | b'X' => match file.little_endian(if code == b'U' { 1 } else { 4 })? {
+        b'U' | b'X' | 0x8c => match file.little_endian(if code == b'X' { 4 } else { 1 })? {
             length @ ..=MAX_KEY => return file.text(length).map(Opcode::Text),
             length => length,
         },
         b'F' | b'I' | b'L' | b'P' | b'S' | b'V' | b'g' | b'p' => return file.line().map(|_| Opcode::Other),
         // A length, and as many bytes.
-        b'C' | 0x8a | 0x8c => file.little_endian(1)?,
+        b'C' | 0x8a => file.little_endian(1)?,
         b'B' | b'T' | 0x8b => file.little_endian(4)?,
         0x8d | 0x8e | 0x96 => file.little_endian(8)?,
         // An argument of a fixed size, or none.

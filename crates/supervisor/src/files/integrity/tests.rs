@@ -110,9 +110,12 @@ fn a_huge_file_is_judged_by_its_ends() {
 
 #[test]
 fn a_pickle_needs_its_stop_and_a_legacy_torch_file_its_storages() {
-    let plain = b"\x80\x04}\x94\x8c\x04step\x94K\x07s.";
+    let plain = b"\x80\x04}\x94\x8c\x04a.b.\x94K\x07s.";
     assert_whole_only_at_full_length("state.pkl", plain);
     assert_eq!(flaw_of("state.pkl", &[plain.as_slice(), b"raw data"].concat()), None);
+
+    let joblib = b"\x80\x04\x8c\x13joblib.numpy_pickleB\xff\xff\xff\xff raw array.";
+    assert_eq!([0, 1].map(|cut| flaw_of("m.pkl", &joblib[..joblib.len() - cut]).is_some()), [false, true]);
 
     // Two storages of floats. The second is named twice, and takes its type and device from the memo.
     let first = b"(U\x07storageq\x01ctorch\nFloatStorage\nq\x02U\x01aq\x03U\x03cpuq\x04K\x03NtQ".as_slice();
