@@ -61,6 +61,10 @@ fn missing_part(folder: &Path, names: &BTreeSet<String>) -> Option<String> {
     if names.contains("variables_temp") && !has(".index") {
         return Some("variables.index".to_owned());
     }
+    // sd-scripts writes `train_state.json`, and then Accelerate its files, of which that of the random states is last.
+    if names.contains("train_state.json") && folder.to_string_lossy().ends_with("-state") && !has(".pkl") {
+        return Some("random_states_0.pkl".to_owned());
+    }
     // A model that is saved in one file leaves the index of an earlier save behind.
     let is_index = |name: &&String| name.strip_suffix(".index.json").is_some_and(|model| !names.contains(model));
     let mut shards = names.iter().filter(is_index).filter_map(|index| shards(&folder.join(index))).flatten();

@@ -169,7 +169,7 @@ fn a_folder_shows_an_unfinished_save_by_its_layout() {
     let index = r#"m.bin.index.json={"weight_map":{"a":"m-1.bin","b":"m-2.bin"}}"#;
     let marked = "is marked as incomplete by";
     // The folder, the files in it as NAME or NAME=TEXT, and its flaw.
-    let cases: [(&str, &[&str], &str); 19] = [
+    let cases: [(&str, &[&str], &str); 21] = [
         ("c", &[], "is empty"),
         ("c", &[index, "m-1.bin"], "lacks m-2.bin"),
         ("c", &[index, "m-1.bin", "m-2.bin"], ""),
@@ -183,6 +183,8 @@ fn a_folder_shows_an_unfinished_save_by_its_layout() {
         ("checkpoint-5", &["model.safetensors", "training_args.bin"], "lacks trainer_state.json"),
         ("checkpoint-5", &["training_args.bin", "trainer_state.json"], ""),
         ("checkpoint-5", &["model.safetensors", "optimizer.bin", "random_states_0.pkl"], ""),
+        ("lora-state", &["train_state.json", "model.safetensors"], "lacks random_states_0.pkl"),
+        ("lora-state", &["train_state.json", "random_states_0.pkl"], ""),
         ("final", &["model.safetensors", "training_args.bin"], ""),
         ("c", &["a", "checkpoint-is-incomplete.txt"], &format!("{marked} checkpoint-is-incomplete.txt")),
         ("last.ckpt", &["a", "../last-unfinished"], &format!("{marked} last-unfinished")),
