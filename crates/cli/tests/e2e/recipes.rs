@@ -220,5 +220,36 @@ fn a_lora_recipe_catches_a_misnamed_image_folder_before_it_is_queued() {
     ["bad", "good/10_dog"]
         .iter()
         .for_each(|images| assert_contains(&submit(images).fails(2), "REPEATS_NAME, like 10_dog"));
-    assert_contains(&submit("good").ok(), "# python sdxl_train_network.py --network_module=networks.lora");
+    assert_contains(&submit("good").ok(), " sdxl_train_network.py --network_module=networks.lora");
+}
+
+/// The `sd_scripts` suite shows the same of the real scripts.
+#[test]
+fn a_lora_recipe_and_its_copy_make_the_steps_that_were_asked_for_across_resumes() {
+    let yard = Yard::with_gpus(4);
+    yard.write("img/10_dog/1.png", "");
+    yard.write("train_network.py", include_str!("../scripts/tiny_sd_loop.py"));
+    for script in ["sdxl_train_network.py", "flux_train_network.py"] {
+        yard.write(script, "import train_network\ntrain_network.main()");
+    }
+    yard.bash(r#"mkdir ../home/recipes; "$TY" recipe show lora-sdxl --toml > ../home/recipes/copy.toml"#).ok();
+    let submit = |recipe: &str| {
+        let model = yard.work.join("img/10_dog/1.png");
+        let line =
+            format!("submit --cwd . --retries 2 --set images=img --set model={} --recipe {recipe}", model.display());
+        yard.ok(&words(&line)).trim().to_owned()
+    };
+
+    let flux = "lora-flux --set clip_l=train_network.py --set t5xxl=train_network.py --set ae=train_network.py";
+    for id in ["lora-sd1", "lora-sdxl", flux, "copy"].map(submit) {
+        let job = yard.finished(&id);
+        assert_eq!(json!([job["state"], job["attempt"]]), json!(["succeeded", 3]), "{job:#}");
+        assert_contains(text(&job["resumed_from"]), "lora-step00001200-state");
+        assert_contains(&yard.ok(&["logs", &id]), "the weights have had 1500 steps");
+    }
+
+    // A loop that the recipe does not know must not be trained on from a wrong step.
+    yard.bash("sed -i 's/for epoch in/for _ in/' train_network.py").ok();
+    let job = yard.finished(&submit("lora-sd1"));
+    assert_contains(text(&job["failure"]["summary"]), "cannot resume at step 800");
 }
