@@ -9,10 +9,22 @@ use trainyard_model::spec::unknown;
 use crate::source::read_text;
 use crate::{Checkouts, Recipe};
 
+/// The text of a recipe for sd-scripts. It carries the Python that its command runs, so that a copy of it stands alone.
+macro_rules! lora {
+    ($file:literal) => {
+        concat!(
+            include_str!($file),
+            "\n[env]\nRESUME_SD_SCRIPTS = '''\n",
+            include_str!("../recipes/resume_sd_scripts.py"),
+            "'''\n"
+        )
+    };
+}
+
 const BUILT_IN: [(&str, &str); 4] = [
-    ("lora-flux", include_str!("../recipes/lora-flux.toml")),
-    ("lora-sd1", include_str!("../recipes/lora-sd1.toml")),
-    ("lora-sdxl", include_str!("../recipes/lora-sdxl.toml")),
+    ("lora-flux", lora!("../recipes/lora-flux.toml")),
+    ("lora-sd1", lora!("../recipes/lora-sd1.toml")),
+    ("lora-sdxl", lora!("../recipes/lora-sdxl.toml")),
     ("script", include_str!("../recipes/script.toml")),
 ];
 

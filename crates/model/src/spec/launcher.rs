@@ -15,7 +15,7 @@ pub enum Launcher {
 struct Script<'a> {
     /// The interpreter and its switches, if they are named.
     python: &'a [String],
-    /// A file, or `-m` and a module, and then the arguments.
+    /// A file, `-m` and a module, or `-c` and code, and then the arguments.
     rest: &'a [String],
 }
 
@@ -27,7 +27,7 @@ impl<'a> Script<'a> {
         let named = argv.first().is_some_and(|first| is_python(first) && !is_file(first));
         let (python, rest) = argv.split_at(if named { 1 + switches.count() } else { 0 });
         let is_script = match rest {
-            [first, _, ..] if first == "-m" => true,
+            [first, _, ..] if first == "-m" || (first == "-c" && named) => true,
             [first, ..] => !first.starts_with('-') && (named || is_file(first)),
             [] => false,
         };
@@ -40,6 +40,11 @@ impl Launcher {
 
     pub(super) fn takes(argv: &[String]) -> bool {
         Script::read(argv).is_some()
+    }
+
+    /// A line of `python -c` is seldom a training, so a launcher in `[defaults]` leaves it alone.
+    pub(super) fn takes_by_default(argv: &[String]) -> bool {
+        Script::read(argv).is_some_and(|script| script.rest[0] != "-c")
     }
 
     pub(super) fn command(self, argv: &[String], gpus: u16) -> Vec<String> {
@@ -58,21 +63,20 @@ impl Launcher {
                 ),
             ),
         };
+        // A launcher takes code only as an argument of a program. Many systems have Python only as `python3`.
+        let interpreter = if python == [Self::PYTHON] { &["python3".to_owned()] } else { python };
+        let (kind, script) = match rest[0].as_str() {
+            "-m" => (Some("-m"), rest[1..].to_vec()),
+            "-c" if gpus > 1 => (Some("--no_python"), [interpreter, rest].concat()),
+            _ => (None, rest.to_vec()),
+        };
         // The launcher on PATH may belong to another environment than an interpreter that was chosen.
         let (python, start) =
             if python.is_empty() || python == [Self::PYTHON] { (&[][..], program) } else { (python, module) };
         let words = start.split_whitespace().chain(flags.split_whitespace()).map(str::to_owned);
         // Without `--`, torchrun takes a script's `--log` for an ambiguous short form of its own options.
-        let (module, script) = rest.split_at((rest[0] == "-m").into());
         let end = (self == Self::Torchrun && gpus > 1).then(|| "--".to_owned());
-        python
-            .iter()
-            .cloned()
-            .chain(words)
-            .chain(module.iter().cloned())
-            .chain(end)
-            .chain(script.iter().cloned())
-            .collect()
+        python.iter().cloned().chain(words).chain(kind.map(str::to_owned)).chain(end).chain(script).collect()
     }
 }
 
@@ -116,13 +120,16 @@ mod tests {
                 2,
                 "v/bin/python -m torch.distributed.run --nproc_per_node=2 --master_port={{port}} -- t",
             ),
+            ("python -c pass", 1, "python -c pass"),
+            ("python -c pass", 2, "torchrun --nproc_per_node=2 --master_port={{port}} --no_python -- python3 -c pass"),
             ("python_basics.py", 1, "python python_basics.py"),
         ];
         for (line, gpus, expected) in cases {
             assert_eq!(Launcher::Torchrun.command(&words(line), gpus).join(" "), expected);
         }
-        for line in ["torchrun t.py", "accelerate launch t.py", "./train.sh", "python -c pass", "python", "-m"] {
+        for line in ["torchrun t.py", "accelerate launch t.py", "./train.sh", "-c pass", "python", "-m"] {
             assert!(!Launcher::takes(&words(line)), "{line}");
         }
+        assert!(!Launcher::takes_by_default(&words("python -c pass")));
     }
 }

@@ -9,7 +9,7 @@ impl Draft {
         defaults.env.retain(|name, _| origin.is_none_or(|origin| !origin.env.contains_key(name)));
         // A default that cannot apply to this job is no reason to refuse it.
         let job = self.clone().upon(defaults.clone());
-        defaults.launcher.take_if(|_| !job.command.as_deref().is_some_and(Launcher::takes));
+        defaults.launcher.take_if(|_| !job.command.as_deref().is_some_and(Launcher::takes_by_default));
         defaults.wait_timeout.take_if(|_| job.wait_for.is_none());
         defaults.max_running.take_if(|_| !job.is_sweep());
         defaults.link.take_if(|_| job.snapshot != Some(true));
