@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::body::{Body, to_bytes};
-use axum::extract::{Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::header::{
     CACHE_CONTROL, CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, IF_RANGE, RANGE, REFRESH, SET_COOKIE,
     TRANSFER_ENCODING,
@@ -20,6 +21,8 @@ use trainyard_model::api::{self, ErrorBody, MAX_REQUEST, header};
 use trainyard_model::content::Digest;
 use trainyard_pages::{self as pages, session};
 
+use super::peer;
+
 const LINK_LIFETIME: Duration = Duration::from_mins(10);
 const NEW_LINK: &str =
     "A link works once, within ten minutes. Press Enter where `trainyard web` runs, or start it again.";
@@ -30,10 +33,18 @@ pub(super) struct Gate {
     secrets: Mutex<Secrets>,
 }
 
+/// Who may come in by a link.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Audience {
+    Anyone,
+    /// Nobody else on this host.
+    OwnUser,
+}
+
 /// By their hashes, so that the time of a lookup tells nothing.
 #[derive(Default)]
 struct Secrets {
-    links: HashMap<Digest, Instant>,
+    links: HashMap<Digest, (Instant, Audience)>,
     sessions: HashSet<Digest>,
 }
 
@@ -42,9 +53,9 @@ impl Gate {
         Self { client, port, secrets: Mutex::default() }
     }
 
-    pub(super) fn new_link(&self) -> io::Result<String> {
+    pub(super) fn new_link(&self, audience: Audience) -> io::Result<String> {
         let code = secret()?;
-        self.secrets().links.insert(hash_bytes(code.as_bytes()), Instant::now());
+        self.secrets().links.insert(hash_bytes(code.as_bytes()), (Instant::now(), audience));
         Ok(format!("http://127.0.0.1:{}/login?code={code}", self.port))
     }
 
@@ -57,9 +68,13 @@ impl Gate {
     }
 
     /// Whoever is signed in already may open an old link again.
-    fn sign_in(&self, query: Option<&str>, headers: &HeaderMap, is_known: bool) -> Option<Response> {
+    fn sign_in(&self, query: Option<&str>, headers: &HeaderMap, peer: SocketAddr, is_known: bool) -> Option<Response> {
         let code = hash_bytes(query?.strip_prefix("code=")?.as_bytes());
-        if self.secrets().links.remove(&code).is_none_or(|made| made.elapsed() > LINK_LIFETIME) {
+        let is_own = self.secrets().links.get(&code).is_some_and(|&(_, audience)| audience == Audience::OwnUser);
+        if is_own && peer::is_another_user(peer.port(), self.port) {
+            return None;
+        }
+        if self.secrets().links.remove(&code).is_none_or(|(made, _)| made.elapsed() > LINK_LIFETIME) {
             return is_known.then(|| Redirect::to("/").into_response());
         }
         let session = secret().ok()?;
@@ -88,7 +103,11 @@ impl Gate {
     }
 }
 
-async fn answer(State(gate): State<Arc<Gate>>, request: Request) -> Response {
+async fn answer(
+    State(gate): State<Arc<Gate>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Request,
+) -> Response {
     let (method, headers, path) = (request.method(), request.headers(), request.uri().path());
     let login =
         session::find(headers).map(|it| hash_bytes(it.as_bytes())).filter(|it| gate.secrets().sessions.contains(it));
@@ -98,7 +117,7 @@ async fn answer(State(gate): State<Arc<Gate>>, request: Request) -> Response {
         return ([(CONTENT_TYPE, kind), (CACHE_CONTROL, "no-store")], text).into_response();
     }
     match (path, login) {
-        ("/login", _) if method == Method::GET => (gate.sign_in(request.uri().query(), headers, login.is_some()))
+        ("/login", _) if method == Method::GET => (gate.sign_in(request.uri().query(), headers, peer, login.is_some()))
             .unwrap_or_else(|| refuse(StatusCode::UNAUTHORIZED, true, "This link is used up", NEW_LINK)),
         (_, None) => refuse(StatusCode::UNAUTHORIZED, is_page, "You are not signed in", NEW_LINK),
         ("/logout", _) if is_page => Redirect::to("/").into_response(),

@@ -1,13 +1,14 @@
 mod gate;
+mod peer;
 
 use std::env;
 use std::io::{self, IsTerminal, Write};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use gate::Gate;
+use gate::{Audience, Gate};
 use tokio::net::TcpListener;
 
 use crate::connection::Connection;
@@ -41,14 +42,16 @@ impl Web {
         let (listener, stopped) = (self.listen().await?, exit::at_a_signal()?);
         let port = listener.local_addr()?.port();
         let gate = Arc::new(Gate::new(daemon.client.clone(), port));
-        let link = gate.new_link()?;
         let forward = forwarding(port);
         forward.iter().for_each(|command| output::remark(&format!("on your own machine, first run:  {command}")));
-        writeln!(io::stdout(), "{link}")?;
         // An editor's remote session names a browser of its own, and forwards the port by itself.
         let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| variable(name).is_some());
         let browser = variable("BROWSER").or_else(|| (has_screen && forward.is_none()).then(|| "xdg-open".to_owned()));
-        if let Some(browser) = browser.filter(|_| !self.no_open) {
+        let browser = browser.filter(|_| !self.no_open);
+        // Anyone can read a browser's command line.
+        let link = gate.new_link(if browser.is_some() { Audience::OwnUser } else { Audience::Anyone })?;
+        writeln!(io::stdout(), "{link}")?;
+        if let Some(browser) = browser {
             let mut open = tokio::process::Command::new(&browser);
             let opened = open
                 .arg(&link)
@@ -68,14 +71,14 @@ impl Web {
             let is_in_front =
                 || rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group == rustix::process::getpgrp());
             let renew = move || {
-                io::stdin()
-                    .lines()
-                    .try_for_each(|line| writeln!(io::stdout(), "{}", line.and_then(|_| gate.new_link())?))
+                io::stdin().lines().try_for_each(|line| {
+                    writeln!(io::stdout(), "{}", line.and_then(|_| gate.new_link(Audience::Anyone))?)
+                })
             };
             is_in_front().then(|| std::thread::spawn(renew));
         }
         tokio::select! {
-            ended = axum::serve(listener, gate.router()) => Ok(ended.map(|()| ExitCode::FAILURE)?),
+            ended = axum::serve(listener, gate.router().into_make_service_with_connect_info::<SocketAddr>()) => Ok(ended.map(|()| ExitCode::FAILURE)?),
             code = stopped => Ok(code),
         }
     }
