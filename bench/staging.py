@@ -1,4 +1,4 @@
-"""Measures what a snapshot, a warm environment and a cached data set cost. Run it through scripts/bench."""
+"""Measures what recorded code, a snapshot, an environment and a data set cost. Run it through scripts/bench."""
 
 from __future__ import annotations
 
@@ -19,21 +19,58 @@ TREE_FILES = 10_000
 # With their bytecode, about as many files as PyTorch brings.
 PACKAGE_MODULES = 10_000
 SHARDS, SHARD_BYTES = 1000, 10 * 2**30 // 1000
-LIMITS_MS = {"resubmit": 200, "environment": 50, "data": 100}
+PROJECT_FILES = 1000
+DATA_FILES = 1_000_000
+LIMITS_MS = {"record": 15, "crowd": 100, "resubmit": 200, "environment": 50, "data": 100}
 
 
 def objects(home: Path) -> set[Path]:
     return set(home.glob("content/*/objects/*/*"))
 
 
-def resubmit(queue: Queue, binary: str, home: Path) -> list[float]:
-    for number in range(TREE_FILES):
+def commit_project(queue: Queue, files: int) -> None:
+    for number in range(files):
         file = Path(f"part{number // 1000}/folder{number // 20}/file{number}.py")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"value = {number}\n" * 300)
     identity = ["-c", "user.name=bench", "-c", "user.email=bench@localhost", "-c", "gc.auto=0"]
     for words in (["init"], ["add", "."], ["commit", "-m", "all"]):
         queue.run("git", *identity, *words)
+
+
+def recording(queue: Queue, binary: str) -> list[float]:
+    """What a submit takes, less that of one with live code."""
+    submit = [binary, "submit", "--hold"]
+    command = ["--", "python3", "part0/folder0/file0.py"]
+    print(f"  the first submit: {queue.timed_ms(*submit, *command):.0f} ms")
+    pairs = [(queue.timed_ms(*submit, *command), queue.timed_ms(*submit, "--live-code", *command)) for _ in range(60)]
+    print(f"  a whole submit: {statistics.median(whole for whole, _ in pairs):.1f} ms")
+    return [whole - live for whole, live in pairs]
+
+
+def record(queue: Queue, binary: str) -> list[float]:
+    commit_project(queue, PROJECT_FILES)
+    # Files that are newer than this are read again, by git too.
+    time.sleep(2)
+    queue.run("git", "status")
+    times = recording(queue, binary)
+    starts = [latency(queue, binary) - latency(queue, binary, "--live-code") for _ in range(ROUNDS)]
+    print(f"  added from the submit to the first instruction: {statistics.median(starts):.0f} ms")
+    return times
+
+
+def crowd(queue: Queue, binary: str) -> list[float]:
+    commit_project(queue, 20)
+    for number in range(DATA_FILES):
+        folder = Path(f"images/class{number % 1000}" if number % 2 else ".")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.json").touch()
+    Path(".gitignore").write_text("*.json\n")
+    return recording(queue, binary)
+
+
+def resubmit(queue: Queue, binary: str, home: Path) -> list[float]:
+    commit_project(queue, TREE_FILES)
     submit = [binary, "submit", "--snapshot", "--hold", "--", "true"]
     print(f"  the first submit of the tree: {queue.timed_ms(*submit):.0f} ms")
     times = []
@@ -47,16 +84,16 @@ def resubmit(queue: Queue, binary: str, home: Path) -> list[float]:
     return times
 
 
+def latency(queue: Queue, binary: str, *flags: str) -> float:
+    """From the submit to the job's first instruction."""
+    began = time.time()
+    output = queue.run(binary, "run", *flags, "--", "date", "+%s.%N")
+    return (float(output.split()[-1]) - began) * 1000
+
+
 def added(queue: Queue, binary: str, *flags: str) -> list[float]:
-    """From the submit to the job's first instruction, less that of a job without the flags."""
-
-    def latency(*more: str) -> float:
-        began = time.time()
-        output = queue.run(binary, "run", *more, "--", "date", "+%s.%N")
-        return (float(output.split()[-1]) - began) * 1000
-
-    print(f"  the first job with {' '.join(flags)}: {latency(*flags) / 1000:.1f} s")
-    return [latency(*flags) - latency() for _ in range(ROUNDS)]
+    print(f"  the first job with {' '.join(flags)}: {latency(queue, binary, *flags) / 1000:.1f} s")
+    return [latency(queue, binary, *flags) - latency(queue, binary) for _ in range(ROUNDS)]
 
 
 def environment(queue: Queue, binary: str) -> list[float]:
@@ -113,7 +150,8 @@ def main() -> None:
                 if name == "resubmit":
                     times = resubmit(queue, binary, home)
                 else:
-                    times = environment(queue, binary) if name == "environment" else data(queue, binary)
+                    measures = {"record": record, "crowd": crowd, "environment": environment, "data": data}
+                    times = measures[name](queue, binary)
             os.chdir("/")
         median = statistics.median(times)
         print(f"{name}: median {median:.0f} ms, from {min(times):.0f} to {max(times):.0f} (limit {limit})")

@@ -11,7 +11,7 @@ use trainyard_model::reading::Reading;
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, Signal};
 use trainyard_supervisor::process::{self, Identity};
-use trainyard_supervisor::{Claim, Condition, Folder, clear_preparation, kill_survivors, outputs};
+use trainyard_supervisor::{Claim, Condition, Folder, Peers, clear_preparation, kill_survivors, outputs};
 
 use crate::attempts::{Place, Surroundings, Wait};
 use crate::reading::{self, CardSample, Message};
@@ -69,7 +69,9 @@ impl Surroundings for Folders {
 
     fn grant(&mut self, assignment: &mut Assignment) -> io::Result<()> {
         let folder = self.folder(assignment.id)?;
-        assignment.local.inputs = folder.assignment()?.local.inputs;
+        let prepared = folder.assignment()?.local;
+        assignment.local.inputs = prepared.inputs;
+        assignment.local.in_place = prepared.in_place;
         folder.replace_assignment(assignment)
     }
 
@@ -95,6 +97,8 @@ impl Surroundings for Folders {
         }
         self.readers.remove(&id);
         let _ = fs::remove_file(outputs::metrics_file(&self.work_dir.outputs, id));
+        // An attempt that was lost could not do this itself.
+        Peers::of(&self.work_dir.outputs).leave(id);
         let inputs = outputs::inputs_folder(&self.work_dir.outputs, id);
         if inputs.exists() {
             tokio::task::spawn_blocking(|| fs::remove_dir_all(inputs));

@@ -198,8 +198,10 @@ impl Agent {
         local.enforce_limits = settings.enforce_limits && !self.work_dir.is_for_slurm;
         let (host, platform) = (self.host.clone(), format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH));
         local.machine = Machine { host, platform, version: VERSION.to_owned(), ..Machine::default() };
+        local.shares_filesystem = settings.filesystem.is_some();
+        local.cache = self.work_dir.cache.join(disk::name_for(&assignment.owner));
         if assignment.spec.has_supplies() {
-            (local.cache, local.tools) = (self.work_dir.cache.join(disk::name_for(&assignment.owner)), tools());
+            local.tools = tools();
         }
         assignment
     }

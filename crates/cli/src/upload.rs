@@ -32,10 +32,12 @@ impl Upload {
         let name = hash_bytes(format!("{}:{}", home.node, root.display()).as_bytes());
         let mut hashes = KnownHashes::load(home.root.join(format!(".hashes/{name:.32}")));
         let bar = output::bar(scan.files().map(|(_, size)| size).sum(), "hashing");
-        let parcel = scan.hash(&mut hashes, |bytes| bar.inc(bytes))?.into();
-        // They only save time.
-        let _ = hashes.save();
-        Ok(Self { parcel, hashes })
+        let parcel = scan.hash(&mut hashes, |bytes| bar.inc(bytes))?;
+        if parcel.has_new_files() {
+            // They only save time.
+            let _ = hashes.save();
+        }
+        Ok(Self { parcel: parcel.into(), hashes })
     }
 
     /// Sends those of `digests` that the server lacks, and gives their size.

@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::SystemTime;
 
 use ignore::{WalkBuilder, WalkState};
@@ -24,23 +24,36 @@ enum Found {
     Other(Entry),
 }
 
+impl Found {
+    fn file(file: &Metadata) -> Self {
+        Self::File { inode: file.ino(), stamp: Stamp::of(file), executable: file.mode() & 0o100 != 0 }
+    }
+}
+
 /// What is in a folder, before it is hashed.
 pub struct Scan {
     root: PathBuf,
     found: BTreeMap<String, Found>,
     began: SystemTime,
+    keeps_bytes: bool,
 }
 
 /// A tree, ready to be sent.
 pub struct Parcel {
     pub tree: Tree,
-    listings: HashMap<Digest, Vec<u8>>,
+    /// Its listings, and the files whose bytes were kept.
+    in_memory: HashMap<Digest, Vec<u8>>,
     files: HashMap<Digest, (PathBuf, u64)>,
     /// The files that the tree did not have when it was last hashed.
     new: Vec<Digest>,
 }
 
 impl Scan {
+    /// With nothing in it yet. Its files may change at any moment, so its parcel keeps the bytes that it has hashed.
+    pub fn of_live_files(root: &Path) -> Self {
+        Self { keeps_bytes: true, ..Self::empty(root) }
+    }
+
     /// A data set: all that is at `path`, with each link replaced by what it leads to.
     pub fn of_data(path: &Path) -> io::Result<Self> {
         let metadata = path.metadata().map_err(cannot("read", path))?;
@@ -125,6 +138,10 @@ impl Scan {
         self.found.iter().filter(|(_, found)| leads_out(found)).map(|(path, _)| path.as_str()).collect()
     }
 
+    pub fn add_file(&mut self, path: String, file: &Metadata) {
+        self.found.insert(path, Found::file(file));
+    }
+
     pub fn add_link(&mut self, path: String, target: String) {
         self.found.insert(path, Found::Other(Entry::Link(target)));
     }
@@ -154,20 +171,37 @@ impl Scan {
     /// On all cores. `progress` gets the bytes that are done with.
     pub fn hash(self, hashes: &mut KnownHashes, progress: impl Fn(u64) + Sync) -> io::Result<Parcel> {
         let all: Vec<_> = self.found.into_iter().collect();
-        let entry = |(path, found): &(String, Found)| match *found {
-            Found::File { inode, stamp, executable } => {
-                let (sha256, size) = if let Some(&known) = hashes.known.get(&(inode, stamp)) {
-                    progress(stamp.size());
-                    (known, stamp.size())
-                } else {
-                    let path = self.root.join(path);
-                    hash::open(&path).and_then(|it| copy_hashed(it, Tally(&progress))).map_err(cannot("read", &path))?
-                };
-                Ok(Entry::File { sha256, size, executable })
+        let kept = Mutex::new(HashMap::new());
+        let read = |path: &Path| {
+            let file = hash::open(path)?;
+            if !self.keeps_bytes {
+                return copy_hashed(file, Tally(&progress));
             }
-            Found::Other(ref entry) => Ok(entry.clone()),
+            let mut bytes = Vec::new();
+            let (sha256, size) = copy_hashed(file, &mut bytes)?;
+            kept.lock().unwrap_or_else(PoisonError::into_inner).insert(sha256, bytes);
+            Ok((sha256, size))
         };
-        let entries = in_parallel(&all, entry).into_iter().collect::<io::Result<Vec<_>>>()?;
+        let known = |found: &Found| match *found {
+            Found::File { inode, stamp, executable } => {
+                let &sha256 = hashes.known.get(&(inode, stamp))?;
+                progress(stamp.size());
+                Some(Entry::File { sha256, size: stamp.size(), executable })
+            }
+            Found::Other(ref entry) => Some(entry.clone()),
+        };
+        let mut entries: Vec<_> = all.iter().map(|(_, found)| known(found)).collect();
+        let unknown: Vec<_> = (0..all.len()).filter(|&at| entries[at].is_none()).collect();
+        let read_entry = |&at: &usize| {
+            let (path, executable) =
+                (self.root.join(&all[at].0), matches!(all[at].1, Found::File { executable: true, .. }));
+            let (sha256, size) = read(&path).map_err(cannot("read", &path))?;
+            io::Result::Ok(Entry::File { sha256, size, executable })
+        };
+        for (&at, entry) in unknown.iter().zip(in_parallel(&unknown, read_entry)) {
+            entries[at] = Some(entry?);
+        }
+        let entries: Vec<_> = entries.into_iter().flatten().collect();
 
         let before = std::mem::replace(&mut hashes.known, HashMap::with_capacity(all.len()));
         let (mut files, mut new) = (HashMap::with_capacity(all.len()), Vec::new());
@@ -178,11 +212,13 @@ impl Scan {
                 new.extend((is_first && !before.contains_key(&(inode, stamp))).then_some(sha256));
             }
         }
-        Ok(Parcel { new, ..Parcel::new(Listings::of(all.into_iter().map(|(path, _)| path).zip(entries))?, files) })
+        let mut parcel = Parcel::new(Listings::of(all.into_iter().map(|(path, _)| path).zip(entries))?, files);
+        parcel.in_memory.extend(kept.into_inner().unwrap_or_else(PoisonError::into_inner));
+        Ok(Parcel { new, ..parcel })
     }
 
     fn empty(root: &Path) -> Self {
-        Self { root: root.to_owned(), found: BTreeMap::new(), began: SystemTime::now() }
+        Self { root: root.to_owned(), found: BTreeMap::new(), began: SystemTime::now(), keeps_bytes: false }
     }
 
     /// Stops at about `most` entries.
@@ -220,9 +256,7 @@ fn examine(root: &Path, path: &Path, metadata: &Metadata) -> io::Result<Option<(
         _ if inside.is_empty() => return Ok(None),
         kind if kind.is_dir() => Found::Other(Entry::EMPTY_FOLDER),
         kind if kind.is_symlink() => Found::Other(Entry::Link(text(&path.read_link()?)?)),
-        kind if kind.is_file() => {
-            Found::File { inode: metadata.ino(), stamp: Stamp::of(metadata), executable: metadata.mode() & 0o100 != 0 }
-        }
+        kind if kind.is_file() => Found::file(metadata),
         _ => return Ok(None),
     };
     Ok(Some((inside, found)))
@@ -244,31 +278,36 @@ impl<F: Fn(u64)> Write for Tally<F> {
 impl Parcel {
     /// `files` has the path and size of those that may have to be sent.
     pub fn new(Listings { tree, objects }: Listings, files: HashMap<Digest, (PathBuf, u64)>) -> Self {
-        Self { tree, listings: objects, files, new: Vec::new() }
+        Self { tree, in_memory: objects, files, new: Vec::new() }
     }
 
     /// Files ahead of the tree that will have them.
     pub fn of_files(files: HashMap<Digest, (PathBuf, u64)>) -> Self {
-        Self { tree: Tree::default(), listings: HashMap::new(), files, new: Vec::new() }
+        Self { tree: Tree::default(), in_memory: HashMap::new(), files, new: Vec::new() }
     }
 
     pub fn digests(&self) -> Vec<Digest> {
-        self.files.keys().chain(self.listings.keys().filter(|it| !self.files.contains_key(it))).copied().collect()
+        self.files.keys().chain(self.in_memory.keys().filter(|it| !self.files.contains_key(it))).copied().collect()
+    }
+
+    /// Whether it has a file that the tree did not have last time.
+    pub fn has_new_files(&self) -> bool {
+        !self.new.is_empty()
     }
 
     /// All that a store lacks if it has the tree as it was last time.
     pub fn new_digests(&self) -> Vec<Digest> {
-        self.new.iter().filter(|it| !self.listings.contains_key(it)).chain(self.listings.keys()).copied().collect()
+        self.new.iter().filter(|it| !self.in_memory.contains_key(it)).chain(self.in_memory.keys()).copied().collect()
     }
 
     pub fn size_of(&self, digest: Digest) -> u64 {
-        let listing = || self.listings.get(&digest).map_or(0, |listing| listing.len() as u64);
+        let listing = || self.in_memory.get(&digest).map_or(0, |listing| listing.len() as u64);
         self.files.get(&digest).map_or_else(listing, |&(_, size)| size)
     }
 
     /// As a part of a pack.
     pub fn write(&self, digest: Digest, to: &mut impl Write) -> io::Result<()> {
-        match (self.listings.get(&digest), self.files.get(&digest)) {
+        match (self.in_memory.get(&digest), self.files.get(&digest)) {
             (Some(listing), _) => pack::write_bytes(to, digest, listing),
             (_, Some((path, size))) => pack::write_file(to, digest, path, *size),
             _ => Err(invalid(format!("{digest} is not in this tree"))),

@@ -28,6 +28,9 @@ pub struct Inventory {
     pub files: Vec<Artifact>,
     /// Beyond [`MAX_ARTIFACTS`].
     pub left_out: u32,
+    /// Those that someone else wrote anew before they could be hashed. They are not among the `files`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overwritten: Vec<PathBuf>,
 }
 
 /// The shortest beginning of `path` that matches. As in `.gitignore`, a glob without a slash matches a name at any depth.

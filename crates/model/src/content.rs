@@ -11,6 +11,9 @@ use crate::{ParseError, Size, Timestamp};
 
 pub const MAX_SNAPSHOT: Size = Size(512 << 20);
 pub const MAX_SNAPSHOT_FILES: u64 = 100_000;
+/// Of the code that is recorded at a submit.
+pub const MAX_RECORD: Size = Size(128 << 20);
+pub const MAX_RECORD_FILES: usize = 20_000;
 /// Of the files, folders and links of any tree.
 pub const MAX_ENTRIES: u64 = 5_000_000;
 /// So many fit into one request.

@@ -3,7 +3,7 @@
 //! Both messages carry state, not changes, so any of them may be lost or repeated. The server holds a report's
 //! answer until it has something new to say; an agent with news sends another. The one before then gets empty orders.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::spec::{Origin, Spec, Table};
 use crate::{AttemptId, GpuUuid, JobId, NodeName, Remark, Timestamp};
 
 /// Raised by any change to these messages that the other side could not safely ignore, such as a new job key.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 /// The longest that the server holds a report that came over the network. Its answer prompts the next.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 
@@ -167,8 +167,14 @@ pub struct Assignment {
     /// No earlier attempt has had that folder, so nothing in it or beside it is lost if this one is handed back.
     pub has_new_folder: bool,
     pub allowance: Allowance,
-    /// When the earlier attempts began and ended. A file from those times counts as written by the job.
+    /// When the earlier attempts began and ended.
     pub earlier: Vec<(Timestamp, Timestamp)>,
+    /// The checkpoints from which an attempt has died without making a step, each with when that attempt began.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_resumes: Vec<(PathBuf, Timestamp)>,
+    /// The [`Exit::generated`](crate::job::Exit::generated) of the jobs that it comes after. It sees these as they are.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub generated: BTreeSet<PathBuf>,
     pub spec: Spec,
     pub origin: Option<Origin>,
     /// By the name of each `input`.
@@ -216,6 +222,9 @@ pub struct Local {
     pub warnings: Vec<Remark>,
     pub failure: Option<Remark>,
     pub enforce_limits: bool,
+    /// Other nodes have the same files, and what their jobs write is not seen from here.
+    #[serde(default)]
+    pub shares_filesystem: bool,
     /// It prepares on a login node, and runs under another supervisor, which Slurm starts.
     #[serde(default)]
     pub is_for_slurm: bool,

@@ -39,17 +39,15 @@ impl Content {
         Store::at(self.folder(owner))
     }
 
+    /// Holds off sweeps of the owner's store, from before a tree is accepted until something refers to it.
+    pub(crate) async fn keep(&self, owner: &str) -> Unswept {
+        self.lock(self.folder(owner)).read_owned().await
+    }
+
     /// `field` is what named the tree, which may have at `most` so many entries.
-    pub(crate) async fn accept(
-        &self,
-        owner: &str,
-        tree: Digest,
-        most: u64,
-        field: &str,
-    ) -> Result<(Tree, Unswept), Error> {
-        let unswept = self.lock(self.folder(owner)).read_owned().await;
+    pub(crate) async fn accept(&self, owner: &str, tree: Digest, most: u64, field: &str) -> Result<Tree, Error> {
         match self.with(owner, move |store| store.accept(tree, most)).await? {
-            Ok(tree) => Ok((tree, unswept)),
+            Ok(tree) => Ok(tree),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Incomplete),
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 Err(FieldErrors::single(field, error.to_string()).into())

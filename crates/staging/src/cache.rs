@@ -2,7 +2,7 @@
 //!
 //! | Entry | Holds |
 //! |---|---|
-//! | `code-HASH` | Nothing. It keeps that snapshot's objects in `.store`. |
+//! | `code-HASH` | Nothing. It keeps the objects of that snapshot or record in `.store`. |
 //! | `env-HASH-N` | `files`, and a `seal` once those are whole. |
 //! | `data-HASH` | The same, where `files` is a link to the latest of the copies that jobs have. |
 //! | `repo-HASH` | A bare repository. |
@@ -58,8 +58,12 @@ pub struct Item {
 }
 
 impl Cache {
-    pub(crate) fn store(&self) -> Store {
-        Store::at(self.0.join(".store"))
+    pub fn store(&self) -> Store {
+        Store::at(self.store_folder())
+    }
+
+    pub fn store_folder(&self) -> PathBuf {
+        self.0.join(".store")
     }
 
     /// The entry of a data set, and its files.

@@ -12,6 +12,7 @@ mod dependencies;
 mod image;
 mod news;
 mod receive;
+pub mod record;
 mod repo;
 mod tools;
 mod work;

@@ -7,6 +7,8 @@
 //! | `data` | `TRAINYARD_DATA_DIR`: a link into the cache for each data set. |
 //! | `uses` | An empty file for each entry of the cache that it needs. |
 //! | `container` | What a container is started with. |
+//! | `preload` | What the preloaded library has for the current attempt. |
+//! | `journal` | The files that the job has written elsewhere. |
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -40,6 +42,14 @@ impl WorkFolder {
 
     pub fn container(&self) -> PathBuf {
         self.0.join("container")
+    }
+
+    pub fn preload(&self) -> PathBuf {
+        self.0.join("preload")
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.0.join("journal")
     }
 
     pub fn uses(&self) -> Vec<String> {

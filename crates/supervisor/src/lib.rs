@@ -13,10 +13,12 @@ mod run;
 pub mod terminal;
 
 pub use files::outputs;
+pub use files::peers::Peers;
 pub use folder::{Claim, Condition, FORMAT, Folder, Glimpse, Preparing, Race, check_format};
-pub use launch::command::check;
+pub use launch::command::{check, job_environment};
 pub use launch::paths::{check_paths, check_paths_for};
-pub use launch::provenance::script;
+pub use launch::provenance::{GitStatus, script};
+pub use launch::recording::{find_code, record_code_for};
 pub use launch::trackers::create_event_file;
 pub use linux::owner::runs_for_another;
 pub use linux::survivors::{clear_preparation, kill_survivors};

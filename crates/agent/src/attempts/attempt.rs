@@ -76,7 +76,8 @@ impl Attempt {
     pub(super) fn note_assignment(&mut self, assignment: &Assignment) {
         self.report.gpus = assignment.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
         (self.booking, self.is_granted) = (Some((assignment.job, assignment.spec.vram)), assignment.is_granted);
-        self.place = assignment.spec.has_supplies().then(|| Place {
+        let has_work_folder = assignment.spec.has_supplies() || assignment.spec.provenance.record.is_some();
+        self.place = has_work_folder.then(|| Place {
             owner: assignment.owner.clone(),
             output_dir: assignment.output_dir.clone(),
             is_new: assignment.has_new_folder,

@@ -26,7 +26,7 @@ use trainyard_model::reading::{Account, Progress, Reading};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Spec, Tracker};
 use trainyard_model::sync::{Assignment, AttemptReport};
-use trainyard_model::{AttemptId, Remark};
+use trainyard_model::{AttemptId, Remark, some_of};
 use trainyard_supervisor::Folder;
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 pub(crate) use vigil::CardSample;
@@ -208,6 +208,11 @@ impl Reader {
         }
         let inventory = fs::read(self.folder.join(artifact::FILE)).ok().and_then(|it| serde_json::from_slice(&it).ok());
         let inventory: Inventory = inventory.unwrap_or_default();
+        if !inventory.overwritten.is_empty() {
+            let paths = some_of(&inventory.overwritten);
+            let summary = format!("something else has written {paths} too, so that is not among its artifacts");
+            reading.warnings.push(Remark::new("shared_file", summary + "; have the job write to {{output_dir}}"));
+        }
         let outputs = inventory.files.iter().filter(|file| file.expected).take(MAX_OUTPUTS).cloned().collect();
         let cause = match &report.ending {
             Some(Ending::Unstartable { cause, summary }) => {

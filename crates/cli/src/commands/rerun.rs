@@ -13,7 +13,7 @@ use crate::connection::Connection;
 use crate::output;
 
 const EXAMPLES: &str = "\
-The new job has the same command, variables, snapshot or commit, data sets, image and package versions. It says what
+The new job has the same command, variables, code, data sets, image and package versions. It says what
 may differ all the same. Its output folder is new.
 
 Examples:

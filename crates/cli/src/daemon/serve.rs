@@ -210,6 +210,7 @@ async fn answer(
         }),
         recipes: home.recipes(),
         check_paths: trainyard_supervisor::check_paths_for,
+        record_code: trainyard_supervisor::record_code_for,
         mlflow_dir: home.state.join("mlflow"),
         troubles: watch::Sender::default(),
         pin: Box::new(move || certificate.pin()),

@@ -5,6 +5,8 @@ use std::io::{Read, Write};
 
 use serde_json::json;
 
+use trainyard_model::sync::PROTOCOL;
+
 use crate::yard::{Lab, Yard, assert_contains, exchange, text};
 
 /// Who gets in, of: admin, the owner of job 1, another user, viewer, node.
@@ -154,7 +156,8 @@ fn a_nodes_token_works_only_as_that_node() {
     assert_contains(&agent(&lab.token("boss", "admin")).fails(2), "an agent needs one from");
 
     let id = lab.running("a", &lab.anywhere(&[]), "");
-    let upload = format!("POST /v1/agent/attempts/{}\nTrainyard-Protocol: 1", text(&lab.job(&id)["attempts"][0]["id"]));
+    let upload =
+        format!("POST /v1/agent/attempts/{}\nTrainyard-Protocol: {PROTOCOL}", text(&lab.job(&id)["attempts"][0]["id"]));
     assert_eq!(lab.request(&b, &upload, "log 0 6\nforged").0, 404);
     assert_eq!([("../x 0 1\nx"), ""].map(|body| lab.request(&a.token, &upload, body).0), [400, 200]);
 
@@ -164,7 +167,8 @@ fn a_nodes_token_works_only_as_that_node() {
         "cores": 1, "memory": "1G",
     });
     let report = json!({"stamp": {"run": 1, "sequence": 1}, "report": {"node": node, "attempts": [], "errands": []}});
-    let (status, answer) = lab.request(&b, "POST /v1/agent/sync\nTrainyard-Protocol: 1", &report.to_string());
+    let (status, answer) =
+        lab.request(&b, &format!("POST /v1/agent/sync\nTrainyard-Protocol: {PROTOCOL}"), &report.to_string());
     assert_eq!(status, 403, "{answer}");
     lab.release("a");
     assert_eq!(lab.output(&id), "");

@@ -5,6 +5,8 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 
 use nix::sys::signal::Signal;
 
+use trainyard_model::sync::PROTOCOL;
+
 use crate::yard::{Lab, Yard, assert_contains, is_alive, outcome, signal, text, until};
 
 #[test]
@@ -212,8 +214,8 @@ fn another_version_on_the_other_side_works_or_is_named() {
         )
         .1
     };
-    assert_contains(&sync(2), "the agent (version 9.9.9, protocol 2) and the server");
-    assert_contains(&sync(1), "missing field `stamp`");
+    assert_contains(&sync(99), "the agent (version 9.9.9, protocol 99) and the server");
+    assert_contains(&sync(PROTOCOL), "missing field `stamp`");
 
     let host = Yard::without_gpus().with(&[("TRAINYARD_TOKEN", &token)]);
     let later = pose_as_server(&[

@@ -139,7 +139,7 @@ fn a_rerun_has_the_same_values_but_those_set_and_says_what_may_differ() {
     let yard = Yard::with_gpus(1);
     yard.write("train.sh", "echo old $@ $MINE");
     yard.with(&[("MINE", "kept")])
-        .submit(&words("--sweep lr=1,2 --set epochs=3 --max-running 1"), "sh train.sh {{lr}} {{epochs}}");
+        .submit(&words("--live-code --sweep lr=1,2 --set epochs=3 --max-running 1"), "sh train.sh {{lr}} {{epochs}}");
     yard.ok(&["wait", "1-2"]);
     let again = yard.run(&["rerun", "2", "--set", "epochs=9"]);
     let doubts = format!(

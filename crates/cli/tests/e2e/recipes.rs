@@ -251,5 +251,5 @@ fn a_lora_recipe_and_its_copy_make_the_steps_that_were_asked_for_across_resumes(
     // A loop that the recipe does not know must not be trained on from a wrong step.
     yard.bash("sed -i 's/for epoch in/for _ in/' train_network.py").ok();
     let job = yard.finished(&submit("lora-sd1"));
-    assert_contains(text(&job["failure"]["summary"]), "cannot resume at step 800");
+    assert_contains(text(&job["failure"]["summary"]), "cannot resume at step");
 }

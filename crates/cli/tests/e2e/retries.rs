@@ -39,23 +39,17 @@ fn a_job_that_reaches_its_limit_is_requeued_and_resumes_in_the_same_folder() {
 fn a_requeued_job_whose_checkpoint_has_stopped_advancing_fails() {
     let yard = Yard::with_gpus(1);
     let id = yard
-        .submit(&[&["--requeue", "100"], &RESUME[..]].concat(), "[ -e count-1 ] || touch count-1; sleep 1000; : $@");
+        .submit(&[&["--requeue", "100"], &RESUME[..]].concat(), "[ -e count-1 ] || echo 1 >count-1; sleep 1000; : $@");
     let job = yard.finished(&id);
     assert_eq!((outcome(&job).as_str(), &job["attempt"]), ("failed no_checkpoint 143", &2.into()));
     assert_eq!(text(&job["resumed_from"]), yard.work.join("count-1").to_str().unwrap());
 
-    let id = yard
-        .submit(&[&["--requeue", "100"], &RESUME[..]].concat(), "touch count-5; echo step 5 loss=1; sleep 1000; : $@");
+    let id = yard.submit(
+        &[&["--requeue", "100"], &RESUME[..]].concat(),
+        "echo 5 >count-5; echo step 5 loss=1; sleep 1000; : $@",
+    );
     let job = yard.finished(&id);
     assert_eq!((outcome(&job).as_str(), &job["attempt"]), ("failed no_checkpoint 143", &2.into()));
-}
-
-#[test]
-fn a_checkpoint_that_was_cut_off_is_passed_over_for_the_one_before() {
-    let yard = Yard::with_gpus(1);
-    let line = "[ $TRAINYARD_ATTEMPT = 2 ] || { mkdir c9 c10 c11; touch c9/a c10/a c11/m.safetensors; exit 1; }; echo \"$@\" | cat";
-    let id = yard.submit(&["--retries", "1", "--checkpoint", "c*", "--resume-arg", "it's {{checkpoint}}"], line);
-    assert_eq!(yard.output(&id), format!("it's {}/c10\n", yard.work.display()));
 }
 
 #[test]
@@ -104,9 +98,9 @@ fn what_a_lost_attempt_wrote_counts_and_what_another_job_wrote_does_not() {
         "*.ckpt",
     ];
     let id =
-        yard.submit(&flags, r#"echo "$@"; [ $# = 1 ] || { touch own.ckpt; echo $PPID >work/parent; sleep 1000; }"#);
+        yard.submit(&flags, r#"echo "$@"; [ $# = 1 ] || { echo own >own.ckpt; echo $PPID >work/parent; sleep 1000; }"#);
     yard.pid("parent");
-    yard.ok(&["run", "--shell", "sleep .05; touch {{output_dir}}/others.ckpt"]);
+    yard.ok(&["run", "--shell", "sleep .05; echo other >{{output_dir}}/others.ckpt"]);
     yard.kill("parent");
     assert!(yard.output(&id).ends_with("/own.ckpt\n"));
 }

@@ -15,11 +15,11 @@ fn stored(yard: &Yard) -> usize {
 }
 
 #[test]
-fn a_snapshot_runs_the_code_as_it_was_and_a_plain_job_warns_that_it_has_changed() {
+fn a_snapshot_runs_the_code_as_it_was_and_a_job_with_live_code_warns_that_it_has_changed() {
     let yard = Yard::with_gpus(1);
     yard.running("blocker", &[], "");
     yard.write("say.sh", "echo A");
-    let (first, plain) = (yard.submit(FROZEN, "sh say.sh"), yard.submit(&[], "sh say.sh"));
+    let (first, plain) = (yard.submit(FROZEN, "sh say.sh"), yard.submit(&["--live-code"], "sh say.sh"));
     yard.write("say.sh", "echo B");
     let (second, unchanged) = (yard.submit(FROZEN, "sh say.sh"), yard.submit(&[], "sh say.sh"));
     // Both have their code while the card is still busy.

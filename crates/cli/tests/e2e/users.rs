@@ -1,6 +1,6 @@
 //! Two Unix users on a shared daemon.
 
-use crate::yard::{Host, Yard, assert_contains, outcome, text, until};
+use crate::yard::{Host, Web, Yard, assert_contains, outcome, text, until};
 
 /// root, ada and bob. `/home/ada/private/secret.jsonl` is ada's alone, and `/run/secret.jsonl` root's.
 fn shared() -> (Host, Yard, Yard) {
@@ -227,4 +227,27 @@ fn doctor_tells_a_user_what_a_logout_would_do_and_that_limits_are_not_enforced()
     host.bash("mkdir /etc/trainyard; printf '[node]\\nenforce_limits = true' >/etc/trainyard/config.toml").ok();
     ada.assert_finding("cgroups", "warning", "has to be root");
     host.assert_finding("cgroups", "ok", "are held to");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_link_on_a_browsers_command_line_lets_in_no_other_user() {
+    let (root, ada, bob) = shared();
+    root.bash("ip link set lo up").ok();
+    let web = Web::start(&ada.with(&[("BROWSER", "true")]));
+    let status = |user: &Yard| user.bash(&format!("curl -s -o /dev/null -w %{{http_code}} '{}'", web.link)).ok();
+    assert_eq!([status(&bob), status(&ada)], ["401", "303"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_users_job_runs_its_recorded_code_and_knows_its_own_files() {
+    let (_root, ada, bob) = shared();
+    ada.bash("echo 'echo old >ada.out; cat ada.out' >run.sh").ok();
+    let id = ada.submit(&["--hold", "--expect", "ada.out"], "sh run.sh");
+    ada.bash("echo 'echo new' >run.sh").ok();
+    bob.until_state(&bob.submit(&[], "sleep 1000"), "running");
+    ada.ok(&["release", &id]);
+    assert_eq!(ada.output(&id), "old\n");
+    assert_eq!(bob.bash("grep -rl ada.out /var/lib/trainyard 2>/dev/null").stdout, "");
 }

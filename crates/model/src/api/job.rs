@@ -87,6 +87,9 @@ pub struct Run {
     pub resumed_from: Option<PathBuf>,
     /// Set if it runs in a copy of its code.
     pub code_dir: Option<PathBuf>,
+    /// The first of its recorded files that had changed by its start, and that it reads from the record.
+    #[serde(default)]
+    pub changed_code: Vec<PathBuf>,
     pub git: Option<Git>,
     /// Known once it has exited.
     pub usage: Option<Usage>,

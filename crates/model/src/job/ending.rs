@@ -1,5 +1,7 @@
 //! How an attempt ends, and what that means for its job.
 
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +54,18 @@ pub struct Exit {
     pub missing_output: Option<String>,
     /// Whether it wrote a checkpoint, if the job says how to find them.
     pub checkpointed: Option<bool>,
+    /// Tells its newest checkpoint from any other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint_id: Option<String>,
+    /// Why an exit with 0 is no success: it has run other code than was submitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wrong_code: Option<String>,
+    /// The files that it wrote and that a later job may have recorded as code, or the folders that hold them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub generated: Vec<PathBuf>,
+    /// What is amiss with its files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remarks: Vec<Remark>,
     pub usage: Usage,
 }
 
@@ -160,20 +174,22 @@ impl Failure {
 impl Exit {
     /// With nothing else to tell.
     pub fn new(status: ExitStatus, at: Timestamp, runtime: Duration) -> Self {
-        let (stop, missing_output, checkpointed, usage) = Default::default();
-        let (in_setup, dropped_bytes, leftovers, oom_killed) = Default::default();
         Self {
             status,
-            stop,
-            in_setup,
+            stop: None,
+            in_setup: false,
             at,
             runtime,
-            dropped_bytes,
-            leftovers,
-            oom_killed,
-            missing_output,
-            checkpointed,
-            usage,
+            dropped_bytes: 0,
+            leftovers: 0,
+            oom_killed: false,
+            missing_output: None,
+            checkpointed: None,
+            checkpoint_id: None,
+            wrong_code: None,
+            generated: Vec::new(),
+            remarks: Vec::new(),
+            usage: Usage::default(),
         }
     }
 
@@ -189,7 +205,7 @@ impl Exit {
         });
         let cut_off = (self.leftovers > 0 && self.stop.is_none())
             .then(|| Remark::new("leftovers", "processes were still running when its command exited, and were ended"));
-        dropped.into_iter().chain(cut_off)
+        dropped.into_iter().chain(cut_off).chain(self.remarks.clone())
     }
 
     /// Why this exit is no success. A job that was stopped is unfinished whatever it returns: trainers that save a
@@ -209,6 +225,7 @@ impl Exit {
             (None, ExitStatus::Code(code)) if self.in_setup => {
                 ("setup", format!("the setup line exited with code {code}, so the command did not run"))
             }
+            (None, ExitStatus::Code(0)) if let Some(summary) = &self.wrong_code => ("code", summary.clone()),
             (None, ExitStatus::Code(0)) => ("missing_output", self.missing_output.clone()?),
             (None, ExitStatus::Code(code)) => ("exit", format!("exited with code {code}")),
         };

@@ -1,6 +1,7 @@
 //! A job's states, and the record of its attempts. Only [`Job::apply`] changes either.
 
 mod ending;
+mod resume;
 mod transition;
 
 use std::fmt;
@@ -179,6 +180,9 @@ pub struct Start {
     pub git: Option<Git>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<Script>,
+    /// The first few of its recorded files that had changed by then, and that it reads from the record.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed_code: Vec<PathBuf>,
     /// So many bytes of the log are from its preparation.
     #[serde(default)]
     pub log_offset: u64,

@@ -159,21 +159,14 @@ impl Job {
             return if cancelled { State::Cancelled { at } } else { State::Queued };
         }
 
-        // A script may save the same step again, so a new file is no proof of progress.
-        let place = |it: &Attempt| {
-            it.account.as_ref().map(|it| it.reading.progress).and_then(|it| Some((it.epoch, it.step?, it.loss)))
-        };
-        let is_repeat =
-            self.attempts.iter().rev().nth(1).and_then(place).is_some_and(|before| Some(before) == place(attempt));
+        let is_repeat = self.attempts.iter().rev().nth(1).is_some_and(|before| attempt.repeats(before));
         let timed_out = stop.is_some_and(StopCause::is_timeout);
         let left = if timed_out { &mut self.allowance.requeue } else { &mut self.allowance.retries };
         if *left == 0 || failure.kind == slurm::REFUSED {
             State::Failed { at, failure }
         } else if cancelled {
             State::Cancelled { at }
-        } else if timed_out
-            && exit.is_some_and(|exit| exit.is_stuck(number) || (exit.checkpointed.is_some() && is_repeat))
-        {
+        } else if timed_out && (is_repeat || exit.is_some_and(|exit| exit.is_stuck(number))) {
             "no_checkpoint".clone_into(&mut failure.kind);
             failure.summary = format!("attempt {number} {} without a checkpoint further on", failure.summary);
             failure.remedy = Some("save more often or raise time_limit, and check the checkpoint glob".to_owned());

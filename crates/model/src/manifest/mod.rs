@@ -64,6 +64,12 @@ pub struct Code {
     /// Where it ran.
     pub folder: Option<PathBuf>,
     pub snapshot: Option<Tree>,
+    /// Its source and config files as they were at its submit.
+    #[serde(default)]
+    pub record: Option<Tree>,
+    /// The first of those that had changed by its start.
+    #[serde(default)]
+    pub changed: Vec<PathBuf>,
     pub repo: Option<String>,
     pub rev: Option<String>,
     pub git: Option<Git>,
@@ -135,6 +141,8 @@ impl From<Records<'_>> for Manifest {
         let code = Code {
             folder: start.and_then(|start| start.cwd.clone()).or_else(|| filled.cwd.map(Into::into)),
             snapshot: spec.provenance.snapshot.as_ref().map(|snapshot| snapshot.tree),
+            record: spec.provenance.record.map(|record| record.tree),
+            changed: start.map(|start| start.changed_code.clone()).unwrap_or_default(),
             repo: spec.repo.clone(),
             rev: spec.rev.clone(),
             git: start.map_or(&spec.provenance.git, |start| &start.git).clone(),

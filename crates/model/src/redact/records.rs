@@ -13,7 +13,18 @@ use crate::job::Failure;
 use crate::spec::{Program, Spec, Table, environment, spelled, without_login};
 
 /// The kinds of remarks that quote a job's log or files.
-const QUOTING: [&str; 6] = ["retry", "wait_for", "input", "bad_metrics", "repaired", "tracker"];
+const QUOTING: [&str; 10] = [
+    "retry",
+    "wait_for",
+    "input",
+    "bad_metrics",
+    "repaired",
+    "tracker",
+    "shared_file",
+    "not_resumed",
+    "older_checkpoint",
+    "code_diverted",
+];
 
 fn rewrite(text: &mut String, hide: impl FnOnce(&str) -> Cow<'_, str>) {
     if let Cow::Owned(shown) = hide(text) {

@@ -132,7 +132,7 @@ pub(super) fn unfit_name(name: &str) -> Option<String> {
         }
         _ if PORTS.contains(&name) => "is set by trainyard to a port that no other job has",
         JOB_ID | ATTEMPT | ATTEMPT_ID | OUTPUT_DIR | METRICS_FILE => "is set by trainyard",
-        _ if name.starts_with("TRAINYARD_DATA_") => "is set by trainyard",
+        _ if name.starts_with("TRAINYARD_DATA_") || name == "TRAINYARD_PRELOAD" => "is set by trainyard",
         _ => return None,
     };
     Some(problem.to_owned())

@@ -30,7 +30,7 @@ pub use input::Input;
 pub use launcher::Launcher;
 pub use mount::Mount;
 pub use placeholders::Placeholders;
-pub use provenance::{Git, Provenance, Script, Snapshot};
+pub use provenance::{Git, Provenance, Record, Script, Snapshot};
 pub use sbatch::sbatch_options;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

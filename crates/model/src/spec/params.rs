@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value, json};
 
 use super::check::{MAX_ARGUMENT, MAX_NAME, unfit_as_label, unfit_for_exec};
-use super::placeholders::names;
+use super::placeholders::{check_shell_lines, names};
 use super::sweep::INDEX;
 use super::{FieldErrors, MAX_SWEEP, Param, Placeholders, Spec, spelled};
 use crate::api::MAX_REQUEST;
@@ -105,6 +105,10 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
     }
 
     check_growth(spec, errors);
+    // Only once the placeholders are known to be within their limit.
+    if errors.0.is_empty() && !(spec.params.is_empty() && spec.sweep.axes.is_empty()) {
+        check_shell_lines(spec, errors);
+    }
     let size = spec.sweep.size();
     if size > MAX_SWEEP.into() {
         let key = if spec.sweep.axes.is_empty() { "array" } else { "sweep" };

@@ -1,7 +1,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Kind, Program, Spec, Table, shell};
+use super::shell::{self, Filling};
+use super::{FieldErrors, Kind, Program, Spec, Table};
 use crate::job::Start;
 
 const OUTPUT_DIR: &str = "output_dir";
@@ -16,7 +17,8 @@ pub struct Placeholders(Table);
 #[derive(Clone, Copy)]
 enum Syntax {
     Plain,
-    Shell,
+    /// With the key that has the line.
+    Shell(&'static str),
     Glob,
 }
 
@@ -89,6 +91,7 @@ impl Placeholders {
         let params = apply_bools(&mut spec);
         let value_of = |name: &str| params.get(name).or_else(|| self.0.get(name));
         spec.name = Self::fill_name(&spec);
+        let takes_arguments = matches!(&spec.program, Program::Shell(line) if line.contains("$@"));
         for (text, syntax) in texts(&mut spec) {
             *text = replace(text, syntax, value_of);
         }
@@ -96,11 +99,36 @@ impl Placeholders {
         match &mut spec.program {
             _ if !self.0.contains_key(CHECKPOINT) => {}
             Program::Command(argv) => argv.extend_from_slice(resume),
-            Program::Shell(line) if line.contains("$@") => *line = format!("set -- {}; {line}", shell::join(resume)),
+            Program::Shell(line) if takes_arguments => *line = format!("set -- {}; {line}", shell::join(resume)),
             Program::Shell(line) => *line = format!("{} {}", line.trim_end(), shell::join(resume)),
         }
         spec
     }
+}
+
+/// Refuses the values that cannot stay text where a shell line has them.
+pub(super) fn check_shell_lines(spec: &Spec, errors: &mut FieldErrors) {
+    let mut first = spec.member(0);
+    let params = first.params.clone();
+    for (line, syntax) in texts(&mut first) {
+        let Syntax::Shell(key) = syntax else { continue };
+        let mut filling = Filling::of(line);
+        for (code, name) in pieces(line, |name| params.contains_key(name)) {
+            filling.push_code(code);
+            let Some(name) = name else { continue };
+            let swept = spec.sweep.axes.get(name).into_iter().flatten();
+            if let Err(problem) =
+                filling.check_values(swept.map(String::as_str)).and_then(|()| filling.push_value(&params[name]))
+            {
+                errors.add(key, refusal(name, problem));
+                break;
+            }
+        }
+    }
+}
+
+fn refusal(name: &str, problem: &str) -> String {
+    format!("{{{{{name}}}}} cannot stay text there with its value: {problem}")
 }
 
 /// Takes out what each false `bool` stands for. Gives the values, with its `flag` for a true one.
@@ -127,13 +155,23 @@ fn texts(spec: &mut Spec) -> impl Iterator<Item = (&mut String, Syntax)> {
         Program::Command(argv) => (argv.as_mut_slice(), None),
         Program::Shell(line) => (Default::default(), Some(line)),
     };
-    let plain = words.iter_mut().chain(&mut spec.cwd).chain(&mut spec.path).chain(spec.env.values_mut());
-    let lines = line.into_iter().chain(&mut spec.setup).chain(&mut spec.wait_for);
+    // One that is nothing but a placeholder is meant to be a line of the submitter's choice.
+    let is_line = |at: usize| {
+        shell::is_line_next(&words[..at])
+            && leading_name(&words[at]).is_none_or(|name| name.len() + 4 < words[at].len())
+    };
+    let has_flag = |at: &usize| words[at - 1].starts_with('-') && names(&words[*at]).next().is_some();
+    let inner_line = (1..words.len()).filter(has_flag).find(|&at| is_line(at));
+    let syntax_at = move |at| if inner_line == Some(at) { Syntax::Shell("command") } else { Syntax::Plain };
+    let words = words.iter_mut().enumerate().map(move |(at, word)| (word, syntax_at(at)));
+    let plain = spec.cwd.iter_mut().chain(&mut spec.path).chain(spec.env.values_mut());
+    let lines = [(line, "shell"), (spec.setup.as_mut(), "setup"), (spec.wait_for.as_mut(), "wait_for")];
     let globs = (spec.checkpoint.iter_mut().chain(&mut spec.expect).chain(&mut spec.artifact))
         .chain(&mut spec.metrics_from)
         .chain(spec.input.values_mut().map(|input| &mut input.glob));
-    (plain.chain(&mut spec.resume_arg).map(|text| (text, Syntax::Plain)))
-        .chain(lines.map(|line| (line, Syntax::Shell)))
+    words
+        .chain(plain.chain(&mut spec.resume_arg).map(|text| (text, Syntax::Plain)))
+        .chain(lines.into_iter().filter_map(|(line, key)| Some((line?, Syntax::Shell(key)))))
         .chain(globs.map(|glob| (glob, Syntax::Glob)))
 }
 
@@ -148,22 +186,42 @@ pub(super) fn names(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices('{').filter_map(|(at, _)| leading_name(&text[at..]))
 }
 
-/// One pass, so that a value is never searched for placeholders itself.
-fn replace<'a>(mut rest: &str, syntax: Syntax, value_of: impl Fn(&str) -> Option<&'a String>) -> String {
-    let mut done = String::new();
-    while let Some(at) = rest.find("{{") {
-        done.push_str(&rest[..at]);
-        rest = &rest[at..];
-        let known = leading_name(rest).and_then(|name| Some((name.len() + 4, value_of(name)?)));
-        let (length, text) = known.map_or((1, "{".to_owned()), |(length, value)| match syntax {
-            Syntax::Plain => (length, value.clone()),
-            Syntax::Shell => (length, shell::quote_after(&done, value)),
-            Syntax::Glob => (length, glob::Pattern::escape(value)),
-        });
-        done.push_str(&text);
-        rest = &rest[length..];
+/// `text` as runs of its own characters, each with the name of the placeholder that follows it.
+fn pieces(text: &str, has_value: impl Fn(&str) -> bool) -> Vec<(&str, Option<&str>)> {
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    for (at, _) in text.match_indices('{') {
+        if let Some(name) = leading_name(&text[at..]).filter(|name| at >= start && has_value(name)) {
+            pieces.push((&text[start..at], Some(name)));
+            start = at + name.len() + 4;
+        }
     }
-    done + rest
+    pieces.push((&text[start..], None));
+    pieces
+}
+
+/// One pass, so that a value is never searched for placeholders itself.
+fn replace<'a>(text: &str, syntax: Syntax, value_of: impl Fn(&str) -> Option<&'a String>) -> String {
+    let pieces = pieces(text, |name| value_of(name).is_some());
+    let value = |name: Option<&str>| name.and_then(&value_of).map_or("", String::as_str);
+    match syntax {
+        Syntax::Plain => pieces.into_iter().flat_map(|(own, name)| [own, value(name)]).collect(),
+        Syntax::Glob => {
+            pieces.into_iter().flat_map(|(own, name)| [own.to_owned(), glob::Pattern::escape(value(name))]).collect()
+        }
+        Syntax::Shell(_) => {
+            let mut filling = Filling::of(text);
+            for (code, name) in pieces {
+                filling.push_code(code);
+                // The submit has checked all values but the paths, which are known only now.
+                if let Some((name, Err(problem))) = name.map(|own| (own, filling.push_value(value(name)))) {
+                    let message = format!("trainyard: {}", refusal(name, problem));
+                    return format!("echo {} >&2; exit 2; {text}", shell::quote(&message));
+                }
+            }
+            filling.finish()
+        }
+    }
 }
 
 #[cfg(test)]

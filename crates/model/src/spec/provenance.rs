@@ -2,9 +2,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::FieldErrors;
-use crate::JobId;
 use crate::content::{Digest, Tree};
 use crate::manifest::Image;
+use crate::{JobId, Timestamp};
 
 /// What a job's names stood for when it was submitted. Nobody writes this: the client and the server find it out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -12,7 +12,9 @@ use crate::manifest::Image;
 pub struct Provenance {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,
-    /// Of a snapshot's working tree, or what `rev` was resolved to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<Record>,
+    /// Of the working tree at the submit, or what `rev` was resolved to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub git: Option<Git>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,6 +39,16 @@ pub struct Snapshot {
     /// It has symbolic links to what is not in it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leads_out: bool,
+}
+
+/// The source and config files that a job would find in its user's folders, as they were at its submit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Record {
+    /// Its paths count from `/`.
+    #[serde(flatten)]
+    pub tree: Tree,
+    /// By the clock of the host that made it.
+    pub at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -67,7 +79,7 @@ impl Provenance {
     /// As it comes from a client.
     pub fn check(&self, errors: &mut FieldErrors) {
         if self.rerun_of.is_some() || self.image.is_some() || !self.packages.is_empty() {
-            errors.add("provenance", "takes only snapshot, git, script and recipe");
+            errors.add("provenance", "takes only snapshot, record, git, script and recipe");
         } else if self.git.as_ref().is_some_and(|git| !Git::is_commit(&git.commit)) {
             errors.add("provenance.git", "expected a commit's whole id");
         }

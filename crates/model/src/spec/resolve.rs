@@ -87,7 +87,9 @@ impl Draft {
             provenance: Provenance::default(),
         };
         types::enforce(&mut spec, errors);
-        has_program.then(|| params::check(&spec, errors));
+        if has_program {
+            params::check(&spec, errors);
+        }
         // `unique` and `@NAME` go by the name as it is shown.
         Spec { name: if errors.0.is_empty() { Placeholders::fill_name(&spec) } else { spec.name.clone() }, ..spec }
     }

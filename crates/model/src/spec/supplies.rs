@@ -91,6 +91,12 @@ impl Spec {
         self.snapshot || self.repo.is_some()
     }
 
+    /// Whether it names files that it is to write.
+    pub fn has_globs(&self) -> bool {
+        let lists = [&self.expect, &self.artifact, &self.metrics_from];
+        self.checkpoint.is_some() || lists.iter().any(|globs| !globs.is_empty())
+    }
+
     /// Whether its node has to stage anything for it.
     pub fn has_supplies(&self) -> bool {
         self.is_frozen() || self.install_deps || !self.data.is_empty() || self.image.is_some()
@@ -99,7 +105,8 @@ impl Spec {
     /// What it needs from the server's store.
     pub fn trees(&self) -> impl Iterator<Item = Digest> {
         let code = self.provenance.snapshot.iter().map(|snapshot| snapshot.tree.sha256);
-        code.chain(self.data.iter().filter_map(DataRef::digest))
+        let record = self.provenance.record.map(|record| record.tree.sha256);
+        code.chain(record).chain(self.data.iter().filter_map(DataRef::digest))
     }
 
     /// Where in its own code a frozen job starts.
@@ -115,6 +122,9 @@ impl Spec {
             (true, None) => Err(FieldErrors::single("snapshot", "only `trainyard submit` can freeze a tree; use repo")),
             (false, Some(_)) => Err(FieldErrors::single("provenance.snapshot", "needs snapshot")),
             (true, _) if spec.subfolder().is_none() => Err(FieldErrors::single("cwd", "is not in the snapshot")),
+            _ if spec.live_code && spec.provenance.record.is_some() => {
+                Err(FieldErrors::single("provenance.record", "does not go with live_code"))
+            }
             _ => Ok(spec),
         }
     }

@@ -6,8 +6,8 @@ use crate::content::SHORT;
 use crate::job::Usage;
 use crate::reading::GpuUsage;
 use crate::slurm::SlurmJob;
-use crate::spec::{Git, Snapshot, Table, shell};
-use crate::{Duration, Signal, Size, count};
+use crate::spec::{Git, Record, Snapshot, Table, shell};
+use crate::{Duration, Signal, Size, count, some_of};
 
 pub type Fact = (&'static str, Option<String>);
 
@@ -38,6 +38,7 @@ pub fn settings(job: &Job) -> Vec<Fact> {
         ("setup", spec.setup.clone()),
         ("rerun of", spec.provenance.rerun_of.map(|job| job.to_string())),
         ("folder", run.code_dir.as_ref().map(|folder| folder.display().to_string()).or_else(|| spec.cwd.clone())),
+        ("code", code(job)),
         ("snapshot", spec.provenance.snapshot.as_ref().map(snapshot)),
         ("linked", joined(&spec.link, " ")),
         ("repo", spec.repo.as_ref().map(|repo| format!("{repo} ({})", spec.rev.as_deref().unwrap_or("HEAD")))),
@@ -89,6 +90,20 @@ pub fn results(job: &Job) -> Vec<Fact> {
         ("resumed from", run.resumed_from.as_ref().map(|checkpoint| checkpoint.display().to_string())),
         ("output", run.output_dir.as_ref().map(|folder| folder.display().to_string())),
     ]
+}
+
+/// Which version of its user's files it runs.
+fn code(job: &Job) -> Option<String> {
+    let (spec, changed) = (&job.spec, &job.latest.changed_code);
+    let Some(Record { tree, .. }) = spec.provenance.record else {
+        return spec.live_code.then(|| "live: as it is at each start".to_owned());
+    };
+    let source = match job.latest.started_at {
+        None => String::new(),
+        Some(_) if changed.is_empty() => ", in place".to_owned(),
+        Some(_) => format!(", from its record: {} had changed", some_of(changed)),
+    };
+    Some(format!("as submitted{source} ({:.SHORT$}, {})", tree.sha256, count(tree.files, "file")))
 }
 
 fn snapshot(Snapshot { root, tree, .. }: &Snapshot) -> String {

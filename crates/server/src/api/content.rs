@@ -64,10 +64,17 @@ pub(super) async fn send(
         return Err(Error::not_yours(id, &job.owner));
     }
     let want: Want = body.parse()?;
+    // Nobody chose what goes into a record, so it must not open a file to a viewer or to a limited token.
+    if caller.role != Role::Node
+        && caller.token.is_some()
+        && spec.provenance.record.is_some_and(|it| it.tree.sha256 == want.tree)
+    {
+        return Err(Error::Forbidden("a job's recorded code is only for the node that runs it".to_owned()));
+    }
     let what = match spec.data.iter().find(|set| set.digest() == Some(want.tree)) {
         Some(set) => format!("data {}; `trainyard data add` mends that", set.name),
         None if spec.trees().any(|tree| tree == want.tree) => {
-            "its snapshot; submitting the same code mends that".to_owned()
+            "its code; submitting the same code mends that".to_owned()
         }
         None => return Err(Error::NotFound(format!("job {id} has no tree {}", want.tree))),
     };
@@ -106,7 +113,8 @@ pub(super) async fn list(State(api): Shared, Extension(caller): Who) -> Result<J
 pub(super) async fn add(State(api): Shared, Extension(caller): Who, body: Body) -> Result<Response, Error> {
     let NewDataSet { name, sha256, source } = body.parse()?;
     let add = async move {
-        let (tree, _unswept) = api.content.accept(&caller.user, sha256, MAX_ENTRIES, "sha256").await?;
+        let _unswept = api.content.keep(&caller.user).await;
+        let tree = api.content.accept(&caller.user, sha256, MAX_ENTRIES, "sha256").await?;
         let (source, added_at) = (format!("{source:.1000}"), SystemTime::now().into());
         let set = DataSet { name, owner: caller.user, tree, source, added_at };
         api.server.write(|engine, _| engine.add_data_set(set), |_, set| Ok(set)).await

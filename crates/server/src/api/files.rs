@@ -46,7 +46,7 @@ pub(super) async fn list(
     // An attempt that has exited has listed all that there is, even if that is nothing.
     let unlisted =
         job.attempts().last().filter(|it| it.start.is_some() && (it.account.is_none() || it.exit().is_none()));
-    let Inventory { files, left_out } = match unlisted.filter(|_| query.live) {
+    let Inventory { files, left_out, .. } = match unlisted.filter(|_| query.live) {
         Some(attempt) => {
             check_reach(&api, &job, attempt).await?;
             ask(&api, &attempt.node, &job.owner, Task::List(attempt.output_dir.clone())).await?

@@ -1,17 +1,23 @@
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use axum::extract::State;
 use axum::{Extension, Json};
 use tokio::time::{Instant, timeout_at};
-use trainyard_model::Selector;
 use trainyard_model::api::{ChangeRequest, Changed, Job, JobChange, JobQuery, JobsQuery, OwnerUsage, Page, Why};
+use trainyard_model::job::StateName;
 use trainyard_model::spec::{FieldErrors, unknown_key};
+use trainyard_model::{JobId, Selector};
 
 use super::access::Who;
 use super::input::{Body, Id, Query};
-use super::{Shared, changed, deadline};
+use super::{Api, Shared, changed, deadline};
 use crate::Error;
 use crate::engine::Engine;
+
+/// For a node that seems to be in touch, and is not.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+const CANCEL_POLL: Duration = Duration::from_millis(5);
 
 type Changes = Result<Json<Page<Changed>>, Error>;
 
@@ -57,11 +63,28 @@ pub(super) async fn cancel(State(api): Shared, Extension(caller): Who, Id(id): I
     let cancel = move |engine: &mut Engine, now| {
         engine.change_jobs(&[Selector::Id(id)], &JobChange::Cancel, &caller, now).map(|_| caller)
     };
-    api.server.write(cancel, move |engine, caller| engine.job(id, &caller)).await.map(Json)
+    let job = api.server.write(cancel, move |engine, caller| engine.job(id, &caller)).await?;
+    until_none_can_start(&api, vec![id]).await;
+    Ok(Json(job))
 }
 
 pub(super) async fn cancel_many(api: Shared, by: Who, body: Body) -> Changes {
-    change(api, by, selection(&body)?, JobChange::Cancel).await
+    let Json(changed) = change(api.clone(), by, selection(&body)?, JobChange::Cancel).await?;
+    let stopping = changed.items.iter().filter(|job| job.state == StateName::Stopping);
+    until_none_can_start(&api, stopping.map(|job| job.id).collect()).await;
+    Ok(Json(changed))
+}
+
+/// Holds a cancel's answer while a node that has been told to start one of the jobs has yet to hear of the cancel.
+async fn until_none_can_start(api: &Api, jobs: Vec<JobId>) {
+    let (jobs, deadline) = (Arc::new(jobs), Instant::now() + CANCEL_TIMEOUT);
+    while !jobs.is_empty() && Instant::now() < deadline {
+        let jobs = Arc::clone(&jobs);
+        if !api.server.read(move |engine| Ok(jobs.iter().any(|&id| engine.may_yet_start(id)))).await.unwrap_or(false) {
+            return;
+        }
+        tokio::time::sleep(CANCEL_POLL).await;
+    }
 }
 
 pub(super) async fn hold(api: Shared, by: Who, body: Body) -> Changes {

@@ -68,8 +68,9 @@ pub(super) async fn verify(State(api): Shared, Extension(caller): Who, Id(id): I
 
 async fn in_store(api: &Api, manifest: &Manifest) -> Result<Vec<Finding>, Error> {
     let code = manifest.code.snapshot.iter().map(|tree| ("code", "the stored snapshot".to_owned(), tree.sha256));
+    let record = manifest.spec.provenance.record.map(|it| ("code", "its recorded code".to_owned(), it.tree.sha256));
     let data = manifest.data.iter().map(|set| ("data", format!("the stored {}", set.name), set.sha256));
-    let trees: Vec<_> = code.chain(data).collect();
+    let trees: Vec<_> = code.chain(record).chain(data).collect();
     let check = |store: Store| {
         trees.into_iter().map(|(kind, what, tree)| Finding::new(kind, what, rehash(&store, tree))).collect()
     };
@@ -110,7 +111,9 @@ async fn of_input(api: &Api, source: &Manifest, glob: &str) -> Vec<Finding> {
 
 async fn of_run(api: &Api, manifest: &Manifest) -> Vec<Finding> {
     let Manifest { code, artifacts, spec, .. } = manifest;
-    let script = code.script.as_ref().zip(code.folder.as_ref()).filter(|_| !spec.is_frozen());
+    let script = code.script.as_ref().zip(code.folder.as_ref());
+    // Otherwise it has not run the file that is there.
+    let script = script.filter(|_| !spec.is_frozen() && code.changed.is_empty());
     let script = script.map(|(script, folder)| ("script".to_owned(), folder.join(&script.path), Some(script.sha256)));
     let audit = Audit {
         files: script.into_iter().chain(artifacts.iter().map(|file| recorded("output", file))).collect(),

@@ -45,7 +45,7 @@ use trainyard_model::access::{Caller, Pin, Role};
 use trainyard_model::api::{DaemonStatus, VERSION, header};
 use trainyard_model::job::Job;
 use trainyard_model::prune::Retention;
-use trainyard_model::spec::{FieldErrors, Spec};
+use trainyard_model::spec::{FieldErrors, Record, Spec};
 use trainyard_model::{AttemptId, JobId, NodeName, Remark};
 use trainyard_recipe::{Checkouts, Library};
 
@@ -68,6 +68,8 @@ pub struct Api {
     pub recipes: Library,
     /// Looks at the paths among a job's parameters, on this host and with the rights of this owner.
     pub check_paths: fn(&str, &Spec, &mut FieldErrors),
+    /// Puts the code that a job would find on this host into the store, reading it with the rights of this owner.
+    pub record_code: fn(&str, &Spec, &trainyard_content::Store) -> io::Result<Option<Record>>,
     /// For the local MLflow server.
     pub mlflow_dir: PathBuf,
     pub troubles: Troubles,

@@ -6,13 +6,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use trainyard_model::access::Caller;
 use trainyard_model::api::{Rerun, SubmitQuery, header};
-use trainyard_model::content::{MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
-use trainyard_model::spec::{Draft, FieldErrors, Origin, Param, Provenance};
+use trainyard_model::content::{MAX_RECORD, MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
+use trainyard_model::spec::{Draft, FieldErrors, Origin, Param, Provenance, Record};
 
 use super::access::Who;
 use super::input::{Body, Id, Query};
 use super::{Api, Shared, recipes};
-use crate::content::Unswept;
+use crate::content::{Unswept, failed};
 use crate::engine::{Engine, Submission};
 use crate::store::Idempotency;
 use crate::{Error, Settings, track};
@@ -34,7 +34,7 @@ pub(super) async fn job(
     if query.dry_run {
         return dry_run(&api, submission).await;
     }
-    let (submission, _unswept) = with_snapshot(&api, submission).await?;
+    let (submission, _unswept) = with_code(&api, submission).await?;
     let job = api.server.write(|engine, now| engine.submit(submission, now), move |engine, id| engine.job(id, &caller));
     Ok((StatusCode::CREATED, Json(job.await?)).into_response())
 }
@@ -53,7 +53,7 @@ pub(super) async fn sweep(
     if query.dry_run {
         return dry_run(&api, submission).await;
     }
-    let (submission, _unswept) = with_snapshot(&api, submission).await?;
+    let (submission, _unswept) = with_code(&api, submission).await?;
     let sweep = api.server.write(|engine, now| engine.submit(submission, now), Engine::new_sweep).await?;
     Ok((StatusCode::CREATED, Json(sweep)).into_response())
 }
@@ -74,16 +74,37 @@ pub(super) async fn rerun(
     Ok((StatusCode::CREATED, Json(job.await?)).into_response())
 }
 
-/// Checks that the server has all of it, and keeps it from being pruned until the job refers to it.
-async fn with_snapshot(api: &Api, mut submission: Submission) -> Result<(Submission, Option<Unswept>), Error> {
-    let Some(snapshot) = &mut submission.provenance.snapshot else { return Ok((submission, None)) };
-    let (tree, unswept) =
-        api.content.accept(&submission.by.user, snapshot.tree.sha256, MAX_SNAPSHOT_FILES, "snapshot").await?;
-    if tree.size > MAX_SNAPSHOT.0 {
-        return Err(FieldErrors::single("snapshot", format!("is above {MAX_SNAPSHOT}")).into());
+/// Checks that the server has all of its code, and keeps that from being pruned until the job refers to it.
+async fn with_code(api: &Api, mut submission: Submission) -> Result<(Submission, Option<Unswept>), Error> {
+    if submission.origin.is_none() && submission.provenance.record.is_none() {
+        submission.provenance.record = record_here(api, &submission).await?;
     }
-    snapshot.tree = tree;
+    let Provenance { snapshot, record, .. } = &mut submission.provenance;
+    let snapshot = snapshot.as_mut().map(|it| ("snapshot", &mut it.tree, MAX_SNAPSHOT));
+    let record = record.as_mut().map(|it| ("provenance.record", &mut it.tree, MAX_RECORD));
+    if snapshot.is_none() && record.is_none() {
+        return Ok((submission, None));
+    }
+    let owner = &submission.by.user;
+    let unswept = api.content.keep(owner).await;
+    for (field, tree, most) in snapshot.into_iter().chain(record) {
+        *tree = api.content.accept(owner, tree.sha256, MAX_SNAPSHOT_FILES, field).await?;
+        if tree.size > most.0 {
+            return Err(FieldErrors::single(field, format!("is above {most}")).into());
+        }
+    }
     Ok((submission, Some(unswept)))
+}
+
+/// A caller of the API has no client to record its code, so a daemon that has the job's folder does that.
+async fn record_here(api: &Api, Submission { by, draft, errors, .. }: &Submission) -> Result<Option<Record>, Error> {
+    let is_in_folder = draft.cwd.is_some() && draft.repo.is_none() && draft.live_code != Some(true);
+    if !is_in_folder || !errors.0.is_empty() || !api.server.read(|engine| Ok(engine.status().standalone)).await? {
+        return Ok(None);
+    }
+    let Ok(spec) = draft.clone().resolve() else { return Ok(None) };
+    let (record, owner) = (api.record_code, by.user.clone());
+    api.content.with(&by.user, move |store| record(&owner, &spec, &store)).await?.map_err(|error| failed(&error))
 }
 
 async fn dry_run(api: &Api, submission: Submission) -> Result<Response, Error> {

@@ -1,15 +1,19 @@
 //! The answer to an agent's report: what to start, what to stop, and what it may let go.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::PathBuf;
 
-use trainyard_model::NodeName;
 use trainyard_model::job::{Attempt, Ending, Job, Stage};
 use trainyard_model::node::Mode;
-use trainyard_model::spec::Origin;
+use trainyard_model::spec::{Origin, Spec};
 use trainyard_model::sync::{Assignment, Local, Orders, Preparation, Source};
+use trainyard_model::{JobId, NodeName};
 
 use super::Engine;
 use crate::Error;
+
+/// So many of the jobs that one comes after, the nearest first, are asked what they have written.
+const MAX_ANCESTORS: usize = 2000;
 
 impl Engine {
     /// What the server wants of a node, and whether its latest report leaves any of that undone.
@@ -57,6 +61,47 @@ impl Engine {
         Ok((orders, news))
     }
 
+    /// Whether a job's node has been told to start it, is in touch, and has not yet acted on a stop.
+    pub(crate) fn may_yet_start(&self, id: JobId) -> bool {
+        let Some(attempt) = self.work.active.get(&id).and_then(|entry| entry.job.active_attempt()) else {
+            return false;
+        };
+        let Ok(member) = self.member(&attempt.node) else { return false };
+        let is_on_its_way = attempt.granted_at().is_some() && attempt.start.is_none() && attempt.ending.is_none();
+        // On a cluster the stop takes effect some time after the agent has it, and ends the attempt.
+        let has_heard =
+            attempt.slurm.is_none() && member.attempts.iter().any(|it| it.id == attempt.id && it.stop_ordered);
+        is_on_its_way && member.connected && !has_heard
+    }
+
+    /// What the jobs that it comes after, directly or not, have written among its code.
+    fn generated_before(&self, spec: &Spec) -> Result<BTreeSet<PathBuf>, Error> {
+        let mut generated = BTreeSet::new();
+        if spec.provenance.record.is_none() {
+            return Ok(generated);
+        }
+        // A rerun has the record of the job that it repeats, and so needs what came before that one.
+        let links = |spec: &Spec| {
+            let earlier = spec.dependencies().into_iter().map(|range| (range, true));
+            earlier.chain(spec.provenance.rerun_of.map(|id| ((id, id), false))).collect::<Vec<_>>()
+        };
+        let mut pending = VecDeque::from(links(spec));
+        let mut batches = BTreeSet::new();
+        let mut asked = 0;
+        while let Some(((first, last), is_before)) = pending.pop_front() {
+            for id in (first.0..=last.0).rev().take(MAX_ANCESTORS - asked) {
+                asked += 1;
+                let Some(entry) = self.store.entry(JobId(id))? else { continue };
+                let exits = entry.job.attempts().iter().filter_map(Attempt::exit).filter(|_| is_before);
+                generated.extend(exits.flat_map(|exit| exit.generated.clone()));
+                if batches.insert(entry.job.batch.first) {
+                    pending.extend(links(&*self.store.shared_spec(entry.job.batch)?));
+                }
+            }
+        }
+        Ok(generated)
+    }
+
     fn assignment(&self, job: &Job, attempt: &Attempt) -> Result<Assignment, Error> {
         let earlier = job.attempts().iter().filter_map(|it| Some((it.start.as_ref()?.at, it.ended_at?))).collect();
         let (spec, mut sources) = (self.store.spec(job)?, BTreeMap::new());
@@ -84,6 +129,8 @@ impl Engine {
             queued_at: job.queued_at(),
             allowance: job.allowance(),
             earlier,
+            failed_resumes: job.failed_resumes(),
+            generated: self.generated_before(&spec)?,
             id: attempt.id,
             job: job.id,
             sweep: job.batch.sweep(),

@@ -58,7 +58,7 @@ fn uncertainties(spec: &Spec, earlier: &Manifest) -> Option<Remark> {
         earlier.code.git.as_ref().map(|git| {
             format!(", which was at commit {:.12}{}", git.commit, if git.dirty { " with changes" } else { "" })
         });
-    let code = spec.cwd.as_ref().filter(|_| !spec.is_frozen());
+    let code = spec.cwd.as_ref().filter(|_| !spec.is_frozen() && spec.provenance.record.is_none());
     let cards = earlier.machine.as_ref().and_then(|it| it.gpus.first()?.name.as_ref()).map(|name| format!(" ({name})"));
     let by_conda = earlier.dependencies.iter().flat_map(|it| &it.file).any(|file| file.starts_with("environment."));
     let all = [

@@ -106,7 +106,8 @@ impl Engine {
             .map(|(number, it)| attempt_view(number, it, self.reading(it), &redactor))
             .collect();
         let gpu_usage = attempts.last().and_then(|latest| latest.run.gpu_usage).unwrap_or_default();
-        let mut warnings: Vec<_> = job.warnings.iter().cloned().chain(job.moves()).collect();
+        let mut warnings: Vec<_> =
+            job.warnings.iter().cloned().chain(job.moves()).chain(job.earlier_restarts()).collect();
         warnings.extend(latest.and_then(Attempt::exit).into_iter().flat_map(Exit::warnings));
         warnings
             .extend(latest.and_then(|it| self.reading(it)).into_iter().flat_map(|reading| reading.warnings.clone()));
@@ -226,6 +227,7 @@ fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>, redac
         started_at: start.map(|start| start.at),
         resumed_from: start.and_then(|start| start.resumed_from.clone()),
         code_dir: start.and_then(|start| start.cwd.clone()),
+        changed_code: start.map(|start| start.changed_code.clone()).unwrap_or_default(),
         git: start.and_then(|start| start.git.clone()),
         usage: exit.map(|exit| exit.usage),
         gpu_usage: reading.and_then(|reading| reading.gpu_usage),

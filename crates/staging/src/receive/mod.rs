@@ -1,7 +1,8 @@
-//! Getting a job's snapshot and data sets from the server, by way of the agent.
+//! Getting a job's snapshot, recorded code and data sets from the server, by way of the agent.
 
 mod code;
 mod data;
+mod record;
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, BufRead, Read};
@@ -29,6 +30,12 @@ pub fn receive(order: &Order, packs: &mut dyn BufRead) -> io::Result<()> {
             let mut supply =
                 Supply { order, store: &store, packs, reporter, tree: snapshot.tree.sha256, what: "its code" };
             code::provide(&mut supply, snapshot.tree.size)?;
+        }
+        if let Some(record) = &order.spec.provenance.record {
+            reporter.blame(PhaseName::Code);
+            let mut supply =
+                Supply { order, store: &store, packs, reporter, tree: record.tree.sha256, what: "its code" };
+            record::provide(&mut supply, record.tree.size)?;
         }
         for (name, tree) in order.spec.data.iter().filter_map(|set| Some((&set.name, set.digest()?))) {
             let what = &format!("data {name}");

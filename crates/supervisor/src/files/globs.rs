@@ -37,6 +37,14 @@ pub(crate) fn expand(base: &Path, glob: &str) -> BTreeSet<PathBuf> {
     found
 }
 
+/// A test of whether the last components of a whole path match a relative `glob`.
+pub(crate) fn ending(glob: &str) -> impl Fn(&Path) -> bool {
+    let parts: Vec<_> = glob.split('/').filter(|part| !["", ".", ".."].contains(part)).collect();
+    let pattern = Pattern::new(&format!("/**/{}", parts.join("/"))).unwrap_or_default();
+    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    move |path| pattern.matches_path_with(path, options)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 //! Listing and hashing what a job wrote. It can take minutes, so it comes after the GPUs have been handed on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -12,20 +12,40 @@ use trainyard_model::artifact::{Artifact, Inventory, MAX_ARTIFACTS};
 use trainyard_model::spec::Spec;
 use trainyard_staging::WorkFolder;
 
-use super::{JobFiles, files_under};
+use super::{Author, JobFiles, Match, files_under, stamp};
 
-pub(crate) fn take(files: &JobFiles, spec: &Spec, with_hashes: bool) -> Inventory {
-    let others =
-        files_under(files.output_dir()).into_iter().chain(spec.artifact.iter().flat_map(|glob| files.written(glob)));
-    let others =
-        others.chain(spec.is_frozen().then(|| WorkFolder::beside(files.output_dir()).written()).into_iter().flatten());
-    let expected = spec.expect.iter().flat_map(|glob| files.written(glob));
-    let found = others.map(|(path, file)| (path, (file, false)));
-    let mut inventory = of(found.chain(expected.map(|(path, file)| (path, (file, true)))).collect());
-    if with_hashes {
-        let hashes = in_parallel(&inventory.files, |artifact| sha256(&artifact.path).ok());
-        inventory.files.iter_mut().zip(hashes).for_each(|(artifact, hash)| artifact.sha256 = hash);
+/// Files that another job could write are hashed even without `with_hashes`, since nothing else tells them from its.
+pub(crate) fn take(mut files: JobFiles, spec: &Spec, with_hashes: bool) -> Inventory {
+    let frozen = if spec.is_frozen() { WorkFolder::beside(files.output_dir()).written() } else { Vec::new() };
+    let private = files_under(files.output_dir()).into_iter().chain(frozen);
+    let mut found: BTreeMap<_, _> = private.map(|(path, file)| (path, (file, false))).collect();
+    let (mut exposed, mut overwritten) = (BTreeMap::new(), BTreeSet::new());
+    let globs = spec.artifact.iter().map(|glob| (glob, false)).chain(spec.expect.iter().map(|glob| (glob, true)));
+    for (glob, is_expected) in globs {
+        files.read_evidence();
+        for Match { path, file, author } in files.matching_files(glob) {
+            if matches!(author, Author::Overwritten(_)) {
+                overwritten.insert(path);
+            } else if author.is_job() {
+                if !files.is_private(&path) {
+                    exposed.insert(path.clone(), stamp(&file));
+                }
+                found.insert(path, (file, is_expected));
+            }
+        }
     }
+
+    let mut inventory = of(found);
+    let hash =
+        |Artifact { path, .. }: &Artifact| (with_hashes || exposed.contains_key(path)).then(|| sha256(path).ok())?;
+    let hashes = in_parallel(&inventory.files, hash);
+    inventory.files.iter_mut().zip(hashes).for_each(|(artifact, hash)| artifact.sha256 = hash);
+    // The next job has its GPUs by now, and may have written to the same path.
+    let changed = exposed.into_iter().filter(|(path, before)| path.metadata().is_ok_and(|now| stamp(&now) != *before));
+    overwritten.extend(changed.map(|(path, _)| path));
+    inventory.files.retain(|artifact| !overwritten.contains(&artifact.path));
+    inventory.overwritten =
+        overwritten.into_iter().filter(|path| path.to_str().is_some()).take(MAX_ARTIFACTS).collect();
     inventory
 }
 
@@ -44,7 +64,7 @@ pub(crate) fn of(found: BTreeMap<PathBuf, (Metadata, bool)>) -> Inventory {
         .collect();
     files.sort_by_key(|artifact| !artifact.expected);
     files.truncate(MAX_ARTIFACTS);
-    Inventory { left_out: u32::try_from(total - files.len()).unwrap_or(u32::MAX), files }
+    Inventory { left_out: u32::try_from(total - files.len()).unwrap_or(u32::MAX), files, overwritten: Vec::new() }
 }
 
 /// How a file differs from its record. One that has not been touched since `recorded_at` need not be read.

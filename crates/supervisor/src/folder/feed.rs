@@ -1,9 +1,9 @@
 //! Copies what the job's metrics files gain into the attempt's folder: see [`trainyard_model::feed`].
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
@@ -12,12 +12,14 @@ use std::time::{Duration, Instant, SystemTime};
 use trainyard_model::feed::{self, Header, Kind, MAX_PAYLOAD};
 
 use crate::Folder;
-use crate::files::{JobFiles, files_under};
+use crate::files::{JobFiles, files_under, is_metrics_file};
 use crate::linux::owner::Owner;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Looking for new files costs more than looking at known ones.
 const SWEEPS_PER_SEARCH: u32 = 6;
+/// Each sweep reads the journals of the jobs beside it, so on a busy node it pauses this much longer for each.
+const PAUSE_PER_PEER: Duration = Duration::from_millis(20);
 /// A change in so many first bytes means that a file was rewritten.
 const HEAD: usize = 1024;
 
@@ -53,6 +55,8 @@ struct Source {
     inode: Option<u64>,
     offset: u64,
     head: Vec<u8>,
+    /// Another job could write it too.
+    is_exposed: bool,
 }
 
 impl Feeder {
@@ -64,7 +68,9 @@ impl Feeder {
             let mut copier = Copier { files, globs, sources: vec![Source::new(own_file, 0)], feed, length: 0 };
             let copy = move || {
                 for sweep in 0.. {
-                    let is_last = stopped.recv_timeout(INTERVAL) != Err(RecvTimeoutError::Timeout);
+                    let peers = u32::try_from(copier.files.running_peers()).unwrap_or(u32::MAX);
+                    let pause = INTERVAL.max(PAUSE_PER_PEER.saturating_mul(peers));
+                    let is_last = stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout);
                     if copier.sweep(is_last || sweep % SWEEPS_PER_SEARCH == 0) {
                         *last.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
                     }
@@ -90,38 +96,56 @@ impl Feeder {
 
 impl Source {
     fn new(path: PathBuf, offset: u64) -> Self {
-        Self { path, inode: None, offset, head: Vec::new() }
+        Self { path, inode: None, offset, head: Vec::new(), is_exposed: false }
     }
 }
 
 impl Copier {
     /// Says whether anything was new.
     fn sweep(&mut self, search: bool) -> bool {
-        let matches = self.globs.iter().filter(|_| search).flat_map(|glob| self.files.matches(glob));
-        let candidates: Vec<_> = matches
-            .flat_map(|path| {
-                files_under(&path).into_iter().filter(move |(file, _)| *file == path || is_metrics_file(file))
-            })
-            .collect();
-        for (path, file) in candidates {
-            // What it held before this attempt is another run's.
-            let Some(offset) = self.files.start_of_news(&path, &file) else { continue };
-            // wandb's `latest-run` is a second way to the same files.
-            let path = path.canonicalize().unwrap_or(path);
-            if self.sources.len() <= u8::MAX.into() && self.sources.iter().all(|source| source.path != path) {
-                self.sources.push(Source::new(path, offset));
-            }
+        if search && !self.globs.is_empty() {
+            self.search();
+        }
+        // The lengths come first. Whoever has written up to there has by then noted that in their journal.
+        let files: Vec<_> = self.sources.iter().map(|source| source.path.metadata()).collect();
+        if self.sources.iter().any(|source| source.is_exposed) {
+            self.files.read_evidence();
         }
         let (before, mut sources) = (self.length, std::mem::take(&mut self.sources));
-        for (number, source) in (0..=u8::MAX).zip(&mut sources) {
-            // A file that is not there yet, or a full disk, is tried again at the next sweep.
-            let _ = self.copy(number, source);
+        for ((number, source), file) in (0..=u8::MAX).zip(&mut sources).zip(files) {
+            let is_own = |file: &Metadata| !source.is_exposed || self.files.author(&source.path, file).is_job();
+            if let Some(file) = file.ok().filter(is_own) {
+                // On a full disk it is tried again at the next sweep.
+                let _ = self.copy(number, source, file.len());
+            }
         }
         self.sources = sources;
         self.length > before
     }
 
-    fn copy(&mut self, number: u8, source: &mut Source) -> io::Result<()> {
+    fn search(&mut self) {
+        let matches = self.globs.iter().flat_map(|glob| self.files.matches(glob));
+        let candidates: Vec<_> = matches
+            .flat_map(|path| {
+                files_under(&path).into_iter().filter(move |(file, _)| *file == path || is_metrics_file(file))
+            })
+            .collect();
+        self.files.read_evidence();
+        for (path, file) in candidates {
+            // What it held before this attempt is another run's.
+            let Some(offset) = self.files.start_of_news(&path, &file) else { continue };
+            let is_own = self.files.author(&path, &file).is_job();
+            let is_exposed = !self.files.is_private(&path);
+            // wandb's `latest-run` is a second way to the same files.
+            let path = path.canonicalize().unwrap_or(path);
+            if is_own && self.sources.len() <= u8::MAX.into() && self.sources.iter().all(|source| source.path != path) {
+                self.sources.push(Source { is_exposed, ..Source::new(path, offset) });
+            }
+        }
+    }
+
+    /// Up to `end` at most.
+    fn copy(&mut self, number: u8, source: &mut Source, end: u64) -> io::Result<()> {
         let file =
             Some(&source.path).filter(|path| path.is_file()).map(File::open).ok_or(io::ErrorKind::NotFound)??;
         let (metadata, mut head) = (file.metadata()?, Vec::new());
@@ -138,9 +162,9 @@ impl Copier {
         }
         source.head = head;
 
-        while source.offset < metadata.len() {
-            let mut bytes =
-                vec![0; usize::try_from(metadata.len() - source.offset).unwrap_or(usize::MAX).min(MAX_PAYLOAD)];
+        let end = end.min(metadata.len());
+        while source.offset < end {
+            let mut bytes = vec![0; usize::try_from(end - source.offset).unwrap_or(usize::MAX).min(MAX_PAYLOAD)];
             file.read_exact_at(&mut bytes, source.offset)?;
             self.append(Kind::Bytes, number, &bytes)?;
             source.offset += bytes.len() as u64;
@@ -155,10 +179,4 @@ impl Copier {
         self.length += entry.len() as u64;
         Ok(())
     }
-}
-
-/// A folder that matches is searched for these.
-fn is_metrics_file(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.contains("tfevents") || [".jsonl", ".csv", ".tsv"].iter().any(|ending| name.ends_with(ending))
 }

@@ -222,6 +222,8 @@ impl Folder {
     /// Competes for the start marker. True means that the attempt never ran and never will, and the folder is gone.
     pub fn withdraw(self) -> io::Result<bool> {
         if !self.try_lock()? {
+            // A supervisor is on its way to the marker. It finds that taken, and the folder goes once it has left.
+            self.bar()?;
             return Ok(false);
         }
         match rustix::fs::mkdirat(&self.dir, MARKER, Mode::RWXU) {

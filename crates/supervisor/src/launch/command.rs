@@ -33,6 +33,11 @@ pub fn check(spec: &Spec, origin: Option<&Origin>) -> Result<(), FieldErrors> {
     }
 }
 
+/// The variables that a job would have on this host, but for trainyard's own.
+pub fn job_environment(spec: &Spec, origin: Option<&Origin>) -> Table {
+    Setting::new(spec, origin, Path::new("/")).env
+}
+
 /// The folder that a spec, with its placeholders filled, runs in.
 pub(crate) fn cwd(spec: &Spec, assignment: &Assignment) -> PathBuf {
     match spec.cwd.as_deref().filter(|cwd| cwd.starts_with('/')) {

@@ -14,8 +14,10 @@ use trainyard_content::disk;
 use trainyard_model::Signal;
 use trainyard_model::spec::{Mount, Program, Spec, Table, environment, shell};
 use trainyard_model::sync::Assignment;
+use trainyard_preload::without_library;
 use trainyard_staging::{Engine, Staged, WorkFolder, exports, work_tree};
 
+use super::preload::PRELOAD;
 use super::{command, trackers};
 use crate::linux::host;
 use crate::linux::owner::Owner;
@@ -134,7 +136,13 @@ impl Container {
         masks.for_each(|(_, mask)| mask.clone_from(&all));
 
         let (cwd, stage_file) = (command::cwd(spec, assignment), quote(&self.folder.join(STAGE)));
+        // Unless the job names libraries of its own, it keeps those that its image preloads.
+        let is_only_ours = |name: &String, list: &mut String| name == PRELOAD && without_library(list).is_empty();
+        let library = variables.extract_if(.., is_only_ours).next();
         let mut script = exports(&variables);
+        if let Some((_, library)) = library {
+            let _ = writeln!(script, "export {PRELOAD}=\"${{{PRELOAD}:+${PRELOAD}:}}\"{}", shell::quote(&library));
+        }
         let _ = writeln!(script, "cd {} 2>/dev/null || cd {} || exit", quote(&cwd), quote(&assignment.output_dir));
         for folder in spec.path.iter().rev() {
             let _ = writeln!(script, "PATH={}:$PATH", quote(&cwd.join(folder)));

@@ -3,6 +3,9 @@
 pub(crate) mod command;
 pub(crate) mod container;
 pub(crate) mod paths;
+pub(crate) mod preload;
 pub(crate) mod provenance;
+pub(crate) mod recorded;
+pub(crate) mod recording;
 pub(crate) mod spawn;
 pub(crate) mod trackers;

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -26,15 +26,37 @@ pub fn script(program: &Program, cwd: &Path) -> Option<Script> {
 }
 
 pub(crate) fn git(cwd: &Path, env: &Table, owner: &Owner) -> Option<Git> {
-    let mut git = owner.equip(git_status(env, cwd).stdout(Stdio::piped())).spawn().ok()?;
-    let (mut output, mut lines) = (git.stdout.take()?, Vec::new());
-    // It prints nothing until it knows all.
-    let mut sources = [PollFd::new(std::os::fd::AsFd::as_fd(&output), PollFlags::POLLIN)];
-    if poll(&mut sources, PollTimeout::try_from(GIT_PATIENCE).ok()?) == Ok(1) {
-        let _ = (&mut output).take(4096).read_to_end(&mut lines);
+    GitStatus::start_as(cwd, env, owner)?.finish(GIT_PATIENCE)
+}
+
+/// A `git status` that is under way.
+pub struct GitStatus(Child);
+
+impl GitStatus {
+    pub fn start(cwd: &Path, env: &Table) -> Option<Self> {
+        git_status(env, cwd).stdout(Stdio::piped()).spawn().ok().map(Self)
     }
-    let _ = git.kill().and_then(|()| git.wait());
-    parse_git_status(&lines)
+
+    fn start_as(cwd: &Path, env: &Table, owner: &Owner) -> Option<Self> {
+        owner.equip(git_status(env, cwd).stdout(Stdio::piped())).spawn().ok().map(Self)
+    }
+
+    pub fn finish(mut self, timeout: Duration) -> Option<Git> {
+        let (mut output, mut lines) = (self.0.stdout.take()?, Vec::new());
+        // It prints nothing until it knows all.
+        let mut sources = [PollFd::new(std::os::fd::AsFd::as_fd(&output), PollFlags::POLLIN)];
+        if poll(&mut sources, PollTimeout::try_from(timeout).ok()?) == Ok(1) {
+            let _ = (&mut output).take(4096).read_to_end(&mut lines);
+        }
+        parse_git_status(&lines)
+    }
+}
+
+impl Drop for GitStatus {
+    fn drop(&mut self) {
+        // It may have ended by itself.
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
 
 /// Of the venv or conda environment whose `python` is the job's.

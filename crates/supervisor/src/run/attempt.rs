@@ -5,14 +5,17 @@ use std::io;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::thread::sleep;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use nix::sys::signal::{SIGINT, SIGTERM, SigSet};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use trainyard_content::disk;
 use trainyard_model::card::Gpu;
 use trainyard_model::job::{Ending, Start};
 use trainyard_model::manifest::Fact;
+use trainyard_model::redact::Redactor;
 use trainyard_model::slurm::SlurmJob;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{Remark, Timestamp};
@@ -42,7 +45,7 @@ const RIGHT_OF_WAY: Duration = Duration::from_millis(5);
 pub(super) struct Attempt {
     pub(super) assignment: Assignment,
     /// The error says why it cannot be run.
-    work: Result<Work, String>,
+    work: Result<Work, Remark>,
     staged: Staged,
     claim: Claim,
     /// The cgroup of its claim has its limits.
@@ -56,6 +59,7 @@ pub(super) struct Attempt {
 impl Attempt {
     /// All that can fail through no fault of the job comes before the marker, so that the job can go back in line.
     /// It does so too, and this gives nothing, if what it shares with other jobs has been touched since it prepared.
+    /// It also gives nothing if a cancel has won the marker.
     pub(super) fn claim(
         folder: &Folder,
         mut assignment: Assignment,
@@ -83,19 +87,23 @@ impl Attempt {
         locks.extend(assignment.gpus.iter().map(lock).collect::<Result<Vec<_>, _>>()?);
         let (port, port_claim) = lease::take_port(assignment.id).map_err(cannot("find a free port"))?;
         let reserve = folder.reserve().map_err(cannot("reserve room for an exit record"))?;
-        let log = Log::open(folder, slurm.is_none()).map_err(cannot("create a log"))?;
+        let mut log = Log::open(folder, slurm.is_none()).map_err(cannot("create a log"))?;
         let mut start = Start {
             inputs: assignment.local.inputs.clone(),
             cwd: staged.cwd.clone(),
             git: staged.git.clone(),
-            log_offset: log.length(),
             warnings,
             ..Start::new(Timestamp::default(), port)
         };
         let work = match owner {
-            Ok(owner) => Ok(Work::prepare(&assignment, owner, &mut start).map_err(cannot("create an output folder"))?),
-            Err(unknown) => Err(unknown),
+            Ok(owner) => Work::prepare(&assignment, &owner, &mut start).map_err(cannot("create an output folder"))?,
+            Err(unknown) => Err(Remark::new("start", unknown)),
         };
+        // Whoever reads the log would wonder why the steps begin again.
+        for Remark { summary, .. } in start.warnings.iter().filter(|warning| warning.kind == "not_resumed") {
+            log.append(format!("trainyard: {summary}\n").as_bytes());
+        }
+        start.log_offset = log.length();
 
         // Where podman cannot hold a container to its limits, a cgroup around podman may.
         let container = Container::of(&assignment).map(Container::for_the_record);
@@ -108,11 +116,17 @@ impl Attempt {
             (unified.is_some(), unified.or_else(|| own_cgroup.map(|own| own.child(assignment.id))));
         start.at = SystemTime::now().into();
         let claim = Claim { supervisor: host.identity.clone(), start, slurm, cgroup, limiters, container, job: None };
-        let marker = folder.claim(&claim).map_err(|error| {
-            let _ = assignment.has_new_folder.then(|| fs::remove_dir(&assignment.output_dir));
-            claim.remove_cgroups();
-            cannot("create a start marker")(error)
-        })?;
+        let marker = match folder.claim(&claim) {
+            Ok(marker) => marker,
+            Err(error) => {
+                // What stays behind goes with the job's other files.
+                let _ = assignment.has_new_folder.then(|| fs::remove_dir(&assignment.output_dir));
+                let _ = work.as_ref().map(Work::tidy);
+                claim.remove_cgroups();
+                let is_cancelled = matches!(error.kind(), io::ErrorKind::AlreadyExists | io::ErrorKind::NotFound);
+                return if is_cancelled { Ok(None) } else { Err(cannot("create a start marker")(error)) };
+            }
+        };
         Ok(Some(Self {
             assignment,
             work,
@@ -136,34 +150,42 @@ impl Attempt {
         let oom_kills = OomKills::find(self.limiters());
         let count_kills = || oom_kills.as_ref().or(host.oom_kills.as_ref()).map_or(0, OomKills::count);
         let (kills_before, mut feeder) = (count_kills(), None);
-        let ending = match self.work.as_ref().map_err(String::clone).and_then(|work| Ok((work, self.start(work)?))) {
+        let started = self.work.as_ref().map_err(|failure| unstartable(&failure.kind, &failure.summary));
+        let ending = match started.and_then(|work| Ok((work, self.start(work)?))) {
             Ok((work, watch)) => {
                 agent.tell(&Notice::Started);
                 on_start();
                 folder.add_facts(&work.facts(&self.assignment));
                 let Work { owner, spec, files, metrics_file, .. } = work;
                 let globs = spec.metrics_from.clone();
-                let feeder =
-                    feeder.insert(Feeder::start(folder, owner.clone(), metrics_file.clone(), files.clone(), globs));
-                let mut exit = watch.until_all_are_gone(&mut self.log, agent, &feeder.activity)?;
+                let activity = &feeder
+                    .insert(Feeder::start(folder, owner.clone(), metrics_file.clone(), files.clone(), globs))
+                    .activity;
+                let mut exit = watch.until_all_are_gone(&mut self.log, agent, activity)?;
+                // The next job may write to the same metrics files.
+                if let Some(feeder) = feeder.take_if(|_| !spec.metrics_from.is_empty()) {
+                    feeder.finish(folder);
+                }
                 let container = self.claim.container.as_ref();
                 exit.oom_killed = exit.failure().is_some()
                     && (count_kills() > kills_before || container.is_some_and(Container::has_met_oom_killer));
                 work.check_files(&mut exit)?;
                 if exit.stop.is_none() && container.is_some_and(|it| it.stage() == Stage::Unstarted) {
-                    let summary = "podman could not start its container".to_owned();
-                    Ending::Unstartable { cause: "container".to_owned(), summary }
+                    unstartable("container", "podman could not start its container")
                 } else {
                     Ending::Exited(Box::new(exit))
                 }
             }
-            Err(summary) => {
-                self.log.append(format!("trainyard: {summary}\n").as_bytes());
+            Err(mut ending) => {
+                if let Ending::Unstartable { summary, .. } = &mut ending {
+                    *summary = Redactor::of(&self.assignment).hide(summary).into_owned();
+                    self.log.append(format!("trainyard: {summary}\n").as_bytes());
+                }
                 folder.add_facts(&[Fact::Machine(self.assignment.local.machine.clone())]);
-                let cause = if self.claim.container.is_some() { "container" } else { "start" };
-                Ending::Unstartable { cause: cause.to_owned(), summary }
+                ending
             }
         };
+        self.work.iter().for_each(|work| work.peers().leave(self.assignment.id));
 
         // First, so that whoever sees the record finds the cards free.
         drop(self.leases);
@@ -183,6 +205,8 @@ impl Attempt {
         self.claim.container.iter().for_each(Container::remove);
         self.claim.remove_cgroups();
         feeder.into_iter().for_each(|feeder| feeder.finish(folder));
+        // What stays behind goes with the job's other files.
+        let _ = self.work.as_ref().map(Work::tidy);
         let synced = recorded.and(self.log.sync()).and(self.reserve.sync_data()).and(folder.sync());
         if let (Ending::Exited(exit), Ok(work)) = (&ending, &self.work) {
             // A job that goes back in line should not wait for the hashes of checkpoints that it will replace.
@@ -196,15 +220,30 @@ impl Attempt {
         self.claim.limiters.iter().chain(self.claim.cgroup.iter().filter(|_| self.is_confined))
     }
 
-    fn start(&self, work @ Work { owner, spec, metrics_file, .. }: &Work) -> Result<Watch, String> {
-        let (port, cannot_act) = (self.claim.start.port, |error| format!("cannot act as its owner: {error}"));
+    fn start(&self, work: &Work) -> Result<Watch, Ending> {
+        let cause = if self.claim.container.is_some() { "container" } else { "start" };
+        let command = self.command(work).map_err(|summary| unstartable(cause, &summary))?;
+        // Making a container takes a while, and a stop that has come meanwhile must keep the command from beginning.
+        if is_stop_pending() {
+            return Err(Ending::CalledOff);
+        }
+        self.spawn(work, command).map_err(|summary| unstartable(cause, &summary))
+    }
+
+    fn command(&self, work @ Work { owner, spec, metrics_file, .. }: &Work) -> Result<Command, String> {
+        let port = self.claim.start.port;
         work.check_paths(&self.assignment)?;
-        let mut command = match &self.claim.container {
+        match &self.claim.container {
             Some(container) => (container.wake_engine())
                 .and_then(|()| container.create(work, &self.assignment, port, &self.staged))
-                .map_err(|error| error.to_string())?,
-            None => owner.act(|| command::build(spec, &self.assignment, port, metrics_file)).map_err(cannot_act)??,
-        };
+                .map_err(|error| error.to_string()),
+            None => owner.act(|| command::build(spec, &self.assignment, port, metrics_file)).map_err(cannot_act)?,
+        }
+    }
+
+    fn spawn(&self, work @ Work { owner, spec, .. }: &Work, mut command: Command) -> Result<Watch, String> {
+        // On a full disk the others do not learn of it, and still have the stamps of their files.
+        let _ = work.join_peers(&self.assignment);
         // One pipe keeps the two streams in order. A plain file would be truncated by `echo >/dev/stderr`, and that
         // can open only a pipe that the owner has made.
         let pipe = owner.act(io::pipe).map_err(cannot_act)?;
@@ -223,11 +262,28 @@ impl Attempt {
         let cgroup = self.claim.cgroup.as_ref().and_then(Cgroup::create);
         let prepare =
             || self.limiters().try_for_each(confine::enter).and_then(|()| spawn::become_job(&self.assignment, owner));
+        // The job may run for a while before the supervisor has a core again.
+        let started = Instant::now();
         let main = spawn::spawn(command, cgroup.as_ref(), prepare).map_err(cannot_start)?;
 
         if let (Ok(process), Ok(pipe)) = (Process::read(main), rustix::fs::fstat(&output)) {
             let _ = self.marker.append(&Traces { main: process.identity, pipe: pipe.st_ino });
         }
-        Ok(Watch::new(main, spec, &self.claim, output, signals))
+        Ok(Watch::new(main, started, spec, &self.claim, output, signals))
     }
+}
+
+fn unstartable(cause: &str, summary: &str) -> Ending {
+    Ending::Unstartable { cause: cause.to_owned(), summary: summary.to_owned() }
+}
+
+#[expect(clippy::needless_pass_by_value)]
+fn cannot_act(error: io::Error) -> String {
+    format!("cannot act as its owner: {error}")
+}
+
+fn is_stop_pending() -> bool {
+    let stops = SigSet::from_iter([SIGTERM, SIGINT]);
+    let signals = SignalFd::with_flags(&stops, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC);
+    signals.and_then(|signals| signals.read_signal()).is_ok_and(|signal| signal.is_some())
 }

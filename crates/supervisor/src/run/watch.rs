@@ -82,7 +82,14 @@ impl Watch {
         Ok(SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
     }
 
-    pub(crate) fn new(main: i32, spec: &Spec, claim: &Claim, output: PipeReader, signals: SignalFd) -> Self {
+    pub(crate) fn new(
+        main: i32,
+        started: Instant,
+        spec: &Spec,
+        claim: &Claim,
+        output: PipeReader,
+        signals: SignalFd,
+    ) -> Self {
         let under_slurm = claim.slurm.is_some();
         let own_limit = spec.time_limit.map(|limit| (limit, StopCause::TimeLimit(limit)));
         Self {
@@ -98,7 +105,7 @@ impl Watch {
             stop_signal: spec.stop_signal,
             grace: spec.grace.into(),
             stall_timeout: spec.stall_timeout,
-            started: Instant::now(),
+            started,
             last_sign: Instant::now(),
             in_setup: spec.setup.is_some(),
             status: None,

@@ -52,7 +52,7 @@ impl Shell {
         let listener = job_side::listen(&socket)?;
         listener.set_nonblocking(true)?;
         let (listener, mut stopped) = (UnixListener::from_std(listener)?, Box::pin(exit::at_a_signal()?));
-        let prepared = Prepared { submission: self.submission(daemon, socket).await?, upload: None };
+        let prepared = Prepared { submission: self.submission(daemon, socket).await?, uploads: Vec::new() };
         let id = queue(daemon, &prepared).await?.id;
         daemon.ride_out_restarts();
 

@@ -121,10 +121,10 @@ pub(crate) struct JobFlags {
     /// Further attempts after any other failure [default: 0]
     #[arg(long, value_name = "N", help_heading = "Further attempts")]
     retries: Option<u16>,
-    /// Finds the job's checkpoints, in its output folder and its working folder
+    /// Finds the job's checkpoints, wherever it writes them
     #[arg(long, value_name = "GLOB", help_heading = "Further attempts")]
     checkpoint: Option<String>,
-    /// An argument to append when there is one, with the newest as {{checkpoint}}; may be repeated
+    /// An argument to append when there is one, with the newest whole one as {{checkpoint}}; may be repeated
     #[arg(long, value_name = "ARG", allow_hyphen_values = true, help_heading = "Further attempts")]
     resume_arg: Vec<String>,
 

@@ -3,6 +3,7 @@ mod habits;
 mod layers;
 mod needs;
 mod origin;
+mod record;
 mod revision;
 mod snapshot;
 mod supplies;
@@ -27,6 +28,7 @@ use crate::upload::{self, Upload};
 
 const EXAMPLES: &str = "\
 The job runs in this folder and with this environment, so an active venv or conda environment carries over.
+It runs your source and config files as they are now, so you can go on editing them.
 {{output_dir}} becomes a folder of the job's own, and {{port}} a port that no other job has.
 
 Examples:
@@ -70,8 +72,8 @@ impl Submit {
 
 pub(super) struct Prepared {
     pub(super) submission: Submission,
-    /// Its snapshot.
-    pub(super) upload: Option<Upload>,
+    /// Its snapshot and its recorded code.
+    pub(super) uploads: Vec<Upload>,
 }
 
 impl Prepared {
@@ -81,9 +83,9 @@ impl Prepared {
         request: impl AsyncFn(&Client, &Submission, IdempotencyKey) -> Result<T, Error>,
     ) -> Result<T> {
         let key = IdempotencyKey::random()?;
-        let send = async |is_first| {
-            if let Some(upload) = &self.upload {
-                // The server checks the whole tree anyway, and most often has all that has not changed.
+        let send = async |is_first: bool| {
+            // The server checks the whole tree anyway, and most often has all that has not changed.
+            for upload in self.uploads.iter().filter(|upload| !is_first || upload.parcel.has_new_files()) {
                 let digests = if is_first { upload.parcel.new_digests() } else { upload.parcel.digests() };
                 upload.send(daemon, &digests).await?;
             }
@@ -95,17 +97,21 @@ impl Prepared {
 
 /// Checks what can be checked here. A dry run prints what would be queued, and gives nothing.
 pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) -> Result<Option<Prepared>> {
-    let dry_run = flags.dry_run;
+    let (dry_run, job_file) = (flags.dry_run, flags.file.clone());
     let (mut submission, spec) = Box::pin(layers::assemble(daemon, flags)).await?;
-    let mut upload = None;
+    let mut uploads = Vec::new();
     if let Some(spec) = spec {
         warn_of_slips(&spec, daemon);
-        upload = note_code(&mut submission, &Placeholders::default().fill(spec.member(0)), daemon).await?;
+        uploads.extend(note_code(&mut submission, &Placeholders::default().fill(spec.member(0)), daemon).await?);
+        // A job with nothing of this shell may run on a node whose folders are not these.
+        if !spec.live_code && !dry_run && (!spec.clean_env || runs_here(daemon).await?) {
+            uploads.extend(record::take(&mut submission, &spec, job_file.as_deref(), &daemon.home)?);
+        }
     }
     if dry_run {
         return preview(daemon, &submission, json).await.map(|()| None);
     }
-    Ok(Some(Prepared { submission, upload }))
+    Ok(Some(Prepared { submission, uploads }))
 }
 
 fn warn_of_slips(spec: &Spec, daemon: &Connection) {

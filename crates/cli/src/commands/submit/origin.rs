@@ -66,6 +66,11 @@ fn inherited_variables() -> Table {
             None => output::warning(&format!("the job will not get {}, which is not UTF-8", name.display())),
         }
     }
+    // A job that submits another has the library of its own attempt.
+    if std::env::var_os(trainyard_preload::VARIABLE).is_some() {
+        let others = variables.remove("LD_PRELOAD").map(|list| trainyard_preload::without_library(&list));
+        variables.extend(others.filter(|list| !list.is_empty()).map(|list| ("LD_PRELOAD".to_owned(), list)));
+    }
     variables
 }
 

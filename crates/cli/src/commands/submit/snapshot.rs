@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use trainyard_content::{IGNORE_FILE, Scan, disk};
+use trainyard_content::{IGNORE_FILE, Scan};
 use trainyard_model::api::Submission;
 use trainyard_model::content::{MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
 use trainyard_model::spec::{FieldErrors, Git, Snapshot, Spec, Table, without_dots};
 use trainyard_model::{Size, some_of};
-use trainyard_staging::{git_status, parse_git_status, work_tree};
+use trainyard_staging::{git_status, parse_git_status, record, work_tree};
 
 use crate::home::Home;
 use crate::output;
@@ -110,8 +110,10 @@ fn warn_of_strays(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path)) {
     for word in paths.into_iter().filter(|word| expand(word).exists()) {
         let path = without_dots(&expand(word));
         let is_frozen = path.strip_prefix(root).ok().and_then(Path::to_str).map(|inside| scan.has(inside));
+        let is_code = record::is_surely_code(&path);
         output::warning(&match (word.starts_with(['/', '~']), is_frozen) {
-            (true, Some(true)) if !spec.link.iter().any(|link| path.starts_with(cwd.join(link))) => {
+            // Code at a whole path is recorded.
+            (true, Some(true)) if !is_code && !spec.link.iter().any(|link| path.starts_with(cwd.join(link))) => {
                 format!("{word} is in the working tree; only a relative path leads to the frozen copy")
             }
             (false, Some(false)) => {
@@ -126,27 +128,6 @@ fn warn_of_strays(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path)) {
             _ => continue,
         });
     }
-    let is_shadowed = spec.install_deps || spec.image.is_some() || spec.env.contains_key("PYTHONPATH");
-    if let Some(folder) = editable_install(root).filter(|_| !is_shadowed && std::env::var_os("PYTHONPATH").is_none()) {
-        output::warning(&format!(
-            "this environment imports from the working tree; --env PYTHONPATH={folder} has the job import the copy"
-        ));
-    }
-}
-
-/// The folder of the tree that `pip install -e` has put on the active environment's path.
-fn editable_install(root: &Path) -> Option<String> {
-    let prefix = PathBuf::from(std::env::var_os("VIRTUAL_ENV").or_else(|| std::env::var_os("CONDA_PREFIX"))?);
-    let files =
-        disk::children(&prefix.join("lib")).into_iter().flat_map(|it| disk::children(&it.join("site-packages")));
-    let is_pointer = |file: &PathBuf| {
-        file.to_str().is_some_and(|it| it.ends_with("_finder.py")) || file.extension().is_some_and(|it| it == "pth")
-    };
-    let root = root.to_str()?;
-    files.filter(is_pointer).flat_map(std::fs::read_to_string).find_map(|text| {
-        let listed = text.lines().find(|line| Path::new(line).starts_with(root));
-        listed.or_else(|| text.contains(&format!("'{root}/")).then_some(root)).map(str::to_owned)
-    })
 }
 
 fn text(path: &Path) -> Result<String> {

@@ -229,3 +229,21 @@ fn a_container_has_what_its_trackers_need() {
     assert_eq!(host.last_line(&id), "machine api.wandb.ai key");
     host.bash(&format!("ls /run/boards/a/own /run/boards/a/*tfevents* {}/own", host.output_dir(&id).display())).ok();
 }
+
+#[test]
+#[ignore = "needs root and podman"]
+fn a_container_runs_the_code_of_its_submit_with_the_library_or_without() {
+    let podman = Podman::new("box", 2);
+    podman.import(&podman, &["py"]);
+    podman.write("say.sh", "echo old; echo own >$TRAINYARD_JOB_ID.out\n");
+    podman.write("gone.py", "print('kept')\n");
+    let without = podman.submit(&flags(BUSYBOX, "--hold --expect *.out"), "sh say.sh");
+    let with = podman.submit(&flags(PYTHON, "--hold --expect *.out"), "bash say.sh; python3 gone.py");
+    podman.bash("echo 'echo new' >say.sh; rm gone.py").ok();
+    podman.ok(&["release", &without]);
+    assert!(podman.output(&without).ends_with("old\n"));
+    podman.running("beside", &[], "");
+    podman.ok(&["release", &with]);
+    assert!(podman.output(&with).ends_with("old\nkept\n"));
+    assert_eq!(podman.bash("cat say.sh; ls *.py 2>/dev/null || true").ok(), "echo new\n");
+}

@@ -230,3 +230,17 @@ fn a_snapshot_and_its_environment_are_prepared_before_sbatch_and_checked_on_the_
     ada.ok(&["verify", &id]);
     assert_contains(&ada.run(&["submit", "--image", "x", "--", "true"]).fails(2), "runs no containers");
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn jobs_on_a_cluster_run_the_code_of_their_submit_and_resume_from_their_own_checkpoints() {
+    let cluster = Cluster::new();
+    let script = r#"[ $# = 2 ] && exec cat "$2"; mkdir -p runs/$1; echo own-$1 >runs/$1/last.ckpt
+        until [ $(ls runs/*/last.ckpt | wc -l) = 2 ]; do sleep .05; done; exit 1"#;
+    cluster.bash(&format!("cat >train.sh <<'END'\n{script}\nEND")).ok();
+    let flags = "--hold --array 1-2 --retries 1 --checkpoint runs/*/last.ckpt --resume-arg {{checkpoint}}";
+    cluster.submit(&flags.split(' ').collect::<Vec<_>>(), "srun sh train.sh {{index}}");
+    cluster.bash("echo 'echo edited' >train.sh").ok();
+    cluster.ok(&["release", "1-2"]);
+    assert_eq!(["1", "2"].map(|id| cluster.output(id)), ["own-1\n", "own-2\n"]);
+}

@@ -1,0 +1,30 @@
+//! Putting text into a shell line so that it stays text.
+
+mod place;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::borrow::Cow;
+
+pub(super) use place::is_line_next;
+pub(super) use values::Filling;
+
+/// What runs a shell line, and what does where there is no bash.
+pub const BASH: [&str; 4] = ["bash", "-o", "pipefail", "-c"];
+pub const SH: [&str; 2] = ["sh", "-c"];
+
+/// `text` as one word.
+pub fn quote(text: &str) -> Cow<'_, str> {
+    if is_plain(text) { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")).into() }
+}
+
+/// A line that runs `argv`.
+pub fn join(argv: &[String]) -> String {
+    argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// Whether it is one word as it is.
+fn is_plain(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./=:,@%+".contains(c))
+}

@@ -1,0 +1,121 @@
+// Noting which files the job writes outside its own folders. ../src/journal.rs has the format.
+#include "preload.h"
+
+#include <time.h>
+
+// After so many records of one path, a process notes it as open for good. That bounds the journal.
+enum { MAX_REPEATS = 1000 };
+enum { NO_FD = -1, NO_SIZE = -1 };
+
+// The process that has noted each descriptor. A child of fork or vfork sees its parent's, and leaves them alone.
+static pid_t holders[4096];
+
+// A race between threads costs no more than a record.
+static struct {
+    uint32_t hash, count;
+} repeats[256];
+
+static bool is_of_interest(const char *path) {
+    return !is_under(path, text(table->output_dir)) && !is_under(path, "/dev") && !is_under(path, "/proc") &&
+           !is_under(path, "/sys") && !strstr(path, "/__pycache__/");
+}
+
+static uint32_t count_repeat(const char *path) {
+    uint32_t key = hash(path, strlen(path));
+    __typeof__(*repeats) *slot = &repeats[key % (sizeof repeats / sizeof *repeats)];
+    if (slot->hash != key) *slot = (__typeof__(*slot)){key, 0};
+    return slot->count > MAX_REPEATS ? slot->count : ++slot->count;
+}
+
+static long long nanoseconds(struct timespec time) { return time.tv_sec * 1000000000LL + time.tv_nsec; }
+
+static void write_record(char kind, int fd, const struct stat *file, const char *path) {
+    char record[PATH_MAX + 128];
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int length = snprintf(record, sizeof record, "%c %lld %d %d %llu %lld %lld %s", kind, nanoseconds(now), getpid(), fd,
+                          (unsigned long long)file->st_ino, (long long)file->st_size, nanoseconds(file->st_mtim), path);
+    int journal = sys_open(AT_FDCWD, text(table->journal), O_WRONLY | O_APPEND | O_CLOEXEC, 0);
+    if (journal < 0) return;
+    syscall(SYS_write, journal, record, length + 1);
+    sys_close(journal);
+}
+
+// Says whether a later close is to be noted too.
+static bool note(char kind, int fd, const struct stat *file, const char *path) {
+    uint32_t count = is_of_interest(path) ? count_repeat(path) : UINT32_MAX;
+    if (count < MAX_REPEATS) write_record(kind, fd, file, path);
+    if (count == MAX_REPEATS) write_record('O', NO_FD, file, path);
+    return count < MAX_REPEATS;
+}
+
+static int access_mode(int fd) { return (int)syscall(SYS_fcntl, fd, F_GETFL) & O_ACCMODE; }
+
+static bool is_file_being_written(int fd, struct stat *file) {
+    return sys_stat(fd, "", file, AT_EMPTY_PATH) == 0 && S_ISREG(file->st_mode) && access_mode(fd) != O_RDONLY;
+}
+
+// A private copy of the code has the name of its original, and is another file.
+static bool name_file(int fd, const struct stat *file, char path[PATH_MAX]) {
+    struct stat named;
+    return path_of(fd, path) && sys_stat(AT_FDCWD, path, &named, 0) == 0 && named.st_ino == file->st_ino;
+}
+
+static bool fits(int fd) { return fd >= 0 && (size_t)fd < sizeof holders / sizeof *holders; }
+
+void journal_opened(int fd, bool replaces) {
+    KEEP_ERRNO;
+    struct stat file;
+    char path[PATH_MAX];
+    if (!table || !is_file_being_written(fd, &file) || !name_file(fd, &file, path)) return;
+    if (note(replaces || file.st_size == 0 ? 'T' : 'O', fd, &file, path) && fits(fd)) holders[fd] = getpid();
+}
+
+// Says whether journal_after_close is to follow.
+bool journal_before_close(int fd, struct closing *closing) {
+    KEEP_ERRNO;
+    struct stat file;
+    if (!fits(fd) || !holders[fd] || holders[fd] != getpid()) return false;
+    holders[fd] = 0;
+    if (!is_file_being_written(fd, &file)) return false;
+    closing->inode = file.st_ino;
+    // A file that is open for reading too may be mapped, and written through that after its close.
+    closing->is_final = access_mode(fd) == O_WRONLY;
+    if (!name_file(fd, &file, closing->path)) closing->path[0] = '\0';
+    return true;
+}
+
+// Only now is a stream flushed, and does NFS know the file's time.
+void journal_after_close(int fd, const struct closing *closing) {
+    KEEP_ERRNO;
+    struct stat file = {0};
+    bool is_final = closing->is_final && sys_stat(AT_FDCWD, closing->path, &file, 0) == 0 && file.st_size > 0;
+    if (!is_final) file.st_size = NO_SIZE;
+    file.st_ino = closing->inode;
+    write_record('C', fd, &file, closing->path);
+}
+
+// Streams are flushed only after this, so the files are not final.
+__attribute__((destructor)) static void close_all(void) {
+    struct closing closing;
+    for (int fd = 0; fits(fd); fd++) {
+        if (!journal_before_close(fd, &closing)) continue;
+        closing.is_final = false;
+        journal_after_close(fd, &closing);
+    }
+}
+
+static void note_path(char kind, int dir, const char *path) {
+    KEEP_ERRNO;
+    struct stat file;
+    char whole[PATH_MAX];
+    if (!table || !path || sys_stat(dir, path, &file, AT_SYMLINK_NOFOLLOW) || !resolve(dir, path, whole)) return;
+    if (S_ISREG(file.st_mode)) note(kind, NO_FD, &file, whole);
+    if (S_ISDIR(file.st_mode) && kind == 'P') note('D', NO_FD, &file, whole);
+}
+
+// The job has moved or linked a file or a folder to `path`.
+void journal_placed(int dir, const char *path) { note_path('P', dir, path); }
+
+// The job has changed a file's length or time without opening it.
+void journal_altered(int dir, const char *path) { note_path('A', dir, path); }

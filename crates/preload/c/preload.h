@@ -1,0 +1,99 @@
+// What the parts of the library share. ../src/lib.rs says what it is for.
+//
+// It runs inside other people's programs, also between vfork and exec. So it takes no lock, allocates nothing, keeps no
+// descriptor open, and leaves a call as it was whenever anything of its own fails.
+#pragma once
+#define _GNU_SOURCE
+#undef _FILE_OFFSET_BITS
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define EXPORT __attribute__((visibility("default")))
+// On 64-bit Linux, a function such as open64 is another name for open.
+#define ALIAS(name, target) __asm__(".globl " #name "\n.set " #name ", " #target)
+
+// libc's own function. The constructors look these up early, since dlsym is not safe after a fork.
+#define NEXT(name) ((__typeof__(name) *)find_next(&next_##name, #name))
+#define DECLARE_NEXT(name) static void *next_##name
+static inline void *find_next(void **known, const char *name) {
+    if (!*known) *known = dlsym(RTLD_NEXT, name);
+    return *known;
+}
+
+// Restores errno at the end of the block.
+#define KEEP_ERRNO __attribute__((cleanup(restore_errno))) int kept_errno = errno
+static inline void restore_errno(const int *kept) { errno = *kept; }
+
+// The table: see ../src/table.rs.
+enum kind { SOURCE, SHELL_SCRIPT, FOLDER, ADDED };
+enum state { RECORDED, LIVE, PRIVATE };
+
+struct entry {
+    uint32_t path, object, size, mode, mtime, kind;
+};
+
+struct table {
+    uint32_t count, library, folder, copies, states, journal, python, output_dir;
+    uint8_t names[8192];
+    struct entry entries[];
+};
+
+// setup.c. The table is null until the library is set up, and outside a job.
+extern const struct table *table;
+static inline const char *text(uint32_t offset) { return (const char *)table + offset; }
+uint32_t hash(const char *bytes, size_t length);
+bool is_under(const char *path, const char *folder);
+bool path_of(int fd, char path[PATH_MAX]);
+bool resolve(int dir, const char *path, char whole[PATH_MAX]);
+
+// code.c
+enum access { LOOK, READ };
+const struct entry *code_find(int dir, const char *path);
+const struct entry *code_first_from(const char *path);
+enum state code_state(const struct entry *entry);
+bool code_differs(const struct entry *entry);
+const char *code_to_read(int dir, const char *path, enum access access, char buffer[PATH_MAX]);
+const char *code_to_write(const struct entry *entry, const char *path, char buffer[PATH_MAX]);
+void code_release(const struct entry *entry);
+bool copy_file(int dir, const char *from, const char *to, mode_t mode);
+
+// journal.c
+struct closing {
+    ino_t inode;
+    bool is_final;
+    char path[PATH_MAX];
+};
+void journal_opened(int fd, bool replaces);
+bool journal_before_close(int fd, struct closing *closing);
+void journal_after_close(int fd, const struct closing *closing);
+void journal_placed(int dir, const char *path);
+void journal_altered(int dir, const char *path);
+
+// The kernel's own calls, which do not come back into this library.
+static inline int sys_open(int dir, const char *path, int flags, mode_t mode) {
+    return (int)syscall(SYS_openat, dir, path, flags, mode);
+}
+static inline int sys_close(int fd) { return (int)syscall(SYS_close, fd); }
+static inline int sys_stat(int dir, const char *path, struct stat *status, int flags) {
+    return (int)syscall(SYS_newfstatat, dir, path, status, flags);
+}
+static inline int sys_unlink(int dir, const char *path, int flags) {
+    return (int)syscall(SYS_unlinkat, dir, path, flags);
+}
+static inline int sys_rename(int from_dir, const char *from, int to_dir, const char *to, unsigned flags) {
+#ifdef SYS_renameat
+    if (!flags) return (int)syscall(SYS_renameat, from_dir, from, to_dir, to);
+#endif
+    return (int)syscall(SYS_renameat2, from_dir, from, to_dir, to, flags);
+}
+static inline bool exists(const char *path) { return syscall(SYS_faccessat, AT_FDCWD, path, F_OK) == 0; }

@@ -1,0 +1,167 @@
+"""Keeps the default folders of Hydra and Lightning apart for jobs that start together.
+
+Python runs this at its start, since the preloaded library puts this folder on PYTHONPATH. It imports nothing that the
+job would not, and changes a module only when the job imports it.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+HERE = os.path.dirname(__file__)
+# The supervisor writes the path of the checkpoint to resume from there.
+CHECKPOINT_FILE = os.path.join(HERE, "checkpoint")
+
+
+def claim(folder: str) -> bool:
+    """Makes `folder`, unless someone else has. Only one of several jobs succeeds, on NFS too."""
+    try:
+        os.makedirs(folder)
+    except FileExistsError:
+        return False
+    except OSError:
+        pass  # The framework will meet the same error, and knows how to report it.
+    return True
+
+
+def separate_hydra_folder(config: "Any", section: str) -> None:
+    """Adds the job's id to a folder that is named by the clock, if that name is taken."""
+    from omegaconf import OmegaConf, read_write
+
+    folder = str(config.hydra[section].dir)
+    times = OmegaConf.get_cache(config).get("now", {})
+    is_timed = any(
+        str(text) in folder and any(code in str(pattern) for code in ("%M", "%S", "%T", "%X", "%s"))
+        for pattern, text in times.items()
+    )
+    # The ranks of one job would take each other for rivals.
+    has_ranks = os.environ.get("WORLD_SIZE", os.environ.get("SLURM_NTASKS", "1")) != "1"
+    if is_timed and (has_ranks or not claim(folder)):
+        with read_write(config.hydra[section]):
+            config.hydra[section].dir = f"{folder.rstrip('/')}-job{os.environ.get('TRAINYARD_JOB_ID', '')}"
+
+
+def patch_hydra_callbacks(module: "Any") -> None:
+    def patch(event: str, section: str) -> None:
+        original = getattr(module.Callbacks, event)
+
+        def on_start(self: "Any", config: "Any", **rest: "Any") -> None:
+            separate_hydra_folder(config, section)
+            original(self, config, **rest)
+
+        setattr(module.Callbacks, event, on_start)
+
+    patch("on_run_start", "run")
+    patch("on_multirun_start", "sweep")
+
+
+def patch_hydra_parser(module: "Any") -> None:
+    """Quotes the checkpoint's path, since Hydra takes the `=` of `epoch=1-step=10.ckpt` for syntax."""
+    if not os.path.exists(CHECKPOINT_FILE):
+        return
+    with open(CHECKPOINT_FILE, encoding="utf-8") as file:
+        checkpoint = file.read()
+    original = module.OverridesParser.parse_overrides
+
+    def quote(override: str) -> str:
+        key, _, value = override.partition("=")
+        escaped = value.replace("'", "\\'")
+        return f"{key}='{escaped}'" if value.startswith(checkpoint) else override
+
+    def parse_overrides(self: "Any", overrides: "Sequence[str]") -> "Any":
+        return original(self, [quote(override) for override in overrides])
+
+    module.OverridesParser.parse_overrides = parse_overrides
+
+
+claimed_versions: "set[str]" = set()
+
+
+def claim_version(root: str, first_free: int) -> int:
+    """Lightning looks for a free `version_N` some time before it makes the folder."""
+    # Two loggers of one run share a version, as long as neither has written.
+    previous = os.path.join(root, f"version_{first_free - 1}")
+    if previous in claimed_versions and os.path.isdir(previous) and not os.listdir(previous):
+        return first_free - 1
+    version = first_free
+    while not claim(os.path.join(root, f"version_{version}")):
+        version += 1
+    claimed_versions.add(os.path.join(root, f"version_{version}"))
+    return version
+
+
+def patch_lightning_logger(module: "Any") -> None:
+    logger = module.CSVLogger if module.__name__.endswith("csv_logs") else module.TensorBoardLogger
+    original = logger._get_next_version
+
+    def next_version(self: "Any") -> int:
+        first_free: int = original(self)
+        # Lightning before 1.9 has no such attribute.
+        root = os.path.join(self._root_dir, self.name) if hasattr(self, "_root_dir") else self.root_dir
+        is_first_rank = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
+        return claim_version(root, first_free) if is_first_rank and "://" not in root else first_free
+
+    logger._get_next_version = next_version
+
+
+PATCHES: "dict[str, Callable[[Any], None]]" = {
+    "hydra._internal.callbacks": patch_hydra_callbacks,
+    "hydra.core.override_parser.overrides_parser": patch_hydra_parser,
+    "lightning.fabric.loggers.csv_logs": patch_lightning_logger,
+    "lightning.fabric.loggers.tensorboard": patch_lightning_logger,
+    "lightning.pytorch.loggers.tensorboard": patch_lightning_logger,
+    "lightning_fabric.loggers.csv_logs": patch_lightning_logger,
+    "lightning_fabric.loggers.tensorboard": patch_lightning_logger,
+    "pytorch_lightning.loggers.tensorboard": patch_lightning_logger,
+}
+
+
+class Patcher:
+    """An import finder that lets the others find a module, and patches it once it has run."""
+
+    def find_spec(self, name: str, path: "Sequence[str] | None", target: "Any" = None) -> "ModuleSpec | None":
+        if name not in PATCHES:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is None or not hasattr(spec.loader, "get_filename"):
+            return None
+        execute = spec.loader.exec_module
+
+        def exec_module(module: "Any") -> None:
+            execute(module)
+            try:
+                if module.__name__ == name:
+                    PATCHES[name](module)
+            except AttributeError:
+                pass  # Another version of the framework, which runs as it would without the queue.
+
+        spec.loader.exec_module = exec_module
+        found: ModuleSpec = spec
+        return found
+
+
+def step_aside() -> None:
+    """Leaves the paths as the job has set them, and runs the sitecustomize that this one has hidden."""
+    sys.path[:] = [folder for folder in sys.path if folder != HERE]
+    rest = [folder for folder in os.environ.pop("PYTHONPATH", HERE).split(":") if folder != HERE]
+    if rest:
+        os.environ["PYTHONPATH"] = ":".join(rest)
+    own = sys.modules.pop(__name__)
+    sys.modules["_trainyard_site"] = own
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, own)
+
+
+sys.meta_path.insert(0, Patcher())
+step_aside()

@@ -1,0 +1,26 @@
+//! The library that is preloaded into a job's processes, and the files by which it and the supervisor talk.
+//!
+//! It wraps libc's functions on files, for two ends:
+//!
+//! - The job runs in the user's folder, yet reads its code as that was recorded: see [`Table`].
+//! - There is evidence of which files the job has written: see [`Journal`].
+//!
+//! That needs no root and no help from the filesystem, and a program that does not load it runs as it would anyway. The
+//! library is in C, in `c/`, since it has to define variadic functions and to load beside any libc.
+
+mod journal;
+mod table;
+
+pub use journal::{Journal, Stamp, Writing};
+pub use table::{Code, Entry, Kind, Layout, Table};
+
+/// Names the folder of the [`Layout`].
+pub const VARIABLE: &str = "TRAINYARD_PRELOAD";
+pub const LIBRARY_NAME: &str = "libtrainyard.so";
+pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libtrainyard.so"));
+
+/// A value of `LD_PRELOAD` without the library, for a job that is submitted from inside another.
+pub fn without_library(list: &str) -> String {
+    let others = list.split([':', ' ']).filter(|library| !library.ends_with(LIBRARY_NAME));
+    others.collect::<Vec<_>>().join(":")
+}

@@ -1,0 +1,146 @@
+//! The code that was recorded at a job's submit, held against the user's folders as the job starts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use trainyard_content::{Entry as Stored, Store, disk, hash_file};
+use trainyard_model::content::Digest;
+use trainyard_model::spec::Record;
+use trainyard_model::{Timestamp, some_of};
+use trainyard_preload::{Code, Entry, Kind, Layout};
+use trainyard_staging::record::{is_surely_code, may_be_code};
+
+use crate::files::files_under;
+
+/// A file that last changed so long before the record was made is in it as it is. Clocks of hosts differ a little.
+const CLOCK_MARGIN_MS: i64 = 2000;
+/// Of a folder's entries, so many are looked at for new code.
+const MAX_LISTED: usize = 10_000;
+/// So many paths go into an exit record.
+const MAX_GENERATED: usize = 16;
+/// In the output folder: what the job has written over code that the user has edited since its submit.
+const DIVERTED: &str = "changed-code";
+
+#[derive(Default)]
+pub(crate) struct RecordedCode {
+    /// What the library is to show the job.
+    pub(crate) entries: BTreeMap<String, Entry>,
+    /// The files that are no longer as they were recorded.
+    pub(crate) changed: Vec<String>,
+}
+
+impl RecordedCode {
+    /// A file that `is_live` is an output, of this job or of one that it comes after, and is left as it is.
+    pub(crate) fn load(record: Record, store: &Store, is_live: impl Fn(&Path) -> bool) -> io::Result<Self> {
+        let mut code = Self::default();
+        for (path, stored) in store.entries(record.tree.sha256)? {
+            let path = format!("/{path}");
+            let entry = match stored {
+                Stored::Folder(_) => Entry::Folder,
+                Stored::File { sha256, size, executable } if !is_live(path.as_ref()) => {
+                    if has_changed(path.as_ref(), sha256, size, record.at) {
+                        code.changed.push(path.clone());
+                    }
+                    let size = u32::try_from(size).map_err(|_| io::ErrorKind::FileTooLarge)?;
+                    let kind = kind_of(&path, sha256);
+                    Entry::File(Code { object: store.path(sha256), size, is_executable: executable, kind })
+                }
+                Stored::File { .. } | Stored::Link(_) => continue,
+            };
+            code.entries.insert(path, entry);
+        }
+        Ok(code)
+    }
+
+    /// Hides the code that has been added since, unless it `is_wanted`. It could take the place of a recorded module.
+    pub(crate) fn hide_added(&mut self, recorded_at: Timestamp, is_wanted: impl Fn(&Path) -> bool) {
+        let files = self.entries.iter().filter(|(_, entry)| matches!(entry, Entry::File(_)));
+        let folders: BTreeSet<_> = files.filter_map(|(path, _)| Path::new(path).parent()).collect();
+        let mut added = Vec::new();
+        for folder in folders.into_iter().filter(|it| it.metadata().is_ok_and(|it| is_recent(&it, recorded_at))) {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_LISTED) {
+                let mut path = entry.path();
+                // A module that has become a package.
+                if self.entries.contains_key(&*path.with_added_extension("py").to_string_lossy()) {
+                    path.push("__init__.py");
+                }
+                let is_unknown = is_surely_code(&path) && !self.entries.contains_key(&*path.to_string_lossy());
+                let is_newer = |file: Metadata| file.is_file() && changed_at(&file) + 10 >= recorded_at.0;
+                if is_unknown && path.metadata().is_ok_and(is_newer) && !is_wanted(&path) {
+                    added.extend(path.into_os_string().into_string());
+                }
+            }
+        }
+        self.entries.extend(added.into_iter().map(|path| (path, Entry::Added)));
+    }
+
+    /// Moves the private copies that the job has written to into its output folder, and says so.
+    pub(crate) fn keep_diverted(&self, layout: &Layout, output_dir: &Path) -> io::Result<Option<String>> {
+        let mut diverted = Vec::new();
+        for (copy, _) in files_under(&layout.copies()) {
+            let inside = copy.strip_prefix(layout.copies()).unwrap_or(&copy);
+            let original = Path::new("/").join(inside);
+            let is_as_recorded = match self.entries.get(&*original.to_string_lossy()) {
+                Some(Entry::File(code)) => hash_file(&copy).ok() == hash_file(&code.object).ok(),
+                _ => false,
+            };
+            if !is_as_recorded {
+                let kept = output_dir.join(DIVERTED).join(inside);
+                fs::create_dir_all(kept.parent().unwrap_or(output_dir))?;
+                disk::remove(&kept)?;
+                fs::rename(&copy, kept)?;
+                diverted.push(original);
+            }
+        }
+        let paths = some_of(&diverted);
+        let summary = format!("it wrote {paths}, which had changed since its submit; its version is in {DIVERTED}/");
+        Ok((!diverted.is_empty()).then(|| summary + " in its output folder"))
+    }
+}
+
+fn changed_at(file: &Metadata) -> i64 {
+    file.ctime() * 1000 + file.ctime_nsec() / 1_000_000
+}
+
+fn is_recent(file: &Metadata, recorded_at: Timestamp) -> bool {
+    changed_at(file) + CLOCK_MARGIN_MS >= recorded_at.0
+}
+
+/// This is for what the job is told. The library compares the bytes whenever the job comes to a file.
+fn has_changed(path: &Path, sha256: Digest, size: u64, recorded_at: Timestamp) -> bool {
+    let is_same =
+        |file: Metadata| file.len() == size && (!is_recent(&file, recorded_at) || hash_file(path).ok() == Some(sha256));
+    !path.metadata().is_ok_and(is_same)
+}
+
+fn kind_of(path: &str, sha256: Digest) -> Kind {
+    /// 1981, since a zip file takes no time before 1980. The span ends long before any real file's time.
+    const EARLIEST: u32 = 347_155_200;
+    const SPAN: u32 = 500_000_000;
+    match Path::new(path).extension().and_then(|extension| extension.to_str()) {
+        Some("py") => Kind::Python(EARLIEST + u32::from_le_bytes(sha256.0.as_chunks().0[0]) % SPAN),
+        Some("sh" | "bash" | "zsh" | "slurm" | "sbatch") => Kind::ShellScript,
+        None if !path.ends_with("/Makefile") => Kind::ShellScript,
+        _ => Kind::Other,
+    }
+}
+
+/// Those of the `written` paths that a later job may have recorded as its code. Of too many, their folders.
+pub(crate) fn generated<'a>(written: impl Iterator<Item = &'a Path>) -> Vec<PathBuf> {
+    let mut paths: BTreeSet<_> = written
+        .filter(|path| path.to_str().is_some() && path.exists())
+        .filter(|path| may_be_code(path) || path.is_dir())
+        .collect();
+    while paths.len() > MAX_GENERATED {
+        let mut siblings = BTreeMap::<_, usize>::new();
+        paths.iter().filter_map(|path| path.parent()).for_each(|folder| *siblings.entry(folder).or_default() += 1);
+        let fullest = siblings.into_iter().max_by_key(|&(folder, count)| (count, folder.components().count()));
+        let Some((folder, _)) = fullest else { break };
+        paths.retain(|path| !path.starts_with(folder));
+        paths.insert(folder);
+    }
+    paths.into_iter().map(Path::to_owned).collect()
+}
