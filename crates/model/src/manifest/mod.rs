@@ -119,7 +119,7 @@ impl From<Records<'_>> for Manifest {
         let (spec, (number, attempt)) = (redactor.redact(spec), attempt.unzip());
         let (start, exit) = (attempt.and_then(|it| it.start.as_ref()), attempt.and_then(Attempt::exit));
         let placeholders = attempt.zip(start).map(|(attempt, start)| Placeholders::new(&attempt.output_dir, start));
-        let filled = placeholders.unwrap_or_default().fill(Spec::clone(&spec));
+        let filled = placeholders.unwrap_or_default().show(Spec::clone(&spec));
 
         let (mut beginnings, mut machine, mut dependencies, mut image) = (Vec::new(), None, None, None);
         for fact in facts {

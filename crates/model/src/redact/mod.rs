@@ -17,10 +17,11 @@ use std::ops::{Bound, Deref};
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Kind, Origin, Program, Spec, Table, placeholder_names};
+use crate::spec::{Kind, Origin, Placeholders, Program, Spec, Table, placeholder_names};
 use crate::sync::Assignment;
 use names::Rule;
 use scan::{Finding, Found, is_placeholder};
@@ -32,6 +33,8 @@ const MIN_SOUGHT: usize = 6;
 const MIN_SOUGHT_IF_DECLARED: usize = 4;
 /// A line of a longer secret, such as a private key, is a secret by itself from this length on.
 const MIN_LINE: usize = 16;
+/// What Python's `quote_plus` encodes.
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.').remove(b'-').remove(b'~');
 
 /// A value that has been through a [`Redactor`], here or on the server that sent it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +114,11 @@ impl Redactor {
         values.into_iter().map(|value| self.redact(value)).collect()
     }
 
+    /// A job's name. A parameter is hidden before it is filled in.
+    pub fn name(&self, spec: Spec) -> Redacted<String> {
+        self.redact(Placeholders::default().show(self.redact(spec).0).name)
+    }
+
     /// `text` without its secrets.
     pub fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.hide_with(text, scan::in_text(text))
@@ -180,7 +188,13 @@ impl Secrets {
     fn learn_variables(&mut self, variables: &Table) {
         // An exported function of bash is code, whose local variables may have any name.
         for (name, value) in variables.iter().filter(|(name, _)| !name.starts_with("BASH_FUNC_")) {
-            self.learn(value, scan::in_value(Rule::for_variable(name), value));
+            let rule = Rule::for_variable(name);
+            self.learn(value, scan::in_value(rule, value));
+            // No shell expands a variable's value.
+            let bare = value.strip_prefix('$').filter(|bare| !bare.starts_with(['{', '(']));
+            if bare.zip(rule).is_some_and(|(bare, rule)| rule.is_secret(bare)) {
+                self.remember(value, MIN_SOUGHT);
+            }
         }
     }
 
@@ -222,7 +236,14 @@ impl Secrets {
     /// With the other forms in which a job may print it.
     fn remember(&mut self, secret: &str, min_length: usize) {
         let decoded = percent_encoding::percent_decode_str(secret).decode_utf8_lossy();
-        let whole = [secret.trim(), decoded.trim()].into_iter().filter(|form| form.len() >= min_length);
+        let encoded = percent_encoding::utf8_percent_encode(secret, ENCODED).to_string();
+        let unquoted = secret.replace(r"'\''", "'").replace(r"\ ", " ");
+        // As Python's `repr` gives it, and as the name of a metric does.
+        let escaped = secret.replace('\\', r"\\");
+        let small = secret.to_lowercase();
+        let forms = [secret, &decoded, &encoded, &unquoted, &escaped, &small];
+        let whole =
+            forms.into_iter().map(str::trim).filter(|form| form.len() >= min_length && secret.len() >= min_length);
         let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE);
         self.values.extend(whole.chain(lines).map(str::to_owned));
     }

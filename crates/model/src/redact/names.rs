@@ -1,6 +1,6 @@
 //! Which names announce a secret. Training has tokens and keys of its own, so the value has a say too.
 
-/// Before `key`, they make it a credential.
+/// Before `key` or `token`, they make it a credential.
 const SERVICES: &[&str] = &[
     "access",
     "account",
@@ -9,15 +9,25 @@ const SERVICES: &[&str] = &[
     "auth",
     "aws",
     "azure",
+    "bearer",
+    "bot",
     "client",
     "comet",
     "encryption",
+    "gh",
+    "github",
+    "gitlab",
     "hf",
+    "hub",
+    "huggingface",
     "license",
     "openai",
     "private",
+    "refresh",
     "secret",
+    "session",
     "signing",
+    "slack",
     "subscription",
     "wandb",
 ];
@@ -86,12 +96,18 @@ const VOCABULARY: &[&str] = &[
     "vision",
     "word",
 ];
-/// They begin the name of a switch, so what follows it is another argument.
+/// Before `key` or `pass`, they make it a part of a training, also in the name of a variable.
+const TRAINING: &[&str] = &[
+    "backward", "cache", "config", "data", "dataset", "forward", "label", "metric", "model", "monitor", "sort", "task",
+];
+/// They begin the name of a switch, so what follows it may be another argument.
 const SWITCHES: &[&str] = &["add", "ask", "disable", "enable", "no", "require", "skip", "use", "with"];
 const SWITCH_VALUES: &[&str] = &["0", "1", "false", "no", "none", "null", "off", "on", "true", "yes"];
 const FILE_ENDINGS: &[&str] = &[".env", ".json", ".key", ".p12", ".pem", ".py", ".toml", ".txt", ".yaml", ".yml"];
 
 const MIN_TOKEN: usize = 6;
+/// A number with so many digits is no count of tokens.
+const MIN_DIGITS: usize = 12;
 /// No word or count is so long.
 const MIN_UNBROKEN: usize = 24;
 
@@ -100,6 +116,8 @@ const MIN_UNBROKEN: usize = 24;
 pub(super) enum Rule {
     /// Those that look random: `--sort_key`, `--eos_token`, `--token_type`.
     Random,
+    /// Also those that are more than words, unless they are a setting of their own: `--use_auth_token`.
+    Switch,
     /// Also those that are more than words: the variable `MY_KEY`, and a name in a sentence.
     NoWord,
     /// Also words: `--hf_token`, `--api_key`.
@@ -115,12 +133,20 @@ impl Rule {
         let rule_at = |at: usize| Self::for_word(&words[at], at.checked_sub(1).map_or("", |before| &words[before]));
         let last = words.len().checked_sub(if name.to_lowercase().ends_with("access_key_id") { 2 } else { 1 })?;
         let is_switch = SWITCHES.contains(&words[0].as_str());
-        rule_at(last).filter(|_| !is_switch).or_else(|| (0..words.len()).find_map(rule_at).and(Some(Self::Random)))
+        let by_last_word = rule_at(last).map(|rule| if is_switch { rule.min(Self::Switch) } else { rule });
+        by_last_word.or_else(|| (0..words.len()).find_map(rule_at).and(Some(Self::Random)))
     }
 
     /// A variable is far more often a credential than a flag of the same name is.
     pub(super) fn for_variable(name: &str) -> Option<Self> {
-        Self::for_name(name).map(|rule| rule.max(Self::NoWord))
+        let words = words(name);
+        if words.array_windows().any(|[before, word]| TRAINING.contains(&before.as_str()) && word == "key") {
+            return Self::for_name(name);
+        }
+        // As in `DB_PASSWORD_PROD` and `USE_AUTH_TOKEN`.
+        let has_credential = words.iter().any(|word| word.contains("passw") || word == "secret")
+            || words.ends_with(&["auth".into(), "token".into()]);
+        Self::for_name(name).map(|rule| rule.max(if has_credential { Self::Token } else { Self::NoWord }))
     }
 
     fn for_word(word: &str, before: &str) -> Option<Self> {
@@ -131,10 +157,17 @@ impl Rule {
         } else if ["secret", "credential", "credentials", "webhook"].iter().any(|noun| word.ends_with(noun)) {
             Some(Self::Token)
         } else if let Some(qualifier) = qualifier("token") {
-            Some(if VOCABULARY.contains(&qualifier) { Self::Random } else { Self::Token })
+            match qualifier {
+                _ if VOCABULARY.contains(&qualifier) => Some(Self::Random),
+                _ if qualifier.is_empty() || SERVICES.contains(&qualifier) => Some(Self::Token),
+                _ => Some(Self::NoWord),
+            }
         } else if let Some(qualifier) = qualifier("key") {
             Some(if SERVICES.contains(&qualifier) { Self::Token } else { Self::Random })
-        } else if word.ends_with("auth") || (["pass", "pwd"].contains(&word) && !before.is_empty()) {
+        } else if word.ends_with("auth")
+            || (word == "pass" && !TRAINING.contains(&before))
+            || (word == "pwd" && !before.is_empty())
+        {
             Some(Self::NoWord)
         } else {
             ["secrets", "sig", "signature"].contains(&word).then_some(Self::Random)
@@ -143,15 +176,18 @@ impl Rule {
 
     pub(super) fn is_secret(self, value: &str) -> bool {
         let is_switch = SWITCH_VALUES.iter().any(|switch| switch.eq_ignore_ascii_case(value));
-        if value.is_empty() || is_switch || is_reference(value) || is_path(value) {
+        // A password may begin with a slash.
+        let is_path = is_path(value) && (self != Self::Password || value.rfind('/') != Some(0));
+        if value.is_empty() || is_switch || is_reference(value) || is_path {
             return false;
         }
         let is_special_token = value.starts_with(['<', '[']) && value.ends_with(['>', ']']);
-        let is_number = value.len() < MIN_UNBROKEN && value.parse::<f64>().is_ok();
+        let is_number = value.parse::<f64>().is_ok() && (value.len() < MIN_DIGITS || value.contains('.'));
         let is_token = value.len() >= MIN_TOKEN && !is_special_token && !is_number;
         let is_words = value.chars().all(|c| c.is_alphabetic() || "_./ ".contains(c));
         match self {
             Self::Random => is_token && looks_random(value),
+            Self::Switch => is_token && (looks_random(value) || !(is_words || value.contains(['=', '/']))),
             Self::NoWord => is_token && (!is_words || looks_random(value)),
             Self::Token => is_token,
             Self::Password => true,

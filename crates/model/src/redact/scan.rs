@@ -147,9 +147,12 @@ fn secret_after(name: &str, rest: &str) -> Option<Finding> {
     let has_scheme = |scheme: &&&str| value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme));
     value = &value[SCHEMES.iter().find(has_scheme).map_or(0, |scheme| scheme.len())..];
     let extent = |text: &str| match quote {
+        Some('\'') => length_past(text, r"'\''", |c| c == '\''),
         Some(quote) => word(text, |c| c == quote).trim_end_matches('\\').len(),
         None if text.starts_with("{{") => word(text, ends_word).len(),
-        None => word(text, ends_word).trim_end_matches([',', '}', ']']).len(),
+        None => {
+            before_next_setting(&text[..length_past(text, r"\ ", ends_word)]).trim_end_matches([',', '}', ']']).len()
+        }
     };
     let start = rest.len() - value.len();
     judge(rule, &value[..extent(head(value))], start)?;
@@ -207,7 +210,12 @@ fn token_length(text: &str) -> Option<usize> {
 
 /// The secret part of the login of a URL whose authority begins at `start`. A user name may be a token too.
 fn login(text: &str, start: usize) -> Option<Finding> {
-    let (login, _) = word(&text[start..], |c| c.is_whitespace() || "/\"'".contains(c)).rsplit_once('@')?;
+    let authority = word(&text[start..], |c| c.is_whitespace() || "/\"'".contains(c));
+    // What follows the colon is no port, so it is a password with a slash in it.
+    let is_cut = !authority.contains(['@', '[', '{', '$'])
+        && authority.split_once(':').is_some_and(|(_, port)| !port.bytes().all(|byte| byte.is_ascii_digit()));
+    let authority = if is_cut { word(head(&text[start..]), ends_word) } else { authority };
+    let (login, _) = authority.rsplit_once('@')?;
     match login.split_once(':') {
         Some((user, password)) if !looks_random(user) => judge(Rule::Password, password, start + user.len() + 1),
         Some(_) => judge(Rule::Password, login, start),
@@ -233,6 +241,25 @@ fn ends_word(c: char) -> bool {
 
 fn word(text: &str, ends: impl Fn(char) -> bool) -> &str {
     &text[..text.find(ends).unwrap_or(text.len())]
+}
+
+/// As in `token=X,dtype=float` and `{api_key:X,project:a}`.
+fn before_next_setting(value: &str) -> &str {
+    let begins_setting = |&at: &usize| {
+        let name = word(&value[at + 1..], |c| !is_in_name(c));
+        !name.is_empty() && value[at + 1 + name.len()..].starts_with(['=', ':'])
+    };
+    &value[..value.match_indices(',').map(|(at, _)| at).find(begins_setting).unwrap_or(value.len())]
+}
+
+/// Of a word that goes on after each `escape`.
+fn length_past(text: &str, escape: &str, ends: impl Fn(char) -> bool) -> usize {
+    let mut length = word(text, &ends).len();
+    while text[length..].starts_with(escape) {
+        length += escape.len();
+        length += word(&text[length..], &ends).len();
+    }
+    length
 }
 
 fn head(text: &str) -> &str {

@@ -22,7 +22,7 @@ fn redactor(spec: &Spec) -> Redactor {
 fn shown(keys: Value) -> String {
     let spec = spec(keys);
     let redacted = redactor(&spec).redact(spec.member(0)).into_inner();
-    match Placeholders::default().fill(redacted).program {
+    match Placeholders::default().show(redacted).program {
         Program::Command(argv) => argv.join(" "),
         Program::Shell(line) => line,
     }
@@ -67,6 +67,13 @@ fn a_value_in_a_shell_line_is_hidden_up_to_its_end() {
         (r#"t --config '{"api_key": "§", "lr": 1}'"#, "opensesame"),
         (r#"t --config "{\"api_key\": \"§\"}""#, "opensesame"),
         ("t --password §", "1234"),
+        ("t --password §", "/Tr0ub4dor-3"),
+        ("t --password '§' -v", r"it'\''s-secret"),
+        ("t --password § -v", r"hunter\ 22"),
+        ("t --pass §", "hunter22x"),
+        ("t --use_auth_token §", "ZZq8secretvalue9"),
+        ("t --model_args pretrained=x,token=§,dtype=float", "opensesame"),
+        ("t postgres://ada:§@db/x", "pa/ss"),
         ("t --token ${HF_TOKEN:-§}", "open5esame"),
         ("wandb login §", RANDOM),
         ("t --key §", "0f3a9c1e-77b2-4d05-a8e1-93c4b6d2f7a0"),
@@ -100,6 +107,7 @@ fn an_ordinary_command_is_shown_as_it_is() {
         "t --hf_token $HF_TOKEN --api_key ${oc.env:KEY} --password $(cat pw)",
         "t --name hf_resnet50_lr1e3_bs32_seed42 sk-learn-baseline-on-imagenet --forward_pass double",
         "t --rev 5833414a9c0d4e7f8b1a2c3d4e5f60718293a4b5 ssh://ec2-user@example.org/a.git",
+        "t --tgt_token fra_Latn --subject_token zwx_person --forward_pass bf16-mixed http://host:8080/@ada",
         "docker run -u 100000:100000 python -u train.py",
     ];
     for line in lines {
@@ -142,6 +150,29 @@ fn a_secret_is_hidden_in_each_form_that_a_job_may_print() {
     assert_eq!(redactor.hide("ada length /work /home/ada/token"), "ada length /work /home/ada/token");
     let cut = redactor.redact(Remark::new("code", format!("git: bad {RANDOM:.9}…")));
     assert_eq!(cut.summary, "git: bad <hidden>…");
+}
+
+#[test]
+fn a_variable_is_secret_by_any_word_of_its_name() {
+    let secrets = [
+        ("DB_PASSWORD_PROD", "correcthorse"),
+        ("DJANGO_SECRET_KEY_BASE", "correcthorse"),
+        ("USE_AUTH_TOKEN", "mysecretvalue"),
+        ("API_TOKEN", "839201748392"),
+        ("DB_PASSWORD", "$UPERSECRET1"),
+    ];
+    let knowing = |name: &str, value| redactor(&spec(json!({ "shell": "t", "env": { name: value } })));
+    for (name, value) in secrets {
+        assert_eq!(knowing(name, value).hide(value), HIDDEN, "{name}");
+    }
+    assert_eq!(knowing("PGPASSWORD", r"Op@n\1").hide(r"Op%40n%5C1 'Op@n\\1' op@n\1"), "<hidden> '<hidden>' <hidden>");
+    assert_eq!(knowing("DATASET_KEY", "cifar-10").hide("cifar-10"), "cifar-10");
+}
+
+#[test]
+fn a_hidden_value_is_shown_where_only_a_plain_word_can_run() {
+    let keys = json!({ "shell": "bash -c \"t --hf_token {{t}}\"", "params": { "t": "opensesame" } });
+    assert_eq!(shown(keys), "bash -c \"t --hf_token <hidden>\"");
 }
 
 #[test]

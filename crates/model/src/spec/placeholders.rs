@@ -4,6 +4,7 @@ use std::path::Path;
 use super::shell::{self, Filling};
 use super::{FieldErrors, Kind, Program, Spec, Table};
 use crate::job::Start;
+use crate::redact::HIDDEN;
 
 const OUTPUT_DIR: &str = "output_dir";
 const PORT: &str = "port";
@@ -20,6 +21,13 @@ enum Syntax {
     /// With the key that has the line.
     Shell(&'static str),
     Glob,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    Run,
+    /// What stands for a secret goes in as it is, also where a shell line could not take it.
+    Show,
 }
 
 impl Placeholders {
@@ -80,11 +88,20 @@ impl Placeholders {
     }
 
     pub(super) fn fill_name(spec: &Spec) -> String {
-        replace(&spec.name, Syntax::Plain, |name| spec.params.get(name))
+        replace(&spec.name, Syntax::Plain, Use::Show, |name| spec.params.get(name))
     }
 
     /// Gives the spec as it is run: behind its launcher, and with a checkpoint also with each `resume_arg` appended.
-    pub fn fill(&self, mut spec: Spec) -> Spec {
+    pub fn fill(&self, spec: Spec) -> Spec {
+        self.fill_for(Use::Run, spec)
+    }
+
+    /// The same for a spec whose secrets are hidden.
+    pub fn show(&self, redacted: Spec) -> Spec {
+        self.fill_for(Use::Show, redacted)
+    }
+
+    fn fill_for(&self, purpose: Use, mut spec: Spec) -> Spec {
         if let (Some(launcher), Program::Command(argv)) = (spec.launcher, &mut spec.program) {
             *argv = launcher.command(argv, spec.gpus);
         }
@@ -93,7 +110,7 @@ impl Placeholders {
         spec.name = Self::fill_name(&spec);
         let takes_arguments = matches!(&spec.program, Program::Shell(line) if line.contains("$@"));
         for (text, syntax) in texts(&mut spec) {
-            *text = replace(text, syntax, value_of);
+            *text = replace(text, syntax, purpose, value_of);
         }
         let resume = &spec.resume_arg;
         match &mut spec.program {
@@ -201,7 +218,7 @@ fn pieces(text: &str, has_value: impl Fn(&str) -> bool) -> Vec<(&str, Option<&st
 }
 
 /// One pass, so that a value is never searched for placeholders itself.
-fn replace<'a>(text: &str, syntax: Syntax, value_of: impl Fn(&str) -> Option<&'a String>) -> String {
+fn replace<'a>(text: &str, syntax: Syntax, purpose: Use, value_of: impl Fn(&str) -> Option<&'a String>) -> String {
     let pieces = pieces(text, |name| value_of(name).is_some());
     let value = |name: Option<&str>| name.and_then(&value_of).map_or("", String::as_str);
     match syntax {
@@ -213,6 +230,10 @@ fn replace<'a>(text: &str, syntax: Syntax, value_of: impl Fn(&str) -> Option<&'a
             let mut filling = Filling::of(text);
             for (code, name) in pieces {
                 filling.push_code(code);
+                if purpose == Use::Show && value(name).contains(HIDDEN) {
+                    filling.push_code(value(name));
+                    continue;
+                }
                 // The submit has checked all values but the paths, which are known only now.
                 if let Some((name, Err(problem))) = name.map(|own| (own, filling.push_value(value(name)))) {
                     let message = format!("trainyard: {}", refusal(name, problem));

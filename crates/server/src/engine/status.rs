@@ -6,7 +6,6 @@ use trainyard_model::api::{self, DaemonStatus, GpuStatus, NodeState, NodeStatus,
 use trainyard_model::card::Card;
 use trainyard_model::job::State;
 use trainyard_model::node::{Gpus, Mode};
-use trainyard_model::spec::Placeholders;
 use trainyard_model::{NodeName, Remark, Timestamp};
 
 use super::{Engine, Member};
@@ -48,9 +47,7 @@ impl Engine {
         let on_it =
             self.work.on(node).filter(|&(entry, it)| super::member::holder(entry, it).is_some_and(|it| it.has(card)));
         let tenant = |(Entry { job, terms }, _): (&Entry, _)| {
-            let redactor = self.store.redactor(job.batch)?;
-            let spec = redactor.redact(self.store.spec(job)?).into_inner();
-            let name = redactor.redact(Placeholders::default().fill(spec).name);
+            let name = self.store.redactor(job.batch)?.name(self.store.spec(job)?);
             Ok(Tenant { id: job.id, name, owner: job.owner.clone(), vram: terms.needs.amounts.vram })
         };
         on_it.map(tenant).collect()

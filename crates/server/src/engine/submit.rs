@@ -79,7 +79,7 @@ impl Engine {
         let Admitted { spec, origin, warnings, .. } = self.admit(submission)?;
         let redactor = Redactor::new(&spec, Inherited::of(origin.as_ref()));
         let spec = redactor.redact(spec);
-        let command = redactor.redact(Placeholders::default().fill(spec.member(0)).program.argv());
+        let command = redactor.redact(Placeholders::default().show(spec.member(0)).program.argv());
         Ok(DryRun { jobs: spec.sweep.size(), command, spec, warnings: redactor.redact_each(warnings) })
     }
 

@@ -100,7 +100,7 @@ impl Engine {
         let redactor = self.redactor(&job, caller)?;
         let (spec, latest) = (redactor.redact(self.store.spec(&job)?), job.attempts().last());
         let placeholders = latest.and_then(|it| Some(Placeholders::new(&it.output_dir, it.start.as_ref()?)));
-        let filled = placeholders.unwrap_or_default().fill(Spec::clone(&spec));
+        let filled = placeholders.unwrap_or_default().show(Spec::clone(&spec));
         let attempts: Vec<_> = (1..)
             .zip(job.attempts())
             .map(|(number, it)| attempt_view(number, it, self.reading(it), &redactor))

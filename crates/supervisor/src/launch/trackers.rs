@@ -40,9 +40,9 @@ fn event_folder(spec: &Spec, output_dir: &Path) -> PathBuf {
 
 fn wandb(spec: &Spec, assignment: &Assignment) -> Table {
     let Assignment { job, sweep, number, output_dir, origin, .. } = assignment;
-    // A parameter is hidden before it is filled into the name.
-    let shown = Redactor::of(assignment).redact(assignment.spec.clone());
-    let name = Placeholders::default().fill(Spec::clone(&shown)).name;
+    let redactor = Redactor::of(assignment);
+    let shown = redactor.redact(assignment.spec.clone());
+    let name = redactor.name(assignment.spec.clone()).into_inner();
     let inherited = origin.as_ref().filter(|_| !spec.clean_env).map(|origin| &origin.env);
     let given = |name: &str| spec.env.get(name).or_else(|| inherited?.get(name));
     // The folder's name is the same for attempts that can resume, and unlike that of any other queue's job.

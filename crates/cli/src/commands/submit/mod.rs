@@ -201,7 +201,7 @@ async fn preview(daemon: &Connection, submission: &Submission, json: bool) -> Re
         return Ok(output::json(&preview)?);
     }
     // A sweep shows what its first jobs would run.
-    let member = |place| Placeholders::default().fill(preview.spec.member(place)).program.argv();
+    let member = |place| Placeholders::default().show(preview.spec.member(place)).program.argv();
     for place in (0..PREVIEWED).take_while(|&place| u64::from(place) < preview.jobs) {
         writeln!(io::stdout(), "# {}", output::harmless(&shell::join(&member(place))))?;
     }

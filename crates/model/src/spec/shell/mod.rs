@@ -10,6 +10,7 @@ use std::borrow::Cow;
 pub(super) use place::is_line_next;
 pub(super) use values::Filling;
 
+pub const SHELLS: [&str; 8] = ["sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh"];
 /// What runs a shell line, and what does where there is no bash.
 pub const BASH: [&str; 4] = ["bash", "-o", "pipefail", "-c"];
 pub const SH: [&str; 2] = ["sh", "-c"];

@@ -1,20 +1,28 @@
 //! What kind of place the end of a piece of a shell line is.
 //!
-//! This follows quotes and brackets, and is no parser. Safety does not rest on it: a value that could be code never
-//! goes into the line, so a wrong answer here could at worst leave a variable's name in its stead.
+//! This follows quotes and brackets, and is no parser. Past anything intricate a value stays out of the line, so a wrong
+//! answer here leaves a variable's name in its stead. It also tells where the line hands its text to another shell.
+
+use super::SHELLS;
 
 /// Each step looks at all that is open.
 const MAX_DEPTH: usize = 32;
-const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
 /// These read their arguments as a shell line once more.
-const EVALUATORS: [&str; 5] = ["eval", "trap", "ssh", "su", "watch"];
-const KEYWORDS: [&str; 12] = ["if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "exec", "sudo"];
+const EVALUATORS: [&str; 6] = ["eval", "trap", "ssh", "su", "watch", "parallel"];
+/// These give the argument after their `-c` to a shell.
+const SHELL_CALLERS: [&str; 5] = ["flock", "su", "runuser", "script", "sg"];
+/// What may stand before the program of a command.
+const PREFIXES: [&str; 17] = [
+    "if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "exec", "sudo", "timeout", "env", "nice",
+    "nohup", "command",
+];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Place {
     /// A variable is expanded here. With `is_simple`, nothing around gives a plain word another meaning.
     Open {
         is_simple: bool,
+        is_in_double_quotes: bool,
     },
     /// Between single quotes that were opened by this.
     Quoted(&'static str),
@@ -30,7 +38,10 @@ struct Command {
     words: Vec<String>,
     /// The unquoted characters of the word that is being read.
     word: String,
+    /// All of its characters.
+    text: String,
     has_word: bool,
+    has_here_string: bool,
     /// How many `case` are open, in which a `)` closes nothing.
     cases: usize,
 }
@@ -66,9 +77,20 @@ struct Scanner {
 /// Whether the argument after these is a line for a shell, as after `bash -c`.
 pub(in crate::spec) fn is_line_next(words: &[String]) -> bool {
     let is_flag = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
-    let Some(shell) = words.iter().rposition(|word| SHELLS.contains(&basename(word))) else { return false };
-    let options = &words[shell + 1..];
-    options.last().is_some_and(is_flag) && options.iter().all(|word| word.starts_with(['-', '+']) || word == "pipefail")
+    let calls_shell = words.iter().any(|word| SHELL_CALLERS.contains(&basename(word)));
+    if calls_shell && words.last().is_some_and(|last| is_flag(last) || last == "--command") {
+        return true;
+    }
+    let Some(shell) = words.iter().rposition(|word| is_shell(word)) else { return false };
+    // `-o` and `-O` take a word.
+    let is_option = |[before, word]: &[String; 2]| {
+        word.starts_with(['-', '+']) || (before.starts_with(['-', '+']) && before.ends_with(['o', 'O']))
+    };
+    words[shell..].array_windows().all(is_option) && words[shell..].iter().any(is_flag)
+}
+
+fn is_shell(word: &str) -> bool {
+    SHELLS.contains(&basename(word)) || ["BASH", "SHELL"].contains(&word.trim_start_matches('$'))
 }
 
 fn basename(word: &str) -> &str {
@@ -78,20 +100,44 @@ fn basename(word: &str) -> &str {
 impl Command {
     fn end_word(&mut self) {
         let word = std::mem::take(&mut self.word);
+        let text = std::mem::take(&mut self.text);
         if !std::mem::take(&mut self.has_word) {
             return;
         }
         match word.as_str() {
             "case" if self.words.is_empty() => self.cases += 1,
             "esac" if self.words.is_empty() => self.cases = self.cases.saturating_sub(1),
-            _ if self.words.is_empty() && (KEYWORDS.contains(&word.as_str()) || word.contains('=')) => {}
-            _ => self.words.push(word),
+            _ if self.words.is_empty() && (PREFIXES.contains(&word.as_str()) || word.contains('=')) => {}
+            // The options and the number of a prefix such as `timeout`.
+            _ if self.words.is_empty() && word.starts_with(|c: char| c == '-' || c.is_ascii_digit()) => {}
+            _ => self.words.push(text),
         }
     }
 
     fn end(&mut self) {
         self.end_word();
         self.words.clear();
+        self.has_here_string = false;
+    }
+
+    /// Whether its input is read as a shell line. With a script or a line as its argument, a shell passes it on.
+    fn runs_its_input(&self) -> bool {
+        let is_bare_shell = |(program, rest): (&String, &[String])| {
+            is_shell(program) && (rest.iter().all(|word| word.starts_with('-')) || rest.iter().any(|word| word == "-s"))
+        };
+        self.is_one_of(&EVALUATORS)
+            || self.is_one_of(&["sbatch"])
+            || self.words.split_first().is_some_and(is_bare_shell)
+    }
+
+    fn runs_this_word(&self) -> bool {
+        self.is_one_of(&EVALUATORS) || is_line_next(&self.words) || (self.has_here_string && self.runs_its_input())
+    }
+
+    /// Whether this word goes into a variable, a pipe or a file.
+    fn passes_this_word_on(&self) -> bool {
+        let is_assigned = self.words.is_empty() || self.is_one_of(&["export", "local", "declare", "readonly"]);
+        is_assigned || self.has_here_string || self.is_one_of(&["echo", "printf"])
     }
 
     fn is_one_of(&self, programs: &[&str]) -> bool {
@@ -100,7 +146,8 @@ impl Command {
 }
 
 impl Place {
-    pub(super) fn after(text: &str) -> Self {
+    /// With `runs_text`, the whole line has some shell read a variable, a pipe or a file that it writes.
+    pub(super) fn after(text: &str, runs_text: bool) -> Self {
         let mut scanner = Scanner { frames: vec![Frame::Commands(Command::default(), None)], ..Scanner::default() };
         let mut rest = text;
         while !rest.is_empty() {
@@ -109,7 +156,7 @@ impl Place {
             }
             rest = &rest[scanner.step(rest, text[..text.len() - rest.len()].ends_with('\n'))..];
         }
-        scanner.place()
+        scanner.place(runs_text)
     }
 }
 
@@ -125,6 +172,7 @@ impl Scanner {
             .rev()
             .take_while(|it| !matches!(it, Frame::Commands(..)))
             .any(|frame| matches!(frame, Frame::Double | Frame::Body(_)));
+        self.note_quoted(first);
         let Some(frame) = self.frames.last_mut() else { return rest.len() };
         if let Frame::Commands(command, _) = frame {
             if first == '#' && !command.has_word {
@@ -166,6 +214,18 @@ impl Scanner {
         }
     }
 
+    /// A program may be named in quotes, or by `${BASH}`.
+    fn note_quoted(&mut self, first: char) {
+        let is_quoted = matches!(self.frames.last(), Some(Frame::Single(_) | Frame::Double | Frame::Expansion { .. }));
+        let mut commands = self.frames.iter_mut().rev().filter_map(|frame| match frame {
+            Frame::Commands(command, _) => Some(command),
+            _ => None,
+        });
+        if let Some(command) = commands.next().filter(|_| is_quoted && !"'\"}".contains(first)) {
+            command.text.push(first);
+        }
+    }
+
     fn step_in_command(&mut self, rest: &str, first: char) -> usize {
         let Some(Frame::Commands(command, closer)) = self.frames.last_mut() else { return rest.len() };
         match first {
@@ -183,17 +243,21 @@ impl Scanner {
                     self.frames.pop();
                 }
             }
-            '<' if rest.starts_with("<<<") => return 3,
+            '<' if rest.starts_with("<<<") => {
+                command.end_word();
+                command.has_here_string = true;
+                return 3;
+            }
             '<' if rest.starts_with("<<") => {
                 command.end_word();
-                let feeds_shell = command.is_one_of(&SHELLS) || command.is_one_of(&EVALUATORS);
-                let (document, length) = HereDocument::announced_by(rest, feeds_shell);
+                let (document, length) = HereDocument::announced_by(rest, command.runs_its_input());
                 self.pending.push(document);
                 return length;
             }
             _ => {
                 command.has_word = true;
                 command.word.push(first);
+                command.text.push(first);
             }
         }
         first.len_utf8()
@@ -215,21 +279,36 @@ impl Scanner {
         }
     }
 
-    fn place(&self) -> Place {
-        let mut place = None;
+    fn place(&self, runs_text: bool) -> Place {
+        match self.innermost_place() {
+            Place::Open { .. } | Place::Quoted(_) if self.is_run_again(runs_text) => Place::Code,
+            place => place,
+        }
+    }
+
+    fn is_run_again(&self, runs_text: bool) -> bool {
+        // What stands before a here-document's body is another command.
+        let body = self.frames.iter().rposition(|frame| matches!(frame, Frame::Body(_))).unwrap_or(0);
+        self.frames[body..].iter().any(|frame| match frame {
+            Frame::Body(body) => body.feeds_shell || runs_text,
+            Frame::Commands(command, _) => command.runs_this_word() || (runs_text && command.passes_this_word_on()),
+            _ => false,
+        })
+    }
+
+    fn innermost_place(&self) -> Place {
+        let is_in_double_quotes = matches!(self.frames.last(), Some(Frame::Double));
         let mut is_simple = true;
         for frame in self.frames.iter().rev() {
             match frame {
-                Frame::Single(opener) => place = place.or(Some(Place::Quoted(opener))),
-                Frame::Double | Frame::Comment => {}
+                Frame::Single(_) | Frame::Double | Frame::Comment => {}
                 Frame::Expansion { has_doubt: true } => return Place::Verbatim(None),
                 Frame::Expansion { has_doubt: false } => is_simple = false,
                 Frame::Arithmetic => return Place::Arithmetic,
                 Frame::Body(body) if body.is_quoted => return Place::Verbatim(Some(body.delimiter.clone())),
-                Frame::Body(body) if body.feeds_shell => return Place::Code,
-                Frame::Body(_) => return place.unwrap_or(Place::Open { is_simple: false }),
-                Frame::Commands(command, _) if command.is_one_of(&EVALUATORS) || is_line_next(&command.words) => {
-                    return Place::Code;
+                Frame::Body(_) => {
+                    is_simple = false;
+                    break;
                 }
                 Frame::Commands(command, _) => {
                     is_simple &= !command.word.contains(['{', '[', '~']);
@@ -237,7 +316,10 @@ impl Scanner {
                 }
             }
         }
-        place.unwrap_or(Place::Open { is_simple })
+        match self.frames.last() {
+            Some(Frame::Single(opener)) => Place::Quoted(opener),
+            _ => Place::Open { is_simple, is_in_double_quotes },
+        }
     }
 }
 

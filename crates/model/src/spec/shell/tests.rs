@@ -35,7 +35,14 @@ const PLACES: &[&str] = &[
     r#"x={{v}}.; printf '<%s>' {{v}}; [ "${x#{{v}}}" = . ]"#,
     r#"sh -c 'printf "<%s>" "$1"' sh {{v}}"#,
 ];
-const BASH_PLACES: &[&str] = &[r"printf %s $'\x3c{{v}}\x3e'", "cat <<<'<{{v}}>'", "cat <(printf '<%s>' {{v}})"];
+const BASH_PLACES: &[&str] = &[
+    r"printf %s $'\x3c{{v}}\x3e'",
+    "cat <<<'<{{v}}>'",
+    "cat <(printf '<%s>' {{v}})",
+    ": $(:); f() { printf '<%s>' {{v}}; }; export -f f; bash -c f",
+    "printf '<'; printf %s {{v}}>&1; echo '>'",
+    r#"eval "$(echo :)"; printf '<%s>' "{{v}}" | sha1sum >/dev/null; printf '<%s>' {{v}}"#,
+];
 /// In these a value is either refused or text.
 const NARROW_PLACES: &[&str] = &[
     "cat <<'EOF'\n<{{v}}>\nEOF",
@@ -43,6 +50,16 @@ const NARROW_PLACES: &[&str] = &[
     "sh <<EOF\nprintf '<%s>' {{v}}\nEOF",
     r#"eval "printf '<%s>' {{v}}""#,
     r#"bash -ec 'printf "<%s>" {{v}}'"#,
+    "cat <<EOF | bash\nprintf '<%s>' {{v}}\nEOF",
+    "cat >run.sh <<EOF\nprintf '<%s>' {{v}}\nEOF\nbash run.sh; rm run.sh",
+    "timeout 9 bash <<EOF\nprintf '<%s>' {{v}}\nEOF",
+    r#"bash <<<"printf '<%s>' {{v}}""#,
+    r#"echo "printf '<%s>' {{v}}" | sh"#,
+    r#"bash -o errexit -c -- "printf '<%s>' {{v}}""#,
+    r#""$BASH" -c "printf '<%s>' {{v}}""#,
+    r#""bash" -c "printf '<%s>' $(printf %s {{v}})""#,
+    r#"line="printf '<%s>' {{v}}"; eval "$line""#,
+    r#"flock . -c "printf '<%s>' {{v}}""#,
     "n={{v}}; (: $((n + 1))) 2>/dev/null; printf '<%s>' {{v}}",
     "(: $(( {{v}} ))) 2>/dev/null; printf '<%s>' {{v}}",
     "([[ {{v}} -gt 1 ]]) 2>/dev/null; printf '<%s>' {{v}}",
@@ -131,6 +148,7 @@ fn a_refusal_names_the_placeholder_and_spares_ordinary_values() {
         assert!(errors.0["shell"].starts_with("{{v}} cannot stay text"), "{errors}");
     }
     assert_eq!(line("train --lr {{v}} 2>{{v}}.log", "1e-3").unwrap(), "train --lr 1e-3 2>1e-3.log");
+    assert_eq!(line("bash run.sh --prompt {{v}}", "a cat").unwrap(), "bash run.sh --prompt 'a cat'");
 }
 
 #[test]
@@ -142,8 +160,17 @@ fn a_dollar_or_a_backslash_before_a_value_stands_for_itself() {
 }
 
 #[test]
+fn a_value_is_part_of_a_variables_name_only_between_its_braces() {
+    assert_eq!(line("ls ${DATA_{{v}}}", "train").unwrap(), "ls ${DATA_train}");
+    assert!(line("ls ${DATA_{{v}}}", "x:-y").is_err());
+    assert!(line("ls $DATA_{{v}}", "train").is_err());
+}
+
+#[test]
 fn the_argument_after_sh_c_is_a_shell_line_too() {
-    let command = ["sh", "-c", "printf %s {{v}}"].map(Into::into).into();
-    let argv = filled(Draft { command: Some(command), ..Draft::default() }, "$(id) 'a").unwrap().argv();
-    assert_eq!(Command::new(&argv[0]).args(&argv[1..]).output().unwrap().stdout, b"$(id) 'a");
+    for shell in ["sh -c", "bash -o errexit -c", "bash -O extglob -c", "bash -c --", "bash -c -e", "flock / -c"] {
+        let command = shell.split(' ').chain(["printf %s {{v}}"]).map(Into::into).collect();
+        let argv = filled(Draft { command: Some(command), ..Draft::default() }, "$(id) 'a").unwrap().argv();
+        assert_eq!(Command::new(&argv[0]).args(&argv[1..]).output().unwrap().stdout, b"$(id) 'a", "{shell}");
+    }
 }

@@ -1,9 +1,9 @@
 //! Filling a shell line so that each value stays text.
 //!
-//! A value that could mean anything to a shell never goes into the line. It is assigned to a variable before the line,
-//! where the quoting is known, and the line only names that variable.
+//! While the line has had only words and plain quotes, a value is put in quotes. After anything else, one that could
+//! mean something to a shell stays out of the line. It is assigned to a variable before the line, where the quoting is
+//! known, and the line only names that variable.
 
-use std::cell::LazyCell;
 use std::fmt::Write;
 use std::sync::LazyLock;
 
@@ -12,6 +12,8 @@ use regex::bytes::{Regex, RegexBuilder};
 use super::place::Place;
 use super::{is_plain, quote};
 
+/// After any of these, only a parser could be sure of the quoting.
+const INTRICATE: [&str; 9] = ["<<", "`", "$(", "${", "$'", "$[", "((", "[[", "#"];
 const RESERVED: [&str; 13] =
     ["case", "do", "done", "elif", "else", "esac", "fi", "for", "if", "in", "then", "until", "while"];
 
@@ -22,48 +24,79 @@ static EVALUATING: LazyLock<Option<Regex>> = LazyLock::new(|| {
     RegexBuilder::new(&format!("{brackets}|{builtins}")).unicode(false).build().ok()
 });
 
+/// Where a line has some shell read a variable, a pipe or a file that it writes.
+static RUNNING_TEXT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let variable = r#"(\beval|sh\s+-\w*c)\s+"?\$\{?[A-Za-z_]"#;
+    let pipe = r"\|\s*(\S*/)?((ba|da|z|k)?sh(\s+-\S*)*\s*($|[;&|)\n])|(ssh|sbatch|parallel)\b)";
+    let file = r"(>|\btee\s)\s*\S+\.(sh|bash|sbatch|slurm)\b";
+    RegexBuilder::new(&format!("{variable}|{pipe}|{file}")).unicode(false).build().ok()
+});
+
 /// A line as far as it has been filled.
 pub(in crate::spec) struct Filling<'a> {
-    /// Whether the template has anything that is [`EVALUATING`]. Few values need the answer.
-    evaluates: LazyCell<bool, Box<dyn FnOnce() -> bool + 'a>>,
+    template: &'a str,
     line: String,
+    is_intricate: bool,
+    /// Where a number ends that stands as a word of its own.
+    end_of_number: Option<usize>,
     /// The values of `_ty_1` and so on.
     variables: Vec<&'a str>,
 }
 
 impl<'a> Filling<'a> {
     pub(in crate::spec) fn of(template: &'a str) -> Self {
-        let evaluates = move || EVALUATING.as_ref().is_none_or(|regex| regex.is_match(template.as_bytes()));
-        Self { evaluates: LazyCell::new(Box::new(evaluates)), line: String::new(), variables: Vec::new() }
+        Self { template, line: String::new(), is_intricate: false, end_of_number: None, variables: Vec::new() }
     }
 
     pub(in crate::spec) fn push_code(&mut self, code: &str) {
+        // Or else it would be the number of a descriptor.
+        if self.end_of_number == Some(self.line.len()) && code.starts_with(['<', '>']) {
+            self.line.push_str("''");
+        }
+        self.is_intricate |= INTRICATE.iter().any(|mark| code.contains(mark));
         self.line.push_str(code);
+    }
+
+    /// Few values need the answer, so most commands never build these patterns.
+    fn has(&self, pattern: &LazyLock<Option<Regex>>) -> bool {
+        pattern.as_ref().is_none_or(|regex| regex.is_match(self.template.as_bytes()))
+    }
+
+    fn place(&self, is_all_plain: bool) -> Place {
+        Place::after(&self.line, !is_all_plain && self.has(&RUNNING_TEXT))
     }
 
     /// Whether each of these could come next.
     pub(in crate::spec) fn check_values<'v>(
         &self,
-        mut values: impl Iterator<Item = &'v str>,
+        mut values: impl Iterator<Item = &'v str> + Clone,
     ) -> Result<(), &'static str> {
-        let place = Place::after(&self.line);
+        let place = self.place(values.clone().all(is_plain));
         values.try_for_each(|value| self.check(&place, value))
     }
 
     /// The error says why the value cannot be text there.
     pub(in crate::spec) fn push_value(&mut self, value: &'a str) -> Result<(), &'static str> {
-        let place = Place::after(&self.line);
+        let place = self.place(is_plain(value) || value.is_empty());
         self.check(&place, value)?;
         match place {
-            Place::Open { is_simple } => {
+            // As in `${DATA_{{split}}}`.
+            Place::Open { .. } if self.before_name().ends_with("${") => self.line.push_str(value),
+            Place::Open { is_simple, is_in_double_quotes } => {
                 self.disarm_end();
                 let is_word = is_simple && is_plain(value) && !self.is_syntax(value);
                 if (is_word || is_number(value)) && !self.ends_in_name() {
+                    let is_alone = is_simple && !is_in_double_quotes && self.line.ends_with(char::is_whitespace);
                     self.line.push_str(value);
-                } else {
+                    self.end_of_number = (is_alone && is_number(value)).then_some(self.line.len());
+                } else if self.is_intricate {
                     self.push_variable(value);
+                } else {
+                    let double = if is_in_double_quotes { "\"" } else { "" };
+                    self.line.extend([double, "'", &value.replace('\'', r"'\''"), "'", double]);
                 }
             }
+            Place::Quoted(_) if !self.is_intricate => self.line.push_str(&value.replace('\'', r"'\''")),
             Place::Quoted(opener) if !is_plain(value) || opener != "'" => {
                 self.line.push('\'');
                 self.push_variable(value);
@@ -79,6 +112,12 @@ impl<'a> Filling<'a> {
         let line_so_far = || self.line.rsplit('\n').next().unwrap_or_default().trim_start_matches('\t');
         let may_run = ["$(", "${", "`"].iter().any(|code| value.contains(code)) || value.ends_with('$');
         match place {
+            Place::Open { .. } if self.before_name().ends_with("${") && !value.chars().all(is_in_name) => {
+                Err("it would be part of a variable's name")
+            }
+            Place::Open { .. } if self.ends_in_name() && self.line.ends_with('_') => {
+                Err("it could be part of the variable's name before it; write ${NAME}{{…}} or ${NAME{{…}}}")
+            }
             Place::Arithmetic if !is_number(value) => Err("in a sum, only a number is not code"),
             Place::Code if !is_inert => {
                 Err("another shell reads that place as code; pass it as an argument, or in a variable by env")
@@ -89,7 +128,7 @@ impl<'a> Filling<'a> {
             Place::Verbatim(Some(end)) if !value.is_empty() && end.starts_with(&[line_so_far(), value].concat()) => {
                 Err("it could end the here-document")
             }
-            _ if may_run && *self.evaluates => {
+            _ if may_run && self.has(&EVALUATING) => {
                 Err("the line has sums or subscripts, in which bash could run it; move those to a script")
             }
             _ => Ok(()),
@@ -113,8 +152,11 @@ impl<'a> Filling<'a> {
 
     /// Whether it ends as `$name` does, which the value would lengthen.
     fn ends_in_name(&self) -> bool {
-        let before = self.line.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
-        before.ends_with('$') && before.len() < self.line.len()
+        self.before_name().ends_with('$') && self.before_name().len() < self.line.len()
+    }
+
+    fn before_name(&self) -> &str {
+        self.line.trim_end_matches(is_in_name)
     }
 
     /// This form is one word, and no pattern, with double quotes around it or without.
@@ -128,9 +170,14 @@ impl<'a> Filling<'a> {
     }
 
     pub(in crate::spec) fn finish(self) -> String {
-        let assign = |(number, value)| format!("_ty_{number}={}; ", quote(value));
+        // An exported function that names one may run in another shell.
+        let assign = |(number, value)| format!("export _ty_{number}={}; ", quote(value));
         (1..).zip(self.variables).map(assign).chain([self.line]).collect()
     }
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
 }
 
 fn is_number(value: &str) -> bool {
