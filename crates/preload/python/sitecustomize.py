@@ -1,4 +1,4 @@
-"""Keeps the default folders of Hydra and Lightning apart for jobs that start together.
+"""Keeps the default folders of Hydra and Lightning apart for jobs that start together, and helps to stop Lightning.
 
 Python runs this at its start, since the preloaded library puts this folder on PYTHONPATH. It imports nothing that the
 job would not, and changes a module only when the job imports it.
@@ -103,10 +103,23 @@ def patch_lightning_logger(module: "Any") -> None:
         first_free: int = original(self)
         # Lightning before 1.9 has no such attribute.
         root = os.path.join(self._root_dir, self.name) if hasattr(self, "_root_dir") else self.root_dir
+        root = os.path.expanduser(os.path.expandvars(root))
         is_first_rank = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
         return claim_version(root, first_free) if is_first_rank and "://" not in root else first_free
 
     logger._get_next_version = next_version
+
+
+def patch_lightning_launcher(module: "Any") -> None:
+    """Tells the supervisor that the first rank passes TERM on to the others. That of Fabric does not."""
+    original = module._SubprocessScriptLauncher._call_children_scripts
+
+    def start_ranks(self: "Any") -> None:
+        os.environ["TRAINYARD_FIRST_RANK_FORWARDS"] = "1"
+        original(self)
+
+    if hasattr(module._SubprocessScriptLauncher, "kill"):
+        module._SubprocessScriptLauncher._call_children_scripts = start_ranks
 
 
 PATCHES: "dict[str, Callable[[Any], None]]" = {
@@ -115,9 +128,11 @@ PATCHES: "dict[str, Callable[[Any], None]]" = {
     "lightning.fabric.loggers.csv_logs": patch_lightning_logger,
     "lightning.fabric.loggers.tensorboard": patch_lightning_logger,
     "lightning.pytorch.loggers.tensorboard": patch_lightning_logger,
+    "lightning.pytorch.strategies.launchers.subprocess_script": patch_lightning_launcher,
     "lightning_fabric.loggers.csv_logs": patch_lightning_logger,
     "lightning_fabric.loggers.tensorboard": patch_lightning_logger,
     "pytorch_lightning.loggers.tensorboard": patch_lightning_logger,
+    "pytorch_lightning.strategies.launchers.subprocess_script": patch_lightning_launcher,
 }
 
 

@@ -13,8 +13,8 @@ use crate::exit::Usage;
 use crate::output;
 
 pub(super) const CANCEL: &str = "\
-A running job gets its stop signal, then KILL after its grace period. The command returns once the stop is recorded;
-`trainyard wait` returns once the job is gone.
+A running job gets its stop signal, then KILL after its grace period. The command returns once the stop is recorded
+and the job's command can no longer begin; `trainyard wait` returns once the job is gone.
 
 Examples:
   trainyard cancel 12

@@ -97,6 +97,7 @@ fn only_the_trainer_gets_the_signal_and_nothing_runs_after_it_whatever_it_is_wra
         "trap 'kill $!' TERM INT USR1; $TRAIN & wait",
         "trap 'rm -f scratch' EXIT; sleep 1000 & timeout 1h $TRAIN; touch next",
         "make -s",
+        "script -qec \"$TRAIN; sleep 1; touch next\" /dev/null | tr -d '\\r'",
         "python3 -c 'import subprocess, sys; subprocess.run(sys.argv[1:]); open(\"next\", \"w\")' $TRAIN",
         "python3 -c 'import subprocess, sys; print(subprocess.check_output(sys.argv[1:], text=True), end=\"\")' $TRAIN",
     ];

@@ -1,5 +1,6 @@
 """Lightning with two ranks that it starts itself, and loader workers. It saves when it is stopped."""
 
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -20,6 +21,8 @@ class Model(lightning.LightningModule):
     def training_step(self, batch, index):
         # Lightning's handler has a collective of its own, so the ranks must not be between two others.
         if index == 3:
+            # Such a child, as a tracker starts, has the LOCAL_RANK that the first rank itself started without.
+            subprocess.Popen(["sleep", "1000"])
             self.trainer.strategy.barrier()
             Path(out, "training").touch()
             while not self.trainer.received_sigterm:

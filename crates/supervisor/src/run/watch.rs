@@ -238,7 +238,10 @@ impl Watch {
     fn begin_stopping(&mut self) {
         let scope = match &self.container {
             None => Scope::Host,
-            Some(container) if container.stage() == Stage::Unstarted => return self.engine = Engine::OwedStop,
+            Some(container) if container.stage() == Stage::Unstarted => {
+                self.engine = Engine::OwedStop;
+                return;
+            }
             Some(container) => Scope::Container(container.init_script()),
         };
         self.engine = Engine::Running;
@@ -286,7 +289,7 @@ impl Watch {
         let first_round = self.warned.is_none();
         let warned = self.warned.get_or_insert_default();
         for process in Process::descendants() {
-            let spared = self.stop.is_some() && process.group == self.main;
+            let spared = self.under_slurm && self.stop.is_some() && process.group == self.main;
             if !spared && (first_round || process.parent == own_pid()) && warned.insert(process.identity.clone()) {
                 process.identity.signal(Signal::TERM);
                 process.identity.signal(Signal::CONT);

@@ -118,7 +118,9 @@ async fn answer(
     }
     match (path, login) {
         ("/login", _) if method == Method::GET => (gate.sign_in(request.uri().query(), headers, peer, login.is_some()))
-            .unwrap_or_else(|| refuse(StatusCode::UNAUTHORIZED, true, "This link is used up", NEW_LINK)),
+            .unwrap_or_else(|| {
+                refuse(StatusCode::UNAUTHORIZED, true, "This link is used up, or is another user's", NEW_LINK)
+            }),
         (_, None) => refuse(StatusCode::UNAUTHORIZED, is_page, "You are not signed in", NEW_LINK),
         ("/logout", _) if is_page => Redirect::to("/").into_response(),
         _ if !session::is_safe(method, headers) => refuse(StatusCode::FORBIDDEN, false, "", session::IS_FOREIGN),

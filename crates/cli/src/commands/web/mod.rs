@@ -75,7 +75,9 @@ impl Web {
                     writeln!(io::stdout(), "{}", line.and_then(|_| gate.new_link(Audience::Anyone))?)
                 })
             };
-            is_in_front().then(|| std::thread::spawn(renew));
+            if is_in_front() {
+                std::thread::spawn(renew);
+            }
         }
         tokio::select! {
             ended = axum::serve(listener, gate.router().into_make_service_with_connect_info::<SocketAddr>()) => Ok(ended.map(|()| ExitCode::FAILURE)?),

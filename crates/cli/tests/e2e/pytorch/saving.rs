@@ -105,3 +105,13 @@ fn lightning_saves_with_the_ranks_that_it_has_started_itself() {
     assert!(folder.join("saved.ckpt").exists(), "{log}");
     assert_eq!(log.matches("Received SIGTERM").count(), 2, "{log}");
 }
+
+#[test]
+#[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
+fn the_ranks_of_fabric_save_and_so_does_a_parent_that_is_sent_the_weights() {
+    let yard = Yard::without_gpus();
+    for script in ["stopped_fabric.py", "stopped_sender.py"] {
+        let (folder, log) = cancelled(&yard, "", &format!("$PYTHON $SCRIPTS/{script} {{{{output_dir}}}}"));
+        assert!(folder.join("saved.ckpt").exists(), "{script}: {log}");
+    }
+}

@@ -33,19 +33,30 @@ pub(crate) struct Stop {
     /// Those that ignored the signal, as a shell has its background jobs do with INT.
     ignoring: Vec<Identity>,
     trainers: Vec<Identity>,
-    /// The paused ancestors of the trainers, each with the signal that it is to wake up to.
-    paused: Vec<(Identity, Option<Signal>)>,
+    /// The paused ancestors of the trainers.
+    paused: Vec<(Identity, Waking)>,
     launchers: Vec<PausedLauncher>,
     followers: HashSet<Identity>,
     last_trainer_seen: Instant,
     next_look: Instant,
 }
 
+/// What becomes of a paused ancestor when the trainers have exited.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Waking {
+    Signal(Signal),
+    /// It has a handler, and may have something to save itself.
+    NextRound,
+    /// It may be the one that saves what the trainers hand it.
+    Follower,
+}
+
 impl Stop {
     pub(crate) fn begin(scope: Scope, signal: Signal) -> Self {
         scope.announce_stop();
         // No shell may start a command between the survey and the signal. The round wakes them again.
-        for shell in scope.processes().iter().filter(|process| survey::is_shell(process)) {
+        let all = scope.processes();
+        for shell in all.iter().filter(|process| survey::is_shell(process) && !survey::leads_terminal(process, &all)) {
             shell.identity.signal(STOP);
         }
         let processes = scope.processes();
@@ -82,6 +93,11 @@ impl Stop {
             if self.trainers.len() < before {
                 self.launchers.iter().for_each(PausedLauncher::note_exit_of_rank);
             }
+            if self.paused.iter().any(|(_, waking)| !matches!(waking, Waking::Signal(_)))
+                && self.trainers.iter().any(survey::is_blocked_on_pipe)
+            {
+                self.wake_receivers();
+            }
             self.last_trainer_seen = now;
             self.next_look = now + TRAINER_POLL;
             return;
@@ -89,10 +105,16 @@ impl Stop {
 
         self.launchers.retain(|launcher| !launcher.resume());
         let released = std::mem::take(&mut self.paused);
-        for (ancestor, signal) in &released {
-            if let Some(signal) = signal {
-                ancestor.signal(*signal);
-                self.signalled.insert(ancestor.clone());
+        for (ancestor, waking) in &released {
+            match waking {
+                Waking::Signal(signal) => {
+                    ancestor.signal(*signal);
+                    self.signalled.insert(ancestor.clone());
+                }
+                Waking::NextRound => {}
+                Waking::Follower => {
+                    self.followers.insert(ancestor.clone());
+                }
             }
         }
         if now >= self.last_trainer_seen + FOLLOWER_TIMEOUT {
@@ -112,6 +134,14 @@ impl Stop {
         self.next_look = Instant::now() + ROUND_INTERVAL;
     }
 
+    /// A trainer may send its state to its parent, as through a `multiprocessing.Queue`.
+    fn wake_receivers(&mut self) {
+        for (ancestor, _) in self.paused.extract_if(.., |(_, waking)| !matches!(waking, Waking::Signal(_))) {
+            ancestor.signal(Signal::CONT);
+            self.followers.insert(ancestor);
+        }
+    }
+
     fn round(&mut self, processes: &[Process]) {
         let plan = self.plan(processes);
         // Ancestors first, so that none sees a trainer exit.
@@ -126,13 +156,13 @@ impl Stop {
             if plan.followers.contains(&identity.pid) {
                 self.followers.insert(identity.clone());
             }
-            if plan.trainers.contains(&identity.pid) || plan.ended.contains(&identity.pid) {
+            if plan.trainers.contains(&identity.pid) || plan.signalled.contains(&identity.pid) {
                 identity.signal(self.signal);
                 self.signalled.insert(identity.clone());
                 if process.ignores(self.signal) {
                     self.ignoring.push(identity.clone());
                 }
-            } else if plan.terminated.contains(&identity.pid) {
+            } else if plan.sent_term.contains(&identity.pid) {
                 identity.signal(Signal::TERM);
                 self.signalled.insert(identity.clone());
             }
@@ -161,7 +191,7 @@ impl Stop {
         let mut plan = recipients::plan(&old.into_iter().map(|(_, member)| member.clone()).collect::<Vec<_>>());
         // What has started since the stop is not waited for, or a wrapper that goes through a list would never end.
         if plan.trainers.is_empty() {
-            plan.terminated.extend(new.iter().map(|(_, member)| member.pid));
+            plan.sent_term.extend(new.iter().map(|(_, member)| member.pid));
         }
         plan
     }
@@ -171,14 +201,17 @@ impl Stop {
         // bash goes on to its next command after an INT that the last one has handled. WINCH and URG end nothing.
         let would_go_on =
             process.ignores(self.signal) || [libc::SIGINT, libc::SIGWINCH, libc::SIGURG].contains(&self.signal.0);
-        let signal = match member.role {
-            Role::Launcher => return self.launchers.push(PausedLauncher::new(identity)),
-            // It may have something to save itself, so the next round decides.
-            Role::Other if member.handles_signal => None,
-            _ if survey::is_shell(process) && !would_go_on => Some(self.signal),
-            _ => Some(Signal::TERM),
+        let waking = match member.role {
+            Role::Launcher => {
+                self.launchers.push(PausedLauncher::new(identity));
+                return;
+            }
+            Role::Other if member.handles_signal => Waking::NextRound,
+            Role::Other if member.has_framework => Waking::Follower,
+            _ if survey::is_shell(process) && !would_go_on => Waking::Signal(self.signal),
+            _ => Waking::Signal(Signal::TERM),
         };
         identity.signal(STOP);
-        self.paused.push((identity, signal));
+        self.paused.push((identity, waking));
     }
 }

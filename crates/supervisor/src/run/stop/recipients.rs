@@ -20,6 +20,10 @@ pub(super) struct Member {
     pub(super) is_rank: bool,
     /// If its parent trains, that passes the signal on to it.
     pub(super) hears_from_parent: bool,
+    /// It is a copy of its parent, and so has that one's handlers.
+    pub(super) is_fork: bool,
+    /// Its parent has given it a terminal, and would stop with it.
+    pub(super) leads_terminal: bool,
     /// A shell has started it with `&`.
     pub(super) is_background: bool,
     pub(super) wait: Wait,
@@ -57,9 +61,9 @@ pub(super) struct Plan {
     /// They get the signal, and are waited for.
     pub(super) trainers: BTreeSet<i32>,
     /// They get the signal, and die of it.
-    pub(super) ended: BTreeSet<i32>,
+    pub(super) signalled: BTreeSet<i32>,
     /// They get TERM: they have nothing to save, and may catch another signal only to live on.
-    pub(super) terminated: BTreeSet<i32>,
+    pub(super) sent_term: BTreeSet<i32>,
     /// Ancestors that must neither start their next command nor end a rank while a trainer saves.
     pub(super) paused: BTreeSet<i32>,
     /// They end by themselves soon after the trainers, whose output they carry or whose lead they follow.
@@ -74,7 +78,7 @@ pub(super) fn plan(members: &[Member]) -> Plan {
     trainers.retain(|trainer| trainer.has_framework || !filters.contains(&trainer.pid));
     if trainers.is_empty() {
         let pids = |helpers| members.iter().filter(move |it| (it.role == Role::Helper) == helpers).map(|it| it.pid);
-        return Plan { ended: pids(false).collect(), terminated: pids(true).collect(), ..Plan::default() };
+        return Plan { signalled: pids(false).collect(), sent_term: pids(true).collect(), ..Plan::default() };
     }
 
     let mut plan = Plan { trainers: trainers.iter().map(|trainer| trainer.pid).collect(), ..Plan::default() };
@@ -85,23 +89,30 @@ pub(super) fn plan(members: &[Member]) -> Plan {
     // A shell runs its trap only when the command in its foreground has ended.
     for wrapper in trainers.iter().filter(|trainer| trainer.role == Role::Wrapper) {
         let below = table.descendants(wrapper).into_iter();
-        plan.ended.extend(below.filter(|it| wrapper.is_background || !it.is_background).map(|it| it.pid));
+        plan.signalled.extend(below.filter(|it| wrapper.is_background || !it.is_background).map(|it| it.pid));
     }
     let ancestors: Vec<_> = trainers.iter().flat_map(|trainer| table.ancestors(trainer)).collect();
     // A launcher may collect its ranks' output in files, and print it itself.
     let readers = table.readers(&[trainers.as_slice(), &ancestors].concat());
+    let mut shells = BTreeSet::new();
     for ancestor in ancestors {
         let is_idle = ancestor.role != Role::Other || ancestor.wait != Wait::Other;
-        let can_pause = is_idle && !ancestor.relays_output && !readers.contains(&ancestor.pid);
+        let is_needed = ancestor.relays_output || ancestor.leads_terminal || readers.contains(&ancestor.pid);
+        let can_pause = is_idle && !is_needed;
         if can_pause {
             plan.paused.insert(ancestor.pid);
         }
         if !can_pause || ancestor.role == Role::Launcher {
             plan.followers.insert(ancestor.pid);
         }
+        // Left alone, a shell would go on to its next command.
+        if ancestor.role == Role::Wrapper && !ancestor.relays_output {
+            shells.insert(ancestor.pid);
+        }
     }
     plan.followers.extend(readers);
-    for others in [&mut plan.ended, &mut plan.paused, &mut plan.followers] {
+    plan.followers.retain(|pid| !shells.contains(pid));
+    for others in [&mut plan.signalled, &mut plan.paused, &mut plan.followers] {
         others.retain(|pid| !plan.trainers.contains(pid));
     }
     plan
@@ -139,6 +150,12 @@ impl<'a> Table<'a> {
             // A trainer's other children work for it, and may only have inherited its handler.
             below.retain(|it| it.is_rank);
             below.push(member);
+        } else if member.handles_signal
+            && member.role == Role::Other
+            && below.iter().all(|it| it.is_fork && !it.is_rank)
+        {
+            // They all have one handler, and nothing tells which of them trains.
+            below.push(member);
         }
         below
     }
@@ -159,7 +176,9 @@ impl<'a> Table<'a> {
         let serves = |handler: &&Member| {
             handler.is_rank || member.reads_from(handler) || (handler.has_framework && !member.has_framework)
         };
-        let is_wrapper = member.role != Role::Other || (!member.is_rank && (only_waits || handlers.iter().any(serves)));
+        let is_wrapper = member.role != Role::Other
+            || (member.relays_output && !member.has_framework)
+            || (!member.is_rank && (only_waits || handlers.iter().any(serves)));
         is_wrapper && !handlers.is_empty()
     }
 
@@ -201,6 +220,8 @@ mod tests {
                     "torch" => member.has_framework = true,
                     "rank" => member.is_rank = true,
                     "hears" => member.hears_from_parent = true,
+                    "fork" => member.is_fork = true,
+                    "terminal" => member.leads_terminal = true,
                     "&" => member.is_background = true,
                     "waits" => member.wait = Wait::Child,
                     "polls" => member.wait = Wait::Poll,
@@ -211,12 +232,12 @@ mod tests {
             }
             member
         };
-        let Plan { trainers, ended, terminated, paused, followers } =
+        let Plan { trainers, signalled, sent_term, paused, followers } =
             plan(&(1..).zip(rows).map(member).collect::<Vec<_>>());
         let parts = [
             ("trainers", trainers),
-            ("ended", ended),
-            ("terminated", terminated),
+            ("signalled", signalled),
+            ("sent_term", sent_term),
             ("paused", paused),
             ("followers", followers),
         ];
@@ -235,7 +256,7 @@ mod tests {
     #[test]
     fn all_are_ended_if_no_trainer_handles_the_signal() {
         let rows = [(0, "wrapper"), (1, "torch"), (2, "helper torch handles"), (2, "handles"), (1, "handles &")];
-        assert_eq!(plan_for(&rows), "ended {1, 2, 4, 5} terminated {3}");
+        assert_eq!(plan_for(&rows), "signalled {1, 2, 4, 5} sent_term {3}");
     }
 
     #[test]
@@ -253,6 +274,13 @@ mod tests {
         assert_eq!(plan_for(&teed), "trainers {3} paused {1, 2} followers {2, 4}");
         assert_eq!(plan_for(&[(0, "wrapper handles relays"), (1, "handles")]), "trainers {2} followers {1}");
         assert_eq!(plan_for(&[(0, "torch"), (1, "torch handles")]), "trainers {2} followers {1}");
+        let script = [(0, "handles polls relays"), (1, "wrapper terminal"), (2, "handles")];
+        assert_eq!(plan_for(&script), "trainers {3} followers {1}");
+    }
+
+    #[test]
+    fn a_trainer_that_waits_for_its_own_fork_gets_the_signal_too() {
+        assert_eq!(plan_for(&[(0, "torch handles waits"), (1, "torch handles fork")]), "trainers {1, 2}");
     }
 
     #[test]
@@ -282,6 +310,6 @@ mod tests {
 
     #[test]
     fn a_trap_decides_for_its_background_and_is_not_held_up_by_its_foreground() {
-        assert_eq!(plan_for(&[(0, "wrapper handles"), (1, "torch &"), (1, "")]), "trainers {1} ended {3}");
+        assert_eq!(plan_for(&[(0, "wrapper handles"), (1, "torch &"), (1, "")]), "trainers {1} signalled {3}");
     }
 }

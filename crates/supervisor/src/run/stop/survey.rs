@@ -6,18 +6,21 @@ use std::path::{Path, PathBuf};
 
 use trainyard_model::Signal;
 use trainyard_model::spec::environment::ATTEMPT_ID;
+use trainyard_model::spec::shell::SHELLS;
 
 use super::recipients::{Member, Role, Wait};
-use crate::linux::process::{Process, own_pid};
+use crate::linux::process::{Identity, Process, own_pid};
 
-const SHELLS: [&str; 8] = ["sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh"];
 /// These take signals only to wait for their command or to pass them on, some of them to their whole process group.
 const WRAPPERS: [&str; 8] = ["timeout", "make", "uv", "uvx", "pixi", "mamba", "micromamba", SRUN];
 const SRUN: &str = "srun";
 /// How the names of their libraries begin.
 const FRAMEWORKS: [&str; 5] = ["/libtorch", "/libtensorflow", "/jaxlib", "/libcuda.so", "/libamdhip64"];
-/// How the names of the threads begin that collectives and work on a GPU bring with them.
-const RANK_THREADS: [&str; 5] = ["gloo", "pt_gloo", "pt_nccl", "pt_autograd", "cuda-EvtHandlr"];
+/// How the names of the threads begin that training brings with it, and that which any use of a GPU does.
+const TRAINING_THREADS: [&str; 4] = ["gloo", "pt_gloo", "pt_nccl", "pt_autograd"];
+const GPU_THREAD: &str = "cuda-EvtHandlr";
+/// The preloaded `sitecustomize` gives it to the ranks that Lightning's `Trainer` starts.
+const FIRST_RANK_FORWARDS: &str = "TRAINYARD_FIRST_RANK_FORWARDS";
 /// Words in the arguments of the services that Python and wandb start for a trainer.
 const SERVICES: [&str; 4] = ["multiprocessing.resource_tracker", "wandb-core", "wandb-service", "torch_shm_manager"];
 
@@ -92,9 +95,12 @@ pub(super) fn describe(process: &Process, all: &[Process], signal: Signal) -> Me
     let pid = process.identity.pid;
     let local_rank = process.variable("LOCAL_RANK");
     let parent = all.iter().find(|it| it.identity.pid == process.parent);
-    let was_given_rank = local_rank.is_some() && parent.is_some_and(|it| it.variable("LOCAL_RANK") != local_rank);
-    let children: Vec<_> = all.iter().filter(|it| it.parent == pid).collect();
-    let has_rank_thread = process.threads().iter().any(|name| RANK_THREADS.iter().any(|it| name.starts_with(it)));
+    // A first rank that has started the others sets its own variable later, and its helpers inherit that.
+    let gives_ranks = |parent: &Process| {
+        parent.variable("LOCAL_RANK") != local_rank && (local_rank.as_deref() != Some("0") || !trains(parent, all))
+    };
+    let was_given_rank = local_rank.is_some() && parent.is_some_and(gives_ranks);
+    let uses_gpu = process.threads().iter().any(|name| name.starts_with(GPU_THREAD));
     let libraries = process.read_file("maps");
     let handles_signal = if is_shell(process) {
         // A shell at a prompt catches signals in order to live on. Any shell blocks them while it forks.
@@ -107,12 +113,14 @@ pub(super) fn describe(process: &Process, all: &[Process], signal: Signal) -> Me
     let mut member = Member {
         pid,
         parent: process.parent,
-        role: role(process, &children),
+        role: role(process, all),
         handles_signal,
         has_framework: FRAMEWORKS.iter().any(|name| libraries.contains(name)),
-        is_rank: was_given_rank || has_rank_thread || children.iter().any(|it| is_loader_worker(it)),
+        is_rank: was_given_rank || uses_gpu || trains(process, all),
         // Lightning passes TERM on to the ranks that it has started, and they deadlock on a second one.
-        hears_from_parent: was_given_rank && signal == Signal::TERM,
+        hears_from_parent: was_given_rank && signal == Signal::TERM && process.variable(FIRST_RANK_FORWARDS).is_some(),
+        is_fork: parent.is_some_and(|parent| parent.arguments() == process.arguments()),
+        leads_terminal: leads_terminal(process, all),
         is_background: process.ignores(Signal(background_mark)),
         wait: match process.read_file("wchan").as_str() {
             "do_wait" => Wait::Child,
@@ -126,11 +134,24 @@ pub(super) fn describe(process: &Process, all: &[Process], signal: Signal) -> Me
     member
 }
 
-fn role(process: &Process, children: &[&Process]) -> Role {
+pub(super) fn leads_terminal(process: &Process, all: &[Process]) -> bool {
+    process.has_terminal && all.iter().any(|it| it.identity.pid == process.parent && !it.has_terminal)
+}
+
+fn children<'a>(process: &Process, all: &'a [Process]) -> impl Iterator<Item = &'a Process> {
+    all.iter().filter(|it| it.parent == process.identity.pid)
+}
+
+fn trains(process: &Process, all: &[Process]) -> bool {
+    let is_for_training = |name: &String| TRAINING_THREADS.iter().any(|start| name.starts_with(start));
+    process.threads().iter().any(is_for_training) || children(process, all).any(is_loader_worker)
+}
+
+fn role(process: &Process, all: &[Process]) -> Role {
     let arguments = process.arguments();
-    // Lightning's first rank starts the others, but never a rank 0.
     let starts_ranks = process.variable("LOCAL_RANK").is_none()
-        && children.iter().any(|child| child.variable("LOCAL_RANK").as_deref() == Some("0"));
+        && children(process, all).any(|child| child.variable("LOCAL_RANK").as_deref() == Some("0"))
+        && !trains(process, all);
     let is_service = arguments.iter().take(5).any(|word| SERVICES.iter().any(|it| word.contains(it)));
     if SHELLS.contains(&program(&arguments)) || WRAPPERS.contains(&program(&arguments)) {
         Role::Wrapper
@@ -149,6 +170,12 @@ fn is_loader_worker(process: &Process) -> bool {
     let has_its_handlers = [libc::SIGBUS, libc::SIGSEGV, libc::SIGFPE, libc::SIGTERM].into_iter().all(catches)
         && ![libc::SIGILL, libc::SIGABRT].into_iter().any(catches);
     process.name == "pt_data_worker" || has_its_handlers
+}
+
+/// Whether one of its threads waits for room in a pipe.
+pub(super) fn is_blocked_on_pipe(process: &Identity) -> bool {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.pid)).into_iter().flatten().flatten();
+    threads.flat_map(|thread| fs::read_to_string(thread.path().join("wchan"))).any(|call| call.ends_with("pipe_write"))
 }
 
 fn note_descriptors(member: &mut Member) {
