@@ -7,7 +7,7 @@
 
 #include <time.h>
 
-enum { CHUNK = 4096 };
+enum { CHUNK = 2048 };
 
 // The first entry whose path does not sort before `path`.
 const struct entry *code_first_from(const char *path) {
@@ -30,8 +30,7 @@ static bool may_be_recorded(const char *path) {
     return end > start && table->names[bit / 8] >> (bit % 8) & 1;
 }
 
-const struct entry *code_find(int dir, const char *path) {
-    if (!table || !path || !may_be_recorded(path)) return NULL;
+NOINLINE static const struct entry *look_up(int dir, const char *path) {
     KEEP_ERRNO;
     char whole[PATH_MAX];
     if (!resolve(dir, path, whole)) return NULL;
@@ -39,6 +38,10 @@ const struct entry *code_find(int dir, const char *path) {
     if (entry == table->entries + table->count || strcmp(text(entry->path), whole) != 0) return NULL;
     if (entry->kind != FOLDER && path[strlen(path) - 1] == '/') return NULL;
     return code_state(entry) == LIVE ? NULL : entry;
+}
+
+const struct entry *code_find(int dir, const char *path) {
+    return table && path && may_be_recorded(path) ? look_up(dir, path) : NULL;
 }
 
 // The states are in a file, since all of the job's processes share them.
@@ -58,7 +61,7 @@ static void set_state(const struct entry *entry, uint8_t state) {
     sys_close(fd);
 }
 
-static bool have_same_bytes(int first, int second) {
+NOINLINE static bool have_same_bytes(int first, int second) {
     char ours[CHUNK], theirs[CHUNK];
     for (;;) {
         long length = syscall(SYS_read, first, ours, CHUNK);
@@ -81,10 +84,11 @@ bool code_differs(const struct entry *entry) {
     return differs;
 }
 
-bool copy_file(int dir, const char *from, const char *to, mode_t mode) {
-    int source = sys_open(dir, from, O_RDONLY | O_CLOEXEC, 0);
+bool copy_file(int from_dir, const char *from, int to_dir, const char *to) {
+    struct stat status;
+    int source = sys_stat(from_dir, from, &status, 0) ? -1 : sys_open(from_dir, from, O_RDONLY | O_CLOEXEC, 0);
     if (source < 0) return false;
-    int target = sys_open(AT_FDCWD, to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
+    int target = sys_open(to_dir, to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, status.st_mode & 0777);
     char bytes[CHUNK];
     long length = -1;
     while (target >= 0 && (length = syscall(SYS_read, source, bytes, CHUNK)) > 0) {
@@ -108,14 +112,15 @@ static void make_folders_above(char *copy) {
 }
 
 // By way of a draft, since another of the job's processes may want the same copy at once.
-static bool make_copy(const struct entry *entry, char *copy) {
+NOINLINE static bool make_copy(const struct entry *entry, char *copy) {
     if (exists(copy)) return true;
     make_folders_above(copy);
     if (entry->kind == FOLDER) return syscall(SYS_mkdirat, AT_FDCWD, copy, 0700) == 0;
     char draft[PATH_MAX];
     snprintf(draft, sizeof draft, "%s/draft-%ld", text(table->folder), syscall(SYS_gettid));
     struct timespec times[2] = {{.tv_sec = entry->mtime}, {.tv_sec = entry->mtime}};
-    bool is_copied = copy_file(AT_FDCWD, text(entry->object), draft, entry->mode);
+    bool is_copied = copy_file(AT_FDCWD, text(entry->object), AT_FDCWD, draft);
+    if (is_copied) syscall(SYS_fchmodat, AT_FDCWD, draft, entry->mode);
     if (is_copied && entry->mtime) syscall(SYS_utimensat, AT_FDCWD, draft, times, 0);
     return is_copied && sys_rename(AT_FDCWD, draft, AT_FDCWD, copy, 0) == 0;
 }
@@ -126,14 +131,21 @@ const char *code_to_read(int dir, const char *path, enum access access, char buf
     if (!entry) return path;
     KEEP_ERRNO;
     char *copy = name_copy(entry, buffer);
-    if (entry->kind == ADDED || code_state(entry) == PRIVATE) return copy;
+    if (code_state(entry) == PRIVATE) return copy;
+    if (entry->kind == ADDED) {
+        // The job has been told that there is no such file, so it may go on to make one.
+        make_folders_above(copy);
+        set_state(entry, PRIVATE);
+        return copy;
+    }
     if (!code_differs(entry)) {
         // A shell reads its script bit by bit, so it has to have the copy from the start.
-        if (entry->kind == SHELL_SCRIPT && make_copy(entry, copy)) return copy;
+        if (entry->kind == SHELL_SCRIPT && access == READ && tools_is_shell() && make_copy(entry, copy)) return copy;
         return entry->kind == FOLDER ? path : text(entry->path);
     }
     // Without room for the copy the file is not found, which is better than to run the edit.
     if (make_copy(entry, copy) && access == READ && entry->kind != FOLDER) set_state(entry, PRIVATE);
+    if (entry->kind == COMPILED && access == READ) set_marker(OLD_SOURCE_MARKER);
     return copy;
 }
 
@@ -143,14 +155,70 @@ const char *code_to_write(const struct entry *entry, const char *path, char buff
     return entry && code_state(entry) == PRIVATE ? name_copy(entry, buffer) : path;
 }
 
+// Whether it is a file that was added after the submit, in whose place the job has made none.
+NOINLINE bool code_is_hidden(const struct entry *entry) {
+    KEEP_ERRNO;
+    char copy[PATH_MAX];
+    return entry && entry->kind == ADDED && !exists(name_copy(entry, copy));
+}
+
+// Goes through the entries at any depth in `folder`, which has no links.
+#define FOR_EACH_UNDER(entry, folder)                                                                     \
+    for (const struct entry *entry = code_first_from(folder);                                             \
+         entry < table->entries + table->count && !strncmp(text(entry->path), folder, strlen(folder)); entry++) \
+        if (is_under(text(entry->path), folder))
+
+void code_release_under(const char *folder) {
+    FOR_EACH_UNDER(entry, folder) set_state(entry, LIVE);
+}
+
 // The job has written, moved or removed it, and with a folder all that was in it.
 void code_release(const struct entry *entry) {
     KEEP_ERRNO;
     if (!entry || code_state(entry) == PRIVATE) return;
     set_state(entry, LIVE);
-    const char *path = text(entry->path);
-    const struct entry *end = table->entries + table->count;
-    for (const struct entry *next = entry + 1; next < end && !strncmp(text(next->path), path, strlen(path)); next++) {
-        if (is_under(text(next->path), path)) set_state(next, LIVE);
+    code_release_under(text(entry->path));
+}
+
+// Makes a recorded folder again that its user has removed, since the job sees it and is about to work in it.
+NOINLINE bool code_restore_folder(int dir, const char *path) {
+    KEEP_ERRNO;
+    const struct entry *entry = code_find(dir, path);
+    if (!entry || entry->kind != FOLDER || !code_differs(entry)) return false;
+    char folder[PATH_MAX];
+    strcpy(folder, text(entry->path));
+    for (char *slash = folder; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        syscall(SYS_mkdirat, AT_FDCWD, folder, 0777);
+        *slash = '/';
     }
+    return syscall(SYS_mkdirat, AT_FDCWD, folder, 0777) == 0;
+}
+
+// For a call that has failed to make `path`. Says whether to try it again.
+NOINLINE bool code_restore_parent(int dir, const char *path) {
+    const char *slash = table && errno == ENOENT ? strrchr(path, '/') : NULL;
+    if (!slash) return false;
+    char parent[PATH_MAX];
+    snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
+    return code_restore_folder(dir, parent);
+}
+
+// For a folder that the job cannot remove because of files that it does not see. Those go among the private copies,
+// which the supervisor keeps. Says whether there were any.
+NOINLINE bool code_move_hidden_away(int dir, const char *path) {
+    KEEP_ERRNO;
+    const struct entry *folder = code_find(dir, path);
+    if (!folder) return false;
+    bool has_moved = false;
+    char copy[PATH_MAX];
+    FOR_EACH_UNDER(entry, text(folder->path)) {
+        if (!code_is_hidden(entry)) continue;
+        make_folders_above(name_copy(entry, copy));
+        if (copy_file(AT_FDCWD, text(entry->path), AT_FDCWD, copy) && sys_unlink(AT_FDCWD, text(entry->path), 0) == 0) {
+            set_state(entry, LIVE);
+            has_moved = true;
+        }
+    }
+    return has_moved;
 }

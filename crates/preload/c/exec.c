@@ -91,11 +91,14 @@ static bool is_in_reach(void) {
 
 static int start_preloaded(const struct launch *launch, const char *path, char *const *argv, char *const *env) {
     if (!table) return start(launch, path, argv, env);
+    tools_before_exec(path, argv);
     const char *given = value_in(env, "LD_PRELOAD=");
     bool has_library = given && strstr(given, text(table->library));
-    bool has_folder = value_in(env, "TRAINYARD_PRELOAD=");
+    const char *given_folder = value_in(env, "TRAINYARD_PRELOAD=");
+    bool has_folder = given_folder;
+    bool is_declined = has_folder && !*given_folder;
     size_t length = count(env);
-    if ((has_library && has_folder) || length > MAX_ITEMS || !is_in_reach()) {
+    if ((has_library && has_folder) || is_declined || length > MAX_ITEMS || !is_in_reach()) {
         return start_recorded(launch, path, argv, env);
     }
 

@@ -1,8 +1,12 @@
-// libc's functions on files. This library is the last that is preloaded, so most go straight on to the kernel.
+// libc's functions on files. Opens and closes go on to the next library, and most others straight to the kernel.
 #include "preload.h"
 
 #include <stdarg.h>
+#include <sys/xattr.h>
 
+DECLARE_NEXT(open);
+DECLARE_NEXT(openat);
+DECLARE_NEXT(close);
 DECLARE_NEXT(fopen);
 DECLARE_NEXT(freopen);
 DECLARE_NEXT(fclose);
@@ -10,6 +14,9 @@ DECLARE_NEXT(faccessat);
 DECLARE_NEXT(statx);
 
 __attribute__((constructor)) static void find_functions(void) {
+    (void)NEXT(open);
+    (void)NEXT(openat);
+    (void)NEXT(close);
     (void)NEXT(fopen);
     (void)NEXT(freopen);
     (void)NEXT(fclose);
@@ -30,8 +37,8 @@ struct opening {
 static bool writes(int flags) { return (flags & O_ACCMODE) != O_RDONLY && !(flags & O_PATH); }
 
 static void before_open(int dir, const char *path, int flags, struct opening *opening) {
-    bool reads = (flags & O_ACCMODE) != O_WRONLY && !(flags & O_TRUNC);
-    opening->path = reads ? code_to_read(dir, path, flags & O_PATH ? LOOK : READ, opening->buffer) : path;
+    // To append to a file builds on what it holds, as to read it does.
+    opening->path = flags & O_TRUNC ? path : code_to_read(dir, path, flags & O_PATH ? LOOK : READ, opening->buffer);
     opening->written = writes(flags) ? code_find(dir, path) : NULL;
     if (writes(flags)) opening->path = code_to_write(opening->written, path, opening->buffer);
 }
@@ -42,10 +49,16 @@ static void after_open(int fd, int flags, const struct opening *opening) {
     journal_opened(fd, flags & O_TRUNC);
 }
 
+static int open_next(int dir, const char *path, int flags, mode_t mode) {
+    if (dir == AT_FDCWD) return NEXT_OR(open, sys_open(dir, path, flags, mode), path, flags, mode);
+    return NEXT_OR(openat, sys_open(dir, path, flags, mode), dir, path, flags, mode);
+}
+
 static int open_file(int dir, const char *path, int flags, mode_t mode) {
     struct opening opening;
     before_open(dir, path, flags, &opening);
-    int fd = sys_open(dir, opening.path, flags, mode);
+    int fd = open_next(dir, opening.path, flags, mode);
+    if (fd < 0 && flags & O_CREAT && code_restore_parent(dir, path)) fd = open_next(dir, opening.path, flags, mode);
     if (fd >= 0) after_open(fd, flags, &opening);
     return fd;
 }
@@ -89,6 +102,7 @@ EXPORT FILE *fopen(const char *path, const char *mode) {
     struct opening opening;
     before_open(AT_FDCWD, path, flags_of(mode), &opening);
     FILE *stream = NEXT(fopen)(opening.path, mode);
+    if (!stream && *mode != 'r' && code_restore_parent(AT_FDCWD, path)) stream = NEXT(fopen)(opening.path, mode);
     if (stream) after_open(fileno(stream), flags_of(mode), &opening);
     return stream;
 }
@@ -108,7 +122,7 @@ ALIAS(freopen64, freopen);
 EXPORT int close(int fd) {
     struct closing closing;
     bool is_noted = journal_before_close(fd, &closing);
-    int result = sys_close(fd);
+    int result = NEXT_OR(close, sys_close(fd), fd);
     if (is_noted) journal_after_close(fd, &closing);
     return result;
 }
@@ -185,22 +199,54 @@ EXPORT int access(const char *path, int mode) { return faccessat(AT_FDCWD, path,
 EXPORT int eaccess(const char *path, int mode) { return faccessat(AT_FDCWD, path, mode, AT_EACCESS); }
 ALIAS(euidaccess, eaccess);
 
-EXPORT int chdir(const char *path) {
-    char buffer[PATH_MAX];
-    return (int)syscall(SYS_chdir, code_to_read(AT_FDCWD, path, LOOK, buffer));
+// shutil.copy2 and ls -l call these.
+#define LOOK_AT(path) code_to_read(AT_FDCWD, path, LOOK, (char[PATH_MAX]){0})
+
+EXPORT ssize_t listxattr(const char *path, char *names, size_t size) {
+    return syscall(SYS_listxattr, LOOK_AT(path), names, size);
 }
+
+EXPORT ssize_t llistxattr(const char *path, char *names, size_t size) {
+    return syscall(SYS_llistxattr, LOOK_AT(path), names, size);
+}
+
+EXPORT ssize_t getxattr(const char *path, const char *name, void *value, size_t size) {
+    return syscall(SYS_getxattr, LOOK_AT(path), name, value, size);
+}
+
+EXPORT ssize_t lgetxattr(const char *path, const char *name, void *value, size_t size) {
+    return syscall(SYS_lgetxattr, LOOK_AT(path), name, value, size);
+}
+
+// Folders
+
+EXPORT int chdir(const char *path) {
+    code_restore_folder(AT_FDCWD, path);
+    return (int)syscall(SYS_chdir, path);
+}
+
+EXPORT int mkdirat(int dir, const char *path, mode_t mode) {
+    int result = (int)syscall(SYS_mkdirat, dir, path, mode);
+    return result != 0 && code_restore_parent(dir, path) ? (int)syscall(SYS_mkdirat, dir, path, mode) : result;
+}
+
+EXPORT int mkdir(const char *path, mode_t mode) { return mkdirat(AT_FDCWD, path, mode); }
 
 // Moving and removing
 
 EXPORT int renameat2(int from_dir, const char *from, int to_dir, const char *to, unsigned flags) {
     char from_buffer[PATH_MAX], to_buffer[PATH_MAX];
     const struct entry *moved = code_find(from_dir, from), *replaced = code_find(to_dir, to);
+    // To move a file takes along what it holds, as to read it does.
+    code_to_read(from_dir, from, READ, from_buffer);
     const char *source = code_to_write(moved, from, from_buffer), *target = code_to_write(replaced, to, to_buffer);
-    if (sys_rename(from_dir, source, to_dir, target, flags) != 0) {
-        // The private copies may be on another disk, which the program could not foresee.
-        bool is_copied = errno == EXDEV && target != to && copy_file(from_dir, source, target, replaced->mode);
-        return is_copied ? sys_unlink(from_dir, source, 0) : -1;
+    int result = sys_rename(from_dir, source, to_dir, target, flags);
+    if (result != 0 && code_restore_parent(to_dir, to)) result = sys_rename(from_dir, source, to_dir, target, flags);
+    // The private copies may be on another disk, which the program could not foresee.
+    if (result != 0 && errno == EXDEV && (source != from || target != to)) {
+        result = copy_file(from_dir, source, to_dir, target) ? sys_unlink(from_dir, source, 0) : -1;
     }
+    if (result != 0) return -1;
     code_release(moved);
     code_release(replaced);
     if (target == to) journal_placed(to_dir, to);
@@ -226,8 +272,9 @@ EXPORT int unlinkat(int dir, const char *path, int flags) {
     char buffer[PATH_MAX];
     const struct entry *entry = code_find(dir, path);
     // To the job, code that was added after its submit is not there.
-    if (entry && entry->kind == ADDED) return errno = ENOENT, -1;
+    if (code_is_hidden(entry)) return errno = ENOENT, -1;
     int result = sys_unlink(dir, code_to_write(entry, path, buffer), flags);
+    if (result != 0 && errno == ENOTEMPTY && code_move_hidden_away(dir, path)) result = sys_unlink(dir, path, flags);
     // The job has seen a recorded file there, though the real one was gone.
     if (result != 0 && !(entry && errno == ENOENT)) return result;
     code_release(entry);

@@ -1,14 +1,26 @@
 // Noting which files the job writes outside its own folders. ../src/journal.rs has the format.
 #include "preload.h"
 
+#include <sys/uio.h>
 #include <time.h>
 
-// After so many records of one path, a process notes it as open for good. That bounds the journal.
+// After so many records of one path, a process notes it as open for good, so that a loop does not fill the journal.
 enum { MAX_REPEATS = 1000 };
 enum { NO_FD = -1, NO_SIZE = -1 };
 
-// The process that has noted each descriptor. A child of fork or vfork sees its parent's, and leaves them alone.
-static pid_t holders[4096];
+// The descriptors whose close is to be noted. One that was open at a fork may be written after that, by the child.
+static enum __attribute__((packed)) { UNNOTED, NOTED, SHARED } descriptors[4096];
+// The process that has them. A child of vfork shares this memory, and must leave it alone.
+static pid_t holder;
+
+DECLARE_NEXT(fork);
+
+void journal_set_up(void) {
+    (void)NEXT(fork);
+    holder = getpid();
+    journal_opened(STDOUT_FILENO, false);
+    journal_opened(STDERR_FILENO, false);
+}
 
 // A race between threads costs no more than a record.
 static struct {
@@ -30,14 +42,15 @@ static uint32_t count_repeat(const char *path) {
 static long long nanoseconds(struct timespec time) { return time.tv_sec * 1000000000LL + time.tv_nsec; }
 
 static void write_record(char kind, int fd, const struct stat *file, const char *path) {
-    char record[PATH_MAX + 128];
+    char fields[128];
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    int length = snprintf(record, sizeof record, "%c %lld %d %d %llu %lld %lld %s", kind, nanoseconds(now), getpid(), fd,
-                          (unsigned long long)file->st_ino, (long long)file->st_size, nanoseconds(file->st_mtim), path);
+    int length = snprintf(fields, sizeof fields, "%c %lld %d %d %llu %lld %lld ", kind, nanoseconds(now), getpid(), fd,
+                          (unsigned long long)file->st_ino, (long long)file->st_size, nanoseconds(file->st_mtim));
+    struct iovec record[] = {{fields, (size_t)length}, {(char *)path, strlen(path) + 1}};
     int journal = sys_open(AT_FDCWD, text(table->journal), O_WRONLY | O_APPEND | O_CLOEXEC, 0);
     if (journal < 0) return;
-    syscall(SYS_write, journal, record, length + 1);
+    syscall(SYS_writev, journal, record, 2);
     sys_close(journal);
 }
 
@@ -61,26 +74,40 @@ static bool name_file(int fd, const struct stat *file, char path[PATH_MAX]) {
     return path_of(fd, path) && sys_stat(AT_FDCWD, path, &named, 0) == 0 && named.st_ino == file->st_ino;
 }
 
-static bool fits(int fd) { return fd >= 0 && (size_t)fd < sizeof holders / sizeof *holders; }
+static bool fits(int fd) { return fd >= 0 && (size_t)fd < sizeof descriptors / sizeof *descriptors; }
+
+EXPORT pid_t fork(void) {
+    for (int fd = 0; fits(fd); fd++) {
+        if (descriptors[fd] == NOTED) descriptors[fd] = SHARED;
+    }
+    pid_t child = NEXT(fork)();
+    if (child == 0) {
+        holder = getpid();
+        memset(descriptors, UNNOTED, sizeof descriptors);
+    }
+    return child;
+}
 
 void journal_opened(int fd, bool replaces) {
     KEEP_ERRNO;
     struct stat file;
     char path[PATH_MAX];
     if (!table || !is_file_being_written(fd, &file) || !name_file(fd, &file, path)) return;
-    if (note(replaces || file.st_size == 0 ? 'T' : 'O', fd, &file, path) && fits(fd)) holders[fd] = getpid();
+    bool is_noted = note(replaces || file.st_size == 0 ? 'T' : 'O', fd, &file, path);
+    if (is_noted && fits(fd) && holder == getpid()) descriptors[fd] = NOTED;
 }
 
 // Says whether journal_after_close is to follow.
 bool journal_before_close(int fd, struct closing *closing) {
     KEEP_ERRNO;
     struct stat file;
-    if (!fits(fd) || !holders[fd] || holders[fd] != getpid()) return false;
-    holders[fd] = 0;
+    if (!fits(fd) || descriptors[fd] == UNNOTED || holder != getpid()) return false;
+    bool is_shared = descriptors[fd] == SHARED;
+    descriptors[fd] = UNNOTED;
     if (!is_file_being_written(fd, &file)) return false;
     closing->inode = file.st_ino;
     // A file that is open for reading too may be mapped, and written through that after its close.
-    closing->is_final = access_mode(fd) == O_WRONLY;
+    closing->is_final = !is_shared && access_mode(fd) == O_WRONLY;
     if (!name_file(fd, &file, closing->path)) closing->path[0] = '\0';
     return true;
 }
@@ -88,6 +115,7 @@ bool journal_before_close(int fd, struct closing *closing) {
 // Only now is a stream flushed, and does NFS know the file's time.
 void journal_after_close(int fd, const struct closing *closing) {
     KEEP_ERRNO;
+    tools_after_write(closing->path);
     struct stat file = {0};
     bool is_final = closing->is_final && sys_stat(AT_FDCWD, closing->path, &file, 0) == 0 && file.st_size > 0;
     if (!is_final) file.st_size = NO_SIZE;

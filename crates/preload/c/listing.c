@@ -77,8 +77,7 @@ EXPORT DIR *opendir(const char *path) {
 EXPORT struct dirent *readdir(DIR *stream) {
     if (!table || !table->count) return NEXT(readdir)(stream);
     for (struct dirent *found; (found = NEXT(readdir)(stream));) {
-        const struct entry *entry = code_find(dirfd(stream), found->d_name);
-        if (!entry || entry->kind != ADDED) return found;
+        if (!code_is_hidden(code_find(dirfd(stream), found->d_name))) return found;
     }
     return next_missing(stream);
 }

@@ -30,12 +30,18 @@ static inline void *find_next(void **known, const char *name) {
     return *known;
 }
 
+// For a function that an allocator may call before the constructors have run, when dlsym would call the allocator.
+#define NEXT_OR(name, fallback, ...) (next_##name ? NEXT(name)(__VA_ARGS__) : (fallback))
+
+// For a function with large buffers, so that a thread with a small stack pays for them only when it needs them.
+#define NOINLINE __attribute__((noinline))
+
 // Restores errno at the end of the block.
 #define KEEP_ERRNO __attribute__((cleanup(restore_errno))) int kept_errno = errno
 static inline void restore_errno(const int *kept) { errno = *kept; }
 
 // The table: see ../src/table.rs.
-enum kind { SOURCE, SHELL_SCRIPT, FOLDER, ADDED };
+enum kind { PLAIN, SHELL_SCRIPT, COMPILED, FOLDER, ADDED };
 enum state { RECORDED, LIVE, PRIVATE };
 
 struct entry {
@@ -48,11 +54,17 @@ struct table {
     struct entry entries[];
 };
 
+// Empty files in the library's folder, by which a process tells the others and the supervisor what has happened.
+#define OLD_SOURCE_MARKER "old-source"
+#define STATIC_PROGRAM_MARKER "static-program"
+
 // setup.c. The table is null until the library is set up, and outside a job.
 extern const struct table *table;
 static inline const char *text(uint32_t offset) { return (const char *)table + offset; }
 uint32_t hash(const char *bytes, size_t length);
 bool is_under(const char *path, const char *folder);
+void set_marker(const char *name);
+bool has_marker(const char *name);
 bool path_of(int fd, char path[PATH_MAX]);
 bool resolve(int dir, const char *path, char whole[PATH_MAX]);
 
@@ -64,8 +76,18 @@ enum state code_state(const struct entry *entry);
 bool code_differs(const struct entry *entry);
 const char *code_to_read(int dir, const char *path, enum access access, char buffer[PATH_MAX]);
 const char *code_to_write(const struct entry *entry, const char *path, char buffer[PATH_MAX]);
+bool code_is_hidden(const struct entry *entry);
 void code_release(const struct entry *entry);
-bool copy_file(int dir, const char *from, const char *to, mode_t mode);
+void code_release_under(const char *folder);
+bool code_restore_folder(int dir, const char *path);
+bool code_restore_parent(int dir, const char *path);
+bool code_move_hidden_away(int dir, const char *path);
+bool copy_file(int from_dir, const char *from, int to_dir, const char *to);
+
+// tools.c
+bool tools_is_shell(void);
+void tools_before_exec(const char *path, char *const *argv);
+void tools_after_write(const char *path);
 
 // journal.c
 struct closing {
@@ -73,6 +95,7 @@ struct closing {
     bool is_final;
     char path[PATH_MAX];
 };
+void journal_set_up(void);
 void journal_opened(int fd, bool replaces);
 bool journal_before_close(int fd, struct closing *closing);
 void journal_after_close(int fd, const struct closing *closing);

@@ -34,8 +34,7 @@ __attribute__((constructor)) static void set_up(void) {
     if (!folder || !(table = map_table(folder))) return;
     // That this folder exists tells the supervisor that the library was loaded.
     syscall(SYS_mkdirat, AT_FDCWD, text(table->copies), 0700);
-    journal_opened(STDOUT_FILENO, false);
-    journal_opened(STDERR_FILENO, false);
+    journal_set_up();
     extend_python_path();
 }
 
@@ -52,6 +51,22 @@ uint32_t hash(const char *bytes, size_t length) {
 bool is_under(const char *path, const char *folder) {
     size_t length = strlen(folder);
     return strncmp(path, folder, length) == 0 && path[length] == '/';
+}
+
+static const char *name_marker(const char *name, char path[PATH_MAX]) {
+    snprintf(path, PATH_MAX, "%s/%s", text(table->folder), name);
+    return path;
+}
+
+NOINLINE void set_marker(const char *name) {
+    char path[PATH_MAX];
+    int fd = sys_open(AT_FDCWD, name_marker(name, path), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd >= 0) sys_close(fd);
+}
+
+NOINLINE bool has_marker(const char *name) {
+    char path[PATH_MAX];
+    return exists(name_marker(name, path));
 }
 
 // The whole path of an open file, without links. A private copy goes by the path of its original.

@@ -20,10 +20,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// A journal, as far as it has been read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Journal {
     file: PathBuf,
     offset: u64,
+    /// When the first attempt began that it has.
+    began: Option<i64>,
     attempt_began: i64,
     files: HashMap<PathBuf, Writing>,
     /// The folders that it has moved into place, with when.
@@ -93,8 +95,7 @@ impl<'a> Record<'a> {
 impl Journal {
     /// With nothing read yet.
     pub fn at(file: PathBuf) -> Self {
-        let (files, folders, holders) = Default::default();
-        Self { file, offset: 0, attempt_began: 0, files, folders, holders }
+        Self { file, ..Self::default() }
     }
 
     pub fn file(&self) -> &Path {
@@ -141,6 +142,7 @@ impl Journal {
     fn apply(&mut self, &Record { kind, time, holder, inode, stamp, path }: &Record<'_>) {
         match kind {
             b'B' => {
+                self.began.get_or_insert(time);
                 self.attempt_began = time;
                 self.holders.clear();
                 return;
@@ -189,9 +191,18 @@ impl Journal {
         Some(Writing { is_open, stamp: writing.stamp.filter(|_| !is_open), ..writing })
     }
 
+    /// Whether it was kept at `time`, in nanoseconds.
+    pub fn covers(&self, time: i64) -> bool {
+        self.began.is_some_and(|began| began <= time)
+    }
+
     /// The files and the folders that it has written, whether or not they are still there.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.keys().chain(self.folders.keys()).map(PathBuf::as_path)
+    }
+
+    pub fn moved_folders(&self) -> impl Iterator<Item = &Path> {
+        self.folders.keys().map(PathBuf::as_path)
     }
 
     /// Forgets the closed files that are not `wanted`.

@@ -29,6 +29,11 @@ impl Layout {
         self.copies().join(original.strip_prefix("/").unwrap_or(original))
     }
 
+    /// Whether the job has started a program of its project that is statically linked, or only such programs.
+    pub fn has_run_static_program(&self) -> bool {
+        !self.copies().exists() || self.0.join("static-program").exists()
+    }
+
     fn states(&self) -> PathBuf {
         self.0.join("states")
     }
@@ -65,7 +70,7 @@ impl Code {
     pub fn mtime(&self) -> SystemTime {
         match self.kind {
             Kind::Python(seconds) => UNIX_EPOCH + Duration::from_secs(seconds.into()),
-            Kind::ShellScript | Kind::Other => SystemTime::now(),
+            Kind::ShellScript | Kind::Compiled | Kind::Other => SystemTime::now(),
         }
     }
 }
@@ -75,7 +80,21 @@ pub enum Kind {
     /// Its copy gets this mtime. Python knows its bytecode by that, and must not take one version's for another's.
     Python(u32),
     ShellScript,
+    /// A source from which a build may make files that later jobs would use.
+    Compiled,
     Other,
+}
+
+/// `enum kind` and `enum state` of `c/preload.h`.
+mod c {
+    pub(super) const PLAIN: u32 = 0;
+    pub(super) const SHELL_SCRIPT: u32 = 1;
+    pub(super) const COMPILED: u32 = 2;
+    pub(super) const FOLDER: u32 = 3;
+    pub(super) const ADDED: u32 = 4;
+
+    pub(super) const RECORDED: u8 = 0;
+    pub(super) const PRIVATE: u8 = 2;
 }
 
 pub struct Table<'a> {
@@ -94,13 +113,12 @@ pub struct Table<'a> {
 impl Table<'_> {
     /// Fills the folder of `layout`.
     pub fn write(&self, layout: &Layout) -> io::Result<()> {
-        const PRIVATE: u8 = 2;
         fs::create_dir_all(layout.python())?;
         fs::write(layout.python().join("sitecustomize.py"), SITE)?;
         if let Some(checkpoint) = self.checkpoint {
             fs::write(layout.python().join("checkpoint"), checkpoint.as_os_str().as_bytes())?;
         }
-        let state = |path: &String| if self.private.contains(&path.as_str()) { PRIVATE } else { 0 };
+        let state = |path: &String| if self.private.contains(&path.as_str()) { c::PRIVATE } else { c::RECORDED };
         fs::write(layout.states(), self.entries.keys().map(state).collect::<Vec<_>>())?;
         fs::write(layout.0.join("table"), self.encode(layout)?)
     }
@@ -121,11 +139,16 @@ impl Table<'_> {
             entries.push(texts.add(path.as_ref())?);
             entries.extend(match entry {
                 Entry::File(code) => {
-                    let mtime = if let Kind::Python(mtime) = code.kind { mtime } else { 0 };
-                    [texts.add(&code.object)?, code.size, code.mode(), mtime, (code.kind == Kind::ShellScript).into()]
+                    let (kind, mtime) = match code.kind {
+                        Kind::Python(mtime) => (c::PLAIN, mtime),
+                        Kind::ShellScript => (c::SHELL_SCRIPT, 0),
+                        Kind::Compiled => (c::COMPILED, 0),
+                        Kind::Other => (c::PLAIN, 0),
+                    };
+                    [texts.add(&code.object)?, code.size, code.mode(), mtime, kind]
                 }
-                Entry::Folder => [0, 0, 0, 0, 2],
-                Entry::Added => [0, 0, 0, 0, 3],
+                Entry::Folder => [0, 0, 0, 0, c::FOLDER],
+                Entry::Added => [0, 0, 0, 0, c::ADDED],
             });
         }
         let words = |words: Vec<u32>| words.into_iter().flat_map(u32::to_ne_bytes).collect();

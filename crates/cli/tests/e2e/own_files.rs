@@ -163,3 +163,24 @@ fn an_input_that_changes_while_its_job_waits_for_a_card_fails_it() {
     yard.release("a");
     assert_eq!(outcome(&yard.finished(&id)), "failed input null");
 }
+
+#[test]
+fn a_file_that_a_forked_child_goes_on_writing_is_the_jobs() {
+    let yard = Yard::with_gpus(1);
+    let script = "import os, time\nf = open('res.csv', 'w', 1)\nf.write('a\\n')\nif os.fork():\n    f.close()\n    os.wait()\n\
+        else:\n    time.sleep(.2)\n    f.write('b\\n')\n    os._exit(0)\n";
+    yard.write("fork.py", script);
+    assert_eq!(outcome(&yard.finished(&yard.submit(&["--expect", "res.csv"], "python3 fork.py"))), "succeeded 0");
+}
+
+#[test]
+fn curves_and_artifacts_are_found_where_the_job_has_gone_and_an_expected_file_is_pointed_to() {
+    let yard = Yard::with_gpus(1);
+    let line = "mkdir -p outputs/a/logs; cd outputs/a; printf 'step,loss\\n1,2\\n' >logs/metrics.csv; echo 1 >m.out";
+    let id = yard.submit(&words("--artifact *.out --metrics-from logs"), line);
+    yard.output(&id);
+    assert_eq!(fetched(&yard, &id, "m.out"), "1\n");
+    assert_eq!(yard.json(&["metrics", &id])["loss"][0]["value"], 2.0);
+    let failed = yard.finished(&yard.submit(&words("--expect *.out"), line));
+    assert_contains(text(&failed["failure"]["summary"]), "**/*.out would match");
+}

@@ -97,7 +97,8 @@ fn data_is_read_as_it_is_and_outputs_land_in_the_folder() {
     let line =
         format!("cat {files} fresh.json conf/lr.yaml; pwd; mkdir runs; echo 1 | tee runs/a out.txt results.json");
     let edit = format!("echo new | tee {files} fresh.json; echo 'lr: 2' >conf/lr.yaml");
-    let log = run_after(&yard, &["--shell", &line], &edit);
+    yard.write("run.sh", line);
+    let log = run_after(&yard, &["--", "sh", "run.sh"], &edit);
     assert_eq!(log, format!("{}lr: 1\n{}\n1\n", "new\n".repeat(7), yard.work.display()));
     assert_eq!(["runs/a", "out.txt", "results.json"].map(|file| read(&yard, file)), ["1\n"; 3]);
 }
@@ -200,6 +201,12 @@ fn a_static_program_does_not_pass_off_an_edited_config_as_the_submitted_one() {
     let job = yard.finished("2");
     assert_eq!(outcome(&job), "failed code 0");
     assert_contains(text(&job["failure"]["summary"]), "use --snapshot");
+
+    assert_eq!(run_after(&yard, &["--", "../static"], "echo 'NAME = 2' >model.py"), "");
+    yard.submit(&["--hold"], "../static | cat");
+    yard.write("conf/lr.yaml", "lr: 3\n");
+    yard.ok(&["release", "4"]);
+    assert_eq!(outcome(&yard.finished("4")), "failed code 0");
 }
 
 #[test]
@@ -222,4 +229,96 @@ fn a_job_from_the_api_has_its_code_recorded_too() {
     yard.bash(&format!("curl -fsS --unix-socket '{socket}' http://localhost/v1/jobs -d '{body}'; : >model.py")).ok();
     yard.ok(&["release", "1"]);
     assert_eq!(yard.output("1"), "old lr: 1\n");
+}
+
+#[test]
+fn a_job_neither_runs_nor_harms_an_edit_by_appending_moving_or_making_its_own() {
+    let yard = project();
+    yard.write("gen/a.py", "");
+    let line = "echo 'seed: 3' >>conf/lr.yaml; cat conf/lr.yaml; mv model.py moved.txt; cat moved.txt
+        [ -e conf/local.yaml ] || cp conf/lr.yaml conf/local.yaml; wc -l <conf/local.yaml; rm -r gen && mkdir gen";
+    let edit = "echo mine | tee conf/lr.yaml conf/local.yaml model.py gen/b.py";
+    yard.write("run.sh", line);
+    assert_eq!(run_after(&yard, &["--", "sh", "run.sh"], edit), "lr: 1\nseed: 3\nNAME = 'old'\n2\n");
+    assert_eq!(["conf/lr.yaml", "conf/local.yaml", "model.py"].map(|file| read(&yard, file)), ["mine\n"; 3]);
+    assert_contains(&yard.ok(&["artifacts", "1"]), "gen/b.py");
+}
+
+#[test]
+fn what_a_job_builds_from_its_record_is_not_taken_for_a_build_of_the_edit() {
+    let yard = Yard::with_gpus(1);
+    yard.write("train.c", "int puts(const char *); int main(void) { puts(\"V1\"); }\n");
+    let line = "make -s train && ./train";
+    assert_eq!(run_after(&yard, &["--shell", line], "sed -i s/V1/V2/ train.c"), "V1\n");
+    assert_eq!(yard.output(&yard.submit(&[], line)), "V2\n");
+}
+
+#[test]
+fn the_many_files_of_an_earlier_job_are_told_from_an_edit_beside_them() {
+    let yard = project();
+    yard.write("p7.yaml", "stale\n");
+    let first = yard.submit(&["--hold", "--live-code"], "for n in $(seq 40); do echo fresh >p$n.yaml; done");
+    let edit = format!("echo 'NAME = 0' >model.py; echo x >conf/lr.yaml; $TY release {first}");
+    let log = run_after(&yard, &["--after", &first, "--shell", "python3 train.py; cat p7.yaml"], &edit);
+    assert_eq!(log, "old lr: 1\nfresh\n");
+}
+
+#[test]
+fn results_that_jobs_pass_each_other_are_data() {
+    let yard = project();
+    yard.bash("mkdir option-pricing").ok();
+    let yard = yard.cd("option-pricing");
+    yard.bash("mkdir data; echo old | tee board.json best_params.json net.json data/prices.txt gate.yaml run.py").ok();
+    let append = "cat board.json >b; echo $TRAINYARD_JOB_ID | cat b - >board.json; echo new >best_params.json";
+    yard.submit(&["--hold", "--array", "1-2"], append);
+    yard.write("option-pricing/show.sh", "cat board.json best_params.json data/prices.txt gate.yaml net.json\n");
+    let edit = "echo new | tee data/prices.txt gate.yaml net.json; $TY release 1-2; $TY wait 1-2";
+    let log = run_after(&yard, &["--wait-for", "grep -q new gate.yaml", "--", "sh", "show.sh"], edit);
+    assert_eq!(log, "old\n1\n2\nnew\nnew\nnew\nold\n");
+}
+
+#[test]
+fn a_removed_folder_of_results_is_gone_and_one_of_code_can_be_worked_in() {
+    let yard = project();
+    yard.bash("mkdir -p exp/a tools lib; touch exp/a/config.yaml tools/x.py lib/y.py").ok();
+    let line = "[ ! -e exp ] && python3 -c 'import shutil; shutil.copytree(\"tools\", \"copy\")' &&
+        echo 1 >tools/out && cd lib && echo 2 >out && ls . ../copy | xargs";
+    assert_eq!(run_after(&yard, &["--shell", line], "rm -r exp tools lib"), ".: out y.py ../copy: x.py\n");
+    assert_eq!(["tools/out", "lib/out"].map(|file| read(&yard, file)), ["1\n", "2\n"]);
+}
+
+#[test]
+fn a_job_that_checks_out_a_branch_runs_all_of_that() {
+    let yard = project();
+    let branches = "commit; git checkout -qb a; echo \"NAME = 'a'\" >model.py; commit
+        git checkout -qb b; echo 'lr: b' >conf/lr.yaml; commit; git checkout -q HEAD~2";
+    yard.bash(&format!("{GIT} {branches}")).ok();
+    let log = run_after(&yard, &["--shell", "git checkout -q b && python3 -B train.py"], "git checkout -q a");
+    assert_eq!(log, "a lr: b\n");
+}
+
+#[test]
+fn a_script_behind_a_link_that_was_turned_is_not_run() {
+    let yard = Yard::with_gpus(1);
+    yard.bash("mkdir v1 v2; echo 'print(1)' >v1/t.py; echo 'print(2)' >v2/t.py; ln -s v1 now").ok();
+    assert_eq!(run_after(&yard, &["--", "python3", "now/t.py"], "echo 'print(3)' >v1/t.py"), "1\n");
+    yard.bash("$TY submit --hold -- python3 now/t.py; ln -sfn v2 now; $TY release 2").ok();
+    assert_contains(text(&yard.finished("2")["failure"]["summary"]), "now/t.py leads to another file");
+}
+
+#[test]
+fn an_unchanged_script_looks_as_it_is_and_a_later_library_is_called() {
+    let yard = project();
+    let wrapper = "int open(const char *path, int flags) { (void)flags; write(1, path, 1); return -1; }\n";
+    yard.write("../wrap.c", format!("#include <unistd.h>\n{wrapper}"));
+    yard.bash("cc -shared -fPIC -o ../wrap.so ../wrap.c; touch -d 2020-01-01 g.sh").ok();
+    let line = "chmod +x g.sh; test -x g.sh && date -r g.sh +%Y; LD_PRELOAD=$LD_PRELOAD:../wrap.so cat x 2>&-; echo";
+    assert_eq!(run_after(&yard, &["--shell", line], "true"), "2020\nx\n");
+}
+
+#[test]
+fn a_config_that_the_command_names_is_recorded_wherever_it_lies() {
+    let yard = project();
+    yard.write("data/coco.yaml", "old\n");
+    assert_eq!(run_after(&yard, &["--", "cat", "data/coco.yaml"], "echo new >data/coco.yaml"), "old\n");
 }

@@ -25,6 +25,10 @@ fn a_checkpoint_that_is_not_whole_is_passed_over_for_the_one_before() {
         ("save 1.pt; save 2.pt.tmp", "1.pt"),
         ("mkdir 9 10 11; save 9/m.pt; save 10/m.pt; touch 11/m.safetensors", "10"),
         ("mkdir 1 2; save 1/m.pt; save 1/optimizer.pt; save 2/m.pt", "1"),
+        ("mkdir 1 2 3; save 1/m.pt; save 1/optimizer.pt; save 2/m.pt; save 3/m.pt", "1"),
+        ("mkdir 0 1 2; save 0/m.pt; save 0/init.pt; save 1/m.pt; save 2/m.pt", "2"),
+        ("mkdir 1 2; save 1/m.pt; save 2/m.pt; TRAINYARD_PRELOAD= sh -c 'echo { >2/eval.json'", "2"),
+        ("mkdir 1 2; save 1/m.pt; save 2/m.pt; TRAINYARD_PRELOAD= cp 1/m.pt 2/other.pt", "1"),
         ("mkdir 1 2; save 1/m-1.pt; save 2/m-2.pt", "2"),
         ("mkdir 1 2; save 1/m.pt; save 2/m.pt; echo >2/checkpoint-is-incomplete.txt", "1"),
     ];

@@ -20,15 +20,21 @@ impl Job {
         starts.filter_map(|start| Some((start.resumed_from.clone()?, start.at))).collect()
     }
 
-    /// The warnings of the attempts before the latest that had no checkpoint to resume from.
+    /// The warnings of the attempts before the latest that could not resume from the newest checkpoint.
     pub fn earlier_restarts(&self) -> impl Iterator<Item = Remark> {
         let earlier = self.attempts.split_last().map_or(&[][..], |(_, earlier)| earlier);
         let warnings = earlier.iter().filter_map(|attempt| attempt.start.as_ref()).flat_map(|start| &start.warnings);
-        warnings.filter(|warning| warning.kind == "not_resumed").take(MAX_RESTARTS).cloned()
+        let is_setback = |warning: &&Remark| ["not_resumed", "older_checkpoint"].contains(&warning.kind.as_str());
+        warnings.filter(is_setback).take(MAX_RESTARTS).cloned()
     }
 }
 
 impl Attempt {
+    /// Why it started from the beginning, if it was to resume.
+    pub(super) fn restart(&self) -> Option<&Remark> {
+        self.start.as_ref()?.warnings.iter().find(|warning| warning.kind == "not_resumed")
+    }
+
     fn progress(&self) -> Progress {
         self.account.as_ref().map(|account| account.reading.progress).unwrap_or_default()
     }

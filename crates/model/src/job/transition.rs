@@ -169,7 +169,9 @@ impl Job {
         } else if timed_out && (is_repeat || exit.is_some_and(|exit| exit.is_stuck(number))) {
             "no_checkpoint".clone_into(&mut failure.kind);
             failure.summary = format!("attempt {number} {} without a checkpoint further on", failure.summary);
-            failure.remedy = Some("save more often or raise time_limit, and check the checkpoint glob".to_owned());
+            let advice = "save more often or raise time_limit, and check the checkpoint glob";
+            let restart = self.attempts.last().and_then(Attempt::restart);
+            failure.remedy = Some(restart.map_or(advice.to_owned(), |it| format!("{advice}: {}", it.summary)));
             State::Failed { at, failure }
         } else {
             *left -= 1;

@@ -1,11 +1,13 @@
 //! Telling code from data, by names. A job gets its code as it was at the submit, and its data as it is.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 const SOURCE: &[&str] = &[
-    "py", "pyx", "pxd", "ipynb", "sh", "bash", "zsh", "slurm", "sbatch", "r", "jl", "lua", "pl", "js", "ts", "m", "c",
-    "cc", "cpp", "h", "hpp", "cu", "cuh", "mk", "sql", "awk", "j2", "jinja", "jinja2",
+    "py", "ipynb", "sh", "bash", "zsh", "slurm", "sbatch", "r", "jl", "lua", "pl", "js", "ts", "m", "mk", "sql", "awk",
+    "j2", "jinja", "jinja2",
 ];
+const COMPILED: &[&str] = &["pyx", "pxd", "c", "cc", "cpp", "h", "hpp", "cu", "cuh"];
 const CONFIG: &[&str] =
     &["yaml", "yml", "toml", "ini", "cfg", "conf", "gin", "jsonnet", "libsonnet", "hocon", "prototxt", "pbtxt", "args"];
 /// These hold settings as well as data.
@@ -14,22 +16,10 @@ const TEXT: &[&str] = &["txt", "xml"];
 const WEIGHTS: &[&str] = &["safetensors", "pt", "pth", "ckpt", "bin", "h5", "keras", "onnx", "gguf", "msgpack"];
 
 /// Words in the names of files, folders and flags. Each also counts with an `s` after it.
-const CONFIG_WORDS: &[&str] = &[
-    "config",
-    "configuration",
-    "conf",
-    "cfg",
-    "param",
-    "hparam",
-    "hyperparam",
-    "hyperparameter",
-    "hyp",
-    "setting",
-    "option",
-    "arg",
-    "recipe",
-    "deepspeed",
-];
+const CONFIG_WORDS: &[&str] = &["config", "configuration", "conf", "cfg"];
+/// A folder is one of configs only if its name ends in one of these: `option-pricing` is not.
+const SETTING_WORDS: &[&str] =
+    &["param", "hparam", "hyperparam", "hyperparameter", "hyp", "setting", "option", "arg", "recipe", "deepspeed"];
 const DATA_WORDS: &[&str] = &[
     "data",
     "dataset",
@@ -71,6 +61,8 @@ const GENERATED: &[&str] =
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {
+    /// A source that the command names. A notebook may hold large pictures.
+    Script,
     Source,
     Config,
     /// Nothing in its name says what it is.
@@ -81,6 +73,7 @@ impl Class {
     /// A larger file is data, whatever it is called.
     pub(super) fn max_size(self) -> u64 {
         match self {
+            Self::Script => 64 << 20,
             Self::Source => 4 << 20,
             Self::Config => 1 << 20,
             Self::Json => 64 << 10,
@@ -93,12 +86,20 @@ impl Class {
 pub(super) enum Purpose {
     Any,
     Config,
+    /// Named as data among configs, as are both `conf/data` and `recipes/asr/data`.
+    Either,
     Data,
 }
 
 impl Purpose {
+    /// For a flag, or the stem of a file.
     pub(super) fn of(name: &str) -> Self {
-        if has_word(name, CONFIG_WORDS) {
+        if has_word(name, SETTING_WORDS) { Self::Config } else { Self::of_folder(name) }
+    }
+
+    pub(super) fn of_folder(name: &str) -> Self {
+        let last_word = name.rsplit(|c: char| !c.is_ascii_alphabetic()).find(|word| !word.is_empty());
+        if has_word(name, CONFIG_WORDS) || last_word.is_some_and(|word| has_word(word, SETTING_WORDS)) {
             Self::Config
         } else if has_word(name, DATA_WORDS) {
             Self::Data
@@ -107,12 +108,13 @@ impl Purpose {
         }
     }
 
-    /// That of a folder in this one. `conf/data` holds configs, and so does `data/configs`.
+    /// That of a folder in this one.
     pub(super) fn inside(self, name: &str) -> Self {
-        match (self, Self::of(name)) {
-            (Self::Config, _) | (_, Self::Config) => Self::Config,
-            (Self::Data, _) | (_, Self::Data) => Self::Data,
-            (Self::Any, Self::Any) => Self::Any,
+        match (self, Self::of_folder(name)) {
+            (_, Self::Config) => Self::Config,
+            (Self::Config | Self::Either, Self::Data) => Self::Either,
+            (_, Self::Data) => Self::Data,
+            _ => self,
         }
     }
 }
@@ -129,7 +131,7 @@ fn has_extension(name: &str, extensions: &[&str]) -> bool {
 
 /// Nothing for data. `purpose` is that of the file's folder.
 pub(super) fn classify(name: &str, purpose: Purpose) -> Option<Class> {
-    if has_extension(name, SOURCE) || name == "Makefile" {
+    if has_source_name(name) {
         return Some(Class::Source);
     }
     let is_config = has_extension(name, CONFIG);
@@ -138,34 +140,70 @@ pub(super) fn classify(name: &str, purpose: Purpose) -> Option<Class> {
         return None;
     }
     let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+    let is_split = has_word(stem, SPLITS);
     match (purpose, Purpose::of(stem)) {
         _ if has_word(stem, CREDENTIAL_WORDS) => None,
         (Purpose::Data, _) => None,
-        (Purpose::Config, _) | (_, Purpose::Config) => Some(Class::Config),
         // Such as `dataset.yaml`, which says where the data is.
         _ if is_config => Some(Class::Config),
-        (Purpose::Any, Purpose::Any) if is_json && !has_word(stem, SPLITS) => Some(Class::Json),
+        // A search writes its `best_params.json`.
+        (Purpose::Any, Purpose::Config) if is_json && has_word(stem, &["best"]) => Some(Class::Json),
+        (_, Purpose::Config) => Some(Class::Config),
+        (Purpose::Config, own) if is_json || (own == Purpose::Any && !is_split) => Some(Class::Config),
+        (Purpose::Any | Purpose::Either, Purpose::Any) if is_json && !is_split => Some(Class::Json),
         _ => None,
     }
 }
 
+pub(super) fn is_config_format(name: &str) -> bool {
+    has_extension(name, CONFIG)
+}
+
+pub(super) fn is_text(name: &str) -> bool {
+    has_extension(name, TEXT) && !has_word(name, CREDENTIAL_WORDS)
+}
+
+fn has_source_name(name: &str) -> bool {
+    has_extension(name, SOURCE) || has_extension(name, COMPILED) || name == "Makefile"
+}
+
+fn name_of(path: &Path) -> Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
+}
+
+pub fn is_source(path: &Path) -> bool {
+    has_source_name(&name_of(path))
+}
+
+pub fn is_compiled(path: &Path) -> bool {
+    has_extension(&name_of(path), COMPILED)
+}
+
+pub fn is_weights(path: &Path) -> bool {
+    has_extension(&name_of(path), WEIGHTS)
+}
+
+/// Whether one of the two folders above it is named as one of configs.
+pub fn is_among_configs(path: &Path) -> bool {
+    path.ancestors().skip(1).take(2).any(|folder| Purpose::of_folder(&name_of(folder)) == Purpose::Config)
+}
+
+/// Whether a recorded file is JSON that may hold results as well as settings.
+pub fn is_plain_json(path: &Path) -> bool {
+    classify(&name_of(path), Purpose::Any) == Some(Class::Json) && !is_among_configs(path)
+}
+
 /// Whether a file of this name is recorded in some folder, or could be.
 pub fn may_be_code(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
     let mut folders = path.parent().into_iter().flat_map(Path::iter).filter_map(|folder| folder.to_str());
-    classify(&name, Purpose::Config).is_some()
+    classify(&name_of(path), Purpose::Config).is_some()
         && !folders.any(|folder| folder == ".hydra" || GENERATED.contains(&folder))
 }
 
 /// Whether a file that is new since a submit could change what the job runs, rather than what it reads.
 pub fn is_surely_code(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-    has_extension(&name, SOURCE) || (Purpose::of(&folder) == Purpose::Config && has_extension(&name, CONFIG))
-}
-
-pub(super) fn is_weights(name: &str) -> bool {
-    has_extension(name, WEIGHTS)
+    let is_in_configs = path.parent().is_some_and(|folder| Purpose::of_folder(&name_of(folder)) == Purpose::Config);
+    is_source(path) || (is_in_configs && has_extension(&name_of(path), CONFIG))
 }
 
 pub(super) fn is_passed_over(folder: &str) -> bool {
@@ -187,6 +225,11 @@ mod tests {
             ("ds_config.json", Some(Class::Config)),
             ("args.txt", Some(Class::Config)),
             ("bert_base.json", Some(Class::Json)),
+            ("best_params.json", Some(Class::Json)),
+            ("train_params/a.json", Some(Class::Config)),
+            ("option-pricing/data/prices.txt", None),
+            ("recipes/asr/data/train.json", None),
+            ("recipes/asr/train.txt", None),
             ("train.json", None),
             ("results.json", None),
             ("data/meta.yaml", None),

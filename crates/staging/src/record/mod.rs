@@ -14,8 +14,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use kinds::{Class, Purpose};
-pub use kinds::{is_surely_code, may_be_code};
-use trainyard_content::{Scan, is_environment};
+pub use kinds::{is_among_configs, is_compiled, is_plain_json, is_source, is_surely_code, is_weights, may_be_code};
+use trainyard_content::{Scan, disk, is_environment};
 use trainyard_model::Timestamp;
 use trainyard_model::spec::{Program, Spec, Table};
 use walk::Walk;
@@ -63,8 +63,10 @@ pub fn find(spec: &Spec, cwd: Option<&Path>, env: &Table, left_out: Vec<PathBuf>
         python::editable_folders(env, &paths, &projects).iter().for_each(|folder| finder.add_root(folder));
     }
     let python_path = env.get("PYTHONPATH").into_iter().flat_map(std::env::split_paths);
-    for folder in python_path.filter(|folder| folder.is_absolute() || is_in_place) {
-        finder.add_named(&cwd.join(folder), Role::Folder);
+    for folder in python_path.filter(|folder| folder.is_absolute() || is_in_place).map(|folder| cwd.join(folder)) {
+        if !disk::children(&folder).iter().any(|child| walk::is_package_record(&child.to_string_lossy())) {
+            finder.add_named(&folder, Role::Folder);
+        }
     }
     finder.follow_parents();
     finder.probe_unfinished();
@@ -142,44 +144,55 @@ impl Finder<'_> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let purpose = if let Role::Value(purpose) = role { purpose } else { Purpose::Any };
         if path.is_dir() {
-            if role == Role::Folder || purpose.inside(&name) == Purpose::Config {
-                path.canonicalize().iter().for_each(|folder| self.add_root(folder));
+            let Ok(folder) = path.canonicalize() else { return };
+            if purpose == Purpose::Config || (role != Role::Folder && Purpose::of_folder(&name) == Purpose::Config) {
+                self.add_root_for(&folder, Purpose::Config);
+            } else if role == Role::Folder {
+                self.add_root(&folder);
             }
             return;
         }
         let folder_name = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+        // The job's own folder may be called anything.
+        let folder_purpose =
+            if path.parent() == Some(self.cwd) { Purpose::Any } else { Purpose::of_folder(&folder_name) };
         let class = match purpose {
+            // A flag such as `--config` says more than the file's name.
+            Purpose::Config if kinds::is_text(&name) => Some(Class::Config),
             Purpose::Config => kinds::classify(&name, purpose),
-            // `--data data/coco.yaml` names a config too.
             Purpose::Data => kinds::classify(&name, Purpose::Any),
-            Purpose::Any if path.parent() == Some(self.cwd) => kinds::classify(&name, purpose),
-            Purpose::Any => kinds::classify(&name, Purpose::of(&folder_name)),
+            // `data/coco.yaml` is a config too.
+            _ if kinds::is_config_format(&name) => kinds::classify(&name, Purpose::Any),
+            Purpose::Any | Purpose::Either => kinds::classify(&name, folder_purpose),
         };
         let class = class.or_else(|| walk::has_shebang(&path).then_some(Class::Source));
         let Some(class) = class.or((purpose == Purpose::Config && !name.contains('.')).then_some(Class::Config)) else {
             return;
         };
-        self.walk.add_file(&path, class);
+        self.walk.add_file(&path, if class == Class::Source { Class::Script } else { class });
         let Some(folder) = path.canonicalize().ok().and_then(|real| Some(real.parent()?.to_owned())) else { return };
         if class == Class::Source {
             self.scripts.insert(path.clone());
             self.add_root(&folder);
             project_of(&folder).into_iter().for_each(|project| self.add_root(project));
-        } else if Purpose::of(&folder_name) == Purpose::Config {
+        } else if folder_purpose == Purpose::Config {
             // A config may include its neighbours.
-            self.add_root(&folder);
+            self.add_root_for(&folder, Purpose::Config);
         }
     }
 
+    /// The name of a project says nothing of its files.
     fn add_root(&mut self, folder: &Path) {
+        self.add_root_for(folder, Purpose::Any);
+    }
+
+    fn add_root_for(&mut self, folder: &Path, purpose: Purpose) {
         let is_wide = SHARED.iter().any(|shared| folder == Path::new(shared))
             || self.home.as_ref().is_some_and(|home| home.starts_with(folder));
         if is_wide {
             self.walk.unfinished.push(folder.to_owned());
         } else {
-            let name = folder.file_name().unwrap_or_default().to_string_lossy();
-            let is_config = Purpose::of(&name) == Purpose::Config;
-            self.walk.add_folder(folder, if is_config { Purpose::Config } else { Purpose::Any });
+            self.walk.add_folder(folder, purpose);
         }
     }
 
@@ -230,10 +243,11 @@ impl Finder<'_> {
         let mut found = Vec::new();
         for name in [name.to_owned(), format!("{name}.py"), format!("{name}.yaml")] {
             let Ok(path) = folder.join(&name).canonicalize() else { continue };
-            let purpose = Path::new(&name).parent().map_or(Purpose::Any, |it| Purpose::of(&it.to_string_lossy()));
+            let purpose =
+                Path::new(&name).parent().map_or(Purpose::Any, |it| Purpose::of_folder(&it.to_string_lossy()));
             if path.is_dir() {
                 if !kinds::is_passed_over(&name) && !is_environment(&path) {
-                    self.walk.add_folder(&path, Purpose::of(&name));
+                    self.walk.add_folder(&path, Purpose::of_folder(&name));
                 }
             } else if let Some(class) = kinds::classify(&name, purpose) {
                 self.walk.add_file(&path, class);

@@ -10,15 +10,16 @@ use trainyard_model::content::{MAX_RECORD, MAX_RECORD_FILES};
 
 use super::kinds::{self, Class, Purpose};
 
-/// The entries that are looked at: in all, in one folder, and under a folder before any code turns up there.
+/// So many entries are looked at in all, and in one folder.
 const MAX_EFFORT: usize = 60_000;
 const MAX_LISTED: usize = 10_000;
-const MAX_BARREN: usize = 3000;
-const MAX_BARREN_DATA: usize = 500;
+/// So many are looked at under a folder in which no code has turned up, and under one that is named as data.
+const BUDGET: usize = 3000;
+const DATA_BUDGET: usize = 500;
 /// Opening a folder takes as long as reading so many entries.
 const FOLDER_EFFORT: usize = 20;
 /// More files of an uncertain kind than these, in one folder, are a data set.
-const MAX_JSON: usize = 20;
+const MAX_JSON_FILES: usize = 20;
 const MAX_CONFIGS: usize = 300;
 const MAX_NAMELESS: usize = 50;
 /// A tree takes no more.
@@ -41,8 +42,8 @@ pub(super) struct Walk {
 struct Visit {
     folder: PathBuf,
     purpose: Purpose,
-    /// Which of the allowances for barren folders it draws on. A root has none.
-    allowance: Option<usize>,
+    /// The index of the budget that it shares with the other folders under the last one that had code. A root has none.
+    budget: Option<usize>,
 }
 
 /// A folder's entries, sorted by what they may be.
@@ -70,39 +71,39 @@ impl Walk {
 
     /// `root` has no links. Breadth first, so that what is cut off is far from it.
     pub(super) fn add_folder(&mut self, root: &Path, purpose: Purpose) {
-        let mut pending = VecDeque::from([Visit { folder: root.to_owned(), purpose, allowance: None }]);
-        let mut allowances = Vec::new();
-        while let Some(Visit { folder, purpose, allowance }) = pending.pop_front() {
+        let mut pending = VecDeque::from([Visit { folder: root.to_owned(), purpose, budget: None }]);
+        let mut budgets = Vec::new();
+        while let Some(Visit { folder, purpose, budget }) = pending.pop_front() {
             if self.effort > MAX_EFFORT {
                 self.unfinished.push(root.to_owned());
                 return;
             }
-            let most = allowance.map_or(MAX_LISTED, |at| allowances[at]);
+            let most = budget.map_or(MAX_LISTED, |at| budgets[at]);
             if most == 0 || self.visited.contains(&folder) {
                 continue;
             }
             let listing = Listing::read(&folder, purpose, most);
             let effort = listing.length + FOLDER_EFFORT;
             self.effort += effort;
-            if let Some(at) = allowance {
-                allowances[at] = most.saturating_sub(effort);
+            if let Some(at) = budget {
+                budgets[at] = most.saturating_sub(effort);
             }
             let is_cut = listing.length == most;
-            if is_cut && (allowance.is_none() || listing.count(Class::Source) > 0) {
+            if is_cut && (budget.is_none() || listing.count(Class::Source) > 0) {
                 self.unfinished.push(folder.clone());
             }
             self.visited.insert(folder);
-            if listing.is_environment && allowance.is_some() {
+            if listing.is_environment && budget.is_some() {
                 continue;
             }
 
-            let is_fertile = self.add_listed(&listing, purpose, allowance.is_none(), is_cut) || allowance.is_none();
+            let has_code = self.add_listed(&listing, purpose, budget.is_none(), is_cut) || budget.is_none();
             for (folder, purpose) in listing.folders {
-                if is_fertile {
-                    allowances.push(if purpose == Purpose::Data { MAX_BARREN_DATA } else { MAX_BARREN });
+                if has_code {
+                    budgets.push(if purpose == Purpose::Data { DATA_BUDGET } else { BUDGET });
                 }
-                let allowance = if is_fertile { Some(allowances.len() - 1) } else { allowance };
-                pending.push_back(Visit { folder, purpose, allowance });
+                let budget = if has_code { Some(budgets.len() - 1) } else { budget };
+                pending.push_back(Visit { folder, purpose, budget });
             }
         }
     }
@@ -112,12 +113,15 @@ impl Walk {
         let has_source = listing.count(Class::Source) > 0;
         let is_project = has_source || is_root;
         // A `config.json` beside weights belongs to them.
+        let is_model = listing.has_weights && !is_root;
         let is_plain = !is_cut && !listing.has_weights && listing.count(Class::Config) <= MAX_CONFIGS;
-        let takes_configs = is_project || purpose == Purpose::Config || is_plain;
-        let takes_json = is_project && listing.count(Class::Json) <= MAX_JSON;
+        let is_among_configs = matches!(purpose, Purpose::Config | Purpose::Either);
+        let takes_configs = is_project || is_among_configs || is_plain;
+        let takes_json = (is_project || is_among_configs) && listing.count(Class::Json) <= MAX_JSON_FILES;
         for (entry, class) in &listing.candidates {
             let is_taken = match class {
-                Class::Source => true,
+                Class::Script | Class::Source => true,
+                _ if is_model && entry.path().extension().is_some_and(|extension| extension == "json") => false,
                 Class::Config => takes_configs,
                 Class::Json => takes_json,
             };
@@ -169,8 +173,8 @@ impl Listing {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(most) {
             listing.length += 1;
             let (Ok(name), Ok(kind)) = (entry.file_name().into_string(), entry.file_type()) else { continue };
-            listing.is_environment |= name == "pyvenv.cfg" || name == "conda-meta";
-            listing.has_weights |= kinds::is_weights(&name);
+            listing.is_environment |= name == "pyvenv.cfg" || name == "conda-meta" || is_package_record(&name);
+            listing.has_weights |= kinds::is_weights(name.as_ref());
             let class = kinds::classify(&name, purpose).filter(|_| !kind.is_dir());
             // Data sets are often links by the thousand, and those have extensions.
             let is_linked_folder = kind.is_symlink() && !name.contains('.') && entry.path().is_dir();
@@ -192,6 +196,11 @@ impl Listing {
     fn count(&self, class: Class) -> usize {
         self.candidates.iter().filter(|(_, own)| *own == class).count()
     }
+}
+
+/// An installer leaves one beside each package, also with `pip install --target`.
+pub(super) fn is_package_record(name: &str) -> bool {
+    name.ends_with(".dist-info")
 }
 
 pub(super) fn has_shebang(path: &Path) -> bool {

@@ -4,21 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::ptr;
 
 use trainyard_content::Hasher;
 use trainyard_model::Timestamp;
+use trainyard_staging::record::is_weights;
 
 use super::evidence::Author;
-use super::{JobFiles, files_under, globs, integrity};
+use super::{JobFiles, files_under, integrity};
 
 /// So many bytes from each end of a file tell it from another. A zip ends in the checksums of all that it holds.
 const SAMPLE: u64 = 256 << 10;
+/// A folder is held against so many before it, since those may have been cut short at the same point.
+const MAX_COMPARED: usize = 3;
 
 /// A file or a folder that matches the job's `checkpoint`.
 pub(crate) struct Checkpoint {
     pub(crate) path: PathBuf,
     /// Never none, and the newest last.
     files: Vec<(PathBuf, Metadata)>,
+    author: Author,
+    /// The index of the earlier attempt that wrote it.
+    attempt: Option<usize>,
 }
 
 /// What a job has to resume from.
@@ -28,78 +35,76 @@ pub(crate) struct Choice {
     pub(crate) passed_over: Option<String>,
 }
 
-/// What matches `glob` in the job's folders, and at any depth wherever else it has written.
-pub(super) fn matches(files: &JobFiles, glob: &str) -> [BTreeSet<PathBuf>; 2] {
-    let near = files.matches(glob);
-    if glob.starts_with('/') {
-        return [near, BTreeSet::new()];
-    }
-    let deep = globs::expand(files.output_dir(), &format!("**/{glob}"));
-    // Downloads go to hidden folders, and a pretrained model is no checkpoint.
-    let is_hidden = |path: &&Path| {
-        let mut own_part = path.ancestors().take_while(|folder| !files.cwd.starts_with(folder));
-        own_part.any(|part| part.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")))
-    };
-    let written = files.evidence.journal.paths().filter(|path| !is_hidden(path));
-    let is_match = globs::ending(glob);
-    let innermost = |path: &Path| {
-        let mut own_part = path.ancestors().take_while(|folder| !files.cwd.starts_with(folder));
-        own_part.find(|part| is_match(part)).map(Path::to_owned)
-    };
-    let far = written.filter_map(innermost);
-    [near, deep.into_iter().chain(far).collect()]
-}
-
 /// `failed` are those from which an attempt has died at once, each with when that began.
 pub(crate) fn choose(files: &JobFiles, glob: &str, failed: &[(PathBuf, Timestamp)]) -> Choice {
-    let [near, far] =
-        matches(files, glob).map(|paths| paths.into_iter().filter_map(Checkpoint::at).collect::<Vec<_>>());
-    let has_own = near.iter().any(|checkpoint| checkpoint.author(files).is_job());
-    let mut all = near;
-    if !has_own {
-        all.extend(far);
-    }
-    // Of two from one tick, `step-10` is later than `step-9`.
-    all.sort_by_cached_key(|it| std::cmp::Reverse((it.written_at(), it.path.as_os_str().len(), it.path.clone())));
-    let authors: Vec<_> = all.iter().map(|checkpoint| checkpoint.author(files)).collect();
-    // Once its trainer has been seen to save, what it was not seen to write is someone else's.
-    let least = if authors.contains(&Author::Job) { Author::Job } else { Author::Presumed };
-    let (own, others): (Vec<_>, Vec<_>) = all.into_iter().zip(authors).partition(|(_, author)| *author == least);
-    let mut own: Vec<_> = own.into_iter().map(|(checkpoint, _)| checkpoint).collect();
-
-    let mut passed_over = None;
-    let mut best: Option<(usize, usize)> = None;
-    for (at, checkpoint) in own.iter().enumerate() {
-        let failures = checkpoint.failures(failed);
-        let flaw =
-            checkpoint.draft_name(glob).or_else(|| checkpoint.flaw()).or_else(|| checkpoint.shortfall(&own[at + 1..]));
-        if flaw.is_none() && best.is_none_or(|(_, fewest)| failures < fewest) {
-            best = Some((at, failures));
-        }
-        match flaw {
-            None if failures == 0 => break,
-            None => passed_over.get_or_insert(format!("a resume from {} died at once", checkpoint.path.display())),
-            Some(flaw) => passed_over.get_or_insert(flaw),
-        };
-    }
-    // To start afresh could overwrite all that the job has, so one that has failed is better than none.
-    let chosen = best.map(|(at, _)| at);
-    let passed_over = passed_over.filter(|_| chosen != Some(0));
-    let newest = chosen.map(|at| own[at].written_at());
-    let is_lost = |(checkpoint, author): &&(Checkpoint, Author)| match author {
-        Author::Overwritten(_) => newest.is_none_or(|newest| checkpoint.written_at() > newest),
+    let (mut own, others) = by_author(files, glob);
+    let (chosen, passed_over) = newest_whole(&own, glob, failed);
+    let checkpoint = chosen.map(|at| own.swap_remove(at));
+    let newest = checkpoint.as_ref().map(Checkpoint::written_at);
+    let is_lost = |other: &&Checkpoint| match other.author {
+        Author::Overwritten(_) => newest.is_none_or(|newest| other.written_at() > newest),
         Author::Unknown(_) => newest.is_none(),
         _ => false,
     };
-    let lost = others.iter().find(is_lost).map(|(it, author)| format!("{} {author}", it.path.display()));
-    Choice { checkpoint: chosen.map(|at| own.swap_remove(at)), passed_over: passed_over.or(lost) }
+    let lost = others.iter().find(is_lost).map(|other| format!("{} {}", other.path.display(), other.author));
+    Choice { checkpoint, passed_over: passed_over.or(lost) }
+}
+
+/// The job's own checkpoints, and the rest. Each has the newest first.
+fn by_author(files: &JobFiles, glob: &str) -> (Vec<Checkpoint>, Vec<Checkpoint>) {
+    let load = |paths: BTreeSet<_>| paths.into_iter().filter_map(|path| Checkpoint::at(path, files));
+    let mut all: Vec<_> = load(files.matches(glob)).collect();
+    if !all.iter().any(|checkpoint| checkpoint.author.is_job()) {
+        all.extend(load(files.matches_anywhere(glob)));
+    }
+    // Of two from one tick, `step-10` is later than `step-9`.
+    all.sort_by_cached_key(|it| std::cmp::Reverse((it.written_at(), it.path.as_os_str().len(), it.path.clone())));
+    // Once its trainer has been seen to save, what it was not seen to write is someone else's.
+    let was_seen = all.iter().any(|checkpoint| checkpoint.author == Author::Job);
+    all.into_iter().partition(|checkpoint| checkpoint.author == if was_seen { Author::Job } else { Author::Presumed })
+}
+
+/// Its index in `own`, and why that is not the first.
+fn newest_whole(own: &[Checkpoint], glob: &str, failed: &[(PathBuf, Timestamp)]) -> (Option<usize>, Option<String>) {
+    let mut reasons = Vec::new();
+    let mut whole = Vec::new();
+    for (at, checkpoint) in own.iter().enumerate() {
+        let flaw = checkpoint.draft_name(glob).or_else(|| checkpoint.flaw());
+        if let Some(flaw) = flaw.or_else(|| checkpoint.missing_part(&own[at + 1..])) {
+            reasons.push(flaw);
+            continue;
+        }
+        let failures = checkpoint.failures(failed);
+        whole.push((failures, at));
+        if failures == 0 {
+            break;
+        }
+        reasons.push(format!("a resume from {} died at once", checkpoint.path.display()));
+    }
+    // To start afresh could overwrite all that the job has, so one that has failed is better than none.
+    let chosen = whole.into_iter().min().map(|(_, at)| at);
+    (chosen, reasons.into_iter().next().filter(|_| chosen != Some(0)))
 }
 
 impl Checkpoint {
-    fn at(path: PathBuf) -> Option<Self> {
-        let mut files = files_under(&path);
-        files.sort_by_key(|(_, file)| (file.mtime(), file.mtime_nsec()));
-        (!files.is_empty()).then_some(Self { path, files })
+    fn at(path: PathBuf, job: &JobFiles) -> Option<Self> {
+        let mut files: Vec<_> =
+            files_under(&path).into_iter().map(|(path, file)| (job.author(&path, &file), path, file)).collect();
+        files.sort_by_key(|(.., file)| (file.mtime(), file.mtime_nsec()));
+        if files.iter().any(|(author, ..)| *author == Author::Job) {
+            // Someone else may have put a note or a score there. Their weights would be loaded in place of the job's.
+            files
+                .retain(|(author, path, _)| matches!(author, Author::Job | Author::Overwritten(_)) || is_weights(path));
+        }
+        let (newest, _, newest_file) = files.last()?;
+        let has = |wanted: fn(&Author) -> bool| files.iter().map(|(author, ..)| *author).find(wanted);
+        let author = match (has(|it| *it == Author::Job), has(|it| matches!(it, Author::Overwritten(_)))) {
+            (Some(_), Some(overwritten)) => overwritten,
+            (Some(_), None) if *newest != Author::Job => Author::Overwritten(None),
+            _ => *newest,
+        };
+        let attempt = job.attempt_of(newest_file);
+        Some(Self { path, files: files.into_iter().map(|(_, path, file)| (path, file)).collect(), author, attempt })
     }
 
     fn written_at(&self) -> (i64, i64) {
@@ -109,15 +114,6 @@ impl Checkpoint {
     /// Whether this attempt has written it.
     pub(crate) fn is_new(&self, files: &JobFiles) -> bool {
         self.files.last().is_some_and(|(path, file)| files.is_new(path, file))
-    }
-
-    /// That of its newest file, unless someone else has written one of the others.
-    fn author(&self, files: &JobFiles) -> Author {
-        let mut authors = self.files.iter().rev().map(|(path, file)| files.author(path, file));
-        match authors.next().unwrap_or(Author::Other) {
-            newest if newest.is_job() => authors.find(|it| matches!(it, Author::Overwritten(_))).unwrap_or(newest),
-            newest => newest,
-        }
     }
 
     /// One that has been saved again since has a clean slate.
@@ -145,15 +141,32 @@ impl Checkpoint {
         layout.or_else(|| self.files.iter().find_map(|(path, _)| Some(said_of(path, &integrity::flaw(path)?))))
     }
 
-    /// What a folder lacks that the one before it has. `older` has the newest first.
-    fn shortfall(&self, older: &[Self]) -> Option<String> {
+    /// What a folder lacks that the whole one before it has. `older` has the newest first.
+    fn missing_part(&self, older: &[Self]) -> Option<String> {
         let is_alike = |other: &&Self| other.path.is_dir() && shape(&other.path) == shape(&self.path);
-        let before = older.iter().filter(is_alike).find(|other| other.flaw().is_none())?;
+        let mut later = self;
+        for before in older.iter().filter(is_alike).filter(|other| other.flaw().is_none()).take(MAX_COMPARED) {
+            // A trainer that went on after a save had finished it, and may since save fewer files. But no save that
+            // lacks the optimizer is one to resume from.
+            let counts = |path: &&Path| ptr::eq(later, self) || later.attempt != self.attempt || is_optimizer(path);
+            if let Some(missing) = self.lacks_of(before).find(counts) {
+                return Some(format!(
+                    "{} lacks {}, which {} has",
+                    self.path.display(),
+                    missing.display(),
+                    before.path.display()
+                ));
+            }
+            later = before;
+        }
+        None
+    }
+
+    fn lacks_of<'a>(&self, other: &'a Self) -> impl Iterator<Item = &'a Path> {
         let own = self.shapes();
-        let (_, paths) =
-            before.shapes().into_iter().find(|(shape, all)| own.get(shape).map_or(0, Vec::len) < all.len())?;
-        let missing = paths.iter().find(|path| !self.path.join(path).exists()).or(paths.first())?;
-        Some(format!("{} lacks {}, which {} has", self.path.display(), missing.display(), before.path.display()))
+        let fewer =
+            other.shapes().into_iter().filter(move |(shape, all)| own.get(shape).map_or(0, Vec::len) < all.len());
+        fewer.filter_map(|(_, all)| all.iter().find(|path| !self.path.join(path).exists()).or(all.first()).copied())
     }
 
     /// Its files that hold anything, by their paths within it without the numbers.
@@ -186,6 +199,10 @@ impl Checkpoint {
         }
         format!("{:.16}", hasher.finish())
     }
+}
+
+fn is_optimizer(path: &Path) -> bool {
+    path.to_string_lossy().contains("optim")
 }
 
 /// Such as `tmp-checkpoint-5`. A folder that is merely called `tmp` holds what its user has put there.

@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -16,11 +15,9 @@ use trainyard_model::{AttemptId, JobId, Timestamp};
 use trainyard_preload::{Journal, Writing};
 use trainyard_staging::WorkFolder;
 
-use super::is_metrics_file;
 use super::peers::{Peer, PeerReader, Peers};
+use super::{TICK_MS, changed_at, is_metrics_file};
 
-/// The kernel stamps files by a clock that lags by up to a tick.
-const TICK_MS: i64 = 10;
 const NANOS_PER_MS: i64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,14 +126,20 @@ impl Evidence {
         if !self.has_changed_under_job(file, is_new) {
             return Author::Other;
         }
+        // An attempt under 0.1.0 kept no journal, and what it saved must not be lost to the job.
+        let is_before_journal = !self.journal.covers((changed_at(file) + TICK_MS) * NANOS_PER_MS);
         match self.others().find(|peer| self.may_have_written(peer, path, changed_at(file))) {
-            None if !self.shares_filesystem => Author::Presumed,
+            None if !self.shares_filesystem || is_before_journal => Author::Presumed,
             peer => Author::Unknown(peer.map(|peer| peer.job)),
         }
     }
 
     pub(crate) fn has_changed_under_job(&self, file: &Metadata, is_new: bool) -> bool {
-        is_new || self.earlier.iter().any(|(began, ended)| (began.0 - TICK_MS..=ended.0).contains(&changed_at(file)))
+        is_new || self.attempt_of(file).is_some()
+    }
+
+    pub(crate) fn attempt_of(&self, file: &Metadata) -> Option<usize> {
+        self.earlier.iter().position(|(began, ended)| (began.0 - TICK_MS..=ended.0).contains(&changed_at(file)))
     }
 
     fn others(&self) -> impl Iterator<Item = &Peer> {
@@ -153,12 +156,36 @@ impl Evidence {
     }
 
     fn may_have_written(&self, peer: &Peer, path: &Path, changed_at: i64) -> bool {
-        let ran_then = peer.began.0 - TICK_MS <= changed_at && peer.ended.is_none_or(|ended| changed_at <= ended.0);
         let is_in_reach = path.starts_with(&peer.cwd) || !path.starts_with(&self.cwd);
-        ran_then && (is_in_reach || self.writing_of(peer, path).is_some())
+        peer.ran_at(changed_at) && (is_in_reach || self.writing_of(peer, path).is_some())
     }
 }
 
-fn changed_at(file: &Metadata) -> i64 {
-    file.ctime() * 1000 + file.ctime_nsec() / NANOS_PER_MS
+/// Tells what the node's jobs have written from what their users have.
+pub(crate) struct JobWrites {
+    peers: PeerReader,
+    /// By their jobs' output folders, and read only when asked for.
+    journals: BTreeMap<PathBuf, Journal>,
+}
+
+impl JobWrites {
+    /// `outputs` is the node's folder of outputs.
+    pub(crate) fn since(time: Timestamp, outputs: &Path) -> Self {
+        let mut peers = Peers::of(outputs).reader(time);
+        peers.catch_up();
+        Self { peers, journals: BTreeMap::new() }
+    }
+
+    /// Whether the file is as some job has left it. `path` has no links.
+    pub(crate) fn has(&mut self, path: &Path) -> bool {
+        let Ok(file) = path.metadata() else { return false };
+        self.peers.seen.values().filter(|peer| peer.ran_at(changed_at(&file))).any(|peer| {
+            let journal = self.journals.entry(peer.output_dir.clone()).or_insert_with(|| {
+                let mut journal = Journal::at(WorkFolder::beside(&peer.output_dir).journal());
+                journal.catch_up();
+                journal
+            });
+            journal.written(path).is_some_and(|writing| writing.stamp.is_none_or(|stamp| stamp.fits(&file)))
+        })
+    }
 }

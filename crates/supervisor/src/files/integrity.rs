@@ -90,7 +90,8 @@ fn check(path: &Path) -> io::Result<Option<String>> {
     if head.is_empty() {
         return Ok((is_structured || extension == "bin").then(|| "is empty".to_owned()));
     }
-    if is_structured && head.len() >= 8 && is_zeros(&head) && is_zeros(&file.tail(SAMPLE)?) {
+    // `np.memmap` writes no header, whatever the file is called.
+    if is_structured && extension != "npy" && head.len() >= 8 && is_zeros(&head) && is_zeros(&file.tail(SAMPLE)?) {
         return Ok(Some("holds only zeros".to_owned()));
     }
     let has_signature = |signature: &[u8]| head.starts_with(signature) || is_structured && signature.starts_with(&head);

@@ -12,7 +12,7 @@ use trainyard_model::artifact::{Artifact, Inventory, MAX_ARTIFACTS};
 use trainyard_model::spec::Spec;
 use trainyard_staging::WorkFolder;
 
-use super::{Author, JobFiles, Match, files_under, stamp};
+use super::{Author, JobFiles, Match, files_under, version};
 
 /// Files that another job could write are hashed even without `with_hashes`, since nothing else tells them from its.
 pub(crate) fn take(mut files: JobFiles, spec: &Spec, with_hashes: bool) -> Inventory {
@@ -23,12 +23,13 @@ pub(crate) fn take(mut files: JobFiles, spec: &Spec, with_hashes: bool) -> Inven
     let globs = spec.artifact.iter().map(|glob| (glob, false)).chain(spec.expect.iter().map(|glob| (glob, true)));
     for (glob, is_expected) in globs {
         files.read_evidence();
-        for Match { path, file, author } in files.matching_files(glob) {
+        let matches = if is_expected { files.matches(glob) } else { files.matches_or_deeper(glob) };
+        for Match { path, file, author } in files.files_of(matches) {
             if matches!(author, Author::Overwritten(_)) {
                 overwritten.insert(path);
             } else if author.is_job() {
                 if !files.is_private(&path) {
-                    exposed.insert(path.clone(), stamp(&file));
+                    exposed.insert(path.clone(), version(&file));
                 }
                 found.insert(path, (file, is_expected));
             }
@@ -41,7 +42,8 @@ pub(crate) fn take(mut files: JobFiles, spec: &Spec, with_hashes: bool) -> Inven
     let hashes = in_parallel(&inventory.files, hash);
     inventory.files.iter_mut().zip(hashes).for_each(|(artifact, hash)| artifact.sha256 = hash);
     // The next job has its GPUs by now, and may have written to the same path.
-    let changed = exposed.into_iter().filter(|(path, before)| path.metadata().is_ok_and(|now| stamp(&now) != *before));
+    let changed =
+        exposed.into_iter().filter(|(path, before)| path.metadata().is_ok_and(|now| version(&now) != *before));
     overwritten.extend(changed.map(|(path, _)| path));
     inventory.files.retain(|artifact| !overwritten.contains(&artifact.path));
     inventory.overwritten =
@@ -70,7 +72,7 @@ pub(crate) fn of(found: BTreeMap<PathBuf, (Metadata, bool)>) -> Inventory {
 /// How a file differs from its record. One that has not been touched since `recorded_at` need not be read.
 pub(crate) fn change_to(record: &Artifact, recorded_at: Timestamp) -> Option<String> {
     let is_same = |file: Metadata| {
-        let is_untouched = file.ctime() * 1000 + file.ctime_nsec() / 1_000_000 <= recorded_at.0;
+        let is_untouched = super::changed_at(&file) <= recorded_at.0;
         Ok(file.len() == record.size
             && (is_untouched || record.sha256.is_none() || record.sha256 == Some(sha256(&record.path)?)))
     };

@@ -14,8 +14,8 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-pub(crate) use evidence::Author;
 use evidence::Evidence;
+pub(crate) use evidence::{Author, JobWrites};
 use trainyard_model::spec::Spec;
 use trainyard_model::sync::Assignment;
 use trainyard_preload::Journal;
@@ -24,9 +24,9 @@ use trainyard_staging::WorkFolder;
 use crate::launch::trackers;
 
 /// What changes when a file is written, replaced or moved into place.
-type Stamp = (u64, u64, i64, i64);
+type Version = (u64, u64, i64, i64);
 
-fn stamp(file: &Metadata) -> Stamp {
+fn version(file: &Metadata) -> Version {
     (file.ino(), file.len(), file.ctime(), file.ctime_nsec())
 }
 
@@ -44,7 +44,7 @@ pub(crate) struct JobFiles {
     /// Its output folder and its copy of frozen code, without links.
     own_folders: [PathBuf; 2],
     /// The matching files as they were before this attempt. Comparing needs no clock, which NFS would not share.
-    before: HashMap<PathBuf, Stamp>,
+    before: HashMap<PathBuf, Version>,
     /// The last bytes of each metrics file then.
     tails: HashMap<PathBuf, Vec<u8>>,
     evidence: Evidence,
@@ -65,14 +65,18 @@ impl JobFiles {
         if !assignment.has_new_folder {
             files.evidence.journal.catch_up();
         }
-        let globs = spec.expect.iter().chain(&spec.artifact).chain(&spec.metrics_from);
-        let checkpoints = spec.checkpoint.iter().flat_map(|glob| checkpoints::matches(&files, glob)).flatten();
-        let matching =
-            globs.flat_map(|glob| files.matches(glob)).chain(checkpoints).flat_map(|path| files_under(&path));
-        files.before = matching.map(|(path, file)| (path, stamp(&file))).collect();
-        let metrics = spec.metrics_from.iter().flat_map(|glob| files.matches(glob)).flat_map(|path| files_under(&path));
+        let metrics: Vec<_> = spec.metrics_from.iter().flat_map(|glob| files.matches_near_and_far(glob)).collect();
+        let matching = files.results(spec).chain(metrics.clone()).flat_map(|path| files_under(&path));
+        files.before = matching.map(|(path, file)| (path, version(&file))).collect();
+        let metrics = metrics.iter().flat_map(|path| files_under(path));
         files.tails = metrics.filter_map(|(path, file)| tail(&path, file.len()).map(|tail| (path, tail))).collect();
         files
+    }
+
+    /// All that could be among its checkpoints, its artifacts and its expected files.
+    fn results(&self, spec: &Spec) -> impl Iterator<Item = PathBuf> {
+        let anywhere = spec.checkpoint.iter().chain(&spec.artifact).flat_map(|glob| self.matches_near_and_far(glob));
+        anywhere.chain(spec.expect.iter().flat_map(|glob| self.matches(glob)))
     }
 
     pub(crate) fn output_dir(&self) -> &Path {
@@ -110,8 +114,38 @@ impl JobFiles {
         found.filter(|path| !is_another_jobs(path)).collect()
     }
 
-    pub(crate) fn matching_files(&self, glob: &str) -> Vec<Match> {
-        let files = self.matches(glob).into_iter().flat_map(|path| files_under(&path));
+    /// What matches a relative `glob` at any depth, wherever the job has written.
+    fn matches_anywhere(&self, glob: &str) -> BTreeSet<PathBuf> {
+        if glob.starts_with('/') {
+            return BTreeSet::new();
+        }
+        let is_match = globs::ending(glob);
+        let innermost = |path: &Path| {
+            let own_part: Vec<_> = path.ancestors().take_while(|folder| !self.cwd.starts_with(folder)).collect();
+            // Downloads go to hidden folders, and a pretrained model is no checkpoint.
+            let is_hidden =
+                own_part.iter().filter_map(|part| part.file_name()).any(|name| name.as_encoded_bytes()[0] == b'.');
+            own_part.into_iter().find(|part| !is_hidden && is_match(part)).map(Path::to_owned)
+        };
+        let in_output_dir = globs::expand(self.output_dir(), &format!("**/{glob}"));
+        in_output_dir.into_iter().chain(self.journal().paths().filter_map(innermost)).collect()
+    }
+
+    fn matches_near_and_far(&self, glob: &str) -> BTreeSet<PathBuf> {
+        &self.matches(glob) | &self.matches_anywhere(glob)
+    }
+
+    /// Goes on to any depth if the job has written none of the matches, as when Hydra has changed its folder.
+    pub(crate) fn matches_or_deeper(&self, glob: &str) -> BTreeSet<PathBuf> {
+        let near = self.matches(glob);
+        let unlinked: BTreeSet<_> = near.iter().map(|path| real(path)).collect();
+        let is_written = near.iter().any(|path| self.is_private(path))
+            || self.journal().paths().flat_map(Path::ancestors).any(|path| unlinked.contains(path));
+        if is_written { near } else { &near | &self.matches_anywhere(glob) }
+    }
+
+    pub(crate) fn files_of(&self, matches: BTreeSet<PathBuf>) -> Vec<Match> {
+        let files = matches.into_iter().flat_map(|path| files_under(&path));
         files.map(|(path, file)| Match { author: self.author(&path, &file), path, file }).collect()
     }
 
@@ -129,6 +163,11 @@ impl JobFiles {
         }
     }
 
+    /// Which of the earlier attempts ran as the file last changed.
+    pub(crate) fn attempt_of(&self, file: &Metadata) -> Option<usize> {
+        self.evidence.attempt_of(file)
+    }
+
     /// Whether no other job can write there.
     pub(crate) fn is_private(&self, path: &Path) -> bool {
         path.starts_with(&self.output_dir) || self.own_folders.iter().any(|folder| real(path).starts_with(folder))
@@ -142,7 +181,7 @@ impl JobFiles {
     }
 
     pub(crate) fn is_new(&self, path: &Path, file: &Metadata) -> bool {
-        self.before.get(path) != Some(&stamp(file))
+        self.before.get(path) != Some(&version(file))
     }
 
     /// What is wrong with the first of `globs` that is not met.
@@ -151,11 +190,17 @@ impl JobFiles {
     }
 
     fn problem_with(&self, glob: &str) -> Option<String> {
-        let (own, others): (Vec<_>, Vec<_>) = self.matching_files(glob).into_iter().partition(|it| it.author.is_job());
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.files_of(self.matches(glob)).into_iter().partition(|it| it.author.is_job());
         let overwritten = others.iter().find(|it| matches!(it.author, Author::Overwritten(_)));
         let doubtful = others.iter().find(|it| own.is_empty() && matches!(it.author, Author::Unknown(_)));
         if let Some(Match { path, author, .. }) = overwritten.or(doubtful) {
             return Some(format!("{} {author}", path.display()));
+        } else if own.is_empty()
+            && let Some(deeper) = self.matches_anywhere(glob).difference(&self.matches(glob)).last()
+        {
+            // It may be a checkpoint's part, and not the result.
+            return Some(format!("wrote nothing that matches {glob}; **/{glob} would match {}", deeper.display()));
         } else if own.is_empty() && self.matches(glob).is_empty() {
             return Some(format!("wrote nothing that matches {glob}"));
         } else if own.is_empty() {
@@ -173,12 +218,18 @@ impl JobFiles {
 
     /// Notes how the attempt leaves its files outside its own folders.
     pub(crate) fn end_attempt(&self, spec: &Spec) -> io::Result<()> {
-        let checkpoints = spec.checkpoint.iter().flat_map(|glob| checkpoints::matches(self, glob)).flatten();
-        let matches = spec.expect.iter().chain(&spec.artifact).flat_map(|glob| self.matches(glob)).chain(checkpoints);
-        let files = matches.filter(|path| !self.is_private(path)).flat_map(|path| files_under(&path));
+        let files = self.results(spec).filter(|path| !self.is_private(path)).flat_map(|path| files_under(&path));
         let own = files.filter(|(path, file)| self.author(path, file) == Author::Job);
         self.evidence.journal.end_attempt(&own.map(|(path, file)| (real(&path), file)).collect::<Vec<_>>())
     }
+}
+
+/// The kernel stamps files by a clock that lags by up to a tick.
+pub(crate) const TICK_MS: i64 = 10;
+
+/// Its ctime, in milliseconds.
+pub(crate) fn changed_at(file: &Metadata) -> i64 {
+    file.ctime() * 1000 + file.ctime_nsec() / 1_000_000
 }
 
 /// Without links, if it exists.

@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use trainyard_content::disk;
 use trainyard_model::{AttemptId, JobId, Timestamp};
 
+use super::TICK_MS;
+
 const HOUR_MS: i64 = 3_600_000;
 /// A job whose attempts lie further apart still knows its files by their stamps.
 const HOURS_KEPT: i64 = 30 * 24;
@@ -28,6 +30,13 @@ pub(crate) struct Peer {
     pub(crate) cwd: PathBuf,
     pub(crate) began: Timestamp,
     pub(crate) ended: Option<Timestamp>,
+}
+
+impl Peer {
+    /// `time` is that of a file.
+    pub(crate) fn ran_at(&self, time: i64) -> bool {
+        self.began.0 - TICK_MS <= time && self.ended.is_none_or(|ended| time <= ended.0)
+    }
 }
 
 /// The list. Supervisors read it as their jobs' owners, so anyone may.

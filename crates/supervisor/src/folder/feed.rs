@@ -124,7 +124,8 @@ impl Copier {
     }
 
     fn search(&mut self) {
-        let matches = self.globs.iter().flat_map(|glob| self.files.matches(glob));
+        self.files.read_journal();
+        let matches = self.globs.iter().flat_map(|glob| self.files.matches_or_deeper(glob));
         let candidates: Vec<_> = matches
             .flat_map(|path| {
                 files_under(&path).into_iter().filter(move |(file, _)| *file == path || is_metrics_file(file))

@@ -29,7 +29,8 @@ pub(crate) struct Preload {
 impl Preload {
     /// Whether a job has code to be kept, files to be told from others', or a script that may choose its own folders.
     pub(crate) fn is_needed(spec: &Spec) -> bool {
-        spec.has_globs() || spec.provenance.record.is_some() || (spec.live_code && !spec.program.scripts().is_empty())
+        let may_write_code = spec.live_code && matches!(spec.program, Program::Shell(_));
+        spec.has_globs() || spec.provenance.record.is_some() || may_write_code || !spec.program.scripts().is_empty()
     }
 
     /// Makes the library's files, and changes `spec` so that the job loads it.
@@ -108,11 +109,6 @@ impl Preload {
             }
         }
         Ok(mounted)
-    }
-
-    /// Whether any of the job's programs has loaded it.
-    pub(crate) fn was_loaded(&self) -> bool {
-        self.layout.copies().exists()
     }
 
     pub(crate) fn remove(&self) -> io::Result<()> {

@@ -3,24 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use trainyard_content::{Entry as Stored, Store, disk, hash_file};
 use trainyard_model::content::Digest;
-use trainyard_model::spec::Record;
+use trainyard_model::spec::{Record, Spec};
 use trainyard_model::{Timestamp, some_of};
 use trainyard_preload::{Code, Entry, Kind, Layout};
-use trainyard_staging::record::{is_surely_code, may_be_code};
+use trainyard_staging::record::{is_among_configs, is_compiled, is_source, is_surely_code};
 
-use crate::files::files_under;
+use crate::files::{TICK_MS, changed_at, files_under, real};
 
 /// A file that last changed so long before the record was made is in it as it is. Clocks of hosts differ a little.
 const CLOCK_MARGIN_MS: i64 = 2000;
 /// Of a folder's entries, so many are looked at for new code.
-const MAX_LISTED: usize = 10_000;
-/// So many paths go into an exit record.
-const MAX_GENERATED: usize = 16;
+const MAX_SEARCHED: usize = 10_000;
 /// In the output folder: what the job has written over code that the user has edited since its submit.
 const DIVERTED: &str = "changed-code";
 
@@ -29,52 +26,85 @@ pub(crate) struct RecordedCode {
     /// What the library is to show the job.
     pub(crate) entries: BTreeMap<String, Entry>,
     /// The files that are no longer as they were recorded.
-    pub(crate) changed: Vec<String>,
+    pub(crate) changed: BTreeSet<String>,
 }
 
 impl RecordedCode {
-    /// A file that `is_live` is an output, of this job or of one that it comes after, and is left as it is.
-    pub(crate) fn load(record: Record, store: &Store, is_live: impl Fn(&Path) -> bool) -> io::Result<Self> {
+    pub(crate) fn load(record: Record, store: &Store) -> io::Result<Self> {
         let mut code = Self::default();
         for (path, stored) in store.entries(record.tree.sha256)? {
             let path = format!("/{path}");
             let entry = match stored {
                 Stored::Folder(_) => Entry::Folder,
-                Stored::File { sha256, size, executable } if !is_live(path.as_ref()) => {
+                Stored::File { sha256, size, executable } => {
                     if has_changed(path.as_ref(), sha256, size, record.at) {
-                        code.changed.push(path.clone());
+                        code.changed.insert(path.clone());
                     }
                     let size = u32::try_from(size).map_err(|_| io::ErrorKind::FileTooLarge)?;
                     let kind = kind_of(&path, sha256);
                     Entry::File(Code { object: store.path(sha256), size, is_executable: executable, kind })
                 }
-                Stored::File { .. } | Stored::Link(_) => continue,
+                Stored::Link(_) => continue,
             };
             code.entries.insert(path, entry);
         }
         Ok(code)
     }
 
+    /// Leaves the files that are `is_live` as they are. That is also told whether a file has changed.
+    pub(crate) fn release(&mut self, mut is_live: impl FnMut(&Path, bool) -> bool) {
+        self.entries
+            .retain(|path, entry| *entry == Entry::Folder || !is_live(path.as_ref(), self.changed.contains(path)));
+        self.changed.retain(|path| self.entries.contains_key(path));
+    }
+
+    /// Forgets each removed folder that had no source and is none of configs, unless a file in it `is_named`. It held
+    /// the results of an earlier run, and a job that saw it could take its work for done.
+    pub(crate) fn forget_removed_results(&mut self, is_named: impl Fn(&Path) -> bool) {
+        let is_needed =
+            |path: &&Path| is_source(path) || path.extension().is_none() || is_among_configs(path) || is_named(path);
+        let needed = self.changed.iter().map(Path::new).filter(is_needed);
+        let kept: BTreeSet<_> = needed.flat_map(Path::ancestors).map(Path::to_owned).collect();
+        let folders = self.changed.iter().flat_map(|path| Path::new(path).ancestors().skip(1));
+        let is_removed = |folder: &&Path| !kept.contains(*folder) && !folder.exists();
+        let removed: BTreeSet<_> = folders.filter(is_removed).map(Path::to_owned).collect();
+        self.entries.retain(|path, _| !Path::new(path).ancestors().any(|folder| removed.contains(folder)));
+        self.changed.retain(|path| self.entries.contains_key(path));
+    }
+
     /// Hides the code that has been added since, unless it `is_wanted`. It could take the place of a recorded module.
-    pub(crate) fn hide_added(&mut self, recorded_at: Timestamp, is_wanted: impl Fn(&Path) -> bool) {
+    pub(crate) fn hide_added(&mut self, recorded_at: Timestamp, mut is_wanted: impl FnMut(&Path) -> bool) {
         let files = self.entries.iter().filter(|(_, entry)| matches!(entry, Entry::File(_)));
         let folders: BTreeSet<_> = files.filter_map(|(path, _)| Path::new(path).parent()).collect();
         let mut added = Vec::new();
         for folder in folders.into_iter().filter(|it| it.metadata().is_ok_and(|it| is_recent(&it, recorded_at))) {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_LISTED) {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_SEARCHED) {
                 let mut path = entry.path();
                 // A module that has become a package.
                 if self.entries.contains_key(&*path.with_added_extension("py").to_string_lossy()) {
                     path.push("__init__.py");
                 }
                 let is_unknown = is_surely_code(&path) && !self.entries.contains_key(&*path.to_string_lossy());
-                let is_newer = |file: Metadata| file.is_file() && changed_at(&file) + 10 >= recorded_at.0;
+                let is_newer = |file: Metadata| file.is_file() && changed_at(&file) + TICK_MS >= recorded_at.0;
                 if is_unknown && path.metadata().is_ok_and(is_newer) && !is_wanted(&path) {
                     added.extend(path.into_os_string().into_string());
                 }
             }
         }
         self.entries.extend(added.into_iter().map(|path| (path, Entry::Added)));
+    }
+
+    /// The job's script, if a link on the way to it has been turned to another folder. The record has no links.
+    pub(crate) fn replaced_script<'a>(&self, spec: &'a Spec, cwd: &Path) -> Option<&'a str> {
+        let submitted = spec.provenance.script.as_ref().filter(|_| !spec.is_frozen() && !self.entries.is_empty())?;
+        let path = cwd.join(&submitted.path);
+        let folder = path.parent()?;
+        let is_linked = Path::new(&submitted.path).ancestors().skip(1).any(|part| cwd.join(part).is_symlink());
+        let now = match self.entries.get(&*real(folder).join(path.file_name()?).to_string_lossy()) {
+            Some(Entry::File(recorded)) => &recorded.object,
+            _ => &path,
+        };
+        (is_linked && hash_file(now).ok() != Some(submitted.sha256)).then_some(&submitted.path)
     }
 
     /// Moves the private copies that the job has written to into its output folder, and says so.
@@ -96,13 +126,11 @@ impl RecordedCode {
             }
         }
         let paths = some_of(&diverted);
-        let summary = format!("it wrote {paths}, which had changed since its submit; its version is in {DIVERTED}/");
+        let summary = format!(
+            "it wrote or removed {paths}, which had changed since its submit; nothing is lost: see {DIVERTED}/"
+        );
         Ok((!diverted.is_empty()).then(|| summary + " in its output folder"))
     }
-}
-
-fn changed_at(file: &Metadata) -> i64 {
-    file.ctime() * 1000 + file.ctime_nsec() / 1_000_000
 }
 
 fn is_recent(file: &Metadata, recorded_at: Timestamp) -> bool {
@@ -124,23 +152,7 @@ fn kind_of(path: &str, sha256: Digest) -> Kind {
         Some("py") => Kind::Python(EARLIEST + u32::from_le_bytes(sha256.0.as_chunks().0[0]) % SPAN),
         Some("sh" | "bash" | "zsh" | "slurm" | "sbatch") => Kind::ShellScript,
         None if !path.ends_with("/Makefile") => Kind::ShellScript,
+        _ if is_compiled(path.as_ref()) => Kind::Compiled,
         _ => Kind::Other,
     }
-}
-
-/// Those of the `written` paths that a later job may have recorded as its code. Of too many, their folders.
-pub(crate) fn generated<'a>(written: impl Iterator<Item = &'a Path>) -> Vec<PathBuf> {
-    let mut paths: BTreeSet<_> = written
-        .filter(|path| path.to_str().is_some() && path.exists())
-        .filter(|path| may_be_code(path) || path.is_dir())
-        .collect();
-    while paths.len() > MAX_GENERATED {
-        let mut siblings = BTreeMap::<_, usize>::new();
-        paths.iter().filter_map(|path| path.parent()).for_each(|folder| *siblings.entry(folder).or_default() += 1);
-        let fullest = siblings.into_iter().max_by_key(|&(folder, count)| (count, folder.components().count()));
-        let Some((folder, _)) = fullest else { break };
-        paths.retain(|path| !path.starts_with(folder));
-        paths.insert(folder);
-    }
-    paths.into_iter().map(Path::to_owned).collect()
 }

@@ -10,15 +10,16 @@ use trainyard_model::manifest::{self, Fact};
 use trainyard_model::spec::{FieldErrors, Param, Placeholders, Spec};
 use trainyard_model::sync::Assignment;
 use trainyard_model::{Remark, artifact, some_of};
-use trainyard_staging::{Cache, WorkFolder, work_tree};
+use trainyard_staging::record::is_source;
+use trainyard_staging::{WorkFolder, work_tree};
 
 use crate::Folder;
 use crate::files::checkpoints::{self, Choice};
 use crate::files::peers::{Peer, Peers};
 use crate::files::{Author, JobFiles, Match, inventory, outputs, real};
 use crate::launch::preload::Preload;
-use crate::launch::recorded::{self, RecordedCode};
-use crate::launch::{command, paths, provenance, trackers};
+use crate::launch::recorded::RecordedCode;
+use crate::launch::{command, generated, paths, provenance, trackers};
 use crate::linux::owner::Owner;
 
 /// So many of the changed files are named in an attempt's record.
@@ -85,10 +86,15 @@ impl Work {
             spec = fill(start);
         }
         let cwd = real(&cwd);
-        let code = load_code(&spec, assignment, &files, &cwd).map_err(|error| {
+        let code = generated::code_without(&spec, assignment, files.journal(), &cwd).map_err(|error| {
             let cache = assignment.local.cache.display();
             Remark::new("code", format!("cannot read its recorded code in {cache}: {error}; --live-code does without"))
         })?;
+        if let Some(script) = code.replaced_script(&spec, &cwd) {
+            let summary =
+                format!("{script} leads to another file than at its submit; submit it again, or use --live-code");
+            return Err(Remark::new("code", summary));
+        }
         Ok(Self { owner, spec, files, metrics_file, cwd, code, preload: None })
     }
 
@@ -164,7 +170,7 @@ impl Work {
         self.owner.act(|| {
             let (spec, mut files) = (&self.spec, self.files.clone());
             files.read_journal();
-            exit.generated = recorded::generated(files.journal().paths());
+            exit.generated = generated::by(files.journal());
             self.check_code(preload, exit);
             if !spec.has_globs() {
                 return;
@@ -190,11 +196,9 @@ impl Work {
             diverted.unwrap_or_else(|error| Some(format!("what it wrote over edited code is lost: {error}")));
         exit.remarks.extend(diverted.map(|summary| Remark::new("code_diverted", summary)));
 
-        // A static program runs no Python and no notebook, but it may read any config.
-        let is_readable =
-            |path: &&String| Path::new(path).extension().is_none_or(|kind| kind != "py" && kind != "ipynb");
-        let changed: Vec<_> = self.code.changed.iter().filter(is_readable).collect();
-        if !changed.is_empty() && !preload.was_loaded() && self.spec.image.is_none() {
+        // A static program reads no source, but it may read any config.
+        let changed: Vec<_> = self.code.changed.iter().filter(|path| !is_source(path.as_ref())).collect();
+        if !changed.is_empty() && preload.layout.has_run_static_program() && self.spec.image.is_none() {
             exit.wrong_code = Some(format!(
                 "{} had changed since its submit, and a statically linked program cannot be given the submitted \
                  version; use --snapshot, or --live-code",
@@ -234,24 +238,10 @@ fn note_resume(Choice { checkpoint, passed_over }: Choice, glob: &str, assignmen
     }
 }
 
-fn load_code(spec: &Spec, assignment: &Assignment, files: &JobFiles, cwd: &Path) -> io::Result<RecordedCode> {
-    let Some(record) = spec.provenance.record else { return Ok(RecordedCode::default()) };
-    let is_output = |path: &Path| {
-        files.journal().written(path).is_some() || path.ancestors().any(|it| assignment.generated.contains(it))
-    };
-    let mut code = RecordedCode::load(record, &Cache(assignment.local.cache.clone()).store(), is_output)?;
-    // What a job waits for, or names without its being there yet, it is meant to see.
-    if spec.wait_for.is_none() {
-        let words = spec.program.words().into_iter().filter_map(|word| word.rsplit('=').next());
-        let named: Vec<_> = words.map(str::to_owned).chain(spec.program.scripts()).map(|it| cwd.join(it)).collect();
-        code.hide_added(record.at, |path| is_output(path) || named.iter().any(|named| named == path));
-    }
-    Ok(code)
-}
-
 /// A sibling's files are no news to a job that has metrics files of its own.
 fn unread_metrics(files: &JobFiles, spec: &Spec) -> Option<Remark> {
-    let matches: Vec<_> = spec.metrics_from.iter().flat_map(|glob| files.matching_files(glob)).collect();
+    let matches: Vec<_> =
+        spec.metrics_from.iter().flat_map(|glob| files.files_of(files.matches_or_deeper(glob))).collect();
     let has_own = matches.iter().any(|found| found.author.is_job());
     let is_unread = |found: &&Match| match found.author {
         Author::Overwritten(_) => files.is_new(&found.path, &found.file),

@@ -237,8 +237,8 @@ fn a_container_runs_the_code_of_its_submit_with_the_library_or_without() {
     podman.import(&podman, &["py"]);
     podman.write("say.sh", "echo old; echo own >$TRAINYARD_JOB_ID.out\n");
     podman.write("gone.py", "print('kept')\n");
-    let without = podman.submit(&flags(BUSYBOX, "--hold --expect *.out"), "sh say.sh");
-    let with = podman.submit(&flags(PYTHON, "--hold --expect *.out"), "bash say.sh; python3 gone.py");
+    let without = podman.submit(&flags(BUSYBOX, "--gpus 0 --hold --expect *.out"), "sh say.sh");
+    let with = podman.submit(&flags(PYTHON, "--gpus 0 --hold --expect *.out"), "bash say.sh; python3 gone.py");
     podman.bash("echo 'echo new' >say.sh; rm gone.py").ok();
     podman.ok(&["release", &without]);
     assert!(podman.output(&without).ends_with("old\n"));
