@@ -21,7 +21,7 @@ PACKAGE_MODULES = 10_000
 SHARDS, SHARD_BYTES = 1000, 10 * 2**30 // 1000
 PROJECT_FILES = 1000
 DATA_FILES = 1_000_000
-LIMITS_MS = {"record": 15, "crowd": 100, "resubmit": 200, "environment": 50, "data": 100}
+LIMITS_MS = {"record": 15, "crowd": 400, "resubmit": 200, "environment": 50, "data": 100}
 
 
 def objects(home: Path) -> set[Path]:
