@@ -10,6 +10,8 @@
 //! | `pull-HASH` | Nothing. Its lock has one job at a time pull that image. |
 //! | `models` | The caches of containers. |
 
+mod users;
+
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -21,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use trainyard_content::{Seal, Store, cannot, disk};
 use trainyard_model::content::Digest;
 
+use crate::WorkFolder;
 use crate::news::Reporter;
 
 pub(crate) const MODELS: &str = "models";
@@ -37,7 +40,18 @@ pub struct Cache(pub PathBuf);
 pub(crate) struct Slot {
     pub(crate) name: String,
     pub(crate) path: PathBuf,
-    _lock: File,
+    _lock: EntryLock,
+}
+
+/// Its file has the time of the entry's last use.
+struct EntryLock(File);
+
+impl Drop for EntryLock {
+    /// A job notes its use at any time while it has the lock, which may be after another queue has looked for that.
+    fn drop(&mut self) {
+        // The same call has worked as the lock was taken.
+        let _ = self.0.set_modified(SystemTime::now());
+    }
 }
 
 /// What an entry takes up outside its folder.
@@ -55,6 +69,8 @@ pub struct Item {
     pub size: u64,
     /// For podman to remove with it.
     pub image: Option<String>,
+    /// A job of any queue is running on its files.
+    pub is_entered: bool,
 }
 
 impl Cache {
@@ -82,22 +98,29 @@ impl Cache {
         lock.set_modified(SystemTime::now())?;
         let path = self.0.join(name);
         fs::create_dir_all(&path).map_err(cannot("create", &path))?;
-        Ok(Slot { name: name.to_owned(), path, _lock: lock })
+        Ok(Slot { name: name.to_owned(), path, _lock: EntryLock(lock) })
     }
 
     pub fn items(&self) -> Vec<Item> {
         let item = |name: String| {
             let Elsewhere { size, image } = read(&self.0.join(&name).join(ELSEWHERE)).unwrap_or_default();
             let (used_at, size) = (self.used_at(&name), size + disk::size(&self.0.join(&name)));
-            Item { name, used_at, size, image }
+            let is_entered = disk::children(&self.0.join(&name)).iter().any(|it| it.is_dir() && is_entered(it));
+            Item { name, used_at, size, image, is_entered }
         };
         self.names().map(item).collect()
     }
 
-    /// Says whether it has gone. One that a job has taken `since` stays.
-    pub fn evict(&self, item: &Item, since: SystemTime) -> io::Result<bool> {
+    /// Takes an entry from the jobs in `users`, and removes it unless it `is_shared` with another queue. Says whether
+    /// it has gone. One that a job has taken `since` is left as it is.
+    pub fn evict(&self, item: &Item, users: &[WorkFolder], is_shared: bool, since: SystemTime) -> io::Result<bool> {
         let (lock, path) = (self.lock_file(&item.name)?, self.0.join(&item.name));
         if !is_won(lock.try_lock())? || self.used_at(&item.name) >= since {
+            return Ok(false);
+        }
+        // Otherwise two queues would each keep it for the finished jobs of the other.
+        users.iter().try_for_each(|work| work.forget_use(&item.name))?;
+        if is_shared {
             return Ok(false);
         }
         [path.join(SEAL), path.join(DOUBTED), path].iter().try_for_each(|path| disk::remove(path)).map(|()| true)

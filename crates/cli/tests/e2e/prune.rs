@@ -188,3 +188,42 @@ fn a_prune_by_name_that_is_sent_again_spares_the_earlier_job_of_that_name() {
     prune.finish();
     assert_eq!(lab.ids(&[]), [1]);
 }
+
+#[test]
+fn queues_with_one_cache_dir_leave_what_the_other_uses() {
+    let (first, second) = (Yard::without_gpus(), Yard::without_gpus());
+    let cached = || first.bash("ls fast/box/*/ | cut -d- -f1").ok();
+    for yard in [&first, &second] {
+        yard.configure(&format!("cache_dir = '{}/fast'", first.work.display()));
+        yard.write("set", "data");
+        yard.ok(&words("data add set set"));
+    }
+    first.write("code/train.sh", "cat $TRAINYARD_DATA_DIR/set/set");
+    let code = first.cd("code");
+    let prepared = code.submit(&["--data", "set", "--wait-for", "touch ../ready; test -e ../go"], "sh train.sh");
+    until("its data to be there", || first.work.join("ready").exists().then_some(()));
+    first.write("code/train.sh", "echo edited");
+    let before = cached();
+
+    for command in ["prune --dry-run", "prune", "prune --cache"] {
+        assert_eq!(second.json(&words(command))["freed"]["cache"], 0, "{command}");
+    }
+    second.ok(&words("run --data set -- true"));
+    second.ok(&words("prune --cache"));
+    assert_eq!(cached(), before);
+    first.write("go", "");
+    assert_eq!(first.output(&prepared), "data\n");
+
+    // What only finished jobs have used goes when each queue has let go of it.
+    second.ok(&words("run --data set -- true"));
+    first.ok(&words("prune --cache"));
+    assert_contains(&cached(), "data");
+    second.ok(&words("prune --cache"));
+    assert_eq!(cached(), "");
+
+    // A queue that has been deleted keeps nothing.
+    second.ok(&words("run --data set -- true"));
+    second.bash("$TY daemon stop; chmod -R u+w ../home; rm -r ../home").ok();
+    first.ok(&["prune"]);
+    assert_eq!(cached(), "");
+}

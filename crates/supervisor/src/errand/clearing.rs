@@ -69,9 +69,12 @@ struct Share {
     name: String,
     owner: Owner,
     cache: Cache,
-    /// The entries that any job's folder refers to, and those that an attempt does.
-    used: BTreeSet<String>,
+    /// The entries that this queue's jobs refer to, with the folders of those jobs.
+    used: BTreeMap<String, Vec<WorkFolder>>,
+    /// Those that one of its attempts does.
     busy: BTreeSet<String>,
+    /// Those that the jobs of another queue with this cache do.
+    foreign: BTreeSet<String>,
     gone: BTreeSet<String>,
 }
 
@@ -82,14 +85,23 @@ fn evict(eviction: &Eviction, places: &Places, dry_run: bool, freed: &mut Freed)
         items.extend(owner.act(|| cache.items())?.into_iter().map(|item| (at, item)));
     }
     let is_unused =
-        |shares: &[Share], at: usize, item: &Item| !item.is_precious() && !shares[at].used.contains(&item.name);
+        |shares: &[Share], at: usize, item: &Item| !item.is_precious() && !shares[at].used.contains_key(&item.name);
     items.sort_by_cached_key(|(at, item)| (!is_unused(&shares, *at, item), item.used_at));
 
     let mut left: u64 = items.iter().map(|(_, item)| item.size).sum();
     for (at, item) in items {
         let is_due = is_unused(&shares, at, &item) || eviction.down_to.is_some_and(|most| left > most || most == 0);
-        let Share { name, owner, cache, busy, gone, .. } = &mut shares[at];
-        if !is_due || busy.contains(&item.name) || !(dry_run || owner.act(|| cache.evict(&item, places.seen_at))??) {
+        let Share { name, owner, cache, used, busy, foreign, gone } = &mut shares[at];
+        if !is_due || item.is_entered || busy.contains(&item.name) {
+            continue;
+        }
+        let (users, is_shared) = (used.remove(&item.name).unwrap_or_default(), foreign.contains(&item.name));
+        let goes = if dry_run {
+            !is_shared
+        } else {
+            owner.act(|| cache.evict(&item, &users, is_shared, places.seen_at))??
+        };
+        if !goes {
             continue;
         }
         if let Some(image) = item.image.as_ref().filter(|_| !dry_run) {
@@ -101,7 +113,13 @@ fn evict(eviction: &Eviction, places: &Places, dry_run: bool, freed: &mut Freed)
         freed.cache += if item.is_in_store() { 0 } else { item.size };
         gone.insert(item.name);
     }
-    shares.iter().try_for_each(|it| it.owner.act(|| it.cache.sweep(&it.gone, dry_run))?.map(|size| freed.cache += size))
+    for Share { owner, cache, gone, .. } in &shares {
+        freed.cache += owner.act(|| cache.sweep(gone, dry_run))??;
+        if !dry_run {
+            owner.act(|| cache.forget_removed_users())??;
+        }
+    }
+    Ok(())
 }
 
 fn shares(eviction: &Eviction, places: &Places) -> io::Result<Vec<Share>> {
@@ -118,12 +136,20 @@ fn shares(eviction: &Eviction, places: &Places) -> io::Result<Vec<Share>> {
     for path in disk::children(&places.cache).into_iter().filter(|path| is_wanted(path)) {
         let name = disk::owner_of(&path);
         let Ok(owner) = Owner::find(&name) else { continue };
-        let entries = |only_busy: bool| {
-            let folders = folders.iter().filter(|&(_, &is_busy)| is_busy || !only_busy);
-            folders.flat_map(|(folder, _)| WorkFolder(folder.clone()).uses()).collect()
-        };
-        let (used, busy) = owner.act(|| (entries(false), entries(true)))?;
-        shares.push(Share { name, owner, cache: Cache(path), used, busy, gone: BTreeSet::new() });
+        let (cache, mut used, mut busy) = (Cache(path), BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+        let foreign = owner.act(|| {
+            for (folder, &is_busy) in &folders {
+                let work = WorkFolder(folder.clone());
+                for entry in work.uses() {
+                    if is_busy {
+                        busy.insert(entry.clone());
+                    }
+                    used.entry(entry).or_default().push(work.clone());
+                }
+            }
+            cache.used_outside(&places.outputs)
+        })?;
+        shares.push(Share { name, owner, cache, used, busy, foreign, gone: BTreeSet::new() });
     }
     Ok(shares)
 }

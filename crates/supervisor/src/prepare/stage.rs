@@ -43,7 +43,8 @@ fn settle_in(order: &Order) -> io::Result<()> {
     umask(Mode::from_bits_truncate(0o022));
     let owner = Owner::find(&order.owner).map_err(io::Error::other)?;
     [&order.cache.0, &order.work.0].into_iter().try_for_each(|it| owner.provide(it).map_err(cannot("create", it)))?;
-    owner.assume()
+    owner.assume()?;
+    order.cache.add_user(&order.work)
 }
 
 /// Enough for [`RECEIVE`]. [`STAGE`] also needs the job's folder and environment.
