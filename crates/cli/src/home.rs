@@ -12,7 +12,7 @@ use trainyard_server::Address;
 use crate::config::Config;
 
 const HOST_CONFIG: &str = "/etc/trainyard/config.toml";
-const LOCK: &str = "daemon.lock";
+pub(crate) const LOCK: &str = "daemon.lock";
 
 pub(crate) struct Home {
     /// The host's, if it counts, and then the user's.

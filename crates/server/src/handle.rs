@@ -71,8 +71,14 @@ impl Server {
         let thread = thread::spawn(move || {
             let Setup { database, own_node, .. } = &setup;
             let engine = Store::open(&setup).and_then(|store| {
-                Engine::new(store, &setup, SystemTime::now().into())
-                    .map_err(|error| OpenError::from_store(database, error))
+                let now = SystemTime::now().into();
+                let mut engine =
+                    Engine::new(store, &setup, now).map_err(|error| OpenError::from_store(database, error))?;
+                engine.finish_restore(&setup.state_dir, now).map_err(|error| OpenError::Unavailable {
+                    database: database.to_string(),
+                    problem: format!("cannot hold the jobs that were restored: {error}"),
+                })?;
+                Ok(engine)
             });
             match engine {
                 Ok(engine) => {

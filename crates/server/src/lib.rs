@@ -12,6 +12,7 @@ mod handle;
 mod logs;
 mod notify;
 mod outbound;
+mod restoring;
 mod settings;
 #[cfg(test)]
 mod simulation;
@@ -27,6 +28,7 @@ pub use error::Error;
 pub use handle::{Server, Setup};
 pub use logs::Logs;
 pub use notify::Channel;
+pub use restoring::Destination;
 pub use settings::Settings;
 pub use store::{Address, DatabaseFile, OpenError, PostgresUrl, set_aside_command};
 pub use track::Trackers;

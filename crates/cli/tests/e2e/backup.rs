@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 
-use crate::yard::{Lab, Yard, assert_contains, is_alive, outcome, text, until, words};
+use crate::yard::{Lab, Receiver, Yard, assert_contains, is_alive, outcome, text, until, words};
 
 fn backup_of(yard: &Yard) -> String {
     let folder = yard.root().join("back up").display().to_string();
@@ -222,4 +222,58 @@ fn a_job_that_has_outlived_its_state_folder_is_named_with_the_way_to_stop_it() {
 
     yard.bash(r#""$TY" daemon stop; rm -r ../home"#).ok();
     assert_contains(&yard.run(&["restore", &folder]).stderr, &format!("`kill {}` stops it", yard.pid("a.parent")));
+}
+
+#[test]
+fn a_trial_with_a_retention_leaves_the_cache_of_the_originals_jobs() {
+    let yard = Yard::without_gpus();
+    yard.configure(&format!("cache_dir = '{}/fast'\n[retention]\nmax_jobs = 1\nmax_cache = '1K'", yard.work.display()));
+    yard.bash("head -c 1M /dev/urandom >set; $TY data add set set").ok();
+    let id = yard.running("a", &words("--data set"), "cmp set {{set}}/set");
+    for _ in 0..2 {
+        yard.ok(&words("run -- true"));
+    }
+    let (folder, trial) = (backup_of(&yard), fresh());
+    trial.ok(&["restore", &folder]);
+    trial.ok(&["prune"]);
+    assert!(trial.ids(&[]).len() == 1 && yard.output_dir(&id).exists());
+    // A job that 0.1.0 started is on no list of the cache's users.
+    yard.bash("rm -r fast/box/*/.users").ok();
+    trial.ok(&words("prune --cache"));
+    yard.release("a");
+    yard.output(&id);
+}
+
+#[test]
+fn a_trial_neither_takes_the_originals_address_nor_speaks_for_its_jobs() {
+    let (yard, hook, mlflow) = (Yard::without_gpus(), Receiver::answering(200), Receiver::answering(503));
+    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    yard.configure(&format!("[server]\nlisten = '{address}'\n[[notify]]\nurl = '{}'", hook.url));
+    yard.ok(&words("run --name first -- true"));
+    hook.until("(first) succeeded");
+    yard.running("a", &["--track", &format!("mlflow,url={}", mlflow.url)], "");
+    mlflow.until("mlflow");
+    let (folder, trial) = (backup_of(&yard), fresh());
+    yard.ok(&words("daemon stop"));
+    let asked = mlflow.all().len();
+
+    trial.ok(&["restore", &folder]);
+    trial.ok(&words("run --name last -- true"));
+    hook.until("(last) succeeded");
+    assert!(!hook.all().iter().any(|it| it.body.contains("(a)")), "{:?}", hook.all());
+    assert_eq!(mlflow.all().len(), asked);
+    assert!(!text(&trial.json(&words("daemon status"))["url"]).ends_with(&address));
+}
+
+#[test]
+fn a_trial_beside_the_running_original_cannot_retry_a_job_in_its_output_folder() {
+    let yard = Yard::without_gpus();
+    let id = yard.running("a", &words("--retries 1"), "");
+    let (folder, trial) = (backup_of(&yard), fresh());
+    trial.ok(&["restore", &folder]);
+    assert_eq!(trial.job(&id)["state"], "cancelled");
+    yard.release("a");
+    let again = trial.rerun(&[&id]);
+    trial.output(&again);
+    assert!(trial.output_dir(&again).starts_with(trial.state()));
 }

@@ -11,6 +11,7 @@ use trainyard_model::{Remark, Timestamp};
 use super::database::{Database, migrate};
 use super::{Counters, Error, Result, Store, postgres, redaction, sqlite};
 use crate::Setup;
+use crate::restoring::RESTORE_NOTE;
 
 /// Where the database is. It is shown without its password.
 #[derive(Clone, Debug)]
@@ -105,6 +106,15 @@ impl Store {
             Address::Sqlite(path) => sqlite::open(path, state_dir)?,
             Address::Postgres(url) => postgres::open(url, *has_waited)?,
         };
+        let note = state_dir.join(RESTORE_NOTE);
+        if opened.version == 0 && note.exists() {
+            let problem = format!(
+                "it is empty, and a backup's files have been restored; run pg_restore first. To begin with an empty \
+                 queue instead:  rm {}",
+                quote(&note.to_string_lossy())
+            );
+            return Err(OpenError::Unavailable { database: address.to_string(), problem });
+        }
         Self::adopt(opened, address)
     }
 

@@ -45,6 +45,10 @@ impl Store {
         self.execute(sql, &[job.0.into(), u32::from(!tracking.is_closed).into(), json(tracking)?]).map(drop)
     }
 
+    pub(crate) fn close_all_tracking(&self) -> Result<()> {
+        self.execute("UPDATE tracking SET is_open = 0 WHERE is_open = 1", &[]).map(drop)
+    }
+
     pub(crate) fn tracking(&self, job: JobId) -> Result<Option<Tracking>> {
         self.row("SELECT record FROM tracking WHERE job = ?1", &[job.0.into()], |row| row.json(0))
     }

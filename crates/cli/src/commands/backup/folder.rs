@@ -89,6 +89,21 @@ impl Folder {
         self.label.state == home.state
     }
 
+    /// Whether `home` is to have a second copy, on a host that still has the original.
+    pub(super) fn is_tried_in(&self, home: &Home) -> bool {
+        !self.is_of(home) && self.label.state.exists()
+    }
+
+    pub(super) fn original_runs(&self) -> bool {
+        let lock = File::open(self.label.state.join(crate::home::LOCK));
+        lock.is_ok_and(|file| matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+    }
+
+    /// `database` is as it is shown.
+    pub(super) fn was_made_from(&self, database: &str) -> bool {
+        self.label.database.as_deref() == Some(database)
+    }
+
     /// If the attempt was running at the backup.
     pub(super) fn supervisor_of(&self, attempt: AttemptId) -> Option<Identity> {
         let folder = trainyard_supervisor::Folder::open(&self.path.join(LOGS).join(attempt.to_string())).ok()?;

@@ -3,13 +3,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use trainyard_model::{JobId, Selector, count};
-use trainyard_server::{Address, Restored, set_aside_command};
+use trainyard_server::{Address, Destination, Restored, set_aside_command};
 
 use super::folder::Folder;
 use crate::daemon::{self, Flags, lock};
 use crate::home::Home;
 use crate::output;
 
+const ANY_LOCAL_PORT: &str = "127.0.0.1:0";
 const EXAMPLES: &str = "\
 It replaces no file. Jobs that were unfinished at the backup are held, since they may have run after it.
 
@@ -39,16 +40,19 @@ impl Restore {
         if !Flags::path(&home.state).exists() {
             flags_for(&home, &backup)?.save(&home.state)?;
         }
+        let work_ids = [false, true].iter().filter_map(|&it| daemon::own_work_dir(&home, it).id()).collect();
+        let is_trial = backup.is_tried_in(&home);
+        let destination = Destination { work_ids, is_trial, original_runs: is_trial && backup.original_runs() };
         let Some(database) = database else {
-            output::warning(
-                "only the files are back; pg_restore brings the jobs. Those that waited at the dump then run again, so \
-                 hold or cancel them before an agent joins",
+            destination.await_database(&home.state)?;
+            output::remark(
+                "the files are back, and pg_restore brings the jobs. At the next start here, those that were unfinished \
+                 are held, since they may have run after the dump",
             );
             return Ok(());
         };
-        let work_ids: Vec<_> = [false, true].iter().filter_map(|&it| daemon::own_work_dir(&home, it).id()).collect();
         database.parent().map(std::fs::create_dir_all).transpose()?;
-        report(trainyard_server::restore(&backup.database(), &database, &home.state, &work_ids)?, &home, &backup);
+        report(trainyard_server::restore(&backup.database(), &database, &home.state, &destination)?, &home, &backup);
         Ok(())
     }
 }
@@ -59,7 +63,13 @@ fn flags_for(home: &Home, backup: &Folder) -> Result<Flags> {
         return Flags::load(&home.state);
     }
     let flags = backup.flags()?;
-    Ok(if backup.is_of(home) { flags } else { Flags { shared: false, listen: None, server_database: None, ..flags } })
+    if backup.is_of(home) {
+        return Ok(flags);
+    }
+    // On the config's address the original's agents would join it, and it has their tokens.
+    let has_originals_address = backup.is_tried_in(home) && home.config.listen.is_some();
+    let listen = has_originals_address.then(|| ANY_LOCAL_PORT.to_owned());
+    Ok(Flags { shared: false, listen, server_database: None, ..flags })
 }
 
 /// Gives the lock of the state folder, and the place for the backup's database if it has one.
@@ -78,6 +88,11 @@ fn claim(home: &Home, backup: &Folder) -> Result<(File, Option<PathBuf>)> {
     }
     let database = flags_for(home, backup)?.database(home);
     match database.parse() {
+        Ok(Address::Postgres(_)) if backup.is_tried_in(home) && backup.was_made_from(&database) => {
+            bail!(
+                "{database} is the database of the queue in {original}; name another as [server] database in {config}"
+            )
+        }
         _ if !backup.database().exists() => Ok((lock, None)),
         Ok(Address::Sqlite(file)) if !file.exists() => Ok((lock, Some(file))),
         Ok(Address::Sqlite(file)) if backup.is_of(home) || file.starts_with(&home.root) => {
@@ -91,7 +106,7 @@ fn claim(home: &Home, backup: &Folder) -> Result<(File, Option<PathBuf>)> {
 fn report(Restored { lost, held }: Restored, home: &Home, backup: &Folder) {
     let (label, config) = (&backup.label, home.config_file());
     output::remark(&format!("the queue is back, from the backup of {}", output::job::local_time(label.made_at)));
-    let is_a_trial = !backup.is_of(home) && label.state.exists();
+    let is_a_trial = backup.is_tried_in(home);
     let differs = |old: &Path| std::fs::read(old).is_ok_and(|old| std::fs::read(config).is_ok_and(|new| new != old));
     if differs(&backup.config()) {
         output::warning(&format!("{} is kept, and differs from {}", config.display(), backup.config().display()));
@@ -114,7 +129,7 @@ fn report(Restored { lost, held }: Restored, home: &Home, backup: &Folder) {
     match held[..] {
         [] => {}
         _ if is_a_trial => output::warning(&format!(
-            "the original is on this host, so leave {jobs} held here: one that has run would go on in its output folder"
+            "the original is on this host, so leave {jobs} held here: a release would do its work a second time"
         )),
         _ => output::warning(&format!(
             "{jobs} may have run since, and will begin no attempt. Cancel any that has, and then: trainyard release {}",
