@@ -1,8 +1,11 @@
 //! TLS: the certificate that a server shows, and whom a client trusts.
 
+mod client_certificate;
 mod identity;
 mod trust;
+mod version1;
 
+pub use client_certificate::ClientCertificate;
 pub use identity::Identity;
 use ring::digest::{SHA256, digest};
 use rustls::crypto::CryptoProvider;

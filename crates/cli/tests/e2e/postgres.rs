@@ -1,5 +1,9 @@
 //! A server on a real PostgreSQL.
 
+mod connecting;
+mod pooler;
+mod restoring;
+
 use nix::sys::signal::Signal;
 use trainyard_scratch_postgres::Postgres;
 
@@ -7,6 +11,16 @@ use crate::yard::{Lab, Yard, assert_contains, outcome, signal, text, until};
 
 fn head(database: &str) -> Yard {
     Yard::without_gpus().with(&[("TRAINYARD_DATABASE", database)])
+}
+
+/// Starts a server and ends it again. Gives what it said if it would not start.
+fn verdict(yard: &Yard) -> Result<(), String> {
+    let server = yard.start(&["server", "--listen", "127.0.0.1:0"]);
+    let is_up = until("a verdict", || match yard.run(&["daemon", "status"]).code {
+        Some(0) => Some(true),
+        _ => (!crate::yard::is_alive(server.pid())).then_some(false),
+    });
+    if is_up { Ok(()) } else { Err(server.finish().stderr) }
 }
 
 fn until_it_serves(yard: &Yard) {

@@ -96,19 +96,19 @@ impl Service {
 impl Kind {
     /// Refuses what the command itself would.
     fn unit(self, home: &Home) -> Result<Unit> {
-        let password = std::env::var("PGPASSWORD").ok().map(|password| ("PGPASSWORD", password));
+        let libpq =
+            trainyard_server::PostgresUrl::variables().filter_map(|name| Some((name, std::env::var(name).ok()?)));
         let words = |fixed: &[&str], flags: Vec<String>| fixed.iter().map(ToString::to_string).chain(flags).collect();
         Ok(match self {
             Self::Daemon(flags) => {
                 flags.check()?;
                 let arguments = words(&["daemon", "start", "--foreground"], flags.to_arguments());
-                Unit { kind: "daemon", arguments, secrets: password.into_iter().collect() }
+                Unit { kind: "daemon", arguments, secrets: libpq.collect() }
             }
             Self::Server(server) => {
                 server.plan(home)?;
                 let arguments = words(&["server"], server.listen.iter().map(|it| format!("--listen={it}")).collect());
-                let secrets =
-                    server.database.map(|database| (DATABASE, database)).into_iter().chain(password).collect();
+                let secrets = server.database.map(|database| (DATABASE, database)).into_iter().chain(libpq).collect();
                 Unit { kind: "server", arguments, secrets }
             }
             Self::Agent(agent) => {

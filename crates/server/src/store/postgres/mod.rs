@@ -1,6 +1,9 @@
 //! PostgreSQL. It is driven on the store's own thread, with a deadline on every exchange: one that has hung must look
 //! like one that is down.
 
+mod checks;
+mod params;
+mod passfile;
 mod url;
 
 use std::cell::RefCell;
@@ -30,11 +33,26 @@ const LOCK_KEY: i64 = i64::from_be_bytes(*b"trainyrd");
 /// A server that has lost only its connection gets this long to take the lock again, before one that waits does.
 const HEAD_START: Duration = Duration::from_secs(4);
 
-/// With the keep-alives, the lock of a server whose host has died is freed in a quarter of a minute.
+/// With the keep-alives, the lock of a server whose host has died is freed in a quarter of a minute. A pooler answers
+/// those in its place, so there it takes the idle timeouts, of which the first needs PostgreSQL 14.
 const SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+    SELECT set_config(name, '15s', false) FROM pg_settings
+        WHERE name IN ('idle_session_timeout', 'idle_in_transaction_session_timeout');
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5;
     SET tcp_user_timeout = 15000";
+
+/// pgbouncer has one code for all its errors. Those with these words do not pass by themselves.
+const POOLER_REFUSALS: [&str; 8] = [
+    "authentication",
+    "config error",
+    "login rejected",
+    "no such",
+    "not allowed",
+    "password",
+    "SSL required",
+    "unsupported",
+];
 
 struct Postgres {
     url: Url,
@@ -54,8 +72,14 @@ pub(super) fn open(url: &Url, has_waited: bool) -> Result<Opened, OpenError> {
     let failed = |error: Error| OpenError::from_store(&address, error);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| failed(error.into()))?;
-    let mut postgres = Postgres { url: url.clone(), session: None.into(), runtime };
-    postgres.reconnect().map_err(failed)?;
+    let postgres = Postgres { url: url.clone(), session: None.into(), runtime };
+    let session = postgres.runtime.block_on(Session::connect(url)).map_err(failed)?;
+    let session = postgres.within(CONNECT_LIMIT, async {
+        checks::encoding(&session.client).await?;
+        checks::own_session(&session.client, url).await?;
+        session.set_up().await
+    });
+    postgres.session.replace(Some(session.map_err(failed)?));
     if has_waited {
         // This lock ends with the statement.
         let is_free = postgres.query("SELECT 1 WHERE pg_try_advisory_xact_lock(?1)", &[LOCK_KEY.into()]);
@@ -84,7 +108,7 @@ impl Postgres {
         let result = self.within(limit, work(session));
         if let Some(session) = slot.take_if(|_| matches!(result, Err(Error::Unreachable(_)))) {
             // Closing the socket ends the transaction and frees the lock.
-            session.driver.abort();
+            drop(session);
             self.runtime.block_on(tokio::task::yield_now());
         }
         result
@@ -97,12 +121,33 @@ impl Postgres {
 }
 
 impl Session {
-    async fn start(url: &Url) -> Result<Self> {
-        let tls = url.trust.clone().config().map_err(|error| Error::Failed(error.to_string()))?;
-        let (client, connection) = url.config.connect(MakeRustlsConnect::new(tls)).await?;
-        let driver = tokio::spawn(connection).abort_handle();
-        client.batch_execute(SETTINGS).await?;
-        Ok(Self { client, statements: HashMap::new(), driver })
+    /// To the first of the URL's hosts that will have it.
+    async fn connect(url: &Url) -> Result<Self> {
+        let mut tls = url.trust.clone().config().map_err(|error| Error::Failed(error.to_string()))?;
+        if let Some(certificate) = &url.certificate {
+            certificate.add_to(&mut tls).map_err(|error| Error::Failed(error.to_string()))?;
+        }
+        let (tls, mut failure) = (MakeRustlsConnect::new(tls), None);
+        for config in url.configs() {
+            let error = match tokio::time::timeout(CONNECT_LIMIT, config.connect(tls.clone())).await {
+                Ok(Ok((client, connection))) => {
+                    let driver = tokio::spawn(connection).abort_handle();
+                    return Ok(Self { client, statements: HashMap::new(), driver });
+                }
+                Ok(Err(error)) => error.into(),
+                Err(_) => Error::Unreachable(format!("no answer for {CONNECT_LIMIT:?}")),
+            };
+            // A host that is away may come back, whatever the others have said.
+            if !matches!(failure, Some(Error::Unreachable(_))) {
+                failure = Some(error);
+            }
+        }
+        Err(failure.unwrap_or_else(|| Error::Failed("its URL has no host".to_owned())))
+    }
+
+    async fn set_up(self) -> Result<Self> {
+        self.client.batch_execute(SETTINGS).await?;
+        Ok(self)
     }
 
     async fn prepare(&mut self, sql: &str, params: &[Value]) -> Result<Statement> {
@@ -117,6 +162,12 @@ impl Session {
         }
         self.statements.insert(sql.to_owned(), statement.clone());
         Ok(statement)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.driver.abort();
     }
 }
 
@@ -190,7 +241,8 @@ impl Database for Postgres {
         if self.execute("SELECT 1", &[]).is_ok() {
             return Ok(false);
         }
-        *self.session.get_mut() = Some(self.within(CONNECT_LIMIT, Session::start(&self.url))?);
+        let session = self.runtime.block_on(Session::connect(&self.url))?;
+        *self.session.get_mut() = Some(self.within(CONNECT_LIMIT, session.set_up())?);
         Ok(true)
     }
 
@@ -204,7 +256,14 @@ impl From<tokio_postgres::Error> for Error {
         let is_gone = if let Some(refusal) = error.as_db_error() {
             // Class 57 is a shutdown or a start. A read-only server is a standby that has yet to be promoted.
             refusal.code().code().starts_with("57") && refusal.parsed_severity() != Some(Severity::Error)
-                || [SqlState::TOO_MANY_CONNECTIONS, SqlState::READ_ONLY_SQL_TRANSACTION].contains(refusal.code())
+                || [
+                    SqlState::TOO_MANY_CONNECTIONS,
+                    SqlState::READ_ONLY_SQL_TRANSACTION,
+                    SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
+                ]
+                .contains(refusal.code())
+                || *refusal.code() == SqlState::PROTOCOL_VIOLATION
+                    && !POOLER_REFUSALS.iter().any(|words| refusal.message().contains(words))
         } else {
             // A certificate that is not accepted comes as invalid data.
             let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
@@ -219,7 +278,10 @@ fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), std::error::Error::source(error)) {
         (Some(refusal), _) => refusal.message().to_owned(),
         (None, Some(cause)) if cause.to_string() == "password missing" => {
-            "it asks for a password; set PGPASSWORD".into()
+            "it asks for a password; set PGPASSWORD, or add a line to ~/.pgpass, which must have mode 600".into()
+        }
+        (None, Some(cause)) if cause.to_string().contains("UnsupportedCertVersion") => {
+            "its certificate is of X.509 version 1, which cannot be checked; issue one with a subjectAltName".into()
         }
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),

@@ -1,67 +1,172 @@
-//! `postgres://` URLs, with libpq's meanings of `sslmode`, `sslrootcert` and `PGPASSWORD`.
+//! `postgres://` URLs, with the meanings that libpq gives to their parameters.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
-use trainyard_tls::{Roots, Trust};
+use trainyard_tls::{ClientCertificate, Roots, Trust};
 
-use super::describe;
+use super::params::{self, Params};
+use super::{describe, passfile};
+use crate::api::OWN_NAME;
+
+const SOCKET_FOLDER: &str = "/var/run/postgresql";
+const PORT: u16 = 5432;
+/// These choose nothing that a connection of ours has.
+const WITHOUT_EFFECT: [&str; 6] =
+    ["client_encoding", "fallback_application_name", "gssdelegation", "gsslib", "krbsrvname", "sslcompression"];
 
 #[derive(Clone, Debug)]
 pub struct Url {
-    pub(super) config: Config,
+    /// All that is the same for each host.
+    config: Config,
+    hosts: Vec<Host>,
     pub(super) trust: Trust,
+    pub(super) certificate: Option<ClientCertificate>,
+    passfile: Option<PathBuf>,
     shown: String,
+}
+
+#[derive(Clone, Debug)]
+struct Host {
+    /// Or the folder of a socket.
+    name: String,
+    address: Option<std::net::IpAddr>,
+    port: u16,
+}
+
+impl Url {
+    /// The variables of the environment that can complete a URL.
+    pub fn variables() -> impl Iterator<Item = &'static str> {
+        params::VARIABLES.into_iter().map(|(name, _)| name)
+    }
+
+    fn read(text: &str, variable: &impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+        let mut params = params::resolve(text, variable)?;
+        let shown = show(&params);
+        let hosts = take_hosts(&mut params)?;
+        let existing = |name: &str| params::in_home(name, variable).filter(|file| file.exists());
+
+        let roots = match params.remove("sslrootcert") {
+            Some(name) if name == "system" => Some(Roots::System),
+            file => file.map(PathBuf::from).or_else(|| existing(".postgresql/root.crt")).map(Roots::File),
+        };
+        let (mode, trust) = tls(params.remove("sslmode").as_deref(), roots)?;
+        let chain = params.remove("sslcert").map(PathBuf::from).or_else(|| existing(".postgresql/postgresql.crt"));
+        let key = params.remove("sslkey").map(PathBuf::from).or_else(|| existing(".postgresql/postgresql.key"));
+        let certificate = match (chain, key) {
+            (Some(chain), key) if mode != SslMode::Disable => {
+                Some(ClientCertificate { key: key.unwrap_or_else(|| chain.clone()), chain })
+            }
+            _ => None,
+        };
+        if params.remove("gssencmode").is_some_and(|mode| !["disable", "prefer"].contains(&mode.as_str())) {
+            return Err("gssencmode is disable or prefer, since trainyard has no GSSAPI; use sslmode".to_owned());
+        }
+        let passfile = params.remove("passfile").map(PathBuf::from).or_else(|| params::in_home(".pgpass", variable));
+
+        let mut config = driver_config(params)?;
+        config.ssl_mode(mode).application_name("trainyard");
+        Ok(Self { config, hosts, trust, certificate, passfile, shown })
+    }
+
+    /// One for each host, in the order in which to try them. The password file is read anew, since it may be changed.
+    pub(super) fn configs(&self) -> impl Iterator<Item = Config> {
+        self.hosts.iter().map(|Host { name, address, port }| {
+            let mut config = self.config.clone();
+            config.host(name).port(*port);
+            if let Some(address) = address {
+                config.hostaddr(*address);
+            } else if name.starts_with('/') {
+                config.ssl_mode(SslMode::Disable);
+            }
+            let user = self.config.get_user().unwrap_or(OWN_NAME.as_str());
+            let host = if name == SOCKET_FOLDER { "localhost" } else { name.as_str() };
+            if let (None, Some(file)) = (self.config.get_password(), &self.passfile)
+                && let Some(password) =
+                    passfile::find(file, [host, &port.to_string(), self.config.get_dbname().unwrap_or(user), user])
+            {
+                config.password(password);
+            }
+            config
+        })
+    }
+}
+
+fn take_hosts(params: &mut Params) -> Result<Vec<Host>, String> {
+    let [names, addresses, ports] = ["host", "hostaddr", "port"]
+        .map(|key| params.remove(key).map_or_else(Vec::new, |list| list.split(',').map(str::to_owned).collect()));
+    let number = names.len().max(addresses.len()).max(1);
+    if ports.len() > 1 && ports.len() != number {
+        return Err("give one port, or one for each host".to_owned());
+    }
+    let host = |at: usize| -> Result<Host, String> {
+        let item = |list: &[String]| list.get(at).filter(|it| !it.is_empty()).cloned();
+        let port = if ports.len() == 1 { ports.first().cloned() } else { item(&ports) };
+        Ok(Host {
+            name: item(&names).or_else(|| item(&addresses)).unwrap_or_else(|| SOCKET_FOLDER.to_owned()),
+            address: item(&addresses).map(|it| it.parse()).transpose().map_err(|_| "hostaddr is an IP address")?,
+            port: port.map_or(Ok(PORT), |port| port.parse()).map_err(|_| "a port is a number up to 65535")?,
+        })
+    };
+    (0..number).map(host).collect()
+}
+
+fn tls(sslmode: Option<&str>, roots: Option<Roots>) -> Result<(SslMode, Trust), String> {
+    let by_default = if matches!(roots, Some(Roots::System)) { "verify-full" } else { "prefer" };
+    Ok(match (sslmode.unwrap_or(by_default), roots) {
+        ("disable", _) => (SslMode::Disable, Trust::Anyone),
+        ("allow" | "prefer", _) => (SslMode::Prefer, Trust::Anyone),
+        ("require" | "verify-ca", Some(file @ Roots::File(_))) => (SslMode::Require, Trust::Signed(file)),
+        ("require", _) => (SslMode::Require, Trust::Anyone),
+        ("verify-ca", _) => return Err("sslmode=verify-ca needs sslrootcert=FILE".to_owned()),
+        ("verify-full", roots) => (SslMode::Require, Trust::Named(roots.unwrap_or(Roots::System))),
+        _ => return Err("sslmode is one of disable, prefer, require, verify-ca and verify-full".to_owned()),
+    })
+}
+
+/// The driver reads the other parameters, and refuses one that it does not know.
+fn driver_config(params: Params) -> Result<Config, String> {
+    let mut words = Vec::new();
+    for (key, value) in params {
+        let (key, value) = match (key.as_str(), value.as_str()) {
+            (key, _) if WITHOUT_EFFECT.contains(&key) => continue,
+            ("ssl_min_protocol_version", "TLSv1" | "TLSv1.1" | "TLSv1.2") | ("sslsni", "1") => continue,
+            ("keepalives_count", value) => ("keepalives_retries", value),
+            ("target_session_attrs", "primary") => ("target_session_attrs", "read-write"),
+            pair => pair,
+        };
+        words.push(format!("{key}='{}'", value.replace('\\', r"\\").replace('\'', r"\'")));
+    }
+    words.join(" ").parse().map_err(|error| describe(&error))
+}
+
+/// As a URL with only the user, the hosts and the database.
+fn show(params: &Params) -> String {
+    let param = |key: &str| params.get(key).map_or("", String::as_str);
+    let escape = |text: &str| text.replace('%', "%25").replace('/', "%2F").replace('@', "%40");
+    let ports: Vec<_> = param("port").split(',').collect();
+    let place = |(at, host): (usize, &str)| {
+        let host = if host.contains(':') { format!("[{host}]") } else { escape(host) };
+        match ports.get(at).or(ports.first()).filter(|port| !port.is_empty()) {
+            Some(port) => format!("{host}:{port}"),
+            None => host,
+        }
+    };
+    let hosts = if param("host").is_empty() { param("hostaddr") } else { param("host") };
+    let places: Vec<_> = hosts.split(',').enumerate().map(place).collect();
+    let user = params.get("user").map(|user| escape(user) + "@").unwrap_or_default();
+    let database = params.get("dbname").map(|name| format!("/{}", escape(name))).unwrap_or_default();
+    format!("postgres://{user}{}{database}", places.join(","))
 }
 
 impl FromStr for Url {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
-        let before_host = after_scheme.rsplit_once('@').map_or("", |(before, _)| before);
-        if before_host.contains(['@', '/', '?']) {
-            return Err("write @, / and ? in a password as %40, %2F and %3F, or put it in PGPASSWORD".to_owned());
-        }
-        let (base, query) = text.split_once('?').unwrap_or((text, ""));
-        let is_ours = |pair: &&str| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert=");
-        let (ours, theirs): (Vec<_>, Vec<_>) = query.split('&').filter(|pair| !pair.is_empty()).partition(is_ours);
-        let value = |key| {
-            ours.iter()
-                .rev()
-                .find_map(|pair| pair.strip_prefix(key))
-                .map(|it| percent_decode_str(it).decode_utf8_lossy())
-        };
-
-        let mut config: Config = format!("{base}?{}", theirs.join("&")).parse().map_err(|error| describe(&error))?;
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-            config.host("/var/run/postgresql");
-        }
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-            config.password(password);
-        }
-
-        let file = value("sslrootcert=").filter(|file| file != "system").map(|file| Roots::File(PathBuf::from(&*file)));
-        let by_default = if value("sslrootcert=").is_some_and(|it| it == "system") { "verify-full" } else { "prefer" };
-        let (mode, trust) = match (value("sslmode=").as_deref().unwrap_or(by_default), file) {
-            ("disable", _) => (SslMode::Disable, Trust::Anyone),
-            ("allow" | "prefer", _) => (SslMode::Prefer, Trust::Anyone),
-            ("require", None) => (SslMode::Require, Trust::Anyone),
-            ("require" | "verify-ca", Some(file)) => (SslMode::Require, Trust::Signed(file)),
-            ("verify-ca", None) => return Err("sslmode=verify-ca needs sslrootcert=FILE".to_owned()),
-            ("verify-full", file) => (SslMode::Require, Trust::Named(file.unwrap_or(Roots::System))),
-            _ => return Err("sslmode is one of disable, prefer, require, verify-ca and verify-full".to_owned()),
-        };
-        config.ssl_mode(mode).application_name("trainyard");
-
-        let user = config.get_user().map(|user| format!("{user}@")).unwrap_or_default();
-        let place = text.rsplit_once('@').or(text.split_once("://")).map_or("", |(_, place)| place);
-        let shown = format!("postgres://{user}{}", place.split('?').next().unwrap_or_default());
-        Ok(Self { config, trust, shown })
+        Self::read(text, &|name| std::env::var(name).ok())
     }
 }
 
@@ -75,17 +180,60 @@ impl fmt::Display for Url {
 mod tests {
     use super::*;
 
+    fn read(text: &str, variables: &[(&str, &str)]) -> Result<Url, String> {
+        let all = [variables, &[("HOME", "/nonexistent")]].concat();
+        Url::read(text, &|name| all.iter().find(|it| it.0 == name).map(|it| it.1.to_owned()))
+    }
+
     #[test]
     fn a_password_is_never_shown() {
         for url in ["postgres://ada:secret@db:5433/lab", "postgresql://ada@db:5433/lab?sslmode=require&password=secret"]
         {
-            let url: Url = url.parse().unwrap();
+            let url = read(url, &[]).unwrap();
             assert_eq!(
                 (url.to_string().as_str(), url.config.get_password()),
                 ("postgres://ada@db:5433/lab", Some(&b"secret"[..]))
             );
             assert!(!format!("{url:?}").contains("secret"));
         }
-        assert!("postgres://ada:p@ss/w@db/lab".parse::<Url>().unwrap_err().contains("%40"));
+        for url in ["postgres://ada:p@ss/w@db/lab", "postgres://ada:p?ss@db/lab", "postgres://ada:p?s=s@db/lab"] {
+            assert!(read(url, &[]).unwrap_err().contains("%40"), "{url}");
+        }
+    }
+
+    #[test]
+    fn the_url_goes_over_a_service_and_that_over_the_environment() {
+        let services = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&services, "[other]\nhost=x\n[lab]\n# the new one\nhost=served\ndbname=q\n[last]\nport=1")
+            .unwrap();
+        let file = services.path().to_str().unwrap();
+        let variables =
+            [("PGHOST", "env"), ("PGPORT", "6432"), ("PGUSER", "bob"), ("PGDATABASE", "d"), ("PGSERVICEFILE", file)];
+        let cases = [
+            ("postgres://", "postgres://bob@env:6432/d"),
+            ("postgres://ada@db/lab", "postgres://ada@db:6432/lab"),
+            ("postgres://a:1,[::1]/lab?user=ada@azure", "postgres://ada%40azure@a:1,[::1]/lab"),
+            ("postgres:///lab?host=/tmp&port=7", "postgres://bob@%2Ftmp:7/lab"),
+            ("postgres:///lab?service=lab", "postgres://bob@served:6432/lab"),
+        ];
+        for (url, shown) in cases {
+            assert_eq!(read(url, &variables).unwrap().to_string(), shown);
+            assert_eq!(read(shown, &[]).unwrap().to_string(), shown);
+        }
+        assert!(read("postgres://?service=absent", &variables).unwrap_err().contains("has no service absent"));
+    }
+
+    #[test]
+    fn a_parameter_is_refused_only_if_it_asks_for_what_would_not_be_done() {
+        let harmless = "gssencmode=disable&client_encoding=utf8&keepalives_count=3&target_session_attrs=primary\
+            &ssl=true&options=-c%20search_path%3D'q'";
+        let url = read(&format!("postgres://db/lab?{harmless}"), &[]).unwrap();
+        assert_eq!(
+            (url.config.get_ssl_mode(), url.config.get_options()),
+            (SslMode::Require, Some("-c search_path='q'"))
+        );
+        for key in ["gssencmode", "sslcrl", "sslmod"] {
+            assert!(read(&format!("postgres://db/lab?{key}=require"), &[]).unwrap_err().contains(key));
+        }
     }
 }
