@@ -1,6 +1,6 @@
 //! Data sets from a real S3 server, in a network namespace that has only loopback.
 
-use crate::yard::{Host, Running, assert_contains, until};
+use crate::yard::{Host, Running, Yard, assert_contains, repository, until, words};
 
 const SERVER: &str = r#"ip link set lo up; mkdir ../weed
 echo '{"identities":[{"name":"t","credentials":[{"accessKey":"key","secretKey":"secret"}],"actions":["Admin","Read","Write","List"]}]}' >../s3.json
@@ -51,4 +51,21 @@ fn a_prefix_or_an_object_becomes_the_same_data_set_as_its_files_would() {
     assert_contains(&shell.run(&["data", "add", "x", "s3://lab/v2"]).fails(2), "there is nothing at s3://lab/v2");
     let refusal = shell.with(&[("AWS_SECRET_ACCESS_KEY", "wrong")]).run(&["data", "add", "x", "s3://lab/v1"]).fails(1);
     assert_contains(&refusal, "SignatureDoesNotMatch");
+}
+
+#[test]
+fn a_bucket_in_another_region_is_followed_and_a_key_that_is_no_path_is_named() {
+    let yard = Yard::without_gpus();
+    let server =
+        Running::start(yard.program("python3").arg(repository().join("crates/cli/tests/scripts/regional_s3.py")));
+    let url = server.line_with("http://");
+    let shell = yard.with(&[
+        ("AWS_ENDPOINT_URL", url.trim()),
+        ("AWS_ACCESS_KEY_ID", "key"),
+        ("AWS_SECRET_ACCESS_KEY", "secret"),
+    ]);
+    yard.write("set/a", "a\n");
+    assert_eq!(shell.ok(&words("data add set s3://lab/v1")), shell.ok(&words("data add set set")));
+    assert_contains(&shell.run(&words("data add x s3://odd/v1")).fails(1), r#"the key "v1//a" has two slashes"#);
+    assert_contains(&shell.run(&words("data add x s3://lab/v1//a")).fails(2), r#"the key "v1//a" has two slashes"#);
 }

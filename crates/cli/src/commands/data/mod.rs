@@ -1,3 +1,4 @@
+mod region;
 mod s3;
 
 use std::io::{self, Write};

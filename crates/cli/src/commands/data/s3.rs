@@ -9,12 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 use trainyard_content::{Entry, Listings, Parcel, disk, hash_file, in_parallel};
 use trainyard_model::content::{MAX_ENTRIES, Tree};
 
+use super::region::BucketRegion;
 use crate::connection::Connection;
 use crate::exit::Usage;
 use crate::home::Home;
@@ -38,11 +39,20 @@ const CREDENTIALS: [&str; 5] = [
 pub(super) async fn store(daemon: &Connection, place: &str) -> Result<(Tree, u64)> {
     let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
     let has_credentials = CREDENTIALS.iter().any(|name| std::env::var_os(name).is_some());
-    let s3 = connect(bucket, has_credentials).map_err(|error| Usage(error.to_string()))?;
+    let (prefix, region) = (Path::parse(prefix).map_err(|error| Usage(unfit(&error)))?, BucketRegion::default());
+    let connect = || connect(bucket, has_credentials, &region).map_err(|error| Usage(error.to_string()));
+    let mut s3 = connect()?;
+    let mut objects = list(&s3, &prefix).await;
+    if objects.is_err() && region.get().is_some() {
+        s3 = connect()?;
+        objects = list(&s3, &prefix).await;
+    }
     let hint =
         if has_credentials { "" } else { " without credentials (`aws configure export-credentials` gives them)" };
-    let objects =
-        list(&s3, &Path::parse(prefix)?).await.map_err(|error| anyhow!("cannot list s3://{place}{hint}: {error}"))?;
+    let objects = objects.map_err(|error| match error {
+        object_store::Error::InvalidPath { source } => anyhow!("cannot copy s3://{place}: {}", unfit(&source)),
+        error => anyhow!("cannot list s3://{place}{hint}: {error}"),
+    })?;
     ensure!(!objects.is_empty(), Usage(format!("there is nothing at s3://{place}")));
     ensure!(objects.len() as u64 <= MAX_ENTRIES, super::too_many());
 
@@ -83,15 +93,29 @@ fn claim_spools(home: &Home) -> Result<(PathBuf, File)> {
     Ok((spools, lock))
 }
 
-fn connect(bucket: &str, has_credentials: bool) -> object_store::Result<impl ObjectStore> {
+fn unfit(error: &object_store::path::Error) -> String {
+    use object_store::path::Error::{BadSegment, EmptySegment};
+    let (key, flaw) = match error {
+        EmptySegment { path } => (path, "two slashes in a row"),
+        BadSegment { path, .. } => (path, "a control character, or a part that is . or .."),
+        error => return error.to_string(),
+    };
+    format!("the key {key:?} has {flaw}, so it names no file; rename that object, or give a prefix without it")
+}
+
+/// In the `region` that S3 has named, once it has.
+fn connect(bucket: &str, has_credentials: bool, region: &BucketRegion) -> object_store::Result<AmazonS3> {
     trainyard_tls::install_provider();
     let retry = RetryConfig { max_retries: 4, ..RetryConfig::default() };
-    let s3 =
+    let mut s3 =
         AmazonS3Builder::from_env().with_bucket_name(bucket).with_skip_signature(!has_credentials).with_retry(retry);
+    if let Some(region) = region.get() {
+        s3 = s3.with_region(region);
+    }
     // Only an endpoint that the user names can be plain HTTP. A large object takes longer than any fixed time.
     let options =
         object_store::ClientOptions::new().with_allow_http(true).with_timeout_disabled().with_read_timeout(SILENCE);
-    s3.with_client_options(options).build()
+    s3.with_client_options(options).with_http_connector(region.clone()).build()
 }
 
 /// By their paths in the data set. A prefix that is an object's key stands for that object.
