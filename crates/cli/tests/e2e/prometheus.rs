@@ -1,6 +1,8 @@
 //! `/metrics`, as Prometheus's own tool reads it.
 
-use crate::yard::{Yard, assert_contains, words};
+use nix::sys::signal::Signal;
+
+use crate::yard::{Lab, Yard, assert_contains, is_alive, signal, until, words};
 
 #[test]
 #[ignore = "needs promtool"]
@@ -29,4 +31,25 @@ fn the_figures_are_true_and_pass_promtool() {
     expected.iter().for_each(|line| assert_contains(&figures, &format!("\ntrainyard_{line}\n")));
     yard.write("figures", figures);
     yard.bash(&format!("{} check metrics <figures", std::env::var("TRAINYARD_TEST_PROMTOOL").unwrap())).ok();
+}
+
+#[test]
+fn gpu_time_does_not_fall_when_an_end_is_reported_late() {
+    let lab = Lab::new();
+    let node = lab.join("a", 1, &[]);
+    let seconds = || {
+        let figures = lab.http_text("GET /metrics", "").1;
+        let line = figures.lines().find(|line| line.starts_with("trainyard_gpu_seconds_total")).unwrap();
+        line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()
+    };
+    let id = lab.running("a", &lab.anywhere(&[]), "");
+    signal(node.agent.pid(), Signal::SIGSTOP);
+    lab.release("a");
+    until("the job to end", || (!is_alive(lab.pid("a.pid"))).then_some(()));
+    let at_its_end = seconds();
+    let before = until("more time to be counted", || Some(seconds()).filter(|&now| now > at_its_end + 2.0));
+    signal(node.agent.pid(), Signal::SIGCONT);
+    lab.finished(&id);
+    assert!(lab.json(&["usage"])[0]["gpu_hours"].as_f64().unwrap() * 3600.0 < before);
+    assert!(seconds() >= before);
 }

@@ -42,6 +42,7 @@ pub(super) struct Meter {
     finished: CounterVec,
     waits: Histogram,
     lookups: CounterVec,
+    gpu_time: CounterVec,
 }
 
 impl Meter {
@@ -49,6 +50,7 @@ impl Meter {
         let waits = HistogramOpts::new("trainyard_job_wait_seconds", "From being queued to the start of an attempt.");
         let meter = Self {
             finished: counter("jobs_finished_total", "Jobs that have ended, by their state.", &["state"])?,
+            gpu_time: counter("gpu_seconds_total", "The GPU time of each owner's jobs.", &["owner"])?,
             waits: Histogram::with_opts(waits.buckets(WAIT_BUCKETS.into()))?,
             lookups: counter(
                 "cache_lookups_total",
@@ -101,13 +103,12 @@ impl Engine {
                 cards.iter().filter_map(|it| Some(([it.node.to_string(), it.card.label().to_string()], value(it)?)));
             gauge((name, help, ["node", "gpu"]), values)
         };
-        let gpu_time = counter("gpu_seconds_total", "The GPU time of each owner's jobs.", &["owner"]).map(|counter| {
-            usage
-                .iter()
-                .for_each(|it| counter.with_label_values(&[&it.owner]).inc_by((it.gpu_hours * 3600.0).max(0.0)));
-            counter.collect()
-        });
-        let Meter { finished, waits, lookups } = &self.meter;
+        let Meter { finished, waits, lookups, gpu_time } = &self.meter;
+        for it in &usage {
+            // The total falls when an end is reported late, and Prometheus would take that for a reset to zero.
+            let counter = gpu_time.with_label_values(&[&it.owner]);
+            counter.inc_by((it.gpu_hours * 3600.0 - counter.get()).max(0.0));
+        }
         let all = [
             gauge(("jobs", "Unfinished jobs, by their state.", ["state"]), jobs),
             Ok([finished.collect(), waits.collect(), lookups.collect()].concat()),
@@ -123,7 +124,7 @@ impl Engine {
             }),
             of_cards("gpu_memory_used_bytes", "The card's memory in use.", |it| Some(it.card.memory_used? as f64)),
             of_cards("gpu_memory_bytes", "All of the card's memory.", |it| Some(it.card.memory_total? as f64)),
-            gpu_time,
+            Ok(gpu_time.collect()),
         ];
         Ok(all.into_iter().collect::<prometheus::Result<Vec<_>>>().map(|families| families.concat()))
     }
