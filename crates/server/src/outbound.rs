@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
+const LONGEST_THROTTLE: Duration = Duration::from_hours(1);
 const MAX_ANSWER: usize = 1 << 20;
 
 /// Why a request was not carried out. It quotes no URL, which may be a secret.
@@ -14,7 +16,10 @@ pub(crate) enum Setback {
     /// The same request may work later.
     #[error("{0}")]
     Away(String),
-    /// It could not be made for this one job.
+    /// It has asked us not to come again for so long.
+    #[error("it asked for a pause of {0:?}")]
+    Throttled(Duration),
+    /// It could not be made for this one job or message.
     #[error("{0}")]
     Unready(String),
     #[error("it answered {0}")]
@@ -42,18 +47,40 @@ pub(crate) async fn client_for(url: &Url) -> Result<Client, Setback> {
 
 /// Gives the answer's body.
 pub(crate) async fn send(request: RequestBuilder) -> Result<Vec<u8>, Setback> {
+    exchange(request).await?.into_body()
+}
+
+pub(crate) struct Answer {
+    pub(crate) status: StatusCode,
+    pub(crate) body: Vec<u8>,
+    /// In seconds.
+    retry_after: Option<u64>,
+}
+
+/// Gives the answer, whatever its status.
+pub(crate) async fn exchange(request: RequestBuilder) -> Result<Answer, Setback> {
     let (mut response, mut body) = (request.send().await.map_err(away)?, Vec::new());
     while body.len() < MAX_ANSWER
         && let Some(chunk) = response.chunk().await.map_err(away)?
     {
         body.extend(chunk);
     }
-    match response.status() {
-        status if status.is_success() => Ok(body),
-        status if status.is_server_error() || [408, 429].contains(&status.as_u16()) => {
-            Err(Setback::Away(format!("it answered {status}")))
+    let retry_after = response.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+    Ok(Answer { status: response.status(), body, retry_after })
+}
+
+impl Answer {
+    pub(crate) fn into_body(self) -> Result<Vec<u8>, Setback> {
+        match (self.status, self.retry_after) {
+            (status, _) if status.is_success() => Ok(self.body),
+            (StatusCode::TOO_MANY_REQUESTS, Some(seconds)) => {
+                Err(Setback::Throttled(Duration::from_secs(seconds).min(LONGEST_THROTTLE)))
+            }
+            (status, _) if status.is_server_error() || [408, 429].contains(&status.as_u16()) => {
+                Err(Setback::Away(format!("it answered {status}")))
+            }
+            (status, _) => Err(Setback::Refused(status, self.body)),
         }
-        status => Err(Setback::Refused(status, body)),
     }
 }
 

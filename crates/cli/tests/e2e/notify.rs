@@ -140,3 +140,28 @@ fn a_mended_token_saves_the_message_that_was_refused() {
     yard.bash("sed -i s/old/new/ ../home/config.toml").ok();
     assert_eq!(hook.until("Bearer new").json()["id"], hook.all()[0].json()["id"]);
 }
+
+#[test]
+fn a_target_that_asks_for_a_pause_gets_it() {
+    let slack = Receiver::answering(429);
+    let yard = yard_with(&[(&slack, "format = 'slack'")]);
+    let began = std::time::Instant::now();
+    yard.submit(&[], "true");
+    slack.until("succeeded");
+    slack.answer(200);
+    until("the message to be taken", || slack.all().into_iter().find(|it| it.answer == 200));
+    assert!(began.elapsed().as_secs() >= 3);
+}
+
+#[test]
+fn ntfy_never_gets_an_empty_message() {
+    let ntfy = Receiver::answering(503);
+    let yard = yard_with(&[(&ntfy, "format = 'ntfy'\non = ['cancelled']")]);
+    yard.ok(&["cancel", &yard.submit(&["--hold"], "true")]);
+    ntfy.until("job 1");
+    // Nothing is known of a job that is pruned while its message waits to be written.
+    yard.ok(&["cancel", &yard.submit(&["--hold"], "true")]);
+    yard.ok(&words("prune 2"));
+    ntfy.answer(200);
+    assert_eq!(ntfy.until("job 2").body, "job 2 was cancelled");
+}

@@ -216,3 +216,69 @@ fn wandb_takes_its_run_from_the_environment_and_a_retry_continues_it() {
     let run = format!("trainyard-{} allow s-3 sweep-2 lab\n", host.output_dir("3").file_name().unwrap().display());
     assert_eq!(host.written("seen2"), run.repeat(2));
 }
+
+#[test]
+fn a_tracker_that_cannot_be_reported_to_is_refused_at_the_submit() {
+    let (yard, theirs) = (Yard::without_gpus(), Receiver::answering(503));
+    let with_uri = |uri: &str| yard.with(&[("MLFLOW_TRACKING_URI", uri)]);
+    let refusal = |yard: Yard, track: &str| yard.run(&["submit", "--hold", "--track", track, "--", "true"]).fails(2);
+    for uri in ["sqlite:///m.db", "postgresql://u:s3cr3t@db/m", "file:./mlruns", "./mlruns"] {
+        let said = refusal(with_uri(uri), "mlflow");
+        assert!(said.contains("--backend-store-uri") && !said.contains("s3cr3t"), "{said}");
+    }
+    for uri in ["databricks", "databricks://profile"] {
+        assert_contains(&refusal(with_uri(uri), "mlflow"), "experiment=/Users/");
+    }
+    let dry = yard.run(&words("submit --dry-run --track mlflow,url=https://a.cloud.databricks.com -- true"));
+    assert_contains(&dry.fails(2), "an experiment is a path");
+    assert_contains(&refusal(yard.clone(), "wandb,project=team/name"), "a team goes in entity");
+    assert!(yard.ids(&[]).is_empty());
+
+    // A job that is not tracked, or that names a server itself, may have any.
+    with_uri("sqlite:///m.db").ok(&words("run -- true"));
+    with_uri("sqlite:///m.db").ok(&["run", "--track", &format!("mlflow,url={}", theirs.url), "--", "true"]);
+    yard.ok(&words("prune 1-2"));
+    let id = with_uri(&theirs.url.replace("//", "//lab:s3cr3t@")).submit(&words("--track mlflow"), "true");
+    theirs.until("Basic bGFiOnMzY3IzdA==");
+    assert!(!(yard.finished(&id).to_string() + &yard.manifest(&id).to_string()).contains("s3cr3t"));
+}
+
+#[test]
+fn a_name_that_mlflow_refuses_loses_no_other_point_and_an_experiments_id_is_followed() {
+    let yard = Yard::without_gpus();
+    let script = repository().join("crates/cli/tests/scripts/fussy_mlflow.py");
+    let mlflow = Running::start(yard.program("python3").arg(script));
+    yard.configure(&format!("[track.mlflow]\nurl = '{}'\nexperiment = 'lab'", mlflow.line_with("http://").trim()));
+    let line = r#": {{banned}} {{lr}}; test -z "$MLFLOW_EXPERIMENT_NAME" && for n in 1 2; do
+        echo '{"step": '$n', "acc": '$n', "banned": 0, "iou:0.5": '$n', "loss": '$n'}'; done >$TRAINYARD_METRICS_FILE"#;
+    let id =
+        yard.with(&[("MLFLOW_EXPERIMENT_ID", "7")]).submit(&words("--track mlflow --set banned=1 --set lr=2"), line);
+    for taken in words("experiment_id=7 lr=2 acc=1.0 acc=2.0 iou_0.5=1.0 iou_0.5=2.0 loss=1.0 loss=2.0 status=FINISHED")
+    {
+        mlflow.until_printed(taken);
+    }
+    assert_contains(warning(&yard.until_warnings(&id, &["no_gpu", "tracker"]), "tracker"), "Invalid name");
+}
+
+#[test]
+#[ignore = "needs root and MLflow"]
+fn names_that_clash_in_mlflows_file_store_hold_up_no_other() {
+    let host = Bench::new("[track.mlflow]\nurl = 'http://127.0.0.1:5000'");
+    let _server = host.spawn(
+        "env MLFLOW_ALLOW_FILE_STORE=true mlflow server --host 127.0.0.1 --port 5000 --workers 1 \
+         --backend-store-uri ./mlruns",
+    );
+    let line = r#"echo '{"step": 1, "eval": 1, "eval/acc": 2, "loss": 3}' >$TRAINYARD_METRICS_FILE"#;
+    let id = host.submit(&words("--name a --track mlflow"), line);
+    until_within(SLOW, "a refusal", || host.job(&id)["warnings"].to_string().contains("Errno").then_some(()));
+    let has_ended = |runs: &Value| runs["a-1"]["status"] == "FINISHED";
+    let runs = until_within(SLOW, "its end", || host.runs("http://127.0.0.1:5000").filter(has_ended));
+    assert_eq!(runs["a-1"]["metrics"]["loss"][0], json!([1, "3.0"]));
+}
+
+#[test]
+fn wandbs_dryrun_is_offline_and_gets_an_id_for_each_attempt() {
+    let yard = Yard::without_gpus().with(&[("WANDB_MODE", "dryrun")]);
+    yard.finished(&yard.submit(&words("--track wandb --retries 1"), "echo $WANDB_RUN_ID >>ids; false"));
+    assert_eq!(yard.bash("sort -u ids | wc -l").ok(), "2\n");
+}

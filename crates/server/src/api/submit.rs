@@ -150,7 +150,9 @@ pub(super) async fn read(api: &Api, by: Caller, headers: &HeaderMap, body: &Body
             let (trackers, is_here) = (trackers.map_err(in_config)?, runs_here(api).await?);
             let path = draft.env.get("PATH").or_else(|| origin.as_ref()?.env.get("PATH")).cloned();
             let local_url = || is_here.then(|| track::local_url(api, &trackers, &by.user, path.as_ref()))?;
-            trackers.furnish(&mut draft, origin.as_ref(), local_url);
+            if let Err(problem) = trackers.furnish(&mut draft, origin.as_ref(), local_url) {
+                errors.add("track", problem);
+            }
         }
     }
     if draft.types.values().any(Param::is_path) && runs_here(api).await? {

@@ -17,7 +17,7 @@ use super::delivery::deliver;
 use super::ledger::{Item, Ledger, News, TOLD_OF_A_SWEEP};
 use super::message::Message;
 use crate::engine::Engine;
-use crate::outbound::Backoff;
+use crate::outbound::{Backoff, Setback};
 use crate::{Api, Error};
 
 /// For what happens together to be told together.
@@ -87,13 +87,16 @@ impl Courier {
             });
         };
         while let Some(channel) = self.current()
-            && let Err((problem, may_pass)) = deliver(&channel.target, message).await
+            && let Err(problem) = deliver(&channel.target, message).await
         {
-            refusals += u32::from(!may_pass);
+            refusals += u32::from(matches!(problem, Setback::Refused(..) | Setback::Unready(_)));
             if refusals == TRIES || began.elapsed() > PATIENCE {
                 return tell(format!("{problem}, so a message was dropped"));
             }
             tell(format!("{problem}; trying again"));
+            if let Setback::Throttled(pause) = problem {
+                sleep(pause).await;
+            }
             backoff.wait().await;
         }
         self.api.troubles.send_modify(|all| drop(all.remove(&self.channel.digest())));

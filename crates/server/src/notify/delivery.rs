@@ -18,12 +18,11 @@ const COMMAND_LIMIT: Duration = Duration::from_secs(30);
 /// In bytes. ntfy makes an attachment of a body above 4096.
 const MAX_TEXT: usize = 3500;
 
-/// Why it has failed, and whether that is likely to pass.
-pub(super) async fn deliver(target: &Target, message: &Message) -> Result<(), (String, bool)> {
+pub(super) async fn deliver(target: &Target, message: &Message) -> Result<(), Setback> {
     let text = printable(&message.text[..message.text.floor_char_boundary(MAX_TEXT)]);
     let title = printable(&message.title).replace('\n', " ");
     let (url, format, token) = match target {
-        Target::Command(argv) => return run(argv, message, (&title, &text)).await.map_err(|problem| (problem, false)),
+        Target::Command(argv) => return run(argv, message, (&title, &text)).await.map_err(Setback::Unready),
         Target::Web { url, format, token } => (url, format, token),
     };
     let send = async {
@@ -32,12 +31,14 @@ pub(super) async fn deliver(target: &Target, message: &Message) -> Result<(), (S
         let request = match format {
             Format::Json => request.header(CONTENT_TYPE, "application/json").body(json!(message).to_string()),
             Format::Slack => request.header(CONTENT_TYPE, "application/json").body(for_slack(&title, &text)),
-            Format::Ntfy => (request.header("Title", for_header(&title)).body(text))
+            // ntfy shows the word "triggered" for an empty body.
+            Format::Ntfy => (request.header("Title", for_header(&title)))
+                .body(if text.trim().is_empty() { title } else { text })
                 .header("Tags", if message.is_bad_news() { "warning" } else { "steam_locomotive" }),
         };
         outbound::send(request).await
     };
-    send.await.map(drop).map_err(|setback| (setback.to_string(), matches!(setback, Setback::Away(_))))
+    send.await.map(drop)
 }
 
 fn printable(text: &str) -> String {

@@ -7,7 +7,13 @@ use reqwest::Url;
 use serde_json::Value;
 use trainyard_model::spec::{Draft, Origin, Table, Track, Tracker, unknown_key};
 
+use super::mlflow::Login;
+
 const MLFLOW_URL: &str = "MLFLOW_TRACKING_URI";
+pub(super) const EXPERIMENT_NAME: &str = "MLFLOW_EXPERIMENT_NAME";
+pub(super) const EXPERIMENT_ID: &str = "MLFLOW_EXPERIMENT_ID";
+const DATABRICKS: [&str; 2] = [".databricks.com", ".azuredatabricks.net"];
+const MAX_WANDB_PROJECT: usize = 128;
 
 #[derive(Clone, Debug, Default)]
 pub struct Trackers {
@@ -42,30 +48,105 @@ impl Trackers {
         Ok(())
     }
 
-    /// Gives a job the variables for what neither it nor its shell says. No credential is among them.
-    pub(crate) fn furnish(&self, draft: &mut Draft, origin: Option<&Origin>, local_url: impl Fn() -> Option<String>) {
+    /// Gives a job the variables for what neither it nor its shell says. No credential of ours is among them.
+    pub(crate) fn furnish(
+        &self,
+        draft: &mut Draft,
+        origin: Option<&Origin>,
+        local_url: impl Fn() -> Option<String>,
+    ) -> Result<(), String> {
         let inherited = origin.filter(|_| draft.clean_env != Some(true)).map(|origin| &origin.env);
+        let mut variables = Variables { own: &mut draft.env, inherited };
         for track in draft.track.iter_mut().flatten() {
-            // Our run goes where the script's own would.
-            let own = draft
-                .env
-                .get(MLFLOW_URL)
-                .or_else(|| inherited?.get(MLFLOW_URL))
-                .filter(|_| track.tracker == Tracker::Mlflow);
-            if let Some(own) = own.and_then(|url| format!("mlflow,url={url}").parse::<Track>().ok()) {
-                track.options = own.options.into_iter().chain(std::mem::take(&mut track.options)).collect();
+            if track.tracker == Tracker::Mlflow {
+                follow_script(track, &mut variables)?;
             }
-            let options = track.tracker.options().iter().filter(|(key, _)| !track.options.contains_key(*key));
-            for &(key, variable) in options.filter(|(_, name)| inherited.is_none_or(|env| !env.contains_key(*name))) {
-                let configured = self.options.get(&track.tracker).and_then(|options| options.get(key)).cloned();
-                let value =
-                    configured.or_else(|| ((track.tracker, key) == (Tracker::Mlflow, "url")).then(&local_url)?);
-                if let Some(value) = value {
-                    draft.env.entry(variable.to_owned()).or_insert(value);
+            for &(key, variable) in track.tracker.options() {
+                let has_id = variable == EXPERIMENT_NAME && variables.get(EXPERIMENT_ID).is_some();
+                if track.options.contains_key(key) || variables.get(variable).is_some() || has_id {
+                    continue;
                 }
+                let configured = self.options.get(&track.tracker).and_then(|options| options.get(key)).cloned();
+                let value = configured.or_else(|| (variable == MLFLOW_URL).then(&local_url)?);
+                variables.own.extend(value.map(|value| (variable.to_owned(), value)));
+            }
+            check(track, &variables)?;
+        }
+        Ok(())
+    }
+}
+
+/// A job's environment.
+struct Variables<'a> {
+    own: &'a mut Table,
+    inherited: Option<&'a Table>,
+}
+
+impl Variables<'_> {
+    /// One that is empty counts as absent.
+    fn get(&self, name: &str) -> Option<&str> {
+        self.own.get(name).or_else(|| self.inherited?.get(name)).map(String::as_str).filter(|it| !it.is_empty())
+    }
+}
+
+/// Makes our run go where the script's own would.
+fn follow_script(track: &mut Track, variables: &mut Variables<'_>) -> Result<(), String> {
+    // MLflow's client fails if it is given the name of one experiment and the id of another.
+    if track.options.contains_key("experiment") && variables.get(EXPERIMENT_ID).is_some() {
+        variables.own.insert(EXPERIMENT_ID.to_owned(), String::new());
+    }
+    let Some(uri) = variables.get(MLFLOW_URL).filter(|_| !track.options.contains_key("url")) else { return Ok(()) };
+    let is_fit = |url: &Url| Tracker::Mlflow.check_option("url", &public(url)).is_ok() && !public(url).contains(',');
+    let Some(url) = Url::parse(uri).ok().filter(is_fit) else { return Err(not_a_server(uri)) };
+    if let Some(Login::Password(user, password)) = Login::in_url(&url) {
+        variables.own.insert("MLFLOW_TRACKING_USERNAME".to_owned(), user);
+        variables.own.insert("MLFLOW_TRACKING_PASSWORD".to_owned(), password.unwrap_or_default());
+    }
+    track.options.insert("url".to_owned(), public(&url));
+    Ok(())
+}
+
+/// It does not repeat the URI, which may have a database's password.
+fn not_a_server(uri: &str) -> String {
+    if uri.starts_with("databricks") {
+        return format!(
+            "{MLFLOW_URL} names a Databricks profile, which only MLflow's own client reads; give --track \
+             mlflow,url=https://WORKSPACE,experiment=/Users/YOU/NAME, with a token in MLFLOW_TRACKING_TOKEN"
+        );
+    }
+    format!(
+        "{MLFLOW_URL} is not the address of a server, like http://host:5000, and trainyard writes to no store directly; \
+         run `mlflow server --backend-store-uri \"${MLFLOW_URL}\"` and give --track mlflow,url=ITS_URL, or unset the \
+         variable"
+    )
+}
+
+/// Refuses what the tracker would, once the job has had its wait.
+fn check(track: &Track, variables: &Variables<'_>) -> Result<(), String> {
+    let setting = |key: &str, variable| track.options.get(key).map(String::as_str).or_else(|| variables.get(variable));
+    match track.tracker {
+        Tracker::Mlflow => {
+            let url = setting("url", MLFLOW_URL).and_then(|url| Url::parse(url).ok());
+            let host = url.as_ref().and_then(Url::host_str).unwrap_or_default();
+            let is_placed = match setting("experiment", EXPERIMENT_NAME) {
+                Some(name) => name.starts_with('/'),
+                None => variables.get(EXPERIMENT_ID).is_some(),
+            };
+            if DATABRICKS.iter().any(|domain| host.ends_with(domain)) && !is_placed {
+                return Err("on Databricks an experiment is a path; add experiment=/Users/YOU/NAME".to_owned());
             }
         }
+        Tracker::Wandb => {
+            let project = setting("project", "WANDB_PROJECT").unwrap_or_default();
+            if project.contains(['/', '\\', '#', '?', '%', ':']) || project.chars().count() > MAX_WANDB_PROJECT {
+                return Err(format!(
+                    r"a W&B project has at most {MAX_WANDB_PROJECT} characters, and none of / \ # ? % :; a team goes in entity"
+                ));
+            }
+        }
+        Tracker::Tensorboard => {}
     }
+    Ok(())
 }
 
 /// Without its login, and without a slash at the end.

@@ -103,6 +103,10 @@ impl Line {
                 match &outcome {
                     Ok(is_behind) => (has_more, has_served) = (has_more || *is_behind, true),
                     Err(Setback::Away(problem)) => away = Some(problem.clone()),
+                    Err(setback @ Setback::Throttled(pause)) => {
+                        away = Some(setback.to_string());
+                        self.not_before.extend(jobs.iter().map(|&id| (id, Instant::now() + *pause)));
+                    }
                     Err(Setback::Refused(..) | Setback::Unready(_)) => {
                         self.not_before.insert(id, Instant::now() + AFTER_REFUSAL);
                     }

@@ -16,6 +16,9 @@ pub(super) const MAX_METRICS: usize = 1000;
 const MAX_PAIRS: usize = 25;
 const MAX_KEY: usize = 250;
 const MAX_VALUE: usize = 5000;
+/// The file store keeps each key as a file, so `loss` clashes with `loss/a`. It reports that as a fault of its own, though
+/// it never passes.
+const NAME_CLASHES: [&str; 3] = ["[Errno 17]", "[Errno 20]", "[Errno 21]"];
 /// By which a run is found again, if we were stopped before we had noted its id.
 const MARK: &str = "trainyard.first_attempt";
 
@@ -56,12 +59,11 @@ impl Mlflow<'_> {
     /// `mark` is unique to the job.
     pub(super) async fn open_run(
         &self,
-        experiment: &str,
+        experiment_id: String,
         name: &str,
         mark: &str,
         at: Timestamp,
     ) -> Result<MlflowRun, Setback> {
-        let experiment_id = self.experiment(experiment).await?;
         let filter = format!("tags.`{MARK}` = '{mark}'");
         let search = json!({ "experiment_ids": [experiment_id], "filter": filter, "max_results": 1 });
         let mut run = self.post("runs/search", &search).await?["runs"][0].clone();
@@ -85,10 +87,8 @@ impl Mlflow<'_> {
             let value = &value[..value.floor_char_boundary(MAX_VALUE)];
             json!({ "key": key, "value": value })
         };
-        for batch in pairs.iter().map(pair).collect::<Vec<_>>().chunks(MAX_PAIRS) {
-            self.post("runs/log-batch", &json!({ "run_id": run.run_id, kind: batch })).await?;
-        }
-        Ok(())
+        let pairs: Vec<_> = pairs.iter().map(pair).collect();
+        self.log(run, kind, pairs.chunks(MAX_PAIRS).collect()).await
     }
 
     /// At most [`MAX_METRICS`], each with a step.
@@ -102,14 +102,47 @@ impl Mlflow<'_> {
             json!({ "key": key(name), "value": value, "timestamp": time.0.max(0), "step": step })
         };
         let metrics: Vec<_> = points.iter().map(metric).collect();
-        self.post("runs/log-batch", &json!({ "run_id": run.run_id, "metrics": metrics })).await.map(drop)
+        self.log(run, "metrics", vec![metrics.as_slice()]).await
+    }
+
+    /// MLflow refuses a whole batch for one entry, so one that it refuses is halved until each key at fault is alone.
+    /// Gives a refusal only when all else has been sent.
+    async fn log(&self, run: &MlflowRun, kind: &str, mut batches: Vec<&[Value]>) -> Result<(), Setback> {
+        let is_invalid = |outcome: &Result<(), _>| matches!(outcome, Err(Setback::Refused(StatusCode::BAD_REQUEST, _)));
+        let mut result = Ok(());
+        while let Some(batch) = batches.pop() {
+            let mut outcome = self.log_batch(run, kind, batch).await;
+            if is_invalid(&outcome) {
+                if let Some(halves) = halve(batch) {
+                    batches.extend(halves);
+                    continue;
+                }
+                // Older versions take no colon.
+                if let Some(name) = batch[0]["key"].as_str().filter(|name| name.contains(':')) {
+                    let mut renamed = batch.to_vec();
+                    renamed.iter_mut().for_each(|entry| entry["key"] = name.replace(':', "_").into());
+                    outcome = self.log_batch(run, kind, &renamed).await;
+                }
+            }
+            if is_invalid(&outcome) {
+                result = outcome;
+            } else {
+                outcome?;
+            }
+        }
+        result
+    }
+
+    async fn log_batch(&self, run: &MlflowRun, kind: &str, entries: &[Value]) -> Result<(), Setback> {
+        self.post("runs/log-batch", &json!({ "run_id": run.run_id, kind: entries })).await.map(drop)
     }
 
     pub(super) async fn end_run(&self, run: &MlflowRun, status: &str, at: Timestamp) -> Result<(), Setback> {
         self.post("runs/update", &json!({ "run_id": run.run_id, "status": status, "end_time": at.0 })).await.map(drop)
     }
 
-    async fn experiment(&self, name: &str) -> Result<String, Setback> {
+    /// Gives its id, and makes it if need be.
+    pub(super) async fn experiment(&self, name: &str) -> Result<String, Setback> {
         let query = serde_urlencoded::to_string([("experiment_name", name)]).unwrap_or_default();
         match self.send(self.client.get(self.route(&format!("experiments/get-by-name?{query}")))).await {
             Err(Setback::Refused(StatusCode::NOT_FOUND, _)) => {
@@ -130,7 +163,12 @@ impl Mlflow<'_> {
             Login::Token(token) => request.bearer_auth(token),
             Login::Password(user, password) => request.basic_auth(user, password.as_ref()),
         };
-        serde_json::from_slice(&outbound::send(request).await?).map_err(|_| foreign())
+        let mut answer = outbound::exchange(request).await?;
+        let has = |words: &&str| String::from_utf8_lossy(&answer.body).contains(*words);
+        if answer.status == StatusCode::INTERNAL_SERVER_ERROR && NAME_CLASHES.iter().any(has) {
+            answer.status = StatusCode::BAD_REQUEST;
+        }
+        serde_json::from_slice(&answer.into_body()?).map_err(|_| foreign())
     }
 
     fn route(&self, route: &str) -> String {
@@ -144,6 +182,12 @@ pub(super) fn explain(setback: &Setback) -> String {
     let answer = serde_json::from_slice::<Value>(body).unwrap_or_default();
     let words = answer["error_code"].as_str().and(answer["message"].as_str()).and_then(|text| text.lines().next());
     format!("{setback}{}", words.map(|words| format!(": {words:.200}")).unwrap_or_default())
+}
+
+/// Between two keys, if it has more than one. The entries of a key are together.
+fn halve(batch: &[Value]) -> Option<[&[Value]; 2]> {
+    let borders: Vec<_> = (1..batch.len()).filter(|&at| batch[at - 1]["key"] != batch[at]["key"]).collect();
+    Some(batch.split_at(*borders.get(borders.len() / 2)?).into())
 }
 
 fn id(value: &Value) -> Result<String, Setback> {

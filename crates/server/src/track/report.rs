@@ -11,6 +11,7 @@ use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Program, Spec, Table, Tracker};
 use trainyard_model::{Timestamp, compare};
 
+use super::config::{EXPERIMENT_ID, EXPERIMENT_NAME};
 use super::mlflow::{MAX_METRICS, Mlflow, explain};
 use crate::Api;
 use crate::logs::series::Catalogue;
@@ -72,11 +73,15 @@ fn pass_over(outcome: Result<(), Setback>, tracking: &mut Tracking) -> Result<()
 
 async fn open(mlflow: &Mlflow<'_>, job: &Job, env: &Table) -> Result<MlflowRun, Setback> {
     let own = job.spec.tracked_by(Tracker::Mlflow).and_then(|track| track.options.get("experiment"));
-    let experiment = own.or(env.get("MLFLOW_EXPERIMENT_NAME")).map_or(DEFAULT_EXPERIMENT, String::as_str);
+    let variable = |name: &str| env.get(name).filter(|value| !value.is_empty());
+    let experiment_id = match (own.or_else(|| variable(EXPERIMENT_NAME)), variable(EXPERIMENT_ID)) {
+        (None, Some(id)) => id.clone(),
+        (name, _) => mlflow.experiment(name.map_or(DEFAULT_EXPERIMENT, String::as_str)).await?,
+    };
     let first = job.attempts.first();
     let began = first.and_then(|it| it.run.started_at).unwrap_or(job.submitted_at);
     let mark = first.map(|it| it.id.to_string()).unwrap_or_default();
-    mlflow.open_run(experiment, &format!("{}-{}", job.name, job.id), &mark, began).await
+    mlflow.open_run(experiment_id, &format!("{}-{}", job.name, job.id), &mark, began).await
 }
 
 /// Its `params`, and the options on its command line.

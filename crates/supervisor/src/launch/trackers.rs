@@ -49,7 +49,7 @@ fn wandb(spec: &Spec, assignment: &Assignment) -> Table {
     let id = format!("trainyard-{}", output_dir.file_name().unwrap_or_default().display());
     let (id, group) = match sweep {
         // Offline, an id that is used again gives a second run of that id.
-        _ if given("WANDB_MODE").is_some_and(|mode| mode == "offline") => {
+        _ if given("WANDB_MODE").is_some_and(|mode| ["offline", "dryrun"].contains(&mode.as_str())) => {
             (format!("{id}-{number}"), format!("job-{job}"))
         }
         Some(first) => (id, format!("sweep-{first}")),

@@ -11,7 +11,7 @@ use super::until;
 
 pub(crate) struct Receiver {
     pub(crate) url: String,
-    /// With 0 it never answers.
+    /// With 0 it never answers, and with 429 it asks for a pause of 3 seconds.
     status: Arc<AtomicU16>,
     received: Arc<Mutex<Vec<Received>>>,
 }
@@ -47,6 +47,7 @@ impl Receiver {
                 kept.lock().unwrap().extend(read(&stream, answer));
                 match answer {
                     0 => unanswered.push(stream),
+                    429 => drop(write!(stream, "HTTP/1.1 429 X\r\nRetry-After: 3\r\nConnection: close\r\n\r\n")),
                     _ => drop(write!(stream, "HTTP/1.1 {answer} X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")),
                 }
             }
