@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::path::PathBuf;
 
-const SOURCES: [&str; 7] =
-    ["c/code.c", "c/exec.c", "c/files.c", "c/journal.c", "c/listing.c", "c/setup.c", "c/tools.c"];
+const SOURCES: [&str; 8] =
+    ["c/cards.c", "c/code.c", "c/exec.c", "c/files.c", "c/journal.c", "c/listing.c", "c/setup.c", "c/tools.c"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=c");

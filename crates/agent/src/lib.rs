@@ -21,7 +21,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use errands::Errands;
-pub use gpus::{Survey, survey};
+pub use gpus::{Survey, inherited_mask, survey};
 use node::{Agent, Executor};
 pub use remote::Remote;
 pub use slurm::Settings as SlurmSettings;
@@ -102,7 +102,8 @@ pub async fn run(
     let executor = if work_dir.is_for_slurm {
         Executor::Slurm(Slurm::start(work_dir.clone(), settings.clone(), sender.clone())?)
     } else {
-        Executor::Here(gpus::start_probing(sender.clone()).await)
+        let (release, is_released) = watch::channel(false);
+        Executor::Here(gpus::start_probing(sender.clone(), is_released).await, release)
     };
     let mut agent = Agent::new(name, work_id, work_dir.clone(), executor, link.client(), sender).map_err(cannot_use)?;
     let (mut errands, mut failed) = (Errands::default(), false);

@@ -3,6 +3,7 @@
 use std::num::NonZero;
 use std::time::SystemTime;
 
+use tokio::sync::watch;
 use trainyard_client::Client;
 use trainyard_content::disk;
 use trainyard_model::api::VERSION;
@@ -26,8 +27,8 @@ use crate::{Event, Events, RETRY, Settings, WorkDir};
 
 /// Where the jobs run.
 pub(crate) enum Executor {
-    /// On the cards that this has found.
-    Here(Probe),
+    /// On the cards that this has found. The sender tells the probe whether they are released.
+    Here(Probe, watch::Sender<bool>),
     Slurm(Slurm),
 }
 
@@ -62,10 +63,13 @@ impl Agent {
     ) -> std::io::Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get).try_into().unwrap_or(u32::MAX);
         let (probe, slurm, boot_id, cores, memory) = match executor {
-            Executor::Here(probe) => (Some(probe), None, process::boot_id()?.clone(), cores, host::memory()?),
+            Executor::Here(probe, release) => {
+                (Some((probe, release)), None, process::boot_id()?.clone(), cores, host::memory()?)
+            }
             // Its jobs outlive a restart of this host, and its folders are synced. Only their loss ends an era.
             Executor::Slurm(slurm) => (None, Some(slurm), BootId(work_id.clone()), 0, 0),
         };
+        let (probe, release) = probe.unzip();
         let mut agent = Self {
             name,
             host: host::name()?,
@@ -76,7 +80,7 @@ impl Agent {
             attempts: Attempts::found_in(Folders::new(work_dir.clone(), slurm, events.clone()))?,
             cluster_warnings: Vec::new(),
             work_dir,
-            inventory: Inventory::new(events.clone()),
+            inventory: Inventory::new(events.clone(), release.unwrap_or_default()),
             launcher: Launcher::new(events.clone()),
             trouble: None,
             watches_disk: false,
@@ -91,6 +95,7 @@ impl Agent {
     pub(crate) fn report(&mut self, settings: &Settings, errands: Vec<ErrandId>) -> Report {
         self.inventory.note_tenants(self.attempts.tenants());
         let shortage = self.shortage(settings);
+        let stale = self.inventory.is_stale().then(|| Node::READING_GPUS.to_owned());
         let node = Node {
             name: self.name.clone(),
             host: self.host.clone(),
@@ -102,11 +107,13 @@ impl Agent {
             cluster: (self.work_dir.is_for_slurm)
                 .then(|| Cluster { max_pending: settings.slurm.max_pending, warnings: self.cluster_warnings.clone() }),
             gpus: self.inventory.describe(),
+            inherited_mask: self.inventory.inherited_mask(),
+            has_released_gpus: self.inventory.is_released(),
             cores: self.cores,
             memory: self.memory,
             outputs: self.work_dir.outputs.clone(),
             runs_containers: settings.has_podman && !self.work_dir.is_for_slurm,
-            trouble: shortage.or_else(|| self.trouble.clone()),
+            trouble: shortage.or_else(|| self.trouble.clone()).or(stale),
         };
         Report { node, attempts: self.attempts.reports(), errands }
     }
@@ -116,6 +123,7 @@ impl Agent {
     }
 
     pub(crate) fn obey(&mut self, mut orders: Orders, settings: &Settings) {
+        self.inventory.set_released(orders.release_gpus);
         for task in self.attempts.obey(&mut orders) {
             match task {
                 attempts::Task::Begin(assignment) => self.begin(self.furnish(assignment, settings), settings),

@@ -1,15 +1,23 @@
 //! A stand-in for `libnvidia-ml.so.1`, so that tests run the real binding without a card.
 //!
 //! Each call reads the [`Machine`] from the JSON file that `FAKE_NVML` names, so a test can change it at any time.
+//! If a file of that name with the extension `device` exists, the library has a shared lock on it while it is open.
 //!
 //! # Safety
 //!
 //! As in NVML itself, every pointer must be valid for a write of the size that the C header gives it.
 #![expect(unsafe_code, clippy::missing_safety_doc)]
 
+mod personality;
+mod processes;
+
 use std::ffi::{c_char, c_uint};
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+pub use personality::Personality;
 use serde::{Deserialize, Serialize};
 
 pub const VARIABLE: &str = "FAKE_NVML";
@@ -18,11 +26,13 @@ type Status = c_uint;
 const SUCCESS: Status = 0;
 const INVALID_ARGUMENT: Status = 2;
 const NOT_SUPPORTED: Status = 3;
+const NO_PERMISSION: Status = 4;
 const NOT_FOUND: Status = 6;
 const INSUFFICIENT_SIZE: Status = 7;
 const DRIVER_NOT_LOADED: Status = 9;
 const GPU_IS_LOST: Status = 15;
 const LIB_RM_VERSION_MISMATCH: Status = 18;
+const UNKNOWN: Status = 999;
 
 pub const DRIVER_VERSION: &str = "570.1.2";
 
@@ -30,6 +40,9 @@ pub const DRIVER_VERSION: &str = "570.1.2";
 #[serde(default)]
 pub struct Machine {
     pub driver: Driver,
+    pub personality: Personality,
+    /// The pid that [`Personality::Mps`] lists as its server.
+    pub mps_server: Option<u32>,
     pub cards: Vec<Card>,
 }
 
@@ -39,6 +52,23 @@ pub enum Driver {
     Working,
     Mismatched,
     Hanging,
+    NotLoaded,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ComputeMode {
+    #[default]
+    Default = 0,
+    Prohibited = 2,
+    ExclusiveProcess = 3,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Query {
+    Memory,
+    Processes,
+    ComputeMode,
+    MigMode,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -51,6 +81,17 @@ pub struct Card {
     pub utilization: u32,
     /// Pids, each with the bytes that it holds.
     pub processes: Vec<(u32, u64)>,
+    /// The same, of those that draw.
+    pub graphics: Vec<(u32, u64)>,
+    pub mps_clients: Vec<(u32, u64)>,
+    /// Bytes that are in use under no pid.
+    pub nameless: u64,
+    pub has_display: bool,
+    pub compute_mode: ComputeMode,
+    /// Uncorrected ones.
+    pub ecc_errors: u64,
+    /// These answer `Unknown`.
+    pub failing: Vec<Query>,
     pub lost: bool,
     /// With this, MIG is on. A slot may be empty.
     pub mig: Option<Vec<Option<Card>>>,
@@ -74,19 +115,16 @@ pub struct Memory {
     used: u64,
 }
 
-#[repr(C)]
-pub struct Process {
-    pid: c_uint,
-    memory: u64,
-    instances: [c_uint; 2],
-}
+/// What the processes that have the library open hold of the driver, as they hold `/dev/nvidia0` of a real one.
+static OPEN_DEVICES: Mutex<Vec<File>> = Mutex::new(Vec::new());
 
 fn machine() -> Result<Machine, Status> {
     loop {
         let file = std::env::var_os(VARIABLE).and_then(|path| std::fs::read(path).ok());
         let machine: Machine = file.and_then(|json| serde_json::from_slice(&json).ok()).ok_or(DRIVER_NOT_LOADED)?;
         match machine.driver {
-            Driver::Working => return Ok(machine),
+            Driver::Working => return Ok(machine.with_personality()),
+            Driver::NotLoaded => return Err(DRIVER_NOT_LOADED),
             Driver::Mismatched => return Err(LIB_RM_VERSION_MISMATCH),
             Driver::Hanging => std::thread::sleep(Duration::from_millis(50)),
         }
@@ -100,6 +138,25 @@ fn card(handle: Handle) -> Result<Card, Status> {
         Some(slot) => card.mig.ok_or(NOT_SUPPORTED)?.into_iter().nth(slot).flatten().ok_or(NOT_FOUND),
         None => Ok(card),
     }
+}
+
+fn personality() -> Personality {
+    machine().map(|machine| machine.personality).unwrap_or_default()
+}
+
+fn is_consumer_card() -> bool {
+    personality() == Personality::Desktop || personality().is_wsl()
+}
+
+fn ask(handle: Handle, query: Query) -> Result<Card, Status> {
+    let card = card(handle)?;
+    if card.failing.contains(&query) { Err(UNKNOWN) } else { Ok(card) }
+}
+
+/// For memory and processes, which a GPU that is split shows only to root.
+fn usage(handle: Handle, query: Query) -> Result<Card, Status> {
+    let card = ask(handle, query)?;
+    if card.mig.is_some() { Err(NO_PERMISSION) } else { Ok(card) }
 }
 
 unsafe fn answer<T>(out: *mut T, value: Result<T, Status>) -> Status {
@@ -121,11 +178,18 @@ fn length<T>(items: &[T]) -> c_uint {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlInit_v2() -> Status {
-    machine().err().unwrap_or(SUCCESS)
+    if let Err(status) = machine() {
+        return status;
+    }
+    let path = std::env::var_os(VARIABLE).unwrap_or_default();
+    let device = File::open(Path::new(&path).with_extension("device")).ok().filter(|file| file.lock_shared().is_ok());
+    OPEN_DEVICES.lock().unwrap_or_else(PoisonError::into_inner).extend(device);
+    SUCCESS
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlShutdown() -> Status {
+    OPEN_DEVICES.lock().unwrap_or_else(PoisonError::into_inner).pop();
     SUCCESS
 }
 
@@ -160,52 +224,83 @@ pub unsafe extern "C" fn nvmlDeviceGetName(handle: Handle, out: *mut c_char, roo
     unsafe { answer_text(out, room, card(handle).map(|card| card.name)) }
 }
 
+/// Total, free and used.
+fn memory(handle: Handle) -> Result<[u64; 3], Status> {
+    let card = usage(handle, Query::Memory)?;
+    let held = card.processes.iter().chain(&card.graphics).chain(&card.mps_clients).map(|&(_, bytes)| bytes);
+    let (total, used) = (card.memory.ok_or(NOT_SUPPORTED)?, card.nameless + held.sum::<u64>());
+    Ok([total, total.saturating_sub(used), used])
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetMemoryInfo(handle: Handle, out: *mut [u64; 3]) -> Status {
+    // SAFETY: see the crate's contract.
+    unsafe { answer(out, memory(handle)) }
+}
+
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetMemoryInfo_v2(handle: Handle, out: *mut Memory) -> Status {
-    let memory = card(handle).and_then(|card| {
-        let (total, used) = (card.memory.ok_or(NOT_SUPPORTED)?, card.processes.iter().map(|&(_, bytes)| bytes).sum());
-        Ok(Memory { version: 0, total, reserved: 0, free: total.saturating_sub(used), used })
-    });
+    if personality() == Personality::Wsl516 {
+        return UNKNOWN;
+    }
+    let memory = memory(handle).map(|[total, free, used]| Memory { version: 0, total, reserved: 0, free, used });
     // SAFETY: see the crate's contract.
     unsafe { answer(out, memory) }
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetUtilizationRates(handle: Handle, out: *mut [c_uint; 2]) -> Status {
-    // SAFETY: see the crate's contract.
-    unsafe {
-        answer(
-            out,
-            card(handle).and_then(|card| if handle > SLOT { Err(NOT_SUPPORTED) } else { Ok([card.utilization, 0]) }),
-        )
+    if handle > SLOT || personality() == Personality::Wsl516 {
+        return NOT_SUPPORTED;
     }
+    // SAFETY: see the crate's contract.
+    unsafe { answer(out, card(handle).map(|card| [card.utilization, 0])) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
+pub unsafe extern "C" fn nvmlDeviceGetDisplayActive(handle: Handle, out: *mut c_uint) -> Status {
+    // SAFETY: see the crate's contract.
+    unsafe { answer(out, card(handle).map(|card| card.has_display.into())) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetComputeMode(handle: Handle, out: *mut c_uint) -> Status {
+    // SAFETY: see the crate's contract.
+    unsafe { answer(out, ask(handle, Query::ComputeMode).map(|card| card.compute_mode as c_uint)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetTotalEccErrors(
     handle: Handle,
-    count: *mut c_uint,
-    out: *mut Process,
+    kind: c_uint,
+    _counter: c_uint,
+    out: *mut u64,
 ) -> Status {
-    let processes = match card(handle) {
-        Ok(card) => card.processes,
-        Err(status) => return status,
-    };
-    // SAFETY: `count` comes in as the room at `out`, and goes out as the number of processes.
-    unsafe {
-        if count.replace(length(&processes)) < length(&processes) {
-            return INSUFFICIENT_SIZE;
-        }
-        for (at, (pid, memory)) in processes.into_iter().enumerate() {
-            out.add(at).write(Process { pid, memory, instances: [c_uint::MAX; 2] });
-        }
+    const UNCORRECTED: c_uint = 1;
+    if is_consumer_card() {
+        return NOT_SUPPORTED;
     }
-    SUCCESS
+    // SAFETY: see the crate's contract.
+    unsafe { answer(out, card(handle).map(|card| if kind == UNCORRECTED { card.ecc_errors } else { 0 })) }
+}
+
+/// Only that a driver has this, or the next, is of interest.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetConfComputeMemSizeInfo(_handle: Handle, _out: *mut u8) -> Status {
+    NOT_SUPPORTED
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetRunningProcessDetailList(_handle: Handle, _out: *mut u8) -> Status {
+    NOT_SUPPORTED
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetMigMode(handle: Handle, current: *mut c_uint, pending: *mut c_uint) -> Status {
-    let mode = card(handle).map(|card| card.mig.is_some().into());
+    if is_consumer_card() {
+        return NOT_SUPPORTED;
+    }
+    let mode = ask(handle, Query::MigMode).map(|card| card.mig.is_some().into());
     // SAFETY: see the crate's contract.
     unsafe { answer(current, mode).max(answer(pending, mode)) }
 }

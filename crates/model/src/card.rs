@@ -22,6 +22,9 @@ pub struct Card {
     pub memory_used: Option<u64>,
     /// In percent.
     pub utilization: Option<u32>,
+    /// It takes one job at a time, even of those with `vram`.
+    #[serde(default)]
+    pub is_exclusive: bool,
     /// How it reaches the GPU of each index.
     #[serde(default)]
     pub links: Vec<Link>,
@@ -46,6 +49,11 @@ impl Card {
 
     pub fn foreign_memory(&self) -> Size {
         Size(self.foreign.as_ref().map_or(0, |foreign| foreign.memory))
+    }
+
+    /// What others hold for more than showing a desktop.
+    pub fn foreign_work(&self) -> Size {
+        Size(self.foreign.as_ref().map_or(0, |foreign| foreign.memory.saturating_sub(foreign.desktop)))
     }
 
     pub fn as_gpu(&self) -> Option<Gpu> {
@@ -100,6 +108,9 @@ pub enum Link {
 pub struct ForeignUse {
     /// In bytes.
     pub memory: u64,
+    /// The part of that which is taken for a desktop's, and keeps no job away.
+    #[serde(default)]
+    pub desktop: u64,
     /// The largest first. Perhaps not all of them: containers and WSL hide processes.
     pub processes: Vec<Occupant>,
     /// They have let go, and it still counts for `foreign_cooldown`.

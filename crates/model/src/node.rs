@@ -30,6 +30,11 @@ pub struct Node {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<Cluster>,
     pub gpus: Gpus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited_mask: Option<InheritedMask>,
+    /// Whether its agent has stopped reading its cards, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub has_released_gpus: Option<bool>,
     pub cores: u32,
     pub memory: Size,
     /// Its agent has found podman.
@@ -39,6 +44,15 @@ pub struct Node {
     pub outputs: PathBuf,
     /// Why it can start nothing for now.
     pub trouble: Option<String>,
+}
+
+/// The mask that an agent was started with, if that hides some of the cards.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InheritedMask {
+    /// As in `CUDA_VISIBLE_DEVICES=2,3`.
+    pub variables: String,
+    /// The `index` and `mig` of those that it shows.
+    pub cards: Vec<(u32, Option<u32>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -130,6 +144,15 @@ pub enum Mode {
 }
 
 impl Node {
+    /// Its trouble from being put back in use until its agent knows the cards as they are now.
+    pub const READING_GPUS: &str = "it is reading its GPUs again";
+
+    /// The end of a sentence which says that it has too few cards.
+    pub fn why_cards_are_hidden(&self) -> String {
+        let reason = |mask: &InheritedMask| format!(", since trainyard was started there with {}", mask.variables);
+        self.inherited_mask.as_ref().map(reason).unwrap_or_default()
+    }
+
     /// How many its jobs may book. A `max_parallel` above its cores stands in for them.
     pub fn cpus(&self) -> u32 {
         let slots = u32::try_from(self.settings.max_parallel).unwrap_or(u32::MAX);
@@ -145,10 +168,13 @@ impl Node {
             let place = |card: &Card| allowed.iter().position(|&index| index == card.index);
             cards.retain(|card| place(card).is_some());
             cards.sort_by_key(place);
+            self.inherited_mask = None;
+        } else if let Some(mask) = &self.inherited_mask {
+            cards.retain(|card| mask.cards.contains(&(card.index, card.mig)));
         }
         let limit = self.settings.foreign_vram;
         for card in cards.iter_mut().filter(|card| card.obstacle.is_none()) {
-            let above = card.foreign.as_ref().filter(|it| Size(it.memory) > limit);
+            let above = card.foreign.as_ref().filter(|_| card.foreign_work() > limit);
             card.obstacle = above.map(|held| Obstacle::Foreign(format!("{held}, above [node] foreign_vram = {limit}")));
         }
         self

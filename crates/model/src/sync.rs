@@ -144,6 +144,9 @@ pub struct Orders {
     pub errands: Vec<Errand>,
     /// An admin has removed the node.
     pub removed: bool,
+    /// The node is out of use and runs nothing, so its agent is to leave the cards to an admin.
+    #[serde(default)]
+    pub release_gpus: bool,
 }
 
 /// All that a node needs to run one attempt.
@@ -206,6 +209,9 @@ pub struct Source {
 pub struct Local {
     /// The variables that show the job its cards, and no others. Under Slurm, all of its allocation's.
     pub mask: Table,
+    /// How many cards the node has. Where none is known, a job may set a mask of its own.
+    #[serde(default)]
+    pub cards_on_node: usize,
     /// The path of each `input`.
     pub inputs: Table,
     /// The files of those inputs that are used where they are, each with when the job that made it ended.

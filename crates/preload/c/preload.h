@@ -68,6 +68,9 @@ bool has_marker(const char *name);
 bool path_of(int fd, char path[PATH_MAX]);
 bool resolve(int dir, const char *path, char whole[PATH_MAX]);
 
+// cards.c
+void cards_set_up(void);
+
 // code.c
 enum access { LOOK, READ };
 const struct entry *code_find(int dir, const char *path);

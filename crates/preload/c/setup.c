@@ -35,6 +35,7 @@ __attribute__((constructor)) static void set_up(void) {
     // That this folder exists tells the supervisor that the library was loaded.
     syscall(SYS_mkdirat, AT_FDCWD, text(table->copies), 0700);
     journal_set_up();
+    cards_set_up();
     extend_python_path();
 }
 

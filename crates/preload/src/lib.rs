@@ -5,9 +5,12 @@
 //! - The job runs in the user's folder, yet reads its code as that was recorded: see [`Table`].
 //! - There is evidence of which files the job has written: see [`Journal`].
 //!
+//! It also keeps the job on its cards, whatever mask a launcher sets: see [`Layout::write_cards`].
+//!
 //! That needs no root and no help from the filesystem, and a program that does not load it runs as it would anyway. The
 //! library is in C, in `c/`, since it has to define variadic functions and to load beside any libc.
 
+mod cards;
 mod journal;
 mod table;
 

@@ -28,6 +28,8 @@ struct Space {
     may_be_owned: bool,
     may_be_shared: bool,
     is_mig: bool,
+    /// How many jobs may share it.
+    seats: i32,
     /// Absent for a card that uses the host's memory.
     vram: Option<i64>,
     owners: i32,
@@ -64,6 +66,10 @@ impl Space {
     fn is_free(self) -> bool {
         self.may_be_owned && self.owners == 0 && self.sharers == 0
     }
+
+    fn has_seat(self) -> bool {
+        self.owners == 0 && self.sharers < self.seats
+    }
 }
 
 impl Room {
@@ -84,7 +90,8 @@ impl Room {
         let space = |card: &Card| {
             let (may_be_owned, may_be_shared, taken) = judge(card);
             let vram = card.memory_total.map(|total| signed(Some(Size(total))) - signed(Some(taken)));
-            Space { may_be_owned, may_be_shared, is_mig: card.mig.is_some(), vram, owners: 0, sharers: 0 }
+            let seats = if card.is_exclusive { 1 } else { i32::MAX };
+            Space { may_be_owned, may_be_shared, is_mig: card.mig.is_some(), seats, vram, owners: 0, sharers: 0 }
         };
         let on_host =
             node.gpus.cards().iter().filter(|card| card.memory_total.is_none()).map(|card| signed(Some(judge(card).2)));
@@ -130,7 +137,7 @@ impl Room {
 
     pub(crate) fn share_left(&self, card: usize) -> i64 {
         let space = self.spaces[card];
-        if space.may_be_shared && space.owners == 0 { space.vram.unwrap_or(self.memory) } else { 0 }
+        if space.may_be_shared && space.has_seat() { space.vram.unwrap_or(self.memory) } else { 0 }
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -143,7 +150,7 @@ impl Room {
 
     /// Whether some of the card is unused.
     pub(crate) fn is_partly_idle(&self, card: usize) -> bool {
-        self.spaces[card].owners == 0
+        self.spaces[card].has_seat()
     }
 
     pub(crate) fn fits(&self, amounts: &Amounts) -> bool {
@@ -184,6 +191,11 @@ impl Room {
     pub(crate) fn pick(&self, amounts: &Amounts, node: &Node) -> Vec<usize> {
         let (mut cards, wanted): (Vec<_>, _) = (self.suitable(amounts).collect(), amounts.gpus.into());
         if amounts.vram.is_none() && !self.is_cluster {
+            // A card that shows a desktop has less to give, so it is the last resort.
+            let is_clear = |&at: &usize| node.gpus.cards()[at].foreign_memory() <= node.settings.foreign_vram;
+            if cards.iter().filter(|at| is_clear(at)).count() >= wanted {
+                cards.retain(is_clear);
+            }
             return topology::choose(node, cards, wanted);
         }
         cards.sort_by_key(|&at| (self.spaces[at].is_free(), self.share_left(at)));

@@ -5,14 +5,17 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use trainyard_content::disk;
 use trainyard_model::GpuUuid;
 use trainyard_model::card::{Card, Link, Obstacle};
 
-use super::{GpuProcess, Reading, Vendor};
+use super::{GpuProcess, Reading, Role, Vendor};
 
 const KFD: &str = "/sys/devices/virtual/kfd/kfd";
 const XGMI: u64 = 11;
-/// A card with no more memory than this is the graphics of the processor.
+/// The `heap_type`s of a card's own memory: what the processor can reach of it, and the rest.
+const FRAME_BUFFER: [u64; 2] = [1, 2];
+/// A card with no more VRAM than this is the graphics of the processor.
 const INTEGRATED: u64 = 2 << 30;
 
 /// A node of KFD's topology that is a GPU.
@@ -44,10 +47,6 @@ pub(super) fn read() -> Vec<Reading> {
     });
     let (nodes, mut ordinal): (Vec<_>, _) = (nodes.collect(), 0);
     (0..).zip(&nodes).map(|(index, node)| node.read(index, &nodes, &mut ordinal)).collect()
-}
-
-pub(super) fn is_integrated(reading: &Reading) -> bool {
-    reading.card.memory_total.is_some_and(|total| total <= INTEGRATED)
 }
 
 impl Node {
@@ -84,13 +83,26 @@ impl Node {
             || format!("AMD gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100),
             |it| it.trim().to_owned(),
         );
+        let processes = self.processes();
+        let vram = read_number(&device.join("mem_info_vram_total")).ok().filter(|&total| total > 0);
+        let total = self.memory().or(vram);
+        let busy = read_number(&device.join("gpu_busy_percent")).ok().and_then(|percent| percent.try_into().ok());
+        let (memory_used, utilization) = match (total.zip(vram), used.ok()) {
+            // An APU computes in the host's memory, beside the little that is set apart as its VRAM.
+            (Some((total, vram)), Some(used)) if total > vram => {
+                (Some(used + read_number(&device.join("mem_info_gtt_used")).unwrap_or(0)), busy)
+            }
+            (Some((total, vram)), Some(used)) if total > vram / 4 * 3 => (Some(used), busy),
+            // Of a partitioned card, the first partition has the figures of the whole, and the others have none.
+            _ => (Some(processes.iter().filter_map(|process| process.memory).sum()), None),
+        };
         let card = Card {
             index,
             uuid: Some(GpuUuid(uuid)),
             name: Some(name),
-            memory_total: read_number(&device.join("mem_info_vram_total")).ok().filter(|&total| total > 0),
-            memory_used: used.ok(),
-            utilization: read_number(&device.join("gpu_busy_percent")).ok().and_then(|percent| percent.try_into().ok()),
+            memory_total: total,
+            memory_used,
+            utilization,
             links: self.links(all),
             obstacle: problem.map(Obstacle::Broken),
             ..Card::default()
@@ -103,8 +115,17 @@ impl Node {
             card,
             vendor,
             driver: driver.map(|version| format!("amdgpu {}", version.trim())),
-            processes: self.processes(),
+            processes,
+            has_display: has_display(&device),
+            is_integrated: vram.is_some_and(|vram| vram <= INTEGRATED),
         }
+    }
+
+    /// What the runtime offers to a program.
+    fn memory(&self) -> Option<u64> {
+        let banks = numbered(&self.folder.join("mem_banks")).into_iter().map(|(_, folder)| Properties::read(&folder));
+        let own = banks.filter(|bank| FRAME_BUFFER.contains(&bank.get("heap_type")));
+        Some(own.map(|bank| bank.get("size_in_bytes")).sum()).filter(|&size| size > 0)
     }
 
     fn links(&self, all: &[Self]) -> Vec<Link> {
@@ -121,10 +142,16 @@ impl Node {
     fn processes(&self) -> Vec<GpuProcess> {
         let holding = numbered(&Path::new(KFD).join("proc")).into_iter().filter_map(|(pid, folder)| {
             let memory = read_number(&folder.join(format!("vram_{}", self.gpu_id))).ok().filter(|&bytes| bytes > 0)?;
-            Some(GpuProcess::new(pid, Some(memory)))
+            Some(GpuProcess::new(pid, Some(memory), Role::Computes))
         });
         holding.collect()
     }
+}
+
+/// Whether one of its connectors is in use, such as `drm/card0/card0-DP-1`.
+fn has_display(device: &Path) -> bool {
+    let mut connectors = disk::children(&device.join("drm")).into_iter().flat_map(|card| disk::children(&card));
+    connectors.any(|it| fs::read_to_string(it.join("enabled")).is_ok_and(|state| state.trim() == "enabled"))
 }
 
 /// The entries that are named by a number, in its order.

@@ -1,15 +1,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use tokio::sync::watch;
 use trainyard_model::card::{Card, Gpu, Obstacle};
 use trainyard_model::manifest::GpuModel;
-use trainyard_model::node::Gpus;
+use trainyard_model::node::{Gpus, InheritedMask};
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, GpuUuid};
 use trainyard_supervisor::lease::{self, Access};
 use trainyard_supervisor::process;
 
-use super::{Probe, Reading, Tenant, mask, occupancy};
+use super::{Probe, Reading, Tenant, inherited, mask, occupancy};
 use crate::reading::CardSample;
 use crate::{Event, Events};
 
@@ -21,13 +22,46 @@ pub(crate) struct Inventory {
     tenants: BTreeMap<AttemptId, (Tenant, Option<Instant>)>,
     /// The ways in which a card's host-wide lock cannot be had, and why.
     taken: BTreeMap<(GpuUuid, Access), String>,
+    /// Tells the probe to close the driver, and to open it again.
+    is_released: watch::Sender<bool>,
+    /// When the cards were last taken back after a release, until they have been read again.
+    resumed_at: Option<Instant>,
     events: Events,
 }
 
 impl Inventory {
-    pub(crate) fn new(events: Events) -> Self {
+    pub(crate) fn new(events: Events, is_released: watch::Sender<bool>) -> Self {
         let (readings, driver_problem, tenants, taken) = Default::default();
-        Self { readings, driver_problem, tenants, taken, events }
+        Self { readings, driver_problem, tenants, taken, is_released, resumed_at: None, events }
+    }
+
+    /// Gives nothing where there is nothing to release.
+    pub(crate) fn is_released(&self) -> Option<bool> {
+        let has_cards = !self.readings.is_empty() || self.driver_problem.is_some();
+        has_cards.then(|| *self.is_released.borrow())
+    }
+
+    pub(crate) fn set_released(&mut self, is_released: bool) {
+        if self.is_released() != Some(!is_released) {
+            return;
+        }
+        self.resumed_at = (!is_released).then(Instant::now);
+        self.is_released.send_replace(is_released);
+        for Reading { card, processes, .. } in &mut self.readings {
+            card.memory_used = None;
+            card.utilization = None;
+            card.foreign = None;
+            processes.clear();
+        }
+    }
+
+    /// Whether what it knows is from before a release, during which anything may have been done to the cards.
+    pub(crate) fn is_stale(&self) -> bool {
+        self.resumed_at.is_some() && self.driver_problem.is_none()
+    }
+
+    pub(crate) fn inherited_mask(&self) -> Option<InheritedMask> {
+        inherited::find(&self.readings)
     }
 
     pub(crate) fn note_tenants(&mut self, live: BTreeMap<AttemptId, Tenant>) {
@@ -40,6 +74,10 @@ impl Inventory {
     }
 
     pub(crate) fn update(&mut self, probe: Probe, live: BTreeMap<AttemptId, Tenant>) {
+        let is_outdated = *self.is_released.borrow() || self.resumed_at.is_some_and(|at| probe.began < at);
+        if is_outdated && probe.readings.is_ok() {
+            return;
+        }
         let problem = probe.readings.as_ref().err().cloned();
         if let Some(problem) = problem.as_ref().filter(|_| problem != self.driver_problem) {
             tracing::warn!("{problem}");
@@ -47,6 +85,7 @@ impl Inventory {
         self.driver_problem = problem;
         self.tenants.retain(|_, (_, end)| end.is_none_or(|end| end >= probe.began));
         let Ok(readings) = probe.readings else { return };
+        self.resumed_at = None;
         self.merge(readings);
         self.note_tenants(live);
 
@@ -151,10 +190,14 @@ impl Inventory {
     }
 
     /// Names the assignment's cards as the runtime will know them now, and says whether all of them work.
-    pub(crate) fn resolve(&self, assignment: &mut Assignment) -> bool {
+    pub(crate) fn resolve(&mut self, assignment: &mut Assignment) -> bool {
+        if assignment.spec.vram.is_some() && self.finds_exclusive_card_taken(&assignment.gpus) {
+            return false;
+        }
         let working = || self.readings.iter().filter(|it| !it.card.is_broken() && self.driver_problem.is_none());
         let given = assignment.gpus.iter().map(|gpu| working().find(|it| it.card.uuid.as_ref() == Some(&gpu.uuid)));
         let (Some(given), local) = (given.collect::<Option<Vec<_>>>(), &mut assignment.local) else { return false };
+        local.cards_on_node = self.readings.len();
         local.mask = mask::mask(&self.readings, &given);
         local.devices = assignment.spec.image.as_ref().map(|_| mask::devices(&given)).unwrap_or_default();
         let model = |(gpu, it): (&Gpu, &&Reading)| GpuModel {
@@ -167,17 +210,30 @@ impl Inventory {
         true
     }
 
+    /// The lock lets two queues share any card, and the last probe may be from before the other's job.
+    fn finds_exclusive_card_taken(&mut self, gpus: &[Gpu]) -> bool {
+        let is_exclusive = |gpu: &&Gpu| {
+            self.readings.iter().any(|it| it.card.is_exclusive && it.card.uuid.as_ref() == Some(&gpu.uuid))
+        };
+        let obstacle = |gpu: &Gpu| Some((gpu.uuid.clone(), lease::gpu_obstacle(&gpu.uuid, Access::Whole)?));
+        let Some((uuid, reason)) = gpus.iter().filter(is_exclusive).find_map(obstacle) else { return false };
+        self.note_taken(uuid, Access::Whole, reason);
+        true
+    }
+
     pub(crate) fn describe(&self) -> Gpus {
-        let card = |Reading { card, .. }: &Reading| {
+        let card = |reading @ Reading { card, .. }: &Reading| {
             let taken = |access| self.taken.get(&(card.uuid.clone()?, access)).cloned();
             // While a job of ours has a share, nobody can tell whether the other queue's is still there.
-            let shared = taken(Access::Whole).filter(|_| !self.is_booked(card)).map(Obstacle::Foreign);
+            let shared = taken(Access::Whole).filter(|_| !self.is_booked(card));
+            let shared = shared.map(if card.is_exclusive { Obstacle::Locked } else { Obstacle::Foreign });
             let overlaps =
                 |other: &&Reading| other.card.index == card.index && other.card.mig.is_some() != card.mig.is_some();
             let resplit = self.readings.iter().filter(overlaps).find(|other| self.is_booked(&other.card));
             let resplit = resplit
                 .map(|other| format!("a job still has GPU {}, from before the change of MIG", other.card.label()));
-            let locked = resplit.or_else(|| taken(Access::Shared)).map(Obstacle::Locked).or(shared);
+            let locked = resplit.or_else(|| taken(Access::Shared)).map(Obstacle::Locked);
+            let locked = locked.or_else(|| occupancy::blocker(reading)).or(shared);
             let foreign = card.foreign.clone().filter(|foreign| foreign.memory > 0);
             Card { obstacle: card.obstacle.clone().or(locked), foreign, ..card.clone() }
         };

@@ -7,9 +7,11 @@ use trainyard_model::spec::{Table, environment};
 use super::{Reading, Vendor};
 
 /// Indices wherever they can be trusted: vLLM and `DeepSpeed` parse the entries as integers. They cannot beside a MIG
-/// instance or a broken card, which the driver counts and the runtime may not.
+/// instance or a broken card, which the driver counts and the runtime may not. Nor where MPS serves only some of the
+/// cards, since it numbers those anew.
 pub(super) fn mask(all: &[Reading], given: &[&Reading]) -> Table {
-    let by_uuid = all.iter().any(|reading| reading.card.mig.is_some() || reading.card.is_broken());
+    let has_partial_mps = all.iter().any(Reading::has_mps) && !all.iter().all(Reading::has_mps);
+    let by_uuid = has_partial_mps || all.iter().any(|reading| reading.card.mig.is_some() || reading.card.is_broken());
     let name = |Reading { card, vendor, .. }: &&Reading| match (vendor, card.uuid.as_ref().filter(|_| by_uuid)) {
         (Vendor::Nvidia | Vendor::Amd { has_uuid: true, .. }, Some(uuid)) => uuid.to_string(),
         (Vendor::Nvidia, None) => card.index.to_string(),
@@ -64,12 +66,8 @@ mod tests {
 
     #[test]
     fn a_container_gets_the_render_nodes_of_its_amd_cards_and_kfd() {
-        let card = |render_minor| Reading {
-            card: Card::default(),
-            vendor: Vendor::Amd { ordinal: 0, has_uuid: true, render_minor },
-            driver: None,
-            processes: Vec::new(),
-        };
+        let card =
+            |render_minor| Reading::new(Card::default(), Vendor::Amd { ordinal: 0, has_uuid: true, render_minor });
         assert_eq!(devices(&[&card(129), &card(131)]), ["/dev/dri/renderD129", "/dev/dri/renderD131", "/dev/kfd"]);
         assert!(devices(&[]).is_empty());
     }

@@ -1,16 +1,18 @@
 //! Finding the node's cards, and keeping track of who else has them.
 
 mod amd;
+mod inherited;
 mod inventory;
 mod mask;
 mod nvml;
 mod occupancy;
+mod tegra;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use inventory::Inventory;
 pub(crate) use occupancy::Tenant;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use trainyard_model::card::{Card, Label};
 use trainyard_supervisor::process::Lineage;
 
@@ -33,6 +35,20 @@ struct Reading {
     /// Its version.
     driver: Option<String>,
     processes: Vec<GpuProcess>,
+    /// It drives a screen.
+    has_display: bool,
+    /// It is the graphics of the processor.
+    is_integrated: bool,
+}
+
+impl Reading {
+    fn new(card: Card, vendor: Vendor) -> Self {
+        Self { card, vendor, driver: None, processes: Vec::new(), has_display: false, is_integrated: false }
+    }
+
+    fn has_mps(&self) -> bool {
+        self.processes.iter().any(|process| process.role == Role::MpsServer)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,21 +66,30 @@ enum Vendor {
 struct GpuProcess {
     pid: u32,
     memory: Option<u64>,
+    role: Role,
     /// Absent for one that is hidden, as the host's processes are in a container.
     lineage: Option<Lineage>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Computes,
+    Draws,
+    ComputesAndDraws,
+    MpsServer,
+}
+
 impl GpuProcess {
-    fn new(pid: u32, memory: Option<u64>) -> Self {
-        Self { pid, memory, lineage: Lineage::of(pid) }
+    fn new(pid: u32, memory: Option<u64>, role: Role) -> Self {
+        Self { pid, memory, role, lineage: Lineage::of(pid) }
     }
 }
 
-/// Gives the first probe. Later ones come as events, unless the machine has no GPU.
-pub(crate) async fn start_probing(events: Events) -> Probe {
+/// Gives the first probe. Later ones come as events, unless the machine has no GPU or the cards are released.
+pub(crate) async fn start_probing(events: Events, is_released: watch::Receiver<bool>) -> Probe {
     let (first, answer) = oneshot::channel();
     let mut first = Some(first);
-    tokio::spawn(probe_repeatedly(move |probe| match first.take() {
+    tokio::spawn(probe_repeatedly(is_released, move |probe| match first.take() {
         Some(first) => drop(first.send(probe)),
         None => drop(events.send(Event::Probed(probe))),
     }));
@@ -82,12 +107,23 @@ pub struct Survey {
 
 /// The error says what is wrong with the driver.
 pub async fn survey() -> Result<Survey, String> {
-    let readings = start_probing(mpsc::unbounded_channel().0).await.readings?;
+    let readings = read_once().await?;
     Ok(Survey {
         driver: readings.iter().find_map(|reading| reading.driver.clone()),
         without_cdi: mask::without_cdi(&readings),
         cards: readings.into_iter().map(|reading| reading.card).collect(),
     })
+}
+
+/// The mask that this process was started with, as a shell would set it, if that hides any card.
+pub async fn inherited_mask() -> Option<String> {
+    // Without one, the driver is not asked.
+    inherited::variables()?;
+    Some(inherited::find(&read_once().await.ok()?)?.variables)
+}
+
+async fn read_once() -> Result<Vec<Reading>, String> {
+    start_probing(mpsc::unbounded_channel().0, watch::channel(false).1).await.readings
 }
 
 #[derive(Default)]
@@ -101,16 +137,23 @@ impl Drivers {
     /// The graphics of the processor count only on a machine that has never had another GPU.
     fn read(&mut self) -> Result<Vec<Reading>, String> {
         let nvidia = self.nvidia.read();
+        let has_answered = nvidia.iter().flatten().any(|reading| reading.card.uuid.is_some());
+        if !has_answered
+            && !self.has_seen_nvidia
+            && let Some(tegra) = tegra::read()
+        {
+            return Ok(vec![tegra]);
+        }
         self.has_seen_nvidia |= nvidia.as_ref().is_ok_and(|readings| !readings.is_empty());
         let mut amd = if self.has_seen_nvidia { Vec::new() } else { amd::read() };
-        self.has_seen_discrete |= !amd.iter().all(amd::is_integrated);
-        amd.retain(|reading| !(self.has_seen_discrete && amd::is_integrated(reading)));
+        self.has_seen_discrete |= !amd.iter().all(|reading| reading.is_integrated);
+        amd.retain(|reading| !(self.has_seen_discrete && reading.is_integrated));
         // NVIDIA's library may be installed where there is no card for it.
         if self.has_seen_nvidia || (nvidia.is_err() && !self.has_seen_discrete) { nvidia } else { Ok(amd) }
     }
 }
 
-async fn probe_repeatedly(mut publish: impl FnMut(Probe)) {
+async fn probe_repeatedly(mut is_released: watch::Receiver<bool>, mut publish: impl FnMut(Probe)) {
     let mut driver = Drivers::default();
     let mut has_gpus = false;
     loop {
@@ -129,6 +172,16 @@ async fn probe_repeatedly(mut publish: impl FnMut(Probe)) {
         if !has_gpus {
             return;
         }
-        tokio::time::sleep(INTERVAL).await;
+        if let Ok(Err(_agent_is_gone)) = tokio::time::timeout(INTERVAL, is_released.changed()).await {
+            return;
+        }
+        if *is_released.borrow_and_update() {
+            // The driver neither resets a card nor turns MIG on while any process has the library open.
+            let library = std::mem::take(&mut driver.nvidia);
+            let closed = tokio::task::spawn_blocking(|| drop(library)).await;
+            if closed.is_err() || is_released.wait_for(|is_released| !is_released).await.is_err() {
+                return;
+            }
+        }
     }
 }

@@ -5,10 +5,13 @@
 
 use std::cmp::Reverse;
 
-use trainyard_model::card::{Card, ForeignUse, Occupant};
+use trainyard_model::card::{Card, ForeignUse, Obstacle, Occupant};
 use trainyard_model::{GpuUuid, JobId, Size};
 
-use super::{GpuProcess, Reading};
+use super::{GpuProcess, Reading, Role};
+
+/// A desktop takes up to about 4G. What draws with more than this, or than half of the card, is at work.
+const LARGEST_DESKTOP: u64 = 6 << 30;
 
 /// One of our attempts.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,7 +85,44 @@ pub(super) fn foreign_use(reading: &Reading, tenants: &[&Tenant], before: Option
     let nameless =
         rest.saturating_sub(unseen_bookings).max(rest.min(before.memory.saturating_sub(named(&before.processes))));
     processes.sort_by_key(|occupant| Reverse(occupant.memory));
-    Some(ForeignUse { memory: named(&processes) + nameless, processes, is_cooling: false }).filter(|it| it.memory > 0)
+    let desktop = desktop_memory(reading, &processes, nameless);
+    let foreign = ForeignUse { memory: named(&processes) + nameless, desktop, processes, is_cooling: false };
+    Some(foreign).filter(|it| it.memory > 0 || !it.processes.is_empty())
+}
+
+/// The processes of the reading that are among the `occupants`.
+fn among<'a>(reading: &'a Reading, occupants: &'a [Occupant]) -> impl Iterator<Item = &'a GpuProcess> {
+    reading.processes.iter().filter(|process| occupants.iter().any(|occupant| occupant.pid == process.pid))
+}
+
+/// What only draws, and on a card with a screen what no process explains: WSL and amdgpu name no holder of that.
+fn desktop_memory(reading: &Reading, occupants: &[Occupant], nameless: u64) -> u64 {
+    let (mut memory, mut has_desktop, mut has_unsized_work) = (0, reading.has_display, false);
+    for process in among(reading, occupants) {
+        match (process.role, process.memory) {
+            (Role::Draws, Some(bytes)) => memory += bytes,
+            (Role::Draws | Role::ComputesAndDraws, None) => has_desktop = true,
+            (_, None) => has_unsized_work = true,
+            (_, Some(_)) => {}
+        }
+    }
+    if has_desktop && !has_unsized_work {
+        memory += nameless;
+    }
+    memory.min(LARGEST_DESKTOP).min(reading.card.memory_total.map_or(u64::MAX, |total| total / 2))
+}
+
+/// A process that keeps every job off the card, however little it is known to hold.
+pub(super) fn blocker(reading: &Reading) -> Option<Obstacle> {
+    let card = &reading.card;
+    let mut computing = among(reading, &card.foreign.as_ref()?.processes).filter(|it| it.role != Role::Draws);
+    let summary = if card.is_exclusive {
+        format!("pid {} has it, and it takes one process at a time", computing.next()?.pid)
+    } else {
+        let is_unsized = |it: &&GpuProcess| card.memory_used.is_none() && it.memory.is_none() && it.lineage.is_some();
+        format!("pid {} computes on it, and the driver does not say with how much", computing.find(is_unsized)?.pid)
+    };
+    Some(Obstacle::Locked(summary))
 }
 
 fn named(processes: &[Occupant]) -> u64 {
@@ -115,10 +155,21 @@ mod tests {
         let process = |&(pid, memory, ancestor): &(u32, u64, Option<i32>)| GpuProcess {
             pid,
             memory: Some(memory * G),
+            role: Role::Computes,
             lineage: ancestor.map(|pid| Lineage { user: "bob".into(), ancestors: vec![pid] }),
         };
         let card = Card { uuid: Some(GpuUuid("a".into())), memory_used: Some(used * G), ..Card::default() };
-        Reading { driver: None, card, vendor: Vendor::Nvidia, processes: processes.iter().map(process).collect() }
+        Reading { processes: processes.iter().map(process).collect(), ..Reading::new(card, Vendor::Nvidia) }
+    }
+
+    #[test]
+    fn a_process_of_unknown_size_keeps_jobs_off_a_card_whose_memory_is_unknown_too() {
+        let mut seen = reading(0, &[(9, 0, Some(1))]);
+        seen.processes[0].memory = None;
+        seen.card.foreign = foreign_use(&seen, &[], None);
+        assert_eq!(blocker(&seen), None);
+        seen.card.memory_used = None;
+        assert!(matches!(blocker(&seen), Some(Obstacle::Locked(summary)) if summary.starts_with("pid 9 ")));
     }
 
     #[test]

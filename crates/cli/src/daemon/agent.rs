@@ -118,7 +118,7 @@ pub(crate) fn run_remote(
                 "this agent is not root, so everyone's jobs run as its user, and can read each other's files"
             );
         }
-        surroundings::of_jobs(&work_dir, true);
+        surroundings::of_jobs(&work_dir, true).await;
         let link = Remote::new(client, work_dir.clone())?;
         let Err(error) = trainyard_agent::run(name, work_dir, settings.subscribe(), link).await;
         Err(anyhow!("{error}; any running jobs go on"))

@@ -193,7 +193,9 @@ async fn answer(
         .then(|| agent::work_dir(home, &home.node, home.state.clone(), for_others, plan.slurm))
         .transpose()?;
     let mut warnings: Vec<_> = surroundings::of_database(home, &plan.database).into_iter().collect();
-    warnings.extend(work_dir.iter().flat_map(|work_dir| surroundings::of_jobs(work_dir, for_others)));
+    if let Some(work_dir) = &work_dir {
+        warnings.extend(surroundings::of_jobs(work_dir, for_others).await);
+    }
 
     // The logs of its own agent are read where that has them, so nothing is copied. A server may have been a daemon.
     let own = [plan.slurm, !plan.slurm].map(|for_slurm| super::own_work_dir(home, for_slurm));

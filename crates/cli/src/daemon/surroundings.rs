@@ -21,7 +21,7 @@ pub(crate) fn of_database(home: &Home, database: &Address) -> Option<Remark> {
     Some(warning("network_filesystem", summary))
 }
 
-pub(super) fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark> {
+pub(super) async fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark> {
     let lingering = host::user_without_lingering().map(|user| {
         let loss = if work_dir.is_for_slurm {
             "this process, which submits and requeues the jobs"
@@ -53,7 +53,15 @@ pub(super) fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark> {
         );
         warning("closed_outputs", summary)
     });
-    [lingering, binding, closed].into_iter().flatten().collect()
+    let mask = if work_dir.is_for_slurm { None } else { trainyard_agent::inherited_mask().await };
+    let mask = mask.map(|mask| {
+        let summary = format!(
+            "the daemon was started with {mask}, so jobs get no other GPUs unless [node] gpus names them; to offer \
+             all, stop it and start it without that"
+        );
+        warning("inherited_mask", summary)
+    });
+    [lingering, binding, closed, mask].into_iter().flatten().collect()
 }
 
 fn warning(kind: &str, summary: String) -> Remark {

@@ -40,6 +40,7 @@ impl Machine {
             machine.write(&format!("dev/dri/renderD{minor}"), "");
             machine.write(&format!("sys/class/drm/renderD{minor}/device/mem_info_vram_total"), size * G);
             machine.write(&format!("sys/class/drm/renderD{minor}/device/gpu_busy_percent"), 0);
+            machine.set_memory(card, size * G);
             machine.occupy(card, HIDDEN_PID, 0);
         }
         machine
@@ -49,6 +50,12 @@ impl Machine {
         let (path, draft) = (self.yard.root().join("tree").join(path), self.yard.root().join("draft"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, format!("{content}\n")).and_then(|()| fs::rename(draft, path)).unwrap();
+    }
+
+    /// What KFD says that the card has.
+    fn set_memory(&self, card: u64, bytes: u64) {
+        let bank = format!("{KFD}/topology/nodes/{}/mem_banks/0/properties", card + 1);
+        self.write(&bank, format!("heap_type 1\nsize_in_bytes {bytes}\nflags 0"));
     }
 
     fn occupy(&self, card: u64, pid: u32, bytes: u64) {
@@ -122,6 +129,7 @@ fn a_card_that_cannot_be_opened_is_set_aside_and_shifts_no_other() {
 #[ignore = "needs root"]
 fn the_graphics_of_the_processor_get_no_job_but_keep_their_number() {
     let machine = Machine::new(4, &[1, 24]);
+    machine.set_memory(0, 32 * G);
     let yard = &machine.yard;
     yard.set_machine(|nvidia| nvidia.driver = Driver::Mismatched);
     assert_eq!(yard.json(&["gpus"]).as_array().unwrap().len(), 1);
@@ -130,4 +138,41 @@ fn the_graphics_of_the_processor_get_no_job_but_keep_their_number() {
     fs::remove_dir_all(yard.root().join(format!("tree/{KFD}/topology/nodes/2"))).unwrap();
     yard.until_shown(&["gpus"], "no longer lists it");
     yard.until_waiting(&yard.submit(&[], "true"), "0 free: GPU 1 is set aside");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_apu_has_the_memory_that_it_computes_in_and_its_desktop_keeps_no_job_away() {
+    let machine = Machine::new(5, &[1]);
+    let (yard, device) = (&machine.yard, "sys/class/drm/renderD128/device");
+    machine.set_memory(0, 110 * G);
+    machine.write(&format!("{device}/mem_info_vram_used"), G);
+    machine.write(&format!("{device}/mem_info_gtt_used"), 2 * G);
+    machine.write(&format!("{device}/drm/card1/card1-eDP-1/enabled"), "enabled");
+    assert_contains(&yard.ok(&["gpus"]), "3G / 110G");
+    yard.ok(&words("run -- true"));
+    yard.ok(&words("run --vram 100G -- true"));
+
+    machine.write(&format!("{device}/mem_info_gtt_used"), 59 * G);
+    yard.until_shown(&["gpus"], "in use: 60G held");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn each_partition_has_its_own_size_and_its_own_users() {
+    let machine = Machine::new(6, &[192; 3]);
+    let (yard, device) = (&machine.yard, |card: u64| format!("sys/class/drm/renderD{}/device", 128 + card));
+    machine.occupy(1, HIDDEN_PID, 20 * G);
+    // Only the first partition has amdgpu's files, and they count the whole card.
+    machine.write(&format!("{}/mem_info_vram_used", device(0)), 20 * G);
+    for card in 1..3 {
+        fs::remove_dir_all(yard.root().join("tree").join(device(card))).unwrap();
+        machine.write(&format!("{}/uevent", device(card)), "");
+    }
+    (0..3).for_each(|card| machine.set_memory(card, 24 * G));
+
+    let cards = yard.json(&["gpus"]);
+    let figures = cards.as_array().unwrap().iter().map(|it| json!([it["memory_total"], it["memory_used"], it["free"]]));
+    let idle = json!([24 * G, 0, true]);
+    assert_eq!(figures.collect::<Vec<_>>(), [idle.clone(), json!([24 * G, 20 * G, false]), idle]);
 }

@@ -87,7 +87,7 @@ fn a_process_on_a_card_that_its_job_was_not_given_is_shown_and_counts_against_th
 }
 
 #[test]
-fn a_launcher_is_sized_to_the_gpus_and_deepspeed_is_warned_of() {
+fn a_launcher_is_sized_to_the_gpus() {
     let yard = Yard::with_gpus(2);
     yard.bash(
         r#"mkdir bin; for p in torchrun accelerate; do printf '#!/bin/sh\necho ${0##*/} "$@"\n' >bin/$p; done
@@ -105,10 +105,6 @@ fn a_launcher_is_sized_to_the_gpus_and_deepspeed_is_warned_of() {
     assert_contains(
         &yard.run(&words("submit --launcher torchrun -- torchrun t.py")).fails(2),
         "launcher: needs a command like",
-    );
-    assert_contains(
-        &yard.run(&["submit", "--hold", "--shell", "deepspeed --num_gpus=2 t.py"]).stderr,
-        "ignores which cards",
     );
 }
 

@@ -1,5 +1,9 @@
 //! Who gets which card, through the real NVML binding.
 
+mod machines;
+mod own_masks;
+mod personalities;
+
 use serde_json::json;
 use trainyard_fake_nvml::Driver;
 use trainyard_model::GpuUuid;

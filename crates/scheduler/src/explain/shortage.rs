@@ -16,12 +16,12 @@ pub fn never_fits(node: &Node, amounts: &Amounts, name: &str) -> Option<Remark> 
     }
     let (bare, all, wanted) = (Room::bare(node), node.gpus.cards(), usize::from(amounts.gpus));
     let usable: Vec<_> = all.iter().filter(|card| wanted == 1 || card.mig.is_none()).collect();
-    let needs = count(amounts.gpus, "GPU");
+    let (needs, hidden) = (count(amounts.gpus, "GPU"), node.why_cards_are_hidden());
     let (kind, summary) = if wanted > 0 && all.is_empty() {
-        ("gpus", format!("needs {needs}, but {name} has none; --gpus 0 runs it on the CPU"))
+        ("gpus", format!("needs {needs}, but {name} has none{hidden}; --gpus 0 runs it on the CPU"))
     } else if usable.len() < wanted {
         let mig = if usable.len() < all.len() { ", and a job cannot use several MIG instances" } else { "" };
-        ("gpus", format!("needs {needs}, but {name} has only {}{mig}", usable.len()))
+        ("gpus", format!("needs {needs}, but {name} has only {}{hidden}{mig}", usable.len()))
     } else if !bare.has_cpus(amounts) {
         ("cpus", format!("needs {}, but {name} has only {}", count(amounts.cpus, "CPU"), node.cpus()))
     } else if let Some(memory) = amounts.memory.filter(|_| !bare.has_memory(amounts)) {
@@ -97,6 +97,7 @@ fn what_holds(host: &Host, card: &Card) -> Option<String> {
         (Some(jobs), Some(Obstacle::Foreign(holder) | Obstacle::Locked(holder))) => {
             format!("runs {jobs}, and is in use ({holder})")
         }
+        (Some(jobs), None) if card.is_exclusive => format!("runs {jobs}, and takes one job at a time"),
         (Some(jobs), None) => format!("runs {jobs}"),
         (None, Some(Obstacle::Foreign(holder) | Obstacle::Locked(holder))) => format!("is in use ({holder})"),
         (None, None) => return None,

@@ -26,14 +26,16 @@ impl Engine {
         let mut spec = errors.or(spec)?.with_provenance(provenance)?;
         let mut warnings = Vec::from_iter(spec.unused_params());
         let has_no_gpu = |machine: &Node| machine.cluster.is_none() && machine.gpus == Gpus::Known(Vec::new());
-        if !asks_for_gpu && self.only_machine().is_some_and(has_no_gpu) {
+        if !asks_for_gpu && let Some(machine) = self.only_machine().filter(|machine| has_no_gpu(machine)) {
             spec.gpus = 0;
-            warnings.push(Remark::new("no_gpu", "this machine has no GPU, so the job runs on the CPU"));
+            let summary =
+                format!("this machine has no GPU{}, so the job runs on the CPU", machine.why_cards_are_hidden());
+            warnings.push(Remark::new("no_gpu", summary));
         }
         if !spec.sbatch.is_empty() && self.nodes.values().all(|member| member.offer.cluster.is_none()) {
             warnings.push(Remark::new("no_slurm", "its sbatch options have no effect: no node is a Slurm cluster"));
         }
-        warnings.extend(discarded_mask(&spec));
+        warnings.extend(own_mask(&spec));
         check_throttle(&spec)?;
         self.check_priority(&spec)?;
         self.check_size(&spec)?;
@@ -187,18 +189,8 @@ pub(super) fn check_throttle(spec: &Spec) -> Result<(), FieldErrors> {
     }
 }
 
-fn discarded_mask(spec: &Spec) -> Option<Remark> {
-    let argv = spec.program.argv();
-    if argv.iter().chain(&spec.setup).any(|text| text.contains("CUDA_VISIBLE_DEVICES=")) {
-        return Some(Remark::new(
-            "mask",
-            "it sets CUDA_VISIBLE_DEVICES itself, and so may use another job's card; leave that out",
-        ));
-    }
-    let mut after = argv
-        .iter()
-        .flat_map(|text| text.split([' ', '=']))
-        .skip_while(|word| word.rsplit('/').next() != Some("deepspeed"));
-    let flag = after.find(|word| ["--num_gpus", "--include", "--exclude"].contains(word))?;
-    Some(Remark::new("mask", format!("with {flag}, deepspeed ignores which cards the job was given; leave it out")))
+fn own_mask(spec: &Spec) -> Option<Remark> {
+    let summary = "it sets CUDA_VISIBLE_DEVICES itself, which only chooses among the cards that --gpus gets it";
+    let sets_it = spec.program.argv().iter().chain(&spec.setup).any(|text| text.contains("CUDA_VISIBLE_DEVICES="));
+    sets_it.then(|| Remark::new("mask", summary))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use trainyard_model::card::{ForeignUse, Obstacle};
 use trainyard_model::job::Attempt;
-use trainyard_model::node::{Gpus, Node};
+use trainyard_model::node::{Gpus, Mode, Node};
 use trainyard_model::sync::{AttemptReport, Stamp};
 use trainyard_model::{AttemptId, GpuUuid, Timestamp};
 use trainyard_scheduler::{Guest, Holder, NodeState};
@@ -45,6 +45,9 @@ impl Member {
     /// Gives the time at which a cooldown ends, and it has to be renewed again.
     pub(super) fn renew_offer(&mut self, now: Timestamp) -> Option<Timestamp> {
         let mut offer = self.record.node.clone().offer(&self.record.overrides);
+        if self.record.mode == Mode::Open && offer.has_released_gpus == Some(true) {
+            offer.trouble.get_or_insert_with(|| Node::READING_GPUS.to_owned());
+        }
         let (limit, cooldown) = (offer.settings.foreign_vram, offer.settings.foreign_cooldown);
         let cards = if let Gpus::Known(cards) = &mut offer.gpus { cards.as_mut_slice() } else { &mut [] };
         let mut before = std::mem::take(&mut self.occupied);
@@ -52,7 +55,7 @@ impl Member {
             let Some(uuid) = card.uuid.clone() else { continue };
             let is_ours = self.attempts.iter().any(|seen| seen.ending.is_none() && seen.gpus.contains(&uuid));
             let by_strangers = |held: &ForeignUse| !is_ours && held.processes.iter().all(|it| it.job.is_none());
-            if card.foreign_memory() > limit {
+            if card.foreign_work() > limit {
                 self.occupied.extend(card.foreign.clone().filter(by_strangers).map(|held| (uuid, (held, None))));
             } else if let Some((held, left)) = before.remove(&uuid)
                 && let left = left.unwrap_or(now).min(now)

@@ -21,8 +21,10 @@ impl Engine {
         let member = self.member(name)?;
         let mut reported: BTreeMap<_, _> = member.attempts.iter().map(|seen| (seen.id, seen)).collect();
         let removed = member.record.mode == Mode::Removed;
-        let mut orders = Orders { revision: self.store.revision(), removed, ..Orders::default() };
-        let mut news = false;
+        let is_idle = self.work.on(name).next().is_none() && member.attempts.iter().all(|seen| seen.ending.is_some());
+        let release_gpus = member.record.mode != Mode::Open && is_idle;
+        let mut orders = Orders { revision: self.store.revision(), removed, release_gpus, ..Orders::default() };
+        let mut news = member.record.node.has_released_gpus == Some(!release_gpus);
 
         for (entry, attempt) in self.work.on(name) {
             let (id, is_to_stop) = (attempt.id, entry.job.is_to_stop());

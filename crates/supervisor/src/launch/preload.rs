@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use trainyard_content::{cannot, disk};
-use trainyard_model::spec::{Mount, Program, Spec};
+use trainyard_model::spec::{Mount, Program, Spec, environment};
 use trainyard_model::sync::Assignment;
 use trainyard_preload::{Entry, Journal, LIBRARY, LIBRARY_NAME, Layout, Table, VARIABLE};
 use trainyard_staging::{WorkFolder, work_tree};
@@ -27,10 +27,12 @@ pub(crate) struct Preload {
 }
 
 impl Preload {
-    /// Whether a job has code to be kept, files to be told from others', or a script that may choose its own folders.
+    /// Whether a job has code to be kept, files to be told from others', or a script that may choose its own folders
+    /// or cards.
     pub(crate) fn is_needed(spec: &Spec) -> bool {
         let may_write_code = spec.live_code && matches!(spec.program, Program::Shell(_));
-        spec.has_globs() || spec.provenance.record.is_some() || may_write_code || !spec.program.scripts().is_empty()
+        let has_code = spec.provenance.record.is_some() || may_write_code || !spec.program.scripts().is_empty();
+        spec.has_globs() || has_code || chooses_cards(spec)
     }
 
     /// Makes the library's files, and changes `spec` so that the job loads it.
@@ -59,6 +61,9 @@ impl Preload {
             private: &mounted,
         };
         table.write(&preload.layout)?;
+        if assignment.local.cards_on_node > 0 || assignment.local.is_for_slurm {
+            write_cards(&preload.layout, assignment)?;
+        }
 
         // Last, so that any other library that wraps the same functions comes before it.
         let given = command::surroundings(spec, assignment).0.remove(PRELOAD).filter(|list| !list.is_empty());
@@ -115,6 +120,28 @@ impl Preload {
         disk::remove(&self.library)?;
         disk::remove(&self.layout.0)
     }
+}
+
+/// Whether the command itself shows that it will set a mask.
+fn chooses_cards(spec: &Spec) -> bool {
+    let is_launcher = |word: &str| word.ends_with("accelerate") || word.ends_with("deepspeed");
+    let mut words = spec.program.words().into_iter().chain(spec.setup.as_deref());
+    words.any(|word| is_launcher(word) || word.contains("_VISIBLE_DEVICES="))
+}
+
+fn write_cards(layout: &Layout, assignment: &Assignment) -> io::Result<()> {
+    let masks = [environment::VISIBLE_DEVICES, environment::ROCR_DEVICES, environment::HIP_DEVICES];
+    let mut variables = assignment.local.mask.clone();
+    variables.retain(|name, _| masks.contains(&name.as_str()) || name == environment::DEVICE_ORDER);
+    if assignment.spec.image.is_some() {
+        // A container has only the job's cards, and counts them from 0.
+        let all = (0..assignment.gpus.len()).map(|place| place.to_string()).collect::<Vec<_>>().join(",");
+        for (_, mask) in variables.iter_mut().filter(|(name, _)| masks.contains(&name.as_str())) {
+            mask.clone_from(&all);
+        }
+    }
+    let uuids: Vec<_> = assignment.gpus.iter().map(|gpu| gpu.uuid.0.as_str()).collect();
+    layout.write_cards(&uuids, &variables)
 }
 
 /// The loader splits `LD_PRELOAD` at spaces and colons, and maps nothing from a disk that is mounted `noexec`.

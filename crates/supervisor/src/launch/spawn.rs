@@ -11,6 +11,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use trainyard_model::sync::Assignment;
 
+use crate::linux::lease::{self, Access};
 use crate::linux::limits;
 use crate::linux::owner::Owner;
 
@@ -27,8 +28,10 @@ struct CloneArgs {
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
-/// For a child: takes on the submitter's umask and limits, and the owner's ids.
+/// For a child: takes on the claim on the cards, the submitter's umask and limits, and the owner's ids.
 pub(crate) fn become_job(assignment: &Assignment, owner: &Owner) -> io::Result<()> {
+    // A sandbox may lack such locks. The supervisor's own lock on each card holds there too.
+    let _ = lease::pass_on_gpus(&assignment.gpus, Access::of(&assignment.spec));
     if let Some(origin) = &assignment.origin {
         umask(Mode::from_bits_truncate(origin.umask));
         limits::apply(&origin.limits);

@@ -26,7 +26,7 @@ pub(crate) use receiver::{Received, Receiver};
 use serde_json::Value;
 use tempfile::TempDir;
 pub(crate) use terminal::Terminal;
-use trainyard_fake_nvml::{Card, Machine};
+use trainyard_fake_nvml::{Card, Machine, Personality};
 use trainyard_model::GpuUuid;
 
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
@@ -48,6 +48,7 @@ pub(crate) struct Yard {
     pub(crate) work: PathBuf,
     pub(crate) binary: PathBuf,
     pub(crate) cards: Vec<Card>,
+    personality: Personality,
 }
 
 impl Yard {
@@ -71,14 +72,33 @@ impl Yard {
         let root = tempfile::Builder::new().prefix("yard-").tempdir().unwrap();
         let base = root.path().canonicalize().unwrap();
         let binary = env!("CARGO_BIN_EXE_trainyard").into();
-        let (root, prefix, variables) = (root.into(), Vec::new(), Vec::new());
-        let yard = Self { home: base.join("home"), work: base.join("work"), root, prefix, variables, binary, cards };
+        let yard = Self {
+            root: root.into(),
+            prefix: Vec::new(),
+            variables: Vec::new(),
+            home: base.join("home"),
+            work: base.join("work"),
+            binary,
+            cards,
+            personality: Personality::default(),
+        };
         fs::create_dir(&yard.work).unwrap();
-        let library = std::env::current_exe().unwrap().with_file_name("libtrainyard_fake_nvml.so");
-        std::os::unix::fs::symlink(library.canonicalize().unwrap(), base.join("libnvidia-ml.so.1")).unwrap();
-        yard.set_machine(|_| {});
+        yard.install_driver();
         yard.configure("");
         yard
+    }
+
+    pub(crate) fn with_personality(mut self, personality: Personality) -> Self {
+        self.personality = personality;
+        fs::remove_file(self.root().join("libnvidia-ml.so.1")).unwrap();
+        self.install_driver();
+        self
+    }
+
+    fn install_driver(&self) {
+        let library = std::env::current_exe().unwrap().with_file_name("libtrainyard_fake_nvml.so");
+        self.personality.install(&library.canonicalize().unwrap(), &self.root().join("libnvidia-ml.so.1")).unwrap();
+        self.set_machine(|_| {});
     }
 
     pub(crate) fn altered(mut self, change: impl FnOnce(&mut Vec<Card>)) -> Self {
@@ -117,7 +137,7 @@ impl Yard {
 
     /// Makes the fake driver report the healthy machine, as altered by `change`.
     pub(crate) fn set_machine(&self, change: impl FnOnce(&mut Machine)) {
-        let mut machine = Machine { cards: self.cards.clone(), ..Machine::default() };
+        let mut machine = Machine { cards: self.cards.clone(), personality: self.personality, ..Machine::default() };
         change(&mut machine);
         fs::write(self.root().join("nvml.new"), serde_json::to_vec(&machine).unwrap()).unwrap();
         fs::rename(self.root().join("nvml.new"), self.root().join("nvml.json")).unwrap();
