@@ -142,6 +142,12 @@ impl Surroundings for Folders {
         }
     }
 
+    fn skip_hashes(&mut self, id: AttemptId) {
+        if let Err(error) = self.folder(id).and_then(|folder| folder.skip_hashes()) {
+            tracing::warn!("cannot end the hashing of attempt {id}: {error}");
+        }
+    }
+
     fn abort_fetch(&mut self, id: AttemptId) {
         self.fetches.remove(&id).inspect(AbortHandle::abort);
     }

@@ -1,18 +1,20 @@
 //! A command's way to the daemon: it starts one when none runs, and rides out a restart.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use trainyard_client::{Client, Error, LONG_POLL};
-use trainyard_model::api::{Job, JobQuery, JobsQuery, MAX_PAGE};
+use trainyard_model::api::{ArtifactsQuery, Job, JobQuery, JobsQuery, MAX_PAGE};
+use trainyard_model::artifact::{Artifact, RestQuery};
 use trainyard_model::spec::environment::TOKEN;
 use trainyard_model::{JobId, Selector};
 
 use crate::exit::Usage;
 use crate::home::Home;
 use crate::route::Route;
-use crate::{daemon, output};
+use crate::{daemon, output, silence};
 
 /// How long a command that does not wait for jobs waits for a daemon to come back.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -59,7 +61,7 @@ impl Connection {
         let (mut maybe_sent, mut remarked, mut starts_left) = (false, false, daemon::STARTS);
         loop {
             let rides_out = self.answered.get() && self.rides_out.get();
-            let error = match request(&self.client).await {
+            let error = match silence::explained(&self.home, &self.route, &self.client, request(&self.client)).await {
                 Err(error) if error.is_transient() || (rides_out && error.kind() == Some("database")) => error,
                 answer => {
                     self.answered.set(true);
@@ -115,6 +117,24 @@ impl Connection {
                 return Ok(());
             }
         }
+    }
+
+    /// Also gives how many more there are that cannot be listed.
+    pub(crate) async fn artifacts(&self, id: JobId, live: bool) -> Result<(Vec<Artifact>, usize)> {
+        let first = self.call(async |client| client.artifacts(id, &ArtifactsQuery { live }).await).await?;
+        let mut unlisted = first.more.unwrap_or(0) as usize;
+        let known: HashSet<_> = first.items.iter().map(|file| file.path.clone()).collect();
+        let mut files = first.items;
+        let mut query = RestQuery { after: None, live };
+        while unlisted > 0 {
+            let mut page = self.call(async |client| client.rest_of_artifacts(id, &query).await).await?.items;
+            let Some(last) = page.last() else { break };
+            query.after = Some(last.path.clone());
+            page.retain(|file| !known.contains(&file.path));
+            unlisted = unlisted.saturating_sub(page.len());
+            files.extend(page);
+        }
+        Ok((files, unlisted))
     }
 
     pub(crate) async fn one_job(&self, selector: &Selector) -> Result<Job> {

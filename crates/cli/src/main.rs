@@ -8,6 +8,7 @@ mod exit;
 mod home;
 mod output;
 mod route;
+mod silence;
 mod upload;
 
 use std::process::ExitCode;

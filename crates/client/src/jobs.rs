@@ -5,7 +5,7 @@ use trainyard_model::api::{
     ArtifactsQuery, ChangeRequest, Changed, DryRun, EventsQuery, FileQuery, Job, JobChange, JobQuery, JobsQuery, Lines,
     LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, Page, PointsQuery, Rerun, Submission, Why,
 };
-use trainyard_model::artifact::Artifact;
+use trainyard_model::artifact::{Artifact, RestQuery};
 use trainyard_model::compare::{CompareRequest, Comparison};
 use trainyard_model::log::Mark;
 use trainyard_model::metrics::{Sample, Series};
@@ -81,6 +81,10 @@ impl Client {
 
     pub async fn artifacts(&self, id: JobId, query: &ArtifactsQuery) -> Result<Page<Artifact>, Error> {
         self.read(&format!("/v1/jobs/{id}/artifacts"), query).await
+    }
+
+    pub async fn rest_of_artifacts(&self, id: JobId, query: &RestQuery) -> Result<Page<Artifact>, Error> {
+        self.read(&format!("/v1/jobs/{id}/artifacts/rest"), query).await
     }
 
     pub async fn file(&self, id: JobId, query: &FileQuery) -> Result<Download, Error> {

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 /// In the attempt's folder: an [`Inventory`]. It is absent if the attempt left no files, or its supervisor died.
 pub const FILE: &str = "artifacts.json";
+/// Beside it, for the files that an [`Inventory`] leaves out: a line with an [`Artifact`] for each, sorted by path.
+pub const REST_FILE: &str = "artifacts-rest.jsonl";
+/// In an [`Inventory`], and in one answer of the API.
 pub const MAX_ARTIFACTS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +34,15 @@ pub struct Inventory {
     /// Those that someone else wrote anew before they could be hashed. They are not among the `files`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overwritten: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RestQuery {
+    /// The last path of the page before. An empty page is the last.
+    pub after: Option<PathBuf>,
+    /// Where these are not on record, have its node list the output folder as it is now.
+    pub live: bool,
 }
 
 /// The shortest beginning of `path` that matches. As in `.gitignore`, a glob without a slash matches a name at any depth.

@@ -24,6 +24,8 @@ pub struct Errand {
 pub enum Task {
     /// Gives an [`Inventory`](crate::artifact::Inventory) of this folder, without hashes.
     List(PathBuf),
+    /// Gives one with the next files of this folder, in the order of their paths.
+    ListAfter(PathBuf, Option<PathBuf>),
     Read {
         path: PathBuf,
         offset: u64,

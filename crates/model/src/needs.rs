@@ -18,6 +18,9 @@ pub struct Terms {
     pub span: Option<Duration>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_preparation: bool,
+    /// Of a job that prepares. False if that is not known, as for one from 0.1.0.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_no_wait_for: bool,
     /// The server reports it to MLflow.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_tracked: bool,
@@ -35,7 +38,9 @@ impl Terms {
         };
         let (owner, span) = (owner.to_owned(), spec.time_limit.map(|limit| limit + spec.grace));
         let is_tracked = spec.tracked_by(Tracker::Mlflow).is_some();
-        Self { owner, priority: spec.priority, needs, span, has_preparation: spec.has_preparation(), is_tracked }
+        let has_preparation = spec.has_preparation();
+        let has_no_wait_for = has_preparation && spec.wait_for.is_none();
+        Self { owner, priority: spec.priority, needs, span, has_preparation, has_no_wait_for, is_tracked }
     }
 }
 

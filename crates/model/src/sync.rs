@@ -53,6 +53,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "these are independent")]
 pub struct AttemptReport {
     pub id: AttemptId,
     /// Booked until the attempt ends, even if the server does not know it.
@@ -71,6 +72,10 @@ pub struct AttemptReport {
     pub stop_ordered: bool,
     /// Its processes have been told to end, and are within their grace period.
     pub winding_down: bool,
+    /// What its supervisor has been at for a while, before the job's start or after its exit.
+    pub slow_step: Option<Remark>,
+    /// The agent has the order to do without its hashes.
+    pub skips_hashes: bool,
     /// Output is being dropped for want of disk space.
     pub dropping_output: bool,
     /// Why the server does not take its log.
@@ -88,6 +93,13 @@ pub struct AttemptReport {
 pub enum Preparation {
     /// With what it is waiting for.
     Busy(Remark),
+    /// Its `wait_for` line has been tried, and has yet to succeed.
+    Waiting {
+        reason: Remark,
+        /// All jobs of its sweep wait for the same.
+        is_shared: bool,
+        has_timeout: bool,
+    },
     Ready,
 }
 
@@ -111,6 +123,8 @@ impl AttemptReport {
             supervisor_pid,
             stop_ordered,
             winding_down,
+            slow_step: None,
+            skips_hashes: false,
             dropping_output,
             upload_trouble,
             ending,
@@ -134,6 +148,8 @@ pub struct Orders {
     pub start: Vec<Assignment>,
     /// Repeated until the end is reported.
     pub stop: Vec<AttemptId>,
+    /// They have ended, and a cancel does not want to wait for the hashes of their outputs.
+    pub skip_hashes: Vec<AttemptId>,
     /// To be handed back, unless the node has them after all: the report that lacked them may have been an old one.
     pub unprepared: Vec<AttemptId>,
     /// Unreported attempts that may have run already. They must be accounted for, and never started.

@@ -64,7 +64,7 @@ fn actions(Frame { caller, .. }: &Frame, job: &Job) -> Markup {
             }
             @if may_queue && job.is_held() {
                 (action("Release", ("/v1/jobs/release", &this), None))
-            } @else if may_queue && job.waiting.is_some() {
+            } @else if may_queue && job.waiting.is_some() && job.state != trainyard_model::job::StateName::Stopping {
                 (action("Hold", ("/v1/jobs/hold", &this), None))
             }
             @if may_queue && caller.user == job.owner {

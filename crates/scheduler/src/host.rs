@@ -7,6 +7,7 @@ use trainyard_model::card::Card;
 use trainyard_model::node::{Mode, Node};
 use trainyard_model::{Amounts, Duration, GpuUuid, JobId, Size, Terms, Timestamp};
 
+use crate::guests::Guest;
 use crate::ledger::{Meter, WHOLE};
 use crate::room::{Claim, Room, unsigned};
 
@@ -36,15 +37,6 @@ pub struct Holder {
     pub until: Option<Timestamp>,
     /// It waits in Slurm. Its GPUs count against its owner's limit, and cost nothing yet.
     pub is_pending: bool,
-}
-
-/// An attempt that is on the node to prepare, and holds nothing.
-#[derive(Clone, Debug)]
-pub struct Guest {
-    pub terms: Arc<Terms>,
-    pub since: Timestamp,
-    /// It has been called back.
-    pub is_leaving: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -96,6 +88,16 @@ impl Host {
 
     pub(crate) fn pending(&self) -> usize {
         self.state.holders.iter().filter(|holder| holder.is_pending).count()
+    }
+
+    /// How many such jobs it could start at once if it were empty, at most.
+    pub(crate) fn most_at_once(&self, amounts: &Amounts) -> usize {
+        let (node, slots) = (self.node(), self.node().settings.max_parallel);
+        match (&node.cluster, amounts.gpus, amounts.vram) {
+            (Some(cluster), ..) => cluster.max_pending.min(slots),
+            (None, gpus @ 1.., None) => slots.min(node.gpus.cards().len() / usize::from(gpus)),
+            (None, ..) => slots,
+        }
     }
 
     pub(crate) fn node(&self) -> &Node {

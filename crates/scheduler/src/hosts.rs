@@ -6,7 +6,8 @@ use std::ops::Deref;
 use fixedbitset::FixedBitSet;
 use trainyard_model::{Amounts, NodeName};
 
-use crate::host::{Guest, Holder, Host, NodeState};
+use crate::guests::Guest;
+use crate::host::{Holder, Host, NodeState};
 
 /// A node keeps its place for good, removed or not.
 #[derive(Clone, Debug, Default)]
@@ -47,8 +48,8 @@ impl Hosts {
         self.classify(at);
     }
 
-    pub(crate) fn receive(&mut self, at: usize, guest: Guest) {
-        self.all[at].state.guests.push(guest);
+    pub(crate) fn guests_mut(&mut self, at: usize) -> &mut Vec<Guest> {
+        &mut self.all[at].state.guests
     }
 
     pub(crate) fn position(&self, name: &NodeName) -> Option<usize> {

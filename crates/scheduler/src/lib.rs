@@ -5,6 +5,7 @@
 
 mod eligible;
 mod explain;
+mod guests;
 mod host;
 mod hosts;
 mod ledger;
@@ -17,15 +18,18 @@ mod room;
 mod tests;
 mod topology;
 
+use std::collections::BTreeMap;
+
 pub use explain::{Verdict, never_fits};
-pub use host::{Guest, Holder, NodeState};
+pub use guests::{Caps, Guest, GuestStatus};
+pub use host::{Holder, NodeState};
 use hosts::Hosts;
 use ledger::Ledger;
 pub use ledger::{Balance, Spent};
 pub use pass::Decision;
 use pass::Plan;
 use queue::Queue;
-pub use queue::{Step, Ticket};
+pub use queue::{Party, Step, Ticket};
 pub use room::Vacancy;
 use trainyard_model::{JobId, NodeName, Timestamp};
 
@@ -35,6 +39,9 @@ pub struct Scheduler {
     queue: Queue,
     ledger: Ledger,
     gpus_per_user: Option<u32>,
+    caps: Caps,
+    /// For each owner, the last job that has been given a turn to try its `wait_for` line.
+    turns: BTreeMap<usize, rank::Place>,
     /// What the last pass has kept for whom.
     plan: Plan,
 }
@@ -53,6 +60,10 @@ impl Scheduler {
 
     pub fn set_gpus_per_user(&mut self, limit: Option<u32>) {
         self.gpus_per_user = limit;
+    }
+
+    pub fn set_caps(&mut self, caps: Caps) {
+        self.caps = caps;
     }
 
     pub fn insert(&mut self, ticket: &Ticket) {

@@ -2,7 +2,7 @@
 
 use trainyard_model::{JobId, Timestamp};
 
-use crate::{Decision, Scheduler, Step, Ticket};
+use crate::{Decision, Scheduler, Ticket};
 
 /// How many ends of attempts an estimate plays through. One that is further off would be a guess anyway.
 const HORIZON: usize = 2000;
@@ -10,11 +10,11 @@ const HORIZON: usize = 2000;
 impl Scheduler {
     /// From 1, among the jobs that could have one of its nodes, as fair share stands now.
     pub fn place(&self, ticket: &Ticket, now: Timestamp) -> Option<usize> {
-        let own = self.queue.line_of(ticket).filter(|line| !line.able.is_clear() && ticket.step != Step::Prepare)?;
+        let own = self.queue.line_of(ticket).filter(|line| !line.able.is_clear() && ticket.step.party().is_none())?;
         let (rank, standings) = (self.rank(ticket, now), self.standings(now));
         let rivals = self.queue.lines.iter().filter(|((_, step), line)| {
             let wants_the_same = !own.wants_gpus || line.wants_gpus;
-            wants_the_same && *step != Step::Prepare && !line.able.is_disjoint(&own.able)
+            wants_the_same && step.party().is_none() && !line.able.is_disjoint(&own.able)
         });
         let lanes = rivals.flat_map(|(_, line)| line.lanes.iter().map(move |lane| (line, lane)));
         let ahead =

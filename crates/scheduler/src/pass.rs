@@ -10,7 +10,8 @@ use fixedbitset::FixedBitSet;
 use trainyard_model::card::Gpu;
 use trainyard_model::{Amounts, Duration, JobId, NodeName, Terms, Timestamp};
 
-use crate::host::{Guest, Holder, Keep};
+use crate::guests::{Guest, GuestStatus, Reception};
+use crate::host::{Holder, Keep};
 use crate::hosts::{Hosts, both};
 use crate::ledger::Ledger;
 use crate::queue::{Line, Promise, Step};
@@ -18,8 +19,6 @@ use crate::rank::{Rank, Standings};
 use crate::room::{Claim, Room};
 use crate::{Scheduler, Ticket};
 
-/// Of one owner on one node. Each is a process.
-pub(crate) const MAX_GUESTS: usize = 64;
 /// For so long, a job that has begun to prepare on a node is expected to use the room that is there.
 const NEWCOMER: Duration = Duration::from_secs(60);
 
@@ -29,7 +28,7 @@ pub enum Decision {
     Start { job: JobId, node: NodeName, gpus: Vec<Gpu> },
     /// It goes to this node, and gets nothing yet.
     Prepare { job: JobId, node: NodeName },
-    /// It is ready on a full node while another has room, so it should prepare anew.
+    /// It should go back in line and prepare anew: another node has room, or another job needs its place.
     Recall(JobId),
 }
 
@@ -39,7 +38,7 @@ pub(crate) struct Plan {
     pub(crate) reservations: BTreeMap<usize, Reservation>,
     /// Of `gpus_per_user`: what an owner's later jobs must leave for an earlier one, with the owner and the GPUs.
     pub(crate) earmarks: Vec<(Rank, usize, u16)>,
-    /// When a job that is ready may be recalled, though nothing else has happened.
+    /// When a guest may be recalled, though nothing else has happened.
     pub(crate) expires: Option<Timestamp>,
 }
 
@@ -59,6 +58,10 @@ impl Reservation {
 }
 
 impl Plan {
+    pub(crate) fn expire_by(&mut self, time: Timestamp) {
+        self.expires = Some(self.expires.map_or(time, |expires| expires.min(time)));
+    }
+
     /// What a job of this `span` may use on a node.
     pub(crate) fn room<'a>(
         &self,
@@ -107,10 +110,25 @@ impl Scheduler {
             plan: Plan::default(),
             decisions: Vec::new(),
         };
-        let lines = self.queue.lines.iter_mut().map(|((needs, step), line)| (needs.amounts, step, line));
-        let (mut preparing, mut starting): (Vec<_>, Vec<_>) = lines.partition(|(_, step, _)| **step == Step::Prepare);
+        let (mut preparing, mut starting) = (Vec::new(), Vec::new());
+        for ((needs, step), line) in &mut self.queue.lines {
+            match step.party() {
+                Some(party) => preparing.push((party, line)),
+                None => starting.push((needs.amounts, step, line)),
+            }
+        }
         pass.start_jobs(&mut starting);
-        preparing.iter_mut().for_each(|(.., line)| pass.place_guests(line));
+        let mut reception = Reception {
+            now,
+            caps: self.caps,
+            hosts: pass.hosts,
+            plan: &mut pass.plan,
+            gpus_left: &pass.gpus_left,
+            turns: &mut self.turns,
+            decisions: &mut pass.decisions,
+        };
+        reception.place_all(&mut preparing);
+        reception.recall_surplus();
         pass.recall_one(&mut starting);
 
         let Pass { plan, decisions, .. } = pass;
@@ -216,6 +234,7 @@ impl Pass<'_> {
         let holder = Holder { job: Some(job), terms, gpus: uuids, since: self.now, until, is_pending };
         self.hosts[at].meter(&holder).into_iter().for_each(|meter| self.ledger.open(meter, self.now));
         self.hosts.admit(at, holder);
+        self.hosts.guests_mut(at).retain(|guest| guest.job != job);
         self.gpus_left[owner] -= i64::from(amounts.gpus);
         self.standings.note_start(owner, amounts.gpus);
     }
@@ -270,44 +289,20 @@ impl Pass<'_> {
         best.map(|(.., at)| at)
     }
 
-    /// Preparing takes nothing from anyone, so there is no order to keep between owners.
-    fn place_guests(&mut self, line: &mut Line) {
-        let owners: Vec<_> = line.lanes.iter().map(|lane| lane.owner).collect();
-        for owner in owners {
-            while let Some(place) = line.lanes.iter().find(|lane| lane.owner == owner).map(|lane| lane.head)
-                && let Some(at) = line.terms(owner, place).and_then(|terms| self.host_for_guest(line, terms))
-                && let Some(terms) = line.take(owner, place)
-            {
-                self.hosts.receive(at, Guest { terms, since: self.now, is_leaving: false });
-                self.decisions.push(Decision::Prepare { job: place.1, node: self.hosts[at].node().name.clone() });
-            }
-        }
-    }
-
-    fn host_for_guest(&self, line: &Line, terms: &Terms) -> Option<usize> {
-        let amounts = &terms.needs.amounts;
-        let rate = |at: usize| {
-            let (host, guests) = (&self.hosts[at], &self.hosts[at].state.guests);
-            let is_full = !self.plan.room(self.hosts, at, terms.span, self.now).fits(amounts);
-            let own = guests.iter().filter(|guest| guest.terms.owner == terms.owner).count();
-            (own < MAX_GUESTS).then(|| {
-                (is_full, !host.vacant.fits(amounts), host.is_cluster(), guests.len(), host.room.waste(amounts), at)
-            })
-        };
-        both(&line.able, &self.hosts.up).into_ones().filter_map(rate).min().map(|(.., at)| at)
-    }
-
     /// One at a time, or all that are ready would move for one free card.
     fn recall_one(&mut self, lines: &mut Lines<'_>) {
         let mut ready = lines.iter_mut().filter(|(_, step, _)| matches!(step, Step::Ready(_))).peekable();
-        let is_left = |at: usize| self.hosts[at].state.guests.iter().any(|guest| guest.is_leaving);
+        let is_left = |at: usize| self.hosts[at].state.guests.iter().any(|it| it.status == GuestStatus::Leaving);
         if ready.peek().is_none() || self.hosts.up.ones().any(is_left) {
             return;
         }
-        let is_expecting = |at: usize| self.hosts[at].state.guests.iter().any(|it| self.now < it.since + NEWCOMER);
+        let is_newcomer = |guest: &Guest| guest.is_on_its_way() && self.now < guest.since + NEWCOMER;
+        let is_expecting = |at: usize| self.hosts[at].state.guests.iter().any(is_newcomer);
         let arrivals =
             self.hosts.up.ones().flat_map(|at| &self.hosts[at].state.guests).map(|guest| guest.since + NEWCOMER);
-        self.plan.expires = arrivals.filter(|&end| end > self.now).min();
+        if let Some(end) = arrivals.filter(|&end| end > self.now).min() {
+            self.plan.expire_by(end);
+        }
         let unspoken_for: FixedBitSet = self.hosts.up.ones().filter(|&at| !is_expecting(at)).collect();
         let movable = ready.filter_map(|(amounts, step, line)| {
             // A node that is out of touch could not be told.

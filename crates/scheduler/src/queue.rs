@@ -33,9 +33,23 @@ pub enum Step {
     /// A node, and its GPUs there.
     Start,
     /// A node to prepare on.
-    Prepare,
+    Prepare(Party),
     /// Its GPUs, on the node where it has prepared.
     Ready(NodeName),
+}
+
+/// What tells apart the jobs that meet different [caps](crate::Caps).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Party {
+    /// The first job of their sweep.
+    pub sweep: Option<JobId>,
+    pub has_wait_for: bool,
+}
+
+impl Step {
+    pub(crate) fn party(&self) -> Option<Party> {
+        if let Self::Prepare(party) = self { Some(*party) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -151,8 +165,12 @@ impl Line {
         }
     }
 
+    pub(crate) fn lane(&self, owner: usize) -> Option<&Lane> {
+        self.lanes.iter().find(|lane| lane.owner == owner)
+    }
+
     pub(crate) fn terms(&self, owner: usize, place: Place) -> Option<&Arc<Terms>> {
-        self.lanes.iter().find(|lane| lane.owner == owner)?.jobs.get(&place)
+        self.lane(owner)?.jobs.get(&place)
     }
 
     pub(crate) fn days_overdue(&self, place: Place) -> usize {
@@ -210,7 +228,7 @@ impl Line {
 }
 
 impl Lane {
-    fn first_within(&self, window: Duration) -> Option<Place> {
+    pub(crate) fn first_within(&self, window: Duration) -> Option<Place> {
         let &(_, shortest) = self.by_span.first().filter(|&&(span, _)| span <= window)?;
         let mut first = self.jobs.iter().take(BACKFILL_SCAN);
         Some(

@@ -43,6 +43,8 @@ pub enum Notice {
     /// There is news of its preparation.
     Preparing,
     Started,
+    /// It has been at this for a while, or is no longer.
+    SlowStep(Option<trainyard_model::Remark>),
     WindingDown,
     DroppingOutput(bool),
     Ended,

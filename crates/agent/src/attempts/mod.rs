@@ -69,6 +69,10 @@ impl<S: Surroundings> Attempts<S> {
         self.revision = orders.revision;
         orders.stop.extend(orders.unprepared.iter().filter(|id| !self.all.contains_key(id)));
         orders.stop.iter().for_each(|&id| self.stop(id));
+        for &id in &orders.skip_hashes {
+            self.surroundings.skip_hashes(id);
+            self.update(id, |report| report.skips_hashes = true);
+        }
         orders.missing.iter().for_each(|&id| self.account_for(id));
         // An earlier agent's supervisor may yet take one that is no longer wanted, and must not go unseen.
         for id in std::mem::take(&mut self.undecided) {
@@ -190,10 +194,11 @@ impl<S: Surroundings> Attempts<S> {
 
     pub fn note(&mut self, id: AttemptId, notice: &Notice) {
         let Some(attempt) = self.all.get_mut(&id) else { return };
-        if *notice != Notice::Preparing {
+        if !matches!(notice, Notice::Preparing | Notice::SlowStep(_)) {
             attempt.history = History::MayHaveRun;
         }
         match *notice {
+            Notice::SlowStep(ref step) => attempt.report.slow_step.clone_from(step),
             Notice::WindingDown => attempt.report.winding_down = true,
             Notice::DroppingOutput(dropping) => attempt.report.dropping_output = dropping,
             Notice::Preparing | Notice::Started | Notice::Ended | Notice::Idle | Notice::Declined(_) => {

@@ -38,6 +38,9 @@ pub trait Surroundings {
 
     fn wait(&mut self, id: AttemptId, wait: Wait) -> io::Result<()>;
 
+    /// Tells its supervisor to do without the hashes that it has yet to make.
+    fn skip_hashes(&mut self, id: AttemptId);
+
     fn abort_fetch(&mut self, id: AttemptId);
 
     fn begin_reading(&mut self, id: AttemptId, start: Option<Start>) -> io::Result<()>;

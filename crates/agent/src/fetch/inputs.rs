@@ -1,6 +1,5 @@
 //! Bringing a job's inputs to this node, through the server, from the nodes of the jobs that made them.
 
-use std::collections::BTreeMap;
 use std::io::{self, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -9,16 +8,25 @@ use tokio::fs::{self, DirBuilder, File};
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use trainyard_content::{Hasher, disk};
 use trainyard_model::api::{ArtifactsQuery, FileQuery};
-use trainyard_model::artifact::{self, Artifact};
+use trainyard_model::artifact::{self, Artifact, MAX_ARTIFACTS, RestQuery};
 use trainyard_model::spec::Placeholders;
 use trainyard_model::sync::{Local, Source};
 use trainyard_model::{Remark, Size};
 
 use super::Fetch;
+use super::matches::{Matches, Tally};
 use crate::RETRY;
 
 /// The bytes that a copy leaves free, for the logs of the jobs that run.
 const SPARE: u64 = 1 << 20;
+
+/// How far a job's files have been listed.
+#[derive(Default)]
+struct Pages {
+    /// Absent before the first page.
+    rest: Option<RestQuery>,
+    unseen: usize,
+}
 
 impl Fetch {
     pub(super) async fn fetch_inputs(&self, local: &mut Local) -> Result<(), String> {
@@ -37,43 +45,69 @@ impl Fetch {
     }
 
     async fn fetch(&self, name: &str, source: &Source, glob: &str, local: &mut Local) -> Result<PathBuf, String> {
-        let listed = self
-            .insist(
-                |problem| self.tell(name, problem),
-                || self.client.artifacts(source.job, &ArtifactsQuery { live: false }),
-            )
-            .await?;
-        let (found, files) = only_match(source, listed.items, glob)?;
-        if listed.more > Some(0) && files.iter().any(|file| file.path != found) {
-            return Err(format!(
-                "job {} wrote more files than are on record, so {} may not be whole",
-                source.job,
-                found.display()
-            ));
+        let mut matches = Matches::new(source, glob)?;
+        let mut pages = Pages::default();
+        while let Some(files) = self.next_page(name, source, &mut pages).await? {
+            files.into_iter().for_each(|file| matches.note(&file));
+        }
+        let (found, Tally { files: count, bytes }) = matches.only()?;
+        if pages.unseen > 0 && matches.is_folder {
+            let (job, found) = (source.job, found.display());
+            return Err(format!("job {job} wrote more files than are on record, so {found} may not be whole"));
         }
         // Elsewhere than in its output folder, a later job may have written the same path.
-        if source.is_here && found.starts_with(&source.output_dir) {
-            local.in_place.extend(files.into_iter().map(|file| (file, source.ended_at)));
+        let is_in_place = source.is_here && found.starts_with(&source.output_dir);
+        if is_in_place && count > MAX_ARTIFACTS {
+            let folder =
+                Artifact { path: found.clone(), size: bytes, sha256: None, expected: false, executable: false };
+            local.in_place.push((folder, source.ended_at));
             return Ok(found);
         }
         let target = self.folder.join(name).join(found.file_name().unwrap_or(name.as_ref()));
-        let (total, mut done) = (Size(files.iter().map(|file| file.size).sum()), 0);
+        let (total, mut done) = (Size(bytes), 0);
         // Failing instead would cost each job of a sweep its turn.
-        while let Some(free) =
-            disk::free_space(&self.folder).map(Size).filter(|free| free.0 < total.0.saturating_add(SPARE))
+        while let Some(free) = disk::free_space(&self.folder).map(Size)
+            && !is_in_place
+            && free.0 < total.0.saturating_add(SPARE)
         {
             self.tell(name, &format!("needs {total} on the node's disk, which has {free} free"));
             tokio::time::sleep(RETRY).await;
         }
-        for file in files {
-            let inside = file.path.strip_prefix(&found).map(artifact::confined).unwrap_or_default();
-            let to: PathBuf = target.components().chain(inside.components()).collect();
-            let tell =
-                |bytes| self.tell(name, &format!("{} of {total} has come from job {}", Size(done + bytes), source.job));
-            self.download(name, source, &file, &to, tell).await?;
-            done += file.size;
+        let mut pages = Pages::default();
+        while let Some(files) = self.next_page(name, source, &mut pages).await? {
+            for file in files {
+                let Ok(inside) = file.path.strip_prefix(&found).map(artifact::confined) else { continue };
+                if is_in_place {
+                    local.in_place.push((file, source.ended_at));
+                    continue;
+                }
+                let to: PathBuf = target.components().chain(inside.components()).collect();
+                let job = source.job;
+                let tell =
+                    |bytes| self.tell(name, &format!("{} of {total} has come from job {job}", Size(done + bytes)));
+                self.download(name, source, &file, &to, tell).await?;
+                done += file.size;
+            }
         }
-        Ok(target)
+        Ok(if is_in_place { found } else { target })
+    }
+
+    /// Of all the files that are on record for the job.
+    async fn next_page(&self, name: &str, source: &Source, pages: &mut Pages) -> Result<Option<Vec<Artifact>>, String> {
+        let tell = |problem: &str| self.tell(name, problem);
+        let Some(rest) = &mut pages.rest else {
+            let first =
+                self.insist(tell, || self.client.artifacts(source.job, &ArtifactsQuery { live: false })).await?;
+            *pages = Pages { rest: Some(RestQuery::default()), unseen: first.more.unwrap_or(0) as usize };
+            return Ok(Some(first.items));
+        };
+        if pages.unseen == 0 {
+            return Ok(None);
+        }
+        let files = self.insist(tell, || self.client.rest_of_artifacts(source.job, rest)).await?.items;
+        rest.after = files.last().map(|file| file.path.clone());
+        pages.unseen = pages.unseen.saturating_sub(files.len());
+        Ok((!files.is_empty()).then_some(files))
     }
 
     async fn download(
@@ -139,43 +173,4 @@ impl Fetch {
     fn tell(&self, name: &str, news: &str) {
         self.report(Remark::new("input", format!("input {name}: {news}")));
     }
-}
-
-/// The one file or folder that matches, and the files that this is or holds.
-fn only_match(source: &Source, files: Vec<Artifact>, glob: &str) -> Result<(PathBuf, Vec<Artifact>), String> {
-    let pattern = glob::Pattern::new(glob).map_err(|error| error.to_string())?;
-    let (job, mut matches, mut others) = (source.job, BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for file in files {
-        let mut bases = [&source.output_dir].into_iter().chain(&source.cwd);
-        let (base, inside) = bases
-            .find_map(|base| Some((base.as_path(), file.path.strip_prefix(base).ok()?)))
-            .unwrap_or((Path::new("/"), &file.path));
-        let whole = (glob == "." && base == source.output_dir).then_some(Path::new(""));
-        match whole
-            .or_else(|| artifact::matching_part(&pattern, inside))
-            .or_else(|| artifact::matching_part(&pattern, &file.path))
-        {
-            Some(part) => matches.entry(base.join(part).components().collect::<PathBuf>()).or_default().push(file),
-            None => others.push(inside.to_owned()),
-        }
-    }
-    let some = |paths: Vec<&PathBuf>| {
-        let names: Vec<_> = paths
-            .iter()
-            .take(5)
-            .map(|it| it.strip_prefix(&source.output_dir).unwrap_or(it).to_string_lossy())
-            .collect();
-        names.join(", ") + if paths.len() > names.len() { ", …" } else { "" }
-    };
-    if matches.len() > 1 {
-        return Err(format!(
-            "{glob} matches {} things of job {job}, and must match one: {}",
-            matches.len(),
-            some(matches.keys().collect())
-        ));
-    }
-    matches.pop_first().ok_or_else(|| match some(others.iter().collect()).as_str() {
-        "" => format!("job {job} has no files on record; it has to write to its output folder, or have --artifact"),
-        names => format!("no file of job {job} matches {glob}; it has {names}"),
-    })
 }

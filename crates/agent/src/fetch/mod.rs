@@ -2,6 +2,7 @@
 
 mod content;
 mod inputs;
+mod matches;
 
 use std::path::PathBuf;
 use std::time::SystemTime;

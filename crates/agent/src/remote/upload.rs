@@ -156,8 +156,11 @@ impl Cursor {
             entries => entries?.collect::<io::Result<Vec<_>>>()?,
         };
         let names = entries.into_iter().filter_map(|entry| entry.file_name().into_string().ok());
-        let mut names: Vec<_> =
-            names.filter(|name| is_uploaded(name) && (is_final || name != artifact::FILE)).collect();
+        let mut names: Vec<_> = names
+            .filter(|name| {
+                is_uploaded(name) && (is_final || ![artifact::FILE, artifact::REST_FILE].contains(&name.as_str()))
+            })
+            .collect();
         // Whoever has a byte of the log must find its time. So the log is measured before its marks, and sent after.
         names.sort_by_key(|name| (name != log::TEXT_FILE, name == log::MARKS_FILE));
         let measure = |name: String| fs::metadata(self.folder.join(&name)).map(|file| (name, file));

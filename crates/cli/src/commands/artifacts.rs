@@ -1,5 +1,4 @@
 use anyhow::Result;
-use trainyard_model::api::ArtifactsQuery;
 use trainyard_model::artifact::Artifact;
 use trainyard_model::{Selector, Size};
 
@@ -30,10 +29,10 @@ pub(crate) struct Artifacts {
 impl Artifacts {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         let job = daemon.one_job(&self.job).await?;
-        let page = daemon.call(async |client| client.artifacts(job.id, &ArtifactsQuery::default()).await).await?;
+        let (files, unlisted) = daemon.artifacts(job.id, false).await?;
         if self.json {
-            output::json(&page.items)?;
-        } else if !page.items.is_empty() {
+            output::json(&files)?;
+        } else if !files.is_empty() {
             let digits = if output::terminal_size().is_some() { SHORT_HASH } else { 64 };
             let row = |file: &Artifact| {
                 let hash = Cell::styled(format!("{:.digits$}", file.sha256.as_deref().unwrap_or("-")), DIM);
@@ -43,15 +42,15 @@ impl Artifacts {
                     Cell::styled(file.path.display(), if file.expected { GOOD } else { PLAIN }),
                 ]
             };
-            Table { headings: &["SIZE", "SHA-256", "PATH"], elastic: &[], rows: page.items.iter().map(row).collect() }
+            Table { headings: &["SIZE", "SHA-256", "PATH"], elastic: &[], rows: files.iter().map(row).collect() }
                 .print()?;
         }
-        match page.more {
+        match unlisted {
             _ if !job.state.is_finished() => {
                 output::remark(&format!("job {} is {}; its files are listed when it ends", job.id, job.state));
             }
-            Some(more @ 1..) => output::remark(&format!("{more} more were not recorded")),
-            _ if page.items.is_empty() => output::remark(&format!("no file of job {} is on record", job.id)),
+            more @ 1.. => output::remark(&format!("{more} more were not recorded")),
+            _ if files.is_empty() => output::remark(&format!("no file of job {} is on record", job.id)),
             _ => {}
         }
         Ok(())

@@ -220,7 +220,8 @@ fn stop(home: &Home) -> Result<()> {
 
 async fn status(home: &Home, json: bool) -> Result<ExitCode> {
     let route = Route::find(home)?;
-    let status = match (route.client(home).status().await, &route) {
+    let client = route.client(home);
+    let status = match (crate::silence::explained(home, &route, &client, client.status()).await, &route) {
         (Err(Error::NoDaemon), Route::Shared) => bail!(shared::IS_DOWN),
         (Err(error), _) if error.is_transient() => {
             output::remark(&error.to_string());

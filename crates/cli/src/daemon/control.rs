@@ -11,7 +11,8 @@ use trainyard_model::slurm::CLUSTER_VARIABLES;
 
 use super::{Flags, STARTS, cluster, lock, refuse_inside_job};
 use crate::home::Home;
-use crate::output;
+use crate::route::Route;
+use crate::{output, silence};
 
 /// A start checks the whole database, which takes a while with a long history.
 const START_LIMIT: Duration = Duration::from_mins(1);
@@ -64,9 +65,12 @@ pub(crate) async fn ensure_running(home: &Home) -> Result<(DaemonStatus, bool)> 
     let (client, began) = (Client::local(home.socket()), Instant::now());
     let mut starts = 0;
     loop {
-        match client.status().await {
+        match silence::explained(home, &Route::Own, &client, client.status()).await {
             Ok(status) => {
-                status.warnings.iter().filter(|_| starts > 0).for_each(|warning| output::warning(&warning.summary));
+                for warning in status.warnings.iter().filter(|_| starts > 0) {
+                    let say = if warning.kind == "inherited_mask" { output::remark } else { output::warning };
+                    say(&warning.summary);
+                }
                 return Ok((status, starts > 0));
             }
             Err(error) if !error.is_transient() => bail!(error),
@@ -139,6 +143,7 @@ pub(crate) fn stop(home: &Home) -> Result<bool> {
     for signal in [Signal::TERM, Signal::KILL] {
         let signalled_at = Instant::now();
         daemon.signal(signal);
+        daemon.signal(Signal::CONT);
         while signalled_at.elapsed() < STOP_LIMIT {
             if !daemon.is_alive() {
                 return Ok(true);

@@ -29,6 +29,6 @@ pub(super) fn is_held(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-pub(super) fn holder(path: &Path) -> Option<Identity> {
+pub(crate) fn holder(path: &Path) -> Option<Identity> {
     serde_json::from_slice(&fs::read(path).ok()?).ok().filter(Identity::is_alive)
 }

@@ -220,3 +220,17 @@ fn a_result_is_kept_while_the_node_goes_by_another_name() {
     rename("other", "box");
     assert_eq!(outcome(&yard.finished(&id)), "failed exit 7");
 }
+
+#[test]
+fn a_command_says_that_it_waits_for_a_suspended_daemon() {
+    let yard = Yard::without_gpus();
+    yard.ok(&["daemon", "start"]);
+    let daemon = yard.daemon_pid();
+    crate::yard::signal(daemon, nix::sys::signal::Signal::SIGSTOP);
+    let commands = [&["ls"][..], &["daemon", "status"], &["daemon", "start"]].map(|words| yard.start(words));
+    for command in &commands {
+        command.until_printed(&format!("which is suspended; `kill -CONT {daemon}`"));
+    }
+    crate::yard::signal(daemon, nix::sys::signal::Signal::SIGCONT);
+    commands.into_iter().for_each(|command| drop(command.finish().ok()));
+}

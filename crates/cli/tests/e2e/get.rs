@@ -93,3 +93,27 @@ fn a_large_file_streams_with_a_bar_and_outlasts_a_restart_of_its_agent() {
     );
     assert_contains(&on_terminal.finish().ok(), "MiB/246.90 MiB");
 }
+
+#[test]
+fn any_of_very_many_files_is_found_and_checked() {
+    let yard = Yard::without_gpus();
+    let line = "cd {{output_dir}}; mkdir a; (cd a; seq -f %05g.png 12000 | xargs touch); echo last >a/12000.png; echo w >model.pt";
+    let id = yard.running("many", &[], line);
+    yard.release("many");
+    yard.output(&id);
+    let (_, first) = yard.http("GET /v1/jobs/1/artifacts", "");
+    assert_eq!((first["more"].as_u64(), first["items"].to_string().contains("model.pt")), (Some(2001), true));
+    assert_eq!(yard.json(&["artifacts", &id]).as_array().unwrap().len(), 12_001);
+    assert_eq!(yard.ok(&["get", &id, "model.pt"]), "./model.pt\n");
+    assert_eq!(yard.ok(&["get", &id, "1199?.png"]).lines().count(), 10);
+
+    let inputs = ["--input", "m=1:model.pt", "--input", "p=1:12000.png", "--input", "all=1:a"];
+    assert_eq!(yard.output(&yard.submit(&inputs, "cat {{m}} {{p}}; ls {{all}} | wc -l")), "w\nlast\n12000\n");
+    yard.bash(&format!("echo other >{}/a/12000.png", yard.output_dir(&id).display())).ok();
+    assert_contains(&yard.run(&["get", &id, "12000.png"]).fails(1), "has changed since the job ended");
+    assert_eq!(yard.finished(&yard.submit(&inputs[4..], "true {{all}}"))["failure"]["kind"], "input");
+
+    let running = yard.submit(&[], &format!("{line}; echo $$ >{}/up.pid; sleep 1000", yard.work.display()));
+    yard.pid("up.pid");
+    assert_eq!(yard.ok(&["get", &running, "12000.png", "--to", "live"]), "live/a/12000.png\n");
+}

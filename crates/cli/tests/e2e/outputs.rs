@@ -84,3 +84,19 @@ fn a_file_that_an_earlier_attempt_left_cut_short_does_not_fail_a_later_one() {
     let line = "mkdir out && { touch out/7.safetensors; exit 1; }; cp whole out/final.safetensors";
     yard.output(&yard.submit(&["--retries", "1", "--expect", "out/**"], line));
 }
+
+#[test]
+fn a_long_hashing_says_so_and_a_cancel_ends_it() {
+    let yard = Yard::with_gpus(1);
+    let write = "cd {{output_dir}}; echo a >small; truncate -s 1T sparse";
+    let (succeeded, cancelled) = (yard.submit(&[], write), yard.submit(&[], &format!("{write}; echo up; sleep 1000")));
+    yard.until_shown(&["logs", &cancelled], "up");
+    yard.ok(&["cancel", &cancelled]);
+    for (id, state) in [(succeeded, "succeeded"), (cancelled, "cancelled")] {
+        assert_eq!(yard.until_waiting(&id, "hashing its outputs"), "outputs");
+        yard.ok(&["cancel", &id]);
+        assert_eq!(yard.finished(&id)["state"], state);
+        let files = yard.json(&["artifacts", &id]);
+        assert!(files[0]["sha256"].is_string() && files[1]["sha256"].is_null(), "{files}");
+    }
+}

@@ -107,3 +107,28 @@ fn only_some_jobs_of_a_sweep_wait_at_once() {
     yard.bash("touch go").ok();
     yard.ok(&["wait", "1-40"]);
 }
+
+#[test]
+fn the_cap_on_preparing_jobs_changes_no_order_and_blocks_nothing() {
+    let yard = Yard::with_gpus(1);
+    yard.running("a", &[], "");
+    let log = format!("echo $TRAINYARD_JOB_ID >>{}/order", yard.work.display());
+    for _ in 0..4 {
+        yard.submit(&words("--snapshot --array 1-16"), &format!("{log}; sleep 1000"));
+    }
+    let urgent = yard.submit(&words("--snapshot --priority 100"), &log);
+    let small = yard.submit(&words("--snapshot --gpus 0"), &log);
+    yard.output(&small);
+    yard.until_waiting(&urgent, "GPU 0 runs job 1");
+    yard.release("a");
+    yard.output(&urgent);
+    assert!(yard.written("order").starts_with(&format!("{small}\n{urgent}\n")));
+}
+
+#[test]
+fn a_job_whose_own_data_is_there_runs_before_those_of_its_sweep_that_wait() {
+    let yard = Yard::with_gpus(1);
+    yard.write("shard-30", "");
+    yard.submit(&["--array", "1-30", "--wait-for", "test -e shard-{{index}}"], "true");
+    yard.output("30");
+}

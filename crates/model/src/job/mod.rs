@@ -112,6 +112,9 @@ pub struct Attempt {
     pub has_stalled: bool,
     /// With this it lets go of its slot and GPUs.
     pub ending: Option<Ending>,
+    /// A cancel has come after its ending.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_hashes: bool,
     /// When it exited, or was found to be lost.
     pub ended_at: Option<Timestamp>,
     /// With this it is over.
@@ -144,6 +147,7 @@ impl Attempt {
             evicted: false,
             has_stalled: false,
             ending: None,
+            skips_hashes: false,
             ended_at: None,
             account: None,
             failure: None,

@@ -85,6 +85,10 @@ impl Job {
                 state.clone()
             }
             (Event::CancelRequested, State::Queued, _) => State::Cancelled { at: self.clamp(now) },
+            (Event::CancelRequested, _, Some(it)) if it.exit().is_some() && !it.skips_hashes => {
+                it.skips_hashes = true;
+                State::Stopping { cancelled: true }
+            }
             (Event::CancelRequested, _, Some(_)) if !cancelled => State::Stopping { cancelled: true },
             (Event::Evicted(id), _, Some(it)) if it.id == id && it.ending.is_none() && !it.evicted => {
                 it.evicted = true;

@@ -11,8 +11,9 @@ use trainyard_model::words::joined;
 use trainyard_model::{Needs, Remark, Timestamp, count};
 
 use crate::eligible::{Sieve, Unmet};
+use crate::guests::{Applicant, Cap};
 use crate::host::Host;
-use crate::pass::{MAX_GUESTS, Reservation};
+use crate::pass::Reservation;
 use crate::rank::Rank;
 use crate::{Scheduler, Step, Ticket};
 
@@ -63,7 +64,7 @@ impl Scheduler {
 
     pub(crate) fn over_limit(&self, ticket: &Ticket, now: Timestamp) -> Option<Remark> {
         let (owner, wanted) = (&ticket.terms.owner, u32::from(ticket.terms.needs.amounts.gpus));
-        let limit = self.gpus_per_user.filter(|_| wanted > 0 && ticket.step != Step::Prepare)?;
+        let limit = self.gpus_per_user.filter(|_| wanted > 0 && ticket.step.party().is_none())?;
         let account = self.ledger.find(owner);
         let held = account.and_then(|at| self.ledger.in_order(now).nth(at)).map_or(0, |balance| balance.gpus);
         let rank = self.rank(ticket, now).without_share();
@@ -82,6 +83,20 @@ impl Scheduler {
             "limit",
             format!("needs {needs}; {owner} has {held} of the {limit} that [limits] gpus_per_user allows{rest}"),
         ))
+    }
+
+    fn cap_on(&self, ticket: &Ticket, host: &Host) -> Option<Remark> {
+        let job = Applicant { place: ticket.place(), terms: &ticket.terms, party: ticket.step.party()? };
+        let of_sweep = self.queue.line_of(ticket).and_then(|line| self.caps.of_its_sweep(&self.hosts, line, job));
+        let owner = &ticket.terms.owner;
+        Some(match of_sweep.or_else(|| self.caps.of_its_owner(host, job, false))? {
+            Cap::Sweep(ahead) => Remark::new("sweep", format!("its sweep has {} preparing", count(ahead, "job"))),
+            Cap::Owner(ahead) => Remark::new("slots", format!("{owner} has {} preparing", count(ahead, "job"))),
+            Cap::Waiting(others) => {
+                let others = count(others, "job");
+                Remark::new("wait_for", format!("it takes turns with {others} of {owner} to try its wait_for line"))
+            }
+        })
     }
 
     fn nearness(&self, ticket: &Ticket, sieve: &Sieve, at: usize) -> impl Ord + use<> {
@@ -113,12 +128,8 @@ impl Scheduler {
             Remark::new("node", format!("{name} is unreachable"))
         } else if let Some(trouble) = &node.trouble {
             Remark::new("node", format!("{name} can start nothing: {trouble}"))
-        } else if ticket.step == Step::Prepare {
-            let owner = &ticket.terms.owner;
-            Remark::new(
-                "slots",
-                format!("{MAX_GUESTS} jobs of {owner} are preparing, which is as many as a node takes"),
-            )
+        } else if let Some(cap) = self.cap_on(ticket, host) {
+            cap
         } else if let Some(shortage) = shortage::at_present(host, amounts) {
             shortage
         } else if let Some(limit) = self.over_limit(ticket, now) {

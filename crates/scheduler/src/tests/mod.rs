@@ -1,5 +1,6 @@
 //! A yard is a scheduler with its surroundings. It checks the invariants after each pass, by sums of its own.
 
+mod caps;
 mod invariants;
 mod order;
 mod placement;

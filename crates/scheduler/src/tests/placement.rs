@@ -135,7 +135,7 @@ fn a_job_prepares_where_there_is_room_and_is_recalled_if_it_is_ready_in_the_wron
     yard.submit(gpus(1));
     let (mut ticket, name) = (yard.ticket(gpus(1)), |name: &str| NodeName(name.into()));
     for (step, expected) in [
-        (Step::Prepare, Decision::Prepare { job: ticket.job, node: name("b") }),
+        (Step::Prepare(Party::default()), Decision::Prepare { job: ticket.job, node: name("b") }),
         (Step::Ready(name("a")), Decision::Recall(ticket.job)),
     ] {
         let mut scheduler = yard.scheduler.clone();
@@ -146,7 +146,8 @@ fn a_job_prepares_where_there_is_room_and_is_recalled_if_it_is_ready_in_the_wron
     }
 
     // Another job has just come to prepare there, and is given a minute to take the card.
-    yard.nodes[1].guests.push(Guest { terms: gpus(1).0.into(), since: yard.now, is_leaving: false });
+    let (terms, status) = (gpus(1).0.into(), GuestStatus::Working);
+    yard.nodes[1].guests.push(Guest { job: JobId(9), sweep: None, terms, since: yard.now, status });
     yard.scheduler.insert(&ticket);
     yard.pass();
     assert_eq!(yard.scheduler.pass(yard.scheduler.next_pass().unwrap()), [Decision::Recall(ticket.job)]);

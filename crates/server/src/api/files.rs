@@ -1,6 +1,7 @@
 //! A job's artifacts. The list is here; the files stay on their node, and pass through on the way to a client.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -18,7 +19,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Take};
 use tokio_util::io::ReaderStream;
 use trainyard_model::NodeName;
 use trainyard_model::api::{ArtifactsQuery, FileQuery, Page};
-use trainyard_model::artifact::{self, Artifact, Inventory, picture_type};
+use trainyard_model::artifact::{Artifact, Inventory, RestQuery, picture_type};
 use trainyard_model::errand::{Errand, ErrandId, Heading, Task};
 use trainyard_model::job::{Attempt, Job};
 
@@ -27,6 +28,7 @@ use super::input::{Id, Query};
 use super::{Api, Shared, refusal};
 use crate::Error;
 use crate::errands::Delivery;
+use crate::logs::inventory::Parsed;
 
 /// For a node to begin its delivery.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -43,10 +45,7 @@ pub(super) async fn list(
 ) -> Result<Json<Page<Artifact>>, Error> {
     let job = api.readable(id, &caller).await?;
     let recorded = on_record(&api, &job).await?;
-    // An attempt that has exited has listed all that there is, even if that is nothing.
-    let unlisted =
-        job.attempts().last().filter(|it| it.start.is_some() && (it.account.is_none() || it.exit().is_none()));
-    let Inventory { files, left_out, .. } = match unlisted.filter(|_| query.live) {
+    let Inventory { files, left_out, .. } = match unlisted(&job).filter(|_| query.live) {
         Some(attempt) => {
             check_reach(&api, &job, attempt).await?;
             ask(&api, &attempt.node, &job.owner, Task::List(attempt.output_dir.clone())).await?
@@ -54,6 +53,32 @@ pub(super) async fn list(
         None => recorded.map(|(_, inventory)| inventory).unwrap_or_default(),
     };
     Ok(Json(Page { more: Some(left_out), ..Page::whole(files) }))
+}
+
+/// Those that [`list`] leaves out. A live listing cannot tell which these are, and gives all.
+pub(super) async fn rest(
+    State(api): Shared,
+    Extension(caller): Who,
+    Id(id): Id,
+    Query(RestQuery { after, live }): Query<RestQuery>,
+) -> Result<Json<Page<Artifact>>, Error> {
+    let job = api.readable(id, &caller).await?;
+    let mut files = None;
+    if let Some((attempt, _)) = latest_list(&api, &job).await?.filter(|_| !live || unlisted(&job).is_none()) {
+        let (id, after) = (attempt.id, after.clone());
+        files = api.on_disk("read the list of files", move |logs| logs.rest_after(id, after.as_deref())).await?;
+    }
+    if let Some(attempt) = job.attempts().last().filter(|it| live && files.is_none() && it.start.is_some()) {
+        check_reach(&api, &job, attempt).await?;
+        let task = Task::ListAfter(attempt.output_dir.clone(), after);
+        files = Some(ask::<Inventory>(&api, &attempt.node, &job.owner, task).await?.files);
+    }
+    Ok(Json(Page::whole(files.unwrap_or_default())))
+}
+
+/// An attempt that has exited has listed all that there is, even if that is nothing.
+fn unlisted(job: &Job) -> Option<&Attempt> {
+    job.attempts().last().filter(|it| it.start.is_some() && (it.account.is_none() || it.exit().is_none()))
 }
 
 pub(super) async fn content(
@@ -64,10 +89,14 @@ pub(super) async fn content(
     headers: HeaderMap,
 ) -> Result<Response, Error> {
     let job = api.readable(id, &caller).await?;
-    let (latest, recorded) = (job.attempts().last(), on_record(&api, &job).await?);
+    let latest = job.attempts().last();
     let path = latest.map_or(path.clone(), |latest| latest.output_dir.join(&path));
-    let recorded =
-        recorded.and_then(|(attempt, list)| Some((attempt, list.files.into_iter().find(|it| it.path == path)?)));
+    let mut recorded = None;
+    if let Some((attempt, list)) = latest_list(&api, &job).await? {
+        let path = path.clone();
+        let file = api.on_disk("read the list of files", move |logs| logs.artifact(&list, &path)).await?;
+        recorded = file.map(|file| (attempt, file));
+    }
     let (attempt, within, sha256) = match (recorded, latest) {
         (Some((attempt, file)), _) => (attempt, None, file.sha256),
         (None, Some(latest)) if path.starts_with(&latest.output_dir) => (latest, Some(latest.output_dir.clone()), None),
@@ -109,14 +138,17 @@ pub(super) async fn content(
     Ok((status, headers, Body::from_stream(ReaderStream::with_capacity(bytes, CHUNK))).into_response())
 }
 
-/// Each attempt lists all that the job has written, so the latest list is the one.
 pub(super) async fn on_record<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a Attempt, Inventory)>, Error> {
+    Ok(latest_list(api, job).await?.map(|(attempt, list)| (attempt, list.inventory.clone())))
+}
+
+/// Each attempt lists all that the job has written, so the latest list is the one.
+async fn latest_list<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a Attempt, Arc<Parsed>)>, Error> {
     let ids: Vec<_> = job.attempts().iter().map(|attempt| attempt.id).collect();
     let latest = api.on_disk("read the list of files", move |logs| {
-        let read = |id| serde_json::from_reader(io::BufReader::new(logs.open(id, artifact::FILE).ok()??)).ok();
-        Ok(ids.into_iter().enumerate().rev().find_map(|(at, id)| Some((at, read(id)?))))
+        Ok(ids.into_iter().enumerate().rev().find_map(|(at, id)| Some((at, logs.inventory(id)?))))
     });
-    Ok(latest.await?.map(|(at, inventory)| (&job.attempts()[at], inventory)))
+    Ok(latest.await?.map(|(at, list)| (&job.attempts()[at], list)))
 }
 
 async fn check_reach(api: &Api, job: &Job, attempt: &Attempt) -> Result<(), Error> {

@@ -185,6 +185,9 @@ fn of_a_job() -> Vec<Route> {
         Route::get("/v1/jobs/{id}/artifacts", Callers, files::list)
             .query::<ArtifactsQuery>()
             .gives::<Page<Artifact>>("List the files that it wrote"),
+        Route::get("/v1/jobs/{id}/artifacts/rest", Callers, files::rest)
+            .query::<trainyard_model::artifact::RestQuery>()
+            .gives::<Page<Artifact>>("List the files that the first list leaves out"),
         (Route::get("/v1/jobs/{id}/artifacts/file", Callers, files::content).query::<FileQuery>())
             .header("Range")
             .header("If-Range")

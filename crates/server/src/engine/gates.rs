@@ -34,14 +34,11 @@ struct Watch {
 pub(super) struct Gate {
     unmet: BTreeSet<Range>,
     pub(super) max_running: Option<u32>,
-    has_preparation: bool,
     parked: Line,
     /// Those that the scheduler has.
     admitted: Line,
     pub(super) unfinished: i64,
     pub(super) on_nodes: i64,
-    /// Of those, the ones that have yet to get their GPUs.
-    pub(super) preparing: i64,
 }
 
 impl Gates {
@@ -58,8 +55,7 @@ impl Gates {
             return Ok(());
         }
         let spec = store.shared_spec(batch)?;
-        let mut gate =
-            Gate { max_running: spec.max_running, has_preparation: spec.has_preparation(), ..Gate::default() };
+        let mut gate = Gate { max_running: spec.max_running, ..Gate::default() };
         for range in spec.dependencies() {
             if let Some(watch) = self.watches.get_mut(&range) {
                 watch.batches.push(batch);
@@ -98,12 +94,11 @@ impl Gates {
         }
     }
 
-    /// Gives the scheduler those jobs that may start, and takes back those that no longer may. So many jobs of one
-    /// sweep may be preparing.
-    pub(super) fn review(&mut self, scheduler: &mut Scheduler, most_preparing: i64) {
+    /// Gives the scheduler those jobs that may start, and takes back those that no longer may.
+    pub(super) fn review(&mut self, scheduler: &mut Scheduler) {
         for first in std::mem::take(&mut self.stale) {
             match self.by_batch.get_mut(&first) {
-                Some(gate) if gate.unfinished > 0 => gate.admit(scheduler, most_preparing),
+                Some(gate) if gate.unfinished > 0 => gate.admit(scheduler),
                 _ => drop(self.by_batch.remove(&first)),
             }
         }
@@ -120,13 +115,9 @@ impl Gates {
                 .next()
                 .map(|first| format!(" and {next} in line, from job {} on", first.job))
                 .unwrap_or_default();
-            return Some(match gate.max_running {
-                Some(most) if gate.on_nodes + i64::try_from(next).unwrap_or(0) >= most.into() => Remark::new(
-                    "max_running",
-                    format!("its sweep has {busy} under way{ahead}, and max_running is {most}"),
-                ),
-                _ => Remark::new("sweep", format!("its sweep has {} preparing{ahead}", count(gate.preparing, "job"))),
-            });
+            let most = gate.max_running?;
+            let summary = format!("its sweep has {busy} under way{ahead}, and max_running is {most}");
+            return Some(Remark::new("max_running", summary));
         };
         let left = self.watches.get(&(first, last)).map_or(0, |watch| watch.unfinished);
         let jobs = match Selector::between(first, last) {
@@ -148,12 +139,9 @@ impl Gate {
         self.admitted.remove(&ticket.place());
     }
 
-    fn admit(&mut self, scheduler: &mut Scheduler, most_preparing: i64) {
-        let limits = [
-            (!self.unmet.is_empty()).then_some(0),
-            self.max_running.map(|most| i64::from(most) - self.on_nodes),
-            self.has_preparation.then_some(most_preparing - self.preparing),
-        ];
+    fn admit(&mut self, scheduler: &mut Scheduler) {
+        let limits =
+            [(!self.unmet.is_empty()).then_some(0), self.max_running.map(|most| i64::from(most) - self.on_nodes)];
         let room = limits.into_iter().flatten().min().map_or(usize::MAX, |room| room.try_into().unwrap_or(0));
         loop {
             let is_overtaken =

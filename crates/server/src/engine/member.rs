@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use trainyard_model::card::{ForeignUse, Obstacle};
-use trainyard_model::job::Attempt;
+use trainyard_model::job::{Attempt, Stage};
 use trainyard_model::node::{Gpus, Mode, Node};
-use trainyard_model::sync::{AttemptReport, Stamp};
+use trainyard_model::sync::{AttemptReport, Preparation, Stamp};
 use trainyard_model::{AttemptId, GpuUuid, Timestamp};
-use trainyard_scheduler::{Guest, Holder, NodeState};
+use trainyard_scheduler::{Guest, GuestStatus, Holder, NodeState};
 
 use super::Work;
 use crate::store::{Entry, NodeRecord};
@@ -101,9 +101,18 @@ impl Member {
         };
         let guests = work.on(&self.offer.name).filter(|(_, it)| it.granted_at().is_none() && it.ending.is_none());
         let guest = |(entry, it): (&Entry, &Attempt)| Guest {
+            job: entry.job.id,
+            sweep: entry.job.batch.sweep(),
             terms: Arc::clone(&entry.terms),
             since: it.placed_at,
-            is_leaving: entry.job.is_to_stop(),
+            status: match self.seen(it.id).and_then(|seen| seen.preparation.as_ref()) {
+                _ if entry.job.is_to_stop() => GuestStatus::Leaving,
+                _ if it.stage == Stage::Ready => GuestStatus::Ready,
+                Some(&Preparation::Waiting { is_shared, has_timeout, .. }) => {
+                    GuestStatus::Waiting { is_shared, has_timeout }
+                }
+                _ => GuestStatus::Working,
+            },
         };
         NodeState {
             node: Arc::clone(&self.offer),

@@ -65,6 +65,8 @@ pub(crate) struct Engine {
     started_at: Timestamp,
     /// For the ids of attempts. A simulation brings its own.
     pub(crate) random: fn() -> Result<u64, getrandom::Error>,
+    /// A simulation has lower ones, which its few jobs reach.
+    pub(crate) caps: trainyard_scheduler::Caps,
 }
 
 /// What a commit has changed.
@@ -102,6 +104,7 @@ impl Engine {
             outage,
             started_at: now,
             random: getrandom::u64,
+            caps: trainyard_scheduler::Caps::default(),
         };
         engine.load(now)?;
         Ok(engine)

@@ -33,6 +33,10 @@ impl Engine {
             let awaits_grant =
                 seen.is_some_and(|seen| seen.preparation == Some(Preparation::Ready) && !seen.stop_ordered);
             news |= seen.is_none_or(|seen| is_to_stop && !seen.stop_ordered) || (is_granted && awaits_grant);
+            if attempt.skips_hashes && seen.is_some_and(|seen| !seen.skips_hashes) {
+                orders.skip_hashes.push(id);
+                news = true;
+            }
             let may_have_run = attempt.start.is_some() || (is_granted && attempt.boot_id != member.offer.boot_id);
             match seen {
                 None if may_have_run || attempt.ending.is_some() => orders.missing.push(id),

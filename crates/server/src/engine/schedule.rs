@@ -9,9 +9,6 @@ use trainyard_scheduler::Decision;
 use super::Engine;
 use crate::Error;
 
-/// So many jobs of one sweep may prepare at once, or two for each node if that is more.
-const PREPARING: usize = 16;
-
 impl Engine {
     /// Returns when nothing more can start.
     pub(super) fn schedule(&mut self, now: Timestamp) -> Result<(), Error> {
@@ -23,8 +20,8 @@ impl Engine {
             for member in std::mem::take(&mut self.stale_nodes).iter().filter_map(|name| self.nodes.get(name)) {
                 self.work.scheduler.set_node(member.state(&self.work, now), now);
             }
-            let most_preparing = PREPARING.max(2 * self.nodes.len()).try_into().unwrap_or(i64::MAX);
-            self.work.gates.review(&mut self.work.scheduler, most_preparing);
+            self.work.scheduler.set_caps(self.caps);
+            self.work.gates.review(&mut self.work.scheduler);
             for decision in self.work.scheduler.pass(now) {
                 self.carry_out(decision, now)?;
             }

@@ -1,4 +1,4 @@
-//! Why a job waits: for its owner, for other jobs, for its preparation, for Slurm, or else for the scheduler.
+//! Why a job waits: for its owner, for other jobs, for its preparation or its files, for Slurm, or for the scheduler.
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::Why;
@@ -12,6 +12,9 @@ use super::{Engine, work};
 use crate::Error;
 use crate::store::Entry;
 
+/// For so long after its exit, a job that is still being concluded needs no reason.
+const BRIEF: Duration = Duration::from_secs(5);
+
 enum Wait {
     Own(Remark),
     InLine(Ticket),
@@ -20,7 +23,7 @@ enum Wait {
 
 impl Engine {
     pub(super) fn waiting_reason(&self, entry: &Entry, now: Timestamp) -> Option<Remark> {
-        self.wait(entry).map(|wait| match wait {
+        self.wait(entry, now).map(|wait| match wait {
             Wait::Own(reason) => reason,
             Wait::InSlurm(Delay { reason, estimated_start }) => {
                 let left =
@@ -36,7 +39,7 @@ impl Engine {
     pub(crate) fn why(&self, id: JobId, caller: &Caller, now: Timestamp) -> Result<(Why, Option<Scheduler>), Error> {
         let (entry, scheduler) = (self.entry(id)?, &self.work.scheduler);
         let mut estimated_start = None;
-        let (waiting, place, nodes) = match self.wait(&entry) {
+        let (waiting, place, nodes) = match self.wait(&entry, now) {
             Some(Wait::InLine(ticket)) => {
                 let verdict = scheduler.explain(&ticket, now);
                 (Some(verdict.reason), scheduler.place(&ticket, now), verdict.nodes)
@@ -54,7 +57,10 @@ impl Engine {
         Ok((why, place.map(|_| scheduler.clone())))
     }
 
-    fn wait(&self, entry: &Entry) -> Option<Wait> {
+    fn wait(&self, entry: &Entry, now: Timestamp) -> Option<Wait> {
+        if let Some(reason) = entry.job.active_attempt().and_then(|attempt| self.slow_step(attempt, now)) {
+            return Some(Wait::Own(reason));
+        }
         let job = Some(&entry.job).filter(|job| job.is_waiting())?;
         let held = || {
             let by = job.history.iter().rfind(|act| act.action.starts_with("hold")).map_or(&job.owner, |act| &act.user);
@@ -83,6 +89,14 @@ impl Engine {
         })
     }
 
+    /// A supervisor that has outlived its agent, or runs under Slurm, cannot say what it is at.
+    fn slow_step(&self, attempt: &Attempt, now: Timestamp) -> Option<Remark> {
+        let seen = self.nodes.get(&attempt.node).filter(|member| member.connected)?.seen(attempt.id)?;
+        let is_late = attempt.ended_at.is_some_and(|at| now.since(at) > BRIEF);
+        let in_general = || Remark::new("outputs", "its outputs are being hashed, or its log is being read");
+        seen.slow_step.clone().or_else(|| is_late.then(in_general))
+    }
+
     fn preparation(&self, attempt: &Attempt) -> Option<Remark> {
         let seen = self.nodes.get(&attempt.node).and_then(|member| member.seen(attempt.id));
         match seen.and_then(|seen| seen.preparation.clone()) {
@@ -90,7 +104,7 @@ impl Engine {
                 Some(Remark::new("preparing", format!("leaving {}, to go back in line", attempt.node)))
             }
             _ if attempt.stage == Stage::Ready => None,
-            Some(Preparation::Busy(reason)) => Some(reason),
+            Some(Preparation::Busy(reason) | Preparation::Waiting { reason, .. }) => Some(reason),
             _ => Some(Remark::new("preparing", format!("preparing on {}, and holding no GPU yet", attempt.node))),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use trainyard_model::job::{Attempt, Batch, LONGEST_PAUSE, Stage, State};
 use trainyard_model::{JobId, NodeName, Timestamp};
-use trainyard_scheduler::{Scheduler, Step, Ticket};
+use trainyard_scheduler::{Party, Scheduler, Step, Ticket};
 
 use super::gates::Gates;
 use crate::store::{self, Entry, Store};
@@ -28,7 +28,9 @@ pub(super) struct Work {
 pub(super) fn ticket(Entry { job, terms }: &Entry) -> Option<Ticket> {
     let step = match (job.state(), job.active_attempt()) {
         _ if job.is_held() => return None,
-        (State::Queued, _) if terms.has_preparation => Step::Prepare,
+        (State::Queued, _) if terms.has_preparation => {
+            Step::Prepare(Party { sweep: job.batch.sweep(), has_wait_for: !terms.has_no_wait_for })
+        }
         (State::Queued, _) => Step::Start,
         (State::Preparing, Some(attempt)) if attempt.stage == Stage::Ready => Step::Ready(attempt.node.clone()),
         _ => return None,
@@ -107,7 +109,6 @@ impl Work {
             let one_if = |holds: bool| i64::from(sign) * i64::from(holds);
             gate.unfinished += one_if(job.finished_at().is_none());
             gate.on_nodes += one_if(attempt.is_some());
-            gate.preparing += one_if(attempt.is_some_and(|attempt| attempt.granted_at().is_none()));
         }
     }
 }

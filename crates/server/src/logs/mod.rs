@@ -1,5 +1,6 @@
 //! The logs of attempts, and the files beside them. Memory stays flat whatever their size.
 
+pub(crate) mod inventory;
 pub(crate) mod lines;
 pub(crate) mod series;
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use trainyard_model::sync::{Envelope, Orders};
 use trainyard_model::{Limits, NodeName};
+use trainyard_scheduler::Caps;
 
 use super::agenda::{self, Step};
 use super::users::Outcome;
@@ -13,6 +14,8 @@ use crate::engine::Engine;
 use crate::store::fickle::Fickle;
 use crate::worker::Worker;
 use crate::{Address, Error, Server, Setup};
+
+pub(super) const CAPS: Caps = Caps { of_sweep: 2, of_owner: 2, waiting: 2 };
 
 pub(super) type Pending<T> = Pin<Box<dyn Future<Output = Result<T, Error>>>>;
 
@@ -38,6 +41,7 @@ impl Head {
         let setup = Setup { database: address, state_dir: "/".into(), has_waited: false, own_node, limits };
         let mut engine = Engine::new(database.open(), &setup, agenda::wall()).unwrap();
         engine.random = || Ok(fastrand::u64(..));
+        engine.caps = CAPS;
         let (server, wires) = Server::new();
         let worker = Worker::new(engine, wires, agenda::CLOCK);
         let mut head = Self { server, worker, reports: Vec::new(), requests: Vec::new(), has_mail: false, due: None };

@@ -212,6 +212,8 @@ impl Surroundings for Shared {
         Ok(())
     }
 
+    fn skip_hashes(&mut self, _: AttemptId) {}
+
     /// Its end may be on its way already.
     fn abort_fetch(&mut self, _: AttemptId) {}
 

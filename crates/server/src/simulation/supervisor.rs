@@ -10,7 +10,7 @@ use trainyard_supervisor::{Claim, Notice, Preparing};
 
 use super::agenda::{self, Step, one_in};
 use super::machine::{Machine, Marker, Move, News};
-use super::users::RESTLESS;
+use super::users::{NEVER, RESTLESS};
 
 pub(super) struct Supervisor {
     pub(super) attempt: AttemptId,
@@ -28,6 +28,8 @@ enum Phase {
     Called,
     Locked,
     Preparing,
+    /// For a `wait_for` line that never succeeds.
+    Waiting,
     Ready,
     Granted,
     Claimed,
@@ -99,6 +101,7 @@ impl Machine {
         let is_restless = self.supervisors[&pid].assignment.as_ref().is_some_and(|it| it.owner == RESTLESS);
         match phase {
             Phase::Running if !is_stopped && is_restless => {}
+            Phase::Waiting if !is_stopped => {}
             Phase::Ready if !is_stopped && !is_granted() => {}
             Phase::Preparing | Phase::Running if !is_stopped => self.go_on(pid, agenda::delay() * 20),
             _ => self.go_on(pid, agenda::delay()),
@@ -118,6 +121,11 @@ impl Machine {
             Phase::Locked if own.assignment.as_ref()?.spec.has_preparation() => {
                 (Phase::Preparing, prepare(Preparation::Busy(Remark::new("wait_for", ""))))
             }
+            Phase::Preparing if own.assignment.as_ref()?.spec.wait_for.as_deref() == Some(NEVER) => {
+                let reason = Remark::new("wait_for", "");
+                (Phase::Waiting, prepare(Preparation::Waiting { reason, is_shared: false, has_timeout: false }))
+            }
+            Phase::Waiting => return None,
             Phase::Preparing if !own.is_told_to_stop && !one_in(10) => (Phase::Ready, prepare(Preparation::Ready)),
             Phase::Called if folder.lock.is_some() || folder.marker != Marker::Absent || folder.record.is_some() => {
                 return None;

@@ -16,6 +16,9 @@ use crate::store::Idempotency;
 /// This user's jobs run until they are stopped.
 pub(super) const RESTLESS: &str = "eve";
 
+/// The `wait_for` line of the jobs that wait until they are cancelled.
+pub(super) const NEVER: &str = "false";
+
 /// Each is sent again until it has an answer.
 #[derive(Clone, Debug)]
 pub(super) enum Request {
@@ -75,9 +78,11 @@ fn spec(earlier: Option<Selector>) -> Value {
     }
     if one_in(5) {
         (keys["array"], keys["max_running"]) = (json!("1-3"), json!(fastrand::u8(1..4)));
+    } else if one_in(6) {
+        keys["array"] = json!("1-6");
     }
-    if one_in(3) {
-        keys["wait_for"] = json!("true");
+    if one_in(2) {
+        keys["wait_for"] = json!(if one_in(5) { NEVER } else { "true" });
     }
     if let Some(earlier) = earlier.filter(|_| one_in(6)) {
         keys["after"] = json!([earlier]);

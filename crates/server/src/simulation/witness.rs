@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
 use trainyard_model::api::{JobChange, NodeChange};
-use trainyard_model::job::{Attempt, Ending, Exit, Job, State, StateName, StopCause};
+use trainyard_model::job::{Attempt, Ending, Exit, Job, Stage, State, StateName, StopCause};
 use trainyard_model::node::Mode;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, JobId, Selector};
 
+use super::head::CAPS;
 use super::node::{self, CARD_MEMORY, SLOTS};
-use super::users::{Outcome, Request};
+use super::users::{NEVER, Outcome, Request};
 use crate::store::NodeRecord;
 
 #[derive(Default)]
@@ -19,6 +21,8 @@ pub(super) struct Witness {
     attempts: BTreeMap<AttemptId, Truth>,
     /// The first job of each submit that has been answered, by its request.
     acknowledged: BTreeMap<usize, JobId>,
+    /// Their keys, by their first jobs.
+    keys: BTreeMap<JobId, Value>,
     /// The nodes that an admin has asked to remove.
     to_remove: BTreeSet<usize>,
     /// Those of them that were removed with an attempt that they had yet to report as started.
@@ -120,7 +124,8 @@ impl Witness {
     }
 
     pub(super) fn is_answered(&mut self, number: usize, request: &Request, outcome: Outcome) {
-        if let Some(first) = outcome {
+        if let (Some(first), Request::Submit(_, keys)) = (outcome, request) {
+            self.keys.insert(first, keys.clone());
             assert!(self.jobs.contains_key(&first), "job {first} is acknowledged, and not on record");
             assert_eq!(*self.acknowledged.entry(number).or_insert(first), first, "a resent submit makes new jobs");
         }
@@ -133,6 +138,7 @@ impl Witness {
 
     /// `boots` has each node's boot of this moment.
     pub(super) fn commits(&mut self, (jobs, nodes): (Vec<Job>, Vec<NodeRecord>), boots: &[u32]) {
+        let mut granted = Vec::new();
         for job in &jobs {
             let was = self.jobs.insert(job.id, job.clone());
             let (id, was) = (job.id, was.as_ref());
@@ -148,10 +154,41 @@ impl Witness {
                     assert!(nodes.iter().any(is_open) && !job.is_held(), "job {id} is granted against an order");
                     let is_cancelled = was.is_some_and(|was| *was.state() == State::Stopping { cancelled: true });
                     assert!(!is_cancelled, "job {id} is granted after its cancel");
+                    granted.push(id);
                 }
             }
             was.into_iter().flat_map(Job::attempts).for_each(|earlier| self.check_end(job, earlier));
         }
+        granted.into_iter().for_each(|id| self.check_caps(&self.jobs[&id]));
+    }
+
+    /// An earlier job that is not even preparing yet is held back only by still earlier ones, or by some that wait or
+    /// leave. It could otherwise have been the one to start.
+    fn check_caps(&self, granted: &Job) {
+        let own = || self.jobs.values().filter(|job| job.owner == granted.owner);
+        let is_free = |job: &&Job| {
+            let keys = self.keys.get(&job.batch.first);
+            let is_plain = keys.is_some_and(|it| it["wait_for"] == "true" && it["max_running"].is_null());
+            let is_untouched = job.attempts().is_empty() && job.edit.is_empty() && !job.is_held();
+            is_plain && is_untouched && !job.batch.is_dependent && *job.state() == State::Queued
+        };
+        let Some(passed) = own().find(is_free).filter(|job| job.id < granted.id) else { return };
+        let guests = own().filter(|job| job.active_attempt().is_some_and(|it| it.granted_at().is_none()));
+        let (mut ahead, mut unready) = (0, 0);
+        for guest in guests {
+            ahead += usize::from(guest.id < passed.id || !guest.edit.is_empty());
+            unready += usize::from(guest.is_to_stop() || guest.attempts().last().unwrap().stage == Stage::Placed);
+        }
+        let is_held_back = ahead >= CAPS.of_sweep || unready >= CAPS.waiting;
+        assert!(is_held_back, "a cap lets job {} pass job {}", granted.id, passed.id);
+    }
+
+    /// Whether it could end without a cancel.
+    pub(super) fn can_end(&self, job: &Job) -> bool {
+        let keys = &self.keys[&job.batch.first];
+        let earlier = keys["after"][0].to_string().trim_matches('"').parse().ok().map(JobId);
+        let is_stuck = keys["wait_for"] == NEVER || earlier.is_some_and(|id| !self.can_end(&self.jobs[&id]));
+        job.finished_at().is_some() || !is_stuck
     }
 
     fn check_end(&mut self, job: &Job, earlier: &Attempt) {

@@ -78,6 +78,12 @@ impl World {
         // Before the cancels, which would make up for a stop that has gone astray.
         world.go_on_until(|world| world.jobs_that(|job| job.state().name() == StateName::Stopping).is_empty());
         world.change_all(|job| job.owner == RESTLESS, &JobChange::Cancel);
+        // Those that wait for ever fill the caps on preparing jobs, and must block no other.
+        world.go_on_until(|world| {
+            let witness = world.witness.borrow();
+            witness.jobs.values().all(|job| job.finished_at().is_some() || !witness.can_end(job))
+        });
+        world.change_all(|job| job.finished_at().is_none(), &JobChange::Cancel);
         world.go_on_until(|world| world.witness.borrow().is_all_over() && world.nodes.iter().all(Node::is_at_rest));
         world.witness.take().jobs.into_values().collect()
     }

@@ -2,6 +2,7 @@
 
 mod clearing;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -12,6 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use trainyard_content::disk;
+use trainyard_model::artifact::MAX_ARTIFACTS;
 use trainyard_model::errand::{Errand, Heading, Task};
 use trainyard_model::manifest;
 use trainyard_model::spec::Table;
@@ -44,8 +46,8 @@ pub fn main() -> ExitCode {
         let become_owner = || Owner::find(&owner)?.assume().map_err(|error| format!("cannot become {owner}: {error}"));
         let cannot_read = |path: &Path, error: io::Error| format!("cannot read {}: {error}", path.display());
         let result = match &task {
-            Task::List(folder) => {
-                become_owner().and_then(|()| list(folder).map_err(|error| cannot_read(folder, error)))
+            Task::List(folder) | Task::ListAfter(folder, _) => {
+                become_owner().and_then(|()| list(folder, &task).map_err(|error| cannot_read(folder, error)))
             }
             Task::Read { path, offset, most, within } => become_owner()
                 .and_then(|()| read(path, *offset, *most, within.as_deref()).map_err(|error| cannot_read(path, error))),
@@ -85,13 +87,21 @@ fn at_length<T: Serialize>(mut out: &File, work: impl FnOnce() -> T) -> io::Resu
     out.write_all(&serde_json::to_vec(&result)?)
 }
 
-fn list(folder: &Path) -> io::Result<(u64, Box<dyn Read>)> {
+fn list(folder: &Path, task: &Task) -> io::Result<(u64, Box<dyn Read>)> {
     folder.read_dir()?;
     let files = files_under(folder)
         .into_iter()
         .filter(|(path, _)| *path != folder.join(manifest::FILE))
         .map(|(path, file)| (path, (file, false)));
-    let json = serde_json::to_vec(&inventory::of(files.collect()))?;
+    let found: BTreeMap<_, _> = files.collect();
+    let total = found.len();
+    let mut all = inventory::artifacts(found);
+    let nameless = total - all.len();
+    if let Task::ListAfter(_, after) = task {
+        all.retain(|file| after.as_ref().is_none_or(|after| file.path > *after));
+        all.truncate(MAX_ARTIFACTS);
+    }
+    let json = serde_json::to_vec(&inventory::split(all, nameless).0)?;
     Ok((json.len() as u64, Box::new(Cursor::new(json))))
 }
 

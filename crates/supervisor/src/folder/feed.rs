@@ -85,12 +85,10 @@ impl Feeder {
         Self { stop, thread: thread.ok(), activity }
     }
 
-    /// Returns once the files have been copied to their ends.
-    pub(crate) fn finish(self, folder: &Folder) {
+    /// Returns once the files have been copied to their ends. Says whether the feed has stayed empty.
+    pub(crate) fn finish(self) -> bool {
         drop(self.stop);
-        if matches!(self.thread.map(JoinHandle::join), Some(Ok(0))) {
-            folder.remove(feed::FILE);
-        }
+        matches!(self.thread.map(JoinHandle::join), Some(Ok(0)))
     }
 }
 

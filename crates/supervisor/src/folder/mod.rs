@@ -11,6 +11,7 @@
 //! | `log`, `times` | supervisor | See [`trainyard_model::log`]. |
 //! | a lock on `log` | supervisor | It has yet to finish `feed` and `artifacts.json`. |
 //! | `feed`, `artifacts.json` | supervisor | See [`trainyard_model::feed`] and [`trainyard_model::artifact`]. |
+//! | `skip-hashes` | agent | A cancel does not want to wait for the hashes in `artifacts.json`. |
 //! | `series*`, `reading.json` | agent | What it has read: see [`trainyard_model::metrics`]. |
 //! | `exit.reserve` | supervisor | Room for the exit record. |
 //! | `exit.json` | supervisor | The [`Ending`]. An empty or torn one counts as absent. |
@@ -48,6 +49,7 @@ const STAGED: &str = "staged.json";
 const MARKER: &str = "start";
 const RESERVE: &str = "exit.reserve";
 const RECORD: &str = "exit.json";
+const SKIP_HASHES: &str = "skip-hashes";
 const RESERVED_BYTES: usize = 4096;
 
 #[derive(Serialize, Deserialize)]
@@ -217,6 +219,19 @@ impl Folder {
     /// Blocks until the supervisor has copied the last metrics and hashed the outputs, or has died.
     pub fn wait_for_inventory(&self) -> io::Result<()> {
         self.open_file(trainyard_model::log::TEXT_FILE, OFlags::RDONLY)?.lock_shared()
+    }
+
+    pub fn skip_hashes(&self) -> io::Result<()> {
+        self.create_file(SKIP_HASHES).map(drop)
+    }
+
+    pub(crate) fn is_to_skip_hashes(&self) -> bool {
+        self.open_file(SKIP_HASHES, OFlags::RDONLY).is_ok()
+    }
+
+    /// Whether a cancel has won the start marker.
+    pub(crate) fn is_barred(&self) -> bool {
+        self.is_claimed().is_err_and(|error| error.kind() == io::ErrorKind::IsADirectory)
     }
 
     /// Competes for the start marker. True means that the attempt never ran and never will, and the folder is gone.

@@ -3,10 +3,11 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use trainyard_model::sync::Assignment;
@@ -26,6 +27,7 @@ struct CloneArgs {
     cgroup: u64,
 }
 
+const EXEC_TIMEOUT_MS: u16 = 10_000;
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
 /// For a child: takes on the claim on the cards, the submitter's umask and limits, and the owner's ids.
@@ -62,6 +64,11 @@ pub(crate) fn spawn(
         unsafe { libc::_exit(127) };
     }
     drop(report);
+    // On a mount that does not answer, its exec hangs. It is then stopped as any job is.
+    let mut sources = [PollFd::new(outcome.as_fd(), PollFlags::POLLIN)];
+    if poll(&mut sources, EXEC_TIMEOUT_MS) == Ok(0) {
+        return Ok(pid);
+    }
     let mut errno = [0; 4];
     match outcome.read_exact(&mut errno) {
         Ok(()) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno))),

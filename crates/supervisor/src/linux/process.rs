@@ -41,6 +41,11 @@ impl Identity {
         Process::read(self.pid).is_ok_and(|process| process.identity == *self && !process.zombie)
     }
 
+    /// By STOP, or by Ctrl-Z.
+    pub fn is_suspended(&self) -> bool {
+        Process::read(self.pid).is_ok_and(|process| process.identity == *self && process.is_stopped)
+    }
+
     /// Signals this very process, and says whether it was there to receive it.
     pub fn signal(&self, signal: Signal) -> bool {
         let (Some(pid), Some(signal)) = (Pid::from_raw(self.pid), rustix::process::Signal::from_named_raw(signal.0))

@@ -5,6 +5,7 @@ pub mod stage;
 mod stager;
 
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signalfd::SignalFd;
@@ -15,7 +16,7 @@ use trainyard_model::Remark;
 use trainyard_model::job::Ending;
 use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::redact::Redactor;
-use trainyard_model::spec::Placeholders;
+use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::sync::{Assignment, Preparation};
 use trainyard_staging::News;
 
@@ -26,6 +27,7 @@ use crate::launch::command;
 use crate::linux::owner::Owner;
 use crate::linux::process::Identity;
 use crate::run::Agent;
+use crate::run::slow_step::{SlowStep, before_start, is_stop_pending};
 use crate::run::watch::{self, Watch};
 use crate::{Folder, Notice};
 
@@ -69,11 +71,21 @@ impl Preparer<'_> {
             return Ok(Some(failure(&kind, summary)));
         }
         outputs::give_inputs(&assignment, owner)?;
-        for (file, made_by) in &assignment.local.in_place {
-            if let Some(summary) = owner.act(|| inventory::change_to(file, *made_by))? {
-                return Ok(Some(failure("input", summary)));
-            } else if probe::is_stop_pending(&self.signals)? {
-                return Ok(Some(Ending::Withdrawn));
+        if !assignment.local.in_place.is_empty() {
+            let (owner, inputs) = (owner.clone(), assignment.local.in_place.clone());
+            let check =
+                move || owner.act(|| inputs.iter().find_map(|(file, made_at)| inventory::change_to(file, *made_at)));
+            let describe = || Remark::new("input", "checking that its inputs are as their jobs left them");
+            let step = SlowStep {
+                agent: self.agent,
+                describe: &describe,
+                is_cancelled: &is_stop_pending,
+                grace: Duration::ZERO,
+            };
+            match step.run(check).transpose()? {
+                None => return Ok(Some(Ending::Withdrawn)),
+                Some(Some(summary)) => return Ok(Some(failure("input", summary))),
+                Some(None) => {}
             }
         }
         if assignment.spec.has_supplies() {
@@ -140,11 +152,21 @@ impl Preparer<'_> {
         let began = Instant::now();
         let deadline = spec.wait_timeout.map(|timeout| began + timeout.into());
         let mut reason = "its wait_for line has not succeeded yet".to_owned();
-        self.wait_with(&reason)?;
+        self.tell(Preparation::Busy(Remark::new("wait_for", &reason)))?;
+        let Spec { wait_for, cwd, env, .. } = &assignment.spec;
+        let varies = |text: &String| Placeholders::occur_in(text) || text.contains("TRAINYARD_");
+        let is_shared = assignment.sweep.is_some() && !wait_for.iter().chain(cwd).chain(env.values()).any(varies);
+        let shared = Arc::new((spec.clone(), assignment.clone(), owner.clone()));
         while deadline.is_none_or(|deadline| Instant::now() < deadline) {
-            let started = owner
-                .act(|| command::probe(&spec, assignment))?
-                .and_then(|command| Probe::start(command, assignment, owner));
+            let shared = Arc::clone(&shared);
+            let build = move || {
+                let (spec, assignment, owner) = &*shared;
+                owner.act(|| command::probe(spec, assignment))
+            };
+            let Some(command) = before_start(self.agent, assignment, &is_stop_pending, build) else {
+                return Ok(Some(Ending::Withdrawn));
+            };
+            let started = command?.and_then(|command| Probe::start(command, assignment, owner));
             let mut probe = match started {
                 Ok(probe) => probe,
                 Err(summary) => return Ok(Some(failure("start", summary))),
@@ -158,7 +180,8 @@ impl Preparer<'_> {
                     (None, Turn::Exited(code)) => format!("its wait_for line exits with code {code}"),
                     (None, _) => reason,
                 };
-                self.wait_with(&reason)?;
+                let (reason, has_timeout) = (Remark::new("wait_for", &reason), deadline.is_some());
+                self.tell(Preparation::Waiting { reason, is_shared, has_timeout })?;
                 if turn != Turn::GoesOn {
                     break;
                 }
@@ -181,10 +204,6 @@ impl Preparer<'_> {
     fn is_stopped_by(&self, deadline: Option<Instant>) -> io::Result<bool> {
         watch::sleep(&self.signals, [], deadline)?;
         probe::is_stop_pending(&self.signals)
-    }
-
-    fn wait_with(&mut self, reason: &str) -> io::Result<()> {
-        self.tell(Preparation::Busy(Remark::new("wait_for", reason)))
     }
 
     fn tell(&mut self, preparation: Preparation) -> io::Result<()> {

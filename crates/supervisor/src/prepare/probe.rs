@@ -110,8 +110,12 @@ impl Drop for Probe {
     }
 }
 
+/// One that is stuck in the kernel is left behind, since a preparation holds no GPU.
 pub(super) fn end_descendants() {
-    while let Ok(reaped) = wait(WaitOptions::NOHANG) {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while let Ok(reaped) = wait(WaitOptions::NOHANG)
+        && Instant::now() < deadline
+    {
         if reaped.is_none() {
             for process in Process::descendants() {
                 process.identity.signal(Signal::KILL);

@@ -6,11 +6,10 @@ use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
-use nix::sys::signal::{SIGINT, SIGTERM, SigSet};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
 use trainyard_content::disk;
 use trainyard_model::card::Gpu;
 use trainyard_model::job::{Ending, Start};
@@ -21,6 +20,8 @@ use trainyard_model::sync::Assignment;
 use trainyard_model::{Remark, Timestamp};
 use trainyard_staging::Staged;
 
+use super::conclusion::Conclusion;
+use super::slow_step::{before_start, is_stop_pending};
 use super::watch::Watch;
 use super::work::Work;
 use super::{Agent, Host, cannot};
@@ -43,9 +44,9 @@ const RIGHT_OF_WAY: Duration = Duration::from_millis(5);
 
 /// An attempt that has won its start marker.
 pub(super) struct Attempt {
-    pub(super) assignment: Assignment,
+    pub(super) assignment: Arc<Assignment>,
     /// The error says why it cannot be run.
-    work: Result<Work, Remark>,
+    work: Result<Arc<Work>, Remark>,
     staged: Staged,
     claim: Claim,
     /// The cgroup of its claim has its limits.
@@ -64,6 +65,7 @@ impl Attempt {
         folder: &Folder,
         mut assignment: Assignment,
         host: &Host,
+        agent: &Agent,
         slurm: Option<SlurmJob>,
     ) -> Result<Option<Self>, Hindrance> {
         let owner = Owner::find(&assignment.owner);
@@ -78,9 +80,10 @@ impl Attempt {
             locks = owner.act(take_over).map_err(cannot("act as a job's owner"))?;
         }
         let Some(mut locks) = locks else { return Ok(None) };
+        let assignment = Arc::new(assignment);
         let Supplies { staged, warnings } = supplies.unwrap_or_default();
         let own_cgroup = host.cgroup.as_ref();
-        let access = if assignment.spec.vram.is_some() { Access::Shared } else { Access::Whole };
+        let access = Access::of(&assignment.spec);
         let lock = |gpu: &Gpu| {
             lease::take_gpu(&gpu.uuid, access).map_err(|reason| Hindrance::Gpu(gpu.uuid.clone(), access, reason))
         };
@@ -96,7 +99,16 @@ impl Attempt {
             ..Start::new(Timestamp::default(), port)
         };
         let work = match owner {
-            Ok(owner) => Work::prepare(&assignment, &owner, &mut start).map_err(cannot("create an output folder"))?,
+            Ok(owner) => {
+                let (shared, mut noted) = (Arc::clone(&assignment), start.clone());
+                let is_cancelled = || folder.is_barred() || is_stop_pending();
+                let prepare = move || (Work::prepare(&shared, &owner, &mut noted), noted);
+                let Some((work, noted)) = before_start(agent, &assignment, &is_cancelled, prepare) else {
+                    return Ok(None);
+                };
+                start = noted;
+                work.map_err(cannot("create an output folder"))?.map(Arc::new)
+            }
             Err(unknown) => Err(Remark::new("start", unknown)),
         };
         // Whoever reads the log would wonder why the steps begin again.
@@ -121,7 +133,7 @@ impl Attempt {
             Err(error) => {
                 // What stays behind goes with the job's other files.
                 let _ = assignment.has_new_folder.then(|| fs::remove_dir(&assignment.output_dir));
-                let _ = work.as_ref().map(Work::tidy);
+                let _ = work.as_ref().map(|work| work.tidy());
                 claim.remove_cgroups();
                 let is_cancelled = matches!(error.kind(), io::ErrorKind::AlreadyExists | io::ErrorKind::NotFound);
                 return if is_cancelled { Ok(None) } else { Err(cannot("create a start marker")(error)) };
@@ -149,27 +161,24 @@ impl Attempt {
     ) -> io::Result<Ending> {
         let oom_kills = OomKills::find(self.limiters());
         let count_kills = || oom_kills.as_ref().or(host.oom_kills.as_ref()).map_or(0, OomKills::count);
-        let (kills_before, mut feeder) = (count_kills(), None);
+        let kills_before = count_kills();
+        let mut conclusion = None;
         let started = self.work.as_ref().map_err(|failure| unstartable(&failure.kind, &failure.summary));
-        let ending = match started.and_then(|work| Ok((work, self.start(work)?))) {
+        let ending = match started.and_then(|work| Ok((work, self.start(work, agent)?))) {
             Ok((work, watch)) => {
                 agent.tell(&Notice::Started);
                 on_start();
-                folder.add_facts(&work.facts(&self.assignment));
-                let Work { owner, spec, files, metrics_file, .. } = work;
+                let (shared, assignment) = (Arc::clone(work), Arc::clone(&self.assignment));
+                let facts = before_start(agent, &self.assignment, &is_stop_pending, move || shared.facts(&assignment));
+                folder.add_facts(&facts.unwrap_or_default());
+                let Work { owner, spec, files, metrics_file, .. } = &**work;
                 let globs = spec.metrics_from.clone();
-                let activity = &feeder
-                    .insert(Feeder::start(folder, owner.clone(), metrics_file.clone(), files.clone(), globs))
-                    .activity;
-                let mut exit = watch.until_all_are_gone(&mut self.log, agent, activity)?;
-                // The next job may write to the same metrics files.
-                if let Some(feeder) = feeder.take_if(|_| !spec.metrics_from.is_empty()) {
-                    feeder.finish(folder);
-                }
+                let feeder = Feeder::start(folder, owner.clone(), metrics_file.clone(), files.clone(), globs);
+                let (mut exit, was_asked) = watch.until_all_are_gone(&mut self.log, agent, &feeder.activity)?;
                 let container = self.claim.container.as_ref();
                 exit.oom_killed = exit.failure().is_some()
                     && (count_kills() > kills_before || container.is_some_and(Container::has_met_oom_killer));
-                work.check_files(&mut exit)?;
+                conclusion.insert(Conclusion::new(folder, agent, work, feeder)).check_files(&mut exit, was_asked)?;
                 if exit.stop.is_none() && container.is_some_and(|it| it.stage() == Stage::Unstarted) {
                     unstartable("container", "podman could not start its container")
                 } else {
@@ -204,13 +213,15 @@ impl Attempt {
         sleep(RIGHT_OF_WAY);
         self.claim.container.iter().for_each(Container::remove);
         self.claim.remove_cgroups();
-        feeder.into_iter().for_each(|feeder| feeder.finish(folder));
-        // What stays behind goes with the job's other files.
-        let _ = self.work.as_ref().map(Work::tidy);
         let synced = recorded.and(self.log.sync()).and(self.reserve.sync_data()).and(folder.sync());
-        if let (Ending::Exited(exit), Ok(work)) = (&ending, &self.work) {
+        // What stays behind goes with the job's other files.
+        let _ = self.work.as_ref().map(|work| work.tidy());
+        if let Some(conclusion) = conclusion {
             // A job that goes back in line should not wait for the hashes of checkpoints that it will replace.
-            let _ = work.record_inventory(folder, !self.assignment.allowance.covers(self.assignment.number, exit));
+            let Assignment { allowance, number, .. } = &*self.assignment;
+            let is_last = matches!(&ending, Ending::Exited(exit) if !allowance.covers(*number, exit));
+            // On a full disk the job has no list of its files.
+            let _ = conclusion.record_inventory(is_last);
         }
         self.log.unlock();
         synced.map(|()| ending)
@@ -220,25 +231,18 @@ impl Attempt {
         self.claim.limiters.iter().chain(self.claim.cgroup.iter().filter(|_| self.is_confined))
     }
 
-    fn start(&self, work: &Work) -> Result<Watch, Ending> {
+    fn start(&self, work: &Arc<Work>, agent: &Agent) -> Result<Watch, Ending> {
         let cause = if self.claim.container.is_some() { "container" } else { "start" };
-        let command = self.command(work).map_err(|summary| unstartable(cause, &summary))?;
+        let (shared, assignment) = (Arc::clone(work), Arc::clone(&self.assignment));
+        let (claim, staged) = (self.claim.clone(), self.staged.clone());
+        let build = move || command_of(&shared, &assignment, &claim, &staged);
+        let command = before_start(agent, &self.assignment, &is_stop_pending, build).ok_or(Ending::CalledOff)?;
+        let command = command.map_err(|summary| unstartable(cause, &summary))?;
         // Making a container takes a while, and a stop that has come meanwhile must keep the command from beginning.
         if is_stop_pending() {
             return Err(Ending::CalledOff);
         }
         self.spawn(work, command).map_err(|summary| unstartable(cause, &summary))
-    }
-
-    fn command(&self, work @ Work { owner, spec, metrics_file, .. }: &Work) -> Result<Command, String> {
-        let port = self.claim.start.port;
-        work.check_paths(&self.assignment)?;
-        match &self.claim.container {
-            Some(container) => (container.wake_engine())
-                .and_then(|()| container.create(work, &self.assignment, port, &self.staged))
-                .map_err(|error| error.to_string()),
-            None => owner.act(|| command::build(spec, &self.assignment, port, metrics_file)).map_err(cannot_act)?,
-        }
     }
 
     fn spawn(&self, work @ Work { owner, spec, .. }: &Work, mut command: Command) -> Result<Watch, String> {
@@ -273,6 +277,17 @@ impl Attempt {
     }
 }
 
+fn command_of(work: &Work, assignment: &Assignment, claim: &Claim, staged: &Staged) -> Result<Command, String> {
+    let (Work { owner, spec, metrics_file, .. }, port) = (work, claim.start.port);
+    work.check_paths(assignment)?;
+    match &claim.container {
+        Some(container) => (container.wake_engine())
+            .and_then(|()| container.create(work, assignment, port, staged))
+            .map_err(|error| error.to_string()),
+        None => owner.act(|| command::build(spec, assignment, port, metrics_file)).map_err(cannot_act)?,
+    }
+}
+
 fn unstartable(cause: &str, summary: &str) -> Ending {
     Ending::Unstartable { cause: cause.to_owned(), summary: summary.to_owned() }
 }
@@ -280,10 +295,4 @@ fn unstartable(cause: &str, summary: &str) -> Ending {
 #[expect(clippy::needless_pass_by_value)]
 fn cannot_act(error: io::Error) -> String {
     format!("cannot act as its owner: {error}")
-}
-
-fn is_stop_pending() -> bool {
-    let stops = SigSet::from_iter([SIGTERM, SIGINT]);
-    let signals = SignalFd::with_flags(&stops, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC);
-    signals.and_then(|signals| signals.read_signal()).is_ok_and(|signal| signal.is_some())
 }

@@ -54,7 +54,7 @@ fn supervise(path: &Path) -> io::Result<Option<Ending>> {
     };
     let machine = &mut assignment.local.machine;
     (machine.host, machine.driver) = (host::name()?, host::nvidia_driver());
-    let attempt = Attempt::claim(&folder, assignment, &host, Some(slurm))
+    let attempt = Attempt::claim(&folder, assignment, &host, &Agent::ABSENT, Some(slurm))
         .map_err(|(Hindrance::Node(problem) | Hindrance::Gpu(.., problem))| io::Error::other(problem))?;
     // The agent then hands it back, and it prepares again.
     let Some(attempt) = attempt else { return folder.bar().map(|_| None) };

@@ -3,6 +3,8 @@
 
 mod attempt;
 pub mod batch;
+mod conclusion;
+pub(crate) mod slow_step;
 mod stop;
 pub(crate) mod watch;
 pub(crate) mod work;
@@ -95,10 +97,11 @@ fn attend_to(folder: &Folder, host: &Host, agent: &Agent) -> io::Result<bool> {
         return Ok(false);
     }
     let ready = get_ready(folder, &host.identity, agent).map(|it| it.filter(|it| !it.local.is_for_slurm));
-    match ready.and_then(|ready| ready.map_or(Ok(None), |it| Attempt::claim(folder, it, host, None))) {
+    match ready.and_then(|ready| ready.map_or(Ok(None), |it| Attempt::claim(folder, it, host, agent, None))) {
         Ok(Some(attempt)) => {
             let is_plain = !attempt.assignment.spec.has_preparation();
-            attempt.run(folder, agent, host, || {}).map(|ending| is_plain && matches!(ending, Ending::Exited(_)))
+            let ending = attempt.run(folder, agent, host, || {})?;
+            Ok(is_plain && matches!(ending, Ending::Exited(_)) && !slow_step::has_left_any())
         }
         Ok(None) => Ok(false),
         Err(hindrance) => {

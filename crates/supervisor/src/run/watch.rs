@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{self, SigSet};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use trainyard_model::Remark;
 use trainyard_model::Signal;
 use trainyard_model::job::{Exit, ExitStatus, StopCause, Usage};
 use trainyard_model::slurm::{Timing, Verdict};
@@ -25,6 +26,8 @@ use crate::linux::process::{Identity, Process, own_pid};
 use crate::linux::usage;
 use crate::{Claim, Notice};
 
+/// A process that has outlived KILL for so long is named.
+const UNDEAD: Duration = Duration::from_secs(3);
 /// A process forked between a scan and its KILL is caught by the next.
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
 /// Slurm may signal all of a job's processes, in any order. So an exit may be the first sign of its TERM.
@@ -33,6 +36,7 @@ const ENGINE_PATIENCE: Duration = Duration::from_secs(10);
 /// A pipe's default capacity.
 const CHUNK: usize = 64 * 1024;
 
+#[expect(clippy::struct_excessive_bools, reason = "these are independent")]
 pub(crate) struct Watch {
     /// The main process, and the group that it leads.
     main: i32,
@@ -57,6 +61,9 @@ pub(crate) struct Watch {
     status: Option<ExitStatus>,
     stop: Option<StopCause>,
     kill_at: Option<Instant>,
+    was_asked: bool,
+    first_kill: Option<Instant>,
+    has_named_undead: bool,
     /// From the stop signal until the end of the grace.
     stopping: Option<Stop>,
     /// The leftovers that have had their TERM.
@@ -111,6 +118,9 @@ impl Watch {
             status: None,
             stop: None,
             kill_at: None,
+            was_asked: false,
+            first_kill: None,
+            has_named_undead: false,
             stopping: None,
             warned: None,
             leftovers: 0,
@@ -118,7 +128,13 @@ impl Watch {
         }
     }
 
-    pub(crate) fn until_all_are_gone(mut self, log: &mut Log, agent: &Agent, metrics: &Activity) -> io::Result<Exit> {
+    /// Also says whether a stop was asked for, even after the exit.
+    pub(crate) fn until_all_are_gone(
+        mut self,
+        log: &mut Log,
+        agent: &Agent,
+        metrics: &Activity,
+    ) -> io::Result<(Exit, bool)> {
         let mut buffer = vec![0; CHUNK];
         let status = loop {
             let before = (self.kill_at.is_some(), log.is_dropping());
@@ -136,6 +152,7 @@ impl Watch {
             if self.kill_at.is_some() != before.0 {
                 agent.tell(&Notice::WindingDown);
             }
+            self.name_undead(agent);
             if log.is_dropping() != before.1 {
                 agent.tell(&Notice::DroppingOutput(log.is_dropping()));
             }
@@ -148,14 +165,33 @@ impl Watch {
         }
         // The setup may have ended, and the command too, since the signals were last read.
         self.read_signals()?;
-        Ok(Exit {
+        if self.has_named_undead {
+            agent.tell(&Notice::SlowStep(None));
+        }
+        let exit = Exit {
             stop: self.stop,
             in_setup: self.container.as_ref().map_or(self.in_setup, |it| it.stage() == Stage::Setup),
             dropped_bytes: log.dropped(),
             leftovers: self.leftovers,
             usage: self.usage,
             ..Exit::new(status, SystemTime::now().into(), self.started.elapsed().into())
-        })
+        };
+        Ok((exit, self.was_asked))
+    }
+
+    /// A process that is stuck in the kernel may still have its memory on the card.
+    fn name_undead(&mut self, agent: &Agent) {
+        if self.has_named_undead || self.first_kill.is_none_or(|at| at.elapsed() < UNDEAD) {
+            return;
+        }
+        let Some(process) = Process::descendants().pop() else { return };
+        let (pid, name) = (process.identity.pid, &process.name);
+        let summary = format!(
+            "its process {pid} ({name}) is stuck in a driver or on a mount, and outlives KILL; its GPUs stay booked \
+             until that has gone"
+        );
+        self.has_named_undead = true;
+        agent.tell(&Notice::SlowStep(Some(Remark::new("processes", summary))));
     }
 
     /// The next limit that the job will reach if it goes on as it is.
@@ -205,6 +241,7 @@ impl Watch {
                 (self.kill_at, self.engine) = (Some(now + ENGINE_PATIENCE), Engine::Done);
                 return Ok(None);
             }
+            self.first_kill.get_or_insert(now);
             self.cgroup.iter().for_each(Cgroup::kill);
             for process in Process::descendants() {
                 process.identity.signal(Signal::KILL);
@@ -259,6 +296,7 @@ impl Watch {
                 _ => {}
             }
         }
+        self.was_asked |= asked.is_some();
         Ok(asked)
     }
 

@@ -1,6 +1,6 @@
 //! The steps of an attempt that touch the job's own files, and so are taken as its owner.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -9,11 +9,10 @@ use trainyard_model::job::{Exit, Start};
 use trainyard_model::manifest::{self, Fact};
 use trainyard_model::spec::{FieldErrors, Param, Placeholders, Spec};
 use trainyard_model::sync::Assignment;
-use trainyard_model::{Remark, artifact, some_of};
+use trainyard_model::{Remark, some_of};
 use trainyard_staging::record::is_source;
 use trainyard_staging::{WorkFolder, work_tree};
 
-use crate::Folder;
 use crate::files::checkpoints::{self, Choice};
 use crate::files::peers::{Peer, Peers};
 use crate::files::{Author, JobFiles, Match, inventory, outputs, real};
@@ -33,7 +32,7 @@ pub(crate) struct Work {
     pub(crate) files: JobFiles,
     pub(crate) metrics_file: PathBuf,
     /// Without links.
-    cwd: PathBuf,
+    pub(crate) cwd: PathBuf,
     code: RecordedCode,
     preload: Option<Preload>,
 }
@@ -164,6 +163,10 @@ impl Work {
         [Fact::Machine(assignment.local.machine.clone())].into_iter().chain(packages).collect()
     }
 
+    pub(crate) fn has_files_to_check(&self) -> bool {
+        self.preload.is_some()
+    }
+
     /// Adds what the job's files say of its exit.
     pub(crate) fn check_files(&self, exit: &mut Exit) -> io::Result<()> {
         let Some(preload) = &self.preload else { return Ok(()) };
@@ -210,14 +213,6 @@ impl Work {
     /// Removes what only this attempt has needed.
     pub(crate) fn tidy(&self) -> io::Result<()> {
         self.preload.iter().try_for_each(|preload| self.owner.act(|| preload.remove())?)
-    }
-
-    pub(crate) fn record_inventory(&self, folder: &Folder, with_hashes: bool) -> io::Result<()> {
-        let inventory = self.owner.act(|| inventory::take(self.files.clone(), &self.spec, with_hashes))?;
-        if inventory.files.is_empty() && inventory.left_out == 0 && inventory.overwritten.is_empty() {
-            return Ok(());
-        }
-        folder.create_file(artifact::FILE)?.write_all(&serde_json::to_vec(&inventory)?)
     }
 }
 

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use download::Download;
 use glob::Pattern;
-use trainyard_model::api::{ArtifactsQuery, Job};
+use trainyard_model::api::Job;
 use trainyard_model::artifact::{Artifact, confined, matching_part};
 use trainyard_model::{Selector, count};
 use trainyard_staging::WorkFolder;
@@ -56,9 +56,9 @@ impl Get {
 
     async fn fetch(self, daemon: &Connection) -> Result<()> {
         let job = daemon.one_job(&self.job).await?;
-        let page = daemon.call(async |client| client.artifacts(job.id, &ArtifactsQuery { live: true }).await).await?;
-        ensure!(!page.items.is_empty(), "job {} is {}, and has no files", job.id, job.state);
-        let mut files = by_relative_path(&job, page.items);
+        let (all, unlisted) = daemon.artifacts(job.id, true).await?;
+        ensure!(!all.is_empty(), "job {} is {}, and has no files", job.id, job.state);
+        let mut files = by_relative_path(&job, all);
         if let Some(glob) = &self.glob {
             files
                 .retain(|relative, file| [relative, &file.path].iter().any(|path| matching_part(glob, path).is_some()));
@@ -92,8 +92,8 @@ impl Get {
                 .iter()
                 .try_for_each(|(path, _)| writeln!(io::stdout(), "{}", output::harmless(&path.to_string_lossy())))?;
         }
-        if let Some(more @ 1..) = page.more {
-            output::warning(&format!("{more} more files are not on record, and were left on the node"));
+        if unlisted > 0 {
+            output::warning(&format!("{unlisted} more files are not on record, and were left on the node"));
         }
         ensure!(failures == 0, "{} could not be fetched as recorded", count(failures, "file"));
         Ok(())

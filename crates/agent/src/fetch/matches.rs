@@ -1,0 +1,78 @@
+//! Finding the one file or folder that an `input` means, among files that come a page at a time.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use glob::Pattern;
+use trainyard_model::artifact::{self, Artifact};
+use trainyard_model::sync::Source;
+
+/// So many paths are named in an error.
+const NAMED: usize = 5;
+/// So many different matches are counted.
+const MAX_MATCHES: usize = 10_000;
+
+pub(super) struct Matches<'a> {
+    source: &'a Source,
+    pattern: Pattern,
+    found: BTreeMap<PathBuf, Tally>,
+    others: Vec<PathBuf>,
+    /// Some match is a folder.
+    pub(super) is_folder: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub(super) files: usize,
+    pub(super) bytes: u64,
+}
+
+impl<'a> Matches<'a> {
+    pub(super) fn new(source: &'a Source, glob: &str) -> Result<Self, String> {
+        let pattern = Pattern::new(glob).map_err(|error| error.to_string())?;
+        Ok(Self { source, pattern, found: BTreeMap::new(), others: Vec::new(), is_folder: false })
+    }
+
+    pub(super) fn note(&mut self, file: &Artifact) {
+        let mut bases = [&self.source.output_dir].into_iter().chain(&self.source.cwd);
+        let (base, inside) = bases
+            .find_map(|base| Some((base.as_path(), file.path.strip_prefix(base).ok()?)))
+            .unwrap_or((Path::new("/"), &file.path));
+        let whole = (self.pattern.as_str() == "." && base == self.source.output_dir).then_some(Path::new(""));
+        let part = whole
+            .or_else(|| artifact::matching_part(&self.pattern, inside))
+            .or_else(|| artifact::matching_part(&self.pattern, &file.path));
+        match part {
+            Some(part) if self.found.len() < MAX_MATCHES => {
+                let path: PathBuf = base.join(part).components().collect();
+                self.is_folder |= path != file.path;
+                let tally = self.found.entry(path).or_default();
+                tally.files += 1;
+                tally.bytes += file.size;
+            }
+            None if self.others.len() <= NAMED => self.others.push(inside.to_owned()),
+            _ => {}
+        }
+    }
+
+    pub(super) fn only(&self) -> Result<(PathBuf, Tally), String> {
+        let (job, glob) = (self.source.job, &self.pattern);
+        match self.found.first_key_value() {
+            Some((path, tally)) if self.found.len() == 1 => Ok((path.clone(), *tally)),
+            Some(_) => {
+                let (count, names) = (self.found.len(), self.some_of(self.found.keys()));
+                Err(format!("{glob} matches {count} things of job {job}, and must match one: {names}"))
+            }
+            None if self.others.is_empty() => Err(format!(
+                "job {job} has no files on record; it has to write to its output folder, or have --artifact"
+            )),
+            None => Err(format!("no file of job {job} matches {glob}; it has {}", self.some_of(self.others.iter()))),
+        }
+    }
+
+    fn some_of<'p>(&self, paths: impl ExactSizeIterator<Item = &'p PathBuf>) -> String {
+        let ending = if paths.len() > NAMED { ", …" } else { "" };
+        let name = |path: &'p PathBuf| path.strip_prefix(&self.source.output_dir).unwrap_or(path).to_string_lossy();
+        paths.take(NAMED).map(name).collect::<Vec<_>>().join(", ") + ending
+    }
+}
