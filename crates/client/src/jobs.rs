@@ -2,11 +2,11 @@
 
 use hyper::Request;
 use trainyard_model::api::{
-    ArtifactsQuery, ChangeRequest, Changed, DryRun, EventsQuery, FileQuery, Job, JobChange, JobQuery, JobsQuery, Lines,
-    LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, Page, PointsQuery, Rerun, Submission, Why,
+    ArtifactsQuery, ChangeRequest, Changed, Detail, DryRun, EventsQuery, FileQuery, Job, JobChange, JobQuery,
+    JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, Page, PointsQuery, Rerun, Submission,
+    Why,
 };
 use trainyard_model::artifact::{Artifact, RestQuery};
-use trainyard_model::compare::{CompareRequest, Comparison};
 use trainyard_model::log::Mark;
 use trainyard_model::metrics::{Sample, Series};
 use trainyard_model::spec::Edit;
@@ -42,8 +42,35 @@ impl Client {
         self.read(&format!("/v1/jobs/{id}"), query).await
     }
 
+    pub async fn brief_job(&self, id: JobId, query: &JobQuery) -> Result<Job, Error> {
+        self.read_brief(&format!("/v1/jobs/{id}"), query).await
+    }
+
+    /// A page of large jobs has fewer than `limit`, also with `recent`.
     pub async fn jobs(&self, query: &JobsQuery) -> Result<Page<Job>, Error> {
-        self.read("/v1/jobs", &query.to_pairs()).await
+        let pairs = query.to_pairs();
+        match query.detail {
+            Detail::Brief => self.read_brief("/v1/jobs", &pairs).await,
+            Detail::Whole => self.read("/v1/jobs", &pairs).await,
+        }
+    }
+
+    /// Up to `limit` jobs in brief, however many pages they take.
+    pub async fn brief_jobs(&self, query: &JobsQuery, limit: u32) -> Result<Page<Job>, Error> {
+        let mut query = JobsQuery { detail: Detail::Brief, limit: Some(limit), ..query.clone() };
+        let mut all = self.jobs(&query).await?;
+        while all.next.is_some() && all.items.len() < limit as usize {
+            query.after = all.next;
+            if !query.recent {
+                query.limit = u32::try_from(all.items.len()).ok().map(|found| limit - found);
+            }
+            let mut page = self.jobs(&query).await?;
+            // The order of a line may have changed between the pages.
+            page.items.retain(|job| all.items.iter().all(|earlier| earlier.id != job.id));
+            all.items.append(&mut page.items);
+            all.next = page.next;
+        }
+        Ok(all)
     }
 
     pub async fn why(&self, id: JobId) -> Result<Why, Error> {
@@ -73,10 +100,6 @@ impl Client {
 
     pub async fn points(&self, id: JobId, query: &PointsQuery) -> Result<Page<Sample>, Error> {
         self.read(&format!("/v1/jobs/{id}/metrics/points"), query).await
-    }
-
-    pub async fn compare(&self, request: &CompareRequest) -> Result<Comparison, Error> {
-        self.post_at_length("/v1/compare", request).await
     }
 
     pub async fn artifacts(&self, id: JobId, query: &ArtifactsQuery) -> Result<Page<Artifact>, Error> {

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agent;
+mod comparison;
 mod content;
 mod error;
 mod jobs;
@@ -13,6 +14,7 @@ mod url;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use comparison::Contenders;
 pub use error::Error;
 use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -107,18 +109,27 @@ impl Client {
         decode(self.get(path, query).await?).await
     }
 
+    /// With no more of each job than a line of a table shows.
+    async fn read_brief<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T, Error> {
+        let request = request_for(path, query)?.header(header::PREFER, header::BRIEF);
+        decode(self.send(request, Vec::new()).await?).await
+    }
+
     async fn get(&self, path: &str, query: &impl Serialize) -> Result<Response<Incoming>, Error> {
-        let query = serde_urlencoded::to_string(query).map_err(Error::unsendable)?;
-        self.send(Request::get(format!("{path}?{query}")), Vec::new()).await
+        self.send(request_for(path, query)?, Vec::new()).await
     }
 
     async fn post<T: DeserializeOwned>(&self, request: Builder, body: &impl Serialize) -> Result<T, Error> {
+        decode(self.send_json(request, body).await?).await
+    }
+
+    async fn send_json(&self, request: Builder, body: &impl Serialize) -> Result<Response<Incoming>, Error> {
         let body = serde_json::to_vec(body).map_err(Error::unsendable)?;
         // The server would hang up in mid-request, which looks like a crash.
         if Size(body.len() as u64) > MAX_REQUEST {
             return Err(Error::TooLarge(Size(body.len() as u64)));
         }
-        decode(self.send(request.header("content-type", "application/json"), body).await?).await
+        self.send(request.header("content-type", "application/json"), body).await
     }
 
     /// An answer that takes long begins with 200 and spaces, and may yet end in an error.
@@ -145,6 +156,11 @@ impl Client {
         let body = Full::new(Bytes::from(body)).map_err(|never| match never {}).boxed_unsync();
         accepted(timeout(PATIENCE, self.0.send(request, body)).await.map_err(|_| Error::Interrupted)??).await
     }
+}
+
+fn request_for(path: &str, query: &impl Serialize) -> Result<Builder, Error> {
+    let query = serde_urlencoded::to_string(query).map_err(Error::unsendable)?;
+    Ok(Request::get(format!("{path}?{query}")))
 }
 
 async fn accepted(response: Response<Incoming>) -> Result<Response<Incoming>, Error> {

@@ -59,6 +59,7 @@ pub mod event;
 pub mod feed;
 mod ids;
 pub mod job;
+mod json;
 pub mod log;
 pub mod manifest;
 pub mod metrics;
@@ -78,6 +79,7 @@ pub mod upload;
 pub mod words;
 
 pub use ids::{AttemptId, BootId, GpuUuid, JobId, Label, NodeName, TokenName};
+pub use json::json_size;
 pub use needs::{Amounts, Limits, Needs, Site, Terms};
 pub use remark::{Remark, count, some_of};
 pub use selection::{Selector, without_overlaps};

@@ -1,17 +1,52 @@
 use maud::{Markup, html};
+use trainyard_model::api::cut;
 use trainyard_model::compare::{Comparison, Contender};
 use trainyard_model::count;
-use trainyard_model::metrics::Number;
+use trainyard_model::metrics::{MAX_NAMES, Number};
 
 use crate::Frame;
 use crate::parts::{chart_controls, empty, state, text};
 
 const MAX_ROWS: usize = 500;
 const MAX_METRICS: usize = 12;
+const MAX_PARAMS: usize = 50;
+/// In bytes, of a parameter's name or value.
+const MAX_CELL: usize = 200;
 /// As many as there are colours.
 const DRAWN: usize = 8;
 
-pub fn compare(frame: &Frame, asked: &str, comparison: Option<Result<Comparison, String>>) -> Markup {
+/// As much of a comparison as its page shows.
+pub struct Excerpt {
+    shown: Comparison,
+    /// How many of each the whole has.
+    jobs: usize,
+    params: usize,
+    metrics: usize,
+}
+
+impl Excerpt {
+    /// `columns` has no items yet.
+    pub fn new(mut columns: Comparison, jobs: usize) -> Self {
+        let (params, metrics) = (columns.params.len(), columns.metrics.len());
+        columns.params.truncate(MAX_PARAMS);
+        columns.metrics.truncate(MAX_NAMES);
+        Self { shown: columns, jobs, params, metrics }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.shown.items.len() < MAX_ROWS
+    }
+
+    pub fn add(&mut self, mut job: Contender) {
+        job.params = self.shown.params.iter().filter_map(|name| job.params.remove_entry(name)).collect();
+        job.params.values_mut().for_each(|value| cut(value, MAX_CELL));
+        let metrics = self.shown.metrics.iter().take(MAX_METRICS);
+        job.metrics = metrics.filter_map(|name| job.metrics.remove_entry(name)).collect();
+        self.shown.items.push(job);
+    }
+}
+
+pub fn compare(frame: &Frame, asked: &str, comparison: Option<Result<Excerpt, String>>) -> Markup {
     let content = html! {
         div.heading {
             h1 { "Compare" }
@@ -32,7 +67,8 @@ pub fn compare(frame: &Frame, asked: &str, comparison: Option<Result<Comparison,
     frame.page(("/compare", "Compare"), "", &content)
 }
 
-fn sides(comparison @ Comparison { items, params, metrics, .. }: &Comparison) -> Markup {
+fn sides(excerpt: &Excerpt) -> Markup {
+    let comparison @ Comparison { items, params, metrics, .. } = &excerpt.shown;
     let shown = &metrics[..metrics.len().min(MAX_METRICS)];
     let is_over = items.iter().all(|job| job.state.is_finished());
     html! {
@@ -57,16 +93,19 @@ fn sides(comparison @ Comparison { items, params, metrics, .. }: &Comparison) ->
                         }
                     }
                     tbody {
-                        @for (at, job) in items.iter().take(MAX_ROWS).enumerate() {
+                        @for (at, job) in items.iter().enumerate() {
                             (row(comparison, shown, job, at < DRAWN))
                         }
                     }
                 }
             }
-            @if items.len() > MAX_ROWS || metrics.len() > shown.len() {
+            @if excerpt.jobs > items.len() || excerpt.metrics > shown.len() || excerpt.params > params.len() {
                 p.more {
-                    "These are " (items.len().min(MAX_ROWS)) " of " (count(items.len(), "job")) ", and "
-                    (shown.len()) " of " (count(metrics.len(), "metric")) ". " code { "trainyard compare --csv" }
+                    "These are " (items.len()) " of " (count(excerpt.jobs, "job")) ", "
+                    @if excerpt.params > params.len() {
+                        (params.len()) " of " (count(excerpt.params, "parameter")) ", "
+                    }
+                    "and " (shown.len()) " of " (count(excerpt.metrics, "metric")) ". " code { "trainyard compare --csv" }
                     " has all."
                 }
             }
@@ -75,7 +114,9 @@ fn sides(comparison @ Comparison { items, params, metrics, .. }: &Comparison) ->
 }
 
 fn heading(name: &str, kind: &str) -> Markup {
-    html! { th.figure[!kind.is_empty()] { button type="button" { (text(name)) " " small { (kind) } } } }
+    let mut name = name.to_owned();
+    cut(&mut name, MAX_CELL);
+    html! { th.figure[!kind.is_empty()] { button type="button" { (text(&name)) " " small { (kind) } } } }
 }
 
 fn row(

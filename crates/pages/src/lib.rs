@@ -16,7 +16,7 @@ pub mod session;
 mod submit;
 
 pub use assets::{ASSET_CACHING, asset};
-pub use compare::compare;
+pub use compare::{Excerpt, compare};
 pub use files::files;
 pub use frame::{Frame, notice, sign_in};
 pub use history::HistoryQuery;

@@ -1,6 +1,5 @@
 //! The manifest that an attempt leaves beside its outputs.
 
-use std::io;
 use std::time::SystemTime;
 
 use trainyard_model::BootId;
@@ -10,20 +9,18 @@ use trainyard_model::manifest::{Fact, Manifest, Records};
 use trainyard_model::reading::Account;
 use trainyard_model::redact::Redactor;
 use trainyard_model::sync::{Assignment, AttemptReport};
-use trainyard_supervisor::outputs;
 
-pub(super) fn leave(
+pub(super) fn render(
     (facts, assignment): (Vec<Fact>, &Assignment),
     redactor: &Redactor,
     report: AttemptReport,
     account: &Account,
     inventory: Inventory,
-) -> io::Result<()> {
+) -> Option<String> {
     // It may not count as an attempt.
     if report.ending == Some(Ending::CalledOff) {
-        return Ok(());
+        return None;
     }
-    let is_unstarted = matches!(report.ending, Some(Ending::Unstartable { .. }));
     // As the server will have it.
     let Assignment { id, job, owner, number, node, queued_at, output_dir, spec, .. } = assignment;
     let mut attempt = Attempt::new(*id, node.clone(), BootId::default(), output_dir.clone());
@@ -35,5 +32,5 @@ pub(super) fn leave(
     let (spec, attempt) = (spec.clone(), Some((*number, &attempt)));
     let manifest =
         Manifest::from(Records { job: *job, owner, spec, redactor, queued_at: *queued_at, attempt, facts, inventory });
-    outputs::leave_manifest(assignment, is_unstarted, (serde_json::to_string_pretty(&manifest)? + "\n").as_bytes())
+    Some(serde_json::to_string_pretty(&manifest).ok()? + "\n")
 }

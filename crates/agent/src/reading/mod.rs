@@ -13,6 +13,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use board::Board;
@@ -24,10 +25,10 @@ use trainyard_model::manifest::Fact;
 use trainyard_model::metrics::MAX_NAMES;
 use trainyard_model::reading::{Account, Progress, Reading};
 use trainyard_model::redact::Redactor;
-use trainyard_model::spec::{Spec, Tracker};
+use trainyard_model::spec::{Program, Spec, Tracker};
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, Remark, some_of};
-use trainyard_supervisor::Folder;
+use trainyard_supervisor::{Folder, outputs};
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 pub(crate) use vigil::CardSample;
 use vigil::Vigil;
@@ -38,6 +39,8 @@ const INTERVAL: Duration = Duration::from_millis(300);
 /// The latest [`Reading`]. It is shown while a new agent catches up, and carries the GPU samples over to it.
 const SNAPSHOT: &str = "reading.json";
 const MAX_OUTPUTS: usize = 100;
+/// Held while a reader has a whole assignment or inventory in memory. Hundreds of jobs may begin or end together.
+static LOADING: Mutex<()> = Mutex::new(());
 
 pub(crate) enum Message {
     Cards(Vec<CardSample>, Duration),
@@ -90,35 +93,44 @@ pub(crate) fn start(
     Ok(sender)
 }
 
+/// Enough to write into its output folder, without the command and the inherited variables, which may be large.
+fn without_command(mut assignment: Assignment) -> Assignment {
+    assignment.spec.program = Program::Command(Vec::new());
+    assignment.origin = None;
+    assignment.generated.clear();
+    assignment
+}
+
 struct Reader {
     folder: PathBuf,
     log: (LogSource, LogReader),
     feed: (FeedSource, FileReader),
     series: SeriesFiles,
-    board: Option<Board>,
+    board: Option<(Board, Assignment)>,
     vigil: Vigil,
     /// Its output goes to a terminal, so its log is always silent.
     is_shell: bool,
-    assignment: Option<Assignment>,
     redactor: Redactor,
     last: Reading,
 }
 
 impl Reader {
     fn open(folder: PathBuf, start: &Start) -> Self {
+        let last = snapshot(&folder);
+        let _loading = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
         let assignment = Folder::open(&folder).and_then(|it| it.assignment()).ok();
         let spec = assignment.as_ref().map(|it| &it.spec);
         let redactor = assignment.as_ref().map(Redactor::of).unwrap_or_default();
         let hints = spec.map(|spec| Hints::new(spec, redactor.clone())).unwrap_or_default();
-        let last = snapshot(&folder);
+        let is_shell = spec.is_some_and(Spec::is_interactive);
+        let tracked = assignment.filter(|it| it.spec.tracked_by(Tracker::Tensorboard).is_some());
         Self {
             feed: (FeedSource::new(&folder), FileReader::new(hints.total_steps)),
             log: (LogSource::new(&folder, start.log_offset), LogReader::new(hints)),
             series: SeriesFiles::open(&folder, redactor.clone()),
-            board: spec.and_then(|spec| spec.tracked_by(Tracker::Tensorboard)).map(|_| Board::new(start.clone())),
+            board: tracked.map(|assignment| (Board::new(start.clone()), without_command(assignment))),
             vigil: Vigil::new(start.at, &last),
-            is_shell: spec.is_some_and(Spec::is_interactive),
-            assignment,
+            is_shell,
             redactor,
             folder,
             last,
@@ -140,7 +152,7 @@ impl Reader {
 
     fn flush(&mut self, is_over: bool) {
         self.series.flush();
-        if let Some((board, assignment)) = self.board.as_mut().zip(self.assignment.as_ref()) {
+        if let Some((board, assignment)) = &mut self.board {
             board.update((&self.folder, assignment), &self.series, is_over);
         }
     }
@@ -176,7 +188,7 @@ impl Reader {
         let diverged = progress.loss.filter(|loss| !loss.0.is_finite());
         let warnings = [
             self.vigil.trespass(),
-            self.board.as_ref().and_then(Board::warning),
+            self.board.as_ref().and_then(|(board, _)| board.warning()),
             diverged.map(|loss| Remark::new("loss_not_finite", format!("the loss is {loss}"))),
             self.feed.1.problem().map(|problem| Remark::new("bad_metrics", format!("skipped part of {problem}"))),
             (self.series.is_full())
@@ -206,6 +218,7 @@ impl Reader {
         if is_short && exit.is_some_and(|exit| exit.failure().is_none()) {
             reading.warnings.push(Remark::new("ended_early", format!("it exited 0 at {}", reading.progress.place())));
         }
+        let loading = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
         let inventory = fs::read(self.folder.join(artifact::FILE)).ok().and_then(|it| serde_json::from_slice(&it).ok());
         let inventory: Inventory = inventory.unwrap_or_default();
         if !inventory.overwritten.is_empty() {
@@ -227,9 +240,15 @@ impl Reader {
         let cache =
             facts.iter().filter_map(|fact| if let Fact::Cache(look) = fact { Some(*look) } else { None }).collect();
         let account = Box::new(Account { reading, cause, outputs, cache });
-        // The server has all of it anyway, as when the disk is full.
-        if let Some(assignment) = &self.assignment {
-            let _ = manifest::leave((facts, assignment), &self.redactor, report, &account, inventory);
+        let Some(assignment) = folder.and_then(|folder| folder.assignment().ok()) else { return account };
+        let is_unstarted = matches!(report.ending, Some(Ending::Unstartable { .. }));
+        let manifest = manifest::render((facts, &assignment), &self.redactor, report, &account, inventory);
+        let assignment = without_command(assignment);
+        // The output folder may be on a mount that does not answer.
+        drop(loading);
+        if let Some(manifest) = manifest {
+            // The server has all of it anyway, as when the disk is full.
+            let _ = outputs::leave_manifest(&assignment, is_unstarted, manifest.as_bytes());
         }
         account
     }

@@ -10,11 +10,15 @@ use tokio::process::ChildStdout;
 use tokio::sync::{Notify, Semaphore};
 use trainyard_client::{Client, Error};
 use trainyard_model::errand::ErrandId;
-use trainyard_model::sync::{Envelope, Orders, Report, Revision, Stamp};
+use trainyard_model::json_size;
+use trainyard_model::sync::{AttemptReport, Envelope, Orders, Report, Revision, Stamp};
 use trainyard_supervisor::process::Identity;
 use upload::Uploads;
 
 use crate::{Link, WorkDir};
+
+/// In bytes: half of what the server takes of a report.
+const ACCOUNTS_AT_ONCE: usize = 16 << 20;
 
 #[derive(Clone)]
 pub struct Remote(Arc<Shared>);
@@ -91,10 +95,22 @@ impl Remote {
     }
 }
 
+/// After an outage, many attempts may have ended. The server settles the first, and the next report has further ones.
+fn hold_back_accounts(attempts: &mut [AttemptReport]) {
+    let mut bytes = 0;
+    for attempt in attempts {
+        if bytes >= ACCOUNTS_AT_ONCE {
+            attempt.account = None;
+        }
+        bytes += attempt.account.as_ref().map_or(0, json_size);
+    }
+}
+
 impl Link for Remote {
     async fn sync(&self, report: Report) -> io::Result<Option<Orders>> {
         let answer = loop {
-            let (report, mut progress) = self.0.uploads.keep_up_with(report.clone());
+            let (mut report, mut progress) = self.0.uploads.keep_up_with(report.clone());
+            hold_back_accounts(&mut report.attempts);
             let until_outdated = async {
                 self.send(report).await;
                 progress.changed().await
@@ -121,5 +137,28 @@ impl Link for Remote {
     async fn deliver(&self, errand: ErrandId, result: ChildStdout) {
         // The client asks again for what it has not got.
         let _ = self.0.client.deliver(errand, result).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use trainyard_model::AttemptId;
+    use trainyard_model::api::MAX_AGENT_REQUEST;
+    use trainyard_model::artifact::Artifact;
+    use trainyard_model::reading::Account;
+
+    use super::*;
+
+    #[test]
+    fn more_accounts_than_the_server_takes_at_once_wait_for_the_next_report() {
+        let path = "x".repeat(4000).into();
+        let output = Artifact { path, size: 1, sha256: None, expected: true, executable: false };
+        let account = Box::new(Account { outputs: vec![output; 100], ..Account::default() });
+        let ended = |id| AttemptReport { account: Some(account.clone()), ..AttemptReport::new(AttemptId(id)) };
+        let mut attempts: Vec<_> = (0..100).map(ended).collect();
+        assert!(json_size(&attempts) as u64 > MAX_AGENT_REQUEST.0);
+        hold_back_accounts(&mut attempts);
+        assert!((json_size(&attempts) as u64) < MAX_AGENT_REQUEST.0);
+        assert!(attempts[0].account.is_some());
     }
 }

@@ -1,12 +1,13 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
+use trainyard_client::Contenders;
 use trainyard_model::Selector;
 use trainyard_model::compare::{CompareRequest, Comparison, Contender};
 use trainyard_model::metrics::Number;
 
 use crate::connection::Connection;
-use crate::output::{self, Cell, GOOD, PLAIN, Table, job};
+use crate::output::{self, Cell, GOOD, JsonArray, PART_SIZE, PLAIN, Table, job};
 
 const EXAMPLES: &str = "\
 The best of a metric is its lowest if it is named like a loss or an error, and else its highest.
@@ -44,41 +45,58 @@ impl Compare {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
         let Self { jobs, sort, lowest, highest, .. } = self;
         let request = CompareRequest { jobs, sort, lowest, highest };
-        let comparison = daemon.call(async |client| client.compare(&request).await).await?;
+        let (columns, runs) = daemon.call(async |client| client.compare(&request).await).await?;
         match () {
-            () if self.json => Ok(output::json(&comparison.items)?),
-            () if self.csv => Ok(csv(&comparison)?),
-            () => Ok(show(&comparison)?),
+            () if self.json => json(runs).await,
+            () if self.csv => csv(&columns, runs).await,
+            () => show(&columns, runs).await,
         }
     }
 }
 
-fn show(Comparison { items: runs, params, metrics, winners }: &Comparison) -> io::Result<()> {
-    let has_names = runs.iter().any(|run| run.name != runs[0].name);
-    let row = |run: &Contender| {
-        let mut cells = vec![run.id.into(), if has_names { &run.name } else { "" }.into(), job::state(run.state)];
-        cells.extend(params.iter().map(|name| Cell::from(run.params.get(name).map_or("-", String::as_str))));
-        for metric in metrics {
-            let wins = runs.len() > 1 && winners.get(metric) == Some(&run.id);
-            let [last, best] = values(run, metric).map(|value| value.map_or("-".to_owned(), |it| it.to_string()));
-            cells.extend([last.into(), Cell::styled(best, if wins { GOOD } else { PLAIN })]);
-        }
-        cells
-    };
+async fn json(mut runs: Contenders) -> Result<()> {
+    let mut array = JsonArray::default();
+    while let Some(run) = runs.next().await? {
+        array.push(&run)?;
+    }
+    Ok(array.finish()?)
+}
+
+async fn show(columns @ Comparison { params, metrics, .. }: &Comparison, mut runs: Contenders) -> Result<()> {
+    const NAME: usize = 1;
     let scores: Vec<_> = metrics.iter().flat_map(|name| [name.as_str(), "best"]).collect();
     let headings = [vec!["ID", "NAME", "STATE"], params.iter().map(String::as_str).collect(), scores].concat();
-    let elastic: Vec<_> =
-        headings[1..3 + params.len()].iter().filter(|it| **it != "STATE").map(|&it| (it, 1)).collect();
-    let mut table =
-        Table { headings: &headings, elastic: &elastic, rows: runs.iter().map(row).collect::<Vec<Vec<Cell>>>() };
+    let before_scores = 3 + params.len();
+    let elastic: Vec<_> = headings[1..before_scores].iter().filter(|it| **it != "STATE").map(|&it| (it, 1)).collect();
+    let room = output::terminal_size().map_or(usize::MAX, |(columns, _)| columns);
 
-    let (room, mut left_out) = (output::terminal_size().map_or(usize::MAX, |(columns, _)| columns), 0);
-    while left_out + 1 < metrics.len() && table.width() > room {
-        left_out += 1;
-        table.headings = &headings[..headings.len() - 2 * left_out];
+    let mut next = runs.next().await?;
+    let first = next.as_ref().map(|run| (run.id, run.name.clone()));
+    let (mut has_names, mut shown, mut widths) = (false, None, Vec::new());
+    while next.is_some() {
+        let (mut rows, mut memory) = (Vec::new(), 0);
+        while memory < PART_SIZE
+            && let Some(run) = next.take()
+        {
+            next = runs.next().await?;
+            has_names |= first.as_ref().is_some_and(|(_, name)| *name != run.name);
+            let is_alone = next.is_none() && first.as_ref().is_some_and(|(id, _)| *id == run.id);
+            let row = row(columns, &run, is_alone);
+            memory += row.iter().map(Cell::memory).sum::<usize>();
+            rows.push(row);
+        }
+        if !has_names {
+            rows.iter_mut().for_each(|row| row[NAME] = "".into());
+        }
+        let mut table = Table { headings: &headings, elastic: &elastic, rows };
+        // The most telling metric is shown in any case.
+        let fitting = || (table.columns_within(room).saturating_sub(before_scores) / 2).max(1).min(metrics.len());
+        let shown = *shown.get_or_insert_with(fitting);
+        table.headings = &headings[..before_scores + 2 * shown];
+        table.print_part(&mut widths)?;
     }
-    table.print()?;
-    if let Some(names) = output::joined(&metrics[metrics.len() - left_out..], ", ") {
+
+    if let Some(names) = output::joined(&metrics[shown.unwrap_or(metrics.len())..], ", ") {
         output::remark(&format!("no room for {names}; --sort brings one forward, and --csv has all"));
     } else if metrics.is_empty() {
         output::remark("no metric has been read from these jobs; --metric and --metrics-from tell where to look");
@@ -86,23 +104,34 @@ fn show(Comparison { items: runs, params, metrics, winners }: &Comparison) -> io
     Ok(())
 }
 
+fn row(Comparison { params, metrics, winners, .. }: &Comparison, run: &Contender, is_alone: bool) -> Vec<Cell> {
+    let mut cells = vec![run.id.into(), run.name.as_str().into(), job::state(run.state)];
+    cells.extend(params.iter().map(|name| Cell::from(run.params.get(name).map_or("-", String::as_str))));
+    for metric in metrics {
+        let wins = !is_alone && winners.get(metric) == Some(&run.id);
+        let [last, best] = values(run, metric).map(|value| value.map_or("-".to_owned(), |it| it.to_string()));
+        cells.extend([last.into(), Cell::styled(best, if wins { GOOD } else { PLAIN })]);
+    }
+    cells
+}
+
 fn values(run: &Contender, metric: &str) -> [Option<Number>; 2] {
     run.metrics.get(metric).map_or([None; 2], |score| [Some(score.last), score.best])
 }
 
-fn csv(Comparison { items: runs, params, metrics, .. }: &Comparison) -> io::Result<()> {
+async fn csv(Comparison { params, metrics, .. }: &Comparison, mut runs: Contenders) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
     let mut write = |fields: Vec<String>| {
         writeln!(out, "{}", fields.iter().map(|it| output::csv_text(it)).collect::<Vec<_>>().join(","))
     };
     let scores = metrics.iter().flat_map(|name| [format!("{name}_last"), format!("{name}_best")]);
     write(["id", "name", "state"].map(String::from).into_iter().chain(params.iter().cloned()).chain(scores).collect())?;
-    for run in runs {
+    while let Some(run) = runs.next().await? {
         let exact = |value: Option<Number>| {
             value.map(|it| serde_json::json!(it).to_string().replace('"', "")).unwrap_or_default()
         };
         let params = params.iter().map(|name| run.params.get(name).cloned().unwrap_or_default());
-        let scores = metrics.iter().flat_map(|metric| values(run, metric).map(exact));
+        let scores = metrics.iter().flat_map(|metric| values(&run, metric).map(exact));
         write(
             [run.id.to_string(), run.name.to_string(), run.state.to_string()]
                 .into_iter()
@@ -111,5 +140,5 @@ fn csv(Comparison { items: runs, params, metrics, .. }: &Comparison) -> io::Resu
                 .collect(),
         )?;
     }
-    out.flush()
+    Ok(out.flush()?)
 }

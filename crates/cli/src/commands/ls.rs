@@ -2,14 +2,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use anyhow::Result;
-use trainyard_model::Selector;
-use trainyard_model::api::{Job, JobsQuery, MAX_COUNTED, MAX_PAGE, Page, SweepSummary};
+use trainyard_model::api::{Detail, Job, JobsQuery, MAX_COUNTED, MAX_PAGE, SweepSummary};
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
+use trainyard_model::{JobId, NodeName, Selector};
 
 use super::key_value;
 use crate::connection::Connection;
-use crate::output::{self, Cell, Table, job};
+use crate::output::{self, Cell, JsonArray, PART_SIZE, Table, job};
 
 const EXAMPLES: &str = "\
 A sweep of more than 20 jobs is one line, unless you name it, filter by state or tag, or ask for --all or --json.
@@ -54,31 +54,38 @@ impl Ls {
         let Self { jobs, all, limit, state: states, user, tag: tags, json } = self;
         let filtered = !(jobs.is_empty() && states.is_empty() && user.is_none() && tags.is_empty());
         let has_states = !states.is_empty();
-        let query = JobsQuery {
+        let mut query = JobsQuery {
             jobs,
             states,
             user,
             tags,
             recent: !all,
             fold: !json && !has_states,
-            limit,
+            limit: if all { Some(MAX_PAGE) } else { limit },
+            detail: if json { Detail::Whole } else { Detail::Brief },
             ..JobsQuery::default()
         };
-        let mut page = Page::whole(Vec::new());
-        if all {
-            daemon.for_each_job(query, |job| page.items.push(job)).await?;
-        } else {
-            page = daemon.call(async |client| client.jobs(&query).await).await?;
-        }
+        let (mut array, mut rows) = (JsonArray::default(), Rows::new(&daemon.home.node));
+        let (more, sweeps) = loop {
+            let page = daemon.call(async |client| client.jobs(&query).await).await?;
+            for job in &page.items {
+                if json { array.push(job)? } else { rows.add_job(job)? }
+            }
+            query.after = page.next;
+            if page.next.is_none() {
+                break (page.more.unwrap_or(0), page.sweeps);
+            }
+        };
+        sweeps.iter().for_each(|sweep| rows.add_sweep(sweep));
 
-        let (more, is_empty) = (page.more.unwrap_or(0), page.items.is_empty() && page.sweeps.is_empty());
+        let is_empty = rows.owners.is_empty();
         match () {
-            () if json => output::json(&page.items)?,
+            () if json => array.finish()?,
             () if is_empty && filtered => output::remark("no job matches"),
             () if is_empty => output::remark("no jobs; queue one with `trainyard submit -- python train.py`"),
-            () => print(&page, daemon)?,
+            () => rows.print()?,
         }
-        if let Some(SweepSummary { first, last, .. }) = page.sweeps.last() {
+        if let Some(SweepSummary { first, last, .. }) = sweeps.last() {
             output::remark(&format!("`trainyard ls {first}-{last}` lists the jobs of a sweep"));
         }
         if more > 0 {
@@ -89,51 +96,97 @@ impl Ls {
     }
 }
 
-fn print(Page { items: jobs, sweeps, .. }: &Page<Job>, daemon: &Connection) -> io::Result<()> {
-    let owners: BTreeSet<_> =
-        jobs.iter().map(|job| &job.owner).chain(sweeps.iter().map(|sweep| &sweep.owner)).collect();
-    // On a narrow terminal, progress has the better claim to the room.
-    let is_narrow = output::terminal_size().is_some_and(|(columns, _)| columns < WIDE);
-    let with_age = !is_narrow || (sweeps.is_empty() && jobs.iter().all(|job| job.progress == Progress::default()));
-    let elsewhere = jobs.iter().flat_map(|job| &job.latest.node).any(|node| *node != daemon.home.node);
-    let rows: BTreeMap<_, _> = (jobs.iter().map(|job| (job.id, row(job, owners.len() > 1, elsewhere, with_age))))
-        .chain(sweeps.iter().map(|sweep| (sweep.first, sweep_row(sweep, owners.len() > 1, with_age))))
-        .collect();
-    Table { headings: &HEADINGS, elastic: &[("NAME", 1), ("DETAIL", 3)], rows: rows.into_values().collect() }.print()
+/// The table, as its jobs come. Which columns tell anything is known only when it is printed.
+struct Rows<'a> {
+    unprinted: BTreeMap<JobId, [Cell; 13]>,
+    /// Of those, in bytes.
+    memory: usize,
+    widths: Vec<usize>,
+    owners: BTreeSet<String>,
+    own_node: &'a NodeName,
+    has_other_nodes: bool,
+    has_progress: bool,
 }
 
-fn sweep_row(sweep: &SweepSummary, with_owner: bool, with_age: bool) -> [Cell; 13] {
+impl<'a> Rows<'a> {
+    fn new(own_node: &'a NodeName) -> Self {
+        Self {
+            unprinted: BTreeMap::new(),
+            memory: 0,
+            widths: Vec::new(),
+            owners: BTreeSet::new(),
+            own_node,
+            has_other_nodes: false,
+            has_progress: false,
+        }
+    }
+
+    fn add_job(&mut self, job: &Job) -> io::Result<()> {
+        if self.memory > PART_SIZE {
+            self.print()?;
+        }
+        self.owners.insert(job.owner.clone());
+        self.has_other_nodes |= job.latest.node.as_ref().is_some_and(|node| node != self.own_node);
+        self.has_progress |= job.progress != Progress::default();
+        let row = row(job);
+        self.memory += row.iter().map(Cell::memory).sum::<usize>();
+        self.unprinted.insert(job.id, row);
+        Ok(())
+    }
+
+    fn add_sweep(&mut self, sweep: &SweepSummary) {
+        self.owners.insert(sweep.owner.clone());
+        self.has_progress = true;
+        self.unprinted.insert(sweep.first, sweep_row(sweep));
+    }
+
+    fn print(&mut self) -> io::Result<()> {
+        // On a narrow terminal, progress has the better claim to the room.
+        let is_narrow = output::terminal_size().is_some_and(|(columns, _)| columns < WIDE);
+        let mut rows: Vec<_> = std::mem::take(&mut self.unprinted).into_values().collect();
+        self.memory = 0;
+        for (at, heading) in HEADINGS.into_iter().enumerate() {
+            let is_left_out = match heading {
+                "USER" => self.owners.len() < 2,
+                "NODE" => !self.has_other_nodes,
+                "SUBMITTED" => is_narrow && self.has_progress,
+                _ => false,
+            };
+            if is_left_out {
+                rows.iter_mut().for_each(|row| row[at] = "".into());
+            }
+        }
+        Table { headings: &HEADINGS, elastic: &[("NAME", 1), ("DETAIL", 3)], rows }.print_part(&mut self.widths)
+    }
+}
+
+fn sweep_row(sweep: &SweepSummary) -> [Cell; 13] {
     HEADINGS.map(|heading| match heading {
         "ID" => format!("{}-{}", sweep.first, sweep.last).into(),
         "NAME" => sweep.name.as_str().into(),
-        "USER" if with_owner => sweep.owner.as_str().into(),
+        "USER" => sweep.owner.as_str().into(),
         "STATE" => job::state(sweep.state()),
         "PROGRESS" => job::bar(&sweep.progress()).into(),
-        "SUBMITTED" if with_age => job::ago(sweep.submitted_at).into(),
+        "SUBMITTED" => job::ago(sweep.submitted_at).into(),
         "DETAIL" => output::toned(sweep.detail()),
         _ => "".into(),
     })
 }
 
-fn row(job: &Job, with_owner: bool, with_node: bool, with_age: bool) -> [Cell; 13] {
+fn row(job: &Job) -> [Cell; 13] {
     [
         job.id.into(),
         job.name.as_str().into(),
-        if with_owner { job.owner.as_str() } else { "" }.into(),
+        job.owner.as_str().into(),
         job::state(job.state),
         if job.waiting.is_some() && job.spec.priority != 0 { job.spec.priority.into() } else { "".into() },
-        job.latest
-            .node
-            .as_ref()
-            .filter(|_| with_node && job.state != StateName::Queued)
-            .map_or("", |node| &node.0)
-            .into(),
+        job.latest.node.as_ref().filter(|_| job.state != StateName::Queued).map_or("", |node| &node.0).into(),
         job.cards().unwrap_or_default().into(),
         job.runtime(job::now()).map(|runtime| runtime.to_string()).unwrap_or_default().into(),
         job::bar(&job.progress).into(),
         job.progress.loss.map(|loss| loss.to_string()).unwrap_or_default().into(),
         job.progress.eta().map(|eta| eta.to_string()).unwrap_or_default().into(),
-        if with_age { job::ago(job.submitted_at) } else { String::new() }.into(),
+        job::ago(job.submitted_at).into(),
         output::toned(job.detail()),
     ]
 }

@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use trainyard_model::api::JobsQuery;
+use trainyard_model::api::{Detail, JobsQuery};
 use trainyard_model::job::StateName;
 use trainyard_model::prune::{Freed, Part, PruneRequest, Pruned};
 use trainyard_model::{Duration, JobId, Selector, Size, count};
@@ -73,7 +73,8 @@ impl Prune {
 /// The request may have to be sent again, and by then a name would stand for the submit before.
 async fn by_id(daemon: &Connection, mut selectors: Vec<Selector>) -> Result<Vec<Selector>> {
     for selector in selectors.iter_mut().filter(|selector| selector.ends().is_none()) {
-        let (query, mut ids) = (JobsQuery { jobs: vec![selector.clone()], ..JobsQuery::default() }, Vec::new());
+        let (query, mut ids) =
+            (JobsQuery { jobs: vec![selector.clone()], detail: Detail::Brief, ..JobsQuery::default() }, Vec::new());
         daemon.for_each_job(query, |job| ids.push(job.id)).await?;
         let (first, last) = ids.first().zip(ids.last()).with_context(|| format!("{selector} has just been pruned"))?;
         *selector = Selector::between(*first, *last);

@@ -3,14 +3,14 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use trainyard_client::IdempotencyKey;
-use trainyard_model::api::{self, JobsQuery};
+use trainyard_model::api::{self, Detail, JobsQuery};
 use trainyard_model::redact::Redacted;
 use trainyard_model::{Remark, Selector};
 
 use super::key_value;
 use super::submit::introduce;
 use crate::connection::Connection;
-use crate::output;
+use crate::output::{self, JsonArray};
 
 const EXAMPLES: &str = "\
 The new job has the same command, variables, code, data sets, image and package versions. It says what
@@ -38,13 +38,13 @@ pub(crate) struct Rerun {
 
 impl Rerun {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let (mut ids, mut jobs) = (Vec::new(), Vec::new());
+        let (mut ids, mut jobs) = (Vec::new(), JsonArray::default());
         let mut sweep = None;
         let note = |job: api::Job| {
             ids.push(job.id);
             sweep = job.sweep.map(|all| (job.name, all));
         };
-        daemon.for_each_job(JobsQuery { jobs: self.jobs, ..JobsQuery::default() }, note).await?;
+        daemon.for_each_job(JobsQuery { jobs: self.jobs, detail: Detail::Brief, ..JobsQuery::default() }, note).await?;
         let rerun = api::Rerun { params: self.set.into_iter().collect() };
         let mut said = BTreeSet::new();
         for id in ids {
@@ -53,11 +53,11 @@ impl Rerun {
             // The jobs of a sweep would all say the same.
             let gist = |warning: &Redacted<Remark>| warning.summary.split_once(": ").map(|(_, gist)| gist.to_owned());
             said.insert(job.warnings.iter().map(gist).collect::<Vec<_>>()).then(|| introduce(&job));
-            if self.json { jobs.push(job) } else { writeln!(io::stdout(), "{}", job.id)? }
+            if self.json { jobs.push(&job)? } else { writeln!(io::stdout(), "{}", job.id)? }
         }
         if let Some((name, all)) = sweep {
             output::remark(&format!("@{name} now means this rerun; its sweep is {all}"));
         }
-        Ok(if self.json { output::json(&jobs) } else { Ok(()) }?)
+        Ok(if self.json { jobs.finish() } else { Ok(()) }?)
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
-use trainyard_model::api::{Job, JobsQuery, MetricsQuery, PointsQuery};
+use trainyard_model::api::{Detail, Job, JobsQuery, MetricsQuery, PointsQuery};
 use trainyard_model::metrics::Point;
 use trainyard_model::spec::Tracker;
 use trainyard_model::{JobId, Selector};
@@ -89,8 +89,8 @@ impl Tensorboard {
     /// Those that were named, and later those of them that may have more.
     async fn jobs_to_read(&self, daemon: &Connection, runs: &BTreeMap<JobId, Run>) -> Result<Vec<Job>> {
         let Some((&first, &last)) = runs.keys().next().zip(runs.keys().next_back()) else {
-            let query = JobsQuery { jobs: self.jobs.clone(), limit: Some(MAX_JOBS), ..JobsQuery::default() };
-            let page = daemon.call(async |client| client.jobs(&query).await).await?;
+            let query = JobsQuery { jobs: self.jobs.clone(), ..JobsQuery::default() };
+            let page = daemon.call(async |client| client.brief_jobs(&query, MAX_JOBS).await).await?;
             ensure!(
                 page.next.is_none(),
                 Usage(format!("tensorboard takes up to {MAX_JOBS} jobs; name a range of these"))
@@ -98,8 +98,10 @@ impl Tensorboard {
             return Ok(page.items);
         };
         // A name may come to stand for a later submit.
-        let (query, mut jobs) =
-            (JobsQuery { jobs: vec![Selector::between(first, last)], ..JobsQuery::default() }, Vec::new());
+        let (query, mut jobs) = (
+            JobsQuery { jobs: vec![Selector::between(first, last)], detail: Detail::Brief, ..JobsQuery::default() },
+            Vec::new(),
+        );
         let is_wanted = |job: &Job| runs.get(&job.id).is_some_and(|run| !run.is_whole);
         daemon.for_each_job(query, |job| jobs.extend(Some(job).filter(is_wanted))).await?;
         Ok(jobs)

@@ -1,11 +1,13 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use trainyard_model::api::{Job, JobsQuery};
+use trainyard_client::LONG_POLL;
+use trainyard_model::api::{Detail, Job, JobQuery, JobsQuery};
 use trainyard_model::job::StateName;
-use trainyard_model::{Selector, count};
+use trainyard_model::{JobId, Selector, count};
 
 use crate::connection::Connection;
+use crate::output::JsonArray;
 use crate::{exit, output};
 
 const EXAMPLES: &str = "\
@@ -35,7 +37,7 @@ impl Wait {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
         exit::on_interrupt(None)?;
         daemon.ride_out_restarts();
-        let mut query = JobsQuery { jobs: self.jobs, ..JobsQuery::default() };
+        let mut query = JobsQuery { jobs: self.jobs, detail: Detail::Brief, ..JobsQuery::default() };
         if self.all {
             query.states = StateName::UNFINISHED.into();
             query.user = Some(daemon.call(async |client| client.whoami().await).await?.user);
@@ -47,22 +49,31 @@ impl Wait {
             output::remark(&format!("waiting for {}", count(ids.len(), "job")));
         }
 
-        let (mut code, mut finished) = (0, Vec::new());
+        let (mut code, mut finished) = (0, JsonArray::default());
         for id in ids {
-            let job = daemon.finished_job(id).await?;
+            let job = if self.json { daemon.finished_job(id).await? } else { finished_in_brief(daemon, id).await? };
             if code == 0 {
                 code = exit_code(&job);
             }
             if self.json {
-                finished.push(job);
+                finished.push(&job)?;
             } else {
                 output::remark(&output::job::outcome(&job));
             }
         }
         if self.json {
-            output::json(&finished)?;
+            finished.finish()?;
         }
         Ok(code.into())
+    }
+}
+
+async fn finished_in_brief(daemon: &Connection, id: JobId) -> Result<Job> {
+    loop {
+        let job = daemon.call(async |client| client.brief_job(id, &JobQuery { wait: Some(LONG_POLL) }).await).await?;
+        if job.state.is_finished() {
+            return Ok(job);
+        }
     }
 }
 

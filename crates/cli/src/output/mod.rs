@@ -1,6 +1,7 @@
 //! What people see. Data goes to stdout and remarks to stderr; anstream drops the colours off a terminal and under
 //! `NO_COLOR`.
 
+mod array;
 mod bar;
 pub(crate) mod chart;
 pub(crate) mod job;
@@ -10,9 +11,10 @@ mod table;
 use std::io::{self, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
+pub(crate) use array::JsonArray;
 pub(crate) use bar::bar;
 use serde::Serialize;
-pub(crate) use table::{Cell, Table};
+pub(crate) use table::{Cell, PART_SIZE, Table};
 use trainyard_model::words::Tone;
 pub(crate) use trainyard_model::words::{harmless, joined};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};

@@ -1,5 +1,6 @@
+use std::collections::{BTreeMap, BinaryHeap};
 use std::fmt::{Display, Write as _};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
@@ -9,6 +10,8 @@ use super::{DIM, PLAIN, harmless, shorten, terminal_size};
 const GAP: usize = 2;
 /// Narrower than this, a column says nothing.
 const NARROWEST: usize = 8;
+/// A table whose cells take more bytes than this is printed in parts.
+pub(crate) const PART_SIZE: usize = 32 << 20;
 
 pub(crate) struct Cell {
     pub(super) text: String,
@@ -18,6 +21,11 @@ pub(crate) struct Cell {
 impl Cell {
     pub(crate) fn styled(text: impl Display, style: Style) -> Self {
         Self { text: harmless(&text.to_string()), style }
+    }
+
+    /// In bytes.
+    pub(crate) fn memory(&self) -> usize {
+        size_of::<Self>() + self.text.len()
     }
 }
 
@@ -37,61 +45,107 @@ pub(crate) struct Table<'a, Row> {
 
 impl<Row: AsRef<[Cell]>> Table<'_, Row> {
     pub(crate) fn print(&self) -> io::Result<()> {
+        self.print_part(&mut Vec::new())
+    }
+
+    /// Goes on with a table whose columns have had the widths `so_far`. Only a new column brings the headings again.
+    pub(crate) fn print_part(&self, so_far: &mut Vec<usize>) -> io::Result<()> {
         let room = terminal_size().map_or(usize::MAX, |(columns, _)| columns);
-        anstream::stdout().write_all(self.render(room).as_bytes())
+        let mut out = BufWriter::new(anstream::stdout().lock());
+        self.render(&mut out, room, so_far)?;
+        out.flush()
     }
 
-    fn render(&self, room: usize) -> String {
-        let widths = self.widths(room);
-        let mut text = String::new();
-        let headings: Vec<_> = self.headings.iter().map(|heading| Cell::styled(heading, DIM)).collect();
-        for row in [headings.as_slice()].into_iter().chain(self.rows.iter().map(Row::as_ref)) {
-            // Padding is written before the next cell, so that no line ends in spaces.
-            let mut padding = 0;
-            for (Cell { text: content, style }, width) in
-                row.iter().zip(widths.iter().copied()).filter(|&(_, width)| width > 0)
-            {
-                let content = shorten(content, width);
-                if !content.is_empty() {
-                    let _ = write!(text, "{}{style}{content}{style:#}", " ".repeat(std::mem::take(&mut padding)));
-                }
-                padding += width.saturating_sub(content.width()) + GAP;
-            }
-            text.push('\n');
+    fn render(&self, out: &mut impl Write, room: usize, so_far: &mut Vec<usize>) -> io::Result<()> {
+        let mut has_new_column = so_far.is_empty();
+        so_far.resize(self.headings.len(), 0);
+        for (width, needed) in so_far.iter_mut().zip(self.natural_widths()) {
+            has_new_column |= *width == 0 && needed > 0;
+            *width = needed.max(*width);
         }
-        text
+        let widths = self.fit(so_far.clone(), room);
+        if has_new_column {
+            let headings: Vec<_> = self.headings.iter().map(|heading| Cell::styled(heading, DIM)).collect();
+            write_row(out, &headings, &widths)?;
+        }
+        self.rows.iter().try_for_each(|row| write_row(out, row.as_ref(), &widths))
     }
 
-    /// The columns that it takes when nothing gives way.
-    pub(crate) fn width(&self) -> usize {
-        self.widths(usize::MAX)
-            .iter()
-            .filter(|&&width| width > 0)
-            .map(|width| width + GAP)
-            .sum::<usize>()
-            .saturating_sub(GAP)
-    }
-
-    fn widths(&self, room: usize) -> Vec<usize> {
-        let natural = |(at, heading): (usize, &&str)| {
-            let widest = self.rows.iter().map(|row| row.as_ref()[at].text.width()).max().unwrap_or(0);
-            if widest == 0 { 0 } else { widest.max(harmless(heading).width()) }
+    /// How many of its columns, from the first on, fit the room when nothing gives way.
+    pub(crate) fn columns_within(&self, room: usize) -> usize {
+        let mut used = 0;
+        let fits = |width: &usize| {
+            if *width > 0 {
+                used += width + GAP;
+            }
+            used.saturating_sub(GAP) <= room
         };
-        let mut widths: Vec<_> = self.headings.iter().enumerate().map(natural).collect();
+        self.natural_widths().into_iter().take_while(fits).count()
+    }
+
+    fn natural_widths(&self) -> Vec<usize> {
+        let mut widths = vec![0; self.headings.len()];
+        for row in &self.rows {
+            widths.iter_mut().zip(row.as_ref()).for_each(|(width, cell)| *width = cell.text.width().max(*width));
+        }
+        for (width, heading) in widths.iter_mut().zip(self.headings).filter(|(width, _)| **width > 0) {
+            *width = harmless(heading).width().max(*width);
+        }
+        widths
+    }
+
+    /// Narrows the elastic column that is widest for its share, until all fit the room.
+    fn fit(&self, mut widths: Vec<usize>, room: usize) -> Vec<usize> {
         let total: usize = widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum();
+        let shares: BTreeMap<_, _> = self.elastic.iter().copied().collect();
+        let mut widest = BinaryHeap::new();
+        for (at, heading) in self.headings.iter().enumerate().filter(|&(at, _)| widths[at] > NARROWEST) {
+            widest.extend(shares.get(heading).map(|&share| (widths[at] / share, at, share)));
+        }
         for _ in room..total.saturating_sub(GAP) {
-            let column = |&(heading, share)| Some((self.headings.iter().position(|it| *it == heading)?, share));
-            let elastic = self.elastic.iter().filter_map(column).filter(|&(at, _)| widths[at] > NARROWEST);
-            let Some((widest, _)) = elastic.max_by_key(|&(at, share)| widths[at] / share) else { break };
-            widths[widest] -= 1;
+            let Some((_, at, share)) = widest.pop() else { break };
+            widths[at] -= 1;
+            if widths[at] > NARROWEST {
+                widest.push((widths[at] / share, at, share));
+            }
         }
         widths
     }
 }
 
+fn write_row(out: &mut impl Write, row: &[Cell], widths: &[usize]) -> io::Result<()> {
+    // Padding is written before the next cell, so that no line ends in spaces.
+    let (mut line, mut padding) = (String::new(), 0);
+    for (Cell { text, style }, &width) in row.iter().zip(widths).filter(|(_, width)| **width > 0) {
+        let content = shorten(text, width);
+        if !content.is_empty() {
+            let _ = write!(line, "{}{style}{content}{style:#}", " ".repeat(std::mem::take(&mut padding)));
+        }
+        padding += width.saturating_sub(content.width()) + GAP;
+    }
+    line.push('\n');
+    out.write_all(line.as_bytes())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn rendered(table: &Table<impl AsRef<[Cell]>>, room: usize, so_far: &mut Vec<usize>) -> String {
+        let mut bytes = Vec::new();
+        table.render(&mut bytes, room, so_far).unwrap();
+        anstream::adapter::strip_str(&String::from_utf8(bytes).unwrap()).to_string()
+    }
+
+    #[test]
+    fn a_further_part_keeps_the_widths_and_has_headings_only_for_a_new_column() {
+        let mut so_far = Vec::new();
+        let parts = [["100", "", "a"], ["2", "", "b"], ["3", "0", "c"]].map(|row| {
+            let table = Table { headings: &["ID", "GPU", "NOTE"], elastic: &[], rows: vec![row.map(Cell::from)] };
+            rendered(&table, usize::MAX, &mut so_far)
+        });
+        assert_eq!(parts, ["ID   NOTE\n100  a\n", "2    b\n", "ID   GPU  NOTE\n3    0    c\n"]);
+    }
 
     #[test]
     fn columns_align_by_their_width_on_screen_and_fit_the_room() {
@@ -101,7 +155,7 @@ mod tests {
             elastic: &[("NAME", 1), ("NOTE", 1)],
             rows: rows.map(|row| row.map(Cell::from)).into(),
         };
-        let render = |room| anstream::adapter::strip_str(&table.render(room)).to_string();
+        let render = |room| rendered(&table, room, &mut Vec::new());
         assert_eq!(
             render(usize::MAX),
             "ID  NAME              NOTE\n1   訓練の実験その一  a very long note indeed\n22  e\\u{1b}[2Jval\n"

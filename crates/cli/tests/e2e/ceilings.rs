@@ -1,5 +1,7 @@
 //! Each row of the table in `docs/limits.md`: at its limit, just above it, and far above it.
 
+mod multiplied;
+
 use std::fs;
 use std::time::{Duration, Instant};
 

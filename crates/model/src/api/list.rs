@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 
-use super::{MAX_PAGE, MAX_SOUGHT};
+use super::{Detail, MAX_PAGE, MAX_SOUGHT};
 use crate::job::StateName;
 use crate::spec::{FieldErrors, unknown_key};
 use crate::words::joined;
@@ -26,7 +26,7 @@ pub struct JobsQuery {
     pub search: Option<String>,
     /// With `recent`: only jobs that have ended before this one.
     pub before: Option<JobId>,
-    /// One page of the unfinished and the latest finished jobs, in place of all jobs in pages.
+    /// Up to `limit` of the unfinished and the latest finished jobs, in place of all jobs.
     pub recent: bool,
     /// With `recent`, and no filter but `user` and `state=queued`: sum up each large sweep.
     pub fold: bool,
@@ -35,6 +35,9 @@ pub struct JobsQuery {
     pub after: Option<u64>,
     #[schemars(range(min = 1, max = MAX_PAGE))]
     pub limit: Option<u32>,
+    /// It travels as the header [`PREFER`](super::header::PREFER).
+    #[schemars(skip)]
+    pub detail: Detail,
 }
 
 impl JobsQuery {

@@ -1,5 +1,6 @@
 //! The requests and answers of the HTTP API.
 
+mod brief;
 mod job;
 mod list;
 mod nodes;
@@ -11,6 +12,7 @@ mod tokens;
 
 use std::collections::BTreeMap;
 
+pub use brief::{Detail, cut};
 pub use job::{Attempt, Job, JobQuery, MlflowRun, Run};
 pub use list::JobsQuery;
 pub use nodes::{GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate, Tenant};
@@ -41,6 +43,9 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub mod header {
     pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
     pub const LAST_EVENT_ID: &str = "last-event-id";
+    /// With the value [`BRIEF`], a request for jobs asks for no more of each than a line of a table shows.
+    pub const PREFER: &str = "prefer";
+    pub const BRIEF: &str = "return=minimal";
     /// On every answer.
     pub const VERSION: &str = "trainyard-version";
     /// On the requests of an agent: its [`PROTOCOL`](crate::sync::PROTOCOL).

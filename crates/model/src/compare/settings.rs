@@ -2,38 +2,129 @@
 
 use std::collections::BTreeSet;
 
+use crate::JobId;
 use crate::redact::Redacted;
-use crate::spec::{Placeholders, Program, Spec, Table};
+use crate::spec::{Placeholders, Program, Spec, Sweep, Table};
 
-/// For each job, its values under the names that are not the same in all.
-pub(super) fn differing(mut all: Vec<Table>) -> Vec<Table> {
-    let names: BTreeSet<_> = all.iter().flat_map(Table::keys).cloned().collect();
-    for name in names {
-        if all.iter().all(|settings| settings.get(&name) == all[0].get(&name)) {
-            all.iter_mut().for_each(|settings| drop(settings.remove(&name)));
+const GPUS: &str = "gpus";
+/// Roughly what a text takes in memory besides its bytes.
+const TEXT_OVERHEAD: usize = 64;
+
+pub(super) fn memory_of(text: &str) -> usize {
+    text.len() + TEXT_OVERHEAD
+}
+
+/// The `params`, arguments, variables and tags of the jobs of one submit, with what they share held once.
+pub struct Settings {
+    /// The first job of the submit.
+    first: JobId,
+    shared: Table,
+    sweep: Sweep,
+    /// An option or a parameter has the name `gpus`, and goes before the job's key.
+    names_gpus: bool,
+}
+
+impl Settings {
+    /// `spec` is that of the submit, with its sweep.
+    pub fn of(first: JobId, spec: &Redacted<Spec>) -> Self {
+        let mut shared = written_in(spec, spec.env.iter().chain(&spec.tag));
+        let swept = spec.sweep.values(0);
+        let names_gpus = shared.contains_key(GPUS) || swept.contains_key(GPUS);
+        shared.retain(|name, _| !swept.contains_key(name));
+        Self { first, shared, sweep: spec.sweep.clone(), names_gpus }
+    }
+
+    /// In bytes, roughly.
+    pub fn memory(&self) -> usize {
+        let shared = self.shared.iter().flat_map(|(name, value)| [name, value]);
+        shared.chain(self.sweep.axes.values().flatten()).map(|text| memory_of(text)).sum::<usize>() + 8 * TEXT_OVERHEAD
+    }
+
+    pub(super) fn of_job(&self, id: JobId, gpus: u16) -> JobSettings<'_> {
+        let mut own = self.sweep.values(id.0 - self.first.0);
+        if !self.names_gpus {
+            own.insert(GPUS.to_owned(), gpus.to_string());
+        }
+        JobSettings { submit: self, own }
+    }
+
+    pub(super) fn keep_only(&mut self, names: &BTreeSet<String>) {
+        self.shared.retain(|name, _| names.contains(name));
+    }
+}
+
+pub(super) struct JobSettings<'a> {
+    submit: &'a Settings,
+    /// All jobs of the submit have these names, and none of them is a shared one.
+    own: Table,
+}
+
+impl JobSettings<'_> {
+    pub(super) fn get(&self, name: &str) -> Option<&String> {
+        self.own.get(name).or_else(|| self.submit.shared.get(name))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.submit.shared.iter().chain(&self.own)
+    }
+}
+
+/// The names whose values are not the same in all jobs so far.
+#[derive(Default)]
+pub(super) struct Differences {
+    pub(super) names: BTreeSet<String>,
+    /// Of the `names`, in bytes.
+    pub(super) memory: usize,
+    same: Table,
+    last_submit: Option<JobId>,
+}
+
+impl Differences {
+    /// A job that follows another of its submit costs only what its own values cost.
+    pub(super) fn add(&mut self, job: &JobSettings) {
+        let Some(last_submit) = self.last_submit.replace(job.submit.first) else {
+            self.same = job.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+            return;
+        };
+        if last_submit == job.submit.first {
+            job.own.iter().for_each(|(name, value)| self.check(name, value));
+            return;
+        }
+        let absent: Vec<_> = self.same.keys().filter(|name| job.get(name).is_none()).cloned().collect();
+        absent.iter().for_each(|name| self.mark(name));
+        job.iter().for_each(|(name, value)| self.check(name, value));
+    }
+
+    fn check(&mut self, name: &str, value: &String) {
+        if self.same.get(name) != Some(value) {
+            self.mark(name);
         }
     }
-    all
+
+    fn mark(&mut self, name: &str) {
+        if !self.names.contains(name) {
+            self.same.remove(name);
+            self.names.insert(name.to_owned());
+            self.memory += memory_of(name);
+        }
+    }
 }
 
-/// Its `params`, and for jobs that were submitted one by one also its arguments, variables and tags.
-pub fn settings(spec: &Redacted<Spec>) -> Table {
-    settings_with(spec, spec.env.iter().chain(&spec.tag))
-}
-
-/// Its `params` and its arguments.
+/// A job's `gpus`, its `params` and its arguments.
 pub fn options(spec: &Redacted<Spec>) -> Table {
-    settings_with(spec, std::iter::empty())
+    let mut options = written_in(spec, std::iter::empty());
+    options.entry(GPUS.to_owned()).or_insert_with(|| spec.gpus.to_string());
+    options
 }
 
-fn settings_with<'a>(spec: &'a Spec, more: impl Iterator<Item = (&'a String, &'a String)>) -> Table {
+fn written_in<'a>(spec: &'a Spec, more: impl Iterator<Item = (&'a String, &'a String)>) -> Table {
     let words: Vec<_> = match &spec.program {
         Program::Command(argv) => argv.iter().map(String::as_str).collect(),
         Program::Shell(line) => line.split_whitespace().collect(),
     };
     let written = arguments(&words).chain(more.map(|(name, value)| (name.clone(), value.as_str())));
     let fixed = written.filter(|(_, value)| !Placeholders::occur_in(value));
-    let mut settings = Table::from([("gpus".to_owned(), spec.gpus.to_string())]);
+    let mut settings = Table::new();
     settings.extend(fixed.map(|(name, value)| (name, value.to_owned())).chain(spec.params.clone()));
     settings
 }

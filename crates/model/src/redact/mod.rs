@@ -4,6 +4,7 @@
 //! [`Redacted`] ones, which only a [`Redactor`] makes. A secret is recognised only while it is whole, so whoever
 //! shortens a text calls [`Redactor::hide`] first.
 
+mod finder;
 mod names;
 mod records;
 mod scan;
@@ -13,16 +14,16 @@ mod tests;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::ops::{Bound, Deref};
+use std::ops::Deref;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
 use crate::spec::{Kind, Origin, Placeholders, Program, Spec, Table, placeholder_names};
 use crate::sync::Assignment;
+use finder::Finder;
 use names::Rule;
 use scan::{Finding, Found, is_placeholder};
 
@@ -30,7 +31,7 @@ use scan::{Finding, Found, is_placeholder};
 pub const HIDDEN: &str = "<hidden>";
 /// A shorter secret is hidden only where it was given, since it would be found in every other word.
 const MIN_SOUGHT: usize = 6;
-const MIN_SOUGHT_IF_DECLARED: usize = 4;
+const MIN_SOUGHT_IF_DECLARED: usize = finder::SHORTEST;
 /// A line of a longer secret, such as a private key, is a secret by itself from this length on.
 const MIN_LINE: usize = 16;
 /// What Python's `quote_plus` encodes.
@@ -55,9 +56,9 @@ pub struct Redactor {
 
 #[derive(Default)]
 struct Secrets {
+    /// While they are learnt. Then the `finder` has them.
     values: BTreeSet<String>,
-    /// Finds the `values`.
-    finder: Option<AhoCorasick>,
+    finder: Finder,
     /// The types of the parameters that have one.
     kinds: BTreeMap<String, Kind>,
     /// For the parameters that stand where a secret belongs, as in `--hf_token {{t}}`.
@@ -80,17 +81,10 @@ impl Inherited {
 
 impl Redactor {
     /// For a job, or for all jobs of a sweep.
-    #[expect(clippy::missing_panics_doc)]
     pub fn new(spec: &Spec, Inherited(values): Inherited) -> Self {
         let mut secrets = Secrets { values, ..Secrets::default() };
         secrets.learn_spec(spec);
-        if !secrets.values.is_empty() {
-            let mut builder = AhoCorasick::builder();
-            // The quickest kind to build: a listing needs one for each submit, and the texts are short.
-            builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
-            let finder = builder.prefilter(false).build(&secrets.values);
-            secrets.finder = Some(finder.expect("a request is far smaller than the automaton's limit of 2 GB"));
-        }
+        secrets.finder = Finder::new(std::mem::take(&mut secrets.values));
         Self { secrets: secrets.into(), is_for_others: false }
     }
 
@@ -103,6 +97,11 @@ impl Redactor {
     #[must_use]
     pub fn for_others(self) -> Self {
         Self { is_for_others: true, ..self }
+    }
+
+    /// In bytes, roughly.
+    pub fn memory(&self) -> usize {
+        self.secrets.finder.memory()
     }
 
     pub fn redact<T: Redact>(&self, mut value: T) -> Redacted<T> {
@@ -134,11 +133,7 @@ impl Redactor {
         line.redact(self);
         let kept = line.trim_end_matches(['…', '.']);
         let mut starts = kept.char_indices().map(|(at, _)| at).take_while(|at| kept.len() - at >= MIN_SOUGHT);
-        let begins_a_secret = |&at: &usize| {
-            let from = (Bound::Included(&kept[at..]), Bound::Unbounded);
-            self.secrets.values.range::<str, _>(from).next().is_some_and(|secret| secret.starts_with(&kept[at..]))
-        };
-        if let Some(at) = starts.find(begins_a_secret) {
+        if let Some(at) = starts.find(|&at| self.secrets.finder.begins_a_secret(&kept[at..])) {
             line.replace_range(at..kept.len(), HIDDEN);
         }
     }
@@ -148,7 +143,7 @@ impl Redactor {
         // A placeholder is no secret. Its value is, and is hidden before it is filled in.
         let mut found: Vec<_> =
             found.into_iter().map(|it| it.place).filter(|place| !is_placeholder(&text[place.clone()])).collect();
-        found.extend(self.secrets.finder.iter().flat_map(|finder| finder.find_iter(text)).map(|it| it.range()));
+        found.extend(self.secrets.finder.find_all(text));
         if found.is_empty() {
             return text.into();
         }
@@ -258,6 +253,11 @@ impl fmt::Debug for Redactor {
 impl<T> Redacted<T> {
     pub fn into_inner(self) -> T {
         self.0
+    }
+
+    /// Only to take something away.
+    pub(crate) fn for_cutting(&mut self) -> &mut T {
+        &mut self.0
     }
 }
 

@@ -2,16 +2,21 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use tokio::time::{Instant, timeout_at};
-use trainyard_model::api::{ChangeRequest, Changed, Job, JobChange, JobQuery, JobsQuery, OwnerUsage, Page, Why};
+use trainyard_model::api::{
+    ChangeRequest, Changed, Detail, Job, JobChange, JobQuery, JobsQuery, OwnerUsage, Page, Why, header,
+};
 use trainyard_model::job::StateName;
 use trainyard_model::spec::{FieldErrors, unknown_key};
 use trainyard_model::{JobId, Selector};
 
 use super::access::Who;
 use super::input::{Body, Id, Query};
-use super::{Api, Shared, changed, deadline};
+use super::{Api, Shared, changed, deadline, listing};
 use crate::Error;
 use crate::engine::Engine;
 
@@ -21,13 +26,18 @@ const CANCEL_POLL: Duration = Duration::from_millis(5);
 
 type Changes = Result<Json<Page<Changed>>, Error>;
 
+fn detail(headers: &HeaderMap) -> Detail {
+    if headers.get(header::PREFER).is_some_and(|value| value == header::BRIEF) { Detail::Brief } else { Detail::Whole }
+}
+
 pub(super) async fn list(
     State(api): Shared,
     Extension(caller): Who,
     Query(pairs): Query<Vec<(String, String)>>,
-) -> Result<Json<Page<Job>>, Error> {
-    let query = JobsQuery::from_pairs(pairs)?;
-    api.server.read(move |engine| engine.jobs(query, &caller)).await.map(Json)
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Error> {
+    let query = JobsQuery { detail: detail(&headers), ..JobsQuery::from_pairs(pairs)? };
+    Ok(([(CONTENT_TYPE, "application/json")], listing::page(&api, query, caller).await?))
 }
 
 pub(super) async fn show(
@@ -35,12 +45,20 @@ pub(super) async fn show(
     Extension(caller): Who,
     Id(id): Id,
     Query(query): Query<JobQuery>,
+    headers: HeaderMap,
 ) -> Result<Json<Job>, Error> {
     let (deadline, mut changes) = (deadline(query.wait), api.server.changes());
+    let detail = detail(&headers);
     loop {
-        let caller = caller.clone();
-        let job = api.server.read(move |engine| engine.job(id, &caller)).await?;
-        if job.state.is_finished() || Instant::now() >= deadline {
+        let (caller, is_due) = (caller.clone(), Instant::now() >= deadline);
+        // A job may be large, and nothing of it is held while many wait for it.
+        let look = move |engine: &Engine| {
+            if is_due || engine.entry(id)?.job.finished_at().is_some() {
+                return engine.view(id, &caller, detail).map(Some);
+            }
+            Ok(None)
+        };
+        if let Some(job) = api.server.read(look).await? {
             return Ok(Json(job));
         }
         let _ = timeout_at(deadline, changed(&mut changes, id)).await;

@@ -11,6 +11,7 @@ mod freeze;
 mod input;
 mod jobs;
 mod listen;
+mod listing;
 mod log;
 mod manifest;
 mod metrics;

@@ -47,7 +47,7 @@ impl Engine {
         let on_it =
             self.work.on(node).filter(|&(entry, it)| super::member::holder(entry, it).is_some_and(|it| it.has(card)));
         let tenant = |(Entry { job, terms }, _): (&Entry, _)| {
-            let name = self.store.redactor(job.batch)?.name(self.store.spec(job)?);
+            let name = self.store.redactor(job.batch)?.name(self.outline(job)?);
             Ok(Tenant { id: job.id, name, owner: job.owner.clone(), vram: terms.needs.amounts.vram })
         };
         on_it.map(tenant).collect()

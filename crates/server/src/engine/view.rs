@@ -1,87 +1,22 @@
 //! What clients see of jobs. Waiting reasons and passing warnings are worked out here, on request.
 
+mod listing;
+
 use std::time::SystemTime;
 
 use trainyard_model::access::Caller;
-use trainyard_model::api::{self, JobsQuery, MAX_PAGE, Page, Run, SweepSummary};
-use trainyard_model::job::{Attempt, Exit, Failure, Job, State, StateName};
+use trainyard_model::api::{self, Detail, Run};
+use trainyard_model::compare::Settings;
+use trainyard_model::job::{Attempt, Exit, Failure, Job, State};
 use trainyard_model::reading::{GpuUsage, Reading};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Placeholders, Spec};
-use trainyard_model::{JobId, Remark, Selector, Size, Timestamp};
+use trainyard_model::{JobId, Remark, Selector, Size};
 
 use super::Engine;
 use crate::Error;
-use crate::store::{Filter, is_folded};
-
-const DEFAULT_PAGE: u32 = 100;
 
 impl Engine {
-    pub(crate) fn jobs(&self, query: JobsQuery, caller: &Caller) -> Result<Page<api::Job>, Error> {
-        let is_whole =
-            query.jobs.is_empty() && query.tags.is_empty() && query.search.is_none() && query.before.is_none();
-        let folds = query.fold && query.recent && is_whole && query.states.iter().all(|&it| it == StateName::Queued);
-        let end_of = |id| Ok::<_, Error>((self.entry(id)?.job.finished_at().unwrap_or_default(), id));
-        let (name, ended_before) = (query.search, query.before.map(end_of).transpose()?);
-        let ids = query.jobs.iter().map(|selector| self.resolve(selector, &caller.user)).collect::<Result<_, _>>()?;
-        let mut filter =
-            Filter { ids, states: query.states, owner: query.user, tags: query.tags, name, ended_before, folds };
-        self.store.narrow(&mut filter)?;
-        let limit = query.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE);
-        let view = |ids: Vec<JobId>| ids.into_iter().map(|id| self.job(id, caller)).collect::<Result<Vec<_>, _>>();
-        if !query.recent {
-            let mut ids = self.store.page(&filter, query.after.unwrap_or(0), limit + 1)?;
-            let next = ids.get(limit as usize).and(ids.get(limit as usize - 1)).map(|id| id.0.into());
-            ids.truncate(limit as usize);
-            return Ok(Page { next, ..Page::whole(view(ids)?) });
-        }
-
-        let mut ids = self.store.recent(&filter, limit)?;
-        if query.by_turn && is_whole && filter.owner.is_none() && filter.states == [StateName::Queued] {
-            ids = self.by_turn(ids, folds, limit as usize)?;
-        }
-        let items = view(ids)?;
-        // A full page goes back only so far.
-        let since = items.iter().filter_map(|job| job.finished_at).min().filter(|_| items.len() == limit as usize);
-        let since = if filter.states.is_empty() { since.unwrap_or_default() } else { Timestamp(i64::MAX) };
-        let mut sweeps = if folds { self.sweeps(&filter, since, limit, caller)? } else { Vec::new() };
-        let matching = |sweep: &SweepSummary| {
-            let states =
-                sweep.states.iter().filter(|(state, _)| filter.states.is_empty() || filter.states.contains(state));
-            states.map(|(_, jobs)| jobs).sum::<u32>()
-        };
-        sweeps.retain(|sweep| matching(sweep) > 0);
-        let shown = sweeps.iter().map(matching).sum::<u32>() + u32::try_from(items.len()).unwrap_or(limit);
-        Ok(Page { items, next: None, more: Some(self.store.count_beyond(&filter, shown)?), sweeps })
-    }
-
-    /// The jobs that are next in line, and then the `others`, which may be held or wait for another job.
-    fn by_turn(&self, mut others: Vec<JobId>, folds: bool, limit: usize) -> Result<Vec<JobId>, Error> {
-        let mut next = Vec::new();
-        for id in self.work.scheduler.next_in_line(limit, SystemTime::now().into()) {
-            let job = self.entry(id)?.job;
-            next.extend((*job.state() == State::Queued && !(folds && is_folded(job.batch))).then_some(id));
-        }
-        others.retain(|id| !next.contains(id));
-        Ok(next.into_iter().chain(others).take(limit).collect())
-    }
-
-    fn sweeps(
-        &self,
-        filter: &Filter,
-        since: Timestamp,
-        limit: u32,
-        caller: &Caller,
-    ) -> Result<Vec<SweepSummary>, Error> {
-        let mut sweeps = self.store.sweeps(filter.owner.as_deref(), since, limit)?;
-        for sweep in &mut sweeps {
-            let Some(next) = self.store.first_queued(sweep)?.map(|id| self.entry(id)).transpose()? else { continue };
-            let redactor = self.redactor(&next.job, caller)?;
-            sweep.waiting = self.waiting_reason(&next, SystemTime::now().into()).map(|it| redactor.redact(it));
-        }
-        Ok(sweeps)
-    }
-
     pub(super) fn redactor(&self, job: &Job, caller: &Caller) -> Result<Redactor, Error> {
         let redactor = self.store.redactor(job.batch)?;
         Ok(if caller.may_read(&job.owner) { redactor } else { redactor.for_others() })
@@ -92,17 +27,38 @@ impl Engine {
         Ok(self.store.spec(job)?)
     }
 
+    /// The job's spec, cut short and without secrets. Its cost does not depend on how much the job holds.
+    pub(crate) fn outline(&self, job: &Job) -> Result<Spec, Error> {
+        let member = self.store.outline(job.batch)?.member(job.id.0 - job.batch.first.0);
+        Ok(job.edit.replay(member))
+    }
+
+    /// Of all jobs of its submit.
+    pub(crate) fn settings(&self, job: &Job, caller: &Caller) -> Result<Settings, Error> {
+        let spec = Spec::clone(&*self.store.shared_spec(job.batch)?);
+        Ok(Settings::of(job.batch.first, &self.redactor(job, caller)?.redact(spec)))
+    }
+
     pub(crate) fn job(&self, id: JobId, caller: &Caller) -> Result<api::Job, Error> {
+        self.view(id, caller, Detail::Whole)
+    }
+
+    pub(crate) fn view(&self, id: JobId, caller: &Caller, detail: Detail) -> Result<api::Job, Error> {
         let entry = self.entry(id)?;
         let tracking =
             entry.terms.is_tracked.then(|| self.store.tracking(id)).transpose()?.flatten().unwrap_or_default();
         let (waiting, job) = (self.waiting_reason(&entry, SystemTime::now().into()), entry.job);
+        let (spec, attempts_left_out) = match detail {
+            Detail::Whole => (self.store.spec(&job)?, 0),
+            Detail::Brief => (self.outline(&job)?, job.attempts().len().saturating_sub(1)),
+        };
         let redactor = self.redactor(&job, caller)?;
-        let (spec, latest) = (redactor.redact(self.store.spec(&job)?), job.attempts().last());
+        let (spec, latest) = (redactor.redact(spec), job.attempts().last());
         let placeholders = latest.and_then(|it| Some(Placeholders::new(&it.output_dir, it.start.as_ref()?)));
         let filled = placeholders.unwrap_or_default().show(Spec::clone(&spec));
         let attempts: Vec<_> = (1..)
             .zip(job.attempts())
+            .skip(attempts_left_out)
             .map(|(number, it)| attempt_view(number, it, self.reading(it), &redactor))
             .collect();
         let gpu_usage = attempts.last().and_then(|latest| latest.run.gpu_usage).unwrap_or_default();
@@ -116,7 +72,7 @@ impl Engine {
         warnings.extend(tracking.problem.or(tracking.refusal).map(|problem| Remark::new("tracker", problem)));
         warnings.extend(overrun(&spec, gpu_usage).into_iter().chain(self.passing_warnings(&job)));
 
-        Ok(api::Job {
+        let view = api::Job {
             id,
             name: redactor.redact(filled.name),
             sweep: job.batch.sweep().map(|first| Selector::Range(first, job.batch.last)),
@@ -145,7 +101,8 @@ impl Engine {
             spec,
             history: redactor.redact_each(job.history),
             owner: job.owner,
-        })
+        };
+        Ok(if detail == Detail::Brief { view.brief() } else { view })
     }
 
     /// While an attempt runs, its reading is in its node's report and never costs a commit.

@@ -9,7 +9,9 @@ use super::{Result, Store, json};
 /// The events of so many commits are kept, and of some more until the next trim.
 const COMMITS_KEPT: u32 = 50_000;
 const TRIM_EVERY: i64 = 1024;
+/// So many commits are read at once, or as many as have so many events. A change of many jobs is a large commit.
 const PAGE: u32 = 500;
+const EVENTS_AT_ONCE: u32 = 10_000;
 
 impl Store {
     pub(crate) fn last_event(&self) -> Result<u64> {
@@ -29,9 +31,11 @@ impl Store {
 
     /// The next ones that are still kept.
     pub(crate) fn events_after(&self, id: u64) -> Result<Vec<Burst>> {
-        let sql = "SELECT record FROM events WHERE id > ?1 ORDER BY id LIMIT ?2";
-        let commits = self.rows(sql, &[id.cast_signed().into(), PAGE.into()], |row| row.json::<Vec<Burst>>(0))?;
-        Ok(commits.iter().flatten().filter_map(|burst| burst.after(id)).collect())
+        let sql = "SELECT record FROM events
+            WHERE id > ?1 AND id <= (SELECT min(id) FROM events WHERE id > ?1) + ?3 ORDER BY id LIMIT ?2";
+        let params = [id.cast_signed().into(), PAGE.into(), EVENTS_AT_ONCE.into()];
+        let commits = self.rows(sql, &params, |row| row.json::<Vec<Burst>>(0))?;
+        Ok(commits.iter().flatten().filter_map(|burst| burst.after(id)).take(EVENTS_AT_ONCE as usize).collect())
     }
 
     pub(crate) fn channel<T: DeserializeOwned>(&self, digest: &str) -> Result<Option<T>> {

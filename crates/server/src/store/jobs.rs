@@ -7,8 +7,19 @@ use trainyard_model::{AttemptId, JobId, NodeName, Terms};
 
 use super::{Result, Row, Store, Value, json};
 
-/// So many rows are in memory at once.
-const PAGE: usize = 2000;
+/// So many rows are in memory at once, and fewer after one that has more than its share of so many bytes.
+const MAX_ROWS: usize = 250;
+const MAX_BYTES: usize = 4 << 20;
+const FIRST_ROWS: usize = 16;
+
+/// How far some jobs have been read, by id.
+pub(crate) struct Scan {
+    condition: &'static str,
+    params: Vec<Value>,
+    /// Nothing after the last.
+    next: Option<JobId>,
+    rows: usize,
+}
 
 /// A job, with what it takes to put it in line.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,42 +85,55 @@ impl Store {
         self.row("SELECT id, terms, record FROM jobs WHERE id = ?1", &[id.0.into()], read_entry)
     }
 
-    pub(crate) fn for_each_between(
-        &self,
-        (first, last): (JobId, JobId),
-        each: impl FnMut(Entry) -> Result<()>,
-    ) -> Result<()> {
-        self.for_each("id <= ?2", &[last.0.into()], first, each)
+    pub(crate) fn for_each_between(&self, range: (JobId, JobId), each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        self.for_each(Self::scan(range), each)
     }
 
     pub(crate) fn for_each_unfinished(&self, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-        let parts = StateName::UNFINISHED
-            .into_iter()
-            .flat_map(|state| [0, 1u32].map(|folded| [state.as_str().into(), folded.into()]));
-        parts.into_iter().try_for_each(|part| {
-            self.for_each("state = ?2 AND folded = ?3 AND finished_at = 0", &part, JobId(0), &mut each)
-        })
-    }
-
-    fn for_each(
-        &self,
-        condition: &str,
-        params: &[Value],
-        mut next: JobId,
-        mut each: impl FnMut(Entry) -> Result<()>,
-    ) -> Result<()> {
-        let sql = format!("SELECT id, terms, record FROM jobs WHERE id >= ?1 AND {condition} ORDER BY id LIMIT {PAGE}");
-        loop {
-            let rows = self.database.query(&sql, &[&[next.0.into()], params].concat())?;
-            for run in rows.chunk_by(|a, b| a.0.get(1..) == b.0.get(1..)) {
-                let entry = read_entry(&run[0])?;
-                run.iter().try_for_each(|row| each(entry.copy_for(JobId(row.number(0)?))))?;
-            }
-            match rows.get(PAGE - 1) {
-                Some(last) => next = JobId(last.number::<u32>(0)? + 1),
-                None => return Ok(()),
+        let condition = "state = ?3 AND folded = ?4 AND finished_at = 0";
+        for state in StateName::UNFINISHED {
+            for folded in [0, 1u32] {
+                let params = vec![state.as_str().into(), folded.into()];
+                self.for_each(Scan { condition, params, next: Some(JobId(0)), rows: FIRST_ROWS }, &mut each)?;
             }
         }
+        Ok(())
+    }
+
+    fn for_each(&self, mut scan: Scan, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        while let Some(entries) = self.next_entries(&mut scan)? {
+            entries.into_iter().try_for_each(&mut each)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn scan((first, last): (JobId, JobId)) -> Scan {
+        Scan { condition: "id <= ?3", params: vec![last.0.into()], next: Some(first), rows: FIRST_ROWS }
+    }
+
+    pub(crate) fn next_entries(&self, scan: &mut Scan) -> Result<Option<Vec<Entry>>> {
+        let Some(next) = scan.next else { return Ok(None) };
+        let sql =
+            format!("SELECT id, terms, record FROM jobs WHERE id >= ?1 AND {} ORDER BY id LIMIT ?2", scan.condition);
+        let limit = i64::try_from(scan.rows).unwrap_or(1);
+        let rows = self.database.query(&sql, &[&[next.0.into(), limit.into()], &scan.params[..]].concat())?;
+        let (mut entries, mut longest) = (Vec::with_capacity(rows.len()), 1);
+        for run in rows.chunk_by(|a, b| a.0.get(1..) == b.0.get(1..)) {
+            let entry = read_entry(&run[0])?;
+            longest = longest.max(run[0].text(2)?.len());
+            for row in run {
+                entries.push(entry.copy_for(JobId(row.number(0)?)));
+            }
+        }
+        scan.next = entries.get(scan.rows - 1).map(|last| JobId(last.job.id.0 + 1));
+        scan.rows = (MAX_BYTES / longest).clamp(1, MAX_ROWS);
+        Ok(Some(entries))
+    }
+
+    /// Whether `owner` has a job in the range, or anyone if none is given.
+    pub(crate) fn has_job_between(&self, (first, last): (JobId, JobId), owner: Option<&str>) -> Result<bool> {
+        let sql = "SELECT 1 FROM jobs WHERE id BETWEEN ?1 AND ?2 AND owner = COALESCE(?3, owner) LIMIT 1";
+        self.exists(sql, &[first.0.into(), last.0.into(), owner.map(str::to_owned).into()])
     }
 
     pub(crate) fn outcome(&self, (first, last): (JobId, JobId)) -> Result<Outcome> {

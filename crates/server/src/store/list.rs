@@ -192,6 +192,14 @@ impl Store {
         Ok(found.into_iter().take(limit as usize).map(|(_, id)| JobId(id)).collect())
     }
 
+    /// Of those among `ids` that have finished. There is at least one id.
+    pub(crate) fn earliest_end(&self, ids: &[JobId]) -> Result<Option<Timestamp>> {
+        let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
+        let sql = format!("SELECT finished_at FROM jobs WHERE id IN ({})", ids.join(", "));
+        let ends = self.rows(&sql, &[], |row| row.number(0))?;
+        Ok(ends.into_iter().filter(|&end| end != 0).min().map(Timestamp))
+    }
+
     /// Few jobs are cheap to read whole, and many are soon met on a walk.
     fn cheaper_way(&self, filter: &Filter) -> Result<Way> {
         let ids: u64 = filter.ids.iter().map(|(first, last)| u64::from(last.0 - first.0) + 1).sum();

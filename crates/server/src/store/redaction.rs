@@ -1,15 +1,22 @@
-//! The secrets of a submit, and keeping them out of the names that are searched.
+//! The secrets of a submit, its outline without them, and keeping them out of the names that are searched.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use trainyard_model::JobId;
 use trainyard_model::job::Batch;
 use trainyard_model::redact::{Inherited, Redactor};
+use trainyard_model::spec::Spec;
+use trainyard_model::{JobId, json_size};
 
 use super::{Error, Result, Store, json};
 
 /// So many submissions are in memory at once.
 const PAGE: usize = 2000;
+/// In bytes. A view that is refreshed asks for the same submits again, and a large one takes long to read.
+const OUTLINES_KEPT: usize = 16 << 20;
+/// Short texts take about so many times their JSON in memory.
+const MEMORY_PER_BYTE: usize = 8;
 
 /// The last that was worked out. Neighbours in a list mostly share their submit, or at least their environment.
 #[derive(Default)]
@@ -17,10 +24,43 @@ pub(super) struct Cache {
     pub(super) redactor: RefCell<Option<(JobId, Redactor)>>,
     /// With the digest of the environment.
     inherited: RefCell<Option<(String, Inherited)>>,
+    outlines: RefCell<Outlines>,
+}
+
+#[derive(Default)]
+struct Outlines {
+    /// By the first job of each submit.
+    all: BTreeMap<JobId, (Arc<Spec>, Redactor)>,
+    memory: usize,
 }
 
 impl Store {
+    /// The spec of a submit, without its secrets and then cut short.
+    pub(crate) fn outline(&self, batch: Batch) -> Result<Arc<Spec>> {
+        if let Some((outline, _)) = self.secrets.outlines.borrow().all.get(&batch.first) {
+            return Ok(Arc::clone(outline));
+        }
+        let redactor = self.redactor(batch)?;
+        let outline = Arc::new(redactor.redact(Spec::clone(&*self.shared_spec(batch)?)).outline().into_inner());
+        let memory = size_of::<Spec>() + MEMORY_PER_BYTE * json_size(&outline) + redactor.memory();
+        let mut outlines = self.secrets.outlines.borrow_mut();
+        if outlines.memory + memory > OUTLINES_KEPT {
+            *outlines = Outlines::default();
+        }
+        outlines.all.insert(batch.first, (Arc::clone(&outline), redactor));
+        outlines.memory += memory;
+        Ok(outline)
+    }
+
+    /// For when a spec is written.
+    pub(super) fn forget_outline(&self, batch: Batch) {
+        self.secrets.outlines.borrow_mut().all.remove(&batch.first);
+    }
+
     pub(crate) fn redactor(&self, batch: Batch) -> Result<Redactor> {
+        if let Some((_, redactor)) = self.secrets.outlines.borrow().all.get(&batch.first) {
+            return Ok(redactor.clone());
+        }
         if let Some((_, redactor)) = self.secrets.redactor.borrow().as_ref().filter(|(id, _)| *id == batch.first) {
             return Ok(redactor.clone());
         }

@@ -79,6 +79,7 @@ impl Store {
         if is_folded(*batch) {
             self.insert_sweep(job, shown_name)?;
         }
+        self.forget_outline(*batch);
         self.secrets.redactor.replace(Some((batch.first, redactor)));
         self.pending.last_job = batch.last.0;
         self.pending.job_count += batch.size();
@@ -113,6 +114,7 @@ impl Store {
 
     pub(crate) fn replace_spec(&self, batch: Batch, spec: &Spec) -> Result<()> {
         self.last_spec.take();
+        self.forget_outline(batch);
         self.execute("UPDATE submissions SET spec = ?2 WHERE id = ?1", &[batch.first.0.into(), json(spec)?]).map(drop)
     }
 

@@ -98,7 +98,7 @@ async fn fetch_queue(client: &Client, shared: &Shared) -> Result<Queue, Error> {
         None => kinds.push(&StateName::FINISHED),
     }
     for (at, query) in kinds.into_iter().enumerate().filter_map(|(at, states)| Some((at, all.among(states)?))) {
-        let mut page = match client.jobs(&JobsQuery { limit: Some(LIMITS[at]), ..query }).await {
+        let mut page = match client.brief_jobs(&query, LIMITS[at]).await {
             Err(error) if error.kind() == Some("not_found") => continue,
             page => page?,
         };
@@ -128,7 +128,7 @@ async fn refresh_curves(client: &Client, shared: &Shared, is_due: bool) {
 }
 
 async fn refresh_detail(client: &Client, shared: &Shared, id: JobId, is_due: bool) -> Result<(), Error> {
-    let job = client.job(id, &JobQuery::default()).await?;
+    let job = client.brief_job(id, &JobQuery::default()).await?;
     let (from, is_new) = shared.state.borrow().detail.as_ref().map_or((None, true), |detail| {
         let latest = detail.latest.as_ref().filter(|latest| latest.attempt == job.attempt);
         (

@@ -6,17 +6,18 @@ use axum::response::Response;
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 use trainyard_model::access::Caller;
-use trainyard_model::api::{ArtifactsQuery, DryRun, JobsQuery, Page};
+use trainyard_model::api::{ArtifactsQuery, Detail, DryRun, JobsQuery, Page};
 use trainyard_model::compare::CompareRequest;
 use trainyard_model::job::StateName;
 use trainyard_model::spec::{Program, shell};
 use trainyard_model::{JobId, Selector};
-use trainyard_pages::{self as pages, Frame, HistoryQuery, Overview};
+use trainyard_pages::{self as pages, Excerpt, Frame, HistoryQuery, Overview};
 
 use super::html;
 use crate::Error;
 use crate::api::access::Who;
 use crate::api::input::{Body, Id, Query};
+use crate::api::listing::{Listing, in_turns};
 use crate::api::{Shared, compare, files, jobs, manifest, recipes, submit};
 use crate::engine::Engine;
 
@@ -35,23 +36,35 @@ pub(super) async fn overview(
     Query(asked): Query<HistoryQuery>,
 ) -> Result<Response, Error> {
     let frame = frame(&api, &caller).await?;
-    let read = move |engine: &Engine| {
-        let list = |query: Option<JobsQuery>, limit| match query
-            .map(|it| engine.jobs(JobsQuery { limit: Some(limit), ..it }, &caller))
-        {
-            None | Some(Err(Error::NotFound(_))) => Ok(Page::whole(Vec::new())),
-            Some(page) => page,
-        };
-        let all = JobsQuery { recent: true, fold: true, by_turn: true, ..JobsQuery::default() };
-        Ok(Overview {
-            gpus: engine.gpus()?,
-            running: list(all.among(&StateName::ACTIVE), RUNNING)?,
-            queue: list(all.among(&[StateName::Queued]), QUEUED)?,
-            history: list(asked.to_query().among(&StateName::FINISHED), HISTORY)?,
-            asked,
-        })
+    let all = JobsQuery { recent: true, fold: true, by_turn: true, ..JobsQuery::default() };
+    let queries = [
+        (all.among(&StateName::ACTIVE), RUNNING),
+        (all.among(&[StateName::Queued]), QUEUED),
+        (asked.to_query().among(&StateName::FINISHED), HISTORY),
+    ];
+    let start = move |engine: &Engine| {
+        let [running, queue, history] = queries.map(|(query, limit)| {
+            let Some(query) = query else { return Ok(None) };
+            match Listing::new(engine, JobsQuery { limit: Some(limit), detail: Detail::Brief, ..query }, caller.clone())
+            {
+                Err(Error::NotFound(_)) => Ok(None),
+                listing => listing.map(Some),
+            }
+        });
+        Ok((engine.gpus()?, [running?, queue?, history?]))
     };
-    Ok(html(pages::overview(&frame, api.server.read(read).await?)))
+    let (gpus, listings) = in_turns(&api, start, |(_, listings), engine| {
+        for listing in listings.iter_mut().flatten() {
+            if let Some(job) = listing.next_job(engine)? {
+                listing.page.items.push(job);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    })
+    .await?;
+    let [running, queue, history] = listings.map(|it| it.map_or_else(|| Page::whole(Vec::new()), |it| it.page));
+    Ok(html(pages::overview(&frame, Overview { gpus, running, queue, history, asked })))
 }
 
 pub(super) async fn job(api: Shared, Extension(caller): Who, Id(id): Id) -> Result<Response, Error> {
@@ -91,11 +104,24 @@ pub(super) async fn compare(
         Ok(jobs) if jobs.is_empty() => None,
         Ok(jobs) => {
             let request = CompareRequest { jobs, sort: None, lowest: Vec::new(), highest: Vec::new() };
-            Some(compare::make(&api, &request, &caller).await.map_err(|error| error.to_string()))
+            Some(excerpt(api, request, caller).await.map_err(|error| error.to_string()))
         }
         Err(problem) => Some(Err(problem.to_string())),
     };
     Ok(html(pages::compare(&frame, &texts.join(" "), comparison)))
+}
+
+async fn excerpt(State(api): Shared, request: CompareRequest, caller: Caller) -> Result<Excerpt, Error> {
+    let (columns, mut contenders) = compare::rank(api, request, caller).await?;
+    let mut excerpt = Excerpt::new(columns, contenders.left());
+    while excerpt.has_room()
+        && let Some(contender) = contenders.next().await?
+    {
+        excerpt.add(contender);
+        // Other requests are served on this thread too.
+        tokio::task::yield_now().await;
+    }
+    Ok(excerpt)
 }
 
 pub(super) async fn nodes(api: Shared, Extension(caller): Who) -> Result<Response, Error> {

@@ -1,0 +1,84 @@
+//! A comparison as it arrives. Its first line has all but its items, and then each item has a line.
+
+use hyper::Request;
+use serde::de::DeserializeOwned;
+use trainyard_model::api::{ErrorBody, VERSION};
+use trainyard_model::compare::{CompareRequest, Comparison, Contender};
+
+use crate::{Client, Download, Error, version_of};
+
+const CLOSING: &[u8] = b"]}";
+
+pub struct Contenders {
+    download: Download,
+    /// What has arrived, from `start` on.
+    buffer: Vec<u8>,
+    start: usize,
+    daemon: String,
+    /// All of them, if they came on the first line.
+    whole: Option<std::vec::IntoIter<Contender>>,
+}
+
+impl Client {
+    /// Gives the comparison without its items, and those.
+    pub async fn compare(&self, request: &CompareRequest) -> Result<(Comparison, Contenders), Error> {
+        let response = self.send_json(Request::post("/v1/compare"), request).await?;
+        let daemon = version_of(&response);
+        let download = Download(response.into_body());
+        let mut contenders = Contenders { download, buffer: Vec::new(), start: 0, daemon, whole: None };
+
+        let mut line = contenders.line().await?;
+        // An answer that takes long begins with 200 and spaces, and may yet end in an error.
+        if let Ok(refusal) = serde_json::from_slice::<ErrorBody>(&line) {
+            return Err(Error::refusal(refusal, VERSION.into()));
+        }
+        let is_open = line.ends_with(b"[");
+        if is_open {
+            line.extend_from_slice(CLOSING);
+        }
+        let mut comparison: Comparison = contenders.parse(&line)?;
+        if !is_open {
+            contenders.whole = Some(std::mem::take(&mut comparison.items).into_iter());
+        }
+        Ok((comparison, contenders))
+    }
+}
+
+impl Contenders {
+    pub async fn next(&mut self) -> Result<Option<Contender>, Error> {
+        if let Some(whole) = &mut self.whole {
+            return Ok(whole.next());
+        }
+        let line = self.line().await?;
+        if line == CLOSING {
+            return Ok(None);
+        }
+        self.parse(line.strip_suffix(b",").unwrap_or(&line)).map(Some)
+    }
+
+    async fn line(&mut self) -> Result<Vec<u8>, Error> {
+        let mut line = Vec::new();
+        loop {
+            let rest = &self.buffer[self.start..];
+            if let Some(length) = rest.iter().position(|&byte| byte == b'\n') {
+                line.extend_from_slice(&rest[..length]);
+                self.start += length + 1;
+                return Ok(line);
+            }
+            line.extend_from_slice(rest);
+            self.buffer.clear();
+            self.start = 0;
+            match self.download.chunk().await? {
+                Some(chunk) => self.buffer.extend_from_slice(&chunk),
+                None if line.is_empty() => return Err(Error::Interrupted),
+                None => return Ok(line),
+            }
+        }
+    }
+
+    fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, Error> {
+        let unreadable =
+            |error: serde_json::Error| Error::Incompatible { daemon: self.daemon.clone(), problem: error.to_string() };
+        serde_json::from_slice(json).map_err(unreadable)
+    }
+}

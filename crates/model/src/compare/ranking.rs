@@ -1,0 +1,192 @@
+//! A comparison in two passes, since all settings of all jobs would not fit in memory. The first finds what differs and
+//! the order of the jobs, and the second gives one job at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::settings::{Differences, Settings, memory_of};
+use super::{CompareRequest, Comparison, Contender, Score};
+use crate::JobId;
+use crate::api::cut;
+use crate::job::StateName;
+use crate::metrics::{MAX_NAMES, Number, Series};
+use crate::redact::Redacted;
+use crate::spec::FieldErrors;
+
+/// Jobs are ordered by so many bytes of a parameter.
+const MAX_SORT_KEY: usize = 1000;
+/// A name is also held among the columns, among the winners and in the text of the answer.
+const COPIES_OF_A_NAME: usize = 4;
+
+/// What a comparison needs of a job, besides its settings and metrics.
+pub struct ComparedJob {
+    pub id: JobId,
+    /// The first job of its submit.
+    pub submit: JobId,
+    pub name: Redacted<String>,
+    pub state: StateName,
+    pub gpus: u16,
+}
+
+pub struct Row {
+    pub job: ComparedJob,
+    /// Each with the number of its metric.
+    scores: Vec<(usize, Score)>,
+    /// Its value under the name that `sort` gives.
+    sort_key: Option<String>,
+}
+
+struct Metric {
+    name: String,
+    is_lower_better: bool,
+}
+
+impl Metric {
+    /// The lowest is the best. One that has diverged or has no value is the worst.
+    fn rank(&self, score: Score) -> f64 {
+        match score.best.filter(|_| score.last.0.is_finite()) {
+            Some(best) if self.is_lower_better => best.0,
+            Some(best) => -best.0,
+            None => f64::INFINITY,
+        }
+    }
+}
+
+pub struct Ranking {
+    request: CompareRequest,
+    differences: Differences,
+    metrics: Vec<Metric>,
+    /// The place of each name among the `metrics`.
+    numbers: BTreeMap<String, usize>,
+    rows: Vec<Row>,
+    memory: usize,
+}
+
+impl Ranking {
+    pub fn new(request: CompareRequest) -> Self {
+        Self {
+            request,
+            differences: Differences::default(),
+            metrics: Vec::new(),
+            numbers: BTreeMap::new(),
+            rows: Vec::new(),
+            memory: 0,
+        }
+    }
+
+    /// In bytes, roughly.
+    pub fn memory(&self) -> usize {
+        self.memory + COPIES_OF_A_NAME * self.differences.memory
+    }
+
+    /// Jobs come by id.
+    pub fn add(&mut self, job: ComparedJob, settings: &Settings, series: Vec<Series>) {
+        let settings = settings.of_job(job.id, job.gpus);
+        self.differences.add(&settings);
+        let mut sort_key = self.request.sort.as_ref().and_then(|name| settings.get(name)).cloned();
+        if let Some(key) = &mut sort_key {
+            cut(key, MAX_SORT_KEY);
+            self.memory += memory_of(key);
+        }
+        let mut scores = Vec::with_capacity(series.len());
+        for Series { name, last, min, max, .. } in series {
+            let number = self.number_of(name);
+            let best = if self.metrics[number].is_lower_better { min } else { max };
+            scores.push((number, Score { last, best: best.map(Number) }));
+        }
+        self.memory += size_of::<Row>() + memory_of(&job.name) + size_of_val(scores.as_slice());
+        self.rows.push(Row { job, scores, sort_key });
+    }
+
+    fn number_of(&mut self, name: String) -> usize {
+        *self.numbers.entry(name).or_insert_with_key(|name| {
+            self.memory += COPIES_OF_A_NAME * memory_of(name);
+            self.metrics.push(Metric { name: name.clone(), is_lower_better: self.request.is_lower_better(name) });
+            self.metrics.len() - 1
+        })
+    }
+
+    /// Ends the first pass. It gives the comparison without its items, and the rows for those in their order.
+    pub fn conclude(&mut self) -> Result<(Comparison, Vec<Row>), FieldErrors> {
+        let (params, sort) = (&self.differences.names, self.request.sort.as_ref());
+        // A script may log its learning rate, which is no result.
+        let results: BTreeSet<_> = self.numbers.keys().filter(|name| !params.contains(*name)).collect();
+        self.check_names(&results)?;
+
+        let is_held_out = |name: &str| ["val", "eval", "test", "dev"].iter().any(|start| name.starts_with(start));
+        let mut metrics: Vec<_> = results.into_iter().cloned().collect();
+        metrics.sort_by_cached_key(|name| (sort != Some(name), !name.contains("loss"), !is_held_out(name)));
+        let mut rows = std::mem::take(&mut self.rows);
+        match sort.or(metrics.first().filter(|name| name.contains("loss"))) {
+            Some(param) if params.contains(param) => rows.sort_by(by_sort_key),
+            Some(metric) => rows = self.by_metric(rows, self.numbers[metric]),
+            None => {}
+        }
+
+        let best = self.best_jobs(&rows);
+        let winners = metrics.iter().filter_map(|name| Some((name.clone(), *best.get(self.numbers[name])?))).collect();
+        Ok((Comparison { params: params.iter().cloned().collect(), metrics, winners, items: Vec::new() }, rows))
+    }
+
+    fn check_names(&self, metrics: &BTreeSet<&String>) -> Result<(), FieldErrors> {
+        let CompareRequest { sort, lowest, highest, .. } = &self.request;
+        let sort = sort.iter().filter(|name| !self.differences.names.contains(*name)).map(|name| ("sort", name));
+        let lowest = lowest.iter().map(|name| ("lowest", name));
+        let mut named = sort.chain(lowest).chain(highest.iter().map(|name| ("highest", name)));
+        let Some((field, unknown)) = named.find(|(_, name)| !metrics.contains(name)) else { return Ok(()) };
+        let mut known = metrics.iter().take(MAX_NAMES).map(|name| name.as_str()).collect::<Vec<_>>().join(", ");
+        if metrics.is_empty() {
+            known += "none yet";
+        } else if metrics.len() > MAX_NAMES {
+            known += " and more";
+        }
+        Err(FieldErrors::single(field, format!("none of these jobs has a metric {unknown:?}; they have {known}")))
+    }
+
+    fn by_metric(&self, rows: Vec<Row>, metric: usize) -> Vec<Row> {
+        let rank = |row: &Row| {
+            let score = row.scores.iter().find(|(number, _)| *number == metric);
+            score.map_or(f64::INFINITY, |&(_, score)| self.metrics[metric].rank(score))
+        };
+        let mut ranked: Vec<_> = rows.into_iter().map(|row| (rank(&row), row)).collect();
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        ranked.into_iter().map(|(_, row)| row).collect()
+    }
+
+    /// By the number of each metric. Of equals, the first wins.
+    fn best_jobs(&self, rows: &[Row]) -> Vec<JobId> {
+        let Some(first) = rows.first() else { return Vec::new() };
+        let mut best = vec![(f64::INFINITY, first.job.id); self.metrics.len()];
+        for row in rows {
+            for &(number, score) in &row.scores {
+                let rank = self.metrics[number].rank(score);
+                if rank.total_cmp(&best[number].0).is_lt() {
+                    best[number] = (rank, row.job.id);
+                }
+            }
+        }
+        best.into_iter().map(|(_, id)| id).collect()
+    }
+
+    /// Drops from `settings` what the second pass does not show.
+    pub fn narrow(&self, settings: &mut Settings) {
+        settings.keep_only(&self.differences.names);
+    }
+
+    pub fn contender(&self, Row { job, scores, .. }: Row, settings: &Settings) -> Contender {
+        let settings = settings.of_job(job.id, job.gpus);
+        let differing = settings.iter().filter(|(name, _)| self.differences.names.contains(*name));
+        Contender {
+            id: job.id,
+            name: job.name,
+            state: job.state,
+            params: differing.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            metrics: scores.into_iter().map(|(number, score)| (self.metrics[number].name.clone(), score)).collect(),
+        }
+    }
+}
+
+/// Numbers by their size, and before any text.
+fn by_sort_key(a: &Row, b: &Row) -> std::cmp::Ordering {
+    let number = |row: &Row| row.sort_key.as_ref().and_then(|text| text.parse().ok()).unwrap_or(f64::INFINITY);
+    number(a).total_cmp(&number(b)).then_with(|| a.sort_key.cmp(&b.sort_key))
+}

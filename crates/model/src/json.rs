@@ -1,0 +1,25 @@
+//! The size of a value as JSON, for what is kept or sent only up to so many bytes.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+struct Counter(usize);
+
+impl Write for Counter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn json_size(value: &impl Serialize) -> usize {
+    let mut counter = Counter(0);
+    // A value that is no JSON fails where it is written for good.
+    let _ = serde_json::to_writer(&mut counter, value);
+    counter.0
+}
