@@ -86,7 +86,8 @@ def measure_mix(binary: str, parent: str | None, mix: Mix, size: int) -> tuple[d
         work = Path(folder, "work")
         work.mkdir()
         run_line(queue, work, "git init -q")
-        pid = json.loads(queue.run(binary, "daemon", "status", "--json"))["pid"]
+        status = json.loads(queue.run(binary, "daemon", "status", "--json"))
+        queue.env["SOCKET"] = f"{status['state_dir']}/daemon.sock"
         figures = {what: run_line(queue, work, line) for what, line in mix.steps(size).items()}
         for what in mix.answers:
             rounds = [run_line(queue, work, ANSWERS[what])]
@@ -94,7 +95,7 @@ def measure_mix(binary: str, parent: str | None, mix: Mix, size: int) -> tuple[d
                 rounds.append(run_line(queue, work, ANSWERS[what]))
             figures[what] = min(rounds)
         # A daemon that had died would have been replaced unnoticed.
-        return figures, mib(pid, "VmHWM", "status")
+        return figures, mib(status["pid"], "VmHWM", "status")
 
 
 def run_mixes(binary: str, parent: str | None, chosen: dict[str, Mix]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-CURL = "curl -fsS --unix-socket $TRAINYARD_HOME/daemon.sock"
+CURL = "curl -fsS --unix-socket $SOCKET"
 SUBMIT = "$TY submit --live-code"
 # Each is a line for bash. $JOBS is the range of all jobs.
 ANSWERS = {
@@ -81,7 +81,7 @@ MIXES = {
         ["compare", "compare --csv", "compare --json", "web pages"],
     ),
     "submits with 64 tags, 256 parameters and large variables": Mix(
-        15,
+        10,
         lambda n: n,
         lambda n: {
             "submit": f"for n in $(seq {n}); do ({SECRETS}; {SUBMIT} --hold {TAGS} {PARAMS}); done",

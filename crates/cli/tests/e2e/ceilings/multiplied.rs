@@ -100,7 +100,8 @@ fn a_comparison_in_which_thousands_of_arguments_differ_comes_whole() {
     yard.ok(&words("submit --hold -- true"));
     assert_eq!(bounded(&yard, r#""$TY" compare 1-201 --json | grep -c '"arg5000": "data/05000.jpg"'"#), "200\n");
     assert_eq!(bounded(&yard, r#""$TY" compare 1-201 | grep -c 'data/00001.jpg.*data/05000.jpg'"#), "200\n");
-    let ask = r#"curl -sS --unix-socket "$TRAINYARD_HOME/daemon.sock" localhost/v1/compare -d '{"jobs": ["1-201"]}'"#;
+    let ask =
+        r#"curl -sS --unix-socket "$TRAINYARD_HOME/box/daemon.sock" localhost/v1/compare -d '{"jobs": ["1-201"]}'"#;
     let answer = yard.bash(ask).ok();
     let answer: Value = serde_json::from_str(&answer).unwrap();
     assert_eq!([&answer["items"], &answer["params"]].map(|list| list.as_array().unwrap().len()), [201, 5001]);
@@ -131,7 +132,7 @@ fn running_jobs_with_large_secrets_and_commands_cost_the_daemon_little() {
     yard.bash(script).ok();
     until("all logs to be read", || (yard.ok(&["ls"]).matches("step 1").count() == 16).then_some(()));
     yard.ok(&words("cancel 1-8"));
-    let manifest = format!("{}/manifest.json", text(&yard.finished("8")["output_dir"]));
+    let manifest = format!("{}/{}", text(&yard.finished("8")["output_dir"]), trainyard_model::manifest::FILE);
     assert_contains(&fs::read_to_string(manifest).unwrap(), r#""10000""#);
     assert_small(daemon);
 }
@@ -160,7 +161,7 @@ fn the_events_of_large_changes_are_streamed_without_a_gap() {
     // No two of them are neighbours, so each has an event on record.
     post(&yard, "/v1/jobs/cancel", &json!({ "jobs": (1..=22_000).step_by(2).collect::<Vec<_>>() }));
     yard.ok(&words("cancel 1-22000"));
-    let follow = r#"curl -sN --unix-socket "$TRAINYARD_HOME/daemon.sock" 'localhost/v1/events?after=22000'"#;
+    let follow = r#"curl -sN --unix-socket "$TRAINYARD_HOME/box/daemon.sock" 'localhost/v1/events?after=22000'"#;
     let count = format!("sed /queue_empty/q < <({follow} 2>&1) | grep -cE '\"kind\":\"cancelled\"|reset'");
     assert_eq!(bounded(&yard, &count), "22000\n");
     assert_small(daemon);
