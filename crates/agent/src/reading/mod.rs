@@ -40,7 +40,8 @@ const INTERVAL: Duration = Duration::from_millis(300);
 const SNAPSHOT: &str = "reading.json";
 const MAX_OUTPUTS: usize = 100;
 /// Held while a reader has a whole assignment or inventory in memory. Hundreds of jobs may begin or end together.
-static LOADING: Mutex<()> = Mutex::new(());
+/// It has the last reader's redactor, so that the jobs of a sweep or of one shell share one copy of their secrets.
+static LOADING: Mutex<Option<Redactor>> = Mutex::new(None);
 
 pub(crate) enum Message {
     Cards(Vec<CardSample>, Duration),
@@ -117,10 +118,12 @@ struct Reader {
 impl Reader {
     fn open(folder: PathBuf, start: &Start) -> Self {
         let last = snapshot(&folder);
-        let _loading = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loading = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
         let assignment = Folder::open(&folder).and_then(|it| it.assignment()).ok();
         let spec = assignment.as_ref().map(|it| &it.spec);
         let redactor = assignment.as_ref().map(Redactor::of).unwrap_or_default();
+        let redactor = loading.take().filter(|last| *last == redactor).unwrap_or(redactor);
+        *loading = Some(redactor.clone());
         let hints = spec.map(|spec| Hints::new(spec, redactor.clone())).unwrap_or_default();
         let is_shell = spec.is_some_and(Spec::is_interactive);
         let tracked = assignment.filter(|it| it.spec.tracked_by(Tracker::Tensorboard).is_some());

@@ -11,7 +11,7 @@ pub(super) const SHORTEST: usize = 4;
 const LONG: usize = 256;
 const BUCKETS: usize = 1024;
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct Finder {
     /// Whether a secret may begin with the bytes that fall into each. Empty if there is no secret.
     buckets: Vec<bool>,

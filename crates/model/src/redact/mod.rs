@@ -48,13 +48,13 @@ pub trait Redact {
 }
 
 /// Knows the secrets of one submit. The default knows none, and hides only those that a text itself gives away.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Redactor {
     secrets: Arc<Secrets>,
     is_for_others: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 struct Secrets {
     /// While they are learnt. Then the `finder` has them.
     values: BTreeSet<String>,
