@@ -36,6 +36,13 @@ fn a_sweep_runs_every_combination_and_its_name_stands_for_them_all() {
 }
 
 #[test]
+fn a_value_in_quotes_keeps_its_commas() {
+    let yard = Yard::without_gpus();
+    let ids = yard.ok(&["submit", "--sweep", "t='q,v','q,k,v'", "--", "echo", "{{t}}"]);
+    assert_eq!(ids.lines().map(|id| yard.output(id)).collect::<Vec<_>>(), ["q,v\n", "q,k,v\n"]);
+}
+
+#[test]
 fn a_sweep_that_makes_no_sense_is_refused_and_nothing_is_queued() {
     let yard = Yard::without_gpus();
     let cases = [

@@ -1,5 +1,7 @@
 //! The job spec as flags.
 
+mod axis;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -79,7 +81,7 @@ pub(crate) struct JobFlags {
     #[arg(long, value_name = "K=V", value_parser = key_value, help_heading = "Sweeps")]
     set: Vec<(String, String)>,
     /// One job for each value of {{K}}; repeat it for all combinations
-    #[arg(long, value_name = "K=A,B", value_parser = axis, help_heading = "Sweeps")]
+    #[arg(long, value_name = "K=A,B", value_parser = axis::parse, help_heading = "Sweeps")]
     sweep: Vec<(String, Vec<String>)>,
     /// One job for each {{index}} in the range
     #[arg(long, value_name = "1-N", help_heading = "Sweeps")]
@@ -226,31 +228,4 @@ fn each_once<T>(flag: &str, pairs: Vec<(String, T)>) -> Result<BTreeMap<String, 
 fn input(text: &str) -> Result<(String, Input), String> {
     let (name, input) = text.split_once('=').ok_or("expected NAME=JOB:GLOB, like model=12:best.pt")?;
     input.parse().map(|input| (name.to_owned(), input)).map_err(|error: ParseError| error.to_string())
-}
-
-/// A comma within brackets, or after a backslash, belongs to its value.
-fn axis(text: &str) -> Result<(String, Vec<String>), &'static str> {
-    let (name, list) = text.split_once('=').ok_or("expected KEY=A,B, like lr=1e-3,1e-4")?;
-    let (mut depth, mut previous) = (0u32, ' ');
-    let separates = |c: char| {
-        depth = depth.saturating_add_signed(i32::from("([{".contains(c)) - i32::from(")]}".contains(c)));
-        std::mem::replace(&mut previous, c) != '\\' && c == ',' && depth == 0
-    };
-    let values: Vec<_> = list.split(separates).map(|value| value.trim().replace("\\,", ",")).collect();
-    if depth > 0 {
-        return Err("a bracket is not closed");
-    }
-    (!values.contains(&String::new()))
-        .then(|| (name.to_owned(), values))
-        .ok_or("a value is empty; is there a space after a comma?")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn values_are_split_at_the_commas_between_them() {
-        let values = |text| super::axis(text).map(|(_, values)| values.join("|"));
-        assert_eq!(values(r"k=1, [2,3],a\,b,x=y").unwrap(), "1|[2,3]|a,b|x=y");
-        assert!(["k", "k=", "k=1,", "k=[1,2"].into_iter().all(|text| values(text).is_err()));
-    }
 }

@@ -1,0 +1,81 @@
+//! The values of `--sweep`. A comma within quotes or brackets, or after a backslash, belongs to its value.
+
+pub(super) fn parse(text: &str) -> Result<(String, Vec<String>), &'static str> {
+    let (name, list) = text.split_once('=').ok_or("expected KEY=A,B, like lr=1e-3,1e-4")?;
+    let mut values = Vec::new();
+    let mut rest = Some(list);
+    while let Some(list) = rest {
+        let end = end_of_value(list)?;
+        values.push(value(list[..end].trim())?);
+        rest = list.get(end + 1..);
+    }
+    Ok((name.to_owned(), values))
+}
+
+/// Where the first comma between two values is, or else the end.
+fn end_of_value(list: &str) -> Result<usize, &'static str> {
+    let (bytes, mut at, mut depth) = (list.as_bytes(), 0, 0u32);
+    while at < bytes.len() {
+        let next = bytes.get(at + 1);
+        match bytes[at] {
+            b'\\' if next == Some(&b',') => at += 1,
+            b'\'' | b'"' => at = closing_quote(bytes, at).unwrap_or(at),
+            // No list begins with a comma, so this bracket is text, as in `:(`.
+            b'(' | b'[' | b'{' if next.is_none_or(|next| *next == b',') => {}
+            b'(' | b'[' | b'{' => depth += 1,
+            b')' | b']' | b'}' => depth = depth.saturating_sub(1),
+            b',' if depth == 0 => return Ok(at),
+            _ => {}
+        }
+        at += 1;
+    }
+    if depth > 0 {
+        return Err(r#"a bracket is not closed; if it is meant so, put its value in quotes, as in "k='(a',b""#);
+    }
+    Ok(bytes.len())
+}
+
+/// Quotes begin and end where words do, so an apostrophe is none.
+fn closing_quote(bytes: &[u8], open: usize) -> Option<usize> {
+    let is_in_word = |byte: Option<&u8>| byte.is_some_and(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
+    if is_in_word(bytes[..open].last()) {
+        return None;
+    }
+    let closes = |&at: &usize| bytes[at] == bytes[open] && bytes[at - 1] != b'\\' && !is_in_word(bytes.get(at + 1));
+    (open + 1..bytes.len()).find(closes)
+}
+
+/// Quotes around all of it only mark its ends.
+fn value(text: &str) -> Result<String, &'static str> {
+    match text.chars().next() {
+        None => Err("a value is empty; is there a space after a comma? If it is meant so, write it as ''"),
+        Some(quote @ ('\'' | '"')) if closing_quote(text.as_bytes(), 0) == Some(text.len() - 1) => {
+            Ok(text[1..text.len() - 1].replace(&format!("\\{quote}"), &quote.to_string()))
+        }
+        Some(_) => Ok(text.replace("\\,", ",")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn values_are_split_at_the_commas_between_them() {
+        let values = |list: &str| super::parse(&format!("k={list}")).map(|(_, values)| values.join("|"));
+        for (list, meant) in [
+            (r"1, [2,3],a\,b,x=y", "1|[2,3]|a,b|x=y"),
+            ("'q,v','q,k,v'", "q,v|q,k,v"),
+            (r#""a, b" , c,'',"'d,e'""#, "a, b|c||'d,e'"),
+            ("smile :),frown :(,ok", "smile :)|frown :(|ok"),
+            ("frown :(,smile :),sad :(", "frown :(|smile :)|sad :("),
+            ("'(a',b", "(a|b"),
+            ("it's,the dogs',café's,'90s,'00s", "it's|the dogs'|café's|'90s|'00s"),
+            (r"'it's, so','a \'b\''", "it's, so|a 'b'"),
+            (r#"["a","b)"],{"x":1,"y":2},(0,1]"#, r#"["a","b)"]|{"x":1,"y":2}|(0,1]"#),
+            (r#"t='a,b',say "hi, you",5",6""#, r#"t='a,b'|say "hi, you"|5"|6""#),
+        ] {
+            assert_eq!(values(list).unwrap(), meant);
+        }
+        assert!(super::parse("k").is_err() && ["", "1,", "1,,2"].into_iter().all(|list| values(list).is_err()));
+        assert!(values("[1,2").unwrap_err().contains("put its value in quotes"));
+    }
+}
