@@ -1,6 +1,6 @@
 //! From a user's folder to the objects of its tree.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::Metadata;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -12,7 +12,7 @@ use ignore::{WalkBuilder, WalkState};
 use trainyard_model::content::{Digest, MAX_ENTRIES, MAX_SNAPSHOT_FILES, Tree};
 
 use crate::stamp::Stamp;
-use crate::{Entry, KnownHashes, Listings, cannot, copy_hashed, hash, in_parallel, invalid, pack};
+use crate::{Entry, KnownHashes, Listings, cannot, copy_hashed, disk, hash, hash_bytes, in_parallel, invalid, pack};
 
 /// Like `.gitignore`, for what is to stay out of snapshots alone.
 pub const IGNORE_FILE: &str = ".trainyardignore";
@@ -36,6 +36,8 @@ pub struct Scan {
     found: BTreeMap<String, Found>,
     began: SystemTime,
     keeps_bytes: bool,
+    /// The content of the files that are on no disk.
+    given: HashMap<Digest, Vec<u8>>,
 }
 
 /// A tree, ready to be sent.
@@ -142,6 +144,30 @@ impl Scan {
         self.found.insert(path, Found::file(file));
     }
 
+    pub fn add_bytes(&mut self, path: String, bytes: Vec<u8>) {
+        let (sha256, size) = (hash_bytes(&bytes), bytes.len() as u64);
+        self.found.insert(path, Found::Other(Entry::File { sha256, size, executable: false }));
+        self.given.insert(sha256, bytes);
+    }
+
+    pub fn add_folder(&mut self, path: String) {
+        self.found.insert(path, Found::Other(Entry::EMPTY_FOLDER));
+    }
+
+    /// What is in the folders that a copy would have, and would not be in the copy.
+    pub fn passed_over(&self) -> Vec<String> {
+        let mut folders = BTreeSet::from([""]);
+        for (path, found) in &self.found {
+            folders.extend(path.match_indices('/').map(|(at, _)| &path[..at]));
+            if matches!(found, Found::Other(Entry::Folder(_))) {
+                folders.insert(path);
+            }
+        }
+        let children = folders.iter().flat_map(|folder| disk::children(&self.root.join(folder)));
+        let children = children.filter_map(|path| Some(path.strip_prefix(&self.root).ok()?.to_str()?.to_owned()));
+        children.filter(|path| !self.found.contains_key(path) && !folders.contains(path.as_str())).collect()
+    }
+
     pub fn add_link(&mut self, path: String, target: String) {
         self.found.insert(path, Found::Other(Entry::Link(target)));
     }
@@ -171,7 +197,8 @@ impl Scan {
     /// On all cores. `progress` gets the bytes that are done with.
     pub fn hash(self, hashes: &mut KnownHashes, progress: impl Fn(u64) + Sync) -> io::Result<Parcel> {
         let all: Vec<_> = self.found.into_iter().collect();
-        let kept = Mutex::new(HashMap::new());
+        let given: Vec<_> = self.given.keys().copied().collect();
+        let kept = Mutex::new(self.given);
         let read = |path: &Path| {
             let file = hash::open(path)?;
             if !self.keeps_bytes {
@@ -204,7 +231,7 @@ impl Scan {
         let entries: Vec<_> = entries.into_iter().flatten().collect();
 
         let before = std::mem::replace(&mut hashes.known, HashMap::with_capacity(all.len()));
-        let (mut files, mut new) = (HashMap::with_capacity(all.len()), Vec::new());
+        let (mut files, mut new) = (HashMap::with_capacity(all.len()), given);
         for ((path, found), entry) in all.iter().zip(&entries) {
             if let (&Found::File { inode, stamp, .. }, &Entry::File { sha256, size, .. }) = (found, entry) {
                 hashes.known.extend(stamp.is_settled(self.began).then_some(((inode, stamp), sha256)));
@@ -218,7 +245,13 @@ impl Scan {
     }
 
     fn empty(root: &Path) -> Self {
-        Self { root: root.to_owned(), found: BTreeMap::new(), began: SystemTime::now(), keeps_bytes: false }
+        Self {
+            root: root.to_owned(),
+            found: BTreeMap::new(),
+            began: SystemTime::now(),
+            keeps_bytes: false,
+            given: HashMap::new(),
+        }
     }
 
     /// Stops at about `most` entries.

@@ -1,6 +1,8 @@
 //! Content that is known by its hash: frozen code and data sets.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::path::{Component, Path};
 use std::str::FromStr;
 
 use schemars::JsonSchema;
@@ -166,6 +168,53 @@ pub struct Digests {
 pub struct Want {
     pub tree: Digest,
     pub digests: Vec<Digest>,
+}
+
+/// What a frozen job needs of its user's folder that is not in its tree. Paths count from `root`, and may begin with `..`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Surroundings {
+    pub root: String,
+    /// Its command names these, so it cannot run without them.
+    pub named: BTreeSet<String>,
+    /// Its code mentions these. It gets those that its node has.
+    pub mentioned: BTreeSet<String>,
+    /// It gets these as empty folders, to write to.
+    pub folders: BTreeSet<String>,
+}
+
+impl Surroundings {
+    pub fn is_empty(&self) -> bool {
+        self.paths().next().is_none() && self.folders.is_empty()
+    }
+
+    /// Those that are brought to it.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.named.iter().chain(&self.mentioned)
+    }
+
+    /// How many folders above `root` they reach.
+    pub fn height(&self) -> usize {
+        self.paths().map(|path| steps_up(path)).max().unwrap_or_default()
+    }
+
+    /// Whether each path stays within the folders that a node makes for them.
+    pub(crate) fn is_sound(&self) -> bool {
+        let is_plain = |path: &str, skipped: usize| {
+            let mut steps = Path::new(path).components().skip(skipped).peekable();
+            steps.peek().is_some() && steps.all(|step| matches!(step, Component::Normal(_)))
+        };
+        self.root.starts_with('/')
+            && (self.root == "/" || is_plain(&self.root, 1))
+            && self.height() < Path::new(&self.root).components().count()
+            && self.paths().all(|path| is_plain(path, steps_up(path)))
+            && self.paths().all(|path| steps_up(path) == 0 || Path::new(path).iter().count() == steps_up(path) + 1)
+            && self.folders.iter().all(|path| is_plain(path, 0))
+    }
+}
+
+fn steps_up(path: &str) -> usize {
+    Path::new(path).components().take_while(|step| *step == Component::ParentDir).count()
 }
 
 #[cfg(test)]

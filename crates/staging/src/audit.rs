@@ -64,6 +64,8 @@ fn check_file(path: &Path, recorded: Option<Digest>) -> Outcome {
 /// What the job has `written` there is among its outputs.
 fn check_code(root: &Path, entries: &[(String, Entry)], written: &HashSet<&Path>) -> io::Result<Outcome> {
     let given = entries.iter().filter(|(path, _)| !written.contains(Path::new(path)));
+    // git rewrites its index when it is only asked something.
+    let given = given.filter(|(path, _)| !Path::new(path).ends_with(".git/index"));
     let differs = |(path, entry): &&(String, Entry)| match *entry {
         Entry::File { sha256, .. } => hash_file(&root.join(path)).ok() != Some(sha256),
         _ => false,

@@ -9,11 +9,13 @@
 mod audit;
 mod cache;
 mod dependencies;
+mod history;
 mod image;
 mod news;
 mod receive;
 pub mod record;
 mod repo;
+pub mod surroundings;
 mod tools;
 mod work;
 
@@ -23,11 +25,12 @@ use std::path::{Path, PathBuf};
 pub use audit::audit;
 pub use cache::{Cache, Item, enter};
 pub use dependencies::installed_in;
+pub use history::add_repository;
 pub use news::News;
 use news::Reporter;
 pub use receive::receive;
 use serde::{Deserialize, Serialize};
-pub use tools::{Engine, exports, find, git_status, on_path, parse_git_status, search, work_tree};
+pub use tools::{Engine, exports, find, git, git_status, on_path, parse_git_status, search, work_tree};
 use trainyard_model::manifest::PhaseName;
 use trainyard_model::spec::{Git, Mount, Spec, Table};
 pub use work::WorkFolder;
@@ -84,6 +87,7 @@ pub fn stage(order: &Order) -> io::Result<()> {
         if spec.is_frozen() {
             reporter.blame(PhaseName::Code);
             staged.cwd = Some(frozen_cwd(order)?);
+            surroundings::mount(order, &mut staged)?;
         }
         for (name, digest) in spec.data.iter().filter_map(|set| Some((&set.name, set.digest()?))) {
             let files = work.data().join(&name.0).read_link()?;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use trainyard_model::spec::{Git, Table, shell};
 
 /// Each would turn a tool to the environment or the repository that the submitter happened to be in.
-const MISLEADING: [&str; 14] = [
+const MISLEADING: [&str; 17] = [
     "VIRTUAL_ENV",
     "CONDA_PREFIX",
     "PYTHONPATH",
@@ -21,7 +21,10 @@ const MISLEADING: [&str; 14] = [
     "PIP_TARGET",
     "PIP_PREFIX",
     "UV_SYSTEM_PYTHON",
+    "UV_LOCKED",
+    "UV_FROZEN",
     "GIT_DIR",
+    "GIT_COMMON_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
     "GIT_OBJECT_DIRECTORY",
@@ -38,9 +41,10 @@ pub fn on_path(program: &str) -> Option<PathBuf> {
     search(std::env::split_paths(&std::env::var_os("PATH")?), program)
 }
 
-/// uv and micromamba install themselves in `~/.local/bin`, which the PATH of a clean environment lacks.
+/// uv, micromamba and pixi install themselves in the home folder, which the PATH of a clean environment lacks.
 pub fn find(env: &Table, program: &str) -> Option<PathBuf> {
-    let own = env.get("HOME").map(|home| Path::new(home).join(".local/bin"));
+    let own =
+        env.get("HOME").into_iter().flat_map(|home| [".local/bin", ".pixi/bin"].map(|it| Path::new(home).join(it)));
     search(std::env::split_paths(env.get("PATH")?).chain(own).filter(|folder| folder.is_absolute()), program)
 }
 
@@ -60,9 +64,14 @@ pub(crate) fn run(command: &mut Command) -> io::Result<()> {
 
 /// Gives what it prints. An error has its own words.
 pub(crate) fn ask(command: &mut Command) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&output(command)?).trim_end_matches('\n').to_owned())
+}
+
+/// As [`ask`], for what is no text.
+pub(crate) fn output(command: &mut Command) -> io::Result<Vec<u8>> {
     let output = command.output().map_err(cannot_start(command))?;
     if output.status.success() {
-        return Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned());
+        return Ok(output.stdout);
     }
     let complaint = String::from_utf8_lossy(&output.stderr);
     let is_error = |line: &&str| ["fatal: ", "Error: "].iter().any(|mark| line.starts_with(mark));
@@ -99,17 +108,18 @@ pub fn work_tree(folder: &Path) -> Option<&Path> {
     folder.ancestors().find(|folder| folder.join(".git").exists())
 }
 
-/// Its output is for [`parse_git_status`].
-pub fn git_status(env: &Table, folder: &Path) -> Command {
+/// git in this folder, whichever repository the variables of `env` name.
+pub fn git(env: &Table, folder: &Path) -> Command {
     let mut git = command(env, "git");
     // A working folder would be entered before root has become the owner.
-    git.current_dir("/").arg("-C").arg(folder).args([
-        "--no-optional-locks",
-        "status",
-        "--porcelain=v2",
-        "--branch",
-        "--no-ahead-behind",
-    ]);
+    git.current_dir("/").arg("-C").arg(folder);
+    git
+}
+
+/// Its output is for [`parse_git_status`].
+pub fn git_status(env: &Table, folder: &Path) -> Command {
+    let mut git = git(env, folder);
+    git.args(["--no-optional-locks", "status", "--porcelain=v2", "--branch", "--no-ahead-behind"]);
     git.args(["--untracked-files=normal", "--no-renames"]).stderr(Stdio::null());
     git
 }

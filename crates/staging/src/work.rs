@@ -3,6 +3,8 @@
 //! | Entry | Meaning |
 //! |---|---|
 //! | `code` | Its copy of its code, and what it writes there. |
+//! | `around` | For a job that reaches above its tree: the folders there, with links to what its user has in them. The copy is then in here, and `code` is a link to it. |
+//! | `packages` | The records and commands of its project's own packages. |
 //! | `code.id` | Which code that is. Whatever is as new as this file, the job has written. |
 //! | `data` | `TRAINYARD_DATA_DIR`: a link into the cache for each data set. |
 //! | `uses` | An empty file for each entry of the cache that it needs. |
@@ -13,7 +15,7 @@
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,8 @@ use trainyard_content::{cannot, disk, is_environment};
 use trainyard_model::spec::Spec;
 
 use crate::cache::Slot;
+
+const AROUND: &str = "around";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkFolder(pub PathBuf);
@@ -33,7 +37,13 @@ impl WorkFolder {
     }
 
     pub fn code(&self) -> PathBuf {
-        self.0.join("code")
+        let is_ours =
+            |to: &PathBuf| to.starts_with(AROUND) && to.components().all(|it| matches!(it, Component::Normal(_)));
+        self.0.join(self.0.join("code").read_link().ok().filter(is_ours).unwrap_or_else(|| "code".into()))
+    }
+
+    pub(crate) fn packages(&self) -> PathBuf {
+        self.0.join("packages")
     }
 
     pub fn data(&self) -> PathBuf {
@@ -78,15 +88,34 @@ impl WorkFolder {
         fs::read_to_string(self.code_id()).ok().filter(|id| !id.is_empty())
     }
 
-    pub(crate) fn make_room_for_code(&self) -> io::Result<()> {
-        disk::remove(&self.code_id())?;
-        disk::remove(&self.code())?;
-        fs::create_dir(self.code()).map_err(cannot("create", &self.code()))
+    pub(crate) fn make_room_for_code(&self, spec: &Spec) -> io::Result<()> {
+        let code = self.0.join("code");
+        [&self.code_id(), &code, &self.0.join(AROUND), &self.packages()]
+            .into_iter()
+            .try_for_each(|it| disk::remove(it))?;
+        if let Some(surroundings) = spec.provenance.surroundings.as_ref().filter(|it| it.height() > 0) {
+            let names: Vec<_> = Path::new(&surroundings.root).iter().skip(1).collect();
+            let inside = &names[names.len().saturating_sub(surroundings.height())..];
+            let target = inside.iter().fold(PathBuf::from(AROUND), |path, name| path.join(name));
+            std::os::unix::fs::symlink(target, &code).map_err(cannot("create", &code))?;
+        }
+        fs::create_dir_all(self.code()).map_err(cannot("create", &self.code()))
+    }
+
+    /// What `change` writes into its copy counts as code, unless the job has results there already.
+    pub(crate) fn adding_to_code<T>(&self, change: impl FnOnce() -> T) -> io::Result<T> {
+        let id = self.code_there().filter(|_| self.written().is_empty());
+        let result = change();
+        id.map(|id| self.stamp_code(&id)).transpose().map(|_| result)
     }
 
     pub(crate) fn finish_code(&self, id: &str, spec: &Spec) -> io::Result<()> {
         // Only a retry can meet what a power loss has left.
         (spec.retries > 0).then(|| disk::sync_filesystem(&self.0)).transpose()?;
+        self.stamp_code(id)
+    }
+
+    fn stamp_code(&self, id: &str) -> io::Result<()> {
         let write =
             |text: &str| disk::replace(&self.code_id(), text.as_bytes()).and_then(|()| self.code_id().metadata());
         // Until the filesystem's own clock has moved on from the last file of the code.
@@ -105,7 +134,8 @@ impl WorkFolder {
     fn split(&self) -> (Vec<(PathBuf, Metadata)>, Vec<PathBuf>) {
         let (mut written, mut given) = Default::default();
         let Ok(since) = self.code_id().metadata().map(|it| changed_at(&it)) else { return (written, given) };
-        let _ = disk::walk(&self.code(), |path, metadata| {
+        let top = Some(self.0.join(AROUND)).filter(|around| around.exists()).unwrap_or_else(|| self.code());
+        let _ = disk::walk(&top, |path, metadata| {
             let is_noise =
                 path.ends_with(".git") || path.ends_with("__pycache__") || (metadata.is_dir() && is_environment(path));
             if is_noise || (metadata.is_file() && changed_at(metadata) < since) {

@@ -1,5 +1,7 @@
 //! `install_deps` on the host, with the real uv, pip and micromamba.
 
+mod formats;
+
 use serde_json::json;
 
 use crate::yard::{GIT, Lab, Yard, assert_contains, flip, is_alive, outcome, text, until, warning};
@@ -88,11 +90,14 @@ fn a_build_that_fails_fails_the_job_at_once_with_the_installers_words() {
         ),
         "dependency file",
     );
-    yard.bash("printf 'tiny\r\n' | iconv -t UTF-16 >requirements.txt").ok();
-    assert_contains(
-        text(&yard.finished(&yard.submit(DEPS, TRAIN))["failure"]["summary"]),
-        "requirements.txt is not UTF-8",
-    );
+}
+
+#[test]
+#[ignore = "needs uv"]
+fn requirements_as_powershell_writes_them_are_installed() {
+    let yard = project();
+    yard.bash("sed 's/$/\r/' requirements.txt | iconv -t UTF-16 >new; mv new requirements.txt").ok();
+    assert_eq!(run(&yard, DEPS, TRAIN), pair("building", "tiny 1.0"));
 }
 
 #[test]

@@ -51,7 +51,8 @@ fn it_has_all_of_a_run_and_the_file_beside_the_outputs_says_the_same() {
         ("/params/lr", json!("0.1")),
         ("/tags/study", json!("a")),
         ("/code/git", json!({"commit": commit.trim(), "dirty": false})),
-        ("/code/snapshot/files", json!(1)),
+        // The script, and those of its `.git`.
+        ("/code/snapshot/files", json!(8)),
         ("/code/script/sha256", json!(hash_bytes(&fs::read(yard.work.join("train.sh")).unwrap()))),
         ("/data", json!([{"name": "set", "sha256": set.trim().strip_prefix("set@sha256:")}])),
         ("/machine/host", json!(trainyard_supervisor::host::name().unwrap())),

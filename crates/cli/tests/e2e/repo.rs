@@ -1,5 +1,7 @@
 //! Code from a git revision, and the commit of any job.
 
+mod lfs;
+
 use serde_json::json;
 
 use crate::yard::{GIT, Yard, assert_contains, outcome, text, until};
@@ -57,6 +59,22 @@ fn a_revision_is_checked_out_with_its_submodules_and_then_needs_no_remote() {
     assert_eq!(yard.last_line(&yard.rerun(&[&id])), commit);
     yard.bash("rm -rf main lib deep").ok();
     assert_eq!(yard.last_line(&yard.rerun(&[&id])), commit);
+}
+
+#[test]
+fn a_checkout_knows_its_branch_its_tags_and_its_history() {
+    let yard = Yard::without_gpus();
+    repositories(&yard);
+    push(&yard, "two");
+    let line =
+        "echo $(git describe --dirty; git rev-parse --abbrev-ref HEAD; git rev-list --count HEAD; git diff --stat v1)";
+    let url = format!("file://{}/main", yard.work.display());
+    for change in ["true", "git tag -am x v2"] {
+        let expected = yard.bash(&format!("{GIT} cd main; {change}; {line}")).ok();
+        for flags in [&["--repo", "main"][..], &["--repo", &url, "--rev", "main"]] {
+            assert_eq!(yard.last_line(&yard.submit(flags, line)), expected.trim());
+        }
+    }
 }
 
 #[test]

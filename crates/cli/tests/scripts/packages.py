@@ -31,7 +31,8 @@ def conda(folder, name, version):
     record = {"name": name, "version": version, "build": "0", "build_number": 0, "depends": [], "subdir": "noarch"}
     files = {
         "info/index.json": json.dumps(record),
-        "info/files": f"bin/{name}\n",
+        "info/files": f"bin/{name}\netc/conda/activate.d/{name}.sh\n",
+        f"etc/conda/activate.d/{name}.sh": f"export {name.upper()}_HOME=$CONDA_PREFIX\n",
         f"bin/{name}": f"#!/bin/sh\necho {name} {version}\n",
     }
     path = Path(folder, "noarch", f"{name}-{version}-0.tar.bz2")

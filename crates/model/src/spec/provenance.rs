@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::FieldErrors;
-use crate::content::{Digest, Tree};
+use crate::content::{Digest, Surroundings, Tree};
 use crate::manifest::Image;
 use crate::{JobId, Timestamp};
 
@@ -14,6 +14,8 @@ pub struct Provenance {
     pub snapshot: Option<Snapshot>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record: Option<Record>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub surroundings: Option<Box<Surroundings>>,
     /// Of the working tree at the submit, or what `rev` was resolved to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub git: Option<Git>,
@@ -79,9 +81,11 @@ impl Provenance {
     /// As it comes from a client.
     pub fn check(&self, errors: &mut FieldErrors) {
         if self.rerun_of.is_some() || self.image.is_some() || !self.packages.is_empty() {
-            errors.add("provenance", "takes only snapshot, record, git, script and recipe");
+            errors.add("provenance", "takes only snapshot, record, surroundings, git, script and recipe");
         } else if self.git.as_ref().is_some_and(|git| !Git::is_commit(&git.commit)) {
             errors.add("provenance.git", "expected a commit's whole id");
+        } else if self.surroundings.as_ref().is_some_and(|it| !it.is_sound()) {
+            errors.add("provenance.surroundings", "expected a whole path as root, and paths like data or ../data");
         }
     }
 }

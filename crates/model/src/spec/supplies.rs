@@ -91,6 +91,14 @@ impl Spec {
         self.snapshot || self.repo.is_some()
     }
 
+    /// Whether a frozen job is to run where its user's folders are. One that has data sets is taken to read those,
+    /// whatever its code mentions.
+    pub fn needs_its_site(&self) -> bool {
+        let surroundings = self.provenance.surroundings.as_ref();
+        !self.link.is_empty()
+            || surroundings.is_some_and(|it| !it.named.is_empty() || (!it.mentioned.is_empty() && self.data.is_empty()))
+    }
+
     /// Whether it names files that it is to write.
     pub fn has_globs(&self) -> bool {
         let lists = [&self.expect, &self.artifact, &self.metrics_from];

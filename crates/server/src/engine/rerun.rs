@@ -60,13 +60,16 @@ fn uncertainties(spec: &Spec, earlier: &Manifest) -> Option<Remark> {
         });
     let code = spec.cwd.as_ref().filter(|_| !spec.is_frozen() && spec.provenance.record.is_none());
     let cards = earlier.machine.as_ref().and_then(|it| it.gpus.first()?.name.as_ref()).map(|name| format!(" ({name})"));
-    let by_conda = earlier.dependencies.iter().flat_map(|it| &it.file).any(|file| file.starts_with("environment."));
+    let by_conda =
+        earlier.dependencies.iter().flat_map(|it| &it.installer).any(|it| it == "conda" || it == "micromamba");
+    let brought: Vec<_> = spec.provenance.surroundings.iter().flat_map(|it| it.paths()).collect();
     let all = [
         code.map(|folder| format!("the code in {folder}{}", commit.unwrap_or_default())),
         (!spec.install_deps && spec.image.is_none()).then(|| "the installed packages".to_owned()),
         (spec.install_deps && by_conda).then(|| "the conda packages, if they have to be built again".to_owned()),
         (!spec.link.is_empty() || spec.provenance.snapshot.as_ref().is_some_and(|it| it.leads_out))
             .then(|| "what is at the linked paths".to_owned()),
+        (!brought.is_empty()).then(|| format!("what is at {}", trainyard_model::some_of(&brought))),
         (!spec.mount.is_empty()).then(|| "what is at the mounted paths".to_owned()),
         spec.setup.as_ref().map(|_| "what its setup line brings".to_owned()),
         (spec.gpus > 0).then(|| format!("the kind of GPU{}, its driver and its rounding", cards.unwrap_or_default())),

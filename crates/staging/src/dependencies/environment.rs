@@ -10,9 +10,10 @@ use std::process::Command;
 use trainyard_content::{Seal, disk};
 use trainyard_model::manifest::Dependencies;
 use trainyard_model::some_of;
+use trainyard_model::spec::Table;
 
-use super::project::{Kind, Project, Recipe};
-use super::{RECORD, differences, installed_in, is_new_bytecode, keeping_to};
+use super::project::{INSTALL, Kind, Project};
+use super::{RECORD, activation, differences, installed_in, is_new_bytecode, keeping_to, versions};
 use crate::cache::Slot;
 use crate::news::{self, Reporter};
 use crate::{Order, Staged, tools};
@@ -27,20 +28,18 @@ struct Python {
     path: PathBuf,
 }
 
+/// Also gives its folder.
 pub(super) fn provide(
     order: &Order,
     project: &Project,
     staged: &mut Staged,
     reporter: &Reporter,
-) -> io::Result<Dependencies> {
+) -> io::Result<(Dependencies, PathBuf)> {
     let is_conda = matches!(project.kind, Kind::Conda(_));
-    let python = (!is_conda)
-        .then(|| tools::find(&order.env, "python3"))
-        .flatten()
-        .and_then(|it| ask_python(order, project, &it));
+    let python = if is_conda { None } else { choose_python(order, project) };
     let hash = project.hash(python.as_ref().map_or("", |python| &python.version));
     let (wanted, mut pins) = (&order.spec.provenance.packages, order.spec.provenance.packages.clone());
-    let can_pin = matches!(project.kind, Kind::Pyproject | Kind::Requirements);
+    let can_pin = project.can_pin();
 
     let mut generation = 0;
     let (slot, record) = loop {
@@ -61,7 +60,8 @@ pub(super) fn provide(
                 reporter.found(false)?;
                 reporter.announce(&format!("building the environment {hash:.12}, from {}", project.file))?;
                 let builder = Builder { order, project, slot: &slot, python: python.as_ref() };
-                let record = keeping_to(if can_pin { &pins } else { &[] }, |pins| builder.build(pins))?;
+                let build = || keeping_to(if can_pin { &pins } else { &[] }, |pins| builder.build(pins));
+                let record = order.work.adding_to_code(build)??;
                 let record = Dependencies { sha256: Some(hash), ..record };
                 slot.note(RECORD, &record)?;
                 seal(&slot, None)?;
@@ -86,9 +86,37 @@ pub(super) fn provide(
     // `uv run` in the job is to take this environment as it is.
     staged.variables.insert("UV_PROJECT_ENVIRONMENT".into(), slot.files().to_string_lossy().into_owned());
     staged.variables.insert("UV_NO_SYNC".into(), "1".into());
-    staged.path.push(slot.files().join("bin"));
+    if is_conda {
+        let mut variables = activation::variables(&order.env, &slot.files())?;
+        let (path, before) = (variables.remove("PATH").unwrap_or_default(), order.env.get("PATH"));
+        let is_new = |folder: &&str| before.is_none_or(|before| !before.split(':').any(|it| it == *folder));
+        staged.path.extend(path.split(':').filter(is_new).map(PathBuf::from));
+        for (name, value) in variables.into_iter().filter(|(name, _)| !order.spec.env.contains_key(name)) {
+            staged.variables.entry(name).or_insert(value);
+        }
+    }
+    if !staged.path.contains(&slot.files().join("bin")) {
+        staged.path.push(slot.files().join("bin"));
+    }
     staged.shared.push(slot.files());
-    Ok(record)
+    Ok((record, slot.files()))
+}
+
+/// `python3`, unless the project does not allow that and another on PATH suits it.
+fn choose_python(order: &Order, project: &Project) -> Option<Python> {
+    let ask = |name: &str| ask_python(order, project, &tools::find(&order.env, name)?);
+    let usual = ask("python3");
+    if usual.as_ref().is_some_and(|python| python.suits(project)) {
+        return usual;
+    }
+    let mut others = (6..=20).rev().filter_map(|minor| ask(&format!("python3.{minor}")));
+    others.find(|python| python.suits(project)).or(usual)
+}
+
+impl Python {
+    fn suits(&self, project: &Project) -> bool {
+        project.python.as_ref().is_none_or(|range| versions::allows(range, &self.version))
+    }
 }
 
 fn ask_python(order: &Order, project: &Project, path: &Path) -> Option<Python> {
@@ -133,23 +161,17 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn build(&self, pins: &[String]) -> io::Result<Dependencies> {
-        let (prefix, find) = (self.slot.files(), |program| tools::find(&self.order.env, program));
+        let prefix = self.slot.files();
         disk::remove(&prefix)?;
         let recipe = self.project.write_recipe(&self.slot.path, pins)?;
-        let installer = match (&self.project.kind, find("uv")) {
-            (Kind::Conda(_), _) => {
-                let conda = find("micromamba").or_else(|| find("conda"));
-                self.with_conda(
-                    &conda.ok_or_else(|| io::Error::other("neither micromamba nor conda is on its PATH"))?,
-                    &recipe,
-                )
-            }
+        let installer = match (&self.project.kind, tools::find(&self.order.env, "uv")) {
+            (Kind::Conda(conda), _) => self.with_conda(&recipe, conda.lacks_channels),
             (_, Some(uv)) => self.with_uv(&uv, &recipe).map(|()| "uv"),
             (_, None) => self.with_venv(&recipe).map(|()| "pip"),
         };
         let installer = installer.inspect_err(|_| drop(disk::remove(&prefix)))?;
         Ok(Dependencies {
-            file: Some(self.project.file.to_owned()),
+            file: Some(self.project.file.clone()),
             sha256: None,
             installer: Some(installer.to_owned()),
             python: ask_python(self.order, self.project, &prefix.join("bin/python")).map(|python| python.version),
@@ -157,81 +179,95 @@ impl Builder<'_> {
         })
     }
 
-    fn with_uv(&self, uv: &Path, recipe: &Recipe) -> io::Result<()> {
+    fn with_uv(&self, program: &Path, recipe: &Table) -> io::Result<()> {
         let uv = |arguments: &[&str]| {
-            let mut uv = self.command(uv);
-            // With hard links, a job that alters a file would alter uv's cache, and every environment that has it.
-            uv.env("UV_LINK_MODE", "copy")
-                .env("UV_COMPILE_BYTECODE", "1")
-                .env("UV_PROJECT_ENVIRONMENT", self.slot.files());
+            let mut uv = self.command(program);
             uv.args(arguments);
             uv
         };
-        if let Kind::Locked(own) = &self.project.kind {
+        if let Kind::UvLock(own) = &self.project.kind {
             let check = uv(&["lock", "--locked"]).output()?;
             self.slot.note(IS_STALE, &String::from_utf8_lossy(&check.stderr).contains("needs to be updated"))?;
             let left_out = own.iter().map(|name| format!("--no-install-package={name}"));
             return self.install(uv(&["sync", "--frozen", "--no-install-project"]).args(left_out));
         }
+        let mut venv = uv(&["venv"]);
         // uv reads a project's own wishes. Without any, it might prefer a Python of its own to the one on PATH.
-        let is_free = self.project.python.is_none() && matches!(self.project.kind, Kind::Requirements);
-        let python =
-            self.python.filter(|_| is_free).into_iter().flat_map(|python| ["--python".as_ref(), python.path.as_path()]);
-        self.install(uv(&["venv"]).args(python).arg(self.slot.files()))?;
-        let file = if matches!(self.project.kind, Kind::Pyproject) {
-            self.project.file.as_ref()
-        } else {
-            &*recipe.requirements
-        };
-        let mut install = uv(&["pip", "install", "--python"]);
-        install.arg(self.slot.files().join("bin/python")).arg("-r").arg(file);
-        if recipe.constraints.metadata()?.len() > 0 {
-            install.arg("-c").arg(&recipe.constraints);
+        if self.project.pinned_python.is_none() && matches!(self.project.kind, Kind::Requirements) {
+            if let Some(python) = self.python.filter(|python| python.suits(self.project)) {
+                venv.arg("--python").arg(&python.path);
+            } else if let Some(range) = &self.project.python {
+                venv.arg("--python").arg(range);
+            }
         }
-        self.install(&mut install)
+        self.install(venv.arg(self.slot.files()))?;
+        self.install(self.script("install_recipe", recipe).arg(program))
     }
 
-    fn with_venv(&self, recipe: &Recipe) -> io::Result<()> {
+    fn with_venv(&self, recipe: &Table) -> io::Result<()> {
         let python = self.python.ok_or_else(|| io::Error::other("neither uv nor python3 is on its PATH"))?;
-        if matches!(self.project.kind, Kind::Locked(_)) {
-            news::warn("unlocked", "uv is not on its PATH, so pip has read pyproject.toml in place of uv.lock".into())?;
-        }
-        if let Some(wish) = self.project.python.as_ref().filter(|wish| !python.version.starts_with(wish.as_str())) {
+        if let Some(range) = self.project.python.as_ref().filter(|_| !python.suits(self.project)) {
             let has = &python.version;
             news::warn(
                 "python_version",
-                format!("it has Python {has}: only uv could have got {wish}, and is not on its PATH"),
+                format!("it has Python {has}: only uv could have got {range}, and is not on its PATH"),
             )?;
         }
         self.install(self.command(&python.path).args(["-m", "venv"]).arg(self.slot.files()))?;
-        self.with_pip(recipe)
+        self.install(&mut self.script("install_recipe", recipe))
     }
 
-    fn with_conda(&self, conda: &Path, recipe: &Recipe) -> io::Result<&'static str> {
-        let (mut create, is_micromamba) = (self.command(conda), conda.ends_with("micromamba"));
-        create.args(if is_micromamba { &["create", "--always-copy"][..] } else { &["env", "create"] });
-        create.env("CONDA_ALWAYS_COPY", "true").env("CONDA_ALWAYS_YES", "true").env("MAMBA_ALWAYS_YES", "true");
-        self.install(create.arg("--prefix").arg(self.slot.files()).arg("--file").arg(&recipe.conda))?;
-        self.with_pip(recipe).map(|()| if is_micromamba { "micromamba" } else { "conda" })
-    }
-
-    fn with_pip(&self, recipe: &Recipe) -> io::Result<()> {
-        if self.project.requirements.lines.is_empty() {
-            return Ok(());
+    fn with_conda(&self, recipe: &Table, lacks_channels: bool) -> io::Result<&'static str> {
+        let (env, file) = (&self.order.env, &self.project.file);
+        // Each may be only a function of the user's shell, which has the program in a variable.
+        let find = |name, variable| {
+            let named = env.get(variable).map(PathBuf::from).filter(|path| path.ends_with(name) && path.is_file());
+            tools::find(env, name).or(named)
+        };
+        let mut create = self.script(r#"shift; create_conda "$@""#, recipe);
+        create.arg("").arg(self.slot.files());
+        let mut installer = "micromamba";
+        if let Some(micromamba) = find("micromamba", "MAMBA_EXE") {
+            create.arg(micromamba);
+        } else if let Some(conda) = find("conda", "CONDA_EXE") {
+            create.arg(conda);
+            installer = "conda";
+        } else if let Some(pixi) = find("pixi", "PIXI_EXE") {
+            create.arg(pixi).args(["exec", "--", "micromamba"]);
+        } else {
+            return Err(io::Error::other(format!(
+                "{file} has conda packages, and no micromamba, conda or pixi is on its PATH"
+            )));
         }
-        let mut pip = self.command(&self.slot.files().join("bin/python"));
-        pip.args(["-sm", "pip", "install", "--disable-pip-version-check", "--no-input", "--no-warn-script-location"]);
-        self.install(pip.arg("-r").arg(&recipe.requirements).arg("-c").arg(&recipe.constraints))
+        self.install(&mut create).map_err(|error| {
+            let advice = "it is a list of conda's, which names no channels and holds for one platform; \
+                          `conda env export` writes a file that has the channels";
+            if lacks_channels { io::Error::other(format!("{error}: {advice}")) } else { error }
+        })?;
+        // What pip compiles may need the environment's own CUDA and compilers.
+        let active = activation::variables(env, &self.slot.files())?;
+        self.install(self.script("install_recipe", recipe).envs(active).env_remove("PIP_REQUIRE_VIRTUALENV"))?;
+        Ok(installer)
+    }
+
+    /// Runs a line after [`INSTALL`]. Its first argument is uv, if that is to be used.
+    fn script(&self, line: &str, recipe: &Table) -> Command {
+        let mut shell = self.command("/bin/sh".as_ref());
+        shell.envs(recipe).arg("-c").arg(format!("python=$0 uv=${{1:-}}\n{INSTALL}{line}"));
+        shell.arg(self.slot.files().join("bin/python"));
+        shell
     }
 
     fn install(&self, command: &mut Command) -> io::Result<()> {
-        let failed = |error| format!("{} could not be installed; its log says why ({error})", self.project.file);
-        tools::run(command).map_err(|error| io::Error::other(failed(error)))
+        let failed = |error: &str| format!("{} could not be installed; its log says why ({error})", self.project.file);
+        tools::run(command).map_err(|error| io::Error::other(failed(error.to_string().trim_start_matches("sh: "))))
     }
 
     fn command(&self, program: &Path) -> Command {
         let mut command = tools::command(&self.order.env, program);
-        command.current_dir(&self.project.folder);
+        // With hard links, a job that alters a file would alter uv's cache, and every environment that has it.
+        command.env("UV_LINK_MODE", "copy").env("UV_COMPILE_BYTECODE", "1");
+        command.env("UV_PROJECT_ENVIRONMENT", self.slot.files()).current_dir(&self.project.folder);
         command
     }
 }

@@ -1,16 +1,26 @@
 //! `install_deps`: one environment or warm image for each hash of a project's dependencies.
 //!
-//! The project itself is never installed there, since the next job has other code. It goes on PYTHONPATH.
+//! The project itself is never installed there, since the next job has other code. See [`editable`].
 
+mod activation;
+mod choice;
+mod dependency;
+mod editable;
 mod environment;
+mod files;
+mod formats;
+mod package;
 mod project;
 mod requirements;
+#[cfg(test)]
+mod tests;
+mod versions;
 mod warm;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use project::Project;
+use project::{Kind, Project};
 use trainyard_content::{Seal, disk};
 use trainyard_model::manifest::{Fact, Image};
 use trainyard_model::{count, some_of};
@@ -30,11 +40,17 @@ pub(crate) fn provide(
     reporter: &Reporter,
 ) -> io::Result<()> {
     let project = Project::find(cwd, top)?;
-    staged.python_path = project.requirements.importable.iter().map(|folder| import_root(folder)).collect();
-    let got = match image {
-        Some(image) => warm::provide(order, (&project, top), image, staged, reporter)?,
-        None => environment::provide(order, &project, staged, reporter)?,
+    if let Kind::Conda(conda) = &project.kind {
+        let variables = conda.variables.clone().into_iter();
+        staged.variables.extend(variables.filter(|(name, _)| !order.spec.env.contains_key(name)));
+    }
+    let (got, environment) = if let Some(image) = image {
+        (warm::provide(order, (&project, top), image, staged, reporter)?, None)
+    } else {
+        let (got, environment) = environment::provide(order, &project, staged, reporter)?;
+        (got, Some(environment))
     };
+    editable::provide(order, &project, environment.as_deref(), staged, reporter)?;
     for other in &project.passed_over {
         news::log(&format!("{other} is not used, since {} goes first", project.file));
     }
@@ -44,19 +60,6 @@ pub(crate) fn provide(
         news::warn("not_repeatable", format!("it differs from the job that it repeats in {number}: {names}"))?;
     }
     News::Fact(Fact::Dependencies(got)).send()
-}
-
-/// The folder that it declares, or else its `src`, unless that is itself the package or has no Python.
-fn import_root(folder: &Path) -> PathBuf {
-    let table = requirements::read_toml(&folder.join("pyproject.toml")).unwrap_or_default();
-    let found_in = requirements::list_at(&table, &["tool", "setuptools", "packages", "find", "where"]);
-    let mapped = table.get("tool").and_then(|tool| tool.get("setuptools")?.get("package-dir")?.get("")?.as_str());
-    if let Some(declared) = mapped.or_else(|| Some(found_in.as_ref()?.first()?.as_str())) {
-        return folder.join(declared).components().collect();
-    }
-    let (src, is_module) = (folder.join("src"), |path: &PathBuf| path.extension().is_some_and(|it| it == "py"));
-    let has_python = disk::children(&src).iter().any(|it| is_module(it) || disk::children(it).iter().any(is_module));
-    if has_python && !src.join("__init__.py").exists() { src } else { folder.to_owned() }
 }
 
 /// The versions of an earlier job may no longer be had, or no longer fit a file that was not frozen.
@@ -105,7 +108,7 @@ pub fn installed_in(prefix: &Path) -> Vec<String> {
 }
 
 fn pin(name: &str, version: &str) -> String {
-    format!("{}=={version}", name.to_lowercase().replace(['_', '.'], "-"))
+    format!("{}=={version}", dependency::normal_name(name))
 }
 
 fn platform() -> String {

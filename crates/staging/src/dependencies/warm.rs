@@ -7,7 +7,7 @@ use trainyard_content::{disk, hash_bytes};
 use trainyard_model::manifest::{Dependencies, Fact, Image};
 use trainyard_model::spec::{Table, environment};
 
-use super::project::{Kind, Project};
+use super::project::{INSTALL, Kind, Project};
 use super::{RECORD, differences, keeping_to, pin};
 use crate::cache::{Elsewhere, Slot};
 use crate::news::{self, Reporter};
@@ -65,7 +65,7 @@ fn install(
     slot: &Slot,
     pins: &[String],
 ) -> io::Result<Dependencies> {
-    project.write_recipe(&slot.path, pins)?;
+    let recipe = project.write_recipe(&slot.path, pins)?;
     let mut variables: Table = order.env.clone();
     variables.retain(|name, _| environment::is_of_network(name));
     let text = |path: &Path| path.to_string_lossy().into_owned();
@@ -75,16 +75,14 @@ fn install(
     let models = order.cache.0.join(crate::cache::MODELS);
     let own = [
         ("PROJECT", text(&project.folder)),
-        ("FILE", project.file.to_owned()),
-        ("LEFT_OUT", if let Kind::Locked(own) = &project.kind { own.join(" ") } else { String::new() }),
-        ("RECIPE", text(&slot.path)),
-        ("PREFIX", if matches!(project.kind, Kind::Conda(_)) { CONDA_PREFIX.to_owned() } else { String::new() }),
+        ("PREFIX", CONDA_PREFIX.to_owned()),
         ("PIP_CACHE_DIR", text(&models.join("pip"))),
         ("UV_CACHE_DIR", text(&models.join("uv"))),
     ];
     variables.extend(own.map(|(name, value)| (name.to_owned(), value)));
+    variables.extend(recipe);
     let script = slot.path.join("build.sh");
-    disk::replace(&script, (exports(&variables) + SCRIPT).as_bytes())?;
+    disk::replace(&script, (exports(&variables) + INSTALL + SCRIPT).as_bytes())?;
 
     let mut podman = order.engine.container_command("run");
     podman.arg("--http-proxy=false").args(read_only.iter().map(|path| format!("--volume={path}:{path}:ro")));
@@ -104,15 +102,12 @@ fn install(
     });
     disk::remove(&script).and(ran)?;
 
-    let report = std::fs::read_to_string(slot.path.join("report"))?;
+    let report = std::fs::read_to_string(slot.path.join("recipe/report"))?;
     let mut lines = report.lines();
     let (installer, python) = (lines.next().map(str::to_owned), lines.next().map(str::to_owned));
-    if matches!(project.kind, Kind::Locked(_)) && installer.as_deref() != Some("uv") {
-        news::warn("unlocked", "no uv runs in its image, so pip has read pyproject.toml in place of uv.lock".into())?;
-    }
     let packages = lines.filter_map(|line| line.split_once(' ')).map(|(name, version)| pin(name, version));
     let packages = packages.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
-    Ok(Dependencies { file: Some(project.file.to_owned()), sha256: None, installer, python, packages })
+    Ok(Dependencies { file: Some(project.file.clone()), sha256: None, installer, python, packages })
 }
 
 /// Gives the new image's id.

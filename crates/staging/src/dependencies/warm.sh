@@ -1,48 +1,32 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2086,SC2154
 # Installs a project's dependencies in a container, and reports the installer, the Python and the packages.
-set -e
-cd "$PROJECT"
-export PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore UV_BREAK_SYSTEM_PACKAGES=1 UV_LINK_MODE=copy UV_COMPILE_BYTECODE=1
+# It comes after install.sh.
+cd "$PROJECT" || exit
+export PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore UV_BREAK_SYSTEM_PACKAGES=1 UV_COMPILE_BYTECODE=1
+unset UV_LOCKED UV_FROZEN
 has() { command -v "$1" >/dev/null; }
 lacks() { echo "trainyard: the image has $1"; exit 1; }
 
-if [ -n "$PREFIX" ]; then
-    if has micromamba; then
-        conda=micromamba
-        micromamba create --yes --prefix "$PREFIX" --file "$RECIPE/environment.yml"
-    elif has conda; then
-        conda=conda
-        CONDA_ALWAYS_YES=true conda env create --prefix "$PREFIX" --file "$RECIPE/environment.yml"
-    else
-        lacks "neither micromamba nor conda"
-    fi
+if [ "$TRAINYARD_KIND" = conda ]; then
+    if has micromamba; then conda=micromamba; elif has conda; then conda=conda; else lacks "neither micromamba nor conda"; fi
+    create_conda "$PREFIX" $conda
     PATH=$PREFIX/bin:$PATH
 fi
 
 python=$(command -v python || command -v python3) || lacks "no Python"
-# The node's own is for a file that only uv understands, and for an image that has no installer.
+# The node's own is for a file that uv reads itself, and for an image that has no installer.
 uv=$(command -v uv) || uv=
-case $FILE in
-uv.lock | pyproject.toml) wants_uv=1 ;;
-*) "$python" -m pip --version >/dev/null 2>&1 || wants_uv=1 ;;
+"$python" -m pip --version >/dev/null 2>&1 && has_pip=1
+case $TRAINYARD_KIND:${has_pip:-} in
+uv.lock:* | pyproject.toml:* | *:) if [ -z "$uv" ] && /run/uv --version >/dev/null 2>&1; then uv=/run/uv; fi ;;
 esac
-if [ -z "$uv" ] && [ -n "${wants_uv:-}" ] && /run/uv --version >/dev/null 2>&1; then uv=/run/uv; fi
+[ -n "$uv${has_pip:-}" ] || [ ! -s "$recipe/requirements.txt" ] || lacks "neither pip nor uv"
 
-set --
-if [ -s "$RECIPE/constraints.txt" ]; then set -- -c "$RECIPE/constraints.txt"; fi
-if [ -n "$uv" ] && [ "$FILE" = uv.lock ]; then
-    for name in $LEFT_OUT; do set -- "$@" "--no-install-package=$name"; done
+if [ -n "$uv" ] && [ "$TRAINYARD_KIND" = uv.lock ]; then
     UV_PROJECT_ENVIRONMENT=$("$python" -c 'import sys; print(sys.prefix)') \
-        "$uv" sync --frozen --inexact --no-install-project --python "$python" "$@"
-elif [ -n "$uv" ] && [ "$FILE" = pyproject.toml ]; then
-    "$uv" pip install --python "$python" -r pyproject.toml "$@"
-elif ! grep -q . "$RECIPE/requirements.txt"; then
-    :
-elif [ -n "$uv" ]; then
-    "$uv" pip install --python "$python" -r "$RECIPE/requirements.txt" "$@"
+        "$uv" sync --frozen --inexact --no-install-project --python "$python" $TRAINYARD_ARGUMENTS
 else
-    "$python" -m pip --version >/dev/null 2>&1 || lacks "neither pip nor uv"
-    "$python" -m pip install --disable-pip-version-check --no-input -r "$RECIPE/requirements.txt" "$@"
+    install_recipe
 fi
 
 {
@@ -52,4 +36,4 @@ fi
 print(sys.version.split()[0])
 for name in (name for folder in sys.path if os.path.isdir(folder) for name in os.listdir(folder)):
     if name.endswith(".dist-info"): print(*name[:-10].rsplit("-", 1))'
-} >"$RECIPE/report"
+} >"$recipe/report"

@@ -8,7 +8,7 @@ use trainyard_model::some_of;
 
 use super::{Supply, Target, lay_out};
 use crate::cache::Elsewhere;
-use crate::{Order, news};
+use crate::{Order, news, surroundings};
 
 pub(super) fn provide(supply: &mut Supply<'_>, size: u64) -> io::Result<()> {
     let (Order { spec, work, cache, .. }, id, store) = (supply.order, supply.tree.to_string(), supply.store);
@@ -19,8 +19,9 @@ pub(super) fn provide(supply: &mut Supply<'_>, size: u64) -> io::Result<()> {
     work.note_use(&slot)?;
     slot.note_elsewhere(&Elsewhere { size, image: None })?;
     let entries = supply.entries()?;
-    work.make_room_for_code()?;
-    let mut pending = lay_out(&work.code(), &entries)?;
+    work.make_room_for_code(spec)?;
+    let code = work.code();
+    let mut pending = lay_out(&code, &entries)?;
 
     for round in 0..2 {
         let sizes: BTreeMap<_, _> = pending.iter().map(|file| (file.sha256, file.size)).collect();
@@ -32,7 +33,7 @@ pub(super) fn provide(supply: &mut Supply<'_>, size: u64) -> io::Result<()> {
         supply.wait_for_room(&work.0, size)?;
 
         let is_copied = |file: &Target<'_>| {
-            let (from, to) = (store.path(file.sha256), work.code().join(file.path));
+            let (from, to) = (store.path(file.sha256), code.join(file.path));
             match disk::copy(&from, &to, if file.executable { 0o777 } else { 0o666 }) {
                 Ok(found) if found == file.sha256 => Ok(true),
                 Err(error) if disk::is_full(&error) => Err(error),
@@ -43,6 +44,7 @@ pub(super) fn provide(supply: &mut Supply<'_>, size: u64) -> io::Result<()> {
         let mut copied = in_parallel(&pending, is_copied).into_iter().collect::<io::Result<Vec<_>>>()?.into_iter();
         pending.retain(|_| copied.next() == Some(false));
         if pending.is_empty() {
+            surroundings::bring(supply.order)?;
             return work.finish_code(&id, spec);
         }
         let paths = some_of(&pending.iter().map(|file| file.path).collect::<Vec<_>>());

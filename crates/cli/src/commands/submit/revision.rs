@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::process::Command;
 use trainyard_model::spec::{FieldErrors, Git};
-use trainyard_staging::{git_status, parse_git_status};
+use trainyard_staging::{git, git_status, parse_git_status};
 
 use crate::output;
 
@@ -50,9 +50,8 @@ async fn resolve_here(repo: &str, rev: &str) -> Result<String, FieldErrors> {
     if rev == "HEAD" && status.is_ok_and(|it| parse_git_status(&it.stdout).is_some_and(|git| git.dirty)) {
         output::warning("the job runs the last commit, without the changes in the working tree; --snapshot has those");
     }
-    let mut git = Command::new("git");
-    let answer =
-        git.args(["-C", repo, "rev-parse", "--verify", "--end-of-options", &format!("{rev}^{{commit}}")]).output();
+    let mut git = Command::from(git(&env, repo.as_ref()));
+    let answer = git.args(["rev-parse", "--verify", "--end-of-options", &format!("{rev}^{{commit}}")]).output();
     let answer = answer.await.ok().filter(|answer| answer.status.success()).ok_or_else(|| unknown(rev))?;
     Ok(String::from_utf8_lossy(&answer.stdout).trim().to_owned())
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use trainyard_content::{IGNORE_FILE, Scan};
@@ -10,7 +10,7 @@ use trainyard_model::api::Submission;
 use trainyard_model::content::{MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
 use trainyard_model::spec::{FieldErrors, Git, Snapshot, Spec, Table, without_dots};
 use trainyard_model::{Size, some_of};
-use trainyard_staging::{git_status, parse_git_status, record, work_tree};
+use trainyard_staging::{add_repository, git, git_status, parse_git_status, record, surroundings, work_tree};
 
 use crate::home::Home;
 use crate::output;
@@ -30,7 +30,7 @@ pub(super) fn freeze(submission: &mut Submission, spec: &Spec, home: &Home) -> R
     let (mut scan, mut git) = scan_with_git(root, &left_out)?;
     // git ignores this very folder, so it is a tree of its own.
     if !scan.has(&text(cwd.strip_prefix(root)?)?) && scan.entries() <= MAX_SNAPSHOT_FILES {
-        (root, scan, git) = (&cwd, Scan::of_code(&cwd, left_out)?, git.map(|git| Git { dirty: true, ..git }));
+        (root, scan, git) = (&cwd, Scan::of_code(&cwd, left_out.clone())?, git.map(|git| Git { dirty: true, ..git }));
     }
     check_size(&scan)?;
     scan.anchor_links();
@@ -48,7 +48,19 @@ pub(super) fn freeze(submission: &mut Submission, spec: &Spec, home: &Home) -> R
         ensure!(link.exists(), refuse("does not exist; make it first"));
         scan.add_link(text(inside)?, text(link)?);
     }
-    warn_of_strays(spec, &scan, (root, &cwd));
+    let whole = submission.draft.clone().resolve().unwrap_or_else(|_| spec.clone());
+    let found = surroundings::find(&whole, &scan, (root, cwd.strip_prefix(root)?), &left_out);
+    let mut surroundings = found.surroundings;
+    scan.add_tracked(found.code.iter().map(String::as_str), &left_out)?;
+    // What is kept out of snapshots is not sent anywhere.
+    surroundings.mentioned.extend(found.code.into_iter().filter(|path| !scan.has(path)));
+    warn_of_whole_paths(spec, &scan, (root, &cwd));
+
+    let linked = links.iter().filter_map(|link| link.strip_prefix(root).ok()?.to_str());
+    let brought: Vec<_> = surroundings.paths().map(String::as_str).chain(linked).collect();
+    add_repository(&mut scan, root, &super::origin::variables().collect(), &brought)
+        .context("cannot give the snapshot its git history")?;
+    submission.provenance.surroundings = (!surroundings.is_empty()).then(|| surroundings.into());
 
     let upload = Upload::hash(home, root, scan)?;
     submission.draft.cwd = Some(text(&cwd)?);
@@ -61,9 +73,9 @@ pub(super) fn freeze(submission: &mut Submission, spec: &Spec, home: &Home) -> R
 /// git runs meanwhile.
 fn scan_with_git(root: &Path, left_out: &[PathBuf]) -> io::Result<(Scan, Option<Git>)> {
     let env: Table = super::origin::variables().collect();
-    let mut tracked = std::process::Command::new("git");
-    tracked.current_dir(root).args(["ls-files", "-z", "--recurse-submodules"]).stderr(Stdio::null());
-    let ask = |command: &mut std::process::Command| {
+    let mut tracked = git(&env, root);
+    tracked.args(["ls-files", "-z", "--recurse-submodules"]).stderr(Stdio::null());
+    let ask = |command: &mut Command| {
         root.join(".git").exists().then(|| command.output().ok()).flatten().map(|it| it.stdout).unwrap_or_default()
     };
     let (scan, (status, tracked)) = std::thread::scope(|scope| {
@@ -99,34 +111,21 @@ fn check_size(scan: &Scan) -> Result<(), FieldErrors> {
     Err(FieldErrors::single("snapshot", format!("the tree has {problem} {}. {advice}", named.unwrap_or_default())))
 }
 
-/// What the job would miss in its copy, or would take from the working tree after all.
-fn warn_of_strays(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path)) {
+/// What the job would take from the working tree after all.
+fn warn_of_whole_paths(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path)) {
     let words = spec.program.words().into_iter().filter_map(|word| word.rsplit('=').next());
     let paths: std::collections::BTreeSet<_> =
-        words.chain(spec.path.iter().map(String::as_str)).filter(|it| !it.is_empty()).collect();
+        words.chain(spec.path.iter().map(String::as_str)).filter(|it| it.starts_with(['/', '~'])).collect();
     let expand = |word: &str| {
         word.strip_prefix("~/").zip(std::env::home_dir()).map_or(cwd.join(word), |(rest, home)| home.join(rest))
     };
     for word in paths.into_iter().filter(|word| expand(word).exists()) {
         let path = without_dots(&expand(word));
-        let is_frozen = path.strip_prefix(root).ok().and_then(Path::to_str).map(|inside| scan.has(inside));
-        let is_code = record::is_surely_code(&path);
-        output::warning(&match (word.starts_with(['/', '~']), is_frozen) {
-            // Code at a whole path is recorded.
-            (true, Some(true)) if !is_code && !spec.link.iter().any(|link| path.starts_with(cwd.join(link))) => {
-                format!("{word} is in the working tree; only a relative path leads to the frozen copy")
-            }
-            (false, Some(false)) => {
-                let is_absent = |part: &&Path| {
-                    let path = without_dots(&cwd.join(part));
-                    path.strip_prefix(root).ok().and_then(Path::to_str).is_some_and(|inside| !scan.has(inside))
-                };
-                let top = Path::new(word).ancestors().take_while(is_absent).last().unwrap_or(word.as_ref()).display();
-                format!("{word} is ignored, so it is not in the snapshot; --link {top} keeps it in reach")
-            }
-            (false, None) => format!("{word} is outside the tree, so only its whole path reaches it from the copy"),
-            _ => continue,
-        });
+        let is_frozen = path.strip_prefix(root).ok().and_then(Path::to_str).is_some_and(|inside| scan.has(inside));
+        // Code at a whole path is recorded.
+        if is_frozen && !record::is_surely_code(&path) && !spec.link.iter().any(|it| path.starts_with(cwd.join(it))) {
+            output::warning(&format!("{word} is in the working tree; only a relative path leads to the frozen copy"));
+        }
     }
 }
 

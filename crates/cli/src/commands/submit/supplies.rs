@@ -25,7 +25,7 @@ pub(super) struct SupplyFlags {
     /// Its branch, tag or commit [default: its HEAD]
     #[arg(long, allow_hyphen_values = true)]
     rev: Option<String>,
-    /// Build or reuse an environment from the project's uv.lock, pyproject.toml, requirements.txt or environment.yml
+    /// Build or reuse an environment with what the project's own tool would install
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
     install_deps: Option<bool>,

@@ -1,4 +1,6 @@
-//! Code from a git revision. Each URL has a mirror in the cache, and a job gets a repository with its one commit.
+//! Code from a git revision. Each URL has a mirror in the cache, and a job gets a clone of that.
+
+mod lfs;
 
 use std::io;
 use std::path::Path;
@@ -9,11 +11,13 @@ use trainyard_model::spec::Git;
 
 use crate::cache::Slot;
 use crate::news::{self, Reporter};
-use crate::{Order, tools};
+use crate::{Order, surroundings, tools};
 
 const MAX_NESTING: u8 = 8;
 /// Not all refs: those of a forge's pull requests can outweigh the repository.
 const MIRRORED: [&str; 2] = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
+/// What the mirror's `HEAD` names if that of the repository is detached.
+const NO_BRANCH: &str = "refs/heads/HEAD-is-detached";
 const FETCHED: &str = "refs/fetched";
 
 /// Gives the commit.
@@ -27,9 +31,11 @@ pub(crate) fn check_out(order: &Order, url: &str, reporter: &Reporter) -> io::Re
     {
         return Ok(commit.to_owned());
     }
-    work.make_room_for_code()?;
+    work.make_room_for_code(spec)?;
     let rev = pinned.or(spec.rev.as_deref()).unwrap_or("HEAD");
-    let commit = Checkout { order, reporter }.make(url, rev, &work.code(), MAX_NESTING)?;
+    let name = Some(spec.rev.as_deref().unwrap_or("HEAD")).filter(|name| !Git::is_commit(name));
+    let commit = Checkout { order, reporter }.make(url, (rev, name), &work.code(), MAX_NESTING)?;
+    surroundings::bring(order)?;
     news::log(&format!("checked out commit {commit}"));
     work.finish_code(&format!("{rev} {commit}"), spec).map(|()| commit)
 }
@@ -40,27 +46,39 @@ struct Checkout<'a> {
 }
 
 impl Checkout<'_> {
-    fn make(&self, url: &str, rev: &str, to: &Path, nesting: u8) -> io::Result<String> {
+    /// `name` is what the user has called `rev`.
+    fn make(&self, url: &str, (rev, name): (&str, Option<&str>), to: &Path, nesting: u8) -> io::Result<String> {
         let Order { cache, work, .. } = self.order;
         let mirror = cache.take(&format!("repo-{:.16}", hash_bytes(url.as_bytes())), Some(self.reporter))?;
         work.note_use(&mirror)?;
         let (bare, mut depth) = (mirror.files(), "--connectivity-only");
         let mut provide = || {
-            let commit = self.resolve(&mirror, url, rev)?;
-            // git checks each object's hash on the way, so an altered mirror shows here at the latest.
+            let commit = self.resolve(&mirror, url, (rev, name))?;
             self.copy(&mirror, &commit, to).inspect_err(|_| depth = "--full").map(|()| commit)
         };
         let commit = provide().or_else(|error| match self.ask(&bare, &["fsck", "--no-dangling", depth]) {
             Err(damage) if bare.exists() => {
                 news::warn("repaired", format!("the node's mirror was damaged, and was fetched again; {damage}"))?;
                 [&bare, to].into_iter().try_for_each(disk::remove)?;
-                self.resolve(&mirror, url, rev).and_then(|commit| self.copy(&mirror, &commit, to).map(|()| commit))
+                self.resolve(&mirror, url, (rev, name))
+                    .and_then(|commit| self.copy(&mirror, &commit, to).map(|()| commit))
             }
             _ => Err(error),
         })?;
-        drop(mirror);
         self.ask(to, &["config", "--", "remote.origin.url", url])?;
-        self.ask(to, &["checkout", "--quiet", "--detach", &commit])?;
+        // Scripts ask for their branch, and some libraries fail without one.
+        let full_name = |name: &str| match name {
+            "HEAD" => self.ask(&bare, &["symbolic-ref", "HEAD"]).ok(),
+            _ => Some(format!("refs/heads/{}", name.trim_start_matches("refs/heads/"))),
+        };
+        if let Some(branch) =
+            name.and_then(full_name).filter(|it| self.ask(&bare, &["show-ref", "--verify", it]).is_ok())
+        {
+            self.ask(to, &["update-ref", &branch, &commit])?;
+            self.ask(to, &["symbolic-ref", "HEAD", &branch])?;
+        }
+        self.replace_pointers(to, &mirror.path.join("lfs"))?;
+        drop(mirror);
         if to.join(".gitmodules").exists() {
             let nesting =
                 nesting.checked_sub(1).ok_or_else(|| io::Error::other("its submodules are nested too deep"))?;
@@ -70,7 +88,7 @@ impl Checkout<'_> {
     }
 
     /// A commit that the mirror has needs no network. Any other name may have moved.
-    fn resolve(&self, mirror: &Slot, url: &str, rev: &str) -> io::Result<String> {
+    fn resolve(&self, mirror: &Slot, url: &str, (rev, name): (&str, Option<&str>)) -> io::Result<String> {
         let bare = &mirror.files();
         // We have the entry's lock, so git's own are those of a fetch that was killed.
         disk::walk(bare, |path, _| {
@@ -79,13 +97,29 @@ impl Checkout<'_> {
         })?;
         let look_up =
             |name: &str| self.ask(bare, &["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")]);
+        let fetch = |refs: &[&str]| self.ask(bare, &[&["fetch", "--quiet", "--prune", "--", url], refs].concat());
+        let update = || {
+            self.reporter.doing("fetching its repository")?;
+            let hash = (Git::is_commit(rev) && rev.len() == 64).then_some("--object-format=sha256");
+            tools::ask(
+                self.git(&mirror.path).args(["init", "--quiet", "--bare", "--template="]).args(hash).arg("files"),
+            )?;
+            fetch(&MIRRORED).map_err(|error| io::Error::other(format!("cannot fetch its repository: {error}")))?;
+            if name == Some("HEAD") {
+                let head = self.ask(bare, &["ls-remote", "--symref", "--", url, "HEAD"])?;
+                let branch = head.lines().find_map(|line| line.strip_prefix("ref: ")?.strip_suffix("\tHEAD"));
+                self.ask(bare, &["symbolic-ref", "HEAD", branch.unwrap_or(NO_BRANCH)])?;
+            }
+            io::Result::Ok(())
+        };
         if let Some(commit) = Git::is_commit(rev).then(|| look_up(&format!("refs/kept/{rev}")).ok()).flatten() {
+            // It may have been tagged since. The job can do without that, if the repository is out of reach.
+            if is_local(url) || name.is_some_and(|name| look_up(name).is_err()) {
+                let _ = update();
+            }
             return Ok(commit);
         }
-        self.reporter.doing("fetching its repository")?;
-        self.ask(&mirror.path, &["init", "--quiet", "--bare", "--template=", "files"])?;
-        let fetch = |refs: &[&str]| self.ask(bare, &[&["fetch", "--quiet", "--prune", "--", url], refs].concat());
-        fetch(&MIRRORED).map_err(|error| io::Error::other(format!("cannot fetch its repository: {error}")))?;
+        update()?;
         let by_itself = || fetch(&[&format!("+{rev}:{FETCHED}")]).and_then(|_| look_up(FETCHED));
         let found = if rev == "HEAD" { by_itself() } else { look_up(rev).or_else(|_| by_itself()) };
         let commit = found.map_err(|_| io::Error::other(format!("its repository has no revision {rev:?}")))?;
@@ -93,12 +127,19 @@ impl Checkout<'_> {
         self.ask(bare, &["update-ref", &format!("refs/kept/{commit}"), &commit]).map(|_| commit)
     }
 
+    /// The clone has the whole history and the tags, by hard links if it is on the mirror's disk.
     fn copy(&self, mirror: &Slot, commit: &str, to: &Path) -> io::Result<()> {
-        std::fs::create_dir_all(to)?;
-        self.ask(to, &["init", "--quiet", "--template="])?;
-        let (from, name) = (mirror.files().to_string_lossy().into_owned(), format!("refs/kept/{commit}"));
-        self.ask(to, &["-c", "protocol.file.allow=always", "fetch", "--quiet", "--depth=1", "--", &from, &name])
-            .map(drop)
+        let mut clone = self.git(&mirror.path);
+        clone.args(["-c", "protocol.file.allow=always", "clone", "--quiet", "--no-checkout", "--template="]);
+        tools::ask(clone.args(["--origin=origin", "--"]).arg(mirror.files()).arg(to))?;
+        tools::ask(
+            self.git(to).args(lfs::WITHOUT_FILTER).args(["checkout", "--quiet", "--force", "--detach", commit]),
+        )?;
+        // git goes on past a file whose object it cannot read, and older versions then exit with 0.
+        match self.ask(to, &["ls-files", "--deleted"])?.lines().next() {
+            Some(path) => Err(io::Error::other(format!("git could not check out {path}"))),
+            None => Ok(()),
+        }
     }
 
     fn add_submodules(&self, parent: &Path, parent_is_local: bool, nesting: u8) -> io::Result<()> {
@@ -119,7 +160,7 @@ impl Checkout<'_> {
             if is_local(&url) && !parent_is_local {
                 return Err(io::Error::other(format!("its submodule {path} is a path on the node, {url}")));
             }
-            let made = self.make(&url, commit, &parent.join(path), nesting);
+            let made = self.make(&url, (commit, None), &parent.join(path), nesting);
             made.map_err(|error| io::Error::new(error.kind(), format!("submodule {path}: {error}")))?;
         }
         Ok(())

@@ -1,0 +1,120 @@
+//! What `pixi install` installs: the default environment, as a conda environment.
+
+use std::io;
+
+use serde_json::Value;
+use yaml_rust2::Yaml;
+
+use super::conda::Conda;
+use crate::dependencies::dependency::{Dependency, Source};
+use crate::dependencies::files::{entries, items, read_toml, read_yaml, texts};
+use crate::dependencies::package::Package;
+use crate::dependencies::requirements::Requirements;
+use crate::dependencies::versions;
+
+pub(in crate::dependencies) const FILE: &str = "pixi.toml";
+pub(in crate::dependencies) const LOCK: &str = "pixi.lock";
+const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux-aarch64" } else { "linux-64" };
+
+/// Null if the project has none.
+pub(in crate::dependencies) fn manifest(package: &Package) -> io::Result<Value> {
+    if package.has(FILE) { read_toml(&package.folder.join(FILE)) } else { Ok(package.tool("pixi").clone()) }
+}
+
+/// Whether it installs the package that it is beside or in.
+pub(in crate::dependencies) fn includes_package(package: &Package, manifest: &Value) -> bool {
+    let is_itself = |(_, entry): (&str, &Value)| entry["path"].as_str().is_some_and(|it| [".", "./"].contains(&it));
+    manifest.is_object() && (!package.has(FILE) || entries(&manifest["pypi-dependencies"]).any(is_itself))
+}
+
+pub(in crate::dependencies) fn add(
+    package: &Package,
+    manifest: &Value,
+    requirements: &mut Requirements,
+) -> io::Result<Conda> {
+    let tables = default_tables(manifest);
+    let mut conda = if package.has(LOCK) {
+        add_lock(package, requirements)?
+    } else {
+        add_manifest(package, (manifest, &tables), requirements)?
+    };
+    for (name, value) in tables.iter().flat_map(|table| entries(&table["activation"]["env"])) {
+        // One that refers to others is for a shell to work out.
+        if let Some(value) = value.as_str().filter(|value| !value.contains('$')) {
+            conda.variables.insert(name.to_owned(), value.to_owned());
+        }
+    }
+    Ok(conda)
+}
+
+/// Those of the default environment's features, each followed by its tables for this platform.
+fn default_tables(manifest: &Value) -> Vec<&Value> {
+    let environment = &manifest["environments"]["default"];
+    let names = texts(if environment.is_array() { environment } else { &environment["features"] });
+    let own = Some(manifest).filter(|_| environment["no-default-feature"] != true);
+    let features = own.into_iter().chain(names.map(|name| &manifest["feature"][name]));
+    features.flat_map(|it| [it, &it["target"]["unix"], &it["target"]["linux"], &it["target"][PLATFORM]]).collect()
+}
+
+fn add_lock(package: &Package, requirements: &mut Requirements) -> io::Result<Conda> {
+    let lock = read_yaml(&package.folder.join(LOCK))?;
+    let Some(locked) = lock["environments"]["default"]["packages"][PLATFORM].as_vec() else {
+        let advice = format!("run `pixi workspace platform add {PLATFORM}`");
+        return Err(io::Error::other(format!("{LOCK} has no default environment for {PLATFORM}; {advice}")));
+    };
+    requirements.is_complete = true;
+    for place in locked.iter().filter_map(|entry| entry["pypi"].as_str()) {
+        let source = match place.split_once('#').filter(|_| place.starts_with("git+")) {
+            Some((url, commit)) => {
+                let (url, query) = url.split_once('?').unwrap_or((url, ""));
+                Source::of_git(url, Some(commit), query.split('&').find_map(|it| it.strip_prefix("subdirectory=")))
+            }
+            None => Source::of_url(place.trim_start_matches("direct+"), true),
+        };
+        requirements.add_dependency(&Dependency { source, ..Dependency::default() }, &package.folder)?;
+    }
+    let packages = locked.iter().map(|entry| entry["conda"].clone()).filter(|url| !url.is_badvalue()).collect();
+    Ok(Conda { packages, is_explicit: true, ..Conda::default() })
+}
+
+fn add_manifest(
+    package: &Package,
+    (manifest, tables): (&Value, &[&Value]),
+    requirements: &mut Requirements,
+) -> io::Result<Conda> {
+    let mut specs = Vec::new();
+    for (name, entry) in tables.iter().flat_map(|table| entries(&table["dependencies"])) {
+        let channel = entry["channel"].as_str().map(|channel| format!("{channel}::")).unwrap_or_default();
+        let version = entry.as_str().or(entry["version"].as_str()).unwrap_or("*").replace(' ', "");
+        specs.push(format!("{channel}{name} {version} {}", entry["build"].as_str().unwrap_or_default()));
+    }
+    let mut needed = Vec::new();
+    if !package.has(FILE) {
+        needed = package.needs(&[])?.unwrap_or_default();
+        let python = package.project()["requires-python"].as_str().unwrap_or("*");
+        specs.push(format!("python {}", python.replace(' ', "")));
+    }
+    for table in tables {
+        let options = &table["pypi-options"];
+        texts(&options["index-url"]).for_each(|url| requirements.add_index(url, true));
+        texts(&options["extra-index-urls"]).for_each(|url| requirements.add_index(url, false));
+        for (name, entry) in entries(&table["pypi-dependencies"]) {
+            let mut dependency = Dependency::of_table(name, entry);
+            dependency.versions = versions::from_poetry(entry.as_str().or(entry["version"].as_str()).unwrap_or("*"));
+            if entry["index"].is_string() {
+                dependency.source = Source::of_index(entry["index"].as_str());
+            }
+            needed.push(dependency);
+        }
+    }
+    needed.iter().try_for_each(|dependency| requirements.add_dependency(dependency, &package.folder))?;
+
+    let lists = tables.iter().skip(1).copied().chain([&manifest["workspace"], &manifest["project"]]);
+    let channels = lists.flat_map(|table| items(&table["channels"]));
+    let channels = channels.filter_map(|channel| channel.as_str().or(channel["channel"].as_str()));
+    Ok(Conda {
+        packages: specs.iter().map(|spec| Yaml::String(spec.trim_end().to_owned())).collect(),
+        channels: channels.map(|name| Yaml::String(name.to_owned())).collect(),
+        ..Conda::default()
+    })
+}
