@@ -18,6 +18,16 @@ pub const REFUSED: &str = "sbatch";
 /// They say where Slurm's commands are, and which cluster those speak to.
 pub const CLUSTER_VARIABLES: [&str; 4] = ["PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"];
 
+/// What clusters tell their users to export, and the options that they stand for. They count from a job's environment.
+pub const OPTION_VARIABLES: [(&str, &str); 6] = [
+    ("SBATCH_ACCOUNT", "account"),
+    ("SBATCH_CONSTRAINT", "constraint"),
+    ("SBATCH_PARTITION", "partition"),
+    ("SBATCH_QOS", "qos"),
+    ("SBATCH_RESERVATION", "reservation"),
+    ("SBATCH_TIMELIMIT", "time"),
+];
+
 /// What makes a node a cluster. It has whatever a job asks for, as far as we know, and Slurm says when.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {

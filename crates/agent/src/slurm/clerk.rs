@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use trainyard_model::spec::Table;
 use trainyard_model::{AttemptId, Remark};
 
 use super::case::Case;
@@ -150,7 +151,7 @@ impl<'a> Clerk<'a> {
     /// An error says nothing about any job.
     async fn poll(&mut self) {
         let (asked_at, mut asked) = (Instant::now(), self.desk.those(Case::may_be_in_slurm));
-        let answer = commands::squeue().await;
+        let answer = commands::squeue(&Table::new()).await;
         self.polled_at = Some(Instant::now());
         self.note("squeue", answer.as_ref().err().map(|error| format!("{error}; jobs go on, and keep their state")));
         let Ok(mut rows) = answer else { return self.desk.change_all(|case| case.note_silence(asked_at)) };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::process::Command;
 use trainyard_model::slurm::CLUSTER_VARIABLES;
-use trainyard_model::spec::environment;
+use trainyard_model::spec::{Table, environment};
 
 use super::status::{self, Row, SACCT_FORMAT, SQUEUE_FORMAT};
 
@@ -16,19 +16,37 @@ const MAX_MESSAGE: usize = 500;
 /// A user's settings could hide our jobs from us, or change what is printed.
 const SETTINGS: [&str; 6] = ["SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "SLURM_", environment::TOKEN];
 
+/// What `sbatch`, or a site's wrapper or plugin, may need besides the cluster's variables.
+const OF_LOGIN: [&str; 5] = ["HOME", "USER", "LOGNAME", "LD_LIBRARY_PATH", "KRB5CCNAME"];
+
+/// All that `sbatch` is given, since it passes its whole environment on to the batch script.
+pub(super) fn sbatch_environment() -> Table {
+    let names = CLUSTER_VARIABLES.into_iter().chain(OF_LOGIN);
+    names.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))).collect()
+}
+
 /// Gives the job's id.
 pub(super) async fn sbatch(options: &[String], script: &Path) -> Result<u32, String> {
-    let output = call("sbatch", |command| command.args(options).arg(script)).await?;
+    let output =
+        call("sbatch", |command| command.env_clear().envs(sbatch_environment()).args(options).arg(script)).await?;
     // A site's wrapper may print lines of its own, or leave out `--parsable`.
     let id = |line: &str| line.trim_start_matches("Submitted batch job").split(';').next()?.trim().parse().ok();
     output.lines().rev().find_map(id).ok_or_else(|| format!("sbatch gave no job id: {:.MAX_MESSAGE$}", output.trim()))
 }
 
-/// All of this user's jobs that the controller remembers, in one request.
-pub(super) async fn squeue() -> Result<Vec<Row>, String> {
+pub(super) async fn test_sbatch(options: &[String], cluster: &Table) -> Result<(), String> {
+    let mut variables = sbatch_environment();
+    variables.extend(cluster.clone());
+    let trial = ["--test-only", "--wrap=true"];
+    call("sbatch", |command| command.env_clear().envs(variables).args(options).args(trial)).await.map(drop)
+}
+
+/// All of this user's jobs that the controller remembers, in one request. `cluster` goes over this process's variables.
+pub(super) async fn squeue(cluster: &Table) -> Result<Vec<Row>, String> {
     let (user, format) =
         (format!("--user={}", trainyard_supervisor::process::own_uid()), format!("--Format={SQUEUE_FORMAT}"));
-    let output = call("squeue", |command| command.args(["--noheader", "--all", "--states=all", &user, &format]));
+    let output =
+        call("squeue", |command| command.envs(cluster).args(["--noheader", "--all", "--states=all", &user, &format]));
     Ok(status::rows(&output.await?))
 }
 

@@ -6,11 +6,13 @@
 mod case;
 mod clerk;
 mod commands;
+mod needs;
 mod reasons;
 mod refusal;
 mod request;
 mod script;
 mod status;
+mod trial;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -1,6 +1,7 @@
 //! The batch script, and the copy of this binary that it runs. The installed one may be on a disk that the compute
 //! nodes lack, or be replaced while the job waits.
 
+use std::fmt::Write;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -11,10 +12,12 @@ use trainyard_model::redact::Redactor;
 use trainyard_model::spec::shell;
 use trainyard_supervisor::batch;
 
-use super::request::ENVIRONMENT;
+use super::commands;
 
 const OWN: &str = "/proc/self/exe";
 const PREFIX: &str = "trainyard-";
+/// The supervisor needs these of `sbatch`'s variables, to call Slurm itself.
+const KEPT: [&str; 2] = ["PATH", "SLURM_CONF"];
 
 /// Gives the path of the copy in `bin`. With `is_alone`, no job needs the copy of another build.
 pub(super) fn provide_binary(bin: &Path, is_alone: bool) -> io::Result<PathBuf> {
@@ -42,8 +45,12 @@ pub(super) fn write(folder: &Path, binary: &Path, options: &[String]) -> io::Res
     let words = [binary.to_string_lossy(), batch::ARGUMENT.into(), folder.to_string_lossy()].map(String::from);
     let options = shell::join(&Redactor::default().redact(options.to_vec())).replace(char::is_control, " ");
     // So that an `srun` in the job passes the job's environment on.
-    fs::write(folder.join(ENVIRONMENT), "SLURM_EXPORT_ENV=ALL\0")?;
+    let mut script = "#!/bin/sh\nexport SLURM_EXPORT_ENV=ALL\n".to_owned();
+    // The supervisor puts its variables over the job's, which is right only for those that Slurm or the site has set.
+    for (name, value) in commands::sbatch_environment().iter().filter(|(name, _)| !KEPT.contains(&name.as_str())) {
+        let _ = writeln!(script, "[ \"${name}\" != {} ] || unset {name}", shell::quote(value));
+    }
     let path = folder.join("batch.sh");
-    fs::write(&path, format!("#!/bin/sh\nexec {}\n# sbatch {options}\n", shell::join(&words)))?;
+    fs::write(&path, format!("{script}exec {}\n# sbatch {options}\n", shell::join(&words)))?;
     Ok(path)
 }

@@ -34,8 +34,9 @@ pub(super) enum Status {
     Ended(&'static str),
 }
 
-const STATES: [(&str, Status); 18] = [
+const STATES: [(&str, Status); 19] = [
     ("PENDING", Status::Pending),
+    ("EXPEDITING", Status::Pending),
     ("REQUEUED", Status::Pending),
     ("REQUEUE_HOLD", Status::Pending),
     ("REQUEUE_FED", Status::Pending),
@@ -69,6 +70,19 @@ impl Status {
     }
 }
 
+/// Why Slurm has ended a job, from the line that it adds to the batch script's output.
+pub(super) fn logged_verdict(output: &str) -> Option<Verdict> {
+    let line = output.lines().rfind(|line| line.contains("*** JOB ") && line.contains(" CANCELLED AT "))?;
+    match line.split_once(" DUE TO ").map(|(_, cause)| cause) {
+        // Newer versions name the signal of an `scancel`, after "DUE to".
+        None => Some(Verdict::Cancelled),
+        Some(cause) if cause.starts_with("TIME LIMIT") => Some(Verdict::Timeout),
+        Some(cause) if cause.starts_with("PREEMPTION") || cause.starts_with("JOB REQUEUE") => Some(Verdict::Preempted),
+        Some(cause) if cause.starts_with("NODE FAILURE") => Some(Verdict::NodeFailure),
+        Some(_) => None,
+    }
+}
+
 /// Passes over the user's other jobs, whose names may hold anything.
 pub(super) fn rows(output: &str) -> Vec<Row> {
     let row = |line: &str| {
@@ -99,6 +113,22 @@ mod tests {
         }
         let ends = ["OUT_OF_ME+", "CANCELLED by 1001", "CANCELLED+"].map(Status::read);
         assert_eq!(ends, [Verdict::OutOfMemory, Verdict::Cancelled, Verdict::Cancelled].map(Status::EndedBySlurm));
+    }
+
+    #[test]
+    fn the_batch_scripts_output_says_why_slurm_has_ended_it() {
+        let cases = [
+            ("JOB 7", "", Some(Verdict::Cancelled)),
+            ("JOB 7", " DUE to SIGNAL Terminated", Some(Verdict::Cancelled)),
+            ("JOB 7", " DUE TO TIME LIMIT", Some(Verdict::Timeout)),
+            ("JOB 7", " DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS", Some(Verdict::NodeFailure)),
+            ("JOB 7", " DUE TO TASK FAILURE", None),
+            ("STEP 7.1", "", None),
+        ];
+        for (what, cause, expected) in cases {
+            let output = format!("slurmstepd: error: *** {what} ON n1 CANCELLED AT 2026-03-02T17:40:00{cause} ***\n");
+            assert_eq!(logged_verdict(&output), expected, "{output}");
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What a job asks for. Flags, `[defaults]` and the API each give a [`Draft`]; a checked draft is a [`Spec`].
 
+pub mod cdi;
 mod check;
 mod draft;
 mod edit;
@@ -31,7 +32,7 @@ pub use launcher::Launcher;
 pub use mount::Mount;
 pub use placeholders::Placeholders;
 pub use provenance::{Git, Provenance, Record, Script, Snapshot};
-pub use sbatch::sbatch_options;
+pub use sbatch::{GpuRequest, SbatchOption, sbatch_options};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use sweep::{Array, Axes, MAX_SWEEP, Sweep};

@@ -1,5 +1,9 @@
 //! Extra options for `sbatch`, from the job's `sbatch` key or from `[slurm] sbatch`.
 
+mod option;
+
+pub use option::{GpuRequest, SbatchOption};
+
 use super::Spec;
 use crate::Remark;
 
@@ -11,12 +15,13 @@ const SWITCHES: [char; 4] = ['H', 'O', 's', 'v'];
 const OURS: &str = "is set by trainyard";
 const UNTRACKED: &str = "would keep trainyard from following the job";
 /// Each with its letter, and why it cannot be given.
-const RESERVED: [(&str, &str, &str); 19] = [
+const RESERVED: [(&str, &str, &str); 20] = [
     ("array", "a", "is not passed on; give trainyard's own --array, without --sbatch"),
     ("chdir", "D", "is set by trainyard; use --cwd"),
     ("clusters", "M", "is not supported; set SLURM_CLUSTERS for the daemon or agent"),
     ("error", "e", OURS),
     ("export-file", "", "is set by trainyard; use --env"),
+    ("external", "", UNTRACKED),
     ("get-user-env", "", "is not supported; use --setup"),
     ("help", "h", UNTRACKED),
     ("input", "i", OURS),
@@ -63,18 +68,18 @@ impl Spec {
     /// A warning for each key that one of its own `sbatch` options goes over.
     pub fn overridden_keys(&self) -> impl Iterator<Item = Remark> {
         let overridden = |option: &String| {
-            let is = |starts: &[&str]| starts.iter().any(|start| option.starts_with(start));
-            let count = || option.rsplit([':', '=', 'G']).next().and_then(|it| it.parse().ok()).unwrap_or(1);
+            let read = SbatchOption::read(option);
             let key = match () {
-                () if is(&["--time=", "-t"]) && self.time_limit.is_some() => "time_limit",
-                () if is(&["--mem="]) && self.memory.is_some() => "memory",
-                () if is(&["--cpus-per-task=", "-c"]) && self.cpus.is_some() => "cpus",
-                () if is(&["--gres=gpu", "--gpus", "-G"]) && count() != self.gpus => "gpus",
+                () if read.name == "time" && self.time_limit.is_some() => "time_limit",
+                () if read.sets_memory() && self.memory.is_some() => "memory",
+                () if read.sets_cpus() && self.cpus.is_some() => "cpus",
+                () if read.gpus().is_some_and(|gpus| gpus.count != self.gpus) => "gpus",
                 () => return None,
             };
             Some(Remark::new("overridden", format!("Slurm goes by {option}, and trainyard by the job's {key}")))
         };
-        self.sbatch.iter().filter_map(overridden)
+        let is_sent = |option: &&String| self.gpus > 0 || !SbatchOption::read(option).needs_gpus();
+        self.sbatch.iter().filter(is_sent).filter_map(overridden)
     }
 }
 

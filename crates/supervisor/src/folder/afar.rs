@@ -4,8 +4,9 @@
 //! | Entry | Written by | Meaning |
 //! |---|---|---|
 //! | `pulse` | supervisor | Created exclusively, in place of the lock. It changes for as long as the supervisor lives. |
+//! | `preempted` | supervisor | When the job ended, Slurm had chosen it for preemption. |
 //! | `done.json` | supervisor | It has finished, and its files have these lengths. |
-//! | `batch.sh`, `slurm.env`, `slurm.json` | agent | What it has given to Slurm, and what it knows of that. |
+//! | `batch.sh`, `slurm.json` | agent | What it has given to Slurm, and what it knows of that. |
 //! | `slurm.out` | Slurm | What the supervisor and Slurm itself have printed. |
 
 use std::collections::BTreeMap;
@@ -24,9 +25,10 @@ use super::{Claim, Folder, MARKER, RECORD, SPEC, STAGED, parse_claim, parse_reco
 
 const PULSE: &str = "pulse";
 const DONE: &str = "done.json";
+const PREEMPTED: &str = "preempted";
 const NOTES: &str = "slurm.json";
 /// What the agent reads while it grows. The times go before the log, as they are written.
-const GROWING: [&str; 6] = [MARKER, log::MARKS_FILE, log::TEXT_FILE, feed::FILE, FACTS_FILE, artifact::FILE];
+const GROWING: [&str; 7] = [MARKER, log::MARKS_FILE, log::TEXT_FILE, feed::FILE, FACTS_FILE, artifact::FILE, PREEMPTED];
 
 type Lengths = BTreeMap<String, u64>;
 
@@ -37,6 +39,7 @@ pub struct Glimpse {
     pub ending: Option<Ending>,
     /// The supervisor has finished, and all that it wrote has arrived.
     pub is_whole: bool,
+    pub is_preempted: bool,
     /// Only a change of this means anything.
     pub pulse: Vec<u8>,
 }
@@ -65,8 +68,9 @@ impl Folder {
         // Opening the files also has NFS look at them again, which keeps the log live for whoever reads it.
         let (promised, lengths) = (self.parse::<Lengths>(DONE)?, self.lengths(|_, _| Ok(()))?);
         let ending = self.read(RECORD)?.as_deref().and_then(parse_record);
+        let is_preempted = lengths.contains_key(PREEMPTED);
         let is_whole = ending.is_some() && promised == Some(lengths);
-        Ok(Glimpse { race, ending, is_whole, pulse: self.read(PULSE)?.unwrap_or_default() })
+        Ok(Glimpse { race, ending, is_whole, is_preempted, pulse: self.read(PULSE)?.unwrap_or_default() })
     }
 
     /// Competes for the start marker, and says whether it has won.

@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 use trainyard_content::disk;
 use trainyard_model::Signal;
-use trainyard_model::spec::{Mount, Program, Spec, Table, environment, shell};
+use trainyard_model::spec::{Mount, Program, Spec, Table, cdi, environment, shell};
 use trainyard_model::sync::Assignment;
 use trainyard_preload::without_library;
 use trainyard_staging::{Engine, Staged, WorkFolder, exports, work_tree};
@@ -75,7 +75,7 @@ impl Container {
 
     /// A user's first podman leaves a process that all their containers share. It must not become ours, to be ended.
     pub(crate) fn wake_engine(&self) -> io::Result<()> {
-        if rustix::process::geteuid().is_root() && self.owner == "root" {
+        if self.is_rootful() {
             return Ok(());
         }
         nix::sys::prctl::set_child_subreaper(false)?;
@@ -97,7 +97,13 @@ impl Container {
             disk::replace(&script, self.script(work, assignment, port, staged).as_bytes())?;
             mounts(work, assignment, staged)
         })??;
+        if assignment.local.devices.iter().any(|device| device.starts_with(cdi::KIND)) {
+            self.check_cdi(owner)?;
+        }
         let mut create = self.engine.container_command("create");
+        if self.has_thread_limit(owner)? {
+            create.arg("--pids-limit=-1");
+        }
         // Data loaders pass their batches through shared memory, of which podman gives 64M.
         let shared_memory = spec.memory.map_or_else(|| host::memory().map(|all| all / 2), |memory| Ok(memory.0))?;
         create.arg(format!("--shm-size={shared_memory}b")).arg("--group-add=keep-groups");
@@ -117,6 +123,27 @@ impl Container {
         // Where podman leaves its sign of the kernel's OOM killer.
         start.current_dir(&self.folder);
         Ok(start)
+    }
+
+    fn check_cdi(&self, owner: &Owner) -> io::Result<()> {
+        let answer = Engine::ask(owner.equip(&mut self.engine.podman(&["--version"])))?;
+        let files = cdi::FOLDERS.into_iter().flat_map(|folder| disk::children(folder.as_ref()));
+        let specs: Vec<_> = files.filter_map(|file| fs::read_to_string(&file).ok().map(|text| (file, text))).collect();
+        cdi::check(answer.trim_start_matches("podman version "), &specs).map_err(io::Error::other)
+    }
+
+    /// podman allows a container 2,048 threads wherever it can give it a cgroup. Elsewhere the runtime may refuse any
+    /// word on that limit.
+    fn has_thread_limit(&self, owner: &Owner) -> io::Result<bool> {
+        if self.is_rootful() {
+            return Ok(true);
+        }
+        let mut info = self.engine.podman(&["info", "--format={{.Host.CgroupManager}} {{.Host.CgroupsVersion}}"]);
+        Ok(Engine::ask(owner.equip(&mut info))? == "systemd v2")
+    }
+
+    fn is_rootful(&self) -> bool {
+        rustix::process::geteuid().is_root() && self.owner == "root"
     }
 
     fn script(

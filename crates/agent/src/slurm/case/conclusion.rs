@@ -11,7 +11,7 @@ use trainyard_supervisor::{Folder, Race, batch};
 
 use super::{Case, Sending};
 use crate::slurm::request::OUTPUT;
-use crate::slurm::status::Status;
+use crate::slurm::status::{self, Status};
 
 /// Without a record, an attempt is over only when its pulse has stood still for so long after Slurm has said so. The
 /// record may be on its way, a node that the controller has given up may run on, and a preempted job may be requeued.
@@ -73,6 +73,7 @@ impl Case {
             // Slurm has requeued it, though it was told not to. A second start finds the marker, and runs nothing.
             Some(Status::Pending) if has_started => End::BySlurm(Verdict::Preempted),
             Some(_) => return None,
+            None if has_started => self.verdict_in_folder().map_or(End::Forgotten, End::BySlurm),
             None => End::Forgotten,
         };
         let is_plain = !has_started && !matches!(end, End::Forgotten | End::BySlurm(Verdict::Preempted));
@@ -122,6 +123,7 @@ impl Case {
         let verdict = match (doubt(&ending), end) {
             (Doubt::None, _) => None,
             (Doubt::Grave, Some(End::BySlurm(verdict))) => Some(verdict),
+            _ if self.glimpse.is_preempted => Some(Verdict::Preempted),
             _ => self.row().filter(|row| row.is_preempted).map(|_| Verdict::Preempted),
         };
         if let (Ending::Exited(exit), Some(verdict)) = (&mut ending, verdict) {
@@ -130,10 +132,22 @@ impl Case {
         ending
     }
 
+    /// What is left to go by when the controller has forgotten a job, on a cluster without accounting.
+    fn verdict_in_folder(&self) -> Option<Verdict> {
+        if self.glimpse.is_preempted {
+            return Some(Verdict::Preempted);
+        }
+        // Our own request to save before a preemption is logged as a cancel, and only a whole folder rules that out.
+        status::logged_verdict(&self.output()).filter(|&verdict| verdict != Verdict::Cancelled || self.glimpse.is_whole)
+    }
+
+    fn output(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.folder.join(OUTPUT)).unwrap_or_default()).into_owned()
+    }
+
     /// The last line that the batch script or Slurm has printed, after a colon.
     fn last_words(&self) -> String {
-        let output = std::fs::read(self.folder.join(OUTPUT)).unwrap_or_default();
-        let output = String::from_utf8_lossy(&output);
+        let output = self.output();
         output.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {line:.300}")).unwrap_or_default()
     }
 }

@@ -2,6 +2,7 @@
 
 mod machine;
 mod queue;
+mod slurm;
 mod tools;
 
 use std::io::Write;
@@ -112,7 +113,7 @@ async fn examine() -> Vec<Finding> {
     findings.extend(machine::gpus(gpus.as_ref(), home));
     findings.extend([machine::cgroups(home), machine::logout().await]);
     findings.extend(tools::podman(gpus.as_ref().ok()).await);
-    findings.extend(tools::slurm(home).await);
+    findings.extend(slurm::check(home).await);
     findings.push(tools::uv().await);
     findings
 }

@@ -7,22 +7,17 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::process::Command;
 use trainyard_agent::Survey;
-use trainyard_model::spec::Table;
-use trainyard_supervisor::host;
+use trainyard_content::disk;
+use trainyard_model::spec::{Table, cdi};
 
-use super::{Check, Finding};
-use crate::daemon::{self, Flags, cluster};
-use crate::home::Home;
+use super::{Check, Finding, Verdict};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Gives what it prints. The error is the last line of its complaint.
 pub(super) async fn ask(program: impl AsRef<OsStr>, arguments: &[&str]) -> Result<String, String> {
-    answer_of(Command::new(program).args(arguments)).await
-}
-
-async fn answer_of(command: &mut Command) -> Result<String, String> {
-    let output = command.current_dir("/").stdin(Stdio::null()).kill_on_drop(true).output();
+    let mut command = Command::new(program);
+    let output = command.args(arguments).current_dir("/").stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(PATIENCE, output).await.map_err(|_| format!("no answer in {PATIENCE:?}"))?;
     let output = output.map_err(|error| error.to_string())?;
     let [said, complaint] =
@@ -56,52 +51,14 @@ pub(super) async fn podman(gpus: Option<&Survey>) -> Vec<Finding> {
     } else {
         check.ok(format!("version {version}, {}", if is_rootless { "rootless" } else { "as root" }))
     }];
+    let files = cdi::FOLDERS.into_iter().flat_map(|folder| disk::children(folder.as_ref()));
+    let specs: Vec<_> = files.filter_map(|file| std::fs::read_to_string(&file).ok().map(|text| (file, text))).collect();
+    findings.extend(cdi::check(version, &specs).err().map(|problem| check.told(Verdict::Warning, &problem)));
     let unknown: Vec<_> = gpus.iter().flat_map(|it| &it.without_cdi).map(ToString::to_string).collect();
     if !unknown.is_empty() {
         findings.push(check.warning(
             format!("CDI has no device for GPU {}, so no container can have that", unknown.join(", ")),
             "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml",
-        ));
-    }
-    findings
-}
-
-pub(super) async fn slurm(home: Option<&Home>) -> Vec<Finding> {
-    let check = Check("slurm");
-    let Flags { slurm: flag, cluster_variables, .. } =
-        home.and_then(|it| Flags::load(&it.state).ok()).unwrap_or_default();
-    // The daemon has kept those of the shell that gave `--slurm`.
-    let ask = async |program, arguments: &[&str]| {
-        answer_of(Command::new(program).args(arguments).envs(&cluster_variables)).await
-    };
-    let is_meant = flag.unwrap_or(home.is_some_and(|home| home.config.has_slurm));
-    let home = match (cluster::has_sbatch(), home) {
-        (true, Some(home)) if is_meant => home,
-        (false, _) if is_meant => {
-            return vec![check.failed("sbatch is not on PATH", "load Slurm's module, or use a login node")];
-        }
-        (true, _) => {
-            return vec![check.skipped("it is not in use; `trainyard daemon start --slurm` would change that")];
-        }
-        (false, _) => return vec![check.skipped("sbatch is not on PATH")],
-    };
-    if let Err(problem) = ask("squeue", &["--noheader", "--me"]).await {
-        return vec![check.failed(problem, "check SLURM_CONF, or wait for the controller; jobs wait meanwhile")];
-    }
-    let options = home.config.sbatch.iter().map(String::as_str);
-    let trial: Vec<_> = ["--test-only"].into_iter().chain(options).chain(["--wrap=true"]).collect();
-    let mut findings = vec![match ask("sbatch", &trial).await {
-        Ok(_) => check.ok("it would take a job with the config's options"),
-        Err(problem) => check.failed(
-            format!("it would refuse a job: {problem}"),
-            "set [slurm] sbatch = [\"--account=…\", \"--partition=…\"] as your cluster asks",
-        ),
-    }];
-    let work_dir = daemon::own_work_dir(home, true).root;
-    if host::network_filesystem(&work_dir).is_none() {
-        findings.push(check.warning(
-            format!("{} seems to be on a disk of this host", work_dir.display()),
-            "unless the compute nodes have it too, set [slurm] work_dir to a folder that they share",
         ));
     }
     findings

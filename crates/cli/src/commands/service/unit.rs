@@ -64,7 +64,9 @@ KillMode=process
 OOMPolicy=continue
 # Each job gets a cgroup under the unit's.
 Delegate=yes
-TasksMax=infinity";
+TasksMax=infinity
+# Each job gets the limit of its submitter, up to this. RDMA needs far more than the default.
+LimitMEMLOCK=infinity";
 
 fn quote(word: &str) -> String {
     let word = word.replace('%', "%%");

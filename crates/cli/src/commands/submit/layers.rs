@@ -9,7 +9,7 @@ use trainyard_model::spec::{Draft, FieldErrors, Param, Placeholders, Spec, witho
 use trainyard_recipe::JobFile;
 
 use super::origin::{self, anchor, complete};
-use super::{JobFlags, runs_here};
+use super::{JobFlags, habits, runs_here};
 use crate::commands::recipe;
 use crate::connection::Connection;
 use crate::exit::Usage;
@@ -68,6 +68,7 @@ pub(super) async fn assemble(daemon: &Connection, mut flags: JobFlags) -> Result
         (None, Some(_)) => errors.add("command", "arguments can be added to a command, and not to a shell line"),
         (_, None) => {}
     }
+    let names_gpus = draft.gpus.is_some();
     let mut submission = complete(draft, defaults, &daemon.home)?;
     submission.provenance.recipe.clone_from(&name);
     let spec = submission.draft.clone().settle(&mut errors);
@@ -81,6 +82,7 @@ pub(super) async fn assemble(daemon: &Connection, mut flags: JobFlags) -> Result
         here.0.into_iter().for_each(|(field, problem)| errors.add(&field, problem));
     }
     ensure!(errors.0.is_empty() && !is_flawed, refuse(errors));
+    habits::check(&spec, names_gpus, &daemon.home)?;
     Ok((submission, Some(spec)))
 }
 

@@ -101,7 +101,7 @@ pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) ->
     let (mut submission, spec) = Box::pin(layers::assemble(daemon, flags)).await?;
     let mut uploads = Vec::new();
     if let Some(spec) = spec {
-        warn_of_slips(&spec, daemon);
+        warn_of_slips(&spec);
         uploads.extend(note_code(&mut submission, &Placeholders::default().fill(spec.member(0)), daemon).await?);
         // A job with nothing of this shell may run on a node whose folders are not these.
         if !spec.live_code && !dry_run && (!spec.clean_env || runs_here(daemon).await?) {
@@ -114,12 +114,9 @@ pub(super) async fn prepare(daemon: &Connection, flags: JobFlags, json: bool) ->
     Ok(Some(Prepared { submission, uploads }))
 }
 
-fn warn_of_slips(spec: &Spec, daemon: &Connection) {
+fn warn_of_slips(spec: &Spec) {
     for (written, meant) in spec.program.argv().iter().flat_map(|text| Placeholders::near_misses(text)) {
         output::warning(&format!("{written} stays as it is; did you mean {meant}?"));
-    }
-    if let Some(warning) = cluster::is_signed(&daemon.home).then(|| habits::warning(spec)).flatten() {
-        output::warning(&warning);
     }
     for name in spec.env.keys().filter(|name| Draft::KEYS.contains(&name.as_str())) {
         output::warning(&format!("{name} is taken for a variable; in a file, job keys go before any [table]"));

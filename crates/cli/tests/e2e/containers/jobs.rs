@@ -81,6 +81,41 @@ fn only_the_assigned_card_is_in_the_container() {
 
 #[test]
 #[ignore = "needs root and podman"]
+fn a_cdi_spec_that_is_too_new_for_podman_is_named_with_the_way_out_by_the_job_and_by_doctor() {
+    let host = Podman::new("box", 1);
+    let node = json!({"path": "/dev/nvidia0", "type": "c", "major": 1, "minor": 5});
+    let write = |file: &str, version: &str, edits| {
+        let devices = [json!({"name": host.cards[0].uuid, "containerEdits": edits})];
+        let spec = json!({"cdiVersion": version, "kind": "nvidia.com/gpu", "devices": devices});
+        host.bash(&format!("mkdir -p /var/run/cdi; echo '{spec}' >{file}")).ok();
+    };
+    write("/var/run/cdi/nvidia.yaml", "0.7.0", json!({"deviceNodes": [node], "additionalGids": [44]}));
+    let by_hand =
+        format!("podman run --rm --network=host --device nvidia.com/gpu={} {BUSYBOX} true", host.cards[0].uuid);
+    if host.bash(&by_hand).code != Some(0) {
+        let job = host.finished(&host.submit(&flags(BUSYBOX, ""), "true"));
+        assert_eq!(outcome(&job), "failed container null");
+        assert_contains(text(&job["failure"]["summary"]), "no-additional-gids-for-device-nodes");
+        host.assert_finding("podman", "warning", "upgrade podman to 5.1");
+        write("/etc/cdi/nvidia.yaml", "0.5.0", json!({"deviceNodes": [node]}));
+    }
+    assert_eq!(host.output(&host.submit(&flags(BUSYBOX, ""), "ls /dev/nvidia*")), "/dev/nvidia0\n");
+    assert!(!host.run(&["doctor"]).stdout.contains("CDI"));
+}
+
+#[test]
+#[ignore = "needs root and podman"]
+fn a_container_may_have_thousands_of_threads() {
+    let host = Podman::new("box", 0);
+    host.import(&host, &["py"]);
+    let program = "import threading as t; t.stack_size(1 << 16); done = t.Event()
+for _ in range(2500): t.Thread(target=done.wait, daemon=True).start()
+print(t.active_count())";
+    assert_eq!(host.output(&host.submit(&flags(PYTHON, ""), &format!("python3 -c '{program}'"))), "2501\n");
+}
+
+#[test]
+#[ignore = "needs root and podman"]
 fn a_cancel_gives_the_trainer_behind_a_wrapper_its_grace() {
     let host = Podman::new("box", 0);
     host.import(&host, &["py"]);

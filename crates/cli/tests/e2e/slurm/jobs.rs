@@ -195,7 +195,7 @@ fn habits_from_sbatch_are_remarked_on_and_no_job_runs_on_the_login_node_by_mista
     cluster.configure("");
     cluster.bash(r"$TY daemon start --slurm; printf '#!/bin/sh\n#SBATCH -p a\n' >job.sh").ok();
     let cases = [
-        ("-- sh job.sh", "the #SBATCH lines of job.sh have no effect"),
+        ("--sbatch=-pb -- sh job.sh", "the #SBATCH lines of job.sh have no effect"),
         ("-- sbatch job.sh", "calls sbatch itself"),
         ("--sbatch=--gres=gpu:a100:3 -- true", "Slurm goes by --gres=gpu:a100:3, and trainyard by the job's gpus"),
         ("--sbatch=-t5 --time-limit 1-00:00:00 -- true", "Slurm goes by -t5"),

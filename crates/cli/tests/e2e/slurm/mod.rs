@@ -4,6 +4,7 @@ mod ends;
 mod faults;
 mod hosts;
 mod jobs;
+mod options;
 mod secrets;
 
 use std::fs;

@@ -1,0 +1,60 @@
+//! The CDI specs from which podman learns how to give a container NVIDIA's cards. It passes over one that is too new
+//! for it, and then says only that the device is unresolvable.
+
+use std::path::PathBuf;
+
+pub const FOLDERS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
+/// What a card's name begins with.
+pub const KIND: &str = "nvidia.com/gpu";
+/// A version of the spec, and the first podman that reads it.
+const READERS: [([u32; 2], [u32; 2]); 5] =
+    [([0, 5], [4, 3]), ([0, 6], [4, 7]), ([0, 7], [5, 1]), ([0, 8], [5, 2]), ([1, 0], [5, 5])];
+
+/// Fails if there are specs for NVIDIA's cards, and this version of podman reads none of them. `specs` are the files in
+/// the [`FOLDERS`], with their texts.
+pub fn check(podman: &str, specs: &[(PathBuf, String)]) -> Result<(), String> {
+    let is_for_cards = |(file, text): &&(PathBuf, String)| {
+        file.extension().is_some_and(|it| it == "json" || it == "yaml") && text.contains(KIND)
+    };
+    let problem = |(file, text): &(PathBuf, String)| {
+        let version = numbers(text.split_once("cdiVersion")?.1)?;
+        let (_, needed) = READERS.iter().rfind(|(spec, _)| *spec <= version)?;
+        (numbers(podman)? < *needed).then(|| {
+            let [file, version, needed] = [file.display().to_string(), dotted(version), dotted(*needed)];
+            format!(
+                "podman {podman} cannot read {file}, which is of CDI version {version}, so no container can have a \
+                 GPU; upgrade podman to {needed} or later, or from 4.3 on run `sudo nvidia-ctk cdi generate \
+                 --feature-flag=no-additional-gids-for-device-nodes --output=/etc/cdi/nvidia.yaml`"
+            )
+        })
+    };
+    let problems: Option<Vec<_>> = specs.iter().filter(is_for_cards).map(problem).collect();
+    problems.into_iter().flatten().next().map_or(Ok(()), Err)
+}
+
+/// The first two in `text`.
+fn numbers(text: &str) -> Option<[u32; 2]> {
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+    Some([numbers.next()?, numbers.next()?])
+}
+
+fn dotted([major, minor]: [u32; 2]) -> String {
+    format!("{major}.{minor}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_spec_that_podman_reads_is_enough() {
+        let spec = |name: &str, version: &str| (name.into(), format!("---\ncdiVersion: {version}\nkind: {KIND}\n"));
+        let new = spec("/var/run/cdi/nvidia.yaml", "0.7.0");
+        for (podman, is_read) in [("4.9.3", false), ("5.0.3", false), ("5.1.0-dev", true), ("5.10.0", true)] {
+            assert_eq!(check(podman, std::slice::from_ref(&new)).is_ok(), is_read, "{podman}");
+        }
+        assert!(check("4.9.3", &[new.clone(), spec("/etc/cdi/nvidia.yaml", "0.5.0")]).is_ok());
+        assert!(check("4.9.3", &[new, spec("/etc/cdi/nvidia.yaml.old", "0.5.0")]).is_err());
+        assert!(check("4.9.3", &[]).is_ok());
+    }
+}
