@@ -195,7 +195,7 @@ impl<'a> Clerk<'a> {
         }
         let answer = commands::sacct(&forgotten.iter().map(|&(_, job_id)| job_id).collect::<Vec<_>>()).await;
         self.has_accounting = !answer.as_ref().is_err_and(|error| error.contains("disabled"));
-        let consequence = "why Slurm has ended a job is known only for as long as squeue lists it";
+        let consequence = "a job that squeue has forgotten is judged by its folder alone";
         self.note("sacct", answer.as_ref().err().map(|error| format!("{error}; {consequence}")));
         self.sacct_fails_since = answer.is_err().then(|| self.sacct_fails_since.unwrap_or_else(Instant::now));
         if self.has_accounting && self.sacct_fails_since.is_some_and(|since| since.elapsed() < SACCT_PATIENCE) {

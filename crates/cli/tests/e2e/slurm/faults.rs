@@ -137,7 +137,7 @@ fn without_accounting_the_exit_record_still_tells_and_there_is_one_warning() {
     cluster.until_polls(6);
     cluster.release("a");
     cluster.admin("scancel 2");
-    assert_eq!(ids.map(|id| outcome(&cluster.finished(&id))), ["failed exit 3", "failed interrupted 143"]);
+    assert_eq!(ids.map(|id| outcome(&cluster.finished(&id))), ["failed exit 3", "cancelled 143"]);
     assert_eq!((cluster.calls("sacct").len(), cluster.daemon_log().matches("disabled").count()), (1, 1));
     assert_contains(text(&cluster.json(&["daemon", "status"])["warnings"][0]["summary"]), "storage is disabled");
 }
