@@ -16,6 +16,24 @@ pub(super) struct Admitted {
     pub(super) warnings: Vec<Remark>,
 }
 
+/// For a job that no node with its user's folders can take.
+fn out_of_reach(spec: &Spec) -> Result<Option<Remark>, FieldErrors> {
+    let Some(surroundings) = spec.provenance.surroundings.as_ref().filter(|_| spec.needs_its_site()) else {
+        return Ok(None);
+    };
+    let lacks = |paths| {
+        let paths = trainyard_model::some_of(&Vec::from_iter(paths));
+        format!(
+            "{paths} would not be in its copy, and no node for it has your folders; `trainyard data` takes data to any \
+             node, and `filesystem` in the config says which hosts share their files"
+        )
+    };
+    if !surroundings.named.is_empty() {
+        return Err(FieldErrors::single(if spec.snapshot { "snapshot" } else { "repo" }, lacks(&surroundings.named)));
+    }
+    Ok((!surroundings.mentioned.is_empty()).then(|| Remark::new("no_folder", lacks(&surroundings.mentioned))))
+}
+
 impl Engine {
     pub(super) fn admit(
         &self,
@@ -46,6 +64,9 @@ impl Engine {
             origin.site = Some(Site { host: own.0.clone(), filesystem: None });
         }
         let site = origin.as_ref().and_then(|origin| self.binding(&spec, origin.site.as_ref()?, &mut warnings));
+        if site.is_none() {
+            warnings.extend(out_of_reach(&spec)?);
+        }
         Ok(Admitted { spec, origin, site, warnings })
     }
 
@@ -56,7 +77,7 @@ impl Engine {
         }
         let in_folder = !spec.is_frozen() && !spec.clean_env;
         let names_paths =
-            in_folder || !spec.link.is_empty() || spec.repo.as_ref().is_some_and(|it| it.starts_with('/'));
+            in_folder || spec.needs_its_site() || spec.repo.as_ref().is_some_and(|it| it.starts_with('/'));
         let suits = |node: &&Node| {
             spec.node.as_ref().is_none_or(|name| *name == node.name) && spec.require.is_subset(&node.settings.labels)
         };

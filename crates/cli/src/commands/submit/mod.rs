@@ -141,6 +141,9 @@ async fn note_code(submission: &mut Submission, spec: &Spec, daemon: &Connection
         origin::folder_of(spec).filter(|_| is_fixed).and_then(|cwd| trainyard_supervisor::script(&spec.program, &cwd));
     if let Some(repo) = &spec.repo {
         provenance.git = revision::resolve(repo, spec.rev.as_deref().unwrap_or("HEAD")).await?;
+        let whole = submission.draft.clone().resolve().unwrap_or_else(|_| spec.clone());
+        let found = trainyard_staging::surroundings::of_repo(&whole, &std::env::current_dir()?, &variables().collect());
+        provenance.surroundings = found?.map(Box::new);
     }
     spec.snapshot.then(|| snapshot::freeze(submission, spec, &daemon.home)).transpose()
 }

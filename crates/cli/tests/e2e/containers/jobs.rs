@@ -242,8 +242,10 @@ fn a_lock_is_installed_from_its_own_index_and_the_project_goes_before_the_images
     let project = host.cd("p");
     for step in ["true", "uv lock -q"] {
         project.bash(step).ok();
-        let id =
-            project.submit(&flags(PYTHON, "--snapshot --install-deps"), "echo $(python3 train.py) ${PYTHONPATH#$PWD}");
+        let id = project.submit(
+            &flags(PYTHON, "--snapshot --install-deps"),
+            "echo $(python3 train.py) ${PYTHONPATH#$PWD:*site-packages}",
+        );
         assert_eq!(host.last_line(&id), "tiny 1.0 :/opt/own");
         assert_eq!(
             host.manifest(&id)["dependencies"]["packages"].as_array().unwrap().last(),

@@ -1,7 +1,7 @@
 //! What a script asks of git and of the folders around it, in a frozen copy.
 
 use super::FROZEN;
-use crate::yard::{GIT, Yard};
+use crate::yard::{GIT, Lab, Yard, assert_contains};
 
 const ASK_GIT: &str =
     "git rev-parse HEAD; git describe --dirty; git rev-parse --abbrev-ref HEAD; git rev-list --count HEAD
@@ -78,4 +78,29 @@ open(path, 'w').write('new')";
     assert_eq!(yard.output(&id), "TOKEN=hush 1 a 2 True\nbase ['base.pt'] [] True\n0\n");
     assert_eq!(yard.bash("cat data/a model.pt; grep -rl hush $TRAINYARD_HOME/content || true").ok(), "aold\n");
     assert_eq!(yard.ok(&["get", &id, "--to", "../got"]), "../got/data/a\n../got/model.pt\n");
+}
+
+#[test]
+fn a_job_that_names_its_surroundings_stays_where_they_are_or_is_refused() {
+    let lab = Lab::new();
+    let _far = lab.join("far", 0, &[]);
+    lab.write("data/train.csv", "rows\n");
+    lab.write("p/train.sh", "cat $1");
+    lab.bash(&format!("{GIT} cd p; echo local >.gitignore; echo mine >local; commit")).ok();
+    let (tree, url) = (lab.cd("p"), format!("file://{}/p", lab.work.display()));
+    let submit = |folder: &Yard, flags: &[&str], path: &str| {
+        folder.run(&[&["submit", "--gpus=0"], flags, &["--", "sh", "train.sh", path]].concat())
+    };
+    for flags in [FROZEN, &["--repo", "."]] {
+        assert_contains(&submit(&tree, flags, "../data/train.csv").fails(2), "../data would not be in its copy");
+    }
+    assert_contains(&submit(&lab.cd("data"), &["--repo", &url], "../data/train.csv").fails(2), "is outside it");
+
+    let _own = lab.join("box", 0, &[]);
+    for flags in [FROZEN, &["--repo", "."]] {
+        for (path, content) in [("../data/train.csv", "rows"), ("./local", "mine")] {
+            let id = submit(&tree, flags, path).ok();
+            assert_eq!((lab.last_line(id.trim()), &lab.job(id.trim())["node"]), (content.into(), &"box".into()));
+        }
+    }
 }
