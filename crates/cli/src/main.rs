@@ -56,6 +56,7 @@ fn main() -> ExitCode {
         Some(trainyard_supervisor::errand::ARGUMENT) => return trainyard_supervisor::errand::main(),
         Some(argument @ (stage::RECEIVE | stage::STAGE)) => return stage::main(argument),
         Some(batch::ARGUMENT) => return batch::main(std::env::args_os().nth(2).unwrap_or_default().as_ref()),
+        Some(batch::tasks::ARGUMENT) => return batch::tasks::main(),
         Some(ATTACH_SHELL) => {
             return terminal::main(&std::env::args_os().nth(2).unwrap_or_default().to_string_lossy());
         }

@@ -163,3 +163,15 @@ fn a_mask_that_is_dropped_and_a_misspelt_placeholder_get_a_warning() {
     assert_contains(&run.stderr, "warning: {{ output-dir }} stays as it is; did you mean {{output_dir}}?");
     assert_eq!(run.stderr.matches("warning").count(), 2);
 }
+
+#[test]
+fn a_job_that_cannot_have_its_submitters_limit_on_locked_memory_says_so() {
+    let yard = Yard::without_gpus();
+    yard.bash(r#"ulimit -l 16; "$TY" ls"#).ok();
+    for (limit, expected, is_warned) in [(32, "16\n", true), (8, "8\n", false)] {
+        let id = yard.bash(&format!(r#"ulimit -S -l {limit}; "$TY" submit --shell 'ulimit -l'"#)).ok();
+        assert_eq!(yard.output(id.trim()), expected);
+        let job = yard.job(id.trim());
+        assert_eq!(crate::yard::warning(&job, "ulimit").contains("memlock is 16K and not 32K"), is_warned, "{job}");
+    }
+}

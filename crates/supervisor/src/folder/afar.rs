@@ -111,6 +111,10 @@ impl Folder {
         beaten
     }
 
+    pub(crate) fn note_preemption(&self) -> io::Result<()> {
+        self.create_file(PREEMPTED).map(drop)
+    }
+
     pub(crate) fn leave(&self) -> io::Result<()> {
         self.replace_durably(DONE, &self.lengths(|_, file| file.sync_data())?)
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
+use trainyard_model::{Remark, Size};
 
 /// Those that people raise for a training. A job takes them from the shell that submits it.
 const CARRIED: [(&str, Resource); 4] = [
@@ -26,6 +27,28 @@ pub fn to_carry() -> BTreeMap<String, Option<u64>> {
 pub(crate) fn apply(carried: &BTreeMap<String, Option<u64>>) {
     for (name, resource) in CARRIED {
         carried.get(name).inspect(|&&soft| set_soft(resource, soft));
+    }
+}
+
+/// A warning if a job cannot have all of its submitter's limits, since this process's hard limits are lower.
+pub(crate) fn shortfall(carried: &BTreeMap<String, Option<u64>>) -> Option<Remark> {
+    let lowered = |&(name, resource): &(&str, Resource)| {
+        let (wanted, most) = (*carried.get(name)?, getrlimit(resource).maximum?);
+        let show = |limit: u64| if resource == Resource::Nofile { limit.to_string() } else { Size(limit).to_string() };
+        let is_lower = wanted.is_none_or(|wanted| wanted > most);
+        is_lower.then(|| format!("{name} is {} and not {}", show(most), wanted.map_or("unlimited".to_owned(), show)))
+    };
+    let lowered: Vec<_> = CARRIED.iter().filter_map(lowered).collect();
+    let remedy = "raise the hard limit of the daemon that starts it, as with LimitMEMLOCK= in its systemd unit, and \
+        for a user unit also in user@.service";
+    (!lowered.is_empty()).then(|| Remark::new("ulimit", format!("its ulimit for {}; {remedy}", lowered.join(", for "))))
+}
+
+/// Clusters allow more locked memory on their compute nodes than on a login node, for RDMA.
+pub(crate) fn keep_own_memlock(carried: &mut BTreeMap<String, Option<u64>>) {
+    let own = getrlimit(Resource::Memlock).current;
+    if let Some(wanted) = carried.get_mut("memlock") {
+        *wanted = wanted.zip(own).map(|(wanted, own)| wanted.max(own));
     }
 }
 

@@ -33,6 +33,7 @@ use crate::launch::{command, spawn};
 use crate::linux::cgroup::Cgroup;
 use crate::linux::confine::{self, Confinement};
 use crate::linux::lease::{self, Access};
+use crate::linux::limits;
 use crate::linux::owner::Owner;
 use crate::linux::process::Process;
 use crate::linux::usage::OomKills;
@@ -98,6 +99,7 @@ impl Attempt {
             warnings,
             ..Start::new(Timestamp::default(), port)
         };
+        start.warnings.extend(assignment.origin.as_ref().and_then(|origin| limits::shortfall(&origin.limits)));
         let work = match owner {
             Ok(owner) => {
                 let (shared, mut noted) = (Arc::clone(&assignment), start.clone());

@@ -1,11 +1,11 @@
 //! A supervisor as the batch script of a Slurm job. No agent hears from it: all goes through the folder.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::SigSet;
 use trainyard_model::job::Ending;
@@ -14,15 +14,18 @@ use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::Assignment;
 
 use super::attempt::Attempt;
+use super::stop::TASK_MARK;
+pub use super::stop::tasks;
 use super::{Agent, Host};
 use crate::launch::command;
-use crate::linux::host;
+use crate::linux::{host, limits};
 use crate::{Folder, Hindrance};
 
 /// The argument that makes the binary such a supervisor. The folder's path follows it.
 pub const ARGUMENT: &str = "supervise-batch";
 /// How often it gives a sign of life, and sends on what the log has gained.
 pub const PULSE: Duration = Duration::from_secs(2);
+const SQUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Exits as the job did, for Slurm's own records and mail.
 pub fn main(path: &Path) -> ExitCode {
@@ -45,6 +48,9 @@ fn supervise(path: &Path) -> io::Result<Option<Ending>> {
     let Some(pulse) = folder.enter()? else { return Ok(None) };
     let mut assignment = folder.assignment()?;
     assignment.local.mask = allocation(&assignment);
+    if let Some(origin) = &mut assignment.origin {
+        limits::keep_own_memlock(&mut origin.limits);
+    }
 
     let variable = |name| std::env::var(name).ok();
     let slurm = SlurmJob {
@@ -64,7 +70,29 @@ fn supervise(path: &Path) -> io::Result<Option<Ending>> {
         let start_pulse = || drop(std::thread::Builder::new().spawn_scoped(scope, move || beat(folder, &pulse, &gone)));
         attempt.run(folder, &Agent::ABSENT, &host, start_pulse)
     })?;
+    // The controller may have forgotten this by the time that an agent asks. If it is silent now, that is all there is.
+    if matches!(ending, Ending::Exited(_)) && is_chosen_for_preemption().unwrap_or(false) {
+        let _ = folder.note_preemption();
+    }
     folder.leave().map(|()| Some(ending))
+}
+
+/// Slurm gives notice of that only to a job's steps, and a trainer may answer it by saving and exiting 0.
+fn is_chosen_for_preemption() -> io::Result<bool> {
+    let job = format!("--jobs={}", std::env::var("SLURM_JOB_ID").map_err(io::Error::other)?);
+    let mut squeue = Command::new("squeue");
+    squeue.args([&job, "--noheader", "--states=all", "--Format=PreemptTime"]).env("SLURM_TIME_FORMAT", "%s");
+    let mut squeue = squeue.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let deadline = Instant::now() + SQUEUE_TIMEOUT;
+    while squeue.try_wait()?.is_none() {
+        if Instant::now() > deadline {
+            return squeue.kill().map(|()| false);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let mut answer = String::new();
+    squeue.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.read_to_string(&mut answer)?;
+    Ok(answer.trim().parse::<u64>().is_ok())
 }
 
 fn beat(folder: &Folder, pulse: &File, gone: &mpsc::Receiver<()>) {
@@ -78,8 +106,8 @@ fn beat(folder: &Folder, pulse: &File, gone: &mpsc::Receiver<()>) {
     }
 }
 
-/// `sbatch` is told to pass on nothing, so this process has only what Slurm and the site have set. That goes over what
-/// the job has inherited from the login node, and under its own `env`.
+/// `sbatch` is given next to nothing to pass on, so this process has only what Slurm and the site have set. That goes
+/// over what the job has inherited from the login node, and under its own `env`.
 fn allocation(assignment: &Assignment) -> Table {
     let spec = &assignment.spec;
     let is_wanted = |(name, value): &(String, String)| {
@@ -89,6 +117,7 @@ fn allocation(assignment: &Assignment) -> Table {
     let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let mut variables: Table = all.filter(is_wanted).collect();
     variables.insert("SLURM_SUBMIT_DIR".into(), command::cwd_before_start(assignment).to_string_lossy().into_owned());
+    variables.insert(TASK_MARK.into(), assignment.id.to_string());
     if spec.gpus == 0 {
         variables.entry(environment::VISIBLE_DEVICES.into()).or_default();
     }

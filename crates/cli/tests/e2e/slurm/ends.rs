@@ -203,3 +203,51 @@ fn a_job_that_ends_on_a_notice_of_preemption_counts_as_preempted() {
         assert_eq!(failures(&cluster.finished(&id)), ["preempted", ""]);
     }
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn the_tasks_on_every_node_save_on_a_cancel_whatever_srun_exports() {
+    let cluster = Cluster::new();
+    write_trainer(&cluster);
+    // A shell stands for a launcher, which fails when it is stopped.
+    cluster.write("task.sh", "/usr/bin/python3 train.py $1$SLURM_PROCID $2; touch next");
+    cluster.write("uneven.sh", "[ $SLURM_PROCID = 1 ] && exec sh task.sh $@; echo >${1}0.up; exec sleep 600");
+    let cases = [
+        ("one", 1, "TERM", "--export=NONE /bin/sh task.sh", 1),
+        ("two", 2, "TERM", "--kill-on-bad-exit --export=NONE /bin/sh task.sh", 2),
+        ("usr", 2, "USR1", "sh task.sh", 2),
+        ("uneven", 2, "TERM", "--kill-on-bad-exit sh uneven.sh", 1),
+    ];
+    for (name, nodes, signal, task, savers) in cases {
+        let flags = format!("--sbatch=--nodes={nodes} --stop-signal {signal} --grace 1h");
+        let id = cluster.submit(&words(&flags), &format!("srun {task} {name} {signal} | cat; touch next"));
+        for rank in 0..nodes {
+            cluster.written(&format!("{name}{rank}.up"));
+        }
+        cluster.ok(&["cancel", &id]);
+        assert_eq!(cluster.finished(&id)["state"], "cancelled");
+        let log = cluster.ok(&["logs", &id]);
+        assert_eq!(log.matches(SAVED).count(), savers, "{name}: {log}");
+    }
+    assert!(!cluster.work.join("next").exists());
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn why_slurm_ended_a_job_is_known_after_it_has_forgotten_the_job_while_the_daemon_was_down() {
+    let conf = "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\n\
+        PartitionName=low Nodes=ALL GraceTime=600\nPartitionName=urgent Nodes=ALL PriorityTier=9";
+    let cluster = Cluster::with(conf, "[slurm]\nsbatch = ['-plow']");
+    let ids = [("n1", "srun"), ("n2", "")].map(|(node, start)| {
+        let line = format!("{start} sh -c 'trap exit\\ 0 TERM; echo >{node}.up; sleep 600 & wait'");
+        let id = cluster.submit(&["--sbatch", &format!("-w{node}")], &format!("[ $TRAINYARD_ATTEMPT = 2 ] || {line}"));
+        cluster.written(&format!("{node}.up"));
+        id
+    });
+    cluster.kill_daemon();
+    cluster.admin("scancel 2; sbatch -p urgent -w n1 -c 4 -o /dev/null --wrap true");
+    until("all to end", || cluster.admin("squeue --noheader").is_empty().then_some(()));
+    cluster.inject("squeue", "$real \"$@\" | grep -v '^[12] '; exit 0");
+    assert_eq!(failures(&cluster.finished(&ids[0])), ["preempted", ""]);
+    assert_eq!(cluster.finished(&ids[1])["state"], "cancelled");
+}

@@ -16,9 +16,11 @@ use crate::yard::{Host, SYSTEM_PATH, Yard, repository, until};
 
 /// A pending job starts within a second, rather than three.
 const BRISK: &str = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1";
-/// In front of each of Slurm's commands: it notes the call, and runs what [`Cluster::inject`] has put there.
+/// In front of each of Slurm's commands: it notes the call, and runs what [`Cluster::inject`] has put there. A
+/// job's own calls go straight through.
 const WRAPPER: &str = r#"#!/bin/bash
 name=${0##*/}; real=/usr/bin/$name; cd "${0%/*}"
+[ -z "$SLURM_JOB_ID" ] || exec $real "$@"
 echo "$(date +%s%3N) $*" >>$name.calls; calls=$(wc -l <$name.calls)
 [ ! -e $name.fault ] || . ./$name.fault
 exec $real "$@""#;

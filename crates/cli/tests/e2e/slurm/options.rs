@@ -91,3 +91,11 @@ fn on_a_cluster_a_script_is_refused_for_any_sbatch_line_that_the_job_does_not_ma
         cluster.ok(&words(&format!("submit --hold {flags} -- sh job.sh")));
     }
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_login_nodes_limit_on_locked_memory_does_not_lower_that_of_a_compute_node() {
+    let cluster = Cluster::new();
+    let id = cluster.bash("ulimit -S -l 4; $TY submit --shell 'ulimit -l'").ok();
+    assert_ne!(cluster.output(id.trim()), "4\n");
+}

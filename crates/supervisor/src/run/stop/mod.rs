@@ -6,13 +6,15 @@
 mod pause;
 mod recipients;
 mod survey;
+pub mod tasks;
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use pause::{PausedLauncher, STOP};
 use recipients::{Member, Plan, Role, Table};
-pub(crate) use survey::Scope;
+pub(crate) use survey::{Scope, TASK_MARK};
+use tasks::TaskStop;
 use trainyard_model::Signal;
 
 use crate::linux::process::{Identity, Process};
@@ -37,6 +39,8 @@ pub(crate) struct Stop {
     paused: Vec<(Identity, Waking)>,
     launchers: Vec<PausedLauncher>,
     followers: HashSet<Identity>,
+    /// With this, each `srun` stands for a trainer that has had its signal.
+    tasks: Option<TaskStop>,
     last_trainer_seen: Instant,
     next_look: Instant,
 }
@@ -62,6 +66,7 @@ impl Stop {
         let processes = scope.processes();
         let original: HashSet<_> = processes.iter().map(|process| process.identity.clone()).collect();
         let mut stop = Self {
+            tasks: if matches!(scope, Scope::Host) { TaskStop::begin(&processes, signal) } else { None },
             scope,
             signal,
             main: original.iter().min_by_key(|it| (it.start_time, it.pid)).cloned(),
@@ -87,19 +92,10 @@ impl Stop {
         if now < self.next_look {
             return;
         }
-        let before = self.trainers.len();
-        self.trainers.retain(Identity::is_alive);
-        if !self.trainers.is_empty() {
-            if self.trainers.len() < before {
-                self.launchers.iter().for_each(PausedLauncher::note_exit_of_rank);
-            }
-            if self.paused.iter().any(|(_, waking)| !matches!(waking, Waking::Signal(_)))
-                && self.trainers.iter().any(survey::is_blocked_on_pipe)
-            {
-                self.wake_receivers();
-            }
-            self.last_trainer_seen = now;
-            self.next_look = now + TRAINER_POLL;
+        if let Some(tasks) = &mut self.tasks {
+            tasks.advance(now, self.signal);
+        }
+        if self.has_trainers(now) {
             return;
         }
 
@@ -120,7 +116,9 @@ impl Stop {
         if now >= self.last_trainer_seen + FOLLOWER_TIMEOUT {
             self.followers.clear();
         }
-        self.round(&self.scope.processes());
+        let mut processes = self.scope.processes();
+        processes.retain(|process| !self.tasks.as_ref().is_some_and(|tasks| tasks.is_own(process)));
+        self.round(&processes);
         for (ancestor, _) in &released {
             if self.paused.iter().all(|(paused_again, _)| paused_again != ancestor) {
                 ancestor.signal(Signal::CONT);
@@ -132,6 +130,25 @@ impl Stop {
             }
         }
         self.next_look = Instant::now() + ROUND_INTERVAL;
+    }
+
+    /// Looks after the trainers that are still saving, and says whether there are any.
+    fn has_trainers(&mut self, now: Instant) -> bool {
+        let before = self.trainers.len();
+        self.trainers.retain(Identity::is_alive);
+        if !self.trainers.is_empty() {
+            if self.trainers.len() < before {
+                self.launchers.iter().for_each(PausedLauncher::note_exit_of_rank);
+            }
+            if self.paused.iter().any(|(_, waking)| !matches!(waking, Waking::Signal(_)))
+                && self.trainers.iter().any(survey::is_blocked_on_pipe)
+            {
+                self.wake_receivers();
+            }
+            self.last_trainer_seen = now;
+            self.next_look = now + TRAINER_POLL;
+        }
+        !self.trainers.is_empty()
     }
 
     /// A trainer may send its state to its parent, as through a `multiprocessing.Queue`.
@@ -157,7 +174,9 @@ impl Stop {
                 self.followers.insert(identity.clone());
             }
             if plan.trainers.contains(&identity.pid) || plan.signalled.contains(&identity.pid) {
-                identity.signal(self.signal);
+                if !self.stands_for_tasks(process) {
+                    identity.signal(self.signal);
+                }
                 self.signalled.insert(identity.clone());
                 if process.ignores(self.signal) {
                     self.ignoring.push(identity.clone());
@@ -177,7 +196,20 @@ impl Stop {
 
     /// Each process gets the signal once. What it then starts, as a trap does to clean up, is spared unless it trains.
     fn plan(&self, processes: &[Process]) -> Plan {
-        let members: Vec<_> = processes.iter().map(|it| survey::describe(it, processes, self.signal)).collect();
+        let describe = |process| {
+            let member = survey::describe(process, processes, self.signal);
+            if self.stands_for_tasks(process) {
+                return Member {
+                    role: Role::Other,
+                    handles_signal: true,
+                    has_framework: true,
+                    is_rank: true,
+                    ..member
+                };
+            }
+            member
+        };
+        let members: Vec<_> = processes.iter().map(describe).collect();
         let signalled = processes.iter().filter(|process| self.signalled.contains(&process.identity));
         let signalled: HashSet<_> = signalled.map(|process| process.identity.pid).collect();
         let is_candidate = |(process, member): &(&Process, &Member)| {
@@ -194,6 +226,10 @@ impl Stop {
             plan.sent_term.extend(new.iter().map(|(_, member)| member.pid));
         }
         plan
+    }
+
+    fn stands_for_tasks(&self, process: &Process) -> bool {
+        self.tasks.as_ref().is_some_and(|tasks| tasks.is_srun_of_job(process))
     }
 
     fn pause(&mut self, process: &Process, member: &Member) {

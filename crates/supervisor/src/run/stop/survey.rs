@@ -5,15 +5,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use trainyard_model::Signal;
-use trainyard_model::spec::environment::ATTEMPT_ID;
 use trainyard_model::spec::shell::SHELLS;
 
 use super::recipients::{Member, Role, Wait};
-use crate::linux::process::{Identity, Process, own_pid};
+use crate::linux::process::{Identity, Process};
 
 /// These take signals only to wait for their command or to pass them on, some of them to their whole process group.
 const WRAPPERS: [&str; 8] = ["timeout", "make", "uv", "uvx", "pixi", "mamba", "micromamba", SRUN];
-const SRUN: &str = "srun";
+pub(super) const SRUN: &str = "srun";
+/// It has the attempt's id. `srun` passes a variable of such a name on to its tasks, whatever `--export` says.
+pub(crate) const TASK_MARK: &str = "SLURM_TRAINYARD_ATTEMPT_ID";
 /// How the names of their libraries begin.
 const FRAMEWORKS: [&str; 5] = ["/libtorch", "/libtensorflow", "/jaxlib", "/libcuda.so", "/libamdhip64"];
 /// How the names of the threads begin that training brings with it, and that which any use of a GPU does.
@@ -25,15 +26,21 @@ const FIRST_RANK_FORWARDS: &str = "TRAINYARD_FIRST_RANK_FORWARDS";
 const SERVICES: [&str; 4] = ["multiprocessing.resource_tracker", "wandb-core", "wandb-service", "torch_shm_manager"];
 
 /// Where a job's processes are.
+#[derive(Clone)]
 pub(crate) enum Scope {
     /// Below this process.
     Host,
     /// Below the first process of a container, which runs this script.
     Container(PathBuf),
+    /// In the tasks that Slurm has started on this node for the attempt with this id.
+    Tasks(String),
 }
 
 impl Scope {
     pub(super) fn processes(&self) -> Vec<Process> {
+        if let Self::Tasks(attempt) = self {
+            return Process::trees(|process| is_task(process, attempt));
+        }
         let mut all = Process::descendants();
         let Self::Container(script) = self else {
             let steps: Vec<_> = all.iter().filter(|it| it.name == SRUN).flat_map(step_of).collect();
@@ -63,23 +70,28 @@ fn init_among<'a>(processes: &'a [Process], script: &Path) -> Option<&'a Process
     processes.iter().find(|process| process.arguments().get(1).is_some_and(|word| Path::new(word) == script))
 }
 
-/// The tasks of an `srun` are children of Slurm's daemon, and are given here as its own. Tasks on other nodes are out
-/// of reach, so a job that has several leaves all of them to `srun`.
+/// The tasks of an `srun` are children of Slurm's daemon, and are given here as its own. A job that has several nodes
+/// leaves all of them to [`super::tasks`].
 fn step_of(srun: &Process) -> Vec<Process> {
-    let attempt = srun.variable(ATTEMPT_ID);
-    if attempt.is_none() || srun.variable("SLURM_JOB_NUM_NODES").as_deref() != Some("1") {
-        return Vec::new();
-    }
-    let is_task = |process: &Process| {
-        process.identity.pid != own_pid()
-            && Process::read(process.parent).is_ok_and(|parent| parent.name == "slurmstepd")
-            && process.variable(ATTEMPT_ID) == attempt
-    };
-    let mut step = Process::trees(is_task);
-    for task in step.iter_mut().filter(|process| is_task(process)) {
+    let Some(attempt) = srun.variable(TASK_MARK).filter(|_| slurm_nodes() == Some(1)) else { return Vec::new() };
+    let mut step = Process::trees(|process| is_task(process, &attempt));
+    for task in step.iter_mut().filter(|process| is_task(process, &attempt)) {
         task.parent = srun.identity.pid;
     }
     step
+}
+
+/// One host may be several of Slurm's nodes.
+fn is_task(process: &Process, attempt: &str) -> bool {
+    const NODE: &str = "SLURMD_NODENAME";
+    Process::read(process.parent).is_ok_and(|parent| parent.name == "slurmstepd")
+        && process.variable(TASK_MARK).as_deref() == Some(attempt)
+        && process.variable(NODE) == std::env::var(NODE).ok()
+}
+
+/// How many the allocation has, in which this process runs.
+pub(super) fn slurm_nodes() -> Option<usize> {
+    std::env::var("SLURM_JOB_NUM_NODES").ok()?.parse().ok()
 }
 
 pub(super) fn is_shell(process: &Process) -> bool {
@@ -153,7 +165,10 @@ fn role(process: &Process, all: &[Process]) -> Role {
         && children(process, all).any(|child| child.variable("LOCAL_RANK").as_deref() == Some("0"))
         && !trains(process, all);
     let is_service = arguments.iter().take(5).any(|word| SERVICES.iter().any(|it| word.contains(it)));
-    if SHELLS.contains(&program(&arguments)) || WRAPPERS.contains(&program(&arguments)) {
+    // The process that `srun` forks to clean up blocks the signal, and lives as long as the tasks do.
+    if process.name == SRUN && all.iter().any(|it| it.identity.pid == process.parent && it.name == SRUN) {
+        Role::Helper
+    } else if SHELLS.contains(&program(&arguments)) || WRAPPERS.contains(&program(&arguments)) {
         Role::Wrapper
     } else if is_service || is_loader_worker(process) {
         Role::Helper
