@@ -61,7 +61,9 @@ impl Connection {
         let (mut maybe_sent, mut remarked, mut starts_left) = (false, false, daemon::STARTS);
         loop {
             let rides_out = self.answered.get() && self.rides_out.get();
-            let error = match silence::explained(&self.home, &self.route, &self.client, request(&self.client)).await {
+            let error = match silence::explained(&self.home, &self.route, &self.client, Box::pin(request(&self.client)))
+                .await
+            {
                 Err(error) if error.is_transient() || (rides_out && error.kind() == Some("database")) => error,
                 answer => {
                     self.answered.set(true);
@@ -72,7 +74,7 @@ impl Connection {
             let is_first = !self.answered.get();
             if is_first && matches!((&error, &self.route), (Error::NoDaemon, Route::Own)) && starts_left > 0 {
                 starts_left -= 1;
-                daemon::start_on_demand(&self.home).await?;
+                Box::pin(daemon::start_on_demand(&self.home)).await?;
                 continue;
             }
 

@@ -7,13 +7,15 @@ use trainyard_model::job::{Attempt, Ending, Job, Stage};
 use trainyard_model::node::Mode;
 use trainyard_model::spec::{Origin, Spec};
 use trainyard_model::sync::{Assignment, Local, Orders, Preparation, Source};
-use trainyard_model::{JobId, NodeName};
+use trainyard_model::{JobId, NodeName, json_size};
 
 use super::Engine;
 use crate::Error;
 
 /// So many of the jobs that one comes after, the nearest first, are asked what they have written.
 const MAX_ANCESTORS: usize = 2000;
+/// Of the assignments in one answer.
+const MAX_ASSIGNED_BYTES: usize = 8 << 20;
 
 impl Engine {
     /// What the server wants of a node, and whether its latest report leaves any of that undone.
@@ -25,6 +27,7 @@ impl Engine {
         let release_gpus = member.record.mode != Mode::Open && is_idle;
         let mut orders = Orders { revision: self.store.revision(), removed, release_gpus, ..Orders::default() };
         let mut news = member.record.node.has_released_gpus == Some(!release_gpus);
+        let mut bytes = 0;
 
         for (entry, attempt) in self.work.on(name) {
             let (id, is_to_stop) = (attempt.id, entry.job.is_to_stop());
@@ -44,7 +47,13 @@ impl Engine {
                 None if entry.terms.has_preparation && attempt.stage != Stage::Placed => orders.unprepared.push(id),
                 _ if is_to_stop => orders.stop.push(id),
                 Some(_) if !(is_granted && awaits_grant) => {}
-                _ => orders.start.push(self.assignment(&entry.job, attempt)?),
+                // The node's next report gets the rest.
+                _ if bytes >= MAX_ASSIGNED_BYTES => {}
+                _ => {
+                    let assignment = self.assignment(&entry.job, attempt)?;
+                    bytes += json_size(&assignment);
+                    orders.start.push(assignment);
+                }
             }
         }
 

@@ -8,6 +8,7 @@ use trainyard_scheduler::Decision;
 
 use super::Engine;
 use crate::Error;
+use crate::store::Store;
 
 impl Engine {
     /// Returns when nothing more can start.
@@ -34,16 +35,14 @@ impl Engine {
         while let Some((batch, cause, state)) = self.work.gates.doomed.pop() {
             let ending = if state == StateName::Failed { "failed" } else { "was cancelled" };
             let remark = Remark::new("after", format!("job {cause} {ending}, so this one will not run"));
-            let mut entries = Vec::new();
-            self.store.for_each_between((batch.first, batch.last), |entry| {
-                entries.push(entry);
-                Ok(())
-            })?;
-            self.alter(entries, None, now, |entry| {
-                let is_cancelled = entry.job.apply(Event::CancelRequested, now);
-                entry.job.warnings.extend(is_cancelled.then(|| remark.clone()));
-                is_cancelled
-            })?;
+            let mut scan = Store::scan((batch.first, batch.last));
+            while let Some(entries) = self.store.next_entries(&mut scan)? {
+                self.alter(entries, None, now, |entry| {
+                    let is_cancelled = entry.job.apply(Event::CancelRequested, now);
+                    entry.job.warnings.extend(is_cancelled.then(|| remark.clone()));
+                    is_cancelled
+                })?;
+            }
         }
         Ok(())
     }

@@ -85,10 +85,6 @@ impl Store {
         self.row("SELECT id, terms, record FROM jobs WHERE id = ?1", &[id.0.into()], read_entry)
     }
 
-    pub(crate) fn for_each_between(&self, range: (JobId, JobId), each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-        self.for_each(Self::scan(range), each)
-    }
-
     pub(crate) fn for_each_unfinished(&self, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
         let condition = "state = ?3 AND folded = ?4 AND finished_at = 0";
         for state in StateName::UNFINISHED {
