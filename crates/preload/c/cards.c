@@ -6,6 +6,7 @@
 
 DECLARE_NEXT(setenv);
 DECLARE_NEXT(putenv);
+DECLARE_NEXT(unsetenv);
 
 enum { MAX_CARDS = 64, MAX_TEXT = 8192 };
 
@@ -38,12 +39,23 @@ static int place_in(const char *list, const char *wanted) {
     return -1;
 }
 
-// The place of the own card that an entry names. Any other number counts within the own cards.
-static unsigned place_meant(const char *own, const char *entry) {
-    int place = place_in(is_uuid(entry) ? given : own, entry);
-    if (place >= 0) return (unsigned)place;
+static unsigned number_of(const char *entry) {
     unsigned number = 0;
     for (; *entry >= '0' && *entry <= '9'; entry++) number = number * 10 + (unsigned)(*entry - '0');
+    return number;
+}
+
+// The place of the own card that an entry names. The numbers from 0 that name none go, in their order, to the cards that
+// no such number names. So a script that counts from 0 gets each card once.
+static unsigned place_meant(const char *const *cards, unsigned count, const char *entry) {
+    int place = place_in(is_uuid(entry) ? given : cards[0], entry);
+    if (place >= 0) return (unsigned)place;
+    unsigned number = number_of(entry), skipped = number;
+    if (number >= count) return number;
+    for (unsigned at = 0; at < count; at++) skipped -= !is_uuid(cards[at]) && number_of(cards[at]) < number;
+    for (unsigned at = 0; at < count; at++) {
+        if ((is_uuid(cards[at]) || number_of(cards[at]) >= count) && skipped-- == 0) return at;
+    }
     return number;
 }
 
@@ -61,7 +73,7 @@ static const char *confine(const char *own, const char *wanted, char result[MAX_
         bool is_card = is_uuid(entry) || (*entry >= '0' && *entry <= '9');
         if (!is_card && taken == 0) return wanted;
         if (!is_card || taken == count) break;
-        unsigned place = place_meant(cards[0], entry) % count;
+        unsigned place = place_meant(cards, count, entry) % count;
         while (is_taken[place]) place = (place + 1) % count;
         is_taken[place] = true;
         if (end != result) *end++ = ',';
@@ -85,6 +97,12 @@ EXPORT int setenv(const char *name, const char *value, int overwrite) {
     return own ? set_confined(name, own, value, overwrite) : NEXT(setenv)(name, value, overwrite);
 }
 
+// Without a mask, CUDA would see every card.
+EXPORT int unsetenv(const char *name) {
+    const char *own = name ? given_value(name) : NULL;
+    return own ? NEXT(setenv)(name, own, true) : NEXT(unsetenv)(name);
+}
+
 EXPORT int putenv(char *assignment) {
     for (const char *name = after(given); *name; name = after(after(name))) {
         size_t length = strlen(name);
@@ -98,6 +116,7 @@ EXPORT int putenv(char *assignment) {
 __attribute__((constructor)) static void find_functions(void) {
     (void)NEXT(setenv);
     (void)NEXT(putenv);
+    (void)NEXT(unsetenv);
 }
 
 void cards_set_up(void) {

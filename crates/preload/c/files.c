@@ -36,7 +36,20 @@ struct opening {
 
 static bool writes(int flags) { return (flags & O_ACCMODE) != O_RDONLY && !(flags & O_PATH); }
 
+// A frozen job has links to large files of its user, with this in their targets. It gets a file of its own to write.
+static void copy_on_write(int dir, const char *path, int flags, char target[PATH_MAX]) {
+    KEEP_ERRNO;
+    long length = table && path ? syscall(SYS_readlinkat, dir, path, target, PATH_MAX - 1) : -1;
+    if (length <= 0) return;
+    target[length] = '\0';
+    if (*target != '/' || !strstr(target, "/././") || sys_unlink(dir, path, 0) != 0) return;
+    bool is_replaced = flags & O_TRUNC && flags & O_CREAT;
+    // Half a copy would pass for the file.
+    if (!is_replaced && !copy_file(AT_FDCWD, target, dir, path)) sys_unlink(dir, path, 0);
+}
+
 static void before_open(int dir, const char *path, int flags, struct opening *opening) {
+    if (writes(flags)) copy_on_write(dir, path, flags, opening->buffer);
     // To append to a file builds on what it holds, as to read it does.
     opening->path = flags & O_TRUNC ? path : code_to_read(dir, path, flags & O_PATH ? LOOK : READ, opening->buffer);
     opening->written = writes(flags) ? code_find(dir, path) : NULL;
@@ -94,7 +107,7 @@ ALIAS(creat64, creat);
 
 static int flags_of(const char *mode) {
     int access = strchr(mode, '+') ? O_RDWR : *mode == 'r' ? O_RDONLY : O_WRONLY;
-    return access | (*mode == 'w' ? O_TRUNC : 0);
+    return access | (*mode == 'w' ? O_TRUNC | O_CREAT : 0);
 }
 
 // C++ streams open their files by this, and so does torch.save.

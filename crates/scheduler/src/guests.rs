@@ -203,7 +203,8 @@ impl Reception<'_> {
             let host = &self.hosts[at];
             let has_room = self.plan.room(self.hosts, at, terms.span, self.now).fits(amounts);
             let has_quota = amounts.gpus == 0 || self.gpus_left[owner] >= amounts.gpus.into();
-            match self.caps.of_its_owner(host, job, has_room && has_quota) {
+            let could_start = has_room && has_quota && !self.is_spoken_for(host, terms);
+            match self.caps.of_its_owner(host, job, could_start) {
                 Some(cap @ Cap::Waiting(_)) => refusal = Some(cap),
                 Some(cap) => refusal = refusal.or(Some(cap)),
                 None => {
@@ -216,6 +217,15 @@ impl Reception<'_> {
         let (.., at) = best.ok_or(refusal)?;
         self.receive(line, party, owner, place, at);
         Ok(())
+    }
+
+    /// Whether the room is for those of its kind that have got in past the cap. More would only be sent back.
+    fn is_spoken_for(&self, host: &Host, terms: &Terms) -> bool {
+        let on_their_way = guests_of(host, &terms.owner).filter(|guest| guest.is_on_its_way());
+        let past_cap = on_their_way.clone().count().saturating_sub(self.caps.on(host));
+        let alike =
+            on_their_way.filter(|guest| guest.status == GuestStatus::Working && guest.terms.needs == terms.needs);
+        past_cap.min(alike.count()) >= host.room.most_at_once(&terms.needs.amounts)
     }
 
     fn receive(&mut self, line: &mut Line, party: Party, owner: usize, place: Place, at: usize) {

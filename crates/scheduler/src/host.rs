@@ -92,12 +92,8 @@ impl Host {
 
     /// How many such jobs it could start at once if it were empty, at most.
     pub(crate) fn most_at_once(&self, amounts: &Amounts) -> usize {
-        let (node, slots) = (self.node(), self.node().settings.max_parallel);
-        match (&node.cluster, amounts.gpus, amounts.vram) {
-            (Some(cluster), ..) => cluster.max_pending.min(slots),
-            (None, gpus @ 1.., None) => slots.min(node.gpus.cards().len() / usize::from(gpus)),
-            (None, ..) => slots,
-        }
+        let most = self.bare.most_at_once(amounts);
+        self.node().cluster.as_ref().map_or(most, |cluster| most.min(cluster.max_pending))
     }
 
     pub(crate) fn node(&self) -> &Node {

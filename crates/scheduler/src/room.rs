@@ -157,6 +157,13 @@ impl Room {
         self.slots > 0 && self.has_cards(amounts) && self.has_cpus(amounts) && self.has_memory(amounts)
     }
 
+    /// How many such jobs fit, at most.
+    pub(crate) fn most_at_once(&self, amounts: &Amounts) -> usize {
+        let slots = usize::try_from(self.slots).unwrap_or(0);
+        let takes_whole_cards = amounts.gpus > 0 && amounts.vram.is_none() && !self.is_cluster;
+        if takes_whole_cards { slots.min(self.free_cards / usize::from(amounts.gpus)) } else { slots }
+    }
+
     pub(crate) fn has_cpus(&self, amounts: &Amounts) -> bool {
         self.cpus >= amounts.cpus.into() || self.is_cluster
     }

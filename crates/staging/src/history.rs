@@ -1,7 +1,8 @@
 //! A small `.git` for a snapshot, with which git answers in the job's copy as it did in the working tree.
 //!
 //! It has the commits and tags behind `HEAD`, and the index. Of the files' contents it has only what `git diff` needs:
-//! the index marks all others as unchanged, so git never asks for them. No node needs git to lay it out.
+//! the index marks all others as unchanged, so git neither asks for them nor checks them out. No node needs git
+//! to lay it out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
@@ -129,7 +130,9 @@ impl Source<'_> {
 
     fn add_index(&mut self, head: &str, is_copied: impl Fn(&str) -> bool) -> io::Result<Vec<String>> {
         let index = self.run(&mut self.git(&["ls-files", "--stage", "-z"]), &[])?;
-        let changed = self.run(&mut self.git(&["diff", "--name-only", "--no-renames", "--no-ext-diff", "-z"]), &[])?;
+        let changed = self.run(&mut self.git(&["diff", "--name-only", "--no-renames", "--no-ext-diff", "-z"]), &[]);
+        // That runs the user's filters, of which one may be broken.
+        let changed = changed.or_else(|_| self.run(&mut self.git(&["diff-files", "--name-only", "-z"]), &[]))?;
         let changed: BTreeSet<_> = changed.split(|&byte| byte == 0).collect();
         let (mut unchanged, mut blobs, mut submodules) = (Vec::new(), BTreeSet::new(), Vec::new());
         // What the user keeps out of snapshots is not to come along as a change.
@@ -155,7 +158,7 @@ impl Source<'_> {
         }
 
         let file = self.scratch.path().join("index");
-        for (how, input) in [(&["--index-info"][..], &index), (&["--assume-unchanged", "--stdin"], &unchanged)] {
+        for (how, input) in [(&["--index-info"][..], &index), (&["--skip-worktree", "--stdin"], &unchanged)] {
             self.run(self.git(&["update-index", "-z"]).args(how).env("GIT_INDEX_FILE", &file), input)?;
         }
         // git writes none that would be empty.
@@ -233,9 +236,13 @@ impl Source<'_> {
     }
 }
 
-/// What is before the `@` of an HTTP URL may be a token.
+/// What is before the `@` of a URL may be a token, and so may its query. Over SSH a name alone is none.
 fn without_login(url: &str) -> String {
-    let Some((scheme, rest)) = url.split_once("://").filter(|_| url.starts_with("http")) else { return url.to_owned() };
+    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
+    let rest = rest.split('?').next().unwrap_or(rest);
+    if scheme.contains("ssh") && rest.split_once('@').is_none_or(|(login, _)| !login.contains(':')) {
+        return format!("{scheme}://{rest}");
+    }
     let host = rest.split('/').next().and_then(|authority| authority.rfind('@')).map_or(0, |at| at + 1);
     format!("{scheme}://{}", &rest[host..])
 }

@@ -29,6 +29,8 @@ impl Gpus {
             let nodes = daemon.call(async |client| client.nodes().await).await?.items;
             output::remark(if nodes.iter().any(|node| node.slurm) {
                 "the GPUs are Slurm's to give out; `sinfo -o '%P %G %t %D'` lists them"
+            } else if let Some(mask) = status.warnings.iter().find(|warning| warning.kind == "inherited_mask") {
+                &mask.summary
             } else if status.standalone {
                 "this machine has no NVIDIA or AMD GPU, so jobs run on the CPU"
             } else {

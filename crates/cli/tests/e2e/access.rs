@@ -10,7 +10,7 @@ use trainyard_model::sync::PROTOCOL;
 use crate::yard::{Lab, Yard, assert_contains, exchange, text};
 
 /// Who gets in, of: admin, the owner of job 1, another user, viewer, node.
-const ROUTES: [(&str, &str); 52] = [
+const ROUTES: [(&str, &str); 53] = [
     ("GET /v1/whoami", "aouvn"),
     ("GET /v1/daemon", "aouv-"),
     ("POST /v1/daemon/freeze", "-----"),
@@ -39,6 +39,7 @@ const ROUTES: [(&str, &str); 52] = [
     ("GET /v1/jobs/{id}/metrics/points", "ao-v-"),
     ("GET /v1/jobs/{id}/artifacts", "ao-v-"),
     ("GET /v1/jobs/{id}/artifacts/file", "ao-v-"),
+    ("GET /v1/jobs/{id}/artifacts/rest", "ao-v-"),
     ("GET /v1/jobs/{id}/manifest", "ao-v-"),
     ("POST /v1/jobs/{id}/verify", "ao-v-"),
     ("POST /v1/jobs/{id}/rerun", "-o---"),

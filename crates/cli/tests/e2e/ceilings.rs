@@ -41,7 +41,7 @@ const QUICK: [(&str, Try); 25] = [
     ("Items under", |yard, n| job(yard, json!({ "image": "i", "device": list(n, "/dev/d") }))),
     ("Options under", |yard, n| job(yard, json!({ "sbatch": list(n, "--comment=") }))),
     ("Bytes of one such", |yard, n| job(yard, json!({ "sbatch": [format!("--comment={}", "x".repeat(n - 10))] }))),
-    ("Bytes of an option", |yard, n| job(yard, json!({ "track": [format!("wandb,project={}", "x".repeat(n))] }))),
+    ("Bytes of an option", |yard, n| job(yard, json!({ "track": [format!("wandb,entity={}", "x".repeat(n))] }))),
     ("Further attempts", |yard, n| job(yard, json!({ "retries": n }))),
     ("Jobs in a page", |yard, n| answer(yard.http_text(&format!("GET /v1/jobs?limit={n}"), ""))),
     ("Jobs to `compare`", |yard, n| run(yard, &format!("compare 1-{n}"))),

@@ -99,4 +99,6 @@ fn a_long_hashing_says_so_and_a_cancel_ends_it() {
         let files = yard.json(&["artifacts", &id]);
         assert!(files[0]["sha256"].is_string() && files[1]["sha256"].is_null(), "{files}");
     }
+    yard.bash(&format!("echo b 1<>{}/sparse", yard.output_dir("1").display())).ok();
+    assert_eq!(yard.finished(&yard.submit(&["--input", "x=1:sparse"], ": {{x}}"))["failure"]["kind"], "input");
 }

@@ -123,6 +123,16 @@ fn behind_full_caps_an_urgent_job_goes_first_and_one_that_fits_runs() {
 }
 
 #[test]
+fn only_as_many_get_in_past_the_cap_as_have_room() {
+    let mut lobby = Lobby::new(Caps::default(), 1);
+    for _ in 0..5 {
+        lobby.submit(&plain(gpus(1)), 30, |_| false);
+    }
+    lobby.submit(&plain(gpus(0)), 16, |_| false);
+    assert_eq!((lobby.started.len(), lobby.most_guests), (4, 67));
+}
+
+#[test]
 fn jobs_that_wait_for_their_line_take_turns_and_hold_up_no_other() {
     let mut lobby = Lobby::new(TIGHT, 2);
     lobby.submit(&gpus(1), 9, |place| place != 7);

@@ -148,7 +148,8 @@ fn in_context(failure: Failure, spec: &Spec) -> Failure {
         "missing_module" if spec.install_deps => "add it to the dependency file that the log's first line names",
         "missing_module" if spec.image.is_some() => "use an image that has it, or --install-deps",
         _ if spec.snapshot && failure.summary.contains("FileNotFoundError") => {
-            "a snapshot lacks what git ignores; --link keeps a path in reach, and --data takes it along"
+            "a snapshot lacks ignored and outside files that its code does not name; --link keeps a path in reach, \
+             and --data takes it along"
         }
         _ => return failure,
     };

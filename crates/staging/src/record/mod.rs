@@ -17,7 +17,7 @@ use kinds::{Class, Purpose};
 pub use kinds::{is_among_configs, is_compiled, is_plain_json, is_source, is_surely_code, is_weights, may_be_code};
 use trainyard_content::{Scan, disk, is_environment};
 use trainyard_model::Timestamp;
-use trainyard_model::spec::{Program, Spec, Table};
+use trainyard_model::spec::{Program, Spec, Table, without_dots};
 use walk::Walk;
 
 use crate::work_tree;
@@ -66,6 +66,15 @@ pub fn find(spec: &Spec, cwd: Option<&Path>, env: &Table, left_out: Vec<PathBuf>
     for folder in python_path.filter(|folder| folder.is_absolute() || is_in_place).map(|folder| cwd.join(folder)) {
         if !disk::children(&folder).iter().any(|child| walk::is_package_record(&child.to_string_lossy())) {
             finder.add_named(&folder, Role::Folder);
+        }
+    }
+    if let Some(surroundings) = &spec.provenance.surroundings {
+        // A frozen job reaches these where they are.
+        let root = Path::new(&surroundings.root);
+        let beside =
+            surroundings.paths().filter(|path| path.starts_with("..") && Purpose::of_folder(path) != Purpose::Data);
+        for path in beside.map(|path| without_dots(&root.join(path))).filter(|path| !root.starts_with(path)) {
+            finder.add_named(&path, Role::Folder);
         }
     }
     finder.follow_parents();

@@ -1,5 +1,5 @@
 //! Putting a job's surroundings in and around its copy. What is small is copied, so that the job cannot alter the
-//! original, and what is large is linked.
+//! original. What is large is linked, and the preloaded library replaces a file's link when the job writes to it.
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -9,11 +9,13 @@ use std::path::{Path, PathBuf};
 use trainyard_content::{cannot, disk, is_environment};
 use trainyard_model::spec::without_dots;
 
-use crate::{Order, Staged, record};
+use crate::{Order, Staged};
 
 /// For one job.
 const MAX_COPIED: u64 = 256 << 20;
 const MAX_COPIED_FILES: usize = 2000;
+/// In a link's target, this tells the preloaded library that the original is not to be written.
+const COPY_ON_WRITE: &str = "./.";
 /// Of a folder above the tree that has more, only the entries that the job mentions are linked.
 const MAX_NEIGHBOURS: usize = 1000;
 
@@ -36,10 +38,6 @@ pub(crate) fn bring(Order { spec, work, .. }: &Order) -> io::Result<()> {
         } else if path.starts_with("..") {
             link(&from, &to)?;
         } else if make_way(&code, &to)? {
-            // The code may well save to the weights that it mentions.
-            if !is_named && record::is_weights(&from) && from.is_file() && to.symlink_metadata().is_err() {
-                copy(&from, &to, &from.metadata()?)?;
-            }
             place(&from, &to, &mut budget)?;
         }
     }
@@ -88,7 +86,7 @@ fn place(from: &Path, to: &Path, budget: &mut Budget) -> io::Result<()> {
         let children = if there.is_dir() { disk::children(from) } else { Vec::new() };
         return children.iter().try_for_each(|it| place(it, &to.join(it.file_name().unwrap_or_default()), budget));
     }
-    let Some(entries) = if_small(from, budget) else { return link(from, to) };
+    let Some(entries) = if_small(from, budget) else { return link_large(from, to, budget) };
     for (path, metadata) in entries {
         let target: PathBuf = to.join(path.strip_prefix(from).unwrap_or(&path)).components().collect();
         if metadata.is_dir() {
@@ -100,6 +98,22 @@ fn place(from: &Path, to: &Path, budget: &mut Budget) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// File by file, as far as the budget goes, so that what the job writes there stays in its copy.
+fn link_large(from: &Path, to: &Path, budget: &mut Budget) -> io::Result<()> {
+    let (Some(folder), Some(name)) = (from.parent(), from.file_name()) else { return link(from, to) };
+    if from.is_file() {
+        return link(&folder.join(COPY_ON_WRITE).join(name), to);
+    }
+    let is_plain_folder = !from.is_symlink() && !from.ancestors().take(3).any(is_environment);
+    let count = fs::read_dir(from).map_or(usize::MAX, |entries| entries.take(budget.files + 1).count());
+    if !is_plain_folder || count > budget.files {
+        return link(from, to);
+    }
+    budget.files -= count;
+    fs::create_dir(to).map_err(cannot("create", to))?;
+    place(from, to, budget)
 }
 
 /// All that is at `path`, if the budget has room for it. An environment works only where it is.

@@ -5,7 +5,7 @@ use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use trainyard_content::{Scan, is_environment};
+use trainyard_content::{Scan, disk, is_environment};
 use trainyard_model::content::Surroundings;
 use trainyard_model::spec::{FieldErrors, Placeholders, Spec, Table};
 
@@ -18,6 +18,10 @@ const MAX_WORDS: usize = 100_000;
 /// Of one source file, and of all.
 const MAX_SOURCE: u64 = 256 << 10;
 const MAX_SOURCES: u64 = 32 << 20;
+/// Of a folder that is brought, so many entries are searched for source.
+const MAX_SEARCHED: usize = 2000;
+/// Ignored code with such a word in its name goes to no server.
+const PRIVATE: [&str; 7] = ["auth", "cred", "key", "passw", "private", "secret", "token"];
 /// What earlier runs have left is not the job's, so of these it gets only the files that it asks for.
 const RESULTS: [&str; 20] = [
     "build",
@@ -81,16 +85,21 @@ pub fn of_repo(spec: &Spec, here: &Path, env: &Table) -> Result<Option<Surroundi
             None => Ok(None),
         };
     };
-    let scan =
-        Scan::of_code(root, Vec::new()).map_err(|error: io::Error| FieldErrors::single("repo", error.to_string()))?;
+    // The commit does not depend on what else lies in the working tree.
+    let Ok(scan) = Scan::of_code(root, Vec::new()) else { return Ok(None) };
     let Found { mut surroundings, code } = find(spec, &scan, (root, cwd), &[]);
     surroundings.mentioned.extend(code);
     // What the repository has needs no bringing, though it matches a .gitignore.
     let tracked =
         tools::ask(tools::git(env, root).args(["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]));
-    for path in tracked.unwrap_or_default().split('\0') {
-        surroundings.named.remove(path);
-        surroundings.mentioned.remove(path);
+    let tracked = tracked.unwrap_or_default();
+    let tracked: BTreeSet<_> = tracked.split('\0').flat_map(|path| Path::new(path).ancestors()).collect();
+    for list in [&mut surroundings.named, &mut surroundings.mentioned] {
+        for path in list.extract_if(.., |path| tracked.contains(Path::new(path))).collect::<Vec<_>>() {
+            let others = ["ls-files", "-z", "--others", "--directory", "--", &path];
+            let others = tools::ask(tools::git(env, root).args(others)).unwrap_or_default();
+            list.extend(others.split_terminator('\0').map(|other| other.trim_end_matches('/').to_owned()));
+        }
     }
     // Whoever gives a URL expects the job to run anywhere, unless its command says otherwise.
     if !is_local {
@@ -231,7 +240,7 @@ impl Finder<'_> {
         if !read.contains(name_of(folder)) {
             return;
         }
-        for child in trainyard_content::disk::children(&self.root.join(folder)) {
+        for child in disk::children(&self.root.join(folder)) {
             let path = folder.join(name_of(&child));
             if read.contains(name_of(&child)) && self.is_input(&path, written) {
                 self.add(&path, false);
@@ -251,6 +260,7 @@ impl Finder<'_> {
     }
 
     fn add(&mut self, path: &Path, is_named: bool) {
+        self.add_source_under(path);
         let list = if self.is_code(path) {
             &mut self.found.code
         } else if is_named {
@@ -259,6 +269,21 @@ impl Finder<'_> {
             &mut self.found.surroundings.mentioned
         };
         list.insert(path.to_string_lossy().into_owned());
+    }
+
+    /// A folder may be a package that the job imports, which is to be frozen as its other code is.
+    fn add_source_under(&mut self, folder: &Path) {
+        let (root, mut seen, mut source) = (self.root.join(folder), 0, Vec::new());
+        // It ends early in a large folder, which is one of data.
+        let _ = disk::walk(&root, |path, file| {
+            seen += 1;
+            if file.is_file() && *path != root && record::is_source(path) {
+                source.extend(path.strip_prefix(self.root).map(Path::to_owned));
+            }
+            if seen > MAX_SEARCHED { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(!is_environment(path)) }
+        });
+        source.retain(|path| self.is_code(path));
+        self.found.code.extend(source.iter().filter_map(|path| Some(path.to_str()?.to_owned())));
     }
 
     /// A script may count on the folder that it writes to.
@@ -271,7 +296,9 @@ impl Finder<'_> {
     /// An empty file, such as `.project-root`, counts too.
     fn is_code(&self, path: &Path) -> bool {
         let Ok(file) = self.root.join(path).symlink_metadata() else { return false };
-        file.is_file() && (file.len() == 0 || (file.len() <= MAX_SOURCE && is_code_name(path)))
+        let name = name_of(path).to_lowercase();
+        let is_private = PRIVATE.iter().any(|word| name.contains(word)) && !name.contains("tokeniz");
+        file.is_file() && (file.len() == 0 || (file.len() <= MAX_SOURCE && is_code_name(path) && !is_private))
     }
 
     /// The first name on a path that leads out of the tree, as `../data` of `../data/train.csv`.

@@ -23,7 +23,7 @@ const IMPLIED: [(&str, &[&str]); 5] = [
     ("pyprojroot", &[".here"]),
 ];
 /// A line with one of these builds a path that begins above its file's folder.
-const CLIMBING: [&str; 5] = ["\"..\"", "'..'", ".parent.parent", ".parents[", "pardir"];
+const CLIMBING: [&str; 7] = ["\"..\"", "'..'", ".parent.parent", ".parents[", ".parent/", ".parent /", "pardir"];
 
 #[derive(Default)]
 pub(super) struct Mentions {
@@ -63,16 +63,21 @@ impl Mentions {
         for line in text.lines().map(str::trim).filter(|line| !line.starts_with('#') && line.len() < MAX_LENGTH) {
             if has_bare_paths {
                 self.add_plain_line(line);
-            } else if line.starts_with("import ") || line.starts_with("from ") {
-                self.add_imports(line);
-            } else if line.contains(['"', '\'']) {
+                continue;
+            }
+            for statement in line.split(';').map(str::trim) {
+                if statement.starts_with("import ") || statement.starts_with("from ") {
+                    self.add_imports(statement);
+                }
+            }
+            if line.contains(['"', '\'']) {
                 self.add_quoted(line);
             }
         }
     }
 
     fn add_plain_line(&mut self, line: &str) {
-        let line = line.replace('>', " --write ").replace("${", "$").replace('}', "");
+        let line = line.replace('>', " --write ").replace("}/../", " ../").replace("${", "$").replace('}', "");
         self.add_words(line.split(|c: char| c.is_whitespace() || "'\";|&()<[]".contains(c)));
     }
 
@@ -122,6 +127,11 @@ impl Mentions {
     }
 
     fn add(&mut self, path: &str, is_written: bool) {
+        // A variable before a step up, as in `${root}/../data`, most often stands for the project's folder.
+        let path = match path.split_once("/../") {
+            Some((start, _)) if start.contains(['$', '}']) => &path[start.len() + 1..],
+            _ => path,
+        };
         let path = path.trim_start_matches("$PWD/").trim_start_matches("./");
         if !path.is_empty() && path.len() < MAX_LENGTH {
             if is_written { &mut self.written } else { &mut self.read }.insert(path.to_owned());
@@ -155,5 +165,15 @@ mod tests {
         let joined = |set: &BTreeSet<String>| set.iter().cloned().collect::<Vec<_>>().join(" ");
         assert_eq!(joined(&found.read), ".env a f h k l mkdir");
         assert_eq!(joined(&found.written), "b c e g i j m w");
+    }
+
+    #[test]
+    fn a_path_above_the_tree_is_found_behind_a_variable() {
+        let mut found = Mentions::default();
+        found.add_file("t.yaml".as_ref(), "a: ${root}/../a\nb: ${hydra:runtime.cwd}/../b");
+        found.add_file("t.sh".as_ref(), "cat $ROOT/../c");
+        found.add_file("t.py".as_ref(), "import sys; sys.path.append('../d')\nf'{root}/../e'\nroot.parent / 'f'");
+        assert!(["../a", "../b", "../c", "../d", "../e"].iter().all(|path| found.read.contains(*path)));
+        assert!(found.above.contains("f"));
     }
 }

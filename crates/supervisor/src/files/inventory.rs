@@ -93,6 +93,8 @@ pub(crate) fn take(
     let total = found.len();
     let mut all = artifacts(found);
     hashing.hash_all(all.iter_mut().filter(|file| with_hashes || exposed.contains_key(&file.path)).collect());
+    // After a cancel, nothing would tell these from another job's.
+    all.retain(|file| file.sha256.is_some() || !exposed.contains_key(&file.path));
     // The next job has its GPUs by now, and may have written to the same path.
     let changed =
         exposed.into_iter().filter(|(path, before)| path.metadata().is_ok_and(|now| version(&now) != *before));
@@ -149,12 +151,13 @@ pub(crate) fn change_to(record: &Artifact, recorded_at: Timestamp) -> Option<Str
         if file.is_dir() {
             let mut files = files_under(&record.path);
             files.retain(|(path, _)| *path != record.path.join(manifest::FILE));
-            let is_older = |(_, file): &(_, Metadata)| file.mtime() * 1000 <= recorded_at.0;
+            let is_older =
+                |(_, file): &(_, Metadata)| (file.mtime() * 1000).min(super::changed_at(file)) <= recorded_at.0;
             return Ok(files.iter().all(is_older) && files.iter().map(|(_, it)| it.len()).sum::<u64>() == record.size);
         }
         let is_untouched = super::changed_at(&file) <= recorded_at.0;
         let has_its_hash = || hash_file(&record.path).map(|hash| record.sha256 == Some(hash.to_string()));
-        io::Result::Ok(file.len() == record.size && (is_untouched || record.sha256.is_none() || has_its_hash()?))
+        io::Result::Ok(file.len() == record.size && (is_untouched || (record.sha256.is_some() && has_its_hash()?)))
     };
     match record.path.metadata().and_then(is_same) {
         Ok(is_same) => (!is_same).then(|| format!("{} has changed since its job ended", record.path.display())),

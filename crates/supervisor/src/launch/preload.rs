@@ -32,7 +32,7 @@ impl Preload {
     pub(crate) fn is_needed(spec: &Spec) -> bool {
         let may_write_code = spec.live_code && matches!(spec.program, Program::Shell(_));
         let has_code = spec.provenance.record.is_some() || may_write_code || !spec.program.scripts().is_empty();
-        spec.has_globs() || has_code || chooses_cards(spec)
+        spec.has_globs() || spec.provenance.surroundings.is_some() || has_code || chooses_cards(spec)
     }
 
     /// Makes the library's files, and changes `spec` so that the job loads it.

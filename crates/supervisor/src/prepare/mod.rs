@@ -16,7 +16,7 @@ use trainyard_model::Remark;
 use trainyard_model::job::Ending;
 use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::redact::Redactor;
-use trainyard_model::spec::{Placeholders, Spec};
+use trainyard_model::spec::{Placeholders, Program, Spec};
 use trainyard_model::sync::{Assignment, Preparation};
 use trainyard_staging::News;
 
@@ -63,6 +63,15 @@ pub(crate) fn prepare(
 
 fn failure(cause: &str, summary: String) -> Ending {
     Ending::Unstartable { cause: cause.to_owned(), summary }
+}
+
+/// Whether all jobs of a sweep wait for the same. A variable or a script could make the line differ.
+fn is_same_for_all(Spec { wait_for, setup, cwd, env, path, .. }: &Spec) -> bool {
+    let line = wait_for.clone().unwrap_or_default();
+    let mut texts = [&line].into_iter().chain(setup).chain(cwd).chain(env.values()).chain(path);
+    !texts.any(|text| Placeholders::occur_in(text))
+        && !line.contains('$')
+        && Program::Shell(line.clone()).scripts().is_empty()
 }
 
 impl Preparer<'_> {
@@ -153,9 +162,7 @@ impl Preparer<'_> {
         let deadline = spec.wait_timeout.map(|timeout| began + timeout.into());
         let mut reason = "its wait_for line has not succeeded yet".to_owned();
         self.tell(Preparation::Busy(Remark::new("wait_for", &reason)))?;
-        let Spec { wait_for, cwd, env, .. } = &assignment.spec;
-        let varies = |text: &String| Placeholders::occur_in(text) || text.contains("TRAINYARD_");
-        let is_shared = assignment.sweep.is_some() && !wait_for.iter().chain(cwd).chain(env.values()).any(varies);
+        let is_shared = assignment.sweep.is_some() && is_same_for_all(&assignment.spec);
         let shared = Arc::new((spec.clone(), assignment.clone(), owner.clone()));
         while deadline.is_none_or(|deadline| Instant::now() < deadline) {
             let shared = Arc::clone(&shared);

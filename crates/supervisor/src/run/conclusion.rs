@@ -22,11 +22,13 @@ pub(super) struct Conclusion<'a> {
     agent: &'a Agent,
     work: Arc<Work>,
     feeder: Option<Feeder>,
+    /// Its files did not answer.
+    has_given_up: bool,
 }
 
 impl<'a> Conclusion<'a> {
     pub(super) fn new(folder: &'a Folder, agent: &'a Agent, work: &Arc<Work>, feeder: Feeder) -> Self {
-        Self { folder, agent, work: Arc::clone(work), feeder: Some(feeder) }
+        Self { folder, agent, work: Arc::clone(work), feeder: Some(feeder), has_given_up: false }
     }
 
     /// Adds what its files say of its exit. It has its GPUs until then, since the next job may write the same files.
@@ -44,6 +46,7 @@ impl<'a> Conclusion<'a> {
             self.tidy_feed(is_feed_empty);
             *exit = checked?;
         } else {
+            self.has_given_up = true;
             // What it was to write is unknown, so it cannot have succeeded.
             exit.stop.get_or_insert(StopCause::Request);
             let summary = format!("its files in {} did not answer, so none is on record", self.work.cwd.display());
@@ -53,7 +56,7 @@ impl<'a> Conclusion<'a> {
     }
 
     pub(super) fn record_inventory(mut self, with_hashes: bool) -> io::Result<()> {
-        if slow_step::has_left_any() {
+        if self.has_given_up {
             return Ok(());
         }
         let hashing = Arc::new(Hashing::default());

@@ -86,8 +86,8 @@ fn fill(reading: &mut Reading, device: &Device<'_>) -> Result<(), NvmlError> {
         card.obstacle = Some(Obstacle::Broken(problem.to_owned()));
     }
     let is_exclusive = matches!(mode, ComputeMode::ExclusiveProcess | ComputeMode::ExclusiveThread);
-    // Otherwise the memory in use tells whether the card is free.
-    let needs_processes = is_exclusive || card.memory_used.is_none();
+    // Otherwise the memory in use tells whether the card is free. With a display, that could pass for the desktop's.
+    let needs_processes = is_exclusive || card.memory_used.is_none() || reading.has_display;
     reading.processes = read_processes(device, needs_processes)?;
     // The one process that such a card allows may be the server of MPS, which takes many clients.
     reading.card.is_exclusive = is_exclusive && !reading.has_mps();

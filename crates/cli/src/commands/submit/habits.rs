@@ -17,6 +17,8 @@ const HEAD: u64 = 64 << 10;
 const TASK_ID: &str = "SLURM_ARRAY_TASK_ID";
 /// Besides the options that trainyard sets itself, these change nothing about how a job runs.
 const INCIDENTAL: [&str; 6] = ["comment", "mail-type", "mail-user", "no-requeue", "open-mode", "parsable"];
+/// These do not run the file that follows them.
+const READERS: [&str; 7] = ["sbatch", "cp", "cat", "mv", "ln", "rsync", "sha256sum"];
 /// A job has one of each anyway.
 const SINGLE: [&str; 4] = ["nodes", "ntasks", "ntasks-per-node", "tasks-per-node"];
 
@@ -61,7 +63,7 @@ fn is_run(words: &[&str], at: usize) -> bool {
     let Some(before) = at.checked_sub(1).map(|before| file_name(words[before])) else { return true };
     let runs_next =
         shell::SHELLS.contains(&before) || ["source", "."].contains(&before) || before.starts_with("python");
-    runs_next || (words[at].starts_with("./") && before != "sbatch")
+    runs_next || (words[at].starts_with("./") && !READERS.contains(&before))
 }
 
 /// The options of a script. Slurm reads no further than its first command.
@@ -117,7 +119,8 @@ impl Job<'_> {
 
     fn lacks_array(&self, tasks: &str) -> Vec<String> {
         let is_sweep = self.spec.sweep.is_given();
-        if self.spec.env.contains_key(TASK_ID) || (is_sweep && !self.reads_task_id) {
+        let is_set_by_command = self.spec.program.words().iter().any(|word| word.split('=').next() == Some(TASK_ID));
+        if self.spec.env.contains_key(TASK_ID) || is_set_by_command || (is_sweep && !self.reads_task_id) {
             return Vec::new();
         }
         let tasks = tasks.split('%').next().unwrap_or(tasks);

@@ -34,9 +34,11 @@ pub(super) fn take(
     let name = folder.unwrap_or_default().join(".");
     // A job file has done its work by now, and may hold secrets.
     let left_out: Vec<_> = job_file.into_iter().chain([&*home.root]).flat_map(Path::canonicalize).collect();
+    let mut spec = spec.clone();
+    spec.provenance.surroundings.clone_from(&submission.provenance.surroundings);
     let mut tries = 1;
     let upload = loop {
-        let found = find_code(spec, submission.origin.as_ref(), left_out.clone());
+        let found = find_code(&spec, submission.origin.as_ref(), left_out.clone());
         match hash(submission, found, &name, home) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && tries < TRIES => tries += 1,
             result => break result?,

@@ -52,6 +52,13 @@ pub(super) fn freeze(submission: &mut Submission, spec: &Spec, home: &Home) -> R
     let found = surroundings::find(&whole, &scan, (root, cwd.strip_prefix(root)?), &left_out);
     let mut surroundings = found.surroundings;
     scan.add_tracked(found.code.iter().map(String::as_str), &left_out)?;
+    let frozen: Vec<_> = found.code.iter().filter(|path| scan.has(path)).collect();
+    if !frozen.is_empty() {
+        let paths = some_of(&frozen);
+        output::remark(&format!(
+            "the snapshot has {paths}, which git ignores and its code mentions; {IGNORE_FILE} keeps any out"
+        ));
+    }
     // What is kept out of snapshots is not sent anywhere.
     surroundings.mentioned.extend(found.code.into_iter().filter(|path| !scan.has(path)));
     warn_of_whole_paths(spec, &scan, (root, &cwd));

@@ -40,7 +40,11 @@ fn a_small_training_beside_a_desktop_is_waited_for() {
     for personality in [Personality::Desktop, Personality::Wsl] {
         let yard = Yard::with_gpus(1).with_personality(personality);
         yard.set_machine(|machine| machine.cards[0].processes = vec![(HIDDEN_PID, 2 * G)]);
-        yard.until_waiting(&yard.submit(&[], "true"), "is in use");
+        let id = yard.submit(&[], "true");
+        yard.until_waiting(&id, "is in use");
+        yard.set_machine(|machine| machine.cards[0].failing = vec![Query::Processes]);
+        until("the card to be set aside", || yard.json(&["gpus"]).to_string().contains("broken").then_some(()));
+        assert_eq!(yard.job(&id)["state"], "queued");
     }
 }
 

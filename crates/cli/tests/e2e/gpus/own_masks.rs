@@ -33,6 +33,14 @@ fn a_mask_that_a_job_sets_chooses_among_its_own_cards() {
 }
 
 #[test]
+fn workers_that_count_from_zero_get_a_card_each_whichever_the_job_has() {
+    let yard = Yard::with_gpus(4);
+    yard.running("other", &[], "");
+    let line = "for m in 0 1 2; do CUDA_VISIBLE_DEVICES=$m printenv CUDA_VISIBLE_DEVICES; done";
+    assert_eq!(yard.ok(&["run", "--gpus", "3", "--shell", line]), "3\n1\n2\n");
+}
+
+#[test]
 fn a_script_stays_on_its_card_whatever_it_does_to_its_environment() {
     let yard = half_taken();
     let script = r#"
@@ -41,6 +49,8 @@ getenv = ctypes.CDLL(None).getenv
 getenv.restype = ctypes.c_char_p
 os.environ.update(CUDA_VISIBLE_DEVICES="0", CUDA_DEVICE_ORDER="FASTEST_FIRST")
 print(getenv(b"CUDA_VISIBLE_DEVICES").decode(), getenv(b"CUDA_DEVICE_ORDER").decode())
+del os.environ["CUDA_VISIBLE_DEVICES"]
+assert getenv(b"CUDA_VISIBLE_DEVICES") == b"2"
 for env in (os.environ, {}):
     subprocess.run(["/bin/bash", "-c", "echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER"], env=env)
 "#;

@@ -63,7 +63,7 @@ fn ignored_files_that_a_script_reads_are_there_and_its_results_stay_its_own() {
     yard.write("dotenv.py", "def load(): return open('.' + 'env').read()");
     let script = "import dotenv, glob, os, _version
 print(dotenv.load(), _version.V, open('data/a').read(), len(glob.glob('splits/*')), os.path.exists('.project-root'))
-print(open('checkpoints/base.pt').read(), os.listdir('checkpoints'), os.listdir('logs'), os.path.islink('big'))
+print(open('checkpoints/base.pt').read(), os.listdir('checkpoints'), os.listdir('logs'), os.path.islink('big/shard'))
 open('data/a', 'w').write('spoilt')
 path = 'model.pt'
 open(path, 'w').write('new')";
@@ -103,4 +103,23 @@ fn a_job_that_names_its_surroundings_stays_where_they_are_or_is_refused() {
             assert_eq!((lab.last_line(id.trim()), &lab.job(id.trim())["node"]), (content.into(), &"box".into()));
         }
     }
+}
+
+#[test]
+fn a_frozen_job_writes_over_no_large_original_and_runs_no_edit_beside_its_tree() {
+    let yard = Yard::without_gpus();
+    let script = "import sys; sys.path.append('../lib'); import u, keys; from vendor import m
+print(u.V, m.V, keys.V, len(open('models/small.bin').read()))
+for name in ('models/best.bin', 'models/small.bin'):
+    open(name, 'w').write('new')";
+    yard.write("p/t.py", script);
+    let files = "mkdir lib p/{vendor,models}; cd p; echo V=1 | tee ../lib/u.py vendor/m.py; echo 'V=1 # hush' >keys.py
+        truncate -s 300M models/best.bin; echo old >models/small.bin; printf 'vendor\\nmodels\\nkeys.py' >.gitignore; commit";
+    yard.bash(&format!("{GIT} {files}")).ok();
+    let id =
+        yard.cd("p").submit(&["--snapshot", "--hold"], "git reset -q --hard; git checkout . 2>&-; python3 -B t.py");
+    yard.bash(&format!("echo V=2 | tee lib/u.py p/vendor/m.py; $TY release {id}")).ok();
+    assert_eq!(yard.output(&id), "1 1 1 4\n");
+    let left = "stat -c %s p/models/*; grep -rl hush $TRAINYARD_HOME/content || true";
+    assert_eq!(yard.bash(left).ok(), format!("{}\n4\n", 300 << 20));
 }

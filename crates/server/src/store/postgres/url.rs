@@ -117,6 +117,9 @@ fn take_hosts(params: &mut Params) -> Result<Vec<Host>, String> {
 fn tls(sslmode: Option<&str>, roots: Option<Roots>) -> Result<(SslMode, Trust), String> {
     let by_default = if matches!(roots, Some(Roots::System)) { "verify-full" } else { "prefer" };
     Ok(match (sslmode.unwrap_or(by_default), roots) {
+        (mode, Some(Roots::System)) if mode != "verify-full" => {
+            return Err(format!("sslrootcert=system needs sslmode=verify-full, and sslmode or PGSSLMODE is {mode}"));
+        }
         ("disable", _) => (SslMode::Disable, Trust::Anyone),
         ("allow" | "prefer", _) => (SslMode::Prefer, Trust::Anyone),
         ("require" | "verify-ca", Some(file @ Roots::File(_))) => (SslMode::Require, Trust::Signed(file)),

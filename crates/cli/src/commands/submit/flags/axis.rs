@@ -21,7 +21,7 @@ fn end_of_value(list: &str) -> Result<usize, &'static str> {
             b'\\' if next == Some(&b',') => at += 1,
             b'\'' | b'"' => at = closing_quote(bytes, at).unwrap_or(at),
             // No list begins with a comma, so this bracket is text, as in `:(`.
-            b'(' | b'[' | b'{' if next.is_none_or(|next| *next == b',') => {}
+            b'(' if next.is_none_or(|next| *next == b',') => {}
             b'(' | b'[' | b'{' => depth += 1,
             b')' | b']' | b'}' => depth = depth.saturating_sub(1),
             b',' if depth == 0 => return Ok(at),
@@ -41,7 +41,8 @@ fn closing_quote(bytes: &[u8], open: usize) -> Option<usize> {
     if is_in_word(bytes[..open].last()) {
         return None;
     }
-    let closes = |&at: &usize| bytes[at] == bytes[open] && bytes[at - 1] != b'\\' && !is_in_word(bytes.get(at + 1));
+    let ends_word = |byte: Option<&u8>| byte.is_none_or(|byte| b" ,:;.)]}".contains(byte));
+    let closes = |&at: &usize| bytes[at] == bytes[open] && bytes[at - 1] != b'\\' && ends_word(bytes.get(at + 1));
     (open + 1..bytes.len()).find(closes)
 }
 
@@ -68,6 +69,8 @@ mod tests {
             ("smile :),frown :(,ok", "smile :)|frown :(|ok"),
             ("frown :(,smile :),sad :(", "frown :(|smile :)|sad :("),
             ("'(a',b", "(a|b"),
+            ("[a-z]{,3},x[,1]", "[a-z]{,3}|x[,1]"),
+            (r#""'>a,"'>b"#, r#""'>a|"'>b"#),
             ("it's,the dogs',café's,'90s,'00s", "it's|the dogs'|café's|'90s|'00s"),
             (r"'it's, so','a \'b\''", "it's, so|a 'b'"),
             (r#"["a","b)"],{"x":1,"y":2},(0,1]"#, r#"["a","b)"]|{"x":1,"y":2}|(0,1]"#),
