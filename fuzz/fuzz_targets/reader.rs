@@ -1,8 +1,8 @@
 //! No input makes a reader panic, and no split into chunks changes what the log reader finds.
 #![no_main]
 
+use trainyard_formats::series::Point;
 use trainyard_model::job::{Exit, ExitStatus};
-use trainyard_model::metrics::Point;
 use trainyard_model::{Duration, Timestamp};
 use trainyard_trainlog::{FileReader, Hints, LogReader, Screen};
 

@@ -4,11 +4,11 @@ use hyper::Request;
 use hyper::http::request::Builder;
 use tokio::io::AsyncRead;
 use tokio::time::timeout;
+use trainyard_formats::upload::Lengths;
 use trainyard_model::AttemptId;
 use trainyard_model::api::{VERSION, header};
 use trainyard_model::errand::ErrandId;
 use trainyard_model::sync::{Envelope, HEARTBEAT, Orders, PROTOCOL};
-use trainyard_model::upload::Lengths;
 
 use crate::{Client, Error, decode};
 
@@ -19,7 +19,7 @@ impl Client {
         timeout(2 * HEARTBEAT, exchange).await.map_err(|_| Error::Interrupted)?
     }
 
-    /// `pieces` are as [`trainyard_model::upload`] writes them.
+    /// `pieces` are as [`trainyard_formats::upload`] writes them.
     pub async fn upload(&self, attempt: AttemptId, pieces: Vec<u8>, last: bool) -> Result<Lengths, Error> {
         decode(self.send(request(&format!("attempts/{attempt}?last={last}")), pieces).await?).await
     }

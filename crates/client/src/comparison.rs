@@ -2,8 +2,7 @@
 
 use hyper::Request;
 use serde::de::DeserializeOwned;
-use trainyard_model::api::{ErrorBody, VERSION};
-use trainyard_model::compare::{CompareRequest, Comparison, Contender};
+use trainyard_model::api::{CompareRequest, Comparison, Contender, ErrorBody, VERSION};
 
 use crate::{Client, Download, Error, version_of};
 

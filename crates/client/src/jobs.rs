@@ -1,13 +1,13 @@
 //! Queueing and changing jobs, and reading what they have done.
 
 use hyper::Request;
+use trainyard_formats::log::Mark;
 use trainyard_model::api::{
     ArtifactsQuery, ChangeRequest, Changed, Detail, DryRun, EventsQuery, FileQuery, Job, JobChange, JobQuery,
     JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, Page, PointsQuery, Rerun, Submission,
     Why,
 };
 use trainyard_model::artifact::{Artifact, RestQuery};
-use trainyard_model::log::Mark;
 use trainyard_model::metrics::{Sample, Series};
 use trainyard_model::spec::Edit;
 use trainyard_model::{JobId, Selector};

@@ -6,11 +6,7 @@ use glob::{MatchOptions, Pattern};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// In the attempt's folder: an [`Inventory`]. It is absent if the attempt left no files, or its supervisor died.
-pub const FILE: &str = "artifacts.json";
-/// Beside it, for the files that an [`Inventory`] leaves out: a line with an [`Artifact`] for each, sorted by path.
-pub const REST_FILE: &str = "artifacts-rest.jsonl";
-/// In an [`Inventory`], and in one answer of the API.
+/// The most files in an attempt's inventory, and in one response of the API.
 pub const MAX_ARTIFACTS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -24,16 +20,6 @@ pub struct Artifact {
     pub expected: bool,
     #[serde(default)]
     pub executable: bool,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Inventory {
-    pub files: Vec<Artifact>,
-    /// Beyond [`MAX_ARTIFACTS`].
-    pub left_out: u32,
-    /// Those that someone else wrote anew before they could be hashed. They are not among the `files`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub overwritten: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

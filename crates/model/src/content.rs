@@ -86,7 +86,7 @@ impl FromStr for DataName {
         if Placeholders::BUILT_IN.contains(&text) {
             return Err(ParseError(format!("{{{{{text}}}}} is a placeholder already; choose another name")));
         }
-        crate::ids::word(text, "data set's name", "._-").map(Self)
+        crate::value::ids::word(text, "data set's name", "._-").map(Self)
     }
 }
 

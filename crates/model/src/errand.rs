@@ -22,7 +22,7 @@ pub struct Errand {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
-    /// Gives an [`Inventory`](crate::artifact::Inventory) of this folder, without hashes.
+    /// Gives an inventory of this folder, without hashes.
     List(PathBuf),
     /// Gives one with the next files of this folder, in the order of their paths.
     ListAfter(PathBuf, Option<PathBuf>),

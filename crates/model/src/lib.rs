@@ -52,15 +52,10 @@ pub mod access;
 pub mod api;
 pub mod artifact;
 pub mod card;
-pub mod compare;
 pub mod content;
 pub mod errand;
 pub mod event;
-pub mod feed;
-mod ids;
 pub mod job;
-mod json;
-pub mod log;
 pub mod manifest;
 pub mod metrics;
 mod needs;
@@ -69,22 +64,19 @@ pub mod prune;
 pub mod reading;
 pub mod redact;
 mod remark;
-mod selection;
-mod signal;
 pub mod slurm;
 pub mod spec;
 pub mod sync;
-mod units;
-pub mod upload;
-pub mod words;
+mod value;
 
-pub use ids::{AttemptId, BootId, GpuUuid, JobId, Label, NodeName, TokenName};
-pub use json::json_size;
 pub use needs::{Amounts, Limits, Needs, Site, Terms};
 pub use remark::{Remark, count, some_of};
-pub use selection::{Selector, without_overlaps};
-pub use signal::Signal;
-pub use units::{Duration, Size, Timestamp};
+pub use value::ids::{AttemptId, BootId, GpuUuid, JobId, Label, NodeName, TokenName};
+pub use value::json::json_size;
+pub use value::selection::{Selector, without_overlaps};
+pub use value::signal::Signal;
+pub use value::text::{cut, joined};
+pub use value::units::{Duration, Size, Timestamp};
 
 /// Text that is not a value of the type it was read as. The message says what would be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

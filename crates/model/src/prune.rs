@@ -116,11 +116,6 @@ impl Litter {
     pub fn has(&self, part: Part) -> bool {
         self.only.is_empty() || self.only.contains(&part)
     }
-
-    /// What stays of an attempt's folder. A job that is kept needs these for its manifest.
-    pub fn spared(&self) -> &'static [&'static str] {
-        if self.only.is_empty() { &[] } else { &[crate::manifest::FACTS_FILE, crate::artifact::FILE] }
-    }
 }
 
 /// What a node is to remove. It answers with a [`Pruned`].

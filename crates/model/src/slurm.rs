@@ -113,6 +113,13 @@ impl Timing {
     }
 }
 
+impl SlurmJob {
+    /// `4711 on gpu-07`.
+    pub fn place(&self) -> Option<String> {
+        Some(format!("{}{}", self.job_id?, self.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default()))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

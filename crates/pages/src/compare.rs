@@ -1,8 +1,7 @@
 use maud::{Markup, html};
-use trainyard_model::api::cut;
-use trainyard_model::compare::{Comparison, Contender};
-use trainyard_model::count;
+use trainyard_model::api::{Comparison, Contender};
 use trainyard_model::metrics::{MAX_NAMES, Number};
+use trainyard_model::{count, cut};
 
 use crate::Frame;
 use crate::parts::{chart_controls, empty, state, text};

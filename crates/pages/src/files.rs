@@ -6,8 +6,8 @@ use maud::{Markup, html};
 use trainyard_model::api::Page;
 use trainyard_model::artifact::{Artifact, picture_type};
 use trainyard_model::manifest::{Manifest, Phase};
-use trainyard_model::words::{Fact, joined};
-use trainyard_model::{Size, count};
+use trainyard_model::{Size, count, joined};
+use trainyard_phrases::Fact;
 
 use crate::parts::{empty, facts, link, natural, text};
 

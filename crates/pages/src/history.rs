@@ -7,6 +7,7 @@ use serde::Deserialize;
 use trainyard_model::JobId;
 use trainyard_model::api::{Job, JobsQuery, Page};
 use trainyard_model::job::StateName;
+use trainyard_phrases::JobPhrases;
 
 use crate::Frame;
 use crate::parts::{ago, empty, link, phrase, state, title};

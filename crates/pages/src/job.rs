@@ -3,7 +3,8 @@ use serde_json::json;
 use trainyard_model::api::{Job, Why};
 use trainyard_model::job::StateName;
 use trainyard_model::reading::grouped;
-use trainyard_model::{Duration, Timestamp, count, words};
+use trainyard_model::{Duration, Timestamp, count};
+use trainyard_phrases::{JobPhrases, ProgressPhrases};
 
 use crate::Frame;
 use crate::parts::{action, ago, chart_controls, empty, facts, link, natural, state, text};
@@ -45,7 +46,7 @@ pub fn job(frame: &Frame, job: &Job, why: Option<&Why>, mut metrics: Vec<String>
         }
         div.columns #record data-live {
             section {
-                h2 { "Details" } div.card { (facts(words::settings(job).into_iter().chain(words::results(job)))) }
+                h2 { "Details" } div.card { (facts(trainyard_phrases::settings(job).into_iter().chain(trainyard_phrases::results(job)))) }
             }
             section { h2 { "Attempts" } (attempts(job, frame.now)) }
         }

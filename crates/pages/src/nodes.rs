@@ -3,6 +3,7 @@ use serde_json::json;
 use trainyard_model::Size;
 use trainyard_model::access::Role;
 use trainyard_model::api::{NodeState, NodeStatus, OwnerUsage};
+use trainyard_phrases::NodePhrases;
 
 use crate::Frame;
 use crate::parts::{action, ago, badge, empty, text};

@@ -5,7 +5,7 @@ use serde_json::json;
 use trainyard_model::api::{GpuStatus, Job, NodeState, Page, SweepSummary};
 use trainyard_model::count;
 use trainyard_model::job::StateName;
-use trainyard_model::words::{self, Tone};
+use trainyard_phrases::{GpuPhrases, JobPhrases, ProgressPhrases, SweepPhrases, Tone};
 
 use crate::Frame;
 use crate::history::{self, HistoryQuery};
@@ -186,7 +186,7 @@ fn sweep_row(frame: &Frame, sweep: &SweepSummary) -> Markup {
         tr id={ "sweep-" (sweep.first) } {
             td.title {
                 a.clipped href=(link("/compare", &[("jobs", &ids)])) { span.dim { "#" (ids) } " " (text(&sweep.name)) }
-                (phrase(&(format!("{} · a sweep · {}", sweep.owner, words::ago(sweep.submitted_at, frame.now)), Tone::Dim)))
+                (phrase(&(format!("{} · a sweep · {}", sweep.owner, trainyard_phrases::ago(sweep.submitted_at, frame.now)), Tone::Dim)))
             }
             td.wide { (bar(&sweep.progress())) (phrase(&sweep.detail())) }
             td.figure.extra {}

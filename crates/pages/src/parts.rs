@@ -6,11 +6,11 @@ use trainyard_model::Timestamp;
 use trainyard_model::api::Job;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
-use trainyard_model::words::{self, Fact, Phrase, Tone};
+use trainyard_phrases::{Fact, Phrase, ProgressPhrases, StatePhrases, Tone};
 
 /// For what users and jobs have written. maud escapes markup, and this what could reorder the text around it.
 pub(crate) fn text(text: &str) -> String {
-    text.split('\n').map(words::harmless).collect::<Vec<_>>().join("\n")
+    text.split('\n').map(trainyard_phrases::harmless).collect::<Vec<_>>().join("\n")
 }
 
 /// A key by which `sample_50` comes before `sample_100`.
@@ -44,7 +44,10 @@ pub(crate) fn phrase((words, tone): &Phrase) -> Markup {
 
 /// The cell with its name, and under that whose it is and what sets it apart from the others of its sweep.
 pub(crate) fn title(job: &Job) -> Markup {
-    let about = words::joined([Some(job.owner.clone()), words::pairs(&job.spec.params)].into_iter().flatten(), " · ");
+    let about = trainyard_model::joined(
+        [Some(job.owner.clone()), trainyard_phrases::pairs(&job.spec.params)].into_iter().flatten(),
+        " · ",
+    );
     html! {
         td.title {
             a.clipped href={ "/jobs/" (job.id) } { span.dim { "#" (job.id) } " " (text(&job.name)) }
@@ -54,7 +57,7 @@ pub(crate) fn title(job: &Job) -> Markup {
 }
 
 pub(crate) fn ago(time: Timestamp, now: Timestamp) -> Markup {
-    html! { time datetime=(time) title=(time) { (words::ago(time, now)) } }
+    html! { time datetime=(time) title=(time) { (trainyard_phrases::ago(time, now)) } }
 }
 
 pub(crate) fn bar(progress: &Progress) -> Markup {

@@ -5,6 +5,7 @@ use trainyard_model::api::{GpuStatus, RecipeInfo, RecipeParam};
 use trainyard_model::count;
 use trainyard_model::redact::HIDDEN;
 use trainyard_model::spec::{Kind, spelled};
+use trainyard_phrases::GpuPhrases;
 
 use crate::Frame;
 use crate::parts::{empty, link, text};

@@ -3,6 +3,7 @@
 //! One thread owns the [`engine`], and with it the store. Everything else reaches it through a [`Server`] handle.
 
 mod api;
+mod compare;
 mod content;
 mod engine;
 mod errands;

@@ -3,6 +3,7 @@
 //! A supervisor stands alone: it reads a [`Folder`], runs the job, and leaves the log and an exit record there. It
 //! needs no database and no connection, so it outlives the daemon and a replaced binary.
 
+pub mod cdi;
 pub mod errand;
 mod files;
 mod folder;

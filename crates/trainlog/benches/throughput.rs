@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
+use trainyard_formats::series::Point;
 use trainyard_model::Timestamp;
-use trainyard_model::metrics::Point;
 use trainyard_trainlog::{Hints, LogReader};
 
 const BYTES: usize = 100_000_000;

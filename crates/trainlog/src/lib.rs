@@ -17,7 +17,7 @@ mod tracker;
 pub use files::{FileReader, event_file_header, scalar_event};
 pub use reader::{Hints, LogReader, Rhythm};
 pub use screen::{Line, Screen};
-use trainyard_model::metrics::Point;
+use trainyard_formats::series::Point;
 
 /// Takes the points of metrics as they are read. A point with the same step as the one before it replaces that one.
 pub trait Sink: FnMut(&str, Point) {}

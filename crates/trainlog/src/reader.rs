@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use regex::bytes::Regex;
+use trainyard_formats::series::Point;
 use trainyard_model::Timestamp;
 use trainyard_model::job::{Exit, Failure};
-use trainyard_model::metrics::Point;
 use trainyard_model::reading::Progress;
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Spec, metric_pattern};

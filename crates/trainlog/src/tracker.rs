@@ -1,7 +1,8 @@
 //! Weighs each statement against the run so far: which counter is the training's, which loss, and how far that is.
 
+use trainyard_formats::series::Point;
 use trainyard_model::Timestamp;
-use trainyard_model::metrics::{Number, Point};
+use trainyard_model::metrics::Number;
 use trainyard_model::reading::Progress;
 
 use crate::Sink;

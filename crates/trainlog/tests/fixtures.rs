@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
+use trainyard_formats::series::Point;
 use trainyard_model::job::{Exit, ExitStatus};
-use trainyard_model::metrics::Point;
 use trainyard_model::{Duration, Timestamp};
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 

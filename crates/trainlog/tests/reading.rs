@@ -1,7 +1,7 @@
 //! Behaviour that needs times or hints, which the fixtures lack.
 
+use trainyard_formats::series::Point;
 use trainyard_model::job::{Exit, ExitStatus};
-use trainyard_model::metrics::Point;
 use trainyard_model::reading::Progress;
 use trainyard_model::{Duration, Timestamp};
 use trainyard_trainlog::{FileReader, Hints, LogReader};

@@ -7,9 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
+use trainyard_formats::series::{Point, series_file};
 use trainyard_model::Remark;
 use trainyard_model::job::Start;
-use trainyard_model::metrics::{Point, series_file};
 use trainyard_model::sync::Assignment;
 use trainyard_trainlog::{event_file_header, scalar_event};
 

@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
+use trainyard_formats::artifact::Inventory;
+use trainyard_formats::manifest::Records;
 use trainyard_model::BootId;
-use trainyard_model::artifact::Inventory;
 use trainyard_model::job::{Attempt, Ending};
-use trainyard_model::manifest::{Fact, Manifest, Records};
+use trainyard_model::manifest::{Fact, Manifest};
 use trainyard_model::reading::Account;
 use trainyard_model::redact::Redactor;
 use trainyard_model::sync::{Assignment, AttemptReport};

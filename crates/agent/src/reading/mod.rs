@@ -19,7 +19,7 @@ use std::time::{Duration, Instant, SystemTime};
 use board::Board;
 use series::SeriesFiles;
 use sources::{FeedSource, LogSource};
-use trainyard_model::artifact::{self, Inventory};
+use trainyard_formats::artifact::{self, Inventory};
 use trainyard_model::job::{Ending, Failure, Phase, Start};
 use trainyard_model::manifest::Fact;
 use trainyard_model::metrics::MAX_NAMES;

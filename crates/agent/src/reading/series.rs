@@ -1,4 +1,4 @@
-//! Writing metrics to the attempt's folder: see [`trainyard_model::metrics`].
+//! Writing metrics to the attempt's folder: see [`trainyard_formats::series`].
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -6,8 +6,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use trainyard_formats::series::{GPU_FILES, INDEX_FILE, Point, SeriesKey, series_file};
 use trainyard_model::Timestamp;
-use trainyard_model::metrics::{GPU_FILES, INDEX_FILE, MAX_NAME, MAX_NAMES, Number, Point, SeriesKey, series_file};
+use trainyard_model::metrics::{MAX_NAME, MAX_NAMES, Number};
 use trainyard_model::redact::Redactor;
 use trainyard_trainlog::Sink;
 

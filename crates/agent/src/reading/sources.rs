@@ -4,9 +4,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use trainyard_formats::feed::{self, Header, Kind, MAX_PAYLOAD};
+use trainyard_formats::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::Timestamp;
-use trainyard_model::feed::{self, Header, Kind, MAX_PAYLOAD};
-use trainyard_model::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_trainlog::{FileReader, Screen, Sink};
 
 const CHUNK: u64 = 64 * 1024;

@@ -1,4 +1,4 @@
-//! Sending attempts' files as they grow: see [`trainyard_model::upload`].
+//! Sending attempts' files as they grow: see [`trainyard_formats::upload`].
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
@@ -10,11 +10,12 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
 use trainyard_client::Client;
+use trainyard_formats::series::Point;
+use trainyard_formats::upload::{Lengths, Piece, is_series, is_uploaded};
+use trainyard_formats::{artifact, log};
+use trainyard_model::AttemptId;
 use trainyard_model::job::Ending;
-use trainyard_model::metrics::Point;
 use trainyard_model::sync::Report;
-use trainyard_model::upload::{Lengths, Piece, is_series, is_uploaded};
-use trainyard_model::{AttemptId, artifact, log};
 
 use crate::{RETRY, WorkDir};
 

@@ -3,7 +3,7 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Result;
 use trainyard_client::Contenders;
 use trainyard_model::Selector;
-use trainyard_model::compare::{CompareRequest, Comparison, Contender};
+use trainyard_model::api::{CompareRequest, Comparison, Contender};
 use trainyard_model::metrics::Number;
 
 use crate::connection::Connection;

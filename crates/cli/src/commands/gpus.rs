@@ -1,5 +1,6 @@
 use anyhow::{Result, bail};
 use trainyard_model::api::GpuStatus;
+use trainyard_phrases::GpuPhrases;
 
 use crate::connection::Connection;
 use crate::output::{self, Cell, Table};

@@ -6,6 +6,7 @@ use trainyard_model::api::{Detail, Job, JobsQuery, MAX_COUNTED, MAX_PAGE, SweepS
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
 use trainyard_model::{JobId, NodeName, Selector};
+use trainyard_phrases::{JobPhrases, ProgressPhrases, SweepPhrases};
 
 use super::key_value;
 use crate::connection::Connection;

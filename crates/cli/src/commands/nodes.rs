@@ -1,6 +1,7 @@
 use anyhow::Result;
 use trainyard_model::NodeName;
 use trainyard_model::api::NodeStatus;
+use trainyard_phrases::NodePhrases;
 
 use crate::connection::Connection;
 use crate::output::{self, Cell, DIM, NOTABLE, Table, job, joined, listed};

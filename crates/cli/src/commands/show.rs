@@ -1,7 +1,8 @@
 use anyhow::Result;
 use trainyard_model::api::Job;
 use trainyard_model::slurm::SlurmJob;
-use trainyard_model::{Selector, Size, words};
+use trainyard_model::{Selector, Size};
+use trainyard_phrases::{JobPhrases, ProgressPhrases};
 
 use crate::connection::Connection;
 use crate::output::{self, BAD, Cell, DIM, NOTABLE, job, listed};
@@ -46,7 +47,9 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("finished", job.finished_at.map(job::when)),
         ("run time", job.runtime(job::now()).map(|runtime| runtime.to_string())),
     ];
-    fields.extend(output::present(words::settings(job).into_iter().chain(times).chain(words::results(job))));
+    fields.extend(output::present(
+        trainyard_phrases::settings(job).into_iter().chain(times).chain(trainyard_phrases::results(job)),
+    ));
     fields.extend(listed(
         "made",
         job.outputs.iter().map(|file| format!("{} ({})", file.path.display(), Size(file.size)).into()),

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
+use trainyard_formats::series::Point;
 use trainyard_model::api::{Detail, Job, JobsQuery, MetricsQuery, PointsQuery};
-use trainyard_model::metrics::Point;
 use trainyard_model::spec::Tracker;
 use trainyard_model::{JobId, Selector};
 use trainyard_trainlog::{event_file_header, scalar_event};

@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
+use trainyard_model::Timestamp;
 use trainyard_model::access::Act;
 use trainyard_model::api::Job;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
-use trainyard_model::{Timestamp, words};
+use trainyard_phrases::{JobPhrases, ProgressPhrases, StatePhrases};
 
 use super::{Cell, toned};
 
@@ -45,7 +46,7 @@ pub(crate) fn act(Act { at, user, token, action }: &Act) -> Cell {
 }
 
 pub(crate) fn ago(time: Timestamp) -> String {
-    words::ago(time, now())
+    trainyard_phrases::ago(time, now())
 }
 
 pub(crate) fn local_time(time: Timestamp) -> String {

@@ -15,8 +15,9 @@ pub(crate) use array::JsonArray;
 pub(crate) use bar::bar;
 use serde::Serialize;
 pub(crate) use table::{Cell, PART_SIZE, Table};
-use trainyard_model::words::Tone;
-pub(crate) use trainyard_model::words::{harmless, joined};
+pub(crate) use trainyard_model::joined;
+use trainyard_phrases::Tone;
+pub(crate) use trainyard_phrases::harmless;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub(crate) const PLAIN: Style = Style::new();

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
-use trainyard_model::log::Mark;
+use trainyard_formats::log::Mark;
 
 use crate::yard::{Yard, assert_contains, outcome, repository, text, until};
 

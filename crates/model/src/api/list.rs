@@ -2,11 +2,19 @@
 
 use schemars::JsonSchema;
 
-use super::{Detail, MAX_PAGE, MAX_SOUGHT};
+use super::{MAX_PAGE, MAX_SOUGHT};
 use crate::job::StateName;
 use crate::spec::{FieldErrors, unknown_key};
-use crate::words::joined;
-use crate::{JobId, Selector};
+use crate::{JobId, Selector, joined};
+
+/// How much of a job an answer has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Detail {
+    #[default]
+    Whole,
+    /// What a line of a table shows.
+    Brief,
+}
 
 /// The query of `GET /v1/jobs`. A list is a repeated parameter.
 #[derive(Clone, Debug, Default, JsonSchema)]

@@ -1,6 +1,6 @@
 //! The requests and answers of the HTTP API.
 
-mod brief;
+mod compare;
 mod job;
 mod list;
 mod nodes;
@@ -12,9 +12,9 @@ mod tokens;
 
 use std::collections::BTreeMap;
 
-pub use brief::{Detail, cut};
+pub use compare::{CompareRequest, Comparison, Contender, Score};
 pub use job::{Attempt, Job, JobQuery, MlflowRun, Run};
-pub use list::JobsQuery;
+pub use list::{Detail, JobsQuery};
 pub use nodes::{GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate, Tenant};
 pub use output::{ArtifactsQuery, FileQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, PointsQuery};
 pub use queue::{

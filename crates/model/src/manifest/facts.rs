@@ -6,9 +6,6 @@ use serde::{Deserialize, Serialize};
 use crate::content::Digest;
 use crate::{GpuUuid, Timestamp};
 
-/// In the attempt's folder: one [`Fact`] in JSON on each line. It only grows, so it uploads as the log does.
-pub const FACTS_FILE: &str = "facts.jsonl";
-
 /// A later one replaces an earlier one of its kind, but for phases and lookups.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -99,11 +96,4 @@ pub struct Image {
     pub reference: Option<String>,
     /// Of the image that was made from it for `install_deps`.
     pub warm_id: Option<String>,
-}
-
-impl Fact {
-    /// A line that is torn, or of a later version, is passed over.
-    pub fn parse_all(lines: &[u8]) -> Vec<Self> {
-        lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
-    }
 }

@@ -4,6 +4,7 @@
 //! [`Redacted`] ones, which only a [`Redactor`] makes. A secret is recognised only while it is whole, so whoever
 //! shortens a text calls [`Redactor::hide`] first.
 
+mod brief;
 mod finder;
 mod names;
 mod records;
@@ -256,7 +257,7 @@ impl<T> Redacted<T> {
     }
 
     /// Only to take something away.
-    pub(crate) fn for_cutting(&mut self) -> &mut T {
+    fn for_cutting(&mut self) -> &mut T {
         &mut self.0
     }
 }

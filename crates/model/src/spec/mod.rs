@@ -1,6 +1,5 @@
 //! What a job asks for. Flags, `[defaults]` and the API each give a [`Draft`]; a checked draft is a [`Spec`].
 
-pub mod cdi;
 mod check;
 mod draft;
 mod edit;

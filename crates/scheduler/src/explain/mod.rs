@@ -7,8 +7,7 @@ use std::cmp::Reverse;
 pub use shortage::never_fits;
 use trainyard_model::api::NodeReason;
 use trainyard_model::node::{Gpus, Mode};
-use trainyard_model::words::joined;
-use trainyard_model::{Needs, Remark, Timestamp, count};
+use trainyard_model::{Needs, Remark, Timestamp, count, joined};
 
 use crate::eligible::{Sieve, Unmet};
 use crate::guests::{Applicant, Cap};

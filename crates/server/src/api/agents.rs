@@ -9,11 +9,11 @@ use axum::http::request::Parts;
 use futures_util::TryStreamExt;
 use tokio::sync::oneshot;
 use tokio_util::io::StreamReader;
+use trainyard_formats::upload::{Lengths, Piece, UploadQuery};
 use trainyard_model::access::Caller;
 use trainyard_model::api::{VERSION, header};
 use trainyard_model::errand::ErrandId;
 use trainyard_model::sync::{Envelope, Orders, PROTOCOL};
-use trainyard_model::upload::{Lengths, Piece, UploadQuery};
 use trainyard_model::{AttemptId, NodeName};
 
 use super::Shared;

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use trainyard_model::access::Caller;
-use trainyard_model::compare::{CompareRequest, ComparedJob, Comparison, Contender, MAX_JOBS, Ranking, Row, Settings};
+use trainyard_model::api::{CompareRequest, Comparison, Contender};
 use trainyard_model::spec::FieldErrors;
 use trainyard_model::{AttemptId, JobId, Size};
 
@@ -20,6 +20,7 @@ use super::listing::{in_turns, write_json};
 use super::patience::respond_at_length;
 use super::{Api, Shared};
 use crate::Error;
+use crate::compare::{ComparedJob, MAX_JOBS, Ranking, Row, Settings};
 use crate::engine::Engine;
 use crate::logs::series::Catalogue;
 

@@ -17,9 +17,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Take};
 use tokio_util::io::ReaderStream;
+use trainyard_formats::artifact::Inventory;
 use trainyard_model::NodeName;
 use trainyard_model::api::{ArtifactsQuery, FileQuery, Page};
-use trainyard_model::artifact::{Artifact, Inventory, RestQuery, picture_type};
+use trainyard_model::artifact::{Artifact, RestQuery, picture_type};
 use trainyard_model::errand::{Errand, ErrandId, Heading, Task};
 use trainyard_model::job::{Attempt, Job};
 

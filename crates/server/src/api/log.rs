@@ -10,10 +10,10 @@ use axum::{Extension, Json};
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::ReaderStream;
+use trainyard_formats::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::AttemptId;
 use trainyard_model::api::{Lines, LinesQuery, LogQuery, MAX_PAGE, MAX_SOUGHT, MarksQuery, Page, header};
 use trainyard_model::job::{Attempt, Ending, Job};
-use trainyard_model::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::spec::FieldErrors;
 
 use super::access::Who;

@@ -7,11 +7,12 @@ use axum::extract::State;
 use axum::response::Response;
 use axum::{Extension, Json};
 use trainyard_content::{Store, in_parallel};
+use trainyard_formats::manifest::{FACTS_FILE, Records};
 use trainyard_model::artifact::{Artifact, matching_part};
 use trainyard_model::content::Digest;
 use trainyard_model::errand::Task;
 use trainyard_model::job::Job;
-use trainyard_model::manifest::{Audit, FACTS_FILE, Fact, Finding, Manifest, Records, Verdict, Verification};
+use trainyard_model::manifest::{Audit, Finding, Manifest, Verdict, Verification};
 use trainyard_model::spec::Placeholders;
 use trainyard_model::{NodeName, count};
 
@@ -34,7 +35,9 @@ pub(super) async fn assemble(api: &Api, job: &Job) -> Result<Manifest, Error> {
     let id = attempt.map(|(_, it)| it.id);
     let facts = api.on_disk("read the manifest", move |logs| {
         let (file, mut lines) = (id.map(|id| logs.open(id, FACTS_FILE)).transpose()?.flatten(), Vec::new());
-        file.map(|file| file.take(MAX_FACTS).read_to_end(&mut lines)).transpose().map(|_| Fact::parse_all(&lines))
+        file.map(|file| file.take(MAX_FACTS).read_to_end(&mut lines))
+            .transpose()
+            .map(|_| trainyard_formats::manifest::parse_facts(&lines))
     });
     let (facts, inventory) = (facts.await?, files::on_record(api, job).await?.map(|(_, it)| it).unwrap_or_default());
     let (redactor, queued_at) = (&redactor, job.queued_at());

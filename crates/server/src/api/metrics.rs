@@ -4,10 +4,11 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
+use trainyard_formats::series::GPU_FILES;
 use trainyard_model::AttemptId;
 use trainyard_model::api::{MetricsQuery, Page, PointsQuery};
 use trainyard_model::job::Job;
-use trainyard_model::metrics::{GPU_FILES, Sample, Series};
+use trainyard_model::metrics::{Sample, Series};
 
 use super::Shared;
 use super::access::Who;

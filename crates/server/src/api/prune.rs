@@ -10,6 +10,7 @@ use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
 use trainyard_content::disk;
+use trainyard_formats::manifest::files_to_keep;
 use trainyard_model::access::{Caller, Role};
 use trainyard_model::errand::Task;
 use trainyard_model::prune::{Clearing, Eviction, Litter, Part, PruneRequest, Pruned, Retention};
@@ -168,7 +169,7 @@ impl<'a> Pruning<'a> {
                 .iter()
                 .filter(|it| it.has(Part::Logs))
                 .flat_map(|it| it.attempts.iter().map(move |id| (it, id)));
-            all.map(|(it, id)| disk::clear_but(&logs.uploads.join(id.to_string()), it.spared(), dry_run))
+            all.map(|(it, id)| disk::clear_but(&logs.uploads.join(id.to_string()), files_to_keep(it), dry_run))
                 .sum::<std::io::Result<u64>>()
         });
         self.done.freed.logs += uploads.await?;

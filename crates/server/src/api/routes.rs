@@ -8,16 +8,16 @@ use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde_json::{Value, json};
+use trainyard_formats::log::Mark;
 use trainyard_model::access::{Caller, Role};
 use trainyard_model::api::{
-    ArtifactsQuery, ChangeRequest, Changed, DaemonStatus, DryRun, EventsQuery, FileQuery, GpuStatus, Job, JobQuery,
-    JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, NewToken, NodeStatus, NodeUpdate,
-    OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery, TokenInfo, TokenRequest, Why,
+    ArtifactsQuery, ChangeRequest, Changed, CompareRequest, Comparison, DaemonStatus, DryRun, EventsQuery, FileQuery,
+    GpuStatus, Job, JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, NewToken,
+    NodeStatus, NodeUpdate, OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery, TokenInfo,
+    TokenRequest, Why,
 };
 use trainyard_model::artifact::Artifact;
-use trainyard_model::compare::{CompareRequest, Comparison};
 use trainyard_model::content::{DataSet, Digests, NewDataSet, Want};
-use trainyard_model::log::Mark;
 use trainyard_model::manifest::{Manifest, Verification};
 use trainyard_model::metrics::{Sample, Series};
 use trainyard_model::prune::{PruneRequest, Pruned};

@@ -6,7 +6,6 @@ use std::time::SystemTime;
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::{self, Detail, Run};
-use trainyard_model::compare::Settings;
 use trainyard_model::job::{Attempt, Exit, Failure, Job, State};
 use trainyard_model::reading::{GpuUsage, Reading};
 use trainyard_model::redact::Redactor;
@@ -15,6 +14,7 @@ use trainyard_model::{JobId, Remark, Selector, Size};
 
 use super::Engine;
 use crate::Error;
+use crate::compare::Settings;
 
 impl Engine {
     pub(super) fn redactor(&self, job: &Job, caller: &Caller) -> Result<Redactor, Error> {

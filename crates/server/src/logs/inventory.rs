@@ -1,4 +1,4 @@
-//! Reading the lists of an attempt's files: see [`trainyard_model::artifact`].
+//! Reading the lists of an attempt's files: see [`trainyard_formats::artifact`].
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
@@ -6,8 +6,9 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use trainyard_formats::artifact::{self, Inventory};
 use trainyard_model::AttemptId;
-use trainyard_model::artifact::{self, Artifact, Inventory, MAX_ARTIFACTS};
+use trainyard_model::artifact::{Artifact, MAX_ARTIFACTS};
 
 use super::Logs;
 

@@ -9,9 +9,9 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::PathBuf;
 
+use trainyard_formats::log::Mark;
+use trainyard_formats::upload::{Lengths, Piece};
 use trainyard_model::AttemptId;
-use trainyard_model::log::Mark;
-use trainyard_model::upload::{Lengths, Piece};
 
 /// The folders that have a folder for each attempt.
 #[derive(Clone, Debug)]

@@ -6,8 +6,9 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
 
+use trainyard_formats::series::{INDEX_FILE, Point, SeriesKey, series_file};
 use trainyard_model::AttemptId;
-use trainyard_model::metrics::{INDEX_FILE, MAX_NAMES, Point, Sample, Series, SeriesKey, series_file};
+use trainyard_model::metrics::{MAX_NAMES, Sample, Series};
 
 use super::Logs;
 

@@ -4,16 +4,18 @@ use std::io;
 use std::time::SystemTime;
 
 use reqwest::StatusCode;
+use trainyard_formats::series::Point;
+use trainyard_model::Timestamp;
 use trainyard_model::api::{Job, MlflowRun};
 use trainyard_model::job::StateName;
-use trainyard_model::metrics::{Point, Sample};
+use trainyard_model::metrics::Sample;
 use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Program, Spec, Table, Tracker};
-use trainyard_model::{Timestamp, compare};
 
 use super::config::{EXPERIMENT_ID, EXPERIMENT_NAME};
 use super::mlflow::{MAX_METRICS, Mlflow, explain};
 use crate::Api;
+use crate::compare;
 use crate::logs::series::Catalogue;
 use crate::outbound::Setback;
 use crate::store::{Cursor, Tracking};

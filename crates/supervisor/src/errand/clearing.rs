@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use trainyard_content::disk;
+use trainyard_formats::manifest::files_to_keep;
 use trainyard_model::Remark;
 use trainyard_model::prune::{Clearing, Eviction, Freed, Litter, Part, Pruned};
 use trainyard_staging::{Cache, Engine, Item, WorkFolder};
@@ -30,7 +31,7 @@ pub(crate) fn clear(Clearing { litter, cache, dry_run }: &Clearing, places: &Pla
 
 fn clear_litter(litter: &Litter, places: &Places, dry_run: bool, freed: &mut Freed) -> io::Result<()> {
     for attempt in litter.attempts.iter().filter(|_| litter.has(Part::Logs)) {
-        freed.logs += disk::clear_but(&places.logs.join(attempt.to_string()), litter.spared(), dry_run)?;
+        freed.logs += disk::clear_but(&places.logs.join(attempt.to_string()), files_to_keep(litter), dry_run)?;
     }
     let wanted = litter.has(Part::Work) || litter.has(Part::Outputs);
     for folder in litter.output_dirs.iter().filter(|_| wanted) {

@@ -13,9 +13,9 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use trainyard_content::disk;
+use trainyard_formats::manifest;
 use trainyard_model::artifact::MAX_ARTIFACTS;
 use trainyard_model::errand::{Errand, Heading, Task};
-use trainyard_model::manifest;
 use trainyard_model::spec::Table;
 use trainyard_staging::Cache;
 

@@ -9,9 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use trainyard_content::{copy_hashed, hash_file, in_parallel};
-use trainyard_model::artifact::{Artifact, Inventory, MAX_ARTIFACTS};
+use trainyard_formats::artifact::Inventory;
+use trainyard_formats::manifest;
+use trainyard_model::Timestamp;
+use trainyard_model::artifact::{Artifact, MAX_ARTIFACTS};
 use trainyard_model::spec::Spec;
-use trainyard_model::{Timestamp, manifest};
 use trainyard_staging::WorkFolder;
 
 use super::{Author, JobFiles, Match, files_under, version};

@@ -7,8 +7,9 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use trainyard_content::disk;
+use trainyard_formats::manifest;
+use trainyard_model::AttemptId;
 use trainyard_model::sync::Assignment;
-use trainyard_model::{AttemptId, manifest};
 use trainyard_staging::WorkFolder;
 
 use crate::linux::owner::Owner;

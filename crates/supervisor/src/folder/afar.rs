@@ -17,9 +17,9 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{Mode, OFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use trainyard_formats::manifest::FACTS_FILE;
+use trainyard_formats::{artifact, feed, log};
 use trainyard_model::job::Ending;
-use trainyard_model::manifest::FACTS_FILE;
-use trainyard_model::{artifact, feed, log};
 
 use super::{Claim, Folder, MARKER, RECORD, SPEC, STAGED, parse_claim, parse_record};
 

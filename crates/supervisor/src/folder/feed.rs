@@ -1,4 +1,4 @@
-//! Copies what the job's metrics files gain into the attempt's folder: see [`trainyard_model::feed`].
+//! Copies what the job's metrics files gain into the attempt's folder: see [`trainyard_formats::feed`].
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read};
@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use trainyard_model::feed::{self, Header, Kind, MAX_PAYLOAD};
+use trainyard_formats::feed::{self, Header, Kind, MAX_PAYLOAD};
 
 use crate::Folder;
 use crate::files::{JobFiles, files_under, is_metrics_file};

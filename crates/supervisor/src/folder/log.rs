@@ -1,11 +1,11 @@
-//! Writing the log and its times: see [`trainyard_model::log`].
+//! Writing the log and its times: see [`trainyard_formats::log`].
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::time::SystemTime;
 
-use trainyard_model::log::{MARKS_FILE, Mark, TEXT_FILE};
+use trainyard_formats::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::{Size, Timestamp};
 
 use crate::Folder;

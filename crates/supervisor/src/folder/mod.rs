@@ -6,13 +6,13 @@
 //! | `spec.json` | agent | The format's version and the [`Assignment`]. It is replaced with the grant. |
 //! | `preparing.json` | supervisor | [`Preparing`]. This comes before the marker, and may be repeated. |
 //! | `staged.json` | supervisor | What its preparation has come to. |
-//! | `facts.jsonl` | supervisor | See [`trainyard_model::manifest`]. |
+//! | `facts.jsonl` | supervisor | See [`trainyard_formats::manifest`]. |
 //! | `start` | whoever comes first | The start marker: a file with a supervisor's [`Claim`], or a cancel's folder. |
-//! | `log`, `times` | supervisor | See [`trainyard_model::log`]. |
+//! | `log`, `times` | supervisor | See [`trainyard_formats::log`]. |
 //! | a lock on `log` | supervisor | It has yet to finish `feed` and `artifacts.json`. |
-//! | `feed`, `artifacts.json` | supervisor | See [`trainyard_model::feed`] and [`trainyard_model::artifact`]. |
+//! | `feed`, `artifacts.json` | supervisor | See [`trainyard_formats::feed`] and [`trainyard_formats::artifact`]. |
 //! | `skip-hashes` | agent | A cancel does not want to wait for the hashes in `artifacts.json`. |
-//! | `series*`, `reading.json` | agent | What it has read: see [`trainyard_model::metrics`]. |
+//! | `series*`, `reading.json` | agent | What it has read: see [`trainyard_formats::series`]. |
 //! | `exit.reserve` | supervisor | Room for the exit record. |
 //! | `exit.json` | supervisor | The [`Ending`]. An empty or torn one counts as absent. |
 //!
@@ -31,8 +31,9 @@ pub use afar::{Glimpse, Race};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use trainyard_formats::manifest::FACTS_FILE;
 use trainyard_model::job::{Ending, Start};
-use trainyard_model::manifest::{FACTS_FILE, Fact};
+use trainyard_model::manifest::Fact;
 use trainyard_model::slurm::SlurmJob;
 use trainyard_model::sync::{Assignment, Preparation};
 
@@ -165,7 +166,7 @@ impl Folder {
     }
 
     pub fn facts(&self) -> Vec<Fact> {
-        Fact::parse_all(&self.read(FACTS_FILE).ok().flatten().unwrap_or_default())
+        trainyard_formats::manifest::parse_facts(&self.read(FACTS_FILE).ok().flatten().unwrap_or_default())
     }
 
     fn replace(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
@@ -218,7 +219,7 @@ impl Folder {
 
     /// Blocks until the supervisor has copied the last metrics and hashed the outputs, or has died.
     pub fn wait_for_inventory(&self) -> io::Result<()> {
-        self.open_file(trainyard_model::log::TEXT_FILE, OFlags::RDONLY)?.lock_shared()
+        self.open_file(trainyard_formats::log::TEXT_FILE, OFlags::RDONLY)?.lock_shared()
     }
 
     pub fn skip_hashes(&self) -> io::Result<()> {

@@ -12,13 +12,14 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 use trainyard_content::disk;
 use trainyard_model::Signal;
-use trainyard_model::spec::{Mount, Program, Spec, Table, cdi, environment, shell};
+use trainyard_model::spec::{Mount, Program, Spec, Table, environment, shell};
 use trainyard_model::sync::Assignment;
 use trainyard_preload::without_library;
 use trainyard_staging::{Engine, Staged, WorkFolder, exports, work_tree};
 
 use super::preload::PRELOAD;
 use super::{command, trackers};
+use crate::cdi;
 use crate::linux::host;
 use crate::linux::owner::Owner;
 use crate::run::work::Work;

@@ -4,8 +4,9 @@ use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use trainyard_formats::{artifact, feed};
 use trainyard_model::job::{Exit, StopCause};
-use trainyard_model::{Remark, Size, artifact, feed};
+use trainyard_model::{Remark, Size};
 
 use super::Agent;
 use super::slow_step::{self, SlowStep, is_stop_pending};

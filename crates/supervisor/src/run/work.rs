@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use trainyard_content::disk;
+use trainyard_formats::manifest;
 use trainyard_model::job::{Exit, Start};
-use trainyard_model::manifest::{self, Fact};
+use trainyard_model::manifest::Fact;
 use trainyard_model::spec::{FieldErrors, Param, Placeholders, Spec};
 use trainyard_model::sync::Assignment;
 use trainyard_model::{Remark, some_of};

@@ -1,8 +1,8 @@
 //! The scalars in TensorBoard's event files: protocol buffers, each framed by its length and two checksums.
 
 use prost::Message;
+use trainyard_formats::series::Point;
 use trainyard_model::Timestamp;
-use trainyard_model::metrics::Point;
 
 use super::Record;
 

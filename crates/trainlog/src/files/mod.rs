@@ -7,8 +7,9 @@ pub use events::{event_file_header, scalar_event};
 
 use std::collections::{BTreeMap, HashMap};
 
+use trainyard_formats::series::Point;
 use trainyard_model::Timestamp;
-use trainyard_model::metrics::{MAX_NAMES, Point};
+use trainyard_model::metrics::MAX_NAMES;
 use trainyard_model::reading::Progress;
 
 use crate::parse::Statement;

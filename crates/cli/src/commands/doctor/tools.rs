@@ -8,7 +8,8 @@ use serde_json::Value;
 use tokio::process::Command;
 use trainyard_agent::Survey;
 use trainyard_content::disk;
-use trainyard_model::spec::{Table, cdi};
+use trainyard_model::spec::Table;
+use trainyard_supervisor::cdi;
 
 use super::{Check, Finding, Verdict};
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use anyhow::Result;
 use trainyard_client::{LONG_POLL, LogPart};
+use trainyard_formats::log::Mark;
 use trainyard_model::api::{JobQuery, LogQuery, MarksQuery};
-use trainyard_model::log::Mark;
 use trainyard_model::{JobId, Timestamp};
 use trainyard_trainlog::{Line, Screen};
 

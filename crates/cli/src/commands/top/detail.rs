@@ -6,7 +6,7 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
-use trainyard_model::words::{self, Tone};
+use trainyard_phrases::{JobPhrases, ProgressPhrases, StatePhrases, Tone};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::screen::{bar, plain, rule, toned};
@@ -62,7 +62,10 @@ fn summary(Detail { job, .. }: &Detail, width: usize) -> Vec<Line<'static>> {
     let title = vec![
         plain(format!("{} {} ", job.id, shorten(&job.name, width / 3))).bold(),
         toned((job.state, job.state.tone())),
-        toned((format!("  {}", words::joined(about.into_iter().flatten(), " · ").unwrap_or_default()), Tone::Dim)),
+        toned((
+            format!("  {}", trainyard_model::joined(about.into_iter().flatten(), " · ").unwrap_or_default()),
+            Tone::Dim,
+        )),
     ];
     let mut lines = vec![title.into(), toned((job.command_line(), Tone::Dim)).into()];
     let done = job

@@ -13,8 +13,8 @@ use trainyard_model::api::{
 };
 use trainyard_model::job::StateName;
 use trainyard_model::spec::Edit;
-use trainyard_model::words::Tone;
 use trainyard_model::{JobId, Remark, count};
+use trainyard_phrases::Tone;
 
 use super::Shared;
 use super::state::{Item, Order, Queue};

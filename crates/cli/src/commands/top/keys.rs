@@ -2,7 +2,7 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use trainyard_model::api::JobChange;
-use trainyard_model::words::Tone;
+use trainyard_phrases::Tone;
 
 use super::state::{Detail, Item, Mode, Order, State};
 use crate::exit::INTERRUPTED;

@@ -9,7 +9,7 @@ use trainyard_model::api::{GpuStatus, Job, NodeState};
 use trainyard_model::job::StateName;
 use trainyard_model::metrics::Series;
 use trainyard_model::reading::Progress;
-use trainyard_model::words::{self, Tone};
+use trainyard_phrases::{GpuPhrases, JobPhrases, ProgressPhrases, StatePhrases, SweepPhrases, Tone};
 
 use super::screen::{bar, plain, rule, toned};
 use super::state::{Item, State};
@@ -145,7 +145,7 @@ fn cells(item: &Item, state: &State, width: u16) -> Cells {
         Item::Job(job) => (&job.name, &job.owner),
         Item::Sweep(sweep) => (&sweep.name, &sweep.owner),
     };
-    let params = if let Item::Job(job) = item { words::pairs(&job.spec.params) } else { None };
+    let params = if let Item::Job(job) = item { trainyard_phrases::pairs(&job.spec.params) } else { None };
     let title = Line::from(vec![plain(name), " ".into(), plain(params.unwrap_or_default()).dim()]);
     let mut cells = vec![
         (Length(id_width.try_into().unwrap_or(u16::MAX)), Line::from(item.selector().to_string()).right_aligned()),
@@ -180,7 +180,7 @@ fn cells(item: &Item, state: &State, width: u16) -> Cells {
 /// Like `0,1`, or where there is room and a choice, `box:0,1`.
 fn place(job: &Job, state: &State, is_wide: bool) -> String {
     let node = job.latest.node.as_ref().filter(|_| is_wide && state.queue.iter().any(|it| it.has_several_nodes));
-    words::joined(node.map(ToString::to_string).into_iter().chain(job.cards()), ":").unwrap_or_default()
+    trainyard_model::joined(node.map(ToString::to_string).into_iter().chain(job.cards()), ":").unwrap_or_default()
 }
 
 fn place_width(state: &State, is_wide: bool) -> u16 {

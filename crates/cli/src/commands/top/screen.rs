@@ -8,7 +8,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph, Wrap};
 use trainyard_model::api::NodeState;
-use trainyard_model::words::{Tone, harmless};
+use trainyard_phrases::{GpuPhrases, Tone, harmless};
 
 use super::keys::HELP;
 use super::state::{Mode, State};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use trainyard_model::api::{GpuStatus, Job, JobChange, Lines, SweepSummary};
 use trainyard_model::metrics::Series;
-use trainyard_model::words::Phrase;
 use trainyard_model::{JobId, Remark, Selector};
+use trainyard_phrases::Phrase;
 
 const MAX_LINES: usize = 5000;
 

@@ -2,8 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::Timestamp;
+use trainyard_model::Timestamp;
 
 /// stdout and stderr, byte for byte.
 pub const TEXT_FILE: &str = "log";

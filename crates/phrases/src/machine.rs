@@ -1,24 +1,33 @@
-use super::{Phrase, Tone, joined};
-use crate::Size;
-use crate::api::{GpuStatus, NodeState, NodeStatus, Tenant};
-use crate::card::Obstacle;
+//! Short descriptions of a GPU and a node.
+
+use trainyard_model::api::{GpuStatus, NodeState, NodeStatus, Tenant};
+use trainyard_model::card::Obstacle;
+use trainyard_model::{Size, joined};
+
+use crate::{Phrase, Tone};
 
 /// In bytes. An idle card shows less than this in use.
 const NOTICEABLE: u64 = 64 << 20;
 
-impl GpuStatus {
+pub trait GpuPhrases {
     /// `18G / 24G`.
-    pub fn memory(&self) -> Option<String> {
+    fn memory(&self) -> Option<String>;
+    /// Free, and not kept for a job that waits.
+    fn is_spare(&self) -> bool;
+    /// Who has it, or why nobody can.
+    fn describe(&self) -> Phrase;
+}
+
+impl GpuPhrases for GpuStatus {
+    fn memory(&self) -> Option<String> {
         Some(format!("{} / {}", Size(self.card.memory_used?), Size(self.card.memory_total?)))
     }
 
-    /// Free, and not kept for a job that waits.
-    pub fn is_spare(&self) -> bool {
+    fn is_spare(&self) -> bool {
         self.free && self.kept_for.is_none()
     }
 
-    /// Who has it, or why nobody can.
-    pub fn describe(&self) -> Phrase {
+    fn describe(&self) -> Phrase {
         let Self { node_state, card, free, memory_free, jobs, kept_for, .. } = self;
         if *node_state == NodeState::Unreachable {
             let had = joined(jobs.iter().map(|job| job.id), ", ").map(|ids| format!(", and last ran job {ids}"));
@@ -47,8 +56,12 @@ impl GpuStatus {
     }
 }
 
-impl NodeStatus {
-    pub fn describe(&self) -> Phrase {
+pub trait NodePhrases {
+    fn describe(&self) -> Phrase;
+}
+
+impl NodePhrases for NodeStatus {
+    fn describe(&self) -> Phrase {
         match self.state {
             NodeState::Ready => (self.state.to_string(), Tone::Good),
             NodeState::Unreachable => (self.state.to_string(), Tone::Bad),

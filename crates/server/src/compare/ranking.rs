@@ -3,35 +3,58 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::settings::{Differences, Settings, memory_of};
-use super::{CompareRequest, Comparison, Contender, Score};
-use crate::JobId;
-use crate::api::cut;
-use crate::job::StateName;
-use crate::metrics::{MAX_NAMES, Number, Series};
-use crate::redact::Redacted;
-use crate::spec::FieldErrors;
+use trainyard_model::api::{CompareRequest, Comparison, Contender, Score};
+use trainyard_model::job::StateName;
+use trainyard_model::metrics::{MAX_NAMES, Number, Series};
+use trainyard_model::redact::Redacted;
+use trainyard_model::spec::FieldErrors;
+use trainyard_model::{JobId, cut};
 
-/// Jobs are ordered by so many bytes of a parameter.
+use super::settings::{Differences, Settings, memory_of};
+
+/// A metric with one of these words in its name is best at its lowest value.
+const LOWER_IS_BETTER: [&str; 20] = [
+    "err",
+    "error",
+    "perplexity",
+    "ppl",
+    "mse",
+    "mae",
+    "rmse",
+    "mape",
+    "nll",
+    "kl",
+    "wer",
+    "cer",
+    "fid",
+    "lpips",
+    "bpb",
+    "bpc",
+    "cost",
+    "time",
+    "latency",
+    "regret",
+];
+/// Only this many bytes of a parameter count when jobs are sorted by it.
 const MAX_SORT_KEY: usize = 1000;
 /// A name is also held among the columns, among the winners and in the text of the answer.
 const COPIES_OF_A_NAME: usize = 4;
 
 /// What a comparison needs of a job, besides its settings and metrics.
-pub struct ComparedJob {
-    pub id: JobId,
+pub(crate) struct ComparedJob {
+    pub(crate) id: JobId,
     /// The first job of its submit.
-    pub submit: JobId,
-    pub name: Redacted<String>,
-    pub state: StateName,
-    pub gpus: u16,
+    pub(crate) submit: JobId,
+    pub(crate) name: Redacted<String>,
+    pub(crate) state: StateName,
+    pub(crate) gpus: u16,
 }
 
-pub struct Row {
-    pub job: ComparedJob,
-    /// Each with the number of its metric.
+pub(crate) struct Row {
+    pub(crate) job: ComparedJob,
+    /// Each score with the index of its metric in `Ranking::metrics`.
     scores: Vec<(usize, Score)>,
-    /// Its value under the name that `sort` gives.
+    /// The job's value of the parameter that the request sorts by.
     sort_key: Option<String>,
 }
 
@@ -41,7 +64,7 @@ struct Metric {
 }
 
 impl Metric {
-    /// The lowest is the best. One that has diverged or has no value is the worst.
+    /// A lower rank is better. A run that has diverged or has no value ranks last.
     fn rank(&self, score: Score) -> f64 {
         match score.best.filter(|_| score.last.0.is_finite()) {
             Some(best) if self.is_lower_better => best.0,
@@ -51,35 +74,35 @@ impl Metric {
     }
 }
 
-pub struct Ranking {
+pub(crate) struct Ranking {
     request: CompareRequest,
     differences: Differences,
     metrics: Vec<Metric>,
-    /// The place of each name among the `metrics`.
-    numbers: BTreeMap<String, usize>,
+    /// The index of each name in `metrics`.
+    indices: BTreeMap<String, usize>,
     rows: Vec<Row>,
     memory: usize,
 }
 
 impl Ranking {
-    pub fn new(request: CompareRequest) -> Self {
+    pub(crate) fn new(request: CompareRequest) -> Self {
         Self {
             request,
             differences: Differences::default(),
             metrics: Vec::new(),
-            numbers: BTreeMap::new(),
+            indices: BTreeMap::new(),
             rows: Vec::new(),
             memory: 0,
         }
     }
 
-    /// In bytes, roughly.
-    pub fn memory(&self) -> usize {
+    /// The approximate memory in use, in bytes.
+    pub(crate) fn memory(&self) -> usize {
         self.memory + COPIES_OF_A_NAME * self.differences.memory
     }
 
-    /// Jobs come by id.
-    pub fn add(&mut self, job: ComparedJob, settings: &Settings, series: Vec<Series>) {
+    /// Jobs must be added in the order of their ids.
+    pub(crate) fn add(&mut self, job: ComparedJob, settings: &Settings, series: Vec<Series>) {
         let settings = settings.of_job(job.id, job.gpus);
         self.differences.add(&settings);
         let mut sort_key = self.request.sort.as_ref().and_then(|name| settings.get(name)).cloned();
@@ -89,7 +112,7 @@ impl Ranking {
         }
         let mut scores = Vec::with_capacity(series.len());
         for Series { name, last, min, max, .. } in series {
-            let number = self.number_of(name);
+            let number = self.index_of(name);
             let best = if self.metrics[number].is_lower_better { min } else { max };
             scores.push((number, Score { last, best: best.map(Number) }));
         }
@@ -97,19 +120,19 @@ impl Ranking {
         self.rows.push(Row { job, scores, sort_key });
     }
 
-    fn number_of(&mut self, name: String) -> usize {
-        *self.numbers.entry(name).or_insert_with_key(|name| {
+    fn index_of(&mut self, name: String) -> usize {
+        *self.indices.entry(name).or_insert_with_key(|name| {
             self.memory += COPIES_OF_A_NAME * memory_of(name);
-            self.metrics.push(Metric { name: name.clone(), is_lower_better: self.request.is_lower_better(name) });
+            self.metrics.push(Metric { name: name.clone(), is_lower_better: is_lower_better(&self.request, name) });
             self.metrics.len() - 1
         })
     }
 
     /// Ends the first pass. It gives the comparison without its items, and the rows for those in their order.
-    pub fn conclude(&mut self) -> Result<(Comparison, Vec<Row>), FieldErrors> {
+    pub(crate) fn conclude(&mut self) -> Result<(Comparison, Vec<Row>), FieldErrors> {
         let (params, sort) = (&self.differences.names, self.request.sort.as_ref());
         // A script may log its learning rate, which is no result.
-        let results: BTreeSet<_> = self.numbers.keys().filter(|name| !params.contains(*name)).collect();
+        let results: BTreeSet<_> = self.indices.keys().filter(|name| !params.contains(*name)).collect();
         self.check_names(&results)?;
 
         let is_held_out = |name: &str| ["val", "eval", "test", "dev"].iter().any(|start| name.starts_with(start));
@@ -118,12 +141,12 @@ impl Ranking {
         let mut rows = std::mem::take(&mut self.rows);
         match sort.or(metrics.first().filter(|name| name.contains("loss"))) {
             Some(param) if params.contains(param) => rows.sort_by(by_sort_key),
-            Some(metric) => rows = self.by_metric(rows, self.numbers[metric]),
+            Some(metric) => rows = self.by_metric(rows, self.indices[metric]),
             None => {}
         }
 
         let best = self.best_jobs(&rows);
-        let winners = metrics.iter().filter_map(|name| Some((name.clone(), *best.get(self.numbers[name])?))).collect();
+        let winners = metrics.iter().filter_map(|name| Some((name.clone(), *best.get(self.indices[name])?))).collect();
         Ok((Comparison { params: params.iter().cloned().collect(), metrics, winners, items: Vec::new() }, rows))
     }
 
@@ -152,7 +175,7 @@ impl Ranking {
         ranked.into_iter().map(|(_, row)| row).collect()
     }
 
-    /// By the number of each metric. Of equals, the first wins.
+    /// The best job for each metric, by index. The first of equals wins.
     fn best_jobs(&self, rows: &[Row]) -> Vec<JobId> {
         let Some(first) = rows.first() else { return Vec::new() };
         let mut best = vec![(f64::INFINITY, first.job.id); self.metrics.len()];
@@ -168,11 +191,11 @@ impl Ranking {
     }
 
     /// Drops from `settings` what the second pass does not show.
-    pub fn narrow(&self, settings: &mut Settings) {
+    pub(crate) fn narrow(&self, settings: &mut Settings) {
         settings.keep_only(&self.differences.names);
     }
 
-    pub fn contender(&self, Row { job, scores, .. }: Row, settings: &Settings) -> Contender {
+    pub(crate) fn contender(&self, Row { job, scores, .. }: Row, settings: &Settings) -> Contender {
         let settings = settings.of_job(job.id, job.gpus);
         let differing = settings.iter().filter(|(name, _)| self.differences.names.contains(*name));
         Contender {
@@ -185,7 +208,14 @@ impl Ranking {
     }
 }
 
-/// Numbers by their size, and before any text.
+fn is_lower_better(request: &CompareRequest, metric: &String) -> bool {
+    let name = metric.to_lowercase();
+    let mut words = name.split(|c: char| !c.is_alphabetic());
+    let by_name = name.contains("loss") || words.any(|word| LOWER_IS_BETTER.contains(&word));
+    request.lowest.contains(metric) || (by_name && !request.highest.contains(metric))
+}
+
+/// Orders numbers by their value, and before any text.
 fn by_sort_key(a: &Row, b: &Row) -> std::cmp::Ordering {
     let number = |row: &Row| row.sort_key.as_ref().and_then(|text| text.parse().ok()).unwrap_or(f64::INFINITY);
     number(a).total_cmp(&number(b)).then_with(|| a.sort_key.cmp(&b.sort_key))

@@ -1,13 +1,14 @@
 //! All that there is to say of a job, but for its state and its times, each with its label.
 
-use super::joined;
-use crate::api::Job;
-use crate::content::SHORT;
-use crate::job::Usage;
-use crate::reading::GpuUsage;
-use crate::slurm::SlurmJob;
-use crate::spec::{Git, Record, Snapshot, Table, shell};
-use crate::{Duration, Signal, Size, count, some_of};
+use trainyard_model::api::Job;
+use trainyard_model::content::SHORT;
+use trainyard_model::job::Usage;
+use trainyard_model::reading::GpuUsage;
+use trainyard_model::slurm::SlurmJob;
+use trainyard_model::spec::{Git, Record, Snapshot, Table, shell};
+use trainyard_model::{Duration, Signal, Size, count, joined, some_of};
+
+use crate::JobPhrases;
 
 pub type Fact = (&'static str, Option<String>);
 

@@ -5,8 +5,9 @@ mod job;
 mod machine;
 
 pub use facts::{Fact, pairs, results, settings};
-
-use crate::{Duration, Timestamp};
+pub use job::{JobPhrases, ProgressPhrases, StatePhrases, SweepPhrases};
+pub use machine::{GpuPhrases, NodePhrases};
+use trainyard_model::{Duration, Timestamp};
 
 /// How some words should stand out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,11 +26,6 @@ pub fn ago(time: Timestamp, now: Timestamp) -> String {
         Duration::ZERO => "just now".to_owned(),
         age => format!("{age} ago"),
     }
-}
-
-/// `a, b`, or nothing for no items.
-pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> Option<String> {
-    items.into_iter().map(|item| item.to_string()).reduce(|list, item| list + separator + &item)
 }
 
 /// Spells out the characters with which text could move the cursor, or reorder what is around it.

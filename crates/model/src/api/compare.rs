@@ -1,45 +1,15 @@
 //! The parameters in which some jobs differ, beside the last and best of each of their metrics.
 
-mod ranking;
-mod settings;
-
 use std::collections::BTreeMap;
 
-pub use ranking::{ComparedJob, Ranking, Row};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use settings::{Settings, options};
 
 use crate::job::StateName;
 use crate::metrics::Number;
 use crate::redact::Redacted;
 use crate::spec::Table;
 use crate::{JobId, Selector};
-
-pub const MAX_JOBS: usize = 10_000;
-/// Parts of names.
-const LOWER_IS_BETTER: [&str; 20] = [
-    "err",
-    "error",
-    "perplexity",
-    "ppl",
-    "mse",
-    "mae",
-    "rmse",
-    "mape",
-    "nll",
-    "kl",
-    "wer",
-    "cer",
-    "fid",
-    "lpips",
-    "bpb",
-    "bpc",
-    "cost",
-    "time",
-    "latency",
-    "regret",
-];
 
 /// The body of `POST /v1/compare`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -80,13 +50,4 @@ pub struct Score {
     pub last: Number,
     /// Of the finite values.
     pub best: Option<Number>,
-}
-
-impl CompareRequest {
-    fn is_lower_better(&self, metric: &String) -> bool {
-        let name = metric.to_lowercase();
-        let by_name = name.contains("loss")
-            || name.split(|c: char| !c.is_alphabetic()).any(|part| LOWER_IS_BETTER.contains(&part));
-        self.lowest.contains(metric) || (by_name && !self.highest.contains(metric))
-    }
 }

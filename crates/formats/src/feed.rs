@@ -1,7 +1,7 @@
 //! How a job's own metrics files reach the agent. Only the supervisor may touch them, so it copies what they gain into
 //! one file of the attempt's folder. Reading that again after a restart gives the same points.
 
-use crate::Timestamp;
+use trainyard_model::Timestamp;
 
 pub const FILE: &str = "feed";
 /// The most bytes in one entry.

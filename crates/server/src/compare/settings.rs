@@ -1,10 +1,10 @@
-//! In what some jobs differ.
+//! Finds the settings in which some jobs differ.
 
 use std::collections::BTreeSet;
 
-use crate::JobId;
-use crate::redact::Redacted;
-use crate::spec::{Placeholders, Program, Spec, Sweep, Table};
+use trainyard_model::JobId;
+use trainyard_model::redact::Redacted;
+use trainyard_model::spec::{Placeholders, Program, Spec, Sweep, Table};
 
 const GPUS: &str = "gpus";
 /// Roughly what a text takes in memory besides its bytes.
@@ -15,7 +15,7 @@ pub(super) fn memory_of(text: &str) -> usize {
 }
 
 /// The `params`, arguments, variables and tags of the jobs of one submit, with what they share held once.
-pub struct Settings {
+pub(crate) struct Settings {
     /// The first job of the submit.
     first: JobId,
     shared: Table,
@@ -26,7 +26,7 @@ pub struct Settings {
 
 impl Settings {
     /// `spec` is that of the submit, with its sweep.
-    pub fn of(first: JobId, spec: &Redacted<Spec>) -> Self {
+    pub(crate) fn of(first: JobId, spec: &Redacted<Spec>) -> Self {
         let mut shared = written_in(spec, spec.env.iter().chain(&spec.tag));
         let swept = spec.sweep.values(0);
         let names_gpus = shared.contains_key(GPUS) || swept.contains_key(GPUS);
@@ -34,8 +34,8 @@ impl Settings {
         Self { first, shared, sweep: spec.sweep.clone(), names_gpus }
     }
 
-    /// In bytes, roughly.
-    pub fn memory(&self) -> usize {
+    /// The approximate memory in use, in bytes.
+    pub(crate) fn memory(&self) -> usize {
         let shared = self.shared.iter().flat_map(|(name, value)| [name, value]);
         shared.chain(self.sweep.axes.values().flatten()).map(|text| memory_of(text)).sum::<usize>() + 8 * TEXT_OVERHEAD
     }
@@ -73,7 +73,7 @@ impl JobSettings<'_> {
 #[derive(Default)]
 pub(super) struct Differences {
     pub(super) names: BTreeSet<String>,
-    /// Of the `names`, in bytes.
+    /// The memory that `names` takes, in bytes.
     pub(super) memory: usize,
     same: Table,
     last_submit: Option<JobId>,
@@ -87,12 +87,18 @@ impl Differences {
             return;
         };
         if last_submit == job.submit.first {
-            job.own.iter().for_each(|(name, value)| self.check(name, value));
+            for (name, value) in &job.own {
+                self.check(name, value);
+            }
             return;
         }
         let absent: Vec<_> = self.same.keys().filter(|name| job.get(name).is_none()).cloned().collect();
-        absent.iter().for_each(|name| self.mark(name));
-        job.iter().for_each(|(name, value)| self.check(name, value));
+        for name in &absent {
+            self.mark(name);
+        }
+        for (name, value) in job.iter() {
+            self.check(name, value);
+        }
     }
 
     fn check(&mut self, name: &str, value: &String) {
@@ -111,7 +117,7 @@ impl Differences {
 }
 
 /// A job's `gpus`, its `params` and its arguments.
-pub fn options(spec: &Redacted<Spec>) -> Table {
+pub(crate) fn options(spec: &Redacted<Spec>) -> Table {
     let mut options = written_in(spec, std::iter::empty());
     options.entry(GPUS.to_owned()).or_insert_with(|| spec.gpus.to_string());
     options
@@ -129,17 +135,18 @@ fn written_in<'a>(spec: &'a Spec, more: impl Iterator<Item = (&'a String, &'a St
     settings
 }
 
-/// `--lr 1`, `--lr=1`, `lr=1` and `--amp` by their names, and the other words by their places, from `arg0` on.
+/// `--lr 1`, `--lr=1`, `lr=1` and `--amp` by their names, and the other words by their positions, from `arg0` on.
 fn arguments<'a>(words: &'a [&'a str]) -> impl Iterator<Item = (String, &'a str)> {
     let is_option = |word: &str| word.starts_with('-') && word.parse::<f64>().is_err();
     let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-./+".contains(c));
-    let (mut words, mut places) = (words.iter().copied().peekable(), 0..);
+    let mut words = words.iter().copied().peekable();
+    let mut positions = 0..;
     std::iter::from_fn(move || {
         let word = words.next()?;
         let (name, value) = match word.split_once('=').filter(|(name, _)| is_name(name)) {
             Some(pair) => pair,
             None if is_option(word) => (word, words.next_if(|next| !is_option(next)).unwrap_or("true")),
-            None => return Some((format!("arg{}", places.next()?), word)),
+            None => return Some((format!("arg{}", positions.next()?), word)),
         };
         Some((name.trim_start_matches(['-', '+']).to_owned(), value))
     })

@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use trainyard_model::metrics::MAX_NAMES;
 
 use crate::manifest::FACTS_FILE;
-use crate::metrics::{GPU_FILES, INDEX_FILE, MAX_NAMES, series_file};
+use crate::series::{GPU_FILES, INDEX_FILE, series_file};
 use crate::{artifact, log};
 
 pub type Lengths = BTreeMap<String, u64>;

@@ -5,30 +5,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Job;
-use crate::redact::Redacted;
+use super::Redacted;
+use crate::api::Job;
+use crate::cut;
 use crate::spec::{Param, Program, Provenance, Spec, Table, environment};
 
 /// In bytes: of a command, and of all parameters together.
 const MAX_LINE: usize = 4096;
 /// In bytes, of any other text. A value that is part of a job's name is shorter.
 const MAX_TEXT: usize = 1000;
-
-/// How much of a job an answer has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Detail {
-    #[default]
-    Whole,
-    /// What a line of a table shows.
-    Brief,
-}
-
-/// Ends `text` with an ellipsis if it has more than `most` bytes.
-pub fn cut(text: &mut String, most: usize) {
-    if text.len() > most {
-        *text = format!("{}…", &text[..text.floor_char_boundary(most)]);
-    }
-}
 
 fn cut_arguments(arguments: &mut Vec<String>) {
     let mut room = MAX_LINE;

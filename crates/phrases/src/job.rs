@@ -1,0 +1,146 @@
+//! Short descriptions of a job, its progress and a sweep.
+
+use trainyard_model::api::{Job, SweepSummary};
+use trainyard_model::card::Gpu;
+use trainyard_model::job::StateName;
+use trainyard_model::reading::Progress;
+use trainyard_model::spec::{Program, shell};
+use trainyard_model::{Duration, Remark, Timestamp, joined};
+
+use crate::{Phrase, Tone};
+
+pub trait StatePhrases {
+    fn tone(self) -> Tone;
+}
+
+impl StatePhrases for StateName {
+    fn tone(self) -> Tone {
+        match self {
+            Self::Queued | Self::Stopping => Tone::Notable,
+            Self::Preparing | Self::Running => Tone::Busy,
+            Self::Succeeded => Tone::Good,
+            Self::Failed => Tone::Bad,
+            Self::Cancelled => Tone::Dim,
+        }
+    }
+}
+
+pub trait JobPhrases {
+    /// As one would type it.
+    fn command_line(&self) -> String;
+    /// How long it ran, or has run so far.
+    fn runtime(&self, now: Timestamp) -> Option<Duration>;
+    /// Like `0,1`.
+    fn cards(&self) -> Option<String>;
+    /// That there is no GPU is the same for every job, and would crowd out what differs.
+    fn notable_warnings(&self) -> impl Iterator<Item = &Remark>;
+    /// Why it has failed or waits, or what is amiss. That its node is silent puts all else in doubt.
+    fn trouble(&self) -> Option<Phrase>;
+    /// The one line that tells most of it.
+    fn detail(&self) -> Phrase;
+    /// The same, for one that has ended.
+    fn result(&self) -> Phrase;
+    fn is_held(&self) -> bool;
+}
+
+impl JobPhrases for Job {
+    fn command_line(&self) -> String {
+        match (&self.spec.program, self.command.last()) {
+            _ if self.spec.is_interactive() => "(an interactive shell)".to_owned(),
+            (Program::Shell(_), Some(line)) => line.clone(),
+            _ => shell::join(&self.command),
+        }
+    }
+
+    fn runtime(&self, now: Timestamp) -> Option<Duration> {
+        let measured = self.latest.runtime_s.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
+        let so_far = self.latest.started_at.filter(|_| !self.state.is_finished()).map(|start| now.since(start));
+        measured.map(Duration::from).or(so_far).map(|runtime| runtime.rounded_down(2))
+    }
+
+    fn cards(&self) -> Option<String> {
+        joined(self.latest.gpus.iter().map(Gpu::label), ",")
+    }
+
+    fn notable_warnings(&self) -> impl Iterator<Item = &Remark> {
+        self.warnings
+            .iter()
+            .map(|warning| &**warning)
+            .filter(|warning| !["no_gpu", "may_differ"].contains(&warning.kind.as_str()))
+    }
+
+    fn trouble(&self) -> Option<Phrase> {
+        let remark = self.waiting.as_deref().or_else(|| self.notable_warnings().min_by_key(|it| it.kind != "node"));
+        let failure = self.failure.as_ref().map(|failure| (failure.summary.clone(), Tone::Bad));
+        failure.or_else(|| remark.map(|remark| (remark.summary.clone(), Tone::Notable)))
+    }
+
+    fn detail(&self) -> Phrase {
+        self.trouble().unwrap_or_else(|| (self.command_line(), Tone::Dim))
+    }
+
+    fn result(&self) -> Phrase {
+        self.trouble().unwrap_or_else(|| (self.progress.line().unwrap_or_else(|| self.command_line()), Tone::Dim))
+    }
+
+    fn is_held(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|reason| reason.kind == "held")
+    }
+}
+
+pub trait ProgressPhrases {
+    fn eta(&self) -> Option<Duration>;
+    fn percent(&self) -> Option<usize>;
+    /// `step 1,200/5,000, loss 0.41, 38m left`.
+    fn line(&self) -> Option<String>;
+}
+
+impl ProgressPhrases for Progress {
+    fn eta(&self) -> Option<Duration> {
+        self.eta_s.map(|seconds| Duration::from(std::time::Duration::from_secs(seconds)).rounded_down(2))
+    }
+
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
+    fn percent(&self) -> Option<usize> {
+        self.fraction.map(|fraction| (fraction.clamp(0.0, 1.0) * 100.0) as usize)
+    }
+
+    fn line(&self) -> Option<String> {
+        let place = Some(self.place()).filter(|place| !place.is_empty());
+        let parts = [place, self.loss.map(|loss| format!("loss {loss}")), self.eta().map(|eta| format!("{eta} left"))];
+        joined(parts.into_iter().flatten(), ", ")
+    }
+}
+
+pub trait SweepPhrases {
+    /// That which tells most of it.
+    fn state(&self) -> StateName;
+    /// By how many of its jobs have ended.
+    fn progress(&self) -> Progress;
+    fn detail(&self) -> Phrase;
+}
+
+impl SweepPhrases for SweepSummary {
+    fn state(&self) -> StateName {
+        state_counts(self).next().map_or(StateName::Queued, |(state, _)| state)
+    }
+
+    fn progress(&self) -> Progress {
+        let done: u32 = state_counts(self).filter(|(state, _)| state.is_finished()).map(|(_, jobs)| jobs).sum();
+        Progress { fraction: Some(f64::from(done) / f64::from(self.last.0 - self.first.0 + 1)), ..Progress::default() }
+    }
+
+    fn detail(&self) -> Phrase {
+        let counts = joined(state_counts(self).map(|(state, jobs)| format!("{jobs} {state}")), ", ");
+        let reason = self.waiting.as_ref().filter(|it| self.state() == StateName::Queued || it.kind == "held");
+        let line = joined(counts.iter().chain(reason.map(|it| &it.summary)), "; ").unwrap_or_default();
+        (line, if self.states.contains_key(&StateName::Failed) { Tone::Bad } else { Tone::Dim })
+    }
+}
+
+/// How many jobs of a sweep are in each state, with the most telling state first.
+fn state_counts(sweep: &SweepSummary) -> impl Iterator<Item = (StateName, u32)> {
+    use StateName::{Cancelled, Failed, Preparing, Queued, Running, Stopping, Succeeded};
+    let by_weight = [Running, Preparing, Stopping, Queued, Failed, Cancelled, Succeeded];
+    by_weight.into_iter().filter_map(|state| Some((state, *sweep.states.get(&state)?)))
+}

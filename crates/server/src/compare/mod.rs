@@ -1,0 +1,10 @@
+//! Comparing jobs: the settings in which they differ, and their order by a metric. No I/O.
+
+mod ranking;
+mod settings;
+
+pub(crate) use ranking::{ComparedJob, Ranking, Row};
+pub(crate) use settings::{Settings, options};
+
+/// The most jobs in one comparison.
+pub(crate) const MAX_JOBS: usize = 10_000;
