@@ -18,6 +18,9 @@ jobs:
     timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade tests build the last release from its commit.
+          fetch-depth: 0
       # The tests install Debian's packages, and need root for namespaces, mounts, cgroups and loop devices.
       - name: Run .ci/run on Debian
         run: |

@@ -32,7 +32,7 @@ use trainyard_client::Client;
 use trainyard_model::errand::ErrandId;
 use trainyard_model::reading::{Account, Reading};
 use trainyard_model::sync::{Assignment, Orders, Report};
-use trainyard_model::{AttemptId, GpuUuid, NodeName, Remark, Size};
+use trainyard_model::{AttemptId, GpuUuid, NodeName, Size, WaitReason, Warning};
 use trainyard_supervisor::Notice;
 use trainyard_supervisor::lease::Access;
 pub use work_dir::WorkDir;
@@ -77,12 +77,12 @@ enum Event {
     Accounted(AttemptId, Box<Account>),
     Probed(gpus::Probe),
     GpuReleased(GpuUuid, Access),
-    Fetching(AttemptId, Remark),
+    Fetching(AttemptId, WaitReason),
     Fetched(Box<Assignment>),
     TroubleOver,
     DiskDue,
     Sighted(AttemptId, Box<Sighting>),
-    ClusterWarnings(Vec<Remark>),
+    ClusterWarnings(Vec<Warning>),
 }
 
 type Events = mpsc::UnboundedSender<Event>;

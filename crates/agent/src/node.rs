@@ -13,7 +13,7 @@ use trainyard_model::node::Node;
 use trainyard_model::slurm::Cluster;
 use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::{Assignment, Orders, Report};
-use trainyard_model::{AttemptId, BootId, NodeName, Remark, Size};
+use trainyard_model::{AttemptId, BootId, NodeName, Size, Warning};
 use trainyard_supervisor::errand::Places;
 use trainyard_supervisor::{Folder, Hindrance, Notice, host, outputs, process};
 
@@ -47,7 +47,7 @@ pub(crate) struct Agent {
     trouble: Option<String>,
     /// A look at the disk is due soon, since it was too full.
     watches_disk: bool,
-    cluster_warnings: Vec<Remark>,
+    cluster_warnings: Vec<Warning>,
     client: Client,
     events: Events,
 }

@@ -4,7 +4,7 @@
 //! What a node learns for the manifest goes into a file that uploads as the log does. That keeps long lists of packages
 //! out of the agent's reports and out of the job's row in the database.
 
-use trainyard_model::job::Attempt;
+use trainyard_model::job::{Attempt, AttemptPart};
 use trainyard_model::manifest::{Code, Data, Fact, Manifest, Outcome, Phase, PhaseName};
 use trainyard_model::prune::Litter;
 use trainyard_model::redact::Redactor;
@@ -46,7 +46,9 @@ pub struct Records<'a> {
 impl From<Records<'_>> for Manifest {
     fn from(Records { job, owner, spec, redactor, queued_at, attempt, facts, inventory }: Records<'_>) -> Self {
         let (spec, (number, attempt)) = (redactor.redact(spec), attempt.unzip());
-        let (start, exit) = (attempt.and_then(|it| it.start.as_ref()), attempt.and_then(Attempt::exit));
+        let failure = attempt.and_then(Attempt::failure).cloned();
+        let attempt = attempt.map(Attempt::lead);
+        let (start, exit) = (attempt.and_then(AttemptPart::start), attempt.and_then(AttemptPart::exit));
         let placeholders = attempt.zip(start).map(|(attempt, start)| Placeholders::new(&attempt.output_dir, start));
         let filled = placeholders.unwrap_or_default().show(Spec::clone(&spec));
 
@@ -61,9 +63,8 @@ impl From<Records<'_>> for Manifest {
             }
         }
         let phases = phases(queued_at, beginnings, attempt);
-        let failure = attempt.and_then(|it| it.failure.clone());
-        let outcome = attempt.filter(|it| it.account.is_some()).map(|attempt| match &failure {
-            _ if attempt.was_called_off() => Outcome::Stopped,
+        let outcome = attempt.filter(|it| it.is_over()).map(|attempt| match &failure {
+            _ if attempt.was_stopped_on_request() => Outcome::Stopped,
             Some(_) => Outcome::Failed,
             None => Outcome::Succeeded,
         });
@@ -94,7 +95,7 @@ impl From<Records<'_>> for Manifest {
             data: data.collect(),
             image,
             node: attempt.map(|it| it.node.clone()),
-            slurm: attempt.and_then(|it| it.slurm.clone()),
+            slurm: attempt.and_then(|it| it.external.clone()),
             machine,
             outcome,
             failed_in: phases.last().map(|phase| phase.name).filter(|_| has_failed),
@@ -104,7 +105,7 @@ impl From<Records<'_>> for Manifest {
             signal: exit.and_then(|exit| exit.status.signal()),
             warnings: redactor.redact_each(start.iter().flat_map(|start| start.warnings.clone())),
             usage: exit.map(|exit| exit.usage),
-            gpu_usage: attempt.and_then(|it| it.account.as_ref()?.reading.gpu_usage),
+            gpu_usage: attempt.and_then(|it| it.final_report()?.reading.gpu_usage),
             output_dir: attempt.map(|it| it.output_dir.clone()),
             artifacts: inventory.files,
             unlisted_artifacts: inventory.left_out,
@@ -113,12 +114,12 @@ impl From<Records<'_>> for Manifest {
     }
 }
 
-fn phases(queued_at: Timestamp, mut noted: Vec<(PhaseName, Timestamp)>, attempt: Option<&Attempt>) -> Vec<Phase> {
+fn phases(queued_at: Timestamp, mut noted: Vec<(PhaseName, Timestamp)>, attempt: Option<&AttemptPart>) -> Vec<Phase> {
     noted.insert(0, (PhaseName::Queued, queued_at));
-    noted.extend(attempt.and_then(|it| it.start.as_ref()).map(|start| (PhaseName::Running, start.at)));
+    noted.extend(attempt.and_then(AttemptPart::start).map(|start| (PhaseName::Running, start.at)));
     noted.dedup_by_key(|(name, _)| *name);
-    let runtime = attempt.and_then(Attempt::exit).map(|exit| exit.runtime);
-    let ends = noted.iter().skip(1).map(|&(_, at)| Some(at)).chain([attempt.and_then(|it| it.ended_at)]);
+    let runtime = attempt.and_then(AttemptPart::exit).map(|exit| exit.runtime);
+    let ends = noted.iter().skip(1).map(|&(_, at)| Some(at)).chain([attempt.and_then(AttemptPart::ended_at)]);
     let phase = |(&(name, started_at), end): (&(_, Timestamp), Option<Timestamp>)| {
         let length = runtime.filter(|_| name == PhaseName::Running).or(end.map(|end| end.since(started_at)));
         Phase { name, started_at, seconds: length.map(|length| std::time::Duration::from(length).as_secs_f64()) }

@@ -3,12 +3,13 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Job, State, StateName};
+use crate::job::{Attempt, Job, State, StateName};
 use crate::reading::Progress;
-use crate::{JobId, Timestamp};
+use crate::{FailureKind, JobId, Timestamp};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[schemars(rename = "EventKind")]
 pub enum Kind {
     Submitted,
@@ -31,19 +32,29 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// What a change of a job amounts to. One that only adds facts is no event.
+    /// The event that a change of a job amounts to. A change that only adds facts is no event.
     pub fn between(before: &Job, after: &Job) -> Option<Self> {
-        let (was, is) = (before.attempts().last(), after.attempts().last());
-        let kept = was.zip(is).filter(|(was, is)| was.id == is.id);
-        let has_failed = kept.is_some_and(|(was, is)| was.failure.is_none() && is.failure.is_some());
+        let same_attempt =
+            before.attempts().last().zip(after.attempts().last()).filter(|(old, new)| old.id() == new.id());
+        let attempt_now =
+            |holds: fn(&Attempt) -> bool| same_attempt.is_some_and(|(old, new)| holds(new) && !holds(old));
+        if attempt_now(|attempt| attempt.parts().any(|part| part.start().is_some())) {
+            return Some(Self::Started);
+        }
+        if attempt_now(|attempt| attempt.parts().any(|part| part.has_stalled)) {
+            return Some(Self::Stalled);
+        }
+        if after.is_held() != before.is_held() {
+            return Some(if after.is_held() { Self::Held } else { Self::Released });
+        }
+        if after.edit != before.edit {
+            return Some(Self::Edited);
+        }
+        if after.state().name() == before.state().name() {
+            return None;
+        }
         Some(match after.state().name() {
-            _ if kept.is_some_and(|(was, is)| was.start.is_none() && is.start.is_some()) => Self::Started,
-            _ if kept.is_some_and(|(was, is)| is.has_stalled && !was.has_stalled) => Self::Stalled,
-            _ if after.is_held() && !before.is_held() => Self::Held,
-            _ if before.is_held() && !after.is_held() => Self::Released,
-            _ if before.edit != after.edit => Self::Edited,
-            state if state == before.state().name() => return None,
-            StateName::Queued if has_failed => Self::Retried,
+            StateName::Queued if attempt_now(|attempt| attempt.failure().is_some()) => Self::Retried,
             StateName::Queued => Self::Queued,
             StateName::Preparing => Self::Preparing,
             StateName::Running => Self::Started,
@@ -55,13 +66,7 @@ impl Kind {
     }
 }
 
-impl std::fmt::Display for Kind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// It holds nothing that other users may not see of a job.
+/// An event holds nothing that other users may not see of a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     /// From 1, without gaps.
@@ -76,7 +81,8 @@ pub struct Event {
     pub attempt: u32,
     pub exit_code: Option<i32>,
     /// The kind of its failure.
-    pub cause: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub cause: Option<FailureKind>,
 }
 
 impl Event {
@@ -91,9 +97,9 @@ impl Event {
             sweep: job.batch.sweep(),
             owner: job.owner.clone(),
             state: job.state().name(),
-            attempt: u32::try_from(job.attempts().len()).unwrap_or(u32::MAX),
-            exit_code: latest.and_then(|it| it.exit()).map(|exit| exit.status.code()),
-            cause: failure.or(latest.and_then(|it| it.failure.as_ref())).map(|failure| failure.kind.clone()),
+            attempt: job.attempt_number(),
+            exit_code: latest.and_then(|attempt| attempt.lead().exit()).map(|exit| exit.status.code()),
+            cause: failure.or(latest.and_then(Attempt::failure)).map(|failure| failure.kind.clone()),
         }
     }
 }
@@ -110,18 +116,19 @@ impl Burst {
         self.first.id + u64::from(self.count) - 1
     }
 
-    pub fn nth(&self, place: u32) -> Event {
-        Event { id: self.first.id + u64::from(place), job: JobId(self.first.job.0 + place), ..self.first.clone() }
+    pub fn nth(&self, index: u32) -> Event {
+        Event { id: self.first.id + u64::from(index), job: JobId(self.first.job.0 + index), ..self.first.clone() }
     }
 
-    /// What is left of it after the event `id`.
+    /// The events of this burst that come after the event `id`.
     pub fn after(&self, id: u64) -> Option<Self> {
-        let passed = u32::try_from((id + 1).saturating_sub(self.first.id)).ok().filter(|&it| it < self.count)?;
+        let passed =
+            u32::try_from((id + 1).saturating_sub(self.first.id)).ok().filter(|&passed| passed < self.count)?;
         Some(Self { first: self.nth(passed), count: self.count - passed })
     }
 
     pub fn events(&self) -> impl Iterator<Item = Event> {
-        (0..self.count).map(|place| self.nth(place))
+        (0..self.count).map(|index| self.nth(index))
     }
 }
 

@@ -51,6 +51,7 @@ macro_rules! deserialize_from_text {
 pub mod access;
 pub mod api;
 pub mod artifact;
+mod backend;
 pub mod card;
 pub mod content;
 pub mod errand;
@@ -69,8 +70,11 @@ pub mod spec;
 pub mod sync;
 mod value;
 
+pub use backend::Backend;
 pub use needs::{Amounts, Limits, Needs, Site, Terms};
-pub use remark::{Remark, count, some_of};
+pub use remark::{
+    FailureKind, Remark, RemarkKind, Severity, StartFailure, WaitKind, WaitReason, Warning, WarningKind, count, some_of,
+};
 pub use value::ids::{AttemptId, BootId, GpuUuid, JobId, Label, NodeName, TokenName};
 pub use value::json::json_size;
 pub use value::selection::{Selector, without_overlaps};

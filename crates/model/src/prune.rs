@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::job::StateName;
-use crate::{AttemptId, Duration, JobId, NodeName, Remark, Selector, Size};
+use crate::{AttemptId, Duration, JobId, NodeName, Selector, Size, Warning};
 
 /// `[retention]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl Part {
 pub struct Pruned {
     pub jobs: Vec<JobId>,
     pub freed: Freed,
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<Warning>,
 }
 
 /// In bytes.

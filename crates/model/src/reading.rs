@@ -7,7 +7,7 @@ use crate::artifact::Artifact;
 use crate::job::Failure;
 use crate::manifest::Lookup;
 use crate::metrics::Number;
-use crate::{Remark, Size};
+use crate::{Size, Warning};
 
 /// Null stands for unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,7 +45,7 @@ pub fn grouped(number: u64) -> String {
 pub struct Reading {
     pub progress: Progress,
     /// Those that hold now.
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<Warning>,
     pub gpu_usage: Option<GpuUsage>,
 }
 

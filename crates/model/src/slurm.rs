@@ -1,19 +1,15 @@
 //! What the server, an agent and a supervisor tell each other about Slurm.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Failure, Phase, StopCause};
+use crate::job::{ExternalCause, StopCause};
 use crate::spec::Spec;
-use crate::{Duration, Remark, Timestamp};
+use crate::{Backend, Duration, Timestamp, Warning};
 
 /// Between the end of a job's grace and Slurm's limit, for the KILL and the exit record.
 const MARGIN_S: u64 = 5;
 /// Slurm may send its warning a minute early, which a shorter limit than this cannot spare.
 const SHORT_MINUTES: u64 = 10;
-
-/// The kind of failure of a job that `sbatch` refuses. Another attempt would get the same answer.
-pub const REFUSED: &str = "sbatch";
 
 /// They say where Slurm's commands are, and which cluster those speak to.
 pub const CLUSTER_VARIABLES: [&str; 4] = ["PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"];
@@ -33,17 +29,7 @@ pub const OPTION_VARIABLES: [(&str, &str); 6] = [
 pub struct Cluster {
     /// How many of its jobs may wait in Slurm. The others wait with the server.
     pub max_pending: usize,
-    pub warnings: Vec<Remark>,
-}
-
-/// An attempt as Slurm has it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct SlurmJob {
-    /// Once `sbatch` has taken it.
-    pub job_id: Option<u32>,
-    /// Once it has started: the compute node, and Slurm's own mask of its cards.
-    pub host: Option<String>,
-    pub gpus: Option<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// Why Slurm does not run an attempt at present.
@@ -51,36 +37,6 @@ pub struct SlurmJob {
 pub struct Delay {
     pub reason: String,
     pub estimated_start: Option<Timestamp>,
-}
-
-/// Why Slurm has ended a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Cancelled,
-    Timeout,
-    Preempted,
-    NodeFailure,
-    OutOfMemory,
-}
-
-impl Verdict {
-    pub fn failure(self, phase: Phase) -> Failure {
-        let (kind, summary, remedy) = match self {
-            Self::Cancelled => ("scancel", "cancelled in Slurm, by scancel or by an administrator", None),
-            Self::Timeout => (
-                "timeout",
-                "reached its time limit in Slurm",
-                Some("that limit includes the grace; --requeue with --checkpoint carries a job past it"),
-            ),
-            Self::Preempted => ("preempted", "Slurm took its allocation away for another job", None),
-            Self::NodeFailure => ("node_failed", "its compute node failed", None),
-            Self::OutOfMemory => {
-                ("host_oom", "Slurm killed it for using more memory than it had asked for", Some("raise --memory"))
-            }
-        };
-        Failure { remedy: remedy.map(Into::into), ..Failure::new(kind, summary, phase) }
-    }
 }
 
 /// How a job's time limit and its grace fit inside the limit of its allocation.
@@ -102,21 +58,15 @@ impl Timing {
         let seconds = |time| seconds(time).unwrap_or(u64::MAX / 4);
         let (grace, lead) = (seconds(spec.grace), seconds(spec.grace) + MARGIN_S);
         let fit = |limit| match seconds(limit) {
-            all if all % 60 == 0 && all >= 2 * grace => {
-                (all / 60, (Duration::from_secs(all - lead), StopCause::Slurm(Verdict::Timeout)))
-            }
+            all if all % 60 == 0 && all >= 2 * grace => (
+                all / 60,
+                (Duration::from_secs(all - lead), StopCause::External(Backend::Slurm.ending(ExternalCause::Timeout))),
+            ),
             all => ((all + lead).div_ceil(60), (limit, StopCause::TimeLimit(limit))),
         };
         let (minutes, stop) = spec.time_limit.map(fit).unzip();
         let is_short = minutes.is_some_and(|minutes| minutes < SHORT_MINUTES);
         Self { minutes, stop, warning_s: (!is_short).then_some(lead.min(u16::MAX.into())) }
-    }
-}
-
-impl SlurmJob {
-    /// `4711 on gpu-07`.
-    pub fn place(&self) -> Option<String> {
-        Some(format!("{}{}", self.job_id?, self.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default()))
     }
 }
 

@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 use crate::artifact::Artifact;
 use crate::card::Gpu;
 use crate::errand::{Errand, ErrandId};
-use crate::job::{Allowance, Ending, Start, StopCause};
+use crate::job::{Allowance, Ending, ExternalJob, Start, StopCause};
 use crate::manifest::{Fact, Machine};
 use crate::node::Node;
 use crate::reading::{Account, Reading};
-use crate::slurm::{Delay, SlurmJob};
+use crate::slurm::Delay;
 use crate::spec::{Origin, Spec, Table};
-use crate::{AttemptId, GpuUuid, JobId, NodeName, Remark, Timestamp};
+use crate::{AttemptId, GpuUuid, JobId, NodeName, StartFailure, Timestamp, WaitReason, Warning, WarningKind};
 
 /// Raised by any change to these messages that the other side could not safely ignore, such as a new job key.
 pub const PROTOCOL: u32 = 2;
@@ -63,7 +63,7 @@ pub struct AttemptReport {
     /// What it has resolved `rev` to.
     pub commit: Option<String>,
     /// Once Slurm has it.
-    pub slurm: Option<SlurmJob>,
+    pub slurm: Option<ExternalJob>,
     pub delay: Option<Delay>,
     pub start: Option<Start>,
     /// For people, who may have to stop an attempt that the server does not know.
@@ -73,7 +73,7 @@ pub struct AttemptReport {
     /// Its processes have been told to end, and are within their grace period.
     pub winding_down: bool,
     /// What its supervisor has been at for a while, before the job's start or after its exit.
-    pub slow_step: Option<Remark>,
+    pub slow_step: Option<WaitReason>,
     /// The agent has the order to do without its hashes.
     pub skips_hashes: bool,
     /// Output is being dropped for want of disk space.
@@ -92,10 +92,10 @@ pub struct AttemptReport {
 #[serde(rename_all = "snake_case")]
 pub enum Preparation {
     /// With what it is waiting for.
-    Busy(Remark),
+    Busy(WaitReason),
     /// Its `wait_for` line has been tried, and has yet to succeed.
     Waiting {
-        reason: Remark,
+        reason: WaitReason,
         /// All jobs of its sweep wait for the same.
         is_shared: bool,
         has_timeout: bool,
@@ -106,7 +106,8 @@ pub enum Preparation {
 impl AttemptReport {
     pub fn has_stalled(&self) -> bool {
         let stop = if let Some(Ending::Exited(exit)) = &self.ending { exit.stop } else { None };
-        matches!(stop, Some(StopCause::Stalled(_))) || self.reading.warnings.iter().any(|it| it.kind == "stalled")
+        matches!(stop, Some(StopCause::Stalled(_)))
+            || self.reading.warnings.iter().any(|it| it.kind == WarningKind::Stalled)
     }
 
     pub fn new(id: AttemptId) -> Self {
@@ -241,8 +242,8 @@ pub struct Local {
     pub tools: Table,
     /// How it went with what the agent has fetched for it.
     pub facts: Vec<Fact>,
-    pub warnings: Vec<Remark>,
-    pub failure: Option<Remark>,
+    pub warnings: Vec<Warning>,
+    pub failure: Option<StartFailure>,
     pub enforce_limits: bool,
     /// Other nodes have the same files, and what their jobs write is not seen from here.
     #[serde(default)]

@@ -3,7 +3,7 @@ use serde_json::json;
 use trainyard_model::api::{Job, Why};
 use trainyard_model::job::StateName;
 use trainyard_model::reading::grouped;
-use trainyard_model::{Duration, Timestamp, count};
+use trainyard_model::{Duration, Timestamp, WarningKind, count};
 use trainyard_phrases::{JobPhrases, ProgressPhrases};
 
 use crate::Frame;
@@ -109,7 +109,7 @@ fn reasons(job: &Job, why: Option<&Why>, now: Timestamp) -> Markup {
                 }
             }
         }
-        @for warning in job.warnings.iter().filter(|it| it.kind != "no_gpu") {
+        @for warning in job.warnings.iter().filter(|it| it.kind != WarningKind::NoGpu) {
             p.callout.notable { (text(&warning.summary)) }
         }
     }

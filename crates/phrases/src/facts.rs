@@ -2,9 +2,8 @@
 
 use trainyard_model::api::Job;
 use trainyard_model::content::SHORT;
-use trainyard_model::job::Usage;
+use trainyard_model::job::{ExternalJob, Usage};
 use trainyard_model::reading::GpuUsage;
-use trainyard_model::slurm::SlurmJob;
 use trainyard_model::spec::{Git, Record, Snapshot, Table, shell};
 use trainyard_model::{Duration, Signal, Size, count, joined, some_of};
 
@@ -62,7 +61,7 @@ pub fn settings(job: &Job) -> Vec<Fact> {
         ("priority", (spec.priority != 0).then(|| spec.priority.to_string())),
         ("requires", joined(&spec.require, ", ")),
         ("node", run.node.as_ref().or(spec.node.as_ref()).map(ToString::to_string)),
-        ("Slurm job", run.slurm.as_ref().and_then(SlurmJob::place)),
+        ("Slurm job", run.slurm.as_ref().and_then(ExternalJob::place)),
         ("sbatch", (!spec.sbatch.is_empty()).then(|| shell::join(&spec.sbatch))),
         ("GPUs", Some(gpus)),
         ("GPU share", spec.vram.map(|share| format!("{share} of each"))),

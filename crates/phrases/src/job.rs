@@ -5,7 +5,7 @@ use trainyard_model::card::Gpu;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
 use trainyard_model::spec::{Program, shell};
-use trainyard_model::{Duration, Remark, Timestamp, joined};
+use trainyard_model::{Duration, Severity, Timestamp, WaitKind, Warning, WarningKind, joined};
 
 use crate::{Phrase, Tone};
 
@@ -33,7 +33,7 @@ pub trait JobPhrases {
     /// Like `0,1`.
     fn cards(&self) -> Option<String>;
     /// That there is no GPU is the same for every job, and would crowd out what differs.
-    fn notable_warnings(&self) -> impl Iterator<Item = &Remark>;
+    fn notable_warnings(&self) -> impl Iterator<Item = &Warning>;
     /// Why it has failed or waits, or what is amiss. That its node is silent puts all else in doubt.
     fn trouble(&self) -> Option<Phrase>;
     /// The one line that tells most of it.
@@ -62,17 +62,15 @@ impl JobPhrases for Job {
         joined(self.latest.gpus.iter().map(Gpu::label), ",")
     }
 
-    fn notable_warnings(&self) -> impl Iterator<Item = &Remark> {
-        self.warnings
-            .iter()
-            .map(|warning| &**warning)
-            .filter(|warning| !["no_gpu", "may_differ"].contains(&warning.kind.as_str()))
+    fn notable_warnings(&self) -> impl Iterator<Item = &Warning> {
+        self.warnings.iter().map(|warning| &**warning).filter(|warning| warning.kind.severity() != Severity::Routine)
     }
 
     fn trouble(&self) -> Option<Phrase> {
-        let remark = self.waiting.as_deref().or_else(|| self.notable_warnings().min_by_key(|it| it.kind != "node"));
+        let warning = self.notable_warnings().min_by_key(|it| it.kind != WarningKind::Node);
+        let summary = self.waiting.as_ref().map(|reason| &reason.summary).or(warning.map(|it| &it.summary));
         let failure = self.failure.as_ref().map(|failure| (failure.summary.clone(), Tone::Bad));
-        failure.or_else(|| remark.map(|remark| (remark.summary.clone(), Tone::Notable)))
+        failure.or_else(|| summary.map(|summary| (summary.clone(), Tone::Notable)))
     }
 
     fn detail(&self) -> Phrase {
@@ -84,7 +82,7 @@ impl JobPhrases for Job {
     }
 
     fn is_held(&self) -> bool {
-        self.waiting.as_ref().is_some_and(|reason| reason.kind == "held")
+        self.waiting.as_ref().is_some_and(|reason| reason.kind == WaitKind::Held)
     }
 }
 
@@ -132,7 +130,7 @@ impl SweepPhrases for SweepSummary {
 
     fn detail(&self) -> Phrase {
         let counts = joined(state_counts(self).map(|(state, jobs)| format!("{jobs} {state}")), ", ");
-        let reason = self.waiting.as_ref().filter(|it| self.state() == StateName::Queued || it.kind == "held");
+        let reason = self.waiting.as_ref().filter(|it| self.state() == StateName::Queued || it.kind == WaitKind::Held);
         let line = joined(counts.iter().chain(reason.map(|it| &it.summary)), "; ").unwrap_or_default();
         (line, if self.states.contains_key(&StateName::Failed) { Tone::Bad } else { Tone::Dim })
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use trainyard_content::hash_bytes;
+use trainyard_model::WarningKind;
 use trainyard_model::manifest::{Fact, Image, PhaseName};
 
 use crate::cache::MODELS;
@@ -30,7 +31,7 @@ pub(crate) fn provide(order: &Order, name: &str, staged: &mut Staged, reporter: 
     if let Some(earlier) = earlier.filter(|earlier| earlier.id != image.id) {
         let (was, is) = (&earlier.id, &image.id);
         news::warn(
-            "not_repeatable",
+            WarningKind::NotRepeatable,
             format!("the image {was:.12} is gone, so it runs in {is:.12}, which is {name} now"),
         )?;
     }

@@ -3,9 +3,9 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use trainyard_content::disk;
-use trainyard_model::Remark;
 use trainyard_model::content::Want;
 use trainyard_model::manifest::{Fact, Lookup, PhaseName};
+use trainyard_model::{StartFailure, WaitKind, WaitReason, Warning, WarningKind};
 
 use crate::Staged;
 
@@ -14,13 +14,13 @@ use crate::Staged;
 pub enum News {
     Fact(Fact),
     /// The job's waiting reason.
-    Doing(Remark),
-    Warning(Remark),
+    Doing(WaitReason),
+    Warning(Warning),
     /// It now reads a pack of these objects, in any order, from its stdin.
     Want(Want),
     /// For a cause that may pass, such as a full disk.
-    Hindered(Remark),
-    Failed(Remark),
+    Hindered(StartFailure),
+    Failed(StartFailure),
     Done(Box<Staged>),
 }
 
@@ -38,8 +38,8 @@ impl Reporter {
         let mut reporter = Self(PhaseName::Code);
         match work(&mut reporter) {
             Ok(staged) => News::Done(staged.into()),
-            Err(error) if disk::is_full(&error) => News::Hindered(reporter.remark(error.to_string())),
-            Err(error) => News::Failed(reporter.remark(error.to_string())),
+            Err(error) if disk::is_full(&error) => News::Hindered(reporter.failure(error.to_string())),
+            Err(error) => News::Failed(reporter.failure(error.to_string())),
         }
         .send()
     }
@@ -56,7 +56,7 @@ impl Reporter {
     }
 
     pub(crate) fn doing(&self, what: &str) -> io::Result<()> {
-        News::Doing(self.remark(what.to_owned())).send()
+        News::Doing(WaitReason::new(self.0.into(), what)).send()
     }
 
     /// As [`Reporter::doing`], and in the job's log too.
@@ -70,13 +70,13 @@ impl Reporter {
         News::Fact(Fact::Cache(Lookup { phase: self.0, is_hit })).send()
     }
 
-    fn remark(&self, summary: String) -> Remark {
-        Remark::new(self.0.as_str(), summary)
+    fn failure(&self, summary: String) -> StartFailure {
+        StartFailure::new(WaitKind::from(self.0).as_failure(), summary)
     }
 }
 
-pub(crate) fn warn(kind: &str, summary: String) -> io::Result<()> {
-    News::Warning(Remark::new(kind, summary)).send()
+pub(crate) fn warn(kind: WarningKind, summary: String) -> io::Result<()> {
+    News::Warning(Warning::new(kind, summary)).send()
 }
 
 pub(crate) fn log(line: &str) {

@@ -45,7 +45,7 @@ pub enum Notice {
     Preparing,
     Started,
     /// It has been at this for a while, or is no longer.
-    SlowStep(Option<trainyard_model::Remark>),
+    SlowStep(Option<trainyard_model::WaitReason>),
     WindingDown,
     DroppingOutput(bool),
     Ended,

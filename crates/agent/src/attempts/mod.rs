@@ -11,7 +11,7 @@ use attempt::{Attempt, History};
 pub use surroundings::{Place, Surroundings, Wait};
 use trainyard_model::job::Ending;
 use trainyard_model::sync::{Assignment, AttemptReport, Orders, Preparation, Revision};
-use trainyard_model::{AttemptId, Remark, Signal};
+use trainyard_model::{AttemptId, Signal, WaitKind, WaitReason};
 use trainyard_supervisor::{Condition, Notice};
 
 use crate::gpus::Tenant;
@@ -124,10 +124,10 @@ impl<S: Surroundings> Attempts<S> {
             attempt.note_assignment(assignment);
             attempt.is_fetching = true;
         });
-        self.note_fetching(assignment.id, Remark::new("preparing", "fetching what it needs"));
+        self.note_fetching(assignment.id, WaitReason::new(WaitKind::Preparing, "fetching what it needs"));
     }
 
-    pub(crate) fn note_fetching(&mut self, id: AttemptId, news: Remark) {
+    pub(crate) fn note_fetching(&mut self, id: AttemptId, news: WaitReason) {
         if let Some(attempt) = self.all.get_mut(&id).filter(|attempt| attempt.is_fetching) {
             attempt.report.preparation = Some(Preparation::Busy(news));
         }

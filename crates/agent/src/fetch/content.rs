@@ -5,9 +5,9 @@ use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, Command};
-use trainyard_model::Remark;
 use trainyard_model::content::Want;
 use trainyard_model::sync::Local;
+use trainyard_model::{StartFailure, WaitKind, WaitReason};
 use trainyard_staging::News;
 use trainyard_supervisor::stage;
 
@@ -16,18 +16,18 @@ use crate::RETRY;
 
 impl Fetch {
     /// Each try goes on from what the last has left.
-    pub(super) async fn fetch_content(&self, local: &mut Local) -> Result<(), Remark> {
-        let mut doing = Remark::new("preparing", "fetching what it needs");
+    pub(super) async fn fetch_content(&self, local: &mut Local) -> Result<(), StartFailure> {
+        let mut doing = WaitReason::new(WaitKind::Preparing, "fetching what it needs");
         loop {
             match self.try_content(local, &mut doing).await {
                 Ok(outcome) => return outcome,
-                Err(error) => self.report(Remark::new(&doing.kind, format!("{error}; trying again"))),
+                Err(error) => self.report(WaitReason::new(doing.kind.clone(), format!("{error}; trying again"))),
             }
             tokio::time::sleep(RETRY).await;
         }
     }
 
-    async fn try_content(&self, local: &mut Local, doing: &mut Remark) -> io::Result<Result<(), Remark>> {
+    async fn try_content(&self, local: &mut Local, doing: &mut WaitReason) -> io::Result<Result<(), StartFailure>> {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("ty-receiver").arg(stage::RECEIVE).env_clear().current_dir("/").kill_on_drop(true);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
@@ -69,11 +69,11 @@ impl Fetch {
         }
     }
 
-    async fn feed(&self, want: &Want, to: &mut ChildStdin, kind: String) -> io::Result<Result<(), Remark>> {
-        let tell = |problem: &str| self.report(Remark::new(&kind, problem));
+    async fn feed(&self, want: &Want, to: &mut ChildStdin, kind: WaitKind) -> io::Result<Result<(), StartFailure>> {
+        let tell = |problem: &str| self.report(WaitReason::new(kind.clone(), problem));
         let mut pack = match self.insist(tell, || self.client.content(self.assignment.job, want)).await {
             Ok(pack) => pack,
-            Err(problem) => return Ok(Err(Remark::new(&kind, problem))),
+            Err(problem) => return Ok(Err(StartFailure::new(kind.as_failure(), problem))),
         };
         while let Some(chunk) = pack.chunk().await.map_err(io::Error::other)? {
             // It has given up, and is about to say why.

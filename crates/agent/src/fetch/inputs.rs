@@ -11,7 +11,7 @@ use trainyard_model::api::{ArtifactsQuery, FileQuery};
 use trainyard_model::artifact::{self, Artifact, MAX_ARTIFACTS, RestQuery};
 use trainyard_model::spec::Placeholders;
 use trainyard_model::sync::{Local, Source};
-use trainyard_model::{Remark, Size};
+use trainyard_model::{Size, WaitKind, WaitReason};
 
 use super::Fetch;
 use super::matches::{Matches, Tally};
@@ -171,6 +171,6 @@ impl Fetch {
     }
 
     fn tell(&self, name: &str, news: &str) {
-        self.report(Remark::new("input", format!("input {name}: {news}")));
+        self.report(WaitReason::new(WaitKind::Input, format!("input {name}: {news}")));
     }
 }

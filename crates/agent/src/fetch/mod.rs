@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use trainyard_client::{Client, Error};
-use trainyard_model::Remark;
 use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::sync::{Assignment, Local};
+use trainyard_model::{FailureKind, StartFailure, WaitReason};
 
 use crate::{Event, Events, RETRY};
 
@@ -33,11 +33,11 @@ impl Fetch {
         let _ = self.events.send(Event::Fetched(Box::new(Assignment { local, ..*self.assignment })));
     }
 
-    async fn fetch_all(&self, local: &mut Local) -> Result<(), Remark> {
+    async fn fetch_all(&self, local: &mut Local) -> Result<(), StartFailure> {
         let spec = &self.assignment.spec;
         if !spec.input.is_empty() {
             local.facts.push(Fact::Phase(PhaseName::Input, SystemTime::now().into()));
-            self.fetch_inputs(local).await.map_err(|problem| Remark::new("input", problem))?;
+            self.fetch_inputs(local).await.map_err(|problem| StartFailure::new(FailureKind::Input, problem))?;
         }
         if spec.trees().next().is_some() { self.fetch_content(local).await } else { Ok(()) }
     }
@@ -61,7 +61,7 @@ impl Fetch {
         }
     }
 
-    fn report(&self, reason: Remark) {
+    fn report(&self, reason: WaitReason) {
         let _ = self.events.send(Event::Fetching(self.assignment.id, reason));
     }
 }

@@ -8,9 +8,9 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use trainyard_formats::series::{Point, series_file};
-use trainyard_model::Remark;
 use trainyard_model::job::Start;
 use trainyard_model::sync::Assignment;
+use trainyard_model::{Warning, WarningKind};
 use trainyard_trainlog::{event_file_header, scalar_event};
 
 use super::series::SeriesFiles;
@@ -37,8 +37,10 @@ impl Board {
         }
     }
 
-    pub(super) fn warning(&self) -> Option<Remark> {
-        self.problem.as_ref().map(|it| Remark::new("tracker", format!("cannot write TensorBoard's event file: {it}")))
+    pub(super) fn warning(&self) -> Option<Warning> {
+        self.problem
+            .as_ref()
+            .map(|it| Warning::new(WarningKind::Tracker, format!("cannot write TensorBoard's event file: {it}")))
     }
 
     fn copy(&mut self, folder: &Path, assignment: &Assignment, series: &SeriesFiles, is_over: bool) -> io::Result<()> {

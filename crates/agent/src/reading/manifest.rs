@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use trainyard_formats::artifact::Inventory;
 use trainyard_formats::manifest::Records;
 use trainyard_model::BootId;
-use trainyard_model::job::{Attempt, Ending};
+use trainyard_model::job::{Attempt, AttemptPart, Ending};
 use trainyard_model::manifest::{Fact, Manifest};
 use trainyard_model::reading::Account;
 use trainyard_model::redact::Redactor;
@@ -24,11 +24,9 @@ pub(super) fn render(
     }
     // As the server will have it.
     let Assignment { id, job, owner, number, node, queued_at, output_dir, spec, .. } = assignment;
-    let mut attempt = Attempt::new(*id, node.clone(), BootId::default(), output_dir.clone());
-    (attempt.slurm, attempt.start, attempt.ending) = (report.slurm, report.start, report.ending);
-    attempt.ended_at = Some(attempt.exit().map_or_else(|| SystemTime::now().into(), |exit| exit.at));
-    attempt.failure = attempt.judge(account, report.stop_ordered);
-    attempt.account = Some(account.clone().into());
+    let part = AttemptPart::new(*id, node.clone(), BootId::default(), output_dir.clone()).with_external(report.slurm);
+    let now = SystemTime::now().into();
+    let attempt = Attempt::as_reported(part, report.start, report.ending?, account, report.stop_ordered, now);
 
     let (spec, attempt) = (spec.clone(), Some((*number, &attempt)));
     let manifest =

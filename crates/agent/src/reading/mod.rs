@@ -27,7 +27,7 @@ use trainyard_model::reading::{Account, Progress, Reading};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Program, Spec, Tracker};
 use trainyard_model::sync::{Assignment, AttemptReport};
-use trainyard_model::{AttemptId, Remark, some_of};
+use trainyard_model::{AttemptId, Warning, WarningKind, some_of};
 use trainyard_supervisor::{Folder, outputs};
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 pub(crate) use vigil::CardSample;
@@ -169,8 +169,8 @@ impl Reader {
         let mut reading = self.reading();
         let steps = [self.log.1.step_rhythm(), self.feed.1.step_rhythm()];
         reading.warnings.extend(self.vigil.warnings(self.log.1.output_rhythm(), steps, &reading.progress));
-        reading.warnings.retain(|warning| !(self.is_shell && warning.kind == "stalled"));
-        reading.progress.eta_s.take_if(|_| reading.warnings.iter().any(|warning| warning.kind == "stalled"));
+        reading.warnings.retain(|warning| !(self.is_shell && warning.kind == WarningKind::Stalled));
+        reading.progress.eta_s.take_if(|_| reading.warnings.iter().any(|warning| warning.kind == WarningKind::Stalled));
         (reading != self.last).then(|| {
             self.last = reading.clone();
             // Overwritten in place: replacing a file makes ext4 write it out at once.
@@ -192,10 +192,14 @@ impl Reader {
         let warnings = [
             self.vigil.trespass(),
             self.board.as_ref().and_then(|(board, _)| board.warning()),
-            diverged.map(|loss| Remark::new("loss_not_finite", format!("the loss is {loss}"))),
-            self.feed.1.problem().map(|problem| Remark::new("bad_metrics", format!("skipped part of {problem}"))),
-            (self.series.is_full())
-                .then(|| Remark::new("too_many_metrics", format!("only the first {MAX_NAMES} metrics are kept"))),
+            diverged.map(|loss| Warning::new(WarningKind::LossNotFinite, format!("the loss is {loss}"))),
+            self.feed
+                .1
+                .problem()
+                .map(|problem| Warning::new(WarningKind::BadMetrics, format!("skipped part of {problem}"))),
+            (self.series.is_full()).then(|| {
+                Warning::new(WarningKind::TooManyMetrics, format!("only the first {MAX_NAMES} metrics are kept"))
+            }),
         ];
         let warnings = warnings.into_iter().flatten().map(|it| self.redactor.redact(it).into_inner()).collect();
         Reading { progress, warnings, gpu_usage: self.vigil.gpu_usage() }
@@ -219,7 +223,9 @@ impl Reader {
         let exit = if let Some(Ending::Exited(exit)) = &report.ending { Some(exit) } else { None };
         let is_short = if self.counts_by_files() { self.feed.1.is_short() } else { self.log.1.is_short() };
         if is_short && exit.is_some_and(|exit| exit.failure().is_none()) {
-            reading.warnings.push(Remark::new("ended_early", format!("it exited 0 at {}", reading.progress.place())));
+            reading
+                .warnings
+                .push(Warning::new(WarningKind::EndedEarly, format!("it exited 0 at {}", reading.progress.place())));
         }
         let loading = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
         let inventory = fs::read(self.folder.join(artifact::FILE)).ok().and_then(|it| serde_json::from_slice(&it).ok());
@@ -227,13 +233,15 @@ impl Reader {
         if !inventory.overwritten.is_empty() {
             let paths = some_of(&inventory.overwritten);
             let summary = format!("something else has written {paths} too, so that is not among its artifacts");
-            reading.warnings.push(Remark::new("shared_file", summary + "; have the job write to {{output_dir}}"));
+            reading
+                .warnings
+                .push(Warning::new(WarningKind::SharedFile, summary + "; have the job write to {{output_dir}}"));
         }
         let outputs = inventory.files.iter().filter(|file| file.expected).take(MAX_OUTPUTS).cloned().collect();
         let cause = match &report.ending {
             Some(Ending::Unstartable { cause, summary }) => {
                 let failure =
-                    Failure { log: self.log.0.last_lines(), ..Failure::new(cause, summary, Phase::Preparing) };
+                    Failure { log: self.log.0.last_lines(), ..Failure::new(cause.clone(), summary, Phase::Preparing) };
                 Some(self.redactor.redact(failure).into_inner())
             }
             _ => exit.filter(|exit| exit.failure().is_some()).map(|exit| self.log.1.explain(exit)),

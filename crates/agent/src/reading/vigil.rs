@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use trainyard_model::card::Label;
 use trainyard_model::reading::{GpuUsage, Progress, Reading};
-use trainyard_model::{Remark, Timestamp};
+use trainyard_model::{Timestamp, Warning, WarningKind};
 use trainyard_trainlog::Rhythm;
 
 /// A pause is worth a warning at this many times the run's longest so far, but never below the least.
@@ -13,8 +13,6 @@ const TIMES_LONGEST: u32 = 5;
 const LEAST_PAUSE: Duration = Duration::from_mins(1);
 /// For a run that has no rhythm yet, and may be loading or compiling.
 const FIRST_PAUSE: Duration = Duration::from_mins(30);
-
-const WRONG_GPU: &str = "wrong_gpu";
 
 pub(crate) enum CardSample {
     Own {
@@ -39,7 +37,7 @@ pub(super) struct Vigil {
     usage: Option<GpuUsage>,
     idle_since: BTreeMap<Label, Instant>,
     /// The first, which stays on record.
-    trespass: Option<Remark>,
+    trespass: Option<Warning>,
     idle_after: Duration,
 }
 
@@ -63,7 +61,8 @@ impl Silence {
 
 impl Vigil {
     pub(super) fn new(started_at: Timestamp, so_far: &Reading) -> Self {
-        let (usage, trespass) = (so_far.gpu_usage, so_far.warnings.iter().find(|it| it.kind == WRONG_GPU).cloned());
+        let (usage, trespass) =
+            (so_far.gpu_usage, so_far.warnings.iter().find(|it| it.kind == WarningKind::WrongGpu).cloned());
         Self {
             started_at,
             began: (SystemTime::now().into(), Instant::now()),
@@ -76,7 +75,7 @@ impl Vigil {
         }
     }
 
-    pub(super) fn trespass(&self) -> Option<Remark> {
+    pub(super) fn trespass(&self) -> Option<Warning> {
         self.trespass.clone()
     }
 
@@ -95,7 +94,7 @@ impl Vigil {
                         "its process {pid} showed up on GPU {label}, which it was not given; does it set \
                          CUDA_VISIBLE_DEVICES itself?"
                     );
-                    self.trespass.get_or_insert(Remark::new(WRONG_GPU, summary));
+                    self.trespass.get_or_insert(Warning::new(WarningKind::WrongGpu, summary));
                     continue;
                 }
             };
@@ -116,7 +115,7 @@ impl Vigil {
     }
 
     /// `steps` are those of the log and those of the metrics files.
-    pub(super) fn warnings(&mut self, output: Rhythm, steps: [Rhythm; 2], progress: &Progress) -> Vec<Remark> {
+    pub(super) fn warnings(&mut self, output: Rhythm, steps: [Rhythm; 2], progress: &Progress) -> Vec<Warning> {
         let (step_events, last_step) = (steps[0].events + steps[1].events, steps[0].last.max(steps[1].last));
         let now = self.began.0 + self.began.1.elapsed().into();
         let since = |last: Option<Timestamp>| now.since(last.unwrap_or(self.started_at)).into();
@@ -136,9 +135,9 @@ impl Vigil {
         };
         let idle = self.idle_since.iter().filter(|(_, since)| since.elapsed() >= self.idle_after);
         let idle = idle.map(|(index, since)| {
-            Remark::new("gpu_idle", format!("GPU {index} has been idle for {}", words(since.elapsed())))
+            Warning::new(WarningKind::GpuIdle, format!("GPU {index} has been idle for {}", words(since.elapsed())))
         });
-        stalled.map(|summary| Remark::new("stalled", summary)).into_iter().chain(idle).collect()
+        stalled.map(|summary| Warning::new(WarningKind::Stalled, summary)).into_iter().chain(idle).collect()
     }
 }
 

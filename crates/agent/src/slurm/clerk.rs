@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use trainyard_model::spec::Table;
-use trainyard_model::{AttemptId, Remark};
+use trainyard_model::{AttemptId, Warning, WarningKind};
 
 use super::case::Case;
 use super::refusal::Refusal;
@@ -30,7 +30,7 @@ pub(super) struct Clerk<'a> {
     /// By the needs that were refused. A full partition does not hold up the jobs for another.
     setbacks: HashMap<Vec<String>, Setback>,
     /// By the command that is failing.
-    troubles: BTreeMap<&'static str, String>,
+    troubles: BTreeMap<WarningKind, String>,
     has_accounting: bool,
     sacct_fails_since: Option<Instant>,
 }
@@ -65,7 +65,7 @@ impl<'a> Clerk<'a> {
                 let _ = tokio::time::timeout_at(next.into(), self.desk.news.notified()).await;
             } else {
                 self.setbacks.retain(|_, setback| setback.refusal == Refusal::Final && now < setback.until);
-                self.note("squeue", None);
+                self.note(WarningKind::ExternalQueue, None);
                 self.desk.news.notified().await;
             }
         }
@@ -153,7 +153,10 @@ impl<'a> Clerk<'a> {
         let (asked_at, mut asked) = (Instant::now(), self.desk.those(Case::may_be_in_slurm));
         let answer = commands::squeue(&Table::new()).await;
         self.polled_at = Some(Instant::now());
-        self.note("squeue", answer.as_ref().err().map(|error| format!("{error}; jobs go on, and keep their state")));
+        self.note(
+            WarningKind::ExternalQueue,
+            answer.as_ref().err().map(|error| format!("{error}; jobs go on, and keep their state")),
+        );
         let Ok(mut rows) = answer else { return self.desk.change_all(|case| case.note_silence(asked_at)) };
         let is_listed = |id: &AttemptId| rows.iter().any(|row| row.attempt == *id);
         let forgotten: Vec<_> = (self.desk.cases.borrow().iter())
@@ -196,7 +199,10 @@ impl<'a> Clerk<'a> {
         let answer = commands::sacct(&forgotten.iter().map(|&(_, job_id)| job_id).collect::<Vec<_>>()).await;
         self.has_accounting = !answer.as_ref().is_err_and(|error| error.contains("disabled"));
         let consequence = "a job that squeue has forgotten is judged by its folder alone";
-        self.note("sacct", answer.as_ref().err().map(|error| format!("{error}; {consequence}")));
+        self.note(
+            WarningKind::ExternalAccounting,
+            answer.as_ref().err().map(|error| format!("{error}; {consequence}")),
+        );
         self.sacct_fails_since = answer.is_err().then(|| self.sacct_fails_since.unwrap_or_else(Instant::now));
         if self.has_accounting && self.sacct_fails_since.is_some_and(|since| since.elapsed() < SACCT_PATIENCE) {
             return None;
@@ -207,15 +213,15 @@ impl<'a> Clerk<'a> {
     }
 
     /// A trouble is logged once, and shown for as long as it lasts.
-    fn note(&mut self, command: &'static str, trouble: Option<String>) {
-        if self.troubles.get(command) == trouble.as_ref() {
+    fn note(&mut self, command: WarningKind, trouble: Option<String>) {
+        if self.troubles.get(&command) == trouble.as_ref() {
             return;
         }
         match trouble.inspect(|trouble| tracing::warn!("{trouble}")) {
             Some(trouble) => self.troubles.insert(command, trouble),
-            None => self.troubles.remove(command),
+            None => self.troubles.remove(&command),
         };
-        let warnings = self.troubles.iter().map(|(command, trouble)| Remark::new(command, trouble)).collect();
+        let warnings = self.troubles.iter().map(|(command, trouble)| Warning::new(command.clone(), trouble)).collect();
         let _ = self.desk.events.send(Event::ClusterWarnings(warnings));
     }
 }

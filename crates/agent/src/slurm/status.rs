@@ -1,6 +1,6 @@
 //! Reading what `squeue` and `sacct` print. Their JSON differs between versions, and may hide an error.
 
-use trainyard_model::slurm::Verdict;
+use trainyard_model::job::ExternalCause;
 use trainyard_model::{AttemptId, Timestamp};
 
 use super::request;
@@ -29,7 +29,7 @@ pub(super) enum Status {
     Suspended,
     /// Running, on its way in or out, or in a state that we do not know.
     Active,
-    EndedBySlurm(Verdict),
+    EndedBySlurm(ExternalCause),
     /// Under this name.
     Ended(&'static str),
 }
@@ -45,12 +45,12 @@ const STATES: [(&str, Status); 19] = [
     ("COMPLETING", Status::Active),
     ("SUSPENDED", Status::Suspended),
     ("STOPPED", Status::Suspended),
-    ("CANCELLED", Status::EndedBySlurm(Verdict::Cancelled)),
-    ("TIMEOUT", Status::EndedBySlurm(Verdict::Timeout)),
-    ("PREEMPTED", Status::EndedBySlurm(Verdict::Preempted)),
-    ("NODE_FAIL", Status::EndedBySlurm(Verdict::NodeFailure)),
-    ("BOOT_FAIL", Status::EndedBySlurm(Verdict::NodeFailure)),
-    ("OUT_OF_MEMORY", Status::EndedBySlurm(Verdict::OutOfMemory)),
+    ("CANCELLED", Status::EndedBySlurm(ExternalCause::Cancelled)),
+    ("TIMEOUT", Status::EndedBySlurm(ExternalCause::Timeout)),
+    ("PREEMPTED", Status::EndedBySlurm(ExternalCause::Preempted)),
+    ("NODE_FAIL", Status::EndedBySlurm(ExternalCause::NodeFailure)),
+    ("BOOT_FAIL", Status::EndedBySlurm(ExternalCause::NodeFailure)),
+    ("OUT_OF_MEMORY", Status::EndedBySlurm(ExternalCause::OutOfMemory)),
     ("COMPLETED", Status::Ended("COMPLETED")),
     ("FAILED", Status::Ended("FAILED")),
     ("DEADLINE", Status::Ended("DEADLINE")),
@@ -71,14 +71,16 @@ impl Status {
 }
 
 /// Why Slurm has ended a job, from the line that it adds to the batch script's output.
-pub(super) fn logged_verdict(output: &str) -> Option<Verdict> {
+pub(super) fn logged_verdict(output: &str) -> Option<ExternalCause> {
     let line = output.lines().rfind(|line| line.contains("*** JOB ") && line.contains(" CANCELLED AT "))?;
     match line.split_once(" DUE TO ").map(|(_, cause)| cause) {
         // Newer versions name the signal of an `scancel`, after "DUE to".
-        None => Some(Verdict::Cancelled),
-        Some(cause) if cause.starts_with("TIME LIMIT") => Some(Verdict::Timeout),
-        Some(cause) if cause.starts_with("PREEMPTION") || cause.starts_with("JOB REQUEUE") => Some(Verdict::Preempted),
-        Some(cause) if cause.starts_with("NODE FAILURE") => Some(Verdict::NodeFailure),
+        None => Some(ExternalCause::Cancelled),
+        Some(cause) if cause.starts_with("TIME LIMIT") => Some(ExternalCause::Timeout),
+        Some(cause) if cause.starts_with("PREEMPTION") || cause.starts_with("JOB REQUEUE") => {
+            Some(ExternalCause::Preempted)
+        }
+        Some(cause) if cause.starts_with("NODE FAILURE") => Some(ExternalCause::NodeFailure),
         Some(_) => None,
     }
 }
@@ -112,16 +114,19 @@ mod tests {
             assert_eq!(Status::read(text), Status::Active, "{text}");
         }
         let ends = ["OUT_OF_ME+", "CANCELLED by 1001", "CANCELLED+"].map(Status::read);
-        assert_eq!(ends, [Verdict::OutOfMemory, Verdict::Cancelled, Verdict::Cancelled].map(Status::EndedBySlurm));
+        assert_eq!(
+            ends,
+            [ExternalCause::OutOfMemory, ExternalCause::Cancelled, ExternalCause::Cancelled].map(Status::EndedBySlurm)
+        );
     }
 
     #[test]
     fn the_batch_scripts_output_says_why_slurm_has_ended_it() {
         let cases = [
-            ("JOB 7", "", Some(Verdict::Cancelled)),
-            ("JOB 7", " DUE to SIGNAL Terminated", Some(Verdict::Cancelled)),
-            ("JOB 7", " DUE TO TIME LIMIT", Some(Verdict::Timeout)),
-            ("JOB 7", " DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS", Some(Verdict::NodeFailure)),
+            ("JOB 7", "", Some(ExternalCause::Cancelled)),
+            ("JOB 7", " DUE to SIGNAL Terminated", Some(ExternalCause::Cancelled)),
+            ("JOB 7", " DUE TO TIME LIMIT", Some(ExternalCause::Timeout)),
+            ("JOB 7", " DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS", Some(ExternalCause::NodeFailure)),
             ("JOB 7", " DUE TO TASK FAILURE", None),
             ("STEP 7.1", "", None),
         ];

@@ -1,4 +1,5 @@
 use anyhow::{Result, bail};
+use trainyard_model::WarningKind;
 use trainyard_model::api::GpuStatus;
 use trainyard_phrases::GpuPhrases;
 
@@ -24,13 +25,14 @@ impl Gpus {
         let gpus = daemon.call(async |client| client.gpus().await).await?.items;
         if gpus.is_empty() {
             let status = daemon.call(async |client| client.status().await).await?;
-            if let Some(problem) = status.warnings.iter().find(|warning| warning.kind == "driver") {
+            if let Some(problem) = status.warnings.iter().find(|warning| warning.kind == WarningKind::Driver) {
                 bail!("{}; jobs that need a GPU wait", problem.summary);
             }
             let nodes = daemon.call(async |client| client.nodes().await).await?.items;
             output::remark(if nodes.iter().any(|node| node.slurm) {
                 "the GPUs are Slurm's to give out; `sinfo -o '%P %G %t %D'` lists them"
-            } else if let Some(mask) = status.warnings.iter().find(|warning| warning.kind == "inherited_mask") {
+            } else if let Some(mask) = status.warnings.iter().find(|warning| warning.kind == WarningKind::InheritedMask)
+            {
                 &mask.summary
             } else if status.standalone {
                 "this machine has no NVIDIA or AMD GPU, so jobs run on the CPU"

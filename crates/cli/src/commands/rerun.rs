@@ -5,7 +5,7 @@ use anyhow::Result;
 use trainyard_client::IdempotencyKey;
 use trainyard_model::api::{self, Detail, JobsQuery};
 use trainyard_model::redact::Redacted;
-use trainyard_model::{Remark, Selector};
+use trainyard_model::{Selector, Warning};
 
 use super::key_value;
 use super::submit::introduce;
@@ -51,7 +51,7 @@ impl Rerun {
             let key = IdempotencyKey::random()?;
             let job = daemon.call(async |client| client.rerun(id, &rerun, key).await).await?;
             // The jobs of a sweep would all say the same.
-            let gist = |warning: &Redacted<Remark>| warning.summary.split_once(": ").map(|(_, gist)| gist.to_owned());
+            let gist = |warning: &Redacted<Warning>| warning.summary.split_once(": ").map(|(_, gist)| gist.to_owned());
             said.insert(job.warnings.iter().map(gist).collect::<Vec<_>>()).then(|| introduce(&job));
             if self.json { jobs.push(&job)? } else { writeln!(io::stdout(), "{}", job.id)? }
         }

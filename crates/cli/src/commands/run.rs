@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use trainyard_model::WarningKind;
 use trainyard_model::api::ArtifactsQuery;
 
 use super::logs::Reader;
@@ -40,8 +41,10 @@ impl Run {
         Reader::new(daemon, id, Format::Plain).follow(None, None).await?;
 
         let ended = daemon.finished_job(id).await?;
-        let new_warnings =
-            ended.warnings.iter().filter(|warning| !job.warnings.contains(warning) && warning.kind != "after");
+        let new_warnings = ended
+            .warnings
+            .iter()
+            .filter(|warning| !job.warnings.contains(warning) && warning.kind != WarningKind::After);
         new_warnings.for_each(|warning| output::warning(&warning.summary));
         output::remark(&output::job::outcome(&ended));
         ended

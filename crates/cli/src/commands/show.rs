@@ -1,6 +1,6 @@
 use anyhow::Result;
 use trainyard_model::api::Job;
-use trainyard_model::slurm::SlurmJob;
+use trainyard_model::job::ExternalJob;
 use trainyard_model::{Selector, Size};
 use trainyard_phrases::{JobPhrases, ProgressPhrases};
 
@@ -59,7 +59,7 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         job.attempts.iter().map(|attempt| {
             let failure = attempt.failure.as_ref().filter(|_| job.attempts.len() > 1 || job.failure.is_none());
             let outcome = failure.map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
-            let slurm = attempt.run.slurm.as_ref().and_then(SlurmJob::place).filter(|_| job.attempts.len() > 1);
+            let slurm = attempt.run.slurm.as_ref().and_then(ExternalJob::place).filter(|_| job.attempts.len() > 1);
             let slurm = slurm.map(|job| format!(", Slurm job {job}")).unwrap_or_default();
             format!("{} ({}{slurm}){outcome}", attempt.attempt, attempt.id).into()
         }),

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use trainyard_client::Client;
-use trainyard_model::Signal;
 use trainyard_model::api::DaemonStatus;
 use trainyard_model::slurm::CLUSTER_VARIABLES;
+use trainyard_model::{Signal, WarningKind};
 
 use super::{Flags, STARTS, cluster, lock, refuse_inside_job};
 use crate::home::Home;
@@ -68,7 +68,7 @@ pub(crate) async fn ensure_running(home: &Home) -> Result<(DaemonStatus, bool)> 
         match silence::explained(home, &Route::Own, &client, client.status()).await {
             Ok(status) => {
                 for warning in status.warnings.iter().filter(|_| starts > 0) {
-                    let say = if warning.kind == "inherited_mask" { output::remark } else { output::warning };
+                    let say = if warning.kind == WarningKind::InheritedMask { output::remark } else { output::warning };
                     say(&warning.summary);
                 }
                 return Ok((status, starts > 0));

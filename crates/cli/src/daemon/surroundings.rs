@@ -4,13 +4,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use trainyard_agent::WorkDir;
-use trainyard_model::Remark;
+use trainyard_model::{Warning, WarningKind};
 use trainyard_server::Address;
 use trainyard_supervisor::{host, limits};
 
 use crate::home::Home;
 
-pub(crate) fn of_database(home: &Home, database: &Address) -> Option<Remark> {
+pub(crate) fn of_database(home: &Home, database: &Address) -> Option<Warning> {
     let Address::Sqlite(file) = database else { return None };
     let summary = format!(
         "{database} is on {}, where a database is slow and may be damaged; set [server] database in {} to a file on a \
@@ -18,10 +18,10 @@ pub(crate) fn of_database(home: &Home, database: &Address) -> Option<Remark> {
         host::network_filesystem(file)?,
         home.config_file().display()
     );
-    Some(warning("network_filesystem", summary))
+    Some(warning(WarningKind::NetworkFilesystem, summary))
 }
 
-pub(super) async fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark> {
+pub(super) async fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Warning> {
     let lingering = host::user_without_lingering().map(|user| {
         let loss = if work_dir.is_for_slurm {
             "this process, which submits and requeues the jobs"
@@ -32,7 +32,7 @@ pub(super) async fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark>
             "logging out may end {loss}; run `loginctl enable-linger {user}`, and if \
              logind has KillUserProcesses=yes, use `trainyard service install`"
         );
-        warning("no_lingering", summary)
+        warning(WarningKind::NoLingering, summary)
     });
     let binding = Some(limits::binding()).filter(|limits| !limits.is_empty()).map(|limits| {
         let summary = format!(
@@ -40,7 +40,7 @@ pub(super) async fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark>
              another shell",
             limits.join(", ")
         );
-        warning("limits", summary)
+        warning(WarningKind::Limits, summary)
     });
     let is_closed = |folder: &&Path| folder.metadata().is_ok_and(|it| it.permissions().mode() & 0o001 == 0);
     let closed =
@@ -51,7 +51,7 @@ pub(super) async fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark>
              set [node] work_dir",
             folder.display()
         );
-        warning("closed_outputs", summary)
+        warning(WarningKind::ClosedOutputs, summary)
     });
     let mask = if work_dir.is_for_slurm { None } else { trainyard_agent::inherited_mask().await };
     let mask = mask.map(|mask| {
@@ -59,12 +59,12 @@ pub(super) async fn of_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Remark>
             "the daemon was started with {mask}, so jobs get no other GPUs unless [node] gpus names them; to offer \
              all, stop it and start it without that"
         );
-        warning("inherited_mask", summary)
+        warning(WarningKind::InheritedMask, summary)
     });
     [lingering, binding, closed, mask].into_iter().flatten().collect()
 }
 
-fn warning(kind: &str, summary: String) -> Remark {
+fn warning(kind: WarningKind, summary: String) -> Warning {
     tracing::warn!("{summary}");
-    Remark::new(kind, summary)
+    Warning::new(kind, summary)
 }

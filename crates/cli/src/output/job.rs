@@ -2,11 +2,11 @@
 
 use std::time::SystemTime;
 
-use trainyard_model::Timestamp;
 use trainyard_model::access::Act;
 use trainyard_model::api::Job;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
+use trainyard_model::{Timestamp, WarningKind};
 use trainyard_phrases::{JobPhrases, ProgressPhrases, StatePhrases};
 
 use super::{Cell, toned};
@@ -32,7 +32,7 @@ pub(crate) fn outcome(job: &Job) -> String {
     let doom = job
         .warnings
         .iter()
-        .find(|warning| ["after", "scancel"].contains(&warning.kind.as_str()))
+        .find(|warning| matches!(warning.kind, WarningKind::After | WarningKind::ExternalCancel))
         .map(|warning| &warning.summary);
     let cause =
         job.failure.as_ref().map(|failure| &failure.summary).or(doom).map(|it| format!(": {it}")).unwrap_or_default();

@@ -8,12 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::access::Act;
 use crate::artifact::Artifact;
 use crate::card::Gpu;
-use crate::job::{Failure, StateName, Usage};
+use crate::job::{ExternalJob, Failure, StateName, Usage};
 use crate::reading::{GpuUsage, Progress};
 use crate::redact::Redacted;
-use crate::slurm::SlurmJob;
 use crate::spec::{Git, Spec};
-use crate::{AttemptId, Duration, JobId, NodeName, Remark, Selector, Size, Timestamp};
+use crate::{AttemptId, Duration, JobId, NodeName, Selector, Size, Timestamp, WaitReason, Warning};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -36,9 +35,9 @@ pub struct Job {
     pub attempt: u32,
     #[serde(flatten)]
     pub latest: Run,
-    pub waiting: Option<Redacted<Remark>>,
+    pub waiting: Option<Redacted<WaitReason>>,
     pub failure: Option<Redacted<Failure>>,
-    pub warnings: Vec<Redacted<Remark>>,
+    pub warnings: Vec<Redacted<Warning>>,
     pub progress: Progress,
     /// For a job that had whole cards and used less than half of each.
     pub suggested_vram: Option<Size>,
@@ -76,7 +75,7 @@ pub struct Run {
     pub node: Option<NodeName>,
     pub gpus: Vec<Gpu>,
     /// Set if the node is a cluster.
-    pub slurm: Option<SlurmJob>,
+    pub slurm: Option<ExternalJob>,
     pub port: Option<u16>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,

@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use submit::{DryRun, Rerun, Submission, SubmitQuery};
 pub use tokens::{NewToken, TokenInfo, TokenRequest};
 
-use crate::{NodeName, Remark, Selector, Size, Timestamp};
+use crate::{NodeName, Selector, Size, Timestamp, Warning};
 
 /// The largest request body. It has room for any real command line and environment.
 pub const MAX_REQUEST: Size = Size(1 << 20);
@@ -112,7 +112,7 @@ pub struct DaemonStatus {
     pub gpus: usize,
     pub queued: usize,
     pub running: usize,
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use crate::access::Act;
 use crate::card::Card;
 use crate::node::{Overrides, Settings};
 use crate::redact::Redacted;
-use crate::{JobId, Label, NodeName, Remark, Size, Timestamp};
+use crate::{JobId, Label, NodeName, Size, Timestamp, Warning};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
@@ -35,7 +35,7 @@ pub struct NodeStatus {
     pub configured: Settings,
     /// From `node set`.
     pub overrides: Overrides,
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<Warning>,
     pub history: Vec<Act>,
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::StateName;
 use crate::redact::Redacted;
 use crate::spec::Edit;
-use crate::{JobId, NodeName, Remark, Selector, Timestamp};
+use crate::{JobId, NodeName, Selector, Timestamp, WaitReason, Warning};
 
 /// A sweep with more jobs than this is one line of `ls`.
 pub const FOLD_ABOVE: u32 = 20;
@@ -68,7 +68,7 @@ pub struct NewSweep {
     pub items: Vec<SweepMember>,
     /// Always null: the list is whole.
     pub next: Option<u64>,
-    pub warnings: Vec<Redacted<Remark>>,
+    pub warnings: Vec<Redacted<Warning>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -87,7 +87,7 @@ pub struct SweepSummary {
     /// How many of its jobs are in each state.
     pub states: BTreeMap<StateName, u32>,
     /// Of its first queued job.
-    pub waiting: Option<Redacted<Remark>>,
+    pub waiting: Option<Redacted<WaitReason>>,
 }
 
 /// The answer of `GET /v1/jobs/{id}/why`.
@@ -95,7 +95,7 @@ pub struct SweepSummary {
 pub struct Why {
     pub id: JobId,
     pub state: StateName,
-    pub waiting: Option<Redacted<Remark>>,
+    pub waiting: Option<Redacted<WaitReason>>,
     /// From 1, among the jobs that could have one of its nodes. Absent while it waits for something else.
     pub place: Option<usize>,
     pub estimated_start: Option<Timestamp>,
@@ -107,7 +107,7 @@ pub struct Why {
 pub struct NodeReason {
     pub node: NodeName,
     #[serde(flatten)]
-    pub reason: Remark,
+    pub reason: WaitReason,
 }
 
 /// A part of a card counts as that part of a GPU.

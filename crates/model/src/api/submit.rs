@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Remark;
+use crate::Warning;
 use crate::redact::Redacted;
 use crate::spec::{Draft, Origin, Provenance, Spec, Table};
 
@@ -45,5 +45,5 @@ pub struct DryRun {
     /// Of the first.
     pub command: Redacted<Vec<String>>,
     pub spec: Redacted<Spec>,
-    pub warnings: Vec<Redacted<Remark>>,
+    pub warnings: Vec<Redacted<Warning>>,
 }

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::{Caller, Role, Token};
 use crate::spec::FieldErrors;
-use crate::{NodeName, ParseError, Remark, Timestamp, TokenName};
+use crate::{NodeName, ParseError, Timestamp, TokenName, Warning};
 
 /// The body of `POST /v1/tokens`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -72,5 +72,5 @@ pub struct NewToken {
     pub token: Token,
     #[serde(flatten)]
     pub info: TokenInfo,
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<Warning>,
 }

@@ -1,71 +1,74 @@
-//! How an attempt ends, and what that means for its job.
+//! How a part of an attempt has ended, as its node tells it. A supervisor's exit record is an [`Ending`].
 
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::slurm::Verdict;
-use crate::{Duration, Remark, Signal, Size, Timestamp};
+use super::{ExternalCause, ExternalEnding};
+use crate::{Duration, FailureKind, Signal, Size, Timestamp, Warning, WarningKind};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Ending {
-    /// It never started and never will: it was called off before its start marker was won, or the node had to hand it back.
+    /// The part never started and never will: a stop has won its start marker, or its node had to hand it back.
     Withdrawn,
-    /// It was stopped in the middle of its preparation, which has a log. It counts only if its job was cancelled.
+    /// The part was stopped in the middle of its preparation, which has a log.
     CalledOff,
-    /// Its preparation failed, or its program could not be started.
+    /// The preparation failed, or the program could not be started.
     Unstartable {
-        /// The kind of its failure.
-        cause: String,
+        cause: FailureKind,
         summary: String,
     },
     Exited(Box<Exit>),
-    /// Slurm ended it before it started, or before its supervisor could leave a record.
-    Slurm {
-        verdict: Verdict,
-    },
-    /// Its supervisor or host died, so its exit status is unknown.
+    /// An external scheduler ended the part before it started, or before its supervisor could leave a record.
+    External(ExternalEnding),
+    /// The part's supervisor or host died, so its exit status is unknown.
     Lost {
         summary: String,
     },
 }
 
+impl Ending {
+    pub fn exit(&self) -> Option<&Exit> {
+        if let Self::Exited(exit) = self { Some(exit) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exit {
-    /// The main process's.
+    /// The status of the main process.
     pub status: ExitStatus,
     /// Set only if the stop came before the exit.
     pub stop: Option<StopCause>,
-    /// It ended in the `setup` line, before the command.
+    /// The job ended in its `setup` line, before the command.
     pub in_setup: bool,
-    /// When its last process was gone.
+    /// When the last process was gone.
     pub at: Timestamp,
-    /// By the monotonic clock.
+    /// Measured by the monotonic clock.
     pub runtime: Duration,
     /// Output for which the disk had no room.
     pub dropped_bytes: u64,
-    /// Processes that outlived the main one, and died of our TERM or KILL.
+    /// How many processes outlived the main one, and died of the supervisor's TERM or KILL.
     pub leftovers: u32,
-    /// The kernel killed a process of its cgroup for want of memory while it ran.
+    /// The kernel killed a process of the job's cgroup for lack of memory.
     pub oom_killed: bool,
-    /// Why an exit with 0 is no success: what is wrong with an `expect`.
+    /// Which `expect` was not met. With this, an exit with 0 is no success.
     pub missing_output: Option<String>,
-    /// Whether it wrote a checkpoint, if the job says how to find them.
+    /// Whether the job wrote a checkpoint. This is unknown unless the job says how to find them.
     pub checkpointed: Option<bool>,
-    /// Tells its newest checkpoint from any other.
+    /// A fingerprint of the newest checkpoint, which tells it from any other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint_id: Option<String>,
-    /// Why an exit with 0 is no success: it has run other code than was submitted.
+    /// How the job ran other code than was submitted. With this, an exit with 0 is no success.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wrong_code: Option<String>,
-    /// The files that it wrote and that a later job may have recorded as code, or the folders that hold them.
+    /// The files that the job wrote and that a later job may have recorded as code, or the folders that hold them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub generated: Vec<PathBuf>,
-    /// What is amiss with its files.
+    /// What is amiss with the job's files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub remarks: Vec<Remark>,
+    pub remarks: Vec<Warning>,
     pub usage: Usage,
 }
 
@@ -80,26 +83,6 @@ pub struct Usage {
     pub bytes_written: u64,
 }
 
-/// How many further attempts a job may have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Allowance {
-    /// After its time limit.
-    pub requeue: u16,
-    /// After any other failure.
-    pub retries: u16,
-}
-
-impl Allowance {
-    /// Whether attempt `number`, which ended so, is likely to be followed by another.
-    pub fn covers(self, number: u32, exit: &Exit) -> bool {
-        match exit.stop {
-            Some(stop) if stop.is_timeout() => self.requeue > 0 && !exit.is_stuck(number),
-            Some(StopCause::Request) => false,
-            _ => self.retries > 0 && exit.failure().is_some(),
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ExitStatus {
@@ -108,7 +91,7 @@ pub enum ExitStatus {
 }
 
 impl ExitStatus {
-    /// As a shell reports it.
+    /// The code that a shell would report.
     pub fn code(self) -> i32 {
         match self {
             Self::Code(code) => code,
@@ -124,6 +107,8 @@ impl ExitStatus {
     }
 }
 
+/// What stopped a part, as far as its node can see. Why the server asked for a stop is a
+/// [`StopReason`](super::StopReason).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StopCause {
@@ -131,24 +116,37 @@ pub enum StopCause {
     Request,
     TimeLimit(Duration),
     Stalled(Duration),
-    Slurm(Verdict),
+    External(ExternalEnding),
 }
 
 impl StopCause {
-    pub fn is_timeout(self) -> bool {
-        matches!(self, Self::TimeLimit(_) | Self::Slurm(Verdict::Timeout))
+    /// Whether someone asked for the stop, rather than a limit or a fault causing it.
+    pub(super) fn is_requested(self) -> bool {
+        match self {
+            Self::Request => true,
+            Self::External(ending) => ending.cause == ExternalCause::Cancelled,
+            Self::TimeLimit(_) | Self::Stalled(_) => false,
+        }
     }
 
-    /// Someone wanted it stopped.
-    pub(super) fn is_wish(self) -> bool {
-        matches!(self, Self::Request | Self::Slurm(Verdict::Cancelled))
+    fn failure(self, phase: Phase) -> Failure {
+        let (kind, summary) = match self {
+            Self::External(ending) => return ending.failure(phase),
+            Self::TimeLimit(limit) => (FailureKind::Timeout, format!("reached its time limit of {limit}")),
+            Self::Stalled(limit) => (FailureKind::Stalled, format!("printed nothing and made no progress for {limit}")),
+            Self::Request => {
+                (FailureKind::Interrupted, "stopped from outside the queue, as by a shutdown of the host".to_owned())
+            }
+        };
+        Failure::new(kind, summary, phase)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     /// A stable word for programs.
-    pub kind: String,
+    #[schemars(with = "String")]
+    pub kind: FailureKind,
     /// One line for people.
     pub summary: String,
     pub phase: Phase,
@@ -166,13 +164,17 @@ pub enum Phase {
 }
 
 impl Failure {
-    pub fn new(kind: &str, summary: impl Into<String>, phase: Phase) -> Self {
-        Self { kind: kind.to_owned(), summary: summary.into(), phase, remedy: None, log: Vec::new() }
+    pub fn new(kind: FailureKind, summary: impl Into<String>, phase: Phase) -> Self {
+        Self { kind, summary: summary.into(), phase, remedy: None, log: Vec::new() }
+    }
+
+    pub(super) fn with_remedy(self, remedy: &str) -> Self {
+        Self { remedy: Some(remedy.to_owned()), ..self }
     }
 }
 
 impl Exit {
-    /// With nothing else to tell.
+    /// An exit that nothing stopped, and with nothing amiss.
     pub fn new(status: ExitStatus, at: Timestamp, runtime: Duration) -> Self {
         Self {
             status,
@@ -193,41 +195,36 @@ impl Exit {
         }
     }
 
-    /// Another attempt would only repeat this one. A first attempt is excused: it may have spent its time on downloads.
-    pub(super) fn is_stuck(&self, number: u32) -> bool {
-        number > 1 && self.checkpointed == Some(false)
-    }
-
-    pub fn warnings(&self) -> impl Iterator<Item = Remark> {
-        let dropped = (self.dropped_bytes > 0).then(|| {
+    pub fn warnings(&self) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        if self.dropped_bytes > 0 {
             let size = Size(self.dropped_bytes);
-            Remark::new("log_dropped", format!("{size} of output did not fit on the disk and is missing from the log"))
-        });
-        let cut_off = (self.leftovers > 0 && self.stop.is_none())
-            .then(|| Remark::new("leftovers", "processes were still running when its command exited, and were ended"));
-        dropped.into_iter().chain(cut_off).chain(self.remarks.clone())
+            let summary = format!("{size} of output did not fit on the disk and is missing from the log");
+            warnings.push(Warning::new(WarningKind::LogDropped, summary));
+        }
+        if self.leftovers > 0 && self.stop.is_none() {
+            let summary = "processes were still running when its command exited, and were ended";
+            warnings.push(Warning::new(WarningKind::Leftovers, summary));
+        }
+        warnings.extend_from_slice(&self.remarks);
+        warnings
     }
 
     /// Why this exit is no success. A job that was stopped is unfinished whatever it returns: trainers that save a
     /// checkpoint on TERM go on to exit 0.
     pub fn failure(&self) -> Option<Failure> {
         let phase = if self.in_setup { Phase::Preparing } else { Phase::Running };
-        let (kind, summary) = match (self.stop, self.status) {
-            (Some(StopCause::Slurm(verdict)), _) => return Some(verdict.failure(phase)),
-            (Some(StopCause::TimeLimit(limit)), _) => ("timeout", format!("reached its time limit of {limit}")),
-            (Some(StopCause::Stalled(limit)), _) => {
-                ("stalled", format!("printed nothing and made no progress for {limit}"))
+        if let Some(stop) = self.stop {
+            return Some(stop.failure(phase));
+        }
+        let (kind, summary) = match self.status {
+            ExitStatus::Signal(signal) => (FailureKind::Signal, format!("killed by {}", Signal(signal).long_name())),
+            ExitStatus::Code(code) if self.in_setup => {
+                (FailureKind::Setup, format!("the setup line exited with code {code}, so the command did not run"))
             }
-            (Some(StopCause::Request), _) => {
-                ("interrupted", "stopped from outside the queue, as by a shutdown of the host".to_owned())
-            }
-            (None, ExitStatus::Signal(signal)) => ("signal", format!("killed by {}", Signal(signal).long_name())),
-            (None, ExitStatus::Code(code)) if self.in_setup => {
-                ("setup", format!("the setup line exited with code {code}, so the command did not run"))
-            }
-            (None, ExitStatus::Code(0)) if let Some(summary) = &self.wrong_code => ("code", summary.clone()),
-            (None, ExitStatus::Code(0)) => ("missing_output", self.missing_output.clone()?),
-            (None, ExitStatus::Code(code)) => ("exit", format!("exited with code {code}")),
+            ExitStatus::Code(0) if let Some(summary) = &self.wrong_code => (FailureKind::Code, summary.clone()),
+            ExitStatus::Code(0) => (FailureKind::MissingOutput, self.missing_output.clone()?),
+            ExitStatus::Code(code) => (FailureKind::Exit, format!("exited with code {code}")),
         };
         Some(Failure::new(kind, summary, phase))
     }

@@ -12,12 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::artifact::Artifact;
 use crate::content::{DataName, Digest, Tree};
-use crate::job::{Failure, Usage};
+use crate::job::{ExternalJob, Failure, Usage};
 use crate::reading::GpuUsage;
 use crate::redact::Redacted;
-use crate::slurm::SlurmJob;
 use crate::spec::{Git, Script, Spec, Table};
-use crate::{JobId, NodeName, Remark, Timestamp};
+use crate::{JobId, NodeName, Timestamp, Warning};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Manifest {
@@ -36,7 +35,7 @@ pub struct Manifest {
     pub data: Vec<Data>,
     pub image: Option<Image>,
     pub node: Option<NodeName>,
-    pub slurm: Option<SlurmJob>,
+    pub slurm: Option<ExternalJob>,
     pub machine: Option<Machine>,
     pub phases: Vec<Phase>,
     pub outcome: Option<Outcome>,
@@ -44,7 +43,7 @@ pub struct Manifest {
     pub failure: Option<Redacted<Failure>>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
-    pub warnings: Vec<Redacted<Remark>>,
+    pub warnings: Vec<Redacted<Warning>>,
     pub usage: Option<Usage>,
     pub gpu_usage: Option<GpuUsage>,
     pub output_dir: Option<PathBuf>,

@@ -97,8 +97,11 @@ impl Job {
 
         let mut kinds = BTreeSet::new();
         self.warnings.retain(|warning| kinds.insert(warning.kind.clone()));
-        for remark in self.warnings.iter_mut().chain(&mut self.waiting) {
-            cut(&mut remark.for_cutting().summary, MAX_TEXT);
+        for warning in &mut self.warnings {
+            cut(&mut warning.for_cutting().summary, MAX_TEXT);
+        }
+        if let Some(reason) = &mut self.waiting {
+            cut(&mut reason.for_cutting().summary, MAX_TEXT);
         }
         if let Some(failure) = &mut self.failure {
             let failure = failure.for_cutting();

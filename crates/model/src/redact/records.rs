@@ -6,25 +6,11 @@ use serde_json::{Map, Value};
 
 use super::names::Rule;
 use super::{HIDDEN, Redact, Redactor, scan};
-use crate::Remark;
 use crate::access::Act;
 use crate::api::RecipeParam;
 use crate::job::Failure;
 use crate::spec::{Program, Spec, Table, environment, spelled, without_login};
-
-/// The kinds of remarks that quote a job's log or files.
-const QUOTING: [&str; 10] = [
-    "retry",
-    "wait_for",
-    "input",
-    "bad_metrics",
-    "repaired",
-    "tracker",
-    "shared_file",
-    "not_resumed",
-    "older_checkpoint",
-    "code_diverted",
-];
+use crate::{Remark, RemarkKind};
 
 fn rewrite(text: &mut String, hide: impl FnOnce(&str) -> Cow<'_, str>) {
     if let Cow::Owned(shown) = hide(text) {
@@ -120,7 +106,7 @@ impl Redact for Failure {
     fn redact(&mut self, redactor: &Redactor) {
         let Self { kind, summary, phase, remedy, log } = self;
         if redactor.is_for_others {
-            *self = Self::new(kind, format!("cause: {}", kind.replace('_', " ")), *phase);
+            *self = Self::new(kind.clone(), format!("cause: {}", kind.to_string().replace('_', " ")), *phase);
             return;
         }
         for line in log.iter_mut().chain([summary]) {
@@ -132,11 +118,11 @@ impl Redact for Failure {
     }
 }
 
-impl Redact for Remark {
+impl<Kind: RemarkKind> Redact for Remark<Kind> {
     fn redact(&mut self, redactor: &Redactor) {
         let Self { kind, summary } = self;
-        if redactor.is_for_others && QUOTING.contains(&kind.as_str()) {
-            *summary = kind.replace('_', " ");
+        if redactor.is_for_others && !kind.is_public() {
+            *summary = kind.to_string().replace('_', " ");
         } else {
             redactor.hide_quotation(summary);
         }

@@ -3,8 +3,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::Remark;
 use crate::spec::{Draft, FieldErrors, Placeholders};
+use crate::{WaitKind, WaitReason};
 
 const RANDOM: &str = "q7Lw2Zr9Xk4Tn8Vb3Hs6Jd1Mf5Gc0PyAeU";
 
@@ -148,7 +148,7 @@ fn a_secret_is_hidden_in_each_form_that_a_job_may_print() {
         assert_eq!(redactor.hide(&format!("bad é{secret}!")), "bad é<hidden>!");
     }
     assert_eq!(redactor.hide("ada length /work /home/ada/token"), "ada length /work /home/ada/token");
-    let cut = redactor.redact(Remark::new("code", format!("git: bad {RANDOM:.9}…")));
+    let cut = redactor.redact(WaitReason::new(WaitKind::Code, format!("git: bad {RANDOM:.9}…")));
     assert_eq!(cut.summary, "git: bad <hidden>…");
 }
 

@@ -9,7 +9,7 @@ use super::placeholders::{check_shell_lines, names};
 use super::sweep::INDEX;
 use super::{FieldErrors, MAX_SWEEP, Param, Placeholders, Spec, spelled};
 use crate::api::MAX_REQUEST;
-use crate::{Remark, Size, some_of};
+use crate::{Size, Warning, WarningKind, some_of};
 
 const MAX_NAMES: usize = 256;
 const MAX_PLACEHOLDERS: usize = 512;
@@ -61,11 +61,14 @@ fn make_text(value: &mut Value) -> bool {
 
 impl Spec {
     /// A declared parameter is not refused for this, since a flag may have replaced the command that used it.
-    pub fn unused_params(&self) -> Option<Remark> {
+    pub fn unused_params(&self) -> Option<Warning> {
         let used = (!self.types.is_empty()).then(|| Placeholders::used_in(self))?;
         let unused: Vec<_> = self.types.keys().filter(|name| !used.contains(*name)).collect();
         unused.first().map(|_| {
-            Remark::new("unused_param", format!("the job's command does not use its parameter {}", some_of(&unused)))
+            Warning::new(
+                WarningKind::UnusedParam,
+                format!("the job's command does not use its parameter {}", some_of(&unused)),
+            )
         })
     }
 }

@@ -5,7 +5,7 @@ mod option;
 pub use option::{GpuRequest, SbatchOption};
 
 use super::Spec;
-use crate::Remark;
+use crate::{Warning, WarningKind};
 
 const MAX_OPTIONS: usize = 64;
 const MAX_LENGTH: usize = 4096;
@@ -66,7 +66,7 @@ pub fn sbatch_options(items: &[String]) -> Result<Vec<String>, String> {
 
 impl Spec {
     /// A warning for each key that one of its own `sbatch` options goes over.
-    pub fn overridden_keys(&self) -> impl Iterator<Item = Remark> {
+    pub fn overridden_keys(&self) -> impl Iterator<Item = Warning> {
         let overridden = |option: &String| {
             let read = SbatchOption::read(option);
             let key = match () {
@@ -76,7 +76,10 @@ impl Spec {
                 () if read.gpus().is_some_and(|gpus| gpus.count != self.gpus) => "gpus",
                 () => return None,
             };
-            Some(Remark::new("overridden", format!("Slurm goes by {option}, and trainyard by the job's {key}")))
+            Some(Warning::new(
+                WarningKind::Overridden,
+                format!("Slurm goes by {option}, and trainyard by the job's {key}"),
+            ))
         };
         let is_sent = |option: &&String| self.gpus > 0 || !SbatchOption::read(option).needs_gpus();
         self.sbatch.iter().filter(is_sent).filter_map(overridden)

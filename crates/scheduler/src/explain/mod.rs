@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 pub use shortage::never_fits;
 use trainyard_model::api::NodeReason;
 use trainyard_model::node::{Gpus, Mode};
-use trainyard_model::{Needs, Remark, Timestamp, count, joined};
+use trainyard_model::{Needs, Timestamp, WaitKind, WaitReason, count, joined};
 
 use crate::eligible::{Sieve, Unmet};
 use crate::guests::{Applicant, Cap};
@@ -17,14 +17,14 @@ use crate::rank::Rank;
 use crate::{Scheduler, Step, Ticket};
 
 pub struct Verdict {
-    pub reason: Remark,
+    pub reason: WaitReason,
     /// The nearest to running the job first.
     pub nodes: Vec<NodeReason>,
 }
 
 impl Scheduler {
     /// Why `ticket` is still in the queue after a pass, judged on the node that comes nearest to running it.
-    pub fn why(&self, ticket: &Ticket, now: Timestamp) -> Remark {
+    pub fn why(&self, ticket: &Ticket, now: Timestamp) -> WaitReason {
         let (needs, sieve) = (&ticket.terms.needs, Sieve::new(&ticket.terms.needs, &self.hosts));
         let nearest = (0..self.hosts.len()).max_by_key(|&at| self.nearness(ticket, &sieve, at));
         let (at, host) = match nearest.map(|at| (at, sieve.test(&self.hosts[at]))) {
@@ -37,7 +37,7 @@ impl Scheduler {
 
         let (mut reason, name) = (self.on_host(ticket, at, now), &host.node().name);
         let has_others = self.hosts.iter().filter(|it| it.state.mode != Mode::Removed).nth(1).is_some();
-        if has_others && reason.kind != "node" {
+        if has_others && reason.kind != WaitKind::Node {
             reason.summary = format!("on {name}: {}", reason.summary);
         }
         if has_others && needs.earlier_node.as_ref() == Some(name) && host.state.mode != Mode::Stopped {
@@ -61,7 +61,7 @@ impl Scheduler {
         Verdict { reason: self.why(ticket, now), nodes: order.into_iter().map(judge).collect() }
     }
 
-    pub(crate) fn over_limit(&self, ticket: &Ticket, now: Timestamp) -> Option<Remark> {
+    pub(crate) fn over_limit(&self, ticket: &Ticket, now: Timestamp) -> Option<WaitReason> {
         let (owner, wanted) = (&ticket.terms.owner, u32::from(ticket.terms.needs.amounts.gpus));
         let limit = self.gpus_per_user.filter(|_| wanted > 0 && ticket.step.party().is_none())?;
         let account = self.ledger.find(owner);
@@ -78,22 +78,29 @@ impl Scheduler {
             _ => String::new(),
         };
         let needs = count(wanted, "GPU");
-        Some(Remark::new(
-            "limit",
+        Some(WaitReason::new(
+            WaitKind::Limit,
             format!("needs {needs}; {owner} has {held} of the {limit} that [limits] gpus_per_user allows{rest}"),
         ))
     }
 
-    fn cap_on(&self, ticket: &Ticket, host: &Host) -> Option<Remark> {
+    fn cap_on(&self, ticket: &Ticket, host: &Host) -> Option<WaitReason> {
         let job = Applicant { place: ticket.place(), terms: &ticket.terms, party: ticket.step.party()? };
         let of_sweep = self.queue.line_of(ticket).and_then(|line| self.caps.of_its_sweep(&self.hosts, line, job));
         let owner = &ticket.terms.owner;
         Some(match of_sweep.or_else(|| self.caps.of_its_owner(host, job, false))? {
-            Cap::Sweep(ahead) => Remark::new("sweep", format!("its sweep has {} preparing", count(ahead, "job"))),
-            Cap::Owner(ahead) => Remark::new("slots", format!("{owner} has {} preparing", count(ahead, "job"))),
+            Cap::Sweep(ahead) => {
+                WaitReason::new(WaitKind::Sweep, format!("its sweep has {} preparing", count(ahead, "job")))
+            }
+            Cap::Owner(ahead) => {
+                WaitReason::new(WaitKind::Slots, format!("{owner} has {} preparing", count(ahead, "job")))
+            }
             Cap::Waiting(others) => {
                 let others = count(others, "job");
-                Remark::new("wait_for", format!("it takes turns with {others} of {owner} to try its wait_for line"))
+                WaitReason::new(
+                    WaitKind::WaitFor,
+                    format!("it takes turns with {others} of {owner} to try its wait_for line"),
+                )
             }
         })
     }
@@ -112,21 +119,21 @@ impl Scheduler {
         )
     }
 
-    fn on_host(&self, ticket: &Ticket, at: usize, now: Timestamp) -> Remark {
+    fn on_host(&self, ticket: &Ticket, at: usize, now: Timestamp) -> WaitReason {
         let (host, amounts) = (&self.hosts[at], &ticket.terms.needs.amounts);
         let (node, name) = (host.node(), &host.node().name);
         if let (Gpus::Unknown(problem), 1..) = (&node.gpus, amounts.gpus) {
             let needs = count(amounts.gpus, "GPU");
-            Remark::new("driver", format!("needs {needs}, but {problem}; a job with --gpus 0 would run"))
+            WaitReason::new(WaitKind::Driver, format!("needs {needs}, but {problem}; a job with --gpus 0 would run"))
         } else if let Some(too_small) = never_fits(node, amounts, &name.0) {
             too_small
         } else if host.state.mode != Mode::Open {
             let mode = if host.state.mode == Mode::Drained { "drained" } else { "stopped" };
-            Remark::new("node", format!("{name} is {mode}, until `trainyard node resume {name}`"))
+            WaitReason::new(WaitKind::Node, format!("{name} is {mode}, until `trainyard node resume {name}`"))
         } else if !host.state.connected {
-            Remark::new("node", format!("{name} is unreachable"))
+            WaitReason::new(WaitKind::Node, format!("{name} is unreachable"))
         } else if let Some(trouble) = &node.trouble {
-            Remark::new("node", format!("{name} can start nothing: {trouble}"))
+            WaitReason::new(WaitKind::Node, format!("{name} can start nothing: {trouble}"))
         } else if let Some(cap) = self.cap_on(ticket, host) {
             cap
         } else if let Some(shortage) = shortage::at_present(host, amounts) {
@@ -138,11 +145,11 @@ impl Scheduler {
         {
             reserved(kept, amounts.gpus > 0 && !self.plan.room(&self.hosts, at, None, now).has_cards(amounts), now)
         } else if is_elsewhere(ticket, host) {
-            Remark::new("preparing", "it has room, but the job has prepared on another node")
+            WaitReason::new(WaitKind::Preparing, "it has room, but the job has prepared on another node")
         } else if host.is_cluster() {
-            Remark::new("slurm", "it has to go through Slurm's queue")
+            WaitReason::new(WaitKind::ExternalQueue, "it has to go through Slurm's queue")
         } else {
-            Remark::new("starting", "it has room, and the job is next")
+            WaitReason::new(WaitKind::Starting, "it has room, and the job is next")
         }
     }
 }
@@ -151,7 +158,7 @@ fn is_elsewhere(ticket: &Ticket, host: &Host) -> bool {
     matches!(&ticket.step, Step::Ready(name) if *name != host.node().name)
 }
 
-fn reserved(kept: &Reservation, is_about_cards: bool, now: Timestamp) -> Remark {
+fn reserved(kept: &Reservation, is_about_cards: bool, now: Timestamp) -> WaitReason {
     let (what, need) = match kept.wanted.vram {
         Some(share) if is_about_cards => {
             ("the free GPU memory is", format!("{share} on {}", shortage::cards(kept.wanted.gpus)))
@@ -165,13 +172,13 @@ fn reserved(kept: &Reservation, is_about_cards: bool, now: Timestamp) -> Remark 
         .filter(|&window| window > trainyard_model::Duration::ZERO);
     let loan = window.map(|window| format!("; only a job whose time limit and grace end within {window} may go first"));
     let first = kept.rank.job;
-    Remark::new(
-        "reserved",
+    WaitReason::new(
+        WaitKind::Reserved,
         format!("{what} kept for job {first}, which is first in line and needs {need}{}", loan.unwrap_or_default()),
     )
 }
 
-fn ruled_out(needs: &Needs, host: &Host, unmet: Unmet) -> Remark {
+fn ruled_out(needs: &Needs, host: &Host, unmet: Unmet) -> WaitReason {
     let summary = match (unmet, &needs.site) {
         (Unmet::Site, Some(site)) => {
             format!("it does not have the job's folder and environment, which are on {}", site.host)
@@ -183,10 +190,10 @@ fn ruled_out(needs: &Needs, host: &Host, unmet: Unmet) -> Remark {
         (Unmet::EarlierNode, _) => format!("the job stays with its output folder on {}", listed(&needs.earlier_node)),
         _ => format!("the job asks for node {}", listed(&needs.node)),
     };
-    Remark::new("no_node", summary)
+    WaitReason::new(WaitKind::NoNode, summary)
 }
 
-fn no_node(needs: &Needs, unmet: Unmet) -> Remark {
+fn no_node(needs: &Needs, unmet: Unmet) -> WaitReason {
     let labels = listed(&needs.labels);
     let host = needs.site.as_ref().map_or("", |site| &site.host);
     let summary = match (unmet, &needs.node, &needs.earlier_node) {
@@ -210,7 +217,7 @@ fn no_node(needs: &Needs, unmet: Unmet) -> Remark {
         (Unmet::Container, ..) => "it needs podman, which no node has on which it may run".to_owned(),
         _ => "no node has joined yet; `trainyard agent` makes a host one".to_owned(),
     };
-    Remark::new("no_node", summary)
+    WaitReason::new(WaitKind::NoNode, summary)
 }
 
 fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -2,45 +2,48 @@
 
 use trainyard_model::card::{Card, Label, Obstacle};
 use trainyard_model::node::Node;
-use trainyard_model::{Amounts, Remark, Size, count};
+use trainyard_model::{Amounts, Size, WaitKind, WaitReason, count};
 
 use super::listed;
 use crate::host::Host;
 use crate::room::{Room, unsigned};
 
 /// Why the node, which is called `name` here, is too small even when it is empty. The kind is the key to change.
-pub fn never_fits(node: &Node, amounts: &Amounts, name: &str) -> Option<Remark> {
+pub fn never_fits(node: &Node, amounts: &Amounts, name: &str) -> Option<WaitReason> {
     if node.cluster.is_some() {
         let summary = format!("{name} is a Slurm cluster, which gives out whole GPUs; leave out vram");
-        return amounts.vram.map(|_| Remark::new("vram", summary));
+        return amounts.vram.map(|_| WaitReason::new(WaitKind::Vram, summary));
     }
     let (bare, all, wanted) = (Room::bare(node), node.gpus.cards(), usize::from(amounts.gpus));
     let usable: Vec<_> = all.iter().filter(|card| wanted == 1 || card.mig.is_none()).collect();
     let (needs, hidden) = (count(amounts.gpus, "GPU"), node.why_cards_are_hidden());
     let (kind, summary) = if wanted > 0 && all.is_empty() {
-        ("gpus", format!("needs {needs}, but {name} has none{hidden}; --gpus 0 runs it on the CPU"))
+        (WaitKind::Gpus, format!("needs {needs}, but {name} has none{hidden}; --gpus 0 runs it on the CPU"))
     } else if usable.len() < wanted {
         let mig = if usable.len() < all.len() { ", and a job cannot use several MIG instances" } else { "" };
-        ("gpus", format!("needs {needs}, but {name} has only {}{hidden}{mig}", usable.len()))
+        (WaitKind::Gpus, format!("needs {needs}, but {name} has only {}{hidden}{mig}", usable.len()))
     } else if !bare.has_cpus(amounts) {
-        ("cpus", format!("needs {}, but {name} has only {}", count(amounts.cpus, "CPU"), node.cpus()))
+        (WaitKind::Cpus, format!("needs {}, but {name} has only {}", count(amounts.cpus, "CPU"), node.cpus()))
     } else if let Some(memory) = amounts.memory.filter(|_| !bare.has_memory(amounts)) {
-        ("memory", format!("needs {memory} of memory, but {name} has only {}", node.memory.short_of(memory)))
+        (WaitKind::Memory, format!("needs {memory} of memory, but {name} has only {}", node.memory.short_of(memory)))
     } else {
         let share = amounts.vram.filter(|_| !bare.has_cards(amounts))?;
         let sizes = usable.iter().map(|card| card.memory_total.map_or(node.memory, Size).short_of(share));
-        ("vram", format!("needs {share} on {}, but those of {name} have {}", cards(amounts.gpus), listed(sizes)))
+        (
+            WaitKind::Vram,
+            format!("needs {share} on {}, but those of {name} have {}", cards(amounts.gpus), listed(sizes)),
+        )
     };
-    Some(Remark::new(kind, summary))
+    Some(WaitReason::new(kind, summary))
 }
 
-pub(super) fn at_present(host: &Host, amounts: &Amounts) -> Option<Remark> {
+pub(super) fn at_present(host: &Host, amounts: &Amounts) -> Option<WaitReason> {
     let (room, node) = (&host.room, host.node());
     let all = node.gpus.cards().iter().enumerate().filter(|(_, card)| amounts.gpus == 1 || card.mig.is_none());
     let (kind, summary) = match amounts.vram {
         Some(share) if !room.has_cards(amounts) => {
             let each: Vec<_> = all.map(|(at, card)| what_is_left(host, at, card, share)).collect();
-            ("vram", format!("needs {share} on {}; {}", cards(amounts.gpus), each.join("; ")))
+            (WaitKind::Vram, format!("needs {share} on {}; {}", cards(amounts.gpus), each.join("; ")))
         }
         None if !room.has_cards(amounts) => {
             let taken: Vec<_> = all.filter_map(|(_, card)| Some((card.label(), what_holds(host, card)?))).collect();
@@ -50,26 +53,27 @@ pub(super) fn at_present(host: &Host, amounts: &Amounts) -> Option<Remark> {
             };
             let taken: Vec<_> = taken.chunk_by(|a, b| a.1 == b.1).map(group).collect();
             let (needs, free) = (count(amounts.gpus, "GPU"), room.suitable(amounts).count());
-            ("gpus", format!("needs {needs}, {free} free: {}", taken.join("; ")))
+            (WaitKind::Gpus, format!("needs {needs}, {free} free: {}", taken.join("; ")))
         }
         _ if node.cluster.as_ref().is_some_and(|cluster| host.pending() >= cluster.max_pending) => (
-            "slots",
+            WaitKind::Slots,
             format!("Slurm has {} pending, which is all that [slurm] max_pending allows", count(host.pending(), "job")),
         ),
         _ if room.slots <= 0 => {
             let (running, slots) = (count(host.state.holders.len(), "job"), node.settings.max_parallel);
-            ("slots", format!("no free slot: {running} running, and max_parallel is {slots}"))
+            (WaitKind::Slots, format!("no free slot: {running} running, and max_parallel is {slots}"))
         }
-        _ if !room.has_cpus(amounts) => {
-            ("cpus", format!("needs {}, {} of {} free", count(amounts.cpus, "CPU"), room.cpus.max(0), node.cpus()))
-        }
+        _ if !room.has_cpus(amounts) => (
+            WaitKind::Cpus,
+            format!("needs {}, {} of {} free", count(amounts.cpus, "CPU"), room.cpus.max(0), node.cpus()),
+        ),
         _ => {
             let memory = amounts.memory.filter(|_| !room.has_memory(amounts))?;
             let free = unsigned(room.memory).short_of(memory);
-            ("memory", format!("needs {memory} of memory, {free} of {} not booked", node.memory))
+            (WaitKind::Memory, format!("needs {memory} of memory, {free} of {} not booked", node.memory))
         }
     };
-    Some(Remark::new(kind, summary))
+    Some(WaitReason::new(kind, summary))
 }
 
 pub(super) fn cards(number: u16) -> String {

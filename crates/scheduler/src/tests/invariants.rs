@@ -68,15 +68,15 @@ impl Yard {
     pub(super) fn check_waiting_jobs(&self) {
         for ticket in self.waiting.values() {
             let verdict = self.scheduler.explain(ticket, self.now);
-            let kinds: Vec<_> = verdict.nodes.iter().map(|it| it.reason.kind.as_str()).collect();
-            match verdict.reason.kind.as_str() {
+            let kinds: Vec<_> = verdict.nodes.iter().map(|it| it.reason.kind.to_string()).collect();
+            match verdict.reason.kind.to_string().as_str() {
                 "limit" => assert!(self.is_limited(ticket), "{}", verdict.reason.summary),
-                kind => assert!(kinds.contains(&kind) || kinds.is_empty(), "{kind} holds on no node"),
+                kind => assert!(kinds.iter().any(|it| it == kind) || kinds.is_empty(), "{kind} holds on no node"),
             }
             for it in &verdict.nodes {
                 let at = self.nodes.iter().position(|state| state.node.name == it.node).unwrap();
                 assert!(
-                    self.is_true(&it.reason.kind, ticket, at),
+                    self.is_true(&it.reason.kind.to_string(), ticket, at),
                     "job {} on {}: {:?}",
                     ticket.job,
                     it.node,

@@ -189,7 +189,7 @@ impl Reader {
         let outline = engine.outline(&job)?;
         let gpus = outline.gpus;
         let name = engine.store().redactor(job.batch)?.name(outline);
-        let attempts = job.attempts().iter().map(|attempt| attempt.id).collect();
+        let attempts = job.lead_parts().map(|attempt| attempt.id).collect();
         let job = ComparedJob { id, submit, name, state: job.state().name(), gpus };
         self.found.push(Found { job, settings, attempts });
         Ok(self.found.len() < JOBS_AT_ONCE && self.memory < SETTINGS_AT_ONCE)

@@ -59,7 +59,7 @@ pub(super) async fn send(
 ) -> Result<Response, Error> {
     let (spec, job) =
         api.server.read(move |engine| engine.entry(id).and_then(|it| Ok((engine.spec(&it.job)?, it.job)))).await?;
-    let is_there = job.active_attempt().is_some_and(|it| it.node.0 == caller.user && it.start.is_none());
+    let is_there = job.active_lead().is_some_and(|it| it.node.0 == caller.user && it.start().is_none());
     if !(caller.may_read(&job.owner) || (caller.role == Role::Node && is_there)) {
         return Err(Error::not_yours(id, &job.owner));
     }

@@ -22,7 +22,7 @@ use trainyard_model::NodeName;
 use trainyard_model::api::{ArtifactsQuery, FileQuery, Page};
 use trainyard_model::artifact::{Artifact, RestQuery, picture_type};
 use trainyard_model::errand::{Errand, ErrandId, Heading, Task};
-use trainyard_model::job::{Attempt, Job};
+use trainyard_model::job::{AttemptPart, Job};
 
 use super::access::Who;
 use super::input::{Id, Query};
@@ -69,7 +69,7 @@ pub(super) async fn rest(
         let (id, after) = (attempt.id, after.clone());
         files = api.on_disk("read the list of files", move |logs| logs.rest_after(id, after.as_deref())).await?;
     }
-    if let Some(attempt) = job.attempts().last().filter(|it| live && files.is_none() && it.start.is_some()) {
+    if let Some(attempt) = job.latest_lead().filter(|it| live && files.is_none() && it.start().is_some()) {
         check_reach(&api, &job, attempt).await?;
         let task = Task::ListAfter(attempt.output_dir.clone(), after);
         files = Some(ask::<Inventory>(&api, &attempt.node, &job.owner, task).await?.files);
@@ -78,8 +78,8 @@ pub(super) async fn rest(
 }
 
 /// An attempt that has exited has listed all that there is, even if that is nothing.
-fn unlisted(job: &Job) -> Option<&Attempt> {
-    job.attempts().last().filter(|it| it.start.is_some() && (it.account.is_none() || it.exit().is_none()))
+fn unlisted(job: &Job) -> Option<&AttemptPart> {
+    job.latest_lead().filter(|it| it.start().is_some() && (it.final_report().is_none() || it.exit().is_none()))
 }
 
 pub(super) async fn content(
@@ -90,7 +90,7 @@ pub(super) async fn content(
     headers: HeaderMap,
 ) -> Result<Response, Error> {
     let job = api.readable(id, &caller).await?;
-    let latest = job.attempts().last();
+    let latest = job.latest_lead();
     let path = latest.map_or(path.clone(), |latest| latest.output_dir.join(&path));
     let mut recorded = None;
     if let Some((attempt, list)) = latest_list(&api, &job).await? {
@@ -139,20 +139,20 @@ pub(super) async fn content(
     Ok((status, headers, Body::from_stream(ReaderStream::with_capacity(bytes, CHUNK))).into_response())
 }
 
-pub(super) async fn on_record<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a Attempt, Inventory)>, Error> {
+pub(super) async fn on_record<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a AttemptPart, Inventory)>, Error> {
     Ok(latest_list(api, job).await?.map(|(attempt, list)| (attempt, list.inventory.clone())))
 }
 
 /// Each attempt lists all that the job has written, so the latest list is the one.
-async fn latest_list<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a Attempt, Arc<Parsed>)>, Error> {
-    let ids: Vec<_> = job.attempts().iter().map(|attempt| attempt.id).collect();
+async fn latest_list<'a>(api: &Api, job: &'a Job) -> Result<Option<(&'a AttemptPart, Arc<Parsed>)>, Error> {
+    let ids: Vec<_> = job.lead_parts().map(|attempt| attempt.id).collect();
     let latest = api.on_disk("read the list of files", move |logs| {
         Ok(ids.into_iter().enumerate().rev().find_map(|(at, id)| Some((at, logs.inventory(id)?))))
     });
-    Ok(latest.await?.map(|(at, list)| (&job.attempts()[at], list)))
+    Ok(latest.await?.map(|(at, list)| (job.attempts()[at].lead(), list)))
 }
 
-async fn check_reach(api: &Api, job: &Job, attempt: &Attempt) -> Result<(), Error> {
+async fn check_reach(api: &Api, job: &Job, attempt: &AttemptPart) -> Result<(), Error> {
     let (name, id) = (attempt.node.clone(), job.id);
     api.server.read(move |engine| engine.check_reach(&name, id)).await
 }

@@ -13,7 +13,7 @@ use tokio_util::io::ReaderStream;
 use trainyard_formats::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::AttemptId;
 use trainyard_model::api::{Lines, LinesQuery, LogQuery, MAX_PAGE, MAX_SOUGHT, MarksQuery, Page, header};
-use trainyard_model::job::{Attempt, Ending, Job};
+use trainyard_model::job::Job;
 use trainyard_model::spec::FieldErrors;
 
 use super::access::Who;
@@ -39,12 +39,12 @@ struct Source {
 impl Source {
     /// An attempt that `is_awaited` and will never come has an empty log, as when its job is cancelled before a retry.
     fn find(job: &Job, number: Option<u32>, is_awaited: bool) -> Result<Self, Error> {
-        let (made, finished) = (u32::try_from(job.attempts().len()).unwrap_or(u32::MAX), job.finished_at().is_some());
+        let (made, finished) = (job.attempt_number(), job.finished_at().is_some());
         let number = number.unwrap_or(made.max(1));
-        match (1..).zip(job.attempts()).find(|&(at, _)| at == number) {
-            Some((_, Attempt { id, ending, account, .. })) => {
-                let has_log = account.is_some() && matches!(ending, Some(Ending::Exited(_)));
-                Ok(Self { number, attempt: Some(*id), complete: account.is_some(), has_log })
+        match (1..).zip(job.lead_parts()).find(|&(at, _)| at == number) {
+            Some((_, part)) => {
+                let has_log = part.is_over() && part.exit().is_some();
+                Ok(Self { number, attempt: Some(part.id), complete: part.is_over(), has_log })
             }
             None if number == made + 1 && (made == 0 || !finished || is_awaited) => {
                 Ok(Self { number, attempt: None, complete: finished, has_log: false })

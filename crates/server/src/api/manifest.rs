@@ -14,7 +14,7 @@ use trainyard_model::errand::Task;
 use trainyard_model::job::Job;
 use trainyard_model::manifest::{Audit, Finding, Manifest, Verdict, Verification};
 use trainyard_model::spec::Placeholders;
-use trainyard_model::{NodeName, count};
+use trainyard_model::{FailureKind, NodeName, count};
 
 use super::access::Who;
 use super::input::Id;
@@ -32,7 +32,7 @@ pub(super) async fn assemble(api: &Api, job: &Job) -> Result<Manifest, Error> {
     let (attempt, copy) = ((1..).zip(job.attempts()).last(), job.clone());
     let (spec, redactor) =
         api.server.read(move |engine| Ok((engine.spec(&copy)?, engine.store().redactor(copy.batch)?))).await?;
-    let id = attempt.map(|(_, it)| it.id);
+    let id = attempt.map(|(_, it)| it.id());
     let facts = api.on_disk("read the manifest", move |logs| {
         let (file, mut lines) = (id.map(|id| logs.open(id, FACTS_FILE)).transpose()?.flatten(), Vec::new());
         file.map(|file| file.take(MAX_FACTS).read_to_end(&mut lines))
@@ -125,7 +125,9 @@ async fn of_run(api: &Api, manifest: &Manifest) -> Vec<Finding> {
         data: manifest.data.clone(),
     };
     let unrecorded = match manifest.unlisted_artifacts {
-        0 if manifest.failure.as_ref().is_some_and(|failure| failure.kind == "lost") => Some("its files".to_owned()),
+        0 if manifest.failure.as_ref().is_some_and(|failure| failure.kind == FailureKind::Lost) => {
+            Some("its files".to_owned())
+        }
         0 => None,
         more => Some(count(more, "more file")),
     };

@@ -21,7 +21,7 @@ const MAX_THINNED: u32 = 2000;
 const POINTS_PAGE: u64 = 20_000;
 
 fn attempts(job: &Job) -> Vec<AttemptId> {
-    job.attempts().iter().map(|attempt| attempt.id).collect()
+    job.lead_parts().map(|attempt| attempt.id).collect()
 }
 
 pub(super) async fn summary(

@@ -47,7 +47,7 @@ use trainyard_model::api::{DaemonStatus, VERSION, header};
 use trainyard_model::job::Job;
 use trainyard_model::prune::Retention;
 use trainyard_model::spec::{FieldErrors, Record, Spec};
-use trainyard_model::{AttemptId, JobId, NodeName, Remark};
+use trainyard_model::{AttemptId, JobId, NodeName, Warning, WarningKind};
 use trainyard_recipe::{Checkouts, Library};
 
 use crate::engine::Engine;
@@ -77,7 +77,7 @@ pub struct Api {
     /// What a new token is to pin.
     pub pin: Box<dyn Fn() -> io::Result<Option<Pin>> + Send + Sync>,
     /// What is amiss with the daemon's surroundings.
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<Warning>,
 }
 
 type Shared = State<Arc<Api>>;
@@ -122,9 +122,11 @@ pub async fn serve(api: Api, Listeners { local, tcp, open_files }: Listeners) ->
 async fn status(State(api): Shared, Extension(caller): access::Who) -> Result<Json<DaemonStatus>, Error> {
     let mut status = api.server.read_anyway(|engine| Ok(engine.status())).await?;
     status.warnings.extend(api.warnings.iter().cloned());
-    status.warnings.extend(api.troubles.borrow().values().map(|trouble| Remark::new("notify", trouble)));
+    status.warnings.extend(api.troubles.borrow().values().map(|trouble| Warning::new(WarningKind::Notify, trouble)));
     let slip = (api.settings)().and_then(|settings| settings.channels).err().map(|it| Error::in_config(it, &caller));
-    status.warnings.extend(slip.map(|slip| Remark::new("notify", format!("{slip}; no change to [[notify]] counts"))));
+    status
+        .warnings
+        .extend(slip.map(|slip| Warning::new(WarningKind::Notify, format!("{slip}; no change to [[notify]] counts"))));
     let (listen, url) = api.tcp.clone().unzip();
     Ok(Json(DaemonStatus { listen, url, shared: api.shared, ..status }))
 }

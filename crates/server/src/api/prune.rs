@@ -15,7 +15,7 @@ use trainyard_model::access::{Caller, Role};
 use trainyard_model::errand::Task;
 use trainyard_model::prune::{Clearing, Eviction, Litter, Part, PruneRequest, Pruned, Retention};
 use trainyard_model::spec::FieldErrors;
-use trainyard_model::{JobId, NodeName, Remark, Size, count};
+use trainyard_model::{JobId, NodeName, Size, Warning, WarningKind, count};
 
 use super::access::Who;
 use super::input::Body;
@@ -124,7 +124,9 @@ impl<'a> Pruning<'a> {
             match api.content.sweep(folder, api.server.read(move |engine| engine.live_trees(&gone)), dry_run).await? {
                 Ok(size) => self.done.freed.store += size,
                 Err(error) => {
-                    self.done.warnings.push(Remark::new("left", format!("the store of {owner} stays: {error}")));
+                    self.done
+                        .warnings
+                        .push(Warning::new(WarningKind::Left, format!("the store of {owner} stays: {error}")));
                 }
             }
         }
@@ -205,7 +207,7 @@ impl<'a> Pruning<'a> {
         };
         let Pruned { jobs, freed, warnings } = answer.unwrap_or_else(|error| {
             self.nodes.insert(node.clone(), false);
-            let warning = Remark::new("node", format!("{error}, so its files stay until a later prune"));
+            let warning = Warning::new(WarningKind::Node, format!("{error}, so its files stay until a later prune"));
             Pruned {
                 warnings: Vec::from_iter((!self.done.warnings.contains(&warning)).then_some(warning)),
                 ..Pruned::default()

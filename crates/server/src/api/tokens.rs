@@ -7,7 +7,7 @@ use nix::unistd::User;
 use trainyard_model::access::{Role, Token};
 use trainyard_model::api::{NewToken, Page, TokenInfo, TokenRequest};
 use trainyard_model::spec::FieldErrors;
-use trainyard_model::{Remark, TokenName};
+use trainyard_model::{TokenName, Warning, WarningKind};
 
 use super::Shared;
 use super::access::Who;
@@ -45,13 +45,15 @@ pub(super) async fn create(
         "there is no Unix user {user} on the queue's host; an agent that is root refuses the jobs of a user \
          that it lacks"
     );
-    let warnings =
-        (!is_known && matches!(role, Role::Admin | Role::User)).then(|| Remark::new("unknown_user", unknown));
+    let warnings = (!is_known && matches!(role, Role::Admin | Role::User))
+        .then(|| Warning::new(WarningKind::UnknownUser, unknown));
 
     let closed = "this queue listens on no TCP address, so the token is of no use until `daemon start --listen`; for a \
         server's token, run this as the server's user";
-    let warnings =
-        warnings.into_iter().chain(api.tcp.is_none().then(|| Remark::new("not_listening", closed))).collect();
+    let warnings = warnings
+        .into_iter()
+        .chain(api.tcp.is_none().then(|| Warning::new(WarningKind::NotListening, closed)))
+        .collect();
 
     let create = move |engine: &mut Engine, created_at| {
         let info = TokenInfo { name, role, user, recipes, created_at, created_by: by.user };

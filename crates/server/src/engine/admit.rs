@@ -3,7 +3,7 @@
 use trainyard_model::access::Caller;
 use trainyard_model::node::{Gpus, Node};
 use trainyard_model::spec::{FieldErrors, Origin, Spec};
-use trainyard_model::{Amounts, JobId, Remark, Selector, Site, count};
+use trainyard_model::{Amounts, JobId, Selector, Site, WaitReason, Warning, WarningKind, count};
 
 use super::{Engine, Submission};
 use crate::Error;
@@ -13,11 +13,11 @@ pub(super) struct Admitted {
     pub(super) origin: Option<Origin>,
     /// Set if it has to run where it was submitted.
     pub(super) site: Option<Site>,
-    pub(super) warnings: Vec<Remark>,
+    pub(super) warnings: Vec<Warning>,
 }
 
 /// For a job that no node with its user's folders can take.
-fn out_of_reach(spec: &Spec) -> Result<Option<Remark>, FieldErrors> {
+fn out_of_reach(spec: &Spec) -> Result<Option<Warning>, FieldErrors> {
     let Some(surroundings) = spec.provenance.surroundings.as_ref().filter(|_| spec.needs_its_site()) else {
         return Ok(None);
     };
@@ -31,7 +31,8 @@ fn out_of_reach(spec: &Spec) -> Result<Option<Remark>, FieldErrors> {
     if !surroundings.named.is_empty() {
         return Err(FieldErrors::single(if spec.snapshot { "snapshot" } else { "repo" }, lacks(&surroundings.named)));
     }
-    Ok((!surroundings.mentioned.is_empty()).then(|| Remark::new("no_folder", lacks(&surroundings.mentioned))))
+    Ok((!surroundings.mentioned.is_empty())
+        .then(|| Warning::new(WarningKind::NoFolder, lacks(&surroundings.mentioned))))
 }
 
 impl Engine {
@@ -48,10 +49,13 @@ impl Engine {
             spec.gpus = 0;
             let summary =
                 format!("this machine has no GPU{}, so the job runs on the CPU", machine.why_cards_are_hidden());
-            warnings.push(Remark::new("no_gpu", summary));
+            warnings.push(Warning::new(WarningKind::NoGpu, summary));
         }
         if !spec.sbatch.is_empty() && self.nodes.values().all(|member| member.offer.cluster.is_none()) {
-            warnings.push(Remark::new("no_slurm", "its sbatch options have no effect: no node is a Slurm cluster"));
+            warnings.push(Warning::new(
+                WarningKind::NoCluster,
+                "its sbatch options have no effect: no node is a Slurm cluster",
+            ));
         }
         warnings.extend(own_mask(&spec));
         check_throttle(&spec)?;
@@ -71,7 +75,7 @@ impl Engine {
     }
 
     /// A frozen job or a container runs anywhere. If it names paths of its site, it prefers the nodes that have those.
-    fn binding(&self, spec: &Spec, site: &Site, warnings: &mut Vec<Remark>) -> Option<Site> {
+    fn binding(&self, spec: &Spec, site: &Site, warnings: &mut Vec<Warning>) -> Option<Site> {
         if !spec.is_frozen() && spec.image.is_none() {
             return (!spec.clean_env).then(|| site.clone());
         }
@@ -84,7 +88,7 @@ impl Engine {
         let is_seen = self.present_nodes().filter(suits).any(|node| self.sees(node, site));
         if in_folder && !is_seen {
             let summary = format!("no node for it has the folders of {}; --snapshot takes its code along", site.host);
-            warnings.push(Remark::new("no_folder", summary));
+            warnings.push(Warning::new(WarningKind::NoFolder, summary));
         }
         (names_paths && is_seen).then(|| site.clone())
     }
@@ -140,7 +144,7 @@ impl Engine {
         let gpus = if matches!(machine.gpus, Gpus::Known(_)) { spec.gpus } else { 0 };
         let too_small =
             trainyard_scheduler::never_fits(machine, &Amounts { gpus, ..Amounts::of(spec) }, "this machine");
-        too_small.map_or(Ok(()), |Remark { kind, summary }| Err(FieldErrors::single(&kind, summary)))
+        too_small.map_or(Ok(()), |WaitReason { kind, summary }| Err(FieldErrors::single(&kind.to_string(), summary)))
     }
 
     /// Whether a job that has been pruned succeeded is no longer known.
@@ -189,8 +193,8 @@ impl Engine {
 
 fn check_for_cluster(spec: &Spec, cluster: &Node) -> Result<(), FieldErrors> {
     let (mut errors, name) = (FieldErrors::default(), &cluster.name.0);
-    if let Some(Remark { kind, summary }) = trainyard_scheduler::never_fits(cluster, &Amounts::of(spec), name) {
-        errors.add(&kind, summary);
+    if let Some(WaitReason { kind, summary }) = trainyard_scheduler::never_fits(cluster, &Amounts::of(spec), name) {
+        errors.add(&kind.to_string(), summary);
     }
     if spec.image.is_some() {
         errors.add("image", format!("{name} is a Slurm cluster, where trainyard runs no containers; try install_deps"));
@@ -210,8 +214,8 @@ pub(super) fn check_throttle(spec: &Spec) -> Result<(), FieldErrors> {
     }
 }
 
-fn own_mask(spec: &Spec) -> Option<Remark> {
+fn own_mask(spec: &Spec) -> Option<Warning> {
     let summary = "it sets CUDA_VISIBLE_DEVICES itself, which only chooses among the cards that --gpus gets it";
     let sets_it = spec.program.argv().iter().chain(&spec.setup).any(|text| text.contains("CUDA_VISIBLE_DEVICES="));
-    sets_it.then(|| Remark::new("mask", summary))
+    sets_it.then(|| Warning::new(WarningKind::Mask, summary))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use trainyard_model::access::{Act, Caller, Role};
 use trainyard_model::api::{Changed, JobChange};
-use trainyard_model::job::{Batch, Event, State};
+use trainyard_model::job::{Batch, Event, State, StopReason};
 use trainyard_model::spec::{Edit, FieldErrors};
 use trainyard_model::{JobId, Selector, Size, Terms, Timestamp, json_size, without_overlaps};
 
@@ -33,8 +33,8 @@ impl CheckedEdit {
         entry.job.edit.0.extend(self.own.0.clone());
         // It may have prepared on a node that no longer suits it, or wait in Slurm for other things.
         let stays = *entry.job.state() == State::Pending && self.own.0.keys().eq(["priority"]);
-        if !stays && let Some(id) = entry.job.active_attempt().map(|attempt| attempt.id) {
-            entry.job.apply(Event::Evicted(id), now);
+        if !stays && let Some(id) = entry.job.active_lead().map(|attempt| attempt.id) {
+            entry.job.apply(Event::StopRequested(StopReason::Eviction(id)), now);
         }
         true
     }
@@ -50,7 +50,7 @@ impl Engine {
     ) -> Result<Vec<Changed>, Error> {
         let ranges = self.changeable(selectors, by)?;
         let event = match change {
-            JobChange::Cancel => Event::CancelRequested,
+            JobChange::Cancel => Event::StopRequested(StopReason::Cancel),
             JobChange::Hold => Event::Held,
             JobChange::Release => Event::Released,
             JobChange::Edit(edit) => {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use trainyard_model::job::{Batch, StateName};
-use trainyard_model::{JobId, Remark, Selector, count};
+use trainyard_model::{JobId, Selector, WaitKind, WaitReason, count};
 use trainyard_scheduler::{Scheduler, Ticket};
 
 use crate::store::{self, Store};
@@ -105,7 +105,7 @@ impl Gates {
     }
 
     /// Why the job is not with the scheduler, if it is not.
-    pub(super) fn reason(&self, batch: Batch, ticket: &Ticket) -> Option<Remark> {
+    pub(super) fn reason(&self, batch: Batch, ticket: &Ticket) -> Option<WaitReason> {
         let gate = self.by_batch.get(&batch.first).filter(|gate| gate.parked.contains_key(&ticket.place()))?;
         let Some(&(first, last)) = gate.unmet.first() else {
             let (busy, next) = (count(gate.on_nodes, "job"), gate.admitted.len());
@@ -117,7 +117,7 @@ impl Gates {
                 .unwrap_or_default();
             let most = gate.max_running?;
             let summary = format!("its sweep has {busy} under way{ahead}, and max_running is {most}");
-            return Some(Remark::new("max_running", summary));
+            return Some(WaitReason::new(WaitKind::MaxRunning, summary));
         };
         let left = self.watches.get(&(first, last)).map_or(0, |watch| watch.unfinished);
         let jobs = match Selector::between(first, last) {
@@ -125,7 +125,7 @@ impl Gates {
             range => format!("jobs {range} ({left} unfinished)"),
         };
         let others = if gate.unmet.len() > 1 { format!(" and {} more", gate.unmet.len() - 1) } else { String::new() };
-        Some(Remark::new("after", format!("needs {jobs}{others} to succeed first")))
+        Some(WaitReason::new(WaitKind::After, format!("needs {jobs}{others} to succeed first")))
     }
 }
 

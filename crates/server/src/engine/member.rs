@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use trainyard_model::card::{ForeignUse, Obstacle};
-use trainyard_model::job::{Attempt, Stage};
+use trainyard_model::job::AttemptPart;
 use trainyard_model::node::{Gpus, Mode, Node};
 use trainyard_model::sync::{AttemptReport, Preparation, Stamp};
 use trainyard_model::{AttemptId, GpuUuid, Timestamp};
@@ -28,10 +28,10 @@ pub(super) struct Member {
 }
 
 /// What the attempt has booked, if anything.
-pub(super) fn holder(Entry { job, terms }: &Entry, attempt: &Attempt) -> Option<Holder> {
-    let granted_at = attempt.granted_at().filter(|_| attempt.ending.is_none())?;
-    let since = attempt.slurm.as_ref().and(attempt.start.as_ref()).map_or(granted_at, |start| start.at);
-    let (gpus, is_pending) = (attempt.gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), attempt.is_early());
+pub(super) fn holder(Entry { job, terms }: &Entry, attempt: &AttemptPart) -> Option<Holder> {
+    let granted_at = attempt.granted_at().filter(|_| !attempt.has_ended())?;
+    let since = attempt.external.as_ref().and(attempt.start()).map_or(granted_at, |start| start.at);
+    let (gpus, is_pending) = (attempt.gpus().iter().map(|gpu| gpu.uuid.clone()).collect(), attempt.awaits_gpus());
     let until = terms.span.filter(|_| !is_pending).map(|span| since + span);
     Some(Holder { job: Some(job.id), terms: Arc::clone(terms), gpus, since, until, is_pending })
 }
@@ -99,15 +99,15 @@ impl Member {
             until: None,
             is_pending: self.offer.cluster.is_some() && seen.start.is_none(),
         };
-        let guests = work.on(&self.offer.name).filter(|(_, it)| it.granted_at().is_none() && it.ending.is_none());
-        let guest = |(entry, it): (&Entry, &Attempt)| Guest {
+        let guests = work.on(&self.offer.name).filter(|(_, it)| it.granted_at().is_none() && !it.has_ended());
+        let guest = |(entry, it): (&Entry, &AttemptPart)| Guest {
             job: entry.job.id,
             sweep: entry.job.batch.sweep(),
             terms: Arc::clone(&entry.terms),
             since: it.placed_at,
             status: match self.seen(it.id).and_then(|seen| seen.preparation.as_ref()) {
                 _ if entry.job.is_to_stop() => GuestStatus::Leaving,
-                _ if it.stage == Stage::Ready => GuestStatus::Ready,
+                _ if it.is_ready() => GuestStatus::Ready,
                 Some(&Preparation::Waiting { is_shared, has_timeout, .. }) => {
                     GuestStatus::Waiting { is_shared, has_timeout }
                 }

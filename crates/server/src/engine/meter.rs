@@ -29,12 +29,12 @@ impl Measures {
     pub(super) fn note(&mut self, before: &Job, after: &Job) {
         self.ends
             .extend((before.finished_at().is_none() && after.finished_at().is_some()).then(|| after.state().name()));
-        let Some((was, is)) = before.active_attempt().zip(after.attempts().last()).filter(|(a, b)| a.id == b.id) else {
+        let Some((was, is)) = before.active_lead().zip(after.latest_lead()).filter(|(a, b)| a.id == b.id) else {
             return;
         };
-        let start = is.start.as_ref().filter(|_| was.start.is_none());
+        let start = is.start().filter(|_| was.start().is_none());
         self.waits.extend(start.map(|start| Duration::from(start.at.since(after.queued_at()))));
-        self.lookups.extend(is.account.iter().flat_map(|account| &account.cache));
+        self.lookups.extend(is.final_report().into_iter().flat_map(|account| &account.cache));
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) use tokens::Tokens;
 use trainyard_model::access::Act;
 use trainyard_model::api::Changed;
 use trainyard_model::event::{Advance, Burst};
-use trainyard_model::job::{Event, State};
+use trainyard_model::job::{AttemptPart, Event};
 use trainyard_model::{JobId, Limits, NodeName, Selector, Timestamp};
 use work::Work;
 
@@ -226,10 +226,10 @@ impl Engine {
     /// Takes the job as it was out of the index, and keeps what has to be kept of an attempt that has ended.
     fn leave_behind(&mut self, before: &Entry, after: &mut Entry, now: Timestamp) -> Result<(), Error> {
         self.work.remove(before);
-        let Some(was) = before.job.active_attempt() else { return Ok(()) };
+        let Some(was) = before.job.active_lead() else { return Ok(()) };
         self.touch(&was.node);
-        let is = after.job.attempts().last().filter(|it| it.id == was.id);
-        if let Some(ended) = is.filter(|it| it.ending.is_some())
+        let is = after.job.latest_lead().filter(|it| it.id == was.id);
+        if let Some(ended) = is.filter(|it| it.has_ended())
             && let Some(holder) = member::holder(before, was)
             && let end = ended.exit().map_or(now, |exit| holder.since + exit.runtime)
             && let Some(spent) = self.work.scheduler.charge(&was.node, &holder, end)
@@ -237,11 +237,11 @@ impl Engine {
             self.store.save_usage(&before.job.owner, spent)?;
         }
         // One that was dropped while it prepared may still be at it, on a node that was removed, and may have a log.
-        if is.map_or(before.terms.has_preparation, |it| it.account.is_some()) {
+        if is.map_or(before.terms.has_preparation, AttemptPart::is_over) {
             self.store.insert_ended_attempt(was.id, before.job.id, &was.node)?;
         }
-        if *after.job.state() == State::Queued {
-            Arc::make_mut(&mut after.terms).needs.earlier_node = after.job.attempts().last().map(|it| it.node.clone());
+        if after.job.is_queued() {
+            Arc::make_mut(&mut after.terms).needs.earlier_node = after.job.latest_lead().map(|it| it.node.clone());
         }
         Ok(())
     }
@@ -249,7 +249,7 @@ impl Engine {
     fn index(&mut self, entry: Entry) {
         self.needs_pass = true;
         self.changes.jobs.push(entry.job.id);
-        entry.job.active_attempt().into_iter().for_each(|attempt| self.touch(&attempt.node));
+        entry.job.active_lead().into_iter().for_each(|attempt| self.touch(&attempt.node));
         self.work.insert(entry);
     }
 

@@ -2,7 +2,7 @@
 
 use trainyard_model::access::{Act, Caller};
 use trainyard_model::api::{NodeChange, NodeUpdate};
-use trainyard_model::job::{Attempt, Ending, Event};
+use trainyard_model::job::{AttemptPart, Ending, Event, StopReason};
 use trainyard_model::node::{Gpus, Mode, Node, Overrides};
 use trainyard_model::reading::Account;
 use trainyard_model::spec::FieldErrors;
@@ -123,12 +123,12 @@ impl Engine {
 
     /// A drained node keeps the jobs that have their GPUs.
     fn vacate(&mut self, name: &NodeName, mode: Mode, act: &Act) -> Result<(), Error> {
-        let leaves = |attempt: &Attempt| mode != Mode::Open && (mode != Mode::Drained || attempt.is_early());
+        let leaves = |attempt: &AttemptPart| mode != Mode::Open && (mode != Mode::Drained || attempt.awaits_gpus());
         let attempts: Vec<_> =
             self.work.on(name).filter(|(_, it)| leaves(it)).map(|(entry, it)| (entry.job.id, it.id)).collect();
         for (job, id) in attempts {
             if mode != Mode::Removed {
-                self.apply(job, Event::Evicted(id), Some(act), act.at)?;
+                self.apply(job, Event::StopRequested(StopReason::Eviction(id)), Some(act), act.at)?;
                 continue;
             }
             let reading = self.member(name)?.seen(id).map(|seen| (*seen.reading).clone()).unwrap_or_default();
@@ -136,7 +136,7 @@ impl Engine {
             self.apply(job, Event::Ended(id, Ending::Lost { summary }), None, act.at)?;
             self.apply(
                 job,
-                Event::Accounted(id, Box::new(Account { reading, ..Account::default() })),
+                Event::Reported(id, Box::new(Account { reading, ..Account::default() })),
                 Some(act),
                 act.at,
             )?;

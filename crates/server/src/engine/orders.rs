@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
 
-use trainyard_model::job::{Attempt, Ending, Job, Stage};
+use trainyard_model::job::{AttemptPart, Ending, Job};
 use trainyard_model::node::Mode;
 use trainyard_model::spec::{Origin, Spec};
 use trainyard_model::sync::{Assignment, Local, Orders, Preparation, Source};
@@ -36,15 +36,15 @@ impl Engine {
             let awaits_grant =
                 seen.is_some_and(|seen| seen.preparation == Some(Preparation::Ready) && !seen.stop_ordered);
             news |= seen.is_none_or(|seen| is_to_stop && !seen.stop_ordered) || (is_granted && awaits_grant);
-            if attempt.skips_hashes && seen.is_some_and(|seen| !seen.skips_hashes) {
+            if attempt.skips_hashes() && seen.is_some_and(|seen| !seen.skips_hashes) {
                 orders.skip_hashes.push(id);
                 news = true;
             }
-            let may_have_run = attempt.start.is_some() || (is_granted && attempt.boot_id != member.offer.boot_id);
+            let may_have_run = attempt.start().is_some() || (is_granted && attempt.boot_id != member.offer.boot_id);
             match seen {
-                None if may_have_run || attempt.ending.is_some() => orders.missing.push(id),
+                None if may_have_run || attempt.has_ended() => orders.missing.push(id),
                 // Its node has lost what it had prepared, and must not hold a GPU while it does that again.
-                None if entry.terms.has_preparation && attempt.stage != Stage::Placed => orders.unprepared.push(id),
+                None if entry.terms.has_preparation && !attempt.is_preparing() => orders.unprepared.push(id),
                 _ if is_to_stop => orders.stop.push(id),
                 Some(_) if !(is_granted && awaits_grant) => {}
                 // The node's next report gets the rest.
@@ -78,14 +78,14 @@ impl Engine {
 
     /// Whether a job's node has been told to start it, is in touch, and has not yet acted on a stop.
     pub(crate) fn may_yet_start(&self, id: JobId) -> bool {
-        let Some(attempt) = self.work.active.get(&id).and_then(|entry| entry.job.active_attempt()) else {
+        let Some(attempt) = self.work.active.get(&id).and_then(|entry| entry.job.active_lead()) else {
             return false;
         };
         let Ok(member) = self.member(&attempt.node) else { return false };
-        let is_on_its_way = attempt.granted_at().is_some() && attempt.start.is_none() && attempt.ending.is_none();
+        let is_on_its_way = attempt.granted_at().is_some() && attempt.start().is_none() && !attempt.has_ended();
         // On a cluster the stop takes effect some time after the agent has it, and ends the attempt.
         let has_heard =
-            attempt.slurm.is_none() && member.attempts.iter().any(|it| it.id == attempt.id && it.stop_ordered);
+            attempt.external.is_none() && member.attempts.iter().any(|it| it.id == attempt.id && it.stop_ordered);
         is_on_its_way && member.connected && !has_heard
     }
 
@@ -107,7 +107,7 @@ impl Engine {
             for id in (first.0..=last.0).rev().take(MAX_ANCESTORS - asked) {
                 asked += 1;
                 let Some(entry) = self.store.entry(JobId(id))? else { continue };
-                let exits = entry.job.attempts().iter().filter_map(Attempt::exit).filter(|_| is_before);
+                let exits = entry.job.lead_parts().filter_map(AttemptPart::exit).filter(|_| is_before);
                 generated.extend(exits.flat_map(|exit| exit.generated.clone()));
                 if batches.insert(entry.job.batch.first) {
                     pending.extend(links(&*self.store.shared_spec(entry.job.batch)?));
@@ -117,19 +117,19 @@ impl Engine {
         Ok(generated)
     }
 
-    fn assignment(&self, job: &Job, attempt: &Attempt) -> Result<Assignment, Error> {
-        let earlier = job.attempts().iter().filter_map(|it| Some((it.start.as_ref()?.at, it.ended_at?))).collect();
+    fn assignment(&self, job: &Job, attempt: &AttemptPart) -> Result<Assignment, Error> {
+        let earlier = job.lead_parts().filter_map(|it| Some((it.start()?.at, it.ended_at()?))).collect();
         let (spec, mut sources) = (self.store.spec(job)?, BTreeMap::new());
         for (name, input) in &spec.input {
             let maker = self.entry(self.resolve(&input.job, &job.owner)?.0)?.job;
-            let (last, cwd) = (maker.attempts().last(), self.store.spec(&maker)?.cwd.map(Into::into));
-            let cwd = last.and_then(|it| it.start.as_ref()?.cwd.clone()).or(cwd);
-            let source = |last: &Attempt| Source {
+            let (last, cwd) = (maker.latest_lead(), self.store.spec(&maker)?.cwd.map(Into::into));
+            let cwd = last.and_then(|it| it.start()?.cwd.clone()).or(cwd);
+            let source = |last: &AttemptPart| Source {
                 job: maker.id,
                 output_dir: last.output_dir.clone(),
                 cwd,
                 is_here: last.node == attempt.node,
-                ended_at: last.ended_at.unwrap_or_default(),
+                ended_at: last.ended_at().unwrap_or_default(),
             };
             sources.extend(last.map(source).map(|source| (name.clone(), source)));
         }
@@ -150,11 +150,11 @@ impl Engine {
             job: job.id,
             sweep: job.batch.sweep(),
             owner: job.owner.clone(),
-            number: u32::try_from(job.attempts().len()).unwrap_or(u32::MAX),
-            gpus: attempt.gpus.clone(),
+            number: job.attempt_number(),
+            gpus: attempt.gpus().to_vec(),
             is_granted: attempt.granted_at().is_some(),
             output_dir: attempt.output_dir.clone(),
-            has_new_folder: job.attempts().iter().all(|it| it.id == attempt.id || it.output_dir != attempt.output_dir),
+            has_new_folder: job.lead_parts().all(|it| it.id == attempt.id || it.output_dir != attempt.output_dir),
             spec,
             origin,
             sources,

@@ -8,7 +8,7 @@ use trainyard_model::job::{Job, StateName};
 use trainyard_model::node::Mode;
 use trainyard_model::prune::{Litter, Part, PruneRequest, Retention};
 use trainyard_model::spec::FieldErrors;
-use trainyard_model::{JobId, NodeName, Remark, Timestamp, count, without_overlaps};
+use trainyard_model::{JobId, NodeName, Timestamp, Warning, WarningKind, count, without_overlaps};
 
 use super::Engine;
 use crate::Error;
@@ -24,7 +24,7 @@ pub(crate) struct Scope {
 
 pub(crate) struct Plan {
     pub(crate) jobs: BTreeSet<JobId>,
-    pub(crate) warnings: Vec<Remark>,
+    pub(crate) warnings: Vec<Warning>,
 }
 
 impl Engine {
@@ -158,7 +158,7 @@ impl Engine {
     }
 
     /// A range passes over what it may not have, but a job that is named by itself gets an answer.
-    fn unfinished_among(&self, request: &PruneRequest, Scope { by, owner }: &Scope) -> Result<Vec<Remark>, Error> {
+    fn unfinished_among(&self, request: &PruneRequest, Scope { by, owner }: &Scope) -> Result<Vec<Warning>, Error> {
         let mut warnings = Vec::new();
         for selector in &request.jobs {
             let (id, last) = self.resolve(selector, &by.user)?;
@@ -170,14 +170,16 @@ impl Engine {
                 )));
             }
             let state = Some(job.state().name()).filter(|state| !state.is_finished());
-            warnings.extend(state.map(|state| Remark::new("kept", format!("job {id} stays, since it is {state}"))));
+            warnings.extend(
+                state.map(|state| Warning::new(WarningKind::Kept, format!("job {id} stays, since it is {state}"))),
+            );
         }
         Ok(warnings)
     }
 
     /// A job needs its inputs for as long as it can be rerun, and what it comes after until it has finished. A job
     /// comes after those that it needs, so one pass from the latest settles a whole pipeline.
-    fn spare_needed(&self, doomed: &mut BTreeSet<JobId>, only: &[Part]) -> Result<Option<Remark>, Error> {
+    fn spare_needed(&self, doomed: &mut BTreeSet<JobId>, only: &[Part]) -> Result<Option<Warning>, Error> {
         let Some(&from) = doomed.first().filter(|_| only.is_empty() || only.contains(&Part::Outputs)) else {
             return Ok(None);
         };
@@ -196,14 +198,14 @@ impl Engine {
         });
         let tell =
             |(id, needy): &(_, _)| format!("job {id} stays, since job {needy} needs it{}", others.unwrap_or_default());
-        Ok(spared.first().map(|first| Remark::new("kept", tell(first))))
+        Ok(spared.first().map(|first| Warning::new(WarningKind::Kept, tell(first))))
     }
 
     fn litter_of(&self, job: &Job, only: &[Part]) -> Result<Vec<Litter>, Error> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         self.store.ended_attempts(job.id)?.into_iter().for_each(|(node, id)| by_node.entry(node).or_default().push(id));
         let litter = |(node, attempts): (NodeName, _)| {
-            let there = job.attempts().iter().filter(|it| it.node == node).map(|it| it.output_dir.clone());
+            let there = job.lead_parts().filter(|it| it.node == node).map(|it| it.output_dir.clone());
             let output_dirs = there.collect::<BTreeSet<_>>().into_iter().collect();
             Litter { job: job.id, node, owner: job.owner.clone(), attempts, output_dirs, only: only.into() }
         };

@@ -4,7 +4,7 @@ use trainyard_model::access::Caller;
 use trainyard_model::api::Rerun;
 use trainyard_model::manifest::Manifest;
 use trainyard_model::spec::{FieldErrors, Spec};
-use trainyard_model::{JobId, Remark, Timestamp};
+use trainyard_model::{JobId, Timestamp, Warning, WarningKind};
 
 use super::Engine;
 use super::admit::Admitted;
@@ -53,7 +53,7 @@ impl Engine {
     }
 }
 
-fn uncertainties(spec: &Spec, earlier: &Manifest) -> Option<Remark> {
+fn uncertainties(spec: &Spec, earlier: &Manifest) -> Option<Warning> {
     let commit =
         earlier.code.git.as_ref().map(|git| {
             format!(", which was at commit {:.12}{}", git.commit, if git.dirty { " with changes" } else { "" })
@@ -75,5 +75,5 @@ fn uncertainties(spec: &Spec, earlier: &Manifest) -> Option<Remark> {
         (spec.gpus > 0).then(|| format!("the kind of GPU{}, its driver and its rounding", cards.unwrap_or_default())),
     ];
     let list = all.into_iter().flatten().reduce(|list, item| list + "; " + &item)?;
-    Some(Remark::new("may_differ", format!("these may differ from job {}: {list}", earlier.job)))
+    Some(Warning::new(WarningKind::MayDiffer, format!("these may differ from job {}: {list}", earlier.job)))
 }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use trainyard_content::disk;
 use trainyard_model::access::{Caller, Role};
-use trainyard_model::job::{Ending, Event};
+use trainyard_model::job::{Ending, Event, StopReason};
 use trainyard_model::{AttemptId, JobId, Limits, Timestamp, count};
 
 use super::{Engine, Member};
@@ -95,21 +95,21 @@ impl Engine {
                 // An agent that was asked for it would kill its processes, which may be those of the original queue.
                 let summary = "the queue was restored from a backup, which has no end of it".to_owned();
                 self.apply(job, Event::Ended(id, Ending::Lost { summary }), None, now)?;
-                self.apply(job, Event::Accounted(id, Box::default()), Some(&by.act("restore", now)), now)?;
+                self.apply(job, Event::Reported(id, Box::default()), Some(&by.act("restore", now)), now)?;
                 lost.push((job, id));
             }
         }
 
         if *original_runs {
             let mut begun = self.unfinished_entries()?;
-            begun.retain(|entry| entry.job.active_attempt().is_none() && !entry.job.attempts().is_empty());
+            begun.retain(|entry| entry.job.active_lead().is_none() && !entry.job.attempts().is_empty());
             let act = by.act("cancel, since its output folder is the original queue's", now);
-            self.alter(begun, Some(&act), now, |entry| entry.job.apply(Event::CancelRequested, now))?;
+            self.alter(begun, Some(&act), now, |entry| entry.job.apply(Event::StopRequested(StopReason::Cancel), now))?;
         }
 
         let unfinished = self.unfinished_entries()?;
         let act = by.act("hold, at a restore", now);
-        let changes = self.alter(unfinished, Some(&act), now, |entry| entry.job.apply(Event::HeldInDoubt, now))?;
+        let changes = self.alter(unfinished, Some(&act), now, |entry| entry.job.apply(Event::HeldAfterRestore, now))?;
         if *is_trial {
             // It would end the original's runs in MLflow, and tell its channels that running jobs are lost.
             self.store.close_all_tracking()?;

@@ -1,9 +1,8 @@
 //! Telling the scheduler what has changed, and carrying out what it decides.
 
 use trainyard_model::card::Gpu;
-use trainyard_model::job::{Attempt, Event, Job, StateName};
-use trainyard_model::slurm::SlurmJob;
-use trainyard_model::{AttemptId, JobId, NodeName, Remark, Timestamp};
+use trainyard_model::job::{Attempt, AttemptPart, Event, ExternalJob, Job, StateName, StopReason};
+use trainyard_model::{AttemptId, JobId, NodeName, Timestamp, Warning, WarningKind};
 use trainyard_scheduler::Decision;
 
 use super::Engine;
@@ -34,11 +33,11 @@ impl Engine {
     fn cancel_doomed(&mut self, now: Timestamp) -> Result<(), Error> {
         while let Some((batch, cause, state)) = self.work.gates.doomed.pop() {
             let ending = if state == StateName::Failed { "failed" } else { "was cancelled" };
-            let remark = Remark::new("after", format!("job {cause} {ending}, so this one will not run"));
+            let remark = Warning::new(WarningKind::After, format!("job {cause} {ending}, so this one will not run"));
             let mut scan = Store::scan((batch.first, batch.last));
             while let Some(entries) = self.store.next_entries(&mut scan)? {
                 self.alter(entries, None, now, |entry| {
-                    let is_cancelled = entry.job.apply(Event::CancelRequested, now);
+                    let is_cancelled = entry.job.apply(Event::StopRequested(StopReason::Cancel), now);
                     entry.job.warnings.extend(is_cancelled.then(|| remark.clone()));
                     is_cancelled
                 })?;
@@ -52,8 +51,8 @@ impl Engine {
             Decision::Start { job, node, gpus } => self.assign(job, node, Some(gpus), now),
             Decision::Prepare { job, node } => self.assign(job, node, None, now),
             Decision::Recall(job) => {
-                let attempt = self.entry(job)?.job.active_attempt().map(|attempt| attempt.id);
-                attempt.map_or(Ok(()), |id| self.apply(job, Event::Evicted(id), None, now))
+                let attempt = self.entry(job)?.job.active_lead().map(|attempt| attempt.id);
+                attempt.map_or(Ok(()), |id| self.apply(job, Event::StopRequested(StopReason::Eviction(id)), None, now))
             }
         }
     }
@@ -61,23 +60,23 @@ impl Engine {
     /// Places the job on the node, unless it is there. With `gpus` it may start.
     fn assign(&mut self, id: JobId, node: NodeName, gpus: Option<Vec<Gpu>>, now: Timestamp) -> Result<(), Error> {
         let entry = self.entry(id)?;
-        let (attempt, placed) = if let Some(attempt) = entry.job.active_attempt() {
+        let (attempt, placed) = if let Some(attempt) = entry.job.active_lead() {
             (attempt.id, None)
         } else {
             let attempt = self.new_attempt(&entry.job, node)?;
-            (attempt.id, Some(Event::Placed(attempt.into())))
+            (attempt.id(), Some(Event::Placed(attempt.into())))
         };
-        let mut events = placed.into_iter().chain(gpus.map(|gpus| Event::Granted(attempt, gpus)));
+        let mut events = placed.into_iter().chain(gpus.map(|gpus| Event::Granted(vec![(attempt, gpus)])));
         self.alter(vec![entry], None, now, |entry| events.all(|event| entry.job.apply(event, now))).map(drop)
     }
 
     fn new_attempt(&self, job: &Job, name: NodeName) -> Result<Attempt, Error> {
         let node = &self.member(&name)?.offer;
         let id = AttemptId((self.random)().map_err(|error| Error::Storage(error.to_string()))?);
-        let earlier = job.attempts().last().filter(|it| it.node == name).map(|it| it.output_dir.clone());
+        let earlier = job.latest_lead().filter(|it| it.node == name).map(|it| it.output_dir.clone());
         // The random part keeps a job from finding the checkpoints of its namesake in another database.
         let output_dir = earlier.unwrap_or_else(|| node.outputs.join(format!("{}-{:.6}", job.id, id.to_string())));
-        let slurm = node.cluster.as_ref().map(|_| SlurmJob::default());
-        Ok(Attempt { slurm, ..Attempt::new(id, name, node.boot_id.clone(), output_dir) })
+        let external = node.cluster.as_ref().map(|_| ExternalJob::default());
+        Ok(AttemptPart::new(id, name, node.boot_id.clone(), output_dir).with_external(external).into())
     }
 }

@@ -6,7 +6,7 @@ use trainyard_model::api::{self, DaemonStatus, GpuStatus, NodeState, NodeStatus,
 use trainyard_model::card::Card;
 use trainyard_model::job::State;
 use trainyard_model::node::{Gpus, Mode};
-use trainyard_model::{NodeName, Remark, Timestamp};
+use trainyard_model::{NodeName, Timestamp, Warning, WarningKind};
 
 use super::{Engine, Member};
 use crate::Error;
@@ -86,7 +86,7 @@ impl Engine {
         let mut warnings: Vec<_> = self.store.warning.iter().cloned().chain(self.storage_warning()).collect();
         for member in self.listed() {
             let prefix = if self.is_standalone() { String::new() } else { format!("{}: ", member.offer.name) };
-            let named = |warning: Remark| Remark { summary: format!("{prefix}{}", warning.summary), ..warning };
+            let named = |warning: Warning| Warning { summary: format!("{prefix}{}", warning.summary), ..warning };
             warnings.extend(self.warnings_of(member).into_iter().map(named));
         }
         let in_touch = || self.listed().filter(|member| member.connected).map(|member| &member.offer);
@@ -111,9 +111,12 @@ impl Engine {
         }
     }
 
-    pub(super) fn storage_warning(&self) -> Option<Remark> {
+    pub(super) fn storage_warning(&self) -> Option<Warning> {
         let trouble = self.outage.as_ref().map(ToString::to_string).or_else(|| self.trouble.clone())?;
-        Some(Remark::new("storage", format!("{trouble}; results are kept, and recorded as soon as that passes")))
+        Some(Warning::new(
+            WarningKind::Storage,
+            format!("{trouble}; results are kept, and recorded as soon as that passes"),
+        ))
     }
 
     fn describe(&self, member: &Member, now: Timestamp) -> NodeStatus {
@@ -157,18 +160,19 @@ impl Engine {
         }
     }
 
-    fn warnings_of(&self, member: &Member) -> Vec<Remark> {
+    fn warnings_of(&self, member: &Member) -> Vec<Warning> {
         let node = &member.offer;
-        let mut warnings: Vec<_> = node.trouble.iter().map(|trouble| Remark::new("node", trouble)).collect();
+        let mut warnings: Vec<_> =
+            node.trouble.iter().map(|trouble| Warning::new(WarningKind::Node, trouble)).collect();
         match (&node.cluster, &node.gpus) {
             (Some(cluster), _) => warnings.extend(cluster.warnings.iter().cloned()),
-            (None, Gpus::Unknown(problem)) => warnings.push(Remark::new("driver", problem)),
+            (None, Gpus::Unknown(problem)) => warnings.push(Warning::new(WarningKind::Driver, problem)),
             (None, Gpus::Known(cards)) => {
                 let absent =
                     node.settings.gpus.iter().flatten().filter(|&&index| cards.iter().all(|it| it.index != index));
-                warnings.extend(
-                    absent.map(|index| Remark::new("gpus", format!("GPU {index} is allowed, but does not exist"))),
-                );
+                warnings.extend(absent.map(|index| {
+                    Warning::new(WarningKind::Gpus, format!("GPU {index} is allowed, but does not exist"))
+                }));
             }
         }
         warnings.extend(member.strays(&self.work).filter(|stray| !stray.stop_ordered).map(|stray| {
@@ -180,7 +184,7 @@ impl Engine {
                  folder{stop}",
                 stray.id
             );
-            Remark::new("unknown_job", summary)
+            Warning::new(WarningKind::UnknownJob, summary)
         }));
         warnings
     }

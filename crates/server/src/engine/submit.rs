@@ -6,7 +6,7 @@ use trainyard_model::event::Kind;
 use trainyard_model::job::{Allowance, Batch, Event, Job};
 use trainyard_model::redact::{Inherited, Redactor};
 use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Provenance, Spec};
-use trainyard_model::{JobId, Remark, Selector, Terms, Timestamp};
+use trainyard_model::{JobId, Selector, Terms, Timestamp, Warning};
 
 use super::admit::Admitted;
 use super::{Engine, work};
@@ -94,7 +94,7 @@ impl Engine {
         })
     }
 
-    fn first_job(&self, spec: &Spec, warnings: Vec<Remark>, by: &Caller, now: Timestamp) -> Result<Job, Error> {
+    fn first_job(&self, spec: &Spec, warnings: Vec<Warning>, by: &Caller, now: Timestamp) -> Result<Job, Error> {
         let first = self.store.next_job_id();
         let last = u32::try_from(u64::from(first.0) + spec.sweep.size() - 1).ok().filter(|&last| last < u32::MAX);
         let last = JobId(last.ok_or_else(|| Error::Conflict("this queue has used up its job ids".to_owned()))?);

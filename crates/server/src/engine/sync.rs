@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use trainyard_model::event::Advance;
-use trainyard_model::job::{Event, Stage};
+use trainyard_model::job::{Event, StopReason};
 use trainyard_model::node::{Mode, Node, Overrides};
 use trainyard_model::spec::{Git, Spec};
 use trainyard_model::sync::{Preparation, Report, Stamp};
@@ -26,28 +26,33 @@ impl Engine {
         let known: BTreeMap<_, _> = self.work.on(&name).map(|(entry, it)| (it.id, (entry.job.id, it))).collect();
         // An attempt may start only in the boot in which it was placed, so one that was preparing has to begin anew.
         let outdated = known.values().filter(|(_, it)| it.granted_at().is_none() && it.boot_id != node.boot_id);
-        let mut events: Vec<_> = outdated.map(|&(job, it)| (job, Event::Evicted(it.id))).collect();
+        let mut events: Vec<_> =
+            outdated.map(|&(job, it)| (job, Event::StopRequested(StopReason::Eviction(it.id)))).collect();
         let mut commits = Vec::new();
         let earlier = self.nodes.get(&name).into_iter().flat_map(|member| &member.attempts);
         let earlier: BTreeMap<_, _> = earlier.map(|seen| (seen.id, seen.reading.progress)).collect();
         for seen in &attempts {
             let Some(&(job, attempt)) = known.get(&seen.id) else { continue };
             let id = seen.id;
-            commits.extend(seen.commit.clone().filter(|_| attempt.stage == Stage::Placed).map(|it| (job, id, it)));
+            commits.extend(
+                seen.commit
+                    .clone()
+                    .filter(|_| attempt.granted_at().is_none() && !attempt.is_ready())
+                    .map(|it| (job, id, it)),
+            );
             let progress = seen.reading.progress;
             if progress != earlier.get(&id).copied().unwrap_or_default() {
                 let owner = self.work.active.get(&job).map(|entry| entry.job.owner.clone());
                 self.changes.advances.extend(owner.map(|owner| (owner, Advance { job, progress })));
             }
             let news = [
-                (seen.preparation == Some(Preparation::Ready) && attempt.stage == Stage::Placed)
-                    .then_some(Event::Prepared(id)),
-                seen.slurm.clone().filter(|_| seen.slurm != attempt.slurm).map(|job| Event::Located(id, job)),
-                seen.start.clone().filter(|_| attempt.start.is_none()).map(|start| Event::Started(id, start)),
+                (seen.preparation == Some(Preparation::Ready) && attempt.is_preparing()).then_some(Event::Prepared(id)),
+                seen.slurm.clone().filter(|_| seen.slurm != attempt.external).map(|job| Event::Located(id, job)),
+                seen.start.clone().filter(|_| attempt.start().is_none()).map(|start| Event::Started(id, start)),
                 (!attempt.has_stalled && seen.has_stalled()).then_some(Event::Stalled(id)),
                 seen.winding_down.then_some(Event::WindingDown(id)),
                 seen.ending.clone().map(|ending| Event::Ended(id, ending)),
-                seen.account.clone().map(|account| Event::Accounted(id, account)),
+                seen.account.clone().map(|account| Event::Reported(id, account)),
             ];
             events.extend(news.into_iter().flatten().map(|event| (job, event)));
         }
@@ -92,7 +97,9 @@ impl Engine {
         let batch = self.entry(job)?.job.batch;
         let mut spec = Spec::clone(&*self.store.shared_spec(batch)?);
         match &spec.provenance.git {
-            Some(git) if git.commit != commit => self.apply(job, Event::Evicted(attempt), None, now),
+            Some(git) if git.commit != commit => {
+                self.apply(job, Event::StopRequested(StopReason::Eviction(attempt)), None, now)
+            }
             None if spec.repo.is_some() && Git::is_commit(&commit) => {
                 spec.provenance.git = Some(Git { commit, dirty: false });
                 Ok(self.store.replace_spec(batch, &spec)?)
@@ -143,7 +150,8 @@ impl Engine {
 
     /// Whether a job that is preparing on this node needs files of `source`.
     pub(crate) fn is_input_on(&self, name: &NodeName, source: JobId) -> Result<bool, Error> {
-        for (entry, _) in self.work.on(name).filter(|(entry, it)| entry.job.batch.is_dependent && it.start.is_none()) {
+        for (entry, _) in self.work.on(name).filter(|(entry, it)| entry.job.batch.is_dependent && it.start().is_none())
+        {
             if self.store.shared_spec(entry.job.batch)?.input.values().any(|input| input.job == Selector::Id(source)) {
                 return Ok(true);
             }

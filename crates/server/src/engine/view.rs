@@ -6,11 +6,11 @@ use std::time::SystemTime;
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::{self, Detail, Run};
-use trainyard_model::job::{Attempt, Exit, Failure, Job, State};
+use trainyard_model::job::{AttemptPart, Exit, Failure, Job, State};
 use trainyard_model::reading::{GpuUsage, Reading};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Placeholders, Spec};
-use trainyard_model::{JobId, Remark, Selector, Size};
+use trainyard_model::{FailureKind, JobId, Selector, Size, Warning, WarningKind};
 
 use super::Engine;
 use crate::Error;
@@ -53,23 +53,24 @@ impl Engine {
             Detail::Brief => (self.outline(&job)?, job.attempts().len().saturating_sub(1)),
         };
         let redactor = self.redactor(&job, caller)?;
-        let (spec, latest) = (redactor.redact(spec), job.attempts().last());
-        let placeholders = latest.and_then(|it| Some(Placeholders::new(&it.output_dir, it.start.as_ref()?)));
+        let (spec, latest) = (redactor.redact(spec), job.latest_lead());
+        let placeholders = latest.and_then(|it| Some(Placeholders::new(&it.output_dir, it.start()?)));
         let filled = placeholders.unwrap_or_default().show(Spec::clone(&spec));
         let attempts: Vec<_> = (1..)
-            .zip(job.attempts())
+            .zip(job.lead_parts())
             .skip(attempts_left_out)
             .map(|(number, it)| attempt_view(number, it, self.reading(it), &redactor))
             .collect();
         let gpu_usage = attempts.last().and_then(|latest| latest.run.gpu_usage).unwrap_or_default();
         let mut warnings: Vec<_> =
             job.warnings.iter().cloned().chain(job.moves()).chain(job.earlier_restarts()).collect();
-        warnings.extend(latest.and_then(Attempt::exit).into_iter().flat_map(Exit::warnings));
+        warnings.extend(latest.and_then(AttemptPart::exit).into_iter().flat_map(Exit::warnings));
         warnings
             .extend(latest.and_then(|it| self.reading(it)).into_iter().flat_map(|reading| reading.warnings.clone()));
-        warnings.extend(latest.and_then(|it| it.start.as_ref()).into_iter().flat_map(|start| start.warnings.clone()));
+        warnings.extend(latest.and_then(|it| it.start()).into_iter().flat_map(|start| start.warnings.clone()));
         warnings.extend(spec.overridden_keys());
-        warnings.extend(tracking.problem.or(tracking.refusal).map(|problem| Remark::new("tracker", problem)));
+        warnings
+            .extend(tracking.problem.or(tracking.refusal).map(|problem| Warning::new(WarningKind::Tracker, problem)));
         warnings.extend(overrun(&spec, gpu_usage).into_iter().chain(self.passing_warnings(&job)));
 
         let view = api::Job {
@@ -91,7 +92,7 @@ impl Engine {
             progress: attempts.last().map(|latest| latest.progress).unwrap_or_default(),
             outputs: latest
                 .filter(|_| caller.may_read(&job.owner))
-                .and_then(|it| it.account.as_ref())
+                .and_then(|it| it.final_report())
                 .map(|account| account.outputs.clone())
                 .unwrap_or_default(),
             mlflow: tracking.run,
@@ -106,14 +107,14 @@ impl Engine {
     }
 
     /// While an attempt runs, its reading is in its node's report and never costs a commit.
-    fn reading<'a>(&'a self, attempt: &'a Attempt) -> Option<&'a Reading> {
+    fn reading<'a>(&'a self, attempt: &'a AttemptPart) -> Option<&'a Reading> {
         let live = || Some(&*self.nodes.get(&attempt.node)?.seen(attempt.id)?.reading);
-        attempt.account.as_ref().map(|account| &account.reading).or_else(live)
+        attempt.final_report().map(|account| &account.reading).or_else(live)
     }
 
     /// These hold only for now, and those about a full disk could not be stored anyway.
-    fn passing_warnings(&self, job: &Job) -> Vec<Remark> {
-        let Some(attempt) = job.active_attempt() else { return Vec::new() };
+    fn passing_warnings(&self, job: &Job) -> Vec<Warning> {
+        let Some(attempt) = job.active_lead() else { return Vec::new() };
         let (node, member) = (&attempt.node, self.nodes.get(&attempt.node));
         let silence = member.filter(|member| !member.connected).map(|member| {
             let advice = match member.record.run {
@@ -125,28 +126,34 @@ impl Engine {
                 }
                 None => format!("if this is that machine, set [node] name = \"{node}\""),
             };
-            Remark::new("node", format!("nothing is heard of node {node}; {advice}"))
+            Warning::new(WarningKind::Node, format!("nothing is heard of node {node}; {advice}"))
         });
         let seen = member.and_then(|member| member.seen(attempt.id));
         let dropping = seen.filter(|seen| seen.dropping_output).map(|_| {
-            Remark::new("log_dropped", "the disk is full, so output is being dropped from the log; the job goes on")
+            Warning::new(
+                WarningKind::LogDropped,
+                "the disk is full, so output is being dropped from the log; the job goes on",
+            )
         });
         let upload = seen.and_then(|seen| seen.upload_trouble.as_ref()).map(|trouble| {
-            Remark::new("upload", format!("its log is kept on {node} until the server takes it: {trouble}"))
+            Warning::new(WarningKind::Upload, format!("its log is kept on {node} until the server takes it: {trouble}"))
         });
-        let suspension = seen.filter(|_| !attempt.is_early()).and_then(|seen| seen.delay.as_ref());
-        let suspension = suspension.map(|delay| Remark::new("slurm", &delay.reason));
+        let suspension = seen.filter(|_| !attempt.awaits_gpus()).and_then(|seen| seen.delay.as_ref());
+        let suspension = suspension.map(|delay| Warning::new(WarningKind::ExternalSuspension, &delay.reason));
         let cluster = member.and_then(|member| member.offer.cluster.as_ref());
-        let unheard = cluster.and_then(|it| it.warnings.iter().find(|warning| warning.kind == "squeue").cloned());
+        let unheard = cluster
+            .and_then(|it| it.warnings.iter().find(|warning| warning.kind == WarningKind::ExternalQueue).cloned());
         [silence, dropping, upload, suspension, unheard, self.storage_warning()].into_iter().flatten().collect()
     }
 }
 
 /// Whoever has read the log does not know where the job's code and packages came from.
 fn in_context(failure: Failure, spec: &Spec) -> Failure {
-    let remedy = match failure.kind.as_str() {
-        "missing_module" if spec.install_deps => "add it to the dependency file that the log's first line names",
-        "missing_module" if spec.image.is_some() => "use an image that has it, or --install-deps",
+    let remedy = match failure.kind {
+        FailureKind::MissingModule if spec.install_deps => {
+            "add it to the dependency file that the log's first line names"
+        }
+        FailureKind::MissingModule if spec.image.is_some() => "use an image that has it, or --install-deps",
         _ if spec.snapshot && failure.summary.contains("FileNotFoundError") => {
             "a snapshot lacks ignored and outside files that its code does not name; --link keeps a path in reach, \
              and --data takes it along"
@@ -156,14 +163,14 @@ fn in_context(failure: Failure, spec: &Spec) -> Failure {
     Failure { remedy: Some(remedy.to_owned()), ..failure }
 }
 
-fn overrun(spec: &Spec, usage: GpuUsage) -> Option<Remark> {
+fn overrun(spec: &Spec, usage: GpuUsage) -> Option<Warning> {
     let (share, peak) = spec.vram.zip(usage.peak_memory.map(Size)).filter(|(share, peak)| peak > share)?;
     let (share, enough) = (share.short_of(peak), usage.sufficient_vram()?);
     let summary = format!(
         "it has used {peak} of a card, above its share of {share}, which can make it or its neighbours fail; \
          --vram {enough} would do"
     );
-    Some(Remark::new("vram_exceeded", summary))
+    Some(Warning::new(WarningKind::VramExceeded, summary))
 }
 
 /// A run that was cut short may not have reached its peak.
@@ -172,12 +179,12 @@ fn suggested_vram(job: &Job, spec: &Spec, usage: GpuUsage) -> Option<Size> {
     usage.sufficient_vram().filter(|enough| is_telling && Some(enough.0.saturating_mul(2)) <= usage.card_memory)
 }
 
-fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>, redactor: &Redactor) -> api::Attempt {
-    let (start, exit) = (attempt.start.as_ref(), attempt.exit());
+fn attempt_view(number: u32, attempt: &AttemptPart, reading: Option<&Reading>, redactor: &Redactor) -> api::Attempt {
+    let (start, exit) = (attempt.start(), attempt.exit());
     let run = Run {
         node: Some(attempt.node.clone()),
-        gpus: attempt.gpus.clone(),
-        slurm: attempt.slurm.clone(),
+        gpus: attempt.gpus().to_vec(),
+        slurm: attempt.external.clone(),
         port: start.map(|start| start.port),
         exit_code: exit.map(|exit| exit.status.code()),
         signal: exit.and_then(|exit| exit.status.signal()),
@@ -191,7 +198,7 @@ fn attempt_view(number: u32, attempt: &Attempt, reading: Option<&Reading>, redac
         gpu_usage: reading.and_then(|reading| reading.gpu_usage),
         runtime_s: exit.map(|exit| std::time::Duration::from(exit.runtime).as_secs_f64()),
     };
-    let failure = attempt.failure.clone().map(|it| redactor.redact(it));
+    let failure = attempt.failure().cloned().map(|it| redactor.redact(it));
     let progress = reading.map(|reading| reading.progress).unwrap_or_default();
-    api::Attempt { attempt: number, id: attempt.id, run, failure, progress, finished_at: attempt.ended_at }
+    api::Attempt { attempt: number, id: attempt.id, run, failure, progress, finished_at: attempt.ended_at() }
 }

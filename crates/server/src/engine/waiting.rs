@@ -2,10 +2,10 @@
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::Why;
-use trainyard_model::job::{Attempt, Stage, State};
+use trainyard_model::job::{AttemptPart, Job, State};
 use trainyard_model::slurm::Delay;
 use trainyard_model::sync::Preparation;
-use trainyard_model::{Duration, JobId, Remark, Timestamp};
+use trainyard_model::{Duration, JobId, Timestamp, WaitKind, WaitReason};
 use trainyard_scheduler::{Scheduler, Ticket};
 
 use super::{Engine, work};
@@ -16,20 +16,20 @@ use crate::store::Entry;
 const BRIEF: Duration = Duration::from_secs(5);
 
 enum Wait {
-    Own(Remark),
+    Own(WaitReason),
     InLine(Ticket),
     InSlurm(Delay),
 }
 
 impl Engine {
-    pub(super) fn waiting_reason(&self, entry: &Entry, now: Timestamp) -> Option<Remark> {
+    pub(super) fn waiting_reason(&self, entry: &Entry, now: Timestamp) -> Option<WaitReason> {
         self.wait(entry, now).map(|wait| match wait {
             Wait::Own(reason) => reason,
             Wait::InSlurm(Delay { reason, estimated_start }) => {
                 let left =
                     estimated_start.map(|at| at.since(now).rounded_down(2)).filter(|&left| left > Duration::ZERO);
                 let outlook = left.map(|left| format!("; Slurm expects to start it in {left}"));
-                Remark::new("slurm", reason + &outlook.unwrap_or_default())
+                WaitReason::new(WaitKind::ExternalQueue, reason + &outlook.unwrap_or_default())
             }
             Wait::InLine(ticket) => self.work.scheduler.why(&ticket, now),
         })
@@ -47,7 +47,7 @@ impl Engine {
             Some(Wait::Own(reason)) => (Some(reason), None, Vec::new()),
             Some(Wait::InSlurm(delay)) => {
                 estimated_start = delay.estimated_start;
-                (Some(Remark::new("slurm", delay.reason)), None, Vec::new())
+                (Some(WaitReason::new(WaitKind::ExternalQueue, delay.reason)), None, Vec::new())
             }
             None => Default::default(),
         };
@@ -58,7 +58,7 @@ impl Engine {
     }
 
     fn wait(&self, entry: &Entry, now: Timestamp) -> Option<Wait> {
-        if let Some(reason) = entry.job.active_attempt().and_then(|attempt| self.slow_step(attempt, now)) {
+        if let Some(reason) = entry.job.active_lead().and_then(|attempt| self.slow_step(attempt, now)) {
             return Some(Wait::Own(reason));
         }
         let job = Some(&entry.job).filter(|job| job.is_waiting())?;
@@ -67,45 +67,51 @@ impl Engine {
             let sweep = (job.batch.size() > 1)
                 .then(|| format!(", or `release {}-{}` for its sweep", job.batch.first, job.batch.last));
             job.is_held().then(|| {
-                Remark::new(
-                    "held",
+                WaitReason::new(
+                    WaitKind::Held,
                     format!("held by {by}, until `trainyard release {}`{}", job.id, sweep.unwrap_or_default()),
                 )
             })
         };
         let pause = || {
-            let failure = job.attempts().last()?.failure.as_ref().filter(|_| self.work.paused.contains_key(&job.id))?;
-            Some(Remark::new("retry", format!("pausing before a retry: {}", failure.summary)))
+            let failure = job.attempts().last()?.failure().filter(|_| self.work.paused.contains_key(&job.id))?;
+            Some(WaitReason::new(WaitKind::Retry, format!("pausing before a retry: {}", failure.summary)))
         };
-        let own = self.storage_warning().or_else(held).or_else(pause);
-        if let (None, State::Pending, Some(attempt)) = (&own, job.state(), job.active_attempt()) {
+        let storage = self.storage_warning().map(|warning| WaitReason::new(WaitKind::Storage, warning.summary));
+        let own = storage.or_else(held).or_else(pause);
+        if let (None, State::Pending, Some(attempt)) = (&own, job.state(), job.active_lead()) {
             let delay = self.nodes.get(&attempt.node).and_then(|member| member.seen(attempt.id)?.delay.clone());
             let unheard = || Delay { reason: "on its way into Slurm's queue".to_owned(), estimated_start: None };
             return Some(Wait::InSlurm(delay.unwrap_or_else(unheard)));
         }
-        own.or_else(|| self.preparation(job.active_attempt()?)).map(Wait::Own).or_else(|| {
+        own.or_else(|| self.preparation(job)).map(Wait::Own).or_else(|| {
             let ticket = work::ticket(entry)?;
             Some(self.work.gates.reason(job.batch, &ticket).map_or(Wait::InLine(ticket), Wait::Own))
         })
     }
 
     /// A supervisor that has outlived its agent, or runs under Slurm, cannot say what it is at.
-    fn slow_step(&self, attempt: &Attempt, now: Timestamp) -> Option<Remark> {
+    fn slow_step(&self, attempt: &AttemptPart, now: Timestamp) -> Option<WaitReason> {
         let seen = self.nodes.get(&attempt.node).filter(|member| member.connected)?.seen(attempt.id)?;
-        let is_late = attempt.ended_at.is_some_and(|at| now.since(at) > BRIEF);
-        let in_general = || Remark::new("outputs", "its outputs are being hashed, or its log is being read");
+        let is_late = attempt.ended_at().is_some_and(|at| now.since(at) > BRIEF);
+        let in_general =
+            || WaitReason::new(WaitKind::Outputs, "its outputs are being hashed, or its log is being read");
         seen.slow_step.clone().or_else(|| is_late.then(in_general))
     }
 
-    fn preparation(&self, attempt: &Attempt) -> Option<Remark> {
+    fn preparation(&self, job: &Job) -> Option<WaitReason> {
+        let attempt = job.active_lead()?;
         let seen = self.nodes.get(&attempt.node).and_then(|member| member.seen(attempt.id));
         match seen.and_then(|seen| seen.preparation.clone()) {
-            _ if attempt.evicted => {
-                Some(Remark::new("preparing", format!("leaving {}, to go back in line", attempt.node)))
+            _ if job.is_to_stop() => {
+                Some(WaitReason::new(WaitKind::Preparing, format!("leaving {}, to go back in line", attempt.node)))
             }
-            _ if attempt.stage == Stage::Ready => None,
+            _ if attempt.is_ready() => None,
             Some(Preparation::Busy(reason) | Preparation::Waiting { reason, .. }) => Some(reason),
-            _ => Some(Remark::new("preparing", format!("preparing on {}, and holding no GPU yet", attempt.node))),
+            _ => Some(WaitReason::new(
+                WaitKind::Preparing,
+                format!("preparing on {}, and holding no GPU yet", attempt.node),
+            )),
         }
     }
 }

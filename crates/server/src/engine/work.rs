@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use trainyard_model::job::{Attempt, Batch, LONGEST_PAUSE, Stage, State};
+use trainyard_model::job::{AttemptPart, Batch, LONGEST_PAUSE, State};
 use trainyard_model::{JobId, NodeName, Timestamp};
 use trainyard_scheduler::{Party, Scheduler, Step, Ticket};
 
@@ -26,13 +26,13 @@ pub(super) struct Work {
 
 /// What the job asks of the scheduler, whether or not it has its turn to ask.
 pub(super) fn ticket(Entry { job, terms }: &Entry) -> Option<Ticket> {
-    let step = match (job.state(), job.active_attempt()) {
+    let step = match (job.state(), job.active_lead()) {
         _ if job.is_held() => return None,
-        (State::Queued, _) if terms.has_preparation => {
+        (State::Queued { .. }, _) if terms.has_preparation => {
             Step::Prepare(Party { sweep: job.batch.sweep(), has_wait_for: !terms.has_no_wait_for })
         }
-        (State::Queued, _) => Step::Start,
-        (State::Preparing, Some(attempt)) if attempt.stage == Stage::Ready => Step::Ready(attempt.node.clone()),
+        (State::Queued { .. }, _) => Step::Start,
+        (State::Preparing, Some(attempt)) if attempt.is_ready() => Step::Ready(attempt.node.clone()),
         _ => return None,
     };
     Some(Ticket { job: job.id, terms: Arc::clone(terms), step })
@@ -54,7 +54,7 @@ impl Work {
             (Some(ticket), None) => self.enqueue(job.batch, ticket),
             (None, _) => {}
         }
-        if let Some(attempt) = job.active_attempt() {
+        if let Some(attempt) = job.active_lead() {
             self.by_node.entry(attempt.node.clone()).or_default().insert(job.id);
             self.active.insert(job.id, entry);
         } else if job.finished_at().is_some() {
@@ -72,13 +72,13 @@ impl Work {
         }
         self.paused.remove(&job.id);
         self.active.remove(&job.id);
-        job.active_attempt().and_then(|attempt| self.by_node.get_mut(&attempt.node)).map(|jobs| jobs.remove(&job.id));
+        job.active_lead().and_then(|attempt| self.by_node.get_mut(&attempt.node)).map(|jobs| jobs.remove(&job.id));
     }
 
     /// The active attempts on `node`, each with its job.
-    pub(super) fn on(&self, node: &NodeName) -> impl Iterator<Item = (&Entry, &Attempt)> + use<'_> {
+    pub(super) fn on(&self, node: &NodeName) -> impl Iterator<Item = (&Entry, &AttemptPart)> + use<'_> {
         let entries = self.by_node.get(node).into_iter().flatten().filter_map(|id| self.active.get(id));
-        entries.filter_map(|entry| Some((entry, entry.job.active_attempt()?)))
+        entries.filter_map(|entry| Some((entry, entry.job.active_lead()?)))
     }
 
     pub(super) fn next_pause_end(&self, now: Timestamp) -> Option<Duration> {
@@ -99,13 +99,13 @@ impl Work {
     }
 
     fn count(&mut self, Entry { job, .. }: &Entry, sign: i8) {
-        if *job.state() == State::Queued {
+        if job.is_queued() {
             let queued = self.queued.entry(job.owner.clone()).or_default();
             *queued = queued.saturating_add_signed(sign.into());
         }
         if let Some(gate) = self.gates.of(job.batch) {
             // An attempt that has exited runs no more, though its outputs may take long to hash.
-            let attempt = job.active_attempt().filter(|attempt| attempt.ending.is_none());
+            let attempt = job.active_lead().filter(|attempt| !attempt.has_ended());
             let one_if = |holds: bool| i64::from(sign) * i64::from(holds);
             gate.unfinished += one_if(job.finished_at().is_none());
             gate.on_nodes += one_if(attempt.is_some());

@@ -38,7 +38,7 @@ impl Heap {
     /// Gives how many of its kind there are now.
     fn add(&mut self, event: &Event) -> u32 {
         if let Some(cause) = event.cause.as_ref().filter(|_| matches!(event.kind, Kind::Failed | Kind::Retried)) {
-            self.causes.entry(cause.clone()).or_insert((0, event.job)).0 += 1;
+            self.causes.entry(cause.to_string()).or_insert((0, event.job)).0 += 1;
         }
         self.jobs.extend((self.jobs.len() < MAX_LISTED).then_some(event.job));
         self.last = Message::id_of(event);

@@ -10,7 +10,7 @@ use trainyard_model::job::{Failure, StateName};
 use trainyard_model::metrics::Number;
 use trainyard_model::redact::Redacted;
 use trainyard_model::spec::Table;
-use trainyard_model::{Duration, JobId, NodeName, count, some_of};
+use trainyard_model::{Duration, JobId, NodeName, WarningKind, count, some_of};
 
 use super::ledger::Heap;
 
@@ -55,7 +55,8 @@ impl Message {
         let attempt = job.attempts.iter().find(|it| it.attempt == event.attempt);
         let (run, progress) = attempt.map(|it| (it.run.clone(), it.progress)).unwrap_or_default();
         let failure = job.failure.filter(|_| event.kind == Kind::Failed).or_else(|| attempt?.failure.clone());
-        let stall = job.warnings.iter().find(|warning| event.kind == Kind::Stalled && warning.kind == "stalled");
+        let stall =
+            job.warnings.iter().find(|warning| event.kind == Kind::Stalled && warning.kind == WarningKind::Stalled);
         let runtime =
             run.runtime_s.map(|seconds| Duration::from_secs(std::time::Duration::from_secs_f64(seconds).as_secs()));
         let facts = [
@@ -109,7 +110,10 @@ impl Message {
             Kind::QueueEmpty => {
                 ("the queue is empty".to_owned(), format!("job {} was the last: {}", event.job, event.state))
             }
-            kind => (format!("job {} {}", event.job, verb(kind)), event.cause.clone().unwrap_or_default()),
+            kind => (
+                format!("job {} {}", event.job, verb(kind)),
+                event.cause.as_ref().map(ToString::to_string).unwrap_or_default(),
+            ),
         };
         Self {
             id: Self::id_of(event),

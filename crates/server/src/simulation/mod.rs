@@ -41,8 +41,8 @@ fn a_seed_always_plays_out_alike_and_a_few_reach_every_kind_of_end() {
     let jobs = play();
     assert!(jobs == play());
     let states: BTreeSet<_> = jobs.iter().map(|job| job.state().name().as_str()).collect();
-    let failures = jobs.iter().flat_map(Job::attempts).filter_map(|attempt| attempt.failure.as_ref());
-    let kinds: BTreeSet<_> = failures.map(|failure| failure.kind.as_str()).collect();
+    let failures = jobs.iter().flat_map(Job::attempts).filter_map(trainyard_model::job::Attempt::failure);
+    let kinds: BTreeSet<_> = failures.map(|failure| failure.kind.to_string()).collect();
     assert_eq!(states, ["cancelled", "failed", "succeeded"].into());
-    assert_eq!(kinds, ["exit", "lost", "node_stopped", "timeout", "wait_timeout"].into());
+    assert_eq!(kinds, ["exit", "lost", "node_stopped", "timeout", "wait_timeout"].map(String::from).into());
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use trainyard_model::job::{Ending, Exit, ExitStatus, Start, StopCause};
 use trainyard_model::sync::{Assignment, Preparation};
-use trainyard_model::{AttemptId, Remark, Signal};
+use trainyard_model::{AttemptId, FailureKind, Signal, WaitKind, WaitReason};
 use trainyard_supervisor::process::Identity;
 use trainyard_supervisor::{Claim, Notice, Preparing};
 
@@ -119,10 +119,10 @@ impl Machine {
         };
         Some(match own.phase {
             Phase::Locked if own.assignment.as_ref()?.spec.has_preparation() => {
-                (Phase::Preparing, prepare(Preparation::Busy(Remark::new("wait_for", ""))))
+                (Phase::Preparing, prepare(Preparation::Busy(WaitReason::new(WaitKind::WaitFor, ""))))
             }
             Phase::Preparing if own.assignment.as_ref()?.spec.wait_for.as_deref() == Some(NEVER) => {
-                let reason = Remark::new("wait_for", "");
+                let reason = WaitReason::new(WaitKind::WaitFor, "");
                 (Phase::Waiting, prepare(Preparation::Waiting { reason, is_shared: false, has_timeout: false }))
             }
             Phase::Waiting => return None,
@@ -135,7 +135,7 @@ impl Machine {
                 (Phase::Locked, None)
             }
             Phase::Preparing => {
-                let failure = Ending::Unstartable { cause: "wait_timeout".into(), summary: String::new() };
+                let failure = Ending::Unstartable { cause: FailureKind::WaitTimeout, summary: String::new() };
                 folder.record =
                     if own.is_told_to_stop { one_in(2).then_some(Ending::CalledOff) } else { Some(failure) };
                 return None;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use trainyard_model::api::{JobChange, NodeChange};
-use trainyard_model::job::{Attempt, Ending, Exit, Job, Stage, State, StateName, StopCause};
+use trainyard_model::job::{AttemptPart, Ending, Exit, Job, State, StateName, StopCause, StopReason};
 use trainyard_model::node::Mode;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, JobId, Selector};
@@ -53,8 +53,8 @@ impl Witness {
         if truth.is_given_up {
             return;
         }
-        let on_record = self.jobs[job].active_attempt().filter(|it| it.id == *id && it.ending.is_none());
-        let is_granted = |it: &Attempt| it.granted_at().is_some() && it.gpus == assignment.gpus;
+        let on_record = self.jobs[job].active_lead().filter(|it| it.id == *id && !it.has_ended());
+        let is_granted = |it: &AttemptPart| it.granted_at().is_some() && it.gpus() == assignment.gpus;
         assert!(on_record.is_some_and(is_granted), "attempt {id} starts without a grant: {:?}", self.jobs[job]);
         for (first, _) in assignment.spec.dependencies() {
             assert_eq!(self.jobs[&first].state().name(), StateName::Succeeded, "job {job} starts before job {first}");
@@ -131,8 +131,8 @@ impl Witness {
         }
         if let Request::Change(Selector::Id(id), JobChange::Cancel) = request {
             let job = &self.jobs[id];
-            let is_cancelled = job.finished_at().is_some() || *job.state() == State::Stopping { cancelled: true };
-            assert!(is_cancelled, "the cancel of job {id} is acknowledged, and not on record");
+            let is_on_record = job.finished_at().is_some() || is_cancelled(job);
+            assert!(is_on_record, "the cancel of job {id} is acknowledged, and not on record");
         }
     }
 
@@ -143,21 +143,21 @@ impl Witness {
             let was = self.jobs.insert(job.id, job.clone());
             let (id, was) = (job.id, was.as_ref());
             assert!(was.is_none_or(|was| was.finished_at().is_none()), "job {id} has changed after its end");
-            for attempt in job.attempts() {
+            for attempt in job.lead_parts() {
                 let number: usize = attempt.node.0.parse().unwrap();
                 let truth =
                     self.attempts.entry(attempt.id).or_insert_with(|| Truth { node: number, ..Truth::default() });
                 truth.is_stricken |= attempt.boot_id.0 != boots[number].to_string();
-                let earlier = was.and_then(|was| was.attempts().iter().find(|it| it.id == attempt.id));
+                let earlier = was.and_then(|was| was.lead_parts().find(|it| it.id == attempt.id));
                 if attempt.granted_at().is_some() && earlier.is_none_or(|it| it.granted_at().is_none()) {
                     let is_open = |it: &NodeRecord| it.node.name == node::name(number) && it.mode == Mode::Open;
                     assert!(nodes.iter().any(is_open) && !job.is_held(), "job {id} is granted against an order");
-                    let is_cancelled = was.is_some_and(|was| *was.state() == State::Stopping { cancelled: true });
-                    assert!(!is_cancelled, "job {id} is granted after its cancel");
+                    let was_cancelled = was.is_some_and(is_cancelled);
+                    assert!(!was_cancelled, "job {id} is granted after its cancel");
                     granted.push(id);
                 }
             }
-            was.into_iter().flat_map(Job::attempts).for_each(|earlier| self.check_end(job, earlier));
+            was.into_iter().flat_map(Job::lead_parts).for_each(|earlier| self.check_end(job, earlier));
         }
         granted.into_iter().for_each(|id| self.check_caps(&self.jobs[&id]));
     }
@@ -170,14 +170,14 @@ impl Witness {
             let keys = self.keys.get(&job.batch.first);
             let is_plain = keys.is_some_and(|it| it["wait_for"] == "true" && it["max_running"].is_null());
             let is_untouched = job.attempts().is_empty() && job.edit.is_empty() && !job.is_held();
-            is_plain && is_untouched && !job.batch.is_dependent && *job.state() == State::Queued
+            is_plain && is_untouched && !job.batch.is_dependent && job.is_queued()
         };
         let Some(passed) = own().find(is_free).filter(|job| job.id < granted.id) else { return };
-        let guests = own().filter(|job| job.active_attempt().is_some_and(|it| it.granted_at().is_none()));
+        let guests = own().filter(|job| job.active_lead().is_some_and(|it| it.granted_at().is_none()));
         let (mut ahead, mut unready) = (0, 0);
         for guest in guests {
             ahead += usize::from(guest.id < passed.id || !guest.edit.is_empty());
-            unready += usize::from(guest.is_to_stop() || guest.attempts().last().unwrap().stage == Stage::Placed);
+            unready += usize::from(guest.is_to_stop() || !guest.active_lead().unwrap().is_ready());
         }
         let is_held_back = ahead >= CAPS.of_sweep || unready >= CAPS.waiting;
         assert!(is_held_back, "a cap lets job {} pass job {}", granted.id, passed.id);
@@ -191,14 +191,14 @@ impl Witness {
         job.finished_at().is_some() || !is_stuck
     }
 
-    fn check_end(&mut self, job: &Job, earlier: &Attempt) {
+    fn check_end(&mut self, job: &Job, earlier: &AttemptPart) {
         let (id, truth) = (job.id, self.attempts.get_mut(&earlier.id).unwrap());
-        let attempt = job.attempts().iter().find(|it| it.id == earlier.id);
-        let ending = attempt.map_or(Some(&Ending::Withdrawn), |attempt| attempt.ending.as_ref());
+        let attempt = job.lead_parts().find(|it| it.id == earlier.id);
+        let ending = attempt.map_or(Some(&Ending::Withdrawn), |attempt| attempt.ending());
         if matches!(ending, Some(Ending::Lost { summary }) if summary.contains("removed")) {
             assert!(self.to_remove.contains(&truth.node), "silence is not death, and job {id} is given up");
             truth.is_given_up = true;
-            self.with_unseen.extend(attempt.is_none_or(|it| it.start.is_none()).then_some(truth.node));
+            self.with_unseen.extend(attempt.is_none_or(|it| it.start().is_none()).then_some(truth.node));
         }
         match ending.filter(|_| !truth.is_given_up) {
             None => return,
@@ -210,7 +210,7 @@ impl Witness {
             Some(_) => assert!(truth.assignment.is_none(), "job {id} has run, and the record says otherwise"),
         }
         assert!(!truth.has_processes, "job {id} has ended on record, and runs");
-        if matches!(job.state(), State::Succeeded { .. }) && job.attempts().last() == attempt {
+        if matches!(job.state(), State::Succeeded { .. }) && job.latest_lead() == attempt {
             let is_success = |exit: &Exit| exit.status.code() == 0 && exit.stop.is_none();
             assert!(truth.exit.as_ref().is_some_and(is_success), "job {id} has succeeded only on record");
         }
@@ -225,4 +225,8 @@ impl Witness {
         let on_record: BTreeSet<_> = self.jobs.values().map(|job| job.batch.first).collect();
         assert_eq!(on_record, self.acknowledged.values().copied().collect(), "these submits differ from the answers");
     }
+}
+
+fn is_cancelled(job: &Job) -> bool {
+    job.state().stop_requests().contains(StopReason::Cancel)
 }

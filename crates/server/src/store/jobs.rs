@@ -5,7 +5,7 @@ use std::sync::Arc;
 use trainyard_model::job::{Job, StateName};
 use trainyard_model::{AttemptId, JobId, NodeName, Terms};
 
-use super::{Result, Row, Store, Value, json};
+use super::{Result, Row, Store, Value, job_record, json};
 
 /// So many rows are in memory at once, and fewer after one that has more than its share of so many bytes.
 const MAX_ROWS: usize = 250;
@@ -45,7 +45,7 @@ pub(crate) struct Outcome {
 }
 
 fn read_entry(row: &Row) -> Result<Entry> {
-    let mut entry = Entry { terms: row.json(1)?, job: row.json(2)? };
+    let mut entry = Entry { terms: row.json(1)?, job: job_record::decode(row.text(2)?)? };
     entry.job.id = JobId(row.number(0)?);
     Ok(entry)
 }
@@ -60,7 +60,14 @@ impl Store {
             let (state, end) = (job.state().name().as_str(), job.finished_at().map_or(0, |at| at.0));
             self.execute(
                 "UPDATE jobs SET state = ?3, finished_at = ?4, terms = ?5, record = ?6 WHERE id BETWEEN ?1 AND ?2",
-                &[job.id.0.into(), (job.id.0 + jobs - 1).into(), state.into(), end.into(), json(terms)?, json(job)?],
+                &[
+                    job.id.0.into(),
+                    (job.id.0 + jobs - 1).into(),
+                    state.into(),
+                    end.into(),
+                    json(terms)?,
+                    job_record::encode(job)?,
+                ],
             )?;
             self.tally(*before, job, jobs)?;
         }

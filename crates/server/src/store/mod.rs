@@ -5,6 +5,7 @@ mod database;
 mod events;
 #[cfg(test)]
 pub(crate) mod fickle;
+mod job_record;
 mod jobs;
 mod list;
 mod open;
@@ -37,7 +38,7 @@ pub(crate) use tracking::{Cursor, Tracking};
 use trainyard_content::hash_bytes;
 use trainyard_model::spec::Spec;
 use trainyard_model::sync::Revision;
-use trainyard_model::{JobId, Remark};
+use trainyard_model::{JobId, Warning};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -87,7 +88,7 @@ pub(crate) struct Store {
     last_spec: RefCell<Option<(JobId, Arc<Spec>)>>,
     secrets: redaction::Cache,
     /// What the user should know of how it was opened.
-    pub(crate) warning: Option<Remark>,
+    pub(crate) warning: Option<Warning>,
 }
 
 impl Store {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use trainyard_model::spec::shell::quote;
-use trainyard_model::{Remark, Timestamp};
+use trainyard_model::{Timestamp, Warning};
 
 use super::database::{Database, migrate};
 use super::{Counters, Error, Result, Store, postgres, redaction, sqlite};
@@ -97,7 +97,7 @@ pub(super) struct Opened {
     pub(super) version: usize,
     /// The highest id that is known to have been given out.
     pub(super) last_job: u32,
-    pub(super) warning: Option<Remark>,
+    pub(super) warning: Option<Warning>,
 }
 
 impl Store {

@@ -8,7 +8,7 @@ use trainyard_model::redact::{Inherited, Redactor};
 use trainyard_model::spec::{Origin, Spec};
 
 use super::sweeps::is_folded;
-use super::{Entry, Error, Result, Store, Value, digest, json};
+use super::{Entry, Error, Result, Store, Value, digest, job_record, json};
 
 /// What makes a resent submit the same submit.
 #[derive(Clone, Debug)]
@@ -68,7 +68,7 @@ impl Store {
                 u32::from(is_folded(*batch)).into(),
                 job.state().name().as_str().into(),
                 json(terms)?,
-                json(job)?,
+                job_record::encode(job)?,
             ]),
         )?;
         for (name, value) in &spec.tag {

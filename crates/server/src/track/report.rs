@@ -107,7 +107,7 @@ fn tags(job: &Job) -> Table {
         ("trainyard.recipe", job.spec.provenance.recipe.clone()),
         ("trainyard.node", job.latest.node.as_ref().map(ToString::to_string)),
         ("trainyard.attempts", job.finished_at.map(|_| job.attempt.to_string())),
-        ("trainyard.cause", job.failure.as_ref().map(|failure| failure.kind.clone())),
+        ("trainyard.cause", job.failure.as_ref().map(|failure| failure.kind.to_string())),
         ("trainyard.failure", job.failure.as_ref().map(|failure| failure.summary.clone())),
     ];
     let ours = ours.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));

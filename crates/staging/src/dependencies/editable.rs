@@ -7,6 +7,7 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use trainyard_model::WarningKind;
 
 use serde_json::Value;
 use trainyard_content::{cannot, disk, hash_bytes};
@@ -149,6 +150,6 @@ fn build(order: &Order, folder: &Path, environment: &Path, staged: &Staged, repo
     let built = order.work.adding_to_code(|| install(&[]).or_else(|_| install(&["--no-build-isolation"])))?;
     built.or_else(|_| {
         let effect = "so it has its source, without its commands and compiled parts; its log says why";
-        news::warn("not_built", format!("its own package could not be built, {effect}"))
+        news::warn(WarningKind::NotBuilt, format!("its own package could not be built, {effect}"))
     })
 }

@@ -9,8 +9,8 @@ use std::process::Command;
 
 use trainyard_content::{Seal, disk};
 use trainyard_model::manifest::Dependencies;
-use trainyard_model::some_of;
 use trainyard_model::spec::Table;
+use trainyard_model::{WarningKind, some_of};
 
 use super::project::{INSTALL, Kind, Project};
 use super::{RECORD, activation, differences, installed_in, is_new_bytecode, keeping_to, versions};
@@ -74,7 +74,7 @@ pub(super) fn provide(
     order.work.note_use(&slot)?;
     if slot.read(IS_STALE) == Some(true) {
         news::warn(
-            "unlocked",
+            WarningKind::Unlocked,
             "uv.lock is older than pyproject.toml, and was installed as it is; run `uv lock`".into(),
         )?;
     }
@@ -143,7 +143,10 @@ fn is_sound(slot: &Slot, reporter: &Reporter) -> io::Result<bool> {
         bytecode.iter().try_for_each(|path| disk::remove(&slot.files().join(path)))?;
         return seal(slot, now.as_ref().ok()).map(|()| true);
     }
-    news::warn("repaired", format!("its environment had been altered, and was built anew: {}", some_of(&altered)))?;
+    news::warn(
+        WarningKind::Repaired,
+        format!("its environment had been altered, and was built anew: {}", some_of(&altered)),
+    )?;
     slot.break_seal().map(|()| false)
 }
 
@@ -209,7 +212,7 @@ impl Builder<'_> {
         if let Some(range) = self.project.python.as_ref().filter(|_| !python.suits(self.project)) {
             let has = &python.version;
             news::warn(
-                "python_version",
+                WarningKind::PythonVersion,
                 format!("it has Python {has}: only uv could have got {range}, and is not on its PATH"),
             )?;
         }

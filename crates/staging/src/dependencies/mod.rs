@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use project::{Kind, Project};
 use trainyard_content::{Seal, disk};
 use trainyard_model::manifest::{Fact, Image};
-use trainyard_model::{count, some_of};
+use trainyard_model::{WarningKind, count, some_of};
 
 use crate::news::{self, Reporter};
 use crate::{News, Order, Staged};
@@ -57,7 +57,10 @@ pub(crate) fn provide(
     let wanted = &order.spec.provenance.packages;
     if let others @ [_, ..] = &differences(wanted, &got.packages)[..] {
         let (number, names) = (count(others.len(), "package"), some_of(others));
-        news::warn("not_repeatable", format!("it differs from the job that it repeats in {number}: {names}"))?;
+        news::warn(
+            WarningKind::NotRepeatable,
+            format!("it differs from the job that it repeats in {number}: {names}"),
+        )?;
     }
     News::Fact(Fact::Dependencies(got)).send()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use trainyard_content::{disk, in_parallel};
-use trainyard_model::some_of;
+use trainyard_model::{WarningKind, some_of};
 
 use super::{Supply, Target, lay_out};
 use crate::cache::Elsewhere;
@@ -49,7 +49,7 @@ pub(super) fn provide(supply: &mut Supply<'_>, size: u64) -> io::Result<()> {
         }
         let paths = some_of(&pending.iter().map(|file| file.path).collect::<Vec<_>>());
         news::warn(
-            "repaired",
+            WarningKind::Repaired,
             format!("the node's copy of its code had been altered, and was fetched again: {paths}"),
         )?;
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use trainyard_content::{Entry, Fingerprint, Seal, cannot, disk, pack};
 use trainyard_model::content::{DataName, Digest};
-use trainyard_model::some_of;
+use trainyard_model::{WarningKind, some_of};
 
 use super::{Supply, Target, lay_out};
 use crate::cache::{Slot, is_entered};
@@ -65,7 +65,10 @@ fn make_whole(supply: &mut Supply<'_>, slot: &Slot) -> io::Result<()> {
     let last = last.and_then(|root| survey(&root, before.as_ref()).ok());
     if let Some(altered) = last.as_ref().map(|it| crate::audit::departures(it, &entries)).filter(|it| !it.is_empty()) {
         let (what, paths) = (supply.what, some_of(&altered));
-        news::warn("repaired", format!("the node's copy of {what} had been altered, and was repaired: {paths}"))?;
+        news::warn(
+            WarningKind::Repaired,
+            format!("the node's copy of {what} had been altered, and was repaired: {paths}"),
+        )?;
     }
     let root = choose_copy(slot, before.as_ref())?;
     let found = survey(&root, last.as_ref())?;

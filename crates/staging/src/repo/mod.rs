@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use trainyard_content::{disk, hash_bytes};
+use trainyard_model::WarningKind;
 use trainyard_model::spec::Git;
 
 use crate::cache::Slot;
@@ -58,7 +59,10 @@ impl Checkout<'_> {
         };
         let commit = provide().or_else(|error| match self.ask(&bare, &["fsck", "--no-dangling", depth]) {
             Err(damage) if bare.exists() => {
-                news::warn("repaired", format!("the node's mirror was damaged, and was fetched again; {damage}"))?;
+                news::warn(
+                    WarningKind::Repaired,
+                    format!("the node's mirror was damaged, and was fetched again; {damage}"),
+                )?;
                 [&bare, to].into_iter().try_for_each(disk::remove)?;
                 self.resolve(&mirror, url, (rev, name))
                     .and_then(|commit| self.copy(&mirror, &commit, to).map(|()| commit))

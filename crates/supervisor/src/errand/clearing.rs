@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use trainyard_content::disk;
 use trainyard_formats::manifest::files_to_keep;
-use trainyard_model::Remark;
 use trainyard_model::prune::{Clearing, Eviction, Freed, Litter, Part, Pruned};
+use trainyard_model::{Warning, WarningKind};
 use trainyard_staging::{Cache, Engine, Item, WorkFolder};
 
 use super::Places;
@@ -20,11 +20,11 @@ pub(crate) fn clear(Clearing { litter, cache, dry_run }: &Clearing, places: &Pla
     for litter in litter {
         match clear_litter(litter, places, *dry_run, &mut pruned.freed) {
             Ok(()) => pruned.jobs.push(litter.job),
-            Err(error) => pruned.warnings.push(Remark::new("left", format!("job {}: {error}", litter.job))),
+            Err(error) => pruned.warnings.push(Warning::new(WarningKind::Left, format!("job {}: {error}", litter.job))),
         }
     }
     if let Some(Err(error)) = cache.as_ref().map(|eviction| evict(eviction, places, *dry_run, &mut pruned.freed)) {
-        pruned.warnings.push(Remark::new("left", format!("the cache: {error}")));
+        pruned.warnings.push(Warning::new(WarningKind::Left, format!("the cache: {error}")));
     }
     pruned
 }

@@ -21,7 +21,7 @@ use trainyard_formats::manifest::FACTS_FILE;
 use trainyard_formats::{artifact, feed, log};
 use trainyard_model::job::Ending;
 
-use super::{Claim, Folder, MARKER, RECORD, SPEC, STAGED, parse_claim, parse_record};
+use super::{Claim, Folder, MARKER, RECORD, SPEC, STAGED, format1, parse_claim, parse_record};
 
 const PULSE: &str = "pulse";
 const DONE: &str = "done.json";
@@ -82,7 +82,12 @@ impl Folder {
     }
 
     pub fn notes<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
-        self.read(NOTES)?.map(|bytes| Ok(serde_json::from_slice(&bytes)?)).transpose()
+        let Some(bytes) = self.read(NOTES)? else { return Ok(None) };
+        let mut notes: serde_json::Value = serde_json::from_slice(&bytes)?;
+        if let Some(ending) = notes.get_mut("ending") {
+            format1::upgrade_ending(ending);
+        }
+        Ok(Some(serde_json::from_value(notes)?))
     }
 
     /// Synced, and the spec with them: the job outlives this host.

@@ -20,6 +20,7 @@
 
 mod afar;
 pub(crate) mod feed;
+mod format1;
 pub(crate) mod log;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -32,9 +33,8 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use trainyard_formats::manifest::FACTS_FILE;
-use trainyard_model::job::{Ending, Start};
+use trainyard_model::job::{Ending, ExternalJob, Start};
 use trainyard_model::manifest::Fact;
-use trainyard_model::slurm::SlurmJob;
 use trainyard_model::sync::{Assignment, Preparation};
 
 use crate::launch::container::Container;
@@ -43,7 +43,9 @@ use crate::linux::process::Identity;
 use crate::prepare::stage::Supplies;
 
 /// Of these folders, and of all else in a node's work folder.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
+/// Of `spec.json`. A supervisor of an earlier release reads that file again at its grant, and refuses a higher number.
+const SPEC_FORMAT: u32 = 1;
 const SPEC: &str = "spec.json";
 const PREPARING: &str = "preparing.json";
 const STAGED: &str = "staged.json";
@@ -71,7 +73,7 @@ pub struct Claim {
     pub supervisor: Identity,
     pub start: Start,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub slurm: Option<SlurmJob>,
+    pub slurm: Option<ExternalJob>,
     pub(crate) cgroup: Option<Cgroup>,
     /// Those of version 1 that hold it to its limits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -137,12 +139,12 @@ impl Folder {
             folder.remove(PREPARING);
             folder.unlock();
         }
-        folder.create_file(SPEC)?.write_all(&serde_json::to_vec(&SpecFile { format: FORMAT, assignment })?)?;
+        folder.create_file(SPEC)?.write_all(&serde_json::to_vec(&SpecFile { format: SPEC_FORMAT, assignment })?)?;
         Ok(folder)
     }
 
     pub fn replace_assignment(&self, assignment: &Assignment) -> io::Result<()> {
-        self.replace(SPEC, &SpecFile { format: FORMAT, assignment })
+        self.replace(SPEC, &SpecFile { format: SPEC_FORMAT, assignment })
     }
 
     pub(crate) fn note(&self, preparing: &Preparing) -> io::Result<()> {
@@ -341,9 +343,10 @@ fn parse_claim(marker: &[u8]) -> Option<Claim> {
 
 /// A record that is whole but not understood, as after a downgrade, must not pass for a dead supervisor.
 fn parse_record(record: &[u8]) -> Option<Ending> {
-    serde_json::from_slice::<IgnoredAny>(record).ok()?;
+    let mut record = serde_json::from_slice(record).ok()?;
+    format1::upgrade_ending(&mut record);
     let unreadable = |error| Ending::Lost { summary: format!("this version cannot read its {RECORD}: {error}") };
-    Some(serde_json::from_slice(record).unwrap_or_else(unreadable))
+    Some(serde_json::from_value(record).unwrap_or_else(unreadable))
 }
 
 fn locked(attempt: Result<(), TryLockError>) -> io::Result<bool> {
@@ -392,7 +395,8 @@ mod tests {
         let Condition::Ended(_, Ending::Lost { summary }) = agent.inspect().unwrap() else { panic!("not ended") };
         assert!(summary.starts_with("this version cannot read"));
 
-        let ending = Ending::Unstartable { cause: "start".into(), summary: "x".repeat(2 * RESERVED_BYTES) };
+        let ending =
+            Ending::Unstartable { cause: trainyard_model::FailureKind::Start, summary: "x".repeat(2 * RESERVED_BYTES) };
         supervisor.record(&reserve, &ending).unwrap();
         assert_eq!(agent.inspect().unwrap(), Condition::Ended(Some(claim()), ending));
     }

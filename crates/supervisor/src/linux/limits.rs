@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
-use trainyard_model::{Remark, Size};
+use trainyard_model::{Size, Warning, WarningKind};
 
 /// Those that people raise for a training. A job takes them from the shell that submits it.
 const CARRIED: [(&str, Resource); 4] = [
@@ -31,7 +31,7 @@ pub(crate) fn apply(carried: &BTreeMap<String, Option<u64>>) {
 }
 
 /// A warning if a job cannot have all of its submitter's limits, since this process's hard limits are lower.
-pub(crate) fn shortfall(carried: &BTreeMap<String, Option<u64>>) -> Option<Remark> {
+pub(crate) fn shortfall(carried: &BTreeMap<String, Option<u64>>) -> Option<Warning> {
     let lowered = |&(name, resource): &(&str, Resource)| {
         let (wanted, most) = (*carried.get(name)?, getrlimit(resource).maximum?);
         let show = |limit: u64| if resource == Resource::Nofile { limit.to_string() } else { Size(limit).to_string() };
@@ -41,7 +41,8 @@ pub(crate) fn shortfall(carried: &BTreeMap<String, Option<u64>>) -> Option<Remar
     let lowered: Vec<_> = CARRIED.iter().filter_map(lowered).collect();
     let remedy = "raise the hard limit of the daemon that starts it, as with LimitMEMLOCK= in its systemd unit, and \
         for a user unit also in user@.service";
-    (!lowered.is_empty()).then(|| Remark::new("ulimit", format!("its ulimit for {}; {remedy}", lowered.join(", for "))))
+    (!lowered.is_empty())
+        .then(|| Warning::new(WarningKind::Ulimit, format!("its ulimit for {}; {remedy}", lowered.join(", for "))))
 }
 
 /// Clusters allow more locked memory on their compute nodes than on a login node, for RDMA.

@@ -12,12 +12,12 @@ use nix::sys::signalfd::SignalFd;
 use probe::{Probe, Turn};
 use stage::Supplies;
 use stager::Stager;
-use trainyard_model::Remark;
 use trainyard_model::job::Ending;
 use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Placeholders, Program, Spec};
 use trainyard_model::sync::{Assignment, Preparation};
+use trainyard_model::{FailureKind, StartFailure, WaitKind, WaitReason};
 use trainyard_staging::News;
 
 use crate::files::{inventory, outputs};
@@ -57,12 +57,12 @@ pub(crate) fn prepare(
     folder.add_facts(&[&[Fact::Machine(assignment.local.machine.clone())], &assignment.local.facts[..]].concat());
     match Owner::find(&assignment.owner) {
         Ok(owner) => preparer.run(assignment.clone(), &owner),
-        Err(summary) => Ok(Some(failure("start", summary))),
+        Err(summary) => Ok(Some(failure(FailureKind::Start, summary))),
     }
 }
 
-fn failure(cause: &str, summary: String) -> Ending {
-    Ending::Unstartable { cause: cause.to_owned(), summary }
+fn failure(cause: FailureKind, summary: String) -> Ending {
+    Ending::Unstartable { cause, summary }
 }
 
 /// Whether all jobs of a sweep wait for the same. A variable or a script could make the line differ.
@@ -76,15 +76,15 @@ fn is_same_for_all(Spec { wait_for, setup, cwd, env, path, .. }: &Spec) -> bool 
 
 impl Preparer<'_> {
     fn run(&mut self, mut assignment: Assignment, owner: &Owner) -> io::Result<Option<Ending>> {
-        if let Some(Remark { kind, summary }) = assignment.local.failure.take() {
-            return Ok(Some(failure(&kind, summary)));
+        if let Some(StartFailure { kind, summary }) = assignment.local.failure.take() {
+            return Ok(Some(failure(kind, summary)));
         }
         outputs::give_inputs(&assignment, owner)?;
         if !assignment.local.in_place.is_empty() {
             let (owner, inputs) = (owner.clone(), assignment.local.in_place.clone());
             let check =
                 move || owner.act(|| inputs.iter().find_map(|(file, made_at)| inventory::change_to(file, *made_at)));
-            let describe = || Remark::new("input", "checking that its inputs are as their jobs left them");
+            let describe = || WaitReason::new(WaitKind::Input, "checking that its inputs are as their jobs left them");
             let step = SlowStep {
                 agent: self.agent,
                 describe: &describe,
@@ -93,7 +93,7 @@ impl Preparer<'_> {
             };
             match step.run(check).transpose()? {
                 None => return Ok(Some(Ending::Withdrawn)),
-                Some(Some(summary)) => return Ok(Some(failure("input", summary))),
+                Some(Some(summary)) => return Ok(Some(failure(FailureKind::Input, summary))),
                 Some(None) => {}
             }
         }
@@ -127,7 +127,7 @@ impl Preparer<'_> {
 
     fn stage(&mut self, assignment: &Assignment, owner: &Owner) -> io::Result<Result<Supplies, Ending>> {
         let (mut log, mut warnings) = (Log::open(self.folder, false)?, assignment.local.warnings.clone());
-        let mut doing = Remark::new("preparing", "staging what it needs");
+        let mut doing = WaitReason::new(WaitKind::Preparing, "staging what it needs");
         self.tell(Preparation::Busy(doing.clone()))?;
         let mut stager = Stager::start(assignment, owner)?;
         let problem = loop {
@@ -140,15 +140,15 @@ impl Preparer<'_> {
                 Ok(Some(News::Warning(warning))) => warnings.push(warning),
                 Ok(Some(News::Done(result))) => return Ok(Ok(Supplies { staged: *result, warnings })),
                 Ok(Some(News::Failed(problem))) => break problem,
-                Ok(Some(News::Hindered(Remark { summary, .. }))) => return Err(io::Error::other(summary)),
+                Ok(Some(News::Hindered(StartFailure { summary, .. }))) => return Err(io::Error::other(summary)),
                 Ok(Some(News::Want(_))) => return Err(io::ErrorKind::InvalidData.into()),
                 Ok(None) => return Ok(Err(Ending::CalledOff)),
-                Err(error) => break Remark { summary: error.to_string(), ..doing },
+                Err(error) => break StartFailure::new(doing.kind.as_failure(), error.to_string()),
             }
         };
-        let Remark { kind, summary } = self.redactor.redact(problem).into_inner();
+        let StartFailure { kind, summary } = self.redactor.redact(problem).into_inner();
         log.append(format!("trainyard: {summary}\n").as_bytes());
-        Ok(Err(failure(&kind, summary)))
+        Ok(Err(failure(kind, summary)))
     }
 
     fn begin(&self, phase: PhaseName) {
@@ -161,7 +161,7 @@ impl Preparer<'_> {
         let began = Instant::now();
         let deadline = spec.wait_timeout.map(|timeout| began + timeout.into());
         let mut reason = "its wait_for line has not succeeded yet".to_owned();
-        self.tell(Preparation::Busy(Remark::new("wait_for", &reason)))?;
+        self.tell(Preparation::Busy(WaitReason::new(WaitKind::WaitFor, &reason)))?;
         let is_shared = assignment.sweep.is_some() && is_same_for_all(&assignment.spec);
         let shared = Arc::new((spec.clone(), assignment.clone(), owner.clone()));
         while deadline.is_none_or(|deadline| Instant::now() < deadline) {
@@ -176,7 +176,7 @@ impl Preparer<'_> {
             let started = command?.and_then(|command| Probe::start(command, assignment, owner));
             let mut probe = match started {
                 Ok(probe) => probe,
-                Err(summary) => return Ok(Some(failure("start", summary))),
+                Err(summary) => return Ok(Some(failure(FailureKind::Start, summary))),
             };
             loop {
                 let turn = probe.follow(&self.signals, deadline)?;
@@ -187,7 +187,7 @@ impl Preparer<'_> {
                     (None, Turn::Exited(code)) => format!("its wait_for line exits with code {code}"),
                     (None, _) => reason,
                 };
-                let (reason, has_timeout) = (Remark::new("wait_for", &reason), deadline.is_some());
+                let (reason, has_timeout) = (WaitReason::new(WaitKind::WaitFor, &reason), deadline.is_some());
                 self.tell(Preparation::Waiting { reason, is_shared, has_timeout })?;
                 if turn != Turn::GoesOn {
                     break;
@@ -204,7 +204,7 @@ impl Preparer<'_> {
             }
         }
         let timeout = spec.wait_timeout.unwrap_or_default();
-        Ok(Some(failure("wait_timeout", format!("still not ready after {timeout}: {reason}"))))
+        Ok(Some(failure(FailureKind::WaitTimeout, format!("still not ready after {timeout}: {reason}"))))
     }
 
     /// Sleeps until the next signal, or the deadline.

@@ -8,9 +8,9 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use serde::{Deserialize, Serialize};
 use trainyard_content::{cannot, disk};
-use trainyard_model::Remark;
 use trainyard_model::spec::{Placeholders, Table, environment};
 use trainyard_model::sync::Assignment;
+use trainyard_model::{FailureKind, StartFailure, Warning};
 use trainyard_staging::{Cache, Engine, News, Order, Staged, WorkFolder};
 
 use crate::linux::owner::Owner;
@@ -25,7 +25,7 @@ pub fn main(argument: &str) -> ExitCode {
         input.read_line(&mut line)?;
         let order: Order = serde_json::from_str(&line)?;
         if let Err(error) = settle_in(&order) {
-            let remark = Remark::new("start", error.to_string());
+            let remark = StartFailure::new(FailureKind::Start, error.to_string());
             return if disk::is_full(&error) { News::Hindered(remark) } else { News::Failed(remark) }.send();
         }
         if argument == RECEIVE {
@@ -65,7 +65,7 @@ pub fn order(assignment: &Assignment) -> Order {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Supplies {
     pub(crate) staged: Staged,
-    pub(crate) warnings: Vec<Remark>,
+    pub(crate) warnings: Vec<Warning>,
 }
 
 impl Supplies {

@@ -12,12 +12,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use trainyard_content::disk;
 use trainyard_model::card::Gpu;
-use trainyard_model::job::{Ending, Start};
+use trainyard_model::job::{Ending, ExternalJob, Start};
 use trainyard_model::manifest::Fact;
 use trainyard_model::redact::Redactor;
-use trainyard_model::slurm::SlurmJob;
 use trainyard_model::sync::Assignment;
-use trainyard_model::{Remark, Timestamp};
+use trainyard_model::{FailureKind, StartFailure, Timestamp, Warning, WarningKind};
 use trainyard_staging::Staged;
 
 use super::conclusion::Conclusion;
@@ -47,7 +46,7 @@ const RIGHT_OF_WAY: Duration = Duration::from_millis(5);
 pub(super) struct Attempt {
     pub(super) assignment: Arc<Assignment>,
     /// The error says why it cannot be run.
-    work: Result<Arc<Work>, Remark>,
+    work: Result<Arc<Work>, StartFailure>,
     staged: Staged,
     claim: Claim,
     /// The cgroup of its claim has its limits.
@@ -67,7 +66,7 @@ impl Attempt {
         mut assignment: Assignment,
         host: &Host,
         agent: &Agent,
-        slurm: Option<SlurmJob>,
+        slurm: Option<ExternalJob>,
     ) -> Result<Option<Self>, Hindrance> {
         let owner = Owner::find(&assignment.owner);
         let supplies = assignment.spec.has_supplies().then(|| folder.supplies()).transpose();
@@ -111,10 +110,10 @@ impl Attempt {
                 start = noted;
                 work.map_err(cannot("create an output folder"))?.map(Arc::new)
             }
-            Err(unknown) => Err(Remark::new("start", unknown)),
+            Err(unknown) => Err(StartFailure::new(FailureKind::Start, unknown)),
         };
         // Whoever reads the log would wonder why the steps begin again.
-        for Remark { summary, .. } in start.warnings.iter().filter(|warning| warning.kind == "not_resumed") {
+        for Warning { summary, .. } in start.warnings.iter().filter(|warning| warning.kind == WarningKind::NotResumed) {
             log.append(format!("trainyard: {summary}\n").as_bytes());
         }
         start.log_offset = log.length();
@@ -123,7 +122,8 @@ impl Attempt {
         let container = Container::of(&assignment).map(Container::for_the_record);
         let confines = if container.is_some() { !staged.has_limits } else { assignment.local.enforce_limits };
         let confinement = confines.then(|| Confinement::create(&assignment.spec, assignment.id, own_cgroup));
-        let unconfined = |why| Remark::new("not_enforced", format!("its cpus and memory are not enforced: {why}"));
+        let unconfined =
+            |why| Warning::new(WarningKind::NotEnforced, format!("its cpus and memory are not enforced: {why}"));
         let confinement = confinement.and_then(|made| made.map_err(|why| start.warnings.push(unconfined(why))).ok());
         let Confinement { unified, separate: limiters } = confinement.unwrap_or_default();
         let (is_confined, cgroup) =
@@ -165,7 +165,7 @@ impl Attempt {
         let count_kills = || oom_kills.as_ref().or(host.oom_kills.as_ref()).map_or(0, OomKills::count);
         let kills_before = count_kills();
         let mut conclusion = None;
-        let started = self.work.as_ref().map_err(|failure| unstartable(&failure.kind, &failure.summary));
+        let started = self.work.as_ref().map_err(|failure| unstartable(failure.kind.clone(), &failure.summary));
         let ending = match started.and_then(|work| Ok((work, self.start(work, agent)?))) {
             Ok((work, watch)) => {
                 agent.tell(&Notice::Started);
@@ -182,7 +182,7 @@ impl Attempt {
                     && (count_kills() > kills_before || container.is_some_and(Container::has_met_oom_killer));
                 conclusion.insert(Conclusion::new(folder, agent, work, feeder)).check_files(&mut exit, was_asked)?;
                 if exit.stop.is_none() && container.is_some_and(|it| it.stage() == Stage::Unstarted) {
-                    unstartable("container", "podman could not start its container")
+                    unstartable(FailureKind::Container, "podman could not start its container")
                 } else {
                     Ending::Exited(Box::new(exit))
                 }
@@ -234,12 +234,12 @@ impl Attempt {
     }
 
     fn start(&self, work: &Arc<Work>, agent: &Agent) -> Result<Watch, Ending> {
-        let cause = if self.claim.container.is_some() { "container" } else { "start" };
+        let cause = if self.claim.container.is_some() { FailureKind::Container } else { FailureKind::Start };
         let (shared, assignment) = (Arc::clone(work), Arc::clone(&self.assignment));
         let (claim, staged) = (self.claim.clone(), self.staged.clone());
         let build = move || command_of(&shared, &assignment, &claim, &staged);
         let command = before_start(agent, &self.assignment, &is_stop_pending, build).ok_or(Ending::CalledOff)?;
-        let command = command.map_err(|summary| unstartable(cause, &summary))?;
+        let command = command.map_err(|summary| unstartable(cause.clone(), &summary))?;
         // Making a container takes a while, and a stop that has come meanwhile must keep the command from beginning.
         if is_stop_pending() {
             return Err(Ending::CalledOff);
@@ -290,8 +290,8 @@ fn command_of(work: &Work, assignment: &Assignment, claim: &Claim, staged: &Stag
     }
 }
 
-fn unstartable(cause: &str, summary: &str) -> Ending {
-    Ending::Unstartable { cause: cause.to_owned(), summary: summary.to_owned() }
+fn unstartable(cause: FailureKind, summary: &str) -> Ending {
+    Ending::Unstartable { cause, summary: summary.to_owned() }
 }
 
 #[expect(clippy::needless_pass_by_value)]

@@ -8,8 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::SigSet;
-use trainyard_model::job::Ending;
-use trainyard_model::slurm::SlurmJob;
+use trainyard_model::job::{Ending, ExternalJob};
 use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::Assignment;
 
@@ -53,7 +52,7 @@ fn supervise(path: &Path) -> io::Result<Option<Ending>> {
     }
 
     let variable = |name| std::env::var(name).ok();
-    let slurm = SlurmJob {
+    let slurm = ExternalJob {
         job_id: variable("SLURM_JOB_ID").and_then(|id| id.parse().ok()),
         host: Some(variable("SLURMD_NODENAME").map_or_else(host::name, Ok)?),
         gpus: variable(environment::VISIBLE_DEVICES).or_else(|| variable(environment::ROCR_DEVICES)),

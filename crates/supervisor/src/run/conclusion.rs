@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use trainyard_formats::{artifact, feed};
 use trainyard_model::job::{Exit, StopCause};
-use trainyard_model::{Remark, Size};
+use trainyard_model::{Size, WaitKind, WaitReason, Warning, WarningKind};
 
 use super::Agent;
 use super::slow_step::{self, SlowStep, is_stop_pending};
@@ -51,7 +51,7 @@ impl<'a> Conclusion<'a> {
             // What it was to write is unknown, so it cannot have succeeded.
             exit.stop.get_or_insert(StopCause::Request);
             let summary = format!("its files in {} did not answer, so none is on record", self.work.cwd.display());
-            exit.remarks.push(Remark::new("files", summary));
+            exit.remarks.push(Warning::new(WarningKind::Files, summary));
         }
         Ok(())
     }
@@ -72,7 +72,7 @@ impl<'a> Conclusion<'a> {
                 (_, 0) => "listing its outputs".to_owned(),
                 (done, total) => format!("hashing its outputs: {} of {}", Size(done), Size(total)),
             };
-            Remark::new("outputs", doing + "; it holds no GPU, and cancel ends that")
+            WaitReason::new(WaitKind::Outputs, doing + "; it holds no GPU, and cancel ends that")
         };
         let is_cancelled = || hashing.cancel_if(self.folder.is_to_skip_hashes() || is_stop_pending());
         let step = SlowStep { agent: self.agent, describe: &describe, is_cancelled: &is_cancelled, grace: GRACE };

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SIGINT, SIGTERM, SigSet};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use trainyard_model::Remark;
 use trainyard_model::sync::Assignment;
+use trainyard_model::{WaitKind, WaitReason};
 
 use super::Agent;
 use crate::Notice;
@@ -32,7 +32,7 @@ pub(crate) fn has_left_any() -> bool {
 
 pub(crate) struct SlowStep<'a> {
     pub(crate) agent: &'a Agent,
-    pub(crate) describe: &'a dyn Fn() -> Remark,
+    pub(crate) describe: &'a dyn Fn() -> WaitReason,
     pub(crate) is_cancelled: &'a dyn Fn() -> bool,
     /// For so long after a cancel, the step may still end by itself.
     pub(crate) grace: Duration,
@@ -87,9 +87,12 @@ pub(crate) fn before_start<T: Send + 'static>(
 }
 
 /// For a step that should have taken no time.
-pub(crate) fn looking_at(folder: &Path) -> Remark {
+pub(crate) fn looking_at(folder: &Path) -> WaitReason {
     let folder = folder.display();
-    Remark::new("files", format!("its files in {folder} are slow to read, as on a mount that hangs; cancel ends that"))
+    WaitReason::new(
+        WaitKind::Files,
+        format!("its files in {folder} are slow to read, as on a mount that hangs; cancel ends that"),
+    )
 }
 
 /// Leaves the signal for whoever reads it.

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{self, SigSet};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use trainyard_model::Remark;
 use trainyard_model::Signal;
-use trainyard_model::job::{Exit, ExitStatus, StopCause, Usage};
-use trainyard_model::slurm::{Timing, Verdict};
+use trainyard_model::job::{Exit, ExitStatus, ExternalCause, StopCause, Usage};
+use trainyard_model::slurm::Timing;
 use trainyard_model::spec::Spec;
+use trainyard_model::{Backend, WaitKind, WaitReason};
 
 use super::Agent;
 use super::stop::{Scope, Stop};
@@ -191,7 +191,7 @@ impl Watch {
              until that has gone"
         );
         self.has_named_undead = true;
-        agent.tell(&Notice::SlowStep(Some(Remark::new("processes", summary))));
+        agent.tell(&Notice::SlowStep(Some(WaitReason::new(WaitKind::Processes, summary))));
     }
 
     /// The next limit that the job will reach if it goes on as it is.
@@ -291,7 +291,9 @@ impl Watch {
         while let Some(info) = self.signals.read_signal()? {
             match info.ssi_signo.cast_signed() {
                 libc::SIGTERM | libc::SIGINT => asked = Some(StopCause::Request),
-                libc::SIGUSR1 if self.under_slurm => asked = asked.or(Some(StopCause::Slurm(Verdict::Timeout))),
+                libc::SIGUSR1 if self.under_slurm => {
+                    asked = asked.or(Some(StopCause::External(Backend::Slurm.ending(ExternalCause::Timeout))));
+                }
                 libc::SIGCONT => self.in_setup = false,
                 _ => {}
             }

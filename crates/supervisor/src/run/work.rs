@@ -10,7 +10,7 @@ use trainyard_model::job::{Exit, Start};
 use trainyard_model::manifest::Fact;
 use trainyard_model::spec::{FieldErrors, Param, Placeholders, Spec};
 use trainyard_model::sync::Assignment;
-use trainyard_model::{Remark, some_of};
+use trainyard_model::{FailureKind, StartFailure, Warning, WarningKind, some_of};
 use trainyard_staging::record::is_source;
 use trainyard_staging::{WorkFolder, work_tree};
 
@@ -44,7 +44,7 @@ impl Work {
         assignment: &Assignment,
         owner: &Owner,
         start: &mut Start,
-    ) -> io::Result<Result<Self, Remark>> {
+    ) -> io::Result<Result<Self, StartFailure>> {
         if let Some(failure) = &assignment.local.failure {
             return Ok(Err(failure.clone()));
         }
@@ -60,15 +60,20 @@ impl Work {
         match owner.act(|| work.equip(assignment, start))? {
             Ok(()) => Ok(Ok(work)),
             Err(error) if disk::is_full(&error) => Err(error),
-            Err(error) => Ok(Err(Remark::new("start", error.to_string()))),
+            Err(error) => Ok(Err(StartFailure::new(FailureKind::Start, error.to_string()))),
         }
     }
 
-    fn survey(assignment: &Assignment, owner: Owner, metrics_file: PathBuf, start: &mut Start) -> Result<Self, Remark> {
+    fn survey(
+        assignment: &Assignment,
+        owner: Owner,
+        metrics_file: PathBuf,
+        start: &mut Start,
+    ) -> Result<Self, StartFailure> {
         // The job may have waited for its GPUs since its preparation looked at these.
         let mut inputs = assignment.local.in_place.iter();
         if let Some(summary) = inputs.find_map(|(file, made_at)| inventory::change_to(file, *made_at)) {
-            return Err(Remark::new("input", summary));
+            return Err(StartFailure::new(FailureKind::Input, summary));
         }
         if !assignment.has_new_folder {
             // A trainer may refuse an output folder that is not empty. An attempt that was lost has left none.
@@ -88,12 +93,15 @@ impl Work {
         let cwd = real(&cwd);
         let code = generated::code_without(&spec, assignment, files.journal(), &cwd).map_err(|error| {
             let cache = assignment.local.cache.display();
-            Remark::new("code", format!("cannot read its recorded code in {cache}: {error}; --live-code does without"))
+            StartFailure::new(
+                FailureKind::Code,
+                format!("cannot read its recorded code in {cache}: {error}; --live-code does without"),
+            )
         })?;
         if let Some(script) = code.replaced_script(&spec, &cwd) {
             let summary =
                 format!("{script} leads to another file than at its submit; submit it again, or use --live-code");
-            return Err(Remark::new("code", summary));
+            return Err(StartFailure::new(FailureKind::Code, summary));
         }
         Ok(Self { owner, spec, files, metrics_file, cwd, code, preload: None })
     }
@@ -119,7 +127,7 @@ impl Work {
         {
             let since = spec.provenance.rerun_of.map_or("it was submitted".to_owned(), |job| format!("job {job} ran"));
             let summary = format!("its code has changed since {since}: it runs {} as that is now", is.path);
-            start.warnings.push(Remark::new("code_changed", summary));
+            start.warnings.push(Warning::new(WarningKind::CodeChanged, summary));
         }
         start.script = submitted.filter(|_| !code.changed.is_empty()).cloned().or(script);
         Ok(())
@@ -198,7 +206,7 @@ impl Work {
         let diverted = self.code.keep_diverted(&preload.layout, self.files.output_dir());
         let diverted =
             diverted.unwrap_or_else(|error| Some(format!("what it wrote over edited code is lost: {error}")));
-        exit.remarks.extend(diverted.map(|summary| Remark::new("code_diverted", summary)));
+        exit.remarks.extend(diverted.map(|summary| Warning::new(WarningKind::CodeDiverted, summary)));
 
         // A static program reads no source, but it may read any config.
         let changed: Vec<_> = self.code.changed.iter().filter(|path| !is_source(path.as_ref())).collect();
@@ -224,18 +232,18 @@ fn note_resume(Choice { checkpoint, passed_over }: Choice, glob: &str, assignmen
         (Some(_), None) => {}
         (Some(path), Some(reason)) => {
             let summary = format!("attempt {attempt} resumes from the earlier {}: {reason}", path.display());
-            start.warnings.push(Remark::new("older_checkpoint", summary));
+            start.warnings.push(Warning::new(WarningKind::OlderCheckpoint, summary));
         }
         (None, reason) => {
             let reason = reason.unwrap_or_else(|| format!("the job has written nothing that matches {glob}"));
             let summary = format!("attempt {attempt} starts from the beginning, with no checkpoint: {reason}");
-            start.warnings.push(Remark::new("not_resumed", summary));
+            start.warnings.push(Warning::new(WarningKind::NotResumed, summary));
         }
     }
 }
 
 /// A sibling's files are no news to a job that has metrics files of its own.
-fn unread_metrics(files: &JobFiles, spec: &Spec) -> Option<Remark> {
+fn unread_metrics(files: &JobFiles, spec: &Spec) -> Option<Warning> {
     let matches: Vec<_> =
         spec.metrics_from.iter().flat_map(|glob| files.files_of(files.matches_or_deeper(glob))).collect();
     let has_own = matches.iter().any(|found| found.author.is_job());
@@ -245,5 +253,8 @@ fn unread_metrics(files: &JobFiles, spec: &Spec) -> Option<Remark> {
         _ => false,
     };
     let Match { path, author, .. } = matches.iter().find(is_unread)?;
-    Some(Remark::new("shared_file", format!("not all of its metrics were read: {} {author}", path.display())))
+    Some(Warning::new(
+        WarningKind::SharedFile,
+        format!("not all of its metrics were read: {} {author}", path.display()),
+    ))
 }

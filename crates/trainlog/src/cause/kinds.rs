@@ -1,6 +1,6 @@
 //! The failures that the field knows well, the words by which they are known, and what helps.
 
-use trainyard_model::Size;
+use trainyard_model::{FailureKind, Size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -155,18 +155,18 @@ pub(super) fn is_fatal(line: &str) -> bool {
 }
 
 impl Kind {
-    pub(super) fn name(self) -> &'static str {
+    pub(super) fn failure_kind(self) -> FailureKind {
         match self {
-            Self::GpuOom => "gpu_oom",
-            Self::HostOom => "host_oom",
-            Self::DiskFull => "disk_full",
-            Self::MissingModule => "missing_module",
-            Self::BadArgument => "bad_argument",
-            Self::Nccl => "nccl",
-            Self::Driver => "driver",
-            Self::Signal => "signal",
-            Self::Exception => "exception",
-            Self::Exit => "exit",
+            Self::GpuOom => FailureKind::GpuOom,
+            Self::HostOom => FailureKind::HostOom,
+            Self::DiskFull => FailureKind::DiskFull,
+            Self::MissingModule => FailureKind::MissingModule,
+            Self::BadArgument => FailureKind::BadArgument,
+            Self::Nccl => FailureKind::Nccl,
+            Self::Driver => FailureKind::Driver,
+            Self::Signal => FailureKind::Signal,
+            Self::Exception => FailureKind::Exception,
+            Self::Exit => FailureKind::Exit,
         }
     }
 

@@ -164,7 +164,9 @@ impl Evidence {
         } else {
             summary
         };
-        self.redactor.redact(Failure { remedy, log, ..Failure::new(kind.name(), summary, Phase::Running) }).into_inner()
+        self.redactor
+            .redact(Failure { remedy, log, ..Failure::new(kind.failure_kind(), summary, Phase::Running) })
+            .into_inner()
     }
 
     fn find_cause(&self, status: ExitStatus, signal: Option<Signal>) -> (Kind, String, Vec<String>) {

@@ -4,9 +4,8 @@
 use std::time::Duration;
 
 use trainyard_content::disk;
-use trainyard_model::Signal;
-use trainyard_model::job::{Ending, ExitStatus, StopCause};
-use trainyard_model::slurm::Verdict;
+use trainyard_model::job::{Ending, ExitStatus, ExternalCause, StopCause};
+use trainyard_model::{Backend, FailureKind, Signal};
 use trainyard_supervisor::{Folder, Race, batch};
 
 use super::{Case, Sending};
@@ -30,7 +29,7 @@ pub(super) enum Doubt {
 
 #[derive(Clone, Copy)]
 pub(super) enum End {
-    BySlurm(Verdict),
+    BySlurm(ExternalCause),
     Named(&'static str),
     Forgotten,
 }
@@ -71,12 +70,12 @@ impl Case {
             Some(Status::EndedBySlurm(verdict)) => End::BySlurm(verdict),
             Some(Status::Ended(name)) => End::Named(name),
             // Slurm has requeued it, though it was told not to. A second start finds the marker, and runs nothing.
-            Some(Status::Pending) if has_started => End::BySlurm(Verdict::Preempted),
+            Some(Status::Pending) if has_started => End::BySlurm(ExternalCause::Preempted),
             Some(_) => return None,
             None if has_started => self.verdict_in_folder().map_or(End::Forgotten, End::BySlurm),
             None => End::Forgotten,
         };
-        let is_plain = !has_started && !matches!(end, End::Forgotten | End::BySlurm(Verdict::Preempted));
+        let is_plain = !has_started && !matches!(end, End::Forgotten | End::BySlurm(ExternalCause::Preempted));
         let sure_at = match () {
             () if self.glimpse.is_whole => self.stirred_at,
             () if is_plain => heard.since,
@@ -89,7 +88,7 @@ impl Case {
         let summary = match end {
             // Its folder is gone, and only Slurm can say that it has not started.
             _ if self.claim().is_none() && self.status() == Some(Status::Pending) => return Ending::Withdrawn,
-            End::BySlurm(verdict) => return Ending::Slurm { verdict },
+            End::BySlurm(verdict) => return Ending::External(Backend::Slurm.ending(verdict)),
             End::Named(name) => {
                 format!("its supervisor left no exit record, and Slurm says {name}{}", self.last_words())
             }
@@ -103,12 +102,14 @@ impl Case {
             (End::Forgotten, _) if self.drops + 1 >= MAX_DROPS => {
                 format!("sbatch has taken it {MAX_DROPS} times, and each time squeue has lost it before its start")
             }
-            (End::BySlurm(Verdict::Preempted | Verdict::NodeFailure) | End::Forgotten, words) if words.is_empty() => {
+            (End::BySlurm(ExternalCause::Preempted | ExternalCause::NodeFailure) | End::Forgotten, words)
+                if words.is_empty() =>
+            {
                 tracing::warn!("Slurm has dropped attempt {} before it started, so its job goes back in line", self.id);
                 self.drops += u8::from(matches!(end, End::Forgotten));
                 return Ending::Withdrawn;
             }
-            (End::BySlurm(verdict), _) => return Ending::Slurm { verdict },
+            (End::BySlurm(verdict), _) => return Ending::External(Backend::Slurm.ending(verdict)),
             (End::Named("DEADLINE"), _) => "Slurm could not start it in time for its deadline".to_owned(),
             (_, words) if words.is_empty() => format!(
                 "Slurm could not launch it; do the compute nodes have {}, with room? If not, set [slurm] work_dir",
@@ -116,29 +117,30 @@ impl Case {
             ),
             (_, words) => format!("its supervisor could not start on the compute node{words}"),
         };
-        Ending::Unstartable { cause: "slurm".to_owned(), summary }
+        Ending::Unstartable { cause: FailureKind::ExternalLaunch, summary }
     }
 
     fn amended(&self, mut ending: Ending, end: Option<End>) -> Ending {
         let verdict = match (doubt(&ending), end) {
             (Doubt::None, _) => None,
             (Doubt::Grave, Some(End::BySlurm(verdict))) => Some(verdict),
-            _ if self.glimpse.is_preempted => Some(Verdict::Preempted),
-            _ => self.row().filter(|row| row.is_preempted).map(|_| Verdict::Preempted),
+            _ if self.glimpse.is_preempted => Some(ExternalCause::Preempted),
+            _ => self.row().filter(|row| row.is_preempted).map(|_| ExternalCause::Preempted),
         };
         if let (Ending::Exited(exit), Some(verdict)) = (&mut ending, verdict) {
-            exit.stop = Some(StopCause::Slurm(verdict));
+            exit.stop = Some(StopCause::External(Backend::Slurm.ending(verdict)));
         }
         ending
     }
 
     /// What is left to go by when the controller has forgotten a job, on a cluster without accounting.
-    fn verdict_in_folder(&self) -> Option<Verdict> {
+    fn verdict_in_folder(&self) -> Option<ExternalCause> {
         if self.glimpse.is_preempted {
-            return Some(Verdict::Preempted);
+            return Some(ExternalCause::Preempted);
         }
         // Our own request to save before a preemption is logged as a cancel, and only a whole folder rules that out.
-        status::logged_verdict(&self.output()).filter(|&verdict| verdict != Verdict::Cancelled || self.glimpse.is_whole)
+        status::logged_verdict(&self.output())
+            .filter(|&verdict| verdict != ExternalCause::Cancelled || self.glimpse.is_whole)
     }
 
     fn output(&self) -> String {
@@ -159,7 +161,7 @@ pub(super) fn doubt(ending: &Ending) -> Doubt {
         Some(StopCause::Request) => Doubt::Grave,
         None if is_killed => Doubt::Grave,
         // Slurm gives its notice to the job's steps, and a trainer may answer it by saving and exiting 0.
-        Some(StopCause::Slurm(_)) | None => Doubt::Slight,
+        Some(StopCause::External(_)) | None => Doubt::Slight,
         _ => Doubt::None,
     }
 }

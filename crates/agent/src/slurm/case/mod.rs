@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use conclusion::{Doubt, PATIENCE, doubt};
 use serde::{Deserialize, Serialize};
-use trainyard_model::job::{Ending, Start};
-use trainyard_model::slurm::{Delay, REFUSED, SlurmJob, Verdict};
-use trainyard_model::{AttemptId, JobId};
+use trainyard_model::job::{Ending, ExternalCause, ExternalJob, Start};
+use trainyard_model::slurm::Delay;
+use trainyard_model::{AttemptId, FailureKind, JobId};
 use trainyard_supervisor::{Claim, Folder, Glimpse, Race};
 
 use super::reasons;
@@ -72,7 +72,7 @@ struct Heard {
 /// What the agent reports of it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Sighting {
-    pub(crate) job: Option<SlurmJob>,
+    pub(crate) job: Option<ExternalJob>,
     pub(crate) delay: Option<Delay>,
     pub(crate) start: Option<Start>,
     pub(crate) winding_down: bool,
@@ -245,14 +245,14 @@ impl Case {
     pub(super) fn note_cancelled(&mut self, ids: &[u32]) {
         let rows = self.heard.iter_mut().flat_map(|heard| &mut heard.rows);
         for row in rows.filter(|row| ids.contains(&row.job_id) && self.glimpse.race == Race::Barred) {
-            row.status = Status::EndedBySlurm(Verdict::Cancelled);
+            row.status = Status::EndedBySlurm(ExternalCause::Cancelled);
         }
     }
 
     /// What there is to report, if that has changed.
     pub(super) fn news(&mut self) -> Option<Sighting> {
         let ending = self.notes.ending.clone().or_else(|| self.conclude());
-        let sent = self.job_id().map(|id| SlurmJob { job_id: Some(id), ..SlurmJob::default() });
+        let sent = self.job_id().map(|id| ExternalJob { job_id: Some(id), ..ExternalJob::default() });
         let sighting = Sighting {
             job: self.claim().and_then(|claim| claim.slurm.clone()).or(sent),
             delay: self.delay().filter(|_| ending.is_none()),
@@ -305,5 +305,5 @@ impl Case {
 }
 
 fn refused(summary: String) -> Ending {
-    Ending::Unstartable { cause: REFUSED.to_owned(), summary }
+    Ending::Unstartable { cause: FailureKind::ExternalRefusal, summary }
 }

@@ -9,7 +9,7 @@ use trainyard_agent::{Survey, WorkDir};
 use trainyard_client::{Client, Error};
 use trainyard_content::disk;
 use trainyard_model::api::{DaemonStatus, NodeState, VERSION};
-use trainyard_model::{Size, count};
+use trainyard_model::{Size, WarningKind, count};
 use trainyard_server::{Address, DatabaseFile, OpenError, set_aside_command};
 
 use super::{Check, Finding, Verdict};
@@ -122,9 +122,10 @@ async fn running(status: &DaemonStatus, client: &Client, route: &Route, gpus: Op
         }
     }
     // Of this host, other checks tell these.
-    let is_known = |kind: &str| {
+    let is_known = |kind: &WarningKind| {
         matches!(route, Route::Own)
-            && (["network_filesystem", "no_lingering"].contains(&kind) || status.standalone && kind == "driver")
+            && (matches!(kind, WarningKind::NetworkFilesystem | WarningKind::NoLingering)
+                || status.standalone && *kind == WarningKind::Driver)
     };
     findings.extend(
         status.warnings.iter().filter(|it| !is_known(&it.kind)).map(|it| check.told(Verdict::Warning, &it.summary)),

@@ -18,7 +18,7 @@ use trainyard_client::{Client, Error, IdempotencyKey};
 use trainyard_model::api::{Job, Submission};
 use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Draft, Placeholders, Spec, shell};
-use trainyard_model::{Remark, count};
+use trainyard_model::{Warning, WarningKind, count};
 
 use crate::connection::Connection;
 use crate::daemon::cluster;
@@ -181,9 +181,9 @@ fn given<T>(list: Vec<T>) -> Option<Vec<T>> {
     Some(list).filter(|list| !list.is_empty())
 }
 
-fn remark_on(warning: &Redacted<Remark>) {
+fn remark_on(warning: &Redacted<Warning>) {
     output::remark(&warning.summary);
-    if ["no_gpu", "no_slurm"].contains(&warning.kind.as_str()) && cluster::has_sbatch() {
+    if matches!(warning.kind, WarningKind::NoGpu | WarningKind::NoCluster) && cluster::has_sbatch() {
         output::remark("this looks like a login node; `trainyard daemon start --slurm` sends jobs to the cluster");
     }
 }

@@ -13,7 +13,7 @@ use trainyard_model::api::{
 };
 use trainyard_model::job::StateName;
 use trainyard_model::spec::Edit;
-use trainyard_model::{JobId, Remark, count};
+use trainyard_model::{JobId, Warning, count};
 use trainyard_phrases::Tone;
 
 use super::Shared;
@@ -108,7 +108,7 @@ async fn fetch_queue(client: &Client, shared: &Shared) -> Result<Queue, Error> {
         more[at] = page.more.filter(|_| at < 2).unwrap_or(0);
     }
     let DaemonStatus { running, queued, nodes, warnings, .. } = status;
-    let warning = warnings.into_iter().find(Remark::is_urgent);
+    let warning = warnings.into_iter().find(Warning::is_urgent);
     Ok(Queue { lists, more, filter, running, queued, has_several_nodes: nodes.len() > 1, warning })
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use trainyard_model::api::{GpuStatus, Job, JobChange, Lines, SweepSummary};
 use trainyard_model::metrics::Series;
-use trainyard_model::{JobId, Remark, Selector};
+use trainyard_model::{JobId, Selector, Warning};
 use trainyard_phrases::Phrase;
 
 const MAX_LINES: usize = 5000;
@@ -42,7 +42,7 @@ pub(super) struct Queue {
     pub(super) running: usize,
     pub(super) queued: usize,
     pub(super) has_several_nodes: bool,
-    pub(super) warning: Option<Remark>,
+    pub(super) warning: Option<Warning>,
 }
 
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::{JobsQuery, MAX_PAGE, Page, SweepSummary};
-use trainyard_model::job::{State, StateName};
+use trainyard_model::job::StateName;
 use trainyard_model::{JobId, Selector, Timestamp, without_overlaps};
 
 use super::Engine;
@@ -70,7 +70,7 @@ impl Engine {
         let mut next = Vec::new();
         for id in self.work.scheduler.next_in_line(limit, SystemTime::now().into()) {
             let job = self.entry(id)?.job;
-            next.extend((*job.state() == State::Queued && !(folds && is_folded(job.batch))).then_some(id));
+            next.extend((job.is_queued() && !(folds && is_folded(job.batch))).then_some(id));
         }
         others.retain(|id| !next.contains(id));
         Ok(next.into_iter().chain(others).take(limit).collect())

@@ -16,7 +16,7 @@ use room::WalRoom;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
-use trainyard_model::Remark;
+use trainyard_model::{Warning, WarningKind};
 pub(crate) use watermark::LAST_COMMIT;
 use watermark::Watermarks;
 
@@ -79,7 +79,7 @@ pub(super) fn open(path: &Path, state_dir: &Path) -> Result<Opened, OpenError> {
             create(path, seen.commits).map_err(failed)?;
             let summary =
                 format!("{} did not exist, so the queue starts empty after job {}", path.display(), seen.last_job);
-            warning = (seen.last_job > 0).then(|| Remark::new("new_database", summary));
+            warning = (seen.last_job > 0).then(|| Warning::new(WarningKind::NewDatabase, summary));
         }
         Err(error) => return Err(failed(error.into())),
     }

@@ -3,7 +3,7 @@
 use trainyard_model::access::Role;
 use trainyard_model::api::TokenInfo;
 use trainyard_model::content::{DataName, DataRef, DataSet, Digest, Tree};
-use trainyard_model::job::Attempt;
+use trainyard_model::job::{AttemptPart, StopReason};
 use trainyard_model::node::{Gpus, Mode, Node, Overrides, Settings};
 use trainyard_model::prune::{Litter, Part};
 use trainyard_model::{AttemptId, BootId, NodeName, Selector, Size, TokenName};
@@ -54,7 +54,7 @@ fn a_sweep_is_written_in_runs_and_keeps_its_tally(setup: &Setup) {
     let cancel = |store: &Store, keep: &[u32]| {
         let mut all = unfinished(store);
         all.retain_mut(|entry| {
-            !keep.contains(&entry.job.id.0) && entry.job.apply(Event::CancelRequested, Timestamp(9))
+            !keep.contains(&entry.job.id.0) && entry.job.apply(Event::StopRequested(StopReason::Cancel), Timestamp(9))
         });
         store.update(&all.into_iter().map(|entry| (StateName::Queued, entry)).collect::<Vec<_>>()).unwrap();
     };
@@ -87,8 +87,8 @@ fn a_sweep_is_written_in_runs_and_keeps_its_tally(setup: &Setup) {
 fn what_is_committed_is_there_after_a_restart_and_nothing_else(setup: &Setup) {
     let mut store = open(setup);
     let mut running = add(&mut store, "ada", None);
-    let attempt = Attempt::new(AttemptId(u64::MAX), NodeName("a".into()), BootId("b".into()), "/out".into());
-    running.job.apply(Event::Placed(attempt.into()), Timestamp(2));
+    let attempt = AttemptPart::new(AttemptId(u64::MAX), NodeName("a".into()), BootId("b".into()), "/out".into());
+    running.job.apply(Event::Placed(Box::new(attempt.into())), Timestamp(2));
     store.update(&[(StateName::Queued, running.clone())]).unwrap();
     let queued = add(&mut store, "ada", None);
     store.insert_ended_attempt(AttemptId(7), JobId(1), &NodeName("a".into())).unwrap();

@@ -4,7 +4,7 @@ mod sqlite;
 
 use std::time::{Duration, Instant};
 
-use trainyard_model::job::{Allowance, Event, Job, StateName};
+use trainyard_model::job::{Allowance, Event, Job, StateName, StopReason};
 use trainyard_model::spec::{Draft, Origin, Spec, Table};
 use trainyard_model::{JobId, Limits, Terms, Timestamp};
 
@@ -52,7 +52,7 @@ fn add(store: &mut Store, owner: &str, finished_at: Option<i64>) -> Entry {
     let mut entry = new_job(store, owner);
     store.insert(&entry, &spec, Some(&origin), None).unwrap();
     if let Some(at) = finished_at {
-        entry.job.apply(Event::CancelRequested, Timestamp(at));
+        entry.job.apply(Event::StopRequested(StopReason::Cancel), Timestamp(at));
         store.update(&[(StateName::Queued, entry.clone())]).unwrap();
     }
     entry

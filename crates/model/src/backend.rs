@@ -1,0 +1,29 @@
+//! The external schedulers that can run an attempt, and the words by which their users know them. The job model takes
+//! these words as data, and decides nothing by them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{ExternalCause, ExternalEnding};
+
+/// What to do about a job that an external scheduler has refused.
+pub(crate) const REFUSAL_REMEDY: &str =
+    "submit it again with other options; after a change to [slurm] sbatch, first run `trainyard daemon start`";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    Slurm,
+}
+
+impl Backend {
+    /// The ending of a job that this scheduler has ended for `cause`.
+    pub const fn ending(self, cause: ExternalCause) -> ExternalEnding {
+        ExternalEnding { backend: self, cause }
+    }
+
+    pub(crate) fn cancel_command(self) -> &'static str {
+        match self {
+            Self::Slurm => "scancel",
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The states of a job.
+//!
+//! ```text
+//! Queued ─▶ Preparing ─▶ (Pending) ─▶ Running ─▶ Stopping ─▶ Succeeded | Failed | Cancelled
+//!    ▲          │            │                      ▲  │
+//!    │          └────────────┴──────────────────────┘  │
+//!    └──────────── a retry, a requeue or an eviction ──┘
+//! ```
+//!
+//! A queued job is cancelled at once, and an attempt that is handed back unstarted leads straight back to `Queued`.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Failure, StopRequests};
+use crate::{ParseError, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "snake_case")]
+pub enum State {
+    Queued {
+        /// The end of the pause after a failed attempt.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        not_before: Option<Timestamp>,
+    },
+    /// An attempt has been placed, and no node has reported its start yet.
+    Preparing,
+    /// The attempt waits in the queue of an external scheduler. Clients still see the job as `queued`.
+    Pending,
+    Running,
+    /// The attempt's last processes are being ended, or its log and outputs are being read.
+    Stopping {
+        /// An attempt that is ending by itself has none.
+        requests: StopRequests,
+    },
+    Succeeded {
+        at: Timestamp,
+    },
+    Failed {
+        at: Timestamp,
+        failure: Failure,
+    },
+    Cancelled {
+        at: Timestamp,
+    },
+}
+
+impl State {
+    /// Queued, with no pause to wait out.
+    pub(super) const QUEUED: Self = Self::Queued { not_before: None };
+
+    pub fn name(&self) -> StateName {
+        match self {
+            Self::Queued { .. } | Self::Pending => StateName::Queued,
+            Self::Preparing => StateName::Preparing,
+            Self::Running => StateName::Running,
+            Self::Stopping { .. } => StateName::Stopping,
+            Self::Succeeded { .. } => StateName::Succeeded,
+            Self::Failed { .. } => StateName::Failed,
+            Self::Cancelled { .. } => StateName::Cancelled,
+        }
+    }
+
+    pub fn stop_requests(&self) -> &StopRequests {
+        static NONE: StopRequests = StopRequests::NONE;
+        if let Self::Stopping { requests } = self { requests } else { &NONE }
+    }
+}
+
+/// A [`State`] without its data, as clients see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum StateName {
+    Queued,
+    Preparing,
+    Running,
+    Stopping,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl StateName {
+    pub const ACTIVE: [Self; 3] = [Self::Preparing, Self::Running, Self::Stopping];
+    pub const UNFINISHED: [Self; 4] = [Self::Queued, Self::Preparing, Self::Running, Self::Stopping];
+    pub const FINISHED: [Self; 3] = [Self::Succeeded, Self::Failed, Self::Cancelled];
+    pub const ALL: [Self; 7] =
+        [Self::Queued, Self::Preparing, Self::Running, Self::Stopping, Self::Succeeded, Self::Failed, Self::Cancelled];
+
+    pub fn is_finished(self) -> bool {
+        Self::FINISHED.contains(&self)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl FromStr for StateName {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let text = if text == "canceled" { "cancelled" } else { text };
+        Self::ALL.into_iter().find(|state| state.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
+            ParseError(format!("{text:?} is not a state; expected one of {}", Self::ALL.map(Self::as_str).join(", ")))
+        })
+    }
+}
+
+serde_as_text!(StateName, "a job state", StateName::ALL);

@@ -1,0 +1,35 @@
+//! A job as the JSON in the column `jobs.record`.
+//!
+//! A record begins with the number of its format, and one of an earlier format is converted each time it is read. So an
+//! upgrade takes neither time nor room, however long the history is, and a job's record is brought up to date when the
+//! job next changes. An earlier release never sees a later record, since it refuses the schema's version.
+
+mod format1;
+
+use serde::Serialize;
+use trainyard_model::job::Job;
+
+use super::{Result, Value, json};
+
+const FORMAT: u32 = 2;
+/// Records of format 1 have no number. Looking at the first bytes spares each record a second parse.
+const NUMBERED: &str = r#"{"format":"#;
+
+#[derive(Serialize)]
+struct JobRecord<'a> {
+    format: u32,
+    #[serde(flatten)]
+    job: &'a Job,
+}
+
+pub(super) fn encode(job: &Job) -> Result<Value> {
+    json(&JobRecord { format: FORMAT, job })
+}
+
+/// The record has no id, so the caller has to set that.
+pub(super) fn decode(record: &str) -> Result<Job> {
+    if record.starts_with(NUMBERED) {
+        return Ok(serde_json::from_str(record)?);
+    }
+    Ok(serde_json::from_value(format1::upgrade(record)?)?)
+}
