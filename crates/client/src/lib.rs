@@ -7,7 +7,6 @@ mod content;
 mod error;
 mod jobs;
 mod log;
-mod socket;
 mod transport;
 mod url;
 
@@ -24,7 +23,6 @@ use hyper::{Request, Response};
 pub use log::LogPart;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use socket::with_short_path;
 use tokio::io::AsyncRead;
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;

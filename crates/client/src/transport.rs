@@ -19,9 +19,10 @@ use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 use trainyard_model::access::Token;
+use trainyard_platform::with_short_path;
 use trainyard_tls::{Roots, Trust};
 
-use crate::{Error, Url, with_short_path};
+use crate::{Error, Url};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const KEEP_ALIVE: Duration = Duration::from_mins(1);

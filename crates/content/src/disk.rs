@@ -99,7 +99,7 @@ pub fn copy(from: &Path, to: &Path, mode: u32) -> io::Result<Digest> {
     let source = hash::open(from)?;
     let copy =
         File::options().read(true).write(true).create_new(true).mode(mode).open(to).map_err(cannot("create", to))?;
-    let hashed = match rustix::fs::ioctl_ficlone(&copy, &source) {
+    let hashed = match trainyard_platform::reflink(&source, &copy) {
         Ok(()) => copy_hashed(&copy, io::sink()),
         Err(_) => copy_hashed(&source, &copy),
     };
@@ -117,7 +117,7 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 pub fn sync_filesystem(path: &Path) -> io::Result<()> {
-    Ok(rustix::fs::syncfs(File::open(path)?)?)
+    trainyard_platform::sync_filesystem(path)
 }
 
 /// The bytes that anyone may yet write to the filesystem that holds `path`, or will hold it.

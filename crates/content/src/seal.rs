@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::AtFlags;
+use rustix::fs::FileType;
 use trainyard_model::content::Digest;
 
 use crate::stamp::Stamp;
@@ -51,9 +51,9 @@ impl Seal {
         let examine = |(inside, _, mode, known): &(PathBuf, _, u32, Option<_>)| {
             known.unwrap_or_else(|| {
                 let path = root.join(inside);
-                let (kind, content) = match mode & libc::S_IFMT {
-                    libc::S_IFDIR => (b'd', Ok(Digest::default())),
-                    libc::S_IFLNK => (b'l', path.read_link().map(|to| hash_bytes(to.as_os_str().as_bytes()))),
+                let (kind, content) = match trainyard_platform::file_type(*mode) {
+                    FileType::Directory => (b'd', Ok(Digest::default())),
+                    FileType::Symlink => (b'l', path.read_link().map(|to| hash_bytes(to.as_os_str().as_bytes()))),
                     _ => (if mode & 0o100 == 0 { b'f' } else { b'x' }, hash_file(&path)),
                 };
                 content.map_or(Fingerprint { kind: b'?', content: Digest::default() }, |content| Fingerprint {
@@ -111,8 +111,7 @@ impl Seal {
         let check = || {
             let (bytes, root) = (fs::read(file)?, File::open(root)?);
             let is_same = |&(path, stamp, _): &(&Path, Stamp, _)| {
-                rustix::fs::statat(&root, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH)
-                    .is_ok_and(|now| Stamp::of_stat(&now) == stamp)
+                trainyard_platform::stat_in(&root, path).is_ok_and(|now| Stamp::of_stat(&now) == stamp)
             };
             let entries = parse(&bytes)?;
             let verdicts = in_parallel(&entries.chunks(512).collect::<Vec<_>>(), |part| part.iter().all(is_same));

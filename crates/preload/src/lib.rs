@@ -17,13 +17,4 @@ mod table;
 pub use journal::{Journal, Stamp, Writing};
 pub use table::{Code, Entry, Kind, Layout, Table};
 
-/// Names the folder of the [`Layout`].
-pub const VARIABLE: &str = "TRAINYARD_PRELOAD";
-pub const LIBRARY_NAME: &str = "libtrainyard.so";
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libtrainyard.so"));
-
-/// A value of `LD_PRELOAD` without the library, for a job that is submitted from inside another.
-pub fn without_library(list: &str) -> String {
-    let others = list.split([':', ' ']).filter(|library| !library.ends_with(LIBRARY_NAME));
-    others.collect::<Vec<_>>().join(":")
-}

@@ -9,13 +9,11 @@
 mod audit;
 mod cache;
 mod dependencies;
-mod history;
 mod image;
 mod news;
 mod receive;
-pub mod record;
 mod repo;
-pub mod surroundings;
+mod surroundings;
 mod tools;
 mod work;
 
@@ -25,14 +23,14 @@ use std::path::{Path, PathBuf};
 pub use audit::audit;
 pub use cache::{Cache, Item, enter};
 pub use dependencies::installed_in;
-pub use history::add_repository;
 pub use news::News;
 use news::Reporter;
 pub use receive::receive;
 use serde::{Deserialize, Serialize};
-pub use tools::{Engine, exports, find, git, git_status, on_path, parse_git_status, search, work_tree};
+pub use tools::{Engine, exports};
 use trainyard_model::manifest::PhaseName;
 use trainyard_model::spec::{Git, Mount, Spec, Table};
+use trainyard_project::tools::work_tree;
 pub use work::WorkFolder;
 
 /// What is to be staged, and where.

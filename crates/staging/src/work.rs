@@ -15,31 +15,28 @@
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use trainyard_content::{cannot, disk, is_environment};
 use trainyard_model::spec::Spec;
+use trainyard_project::layout::{self, AROUND};
 
 use crate::cache::Slot;
-
-const AROUND: &str = "around";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkFolder(pub PathBuf);
 
 impl WorkFolder {
-    pub const EXTENSION: &str = "work";
+    pub const EXTENSION: &str = layout::WORK_EXTENSION;
 
     pub fn beside(output_dir: &Path) -> Self {
-        Self(output_dir.with_added_extension(Self::EXTENSION))
+        Self(layout::work_folder(output_dir))
     }
 
     pub fn code(&self) -> PathBuf {
-        let is_ours =
-            |to: &PathBuf| to.starts_with(AROUND) && to.components().all(|it| matches!(it, Component::Normal(_)));
-        self.0.join(self.0.join("code").read_link().ok().filter(is_ours).unwrap_or_else(|| "code".into()))
+        layout::code_folder(&self.0)
     }
 
     pub(crate) fn packages(&self) -> PathBuf {

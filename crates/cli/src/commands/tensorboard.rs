@@ -53,7 +53,7 @@ struct Run {
 
 impl Tensorboard {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
-        let program = trainyard_staging::on_path("tensorboard");
+        let program = trainyard_project::tools::on_path("tensorboard");
         let program =
             program.ok_or_else(|| Usage("tensorboard is not on PATH; `pip install tensorboard` gets it".into()))?;
         let (folder, mut runs) = (tempfile::Builder::new().prefix("trainyard-board-").tempdir()?, BTreeMap::new());

@@ -17,9 +17,9 @@ use trainyard_model::node::{self, Overrides};
 use trainyard_model::prune::Retention;
 use trainyard_model::spec::{Draft, FieldErrors, check_labels, sbatch_options, unknown_key};
 use trainyard_model::{Duration, Label, Limits, NodeName, Size};
+use trainyard_project::tools::on_path;
 use trainyard_recipe::read_text;
 use trainyard_server::Address;
-use trainyard_staging::on_path;
 
 use crate::exit::Usage;
 

@@ -18,7 +18,7 @@ use crate::output;
 const SIGN: &str = "slurm-host";
 
 pub(crate) fn has_sbatch() -> bool {
-    trainyard_staging::on_path("sbatch").is_some()
+    trainyard_project::tools::on_path("sbatch").is_some()
 }
 
 pub(crate) fn variables() -> Table {

@@ -255,6 +255,6 @@ async fn listen_locally(home: &Home, plan: &Plan) -> Result<(UnixListener, Optio
         std::os::unix::fs::symlink(shared::SOCKET, &socket).with_context(context)?;
         return Ok((listener, Some(lock)));
     }
-    let listener = trainyard_client::with_short_path(&socket, async |path| UnixListener::bind(path)).await;
+    let listener = trainyard_platform::with_short_path(&socket, async |path| UnixListener::bind(path)).await;
     Ok((listener.with_context(context)?, None))
 }

@@ -1,10 +1,5 @@
-//! What a frozen job needs of its user's folder that is not in its tree: files that git ignores, and those beside it.
-//!
-//! The submit finds them by the paths that the command and the code mention. The node brings them to the job's copy.
+//! Bringing a frozen job what [`trainyard_project::surroundings`] has found at its submit.
 
 mod bring;
-mod find;
-mod mentions;
 
 pub(crate) use bring::{bring, mount};
-pub use find::{Found, find, of_repo};

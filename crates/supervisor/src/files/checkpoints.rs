@@ -8,7 +8,7 @@ use std::ptr;
 
 use trainyard_content::Hasher;
 use trainyard_model::Timestamp;
-use trainyard_staging::record::is_weights;
+use trainyard_project::record::is_weights;
 
 use super::evidence::Author;
 use super::{JobFiles, files_under, integrity};

@@ -2,7 +2,6 @@
 
 pub(crate) mod checkpoints;
 mod evidence;
-pub(crate) mod globs;
 mod integrity;
 pub(crate) mod inventory;
 pub mod outputs;
@@ -19,6 +18,7 @@ pub(crate) use evidence::{Author, JobWrites};
 use trainyard_model::spec::Spec;
 use trainyard_model::sync::Assignment;
 use trainyard_preload::Journal;
+use trainyard_project::globs;
 use trainyard_staging::WorkFolder;
 
 use crate::launch::trackers;

@@ -14,8 +14,9 @@ use trainyard_content::disk;
 use trainyard_model::Signal;
 use trainyard_model::spec::{Mount, Program, Spec, Table, environment, shell};
 use trainyard_model::sync::Assignment;
-use trainyard_preload::without_library;
-use trainyard_staging::{Engine, Staged, WorkFolder, exports, work_tree};
+use trainyard_project::layout::without_preload_library;
+use trainyard_project::tools::work_tree;
+use trainyard_staging::{Engine, Staged, WorkFolder, exports};
 
 use super::preload::PRELOAD;
 use super::{command, trackers};
@@ -165,7 +166,8 @@ impl Container {
 
         let (cwd, stage_file) = (command::cwd(spec, assignment), quote(&self.folder.join(STAGE)));
         // Unless the job names libraries of its own, it keeps those that its image preloads.
-        let is_only_ours = |name: &String, list: &mut String| name == PRELOAD && without_library(list).is_empty();
+        let is_only_ours =
+            |name: &String, list: &mut String| name == PRELOAD && without_preload_library(list).is_empty();
         let library = variables.extract_if(.., is_only_ours).next();
         let mut script = exports(&variables);
         if let Some((_, library)) = library {

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use trainyard_model::spec::{Program, Record, Spec};
 use trainyard_model::sync::Assignment;
 use trainyard_preload::Journal;
+use trainyard_project::record::{is_plain_json, is_source, is_surely_code, may_be_code};
 use trainyard_staging::Cache;
-use trainyard_staging::record::{is_plain_json, is_source, is_surely_code, may_be_code};
 
 use super::recorded::RecordedCode;
 use crate::files::{JobWrites, real};

@@ -3,7 +3,6 @@
 pub(crate) mod command;
 pub(crate) mod container;
 pub(crate) mod generated;
-pub(crate) mod paths;
 pub(crate) mod preload;
 pub(crate) mod provenance;
 pub(crate) mod recorded;

@@ -10,8 +10,10 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use trainyard_content::{cannot, disk};
 use trainyard_model::spec::{Mount, Program, Spec, environment};
 use trainyard_model::sync::Assignment;
-use trainyard_preload::{Entry, Journal, LIBRARY, LIBRARY_NAME, Layout, Table, VARIABLE};
-use trainyard_staging::{WorkFolder, work_tree};
+use trainyard_preload::{Entry, Journal, LIBRARY, Layout, Table};
+use trainyard_project::layout::{PRELOAD_LIBRARY, PRELOAD_VARIABLE};
+use trainyard_project::tools::work_tree;
+use trainyard_staging::WorkFolder;
 
 use super::command;
 use super::recorded::RecordedCode;
@@ -69,7 +71,7 @@ impl Preload {
         let given = command::surroundings(spec, assignment).0.remove(PRELOAD).filter(|list| !list.is_empty());
         let list: Vec<_> = given.into_iter().chain([text(&preload.library)]).collect();
         spec.env.insert(PRELOAD.to_owned(), list.join(":"));
-        spec.env.insert(VARIABLE.to_owned(), text(&preload.layout.0));
+        spec.env.insert(PRELOAD_VARIABLE.to_owned(), text(&preload.layout.0));
         // The supervisor would look for the script as it is now, and `env` has the library.
         if let Program::Command(argv) = &mut spec.program {
             let script: PathBuf = real(&cwd).join(&argv[0]).components().collect();
@@ -146,12 +148,12 @@ fn write_cards(layout: &Layout, assignment: &Assignment) -> io::Result<()> {
 
 /// The loader splits `LD_PRELOAD` at spaces and colons, and maps nothing from a disk that is mounted `noexec`.
 fn write_library(layout: &Layout, assignment: &Assignment) -> io::Result<PathBuf> {
-    let elsewhere = TEMPORARY.map(|folder| Path::new(folder).join(format!("{}-{LIBRARY_NAME}", assignment.id)));
+    let elsewhere = TEMPORARY.map(|folder| Path::new(folder).join(format!("{}-{PRELOAD_LIBRARY}", assignment.id)));
     let is_fit = |path: &PathBuf| {
         let disk = path.parent().and_then(|folder| statvfs(folder).ok());
         !text(path).contains([' ', ':']) && disk.is_some_and(|disk| !disk.f_flag.contains(StatVfsMountFlags::NOEXEC))
     };
-    let path = [layout.0.join(LIBRARY_NAME)].into_iter().chain(elsewhere).find(is_fit);
+    let path = [layout.0.join(PRELOAD_LIBRARY)].into_iter().chain(elsewhere).find(is_fit);
     let path = path.ok_or_else(|| io::Error::other("its output folder and /tmp are both mounted noexec"))?;
     let file = File::options().write(true).create_new(true).mode(0o644).open(&path);
     file.and_then(|mut file| file.write_all(LIBRARY)).map_err(cannot("write", &path))?;

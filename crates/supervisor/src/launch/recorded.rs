@@ -10,7 +10,7 @@ use trainyard_model::content::Digest;
 use trainyard_model::spec::{Record, Spec};
 use trainyard_model::{Timestamp, some_of};
 use trainyard_preload::{Code, Entry, Kind, Layout};
-use trainyard_staging::record::{is_among_configs, is_compiled, is_source, is_surely_code};
+use trainyard_project::record::{is_among_configs, is_compiled, is_source, is_surely_code};
 
 use crate::files::{TICK_MS, changed_at, files_under, real};
 

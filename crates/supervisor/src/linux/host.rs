@@ -3,13 +3,10 @@
 use std::path::Path;
 
 use trainyard_model::{AttemptId, Size};
+pub use trainyard_platform::host_name as name;
 
 use super::cgroup::Cgroup;
 use super::confine::Confinement;
-
-pub fn name() -> std::io::Result<String> {
-    Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
-}
 
 /// Its memory, in bytes.
 pub fn memory() -> std::io::Result<u64> {

@@ -6,26 +6,14 @@ use std::collections::BTreeMap;
 use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use trainyard_model::{Size, Warning, WarningKind};
-
-/// Those that people raise for a training. A job takes them from the shell that submits it.
-const CARRIED: [(&str, Resource); 4] = [
-    ("nofile", Resource::Nofile),
-    ("memlock", Resource::Memlock),
-    ("stack", Resource::Stack),
-    ("core", Resource::Core),
-];
+use trainyard_platform::CARRIED_LIMITS;
 
 /// Those that would end a long training, each with its `ulimit` flag.
 const LIFTED: [(char, Resource); 4] =
     [('t', Resource::Cpu), ('v', Resource::As), ('d', Resource::Data), ('f', Resource::Fsize)];
 
-/// This process's soft limits. `None` is unlimited.
-pub fn to_carry() -> BTreeMap<String, Option<u64>> {
-    CARRIED.iter().map(|&(name, resource)| (name.to_owned(), getrlimit(resource).current)).collect()
-}
-
 pub(crate) fn apply(carried: &BTreeMap<String, Option<u64>>) {
-    for (name, resource) in CARRIED {
+    for (name, resource) in CARRIED_LIMITS {
         carried.get(name).inspect(|&&soft| set_soft(resource, soft));
     }
 }
@@ -38,7 +26,7 @@ pub(crate) fn shortfall(carried: &BTreeMap<String, Option<u64>>) -> Option<Warni
         let is_lower = wanted.is_none_or(|wanted| wanted > most);
         is_lower.then(|| format!("{name} is {} and not {}", show(most), wanted.map_or("unlimited".to_owned(), show)))
     };
-    let lowered: Vec<_> = CARRIED.iter().filter_map(lowered).collect();
+    let lowered: Vec<_> = CARRIED_LIMITS.iter().filter_map(lowered).collect();
     let remedy = "raise the hard limit of the daemon that starts it, as with LimitMEMLOCK= in its systemd unit, and \
         for a user unit also in user@.service";
     (!lowered.is_empty())

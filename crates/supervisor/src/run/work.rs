@@ -11,15 +11,18 @@ use trainyard_model::manifest::Fact;
 use trainyard_model::spec::{FieldErrors, Param, Placeholders, Spec};
 use trainyard_model::sync::Assignment;
 use trainyard_model::{FailureKind, StartFailure, Warning, WarningKind, some_of};
-use trainyard_staging::record::is_source;
-use trainyard_staging::{WorkFolder, work_tree};
+use trainyard_project::paths;
+use trainyard_project::provenance::script;
+use trainyard_project::record::is_source;
+use trainyard_project::tools::work_tree;
+use trainyard_staging::WorkFolder;
 
 use crate::files::checkpoints::{self, Choice};
 use crate::files::peers::{Peer, Peers};
 use crate::files::{Author, JobFiles, Match, inventory, outputs, real};
 use crate::launch::preload::Preload;
 use crate::launch::recorded::RecordedCode;
-use crate::launch::{command, generated, paths, provenance, trackers};
+use crate::launch::{command, generated, provenance, trackers};
 use crate::linux::owner::Owner;
 
 /// So many of the changed files are named in an attempt's record.
@@ -111,7 +114,7 @@ impl Work {
         let is_kept = spec.is_frozen() || spec.provenance.record.is_some();
         let (script, env) = owner.act(|| {
             let is_in_git = !spec.is_frozen() && *cwd != real(&assignment.output_dir) && work_tree(cwd).is_some();
-            (provenance::script(&spec.program, cwd), is_in_git.then(|| command::surroundings(spec, assignment).0))
+            (script(&spec.program, cwd), is_in_git.then(|| command::surroundings(spec, assignment).0))
         })?;
         let at_submit = spec.provenance.git.clone().filter(|_| is_kept);
         // The commit of today says nothing of code that has changed since the submit.

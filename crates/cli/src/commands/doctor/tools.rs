@@ -32,7 +32,7 @@ pub(super) async fn ask(program: impl AsRef<OsStr>, arguments: &[&str]) -> Resul
 
 pub(super) async fn podman(gpus: Option<&Survey>) -> Vec<Finding> {
     let check = Check("podman");
-    if trainyard_staging::on_path("podman").is_none() {
+    if trainyard_project::tools::on_path("podman").is_none() {
         return vec![check.skipped("it is not on PATH; only jobs with --image need it")];
     }
     let info: Value = match ask("podman", &["info", "--format=json"]).await {
@@ -68,7 +68,7 @@ pub(super) async fn podman(gpus: Option<&Survey>) -> Vec<Finding> {
 pub(super) async fn uv() -> Finding {
     let check = Check("uv");
     let env: Table = ["PATH", "HOME"].into_iter().filter_map(|it| Some((it.into(), std::env::var(it).ok()?))).collect();
-    match trainyard_staging::find(&env, "uv") {
+    match trainyard_project::tools::find(&env, "uv") {
         Some(uv) => match ask(&uv, &["--version"]).await {
             Ok(version) => check.ok(version),
             Err(problem) => check.warning(format!("{} does not work: {problem}", uv.display()), "install it again"),

@@ -11,7 +11,7 @@ use glob::Pattern;
 use trainyard_model::api::Job;
 use trainyard_model::artifact::{Artifact, confined, matching_part};
 use trainyard_model::{Selector, count};
-use trainyard_staging::WorkFolder;
+use trainyard_project::layout::{code_folder, work_folder};
 
 use crate::connection::Connection;
 use crate::exit::Usage;
@@ -103,7 +103,7 @@ impl Get {
 /// Each path counts from the job's output folder, or else from its working folder. None leads out of the target.
 fn by_relative_path(job: &Job, mut files: Vec<Artifact>) -> BTreeMap<PathBuf, Artifact> {
     let outputs: Vec<_> = job.attempts.iter().filter_map(|attempt| attempt.run.output_dir.as_deref()).collect();
-    let copies: Vec<_> = outputs.iter().map(|folder| WorkFolder::beside(folder).code()).collect();
+    let copies: Vec<_> = outputs.iter().map(|folder| code_folder(&work_folder(folder))).collect();
     let folders = job.latest.code_dir.iter().chain(&copies).map(PathBuf::as_path);
     let folders: Vec<_> = folders.chain(job.spec.cwd.as_deref().map(Path::new)).collect();
     files.sort_by_key(|file| !outputs.iter().any(|folder| file.path.starts_with(folder)));

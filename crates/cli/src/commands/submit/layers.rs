@@ -74,10 +74,10 @@ pub(super) async fn assemble(daemon: &Connection, mut flags: JobFlags) -> Result
     let spec = submission.draft.clone().settle(&mut errors);
     let mut here = FieldErrors::default();
     if errors.0.is_empty() && !is_flawed {
-        here = trainyard_supervisor::check(&spec, submission.origin.as_ref()).err().unwrap_or_default();
+        here = trainyard_project::setting::check(&spec, submission.origin.as_ref()).err().unwrap_or_default();
         name.iter().filter_map(|_| absent_script(&spec)).for_each(|problem| here.add("command", problem));
     }
-    trainyard_supervisor::check_paths(&spec, &mut here);
+    trainyard_project::paths::check_paths(&spec, &mut here);
     if !here.0.is_empty() && (!(spec.clean_env || spec.snapshot) || runs_here(daemon).await?) {
         here.0.into_iter().for_each(|(field, problem)| errors.add(&field, problem));
     }

@@ -137,12 +137,13 @@ fn warn_of_slips(spec: &Spec) {
 async fn note_code(submission: &mut Submission, spec: &Spec, daemon: &Connection) -> Result<Option<Upload>> {
     let provenance = &mut submission.provenance;
     let is_fixed = submission.draft.cwd == spec.cwd;
-    provenance.script =
-        origin::folder_of(spec).filter(|_| is_fixed).and_then(|cwd| trainyard_supervisor::script(&spec.program, &cwd));
+    provenance.script = origin::folder_of(spec)
+        .filter(|_| is_fixed)
+        .and_then(|cwd| trainyard_project::provenance::script(&spec.program, &cwd));
     if let Some(repo) = &spec.repo {
         provenance.git = revision::resolve(repo, spec.rev.as_deref().unwrap_or("HEAD")).await?;
         let whole = submission.draft.clone().resolve().unwrap_or_else(|_| spec.clone());
-        let found = trainyard_staging::surroundings::of_repo(&whole, &std::env::current_dir()?, &variables().collect());
+        let found = trainyard_project::surroundings::of_repo(&whole, &std::env::current_dir()?, &variables().collect());
         provenance.surroundings = found?.map(Box::new);
     }
     spec.snapshot.then(|| snapshot::freeze(submission, spec, &daemon.home)).transpose()

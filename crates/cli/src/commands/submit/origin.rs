@@ -8,7 +8,7 @@ use trainyard_model::Site;
 use trainyard_model::api::Submission;
 use trainyard_model::spec::{Draft, Mount, Origin, Spec, Table, environment};
 
-use trainyard_staging::work_tree;
+use trainyard_project::tools::work_tree;
 
 use crate::exit::Usage;
 use crate::home::Home;
@@ -22,7 +22,7 @@ pub(crate) fn complete(draft: Draft, defaults: Draft, home: &Home) -> Result<Sub
     umask(mask);
     let env = if clean || merged.image.is_some() { Table::new() } else { inherited_variables() };
     let site = Some(Site { host: home.node.0.clone(), filesystem: home.config.filesystem.clone() });
-    let origin = Origin { env, umask: mask.bits(), limits: trainyard_supervisor::limits::to_carry(), site };
+    let origin = Origin { env, umask: mask.bits(), limits: trainyard_platform::limits_to_carry(), site };
 
     if std::env::var_os(environment::VISIBLE_DEVICES).is_some() && std::env::var_os(environment::JOB_ID).is_none() {
         output::warning("CUDA_VISIBLE_DEVICES does not carry over: the job gets as many free cards as --gpus says");
@@ -67,8 +67,9 @@ fn inherited_variables() -> Table {
         }
     }
     // A job that submits another has the library of its own attempt.
-    if std::env::var_os(trainyard_preload::VARIABLE).is_some() {
-        let others = variables.remove("LD_PRELOAD").map(|list| trainyard_preload::without_library(&list));
+    if std::env::var_os(trainyard_project::layout::PRELOAD_VARIABLE).is_some() {
+        let others =
+            variables.remove("LD_PRELOAD").map(|list| trainyard_project::layout::without_preload_library(&list));
         variables.extend(others.filter(|list| !list.is_empty()).map(|list| ("LD_PRELOAD".to_owned(), list)));
     }
     variables

@@ -7,9 +7,12 @@ use std::time::Duration;
 use trainyard_model::api::Submission;
 use trainyard_model::content::{MAX_RECORD, MAX_RECORD_FILES};
 use trainyard_model::spec::{Record, Spec};
-use trainyard_staging::record::Found;
-use trainyard_staging::work_tree;
-use trainyard_supervisor::{GitStatus, find_code, job_environment};
+use trainyard_project::provenance::GitStatus;
+use trainyard_project::record::Found;
+use trainyard_project::record::find_code;
+use trainyard_project::setting::job_environment;
+use trainyard_project::tools::git_status;
+use trainyard_project::tools::work_tree;
 
 use crate::home::Home;
 use crate::output;
@@ -29,7 +32,9 @@ pub(super) fn take(
 ) -> io::Result<Option<Upload>> {
     let folder = super::origin::folder_of(spec);
     let in_git = folder.as_deref().filter(|folder| !spec.is_frozen() && work_tree(folder).is_some());
-    let git = in_git.and_then(|folder| GitStatus::start(folder, &job_environment(spec, submission.origin.as_ref())));
+    let git = in_git.and_then(|folder| {
+        GitStatus::start(&mut git_status(&job_environment(spec, submission.origin.as_ref()), folder))
+    });
     // The known hashes go by this name, and those of a snapshot by the folder's own.
     let name = folder.unwrap_or_default().join(".");
     // A job file has done its work by now, and may hold secrets.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::process::Command;
 use trainyard_model::spec::{FieldErrors, Git};
-use trainyard_staging::{git, git_status, parse_git_status};
+use trainyard_project::tools::{git, git_status, parse_git_status};
 
 use crate::output;
 

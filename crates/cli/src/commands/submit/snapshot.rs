@@ -10,7 +10,8 @@ use trainyard_model::api::Submission;
 use trainyard_model::content::{MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
 use trainyard_model::spec::{FieldErrors, Git, Snapshot, Spec, Table, without_dots};
 use trainyard_model::{Size, some_of};
-use trainyard_staging::{add_repository, git, git_status, parse_git_status, record, surroundings, work_tree};
+use trainyard_project::tools::{git, git_status, parse_git_status, work_tree};
+use trainyard_project::{add_repository, record, surroundings};
 
 use crate::home::Home;
 use crate::output;

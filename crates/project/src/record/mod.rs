@@ -6,6 +6,7 @@
 
 mod kinds;
 mod python;
+mod submit;
 mod walk;
 
 use std::collections::BTreeSet;
@@ -15,6 +16,7 @@ use std::time::SystemTime;
 
 use kinds::{Class, Purpose};
 pub use kinds::{is_among_configs, is_compiled, is_plain_json, is_source, is_surely_code, is_weights, may_be_code};
+pub use submit::find_code;
 use trainyard_content::{Scan, disk, is_environment};
 use trainyard_model::Timestamp;
 use trainyard_model::spec::{Program, Spec, Table, without_dots};

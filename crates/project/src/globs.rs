@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 
 /// `glob` may be absolute.
-pub(crate) fn expand(base: &Path, glob: &str) -> BTreeSet<PathBuf> {
+pub fn expand(base: &Path, glob: &str) -> BTreeSet<PathBuf> {
     let parts: Vec<_> = glob.split('/').filter(|part| !["", "."].contains(part)).collect();
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
     let mut pending = vec![(if glob.starts_with('/') { "/".into() } else { base.to_owned() }, 0)];
@@ -38,7 +38,7 @@ pub(crate) fn expand(base: &Path, glob: &str) -> BTreeSet<PathBuf> {
 }
 
 /// A test of whether the last components of a whole path match a relative `glob`.
-pub(crate) fn ending(glob: &str) -> impl Fn(&Path) -> bool {
+pub fn ending(glob: &str) -> impl Fn(&Path) -> bool {
     let parts: Vec<_> = glob.split('/').filter(|part| !["", ".", ".."].contains(part)).collect();
     let pattern = Pattern::new(&format!("/**/{}", parts.join("/"))).unwrap_or_default();
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };

@@ -6,16 +6,7 @@ use std::path::{Path, PathBuf};
 
 use trainyard_model::spec::{FieldErrors, Kind, Param, Placeholders, Spec};
 
-use super::command;
-use crate::files::globs;
-use crate::linux::owner::Owner;
-
-/// For a submit to this host, with the rights that the job will have. What may yet be made is left for its start.
-pub fn check_paths_for(owner: &str, spec: &Spec, errors: &mut FieldErrors) {
-    if let Ok(owner) = Owner::find(owner) {
-        let _ = owner.act(|| check_paths(spec, errors));
-    }
-}
+use crate::{globs, setting};
 
 pub fn check_paths(spec: &Spec, errors: &mut FieldErrors) {
     if spec.types.values().any(Param::is_path)
@@ -24,12 +15,12 @@ pub fn check_paths(spec: &Spec, errors: &mut FieldErrors) {
         && spec.input.is_empty()
     {
         let is_known = spec.repo.is_none() && spec.cwd.as_deref().is_some_and(|cwd| !Placeholders::occur_in(cwd));
-        check(spec, is_known.then(|| command::folder_at_submit(spec)).as_deref(), false, errors);
+        check(spec, is_known.then(|| setting::folder_at_submit(spec)).as_deref(), false, errors);
     }
 }
 
 /// Without `cwd`, relative paths are passed over. A folder is searched for links only when the job `is_starting`.
-pub(crate) fn check(spec: &Spec, cwd: Option<&Path>, is_starting: bool, errors: &mut FieldErrors) {
+pub fn check(spec: &Spec, cwd: Option<&Path>, is_starting: bool, errors: &mut FieldErrors) {
     for (name, param) in spec.types.iter().filter(|(_, param)| param.is_path()) {
         let swept = spec.sweep.axes.get(name).into_iter().flatten().map(|value| ("sweep", value));
         for (key, value) in

@@ -1,0 +1,39 @@
+//! The side of the platform for macOS, which has clients and no nodes. `linux.rs` describes each item.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Stat};
+
+pub const FOLDER_WITHOUT_PROGRAMS: &str = "/var/empty";
+
+/// A Mac's limits, such as its 256 open files, would only hamper a job on Linux.
+pub fn limits_to_carry() -> BTreeMap<String, Option<u64>> {
+    BTreeMap::new()
+}
+
+/// APFS clones only to a name that does not exist yet.
+pub fn reflink(_source: &File, _copy: &File) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// macOS can only sync all filesystems at once.
+pub fn sync_filesystem(_path: &Path) -> io::Result<()> {
+    rustix::fs::sync();
+    Ok(())
+}
+
+pub fn stat_in(folder: &File, path: &Path) -> io::Result<Stat> {
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    Ok(rustix::fs::statat(folder, path, AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+/// macOS has no shorter name for a socket.
+pub async fn with_short_path<T, F>(socket: &Path, act: impl FnOnce(PathBuf) -> F) -> io::Result<T>
+where
+    F: Future<Output = io::Result<T>>,
+{
+    act(socket.to_owned()).await
+}
