@@ -54,7 +54,7 @@ impl JobFile {
         for under in declarations.filter_map(|declaration| declaration.get_mut("under")) {
             *under = under.as_str().map_or_else(|| under.clone(), |path| expand_home(path).into());
         }
-        let known = [&OWN_KEYS[..], &Draft::KEYS].concat();
+        let known = [&OWN_KEYS[..], &Draft::listed_keys()].concat();
         keys.keys().filter(|key| !known.contains(&key.as_str()) && *key != "set").for_each(|key| {
             errors.add(key, unknown_key(key, &known));
         });

@@ -69,7 +69,7 @@ pub(crate) struct Edit {
 
 impl Edit {
     pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let draft = json!(Draft { max_running: self.max_running, ..self.needs.into_draft() });
+        let draft = json!(Draft { max_running: self.max_running, ..self.needs.into_draft()? });
         let given = spec::Edit::KEYS
             .into_iter()
             .map(|key| (key.to_owned(), draft[key].clone()))

@@ -6,6 +6,7 @@
 
 mod brief;
 mod finder;
+pub(crate) mod keys;
 mod names;
 mod records;
 mod scan;

@@ -1,15 +1,16 @@
 //! Where each kind of record may hold a secret. Every field is named, so a new one does not compile until it is placed.
+//! For a spec, the declaration of each job key does that.
 
 use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 
 use super::names::Rule;
-use super::{HIDDEN, Redact, Redactor, scan};
+use super::{Redact, Redactor, scan};
 use crate::access::Act;
 use crate::api::RecipeParam;
 use crate::job::Failure;
-use crate::spec::{Program, Spec, Table, environment, spelled, without_login};
+use crate::spec::{Program, Spec, Table, spelled};
 use crate::{Remark, RemarkKind};
 
 fn rewrite(text: &mut String, hide: impl FnOnce(&str) -> Cow<'_, str>) {
@@ -47,58 +48,19 @@ impl Redact for Table {
 
 impl Redact for Spec {
     fn redact(&mut self, redactor: &Redactor) {
-        #[rustfmt::skip]
-        let Self {
-            name, program, setup, wait_for, resume_arg, sbatch, repo, rev, image, env, tag, params, sweep, track,
-            checkpoint, expect, artifact, metrics_from, metric, input, provenance,
-            // Folders and files are shown as they are, since `get` and `verify` go by them.
-            cwd: _, path: _, link: _, mount: _, device: _,
-            // These have no free text.
-            launcher: _, clean_env: _, live_code: _, snapshot: _, install_deps: _, data: _, gpus: _, vram: _, cpus: _,
-            memory: _, require: _, node: _, priority: _, hold: _, now: _, unique: _, after: _, wait_timeout: _,
-            max_running: _, time_limit: _, stop_signal: _, grace: _, stall_timeout: _, retries: _, requeue: _,
-            total_steps: _, types: _,
-        } = self;
-
-        match program {
+        self.redact_keys(redactor);
+        self.name.redact(redactor);
+        match &mut self.program {
             Program::Command(argv) => argv.redact(redactor),
             Program::Shell(line) => line.redact(redactor),
         }
-        resume_arg.redact(redactor);
-        sbatch.redact(redactor);
-        tag.redact(redactor);
-        if let Some(url) = repo {
-            *url = without_login(url);
-        }
-        let texts = [setup, wait_for, repo, rev, image, checkpoint].into_iter().flatten().chain([name]);
-        let globs =
-            [expect, artifact, metrics_from].into_iter().flatten().chain(input.values_mut().map(|it| &mut it.glob));
-        // The server reports to a tracker's URL, in which a login is refused.
-        let options = track.iter_mut().flat_map(|it| &mut it.options).filter(|(key, _)| *key != "url");
-        for text in texts.chain(globs).chain(metric.values_mut()).chain(options.map(|(_, value)| value)) {
-            text.redact(redactor);
-        }
-
-        for (name, value) in params {
-            *value = redactor.hide_param(name, value).into_owned();
-        }
-        for (name, values) in std::sync::Arc::make_mut(&mut sweep.axes) {
+        for (name, values) in std::sync::Arc::make_mut(&mut self.sweep.axes) {
             for value in values {
                 *value = redactor.hide_param(name, value).into_owned();
             }
         }
-        if redactor.is_for_others {
-            env.clear();
-        }
-        for (name, value) in env {
-            if environment::is_harmless(name) {
-                value.redact(redactor);
-            } else {
-                HIDDEN.clone_into(value);
-            }
-        }
         // The manifest has them, and they would swell every list of jobs.
-        provenance.packages.clear();
+        self.provenance.packages.clear();
     }
 }
 

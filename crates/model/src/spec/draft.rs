@@ -1,134 +1,25 @@
-use std::collections::BTreeMap;
+//! Reading a [`Draft`] from the keys of a request, a job file or a config table.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::errors::in_plain_words;
-use super::{Array, Axes, FieldErrors, Input, Launcher, Mount, Param, Table, Track, params, unknown_key};
-use crate::content::DataRef;
-use crate::{Duration, Label, NodeName, Selector, Signal, Size};
+use super::{Draft, FieldErrors, Track, params, unknown_key};
 
-/// A job as someone wrote it: any key may be absent, and nothing is checked beyond its type.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Draft {
-    pub command: Option<Vec<String>>,
-    pub shell: Option<String>,
-    pub cwd: Option<String>,
-    pub env: Table,
-    pub path: Option<Vec<String>>,
-    pub clean_env: Option<bool>,
-    pub setup: Option<String>,
-    pub name: Option<String>,
-    pub tag: Table,
-    pub gpus: Option<u16>,
-    pub require: Option<Vec<Label>>,
-    pub node: Option<NodeName>,
-    pub priority: Option<i32>,
-    pub time_limit: Option<Duration>,
-    pub stop_signal: Option<Signal>,
-    pub grace: Option<Duration>,
-    pub stall_timeout: Option<Duration>,
-    pub retries: Option<u16>,
-    pub requeue: Option<u16>,
-    pub checkpoint: Option<String>,
-    pub resume_arg: Option<Vec<String>>,
-    pub expect: Option<Vec<String>>,
-    pub artifact: Option<Vec<String>>,
-    pub total_steps: Option<u64>,
-    pub metrics_from: Option<Vec<String>>,
-    pub metric: Table,
-    pub launcher: Option<Launcher>,
-    pub vram: Option<Size>,
-    pub cpus: Option<u32>,
-    pub memory: Option<Size>,
-    pub hold: Option<bool>,
-    pub now: Option<bool>,
-    pub unique: Option<bool>,
-    pub after: Option<Vec<Selector>>,
-    pub input: BTreeMap<String, Input>,
-    pub wait_for: Option<String>,
-    pub wait_timeout: Option<Duration>,
-    /// A value, a list of them to sweep over, or a declaration with its `default`.
-    #[schemars(with = "Map<String, Value>")]
-    pub params: Table,
-    pub types: BTreeMap<String, Param>,
-    #[schemars(with = "BTreeMap<String, Vec<Value>>")]
-    pub sweep: Axes,
-    pub array: Option<Array>,
-    pub max_running: Option<u32>,
-    pub sbatch: Option<Vec<String>>,
-    pub live_code: Option<bool>,
-    pub snapshot: Option<bool>,
-    pub link: Option<Vec<String>>,
-    pub repo: Option<String>,
-    pub rev: Option<String>,
-    pub install_deps: Option<bool>,
-    pub data: Option<Vec<DataRef>>,
-    pub image: Option<String>,
-    pub mount: Option<Vec<Mount>>,
-    pub device: Option<Vec<String>>,
-    pub track: Option<Vec<Track>>,
-}
+/// The order in which an error message lists the keys. A key that is not named here comes last.
+const LISTING_ORDER: &str = "command shell cwd env path clean_env setup name tag gpus require node priority \
+    time_limit stop_signal grace stall_timeout retries requeue checkpoint resume_arg \
+    expect artifact total_steps metrics_from metric launcher vram cpus memory hold now \
+    unique after input wait_for wait_timeout params sweep array max_running sbatch \
+    live_code snapshot link repo rev install_deps data image mount device track types";
 
 impl Draft {
-    pub const KEYS: [&str; 54] = [
-        "command",
-        "shell",
-        "cwd",
-        "env",
-        "path",
-        "clean_env",
-        "setup",
-        "name",
-        "tag",
-        "gpus",
-        "require",
-        "node",
-        "priority",
-        "time_limit",
-        "stop_signal",
-        "grace",
-        "stall_timeout",
-        "retries",
-        "requeue",
-        "checkpoint",
-        "resume_arg",
-        "expect",
-        "artifact",
-        "total_steps",
-        "metrics_from",
-        "metric",
-        "launcher",
-        "vram",
-        "cpus",
-        "memory",
-        "hold",
-        "now",
-        "unique",
-        "after",
-        "input",
-        "wait_for",
-        "wait_timeout",
-        "params",
-        "sweep",
-        "array",
-        "max_running",
-        "sbatch",
-        "live_code",
-        "snapshot",
-        "link",
-        "repo",
-        "rev",
-        "install_deps",
-        "data",
-        "image",
-        "mount",
-        "device",
-        "track",
-        "types",
-    ];
+    /// The names of all keys, for an error message.
+    pub fn listed_keys() -> Vec<&'static str> {
+        let mut keys = Self::KEYS.to_vec();
+        keys.sort_by_cached_key(|key| LISTING_ORDER.split(' ').position(|listed| listed == *key).unwrap_or(usize::MAX));
+        keys
+    }
 
     /// Reads the keys of a request or a config table, one at a time so that every bad one is named. The draft holds
     /// the good ones.
@@ -140,28 +31,13 @@ impl Draft {
         if let Some(Value::String(text)) = keys.get("track") {
             keys.insert("track".to_owned(), Track::split(text).into());
         }
-        keys.retain(|key, value| {
-            if let ("env" | "tag", Value::Object(table)) = (key.as_str(), &mut *value) {
-                table.retain(|name, value| {
-                    as_text(value).map_err(|problem| errors.add(&format!("{key}.{name}"), problem)).is_ok()
-                });
+        keys.retain(|_, value| !value.is_null());
+        for key in ["env", "tag"] {
+            if let Some(Value::Object(table)) = keys.get_mut(key) {
+                errors.within(key, |errors| make_values_text(table, errors));
             }
-            let problem = if value.is_null() {
-                return false;
-            } else if key == "command" && value.is_string() {
-                Some("a line goes under shell; here, expected a list of strings".to_owned())
-            } else if key == "track" && value.is_object() {
-                Some("expected a list like [\"mlflow\", \"wandb,project=P\"]".to_owned())
-            } else if Self::KEYS.contains(&key.as_str()) {
-                let alone = Value::Object(Map::from_iter([(key.clone(), value.clone())]));
-                Self::deserialize(alone).err().map(|error| in_plain_words(&error))
-            } else if key == "set" {
-                Some("values go under params".to_owned())
-            } else {
-                Some(unknown_key(key, &Self::KEYS))
-            };
-            problem.map(|problem| errors.add(key, problem)).is_none()
-        });
+        }
+        keys.retain(|key, value| errors.note(key, check_type(key, value)));
         Self::deserialize(keys).unwrap_or_default()
     }
 
@@ -170,12 +46,31 @@ impl Draft {
     }
 }
 
-/// People write `OMP_NUM_THREADS = 4`. A float has no one spelling, so it has to come in quotes.
-fn as_text(value: &mut Value) -> Result<(), &'static str> {
-    if value.is_i64() || value.is_boolean() {
-        *value = value.to_string().into();
+/// Checks that `key` exists, and that `value` has its type.
+fn check_type(key: &str, value: &Value) -> Result<(), String> {
+    match key {
+        "command" if value.is_string() => Err("a line goes under shell; here, expected a list of strings".to_owned()),
+        "track" if value.is_object() => Err("expected a list like [\"mlflow\", \"wandb,project=P\"]".to_owned()),
+        "set" => Err("values go under params".to_owned()),
+        _ if Draft::KEYS.contains(&key) => {
+            let alone = Value::from_iter([(key, value.clone())]);
+            Draft::deserialize(alone).map(drop).map_err(|error| in_plain_words(&error))
+        }
+        _ => Err(unknown_key(key, &Draft::listed_keys())),
     }
-    if value.is_string() { Ok(()) } else { Err("expected text in quotes") }
+}
+
+/// People write `OMP_NUM_THREADS = 4`. A float has no one spelling, so it has to come in quotes.
+fn make_values_text(table: &mut Map<String, Value>, errors: &mut FieldErrors) {
+    table.retain(|name, value| {
+        if value.is_i64() || value.is_boolean() {
+            *value = value.to_string().into();
+        }
+        if !value.is_string() {
+            errors.add(name, "expected text in quotes");
+        }
+        value.is_string()
+    });
 }
 
 #[cfg(test)]
@@ -183,20 +78,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::spec::Origin;
+    use crate::spec::{Origin, Table};
 
     fn read(value: Value) -> Result<Draft, FieldErrors> {
         let mut errors = FieldErrors::default();
         let draft = Draft::read(serde_json::from_value(value).unwrap(), &mut errors);
         errors.or(draft)
-    }
-
-    #[test]
-    fn the_list_of_keys_matches_the_struct() {
-        let Value::Object(fields) = json!(Draft::default()) else { panic!("a draft is an object") };
-        let mut keys = Draft::KEYS;
-        keys.sort_unstable();
-        assert!(fields.keys().eq(keys));
     }
 
     #[test]

@@ -21,6 +21,11 @@ impl FieldErrors {
         self.0.entry(shortened(field)).or_insert_with(|| shortened(&problem.into()));
     }
 
+    /// Adds the problem of a check that has failed. Returns whether the check has passed.
+    pub fn note(&mut self, field: &str, check: Result<(), impl Into<String>>) -> bool {
+        check.map_err(|problem| self.add(field, problem)).is_ok()
+    }
+
     /// For a table within another: the errors of `read` are named `PREFIX.FIELD`.
     pub fn within<T>(&mut self, prefix: &str, read: impl FnOnce(&mut Self) -> T) -> T {
         let mut inner = Self::default();

@@ -6,6 +6,7 @@ mod edit;
 pub mod environment;
 mod errors;
 mod input;
+mod keys;
 mod launcher;
 mod layers;
 mod mount;
@@ -20,13 +21,13 @@ mod sweep;
 mod track;
 mod types;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 pub use check::{check_labels, metric_pattern};
-pub use draft::Draft;
 pub use edit::Edit;
 pub use errors::{FieldErrors, unknown, unknown_key};
 pub use input::Input;
+pub use keys::{Draft, Flag, HelpSection, JobKey, KeyShape, Spec};
 pub use launcher::Launcher;
 pub use mount::Mount;
 pub use placeholders::Placeholders;
@@ -38,8 +39,7 @@ pub use sweep::{Array, Axes, MAX_SWEEP, Sweep};
 pub use track::{Track, Tracker};
 pub use types::{Kind, Param, spelled, without_dots};
 
-use crate::content::DataRef;
-use crate::{Duration, JobId, Label, NodeName, Selector, Signal, Site, Size};
+use crate::{JobId, Selector, Site};
 
 /// The argument that makes the binary the job of a `trainyard shell`. The next is the socket's name.
 pub const ATTACH_SHELL: &str = "attach-shell";
@@ -54,120 +54,6 @@ pub(crate) fn placeholder_names(text: &str) -> impl Iterator<Item = &str> {
 /// An HTTP URL without what is before its `@`.
 pub(crate) fn without_login(url: &str) -> String {
     supplies::login(url).map_or_else(|| url.to_owned(), |login| url.replacen(&format!("{login}@"), "", 1))
-}
-
-/// A valid job, with every default filled in.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[expect(clippy::struct_excessive_bools)]
-pub struct Spec {
-    pub name: String,
-    #[serde(flatten)]
-    pub program: Program,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub launcher: Option<Launcher>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub setup: Option<String>,
-    /// Without one, the job runs in its output folder.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cwd: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub path: Vec<String>,
-    pub clean_env: bool,
-    /// It runs the files as they are at each start, and none are recorded at its submit.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub live_code: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub snapshot: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub link: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub repo: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rev: Option<String>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub install_deps: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub data: Vec<DataRef>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub image: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub mount: Vec<Mount>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub device: Vec<String>,
-    pub gpus: u16,
-    /// With this it shares its cards.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub vram: Option<Size>,
-    /// Without this it books one, and is held to no number.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cpus: Option<u32>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub memory: Option<Size>,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub require: BTreeSet<Label>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub node: Option<NodeName>,
-    /// Extra options, for a node that is a Slurm cluster.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sbatch: Vec<String>,
-    pub priority: i32,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub hold: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub now: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub unique: bool,
-    /// Ids and ranges, once it is queued.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub after: Vec<Selector>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wait_for: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wait_timeout: Option<Duration>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub max_running: Option<u32>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub time_limit: Option<Duration>,
-    pub stop_signal: Signal,
-    pub grace: Duration,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stall_timeout: Option<Duration>,
-    #[serde(default)]
-    pub retries: u16,
-    #[serde(default)]
-    pub requeue: u16,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub checkpoint: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub resume_arg: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub expect: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub artifact: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub total_steps: Option<u64>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub metrics_from: Vec<String>,
-    #[serde(default, skip_serializing_if = "Table::is_empty")]
-    pub metric: Table,
-    #[serde(default, skip_serializing_if = "Table::is_empty")]
-    pub env: Table,
-    #[serde(default, skip_serializing_if = "Table::is_empty")]
-    pub tag: Table,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub input: BTreeMap<String, Input>,
-    #[serde(default, skip_serializing_if = "Table::is_empty")]
-    pub params: Table,
-    /// The declarations of those `params` that have one.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub types: BTreeMap<String, Param>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub track: Vec<Track>,
-    #[serde(default, skip_serializing_if = "Provenance::is_empty")]
-    pub provenance: Provenance,
-    /// In the spec of a submit. Each of its jobs has its own values among `params` instead.
-    #[serde(flatten)]
-    pub sweep: Sweep,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

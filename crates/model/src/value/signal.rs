@@ -27,6 +27,13 @@ impl Signal {
     }
 }
 
+/// TERM, as for `kill`.
+impl Default for Signal {
+    fn default() -> Self {
+        Self::TERM
+    }
+}
+
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (1..).zip(NAMES).find(|&(number, _)| number == self.0) {

@@ -105,7 +105,7 @@ impl Shell {
     }
 
     async fn submission(self, daemon: &Connection, socket: String) -> Result<Submission> {
-        let (needs, node) = (self.needs.into_draft(), own_node(daemon).await?);
+        let (needs, node) = (self.needs.into_draft()?, own_node(daemon).await?);
         ensure!(
             needs.node.as_ref().is_none_or(|named| *named == node),
             Usage(format!("a shell opens on this host, which is {node}"))

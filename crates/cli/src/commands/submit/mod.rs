@@ -1,18 +1,15 @@
 mod flags;
 mod habits;
 mod layers;
-mod needs;
 mod origin;
 mod record;
 mod revision;
 mod snapshot;
-mod supplies;
 
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-pub(super) use flags::JobFlags;
-pub(super) use needs::NeedFlags;
+pub(super) use flags::{JobFlags, NeedFlags};
 pub(super) use origin::{complete, variables};
 use trainyard_client::{Client, Error, IdempotencyKey};
 use trainyard_model::api::{Job, Submission};
@@ -175,11 +172,6 @@ async fn queue_sweep(daemon: &Connection, prepared: &Prepared, json: bool) -> Re
     let mut out = BufWriter::new(io::stdout());
     sweep.items.iter().try_for_each(|job| writeln!(out, "{}", job.id))?;
     Ok(out.flush()?)
-}
-
-/// A repeated flag that was not given leaves its key to the file or the defaults.
-fn given<T>(list: Vec<T>) -> Option<Vec<T>> {
-    Some(list).filter(|list| !list.is_empty())
 }
 
 fn remark_on(warning: &Redacted<Warning>) {

@@ -1,0 +1,133 @@
+//! Builds a flag for each declared job key, and reads the flags into a draft.
+//!
+//! A flag gives the JSON that a request would have for its key, so flags, job files and the API share one reader.
+
+use std::any::TypeId;
+use std::marker::PhantomData;
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use serde_json::{Map, Value};
+use trainyard_model::spec::{Draft, Edit, FieldErrors, Flag, JobKey, KeyShape};
+
+use super::values;
+use crate::exit::Usage;
+
+/// The keys for which a command has flags.
+pub(crate) trait KeySet {
+    fn contains(key: &str) -> bool;
+}
+
+pub(crate) struct AllKeys;
+
+impl KeySet for AllKeys {
+    fn contains(_: &str) -> bool {
+        true
+    }
+}
+
+/// The keys that can be edited, except for the one that concerns a whole sweep.
+pub(crate) struct ResourceKeys;
+
+impl KeySet for ResourceKeys {
+    fn contains(key: &str) -> bool {
+        Edit::KEYS.contains(&key) && key != "max_running"
+    }
+}
+
+pub(crate) struct KeyFlags<S> {
+    /// The keys whose flags were given, with a value for each use.
+    given: Vec<(&'static JobKey, Vec<Value>)>,
+    set: PhantomData<S>,
+}
+
+impl<S: KeySet> KeyFlags<S> {
+    fn flags() -> impl Iterator<Item = (&'static JobKey, Flag)> {
+        JobKey::in_help_order().into_iter().filter(|key| S::contains(key.name)).filter_map(|key| Some((key, key.flag?)))
+    }
+
+    pub(super) fn is_given(&self, name: &str) -> bool {
+        self.given.iter().any(|(key, _)| key.name == name)
+    }
+
+    /// A key whose flag was not given is left to the lower layers.
+    pub(crate) fn into_draft(self) -> Result<Draft, Usage> {
+        let mut keys = Map::new();
+        for (key, mut values) in self.given {
+            let value = match key.shape {
+                KeyShape::Single => values.pop().unwrap_or_default(),
+                KeyShape::List if key.name == "track" => values::trackers(&values)?,
+                KeyShape::List => values.into(),
+                KeyShape::Table => join_entries(key, values)?.into(),
+            };
+            keys.insert(key.name.to_owned(), value);
+        }
+        let mut errors = FieldErrors::default();
+        let draft = Draft::read(keys, &mut errors);
+        errors.or(draft).map_err(|errors| Usage(errors.to_string()))
+    }
+}
+
+/// Each use of a table's flag has given a table with one entry.
+fn join_entries(key: &JobKey, entries: Vec<Value>) -> Result<Map<String, Value>, Usage> {
+    let has_unique_names = key.flag.is_some_and(|flag| flag.has_unique_names);
+    let mut table = Map::new();
+    for entry in entries {
+        let Value::Object(entry) = entry else { continue };
+        for (name, value) in entry {
+            if has_unique_names && table.contains_key(&name) {
+                return Err(Usage(format!("--{} {name} is given twice", key.flag_name())));
+            }
+            table.insert(name, value);
+        }
+    }
+    Ok(table)
+}
+
+fn argument(key: &JobKey, flag: Flag) -> Arg {
+    // clap keeps names for as long as the process runs.
+    let long: &'static str = key.flag_name().leak();
+    let argument = Arg::new(key.name)
+        .long(long)
+        .value_name(flag.value_name)
+        .help(key.help)
+        .action(if key.shape == KeyShape::Single { ArgAction::Set } else { ArgAction::Append })
+        .value_parser(values::parser(key))
+        .value_delimiter(flag.is_comma_separated.then_some(','))
+        .allow_hyphen_values(flag.allows_hyphen)
+        .allow_negative_numbers(flag.allows_negative);
+    if key.value_type == TypeId::of::<bool>() {
+        argument.num_args(0..=1).require_equals(true).default_missing_value("true").hide_possible_values(true)
+    } else {
+        argument
+    }
+}
+
+impl<S: KeySet> Args for KeyFlags<S> {
+    fn augment_args(mut command: Command) -> Command {
+        for (key, flag) in Self::flags() {
+            command = command.next_help_heading(flag.section.heading()).arg(argument(key, flag));
+        }
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<S: KeySet> FromArgMatches for KeyFlags<S> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = Vec::new();
+        for (key, _) in Self::flags() {
+            if let Some(values) = matches.get_many::<Value>(key.name) {
+                given.push((key, values.cloned().collect()));
+            }
+        }
+        Ok(Self { given, set: PhantomData })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
