@@ -5,10 +5,13 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::SerializeDisplay;
+use strum::{EnumString, VariantArray};
 
 use crate::{ParseError, Timestamp, TokenName};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, strum::Display, EnumString, VariantArray)]
+#[strum(serialize_all = "snake_case", parse_err_ty = ParseError, parse_err_fn = not_a_role)]
 pub enum Role {
     /// May do anything that people do.
     Admin,
@@ -21,30 +24,14 @@ pub enum Role {
 }
 
 impl Role {
-    pub const ALL: [Self; 4] = [Self::Admin, Self::User, Self::Viewer, Self::Node];
+    pub const ALL: &[Self] = Self::VARIANTS;
 }
 
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Admin => "admin",
-            Self::User => "user",
-            Self::Viewer => "viewer",
-            Self::Node => "node",
-        })
-    }
+fn not_a_role(text: &str) -> ParseError {
+    ParseError(format!("{text:?} is not a role; expected admin, user, viewer or node"))
 }
 
-impl FromStr for Role {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let role = Self::ALL.into_iter().find(|role| role.to_string() == text);
-        role.ok_or_else(|| ParseError(format!("{text:?} is not a role; expected admin, user, viewer or node")))
-    }
-}
-
-serde_as_text!(Role, "a role", Role::ALL);
+deserialize_from_text!(Role, "a role", Role::ALL);
 
 /// The socket's peer credentials or the token say who this is. The request has no say.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -102,7 +89,7 @@ pub struct Act {
 pub struct Pin(pub u128);
 
 /// Written `ty_SECRET` or `ty_SECRET_PIN`. With a pin, it also lets its holder know the server.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, SerializeDisplay)]
 pub struct Token {
     pub secret: u128,
     pub pin: Option<Pin>,
@@ -135,7 +122,7 @@ impl FromStr for Token {
     }
 }
 
-serde_as_text!(Token, "a token");
+deserialize_from_text!(Token, "a token");
 
 #[cfg(test)]
 mod tests {

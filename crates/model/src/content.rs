@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::SerializeDisplay;
 
 use crate::spec::Placeholders;
 use crate::{ParseError, Size, Timestamp};
@@ -24,7 +25,7 @@ pub const MAX_DIGESTS: usize = 15_000;
 pub const SHORT: usize = 12;
 
 /// A SHA-256.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay)]
 pub struct Digest(pub [u8; 32]);
 
 impl fmt::Display for Digest {
@@ -51,7 +52,7 @@ impl FromStr for Digest {
     }
 }
 
-serde_as_text!(Digest, "a SHA-256 in 64 hex digits");
+deserialize_from_text!(Digest, "a SHA-256 in 64 hex digits");
 
 /// A folder with all that is in it. Its hash is that of its listing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -63,7 +64,7 @@ pub struct Tree {
 }
 
 /// It names a folder, a placeholder and a part of a variable.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay)]
 pub struct DataName(pub String);
 
 impl DataName {
@@ -90,10 +91,10 @@ impl FromStr for DataName {
     }
 }
 
-serde_as_text!(DataName, "a data set's name");
+deserialize_from_text!(DataName, "a data set's name");
 
 /// `NAME`, or `NAME@sha256:…` with a hash or its beginning.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct DataRef {
     pub name: DataName,
     /// Whole, once the job that needs it is queued.
@@ -133,7 +134,7 @@ impl FromStr for DataRef {
     }
 }
 
-serde_as_text!(DataRef, "a data set like \"cifar\" or \"cifar@sha256:…\"");
+deserialize_from_text!(DataRef, "a data set like \"cifar\" or \"cifar@sha256:…\"");
 
 /// One version of a data set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,18 @@
-//! The vocabulary that every part of trainyard shares: what a job asks for, the states it passes through, and the
-//! messages between clients, server and agents. No I/O and no clock.
+//! The domain that every part of trainyard shares, and its wire types. No I/O and no clock.
+//!
+//! | To change | Go to |
+//! |---|---|
+//! | A job key, its checks, its layering or its placeholders | [`spec`] |
+//! | How a job moves between states, and when it is retried | [`job`], [`event`] |
+//! | What a run reports: progress, metrics, files and provenance | [`reading`], [`metrics`], [`artifact`], [`manifest`] |
+//! | What a node offers, and what a job needs of it | [`node`], [`card`], [`Needs`] |
+//! | Stored code and data sets | [`content`] |
+//! | What clients and the server exchange | [`api`], [`prune`] |
+//! | What agents and the server exchange | [`sync`], [`errand`] |
+//! | Who may do what, and which secrets are hidden | [`access`], [`redact`] |
+//! | Ids, sizes, durations and other small values | `value/` |
+//!
+//! File formats are in `trainyard-formats`, and the wording of the views is in `trainyard-phrases`.
 
 /// Implements serde through `Display` and `FromStr`, so that a value reads the same as a flag, in a file and in JSON.
 macro_rules! serde_as_text {
@@ -14,6 +27,9 @@ macro_rules! serde_as_text {
     };
 }
 
+/// Implements `Deserialize` and `JsonSchema` through `FromStr`, so that a value reads the same as a flag, in a file and
+/// in JSON. `serde_with::DeserializeFromStr` would answer `grace = 30` with "expected a string", where this says what
+/// the string should look like.
 macro_rules! deserialize_from_text {
     ($type:ty, $expected:literal $(, $all:expr)?) => {
         impl schemars::JsonSchema for $type {

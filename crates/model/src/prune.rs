@@ -43,8 +43,11 @@ impl PruneRequest {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Part {
     /// With the metrics.
     Logs,
@@ -56,11 +59,7 @@ pub enum Part {
 
 impl Part {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Logs => "logs",
-            Self::Work => "work",
-            Self::Outputs => "outputs",
-        }
+        self.into()
     }
 }
 

@@ -39,8 +39,9 @@ pub struct NodeStatus {
     pub history: Vec<Act>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum NodeState {
     Ready,
     Unreachable,
@@ -51,14 +52,9 @@ pub enum NodeState {
     Removed,
 }
 
-impl std::fmt::Display for NodeState {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
 /// What an admin does to a node.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum NodeChange {
     Drain,
     Resume,
@@ -70,13 +66,7 @@ pub enum NodeChange {
 impl NodeChange {
     /// The command's name, and the end of its route.
     pub fn verb(&self) -> &'static str {
-        match self {
-            Self::Drain => "drain",
-            Self::Resume => "resume",
-            Self::Stop => "stop",
-            Self::Remove => "remove",
-            Self::Set(_) => "set",
-        }
+        self.into()
     }
 }
 

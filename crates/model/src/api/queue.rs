@@ -14,7 +14,8 @@ use crate::{JobId, NodeName, Selector, Timestamp, WaitReason, Warning};
 pub const FOLD_ABOVE: u32 = 20;
 
 /// What a user does to some jobs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum JobChange {
     Cancel,
     Hold,
@@ -35,12 +36,7 @@ impl JobChange {
 
     /// The command's name, and the end of its route.
     pub fn verb(&self) -> &'static str {
-        match self {
-            Self::Cancel => "cancel",
-            Self::Hold => "hold",
-            Self::Release => "release",
-            Self::Edit(_) => "edit",
-        }
+        self.into()
     }
 }
 

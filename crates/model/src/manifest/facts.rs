@@ -25,8 +25,9 @@ pub struct Lookup {
     pub is_hit: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum PhaseName {
     Queued,
     Input,
@@ -43,17 +44,7 @@ pub enum PhaseName {
 impl PhaseName {
     /// Also the kind of a wait or a failure in it.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Queued => "queued",
-            Self::Input => "input",
-            Self::Code => "code",
-            Self::Data => "data",
-            Self::Image => "image",
-            Self::Dependencies => "dependencies",
-            Self::WaitFor => "wait_for",
-            Self::Ready => "ready",
-            Self::Running => "running",
-        }
+        self.into()
     }
 }
 

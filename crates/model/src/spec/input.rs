@@ -1,10 +1,12 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde_with::SerializeDisplay;
+
 use crate::{ParseError, Selector};
 
 /// A file or folder that another job has made, written `12:GLOB` or `@NAME:GLOB`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct Input {
     /// An id, once the job that needs it is queued.
     pub job: Selector,
@@ -27,4 +29,4 @@ impl FromStr for Input {
     }
 }
 
-serde_as_text!(Input, "a job and a glob like \"12:model.pt\"");
+deserialize_from_text!(Input, "a job and a glob like \"12:model.pt\"");

@@ -1,11 +1,11 @@
 //! From a Python script to the command that starts it once for each GPU.
 
-use std::fmt;
-use std::str::FromStr;
+use serde_with::SerializeDisplay;
 
 use crate::ParseError;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case", parse_err_ty = ParseError, parse_err_fn = not_a_launcher)]
 pub enum Launcher {
     Torchrun,
     Accelerate,
@@ -80,25 +80,11 @@ impl Launcher {
     }
 }
 
-impl fmt::Display for Launcher {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Torchrun => "torchrun",
-            Self::Accelerate => "accelerate",
-        })
-    }
+fn not_a_launcher(text: &str) -> ParseError {
+    ParseError(format!("{text:?} is not a launcher; expected torchrun or accelerate"))
 }
 
-impl FromStr for Launcher {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let known = [Self::Torchrun, Self::Accelerate].into_iter().find(|launcher| launcher.to_string() == text);
-        known.ok_or_else(|| ParseError(format!("{text:?} is not a launcher; expected torchrun or accelerate")))
-    }
-}
-
-serde_as_text!(Launcher, "\"torchrun\" or \"accelerate\"");
+deserialize_from_text!(Launcher, "\"torchrun\" or \"accelerate\"");
 
 #[cfg(test)]
 mod tests {

@@ -1,10 +1,12 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde_with::SerializeDisplay;
+
 use crate::ParseError;
 
 /// A path of the host in a container, written `SRC:DST[:ro]`, or `SRC` for the same path in both.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct Mount {
     pub source: String,
     pub target: String,
@@ -33,4 +35,4 @@ impl FromStr for Mount {
     }
 }
 
-serde_as_text!(Mount, "a mount like \"/data:/data:ro\"");
+deserialize_from_text!(Mount, "a mount like \"/data:/data:ro\"");

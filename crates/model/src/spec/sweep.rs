@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::SerializeDisplay;
 
 use super::Table;
 use crate::ParseError;
@@ -54,7 +55,7 @@ impl Sweep {
 }
 
 /// The values of `{{index}}`, both ends included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct Array {
     first: u32,
     last: u32,
@@ -84,7 +85,7 @@ impl FromStr for Array {
     }
 }
 
-serde_as_text!(Array, "a range like \"1-10\"");
+deserialize_from_text!(Array, "a range like \"1-10\"");
 
 #[cfg(test)]
 mod tests {

@@ -3,13 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde_with::SerializeDisplay;
+use strum::{EnumString, IntoStaticStr, VariantArray};
+
 use super::{Spec, Table, unknown_key};
 use crate::ParseError;
 
 const WANDB_MODES: [&str; 3] = ["online", "offline", "disabled"];
 const MAX_OPTION: usize = 500;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Tracker {
     Mlflow,
     Tensorboard,
@@ -17,21 +21,17 @@ pub enum Tracker {
 }
 
 /// Written `wandb,project=P`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct Track {
     pub tracker: Tracker,
     pub options: Table,
 }
 
 impl Tracker {
-    pub const ALL: [Self; 3] = [Self::Mlflow, Self::Tensorboard, Self::Wandb];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Mlflow => "mlflow",
-            Self::Tensorboard => "tensorboard",
-            Self::Wandb => "wandb",
-        }
+        self.into()
     }
 
     /// Each with the variable by which the tracker's own client learns it.
@@ -108,10 +108,9 @@ impl FromStr for Track {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let mut items = text.split(',').map(str::trim);
         let name = items.next().unwrap_or_default();
-        let tracker = Tracker::ALL.into_iter().find(|tracker| tracker.as_str().eq_ignore_ascii_case(name));
-        let tracker = tracker.ok_or_else(|| {
-            ParseError(format!("{name:.40?} is not a tracker; expected mlflow, tensorboard or wandb"))
-        })?;
+        let tracker = name
+            .parse::<Tracker>()
+            .map_err(|_| ParseError(format!("{name:.40?} is not a tracker; expected mlflow, tensorboard or wandb")))?;
         let option = |item: &str| {
             let (key, value) = item.split_once('=').unwrap_or((item, ""));
             tracker.check_option(key, value).map_err(|problem| ParseError(format!("{key:.40}: {problem}")))?;
@@ -125,7 +124,7 @@ impl FromStr for Track {
     }
 }
 
-serde_as_text!(Track, "a tracker like \"mlflow\" or \"wandb,project=P\"");
+deserialize_from_text!(Track, "a tracker like \"mlflow\" or \"wandb,project=P\"");
 
 #[cfg(test)]
 mod tests {

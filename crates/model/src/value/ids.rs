@@ -3,6 +3,7 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::SerializeDisplay;
 
 use crate::ParseError;
 
@@ -25,7 +26,7 @@ impl FromStr for JobId {
 }
 
 /// Random, so that no two databases, nor one database and its backup, ever name the same folder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay)]
 pub struct AttemptId(pub u64);
 
 impl fmt::Display for AttemptId {
@@ -43,7 +44,7 @@ impl FromStr for AttemptId {
     }
 }
 
-serde_as_text!(AttemptId, "an attempt id");
+deserialize_from_text!(AttemptId, "an attempt id");
 
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident) => {

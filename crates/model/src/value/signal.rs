@@ -1,10 +1,12 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde_with::SerializeDisplay;
+
 use crate::ParseError;
 
 /// A Linux signal, written like `TERM`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct Signal(pub i32);
 
 /// Signals 1 to 31, as numbered on x86, Arm, PowerPC and RISC-V.
@@ -57,7 +59,7 @@ impl FromStr for Signal {
     }
 }
 
-serde_as_text!(Signal, "a signal name like \"TERM\"");
+deserialize_from_text!(Signal, "a signal name like \"TERM\"");
 
 #[cfg(test)]
 mod tests {

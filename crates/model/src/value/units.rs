@@ -2,10 +2,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::SystemTime;
 
+use serde_with::SerializeDisplay;
+
 use crate::ParseError;
 
 /// A length of time in milliseconds, written like `90s` or `1h30m`. None is longer than can be read back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay)]
 pub struct Duration(u64);
 
 impl Duration {
@@ -89,7 +91,7 @@ impl FromStr for Duration {
     }
 }
 
-serde_as_text!(Duration, "a duration like \"90s\" or \"1h30m\"");
+deserialize_from_text!(Duration, "a duration like \"90s\" or \"1h30m\"");
 
 /// A number of bytes, written like `24G` or `512MiB`. Every unit is a power of 1024.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -156,7 +158,7 @@ deserialize_from_text!(Size, "a size like \"24G\" or \"512MiB\"");
 
 /// A wall-clock time in milliseconds since the Unix epoch, written in RFC 3339. Clocks jump, so it serves for display
 /// and estimates only: limits and durations come from the supervisor's monotonic clock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay)]
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
@@ -200,7 +202,7 @@ impl FromStr for Timestamp {
     }
 }
 
-serde_as_text!(Timestamp, "a time in RFC 3339");
+deserialize_from_text!(Timestamp, "a time in RFC 3339");
 
 #[cfg(test)]
 mod tests {

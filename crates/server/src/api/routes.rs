@@ -49,7 +49,7 @@ pub(super) enum Audience {
 impl Audience {
     pub(super) fn roles(self) -> &'static [Role] {
         match self {
-            Anyone | Callers => &Role::ALL,
+            Anyone | Callers => Role::ALL,
             People => &[Role::Admin, Role::User, Role::Viewer],
             Owners | Submitters => &[Role::Admin, Role::User],
             Admins => &[Role::Admin],

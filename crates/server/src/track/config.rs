@@ -29,7 +29,7 @@ pub struct Trackers {
 impl Trackers {
     /// `name` is a tracker's.
     pub fn set(&mut self, name: &str, key: &str, value: &Value) -> Result<(), String> {
-        let tracker = Tracker::ALL.into_iter().find(|tracker| tracker.as_str() == name);
+        let tracker = Tracker::ALL.iter().copied().find(|tracker| tracker.as_str() == name);
         let tracker = tracker.ok_or_else(|| unknown_key(name, &["mlflow", "wandb"]))?;
         let mut value = value.as_str().ok_or("expected text in quotes")?.to_owned();
         match (tracker, key) {
