@@ -7,15 +7,15 @@ use trainyard_model::artifact::Artifact;
 
 /// In the attempt's folder: an [`Inventory`]. It is absent if the attempt left no files, or its supervisor died.
 pub const FILE: &str = "artifacts.json";
-/// Beside it, for the files that an [`Inventory`] leaves out: a line with an [`Artifact`] for each, sorted by path.
+/// The files that the [`Inventory`] leaves out: a line with an [`Artifact`] for each, sorted by path.
 pub const REST_FILE: &str = "artifacts-rest.jsonl";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
     pub files: Vec<Artifact>,
-    /// Beyond [`MAX_ARTIFACTS`](trainyard_model::artifact::MAX_ARTIFACTS).
+    /// How many files there are beyond [`MAX_ARTIFACTS`](trainyard_model::artifact::MAX_ARTIFACTS).
     pub left_out: u32,
-    /// Those that someone else wrote anew before they could be hashed. They are not among the `files`.
+    /// The files that someone else rewrote before they could be hashed. They are not among the `files`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overwritten: Vec<PathBuf>,
 }

@@ -1,5 +1,7 @@
-//! How a job's own metrics files reach the agent. Only the supervisor may touch them, so it copies what they gain into
-//! one file of the attempt's folder. Reading that again after a restart gives the same points.
+//! The feed, by which a job's own metrics files reach the agent.
+//!
+//! Only the supervisor may touch those files, so it copies what they gain into one file of the attempt's folder. An agent
+//! that reads the feed again after a restart gets the same points.
 
 use trainyard_model::Timestamp;
 
@@ -15,7 +17,7 @@ pub enum Kind {
     Bytes,
 }
 
-/// It is followed by `length` bytes.
+/// The start of an entry. `length` bytes of payload follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub kind: Kind,

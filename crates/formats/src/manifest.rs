@@ -45,14 +45,19 @@ pub struct Records<'a> {
 
 impl From<Records<'_>> for Manifest {
     fn from(Records { job, owner, spec, redactor, queued_at, attempt, facts, inventory }: Records<'_>) -> Self {
-        let (spec, (number, attempt)) = (redactor.redact(spec), attempt.unzip());
+        let spec = redactor.redact(spec);
+        let (number, attempt) = attempt.unzip();
         let failure = attempt.and_then(Attempt::failure).cloned();
         let attempt = attempt.map(Attempt::lead);
-        let (start, exit) = (attempt.and_then(AttemptPart::start), attempt.and_then(AttemptPart::exit));
+        let start = attempt.and_then(AttemptPart::start);
+        let exit = attempt.and_then(AttemptPart::exit);
         let placeholders = attempt.zip(start).map(|(attempt, start)| Placeholders::new(&attempt.output_dir, start));
         let filled = placeholders.unwrap_or_default().show(Spec::clone(&spec));
 
-        let (mut beginnings, mut machine, mut dependencies, mut image) = (Vec::new(), None, None, None);
+        let mut beginnings = Vec::new();
+        let mut machine = None;
+        let mut dependencies = None;
+        let mut image = None;
         for fact in facts {
             match fact {
                 Fact::Phase(name, at) => beginnings.push((name, at)),

@@ -7,7 +7,8 @@ use trainyard_model::metrics::Number;
 /// A line of JSON for each [`SeriesKey`]. The series of line N, from 0, is in [`series_file`].
 pub const INDEX_FILE: &str = "series";
 
-/// Of samples of an attempt's cards, each with its name: their mean in percent, and the bytes on the fullest.
+/// The names and files of the series that sample an attempt's GPUs: their mean utilization in percent, and the bytes in
+/// use on the fullest.
 pub const GPU_FILES: [(&str, &str); 2] = [("utilization", "gpu.utilization"), ("memory", "gpu.memory")];
 
 pub fn series_file(number: usize) -> String {
@@ -17,7 +18,8 @@ pub fn series_file(number: usize) -> String {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SeriesKey {
     pub name: String,
-    /// It comes from one of the job's files. These have more digits than the log, and go before it.
+    /// Whether the series comes from one of the job's files. Those have more digits than the log, so they are
+    /// preferred.
     pub from_file: bool,
 }
 

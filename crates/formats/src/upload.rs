@@ -53,7 +53,8 @@ impl<'a> Piece<'a> {
         while !body.is_empty() {
             let (line, rest) = body.split_at(body.iter().position(|&byte| byte == b'\n')? + 1);
             let mut words = str::from_utf8(line).ok()?.split_whitespace();
-            let (file, offset) = (words.next().filter(|file| is_uploaded(file))?, words.next()?.parse().ok()?);
+            let file = words.next().filter(|file| is_uploaded(file))?;
+            let offset = words.next()?.parse().ok()?;
             let (bytes, rest) = rest.split_at_checked(words.next()?.parse().ok()?)?;
             pieces.push(Self { file, offset, bytes });
             body = rest;
@@ -71,7 +72,9 @@ mod tests {
         let pieces =
             [Piece { file: "series.7", offset: 24, bytes: b"a\nb" }, Piece { file: "log", offset: 0, bytes: b"" }];
         let mut body = Vec::new();
-        pieces.iter().for_each(|piece| piece.append_to(&mut body));
+        for piece in pieces {
+            piece.append_to(&mut body);
+        }
         assert_eq!(Piece::parse_all(&body), Some(pieces.into()));
         for body in ["log 0 2\na", "log 0\n", "../log 0 0\n", "series.+1 0 0\n", "series.400 0 0\n", "spec.json 0 0\n"]
         {

@@ -47,7 +47,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Someone on the local socket, or the server itself.
+    /// A caller on the local socket, or the server itself.
     pub fn local(user: impl Into<String>, role: Role) -> Self {
         Self { user: user.into(), role, token: None, recipes: Vec::new() }
     }
@@ -60,7 +60,7 @@ impl Caller {
         !self.is_limited() || self.recipes.iter().any(|it| it == recipe)
     }
 
-    /// Its log, metrics, files and variables, for a job of `owner`.
+    /// Whether the caller may see the log, metrics, files and variables of a job of `owner`.
     pub fn may_read(&self, owner: &str) -> bool {
         self.role == Role::Viewer || self.may_change(owner)
     }
@@ -88,7 +88,7 @@ pub struct Act {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pin(pub u128);
 
-/// Written `ty_SECRET` or `ty_SECRET_PIN`. With a pin, it also lets its holder know the server.
+/// An access token, written `ty_SECRET` or `ty_SECRET_PIN`. The pin lets its holder verify the server's certificate.
 #[derive(Clone, Copy, PartialEq, Eq, SerializeDisplay)]
 pub struct Token {
     pub secret: u128,

@@ -31,7 +31,7 @@ pub struct RestQuery {
     pub live: bool,
 }
 
-/// The shortest beginning of `path` that matches. As in `.gitignore`, a glob without a slash matches a name at any depth.
+/// The shortest prefix of `path` that matches. As in `.gitignore`, a glob without a slash matches a name at any depth.
 pub fn matching_part<'a>(glob: &Pattern, path: &'a Path) -> Option<&'a Path> {
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     let glob = Pattern::new(glob.as_str().trim_start_matches("./").trim_end_matches('/')).unwrap_or_default();
@@ -43,7 +43,7 @@ pub fn matching_part<'a>(glob: &Pattern, path: &'a Path) -> Option<&'a Path> {
         .last()
 }
 
-/// The media type of a picture that can hold no script, as SVG can.
+/// The media type of a picture that is safe to show. SVG is not, since it can hold a script.
 pub fn picture_type(path: &Path) -> Option<&'static str> {
     Some(match path.extension()?.to_ascii_lowercase().to_str()? {
         "png" => "image/png",
@@ -54,7 +54,7 @@ pub fn picture_type(path: &Path) -> Option<&'static str> {
     })
 }
 
-/// `path` without what could lead out of the folder that it is joined to.
+/// Drops the root and each `..` from `path`, so that it stays inside the folder that it is joined to.
 pub fn confined(path: &Path) -> PathBuf {
     path.components().filter(|part| matches!(part, Component::Normal(_))).collect()
 }

@@ -14,12 +14,12 @@ use crate::{ParseError, Size, Timestamp};
 
 pub const MAX_SNAPSHOT: Size = Size(512 << 20);
 pub const MAX_SNAPSHOT_FILES: u64 = 100_000;
-/// Of the code that is recorded at a submit.
+/// The limits for the code that is recorded at a submit.
 pub const MAX_RECORD: Size = Size(128 << 20);
 pub const MAX_RECORD_FILES: usize = 20_000;
-/// Of the files, folders and links of any tree.
+/// The most files, folders and links in any tree.
 pub const MAX_ENTRIES: u64 = 5_000_000;
-/// So many fit into one request.
+/// The most digests in one request.
 pub const MAX_DIGESTS: usize = 15_000;
 /// The digits of a hash that people are shown, and the fewest that they may give.
 pub const SHORT: usize = 12;
@@ -63,12 +63,12 @@ pub struct Tree {
     pub size: u64,
 }
 
-/// It names a folder, a placeholder and a part of a variable.
+/// The name of a data set. It also names a folder, a placeholder and a part of a variable.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay)]
 pub struct DataName(pub String);
 
 impl DataName {
-    /// The variable that has its hash.
+    /// The environment variable that gives a job this data set's hash.
     pub fn variable(&self) -> String {
         format!("TRAINYARD_DATA_{}_SHA256", self.0.to_uppercase().replace(['-', '.'], "_"))
     }
@@ -87,7 +87,7 @@ impl FromStr for DataName {
         if Placeholders::BUILT_IN.contains(&text) {
             return Err(ParseError(format!("{{{{{text}}}}} is a placeholder already; choose another name")));
         }
-        crate::value::ids::word(text, "data set's name", "._-").map(Self)
+        crate::value::ids::checked_name(text, "data set's name", "._-").map(Self)
     }
 }
 
@@ -97,7 +97,7 @@ deserialize_from_text!(DataName, "a data set's name");
 #[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct DataRef {
     pub name: DataName,
-    /// Whole, once the job that needs it is queued.
+    /// A prefix of the hash. The server completes it when it queues the job.
     pub hash: Option<String>,
 }
 
@@ -189,18 +189,18 @@ impl Surroundings {
         self.paths().next().is_none() && self.folders.is_empty()
     }
 
-    /// Those that are brought to it.
+    /// The paths that a node copies or links for the job.
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         self.named.iter().chain(&self.mentioned)
     }
 
-    /// How many folders above `root` they reach.
+    /// How many folders above `root` the paths reach.
     pub fn height(&self) -> usize {
         self.paths().map(|path| steps_up(path)).max().unwrap_or_default()
     }
 
     /// Whether each path stays within the folders that a node makes for them.
-    pub(crate) fn is_sound(&self) -> bool {
+    pub(crate) fn is_valid(&self) -> bool {
         let is_plain = |path: &str, skipped: usize| {
             let mut steps = Path::new(path).components().skip(skipped).peekable();
             steps.peek().is_some() && steps.all(|step| matches!(step, Component::Normal(_)))

@@ -1,5 +1,7 @@
-//! Fetching, checking and removing jobs' files. The server cannot reach a node, so it puts an [`Errand`] among
-//! the orders, and the agent delivers the result: one line of JSON, a [`Heading`], and then the bytes.
+//! Tasks that the server asks of a node: fetching, checking and removing jobs' files.
+//!
+//! The server cannot open a connection to a node, so it puts an [`Errand`] among its orders. The agent sends the result
+//! as the body of a request: one line of JSON with a [`Heading`], and then the bytes.
 
 use std::path::PathBuf;
 
@@ -14,7 +16,7 @@ pub struct ErrandId(pub u64);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Errand {
     pub id: ErrandId,
-    /// It is run with the rights of this user, who owns the job.
+    /// The job's owner. The task runs with this user's rights.
     pub owner: String,
     pub task: Task,
 }
@@ -22,14 +24,14 @@ pub struct Errand {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
-    /// Gives an inventory of this folder, without hashes.
+    /// Lists this folder as an inventory without hashes.
     List(PathBuf),
-    /// Gives one with the next files of this folder, in the order of their paths.
+    /// Lists the files of this folder that come after the given path.
     ListAfter(PathBuf, Option<PathBuf>),
     Read {
         path: PathBuf,
         offset: u64,
-        /// No more bytes follow than this, though the heading counts all from the offset on.
+        /// The most bytes to send. The heading still counts all bytes from the offset on.
         most: Option<u64>,
         /// For a file that is not on record: the folder that it must really be in.
         within: Option<PathBuf>,
@@ -40,5 +42,5 @@ pub enum Task {
     Clear(Clearing),
 }
 
-/// How many bytes follow, or why none do.
+/// The first line of a result: how many bytes follow, or why the task failed.
 pub type Heading = Result<u64, String>;

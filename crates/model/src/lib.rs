@@ -14,19 +14,6 @@
 //!
 //! File formats are in `trainyard-formats`, and the wording of the views is in `trainyard-phrases`.
 
-/// Implements serde through `Display` and `FromStr`, so that a value reads the same as a flag, in a file and in JSON.
-macro_rules! serde_as_text {
-    ($type:ty, $expected:literal $(, $all:expr)?) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        deserialize_from_text!($type, $expected $(, $all)?);
-    };
-}
-
 /// Implements `Deserialize` and `JsonSchema` through `FromStr`, so that a value reads the same as a flag, in a file and
 /// in JSON. `serde_with::DeserializeFromStr` would answer `grace = 30` with "expected a string", where this says what
 /// the string should look like.

@@ -7,23 +7,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 
-/// Per job. Names that hold a counter or an id would otherwise grow without end.
+/// The most metric names for one job. Names that hold a counter or an id would otherwise grow without end.
 pub const MAX_NAMES: usize = 200;
-/// In bytes. A longer name is cut.
+/// The most bytes in a metric's name. A longer name is cut.
 pub const MAX_NAME: usize = 200;
 
 /// A float that survives JSON: one that is not finite is `"nan"`, `"inf"` or `"-inf"`.
 #[derive(Clone, Copy, Debug)]
 pub struct Number(pub f64);
 
-/// By bits, so that a NaN that stays NaN is no change.
+/// Numbers are compared by their bits, so that a NaN that stays NaN is no change.
 impl PartialEq for Number {
     fn eq(&self, other: &Self) -> bool {
         self.0.to_bits() == other.0.to_bits()
     }
 }
 
-/// Four significant digits.
+/// A number is shown with four significant digits.
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rounded: f64 = format!("{:.3e}", self.0).parse().unwrap_or(self.0);

@@ -1,4 +1,4 @@
-//! Removing what is no longer wanted.
+//! Pruning: the request, its result, and what the server asks the nodes to delete.
 
 use std::path::PathBuf;
 
@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use crate::job::StateName;
 use crate::{AttemptId, Duration, JobId, NodeName, Selector, Size, Warning};
 
-/// `[retention]`.
+/// The config section `[retention]`: what the daemon prunes by itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
     /// How long after its end a job is kept.
     pub keep: Option<Duration>,
-    /// Of finished jobs.
+    /// The most finished jobs to keep.
     pub max_jobs: Option<u32>,
-    /// For each node.
+    /// The largest size of each node's cache.
     pub max_cache: Option<Size>,
 }
 
@@ -99,7 +99,7 @@ impl std::ops::AddAssign for Freed {
     }
 }
 
-/// What a pruned job has left on one node. It stays on record until the node has cleared it away.
+/// The files that a pruned job has left on one node. This record stays until the node has deleted them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Litter {
     pub job: JobId,
@@ -107,7 +107,7 @@ pub struct Litter {
     pub owner: String,
     pub attempts: Vec<AttemptId>,
     pub output_dirs: Vec<PathBuf>,
-    /// None for the whole job.
+    /// The parts to delete. Empty for the whole job.
     pub only: Vec<Part>,
 }
 
@@ -125,10 +125,11 @@ pub struct Clearing {
     pub dry_run: bool,
 }
 
-/// What no job's folder on the node refers to always goes, and what an attempt is using always stays.
+/// Which entries a node evicts from its cache. An entry that no job's folder refers to always goes, and one that an
+/// attempt is using always stays.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Eviction {
-    /// Everyone's by default.
+    /// Whose cache to evict from. By default, everyone's.
     pub owner: Option<String>,
     /// The least recently used go too, until the rest fits into this.
     pub down_to: Option<u64>,

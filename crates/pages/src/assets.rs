@@ -1,9 +1,9 @@
-//! All that a page loads is in the binary.
+//! The stylesheet, scripts and icon. They are compiled into the binary.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::LazyLock;
 
-/// Their addresses change with their content.
+/// An asset can be cached for good, since its address changes with its content.
 pub const ASSET_CACHING: &str = "max-age=31536000, immutable";
 
 const STYLE: &str = concat!(include_str!("../assets/uplot/uPlot.min.css"), "\n", include_str!("../assets/style.css"));
@@ -21,7 +21,7 @@ const ASSETS: [(&str, &str, &str); 4] = [
     ("icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
 ];
 
-/// Its media type and its content.
+/// The media type and the content of an asset.
 pub fn asset(name: &str) -> Option<(&'static str, &'static str)> {
     ASSETS.into_iter().find(|&(known, ..)| known == name).map(|(_, kind, text)| (kind, text))
 }

@@ -1,23 +1,25 @@
+//! The page that compares jobs.
+
 use maud::{Markup, html};
 use trainyard_model::api::{Comparison, Contender};
 use trainyard_model::metrics::{MAX_NAMES, Number};
 use trainyard_model::{count, cut};
 
 use crate::Frame;
-use crate::parts::{chart_controls, empty, state, text};
+use crate::components::{chart_controls, empty, state, text};
 
 const MAX_ROWS: usize = 500;
 const MAX_METRICS: usize = 12;
 const MAX_PARAMS: usize = 50;
-/// In bytes, of a parameter's name or value.
+/// The most bytes that are shown of a parameter's name or value.
 const MAX_CELL: usize = 200;
-/// As many as there are colours.
-const DRAWN: usize = 8;
+/// How many jobs the chart begins with: as many as there are colours.
+const DRAWN_AT_FIRST: usize = 8;
 
 /// As much of a comparison as its page shows.
 pub struct Excerpt {
     shown: Comparison,
-    /// How many of each the whole has.
+    /// How many jobs, parameters and metrics the whole comparison has.
     jobs: usize,
     params: usize,
     metrics: usize,
@@ -26,7 +28,8 @@ pub struct Excerpt {
 impl Excerpt {
     /// `columns` has no items yet.
     pub fn new(mut columns: Comparison, jobs: usize) -> Self {
-        let (params, metrics) = (columns.params.len(), columns.metrics.len());
+        let params = columns.params.len();
+        let metrics = columns.metrics.len();
         columns.params.truncate(MAX_PARAMS);
         columns.metrics.truncate(MAX_NAMES);
         Self { shown: columns, jobs, params, metrics }
@@ -38,19 +41,21 @@ impl Excerpt {
 
     pub fn add(&mut self, mut job: Contender) {
         job.params = self.shown.params.iter().filter_map(|name| job.params.remove_entry(name)).collect();
-        job.params.values_mut().for_each(|value| cut(value, MAX_CELL));
+        for value in job.params.values_mut() {
+            cut(value, MAX_CELL);
+        }
         let metrics = self.shown.metrics.iter().take(MAX_METRICS);
         job.metrics = metrics.filter_map(|name| job.metrics.remove_entry(name)).collect();
         self.shown.items.push(job);
     }
 }
 
-pub fn compare(frame: &Frame, asked: &str, comparison: Option<Result<Excerpt, String>>) -> Markup {
+pub fn compare(frame: &Frame, selectors: &str, comparison: Option<Result<Excerpt, String>>) -> Markup {
     let content = html! {
         div.heading {
             h1 { "Compare" }
             form.controls role="search" {
-                input type="search" name="jobs" value=(asked) placeholder="10-33 or @name" aria-label="Jobs";
+                input type="search" name="jobs" value=(selectors) placeholder="10-33 or @name" aria-label="Jobs";
                 button { "Compare" }
             }
         }
@@ -60,16 +65,16 @@ pub fn compare(frame: &Frame, asked: &str, comparison: Option<Result<Excerpt, St
                 "or tick jobs in the " a href="/#history" { "history" } "."
             })),
             Some(Err(problem)) => p.callout.bad { (text(&problem)) },
-            Some(Ok(comparison)) => (sides(&comparison)),
+            Some(Ok(comparison)) => (comparison_table(&comparison)),
         }
     };
     frame.page(("/compare", "Compare"), "", &content)
 }
 
-fn sides(excerpt: &Excerpt) -> Markup {
+fn comparison_table(excerpt: &Excerpt) -> Markup {
     let comparison @ Comparison { items, params, metrics, .. } = &excerpt.shown;
     let shown = &metrics[..metrics.len().min(MAX_METRICS)];
-    let is_over = items.iter().all(|job| job.state.is_finished());
+    let have_all_ended = items.iter().all(|job| job.state.is_finished());
     html! {
         section {
             div.heading {
@@ -80,7 +85,7 @@ fn sides(excerpt: &Excerpt) -> Markup {
             }
             figure.card #overlay { figcaption.dim { "Tick jobs to draw them. Drag across the chart to zoom." } }
         }
-        section #contenders data-live data-over[is_over] {
+        section #contenders data-live data-over[have_all_ended] {
             div.scroller tabindex="0" role="region" aria-label="Parameters and metrics" {
                 table.sortable {
                     thead {
@@ -93,7 +98,7 @@ fn sides(excerpt: &Excerpt) -> Markup {
                     }
                     tbody {
                         @for (at, job) in items.iter().enumerate() {
-                            (row(comparison, shown, job, at < DRAWN))
+                            (row(comparison, shown, job, at < DRAWN_AT_FIRST))
                         }
                     }
                 }

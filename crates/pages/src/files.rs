@@ -9,11 +9,11 @@ use trainyard_model::manifest::{Manifest, Phase};
 use trainyard_model::{Size, count, joined};
 use trainyard_phrases::Fact;
 
-use crate::parts::{empty, facts, link, natural, text};
+use crate::components::{empty, facts, link, natural_sort_key, text};
 
 const MAX_LISTED: usize = 100;
 const MAX_PICTURES: usize = 24;
-const MAX_PICTURE: u64 = 20 << 20;
+const MAX_PICTURE_BYTES: u64 = 20 << 20;
 
 pub fn files(manifest: &Manifest, listed: Result<Page<Artifact>, String>) -> Markup {
     html! {
@@ -33,26 +33,20 @@ pub fn files(manifest: &Manifest, listed: Result<Page<Artifact>, String>) -> Mar
                     a href={ "/v1/jobs/" (manifest.job) "/manifest" } download="manifest.json" { "as JSON" }
                 }
             }
-            div.card { (facts(of_manifest(manifest))) }
+            div.card { (facts(manifest_details(manifest))) }
         }
     }
 }
 
 fn list(Manifest { job, output_dir, .. }: &Manifest, Page { items: mut files, more, .. }: Page<Artifact>) -> Markup {
-    files.sort_by_cached_key(|file| (!file.expected, natural(&file.path.to_string_lossy())));
+    files.sort_by_cached_key(|file| (!file.expected, natural_sort_key(&file.path.to_string_lossy())));
     let address =
         |file: &Artifact| link(&format!("/v1/jobs/{job}/artifacts/file"), &[("path", &file.path.to_string_lossy())]);
-    let name = |file: &Artifact| {
-        text(
-            &file
-                .path
-                .strip_prefix(output_dir.as_deref().unwrap_or(Path::new("")))
-                .unwrap_or(&file.path)
-                .to_string_lossy(),
-        )
-    };
-    // By their names, which for samples have the step, so these are the latest.
-    let pictures = files.iter().rev().filter(|file| picture_type(&file.path).is_some() && file.size <= MAX_PICTURE);
+    let folder = output_dir.as_deref().unwrap_or(Path::new(""));
+    let name = |file: &Artifact| text(&file.path.strip_prefix(folder).unwrap_or(&file.path).to_string_lossy());
+    // The files are sorted by name, and the name of a sample has its step, so the last pictures are the latest.
+    let pictures =
+        files.iter().rev().filter(|file| picture_type(&file.path).is_some() && file.size <= MAX_PICTURE_BYTES);
     let unlisted = files.len().saturating_sub(MAX_LISTED) + more.unwrap_or(0) as usize;
     html! {
         div.pictures {
@@ -88,7 +82,7 @@ fn list(Manifest { job, output_dir, .. }: &Manifest, Page { items: mut files, mo
     }
 }
 
-fn of_manifest(Manifest { code, dependencies, data, image, machine, phases, .. }: &Manifest) -> Vec<Fact> {
+fn manifest_details(Manifest { code, dependencies, data, image, machine, phases, .. }: &Manifest) -> Vec<Fact> {
     let phase = |it: &Phase| {
         format!("{}{}", it.name.as_str(), it.seconds.map(|seconds| format!(" {seconds:.1}s")).unwrap_or_default())
     };

@@ -1,4 +1,4 @@
-//! What is around every page.
+//! The layout around every page, and the pages that stand without it.
 
 use maud::{DOCTYPE, Markup, html};
 use trainyard_model::Timestamp;
@@ -6,7 +6,7 @@ use trainyard_model::access::{Caller, Role};
 use trainyard_model::api::DaemonStatus;
 
 use crate::assets::address;
-use crate::parts::text;
+use crate::components::text;
 
 const SECTIONS: [(&str, &str); 4] =
     [("/", "Overview"), ("/compare", "Compare"), ("/submit", "Submit"), ("/nodes", "Nodes")];
@@ -18,7 +18,7 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// `events` is the query of the stream at whose events it is fetched again.
+    /// Wraps `content` in the layout. `events` is the query for the event stream that makes the page refresh itself.
     pub(crate) fn page(&self, (section, title): (&str, &str), events: &str, content: &Markup) -> Markup {
         let body = html! {
             a.skip href="#main" { "Skip to the content" }
@@ -62,10 +62,10 @@ impl Frame {
 
 /// A page with nothing but a message.
 pub fn notice(title: &str, message: &str) -> Markup {
-    lone(title, &html! { p { (text(message)) } p { a href="/" { "To the overview" } } })
+    standalone_page(title, &html! { p { (text(message)) } p { a href="/" { "To the overview" } } })
 }
 
-/// It leads to the page `next`.
+/// The sign-in form. It leads to the page `next`.
 pub fn sign_in(next: &str, problem: Option<&str>) -> Markup {
     let form = html! {
         p { "Run " code { "trainyard web" } " for a link that signs you in, or paste your token." }
@@ -78,10 +78,10 @@ pub fn sign_in(next: &str, problem: Option<&str>) -> Markup {
             button.primary { "Sign in" }
         }
     };
-    lone("Sign in", &form)
+    standalone_page("Sign in", &form)
 }
 
-fn lone(title: &str, content: &Markup) -> Markup {
+fn standalone_page(title: &str, content: &Markup) -> Markup {
     document(title, &html! { main.lone { (brand()) section.card { h1 { (title) } (content) } } })
 }
 

@@ -10,7 +10,7 @@ use trainyard_model::job::StateName;
 use trainyard_phrases::JobPhrases;
 
 use crate::Frame;
-use crate::parts::{ago, empty, link, phrase, state, title};
+use crate::components::{ago, empty, link, phrase, state, title};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -42,38 +42,38 @@ impl HistoryQuery {
     }
 }
 
-pub(crate) fn section(frame: &Frame, mut history: Page<Job>, asked: &HistoryQuery) -> Markup {
+pub(crate) fn section(frame: &Frame, mut history: Page<Job>, query: &HistoryQuery) -> Markup {
     history.items.sort_by_key(|job| Reverse((job.finished_at, job.id)));
     html! {
         section #history {
-            div.heading { h2 { "History" } (filters(asked)) }
+            div.heading { h2 { "History" } (filters(query)) }
             // The live copy is fetched without the query, so that a search is not repeated each second.
-            div #results data-live[!asked.is_filtered() && asked.before.is_none()] {
-                (results(frame, &history, asked))
+            div #results data-live[!query.is_filtered() && query.before.is_none()] {
+                (results(frame, &history, query))
             }
         }
     }
 }
 
-fn filters(asked: &HistoryQuery) -> Markup {
+fn filters(query: &HistoryQuery) -> Markup {
     html! {
         form.controls role="search" action="/#history" {
-            input type="search" name="q" value=(asked.q) placeholder="Name, id or tag=value"
+            input type="search" name="q" value=(query.q) placeholder="Name, id or tag=value"
                 aria-label="Search the history";
             select name="state" aria-label="State" {
                 option value="" { "Any state" }
-                @for state in StateName::FINISHED { option selected[asked.state == state.as_str()] { (state) } }
+                @for state in StateName::FINISHED { option selected[query.state == state.as_str()] { (state) } }
             }
-            input.short name="user" value=(asked.user) placeholder="Owner" aria-label="Owner";
+            input.short name="user" value=(query.user) placeholder="Owner" aria-label="Owner";
             button { "Search" }
         }
     }
 }
 
-fn results(frame: &Frame, page: &Page<Job>, asked: &HistoryQuery) -> Markup {
+fn results(frame: &Frame, page: &Page<Job>, query: &HistoryQuery) -> Markup {
     let older = page.items.last().filter(|_| page.more > Some(0));
     html! {
-        @if page.items.is_empty() && (asked.is_filtered() || asked.before.is_some()) {
+        @if page.items.is_empty() && (query.is_filtered() || query.before.is_some()) {
             (empty("No finished job matches", &html! { a href="/#history" { "Show all" } }))
         } @else if page.items.is_empty() {
             (empty("No job has finished yet", &html! { "Results show here, and each failure with its cause." }))
@@ -108,8 +108,8 @@ fn results(frame: &Frame, page: &Page<Job>, asked: &HistoryQuery) -> Markup {
                 }
                 div.pager {
                     button { "Compare the ticked" }
-                    @if asked.before.is_some() { a href=(asked.link(None)) { "← Newest" } }
-                    @if let Some(last) = older { a rel="next" href=(asked.link(Some(last.id))) { "Older →" } }
+                    @if query.before.is_some() { a href=(query.link(None)) { "← Newest" } }
+                    @if let Some(last) = older { a rel="next" href=(query.link(Some(last.id))) { "Older →" } }
                 }
             }
         }

@@ -1,20 +1,22 @@
+//! The page of one job.
+
 use maud::{Markup, html};
 use serde_json::json;
 use trainyard_model::api::{Job, Why};
 use trainyard_model::job::StateName;
 use trainyard_model::reading::grouped;
 use trainyard_model::{Duration, Timestamp, WarningKind, count};
-use trainyard_phrases::{JobPhrases, ProgressPhrases};
+use trainyard_phrases::{JobPhrases, ProgressPhrases, results, settings};
 
 use crate::Frame;
-use crate::parts::{action, ago, chart_controls, empty, facts, link, natural, state, text};
+use crate::components::{action, ago, chart_controls, empty, facts, link, natural_sort_key, state, text};
 
-/// The rest are folded away, so that the log stays near.
+/// Further charts are folded away, so that the log stays near the top.
 const CHARTS_SHOWN: usize = 6;
 
 /// `metrics` are the names of its series.
 pub fn job(frame: &Frame, job: &Job, why: Option<&Why>, mut metrics: Vec<String>) -> Markup {
-    metrics.sort_by_cached_key(|name| (!name.contains("loss"), name.contains('/'), natural(name)));
+    metrics.sort_by_cached_key(|name| (!name.contains("loss"), name.contains('/'), natural_sort_key(name)));
     let may_read = frame.caller.may_read(&job.owner);
     let content = html! {
         div #job data-live data-job=(job.id) data-state=(job.state) data-attempt=(job.attempt) {
@@ -46,7 +48,7 @@ pub fn job(frame: &Frame, job: &Job, why: Option<&Why>, mut metrics: Vec<String>
         }
         div.columns #record data-live {
             section {
-                h2 { "Details" } div.card { (facts(trainyard_phrases::settings(job).into_iter().chain(trainyard_phrases::results(job)))) }
+                h2 { "Details" } div.card { (facts(settings(job).into_iter().chain(results(job)))) }
             }
             section { h2 { "Attempts" } (attempts(job, frame.now)) }
         }
@@ -55,9 +57,10 @@ pub fn job(frame: &Frame, job: &Job, why: Option<&Why>, mut metrics: Vec<String>
 }
 
 fn actions(Frame { caller, .. }: &Frame, job: &Job) -> Markup {
-    let (id, this) = (job.id, json!({ "jobs": [job.id] }));
-    let (may_change, may_queue) =
-        (caller.may_change(&job.owner), caller.may_change(&job.owner) && !caller.is_limited());
+    let id = job.id;
+    let this = json!({ "jobs": [job.id] });
+    let may_change = caller.may_change(&job.owner);
+    let may_queue = caller.may_change(&job.owner) && !caller.is_limited();
     html! {
         div.actions {
             @if let Some(sweep) = &job.sweep {
@@ -65,7 +68,7 @@ fn actions(Frame { caller, .. }: &Frame, job: &Job) -> Markup {
             }
             @if may_queue && job.is_held() {
                 (action("Release", ("/v1/jobs/release", &this), None))
-            } @else if may_queue && job.waiting.is_some() && job.state != trainyard_model::job::StateName::Stopping {
+            } @else if may_queue && job.waiting.is_some() && job.state != StateName::Stopping {
                 (action("Hold", ("/v1/jobs/hold", &this), None))
             }
             @if may_queue && caller.user == job.owner {

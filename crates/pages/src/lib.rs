@@ -1,17 +1,18 @@
-//! The web pages: the API's answers in, HTML out. No I/O.
+//! The web pages: the API's responses in, HTML out. No I/O.
 //!
-//! A page is whole as the server sends it. Its script fetches it again when something happens, and copies over the
-//! parts that are marked `data-live`. Charts and logs read the API.
+//! A page is complete as the server sends it, and is made from the data that the API would give the same caller. At each
+//! event its script fetches it again, and copies over the parts that are marked `data-live`. So there is one renderer
+//! and no JavaScript build. Buttons, charts and the log call the API.
 
 mod assets;
 mod compare;
+mod components;
 mod files;
 mod frame;
 mod history;
 mod job;
 mod nodes;
 mod overview;
-mod parts;
 pub mod session;
 mod submit;
 

@@ -1,3 +1,5 @@
+//! The page of the nodes, with the use of GPUs by owner.
+
 use maud::{Markup, html};
 use serde_json::json;
 use trainyard_model::Size;
@@ -6,16 +8,16 @@ use trainyard_model::api::{NodeState, NodeStatus, OwnerUsage};
 use trainyard_phrases::NodePhrases;
 
 use crate::Frame;
-use crate::parts::{action, ago, badge, empty, text};
+use crate::components::{action, ago, badge, empty, text};
 
 pub fn nodes(frame: &Frame, nodes: &[NodeStatus], usage: &[OwnerUsage]) -> Markup {
-    let is_a_nodes =
+    let is_node_warning =
         |summary: &str| nodes.iter().flat_map(|node| &node.warnings).any(|it| summary.ends_with(&it.summary));
     let most = usage.iter().map(|owner| owner.recent_gpu_hours).fold(f64::MIN_POSITIVE, f64::max);
     let content = html! {
         section #nodes data-live {
             h1 { "Nodes" }
-            @for warning in frame.status.warnings.iter().filter(|it| !is_a_nodes(&it.summary) && !it.is_urgent()) {
+            @for warning in frame.status.warnings.iter().filter(|it| !is_node_warning(&it.summary) && !it.is_urgent()) {
                 p.callout.notable { (text(&warning.summary)) }
             }
             @if nodes.is_empty() {

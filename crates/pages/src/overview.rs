@@ -1,4 +1,4 @@
-//! The cards, and the jobs that run and wait.
+//! The front page: the GPUs, and the jobs that run and wait.
 
 use maud::{Markup, html};
 use serde_json::json;
@@ -8,8 +8,8 @@ use trainyard_model::job::StateName;
 use trainyard_phrases::{GpuPhrases, JobPhrases, ProgressPhrases, SweepPhrases, Tone};
 
 use crate::Frame;
+use crate::components::{action, ago, bar, class, empty, link, phrase, state, text, title};
 use crate::history::{self, HistoryQuery};
-use crate::parts::{action, ago, bar, class, empty, link, phrase, state, text, title};
 
 /// With more cards, each is a small tile.
 const MANY_CARDS: usize = 16;
@@ -60,31 +60,31 @@ pub fn overview(frame: &Frame, Overview { gpus, running, queue, history, asked }
 }
 
 fn without_gpus(Frame { status, .. }: &Frame) -> Markup {
-    match () {
-        () if status.slurm => empty("The GPUs are Slurm's", &html! { "Jobs get theirs from the cluster." }),
-        () if status.nodes.is_empty() => {
-            empty("No node has joined yet", &html! { code { "trainyard agent" } " makes a host one." })
-        }
-        () if status.standalone => empty("No GPU was found", &html! { "Jobs run on this machine's CPU." }),
-        () => {
-            empty("No node shows a GPU", &html! { "Jobs can run with " code { "--gpus 0" } ", or on a Slurm cluster." })
-        }
+    if status.slurm {
+        empty("The GPUs are Slurm's", &html! { "Jobs get theirs from the cluster." })
+    } else if status.nodes.is_empty() {
+        empty("No node has joined yet", &html! { code { "trainyard agent" } " makes a host one." })
+    } else if status.standalone {
+        empty("No GPU was found", &html! { "Jobs run on this machine's CPU." })
+    } else {
+        empty("No node shows a GPU", &html! { "Jobs can run with " code { "--gpus 0" } ", or on a Slurm cluster." })
     }
 }
 
 fn card(frame: &Frame, gpu: &GpuStatus, is_small: bool) -> Markup {
-    let (GpuStatus { node, card, jobs, .. }, (words, tone)) = (gpu, gpu.describe());
-    let is_fresh = gpu.node_state != NodeState::Unreachable;
+    let GpuStatus { node, card, jobs, .. } = gpu;
+    let (words, tone) = gpu.describe();
+    let is_reachable = gpu.node_state != NodeState::Unreachable;
     html! {
         article class={ "card gpu " (class(tone)) } title=[is_small.then(|| text(&words))] {
             h3 {
                 @if frame.status.nodes.len() > 1 { (node) " · " } @if !is_small { "GPU " } (card.label())
                 small.clipped { (text(card.name.as_deref().unwrap_or_default().trim_start_matches("NVIDIA "))) }
             }
-            @if let Some(percent) = card.utilization.filter(|_| is_fresh) {
+            @if let Some(percent) = card.utilization.filter(|_| is_reachable) {
                 label.gauge { span { "Use" } progress max="100" value=(percent) {} span { (percent) "%" } }
             }
-            @if let Some((used, total)) = card.memory_used.zip(card.memory_total).filter(|_| is_fresh) {
+            @if let Some((used, total)) = card.memory_used.zip(card.memory_total).filter(|_| is_reachable) {
                 label.gauge {
                     span { "Memory" } progress max=(total) value=(used) {} span { (gpu.memory().unwrap_or_default()) }
                 }
@@ -182,11 +182,12 @@ fn waiting_jobs(frame: &Frame, page: &Page<Job>) -> Markup {
 
 fn sweep_row(frame: &Frame, sweep: &SweepSummary) -> Markup {
     let ids = format!("{}-{}", sweep.first, sweep.last);
+    let age = trainyard_phrases::ago(sweep.submitted_at, frame.now);
     html! {
         tr id={ "sweep-" (sweep.first) } {
             td.title {
                 a.clipped href=(link("/compare", &[("jobs", &ids)])) { span.dim { "#" (ids) } " " (text(&sweep.name)) }
-                (phrase(&(format!("{} · a sweep · {}", sweep.owner, trainyard_phrases::ago(sweep.submitted_at, frame.now)), Tone::Dim)))
+                (phrase(&(format!("{} · a sweep · {age}", sweep.owner), Tone::Dim)))
             }
             td.wide { (bar(&sweep.progress())) (phrase(&sweep.detail())) }
             td.figure.extra {}

@@ -1,3 +1,5 @@
+//! The page that submits a job from a recipe.
+
 use maud::{Markup, html};
 use serde_json::{Map, Value};
 use trainyard_model::access::Role;
@@ -8,7 +10,7 @@ use trainyard_model::spec::{Kind, spelled};
 use trainyard_phrases::GpuPhrases;
 
 use crate::Frame;
-use crate::parts::{empty, link, text};
+use crate::components::{empty, link, text};
 
 pub fn submit(frame: &Frame, recipes: &[RecipeInfo], chosen: Option<&str>, gpus: &[GpuStatus]) -> Markup {
     let usable = || recipes.iter().filter(|recipe| recipe.problem.is_none());
@@ -106,9 +108,11 @@ fn preset_values(keys: &Map<String, Value>) -> Value {
 
 fn parameter(param: &RecipeParam) -> Markup {
     let RecipeParam { name, declaration, default } = param;
-    let (key, value) = (format!("params.{name}"), param.usable_default().and_then(spelled));
+    let key = format!("params.{name}");
+    let value = param.usable_default().and_then(spelled);
     let hint = default.as_ref().and_then(spelled);
-    let (id, about) = (format!("field-{key}"), format!("about-{key}"));
+    let id = format!("field-{key}");
+    let about = format!("about-{key}");
     let control = html! {
         @match declaration.kind {
             Kind::Bool => input id=(id) data-field=(key) aria-describedby=(about) type="checkbox"

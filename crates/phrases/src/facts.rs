@@ -1,4 +1,4 @@
-//! All that there is to say of a job, but for its state and its times, each with its label.
+//! The labelled details of a job that `show` and its page list.
 
 use trainyard_model::api::Job;
 use trainyard_model::content::SHORT;
@@ -13,7 +13,8 @@ pub type Fact = (&'static str, Option<String>);
 
 /// What it runs, and where.
 pub fn settings(job: &Job) -> Vec<Fact> {
-    let (spec, run) = (&job.spec, &job.latest);
+    let spec = &job.spec;
+    let run = &job.latest;
     let exit = run.exit_code.map(|code| match run.signal {
         Some(signal) => format!("{code} (signal {})", Signal(signal)),
         None => code.to_string(),
@@ -94,7 +95,8 @@ pub fn results(job: &Job) -> Vec<Fact> {
 
 /// Which version of its user's files it runs.
 fn code(job: &Job) -> Option<String> {
-    let (spec, changed) = (&job.spec, &job.latest.changed_code);
+    let spec = &job.spec;
+    let changed = &job.latest.changed_code;
     let Some(Record { tree, .. }) = spec.provenance.record else {
         return spec.live_code.then(|| "live: as it is at each start".to_owned());
     };

@@ -1,4 +1,4 @@
-//! What people read of jobs, cards and nodes: the same in a command, in the terminal view and on a page.
+//! The wording for jobs, GPUs and nodes. The commands, `top` and the pages share it, so they say the same.
 
 mod facts;
 mod job;

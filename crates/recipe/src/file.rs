@@ -6,18 +6,18 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 use trainyard_model::spec::{Draft, FieldErrors, Table, unknown_key};
 
-use crate::source::{Source, read_text};
+use crate::source::{TomlSource, read_text};
 use crate::{Checkouts, expand_home};
 
-/// Beside the job keys.
+/// The keys that a job file may have besides the job keys.
 const OWN_KEYS: [&str; 6] = ["description", "presets", "checkout", "env_unless_set", "recipe", "preset"];
 const CHECKOUT: &str = "{{checkout}}";
 
 #[derive(Clone, Debug)]
 pub struct JobFile {
-    pub(crate) source: Source,
+    pub(crate) source: TomlSource,
     pub(crate) description: Option<String>,
-    /// The recipe that its keys go over.
+    /// The recipe that this file's keys override.
     pub recipe: Option<String>,
     pub preset: Option<String>,
     checkout: Option<String>,
@@ -25,9 +25,9 @@ pub struct JobFile {
     pub(crate) draft: Draft,
     /// `[params]` and `[sweep]`, as they are written.
     pub(crate) params: Map<String, Value>,
-    /// Each also as it is written.
+    /// Each preset as a draft, and as it is written.
     pub(crate) presets: BTreeMap<String, (Draft, Map<String, Value>)>,
-    /// Of the keys that could not be read, and are left out.
+    /// The errors of the keys that could not be read, and are left out.
     pub(crate) errors: FieldErrors,
 }
 
@@ -38,7 +38,8 @@ impl JobFile {
     }
 
     pub(crate) fn parse(name: String, text: &str) -> Result<Self, String> {
-        let ((source, mut keys), mut errors) = (Source::parse(name, text)?, FieldErrors::default());
+        let (source, mut keys) = TomlSource::parse(name, text)?;
+        let mut errors = FieldErrors::default();
         if keys.get("preset").is_some_and(Value::is_object) {
             errors.add("preset", "presets are written [presets.NAME]");
         }
@@ -55,12 +56,13 @@ impl JobFile {
             *under = under.as_str().map_or_else(|| under.clone(), |path| expand_home(path).into());
         }
         let known = [&OWN_KEYS[..], &Draft::listed_keys()].concat();
-        keys.keys().filter(|key| !known.contains(&key.as_str()) && *key != "set").for_each(|key| {
+        for key in keys.keys().filter(|key| !known.contains(&key.as_str()) && *key != "set") {
             errors.add(key, unknown_key(key, &known));
-        });
+        }
         let params =
             ["sweep", "params"].iter().filter_map(|key| keys.get(*key)?.as_object().cloned()).flatten().collect();
-        let (presets, draft) = (read_presets(presets, &params, &mut errors), Draft::read(keys, &mut errors));
+        let presets = read_presets(presets, &params, &mut errors);
+        let draft = Draft::read(keys, &mut errors);
         Ok(Self { source, description, recipe, preset, checkout, env_unless_set, draft, params, presets, errors })
     }
 
@@ -85,7 +87,9 @@ impl JobFile {
                 errors.add("checkout", advice);
             }
             let folder = draft.cwd.as_deref().filter(|_| draft.repo.is_none()).map_or(".".to_owned(), expand_home);
-            draft.env.values_mut().for_each(|value| *value = value.replace(CHECKOUT, &folder));
+            for value in draft.env.values_mut() {
+                *value = value.replace(CHECKOUT, &folder);
+            }
         }
         for (name, value) in &self.env_unless_set {
             defaults.env.entry(name.clone()).or_insert_with(|| value.clone());
@@ -101,8 +105,9 @@ impl JobFile {
         !self.errors.0.is_empty()
     }
 
-    /// A line for each of its own errors, and for each of those that the whole job has come to. These get a place
-    /// unless the value is the request's.
+    /// Formats the file's own errors and those of the whole job, one on each line. An error gets its location in the
+    /// file
+    /// unless the value came from the request.
     pub fn explain(&self, errors: &FieldErrors, (request, preset): (&Draft, Option<&str>)) -> String {
         let request = json!(request);
         let is_requested = |field: &str| {
@@ -133,12 +138,12 @@ impl JobFile {
         let mut all: Vec<_> = own.chain(later).collect();
         all.sort_by_key(|&(offset, ..)| offset.unwrap_or(usize::MAX));
         let line = |(offset, field, problem): (Option<usize>, _, _)| {
-            format!("{}{field}: {problem}", offset.map(|at| self.source.place(at) + ": ").unwrap_or_default())
+            format!("{}{field}: {problem}", offset.map(|at| self.source.location(at) + ": ").unwrap_or_default())
         };
         all.into_iter().map(line).collect::<Vec<_>>().join("\n")
     }
 
-    /// Whether it says where its job runs.
+    /// Whether the file says in which folder its job runs.
     pub fn has_folder(&self) -> bool {
         self.draft.cwd.is_some() || self.checkout.is_some()
     }
@@ -167,8 +172,10 @@ fn read_presets(
         let mut keys = written.clone();
         let draft = errors.within(&format!("presets.{name}"), |errors| {
             errors.take_text(&mut keys, "description");
-            let strays = keys.keys().filter(|key| !Draft::KEYS.contains(&key.as_str()) && params.contains_key(*key));
-            strays.for_each(|key| errors.add(key, format!("is a parameter; write params = {{ {key} = … }}")));
+            let misplaced = keys.keys().filter(|key| !Draft::KEYS.contains(&key.as_str()) && params.contains_key(*key));
+            for key in misplaced {
+                errors.add(key, format!("is a parameter; write params = {{ {key} = … }}"));
+            }
             Draft::read(keys, errors)
         });
         (name, (draft, written))

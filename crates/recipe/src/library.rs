@@ -28,7 +28,7 @@ const BUILT_IN: [(&str, &str); 4] = [
     ("script", include_str!("../recipes/script.toml")),
 ];
 
-/// Folders. A recipe in one goes over those of its name before it, and over one that is built in.
+/// The folders with recipes. A recipe overrides those of its name in earlier folders, and one that is built in.
 #[derive(Clone, Debug)]
 pub struct Library(pub Vec<PathBuf>);
 
@@ -46,7 +46,7 @@ impl Library {
         paths.find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
     }
 
-    /// The inner error says what is wrong with its file.
+    /// Returns `None` if there is no such recipe. The inner error says what is wrong with its file.
     pub fn find(&self, name: &str) -> Option<Result<Recipe, String>> {
         let Some(path) = self.path(name) else {
             let (_, text) = BUILT_IN.into_iter().find(|&(known, _)| known == name)?;
@@ -56,7 +56,7 @@ impl Library {
         Some(text.and_then(|text| Recipe::parse(name, Some(path), &text)))
     }
 
-    /// The refusal of a name that it lacks.
+    /// The error for a name that no recipe has.
     pub fn lacks(&self, name: &str) -> String {
         if name.contains('/') || name.rsplit_once('.').is_some_and(|(_, ending)| ending == "toml") {
             return "a recipe goes by its name, and a file by --file".to_owned();

@@ -11,13 +11,13 @@ use crate::{Checkouts, JobFile, schema};
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub name: String,
-    /// Absent for one that is built in.
+    /// The recipe's file. A built-in recipe has none.
     pub path: Option<PathBuf>,
     pub file: JobFile,
 }
 
 impl Recipe {
-    /// The error has a line for each slip.
+    /// The error has a line for each error.
     pub(crate) fn parse(name: &str, path: Option<PathBuf>, text: &str) -> Result<Self, String> {
         let mut file = JobFile::parse(path.as_ref().map_or(name.to_owned(), |it| it.display().to_string()), text)?;
         for (name, value) in file.params.iter().filter(|(_, value)| !value.is_object()) {
@@ -80,7 +80,7 @@ impl Recipe {
             description: description.clone(),
             file: self.path.as_ref().map(|path| path.display().to_string()),
             command: redactor.redact(command.unwrap_or_default()),
-            schema: schema::of(&self.name, &params),
+            schema: schema::of_params(&self.name, &params),
             params,
             presets: presets.iter().map(preset).collect(),
             problem: errors.0.into_values().next(),
@@ -95,7 +95,7 @@ impl Recipe {
     }
 }
 
-/// `layer` is the recipe itself, or one of its presets.
+/// Checks the keys and values of `layer`, which is the recipe itself or one of its presets.
 fn check(layer: &Draft, recipe: &Draft, errors: &mut FieldErrors) {
     layer.check(errors);
     for (name, value) in &layer.params {

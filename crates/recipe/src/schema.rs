@@ -5,7 +5,7 @@ use trainyard_model::api::RecipeParam;
 use trainyard_model::redact::Redacted;
 use trainyard_model::spec::Kind;
 
-pub(crate) fn of(name: &str, params: &[Redacted<RecipeParam>]) -> Value {
+pub(crate) fn of_params(name: &str, params: &[Redacted<RecipeParam>]) -> Value {
     let required: Vec<_> = params.iter().filter(|param| param.default.is_none()).map(|param| &param.name).collect();
     json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -86,7 +86,7 @@ impl Config {
         for file in files {
             let parsed = match read_text(file) {
                 Ok(text) => config.parse(file, &text),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                Err(trainyard_recipe::ReadTextError::Io(error)) if error.kind() == io::ErrorKind::NotFound => Ok(()),
                 Err(error) => Err(error.to_string()),
             };
             parsed.map_err(|problem| Usage(format!("{}: {problem}", file.display())))?;

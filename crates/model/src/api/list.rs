@@ -50,39 +50,46 @@ pub struct JobsQuery {
 
 impl JobsQuery {
     pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
-        (self.jobs.iter().map(|job| ("job", job.to_string())))
-            .chain(self.states.iter().map(|state| ("state", state.to_string())))
-            .chain(self.user.iter().map(|user| ("user", user.clone())))
-            .chain(self.tags.iter().map(|(key, value)| ("tag", format!("{key}={value}"))))
-            .chain(self.search.iter().map(|text| ("search", text.clone())))
-            .chain(self.before.map(|job| ("before", job.to_string())))
-            .chain(self.recent.then(|| ("recent", true.to_string())))
-            .chain(self.fold.then(|| ("fold", true.to_string())))
-            .chain(self.by_turn.then(|| ("by_turn", true.to_string())))
-            .chain(self.after.map(|after| ("after", after.to_string())))
-            .chain(self.limit.map(|limit| ("limit", limit.to_string())))
-            .collect()
+        let mut pairs = Vec::new();
+        pairs.extend(self.jobs.iter().map(|job| ("job", job.to_string())));
+        pairs.extend(self.states.iter().map(|state| ("state", state.to_string())));
+        pairs.extend(self.user.clone().map(|user| ("user", user)));
+        pairs.extend(self.tags.iter().map(|(key, value)| ("tag", format!("{key}={value}"))));
+        pairs.extend(self.search.clone().map(|text| ("search", text)));
+        pairs.extend(self.before.map(|job| ("before", job.to_string())));
+        for (name, is_set) in [("recent", self.recent), ("fold", self.fold), ("by_turn", self.by_turn)] {
+            if is_set {
+                pairs.push((name, true.to_string()));
+            }
+        }
+        pairs.extend(self.after.map(|after| ("after", after.to_string())));
+        pairs.extend(self.limit.map(|limit| ("limit", limit.to_string())));
+        pairs
     }
 
-    /// From what someone types: ids, ranges, states, `user:NAME` and `KEY=VALUE`, and the rest as part of a name.
+    /// Parses a search box: ids, ranges, states, `user:NAME` and `KEY=VALUE`. The rest is part of a name.
     pub fn typed(text: &str) -> Self {
         let mut query = Self { recent: true, ..Self::default() };
         let (words, quoted) = text.split_once('"').unwrap_or((text, ""));
         let (quoted, more) = quoted.split_once('"').unwrap_or((quoted, ""));
-        let mut rest: Vec<_> = words.split_whitespace().chain(more.split_whitespace()).collect();
-        rest.retain(|word| {
-            let (key, value) = word.strip_prefix("user:").map_or(("tag", *word), |user| ("user", user));
-            [("state", *word), (key, value)].iter().all(|(key, value)| query.set(key, (*value).to_owned()).is_err())
-        });
+        let mut rest = Vec::new();
+        for word in words.split_whitespace().chain(more.split_whitespace()) {
+            let (key, value) = word.strip_prefix("user:").map_or(("tag", word), |user| ("user", user));
+            let is_filter = query.set("state", word.to_owned()).is_ok() || query.set(key, value.to_owned()).is_ok();
+            if !is_filter {
+                rest.push(word);
+            }
+        }
         // Beside other words a number is part of a name.
         if let Ok(jobs) = rest.iter().map(|word| word.parse()).collect() {
-            (query.jobs, rest) = (jobs, Vec::new());
+            query.jobs = jobs;
+            rest.clear();
         }
         let name = joined(rest.into_iter().chain(Some(quoted).filter(|it| !it.is_empty())), " ");
         Self { search: name.map(|name| name[..name.floor_char_boundary(MAX_SOUGHT)].to_owned()), ..query }
     }
 
-    /// Narrows it to some states. Nothing if it asks only for others.
+    /// Narrows the query to some states. Returns `None` if it asks only for other states.
     pub fn among(&self, states: &[StateName]) -> Option<Self> {
         let states: Vec<_> =
             states.iter().copied().filter(|it| self.states.is_empty() || self.states.contains(it)).collect();
@@ -90,7 +97,8 @@ impl JobsQuery {
     }
 
     pub fn from_pairs(pairs: Vec<(String, String)>) -> Result<Self, FieldErrors> {
-        let (mut query, mut errors) = (Self::default(), FieldErrors::default());
+        let mut query = Self::default();
+        let mut errors = FieldErrors::default();
         for (key, value) in pairs {
             if let Err(problem) = query.set(&key, value) {
                 errors.add(&key, problem.to_string());

@@ -30,13 +30,13 @@ use crate::{NodeName, Selector, Size, Timestamp, Warning};
 
 /// The largest request body. It has room for any real command line and environment.
 pub const MAX_REQUEST: Size = Size(1 << 20);
-/// The largest from an agent, whose report lists all of its attempts.
+/// The largest request body from an agent, whose report lists all of its attempts.
 pub const MAX_AGENT_REQUEST: Size = Size(32 << 20);
 /// The most items in one answer.
 pub const MAX_PAGE: u32 = 1000;
-/// The bytes of a text that is searched for.
+/// The most bytes in a search text.
 pub const MAX_SOUGHT: usize = 1000;
-/// Where the count of jobs that a filtered list leaves out stops, so that it does not take longer as history grows.
+/// A filtered list counts the jobs that it leaves out only up to this, so that it stays quick as history grows.
 pub const MAX_COUNTED: u32 = 10_000;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -46,7 +46,7 @@ pub mod header {
     /// With the value [`BRIEF`], a request for jobs asks for no more of each than a line of a table shows.
     pub const PREFER: &str = "prefer";
     pub const BRIEF: &str = "return=minimal";
-    /// On every answer.
+    /// Every response has the server's version.
     pub const VERSION: &str = "trainyard-version";
     /// On the requests of an agent: its [`PROTOCOL`](crate::sync::PROTOCOL).
     pub const PROTOCOL: &str = "trainyard-protocol";

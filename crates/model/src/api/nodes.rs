@@ -1,3 +1,5 @@
+//! Nodes and GPUs, as clients see and change them.
+
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;

@@ -24,7 +24,7 @@ pub enum JobChange {
 }
 
 impl JobChange {
-    /// What a job is after it.
+    /// The word for a job that has been changed, like `cancelled`.
     pub fn participle(&self) -> &'static str {
         match self {
             Self::Cancel => "cancelled",

@@ -1,3 +1,5 @@
+//! Recipes, as clients see them.
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;

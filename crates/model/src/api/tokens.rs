@@ -1,3 +1,5 @@
+//! Creating and listing tokens.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -69,7 +69,18 @@ impl State {
 }
 
 /// A [`State`] without its data, as clients see it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::Display,
+    strum::IntoStaticStr,
+    serde_with::SerializeDisplay,
+)]
 #[strum(serialize_all = "snake_case")]
 pub enum StateName {
     Queued,
@@ -108,4 +119,4 @@ impl FromStr for StateName {
     }
 }
 
-serde_as_text!(StateName, "a job state", StateName::ALL);
+deserialize_from_text!(StateName, "a job state", StateName::ALL);

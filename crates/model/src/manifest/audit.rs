@@ -9,12 +9,12 @@ use super::Data;
 use crate::JobId;
 use crate::content::Digest;
 
-/// What a node is to hash again.
+/// The files that a node is to hash again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Audit {
-    /// Each with what it is, like `output`.
+    /// Each file with its kind, like `output`, and its expected hash.
     pub files: Vec<(String, PathBuf, Option<Digest>)>,
-    /// It names the job's work folder.
+    /// The job's output folder, from which the node derives its work folder.
     pub output_dir: PathBuf,
     pub snapshot: Option<Digest>,
     pub data: Vec<Data>,
@@ -59,7 +59,7 @@ impl Verdict {
         (self, Some(detail.into()))
     }
 
-    /// For a folder, with the paths in it that differ.
+    /// The verdict on a folder in which these paths differ.
     pub fn of_changes(paths: &[impl AsRef<std::path::Path>]) -> (Self, Option<String>) {
         if paths.is_empty() { Self::INTACT } else { Self::Changed.because(crate::some_of(paths)) }
     }

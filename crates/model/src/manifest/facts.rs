@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use crate::content::Digest;
 use crate::{GpuUuid, Timestamp};
 
-/// A later one replaces an earlier one of its kind, but for phases and lookups.
+/// A fact replaces an earlier one of its kind. Phases and cache lookups add up instead.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
-    /// It lasts until the next begins.
+    /// A phase begins. It lasts until the next one does.
     Phase(PhaseName, Timestamp),
     Machine(Machine),
     Dependencies(Dependencies),
@@ -18,7 +18,7 @@ pub enum Fact {
     Cache(Lookup),
 }
 
-/// Whether a node had what a job needed in some phase.
+/// A lookup in a node's cache, for what a job needed in some phase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lookup {
     pub phase: PhaseName,
@@ -42,7 +42,7 @@ pub enum PhaseName {
 }
 
 impl PhaseName {
-    /// Also the kind of a wait or a failure in it.
+    /// The name is also the kind of a wait or a failure in this phase.
     pub fn as_str(self) -> &'static str {
         self.into()
     }

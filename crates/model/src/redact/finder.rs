@@ -6,28 +6,28 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 
 /// No secret is shorter.
-pub(super) const SHORTEST: usize = 4;
-/// So many bytes from a secret's beginning count as a secret, which keeps the search linear.
-const LONG: usize = 256;
+pub(super) const MIN_SECRET_LENGTH: usize = 4;
+/// A match of this many bytes from a secret's start counts as the secret, which keeps the search linear.
+const DECISIVE_PREFIX: usize = 256;
 const BUCKETS: usize = 1024;
 
 #[derive(Default, PartialEq)]
-pub(super) struct Finder {
-    /// Whether a secret may begin with the bytes that fall into each. Empty if there is no secret.
+pub(super) struct SecretFinder {
+    /// A filter on a hash of the first bytes: true where some secret may begin with them. Empty if there is no secret.
     buckets: Vec<bool>,
     secrets: BTreeSet<String>,
 }
 
-fn bucket([a, b, c, d]: [u8; SHORTEST]) -> usize {
+fn bucket([a, b, c, d]: [u8; MIN_SECRET_LENGTH]) -> usize {
     (u32::from_le_bytes([a, b, c, d]).wrapping_mul(0x9e37_79b1) >> 16) as usize % BUCKETS
 }
 
-/// In bytes, of whole characters.
+/// The length of the common prefix in bytes, counting only whole characters.
 fn common_length(a: &str, b: &str) -> usize {
     a.floor_char_boundary(a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count())
 }
 
-impl Finder {
+impl SecretFinder {
     pub(super) fn new(secrets: BTreeSet<String>) -> Self {
         let mut buckets = vec![false; if secrets.is_empty() { 0 } else { BUCKETS }];
         for &start in secrets.iter().filter_map(|secret| secret.as_bytes().first_chunk()) {
@@ -36,7 +36,7 @@ impl Finder {
         Self { buckets, secrets }
     }
 
-    /// In bytes, roughly.
+    /// The approximate memory in use, in bytes.
     pub(super) fn memory(&self) -> usize {
         self.buckets.len() + self.secrets.iter().map(|secret| secret.len() + 2 * size_of::<String>()).sum::<usize>()
     }
@@ -45,9 +45,10 @@ impl Finder {
         self.secrets.range::<str, _>((Included(text), Unbounded)).next().is_some_and(|secret| secret.starts_with(text))
     }
 
-    /// From the left, and the longest at each place.
+    /// Finds the secrets from left to right, taking the longest at each position.
     pub(super) fn find_all(&self, text: &str) -> Vec<Range<usize>> {
-        let (mut found, mut at) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut at = 0;
         if self.secrets.is_empty() {
             return found;
         }
@@ -67,12 +68,12 @@ impl Finder {
     /// Of all secrets, the two between which `text` would be sorted have most in common with it.
     fn longest_at_start(&self, mut text: &str) -> Option<usize> {
         let after = self.secrets.range::<str, _>((Excluded(text), Unbounded)).next();
-        let mut long = after.map(|secret| common_length(secret, text)).filter(|&length| length >= LONG);
-        while text.len() >= SHORTEST
+        let mut long = after.map(|secret| common_length(secret, text)).filter(|&length| length >= DECISIVE_PREFIX);
+        while text.len() >= MIN_SECRET_LENGTH
             && let Some(before) = self.secrets.range::<str, _>((Unbounded, Included(text))).next_back()
         {
             let length = common_length(before, text);
-            if length == before.len() || length >= LONG {
+            if length == before.len() || length >= DECISIVE_PREFIX {
                 long = long.max(Some(length));
                 break;
             }
@@ -101,20 +102,20 @@ mod tests {
                     expected.extend(longest.map(|length| at..at + length));
                 }
             }
-            prop_assert_eq!(Finder::new(secrets).find_all(&text), expected);
+            prop_assert_eq!(SecretFinder::new(secrets).find_all(&text), expected);
         }
     }
 
     #[test]
     fn a_long_secret_is_found_whole_and_so_is_a_long_beginning_of_it() {
         let secret = "m".repeat(100_000) + "n";
-        let finder = Finder::new([secret.clone()].into());
-        for (text, length) in [(&*secret, secret.len()), (&secret[..LONG], LONG)] {
+        let finder = SecretFinder::new([secret.clone()].into());
+        for (text, length) in [(&*secret, secret.len()), (&secret[..DECISIVE_PREFIX], DECISIVE_PREFIX)] {
             for next in ['a', 'z'] {
                 assert_eq!(finder.find_all(&format!("={text}{next}")).pop(), Some(1..length + 1));
             }
         }
-        assert!(finder.find_all(&secret[..LONG - 1]).is_empty());
+        assert!(finder.find_all(&secret[..DECISIVE_PREFIX - 1]).is_empty());
         assert_eq!(finder.find_all(&"m".repeat(1_000_000)).len(), 10);
     }
 }

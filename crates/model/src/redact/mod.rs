@@ -4,7 +4,6 @@
 //! [`Redacted`] ones, which only a [`Redactor`] makes. A secret is recognised only while it is whole, so whoever
 //! shortens a text calls [`Redactor::hide`] first.
 
-mod brief;
 mod finder;
 pub(crate) mod keys;
 mod names;
@@ -12,6 +11,7 @@ mod records;
 mod scan;
 #[cfg(test)]
 mod tests;
+mod truncate;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,17 +25,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::spec::{Kind, Origin, Placeholders, Program, Spec, Table, placeholder_names};
 use crate::sync::Assignment;
-use finder::Finder;
-use names::Rule;
-use scan::{Finding, Found, is_placeholder};
+use finder::SecretFinder;
+use names::SecretRule;
+use scan::{SecretMatch, SecretMatches, is_placeholder};
 
 /// What stands in a secret's place.
 pub const HIDDEN: &str = "<hidden>";
 /// A shorter secret is hidden only where it was given, since it would be found in every other word.
-const MIN_SOUGHT: usize = 6;
-const MIN_SOUGHT_IF_DECLARED: usize = finder::SHORTEST;
+const MIN_SEARCHED_LENGTH: usize = 6;
+const MIN_DECLARED_LENGTH: usize = finder::MIN_SECRET_LENGTH;
 /// A line of a longer secret, such as a private key, is a secret by itself from this length on.
-const MIN_LINE: usize = 16;
+const MIN_SECRET_LINE: usize = 16;
 /// What Python's `quote_plus` encodes.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.').remove(b'-').remove(b'~');
 
@@ -58,13 +58,13 @@ pub struct Redactor {
 
 #[derive(Default, PartialEq)]
 struct Secrets {
-    /// While they are learnt. Then the `finder` has them.
+    /// The secrets while they are being collected. Then they move to `finder`.
     values: BTreeSet<String>,
-    finder: Finder,
+    finder: SecretFinder,
     /// The types of the parameters that have one.
     kinds: BTreeMap<String, Kind>,
     /// For the parameters that stand where a secret belongs, as in `--hf_token {{t}}`.
-    rules_by_place: BTreeMap<String, Rule>,
+    rules_by_position: BTreeMap<String, SecretRule>,
 }
 
 /// The secrets among the variables that a job inherits. Many submits share them.
@@ -82,15 +82,15 @@ impl Inherited {
 }
 
 impl Redactor {
-    /// For a job, or for all jobs of a sweep.
+    /// A redactor for a job, or for all jobs of a sweep.
     pub fn new(spec: &Spec, Inherited(values): Inherited) -> Self {
         let mut secrets = Secrets { values, ..Secrets::default() };
         secrets.learn_spec(spec);
-        secrets.finder = Finder::new(std::mem::take(&mut secrets.values));
+        secrets.finder = SecretFinder::new(std::mem::take(&mut secrets.values));
         Self { secrets: secrets.into(), is_for_others: false }
     }
 
-    /// For the job of an attempt, on its node.
+    /// A redactor for the job of an attempt, on its node.
     pub fn of(assignment: &Assignment) -> Self {
         Self::new(&assignment.spec, Inherited::of(assignment.origin.as_ref()))
     }
@@ -101,7 +101,7 @@ impl Redactor {
         Self { is_for_others: true, ..self }
     }
 
-    /// In bytes, roughly.
+    /// The approximate memory in use, in bytes.
     pub fn memory(&self) -> usize {
         self.secrets.finder.memory()
     }
@@ -125,37 +125,38 @@ impl Redactor {
         self.hide_with(text, scan::in_text(text))
     }
 
-    /// The same for the value of a parameter.
+    /// As [`Self::hide`], for the value of a parameter.
     pub fn hide_param<'a>(&self, name: &str, value: &'a str) -> Cow<'a, str> {
         self.hide_with(value, self.secrets.in_param(name, value))
     }
 
-    /// The same for a line that a tool may have cut short in the middle of a secret.
+    /// As [`Self::hide`], for a line that a tool may have cut short in the middle of a secret.
     fn hide_quotation(&self, line: &mut String) {
         line.redact(self);
         let kept = line.trim_end_matches(['…', '.']);
-        let mut starts = kept.char_indices().map(|(at, _)| at).take_while(|at| kept.len() - at >= MIN_SOUGHT);
+        let mut starts = kept.char_indices().map(|(at, _)| at).take_while(|at| kept.len() - at >= MIN_SEARCHED_LENGTH);
         if let Some(at) = starts.find(|&at| self.secrets.finder.begins_a_secret(&kept[at..])) {
             line.replace_range(at..kept.len(), HIDDEN);
         }
     }
 
     /// Hides the secrets that it knows, and those that were `found` in `text`.
-    fn hide_with<'a>(&self, text: &'a str, found: Found) -> Cow<'a, str> {
+    fn hide_with<'a>(&self, text: &'a str, found: SecretMatches) -> Cow<'a, str> {
         // A placeholder is no secret. Its value is, and is hidden before it is filled in.
         let mut found: Vec<_> =
-            found.into_iter().map(|it| it.place).filter(|place| !is_placeholder(&text[place.clone()])).collect();
+            found.into_iter().map(|it| it.range).filter(|range| !is_placeholder(&text[range.clone()])).collect();
         found.extend(self.secrets.finder.find_all(text));
         if found.is_empty() {
             return text.into();
         }
-        found.sort_by_key(|place| place.start);
-        let (mut shown, mut done) = (String::new(), 0);
-        for place in found {
-            if place.start >= done {
-                shown.extend([&text[done..place.start], HIDDEN]);
+        found.sort_by_key(|range| range.start);
+        let mut shown = String::new();
+        let mut done = 0;
+        for range in found {
+            if range.start >= done {
+                shown.extend([&text[done..range.start], HIDDEN]);
             }
-            done = done.max(place.end);
+            done = done.max(range.end);
         }
         (shown + &text[done..]).into()
     }
@@ -176,7 +177,7 @@ impl Secrets {
             self.learn(text, scan::in_text(text));
         }
         for (name, value) in &spec.tag {
-            self.learn(value, scan::in_value(Rule::for_name(name), value));
+            self.learn(value, scan::in_value(SecretRule::for_name(name), value));
         }
         self.learn_variables(&spec.env);
         self.learn_params(spec);
@@ -185,52 +186,52 @@ impl Secrets {
     fn learn_variables(&mut self, variables: &Table) {
         // An exported function of bash is code, whose local variables may have any name.
         for (name, value) in variables.iter().filter(|(name, _)| !name.starts_with("BASH_FUNC_")) {
-            let rule = Rule::for_variable(name);
+            let rule = SecretRule::for_variable(name);
             self.learn(value, scan::in_value(rule, value));
             // No shell expands a variable's value.
             let bare = value.strip_prefix('$').filter(|bare| !bare.starts_with(['{', '(']));
             if bare.zip(rule).is_some_and(|(bare, rule)| rule.is_secret(bare)) {
-                self.remember(value, MIN_SOUGHT);
+                self.remember(value, MIN_SEARCHED_LENGTH);
             }
         }
     }
 
-    /// Comes last, when it is known which placeholders stand where a secret belongs.
+    /// Must come last, when it is known which placeholders stand where a secret belongs.
     fn learn_params(&mut self, spec: &Spec) {
         self.kinds = spec.types.iter().map(|(name, param)| (name.clone(), param.kind)).collect();
         let swept = spec.sweep.axes.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
         for (name, value) in spec.params.iter().chain(swept) {
             if self.kinds.get(name) == Some(&Kind::Secret) {
-                self.remember(value, MIN_SOUGHT_IF_DECLARED);
+                self.remember(value, MIN_DECLARED_LENGTH);
             }
             self.learn(value, self.in_param(name, value));
         }
     }
 
-    fn in_param(&self, name: &str, value: &str) -> Found {
+    fn in_param(&self, name: &str, value: &str) -> SecretMatches {
         let kind = self.kinds.get(name).copied().unwrap_or_default();
-        let by_name = Rule::for_name(name).filter(|_| kind == Kind::String);
-        let mut found = scan::in_value(by_name.max(self.rules_by_place.get(name).copied()), value);
+        let by_name = SecretRule::for_name(name).filter(|_| kind == Kind::String);
+        let mut found = scan::in_value(by_name.max(self.rules_by_position.get(name).copied()), value);
         if kind == Kind::Secret && !value.is_empty() {
-            found.push(Finding { place: 0..value.len(), rule: Rule::Password });
+            found.push(SecretMatch { range: 0..value.len(), rule: SecretRule::Password });
         }
         found
     }
 
-    fn learn(&mut self, text: &str, found: Found) {
-        for Finding { place, rule } in found {
-            let secret = &text[place];
+    fn learn(&mut self, text: &str, found: SecretMatches) {
+        for SecretMatch { range, rule } in found {
+            let secret = &text[range];
             for name in placeholder_names(secret) {
-                let known = self.rules_by_place.entry(name.to_owned()).or_insert(rule);
+                let known = self.rules_by_position.entry(name.to_owned()).or_insert(rule);
                 *known = rule.max(*known);
             }
             if !is_placeholder(secret) {
-                self.remember(secret, MIN_SOUGHT);
+                self.remember(secret, MIN_SEARCHED_LENGTH);
             }
         }
     }
 
-    /// With the other forms in which a job may print it.
+    /// Adds a secret, with the other forms in which a job may print it.
     fn remember(&mut self, secret: &str, min_length: usize) {
         let decoded = percent_encoding::percent_decode_str(secret).decode_utf8_lossy();
         let encoded = percent_encoding::utf8_percent_encode(secret, ENCODED).to_string();
@@ -241,7 +242,7 @@ impl Secrets {
         let forms = [secret, &decoded, &encoded, &unquoted, &escaped, &small];
         let whole =
             forms.into_iter().map(str::trim).filter(|form| form.len() >= min_length && secret.len() >= min_length);
-        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE);
+        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_SECRET_LINE);
         self.values.extend(whole.chain(lines).map(str::to_owned));
     }
 }
@@ -257,8 +258,8 @@ impl<T> Redacted<T> {
         self.0
     }
 
-    /// Only to take something away.
-    fn for_cutting(&mut self) -> &mut T {
+    /// Mutable access, only for removing text. It is private so that no other module can put a secret back in.
+    fn for_truncation(&mut self) -> &mut T {
         &mut self.0
     }
 }

@@ -1,6 +1,6 @@
 //! Which names announce a secret. Training has tokens and keys of its own, so the value has a say too.
 
-/// Before `key` or `token`, they make it a credential.
+/// Words that make a following `key` or `token` a credential.
 const SERVICES: &[&str] = &[
     "access",
     "account",
@@ -31,7 +31,7 @@ const SERVICES: &[&str] = &[
     "subscription",
     "wandb",
 ];
-/// Before `token`, they make it a part of a vocabulary.
+/// Words that make a following `token` part of a model's vocabulary.
 const VOCABULARY: &[&str] = &[
     "answer",
     "assistant",
@@ -96,37 +96,37 @@ const VOCABULARY: &[&str] = &[
     "vision",
     "word",
 ];
-/// Before `key` or `pass`, they make it a part of a training, also in the name of a variable.
+/// Words that make a following `key` or `pass` part of a training, also in the name of a variable.
 const TRAINING: &[&str] = &[
     "backward", "cache", "config", "data", "dataset", "forward", "label", "metric", "model", "monitor", "sort", "task",
 ];
-/// They begin the name of a switch, so what follows it may be another argument.
+/// Words that begin the name of a switch, which may be followed by another argument and no value.
 const SWITCHES: &[&str] = &["add", "ask", "disable", "enable", "no", "require", "skip", "use", "with"];
 const SWITCH_VALUES: &[&str] = &["0", "1", "false", "no", "none", "null", "off", "on", "true", "yes"];
 const FILE_ENDINGS: &[&str] = &[".env", ".json", ".key", ".p12", ".pem", ".py", ".toml", ".txt", ".yaml", ".yml"];
 
 const MIN_TOKEN: usize = 6;
-/// A number with so many digits is no count of tokens.
+/// A number with this many digits is no count of tokens.
 const MIN_DIGITS: usize = 12;
-/// No word or count is so long.
+/// No word or count is this long.
 const MIN_UNBROKEN: usize = 24;
 
 /// Which values are secrets under some name, from the fewest to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rule {
+pub(super) enum SecretRule {
     /// Those that look random: `--sort_key`, `--eos_token`, `--token_type`.
     Random,
     /// Also those that are more than words, unless they are a setting of their own: `--use_auth_token`.
     Switch,
     /// Also those that are more than words: the variable `MY_KEY`, and a name in a sentence.
-    NoWord,
+    NotWords,
     /// Also words: `--hf_token`, `--api_key`.
     Token,
     /// Also short ones and numbers: `--password`.
     Password,
 }
 
-impl Rule {
+impl SecretRule {
     /// For a flag, a setting like `wandb.api_key`, a parameter or a tag.
     pub(super) fn for_name(name: &str) -> Option<Self> {
         let words = words(name);
@@ -146,7 +146,7 @@ impl Rule {
         // As in `DB_PASSWORD_PROD` and `USE_AUTH_TOKEN`.
         let has_credential = words.iter().any(|word| word.contains("passw") || word == "secret")
             || words.ends_with(&["auth".into(), "token".into()]);
-        Self::for_name(name).map(|rule| rule.max(if has_credential { Self::Token } else { Self::NoWord }))
+        Self::for_name(name).map(|rule| rule.max(if has_credential { Self::Token } else { Self::NotWords }))
     }
 
     fn for_word(word: &str, before: &str) -> Option<Self> {
@@ -160,7 +160,7 @@ impl Rule {
             match qualifier {
                 _ if VOCABULARY.contains(&qualifier) => Some(Self::Random),
                 _ if qualifier.is_empty() || SERVICES.contains(&qualifier) => Some(Self::Token),
-                _ => Some(Self::NoWord),
+                _ => Some(Self::NotWords),
             }
         } else if let Some(qualifier) = qualifier("key") {
             Some(if SERVICES.contains(&qualifier) { Self::Token } else { Self::Random })
@@ -168,7 +168,7 @@ impl Rule {
             || (word == "pass" && !TRAINING.contains(&before))
             || (word == "pwd" && !before.is_empty())
         {
-            Some(Self::NoWord)
+            Some(Self::NotWords)
         } else {
             ["secrets", "sig", "signature"].contains(&word).then_some(Self::Random)
         }
@@ -188,16 +188,17 @@ impl Rule {
         match self {
             Self::Random => is_token && looks_random(value),
             Self::Switch => is_token && (looks_random(value) || !(is_words || value.contains(['=', '/']))),
-            Self::NoWord => is_token && (!is_words || looks_random(value)),
+            Self::NotWords => is_token && (!is_words || looks_random(value)),
             Self::Token => is_token,
             Self::Password => true,
         }
     }
 }
 
-/// In lower case, without digits: `hfToken2` and `--hf-token` have the same.
+/// Splits a name into lower-case words without digits, so that `hfToken2` and `--hf-token` give the same.
 fn words(name: &str) -> Vec<String> {
-    let (mut words, mut previous) = (Vec::<String>::new(), ' ');
+    let mut words = Vec::<String>::new();
+    let mut previous = ' ';
     for c in name.chars() {
         let goes_on = previous.is_ascii_alphabetic() && !(previous.is_ascii_lowercase() && c.is_ascii_uppercase());
         match words.last_mut() {
@@ -210,7 +211,7 @@ fn words(name: &str) -> Vec<String> {
     words
 }
 
-/// Whether it changes between digits, small letters and capitals more often than names like `val_top1_acc` do.
+/// Whether `value` changes between digits, small letters and capitals more often than names like `val_top1_acc` do.
 pub(super) fn looks_random(value: &str) -> bool {
     let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
     let changes = |[a, b]: &&[u8; 2]| class(a) != class(b) && !(a.is_ascii_uppercase() && b.is_ascii_lowercase());

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 
-use super::names::Rule;
+use super::names::SecretRule;
 use super::{Redact, Redactor, scan};
 use crate::access::Act;
 use crate::api::RecipeParam;
@@ -39,7 +39,7 @@ impl Redact for Vec<String> {
 impl Redact for Table {
     fn redact(&mut self, redactor: &Redactor) {
         let shown = |(name, value): (&String, &String)| {
-            let found = scan::in_value(Rule::for_name(name), value);
+            let found = scan::in_value(SecretRule::for_name(name), value);
             (redactor.hide(name).into_owned(), redactor.hide_with(value, found).into_owned())
         };
         *self = self.iter().map(shown).collect();
@@ -114,7 +114,9 @@ impl Redact for Map<String, Value> {
         for (key, value) in self {
             match (key.as_str(), value) {
                 ("params" | "sweep", Value::Object(params)) => {
-                    params.iter_mut().for_each(|(name, value)| redact_param(name, value, redactor));
+                    for (name, value) in params {
+                        redact_param(name, value, redactor);
+                    }
                 }
                 (_, value) => redact_json(value, redactor),
             }
@@ -122,10 +124,12 @@ impl Redact for Map<String, Value> {
     }
 }
 
-/// `value` may be a list of them.
+/// Redacts the value of a parameter, or each value in a list.
 fn redact_param(name: &str, value: &mut Value, redactor: &Redactor) {
     if let Value::Array(values) = value {
-        values.iter_mut().for_each(|value| redact_param(name, value, redactor));
+        for value in values {
+            redact_param(name, value, redactor);
+        }
     } else if let Some(text) = spelled(value) {
         let shown = redactor.hide_param(name, &text);
         if shown != text {
@@ -137,8 +141,16 @@ fn redact_param(name: &str, value: &mut Value, redactor: &Redactor) {
 fn redact_json(value: &mut Value, redactor: &Redactor) {
     match value {
         Value::String(text) => text.redact(redactor),
-        Value::Array(items) => items.iter_mut().for_each(|item| redact_json(item, redactor)),
-        Value::Object(table) => table.values_mut().for_each(|item| redact_json(item, redactor)),
+        Value::Array(items) => {
+            for item in items {
+                redact_json(item, redactor);
+            }
+        }
+        Value::Object(table) => {
+            for item in table.values_mut() {
+                redact_json(item, redactor);
+            }
+        }
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
 }

@@ -2,23 +2,23 @@
 
 use std::ops::Range;
 
-use super::names::{Rule, looks_random};
+use super::names::{SecretRule, looks_random};
 use crate::spec::placeholder_names;
 
 /// A secret in a text, or a placeholder where one may belong.
-pub(super) struct Finding {
-    pub(super) place: Range<usize>,
-    /// By which it was found. It also holds for the values of the placeholders in it.
-    pub(super) rule: Rule,
+pub(super) struct SecretMatch {
+    pub(super) range: Range<usize>,
+    /// The rule that found it. That also applies to the values of the placeholders in it.
+    pub(super) rule: SecretRule,
 }
 
-impl Finding {
+impl SecretMatch {
     fn shifted(self, offset: usize) -> Self {
-        Self { place: self.place.start + offset..self.place.end + offset, ..self }
+        Self { range: self.range.start + offset..self.range.end + offset, ..self }
     }
 }
 
-pub(super) type Found = Vec<Finding>;
+pub(super) type SecretMatches = Vec<SecretMatch>;
 
 /// How the tokens of well-known services begin, if letters and digits alone follow, and how many of those at least.
 const PLAIN_SHAPES: &[(&str, usize)] = &[
@@ -52,13 +52,13 @@ const SHAPES: &[&str] = &[
 const MIN_BODY: usize = 20;
 /// Whoever has such an address can post to it.
 const WEBHOOKS: &[&str] = &["hooks.slack.com/services/", "discord.com/api/webhooks/"];
-/// Of the header `Authorization`.
+/// The schemes of the header `Authorization`.
 const SCHEMES: &[&str] = &["bearer ", "basic ", "token ", "apikey "];
 /// A value is judged by its beginning, which keeps the scan linear.
-const JUDGED: usize = 256;
+const MAX_JUDGED_LENGTH: usize = 256;
 
-/// In a command, where a value may be the argument after its name. Each argument may be a shell line too.
-pub(super) fn in_arguments(argv: &[String]) -> Vec<Found> {
+/// Scans a command, where a value may be the argument after its name. Each argument may be a shell line too.
+pub(super) fn in_arguments(argv: &[String]) -> Vec<SecretMatches> {
     let found_in = |(previous, argument): (&str, &String)| {
         let is_flag = previous.starts_with('-') && previous.chars().all(is_in_name);
         let takes_value = (is_flag || previous == "login") && !is_another_option(argument);
@@ -69,68 +69,70 @@ pub(super) fn in_arguments(argv: &[String]) -> Vec<Found> {
         if let Some((name, value)) = argument.split_once('=').filter(|_| is_one_setting)
             && name.trim_start_matches('+').chars().all(is_in_name)
         {
-            found.extend(whole(Rule::for_name(name), value).map(|it| it.shifted(name.len() + 1)));
+            found.extend(whole(SecretRule::for_name(name), value).map(|it| it.shifted(name.len() + 1)));
         }
         found
     };
     [""].into_iter().chain(argv.iter().map(String::as_str)).zip(argv).map(found_in).collect()
 }
 
-/// In the value of a name for which `rule` holds.
-pub(super) fn in_value(rule: Option<Rule>, value: &str) -> Found {
+/// Scans the value of a name to which `rule` applies.
+pub(super) fn in_value(rule: Option<SecretRule>, value: &str) -> SecretMatches {
     let mut found = in_text(value);
     found.extend(whole(rule, value));
     found
 }
 
-pub(super) fn in_text(text: &str) -> Found {
+pub(super) fn in_text(text: &str) -> SecretMatches {
     let mut found = named(text);
     found.extend(shaped(text));
     found.extend(text.match_indices("://").filter_map(|(at, mark)| login(text, at + mark.len())));
     found
 }
 
-fn whole(rule: Option<Rule>, value: &str) -> Option<Finding> {
+fn whole(rule: Option<SecretRule>, value: &str) -> Option<SecretMatch> {
     let bare = value.trim().trim_matches(['"', '\'']);
     judge(rule?, bare, value.find(bare)?)
 }
 
-/// `value` begins at `start`.
-fn judge(rule: Rule, value: &str, start: usize) -> Option<Finding> {
-    (rule.is_secret(value) || is_placeholder(value)).then(|| Finding { place: start..start + value.len(), rule })
+/// A match for `value`, which begins at `start`, if `rule` takes it for a secret or it is a placeholder.
+fn judge(rule: SecretRule, value: &str, start: usize) -> Option<SecretMatch> {
+    (rule.is_secret(value) || is_placeholder(value)).then(|| SecretMatch { range: start..start + value.len(), rule })
 }
 
 pub(super) fn is_placeholder(text: &str) -> bool {
     placeholder_names(text).next().is_some_and(|name| text.len() == name.len() + "{{}}".len())
 }
 
-/// `NAME=X`, `--name X`, `"name": "X"` and `Authorization: Bearer X`.
-fn named(text: &str) -> Found {
-    let (mut found, mut at) = (Found::new(), 0);
+/// Finds secrets that follow a name: `NAME=X`, `--name X`, `"name": "X"` and `Authorization: Bearer X`.
+fn named(text: &str) -> SecretMatches {
+    let mut found = SecretMatches::new();
+    let mut at = 0;
     while let Some(start) = text[at..].find(is_in_name).map(|offset| at + offset) {
         let name = word(&text[start..], |c| !is_in_name(c));
         at = start + name.len();
         if let Some(secret) = secret_after(name, &text[at..]).map(|it| it.shifted(at)) {
-            at = secret.place.end;
+            at = secret.range.end;
             found.push(secret);
         }
     }
     found
 }
 
-/// In `rest`, which follows `name`.
-fn secret_after(name: &str, rest: &str) -> Option<Finding> {
+/// Finds a secret at the start of `rest`, which follows `name`.
+fn secret_after(name: &str, rest: &str) -> Option<SecretMatch> {
     let is_blank = |c: char| c.is_whitespace() || c == '\\';
     let after_name = rest.trim_start_matches(['"', '\'', '\\']).trim_start_matches(' ');
     let (rule, mut value) = if let Some(value) = after_name.strip_prefix('=') {
         // In a shell line, `TOKEN= python` sets it to nothing.
-        (Rule::for_name(name)?, if rest.starts_with(' ') { value.trim_start_matches(' ') } else { value })
+        (SecretRule::for_name(name)?, if rest.starts_with(' ') { value.trim_start_matches(' ') } else { value })
     } else if let Some(value) = after_name.strip_prefix(':').filter(|value| !value.starts_with([':', '/'])) {
-        let (rule, value) = (Rule::for_name(name)?, value.trim_start_matches(is_blank));
+        let rule = SecretRule::for_name(name)?;
+        let value = value.trim_start_matches(is_blank);
         let is_header = name.contains('-') || name.eq_ignore_ascii_case("authorization");
         // As in `invalid token: expired`.
         let may_be_sentence = !is_header && !value.starts_with(['"', '\'']);
-        (if may_be_sentence { rule.min(Rule::NoWord) } else { rule }, value.trim_start_matches(['-', '?']))
+        (if may_be_sentence { rule.min(SecretRule::NotWords) } else { rule }, value.trim_start_matches(['-', '?']))
     } else {
         let value = rest.trim_start_matches(is_blank);
         if value.len() == rest.len() || is_another_option(value) {
@@ -156,38 +158,41 @@ fn secret_after(name: &str, rest: &str) -> Option<Finding> {
     };
     let start = rest.len() - value.len();
     judge(rule, &value[..extent(head(value))], start)?;
-    Some(Finding { place: start..start + extent(value), rule })
+    Some(SecretMatch { range: start..start + extent(value), rule })
 }
 
-/// For a value that only a space sets apart from `name`.
-fn rule_before_space(name: &str) -> Option<Rule> {
+/// The rule for a value that only a space sets apart from `name`.
+fn rule_before_space(name: &str) -> Option<SecretRule> {
     match name {
         // As in `wandb login KEY`.
-        "login" | "--relogin" => Some(Rule::Random),
-        "Bearer" | "bearer" => Some(Rule::NoWord),
-        _ if name.starts_with('-') => Rule::for_name(name),
+        "login" | "--relogin" => Some(SecretRule::Random),
+        "Bearer" | "bearer" => Some(SecretRule::NotWords),
+        _ if name.starts_with('-') => SecretRule::for_name(name),
         _ => None,
     }
 }
 
-/// As in `curl -u ada:PASSWORD`. A container's `-u 1000:1000` is none.
-fn password_of_user(flag: &str, value: &str) -> Option<Finding> {
+/// Finds the password in `curl -u ada:PASSWORD`. A container's `-u 1000:1000` has none.
+fn password_of_user(flag: &str, value: &str) -> Option<SecretMatch> {
     if !["-u", "--user"].contains(&flag) {
         return None;
     }
     let login = value.trim_start_matches(['"', '\'']);
     let (user, password) = word(head(login), ends_word).split_once(':')?;
     let start = value.len() - login.len() + user.len() + 1;
-    judge(Rule::Token, password, start).filter(|_| !user.contains(['.', '/']))
+    judge(SecretRule::Token, password, start).filter(|_| !user.contains(['.', '/']))
 }
 
-/// The tokens that are known by how they begin.
-fn shaped(text: &str) -> Found {
-    let (mut found, mut previous) = (Found::new(), ' ');
+/// Finds the tokens that are known by their prefix.
+fn shaped(text: &str) -> SecretMatches {
+    let mut found = SecretMatches::new();
+    let mut previous = ' ';
     for (at, c) in text.char_indices() {
         let begins_word = c.is_ascii_alphabetic() && !previous.is_ascii_alphanumeric();
-        if begins_word && found.last().is_none_or(|last| last.place.end <= at) {
-            found.extend(token_length(&text[at..]).map(|length| Finding { place: at..at + length, rule: Rule::Token }));
+        if begins_word && found.last().is_none_or(|last| last.range.end <= at) {
+            found.extend(
+                token_length(&text[at..]).map(|length| SecretMatch { range: at..at + length, rule: SecretRule::Token }),
+            );
         }
         previous = c;
     }
@@ -209,7 +214,7 @@ fn token_length(text: &str) -> Option<usize> {
 }
 
 /// The secret part of the login of a URL whose authority begins at `start`. A user name may be a token too.
-fn login(text: &str, start: usize) -> Option<Finding> {
+fn login(text: &str, start: usize) -> Option<SecretMatch> {
     let authority = word(&text[start..], |c| c.is_whitespace() || "/\"'".contains(c));
     // What follows the colon is no port, so it is a password with a slash in it.
     let is_cut = !authority.contains(['@', '[', '{', '$'])
@@ -217,11 +222,11 @@ fn login(text: &str, start: usize) -> Option<Finding> {
     let authority = if is_cut { word(head(&text[start..]), ends_word) } else { authority };
     let (login, _) = authority.rsplit_once('@')?;
     match login.split_once(':') {
-        Some((user, password)) if !looks_random(user) => judge(Rule::Password, password, start + user.len() + 1),
-        Some(_) => judge(Rule::Password, login, start),
+        Some((user, password)) if !looks_random(user) => judge(SecretRule::Password, password, start + user.len() + 1),
+        Some(_) => judge(SecretRule::Password, login, start),
         // Over SSH or to a database, a name alone is only a name.
         None if text[..start].ends_with("http://") || text[..start].ends_with("https://") => {
-            judge(Rule::NoWord, login, start)
+            judge(SecretRule::NotWords, login, start)
         }
         None => None,
     }
@@ -243,7 +248,7 @@ fn word(text: &str, ends: impl Fn(char) -> bool) -> &str {
     &text[..text.find(ends).unwrap_or(text.len())]
 }
 
-/// As in `token=X,dtype=float` and `{api_key:X,project:a}`.
+/// Cuts a value before the next setting, as in `token=X,dtype=float` and `{api_key:X,project:a}`.
 fn before_next_setting(value: &str) -> &str {
     let begins_setting = |&at: &usize| {
         let name = word(&value[at + 1..], |c| !is_in_name(c));
@@ -252,7 +257,7 @@ fn before_next_setting(value: &str) -> &str {
     &value[..value.match_indices(',').map(|(at, _)| at).find(begins_setting).unwrap_or(value.len())]
 }
 
-/// Of a word that goes on after each `escape`.
+/// The length of a word that goes on after each `escape`.
 fn length_past(text: &str, escape: &str, ends: impl Fn(char) -> bool) -> usize {
     let mut length = word(text, &ends).len();
     while text[length..].starts_with(escape) {
@@ -263,5 +268,5 @@ fn length_past(text: &str, escape: &str, ends: impl Fn(char) -> bool) -> usize {
 }
 
 fn head(text: &str) -> &str {
-    &text[..text.floor_char_boundary(JUDGED)]
+    &text[..text.floor_char_boundary(MAX_JUDGED_LENGTH)]
 }

@@ -1,21 +1,21 @@
-//! What makes a value of the right type unfit all the same.
+//! Validating a draft: the limits on each key, and the keys that need or exclude each other.
 
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::{Draft, FieldErrors, Launcher, Origin, Table, Tracker, environment};
 use crate::{Duration, Label, NodeName, Size};
 
-pub(super) const MAX_NAME: usize = 200;
+pub(super) const MAX_NAME_CHARS: usize = 200;
 const MAX_TAGS: usize = 64;
 const MAX_TAG_VALUE: usize = 1000;
 const MAX_LABELS: usize = 64;
-/// In bytes.
+/// The most bytes in a glob.
 const MAX_GLOB: usize = 1000;
 /// Linux refuses to start a program with a longer argument or variable.
 pub(super) const MAX_ARGUMENT: usize = 128 * 1024 - 1;
-/// Of globs or patterns under one key. Each costs time while the job runs.
+/// The most globs or patterns under one key. Each costs time while the job runs.
 const MAX_PATTERNS: usize = 32;
-/// Of ids and ranges.
+/// The most ids and ranges under `after`.
 const MAX_AFTER: usize = 1000;
 const MAX_ATTEMPTS: u16 = 1000;
 
@@ -30,7 +30,7 @@ impl Draft {
             .chain(self.cwd.iter().map(|text| ("cwd", text)))
             .chain(self.path.iter().flatten().map(|text| ("path", text)));
         for (field, text) in texts {
-            if let Some(problem) = unfit_for_exec(text) {
+            if let Some(problem) = exec_problem(text) {
                 errors.add(field, problem);
             }
         }
@@ -66,28 +66,34 @@ impl Draft {
         if let Some(Err(problem)) = self.sbatch.as_deref().map(super::sbatch_options) {
             errors.add("sbatch", problem);
         }
-        self.types.iter().for_each(|(name, param)| param.check(&format!("params.{name}"), errors));
+        for (name, param) in &self.types {
+            param.check(&format!("params.{name}"), errors);
+        }
         let trackers: Vec<_> = self.track.iter().flatten().map(|track| track.tracker).collect();
         if let Some(twice) = Tracker::ALL.iter().find(|&one| trackers.iter().filter(|&it| it == one).count() > 1) {
             errors.add("track", format!("{} is given twice", twice.as_str()));
         }
         self.check_amounts(errors);
-        self.check_reading(errors);
-        self.check_supplies(errors);
-        if let Some(problem) = self.name.as_deref().and_then(unfit_as_label) {
+        self.check_patterns(errors);
+        self.check_staging(errors);
+        self.check_name_and_tags(errors);
+        check_variables("env", &self.env, errors);
+    }
+
+    fn check_name_and_tags(&self, errors: &mut FieldErrors) {
+        if let Some(problem) = self.name.as_deref().and_then(label_problem) {
             errors.add("name", problem);
         }
         if self.tag.len() > MAX_TAGS {
             errors.add("tag", format!("{} tags is above the limit of {MAX_TAGS}", self.tag.len()));
         }
         for (key, value) in &self.tag {
-            if let Some(problem) = unfit_as_label(key).or(key.contains('=').then(|| "must not contain =".to_owned())) {
+            if let Some(problem) = label_problem(key).or(key.contains('=').then(|| "must not contain =".to_owned())) {
                 errors.add("tag", format!("a key {problem}"));
             } else if value.chars().count() > MAX_TAG_VALUE || value.contains('\0') {
                 errors.add(&format!("tag.{key}"), format!("must be text of at most {MAX_TAG_VALUE} characters"));
             }
         }
-        check_variables("env", &self.env, errors);
     }
 
     fn check_amounts(&self, errors: &mut FieldErrors) {
@@ -104,9 +110,17 @@ impl Draft {
         if self.after.as_ref().is_some_and(|jobs| jobs.len() > MAX_AFTER) {
             errors.add("after", format!("at most {MAX_AFTER} ids; a range or @NAME counts as one"));
         }
+        for (field, count) in [("retries", self.retries), ("requeue", self.requeue)] {
+            if count > Some(MAX_ATTEMPTS) {
+                errors.add(field, format!("at most {MAX_ATTEMPTS}"));
+            }
+        }
+        if self.total_steps == Some(0) {
+            errors.add("total_steps", "must be at least 1");
+        }
     }
 
-    fn check_reading(&self, errors: &mut FieldErrors) {
+    fn check_patterns(&self, errors: &mut FieldErrors) {
         let inputs: Vec<_> = self.input.values().map(|input| input.glob.clone()).collect();
         let globs = [
             ("checkpoint", self.checkpoint.as_slice()),
@@ -133,17 +147,9 @@ impl Draft {
             errors.add("metric", format!("at most {MAX_PATTERNS} patterns"));
         }
         for (name, pattern) in self.metric.iter().take(MAX_PATTERNS) {
-            if let Some(problem) = unfit_as_label(name).or_else(|| metric_pattern(pattern).err()) {
+            if let Some(problem) = label_problem(name).or_else(|| metric_pattern(pattern).err()) {
                 errors.add(&format!("metric.{name}"), problem);
             }
-        }
-        for (field, count) in [("retries", self.retries), ("requeue", self.requeue)] {
-            if count > Some(MAX_ATTEMPTS) {
-                errors.add(field, format!("at most {MAX_ATTEMPTS}"));
-            }
-        }
-        if self.total_steps == Some(0) {
-            errors.add("total_steps", "must be at least 1");
         }
     }
 
@@ -203,38 +209,44 @@ impl Origin {
     pub fn check(&self, errors: &mut FieldErrors) {
         check_variables("origin.env", &self.env, errors);
         let names = self.site.iter().flat_map(|site| site.filesystem.iter().chain([&site.host]));
-        if let Some(problem) = names.map(String::as_str).find_map(unfit_as_label) {
+        if let Some(problem) = names.map(String::as_str).find_map(label_problem) {
             errors.add("origin.site", problem);
         }
     }
 }
 
 pub fn check_labels<'a>(labels: impl IntoIterator<Item = &'a Label>) -> Result<(), String> {
-    labels.into_iter().enumerate().try_for_each(|(at, label)| match label.0.parse::<Label>() {
-        _ if at == MAX_LABELS => Err(format!("at most {MAX_LABELS} labels")),
-        parsed => parsed.map(drop).map_err(|problem| problem.to_string()),
-    })
+    for (index, label) in labels.into_iter().enumerate() {
+        if index == MAX_LABELS {
+            return Err(format!("at most {MAX_LABELS} labels"));
+        }
+        label.0.parse::<Label>().map_err(|problem| problem.to_string())?;
+    }
+    Ok(())
 }
 
 fn check_variables(field: &str, variables: &Table, errors: &mut FieldErrors) {
     for (name, value) in variables {
-        if let Some(problem) = environment::unfit_name(name).or_else(|| unfit_for_exec(&format!("{name}={value}"))) {
+        if let Some(problem) = environment::name_problem(name).or_else(|| exec_problem(&format!("{name}={value}"))) {
             errors.add(&format!("{field}.{name}"), problem);
         }
     }
 }
 
-pub(super) fn unfit_for_exec(text: &str) -> Option<String> {
+/// Why `text` cannot be an argument or a variable of a program, if it cannot.
+pub(super) fn exec_problem(text: &str) -> Option<String> {
     if text.len() > MAX_ARGUMENT {
-        let (size, limit) = (Size(text.len() as u64), Size(MAX_ARGUMENT as u64 + 1));
+        let size = Size(text.len() as u64);
+        let limit = Size(MAX_ARGUMENT as u64 + 1);
         return Some(format!("{size} is too long: Linux takes less than {limit} in one argument or variable"));
     }
     text.contains('\0').then(|| "contains a NUL character".to_owned())
 }
 
-pub(super) fn unfit_as_label(text: &str) -> Option<String> {
-    let fits = !text.trim().is_empty() && text.chars().count() <= MAX_NAME && !text.contains(char::is_control);
-    (!fits).then(|| format!("must be one line of 1 to {MAX_NAME} characters"))
+/// Why `text` cannot be a name that people read, if it cannot.
+pub(super) fn label_problem(text: &str) -> Option<String> {
+    let fits = !text.trim().is_empty() && text.chars().count() <= MAX_NAME_CHARS && !text.contains(char::is_control);
+    (!fits).then(|| format!("must be one line of 1 to {MAX_NAME_CHARS} characters"))
 }
 
 /// Compiles the REGEX of `metric NAME=REGEX`. Its first group, or else all that it matches, is the number.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::errors::in_plain_words;
+use super::errors::without_rust_types;
 use super::{Draft, FieldErrors, Track, params, unknown_key};
 
 /// The order in which an error message lists the keys. A key that is not named here comes last.
@@ -54,7 +54,7 @@ fn check_type(key: &str, value: &Value) -> Result<(), String> {
         "set" => Err("values go under params".to_owned()),
         _ if Draft::KEYS.contains(&key) => {
             let alone = Value::from_iter([(key, value.clone())]);
-            Draft::deserialize(alone).map(drop).map_err(|error| in_plain_words(&error))
+            Draft::deserialize(alone).map(drop).map_err(|error| without_rust_types(&error))
         }
         _ => Err(unknown_key(key, &Draft::listed_keys())),
     }

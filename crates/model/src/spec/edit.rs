@@ -1,3 +1,5 @@
+//! Changing a spec after its submit: editing a queued job, and giving a rerun new parameters.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -10,7 +12,7 @@ use crate::redact::{HIDDEN, Inherited, Redactor};
 pub struct Edit(pub Map<String, Value>);
 
 impl Edit {
-    /// Those that decide when and where a job runs. What it runs stays as it was submitted.
+    /// The keys that can be edited: those that decide when and where a job runs. `edit` and `shell` have their flags.
     pub const KEYS: [&str; 10] =
         ["priority", "gpus", "vram", "cpus", "memory", "time_limit", "require", "node", "sbatch", "max_running"];
 
@@ -28,15 +30,17 @@ impl Edit {
         errors.or(edited)
     }
 
-    /// For one that is on record. It has passed the checks of its time, and later ones may be stricter.
+    /// Applies a stored edit without checking it. It has passed the checks of its time, and later ones may be stricter.
     pub fn replay(&self, spec: Spec) -> Spec {
         self.merge(spec, &mut FieldErrors::default())
     }
 
     fn merge(&self, spec: Spec, errors: &mut FieldErrors) -> Spec {
-        let Some(Ok(Value::Object(mut keys))) = (!self.is_empty()).then(|| serde_json::to_value(&spec)) else {
+        if self.is_empty() {
             return spec;
-        };
+        }
+        // A spec reads as a draft, so the edited keys pass the same checks as those of a submit.
+        let Ok(Value::Object(mut keys)) = serde_json::to_value(&spec) else { return spec };
         keys.remove("provenance");
         keys.extend(self.0.clone().into_iter().filter(|(key, _)| Self::KEYS.contains(&key.as_str())));
         Spec { provenance: spec.provenance, ..Draft::read(keys, errors).settle(errors) }
@@ -44,7 +48,7 @@ impl Edit {
 }
 
 impl Spec {
-    /// With new values for some of its `params`.
+    /// The spec with new values for some of its `params`.
     pub fn with_params(mut self, values: Table) -> Result<Self, FieldErrors> {
         let mut errors = FieldErrors::default();
         let redactor = Redactor::new(&self, Inherited::default());
@@ -56,15 +60,15 @@ impl Spec {
                 }
             }
             let known: Vec<_> = self.params.keys().map(String::as_str).collect();
-            match known[..] {
-                [] => errors.add(&format!("params.{name}"), "the job has no parameters; `submit --set` gives it some"),
-                _ if !known.contains(&name.as_str()) => {
-                    errors.add(&format!("params.{name}"), unknown_key(&name, &known));
-                }
-                _ => drop(self.params.insert(name, value)),
+            if known.is_empty() {
+                errors.add(&format!("params.{name}"), "the job has no parameters; `submit --set` gives it some");
+            } else if known.contains(&name.as_str()) {
+                self.params.insert(name, value);
+            } else {
+                errors.add(&format!("params.{name}"), unknown_key(&name, &known));
             }
         }
-        super::types::enforce(&mut self, &mut errors);
+        super::declaration::enforce(&mut self, &mut errors);
         super::params::check(&self, &mut errors);
         errors.or(self)
     }
@@ -88,8 +92,8 @@ mod tests {
     #[test]
     fn an_edit_on_record_holds_for_a_spec_that_would_be_refused_today() {
         let spec = Draft { shell: Some("true".into()), ..Draft::default() }.resolve().unwrap();
-        let (old, edit) =
-            (Spec { name: "n".repeat(500), ..spec }, Edit(Map::from_iter([("priority".into(), 5.into())])));
+        let old = Spec { name: "n".repeat(500), ..spec };
+        let edit = Edit(Map::from_iter([("priority".into(), 5.into())]));
         assert!(edit.apply(old.clone()).is_err());
         assert_eq!(edit.replay(old.clone()), Spec { priority: 5, ..old });
     }

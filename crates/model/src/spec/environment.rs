@@ -1,6 +1,6 @@
 //! Which variables a job inherits, which trainyard sets for it, and which may be shown.
 
-/// Set for each attempt, so a job can neither inherit nor choose them.
+/// These variables are set for each attempt, so a job can neither inherit nor choose them.
 pub const JOB_ID: &str = "TRAINYARD_JOB_ID";
 pub const ATTEMPT: &str = "TRAINYARD_ATTEMPT";
 /// Also marks the attempt's processes, so that they can be found when their supervisor has died.
@@ -20,8 +20,8 @@ pub const TENSORBOARD_DIR: &str = "TENSORBOARD_LOG_DIR";
 /// A job is stored with its environment, and a token must not be stored.
 pub const TOKEN: &str = "TRAINYARD_TOKEN";
 
-/// Tied to the submitter's login or terminal, which the job outlives. `*` ends a prefix.
-const OF_LOGIN: &[&str] = &[
+/// These belong to the submitter's login or terminal, which the job outlives. `*` ends a prefix.
+const LOGIN_VARIABLES: &[&str] = &[
     TOKEN,
     "SSH_*",
     "TMUX*",
@@ -40,7 +40,7 @@ const OF_LOGIN: &[&str] = &[
     "DBUS_SESSION_BUS_ADDRESS",
 ];
 
-/// Tied to the submitter's shell or allocation.
+/// These belong to the submitter's shell or allocation.
 const NOT_INHERITED: &[&str] = &[
     "GPG_TTY",
     "COLUMNS",
@@ -64,7 +64,7 @@ const NOT_INHERITED: &[&str] = &[
 ];
 
 /// How git, installers and podman reach their servers from a node. They get these from its agent.
-const OF_NETWORK: &[&str] = &[
+const NETWORK_VARIABLES: &[&str] = &[
     "SSL_CERT_*",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
@@ -85,7 +85,7 @@ const OF_NETWORK: &[&str] = &[
 ];
 
 /// Where podman has the settings and images of the agent's own user.
-const OF_ENGINE: &[&str] = &["HOME", "CONTAINERS_*", "REGISTRY_AUTH_FILE", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
+const PODMAN_VARIABLES: &[&str] = &["HOME", "CONTAINERS_*", "REGISTRY_AUTH_FILE", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
 
 const HARMLESS: &[&str] = &[
     "PATH",
@@ -124,7 +124,7 @@ fn is_listed(list: &[&str], name: &str) -> bool {
 }
 
 /// Why a job may not set `name`, if it may not.
-pub(super) fn unfit_name(name: &str) -> Option<String> {
+pub(super) fn name_problem(name: &str) -> Option<String> {
     let problem = match name {
         _ if name.is_empty() || name.contains(['=', '\0']) => "is not a variable's name",
         VISIBLE_DEVICES | DEVICE_ORDER | ROCR_DEVICES | HIP_DEVICES => {
@@ -141,19 +141,19 @@ pub(super) fn unfit_name(name: &str) -> Option<String> {
 /// Whether a variable of the submitting shell carries over to the job.
 pub fn is_inherited(name: &str) -> bool {
     // SLURM_CONF describes the cluster, not an allocation.
-    unfit_name(name).is_none() && !is_of_login(name) && (!is_listed(NOT_INHERITED, name) || name == "SLURM_CONF")
+    name_problem(name).is_none() && !is_of_login(name) && (!is_listed(NOT_INHERITED, name) || name == "SLURM_CONF")
 }
 
 pub fn is_of_login(name: &str) -> bool {
-    is_listed(OF_LOGIN, name)
+    is_listed(LOGIN_VARIABLES, name)
 }
 
 pub fn is_of_network(name: &str) -> bool {
-    is_listed(OF_NETWORK, name) && !name.ends_with("_DIR") || name == "SSL_CERT_DIR"
+    is_listed(NETWORK_VARIABLES, name) && !name.ends_with("_DIR") || name == "SSL_CERT_DIR"
 }
 
 pub fn is_of_engine(name: &str) -> bool {
-    is_listed(OF_ENGINE, name)
+    is_listed(PODMAN_VARIABLES, name)
 }
 
 pub(crate) fn is_harmless(name: &str) -> bool {

@@ -1,3 +1,5 @@
+//! Errors in a request or a file, collected by field so that the user sees all of them at once.
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -16,7 +18,7 @@ impl FieldErrors {
         errors
     }
 
-    /// The first problem of a field stands.
+    /// Adds a problem, unless the field has one already.
     pub fn add(&mut self, field: &str, problem: impl Into<String>) {
         self.0.entry(shortened(field)).or_insert_with(|| shortened(&problem.into()));
     }
@@ -26,25 +28,29 @@ impl FieldErrors {
         check.map_err(|problem| self.add(field, problem)).is_ok()
     }
 
-    /// For a table within another: the errors of `read` are named `PREFIX.FIELD`.
+    /// Reads a nested table. The errors of `read` are named `PREFIX.FIELD`.
     pub fn within<T>(&mut self, prefix: &str, read: impl FnOnce(&mut Self) -> T) -> T {
         let mut inner = Self::default();
         let result = read(&mut inner);
-        inner.0.into_iter().for_each(|(field, problem)| self.add(&format!("{prefix}.{field}"), problem));
+        for (field, problem) in inner.0 {
+            self.add(&format!("{prefix}.{field}"), problem);
+        }
         result
     }
 
+    /// Removes `key` from `keys`, and returns its value. A value that is not text is an error.
     pub fn take_text(&mut self, keys: &mut Map<String, Value>, key: &str) -> Option<String> {
         let text = serde_json::from_value::<Option<String>>(keys.remove(key)?);
         text.map_err(|_| self.add(key, "expected text in quotes")).ok()?
     }
 
+    /// Returns `value` if there are no errors.
     pub fn or<T>(self, value: T) -> Result<T, Self> {
         if self.0.is_empty() { Ok(value) } else { Err(self) }
     }
 }
 
-/// It may quote input of any length, and says at its end what was expected.
+/// Hides secrets and cuts out the middle. A message may quote input of any length, and ends with what was expected.
 fn shortened(text: &str) -> String {
     const KEPT: usize = 400;
     let mut text = Redactor::default().hide(text).into_owned();
@@ -63,7 +69,7 @@ impl fmt::Display for FieldErrors {
 
 impl std::error::Error for FieldErrors {}
 
-/// The refusal of `key`, with the nearest of the `known` ones.
+/// The error for an unknown key. It suggests the nearest of the `known` ones.
 pub fn unknown_key(key: &str, known: &[&str]) -> String {
     unknown("key", key, known)
 }
@@ -73,14 +79,14 @@ pub fn unknown(noun: &str, key: &str, known: &[&str]) -> String {
     let nearest =
         known.iter().map(|known| (strsim::jaro_winkler(&key, known), known)).max_by(|a, b| a.0.total_cmp(&b.0));
     match nearest {
-        Some((likeness, nearest)) if likeness > 0.8 => format!("unknown {noun} (did you mean {nearest}?)"),
+        Some((similarity, nearest)) if similarity > 0.8 => format!("unknown {noun} (did you mean {nearest}?)"),
         None => format!("unknown {noun} (there are none)"),
         _ => format!("unknown {noun} (known: {})", known.join(", ")),
     }
 }
 
 /// serde names Rust's types; people know those of JSON and TOML.
-pub(super) fn in_plain_words(error: &serde_json::Error) -> String {
+pub(super) fn without_rust_types(error: &serde_json::Error) -> String {
     (error.to_string().replace("expected u16", "expected a whole number from 0 to 65535"))
         .replace("expected i32", "expected a whole number")
         .replace("expected u32", "expected a whole number of at least 1")

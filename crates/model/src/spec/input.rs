@@ -1,3 +1,5 @@
+//! The value of the job key `input`.
+
 use std::fmt;
 use std::str::FromStr;
 

@@ -12,14 +12,14 @@ pub enum Launcher {
 }
 
 /// A command like `python -u train.py --lr 1`, in its parts.
-struct Script<'a> {
+struct PythonCommand<'a> {
     /// The interpreter and its switches, if they are named.
     python: &'a [String],
     /// A file, `-m` and a module, or `-c` and code, and then the arguments.
     rest: &'a [String],
 }
 
-impl<'a> Script<'a> {
+impl<'a> PythonCommand<'a> {
     fn read(argv: &'a [String]) -> Option<Self> {
         let is_python = |word: &String| word.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
         let is_file = |word: &String| word.rsplit_once('.').is_some_and(|(_, suffix)| suffix == "py");
@@ -39,16 +39,16 @@ impl Launcher {
     pub const PYTHON: &str = "python";
 
     pub(super) fn takes(argv: &[String]) -> bool {
-        Script::read(argv).is_some()
+        PythonCommand::read(argv).is_some()
     }
 
     /// A line of `python -c` is seldom a training, so a launcher in `[defaults]` leaves it alone.
     pub(super) fn takes_by_default(argv: &[String]) -> bool {
-        Script::read(argv).is_some_and(|script| script.rest[0] != "-c")
+        PythonCommand::read(argv).is_some_and(|script| script.rest[0] != "-c")
     }
 
     pub(super) fn command(self, argv: &[String], gpus: u16) -> Vec<String> {
-        let Some(Script { python, rest }) = Script::read(argv) else { return argv.to_vec() };
+        let Some(PythonCommand { python, rest }) = PythonCommand::read(argv) else { return argv.to_vec() };
         let (program, module, flags) = match self {
             _ if gpus < 2 => (Self::PYTHON, "", String::new()),
             Self::Torchrun => {

@@ -1,6 +1,10 @@
-//! What a job asks for. Flags, `[defaults]` and the API each give a [`Draft`]; a checked draft is a [`Spec`].
+//! What a job asks for.
+//!
+//! Flags, job files, `[defaults]` and the API each give a [`Draft`]. `layers` merges those, `check` validates the result,
+//! and `resolve` turns it into a [`Spec`]. Every key is declared in `keys`.
 
 mod check;
+mod declaration;
 mod draft;
 mod edit;
 pub mod environment;
@@ -16,14 +20,14 @@ mod provenance;
 mod resolve;
 mod sbatch;
 pub mod shell;
-mod supplies;
+mod staging;
 mod sweep;
 mod track;
-mod types;
 
 use std::collections::BTreeMap;
 
 pub use check::{check_labels, metric_pattern};
+pub use declaration::{Kind, Param, spelled, without_dots};
 pub use edit::Edit;
 pub use errors::{FieldErrors, unknown, unknown_key};
 pub use input::Input;
@@ -37,7 +41,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use sweep::{Array, Axes, MAX_SWEEP, Sweep};
 pub use track::{Track, Tracker};
-pub use types::{Kind, Param, spelled, without_dots};
 
 use crate::{JobId, Selector, Site};
 
@@ -51,9 +54,9 @@ pub(crate) fn placeholder_names(text: &str) -> impl Iterator<Item = &str> {
     placeholders::names(text)
 }
 
-/// An HTTP URL without what is before its `@`.
+/// Removes the user and password from an HTTP URL.
 pub(crate) fn without_login(url: &str) -> String {
-    supplies::login(url).map_or_else(|| url.to_owned(), |login| url.replacen(&format!("{login}@"), "", 1))
+    staging::login(url).map_or_else(|| url.to_owned(), |login| url.replacen(&format!("{login}@"), "", 1))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,7 +75,7 @@ impl Program {
         }
     }
 
-    /// Roughly. An argument may be a shell line too, as after `bash -c`.
+    /// Splits the program into words, roughly. An argument may be a shell line too, as after `bash -c`.
     pub fn words(&self) -> Vec<&str> {
         let texts = match self {
             Self::Command(argv) => argv.as_slice(),
@@ -82,18 +85,26 @@ impl Program {
         texts.iter().flat_map(|text| text.split(separates)).collect()
     }
 
-    /// The paths that may be its script, the likeliest first.
+    /// The paths that may be the program's script, the likeliest first.
     pub fn scripts(&self) -> Vec<String> {
-        let (words, whole) = (self.words(), if let Self::Command(argv) = self { argv.as_slice() } else { &[] });
-        let named =
-            whole.iter().map(String::as_str).chain(words.iter().copied()).filter(|it| script_stem(it).is_some());
-        let modules = words.array_windows().filter(|[flag, _]| *flag == "-m").map(|[_, name]| name.replace('.', "/"));
-        let modules = modules.flat_map(|path| [format!("{path}.py"), format!("{path}/__main__.py")]);
-        let program = words.first().copied().filter(|program| program.starts_with("./"));
-        named.map(str::to_owned).chain(modules).chain(program.map(str::to_owned)).collect()
+        let words = self.words();
+        // A whole argument goes first, since a path may have spaces.
+        let arguments = if let Self::Command(argv) = self { argv.as_slice() } else { &[] };
+        let candidates = arguments.iter().map(String::as_str).chain(words.iter().copied());
+        let mut scripts: Vec<_> = candidates.filter(|word| script_stem(word).is_some()).map(str::to_owned).collect();
+        for [flag, module] in words.array_windows() {
+            if *flag == "-m" {
+                let path = module.replace('.', "/");
+                scripts.extend([format!("{path}.py"), format!("{path}/__main__.py")]);
+            }
+        }
+        if let Some(program) = words.first().filter(|program| program.starts_with("./")) {
+            scripts.push((*program).to_owned());
+        }
+        scripts
     }
 
-    /// The stem of the script that it runs, or else of the program.
+    /// The default name of a job: the stem of its script, or else of its program.
     fn default_name(&self) -> String {
         let words = self.words();
         let plain = |word: &&str| !word.is_empty() && !word.starts_with('-') && !word.contains('=');
@@ -103,7 +114,7 @@ impl Program {
             (takes_module && at > 0 && words[at - 1] == "-m").then_some(*word).or_else(|| script_stem(word))
         });
         let name: String =
-            script.unwrap_or(program).chars().filter(|c| !c.is_control()).take(check::MAX_NAME).collect();
+            script.unwrap_or(program).chars().filter(|c| !c.is_control()).take(check::MAX_NAME_CHARS).collect();
         if name.is_empty() { "job".to_owned() } else { name }
     }
 }
@@ -126,32 +137,31 @@ pub struct Origin {
 }
 
 impl Spec {
-    /// The spec of the job at `place` in its sweep, from 0.
+    /// The spec of one job of this sweep, by its index from 0.
     #[must_use]
-    pub fn member(&self, place: u32) -> Self {
+    pub fn member(&self, position: u32) -> Self {
         let mut member = Self { sweep: Sweep::default(), ..self.clone() };
-        member.params.extend(self.sweep.values(place));
+        member.params.extend(self.sweep.values(position));
         member
     }
 
-    /// The ranges of ids that must have succeeded, once it is queued.
+    /// The ranges of ids that must succeed first. Names count only once the server has resolved them.
     pub fn dependencies(&self) -> Vec<(JobId, JobId)> {
         crate::without_overlaps(
             self.after.iter().chain(self.input.values().map(|input| &input.job)).filter_map(Selector::ends),
         )
     }
 
-    /// Whether it is that of a `trainyard shell`, whose output goes to a terminal.
+    /// Whether the job is a `trainyard shell`, whose output goes to a terminal.
     pub fn is_interactive(&self) -> bool {
         matches!(&self.program, Program::Command(argv) if argv.get(1).is_some_and(|argument| argument == ATTACH_SHELL))
     }
 
-    /// Whether an input or a data set has this name.
-    fn brings(&self, name: &str) -> bool {
+    fn has_input_or_data_set(&self, name: &str) -> bool {
         self.input.contains_key(name) || self.data.iter().any(|set| set.name.0 == name)
     }
 
-    /// Whether it has something slow to do on its node before it can use a GPU.
+    /// Whether the node has slow work to do for the job before that can use a GPU.
     pub fn has_preparation(&self) -> bool {
         self.wait_for.is_some() || !self.input.is_empty() || self.has_supplies()
     }

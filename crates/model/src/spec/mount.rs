@@ -1,3 +1,5 @@
+//! The value of the job key `mount`.
+
 use std::fmt;
 use std::str::FromStr;
 

@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use super::check::{MAX_ARGUMENT, MAX_NAME, unfit_as_label, unfit_for_exec};
+use super::check::{MAX_ARGUMENT, MAX_NAME_CHARS, exec_problem, label_problem};
 use super::placeholders::{check_shell_lines, names};
 use super::sweep::INDEX;
 use super::{FieldErrors, MAX_SWEEP, Param, Placeholders, Spec, spelled};
 use crate::api::MAX_REQUEST;
 use crate::{Size, Warning, WarningKind, some_of};
 
-const MAX_NAMES: usize = 256;
+const MAX_DECLARED_NAMES: usize = 256;
 const MAX_PLACEHOLDERS: usize = 512;
 
-/// Makes text of every value, and under `params` a sweep of each list and one of `types` of each table.
+/// Turns each value into a string. Under `params`, it moves each list to `sweep` and each table to `types`.
 pub(super) fn normalise(keys: &mut Map<String, Value>, errors: &mut FieldErrors) {
-    separate_declarations(keys, errors);
+    move_declarations_to_types(keys, errors);
     let mut lists = Map::new();
     for key in ["params", "sweep"] {
         let Some(Value::Object(table)) = keys.get_mut(key) else { continue };
@@ -42,25 +42,35 @@ pub(super) fn normalise(keys: &mut Map<String, Value>, errors: &mut FieldErrors)
     }
 }
 
-fn separate_declarations(keys: &mut Map<String, Value>, errors: &mut FieldErrors) {
-    let (Some(Value::Object(params)), mut types) = (keys.get_mut("params"), Map::new()) else { return };
+fn move_declarations_to_types(keys: &mut Map<String, Value>, errors: &mut FieldErrors) {
+    let Some(Value::Object(params)) = keys.get_mut("params") else { return };
+    let mut types = Map::new();
     params.retain(|name, value| {
         let Some(mut declaration) = value.as_object_mut().map(std::mem::take) else { return true };
         let default = declaration.remove("default");
         types.insert(name.clone(), json!(Param::read(declaration, &format!("params.{name}"), errors)));
-        default.map(|default| *value = default).is_some()
+        let Some(default) = default else { return false };
+        *value = default;
+        true
     });
-    if let Some(Value::Object(all)) = (!types.is_empty()).then(|| keys.entry("types").or_insert(json!({}))) {
+    if !types.is_empty()
+        && let Value::Object(all) = keys.entry("types").or_insert(json!({}))
+    {
         all.extend(types);
     }
 }
 
+/// Turns a number or boolean into a string. Returns whether `value` is then a string.
 fn make_text(value: &mut Value) -> bool {
-    spelled(value).map(|text| *value = text.into()).is_some()
+    if let Some(text) = spelled(value) {
+        *value = text.into();
+    }
+    value.is_string()
 }
 
 impl Spec {
-    /// A declared parameter is not refused for this, since a flag may have replaced the command that used it.
+    /// Warns of declared parameters that the job never uses. That is no error, since a flag may have replaced the
+    /// command that used them.
     pub fn unused_params(&self) -> Option<Warning> {
         let used = (!self.types.is_empty()).then(|| Placeholders::used_in(self))?;
         let unused: Vec<_> = self.types.keys().filter(|name| !used.contains(*name)).collect();
@@ -79,8 +89,8 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
             .chain(spec.sweep.axes.iter().map(|(name, values)| ("sweep", name, Some(values.as_slice()))))
             .chain(spec.input.keys().map(|name| ("input", name, None)))
             .collect();
-    if declared.len().max(spec.types.len()) > MAX_NAMES {
-        return errors.add("params", format!("at most {MAX_NAMES} names, with those of sweep and input"));
+    if declared.len().max(spec.types.len()) > MAX_DECLARED_NAMES {
+        return errors.add("params", format!("at most {MAX_DECLARED_NAMES} names, with those of sweep and input"));
     }
     let used = if declared.is_empty() { BTreeSet::new() } else { Placeholders::used_in(spec) };
     let mut taken: BTreeSet<_> = Placeholders::BUILT_IN.into_iter().chain(spec.sweep.array.map(|_| INDEX)).collect();
@@ -102,13 +112,15 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
             });
             Some(format!("the command never uses {{{{{name}}}}}; {advice}"))
         } else {
-            values.into_iter().flatten().find_map(|value| unfit_for_exec(value))
+            values.into_iter().flatten().find_map(|value| exec_problem(value))
         };
-        problem.into_iter().for_each(|problem| errors.add(&format!("{key}.{name}"), problem));
+        if let Some(problem) = problem {
+            errors.add(&format!("{key}.{name}"), problem);
+        }
     }
 
-    check_growth(spec, errors);
-    // Only once the placeholders are known to be within their limit.
+    check_filled_lengths(spec, errors);
+    // This check is costly, so it comes only once the placeholders are known to be within their limit.
     if errors.0.is_empty() && !(spec.params.is_empty() && spec.sweep.axes.is_empty()) {
         check_shell_lines(spec, errors);
     }
@@ -120,7 +132,7 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
 }
 
 /// The limits hold for the job as it is run and shown, with the longest value of each name.
-fn check_growth(spec: &Spec, errors: &mut FieldErrors) {
+fn check_filled_lengths(spec: &Spec, errors: &mut FieldErrors) {
     let single = spec.params.iter().map(|(name, value)| (name.as_str(), std::slice::from_ref(value)));
     let values: BTreeMap<_, _> =
         single.chain(spec.sweep.axes.iter().map(|(name, all)| (name.as_str(), all.as_slice()))).collect();
@@ -128,11 +140,11 @@ fn check_growth(spec: &Spec, errors: &mut FieldErrors) {
         values.iter().map(|(&name, all)| (name, all.iter().map(String::len).max().unwrap_or(0))).collect();
     let growth = |name: &str| longest.get(name).copied().unwrap_or(0);
 
-    let texts = Placeholders::by_text(spec);
+    let texts = Placeholders::lengths_and_names(spec);
     let filled = texts.iter().map(|(length, names)| length + names.iter().map(|name| growth(name)).sum::<usize>());
     let is_known = |name: &&String| {
         values.contains_key(name.as_str())
-            || spec.brings(name)
+            || spec.has_input_or_data_set(name)
             || Placeholders::BUILT_IN.contains(&name.as_str())
             || *name == INDEX
     };
@@ -156,7 +168,8 @@ fn check_growth(spec: &Spec, errors: &mut FieldErrors) {
         .flatten()
         .collect();
     let length = spec.name.chars().count() + names(&spec.name).map(growth).sum::<usize>();
-    if !in_name.is_empty() && (length > MAX_NAME || in_name.iter().any(|value| unfit_as_label(value).is_some())) {
-        errors.add("name", format!("with the values filled in, it must be one line of 1 to {MAX_NAME} characters"));
+    if !in_name.is_empty() && (length > MAX_NAME_CHARS || in_name.iter().any(|value| label_problem(value).is_some())) {
+        errors
+            .add("name", format!("with the values filled in, it must be one line of 1 to {MAX_NAME_CHARS} characters"));
     }
 }

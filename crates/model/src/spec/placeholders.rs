@@ -1,7 +1,9 @@
+//! Filling in `{{name}}` placeholders, with each value quoted to suit the text that it goes into.
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::shell::{self, Filling};
+use super::shell::{self, LineBuilder};
 use super::{FieldErrors, Kind, Program, Spec, Table};
 use crate::job::Start;
 use crate::redact::HIDDEN;
@@ -16,24 +18,24 @@ pub struct Placeholders(Table);
 
 /// How a value has to be written in some text, to stay one value.
 #[derive(Clone, Copy)]
-enum Syntax {
+enum Quoting {
     Plain,
-    /// With the key that has the line.
+    /// A shell line, with the name of its key for errors.
     Shell(&'static str),
     Glob,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Use {
+enum FillPurpose {
     Run,
-    /// What stands for a secret goes in as it is, also where a shell line could not take it.
+    /// The marker for a hidden secret goes in as it is, also where a shell line could not take it.
     Show,
 }
 
 impl Placeholders {
     pub(crate) const BUILT_IN: [&str; 3] = [OUTPUT_DIR, PORT, CHECKPOINT];
 
-    /// `inputs` has the path of each.
+    /// The values that are known before the start. `inputs` has the path of each input.
     pub fn before_start(output_dir: &Path, inputs: &Table) -> Self {
         let mut values = inputs.clone();
         values.insert(OUTPUT_DIR.to_owned(), output_dir.to_string_lossy().into_owned());
@@ -52,7 +54,8 @@ impl Placeholders {
         names(text).next().is_some()
     }
 
-    /// What in `text` differs from a placeholder only by case, spaces or punctuation, with that placeholder.
+    /// Finds likely typos: what differs from a placeholder only by case, spaces or punctuation. Each comes with that
+    /// placeholder.
     pub fn near_misses(text: &str) -> impl Iterator<Item = (&str, &'static str)> {
         let letters = |text: &str| text.to_ascii_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
         let known = ["{{output_dir}}", "{{port}}"];
@@ -63,45 +66,47 @@ impl Placeholders {
         })
     }
 
-    /// The names that it uses, and that nothing gives a value.
+    /// The placeholders in `spec` that nothing gives a value.
     pub fn unknown_in(spec: &Spec) -> impl Iterator<Item = String> {
         let first = spec.member(0);
         let is_known = move |name: &String| {
-            Self::BUILT_IN.contains(&name.as_str()) || first.params.contains_key(name) || first.brings(name)
+            Self::BUILT_IN.contains(&name.as_str())
+                || first.params.contains_key(name)
+                || first.has_input_or_data_set(name)
         };
         Self::used_in(spec).into_iter().filter(move |name| !is_known(name))
     }
 
     pub(super) fn is_name(name: &str) -> bool {
-        let is_fit = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        (1..=64).contains(&name.len()) && name.chars().all(is_fit) && !name.starts_with('.')
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        (1..=64).contains(&name.len()) && name.chars().all(is_allowed) && !name.starts_with('.')
     }
 
-    /// The names in all that bears on what the job does.
+    /// The placeholders in all texts that affect what the job does.
     pub(super) fn used_in(spec: &Spec) -> BTreeSet<String> {
-        Self::by_text(spec).into_iter().flat_map(|(_, names)| names).collect()
+        Self::lengths_and_names(spec).into_iter().flat_map(|(_, names)| names).collect()
     }
 
-    /// Of each such text, its length and its placeholders.
-    pub(super) fn by_text(spec: &Spec) -> Vec<(usize, Vec<String>)> {
+    /// The length and the placeholders of each text in which placeholders are filled.
+    pub(super) fn lengths_and_names(spec: &Spec) -> Vec<(usize, Vec<String>)> {
         texts(&mut spec.clone()).map(|(text, _)| (text.len(), names(text).map(str::to_owned).collect())).collect()
     }
 
     pub(super) fn fill_name(spec: &Spec) -> String {
-        replace(&spec.name, Syntax::Plain, Use::Show, |name| spec.params.get(name))
+        replace(&spec.name, Quoting::Plain, FillPurpose::Show, |name| spec.params.get(name))
     }
 
     /// Gives the spec as it is run: behind its launcher, and with a checkpoint also with each `resume_arg` appended.
     pub fn fill(&self, spec: Spec) -> Spec {
-        self.fill_for(Use::Run, spec)
+        self.fill_for(FillPurpose::Run, spec)
     }
 
-    /// The same for a spec whose secrets are hidden.
+    /// As [`Self::fill`], for a spec whose secrets are hidden.
     pub fn show(&self, redacted: Spec) -> Spec {
-        self.fill_for(Use::Show, redacted)
+        self.fill_for(FillPurpose::Show, redacted)
     }
 
-    fn fill_for(&self, purpose: Use, mut spec: Spec) -> Spec {
+    fn fill_for(&self, purpose: FillPurpose, mut spec: Spec) -> Spec {
         if let (Some(launcher), Program::Command(argv)) = (spec.launcher, &mut spec.program) {
             *argv = launcher.command(argv, spec.gpus);
         }
@@ -109,8 +114,8 @@ impl Placeholders {
         let value_of = |name: &str| params.get(name).or_else(|| self.0.get(name));
         spec.name = Self::fill_name(&spec);
         let takes_arguments = matches!(&spec.program, Program::Shell(line) if line.contains("$@"));
-        for (text, syntax) in texts(&mut spec) {
-            *text = replace(text, syntax, purpose, value_of);
+        for (text, quoting) in texts(&mut spec) {
+            *text = replace(text, quoting, purpose, value_of);
         }
         let resume = &spec.resume_arg;
         match &mut spec.program {
@@ -127,15 +132,15 @@ impl Placeholders {
 pub(super) fn check_shell_lines(spec: &Spec, errors: &mut FieldErrors) {
     let mut first = spec.member(0);
     let params = first.params.clone();
-    for (line, syntax) in texts(&mut first) {
-        let Syntax::Shell(key) = syntax else { continue };
-        let mut filling = Filling::of(line);
+    for (line, quoting) in texts(&mut first) {
+        let Quoting::Shell(key) = quoting else { continue };
+        let mut builder = LineBuilder::of(line);
         for (code, name) in pieces(line, |name| params.contains_key(name)) {
-            filling.push_code(code);
+            builder.push_code(code);
             let Some(name) = name else { continue };
             let swept = spec.sweep.axes.get(name).into_iter().flatten();
             if let Err(problem) =
-                filling.check_values(swept.map(String::as_str)).and_then(|()| filling.push_value(&params[name]))
+                builder.check_values(swept.map(String::as_str)).and_then(|()| builder.push_value(&params[name]))
             {
                 errors.add(key, refusal(name, problem));
                 break;
@@ -148,11 +153,12 @@ fn refusal(name: &str, problem: &str) -> String {
     format!("{{{{{name}}}}} cannot stay text there with its value: {problem}")
 }
 
-/// Takes out what each false `bool` stands for. Gives the values, with its `flag` for a true one.
+/// Removes the arguments that use a false `bool`. Returns the parameters' values, with its `flag` for each true `bool`.
 fn apply_bools(spec: &mut Spec) -> Table {
     let mut values = spec.params.clone();
     for (name, param) in spec.types.clone().into_iter().filter(|(_, param)| param.kind == Kind::Bool) {
-        let (Some(value), written) = (values.get_mut(&name), format!("{{{{{name}}}}}")) else { continue };
+        let Some(value) = values.get_mut(&name) else { continue };
+        let written = format!("{{{{{name}}}}}");
         if value == "true" {
             *value = param.flag.unwrap_or(value.clone());
             continue;
@@ -161,35 +167,39 @@ fn apply_bools(spec: &mut Spec) -> Table {
         if let Program::Command(argv) = &mut spec.program {
             argv.retain(|argument| !argument.contains(&written));
         }
-        texts(spec).filter(|_| param.flag.is_some()).for_each(|(text, _)| *text = text.replace(&written, ""));
+        if param.flag.is_some() {
+            for (text, _) in texts(spec) {
+                *text = text.replace(&written, "");
+            }
+        }
     }
     values
 }
 
-/// All in which placeholders are filled, but the job's name.
-fn texts(spec: &mut Spec) -> impl Iterator<Item = (&mut String, Syntax)> {
+/// Every text of the spec in which placeholders are filled, except for the job's name.
+fn texts(spec: &mut Spec) -> impl Iterator<Item = (&mut String, Quoting)> {
     let (words, line) = match &mut spec.program {
         Program::Command(argv) => (argv.as_mut_slice(), None),
         Program::Shell(line) => (Default::default(), Some(line)),
     };
-    // One that is nothing but a placeholder is meant to be a line of the submitter's choice.
+    // An argument that is only a placeholder is meant to be a whole line of the submitter's choice, and is not quoted.
     let is_line = |at: usize| {
-        shell::is_line_next(&words[..at])
+        shell::is_shell_line_next(&words[..at])
             && leading_name(&words[at]).is_none_or(|name| name.len() + 4 < words[at].len())
     };
     let has_flag = |at: &usize| words[at - 1].starts_with('-') && names(&words[*at]).next().is_some();
     let inner_line = (1..words.len()).filter(has_flag).find(|&at| is_line(at));
-    let syntax_at = move |at| if inner_line == Some(at) { Syntax::Shell("command") } else { Syntax::Plain };
-    let words = words.iter_mut().enumerate().map(move |(at, word)| (word, syntax_at(at)));
+    let quoting_at = move |at| if inner_line == Some(at) { Quoting::Shell("command") } else { Quoting::Plain };
+    let words = words.iter_mut().enumerate().map(move |(at, word)| (word, quoting_at(at)));
     let plain = spec.cwd.iter_mut().chain(&mut spec.path).chain(spec.env.values_mut());
     let lines = [(line, "shell"), (spec.setup.as_mut(), "setup"), (spec.wait_for.as_mut(), "wait_for")];
     let globs = (spec.checkpoint.iter_mut().chain(&mut spec.expect).chain(&mut spec.artifact))
         .chain(&mut spec.metrics_from)
         .chain(spec.input.values_mut().map(|input| &mut input.glob));
     words
-        .chain(plain.chain(&mut spec.resume_arg).map(|text| (text, Syntax::Plain)))
-        .chain(lines.into_iter().filter_map(|(line, key)| Some((line?, Syntax::Shell(key)))))
-        .chain(globs.map(|glob| (glob, Syntax::Glob)))
+        .chain(plain.chain(&mut spec.resume_arg).map(|text| (text, Quoting::Plain)))
+        .chain(lines.into_iter().filter_map(|(line, key)| Some((line?, Quoting::Shell(key)))))
+        .chain(globs.map(|glob| (glob, Quoting::Glob)))
 }
 
 /// The name of the placeholder with which `text` begins.
@@ -203,7 +213,7 @@ pub(super) fn names(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices('{').filter_map(|(at, _)| leading_name(&text[at..]))
 }
 
-/// `text` as runs of its own characters, each with the name of the placeholder that follows it.
+/// Splits `text` into its literal parts, each with the name of the placeholder that follows it.
 fn pieces(text: &str, has_value: impl Fn(&str) -> bool) -> Vec<(&str, Option<&str>)> {
     let mut pieces = Vec::new();
     let mut start = 0;
@@ -217,30 +227,35 @@ fn pieces(text: &str, has_value: impl Fn(&str) -> bool) -> Vec<(&str, Option<&st
     pieces
 }
 
-/// One pass, so that a value is never searched for placeholders itself.
-fn replace<'a>(text: &str, syntax: Syntax, purpose: Use, value_of: impl Fn(&str) -> Option<&'a String>) -> String {
+/// Fills `text` in one pass, so that a value is never searched for placeholders itself.
+fn replace<'a>(
+    text: &str,
+    quoting: Quoting,
+    purpose: FillPurpose,
+    value_of: impl Fn(&str) -> Option<&'a String>,
+) -> String {
     let pieces = pieces(text, |name| value_of(name).is_some());
     let value = |name: Option<&str>| name.and_then(&value_of).map_or("", String::as_str);
-    match syntax {
-        Syntax::Plain => pieces.into_iter().flat_map(|(own, name)| [own, value(name)]).collect(),
-        Syntax::Glob => {
+    match quoting {
+        Quoting::Plain => pieces.into_iter().flat_map(|(own, name)| [own, value(name)]).collect(),
+        Quoting::Glob => {
             pieces.into_iter().flat_map(|(own, name)| [own.to_owned(), glob::Pattern::escape(value(name))]).collect()
         }
-        Syntax::Shell(_) => {
-            let mut filling = Filling::of(text);
+        Quoting::Shell(_) => {
+            let mut builder = LineBuilder::of(text);
             for (code, name) in pieces {
-                filling.push_code(code);
-                if purpose == Use::Show && value(name).contains(HIDDEN) {
-                    filling.push_code(value(name));
+                builder.push_code(code);
+                if purpose == FillPurpose::Show && value(name).contains(HIDDEN) {
+                    builder.push_code(value(name));
                     continue;
                 }
                 // The submit has checked all values but the paths, which are known only now.
-                if let Some((name, Err(problem))) = name.map(|own| (own, filling.push_value(value(name)))) {
+                if let Some((name, Err(problem))) = name.map(|own| (own, builder.push_value(value(name)))) {
                     let message = format!("trainyard: {}", refusal(name, problem));
                     return format!("echo {} >&2; exit 2; {text}", shell::quote(&message));
                 }
             }
-            filling.finish()
+            builder.finish()
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Where a job's code came from, as it was found at the submit.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -78,13 +80,13 @@ impl Provenance {
         *self == Self::default()
     }
 
-    /// As it comes from a client.
+    /// Checks a provenance that a client has sent.
     pub fn check(&self, errors: &mut FieldErrors) {
         if self.rerun_of.is_some() || self.image.is_some() || !self.packages.is_empty() {
             errors.add("provenance", "takes only snapshot, record, surroundings, git, script and recipe");
         } else if self.git.as_ref().is_some_and(|git| !Git::is_commit(&git.commit)) {
             errors.add("provenance.git", "expected a commit's whole id");
-        } else if self.surroundings.as_ref().is_some_and(|it| !it.is_sound()) {
+        } else if self.surroundings.as_ref().is_some_and(|it| !it.is_valid()) {
             errors.add("provenance.surroundings", "expected a whole path as root, and paths like data or ../data");
         }
     }

@@ -1,6 +1,6 @@
 //! From a draft to a spec.
 
-use super::{Draft, FieldErrors, Placeholders, Program, Spec, Sweep, params, sbatch_options, types};
+use super::{Draft, FieldErrors, Placeholders, Program, Spec, Sweep, declaration, params, sbatch_options};
 
 impl Draft {
     /// Checks the whole draft and fills in the built-in defaults.
@@ -14,7 +14,7 @@ impl Draft {
     pub fn settle(mut self, errors: &mut FieldErrors) -> Spec {
         self.check(errors);
         self.check_together(errors);
-        self.check_supplies_together(errors);
+        self.check_staging_together(errors);
         let has_program = self.command.is_some() != self.shell.is_some();
         let program = match (self.command.take(), self.shell.take()) {
             (Some(argv), None) if !argv.is_empty() => Program::Command(argv),
@@ -35,7 +35,7 @@ impl Draft {
         self.sbatch = self.sbatch.and_then(|items| sbatch_options(&items).ok());
 
         let mut spec = self.into_spec(name, program, sweep);
-        types::enforce(&mut spec, errors);
+        declaration::enforce(&mut spec, errors);
         if has_program {
             params::check(&spec, errors);
         }

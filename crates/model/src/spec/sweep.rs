@@ -1,4 +1,4 @@
-//! Many jobs from one spec. They are numbered through, so a job's values follow from its place and are never stored.
+//! Many jobs from one spec. They are numbered through, so a job's values follow from its position and are never stored.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -32,18 +32,18 @@ impl Sweep {
         !self.axes.is_empty() || self.array.is_some()
     }
 
-    /// How many jobs it makes.
+    /// The number of jobs in the sweep.
     pub fn size(&self) -> u64 {
         let lengths = self.axes.values().map(|values| values.len() as u64);
         lengths.chain(self.array.map(Array::size)).fold(1, u64::saturating_mul)
     }
 
-    /// The values of the job at `place`, from 0.
-    pub fn values(&self, mut place: u32) -> Table {
+    /// The values of the job at `position`, from 0.
+    pub fn values(&self, mut position: u32) -> Table {
         let mut next_digit = |base: u64| {
             let base = u32::try_from(base).unwrap_or(u32::MAX).max(1);
-            let digit = place % base;
-            place /= base;
+            let digit = position % base;
+            position /= base;
             digit
         };
         let index = self.array.map(|array| (INDEX.to_owned(), (array.first + next_digit(array.size())).to_string()));
@@ -95,7 +95,7 @@ mod tests {
     fn every_combination_comes_once_and_in_order() {
         let axis = |name: &str, values: &str| (name.to_owned(), values.split(',').map(Into::into).collect());
         let sweep = Sweep { axes: Axes::from([axis("a", "x,y"), axis("b", "p,q")]).into(), array: "7-8".parse().ok() };
-        let all: Vec<String> = (0..8).map(|place| sweep.values(place).into_values().collect()).collect();
+        let all: Vec<String> = (0..8).map(|position| sweep.values(position).into_values().collect()).collect();
         assert_eq!((sweep.size(), all.join(" ").as_str()), (8, "xp7 xp8 xq7 xq8 yp7 yp8 yq7 yq8"));
     }
 }

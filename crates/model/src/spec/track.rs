@@ -20,7 +20,7 @@ pub enum Tracker {
     Wandb,
 }
 
-/// Written `wandb,project=P`.
+/// A tracker with its options, written `wandb,project=P`.
 #[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct Track {
     pub tracker: Tracker,
@@ -34,7 +34,7 @@ impl Tracker {
         self.into()
     }
 
-    /// Each with the variable by which the tracker's own client learns it.
+    /// The tracker's options, each with the variable from which its own client reads it.
     pub fn options(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Mlflow => &[("url", "MLFLOW_TRACKING_URI"), ("experiment", "MLFLOW_EXPERIMENT_NAME")],
@@ -48,7 +48,7 @@ impl Tracker {
         }
     }
 
-    /// The variables in which its client looks for credentials.
+    /// The variables in which the tracker's client looks for credentials.
     pub fn credentials(self) -> &'static [&'static str] {
         match self {
             Self::Mlflow => &["MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"],
@@ -57,7 +57,7 @@ impl Tracker {
         }
     }
 
-    /// The value is not repeated, since a URL may hold a password.
+    /// Checks an option. The error does not repeat the value, since a URL may hold a password.
     pub fn check_option(self, key: &str, value: &str) -> Result<(), String> {
         let known: Vec<_> = self.options().iter().map(|&(key, _)| key).collect();
         let has_host = |rest: &str| !rest.is_empty() && !rest.starts_with('/') && !rest.contains([' ', '?', '#']);
@@ -77,13 +77,13 @@ impl Tracker {
 }
 
 impl Track {
-    /// Of a text that may name several: `mlflow,wandb,project=P`.
+    /// Splits a text that may name several trackers, like `mlflow,wandb,project=P`.
     pub fn split(text: &str) -> Vec<String> {
         let items: Vec<_> = text.split(',').collect();
         items.chunk_by(|_, next| next.contains('=')).map(|items| items.join(",")).collect()
     }
 
-    /// Its options, as the tracker's client reads them.
+    /// The options as the variables that the tracker's client reads.
     pub fn variables(&self) -> impl Iterator<Item = (&'static str, &String)> {
         self.tracker.options().iter().filter_map(|&(key, variable)| Some((variable, self.options.get(key)?)))
     }
@@ -114,7 +114,7 @@ impl FromStr for Track {
         let option = |item: &str| {
             let (key, value) = item.split_once('=').unwrap_or((item, ""));
             tracker.check_option(key, value).map_err(|problem| ParseError(format!("{key:.40}: {problem}")))?;
-            if key == "url" && super::supplies::login(value).is_some() {
+            if key == "url" && super::staging::login(value).is_some() {
                 let variable = tracker.credentials().join(", ");
                 return Err(ParseError(format!("url: others can see it; put the credentials in {variable}")));
             }
@@ -137,6 +137,8 @@ mod tests {
         assert_eq!(tracks, ["mlflow", "wandb,mode=offline,project=a=b"]);
         let bad =
             ["", "neptune", "tensorboard,url=http://x", "wandb,mode=off", "mlflow,url=x:1", "mlflow,url=http://a:b@x"];
-        bad.into_iter().for_each(|text| assert!(text.parse::<Track>().is_err(), "{text}"));
+        for text in bad {
+            assert!(text.parse::<Track>().is_err(), "{text}");
+        }
     }
 }

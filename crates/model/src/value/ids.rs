@@ -1,3 +1,5 @@
+//! The ids and names of jobs, attempts, nodes, GPUs and tokens.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -86,19 +88,21 @@ name! {
 }
 
 /// A name that people choose has to be safe in a path, a URL and a command line.
-pub(crate) fn word(text: &str, noun: &str, others: &str) -> Result<String, ParseError> {
+pub(crate) fn checked_name(text: &str, noun: &str, others: &str) -> Result<String, ParseError> {
     let fits = text.len() <= 64
         && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
-    let refusal = || ParseError(format!("{text:?} is not a {noun}; expected up to 64 letters, digits and {others}"));
-    fits.then(|| text.to_owned()).ok_or_else(refusal)
+    if !fits {
+        return Err(ParseError(format!("{text:?} is not a {noun}; expected up to 64 letters, digits and {others}")));
+    }
+    Ok(text.to_owned())
 }
 
 impl FromStr for NodeName {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        word(text, "node's name", "._-").map(Self)
+        checked_name(text, "node's name", "._-").map(Self)
     }
 }
 
@@ -106,7 +110,7 @@ impl FromStr for Label {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        word(text, "label", "._-=:/").map(Self)
+        checked_name(text, "label", "._-=:/").map(Self)
     }
 }
 
@@ -114,6 +118,6 @@ impl FromStr for TokenName {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        word(text, "name", "._-@").map(Self)
+        checked_name(text, "name", "._-@").map(Self)
     }
 }

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-struct Counter(usize);
+struct ByteCounter(usize);
 
-impl Write for Counter {
+impl Write for ByteCounter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0 += bytes.len();
         Ok(bytes.len())
@@ -18,8 +18,8 @@ impl Write for Counter {
 }
 
 pub fn json_size(value: &impl Serialize) -> usize {
-    let mut counter = Counter(0);
-    // A value that is no JSON fails where it is written for good.
+    let mut counter = ByteCounter(0);
+    // A value that cannot be serialized fails later, where it is really written.
     let _ = serde_json::to_writer(&mut counter, value);
     counter.0
 }

@@ -1,3 +1,5 @@
+//! Naming jobs by id, by range or by name.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -23,7 +25,7 @@ impl Selector {
         if first == last { Self::Id(first) } else { Self::Range(first, last) }
     }
 
-    /// The first and last id, which a name has only once it is looked up.
+    /// The first and last id. A name has none until it is looked up.
     pub fn ends(&self) -> Option<(JobId, JobId)> {
         match *self {
             Self::Id(id) => Some((id, id)),
@@ -33,13 +35,15 @@ impl Selector {
     }
 }
 
-/// The same ids, in order and with none of them twice.
+/// Sorts ranges of ids, and merges those that overlap.
 pub fn without_overlaps(ranges: impl IntoIterator<Item = (JobId, JobId)>) -> Vec<(JobId, JobId)> {
     let mut ranges: Vec<_> = ranges.into_iter().collect();
     ranges.sort_unstable();
     ranges.dedup_by(|next, kept| {
         let overlaps = next.0 <= kept.1;
-        kept.1 = if overlaps { kept.1.max(next.1) } else { kept.1 };
+        if overlaps {
+            kept.1 = kept.1.max(next.1);
+        }
         overlaps
     });
     ranges

@@ -1,3 +1,5 @@
+//! Signals by name.
+
 use std::fmt;
 use std::str::FromStr;
 

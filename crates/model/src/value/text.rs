@@ -1,6 +1,6 @@
 //! Joining and shortening text.
 
-/// `a, b`, or nothing for no items.
+/// Joins the items, or returns `None` if there are none.
 pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> Option<String> {
     items.into_iter().map(|item| item.to_string()).reduce(|list, item| list + separator + &item)
 }

@@ -1,3 +1,5 @@
+//! Durations, sizes and timestamps, as people write them.
+
 use std::fmt;
 use std::str::FromStr;
 use std::time::SystemTime;
@@ -6,7 +8,8 @@ use serde_with::SerializeDisplay;
 
 use crate::ParseError;
 
-/// A length of time in milliseconds, written like `90s` or `1h30m`. None is longer than can be read back.
+/// A length of time in milliseconds, written like `90s` or `1h30m`. It is capped, so that every value can be parsed
+/// again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay)]
 pub struct Duration(u64);
 
@@ -100,7 +103,7 @@ pub struct Size(pub u64);
 impl Size {
     const UNITS: [(u64, &str); 4] = [(1 << 40, "T"), (1 << 30, "G"), (1 << 20, "M"), (1 << 10, "K")];
 
-    /// For "only so much": where rounding would make it read like `wanted`, it is given in MiB.
+    /// Formats a size that is too small. Where rounding would make it read like `wanted`, it is given in MiB.
     pub fn short_of(self, wanted: Self) -> String {
         if self < wanted && self.to_string() == wanted.to_string() {
             format!("{}M", self.0 >> 20)
@@ -146,7 +149,7 @@ impl FromStr for Size {
     }
 }
 
-/// As people write it, unless that would round it.
+/// A size is serialized as people write it, unless that would round it.
 impl serde::Serialize for Size {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let text = Some(self.to_string()).filter(|text| text.parse() == Ok(*self));

@@ -9,11 +9,11 @@ use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::place::Place;
+use super::context::ShellContext;
 use super::{is_plain, quote};
 
 /// After any of these, only a parser could be sure of the quoting.
-const INTRICATE: [&str; 9] = ["<<", "`", "$(", "${", "$'", "$[", "((", "[[", "#"];
+const COMPLEX_SYNTAX: [&str; 9] = ["<<", "`", "$(", "${", "$'", "$[", "((", "[[", "#"];
 const RESERVED: [&str; 13] =
     ["case", "do", "done", "elif", "else", "esac", "fi", "for", "if", "in", "then", "until", "while"];
 
@@ -33,71 +33,71 @@ static RUNNING_TEXT: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// A line as far as it has been filled.
-pub(in crate::spec) struct Filling<'a> {
+pub(in crate::spec) struct LineBuilder<'a> {
     template: &'a str,
     line: String,
-    is_intricate: bool,
+    is_complex: bool,
     /// Where a number ends that stands as a word of its own.
     end_of_number: Option<usize>,
     /// The values of `_ty_1` and so on.
     variables: Vec<&'a str>,
 }
 
-impl<'a> Filling<'a> {
+impl<'a> LineBuilder<'a> {
     pub(in crate::spec) fn of(template: &'a str) -> Self {
-        Self { template, line: String::new(), is_intricate: false, end_of_number: None, variables: Vec::new() }
+        Self { template, line: String::new(), is_complex: false, end_of_number: None, variables: Vec::new() }
     }
 
     pub(in crate::spec) fn push_code(&mut self, code: &str) {
-        // Or else it would be the number of a descriptor.
+        // Without quotes, the shell would take the number for a file descriptor.
         if self.end_of_number == Some(self.line.len()) && code.starts_with(['<', '>']) {
             self.line.push_str("''");
         }
-        self.is_intricate |= INTRICATE.iter().any(|mark| code.contains(mark));
+        self.is_complex |= COMPLEX_SYNTAX.iter().any(|mark| code.contains(mark));
         self.line.push_str(code);
     }
 
-    /// Few values need the answer, so most commands never build these patterns.
+    /// Whether the template matches `pattern`. Few values need the answer, so most commands never compile the patterns.
     fn has(&self, pattern: &LazyLock<Option<Regex>>) -> bool {
         pattern.as_ref().is_none_or(|regex| regex.is_match(self.template.as_bytes()))
     }
 
-    fn place(&self, is_all_plain: bool) -> Place {
-        Place::after(&self.line, !is_all_plain && self.has(&RUNNING_TEXT))
+    fn context(&self, is_all_plain: bool) -> ShellContext {
+        ShellContext::after(&self.line, !is_all_plain && self.has(&RUNNING_TEXT))
     }
 
-    /// Whether each of these could come next.
+    /// Checks that each of `values` could come next.
     pub(in crate::spec) fn check_values<'v>(
         &self,
         mut values: impl Iterator<Item = &'v str> + Clone,
     ) -> Result<(), &'static str> {
-        let place = self.place(values.clone().all(is_plain));
-        values.try_for_each(|value| self.check(&place, value))
+        let context = self.context(values.clone().all(is_plain));
+        values.try_for_each(|value| self.check(&context, value))
     }
 
     /// The error says why the value cannot be text there.
     pub(in crate::spec) fn push_value(&mut self, value: &'a str) -> Result<(), &'static str> {
-        let place = self.place(is_plain(value) || value.is_empty());
-        self.check(&place, value)?;
-        match place {
+        let context = self.context(is_plain(value) || value.is_empty());
+        self.check(&context, value)?;
+        match context {
             // As in `${DATA_{{split}}}`.
-            Place::Open { .. } if self.before_name().ends_with("${") => self.line.push_str(value),
-            Place::Open { is_simple, is_in_double_quotes } => {
-                self.disarm_end();
+            ShellContext::Open { .. } if self.before_name().ends_with("${") => self.line.push_str(value),
+            ShellContext::Open { is_simple, is_in_double_quotes } => {
+                self.escape_end();
                 let is_word = is_simple && is_plain(value) && !self.is_syntax(value);
                 if (is_word || is_number(value)) && !self.ends_in_name() {
                     let is_alone = is_simple && !is_in_double_quotes && self.line.ends_with(char::is_whitespace);
                     self.line.push_str(value);
                     self.end_of_number = (is_alone && is_number(value)).then_some(self.line.len());
-                } else if self.is_intricate {
+                } else if self.is_complex {
                     self.push_variable(value);
                 } else {
                     let double = if is_in_double_quotes { "\"" } else { "" };
                     self.line.extend([double, "'", &value.replace('\'', r"'\''"), "'", double]);
                 }
             }
-            Place::Quoted(_) if !self.is_intricate => self.line.push_str(&value.replace('\'', r"'\''")),
-            Place::Quoted(opener) if !is_plain(value) || opener != "'" => {
+            ShellContext::Quoted(_) if !self.is_complex => self.line.push_str(&value.replace('\'', r"'\''")),
+            ShellContext::Quoted(opener) if !is_plain(value) || opener != "'" => {
                 self.line.push('\'');
                 self.push_variable(value);
                 self.line.push_str(opener);
@@ -107,25 +107,27 @@ impl<'a> Filling<'a> {
         Ok(())
     }
 
-    fn check(&self, place: &Place, value: &str) -> Result<(), &'static str> {
-        let is_inert = is_plain(value) || value.is_empty();
+    fn check(&self, context: &ShellContext, value: &str) -> Result<(), &'static str> {
+        let is_harmless = is_plain(value) || value.is_empty();
         let line_so_far = || self.line.rsplit('\n').next().unwrap_or_default().trim_start_matches('\t');
         let may_run = ["$(", "${", "`"].iter().any(|code| value.contains(code)) || value.ends_with('$');
-        match place {
-            Place::Open { .. } if self.before_name().ends_with("${") && !value.chars().all(is_in_name) => {
+        match context {
+            ShellContext::Open { .. } if self.before_name().ends_with("${") && !value.chars().all(is_in_name) => {
                 Err("it would be part of a variable's name")
             }
-            Place::Open { .. } if self.ends_in_name() && self.line.ends_with('_') => {
+            ShellContext::Open { .. } if self.ends_in_name() && self.line.ends_with('_') => {
                 Err("it could be part of the variable's name before it; write ${NAME}{{…}} or ${NAME{{…}}}")
             }
-            Place::Arithmetic if !is_number(value) => Err("in a sum, only a number is not code"),
-            Place::Code if !is_inert => {
+            ShellContext::Arithmetic if !is_number(value) => Err("in a sum, only a number is not code"),
+            ShellContext::Code if !is_harmless => {
                 Err("another shell reads that place as code; pass it as an argument, or in a variable by env")
             }
-            Place::Verbatim(_) if !is_inert => {
+            ShellContext::Verbatim(_) if !is_harmless => {
                 Err("the shell expands nothing there, as in a quoted here-document; pass it in a variable by env")
             }
-            Place::Verbatim(Some(end)) if !value.is_empty() && end.starts_with(&[line_so_far(), value].concat()) => {
+            ShellContext::Verbatim(Some(end))
+                if !value.is_empty() && end.starts_with(&[line_so_far(), value].concat()) =>
+            {
                 Err("it could end the here-document")
             }
             _ if may_run && self.has(&EVALUATING) => {
@@ -136,7 +138,7 @@ impl<'a> Filling<'a> {
     }
 
     /// A `$` or a backslash just before a value stands for itself.
-    fn disarm_end(&mut self) {
+    fn escape_end(&mut self) {
         let is_escaped = |text: &str| (text.len() - text.trim_end_matches('\\').len()) % 2 == 1;
         if is_escaped(&self.line) {
             self.line.push('\\');
@@ -150,7 +152,7 @@ impl<'a> Filling<'a> {
         RESERVED.contains(&value) || (value.starts_with(['-', '=']) && self.line.contains("[["))
     }
 
-    /// Whether it ends as `$name` does, which the value would lengthen.
+    /// Whether the line ends in `$name`, which a value would lengthen.
     fn ends_in_name(&self) -> bool {
         self.before_name().ends_with('$') && self.before_name().len() < self.line.len()
     }
@@ -166,6 +168,7 @@ impl<'a> Filling<'a> {
             self.variables.push(value);
         }
         let number = known.map_or(self.variables.len(), |at| at + 1);
+        // Writing to a string cannot fail.
         let _ = write!(self.line, r#"${{_ty_{number}+"$_ty_{number}"}}"#);
     }
 

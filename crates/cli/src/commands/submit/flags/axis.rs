@@ -14,7 +14,9 @@ pub(super) fn parse(text: &str) -> Result<(String, Vec<String>), &'static str> {
 
 /// Where the first comma between two values is, or else the end.
 fn end_of_value(list: &str) -> Result<usize, &'static str> {
-    let (bytes, mut at, mut depth) = (list.as_bytes(), 0, 0u32);
+    let bytes = list.as_bytes();
+    let mut at = 0;
+    let mut depth = 0u32;
     while at < bytes.len() {
         let next = bytes.get(at + 1);
         match bytes[at] {

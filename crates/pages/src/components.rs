@@ -8,13 +8,14 @@ use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
 use trainyard_phrases::{Fact, Phrase, ProgressPhrases, StatePhrases, Tone};
 
-/// For what users and jobs have written. maud escapes markup, and this what could reorder the text around it.
+/// Escapes what users and jobs have written. maud escapes markup, and this escapes characters that could reorder the
+/// text around them.
 pub(crate) fn text(text: &str) -> String {
     text.split('\n').map(trainyard_phrases::harmless).collect::<Vec<_>>().join("\n")
 }
 
 /// A key by which `sample_50` comes before `sample_100`.
-pub(crate) fn natural(name: &str) -> Vec<(usize, Vec<u8>)> {
+pub(crate) fn natural_sort_key(name: &str) -> Vec<(usize, Vec<u8>)> {
     let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
     runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run.to_vec())).collect()
 }
@@ -37,12 +38,12 @@ pub(crate) fn state(state: StateName) -> Markup {
     badge((state.as_str(), state.tone()))
 }
 
-/// On one line, with all of it as its tooltip.
+/// A phrase that is clipped to one line, with the whole as its tooltip.
 pub(crate) fn phrase((words, tone): &Phrase) -> Markup {
     html! { span class={ "clipped " (class(*tone)) } title=(text(words)) { (text(words)) } }
 }
 
-/// The cell with its name, and under that whose it is and what sets it apart from the others of its sweep.
+/// The cell with a job's name. Under that come its owner and its parameters.
 pub(crate) fn title(job: &Job) -> Markup {
     let about = trainyard_model::joined(
         [Some(job.owner.clone()), trainyard_phrases::pairs(&job.spec.params)].into_iter().flatten(),
@@ -93,7 +94,7 @@ pub(crate) fn link(path: &str, query: &[(&str, &str)]) -> String {
     format!("{path}?{}", serde_urlencoded::to_string(query).unwrap_or_default())
 }
 
-/// They are for all charts of the page.
+/// The controls that apply to all charts of a page.
 pub(crate) fn chart_controls() -> Markup {
     html! {
         div.controls #chart-controls {

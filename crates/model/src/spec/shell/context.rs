@@ -1,11 +1,11 @@
-//! What kind of place the end of a piece of a shell line is.
+//! Finds the quoting context at the end of a partial shell line.
 //!
-//! This follows quotes and brackets, and is no parser. Past anything intricate a value stays out of the line, so a wrong
+//! This follows quotes and brackets, and is no parser. Past anything complex a value stays out of the line, so a wrong
 //! answer here leaves a variable's name in its stead. It also tells where the line hands its text to another shell.
 
 use super::SHELLS;
 
-/// Each step looks at all that is open.
+/// The deepest nesting that is followed. Each step looks at the whole stack, so this bounds the cost.
 const MAX_DEPTH: usize = 32;
 /// These read their arguments as a shell line once more.
 const EVALUATORS: [&str; 6] = ["eval", "trap", "ssh", "su", "watch", "parallel"];
@@ -18,7 +18,7 @@ const PREFIXES: [&str; 17] = [
 ];
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum ShellContext {
     /// A variable is expanded here. With `is_simple`, nothing around gives a plain word another meaning.
     Open {
         is_simple: bool,
@@ -34,11 +34,11 @@ pub(super) enum Place {
 }
 
 #[derive(Default)]
-struct Command {
+struct SimpleCommand {
     words: Vec<String>,
     /// The unquoted characters of the word that is being read.
     word: String,
-    /// All of its characters.
+    /// All characters of that word, the quoted ones too.
     text: String,
     has_word: bool,
     has_here_string: bool,
@@ -53,14 +53,14 @@ struct HereDocument {
     feeds_shell: bool,
 }
 
-enum Frame {
-    /// With what ends it.
-    Commands(Command, Option<char>),
+enum Nesting {
+    /// A list of commands, with the character that closes it.
+    Commands(SimpleCommand, Option<char>),
     Single(&'static str),
     Double,
     /// `${…}`. In double quotes, shells differ on what a single quote means there.
     Expansion {
-        has_doubt: bool,
+        is_ambiguous: bool,
     },
     Arithmetic,
     Comment,
@@ -68,14 +68,14 @@ enum Frame {
 }
 
 #[derive(Default)]
-struct Scanner {
-    frames: Vec<Frame>,
-    /// Those whose bodies begin on the next line.
+struct ShellScanner {
+    stack: Vec<Nesting>,
+    /// The here-documents whose bodies begin on the next line.
     pending: Vec<HereDocument>,
 }
 
 /// Whether the argument after these is a line for a shell, as after `bash -c`.
-pub(in crate::spec) fn is_line_next(words: &[String]) -> bool {
+pub(in crate::spec) fn is_shell_line_next(words: &[String]) -> bool {
     let is_flag = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
     let calls_shell = words.iter().any(|word| SHELL_CALLERS.contains(&basename(word)));
     if calls_shell && words.last().is_some_and(|last| is_flag(last) || last == "--command") {
@@ -97,7 +97,7 @@ fn basename(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 
-impl Command {
+impl SimpleCommand {
     fn end_word(&mut self) {
         let word = std::mem::take(&mut self.word);
         let text = std::mem::take(&mut self.text);
@@ -120,7 +120,8 @@ impl Command {
         self.has_here_string = false;
     }
 
-    /// Whether its input is read as a shell line. With a script or a line as its argument, a shell passes it on.
+    /// Whether the command reads its input as a shell line. A shell that has a script or a line as its argument does
+    /// not.
     fn runs_its_input(&self) -> bool {
         let is_bare_shell = |(program, rest): (&String, &[String])| {
             is_shell(program) && (rest.iter().all(|word| word.starts_with('-')) || rest.iter().any(|word| word == "-s"))
@@ -131,7 +132,9 @@ impl Command {
     }
 
     fn runs_this_word(&self) -> bool {
-        self.is_one_of(&EVALUATORS) || is_line_next(&self.words) || (self.has_here_string && self.runs_its_input())
+        self.is_one_of(&EVALUATORS)
+            || is_shell_line_next(&self.words)
+            || (self.has_here_string && self.runs_its_input())
     }
 
     /// Whether this word goes into a variable, a pipe or a file.
@@ -145,80 +148,83 @@ impl Command {
     }
 }
 
-impl Place {
+impl ShellContext {
     /// With `runs_text`, the whole line has some shell read a variable, a pipe or a file that it writes.
     pub(super) fn after(text: &str, runs_text: bool) -> Self {
-        let mut scanner = Scanner { frames: vec![Frame::Commands(Command::default(), None)], ..Scanner::default() };
+        let mut scanner =
+            ShellScanner { stack: vec![Nesting::Commands(SimpleCommand::default(), None)], ..ShellScanner::default() };
         let mut rest = text;
         while !rest.is_empty() {
-            if scanner.frames.len() > MAX_DEPTH {
+            if scanner.stack.len() > MAX_DEPTH {
                 return Self::Verbatim(None);
             }
             rest = &rest[scanner.step(rest, text[..text.len() - rest.len()].ends_with('\n'))..];
         }
-        scanner.place(runs_text)
+        scanner.context(runs_text)
     }
 }
 
-impl Scanner {
+impl ShellScanner {
     /// Takes the first token of `rest`, and gives its length.
     fn step(&mut self, rest: &str, is_new_line: bool) -> usize {
         let mut chars = rest.chars();
         let first = chars.next().unwrap_or_default();
-        let (one, two) = (first.len_utf8(), first.len_utf8() + chars.next().map_or(0, char::len_utf8));
+        let one = first.len_utf8();
+        let two = first.len_utf8() + chars.next().map_or(0, char::len_utf8);
         let is_in_double = self
-            .frames
+            .stack
             .iter()
             .rev()
-            .take_while(|it| !matches!(it, Frame::Commands(..)))
-            .any(|frame| matches!(frame, Frame::Double | Frame::Body(_)));
+            .take_while(|it| !matches!(it, Nesting::Commands(..)))
+            .any(|nesting| matches!(nesting, Nesting::Double | Nesting::Body(_)));
         self.note_quoted(first);
-        let Some(frame) = self.frames.last_mut() else { return rest.len() };
-        if let Frame::Commands(command, _) = frame {
+        let Some(nesting) = self.stack.last_mut() else { return rest.len() };
+        if let Nesting::Commands(command, _) = nesting {
             if first == '#' && !command.has_word {
-                return self.open(Frame::Comment, one);
+                return self.open(Nesting::Comment, one);
             }
             command.has_word |= "\\'\"$`".contains(first);
         }
-        match (frame, first) {
-            (Frame::Body(body), _) if is_new_line && let Some(length) = body.end_of(rest) => {
-                self.frames.pop();
+        match (nesting, first) {
+            (Nesting::Body(body), _) if is_new_line && let Some(length) = body.end_of(rest) => {
+                self.stack.pop();
                 self.begin_body();
                 length
             }
-            (Frame::Single("$'"), '\\') => two,
-            (Frame::Single(_), '\'')
-            | (Frame::Double, '"')
-            | (Frame::Expansion { .. }, '}')
-            | (Frame::Commands(_, Some('`')), '`')
-            | (Frame::Arithmetic, ')') => self.close(one),
-            (Frame::Comment, '\n') => self.close(0),
-            (Frame::Single(_) | Frame::Comment | Frame::Body(HereDocument { is_quoted: true, .. }), _) => one,
+            (Nesting::Single("$'"), '\\') => two,
+            (Nesting::Single(_), '\'')
+            | (Nesting::Double, '"')
+            | (Nesting::Expansion { .. }, '}')
+            | (Nesting::Commands(_, Some('`')), '`')
+            | (Nesting::Arithmetic, ')') => self.close(one),
+            (Nesting::Comment, '\n') => self.close(0),
+            (Nesting::Single(_) | Nesting::Comment | Nesting::Body(HereDocument { is_quoted: true, .. }), _) => one,
             (_, '\\') => two,
-            (_, '`') => self.open(Frame::Commands(Command::default(), Some('`')), one),
-            (_, '$') if rest.starts_with("$((") => self.open(Frame::Arithmetic, 2),
-            (_, '$') if rest.starts_with("$(") => self.open(Frame::Commands(Command::default(), Some(')')), 2),
-            (_, '$') if rest.starts_with("${") => self.open(Frame::Expansion { has_doubt: false }, 2),
+            (_, '`') => self.open(Nesting::Commands(SimpleCommand::default(), Some('`')), one),
+            (_, '$') if rest.starts_with("$((") => self.open(Nesting::Arithmetic, 2),
+            (_, '$') if rest.starts_with("$(") => self.open(Nesting::Commands(SimpleCommand::default(), Some(')')), 2),
+            (_, '$') if rest.starts_with("${") => self.open(Nesting::Expansion { is_ambiguous: false }, 2),
             (_, '$') if rest.starts_with("$$") => 2,
-            (Frame::Double | Frame::Body(_), _) => one,
-            (Frame::Expansion { has_doubt }, '\'') if is_in_double => {
-                *has_doubt = true;
+            (Nesting::Double | Nesting::Body(_), _) => one,
+            (Nesting::Expansion { is_ambiguous }, '\'') if is_in_double => {
+                *is_ambiguous = true;
                 one
             }
-            (_, '$') if rest.starts_with("$'") && !is_in_double => self.open(Frame::Single("$'"), 2),
-            (_, '\'') => self.open(Frame::Single("'"), one),
-            (_, '"') => self.open(Frame::Double, one),
-            (Frame::Arithmetic, '(') => self.open(Frame::Arithmetic, one),
-            (Frame::Commands(..), _) => self.step_in_command(rest, first),
+            (_, '$') if rest.starts_with("$'") && !is_in_double => self.open(Nesting::Single("$'"), 2),
+            (_, '\'') => self.open(Nesting::Single("'"), one),
+            (_, '"') => self.open(Nesting::Double, one),
+            (Nesting::Arithmetic, '(') => self.open(Nesting::Arithmetic, one),
+            (Nesting::Commands(..), _) => self.step_in_command(rest, first),
             _ => one,
         }
     }
 
     /// A program may be named in quotes, or by `${BASH}`.
     fn note_quoted(&mut self, first: char) {
-        let is_quoted = matches!(self.frames.last(), Some(Frame::Single(_) | Frame::Double | Frame::Expansion { .. }));
-        let mut commands = self.frames.iter_mut().rev().filter_map(|frame| match frame {
-            Frame::Commands(command, _) => Some(command),
+        let is_quoted =
+            matches!(self.stack.last(), Some(Nesting::Single(_) | Nesting::Double | Nesting::Expansion { .. }));
+        let mut commands = self.stack.iter_mut().rev().filter_map(|nesting| match nesting {
+            Nesting::Commands(command, _) => Some(command),
             _ => None,
         });
         if let Some(command) = commands.next().filter(|_| is_quoted && !"'\"}".contains(first)) {
@@ -227,7 +233,7 @@ impl Scanner {
     }
 
     fn step_in_command(&mut self, rest: &str, first: char) -> usize {
-        let Some(Frame::Commands(command, closer)) = self.frames.last_mut() else { return rest.len() };
+        let Some(Nesting::Commands(command, closer)) = self.stack.last_mut() else { return rest.len() };
         match first {
             ' ' | '\t' => command.end_word(),
             ';' | '&' | '|' => command.end(),
@@ -235,12 +241,12 @@ impl Scanner {
                 command.end();
                 self.begin_body();
             }
-            '(' if rest.starts_with("((") => return self.open(Frame::Arithmetic, 1),
-            '(' => return self.open(Frame::Commands(Command::default(), Some(')')), 1),
+            '(' if rest.starts_with("((") => return self.open(Nesting::Arithmetic, 1),
+            '(' => return self.open(Nesting::Commands(SimpleCommand::default(), Some(')')), 1),
             ')' => {
                 command.end();
                 if command.cases == 0 && *closer == Some(')') {
-                    self.frames.pop();
+                    self.stack.pop();
                 }
             }
             '<' if rest.starts_with("<<<") => {
@@ -263,62 +269,62 @@ impl Scanner {
         first.len_utf8()
     }
 
-    fn open(&mut self, frame: Frame, length: usize) -> usize {
-        self.frames.push(frame);
+    fn open(&mut self, nesting: Nesting, length: usize) -> usize {
+        self.stack.push(nesting);
         length
     }
 
     fn close(&mut self, length: usize) -> usize {
-        self.frames.pop();
+        self.stack.pop();
         length
     }
 
     fn begin_body(&mut self) {
         if !self.pending.is_empty() {
-            self.frames.push(Frame::Body(self.pending.remove(0)));
+            self.stack.push(Nesting::Body(self.pending.remove(0)));
         }
     }
 
-    fn place(&self, runs_text: bool) -> Place {
-        match self.innermost_place() {
-            Place::Open { .. } | Place::Quoted(_) if self.is_run_again(runs_text) => Place::Code,
-            place => place,
+    fn context(&self, runs_text: bool) -> ShellContext {
+        match self.innermost_context() {
+            ShellContext::Open { .. } | ShellContext::Quoted(_) if self.is_run_again(runs_text) => ShellContext::Code,
+            context => context,
         }
     }
 
     fn is_run_again(&self, runs_text: bool) -> bool {
         // What stands before a here-document's body is another command.
-        let body = self.frames.iter().rposition(|frame| matches!(frame, Frame::Body(_))).unwrap_or(0);
-        self.frames[body..].iter().any(|frame| match frame {
-            Frame::Body(body) => body.feeds_shell || runs_text,
-            Frame::Commands(command, _) => command.runs_this_word() || (runs_text && command.passes_this_word_on()),
+        let body = self.stack.iter().rposition(|nesting| matches!(nesting, Nesting::Body(_))).unwrap_or(0);
+        self.stack[body..].iter().any(|nesting| match nesting {
+            Nesting::Body(body) => body.feeds_shell || runs_text,
+            Nesting::Commands(command, _) => command.runs_this_word() || (runs_text && command.passes_this_word_on()),
             _ => false,
         })
     }
 
-    fn innermost_place(&self) -> Place {
-        let is_in_double_quotes = matches!(self.frames.last(), Some(Frame::Double));
+    fn innermost_context(&self) -> ShellContext {
+        let is_in_double_quotes = matches!(self.stack.last(), Some(Nesting::Double));
         let mut is_simple = true;
-        for frame in self.frames.iter().rev() {
-            match frame {
-                Frame::Single(_) | Frame::Double | Frame::Comment => {}
-                Frame::Expansion { has_doubt: true } => return Place::Verbatim(None),
-                Frame::Expansion { has_doubt: false } => is_simple = false,
-                Frame::Arithmetic => return Place::Arithmetic,
-                Frame::Body(body) if body.is_quoted => return Place::Verbatim(Some(body.delimiter.clone())),
-                Frame::Body(_) => {
+        for nesting in self.stack.iter().rev() {
+            match nesting {
+                Nesting::Single(_) | Nesting::Double | Nesting::Comment => {}
+                Nesting::Expansion { is_ambiguous: true } => return ShellContext::Verbatim(None),
+                Nesting::Expansion { is_ambiguous: false } => is_simple = false,
+                Nesting::Arithmetic => return ShellContext::Arithmetic,
+                Nesting::Body(body) if body.is_quoted => return ShellContext::Verbatim(Some(body.delimiter.clone())),
+                Nesting::Body(_) => {
                     is_simple = false;
                     break;
                 }
-                Frame::Commands(command, _) => {
+                Nesting::Commands(command, _) => {
                     is_simple &= !command.word.contains(['{', '[', '~']);
                     break;
                 }
             }
         }
-        match self.frames.last() {
-            Some(Frame::Single(opener)) => Place::Quoted(opener),
-            _ => Place::Open { is_simple, is_in_double_quotes },
+        match self.stack.last() {
+            Some(Nesting::Single(opener)) => ShellContext::Quoted(opener),
+            _ => ShellContext::Open { is_simple, is_in_double_quotes },
         }
     }
 }

@@ -1,6 +1,6 @@
-//! A job cut down to what a line of a table shows, so that a list costs the same whatever its jobs hold.
+//! Truncating a job to what a row of a table shows, so that a list costs the same whatever its jobs hold.
 //!
-//! A secret is recognised only while it is whole, so only redacted values are cut.
+//! A secret is recognised only while it is whole. So this code is inside the boundary, and takes only redacted values.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,13 +10,13 @@ use crate::api::Job;
 use crate::cut;
 use crate::spec::{Param, Program, Provenance, Spec, Table, environment};
 
-/// In bytes: of a command, and of all parameters together.
-const MAX_LINE: usize = 4096;
-/// In bytes, of any other text. A value that is part of a job's name is shorter.
-const MAX_TEXT: usize = 1000;
+/// The most bytes of a command, and of all parameters together.
+const MAX_ROW_BYTES: usize = 4096;
+/// The most bytes of any other text. A value that is part of a job's name is shorter.
+const MAX_CELL_BYTES: usize = 1000;
 
 fn cut_arguments(arguments: &mut Vec<String>) {
-    let mut room = MAX_LINE;
+    let mut room = MAX_ROW_BYTES;
     let crossing = arguments.iter().position(|argument| {
         let fits = argument.len() < room;
         if fits {
@@ -36,8 +36,8 @@ fn cut_arguments(arguments: &mut Vec<String>) {
 fn cut_table(table: &mut Table) {
     let mut used = 0;
     table.retain(|name, value| {
-        let fits = used < MAX_LINE;
-        cut(value, MAX_TEXT);
+        let fits = used < MAX_ROW_BYTES;
+        cut(value, MAX_CELL_BYTES);
         used += name.len() + value.len();
         fits
     });
@@ -47,25 +47,25 @@ impl Redacted<Spec> {
     /// As much of a submit's spec as gives each of its jobs its name, its amounts and the beginning of its command.
     #[must_use]
     pub fn outline(mut self) -> Self {
-        let spec = self.for_cutting();
+        let spec = self.for_truncation();
         match &mut spec.program {
             Program::Command(arguments) => cut_arguments(arguments),
-            Program::Shell(line) => cut(line, MAX_LINE),
+            Program::Shell(line) => cut(line, MAX_ROW_BYTES),
         }
         cut_arguments(&mut spec.resume_arg);
         cut_arguments(&mut spec.sbatch);
         let swept = Arc::make_mut(&mut spec.sweep.axes).values_mut().flatten();
         let texts = [&mut spec.cwd, &mut spec.repo, &mut spec.rev, &mut spec.image].into_iter().flatten();
         for text in spec.params.values_mut().chain(swept).chain(texts) {
-            cut(text, MAX_TEXT);
+            cut(text, MAX_CELL_BYTES);
         }
         for param in spec.types.values_mut() {
             *param = Param { kind: param.kind, flag: param.flag.take(), ..Param::default() };
             if let Some(flag) = &mut param.flag {
-                cut(flag, MAX_TEXT);
+                cut(flag, MAX_CELL_BYTES);
             }
         }
-        spec.env.retain(|name, _| environment::is_harmless(name) && name.len() < MAX_TEXT);
+        spec.env.retain(|name, _| environment::is_harmless(name) && name.len() < MAX_CELL_BYTES);
         cut_table(&mut spec.env);
 
         for list in [&mut spec.path, &mut spec.link, &mut spec.device] {
@@ -90,22 +90,22 @@ impl Job {
     #[must_use]
     pub fn brief(mut self) -> Self {
         self.spec = self.spec.outline();
-        let spec = self.spec.for_cutting();
+        let spec = self.spec.for_truncation();
         cut_table(&mut spec.params);
         spec.types.clear();
-        cut_arguments(self.command.for_cutting());
+        cut_arguments(self.command.for_truncation());
 
         let mut kinds = BTreeSet::new();
         self.warnings.retain(|warning| kinds.insert(warning.kind.clone()));
         for warning in &mut self.warnings {
-            cut(&mut warning.for_cutting().summary, MAX_TEXT);
+            cut(&mut warning.for_truncation().summary, MAX_CELL_BYTES);
         }
         if let Some(reason) = &mut self.waiting {
-            cut(&mut reason.for_cutting().summary, MAX_TEXT);
+            cut(&mut reason.for_truncation().summary, MAX_CELL_BYTES);
         }
         if let Some(failure) = &mut self.failure {
-            let failure = failure.for_cutting();
-            cut(&mut failure.summary, MAX_TEXT);
+            let failure = failure.for_truncation();
+            cut(&mut failure.summary, MAX_CELL_BYTES);
             failure.log = Vec::new();
         }
         Self { attempts: Vec::new(), history: Vec::new(), outputs: Vec::new(), ..self }
@@ -131,13 +131,13 @@ mod tests {
         for argument in [String::new(), "a".to_owned(), "é".repeat(5000)] {
             let count = 50_000 / (argument.len() + 1);
             let spec = outline([vec!["train".to_owned()], vec![argument; count]].concat());
-            assert!(json_size(&spec) < 4 * MAX_LINE && spec.program.argv().concat().ends_with('…'));
+            assert!(json_size(&spec) < 4 * MAX_ROW_BYTES && spec.program.argv().concat().ends_with('…'));
         }
     }
 
     #[test]
     fn a_secret_where_the_command_is_cut_leaves_no_beginning() {
-        for padding in MAX_LINE - 60..MAX_LINE {
+        for padding in MAX_ROW_BYTES - 60..MAX_ROW_BYTES {
             let command = ["x".repeat(padding), "hf_Zq8xK2mVw9LpR4tYb7NcD3sHf6Gj".to_owned()];
             assert!(!outline(command.into()).program.argv().concat().contains("hf_"));
         }

@@ -1,29 +1,33 @@
-//! The keys that say what is brought to a job: its code, its environment, its data and its image.
+//! The keys for what a node stages before a job starts: its code, its environment, its data and its image.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
-use super::check::unfit_for_exec;
+use super::check::exec_problem;
 use super::{Draft, FieldErrors, Placeholders, Provenance, Spec};
 use crate::content::{DataRef, Digest};
 
-/// Of the items under one key.
+/// The most items under one key.
 const MAX_ITEMS: usize = 64;
 /// podman would take these for a file or another engine, whose image has no name to record.
 const TRANSPORTS: [&str; 5] = ["dir:", "oci:", "oci-archive:", "docker-archive:", "docker-daemon:"];
 
 impl Draft {
-    pub(super) fn check_supplies(&self, errors: &mut FieldErrors) {
-        let (links, devices) = (self.link.as_deref().unwrap_or_default(), self.device.as_deref().unwrap_or_default());
+    pub(super) fn check_staging(&self, errors: &mut FieldErrors) {
+        let links = self.link.as_deref().unwrap_or_default();
+        let devices = self.device.as_deref().unwrap_or_default();
         let texts = [("repo", self.repo.as_slice()), ("rev", self.rev.as_slice()), ("image", self.image.as_slice())];
         for (field, texts) in texts.into_iter().chain([("link", links), ("device", devices)]) {
             for text in texts {
-                let is_odd = text.trim().is_empty() || text.contains(char::is_control);
-                let problem = unfit_for_exec(text).or(is_odd.then(|| "must be one line of text".to_owned()));
-                problem.into_iter().for_each(|problem| errors.add(field, problem));
+                if let Some(problem) = exec_problem(text) {
+                    errors.add(field, problem);
+                } else if text.trim().is_empty() || text.contains(char::is_control) {
+                    errors.add(field, "must be one line of text");
+                }
             }
         }
-        let (data, mounts) = (self.data.as_deref().unwrap_or_default(), self.mount.as_deref().unwrap_or_default());
+        let data = self.data.as_deref().unwrap_or_default();
+        let mounts = self.mount.as_deref().unwrap_or_default();
         let counts = [("link", links.len()), ("device", devices.len()), ("data", data.len()), ("mount", mounts.len())];
         for (field, _) in counts.into_iter().filter(|&(_, count)| count > MAX_ITEMS) {
             errors.add(field, format!("at most {MAX_ITEMS}"));
@@ -45,16 +49,19 @@ impl Draft {
         }
     }
 
-    pub(super) fn check_supplies_together(&self, errors: &mut FieldErrors) {
-        let (is_frozen, has) = (self.snapshot == Some(true), |list: Option<usize>| list > Some(0));
-        let dependents = [
-            ("link", has(self.link.as_ref().map(Vec::len)), "snapshot", is_frozen),
-            ("rev", self.rev.is_some(), "repo", self.repo.is_some()),
-            ("mount", has(self.mount.as_ref().map(Vec::len)), "image", self.image.is_some()),
-            ("device", has(self.device.as_ref().map(Vec::len)), "image", self.image.is_some()),
-        ];
-        for (field, _, needed, _) in dependents.into_iter().filter(|&(_, is_given, _, is_met)| is_given && !is_met) {
-            errors.add(field, format!("needs {needed}"));
+    pub(super) fn check_staging_together(&self, errors: &mut FieldErrors) {
+        let is_frozen = self.snapshot == Some(true);
+        if has_items(self.link.as_deref()) && !is_frozen {
+            errors.add("link", "needs snapshot");
+        }
+        if self.rev.is_some() && self.repo.is_none() {
+            errors.add("rev", "needs repo");
+        }
+        if has_items(self.mount.as_deref()) && self.image.is_none() {
+            errors.add("mount", "needs image");
+        }
+        if has_items(self.device.as_deref()) && self.image.is_none() {
+            errors.add("device", "needs image");
         }
         if is_frozen && self.repo.is_some() {
             errors.add("repo", "give either snapshot or repo, not both");
@@ -78,15 +85,15 @@ impl Draft {
             errors.add("mount", "the host's path must begin with /");
         }
         let is_plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let is_fit = |name: &&String| is_plain(name) && !name.starts_with(|c: char| c.is_ascii_digit());
-        for name in self.env.keys().filter(|name| self.image.is_some() && !is_fit(name)) {
+        let is_shell_name = |name: &&String| is_plain(name) && !name.starts_with(|c: char| c.is_ascii_digit());
+        for name in self.env.keys().filter(|name| self.image.is_some() && !is_shell_name(name)) {
             errors.add(&format!("env.{name}"), "in a container, a name has only letters, digits and _");
         }
     }
 }
 
 impl Spec {
-    /// Whether it runs from code of its own, which is the same on any node.
+    /// Whether the job runs from its own copy of the code, which is the same on any node.
     pub fn is_frozen(&self) -> bool {
         self.snapshot || self.repo.is_some()
     }
@@ -99,18 +106,18 @@ impl Spec {
             || surroundings.is_some_and(|it| !it.named.is_empty() || (!it.mentioned.is_empty() && self.data.is_empty()))
     }
 
-    /// Whether it names files that it is to write.
+    /// Whether the job names files that it is to write.
     pub fn has_globs(&self) -> bool {
         let lists = [&self.expect, &self.artifact, &self.metrics_from];
         self.checkpoint.is_some() || lists.iter().any(|globs| !globs.is_empty())
     }
 
-    /// Whether its node has to stage anything for it.
+    /// Whether the job's node has to stage anything for it.
     pub fn has_supplies(&self) -> bool {
         self.is_frozen() || self.install_deps || !self.data.is_empty() || self.image.is_some()
     }
 
-    /// What it needs from the server's store.
+    /// The trees that the job needs from the server's store.
     pub fn trees(&self) -> impl Iterator<Item = Digest> {
         let code = self.provenance.snapshot.iter().map(|snapshot| snapshot.tree.sha256);
         let record = self.provenance.record.map(|record| record.tree.sha256);
@@ -138,11 +145,15 @@ impl Spec {
     }
 }
 
+fn has_items<T>(list: Option<&[T]>) -> bool {
+    list.is_some_and(|list| !list.is_empty())
+}
+
 fn stays_inside(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
-/// What is before the `@` of an HTTP URL. It may be a token.
+/// The user and password of an HTTP URL. The user alone may be a token.
 pub(super) fn login(url: &str) -> Option<&str> {
     let rest = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"))?;
     Some(rest.split('/').next()?.rsplit_once('@')?.0)

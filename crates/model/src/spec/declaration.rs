@@ -1,4 +1,4 @@
-//! What values a parameter takes.
+//! The declaration of a parameter, and checking values against it.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value};
 
-use super::errors::in_plain_words;
+use super::errors::without_rust_types;
 use super::placeholders::names;
 use super::{FieldErrors, Program, Spec, metric_pattern, unknown_key};
 use crate::redact::{HIDDEN, Redactor};
@@ -60,7 +60,8 @@ impl Param {
     const KEYS: [&str; 11] =
         ["type", "default", "help", "description", "pattern", "min", "max", "of", "flag", "under", "contains"];
 
-    /// That of a plain value. True and false are a choice, since to drop `amp=false` would turn it on.
+    /// The declaration that a plain value implies. True and false are a choice, since to drop `amp=false` would turn it
+    /// on.
     pub fn like(value: &Value) -> Self {
         let kind = match value {
             Value::Bool(_) => {
@@ -75,7 +76,7 @@ impl Param {
 
     /// Reads the table at `field`, one key at a time so that every bad one is named.
     pub(super) fn read(mut keys: Map<String, Value>, field: &str, errors: &mut FieldErrors) -> Self {
-        let count = errors.0.len();
+        let earlier_errors = errors.0.len();
         if !keys.contains_key("type") {
             errors.add(field, "needs a type: string, int, float, bool, choice, file, dir or secret");
         }
@@ -86,12 +87,12 @@ impl Param {
                 Err(_) if key == "type" => {
                     Some("expected string, int, float, bool, choice, file, dir or secret".to_owned())
                 }
-                result => result.err().map(|error| in_plain_words(&error)),
+                result => result.err().map(|error| without_rust_types(&error)),
             };
-            problem.map(|problem| errors.add(&format!("{field}.{key}"), problem)).is_none()
+            errors.note(&format!("{field}.{key}"), problem.map_or(Ok(()), Err))
         });
-        let param = Self::deserialize(keys).map_err(|error| in_plain_words(&error));
-        if errors.0.len() == count {
+        let param = Self::deserialize(keys).map_err(|error| without_rust_types(&error));
+        if errors.0.len() == earlier_errors {
             match &param {
                 Ok(param) => param.check(field, errors),
                 Err(problem) => errors.add(field, problem),
@@ -140,7 +141,8 @@ impl Param {
         matches!(self.kind, Kind::File | Kind::Dir)
     }
 
-    /// Gives the value as the job gets it. Whether a path exists, and where it really leads, only its host can say.
+    /// Checks a value, and returns it as the job gets it. Only the job's host can tell whether a path exists, and where
+    /// it really leads.
     pub fn accept(&self, name: &str, value: &str) -> Result<String, String> {
         let help = self.help.as_ref().map(|help| format!(" ({help})")).unwrap_or_default();
         let refusal = || {
@@ -177,7 +179,7 @@ impl Param {
         accepted.ok_or_else(refusal)
     }
 
-    /// Like `a whole number from 1 to 9`.
+    /// Describes the values that are accepted, like `a whole number from 1 to 9`.
     pub fn expectation(&self) -> String {
         let noun = match self.kind {
             Kind::String => "text",
@@ -209,7 +211,7 @@ impl Param {
     }
 }
 
-/// A text, number or truth value, as a command gets it.
+/// Formats a string, number or boolean as a command gets it.
 pub fn spelled(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
@@ -218,7 +220,7 @@ pub fn spelled(value: &Value) -> Option<String> {
     }
 }
 
-/// By its words alone.
+/// Resolves each `..` in `path`, without looking at the filesystem.
 pub fn without_dots(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut plain, part| {
         if part == Component::ParentDir {
@@ -230,7 +232,7 @@ pub fn without_dots(path: &Path) -> PathBuf {
     })
 }
 
-/// Holds each value to its declaration, and puts it in the form that the job gets.
+/// Checks each value against its declaration, and puts it in the form that the job gets.
 pub(super) fn enforce(spec: &mut Spec, errors: &mut FieldErrors) {
     for (name, param) in &spec.types {
         let axis = spec.sweep.axes.contains_key(name).then(|| std::sync::Arc::make_mut(&mut spec.sweep.axes));
@@ -242,8 +244,14 @@ pub(super) fn enforce(spec: &mut Spec, errors: &mut FieldErrors) {
                 continue;
             }
         };
-        if let Err(problem) = values.iter_mut().try_for_each(|value| param.accept(name, value).map(|it| *value = it)) {
-            errors.add(&format!("{key}.{name}"), problem);
+        for value in values {
+            match param.accept(name, value) {
+                Ok(accepted) => *value = accepted,
+                Err(problem) => {
+                    errors.add(&format!("{key}.{name}"), problem);
+                    break;
+                }
+            }
         }
     }
     let is_bool = |name: &str| spec.types.get(name).is_some_and(|param| param.kind == Kind::Bool);
@@ -265,7 +273,7 @@ mod tests {
     }
 
     #[test]
-    fn keys_that_are_sound_only_one_by_one_do_not_lift_its_bounds() {
+    fn keys_that_are_valid_only_one_by_one_do_not_lift_the_limits() {
         assert!(read(json!({"type": "file", "under": "/s", "help": "a", "description": "b"})).is_err());
     }
 
@@ -285,12 +293,14 @@ mod tests {
             for (given, taken) in good.split('|').map(|pair| pair.split_once('=').unwrap()) {
                 assert_eq!(param.accept("p", given).as_deref(), Ok(taken));
             }
-            bad.split('|').for_each(|value| assert!(param.accept("p", value).is_err(), "{value:?}"));
+            for value in bad.split('|') {
+                assert!(param.accept("p", value).is_err(), "{value:?}");
+            }
         }
     }
 
     #[test]
-    fn a_slip_in_a_declaration_is_named() {
+    fn a_mistake_in_a_declaration_is_named() {
         let cases = [
             (json!({"min": 1}), "p"),
             (json!({"type": "integer"}), "p.type"),
