@@ -7,10 +7,10 @@ use tokio::sync::watch;
 use trainyard_client::Client;
 use trainyard_content::disk;
 use trainyard_model::api::VERSION;
+use trainyard_model::capabilities::{Capabilities, ExecutorHealth, ExternalScheduler};
 use trainyard_model::errand::{Errand, ErrandId, Task};
 use trainyard_model::manifest::Machine;
 use trainyard_model::node::Node;
-use trainyard_model::slurm::Cluster;
 use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::{Assignment, Orders, Report};
 use trainyard_model::{AttemptId, BootId, NodeName, Size, Warning};
@@ -104,15 +104,34 @@ impl Agent {
             work_id: self.work_id.clone(),
             boot_id: self.boot_id.clone(),
             settings: settings.node.clone(),
-            cluster: (self.work_dir.is_for_slurm)
-                .then(|| Cluster { max_pending: settings.slurm.max_pending, warnings: self.cluster_warnings.clone() }),
+            capabilities: if self.work_dir.is_for_slurm {
+                Capabilities {
+                    external_scheduler: Some(ExternalScheduler {
+                        backend: trainyard_model::Backend::Slurm,
+                        max_pending: settings.slurm.max_pending,
+                    }),
+                    runs_containers: false,
+                    shares_cards: false,
+                    outlives_reboot: true,
+                    extra_keys: [trainyard_model::spec::ExecutorKey::Sbatch].into(),
+                }
+            } else {
+                Capabilities { runs_containers: settings.has_podman, ..Capabilities::default() }
+            },
+            health: ExecutorHealth {
+                warnings: self.cluster_warnings.clone(),
+                outage: self
+                    .cluster_warnings
+                    .iter()
+                    .find(|warning| warning.kind == trainyard_model::WarningKind::ExternalQueue)
+                    .cloned(),
+            },
             gpus: self.inventory.describe(),
             inherited_mask: self.inventory.inherited_mask(),
             has_released_gpus: self.inventory.is_released(),
             cores: self.cores,
             memory: self.memory,
             outputs: self.work_dir.outputs.clone(),
-            runs_containers: settings.has_podman && !self.work_dir.is_for_slurm,
             trouble: shortage.or_else(|| self.trouble.clone()).or(stale),
         };
         Report { node, attempts: self.attempts.reports(), errands }
@@ -202,7 +221,7 @@ impl Agent {
     /// Adds what only the node knows.
     fn furnish(&self, mut assignment: Assignment, settings: &Settings) -> Assignment {
         let local = &mut assignment.local;
-        local.is_for_slurm = self.work_dir.is_for_slurm;
+        local.is_external = self.work_dir.is_for_slurm;
         local.enforce_limits = settings.enforce_limits && !self.work_dir.is_for_slurm;
         let (host, platform) = (self.host.clone(), format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH));
         local.machine = Machine { host, platform, version: VERSION.to_owned(), ..Machine::default() };
@@ -256,7 +275,9 @@ impl Agent {
         let created =
             Folder::create(&path, assignment).map_err(|error| format!("cannot write {}: {error}", path.display()));
         let launch = |_| {
-            let launched = (!assignment.is_slurms()).then(|| self.launcher.launch(id, &path)).transpose();
+            let launched = (!(assignment.is_granted && assignment.local.is_external))
+                .then(|| self.launcher.launch(id, &path))
+                .transpose();
             launched.map_err(|error| format!("cannot start a supervisor: {error}"))
         };
         created.and_then(launch).map_err(|trouble| self.pause(trouble)).is_ok()

@@ -21,7 +21,36 @@ impl Backend {
         ExternalEnding { backend: self, cause }
     }
 
-    pub(crate) fn cancel_command(self) -> &'static str {
+    /// The name of the scheduler's table in the config.
+    pub fn config_table(self) -> &'static str {
+        match self {
+            Self::Slurm => "slurm",
+        }
+    }
+
+    /// The flag of `submit` that asks for one of its hosts, once that host's name is appended.
+    pub fn host_flag(self) -> &'static str {
+        match self {
+            Self::Slurm => "--sbatch=--nodelist=",
+        }
+    }
+
+    /// The command that lists the cluster's GPUs.
+    pub fn gpus_command(self) -> &'static str {
+        match self {
+            Self::Slurm => "sinfo -o '%P %G %t %D'",
+        }
+    }
+
+    /// The command that opens a shell on one of the cluster's GPUs.
+    pub fn shell_command(self) -> &'static str {
+        match self {
+            Self::Slurm => "srun --gres=gpu:1 --pty bash",
+        }
+    }
+
+    /// The command that cancels one of the scheduler's jobs, given that job's id.
+    pub fn cancel_command(self) -> &'static str {
         match self {
             Self::Slurm => "scancel",
         }

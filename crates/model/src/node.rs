@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::capabilities::{Capabilities, ExecutorHealth, ExternalScheduler};
 use crate::card::{Card, Obstacle};
-use crate::slurm::Cluster;
 use crate::spec::shell::quote;
 use crate::{BootId, Duration, Label, NodeName, Size};
 
@@ -26,9 +26,10 @@ pub struct Node {
     pub work_id: String,
     pub boot_id: BootId,
     pub settings: Settings,
-    /// Set if it hands its jobs to Slurm. It then has no cards, cores or memory of its own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cluster: Option<Cluster>,
+    #[serde(default)]
+    pub capabilities: Capabilities,
+    #[serde(default)]
+    pub health: ExecutorHealth,
     pub gpus: Gpus,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inherited_mask: Option<InheritedMask>,
@@ -37,9 +38,6 @@ pub struct Node {
     pub has_released_gpus: Option<bool>,
     pub cores: u32,
     pub memory: Size,
-    /// Its agent has found podman.
-    #[serde(default)]
-    pub runs_containers: bool,
     /// Where its jobs' output folders go.
     pub outputs: PathBuf,
     /// Why it can start nothing for now.
@@ -147,6 +145,15 @@ impl Node {
     /// Its trouble from being put back in use until its agent knows the cards as they are now.
     pub const READING_GPUS: &str = "it is reading its GPUs again";
 
+    pub fn external_scheduler(&self) -> Option<ExternalScheduler> {
+        self.capabilities.external_scheduler
+    }
+
+    /// Whether an external scheduler places the node's jobs and assigns their cards.
+    pub fn is_cluster(&self) -> bool {
+        self.external_scheduler().is_some()
+    }
+
     /// The end of a sentence which says that it has too few cards.
     pub fn why_cards_are_hidden(&self) -> String {
         let reason = |mask: &InheritedMask| format!(", since trainyard was started there with {}", mask.variables);
@@ -156,7 +163,7 @@ impl Node {
     /// How many its jobs may book. A `max_parallel` above its cores stands in for them.
     pub fn cpus(&self) -> u32 {
         let slots = u32::try_from(self.settings.max_parallel).unwrap_or(u32::MAX);
-        if self.cluster.is_some() { 0 } else { self.cores.max(slots) }
+        if self.is_cluster() { 0 } else { self.cores.max(slots) }
     }
 
     /// The node as jobs get it: with only the allowed cards, in their order, and those in others' hands marked.

@@ -17,7 +17,6 @@ use crate::job::{Allowance, Ending, ExternalJob, Start, StopCause};
 use crate::manifest::{Fact, Machine};
 use crate::node::Node;
 use crate::reading::{Account, Reading};
-use crate::slurm::Delay;
 use crate::spec::{Origin, Spec, Table};
 use crate::{AttemptId, GpuUuid, JobId, NodeName, StartFailure, Timestamp, WaitReason, Warning, WarningKind};
 
@@ -86,6 +85,13 @@ pub struct AttemptReport {
     pub reading: Arc<Reading>,
     /// Given once its whole log has been read and its outputs are on record.
     pub account: Option<Box<Account>>,
+}
+
+/// Why an external scheduler does not run an attempt at present.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delay {
+    pub reason: String,
+    pub estimated_start: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -203,13 +209,6 @@ pub struct Assignment {
     pub local: Local,
 }
 
-impl Assignment {
-    /// Whether nothing is left to do for it on its agent's host.
-    pub fn is_slurms(&self) -> bool {
-        self.is_granted && self.local.is_for_slurm
-    }
-}
-
 /// The job that has made an `input`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Source {
@@ -224,7 +223,7 @@ pub struct Source {
 /// What the agent adds to an assignment for the supervisor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Local {
-    /// The variables that show the job its cards, and no others. Under Slurm, all of its allocation's.
+    /// The variables that show the job its cards, and no others. On a cluster, all of its allocation's.
     pub mask: Table,
     /// How many cards the node has. Where none is known, a job may set a mask of its own.
     #[serde(default)]
@@ -248,7 +247,7 @@ pub struct Local {
     /// Other nodes have the same files, and what their jobs write is not seen from here.
     #[serde(default)]
     pub shares_filesystem: bool,
-    /// It prepares on a login node, and runs under another supervisor, which Slurm starts.
+    /// The attempt only prepares on the agent's host. An external scheduler starts the supervisor that runs it.
     #[serde(default)]
-    pub is_for_slurm: bool,
+    pub is_external: bool,
 }

@@ -88,12 +88,12 @@ fn card(frame: &Frame, node: &NodeStatus) -> Markup {
                 }
             }
             p.dim {
-                @if node.slurm { "a Slurm cluster · " }
+                @if let Some(cluster) = node.executor.cluster() { "a " (cluster) " cluster · " }
                 "version " (text(&node.version)) " · seen " (ago(node.last_seen, frame.now))
             }
             small { "Booked" }
             (counted("Jobs", node.jobs.len(), node.max_parallel))
-            @if !node.slurm {
+            @if !node.executor.is_cluster() {
                 @if node.gpus > 0 && node.state == NodeState::Ready {
                     (counted("GPUs", node.gpus - node.free_gpus, node.gpus))
                 }

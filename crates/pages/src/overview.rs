@@ -60,8 +60,8 @@ pub fn overview(frame: &Frame, Overview { gpus, running, queue, history, asked }
 }
 
 fn without_gpus(Frame { status, .. }: &Frame) -> Markup {
-    if status.slurm {
-        empty("The GPUs are Slurm's", &html! { "Jobs get theirs from the cluster." })
+    if let Some(cluster) = status.executor.cluster() {
+        empty(&format!("The GPUs are {cluster}'s"), &html! { "Jobs get theirs from the cluster." })
     } else if status.nodes.is_empty() {
         empty("No node has joined yet", &html! { code { "trainyard agent" } " makes a host one." })
     } else if status.standalone {

@@ -51,7 +51,7 @@ impl Sieve {
                 Err(Unmet::Site)
             }
             () if !needs.labels.is_subset(&node.settings.labels) => Err(Unmet::Labels),
-            () if needs.container && !node.runs_containers => Err(Unmet::Container),
+            () if needs.container && !node.capabilities.runs_containers => Err(Unmet::Container),
             () if is_other(&self.bound_to) => Err(Unmet::EarlierNode),
             () => Ok(()),
         }

@@ -75,7 +75,7 @@ impl Host {
         let (holders, vacant) = (std::mem::take(&mut state.holders), Room::vacant(&state.node));
         let mut host = Self { bare: Room::bare(&state.node), room: vacant.clone(), vacant, claims: Vec::new(), state };
         holders.into_iter().for_each(|holder| host.admit(holder));
-        if let Some(cluster) = &host.node().cluster {
+        if let Some(cluster) = host.node().external_scheduler() {
             let left = cluster.max_pending.saturating_sub(host.pending());
             host.room.slots = host.room.slots.min(left.try_into().unwrap_or(i64::MAX));
         }
@@ -83,7 +83,7 @@ impl Host {
     }
 
     pub(crate) fn is_cluster(&self) -> bool {
-        self.node().cluster.is_some()
+        self.node().is_cluster()
     }
 
     pub(crate) fn pending(&self) -> usize {
@@ -93,7 +93,7 @@ impl Host {
     /// How many such jobs it could start at once if it were empty, at most.
     pub(crate) fn most_at_once(&self, amounts: &Amounts) -> usize {
         let most = self.bare.most_at_once(amounts);
-        self.node().cluster.as_ref().map_or(most, |cluster| most.min(cluster.max_pending))
+        self.node().external_scheduler().map_or(most, |cluster| most.min(cluster.max_pending))
     }
 
     pub(crate) fn node(&self) -> &Node {
@@ -115,8 +115,15 @@ impl Host {
 
     pub(crate) fn suits_the_same_jobs_as(&self, other: &Self) -> bool {
         let (a, b) = (self.node(), other.node());
-        (&self.bare, self.state.mode, &a.host, &a.filesystem, &a.settings.labels, a.runs_containers)
-            == (&other.bare, other.state.mode, &b.host, &b.filesystem, &b.settings.labels, b.runs_containers)
+        (&self.bare, self.state.mode, &a.host, &a.filesystem, &a.settings.labels, a.capabilities.runs_containers)
+            == (
+                &other.bare,
+                other.state.mode,
+                &b.host,
+                &b.filesystem,
+                &b.settings.labels,
+                b.capabilities.runs_containers,
+            )
     }
 
     pub(crate) fn meters(&self) -> impl Iterator<Item = Meter<'_>> {

@@ -227,7 +227,7 @@ impl Pass<'_> {
         let (node, amounts) = (self.hosts[at].node(), terms.needs.amounts);
         let cards = self.plan.room(self.hosts, at, terms.span, self.now).pick(&amounts, node);
         let gpus: Vec<_> = cards.into_iter().filter_map(|card| node.gpus.cards()[card].as_gpu()).collect();
-        let (uuids, is_pending) = (gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), node.cluster.is_some());
+        let (uuids, is_pending) = (gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), node.is_cluster());
         let until = terms.span.filter(|_| !is_pending).map(|span| self.now + span);
         self.decisions.push(Decision::Start { job, node: node.name.clone(), gpus });
 

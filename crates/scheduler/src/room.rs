@@ -21,6 +21,7 @@ pub(crate) struct Room {
     is_plain: bool,
     /// Slurm finds the cards, CPUs and memory, so only the slots count.
     is_cluster: bool,
+    shares_cards: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +101,8 @@ impl Room {
             cpus: node.cpus().into(),
             memory: signed(Some(node.memory)) - on_host.sum::<i64>(),
             spaces: node.gpus.cards().iter().map(space).collect(),
-            is_cluster: node.cluster.is_some(),
+            is_cluster: node.is_cluster(),
+            shares_cards: node.capabilities.shares_cards,
             ..Self::default()
         };
         room.is_plain = room.spaces.iter().all(|space| !space.is_mig && space.vram.is_some());
@@ -173,8 +175,11 @@ impl Room {
     }
 
     pub(crate) fn has_cards(&self, amounts: &Amounts) -> bool {
+        if amounts.vram.is_some() && !self.shares_cards {
+            return false;
+        }
         if self.is_cluster {
-            return amounts.vram.is_none();
+            return true;
         }
         let wanted = usize::from(amounts.gpus);
         let may_have = amounts.vram.map_or(self.free_cards >= wanted, |_| self.largest_share >= signed(amounts.vram));

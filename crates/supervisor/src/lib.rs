@@ -11,19 +11,21 @@ mod launch;
 mod linux;
 mod prepare;
 mod run;
+pub mod slurm;
 pub mod terminal;
 
 pub use files::outputs;
 pub use files::peers::Peers;
-pub use folder::{Claim, Condition, FORMAT, Folder, Glimpse, Preparing, Race, check_format};
+pub use folder::{Claim, Condition, FORMAT, Folder, Preparing, check_format};
 pub use launch::recording::{check_paths_for, record_code_for};
 pub use launch::trackers::create_event_file;
 pub use linux::owner::runs_for_another;
 pub use linux::survivors::{clear_preparation, kill_survivors};
 pub use linux::{detach, host, lease, limits, process};
 pub use prepare::stage;
-pub use run::{batch, main};
+pub use run::main;
 use serde::{Deserialize, Serialize};
+pub use slurm::batch;
 
 /// The argument that makes the binary a supervisor. Its stdin is then a socket, on which it waits for a line: a
 /// folder's path as a JSON string.

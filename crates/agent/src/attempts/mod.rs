@@ -151,7 +151,7 @@ impl<S: Surroundings> Attempts<S> {
             self.surroundings.signal(supervisor, Signal::USR1);
         }
         self.change(assignment.id, |attempt| {
-            assignment.is_granted = is_written || !assignment.local.is_for_slurm;
+            assignment.is_granted = is_written || !assignment.local.is_external;
             attempt.note_assignment(&assignment);
             attempt.report.stop_ordered |= !is_written;
         });
@@ -161,7 +161,7 @@ impl<S: Surroundings> Attempts<S> {
     pub fn take_on(&mut self, assignment: &Assignment, launched: bool) {
         let attempt = self.all.entry(assignment.id).or_insert_with(|| Attempt::new(assignment.id));
         attempt.note_assignment(assignment);
-        if launched && !assignment.is_slurms() {
+        if launched && !(assignment.is_granted && assignment.local.is_external) {
             (attempt.history, attempt.watched) = (History::Launched, true);
         } else {
             attempt.is_granted &= launched;

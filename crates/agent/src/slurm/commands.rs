@@ -5,8 +5,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::process::Command;
-use trainyard_model::slurm::CLUSTER_VARIABLES;
 use trainyard_model::spec::{Table, environment};
+use trainyard_sbatch::CLUSTER_VARIABLES;
 
 use super::status::{self, Row, SACCT_FORMAT, SQUEUE_FORMAT};
 

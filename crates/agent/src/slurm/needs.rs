@@ -1,7 +1,8 @@
 //! What a job asks of Slurm, from its keys and from the options of each source. A later option wins over an earlier.
 
-use trainyard_model::slurm::{OPTION_VARIABLES, Timing};
-use trainyard_model::spec::{GpuRequest, SbatchOption, Spec};
+use trainyard_model::spec::Spec;
+use trainyard_sbatch::{GpuRequest, OPTION_VARIABLES, SbatchOption};
+use trainyard_supervisor::slurm::Timing;
 
 /// Without the second, the daemon's limits on the login node would bind the job.
 const DEFAULTS: [&str; 2] = ["--nodes=1", "--propagate=NONE"];

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use trainyard_model::redact::{Redacted, Redactor};
-use trainyard_model::slurm::Timing;
 use trainyard_model::spec::Spec;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, JobId};
+use trainyard_supervisor::slurm::Timing;
 
 use super::needs;
 

@@ -169,7 +169,7 @@ async fn start_in_background(home: &Home, flags: &Flags) -> Result<()> {
     let (status, verb) = match daemon::ensure_running(home).await? {
         (status, true) => (status, "has started"),
         (status, false)
-            if (status.shared, status.slurm, &status.listen)
+            if (status.shared, status.executor.is_cluster(), &status.listen)
                 == (flags.shared, flags.is_slurm(), &flags.listen(&home.config)) =>
         {
             (daemon::reload(home).await?, "was running")
@@ -180,7 +180,10 @@ async fn start_in_background(home: &Home, flags: &Flags) -> Result<()> {
         }
     };
     let (gpus, slots) = (count(status.gpus, "GPU"), count(status.max_parallel, "job"));
-    let means = if status.slurm { "its jobs go to Slurm".to_owned() } else { format!("{gpus}, up to {slots} at once") };
+    let means = match status.executor.cluster() {
+        Some(cluster) => format!("its jobs go to {cluster}"),
+        None => format!("{gpus}, up to {slots} at once"),
+    };
     output::remark(&format!("the daemon {verb} (pid {}): {means}", status.pid));
     if status.shared {
         output::remark("it serves every user of this host");
@@ -250,7 +253,7 @@ fn fields(status: &DaemonStatus, own: Option<&Home>) -> Vec<(&'static str, Cell)
         ("listens on", status.url.clone()),
         ("jobs", Some(format!("{running} running of at most {max_parallel}, {queued} queued"))),
         ("nodes", (!status.standalone).then(|| status.nodes.len().to_string())),
-        ("GPUs", Some(if status.slurm { "Slurm's".to_owned() } else { status.gpus.to_string() })),
+        ("GPUs", Some(status.executor.cluster().map_or_else(|| status.gpus.to_string(), |it| format!("{it}'s")))),
         ("state", own.map(|home| home.state.display().to_string())),
         ("database", Some(status.database.clone())),
         ("config", own.map(|home| home.config_file().display().to_string())),

@@ -29,8 +29,11 @@ impl Gpus {
                 bail!("{}; jobs that need a GPU wait", problem.summary);
             }
             let nodes = daemon.call(async |client| client.nodes().await).await?.items;
-            output::remark(if nodes.iter().any(|node| node.slurm) {
-                "the GPUs are Slurm's to give out; `sinfo -o '%P %G %t %D'` lists them"
+            let cluster = nodes.iter().find_map(|node| node.executor.cluster());
+            let on_cluster =
+                cluster.map(|it| format!("the GPUs are {it}'s to give out; `{}` lists them", it.gpus_command()));
+            output::remark(if let Some(on_cluster) = &on_cluster {
+                on_cluster
             } else if let Some(mask) = status.warnings.iter().find(|warning| warning.kind == WarningKind::InheritedMask)
             {
                 &mask.summary

@@ -112,7 +112,7 @@ fn outcome(change: &NodeChange, node: &NodeStatus) -> String {
                 count(*max_parallel, "job")
             )
         }
-        (NodeChange::Drain, Some(_)) if node.slurm => {
+        (NodeChange::Drain, Some(_)) if node.executor.is_cluster() => {
             format!("{name} is {state}; its running jobs will finish, and its pending ones go back in line")
         }
         (NodeChange::Drain, Some(jobs)) => format!("{name} is {state}; it will finish {jobs}"),

@@ -55,7 +55,10 @@ fn row(node: &NodeStatus) -> [Cell; 7] {
     [
         (&node.name).into(),
         output::toned(node.describe()),
-        if node.slurm { "Slurm's".into() } else { format!("{} of {}", node.free_gpus, node.gpus).into() },
+        match node.executor.cluster() {
+            Some(cluster) => format!("{cluster}'s").into(),
+            None => format!("{} of {}", node.free_gpus, node.gpus).into(),
+        },
         format!("{} of {}", node.jobs.len(), node.max_parallel).into(),
         joined(&node.labels, ",").unwrap_or_default().into(),
         job::ago(node.last_seen).into(),
@@ -72,10 +75,13 @@ fn fields(node: &NodeStatus) -> Vec<(&'static str, Cell)> {
         ("filesystem", node.filesystem.clone()),
         ("version", Some(node.version.clone())),
         ("labels", joined(&node.labels, ", ")),
-        ("kind", node.slurm.then(|| "a Slurm cluster".to_owned())),
-        ("GPUs", (!node.slurm).then(|| format!("{} free of {}", node.free_gpus, node.gpus))),
-        ("CPUs", (!node.slurm).then(|| format!("{} free of {}", node.free_cpus, node.cpus))),
-        ("memory", (!node.slurm).then(|| format!("{} of {} not booked", node.free_memory, node.memory))),
+        ("kind", node.executor.cluster().map(|cluster| format!("a {cluster} cluster"))),
+        ("GPUs", (!node.executor.is_cluster()).then(|| format!("{} free of {}", node.free_gpus, node.gpus))),
+        ("CPUs", (!node.executor.is_cluster()).then(|| format!("{} free of {}", node.free_cpus, node.cpus))),
+        (
+            "memory",
+            (!node.executor.is_cluster()).then(|| format!("{} of {} not booked", node.free_memory, node.memory)),
+        ),
         (
             "jobs",
             Some(format!("{}; at most {}", joined(&node.jobs, ", ").as_deref().unwrap_or("none"), node.max_parallel)),

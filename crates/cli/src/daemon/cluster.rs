@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use trainyard_model::slurm::CLUSTER_VARIABLES;
 use trainyard_model::spec::Table;
+use trainyard_sbatch::CLUSTER_VARIABLES;
 use trainyard_server::Address;
 use trainyard_supervisor::host;
 

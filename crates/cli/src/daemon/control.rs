@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use trainyard_client::Client;
 use trainyard_model::api::DaemonStatus;
-use trainyard_model::slurm::CLUSTER_VARIABLES;
 use trainyard_model::{Signal, WarningKind};
+use trainyard_sbatch::CLUSTER_VARIABLES;
 
 use super::{Flags, STARTS, cluster, lock, refuse_inside_job};
 use crate::home::Home;

@@ -1,6 +1,7 @@
 //! The requests and answers of the HTTP API.
 
 mod compare;
+mod executor;
 mod job;
 mod list;
 mod nodes;
@@ -13,6 +14,7 @@ mod tokens;
 use std::collections::BTreeMap;
 
 pub use compare::{CompareRequest, Comparison, Contender, Score};
+pub use executor::ExecutorInfo;
 pub use job::{Attempt, Job, JobQuery, MlflowRun, Run};
 pub use list::{Detail, JobsQuery};
 pub use nodes::{GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate, Tenant};
@@ -103,8 +105,9 @@ pub struct DaemonStatus {
     pub url: Option<String>,
     /// It serves every user of its host.
     pub shared: bool,
-    /// Its own node hands its jobs to Slurm.
-    pub slurm: bool,
+    // That of its own node.
+    #[serde(flatten)]
+    pub executor: ExecutorInfo,
     /// Its one node is its own host.
     pub standalone: bool,
     pub nodes: Vec<NodeName>,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ExecutorInfo;
 use crate::access::Act;
 use crate::card::Card;
 use crate::node::{Overrides, Settings};
@@ -28,8 +29,8 @@ pub struct NodeStatus {
     pub free_memory: Size,
     pub jobs: Vec<JobId>,
     pub max_parallel: usize,
-    /// It is a Slurm cluster, whose GPUs, CPUs and memory are not counted here.
-    pub slurm: bool,
+    #[serde(flatten)]
+    pub executor: ExecutorInfo,
     pub host: String,
     pub filesystem: Option<String>,
     pub version: String,

@@ -36,7 +36,7 @@ pub use launcher::Launcher;
 pub use mount::Mount;
 pub use placeholders::Placeholders;
 pub use provenance::{Git, Provenance, Record, Script, Snapshot};
-pub use sbatch::{GpuRequest, SbatchOption, sbatch_options};
+pub use sbatch::{ExecutorKey, sbatch_options};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use sweep::{Array, Axes, MAX_SWEEP, Sweep};

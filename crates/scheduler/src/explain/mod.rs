@@ -146,8 +146,8 @@ impl Scheduler {
             reserved(kept, amounts.gpus > 0 && !self.plan.room(&self.hosts, at, None, now).has_cards(amounts), now)
         } else if is_elsewhere(ticket, host) {
             WaitReason::new(WaitKind::Preparing, "it has room, but the job has prepared on another node")
-        } else if host.is_cluster() {
-            WaitReason::new(WaitKind::ExternalQueue, "it has to go through Slurm's queue")
+        } else if let Some(external) = node.external_scheduler() {
+            WaitReason::new(WaitKind::ExternalQueue, format!("it has to go through {}'s queue", external.backend))
         } else {
             WaitReason::new(WaitKind::Starting, "it has room, and the job is next")
         }

@@ -10,9 +10,10 @@ use crate::room::{Room, unsigned};
 
 /// Why the node, which is called `name` here, is too small even when it is empty. The kind is the key to change.
 pub fn never_fits(node: &Node, amounts: &Amounts, name: &str) -> Option<WaitReason> {
-    if node.cluster.is_some() {
-        let summary = format!("{name} is a Slurm cluster, which gives out whole GPUs; leave out vram");
-        return amounts.vram.map(|_| WaitReason::new(WaitKind::Vram, summary));
+    if let Some(external) = node.external_scheduler() {
+        let summary = format!("{name} is a {} cluster, which gives out whole GPUs; leave out vram", external.backend);
+        return (amounts.vram.is_some() && !node.capabilities.shares_cards)
+            .then(|| WaitReason::new(WaitKind::Vram, summary));
     }
     let (bare, all, wanted) = (Room::bare(node), node.gpus.cards(), usize::from(amounts.gpus));
     let usable: Vec<_> = all.iter().filter(|card| wanted == 1 || card.mig.is_none()).collect();
@@ -55,10 +56,11 @@ pub(super) fn at_present(host: &Host, amounts: &Amounts) -> Option<WaitReason> {
             let (needs, free) = (count(amounts.gpus, "GPU"), room.suitable(amounts).count());
             (WaitKind::Gpus, format!("needs {needs}, {free} free: {}", taken.join("; ")))
         }
-        _ if node.cluster.as_ref().is_some_and(|cluster| host.pending() >= cluster.max_pending) => (
-            WaitKind::Slots,
-            format!("Slurm has {} pending, which is all that [slurm] max_pending allows", count(host.pending(), "job")),
-        ),
+        _ if let Some(external) = node.external_scheduler().filter(|it| host.pending() >= it.max_pending) => {
+            let pending = count(host.pending(), "job");
+            let rule = format!("[{}] max_pending", external.backend.config_table());
+            (WaitKind::Slots, format!("{} has {pending} pending, which is all that {rule} allows", external.backend))
+        }
         _ if room.slots <= 0 => {
             let (running, slots) = (count(host.state.holders.len(), "job"), node.settings.max_parallel);
             (WaitKind::Slots, format!("no free slot: {running} running, and max_parallel is {slots}"))

@@ -46,7 +46,7 @@ fn shortages(state: &NodeState, amounts: &Amounts, kept: Option<&Reservation>) -
         ),
     ];
     let pending = state.holders.iter().filter(|it| it.is_pending).count();
-    let facts = state.node.cluster.as_ref().map_or(on_a_host.into(), |cluster| {
+    let facts = state.node.external_scheduler().map_or(on_a_host.into(), |cluster| {
         let is_full = pending >= cluster.max_pending || state.holders.len() >= state.node.settings.max_parallel;
         vec![("node", is_out), ("vram", amounts.vram.is_some()), ("slots", is_full)]
     });
@@ -59,7 +59,7 @@ impl Yard {
         let (state, amounts) = (&self.nodes[at], &terms.needs.amounts);
         assert_eq!(shortages(state, amounts, None), [""; 0]);
         let cards = state.node.gpus.cards().iter().filter(|card| given.contains(card.uuid.as_ref().unwrap()));
-        let due = if state.node.cluster.is_some() { 0 } else { amounts.gpus.into() };
+        let due = if state.node.is_cluster() { 0 } else { amounts.gpus.into() };
         assert_eq!((cards.filter(|card| suits(state, card, amounts)).count(), given.len()), (due, due));
         assert!(amounts.gpus == 0 || self.held_by(&terms.owner) + u32::from(amounts.gpus) <= self.limit());
     }

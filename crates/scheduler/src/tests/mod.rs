@@ -8,9 +8,9 @@ mod properties;
 
 use std::collections::BTreeMap;
 
+use trainyard_model::capabilities::{Capabilities, ExternalScheduler};
 use trainyard_model::card::{Card, ForeignUse, Obstacle};
 use trainyard_model::node::{Gpus, Mode, Node, Settings};
-use trainyard_model::slurm::Cluster;
 use trainyard_model::{Amounts, Duration, GpuUuid, Needs, Site, Size, Terms};
 
 use super::*;
@@ -18,7 +18,9 @@ use super::*;
 const G: u64 = 1 << 30;
 
 fn cluster(max_pending: usize, slots: usize) -> Node {
-    Node { cluster: Some(Cluster { max_pending, warnings: Vec::new() }), ..node("hpc", 0, slots) }
+    let external = ExternalScheduler { backend: trainyard_model::Backend::Slurm, max_pending };
+    let capabilities = Capabilities { external_scheduler: Some(external), shares_cards: false, ..Default::default() };
+    Node { capabilities, ..node("hpc", 0, slots) }
 }
 
 fn node(name: &str, cards: u32, slots: usize) -> Node {
@@ -204,7 +206,7 @@ impl Yard {
                 let gpus: Vec<_> = gpus.into_iter().map(|gpu| gpu.uuid).collect();
                 self.check_start(&terms, at, &gpus);
                 let until = terms.span.map(|span| self.now + span);
-                let is_pending = self.nodes[at].node.cluster.is_some();
+                let is_pending = self.nodes[at].node.is_cluster();
                 let until = until.filter(|_| !is_pending);
                 self.nodes[at].holders.push(Holder { job: Some(job), terms, gpus, since: self.now, until, is_pending });
                 started.push(job.0);

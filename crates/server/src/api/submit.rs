@@ -164,7 +164,7 @@ pub(super) async fn read(api: &Api, by: Caller, headers: &HeaderMap, body: &Body
 
 /// Whether every job runs on the server's own host.
 async fn runs_here(api: &Api) -> Result<bool, Error> {
-    api.server.read(|engine| Ok(engine.status())).await.map(|status| status.standalone && !status.slurm)
+    api.server.read(|engine| Ok(engine.status())).await.map(|status| status.standalone && !status.executor.is_cluster())
 }
 
 fn take<T: DeserializeOwned>(keys: &mut Map<String, Value>, key: &str, errors: &mut FieldErrors) -> Option<T> {

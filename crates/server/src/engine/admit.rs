@@ -44,18 +44,17 @@ impl Engine {
         let spec = draft.settle(&mut errors);
         let mut spec = errors.or(spec)?.with_provenance(provenance)?;
         let mut warnings = Vec::from_iter(spec.unused_params());
-        let has_no_gpu = |machine: &Node| machine.cluster.is_none() && machine.gpus == Gpus::Known(Vec::new());
+        let has_no_gpu = |machine: &Node| !machine.is_cluster() && machine.gpus == Gpus::Known(Vec::new());
         if !asks_for_gpu && let Some(machine) = self.only_machine().filter(|machine| has_no_gpu(machine)) {
             spec.gpus = 0;
             let summary =
                 format!("this machine has no GPU{}, so the job runs on the CPU", machine.why_cards_are_hidden());
             warnings.push(Warning::new(WarningKind::NoGpu, summary));
         }
-        if !spec.sbatch.is_empty() && self.nodes.values().all(|member| member.offer.cluster.is_none()) {
-            warnings.push(Warning::new(
-                WarningKind::NoCluster,
-                "its sbatch options have no effect: no node is a Slurm cluster",
-            ));
+        for key in spec.executor_keys() {
+            if !self.nodes.values().any(|member| member.offer.capabilities.extra_keys.contains(&key)) {
+                warnings.push(key.unused_warning());
+            }
         }
         warnings.extend(own_mask(&spec));
         check_throttle(&spec)?;
@@ -122,20 +121,26 @@ impl Engine {
             return Err(FieldErrors::single("gpus", problem));
         }
         let named = spec.node.as_ref().and_then(|name| self.nodes.get(name)).map(|member| &*member.offer);
-        if let Some(cluster) = named.or(self.only_machine()).filter(|node| node.cluster.is_some()) {
-            check_for_cluster(spec, cluster)?;
+        if let Some(node) = named.or(self.only_machine()) {
+            check_for_cluster(spec, node)?;
         }
         let Some(machine) = self.only_machine() else { return Ok(()) };
         if let Some(name) = spec.node.as_ref().filter(|name| **name != machine.name) {
             return Err(FieldErrors::single(
                 "node",
-                match machine.cluster {
-                    Some(_) => format!("there is no node {name}; for one of Slurm's, write --sbatch=--nodelist={name}"),
+                match machine.external_scheduler() {
+                    Some(it) => {
+                        format!(
+                            "there is no node {name}; for one of {}'s, write {}{name}",
+                            it.backend,
+                            it.backend.host_flag()
+                        )
+                    }
                     None => format!("there is no node {name}; this machine is {}", machine.name),
                 },
             ));
         }
-        if spec.image.is_some() && !machine.runs_containers {
+        if spec.image.is_some() && !machine.capabilities.runs_containers {
             return Err(FieldErrors::single(
                 "image",
                 "needs podman; install it, and then run `trainyard daemon start`",
@@ -192,15 +197,19 @@ impl Engine {
 }
 
 fn check_for_cluster(spec: &Spec, cluster: &Node) -> Result<(), FieldErrors> {
+    let Some(scheduler) = cluster.external_scheduler().map(|it| it.backend) else { return Ok(()) };
     let (mut errors, name) = (FieldErrors::default(), &cluster.name.0);
     if let Some(WaitReason { kind, summary }) = trainyard_scheduler::never_fits(cluster, &Amounts::of(spec), name) {
         errors.add(&kind.to_string(), summary);
     }
-    if spec.image.is_some() {
-        errors.add("image", format!("{name} is a Slurm cluster, where trainyard runs no containers; try install_deps"));
+    if spec.image.is_some() && !cluster.capabilities.runs_containers {
+        errors.add(
+            "image",
+            format!("{name} is a {scheduler} cluster, where trainyard runs no containers; try install_deps"),
+        );
     }
     if spec.now {
-        errors.add("now", format!("{name} is a Slurm cluster, where nobody can promise a start; leave out now"));
+        errors.add("now", format!("{name} is a {scheduler} cluster, where nobody can promise a start; leave out now"));
     }
     errors.or(())
 }

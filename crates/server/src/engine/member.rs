@@ -97,7 +97,7 @@ impl Member {
             gpus: seen.gpus.clone(),
             since: now,
             until: None,
-            is_pending: self.offer.cluster.is_some() && seen.start.is_none(),
+            is_pending: self.offer.is_cluster() && seen.start.is_none(),
         };
         let guests = work.on(&self.offer.name).filter(|(_, it)| it.granted_at().is_none() && !it.has_ended());
         let guest = |(entry, it): (&Entry, &AttemptPart)| Guest {

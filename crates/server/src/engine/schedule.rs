@@ -76,7 +76,7 @@ impl Engine {
         let earlier = job.latest_lead().filter(|it| it.node == name).map(|it| it.output_dir.clone());
         // The random part keeps a job from finding the checkpoints of its namesake in another database.
         let output_dir = earlier.unwrap_or_else(|| node.outputs.join(format!("{}-{:.6}", job.id, id.to_string())));
-        let external = node.cluster.as_ref().map(|_| ExternalJob::default());
+        let external = node.is_cluster().then(ExternalJob::default);
         Ok(AttemptPart::new(id, name, node.boot_id.clone(), output_dir).with_external(external).into())
     }
 }

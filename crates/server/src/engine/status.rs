@@ -100,7 +100,7 @@ impl Engine {
             listen: None,
             url: None,
             shared: false,
-            slurm: own.is_some_and(|own| own.offer.cluster.is_some()),
+            executor: own.map(|own| api::ExecutorInfo::of(&own.offer.capabilities)).unwrap_or_default(),
             standalone: self.is_standalone(),
             nodes: self.listed().map(|member| member.offer.name.clone()).collect(),
             max_parallel: in_touch().map(|node| node.settings.max_parallel).fold(0, usize::saturating_add),
@@ -138,7 +138,7 @@ impl Engine {
             free_memory: vacancy.memory,
             jobs: self.work.on(&offer.name).map(|(entry, _)| entry.job.id).collect(),
             max_parallel: offer.settings.max_parallel,
-            slurm: offer.cluster.is_some(),
+            executor: api::ExecutorInfo::of(&offer.capabilities),
             host: offer.host.clone(),
             filesystem: offer.filesystem.clone(),
             version: offer.version.clone(),
@@ -164,10 +164,11 @@ impl Engine {
         let node = &member.offer;
         let mut warnings: Vec<_> =
             node.trouble.iter().map(|trouble| Warning::new(WarningKind::Node, trouble)).collect();
-        match (&node.cluster, &node.gpus) {
-            (Some(cluster), _) => warnings.extend(cluster.warnings.iter().cloned()),
-            (None, Gpus::Unknown(problem)) => warnings.push(Warning::new(WarningKind::Driver, problem)),
-            (None, Gpus::Known(cards)) => {
+        warnings.extend(node.health.warnings.iter().cloned());
+        match &node.gpus {
+            _ if node.is_cluster() => {}
+            Gpus::Unknown(problem) => warnings.push(Warning::new(WarningKind::Driver, problem)),
+            Gpus::Known(cards) => {
                 let absent =
                     node.settings.gpus.iter().flatten().filter(|&&index| cards.iter().all(|it| it.index != index));
                 warnings.extend(absent.map(|index| {
@@ -176,8 +177,9 @@ impl Engine {
             }
         }
         warnings.extend(member.strays(&self.work).filter(|stray| !stray.stop_ordered).map(|stray| {
-            let scancel = stray.slurm.as_ref().and_then(|job| job.job_id).map(|id| format!("scancel {id}"));
-            let stop = scancel.or(stray.supervisor_pid.map(|pid| format!("kill {pid}")));
+            let external = node.external_scheduler().zip(stray.slurm.as_ref().and_then(|job| job.job_id));
+            let cancel = external.map(|(scheduler, id)| format!("{} {id}", scheduler.backend.cancel_command()));
+            let stop = cancel.or(stray.supervisor_pid.map(|pid| format!("kill {pid}")));
             let stop = stop.map(|command| format!(", and `{command}` stops it")).unwrap_or_default();
             let summary = format!(
                 "a job that is not in the database still runs; its log is attempts/{}/log in the node's work \

@@ -129,7 +129,7 @@ impl Engine {
                 )
             }
             // The last words of a dead agent may come late, and hand back an attempt that its successor has started.
-            _ if stamp.began < member.record.began && node.cluster.is_none() && is_same_boot => {
+            _ if stamp.began < member.record.began && !node.capabilities.outlives_reboot && is_same_boot => {
                 format!("an agent that was started later has reported as {name}; restart this one to take its place")
             }
             _ if member.offer.work_id != node.work_id && self.work.on(name).next().is_some() => format!(

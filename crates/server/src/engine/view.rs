@@ -140,9 +140,7 @@ impl Engine {
         });
         let suspension = seen.filter(|_| !attempt.awaits_gpus()).and_then(|seen| seen.delay.as_ref());
         let suspension = suspension.map(|delay| Warning::new(WarningKind::ExternalSuspension, &delay.reason));
-        let cluster = member.and_then(|member| member.offer.cluster.as_ref());
-        let unheard = cluster
-            .and_then(|it| it.warnings.iter().find(|warning| warning.kind == WarningKind::ExternalQueue).cloned());
+        let unheard = member.and_then(|member| member.offer.health.outage.clone());
         [silence, dropping, upload, suspension, unheard, self.storage_warning()].into_iter().flatten().collect()
     }
 }

@@ -1,11 +1,10 @@
-//! Why a job waits: for its owner, for other jobs, for its preparation or its files, for Slurm, or for the scheduler.
+//! Why a job waits: for its owner, for other jobs, for its preparation or its files, for a cluster, or for the scheduler.
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::Why;
 use trainyard_model::job::{AttemptPart, Job, State};
-use trainyard_model::slurm::Delay;
-use trainyard_model::sync::Preparation;
-use trainyard_model::{Duration, JobId, Timestamp, WaitKind, WaitReason};
+use trainyard_model::sync::{Delay, Preparation};
+use trainyard_model::{Backend, Duration, JobId, Timestamp, WaitKind, WaitReason};
 use trainyard_scheduler::{Scheduler, Ticket};
 
 use super::{Engine, work};
@@ -18,17 +17,17 @@ const BRIEF: Duration = Duration::from_secs(5);
 enum Wait {
     Own(WaitReason),
     InLine(Ticket),
-    InSlurm(Delay),
+    External(Backend, Delay),
 }
 
 impl Engine {
     pub(super) fn waiting_reason(&self, entry: &Entry, now: Timestamp) -> Option<WaitReason> {
         self.wait(entry, now).map(|wait| match wait {
             Wait::Own(reason) => reason,
-            Wait::InSlurm(Delay { reason, estimated_start }) => {
+            Wait::External(backend, Delay { reason, estimated_start }) => {
                 let left =
                     estimated_start.map(|at| at.since(now).rounded_down(2)).filter(|&left| left > Duration::ZERO);
-                let outlook = left.map(|left| format!("; Slurm expects to start it in {left}"));
+                let outlook = left.map(|left| format!("; {backend} expects to start it in {left}"));
                 WaitReason::new(WaitKind::ExternalQueue, reason + &outlook.unwrap_or_default())
             }
             Wait::InLine(ticket) => self.work.scheduler.why(&ticket, now),
@@ -45,7 +44,7 @@ impl Engine {
                 (Some(verdict.reason), scheduler.place(&ticket, now), verdict.nodes)
             }
             Some(Wait::Own(reason)) => (Some(reason), None, Vec::new()),
-            Some(Wait::InSlurm(delay)) => {
+            Some(Wait::External(_, delay)) => {
                 estimated_start = delay.estimated_start;
                 (Some(WaitReason::new(WaitKind::ExternalQueue, delay.reason)), None, Vec::new())
             }
@@ -79,10 +78,13 @@ impl Engine {
         };
         let storage = self.storage_warning().map(|warning| WaitReason::new(WaitKind::Storage, warning.summary));
         let own = storage.or_else(held).or_else(pause);
-        if let (None, State::Pending, Some(attempt)) = (&own, job.state(), job.active_lead()) {
-            let delay = self.nodes.get(&attempt.node).and_then(|member| member.seen(attempt.id)?.delay.clone());
-            let unheard = || Delay { reason: "on its way into Slurm's queue".to_owned(), estimated_start: None };
-            return Some(Wait::InSlurm(delay.unwrap_or_else(unheard)));
+        if let (None, State::Pending, Some(attempt)) = (&own, job.state(), job.active_lead())
+            && let Some(member) = self.nodes.get(&attempt.node)
+            && let Some(backend) = member.offer.external_scheduler().map(|scheduler| scheduler.backend)
+        {
+            let delay = member.seen(attempt.id).and_then(|seen| seen.delay.clone());
+            let unheard = || Delay { reason: format!("on its way into {backend}'s queue"), estimated_start: None };
+            return Some(Wait::External(backend, delay.unwrap_or_else(unheard)));
         }
         own.or_else(|| self.preparation(job)).map(Wait::Own).or_else(|| {
             let ticket = work::ticket(entry)?;
@@ -90,7 +92,7 @@ impl Engine {
         })
     }
 
-    /// A supervisor that has outlived its agent, or runs under Slurm, cannot say what it is at.
+    /// A supervisor that has outlived its agent, or runs on a cluster, cannot say what it is at.
     fn slow_step(&self, attempt: &AttemptPart, now: Timestamp) -> Option<WaitReason> {
         let seen = self.nodes.get(&attempt.node).filter(|member| member.connected)?.seen(attempt.id)?;
         let is_late = attempt.ended_at().is_some_and(|at| now.since(at) > BRIEF);

@@ -13,6 +13,7 @@ mod postgres;
 mod prune;
 mod records;
 mod redaction;
+mod released_node;
 mod sqlite;
 mod submissions;
 mod sweeps;

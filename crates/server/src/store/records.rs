@@ -7,6 +7,7 @@ use trainyard_model::node::{Mode, Node, Overrides};
 use trainyard_model::{Timestamp, TokenName};
 use trainyard_scheduler::Spent;
 
+use super::released_node::ReleasedRecord;
 use super::{Result, Store, json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +27,11 @@ pub(crate) struct NodeRecord {
 
 impl Store {
     pub(crate) fn nodes(&self) -> Result<Vec<NodeRecord>> {
-        self.rows("SELECT record FROM nodes", &[], |row| row.json(0))
+        self.rows("SELECT record FROM nodes", &[], |row| {
+            let mut record: NodeRecord = row.json(0)?;
+            row.json::<ReleasedRecord>(0)?.upgrade(&mut record.node);
+            Ok(record)
+        })
     }
 
     pub(crate) fn save_node(&self, record: &NodeRecord) -> Result<()> {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 /// Brings an [`Ending`](trainyard_model::job::Ending) to its present form, and leaves one that has it unchanged. Format
 /// 1 had variants of its own for Slurm.
-pub(super) fn upgrade_ending(ending: &mut Value) {
+pub(crate) fn upgrade_ending(ending: &mut Value) {
     if ending["kind"] == "slurm" {
         *ending = json!({ "kind": "external", "backend": "slurm", "cause": ending["verdict"] });
     } else if let Some(cause) = ending["stop"].get("slurm") {
@@ -59,7 +59,7 @@ mod tests {
             let root = tempfile::tempdir().unwrap();
             fs::write(root.path().join("slurm.json"), format!(r#"{{"sending":{{"sent":7}},"ending":{ending}}}"#))
                 .unwrap();
-            let notes: Notes = Folder::open(root.path()).unwrap().notes().unwrap().unwrap();
+            let notes: Notes = crate::slurm::SharedFolder::open(root.path()).unwrap().read_notes().unwrap().unwrap();
             assert_eq!(notes.ending, expected);
         }
     }

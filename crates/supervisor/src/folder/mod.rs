@@ -16,21 +16,19 @@
 //! | `exit.reserve` | supervisor | Room for the exit record. |
 //! | `exit.json` | supervisor | The [`Ending`]. An empty or torn one counts as absent. |
 //!
-//! Under Slurm the two are on different hosts, and [`afar`] takes the place of the locks.
+//! On a cluster the two are on different hosts, and further files take the place of the locks.
 
-mod afar;
 pub(crate) mod feed;
-mod format1;
+pub(crate) mod format1;
 pub(crate) mod log;
+mod spec_file;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
-pub use afar::{Glimpse, Race};
 use rustix::fs::{AtFlags, Mode, OFlags};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use trainyard_formats::manifest::FACTS_FILE;
 use trainyard_model::job::{Ending, ExternalJob, Start};
@@ -44,22 +42,14 @@ use crate::prepare::stage::Supplies;
 
 /// Of these folders, and of all else in a node's work folder.
 pub const FORMAT: u32 = 2;
-/// Of `spec.json`. A supervisor of an earlier release reads that file again at its grant, and refuses a higher number.
-const SPEC_FORMAT: u32 = 1;
-const SPEC: &str = "spec.json";
+pub(crate) const SPEC: &str = "spec.json";
 const PREPARING: &str = "preparing.json";
-const STAGED: &str = "staged.json";
-const MARKER: &str = "start";
+pub(crate) const STAGED: &str = "staged.json";
+pub(crate) const MARKER: &str = "start";
 const RESERVE: &str = "exit.reserve";
-const RECORD: &str = "exit.json";
+pub(crate) const RECORD: &str = "exit.json";
 const SKIP_HASHES: &str = "skip-hashes";
 const RESERVED_BYTES: usize = 4096;
-
-#[derive(Serialize, Deserialize)]
-struct SpecFile<A> {
-    format: u32,
-    assignment: A,
-}
 
 /// A newer one is `Unsupported`.
 pub fn check_format(found: u32) -> io::Result<()> {
@@ -126,7 +116,7 @@ pub enum Condition {
 /// Held by descriptor, so that it stays the same folder if it is moved, or is removed and made again.
 pub struct Folder {
     path: PathBuf,
-    dir: File,
+    pub(crate) dir: File,
 }
 
 impl Folder {
@@ -139,12 +129,12 @@ impl Folder {
             folder.remove(PREPARING);
             folder.unlock();
         }
-        folder.create_file(SPEC)?.write_all(&serde_json::to_vec(&SpecFile { format: SPEC_FORMAT, assignment })?)?;
+        folder.create_file(SPEC)?.write_all(&spec_file::encode(assignment)?)?;
         Ok(folder)
     }
 
     pub fn replace_assignment(&self, assignment: &Assignment) -> io::Result<()> {
-        self.replace(SPEC, &SpecFile { format: SPEC_FORMAT, assignment })
+        self.replace_bytes(SPEC, &spec_file::encode(assignment)?)
     }
 
     pub(crate) fn note(&self, preparing: &Preparing) -> io::Result<()> {
@@ -172,8 +162,12 @@ impl Folder {
     }
 
     fn replace(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        self.replace_bytes(name, &serde_json::to_vec(value)?)
+    }
+
+    fn replace_bytes(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let draft = format!("{name}.new");
-        self.create_file(&draft)?.write_all(&serde_json::to_vec(value)?)?;
+        self.create_file(&draft)?.write_all(bytes)?;
         Ok(rustix::fs::renameat(&self.dir, &draft, &self.dir, name)?)
     }
 
@@ -182,9 +176,7 @@ impl Folder {
     }
 
     pub fn assignment(&self) -> io::Result<Assignment> {
-        let bytes = self.read(SPEC)?.ok_or(io::ErrorKind::NotFound)?;
-        check_format(serde_json::from_slice::<SpecFile<IgnoredAny>>(&bytes)?.format)?;
-        Ok(serde_json::from_slice::<SpecFile<Assignment>>(&bytes)?.assignment)
+        spec_file::decode(&self.read(SPEC)?.ok_or(io::ErrorKind::NotFound)?)
     }
 
     /// The order matters. A supervisor locks, claims, records and unlocks, so a marker, then no lock, then no record
@@ -230,6 +222,15 @@ impl Folder {
 
     pub(crate) fn is_to_skip_hashes(&self) -> bool {
         self.open_file(SKIP_HASHES, OFlags::RDONLY).is_ok()
+    }
+
+    /// Competes for the start marker on behalf of a cancel, and returns whether it has won.
+    pub(crate) fn bar(&self) -> io::Result<bool> {
+        match rustix::fs::mkdirat(&self.dir, MARKER, Mode::RWXU) {
+            Ok(()) => Ok(true),
+            Err(rustix::io::Errno::EXIST) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Whether a cancel has won the start marker.
@@ -308,12 +309,12 @@ impl Folder {
         self.open_file(name, OFlags::WRONLY | OFlags::CREATE)
     }
 
-    fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
+    pub(crate) fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
         let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
         Ok(rustix::fs::openat(&self.dir, name, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
 
-    fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+    pub(crate) fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
         match self.open_file(name, OFlags::RDONLY) {
             Ok(mut file) => file.read_to_end(&mut bytes).map(|_| Some(bytes)),
@@ -335,14 +336,14 @@ impl Marker {
     }
 }
 
-fn parse_claim(marker: &[u8]) -> Option<Claim> {
+pub(crate) fn parse_claim(marker: &[u8]) -> Option<Claim> {
     let mut lines = marker.split(|&byte| byte == b'\n');
     let claim = serde_json::from_slice(lines.next()?).ok()?;
     Some(Claim { job: lines.next().and_then(|line| serde_json::from_slice(line).ok()), ..claim })
 }
 
 /// A record that is whole but not understood, as after a downgrade, must not pass for a dead supervisor.
-fn parse_record(record: &[u8]) -> Option<Ending> {
+pub(crate) fn parse_record(record: &[u8]) -> Option<Ending> {
     let mut record = serde_json::from_slice(record).ok()?;
     format1::upgrade_ending(&mut record);
     let unreadable = |error| Ending::Lost { summary: format!("this version cannot read its {RECORD}: {error}") };

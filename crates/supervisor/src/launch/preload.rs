@@ -63,7 +63,7 @@ impl Preload {
             private: &mounted,
         };
         table.write(&preload.layout)?;
-        if assignment.local.cards_on_node > 0 || assignment.local.is_for_slurm {
+        if assignment.local.cards_on_node > 0 || assignment.local.is_external {
             write_cards(&preload.layout, assignment)?;
         }
 

@@ -39,7 +39,7 @@ pub(crate) fn become_job(assignment: &Assignment, owner: &Owner) -> io::Result<(
         limits::apply(&origin.limits);
     }
     owner.assume()?;
-    if assignment.local.is_for_slurm {
+    if assignment.local.is_external {
         // No agent will look for survivors there, and not every cluster does.
         nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL)?;
     }

@@ -1,4 +1,4 @@
-//! From the start marker to the exit record, the same on a node and under Slurm.
+//! From the start marker to the exit record, the same on a node and on a cluster.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,13 +12,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use trainyard_content::disk;
 use trainyard_model::card::Gpu;
-use trainyard_model::job::{Ending, ExternalJob, Start};
+use trainyard_model::job::{Ending, Start};
 use trainyard_model::manifest::Fact;
 use trainyard_model::redact::Redactor;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{FailureKind, StartFailure, Timestamp, Warning, WarningKind};
 use trainyard_staging::Staged;
 
+use super::allocation::ExternalAllocation;
 use super::conclusion::Conclusion;
 use super::slow_step::{before_start, is_stop_pending};
 use super::watch::Watch;
@@ -43,12 +44,13 @@ use crate::{Claim, Folder, Hindrance, Notice};
 const RIGHT_OF_WAY: Duration = Duration::from_millis(5);
 
 /// An attempt that has won its start marker.
-pub(super) struct Attempt {
-    pub(super) assignment: Arc<Assignment>,
+pub(crate) struct Attempt {
+    pub(crate) assignment: Arc<Assignment>,
     /// The error says why it cannot be run.
     work: Result<Arc<Work>, StartFailure>,
     staged: Staged,
     claim: Claim,
+    allocation: Option<ExternalAllocation>,
     /// The cgroup of its claim has its limits.
     is_confined: bool,
     marker: Marker,
@@ -61,12 +63,12 @@ impl Attempt {
     /// All that can fail through no fault of the job comes before the marker, so that the job can go back in line.
     /// It does so too, and this gives nothing, if what it shares with other jobs has been touched since it prepared.
     /// It also gives nothing if a cancel has won the marker.
-    pub(super) fn claim(
+    pub(crate) fn claim(
         folder: &Folder,
         mut assignment: Assignment,
         host: &Host,
         agent: &Agent,
-        slurm: Option<ExternalJob>,
+        allocation: Option<ExternalAllocation>,
     ) -> Result<Option<Self>, Hindrance> {
         let owner = Owner::find(&assignment.owner);
         let supplies = assignment.spec.has_supplies().then(|| folder.supplies()).transpose();
@@ -90,7 +92,7 @@ impl Attempt {
         locks.extend(assignment.gpus.iter().map(lock).collect::<Result<Vec<_>, _>>()?);
         let (port, port_claim) = lease::take_port(assignment.id).map_err(cannot("find a free port"))?;
         let reserve = folder.reserve().map_err(cannot("reserve room for an exit record"))?;
-        let mut log = Log::open(folder, slurm.is_none()).map_err(cannot("create a log"))?;
+        let mut log = Log::open(folder, allocation.is_none()).map_err(cannot("create a log"))?;
         let mut start = Start {
             inputs: assignment.local.inputs.clone(),
             cwd: staged.cwd.clone(),
@@ -129,6 +131,7 @@ impl Attempt {
         let (is_confined, cgroup) =
             (unified.is_some(), unified.or_else(|| own_cgroup.map(|own| own.child(assignment.id))));
         start.at = SystemTime::now().into();
+        let slurm = allocation.as_ref().map(|allocation| allocation.job.clone());
         let claim = Claim { supervisor: host.identity.clone(), start, slurm, cgroup, limiters, container, job: None };
         let marker = match folder.claim(&claim) {
             Ok(marker) => marker,
@@ -146,6 +149,7 @@ impl Attempt {
             work,
             staged,
             claim,
+            allocation,
             is_confined,
             marker,
             reserve,
@@ -154,7 +158,7 @@ impl Attempt {
         }))
     }
 
-    pub(super) fn run(
+    pub(crate) fn run(
         mut self,
         folder: &Folder,
         agent: &Agent,
@@ -275,7 +279,7 @@ impl Attempt {
         if let (Ok(process), Ok(pipe)) = (Process::read(main), rustix::fs::fstat(&output)) {
             let _ = self.marker.append(&Traces { main: process.identity, pipe: pipe.st_ino });
         }
-        Ok(Watch::new(main, started, spec, &self.claim, output, signals))
+        Ok(Watch::new(main, started, spec, &self.claim, self.allocation.clone(), output, signals))
     }
 }
 

@@ -1,11 +1,11 @@
 //! A supervisor's life: wait for a folder, prepare, win the start marker, run the job, leave the record, and
 //! perhaps wait again.
 
-mod attempt;
-pub mod batch;
+pub(crate) mod allocation;
+pub(crate) mod attempt;
 mod conclusion;
 pub(crate) mod slow_step;
-mod stop;
+pub(crate) mod stop;
 pub(crate) mod watch;
 pub(crate) mod work;
 
@@ -96,7 +96,7 @@ fn attend_to(folder: &Folder, host: &Host, agent: &Agent) -> io::Result<bool> {
     if !folder.try_lock()? || folder.is_spent()? {
         return Ok(false);
     }
-    let ready = get_ready(folder, &host.identity, agent).map(|it| it.filter(|it| !it.local.is_for_slurm));
+    let ready = get_ready(folder, &host.identity, agent).map(|it| it.filter(|it| !it.local.is_external));
     match ready.and_then(|ready| ready.map_or(Ok(None), |it| Attempt::claim(folder, it, host, agent, None))) {
         Ok(Some(attempt)) => {
             let is_plain = !attempt.assignment.spec.has_preparation();

@@ -11,12 +11,12 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{self, SigSet};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use trainyard_model::Signal;
-use trainyard_model::job::{Exit, ExitStatus, ExternalCause, StopCause, Usage};
-use trainyard_model::slurm::Timing;
+use trainyard_model::job::{Exit, ExitStatus, StopCause, Usage};
 use trainyard_model::spec::Spec;
-use trainyard_model::{Backend, WaitKind, WaitReason};
+use trainyard_model::{WaitKind, WaitReason};
 
 use super::Agent;
+use super::allocation::ExternalAllocation;
 use super::stop::{Scope, Stop};
 use crate::folder::feed::Activity;
 use crate::folder::log::Log;
@@ -30,13 +30,10 @@ use crate::{Claim, Notice};
 const UNDEAD: Duration = Duration::from_secs(3);
 /// A process forked between a scan and its KILL is caught by the next.
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
-/// Slurm may signal all of a job's processes, in any order. So an exit may be the first sign of its TERM.
-const SLURM_LAG: Duration = Duration::from_millis(250);
 const ENGINE_PATIENCE: Duration = Duration::from_secs(10);
 /// A pipe's default capacity.
 const CHUNK: usize = 64 * 1024;
 
-#[expect(clippy::struct_excessive_bools, reason = "these are independent")]
 pub(crate) struct Watch {
     /// The main process, and the group that it leads.
     main: i32,
@@ -48,7 +45,7 @@ pub(crate) struct Watch {
     /// Absent once every writer has closed it.
     output: Option<PipeReader>,
     signals: SignalFd,
-    under_slurm: bool,
+    allocation: Option<ExternalAllocation>,
     time_limit: Option<(trainyard_model::Duration, StopCause)>,
     stall_timeout: Option<trainyard_model::Duration>,
     stop_signal: Signal,
@@ -94,10 +91,10 @@ impl Watch {
         started: Instant,
         spec: &Spec,
         claim: &Claim,
+        allocation: Option<ExternalAllocation>,
         output: PipeReader,
         signals: SignalFd,
     ) -> Self {
-        let under_slurm = claim.slurm.is_some();
         let own_limit = spec.time_limit.map(|limit| (limit, StopCause::TimeLimit(limit)));
         Self {
             main,
@@ -107,8 +104,8 @@ impl Watch {
             last_look: Instant::now(),
             output: Some(output),
             signals,
-            under_slurm,
-            time_limit: if under_slurm { Timing::of(spec).stop } else { own_limit },
+            time_limit: allocation.as_ref().map_or(own_limit, |allocation| allocation.time_limit),
+            allocation,
             stop_signal: spec.stop_signal,
             grace: spec.grace.into(),
             stall_timeout: spec.stall_timeout,
@@ -222,8 +219,12 @@ impl Watch {
         let (mut asked, was_running) = (self.read_signals()?, self.status.is_none());
         // Before any stop, so that a job that has exited by itself keeps its outcome.
         let has_processes = self.reap();
-        if self.under_slurm && was_running && self.status.is_some() && self.stop.is_none() {
-            std::thread::sleep(SLURM_LAG);
+        if let Some(allocation) = &self.allocation
+            && was_running
+            && self.status.is_some()
+            && self.stop.is_none()
+        {
+            std::thread::sleep(allocation.signal_lag);
             asked = asked.or(self.read_signals()?);
             self.stop = asked.filter(|&cause| cause == StopCause::Request);
         }
@@ -274,7 +275,7 @@ impl Watch {
 
     fn begin_stopping(&mut self) {
         let scope = match &self.container {
-            None => Scope::Host,
+            None => self.allocation.as_ref().map_or(Scope::Host, |allocation| Scope::Allocation(allocation.tasks)),
             Some(container) if container.stage() == Stage::Unstarted => {
                 self.engine = Engine::OwedStop;
                 return;
@@ -291,9 +292,7 @@ impl Watch {
         while let Some(info) = self.signals.read_signal()? {
             match info.ssi_signo.cast_signed() {
                 libc::SIGTERM | libc::SIGINT => asked = Some(StopCause::Request),
-                libc::SIGUSR1 if self.under_slurm => {
-                    asked = asked.or(Some(StopCause::External(Backend::Slurm.ending(ExternalCause::Timeout))));
-                }
+                libc::SIGUSR1 => asked = asked.or(self.allocation.as_ref().map(|allocation| allocation.warning)),
                 libc::SIGCONT => self.in_setup = false,
                 _ => {}
             }
@@ -324,12 +323,12 @@ impl Watch {
     }
 
     /// Sends TERM to what the main process left behind, and later to each new orphan. What a leftover starts in order
-    /// to clean up is spared, and so is a group that Slurm has signalled: it may be writing a checkpoint.
+    /// to clean up is spared, and so is a group that a cluster has signalled: it may be writing a checkpoint.
     fn warn_leftovers(&mut self) {
         let first_round = self.warned.is_none();
         let warned = self.warned.get_or_insert_default();
         for process in Process::descendants() {
-            let spared = self.under_slurm && self.stop.is_some() && process.group == self.main;
+            let spared = self.allocation.is_some() && self.stop.is_some() && process.group == self.main;
             if !spared && (first_round || process.parent == own_pid()) && warned.insert(process.identity.clone()) {
                 process.identity.signal(Signal::TERM);
                 process.identity.signal(Signal::CONT);

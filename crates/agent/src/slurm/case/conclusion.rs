@@ -6,7 +6,7 @@ use std::time::Duration;
 use trainyard_content::disk;
 use trainyard_model::job::{Ending, ExitStatus, ExternalCause, StopCause};
 use trainyard_model::{Backend, FailureKind, Signal};
-use trainyard_supervisor::{Folder, Race, batch};
+use trainyard_supervisor::slurm::{HEARTBEAT_INTERVAL, SharedFolder, StartMarker};
 
 use super::{Case, Sending};
 use crate::slurm::request::OUTPUT;
@@ -14,7 +14,7 @@ use crate::slurm::status::{self, Status};
 
 /// Without a record, an attempt is over only when its pulse has stood still for so long after Slurm has said so. The
 /// record may be on its way, a node that the controller has given up may run on, and a preempted job may be requeued.
-pub(super) const PATIENCE: Duration = batch::PULSE.saturating_mul(10);
+pub(super) const PATIENCE: Duration = HEARTBEAT_INTERVAL.saturating_mul(10);
 const MAX_DROPS: u8 = 3;
 
 /// Whether Slurm may know better than an exit record why the job has ended.
@@ -38,23 +38,23 @@ impl Case {
     pub(super) fn conclude(&mut self) -> Option<Ending> {
         let is_asked = self.heard.as_ref().map(|heard| heard.asked_at).max(self.unheard_at) >= Some(self.stirred_at);
         let open_doubt = self.glimpse.ending.as_ref().filter(|_| self.stopped_at.is_none()).map_or(Doubt::None, doubt);
-        let ending = match (&self.glimpse.race, &self.glimpse.ending) {
-            (_, Some(ending)) if self.glimpse.is_whole && open_doubt == Doubt::None => return Some(ending.clone()),
-            (_, Some(ending)) if self.glimpse.is_whole && open_doubt == Doubt::Slight => {
+        let ending = match (&self.glimpse.marker, &self.glimpse.ending) {
+            (_, Some(ending)) if self.glimpse.is_complete && open_doubt == Doubt::None => return Some(ending.clone()),
+            (_, Some(ending)) if self.glimpse.is_complete && open_doubt == Doubt::Slight => {
                 is_asked.then(|| self.amended(ending.clone(), None))?
             }
-            (Race::Claimed(_), record) => {
+            (StartMarker::Claimed(_), record) => {
                 let end = self.end()?;
                 record.clone().map_or_else(|| self.without_record(end), |ending| self.amended(ending, Some(end)))
             }
-            (Race::Barred, _) => {
+            (StartMarker::Barred, _) => {
                 let is_gone = self.heard.is_some() && self.status().is_none_or(Status::is_over);
                 (is_gone || self.notes.sending == Sending::Unsent).then_some(Ending::Withdrawn)?
             }
-            (Race::Open, _) => {
+            (StartMarker::Absent, _) => {
                 let end = self.end().filter(|_| self.notes.sending != Sending::Unsent)?;
                 // Slurm may yet start a job that it has called ended. On a full disk that could not claim it either.
-                let barred = Folder::open(&self.folder).and_then(|folder| folder.bar());
+                let barred = SharedFolder::open(&self.folder).and_then(|folder| folder.bar_start());
                 barred.unwrap_or_else(|error| disk::is_full(&error)).then(|| self.without_start(end))?
             }
         };
@@ -65,7 +65,7 @@ impl Case {
 
     /// How Slurm has let go of it, once that is sure.
     pub(super) fn end(&self) -> Option<End> {
-        let (heard, has_started) = (self.heard.as_ref()?, matches!(self.glimpse.race, Race::Claimed(_)));
+        let (heard, has_started) = (self.heard.as_ref()?, matches!(self.glimpse.marker, StartMarker::Claimed(_)));
         let end = match self.status() {
             Some(Status::EndedBySlurm(verdict)) => End::BySlurm(verdict),
             Some(Status::Ended(name)) => End::Named(name),
@@ -77,7 +77,7 @@ impl Case {
         };
         let is_plain = !has_started && !matches!(end, End::Forgotten | End::BySlurm(ExternalCause::Preempted));
         let sure_at = match () {
-            () if self.glimpse.is_whole => self.stirred_at,
+            () if self.glimpse.is_complete => self.stirred_at,
             () if is_plain => heard.since,
             () => self.stirred_at.max(heard.since) + PATIENCE,
         };
@@ -140,7 +140,7 @@ impl Case {
         }
         // Our own request to save before a preemption is logged as a cancel, and only a whole folder rules that out.
         status::logged_verdict(&self.output())
-            .filter(|&verdict| verdict != ExternalCause::Cancelled || self.glimpse.is_whole)
+            .filter(|&verdict| verdict != ExternalCause::Cancelled || self.glimpse.is_complete)
     }
 
     fn output(&self) -> String {

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use conclusion::{Doubt, PATIENCE, doubt};
 use serde::{Deserialize, Serialize};
 use trainyard_model::job::{Ending, ExternalCause, ExternalJob, Start};
-use trainyard_model::slurm::Delay;
+use trainyard_model::sync::Delay;
 use trainyard_model::{AttemptId, FailureKind, JobId};
-use trainyard_supervisor::{Claim, Folder, Glimpse, Race};
+use trainyard_supervisor::slurm::{FolderSnapshot, SharedFolder, StartMarker};
+use trainyard_supervisor::{Claim, Folder};
 
 use super::reasons;
 use super::request::Request;
@@ -29,7 +30,7 @@ pub(super) struct Case {
     notes: Notes,
     refusal: Option<String>,
     stopped_at: Option<Instant>,
-    glimpse: Glimpse,
+    glimpse: FolderSnapshot,
     /// When the glimpse last changed, pulse and all.
     stirred_at: Instant,
     heard: Option<Heard>,
@@ -83,7 +84,7 @@ impl Case {
     pub(super) fn open(id: AttemptId, folder: PathBuf, configured: &[String]) -> Self {
         let assignment = Folder::open(&folder).and_then(|it| it.assignment()).ok();
         let request = assignment.as_ref().map(|it| Request::new(it, &folder, configured));
-        let mut notes = match Folder::open(&folder).and_then(|it| it.notes()) {
+        let mut notes = match SharedFolder::open(&folder).and_then(|it| it.read_notes()) {
             Ok(Some(notes)) => notes,
             Ok(None) if request.is_some() => Notes::default(),
             _ => Notes { sending: Sending::InDoubt, ending: None },
@@ -100,7 +101,7 @@ impl Case {
             notes,
             refusal: None,
             stopped_at: None,
-            glimpse: Glimpse::default(),
+            glimpse: FolderSnapshot::default(),
             stirred_at: now,
             heard: None,
             unheard_at: None,
@@ -111,17 +112,18 @@ impl Case {
     }
 
     pub(super) fn look(&mut self) {
-        let glimpse = Folder::open(&self.folder).and_then(|folder| {
+        let glimpse = SharedFolder::open(&self.folder).and_then(|folder| {
             // On a full disk this fails, and `scancel` has to do.
-            let _ = self.stopped_at.filter(|_| self.glimpse.race == Race::Open).map(|_| folder.bar());
-            folder.glimpse()
+            let _ = self.stopped_at.filter(|_| self.glimpse.marker == StartMarker::Absent).map(|_| folder.bar_start());
+            folder.snapshot()
         });
         let glimpse = match glimpse {
             Ok(glimpse) => glimpse,
             // Nothing is left to show that it did not run.
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Glimpse { race: Race::Claimed(self.claim().cloned().map(Box::new)), ..Glimpse::default() }
-            }
+            Err(error) if error.kind() == ErrorKind::NotFound => FolderSnapshot {
+                marker: StartMarker::Claimed(self.claim().cloned().map(Box::new)),
+                ..FolderSnapshot::default()
+            },
             // What cannot be seen has not been seen to stand still.
             Err(_) => return self.stirred_at = Instant::now(),
         };
@@ -136,12 +138,12 @@ impl Case {
     }
 
     pub(super) fn unsent(&self) -> Option<&Request> {
-        let is_wanted = self.glimpse.race == Race::Open && self.stopped_at.is_none();
+        let is_wanted = self.glimpse.marker == StartMarker::Absent && self.stopped_at.is_none();
         self.request.as_ref().filter(|_| is_wanted && self.notes.sending == Sending::Unsent)
     }
 
     pub(super) fn may_be_in_slurm(&self) -> bool {
-        self.notes.sending != Sending::Unsent || matches!(self.glimpse.race, Race::Claimed(_))
+        self.notes.sending != Sending::Unsent || matches!(self.glimpse.marker, StartMarker::Claimed(_))
     }
 
     /// An end that waits to be confirmed is news for as long as it does.
@@ -176,7 +178,7 @@ impl Case {
 
     /// Comes first, so that an agent that dies in `sbatch` looks for the job before it sends another.
     pub(super) fn begin_sending(&mut self) -> io::Result<()> {
-        Folder::open(&self.folder)?.keep_notes(&Notes { sending: Sending::InDoubt, ending: None })?;
+        SharedFolder::open(&self.folder)?.write_notes(&Notes { sending: Sending::InDoubt, ending: None })?;
         (self.notes.sending, self.heard) = (Sending::InDoubt, None);
         Ok(())
     }
@@ -189,7 +191,7 @@ impl Case {
     pub(super) fn refuse(&mut self, message: String) {
         self.notes.ending = Some(refused(message));
         // A refusal that we do not understand may have left a job.
-        let _ = Folder::open(&self.folder).and_then(|folder| folder.bar());
+        let _ = SharedFolder::open(&self.folder).and_then(|folder| folder.bar_start());
         self.keep_notes();
     }
 
@@ -223,7 +225,7 @@ impl Case {
     /// The Slurm job whose supervisor is to be asked to stop. One that is chosen for preemption can save only before
     /// its `GraceTime` is over, and Slurm's own notice does not reach a batch script.
     pub(super) fn to_stop(&self) -> Option<u32> {
-        let is_at_work = matches!(self.glimpse.race, Race::Claimed(_)) && self.glimpse.ending.is_none();
+        let is_at_work = matches!(self.glimpse.marker, StartMarker::Claimed(_)) && self.glimpse.ending.is_none();
         let row = self.row().filter(|row| is_at_work && row.status == Status::Active)?;
         (self.stopped_at.is_some() || row.is_preempted).then_some(row.job_id)
     }
@@ -231,12 +233,12 @@ impl Case {
     /// The Slurm jobs that have nothing to run, or that do not end when asked.
     pub(super) fn to_cancel(&self) -> Vec<u32> {
         let is_overdue = self.stopped_at.is_some_and(|at| at.elapsed() > self.grace + OVERDUE);
-        let is_unwanted = |row: &&Row| match (&self.glimpse.race, row.status) {
-            (Race::Barred, _) => true,
-            (Race::Claimed(_), _) if self.claim().is_some() && Some(row.job_id) != self.job_id() => true,
-            (Race::Claimed(_), Status::Pending) => self.end().is_some(),
-            (Race::Open, _) | (Race::Claimed(_), Status::Suspended) => self.stopped_at.is_some(),
-            (Race::Claimed(_), _) => is_overdue && self.glimpse.ending.is_none(),
+        let is_unwanted = |row: &&Row| match (&self.glimpse.marker, row.status) {
+            (StartMarker::Barred, _) => true,
+            (StartMarker::Claimed(_), _) if self.claim().is_some() && Some(row.job_id) != self.job_id() => true,
+            (StartMarker::Claimed(_), Status::Pending) => self.end().is_some(),
+            (StartMarker::Absent, _) | (StartMarker::Claimed(_), Status::Suspended) => self.stopped_at.is_some(),
+            (StartMarker::Claimed(_), _) => is_overdue && self.glimpse.ending.is_none(),
         };
         let live = self.heard.iter().flat_map(|heard| &heard.rows).filter(|row| !row.status.is_over());
         live.filter(is_unwanted).map(|row| row.job_id).collect()
@@ -244,7 +246,7 @@ impl Case {
 
     pub(super) fn note_cancelled(&mut self, ids: &[u32]) {
         let rows = self.heard.iter_mut().flat_map(|heard| &mut heard.rows);
-        for row in rows.filter(|row| ids.contains(&row.job_id) && self.glimpse.race == Race::Barred) {
+        for row in rows.filter(|row| ids.contains(&row.job_id) && self.glimpse.marker == StartMarker::Barred) {
             row.status = Status::EndedBySlurm(ExternalCause::Cancelled);
         }
     }
@@ -267,7 +269,7 @@ impl Case {
     }
 
     fn claim(&self) -> Option<&Claim> {
-        if let Race::Claimed(claim) = &self.glimpse.race { claim.as_deref() } else { None }
+        if let StartMarker::Claimed(claim) = &self.glimpse.marker { claim.as_deref() } else { None }
     }
 
     /// That of the job that has run it, or else of one that still may.
@@ -284,7 +286,7 @@ impl Case {
     fn delay(&self) -> Option<Delay> {
         let (reason, estimated_start) = match self.row() {
             Some(Row { status: Status::Suspended, .. }) => ("Slurm has suspended it".to_owned(), None),
-            _ if self.glimpse.race != Race::Open => return None,
+            _ if self.glimpse.marker != StartMarker::Absent => return None,
             Some(Row { status: Status::Pending, reason, start, .. }) => (reasons::pending(reason), *start),
             Some(Row { status: Status::Active, .. }) => ("in Slurm, which is starting it".to_owned(), None),
             _ if self.job_id().is_some() => (reasons::pending(""), None),
@@ -300,7 +302,7 @@ impl Case {
 
     /// If this fails, the next agent finds out again.
     fn keep_notes(&self) {
-        let _ = Folder::open(&self.folder).and_then(|folder| folder.keep_notes(&self.notes));
+        let _ = SharedFolder::open(&self.folder).and_then(|folder| folder.write_notes(&self.notes));
     }
 }
 

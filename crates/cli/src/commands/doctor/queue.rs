@@ -112,7 +112,7 @@ async fn running(status: &DaemonStatus, client: &Client, route: &Route, gpus: Op
             "upgrade the older one; a restart of the daemon or server leaves jobs running",
         ),
     }];
-    if matches!(route, Route::Own) && status.standalone && !status.slurm {
+    if matches!(route, Route::Own) && status.standalone && !status.executor.is_cluster() {
         if is_replaced(status.pid) && version == VERSION {
             findings.push(check.warning("its binary has been replaced since it started", RESTART));
         }

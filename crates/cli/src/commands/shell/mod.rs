@@ -147,9 +147,9 @@ async fn own_node(daemon: &Connection) -> Result<NodeName> {
     let (nodes, host) =
         (daemon.call(async |client| client.nodes().await).await?.items, trainyard_supervisor::host::name()?);
     let here = nodes.into_iter().filter(|node| node.host == host);
-    match here.max_by_key(|node| (!node.slurm, node.name == daemon.home.node, node.connected)) {
-        Some(node) if node.slurm => {
-            bail!(Usage("this is a login node, where `srun --gres=gpu:1 --pty bash` opens a shell on a GPU".to_owned()))
+    match here.max_by_key(|node| (!node.executor.is_cluster(), node.name == daemon.home.node, node.connected)) {
+        Some(node) if let Some(cluster) = node.executor.cluster() => {
+            bail!(Usage(format!("this is a login node, where `{}` opens a shell on a GPU", cluster.shell_command())))
         }
         Some(node) => Ok(node.name),
         None => bail!(Usage(format!(

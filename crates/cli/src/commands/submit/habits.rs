@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io::Read;
 
-use trainyard_model::slurm::OPTION_VARIABLES;
-use trainyard_model::spec::{Array, SbatchOption, Spec, sbatch_options, shell};
+use trainyard_model::spec::{Array, Spec, shell};
+use trainyard_sbatch::{OPTION_VARIABLES, SbatchOption, array_tasks, directives};
 
 use super::origin;
 use crate::daemon::cluster;
@@ -66,18 +66,6 @@ fn is_run(words: &[&str], at: usize) -> bool {
     runs_next || (words[at].starts_with("./") && !READERS.contains(&before))
 }
 
-/// The options of a script. Slurm reads no further than its first command.
-fn directives(script: &str) -> Vec<String> {
-    let comments = script.lines().take_while(|line| line.trim().is_empty() || line.trim_start().starts_with('#'));
-    let mut options = Vec::new();
-    for line in comments.filter_map(|line| line.strip_prefix("#SBATCH")) {
-        let line = line.replace('\t', " ").replace(['"', '\''], "");
-        let line = line.split(" #").next().unwrap_or_default().replace(" -", "\n-");
-        options.extend(line.lines().map(str::trim).filter(|piece| piece.starts_with('-')).map(str::to_owned));
-    }
-    options
-}
-
 struct Job<'a> {
     spec: &'a Spec,
     names_gpus: bool,
@@ -110,7 +98,7 @@ impl Job<'_> {
         // What cannot be passed on is trainyard's to set, as the name and the output are.
         if self.configured.is_some()
             && !self.has(asked)
-            && let Ok(options) = sbatch_options(&[directive.to_owned()])
+            && let Ok(options) = trainyard_sbatch::normalize(&[directive.to_owned()])
         {
             flags.extend(options.iter().map(|option| format!("--sbatch={option}")));
         }
@@ -127,7 +115,7 @@ impl Job<'_> {
         let (sweep, name) = match tasks.parse::<Array>() {
             _ if self.spec.sweep.array.is_some() => (None, "index"),
             Ok(_) => (Some(format!("--array={tasks}")), "index"),
-            Err(_) => (Some(format!("--sweep=task={}", task_list(tasks))), "task"),
+            Err(_) => (Some(format!("--sweep=task={}", array_tasks(tasks))), "task"),
         };
         sweep.into_iter().chain([format!("--env={TASK_ID}={{{{{name}}}}}")]).collect()
     }
@@ -150,25 +138,4 @@ impl Job<'_> {
     fn own(&self) -> impl Iterator<Item = SbatchOption<'_>> {
         self.spec.sbatch.iter().map(|option| SbatchOption::read(option))
     }
-}
-
-/// Spells out an array with lists or steps, such as `1,4-8:2`.
-fn task_list(tasks: &str) -> String {
-    const MAX_SHOWN: usize = 100;
-    let mut all = Vec::new();
-    for part in tasks.split(',') {
-        let (range, step) = part.split_once(':').unwrap_or((part, "1"));
-        let bounds = range.split_once('-').map(|(first, last)| (first.parse::<u32>(), last.parse()));
-        match (bounds, step.parse()) {
-            (Some((Ok(first), Ok(last))), Ok(step @ 1..)) => {
-                all.extend((first..=last).step_by(step).take(MAX_SHOWN + 1).map(|task| task.to_string()));
-            }
-            _ => all.push(part.to_owned()),
-        }
-    }
-    if all.len() > MAX_SHOWN {
-        all.truncate(2);
-        all.push("…".to_owned());
-    }
-    all.join(",")
 }

@@ -5,16 +5,16 @@
 
 mod pause;
 mod recipients;
+pub(crate) mod remote;
 mod survey;
-pub mod tasks;
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use pause::{PausedLauncher, STOP};
 use recipients::{Member, Plan, Role, Table};
-pub(crate) use survey::{Scope, TASK_MARK};
-use tasks::TaskStop;
+use remote::RemoteStop;
+pub(crate) use survey::Scope;
 use trainyard_model::Signal;
 
 use crate::linux::process::{Identity, Process};
@@ -39,8 +39,8 @@ pub(crate) struct Stop {
     paused: Vec<(Identity, Waking)>,
     launchers: Vec<PausedLauncher>,
     followers: HashSet<Identity>,
-    /// With this, each `srun` stands for a trainer that has had its signal.
-    tasks: Option<TaskStop>,
+    /// With this, each step launcher stands for a trainer that has had its signal.
+    tasks: Option<Box<dyn RemoteStop>>,
     last_trainer_seen: Instant,
     next_look: Instant,
 }
@@ -66,7 +66,7 @@ impl Stop {
         let processes = scope.processes();
         let original: HashSet<_> = processes.iter().map(|process| process.identity.clone()).collect();
         let mut stop = Self {
-            tasks: if matches!(scope, Scope::Host) { TaskStop::begin(&processes, signal) } else { None },
+            tasks: if let Scope::Allocation(tasks) = &scope { tasks.begin_stop(&processes, signal) } else { None },
             scope,
             signal,
             main: original.iter().min_by_key(|it| (it.start_time, it.pid)).cloned(),
@@ -229,7 +229,7 @@ impl Stop {
     }
 
     fn stands_for_tasks(&self, process: &Process) -> bool {
-        self.tasks.as_ref().is_some_and(|tasks| tasks.is_srun_of_job(process))
+        self.tasks.as_ref().is_some_and(|tasks| tasks.stands_for_tasks(process))
     }
 
     fn pause(&mut self, process: &Process, member: &Member) {

@@ -3,18 +3,19 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use trainyard_model::Signal;
 use trainyard_model::spec::shell::SHELLS;
 
 use super::recipients::{Member, Role, Wait};
+use super::remote::RemoteTasks;
 use crate::linux::process::{Identity, Process};
 
 /// These take signals only to wait for their command or to pass them on, some of them to their whole process group.
-const WRAPPERS: [&str; 8] = ["timeout", "make", "uv", "uvx", "pixi", "mamba", "micromamba", SRUN];
-pub(super) const SRUN: &str = "srun";
-/// It has the attempt's id. `srun` passes a variable of such a name on to its tasks, whatever `--export` says.
-pub(crate) const TASK_MARK: &str = "SLURM_TRAINYARD_ATTEMPT_ID";
+const WRAPPERS: [&str; 8] = ["timeout", "make", "uv", "uvx", "pixi", "mamba", "micromamba", STEP_LAUNCHER];
+/// It starts a job's tasks through a cluster's daemons, and relays their output.
+const STEP_LAUNCHER: &str = "srun";
 /// How the names of their libraries begin.
 const FRAMEWORKS: [&str; 5] = ["/libtorch", "/libtensorflow", "/jaxlib", "/libcuda.so", "/libamdhip64"];
 /// How the names of the threads begin that training brings with it, and that which any use of a GPU does.
@@ -32,25 +33,26 @@ pub(crate) enum Scope {
     Host,
     /// Below the first process of a container, which runs this script.
     Container(PathBuf),
-    /// In the tasks that Slurm has started on this node for the attempt with this id.
-    Tasks(String),
+    /// Below this process, and in the tasks that a cluster has started for the job.
+    Allocation(&'static dyn RemoteTasks),
+    /// In the trees of the processes that pass this test.
+    Trees(Arc<dyn Fn(&Process) -> bool + Send + Sync>),
 }
 
 impl Scope {
     pub(super) fn processes(&self) -> Vec<Process> {
-        if let Self::Tasks(attempt) = self {
-            return Process::trees(|process| is_task(process, attempt));
+        if let Self::Trees(is_root) = self {
+            return Process::trees(|process| is_root(process));
         }
         let mut all = Process::descendants();
-        let Self::Container(script) = self else {
-            let steps: Vec<_> = all.iter().filter(|it| it.name == SRUN).flat_map(step_of).collect();
-            for process in steps {
+        if let Self::Allocation(tasks) = self {
+            for process in tasks.adopt(&all) {
                 if all.iter().all(|known| known.identity != process.identity) {
                     all.push(process);
                 }
             }
-            return all;
-        };
+        }
+        let Self::Container(script) = self else { return all };
         let Some(init) = init_among(&all, script) else { return Vec::new() };
         Process::trees(|process| process.parent == init.identity.pid)
     }
@@ -68,30 +70,6 @@ impl Scope {
 /// Parents come before their children, so this is not one of its subshells.
 fn init_among<'a>(processes: &'a [Process], script: &Path) -> Option<&'a Process> {
     processes.iter().find(|process| process.arguments().get(1).is_some_and(|word| Path::new(word) == script))
-}
-
-/// The tasks of an `srun` are children of Slurm's daemon, and are given here as its own. A job that has several nodes
-/// leaves all of them to [`super::tasks`].
-fn step_of(srun: &Process) -> Vec<Process> {
-    let Some(attempt) = srun.variable(TASK_MARK).filter(|_| slurm_nodes() == Some(1)) else { return Vec::new() };
-    let mut step = Process::trees(|process| is_task(process, &attempt));
-    for task in step.iter_mut().filter(|process| is_task(process, &attempt)) {
-        task.parent = srun.identity.pid;
-    }
-    step
-}
-
-/// One host may be several of Slurm's nodes.
-fn is_task(process: &Process, attempt: &str) -> bool {
-    const NODE: &str = "SLURMD_NODENAME";
-    Process::read(process.parent).is_ok_and(|parent| parent.name == "slurmstepd")
-        && process.variable(TASK_MARK).as_deref() == Some(attempt)
-        && process.variable(NODE) == std::env::var(NODE).ok()
-}
-
-/// How many the allocation has, in which this process runs.
-pub(super) fn slurm_nodes() -> Option<usize> {
-    std::env::var("SLURM_JOB_NUM_NODES").ok()?.parse().ok()
 }
 
 pub(super) fn is_shell(process: &Process) -> bool {
@@ -139,7 +117,7 @@ pub(super) fn describe(process: &Process, all: &[Process], signal: Signal) -> Me
             call if call.contains("poll") => Wait::Poll,
             _ => Wait::Other,
         },
-        relays_output: process.name == SRUN,
+        relays_output: process.name == STEP_LAUNCHER,
         ..Member::default()
     };
     note_descriptors(&mut member);
@@ -166,7 +144,9 @@ fn role(process: &Process, all: &[Process]) -> Role {
         && !trains(process, all);
     let is_service = arguments.iter().take(5).any(|word| SERVICES.iter().any(|it| word.contains(it)));
     // The process that `srun` forks to clean up blocks the signal, and lives as long as the tasks do.
-    if process.name == SRUN && all.iter().any(|it| it.identity.pid == process.parent && it.name == SRUN) {
+    if process.name == STEP_LAUNCHER
+        && all.iter().any(|it| it.identity.pid == process.parent && it.name == STEP_LAUNCHER)
+    {
         Role::Helper
     } else if SHELLS.contains(&program(&arguments)) || WRAPPERS.contains(&program(&arguments)) {
         Role::Wrapper

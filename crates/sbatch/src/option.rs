@@ -1,5 +1,6 @@
 //! What one option of `sbatch` means, however it is spelled.
 
+/// The options that have a letter, each with its long name.
 const LETTERS: [(char, &str); 22] = [
     ('A', "account"),
     ('a', "array"),
@@ -25,7 +26,7 @@ const LETTERS: [(char, &str); 22] = [
     ('x', "exclude"),
 ];
 /// The options without a letter whose meaning matters here.
-const WORDS: [&str; 19] = [
+const LONG_ONLY: [&str; 19] = [
     "bb",
     "bbf",
     "cpus-per-gpu",
@@ -46,7 +47,7 @@ const WORDS: [&str; 19] = [
     "thread-spec",
     "tres-per-task",
 ];
-/// Some version of `sbatch` from 21.08 to 25.11 exits when it is given both.
+/// Some version of `sbatch` from 21.08 to 25.11 exits when it is given both options of one of these pairs.
 const EXCLUSIVE: [(&str, &str); 12] = [
     ("mem", "mem-per-cpu"),
     ("mem", "mem-per-gpu"),
@@ -64,14 +65,14 @@ const EXCLUSIVE: [(&str, &str); 12] = [
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SbatchOption<'a> {
-    /// The long one, without its dashes.
+    /// The long name, without its dashes.
     pub name: &'a str,
     pub value: &'a str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GpuRequest<'a> {
-    /// Such as `a100`.
+    /// The type of card, such as `a100`.
     pub kind: Option<&'a str>,
     pub count: u16,
 }
@@ -86,7 +87,7 @@ impl<'a> SbatchOption<'a> {
             return Self { name, value: value.trim() };
         };
         let (given, value) = long.split_once(['=', ' ', '\t']).unwrap_or((long, ""));
-        let known = LETTERS.iter().map(|&(_, name)| name).chain(WORDS);
+        let known = LETTERS.iter().map(|&(_, name)| name).chain(LONG_ONLY);
         let meant: Vec<_> = known.filter(|name| name.starts_with(given)).collect();
         Self { name: if let [name] = meant[..] { name } else { given }, value: value.trim() }
     }
@@ -112,7 +113,7 @@ impl<'a> SbatchOption<'a> {
         }
     }
 
-    /// Whether it makes sense only for a job that has GPUs. Slurm refuses some of these from any other.
+    /// Whether the option makes sense only for a job that has GPUs. Slurm refuses some of these from any other.
     pub fn needs_gpus(self) -> bool {
         ["cpus-per-gpu", "mem-per-gpu", "ntasks-per-gpu", "gpu-bind", "gpu-freq"].contains(&self.name)
     }
@@ -127,7 +128,7 @@ impl<'a> SbatchOption<'a> {
 }
 
 impl<'a> GpuRequest<'a> {
-    /// From an item of `--gres`, such as `gpu:a100:2`.
+    /// Reads an item of `--gres`, such as `gpu:a100:2`.
     pub fn of_resource(resource: &'a str) -> Option<Self> {
         let resource = resource.trim_start_matches("gres/");
         let (name, amount) = resource.split_once([':', '=']).unwrap_or((resource, ""));

@@ -1,0 +1,28 @@
+//! How the API's answers name a node's executor, and what a client can conclude from that.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Backend;
+use crate::capabilities::Capabilities;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ExecutorInfo {
+    /// The node hands its jobs to a Slurm cluster, whose GPUs, CPUs and memory are not counted here.
+    slurm: bool,
+}
+
+impl ExecutorInfo {
+    pub fn of(capabilities: &Capabilities) -> Self {
+        Self { slurm: capabilities.external_scheduler.is_some_and(|scheduler| scheduler.backend == Backend::Slurm) }
+    }
+
+    /// Returns the scheduler that places the node's jobs, unless ours does.
+    pub fn cluster(self) -> Option<Backend> {
+        self.slurm.then_some(Backend::Slurm)
+    }
+
+    pub fn is_cluster(self) -> bool {
+        self.cluster().is_some()
+    }
+}

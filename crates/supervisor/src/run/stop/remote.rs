@@ -1,0 +1,51 @@
+//! Stopping the tasks that a cluster's daemons have started for a job. They are no descendants of the supervisor, and
+//! may be on other hosts. Among the job's own processes, a *step launcher* such as `srun` waits for them.
+
+use std::thread::sleep;
+use std::time::Instant;
+
+use trainyard_model::Signal;
+
+use super::{Scope, Stop, TRAINER_POLL, recipients, survey};
+use crate::linux::process::Process;
+
+/// A cluster's way to find a job's tasks and to stop them.
+pub(crate) trait RemoteTasks: Sync {
+    /// Returns the tasks on this host that an ordinary stop can handle, each as a child of its step launcher.
+    fn adopt(&self, descendants: &[Process]) -> Vec<Process>;
+
+    /// Begins to stop the tasks that [`adopt`](Self::adopt) leaves out, if there are any.
+    fn begin_stop(&self, processes: &[Process], signal: Signal) -> Option<Box<dyn RemoteStop>>;
+}
+
+/// A stop of tasks that is under way.
+pub(crate) trait RemoteStop {
+    /// Whether `process` waits for tasks that this stop has signalled, and so counts as a trainer that is saving.
+    fn stands_for_tasks(&self, process: &Process) -> bool;
+
+    /// Whether `process` does the work of this stop, and is no part of the job.
+    fn is_own(&self, process: &Process) -> bool;
+
+    fn advance(&mut self, now: Instant, signal: Signal);
+}
+
+/// Stops the tasks on one host. The trainers save and exit first, then `wait_for_other_hosts` runs, and only then are
+/// the remaining processes ended.
+pub(crate) fn stop_tasks(scope: &Scope, signal: Signal, wait_for_other_hosts: impl FnOnce()) {
+    let processes = scope.processes();
+    let members: Vec<_> = processes.iter().map(|process| survey::describe(process, &processes, signal)).collect();
+    let mut begun = None;
+    if !recipients::plan(&members).trainers.is_empty() {
+        let stop = begun.insert(Stop::begin(scope.clone(), signal));
+        while stop.has_trainers(Instant::now()) {
+            sleep(TRAINER_POLL);
+        }
+    }
+    wait_for_other_hosts();
+
+    let mut stop = begun.unwrap_or_else(|| Stop::begin(scope.clone(), signal));
+    while !scope.processes().is_empty() {
+        sleep(stop.next_look().saturating_duration_since(Instant::now()));
+        stop.advance(Instant::now());
+    }
+}
