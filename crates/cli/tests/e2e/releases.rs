@@ -1,5 +1,7 @@
 //! What each release has stored and offered, as `scripts/record-release` has left it in `tests/releases/`.
 
+mod upgrade;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

@@ -11,7 +11,9 @@ use crate::{Duration, FailureKind, Signal, Size, Timestamp, Warning, WarningKind
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Ending {
-    /// The part never started and never will: a stop has won its start marker, or its node had to hand it back.
+    /// The part never started and never will: a stop has won its start marker, or its node had to hand it back
+    /// because a card is locked by another queue or the disk is full. The same report tells the server what is in the
+    /// way, so the job is not sent there again until that has passed.
     Withdrawn,
     /// The part was stopped in the middle of its preparation, which has a log.
     CalledOff,

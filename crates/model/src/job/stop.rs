@@ -31,7 +31,8 @@ pub struct StopRequest {
     pub when: Timestamp,
 }
 
-/// All requests to stop one attempt, at most one for each reason. A job may be cancelled while it is being evicted.
+/// All requests to stop one attempt, in order of precedence and at most one for each reason. There may be several:
+/// a job can be cancelled while it is being evicted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StopRequests(Vec<StopRequest>);
 
@@ -74,12 +75,12 @@ impl StopRequests {
 
     /// The reason that explains why `part` was stopped. A part's own failure never explains its stop.
     pub(super) fn reason_for(&self, part: AttemptId) -> Option<StopReason> {
-        self.reasons().filter(|&reason| reason != StopReason::PartFailed(part)).min()
+        self.reasons().find(|&reason| reason != StopReason::PartFailed(part))
     }
 
     /// The state in which these requests leave the job, if one of them rules out further attempts.
     pub(super) fn final_state(&self, at: Timestamp) -> Option<State> {
-        self.reasons().min()?.final_state(at)
+        self.reasons().next()?.final_state(at)
     }
 
     /// Returns whether the reason is new.
@@ -87,6 +88,7 @@ impl StopRequests {
         let is_new = !self.contains(request.reason);
         if is_new {
             self.0.push(request);
+            self.0.sort_by_key(|request| request.reason);
         }
         is_new
     }

@@ -64,11 +64,11 @@ pub(super) fn upgrade(record: &str) -> serde_json::Result<Value> {
 /// Format 1 did not note when a stop was requested, so the earliest possible time stands in.
 fn stop_requests(attempt: &AttemptV1, is_cancelled: bool) -> Vec<Value> {
     let mut requests = Vec::new();
-    if attempt.evicted {
-        requests.push(json!({ "reason": { "eviction": attempt.id }, "when": attempt.placed_at }));
-    }
     if is_cancelled {
         requests.push(json!({ "reason": "cancel", "when": attempt.placed_at }));
+    }
+    if attempt.evicted {
+        requests.push(json!({ "reason": { "eviction": attempt.id }, "when": attempt.placed_at }));
     }
     requests
 }

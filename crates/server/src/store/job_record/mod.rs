@@ -5,6 +5,8 @@
 //! job next changes. An earlier release never sees a later record, since it refuses the schema's version.
 
 mod format1;
+#[cfg(test)]
+mod tests;
 
 use serde::Serialize;
 use trainyard_model::job::Job;
