@@ -27,11 +27,16 @@ pub struct Progress {
 impl Progress {
     /// `epoch 2/3, step 1,200/5,000`, with as much as is known.
     pub fn place(&self) -> String {
-        let part = |noun, at: Option<u64>, of: Option<u64>| {
-            Some(format!("{noun} {}{}", grouped(at?), of.map(|of| format!("/{}", grouped(of))).unwrap_or_default()))
-        };
-        let parts = [part("epoch", self.epoch, self.total_epochs), part("step", self.step, self.total_steps)];
-        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        let mut parts = Vec::new();
+        for (noun, current, total) in [("epoch", self.epoch, self.total_epochs), ("step", self.step, self.total_steps)]
+        {
+            match (current, total) {
+                (Some(current), Some(total)) => parts.push(format!("{noun} {}/{}", grouped(current), grouped(total))),
+                (Some(current), None) => parts.push(format!("{noun} {}", grouped(current))),
+                (None, _) => {}
+            }
+        }
+        parts.join(", ")
     }
 }
 
@@ -40,11 +45,11 @@ pub fn grouped(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
 }
 
-/// An attempt as it looks now.
+/// What the node has read of a running attempt so far.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
     pub progress: Progress,
-    /// Those that hold now.
+    /// The warnings that hold at this moment.
     pub warnings: Vec<Warning>,
     pub gpu_usage: Option<GpuUsage>,
 }
@@ -62,13 +67,13 @@ pub struct GpuUsage {
 }
 
 impl GpuUsage {
-    /// Its peak with room to spare, in whole gigabytes: samples miss the shortest peaks.
+    /// The peak of memory with a fifth to spare, in whole gigabytes, because samples miss the shortest peaks.
     pub fn sufficient_vram(&self) -> Option<Size> {
         self.peak_memory.filter(|&peak| peak > 0).map(|peak| Size((peak + peak / 5).next_multiple_of(1 << 30)))
     }
 }
 
-/// An attempt as it ended.
+/// The final report of an attempt, which its node sends when it has read the whole log and hashed the outputs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Account {
     pub reading: Reading,
@@ -76,6 +81,7 @@ pub struct Account {
     pub cause: Option<Failure>,
     /// The files that matched `expect`.
     pub outputs: Vec<Artifact>,
+    /// What the node's cache had, and lacked, of what the attempt needed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cache: Vec<Lookup>,
 }

@@ -1,14 +1,16 @@
 //! What the queries need of a database. They keep to BIGINT and TEXT, and write their parameters `?1`, `?2`.
 
+use trainyard_model::JobId;
+
 use super::{Counters, Error, Result};
 
 pub(super) trait Database: std::any::Any {
-    /// Gives the number of rows that it changed.
+    /// Returns the number of rows that the statement has changed.
     fn execute(&self, sql: &str, params: &[Value]) -> Result<u64>;
 
     fn query(&self, sql: &str, params: &[Value]) -> Result<Vec<Row>>;
 
-    /// Statements without parameters.
+    /// Runs several statements that have no parameters.
     fn script(&self, sql: &str) -> Result<()>;
 
     fn begin(&self) -> Result<()>;
@@ -16,16 +18,17 @@ pub(super) trait Database: std::any::Any {
     /// Returns once the transaction, which brings the database to `counters`, is on disk.
     fn commit(&self, counters: Counters) -> Result<()>;
 
-    /// The schema's version is the number of these that have been applied. Released ones never change.
+    /// The numbered SQL files. The schema's version is how many of them have been applied, and a released one never
+    /// changes.
     fn migrations(&self) -> &'static [&'static str];
 
-    /// Whether the room that is left must be kept for the jobs that there are.
+    /// Whether the disk is so full that new jobs must be refused, to leave room for the results of those that run.
     fn is_disk_full(&self) -> bool;
 
     /// Gives the room of deleted rows back to the disk. No transaction is open.
     fn compact(&self) -> Result<()>;
 
-    /// Brings its file up to date, if it has one, and leaves that unchanged until it is thawed. Commits go on.
+    /// Brings the database's file, if it has one, up to date, and leaves it unchanged until `thaw`. Commits go on.
     fn freeze(&self) -> Result<()> {
         Ok(())
     }
@@ -34,13 +37,13 @@ pub(super) trait Database: std::any::Any {
         Ok(())
     }
 
-    /// Whether it can go away and come back.
+    /// Whether the database is reached over a connection, which can break and come back.
     fn is_remote(&self) -> bool;
 
-    /// Makes sure of the connection. Says whether it is a new one, which has yet to [`lock`](Self::lock).
+    /// Connects again if the connection is gone. Returns whether it did, in which case [`lock`](Self::lock) is due.
     fn reconnect(&mut self) -> Result<bool>;
 
-    /// Keeps other servers out for as long as the connection lasts, unless one of them is doing just that.
+    /// Tries to take the lock that keeps other servers out for as long as the connection lasts.
     fn lock(&self) -> Result<bool>;
 }
 
@@ -86,10 +89,13 @@ pub(super) struct Row(pub(super) Vec<Value>);
 impl Row {
     pub(super) fn number<N: TryFrom<i64>>(&self, column: usize) -> Result<N> {
         match self.0.get(column) {
-            Some(&Value::Integer(number)) => N::try_from(number).ok(),
-            _ => None,
+            Some(&Value::Integer(number)) if let Ok(number) = N::try_from(number) => Ok(number),
+            _ => Err(Error::Damaged(format!("column {column} holds no number that fits"))),
         }
-        .ok_or_else(|| Error::Damaged(format!("column {column} holds no number that fits")))
+    }
+
+    pub(super) fn job_id(&self, column: usize) -> Result<JobId> {
+        self.number(column).map(JobId)
     }
 
     pub(super) fn text(&self, column: usize) -> Result<&str> {
@@ -104,12 +110,26 @@ impl Row {
     }
 }
 
-/// All of the missing steps, or none.
+/// Applies the migrations that a schema of version `from` lacks, in one transaction.
 pub(super) fn migrate(database: &dyn Database, from: usize, migrations: &[&str]) -> Result<()> {
-    let steps = migrations.iter().enumerate().skip(from);
-    let script: Vec<_> = steps.map(|(at, step)| format!("{step}; UPDATE meta SET version = {};", at + 1)).collect();
-    if script.is_empty() {
+    if from >= migrations.len() {
         return Ok(());
     }
-    database.script(&format!("BEGIN; {} COMMIT", script.concat())).inspect_err(|_| drop(database.script("ROLLBACK")))
+    tracing::debug!(from, to = migrations.len(), "migrating the schema");
+    let mut steps = Vec::new();
+    for (version, migration) in (1..).zip(migrations).skip(from) {
+        steps.push(format!("{migration}; UPDATE meta SET version = {version};"));
+    }
+    let result = database.script(&format!("BEGIN; {} COMMIT", steps.concat()));
+    if result.is_err() {
+        roll_back(database);
+    }
+    result
+}
+
+pub(super) fn roll_back(database: &dyn Database) {
+    // After some errors the database has rolled back by itself, or is gone.
+    if let Err(error) = database.script("ROLLBACK") {
+        tracing::debug!(%error, "the rollback has failed");
+    }
 }

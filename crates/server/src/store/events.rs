@@ -1,4 +1,6 @@
 //! The latest events, and how far each notification channel has come in them.
+//!
+//! Each commit has one row, in which a run of equal events for the jobs of a sweep is one entry.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -6,12 +8,12 @@ use trainyard_model::event::Burst;
 
 use super::{Result, Store, json};
 
-/// The events of so many commits are kept, and of some more until the next trim.
+/// A trim leaves the events of this many commits.
 const COMMITS_KEPT: u32 = 50_000;
-const TRIM_EVERY: i64 = 1024;
-/// So many commits are read at once, or as many as have so many events. A change of many jobs is a large commit.
-const PAGE: u32 = 500;
-const EVENTS_AT_ONCE: u32 = 10_000;
+const COMMITS_PER_TRIM: i64 = 1024;
+/// One read is limited both in commits and in events, since a single commit may change a whole sweep.
+const MAX_COMMITS_READ: u32 = 500;
+const MAX_EVENTS_READ: u32 = 10_000;
 
 impl Store {
     pub(crate) fn last_event(&self) -> Result<u64> {
@@ -20,22 +22,22 @@ impl Store {
 
     pub(crate) fn insert_events(&self, bursts: &[Burst]) -> Result<()> {
         let Some(last) = bursts.last() else { return Ok(()) };
-        self.execute("INSERT INTO events VALUES (?1, ?2)", &[last.last_id().cast_signed().into(), json(&bursts)?])?;
-        if self.pending.commits % TRIM_EVERY == 0 { self.trim_events(COMMITS_KEPT) } else { Ok(()) }
+        self.write("INSERT INTO events VALUES (?1, ?2)", &[last.last_id().cast_signed().into(), json(&bursts)?])?;
+        if self.pending.commits % COMMITS_PER_TRIM == 0 { self.trim_events(COMMITS_KEPT) } else { Ok(()) }
     }
 
-    pub(super) fn trim_events(&self, kept: u32) -> Result<()> {
+    pub(super) fn trim_events(&self, commits_kept: u32) -> Result<()> {
         let sql = "DELETE FROM events WHERE id <= (SELECT id FROM events ORDER BY id DESC LIMIT 1 OFFSET ?1)";
-        self.execute(sql, &[kept.into()]).map(drop)
+        self.write(sql, &[commits_kept.into()])
     }
 
-    /// The next ones that are still kept.
+    /// The next events after `id`, of those that have not been trimmed.
     pub(crate) fn events_after(&self, id: u64) -> Result<Vec<Burst>> {
         let sql = "SELECT record FROM events
             WHERE id > ?1 AND id <= (SELECT min(id) FROM events WHERE id > ?1) + ?3 ORDER BY id LIMIT ?2";
-        let params = [id.cast_signed().into(), PAGE.into(), EVENTS_AT_ONCE.into()];
+        let params = [id.cast_signed().into(), MAX_COMMITS_READ.into(), MAX_EVENTS_READ.into()];
         let commits = self.rows(sql, &params, |row| row.json::<Vec<Burst>>(0))?;
-        Ok(commits.iter().flatten().filter_map(|burst| burst.after(id)).take(EVENTS_AT_ONCE as usize).collect())
+        Ok(commits.iter().flatten().filter_map(|burst| burst.after(id)).take(MAX_EVENTS_READ as usize).collect())
     }
 
     pub(crate) fn channel<T: DeserializeOwned>(&self, digest: &str) -> Result<Option<T>> {
@@ -44,14 +46,15 @@ impl Store {
 
     pub(crate) fn save_channel(&self, digest: &str, record: &impl Serialize) -> Result<()> {
         let sql = "INSERT INTO channels VALUES (?1, ?2) ON CONFLICT (digest) DO UPDATE SET record = ?2";
-        self.execute(sql, &[digest.into(), json(record)?]).map(drop)
+        self.write(sql, &[digest.into(), json(record)?])
     }
 
-    /// One that comes back should not tell of all that has happened meanwhile.
+    /// Forgets all other channels, so that one that is configured again does not send all that has happened meanwhile.
     pub(crate) fn forget_channels_but(&self, kept: &[String]) -> Result<()> {
         let all = self.rows("SELECT digest FROM channels", &[], |row| Ok(row.text(0)?.to_owned()))?;
-        let forget =
-            |digest: String| self.execute("DELETE FROM channels WHERE digest = ?1", &[digest.into()]).map(drop);
-        all.into_iter().filter(|digest| !kept.contains(digest)).try_for_each(forget)
+        for digest in all.into_iter().filter(|digest| !kept.contains(digest)) {
+            self.write("DELETE FROM channels WHERE digest = ?1", &[digest.into()])?;
+        }
+        Ok(())
     }
 }

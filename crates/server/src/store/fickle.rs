@@ -8,9 +8,9 @@ use trainyard_model::JobId;
 use trainyard_model::job::Job;
 
 use super::database::{Database, Row, Value, migrate};
-use super::open::Opened;
+use super::open::OpenedDatabase;
 use super::sqlite::Sqlite;
-use super::{Address, Counters, Error, NodeRecord, Result, Store};
+use super::{Address, Counters, Error, NodeRecord, Result, Store, job_record};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Mishap {
@@ -26,7 +26,7 @@ pub(crate) struct Fickle(Rc<Shared>);
 
 struct Shared {
     sqlite: Sqlite,
-    /// What befalls the next commit.
+    /// How the next commit is to fail.
     mishap: Cell<Option<Mishap>>,
     is_cut: Cell<bool>,
     is_remote: bool,
@@ -38,13 +38,20 @@ impl Fickle {
     pub(crate) fn new(is_remote: bool) -> Self {
         let sqlite = Sqlite::connect(Path::new(":memory:")).unwrap();
         migrate(&sqlite, 0, sqlite.migrations()).unwrap();
-        let (mishap, is_cut, commits, last_read) = Default::default();
-        Self(Rc::new(Shared { sqlite, mishap, is_cut, is_remote, commits, last_read }))
+        Self(Rc::new(Shared {
+            sqlite,
+            mishap: Cell::new(None),
+            is_cut: Cell::new(false),
+            is_remote,
+            commits: Cell::new(0),
+            last_read: RefCell::default(),
+        }))
     }
 
     pub(crate) fn open(&self) -> Store {
         self.0.is_cut.set(false);
-        let opened = Opened { database: Box::new(self.clone()), version: usize::MAX, last_job: 0, warning: None };
+        let opened =
+            OpenedDatabase { database: Box::new(self.clone()), version: usize::MAX, last_job: 0, warning: None };
         Store::adopt(opened, &Address::Sqlite("memory".into())).unwrap()
     }
 
@@ -56,11 +63,11 @@ impl Fickle {
         self.0.commits.get()
     }
 
-    /// The jobs whose records have changed since the last call, and all nodes. They are read past the server.
+    /// The jobs whose records have changed since the last call, and all nodes. They are read from the database, not from the server.
     pub(crate) fn changes(&self) -> (Vec<Job>, Vec<NodeRecord>) {
         let rows = |sql| self.0.sqlite.query(sql, &[]).unwrap().into_iter();
         let job = |row: Row| {
-            let mut job: Job = row.json(1).unwrap();
+            let mut job: Job = job_record::decode(row.text(1).unwrap()).unwrap();
             job.id = JobId(row.number(0).unwrap());
             job
         };
@@ -72,30 +79,31 @@ impl Fickle {
         (changed.map(|(_, row)| job(Row(row))).collect(), nodes.collect())
     }
 
-    fn reach(&self) -> Result<&Sqlite> {
+    fn connected(&self) -> Result<&Sqlite> {
         if self.0.is_cut.get() { Err(Error::Unreachable("cut".into())) } else { Ok(&self.0.sqlite) }
     }
 }
 
 impl Database for Fickle {
     fn execute(&self, sql: &str, params: &[Value]) -> Result<u64> {
-        self.reach()?.execute(sql, params)
+        self.connected()?.execute(sql, params)
     }
 
     fn query(&self, sql: &str, params: &[Value]) -> Result<Vec<Row>> {
-        self.reach()?.query(sql, params)
+        self.connected()?.query(sql, params)
     }
 
     fn script(&self, sql: &str) -> Result<()> {
-        self.reach()?.script(sql)
+        self.connected()?.script(sql)
     }
 
     fn begin(&self) -> Result<()> {
-        self.reach()?.begin()
+        self.connected()?.begin()
     }
 
     fn commit(&self, counters: Counters) -> Result<()> {
-        let (sqlite, mishap) = (self.reach()?, self.0.mishap.take());
+        let sqlite = self.connected()?;
+        let mishap = self.0.mishap.take();
         self.0.commits.update(|commits| commits + 1);
         match mishap {
             None => sqlite.commit(counters),

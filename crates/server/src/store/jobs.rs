@@ -1,4 +1,8 @@
-//! Reading and writing jobs. Neighbours with equal records, as in a sweep, are parsed once and written in one go.
+//! Reading and writing jobs.
+//!
+//! The jobs of a submit share one stored spec, and a job's values follow from its id. So their records are equal until
+//! their fates differ, and neighbours with equal records are parsed once, and inserted, held or cancelled by one
+//! statement.
 
 use std::sync::Arc;
 
@@ -7,21 +11,22 @@ use trainyard_model::{AttemptId, JobId, NodeName, Terms};
 
 use super::{Result, Row, Store, Value, job_record, json};
 
-/// So many rows are in memory at once, and fewer after one that has more than its share of so many bytes.
-const MAX_ROWS: usize = 250;
-const MAX_BYTES: usize = 4 << 20;
-const FIRST_ROWS: usize = 16;
+/// A scan sizes each page by the longest record of the page before, to stay within these limits.
+const MAX_SCAN_ROWS: usize = 250;
+const MAX_SCAN_BYTES: usize = 4 << 20;
+/// The first page is small, since the size of the records is not yet known.
+const FIRST_SCAN_ROWS: usize = 16;
 
-/// How far some jobs have been read, by id.
+/// A cursor over the jobs that meet a condition, in the order of their ids.
 pub(crate) struct Scan {
     condition: &'static str,
     params: Vec<Value>,
-    /// Nothing after the last.
+    /// The id at which the next page begins, or `None` after the last page.
     next: Option<JobId>,
-    rows: usize,
+    page_size: usize,
 }
 
-/// A job, with what it takes to put it in line.
+/// A job, with what the scheduler needs to know of its spec.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Entry {
     pub(crate) job: Job,
@@ -36,51 +41,53 @@ impl Entry {
     }
 }
 
-/// How some jobs stand, to one that depends on them.
+/// How a range of jobs stands, for a job that comes after them.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Outcome {
     pub(crate) unfinished: u32,
-    /// One that has ended otherwise than in success.
+    /// A job of the range that has failed or was cancelled.
     pub(crate) spoiler: Option<(JobId, StateName)>,
 }
 
 fn read_entry(row: &Row) -> Result<Entry> {
     let mut entry = Entry { terms: row.json(1)?, job: job_record::decode(row.text(2)?)? };
-    entry.job.id = JobId(row.number(0)?);
+    entry.job.id = row.job_id(0)?;
     Ok(entry)
 }
 
 impl Store {
-    /// Each comes with the state that it had before.
+    /// Writes changed jobs. Each comes with the state that it had before, for the counts of its sweep.
     pub(crate) fn update(&self, changes: &[(StateName, Entry)]) -> Result<()> {
-        let is_next =
-            |(was, a): &(_, Entry), (too, b): &(_, Entry)| was == too && a.copy_for(JobId(a.job.id.0 + 1)) == *b;
-        for run in changes.chunk_by(is_next) {
-            let ((before, Entry { job, terms }), jobs) = (&run[0], u32::try_from(run.len()).unwrap_or(u32::MAX));
-            let (state, end) = (job.state().name().as_str(), job.finished_at().map_or(0, |at| at.0));
-            self.execute(
+        let is_same_change = |(state, entry): &(StateName, Entry), (next_state, next): &(StateName, Entry)| {
+            state == next_state && entry.copy_for(JobId(entry.job.id.0 + 1)) == *next
+        };
+        for run in changes.chunk_by(is_same_change) {
+            let (state_before, Entry { job, terms }) = &run[0];
+            let count = u32::try_from(run.len()).unwrap_or(u32::MAX);
+            self.write(
                 "UPDATE jobs SET state = ?3, finished_at = ?4, terms = ?5, record = ?6 WHERE id BETWEEN ?1 AND ?2",
                 &[
                     job.id.0.into(),
-                    (job.id.0 + jobs - 1).into(),
-                    state.into(),
-                    end.into(),
+                    (job.id.0 + count - 1).into(),
+                    job.state().name().as_str().into(),
+                    job.finished_at().map_or(0, |at| at.0).into(),
                     json(terms)?,
                     job_record::encode(job)?,
                 ],
             )?;
-            self.tally(*before, job, jobs)?;
+            self.count_state_change(*state_before, job, count)?;
         }
         Ok(())
     }
 
+    /// Notes that an attempt is wholly on record, so that its node may be told to let go of it.
     pub(crate) fn insert_ended_attempt(&self, attempt: AttemptId, job: JobId, node: &NodeName) -> Result<()> {
         let params = [attempt.to_string().into(), job.0.into(), node.0.as_str().into()];
-        self.execute("INSERT INTO ended_attempts VALUES (?1, ?2, ?3)", &params).map(drop)
+        self.write("INSERT INTO ended_attempts VALUES (?1, ?2, ?3)", &params)
     }
 
     pub(crate) fn forget_ended_attempt(&self, attempt: AttemptId) -> Result<()> {
-        self.execute("DELETE FROM ended_attempts WHERE id = ?1", &[attempt.to_string().into()]).map(drop)
+        self.write("DELETE FROM ended_attempts WHERE id = ?1", &[attempt.to_string().into()])
     }
 
     pub(crate) fn node_of_ended(&self, attempt: AttemptId) -> Result<Option<NodeName>> {
@@ -97,7 +104,7 @@ impl Store {
         for state in StateName::UNFINISHED {
             for folded in [0, 1u32] {
                 let params = vec![state.as_str().into(), folded.into()];
-                self.for_each(Scan { condition, params, next: Some(JobId(0)), rows: FIRST_ROWS }, &mut each)?;
+                self.for_each(Scan { condition, params, next: Some(JobId(0)), page_size: FIRST_SCAN_ROWS }, &mut each)?;
             }
         }
         Ok(())
@@ -105,31 +112,39 @@ impl Store {
 
     fn for_each(&self, mut scan: Scan, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
         while let Some(entries) = self.next_entries(&mut scan)? {
-            entries.into_iter().try_for_each(&mut each)?;
+            for entry in entries {
+                each(entry)?;
+            }
         }
         Ok(())
     }
 
     pub(crate) fn scan((first, last): (JobId, JobId)) -> Scan {
-        Scan { condition: "id <= ?3", params: vec![last.0.into()], next: Some(first), rows: FIRST_ROWS }
+        Scan { condition: "id <= ?3", params: vec![last.0.into()], next: Some(first), page_size: FIRST_SCAN_ROWS }
     }
 
+    /// The next page of a scan, or `None` after the last.
     pub(crate) fn next_entries(&self, scan: &mut Scan) -> Result<Option<Vec<Entry>>> {
         let Some(next) = scan.next else { return Ok(None) };
         let sql =
             format!("SELECT id, terms, record FROM jobs WHERE id >= ?1 AND {} ORDER BY id LIMIT ?2", scan.condition);
-        let limit = i64::try_from(scan.rows).unwrap_or(1);
-        let rows = self.database.query(&sql, &[&[next.0.into(), limit.into()], &scan.params[..]].concat())?;
-        let (mut entries, mut longest) = (Vec::with_capacity(rows.len()), 1);
-        for run in rows.chunk_by(|a, b| a.0.get(1..) == b.0.get(1..)) {
+        let mut params = vec![next.0.into(), i64::try_from(scan.page_size).unwrap_or(1).into()];
+        params.extend_from_slice(&scan.params);
+        let rows = self.database.query(&sql, &params)?;
+
+        let mut entries = Vec::with_capacity(rows.len());
+        let mut longest_record = 1;
+        let differ_only_in_id = |a: &Row, b: &Row| a.0.get(1..) == b.0.get(1..);
+        for run in rows.chunk_by(differ_only_in_id) {
             let entry = read_entry(&run[0])?;
-            longest = longest.max(run[0].text(2)?.len());
+            longest_record = longest_record.max(run[0].text(2)?.len());
             for row in run {
-                entries.push(entry.copy_for(JobId(row.number(0)?)));
+                entries.push(entry.copy_for(row.job_id(0)?));
             }
         }
-        scan.next = entries.get(scan.rows - 1).map(|last| JobId(last.job.id.0 + 1));
-        scan.rows = (MAX_BYTES / longest).clamp(1, MAX_ROWS);
+        // Only a full page can have another after it.
+        scan.next = entries.get(scan.page_size - 1).map(|last| JobId(last.job.id.0 + 1));
+        scan.page_size = (MAX_SCAN_BYTES / longest_record).clamp(1, MAX_SCAN_ROWS);
         Ok(Some(entries))
     }
 
@@ -146,9 +161,11 @@ impl Store {
             match row.text(0)?.parse() {
                 Ok(StateName::Succeeded) => {}
                 Ok(state @ (StateName::Failed | StateName::Cancelled)) => {
-                    outcome.spoiler = Some((JobId(row.number(2)?), state));
+                    outcome.spoiler = Some((row.job_id(2)?, state));
                 }
-                _ => outcome.unfinished += row.number::<u32>(1)?,
+                Ok(StateName::Queued | StateName::Preparing | StateName::Running | StateName::Stopping) | Err(_) => {
+                    outcome.unfinished += row.number::<u32>(1)?;
+                }
             }
         }
         Ok(outcome)

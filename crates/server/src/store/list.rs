@@ -1,4 +1,7 @@
 //! Finding jobs. Each query gives ids, and reads no more rows than it gives wherever an index allows.
+//!
+//! So neither the history nor the length of the queue slows `ls`. There are two exceptions: a search by name reads all
+//! names once, and a tag or range of very many jobs is found by walking past the newer jobs outside it.
 
 use trainyard_model::api::MAX_COUNTED;
 use trainyard_model::job::StateName;
@@ -8,12 +11,14 @@ use trainyard_model::{JobId, Selector, Timestamp};
 use super::submissions::tag_digest;
 use super::{Result, Store, Value};
 
-/// So many of the latest finished jobs are shown however long the queue is.
-const FINISHED_SHOWN: usize = 10;
-const FEW: u64 = 1000;
-const FEW_NAMESAKES: usize = 100;
+/// A listing has room for this many of the latest finished jobs, however long the queue is.
+const MIN_FINISHED_SHOWN: usize = 10;
+/// Up to this many, it is cheaper to read all jobs of a range or a tag than to walk the index of states.
+const MAX_JOBS_READ_WHOLE: u64 = 1000;
+/// A name that matches fewer submits than this is turned into their ids.
+const MAX_NAME_MATCHES: usize = 100;
 
-/// An empty list restricts nothing.
+/// Which jobs a listing is about. An empty list restricts nothing.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Filter {
     /// Ranges, both ends included.
@@ -21,9 +26,9 @@ pub(crate) struct Filter {
     pub(crate) states: Vec<StateName>,
     pub(crate) owner: Option<String>,
     pub(crate) tags: Vec<(String, String)>,
-    /// A part of it.
+    /// A part of the name, in any case.
     pub(crate) name: Option<String>,
-    /// In the order of their ends, and then of their ids.
+    /// Only the jobs that finished before this, in the order of their ends and then of their ids.
     pub(crate) ended_before: Option<(Timestamp, JobId)>,
     /// For [`Store::recent`]: leave out the jobs of large sweeps.
     pub(crate) folds: bool,
@@ -31,7 +36,7 @@ pub(crate) struct Filter {
 
 /// How a query finds its rows. The database has no statistics, and cannot choose well by itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Way {
+enum QueryPlan {
     /// Reads every job that has the ids and tags.
     ByIdsAndTags,
     /// Walks the jobs of a state in order, until it has enough.
@@ -40,13 +45,13 @@ enum Way {
 
 impl Filter {
     /// `FROM … WHERE …` for the jobs in any of `states`, and its parameters. `|| ''` and `+ 0` keep an index from use.
-    fn clause(&self, states: &[StateName], way: Way) -> (String, Vec<Value>) {
+    fn clause(&self, states: &[StateName], plan: QueryPlan) -> (String, Vec<Value>) {
         let mut params = Vec::new();
         let mut bind = |value: Value| {
             params.push(value);
             format!("?{}", params.len())
         };
-        let (id, other) = if way == Way::ByState { ("id + 0", "") } else { ("id", " || ''") };
+        let (id, no_index) = if plan == QueryPlan::ByState { ("id + 0", "") } else { ("id", " || ''") };
         let mut conditions = vec!["TRUE".to_owned()];
         if !self.ids.is_empty() {
             let ranges: Vec<_> =
@@ -55,25 +60,25 @@ impl Filter {
         }
         for (name, value) in &self.tags {
             let digest = bind(tag_digest(name, value));
-            conditions.push(match way {
-                Way::ByIdsAndTags => format!(
+            conditions.push(match plan {
+                QueryPlan::ByIdsAndTags => format!(
                     "id IN (SELECT it.id FROM tags CROSS JOIN jobs AS it
                     WHERE digest = {digest} AND it.id BETWEEN first_job AND last_job)"
                 ),
-                Way::ByState => {
+                QueryPlan::ByState => {
                     format!("EXISTS (SELECT 1 FROM tags WHERE digest = {digest} AND first_job = submission + 0)")
                 }
             });
         }
         if !states.is_empty() {
             let states: Vec<_> = states.iter().map(|state| bind(state.to_string().into())).collect();
-            conditions.push(format!("state{other} IN ({})", states.join(", ")));
+            conditions.push(format!("state{no_index} IN ({})", states.join(", ")));
         }
         if let Some(owner) = &self.owner {
-            conditions.push(format!("owner{other} = {}", bind(owner.clone().into())));
+            conditions.push(format!("owner{no_index} = {}", bind(owner.clone().into())));
         }
         if let Some(part) = &self.name {
-            let is_like = has_name(&bind(pattern(part)));
+            let is_like = name_condition(&bind(like_pattern(part)));
             conditions
                 .push(format!("EXISTS (SELECT 1 FROM submissions WHERE submissions.id = submission AND {is_like})"));
         }
@@ -88,15 +93,15 @@ impl Filter {
     }
 }
 
-fn has_name(parameter: &str) -> String {
+fn name_condition(parameter: &str) -> String {
     format!("lower_name LIKE {parameter} ESCAPE '!'")
 }
 
-fn pattern(part: &str) -> Value {
+fn like_pattern(part: &str) -> Value {
     format!("%{}%", part.to_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_")).into()
 }
 
-/// A balanced tree, because the depth of an expression is limited.
+/// The conditions joined by `OR` as a balanced tree, because the depth of an expression is limited.
 fn any_of(conditions: &[String]) -> String {
     if let [only] = conditions {
         return only.clone();
@@ -115,7 +120,7 @@ impl Store {
                 let latest = |condition: &str, params: &[Value]| {
                     let sql =
                         format!("SELECT id, last_job FROM submissions WHERE {condition} ORDER BY id DESC LIMIT 1");
-                    self.row(&sql, params, |row| Ok((JobId(row.number(0)?), JobId(row.number(1)?))))
+                    self.row(&sql, params, |row| Ok((row.job_id(0)?, row.job_id(1)?)))
                 };
                 // A name with a secret in it also answers as it is shown.
                 let (is_named, name) = if name.contains(HIDDEN) {
@@ -137,9 +142,10 @@ impl Store {
     pub(crate) fn narrow(&self, filter: &mut Filter) -> Result<()> {
         let is_of_history = filter.states.is_empty() || filter.states.iter().any(|state| state.is_finished());
         let Some(part) = filter.name.as_ref().filter(|_| is_of_history && filter.ids.is_empty()) else { return Ok(()) };
-        let sql = format!("SELECT id, last_job FROM submissions WHERE {} LIMIT {FEW_NAMESAKES}", has_name("?1"));
-        let found = self.rows(&sql, &[pattern(part)], |row| Ok((JobId(row.number(0)?), JobId(row.number(1)?))))?;
-        if found.len() < FEW_NAMESAKES {
+        let sql =
+            format!("SELECT id, last_job FROM submissions WHERE {} LIMIT {MAX_NAME_MATCHES}", name_condition("?1"));
+        let found = self.rows(&sql, &[like_pattern(part)], |row| Ok((row.job_id(0)?, row.job_id(1)?)))?;
+        if found.len() < MAX_NAME_MATCHES {
             // No job has the id 0, and no ids at all would stand for any.
             filter.ids = [(JobId(0), JobId(0))].into_iter().chain(found).collect();
         }
@@ -148,51 +154,52 @@ impl Store {
 
     /// The matching jobs above `after`, by id.
     pub(crate) fn page(&self, filter: &Filter, after: u64, limit: u32) -> Result<Vec<JobId>> {
-        let way = if filter.has_ids_or_tags() { Way::ByIdsAndTags } else { Way::ByState };
+        let plan = if filter.has_ids_or_tags() { QueryPlan::ByIdsAndTags } else { QueryPlan::ByState };
         // SQLite seeks to one lower bound only, so a range must begin where the page does.
         let from = JobId(u32::try_from(after).unwrap_or(u32::MAX));
         let ids = filter.ids.iter().map(|&(first, last)| (first.max(from), last)).collect();
-        let (clause, mut params) = Filter { ids, ..filter.clone() }.clause(&filter.states, way);
-        let at = params.len();
+        let (clause, mut params) = Filter { ids, ..filter.clone() }.clause(&filter.states, plan);
+        let bound = params.len();
         params.extend([i64::try_from(after).unwrap_or(i64::MAX).into(), limit.into()]);
-        let sql = format!("SELECT id {clause} AND id > ?{} ORDER BY id LIMIT ?{}", at + 1, at + 2);
-        self.rows(&sql, &params, |row| row.number(0).map(JobId))
+        let sql = format!("SELECT id {clause} AND id > ?{} ORDER BY id LIMIT ?{}", bound + 1, bound + 2);
+        self.rows(&sql, &params, |row| row.job_id(0))
     }
 
     /// The matching jobs that matter most, by id: those that run, the oldest that wait, and the latest to finish.
     pub(crate) fn recent(&self, filter: &Filter, limit: u32) -> Result<Vec<JobId>> {
-        let mut shown = self.first_of(filter, &StateName::ACTIVE, false, limit)?;
-        let mut queued = self.first_of(filter, &[StateName::Queued], false, limit)?;
-        let finished = self.first_of(filter, &StateName::FINISHED, true, limit)?;
+        let mut shown = self.first_in_states(filter, &StateName::ACTIVE, false, limit)?;
+        let mut queued = self.first_in_states(filter, &[StateName::Queued], false, limit)?;
+        let finished = self.first_in_states(filter, &StateName::FINISHED, true, limit)?;
 
         let room = limit as usize - shown.len();
-        queued.truncate(room - finished.len().min(FINISHED_SHOWN).min(room / 2));
+        queued.truncate(room - finished.len().min(MIN_FINISHED_SHOWN).min(room / 2));
         shown.extend(queued.into_iter().chain(finished).take(room));
         shown.sort_unstable();
         Ok(shown)
     }
 
-    /// One query for each part of the index, since that orders each part by itself.
-    fn first_of(&self, filter: &Filter, states: &[StateName], latest: bool, limit: u32) -> Result<Vec<JobId>> {
+    /// The oldest or the `latest` matching jobs in `states`. The index orders the jobs of each state apart, and folded
+    /// ones apart from the others, so each of those groups takes a query.
+    fn first_in_states(&self, filter: &Filter, states: &[StateName], latest: bool, limit: u32) -> Result<Vec<JobId>> {
         let direction = if latest { "DESC" } else { "ASC" };
-        let way = self.cheaper_way(filter)?;
+        let plan = self.cheaper_plan(filter)?;
         let mut found: Vec<(i64, u32)> = Vec::new();
-        let states = states.iter().filter(|state| filter.states.is_empty() || filter.states.contains(state));
-        for (&state, folded) in
-            states.flat_map(|state| (0..=u8::from(!filter.folds)).map(move |folded| (state, folded)))
-        {
-            let (clause, params) = filter.clause(&[state], way);
-            let sql = format!(
-                "SELECT finished_at, id {clause} AND folded = {folded}
+        let folded_values: &[u8] = if filter.folds { &[0] } else { &[0, 1] };
+        for &state in states.iter().filter(|state| filter.states.is_empty() || filter.states.contains(state)) {
+            let (clause, params) = filter.clause(&[state], plan);
+            for folded in folded_values {
+                let sql = format!(
+                    "SELECT finished_at, id {clause} AND folded = {folded}
                 ORDER BY finished_at {direction}, id {direction} LIMIT {limit}"
-            );
-            found.extend(self.rows(&sql, &params, |row| Ok((row.number(0)?, row.number(1)?)))?);
+                );
+                found.extend(self.rows(&sql, &params, |row| Ok((row.number(0)?, row.number(1)?)))?);
+            }
         }
         found.sort_unstable_by(|a, b| if latest { b.cmp(a) } else { a.cmp(b) });
         Ok(found.into_iter().take(limit as usize).map(|(_, id)| JobId(id)).collect())
     }
 
-    /// Of those among `ids` that have finished. There is at least one id.
+    /// When the first of these jobs finished, if any has. `ids` must not be empty.
     pub(crate) fn earliest_end(&self, ids: &[JobId]) -> Result<Option<Timestamp>> {
         let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
         let sql = format!("SELECT finished_at FROM jobs WHERE id IN ({})", ids.join(", "));
@@ -201,19 +208,21 @@ impl Store {
     }
 
     /// Few jobs are cheap to read whole, and many are soon met on a walk.
-    fn cheaper_way(&self, filter: &Filter) -> Result<Way> {
+    fn cheaper_plan(&self, filter: &Filter) -> Result<QueryPlan> {
         let ids: u64 = filter.ids.iter().map(|(first, last)| u64::from(last.0 - first.0) + 1).sum();
-        let mut few = (1..=FEW).contains(&ids);
+        let mut has_few_jobs = (1..=MAX_JOBS_READ_WHOLE).contains(&ids);
         for (name, value) in &filter.tags {
-            let sql = format!("SELECT last_job - first_job + 1 FROM tags WHERE digest = ?1 LIMIT {FEW}");
-            few |= self.rows(&sql, &[tag_digest(name, value)], |row| row.number::<u64>(0))?.iter().sum::<u64>() < FEW;
+            let sql =
+                format!("SELECT last_job - first_job + 1 FROM tags WHERE digest = ?1 LIMIT {MAX_JOBS_READ_WHOLE}");
+            let sizes = self.rows(&sql, &[tag_digest(name, value)], |row| row.number::<u64>(0))?;
+            has_few_jobs |= sizes.iter().sum::<u64>() < MAX_JOBS_READ_WHOLE;
         }
-        Ok(if few { Way::ByIdsAndTags } else { Way::ByState })
+        Ok(if has_few_jobs { QueryPlan::ByIdsAndTags } else { QueryPlan::ByState })
     }
 
     /// How many matching jobs there are besides `shown`. With a filter, the count stops at [`MAX_COUNTED`].
     pub(crate) fn count_beyond(&self, filter: &Filter, shown: u32) -> Result<u32> {
-        let (clause, params) = filter.clause(&filter.states, self.cheaper_way(filter)?);
+        let (clause, params) = filter.clause(&filter.states, self.cheaper_plan(filter)?);
         let total = if params.is_empty() && filter.ids.is_empty() && filter.ended_before.is_none() {
             self.committed.job_count
         } else {

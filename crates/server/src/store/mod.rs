@@ -1,4 +1,13 @@
-//! The database. One set of queries serves SQLite and PostgreSQL; what is particular to each is in its own module.
+//! The database. One set of queries serves SQLite and PostgreSQL, and one conformance suite tests it on both. What is
+//! particular to each, such as its schema, is in its own module.
+//!
+//! One server is active on a database. It holds a lock and raises an epoch as it opens it, and each commit checks that
+//! epoch, so a server that has been replaced can change nothing.
+//!
+//! The first write opens a transaction, and [`Store::commit`] syncs all writes since, so concurrent requests share one
+//! sync. No text that a request can hold makes a statement fail: NUL is replaced, and long keys are indexed by their
+//! digest. An error is therefore the database's own and fails the whole transaction, which spares each request a
+//! savepoint.
 
 mod content;
 mod database;
@@ -8,6 +17,7 @@ pub(crate) mod fickle;
 mod job_record;
 mod jobs;
 mod list;
+mod old_names;
 mod open;
 mod postgres;
 mod prune;
@@ -31,6 +41,7 @@ pub use open::{Address, OpenError, set_aside_command};
 pub use postgres::Url as PostgresUrl;
 pub(crate) use prune::Need;
 pub(crate) use records::NodeRecord;
+use redaction::RedactionCache;
 pub use sqlite::DatabaseFile;
 pub(crate) use sqlite::{LAST_COMMIT, put_in_place};
 pub(crate) use submissions::Idempotency;
@@ -68,7 +79,7 @@ impl From<serde_json::Error> for Error {
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The one row of `meta`, less its version.
+/// The one row of the table `meta`, without the schema's version.
 #[derive(Clone, Copy, Debug, Default)]
 struct Counters {
     epoch: i64,
@@ -79,16 +90,18 @@ struct Counters {
 
 pub(crate) struct Store {
     database: Box<dyn Database>,
-    /// For people.
+    /// The database's address without its password, for messages.
     name: String,
     in_transaction: Cell<bool>,
+    /// A new connection has to take the lock again before it is used.
     is_locked: bool,
     committed: Counters,
+    /// The counters as the open transaction will leave them.
     pending: Counters,
-    /// The last that was read. The jobs of a sweep share one, which may be large.
+    /// The spec that was read last. The jobs of a sweep share one, which may be large.
     last_spec: RefCell<Option<(JobId, Arc<Spec>)>>,
-    secrets: redaction::Cache,
-    /// What the user should know of how it was opened.
+    redaction: RedactionCache,
+    /// What the user should know about how the database was opened.
     pub(crate) warning: Option<Warning>,
 }
 
@@ -109,6 +122,7 @@ impl Store {
         self.database.is_remote()
     }
 
+    /// Keeps the database's file unchanged until [`Store::thaw`], so that a backup can read it. Commits go on.
     pub(crate) fn freeze(&self) -> Result<()> {
         self.database.freeze()
     }
@@ -117,7 +131,7 @@ impl Store {
         self.database.thaw()
     }
 
-    /// Syncs what has been written since the last commit, and says whether there was anything.
+    /// Syncs what has been written since the last commit, and returns whether there was anything.
     pub(crate) fn commit(&mut self) -> Result<bool> {
         if !self.in_transaction.get() {
             return Ok(false);
@@ -131,24 +145,29 @@ impl Store {
         self.database.commit(self.pending)?;
         self.in_transaction.set(false);
         self.committed = self.pending;
+        tracing::debug!(commit = commits, "committed");
         Ok(true)
     }
 
     pub(crate) fn roll_back(&mut self) {
-        // After some errors the database has rolled back by itself.
-        let _ = self.database.script("ROLLBACK");
+        database::roll_back(&*self.database);
         self.in_transaction.set(false);
         self.pending = self.committed;
         self.last_spec.take();
-        self.secrets.redactor.take();
+        self.redaction.forget_redactor();
     }
 
-    /// The first write opens the transaction.
+    /// Returns the number of rows that the statement has changed. The first write opens the transaction.
     fn execute(&self, sql: &str, params: &[Value]) -> Result<u64> {
         if !self.in_transaction.replace(true) {
             self.database.begin()?;
         }
         self.database.execute(sql, params)
+    }
+
+    /// Like [`Store::execute`], for a statement whose number of changed rows does not matter.
+    fn write(&self, sql: &str, params: &[Value]) -> Result<()> {
+        self.execute(sql, params).map(drop)
     }
 
     fn row<T>(&self, sql: &str, params: &[Value], read: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>> {

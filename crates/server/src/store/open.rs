@@ -9,7 +9,7 @@ use trainyard_model::spec::shell::quote;
 use trainyard_model::{Timestamp, Warning};
 
 use super::database::{Database, migrate};
-use super::{Counters, Error, Result, Store, postgres, redaction, sqlite};
+use super::{Counters, Error, RedactionCache, Result, Store, postgres, sqlite};
 use crate::Setup;
 use crate::restoring::RESTORE_NOTE;
 
@@ -45,10 +45,10 @@ impl fmt::Display for Address {
 pub enum OpenError {
     #[error("cannot open the database {database}: {problem}")]
     Unavailable { database: String, problem: String },
-    /// This may pass.
+    /// The database may come back, so another try is worthwhile.
     #[error("cannot reach the database {database}: {problem}")]
     Unreachable { database: String, problem: String },
-    /// So may this.
+    /// The other server may exit, so another try is worthwhile.
     #[error("another server is active on the database {database}")]
     Taken { database: String },
     #[error("the database {database} has format {found}, and this trainyard knows {known} at most; upgrade it")]
@@ -67,7 +67,8 @@ pub enum OpenError {
     Behind { database: PathBuf, lost: i64, watermark: PathBuf },
 }
 
-/// It takes the write-ahead log along, which may hold the latest jobs, and overwrites nothing.
+/// The shell command that moves a damaged database aside. It takes the write-ahead log along,
+/// which may hold the latest jobs, and overwrites nothing.
 pub fn set_aside_command(database: &Path) -> String {
     let folder = database.with_file_name("damaged-XXXX");
     format!(r#"mv {}* "$(mktemp -d {})""#, quote(&database.to_string_lossy()), quote(&folder.to_string_lossy()))
@@ -85,14 +86,15 @@ impl OpenError {
         }
     }
 
-    pub(super) fn if_newer(address: &Address, found: usize, database: &dyn Database) -> Result<(), Self> {
+    /// Refuses a schema of a later release, before anything has been written to it.
+    pub(super) fn check_version(address: &Address, found: usize, database: &dyn Database) -> Result<(), Self> {
         let known = database.migrations().len();
         if found > known { Err(Self::Newer { database: address.to_string(), found, known }) } else { Ok(()) }
     }
 }
 
 /// A database that has passed its checks, and is locked.
-pub(super) struct Opened {
+pub(super) struct OpenedDatabase {
     pub(super) database: Box<dyn Database>,
     pub(super) version: usize,
     /// The highest id that is known to have been given out.
@@ -118,21 +120,20 @@ impl Store {
         Self::adopt(opened, address)
     }
 
-    pub(super) fn adopt(opened: Opened, address: &Address) -> Result<Self, OpenError> {
-        let Opened { database, version, last_job, warning } = opened;
+    pub(super) fn adopt(opened: OpenedDatabase, address: &Address) -> Result<Self, OpenError> {
+        let OpenedDatabase { database, version, last_job, warning } = opened;
         let failed = |error| OpenError::from_store(address, error);
         migrate(&*database, version, database.migrations()).map_err(failed)?;
         let known = Counters { last_job, ..Counters::default() };
-        let (name, in_transaction) = (address.to_string(), false.into());
         let mut store = Self {
             database,
-            name,
-            in_transaction,
+            name: address.to_string(),
+            in_transaction: false.into(),
             is_locked: true,
             committed: known,
             pending: known,
             last_spec: None.into(),
-            secrets: redaction::Cache::default(),
+            redaction: RedactionCache::default(),
             warning,
         };
         store.take_over().map_err(failed)?;
@@ -140,22 +141,28 @@ impl Store {
         Ok(store)
     }
 
-    /// Makes sure that the database is there and still this server's. Says whether it had been away, in which case a
+    /// Makes sure that the database is there and still this server's. Returns whether it had been away, in which case a
     /// commit that seemed to fail may be in it.
     pub(crate) fn check(&mut self) -> Result<bool> {
-        let is_new = self.database.reconnect();
-        self.is_locked &= matches!(is_new, Ok(false));
-        is_new?;
+        let has_reconnected = self.database.reconnect();
+        // The lock has ended with the old connection, whether or not there is a new one.
+        if !matches!(has_reconnected, Ok(false)) {
+            self.is_locked = false;
+        }
+        has_reconnected?;
         if self.is_locked {
             return Ok(false);
         }
         // The lock comes first: whoever has it raises the epoch next.
-        let (is_ours, found) = (self.database.lock()?, self.counters()?);
+        let has_lock = self.database.lock()?;
+        let found = self.counters()?;
         if found.epoch > self.committed.epoch {
             return Err(Error::Superseded);
-        } else if !is_ours {
+        }
+        if !has_lock {
             return Err(Error::Unreachable("another connection holds its lock".to_owned()));
-        } else if found.commits < self.committed.commits {
+        }
+        if found.commits < self.committed.commits {
             return Err(Error::Behind(self.committed.commits - found.commits));
         }
         self.take_over()?;
@@ -165,11 +172,13 @@ impl Store {
 
     /// Raises the epoch, which every commit checks.
     fn take_over(&mut self) -> Result<()> {
-        let (found, known) = (self.counters()?, self.committed);
-        // Agents heed no answer of a lower epoch. With the time as its floor, that lets a new database reach them.
+        let found = self.counters()?;
+        let known = self.committed;
+        // Agents ignore answers of a lower epoch. With the time as its floor, they accept those of a new database too.
         let epoch = (found.epoch.max(known.epoch) + 1).max(Timestamp::from(SystemTime::now()).0);
         self.committed = Counters { epoch, last_job: found.last_job.max(known.last_job), ..found };
         self.pending = self.committed;
+        tracing::debug!(epoch, commits = found.commits, "taking over the database");
         let params = [epoch.into(), self.committed.last_job.into()];
         self.database.execute("UPDATE meta SET epoch = ?1, last_job = ?2", &params).map(drop)
     }

@@ -12,12 +12,12 @@ use super::{Result, Store, json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NodeRecord {
-    /// As its agent last described it. Like `last_seen`, it is saved only now and then.
+    /// The node as its agent last described it. Like `last_seen`, it is saved only now and then.
     pub(crate) node: Node,
     pub(crate) last_seen: Timestamp,
-    /// The run of its agent. Absent for the agent that is part of a daemon.
+    /// The random id of the agent's process. The agent that is part of a daemon has none.
     pub(crate) run: Option<u32>,
-    /// When that run began, as its stamps say.
+    /// When that process was started, in ticks since its host's boot.
     #[serde(default)]
     pub(crate) began: u64,
     pub(crate) mode: Mode,
@@ -36,7 +36,7 @@ impl Store {
 
     pub(crate) fn save_node(&self, record: &NodeRecord) -> Result<()> {
         let sql = "INSERT INTO nodes VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2";
-        self.execute(sql, &[record.node.name.0.as_str().into(), json(record)?]).map(drop)
+        self.write(sql, &[record.node.name.0.as_str().into(), json(record)?])
     }
 
     pub(crate) fn usage(&self) -> Result<Vec<(String, Spent)>> {
@@ -45,15 +45,15 @@ impl Store {
 
     pub(crate) fn save_usage(&self, owner: &str, spent: Spent) -> Result<()> {
         let sql = "INSERT INTO usage VALUES (?1, ?2) ON CONFLICT (owner) DO UPDATE SET record = ?2";
-        self.execute(sql, &[owner.into(), json(&spent)?]).map(drop)
+        self.write(sql, &[owner.into(), json(&spent)?])
     }
 
-    /// Each with the digest of its secret.
+    /// All tokens, each with the digest of its secret.
     pub(crate) fn tokens(&self) -> Result<Vec<(String, TokenInfo)>> {
         self.rows("SELECT digest, record FROM tokens", &[], |row| Ok((row.text(0)?.to_owned(), row.json(1)?)))
     }
 
-    /// False if the name is taken.
+    /// Returns false if the name is taken.
     pub(crate) fn insert_token(&self, digest: &str, token: &TokenInfo) -> Result<bool> {
         let sql = "INSERT INTO tokens VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
         Ok(self.execute(sql, &[token.name.0.as_str().into(), digest.into(), json(token)?])? > 0)

@@ -18,7 +18,7 @@ pub(crate) struct Idempotency {
 }
 
 impl Idempotency {
-    /// Each owner's keys are their own.
+    /// The key is mixed with its owner, so that two users may choose the same one.
     pub(crate) fn new(owner: &str, key: &[u8], request: &[u8]) -> Self {
         Self { key: digest(&[owner.as_bytes(), key].join(&0)), request_digest: digest(request) }
     }
@@ -33,72 +33,75 @@ impl Store {
         JobId(self.pending.last_job + 1)
     }
 
-    /// Adds a copy of `entry` for each id of its batch.
+    /// Stores a submission, with a copy of `entry` for each id of its batch.
     pub(crate) fn insert(
         &mut self,
         entry: &Entry,
         spec: &Spec,
         origin: Option<&Origin>,
-        once: Option<&Idempotency>,
+        idempotency: Option<&Idempotency>,
     ) -> Result<()> {
-        let Entry { job: job @ Job { batch, .. }, terms } = entry;
+        let Entry { job, terms } = entry;
+        let batch = job.batch;
         let environment = origin.map(|origin| self.insert_environment(origin)).transpose()?;
-        let (key, request_digest) = once.cloned().map(|once| (once.key, once.request_digest)).unzip();
         // The true name answers only to `@NAME` and `unique`, which compare all of it. A search must not see it.
         let redactor = Redactor::new(spec, Inherited::of(origin));
         let shown_name = redactor.redact(spec.name.clone());
-        let with = |more: Vec<Value>| {
-            [vec![batch.first.0.into(), batch.last.0.into(), job.owner.as_str().into()], more].concat()
-        };
-        self.execute(
-            "INSERT INTO submissions VALUES (?1, ?2, ?4, ?3, ?5, ?6, ?7, ?8, ?9)",
-            &with(vec![
+        self.write(
+            "INSERT INTO submissions VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+            &[
+                batch.first.0.into(),
+                batch.last.0.into(),
                 spec.name.as_str().into(),
+                job.owner.as_str().into(),
                 json(spec)?,
                 environment.into(),
-                key.into(),
-                request_digest.into(),
+                idempotency.map(|idempotency| idempotency.key.clone()).into(),
+                idempotency.map(|idempotency| idempotency.request_digest.clone()).into(),
                 shown_name.to_lowercase().into(),
-            ]),
+            ],
         )?;
-        self.execute(
+        self.write(
             "WITH RECURSIVE ids (id) AS (SELECT CAST(?1 AS BIGINT) UNION ALL SELECT id + 1 FROM ids WHERE id < ?2)
             INSERT INTO jobs SELECT id, ?1, ?3, ?4, ?5, 0, ?6, ?7 FROM ids",
-            &with(vec![
-                u32::from(is_folded(*batch)).into(),
+            &[
+                batch.first.0.into(),
+                batch.last.0.into(),
+                job.owner.as_str().into(),
+                u32::from(is_folded(batch)).into(),
                 job.state().name().as_str().into(),
                 json(terms)?,
                 job_record::encode(job)?,
-            ]),
+            ],
         )?;
         for (name, value) in &spec.tag {
-            let sql = "INSERT INTO tags VALUES (?3, ?1, ?2)";
-            self.execute(sql, &[batch.first.0.into(), batch.last.0.into(), tag_digest(name, value)])?;
+            let params = [tag_digest(name, value), batch.first.0.into(), batch.last.0.into()];
+            self.write("INSERT INTO tags VALUES (?1, ?2, ?3)", &params)?;
         }
         self.insert_needs(batch.first, spec)?;
-        if is_folded(*batch) {
+        if is_folded(batch) {
             self.insert_sweep(job, shown_name)?;
         }
-        self.forget_outline(*batch);
-        self.secrets.redactor.replace(Some((batch.first, redactor)));
+        self.redaction.note_new_submit(batch, redactor);
         self.pending.last_job = batch.last.0;
         self.pending.job_count += batch.size();
         Ok(())
     }
 
+    /// Stores an environment unless an equal one is there, and returns its digest.
     fn insert_environment(&self, origin: &Origin) -> Result<String> {
         let origin = serde_json::to_string(origin)?;
         let digest = digest(origin.as_bytes());
         let sql = "INSERT INTO environments VALUES (?1, ?2) ON CONFLICT DO NOTHING";
-        self.execute(sql, &[digest.as_str().into(), origin.into()])?;
+        self.write(sql, &[digest.as_str().into(), origin.into()])?;
         Ok(digest)
     }
 
-    /// The first job that this key has made, and whether it was by the same request.
-    pub(crate) fn submitted_before(&self, once: &Idempotency) -> Result<Option<(JobId, bool)>> {
+    /// The first job of the submit that had this key, and whether that submit was the same request.
+    pub(crate) fn submitted_before(&self, idempotency: &Idempotency) -> Result<Option<(JobId, bool)>> {
         let sql = "SELECT id, request_digest FROM submissions WHERE idempotency_key = ?1";
-        self.row(sql, &[once.key.as_str().into()], |row| {
-            Ok((JobId(row.number(0)?), row.text(1)? == once.request_digest))
+        self.row(sql, &[idempotency.key.as_str().into()], |row| {
+            Ok((row.job_id(0)?, row.text(1)? == idempotency.request_digest))
         })
     }
 
@@ -114,11 +117,11 @@ impl Store {
 
     pub(crate) fn replace_spec(&self, batch: Batch, spec: &Spec) -> Result<()> {
         self.last_spec.take();
-        self.forget_outline(batch);
-        self.execute("UPDATE submissions SET spec = ?2 WHERE id = ?1", &[batch.first.0.into(), json(spec)?]).map(drop)
+        self.redaction.forget_outline(batch);
+        self.write("UPDATE submissions SET spec = ?2 WHERE id = ?1", &[batch.first.0.into(), json(spec)?])
     }
 
-    /// With the job's own values and edits.
+    /// The spec of one job: that of its batch, with the job's own sweep values and edits.
     pub(crate) fn spec(&self, job: &Job) -> Result<Spec> {
         let member = self.shared_spec(job.batch)?.member(job.id.0 - job.batch.first.0);
         Ok(job.edit.replay(member))
@@ -129,7 +132,7 @@ impl Store {
         self.row(sql, &[batch.first.0.into()], |row| row.json(0))
     }
 
-    /// Only the submits from the oldest unfinished job on are looked at.
+    /// An unfinished job with this name. The search begins at the oldest unfinished job, so history does not slow it.
     pub(crate) fn unfinished_named(&self, name: &str) -> Result<Option<JobId>> {
         let mut oldest = self.next_job_id().0;
         for state in StateName::UNFINISHED {
@@ -142,6 +145,6 @@ impl Store {
         }
         let sql = "SELECT jobs.id FROM submissions JOIN jobs ON jobs.id BETWEEN submissions.id AND last_job
             WHERE name = ?1 AND submissions.id >= ?2 AND finished_at + 0 = 0 LIMIT 1";
-        self.row(sql, &[name.into(), oldest.into()], |row| row.number(0).map(JobId))
+        self.row(sql, &[name.into(), oldest.into()], |row| row.job_id(0))
     }
 }

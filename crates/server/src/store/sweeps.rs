@@ -1,4 +1,4 @@
-//! The tallies of large sweeps, which let `ls` sum one up without reading its jobs.
+//! For each large sweep, how many of its jobs are in each state. That lets `ls` sum one up without reading its jobs.
 
 use std::collections::BTreeMap;
 
@@ -9,8 +9,16 @@ use trainyard_model::{JobId, Timestamp};
 
 use super::{Result, Store, json};
 
+/// Whether a sweep is so large that listings show it as one line.
 pub(crate) fn is_folded(batch: Batch) -> bool {
     batch.size() > FOLD_ABOVE
+}
+
+fn subtract(summary: &mut SweepSummary, state: StateName, count: u32) {
+    if let Some(jobs) = summary.states.get_mut(&state) {
+        *jobs = jobs.saturating_sub(count);
+    }
+    summary.states.retain(|_, jobs| *jobs > 0);
 }
 
 impl Store {
@@ -25,42 +33,45 @@ impl Store {
             waiting: None,
         };
         let params = [summary.first.0.into(), job.owner.as_str().into(), json(&summary)?];
-        self.execute("INSERT INTO sweeps VALUES (?1, ?2, 0, ?3)", &params).map(drop)
+        self.write("INSERT INTO sweeps VALUES (?1, ?2, 0, ?3)", &params)
     }
 
-    /// Nothing for a small one.
+    /// The summary of the sweep that begins with the job `first`. Only a folded sweep has one.
     pub(crate) fn sweep(&self, first: JobId) -> Result<Option<SweepSummary>> {
         self.row("SELECT record FROM sweeps WHERE id = ?1", &[first.0.into()], |row| row.json(0))
     }
 
-    /// So many jobs of a sweep have gone from the state `before` to that of `job`.
-    pub(super) fn tally(&self, before: StateName, job: &Job, jobs: u32) -> Result<()> {
-        let id = job.batch.first.0;
-        let read = || self.sweep(job.batch.first);
-        let counts = is_folded(job.batch) && before != job.state().name();
-        let Some(mut summary) = counts.then(read).transpose()?.flatten() else { return Ok(()) };
-        summary.states.entry(before).and_modify(|count| *count = count.saturating_sub(jobs));
-        *summary.states.entry(job.state().name()).or_default() += jobs;
-        summary.states.retain(|_, count| *count > 0);
-        let end = job.finished_at().filter(|_| summary.states.keys().all(|state| state.is_finished()));
-        let params = [id.into(), end.map_or(0, |at| at.0).into(), json(&summary)?];
-        self.execute("UPDATE sweeps SET finished_at = ?2, record = ?3 WHERE id = ?1", &params).map(drop)
+    /// Notes that `count` jobs of a sweep have gone from the state `before` to that of `job`.
+    pub(super) fn count_state_change(&self, before: StateName, job: &Job, count: u32) -> Result<()> {
+        let after = job.state().name();
+        if !is_folded(job.batch) || after == before {
+            return Ok(());
+        }
+        let Some(mut summary) = self.sweep(job.batch.first)? else { return Ok(()) };
+        subtract(&mut summary, before, count);
+        *summary.states.entry(after).or_default() += count;
+        let is_finished = summary.states.keys().all(|state| state.is_finished());
+        let finished_at = job.finished_at().filter(|_| is_finished).map_or(0, |at| at.0);
+        let params = [job.batch.first.0.into(), finished_at.into(), json(&summary)?];
+        self.write("UPDATE sweeps SET finished_at = ?2, record = ?3 WHERE id = ?1", &params)
     }
 
-    /// A job of a sweep has been pruned.
-    pub(super) fn untally(&self, job: &Job) -> Result<()> {
-        let id = job.batch.first.0;
-        let read = || self.sweep(job.batch.first);
-        let Some(mut summary) = is_folded(job.batch).then(read).transpose()?.flatten() else { return Ok(()) };
-        summary.states.entry(job.state().name()).and_modify(|count| *count = count.saturating_sub(1));
-        summary.states.retain(|_, count| *count > 0);
-        self.execute("UPDATE sweeps SET record = ?2 WHERE id = ?1", &[id.into(), json(&summary)?]).map(drop)
+    /// Takes a pruned job out of the counts of its sweep.
+    pub(super) fn count_deletion(&self, job: &Job) -> Result<()> {
+        if !is_folded(job.batch) {
+            return Ok(());
+        }
+        let Some(mut summary) = self.sweep(job.batch.first)? else { return Ok(()) };
+        subtract(&mut summary, job.state().name(), 1);
+        self.write("UPDATE sweeps SET record = ?2 WHERE id = ?1", &[job.batch.first.0.into(), json(&summary)?])
     }
 
-    /// Up to `limit` that are unfinished, and as many of the latest that have finished after `since`.
+    /// Up to `limit` folded sweeps that are unfinished, and as many of the latest that have finished after `since`.
     pub(crate) fn sweeps(&self, owner: Option<&str>, since: Timestamp, limit: u32) -> Result<Vec<SweepSummary>> {
         let mut all = Vec::new();
-        for (first, last, order) in [(0, 0, "ASC"), (since.0.max(1), i64::MAX, "DESC")] {
+        let unfinished = (0, 0, "ASC");
+        let finished = (since.0.max(1), i64::MAX, "DESC");
+        for (first, last, order) in [unfinished, finished] {
             let sql = format!(
                 "SELECT record FROM sweeps WHERE finished_at BETWEEN ?1 AND ?2 AND owner = COALESCE(?3, owner)
                 ORDER BY finished_at {order}, id {order} LIMIT ?4"
@@ -76,6 +87,6 @@ impl Store {
         let sql = "SELECT id FROM jobs WHERE state = ?1 AND folded = 1 AND finished_at = 0 AND id BETWEEN ?2 AND ?3
             ORDER BY id LIMIT 1";
         let params = [StateName::Queued.as_str().into(), sweep.first.0.into(), sweep.last.0.into()];
-        self.row(sql, &params, |row| row.number(0).map(JobId))
+        self.row(sql, &params, |row| row.job_id(0))
     }
 }

@@ -13,9 +13,9 @@ pub(crate) struct Tracking {
     pub(crate) run: Option<MlflowRun>,
     /// The run has its parameters and tags.
     pub(crate) is_described: bool,
-    /// By the attempt's id and the metric's name.
+    /// How much of each metric has been sent, by the attempt's id and the metric's name.
     pub(crate) sent: BTreeMap<String, Cursor>,
-    /// Why MLflow would not take some of it, which was then passed over.
+    /// Why MLflow refused some of the job's data, which was then skipped.
     pub(crate) refusal: Option<String>,
     /// Why the last try failed.
     pub(crate) problem: Option<String>,
@@ -25,28 +25,28 @@ pub(crate) struct Tracking {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cursor {
-    /// A metric's series from the log gives way to one from a file, if that comes.
+    /// Which series the metric is sent from. One that is read from a file replaces one that is read from the log.
     pub(crate) series: usize,
-    /// Of that series' points.
+    /// How many points of that series have been sent.
     pub(crate) count: u64,
     pub(crate) last_step: Option<u64>,
-    /// The steps up to this were sent from the series before.
+    /// The steps up to this one were sent from the series that has been replaced.
     pub(crate) floor: Option<u64>,
 }
 
 impl Store {
     pub(crate) fn open_tracking(&self, job: JobId, url: &str) -> Result<()> {
         let sql = "INSERT INTO tracking VALUES (?1, ?2, 1, ?3) ON CONFLICT DO NOTHING";
-        self.execute(sql, &[job.0.into(), url.into(), json(&Tracking::default())?]).map(drop)
+        self.write(sql, &[job.0.into(), url.into(), json(&Tracking::default())?])
     }
 
     pub(crate) fn save_tracking(&self, job: JobId, tracking: &Tracking) -> Result<()> {
         let sql = "UPDATE tracking SET is_open = ?2, record = ?3 WHERE job = ?1";
-        self.execute(sql, &[job.0.into(), u32::from(!tracking.is_closed).into(), json(tracking)?]).map(drop)
+        self.write(sql, &[job.0.into(), u32::from(!tracking.is_closed).into(), json(tracking)?])
     }
 
     pub(crate) fn close_all_tracking(&self) -> Result<()> {
-        self.execute("UPDATE tracking SET is_open = 0 WHERE is_open = 1", &[]).map(drop)
+        self.write("UPDATE tracking SET is_open = 0 WHERE is_open = 1", &[])
     }
 
     pub(crate) fn tracking(&self, job: JobId) -> Result<Option<Tracking>> {
@@ -59,6 +59,6 @@ impl Store {
 
     pub(crate) fn jobs_with_open_tracking(&self, url: &str) -> Result<Vec<JobId>> {
         let sql = "SELECT job FROM tracking WHERE is_open = 1 AND url = ?1 ORDER BY job";
-        self.rows(sql, &[url.into()], |row| row.number(0).map(JobId))
+        self.rows(sql, &[url.into()], |row| row.job_id(0))
     }
 }

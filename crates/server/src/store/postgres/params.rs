@@ -30,14 +30,14 @@ pub(super) const VARIABLES: [(&str, &str); 17] = [
 
 /// `variable` reads the environment. No parameter in the result is empty.
 pub(super) fn resolve(url: &str, variable: &impl Fn(&str) -> Option<String>) -> Result<Params, String> {
-    let given = of_url(url)?;
+    let given = parse_url(url)?;
     let mut params: Params =
         VARIABLES.iter().filter_map(|&(name, key)| Some((key.to_owned(), variable(name)?))).collect();
     params.retain(|_, value| !value.is_empty());
     let setting = |key: &str| given.get(key).or_else(|| params.get(key)).cloned();
     if let Some(service) = setting("service") {
         let file = setting("servicefile").map(PathBuf::from).or_else(|| in_home(".pg_service.conf", variable));
-        params.extend(of_service(&service, &file.unwrap_or_default())?);
+        params.extend(read_service(&service, &file.unwrap_or_default())?);
     }
     params.extend(given);
     params.retain(|key, value| !value.is_empty() && !["service", "servicefile"].contains(&key.as_str()));
@@ -50,20 +50,24 @@ pub(super) fn in_home(name: &str, variable: &impl Fn(&str) -> Option<String>) ->
 }
 
 /// `postgres://[USER[:PASSWORD]@][HOST[:PORT],...][/DATABASE][?KEY=VALUE&...]`
-fn of_url(url: &str) -> Result<Params, String> {
+fn parse_url(url: &str) -> Result<Params, String> {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
     // The query may have an @ too, as in `user=ada@server`.
-    let query_start = rest.find('?').filter(|&at| rest[at..].split('@').next().is_some_and(|it| it.contains('=')));
-    let (rest, query) = query_start.map_or((rest.trim_end_matches('?'), ""), |at| (&rest[..at], &rest[at + 1..]));
+    let is_query = |text: &str| text.split('@').next().is_some_and(|start| start.contains('='));
+    let (rest, query) = match rest.split_once('?') {
+        Some((rest, query)) if is_query(query) => (rest, query),
+        _ => (rest.trim_end_matches('?'), ""),
+    };
     let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
-    let (places, database) = rest.split_once('/').unwrap_or((rest, ""));
-    let (hosts, ports): (Vec<_>, Vec<_>) = places.split(',').map(split_port).unzip();
+    let (endpoints, database) = rest.split_once('/').unwrap_or((rest, ""));
+    let (hosts, ports): (Vec<_>, Vec<_>) = endpoints.split(',').map(split_port).unzip();
     if login.contains(['@', '/', '?']) || !ports.iter().all(|port| port.bytes().all(|it| it.is_ascii_digit())) {
         return Err("a port is a number; write @, / and ? in a password as %40, %2F and %3F, or put it in PGPASSWORD"
             .to_owned());
     }
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let hosts = hosts.join(",");
+    let ports = ports.join(",");
     let mut pairs =
         vec![("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
     pairs.retain(|(_, value)| !value.is_empty());
@@ -77,11 +81,11 @@ fn of_url(url: &str) -> Result<Params, String> {
     pairs.into_iter().map(|(key, value)| Ok((decode(key)?, decode(value)?))).collect()
 }
 
-/// An IPv6 address is in brackets.
-fn split_port(place: &str) -> (&str, &str) {
-    match place.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+/// Splits `HOST:PORT`. An IPv6 address is in brackets.
+fn split_port(endpoint: &str) -> (&str, &str) {
+    match endpoint.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((address, rest)) => (address, rest.trim_start_matches(':')),
-        None => place.split_once(':').unwrap_or((place, "")),
+        None => endpoint.split_once(':').unwrap_or((endpoint, "")),
     }
 }
 
@@ -90,7 +94,7 @@ fn decode(text: &str) -> Result<String, String> {
     Ok(decoded.into_owned())
 }
 
-fn of_service(name: &str, file: &Path) -> Result<Params, String> {
+fn read_service(name: &str, file: &Path) -> Result<Params, String> {
     let text = std::fs::read_to_string(file);
     let file = file.display();
     let text = text.map_err(|error| format!("cannot read the service file {file}: {error}"))?;

@@ -30,7 +30,8 @@ fn password_in(mut line: &str, wanted: [&str; 4]) -> Option<String> {
 
 /// The first field without its backslashes, and what follows the colon that ends it.
 fn split_field(line: &str) -> (String, Option<&str>) {
-    let (mut field, mut chars) = (String::new(), line.chars());
+    let mut field = String::new();
+    let mut chars = line.chars();
     while let Some(c) = chars.next() {
         match c {
             ':' => return (field, Some(chars.as_str())),

@@ -12,15 +12,15 @@ use super::params::{self, Params};
 use super::{describe, passfile};
 use crate::api::OWN_NAME;
 
-const SOCKET_FOLDER: &str = "/var/run/postgresql";
-const PORT: u16 = 5432;
-/// These choose nothing that a connection of ours has.
-const WITHOUT_EFFECT: [&str; 6] =
+const DEFAULT_SOCKET_FOLDER: &str = "/var/run/postgresql";
+const DEFAULT_PORT: u16 = 5432;
+/// These parameters of libpq are accepted and ignored, since they concern features that this driver lacks.
+const IGNORED_PARAMS: [&str; 6] =
     ["client_encoding", "fallback_application_name", "gssdelegation", "gsslib", "krbsrvname", "sslcompression"];
 
 #[derive(Clone, Debug)]
 pub struct Url {
-    /// All that is the same for each host.
+    /// The settings that are the same for each host.
     config: Config,
     hosts: Vec<Host>,
     pub(super) trust: Trust,
@@ -31,7 +31,7 @@ pub struct Url {
 
 #[derive(Clone, Debug)]
 struct Host {
-    /// Or the folder of a socket.
+    /// A host's name, or the folder of a socket.
     name: String,
     address: Option<std::net::IpAddr>,
     port: u16,
@@ -72,7 +72,7 @@ impl Url {
         Ok(Self { config, hosts, trust, certificate, passfile, shown })
     }
 
-    /// One for each host, in the order in which to try them. The password file is read anew, since it may be changed.
+    /// A config for each host, in the order in which to try them. The password file is read anew, since it may change.
     pub(super) fn configs(&self) -> impl Iterator<Item = Config> {
         self.hosts.iter().map(|Host { name, address, port }| {
             let mut config = self.config.clone();
@@ -83,7 +83,7 @@ impl Url {
                 config.ssl_mode(SslMode::Disable);
             }
             let user = self.config.get_user().unwrap_or(OWN_NAME.as_str());
-            let host = if name == SOCKET_FOLDER { "localhost" } else { name.as_str() };
+            let host = if name == DEFAULT_SOCKET_FOLDER { "localhost" } else { name.as_str() };
             if let (None, Some(file)) = (self.config.get_password(), &self.passfile)
                 && let Some(password) =
                     passfile::find(file, [host, &port.to_string(), self.config.get_dbname().unwrap_or(user), user])
@@ -106,9 +106,9 @@ fn take_hosts(params: &mut Params) -> Result<Vec<Host>, String> {
         let item = |list: &[String]| list.get(at).filter(|it| !it.is_empty()).cloned();
         let port = if ports.len() == 1 { ports.first().cloned() } else { item(&ports) };
         Ok(Host {
-            name: item(&names).or_else(|| item(&addresses)).unwrap_or_else(|| SOCKET_FOLDER.to_owned()),
+            name: item(&names).or_else(|| item(&addresses)).unwrap_or_else(|| DEFAULT_SOCKET_FOLDER.to_owned()),
             address: item(&addresses).map(|it| it.parse()).transpose().map_err(|_| "hostaddr is an IP address")?,
-            port: port.map_or(Ok(PORT), |port| port.parse()).map_err(|_| "a port is a number up to 65535")?,
+            port: port.map_or(Ok(DEFAULT_PORT), |port| port.parse()).map_err(|_| "a port is a number up to 65535")?,
         })
     };
     (0..number).map(host).collect()
@@ -135,7 +135,7 @@ fn driver_config(params: Params) -> Result<Config, String> {
     let mut words = Vec::new();
     for (key, value) in params {
         let (key, value) = match (key.as_str(), value.as_str()) {
-            (key, _) if WITHOUT_EFFECT.contains(&key) => continue,
+            (key, _) if IGNORED_PARAMS.contains(&key) => continue,
             ("ssl_min_protocol_version", "TLSv1" | "TLSv1.1" | "TLSv1.2") | ("sslsni", "1") => continue,
             ("keepalives_count", value) => ("keepalives_retries", value),
             ("target_session_attrs", "primary") => ("target_session_attrs", "read-write"),
@@ -146,12 +146,12 @@ fn driver_config(params: Params) -> Result<Config, String> {
     words.join(" ").parse().map_err(|error| describe(&error))
 }
 
-/// As a URL with only the user, the hosts and the database.
+/// The parameters as a URL with only the user, the hosts and the database.
 fn show(params: &Params) -> String {
     let param = |key: &str| params.get(key).map_or("", String::as_str);
     let escape = |text: &str| text.replace('%', "%25").replace('/', "%2F").replace('@', "%40");
     let ports: Vec<_> = param("port").split(',').collect();
-    let place = |(at, host): (usize, &str)| {
+    let endpoint = |(at, host): (usize, &str)| {
         let host = if host.contains(':') { format!("[{host}]") } else { escape(host) };
         match ports.get(at).or(ports.first()).filter(|port| !port.is_empty()) {
             Some(port) => format!("{host}:{port}"),
@@ -159,10 +159,10 @@ fn show(params: &Params) -> String {
         }
     };
     let hosts = if param("host").is_empty() { param("hostaddr") } else { param("host") };
-    let places: Vec<_> = hosts.split(',').enumerate().map(place).collect();
+    let endpoints: Vec<_> = hosts.split(',').enumerate().map(endpoint).collect();
     let user = params.get("user").map(|user| escape(user) + "@").unwrap_or_default();
     let database = params.get("dbname").map(|name| format!("/{}", escape(name))).unwrap_or_default();
-    format!("postgres://{user}{}{database}", places.join(","))
+    format!("postgres://{user}{}{database}", endpoints.join(","))
 }
 
 impl FromStr for Url {

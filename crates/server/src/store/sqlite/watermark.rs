@@ -12,12 +12,12 @@ use crate::store::Counters;
 
 /// Deleting this file accepts a database that has lost its end.
 pub(crate) const LAST_COMMIT: &str = "last-commit";
-/// This one stays, so that job ids are not reused even then.
+/// This file stays, so that job ids are not reused even then.
 const LAST_JOB: &str = "last-job";
 
 pub(super) struct Watermarks {
     files: [File; 2],
-    /// As found when they were opened.
+    /// This number and the next are as the files had them at the start.
     pub(super) commits: i64,
     pub(super) last_job: u32,
 }
@@ -32,7 +32,9 @@ impl Watermarks {
 
     pub(super) fn raise(&self, counters: Counters) {
         for (file, number) in self.files.iter().zip([counters.commits, counters.last_job.into()]) {
-            let _ = file.write_all_at(format!("{number:<20}\n").as_bytes(), 0);
+            if let Err(error) = file.write_all_at(format!("{number:<20}\n").as_bytes(), 0) {
+                tracing::debug!(%error, "cannot raise a watermark");
+            }
         }
     }
 }

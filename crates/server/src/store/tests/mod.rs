@@ -1,3 +1,5 @@
+//! Tests of the store, and the jobs that they are built from.
+
 mod conformance;
 mod postgres;
 mod sqlite;

@@ -1,3 +1,5 @@
+//! The conformance suite on PostgreSQL, and what happens when its connection breaks.
+
 use trainyard_scratch_postgres::Postgres;
 
 use super::*;

@@ -1,3 +1,5 @@
+//! The conformance suite on SQLite, and what its queries cost.
+
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -58,7 +60,9 @@ fn listing_costs_the_same_with_ten_times_the_jobs() {
     let steps = count_steps(&mut store);
 
     let [few, many] = [300, 2700].map(|more| {
-        (0..more).for_each(|at| drop(add(&mut store, "ada", (at % 2 == 0).then_some(at))));
+        for at in 0..more {
+            add(&mut store, "ada", (at % 2 == 0).then_some(at));
+        }
         store.commit().unwrap();
         filters.each_ref().map(|filter| {
             steps.store(0, Ordering::Relaxed);
@@ -73,7 +77,9 @@ fn listing_costs_the_same_with_ten_times_the_jobs() {
 #[test]
 fn a_tag_or_range_with_many_jobs_is_listed_without_reading_them_all() {
     let (_dir, mut store) = fresh();
-    (0..3000).for_each(|_| drop(add(&mut store, "ada", None)));
+    for _ in 0..3000 {
+        add(&mut store, "ada", None);
+    }
     add(&mut store, "bob", Some(5));
     let steps = count_steps(&mut store);
     let tagged = Filter { tags: vec![("owner".into(), "ada".into())], ..Filter::default() };
@@ -88,7 +94,9 @@ fn a_tag_or_range_with_many_jobs_is_listed_without_reading_them_all() {
 #[test]
 fn a_page_of_a_range_costs_the_same_wherever_it_lies() {
     let (_dir, mut store) = fresh();
-    (0..3000).for_each(|_| drop(add(&mut store, "ada", None)));
+    for _ in 0..3000 {
+        add(&mut store, "ada", None);
+    }
     let steps = count_steps(&mut store);
     let range = Filter { ids: vec![(JobId(1), JobId(3000))], ..Filter::default() };
     for after in [0, 1500, 2990] {

@@ -13,18 +13,25 @@ const WAL_BYTES: u64 = 1024 * PAGE_BYTES;
 
 /// Keeps the write-ahead log laid out. SQLite deletes it on closing, so this must be dropped after the connection:
 /// the next start then finds room even on a disk that has filled up meanwhile.
-pub(super) struct WalRoom(PathBuf);
+pub(super) struct WalReserve(PathBuf);
 
-impl WalRoom {
+impl WalReserve {
     pub(super) fn keep(database: &Path) -> Self {
-        let _ = lay_out_wal(database);
+        try_to_lay_out_wal(database);
         Self(database.to_owned())
     }
 }
 
-impl Drop for WalRoom {
+impl Drop for WalReserve {
     fn drop(&mut self) {
-        let _ = lay_out_wal(&self.0);
+        try_to_lay_out_wal(&self.0);
+    }
+}
+
+/// The database works without the reserve too, until the disk is full.
+fn try_to_lay_out_wal(database: &Path) {
+    if let Err(error) = lay_out_wal(database) {
+        tracing::debug!(%error, "cannot reserve room for the write-ahead log");
     }
 }
 
@@ -35,6 +42,7 @@ fn lay_out_wal(path: &Path) -> io::Result<()> {
     wal.sync_all()
 }
 
+/// Whether SQLite has written to the write-ahead log. One that is only laid out begins with zeros.
 pub(super) fn has_wal_frames(path: &Path) -> bool {
     let mut magic = [0; 4];
     File::open(with_suffix(path, "-wal")).and_then(|mut wal| wal.read_exact(&mut magic)).is_ok() && magic != [0; 4]
