@@ -10,34 +10,48 @@ use trainyard_model::spec::FieldErrors;
 use crate::output;
 
 const USAGE: u8 = 2;
-/// As `env` and `timeout` do, to stay clear of the job's own codes.
+/// `env` and `timeout` use this code too, to stay clear of the job's own codes.
 const OWN_ERROR: u8 = 125;
 pub(crate) const INTERRUPTED: u8 = 130;
 pub(crate) const HUNG_UP: u8 = 129;
 const TERMINATED: u8 = 143;
 const BROKEN_PIPE: u8 = 141;
-const OF_SBATCH: [&str; 7] = ["--account", "--constraint", "--exclude", "--gres", "--nodelist", "--partition", "--qos"];
+const SBATCH_FLAGS: [&str; 7] =
+    ["--account", "--constraint", "--exclude", "--gres", "--nodelist", "--partition", "--qos"];
 
-/// An error that the user mends by changing the command line or the config.
+/// An error that the user mends by changing the command line.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Usage(pub(crate) String);
 
+/// Prints the error, and gives the exit code for it.
 pub(crate) fn after_error(error: &anyhow::Error, passes_on_job_codes: bool) -> ExitCode {
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if is_broken_pipe(error) {
         return BROKEN_PIPE.into();
     }
     output::error(&format!("{error:#}"));
-    let is_usage = match error.downcast_ref() {
-        Some(trainyard_client::Error::Refused(refusal)) => ["invalid", "not_found"].contains(&refusal.kind.as_str()),
-        Some(trainyard_client::Error::TooLarge(_)) => true,
-        _ => error.is::<Usage>() || error.is::<FieldErrors>(),
-    };
-    match (passes_on_job_codes, is_usage) {
-        (true, _) => OWN_ERROR.into(),
-        (false, true) => USAGE.into(),
-        (false, false) => ExitCode::FAILURE,
+    if passes_on_job_codes {
+        OWN_ERROR.into()
+    } else if is_usage(error) {
+        USAGE.into()
+    } else {
+        ExitCode::FAILURE
     }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let io_error = match error.downcast_ref() {
+        Some(trainyard_sdk::Error::Io(error)) => Some(error),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    io_error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn is_usage(error: &anyhow::Error) -> bool {
+    error.is::<Usage>()
+        || error.is::<FieldErrors>()
+        || error.downcast_ref().is_some_and(trainyard_sdk::Error::is_usage)
+        || error.downcast_ref().is_some_and(trainyard_client::Error::is_usage)
 }
 
 /// Folds clap's paragraphs into one line.
@@ -55,7 +69,7 @@ pub(crate) fn after_parse_error(error: &clap::Error) -> ExitCode {
     let takes_command = std::env::args_os().nth(1).is_some_and(|command| command == "submit" || command == "run");
     let lacks_dashes = takes_command && !std::env::args_os().any(|argument| argument == "--" || argument == "--shell");
     if let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg).filter(|_| takes_command)
-        && OF_SBATCH.contains(&flag.as_str())
+        && SBATCH_FLAGS.contains(&flag.as_str())
     {
         output::error(&format!("{flag} is an option of Slurm; write it as --sbatch={flag}=…"));
         return USAGE.into();
@@ -74,9 +88,11 @@ pub(crate) fn after_parse_error(error: &clap::Error) -> ExitCode {
     USAGE.into()
 }
 
-/// For a command that has to tidy up. From this call on the signals no longer end the process.
-pub(crate) fn at_a_signal() -> io::Result<impl Future<Output = ExitCode>> {
-    let (mut interrupt, mut term) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+/// Waits for Ctrl-C, TERM or HUP, and gives the exit code for it. This is for a command that has to tidy up.
+/// From this call on the signals no longer end the process.
+pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ExitCode>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut term = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
     Ok(async move {
         tokio::select! {
@@ -87,9 +103,12 @@ pub(crate) fn at_a_signal() -> io::Result<impl Future<Output = ExitCode>> {
     })
 }
 
-pub(crate) fn on_interrupt(farewell: Option<String>) -> anyhow::Result<()> {
+/// Makes Ctrl-C print `message` and exit at once.
+pub(crate) fn on_interrupt(message: Option<String>) -> anyhow::Result<()> {
     Ok(ctrlc::set_handler(move || {
-        farewell.iter().for_each(|farewell| output::remark(&format!("\n{farewell}")));
+        if let Some(message) = &message {
+            output::remark(&format!("\n{message}"));
+        }
         std::process::exit(INTERRUPTED.into());
     })?)
 }

@@ -1,21 +1,17 @@
-//! The `trainyard` binary: the commands, the daemon that wires server and agent together, and the supervisor.
+//! The `trainyard` binary: flags, calls and output. The work is done by the `sdk` crate, and by the `daemon` crate in
+//! a build that has it.
+#![cfg_attr(not(daemon), allow(dead_code, reason = "the flags of the host's commands are parsed, and never read"))]
 
 mod commands;
-mod config;
-mod connection;
-mod daemon;
 mod exit;
-mod home;
+#[cfg_attr(not(daemon), path = "client_only.rs")]
+mod host;
+mod logging;
 mod output;
-mod route;
-mod silence;
-mod upload;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use trainyard_model::spec::ATTACH_SHELL;
-use trainyard_supervisor::{batch, stage, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,29 +40,16 @@ fn parse() -> Result<Cli, clap::Error> {
     Cli::from_arg_matches_mut(&mut parser.try_get_matches()?)
 }
 
-/// One thread: a pool would take longer to start than a submit takes.
-fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
-}
-
 fn main() -> ExitCode {
-    // Before the parser is built: a supervisor should start fast and stay small.
-    match std::env::args_os().nth(1).as_ref().and_then(|argument| argument.to_str()) {
-        Some(trainyard_supervisor::ARGUMENT) => return trainyard_supervisor::main(),
-        Some(trainyard_supervisor::errand::ARGUMENT) => return trainyard_supervisor::errand::main(),
-        Some(argument @ (stage::RECEIVE | stage::STAGE)) => return stage::main(argument),
-        Some(batch::ARGUMENT) => return batch::main(std::env::args_os().nth(2).unwrap_or_default().as_ref()),
-        Some(batch::tasks::ARGUMENT) => return batch::tasks::main(),
-        Some(ATTACH_SHELL) => {
-            return terminal::main(&std::env::args_os().nth(2).unwrap_or_default().to_string_lossy());
-        }
-        _ => {}
+    // This comes before the parser is built, since a supervisor should start fast and stay small.
+    if let Some(code) = host::run_internal_process() {
+        return code;
     }
-    match parse() {
-        Ok(Cli { command }) => {
-            let passes_on_job_codes = command.passes_on_job_codes();
-            command.execute().unwrap_or_else(|error| exit::after_error(&error, passes_on_job_codes))
-        }
-        Err(error) => exit::after_parse_error(&error),
-    }
+    let command = match parse() {
+        Ok(cli) => cli.command,
+        Err(error) => return exit::after_parse_error(&error),
+    };
+    logging::start(command.is_long_running());
+    let passes_on_job_codes = command.passes_on_job_codes();
+    command.execute().unwrap_or_else(|error| exit::after_error(&error, passes_on_job_codes))
 }

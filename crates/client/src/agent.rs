@@ -24,7 +24,8 @@ impl Client {
         decode(self.send(request(&format!("attempts/{attempt}?last={last}")), pieces).await?).await
     }
 
-    /// It takes as long as the client at the other end does.
+    /// Streams a result to the client that has asked for it. That takes as long as
+    /// the client at the other end does.
     pub async fn deliver(&self, errand: ErrandId, bytes: impl AsyncRead + Send + 'static) -> Result<(), Error> {
         self.stream(request(&format!("errands/{}", errand.0)), bytes).await
     }

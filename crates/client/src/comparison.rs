@@ -10,16 +10,16 @@ const CLOSING: &[u8] = b"]}";
 
 pub struct Contenders {
     download: Download,
-    /// What has arrived, from `start` on.
+    /// The bytes from `start` on have arrived and are yet to be read.
     buffer: Vec<u8>,
     start: usize,
     daemon: String,
-    /// All of them, if they came on the first line.
+    /// All items, if they came on the first line.
     whole: Option<std::vec::IntoIter<Contender>>,
 }
 
 impl Client {
-    /// Gives the comparison without its items, and those.
+    /// Gives the comparison without its items, and a stream of those.
     pub async fn compare(&self, request: &CompareRequest) -> Result<(Comparison, Contenders), Error> {
         let response = self.send_json(Request::post("/v1/compare"), request).await?;
         let daemon = version_of(&response);

@@ -1,4 +1,4 @@
-//! Stored content, and what a job can be checked by.
+//! Stored content, data sets, manifests and pruning.
 
 use hyper::Request;
 use tokio::io::AsyncRead;
@@ -11,6 +11,7 @@ use trainyard_model::prune::{PruneRequest, Pruned};
 use crate::{Client, Download, Error, decode};
 
 impl Client {
+    /// Gives those of `digests` that the server lacks.
     pub async fn missing(&self, digests: &[Digest]) -> Result<Vec<Digest>, Error> {
         let answer: Digests =
             self.post(Request::post("/v1/content/missing"), &Digests { digests: digests.into() }).await?;
@@ -21,7 +22,7 @@ impl Client {
         self.stream(Request::post("/v1/content"), pack).await
     }
 
-    /// Gives a pack.
+    /// Gives the wanted objects as a pack.
     pub async fn content(&self, id: JobId, want: &Want) -> Result<Download, Error> {
         let body = serde_json::to_vec(want).map_err(Error::unsendable)?;
         Ok(Download(self.send(Request::post(format!("/v1/jobs/{id}/content")), body).await?.into_body()))
@@ -32,7 +33,7 @@ impl Client {
     }
 
     pub async fn add_data_set(&self, set: &NewDataSet) -> Result<DataSet, Error> {
-        self.post_at_length("/v1/data", set).await
+        self.post_slow("/v1/data", set).await
     }
 
     pub async fn remove_data_set(&self, set: &DataRef) -> Result<Page<DataSet>, Error> {
@@ -44,10 +45,10 @@ impl Client {
     }
 
     pub async fn verify(&self, id: JobId) -> Result<Verification, Error> {
-        self.post_at_length(&format!("/v1/jobs/{id}/verify"), &()).await
+        self.post_slow(&format!("/v1/jobs/{id}/verify"), &()).await
     }
 
     pub async fn prune(&self, request: &PruneRequest) -> Result<Pruned, Error> {
-        self.post_at_length("/v1/prune", request).await
+        self.post_slow("/v1/prune", request).await
     }
 }

@@ -1,3 +1,5 @@
+//! Why a request has failed, and whether sending it again could help.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -9,13 +11,13 @@ pub enum Error {
     /// The request was not sent.
     #[error("no daemon is running")]
     NoDaemon,
-    /// Nor was it here.
+    /// The request was not sent.
     #[error("cannot reach {url}: {problem}")]
     NoServer { url: String, problem: String },
     #[error("cannot trust {url}: {problem}")]
     Untrusted { url: String, problem: String },
     #[error("the server answered {0}, and not as trainyard does")]
-    Foreign(hyper::StatusCode),
+    NotTrainyard(hyper::StatusCode),
     /// The request may or may not have been carried out.
     #[error("the daemon or server stopped answering")]
     Interrupted,
@@ -35,17 +37,22 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the same request may succeed once a daemon is there.
+    /// Says whether the same request may succeed once a daemon is there.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::NoDaemon | Self::NoServer { .. } | Self::Interrupted => true,
             // A proxy says so of a server that is down.
-            Self::Foreign(status) => status.is_server_error(),
+            Self::NotTrainyard(status) => status.is_server_error(),
             _ => self.kind() == Some("busy"),
         }
     }
 
-    /// Of a refusal.
+    /// Says whether the user mends this by changing the request.
+    pub fn is_usage(&self) -> bool {
+        matches!(self, Self::TooLarge(_)) || matches!(self.kind(), Some("invalid" | "not_found"))
+    }
+
+    /// The kind of the server's refusal, if this is one.
     pub fn kind(&self) -> Option<&str> {
         if let Self::Refused(refusal) = self { Some(&refusal.kind) } else { None }
     }
@@ -57,7 +64,7 @@ impl Error {
     pub(crate) fn connecting(socket: &Path, problem: io::Error) -> Self {
         match problem.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => Self::NoDaemon,
-            // Its backlog is full, or it died just now.
+            // The daemon's backlog is full, or it died just now.
             io::ErrorKind::WouldBlock | io::ErrorKind::ConnectionReset => Self::Interrupted,
             _ => Self::Unreachable { socket: socket.to_owned(), problem },
         }

@@ -16,11 +16,11 @@ use crate::{Client, Download, Error, IdempotencyKey, LogPart};
 
 impl Client {
     pub async fn submit(&self, submission: &Submission, key: IdempotencyKey) -> Result<Job, Error> {
-        self.post(key.on(Request::post("/v1/jobs")), submission).await
+        self.post(key.add_to(Request::post("/v1/jobs")), submission).await
     }
 
     pub async fn submit_sweep(&self, submission: &Submission, key: IdempotencyKey) -> Result<NewSweep, Error> {
-        self.post(key.on(Request::post("/v1/sweeps")), submission).await
+        self.post(key.add_to(Request::post("/v1/sweeps")), submission).await
     }
 
     pub async fn dry_run(&self, submission: &Submission) -> Result<DryRun, Error> {
@@ -29,7 +29,7 @@ impl Client {
     }
 
     pub async fn rerun(&self, id: JobId, rerun: &Rerun, key: IdempotencyKey) -> Result<Job, Error> {
-        self.post(key.on(Request::post(format!("/v1/jobs/{id}/rerun"))), rerun).await
+        self.post(key.add_to(Request::post(format!("/v1/jobs/{id}/rerun"))), rerun).await
     }
 
     pub async fn change_jobs(&self, jobs: &[Selector], change: &JobChange) -> Result<Page<Changed>, Error> {
@@ -55,7 +55,7 @@ impl Client {
         }
     }
 
-    /// Up to `limit` jobs in brief, however many pages they take.
+    /// Gives up to `limit` jobs in brief, however many pages they take.
     pub async fn brief_jobs(&self, query: &JobsQuery, limit: u32) -> Result<Page<Job>, Error> {
         let mut query = JobsQuery { detail: Detail::Brief, limit: Some(limit), ..query.clone() };
         let mut all = self.jobs(&query).await?;
@@ -65,7 +65,7 @@ impl Client {
                 query.limit = u32::try_from(all.items.len()).ok().map(|found| limit - found);
             }
             let mut page = self.jobs(&query).await?;
-            // The order of a line may have changed between the pages.
+            // The order of the queue may have changed between the pages.
             page.items.retain(|job| all.items.iter().all(|earlier| earlier.id != job.id));
             all.items.append(&mut page.items);
             all.next = page.next;
@@ -77,7 +77,7 @@ impl Client {
         self.read(&format!("/v1/jobs/{id}/why"), &()).await
     }
 
-    /// As server-sent events.
+    /// Gives a stream of server-sent events.
     pub async fn events(&self, query: &EventsQuery) -> Result<Download, Error> {
         Ok(Download(self.get("/v1/events", query).await?.into_body()))
     }

@@ -37,8 +37,8 @@ pub use url::Url;
 /// The longest `wait` to ask for.
 pub const LONG_POLL: trainyard_model::Duration = trainyard_model::Duration::from_secs(30);
 /// A daemon that is silent for longer counts as gone.
-const PATIENCE: std::time::Duration = std::time::Duration::from_mins(1);
-const CHUNK: usize = 256 * 1024;
+const RESPONSE_TIMEOUT: std::time::Duration = std::time::Duration::from_mins(1);
+const STREAM_CHUNK_BYTES: usize = 256 * 1024;
 
 #[derive(Clone)]
 pub struct Client(Arc<Transport>);
@@ -48,7 +48,7 @@ pub struct Download(Incoming);
 
 impl Download {
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
-        let frame = timeout(PATIENCE, self.0.frame()).await.map_err(|_| Error::Interrupted)?;
+        let frame = timeout(RESPONSE_TIMEOUT, self.0.frame()).await.map_err(|_| Error::Interrupted)?;
         Ok(frame.transpose()?.and_then(|frame| frame.into_data().ok()))
     }
 }
@@ -60,11 +60,11 @@ pub struct IdempotencyKey(u128);
 impl IdempotencyKey {
     pub fn random() -> std::io::Result<Self> {
         let mut bytes = [0; 16];
-        getrandom::fill(&mut bytes).map_err(|error| std::io::Error::other(error.to_string()))?;
+        getrandom::fill(&mut bytes).map_err(std::io::Error::other)?;
         Ok(Self(u128::from_ne_bytes(bytes)))
     }
 
-    fn on(self, request: Builder) -> Builder {
+    fn add_to(self, request: Builder) -> Builder {
         request.header(header::IDEMPOTENCY_KEY, format!("{:x}", self.0))
     }
 }
@@ -90,7 +90,7 @@ impl Client {
         self.read("/v1/usage", &()).await
     }
 
-    /// For another's request, with this client's credentials. Any answer is passed on as it is.
+    /// Sends another's request with this client's credentials. Any answer is passed on as it is.
     pub async fn forward(&self, request: Builder, body: Bytes) -> Result<Response<Incoming>, Error> {
         self.0.send(request, Full::new(body).map_err(|never| match never {}).boxed_unsync()).await
     }
@@ -107,7 +107,7 @@ impl Client {
         decode(self.get(path, query).await?).await
     }
 
-    /// With no more of each job than a line of a table shows.
+    /// Asks for no more of each job than a line of a table shows.
     async fn read_brief<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T, Error> {
         let request = request_for(path, query)?.header(header::PREFER, header::BRIEF);
         decode(self.send(request, Vec::new()).await?).await
@@ -130,8 +130,8 @@ impl Client {
         self.send(request.header("content-type", "application/json"), body).await
     }
 
-    /// An answer that takes long begins with 200 and spaces, and may yet end in an error.
-    async fn post_at_length<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {
+    /// Posts a request that may take long. Its answer begins with 200 and spaces, and may yet end in an error.
+    async fn post_slow<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {
         let answer: serde_json::Value = self.post(Request::post(path), body).await?;
         let unreadable =
             |error: serde_json::Error| Error::Incompatible { daemon: "unknown".into(), problem: error.to_string() };
@@ -144,15 +144,17 @@ impl Client {
         serde_json::from_value(answer).map_err(unreadable)
     }
 
-    /// With no deadline.
+    /// Sends a body of any length, with no deadline.
     async fn stream(&self, request: Builder, bytes: impl AsyncRead + Send + 'static) -> Result<(), Error> {
-        let body = StreamBody::new(ReaderStream::with_capacity(bytes, CHUNK).map_ok(Frame::data)).boxed_unsync();
-        accepted(self.0.send(request, body).await?).await.map(drop)
+        let body =
+            StreamBody::new(ReaderStream::with_capacity(bytes, STREAM_CHUNK_BYTES).map_ok(Frame::data)).boxed_unsync();
+        check_status(self.0.send(request, body).await?).await.map(drop)
     }
 
     async fn send(&self, request: Builder, body: Vec<u8>) -> Result<Response<Incoming>, Error> {
         let body = Full::new(Bytes::from(body)).map_err(|never| match never {}).boxed_unsync();
-        accepted(timeout(PATIENCE, self.0.send(request, body)).await.map_err(|_| Error::Interrupted)??).await
+        let response = timeout(RESPONSE_TIMEOUT, self.0.send(request, body)).await.map_err(|_| Error::Interrupted)?;
+        check_status(response?).await
     }
 }
 
@@ -161,9 +163,9 @@ fn request_for(path: &str, query: &impl Serialize) -> Result<Builder, Error> {
     Ok(Request::get(format!("{path}?{query}")))
 }
 
-async fn accepted(response: Response<Incoming>) -> Result<Response<Incoming>, Error> {
+async fn check_status(response: Response<Incoming>) -> Result<Response<Incoming>, Error> {
     if !response.headers().contains_key(header::VERSION) {
-        return Err(Error::Foreign(response.status()));
+        return Err(Error::NotTrainyard(response.status()));
     } else if response.status().is_success() {
         return Ok(response);
     }
@@ -173,7 +175,8 @@ async fn accepted(response: Response<Incoming>) -> Result<Response<Incoming>, Er
 
 async fn decode<T: DeserializeOwned>(response: Response<Incoming>) -> Result<T, Error> {
     let daemon = version_of(&response);
-    let (mut download, mut body) = (Download(response.into_body()), Vec::new());
+    let mut download = Download(response.into_body());
+    let mut body = Vec::new();
     while let Some(chunk) = download.chunk().await? {
         body.extend(chunk);
     }

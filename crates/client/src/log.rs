@@ -1,3 +1,5 @@
+//! The answer to a request for a log.
+
 use hyper::Response;
 use hyper::body::{Bytes, Incoming};
 use trainyard_model::AttemptId;
@@ -8,9 +10,9 @@ use crate::{Download, Error, header_value, version_of};
 /// A stretch of one attempt's log, as it streams in.
 pub struct LogPart {
     pub attempt: u32,
-    /// Absent for an attempt that is yet to come.
+    /// This is `None` for an attempt that is yet to come.
     pub attempt_id: Option<AttemptId>,
-    /// Of the next byte that [`LogPart::chunk`] gives.
+    /// The offset of the next byte that [`LogPart::chunk`] gives.
     pub offset: u64,
     /// The log ends where this part does.
     pub complete: bool,

@@ -24,13 +24,13 @@ use trainyard_tls::{Roots, Trust};
 
 use crate::{Error, Url};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(5);
-const KEEP_ALIVE: Duration = Duration::from_mins(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const TCP_KEEP_ALIVE: Duration = Duration::from_mins(1);
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
 
 pub(crate) enum Transport {
-    /// A connection per request: here that costs microseconds, and none can go stale.
+    /// Each request has a connection of its own: here that costs microseconds, and none can go stale.
     Socket(PathBuf),
     Tcp(Tcp),
 }
@@ -38,7 +38,7 @@ pub(crate) enum Transport {
 pub(crate) struct Tcp {
     pub(crate) url: Url,
     pub(crate) token: Option<Token>,
-    /// Kept open, since a TLS handshake costs more than most requests. The server closes those that sit idle.
+    /// These are kept open, since a TLS handshake costs more than most requests. The server closes those that sit idle.
     pub(crate) connections: Mutex<Vec<SendRequest<Body>>>,
 }
 
@@ -48,7 +48,7 @@ impl Transport {
             Self::Socket(socket) => {
                 let request = request.header(HOST, "localhost").body(body).map_err(Error::unsendable)?;
                 let stream = with_short_path(socket, UnixStream::connect).await;
-                let mut connection = speak(stream.map_err(|error| Error::connecting(socket, error))?).await?;
+                let mut connection = start_http(stream.map_err(|error| Error::connecting(socket, error))?).await?;
                 Ok(connection.send_request(request).await?)
             }
             Self::Tcp(tcp) => tcp.send(request, body).await,
@@ -65,8 +65,8 @@ impl Tcp {
         let idle = self.connections().extract_if(.., |connection| connection.is_ready()).next();
         let mut connection = match idle {
             Some(connection) => connection,
-            None => (tokio::time::timeout(CONNECT_LIMIT, self.connect()).await)
-                .map_err(|_| self.no_server(&format!("no answer for {CONNECT_LIMIT:?}")))??,
+            None => (tokio::time::timeout(CONNECT_TIMEOUT, self.connect()).await)
+                .map_err(|_| self.no_server(&format!("no answer for {CONNECT_TIMEOUT:?}")))??,
         };
         let response = connection.send_request(request).await?;
         self.connections().push(connection);
@@ -78,28 +78,28 @@ impl Tcp {
         let addresses: Vec<SocketAddr> =
             lookup_host((host.as_str(), *port)).await.map_err(|error| self.no_server(&error))?.collect();
         if !tls && !addresses.iter().all(|address| address.ip().is_loopback()) {
-            return Err(self.unsafe_to_use("plain HTTP is for loopback only, so write https://"));
+            return Err(self.untrusted("plain HTTP is for loopback only, so write https://"));
         }
         let stream = TcpStream::connect(&addresses[..]).await.map_err(|error| self.no_server(&error))?;
         stream.set_nodelay(true).map_err(|error| self.no_server(&error))?;
-        // A delivery has no deadline, so this is what ends it if the server's host dies.
-        let _ = sockopt::set_socket_keepalive(&stream, true).and(sockopt::set_tcp_keepidle(&stream, KEEP_ALIVE));
+        // A delivery has no deadline, so this is what ends it if the server's host dies. A request works without it.
+        let _ = sockopt::set_socket_keepalive(&stream, true).and(sockopt::set_tcp_keepidle(&stream, TCP_KEEP_ALIVE));
         if !tls {
-            return speak(stream).await;
+            return start_http(stream).await;
         }
 
         let pin = self.token.and_then(|token| token.pin);
         let config = pin.map_or(Trust::Named(Roots::System), Trust::Pinned).config().map_err(Error::unsendable)?;
         let name = ServerName::try_from(host.clone()).map_err(Error::unsendable)?;
         let stream = TlsConnector::from(std::sync::Arc::new(config)).connect(name, stream).await;
-        speak(stream.map_err(|error| self.handshake_failed(&error))?).await
+        start_http(stream.map_err(|error| self.handshake_failed(&error))?).await
     }
 
     fn handshake_failed(&self, error: &io::Error) -> Error {
         use tokio_rustls::rustls::CertificateError::{BadSignature, Other, UnknownIssuer};
         use tokio_rustls::rustls::Error::{InvalidCertificate, InvalidMessage};
 
-        self.unsafe_to_use(&match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        self.untrusted(&match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(InvalidMessage(_)) => "it does not speak TLS; a server on loopback takes http://".to_owned(),
             Some(InvalidCertificate(UnknownIssuer | BadSignature | Other(_))) => {
                 let problem = match self.token.map(|token| token.pin) {
@@ -125,12 +125,12 @@ impl Tcp {
         Error::NoServer { url: self.url.to_string(), problem: problem.to_string() + hint }
     }
 
-    fn unsafe_to_use(&self, problem: &str) -> Error {
+    fn untrusted(&self, problem: &str) -> Error {
         Error::Untrusted { url: self.url.to_string(), problem: problem.to_owned() }
     }
 }
 
-async fn speak(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<SendRequest<Body>, Error> {
+async fn start_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<SendRequest<Body>, Error> {
     let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     Ok(sender)

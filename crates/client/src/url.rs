@@ -1,3 +1,5 @@
+//! Parsing and showing a server's URL.
+
 use std::fmt;
 use std::str::FromStr;
 

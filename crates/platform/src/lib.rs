@@ -12,7 +12,7 @@ mod macos;
 pub use linux::*;
 #[cfg(target_os = "macos")]
 pub use macos::*;
-use rustix::fs::{FileType, RawMode};
+use rustix::fs::{FileType, Mode, RawMode};
 use rustix::process::Resource;
 
 /// The resource limits that people raise for a training. A job takes them from the shell that submits it.
@@ -25,6 +25,13 @@ pub const CARRIED_LIMITS: [(&str, Resource); 4] = [
 
 pub fn host_name() -> std::io::Result<String> {
     Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
+}
+
+/// The only way to read a umask is to set it, so for an instant the process has a stricter one.
+pub fn umask() -> u32 {
+    let mask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    rustix::process::umask(mask);
+    u32::try_from(u64::from(mask.bits())).unwrap_or(0o022)
 }
 
 /// The type of a file by the mode that the standard library gives. The system's own modes have only 16 bits on macOS.

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Stat};
 
+pub const CAN_BE_NODE: bool = false;
+
 pub const FOLDER_WITHOUT_PROGRAMS: &str = "/var/empty";
 
 /// A Mac's limits, such as its 256 open files, would only hamper a job on Linux.
@@ -36,4 +38,20 @@ where
     F: Future<Output = io::Result<T>>,
 {
     act(socket.to_owned()).await
+}
+
+/// This is only asked of a daemon, and none runs here.
+pub fn is_suspended(_pid: i32, _start_time: u64) -> Option<bool> {
+    None
+}
+
+/// Other users could read the link on the opener's command line, and [`is_peer_another_user`] would not keep them out.
+/// So the link is only printed.
+pub fn browser_opener() -> Option<&'static str> {
+    None
+}
+
+/// macOS has no file that tells who owns a connection.
+pub fn is_peer_another_user(_port: u16, _own_port: u16) -> bool {
+    false
 }

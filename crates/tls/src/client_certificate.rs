@@ -1,3 +1,5 @@
+//! Logging in with a certificate, as a PostgreSQL server may demand.
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

@@ -6,7 +6,7 @@ mod trust;
 mod version1;
 
 pub use client_certificate::ClientCertificate;
-pub use identity::Identity;
+pub use identity::{Identity, IdentityError};
 use ring::digest::{SHA256, digest};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
@@ -21,8 +21,9 @@ fn provider() -> CryptoProvider {
     provider
 }
 
-/// For a library that makes its own connections.
+/// Sets up TLS for a library that makes its own connections.
 pub fn install_provider() {
+    // This fails only if it has been done before.
     let _ = provider().install_default();
 }
 

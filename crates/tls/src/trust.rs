@@ -1,3 +1,5 @@
+//! Checking a server's certificate. The system's authorities are those of the keychain on macOS.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,13 +19,13 @@ use crate::{pin_of, provider, version1};
 /// Which certificates a client accepts.
 #[derive(Clone, Debug)]
 pub enum Trust {
-    /// Any. This keeps out only those who listen.
+    /// Any certificate. This keeps out only those who listen in.
     Anyone,
-    /// One that these have signed, for any name.
+    /// A certificate that these authorities have signed, for any name.
     Signed(Roots),
-    /// One that these have signed for the server's name.
+    /// A certificate that these authorities have signed for the server's name.
     Named(Roots),
-    /// This very one, or one that the system's authorities have signed for the server's name.
+    /// This very certificate, or one that the system's authorities have signed for the server's name.
     Pinned(Pin),
 }
 
@@ -43,7 +45,7 @@ impl Trust {
 }
 
 impl Roots {
-    /// Only when a certificate needs them: the system's take longer to read than a submit takes.
+    /// This is called only when a certificate needs them, since the system's take longer to read than a submit takes.
     fn load(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
         match self {
             Self::System => match rustls_native_certs::load_native_certs() {
@@ -75,7 +77,8 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let signed_by = |roots: &Roots| {
-            let (parsed, roots) = (ParsedCertificate::try_from(shown)?, roots.load()?);
+            let parsed = ParsedCertificate::try_from(shown)?;
+            let roots = roots.load()?;
             // `openssl req -x509` makes a certificate that is its own authority.
             if !roots.contains(shown) {
                 let mut store = RootCertStore::empty();

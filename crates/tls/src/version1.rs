@@ -6,7 +6,7 @@ const INTEGER: u8 = 2;
 /// The serial number, the algorithm, the issuer, the validity and the subject.
 const FIELDS_BEFORE_KEY: usize = 5;
 
-/// Nothing for a later version, whose fields begin with that version and not with the serial number.
+/// Gives `None` for a later version, whose fields begin with that version and not with the serial number.
 pub(crate) fn public_key(certificate: &[u8]) -> Option<SubjectPublicKeyInfoDer<'_>> {
     let (signed, _) = split_value(certificate)?;
     let (mut fields, _) = split_value(signed)?;

@@ -1,8 +1,10 @@
+//! `artifacts`: the files that a job wrote.
+
 use anyhow::Result;
 use trainyard_model::artifact::Artifact;
 use trainyard_model::{Selector, Size};
+use trainyard_sdk::{ArtifactList, Connection};
 
-use crate::connection::Connection;
 use crate::output::{self, Cell, DIM, GOOD, PLAIN, Table};
 
 const EXAMPLES: &str = "\
@@ -12,7 +14,7 @@ Examples:
   trainyard artifacts 12
   trainyard artifacts @train --json";
 
-/// On a terminal, a hash is cut to so many digits.
+/// On a terminal, a hash is cut to this many digits.
 const SHORT_HASH: usize = 12;
 
 /// List the files that a job wrote, with their sizes and SHA-256
@@ -27,9 +29,9 @@ pub(crate) struct Artifacts {
 }
 
 impl Artifacts {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let job = daemon.one_job(&self.job).await?;
-        let (files, unlisted) = daemon.artifacts(job.id, false).await?;
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
+        let job = connection.one_job(&self.job).await?;
+        let ArtifactList { files, unlisted } = connection.artifacts(job.id, false).await?;
         if self.json {
             output::json(&files)?;
         } else if !files.is_empty() {

@@ -6,9 +6,9 @@ use trainyard_model::api::{Changed, JobChange};
 use trainyard_model::job::StateName;
 use trainyard_model::spec::{self, Draft};
 use trainyard_model::{Selector, count};
+use trainyard_sdk::Connection;
 
 use super::submit::NeedFlags;
-use crate::connection::Connection;
 use crate::exit::Usage;
 use crate::output;
 
@@ -42,10 +42,10 @@ Examples:
   trainyard edit @sweep --max-running 2 --unset node";
 
 /// Above this, the jobs are counted rather than listed.
-const LISTED: usize = 10;
+const MAX_LISTED_CHANGES: usize = 10;
 
 #[derive(clap::Args)]
-pub(crate) struct Jobs {
+pub(crate) struct JobList {
     /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
     #[arg(required = true)]
     jobs: Vec<Selector>,
@@ -56,7 +56,7 @@ pub(crate) struct Jobs {
 #[command(after_help = EDIT)]
 pub(crate) struct Edit {
     #[command(flatten)]
-    jobs: Jobs,
+    jobs: JobList,
     #[command(flatten)]
     needs: NeedFlags,
     /// How many jobs of their sweep run at once
@@ -68,7 +68,7 @@ pub(crate) struct Edit {
 }
 
 impl Edit {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let draft = json!(Draft { max_running: self.max_running, ..self.needs.into_draft()? });
         let given = spec::Edit::KEYS
             .into_iter()
@@ -80,13 +80,13 @@ impl Edit {
             edit.0.insert(key, Value::Null);
         }
         ensure!(!edit.is_empty(), Usage("nothing to change; --help lists what can be".to_owned()));
-        self.jobs.change(daemon, &JobChange::Edit(edit)).await
+        self.jobs.change(connection, &JobChange::Edit(edit)).await
     }
 }
 
-impl Jobs {
-    pub(super) async fn change(self, daemon: &Connection, change: &JobChange) -> Result<()> {
-        let all = daemon.call(async |client| client.change_jobs(&self.jobs, change).await).await?.items;
+impl JobList {
+    pub(super) async fn change(self, connection: &Connection, change: &JobChange) -> Result<()> {
+        let all = connection.change_jobs(&self.jobs, change).await?;
         let done = change.participle();
         // A script must not go on as if a job that has started were held, or had the new values.
         let needs_waiting = matches!(change, JobChange::Hold | JobChange::Edit(_));
@@ -98,7 +98,7 @@ impl Jobs {
             };
             bail!("{which}; only a job that has yet to get its GPUs can be {done}");
         }
-        if all.len() > LISTED {
+        if all.len() > MAX_LISTED_CHANGES {
             output::remark(&format!(
                 "{done} {} of {}",
                 all.iter().filter(|job| job.changed).count(),

@@ -1,3 +1,5 @@
+//! `compare`: the parameters and metrics of several jobs, side by side.
+
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
@@ -5,8 +7,8 @@ use trainyard_client::Contenders;
 use trainyard_model::Selector;
 use trainyard_model::api::{CompareRequest, Comparison, Contender};
 use trainyard_model::metrics::Number;
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output::{self, Cell, GOOD, JsonArray, PART_SIZE, PLAIN, Table, job};
 
 const EXAMPLES: &str = "\
@@ -42,14 +44,16 @@ pub(crate) struct Compare {
 }
 
 impl Compare {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let Self { jobs, sort, lowest, highest, .. } = self;
         let request = CompareRequest { jobs, sort, lowest, highest };
-        let (columns, runs) = daemon.call(async |client| client.compare(&request).await).await?;
-        match () {
-            () if self.json => json(runs).await,
-            () if self.csv => csv(&columns, runs).await,
-            () => show(&columns, runs).await,
+        let (columns, runs) = connection.call(async |client| client.compare(&request).await).await?;
+        if self.json {
+            json(runs).await
+        } else if self.csv {
+            csv(&columns, runs).await
+        } else {
+            show(&columns, runs).await
         }
     }
 }
@@ -63,7 +67,7 @@ async fn json(mut runs: Contenders) -> Result<()> {
 }
 
 async fn show(columns @ Comparison { params, metrics, .. }: &Comparison, mut runs: Contenders) -> Result<()> {
-    const NAME: usize = 1;
+    const NAME_COLUMN: usize = 1;
     let scores: Vec<_> = metrics.iter().flat_map(|name| [name.as_str(), "best"]).collect();
     let headings = [vec!["ID", "NAME", "STATE"], params.iter().map(String::as_str).collect(), scores].concat();
     let before_scores = 3 + params.len();
@@ -72,9 +76,13 @@ async fn show(columns @ Comparison { params, metrics, .. }: &Comparison, mut run
 
     let mut next = runs.next().await?;
     let first = next.as_ref().map(|run| (run.id, run.name.clone()));
-    let (mut has_names, mut shown, mut widths) = (false, None, Vec::new());
+    let mut has_names = false;
+    // How many metrics fit the terminal is settled by the first part of the table.
+    let mut shown = None;
+    let mut widths = Vec::new();
     while next.is_some() {
-        let (mut rows, mut memory) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut memory = 0;
         while memory < PART_SIZE
             && let Some(run) = next.take()
         {
@@ -86,7 +94,9 @@ async fn show(columns @ Comparison { params, metrics, .. }: &Comparison, mut run
             rows.push(row);
         }
         if !has_names {
-            rows.iter_mut().for_each(|row| row[NAME] = "".into());
+            for row in &mut rows {
+                row[NAME_COLUMN] = "".into();
+            }
         }
         let mut table = Table { headings: &headings, elastic: &elastic, rows };
         // The most telling metric is shown in any case.

@@ -1,19 +1,18 @@
-use std::cell::Cell as Flag;
+//! The flags of `daemon`, and `daemon status`, which works on a server elsewhere too.
+
 use std::num::NonZero;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use trainyard_client::{Client, Error};
+use anyhow::{Result, bail};
+use trainyard_client::Error;
 use trainyard_model::api::DaemonStatus;
-use trainyard_model::count;
+use trainyard_sdk::config::listen_address;
+use trainyard_sdk::local::DaemonError;
+use trainyard_sdk::{Connection, Home, Target};
 
-use crate::config::listen_address;
-use crate::daemon::{self, Flags, Plan, cluster, shared};
-use crate::exit::Usage;
-use crate::home::Home;
-use crate::output::{self, Cell, NOTABLE, job};
-use crate::route::Route;
-use crate::runtime;
+use super::find_home;
+use crate::output::{self, Cell, NOTABLE, TerminalObserver, job};
 
 pub(super) const EXAMPLES: &str = "\
 Other commands start the daemon when they need it. Jobs do not depend on it: they go on while it is stopped.
@@ -48,191 +47,53 @@ pub(crate) enum Daemon {
 }
 
 /// Each lasts until it is changed.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub(crate) struct DaemonFlags {
     /// How many jobs run at once; `auto` goes back to the config, or the number of cores
     #[arg(long, value_name = "N", value_parser = max_parallel)]
-    max_parallel: Option<Choice<NonZero<usize>>>,
+    pub(crate) max_parallel: Option<Resettable<NonZero<usize>>>,
     /// Also serve tokens and agents on this HOST:PORT; `off` goes back to the config
     #[arg(long, value_name = "ADDR", value_parser = listen)]
-    listen: Option<Choice<String>>,
+    pub(crate) listen: Option<Resettable<String>>,
     /// As root: serve every user of this host, and run each job as its submitter; `--shared=false` undoes it
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
-    shared: Option<bool>,
+    pub(crate) shared: Option<bool>,
     /// On a login node: hand the jobs to Slurm; `--slurm=false` undoes it
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
-    slurm: Option<bool>,
+    pub(crate) slurm: Option<bool>,
 }
 
-/// A value, or none on purpose.
+/// The value of a flag that also takes a word for going back to the config, which is `None`.
 #[derive(Clone)]
-struct Choice<T>(Option<T>);
+pub(crate) struct Resettable<T>(pub(crate) Option<T>);
 
-fn max_parallel(text: &str) -> Result<Choice<NonZero<usize>>, &'static str> {
-    let number = (text != "auto").then(|| text.parse()).transpose();
-    number.map(Choice).map_err(|_| "expected a whole number of at least 1, or auto")
+fn max_parallel(text: &str) -> Result<Resettable<NonZero<usize>>, &'static str> {
+    if text == "auto" {
+        return Ok(Resettable(None));
+    }
+    let number = text.parse().map_err(|_| "expected a whole number of at least 1, or auto")?;
+    Ok(Resettable(Some(number)))
 }
 
-fn listen(text: &str) -> Result<Choice<String>, &'static str> {
-    (text != "off").then(|| listen_address(text)).transpose().map(Choice)
+fn listen(text: &str) -> Result<Resettable<String>, &'static str> {
+    Ok(Resettable(if text == "off" { None } else { Some(listen_address(text)?) }))
 }
 
-impl DaemonFlags {
-    pub(super) fn check(&self) -> Result<()> {
-        (self.slurm == Some(true)).then(cluster::require_sbatch).transpose()?;
-        let is_allowed = self.shared != Some(true) || nix::unistd::geteuid().is_root();
-        Ok(is_allowed
-            .then_some(())
-            .ok_or_else(|| Usage("--shared needs root, to run each job as its submitter".to_owned()))?)
-    }
-
-    pub(super) fn to_arguments(&self) -> Vec<String> {
-        let number = |Choice(it): &Choice<NonZero<usize>>| it.map_or("auto".to_owned(), |it| it.to_string());
-        let flags = [
-            self.max_parallel.as_ref().map(|it| format!("--max-parallel={}", number(it))),
-            self.listen.as_ref().map(|Choice(it)| format!("--listen={}", it.as_deref().unwrap_or("off"))),
-            self.shared.map(|it| format!("--shared={it}")),
-            self.slurm.map(|it| format!("--slurm={it}")),
-        ];
-        flags.into_iter().flatten().collect()
-    }
-
-    fn over(self, saved: Flags) -> Flags {
-        Flags {
-            max_parallel: self.max_parallel.map_or(saved.max_parallel, |choice| choice.0),
-            listen: self.listen.map_or(saved.listen, |choice| choice.0),
-            shared: self.shared.unwrap_or(saved.shared),
-            slurm: self.slurm.or(saved.slurm),
-            cluster_variables: if self.slurm == Some(true) { cluster::variables() } else { saved.cluster_variables },
-            is_server: false,
-            server_database: saved.server_database,
-        }
-    }
-}
-
-impl Daemon {
-    pub(super) fn execute(self) -> Result<ExitCode> {
-        let home = Home::find();
-        match self {
-            Self::Serve => Ok(daemon::serve_detached(home)),
-            Self::Start { flags, foreground } => start(&home?, flags, foreground).map(|()| ExitCode::SUCCESS),
-            Self::Stop => stop(&home?).map(|()| ExitCode::SUCCESS),
-            Self::Status { json } => runtime()?.block_on(status(&home?, json)),
-        }
-    }
-}
-
-fn start(home: &Home, given: DaemonFlags, foreground: bool) -> Result<()> {
-    given.check()?;
-    // Under systemd nobody would read it, and queued jobs would wait.
-    if !foreground {
-        home.config.on_demand.check()?;
-    }
-    if given.shared.is_none() && matches!(Route::local(home)?, Route::Shared) {
-        bail!("this host has a shared daemon, which is root's to start; TRAINYARD_HOME makes a queue of your own");
-    }
-    cluster::check_start(home)?;
-    home.create()?;
-    let (saved, was_running) = (Flags::load(&home.state)?, daemon::is_running(home));
-    ensure!(!(saved.is_server && was_running), "`trainyard server` is running here; `trainyard daemon stop` ends it");
-    let flags = given.over(saved.clone());
-    (flags.is_slurm() != saved.is_slurm()).then(|| cluster::check_switch(home, saved.is_slurm())).transpose()?;
-    if flags != saved {
-        flags.save(&home.state)?;
-    }
-
-    let has_started = Flag::new(false);
-    let on_ready = || {
-        has_started.set(true);
-        if saved.shared && !flags.shared {
-            shared::take_down();
-        }
-    };
-    let outcome = if foreground {
-        daemon::serve_in_foreground(home, &Plan::of_daemon(home)?, on_ready)
-    } else {
-        runtime()?.block_on(start_in_background(home, &flags)).map(|()| on_ready())
-    };
-    // Flags that do not work, such as a port that is taken, must not keep the next command from starting a daemon.
-    if outcome.is_err() && !has_started.get() && flags != saved {
-        saved.save(&home.state)?;
-        if was_running && !foreground {
-            runtime()?.block_on(daemon::ensure_running(home))?;
-        }
-    }
-    outcome
-}
-
-async fn start_in_background(home: &Home, flags: &Flags) -> Result<()> {
-    let (status, verb) = match daemon::ensure_running(home).await? {
-        (status, true) => (status, "has started"),
-        (status, false)
-            if (status.shared, status.executor.is_cluster(), &status.listen)
-                == (flags.shared, flags.is_slurm(), &flags.listen(&home.config)) =>
-        {
-            (daemon::reload(home).await?, "was running")
-        }
-        (_, false) => {
-            daemon::stop(home)?;
-            (daemon::ensure_running(home).await?.0, "has restarted")
-        }
-    };
-    let (gpus, slots) = (count(status.gpus, "GPU"), count(status.max_parallel, "job"));
-    let means = match status.executor.cluster() {
-        Some(cluster) => format!("its jobs go to {cluster}"),
-        None => format!("{gpus}, up to {slots} at once"),
-    };
-    output::remark(&format!("the daemon {verb} (pid {}): {means}", status.pid));
-    if status.shared {
-        output::remark("it serves every user of this host");
-    }
-    if let Some(url) = &home.config.url {
-        output::warning(&format!("the config has url = \"{url}\", so commands go there"));
-    }
-    if let Some(url) = &status.url {
-        output::remark(&format!("it listens on {url}; `trainyard token create` makes a token for that"));
-    }
-
-    let own = Client::local(home.socket()).nodes().await?.items.into_iter().find(|node| node.name == home.node);
-    match (own.and_then(|node| node.overrides.max_parallel), flags.max_parallel, home.config.node.max_parallel) {
-        (Some(set), ..) => output::remark(&format!("`node set --max-parallel {set}` holds until `node set --reset`")),
-        (None, Some(flag), Some(key)) if flag != key => {
-            output::remark(&format!("--max-parallel {flag} overrides the config's {key} until --max-parallel auto"));
-        }
-        _ => {}
-    }
-    if status.database != home.database().to_string() {
-        output::warning(&format!("it keeps using {} until it is stopped", status.database));
-    }
-    Ok(())
-}
-
-fn stop(home: &Home) -> Result<()> {
-    cluster::check_host(home)?;
-    let has_stopped = daemon::stop(home)?;
-    output::remark(match (has_stopped, Route::local(home)?) {
-        (true, Route::Shared) => "your own daemon has stopped, and any running jobs go on; the shared one is root's",
-        (true, _) => "the daemon has stopped; any running jobs go on",
-        (false, Route::Shared) => bail!("this host's daemon is shared, and root's to stop"),
-        (false, _) => "no daemon is running",
-    });
-    Ok(())
-}
-
-async fn status(home: &Home, json: bool) -> Result<ExitCode> {
-    let route = Route::find(home)?;
-    let client = route.client(home);
-    let status = match (crate::silence::explained(home, &route, &client, client.status()).await, &route) {
-        (Err(Error::NoDaemon), Route::Shared) => bail!(shared::IS_DOWN),
-        (Err(error), _) if error.is_transient() => {
+/// Asks once, and starts no daemon.
+pub(crate) fn status(json: bool) -> Result<ExitCode> {
+    let home = find_home()?;
+    let connection = Connection::to(Target::find(&home, &TerminalObserver)?, home, Arc::new(TerminalObserver));
+    let status = match trainyard_sdk::runtime()?.block_on(connection.report_if_stalled(connection.client.status())) {
+        Err(Error::NoDaemon) if connection.target.is_shared() => bail!(DaemonError::SharedIsDown),
+        Err(error) if error.is_transient() => {
             output::remark(&error.to_string());
             return Ok(ExitCode::FAILURE);
         }
-        (status, _) => status?,
+        status => status?,
     };
-    let own = matches!(route, Route::Own).then_some(home);
+    let own = connection.target.is_own().then_some(&connection.home);
     if json {
         let mut object = serde_json::to_value(&status)?;
         object["state_dir"] = own.map(|home| home.state.to_string_lossy()).into();

@@ -1,9 +1,11 @@
+//! `gpus`: the cards, and who has each.
+
 use anyhow::{Result, bail};
 use trainyard_model::WarningKind;
 use trainyard_model::api::GpuStatus;
 use trainyard_phrases::GpuPhrases;
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output::{self, Cell, Table};
 
 const EXAMPLES: &str = "\
@@ -21,14 +23,14 @@ pub(crate) struct Gpus {
 }
 
 impl Gpus {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let gpus = daemon.call(async |client| client.gpus().await).await?.items;
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
+        let gpus = connection.call(async |client| client.gpus().await).await?.items;
         if gpus.is_empty() {
-            let status = daemon.call(async |client| client.status().await).await?;
+            let status = connection.call(async |client| client.status().await).await?;
             if let Some(problem) = status.warnings.iter().find(|warning| warning.kind == WarningKind::Driver) {
                 bail!("{}; jobs that need a GPU wait", problem.summary);
             }
-            let nodes = daemon.call(async |client| client.nodes().await).await?.items;
+            let nodes = connection.call(async |client| client.nodes().await).await?.items;
             let cluster = nodes.iter().find_map(|node| node.executor.cluster());
             let on_cluster =
                 cluster.map(|it| format!("the GPUs are {it}'s to give out; `{}` lists them", it.gpus_command()));
@@ -46,7 +48,7 @@ impl Gpus {
         if self.json {
             output::json(&gpus)?;
         } else if !gpus.is_empty() {
-            let elsewhere = gpus.iter().any(|gpu| gpu.node != daemon.home.node);
+            let elsewhere = gpus.iter().any(|gpu| gpu.node != connection.home.node);
             let rows = gpus.iter().map(|gpu| row(gpu, elsewhere)).collect();
             let headings = ["NODE", "GPU", "NAME", "MEMORY", "UTIL", "STATE"];
             Table { headings: &headings, elastic: &[("NAME", 1), ("STATE", 2)], rows }.print()?;

@@ -1,3 +1,5 @@
+//! `ls`: the table of jobs.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
@@ -7,9 +9,9 @@ use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
 use trainyard_model::{JobId, NodeName, Selector};
 use trainyard_phrases::{JobPhrases, ProgressPhrases, SweepPhrases};
+use trainyard_sdk::Connection;
 
 use super::key_value;
-use crate::connection::Connection;
 use crate::output::{self, Cell, JsonArray, PART_SIZE, Table, job};
 
 const EXAMPLES: &str = "\
@@ -22,7 +24,7 @@ Examples:
 
 const HEADINGS: [&str; 13] =
     ["ID", "NAME", "USER", "STATE", "PRIO", "NODE", "GPU", "TIME", "PROGRESS", "LOSS", "ETA", "SUBMITTED", "DETAIL"];
-const WIDE: usize = 110;
+const WIDE_TABLE_COLUMNS: usize = 110;
 
 /// List the unfinished jobs and the latest finished ones
 #[derive(clap::Args)]
@@ -51,7 +53,7 @@ pub(crate) struct Ls {
 }
 
 impl Ls {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let Self { jobs, all, limit, state: states, user, tag: tags, json } = self;
         let filtered = !(jobs.is_empty() && states.is_empty() && user.is_none() && tags.is_empty());
         let has_states = !states.is_empty();
@@ -66,9 +68,10 @@ impl Ls {
             detail: if json { Detail::Whole } else { Detail::Brief },
             ..JobsQuery::default()
         };
-        let (mut array, mut rows) = (JsonArray::default(), Rows::new(&daemon.home.node));
+        let mut array = JsonArray::default();
+        let mut rows = JobTable::new(&connection.home.node);
         let (more, sweeps) = loop {
-            let page = daemon.call(async |client| client.jobs(&query).await).await?;
+            let page = connection.call(async |client| client.jobs(&query).await).await?;
             for job in &page.items {
                 if json { array.push(job)? } else { rows.add_job(job)? }
             }
@@ -77,14 +80,19 @@ impl Ls {
                 break (page.more.unwrap_or(0), page.sweeps);
             }
         };
-        sweeps.iter().for_each(|sweep| rows.add_sweep(sweep));
+        for sweep in &sweeps {
+            rows.add_sweep(sweep);
+        }
 
         let is_empty = rows.owners.is_empty();
-        match () {
-            () if json => array.finish()?,
-            () if is_empty && filtered => output::remark("no job matches"),
-            () if is_empty => output::remark("no jobs; queue one with `trainyard submit -- python train.py`"),
-            () => rows.print()?,
+        if json {
+            array.finish()?;
+        } else if !is_empty {
+            rows.print()?;
+        } else if filtered {
+            output::remark("no job matches");
+        } else {
+            output::remark("no jobs; queue one with `trainyard submit -- python train.py`");
         }
         if let Some(SweepSummary { first, last, .. }) = sweeps.last() {
             output::remark(&format!("`trainyard ls {first}-{last}` lists the jobs of a sweep"));
@@ -98,9 +106,9 @@ impl Ls {
 }
 
 /// The table, as its jobs come. Which columns tell anything is known only when it is printed.
-struct Rows<'a> {
+struct JobTable<'a> {
     unprinted: BTreeMap<JobId, [Cell; 13]>,
-    /// Of those, in bytes.
+    /// How many bytes the unprinted rows take.
     memory: usize,
     widths: Vec<usize>,
     owners: BTreeSet<String>,
@@ -109,7 +117,7 @@ struct Rows<'a> {
     has_progress: bool,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> JobTable<'a> {
     fn new(own_node: &'a NodeName) -> Self {
         Self {
             unprinted: BTreeMap::new(),
@@ -143,7 +151,7 @@ impl<'a> Rows<'a> {
 
     fn print(&mut self) -> io::Result<()> {
         // On a narrow terminal, progress has the better claim to the room.
-        let is_narrow = output::terminal_size().is_some_and(|(columns, _)| columns < WIDE);
+        let is_narrow = output::terminal_size().is_some_and(|(columns, _)| columns < WIDE_TABLE_COLUMNS);
         let mut rows: Vec<_> = std::mem::take(&mut self.unprinted).into_values().collect();
         self.memory = 0;
         for (at, heading) in HEADINGS.into_iter().enumerate() {
@@ -154,7 +162,9 @@ impl<'a> Rows<'a> {
                 _ => false,
             };
             if is_left_out {
-                rows.iter_mut().for_each(|row| row[at] = "".into());
+                for row in &mut rows {
+                    row[at] = "".into();
+                }
             }
         }
         Table { headings: &HEADINGS, elastic: &[("NAME", 1), ("DETAIL", 3)], rows }.print_part(&mut self.widths)

@@ -1,7 +1,9 @@
+//! `manifest`: all that is on record of a run.
+
 use anyhow::Result;
 use trainyard_model::Selector;
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output;
 
 const EXAMPLES: &str = "\
@@ -23,8 +25,8 @@ pub(crate) struct Manifest {
 }
 
 impl Manifest {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let id = daemon.one_job(&self.job).await?.id;
-        Ok(output::json(&daemon.call(async |client| client.manifest(id).await).await?)?)
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
+        let id = connection.one_job(&self.job).await?.id;
+        Ok(output::json(&connection.call(async |client| client.manifest(id).await).await?)?)
     }
 }

@@ -1,11 +1,13 @@
+//! `metrics`: charts and exports of a job's metrics.
+
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-use trainyard_model::api::{MetricsQuery, PointsQuery};
+use trainyard_model::api::MetricsQuery;
 use trainyard_model::metrics::{Number, Sample, Series};
 use trainyard_model::{JobId, Selector};
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::exit::Usage;
 use crate::output::{self, Cell, Table, chart};
 
@@ -17,9 +19,9 @@ Examples:
   trainyard metrics 12 lr val_acc
   trainyard metrics @train --csv > curves.csv";
 
-/// So many losses are drawn unasked.
-const CHARTS: usize = 2;
-const ROWS: usize = 10;
+/// Without names, at most this many losses are drawn.
+const MAX_DEFAULT_CHARTS: usize = 2;
+const CHART_ROWS: usize = 10;
 
 /// Chart a job's metrics, or export them
 #[derive(clap::Args)]
@@ -38,12 +40,12 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let job = daemon.one_job(&self.job).await?.id;
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
+        let job = connection.one_job(&self.job).await?.id;
         let columns = output::terminal_size().map_or(80, |(columns, _)| columns.min(120));
         let points = if self.csv || self.json { 0 } else { u32::try_from(4 * columns)? };
         let query = MetricsQuery { name: None, points: Some(points), ..MetricsQuery::default() };
-        let mut all = daemon.call(async |client| client.metrics(job, &query).await).await?.items;
+        let mut all = connection.call(async |client| client.metrics(job, &query).await).await?.items;
 
         if let Some(name) = self.names.iter().find(|name| all.iter().all(|series| series.name != **name)) {
             let known: Vec<_> = all.iter().map(|series| series.name.as_str()).collect();
@@ -56,28 +58,30 @@ impl Metrics {
                 "no metric has been read from job {job}; --metric and --metrics-from tell where to look"
             ));
         }
-        match () {
-            () if self.csv => csv(daemon, job, &all).await,
-            () if self.json => json(daemon, job, &all).await,
-            () if all.is_empty() => Ok(()),
-            () => Ok(show(&all, self.names.is_empty(), columns)?),
+        if self.csv {
+            csv(connection, job, &all).await?;
+        } else if self.json {
+            json(connection, job, &all).await?;
+        } else if !all.is_empty() {
+            show(&all, self.names.is_empty(), columns)?;
         }
+        Ok(())
     }
 }
 
-fn show(all: &[Series], choose: bool, columns: usize) -> io::Result<()> {
+fn show(all: &[Series], only_losses: bool, columns: usize) -> io::Result<()> {
     let mut drawn: Vec<_> = all.iter().filter(|series| series.count > 1 && series.min.is_some()).collect();
-    if choose {
+    if only_losses {
         let losses = drawn.iter().filter(|series| series.name.contains("loss")).count();
         drawn.sort_by_key(|series| (!series.name.contains("loss"), series.name.len()));
-        drawn.truncate(losses.clamp(1, CHARTS));
+        drawn.truncate(losses.clamp(1, MAX_DEFAULT_CHARTS));
     }
     for series in drawn {
         writeln!(
             io::stdout(),
             "{}\n{}\n",
             output::harmless(&series.name),
-            chart::draw(series, columns, ROWS).join("\n")
+            chart::draw(series, columns, CHART_ROWS).join("\n")
         )?;
     }
     let number = |value: Option<f64>| Cell::from(value.map(|value| Number(value).to_string()).unwrap_or_default());
@@ -90,47 +94,33 @@ fn show(all: &[Series], choose: bool, columns: usize) -> io::Result<()> {
     .print()
 }
 
-async fn for_each_point(
-    daemon: &Connection,
-    job: JobId,
-    name: &str,
-    mut each: impl FnMut(Sample) -> io::Result<()>,
-) -> Result<()> {
-    let mut next = Some(0);
-    while let Some(after) = next {
-        let query = PointsQuery { name: name.to_owned(), after };
-        let page = daemon.call(async |client| client.points(job, &query).await).await?;
-        page.items.into_iter().try_for_each(&mut each)?;
-        next = page.next;
-    }
-    Ok(())
-}
-
-async fn csv(daemon: &Connection, job: JobId, all: &[Series]) -> Result<()> {
+async fn csv(connection: &Connection, job: JobId, all: &[Series]) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
     writeln!(out, "metric,attempt,step,time,value")?;
     for series in all {
         let name = output::csv_text(&series.name);
-        for_each_point(daemon, job, &series.name, |Sample { attempt, step, time, value }| {
-            let step = step.map(|step| step.to_string()).unwrap_or_default();
-            writeln!(out, "{name},{attempt},{step},{time},{}", serde_json::to_string(&value)?.trim_matches('"'))
-        })
-        .await?;
+        connection
+            .for_each_point(job, &series.name, |Sample { attempt, step, time, value }| {
+                let step = step.map(|step| step.to_string()).unwrap_or_default();
+                writeln!(out, "{name},{attempt},{step},{time},{}", serde_json::to_string(&value)?.trim_matches('"'))
+            })
+            .await?;
     }
     Ok(out.flush()?)
 }
 
-/// Written as it arrives, since a series may have millions of points.
-async fn json(daemon: &Connection, job: JobId, all: &[Series]) -> Result<()> {
+/// The JSON is written as it arrives, since a series may have millions of points.
+async fn json(connection: &Connection, job: JobId, all: &[Series]) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
     write!(out, "{{")?;
     for (at, series) in all.iter().enumerate() {
         write!(out, "{}\n  {}: [", if at > 0 { "," } else { "" }, serde_json::to_string(&series.name)?)?;
         let mut comma = "";
-        for_each_point(daemon, job, &series.name, |point| {
-            write!(out, "{}\n    {}", std::mem::replace(&mut comma, ","), serde_json::to_string(&point)?)
-        })
-        .await?;
+        connection
+            .for_each_point(job, &series.name, |point| {
+                write!(out, "{}\n    {}", std::mem::replace(&mut comma, ","), serde_json::to_string(&point)?)
+            })
+            .await?;
         write!(out, "\n  ]")?;
     }
     writeln!(out, "\n}}")?;

@@ -1,13 +1,13 @@
-//! One file per command.
+//! The commands, one file each: its flags, its calls to the sdk, and its output.
 
-mod agent;
+pub(crate) mod agent;
 mod artifacts;
-mod backup;
+pub(crate) mod backup;
 mod change;
 mod compare;
-mod daemon;
+pub(crate) mod daemon;
 mod data;
-mod doctor;
+pub(crate) mod doctor;
 mod get;
 mod gpus;
 mod logs;
@@ -21,11 +21,11 @@ mod prune;
 mod recipe;
 mod rerun;
 mod run;
-mod server;
-mod service;
-mod shell;
+pub(crate) mod server;
+pub(crate) mod service;
+pub(crate) mod shell;
 mod show;
-mod submit;
+pub(crate) mod submit;
 mod tensorboard;
 mod token;
 mod top;
@@ -36,13 +36,15 @@ mod web;
 mod why;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
+use daemon::Daemon;
 use trainyard_model::api::JobChange;
+use trainyard_sdk::{Connection, Environment, Home};
 
-use crate::connection::Connection;
-use crate::home::Home;
-use crate::runtime;
+use crate::host;
+use crate::output::TerminalObserver;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -59,13 +61,13 @@ pub(crate) enum Command {
     Wait(wait::Wait),
     /// Stop jobs, or take them out of the queue
     #[command(after_help = change::CANCEL)]
-    Cancel(change::Jobs),
+    Cancel(change::JobList),
     /// Keep waiting jobs from starting
     #[command(after_help = change::HOLD)]
-    Hold(change::Jobs),
+    Hold(change::JobList),
     /// Let held jobs start
     #[command(after_help = change::RELEASE)]
-    Release(change::Jobs),
+    Release(change::JobList),
     Edit(change::Edit),
     Rerun(rerun::Rerun),
     Metrics(metrics::Metrics),
@@ -84,13 +86,13 @@ pub(crate) enum Command {
     Prune(prune::Prune),
     Gpus(gpus::Gpus),
     Nodes(nodes::Nodes),
-    Usage(usage::Usage),
+    Usage(usage::GpuUsage),
     /// Drain, resume, stop, set or remove a node
     #[command(subcommand, after_help = node::EXAMPLES)]
     Node(node::Node),
     /// Start, stop or inspect the daemon
     #[command(subcommand, after_help = daemon::EXAMPLES)]
-    Daemon(daemon::Daemon),
+    Daemon(Daemon),
     Server(server::Server),
     Agent(agent::Agent),
     /// Create, list or revoke the tokens of users and nodes
@@ -106,7 +108,30 @@ pub(crate) enum Command {
     Man(manual::Man),
 }
 
+/// The commands that need the daemon's side.
+#[derive(strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum HostCommand {
+    Shell(shell::Shell),
+    Daemon(Daemon),
+    Server(server::Server),
+    Agent(agent::Agent),
+    Service(service::Service),
+    Doctor(doctor::Doctor),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
+}
+
 impl Command {
+    /// Says whether this process becomes a daemon, a server or an agent.
+    pub(crate) fn is_long_running(&self) -> bool {
+        matches!(
+            self,
+            Self::Daemon(Daemon::Serve | Daemon::Start { foreground: true, .. }) | Self::Server(_) | Self::Agent(_)
+        )
+    }
+
+    /// Says whether it exits as a job did, so that its own errors need a code apart.
     pub(crate) fn passes_on_job_codes(&self) -> bool {
         matches!(self, Self::Run(_) | Self::Wait(_) | Self::Shell(_))
     }
@@ -114,52 +139,63 @@ impl Command {
     pub(crate) fn execute(self) -> Result<ExitCode> {
         let done = |()| ExitCode::SUCCESS;
         match self {
-            Self::Submit(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await).map(done),
-            Self::Run(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await),
-            Self::Ls(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Top(command) => connected(async |daemon| Box::pin(command.execute(daemon)).await),
-            Self::Web(command) => connected(async |daemon| command.execute(daemon).await),
-            Self::Show(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Logs(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Wait(command) => connected(async |daemon| command.execute(daemon).await),
-            Self::Cancel(jobs) => connected(async |daemon| jobs.change(daemon, &JobChange::Cancel).await).map(done),
-            Self::Hold(jobs) => connected(async |daemon| jobs.change(daemon, &JobChange::Hold).await).map(done),
-            Self::Release(jobs) => connected(async |daemon| jobs.change(daemon, &JobChange::Release).await).map(done),
-            Self::Edit(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Why(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Compare(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Usage(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Shell(command) => connected(async |daemon| command.execute(daemon).await),
-            Self::Metrics(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Artifacts(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Gpus(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Get(command) => connected(async |daemon| command.execute(daemon).await),
-            Self::Nodes(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Node(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Token(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Rerun(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Manifest(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Verify(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Data(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Recipe(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Tensorboard(command) => connected(async |daemon| command.execute(daemon).await),
-            Self::Prune(command) => connected(async |daemon| command.execute(daemon).await).map(done),
-            Self::Daemon(command) => command.execute(),
-            Self::Server(command) => command.execute().map(done),
-            Self::Agent(command) => command.execute().map(done),
-            Self::Service(command) => command.execute().map(done),
-            Self::Doctor(command) => command.execute(),
-            Self::Backup(command) => runtime()?.block_on(command.execute()).map(done),
-            Self::Restore(command) => command.execute().map(done),
+            Self::Submit(command) => {
+                connected(async |connection| Box::pin(command.execute(connection)).await).map(done)
+            }
+            Self::Run(command) => connected(async |connection| Box::pin(command.execute(connection)).await),
+            Self::Ls(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Top(command) => connected(async |connection| Box::pin(command.execute(connection)).await),
+            Self::Web(command) => connected(async |connection| command.execute(connection).await),
+            Self::Show(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Logs(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Wait(command) => connected(async |connection| command.execute(connection).await),
+            Self::Cancel(jobs) => {
+                connected(async |connection| jobs.change(connection, &JobChange::Cancel).await).map(done)
+            }
+            Self::Hold(jobs) => connected(async |connection| jobs.change(connection, &JobChange::Hold).await).map(done),
+            Self::Release(jobs) => {
+                connected(async |connection| jobs.change(connection, &JobChange::Release).await).map(done)
+            }
+            Self::Edit(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Why(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Compare(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Usage(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Metrics(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Artifacts(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Gpus(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Get(command) => connected(async |connection| command.execute(connection).await),
+            Self::Nodes(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Node(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Token(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Rerun(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Manifest(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Verify(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Data(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Recipe(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Tensorboard(command) => connected(async |connection| command.execute(connection).await),
+            Self::Prune(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Daemon(Daemon::Status { json }) => daemon::status(json),
+            Self::Daemon(command) => host::execute(HostCommand::Daemon(command)),
+            Self::Server(command) => host::execute(HostCommand::Server(command)),
+            Self::Agent(command) => host::execute(HostCommand::Agent(command)),
+            Self::Service(command) => host::execute(HostCommand::Service(command)),
+            Self::Doctor(command) => host::execute(HostCommand::Doctor(command)),
+            Self::Backup(command) => host::execute(HostCommand::Backup(command)),
+            Self::Restore(command) => host::execute(HostCommand::Restore(command)),
+            Self::Shell(command) => host::execute(HostCommand::Shell(command)),
             Self::Completions(command) => command.execute().map(done),
             Self::Man(command) => command.execute().map(done),
         }
     }
 }
 
-fn connected<T>(command: impl AsyncFnOnce(&Connection) -> Result<T>) -> Result<T> {
-    let daemon = Connection::new(Home::find()?)?;
-    runtime()?.block_on(command(&daemon))
+pub(crate) fn find_home() -> trainyard_sdk::Result<Home> {
+    Home::find(Environment::of_process(), host::daemon_support())
+}
+
+pub(crate) fn connected<T>(command: impl AsyncFnOnce(&Connection) -> Result<T>) -> Result<T> {
+    let connection = Connection::open(find_home()?, Arc::new(TerminalObserver))?;
+    trainyard_sdk::runtime()?.block_on(command(&connection))
 }
 
 fn key_value(text: &str) -> Result<(String, String), &'static str> {

@@ -1,3 +1,5 @@
+//! `node`: draining, resuming, stopping, setting and removing a node.
+
 use std::num::NonZero;
 use std::str::FromStr;
 
@@ -6,8 +8,8 @@ use trainyard_model::api::{NodeChange, NodeStatus, NodeUpdate};
 use trainyard_model::node::Overrides;
 use trainyard_model::spec::check_labels;
 use trainyard_model::{Duration, NodeName, Size, count};
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::exit::Usage;
 use crate::output;
 
@@ -58,7 +60,7 @@ pub(crate) struct SettingFlags {
 }
 
 impl SettingFlags {
-    pub(super) fn overrides(&self) -> Result<Overrides, Usage> {
+    pub(crate) fn overrides(&self) -> Result<Overrides, Usage> {
         let labels = list(&self.label).map_err(|problem| Usage(format!("--label: {problem}")))?;
         check_labels(labels.iter().flatten()).map_err(|problem| Usage(format!("--label: {problem}")))?;
         let gpus =
@@ -73,13 +75,14 @@ impl SettingFlags {
     }
 }
 
+/// Parses a flag that may be repeated and may have commas. Gives `None` if it was not given at all.
 fn list<T: FromStr>(values: &[String]) -> Result<Option<Vec<T>>, T::Err> {
     let items = values.iter().flat_map(|value| value.split(',')).map(str::trim).filter(|item| !item.is_empty());
-    (!values.is_empty()).then(|| items.map(str::parse).collect()).transpose()
+    if values.is_empty() { Ok(None) } else { items.map(str::parse).collect::<Result<_, _>>().map(Some) }
 }
 
 impl Node {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let (name, change) = match self {
             Self::Drain { name } => (name, NodeChange::Drain),
             Self::Resume { name } => (name, NodeChange::Resume),
@@ -92,7 +95,7 @@ impl Node {
                 overrides => (name, NodeChange::Set(NodeUpdate { overrides, reset })),
             },
         };
-        let node = daemon.call_once(async |client| client.change_node(&name, &change).await).await?;
+        let node = connection.call_once(async |client| client.change_node(&name, &change).await).await?;
         output::remark(&outcome(&change, &node));
         Ok(())
     }

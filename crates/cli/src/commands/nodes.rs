@@ -1,9 +1,11 @@
+//! `nodes`: the hosts that run jobs.
+
 use anyhow::Result;
 use trainyard_model::NodeName;
 use trainyard_model::api::NodeStatus;
 use trainyard_phrases::NodePhrases;
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output::{self, Cell, DIM, NOTABLE, Table, job, joined, listed};
 
 const EXAMPLES: &str = "\
@@ -23,12 +25,12 @@ pub(crate) struct Nodes {
 }
 
 impl Nodes {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         if let Some(name) = &self.name {
-            let node = daemon.call(async |client| client.node(name).await).await?;
+            let node = connection.call(async |client| client.node(name).await).await?;
             return Ok(if self.json { output::json(&node) } else { output::fields(&fields(&node)) }?);
         }
-        let nodes = daemon.call(async |client| client.nodes().await).await?.items;
+        let nodes = connection.call(async |client| client.nodes().await).await?.items;
         if self.json {
             output::json(&nodes)?;
         } else if nodes.is_empty() {

@@ -1,12 +1,13 @@
+//! `prune`: removing finished jobs, their files and unused caches.
+
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use trainyard_model::api::{Detail, JobsQuery};
 use trainyard_model::job::StateName;
 use trainyard_model::prune::{Freed, Part, PruneRequest, Pruned};
-use trainyard_model::{Duration, JobId, Selector, Size, count};
+use trainyard_model::{Duration, Selector, Size, count};
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output;
 
 const EXAMPLES: &str = "\
@@ -20,8 +21,7 @@ Examples:
   trainyard prune @sweep --only logs,work
   trainyard prune --cache";
 
-/// So many ranges of ids are listed.
-const LISTED: usize = 20;
+const MAX_LISTED_RANGES: usize = 20;
 
 /// Remove finished jobs, their files, and caches that are no longer needed
 #[derive(clap::Args)]
@@ -57,25 +57,26 @@ pub(crate) struct Prune {
 }
 
 impl Prune {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let Self { jobs, older_than, state: states, keep_last, only, cache, all_users, dry_run, json } = self;
-        let jobs = by_id(daemon, jobs).await?;
+        let jobs = resolve_names(connection, jobs).await?;
         let request = PruneRequest { jobs, older_than, states, keep_last, only, cache, all_users, dry_run };
-        let pruned = daemon.call_once(async |client| client.prune(&request).await).await?;
-        pruned.warnings.iter().for_each(|warning| output::warning(&warning.summary));
+        let pruned = connection.call_once(async |client| client.prune(&request).await).await?;
+        for warning in &pruned.warnings {
+            output::warning(&warning.summary);
+        }
         if pruned.jobs.is_empty() && !request.names_jobs() && !cache {
             output::remark("no job was chosen; ids, --older-than, --state or --keep-last choose some");
         }
-        Ok(if json { output::json(&pruned) } else { tell(&pruned, &request) }?)
+        Ok(if json { output::json(&pruned) } else { describe(&pruned, &request) }?)
     }
 }
 
-/// The request may have to be sent again, and by then a name would stand for the submit before.
-async fn by_id(daemon: &Connection, mut selectors: Vec<Selector>) -> Result<Vec<Selector>> {
+/// Replaces names by ids. The request may have to be sent again, and by then
+/// a name would stand for the submit before.
+async fn resolve_names(connection: &Connection, mut selectors: Vec<Selector>) -> Result<Vec<Selector>> {
     for selector in selectors.iter_mut().filter(|selector| selector.ends().is_none()) {
-        let (query, mut ids) =
-            (JobsQuery { jobs: vec![selector.clone()], detail: Detail::Brief, ..JobsQuery::default() }, Vec::new());
-        daemon.for_each_job(query, |job| ids.push(job.id)).await?;
+        let ids = connection.job_ids(vec![selector.clone()]).await?;
         let (first, last) = ids.first().zip(ids.last()).with_context(|| format!("{selector} has just been pruned"))?;
         *selector = Selector::between(*first, *last);
     }
@@ -89,14 +90,13 @@ fn part(text: &str) -> Result<Part, &'static str> {
         .ok_or("expected logs, work or outputs")
 }
 
-fn tell(Pruned { jobs, freed, .. }: &Pruned, request: &PruneRequest) -> io::Result<()> {
+fn describe(Pruned { jobs, freed, .. }: &Pruned, request: &PruneRequest) -> io::Result<()> {
     let (removed, has_freed) = if request.dry_run { ("would remove", "would free") } else { ("removed", "freed") };
-    let runs: Vec<_> =
-        jobs.chunk_by(|a, b| *b == JobId(a.0 + 1)).map(|run| Selector::between(run[0], run[run.len() - 1])).collect();
-    if let Some(ids) = output::joined(runs.iter().take(LISTED), " ") {
+    let runs = output::job::id_ranges(jobs);
+    if let Some(ids) = output::joined(runs.iter().take(MAX_LISTED_RANGES), " ") {
         let parts =
             output::joined(request.only.iter().map(|part| part.as_str()), " and ").map(|it| format!("the {it} of "));
-        let more = if runs.len() > LISTED { " …" } else { "" };
+        let more = if runs.len() > MAX_LISTED_RANGES { " …" } else { "" };
         writeln!(io::stdout(), "{removed} {}{}: {ids}{more}", parts.unwrap_or_default(), count(jobs.len(), "job"))?;
     }
     let Freed { logs, outputs, work, cache, store } = *freed;

@@ -1,14 +1,15 @@
+//! `recipe`: listing and showing recipes.
+
 use std::io::{self, Write};
 
 use anyhow::Result;
 use trainyard_model::api::{RecipeInfo, RecipeParam};
 use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{shell, spelled, unknown};
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::exit::Usage;
 use crate::output::{self, BAD, Cell, Table, listed};
-use crate::route::Route;
 
 pub(super) const EXAMPLES: &str = "\
 A recipe is a job file in the folder `recipes` beside config.toml. One there goes over a built-in one of its name.
@@ -40,18 +41,18 @@ pub(crate) enum Recipe {
 }
 
 impl Recipe {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         match self {
-            Self::Ls { json: true } => output::json(&all(daemon).await?)?,
-            Self::Ls { json: false } => list(&all(daemon).await?)?,
+            Self::Ls { json: true } => output::json(&connection.recipes().await?)?,
+            Self::Ls { json: false } => list(&connection.recipes().await?)?,
             Self::Show { name, toml: true, .. } => {
-                let library = daemon.home.recipes();
+                let library = connection.home.recipes();
                 let lacking =
                     || Usage(format!("{}; a server's own files can be read only on its host", library.lacks(&name)));
                 io::stdout().write_all(library.find(&name).ok_or_else(lacking)?.map_err(Usage)?.text().as_bytes())?;
             }
             Self::Show { name, json, .. } => {
-                let all = all(daemon).await?;
+                let all = connection.recipes().await?;
                 let names: Vec<_> = all.iter().map(|recipe| recipe.name.as_str()).collect();
                 let recipe =
                     all.iter().find(|it| it.name == name).ok_or_else(|| Usage(unknown("recipe", &name, &names)))?;
@@ -62,33 +63,14 @@ impl Recipe {
     }
 }
 
-/// Whether this client reads the recipe itself. Any other is the server's to read, and may hold its secrets.
-pub(super) fn is_own(daemon: &Connection, name: &str) -> bool {
-    let own_folder = daemon.home.config_file().with_file_name("recipes");
-    match daemon.route {
-        Route::Own => true,
-        Route::Shared => daemon.home.recipes().path(name).is_some_and(|path| path.starts_with(own_folder)),
-        Route::Remote(..) => false,
-    }
-}
-
-async fn all(daemon: &Connection) -> Result<Vec<RecipeInfo>> {
-    let mut all = match daemon.route {
-        Route::Own => Vec::new(),
-        _ => daemon.call(async |client| client.recipes().await).await?.items,
-    };
-    let library = daemon.home.recipes();
-    all.retain(|recipe| !is_own(daemon, &recipe.name));
-    let own = library.names().into_iter().filter(|name| is_own(daemon, name));
-    let checkouts = daemon.home.config.on_demand.checkouts()?;
-    all.extend(own.filter_map(|name| library.describe(&name, &checkouts)));
-    all.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(all)
+/// A recipe whose file has errors has the schema that nothing meets.
+fn is_broken(recipe: &RecipeInfo) -> bool {
+    recipe.schema == false
 }
 
 fn list(recipes: &[RecipeInfo]) -> io::Result<()> {
     let row = |recipe: &RecipeInfo| {
-        let broken = (recipe.schema == false).then(|| Cell::styled("its file has errors", BAD));
+        let broken = is_broken(recipe).then(|| Cell::styled("its file has errors", BAD));
         [
             Cell::from(&recipe.name),
             if recipe.file.is_some() { "file" } else { "built in" }.into(),
@@ -98,16 +80,14 @@ fn list(recipes: &[RecipeInfo]) -> io::Result<()> {
     };
     let rows = recipes.iter().map(row).collect();
     Table { headings: &["NAME", "FROM", "PRESETS", "DESCRIPTION"], elastic: &[("DESCRIPTION", 1)], rows }.print()?;
-    recipes
-        .iter()
-        .filter(|it| it.schema == false)
-        .flat_map(|it| &it.problem)
-        .for_each(|problem| output::warning(problem));
+    for problem in recipes.iter().filter(|recipe| is_broken(recipe)).flat_map(|recipe| &recipe.problem) {
+        output::warning(problem);
+    }
     Ok(())
 }
 
 fn show(recipe: &RecipeInfo) -> Result<()> {
-    if recipe.schema == false {
+    if is_broken(recipe) {
         return Err(Usage(recipe.problem.clone().unwrap_or_default()).into());
     }
     let preset = |(name, keys): (&String, &Redacted<serde_json::Map<String, serde_json::Value>>)| {
@@ -139,6 +119,8 @@ fn show(recipe: &RecipeInfo) -> Result<()> {
         Table { headings: &["PARAMETER", "DEFAULT", "TAKES", "HELP"], elastic: &[("TAKES", 1), ("HELP", 2)], rows }
             .print()?;
     }
-    recipe.problem.iter().for_each(|problem| output::warning(problem));
+    if let Some(problem) = &recipe.problem {
+        output::warning(problem);
+    }
     Ok(())
 }

@@ -1,15 +1,16 @@
+//! `rerun`: queueing jobs again as they were.
+
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use trainyard_client::IdempotencyKey;
 use trainyard_model::api::{self, Detail, JobsQuery};
 use trainyard_model::redact::Redacted;
 use trainyard_model::{Selector, Warning};
+use trainyard_sdk::Connection;
 
 use super::key_value;
-use super::submit::introduce;
-use crate::connection::Connection;
+use super::submit::remark_on_new_job;
 use crate::output::{self, JsonArray};
 
 const EXAMPLES: &str = "\
@@ -37,27 +38,39 @@ pub(crate) struct Rerun {
 }
 
 impl Rerun {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let (mut ids, mut jobs) = (Vec::new(), JsonArray::default());
-        let mut sweep = None;
-        let note = |job: api::Job| {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
+        let mut ids = Vec::new();
+        let mut last_sweep = None;
+        let query = JobsQuery { jobs: self.jobs, detail: Detail::Brief, ..JobsQuery::default() };
+        let collect = |job: api::Job| {
             ids.push(job.id);
-            sweep = job.sweep.map(|all| (job.name, all));
+            last_sweep = job.sweep.map(|all| (job.name, all));
         };
-        daemon.for_each_job(JobsQuery { jobs: self.jobs, detail: Detail::Brief, ..JobsQuery::default() }, note).await?;
+        connection.for_each_job(query, collect).await?;
+
         let rerun = api::Rerun { params: self.set.into_iter().collect() };
-        let mut said = BTreeSet::new();
+        let mut new_jobs = JsonArray::default();
+        let mut seen_warnings = BTreeSet::new();
         for id in ids {
-            let key = IdempotencyKey::random()?;
-            let job = daemon.call(async |client| client.rerun(id, &rerun, key).await).await?;
-            // The jobs of a sweep would all say the same.
-            let gist = |warning: &Redacted<Warning>| warning.summary.split_once(": ").map(|(_, gist)| gist.to_owned());
-            said.insert(job.warnings.iter().map(gist).collect::<Vec<_>>()).then(|| introduce(&job));
-            if self.json { jobs.push(&job)? } else { writeln!(io::stdout(), "{}", job.id)? }
+            let job = connection.rerun(id, &rerun).await?;
+            // The jobs of a sweep all have the same warnings, but for the id before the colon.
+            let without_id =
+                |warning: &Redacted<Warning>| warning.summary.split_once(": ").map(|(_, rest)| rest.to_owned());
+            if seen_warnings.insert(job.warnings.iter().map(without_id).collect::<Vec<_>>()) {
+                remark_on_new_job(connection, &job);
+            }
+            if self.json {
+                new_jobs.push(&job)?;
+            } else {
+                writeln!(io::stdout(), "{}", job.id)?;
+            }
         }
-        if let Some((name, all)) = sweep {
+        if let Some((name, all)) = last_sweep {
             output::remark(&format!("@{name} now means this rerun; its sweep is {all}"));
         }
-        Ok(if self.json { jobs.finish() } else { Ok(()) }?)
+        if self.json {
+            new_jobs.finish()?;
+        }
+        Ok(())
     }
 }

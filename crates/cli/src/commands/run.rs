@@ -1,15 +1,15 @@
-use std::path::PathBuf;
+//! `run`: a submit that follows the job's log and exits as the job did.
+
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use trainyard_model::WarningKind;
-use trainyard_model::api::ArtifactsQuery;
+use trainyard_model::api::{ArtifactsQuery, Detail, Job};
+use trainyard_sdk::Connection;
 
-use super::logs::Reader;
 use super::submit::{JobFlags, prepare, queue};
 use super::wait::exit_code;
-use crate::connection::Connection;
-use crate::output::log::Format;
+use crate::output::log::{self, LogFormat};
 use crate::{exit, output};
 
 const EXAMPLES: &str = "\
@@ -28,43 +28,45 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
-        let Some(prepared) = prepare(daemon, self.job, false).await? else { return Ok(ExitCode::SUCCESS) };
-        ensure!(!prepared.submission.draft.is_sweep(), "run follows one job; `submit` a sweep, and then `wait @NAME`");
-        let job = queue(daemon, &prepared).await?;
+    pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
+        let Some(prepared) = prepare(connection, self.job, false).await? else { return Ok(ExitCode::SUCCESS) };
+        ensure!(!prepared.is_sweep(), "run follows one job; `submit` a sweep, and then `wait @NAME`");
+        let job = queue(connection, &prepared).await?;
         let id = job.id;
         exit::on_interrupt(Some(format!(
             "job {id} goes on\nto follow it:  trainyard logs -f {id}\nto stop it:    trainyard cancel {id}"
         )))?;
         output::remark(&format!("following job {id}; Ctrl-C detaches"));
-        daemon.ride_out_restarts();
-        Reader::new(daemon, id, Format::Plain).follow(None, None).await?;
+        connection.wait_through_restarts(true);
+        log::reader(connection, id, LogFormat::Plain).follow(None, None).await?;
 
-        let ended = daemon.finished_job(id).await?;
-        let new_warnings = ended
-            .warnings
-            .iter()
-            .filter(|warning| !job.warnings.contains(warning) && warning.kind != WarningKind::After);
-        new_warnings.for_each(|warning| output::warning(&warning.summary));
-        output::remark(&output::job::outcome(&ended));
-        ended
-            .failure
-            .iter()
-            .flat_map(|failure| &failure.remedy)
-            .for_each(|remedy| output::remark(&format!("try: {remedy}")));
-        let files = daemon.call(async |client| client.artifacts(id, &ArtifactsQuery::default()).await).await;
-        let has_files = |folder: &&PathBuf| {
-            files.as_ref().is_ok_and(|it| it.items.iter().any(|file| file.path.starts_with(folder)))
-        };
-        match ended.latest.output_dir.as_ref().filter(has_files).zip(ended.latest.node.as_ref()) {
-            Some((folder, _)) if folder.read_dir().is_ok() => {
-                output::remark(&format!("its output is in {}", folder.display()));
+        let ended = connection.finished_job(id, Detail::Whole).await?;
+        for warning in &ended.warnings {
+            // The outcome tells of a job that it ran after.
+            if !job.warnings.contains(warning) && warning.kind != WarningKind::After {
+                output::warning(&warning.summary);
             }
-            Some((_, node)) => {
-                output::remark(&format!("its output is on {node}; `trainyard get {id} --to DIR` fetches it"));
-            }
-            None => {}
         }
+        output::remark(&output::job::outcome(&ended));
+        if let Some(remedy) = ended.failure.as_ref().and_then(|failure| failure.remedy.as_ref()) {
+            output::remark(&format!("try: {remedy}"));
+        }
+        point_to_output(connection, &ended).await;
         Ok(exit_code(&ended).into())
+    }
+}
+
+/// Says where the output folder is, if the job has written to it. An error here must not replace the job's exit code.
+async fn point_to_output(connection: &Connection, job: &Job) {
+    let id = job.id;
+    let Some((folder, node)) = job.latest.output_dir.as_ref().zip(job.latest.node.as_ref()) else { return };
+    let files = connection.call(async |client| client.artifacts(id, &ArtifactsQuery::default()).await).await;
+    if !files.is_ok_and(|files| files.items.iter().any(|file| file.path.starts_with(folder))) {
+        return;
+    }
+    if folder.read_dir().is_ok() {
+        output::remark(&format!("its output is in {}", folder.display()));
+    } else {
+        output::remark(&format!("its output is on {node}; `trainyard get {id} --to DIR` fetches it"));
     }
 }

@@ -1,10 +1,12 @@
+//! `show`: one job in full.
+
 use anyhow::Result;
 use trainyard_model::api::Job;
 use trainyard_model::job::ExternalJob;
 use trainyard_model::{Selector, Size};
 use trainyard_phrases::{JobPhrases, ProgressPhrases};
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output::{self, BAD, Cell, DIM, NOTABLE, job, listed};
 
 const EXAMPLES: &str = "\
@@ -24,8 +26,8 @@ pub(crate) struct Show {
 }
 
 impl Show {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let job = daemon.one_job(&self.job).await?;
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
+        let job = connection.one_job(&self.job).await?;
         Ok(if self.json { output::json(&job) } else { output::fields(&fields(&job)) }?)
     }
 }

@@ -1,3 +1,5 @@
+//! `tensorboard`: gives TensorBoard a folder with a run for each job, and keeps it up to date.
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -12,9 +14,9 @@ use trainyard_formats::series::Point;
 use trainyard_model::api::{Detail, Job, JobsQuery, MetricsQuery, PointsQuery};
 use trainyard_model::spec::Tracker;
 use trainyard_model::{JobId, Selector};
+use trainyard_sdk::Connection;
 use trainyard_trainlog::{event_file_header, scalar_event};
 
-use crate::connection::Connection;
 use crate::exit::{self, Usage};
 
 const EXAMPLES: &str = "\
@@ -25,8 +27,8 @@ Examples:
   trainyard tensorboard 12
   trainyard tensorboard @sweep --port 6007 -- --bind_all";
 
-const MAX_JOBS: u32 = 500;
-const INTERVAL: Duration = Duration::from_secs(5);
+const MAX_BOARD_JOBS: u32 = 500;
+const BOARD_UPDATE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Serve the curves of jobs with TensorBoard
 #[derive(clap::Args)]
@@ -45,31 +47,33 @@ pub(crate) struct Tensorboard {
 
 /// A job's folder among those that TensorBoard reads.
 #[derive(Default)]
-struct Run {
-    /// How many points it has of each metric.
+struct BoardRun {
+    /// How many points of each metric have been copied.
     copied: BTreeMap<String, u64>,
-    is_whole: bool,
+    /// No more points will have to be copied.
+    is_complete: bool,
 }
 
 impl Tensorboard {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
-        let program = trainyard_project::tools::on_path("tensorboard");
+    pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
+        let program = connection.home.environment.find_on_path("tensorboard");
         let program =
             program.ok_or_else(|| Usage("tensorboard is not on PATH; `pip install tensorboard` gets it".into()))?;
-        let (folder, mut runs) = (tempfile::Builder::new().prefix("trainyard-board-").tempdir()?, BTreeMap::new());
-        let stopped = exit::at_a_signal()?;
+        let folder = tempfile::Builder::new().prefix("trainyard-board-").tempdir()?;
+        let mut runs = BTreeMap::new();
+        let stopped = exit::stop_signal()?;
         let serve = async {
-            self.update(daemon, folder.path(), &mut runs).await?;
+            self.update(connection, folder.path(), &mut runs).await?;
             let mut board = Command::new(program);
             // A script's own files and ours grow side by side.
             board.arg("--logdir").arg(folder.path()).args(["--reload_multifile=true", "--load_fast=false"]);
             board.args(self.port.map(|port| format!("--port={port}"))).args(&self.more).kill_on_drop(true);
             let mut board = board.spawn().context("cannot start tensorboard")?;
-            daemon.ride_out_restarts();
+            connection.wait_through_restarts(true);
             let follow = async {
-                while runs.values().any(|run| !run.is_whole) {
-                    tokio::time::sleep(INTERVAL).await;
-                    self.update(daemon, folder.path(), &mut runs).await?;
+                while runs.values().any(|run| !run.is_complete) {
+                    tokio::time::sleep(BOARD_UPDATE_INTERVAL).await;
+                    self.update(connection, folder.path(), &mut runs).await?;
                 }
                 std::future::pending::<Result<_>>().await
             };
@@ -86,70 +90,72 @@ impl Tensorboard {
         Ok(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1).into())
     }
 
-    /// Those that were named, and later those of them that may have more.
-    async fn jobs_to_read(&self, daemon: &Connection, runs: &BTreeMap<JobId, Run>) -> Result<Vec<Job>> {
+    /// Gives the jobs that were named, and from then on those of them that may have more points.
+    async fn jobs_to_read(&self, connection: &Connection, runs: &BTreeMap<JobId, BoardRun>) -> Result<Vec<Job>> {
         let Some((&first, &last)) = runs.keys().next().zip(runs.keys().next_back()) else {
             let query = JobsQuery { jobs: self.jobs.clone(), ..JobsQuery::default() };
-            let page = daemon.call(async |client| client.brief_jobs(&query, MAX_JOBS).await).await?;
+            let page = connection.call(async |client| client.brief_jobs(&query, MAX_BOARD_JOBS).await).await?;
             ensure!(
                 page.next.is_none(),
-                Usage(format!("tensorboard takes up to {MAX_JOBS} jobs; name a range of these"))
+                Usage(format!("tensorboard takes up to {MAX_BOARD_JOBS} jobs; name a range of these"))
             );
             return Ok(page.items);
         };
         // A name may come to stand for a later submit.
-        let (query, mut jobs) = (
-            JobsQuery { jobs: vec![Selector::between(first, last)], detail: Detail::Brief, ..JobsQuery::default() },
-            Vec::new(),
-        );
-        let is_wanted = |job: &Job| runs.get(&job.id).is_some_and(|run| !run.is_whole);
-        daemon.for_each_job(query, |job| jobs.extend(Some(job).filter(is_wanted))).await?;
+        let query =
+            JobsQuery { jobs: vec![Selector::between(first, last)], detail: Detail::Brief, ..JobsQuery::default() };
+        let mut jobs = Vec::new();
+        let is_wanted = |job: &Job| runs.get(&job.id).is_some_and(|run| !run.is_complete);
+        connection.for_each_job(query, |job| jobs.extend(Some(job).filter(is_wanted))).await?;
         Ok(jobs)
     }
 
-    async fn update(&self, daemon: &Connection, root: &Path, runs: &mut BTreeMap<JobId, Run>) -> Result<()> {
-        for job in self.jobs_to_read(daemon, runs).await? {
-            let (run, folder) =
-                (runs.entry(job.id).or_default(), root.join(format!("{}-{:.50}", job.id, job.name.replace('/', "_"))));
+    async fn update(&self, connection: &Connection, root: &Path, runs: &mut BTreeMap<JobId, BoardRun>) -> Result<()> {
+        for job in self.jobs_to_read(connection, runs).await? {
+            let run = runs.entry(job.id).or_default();
+            let folder = root.join(format!("{}-{:.50}", job.id, job.name.replace('/', "_")));
             if let Some(own) = own_folder(&job).filter(|own| own.read_dir().is_ok()) {
                 trainyard_content::disk::remove(&folder)?;
                 std::os::unix::fs::symlink(own, folder)?;
-                run.is_whole = true;
+                run.is_complete = true;
             } else if job.attempt > 0 {
-                run.copy(daemon, &job, &folder).await?;
+                run.copy(connection, &job, &folder).await?;
             }
-            run.is_whole |= job.state.is_finished();
+            run.is_complete |= job.state.is_finished();
         }
         Ok(())
     }
 }
 
+/// The folder of event files that the job writes itself, if it does.
 fn own_folder(job: &Job) -> Option<PathBuf> {
     let is_default = !job.spec.env.contains_key(trainyard_model::spec::environment::TENSORBOARD_DIR);
     job.spec.tracked_by(Tracker::Tensorboard).filter(|_| is_default)?;
     Some(job.latest.output_dir.as_ref()?.join("tensorboard"))
 }
 
-impl Run {
-    async fn copy(&mut self, daemon: &Connection, job: &Job, folder: &Path) -> Result<()> {
+impl BoardRun {
+    async fn copy(&mut self, connection: &Connection, job: &Job, folder: &Path) -> Result<()> {
         let summary = MetricsQuery { name: None, points: Some(0), ..MetricsQuery::default() };
-        for series in daemon.call(async |client| client.metrics(job.id, &summary).await).await?.items {
+        for series in connection.call(async |client| client.metrics(job.id, &summary).await).await?.items {
             let copied = self.copied.entry(series.name.clone()).or_default();
             let mut next = Some(*copied).filter(|&copied| copied < series.count);
             while let Some(after) = next {
                 let query = PointsQuery { name: series.name.clone(), after };
-                let (page, mut file) =
-                    (daemon.call(async |client| client.points(job.id, &query).await).await?, event_file(folder, job)?);
+                let page = connection.call(async |client| client.points(job.id, &query).await).await?;
+                let mut file = event_file(folder, job)?;
                 let mut points: Vec<_> =
                     page.items.iter().map(|it| Point { step: it.step, time: it.time, value: it.value }).collect();
+                // The last point of a running job may yet be replaced.
                 points.pop_if(|last| {
                     page.next.is_none() && !job.state.is_finished() && !last.is_settled(SystemTime::now().into())
                 });
-                (after..)
-                    .zip(&points)
-                    .try_for_each(|(place, &point)| file.write_all(&scalar_event(&series.name, place, point)))?;
+                for (index, &point) in (after..).zip(&points) {
+                    file.write_all(&scalar_event(&series.name, index, point))?;
+                }
                 file.flush()?;
-                (*copied, next) = (page.next.unwrap_or(after + points.len() as u64), page.next);
+                *copied = page.next.unwrap_or(after + points.len() as u64);
+                next = page.next;
             }
         }
         Ok(())

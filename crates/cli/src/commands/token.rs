@@ -1,11 +1,13 @@
+//! `token`: creating, listing and revoking tokens.
+
 use std::io::{self, Write};
 
 use anyhow::Result;
 use trainyard_model::TokenName;
 use trainyard_model::access::Role;
 use trainyard_model::api::{TokenInfo, TokenRequest};
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output::{self, Table, job};
 
 pub(super) const EXAMPLES: &str = "\
@@ -45,16 +47,18 @@ pub(crate) enum Token {
 }
 
 impl Token {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         match self {
             Self::Create { name, role, user, recipes } => {
                 let request = TokenRequest { name, role, user, recipes };
                 request.check()?;
-                let new = daemon.call_once(async |client| client.create_token(&request).await).await?;
-                new.warnings.iter().for_each(|warning| output::warning(&warning.summary));
+                let new = connection.call_once(async |client| client.create_token(&request).await).await?;
+                for warning in &new.warnings {
+                    output::warning(&warning.summary);
+                }
                 writeln!(io::stdout(), "{}", new.token)?;
             }
-            Self::Ls { json } => match daemon.call(async |client| client.tokens().await).await?.items {
+            Self::Ls { json } => match connection.call(async |client| client.tokens().await).await?.items {
                 tokens if json => output::json(&tokens)?,
                 tokens if tokens.is_empty() => output::remark("no tokens; `trainyard token create` makes one"),
                 tokens => {
@@ -75,7 +79,7 @@ impl Token {
                 }
             },
             Self::Revoke { name } => {
-                daemon.call_once(async |client| client.revoke_token(&name).await).await?;
+                connection.call_once(async |client| client.revoke_token(&name).await).await?;
                 output::remark(&format!("the token {name} is revoked"));
             }
         }

@@ -1,7 +1,9 @@
+//! `usage`: each user's GPU time.
+
 use anyhow::Result;
 use trainyard_model::api::OwnerUsage;
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output::{self, Cell, Table};
 
 const EXAMPLES: &str = "\
@@ -15,15 +17,15 @@ Examples:
 /// List each user's GPU time, in the order of fair share
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Usage {
+pub(crate) struct GpuUsage {
     /// Print an array of users as JSON
     #[arg(long)]
     json: bool,
 }
 
-impl Usage {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let all = daemon.call(async |client| client.usage().await).await?.items;
+impl GpuUsage {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
+        let all = connection.call(async |client| client.usage().await).await?.items;
         if self.json {
             output::json(&all)?;
         } else if all.is_empty() {

@@ -1,8 +1,10 @@
+//! `verify`: checking a job against its manifest.
+
 use anyhow::{Result, ensure};
 use trainyard_model::manifest::{Finding, Verdict};
 use trainyard_model::{Selector, count};
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output::{self, BAD, Cell, GOOD, NOTABLE, Table};
 
 const EXAMPLES: &str = "\
@@ -14,7 +16,7 @@ Examples:
   trainyard verify @train --json";
 
 /// With more findings than this, those of intact files are only counted.
-const LISTED: usize = 20;
+const MAX_LISTED_FINDINGS: usize = 20;
 
 /// Check a job's code, data, environment and outputs against its manifest
 #[derive(clap::Args)]
@@ -28,11 +30,11 @@ pub(crate) struct Verify {
 }
 
 impl Verify {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
-        let id = daemon.one_job(&self.job).await?.id;
-        let verification = daemon.call(async |client| client.verify(id).await).await?;
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
+        let id = connection.one_job(&self.job).await?.id;
+        let verification = connection.call(async |client| client.verify(id).await).await?;
         let findings = &verification.findings;
-        let is_listed = |it: &&Finding| it.verdict != Verdict::Intact || findings.len() <= LISTED;
+        let is_listed = |it: &&Finding| it.verdict != Verdict::Intact || findings.len() <= MAX_LISTED_FINDINGS;
         let rows: Vec<_> = findings.iter().filter(is_listed).map(row).collect();
         if self.json {
             output::json(&verification)?;

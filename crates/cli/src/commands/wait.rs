@@ -1,12 +1,13 @@
+//! `wait`: waiting until jobs have finished.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
-use trainyard_client::LONG_POLL;
-use trainyard_model::api::{Detail, Job, JobQuery, JobsQuery};
+use trainyard_model::api::{Detail, Job};
 use trainyard_model::job::StateName;
-use trainyard_model::{JobId, Selector, count};
+use trainyard_model::{Selector, count};
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output::JsonArray;
 use crate::{exit, output};
 
@@ -34,24 +35,19 @@ pub(crate) struct Wait {
 }
 
 impl Wait {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
         exit::on_interrupt(None)?;
-        daemon.ride_out_restarts();
-        let mut query = JobsQuery { jobs: self.jobs, detail: Detail::Brief, ..JobsQuery::default() };
-        if self.all {
-            query.states = StateName::UNFINISHED.into();
-            query.user = Some(daemon.call(async |client| client.whoami().await).await?.user);
-        }
-        let mut ids = Vec::new();
-        daemon.for_each_job(query, |job| ids.push(job.id)).await?;
-
+        connection.wait_through_restarts(true);
+        let ids =
+            if self.all { connection.own_unfinished_job_ids().await? } else { connection.job_ids(self.jobs).await? };
         if self.all {
             output::remark(&format!("waiting for {}", count(ids.len(), "job")));
         }
 
-        let (mut code, mut finished) = (0, JsonArray::default());
+        let mut code = 0;
+        let mut finished = JsonArray::default();
         for id in ids {
-            let job = if self.json { daemon.finished_job(id).await? } else { finished_in_brief(daemon, id).await? };
+            let job = connection.finished_job(id, if self.json { Detail::Whole } else { Detail::Brief }).await?;
             if code == 0 {
                 code = exit_code(&job);
             }
@@ -68,16 +64,7 @@ impl Wait {
     }
 }
 
-async fn finished_in_brief(daemon: &Connection, id: JobId) -> Result<Job> {
-    loop {
-        let job = daemon.call(async |client| client.brief_job(id, &JobQuery { wait: Some(LONG_POLL) }).await).await?;
-        if job.state.is_finished() {
-            return Ok(job);
-        }
-    }
-}
-
-/// Zero only for success: a job that was stopped may well have exited 0.
+/// The code is zero only for a success, since a job that was stopped may well have exited 0.
 pub(super) fn exit_code(job: &Job) -> u8 {
     let own = job.latest.exit_code.and_then(|code| u8::try_from(code).ok()).filter(|&code| code != 0);
     if job.state == StateName::Succeeded { 0 } else { own.unwrap_or(1) }

@@ -1,9 +1,11 @@
+//! `why`: what a job waits for.
+
 use anyhow::Result;
 use trainyard_model::api::{self, JobsQuery, NodeReason};
 use trainyard_model::job::StateName;
 use trainyard_model::{Duration, Selector};
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::output::{self, Cell, NOTABLE, job, listed};
 
 const EXAMPLES: &str = "\
@@ -13,8 +15,8 @@ Examples:
   trainyard why 12
   trainyard why 12 --json | jq -r .waiting.kind";
 
-/// So many nodes are listed. The JSON has all.
-const NODES: usize = 20;
+/// The JSON has all nodes.
+const MAX_LISTED_NODES: usize = 20;
 
 /// Say why a job waits, node by node, and when it should start
 #[derive(clap::Args)]
@@ -28,14 +30,14 @@ pub(crate) struct Why {
 }
 
 impl Why {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<()> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let states = vec![StateName::Queued, StateName::Preparing];
         let query = JobsQuery { jobs: vec![self.job.clone()], states, limit: Some(1), ..JobsQuery::default() };
-        let job = match daemon.call(async |client| client.jobs(&query).await).await?.items.pop() {
+        let job = match connection.call(async |client| client.jobs(&query).await).await?.items.pop() {
             Some(first) => first,
-            None => daemon.one_job(&self.job).await?,
+            None => connection.one_job(&self.job).await?,
         };
-        let why = daemon.call(async |client| client.why(job.id).await).await?;
+        let why = connection.call(async |client| client.why(job.id).await).await?;
         Ok(if self.json { output::json(&why) } else { output::fields(&fields(&job, &why)) }?)
     }
 }
@@ -61,11 +63,11 @@ fn fields(job: &api::Job, why: &api::Why) -> Vec<(&'static str, Cell)> {
 
     // With one node, its reason is usually the job's.
     if !matches!(&why.nodes[..], [only] if only.reason == **reason) {
-        let width = why.nodes.iter().take(NODES).map(|it| it.node.0.len()).max().unwrap_or(0);
+        let width = why.nodes.iter().take(MAX_LISTED_NODES).map(|it| it.node.0.len()).max().unwrap_or(0);
         let line = |NodeReason { node, reason }: &NodeReason| format!("{:width$}  {}", node.0, reason.summary).into();
-        let rest = (why.nodes.len() > NODES)
-            .then(|| format!("and {} more; --json lists them", why.nodes.len() - NODES).into());
-        fields.extend(listed("nodes", why.nodes.iter().take(NODES).map(line).chain(rest)));
+        let rest = (why.nodes.len() > MAX_LISTED_NODES)
+            .then(|| format!("and {} more; --json lists them", why.nodes.len() - MAX_LISTED_NODES).into());
+        fields.extend(listed("nodes", why.nodes.iter().take(MAX_LISTED_NODES).map(line).chain(rest)));
     }
     fields
 }

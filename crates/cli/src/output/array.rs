@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-/// So many bytes are held back, so that a command that fails has mostly printed nothing.
-const HELD_BACK: usize = 8 << 20;
+/// This many bytes are held back, so that a command that fails has mostly printed nothing.
+const HELD_BACK_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub(crate) struct JsonArray {
@@ -21,7 +21,7 @@ impl JsonArray {
             self.unprinted.push_str("\n  ");
             self.unprinted.push_str(line);
         }
-        if self.unprinted.len() > HELD_BACK {
+        if self.unprinted.len() > HELD_BACK_BYTES {
             io::stdout().write_all(self.unprinted.as_bytes())?;
             self.unprinted.clear();
         }

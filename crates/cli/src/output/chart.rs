@@ -2,9 +2,9 @@
 
 use trainyard_model::metrics::{Number, Series};
 
-const LABEL: usize = 9;
-const BLANK: u32 = 0x2800;
-/// By row, then by column.
+const LABEL_WIDTH: usize = 9;
+const BLANK_BRAILLE: u32 = 0x2800;
+/// The bit of each dot in a Braille character, by row and then by column.
 const DOTS: [[u32; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
 
 /// The lines of a chart that is `columns` wide, and has two more than `rows`. Without steps, the points
@@ -17,14 +17,14 @@ pub(crate) fn draw(series: &Series, columns: usize, rows: usize) -> Vec<String> 
     let (first, last) =
         (0..series.points.len()).map(along).fold((f64::MAX, 0.0_f64), |(low, high), x| (low.min(x), high.max(x)));
 
-    let width = columns.saturating_sub(LABEL + 2).max(10);
+    let width = columns.saturating_sub(LABEL_WIDTH + 2).max(10);
     let scale = |value: f64, from: f64, to: f64, dots: usize| {
         // Halved, so that the span of two huge values stays finite.
         let part =
             Some((value / 2.0 - from / 2.0) / (to / 2.0 - from / 2.0)).filter(|part| part.is_finite()).unwrap_or(0.5);
         part.clamp(0.0, 1.0) * (dots - 1) as f64
     };
-    let mut cells = vec![vec![BLANK; width]; rows];
+    let mut cells = vec![vec![BLANK_BRAILLE; width]; rows];
     let mut previous = None;
     for (at, point) in series.points.iter().enumerate() {
         let here = (scale(along(at), first, last, 2 * width), scale(point.value.0, high, low, 4 * rows));
@@ -45,9 +45,9 @@ pub(crate) fn draw(series: &Series, columns: usize, rows: usize) -> Vec<String> 
             .find(|(row, _)| *row == at)
             .map(|&(_, value)| Number(value).to_string());
         let dots: String =
-            cells.iter().map(|&cell| char::from_u32(cell).filter(|_| cell != BLANK).unwrap_or(' ')).collect();
+            cells.iter().map(|&cell| char::from_u32(cell).filter(|_| cell != BLANK_BRAILLE).unwrap_or(' ')).collect();
         format!(
-            "{:>LABEL$} {}{}",
+            "{:>LABEL_WIDTH$} {}{}",
             label.as_deref().unwrap_or_default(),
             if label.is_some() { '┤' } else { '│' },
             dots.trim_end()
@@ -56,8 +56,8 @@ pub(crate) fn draw(series: &Series, columns: usize, rows: usize) -> Vec<String> 
     let (left, right) =
         if by_step { (format!("step {first}"), last.to_string()) } else { ("first".into(), "last".into()) };
     let axis = [
-        format!("{:LABEL$} └{}", "", "─".repeat(width)),
-        format!("{:LABEL$}  {left}{right:>1$}", "", width.saturating_sub(left.len())),
+        format!("{:LABEL_WIDTH$} └{}", "", "─".repeat(width)),
+        format!("{:LABEL_WIDTH$}  {left}{right:>1$}", "", width.saturating_sub(left.len())),
     ];
     cells.iter().enumerate().map(row).chain(axis).collect()
 }

@@ -6,7 +6,7 @@ use trainyard_model::access::Act;
 use trainyard_model::api::Job;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
-use trainyard_model::{Timestamp, WarningKind};
+use trainyard_model::{JobId, Selector, Timestamp, WarningKind};
 use trainyard_phrases::{JobPhrases, ProgressPhrases, StatePhrases};
 
 use super::{Cell, toned};
@@ -26,16 +26,21 @@ pub(crate) fn bar(progress: &Progress) -> String {
     format!("{}{} {percent}%", "█".repeat(full), "░".repeat(WIDTH - full))
 }
 
-/// One line on how it ended.
+/// One line on how the job ended.
 pub(crate) fn outcome(job: &Job) -> String {
     let after = job.runtime(now()).map(|runtime| format!(" after {runtime}")).unwrap_or_default();
-    let doom = job
+    let cancelled_by = job
         .warnings
         .iter()
         .find(|warning| matches!(warning.kind, WarningKind::After | WarningKind::ExternalCancel))
         .map(|warning| &warning.summary);
-    let cause =
-        job.failure.as_ref().map(|failure| &failure.summary).or(doom).map(|it| format!(": {it}")).unwrap_or_default();
+    let cause = job
+        .failure
+        .as_ref()
+        .map(|failure| &failure.summary)
+        .or(cancelled_by)
+        .map(|it| format!(": {it}"))
+        .unwrap_or_default();
     let attempt = (job.attempt > 1).then(|| format!(" of attempt {}", job.attempt)).filter(|_| !after.is_empty());
     format!("job {} ({}) {}{after}{}{cause}", job.id, job.name, job.state, attempt.unwrap_or_default())
 }
@@ -43,6 +48,11 @@ pub(crate) fn outcome(job: &Job) -> String {
 pub(crate) fn act(Act { at, user, token, action }: &Act) -> Cell {
     let token = token.as_ref().map(|token| format!(" (token {token})")).unwrap_or_default();
     format!("{}  {user}{token}: {action}", local_time(*at)).into()
+}
+
+/// Joins neighbours among sorted `ids` into ranges.
+pub(crate) fn id_ranges(ids: &[JobId]) -> Vec<Selector> {
+    ids.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| Selector::between(run[0], run[run.len() - 1])).collect()
 }
 
 pub(crate) fn ago(time: Timestamp) -> String {

@@ -3,7 +3,8 @@
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use trainyard_model::Timestamp;
+use trainyard_model::{JobId, Timestamp};
+use trainyard_sdk::{Connection, LogMode, LogReader, LogSink};
 use trainyard_trainlog::Line;
 use unicode_width::UnicodeWidthStr;
 
@@ -11,7 +12,7 @@ use super::job::local_time;
 use super::{shorten, terminal_size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Format {
+pub(crate) enum LogFormat {
     Raw,
     Plain,
     Timestamps,
@@ -20,43 +21,51 @@ pub(crate) enum Format {
 
 pub(crate) struct LogWriter {
     out: BufWriter<StdoutLock<'static>>,
-    format: Format,
-    in_line: bool,
+    format: LogFormat,
+    is_mid_line: bool,
 }
 
-impl LogWriter {
-    pub(crate) fn new(format: Format) -> Self {
-        Self { out: BufWriter::with_capacity(64 * 1024, io::stdout().lock()), format, in_line: false }
-    }
+/// Makes a reader that prints a job's log to stdout.
+pub(crate) fn reader(connection: &Connection, job: JobId, format: LogFormat) -> LogReader<'_, LogWriter> {
+    let mode = match format {
+        LogFormat::Raw => LogMode::Raw,
+        LogFormat::Plain => LogMode::Lines,
+        LogFormat::Timestamps | LogFormat::Json => LogMode::TimedLines,
+    };
+    let out = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
+    LogReader::new(connection, job, mode, LogWriter { out, format, is_mid_line: false })
+}
 
-    pub(crate) fn raw(&mut self, bytes: &[u8]) -> io::Result<()> {
+impl LogSink for LogWriter {
+    fn raw(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.out.write_all(bytes)
     }
 
-    pub(crate) fn line(&mut self, line: &Line, attempt: u32, time: Option<Timestamp>) -> io::Result<()> {
+    fn line(&mut self, line: &Line, attempt: u32, time: Option<Timestamp>) -> io::Result<()> {
         erase_live(&mut self.out)?;
-        if self.format == Format::Json {
+        if self.format == LogFormat::Json {
             let record = serde_json::json!({ "attempt": attempt, "time": time, "text": line.text });
             return writeln!(self.out, "{record}");
         }
-        if let (Some(time), false) = (time, self.in_line) {
+        if let (Some(time), false) = (time, self.is_mid_line) {
             write!(self.out, "{}  ", local_time(time))?;
         }
-        self.in_line = line.unfinished;
+        self.is_mid_line = line.unfinished;
         self.out.write_all(line.text.as_bytes())?;
         self.out.write_all(if line.unfinished { b"" } else { b"\n" })
     }
 
     /// Brings the screen up to date, with `live` as the lines that are still changing.
-    pub(crate) fn show<'a>(&mut self, live: impl Iterator<Item = &'a Line>) -> io::Result<()> {
+    fn caught_up<'a>(&mut self, live: impl Iterator<Item = &'a Line>) -> io::Result<()> {
         erase_live(&mut self.out)?;
-        let redraws =
-            self.format != Format::Json && !self.in_line && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        let redraws = self.format != LogFormat::Json
+            && !self.is_mid_line
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         if let Some((columns, rows)) = terminal_size().filter(|_| redraws) {
             // A line that wrapped or scrolled away could not be erased.
             for line in live.take(rows.max(2) - 1) {
                 writeln!(self.out, "{}", fit(&line.text, columns))?;
-                LIVE.fetch_add(1, Ordering::Relaxed);
+                LIVE_LINES.fetch_add(1, Ordering::Relaxed);
             }
         }
         self.out.flush()
@@ -64,10 +73,10 @@ impl LogWriter {
 }
 
 /// How many lines are on screen only for now. Remarks go to the same screen, so they need to know.
-static LIVE: AtomicUsize = AtomicUsize::new(0);
+static LIVE_LINES: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) fn erase_live(terminal: &mut impl Write) -> io::Result<()> {
-    match LIVE.swap(0, Ordering::Relaxed) {
+    match LIVE_LINES.swap(0, Ordering::Relaxed) {
         0 => Ok(()),
         lines => write!(terminal, "\r\x1b[{lines}A\x1b[J"),
     }

@@ -2,17 +2,17 @@
 //! `NO_COLOR`.
 
 mod array;
-mod bar;
 pub(crate) mod chart;
 pub(crate) mod job;
 pub(crate) mod log;
+mod observer;
 mod table;
 
 use std::io::{self, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 pub(crate) use array::JsonArray;
-pub(crate) use bar::bar;
+pub(crate) use observer::TerminalObserver;
 use serde::Serialize;
 pub(crate) use table::{Cell, PART_SIZE, Table};
 pub(crate) use trainyard_model::joined;
@@ -39,18 +39,19 @@ pub(crate) fn toned((text, tone): (impl std::fmt::Display, Tone)) -> Cell {
 }
 
 pub(crate) fn remark(text: &str) {
-    say("", PLAIN, text);
+    print_labelled("", PLAIN, text);
 }
 
 pub(crate) fn warning(text: &str) {
-    say("warning: ", NOTABLE, text);
+    print_labelled("warning: ", NOTABLE, text);
 }
 
 pub(crate) fn error(text: &str) {
-    say("error: ", BAD.bold(), text);
+    print_labelled("error: ", BAD.bold(), text);
 }
 
-fn say(label: &str, style: Style, text: &str) {
+fn print_labelled(label: &str, style: Style, text: &str) {
+    // There is nowhere to report that stderr cannot be written.
     if io::stderr().is_terminal() {
         let _ = log::erase_live(&mut io::stderr());
     }
@@ -62,13 +63,14 @@ pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
     io::stdout().write_all((serde_json::to_string_pretty(value)? + "\n").as_bytes())
 }
 
-/// Labels and values in two columns. A value is never cut, since it may be a path to copy.
+/// Prints labels and values in two columns. A value is never cut, since it may be a path to copy.
 pub(crate) fn fields(fields: &[(&str, Cell)]) -> io::Result<()> {
     let width = fields.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     let mut out = anstream::stdout().lock();
-    fields.iter().try_for_each(|(label, Cell { text, style })| {
-        writeln!(out, "{DIM}{label:width$}{DIM:#}  {style}{text}{style:#}")
-    })
+    for (label, Cell { text, style }) in fields {
+        writeln!(out, "{DIM}{label:width$}{DIM:#}  {style}{text}{style:#}")?;
+    }
+    Ok(())
 }
 
 /// The fields that have a value.
@@ -83,15 +85,16 @@ pub(crate) fn listed(label: &str, values: impl Iterator<Item = Cell>) -> impl It
     [label].into_iter().chain(std::iter::repeat("")).zip(values)
 }
 
-/// A field of CSV. A spreadsheet would run text that looks like a formula, and text may come from a job's output.
+/// Makes a field of CSV. A spreadsheet would run text that looks like a formula, and text may come from a job's output.
 pub(crate) fn csv_text(text: &str) -> String {
-    let (text, is_number) = (harmless(text), text.parse().is_ok_and(f64::is_finite));
+    let is_number = text.parse().is_ok_and(f64::is_finite);
+    let text = harmless(text);
     let text =
         if text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number { format!("'{text}") } else { text };
     if text.contains([',', '"', ';']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
 }
 
-/// `text` in at most `width` columns.
+/// Cuts `text` to at most `width` columns.
 pub(crate) fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();

@@ -1,3 +1,5 @@
+//! Tables that fit the terminal, and that may be printed in parts.
+
 use std::collections::{BTreeMap, BinaryHeap};
 use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, Write};
@@ -7,9 +9,9 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{DIM, PLAIN, harmless, shorten, terminal_size};
 
-const GAP: usize = 2;
+const COLUMN_GAP: usize = 2;
 /// Narrower than this, a column says nothing.
-const NARROWEST: usize = 8;
+const MIN_COLUMN_WIDTH: usize = 8;
 /// A table whose cells take more bytes than this is printed in parts.
 pub(crate) const PART_SIZE: usize = 32 << 20;
 
@@ -23,7 +25,7 @@ impl Cell {
         Self { text: harmless(&text.to_string()), style }
     }
 
-    /// In bytes.
+    /// How many bytes the cell takes.
     pub(crate) fn memory(&self) -> usize {
         size_of::<Self>() + self.text.len()
     }
@@ -68,7 +70,10 @@ impl<Row: AsRef<[Cell]>> Table<'_, Row> {
             let headings: Vec<_> = self.headings.iter().map(|heading| Cell::styled(heading, DIM)).collect();
             write_row(out, &headings, &widths)?;
         }
-        self.rows.iter().try_for_each(|row| write_row(out, row.as_ref(), &widths))
+        for row in &self.rows {
+            write_row(out, row.as_ref(), &widths)?;
+        }
+        Ok(())
     }
 
     /// How many of its columns, from the first on, fit the room when nothing gives way.
@@ -76,9 +81,9 @@ impl<Row: AsRef<[Cell]>> Table<'_, Row> {
         let mut used = 0;
         let fits = |width: &usize| {
             if *width > 0 {
-                used += width + GAP;
+                used += width + COLUMN_GAP;
             }
-            used.saturating_sub(GAP) <= room
+            used.saturating_sub(COLUMN_GAP) <= room
         };
         self.natural_widths().into_iter().take_while(fits).count()
     }
@@ -86,7 +91,9 @@ impl<Row: AsRef<[Cell]>> Table<'_, Row> {
     fn natural_widths(&self) -> Vec<usize> {
         let mut widths = vec![0; self.headings.len()];
         for row in &self.rows {
-            widths.iter_mut().zip(row.as_ref()).for_each(|(width, cell)| *width = cell.text.width().max(*width));
+            for (width, cell) in widths.iter_mut().zip(row.as_ref()) {
+                *width = cell.text.width().max(*width);
+            }
         }
         for (width, heading) in widths.iter_mut().zip(self.headings).filter(|(width, _)| **width > 0) {
             *width = harmless(heading).width().max(*width);
@@ -96,16 +103,16 @@ impl<Row: AsRef<[Cell]>> Table<'_, Row> {
 
     /// Narrows the elastic column that is widest for its share, until all fit the room.
     fn fit(&self, mut widths: Vec<usize>, room: usize) -> Vec<usize> {
-        let total: usize = widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum();
+        let total: usize = widths.iter().filter(|&&width| width > 0).map(|width| width + COLUMN_GAP).sum();
         let shares: BTreeMap<_, _> = self.elastic.iter().copied().collect();
         let mut widest = BinaryHeap::new();
-        for (at, heading) in self.headings.iter().enumerate().filter(|&(at, _)| widths[at] > NARROWEST) {
+        for (at, heading) in self.headings.iter().enumerate().filter(|&(at, _)| widths[at] > MIN_COLUMN_WIDTH) {
             widest.extend(shares.get(heading).map(|&share| (widths[at] / share, at, share)));
         }
-        for _ in room..total.saturating_sub(GAP) {
+        for _ in room..total.saturating_sub(COLUMN_GAP) {
             let Some((_, at, share)) = widest.pop() else { break };
             widths[at] -= 1;
-            if widths[at] > NARROWEST {
+            if widths[at] > MIN_COLUMN_WIDTH {
                 widest.push((widths[at] / share, at, share));
             }
         }
@@ -115,13 +122,15 @@ impl<Row: AsRef<[Cell]>> Table<'_, Row> {
 
 fn write_row(out: &mut impl Write, row: &[Cell], widths: &[usize]) -> io::Result<()> {
     // Padding is written before the next cell, so that no line ends in spaces.
-    let (mut line, mut padding) = (String::new(), 0);
+    let mut line = String::new();
+    let mut padding = 0;
     for (Cell { text, style }, &width) in row.iter().zip(widths).filter(|(_, width)| **width > 0) {
         let content = shorten(text, width);
         if !content.is_empty() {
+            // Writing to a string cannot fail.
             let _ = write!(line, "{}{style}{content}{style:#}", " ".repeat(std::mem::take(&mut padding)));
         }
-        padding += width.saturating_sub(content.width()) + GAP;
+        padding += width.saturating_sub(content.width()) + COLUMN_GAP;
     }
     line.push('\n');
     out.write_all(line.as_bytes())

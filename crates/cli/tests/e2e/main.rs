@@ -1,6 +1,7 @@
 //! Tests of the real binary and a real daemon. Only the GPU is faked, beneath the real NVML binding.
 //!
 //! The ignored suites need something of the machine. `scripts/test` provides what it can, and runs them.
+#![cfg(daemon)]
 #![expect(clippy::unwrap_used)]
 
 mod access;

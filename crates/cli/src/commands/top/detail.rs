@@ -10,18 +10,19 @@ use trainyard_phrases::{JobPhrases, ProgressPhrases, StatePhrases, Tone};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::screen::{bar, plain, rule, toned};
-use super::state::Detail;
+use super::state::JobDetail;
 use crate::output::job::now;
 use crate::output::{chart, shorten};
 
-/// Of one cause or reason, and of one line of the log.
-const MAX_ROWS: (usize, usize) = (3, 20);
+/// A cause or a reason wraps to at most this many rows.
+const MAX_REASON_ROWS: usize = 3;
+const MAX_LOG_LINE_ROWS: usize = 20;
 
-pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, detail: &mut Detail) {
+pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, detail: &mut JobDetail) {
     let mut lines = summary(detail, area.width.into());
     let room = usize::from(area.height).saturating_sub(lines.len());
-    if let Some(series) = detail.series.get(detail.place).filter(|_| room >= 10) {
-        let place = format!(" {}  ({} of {})", series.last, detail.place + 1, detail.series.len());
+    if let Some(series) = detail.series.get(detail.chart_index).filter(|_| room >= 10) {
+        let place = format!(" {}  ({} of {})", series.last, detail.chart_index + 1, detail.series.len());
         lines.push(rule(vec![plain(&series.name).bold(), place.into()], area.width));
         lines.extend(
             chart::draw(series, area.width.into(), (room * 2 / 5).saturating_sub(2).clamp(3, 16))
@@ -33,13 +34,14 @@ pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, detail: &mut Detail) {
         Layout::vertical([Length(lines.len().try_into().unwrap_or(0)), Length(1), Fill(1)]).areas(area);
     frame.render_widget(Paragraph::new(lines), top);
 
-    let (live, height) = (detail.latest.iter().flat_map(|latest| &latest.live), usize::from(body.height));
+    let live = detail.latest.iter().flat_map(|latest| &latest.live);
+    let height = usize::from(body.height);
     let rows = detail
         .log
         .iter()
         .chain(live)
         .rev()
-        .flat_map(|line| wrap(line, area.width.into(), MAX_ROWS.1).into_iter().rev());
+        .flat_map(|line| wrap(line, area.width.into(), MAX_LOG_LINE_ROWS).into_iter().rev());
     let mut rows: Vec<_> = rows.take(detail.scrolled.saturating_add(height)).collect();
     detail.scrolled = detail.scrolled.min(rows.len().saturating_sub(height));
     let mut shown: Vec<_> = rows.drain(detail.scrolled..).rev().map(Line::from).collect();
@@ -51,7 +53,7 @@ pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, detail: &mut Detail) {
     frame.render_widget(Paragraph::new(shown), body);
 }
 
-fn summary(Detail { job, .. }: &Detail, width: usize) -> Vec<Line<'static>> {
+fn summary(JobDetail { job, .. }: &JobDetail, width: usize) -> Vec<Line<'static>> {
     let about = [
         Some(job.owner.clone()),
         job.latest.node.as_ref().map(ToString::to_string),
@@ -78,16 +80,19 @@ fn summary(Detail { job, .. }: &Detail, width: usize) -> Vec<Line<'static>> {
     let remedy =
         job.failure.as_ref().and_then(|failure| failure.remedy.as_ref()).map(|it| (format!("try: {it}"), Tone::Dim));
     for (text, tone) in job.trouble().into_iter().chain(remedy) {
-        lines.extend(wrap(&text, width, MAX_ROWS.0).into_iter().map(|row| toned((row, tone)).into()));
+        lines.extend(wrap(&text, width, MAX_REASON_ROWS).into_iter().map(|row| toned((row, tone)).into()));
     }
     lines
 }
 
-fn wrap(line: &str, width: usize, most: usize) -> Vec<String> {
-    let (mut rows, mut row, mut used) = (Vec::new(), String::new(), 0);
+/// Breaks a line into rows, at a space if there is one near the edge.
+fn wrap(line: &str, width: usize, max_rows: usize) -> Vec<String> {
+    let mut rows = Vec::new();
+    let mut row = String::new();
+    let mut used = 0;
     for c in plain(line).content.chars() {
         if used + c.width().unwrap_or(0) > width {
-            if rows.len() + 1 == most {
+            if rows.len() + 1 == max_rows {
                 break;
             }
             let word =

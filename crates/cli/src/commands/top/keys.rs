@@ -4,7 +4,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use trainyard_model::api::JobChange;
 use trainyard_phrases::Tone;
 
-use super::state::{Detail, Item, Mode, Order, State};
+use super::state::{InputMode, JobAction, JobDetail, ListItem, ViewState};
 use crate::exit::INTERRUPTED;
 
 pub(super) const HELP: [(&str, &str); 12] = [
@@ -21,112 +21,122 @@ pub(super) const HELP: [(&str, &str); 12] = [
     ("?", "list these keys"),
     ("q", "quit; jobs go on"),
 ];
-const PAGE: isize = 10;
+const PAGE_ROWS: isize = 10;
 
-pub(super) enum Outcome {
+pub(super) enum KeyOutcome {
     Redraw,
     Fetch,
-    Do(Order),
+    Do(JobAction),
     Suspend,
     Quit(u8),
 }
 
-pub(super) fn press(state: &mut State, KeyEvent { code, modifiers, .. }: KeyEvent) -> Outcome {
+pub(super) fn press(state: &mut ViewState, KeyEvent { code, modifiers, .. }: KeyEvent) -> KeyOutcome {
     state.message = None;
     match (std::mem::take(&mut state.mode), code) {
-        (_, KeyCode::Char('c')) if modifiers.contains(KeyModifiers::CONTROL) => Outcome::Quit(INTERRUPTED),
-        (_, KeyCode::Char('z')) if modifiers.contains(KeyModifiers::CONTROL) => Outcome::Suspend,
+        (_, KeyCode::Char('c')) if modifiers.contains(KeyModifiers::CONTROL) => KeyOutcome::Quit(INTERRUPTED),
+        (_, KeyCode::Char('z')) if modifiers.contains(KeyModifiers::CONTROL) => KeyOutcome::Suspend,
         (mode, _) if modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) => {
             state.mode = mode;
-            Outcome::Redraw
+            KeyOutcome::Redraw
         }
-        (Mode::Confirming(_, order), KeyCode::Char('y' | 'Y')) => Outcome::Do(order),
-        (Mode::Confirming(..) | Mode::Helping, _) | (Mode::Filtering, KeyCode::Enter) => Outcome::Redraw,
-        (Mode::Filtering, KeyCode::Esc) | (Mode::Browsing, _) => browse(state, code),
-        (Mode::Filtering, _) => {
-            state.mode = Mode::Filtering;
+        (InputMode::Confirming(_, action), KeyCode::Char('y' | 'Y')) => KeyOutcome::Do(action),
+        (InputMode::Confirming(..) | InputMode::Helping, _) | (InputMode::Filtering, KeyCode::Enter) => {
+            KeyOutcome::Redraw
+        }
+        (InputMode::Filtering, KeyCode::Esc) | (InputMode::Browsing, _) => browse(state, code),
+        (InputMode::Filtering, _) => {
+            state.mode = InputMode::Filtering;
             match code {
                 KeyCode::Char(c) => state.filter.push(c),
-                KeyCode::Backspace => drop(state.filter.pop()),
+                KeyCode::Backspace => {
+                    state.filter.pop();
+                }
                 _ => {}
             }
-            Outcome::Fetch
+            KeyOutcome::Fetch
         }
     }
 }
 
-pub(super) fn paste(state: &mut State, text: &str) -> Outcome {
-    if matches!(state.mode, Mode::Filtering) {
+pub(super) fn paste(state: &mut ViewState, text: &str) -> KeyOutcome {
+    if matches!(state.mode, InputMode::Filtering) {
         state.filter.push_str(text.trim());
     }
-    Outcome::Fetch
+    KeyOutcome::Fetch
 }
 
-fn browse(state: &mut State, code: KeyCode) -> Outcome {
+fn browse(state: &mut ViewState, code: KeyCode) -> KeyOutcome {
     match (code, &mut state.detail) {
-        (KeyCode::Char('q'), _) => return Outcome::Quit(0),
-        (KeyCode::Char('?'), _) => state.mode = Mode::Helping,
-        (KeyCode::Char('/'), None) => state.mode = Mode::Filtering,
+        (KeyCode::Char('q'), _) => return KeyOutcome::Quit(0),
+        (KeyCode::Char('?'), _) => state.mode = InputMode::Helping,
+        (KeyCode::Char('/'), None) => state.mode = InputMode::Filtering,
         (KeyCode::Esc, detail) => {
             if detail.take().is_none() {
                 state.filter.clear();
             }
-            return Outcome::Fetch;
+            return KeyOutcome::Fetch;
         }
         (KeyCode::Enter, None) => return open(state),
-        (KeyCode::Right | KeyCode::Tab, Some(detail)) => detail.place = (detail.place + 1) % detail.series.len().max(1),
+        (KeyCode::Right | KeyCode::Tab, Some(detail)) => {
+            detail.chart_index = (detail.chart_index + 1) % detail.series.len().max(1);
+        }
         (KeyCode::Left | KeyCode::BackTab, Some(detail)) => {
-            detail.place = detail.place.checked_sub(1).unwrap_or(detail.series.len().saturating_sub(1));
+            detail.chart_index = detail.chart_index.checked_sub(1).unwrap_or(detail.series.len().saturating_sub(1));
         }
         (KeyCode::Char(key @ ('c' | 'h' | 'u' | 'r' | '+' | '=' | '-')), _) => return act(state, key),
         (_, Some(detail)) => detail.scrolled = detail.scrolled.saturating_add_signed(-distance(code)),
         (_, None) => state.move_by(distance(code)),
     }
-    Outcome::Redraw
+    KeyOutcome::Redraw
 }
 
-/// In rows, downwards.
+/// How many rows a key moves downwards.
 fn distance(code: KeyCode) -> isize {
     match code {
         KeyCode::Up | KeyCode::Char('k') => -1,
         KeyCode::Down | KeyCode::Char('j') => 1,
-        KeyCode::PageUp => -PAGE,
-        KeyCode::PageDown => PAGE,
+        KeyCode::PageUp => -PAGE_ROWS,
+        KeyCode::PageDown => PAGE_ROWS,
         KeyCode::Home | KeyCode::Char('g') => -isize::MAX,
         KeyCode::End | KeyCode::Char('G') => isize::MAX,
         _ => 0,
     }
 }
 
-fn selected(state: &State) -> Option<Item> {
-    let listed = || state.items().nth(state.place()?).cloned();
-    state.detail.as_ref().map(|detail| Item::Job(detail.job.clone())).or_else(listed)
+fn selected(state: &ViewState) -> Option<ListItem> {
+    let listed = || state.items().nth(state.selected_index()?).cloned();
+    state.detail.as_ref().map(|detail| ListItem::Job(detail.job.clone())).or_else(listed)
 }
 
-fn open(state: &mut State) -> Outcome {
+fn open(state: &mut ViewState) -> KeyOutcome {
     match selected(state) {
-        Some(Item::Job(job)) => state.detail = Some(Detail::of(job)),
+        Some(ListItem::Job(job)) => state.detail = Some(JobDetail::of(job)),
         Some(sweep) => state.filter = sweep.selector().to_string(),
         None => {}
     }
-    Outcome::Fetch
+    KeyOutcome::Fetch
 }
 
-fn act(state: &mut State, key: char) -> Outcome {
-    let Some(item) = selected(state) else { return Outcome::Redraw };
+fn act(state: &mut ViewState, key: char) -> KeyOutcome {
+    let Some(item) = selected(state) else { return KeyOutcome::Redraw };
     let (jobs, title) = (item.selector(), item.title());
     match (key, item) {
-        ('c', Item::Job(job)) if job.state.is_finished() => {
+        ('c', ListItem::Job(job)) if job.state.is_finished() => {
             state.message = Some((format!("{title} has ended already"), Tone::Dim));
         }
-        ('c', _) => state.mode = Mode::Confirming(format!("Cancel {title}?"), Order::Change(jobs, JobChange::Cancel)),
-        ('r', Item::Job(job)) => state.mode = Mode::Confirming(format!("Rerun {title}?"), Order::Rerun(job.id)),
-        ('r', Item::Sweep(_)) => {
+        ('c', _) => {
+            state.mode = InputMode::Confirming(format!("Cancel {title}?"), JobAction::Change(jobs, JobChange::Cancel));
+        }
+        ('r', ListItem::Job(job)) => {
+            state.mode = InputMode::Confirming(format!("Rerun {title}?"), JobAction::Rerun(job.id));
+        }
+        ('r', ListItem::Sweep(_)) => {
             state.message = Some(("Enter lists its jobs, to rerun one of them".to_owned(), Tone::Dim));
         }
-        ('h', _) => return Outcome::Do(Order::Change(jobs, JobChange::Hold)),
-        ('u', _) => return Outcome::Do(Order::Change(jobs, JobChange::Release)),
-        _ => return Outcome::Do(Order::Prioritise(jobs, if key == '-' { -1 } else { 1 })),
+        ('h', _) => return KeyOutcome::Do(JobAction::Change(jobs, JobChange::Hold)),
+        ('u', _) => return KeyOutcome::Do(JobAction::Change(jobs, JobChange::Release)),
+        _ => return KeyOutcome::Do(JobAction::ShiftPriority(jobs, if key == '-' { -1 } else { 1 })),
     }
-    Outcome::Redraw
+    KeyOutcome::Redraw
 }

@@ -1,4 +1,4 @@
-//! The terminal view. One loop draws and takes keys, while others fetch and act, so a slow daemon never holds up a key.
+//! `top`, the terminal view. One loop draws and takes keys, while others fetch and act, so a slow daemon never holds up a key.
 
 mod detail;
 mod fetch;
@@ -12,14 +12,14 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use keys::Outcome;
+use keys::KeyOutcome;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event};
 use ratatui::crossterm::execute;
-use state::State;
+use state::ViewState;
 use tokio::sync::{Notify, mpsc};
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::exit::{self, Usage};
 
 const EXAMPLES: &str = "\
@@ -40,60 +40,61 @@ pub(crate) struct Top {
 
 /// What the loops share.
 #[derive(Default)]
-struct Shared {
-    state: RefCell<State>,
-    /// What it shows may have changed.
-    is_stale: Notify,
+struct ViewContext {
+    state: RefCell<ViewState>,
+    /// What the view shows may have changed on the server.
+    needs_fetch: Notify,
     /// A job may have ended, which progress alone does not mean.
-    has_job_news: Cell<bool>,
-    /// It has to be drawn again.
-    has_changed: Notify,
+    has_job_event: Cell<bool>,
+    needs_redraw: Notify,
 }
 
 /// Gives the terminal back on every way out. A panic has a hook of ratatui's own.
-struct Screen(DefaultTerminal);
+struct TerminalGuard(DefaultTerminal);
 
-impl Drop for Screen {
+impl Drop for TerminalGuard {
     fn drop(&mut self) {
-        // Its own drop would print a complaint to a terminal that has hung up, and panic.
-        if give_back(&mut self.0).is_err() {
+        // ratatui's own drop would print a complaint to a terminal that has hung up, and panic.
+        if leave_full_screen(&mut self.0).is_err() {
             std::process::exit(exit::HUNG_UP.into());
         }
     }
 }
 
 /// Pasted text would otherwise come as keys, and act on jobs.
-fn take_over() -> io::Result<DefaultTerminal> {
+fn enter_full_screen() -> io::Result<DefaultTerminal> {
     execute!(io::stdout(), EnableBracketedPaste).and_then(|()| ratatui::try_init())
 }
 
-fn give_back(terminal: &mut DefaultTerminal) -> io::Result<()> {
+fn leave_full_screen(terminal: &mut DefaultTerminal) -> io::Result<()> {
     execute!(io::stdout(), DisableBracketedPaste)?;
     terminal.show_cursor().and_then(|()| ratatui::try_restore())
 }
 
 impl Top {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
+    pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
         let needs = "top needs a terminal; `trainyard ls` and `trainyard gpus` print what it shows";
         ensure!(io::stdin().is_terminal() && io::stdout().is_terminal(), Usage(needs.to_owned()));
-        daemon.call(async |client| client.status().await).await?;
-        let (shared, stopped) = (Shared::default(), exit::at_a_signal()?);
+        connection.call(async |client| client.status().await).await?;
+        let shared = ViewContext::default();
+        let stopped = exit::stop_signal()?;
         shared.state.borrow_mut().filter = self.filter;
-        let (mut screen, (orders, inbox)) = (Screen(take_over()?), mpsc::unbounded_channel());
+        let mut screen = TerminalGuard(enter_full_screen()?);
+        let (actions, inbox) = mpsc::unbounded_channel();
         tokio::select! {
-            code = interact(&mut screen.0, &shared, &orders) => code,
+            code = interact(&mut screen.0, &shared, &actions) => code,
             code = stopped => Ok(code),
-            never = fetch::listen(&daemon.client, &shared) => match never {},
-            never = fetch::keep_fresh(&daemon.client, &shared) => match never {},
-            never = fetch::carry_out(&daemon.client, &shared, inbox) => match never {},
+            never = fetch::watch_events(&connection.client, &shared) => match never {},
+            never = fetch::refresh_forever(&connection.client, &shared) => match never {},
+            never = fetch::perform_actions(&connection.client, &shared, inbox) => match never {},
         }
     }
 }
 
 async fn interact(
     terminal: &mut DefaultTerminal,
-    shared: &Shared,
-    orders: &mpsc::UnboundedSender<state::Order>,
+    shared: &ViewContext,
+    actions: &mpsc::UnboundedSender<state::JobAction>,
 ) -> Result<ExitCode> {
     let (sender, mut events) = mpsc::unbounded_channel();
     std::thread::spawn(move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {});
@@ -101,24 +102,25 @@ async fn interact(
         terminal.draw(|frame| screen::draw(frame, &mut shared.state.borrow_mut()))?;
         let event = tokio::select! {
             event = events.recv() => event,
-            () = shared.has_changed.notified() => continue,
+            () = shared.needs_redraw.notified() => continue,
         };
         let outcome = match event {
             Some(Event::Key(key)) => keys::press(&mut shared.state.borrow_mut(), key),
             Some(Event::Paste(text)) => keys::paste(&mut shared.state.borrow_mut(), &text),
-            Some(_) => Outcome::Redraw,
-            None => Outcome::Quit(exit::HUNG_UP),
+            Some(_) => KeyOutcome::Redraw,
+            None => KeyOutcome::Quit(exit::HUNG_UP),
         };
         match outcome {
-            Outcome::Redraw => {}
-            Outcome::Fetch => shared.is_stale.notify_one(),
-            Outcome::Do(order) => drop(orders.send(order)),
-            Outcome::Suspend => {
-                give_back(terminal)?;
+            KeyOutcome::Redraw => {}
+            KeyOutcome::Fetch => shared.needs_fetch.notify_one(),
+            // The receiver lives as long as this loop.
+            KeyOutcome::Do(action) => drop(actions.send(action)),
+            KeyOutcome::Suspend => {
+                leave_full_screen(terminal)?;
                 nix::sys::signal::raise(nix::sys::signal::Signal::SIGTSTP)?;
-                *terminal = take_over()?;
+                *terminal = enter_full_screen()?;
             }
-            Outcome::Quit(code) => return Ok(code.into()),
+            KeyOutcome::Quit(code) => return Ok(code.into()),
         }
     }
 }

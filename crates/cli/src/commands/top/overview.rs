@@ -12,36 +12,39 @@ use trainyard_model::reading::Progress;
 use trainyard_phrases::{GpuPhrases, JobPhrases, ProgressPhrases, StatePhrases, SweepPhrases, Tone};
 
 use super::screen::{bar, plain, rule, toned};
-use super::state::{Item, State};
+use super::state::{ListItem, RUNNING, ViewState};
 use crate::output::job::{ago, now};
 
 const TITLES: [&str; 3] = ["Running", "Queue", "Recent"];
 const WHEN_EMPTY: [&str; 3] =
     ["nothing runs; `trainyard submit -- python train.py` queues a job", "nothing waits", "no job has ended yet"];
 /// From this width on there are more columns.
-const WIDE: u16 = 110;
-const TILE: u16 = 20;
+const WIDE_VIEW_COLUMNS: u16 = 110;
+const GPU_TILE_WIDTH: u16 = 20;
 const SPARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 type Cells = Vec<(Constraint, Line<'static>)>;
 
-pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, state: &mut State) {
+pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, state: &mut ViewState) {
     let Some(queue) = &state.queue else { return };
-    let (cards, most) = (u16::try_from(state.gpus.len()).unwrap_or(u16::MAX), (area.height * 2 / 5).max(2));
-    let card_rows = if cards <= most { cards } else { cards.div_ceil(area.width / TILE).min(most) };
+    let cards = u16::try_from(state.gpus.len()).unwrap_or(u16::MAX);
+    let most = (area.height * 2 / 5).max(2);
+    let card_rows = if cards <= most { cards } else { cards.div_ceil(area.width / GPU_TILE_WIDTH).min(most) };
     let [top, rest] = Layout::vertical([Length(card_rows + u16::from(cards > 0)), Fill(1)]).areas(area);
     draw_cards(frame, top, &state.gpus, queue.has_several_nodes);
 
-    let heights = share(rest.height.saturating_sub(3), queue.lists.each_ref().map(|list| list.len().max(1)));
+    let heights = list_heights(rest.height.saturating_sub(3), queue.lists.each_ref().map(|list| list.len().max(1)));
     let areas: [Rect; 3] = Layout::vertical(heights.map(|height| Length(height + 1))).areas(rest);
     let mut scrolled = state.scrolled;
     for (at, list) in queue.lists.iter().enumerate() {
-        let (rows, first) = (usize::from(heights[at]), &mut scrolled[at]);
+        let rows = usize::from(heights[at]);
+        let first = &mut scrolled[at];
         let selected = list.iter().position(|item| Some(item.selector()) == state.selected);
         *first = selected
             .map_or(0, |place| (*first).clamp((place + 1).saturating_sub(rows.max(1)), place))
             .min(list.len().saturating_sub(rows));
-        let (all, last) = (list.len() + queue.more[at] as usize, list.len().min(*first + rows));
+        let all = list.len() + queue.more[at] as usize;
+        let last = list.len().min(*first + rows);
         let part = (all > rows).then(|| format!(" {}-{last} of {all}", *first + 1).dim());
         let [title, body] = Layout::vertical([Length(1), Fill(1)]).areas(areas[at]);
         frame.render_widget(rule([TITLES[at].bold()].into_iter().chain(part).collect(), area.width), title);
@@ -57,18 +60,19 @@ pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, state: &mut State) {
     state.scrolled = scrolled;
 }
 
-/// A row at a time to each list that wants more, and two to those that run.
-fn share(mut rows: u16, wanted: [usize; 3]) -> [u16; 3] {
+/// Deals out the rows: one at a time to each list that wants more, and two to the running jobs.
+fn list_heights(mut rows: u16, wanted: [usize; 3]) -> [u16; 3] {
     let mut heights = [0; 3];
     for at in [0, 1, 2, 0].into_iter().cycle().take(4 * usize::from(rows)) {
         if rows > 0 && usize::from(heights[at]) < wanted[at] {
-            (heights[at], rows) = (heights[at] + 1, rows - 1);
+            heights[at] += 1;
+            rows -= 1;
         }
     }
     heights
 }
 
-/// Each row with whether it is selected. The first says how wide the columns are.
+/// Draws rows, each with whether it is selected. The first says how wide the columns are.
 fn table(frame: &mut Frame<'_>, area: Rect, rows: impl Iterator<Item = (Cells, bool)>) {
     let mut rows = rows.peekable();
     let widths = rows.peek().into_iter().flat_map(|(cells, _)| cells).map(|&(width, _)| width);
@@ -82,7 +86,7 @@ fn table(frame: &mut Frame<'_>, area: Rect, rows: impl Iterator<Item = (Cells, b
                 frame.render_widget(Line::from("…").right_aligned(), cell);
             }
         }
-        // Only its id and name, since a curve in reverse would be upside down.
+        // Only the id and the name are highlighted, since a curve in reverse would be upside down.
         if let Some(name) = columns.get(1).filter(|_| is_selected) {
             let style = Style::new().not_dim().reversed();
             frame.buffer_mut().set_style(Rect::new(area.x, y, name.right() - area.x, 1), style);
@@ -112,7 +116,7 @@ fn draw_cards(frame: &mut Frame<'_>, area: Rect, gpus: &[GpuStatus], with_node: 
                 .trim_start_matches("GeForce ");
             let cells = vec![
                 (Length(label_width), plain(label(gpu)).into()),
-                (Length(if area.width < WIDE { 10 } else { 20 }), plain(name).dim().into()),
+                (Length(if area.width < WIDE_VIEW_COLUMNS { 10 } else { 20 }), plain(name).dim().into()),
                 (Length(15), busy(gpu, 10)),
                 (Length(14), Line::from(gpu.memory().unwrap_or_default()).right_aligned()),
                 (Fill(1), Line::from(vec![" ".into(), toned(gpu.describe())])),
@@ -121,7 +125,7 @@ fn draw_cards(frame: &mut Frame<'_>, area: Rect, gpus: &[GpuStatus], with_node: 
         };
         table(frame, body, gpus.iter().map(cells));
     } else {
-        let across = usize::from(area.width / TILE).max(1);
+        let across = usize::from(area.width / GPU_TILE_WIDTH).max(1);
         let small = |gpu: &GpuStatus| {
             // The end of a long name is what tells cards apart.
             let label = label(gpu);
@@ -129,7 +133,7 @@ fn draw_cards(frame: &mut Frame<'_>, area: Rect, gpus: &[GpuStatus], with_node: 
                 format!("{:>9}", &label[label.floor_char_boundary(label.len().saturating_sub(9))..]),
                 gpu.describe().1,
             ));
-            (Length(TILE - 1), [name, " ".into()].into_iter().chain(busy(gpu, 4).spans).collect())
+            (Length(GPU_TILE_WIDTH - 1), [name, " ".into()].into_iter().chain(busy(gpu, 4).spans).collect())
         };
         table(frame, body, gpus.chunks(across).map(|row| (row.iter().map(small).collect(), false)));
         hidden = gpus.len().saturating_sub(across * usize::from(body.height));
@@ -138,14 +142,14 @@ fn draw_cards(frame: &mut Frame<'_>, area: Rect, gpus: &[GpuStatus], with_node: 
     frame.render_widget(rule(["GPUs".bold()].into_iter().chain(more).collect(), area.width), title);
 }
 
-fn cells(item: &Item, state: &State, width: u16) -> Cells {
-    let is_wide = width >= WIDE;
+fn cells(item: &ListItem, state: &ViewState, width: u16) -> Cells {
+    let is_wide = width >= WIDE_VIEW_COLUMNS;
     let id_width = state.items().map(|item| item.selector().to_string().len()).max().unwrap_or(0) + 1;
     let (name, owner) = match item {
-        Item::Job(job) => (&job.name, &job.owner),
-        Item::Sweep(sweep) => (&sweep.name, &sweep.owner),
+        ListItem::Job(job) => (&job.name, &job.owner),
+        ListItem::Sweep(sweep) => (&sweep.name, &sweep.owner),
     };
-    let params = if let Item::Job(job) = item { trainyard_phrases::pairs(&job.spec.params) } else { None };
+    let params = if let ListItem::Job(job) = item { trainyard_phrases::pairs(&job.spec.params) } else { None };
     let title = Line::from(vec![plain(name), " ".into(), plain(params.unwrap_or_default()).dim()]);
     let mut cells = vec![
         (Length(id_width.try_into().unwrap_or(u16::MAX)), Line::from(item.selector().to_string()).right_aligned()),
@@ -154,44 +158,45 @@ fn cells(item: &Item, state: &State, width: u16) -> Cells {
     cells.extend(is_wide.then(|| (Length(8), plain(owner).dim().into())));
     let right = |text: Option<String>| Line::from(text.unwrap_or_default()).right_aligned();
     cells.extend(match item {
-        Item::Sweep(sweep) => vec![
+        ListItem::Sweep(sweep) => vec![
             (Length(7), right(sweep.progress().percent().map(|it| format!("{it}%")))),
             (Fill(1), toned(sweep.detail()).into()),
         ],
-        Item::Job(job) if job.state == StateName::Queued => {
+        ListItem::Job(job) if job.state == StateName::Queued => {
             let priority = (job.spec.priority != 0).then(|| format!("prio {}", job.spec.priority));
             vec![(Length(7), right(priority)), (Fill(1), toned(job.detail()).into())]
         }
-        Item::Job(job) if job.state.is_finished() => {
+        ListItem::Job(job) if job.state.is_finished() => {
             vec![
                 (Length(9), toned((job.state, job.state.tone())).into()),
                 (Length(9), right(job.finished_at.map(|at| ago(at) + " ")).dim()),
                 (Fill(1), toned(job.result()).into()),
             ]
         }
-        Item::Job(job) => vec![
-            (Length(place_width(state, is_wide)), plain(place(job, state, is_wide)).dim().into()),
+        ListItem::Job(job) => vec![
+            (Length(placement_width(state, is_wide)), plain(placement(job, state, is_wide)).dim().into()),
             (Fill(1), running(job, state.curves.get(&job.id), is_wide)),
         ],
     });
     cells
 }
 
-/// Like `0,1`, or where there is room and a choice, `box:0,1`.
-fn place(job: &Job, state: &State, is_wide: bool) -> String {
+/// Says where a job runs, like `0,1`, or where there is room and a choice, `box:0,1`.
+fn placement(job: &Job, state: &ViewState, is_wide: bool) -> String {
     let node = job.latest.node.as_ref().filter(|_| is_wide && state.queue.iter().any(|it| it.has_several_nodes));
     trainyard_model::joined(node.map(ToString::to_string).into_iter().chain(job.cards()), ":").unwrap_or_default()
 }
 
-fn place_width(state: &State, is_wide: bool) -> u16 {
-    let width = |item: &Item| if let Item::Job(job) = item { place(job, state, is_wide).len() } else { 0 };
-    let widest = state.queue.iter().flat_map(|queue| &queue.lists[0]).map(width).max().unwrap_or(0);
+fn placement_width(state: &ViewState, is_wide: bool) -> u16 {
+    let width = |item: &ListItem| if let ListItem::Job(job) = item { placement(job, state, is_wide).len() } else { 0 };
+    let widest = state.queue.iter().flat_map(|queue| &queue.lists[RUNNING]).map(width).max().unwrap_or(0);
     u16::try_from(widest).unwrap_or(u16::MAX).min(if is_wide { 20 } else { 7 })
 }
 
-/// What is amiss takes the place of its curve, where there is no room for both.
+/// A running job's warning takes the place of its curve, where there is no room for both.
 fn running(job: &Job, curve: Option<&Series>, is_wide: bool) -> Line<'static> {
-    let (progress, width) = (&job.progress, if is_wide { 16 } else { 10 });
+    let progress = &job.progress;
+    let width = if is_wide { 16 } else { 10 };
     let time = job.runtime(now()).map(|runtime| format!("{runtime} "));
     if job.state != StateName::Running || *progress == Progress::default() {
         return vec![
@@ -215,10 +220,11 @@ fn running(job: &Job, curve: Option<&Series>, is_wide: bool) -> Line<'static> {
     spans.into()
 }
 
-/// The mean of each stretch, and `!` where that is not finite.
+/// Shows the mean of each stretch, and `!` where that is not finite.
 #[expect(clippy::cast_possible_truncation, clippy::cast_precision_loss, clippy::cast_sign_loss)]
 fn sparkline(series: &Series, width: usize) -> String {
-    let (points, width) = (&series.points, width.min(series.points.len()));
+    let points = &series.points;
+    let width = width.min(points.len());
     let mean = |at: usize| {
         let part = &points[at * points.len() / width..(at + 1) * points.len() / width];
         part.iter().map(|point| point.value.0 / part.len() as f64).sum::<f64>()

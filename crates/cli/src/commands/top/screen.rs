@@ -11,16 +11,17 @@ use trainyard_model::api::NodeState;
 use trainyard_phrases::{GpuPhrases, Tone, harmless};
 
 use super::keys::HELP;
-use super::state::{Mode, State};
+use super::state::{InputMode, ViewState};
 use super::{detail, overview};
 
-const LEAST: (u16, u16) = (60, 12);
+const MIN_VIEW_WIDTH: u16 = 60;
+const MIN_VIEW_HEIGHT: u16 = 12;
 
-pub(super) fn draw(frame: &mut Frame<'_>, state: &mut State) {
+pub(super) fn draw(frame: &mut Frame<'_>, state: &mut ViewState) {
     let area = frame.area();
-    if area.width < LEAST.0 || area.height < LEAST.1 {
-        let plea = format!("This needs {}×{}, and is best from 80×24. q quits.", LEAST.0, LEAST.1);
-        return frame.render_widget(Paragraph::new(plea).wrap(Wrap { trim: true }), area);
+    if area.width < MIN_VIEW_WIDTH || area.height < MIN_VIEW_HEIGHT {
+        let notice = format!("This needs {MIN_VIEW_WIDTH}×{MIN_VIEW_HEIGHT}, and is best from 80×24. q quits.");
+        return frame.render_widget(Paragraph::new(notice).wrap(Wrap { trim: true }), area);
     }
     let [top, body, bottom] =
         Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(area);
@@ -30,7 +31,7 @@ pub(super) fn draw(frame: &mut Frame<'_>, state: &mut State) {
         None => overview::draw(frame, body, state),
     }
     frame.render_widget(footer(state), bottom);
-    if matches!(state.mode, Mode::Helping) {
+    if matches!(state.mode, InputMode::Helping) {
         help(frame, area);
     }
 }
@@ -62,7 +63,7 @@ pub(super) fn bar(percent: usize, width: usize) -> [Span<'static>; 2] {
     ["━".repeat(full).cyan(), "─".repeat(width - full).dim()]
 }
 
-fn header(state: &State) -> Line<'static> {
+fn header(state: &ViewState) -> Line<'static> {
     let name = " trainyard ".bold().reversed();
     if let Some(outage) = &state.outage {
         return Line::from(vec![name, toned((format!(" {outage}"), Tone::Bad)).bold()]);
@@ -78,15 +79,15 @@ fn header(state: &State) -> Line<'static> {
     [name, counts.into()].into_iter().chain(filter).chain(warning).collect()
 }
 
-fn footer(state: &State) -> Line<'static> {
+fn footer(state: &ViewState) -> Line<'static> {
     let keys = |keys: &[(&'static str, &'static str)]| {
         keys.iter().flat_map(|&(key, act)| [key.bold(), format!(" {act}  ").dim()]).collect()
     };
     match (&state.mode, &state.message) {
-        (Mode::Filtering, _) => {
+        (InputMode::Filtering, _) => {
             vec![plain(format!("/{}", state.filter)), " ".reversed(), "  Enter keeps it, Esc clears it".dim()].into()
         }
-        (Mode::Confirming(question, _), _) => {
+        (InputMode::Confirming(question, _), _) => {
             vec![" y/n ".bold().reversed(), " ".into(), plain(question).bold()].into()
         }
         (_, Some((text, tone))) => toned((text, *tone)).into(),

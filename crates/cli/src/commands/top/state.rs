@@ -7,12 +7,15 @@ use trainyard_model::metrics::Series;
 use trainyard_model::{JobId, Selector, Warning};
 use trainyard_phrases::Phrase;
 
-const MAX_LINES: usize = 5000;
+const MAX_LOG_LINES: usize = 5000;
+/// The indices of the first and the last of the three lists. The queued jobs are between them.
+pub(super) const RUNNING: usize = 0;
+pub(super) const FINISHED: usize = 2;
 
 #[derive(Default)]
-pub(super) struct State {
-    /// Absent until the first answer.
-    pub(super) queue: Option<Queue>,
+pub(super) struct ViewState {
+    /// This is `None` until the first answer.
+    pub(super) queue: Option<QueueView>,
     pub(super) gpus: Vec<GpuStatus>,
     /// The loss of each job that runs.
     pub(super) curves: BTreeMap<JobId, Series>,
@@ -20,24 +23,24 @@ pub(super) struct State {
     pub(super) outage: Option<String>,
 
     pub(super) filter: String,
-    /// It follows its job from one list to the next. While the job is in none, no other takes its place: a key may be
+    /// The selection follows its job from one list to the next. While the job is in none, no other takes its place: a key may be
     /// on its way, and the job may be back in a moment, since the lists are fetched one by one.
     pub(super) selected: Option<Selector>,
     /// The first row that is shown of each list.
     pub(super) scrolled: [usize; 3],
-    pub(super) detail: Option<Detail>,
-    pub(super) mode: Mode,
-    /// What has come of the last order.
+    pub(super) detail: Option<JobDetail>,
+    pub(super) mode: InputMode,
+    /// What has come of the last action.
     pub(super) message: Option<Phrase>,
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
-    /// Those that run, those that wait, and those that have ended lately.
-    pub(super) lists: [Vec<Item>; 3],
+pub(super) struct QueueView {
+    /// The jobs that run, those that wait, and those that have ended lately.
+    pub(super) lists: [Vec<ListItem>; 3],
     /// How many more each list has.
     pub(super) more: [u32; 3],
-    /// What they were asked for with.
+    /// The filter with which the lists were fetched.
     pub(super) filter: String,
     pub(super) running: usize,
     pub(super) queued: usize,
@@ -46,43 +49,43 @@ pub(super) struct Queue {
 }
 
 #[derive(Clone)]
-pub(super) enum Item {
+pub(super) enum ListItem {
     Job(Box<Job>),
     Sweep(SweepSummary),
 }
 
 #[derive(Default)]
-pub(super) enum Mode {
+pub(super) enum InputMode {
     #[default]
     Browsing,
     Filtering,
-    Confirming(String, Order),
+    Confirming(String, JobAction),
     Helping,
 }
 
-pub(super) enum Order {
+pub(super) enum JobAction {
     Change(Selector, JobChange),
-    /// By so much, from what it is when the order's turn comes.
-    Prioritise(Selector, i32),
+    /// Adds to the priority that the job has when this action's turn comes.
+    ShiftPriority(Selector, i32),
     Rerun(JobId),
 }
 
 /// One job, in full.
-pub(super) struct Detail {
+pub(super) struct JobDetail {
     pub(super) job: Box<Job>,
     pub(super) series: Vec<Series>,
-    /// Of the series that is drawn.
-    pub(super) place: usize,
+    /// The index of the series that is drawn.
+    pub(super) chart_index: usize,
     pub(super) log: VecDeque<String>,
     /// The last answer, for its live lines and its end.
     pub(super) latest: Option<Lines>,
-    /// So many rows up from the log's end.
+    /// How many rows the view is up from the log's end.
     pub(super) scrolled: usize,
     /// Why its log cannot be read.
     pub(super) refusal: Option<String>,
 }
 
-impl Item {
+impl ListItem {
     pub(super) fn selector(&self) -> Selector {
         match self {
             Self::Job(job) => Selector::Id(job.id),
@@ -99,21 +102,21 @@ impl Item {
     }
 }
 
-impl State {
-    pub(super) fn items(&self) -> impl Iterator<Item = &Item> {
+impl ViewState {
+    pub(super) fn items(&self) -> impl Iterator<Item = &ListItem> {
         self.queue.iter().flat_map(|queue| queue.lists.iter().flatten())
     }
 
-    pub(super) fn place(&self) -> Option<usize> {
+    pub(super) fn selected_index(&self) -> Option<usize> {
         self.items().position(|item| Some(item.selector()) == self.selected)
     }
 
     pub(super) fn move_by(&mut self, rows: isize) {
-        let place = self.place().map_or(0, |place| place.saturating_add_signed(rows));
-        self.selected = self.items().take(place.saturating_add(1)).last().map(Item::selector);
+        let place = self.selected_index().map_or(0, |place| place.saturating_add_signed(rows));
+        self.selected = self.items().take(place.saturating_add(1)).last().map(ListItem::selector);
     }
 
-    pub(super) fn take_in(&mut self, queue: Queue) {
+    pub(super) fn update(&mut self, queue: QueueView) {
         let is_as_before = self.queue.replace(queue).is_some_and(|before| before.filter == self.filter);
         if !is_as_before || self.selected.is_none() {
             self.move_by(0);
@@ -121,19 +124,22 @@ impl State {
     }
 }
 
-impl Detail {
+impl JobDetail {
     pub(super) fn of(job: Box<Job>) -> Self {
-        Self { job, series: Vec::new(), place: 0, log: VecDeque::new(), latest: None, scrolled: 0, refusal: None }
+        Self { job, series: Vec::new(), chart_index: 0, log: VecDeque::new(), latest: None, scrolled: 0, refusal: None }
     }
 
-    pub(super) fn take_in(&mut self, mut answer: Lines) {
+    pub(super) fn update(&mut self, mut answer: Lines) {
         if self.latest.as_ref().is_none_or(|last| (last.attempt, last.end) != (answer.attempt, answer.start)) {
-            (self.log, self.scrolled) = (VecDeque::new(), 0);
+            self.log.clear();
+            self.scrolled = 0;
         }
         // Whoever has scrolled up keeps their place.
-        self.scrolled += if self.scrolled > 0 { answer.lines.len() } else { 0 };
+        if self.scrolled > 0 {
+            self.scrolled += answer.lines.len();
+        }
         self.log.extend(answer.lines.drain(..));
-        self.log.drain(..self.log.len().saturating_sub(MAX_LINES));
+        self.log.drain(..self.log.len().saturating_sub(MAX_LOG_LINES));
         self.latest = Some(answer);
     }
 }
@@ -144,9 +150,9 @@ mod tests {
 
     use super::*;
 
-    fn queue(lists: [&[u32]; 3]) -> Queue {
+    fn queue(lists: [&[u32]; 3]) -> QueueView {
         let item = |&id: &u32| {
-            Item::Sweep(SweepSummary {
+            ListItem::Sweep(SweepSummary {
                 first: JobId(id),
                 last: JobId(id + 99),
                 name: trainyard_model::redact::Redactor::default().redact("sweep".to_owned()),
@@ -156,15 +162,15 @@ mod tests {
                 waiting: None,
             })
         };
-        Queue { lists: lists.map(|ids| ids.iter().map(item).collect()), ..Queue::default() }
+        QueueView { lists: lists.map(|ids| ids.iter().map(item).collect()), ..QueueView::default() }
     }
 
     #[test]
     fn the_selection_outlasts_a_moment_between_two_lists() {
-        let mut state = State::default();
+        let mut state = ViewState::default();
         let places = [queue([&[1], &[101], &[]]), queue([&[101], &[], &[]]), queue([&[101], &[], &[1]])].map(|queue| {
-            state.take_in(queue);
-            state.place()
+            state.update(queue);
+            state.selected_index()
         });
         assert_eq!(places, [Some(0), None, Some(1)]);
     }

@@ -1,5 +1,6 @@
-mod gate;
-mod peer;
+//! `web`: serves the queue's pages on loopback, and opens them in a browser.
+
+mod proxy;
 
 use std::env;
 use std::io::{self, IsTerminal, Write};
@@ -8,10 +9,10 @@ use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use gate::{Audience, Gate};
+use proxy::{Audience, WebProxy};
 use tokio::net::TcpListener;
+use trainyard_sdk::Connection;
 
-use crate::connection::Connection;
 use crate::{exit, output};
 
 const EXAMPLES: &str = "\
@@ -37,50 +38,30 @@ pub(crate) struct Web {
 }
 
 impl Web {
-    pub(super) async fn execute(self, daemon: &Connection) -> Result<ExitCode> {
-        daemon.call(async |client| client.status().await).await?;
-        let (listener, stopped) = (self.listen().await?, exit::at_a_signal()?);
+    pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
+        connection.call(async |client| client.status().await).await?;
+        let listener = self.listen().await?;
+        let stopped = exit::stop_signal()?;
         let port = listener.local_addr()?.port();
-        let gate = Arc::new(Gate::new(daemon.client.clone(), port));
-        let forward = forwarding(port);
-        forward.iter().for_each(|command| output::remark(&format!("on your own machine, first run:  {command}")));
-        // An editor's remote session names a browser of its own, and forwards the port by itself.
-        let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| variable(name).is_some());
-        let browser = variable("BROWSER").or_else(|| (has_screen && forward.is_none()).then(|| "xdg-open".to_owned()));
-        let browser = browser.filter(|_| !self.no_open);
+        let proxy = Arc::new(WebProxy::new(connection.client.clone(), port));
+        let ssh_command = port_forwarding_command(port);
+        if let Some(command) = &ssh_command {
+            output::remark(&format!("on your own machine, first run:  {command}"));
+        }
+        let browser = if self.no_open { None } else { find_browser(ssh_command.is_some()) };
         // Anyone can read a browser's command line.
-        let link = gate.new_link(if browser.is_some() { Audience::OwnUser } else { Audience::Anyone })?;
+        let link = proxy.new_link(if browser.is_some() { Audience::OwnUser } else { Audience::Anyone })?;
         writeln!(io::stdout(), "{link}")?;
         if let Some(browser) = browser {
-            let mut open = tokio::process::Command::new(&browser);
-            let opened = open
-                .arg(&link)
-                .stdin(Stdio::null())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .process_group(0)
-                .spawn();
-            if let Err(error) = opened {
-                output::warning(&format!("cannot run {browser}: {error}; open the link yourself"));
-            }
+            open_in(&browser, &link);
         }
         if io::stdin().is_terminal() {
             output::remark("the link works once; Enter prints another, and Ctrl-C stops");
-            let gate = Arc::clone(&gate);
-            // In the background of a shell, a read would stop the whole process.
-            let is_in_front =
-                || rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group == rustix::process::getpgrp());
-            let renew = move || {
-                io::stdin().lines().try_for_each(|line| {
-                    writeln!(io::stdout(), "{}", line.and_then(|_| gate.new_link(Audience::Anyone))?)
-                })
-            };
-            if is_in_front() {
-                std::thread::spawn(renew);
-            }
+            print_link_at_each_enter(Arc::clone(&proxy));
         }
+        let service = proxy.router().into_make_service_with_connect_info::<SocketAddr>();
         tokio::select! {
-            ended = axum::serve(listener, gate.router().into_make_service_with_connect_info::<SocketAddr>()) => Ok(ended.map(|()| ExitCode::FAILURE)?),
+            ended = axum::serve(listener, service) => Ok(ended.map(|()| ExitCode::FAILURE)?),
             code = stopped => Ok(code),
         }
     }
@@ -92,8 +73,35 @@ impl Web {
     }
 }
 
-/// The command for someone who has come by SSH, to the address by which they came.
-fn forwarding(port: u16) -> Option<String> {
+fn find_browser(is_over_ssh: bool) -> Option<String> {
+    // An editor's remote session names a browser of its own, and forwards the port by itself.
+    variable("BROWSER").or_else(|| trainyard_platform::browser_opener().filter(|_| !is_over_ssh).map(str::to_owned))
+}
+
+fn open_in(browser: &str, link: &str) {
+    let mut command = tokio::process::Command::new(browser);
+    command.arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+    if let Err(error) = command.spawn() {
+        output::warning(&format!("cannot run {browser}: {error}; open the link yourself"));
+    }
+}
+
+fn print_link_at_each_enter(proxy: Arc<WebProxy>) {
+    // In the background of a shell, a read would stop the whole process.
+    if !rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group == rustix::process::getpgrp()) {
+        return;
+    }
+    std::thread::spawn(move || -> io::Result<()> {
+        for line in io::stdin().lines() {
+            line?;
+            writeln!(io::stdout(), "{}", proxy.new_link(Audience::Anyone)?)?;
+        }
+        Ok(())
+    });
+}
+
+/// For someone who has come by SSH, the command that forwards `port` from the address by which they came.
+fn port_forwarding_command(port: u16) -> Option<String> {
     let connection = variable("SSH_CONNECTION")?;
     let [_, _, address, ssh_port] = connection.split(' ').collect::<Vec<_>>()[..] else { return None };
     let user = variable("USER").map(|user| user + "@").unwrap_or_default();

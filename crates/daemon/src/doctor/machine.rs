@@ -1,0 +1,134 @@
+//! The cards, and what the kernel and systemd do for a job or to it.
+
+use std::collections::BTreeMap;
+
+use trainyard_agent::Survey;
+use trainyard_model::Size;
+use trainyard_model::card::{Card, Obstacle};
+use trainyard_sdk::Home;
+use trainyard_supervisor::host;
+
+use super::finding::{CheckOutcome, Diagnosis, DoctorCheck};
+use super::tools::run_tool;
+
+pub(super) fn gpus(survey: Result<&Survey, &String>, home: Option<&Home>) -> Vec<Diagnosis> {
+    let check = DoctorCheck("gpus");
+    let Survey { cards, driver, .. } = match survey {
+        Ok(survey) => survey,
+        Err(problem) => return vec![check.failed(problem, driver_remedy(problem))],
+    };
+    let mut kinds = BTreeMap::<_, usize>::new();
+    for card in cards.iter().filter(|card| !card.is_broken()) {
+        *kinds.entry(kind_of(card)).or_default() += 1;
+    }
+    let driver = driver.iter().map(|version| format!("driver {version}"));
+    let words: Vec<_> = kinds.iter().map(|(kind, number)| format!("{number} × {kind}")).chain(driver).collect();
+    let mut findings = Vec::from_iter((!kinds.is_empty()).then(|| check.ok(words.join(", "))));
+
+    if cards.is_empty() {
+        findings.push(if host::has_nvidia_card() {
+            let remedy = "install its driver, or give this container the card; until then jobs run on the CPU";
+            check.warning("an NVIDIA card is on the PCI bus, and no driver offers it", remedy)
+        } else {
+            check.skipped("this host has no NVIDIA or AMD GPU")
+        });
+    }
+    for card in cards {
+        let Some(Obstacle::Broken(problem)) = &card.obstacle else { continue };
+        let summary = format!("GPU {} cannot be used: {problem}", card.label());
+        findings
+            .push(check.failed(summary, "`nvidia-smi -q` and `dmesg` may say why; the other cards go on taking jobs"));
+    }
+    let allowed = home.iter().flat_map(|home| home.config.node.gpus.iter().flatten());
+    for index in allowed.filter(|&&index| cards.iter().all(|card| card.index != index)) {
+        findings.push(check.warning(format!("there is no GPU {index}"), "take it out of [node] gpus"));
+    }
+    findings
+}
+
+fn kind_of(card: &Card) -> String {
+    let memory = card.memory_total.map(|bytes| format!(" with {}", Size(bytes)));
+    format!("{}{}", card.name.as_deref().unwrap_or("GPU"), memory.unwrap_or_default())
+}
+
+fn driver_remedy(problem: &str) -> &'static str {
+    if problem.contains("mismatch") {
+        "the driver has been upgraded under its running kernel module, so reboot; queued jobs wait for that"
+    } else if problem.contains("No such file") {
+        "install the driver's libnvidia-ml, or give this container the driver's `utility` capability"
+    } else {
+        "`nvidia-smi` and `dmesg` may say why, and a reboot often mends it; queued jobs wait for that"
+    }
+}
+
+pub(super) fn cgroups(home: Option<&Home>) -> Diagnosis {
+    let check = DoctorCheck("cgroups");
+    if home.is_some_and(|home| home.config.enforce_limits) {
+        return match host::can_enforce_limits() {
+            Ok(()) => check.ok("jobs are held to their cpus and memory"),
+            Err(why) => check
+                .with_message(CheckOutcome::Warning, &format!("from this shell, enforce_limits has no effect: {why}")),
+        };
+    }
+    check.ok(if host::has_cgroups() {
+        "each job gets one"
+    } else {
+        "none from this shell, so jobs are followed by descent; under `trainyard service install` each gets one"
+    })
+}
+
+pub(super) async fn logout() -> Diagnosis {
+    let check = DoctorCheck("logout");
+    let user = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten();
+    if std::env::var_os("XDG_SESSION_ID").is_none() {
+        return check.skipped("this shell is in no systemd login");
+    }
+    let settings = run_tool("systemd-analyze", &["cat-config", "systemd/logind.conf"]).await.unwrap_or_default();
+    match (logind_kills(&settings, &user.map(|user| user.name).unwrap_or_default()), host::user_without_lingering()) {
+        (true, _) => check.warning(
+            "it kills all that this login has started, since logind has KillUserProcesses=yes",
+            "have the daemon started by `trainyard service install`, and by no command",
+        ),
+        (false, Some(user)) => check.warning(
+            "the last one deletes your shared memory, which breaks PyTorch's data loaders",
+            format!("loginctl enable-linger {user}"),
+        ),
+        (false, None) => check.ok("jobs outlive it"),
+    }
+}
+
+/// Says whether logind kills the processes of `user` at a logout, by the rules of logind.conf(5).
+fn logind_kills(settings: &str, user: &str) -> bool {
+    let values = |key: &'static str| {
+        settings
+            .lines()
+            .filter_map(move |line| Some(line.trim().strip_prefix(key)?.trim_start().strip_prefix('=')?.trim()))
+    };
+    let listed = |key| values(key).flat_map(str::split_whitespace).collect::<Vec<_>>();
+    let only = listed("KillOnlyUsers");
+    let is_root_spared = values("KillExcludeUsers").next().is_none();
+    let is_on = values("KillUserProcesses").next_back().is_some_and(|it| ["yes", "true", "on", "1"].contains(&it));
+    let is_spared = listed("KillExcludeUsers").contains(&user) || (user == "root" && is_root_spared);
+    !is_spared && if only.is_empty() { is_on } else { only.contains(&user) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn logind_kills_by_its_last_word_and_its_lists() {
+        let cases = [
+            ("#KillUserProcesses=yes", "ada", false),
+            ("KillUserProcesses = yes", "ada", true),
+            ("KillUserProcesses=yes\nKillUserProcesses=no", "ada", false),
+            ("KillUserProcesses=yes", "root", false),
+            ("KillUserProcesses=yes\nKillExcludeUsers=bob ada", "ada", false),
+            ("KillOnlyUsers=ada", "ada", true),
+            ("KillUserProcesses=yes\nKillOnlyUsers=bob", "ada", false),
+        ];
+        for (settings, user, expected) in cases {
+            assert_eq!(logind_kills(settings, user), expected, "{settings}");
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! The config, the daemon, and where they keep the state.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use trainyard_agent::{Survey, WorkDir};
+use trainyard_client::{Client, Error};
+use trainyard_content::disk;
+use trainyard_model::api::{DaemonStatus, NodeState, VERSION};
+use trainyard_model::{Size, WarningKind, count};
+use trainyard_sdk::local::{DaemonError, SavedFlags};
+use trainyard_sdk::{Home, Observer, Target};
+use trainyard_server::{Address, DatabaseFile, OpenError, set_aside_command};
+
+use super::finding::{CheckOutcome, Diagnosis, DoctorCheck};
+use crate::{db_snapshot, host_warnings, work_dir};
+
+const DOCTOR_STATUS_TIMEOUT: Duration = Duration::from_secs(10);
+/// With less free space, submits are about to be refused.
+const CRITICAL_FREE_SPACE: Size = Size(50 << 20);
+/// This is less than one checkpoint of a large model.
+const LOW_FREE_SPACE: Size = Size(5 << 30);
+const RESTART_REMEDY: &str =
+    "run `trainyard daemon stop`, which leaves jobs running; the next command starts it afresh";
+
+pub(super) fn config(home: Result<&Home, &anyhow::Error>) -> Vec<Diagnosis> {
+    let check = DoctorCheck("config");
+    let home = match home {
+        Ok(home) => home,
+        Err(error) => {
+            return vec![check.failed(format!("{error:#}"), "mend that; until then the queue cannot be checked")];
+        }
+    };
+    let mut findings = Vec::new();
+    if let Err(error) = home.config.check_deferred() {
+        findings.push(check.failed(error.to_string(), "mend that; until then submits are refused"));
+    }
+    let recipes = home.recipes();
+    let file = home.config_file();
+    let broken = recipes.names().into_iter().filter_map(|name| Some((recipes.find(&name)?.err()?, name)));
+    findings
+        .extend(broken.map(|(problem, name)| check.warning(problem, format!("mend that to use the recipe {name}"))));
+    let checkouts = home.config.deferred.checkouts().unwrap_or_default().into_iter();
+    for (name, folder) in checkouts.filter_map(|(name, keys)| Some((name, keys.cwd?))) {
+        if !Path::new(&folder).is_dir() {
+            findings
+                .push(check.warning(format!("{folder} is not on this host"), format!("correct [checkouts] {name}")));
+        }
+    }
+    if home.config.token.is_some() && file.metadata().is_ok_and(|it| it.mode() & 0o044 != 0) {
+        findings.push(check.warning("others can read its token", format!("chmod 600 {}", file.display())));
+    }
+    if findings.is_empty() {
+        let files: Vec<_> = home.config_files.iter().filter(|it| it.exists()).map(|it| it.to_string_lossy()).collect();
+        let none = || format!("there is none, and none is needed; it would be {}", file.display());
+        findings.push(check.ok(if files.is_empty() { none() } else { files.join(" and ") }));
+    }
+    findings
+}
+
+pub(super) async fn daemon(home: &Home, gpus: Option<&Survey>, observer: &dyn Observer) -> Vec<Diagnosis> {
+    let check = DoctorCheck("daemon");
+    let target = match Target::find(home, observer) {
+        Ok(target) => target,
+        Err(error) => {
+            return vec![check.with_message(CheckOutcome::Failed, &format!("{:#}", anyhow::Error::from(error)))];
+        }
+    };
+    let agents = agents_here(home);
+    let is_only_a_node = match &target {
+        Target::Own => !home.is_daemon_running(),
+        Target::Remote(_, token) => token.is_none(),
+        Target::Shared => false,
+    };
+    if is_only_a_node && !agents.is_empty() {
+        return vec![
+            check.ok(format!("the agent of {} runs here; its server is checked only with a token", agents.join(", "))),
+        ];
+    }
+    let client = target.client(home);
+    let answer = tokio::time::timeout(DOCTOR_STATUS_TIMEOUT, client.status()).await.unwrap_or(Err(Error::Interrupted));
+    vec![match (answer, &target) {
+        (Ok(status), _) => return running_daemon(&status, &client, &target, gpus).await,
+        (Err(error @ Error::Incompatible { .. }), _) => check.with_message(CheckOutcome::Failed, &error.to_string()),
+        (Err(_), Target::Own) if home.is_daemon_running() => {
+            check.failed(format!("it does not answer; its log is {}", home.daemon_log().display()), RESTART_REMEDY)
+        }
+        (Err(_), Target::Own) if SavedFlags::load(&home.state).is_ok_and(|flags| flags.is_server) => {
+            check.failed("this host's server is not running", "start `trainyard server` again")
+        }
+        (Err(_), Target::Own) => check.ok("none is running; the next command starts one"),
+        (Err(Error::NoDaemon), Target::Shared) => {
+            check.with_message(CheckOutcome::Failed, &DaemonError::SharedIsDown.to_string())
+        }
+        (Err(error), Target::Remote(url, _)) if error.kind() == Some("forbidden") => {
+            check.ok(format!("{url} takes this token, which is a node's"))
+        }
+        (Err(error), _) => check.failed(error.to_string(), "check the URL, the token, and that the server runs"),
+    }]
+}
+
+fn agents_here(home: &Home) -> Vec<String> {
+    let by_default = ["nodes", "clusters"].into_iter().flat_map(|kind| disk::children(&home.state.join(kind)));
+    let in_use = by_default.chain(home.config.work_dir.clone()).filter(|root| WorkDir::at(root).is_in_use());
+    in_use.map(|root| root.display().to_string()).collect()
+}
+
+async fn running_daemon(
+    status: &DaemonStatus,
+    client: &Client,
+    target: &Target,
+    gpus: Option<&Survey>,
+) -> Vec<Diagnosis> {
+    let check = DoctorCheck("daemon");
+    let version = &status.version;
+    let mut findings = vec![match target {
+        _ if version == VERSION => check.ok(format!(
+            "version {version}, with {} running and {} queued",
+            count(status.running, "job"),
+            status.queued
+        )),
+        Target::Own => check.warning(format!("it is version {version}, and this client {VERSION}"), RESTART_REMEDY),
+        _ => check.warning(
+            format!("it is version {version}, and this client {VERSION}"),
+            "upgrade the older one; a restart of the daemon or server leaves jobs running",
+        ),
+    }];
+    if target.is_own() && status.standalone && !status.executor.is_cluster() {
+        if has_replaced_binary(status.pid) && version == VERSION {
+            findings.push(check.warning("its binary has been replaced since it started", RESTART_REMEDY));
+        }
+        // A daemon that has found no GPU at its start does not look again.
+        if let Some(found) = gpus.map(|it| it.cards.len()).filter(|&found| found > 0 && status.gpus == 0) {
+            findings.push(check.failed(format!("it knows of no GPU, and this host has {found}"), RESTART_REMEDY));
+        }
+    }
+    // For this host, other checks report these warnings.
+    let is_reported_elsewhere = |kind: &WarningKind| {
+        target.is_own()
+            && (matches!(kind, WarningKind::NetworkFilesystem | WarningKind::NoLingering)
+                || status.standalone && *kind == WarningKind::Driver)
+    };
+    findings.extend(
+        status
+            .warnings
+            .iter()
+            .filter(|it| !is_reported_elsewhere(&it.kind))
+            .map(|it| check.with_message(CheckOutcome::Warning, &it.summary)),
+    );
+
+    findings.extend(nodes(client, version).await);
+    findings
+}
+
+/// `version` is the server's. A token that may not list the nodes gives no findings.
+async fn nodes(client: &Client, version: &str) -> Vec<Diagnosis> {
+    let check = DoctorCheck("nodes");
+    let mut findings = Vec::new();
+    for node in client.nodes().await.map(|page| page.items).unwrap_or_default() {
+        let name = &node.name;
+        findings.extend(match node.state {
+            NodeState::Unreachable => Some(check.warning(
+                format!("{name} is unreachable"),
+                format!("start its agent, or give up its jobs with `trainyard node remove {name}`"),
+            )),
+            NodeState::Draining | NodeState::Drained | NodeState::Stopped => {
+                Some(check.warning(format!("{name} takes no jobs"), format!("trainyard node resume {name}")))
+            }
+            NodeState::Ready if node.version != version => Some(check.warning(
+                format!("{name} has version {}, and its server {version}", node.version),
+                "upgrade the older one, and restart it; jobs go on",
+            )),
+            NodeState::Ready if node.gpus > node.max_parallel => Some(check.warning(
+                format!("{name} has {} GPUs, and runs {} at once", node.gpus, count(node.max_parallel, "job")),
+                format!("trainyard node set {name} --max-parallel {}", node.gpus),
+            )),
+            NodeState::Ready | NodeState::Removed => None,
+        });
+    }
+    findings
+}
+
+fn has_replaced_binary(pid: u32) -> bool {
+    std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|binary| !binary.exists())
+}
+
+pub(super) async fn database(home: &Home, name: Result<&str, &anyhow::Error>) -> Diagnosis {
+    let check = DoctorCheck("database");
+    let (name, path) = match name {
+        Ok(name) => (name, Path::new(name)),
+        Err(error) => return check.skipped(format!("{error:#}")),
+    };
+    if !path.is_absolute() {
+        return check.skipped(format!("{name} is for PostgreSQL's own pg_amcheck to check"));
+    } else if !path.exists() || !home.state.exists() {
+        return check.skipped("you have none on this host");
+    }
+    let Err(error) = db_snapshot::with_snapshot(home, path, DatabaseFile::check).await else {
+        return check.ok(format!("{name} is sound, all {} of it", Size(disk::size(path))));
+    };
+    match error.downcast_ref() {
+        Some(OpenError::Damaged { problem, .. }) => check.failed(
+            format!("{name} is damaged: {problem}"),
+            format!("stop the daemon, run `{}`, and `trainyard restore` a backup", set_aside_command(path)),
+        ),
+        _ => check.with_message(CheckOutcome::Failed, &format!("{error:#}")),
+    }
+}
+
+/// Gives one finding for each filesystem that trainyard writes to.
+pub(super) fn disks(home: &Home, database: Option<String>) -> Vec<Diagnosis> {
+    let database = database.map(PathBuf::from).filter(|it| it.is_absolute());
+    let remote = database.clone().and_then(|file| host_warnings::for_database(home, &Address::Sqlite(file)));
+    let mut findings = vec![match (remote, &database) {
+        (Some(warning), _) => DoctorCheck("filesystem").with_message(CheckOutcome::Warning, &warning.summary),
+        (None, Some(_)) => DoctorCheck("filesystem").ok("the state is on a local one"),
+        (None, None) => DoctorCheck("filesystem").skipped("there is no file of a database to look at"),
+    }];
+
+    let config = &home.config;
+    let open = Some(PathBuf::from(work_dir::PUBLIC_OUTPUTS)).filter(|it| !home.is_isolated && it.exists());
+    let placed = [database, config.work_dir.clone().or(open), config.cache_dir.clone(), config.slurm_work_dir.clone()];
+    let mut folders = vec![home.state.clone()];
+    let mut devices = BTreeSet::new();
+    folders.extend(placed.into_iter().flatten());
+    folders.retain(|folder| devices.insert(folder.ancestors().find_map(|it| it.metadata().ok()).map(|it| it.dev())));
+    findings.extend(folders.iter().map(|folder| free_space(folder, config.min_free_disk)));
+    findings
+}
+
+fn free_space(folder: &Path, least: Option<Size>) -> Diagnosis {
+    let check = DoctorCheck("disk");
+    let place = folder.display();
+    let Some(free) = disk::free_space(folder).map(Size) else { return check.skipped(format!("{place} tells no size")) };
+    let summary = format!("{free} free for {place}");
+    let remedy = "`trainyard prune` makes room, and [node] work_dir moves the logs and outputs";
+    match least {
+        Some(least) if free < least => check.failed(format!("{summary}, below [node] min_free_disk = {least}"), remedy),
+        _ if free < CRITICAL_FREE_SPACE => check.failed(summary, remedy),
+        None if free < LOW_FREE_SPACE => check.warning(summary, remedy),
+        _ => check.ok(summary),
+    }
+}

@@ -1,0 +1,84 @@
+//! The programs that some jobs need. Each is really called, since being installed is not the same as working.
+
+use std::ffi::OsStr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::process::Command;
+use trainyard_agent::Survey;
+use trainyard_content::disk;
+use trainyard_model::spec::Table;
+use trainyard_supervisor::cdi;
+
+use super::finding::{CheckOutcome, Diagnosis, DoctorCheck};
+
+const TOOL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Gives what the program prints. The error is the last line of its stderr.
+pub(super) async fn run_tool(program: impl AsRef<OsStr>, arguments: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(program);
+    let output = command.args(arguments).current_dir("/").stdin(Stdio::null()).kill_on_drop(true).output();
+    let output =
+        tokio::time::timeout(TOOL_TIMEOUT, output).await.map_err(|_| format!("no answer in {TOOL_TIMEOUT:?}"))?;
+    let output = output.map_err(|error| error.to_string())?;
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned());
+    if output.status.success() {
+        Ok(stdout)
+    } else {
+        Err(stderr.lines().next_back().map_or(output.status.to_string(), str::to_owned))
+    }
+}
+
+pub(super) async fn podman(gpus: Option<&Survey>) -> Vec<Diagnosis> {
+    let check = DoctorCheck("podman");
+    if trainyard_project::tools::on_path("podman").is_none() {
+        return vec![check.skipped("it is not on PATH; only jobs with --image need it")];
+    }
+    let info: Value = match run_tool("podman", &["info", "--format=json"]).await {
+        Ok(text) => serde_json::from_str(&text).unwrap_or_default(),
+        Err(problem) => {
+            return vec![check.warning(format!("it does not work: {problem}"), "mend what `podman info` says")];
+        }
+    };
+    let version = info["version"]["Version"].as_str().unwrap_or("unknown");
+    let host = &info["host"];
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    let is_rootless = host["security"]["rootless"] == true;
+    let mut findings = vec![if numbers < vec![4, 1] {
+        check.warning(format!("it is version {version}"), "upgrade it to 4.1 or later, which can give a container GPUs")
+    } else if is_rootless && host["idMappings"]["uidmap"].as_array().is_none_or(|ranges| ranges.len() < 2) {
+        let remedy = "have root give you a range in /etc/subuid and /etc/subgid, and run `podman system migrate`";
+        check.warning("you have no subordinate ids, so most images cannot be unpacked", remedy)
+    } else {
+        check.ok(format!("version {version}, {}", if is_rootless { "rootless" } else { "as root" }))
+    }];
+    let files = cdi::FOLDERS.into_iter().flat_map(|folder| disk::children(folder.as_ref()));
+    let specs: Vec<_> = files.filter_map(|file| std::fs::read_to_string(&file).ok().map(|text| (file, text))).collect();
+    findings
+        .extend(cdi::check(version, &specs).err().map(|problem| check.with_message(CheckOutcome::Warning, &problem)));
+    let unknown: Vec<_> = gpus.iter().flat_map(|it| &it.without_cdi).map(ToString::to_string).collect();
+    if !unknown.is_empty() {
+        findings.push(check.warning(
+            format!("CDI has no device for GPU {}, so no container can have that", unknown.join(", ")),
+            "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml",
+        ));
+    }
+    findings
+}
+
+pub(super) async fn uv() -> Diagnosis {
+    let check = DoctorCheck("uv");
+    let env: Table = ["PATH", "HOME"].into_iter().filter_map(|it| Some((it.into(), std::env::var(it).ok()?))).collect();
+    match trainyard_project::tools::find(&env, "uv") {
+        Some(uv) => match run_tool(&uv, &["--version"]).await {
+            Ok(version) => check.ok(version),
+            Err(problem) => check.warning(format!("{} does not work: {problem}", uv.display()), "install it again"),
+        },
+        None if run_tool("python3", &["-c", "import venv, ensurepip"]).await.is_ok() => {
+            check.skipped("it is not installed, so --install-deps uses pip, which is slower and reads no uv.lock")
+        }
+        None => check.warning("neither it nor Python's venv is installed, so --install-deps fails", "install uv"),
+    }
+}

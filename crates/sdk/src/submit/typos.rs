@@ -1,0 +1,24 @@
+//! Warnings about a spec that is valid, but probably not what was meant.
+
+use trainyard_model::spec::{Draft, Placeholders, Spec};
+
+use crate::Observer;
+
+pub(super) fn warn(spec: &Spec, observer: &dyn Observer) {
+    for (written, meant) in spec.program.argv().iter().flat_map(|text| Placeholders::near_misses(text)) {
+        observer.warning(&format!("{written} stays as it is; did you mean {meant}?"));
+    }
+    for name in spec.env.keys().filter(|name| Draft::KEYS.contains(&name.as_str())) {
+        observer.warning(&format!("{name} is taken for a variable; in a file, job keys go before any [table]"));
+    }
+    // In a job without placeholders of its own, other braces are more likely a template of the command's.
+    let has_names = spec.sweep.is_given() || !spec.params.is_empty() || !spec.input.is_empty() || !spec.data.is_empty();
+    for name in Placeholders::unknown_in(spec).filter(|name| has_names || name == "index") {
+        observer.warning(&format!("{{{{{name}}}}} has no value, and stays as it is"));
+    }
+    for (name, _) in spec.sweep.axes.iter().filter(|(_, values)| values.len() == 1) {
+        observer.warning(&format!(
+            "the sweep has only one value of {name}; commas separate values, and --array takes a range"
+        ));
+    }
+}
