@@ -1,33 +1,30 @@
-//! Files and trees by their SHA-256: how they are found, hashed, stored, sent and checked. Synchronous.
+//! Content-addressed files and trees: scanning, hashing, storing, sending and checking them. Synchronous.
 //!
-//! A folder is stored as a listing of its entries, as git does it. So a change to one file makes new objects of that
-//! file and the folders above it, and of nothing else.
+//! An *object* is a run of bytes named by its SHA-256. A folder is stored as an object that lists its entries, as in
+//! git, so a change to one file makes new objects only for that file and the folders above it.
+//!
+//! A tree travels like this: [`Scan`] lists a user's folder, hashing turns that into a [`Parcel`], the objects go over
+//! the wire as a [`pack`], and a [`Store`] keeps them. [`FolderIndex`] detects changes to a tree that has been unpacked.
 
 pub mod disk;
+mod error;
+mod folder_index;
 mod hash;
+mod hash_cache;
+mod hashed_tree;
 mod listing;
 pub mod pack;
+mod parallel;
 mod scan;
-mod seal;
-mod stamp;
+mod stat;
 mod store;
-mod survey;
 
-use std::io;
-use std::path::Path;
-
-pub use hash::{Hasher, copy_hashed, hash_bytes, hash_file, in_parallel};
+pub use error::cannot;
+pub use folder_index::{Fingerprint, FolderIndex};
+pub use hash::{Hasher, copy_hashed, hash_bytes, hash_file};
+pub use hash_cache::KnownHashes;
+pub use hashed_tree::Parcel;
 pub use listing::{Entry, Listings};
-pub use scan::{IGNORE_FILE, Parcel, Scan, is_environment};
-pub use seal::{Fingerprint, Seal};
-pub use stamp::KnownHashes;
+pub use parallel::in_parallel;
+pub use scan::{IGNORE_FILE, Scan, is_environment};
 pub use store::Store;
-
-/// Puts what was being done, and to which path, before an error.
-pub fn cannot(act: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("cannot {act} {}: {error}", path.display()))
-}
-
-fn invalid(problem: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, problem.into())
-}

@@ -1,7 +1,7 @@
-//! A folder as an object: a line of JSON, `[NAME, ENTRY]`, for each entry, in the order of their names' bytes.
+//! A *listing* is a folder as an object: one line of JSON, `[NAME, ENTRY]`, for each entry, sorted by name.
 //!
-//! A listing comes from a user, and its names become paths. So each is one component and occurs once, which means that
-//! no path of a tree can lead out of it or through one of its links.
+//! Listings come from users, and their names become paths. Each name must therefore be a single component and occur
+//! only once, so that no path of a tree can lead out of the tree or through one of its symlinks.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufRead, Read};
@@ -9,12 +9,13 @@ use std::io::{self, BufRead, Read};
 use serde::{Deserialize, Serialize};
 use trainyard_model::content::{Digest, Tree};
 
-use crate::{hash_bytes, invalid};
+use crate::error::ContentError;
+use crate::hash::hash_bytes;
 
-/// Linux's limits, in bytes.
+/// Linux's limits on a name and on a symlink's target, in bytes.
 const MAX_NAME: usize = 255;
 const MAX_TARGET: usize = 4095;
-/// Both of those, with every byte escaped.
+/// Enough for the longest name and target, with every byte escaped.
 const MAX_LINE: u64 = 32 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +29,7 @@ pub enum Entry {
 impl Entry {
     pub const EMPTY_FOLDER: Self = Self::Folder(Digest([0; 32]));
 
-    /// The object that it refers to.
+    /// The object that this entry refers to. A symlink has none.
     pub fn object(&self) -> Option<Digest> {
         match *self {
             Self::File { sha256, .. } | Self::Folder(sha256) => Some(sha256),
@@ -37,7 +38,7 @@ impl Entry {
     }
 }
 
-/// Those of one tree.
+/// The listings of all the folders of one tree.
 #[derive(Debug)]
 pub struct Listings {
     pub tree: Tree,
@@ -45,71 +46,82 @@ pub struct Listings {
 }
 
 impl Listings {
-    /// `entries` are by their paths. Only a folder that is empty has to be among them.
+    /// Builds the listings from entries by their paths. Only empty folders need an entry of their own.
     pub fn of(entries: impl IntoIterator<Item = (String, Entry)>) -> io::Result<Self> {
         let mut folders = BTreeMap::from([(String::new(), Vec::new())]);
-        let (mut tree, mut objects) = (Tree::default(), HashMap::new());
-        for (mut path, entry) in entries {
+        let mut tree = Tree::default();
+        for (path, entry) in entries {
             if let Entry::File { size, .. } = entry {
-                (tree.files, tree.size) = (tree.files + 1, tree.size + size);
+                tree.files += 1;
+                tree.size += size;
             }
-            if let Some(part) = path.split('/').find(|part| !is_name(part)) {
-                return Err(invalid(format!("{path:?} cannot be a path, because of {part:?}")));
-            } else if matches!(entry, Entry::Folder(_)) {
+            if let Some(component) = path.split('/').find(|component| !is_valid_name(component)) {
+                let component = component.to_owned();
+                return Err(ContentError::BadPath { path, component }.into());
+            }
+            if matches!(entry, Entry::Folder(_)) {
                 folders.entry(path).or_default();
             } else {
-                let name = take_name(&mut path);
-                folders.entry(path).or_default().push((name, entry));
+                let (parent, name) = split_off_name(path);
+                folders.entry(parent).or_default().push((name, entry));
             }
         }
-        // A folder sorts before all that is in it.
-        while let Some((mut path, mut entries)) = folders.pop_last() {
+
+        // A folder sorts before its contents, so going backwards hashes children before parents, and the root last.
+        let mut objects = HashMap::new();
+        while let Some((path, mut entries)) = folders.pop_last() {
             entries.sort_by(|a, b| a.0.cmp(&b.0));
             if let Some([(name, _), _]) = entries.array_windows().find(|[a, b]| a.0 == b.0) {
-                return Err(invalid(format!("{name:?} in {path:?} is both a folder and a file or link")));
+                return Err(ContentError::NameClash { name: name.clone(), folder: path }.into());
             }
-            let mut listing = Vec::new();
-            for entry in &entries {
-                serde_json::to_writer(&mut listing, entry)?;
-                listing.push(b'\n');
-            }
+            let listing = encode(&entries)?;
             tree.sha256 = hash_bytes(&listing);
             objects.insert(tree.sha256, listing);
             if !path.is_empty() {
-                let name = take_name(&mut path);
-                folders.entry(path).or_default().push((name, Entry::Folder(tree.sha256)));
+                let (parent, name) = split_off_name(path);
+                folders.entry(parent).or_default().push((name, Entry::Folder(tree.sha256)));
             }
         }
         Ok(Self { tree, objects })
     }
 }
 
-/// Leaves the path of its folder.
-fn take_name(path: &mut String) -> String {
-    let name = path.split_off(path.rfind('/').map_or(0, |at| at + 1));
-    path.pop();
-    name
+fn encode(entries: &[(String, Entry)]) -> io::Result<Vec<u8>> {
+    let mut listing = Vec::new();
+    for entry in entries {
+        serde_json::to_writer(&mut listing, entry)?;
+        listing.push(b'\n');
+    }
+    Ok(listing)
 }
 
-fn is_name(name: &str) -> bool {
+/// Splits a path into its parent and its last component.
+fn split_off_name(mut path: String) -> (String, String) {
+    let name = path.split_off(path.rfind('/').map_or(0, |slash| slash + 1));
+    path.pop();
+    (path, name)
+}
+
+fn is_valid_name(name: &str) -> bool {
     (1..=MAX_NAME).contains(&name.len()) && !name.contains(['/', '\0']) && name != "." && name != ".."
 }
 
-/// In constant memory, whatever the listing holds.
+/// Parses and validates a listing in constant memory, however large or malformed it is.
 pub(crate) fn read(mut listing: impl BufRead) -> impl Iterator<Item = io::Result<(String, Entry)>> {
-    let (mut line, mut last) = (Vec::new(), String::new());
+    let mut line = Vec::new();
+    let mut previous_name = String::new();
     let mut next = move || {
         line.clear();
         if (&mut listing).take(MAX_LINE).read_until(b'\n', &mut line)? == 0 {
             return Ok(None);
         }
-        let (name, entry): (String, _) = serde_json::from_slice(&line).map_err(|_| invalid("this is no listing"))?;
+        let (name, entry): (String, _) = serde_json::from_slice(&line).map_err(|_| ContentError::NotAListing)?;
         let is_bad_link =
             matches!(&entry, Entry::Link(to) if to.is_empty() || to.len() > MAX_TARGET || to.contains('\0'));
-        if !is_name(&name) || name <= last || is_bad_link {
-            return Err(invalid(format!("a listing has a bad or repeated entry, {name:.80?}")));
+        if !is_valid_name(&name) || name <= previous_name || is_bad_link {
+            return Err(io::Error::from(ContentError::BadEntry(name)));
         }
-        last.clone_from(&name);
+        previous_name.clone_from(&name);
         Ok(Some((name, entry)))
     };
     std::iter::from_fn(move || next().transpose())

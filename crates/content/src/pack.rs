@@ -1,47 +1,53 @@
-//! Objects on their way: for each a line `SHA256 LENGTH`, and then its bytes.
+//! A *pack* is objects on the wire: for each, a header line `SHA256 LENGTH` and then its bytes.
 
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
 
 use trainyard_model::content::Digest;
 
-use crate::{cannot, copy_hashed, hash, invalid};
+use crate::error::{ContentError, cannot};
+use crate::hash::{copy_hashed, open_regular_file};
 
-const MAX_HEADING: u64 = 100;
+const MAX_HEADER_LENGTH: u64 = 100;
 
 pub fn write_bytes(to: &mut impl Write, digest: Digest, bytes: &[u8]) -> io::Result<()> {
     writeln!(to, "{digest} {}", bytes.len())?;
     to.write_all(bytes)
 }
 
-/// Its first `length` bytes, so that a log may grow meanwhile. Fails with `InvalidData` if they have another hash.
+/// Writes only the first `length` bytes of the file, so that a log may grow meanwhile. Fails with `InvalidData` if they
+/// do not hash to `digest`.
 pub fn write_file(to: &mut impl Write, digest: Digest, path: &Path, length: u64) -> io::Result<()> {
-    let file = hash::open(path).map_err(cannot("read", path))?;
+    let file = open_regular_file(path).map_err(cannot("read", path))?;
     writeln!(to, "{digest} {length}")?;
-    let is_same = copy_hashed(file.take(length), to)? == (digest, length);
-    if is_same {
-        Ok(())
-    } else {
-        Err(invalid(format!("{} is being changed; wait for that, or leave it out", path.display())))
+    if copy_hashed(file.take(length), to)? != (digest, length) {
+        return Err(ContentError::ChangedWhileSent(path.to_owned()).into());
     }
+    Ok(())
 }
 
-/// One that has yet to be read.
+/// An object whose header has been read, and whose bytes come next in the pack.
 pub struct Object<'a, R> {
     pub digest: Digest,
     bytes: io::Take<&'a mut R>,
 }
 
+/// Reads the next header. Returns `None` at the end of the pack.
 pub fn next<R: BufRead>(pack: &mut R) -> io::Result<Option<Object<'_, R>>> {
     let mut line = String::new();
-    if pack.take(MAX_HEADING).read_line(&mut line)? == 0 {
+    if pack.take(MAX_HEADER_LENGTH).read_line(&mut line)? == 0 {
         return Ok(None);
-    } else if !line.ends_with('\n') && (line.len() as u64) < MAX_HEADING {
+    }
+    if !line.ends_with('\n') && (line.len() as u64) < MAX_HEADER_LENGTH {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    let heading = line.trim_end().split_once(' ').and_then(|(hash, length)| hash.parse().ok().zip(length.parse().ok()));
-    let (digest, length) = heading.ok_or_else(|| invalid("this is no pack of objects"))?;
+    let (digest, length) = parse_header(&line).ok_or(ContentError::NotAPack)?;
     Ok(Some(Object { digest, bytes: pack.take(length) }))
+}
+
+fn parse_header(line: &str) -> Option<(Digest, u64)> {
+    let (digest, length) = line.trim_end().split_once(' ')?;
+    Some((digest.parse().ok()?, length.parse().ok()?))
 }
 
 impl<R: Read> Object<'_, R> {
@@ -49,12 +55,15 @@ impl<R: Read> Object<'_, R> {
         self.bytes.limit()
     }
 
-    /// Fails with `InvalidData` if it has another hash than it claims.
+    /// Fails with `InvalidData` if the bytes do not have the hash that the header claims.
     pub fn copy_to(mut self, to: impl Write) -> io::Result<()> {
-        match copy_hashed(&mut self.bytes, to)? {
-            _ if self.bytes.limit() > 0 => Err(io::ErrorKind::UnexpectedEof.into()),
-            (found, _) if found == self.digest => Ok(()),
-            (found, _) => Err(invalid(format!("what was sent as {} has the hash {found}", self.digest))),
+        let (actual, _length) = copy_hashed(&mut self.bytes, to)?;
+        if self.bytes.limit() > 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        if actual != self.digest {
+            return Err(ContentError::WrongHash { claimed: self.digest, actual }.into());
+        }
+        Ok(())
     }
 }
