@@ -76,24 +76,24 @@ pub enum Query {
 pub struct Card {
     pub uuid: String,
     pub name: String,
-    /// In bytes. Cards with unified memory report none.
+    /// The total in bytes. A card with unified memory reports none.
     pub memory: Option<u64>,
     pub utilization: u32,
-    /// Pids, each with the bytes that it holds.
+    /// The compute processes: each pid with the bytes that it holds.
     pub processes: Vec<(u32, u64)>,
-    /// The same, of those that draw.
+    /// The graphics processes, in the same form.
     pub graphics: Vec<(u32, u64)>,
     pub mps_clients: Vec<(u32, u64)>,
-    /// Bytes that are in use under no pid.
+    /// Bytes that are in use although no process is listed for them.
     pub nameless: u64,
     pub has_display: bool,
     pub compute_mode: ComputeMode,
-    /// Uncorrected ones.
+    /// The number of uncorrected ECC errors.
     pub ecc_errors: u64,
-    /// These answer `Unknown`.
+    /// The queries that fail with `NVML_ERROR_UNKNOWN`.
     pub failing: Vec<Query>,
     pub lost: bool,
-    /// With this, MIG is on. A slot may be empty.
+    /// If set, MIG is on, and these are the instances by slot. A slot may be empty.
     pub mig: Option<Vec<Option<Card>>>,
     /// Cards with the same number here are joined by `NVLink`.
     pub nvlink: Option<u32>,
@@ -101,9 +101,9 @@ pub struct Card {
     pub switch: Option<u32>,
 }
 
-/// In place of NVML's opaque pointer: a card's index plus one, and for a MIG instance [`SLOT`] times its slot plus one.
+/// Stands in for NVML's opaque pointer. It is the card's index plus one. A MIG instance adds `(slot + 1) * MIG_STRIDE`.
 type Handle = usize;
-const SLOT: Handle = 1000;
+const MIG_STRIDE: Handle = 1000;
 const MIG_SLOTS: c_uint = 7;
 
 #[repr(C)]
@@ -115,7 +115,7 @@ pub struct Memory {
     used: u64,
 }
 
-/// What the processes that have the library open hold of the driver, as they hold `/dev/nvidia0` of a real one.
+/// A process holds these files while it has the library open, as it holds `/dev/nvidia0` with the real one.
 static OPEN_DEVICES: Mutex<Vec<File>> = Mutex::new(Vec::new());
 
 fn machine() -> Result<Machine, Status> {
@@ -132,9 +132,11 @@ fn machine() -> Result<Machine, Status> {
 }
 
 fn card(handle: Handle) -> Result<Card, Status> {
-    let card = machine()?.cards.into_iter().nth((handle % SLOT).wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
-    match (handle / SLOT).checked_sub(1) {
-        _ if card.lost => Err(GPU_IS_LOST),
+    let card = machine()?.cards.into_iter().nth((handle % MIG_STRIDE).wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
+    if card.lost {
+        return Err(GPU_IS_LOST);
+    }
+    match (handle / MIG_STRIDE).checked_sub(1) {
         Some(slot) => card.mig.ok_or(NOT_SUPPORTED)?.into_iter().nth(slot).flatten().ok_or(NOT_FOUND),
         None => Ok(card),
     }
@@ -148,28 +150,41 @@ fn is_consumer_card() -> bool {
     personality() == Personality::Desktop || personality().is_wsl()
 }
 
-fn ask(handle: Handle, query: Query) -> Result<Card, Status> {
+/// The card, unless this `query` is set to fail for it.
+fn query_card(handle: Handle, query: Query) -> Result<Card, Status> {
     let card = card(handle)?;
     if card.failing.contains(&query) { Err(UNKNOWN) } else { Ok(card) }
 }
 
-/// For memory and processes, which a GPU that is split shows only to root.
-fn usage(handle: Handle, query: Query) -> Result<Card, Status> {
-    let card = ask(handle, query)?;
+/// Like [`query_card`], for memory and processes. A GPU in MIG mode shows those only to root.
+fn query_usage(handle: Handle, query: Query) -> Result<Card, Status> {
+    let card = query_card(handle, query)?;
     if card.mig.is_some() { Err(NO_PERMISSION) } else { Ok(card) }
 }
 
+/// Writes a value to `out` and returns `SUCCESS`, or returns the error.
 unsafe fn answer<T>(out: *mut T, value: Result<T, Status>) -> Status {
-    // SAFETY: see the crate's contract.
-    value.map(|value| unsafe { out.write(value) }).err().unwrap_or(SUCCESS)
+    match value {
+        Ok(value) => {
+            // SAFETY: see the crate's contract.
+            unsafe { out.write(value) };
+            SUCCESS
+        }
+        Err(status) => status,
+    }
 }
 
 unsafe fn answer_text(out: *mut c_char, room: c_uint, text: Result<String, Status>) -> Status {
-    match text.map(|text| text + "\0") {
-        Ok(text) if text.len() > room as usize => INSUFFICIENT_SIZE,
-        // SAFETY: the caller has `room` bytes at `out`.
-        text => text.map(|text| unsafe { out.copy_from(text.as_ptr().cast(), text.len()) }).err().unwrap_or(SUCCESS),
+    let text = match text {
+        Ok(text) => text + "\0",
+        Err(status) => return status,
+    };
+    if text.len() > room as usize {
+        return INSUFFICIENT_SIZE;
     }
+    // SAFETY: the caller has `room` bytes at `out`.
+    unsafe { out.copy_from(text.as_ptr().cast(), text.len()) };
+    SUCCESS
 }
 
 fn length<T>(items: &[T]) -> c_uint {
@@ -224,11 +239,12 @@ pub unsafe extern "C" fn nvmlDeviceGetName(handle: Handle, out: *mut c_char, roo
     unsafe { answer_text(out, room, card(handle).map(|card| card.name)) }
 }
 
-/// Total, free and used.
+/// The total, free and used bytes.
 fn memory(handle: Handle) -> Result<[u64; 3], Status> {
-    let card = usage(handle, Query::Memory)?;
+    let card = query_usage(handle, Query::Memory)?;
     let held = card.processes.iter().chain(&card.graphics).chain(&card.mps_clients).map(|&(_, bytes)| bytes);
-    let (total, used) = (card.memory.ok_or(NOT_SUPPORTED)?, card.nameless + held.sum::<u64>());
+    let total = card.memory.ok_or(NOT_SUPPORTED)?;
+    let used = card.nameless + held.sum::<u64>();
     Ok([total, total.saturating_sub(used), used])
 }
 
@@ -250,7 +266,7 @@ pub unsafe extern "C" fn nvmlDeviceGetMemoryInfo_v2(handle: Handle, out: *mut Me
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetUtilizationRates(handle: Handle, out: *mut [c_uint; 2]) -> Status {
-    if handle > SLOT || personality() == Personality::Wsl516 {
+    if handle > MIG_STRIDE || personality() == Personality::Wsl516 {
         return NOT_SUPPORTED;
     }
     // SAFETY: see the crate's contract.
@@ -266,7 +282,7 @@ pub unsafe extern "C" fn nvmlDeviceGetDisplayActive(handle: Handle, out: *mut c_
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetComputeMode(handle: Handle, out: *mut c_uint) -> Status {
     // SAFETY: see the crate's contract.
-    unsafe { answer(out, ask(handle, Query::ComputeMode).map(|card| card.compute_mode as c_uint)) }
+    unsafe { answer(out, query_card(handle, Query::ComputeMode).map(|card| card.compute_mode as c_uint)) }
 }
 
 #[unsafe(no_mangle)]
@@ -284,7 +300,7 @@ pub unsafe extern "C" fn nvmlDeviceGetTotalEccErrors(
     unsafe { answer(out, card(handle).map(|card| if kind == UNCORRECTED { card.ecc_errors } else { 0 })) }
 }
 
-/// Only that a driver has this, or the next, is of interest.
+/// This function and the next are never called. Whether a driver has them tells its version.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetConfComputeMemSizeInfo(_handle: Handle, _out: *mut u8) -> Status {
     NOT_SUPPORTED
@@ -300,7 +316,7 @@ pub unsafe extern "C" fn nvmlDeviceGetMigMode(handle: Handle, current: *mut c_ui
     if is_consumer_card() {
         return NOT_SUPPORTED;
     }
-    let mode = ask(handle, Query::MigMode).map(|card| card.mig.is_some().into());
+    let mode = query_card(handle, Query::MigMode).map(|card| card.mig.is_some().into());
     // SAFETY: see the crate's contract.
     unsafe { answer(current, mode).max(answer(pending, mode)) }
 }
@@ -313,13 +329,13 @@ pub unsafe extern "C" fn nvmlDeviceGetMaxMigDeviceCount(handle: Handle, out: *mu
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetMigDeviceHandleByIndex(parent: Handle, slot: c_uint, out: *mut Handle) -> Status {
-    let handle = parent + (slot as usize + 1) * SLOT;
+    let handle = parent + (slot as usize + 1) * MIG_STRIDE;
     // SAFETY: see the crate's contract.
     unsafe { answer(out, card(handle).map(|_| handle)) }
 }
 
-/// Whether the two cards have the same number in some respect.
-fn share(a: Handle, b: Handle, number: fn(&Card) -> Option<u32>) -> Result<bool, Status> {
+/// Whether two cards are in the same group, such as one `NVLink` island.
+fn in_same_group(a: Handle, b: Handle, number: fn(&Card) -> Option<u32>) -> Result<bool, Status> {
     Ok(number(&card(a)?).is_some() && number(&card(a)?) == number(&card(b)?))
 }
 
@@ -328,7 +344,7 @@ pub unsafe extern "C" fn nvmlDeviceGetP2PStatus(a: Handle, b: Handle, capability
     const NVLINK: c_uint = 2;
     const OK: c_uint = 0;
     const UNSUPPORTED: c_uint = 5;
-    let status = share(a, b, |card| card.nvlink)
+    let status = in_same_group(a, b, |card| card.nvlink)
         .map(|is_linked| if is_linked || capability != NVLINK { OK } else { UNSUPPORTED });
     // SAFETY: see the crate's contract.
     unsafe { answer(out, status) }
@@ -339,5 +355,5 @@ pub unsafe extern "C" fn nvmlDeviceGetTopologyCommonAncestor(a: Handle, b: Handl
     const SINGLE: c_uint = 10;
     const SYSTEM: c_uint = 50;
     // SAFETY: see the crate's contract.
-    unsafe { answer(out, share(a, b, |card| card.switch).map(|is_near| if is_near { SINGLE } else { SYSTEM })) }
+    unsafe { answer(out, in_same_group(a, b, |card| card.switch).map(|is_near| if is_near { SINGLE } else { SYSTEM })) }
 }

@@ -1,4 +1,4 @@
-//! The ways in which real drivers and machines differ. Each names its source; `nvml.h` is NVIDIA's header.
+//! The ways in which real drivers and machines differ. Each variant cites its source, where `nvml.h` is NVIDIA's header.
 
 use std::path::Path;
 use std::{fs, io};
@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Card, ComputeMode, Machine};
 
-const M: u64 = 1 << 20;
-/// Above the largest pid that Linux gives out.
+const MIB: u64 = 1 << 20;
+/// A pid that no process has: it is above the largest that Linux gives out.
 const DESKTOP_PID: u32 = 6_000_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Personality {
-    /// A server with a driver of today.
+    /// A server with a recent driver.
     #[default]
     Current,
     /// Only the first version of each call, with process records of 16 bytes, and no MIG (NVIDIA/go-nvml#21).
@@ -44,7 +44,7 @@ impl Personality {
         matches!(self, Self::Wsl | Self::Wsl516)
     }
 
-    /// The functions that its library does not have, without `nvmlDeviceGet`.
+    /// The functions that this driver's library lacks, without their prefix `nvmlDeviceGet`.
     fn missing(self) -> Vec<&'static str> {
         let since_535 = ["RunningProcessDetailList", "ConfComputeMemSizeInfo"];
         let v3 = ["ComputeRunningProcesses_v3", "GraphicsRunningProcesses_v3", "MPSComputeRunningProcesses_v3"];
@@ -58,8 +58,8 @@ impl Personality {
         }
     }
 
-    /// Puts the `library` that this crate builds at `target`. A function that the personality lacks gets another name
-    /// in a copy, so that the loader really does not find it.
+    /// Installs the `library` that this crate builds at `target`. If the personality lacks some functions, they are
+    /// renamed in a copy, so that the loader really does not find them.
     pub fn install(self, library: &Path, target: &Path) -> io::Result<()> {
         if self.missing().is_empty() {
             return std::os::unix::fs::symlink(library, target);
@@ -67,7 +67,7 @@ impl Personality {
         let mut bytes = fs::read(library)?;
         for name in self.missing() {
             let name = format!("nvmlDeviceGet{name}\0");
-            // The loader's table of names comes before any other text.
+            // The first match is in the dynamic symbol table, which comes before any other text.
             let at = bytes.windows(name.len()).position(|window| window == name.as_bytes());
             bytes[at.ok_or(io::ErrorKind::InvalidData)?] = b'_';
         }
@@ -76,18 +76,18 @@ impl Personality {
 }
 
 impl Machine {
-    /// Adds to each card what its personality has there.
+    /// Changes each card as the machine's personality demands.
     pub(crate) fn with_personality(mut self) -> Self {
         for card in &mut self.cards {
             match self.personality {
                 Personality::Wsl | Personality::Wsl516 => {
                     card.graphics.push((DESKTOP_PID, 0));
-                    card.nameless += 2844 * M;
+                    card.nameless += 2844 * MIB;
                     card.has_display = true;
                 }
                 Personality::Desktop => {
-                    card.graphics.extend([(DESKTOP_PID, 1500 * M), (DESKTOP_PID + 1, 1900 * M)]);
-                    card.nameless += 200 * M;
+                    card.graphics.extend([(DESKTOP_PID, 1500 * MIB), (DESKTOP_PID + 1, 1900 * MIB)]);
+                    card.nameless += 200 * MIB;
                     card.has_display = true;
                 }
                 Personality::Unified => card.memory = None,
@@ -99,7 +99,7 @@ impl Machine {
                 Personality::Mps => {
                     card.compute_mode = ComputeMode::ExclusiveProcess;
                     card.mps_clients.append(&mut card.processes);
-                    card.processes.extend(self.mps_server.map(|pid| (pid, 28 * M)));
+                    card.processes.extend(self.mps_server.map(|pid| (pid, 28 * MIB)));
                 }
                 Personality::Current | Personality::Driver440 | Personality::Driver470 | Personality::Driver535 => {}
             }

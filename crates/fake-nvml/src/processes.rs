@@ -1,15 +1,15 @@
-//! The three lists of processes, each in its three versions.
+//! NVML's three lists of processes (compute, graphics and MPS), in each version of the API.
 
 use std::ffi::c_uint;
 
-use crate::{Card, Handle, INSUFFICIENT_SIZE, Personality, Query, SUCCESS, Status, length, personality, usage};
+use crate::{Card, Handle, INSUFFICIENT_SIZE, Personality, Query, SUCCESS, Status, length, personality, query_usage};
 
 type List = fn(Card) -> Vec<(u32, u64)>;
 
-/// A record is a pid and a size, each in 8 bytes. From version 2 on the ids of a MIG instance follow.
+/// Each record is a pid and a size, in 8 bytes each. From version 2 on, the ids of a MIG instance follow.
 unsafe fn answer_list(handle: Handle, list: List, version: u8, count: *mut c_uint, out: *mut u64) -> Status {
     const NOT_AVAILABLE: u64 = u64::MAX;
-    let mut processes = match usage(handle, Query::Processes) {
+    let mut processes = match query_usage(handle, Query::Processes) {
         Ok(card) => list(card),
         Err(status) => return status,
     };

@@ -15,11 +15,11 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// It runs, and trusts everyone on loopback and on its socket.
+    /// Creates and starts a server that trusts everyone on loopback and on its socket.
     pub fn create() -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let postgres = Self { folder: tempfile::Builder::new().prefix("pg-").tempdir().unwrap(), port };
-        if let Some(user) = account() {
+        if let Some(user) = unprivileged_user() {
             std::os::unix::fs::chown(postgres.folder(), Some(user.uid.as_raw()), None).unwrap();
         }
         postgres.run("initdb", &["-U", "postgres", "-A", "trust", "-N", "-E", "UTF8", "--locale=C"]);
@@ -27,7 +27,7 @@ impl Postgres {
         postgres
     }
 
-    /// Its socket is here, and its files are in `data`.
+    /// The folder that has the server's socket. Its files are in the subfolder `data`.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -37,12 +37,12 @@ impl Postgres {
         self.run("pg_ctl", &["start", "-w", "-l", "log", "-o", &options]);
     }
 
-    /// As a crash would.
+    /// Stops the server abruptly, as a crash would.
     pub fn stop(&self) {
         self.run("pg_ctl", &["stop", "-m", "immediate"]);
     }
 
-    /// Makes an empty database, and gives its URL.
+    /// Creates an empty database, and returns its URL.
     pub fn database(&self, name: &str) -> String {
         self.sql("postgres", &format!("CREATE DATABASE {name}"));
         format!("postgres://postgres@127.0.0.1:{}/{name}", self.port)
@@ -55,7 +55,7 @@ impl Postgres {
         )
     }
 
-    /// Any program that must succeed, in its folder and as its user.
+    /// Runs a program in the server's folder and as its user, and returns its output. Panics if the program fails.
     pub fn run(&self, program: &str, arguments: &[&str]) -> String {
         let output = self.try_run(program, arguments).unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
         assert!(output.status.success(), "{output:?}\n{:?}", std::fs::read_to_string(self.folder().join("log")));
@@ -64,7 +64,7 @@ impl Postgres {
 
     fn try_run(&self, program: &str, arguments: &[&str]) -> std::io::Result<Output> {
         let mut command = Command::new(program);
-        if let Some(user) = account() {
+        if let Some(user) = unprivileged_user() {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         }
         command.args(arguments).current_dir(self.folder()).env("PGDATA", self.folder().join("data")).output()
@@ -73,11 +73,12 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
+        // The test may have stopped it already.
         let _ = self.try_run("pg_ctl", &["stop", "-m", "immediate"]);
     }
 }
 
-/// PostgreSQL refuses to run as root.
-fn account() -> Option<User> {
-    geteuid().is_root().then(|| User::from_name("nobody").unwrap().unwrap())
+/// PostgreSQL refuses to run as root, so root runs it as `nobody`.
+fn unprivileged_user() -> Option<User> {
+    if geteuid().is_root() { Some(User::from_name("nobody").unwrap().unwrap()) } else { None }
 }

@@ -1,4 +1,4 @@
-//! How fast one core reads the fixtures, and some of the worst that a job can print.
+//! How fast one core reads the fixtures, and some of the worst output that a job can print.
 #![expect(clippy::unwrap_used, clippy::print_stdout, clippy::cast_precision_loss)]
 
 use std::path::Path;
@@ -14,7 +14,8 @@ const LEAST_MB_PER_S: f64 = 100.0;
 
 /// Reads `logs` over and over, each with a reader of its own.
 fn mb_per_second(logs: &[Vec<u8>]) -> f64 {
-    let (began, mut read) = (Instant::now(), 0);
+    let began = Instant::now();
+    let mut read = 0;
     for log in logs.iter().cycle() {
         let mut reader = LogReader::new(Hints::default());
         for chunk in log.chunks(64 * 1024) {

@@ -1,20 +1,20 @@
-//! Epochs as people count them, from 1, whichever way the run does.
+//! Counting epochs from 1, whether the run counts from 0, from 1 or in fractions.
 
 use crate::parse::{Count, Epoch};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Epochs {
-    /// As it was printed.
+    /// The last epoch, as the run printed it.
     pub(crate) latest: Option<Epoch>,
     pub(crate) printed_total: Option<u64>,
     count_from_zero: bool,
-    /// So that `Epoch 2/2` is the third of three.
+    /// Set if the printed total is the number of the last epoch, so that `Epoch 2/2` is the third of three.
     total_is_last: bool,
     first_seen: Option<u64>,
 }
 
 impl Epoch {
-    /// From a bar that counts the epochs that are done.
+    /// The epoch that is under way when a bar has counted `done` epochs.
     #[expect(clippy::cast_precision_loss)]
     pub(crate) fn after(done: Count) -> Self {
         let value = done.at.saturating_add(1).min(done.of.unwrap_or(u64::MAX)) as f64;
@@ -23,7 +23,7 @@ impl Epoch {
 }
 
 impl Epochs {
-    /// Says whether another epoch has begun.
+    /// Returns whether another epoch has begun.
     pub(crate) fn set(&mut self, mut epoch: Epoch, is_lightning: bool) -> bool {
         epoch.is_fractional |= self.latest.is_some_and(|latest| latest.is_fractional);
         self.count_from_zero = !epoch.is_fractional && (self.count_from_zero || is_lightning || epoch.value == 0.0);
@@ -40,12 +40,12 @@ impl Epochs {
         self.latest.map(|epoch| (epoch.value.ceil() as u64).saturating_add(self.count_from_zero.into()).max(1))
     }
 
-    /// The current one, in a run that numbers its epochs rather than measuring in them.
+    /// The current epoch, unless the run prints fractional epochs.
     pub(crate) fn whole(&self) -> Option<u64> {
         self.current().filter(|_| self.latest.is_some_and(|epoch| !epoch.is_fractional))
     }
 
-    /// A run that counts from 0 shows either how many epochs there are or the number of the last.
+    /// The number of epochs. A run that counts from 0 may print either that or the number of its last epoch.
     pub(crate) fn total(&self) -> Option<u64> {
         let total = self.printed_total?;
         let is_last = self.count_from_zero && (self.total_is_last || self.current() > Some(total));

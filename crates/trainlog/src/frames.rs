@@ -2,25 +2,27 @@
 
 use trainyard_model::Timestamp;
 
-/// The rest of a longer frame is passed over.
+/// The rest of a longer frame is dropped.
 const MAX_FRAME: usize = 8 * 1024;
 const ESCAPE: u8 = 0x1b;
 const BACKSPACE: u8 = 0x08;
 
 pub(crate) struct Frame<'a> {
     pub(crate) text: &'a str,
-    /// When its first byte was written. A bar's frame ends only when the next begins.
+    /// When its first byte was written. The end would be too late: a bar's frame ends only when the next begins.
     pub(crate) time: Timestamp,
-    /// A newline ends it, so it will not be redrawn.
+    /// Set if a newline ends the frame, so that it will not be redrawn.
     pub(crate) is_final: bool,
-    /// The cursor goes up after it, as after a bar that is drawn below another.
+    /// Set if the cursor goes up after the frame, as it does after a bar that is drawn below another.
     pub(crate) is_nested: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Frames {
+    /// The start of a frame that has not ended yet, and when that began.
     pending: Vec<u8>,
     began: Option<Timestamp>,
+    /// A buffer for a frame without its escape sequences.
     plain: Vec<u8>,
 }
 
@@ -43,9 +45,11 @@ impl Frames {
         }
     }
 
-    /// Gives the frame that has not ended yet, and keeps it.
+    /// Visits the frame that has not ended yet, if there is one, and leaves it pending.
     pub(crate) fn peek(&self, mut each: impl FnMut(&Frame<'_>)) {
-        self.began.inspect(|&time| emit(&self.pending, &mut Vec::new(), time, false, &mut each));
+        if let Some(time) = self.began {
+            emit(&self.pending, &mut Vec::new(), time, false, &mut each);
+        }
     }
 
     fn keep(&mut self, bytes: &[u8]) {
@@ -61,14 +65,14 @@ fn emit(raw: &[u8], plain: &mut Vec<u8>, time: Timestamp, is_final: bool, each: 
     } else {
         raw
     };
-    // The check alone is several times faster than the conversion.
+    // Validating first is several times faster than the lossy conversion, which most frames do not need.
     let text = std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
     if !text.trim_ascii().is_empty() {
         each(&Frame { text: text.trim_ascii_end(), time, is_final, is_nested });
     }
 }
 
-/// Says whether the cursor went up after some text.
+/// Copies `raw` to `plain` without escape sequences. Returns whether the cursor went up after some text.
 fn strip(mut raw: &[u8], plain: &mut Vec<u8>) -> bool {
     plain.clear();
     let mut went_up = false;
@@ -80,7 +84,7 @@ fn strip(mut raw: &[u8], plain: &mut Vec<u8>) -> bool {
                 went_up |= !plain.is_empty() && last.is_some_and(|last| rest[last] == b'A');
                 2 + last.map_or(rest.len(), |last| last + 1)
             }
-            // A title or a link, up to BEL or to the ESC of its terminator.
+            // A window title or a hyperlink runs up to BEL, or to the ESC of its terminator.
             [ESCAPE, b']', ref rest @ ..] => 2 + memchr::memchr2(0x07, ESCAPE, rest).unwrap_or(rest.len()),
             [ESCAPE, _, ..] => 2,
             _ => 1,

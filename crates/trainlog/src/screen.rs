@@ -4,45 +4,54 @@
 use std::collections::VecDeque;
 
 /// How far up a program can go to redraw. Nested bars and tables need a few rows.
-const HEIGHT: usize = 64;
+const SCREEN_HEIGHT: usize = 64;
 /// A longer line comes out in pieces, which keeps memory flat.
-const WIDTH: usize = 64 * 1024;
-/// Aborts any escape sequence.
+const SCREEN_WIDTH: usize = 64 * 1024;
+/// This control character aborts any escape sequence.
 const CANCEL: u8 = 0x18;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Line {
     pub text: String,
-    /// Where in the stream its last frame was written: somewhere between the line breaks around it.
+    /// The position in the stream at which its last frame was written. It lies between the line breaks around that.
     pub offset: u64,
-    /// The next piece continues this line.
+    /// Set if the line was too long, and the next piece continues it.
     pub unfinished: bool,
 }
 
-/// Any split of the bytes into chunks gives the same lines.
+/// A minimal terminal. Any split of the bytes into chunks gives the same lines.
 pub struct Screen {
     parser: vte::Parser,
     rows: Rows,
 }
 
 struct Rows {
-    /// Never empty.
+    /// The rows that may still be redrawn. There is always at least one.
     live: VecDeque<Line>,
     done: Vec<Line>,
     cursor: usize,
-    /// The cursor is back at the start of a row, so the next character begins a new frame.
+    /// Set if the cursor is back at the start of a row, so that the next character begins a new frame.
     rewound: bool,
-    /// How far above the last row the program has lately gone, and how many rows it has added since.
-    reach: usize,
-    added_since: usize,
+    /// How far above the last row the program has recently moved the cursor.
+    redrawn_height: usize,
+    /// How many rows it has added since then.
+    added_since_redraw: usize,
     offset: u64,
 }
 
 impl Screen {
-    /// For a stream that is read from `offset` on.
+    /// `offset` is the position in the stream of the first byte that will be fed.
     pub fn new(offset: u64) -> Self {
         let live = [Line { offset, ..Line::default() }].into();
-        let rows = Rows { live, done: Vec::new(), cursor: 0, rewound: false, reach: 0, added_since: 0, offset };
+        let rows = Rows {
+            live,
+            done: Vec::new(),
+            cursor: 0,
+            rewound: false,
+            redrawn_height: 0,
+            added_since_redraw: 0,
+            offset,
+        };
         Self { parser: vte::Parser::new(), rows }
     }
 
@@ -53,13 +62,13 @@ impl Screen {
                 [text @ .., line_break @ (b'\n' | b'\r')] => (text, Some(*line_break)),
                 text => (text, None),
             };
-            // vte drops what follows a split character if it gets both in one call.
+            // vte drops the text after the end of a split UTF-8 character if it gets both in one call.
             let (continuation, text) = text.split_at(text.iter().take_while(|&&byte| byte & 0xC0 == 0x80).count());
             for bytes in continuation.chunks(1).chain([text]) {
                 self.parser.advance(&mut self.rows, bytes);
             }
             if let Some(line_break) = line_break {
-                // Stray bytes that open a sequence must not swallow the rest of the log.
+                // Stray bytes that open an escape sequence must not swallow the rest of the log.
                 self.parser.advance(&mut self.rows, &[CANCEL, line_break]);
             }
             self.rows.offset += piece.len() as u64;
@@ -67,10 +76,10 @@ impl Screen {
         std::mem::take(&mut self.rows.done)
     }
 
-    /// For a reader who has caught up with the writer: returns the lines that are unlikely to change.
+    /// Returns the lines that are unlikely to change. A follower calls this when it has caught up with the writer.
     pub fn settle(&mut self) -> Vec<Line> {
         let rows = &mut self.rows;
-        rows.scroll(rows.live.len().saturating_sub(rows.reach + 1).min(rows.cursor));
+        rows.scroll(rows.live.len().saturating_sub(rows.redrawn_height + 1).min(rows.cursor));
         std::mem::take(&mut rows.done)
     }
 
@@ -83,7 +92,7 @@ impl Screen {
     /// Returns the remaining lines.
     pub fn finish(mut self) -> Vec<Line> {
         self.parser.advance(&mut self.rows, &[CANCEL]);
-        // Blank lines that the job printed stay. The row that the cursor rests on is not one.
+        // Blank lines that the job printed stay, but not the empty row on which the cursor rests.
         let count = self.live().count().max(self.rows.cursor);
         self.rows.scroll(count);
         self.rows.done
@@ -101,17 +110,17 @@ impl Rows {
         self.rewound = true;
         if self.cursor == self.live.len() {
             self.live.push_back(Line { offset: self.offset, ..Line::default() });
-            self.scroll(self.live.len().saturating_sub(HEIGHT));
-            self.added_since += 1;
-            if self.added_since > self.reach {
-                self.reach = 0;
+            self.scroll(self.live.len().saturating_sub(SCREEN_HEIGHT));
+            self.added_since_redraw += 1;
+            if self.added_since_redraw > self.redrawn_height {
+                self.redrawn_height = 0;
             }
         }
     }
 
     fn up(&mut self, count: usize) {
-        self.reach = self.reach.max(self.live.len() - 1 - self.cursor + count).min(HEIGHT);
-        self.added_since = 0;
+        self.redrawn_height = self.redrawn_height.max(self.live.len() - 1 - self.cursor + count).min(SCREEN_HEIGHT);
+        self.added_since_redraw = 0;
         self.cursor = self.cursor.saturating_sub(count);
         self.rewound = true;
     }
@@ -125,7 +134,7 @@ impl vte::Perform for Rows {
         if std::mem::take(&mut self.rewound) {
             self.live[self.cursor].text.clear();
         }
-        if self.live[self.cursor].text.len() >= WIDTH {
+        if self.live[self.cursor].text.len() >= SCREEN_WIDTH {
             self.live[self.cursor].unfinished = true;
             self.live.insert(self.cursor + 1, Line::default());
             self.scroll(self.cursor + 1);
@@ -142,7 +151,9 @@ impl vte::Perform for Rows {
             b'\n' => self.down(),
             b'\r' => self.rewound = true,
             b'\t' => self.print('\t'),
-            0x08 if !self.rewound => drop(self.live[self.cursor].text.pop()),
+            0x08 if !self.rewound => {
+                self.live[self.cursor].text.pop();
+            }
             _ => {}
         }
     }
@@ -151,7 +162,11 @@ impl vte::Perform for Rows {
         let number = params.iter().flatten().next().map_or(0, |&number| usize::from(number));
         match action {
             'A' | 'F' => self.up(number.max(1)),
-            'B' | 'E' => (0..number.clamp(1, HEIGHT)).for_each(|_| self.down()),
+            'B' | 'E' => {
+                for _ in 0..number.clamp(1, SCREEN_HEIGHT) {
+                    self.down();
+                }
+            }
             'G' if number <= 1 => self.rewound = true,
             'K' if self.rewound || number > 0 => self.live[self.cursor].text.clear(),
             _ => {}
@@ -210,9 +225,9 @@ mod tests {
 
     #[test]
     fn an_endless_line_comes_out_in_pieces() {
-        let pieces = Screen::new(0).feed(&vec![b'x'; 3 * WIDTH + 1]);
+        let pieces = Screen::new(0).feed(&vec![b'x'; 3 * SCREEN_WIDTH + 1]);
         assert_eq!(pieces.len(), 3);
-        assert!(pieces.iter().all(|piece| piece.unfinished && piece.text.len() == WIDTH));
+        assert!(pieces.iter().all(|piece| piece.unfinished && piece.text.len() == SCREEN_WIDTH));
     }
 
     proptest! {

@@ -1,70 +1,71 @@
-//! Weighs each statement against the run so far: which counter is the training's, which loss, and how far that is.
+//! Following a run's progress. Each frame is weighed against the run so far, to decide which counter is the training's,
+//! which value is its loss, and how far it has come.
 
 use trainyard_formats::series::Point;
 use trainyard_model::Timestamp;
 use trainyard_model::metrics::Number;
 use trainyard_model::reading::Progress;
 
-use crate::Sink;
 use crate::epochs::Epochs;
 use crate::frames::Frame;
-use crate::pace::{Gaps, Pace};
-use crate::parse::names::Role;
-use crate::parse::{Bar, Count, Epoch, Purpose, Statement};
+use crate::parse::names::NameRole;
+use crate::parse::{Bar, BarPurpose, Count, Epoch, ParsedFrame};
+use crate::sink::Sink;
+use crate::timing::{EtaEstimator, PauseTimer};
 
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the run")]
 pub(crate) struct Tracker {
-    /// The user's `total_steps`.
-    hint: Option<u64>,
+    /// The `total_steps` of the job's spec.
+    given_total: Option<u64>,
     step: Option<Count>,
     step_is_from_bar: bool,
-    /// The lines with a loss and a counter since that bar was last drawn, unless it shows a loss itself.
+    /// How many lines with a loss and a counter have come since that bar was drawn. `None` if the bar shows a loss itself.
     lines_since_bar: Option<u8>,
-    /// The total of a nameless bar around the training's, which can only count epochs.
+    /// The total of an unlabelled bar around the training's bar, which can only be counting epochs.
     outer_total: Option<u64>,
-    /// A bar that has not said what it is for. A loss that is printed while it is open makes it the training's.
-    candidate: Option<Count>,
-    /// The counter starts again with each epoch.
+    /// A bar whose label does not say what it is for. If a loss is printed while it is open, it is the training's.
+    unlabelled_bar: Option<Count>,
+    /// Set if the step counter starts again with each epoch.
     is_per_epoch: bool,
-    /// The steps of the passes before the counter last started again.
+    /// The steps that were made before the counter last started again.
     steps_before: u64,
 
     epochs: Epochs,
-    /// Since the last step.
+    /// Set if the epoch has changed since the last step.
     epoch_changed: bool,
-    /// The epoch's training is over, so bars that look the same are about something else.
+    /// Set once the epoch's training is over. Bars that look like the training's are then about something else.
     is_between_epochs: bool,
 
-    /// A line such as `Evaluating…` has come since the last step.
+    /// Set if a line such as `Evaluating…` has come since the last step.
     is_validating: bool,
-    /// With the rank of its name.
+    /// The precedence of the loss's name, as in [`NameRole::Loss`], and its value.
     loss: Option<(u8, f64)>,
-    /// The run's mean has been printed, which looks like a loss.
-    is_summed_up: bool,
-    /// The validation values that the training bar shows. It repeats them until there are new ones.
-    shown: Vec<u64>,
-    pace: Pace,
-    pub(crate) advances: Gaps,
+    /// Set once the final summary has been printed, whose mean over the run looks like a loss.
+    has_final_summary: bool,
+    /// The bits of the validation values on the training bar, which repeats them until there are new ones.
+    validation_on_bar: Vec<u64>,
+    eta: EtaEstimator,
+    pub(crate) advances: PauseTimer,
 }
 
 impl Tracker {
     pub(crate) fn new(total_steps: Option<u64>) -> Self {
-        Self { hint: total_steps, ..Self::default() }
+        Self { given_total: total_steps, ..Self::default() }
     }
 
-    /// Takes note of `line` if it is such a heading.
-    pub(crate) fn is_under_validation_heading(&mut self, line: &Statement) -> bool {
+    /// Whether `line` is, or comes after, a heading such as `Evaluating…`.
+    pub(crate) fn is_under_validation_heading(&mut self, line: &ParsedFrame) -> bool {
         self.is_validating |= line.is_validation && line.metrics.is_empty() && self.step.is_some();
         self.is_validating
     }
 
-    /// Says whether the line is about training.
-    pub(crate) fn line(&mut self, line: &Statement, time: Timestamp, sink: &mut impl Sink) -> bool {
-        if line.looks_back {
+    /// Reads a line that is not a bar. Returns whether it is about training.
+    pub(crate) fn line(&mut self, line: &ParsedFrame, time: Timestamp, sink: &mut impl Sink) -> bool {
+        if line.is_about_earlier_step {
             return false;
         }
-        self.doubt_bar(line);
+        self.drop_bar_if_outrun(line);
         let has_other_total = line.step.zip(self.step).is_some_and(|(new, old)| new.of.is_some() && new.of != old.of);
 
         if !is_about_training(line, self.step.is_some())
@@ -72,179 +73,224 @@ impl Tracker {
         {
             return false;
         }
-        self.is_summed_up &= line.metrics.iter().all(|metric| metric.role != Role::Loss(0));
-        self.is_summed_up |= line.metrics.iter().any(|metric| line.name(metric) == "train_runtime");
+        self.has_final_summary &= line.metrics.iter().all(|metric| metric.role != NameRole::Loss(0));
+        self.has_final_summary |= line.metrics.iter().any(|metric| line.name(metric) == "train_runtime");
         if !line.is_validation {
-            self.epochs.printed_total = line.total_epochs.or(self.epochs.printed_total);
-            line.epoch.inspect(|&epoch| self.set_epoch(epoch, line.is_lightning));
-            let agrees = |bar: &Count| line.step.is_none_or(|step| step.at.abs_diff(bar.at) <= 1);
-            if let Some(bar) = self.candidate.take_if(|bar| line.has_loss() && agrees(bar)) {
-                (self.step_is_from_bar, self.lines_since_bar) = (true, Some(1));
-                self.set_step(bar, time);
-            } else if let Some(step) = line.step.filter(|_| !self.step_is_from_bar) {
-                let of = step.of.or(line.total_steps).or(self.step.and_then(|step| step.of));
-                // Beside a counter of the epoch, a larger one without a total is the whole run's.
-                if !(self.is_per_epoch && step.of.is_none() && of.is_some_and(|of| step.at > of)) {
-                    self.set_step(Count { of: of.filter(|&of| step.at <= of), ..step }, time);
-                }
-            }
+            self.update_counters(line, time);
         }
         self.record(line, time, false, sink);
         true
     }
 
-    /// A bar that shows no loss was not the training's after all if the training goes on without it.
-    fn doubt_bar(&mut self, line: &Statement) {
-        let is_report = line.has_loss()
-            && (line.step.is_some()
-                || line.epoch.is_some_and(|it| Some(it) != self.epochs.latest && !it.is_fractional));
-        let Some(lines) = self.lines_since_bar.as_mut().filter(|_| is_report) else { return };
-        *lines += 1;
-        let is_outdone = self
-            .step
-            .zip(line.step)
-            .is_some_and(|(bar, step)| bar.of == Some(bar.at) && step.of.is_some() && step.of != bar.of);
-        if is_outdone || *lines > 1 + u8::from(line.step.is_some()) {
-            (self.step, self.step_is_from_bar, self.lines_since_bar, self.is_per_epoch, self.steps_before, self.pace) =
-                Default::default();
+    fn update_counters(&mut self, line: &ParsedFrame, time: Timestamp) {
+        self.epochs.printed_total = line.total_epochs.or(self.epochs.printed_total);
+        if let Some(epoch) = line.epoch {
+            self.set_epoch(epoch, line.is_lightning);
+        }
+        let agrees = |bar: &Count| line.step.is_none_or(|step| step.at.abs_diff(bar.at) <= 1);
+        if let Some(bar) = self.unlabelled_bar.take_if(|bar| line.has_loss() && agrees(bar)) {
+            self.step_is_from_bar = true;
+            self.lines_since_bar = Some(1);
+            self.set_step(bar, time);
+        } else if !self.step_is_from_bar
+            && let Some(step) = line.step
+        {
+            let total = step.of.or(line.total_steps).or(self.step.and_then(|step| step.of));
+            // In a run that counts steps per epoch, a larger counter without a total counts through the whole run.
+            let is_global_counter =
+                self.is_per_epoch && step.of.is_none() && total.is_some_and(|total| step.at > total);
+            if !is_global_counter {
+                self.set_step(Count { at: step.at, of: total.filter(|&total| step.at <= total) }, time);
+            }
         }
     }
 
-    /// `shown` holds what its label and postfix state.
-    pub(crate) fn bar(&mut self, bar: &Bar<'_>, shown: &Statement, frame: &Frame<'_>, sink: &mut impl Sink) {
-        let count = bar.count;
-        let is_known = self.step_is_from_bar && self.step.is_some_and(|step| step.of == count.of);
-        let is_lesser = !shown.has_loss() || self.step.is_some_and(|step| count.of < step.of);
-        let purpose = match bar.purpose() {
-            _ if self.hint.is_some() && self.hint == count.of => Purpose::Training,
-            Purpose::Unknown
-                if self.outer_total.is_some() && self.outer_total == count.of && !frame.is_nested && !is_known =>
-            {
-                Purpose::Epochs
-            }
-            // A validation loop often has the same label as the epoch that it follows.
-            _ if self.step_is_from_bar
-                && !is_known
-                && is_lesser
-                && shown.epoch.is_some()
-                && shown.epoch == self.epochs.latest =>
-            {
-                Purpose::Chore
-            }
-            purpose => purpose,
+    /// A bar that shows no loss was not the training's after all, if the training goes on while the bar stands still.
+    fn drop_bar_if_outrun(&mut self, line: &ParsedFrame) {
+        let is_new_epoch = line.epoch.is_some_and(|epoch| Some(epoch) != self.epochs.latest && !epoch.is_fractional);
+        let reports_step = line.has_loss() && (line.step.is_some() || is_new_epoch);
+        let Some(lines) = self.lines_since_bar.as_mut().filter(|_| reports_step) else { return };
+        *lines += 1;
+        let follows_finished_bar = match (self.step, line.step) {
+            (Some(bar), Some(step)) => bar.of == Some(bar.at) && step.of.is_some() && step.of != bar.of,
+            _ => false,
         };
+        let max_lines = if line.step.is_some() { 2 } else { 1 };
+        if follows_finished_bar || *lines > max_lines {
+            self.step = None;
+            self.step_is_from_bar = false;
+            self.lines_since_bar = None;
+            self.is_per_epoch = false;
+            self.steps_before = 0;
+            self.eta = EtaEstimator::default();
+        }
+    }
+
+    /// Reads a progress bar. `shown` has the counters and metrics in its label and postfix.
+    pub(crate) fn bar(&mut self, bar: &Bar<'_>, shown: &ParsedFrame, frame: &Frame<'_>, sink: &mut impl Sink) {
+        let count = bar.count;
+        let has_same_total = self.step_is_from_bar && self.step.is_some_and(|step| step.of == count.of);
+        let purpose = self.purpose_in_context(bar, shown, frame, has_same_total);
+        // Once the bar with the user's `total_steps` has been seen, no other bar counts.
+        let is_ruled_out = self.given_total.is_some()
+            && self.step.is_some_and(|step| step.of == self.given_total)
+            && count.of != self.given_total;
         let is_training = match purpose {
-            Purpose::Epochs => {
+            BarPurpose::Epochs => {
                 self.set_epoch(Epoch::after(count), false);
-                return self.record(shown, frame.time, true, sink);
+                self.record(shown, frame.time, true, sink);
+                return;
             }
-            Purpose::Chore => false,
-            // Once the bar that the user named has been seen, no other counts.
-            _ if self.hint.is_some() && self.step.is_some_and(|step| step.of == self.hint) && count.of != self.hint => {
-                false
-            }
-            Purpose::Training => count.of.is_some() || count.at > 0,
-            Purpose::Unknown => {
+            BarPurpose::NotTraining => false,
+            _ if is_ruled_out => false,
+            BarPurpose::Training => count.of.is_some() || count.at > 0,
+            BarPurpose::Unknown => {
                 let starts_anew = self.step.is_some_and(|step| step.of != count.of || count.at < step.at);
                 let has_loss = shown.has_loss();
-                self.is_between_epochs |=
-                    self.step_is_from_bar && has_loss && starts_anew && self.is_unannounced(shown);
-                !self.is_between_epochs && (has_loss || (is_known && !(starts_anew && frame.is_nested)))
+                if self.step_is_from_bar && has_loss && starts_anew && self.is_unannounced(shown) {
+                    self.is_between_epochs = true;
+                }
+                !self.is_between_epochs && (has_loss || (has_same_total && !(starts_anew && frame.is_nested)))
             }
         };
 
         if is_training {
             self.step_is_from_bar = true;
-            self.lines_since_bar = (!shown.has_loss()).then_some(0);
-            if let Some(outer) = self
-                .candidate
-                .take()
-                .filter(|_| frame.is_nested && self.epochs.latest.is_none() && shown.epoch.is_none())
+            self.lines_since_bar = if shown.has_loss() { None } else { Some(0) };
+            let is_inner_bar_without_epoch = frame.is_nested && self.epochs.latest.is_none() && shown.epoch.is_none();
+            if let Some(outer) = self.unlabelled_bar.take()
+                && is_inner_bar_without_epoch
             {
                 self.outer_total = outer.of;
                 self.set_epoch(Epoch::after(outer), false);
             }
-            shown.epoch.inspect(|&epoch| self.set_epoch(epoch, shown.is_lightning));
+            if let Some(epoch) = shown.epoch {
+                self.set_epoch(epoch, shown.is_lightning);
+            }
             self.set_step(count, frame.time);
             self.record(shown, frame.time, true, sink);
-        } else if purpose == Purpose::Unknown && !self.step_is_from_bar && !frame.is_nested {
-            let is_over = frame.is_final && count.of.is_none_or(|of| count.at >= of);
-            self.candidate = (!is_over).then_some(count);
+        } else if purpose == BarPurpose::Unknown && !self.step_is_from_bar && !frame.is_nested {
+            let is_finished = frame.is_final && count.of.is_none_or(|of| count.at >= of);
+            self.unlabelled_bar = if is_finished { None } else { Some(count) };
         }
     }
 
-    /// Whether a new count begins without a new epoch, in a run that announces each. So Keras shows an evaluation.
-    fn is_unannounced(&self, statement: &Statement) -> bool {
-        self.is_per_epoch && self.epochs.latest.is_some() && statement.epoch.is_none() && !self.epoch_changed
+    /// What a bar is for, by its label and by the run so far. `has_same_total` compares it with the training's bar.
+    fn purpose_in_context(
+        &self,
+        bar: &Bar<'_>,
+        shown: &ParsedFrame,
+        frame: &Frame<'_>,
+        has_same_total: bool,
+    ) -> BarPurpose {
+        let total = bar.count.of;
+        if self.given_total.is_some() && self.given_total == total {
+            return BarPurpose::Training;
+        }
+        let by_label = bar.purpose();
+        let is_outer_bar = self.outer_total.is_some() && self.outer_total == total && !frame.is_nested;
+        if by_label == BarPurpose::Unknown && is_outer_bar && !has_same_total {
+            return BarPurpose::Epochs;
+        }
+        // A validation loop often has the same label as the epoch that it follows, but is shorter or shows no loss.
+        let is_in_same_epoch = shown.epoch.is_some() && shown.epoch == self.epochs.latest;
+        let looks_like_validation = !shown.has_loss() || self.step.is_some_and(|step| total < step.of);
+        if self.step_is_from_bar && !has_same_total && is_in_same_epoch && looks_like_validation {
+            return BarPurpose::NotTraining;
+        }
+        by_label
+    }
+
+    /// Whether a new count begins without a new epoch, in a run that announces each epoch. Keras shows an evaluation so.
+    fn is_unannounced(&self, parsed: &ParsedFrame) -> bool {
+        self.is_per_epoch && self.epochs.latest.is_some() && parsed.epoch.is_none() && !self.epoch_changed
     }
 
     fn set_epoch(&mut self, epoch: Epoch, is_lightning: bool) {
         if self.epochs.set(epoch, is_lightning) {
-            (self.epoch_changed, self.is_between_epochs) = (true, false);
+            self.epoch_changed = true;
+            self.is_between_epochs = false;
         }
     }
 
     fn set_step(&mut self, step: Count, time: Timestamp) {
         self.is_validating = false;
-        // A run that prints one line an epoch shows the same step each time.
+        // A run that prints one line per epoch shows the same step each time.
         let is_next_pass = self.is_per_epoch && self.epoch_changed && !self.step_is_from_bar;
         match self.step.replace(step) {
             Some(last) if step.at == last.at && !is_next_pass => return,
-            // A counter that begins inside an epoch belongs to it, and one that began before runs through them all.
+            // A counter that first appears inside an epoch belongs to it. One that appears before any runs through them all.
             None => {
-                self.is_per_epoch = self.epochs.whole().is_some() && (self.hint.is_none() || self.hint != step.of);
+                self.is_per_epoch =
+                    self.epochs.whole().is_some() && (self.given_total.is_none() || self.given_total != step.of);
                 let done = self.epochs.current().filter(|_| self.is_per_epoch).map_or(0, |epoch| epoch - 1);
                 self.steps_before = done.saturating_mul(step.of.unwrap_or(0));
             }
             Some(last) if step.at <= last.at => {
                 self.is_per_epoch |= self.epochs.latest.is_some();
-                self.steps_before =
-                    self.steps_before.saturating_add(last.of.filter(|_| self.is_per_epoch).unwrap_or(last.at));
+                let steps_of_pass = last.of.filter(|_| self.is_per_epoch).unwrap_or(last.at);
+                self.steps_before = self.steps_before.saturating_add(steps_of_pass);
             }
-            Some(last) => self.is_per_epoch &= !(self.epoch_changed && last.at > 0),
+            // A counter that keeps rising across a new epoch is not per epoch after all.
+            Some(last) if self.epoch_changed && last.at > 0 => self.is_per_epoch = false,
+            Some(_) => {}
         }
         self.epoch_changed = false;
-        self.advances.note(time);
-        self.fraction().inspect(|&done| self.pace.note(time, done));
+        self.record_advance(time);
     }
 
-    fn record(&mut self, statement: &Statement, time: Timestamp, is_bar: bool, sink: &mut impl Sink) {
-        if self.step.is_none() && statement.epoch.is_some() {
-            self.advances.note(time);
-            self.fraction().inspect(|&done| self.pace.note(time, done));
+    fn record_advance(&mut self, time: Timestamp) {
+        self.advances.record(time);
+        if let Some(done) = self.fraction() {
+            self.eta.record(time, done);
+        }
+    }
+
+    /// Sends the statement's metrics to `sink`, and keeps its loss.
+    fn record(&mut self, parsed: &ParsedFrame, time: Timestamp, is_bar: bool, sink: &mut impl Sink) {
+        if self.step.is_none() && parsed.epoch.is_some() {
+            self.record_advance(time);
         }
 
         let step = self.step.map(|step| self.steps_before.saturating_add(step.at)).or(self.epochs.whole());
-        let (mut took_loss, mut validations) = (None, 0);
-        for metric in &statement.metrics {
+        // Of two losses with the same precedence in one statement, the first counts.
+        let mut taken_precedence = None;
+        let mut validation_index = 0;
+        for metric in &parsed.metrics {
             match metric.role {
-                Role::Loss(rank)
-                    if !self.is_summed_up
-                        && self.loss.is_none_or(|(best, _)| rank <= best)
-                        && took_loss != Some(rank) =>
-                {
-                    (self.loss, took_loss) = (Some((rank, metric.value)), Some(rank));
+                NameRole::Loss(precedence) => {
+                    let is_best = self.loss.is_none_or(|(best, _)| precedence <= best);
+                    if !self.has_final_summary && is_best && taken_precedence != Some(precedence) {
+                        self.loss = Some((precedence, metric.value));
+                        taken_precedence = Some(precedence);
+                    }
                 }
-                Role::Validation if is_bar => {
-                    validations += 1;
-                    self.shown.resize(self.shown.len().max(validations), 0);
-                    if std::mem::replace(&mut self.shown[validations - 1], metric.value.to_bits())
-                        == metric.value.to_bits()
-                    {
+                NameRole::Validation if is_bar => {
+                    let is_repeat = self.is_repeated_on_bar(validation_index, metric.value);
+                    validation_index += 1;
+                    if is_repeat {
                         continue;
                     }
                 }
                 _ => {}
             }
-            sink(statement.name(metric), Point { step, time, value: Number(metric.value) });
+            sink(parsed.name(metric), Point { step, time, value: Number(metric.value) });
         }
     }
 
-    fn total_steps(&self) -> Option<u64> {
-        self.step.and_then(|step| step.of).or(self.hint).filter(|&total| total > 0)
+    /// Remembers the bar's validation value at `index`, and returns whether it showed the same before.
+    fn is_repeated_on_bar(&mut self, index: usize, value: f64) -> bool {
+        if self.validation_on_bar.len() <= index {
+            self.validation_on_bar.resize(index + 1, 0);
+        }
+        std::mem::replace(&mut self.validation_on_bar[index], value.to_bits()) == value.to_bits()
     }
 
-    /// Of the whole run if the number of epochs is known, and else of the counter.
+    fn total_steps(&self) -> Option<u64> {
+        self.step.and_then(|step| step.of).or(self.given_total).filter(|&total| total > 0)
+    }
+
+    /// How much is done: of the whole run if the number of epochs is known, and otherwise of the step counter.
     #[expect(clippy::cast_precision_loss)]
     fn fraction(&self) -> Option<f64> {
         let of_counter = self.step.zip(self.total_steps()).map(|(step, total)| step.at as f64 / total as f64);
@@ -258,7 +304,7 @@ impl Tracker {
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        // The end of an epoch is not the end of the run, and when that comes is not known.
+        // Without the number of epochs, the fraction of one epoch would pass for that of the run.
         let fraction = self.fraction().filter(|_| !self.is_per_epoch || self.epochs.total().is_some());
         Progress {
             step: self.step.map(|step| step.at),
@@ -266,36 +312,35 @@ impl Tracker {
             epoch: self.epochs.current(),
             total_epochs: self.epochs.total(),
             loss: self.loss.map(|(_, loss)| Number(loss)),
-            eta_s: fraction.and_then(|done| self.pace.eta(done)),
+            eta_s: fraction.and_then(|done| self.eta.eta(done)),
             fraction,
         }
     }
 
-    /// Whether a run that ended here ended well before its total.
+    /// Whether a run that ended here would have ended well before its total.
     pub(crate) fn is_short(&self) -> bool {
         // After a resume some trainers count from 0 again, towards the old total.
         let resumed_to_the_end = self.epochs.resumed_to_the_end();
-        // A line that comes every so many steps misses the last of them.
-        let slack = if self.step_is_from_bar { 0.0 } else { self.pace.stride() };
+        // A run that prints every N steps may not print the last few.
+        let slack = if self.step_is_from_bar { 0.0 } else { self.eta.report_interval() };
         !resumed_to_the_end && self.fraction().is_some_and(|done| done + slack < 0.9)
     }
 }
 
-/// Logs are full of numbers with names. These lines are the ones that report on a step.
-fn is_about_training(line: &Statement, has_begun: bool) -> bool {
-    // Before the training, a learning rate beside a number of steps is a print of the settings.
-    let is_measured = line
-        .metrics
-        .iter()
-        .any(|it| it.role == Role::Measure && (has_begun || !matches!(line.name(it), "lr" | "learning_rate")));
-    let has = |wanted: fn(Role) -> bool| line.metrics.iter().any(|metric| wanted(metric.role));
+/// Logs are full of named numbers. This picks out the lines that report on a training step.
+fn is_about_training(line: &ParsedFrame, has_begun: bool) -> bool {
+    // Before the training has begun, a learning rate beside a number of steps is only a print of the settings.
+    let is_measured = line.metrics.iter().any(|metric| {
+        metric.role == NameRole::Measure && (has_begun || !matches!(line.name(metric), "lr" | "learning_rate"))
+    });
+    let has = |wanted: fn(NameRole) -> bool| line.metrics.iter().any(|metric| wanted(metric.role));
     let has_total =
         line.step.is_some_and(|step| step.of.is_some()) || line.epoch.is_some_and(|epoch| epoch.of.is_some());
     let has_counter = line.step.is_some() || line.epoch.is_some();
-    line.is_vouched_for
-        || has(|role| matches!(role, Role::Loss(0 | 1)))
-        || (has(|role| role == Role::Validation)
-            && (has_counter || line.metrics.iter().all(|metric| metric.role != Role::Other)))
-        || (has_counter && has(|role| matches!(role, Role::Loss(_))))
+    line.is_trusted
+        || has(|role| matches!(role, NameRole::Loss(0 | 1)))
+        || (has(|role| role == NameRole::Validation)
+            && (has_counter || line.metrics.iter().all(|metric| metric.role != NameRole::Other)))
+        || (has_counter && has(|role| matches!(role, NameRole::Loss(_))))
         || (has_counter && !line.is_prose && (has_total || is_measured))
 }

@@ -21,9 +21,10 @@ fn logs() -> Vec<PathBuf> {
     logs
 }
 
-/// The progress, the cause and every point.
+/// Returns the progress, the cause of failure and every point.
 fn read<'a>(chunks: impl IntoIterator<Item = &'a [u8]>, status: ExitStatus) -> Value {
-    let (mut reader, mut points) = (LogReader::new(Hints::default()), Vec::new());
+    let mut reader = LogReader::new(Hints::default());
+    let mut points = Vec::new();
     let mut sink = |name: &str, point: Point| points.push(json!([name, point]));
     for chunk in chunks {
         reader.feed(chunk, Timestamp(0), &mut sink);
@@ -44,12 +45,14 @@ fn each_log_gives_its_values() {
         let got = read([fs::read(&log).unwrap().as_slice()], status);
         let name = log.file_stem().unwrap().display();
         for field in ["step", "total_steps", "epoch", "total_epochs", "loss"] {
-            let (got, expected) = (&got["progress"][field], &expected[field]);
+            let got = &got["progress"][field];
+            let expected = &expected[field];
             if got != expected && got.as_f64().is_none_or(|got| Some(got) != expected.as_f64()) {
                 wrong.push(format!("{name}: {field} is {got}, not {expected}"));
             }
         }
-        let (summary, kind) = (got["cause"]["summary"].as_str().unwrap(), &got["cause"]["kind"]);
+        let summary = got["cause"]["summary"].as_str().unwrap();
+        let kind = &got["cause"]["kind"];
         if expected["cause"].as_str().is_some_and(|cause| {
             !summary.contains(cause)
                 || summary.contains("HYDRA_FULL_ERROR")

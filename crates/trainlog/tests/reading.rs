@@ -16,7 +16,7 @@ fn read(hints: Hints, lines: impl IntoIterator<Item = (i64, String)>) -> Progres
 }
 
 #[test]
-fn the_eta_forgets_a_slow_start_and_a_resumes_leap() {
+fn the_eta_forgets_a_slow_start_and_the_jump_at_a_resume() {
     let line = |step| format!("step {step}/1000 loss=1");
     let slow_start =
         (1..=3).map(|step| (step * 100, line(step))).chain((4..=20).map(|step| (300 + step * 2, line(step))));
@@ -53,7 +53,8 @@ fn total_steps_picks_the_bar() {
 fn an_event_file_is_read_in_any_chunks_and_a_damaged_record_is_skipped() {
     let file = include_bytes!("events.out.tfevents.sample");
     let read = |bytes: &[u8], size| {
-        let (mut reader, mut points) = (FileReader::new(None), Vec::new());
+        let mut reader = FileReader::new(None);
+        let mut points = Vec::new();
         reader.open(0, "runs/events.out.tfevents.1");
         for chunk in bytes.chunks(size) {
             reader.feed(0, chunk, Timestamp(0), &mut |name: &str, point: Point| {
@@ -84,7 +85,7 @@ fn a_csv_file_may_have_titles_and_gaps_but_not_a_number_that_cannot_be_read() {
 }
 
 #[test]
-fn peoples_own_styles_are_read() {
+fn hand_written_progress_lines_are_read() {
     let bar =
         |label: &str, count: &str, postfix: &str| format!("\r{label}  1%|#| {count} [00:01<00:01, 9it/s{postfix}]");
     let nested = |count: &str| format!("\n{}\x1b[A", bar("", count, ", loss=2"));
@@ -145,7 +146,8 @@ fn a_run_that_prints_seldom_has_not_ended_early() {
 
 #[test]
 fn a_long_name_is_cut_and_a_validation_file_keeps_apart() {
-    let (mut reader, mut names) = (FileReader::new(None), Vec::new());
+    let mut reader = FileReader::new(None);
+    let mut names = Vec::new();
     let files = [
         ("a.csv", format!("{}\n1\n", "x".repeat(30_000))),
         ("val.jsonl", "starting\n{\"step\": 1, \"loss\": 2}\n".to_owned()),

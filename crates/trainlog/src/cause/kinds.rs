@@ -1,4 +1,4 @@
-//! The failures that the field knows well, the words by which they are known, and what helps.
+//! The well-known kinds of failure: the phrases that identify each, and its remedy.
 
 use trainyard_model::{FailureKind, Size};
 
@@ -16,8 +16,8 @@ pub(super) enum Kind {
     Exit,
 }
 
-/// In lower case. The first that fits decides.
-const SIGNS: [(Kind, &[&str]); 7] = [
+/// The phrases are in lower case. The first kind that matches wins.
+const PHRASES: [(Kind, &[&str]); 7] = [
     (
         Kind::GpuOom,
         &[
@@ -92,28 +92,20 @@ const SIGNS: [(Kind, &[&str]); 7] = [
     ),
 ];
 
-/// The kind of failure that `line` speaks of, and a summary.
+/// The kind of failure that `line` reports, and a summary of it.
 pub(super) fn classify(line: &str) -> Option<(Kind, String)> {
     let lower = line.to_ascii_lowercase();
-    let (kind, _) = SIGNS.into_iter().find(|(_, signs)| signs.iter().any(|sign| lower.contains(sign)))?;
+    let (kind, _) = PHRASES.into_iter().find(|(_, phrases)| phrases.iter().any(|phrase| lower.contains(phrase)))?;
+    // The rest of the line from `words` on, in its original case.
     let from = |words: &str| lower.find(words).map(|at| &line[at..]);
     let message = line.split_once(": ").map_or(line, |(_, message)| message);
     let summary = match kind {
         Kind::GpuOom => {
-            let amount = ["tried to allocate ", "trying to allocate "]
-                .iter()
-                .find_map(|words| Some(&from(words)?[words.len()..]));
-            let amount = amount.map(|rest| rest.split(' ').take(2).collect::<Vec<_>>().join(" "));
-            let amount = amount.map(|it| {
-                it.split_once(" bytes")
-                    .and_then(|(bytes, _)| bytes.parse().ok())
-                    .map_or(it, |bytes| Size(bytes).to_string())
-            });
-            format!(
-                "out of GPU memory: {}",
-                amount
-                    .map_or_else(|| message.to_owned(), |it| format!("tried to allocate {}", it.trim_end_matches('.')))
-            )
+            let mut phrases = ["tried to allocate ", "trying to allocate "].into_iter();
+            match phrases.find_map(|words| Some(&from(words)?[words.len()..])) {
+                Some(rest) => format!("out of GPU memory: tried to allocate {}", leading_size(rest)),
+                None => format!("out of GPU memory: {message}"),
+            }
         }
         Kind::HostOom => format!("out of host memory: {}", from("can't allocate").unwrap_or(message)),
         Kind::DiskFull => format!("the disk is full: {message}"),
@@ -125,9 +117,18 @@ pub(super) fn classify(line: &str) -> Option<(Kind, String)> {
     Some((kind, summary))
 }
 
-/// Whether an exception only passes on the failure of some other process.
-pub(super) fn is_echo(text: &str) -> bool {
-    const SIGNS: [&str; 9] = [
+/// The number and unit with which `text` begins. A plain count of bytes is made readable.
+fn leading_size(text: &str) -> String {
+    let size = text.split(' ').take(2).collect::<Vec<_>>().join(" ");
+    match size.split_once(" bytes").and_then(|(bytes, _)| bytes.parse().ok()) {
+        Some(bytes) => Size(bytes).to_string(),
+        None => size.trim_end_matches('.').to_owned(),
+    }
+}
+
+/// Whether an exception only reports that some other process has failed.
+pub(super) fn is_secondary(text: &str) -> bool {
+    const SECONDARY_PHRASES: [&str; 9] = [
         "ChildFailedError",
         "CalledProcessError",
         "ProcessRaisedException",
@@ -138,18 +139,18 @@ pub(super) fn is_echo(text: &str) -> bool {
         "remote process exited",
         "ncclRemoteError",
     ];
-    SIGNS.iter().any(|sign| text.contains(sign))
+    SECONDARY_PHRASES.iter().any(|phrase| text.contains(phrase))
 }
 
-/// Whether a line is of the kind that programs print on their way out, whatever went wrong.
-pub(super) fn is_aside(line: &str) -> bool {
+/// Whether a line is of the kind that programs print as they exit, whatever went wrong.
+pub(super) fn is_noise(line: &str) -> bool {
     line.to_ascii_lowercase().contains("warn")
         || line.contains("NCCL INFO")
         || line.starts_with("wandb:")
         || !line.contains(char::is_alphanumeric)
 }
 
-/// Whether a program gives a line as its reason for ending.
+/// Whether a line reads like a program's own reason for exiting.
 pub(super) fn is_fatal(line: &str) -> bool {
     ["fatal:", "error:", "Error:", "FATAL"].iter().any(|word| line.starts_with(word)) || line.contains(".py: error: ")
 }
@@ -170,7 +171,7 @@ impl Kind {
         }
     }
 
-    pub(super) fn is_exhaustion(self) -> bool {
+    pub(super) fn is_out_of_resource(self) -> bool {
         matches!(self, Self::GpuOom | Self::HostOom | Self::DiskFull)
     }
 

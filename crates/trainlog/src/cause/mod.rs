@@ -1,5 +1,7 @@
-//! Why a run failed. A log has many errors that the run survived, and under a launcher the loudest ones are echoes:
-//! ranks that lost their peer, and the launcher's own complaint.
+//! Working out from its log why a run has failed.
+//!
+//! A log has many errors that the run survived. Under a launcher, the loudest errors are secondary ones: ranks that have
+//! lost their peer, and the launcher's own complaint.
 
 mod hydra;
 mod kinds;
@@ -11,46 +13,67 @@ use trainyard_model::Signal;
 use trainyard_model::job::{Exit, ExitStatus, Failure, Phase};
 use trainyard_model::redact::Redactor;
 
-const RECENT_LINES: usize = 30;
-const SHOWN_LINES: usize = 8;
+const MAX_RECENT_LINES: usize = 30;
+const MAX_QUOTED_LINES: usize = 8;
 const MAX_EXCEPTIONS: usize = 16;
-const MAX_LINE: usize = 500;
-const MAX_SUMMARY: usize = 240;
-/// An error after which the run made so many steps was survived. Other ranks may make one or two after a fatal one.
-const SURVIVED_AFTER: u32 = 3;
-
-/// And so was one after which it printed so many ordinary lines.
+const MAX_KEPT_LINE_LENGTH: usize = 500;
+const MAX_SUMMARY_LENGTH: usize = 240;
+/// A run has survived an error if it makes this many steps afterwards. Other ranks may make one or two after a fatal one.
+const SURVIVED_AFTER_STEPS: u32 = 3;
+/// A run has also survived an error if it prints this many ordinary lines afterwards.
 const SURVIVED_AFTER_LINES: u32 = 100;
+const SIGINT: Signal = Signal(2);
+const SIGABRT: Signal = Signal(6);
 
+/// Keeps the parts of a log that could explain a failure.
 #[derive(Default)]
-pub(crate) struct Evidence {
+pub(crate) struct FailureEvidence {
     redactor: Redactor,
-    /// The last lines that were not progress, since the last step, each with its rank.
+    /// The lines since the last step that were not about progress, each with its rank.
     recent: VecDeque<(Option<u32>, String)>,
     exceptions: Vec<Exception>,
-    /// The ranks that have begun a traceback and not yet named its exception.
+    /// The ranks that have begun a traceback and have not yet named its exception.
     in_traceback: Vec<Option<u32>>,
-    /// How many more lines the last exception's message may take.
-    lines_to_add: u8,
-    /// Since the last exception.
-    advances: u32,
-    later_lines: u32,
-    /// accelerate prints its child's whole stderr again, as the message of an exception.
+    /// How many more lines may still belong to the last exception's message.
+    message_lines_left: u8,
+    steps_since_exception: u32,
+    lines_since_exception: u32,
+    /// Set while accelerate prints its child's whole stderr again, as the message of an exception.
     is_replaying: bool,
-    /// The signal by which, a launcher says, the first of its children to fail died.
+    /// The signal that killed the first failed child of a launcher, as the launcher reports it.
     child_signal: Option<i32>,
-    hydra: hydra::Message,
+    hydra: hydra::HydraErrorReader,
 }
 
 struct Exception {
     rank: Option<u32>,
-    /// Set if it is known by more than its text.
+    /// Set if the kind is known from where the exception stood, so that its text need not be classified.
     kind: Option<Kind>,
     text: String,
     lines: Vec<String>,
 }
 
-impl Evidence {
+struct Cause {
+    kind: Kind,
+    summary: String,
+    /// The lines to quote.
+    log: Vec<String>,
+}
+
+impl Exception {
+    fn to_cause(&self) -> Cause {
+        let (kind, mut summary) = match self.kind {
+            Some(kind) => (kind, self.text.clone()),
+            None => kinds::classify(&self.text).unwrap_or_else(|| (Kind::Exception, self.text.clone())),
+        };
+        if let Some(rank) = self.rank {
+            summary = format!("{summary} (rank {rank})");
+        }
+        Cause { kind, summary, log: self.lines.clone() }
+    }
+}
+
+impl FailureEvidence {
     pub(crate) fn new(redactor: Redactor) -> Self {
         Self { redactor, ..Self::default() }
     }
@@ -63,158 +86,172 @@ impl Evidence {
         self.in_traceback.contains(&rank)
     }
 
-    pub(crate) fn note_advance(&mut self, outdates_lines: bool) {
+    /// The run has made a step. With `outdates_lines`, what it printed before cannot be its last words.
+    pub(crate) fn record_step(&mut self, outdates_lines: bool) {
         if outdates_lines {
             self.recent.clear();
         }
-        self.advances = self.advances.saturating_add(1);
-        if self.advances == SURVIVED_AFTER {
+        self.steps_since_exception = self.steps_since_exception.saturating_add(1);
+        if self.steps_since_exception == SURVIVED_AFTER_STEPS {
             self.exceptions.clear();
             self.child_signal = None;
         }
     }
 
+    /// Reads a line that is not about progress. `is_final` is set if a newline ends it.
     pub(crate) fn read(&mut self, rank: Option<u32>, text: &str, is_final: bool) {
-        // A C++ stack would push the message above it out of sight.
+        // A C++ stack trace would push the message above it out of the recent lines.
         if text.starts_with("frame #") {
             return;
         }
-        // Few lines are ever quoted, so one that stays whole is redacted only then.
-        let text = if text.len() > MAX_LINE { self.redactor.hide(text) } else { text.into() };
-        let text = &text[..text.floor_char_boundary(MAX_LINE)];
-        if let Some(report) = self.hydra.read(rank, text) {
-            let kind = report.is_refusal.then_some(Kind::BadArgument);
-            self.add_exception(Exception { rank, kind, text: report.reason, lines: report.lines });
+        // A line is redacted before it is cut. A short one can wait until it is quoted, which few ever are.
+        let text = if text.len() > MAX_KEPT_LINE_LENGTH { self.redactor.hide(text) } else { text.into() };
+        let text = &text[..text.floor_char_boundary(MAX_KEPT_LINE_LENGTH)];
+        if let Some(error) = self.hydra.read(rank, text) {
+            let kind = error.is_usage_error.then_some(Kind::BadArgument);
+            self.add_exception(Exception { rank, kind, text: error.reason, lines: error.lines });
         }
-        if hydra::is_advice(text) {
-            self.lines_to_add = 0;
+        if hydra::is_final_advice(text) {
+            self.message_lines_left = 0;
             return;
         }
-        let oldest = (self.recent.len() == RECENT_LINES).then(|| self.recent.pop_front()).flatten();
-        let (_, mut line) = oldest.unwrap_or_default();
-        line.replace_range(.., text);
-        self.recent.push_back((rank, line));
+        self.push_recent(rank, text);
 
-        let is_indented = text.starts_with([' ', '\t']);
         let was_in_traceback = self.is_in_traceback(rank);
         if text.ends_with("(most recent call last):") || text.starts_with("  File \"") {
             if !was_in_traceback && self.in_traceback.len() < MAX_EXCEPTIONS {
                 self.in_traceback.push(rank);
             }
-            self.lines_to_add = 0;
+            self.message_lines_left = 0;
         } else if text == "RuntimeError:" && !was_in_traceback && !is_final {
             self.is_replaying = true;
         } else if let Some(exception) = exception_in(text, was_in_traceback) {
             self.in_traceback.retain(|other| *other != rank);
             self.read_exception(rank, exception);
-        } else if self.lines_to_add > 0
-            && let Some(last) = self.exceptions.last_mut().filter(|last| last.rank == rank && !text.starts_with("=="))
+        } else if self.message_lines_left > 0
+            && !text.starts_with("==")
+            && let Some(last) = self.exceptions.last_mut().filter(|last| last.rank == rank)
         {
-            self.lines_to_add -= 1;
+            self.message_lines_left -= 1;
             last.text.extend([" ", text.trim()]);
             last.lines.push(text.to_owned());
-        } else if !is_indented {
-            self.in_traceback.retain(|other| *other != rank);
-            if !self.exceptions.is_empty() && !kinds::is_aside(text) {
-                self.later_lines += 1;
-                self.exceptions.retain(|_| self.later_lines < SURVIVED_AFTER_LINES);
+        } else if !text.starts_with([' ', '\t']) {
+            self.read_ordinary_line(rank, text);
+        }
+    }
+
+    /// Reuses the oldest line's buffer, so that a long log allocates nothing.
+    fn push_recent(&mut self, rank: Option<u32>, text: &str) {
+        let oldest = if self.recent.len() == MAX_RECENT_LINES { self.recent.pop_front() } else { None };
+        let (_, mut line) = oldest.unwrap_or_default();
+        line.replace_range(.., text);
+        self.recent.push_back((rank, line));
+    }
+
+    fn read_ordinary_line(&mut self, rank: Option<u32>, text: &str) {
+        self.in_traceback.retain(|other| *other != rank);
+        if !self.exceptions.is_empty() && !kinds::is_noise(text) {
+            self.lines_since_exception += 1;
+            if self.lines_since_exception >= SURVIVED_AFTER_LINES {
+                self.exceptions.clear();
             }
-            self.is_replaying &= !text.starts_with("The above exception");
-            if self.child_signal.is_none() && text.starts_with(['E', '[']) {
-                self.child_signal = number_after(text, "failed (exitcode: -").inspect(|_| self.advances = 0);
-            }
+        }
+        if text.starts_with("The above exception") {
+            self.is_replaying = false;
+        }
+        // This is how torchrun reports a rank that was killed.
+        if self.child_signal.is_none()
+            && text.starts_with(['E', '['])
+            && let Some(signal) = number_after(text, "failed (exitcode: -")
+        {
+            self.child_signal = Some(signal);
+            self.steps_since_exception = 0;
         }
     }
 
     fn read_exception(&mut self, rank: Option<u32>, text: &str) {
-        self.child_signal =
-            self.child_signal.or(text.split_once("died with <Signals.").and_then(|(_, rest)| number_after(rest, ": ")));
-        let own = self.recent.iter().filter(|(other, _)| *other == rank).map(|(_, line)| line.as_str());
-        // Python underlines the culprit, which says nothing without the file at hand.
-        let lines = last_lines(own.filter(|line| !line.trim_start_matches([' ', '^', '~']).is_empty()));
+        if self.child_signal.is_none() {
+            self.child_signal = text.split_once("died with <Signals.").and_then(|(_, rest)| number_after(rest, ": "));
+        }
+        let same_rank = self.recent.iter().filter(|(other, _)| *other == rank).map(|(_, line)| line.as_str());
+        // Python's `^^^` lines point into a source line, and would use up the few lines that are quoted.
+        let lines = last_lines(same_rank.filter(|line| !line.trim_start_matches([' ', '^', '~']).is_empty()));
         self.add_exception(Exception { rank, kind: None, text: text.to_owned(), lines });
     }
 
     fn add_exception(&mut self, exception: Exception) {
-        // The first tell who failed first, and the last how it ended.
+        // One from the middle goes, since the first ones tell which rank failed first, and the last how the run ended.
         if self.exceptions.len() == MAX_EXCEPTIONS {
             self.exceptions.remove(MAX_EXCEPTIONS / 2);
         }
-        self.lines_to_add = if exception.text.ends_with(':') { 2 } else { 0 };
-        self.advances = 0;
-        self.later_lines = 0;
+        self.message_lines_left = if exception.text.ends_with(':') { 2 } else { 0 };
+        self.steps_since_exception = 0;
+        self.lines_since_exception = 0;
         self.exceptions.push(exception);
     }
 
     pub(crate) fn explain(&self, exit: &Exit) -> Failure {
-        // A shell passes on the death of its child as 128 plus the signal.
-        let signal = exit.status.signal().or(Some(exit.status.code() - 128).filter(|signal| (1..32).contains(signal)));
-        let signal = signal.or(self.child_signal).map(Signal);
-        let (kind, summary, log) = self.find_cause(exit.status, signal);
+        // A shell whose child is killed exits with 128 plus the signal.
+        let signal_by_shell = Some(exit.status.code() - 128).filter(|signal| (1..32).contains(signal));
+        let signal = exit.status.signal().or(signal_by_shell).or(self.child_signal).map(Signal);
+        let Cause { mut kind, mut summary, log } = self.find_cause(exit.status, signal);
         let was_killed = signal == Some(Signal::KILL) || summary.contains("DataLoader worker");
-        let (kind, summary) = if exit.oom_killed && was_killed {
-            (Kind::HostOom, "out of host memory: the kernel killed it".to_owned())
-        } else {
-            (kind, summary)
-        };
+        if exit.oom_killed && was_killed {
+            kind = Kind::HostOom;
+            "out of host memory: the kernel killed it".clone_into(&mut summary);
+        }
         let remedy = kind.remedy(&summary);
-        let summary = self.redactor.hide(&summary).into_owned();
-        let summary = if summary.len() > MAX_SUMMARY {
-            format!("{}…", &summary[..summary.floor_char_boundary(MAX_SUMMARY)])
-        } else {
-            summary
-        };
+        let mut summary = self.redactor.hide(&summary).into_owned();
+        if summary.len() > MAX_SUMMARY_LENGTH {
+            summary.truncate(summary.floor_char_boundary(MAX_SUMMARY_LENGTH));
+            summary.push('…');
+        }
         self.redactor
             .redact(Failure { remedy, log, ..Failure::new(kind.failure_kind(), summary, Phase::Running) })
             .into_inner()
     }
 
-    fn find_cause(&self, status: ExitStatus, signal: Option<Signal>) -> (Kind, String, Vec<String>) {
-        let tail = || last_lines(self.recent.iter().map(|(_, line)| line.as_str()));
-        let of = |exception: &Exception| {
-            let (kind, summary) = match exception.kind {
-                Some(kind) => (kind, exception.text.clone()),
-                None => kinds::classify(&exception.text).unwrap_or((Kind::Exception, exception.text.clone())),
-            };
-            let rank = exception.rank.map(|rank| format!(" (rank {rank})")).unwrap_or_default();
-            (kind, summary + &rank, exception.lines.clone())
-        };
-        // Only an abort follows from something that the process said. Any other signal comes without a word.
-        let is_silent = signal.is_some_and(|signal| signal != Signal(6) && signal != Signal(2));
-        let mut said = self.recent.iter().rev().map(|(_, line)| line.trim()).filter(|line| !kinds::is_aside(line));
-        let last_said = said.clone().next().filter(|line| kinds::is_fatal(line));
+    fn find_cause(&self, status: ExitStatus, signal: Option<Signal>) -> Cause {
+        let with_recent_lines =
+            |kind, summary| Cause { kind, summary, log: last_lines(self.recent.iter().map(|(_, line)| line.as_str())) };
+        // A process says why it aborts or is interrupted. Any other signal is unrelated to what it has printed.
+        let is_log_relevant = signal.is_none_or(|signal| signal == SIGABRT || signal == SIGINT);
+        let mut newest_first =
+            self.recent.iter().rev().map(|(_, line)| line.trim()).filter(|line| !kinds::is_noise(line));
+        let ends_with_fatal_line = newest_first.clone().next().is_some_and(kinds::is_fatal);
 
-        if let Some(exception) = self.root_exception().filter(|_| !is_silent && last_said.is_none()) {
-            return of(exception);
-        }
-        if let Some((kind, summary)) =
-            said.clone().take(if is_silent { 0 } else { SHOWN_LINES }).find_map(kinds::classify)
-        {
-            return (kind, summary, tail());
+        if is_log_relevant {
+            if !ends_with_fatal_line && let Some(exception) = self.root_exception() {
+                return exception.to_cause();
+            }
+            if let Some((kind, summary)) = newest_first.clone().take(MAX_QUOTED_LINES).find_map(kinds::classify) {
+                return with_recent_lines(kind, summary);
+            }
         }
         if let Some(signal) = signal {
-            return (Kind::Signal, format!("killed by {}", signal.long_name()), tail());
+            return with_recent_lines(Kind::Signal, format!("killed by {}", signal.long_name()));
         }
-        if let Some(echo) = self.exceptions.first().filter(|_| last_said.is_none()) {
-            return of(echo);
+        if !ends_with_fatal_line && let Some(secondary) = self.exceptions.first() {
+            return secondary.to_cause();
         }
-        let words = said.next().map(|line| format!(": {line}")).unwrap_or_default();
-        (Kind::Exit, format!("exited with code {}{words}", status.code()), tail())
+        let last_words = newest_first.next().map(|line| format!(": {line}")).unwrap_or_default();
+        with_recent_lines(Kind::Exit, format!("exited with code {}{last_words}", status.code()))
     }
 
-    /// The exception of the rank that failed first, and by its own fault.
+    /// The last exception of the first rank that failed by its own fault.
     fn root_exception(&self) -> Option<&Exception> {
-        let own = || self.exceptions.iter().filter(|exception| !kinds::is_echo(&exception.text));
-        let rank = own().find_map(|exception| exception.rank);
-        let mut chain = own().rev().filter(|exception| exception.rank == rank);
-        // Running out of something often breaks the clean-up too, whose error then comes last.
-        let exhausted =
-            |exception: &&Exception| kinds::classify(&exception.text).is_some_and(|(kind, _)| kind.is_exhaustion());
-        chain.clone().take(3).filter(exhausted).last().or(chain.next())
+        let primary = || self.exceptions.iter().filter(|exception| !kinds::is_secondary(&exception.text));
+        let rank = primary().find_map(|exception| exception.rank);
+        let mut newest_first = primary().rev().filter(|exception| exception.rank == rank);
+        // Running out of memory or disk often breaks the clean-up too, whose error then comes last.
+        let is_out_of_resource = |exception: &&Exception| {
+            kinds::classify(&exception.text).is_some_and(|(kind, _)| kind.is_out_of_resource())
+        };
+        newest_first.clone().take(3).filter(is_out_of_resource).last().or(newest_first.next())
     }
 }
 
-/// The exception that `line` names: `Name: message` at the start of a line, or what a C++ program dies of.
+/// The exception in `line`: Python's `Name: message`, or the `what():` of a C++ program that terminates.
 fn exception_in(line: &str, ends_traceback: bool) -> Option<&str> {
     if let Some(what) = line.trim_ascii_start().strip_prefix("what():") {
         return Some(what.trim());
@@ -222,9 +259,9 @@ fn exception_in(line: &str, ends_traceback: bool) -> Option<&str> {
     let name_end = line.bytes().position(|byte| !byte.is_ascii_alphanumeric() && byte != b'_' && byte != b'.');
     let (path, rest) = line.split_at(name_end.unwrap_or(line.len()));
     let name = path.rsplit('.').next().filter(|name| name.starts_with(|c: char| c.is_ascii_uppercase()))?;
-    let sounds_like_one = name.len() > 5 && (name.ends_with("Error") || name.ends_with("Exception"));
-    ((ends_traceback && (rest.is_empty() || rest.starts_with(':'))) || (sounds_like_one && rest.starts_with(": ")))
-        .then_some(line)
+    let is_named_like_error = name.len() > 5 && (name.ends_with("Error") || name.ends_with("Exception"));
+    let is_end_of_traceback = ends_traceback && (rest.is_empty() || rest.starts_with(':'));
+    (is_end_of_traceback || (is_named_like_error && rest.starts_with(": "))).then_some(line)
 }
 
 fn number_after(text: &str, words: &str) -> Option<i32> {
@@ -232,7 +269,7 @@ fn number_after(text: &str, words: &str) -> Option<i32> {
 }
 
 fn last_lines<'a>(lines: impl DoubleEndedIterator<Item = &'a str>) -> Vec<String> {
-    let mut last: Vec<_> = lines.rev().take(SHOWN_LINES).map(str::to_owned).collect();
+    let mut last: Vec<_> = lines.rev().take(MAX_QUOTED_LINES).map(str::to_owned).collect();
     last.reverse();
     last
 }

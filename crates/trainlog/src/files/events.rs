@@ -1,17 +1,20 @@
-//! The scalars in TensorBoard's event files: protocol buffers, each framed by its length and two checksums.
+//! The scalars in TensorBoard's event files. Each record is a protocol buffer, framed by its length and two checksums.
 
 use prost::Message;
 use trainyard_formats::series::Point;
 use trainyard_model::Timestamp;
 
-use super::Record;
+use super::row::MetricsRow;
 
-const HEADER: usize = 12;
-const FOOTER: usize = 4;
-/// A longer record holds images or a graph, and is passed over without being kept.
-const MAX_RECORD: u64 = 256 * 1024;
-const FLOAT: i32 = 1;
-const DOUBLE: i32 = 2;
+/// The length and its checksum.
+const RECORD_HEADER_SIZE: usize = 12;
+/// The checksum of the payload.
+const RECORD_FOOTER_SIZE: usize = 4;
+/// A longer record holds images or a graph, and is skipped without being buffered.
+const MAX_RECORD_SIZE: u64 = 256 * 1024;
+/// TensorFlow's `DataType` values.
+const DT_FLOAT: i32 = 1;
+const DT_DOUBLE: i32 = 2;
 
 #[derive(Message)]
 struct Event {
@@ -54,53 +57,55 @@ struct Tensor {
 }
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(super) struct EventParser {
     pending: Vec<u8>,
     to_skip: u64,
-    /// After a bad length there is no finding the next record.
-    is_lost: bool,
+    /// Set after a damaged length, since the next record can then not be found.
+    has_lost_framing: bool,
 }
 
-impl Events {
-    pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<Result<Record, String>> {
-        let mut records = Vec::new();
+impl EventParser {
+    /// Returns a row, or a problem, for each record with scalars that these bytes complete.
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<Result<MetricsRow, String>> {
+        let mut rows = Vec::new();
         self.pending.extend_from_slice(bytes);
         let mut rest = self.pending.as_slice();
-        while !self.is_lost {
+        while !self.has_lost_framing {
             let skipped = usize::try_from(self.to_skip).unwrap_or(usize::MAX).min(rest.len());
-            (rest, self.to_skip) = (&rest[skipped..], self.to_skip - skipped as u64);
-            let Some((length, checksum)) = rest.split_first_chunk::<8>().filter(|_| rest.len() >= HEADER) else {
-                break;
-            };
+            rest = &rest[skipped..];
+            self.to_skip -= skipped as u64;
+            let Some((length, after)) = rest.split_first_chunk::<8>() else { break };
+            let Some((length_checksum, after)) = after.split_first_chunk::<4>() else { break };
             let size = u64::from_le_bytes(*length);
-            if checksum[..4] != masked_crc(length) {
-                self.is_lost = true;
-                records.push(Err("a record is damaged, and so is what follows it".to_owned()));
-            } else if size > MAX_RECORD {
-                self.to_skip = size.saturating_add((HEADER + FOOTER) as u64);
+            if *length_checksum != masked_crc(length) {
+                self.has_lost_framing = true;
+                rows.push(Err("a record is damaged, and so is what follows it".to_owned()));
+            } else if size > MAX_RECORD_SIZE {
+                self.to_skip = size.saturating_add((RECORD_HEADER_SIZE + RECORD_FOOTER_SIZE) as u64);
             } else {
-                let Some((payload, after)) =
-                    usize::try_from(size).ok().and_then(|size| rest[HEADER..].split_at_checked(size))
+                let Some((payload, after)) = usize::try_from(size).ok().and_then(|size| after.split_at_checked(size))
                 else {
                     break;
                 };
-                let Some((checksum, after)) = after.split_first_chunk::<FOOTER>() else { break };
-                let event = Event::decode(payload).ok().filter(|_| *checksum == masked_crc(payload));
-                records.extend(event.map(scalars).ok_or_else(|| "a record is damaged".to_owned()).transpose());
+                let Some((checksum, after)) = after.split_first_chunk::<RECORD_FOOTER_SIZE>() else { break };
+                match Event::decode(payload) {
+                    Ok(event) if *checksum == masked_crc(payload) => rows.extend(scalars(event).map(Ok)),
+                    _ => rows.push(Err("a record is damaged".to_owned())),
+                }
                 rest = after;
             }
         }
-        self.pending = if self.is_lost { Vec::new() } else { rest.to_vec() };
-        records
+        self.pending = if self.has_lost_framing { Vec::new() } else { rest.to_vec() };
+        rows
     }
 }
 
-/// What an event file begins with.
+/// The record with which an event file begins.
 pub fn event_file_header(time: Timestamp) -> Vec<u8> {
     framed(&Event { file_version: Some("brain.Event:2".to_owned()), ..event_at(time) })
 }
 
-/// A point without a step gets its `place` in its series.
+/// The record for one point. If the point has no step, its `place` in its series stands in.
 #[expect(clippy::cast_possible_truncation)]
 pub fn scalar_event(name: &str, place: u64, Point { step, time, value }: Point) -> Vec<u8> {
     let values = vec![Value { tag: name.to_owned(), simple: Some(value.0 as f32), tensor: None }];
@@ -124,23 +129,26 @@ fn masked_crc(bytes: &[u8]) -> [u8; 4] {
 }
 
 #[expect(clippy::cast_possible_truncation, clippy::cast_precision_loss)]
-fn scalars(event: Event) -> Option<Record> {
-    let named = event.summary?.values.into_iter().filter_map(|value| Some((scalar(&value)?, value.tag)));
-    let mut values: Vec<_> = named.map(|(number, tag)| (tag, number)).collect();
-    values.first()?;
-    values.insert(0, ("step".to_owned(), event.step as f64));
-    Some((values, Some(Timestamp((event.wall_time * 1000.0) as i64))))
+fn scalars(event: Event) -> Option<MetricsRow> {
+    let mut values = vec![("step".to_owned(), event.step as f64)];
+    for value in event.summary?.values {
+        if let Some(number) = scalar(&value) {
+            values.push((value.tag, number));
+        }
+    }
+    let time = Some(Timestamp((event.wall_time * 1000.0) as i64));
+    (values.len() > 1).then_some(MetricsRow { values, time })
 }
 
 fn scalar(value: &Value) -> Option<f64> {
-    // By way of its shortest digits, so that 0.1 does not become 0.10000000149.
+    // Going through the shortest decimal form keeps 0.1 from becoming 0.10000000149.
     let widen = |float: f32| float.to_string().parse().ok();
     let Some(tensor) = &value.tensor else { return widen(value.simple?) };
     match (tensor.dtype, &tensor.floats[..], &tensor.doubles[..]) {
-        (FLOAT, &[float], _) => widen(float),
-        (FLOAT, [], _) => widen(f32::from_le_bytes(tensor.content[..].try_into().ok()?)),
-        (DOUBLE, _, &[double]) => Some(double),
-        (DOUBLE, _, []) => Some(f64::from_le_bytes(tensor.content[..].try_into().ok()?)),
+        (DT_FLOAT, &[float], _) => widen(float),
+        (DT_FLOAT, [], _) => widen(f32::from_le_bytes(tensor.content[..].try_into().ok()?)),
+        (DT_DOUBLE, _, &[double]) => Some(double),
+        (DT_DOUBLE, _, []) => Some(f64::from_le_bytes(tensor.content[..].try_into().ok()?)),
         _ => None,
     }
 }

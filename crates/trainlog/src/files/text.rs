@@ -1,15 +1,17 @@
-//! JSON lines and CSV. The first record says which.
+//! JSON lines and CSV. The first record tells which of the two a file is.
 
 use serde_json::{Map, Value};
 
 use trainyard_model::metrics::MAX_NAME;
 
-use super::Record;
+use super::row::MetricsRow;
 
-const MAX_LINE: usize = 256 * 1024;
+const MAX_ROW_LENGTH: usize = 256 * 1024;
+/// In a column of numbers, these stand for a value that is missing.
+const MISSING_VALUES: [&str; 7] = ["", "-", "None", "null", "NA", "N/A", "n/a"];
 
 #[derive(Default)]
-pub(super) struct Rows {
+pub(super) struct RowParser {
     pending: Vec<u8>,
     lines: u64,
     is_json: bool,
@@ -18,30 +20,34 @@ pub(super) struct Rows {
 
 struct Header {
     separator: char,
-    /// Each name, and whether its column has held a number.
+    /// Each column's name, and whether it has held a number.
     columns: Vec<(String, bool)>,
 }
 
-type Values = Result<Vec<(String, f64)>, &'static str>;
+/// The named numbers of a line, or what is wrong with it, in words that follow "line N".
+type ParsedLine = Result<Vec<(String, f64)>, &'static str>;
 
-impl Rows {
-    pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<Result<Record, String>> {
-        let mut records = Vec::new();
+impl RowParser {
+    /// Returns a row, or a problem, for each line of values that these bytes complete.
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<Result<MetricsRow, String>> {
+        let mut rows = Vec::new();
         for piece in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
-            self.pending.extend_from_slice(&piece[..piece.len().min(MAX_LINE - self.pending.len())]);
-            if let [.., end @ (b'\n' | b'\r')] = piece {
-                let (line, number) = (std::mem::take(&mut self.pending), self.lines + 1);
-                self.lines += u64::from(*end == b'\n');
-                let values = self.read(String::from_utf8_lossy(&line).trim_matches(['\u{feff}', ' ', '\r', '\n']));
-                let record =
-                    |values: Values| values.map(|it| (it, None)).map_err(|problem| format!("line {number} {problem}"));
-                records.extend(values.map(record));
+            self.pending.extend_from_slice(&piece[..piece.len().min(MAX_ROW_LENGTH - self.pending.len())]);
+            let [.., end @ (b'\n' | b'\r')] = piece else { continue };
+            let line = std::mem::take(&mut self.pending);
+            let number = self.lines + 1;
+            self.lines += u64::from(*end == b'\n');
+            match self.read(String::from_utf8_lossy(&line).trim_matches(['\u{feff}', ' ', '\r', '\n'])) {
+                Some(Ok(values)) => rows.push(Ok(MetricsRow { values, time: None })),
+                Some(Err(problem)) => rows.push(Err(format!("line {number} {problem}"))),
+                None => {}
             }
         }
-        records
+        rows
     }
 
-    fn read(&mut self, line: &str) -> Option<Values> {
+    /// Returns `None` for a blank line, a comment or a header.
+    fn read(&mut self, line: &str) -> Option<ParsedLine> {
         if line.is_empty() || line.starts_with('#') {
             return None;
         }
@@ -65,19 +71,20 @@ impl Rows {
 }
 
 impl Header {
-    fn read_row(&mut self, line: &str) -> Values {
+    fn read_row(&mut self, line: &str) -> ParsedLine {
         if cells(line, self.separator).count() != self.columns.len() {
             return Err("has another number of columns than the header");
         }
         let mut values = Vec::new();
         for ((name, is_numeric), cell) in self.columns.iter_mut().zip(cells(line, self.separator)) {
-            // Where commas do not separate, they are decimal.
-            match if self.separator == ',' { cell.parse() } else { cell.replace(',', ".").parse() } {
+            // Where commas do not separate the cells, they are decimal commas.
+            let number = if self.separator == ',' { cell.parse() } else { cell.replace(',', ".").parse() };
+            match number {
                 Ok(value) if !name.is_empty() => {
                     *is_numeric = true;
                     values.push((name.clone(), value));
                 }
-                Err(_) if *is_numeric && !["", "-", "None", "null", "NA", "N/A", "n/a"].contains(&cell) => {
+                Err(_) if *is_numeric && !MISSING_VALUES.contains(&cell) => {
                     return Err("has text in a column of numbers");
                 }
                 _ => {}
@@ -87,7 +94,7 @@ impl Header {
     }
 }
 
-/// A name is repeated in every record, so a long one would multiply a small file.
+/// A name is copied into every row, so a long one would make a small file take a lot of memory.
 fn shortened(name: &str) -> &str {
     &name[..name.floor_char_boundary(MAX_NAME)]
 }
@@ -102,7 +109,7 @@ fn cells(line: &str, separator: char) -> impl Iterator<Item = &str> {
 }
 
 fn json(line: &str) -> Option<Vec<(String, f64)>> {
-    // Python writes these bare, which JSON forbids.
+    // Python writes `NaN` and `Infinity` without quotes, which JSON forbids.
     let quoted = || line.replace("NaN", "\"nan\"").replace("-Infinity", "\"-inf\"").replace("Infinity", "\"inf\"");
     let object = serde_json::from_str(line).or_else(|_| serde_json::from_str(&quoted())).ok()?;
     let mut values = Vec::new();
@@ -117,7 +124,8 @@ fn flatten(prefix: &str, object: &Map<String, Value>, values: &mut Vec<(String, 
         match value {
             Value::Object(inner) => flatten(&format!("{name}/"), inner, values),
             value => {
-                values.extend(value.as_f64().or_else(|| value.as_str()?.parse().ok()).map(|it| (name.to_owned(), it)));
+                let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+                values.extend(number.map(|number| (name.to_owned(), number)));
             }
         }
     }

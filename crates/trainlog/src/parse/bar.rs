@@ -1,14 +1,15 @@
 //! Progress bars: tqdm's, rich's and Keras's.
 
-use super::{Count, names};
+use super::names;
+use super::parsed::Count;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub(crate) enum BarPurpose {
     Training,
-    /// It counts finished epochs.
+    /// The bar counts finished epochs.
     Epochs,
     /// Downloading, validating, sampling and the like.
-    Chore,
+    NotTraining,
     Unknown,
 }
 
@@ -18,20 +19,20 @@ pub(crate) struct Bar<'a> {
     /// The text before the bar and the text after its figures. Either may hold metrics.
     pub(crate) label: &'a str,
     pub(crate) postfix: &'a str,
-    /// What some other print added to its line.
-    pub(crate) glued: &'a str,
+    /// Text that some other print has added to the bar's line.
+    pub(crate) trailing_text: &'a str,
     counts_bytes: bool,
 }
 
 impl<'a> Bar<'a> {
     pub(crate) fn find(text: &'a str) -> Option<Self> {
-        Self::tqdm(text).or_else(|| Self::drawn(text))
+        Self::tqdm(text).or_else(|| Self::rich_or_keras(text))
     }
 
     /// `label:  45%|████▌     | 9/20 [00:01<00:01, 8.5it/s, loss=0.3]`, or `label: 37it [00:01, 27.2it/s]`.
     fn tqdm(text: &'a str) -> Option<Self> {
         let bytes = text.as_bytes();
-        let opens_time = |&at: &usize| {
+        let opens_elapsed_time = |&at: &usize| {
             let digits = bytes[at + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
             let after_clock = bytes[at + 1..].iter().find(|byte| !byte.is_ascii_digit() && **byte != b':');
             at > 1
@@ -40,14 +41,14 @@ impl<'a> Bar<'a> {
                 && bytes.get(at + 1 + digits) == Some(&b':')
                 && matches!(after_clock, Some(b'<' | b','))
         };
-        let open = memchr::memchr_iter(b'[', bytes).find(opens_time)?;
+        let open = memchr::memchr_iter(b'[', bytes).find(opens_elapsed_time)?;
         let head = &text[..open - 1];
         let (before, figures) = head.rsplit_once(' ').unwrap_or(("", head));
         let count = match figures.split_once('/') {
             Some((at, of)) => Count { at: scaled(at)?, of: scaled(of) },
             None => Count { at: scaled(figures)?, of: None },
         };
-        // The label ends at the percentage, or at the bar of one that has none.
+        // The label ends at the percentage, or at the bar itself if there is no percentage.
         let label = match before.strip_suffix('|').and_then(|before| memchr::memrchr(b'|', before.as_bytes())) {
             Some(at) if before[..at].ends_with('%') => before[..at - 1].trim_end_matches(|c: char| c.is_ascii_digit()),
             Some(at) => &before[..at],
@@ -61,15 +62,18 @@ impl<'a> Bar<'a> {
         };
         let close = open + memchr::memchr2_iter(b'[', b']', &bytes[open..]).find(closes)?;
         let mut fields = text[open + 1..close].splitn(3, ',').skip(1);
-        let (rate, postfix) = (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
-        let (label, counts_bytes) = (label.trim_ascii_end().trim_end_matches(':'), rate.ends_with("B/s"));
-        Some(Self { count, label, postfix, glued: text[close + 1..].trim_ascii_start(), counts_bytes })
+        let rate = fields.next().unwrap_or_default();
+        let postfix = fields.next().unwrap_or_default();
+        let label = label.trim_ascii_end().trim_end_matches(':');
+        let counts_bytes = rate.ends_with("B/s");
+        Some(Self { count, label, postfix, trailing_text: text[close + 1..].trim_ascii_start(), counts_bytes })
     }
 
     /// `label ━━━╸━━ 9/20 …` from rich, and `9/20 ━━━━━━ …` or `9/20 [==>...] …` from Keras.
-    fn drawn(text: &'a str) -> Option<Self> {
+    fn rich_or_keras(text: &'a str) -> Option<Self> {
         let is_stroke = |c: char| matches!(c, '━' | '╸' | '╺' | '─');
-        let (before, after) = if let Some(at) = (!text.is_ascii()).then(|| text.find(['━', '╸', '╺'])).flatten() {
+        let first_stroke = if text.is_ascii() { None } else { text.find(['━', '╸', '╺']) };
+        let (before, after) = if let Some(at) = first_stroke {
             (&text[..at], text[at..].trim_start_matches(is_stroke))
         } else {
             let (before, rest) = text.trim_ascii_start().split_once(' ').filter(|(_, rest)| rest.starts_with('['))?;
@@ -85,31 +89,30 @@ impl<'a> Bar<'a> {
             Some(count) => (count, before.trim_ascii_end().trim_end_matches('%')),
             None => (fraction(before.trim_ascii())?, ""),
         };
-        Some(Self { count, label, postfix: after, glued: "", counts_bytes: after.contains("B/s") })
+        Some(Self { count, label, postfix: after, trailing_text: "", counts_bytes: after.contains("B/s") })
     }
 
-    /// As far as its label tells.
-    pub(crate) fn purpose(&self) -> Purpose {
-        let mut purpose = if self.counts_bytes { Purpose::Chore } else { Purpose::Unknown };
-        let mut lower = [0; 12];
+    /// What the bar is for, as far as its label tells.
+    pub(crate) fn purpose(&self) -> BarPurpose {
+        let mut purpose = if self.counts_bytes { BarPurpose::NotTraining } else { BarPurpose::Unknown };
+        let mut buffer = [0; 12];
         // What follows `=`, a comma or `|` is a metric, such as `val_loss=0.3`.
         let title = self.label.split(['=', ',', '|']).next().unwrap_or_default();
         let has_no_number = !title.contains(|c: char| c.is_ascii_digit());
         for word in
             title.as_bytes().split(|&byte| !byte.is_ascii_alphabetic() && byte != b'_').filter(|word| !word.is_empty())
         {
-            lower.iter_mut().zip(word).for_each(|(to, from)| *to = from.to_ascii_lowercase());
-            purpose = match &lower[..word.len().min(12)] {
+            purpose = match names::lowercase_prefix(word, &mut buffer) {
                 b"loss" | b"acc" => break,
                 // `Train epoch` is the bar of one epoch's batches.
-                b"epoch" if purpose == Purpose::Unknown && has_no_number => return Purpose::Epochs,
-                b"epochs" if has_no_number => return Purpose::Epochs,
+                b"epoch" if purpose == BarPurpose::Unknown && has_no_number => return BarPurpose::Epochs,
+                b"epochs" if has_no_number => return BarPurpose::Epochs,
                 b"epoch" | b"train" | b"training" | b"step" | b"steps" | b"iter" | b"iteration"
-                    if purpose == Purpose::Unknown =>
+                    if purpose == BarPurpose::Unknown =>
                 {
-                    Purpose::Training
+                    BarPurpose::Training
                 }
-                word if names::is_chore(word) && !word.contains(&b'_') => Purpose::Chore,
+                word if names::is_other_activity(word) && !word.contains(&b'_') => BarPurpose::NotTraining,
                 _ => purpose,
             };
         }
@@ -117,7 +120,7 @@ impl<'a> Bar<'a> {
     }
 }
 
-/// `1200`, `1.20M` or `37it`.
+/// Parses a count that may have a unit: `1200`, `1.20M` or `37it`.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
 fn scaled(text: &str) -> Option<u64> {
     text.parse().ok().or_else(|| {

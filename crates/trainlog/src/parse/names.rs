@@ -1,48 +1,52 @@
-//! What the field calls things.
+//! Recognising the usual names of counters and metrics.
 
 /// What a name stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum NameRole {
     Step,
     Epoch,
     TotalSteps,
     TotalEpochs,
-    /// The training loss. Where a run prints several, the lowest rank counts.
+    /// The training loss, with a precedence. If a run prints several, the lowest number wins.
     Loss(u8),
-    /// A metric by its very name, which may therefore stand without `=` or `:`.
+    /// A well-known metric, which is recognised even without `=` or `:`.
     Measure,
     Validation,
-    /// A number that is no metric.
+    /// A number that is not a metric, such as a pid.
     Noise,
     Other,
 }
 
-/// `name` is in lower case.
-pub(crate) fn role(name: &str) -> Role {
+/// `name` must be in lower case.
+pub(crate) fn role(name: &str) -> NameRole {
     match name {
         "step" | "steps" | "iter" | "it" | "itr" | "iteration" | "iterations" | "global_step" | "batch"
         | "batch_idx" | "update" | "num_updates" | "round" | "train_step" | "current_steps" | "train/global_step"
-        | "_step" => Role::Step,
-        "epoch" | "ep" | "train_epoch" | "train/epoch" | "current_epoch" => Role::Epoch,
-        "total_steps" | "max_steps" | "max_iters" | "num_steps" | "max_train_steps" => Role::TotalSteps,
-        "epochs" | "total_epochs" | "max_epochs" | "num_epochs" => Role::TotalEpochs,
-        "loss" => Role::Loss(0),
-        "lr" | "learning_rate" | "grad_norm" | "gnorm" => Role::Measure,
+        | "_step" => NameRole::Step,
+        "epoch" | "ep" | "train_epoch" | "train/epoch" | "current_epoch" => NameRole::Epoch,
+        "total_steps" | "max_steps" | "max_iters" | "num_steps" | "max_train_steps" => NameRole::TotalSteps,
+        "epochs" | "total_epochs" | "max_epochs" | "num_epochs" => NameRole::TotalEpochs,
+        "loss" => NameRole::Loss(0),
+        "lr" | "learning_rate" | "grad_norm" | "gnorm" => NameRole::Measure,
         "ts" | "timestamp" | "_timestamp" | "wall_time" | "v_num" | "pid" | "rank" | "local_rank" | "line" | "eta"
-        | "cuda" | "device" => Role::Noise,
+        | "cuda" | "device" => NameRole::Noise,
         _ => role_by_parts(name),
     }
 }
 
-fn role_by_parts(name: &str) -> Role {
-    let (mut is_loss, mut is_error, mut is_measure, mut is_training, mut others) = (false, false, false, false, 0);
+fn role_by_parts(name: &str) -> NameRole {
     let mut is_validating = false;
+    let mut is_loss = false;
+    let mut is_error = false;
+    let mut is_measure = false;
+    let mut is_training = false;
+    let mut other_words = 0;
     for part in name.as_bytes().split(|byte| !byte.is_ascii_alphabetic()).filter(|part| part.len() > 1) {
         match part {
             _ if is_validation(part) => is_validating = true,
             b"scale" | b"scaler" | b"weight" | b"weights" | b"threshold" | b"coef" | b"lambda" | b"factor"
             | b"best" | b"min" | b"max" | b"target" | b"use" | b"type" | b"fn" | b"interval" | b"freq" | b"size"
-            | b"split" => return Role::Other,
+            | b"split" => return NameRole::Other,
             b"loss" | b"logloss" | b"mlogloss" => is_loss = true,
             b"rmse" | b"mse" | b"mae" | b"learn" | b"nll" => is_error = true,
             b"acc" | b"accuracy" | b"ppl" | b"perplexity" | b"reward" | b"auc" | b"bleu" | b"wer" | b"top"
@@ -52,17 +56,28 @@ fn role_by_parts(name: &str) -> Role {
             b"train" | b"training" | b"tr" => is_training = true,
             // These say how the loss is averaged, not which part of it this is.
             b"step" | b"batch" | b"epoch" | b"avg" | b"avr" | b"average" | b"mean" | b"running" | b"total" | b"lm" => {}
-            _ => others += 1,
+            _ => other_words += 1,
         }
     }
-    match () {
-        () if is_validating => Role::Validation,
-        () if is_loss && others == 0 && !is_error => Role::Loss(1),
-        () if is_loss => Role::Loss(2),
-        () if is_error && (is_training || name == "learn") => Role::Loss(3),
-        () if is_measure || is_error => Role::Measure,
-        () => Role::Other,
+    if is_validating {
+        NameRole::Validation
+    } else if is_loss {
+        NameRole::Loss(if other_words == 0 && !is_error { 1 } else { 2 })
+    } else if is_error && (is_training || name == "learn") {
+        NameRole::Loss(3)
+    } else if is_measure || is_error {
+        NameRole::Measure
+    } else {
+        NameRole::Other
     }
+}
+
+/// As much of `word` as fits in `buffer`, in lower case. It allocates nothing.
+pub(super) fn lowercase_prefix<'a>(word: &[u8], buffer: &'a mut [u8]) -> &'a [u8] {
+    for (to, from) in buffer.iter_mut().zip(word) {
+        *to = from.to_ascii_lowercase();
+    }
+    &buffer[..word.len().min(buffer.len())]
 }
 
 pub(crate) fn is_validation(word: &[u8]) -> bool {
@@ -86,8 +101,8 @@ pub(super) fn is_training(word: &[u8]) -> bool {
     matches!(word, b"train" | b"training")
 }
 
-/// Whether a line that begins with `word` looks back on a step, as `Best epoch: 2, loss: 0.9` does.
-pub(super) fn is_looking_back(word: &[u8]) -> bool {
+/// Whether a line that begins with `word` is about an earlier step, as `Best epoch: 2, loss: 0.9` is.
+pub(super) fn refers_to_earlier_step(word: &[u8]) -> bool {
     matches!(
         word,
         b"best" | b"loaded" | b"loading" | b"restored" | b"restoring" | b"resumed" | b"resuming" | b"saved" | b"saving"
@@ -121,7 +136,7 @@ pub(super) fn begins_name(word: &str) -> bool {
 }
 
 /// Whether a bar with `word` in its label is about something other than training.
-pub(super) fn is_chore(word: &[u8]) -> bool {
+pub(super) fn is_other_activity(word: &[u8]) -> bool {
     const STEMS: &[&[u8]] = &[
         b"preprocess",
         b"prepar",

@@ -1,39 +1,46 @@
 //! Runs that print a header of names once, and then rows of bare numbers.
 
-use super::Statement;
-use super::names::{self, Role};
+use super::names::{self, NameRole};
+use super::parsed::ParsedFrame;
 use super::tokens::{Token, Tokens};
 
+/// The columns of the last header.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Table(Vec<(String, Role)>);
+pub(crate) struct ColumnTable(Vec<(String, NameRole)>);
 
-impl Table {
-    /// Takes `line` as the header if it is names alone: a counter first, and a loss among them.
+impl ColumnTable {
+    /// Takes `line` as the header if it has only names, with a counter first and a loss among the others.
     pub(crate) fn read_header(&mut self, line: &str) {
         let is_name =
             |cell: &str| cell.starts_with(|c: char| c.is_ascii_alphabetic()) && !cell.contains([':', '=', ',']);
-        let begins_like_one =
+        // A header begins with "epoch", "step" or "iter", or with a border. 0xe2 is the first byte of `│` and `┃`.
+        let may_be_header =
             matches!(line.trim_ascii_start().as_bytes(), [b'E' | b'e' | b'S' | b's' | b'I' | b'i' | b'|' | 0xe2, ..]);
-        if begins_like_one && cells(line).all(is_name) {
-            let mut words = cells(line).take(64).map(str::to_ascii_lowercase);
-            let mut columns = Vec::new();
-            while let Some(word) = words.next() {
-                // `Train Loss` is one name.
-                let second = (word != "loss" && names::begins_name(&word)).then(|| words.next()).flatten();
-                let name = second.map_or_else(|| word.clone(), |second| format!("{word}_{second}"));
-                columns.push((name.clone(), names::role(&name)));
-            }
-            if matches!(columns.first(), Some((_, Role::Step | Role::Epoch)))
-                && columns.iter().any(|(_, role)| matches!(role, Role::Loss(_)))
+        if !may_be_header || !cells(line).all(is_name) {
+            return;
+        }
+        let mut words = cells(line).take(64).map(str::to_ascii_lowercase);
+        let mut columns = Vec::new();
+        while let Some(mut name) = words.next() {
+            // `Train Loss` is one name.
+            if name != "loss"
+                && names::begins_name(&name)
+                && let Some(second) = words.next()
             {
-                self.0 = columns;
+                name = format!("{name}_{second}");
             }
+            let role = names::role(&name);
+            columns.push((name, role));
+        }
+        let begins_with_counter = matches!(columns.first(), Some((_, NameRole::Step | NameRole::Epoch)));
+        if begins_with_counter && columns.iter().any(|(_, role)| matches!(role, NameRole::Loss(_))) {
+            self.0 = columns;
         }
     }
 
-    /// Says whether `line` is a row.
+    /// Adds the values of `line` to `parsed` if it is a row of the table. Returns whether it is.
     #[expect(clippy::cast_precision_loss)]
-    pub(crate) fn read_row(&self, line: &str, statement: &mut Statement) -> bool {
+    pub(crate) fn read_row(&self, line: &str, parsed: &mut ParsedFrame) -> bool {
         let is_value =
             |cell: &str| cell.starts_with(|c: char| c.is_ascii_digit() || c == '-') || matches!(cell, "nan" | "inf");
         if self.0.is_empty() || !cells(line).all(is_value) || cells(line).count() != self.0.len() {
@@ -45,9 +52,9 @@ impl Table {
                 Some(Token::Fraction(at, of)) => (at as f64, true, Some(of)),
                 _ => continue,
             };
-            let start = statement.names.len();
-            statement.names.push_str(name);
-            statement.take(start, *role, value, is_whole, of);
+            let start = parsed.names.len();
+            parsed.names.push_str(name);
+            parsed.add_pending(start, *role, value, is_whole, of);
         }
         true
     }

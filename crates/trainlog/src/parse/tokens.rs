@@ -1,16 +1,17 @@
-//! Words, numbers and fractions. Quotes are passed over, so JSON, a Python dict and a plain print all read alike.
+//! Splitting a line into words, numbers and fractions. Quotes are skipped, so that JSON, a Python dict and a plain print
+//! all read alike.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Token<'a> {
     Word(&'a str),
     Number {
         value: f64,
-        /// Written without a point or an exponent.
+        /// Set if the number is written without a point or an exponent.
         is_whole: bool,
     },
     Fraction(u64, u64),
     /// `=` or `:`.
-    Is,
+    Assign,
     Open,
     Close,
     /// Anything else, such as a comma, a date or a version. It ends a phrase.
@@ -42,7 +43,7 @@ impl<'a> Tokens<'a> {
         let start = self.at;
         loop {
             self.at = self.end_of(self.at, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
-            // As in `train/loss`, `train-logloss`, `Acc@1` and `valid_1's`.
+            // These characters join the parts of one name: `train/loss`, `train-logloss`, `Acc@1`, `valid_1's`.
             let joins = matches!(self.byte(self.at), b'/' | b'-' | b'.' | b'@' | b'\'');
             if !(joins && self.byte(self.at + 1).is_ascii_alphanumeric()) {
                 break;
@@ -56,8 +57,8 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// Digits with commas between the thousands. Gives their value and their end.
-    fn whole(&self, mut at: usize) -> (u64, usize) {
+    /// Reads digits, with optional commas between the thousands. Returns their value and their end.
+    fn integer(&self, mut at: usize) -> (u64, usize) {
         let mut value = 0u64;
         loop {
             while let digit @ b'0'..=b'9' = self.byte(at) {
@@ -73,8 +74,9 @@ impl<'a> Tokens<'a> {
 
     #[expect(clippy::cast_precision_loss)]
     fn number(&mut self) -> Token<'a> {
-        let (start, is_negative) = (self.at, self.byte(self.at) == b'-');
-        let (whole, whole_end) = self.whole(start + usize::from(is_negative));
+        let start = self.at;
+        let is_negative = self.byte(start) == b'-';
+        let (whole, whole_end) = self.integer(start + usize::from(is_negative));
         let is_digit = |byte: u8| byte.is_ascii_digit();
         let mut end = whole_end;
         if self.byte(end) == b'.' && is_digit(self.byte(end + 1)) {
@@ -85,12 +87,13 @@ impl<'a> Tokens<'a> {
             end = self.end_of(exponent, is_digit);
         }
 
-        let slash = self.end_of(end, |byte| byte == b' ');
-        let sign = ["/", "of "].iter().find(|sign| self.text[slash..].starts_with(**sign)).map(|sign| sign.len());
-        let divisor = self.end_of(slash + sign.unwrap_or(0), |byte| byte == b' ');
-        let token = if end == whole_end && sign.is_some() && is_digit(self.byte(divisor)) {
-            let total;
-            (total, end) = self.whole(divisor);
+        // A fraction is `3/10`, `3 / 10` or `3 of 10`.
+        let after_spaces = self.end_of(end, |byte| byte == b' ');
+        let separator = ["/", "of "].into_iter().find(|separator| self.text[after_spaces..].starts_with(separator));
+        let divisor = self.end_of(after_spaces + separator.map_or(0, str::len), |byte| byte == b' ');
+        let token = if end == whole_end && separator.is_some() && is_digit(self.byte(divisor)) {
+            let (total, total_end) = self.integer(divisor);
+            end = total_end;
             Token::Fraction(whole, total)
         } else if end == whole_end {
             Token::Number { value: if is_negative { -(whole as f64) } else { whole as f64 }, is_whole: true }
@@ -99,7 +102,7 @@ impl<'a> Tokens<'a> {
             value.map_or(Token::Break, |value| Token::Number { value, is_whole: false })
         };
 
-        // What runs on into more digits is a date, a time, a version or an id, and so is `03/14` before a time.
+        // A number that runs on into more digits is a date, a time, a version or an id. So is `03/14` before a time.
         let runs_on = |at| matches!(self.byte(at), b'/' | b':' | b'-' | b'.' | b'_') && is_digit(self.byte(at + 1));
         let unit_end = self.end_of(end, |byte| byte.is_ascii_alphabetic() || byte == b'%');
         let is_day = end == start + 5 && self.byte(start + 2) == b'/' && self.byte(end) == b' ' && runs_on(end + 3);
@@ -109,7 +112,7 @@ impl<'a> Tokens<'a> {
             return Token::Break;
         }
         self.at = unit_end;
-        // `12k` is not 12, and `8.29ms` is 8.29 of something.
+        // A suffix that scales the number, as in `12k`, would make it wrong. A unit, as in `8.29ms`, does not.
         if matches!(&self.text[end..unit_end], "k" | "K" | "M" | "B") { Token::Break } else { token }
     }
 }
@@ -123,7 +126,7 @@ impl<'a> Iterator for Tokens<'a> {
             b'a'..=b'z' | b'A'..=b'Z' | b'_' => return Some(self.word()),
             b'0'..=b'9' => return Some(self.number()),
             b'-' | b'.' if self.byte(self.at + 1).is_ascii_digit() => return Some(self.number()),
-            b'=' | b':' => Token::Is,
+            b'=' | b':' => Token::Assign,
             b'[' | b'(' | b'{' => Token::Open,
             b']' | b')' | b'}' => Token::Close,
             _ => Token::Break,

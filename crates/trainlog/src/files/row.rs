@@ -1,0 +1,10 @@
+//! What every format of metrics file is parsed into.
+
+use trainyard_model::Timestamp;
+
+/// One line or event.
+pub(super) struct MetricsRow {
+    pub(super) values: Vec<(String, f64)>,
+    /// Set if the file itself says when the row was written.
+    pub(super) time: Option<Timestamp>,
+}
