@@ -13,7 +13,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     compiler.args(["-std=gnu11", "-shared", "-fPIC", "-s", "-fvisibility=hidden", "-U_FORTIFY_SOURCE"]);
     // libc declares some paths as never null, yet programs pass null and expect EFAULT.
     compiler.arg("-fno-delete-null-pointer-checks");
-    // Linked against no libc, it asks for no symbol version, and so loads in a container with an older one, or musl.
+    // Without a link to libc, the library asks for no symbol versions. So it also loads in a container that has an older
+    // glibc, or musl.
     compiler
         .args(SOURCES)
         .args(["-nostdlib", "-lgcc", "-Wl,-Bsymbolic", "-Wl,--no-as-needed", "-l:libdl.so.2", "-o"])

@@ -1,5 +1,5 @@
-// Keeping a job on its cards. A launcher or a script that sets a mask of its own gets those of the job's cards that it
-// could mean, and a program that is started without the mask gets it back.
+// Keeps a job on its cards. If a launcher or a script sets a mask such as CUDA_VISIBLE_DEVICES, the mask is translated
+// to those of the job's cards that it could mean. A program that is started without the mask gets it back.
 #include "preload.h"
 
 #include <stdlib.h>
@@ -10,8 +10,8 @@ DECLARE_NEXT(unsetenv);
 
 enum { MAX_CARDS = 64, MAX_TEXT = 8192 };
 
-// The file that ../src/cards.rs writes: the UUIDs of the job's cards, then each variable's name and value, and then an
-// empty name. Each ends in a zero.
+// The content of the file that ../src/cards.rs writes: the UUIDs of the job's cards, then each variable's name and
+// value, and then an empty name. Each of these strings ends in NUL.
 static char given[MAX_TEXT];
 
 static const char *after(const char *item) { return item + strlen(item) + 1; }
@@ -30,7 +30,7 @@ static const char *next_entry(const char *list) {
 
 static bool is_uuid(const char *entry) { return strncmp(entry, "GPU-", 4) == 0 || strncmp(entry, "MIG-", 4) == 0; }
 
-// The place in `list` of the first entry of `wanted`, or -1. A UUID may be cut short.
+// The index in `list` of the first entry of `wanted`, or -1. A UUID may be abbreviated.
 static int place_in(const char *list, const char *wanted) {
     size_t length = strcspn(wanted, ", ");
     for (int place = 0; *list; place++, list = next_entry(list)) {
@@ -45,12 +45,13 @@ static unsigned number_of(const char *entry) {
     return number;
 }
 
-// The place of the own card that an entry names. The numbers from 0 that name none go, in their order, to the cards that
-// no such number names. So a script that counts from 0 gets each card once.
+// The index of the job's card that `entry` stands for. A low number that is not one of the job's own goes, in order, to
+// a card that no low number names. So a script that counts from 0 gets each card once.
 static unsigned place_meant(const char *const *cards, unsigned count, const char *entry) {
     int place = place_in(is_uuid(entry) ? given : cards[0], entry);
     if (place >= 0) return (unsigned)place;
-    unsigned number = number_of(entry), skipped = number;
+    unsigned number = number_of(entry);
+    unsigned skipped = number;
     if (number >= count) return number;
     for (unsigned at = 0; at < count; at++) skipped -= !is_uuid(cards[at]) && number_of(cards[at]) < number;
     for (unsigned at = 0; at < count; at++) {
@@ -59,7 +60,7 @@ static unsigned place_meant(const char *const *cards, unsigned count, const char
     return number;
 }
 
-// What a mask becomes for a job whose own is `own`. As in CUDA, an entry that is no card ends the list.
+// Translates the mask `wanted` for a job whose own mask is `own`. As in CUDA, an entry that is no card ends the list.
 static const char *confine(const char *own, const char *wanted, char result[MAX_TEXT]) {
     const char *cards[MAX_CARDS];
     bool is_taken[MAX_CARDS] = {false};
@@ -87,7 +88,7 @@ static const char *confine(const char *own, const char *wanted, char result[MAX_
 
 NOINLINE static int set_confined(const char *name, const char *own, const char *wanted, int overwrite) {
     char result[MAX_TEXT];
-    // The other variable is the order in which the cards are counted.
+    // The only other variable is CUDA_DEVICE_ORDER, which always keeps the job's value.
     bool is_mask = strstr(name, "_VISIBLE_DEVICES");
     return NEXT(setenv)(name, is_mask && wanted ? confine(own, wanted, result) : own, overwrite);
 }
@@ -120,13 +121,13 @@ __attribute__((constructor)) static void find_functions(void) {
 }
 
 void cards_set_up(void) {
-    // A step of Slurm has its mask from Slurm, and may be on another node.
+    // A task of srun gets its mask from Slurm, and may be on another node.
     if (getenv("SLURM_STEP_ID")) return;
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/cards", text(table->folder));
     int fd = sys_open(AT_FDCWD, path, O_RDONLY | O_CLOEXEC, 0);
     if (fd < 0) return;
-    // The zeros that stay at the end close a name, a value and the list, wherever a long file is cut.
+    // Three NULs stay at the end, to close a name, a value and the list wherever a long file is cut.
     syscall(SYS_read, fd, given, sizeof given - 3);
     sys_close(fd);
     for (const char *name = after(given); *name; name = after(after(name))) {

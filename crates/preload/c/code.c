@@ -1,8 +1,10 @@
-// Showing the job its code as it was recorded.
+// Shows the job its code as it was recorded at the submit.
 //
-// A recorded file that is still the same is used where it is. One that differs is read from a private copy, which is
-// made when it is first needed. What the job writes is its own output, and so is live from then on. But once it has
-// read the copy its writes go there too, since they would undo the edit that made the difference.
+// Each entry of the table is in one of three states:
+// - RECORDED: if the real file is still the same, it is used where it is. If it differs, the job reads a private copy,
+//   which is made when it is first needed.
+// - LIVE: the job has written the real file, so that is its own output, and is used as it is from then on.
+// - PRIVATE: the job has read the private copy. Its writes go there too, since they would undo the user's edit.
 #include "preload.h"
 
 #include <time.h>
@@ -44,7 +46,7 @@ const struct entry *code_find(int dir, const char *path) {
     return table && path && may_be_recorded(path) ? look_up(dir, path) : NULL;
 }
 
-// The states are in a file, since all of the job's processes share them.
+// The states are kept in a file, since all of the job's processes share them.
 enum state code_state(const struct entry *entry) {
     uint8_t state = RECORDED;
     int fd = sys_open(AT_FDCWD, text(table->states), O_RDONLY | O_CLOEXEC, 0);
@@ -70,7 +72,7 @@ NOINLINE static bool have_same_bytes(int first, int second) {
     }
 }
 
-// Whether the real folder no longer has what was recorded.
+// Whether the real file or folder is no longer what was recorded.
 bool code_differs(const struct entry *entry) {
     struct stat real;
     if (entry->kind == ADDED || sys_stat(AT_FDCWD, text(entry->path), &real, 0) != 0) return true;
@@ -111,7 +113,7 @@ static void make_folders_above(char *copy) {
     }
 }
 
-// By way of a draft, since another of the job's processes may want the same copy at once.
+// Writes a temporary file and renames it, since another of the job's processes may make the same copy at the same time.
 NOINLINE static bool make_copy(const struct entry *entry, char *copy) {
     if (exists(copy)) return true;
     make_folders_above(copy);
@@ -125,7 +127,7 @@ NOINLINE static bool make_copy(const struct entry *entry, char *copy) {
     return is_copied && sys_rename(AT_FDCWD, draft, AT_FDCWD, copy, 0) == 0;
 }
 
-// The path at which the job finds what it means by `path`.
+// Returns the path from which to read `path`: that itself, or its private copy in `buffer`.
 const char *code_to_read(int dir, const char *path, enum access access, char buffer[PATH_MAX]) {
     const struct entry *entry = code_find(dir, path);
     if (!entry) return path;
@@ -133,36 +135,36 @@ const char *code_to_read(int dir, const char *path, enum access access, char buf
     char *copy = name_copy(entry, buffer);
     if (code_state(entry) == PRIVATE) return copy;
     if (entry->kind == ADDED) {
-        // The job has been told that there is no such file, so it may go on to make one.
+        // The job is told that there is no such file, so it may go on to create one. That must not hit the user's.
         make_folders_above(copy);
         set_state(entry, PRIVATE);
         return copy;
     }
     if (!code_differs(entry)) {
-        // A shell reads its script bit by bit, so it has to have the copy from the start.
+        // A shell reads its script as it goes, so it must have the copy from the start, in case of a later edit.
         if (entry->kind == SHELL_SCRIPT && access == READ && tools_is_shell() && make_copy(entry, copy)) return copy;
         return entry->kind == FOLDER ? path : text(entry->path);
     }
-    // Without room for the copy the file is not found, which is better than to run the edit.
+    // If there is no room for the copy, the file is not found. That is better than running the edited version.
     if (make_copy(entry, copy) && access == READ && entry->kind != FOLDER) set_state(entry, PRIVATE);
     if (entry->kind == COMPILED && access == READ) set_marker(OLD_SOURCE_MARKER);
     return copy;
 }
 
-// Where a write to `path` goes. `entry` is what code_find has given for it.
+// Returns the path to which a write to `path` goes. `entry` is what code_find has returned for `path`.
 const char *code_to_write(const struct entry *entry, const char *path, char buffer[PATH_MAX]) {
     KEEP_ERRNO;
     return entry && code_state(entry) == PRIVATE ? name_copy(entry, buffer) : path;
 }
 
-// Whether it is a file that was added after the submit, in whose place the job has made none.
+// Whether the entry is a file that was added after the submit, and the job has not created its own in its place.
 NOINLINE bool code_is_hidden(const struct entry *entry) {
     KEEP_ERRNO;
     char copy[PATH_MAX];
     return entry && entry->kind == ADDED && !exists(name_copy(entry, copy));
 }
 
-// Goes through the entries at any depth in `folder`, which has no links.
+// Loops over the entries at any depth under the canonical path `folder`.
 #define FOR_EACH_UNDER(entry, folder)                                                                     \
     for (const struct entry *entry = code_first_from(folder);                                             \
          entry < table->entries + table->count && !strncmp(text(entry->path), folder, strlen(folder)); entry++) \
@@ -172,7 +174,7 @@ void code_release_under(const char *folder) {
     FOR_EACH_UNDER(entry, folder) set_state(entry, LIVE);
 }
 
-// The job has written, moved or removed it, and with a folder all that was in it.
+// Makes an entry LIVE, and everything under it, after the job has written, moved or removed it.
 void code_release(const struct entry *entry) {
     KEEP_ERRNO;
     if (!entry || code_state(entry) == PRIVATE) return;
@@ -180,7 +182,7 @@ void code_release(const struct entry *entry) {
     code_release_under(text(entry->path));
 }
 
-// Makes a recorded folder again that its user has removed, since the job sees it and is about to work in it.
+// Recreates a recorded folder that its user has removed, since the job sees it and is about to work in it.
 NOINLINE bool code_restore_folder(int dir, const char *path) {
     KEEP_ERRNO;
     const struct entry *entry = code_find(dir, path);
@@ -195,7 +197,7 @@ NOINLINE bool code_restore_folder(int dir, const char *path) {
     return syscall(SYS_mkdirat, AT_FDCWD, folder, 0777) == 0;
 }
 
-// For a call that has failed to make `path`. Says whether to try it again.
+// Call this after a failure to create `path`. Returns whether its parent was restored, so that a retry may work.
 NOINLINE bool code_restore_parent(int dir, const char *path) {
     const char *slash = table && errno == ENOENT ? strrchr(path, '/') : NULL;
     if (!slash) return false;
@@ -204,8 +206,8 @@ NOINLINE bool code_restore_parent(int dir, const char *path) {
     return code_restore_folder(dir, parent);
 }
 
-// For a folder that the job cannot remove because of files that it does not see. Those go among the private copies,
-// which the supervisor keeps. Says whether there were any.
+// Call this when the job cannot remove a folder because of files that are hidden from it. Those are moved among the
+// private copies, which the supervisor keeps. Returns whether there were any.
 NOINLINE bool code_move_hidden_away(int dir, const char *path) {
     KEEP_ERRNO;
     const struct entry *folder = code_find(dir, path);

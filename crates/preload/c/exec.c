@@ -1,4 +1,4 @@
-// Starting other programs: each gets this library too, even with an environment that its parent has replaced.
+// Wraps exec and posix_spawn, so that a child loads this library too, even if its parent has replaced its environment.
 #include "preload.h"
 
 #include <spawn.h>
@@ -15,7 +15,7 @@ __attribute__((constructor)) static void find_functions(void) {
 
 // Longer lists are passed on as they are, since their copies would have to fit on the stack.
 enum { MAX_ITEMS = 2048 };
-// As much of a #! line as the kernel reads.
+// The kernel reads no more than this of a #! line.
 enum { MAX_SHEBANG = 256 };
 
 struct launch {
@@ -40,7 +40,7 @@ static int start(const struct launch *launch, const char *path, char *const *arg
     return spawn(launch->pid, path, launch->actions, launch->attributes, argv, env);
 }
 
-// The #! line of a recorded script that differs, without those two characters.
+// Returns the recorded #! line, without those two characters, if `path` is a script that has changed since.
 static char *recorded_shebang(const char *path, char line[MAX_SHEBANG]) {
     KEEP_ERRNO;
     const struct entry *entry = code_find(AT_FDCWD, path);
@@ -57,7 +57,8 @@ static char *recorded_shebang(const char *path, char line[MAX_SHEBANG]) {
     return line + 2 + strspn(line + 2, " \t");
 }
 
-// The kernel would go by the real script, which may be gone. To start its copy would give it a wrong $0.
+// The kernel would read the #! line of the real script, which may be gone, and to start the copy would give it a wrong
+// $0. So the recorded interpreter is started with the script's own path.
 static int start_recorded(const struct launch *launch, const char *path, char *const *argv, char *const *env) {
     char line[MAX_SHEBANG];
     size_t length = count(argv);
@@ -84,7 +85,7 @@ static const char *value_in(char *const *env, const char *prefix) {
     return NULL;
 }
 
-static bool is_in_reach(void) {
+static bool can_see_library(void) {
     KEEP_ERRNO;
     return exists(text(table->library));
 }
@@ -95,10 +96,11 @@ static int start_preloaded(const struct launch *launch, const char *path, char *
     const char *given = value_in(env, "LD_PRELOAD=");
     bool has_library = given && strstr(given, text(table->library));
     const char *given_folder = value_in(env, "TRAINYARD_PRELOAD=");
-    bool has_folder = given_folder;
+    bool has_folder = given_folder != NULL;
+    // An empty TRAINYARD_PRELOAD opts out.
     bool is_declined = has_folder && !*given_folder;
     size_t length = count(env);
-    if ((has_library && has_folder) || is_declined || length > MAX_ITEMS || !is_in_reach()) {
+    if ((has_library && has_folder) || is_declined || length > MAX_ITEMS || !can_see_library()) {
         return start_recorded(launch, path, argv, env);
     }
 

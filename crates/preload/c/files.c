@@ -1,4 +1,5 @@
-// libc's functions on files. Opens and closes go on to the next library, and most others straight to the kernel.
+// Wraps libc's file functions. Opens and closes are passed on to the next library, and most other calls go straight to
+// the kernel.
 #include "preload.h"
 
 #include <stdarg.h>
@@ -22,7 +23,7 @@ __attribute__((constructor)) static void find_functions(void) {
     (void)NEXT(fclose);
     (void)NEXT(faccessat);
     (void)NEXT(statx);
-    // An older libc has no statx, and the program must not find our error.
+    // An older libc has no statx. This clears the error, so that the program does not take it for its own.
     dlerror();
 }
 
@@ -36,7 +37,8 @@ struct opening {
 
 static bool writes(int flags) { return (flags & O_ACCMODE) != O_RDONLY && !(flags & O_PATH); }
 
-// A frozen job has links to large files of its user, with this in their targets. It gets a file of its own to write.
+// A frozen job has symlinks to its user's large files, marked by "/././" in their targets. Before a write, such a link
+// is replaced by a copy, so that the original stays as it is.
 static void copy_on_write(int dir, const char *path, int flags, char target[PATH_MAX]) {
     KEEP_ERRNO;
     long length = table && path ? syscall(SYS_readlinkat, dir, path, target, PATH_MAX - 1) : -1;
@@ -44,13 +46,13 @@ static void copy_on_write(int dir, const char *path, int flags, char target[PATH
     target[length] = '\0';
     if (*target != '/' || !strstr(target, "/././") || sys_unlink(dir, path, 0) != 0) return;
     bool is_replaced = flags & O_TRUNC && flags & O_CREAT;
-    // Half a copy would pass for the file.
+    // A partial copy is removed, since it would pass for the file.
     if (!is_replaced && !copy_file(AT_FDCWD, target, dir, path)) sys_unlink(dir, path, 0);
 }
 
 static void before_open(int dir, const char *path, int flags, struct opening *opening) {
     if (writes(flags)) copy_on_write(dir, path, flags, opening->buffer);
-    // To append to a file builds on what it holds, as to read it does.
+    // Appending to a file depends on its content, so it counts as a read.
     opening->path = flags & O_TRUNC ? path : code_to_read(dir, path, flags & O_PATH ? LOOK : READ, opening->buffer);
     opening->written = writes(flags) ? code_find(dir, path) : NULL;
     if (writes(flags)) opening->path = code_to_write(opening->written, path, opening->buffer);
@@ -110,7 +112,7 @@ static int flags_of(const char *mode) {
     return access | (*mode == 'w' ? O_TRUNC | O_CREAT : 0);
 }
 
-// C++ streams open their files by this, and so does torch.save.
+// C++ streams open their files with fopen, and so does torch.save.
 EXPORT FILE *fopen(const char *path, const char *mode) {
     struct opening opening;
     before_open(AT_FDCWD, path, flags_of(mode), &opening);
@@ -144,7 +146,7 @@ EXPORT int fclose(FILE *stream) {
     struct closing closing;
     int before = errno;
     int fd = fileno(stream);
-    // A stream in memory has no descriptor.
+    // fileno fails for a stream in memory, which the caller must not notice.
     errno = before;
     bool is_noted = journal_before_close(fd, &closing);
     int result = NEXT(fclose)(stream);
@@ -152,7 +154,7 @@ EXPORT int fclose(FILE *stream) {
     return result;
 }
 
-// A shell's redirection begins and ends with this.
+// A shell begins and ends a redirection with dup2.
 EXPORT int dup2(int from, int to) {
     if (from == to) return syscall(SYS_fcntl, from, F_GETFD) < 0 ? -1 : to;
     struct closing closing;
@@ -163,7 +165,7 @@ EXPORT int dup2(int from, int to) {
     return result;
 }
 
-// Looking
+// Reading metadata
 
 EXPORT int fstatat(int dir, const char *path, struct stat *status, int flags) {
     char buffer[PATH_MAX];
@@ -250,12 +252,12 @@ EXPORT int mkdir(const char *path, mode_t mode) { return mkdirat(AT_FDCWD, path,
 EXPORT int renameat2(int from_dir, const char *from, int to_dir, const char *to, unsigned flags) {
     char from_buffer[PATH_MAX], to_buffer[PATH_MAX];
     const struct entry *moved = code_find(from_dir, from), *replaced = code_find(to_dir, to);
-    // To move a file takes along what it holds, as to read it does.
+    // Moving a file carries its content along, so it counts as a read.
     code_to_read(from_dir, from, READ, from_buffer);
     const char *source = code_to_write(moved, from, from_buffer), *target = code_to_write(replaced, to, to_buffer);
     int result = sys_rename(from_dir, source, to_dir, target, flags);
     if (result != 0 && code_restore_parent(to_dir, to)) result = sys_rename(from_dir, source, to_dir, target, flags);
-    // The private copies may be on another disk, which the program could not foresee.
+    // The private copies may be on another filesystem, which the program could not foresee.
     if (result != 0 && errno == EXDEV && (source != from || target != to)) {
         result = copy_file(from_dir, source, to_dir, target) ? sys_unlink(from_dir, source, 0) : -1;
     }
@@ -284,11 +286,14 @@ EXPORT int link(const char *from, const char *to) { return linkat(AT_FDCWD, from
 EXPORT int unlinkat(int dir, const char *path, int flags) {
     char buffer[PATH_MAX];
     const struct entry *entry = code_find(dir, path);
-    // To the job, code that was added after its submit is not there.
-    if (code_is_hidden(entry)) return errno = ENOENT, -1;
+    // For the job, code that was added after its submit does not exist.
+    if (code_is_hidden(entry)) {
+        errno = ENOENT;
+        return -1;
+    }
     int result = sys_unlink(dir, code_to_write(entry, path, buffer), flags);
     if (result != 0 && errno == ENOTEMPTY && code_move_hidden_away(dir, path)) result = sys_unlink(dir, path, flags);
-    // The job has seen a recorded file there, though the real one was gone.
+    // If the real file is gone, removing it still succeeds, since the job has seen the recorded one.
     if (result != 0 && !(entry && errno == ENOENT)) return result;
     code_release(entry);
     return 0;
@@ -298,7 +303,7 @@ EXPORT int unlink(const char *path) { return unlinkat(AT_FDCWD, path, 0); }
 
 EXPORT int rmdir(const char *path) { return unlinkat(AT_FDCWD, path, AT_REMOVEDIR); }
 
-// Altering
+// Changing length and times
 
 EXPORT int truncate(const char *path, off_t length) {
     char buffer[PATH_MAX];

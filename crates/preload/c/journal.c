@@ -1,16 +1,16 @@
-// Noting which files the job writes outside its own folders. ../src/journal.rs has the format.
+// Records which files the job writes outside its own folders. ../src/journal.rs describes the format.
 #include "preload.h"
 
 #include <sys/uio.h>
 #include <time.h>
 
-// After so many records of one path, a process notes it as open for good, so that a loop does not fill the journal.
+// After this many records for one path, a process records it as open for good, so that a loop cannot fill the journal.
 enum { MAX_REPEATS = 1000 };
 enum { NO_FD = -1, NO_SIZE = -1 };
 
-// The descriptors whose close is to be noted. One that was open at a fork may be written after that, by the child.
+// The descriptors whose close is to be recorded. One that was open at a fork is SHARED: the child may still write to it.
 static enum __attribute__((packed)) { UNNOTED, NOTED, SHARED } descriptors[4096];
-// The process that has them. A child of vfork shares this memory, and must leave it alone.
+// The process to which `descriptors` belongs. A child of vfork shares this memory, and must leave it alone.
 static pid_t holder;
 
 DECLARE_NEXT(fork);
@@ -22,7 +22,7 @@ void journal_set_up(void) {
     journal_opened(STDERR_FILENO, false);
 }
 
-// A race between threads costs no more than a record.
+// How often each path has been recorded, by its hash. There is no lock: a race between threads costs at most a record.
 static struct {
     uint32_t hash, count;
 } repeats[256];
@@ -54,7 +54,7 @@ static void write_record(char kind, int fd, const struct stat *file, const char 
     sys_close(journal);
 }
 
-// Says whether a later close is to be noted too.
+// Writes a record, unless the path is of no interest or has had too many. Returns whether to record its close too.
 static bool note(char kind, int fd, const struct stat *file, const char *path) {
     uint32_t count = is_of_interest(path) ? count_repeat(path) : UINT32_MAX;
     if (count < MAX_REPEATS) write_record(kind, fd, file, path);
@@ -68,7 +68,7 @@ static bool is_file_being_written(int fd, struct stat *file) {
     return sys_stat(fd, "", file, AT_EMPTY_PATH) == 0 && S_ISREG(file->st_mode) && access_mode(fd) != O_RDONLY;
 }
 
-// A private copy of the code has the name of its original, and is another file.
+// Finds the path of `fd`. It fails for a private copy of the code, which goes by its original's path but is another file.
 static bool name_file(int fd, const struct stat *file, char path[PATH_MAX]) {
     struct stat named;
     return path_of(fd, path) && sys_stat(AT_FDCWD, path, &named, 0) == 0 && named.st_ino == file->st_ino;
@@ -97,7 +97,7 @@ void journal_opened(int fd, bool replaces) {
     if (is_noted && fits(fd) && holder == getpid()) descriptors[fd] = NOTED;
 }
 
-// Says whether journal_after_close is to follow.
+// Returns whether journal_after_close is to be called.
 bool journal_before_close(int fd, struct closing *closing) {
     KEEP_ERRNO;
     struct stat file;
@@ -106,13 +106,13 @@ bool journal_before_close(int fd, struct closing *closing) {
     descriptors[fd] = UNNOTED;
     if (!is_file_being_written(fd, &file)) return false;
     closing->inode = file.st_ino;
-    // A file that is open for reading too may be mapped, and written through that after its close.
+    // A file that is also open for reading may be mapped, and be written through the mapping after its close.
     closing->is_final = !is_shared && access_mode(fd) == O_WRONLY;
     if (!name_file(fd, &file, closing->path)) closing->path[0] = '\0';
     return true;
 }
 
-// Only now is a stream flushed, and does NFS know the file's time.
+// The size and time are read after the close, since only then is a stream flushed, and does NFS know the time.
 void journal_after_close(int fd, const struct closing *closing) {
     KEEP_ERRNO;
     tools_after_write(closing->path);
@@ -123,7 +123,7 @@ void journal_after_close(int fd, const struct closing *closing) {
     write_record('C', fd, &file, closing->path);
 }
 
-// Streams are flushed only after this, so the files are not final.
+// At exit, libc flushes its streams only after this destructor, so the sizes are not final.
 __attribute__((destructor)) static void close_all(void) {
     struct closing closing;
     for (int fd = 0; fits(fd); fd++) {

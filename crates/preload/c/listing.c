@@ -1,4 +1,5 @@
-// A folder's listing has the recorded files that are gone, and lacks the code that is new. Python imports by it.
+// Wraps readdir, so that a folder lists the recorded files that are gone, and hides the code that is new. Python's import
+// system goes by these listings.
 #include "preload.h"
 
 #include <dirent.h>
@@ -16,14 +17,14 @@ __attribute__((constructor)) static void find_functions(void) {
     (void)NEXT(closedir);
 }
 
-// A stream whose real entries have all been read, and how far it is among the recorded ones.
+// For a stream whose real entries have all been read, this tracks how far it has come among the recorded ones.
 static struct cursor {
     DIR *_Atomic stream;
     const struct entry *next;
     struct dirent current;
 } cursors[64];
 
-// With a null stream, a free one.
+// With a null `stream`, this finds a free cursor.
 static struct cursor *find_cursor(DIR *stream) {
     for (size_t at = 0; at < sizeof cursors / sizeof *cursors; at++) {
         if (atomic_load(&cursors[at].stream) == stream) return &cursors[at];

@@ -1,7 +1,7 @@
-// What the parts of the library share. ../src/lib.rs says what it is for.
+// The declarations that the library's files share. ../src/lib.rs says what the library is for.
 //
-// It runs inside other people's programs, also between vfork and exec. So it takes no lock, allocates nothing, keeps no
-// descriptor open, and leaves a call as it was whenever anything of its own fails.
+// The library runs inside other people's programs, even between vfork and exec. So it takes no lock, allocates nothing,
+// keeps no descriptor open, and passes a call on unchanged whenever something of its own fails.
 #pragma once
 #define _GNU_SOURCE
 #undef _FILE_OFFSET_BITS
@@ -22,7 +22,7 @@
 // On 64-bit Linux, a function such as open64 is another name for open.
 #define ALIAS(name, target) __asm__(".globl " #name "\n.set " #name ", " #target)
 
-// libc's own function. The constructors look these up early, since dlsym is not safe after a fork.
+// The function that this library wraps, usually libc's. Constructors look these up early, as dlsym is unsafe after a fork.
 #define NEXT(name) ((__typeof__(name) *)find_next(&next_##name, #name))
 #define DECLARE_NEXT(name) static void *next_##name
 static inline void *find_next(void **known, const char *name) {
@@ -40,7 +40,7 @@ static inline void *find_next(void **known, const char *name) {
 #define KEEP_ERRNO __attribute__((cleanup(restore_errno))) int kept_errno = errno
 static inline void restore_errno(const int *kept) { errno = *kept; }
 
-// The table: see ../src/table.rs.
+// The table, which ../src/table.rs writes. Strings are offsets for `text`, and code.c explains the states.
 enum kind { PLAIN, SHELL_SCRIPT, COMPILED, FOLDER, ADDED };
 enum state { RECORDED, LIVE, PRIVATE };
 
@@ -105,7 +105,7 @@ void journal_after_close(int fd, const struct closing *closing);
 void journal_placed(int dir, const char *path);
 void journal_altered(int dir, const char *path);
 
-// The kernel's own calls, which do not come back into this library.
+// Direct system calls, which cannot come back into this library's wrappers.
 static inline int sys_open(int dir, const char *path, int flags, mode_t mode) {
     return (int)syscall(SYS_openat, dir, path, flags, mode);
 }

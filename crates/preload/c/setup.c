@@ -1,4 +1,4 @@
-// Setting up in a new process, and naming files as the table and the journal do.
+// Sets the library up in a new process, and turns paths into the canonical form of the table and the journal.
 #include "preload.h"
 
 #include <stdlib.h>
@@ -18,7 +18,7 @@ static const struct table *map_table(const char *folder) {
     return mapped == MAP_FAILED ? NULL : mapped;
 }
 
-// Has Python run ../python/sitecustomize.py, which takes itself off PYTHONPATH again.
+// Makes Python run ../python/sitecustomize.py, which takes itself off PYTHONPATH again.
 static void extend_python_path(void) {
     const char *name = program_invocation_short_name;
     const char *given = getenv("PYTHONPATH");
@@ -32,14 +32,14 @@ __attribute__((constructor)) static void set_up(void) {
     KEEP_ERRNO;
     const char *folder = getenv("TRAINYARD_PRELOAD");
     if (!folder || !(table = map_table(folder))) return;
-    // That this folder exists tells the supervisor that the library was loaded.
+    // The supervisor learns from this folder that the library was loaded.
     syscall(SYS_mkdirat, AT_FDCWD, text(table->copies), 0700);
     journal_set_up();
     cards_set_up();
     extend_python_path();
 }
 
-// A program that is built with AddressSanitizer refuses to start behind a preloaded library otherwise.
+// Without this, a program that is built with AddressSanitizer refuses to start behind a preloaded library.
 EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 // FNV-1a.
@@ -70,7 +70,7 @@ NOINLINE bool has_marker(const char *name) {
     return exists(name_marker(name, path));
 }
 
-// The whole path of an open file, without links. A private copy goes by the path of its original.
+// The canonical path of an open file. A private copy goes by the path of its original.
 bool path_of(int fd, char path[PATH_MAX]) {
     char link[40];
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
@@ -84,7 +84,7 @@ bool path_of(int fd, char path[PATH_MAX]) {
     return true;
 }
 
-// Adds the components of `rest` by their words alone.
+// Appends the components of `rest`, and resolves `.` and `..` without reading the disk.
 static bool append(char whole[PATH_MAX], const char *rest) {
     size_t end = strcmp(whole, "/") == 0 ? 0 : strlen(whole);
     for (size_t length; *rest; rest += length + (rest[length] == '/')) {
@@ -102,7 +102,7 @@ static bool append(char whole[PATH_MAX], const char *rest) {
     return true;
 }
 
-// The whole path of `path`, without links in its folders. Neither it nor they need exist.
+// Makes `path` absolute, and resolves the symlinks in its folders. Neither the path nor its folders need exist.
 bool resolve(int dir, const char *path, char whole[PATH_MAX]) {
     size_t cut = strlen(path);
     if (cut >= PATH_MAX) return false;

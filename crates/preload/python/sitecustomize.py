@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 HERE = os.path.dirname(__file__)
-# The supervisor writes the path of the checkpoint to resume from there.
+# The supervisor writes the path of the checkpoint to resume from into this file.
 CHECKPOINT_FILE = os.path.join(HERE, "checkpoint")
 
 
 def claim(folder: str) -> bool:
-    """Makes `folder`, unless someone else has. Only one of several jobs succeeds, on NFS too."""
+    """Creates `folder`, and returns False if it exists. Only one of several jobs can succeed, even on NFS."""
     try:
         os.makedirs(folder)
     except FileExistsError:
@@ -39,7 +39,7 @@ def separate_hydra_folder(config: "Any", section: str) -> None:
         str(text) in folder and any(code in str(pattern) for code in ("%M", "%S", "%T", "%X", "%s"))
         for pattern, text in times.items()
     )
-    # The ranks of one job would take each other for rivals.
+    # The ranks of one job could not tell each other's claim from another job's, so they always add the id.
     has_ranks = os.environ.get("WORLD_SIZE", os.environ.get("SLURM_NTASKS", "1")) != "1"
     if is_timed and (has_ranks or not claim(folder)):
         with read_write(config.hydra[section]):
@@ -83,7 +83,7 @@ claimed_versions: "set[str]" = set()
 
 
 def claim_version(root: str, first_free: int) -> int:
-    """Lightning looks for a free `version_N` some time before it makes the folder."""
+    """Claims a `version_N` at once. Lightning picks a free one some time before it creates the folder."""
     # Two loggers of one run share a version, as long as neither has written.
     previous = os.path.join(root, f"version_{first_free - 1}")
     if previous in claimed_versions and os.path.isdir(previous) and not os.listdir(previous):
@@ -111,7 +111,7 @@ def patch_lightning_logger(module: "Any") -> None:
 
 
 def patch_lightning_launcher(module: "Any") -> None:
-    """Tells the supervisor that the first rank passes TERM on to the others. That of Fabric does not."""
+    """Tells the supervisor that the first rank passes TERM on to the others. Under Fabric, it does not."""
     original = module._SubprocessScriptLauncher._call_children_scripts
 
     def start_ranks(self: "Any") -> None:
@@ -154,15 +154,15 @@ class Patcher:
                 if module.__name__ == name:
                     PATCHES[name](module)
             except AttributeError:
-                pass  # Another version of the framework, which runs as it would without the queue.
+                pass  # This version of the framework differs, so it runs unpatched, as it would without the queue.
 
         spec.loader.exec_module = exec_module
         found: ModuleSpec = spec
         return found
 
 
-def step_aside() -> None:
-    """Leaves the paths as the job has set them, and runs the sitecustomize that this one has hidden."""
+def uninstall() -> None:
+    """Takes this folder off the paths, and runs the sitecustomize that this one has shadowed, if there is one."""
     sys.path[:] = [folder for folder in sys.path if folder != HERE]
     rest = [folder for folder in os.environ.pop("PYTHONPATH", HERE).split(":") if folder != HERE]
     if rest:
@@ -179,4 +179,4 @@ def step_aside() -> None:
 
 
 sys.meta_path.insert(0, Patcher())
-step_aside()
+uninstall()

@@ -1,12 +1,12 @@
-//! The cards that the library keeps a job on.
+//! Telling the library which cards to keep a job on. `c/cards.c` reads this file.
 
 use std::collections::BTreeMap;
 use std::{fs, io};
 
-use crate::Layout;
+use crate::table::PreloadFolder;
 
-impl Layout {
-    /// `mask` has the variables that show the job its cards, which have these `uuids`, in the same order.
+impl PreloadFolder {
+    /// `mask` has variables such as `CUDA_VISIBLE_DEVICES`, which list the job's cards in the same order as `uuids`.
     pub fn write_cards(&self, uuids: &[&str], mask: &BTreeMap<String, String>) -> io::Result<()> {
         let uuids = uuids.join(",");
         let variables = mask.iter().flat_map(|(name, value)| [name, value]);

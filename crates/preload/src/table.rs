@@ -1,6 +1,6 @@
-//! What the library is told: where its files are, and which paths it has to show as they were recorded.
+//! The *table*, which tells the library where its files are, and which paths to show as they were recorded.
 //!
-//! The library maps the table into memory, so the layout is that of the structs in `c/preload.h`. A text is given as
+//! The library maps the table into memory, so its layout is that of the structs in `c/preload.h`. A string is given as
 //! its offset in the file, and ends in NUL.
 
 use std::collections::BTreeMap;
@@ -9,18 +9,18 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
-const SITE: &str = include_str!("../python/sitecustomize.py");
-/// The bytes of the filter that has a bit for each entry's last component.
-const NAMES: usize = 8192;
-const HEADER: usize = 8 * 4 + NAMES;
-const ENTRY: usize = 6 * 4;
+const SITECUSTOMIZE: &str = include_str!("../python/sitecustomize.py");
+/// The name filter has one bit set for the last component of each entry, so that most paths need no lookup.
+const NAME_FILTER_SIZE: usize = 8192;
+const TABLE_HEADER_SIZE: usize = 8 * 4 + NAME_FILTER_SIZE;
+const TABLE_ENTRY_SIZE: usize = 6 * 4;
 
-/// The folder that the library has for one attempt.
+/// The library's folder for one attempt.
 #[derive(Clone, Debug)]
-pub struct Layout(pub PathBuf);
+pub struct PreloadFolder(pub PathBuf);
 
-impl Layout {
-    /// Under this, each private copy has the whole path of its original. The library makes it as it is loaded.
+impl PreloadFolder {
+    /// The folder of private copies, each under the absolute path of its original. The library creates it when it loads.
     pub fn copies(&self) -> PathBuf {
         self.0.join("copies")
     }
@@ -29,11 +29,12 @@ impl Layout {
         self.copies().join(original.strip_prefix("/").unwrap_or(original))
     }
 
-    /// Whether the job has started a program of its project that is statically linked, or only such programs.
+    /// Whether the job has run a statically linked program of its project, or no program that loaded the library.
     pub fn has_run_static_program(&self) -> bool {
         !self.copies().exists() || self.0.join("static-program").exists()
     }
 
+    /// This file has one byte for each entry: its `enum state`.
     fn states(&self) -> PathBuf {
         self.0.join("states")
     }
@@ -44,43 +45,44 @@ impl Layout {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Entry {
-    File(Code),
+pub enum TableEntry {
+    File(RecordedFile),
     Folder,
-    /// Code that was not there at the submit, and that the job does not see.
+    /// Code that was added after the submit, and is hidden from the job.
     Added,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Code {
-    /// The file that has the recorded bytes.
+pub struct RecordedFile {
+    /// The file in the store that has the recorded bytes.
     pub object: PathBuf,
     pub size: u32,
     pub is_executable: bool,
-    pub kind: Kind,
+    pub kind: CodeKind,
 }
 
-impl Code {
-    /// That of its copy.
+impl RecordedFile {
+    /// The mode of the file's private copy.
     pub fn mode(&self) -> u32 {
         if self.is_executable { 0o755 } else { 0o644 }
     }
 
-    /// That of its copy.
+    /// The mtime of the file's private copy.
     pub fn mtime(&self) -> SystemTime {
         match self.kind {
-            Kind::Python(seconds) => UNIX_EPOCH + Duration::from_secs(seconds.into()),
-            Kind::ShellScript | Kind::Compiled | Kind::Other => SystemTime::now(),
+            CodeKind::Python(seconds) => UNIX_EPOCH + Duration::from_secs(seconds.into()),
+            CodeKind::ShellScript | CodeKind::Compiled | CodeKind::Other => SystemTime::now(),
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// Its copy gets this mtime. Python knows its bytecode by that, and must not take one version's for another's.
+pub enum CodeKind {
+    /// The copy gets this mtime, which differs between versions. Python validates its bytecode by the mtime, and must not
+    /// take one version's for another's.
     Python(u32),
     ShellScript,
-    /// A source from which a build may make files that later jobs would use.
+    /// A source file from which a build may make files that later jobs would use.
     Compiled,
     Other,
 }
@@ -97,71 +99,76 @@ mod c {
     pub(super) const PRIVATE: u8 = 2;
 }
 
-pub struct Table<'a> {
+pub struct PreloadTable<'a> {
     pub library: &'a Path,
     pub journal: &'a Path,
-    /// Writes to it need no evidence.
+    /// Writes in this folder are not recorded in the journal.
     pub output_dir: &'a Path,
-    /// The one that the attempt resumes from.
+    /// The checkpoint that the attempt resumes from.
     pub checkpoint: Option<&'a Path>,
-    /// By their whole paths, whose folders have no links.
-    pub entries: &'a BTreeMap<String, Entry>,
-    /// Those of the entries whose copies have been made already, and get the job's writes.
+    /// The keys are absolute paths whose folders are canonical.
+    pub entries: &'a BTreeMap<String, TableEntry>,
+    /// The entries whose private copies exist already, and receive the job's writes.
     pub private: &'a [&'a str],
 }
 
-impl Table<'_> {
-    /// Fills the folder of `layout`.
-    pub fn write(&self, layout: &Layout) -> io::Result<()> {
-        fs::create_dir_all(layout.python())?;
-        fs::write(layout.python().join("sitecustomize.py"), SITE)?;
+impl PreloadTable<'_> {
+    /// Writes the table and the library's other inputs into the folder of `folder`.
+    pub fn write(&self, folder: &PreloadFolder) -> io::Result<()> {
+        fs::create_dir_all(folder.python())?;
+        fs::write(folder.python().join("sitecustomize.py"), SITECUSTOMIZE)?;
         if let Some(checkpoint) = self.checkpoint {
-            fs::write(layout.python().join("checkpoint"), checkpoint.as_os_str().as_bytes())?;
+            fs::write(folder.python().join("checkpoint"), checkpoint.as_os_str().as_bytes())?;
         }
         let state = |path: &String| if self.private.contains(&path.as_str()) { c::PRIVATE } else { c::RECORDED };
-        fs::write(layout.states(), self.entries.keys().map(state).collect::<Vec<_>>())?;
-        fs::write(layout.0.join("table"), self.encode(layout)?)
+        fs::write(folder.states(), self.entries.keys().map(state).collect::<Vec<_>>())?;
+        fs::write(folder.0.join("table"), self.encode(folder)?)
     }
 
-    fn encode(&self, layout: &Layout) -> io::Result<Vec<u8>> {
-        let mut texts = Texts { start: HEADER + ENTRY * self.entries.len(), bytes: Vec::new() };
+    fn encode(&self, folder: &PreloadFolder) -> io::Result<Vec<u8>> {
+        let mut strings =
+            StringArea { start: TABLE_HEADER_SIZE + TABLE_ENTRY_SIZE * self.entries.len(), bytes: Vec::new() };
         let mut header = vec![number(self.entries.len())?];
-        let (copies, states, python) = (layout.copies(), layout.states(), layout.python());
-        for path in [self.library, &layout.0, &copies, &states, self.journal, &python, self.output_dir] {
-            header.push(texts.add(path)?);
+        let copies = folder.copies();
+        let states = folder.states();
+        let python = folder.python();
+        for path in [self.library, &folder.0, &copies, &states, self.journal, &python, self.output_dir] {
+            header.push(strings.add(path)?);
         }
 
-        let mut names = vec![0_u8; NAMES];
+        let mut names = vec![0_u8; NAME_FILTER_SIZE];
         let mut entries = Vec::new();
         for (path, entry) in self.entries {
-            let bit = hash(path.rsplit('/').next().unwrap_or_default()) as usize % (8 * NAMES);
+            let bit = hash(path.rsplit('/').next().unwrap_or_default()) as usize % (8 * NAME_FILTER_SIZE);
             names[bit / 8] |= 1 << (bit % 8);
-            entries.push(texts.add(path.as_ref())?);
+            entries.push(strings.add(path.as_ref())?);
             entries.extend(match entry {
-                Entry::File(code) => {
+                TableEntry::File(code) => {
                     let (kind, mtime) = match code.kind {
-                        Kind::Python(mtime) => (c::PLAIN, mtime),
-                        Kind::ShellScript => (c::SHELL_SCRIPT, 0),
-                        Kind::Compiled => (c::COMPILED, 0),
-                        Kind::Other => (c::PLAIN, 0),
+                        CodeKind::Python(mtime) => (c::PLAIN, mtime),
+                        CodeKind::ShellScript => (c::SHELL_SCRIPT, 0),
+                        CodeKind::Compiled => (c::COMPILED, 0),
+                        CodeKind::Other => (c::PLAIN, 0),
                     };
-                    [texts.add(&code.object)?, code.size, code.mode(), mtime, kind]
+                    [strings.add(&code.object)?, code.size, code.mode(), mtime, kind]
                 }
-                Entry::Folder => [0, 0, 0, 0, c::FOLDER],
-                Entry::Added => [0, 0, 0, 0, c::ADDED],
+                TableEntry::Folder => [0, 0, 0, 0, c::FOLDER],
+                TableEntry::Added => [0, 0, 0, 0, c::ADDED],
             });
         }
         let words = |words: Vec<u32>| words.into_iter().flat_map(u32::to_ne_bytes).collect();
-        Ok([words(header), names, words(entries), texts.bytes].concat())
+        Ok([words(header), names, words(entries), strings.bytes].concat())
     }
 }
 
-struct Texts {
+/// The strings at the end of the table.
+struct StringArea {
     start: usize,
     bytes: Vec<u8>,
 }
 
-impl Texts {
+impl StringArea {
+    /// Returns the string's offset in the file.
     fn add(&mut self, path: &Path) -> io::Result<u32> {
         let offset = number(self.start + self.bytes.len());
         self.bytes.extend(path.as_os_str().as_bytes());

@@ -1,44 +1,56 @@
-//! Finding what matches a glob, as a shell with `globstar` does. `**` follows no link, which could lead in a circle or
-//! into a data set, and a wildcard passes over hidden names.
+//! Expanding globs as a shell with `globstar` does. `**` follows no symlink, which could lead in a circle or into a data
+//! set, and a wildcard skips hidden names.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
-/// `glob` may be absolute.
+/// The paths that match `glob`, which is absolute or relative to `base`.
 pub fn expand(base: &Path, glob: &str) -> BTreeSet<PathBuf> {
     let parts: Vec<_> = glob.split('/').filter(|part| !["", "."].contains(part)).collect();
-    let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
-    let mut pending = vec![(if glob.starts_with('/') { "/".into() } else { base.to_owned() }, 0)];
-    let (mut visited, mut found) = (HashSet::new(), BTreeSet::new());
-    while let Some((path, at)) = pending.pop() {
-        let entries = |pattern: &str| {
-            let (pattern, entries) =
-                (Pattern::new(pattern).unwrap_or_default(), path.read_dir().into_iter().flatten().flatten());
-            entries.filter(move |entry| pattern.matches_with(&entry.file_name().to_string_lossy(), options))
-        };
-        match parts.get(at) {
-            None => found.extend(path.exists().then_some(path)),
-            // With several of these, a folder can be reached in many ways.
-            Some(&"**") if !visited.insert((path.clone(), at)) => {}
+    let start = if glob.starts_with('/') { "/".into() } else { base.to_owned() };
+    // Each item is a path, and the index of the next part to match under it.
+    let mut pending = vec![(start, 0)];
+    let mut visited = HashSet::new();
+    let mut found = BTreeSet::new();
+    while let Some((path, index)) = pending.pop() {
+        match parts.get(index) {
+            None if path.exists() => {
+                found.insert(path);
+            }
+            None => {}
             Some(&"**") => {
-                let folders = entries("*")
-                    .filter(|entry| at + 1 < parts.len() && entry.file_type().is_ok_and(|kind| kind.is_dir()));
-                pending.extend(folders.map(|entry| (entry.path(), at)));
-                pending.push((path, at + 1));
+                // With several `**`, one folder can be reached in many ways.
+                if !visited.insert((path.clone(), index)) {
+                    continue;
+                }
+                let is_last_part = index + 1 == parts.len();
+                for entry in matching_entries(&path, "*") {
+                    if !is_last_part && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                        pending.push((entry.path(), index));
+                    }
+                }
+                pending.push((path, index + 1));
             }
             Some(part) if part.contains(['*', '?', '[']) => {
-                pending.extend(entries(part).map(|entry| (entry.path(), at + 1)));
+                pending.extend(matching_entries(&path, part).map(|entry| (entry.path(), index + 1)));
             }
-            Some(name) => pending.push((path.join(name), at + 1)),
+            Some(name) => pending.push((path.join(name), index + 1)),
         }
     }
     found
 }
 
-/// A test of whether the last components of a whole path match a relative `glob`.
-pub fn ending(glob: &str) -> impl Fn(&Path) -> bool {
+fn matching_entries(folder: &Path, pattern: &str) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
+    let pattern = Pattern::new(pattern).unwrap_or_default();
+    let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.filter(move |entry| pattern.matches_with(&entry.file_name().to_string_lossy(), options))
+}
+
+/// Returns a test of whether the last components of an absolute path match the relative `glob`.
+pub fn suffix_matcher(glob: &str) -> impl Fn(&Path) -> bool {
     let parts: Vec<_> = glob.split('/').filter(|part| !["", ".", ".."].contains(part)).collect();
     let pattern = Pattern::new(&format!("/**/{}", parts.join("/"))).unwrap_or_default();
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };

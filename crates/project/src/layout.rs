@@ -16,7 +16,9 @@ pub fn work_folder(output_dir: &Path) -> PathBuf {
 
 /// The copy of the code in a work folder. The job can replace the link `code`, so only one into [`AROUND`] is followed.
 pub fn code_folder(work_folder: &Path) -> PathBuf {
-    let is_ours = |to: &PathBuf| to.starts_with(AROUND) && to.components().all(|it| matches!(it, Component::Normal(_)));
+    let is_ours = |target: &PathBuf| {
+        target.starts_with(AROUND) && target.components().all(|component| matches!(component, Component::Normal(_)))
+    };
     let linked = work_folder.join("code").read_link().ok().filter(is_ours);
     work_folder.join(linked.unwrap_or_else(|| "code".into()))
 }

@@ -15,4 +15,3 @@ pub mod surroundings;
 pub mod tools;
 
 pub use history::add_repository;
-use tools::{search, work_tree};

@@ -2,75 +2,71 @@
 //!
 //! | Entry | Holds |
 //! |---|---|
-//! | `code-HASH` | Nothing. It keeps the objects of that snapshot or record in `.store`. |
-//! | `env-HASH-N` | `files`, and a `seal` once those are whole. |
-//! | `data-HASH` | The same, where `files` is a link to the latest of the copies that jobs have. |
+//! | `code-HASH` | Nothing. It keeps the objects of that snapshot or recorded code alive in `.store`. |
+//! | `env-HASH-N` | `files`, and their index once they are complete. |
+//! | `data-HASH` | The same, but `files` is a symlink to the latest of several numbered copies. |
 //! | `repo-HASH` | A bare repository. |
-//! | `image-HASH` | A note of the warm image, which podman has. |
-//! | `pull-HASH` | Nothing. Its lock has one job at a time pull that image. |
-//! | `models` | The caches of containers. |
+//! | `image-HASH` | The id of a warm image. podman has the image itself. |
+//! | `pull-HASH` | Nothing. Its lock lets one job at a time pull that image. |
+//! | `models` | The download caches of containers. |
+//!
+//! Staging may be killed at any moment, so an entry is built under a lock, and counts as complete only once its
+//! [`FolderIndex`] has been written.
+//!
+//! A job that is ready may wait for hours beside one that alters the shared files. So their stat signatures are compared
+//! once more, just before the start marker: see [`verify_and_lock`]. If one differs, the index is marked as stale and
+//! the attempt is handed back to prepare again, so that the hashing and the repair hold no GPU.
 
+mod eviction;
 mod users;
 
-use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+pub use eviction::EntryUsage;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use trainyard_content::{Seal, Store, cannot, disk};
+use trainyard_content::{FolderIndex, Store, cannot, disk};
 use trainyard_model::content::Digest;
 
-use crate::WorkFolder;
-use crate::news::Reporter;
+use crate::report::Reporter;
 
-pub(crate) const MODELS: &str = "models";
-const FILES: &str = "files";
-const SEAL: &str = "seal";
-/// What the seal is renamed to when a stamp has changed.
-const DOUBTED: &str = "seal.doubted";
-const ELSEWHERE: &str = "elsewhere.json";
+pub(crate) const MODELS_ENTRY: &str = "models";
+const FILES_FOLDER: &str = "files";
+const INDEX_FILE: &str = "seal";
+/// The index is renamed to this when a file may have changed. It still spares hashing the files that have not.
+const STALE_INDEX_FILE: &str = "seal.doubted";
+const EXTERNAL_USAGE_FILE: &str = "elsewhere.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cache(pub PathBuf);
 
-/// An entry, which is this process's alone for as long as it has this.
-pub(crate) struct Slot {
+/// An entry of the cache, which no other process can change while this value lives.
+pub(crate) struct LockedEntry {
     pub(crate) name: String,
     pub(crate) path: PathBuf,
     _lock: EntryLock,
 }
 
-/// Its file has the time of the entry's last use.
+/// The mtime of the lock file is the time of the entry's last use.
 struct EntryLock(File);
 
 impl Drop for EntryLock {
-    /// A job notes its use at any time while it has the lock, which may be after another queue has looked for that.
+    /// A job may record its use at any time while it has the lock, and so after another queue's prune has looked for
+    /// users. Updating the time again keeps that prune from evicting the entry.
     fn drop(&mut self) {
-        // The same call has worked as the lock was taken.
+        // The same call succeeded when the lock was taken.
         let _ = self.0.set_modified(SystemTime::now());
     }
 }
 
-/// What an entry takes up outside its folder.
+/// The space that an entry takes outside its own folder: in the object store, or in podman's storage.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Elsewhere {
+pub(crate) struct ExternalUsage {
     pub(crate) size: u64,
     pub(crate) image: Option<String>,
-}
-
-/// An entry, to one who has to make room.
-#[derive(Clone, Debug)]
-pub struct Item {
-    pub name: String,
-    pub used_at: SystemTime,
-    pub size: u64,
-    /// For podman to remove with it.
-    pub image: Option<String>,
-    /// A job of any queue is running on its files.
-    pub is_entered: bool,
 }
 
 impl Cache {
@@ -82,155 +78,133 @@ impl Cache {
         self.0.join(".store")
     }
 
-    /// The entry of a data set, and its files.
-    pub(crate) fn data(&self, tree: Digest) -> (PathBuf, PathBuf) {
-        let entry = self.0.join(format!("data-{tree}"));
-        (entry.clone(), entry.join(FILES))
+    pub(crate) fn data_entry(&self, tree: Digest) -> PathBuf {
+        self.0.join(format!("data-{tree}"))
     }
 
-    /// Waits for whoever has it, and is most likely making just what is needed.
-    pub(crate) fn take(&self, name: &str, reporter: Option<&Reporter>) -> io::Result<Slot> {
-        let lock = self.lock_file(name)?;
-        if !is_won(lock.try_lock())? {
-            reporter.map(|it| it.doing("waiting for another job, which is preparing the same")).transpose()?;
+    pub(crate) fn data_files(&self, tree: Digest) -> PathBuf {
+        self.data_entry(tree).join(FILES_FOLDER)
+    }
+
+    /// Locks an entry, and creates it if need be. This waits for any other holder, which is most likely building the
+    /// very thing that the caller needs.
+    pub(crate) fn lock(&self, name: &str, reporter: Option<&Reporter>) -> io::Result<LockedEntry> {
+        let lock = self.open_lock_file(name)?;
+        if !try_lock(&lock)? {
+            if let Some(reporter) = reporter {
+                reporter.status("waiting for another job, which is preparing the same")?;
+            }
             lock.lock()?;
         }
         lock.set_modified(SystemTime::now())?;
         let path = self.0.join(name);
         fs::create_dir_all(&path).map_err(cannot("create", &path))?;
-        Ok(Slot { name: name.to_owned(), path, _lock: EntryLock(lock) })
+        Ok(LockedEntry { name: name.to_owned(), path, _lock: EntryLock(lock) })
     }
 
-    pub fn items(&self) -> Vec<Item> {
-        let item = |name: String| {
-            let Elsewhere { size, image } = read(&self.0.join(&name).join(ELSEWHERE)).unwrap_or_default();
-            let (used_at, size) = (self.used_at(&name), size + disk::size(&self.0.join(&name)));
-            let is_entered = disk::children(&self.0.join(&name)).iter().any(|it| it.is_dir() && is_entered(it));
-            Item { name, used_at, size, image, is_entered }
-        };
-        self.names().map(item).collect()
-    }
-
-    /// Takes an entry from the jobs in `users`, and removes it unless it `is_shared` with another queue. Says whether
-    /// it has gone. One that a job has taken `since` is left as it is.
-    pub fn evict(&self, item: &Item, users: &[WorkFolder], is_shared: bool, since: SystemTime) -> io::Result<bool> {
-        let (lock, path) = (self.lock_file(&item.name)?, self.0.join(&item.name));
-        if !is_won(lock.try_lock())? || self.used_at(&item.name) >= since {
-            return Ok(false);
-        }
-        // Otherwise two queues would each keep it for the finished jobs of the other.
-        users.iter().try_for_each(|work| work.forget_use(&item.name))?;
-        if is_shared {
-            return Ok(false);
-        }
-        [path.join(SEAL), path.join(DOUBTED), path].iter().try_for_each(|path| disk::remove(path)).map(|()| true)
-    }
-
-    /// Removes the objects that no entry needs, other than those that count as `gone`. Gives their size.
-    pub fn sweep(&self, gone: &BTreeSet<String>, dry_run: bool) -> io::Result<u64> {
-        let trees =
-            self.names().filter(|name| !gone.contains(name)).filter_map(|it| it.split_once('-')?.1.parse().ok());
-        self.store().sweep(&trees.collect(), false, dry_run)
-    }
-
-    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn entry_names(&self) -> impl Iterator<Item = String> {
         let names = disk::children(&self.0).into_iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
         names.filter(|name| !name.starts_with('.'))
     }
 
-    fn used_at(&self, name: &str) -> SystemTime {
-        self.0.join(".locks").join(name).metadata().and_then(|it| it.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
+    fn last_used(&self, name: &str) -> SystemTime {
+        let metadata = self.0.join(".locks").join(name).metadata();
+        metadata.and_then(|metadata| metadata.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
-    /// It outlives its entry, since someone may be waiting for it.
-    fn lock_file(&self, name: &str) -> io::Result<File> {
+    /// A lock file is never removed, even with its entry, since a process may be waiting on it.
+    fn open_lock_file(&self, name: &str) -> io::Result<File> {
         let locks = self.0.join(".locks");
-        let open = |()| File::options().append(true).create(true).open(locks.join(name));
-        fs::create_dir_all(&locks).and_then(open).map_err(cannot("write to", &self.0))
+        fs::create_dir_all(&locks).map_err(cannot("write to", &self.0))?;
+        File::options().append(true).create(true).open(locks.join(name)).map_err(cannot("write to", &self.0))
     }
 }
 
-impl Item {
-    /// Fetching it again may take days, so it does not go merely because no job refers to it.
-    pub fn is_precious(&self) -> bool {
-        self.name == MODELS
-    }
-
-    /// Its room comes free only with [`Cache::sweep`].
-    pub fn is_in_store(&self) -> bool {
-        self.name.starts_with("code-")
-    }
-}
-
-impl Slot {
+impl LockedEntry {
     pub(crate) fn files(&self) -> PathBuf {
-        self.path.join(FILES)
+        self.path.join(FILES_FOLDER)
     }
 
-    pub(crate) fn is_sealed(&self) -> bool {
-        self.path.join(SEAL).exists()
+    /// Whether its files were finished, and no change to them has been noticed since.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.path.join(INDEX_FILE).exists()
     }
 
-    /// Present if it has ever been whole.
-    pub(crate) fn last_seal(&self) -> Option<Seal> {
-        [SEAL, DOUBTED].iter().find_map(|name| Seal::load(&self.path.join(name)).ok())
+    /// The current or the stale index. An entry that has never been complete has neither.
+    pub(crate) fn last_index(&self) -> Option<FolderIndex> {
+        [INDEX_FILE, STALE_INDEX_FILE].iter().find_map(|name| FolderIndex::load(&self.path.join(name)).ok())
     }
 
-    pub(crate) fn seal(&self, seal: &Seal) -> io::Result<()> {
+    /// Syncs the files first, so that a power loss cannot leave an index without them.
+    pub(crate) fn mark_complete(&self, index: &FolderIndex) -> io::Result<()> {
         disk::sync_filesystem(&self.path)?;
-        seal.save(&self.path.join(SEAL))?;
-        disk::remove(&self.path.join(DOUBTED))
+        index.save(&self.path.join(INDEX_FILE))?;
+        disk::remove(&self.path.join(STALE_INDEX_FILE))
     }
 
-    /// For damage that no stamp shows. Nothing is then known of any file.
-    pub(crate) fn break_seal(&self) -> io::Result<()> {
-        Seal::default().save(&self.path.join(DOUBTED))?;
-        disk::remove(&self.path.join(SEAL))
+    /// For damage that stat signatures may not show. It leaves an empty stale index, so no file is trusted any more.
+    pub(crate) fn mark_damaged(&self) -> io::Result<()> {
+        FolderIndex::default().save(&self.path.join(STALE_INDEX_FILE))?;
+        disk::remove(&self.path.join(INDEX_FILE))
     }
 
-    pub(crate) fn note(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+    pub(crate) fn write_json(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
         disk::replace(&self.path.join(name), &serde_json::to_vec(value)?)
     }
 
-    pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        read(&self.path.join(name))
+    /// Returns `None` for a file that is absent or damaged.
+    pub(crate) fn read_json<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        read_json(&self.path.join(name))
     }
 
-    pub(crate) fn note_elsewhere(&self, elsewhere: &Elsewhere) -> io::Result<()> {
-        self.note(ELSEWHERE, elsewhere)
+    pub(crate) fn set_external_usage(&self, usage: &ExternalUsage) -> io::Result<()> {
+        self.write_json(EXTERNAL_USAGE_FILE, usage)
     }
 
-    pub(crate) fn elsewhere(&self) -> Elsewhere {
-        self.read(ELSEWHERE).unwrap_or_default()
+    pub(crate) fn external_usage(&self) -> ExternalUsage {
+        self.read_json(EXTERNAL_USAGE_FILE).unwrap_or_default()
     }
 }
 
-/// The last look before a job starts, by stamps alone, at the files of each entry that it shares. It gives locks that
-/// say that the job is using them. An entry that fails it is hashed when a job next prepares.
-pub fn enter(shared: &[PathBuf]) -> Option<Vec<File>> {
-    let enter = |files: &PathBuf| {
-        let (entry, lock) = (files.parent()?, File::open(files).ok()?);
-        // Not every shared filesystem has locks, and there they would not be seen anyway.
-        let _ = lock.try_lock_shared();
-        entry.join(FILES).canonicalize().ok().filter(|latest| files.canonicalize().is_ok_and(|own| own == *latest))?;
-        let is_intact = Seal::is_unbroken(&entry.join(SEAL), files);
-        let _ = (!is_intact).then(|| fs::rename(entry.join(SEAL), entry.join(DOUBTED)));
-        is_intact.then_some(lock)
-    };
-    shared.iter().map(enter).collect::<Vec<_>>().into_iter().collect()
+/// The last check of a job's `shared` folders before it starts, by stat signatures alone. Returns shared locks that mark
+/// them as in use, or `None` if one has changed. That one is hashed when a job next prepares.
+pub fn verify_and_lock(shared: &[PathBuf]) -> Option<Vec<File>> {
+    // All are checked even after a failure, so that one more preparation repairs them all.
+    let locks: Vec<_> = shared.iter().map(|files| verify_and_lock_one(files)).collect();
+    locks.into_iter().collect()
 }
 
-pub(crate) fn is_entered(files: &Path) -> bool {
+fn verify_and_lock_one(files: &Path) -> Option<File> {
+    let entry = files.parent()?;
+    let lock = File::open(files).ok()?;
+    // Some shared filesystems have no locks. A prune could not see one there either.
+    let _ = lock.try_lock_shared();
+    let is_latest_copy = entry.join(FILES_FOLDER).canonicalize().ok()? == files.canonicalize().ok()?;
+    if !is_latest_copy {
+        return None;
+    }
+    if !FolderIndex::stats_match(&entry.join(INDEX_FILE), files) {
+        // Another job may have renamed it already.
+        let _ = fs::rename(entry.join(INDEX_FILE), entry.join(STALE_INDEX_FILE));
+        return None;
+    }
+    Some(lock)
+}
+
+/// Whether a running job, of any queue, holds a lock from [`verify_and_lock`] on this folder.
+pub(crate) fn is_in_use(files: &Path) -> bool {
     File::open(files).is_ok_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
-fn read<T: DeserializeOwned>(file: &Path) -> Option<T> {
+fn read_json<T: DeserializeOwned>(file: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(file).ok()?).ok()
 }
 
-fn is_won(attempt: Result<(), TryLockError>) -> io::Result<bool> {
-    match attempt {
+/// Returns whether it got the lock.
+fn try_lock(file: &File) -> io::Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
         Err(TryLockError::WouldBlock) => Ok(false),
-        attempt => Ok(attempt.map(|()| true)?),
+        Err(TryLockError::Error(error)) => Err(error),
     }
 }

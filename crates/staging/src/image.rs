@@ -1,4 +1,4 @@
-//! Finding or pulling a job's image, and what its container needs of the cache.
+//! Finding or pulling a job's image, and giving its container download caches that outlive it.
 
 use std::io;
 use std::path::Path;
@@ -7,12 +7,16 @@ use trainyard_content::hash_bytes;
 use trainyard_model::WarningKind;
 use trainyard_model::manifest::{Fact, Image, PhaseName};
 
-use crate::cache::MODELS;
-use crate::news::{self, Reporter};
-use crate::{Engine, News, Order, Staged, tools};
+use crate::cache::MODELS_ENTRY;
+use crate::error::StagingError;
+use crate::podman::Podman;
+use crate::report::{self, News, Reporter};
+use crate::request::StagingRequest;
+use crate::staged::Staged;
+use crate::tools;
 
-/// Where libraries keep what they download or compile, and the folder that each gets.
-const CACHES: [(&str, &str); 6] = [
+/// The variables that tell libraries where to keep what they download or compile, and the subfolder that each gets.
+const CACHE_VARIABLES: [(&str, &str); 6] = [
     ("HF_HOME", "huggingface"),
     ("TORCH_HOME", "torch"),
     ("PIP_CACHE_DIR", "pip"),
@@ -21,81 +25,103 @@ const CACHES: [(&str, &str); 6] = [
     ("XDG_CACHE_HOME", ""),
 ];
 
-pub(crate) fn provide(order: &Order, name: &str, staged: &mut Staged, reporter: &mut Reporter) -> io::Result<Image> {
-    reporter.begin(PhaseName::Image, "looking for its image")?;
-    let (Order { spec, engine, .. }, earlier) = (order, order.spec.provenance.image.as_ref());
-    let same = earlier.and_then(|Image { id, reference, .. }| {
-        inspect(engine, id).ok().or_else(|| find_or_pull(order, reference.as_ref()?, reporter).ok())
-    });
-    let (image, _) = same.map_or_else(|| find_or_pull(order, name, reporter), Ok)?;
+pub(crate) fn provide(
+    request: &StagingRequest,
+    name: &str,
+    staged: &mut Staged,
+    reporter: &mut Reporter,
+) -> io::Result<Image> {
+    reporter.begin_phase(PhaseName::Image, "looking for its image")?;
+    let StagingRequest { spec, podman, .. } = request;
+    // A rerun wants the image of the job that it repeats, whatever the name stands for by now.
+    let earlier = spec.provenance.image.as_ref();
+    let image = match earlier.and_then(|earlier| find_same(request, earlier, reporter)) {
+        Some(image) => image,
+        None => find_or_pull(request, name, reporter)?,
+    };
     if let Some(earlier) = earlier.filter(|earlier| earlier.id != image.id) {
-        let (was, is) = (&earlier.id, &image.id);
-        news::warn(
-            WarningKind::NotRepeatable,
-            format!("the image {was:.12} is gone, so it runs in {is:.12}, which is {name} now"),
-        )?;
+        let summary =
+            format!("the image {:.12} is gone, so it runs in {:.12}, which is {name} now", earlier.id, image.id);
+        report::warn(WarningKind::NotRepeatable, summary)?;
     }
     let image = Image { name: name.to_owned(), ..image };
     News::Fact(Fact::Image(image.clone())).send()?;
 
     staged.image = Some(image.id.clone());
-    staged.has_limits = (spec.cpus.is_some() || spec.memory.is_some()) && can_limit(engine);
-    add_caches(order, staged).map(|()| image)
+    staged.has_limits = (spec.cpus.is_some() || spec.memory.is_some()) && can_enforce_limits(podman);
+    add_download_caches(request, staged)?;
+    Ok(image)
 }
 
-/// With its size.
-pub(crate) fn inspect(engine: &Engine, name: &str) -> io::Result<(Image, u64)> {
+/// Returns a local image and its size.
+pub(crate) fn inspect(podman: &Podman, name: &str) -> io::Result<(Image, u64)> {
     let format = "--format={{.Id}} {{.Size}} {{.Digest}}{{range .RepoDigests}} {{.}}{{end}}";
-    let answer = tools::ask(&mut engine.podman(&["image", "inspect", format, "--", name]))?;
-    let mut words = answer.split_whitespace().map(str::to_owned);
-    let (id, size, digest) = (words.next(), words.next().and_then(|size| size.parse().ok()), words.next());
-    let ((id, size), digest) = id.zip(size).zip(digest).ok_or_else(|| io::Error::other("podman describes no image"))?;
+    let output = tools::output_text(&mut podman.command(&["image", "inspect", format, "--", name]))?;
+    let mut words = output.split_whitespace().map(str::to_owned);
+    let id = words.next().ok_or(StagingError::UnreadableImage)?;
+    let size = words.next().and_then(|size| size.parse().ok()).ok_or(StagingError::UnreadableImage)?;
+    let digest = words.next().ok_or(StagingError::UnreadableImage)?;
     let reference = words.find(|reference| !reference.starts_with("localhost/"));
     Ok((Image { name: name.to_owned(), id, digest, reference, warm_id: None }, size))
 }
 
-fn find_or_pull(order: &Order, name: &str, reporter: &Reporter) -> io::Result<(Image, u64)> {
-    let Order { engine, cache, .. } = order;
-    let found = inspect(engine, name);
-    reporter.found(found.is_ok())?;
-    found.or_else(|error| {
-        // podman would look for a registry on this host, for a long while.
-        if name.starts_with("localhost/") {
-            return Err(io::Error::other(format!("{}'s podman on this node lacks the image; {error}", order.owner)));
+/// Looks for exactly this image: on the node by its id, and then in its registry by its digest.
+fn find_same(request: &StagingRequest, earlier: &Image, reporter: &Reporter) -> Option<Image> {
+    match inspect(&request.podman, &earlier.id) {
+        Ok((image, _size)) => Some(image),
+        Err(_) => find_or_pull(request, earlier.reference.as_ref()?, reporter).ok(),
+    }
+}
+
+fn find_or_pull(request: &StagingRequest, name: &str, reporter: &Reporter) -> io::Result<Image> {
+    let find = || inspect(&request.podman, name).map(|(image, _size)| image);
+    let found = find();
+    reporter.cache_lookup(found.is_ok())?;
+    match found {
+        Ok(image) => return Ok(image),
+        // For such a name, podman would spend a long time looking for a registry on this host.
+        Err(source) if name.starts_with("localhost/") => {
+            return Err(StagingError::MissingLocalImage { owner: request.owner.clone(), source }.into());
         }
-        let _turn = cache.take(&format!("pull-{:.16}", hash_bytes(name.as_bytes())), Some(reporter))?;
-        inspect(engine, name).or_else(|_| {
-            reporter.announce(&format!("pulling {name}"))?;
-            let pulled = tools::run(&mut engine.podman(&["pull", "--", name]));
-            pulled
-                .map_err(|error| io::Error::other(format!("{name} could not be pulled; its log says why ({error})")))?;
-            inspect(engine, name)
-        })
-    })
+        Err(_) => {}
+    }
+    let _lock = request.cache.lock(&format!("pull-{:.16}", hash_bytes(name.as_bytes())), Some(reporter))?;
+    // The job that had the lock may have pulled it.
+    if let Ok(image) = find() {
+        return Ok(image);
+    }
+    reporter.status_and_log(&format!("pulling {name}"))?;
+    tools::run_logged(&mut request.podman.command(&["pull", "--", name]))
+        .map_err(|source| StagingError::Pull { image: name.to_owned(), source })?;
+    find()
 }
 
-/// Without root, that takes cgroup v2 and controllers that have been handed down to the user.
-fn can_limit(engine: &Engine) -> bool {
-    let has_both = |controllers: String| {
-        ["cpu", "memory"].iter().all(|wanted| controllers.split(['[', ' ', ']']).any(|it| it == *wanted))
+/// Without root, podman needs cgroup v2 with the `cpu` and `memory` controllers delegated to the user.
+fn can_enforce_limits(podman: &Podman) -> bool {
+    if rustix::process::geteuid().is_root() {
+        return true;
+    }
+    let Ok(list) = tools::output_text(&mut podman.command(&["info", "--format={{.Host.CgroupControllers}}"])) else {
+        return false;
     };
-    rustix::process::geteuid().is_root()
-        || tools::ask(&mut engine.podman(&["info", "--format={{.Host.CgroupControllers}}"])).is_ok_and(has_both)
+    let controllers: Vec<_> = list.split(['[', ' ', ']']).collect();
+    controllers.contains(&"cpu") && controllers.contains(&"memory")
 }
 
-/// A cache that the job names itself is mounted if the node has it.
-fn add_caches(Order { spec, cache, work, .. }: &Order, staged: &mut Staged) -> io::Result<()> {
-    let slot = cache.take(MODELS, None)?;
-    work.note_use(&slot)?;
-    staged.mount(&slot.path, false);
-    for (variable, folder) in CACHES {
-        match spec.env.get(variable).map(Path::new) {
-            Some(own) if spec.mount.iter().any(|mount| own.starts_with(&mount.target)) => {}
-            Some(own) if own.is_absolute() && own.is_dir() => staged.mount(own, false),
-            Some(_) => {}
-            None => {
-                drop(staged.variables.insert(variable.into(), slot.path.join(folder).to_string_lossy().into_owned()));
-            }
+/// Points each cache variable into the node's cache. If the job sets one itself, its folder is mounted instead,
+/// provided that the node has it.
+fn add_download_caches(request: &StagingRequest, staged: &mut Staged) -> io::Result<()> {
+    let entry = request.cache.lock(MODELS_ENTRY, None)?;
+    request.work.record_use(&entry.name)?;
+    staged.mount(&entry.path, false);
+    for (variable, subfolder) in CACHE_VARIABLES {
+        let Some(folder) = request.spec.env.get(variable).map(Path::new) else {
+            staged.set_variable(variable, entry.path.join(subfolder));
+            continue;
+        };
+        let is_mounted = request.spec.mount.iter().any(|mount| folder.starts_with(&mount.target));
+        if !is_mounted && folder.is_absolute() && folder.is_dir() {
+            staged.mount(folder, false);
         }
     }
     Ok(())

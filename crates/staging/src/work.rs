@@ -1,16 +1,17 @@
-//! A job's work folder. It is beside its output folder, and like that it is the same across attempts.
+//! A job's *work folder* has what trainyard keeps for the job on its node. It lies beside the job's output folder, and
+//! like that it stays the same across attempts.
 //!
-//! | Entry | Meaning |
+//! | Entry | Holds |
 //! |---|---|
-//! | `code` | Its copy of its code, and what it writes there. |
-//! | `around` | For a job that reaches above its tree: the folders there, with links to what its user has in them. The copy is then in here, and `code` is a link to it. |
-//! | `packages` | The records and commands of its project's own packages. |
-//! | `code.id` | Which code that is. Whatever is as new as this file, the job has written. |
-//! | `data` | `TRAINYARD_DATA_DIR`: a link into the cache for each data set. |
-//! | `uses` | An empty file for each entry of the cache that it needs. |
-//! | `container` | What a container is started with. |
-//! | `preload` | What the preloaded library has for the current attempt. |
-//! | `journal` | The files that the job has written elsewhere. |
+//! | `code` | The job's copy of its code, and whatever it writes there. |
+//! | `around` | Only for a job that reaches above its tree: the folders above, with links to what its user has in them. The copy is then in here, and `code` is a symlink to it. |
+//! | `code.id` | The hash or commit of that code. Any file that is at least as new as this one, the job has written. |
+//! | `packages` | The metadata and commands of the project's own packages. |
+//! | `data` | `TRAINYARD_DATA_DIR`: a symlink into the cache for each data set. |
+//! | `uses` | An empty file for each entry of the cache that the job needs. |
+//! | `container` | The script with which its container starts. |
+//! | `preload` | The preloaded library's files for the current attempt. |
+//! | `journal` | The record of the files that the job has written elsewhere. |
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -22,8 +23,6 @@ use serde::{Deserialize, Serialize};
 use trainyard_content::{cannot, disk, is_environment};
 use trainyard_model::spec::Spec;
 use trainyard_project::layout::{self, AROUND};
-
-use crate::cache::Slot;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkFolder(pub PathBuf);
@@ -59,93 +58,125 @@ impl WorkFolder {
         self.0.join("journal")
     }
 
-    pub fn uses(&self) -> Vec<String> {
+    /// The names of the cache's entries that the job needs.
+    pub fn used_entries(&self) -> Vec<String> {
         let paths = disk::children(&self.0.join("uses"));
         paths.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect()
     }
 
-    /// The files that the job has written beside its code.
-    pub fn written(&self) -> Vec<(PathBuf, Metadata)> {
-        self.split().0
-    }
-
-    /// Removes the code, and leaves what the job has written. Gives the size that this frees.
-    pub fn trim(&self, dry_run: bool) -> io::Result<u64> {
-        let freed = self.split().1.iter().map(|path| disk::clear(path, dry_run)).sum::<io::Result<u64>>()?;
-        disk::clear(&self.code_id(), dry_run).map(|more| freed + more)
-    }
-
-    pub(crate) fn note_use(&self, slot: &Slot) -> io::Result<()> {
+    /// Keeps an entry of the cache from being pruned as unused.
+    pub(crate) fn record_use(&self, entry: &str) -> io::Result<()> {
         let uses = self.0.join("uses");
-        fs::create_dir_all(&uses).and_then(|()| fs::write(uses.join(&slot.name), "")).map_err(cannot("write to", &uses))
+        fs::create_dir_all(&uses).and_then(|()| fs::write(uses.join(entry), "")).map_err(cannot("write to", &uses))
     }
 
-    /// The hash or commit of the code that an earlier attempt has had.
-    pub(crate) fn code_there(&self) -> Option<String> {
-        fs::read_to_string(self.code_id()).ok().filter(|id| !id.is_empty())
+    pub(crate) fn forget_use(&self, entry: &str) -> io::Result<()> {
+        disk::remove(&self.0.join("uses").join(entry))
     }
 
-    pub(crate) fn make_room_for_code(&self, spec: &Spec) -> io::Result<()> {
+    /// The files that the job has written in its copy of the code.
+    pub fn written(&self) -> Vec<(PathBuf, Metadata)> {
+        self.sort_out_copy().written
+    }
+
+    /// Removes the code, and leaves what the job has written. Returns the bytes freed.
+    pub fn remove_code(&self, dry_run: bool) -> io::Result<u64> {
+        let mut freed = 0;
+        for path in self.sort_out_copy().disposable {
+            freed += disk::clear(&path, dry_run)?;
+        }
+        Ok(freed + disk::clear(&self.code_id_file(), dry_run)?)
+    }
+
+    /// The hash or commit of the code that is here, if an attempt has finished putting it here.
+    pub(crate) fn code_id(&self) -> Option<String> {
+        fs::read_to_string(self.code_id_file()).ok().filter(|id| !id.is_empty())
+    }
+
+    /// Removes any earlier copy of the code, and creates an empty folder for the next.
+    pub(crate) fn reset_code(&self, spec: &Spec) -> io::Result<()> {
         let code = self.0.join("code");
-        [&self.code_id(), &code, &self.0.join(AROUND), &self.packages()]
-            .into_iter()
-            .try_for_each(|it| disk::remove(it))?;
-        if let Some(surroundings) = spec.provenance.surroundings.as_ref().filter(|it| it.height() > 0) {
+        for path in [&self.code_id_file(), &code, &self.0.join(AROUND), &self.packages()] {
+            disk::remove(path)?;
+        }
+        if let Some(surroundings) = &spec.provenance.surroundings
+            && surroundings.height() > 0
+        {
+            // The copy lies as deep in `around` as the job reaches up, under the names that the folders have for its user.
             let names: Vec<_> = Path::new(&surroundings.root).iter().skip(1).collect();
-            let inside = &names[names.len().saturating_sub(surroundings.height())..];
-            let target = inside.iter().fold(PathBuf::from(AROUND), |path, name| path.join(name));
+            let mut target = PathBuf::from(AROUND);
+            target.extend(&names[names.len().saturating_sub(surroundings.height())..]);
             std::os::unix::fs::symlink(target, &code).map_err(cannot("create", &code))?;
         }
         fs::create_dir_all(self.code()).map_err(cannot("create", &self.code()))
     }
 
-    /// What `change` writes into its copy counts as code, unless the job has results there already.
-    pub(crate) fn adding_to_code<T>(&self, change: impl FnOnce() -> T) -> io::Result<T> {
-        let id = self.code_there().filter(|_| self.written().is_empty());
-        let result = change();
-        id.map(|id| self.stamp_code(&id)).transpose().map(|_| result)
+    /// Runs a build, and counts what that writes into the copy as code rather than as the job's output. That is not
+    /// possible once the job has written something there itself.
+    pub(crate) fn while_extending_code<T>(&self, build: impl FnOnce() -> T) -> io::Result<T> {
+        let id = self.code_id().filter(|_| self.written().is_empty());
+        let result = build();
+        if let Some(id) = id {
+            self.write_code_id(&id)?;
+        }
+        Ok(result)
     }
 
+    /// Marks the copy of the code as complete.
     pub(crate) fn finish_code(&self, id: &str, spec: &Spec) -> io::Result<()> {
-        // Only a retry can meet what a power loss has left.
-        (spec.retries > 0).then(|| disk::sync_filesystem(&self.0)).transpose()?;
-        self.stamp_code(id)
+        // Only a retry could find the copy after a power loss, so other jobs are spared the sync.
+        if spec.retries > 0 {
+            disk::sync_filesystem(&self.0)?;
+        }
+        self.write_code_id(id)
     }
 
-    fn stamp_code(&self, id: &str) -> io::Result<()> {
-        let write =
-            |text: &str| disk::replace(&self.code_id(), text.as_bytes()).and_then(|()| self.code_id().metadata());
-        // Until the filesystem's own clock has moved on from the last file of the code.
-        let last = changed_at(&write("")?);
-        while changed_at(&write(id)?) == last {
+    /// Rewrites the file until the filesystem's clock has ticked, so that it is strictly newer than all of the code.
+    fn write_code_id(&self, id: &str) -> io::Result<()> {
+        let write = |text: &str| {
+            disk::replace(&self.code_id_file(), text.as_bytes())?;
+            self.code_id_file().metadata().map(|metadata| ctime(&metadata))
+        };
+        let last_tick_of_code = write("")?;
+        while write(id)? == last_tick_of_code {
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(())
     }
 
-    fn code_id(&self) -> PathBuf {
+    fn code_id_file(&self) -> PathBuf {
         self.0.join("code.id")
     }
 
-    /// What the job has written, and what it has not.
-    fn split(&self) -> (Vec<(PathBuf, Metadata)>, Vec<PathBuf>) {
-        let (mut written, mut given) = Default::default();
-        let Ok(since) = self.code_id().metadata().map(|it| changed_at(&it)) else { return (written, given) };
-        let top = Some(self.0.join(AROUND)).filter(|around| around.exists()).unwrap_or_else(|| self.code());
+    fn sort_out_copy(&self) -> CopyContents {
+        let mut contents = CopyContents::default();
+        let Ok(finished_at) = self.code_id_file().metadata().map(|metadata| ctime(&metadata)) else { return contents };
+        let around = self.0.join(AROUND);
+        let top = if around.exists() { around } else { self.code() };
+        // What cannot be read is neither listed as output nor removed.
         let _ = disk::walk(&top, |path, metadata| {
-            let is_noise =
+            let is_tool_output =
                 path.ends_with(".git") || path.ends_with("__pycache__") || (metadata.is_dir() && is_environment(path));
-            if is_noise || (metadata.is_file() && changed_at(metadata) < since) {
-                given.push(path.to_owned());
+            if is_tool_output || (metadata.is_file() && ctime(metadata) < finished_at) {
+                contents.disposable.push(path.to_owned());
             } else if metadata.is_file() {
-                written.push((path.to_owned(), metadata.clone()));
+                contents.written.push((path.to_owned(), metadata.clone()));
             }
-            Ok(!is_noise && metadata.mode() & 0o500 == 0o500)
+            let is_listable = metadata.mode() & 0o500 == 0o500;
+            Ok(!is_tool_output && is_listable)
         });
-        (written, given)
+        contents
     }
 }
 
-fn changed_at(file: &Metadata) -> (i64, i64) {
-    (file.ctime(), file.ctime_nsec())
+/// What is in a job's copy of its code.
+#[derive(Default)]
+struct CopyContents {
+    written: Vec<(PathBuf, Metadata)>,
+    /// The code itself, and the folders that git and Python keep.
+    disposable: Vec<PathBuf>,
+}
+
+fn ctime(metadata: &Metadata) -> (i64, i64) {
+    (metadata.ctime(), metadata.ctime_nsec())
 }

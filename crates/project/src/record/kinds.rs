@@ -1,23 +1,25 @@
-//! Telling code from data, by names. A job gets its code as it was at the submit, and its data as it is.
+//! Telling code from data by the names of files and folders. A job gets its code as it was at the submit, and its data as
+//! it is now.
 
 use std::borrow::Cow;
 use std::path::Path;
 
-const SOURCE: &[&str] = &[
+const SOURCE_EXTENSIONS: &[&str] = &[
     "py", "ipynb", "sh", "bash", "zsh", "slurm", "sbatch", "r", "jl", "lua", "pl", "js", "ts", "m", "mk", "sql", "awk",
     "j2", "jinja", "jinja2",
 ];
-const COMPILED: &[&str] = &["pyx", "pxd", "c", "cc", "cpp", "h", "hpp", "cu", "cuh"];
-const CONFIG: &[&str] =
+const COMPILED_EXTENSIONS: &[&str] = &["pyx", "pxd", "c", "cc", "cpp", "h", "hpp", "cu", "cuh"];
+const CONFIG_EXTENSIONS: &[&str] =
     &["yaml", "yml", "toml", "ini", "cfg", "conf", "gin", "jsonnet", "libsonnet", "hocon", "prototxt", "pbtxt", "args"];
-/// These hold settings as well as data.
-const JSON: &[&str] = &["json", "json5", "jsonc"];
-const TEXT: &[&str] = &["txt", "xml"];
-const WEIGHTS: &[&str] = &["safetensors", "pt", "pth", "ckpt", "bin", "h5", "keras", "onnx", "gguf", "msgpack"];
+/// These formats may hold settings or data.
+const JSON_EXTENSIONS: &[&str] = &["json", "json5", "jsonc"];
+const TEXT_EXTENSIONS: &[&str] = &["txt", "xml"];
+const WEIGHTS_EXTENSIONS: &[&str] =
+    &["safetensors", "pt", "pth", "ckpt", "bin", "h5", "keras", "onnx", "gguf", "msgpack"];
 
-/// Words in the names of files, folders and flags. Each also counts with an `s` after it.
+/// Words in the names of files, folders and flags. Each word of these lists also counts with an `s` after it.
 const CONFIG_WORDS: &[&str] = &["config", "configuration", "conf", "cfg"];
-/// A folder is one of configs only if its name ends in one of these: `option-pricing` is not.
+/// A folder holds configs only if its name ends in one of these words: `option-pricing` does not.
 const SETTING_WORDS: &[&str] =
     &["param", "hparam", "hyperparam", "hyperparameter", "hyp", "setting", "option", "arg", "recipe", "deepspeed"];
 const DATA_WORDS: &[&str] = &[
@@ -51,25 +53,25 @@ const DATA_WORDS: &[&str] = &[
     "checkpoint",
     "ckpt",
 ];
-/// Such a file is not copied anywhere, and a job needs it as it is now.
+/// A file with such a word in its name is never copied, and a job needs its current content anyway.
 const CREDENTIAL_WORDS: &[&str] = &["secret", "credential", "password"];
 /// `train.yaml` is a config, and `train.json` is data.
-const SPLITS: &[&str] = &["train", "val", "valid", "validation", "dev", "test", "eval"];
-/// What tools make. There may be copies of the code in them, but no job runs those.
-const GENERATED: &[&str] =
+const SPLIT_WORDS: &[&str] = &["train", "val", "valid", "validation", "dev", "test", "eval"];
+/// Folders that tools generate. They may have copies of the code, but no job runs those.
+const GENERATED_FOLDERS: &[&str] =
     &["__pycache__", "node_modules", "site-packages", "wandb", "mlruns", "lightning_logs", "multirun"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Class {
-    /// A source that the command names. A notebook may hold large pictures.
+pub(super) enum CodeClass {
+    /// A source file that the command names. It may be a notebook with large pictures.
     Script,
     Source,
     Config,
-    /// Nothing in its name says what it is.
+    /// A JSON file whose name does not tell whether it has settings or data.
     Json,
 }
 
-impl Class {
+impl CodeClass {
     /// A larger file is data, whatever it is called.
     pub(super) fn max_size(self) -> u64 {
         match self {
@@ -81,18 +83,18 @@ impl Class {
     }
 }
 
-/// What a name says that a folder, or the value of a flag, holds.
+/// What a folder, or the value of a flag, holds according to its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(super) enum NamedPurpose {
     Any,
     Config,
-    /// Named as data among configs, as are both `conf/data` and `recipes/asr/data`.
+    /// A name for data inside a folder of configs. `conf/data` holds configs, but `recipes/asr/data` does not.
     Either,
     Data,
 }
 
-impl Purpose {
-    /// For a flag, or the stem of a file.
+impl NamedPurpose {
+    /// Judges the name of a flag, or the stem of a file.
     pub(super) fn of(name: &str) -> Self {
         if has_word(name, SETTING_WORDS) { Self::Config } else { Self::of_folder(name) }
     }
@@ -108,7 +110,7 @@ impl Purpose {
         }
     }
 
-    /// That of a folder in this one.
+    /// The purpose of the subfolder `name` in a folder of this purpose.
     pub(super) fn inside(self, name: &str) -> Self {
         match (self, Self::of_folder(name)) {
             (_, Self::Config) => Self::Config,
@@ -129,42 +131,42 @@ fn has_extension(name: &str, extensions: &[&str]) -> bool {
     name.rsplit_once('.').is_some_and(|(_, own)| extensions.iter().any(|listed| listed.eq_ignore_ascii_case(own)))
 }
 
-/// Nothing for data. `purpose` is that of the file's folder.
-pub(super) fn classify(name: &str, purpose: Purpose) -> Option<Class> {
+/// Returns `None` for data. `purpose` is that of the file's folder.
+pub(super) fn classify(name: &str, purpose: NamedPurpose) -> Option<CodeClass> {
     if has_source_name(name) {
-        return Some(Class::Source);
+        return Some(CodeClass::Source);
     }
-    let is_config = has_extension(name, CONFIG);
-    let is_json = has_extension(name, JSON);
-    if !(is_config || is_json || has_extension(name, TEXT)) {
+    let is_config = has_extension(name, CONFIG_EXTENSIONS);
+    let is_json = has_extension(name, JSON_EXTENSIONS);
+    if !(is_config || is_json || has_extension(name, TEXT_EXTENSIONS)) {
         return None;
     }
     let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
-    let is_split = has_word(stem, SPLITS);
-    match (purpose, Purpose::of(stem)) {
+    let is_split = has_word(stem, SPLIT_WORDS);
+    match (purpose, NamedPurpose::of(stem)) {
         _ if has_word(stem, CREDENTIAL_WORDS) => None,
-        (Purpose::Data, _) => None,
-        // Such as `dataset.yaml`, which says where the data is.
-        _ if is_config => Some(Class::Config),
-        // A search writes its `best_params.json`.
-        (Purpose::Any, Purpose::Config) if is_json && has_word(stem, &["best"]) => Some(Class::Json),
-        (_, Purpose::Config) => Some(Class::Config),
-        (Purpose::Config, own) if is_json || (own == Purpose::Any && !is_split) => Some(Class::Config),
-        (Purpose::Any | Purpose::Either, Purpose::Any) if is_json && !is_split => Some(Class::Json),
+        (NamedPurpose::Data, _) => None,
+        // This includes `dataset.yaml`, which says where the data is.
+        _ if is_config => Some(CodeClass::Config),
+        // A hyperparameter search writes `best_params.json`, so that may be a result.
+        (NamedPurpose::Any, NamedPurpose::Config) if is_json && has_word(stem, &["best"]) => Some(CodeClass::Json),
+        (_, NamedPurpose::Config) => Some(CodeClass::Config),
+        (NamedPurpose::Config, own) if is_json || (own == NamedPurpose::Any && !is_split) => Some(CodeClass::Config),
+        (NamedPurpose::Any | NamedPurpose::Either, NamedPurpose::Any) if is_json && !is_split => Some(CodeClass::Json),
         _ => None,
     }
 }
 
 pub(super) fn is_config_format(name: &str) -> bool {
-    has_extension(name, CONFIG)
+    has_extension(name, CONFIG_EXTENSIONS)
 }
 
 pub(super) fn is_text(name: &str) -> bool {
-    has_extension(name, TEXT) && !has_word(name, CREDENTIAL_WORDS)
+    has_extension(name, TEXT_EXTENSIONS) && !has_word(name, CREDENTIAL_WORDS)
 }
 
 fn has_source_name(name: &str) -> bool {
-    has_extension(name, SOURCE) || has_extension(name, COMPILED) || name == "Makefile"
+    has_extension(name, SOURCE_EXTENSIONS) || has_extension(name, COMPILED_EXTENSIONS) || name == "Makefile"
 }
 
 fn name_of(path: &Path) -> Cow<'_, str> {
@@ -176,38 +178,39 @@ pub fn is_source(path: &Path) -> bool {
 }
 
 pub fn is_compiled(path: &Path) -> bool {
-    has_extension(&name_of(path), COMPILED)
+    has_extension(&name_of(path), COMPILED_EXTENSIONS)
 }
 
 pub fn is_weights(path: &Path) -> bool {
-    has_extension(&name_of(path), WEIGHTS)
+    has_extension(&name_of(path), WEIGHTS_EXTENSIONS)
 }
 
-/// Whether one of the two folders above it is named as one of configs.
+/// Whether the name of the file's folder, or of that folder's parent, says that it holds configs.
 pub fn is_among_configs(path: &Path) -> bool {
-    path.ancestors().skip(1).take(2).any(|folder| Purpose::of_folder(&name_of(folder)) == Purpose::Config)
+    path.ancestors().skip(1).take(2).any(|folder| NamedPurpose::of_folder(&name_of(folder)) == NamedPurpose::Config)
 }
 
 /// Whether a recorded file is JSON that may hold results as well as settings.
 pub fn is_plain_json(path: &Path) -> bool {
-    classify(&name_of(path), Purpose::Any) == Some(Class::Json) && !is_among_configs(path)
+    classify(&name_of(path), NamedPurpose::Any) == Some(CodeClass::Json) && !is_among_configs(path)
 }
 
-/// Whether a file of this name is recorded in some folder, or could be.
+/// Whether a file of this name would be recorded in a folder of configs, the most inclusive kind.
 pub fn may_be_code(path: &Path) -> bool {
     let mut folders = path.parent().into_iter().flat_map(Path::iter).filter_map(|folder| folder.to_str());
-    classify(&name_of(path), Purpose::Config).is_some()
-        && !folders.any(|folder| folder == ".hydra" || GENERATED.contains(&folder))
+    classify(&name_of(path), NamedPurpose::Config).is_some()
+        && !folders.any(|folder| folder == ".hydra" || GENERATED_FOLDERS.contains(&folder))
 }
 
-/// Whether a file that is new since a submit could change what the job runs, rather than what it reads.
+/// Whether a file that was added after a submit could change what the job runs, rather than only what it reads.
 pub fn is_surely_code(path: &Path) -> bool {
-    let is_in_configs = path.parent().is_some_and(|folder| Purpose::of_folder(&name_of(folder)) == Purpose::Config);
-    is_source(path) || (is_in_configs && has_extension(&name_of(path), CONFIG))
+    let is_in_configs =
+        path.parent().is_some_and(|folder| NamedPurpose::of_folder(&name_of(folder)) == NamedPurpose::Config);
+    is_source(path) || (is_in_configs && has_extension(&name_of(path), CONFIG_EXTENSIONS))
 }
 
-pub(super) fn is_passed_over(folder: &str) -> bool {
-    folder.starts_with('.') || folder.ends_with(".egg-info") || GENERATED.contains(&folder)
+pub(super) fn is_skipped_folder(folder: &str) -> bool {
+    folder.starts_with('.') || folder.ends_with(".egg-info") || GENERATED_FOLDERS.contains(&folder)
 }
 
 #[cfg(test)]
@@ -217,16 +220,16 @@ mod tests {
     #[test]
     fn a_file_is_code_by_its_name_and_its_folders() {
         let cases = [
-            ("train.py", Some(Class::Source)),
-            ("data/dataset.py", Some(Class::Source)),
-            ("train.yaml", Some(Class::Config)),
-            ("conf/data/cifar.yaml", Some(Class::Config)),
-            ("configs/train.json", Some(Class::Config)),
-            ("ds_config.json", Some(Class::Config)),
-            ("args.txt", Some(Class::Config)),
-            ("bert_base.json", Some(Class::Json)),
-            ("best_params.json", Some(Class::Json)),
-            ("train_params/a.json", Some(Class::Config)),
+            ("train.py", Some(CodeClass::Source)),
+            ("data/dataset.py", Some(CodeClass::Source)),
+            ("train.yaml", Some(CodeClass::Config)),
+            ("conf/data/cifar.yaml", Some(CodeClass::Config)),
+            ("configs/train.json", Some(CodeClass::Config)),
+            ("ds_config.json", Some(CodeClass::Config)),
+            ("args.txt", Some(CodeClass::Config)),
+            ("bert_base.json", Some(CodeClass::Json)),
+            ("best_params.json", Some(CodeClass::Json)),
+            ("train_params/a.json", Some(CodeClass::Config)),
             ("option-pricing/data/prices.txt", None),
             ("recipes/asr/data/train.json", None),
             ("recipes/asr/train.txt", None),
@@ -242,7 +245,11 @@ mod tests {
         for (path, expected) in cases {
             let mut names: Vec<_> = path.split('/').collect();
             let name = names.pop().unwrap();
-            assert_eq!(classify(name, names.into_iter().fold(Purpose::Any, Purpose::inside)), expected, "{path}");
+            assert_eq!(
+                classify(name, names.into_iter().fold(NamedPurpose::Any, NamedPurpose::inside)),
+                expected,
+                "{path}"
+            );
         }
     }
 }

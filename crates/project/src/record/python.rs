@@ -1,4 +1,4 @@
-//! The folders from which a job's Python imports without having a copy: those of `pip install -e`.
+//! Finding the folders that a job's Python imports from in place, because of `pip install -e`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -7,40 +7,53 @@ use std::path::{Path, PathBuf};
 use trainyard_content::{disk, is_environment};
 use trainyard_model::spec::Table;
 
-/// `paths` are those that the job names, among which may be an interpreter or a script that activates one.
-pub(super) fn editable_folders(env: &Table, paths: &[PathBuf], projects: &[PathBuf]) -> BTreeSet<PathBuf> {
-    let variable = |name: &str| env.get(name).map(PathBuf::from);
-    let on_path = crate::search(std::env::split_paths(env.get("PATH").map_or("", String::as_str)), "python3");
-    let named = paths.iter().chain(&on_path).filter_map(|path| path.ancestors().take(3).find(|it| is_environment(it)));
-    let prefixes: BTreeSet<_> = (named.map(Path::to_owned))
-        .chain(on_path.as_deref().and_then(|python| python.ancestors().nth(2)).map(Path::to_owned))
-        .chain(["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable))
-        .chain(variable("HOME").map(|home| home.join(".local")))
-        // `uv run` takes this one.
-        .chain(projects.iter().map(|project| project.join(".venv")))
-        .collect();
+use crate::tools;
 
+/// `named_paths` are the paths in the job's command. An interpreter or an `activate` script may be among them.
+pub(super) fn editable_folders(env: &Table, named_paths: &[PathBuf], projects: &[PathBuf]) -> BTreeSet<PathBuf> {
     let mut folders = BTreeSet::new();
-    for prefix in prefixes.iter().filter(|prefix| !["/", "/usr"].iter().any(|system| prefix == &Path::new(system))) {
-        for site in site_packages(prefix) {
+    for prefix in possible_environments(env, named_paths, projects) {
+        if prefix == Path::new("/") || prefix == Path::new("/usr") {
+            continue;
+        }
+        for site in site_packages(&prefix) {
             let pointers = disk::children(&site).into_iter().filter(|file| is_pointer(file));
-            let texts: Vec<_> = pointers.flat_map(fs::read_to_string).collect();
-            let targets = texts.iter().flat_map(|text| text.split(['\n', '\r', '\'', '"'])).map(Path::new);
-            folders.extend(
-                targets.filter(|path| path.is_absolute() && !path.starts_with(&site)).filter_map(module_folder),
-            );
+            for text in pointers.flat_map(fs::read_to_string) {
+                let targets = text.split(['\n', '\r', '\'', '"']).map(Path::new);
+                folders.extend(
+                    targets.filter(|path| path.is_absolute() && !path.starts_with(&site)).filter_map(module_folder),
+                );
+            }
         }
     }
     folders
 }
 
-/// Without listing `lib`, which in a conda environment has thousands of entries.
+/// The prefixes of all the Python environments that the job might run in.
+fn possible_environments(env: &Table, named_paths: &[PathBuf], projects: &[PathBuf]) -> BTreeSet<PathBuf> {
+    let variable = |name: &str| env.get(name).map(PathBuf::from);
+    let python = tools::search(std::env::split_paths(env.get("PATH").map_or("", String::as_str)), "python3");
+    let mut prefixes = BTreeSet::new();
+    for path in named_paths.iter().chain(&python) {
+        prefixes.extend(path.ancestors().take(3).find(|folder| is_environment(folder)).map(Path::to_owned));
+    }
+    prefixes.extend(python.as_deref().and_then(|python| python.ancestors().nth(2)).map(Path::to_owned));
+    prefixes.extend(variable("VIRTUAL_ENV"));
+    prefixes.extend(variable("CONDA_PREFIX"));
+    prefixes.extend(variable("HOME").map(|home| home.join(".local")));
+    // `uv run` uses the project's `.venv` without activating it.
+    prefixes.extend(projects.iter().map(|project| project.join(".venv")));
+    prefixes
+}
+
+/// Tries each Python version instead of listing `lib`, which has thousands of entries in a conda environment.
 fn site_packages(prefix: &Path) -> impl Iterator<Item = PathBuf> {
     let versions = (6..=20).flat_map(|minor| [format!("3.{minor}"), format!("3.{minor}t")]);
     versions.map(move |version| prefix.join(format!("lib/python{version}/site-packages"))).filter(|site| site.is_dir())
 }
 
-/// A `.pth` file lists folders, and the finders that setuptools and others write have them in quotes.
+/// Whether a file may point to editable packages. A `.pth` file lists their folders, and the import finders that
+/// setuptools and others generate have them in quotes.
 fn is_pointer(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     match file.extension().and_then(|extension| extension.to_str()) {

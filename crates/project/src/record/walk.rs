@@ -1,4 +1,7 @@
-//! Finding the code in a folder, without getting lost in the data beside it.
+//! Finding the code in a folder in bounded time, however much data lies beside it.
+//!
+//! The *effort* of a walk is the number of entries that it looks at. Besides an overall limit, each subfolder of a folder
+//! with code gets a *budget*, which all the folders below it share until code turns up again.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, DirEntry, File, Metadata};
@@ -8,69 +11,67 @@ use std::path::{Path, PathBuf};
 
 use trainyard_model::content::{MAX_RECORD, MAX_RECORD_FILES};
 
-use super::kinds::{self, Class, Purpose};
+use super::kinds::{self, CodeClass, NamedPurpose};
 
-/// So many entries are looked at in all, and in one folder.
 const MAX_EFFORT: usize = 60_000;
-const MAX_LISTED: usize = 10_000;
-/// So many are looked at under a folder in which no code has turned up, and under one that is named as data.
-const BUDGET: usize = 3000;
-const DATA_BUDGET: usize = 500;
-/// Opening a folder takes as long as reading so many entries.
+const MAX_ENTRIES_PER_FOLDER: usize = 10_000;
+/// The budget of an ordinary subfolder, and of one whose name says that it holds data.
+const FOLDER_BUDGET: usize = 3000;
+const DATA_FOLDER_BUDGET: usize = 500;
+/// Opening a folder takes as long as reading this many entries.
 const FOLDER_EFFORT: usize = 20;
-/// More files of an uncertain kind than these, in one folder, are a data set.
+/// A folder with more files of each kind than this is taken for a data set.
 const MAX_JSON_FILES: usize = 20;
 const MAX_CONFIGS: usize = 300;
-const MAX_NAMELESS: usize = 50;
-/// A tree takes no more.
-const MAX_DEPTH: usize = 90;
-const MAX_PATH: usize = 3000;
+const MAX_EXTENSIONLESS_FILES: usize = 50;
+/// The store would refuse a tree with much deeper or longer paths.
+const MAX_RECORDED_DEPTH: usize = 90;
+const MAX_RECORDED_PATH_LENGTH: usize = 3000;
 
-pub(super) struct Walk {
-    /// By their whole paths, whose folders have no links.
+pub(super) struct CodeWalk {
+    /// The keys are absolute paths whose folders are canonical.
     pub(super) files: BTreeMap<String, Metadata>,
     /// The folders that may have more code than was found in them.
     pub(super) unfinished: Vec<PathBuf>,
-    /// There was more code than a record may have.
+    /// Set if there was more code than a record may have.
     pub(super) is_full: bool,
     size: u64,
-    /// The folders that have been gone through, and the folders and files that are left out.
+    /// The folders that have been walked, and the folders and files that are excluded.
     visited: BTreeSet<PathBuf>,
     effort: usize,
 }
 
 struct Visit {
     folder: PathBuf,
-    purpose: Purpose,
-    /// The index of the budget that it shares with the other folders under the last one that had code. A root has none.
+    purpose: NamedPurpose,
+    /// The index of its budget. The root of a walk has none.
     budget: Option<usize>,
 }
 
 /// A folder's entries, sorted by what they may be.
 #[derive(Default)]
-struct Listing {
-    candidates: Vec<(DirEntry, Class)>,
-    /// Files without an extension.
-    nameless: Vec<DirEntry>,
-    folders: Vec<(PathBuf, Purpose)>,
+struct FolderListing {
+    candidates: Vec<(DirEntry, CodeClass)>,
+    extensionless: Vec<DirEntry>,
+    folders: Vec<(PathBuf, NamedPurpose)>,
     length: usize,
     has_weights: bool,
     is_environment: bool,
 }
 
-impl Walk {
-    pub(super) fn new(left_out: impl IntoIterator<Item = PathBuf>) -> Self {
-        let visited = left_out.into_iter().collect();
+impl CodeWalk {
+    pub(super) fn new(excluded: impl IntoIterator<Item = PathBuf>) -> Self {
+        let visited = excluded.into_iter().collect();
         Self { files: BTreeMap::new(), unfinished: Vec::new(), is_full: false, size: 0, visited, effort: 0 }
     }
 
-    /// Lets it look at as many entries again, for folders that are known to matter.
+    /// Resets the overall limit, before folders that are known to matter.
     pub(super) fn renew_effort(&mut self) {
         self.effort = 0;
     }
 
-    /// `root` has no links. Breadth first, so that what is cut off is far from it.
-    pub(super) fn add_folder(&mut self, root: &Path, purpose: Purpose) {
+    /// `root` must be canonical. The walk is breadth first, so that whatever is cut off is far from the root.
+    pub(super) fn add_folder(&mut self, root: &Path, purpose: NamedPurpose) {
         let mut pending = VecDeque::from([Visit { folder: root.to_owned(), purpose, budget: None }]);
         let mut budgets = Vec::new();
         while let Some(Visit { folder, purpose, budget }) = pending.pop_front() {
@@ -78,82 +79,89 @@ impl Walk {
                 self.unfinished.push(root.to_owned());
                 return;
             }
-            let most = budget.map_or(MAX_LISTED, |at| budgets[at]);
-            if most == 0 || self.visited.contains(&folder) {
+            let is_root = budget.is_none();
+            let max_entries = budget.map_or(MAX_ENTRIES_PER_FOLDER, |index| budgets[index]);
+            if max_entries == 0 || self.visited.contains(&folder) {
                 continue;
             }
-            let listing = Listing::read(&folder, purpose, most);
+            let listing = FolderListing::read(&folder, purpose, max_entries);
             let effort = listing.length + FOLDER_EFFORT;
             self.effort += effort;
-            if let Some(at) = budget {
-                budgets[at] = most.saturating_sub(effort);
+            if let Some(index) = budget {
+                budgets[index] = max_entries.saturating_sub(effort);
             }
-            let is_cut = listing.length == most;
-            if is_cut && (budget.is_none() || listing.count(Class::Source) > 0) {
+            let is_cut = listing.length == max_entries;
+            if is_cut && (is_root || listing.count(CodeClass::Source) > 0) {
                 self.unfinished.push(folder.clone());
             }
             self.visited.insert(folder);
-            if listing.is_environment && budget.is_some() {
+            if listing.is_environment && !is_root {
                 continue;
             }
 
-            let has_code = self.add_listed(&listing, purpose, budget.is_none(), is_cut) || budget.is_none();
+            let has_code = self.add_listed(&listing, purpose, is_root, is_cut);
             for (folder, purpose) in listing.folders {
-                if has_code {
-                    budgets.push(if purpose == Purpose::Data { DATA_BUDGET } else { BUDGET });
-                }
-                let budget = if has_code { Some(budgets.len() - 1) } else { budget };
+                let budget = if has_code || is_root {
+                    budgets.push(if purpose == NamedPurpose::Data { DATA_FOLDER_BUDGET } else { FOLDER_BUDGET });
+                    Some(budgets.len() - 1)
+                } else {
+                    budget
+                };
                 pending.push_back(Visit { folder, purpose, budget });
             }
         }
     }
 
-    /// Says whether the folder is one of code.
-    fn add_listed(&mut self, listing: &Listing, purpose: Purpose, is_root: bool, is_cut: bool) -> bool {
-        let has_source = listing.count(Class::Source) > 0;
+    /// Adds the files of one folder that count as code. Returns whether the folder is one of code.
+    fn add_listed(&mut self, listing: &FolderListing, purpose: NamedPurpose, is_root: bool, is_cut: bool) -> bool {
+        let has_source = listing.count(CodeClass::Source) > 0;
         let is_project = has_source || is_root;
         // A `config.json` beside weights belongs to them.
         let is_model = listing.has_weights && !is_root;
-        let is_plain = !is_cut && !listing.has_weights && listing.count(Class::Config) <= MAX_CONFIGS;
-        let is_among_configs = matches!(purpose, Purpose::Config | Purpose::Either);
+        let is_plain = !is_cut && !listing.has_weights && listing.count(CodeClass::Config) <= MAX_CONFIGS;
+        let is_among_configs = matches!(purpose, NamedPurpose::Config | NamedPurpose::Either);
         let takes_configs = is_project || is_among_configs || is_plain;
-        let takes_json = (is_project || is_among_configs) && listing.count(Class::Json) <= MAX_JSON_FILES;
+        let takes_json = (is_project || is_among_configs) && listing.count(CodeClass::Json) <= MAX_JSON_FILES;
         for (entry, class) in &listing.candidates {
             let is_taken = match class {
-                Class::Script | Class::Source => true,
+                CodeClass::Script | CodeClass::Source => true,
                 _ if is_model && entry.path().extension().is_some_and(|extension| extension == "json") => false,
-                Class::Config => takes_configs,
-                Class::Json => takes_json,
+                CodeClass::Config => takes_configs,
+                CodeClass::Json => takes_json,
             };
+            if !is_taken {
+                continue;
+            }
             match entry.metadata() {
-                Ok(file) if is_taken && file.is_symlink() => self.add_file(&entry.path(), *class),
-                Ok(file) if is_taken => self.insert(entry.path(), file, *class),
-                _ => {}
+                Ok(metadata) if metadata.is_symlink() => self.add_file(&entry.path(), *class),
+                Ok(metadata) => self.insert(entry.path(), metadata, *class),
+                Err(_) => {}
             }
         }
-        if purpose != Purpose::Data && listing.nameless.len() <= MAX_NAMELESS {
-            let executables = listing.nameless.iter().filter(|it| it.metadata().is_ok_and(|it| it.mode() & 0o100 != 0));
+        if purpose != NamedPurpose::Data && listing.extensionless.len() <= MAX_EXTENSIONLESS_FILES {
+            let is_executable = |entry: &&DirEntry| entry.metadata().is_ok_and(|metadata| metadata.mode() & 0o100 != 0);
+            let executables = listing.extensionless.iter().filter(is_executable);
             for script in executables.map(DirEntry::path).filter(|path| has_shebang(path)) {
-                self.add_file(&script, Class::Source);
+                self.add_file(&script, CodeClass::Source);
             }
         }
-        has_source || (purpose == Purpose::Config && !listing.candidates.is_empty())
+        has_source || (purpose == NamedPurpose::Config && !listing.candidates.is_empty())
     }
 
-    /// The folders of `path` have no links. If it is one itself, both it and its target are taken.
-    pub(super) fn add_file(&mut self, path: &Path, class: Class) {
+    /// The folders of `path` must be canonical. If the file is a symlink, it is recorded under both of its paths.
+    pub(super) fn add_file(&mut self, path: &Path, class: CodeClass) {
         let Ok((file, target)) = path.metadata().and_then(|file| Ok((file, path.canonicalize()?))) else { return };
         self.insert(path.to_owned(), file.clone(), class);
         self.insert(target, file, class);
     }
 
-    fn insert(&mut self, path: PathBuf, file: Metadata, class: Class) {
+    fn insert(&mut self, path: PathBuf, file: Metadata, class: CodeClass) {
         if self.visited.contains(&path) {
             return;
         }
         let is_readable = file.is_file() && (file.mode() & 0o444 == 0o444 || File::open(&path).is_ok());
         let Ok(path) = path.into_os_string().into_string() else { return };
-        let is_in_reach = path.len() < MAX_PATH && path.matches('/').count() < MAX_DEPTH;
+        let is_in_reach = path.len() < MAX_RECORDED_PATH_LENGTH && path.matches('/').count() < MAX_RECORDED_DEPTH;
         if !is_readable || !is_in_reach || file.len() > class.max_size() || self.files.contains_key(&path) {
             return;
         }
@@ -166,40 +174,40 @@ impl Walk {
     }
 }
 
-impl Listing {
-    /// Of at most so many entries. What cannot be read has no code that the job could run.
-    fn read(folder: &Path, purpose: Purpose, most: usize) -> Self {
+impl FolderListing {
+    /// Reads at most `max_entries`. A folder that cannot be read counts as empty, since the job could not read it either.
+    fn read(folder: &Path, purpose: NamedPurpose, max_entries: usize) -> Self {
         let mut listing = Self::default();
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(most) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(max_entries) {
             listing.length += 1;
             let (Ok(name), Ok(kind)) = (entry.file_name().into_string(), entry.file_type()) else { continue };
-            listing.is_environment |= name == "pyvenv.cfg" || name == "conda-meta" || is_package_record(&name);
+            listing.is_environment |= name == "pyvenv.cfg" || name == "conda-meta" || is_dist_info(&name);
             listing.has_weights |= kinds::is_weights(name.as_ref());
             let class = kinds::classify(&name, purpose).filter(|_| !kind.is_dir());
-            // Data sets are often links by the thousand, and those have extensions.
+            // A data set may have symlinks by the thousand. Those have extensions, which spares a stat for each.
             let is_linked_folder = kind.is_symlink() && !name.contains('.') && entry.path().is_dir();
             if kind.is_dir() || is_linked_folder {
                 let path = if is_linked_folder { entry.path().canonicalize().ok() } else { Some(entry.path()) };
-                let path = path.filter(|path| !kinds::is_passed_over(&name) && !folder.starts_with(path));
+                let path = path.filter(|path| !kinds::is_skipped_folder(&name) && !folder.starts_with(path));
                 listing.folders.extend(path.map(|path| (path, purpose.inside(&name))));
             } else if let Some(class) = class {
                 listing.candidates.push((entry, class));
             } else if !name.contains('.') {
-                listing.nameless.push(entry);
+                listing.extensionless.push(entry);
             }
         }
-        // The same files are then found each time, and the likeliest first.
-        listing.folders.sort_by(|a, b| (a.1 == Purpose::Data, &a.0).cmp(&(b.1 == Purpose::Data, &b.0)));
+        // Sorting makes the result the same each time, and puts the folders of data last.
+        listing.folders.sort_by(|a, b| (a.1 == NamedPurpose::Data, &a.0).cmp(&(b.1 == NamedPurpose::Data, &b.0)));
         listing
     }
 
-    fn count(&self, class: Class) -> usize {
+    fn count(&self, class: CodeClass) -> usize {
         self.candidates.iter().filter(|(_, own)| *own == class).count()
     }
 }
 
-/// An installer leaves one beside each package, also with `pip install --target`.
-pub(super) fn is_package_record(name: &str) -> bool {
+/// An installer leaves such a folder beside each package, even with `pip install --target`.
+pub(super) fn is_dist_info(name: &str) -> bool {
     name.ends_with(".dist-info")
 }
 

@@ -1,4 +1,4 @@
-//! Which of the paths that a job mentions are there for its user, and would not be in its copy.
+//! Working out which of the paths that a job mentions exist for its user, but would be missing from its copy.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -7,23 +7,23 @@ use std::path::{Component, Path, PathBuf};
 
 use trainyard_content::{Scan, disk, is_environment};
 use trainyard_model::content::Surroundings;
-use trainyard_model::spec::{FieldErrors, Placeholders, Spec, Table};
+use trainyard_model::spec::{Placeholders, Spec};
 
 use super::mentions::Mentions;
-use crate::{record, tools, work_tree};
+use crate::record;
 
-/// Of a sweep's commands, so many jobs and words are looked at.
-const MAX_MEMBERS: u32 = 1000;
-const MAX_WORDS: usize = 100_000;
-/// Of one source file, and of all.
-const MAX_SOURCE: u64 = 256 << 10;
-const MAX_SOURCES: u64 = 32 << 20;
-/// Of a folder that is brought, so many entries are searched for source.
-const MAX_SEARCHED: usize = 2000;
-/// Ignored code with such a word in its name goes to no server.
-const PRIVATE: [&str; 7] = ["auth", "cred", "key", "passw", "private", "secret", "token"];
-/// What earlier runs have left is not the job's, so of these it gets only the files that it asks for.
-const RESULTS: [&str; 20] = [
+/// At most this many jobs of a sweep, and this many words in all, are searched for paths.
+const MAX_SWEEP_JOBS_SEARCHED: u32 = 1000;
+const MAX_COMMAND_WORDS: usize = 100_000;
+/// The limits on the source that is searched: for one file, and in all.
+const MAX_SOURCE_FILE_SIZE: u64 = 256 << 10;
+const MAX_SOURCE_BYTES: u64 = 32 << 20;
+/// At most this many entries of a folder that is brought are searched for source.
+const MAX_ENTRIES_SEARCHED: usize = 2000;
+/// Ignored code with one of these in its name is not uploaded to any server.
+const PRIVATE_WORDS: [&str; 7] = ["auth", "cred", "key", "passw", "private", "secret", "token"];
+/// These folders hold what earlier runs have left. A job gets only those files from them that it asks for by name.
+const RESULT_FOLDERS: [&str; 20] = [
     "build",
     "checkpoint",
     "checkpoints",
@@ -45,8 +45,8 @@ const RESULTS: [&str; 20] = [
     "wandb",
     "work_dirs",
 ];
-/// No training runs what is in these.
-const ASIDE: [&str; 4] = ["docs", "test", "tests", "node_modules"];
+/// No training runs the code in these folders.
+const IRRELEVANT_FOLDERS: [&str; 4] = ["docs", "test", "tests", "node_modules"];
 
 #[derive(Default)]
 pub struct Found {
@@ -55,16 +55,16 @@ pub struct Found {
     pub code: BTreeSet<String>,
 }
 
-/// `scan` is of the tree at `root`, in whose folder `cwd` the job starts. Paths in `left_out` are never brought.
-pub fn find(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path), left_out: &[PathBuf]) -> Found {
-    let mut finder = Finder { scan, root, cwd, left_out, found: Found::default() };
+/// `scan` is of the tree at `root`, and the job starts in its subfolder `cwd`. The `excluded` paths are never brought.
+pub fn find(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path), excluded: &[PathBuf]) -> Found {
+    let mut finder = SurroundingsFinder { scan, root, cwd, excluded, found: Found::default() };
     finder.found.surroundings.root = root.to_string_lossy().into_owned();
-    let command = of_command(spec);
+    let command = mentions_of_command(spec);
     finder.add_named(&command);
     let mut all = finder.read_sources();
     all.read.extend(command.read);
     all.written.extend(command.written);
-    // A file that is saved and then loaded is the job's own.
+    // A file that the code both saves and loads is the job's own.
     all.read.retain(|path| !all.written.contains(path) || !path.contains('.'));
     finder.add_mentioned(&all);
     let Found { mut surroundings, code } = finder.found;
@@ -72,50 +72,10 @@ pub fn find(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path), left_out: &[P
     Found { surroundings, code }
 }
 
-/// For a job from `repo` that is submitted in the folder `here`.
-pub fn of_repo(spec: &Spec, here: &Path, env: &Table) -> Result<Option<Surroundings>, FieldErrors> {
-    let Some(repo) = &spec.repo else { return Ok(None) };
-    let cwd = Path::new(spec.cwd.as_deref().unwrap_or_default());
-    let is_local = Path::new(repo).join(".git").exists();
-    let clone = work_tree(here).filter(|top| !is_local && is_clone_of(top, repo, env));
-    let Some(root) = clone.or(is_local.then_some(repo.as_ref())) else {
-        let is_beside = |word: &&String| leads_up(&joined(cwd, word)) && here.join(word).exists();
-        return match of_command(spec).read.iter().find(is_beside) {
-            Some(word) => Err(FieldErrors::single("repo", format!("{word} is outside it; give its whole path"))),
-            None => Ok(None),
-        };
-    };
-    // The commit does not depend on what else lies in the working tree.
-    let Ok(scan) = Scan::of_code(root, Vec::new()) else { return Ok(None) };
-    let Found { mut surroundings, code } = find(spec, &scan, (root, cwd), &[]);
-    surroundings.mentioned.extend(code);
-    // What the repository has needs no bringing, though it matches a .gitignore.
-    let tracked =
-        tools::ask(tools::git(env, root).args(["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]));
-    let tracked = tracked.unwrap_or_default();
-    let tracked: BTreeSet<_> = tracked.split('\0').flat_map(|path| Path::new(path).ancestors()).collect();
-    for list in [&mut surroundings.named, &mut surroundings.mentioned] {
-        for path in list.extract_if(.., |path| tracked.contains(Path::new(path))).collect::<Vec<_>>() {
-            let others = ["ls-files", "-z", "--others", "--directory", "--", &path];
-            let others = tools::ask(tools::git(env, root).args(others)).unwrap_or_default();
-            list.extend(others.split_terminator('\0').map(|other| other.trim_end_matches('/').to_owned()));
-        }
-    }
-    // Whoever gives a URL expects the job to run anywhere, unless its command says otherwise.
-    if !is_local {
-        surroundings.mentioned.clear();
-    }
-    Ok(Some(surroundings).filter(|it| !it.is_empty()))
-}
-
-fn is_clone_of(top: &Path, url: &str, env: &Table) -> bool {
-    let bare = |url: &str| url.trim_end_matches('/').trim_end_matches(".git").to_owned();
-    let remotes = tools::ask(tools::git(env, top).args(["remote", "--verbose"])).unwrap_or_default();
-    remotes.split_whitespace().any(|remote| bare(remote) == bare(url))
-}
-
-fn of_command(spec: &Spec) -> Mentions {
-    let members = u32::try_from(MAX_WORDS / spec.program.words().len().max(1)).unwrap_or(1).clamp(1, MAX_MEMBERS);
+pub(super) fn mentions_of_command(spec: &Spec) -> Mentions {
+    let members = u32::try_from(MAX_COMMAND_WORDS / spec.program.words().len().max(1))
+        .unwrap_or(1)
+        .clamp(1, MAX_SWEEP_JOBS_SEARCHED);
     let mut mentions = Mentions::default();
     for place in (0..members).take_while(|&place| u64::from(place) < spec.sweep.size()) {
         mentions.add_command(&Placeholders::default().fill(spec.member(place)));
@@ -123,21 +83,22 @@ fn of_command(spec: &Spec) -> Mentions {
     mentions
 }
 
-struct Finder<'a> {
+struct SurroundingsFinder<'a> {
     scan: &'a Scan,
     root: &'a Path,
     cwd: &'a Path,
-    left_out: &'a [PathBuf],
+    excluded: &'a [PathBuf],
     found: Found,
 }
 
-impl Finder<'_> {
+impl SurroundingsFinder<'_> {
+    /// Adds the paths in the job's command. If one of those is missing on the node, the job fails.
     fn add_named(&mut self, command: &Mentions) {
         for word in command.read.iter().chain(&command.written) {
-            let path = joined(self.cwd, word);
+            let path = join_lexically(self.cwd, word);
             if let Some(beside) = self.beside(&path) {
                 let surroundings = &mut self.found.surroundings;
-                // A job that it waits for may yet make it.
+                // A job that this one waits for may yet create the path, so one that is missing is only a mention.
                 let list = if self.root.join(&beside).exists() {
                     &mut surroundings.named
                 } else {
@@ -146,67 +107,85 @@ impl Finder<'_> {
                 list.insert(beside);
                 continue;
             }
-            let Some(top) = self.left_behind(&path) else { continue };
+            let Some(top) = self.first_missing_prefix(&path) else { continue };
             if command.written.contains(word) {
                 self.add_folder(&top);
             } else if self.root.join(&path).exists() {
-                // A plain word may be a path only by chance.
+                // A plain word may match a path by chance.
                 let is_sure = word.contains(['/', '.']);
-                let is_alone = is_among_results(&path) || self.is_code(&path);
-                self.add(if is_alone { &path } else { &top }, is_sure);
+                let is_needed_alone = is_among_results(&path) || self.is_code(&path);
+                self.add(if is_needed_alone { &path } else { &top }, is_sure);
             }
         }
     }
 
-    /// Notes on the way what the files mention outside the tree, which may count from their own folders.
+    /// Returns what the tree's source and config files mention. Paths outside the tree are added at once, since they may
+    /// be relative to the file that mentions them.
     fn read_sources(&mut self) -> Mentions {
-        let (mut all, mut budget, scan) = (Mentions::default(), MAX_SOURCES, self.scan);
-        for (path, size) in scan.files().filter(|&(_, size)| size <= MAX_SOURCE) {
+        let scan = self.scan;
+        let mut all = Mentions::default();
+        let mut bytes_left = MAX_SOURCE_BYTES;
+        for (path, size) in scan.files().filter(|&(_, size)| size <= MAX_SOURCE_FILE_SIZE) {
             let path = Path::new(path);
-            let is_aside = |part: &str| part.starts_with('.') || ASIDE.contains(&part);
-            let from_cwd = path.strip_prefix(self.cwd).unwrap_or(path);
-            if !is_code_name(path) || from_cwd.iter().filter_map(|part| part.to_str()).any(is_aside) || size > budget {
+            if !is_code_name(path) || self.is_irrelevant(path) || size > bytes_left {
                 continue;
             }
-            budget -= size;
-            let mut own = Mentions::default();
-            own.add_file(path, &fs::read_to_string(self.root.join(path)).unwrap_or_default());
-            let folder = path.parent().unwrap_or(path);
-            let mut upward = Vec::new();
-            for word in own.read.iter().chain(&own.written).filter(|word| leads_up(word.as_ref())) {
-                if Path::new(word).file_name().is_some() {
-                    upward.extend([joined(folder, word), joined(self.cwd, word)]);
-                } else if record::is_source(path) {
-                    // A bare `..` most often counts from the file's own folder.
-                    upward.push(joined(folder, word));
-                }
-            }
-            let above = own.above.iter().filter(|word| !word.starts_with('.') && !self.root.join(word).exists());
-            for path in upward.into_iter().chain(above.map(|word| joined("..".as_ref(), word))) {
-                let beside = self.beside(&path).filter(|beside| self.root.join(beside).exists());
-                self.found.surroundings.mentioned.extend(beside);
-            }
-            // These list what their tools are to pass over.
+            bytes_left -= size;
+            let mut mentions = Mentions::default();
+            mentions.add_file(path, &fs::read_to_string(self.root.join(path)).unwrap_or_default());
+            self.add_mentioned_outside(path, &mentions);
+            // The paths in these two files are mostly what linters and build tools should skip.
             if !path.ends_with("pyproject.toml") && !path.ends_with("setup.cfg") {
-                all.read.extend(own.read);
-                all.written.extend(own.written);
-                all.imported.extend(own.imported);
+                all.read.extend(mentions.read);
+                all.written.extend(mentions.written);
+                all.imported.extend(mentions.imported);
             }
         }
         all
     }
 
+    fn is_irrelevant(&self, file: &Path) -> bool {
+        let mut names = file.strip_prefix(self.cwd).unwrap_or(file).iter().filter_map(|name| name.to_str());
+        names.any(|name| name.starts_with('.') || IRRELEVANT_FOLDERS.contains(&name))
+    }
+
+    /// Adds the paths outside the tree that `file` mentions, and that exist.
+    fn add_mentioned_outside(&mut self, file: &Path, mentions: &Mentions) {
+        let folder = file.parent().unwrap_or(file);
+        let mut candidates = Vec::new();
+        for word in mentions.read.iter().chain(&mentions.written).filter(|word| leads_up(word.as_ref())) {
+            if Path::new(word).file_name().is_some() {
+                candidates.extend([join_lexically(folder, word), join_lexically(self.cwd, word)]);
+            } else if record::is_source(file) {
+                // A bare `..` is most often relative to the file's own folder.
+                candidates.push(join_lexically(folder, word));
+            }
+        }
+        for word in &mentions.joined_to_parent {
+            if !word.starts_with('.') && !self.root.join(word).exists() {
+                candidates.push(join_lexically("..".as_ref(), word));
+            }
+        }
+        for path in candidates {
+            if let Some(outside) = self.beside(&path).filter(|outside| self.root.join(outside).exists()) {
+                self.found.surroundings.mentioned.insert(outside);
+            }
+        }
+    }
+
+    /// Adds the ignored paths in the tree whose names occur in the code. The job runs even if they are missing on the node.
     fn add_mentioned(&mut self, all: &Mentions) {
-        let (read, written) = (names_in(&all.read), names_in(&all.written));
+        let read = names_in(&all.read);
+        let written = names_in(&all.written);
         let patterns: Vec<_> = read.iter().filter_map(|name| as_pattern(name)).collect();
         let sources = self.scan.files().map(|(path, _)| Path::new(path)).filter(|path| record::is_source(path));
-        let with_source: BTreeSet<_> = sources.flat_map(Path::ancestors).chain(self.cwd.ancestors()).collect();
+        let source_folders: BTreeSet<_> = sources.flat_map(Path::ancestors).chain(self.cwd.ancestors()).collect();
         for path in self.scan.passed_over().iter().map(Path::new) {
-            let (name, original) = (name_of(path), self.root.join(path));
-            if self.left_behind(path).is_none() || name == "__pycache__" || is_environment(&original) {
+            let name = name_of(path);
+            let original = self.root.join(path);
+            if self.first_missing_prefix(path).is_none() || name == "__pycache__" || is_environment(&original) {
                 continue;
             }
-            let is_folder = original.is_dir();
             if is_among_results(path) || (written.contains(name) && !read.contains(name)) {
                 if read.contains(name) || written.contains(name) {
                     self.add_folder(path);
@@ -214,28 +193,35 @@ impl Finder<'_> {
                 self.add_chosen_results(path, &read, &all.written);
                 continue;
             }
-            let is_module = matches!(name.rsplit('.').next(), Some("py" | "so")) || is_folder;
-            let fits = |(start, end): &(&str, &str)| name.starts_with(start) && name.ends_with(end);
-            let folders = path.ancestors().skip(1).take_while(|folder| !with_source.contains(folder));
-            if let Some(folder) = folders.filter(|folder| read.contains(name_of(folder))).last() {
+            // If the code reads a folder of data that has this path in it, the whole folder is brought.
+            let data_folders = path.ancestors().skip(1).take_while(|folder| !source_folders.contains(folder));
+            if let Some(folder) = data_folders.filter(|folder| read.contains(name_of(folder))).last() {
                 self.add(if self.is_code(path) { path } else { folder }, false);
-            } else if read.contains(name)
-                || (is_module && name.split('.').next().is_some_and(|stem| all.imported.contains(stem)))
-                || (!is_folder && !record::is_weights(path) && patterns.iter().any(fits))
-            {
+                continue;
+            }
+            let is_folder = original.is_dir();
+            let is_module = is_folder || matches!(name.rsplit('.').next(), Some("py" | "so"));
+            let is_imported = is_module && name.split('.').next().is_some_and(|stem| all.imported.contains(stem));
+            let matches_pattern = !is_folder
+                && !record::is_weights(path)
+                && patterns.iter().any(|(start, end)| name.starts_with(start) && name.ends_with(end));
+            if read.contains(name) || is_imported || matches_pattern {
                 self.add(path, false);
             }
         }
         for word in all.read.iter().filter(|word| word.contains('/')) {
-            for path in [joined(self.cwd, word), joined("".as_ref(), word)] {
-                if self.left_behind(&path).is_some() && is_among_results(&path) && self.is_input(&path, &all.written) {
+            for path in [join_lexically(self.cwd, word), join_lexically("".as_ref(), word)] {
+                if self.first_missing_prefix(&path).is_some()
+                    && is_among_results(&path)
+                    && self.is_input(&path, &all.written)
+                {
                     self.add(&path, false);
                 }
             }
         }
     }
 
-    /// Those in a folder of results that the code asks for by their own names.
+    /// Adds those entries of a folder of results that the code reads by name.
     fn add_chosen_results(&mut self, folder: &Path, read: &BTreeSet<&str>, written: &BTreeSet<String>) {
         if !read.contains(name_of(folder)) {
             return;
@@ -248,9 +234,10 @@ impl Finder<'_> {
         }
     }
 
-    /// Whether it is a file or a model's folder, and none that the job writes.
+    /// Whether `path` is a file or a model's folder, and is not one that the job writes.
     fn is_input(&self, path: &Path, written: &BTreeSet<String>) -> bool {
-        let (real, name) = (self.root.join(path), name_of(path));
+        let real = self.root.join(path);
+        let name = name_of(path);
         let is_written = |word: &String| {
             let last = name_of(word.as_ref());
             last == name
@@ -271,49 +258,56 @@ impl Finder<'_> {
         list.insert(path.to_string_lossy().into_owned());
     }
 
-    /// A folder may be a package that the job imports, which is to be frozen as its other code is.
+    /// A folder that is brought may be a package that the job imports. Its source is frozen like the rest of the code.
     fn add_source_under(&mut self, folder: &Path) {
-        let (root, mut seen, mut source) = (self.root.join(folder), 0, Vec::new());
-        // It ends early in a large folder, which is one of data.
+        let root = self.root.join(folder);
+        let mut seen = 0;
+        let mut source = Vec::new();
+        // The error only ends the walk early in a large folder, which holds data.
         let _ = disk::walk(&root, |path, file| {
             seen += 1;
             if file.is_file() && *path != root && record::is_source(path) {
                 source.extend(path.strip_prefix(self.root).map(Path::to_owned));
             }
-            if seen > MAX_SEARCHED { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(!is_environment(path)) }
+            if seen > MAX_ENTRIES_SEARCHED {
+                Err(io::ErrorKind::FileTooLarge.into())
+            } else {
+                Ok(!is_environment(path))
+            }
         });
         source.retain(|path| self.is_code(path));
         self.found.code.extend(source.iter().filter_map(|path| Some(path.to_str()?.to_owned())));
     }
 
-    /// A script may count on the folder that it writes to.
+    /// Has an empty folder created in the copy, since a script may count on the folder that it writes to.
     fn add_folder(&mut self, path: &Path) {
         if self.root.join(path).is_dir() {
             self.found.surroundings.folders.insert(path.to_string_lossy().into_owned());
         }
     }
 
-    /// An empty file, such as `.project-root`, counts too.
+    /// Whether a file is frozen with the code rather than brought. An empty marker such as `.project-root` is too.
     fn is_code(&self, path: &Path) -> bool {
         let Ok(file) = self.root.join(path).symlink_metadata() else { return false };
         let name = name_of(path).to_lowercase();
-        let is_private = PRIVATE.iter().any(|word| name.contains(word)) && !name.contains("tokeniz");
-        file.is_file() && (file.len() == 0 || (file.len() <= MAX_SOURCE && is_code_name(path) && !is_private))
+        let is_private = PRIVATE_WORDS.iter().any(|word| name.contains(word)) && !name.contains("tokeniz");
+        file.is_file() && (file.len() == 0 || (file.len() <= MAX_SOURCE_FILE_SIZE && is_code_name(path) && !is_private))
     }
 
-    /// The first name on a path that leads out of the tree, as `../data` of `../data/train.csv`.
+    /// For a path that leads out of the tree, its part up to the first name: `../data` for `../data/train.csv`.
     fn beside(&self, path: &Path) -> Option<String> {
         let steps = path.components().take_while(|step| *step == Component::ParentDir).count();
-        // For a folder above as a whole, the name on the way back to the tree stands in.
+        // If the path is just a folder above, such as `..`, the name on the way back to the tree stands in.
         let way_back = self.root.ancestors().nth(steps.checked_sub(1)?)?.file_name()?;
         let first: PathBuf = path.iter().chain([way_back]).take(steps + 1).collect();
         Some(first.to_string_lossy().into_owned())
     }
 
-    /// The first part of a path in the tree that a copy would lack.
-    fn left_behind(&self, path: &Path) -> Option<PathBuf> {
+    /// For a path in the tree, the shortest prefix that a copy would lack. `None` if it may not be brought, or need not be.
+    fn first_missing_prefix(&self, path: &Path) -> Option<PathBuf> {
         let real = self.root.join(path);
-        let is_barred = self.left_out.iter().any(|it| real.starts_with(it)) || path.iter().any(|part| part == ".git");
+        let is_barred =
+            self.excluded.iter().any(|excluded| real.starts_with(excluded)) || path.iter().any(|part| part == ".git");
         if path.is_absolute() || leads_up(path) || is_barred {
             return None;
         }
@@ -321,25 +315,26 @@ impl Finder<'_> {
     }
 }
 
-/// Source, or a config whose name says nothing of secrets.
+/// Whether a file is named like source or a config, and not like a secret.
 fn is_code_name(path: &Path) -> bool {
-    let is_text = matches!(path.extension().and_then(|it| it.to_str()), Some("json" | "txt" | "xml"));
+    let is_text = matches!(path.extension().and_then(|extension| extension.to_str()), Some("json" | "txt" | "xml"));
     let is_config =
         record::may_be_code(path) && (!is_text || record::is_among_configs(path) || name_of(path).contains("config"));
     (record::is_source(path) && !name_of(path).contains("secret")) || is_config
 }
 
 fn is_among_results(path: &Path) -> bool {
-    path.iter().any(|part| RESULTS.iter().any(|name| part == *name))
+    path.iter().any(|part| RESULT_FOLDERS.iter().any(|name| part == *name))
 }
 
 fn names_in(paths: &BTreeSet<String>) -> BTreeSet<&str> {
     paths.iter().flat_map(|path| path.split('/')).filter(|name| !name.is_empty()).collect()
 }
 
-/// The start and the end of a name like `*.csv` or `fold{number}.csv`.
+/// The fixed start and end of a name like `*.csv` or `fold{number}.csv`.
 fn as_pattern(name: &str) -> Option<(&str, &str)> {
-    let (start, end) = (&name[..name.find(['*', '{'])?], &name[name.rfind(['*', '}'])? + 1..]);
+    let start = &name[..name.find(['*', '{'])?];
+    let end = &name[name.rfind(['*', '}'])? + 1..];
     end.contains('.').then_some((start, end))
 }
 
@@ -347,12 +342,12 @@ fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-fn leads_up(path: &Path) -> bool {
+pub(super) fn leads_up(path: &Path) -> bool {
     path.starts_with("..")
 }
 
-/// By the words alone. It keeps the steps that lead above the tree.
-fn joined(folder: &Path, word: &str) -> PathBuf {
+/// Joins without reading the disk, and keeps any `..` that leads above the tree.
+pub(super) fn join_lexically(folder: &Path, word: &str) -> PathBuf {
     let mut path = PathBuf::new();
     for step in folder.join(word).components().filter(|step| *step != Component::CurDir) {
         if step == Component::ParentDir && path.file_name().is_some() {

@@ -1,29 +1,31 @@
-//! The words of a command or a source file that may be paths, and whether they are read or written there.
+//! Finding the words in a command or a source file that may be paths, and guessing whether each is read or written.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use trainyard_model::spec::{Program, Spec};
 
-const MAX_LENGTH: usize = 500;
-/// Among the words before a path, as in `torch.save(model, "a.pt")` or `--output_dir runs`.
-const WRITING: [&str; 17] = [
+/// A longer line or word is not searched.
+const MAX_MENTION_LENGTH: usize = 500;
+/// One of these words before a path means that it is written, as in `torch.save(model, "a.pt")` or `--output_dir runs`.
+const WRITING_WORDS: [&str; 17] = [
     "save", "savez", "savefig", "savetxt", "dump", "write", "imwrite", "out", "outdir", "output", "log", "logdir",
     "logging", "mkdir", "makedirs", "rm", "tee",
 ];
-const READING: [&str; 7] = ["load", "read", "input", "resume", "pretrained", "init", "from"];
+const READING_WORDS: [&str; 7] = ["load", "read", "input", "resume", "pretrained", "init", "from"];
 const WRITING_COMMANDS: [&str; 3] = ["mkdir", "rm", "tee"];
 const WRITING_MODES: [&str; 6] = ["w", "wb", "w+", "a", "ab", "x"];
-/// Libraries that look for a file that the code never names.
-const IMPLIED: [(&str, &[&str]); 5] = [
+/// These libraries look for files that the code never names.
+const IMPLIED_FILES: [(&str, &[&str]); 5] = [
     ("dotenv", &[".env"]),
     ("decouple", &[".env"]),
     ("rootutils", &[".env", ".project-root"]),
     ("pyrootutils", &[".env", ".project-root"]),
     ("pyprojroot", &[".here"]),
 ];
-/// A line with one of these builds a path that begins above its file's folder.
-const CLIMBING: [&str; 7] = ["\"..\"", "'..'", ".parent.parent", ".parents[", ".parent/", ".parent /", "pardir"];
+/// A line with one of these builds a path that starts above its file's folder.
+const PARENT_FOLDER_SIGNS: [&str; 7] =
+    ["\"..\"", "'..'", ".parent.parent", ".parents[", ".parent/", ".parent /", "pardir"];
 
 #[derive(Default)]
 pub(super) struct Mentions {
@@ -31,36 +33,42 @@ pub(super) struct Mentions {
     pub(super) written: BTreeSet<String>,
     /// The names in Python's import statements.
     pub(super) imported: BTreeSet<String>,
-    /// The texts that are joined to a folder above.
-    pub(super) above: BTreeSet<String>,
+    /// The strings on lines that build a path from a parent folder.
+    pub(super) joined_to_parent: BTreeSet<String>,
 }
 
 impl Mentions {
     pub(super) fn add_command(&mut self, spec: &Spec) {
-        let lines = spec.setup.iter().chain(&spec.wait_for).map(|line| Program::Shell(line.clone()));
-        for program in lines.chain([spec.program.clone()]) {
-            match &program {
-                Program::Command(argv) => {
-                    self.add_words(argv.iter().map(String::as_str));
-                    // An argument with spaces may be one path, or a line for a shell.
-                    argv.iter().filter(|it| it.contains(' ')).for_each(|line| self.add_plain_line(line));
+        for line in spec.setup.iter().chain(&spec.wait_for) {
+            self.add_shell_text(line);
+        }
+        match &spec.program {
+            Program::Command(argv) => {
+                self.add_words(argv.iter().map(String::as_str));
+                // An argument with spaces may be one path, or a line for a shell.
+                for argument in argv.iter().filter(|argument| argument.contains(' ')) {
+                    self.add_plain_line(argument);
                 }
-                Program::Shell(line) => line.lines().for_each(|line| self.add_plain_line(line)),
             }
+            Program::Shell(text) => self.add_shell_text(text),
         }
         self.add_words(spec.path.iter().map(String::as_str));
         for (name, value) in &spec.env {
-            value.split(':').for_each(|path| self.add(path, is_writing(name)));
+            for path in value.split(':') {
+                self.add(path, is_writing(name));
+            }
         }
-        let globs = spec.checkpoint.iter().chain(&spec.expect).chain(&spec.artifact).chain(&spec.metrics_from);
-        globs.for_each(|glob| self.add(glob, true));
+        for glob in spec.checkpoint.iter().chain(&spec.expect).chain(&spec.artifact).chain(&spec.metrics_from) {
+            self.add(glob, true);
+        }
     }
 
     pub(super) fn add_file(&mut self, path: &Path, text: &str) {
-        let extension = path.extension().and_then(|it| it.to_str()).unwrap_or_default();
+        let extension = path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
         let has_bare_paths =
             ["sh", "bash", "slurm", "sbatch", "yaml", "yml", "ini", "cfg", "args"].contains(&extension);
-        for line in text.lines().map(str::trim).filter(|line| !line.starts_with('#') && line.len() < MAX_LENGTH) {
+        for line in text.lines().map(str::trim).filter(|line| !line.starts_with('#') && line.len() < MAX_MENTION_LENGTH)
+        {
             if has_bare_paths {
                 self.add_plain_line(line);
                 continue;
@@ -76,21 +84,30 @@ impl Mentions {
         }
     }
 
+    fn add_shell_text(&mut self, text: &str) {
+        for line in text.lines() {
+            self.add_plain_line(line);
+        }
+    }
+
+    /// Reads a line of a shell script or a config, in which paths need no quotes.
     fn add_plain_line(&mut self, line: &str) {
         let line = line.replace('>', " --write ").replace("}/../", " ../").replace("${", "$").replace('}', "");
         self.add_words(line.split(|c: char| c.is_whitespace() || "'\";|&()<[]".contains(c)));
     }
 
-    /// Each word is judged by the flag or key before it.
+    /// The flag or key before each word tells whether it is written.
     fn add_words<'a>(&mut self, words: impl Iterator<Item = &'a str>) {
         let mut before = "";
         for word in words.filter(|word| !word.is_empty()) {
             let (key, value) = word.rsplit_once('=').unwrap_or((before, word));
             let is_key = !word.contains('=') && (word.starts_with('-') || word.ends_with(':'));
             if !is_key && !value.contains("://") {
-                let paths = value.trim_start_matches('@').split([',', ':', '[', ']']);
-                paths.for_each(|path| self.add(path, is_writing(key)));
+                for path in value.trim_start_matches('@').split([',', ':', '[', ']']) {
+                    self.add(path, is_writing(key));
+                }
             }
+            // A flag applies to the next word, and a command such as `mkdir` to all of its arguments.
             if !is_key && !WRITING_COMMANDS.contains(&word) {
                 before = "";
             } else if !WRITING_COMMANDS.contains(&before) {
@@ -102,15 +119,16 @@ impl Mentions {
     fn add_imports(&mut self, line: &str) {
         for name in line.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|name| !name.is_empty()) {
             self.imported.insert(name.to_owned());
-            let implied = IMPLIED.iter().filter(|(library, _)| *library == name).flat_map(|(_, files)| *files);
+            let implied = IMPLIED_FILES.iter().filter(|(library, _)| *library == name).flat_map(|(_, files)| *files);
             self.read.extend(implied.map(|&file| file.to_owned()));
         }
     }
 
+    /// Reads a line of source, in which paths are string literals.
     fn add_quoted(&mut self, line: &str) {
         let parts: Vec<_> = line.split(['"', '\'']).collect();
         let has_writing_mode = line.contains("open(") && parts.iter().any(|part| WRITING_MODES.contains(part));
-        let climbs = CLIMBING.iter().any(|sign| line.contains(sign));
+        let starts_above = PARENT_FOLDER_SIGNS.iter().any(|sign| line.contains(sign));
         let mut before = String::new();
         for pair in parts.chunks(2) {
             before.push_str(pair[0]);
@@ -119,8 +137,8 @@ impl Mentions {
                 before.push_str(text);
             } else {
                 self.add(text, has_writing_mode || is_writing(&before));
-                if climbs {
-                    self.above.insert(text.to_owned());
+                if starts_above {
+                    self.joined_to_parent.insert(text.to_owned());
                 }
             }
         }
@@ -133,21 +151,23 @@ impl Mentions {
             _ => path,
         };
         let path = path.trim_start_matches("$PWD/").trim_start_matches("./");
-        if !path.is_empty() && path.len() < MAX_LENGTH {
-            if is_written { &mut self.written } else { &mut self.read }.insert(path.to_owned());
+        if !path.is_empty() && path.len() < MAX_MENTION_LENGTH {
+            let set = if is_written { &mut self.written } else { &mut self.read };
+            set.insert(path.to_owned());
         }
     }
 }
 
+/// Whether the text before a path suggests that the path is written.
 fn is_writing(context: &str) -> bool {
     let context = context.to_lowercase();
     let words: Vec<_> = context.split(|c: char| !c.is_alphabetic()).collect();
     let has = |list: &[&str]| words.iter().any(|word| list.contains(word));
-    // As in `to_csv`, and not in `path_to_data`.
+    // This matches `to_csv`, but not `path_to_data`.
     let is_export =
         words.array_windows().any(|[to, format]| *to == "to" && ["csv", "json", "parquet", "pickle"].contains(format));
     let is_checkpoint_folder = has(&["checkpoint", "ckpt"]) && has(&["dir", "dirpath"]);
-    (has(&WRITING) || is_export || is_checkpoint_folder || context == "-o") && !has(&READING)
+    (has(&WRITING_WORDS) || is_export || is_checkpoint_folder || context == "-o") && !has(&READING_WORDS)
 }
 
 #[cfg(test)]
@@ -162,9 +182,9 @@ mod tests {
         found.add_file("t.py".as_ref(), script);
         found.add_file("t.yaml".as_ref(), "data: h\nlog_dir: i");
         found.add_file("t.sh".as_ref(), "mkdir -p j\nk --in=l >m");
-        let joined = |set: &BTreeSet<String>| set.iter().cloned().collect::<Vec<_>>().join(" ");
-        assert_eq!(joined(&found.read), ".env a f h k l mkdir");
-        assert_eq!(joined(&found.written), "b c e g i j m w");
+        let join_lexically = |set: &BTreeSet<String>| set.iter().cloned().collect::<Vec<_>>().join(" ");
+        assert_eq!(join_lexically(&found.read), ".env a f h k l mkdir");
+        assert_eq!(join_lexically(&found.written), "b c e g i j m w");
     }
 
     #[test]
@@ -174,6 +194,6 @@ mod tests {
         found.add_file("t.sh".as_ref(), "cat $ROOT/../c");
         found.add_file("t.py".as_ref(), "import sys; sys.path.append('../d')\nf'{root}/../e'\nroot.parent / 'f'");
         assert!(["../a", "../b", "../c", "../d", "../e"].iter().all(|path| found.read.contains(*path)));
-        assert!(found.above.contains("f"));
+        assert!(found.joined_to_parent.contains("f"));
     }
 }

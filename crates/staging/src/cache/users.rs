@@ -1,4 +1,5 @@
-//! The jobs that use a cache. Several queues may have one `cache_dir`, and each knows only its own folder of outputs.
+//! The jobs that use a cache. Several queues may share one `cache_dir`, and each knows only its own jobs. So every job
+//! links its work folder into the cache, and a prune can see what the other queues still need.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,10 +10,10 @@ use std::path::{Path, PathBuf};
 use trainyard_content::{cannot, disk, hash_bytes};
 
 use super::Cache;
-use crate::WorkFolder;
+use crate::work::WorkFolder;
 
 impl Cache {
-    /// Notes a job's work folder, which says what entries the job needs. This comes before the job takes any.
+    /// Registers a job's work folder, which lists the entries that the job needs. Call this before locking any entry.
     pub fn add_user(&self, work: &WorkFolder) -> io::Result<()> {
         let users = self.users();
         let link = users.join(format!("{:.32}", hash_bytes(work.0.as_os_str().as_encoded_bytes())));
@@ -22,11 +23,11 @@ impl Cache {
         }
     }
 
-    /// The entries that jobs need whose work folders are not in `outputs`, and so are another queue's.
+    /// The entries that other queues' jobs need: those whose work folders are not in this queue's `outputs`.
     pub fn used_outside(&self, outputs: &Path) -> BTreeSet<String> {
         let folders = disk::children(&self.users()).into_iter().filter_map(|link| link.read_link().ok());
         let foreign = folders.filter(|folder| folder.parent() != Some(outputs));
-        foreign.flat_map(|folder| WorkFolder(folder).uses()).collect()
+        foreign.flat_map(|folder| WorkFolder(folder).used_entries()).collect()
     }
 
     /// Forgets the jobs whose work folders have been removed.
@@ -41,12 +42,5 @@ impl Cache {
 
     fn users(&self) -> PathBuf {
         self.0.join(".users")
-    }
-}
-
-impl WorkFolder {
-    /// The job no longer keeps this entry in the cache.
-    pub(super) fn forget_use(&self, entry: &str) -> io::Result<()> {
-        disk::remove(&self.0.join("uses").join(entry))
     }
 }

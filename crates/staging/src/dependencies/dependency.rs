@@ -1,4 +1,7 @@
-//! One package that a project asks for, whichever tool's file it was written in.
+//! One package that a project asks for, in a form that is common to all the tools' files.
+//!
+//! The `Debug` form of these types is part of an environment's hash. Renaming a type or a field rebuilds every cached
+//! environment.
 
 use serde_json::Value;
 
@@ -8,9 +11,9 @@ use super::files::texts;
 pub(super) struct Dependency {
     pub(super) name: String,
     pub(super) extras: Vec<String>,
-    /// As PEP 440 has it, such as `>=1,<2`.
+    /// A range in the syntax of PEP 440, such as `>=1,<2`.
     pub(super) versions: String,
-    /// All of them have to hold.
+    /// Environment markers, all of which must hold.
     pub(super) markers: Vec<String>,
     pub(super) source: Source,
 }
@@ -19,7 +22,7 @@ pub(super) struct Dependency {
 pub(super) enum Source {
     #[default]
     AnyIndex,
-    /// This index and no other.
+    /// The package must come from the index at this URL.
     Index(String),
     Url(String),
     Path {
@@ -29,21 +32,22 @@ pub(super) enum Source {
 }
 
 impl Dependency {
-    /// From a line of PEP 508.
+    /// Parses a requirement in the syntax of PEP 508.
     pub(super) fn parse(line: &str) -> Self {
         let line = line.trim();
         let (line, is_editable) = line.strip_prefix("-e ").map_or((line, false), |rest| (rest.trim(), true));
         let (line, marker) = line.split_once(';').map_or((line, None), |(line, marker)| (line, Some(marker)));
         let markers = Vec::from_iter(marker.map(|marker| marker.trim().to_owned()));
         let end = line.find(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).unwrap_or(line.len());
-        let (name, rest) = (&line[..end], line[end..].trim());
-        // PDM writes an editable one as a URL, with its name at the end.
+        let name = &line[..end];
+        let rest = line[end..].trim();
+        // PDM writes an editable dependency as a URL, with its name at the end.
         if rest.starts_with([':', '+']) {
             let name = line.split_once("#egg=").map_or("", |(_, name)| name).trim().to_owned();
             return Self { name, markers, source: Source::of_url(line.trim(), is_editable), ..Self::default() };
         }
         let (extras, rest) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')).unwrap_or(("", rest));
-        let extras = extras.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned).collect();
+        let extras = split_extras(extras);
         let (versions, source) = match rest.trim().strip_prefix('@') {
             Some(url) => (String::new(), Source::of_url(url.trim(), is_editable)),
             None => (rest.replace(['(', ')', ' '], ""), Source::AnyIndex),
@@ -51,7 +55,7 @@ impl Dependency {
         Self { name: name.to_owned(), extras, versions, markers, source }
     }
 
-    /// From the keys that Poetry, PDM, Pipenv, pixi and uv have in common. Each has its own way with versions and indexes.
+    /// Reads the keys that Poetry, PDM, Pipenv, pixi and uv have in common. Versions and indexes are left to the caller.
     pub(super) fn of_table(name: &str, table: &Value) -> Self {
         let first = |keys: &[&str]| keys.iter().find_map(|key| table[*key].as_str());
         let is_editable = table["editable"] == true || table["develop"] == true;
@@ -68,14 +72,14 @@ impl Dependency {
     }
 
     pub(super) fn is_named(&self, name: &str) -> bool {
-        normal_name(&self.name) == normal_name(name)
+        normalize_name(&self.name) == normalize_name(name)
     }
 
     pub(super) fn is_from_index(&self) -> bool {
         matches!(self.source, Source::AnyIndex | Source::Index(_))
     }
 
-    /// For a requirements file. A path is left to the caller, who knows what it counts from.
+    /// The line for a requirements file. A path is left out, since only the caller knows what it is relative to.
     pub(super) fn line(&self) -> String {
         let extras = if self.extras.is_empty() { String::new() } else { format!("[{}]", self.extras.join(",")) };
         let wanted = match &self.source {
@@ -90,7 +94,7 @@ impl Dependency {
         }
     }
 
-    /// A constraint cannot have extras.
+    /// The line for a constraints file, which cannot have extras.
     pub(super) fn line_without_extras(&self) -> String {
         Self { extras: Vec::new(), ..self.clone() }.line()
     }
@@ -111,7 +115,7 @@ impl Source {
         Self::Url(url)
     }
 
-    /// PDM and Hatch each have a name for the project's folder.
+    /// Also accepts a path, and the placeholders that PDM and Hatch have for the project's folder.
     pub(super) fn of_url(url: &str, is_editable: bool) -> Self {
         let inside = ["file:///${PROJECT_ROOT}", "{root:uri}"].iter().find_map(|root| url.strip_prefix(root));
         match inside {
@@ -121,17 +125,22 @@ impl Source {
         }
     }
 
-    /// The public index is left to the installer, which may have a mirror of it.
+    /// The public index counts as any index, since the installer may be set up to use a mirror of it.
     pub(super) fn of_index(url: Option<&str>) -> Self {
         url.filter(|url| !is_pypi(url)).map_or(Self::AnyIndex, |url| Self::Index(url.to_owned()))
     }
+}
+
+/// Splits the `a, b` of `package[a, b]`.
+pub(super) fn split_extras(list: &str) -> Vec<String> {
+    list.split(',').map(str::trim).filter(|extra| !extra.is_empty()).map(str::to_owned).collect()
 }
 
 pub(super) fn is_pypi(url: &str) -> bool {
     url.split('/').nth(2).is_some_and(|host| ["pypi.org", "pypi.python.org"].contains(&host))
 }
 
-pub(super) fn normal_name(name: &str) -> String {
+pub(super) fn normalize_name(name: &str) -> String {
     name.to_lowercase().replace(['_', '.'], "-")
 }
 

@@ -1,5 +1,6 @@
 # shellcheck shell=sh disable=SC2086,SC2154,SC2030,SC2031
-# Installs a recipe into the environment of $python: with $uv, or with pip if that is empty.
+# Functions that install the requirement files in $TRAINYARD_RECIPE into the environment of $python. They use $uv, or pip
+# if that is empty.
 set -e
 recipe=$TRAINYARD_RECIPE
 export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_INPUT=1 UV_LINK_MODE=copy
@@ -10,14 +11,14 @@ run_pip() {
     if [ -n "$uv" ]; then "$uv" pip "$verb" --python "$python" "$@"; else "$python" -sm pip "$verb" "$@"; fi
 }
 
-# install_list FILE ARGUMENT...: where uv would read the file's options otherwise than pip, it is made to agree.
+# install_list FILE ARGUMENT...: installs a requirements file, and makes uv treat its options as pip would.
 install_list() (
     if grep -Eq '^(-i|--index-url)' "$1"; then unset UV_INDEX_URL UV_DEFAULT_INDEX; fi
     if grep -q '^--extra-index-url' "$1"; then export UV_INDEX_STRATEGY="${UV_INDEX_STRATEGY:-unsafe-best-match}"; fi
     if grep -qx -- --pre "$1"; then export UV_PRERELEASE=allow; fi
     list=$1
     shift
-    # An older uv stops at these, and a newer one passes over them.
+    # An older uv fails on these options, and a newer one ignores them.
     if [ -n "$uv" ]; then
         hosts=$(sed -n 's/^--trusted-host[ =]*//p' "$list" | xargs)
         if [ -n "$hosts" ]; then export UV_INSECURE_HOST="$hosts${UV_INSECURE_HOST:+ $UV_INSECURE_HOST}"; fi
@@ -36,7 +37,7 @@ editables() {
     run_pip list --editable --format=freeze 2>/dev/null | sed 's/==.*//'
 }
 
-# Their builds say what they need. They are removed afterwards, since the next job has other code.
+# Only a build tells what the project's own packages need. They are uninstalled again, since the next job has other code.
 install_with_own_packages() {
     editables >"$recipe/editables"
     if ! install_list "$recipe/requirements.txt" -r "$recipe/built.txt"; then
@@ -55,7 +56,7 @@ install_recipe() {
         install_constrained -r pyproject.toml $TRAINYARD_ARGUMENTS
         return
     fi
-    # Neither has a way to say which index a package is to come from, so these go first.
+    # Neither pip nor uv can tie a requirement to one index, so such packages are installed first.
     for list in "$recipe"/index-*.txt; do
         if [ -e "$list" ]; then (
             unset UV_INDEX UV_EXTRA_INDEX_URL PIP_EXTRA_INDEX_URL
@@ -79,7 +80,7 @@ create_conda() {
     *) set -- "$@" create ;;
     esac
     CONDA_ALWAYS_COPY=true CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$@" --prefix "$prefix" --file "$TRAINYARD_CONDA_FILE"
-    # Neither a lock nor a list need have pip.
+    # A lock file or a list may lack pip.
     if [ -x "$prefix/bin/python" ] && ! "$prefix/bin/python" -sm pip --version >/dev/null 2>&1; then
         "$prefix/bin/python" -sm ensurepip >/dev/null
     fi

@@ -1,4 +1,4 @@
-//! A folder of the project that is a Python package, as far as its files tell without a build.
+//! A folder of the project that is a Python package, as far as its files describe it without a build.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use trainyard_content::disk;
 
-use super::dependency::{Dependency, normal_name};
-use super::files::{entries, items, name_of, read_text, read_toml, texts};
-use super::requirements::lines_of;
+use super::dependency::{Dependency, normalize_name};
+use super::files::{entries, has_extension, items, lines_of, name_of, read_text, read_toml, texts};
 
 pub(super) const PYPROJECT: &str = "pyproject.toml";
-const SETUP: [&str; 2] = ["setup.py", "setup.cfg"];
-/// A `setup.py` or `setup.cfg` with none of these asks for nothing.
-const ASKING: [&str; 4] = ["_require", "**", "pbr", "requires-dist"];
+const SETUP_FILES: [&str; 2] = ["setup.py", "setup.cfg"];
+/// A `setup.py` or `setup.cfg` that contains none of these has no dependencies.
+const SIGNS_OF_DEPENDENCIES: [&str; 4] = ["_require", "**", "pbr", "requires-dist"];
 
 pub(super) struct Package {
     pub(super) folder: PathBuf,
@@ -38,7 +37,7 @@ impl Package {
         self.folder.join(file).is_file()
     }
 
-    /// Whether it is meant to be installed.
+    /// Whether the project is meant to be installed, and is not just a folder of scripts.
     pub(super) fn is_installable(&self) -> bool {
         let is_opted_out = self.tool("uv")["package"] == false
             || self.tool("poetry")["package-mode"] == false
@@ -51,22 +50,24 @@ impl Package {
     }
 
     pub(super) fn is_dynamic(&self, key: &str) -> bool {
-        texts(&self.project()["dynamic"]).any(|it| it == key)
+        texts(&self.project()["dynamic"]).any(|dynamic| dynamic == key)
     }
 
-    /// Nothing if only its build can tell.
-    pub(super) fn needs(&self, extras: &[String]) -> io::Result<Option<Vec<Dependency>>> {
+    /// The package's dependencies with these `extras`, or `None` if only a build can tell them.
+    pub(super) fn dependencies(&self, extras: &[String]) -> io::Result<Option<Vec<Dependency>>> {
         if self.project().is_null() {
-            let asks = ASKING.iter().any(|word| self.setup_text().contains(word))
+            let setup_text = self.setup_text();
+            let has_dependencies = SIGNS_OF_DEPENDENCIES.iter().any(|word| setup_text.contains(word))
                 || self.tool("poetry")["dependencies"].is_object()
                 || self.tool("flit")["metadata"].is_object();
-            return Ok((!asks).then(Vec::new));
+            return Ok(if has_dependencies { None } else { Some(Vec::new()) });
         }
         let Some(mut needed) = self.list(None)? else { return Ok(None) };
         let name = self.project()["name"].as_str().unwrap_or_default();
-        let (mut pending, mut seen) = (extras.to_vec(), BTreeSet::new());
+        let mut pending = extras.to_vec();
+        let mut seen = BTreeSet::new();
         while let Some(extra) = pending.pop() {
-            if !seen.insert(normal_name(&extra)) {
+            if !seen.insert(normalize_name(&extra)) {
                 continue;
             }
             let Some(more) = self.list(Some(&extra))? else { return Ok(None) };
@@ -82,7 +83,7 @@ impl Package {
         Ok(Some(needed))
     }
 
-    /// The dependencies of an extra, or without one its own.
+    /// The dependencies of one extra, or the main ones. Returns `None` if only a build can tell them.
     fn list(&self, extra: Option<&str>) -> io::Result<Option<Vec<Dependency>>> {
         let key = if extra.is_some() { "optional-dependencies" } else { "dependencies" };
         let within = |table: &Value| match extra {
@@ -103,9 +104,11 @@ impl Package {
         Ok(Some(needed))
     }
 
-    /// One of its `[dependency-groups]`, with those that it includes.
+    /// The dependencies of one of the `[dependency-groups]`, and of the groups that it includes.
     pub(super) fn group(&self, name: &str) -> Vec<Dependency> {
-        let (mut pending, mut seen, mut needed) = (vec![name], BTreeSet::new(), Vec::new());
+        let mut pending = vec![name];
+        let mut seen = BTreeSet::new();
+        let mut needed = Vec::new();
         while let Some(name) = pending.pop() {
             if seen.insert(name) {
                 let group = named(&self.pyproject["dependency-groups"], name);
@@ -120,60 +123,69 @@ impl Package {
         entries(&self.pyproject["dependency-groups"]).map(|(name, _)| name)
     }
 
-    /// Where its dependencies name the project itself, puts those of the extras that they ask for.
-    pub(super) fn without_itself(&self, needed: Vec<Dependency>) -> io::Result<Vec<Dependency>> {
+    /// Replaces each dependency on the project itself by the dependencies of the extras that it names.
+    pub(super) fn expand_self_references(&self, needed: Vec<Dependency>) -> io::Result<Vec<Dependency>> {
         let name = self.project()["name"].as_str().unwrap_or("?");
-        let (own, mut others): (Vec<_>, Vec<_>) = needed.into_iter().partition(|it| it.is_named(name));
+        let (own, mut others): (Vec<_>, Vec<_>) = needed.into_iter().partition(|dependency| dependency.is_named(name));
         for itself in own {
-            others.extend(self.needs(&itself.extras)?.unwrap_or_default());
+            others.extend(self.dependencies(&itself.extras)?.unwrap_or_default());
         }
         Ok(others)
     }
 
-    /// The files that its build may take its dependencies from.
+    /// The files from which a build may read the package's dependencies.
     pub(super) fn build_inputs(&self) -> BTreeSet<PathBuf> {
         let text = self.setup_text() + &self.pyproject.to_string();
-        let is_list = |path: &PathBuf| path.extension().is_some_and(|it| it == "txt" || it == "in");
+        let is_list = |path: &PathBuf| has_extension(path, &["txt", "in"]);
         let words = text.split(|c: char| !c.is_alphanumeric() && !"._-/".contains(c));
         let mut files: BTreeSet<_> = words.map(|word| self.folder.join(word)).filter(is_list).collect();
-        for child in disk::children(&self.folder).iter().filter(|it| name_of(it).contains("requirements")) {
-            // A folder that cannot be read fails the build, with its own words.
+        for child in disk::children(&self.folder).iter().filter(|child| name_of(child).contains("requirements")) {
+            // If the build needs a folder that cannot be read, it fails with a message of its own.
             let _ = disk::walk(child, |path, _| {
                 files.insert(path.to_owned());
                 Ok(true)
             });
         }
-        files.extend(SETUP.iter().chain(&[PYPROJECT]).map(|name| self.folder.join(name)));
+        files.extend(SETUP_FILES.iter().chain(&[PYPROJECT]).map(|name| self.folder.join(name)));
         files.retain(|file| file.is_file() && file.starts_with(&self.folder));
         files
     }
 
     fn setup_text(&self) -> String {
-        SETUP.iter().filter_map(|name| read_text(&self.folder.join(name)).ok()).collect()
+        SETUP_FILES.iter().filter_map(|name| read_text(&self.folder.join(name)).ok()).collect()
     }
 
-    /// The folder that it declares, or else its `src`, unless that is itself the package or has no Python.
+    /// The folder to put on PYTHONPATH: the one that the package declares, or else `src` if that holds Python code and
+    /// is not itself a package, or else the package's own folder.
     pub(super) fn import_root(&self) -> PathBuf {
-        let setuptools = self.tool("setuptools");
-        let of_hatch = texts(&self.tool("hatch")["build"]["targets"]["wheel"]["packages"]).next();
-        let declared = (setuptools["package-dir"][""].as_str())
-            .or(setuptools["packages"]["find"]["where"][0].as_str())
-            .or(self.tool("poetry")["packages"][0]["from"].as_str())
-            .or(self.tool("pdm")["build"]["package-dir"].as_str())
-            .or(self.tool("uv")["build-backend"]["module-root"].as_str())
-            .or(of_hatch.map(|package| package.trim_end_matches('/').rsplit_once('/').map_or("", |it| it.0)));
-        if let Some(declared) = declared {
+        if let Some(declared) = self.declared_import_root() {
             return self.folder.join(declared).components().collect();
         }
-        let (src, is_module) =
-            (self.folder.join("src"), |path: &PathBuf| path.extension().is_some_and(|it| it == "py"));
+        let src = self.folder.join("src");
+        let is_module = |path: &PathBuf| has_extension(path, &["py"]);
         let has_python =
-            disk::children(&src).iter().any(|it| is_module(it) || disk::children(it).iter().any(is_module));
+            disk::children(&src).iter().any(|child| is_module(child) || disk::children(child).iter().any(is_module));
         if has_python && !src.join("__init__.py").exists() { src } else { self.folder.clone() }
+    }
+
+    /// Each build backend has a key of its own for this.
+    fn declared_import_root(&self) -> Option<&str> {
+        let setuptools = self.tool("setuptools");
+        let candidates = [
+            &setuptools["package-dir"][""],
+            &setuptools["packages"]["find"]["where"][0],
+            &self.tool("poetry")["packages"][0]["from"],
+            &self.tool("pdm")["build"]["package-dir"],
+            &self.tool("uv")["build-backend"]["module-root"],
+        ];
+        candidates.into_iter().find_map(Value::as_str).or_else(|| {
+            let package = texts(&self.tool("hatch")["build"]["targets"]["wheel"]["packages"]).next()?;
+            Some(package.trim_end_matches('/').rsplit_once('/').map_or("", |(parent, _)| parent))
+        })
     }
 }
 
-/// The names of extras and groups are compared as those of packages are.
+/// Looks up an extra or a group. Their names are normalised like those of packages.
 fn named<'a>(table: &'a Value, name: &str) -> &'a Value {
-    entries(table).find(|(key, _)| normal_name(key) == normal_name(name)).map_or(&Value::Null, |(_, value)| value)
+    entries(table).find(|(key, _)| normalize_name(key) == normalize_name(name)).map_or(&Value::Null, |(_, value)| value)
 }

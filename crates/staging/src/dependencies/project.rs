@@ -1,4 +1,4 @@
-//! What a project needs, and the files from which an installer gets that.
+//! A project's dependencies, whichever file lists them, and the input files for `install.sh` that follow from them.
 
 use std::fs;
 use std::io;
@@ -8,43 +8,50 @@ use trainyard_content::{cannot, disk, hash_bytes};
 use trainyard_model::content::Digest;
 use trainyard_model::spec::Table;
 
-use super::choice::{self, Choice, ENVIRONMENTS, Format, REQUIREMENTS};
-use super::files::read_text;
+use super::discovery::{self, ChosenFile, DependencyFormat, ENVIRONMENTS, REQUIREMENTS};
+use super::error::DependencyError;
+use super::files::{lines_of, read_text};
 use super::formats::conda::{self, Conda};
 use super::formats::{pdm, pipenv, pixi, poetry, uv};
 use super::package::Package;
-use super::requirements::{Requirements, lines_of};
+use super::requirements::Requirements;
 use super::versions;
 
-/// Shell functions that install a recipe with pip or uv, on the host and in a container alike.
-pub(super) const INSTALL: &str = include_str!("install.sh");
+/// Shell functions that install with pip, uv or conda. They serve on the host and in a container alike.
+pub(super) const INSTALL_FUNCTIONS: &str = include_str!("install.sh");
 
 pub(super) struct Project {
     pub(super) folder: PathBuf,
+    /// The file that lists the dependencies, relative to `folder`.
     pub(super) file: String,
-    pub(super) kind: Kind,
-    /// For an installer that cannot read `file`. Under conda, what is for pip.
+    pub(super) method: InstallMethod,
+    /// The same dependencies, for an installer that cannot read `file`. Under conda, only those that are for pip.
     pub(super) requirements: Requirements,
-    pub(super) passed_over: Vec<&'static str>,
-    /// From `.python-version`, which uv reads too.
+    /// Other lists in the folder, which the user may have expected to be used.
+    pub(super) unused_files: Vec<&'static str>,
+    /// The version in `.python-version`, which uv reads too.
     pub(super) pinned_python: Option<String>,
-    /// The range that it allows.
-    pub(super) python: Option<String>,
+    pub(super) python_range: Option<String>,
 }
 
-pub(super) enum Kind {
-    /// With the names of the packages that are editable.
-    UvLock(Vec<String>),
-    /// With the arguments that uv needs beside the file.
-    Pyproject(Vec<String>),
+pub(super) enum InstallMethod {
+    /// `uv sync`, without the packages that are named in `editable`.
+    UvLock {
+        editable: Vec<String>,
+    },
+    /// `uv pip install -r pyproject.toml`, with these further `arguments`.
+    Pyproject {
+        arguments: Vec<String>,
+    },
     Requirements,
     Conda(Conda),
 }
 
 impl Project {
+    /// Searches the folders from `cwd` up to `top`. Each way to choose is tried in all of them before the next one is.
     pub(super) fn find(cwd: &Path, top: &Path) -> io::Result<Self> {
-        let ways: [fn(&Package, &Path) -> io::Result<Choice>; 3] =
-            [choice::by_usual_name, choice::by_other_name, choice::by_being_a_package];
+        let ways: [fn(&Package, &Path) -> io::Result<ChosenFile>; 3] =
+            [discovery::by_usual_name, discovery::by_other_name, discovery::by_being_a_package];
         for choose in ways {
             for folder in cwd.ancestors().take_while(|folder| folder.starts_with(top)) {
                 let package = Package::read(folder)?;
@@ -53,110 +60,146 @@ impl Project {
                 }
             }
         }
-        Err(io::Error::other(
-            "its project has no requirements.txt, pyproject.toml, setup.py, Pipfile, environment.yml or pixi.toml that \
-             lists its dependencies; a file that git ignores is not in a snapshot",
-        ))
+        Err(DependencyError::NoFile.into())
     }
 
-    fn read(package: &Package, file: String, format: &Format) -> io::Result<Self> {
-        let (folder, mut requirements) = (&package.folder, Requirements::default());
+    fn read(package: &Package, file: String, format: &DependencyFormat) -> io::Result<Self> {
+        let folder = &package.folder;
         let path = folder.join(&file);
-        let mut python = package.project()["requires-python"].as_str().map(str::to_owned);
-        let mut kind = Kind::Requirements;
-        if matches!(format, Format::Poetry | Format::Pdm) && package.is_installable() {
+        let mut requirements = Requirements::default();
+        let mut python_range = package.project()["requires-python"].as_str().map(str::to_owned);
+        let mut method = InstallMethod::Requirements;
+        if matches!(format, DependencyFormat::Poetry | DependencyFormat::Pdm) && package.is_installable() {
             requirements.add_importable(folder);
         }
         match format {
-            Format::UvLock(root, text) => kind = Kind::UvLock(uv::add_lock(package, (root, text), &mut requirements)?),
-            Format::Pyproject => kind = Kind::Pyproject(uv::add_pyproject(package, &mut requirements)?),
-            Format::Poetry => {
-                python = poetry::python(package).or(python);
+            DependencyFormat::UvLock(root, text) => {
+                method = InstallMethod::UvLock { editable: uv::add_lock(package, root, text, &mut requirements)? };
+            }
+            DependencyFormat::Pyproject => {
+                method = InstallMethod::Pyproject { arguments: uv::add_pyproject(package, &mut requirements)? };
+            }
+            DependencyFormat::Poetry => {
+                python_range = poetry::python_range(package).or(python_range);
                 poetry::add(package, &mut requirements)?;
             }
-            Format::Pdm => pdm::add(package, &mut requirements)?,
-            Format::Pipenv => python = pipenv::add(folder, &mut requirements)?,
-            Format::Pixi => kind = Kind::Conda(pixi::add(package, &pixi::manifest(package)?, &mut requirements)?),
-            Format::Environment => kind = Kind::Conda(conda::add_environment(&path, folder, &mut requirements)?),
-            Format::List => match conda::add_list(&path, folder, &mut requirements)? {
+            DependencyFormat::Pdm => pdm::add(package, &mut requirements)?,
+            DependencyFormat::Pipenv => python_range = pipenv::add(folder, &mut requirements)?,
+            DependencyFormat::Pixi => {
+                method = InstallMethod::Conda(pixi::add(package, &pixi::manifest(package)?, &mut requirements)?);
+            }
+            DependencyFormat::Environment => {
+                method = InstallMethod::Conda(conda::add_environment(&path, folder, &mut requirements)?);
+            }
+            DependencyFormat::List => match conda::add_list(&path, folder, &mut requirements)? {
                 Some(conda) if conda.packages.is_empty() => {}
-                Some(conda) => kind = Kind::Conda(conda),
+                Some(conda) => method = InstallMethod::Conda(conda),
                 None => requirements.add_file(&path, folder)?,
             },
-            Format::Package => requirements.add_package(folder, &[])?,
+            DependencyFormat::Package => requirements.add_package(folder, &[])?,
         }
-        if let Kind::Conda(conda) = &kind {
-            requirements.essence.push(conda.file()?.1);
+        if let InstallMethod::Conda(conda) = &method {
+            let (_name, text) = conda.to_file()?;
+            requirements.hash_inputs.push(text);
         }
-        let pinned = package.has(".python-version").then(|| read_text(&folder.join(".python-version"))).transpose()?;
-        // pyenv-virtualenv writes the name of an environment there.
-        let is_version =
-            |it: &String| it.starts_with(char::is_numeric) || it.starts_with("cpython") || it.starts_with("pypy");
-        let pinned_python = pinned.and_then(|text| lines_of(&text).into_iter().next()).filter(is_version);
-        let python = pinned_python.as_deref().and_then(versions::python_like).or(python).filter(|it| !it.is_empty());
-        let others =
-            [REQUIREMENTS].into_iter().chain(ENVIRONMENTS).filter(|&other| other != file && package.has(other));
-        let passed_over = others.filter(|_| !matches!(format, Format::Environment)).collect();
-        Ok(Self { folder: folder.clone(), file, kind, requirements, passed_over, pinned_python, python })
+
+        let pinned_python = read_pinned_python(package)?;
+        let pinned_range = pinned_python.as_deref().and_then(versions::python_range_for);
+        let python_range = pinned_range.or(python_range).filter(|range| !range.is_empty());
+        let mut unused_files = Vec::new();
+        // An `environment.yml` may well include the `requirements.txt` beside it.
+        if !matches!(format, DependencyFormat::Environment) {
+            let usual_files = [REQUIREMENTS].into_iter().chain(ENVIRONMENTS);
+            unused_files.extend(usual_files.filter(|&other| other != file && package.has(other)));
+        }
+        Ok(Self { folder: folder.clone(), file, method, requirements, unused_files, pinned_python, python_range })
     }
 
-    /// `base` is the Python or the image that it is installed onto.
+    /// The key of the environment in the cache. `base` is the Python version or the image that it is built on.
     pub(super) fn hash(&self, base: &str) -> Digest {
-        let pythons = [&self.pinned_python, &self.python].map(|python| python.as_deref().unwrap_or_default());
-        let parts = [&self.file, pythons[0], pythons[1], &super::platform(), base];
-        hash_bytes((parts.join("\n") + "\n" + &self.requirements.essence.join("\n")).as_bytes())
+        let platform = format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH);
+        let parts = [
+            self.file.as_str(),
+            self.pinned_python.as_deref().unwrap_or_default(),
+            self.python_range.as_deref().unwrap_or_default(),
+            &platform,
+            base,
+            &self.requirements.hash_inputs.join("\n"),
+        ];
+        hash_bytes(parts.join("\n").as_bytes())
     }
 
-    /// Whether its file leaves a choice of versions that an installer can be held to.
+    /// Whether the installer has a choice of versions, and can be held to those of an earlier build.
     pub(super) fn can_pin(&self) -> bool {
-        matches!(self.kind, Kind::Pyproject(_) | Kind::Requirements) && !self.requirements.is_complete
+        matches!(self.method, InstallMethod::Pyproject { .. } | InstallMethod::Requirements)
+            && !self.requirements.is_fully_locked
     }
 
-    /// Writes the files for [`INSTALL`] under `entry`, and gives its variables. `pins` are versions to keep to.
-    pub(super) fn write_recipe(&self, entry: &Path, pins: &[String]) -> io::Result<Table> {
-        let (to, Requirements { lines, constraints, by_index, built, is_complete, .. }) =
-            (entry.join("recipe"), &self.requirements);
-        disk::remove(&to)?;
-        fs::create_dir(&to).map_err(cannot("create", &to))?;
-        let write = |name: &str, lines: &[String]| {
-            disk::replace(&to.join(name), lines.iter().flat_map(|line| [line, "\n"]).collect::<String>().as_bytes())
-        };
-        // pip wants a hash for every line once one has any.
-        let can_pin = self.can_pin() && !lines.iter().any(|line| line.contains("--hash"));
-        let pins = pins.iter().filter(|pin| can_pin && pin.contains("=="));
-        write("constraints.txt", &constraints.iter().chain(pins).cloned().collect::<Vec<_>>())?;
-        write("requirements.txt", lines)?;
-        write("built.txt", built)?;
-        for (number, (url, lines)) in by_index.iter().enumerate() {
-            write(&format!("index-{number}.txt"), &[&[format!("--index-url {url}")], &lines[..]].concat())?;
-        }
+    /// Writes the files that [`INSTALL_FUNCTIONS`] read into the cache's `entry`, and returns the variables that they
+    /// need. `pins` are the versions to keep to.
+    pub(super) fn write_install_files(&self, entry: &Path, pins: &[String]) -> io::Result<Table> {
+        let folder = entry.join("recipe");
+        disk::remove(&folder)?;
+        fs::create_dir(&folder).map_err(cannot("create", &folder))?;
+        self.write_requirements(&folder, pins)?;
 
-        let (mut conda_file, mut arguments) = (String::new(), String::new());
-        let kind = match &self.kind {
-            Kind::UvLock(own) => {
-                arguments = own.iter().map(|name| format!("--no-install-package={name}")).collect::<Vec<_>>().join(" ");
+        let mut conda_file = String::new();
+        let mut arguments = Vec::new();
+        let kind = match &self.method {
+            InstallMethod::UvLock { editable } => {
+                arguments.extend(editable.iter().map(|name| format!("--no-install-package={name}")));
                 "uv.lock"
             }
-            Kind::Pyproject(groups) => {
-                arguments = groups.join(" ");
+            InstallMethod::Pyproject { arguments: groups } => {
+                arguments.clone_from(groups);
                 "pyproject.toml"
             }
-            Kind::Requirements => "requirements",
-            Kind::Conda(conda) => {
-                let (name, text) = conda.file()?;
-                disk::replace(&to.join(name), text.as_bytes())?;
-                conda_file = to.join(name).to_string_lossy().into_owned();
+            InstallMethod::Requirements => "requirements",
+            InstallMethod::Conda(conda) => {
+                let (name, text) = conda.to_file()?;
+                disk::replace(&folder.join(name), text.as_bytes())?;
+                conda_file = folder.join(name).to_string_lossy().into_owned();
                 "conda"
             }
         };
-        let variables = [
-            ("RECIPE", &*to.to_string_lossy()),
-            ("KIND", kind),
-            ("ARGUMENTS", &arguments),
-            ("CONDA_FILE", &conda_file),
-            ("NO_DEPS", if *is_complete { "--no-deps" } else { "" }),
-        ]
-        .map(|(name, value)| (format!("TRAINYARD_{name}"), value.to_owned()));
-        Ok(variables.into())
+        let no_deps = if self.requirements.is_fully_locked { "--no-deps" } else { "" };
+        Ok(Table::from([
+            ("TRAINYARD_RECIPE".to_owned(), folder.to_string_lossy().into_owned()),
+            ("TRAINYARD_KIND".to_owned(), kind.to_owned()),
+            ("TRAINYARD_ARGUMENTS".to_owned(), arguments.join(" ")),
+            ("TRAINYARD_CONDA_FILE".to_owned(), conda_file),
+            ("TRAINYARD_NO_DEPS".to_owned(), no_deps.to_owned()),
+        ]))
     }
+
+    fn write_requirements(&self, folder: &Path, pins: &[String]) -> io::Result<()> {
+        let requirements = &self.requirements;
+        let write = |name: &str, lines: &[String]| {
+            let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
+            disk::replace(&folder.join(name), text.as_bytes())
+        };
+        let mut constraints = requirements.constraints.clone();
+        // Once one line has a hash, pip wants one on every line, and pins have none.
+        let has_hashes = requirements.lines.iter().any(|line| line.contains("--hash"));
+        if self.can_pin() && !has_hashes {
+            constraints.extend(pins.iter().filter(|pin| pin.contains("==")).cloned());
+        }
+        write("constraints.txt", &constraints)?;
+        write("requirements.txt", &requirements.lines)?;
+        write("built.txt", &requirements.to_build)?;
+        for (number, (url, lines)) in requirements.by_index.iter().enumerate() {
+            write(&format!("index-{number}.txt"), &[&[format!("--index-url {url}")], &lines[..]].concat())?;
+        }
+        Ok(())
+    }
+}
+
+fn read_pinned_python(package: &Package) -> io::Result<Option<String>> {
+    if !package.has(".python-version") {
+        return Ok(None);
+    }
+    let first_line = lines_of(&read_text(&package.folder.join(".python-version"))?).into_iter().next();
+    // pyenv-virtualenv writes the name of an environment there instead.
+    Ok(first_line
+        .filter(|line| line.starts_with(char::is_numeric) || line.starts_with("cpython") || line.starts_with("pypy")))
 }

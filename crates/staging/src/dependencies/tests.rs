@@ -1,28 +1,28 @@
-//! From a project's files to what an installer is given.
+//! Tests of the whole way from a project's files to what an installer is given.
 
 use std::fs;
 
-use super::project::{Kind, Project};
+use super::project::{InstallMethod, Project};
 
-/// The chosen file, and then a line for each thing that is to be installed.
+/// Returns the chosen file and then a line for each thing to install, or else the error.
 fn read(files: &[(&str, &str)]) -> Vec<String> {
     let top = tempfile::tempdir().unwrap();
     for (name, text) in files {
         fs::create_dir_all(top.path().join(name).parent().unwrap()).unwrap();
         fs::write(top.path().join(name), text).unwrap();
     }
-    let Project { file, kind, requirements, .. } = match Project::find(top.path(), top.path()) {
+    let Project { file, method, requirements, .. } = match Project::find(top.path(), top.path()) {
         Ok(project) => project,
         Err(error) => return vec![error.to_string()],
     };
     let mut all = vec![file];
-    if let Kind::Conda(conda) = kind {
+    if let InstallMethod::Conda(conda) = method {
         all.extend(conda.packages.iter().map(|spec| format!("conda {}", spec.as_str().unwrap())));
     }
     for (index, lines) in requirements.by_index {
         all.extend(lines.iter().map(|line| format!("{index} {line}")));
     }
-    all.extend(requirements.lines.into_iter().chain(requirements.built));
+    all.extend(requirements.lines.into_iter().chain(requirements.to_build));
     all.extend(requirements.constraints.iter().map(|line| format!("within {line}")));
     all.iter().map(|line| line.replace(&format!("file://{}", top.path().display()), ".")).collect()
 }
@@ -144,7 +144,7 @@ fn pixi_gives_its_default_environment() {
 }
 
 #[test]
-fn a_list_of_condas_is_told_from_one_of_pips_by_its_lines() {
+fn a_conda_list_is_told_from_a_pip_list_by_its_lines() {
     let list = |text: &str| read(&[("requirements.txt", text)])[1..].join(", ");
     let header = "# $ conda create --name <env> --file <this file>\n";
     assert_eq!(

@@ -1,4 +1,4 @@
-//! Ranges of versions: Poetry's in the words of PEP 440, and whether a Python is in one.
+//! Version ranges: translating Poetry's syntax to that of PEP 440, and testing whether a Python is in a range.
 
 /// An operator and a version.
 type Clause = (&'static str, String);
@@ -8,11 +8,13 @@ const OPERATORS: [&str; 10] = [">=", "<=", "==", "!=", "~=", ">", "<", "^", "~",
 /// PEP 440 has no `||`, so alternatives become the range from the first to the last.
 pub(super) fn from_poetry(range: &str) -> String {
     let mut alternatives = alternatives(range);
-    alternatives.sort_by_key(|clauses| clauses.iter().find(|it| is_lower_bound(it)).map(|it| numbers(&it.1)));
+    alternatives.sort_by_key(|clauses| {
+        clauses.iter().find(|clause| is_lower_bound(clause)).map(|(_, version)| numbers(version))
+    });
     let clauses = match &alternatives[..] {
         [first, .., last] => {
-            let lower = first.iter().filter(|it| is_lower_bound(it)).map(|it| widened(it, ">="));
-            let upper = last.iter().filter(|it| ["<", "<=", "=="].contains(&it.0)).map(|it| widened(it, "<="));
+            let lower = first.iter().filter(|clause| is_lower_bound(clause)).map(|clause| as_bound(clause, ">="));
+            let upper = last.iter().filter(|clause| is_upper_bound(clause)).map(|clause| as_bound(clause, "<="));
             lower.chain(upper).collect()
         }
         _ => alternatives.concat(),
@@ -20,7 +22,7 @@ pub(super) fn from_poetry(range: &str) -> String {
     clauses.iter().map(|(operator, version)| format!("{operator}{version}")).collect::<Vec<_>>().join(",")
 }
 
-/// The marker that holds for a Python in Poetry's `range`. There is none for `*`.
+/// The environment marker that holds for a Python in Poetry's `range`. A range that allows any has none.
 pub(super) fn python_marker(range: &str) -> Option<String> {
     let comparison = |(operator, version): &Clause| {
         let variable = if numbers(version).len() > 2 { "python_full_version" } else { "python_version" };
@@ -31,16 +33,17 @@ pub(super) fn python_marker(range: &str) -> Option<String> {
     alternatives.iter().all(|marker| !marker.is_empty()).then(|| alternatives.join(" or "))
 }
 
-/// The range for a Python that is written as `3.11` or `3.11.4`.
-pub(super) fn python_like(version: &str) -> Option<String> {
+/// The range that a plain version stands for: `==3.11.*` for `3.11`, and `==3.11.4` for `3.11.4`.
+pub(super) fn python_range_for(version: &str) -> Option<String> {
     let is_plain = version.split('.').all(|part| part.parse::<u32>().is_ok());
     is_plain.then(|| format!("=={version}{}", if numbers(version).len() < 3 { ".*" } else { "" }))
 }
 
-/// Only the numbers of the release count, which is enough for a Python.
+/// Whether `version` is in `range`. Only the release numbers are compared, which is enough for a Python.
 pub(super) fn allows(range: &str, version: &str) -> bool {
     let holds = |(operator, bound): &Clause| {
-        let (mut has, mut limit) = (numbers(version), numbers(bound));
+        let mut has = numbers(version);
+        let mut limit = numbers(bound);
         let length = if bound.ends_with('*') { limit.len() } else { has.len().max(limit.len()) };
         has.resize(length, 0);
         limit.resize(length, 0);
@@ -56,7 +59,7 @@ pub(super) fn allows(range: &str, version: &str) -> bool {
     alternatives(range).iter().any(|clauses| clauses.iter().all(holds))
 }
 
-/// One version, or the range from the lowest to the highest.
+/// The range from the lowest of `versions` to the highest.
 pub(super) fn spanning(versions: &[&str]) -> String {
     let mut versions = versions.to_vec();
     versions.sort_by_key(|version| numbers(version));
@@ -71,9 +74,10 @@ fn alternatives(range: &str) -> Vec<Vec<Clause>> {
     range.replace("||", "|").split('|').map(clauses).collect()
 }
 
-/// Commas and spaces separate them, and a space may also follow an operator.
+/// Commas and spaces separate the clauses of a range, but a space may also follow an operator.
 fn clauses(range: &str) -> Vec<Clause> {
-    let (mut all, mut operator) = (Vec::new(), "==");
+    let mut all = Vec::new();
+    let mut operator = "==";
     for word in range.split([',', ' ']) {
         let written = OPERATORS.into_iter().find(|operator| word.starts_with(operator));
         operator = written.unwrap_or(operator);
@@ -86,10 +90,12 @@ fn clauses(range: &str) -> Vec<Clause> {
     all
 }
 
+/// Turns `^`, `~`, `~=` and a wildcard into a lower and an upper bound.
 fn expand(operator: &'static str, version: &str) -> Vec<Clause> {
     let numbers = numbers(version);
     let Some(last) = numbers.len().checked_sub(1) else { return Vec::new() };
     let start = public(version).trim_end_matches(".*").to_owned();
+    // The upper bound is the version with the number at this index raised by one.
     let raised = match operator {
         "^" => numbers.iter().position(|&number| number > 0).unwrap_or(last),
         "~" => last.min(1),
@@ -107,11 +113,16 @@ fn is_lower_bound((operator, _): &Clause) -> bool {
     [">", ">=", "=="].contains(operator)
 }
 
-fn widened((operator, version): &Clause, bound: &'static str) -> Clause {
+fn is_upper_bound((operator, _): &Clause) -> bool {
+    ["<", "<=", "=="].contains(operator)
+}
+
+/// Replaces `==` by `bound`.
+fn as_bound((operator, version): &Clause, bound: &'static str) -> Clause {
     (if *operator == "==" { bound } else { operator }, public(version).to_owned())
 }
 
-/// Without a part like `+cu121`, which a range cannot have.
+/// Removes a local part such as `+cu121`, which a range cannot have.
 fn public(version: &str) -> &str {
     version.split('+').next().unwrap_or(version)
 }

@@ -14,7 +14,7 @@ if [ "$TRAINYARD_KIND" = conda ]; then
 fi
 
 python=$(command -v python || command -v python3) || lacks "no Python"
-# The node's own is for a file that uv reads itself, and for an image that has no installer.
+# The node's uv, at /run/uv, is used only for a file that pip cannot read, or in an image that has no installer.
 uv=$(command -v uv) || uv=
 "$python" -m pip --version >/dev/null 2>&1 && has_pip=1
 case $TRAINYARD_KIND:${has_pip:-} in

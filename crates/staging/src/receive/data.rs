@@ -1,5 +1,7 @@
-//! A data set is kept as its files, which all jobs share. Fetching, resuming and repairing it are one thing: making
-//! what is there into what should be.
+//! A data set is cached as plain files, which all jobs share.
+//!
+//! Fetching it, resuming a fetch and repairing it are one operation: making the files on the disk match the tree. That
+//! happens in place, or in a new copy made of hard links while a running job still has the old one.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
@@ -7,141 +9,179 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use trainyard_content::{Entry, Fingerprint, Seal, cannot, disk, pack};
+use trainyard_content::{Entry, Fingerprint, FolderIndex, cannot, disk, pack};
 use trainyard_model::content::{DataName, Digest};
 use trainyard_model::{WarningKind, some_of};
 
-use super::{Supply, Target, lay_out};
-use crate::cache::{Slot, is_entered};
-use crate::{Order, news};
+use super::fetcher::{PendingFile, TreeFetcher, create_skeleton};
+use crate::cache::{LockedEntry, is_in_use};
+use crate::error::StagingError;
+use crate::report;
+use crate::request::StagingRequest;
 
-pub(super) fn provide(supply: &mut Supply<'_>, name: &DataName) -> io::Result<()> {
-    let Order { work, cache, .. } = supply.order;
-    let slot = cache.take(&format!("data-{}", supply.tree), Some(supply.reporter))?;
-    work.note_use(&slot)?;
-    let is_whole = slot.is_sealed() && slot.files().is_dir();
-    supply.reporter.found(is_whole)?;
-    if !is_whole {
-        make_whole(supply, &slot)?;
+/// The files that are still to be written, grouped by their content.
+type PendingByContent<'a> = BTreeMap<Digest, Vec<PendingFile<'a>>>;
+
+pub(super) fn provide(fetcher: &mut TreeFetcher<'_>, name: &DataName) -> io::Result<()> {
+    let StagingRequest { work, cache, .. } = fetcher.request;
+    let entry = cache.lock(&format!("data-{}", fetcher.tree), Some(fetcher.reporter))?;
+    work.record_use(&entry.name)?;
+    let is_complete = entry.is_complete() && entry.files().is_dir();
+    fetcher.reporter.cache_lookup(is_complete)?;
+    if !is_complete {
+        complete(fetcher, &entry)?;
     }
-    let (link, files) = (work.data().join(&name.0), slot.path.join(slot.files().read_link()?));
-    fs::create_dir_all(work.data()).and_then(|()| point(&link, &files))
+    let latest_copy = entry.path.join(entry.files().read_link()?);
+    fs::create_dir_all(work.data())?;
+    replace_symlink(&work.data().join(&name.0), &latest_copy)
 }
 
-fn point(link: &Path, target: &Path) -> io::Result<()> {
+fn replace_symlink(link: &Path, target: &Path) -> io::Result<()> {
     disk::remove(link).and_then(|()| std::os::unix::fs::symlink(target, link)).map_err(cannot("create", link))
 }
 
-/// Gives the copy to put right. One that a job is using is left to it, with whatever it writes there, and the next
-/// begins with hard links to the files that it has not touched.
-fn choose_copy(slot: &Slot, before: Option<&Seal>) -> io::Result<PathBuf> {
-    let latest = slot.files().read_link().ok().and_then(|name| name.to_str()?.parse::<u64>().ok()).unwrap_or(0);
-    let copy = |number: u64| slot.path.join(number.to_string());
-    let number = latest + u64::from(is_entered(&copy(latest)));
-    let is_copy = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().parse::<u64>().is_ok());
-    let mut spent =
-        disk::children(&slot.path).into_iter().filter(|it| is_copy(it) && *it != copy(latest) && !is_entered(it));
-    let root = copy(number);
-    spent.try_for_each(|path| disk::remove(&path))?;
-    if !root.symlink_metadata().is_ok_and(|it| it.is_dir()) {
-        disk::remove(&root).and_then(|()| fs::create_dir(&root))?;
+/// Makes the entry's files match the tree.
+fn complete(fetcher: &mut TreeFetcher<'_>, entry: &LockedEntry) -> io::Result<()> {
+    let tree = fetcher.entries()?;
+    let saved_index = entry.last_index();
+    let latest_index = match (entry.files().canonicalize(), &saved_index) {
+        (Ok(latest_copy), Some(saved)) => FolderIndex::refresh(&latest_copy, Some(saved)).ok(),
+        _ => None,
+    };
+    let altered = latest_index.as_ref().map(|index| index.differences_from_tree(&tree)).unwrap_or_default();
+    if !altered.is_empty() {
+        let summary =
+            format!("the node's copy of {} had been altered, and was repaired: {}", fetcher.what, some_of(&altered));
+        report::warn(WarningKind::Repaired, summary)?;
     }
-    if number != latest {
-        disk::walk(&copy(latest), |path, now| {
-            let inside = path.strip_prefix(copy(latest)).unwrap_or(path);
-            let is_untouched = now.is_file() && before.is_some_and(|seal| seal.vouches(inside, now).is_some());
-            let to = root.join(inside);
-            let _ = is_untouched
-                .then(|| fs::create_dir_all(to.parent().unwrap_or(&root)).and_then(|()| fs::hard_link(path, to)));
-            Ok(true)
-        })?;
-    }
-    point(&slot.files(), number.to_string().as_ref()).and_then(|()| disk::open_up(&root)).map(|()| root)
-}
 
-fn make_whole(supply: &mut Supply<'_>, slot: &Slot) -> io::Result<()> {
-    let (entries, before) = (supply.entries()?, slot.last_seal());
-    let last = slot.files().canonicalize().ok().filter(|_| before.is_some());
-    let last = last.and_then(|root| survey(&root, before.as_ref()).ok());
-    if let Some(altered) = last.as_ref().map(|it| crate::audit::departures(it, &entries)).filter(|it| !it.is_empty()) {
-        let (what, paths) = (supply.what, some_of(&altered));
-        news::warn(
-            WarningKind::Repaired,
-            format!("the node's copy of {what} had been altered, and was repaired: {paths}"),
-        )?;
+    let root = choose_copy(entry, saved_index.as_ref())?;
+    let existing = FolderIndex::refresh(&root, latest_index.as_ref())?;
+    let wrong = existing.differences_from_tree(&tree);
+    for path in wrong.iter().filter(|path| existing.get(path).is_some()) {
+        disk::remove(&root.join(path))?;
     }
-    let root = choose_copy(slot, before.as_ref())?;
-    let found = survey(&root, last.as_ref())?;
-    let altered = crate::audit::departures(&found, &entries);
-    altered.iter().try_for_each(|path| found.get(path).map_or(Ok(()), |_| disk::remove(&root.join(path))))?;
 
-    let altered: HashSet<_> = altered.iter().map(PathBuf::as_path).collect();
-    let lacking: Vec<_> = entries.iter().filter(|(path, _)| altered.contains(Path::new(path))).collect();
-    let mut files: BTreeMap<Digest, Vec<Target<'_>>> = BTreeMap::new();
-    lay_out(&root, lacking.iter().copied())?.into_iter().for_each(|it| files.entry(it.sha256).or_default().push(it));
-    supply.wait_for_room(&root, files.values().flatten().map(|file| file.size).sum())?;
-    borrow_from_others(supply, &root, &mut files)?;
-    fetch(supply, &root, &files)?;
+    let wrong: HashSet<_> = wrong.iter().map(PathBuf::as_path).collect();
+    let missing: Vec<_> = tree.iter().filter(|(path, _)| wrong.contains(Path::new(path))).collect();
+    let mut pending = PendingByContent::new();
+    for file in create_skeleton(&root, missing.iter().copied())? {
+        pending.entry(file.sha256).or_default().push(file);
+    }
+    fetcher.wait_for_room(&root, pending.values().flatten().map(|file| file.size).sum())?;
+    copy_from_other_data_sets(fetcher, &root, &mut pending)?;
+    fetch(fetcher, &root, &pending)?;
 
     disk::make_read_only(&root)?;
-    let written: HashMap<_, _> = lacking.iter().map(|(path, it)| (Path::new(path), Fingerprint::from(it))).collect();
-    let seal = Seal::take(&root, |path, now| written.get(path).copied().or_else(|| found.vouches(path, now)))?;
-    // A job that still runs may be writing there. Without a seal, the next look before a start brings us back here.
-    if crate::audit::departures(&seal, &entries).is_empty() { slot.seal(&seal) } else { Ok(()) }
+    let written: HashMap<_, _> =
+        missing.iter().map(|(path, entry)| (Path::new(path), Fingerprint::from(entry))).collect();
+    let index = FolderIndex::build(&root, |path, metadata| {
+        written.get(path).copied().or_else(|| existing.get_if_unchanged(path, metadata))
+    })?;
+    // A running job may have written there meanwhile. The entry then stays incomplete, and the check before the start
+    // sends this job back to prepare again.
+    if index.differences_from_tree(&tree).is_empty() {
+        entry.mark_complete(&index)?;
+    }
+    Ok(())
 }
 
-fn survey(root: &Path, known: Option<&Seal>) -> io::Result<Seal> {
-    Seal::take(root, |path, now| known?.vouches(path, now))
+/// Returns the copy to work on, and makes it the latest. A copy that a job is using is left to that job, and the next
+/// one starts with hard links to the files that are unchanged.
+fn choose_copy(entry: &LockedEntry, saved_index: Option<&FolderIndex>) -> io::Result<PathBuf> {
+    let latest_number = entry.files().read_link().ok().and_then(|name| name.to_str()?.parse::<u64>().ok()).unwrap_or(0);
+    let latest = entry.path.join(latest_number.to_string());
+    let number = if is_in_use(&latest) { latest_number + 1 } else { latest_number };
+    let root = entry.path.join(number.to_string());
+
+    for path in disk::children(&entry.path) {
+        let is_copy = path.file_name().is_some_and(|name| name.to_string_lossy().parse::<u64>().is_ok());
+        if is_copy && path != latest && !is_in_use(&path) {
+            disk::remove(&path)?;
+        }
+    }
+    if !root.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        disk::remove(&root)?;
+        fs::create_dir(&root)?;
+    }
+    if number != latest_number {
+        link_unchanged_files(&latest, &root, saved_index)?;
+    }
+    replace_symlink(&entry.files(), number.to_string().as_ref())?;
+    disk::open_up(&root)?;
+    Ok(root)
 }
 
-/// Another version of a data set has most of its files.
-fn borrow_from_others(
-    supply: &Supply<'_>,
+fn link_unchanged_files(from: &Path, to: &Path, index: Option<&FolderIndex>) -> io::Result<()> {
+    disk::walk(from, |path, metadata| {
+        let relative = path.strip_prefix(from).unwrap_or(path);
+        if metadata.is_file() && index.is_some_and(|index| index.get_if_unchanged(relative, metadata).is_some()) {
+            let link = to.join(relative);
+            // A file that cannot be linked is fetched like any other that is missing.
+            let _ = fs::create_dir_all(link.parent().unwrap_or(to)).and_then(|()| fs::hard_link(path, link));
+        }
+        Ok(true)
+    })
+}
+
+/// Another version of the same data set often has most of the files. Those that it provides are taken out of `pending`.
+fn copy_from_other_data_sets(
+    fetcher: &TreeFetcher<'_>,
     root: &Path,
-    files: &mut BTreeMap<Digest, Vec<Target<'_>>>,
+    pending: &mut PendingByContent<'_>,
 ) -> io::Result<()> {
-    let cache = &supply.order.cache;
-    for other in
-        cache.names().filter_map(|name| name.strip_prefix("data-")?.parse().ok()).filter(|&it| it != supply.tree)
-    {
-        let (folder, mut sources) = (cache.data(other).1, HashMap::new());
-        // It may be half there, or on its way out.
-        let _ = supply.store.walk(other, &mut |path, entry| {
-            let wanted = entry.object().filter(|it| matches!(entry, Entry::File { .. }) && files.contains_key(it));
-            sources.extend(wanted.map(|digest| (digest, folder.join(path))));
-            Ok(!files.is_empty())
+    let cache = &fetcher.request.cache;
+    let trees = cache.entry_names().filter_map(|name| name.strip_prefix("data-")?.parse::<Digest>().ok());
+    for other in trees.filter(|&tree| tree != fetcher.tree) {
+        let folder = cache.data_files(other);
+        let mut sources = HashMap::new();
+        // The other data set may be half fetched or half evicted. Whatever it cannot provide is fetched.
+        let _ = fetcher.store.walk(other, &mut |path, entry| {
+            if let Entry::File { sha256, .. } = *entry
+                && pending.contains_key(&sha256)
+            {
+                sources.insert(sha256, folder.join(path));
+            }
+            Ok(!pending.is_empty())
         });
         for (digest, source) in sources {
-            let targets = files.get(&digest).map(Vec::as_slice).unwrap_or_default();
-            match copy_to(&source, root, targets) {
-                Ok(()) => drop(files.remove(&digest)),
-                Err(_) => targets.iter().try_for_each(|file| disk::remove(&root.join(file.path)))?,
+            let files = pending.get(&digest).map(Vec::as_slice).unwrap_or_default();
+            if copy_to_all(&source, root, files).is_ok() {
+                pending.remove(&digest);
+            } else {
+                for file in files {
+                    disk::remove(&root.join(file.path))?;
+                }
             }
         }
     }
     Ok(())
 }
 
-fn fetch(supply: &mut Supply<'_>, root: &Path, files: &BTreeMap<Digest, Vec<Target<'_>>>) -> io::Result<()> {
-    let size = files.values().filter_map(|alike| Some(alike.first()?.size)).sum();
-    supply.fetch(&files.keys().copied().collect::<Vec<_>>(), size, |pack| {
+/// Fetches each content once, into the first of its files, and copies that to the others.
+fn fetch(fetcher: &mut TreeFetcher<'_>, root: &Path, pending: &PendingByContent<'_>) -> io::Result<()> {
+    let size = pending.values().filter_map(|files| Some(files.first()?.size)).sum();
+    fetcher.fetch(&pending.keys().copied().collect::<Vec<_>>(), size, |pack| {
         let Some(object) = pack::next(pack)? else { return Ok(false) };
-        let (first, twins) =
-            files.get(&object.digest).and_then(|alike| alike.split_first()).ok_or(io::ErrorKind::InvalidData)?;
+        let (first, duplicates) =
+            pending.get(&object.digest).and_then(|files| files.split_first()).ok_or(io::ErrorKind::InvalidData)?;
         let path = root.join(first.path);
-        let file = File::options().write(true).create_new(true).mode(mode(first)).open(&path);
+        let file = File::options().write(true).create_new(true).mode(read_only_mode(first)).open(&path);
         file.and_then(|file| object.copy_to(file)).map_err(cannot("write", &path))?;
-        copy_to(&path, root, twins).map(|()| true)
+        copy_to_all(&path, root, duplicates)?;
+        Ok(true)
     })
 }
 
-fn copy_to(source: &Path, root: &Path, targets: &[Target<'_>]) -> io::Result<()> {
-    targets.iter().try_for_each(|file| match disk::copy(source, &root.join(file.path), mode(file))? {
-        found if found == file.sha256 => Ok(()),
-        _ => Err(io::Error::other(format!("{} has been altered", source.display()))),
-    })
+fn copy_to_all(source: &Path, root: &Path, files: &[PendingFile<'_>]) -> io::Result<()> {
+    for file in files {
+        if disk::copy(source, &root.join(file.path), read_only_mode(file))? != file.sha256 {
+            return Err(StagingError::AlteredFile(source.to_owned()).into());
+        }
+    }
+    Ok(())
 }
 
-fn mode(file: &Target<'_>) -> u32 {
+fn read_only_mode(file: &PendingFile<'_>) -> u32 {
     if file.executable { 0o555 } else { 0o444 }
 }

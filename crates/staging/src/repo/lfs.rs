@@ -1,4 +1,4 @@
-//! The content of the files that Git LFS keeps, whether or not the owner has set that up for git.
+//! Fetching the files that Git LFS keeps, whether or not the owner has run `git lfs install`.
 
 use std::fs;
 use std::io;
@@ -7,57 +7,60 @@ use std::path::Path;
 use trainyard_content::{disk, hash_file, in_parallel};
 use trainyard_model::some_of;
 
-use super::Checkout;
+use super::git::GitRunner;
+use crate::error::StagingError;
+use crate::report::Reporter;
 use crate::tools;
 
-/// With these a checkout leaves the pointers, so that it needs neither git-lfs nor the network.
+/// With these options a checkout leaves the pointer files, so that it needs neither git-lfs nor the network.
 pub(super) const WITHOUT_FILTER: [&str; 6] =
     ["-c", "filter.lfs.smudge=", "-c", "filter.lfs.process=", "-c", "filter.lfs.required=false"];
-const MAX_POINTER: u64 = 1024;
+const MAX_POINTER_SIZE: u64 = 1024;
 
-impl Checkout<'_> {
-    /// `storage` keeps the content for the next job.
-    pub(super) fn replace_pointers(&self, tree: &Path, storage: &Path) -> io::Result<()> {
-        let paths = self.ask(tree, &["ls-files", "-z", "--", ":(attr:filter=lfs)"])?;
-        let pointers = paths.split_terminator('\0').filter_map(|path| Some((path, promised_hash(&tree.join(path))?)));
-        let pointers: Vec<_> = pointers.collect();
-        if pointers.is_empty() {
-            return Ok(());
-        }
-        let names = some_of(&pointers.iter().map(|(path, _)| path).collect::<Vec<_>>());
-        if self.ask(tree, &["lfs", "version"]).is_err() {
-            return Err(io::Error::other(format!(
-                "it has {names} in Git LFS, and git-lfs is not installed on this node"
-            )));
-        }
-        self.reporter.doing("fetching its files from Git LFS")?;
-        self.ask(tree, &["lfs", "install", "--local", "--skip-repo"])?;
-        // As an option of the command, this would also hold for a repository that is a path.
-        tools::ask(self.git(tree).args(["config", "lfs.storage"]).arg(storage))?;
-        tools::run(self.git(tree).args(["lfs", "pull", "origin"]).env_remove("GIT_LFS_SKIP_SMUDGE"))
-            .map_err(|_| io::Error::other(format!("Git LFS could not fetch {names}; its log says why")))?;
-        self.ask(tree, &["config", "--unset", "lfs.storage"])?;
-
-        // The repository's own settings may leave some as pointers.
-        let settings = self.ask(tree, &["lfs", "env"])?;
-        let is_partial = settings.lines().any(|it| it.starts_with("FetchExclude=") || it.starts_with("FetchInclude="));
-        let is_wrong = |(path, hash): &(&str, String)| {
-            let file = tree.join(path);
-            let is_left = is_partial && promised_hash(&file).is_some();
-            (!is_left && !hash_file(&file).is_ok_and(|found| found.to_string() == *hash)).then(|| (*path).to_owned())
-        };
-        let wrong: Vec<_> = in_parallel(&pointers, is_wrong).into_iter().flatten().collect();
-        if wrong.is_empty() {
-            return Ok(());
-        }
-        disk::remove(storage)?;
-        Err(io::Error::other(format!("Git LFS did not give the content of {}", some_of(&wrong))))
+/// Replaces the pointer files in the checkout at `tree` by their content. `storage` keeps that for the next job.
+pub(super) fn replace_pointers(git: GitRunner<'_>, reporter: &Reporter, tree: &Path, storage: &Path) -> io::Result<()> {
+    let paths = git.output(tree, &["ls-files", "-z", "--", ":(attr:filter=lfs)"])?;
+    let pointers: Vec<_> =
+        paths.split_terminator('\0').filter_map(|path| Some((path, hash_in_pointer(&tree.join(path))?))).collect();
+    if pointers.is_empty() {
+        return Ok(());
     }
+    let files = some_of(&pointers.iter().map(|(path, _)| path).collect::<Vec<_>>());
+    if git.output(tree, &["lfs", "version"]).is_err() {
+        return Err(StagingError::LfsNotInstalled(files).into());
+    }
+    reporter.status("fetching its files from Git LFS")?;
+    git.output(tree, &["lfs", "install", "--local", "--skip-repo"])?;
+    // Given with `-c`, this setting would also apply to an origin that is a local path.
+    tools::output_text(git.command(tree).args(["config", "lfs.storage"]).arg(storage))?;
+    tools::run_logged(git.command(tree).args(["lfs", "pull", "origin"]).env_remove("GIT_LFS_SKIP_SMUDGE"))
+        .map_err(|source| StagingError::LfsFetch { files, source })?;
+    git.output(tree, &["config", "--unset", "lfs.storage"])?;
+
+    // The repository's own settings may ask for some files to stay pointers.
+    let settings = git.output(tree, &["lfs", "env"])?;
+    let is_partial =
+        settings.lines().any(|line| line.starts_with("FetchExclude=") || line.starts_with("FetchInclude="));
+    let wrong = in_parallel(&pointers, |(path, expected)| {
+        let file = tree.join(path);
+        let is_excluded = is_partial && hash_in_pointer(&file).is_some();
+        let is_fine = is_excluded || hash_file(&file).is_ok_and(|actual| actual.to_string() == *expected);
+        (!is_fine).then_some(*path)
+    });
+    let wrong: Vec<_> = wrong.into_iter().flatten().collect();
+    if !wrong.is_empty() {
+        disk::remove(storage)?;
+        return Err(StagingError::LfsWrongContent(some_of(&wrong)).into());
+    }
+    Ok(())
 }
 
-/// Nothing for a file that is no pointer.
-fn promised_hash(file: &Path) -> Option<String> {
-    file.symlink_metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_POINTER)?;
+/// Returns `None` if the file is not an LFS pointer.
+fn hash_in_pointer(file: &Path) -> Option<String> {
+    let metadata = file.symlink_metadata().ok()?;
+    if !metadata.is_file() || metadata.len() > MAX_POINTER_SIZE {
+        return None;
+    }
     let text = fs::read_to_string(file).ok().filter(|text| text.starts_with("version https://"))?;
     text.lines().find_map(|line| line.strip_prefix("oid sha256:")).map(str::to_owned)
 }

@@ -8,7 +8,7 @@ use trainyard_content::disk;
 use trainyard_formats::manifest::files_to_keep;
 use trainyard_model::prune::{Clearing, Eviction, Freed, Litter, Part, Pruned};
 use trainyard_model::{Warning, WarningKind};
-use trainyard_staging::{Cache, Engine, Item, WorkFolder};
+use trainyard_staging::{Cache, EntryUsage, WorkFolder};
 
 use super::Places;
 use crate::launch::container;
@@ -51,15 +51,18 @@ fn clear_litter(litter: &Litter, places: &Places, dry_run: bool, freed: &mut Fre
             let clear = |folder: &Path| {
                 owner.clear(folder, dry_run).or_else(|error| {
                     let mut reclaim =
-                        container::engine(&litter.owner, &places.tools, String::new()).podman(&["unshare"]);
-                    Engine::ask(owner.equip(reclaim.args(["chown", "-hR", "0:0"]).arg(folder))).map_err(|_| error)?;
+                        container::engine(&litter.owner, &places.tools, String::new()).command(&["unshare"]);
+                    trainyard_project::tools::output_text(
+                        owner.equip(reclaim.args(["chown", "-hR", "0:0"]).arg(folder)),
+                    )
+                    .map_err(|_| error)?;
                     owner.clear(folder, dry_run)
                 })
             };
             freed.outputs += clear(folder)?;
             freed.work += clear(&work.0)?;
         } else {
-            freed.work += owner.act(|| work.trim(dry_run))??;
+            freed.work += owner.act(|| work.remove_code(dry_run))??;
         }
     }
     Ok(())
@@ -81,19 +84,20 @@ struct Share {
 
 fn evict(eviction: &Eviction, places: &Places, dry_run: bool, freed: &mut Freed) -> io::Result<()> {
     let mut shares = shares(eviction, places)?;
-    let mut items: Vec<(usize, Item)> = Vec::new();
+    let mut items: Vec<(usize, EntryUsage)> = Vec::new();
     for (at, Share { owner, cache, .. }) in shares.iter().enumerate() {
-        items.extend(owner.act(|| cache.items())?.into_iter().map(|item| (at, item)));
+        items.extend(owner.act(|| cache.usage())?.into_iter().map(|item| (at, item)));
     }
-    let is_unused =
-        |shares: &[Share], at: usize, item: &Item| !item.is_precious() && !shares[at].used.contains_key(&item.name);
+    let is_unused = |shares: &[Share], at: usize, item: &EntryUsage| {
+        !item.is_kept_when_unused() && !shares[at].used.contains_key(&item.name)
+    };
     items.sort_by_cached_key(|(at, item)| (!is_unused(&shares, *at, item), item.used_at));
 
     let mut left: u64 = items.iter().map(|(_, item)| item.size).sum();
     for (at, item) in items {
         let is_due = is_unused(&shares, at, &item) || eviction.down_to.is_some_and(|most| left > most || most == 0);
         let Share { name, owner, cache, used, busy, foreign, gone } = &mut shares[at];
-        if !is_due || item.is_entered || busy.contains(&item.name) {
+        if !is_due || item.is_in_use || busy.contains(&item.name) {
             continue;
         }
         let (users, is_shared) = (used.remove(&item.name).unwrap_or_default(), foreign.contains(&item.name));
@@ -106,9 +110,9 @@ fn evict(eviction: &Eviction, places: &Places, dry_run: bool, freed: &mut Freed)
             continue;
         }
         if let Some(image) = item.image.as_ref().filter(|_| !dry_run) {
-            let mut remove = container::engine(name, &places.tools, String::new()).podman(&["rmi", "--", image]);
+            let mut remove = container::engine(name, &places.tools, String::new()).command(&["rmi", "--", image]);
             // Its owner may have removed it, or built on it.
-            let _ = Engine::ask(owner.equip(&mut remove));
+            let _ = trainyard_project::tools::output_text(owner.equip(&mut remove));
         }
         left -= item.size;
         freed.cache += if item.is_in_store() { 0 } else { item.size };
@@ -141,7 +145,7 @@ fn shares(eviction: &Eviction, places: &Places) -> io::Result<Vec<Share>> {
         let foreign = owner.act(|| {
             for (folder, &is_busy) in &folders {
                 let work = WorkFolder(folder.clone());
-                for entry in work.uses() {
+                for entry in work.used_entries() {
                     if is_busy {
                         busy.insert(entry.clone());
                     }

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, JobId, Timestamp};
-use trainyard_preload::{Journal, Writing};
+use trainyard_preload::{FileWrites, Journal};
 use trainyard_staging::WorkFolder;
 
 use super::peers::{Peer, PeerReader, Peers};
@@ -116,7 +116,7 @@ impl Evidence {
     pub(crate) fn author(&self, path: &Path, file: &Metadata, is_new: bool) -> Author {
         if let Some(own) = self.journal.written(path) {
             let rival = self.others().find(|peer| self.has_written_over(peer, path, own));
-            let is_as_left = own.stamp.is_none_or(|stamp| stamp.fits(file));
+            let is_as_left = own.is_as_left(file);
             return if rival.is_none() && is_as_left {
                 Author::Job
             } else {
@@ -146,11 +146,11 @@ impl Evidence {
         self.peers.seen.values().filter(|peer| peer.output_dir != self.output_dir)
     }
 
-    fn writing_of(&self, peer: &Peer, path: &Path) -> Option<Writing> {
+    fn writing_of(&self, peer: &Peer, path: &Path) -> Option<FileWrites> {
         self.journals.get(&peer.output_dir)?.written(path)
     }
 
-    fn has_written_over(&self, peer: &Peer, path: &Path, own: Writing) -> bool {
+    fn has_written_over(&self, peer: &Peer, path: &Path, own: FileWrites) -> bool {
         let ran_since = peer.ended.is_none_or(|ended| ended.0 * NANOS_PER_MS > own.since);
         ran_since && self.writing_of(peer, path).is_some_and(|other| other.is_open || other.last_at > own.since)
     }
@@ -185,7 +185,7 @@ impl JobWrites {
                 journal.catch_up();
                 journal
             });
-            journal.written(path).is_some_and(|writing| writing.stamp.is_none_or(|stamp| stamp.fits(&file)))
+            journal.written(path).is_some_and(|writing| writing.is_as_left(&file))
         })
     }
 }

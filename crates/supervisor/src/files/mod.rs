@@ -119,7 +119,7 @@ impl JobFiles {
         if glob.starts_with('/') {
             return BTreeSet::new();
         }
-        let is_match = globs::ending(glob);
+        let is_match = globs::suffix_matcher(glob);
         let innermost = |path: &Path| {
             let own_part: Vec<_> = path.ancestors().take_while(|folder| !self.cwd.starts_with(folder)).collect();
             // Downloads go to hidden folders, and a pretrained model is no checkpoint.

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use trainyard_model::spec::{Placeholders, Program, Spec, Table, environment, shell};
 use trainyard_model::sync::Assignment;
-use trainyard_project::setting::Setting;
+use trainyard_project::setting::LaunchSetting;
 
 /// That the setup is over. CONT is the one signal that may go to another user's process.
 const TELL_SUPERVISOR: &str = r#"kill -s CONT "$PPID""#;
@@ -15,7 +15,7 @@ const TELL_SUPERVISOR: &str = r#"kill -s CONT "$PPID""#;
 pub(crate) fn cwd(spec: &Spec, assignment: &Assignment) -> PathBuf {
     match spec.cwd.as_deref().filter(|cwd| cwd.starts_with('/')) {
         Some(cwd) => cwd.into(),
-        None => Setting::new(spec, assignment.origin.as_ref(), &assignment.output_dir).cwd,
+        None => LaunchSetting::new(spec, assignment.origin.as_ref(), &assignment.output_dir).cwd,
     }
 }
 
@@ -26,7 +26,7 @@ pub(crate) fn cwd_before_start(assignment: &Assignment) -> PathBuf {
 
 /// `spec` is the assignment's, with its placeholders filled.
 pub(crate) fn build(spec: &Spec, assignment: &Assignment, port: u16, metrics_file: &Path) -> Result<Command, String> {
-    let setting = Setting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);
+    let setting = LaunchSetting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);
     setting.check_cwd()?;
 
     let mut command = match (&spec.program, &spec.setup) {
@@ -42,22 +42,22 @@ pub(crate) fn build(spec: &Spec, assignment: &Assignment, port: u16, metrics_fil
         }
         (Program::Shell(line), Some(setup)) => setting.shell(&after(setup, TELL_SUPERVISOR, line)),
     };
-    setting.dress(&mut command, own_variables(assignment, Some((port, metrics_file))));
+    setting.apply_to(&mut command, own_variables(assignment, Some((port, metrics_file))));
     Ok(command)
 }
 
 /// The `wait_for` line of a spec whose placeholders are filled.
 pub(crate) fn probe(spec: &Spec, assignment: &Assignment) -> Result<Command, String> {
-    let setting = Setting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);
+    let setting = LaunchSetting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);
     setting.check_cwd()?;
     let mut command = setting.shell(spec.wait_for.as_deref().unwrap_or_default());
-    setting.dress(&mut command, own_variables(assignment, None));
+    setting.apply_to(&mut command, own_variables(assignment, None));
     Ok(command)
 }
 
 /// The environment that a job on the host would have, and the Python that it would find.
 pub(crate) fn surroundings(spec: &Spec, assignment: &Assignment) -> (Table, impl Fn() -> Option<PathBuf>) {
-    let setting = Setting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);
+    let setting = LaunchSetting::new(spec, assignment.origin.as_ref(), &assignment.output_dir);
     let named = spec.program.words().first().filter(|it| it.contains("bin/")).map(|&it| it.to_owned());
     (setting.env.clone(), move || setting.search(named.as_deref().unwrap_or("python3")))
 }

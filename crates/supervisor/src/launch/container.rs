@@ -16,7 +16,7 @@ use trainyard_model::spec::{Mount, Program, Spec, Table, environment, shell};
 use trainyard_model::sync::Assignment;
 use trainyard_project::layout::without_preload_library;
 use trainyard_project::tools::work_tree;
-use trainyard_staging::{Engine, Staged, WorkFolder, exports};
+use trainyard_staging::{Podman, Staged, WorkFolder, exports};
 
 use super::preload::PRELOAD;
 use super::{command, trackers};
@@ -37,7 +37,7 @@ const SYSTEM: [&str; 8] = ["/", "/bin", "/etc", "/lib", "/opt", "/usr", "/usr/lo
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Container {
     owner: String,
-    pub(crate) engine: Engine,
+    pub(crate) engine: Podman,
     folder: PathBuf,
 }
 
@@ -49,14 +49,14 @@ pub(crate) enum Stage {
 }
 
 /// `tools` are the agent's variables. Those that say where podman has its images are for the agent's own user.
-pub(crate) fn engine(owner: &str, tools: &Table, container: String) -> Engine {
+pub(crate) fn engine(owner: &str, tools: &Table, container: String) -> Podman {
     let mut env = tools.clone();
     if crate::runs_for_another(owner) {
         env.retain(|name, _| !environment::is_of_engine(name));
         let user = nix::unistd::User::from_name(owner).ok().flatten();
         env.extend(user.map(|user| ("HOME".to_owned(), user.dir.to_string_lossy().into_owned())));
     }
-    Engine { env, container }
+    Podman { env, container }
 }
 
 impl Container {
@@ -119,16 +119,16 @@ impl Container {
         ));
         create.args(staged.has_limits.then(|| limits(spec)).into_iter().flatten());
         create.arg(staged.image.as_deref().unwrap_or_default()).args(["-c", PICK_SHELL]).arg(script);
-        Engine::ask(owner.equip(&mut create))?;
+        trainyard_project::tools::output_text(owner.equip(&mut create))?;
 
-        let mut start = self.engine.podman(&["start", "--attach", "--sig-proxy=false", &self.engine.container]);
+        let mut start = self.engine.command(&["start", "--attach", "--sig-proxy=false", &self.engine.container]);
         // Where podman leaves its sign of the kernel's OOM killer.
         start.current_dir(&self.folder);
         Ok(start)
     }
 
     fn check_cdi(&self, owner: &Owner) -> io::Result<()> {
-        let answer = Engine::ask(owner.equip(&mut self.engine.podman(&["--version"])))?;
+        let answer = trainyard_project::tools::output_text(owner.equip(&mut self.engine.command(&["--version"])))?;
         let files = cdi::FOLDERS.into_iter().flat_map(|folder| disk::children(folder.as_ref()));
         let specs: Vec<_> = files.filter_map(|file| fs::read_to_string(&file).ok().map(|text| (file, text))).collect();
         cdi::check(answer.trim_start_matches("podman version "), &specs).map_err(io::Error::other)
@@ -140,8 +140,8 @@ impl Container {
         if self.is_rootful() {
             return Ok(true);
         }
-        let mut info = self.engine.podman(&["info", "--format={{.Host.CgroupManager}} {{.Host.CgroupsVersion}}"]);
-        Ok(Engine::ask(owner.equip(&mut info))? == "systemd v2")
+        let mut info = self.engine.command(&["info", "--format={{.Host.CgroupManager}} {{.Host.CgroupsVersion}}"]);
+        Ok(trainyard_project::tools::output_text(owner.equip(&mut info))? == "systemd v2")
     }
 
     fn is_rootful(&self) -> bool {
@@ -214,8 +214,10 @@ impl Container {
 
     pub(crate) fn has_met_oom_killer(&self) -> bool {
         let inspect = ["container", "inspect", "--format={{.State.OOMKilled}}", &self.engine.container];
-        let ask =
-            |owner: Owner| Engine::ask(owner.equip(&mut self.engine.podman(&inspect))).is_ok_and(|it| it == "true");
+        let ask = |owner: Owner| {
+            trainyard_project::tools::output_text(owner.equip(&mut self.engine.command(&inspect)))
+                .is_ok_and(|it| it == "true")
+        };
         self.as_owner(|| self.folder.join("oom").exists()) == Some(true) || Owner::find(&self.owner).is_ok_and(ask)
     }
 
@@ -233,7 +235,7 @@ impl Container {
     }
 
     fn quietly(&self, arguments: &[&str]) -> io::Result<Command> {
-        let mut podman = self.engine.podman(arguments);
+        let mut podman = self.engine.command(arguments);
         Owner::find(&self.owner).map_err(io::Error::other)?.equip(podman.stdout(Stdio::null()).stderr(Stdio::null()));
         Ok(podman)
     }

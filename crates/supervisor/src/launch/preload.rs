@@ -10,7 +10,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use trainyard_content::{cannot, disk};
 use trainyard_model::spec::{Mount, Program, Spec, environment};
 use trainyard_model::sync::Assignment;
-use trainyard_preload::{Entry, Journal, LIBRARY, Layout, Table};
+use trainyard_preload::{Journal, LIBRARY, PreloadFolder, PreloadTable, TableEntry};
 use trainyard_project::layout::{PRELOAD_LIBRARY, PRELOAD_VARIABLE};
 use trainyard_project::tools::work_tree;
 use trainyard_staging::WorkFolder;
@@ -24,7 +24,7 @@ pub(super) const PRELOAD: &str = "LD_PRELOAD";
 const TEMPORARY: [&str; 3] = ["/var/tmp", "/tmp", "/dev/shm"];
 
 pub(crate) struct Preload {
-    pub(crate) layout: Layout,
+    pub(crate) layout: PreloadFolder,
     library: PathBuf,
 }
 
@@ -45,7 +45,7 @@ impl Preload {
         checkpoint: Option<&Path>,
     ) -> io::Result<Self> {
         let work = WorkFolder(real(&WorkFolder::beside(&assignment.output_dir).0));
-        let layout = Layout(work.preload());
+        let layout = PreloadFolder(work.preload());
         disk::remove(&layout.0)?;
         fs::create_dir(&layout.0).map_err(cannot("create", &layout.0))?;
         let preload = Self { library: write_library(&layout, assignment)?, layout };
@@ -54,7 +54,7 @@ impl Preload {
 
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Journal::at(work.journal()).begin_attempt(now.as_nanos().try_into().unwrap_or(i64::MAX))?;
-        let table = Table {
+        let table = PreloadTable {
             library: &preload.library,
             journal: &work.journal(),
             output_dir: &real(&assignment.output_dir),
@@ -104,7 +104,7 @@ impl Preload {
         let mut mounted = Vec::new();
         for path in code.changed.iter().filter(|path| !path.contains(':')) {
             let (original, copy) = (Path::new(path), self.layout.copy_of(path.as_ref()));
-            let Some(Entry::File(recorded)) = code.entries.get(path) else { continue };
+            let Some(TableEntry::File(recorded)) = code.entries.get(path) else { continue };
             // For one that is gone, podman would make an empty file in the user's folder.
             if original.starts_with(project) && original.symlink_metadata().is_ok_and(|file| file.is_file()) {
                 fs::create_dir_all(copy.parent().unwrap_or(&copy))?;
@@ -131,7 +131,7 @@ fn chooses_cards(spec: &Spec) -> bool {
     words.any(|word| is_launcher(word) || word.contains("_VISIBLE_DEVICES="))
 }
 
-fn write_cards(layout: &Layout, assignment: &Assignment) -> io::Result<()> {
+fn write_cards(layout: &PreloadFolder, assignment: &Assignment) -> io::Result<()> {
     let masks = [environment::VISIBLE_DEVICES, environment::ROCR_DEVICES, environment::HIP_DEVICES];
     let mut variables = assignment.local.mask.clone();
     variables.retain(|name, _| masks.contains(&name.as_str()) || name == environment::DEVICE_ORDER);
@@ -147,7 +147,7 @@ fn write_cards(layout: &Layout, assignment: &Assignment) -> io::Result<()> {
 }
 
 /// The loader splits `LD_PRELOAD` at spaces and colons, and maps nothing from a disk that is mounted `noexec`.
-fn write_library(layout: &Layout, assignment: &Assignment) -> io::Result<PathBuf> {
+fn write_library(layout: &PreloadFolder, assignment: &Assignment) -> io::Result<PathBuf> {
     let elsewhere = TEMPORARY.map(|folder| Path::new(folder).join(format!("{}-{PRELOAD_LIBRARY}", assignment.id)));
     let is_fit = |path: &PathBuf| {
         let disk = path.parent().and_then(|folder| statvfs(folder).ok());

@@ -9,7 +9,7 @@ use trainyard_content::{Entry as Stored, Store, disk, hash_file};
 use trainyard_model::content::Digest;
 use trainyard_model::spec::{Record, Spec};
 use trainyard_model::{Timestamp, some_of};
-use trainyard_preload::{Code, Entry, Kind, Layout};
+use trainyard_preload::{CodeKind, PreloadFolder, RecordedFile, TableEntry};
 use trainyard_project::record::{is_among_configs, is_compiled, is_source, is_surely_code};
 
 use crate::files::{TICK_MS, changed_at, files_under, real};
@@ -24,7 +24,7 @@ const DIVERTED: &str = "changed-code";
 #[derive(Default)]
 pub(crate) struct RecordedCode {
     /// What the library is to show the job.
-    pub(crate) entries: BTreeMap<String, Entry>,
+    pub(crate) entries: BTreeMap<String, TableEntry>,
     /// The files that are no longer as they were recorded.
     pub(crate) changed: BTreeSet<String>,
 }
@@ -35,14 +35,14 @@ impl RecordedCode {
         for (path, stored) in store.entries(record.tree.sha256)? {
             let path = format!("/{path}");
             let entry = match stored {
-                Stored::Folder(_) => Entry::Folder,
+                Stored::Folder(_) => TableEntry::Folder,
                 Stored::File { sha256, size, executable } => {
                     if has_changed(path.as_ref(), sha256, size, record.at) {
                         code.changed.insert(path.clone());
                     }
                     let size = u32::try_from(size).map_err(|_| io::ErrorKind::FileTooLarge)?;
                     let kind = kind_of(&path, sha256);
-                    Entry::File(Code { object: store.path(sha256), size, is_executable: executable, kind })
+                    TableEntry::File(RecordedFile { object: store.path(sha256), size, is_executable: executable, kind })
                 }
                 Stored::Link(_) => continue,
             };
@@ -54,7 +54,7 @@ impl RecordedCode {
     /// Leaves the files that are `is_live` as they are. That is also told whether a file has changed.
     pub(crate) fn release(&mut self, mut is_live: impl FnMut(&Path, bool) -> bool) {
         self.entries
-            .retain(|path, entry| *entry == Entry::Folder || !is_live(path.as_ref(), self.changed.contains(path)));
+            .retain(|path, entry| *entry == TableEntry::Folder || !is_live(path.as_ref(), self.changed.contains(path)));
         self.changed.retain(|path| self.entries.contains_key(path));
     }
 
@@ -74,7 +74,7 @@ impl RecordedCode {
 
     /// Hides the code that has been added since, unless it `is_wanted`. It could take the place of a recorded module.
     pub(crate) fn hide_added(&mut self, recorded_at: Timestamp, mut is_wanted: impl FnMut(&Path) -> bool) {
-        let files = self.entries.iter().filter(|(_, entry)| matches!(entry, Entry::File(_)));
+        let files = self.entries.iter().filter(|(_, entry)| matches!(entry, TableEntry::File(_)));
         let folders: BTreeSet<_> = files.filter_map(|(path, _)| Path::new(path).parent()).collect();
         let mut added = Vec::new();
         for folder in folders.into_iter().filter(|it| it.metadata().is_ok_and(|it| is_recent(&it, recorded_at))) {
@@ -91,7 +91,7 @@ impl RecordedCode {
                 }
             }
         }
-        self.entries.extend(added.into_iter().map(|path| (path, Entry::Added)));
+        self.entries.extend(added.into_iter().map(|path| (path, TableEntry::Added)));
     }
 
     /// The job's script, if a link on the way to it has been turned to another folder. The record has no links.
@@ -101,20 +101,20 @@ impl RecordedCode {
         let folder = path.parent()?;
         let is_linked = Path::new(&submitted.path).ancestors().skip(1).any(|part| cwd.join(part).is_symlink());
         let now = match self.entries.get(&*real(folder).join(path.file_name()?).to_string_lossy()) {
-            Some(Entry::File(recorded)) => &recorded.object,
+            Some(TableEntry::File(recorded)) => &recorded.object,
             _ => &path,
         };
         (is_linked && hash_file(now).ok() != Some(submitted.sha256)).then_some(&submitted.path)
     }
 
     /// Moves the private copies that the job has written to into its output folder, and says so.
-    pub(crate) fn keep_diverted(&self, layout: &Layout, output_dir: &Path) -> io::Result<Option<String>> {
+    pub(crate) fn keep_diverted(&self, layout: &PreloadFolder, output_dir: &Path) -> io::Result<Option<String>> {
         let mut diverted = Vec::new();
         for (copy, _) in files_under(&layout.copies()) {
             let inside = copy.strip_prefix(layout.copies()).unwrap_or(&copy);
             let original = Path::new("/").join(inside);
             let is_as_recorded = match self.entries.get(&*original.to_string_lossy()) {
-                Some(Entry::File(code)) => hash_file(&copy).ok() == hash_file(&code.object).ok(),
+                Some(TableEntry::File(code)) => hash_file(&copy).ok() == hash_file(&code.object).ok(),
                 _ => false,
             };
             if !is_as_recorded {
@@ -144,15 +144,15 @@ fn has_changed(path: &Path, sha256: Digest, size: u64, recorded_at: Timestamp) -
     !path.metadata().is_ok_and(is_same)
 }
 
-fn kind_of(path: &str, sha256: Digest) -> Kind {
+fn kind_of(path: &str, sha256: Digest) -> CodeKind {
     /// 1981, since a zip file takes no time before 1980. The span ends long before any real file's time.
     const EARLIEST: u32 = 347_155_200;
     const SPAN: u32 = 500_000_000;
     match Path::new(path).extension().and_then(|extension| extension.to_str()) {
-        Some("py") => Kind::Python(EARLIEST + u32::from_le_bytes(sha256.0.as_chunks().0[0]) % SPAN),
-        Some("sh" | "bash" | "zsh" | "slurm" | "sbatch") => Kind::ShellScript,
-        None if !path.ends_with("/Makefile") => Kind::ShellScript,
-        _ if is_compiled(path.as_ref()) => Kind::Compiled,
-        _ => Kind::Other,
+        Some("py") => CodeKind::Python(EARLIEST + u32::from_le_bytes(sha256.0.as_chunks().0[0]) % SPAN),
+        Some("sh" | "bash" | "zsh" | "slurm" | "sbatch") => CodeKind::ShellScript,
+        None if !path.ends_with("/Makefile") => CodeKind::ShellScript,
+        _ if is_compiled(path.as_ref()) => CodeKind::Compiled,
+        _ => CodeKind::Other,
     }
 }

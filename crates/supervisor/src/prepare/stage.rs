@@ -11,11 +11,11 @@ use trainyard_content::{cannot, disk};
 use trainyard_model::spec::{Placeholders, Table, environment};
 use trainyard_model::sync::Assignment;
 use trainyard_model::{FailureKind, StartFailure, Warning};
-use trainyard_staging::{Cache, Engine, News, Order, Staged, WorkFolder};
+use trainyard_staging::{Cache, News, Podman, Staged, StagingRequest, WorkFolder};
 
 use crate::linux::owner::Owner;
 
-/// The arguments that make the binary such a process. The first line of its stdin is an [`Order`].
+/// The arguments that make the binary such a process. The first line of its stdin is an [`StagingRequest`].
 pub const RECEIVE: &str = "receive-content";
 pub const STAGE: &str = "stage-attempt";
 
@@ -23,7 +23,7 @@ pub fn main(argument: &str) -> ExitCode {
     let run = || {
         let (mut input, mut line) = (io::stdin().lock(), String::new());
         input.read_line(&mut line)?;
-        let order: Order = serde_json::from_str(&line)?;
+        let order: StagingRequest = serde_json::from_str(&line)?;
         if let Err(error) = settle_in(&order) {
             let remark = StartFailure::new(FailureKind::Start, error.to_string());
             return if disk::is_full(&error) { News::Hindered(remark) } else { News::Failed(remark) }.send();
@@ -38,7 +38,7 @@ pub fn main(argument: &str) -> ExitCode {
 }
 
 /// The two folders are all that it needs root for.
-fn settle_in(order: &Order) -> io::Result<()> {
+fn settle_in(order: &StagingRequest) -> io::Result<()> {
     SigSet::empty().thread_set_mask()?;
     umask(Mode::from_bits_truncate(0o022));
     let owner = Owner::find(&order.owner).map_err(io::Error::other)?;
@@ -48,16 +48,16 @@ fn settle_in(order: &Order) -> io::Result<()> {
 }
 
 /// Enough for [`RECEIVE`]. [`STAGE`] also needs the job's folder and environment.
-pub fn order(assignment: &Assignment) -> Order {
+pub fn order(assignment: &Assignment) -> StagingRequest {
     let placeholders = Placeholders::before_start(&assignment.output_dir, &assignment.local.inputs);
-    Order {
+    StagingRequest {
         owner: assignment.owner.clone(),
         spec: placeholders.fill(assignment.spec.clone()),
         cache: Cache(assignment.local.cache.clone()),
         work: WorkFolder::beside(&assignment.output_dir),
         cwd: assignment.output_dir.clone(),
         env: Table::new(),
-        engine: Engine::default(),
+        podman: Podman::default(),
     }
 }
 

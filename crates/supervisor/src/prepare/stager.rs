@@ -7,7 +7,7 @@ use std::process::Command;
 use nix::sys::signalfd::SignalFd;
 use trainyard_model::spec::environment;
 use trainyard_model::sync::Assignment;
-use trainyard_staging::{News, Order};
+use trainyard_staging::{News, StagingRequest};
 
 use super::probe::{end_descendants, is_stop_pending};
 use super::stage;
@@ -36,7 +36,8 @@ impl Stager {
         env.retain(|name, _| environment::is_of_network(name));
         env.extend(own.into_iter().chain([("PATH".to_owned(), path)]));
         env.insert(environment::ATTEMPT_ID.to_owned(), assignment.id.to_string());
-        let order = Order { cwd, env, engine: container.clone().map(|it| it.engine).unwrap_or_default(), ..order };
+        let order =
+            StagingRequest { cwd, env, podman: container.clone().map(|it| it.engine).unwrap_or_default(), ..order };
 
         let ((orders, mut instruct), (news, tell), (output, print)) = (io::pipe()?, io::pipe()?, owner.act(io::pipe)??);
         let mut stager = Command::new("/proc/self/exe");

@@ -77,7 +77,7 @@ impl Attempt {
         if let (Some(supplies), Ok(owner)) = (&supplies, &owner) {
             let take_over = || {
                 supplies.apply(&mut assignment);
-                trainyard_staging::enter(&supplies.staged.shared)
+                trainyard_staging::verify_and_lock(&supplies.staged.shared)
             };
             locks = owner.act(take_over).map_err(cannot("act as a job's owner"))?;
         }

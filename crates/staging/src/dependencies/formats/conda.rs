@@ -1,5 +1,5 @@
-//! An `environment.yml`, and the lists that `conda list` writes. What is for pip is taken out, and installed afterwards
-//! as any requirements are.
+//! conda's `environment.yml`, and the lists that `conda list` writes. The packages that are for pip are taken out, and are
+//! installed afterwards like any other requirements.
 
 use std::io;
 use std::path::Path;
@@ -7,30 +7,35 @@ use std::path::Path;
 use trainyard_model::spec::Table;
 use yaml_rust2::{Yaml, YamlEmitter};
 
-use crate::dependencies::files::{name_of, read_text, read_yaml};
-use crate::dependencies::requirements::{Requirements, lines_of};
+use crate::dependencies::error::DependencyError;
+use crate::dependencies::files::{lines_of, name_of, read_text, read_yaml};
+use crate::dependencies::requirements::Requirements;
 
-const EXPLICIT: &str = "@EXPLICIT";
+/// This line marks a list of exact URLs, which conda installs without solving.
+const EXPLICIT_MARKER: &str = "@EXPLICIT";
 
 /// What conda is to install.
 #[derive(Default)]
 pub(in crate::dependencies) struct Conda {
-    /// Specs, or with [`Conda::is_explicit`] the URLs of the packages.
+    /// Package specs, or URLs if `is_explicit` is set.
     pub(in crate::dependencies) packages: Vec<Yaml>,
     pub(in crate::dependencies) channels: Vec<Yaml>,
     pub(in crate::dependencies) is_explicit: bool,
-    /// It came from a list, which does not say where its packages are from.
+    /// Set for the output of `conda list`, which does not say where its packages come from.
     pub(in crate::dependencies) lacks_channels: bool,
-    /// For the job.
+    /// Environment variables for the job.
     pub(in crate::dependencies) variables: Table,
 }
 
 impl Conda {
-    /// The name and the text of a file that conda and micromamba read.
-    pub(in crate::dependencies) fn file(&self) -> io::Result<(&'static str, String)> {
+    /// Returns the name and the text of a file that both conda and micromamba can read.
+    pub(in crate::dependencies) fn to_file(&self) -> io::Result<(&'static str, String)> {
         if self.is_explicit {
             let urls = self.packages.iter().filter_map(Yaml::as_str);
-            return Ok(("explicit.txt", [EXPLICIT].into_iter().chain(urls).chain([""]).collect::<Vec<_>>().join("\n")));
+            return Ok((
+                "explicit.txt",
+                [EXPLICIT_MARKER].into_iter().chain(urls).chain([""]).collect::<Vec<_>>().join("\n"),
+            ));
         }
         let lists = [("channels", &self.channels), ("dependencies", &self.packages)];
         let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
@@ -41,7 +46,7 @@ impl Conda {
     }
 }
 
-/// The lines of its `pip:` part.
+/// The lines in the `pip:` section of an `environment.yml`.
 pub(in crate::dependencies) fn pip_lines(environment: &Yaml) -> impl Iterator<Item = &str> {
     let parts = environment["dependencies"].as_vec().into_iter().flatten();
     parts.filter_map(|part| part["pip"].as_vec()).flatten().filter_map(Yaml::as_str)
@@ -54,9 +59,11 @@ pub(in crate::dependencies) fn add_environment(
 ) -> io::Result<Conda> {
     let environment = read_yaml(file)?;
     let Some(packages) = environment["dependencies"].as_vec() else {
-        return Err(io::Error::other(format!("{} has no list of dependencies", name_of(file))));
+        return Err(DependencyError::NoCondaList(name_of(file)).into());
     };
-    pip_lines(&environment).try_for_each(|line| requirements.add(line, folder))?;
+    for line in pip_lines(&environment) {
+        requirements.add_line(line, folder)?;
+    }
     let for_conda = |item: &Yaml| if item["pip"].is_badvalue() { item.clone() } else { Yaml::String("pip".into()) };
     let variables = environment["variables"].as_hash().into_iter().flatten();
     Ok(Conda {
@@ -67,6 +74,7 @@ pub(in crate::dependencies) fn add_environment(
     })
 }
 
+/// A YAML scalar as conda, being Python, would print it.
 fn scalar(value: &Yaml) -> Option<String> {
     match value {
         Yaml::String(text) | Yaml::Real(text) => Some(text.clone()),
@@ -76,7 +84,7 @@ fn scalar(value: &Yaml) -> Option<String> {
     }
 }
 
-/// Nothing if the file is pip's. conda's header is no proof, since people keep it above lines for pip.
+/// Returns `None` if the list is pip's. conda's header is no proof, since people leave it above lines for pip.
 pub(in crate::dependencies) fn add_list(
     file: &Path,
     folder: &Path,
@@ -87,13 +95,17 @@ pub(in crate::dependencies) fn add_list(
     // `conda list` without options prints a table of names, versions, builds and channels.
     let is_table = text.lines().any(|line| line.split_whitespace().take(3).eq(["#", "Name", "Version"]));
     let mut channels = Vec::new();
-    for line in lines.iter_mut().filter(|_| is_table) {
-        let columns: Vec<_> = line.split_whitespace().collect();
-        channels.extend(columns.get(3).filter(|name| **name != "pypi").map(|name| Yaml::String((*name).to_owned())));
-        *line = columns[..columns.len().min(3)].join("=");
+    if is_table {
+        for line in &mut lines {
+            let columns: Vec<_> = line.split_whitespace().collect();
+            if let Some(&channel) = columns.get(3).filter(|&&channel| channel != "pypi") {
+                channels.push(Yaml::String(channel.to_owned()));
+            }
+            *line = columns[..columns.len().min(3)].join("=");
+        }
     }
-    if lines.iter().any(|line| line == EXPLICIT) {
-        let packages = lines.into_iter().filter(|line| line != EXPLICIT).map(Yaml::String).collect();
+    if lines.iter().any(|line| line == EXPLICIT_MARKER) {
+        let packages = lines.into_iter().filter(|line| line != EXPLICIT_MARKER).map(Yaml::String).collect();
         return Ok(Some(Conda { packages, is_explicit: true, ..Conda::default() }));
     }
     let has_header = text.contains("conda create --name");
@@ -108,9 +120,9 @@ pub(in crate::dependencies) fn add_list(
     let mut packages = Vec::new();
     for line in &lines {
         match spec_parts(line)[..] {
-            // conda lists what pip has installed, and cannot install it.
-            [name, version, "pypi_0"] => requirements.add(&format!("{name}=={version}"), folder)?,
-            // This is the user's own, from `pip install -e`.
+            // conda lists what pip has installed, but cannot install it.
+            [name, version, "pypi_0"] => requirements.add_line(&format!("{name}=={version}"), folder)?,
+            // This is the user's own package, from `pip install -e`.
             [_, _, "dev_0"] => requirements.add_importable(folder),
             _ => packages.push(Yaml::String(line.clone())),
         }
@@ -120,7 +132,7 @@ pub(in crate::dependencies) fn add_list(
     Ok(Some(Conda { packages, lacks_channels: channels.is_empty(), channels, ..Conda::default() }))
 }
 
-/// The name, version and build of a line like `numpy=1.26.4=py311_0`. None of a line of another form.
+/// The name, version and build in a line like `numpy=1.26.4=py311_0`. A line of any other form has no parts.
 fn spec_parts(line: &str) -> Vec<&str> {
     let is_part = |part: &&str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || "._-+*".contains(c));
     let parts: Vec<_> = line.split('=').collect();

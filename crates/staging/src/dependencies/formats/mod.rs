@@ -1,4 +1,5 @@
-//! What each tool would install for its files. They are read here, so a node needs none of Poetry, PDM and Pipenv.
+//! One module for each tool, which works out what that tool would install. Their files are read here, so a node needs
+//! neither Poetry nor PDM nor Pipenv.
 
 pub(super) mod conda;
 pub(super) mod pdm;

@@ -12,11 +12,11 @@ use crate::dependencies::versions;
 
 pub(in crate::dependencies) const FILE: &str = "Pipfile";
 pub(in crate::dependencies) const LOCK: &str = "Pipfile.lock";
-/// A package's table may have these as keys, with the rest of a marker as their value.
+/// A package's table may have these marker variables as keys, with the rest of the marker as the value.
 const MARKERS: [&str; 6] =
     ["os_name", "sys_platform", "platform_machine", "platform_system", "python_version", "python_full_version"];
 
-/// Gives the Pythons that it allows.
+/// Returns the range of Python versions that the project allows.
 pub(in crate::dependencies) fn add(folder: &Path, requirements: &mut Requirements) -> io::Result<Option<String>> {
     let pipfile = read_toml(&folder.join(FILE))?;
     let declared = of_table(&pipfile["packages"], &pipfile["source"]);
@@ -31,17 +31,18 @@ pub(in crate::dependencies) fn add(folder: &Path, requirements: &mut Requirement
     }
     if lock.is_null() {
         if pipfile["pipenv"]["allow_prereleases"] == true {
-            requirements.add("--pre", folder)?;
+            requirements.add_line("--pre", folder)?;
         }
-        declared.iter().try_for_each(|dependency| requirements.add_dependency(dependency, folder))?;
+        requirements.add_dependencies(&declared, folder)?;
     } else {
-        requirements.add_lock((&of_table(&lock["default"], sources), &declared), folder, "pipenv lock")?;
+        requirements.add_lock(&of_table(&lock["default"], sources), &declared, folder, "pipenv lock")?;
     }
-    Ok(python["python_full_version"].as_str().or(python["python_version"].as_str()).and_then(versions::python_like))
+    let version = python["python_full_version"].as_str().or(python["python_version"].as_str());
+    Ok(version.and_then(versions::python_range_for))
 }
 
 fn of_table(table: &Value, sources: &Value) -> Vec<Dependency> {
-    let of_entry = |(name, entry): (&str, &Value)| {
+    let parse = |(name, entry): (&str, &Value)| {
         let mut dependency = Dependency::of_table(name, entry);
         let versions = entry.as_str().or(entry["version"].as_str()).unwrap_or("*");
         if versions.contains("://") {
@@ -57,5 +58,5 @@ fn of_table(table: &Value, sources: &Value) -> Vec<Dependency> {
         }
         dependency
     };
-    entries(table).map(of_entry).collect()
+    entries(table).map(parse).collect()
 }

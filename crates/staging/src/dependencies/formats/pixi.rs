@@ -7,6 +7,7 @@ use yaml_rust2::Yaml;
 
 use super::conda::Conda;
 use crate::dependencies::dependency::{Dependency, Source};
+use crate::dependencies::error::DependencyError;
 use crate::dependencies::files::{entries, items, read_toml, read_yaml, texts};
 use crate::dependencies::package::Package;
 use crate::dependencies::requirements::Requirements;
@@ -16,14 +17,14 @@ pub(in crate::dependencies) const FILE: &str = "pixi.toml";
 pub(in crate::dependencies) const LOCK: &str = "pixi.lock";
 const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux-aarch64" } else { "linux-64" };
 
-/// Null if the project has none.
+/// The content of `pixi.toml`, or else `[tool.pixi]`. It is null if the project has neither.
 pub(in crate::dependencies) fn manifest(package: &Package) -> io::Result<Value> {
     if package.has(FILE) { read_toml(&package.folder.join(FILE)) } else { Ok(package.tool("pixi").clone()) }
 }
 
-/// Whether it installs the package that it is beside or in.
+/// Whether the pixi environment installs the project's own package. One in `pyproject.toml` always does.
 pub(in crate::dependencies) fn includes_package(package: &Package, manifest: &Value) -> bool {
-    let is_itself = |(_, entry): (&str, &Value)| entry["path"].as_str().is_some_and(|it| [".", "./"].contains(&it));
+    let is_itself = |(_, entry): (&str, &Value)| matches!(entry["path"].as_str(), Some("." | "./"));
     manifest.is_object() && (!package.has(FILE) || entries(&manifest["pypi-dependencies"]).any(is_itself))
 }
 
@@ -36,10 +37,10 @@ pub(in crate::dependencies) fn add(
     let mut conda = if package.has(LOCK) {
         add_lock(package, requirements)?
     } else {
-        add_manifest(package, (manifest, &tables), requirements)?
+        add_manifest(package, manifest, &tables, requirements)?
     };
     for (name, value) in tables.iter().flat_map(|table| entries(&table["activation"]["env"])) {
-        // One that refers to others is for a shell to work out.
+        // A value that refers to other variables would need a shell.
         if let Some(value) = value.as_str().filter(|value| !value.contains('$')) {
             conda.variables.insert(name.to_owned(), value.to_owned());
         }
@@ -47,27 +48,32 @@ pub(in crate::dependencies) fn add(
     Ok(conda)
 }
 
-/// Those of the default environment's features, each followed by its tables for this platform.
+/// The tables of the default environment's features, each followed by its tables for this platform.
 fn default_tables(manifest: &Value) -> Vec<&Value> {
     let environment = &manifest["environments"]["default"];
     let names = texts(if environment.is_array() { environment } else { &environment["features"] });
     let own = Some(manifest).filter(|_| environment["no-default-feature"] != true);
     let features = own.into_iter().chain(names.map(|name| &manifest["feature"][name]));
-    features.flat_map(|it| [it, &it["target"]["unix"], &it["target"]["linux"], &it["target"][PLATFORM]]).collect()
+    let mut tables = Vec::new();
+    for feature in features {
+        let targets = &feature["target"];
+        tables.extend([feature, &targets["unix"], &targets["linux"], &targets[PLATFORM]]);
+    }
+    tables
 }
 
 fn add_lock(package: &Package, requirements: &mut Requirements) -> io::Result<Conda> {
     let lock = read_yaml(&package.folder.join(LOCK))?;
     let Some(locked) = lock["environments"]["default"]["packages"][PLATFORM].as_vec() else {
-        let advice = format!("run `pixi workspace platform add {PLATFORM}`");
-        return Err(io::Error::other(format!("{LOCK} has no default environment for {PLATFORM}; {advice}")));
+        return Err(DependencyError::MissingPixiPlatform(PLATFORM).into());
     };
-    requirements.is_complete = true;
+    requirements.is_fully_locked = true;
     for place in locked.iter().filter_map(|entry| entry["pypi"].as_str()) {
         let source = match place.split_once('#').filter(|_| place.starts_with("git+")) {
             Some((url, commit)) => {
                 let (url, query) = url.split_once('?').unwrap_or((url, ""));
-                Source::of_git(url, Some(commit), query.split('&').find_map(|it| it.strip_prefix("subdirectory=")))
+                let subdirectory = query.split('&').find_map(|pair| pair.strip_prefix("subdirectory="));
+                Source::of_git(url, Some(commit), subdirectory)
             }
             None => Source::of_url(place.trim_start_matches("direct+"), true),
         };
@@ -79,7 +85,8 @@ fn add_lock(package: &Package, requirements: &mut Requirements) -> io::Result<Co
 
 fn add_manifest(
     package: &Package,
-    (manifest, tables): (&Value, &[&Value]),
+    manifest: &Value,
+    tables: &[&Value],
     requirements: &mut Requirements,
 ) -> io::Result<Conda> {
     let mut specs = Vec::new();
@@ -90,14 +97,18 @@ fn add_manifest(
     }
     let mut needed = Vec::new();
     if !package.has(FILE) {
-        needed = package.needs(&[])?.unwrap_or_default();
+        needed = package.dependencies(&[])?.unwrap_or_default();
         let python = package.project()["requires-python"].as_str().unwrap_or("*");
         specs.push(format!("python {}", python.replace(' ', "")));
     }
     for table in tables {
         let options = &table["pypi-options"];
-        texts(&options["index-url"]).for_each(|url| requirements.add_index(url, true));
-        texts(&options["extra-index-urls"]).for_each(|url| requirements.add_index(url, false));
+        for url in texts(&options["index-url"]) {
+            requirements.add_index(url, true);
+        }
+        for url in texts(&options["extra-index-urls"]) {
+            requirements.add_index(url, false);
+        }
         for (name, entry) in entries(&table["pypi-dependencies"]) {
             let mut dependency = Dependency::of_table(name, entry);
             dependency.versions = versions::from_poetry(entry.as_str().or(entry["version"].as_str()).unwrap_or("*"));
@@ -107,7 +118,7 @@ fn add_manifest(
             needed.push(dependency);
         }
     }
-    needed.iter().try_for_each(|dependency| requirements.add_dependency(dependency, &package.folder))?;
+    requirements.add_dependencies(&needed, &package.folder)?;
 
     let lists = tables.iter().skip(1).copied().chain([&manifest["workspace"], &manifest["project"]]);
     let channels = lists.flat_map(|table| items(&table["channels"]));

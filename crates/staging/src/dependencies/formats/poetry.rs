@@ -17,9 +17,9 @@ pub(in crate::dependencies) fn is_used(package: &Package) -> bool {
     keys.iter().any(|key| !package.tool("poetry")[*key].is_null())
 }
 
-pub(in crate::dependencies) fn python(package: &Package) -> Option<String> {
+pub(in crate::dependencies) fn python_range(package: &Package) -> Option<String> {
     let range = package.tool("poetry")["dependencies"]["python"].as_str()?;
-    Some(versions::python_like(range).unwrap_or_else(|| versions::from_poetry(range)))
+    Some(versions::python_range_for(range).unwrap_or_else(|| versions::from_poetry(range)))
 }
 
 pub(in crate::dependencies) fn add(package: &Package, requirements: &mut Requirements) -> io::Result<()> {
@@ -31,14 +31,14 @@ pub(in crate::dependencies) fn add(package: &Package, requirements: &mut Require
     } else if locked.iter().all(|entry| entry["groups"].is_array()) {
         let is_wanted = |group: &str| !is_optional(package, group);
         let locked: Vec<_> = locked.iter().filter_map(|entry| in_groups(entry, is_wanted)).collect();
-        return requirements.add_lock((&locked, &declared), &package.folder, "poetry lock");
+        return requirements.add_lock(&locked, &declared, &package.folder, "poetry lock");
     } else {
         follow_old_lock(&locked, &mut declared, requirements);
     }
-    declared.iter().try_for_each(|dependency| requirements.add_dependency(dependency, &package.folder))
+    requirements.add_dependencies(&declared, &package.folder)
 }
 
-/// Since Poetry 2, `[project]` may have the list, and its own table then only says where they come from.
+/// Since Poetry 2 the list may be in `[project]`. Poetry's own table then only says where the packages come from.
 pub(in crate::dependencies) fn main_dependencies(package: &Package) -> Vec<Dependency> {
     let own = of_table(package, &package.tool("poetry")["dependencies"]);
     if !package.project()["dependencies"].is_array() {
@@ -47,7 +47,7 @@ pub(in crate::dependencies) fn main_dependencies(package: &Package) -> Vec<Depen
     let mut all = Vec::new();
     for listed in texts(&package.project()["dependencies"]).map(Dependency::parse) {
         let details: Vec<_> =
-            own.iter().filter(|it| it.is_named(&listed.name) && it.source != Source::AnyIndex).collect();
+            own.iter().filter(|detail| detail.is_named(&listed.name) && detail.source != Source::AnyIndex).collect();
         for detail in &details {
             let markers = [&listed.markers[..], &detail.markers].concat();
             all.push(Dependency { markers, source: detail.source.clone(), ..listed.clone() });
@@ -67,7 +67,7 @@ fn declared(package: &Package) -> io::Result<Vec<Dependency>> {
         all.extend(of_table(package, &group["dependencies"]));
     }
     all.extend(package.group_names().filter(|name| !is_optional(package, name)).flat_map(|name| package.group(name)));
-    package.without_itself(all)
+    package.expand_self_references(all)
 }
 
 fn is_optional(package: &Package, group: &str) -> bool {
@@ -92,7 +92,7 @@ fn of_table(package: &Package, table: &Value) -> Vec<Dependency> {
     all
 }
 
-/// A primary source takes the place of the public index, unless that is named too.
+/// The first primary source replaces the public index, unless that is listed too, as a source without a URL.
 fn add_sources(package: &Package, requirements: &mut Requirements) {
     let sources = items(&package.tool("poetry")["source"]);
     let mut has_default = sources.iter().any(|source| source["url"].is_null());
@@ -106,7 +106,7 @@ fn add_sources(package: &Package, requirements: &mut Requirements) {
     }
 }
 
-fn of_entry(entry: &Value) -> Dependency {
+fn of_lock_entry(entry: &Value) -> Dependency {
     let source = &entry["source"];
     let url = source["url"].as_str().unwrap_or_default();
     let revision = source["resolved_reference"].as_str().or(source["reference"].as_str());
@@ -121,35 +121,44 @@ fn of_entry(entry: &Value) -> Dependency {
     Dependency { name, versions, source, ..Dependency::default() }
 }
 
-/// Nothing if no wanted group has it. It has one marker, or one for each group.
+/// Returns `None` if no wanted group has the lock's entry. An entry has one marker, or one for each group.
 fn in_groups(entry: &Value, is_wanted: impl Fn(&str) -> bool) -> Option<Dependency> {
     let marker_in = |group: &str| entry["markers"].as_str().or(entry["markers"][group].as_str());
     let markers: Vec<_> = texts(&entry["groups"]).filter(|group| is_wanted(group)).map(marker_in).collect();
-    (!markers.is_empty()).then(|| Dependency { markers: any_of(markers), ..of_entry(entry) })
+    if markers.is_empty() {
+        return None;
+    }
+    Some(Dependency { markers: any_of(markers), ..of_lock_entry(entry) })
 }
 
-/// Before Poetry 2, a lock has neither groups nor markers. So the installer resolves, and is held to its versions.
-fn follow_old_lock(entries: &[&Value], declared: &mut [Dependency], requirements: &mut Requirements) {
-    let locked: Vec<_> = entries.iter().copied().map(of_entry).collect();
-    requirements.keep_to(locked.iter().filter(|it| it.is_from_index()).map(|it| (&*it.name, &it.versions[2..])));
-    for entry in locked.iter().filter(|entry| locked.iter().filter(|it| it.name == entry.name).count() == 1) {
+/// Before Poetry 2 a lock has neither groups nor markers, so the installer resolves, held to the locked versions.
+fn follow_old_lock(lock_entries: &[&Value], declared: &mut [Dependency], requirements: &mut Requirements) {
+    let locked: Vec<_> = lock_entries.iter().copied().map(of_lock_entry).collect();
+    requirements.constrain_to_locked(&locked);
+    let is_locked_once = |entry: &&Dependency| locked.iter().filter(|other| other.name == entry.name).count() == 1;
+    for entry in locked.iter().filter(is_locked_once) {
         let mut is_declared = false;
-        for dependency in declared.iter_mut().filter(|it| it.is_named(&entry.name)) {
+        for dependency in declared.iter_mut().filter(|dependency| dependency.is_named(&entry.name)) {
             dependency.source = entry.source.clone();
             is_declared = true;
         }
-        if let (Source::Index(url), false) = (&entry.source, is_declared) {
-            let edges = entries.iter().flat_map(|parent| self::entries(&parent["dependencies"]));
-            let edges = edges.filter(|(name, _)| entry.is_named(name)).flat_map(|(_, choices)| items(choices));
-            let markers = edges.map(|edge| edge["markers"].as_str().filter(|marker| !marker.contains("extra")));
-            let line = Dependency { markers: any_of(markers.collect()), ..entry.clone() }.line();
-            requirements.essence.push(format!("{url} {line}"));
+        // An indirect dependency from a special index has to be named, or the installer would look for it on PyPI.
+        if !is_declared && let Source::Index(url) = &entry.source {
+            let line = Dependency { markers: markers_of_dependents(lock_entries, entry), ..entry.clone() }.line();
+            requirements.hash_inputs.push(format!("{url} {line}"));
             requirements.by_index.entry(url.clone()).or_default().push(line);
         }
     }
 }
 
-/// No marker is needed if one of the alternatives has none.
+/// The condition under which some package of the lock needs `dependency`.
+fn markers_of_dependents(lock_entries: &[&Value], dependency: &Dependency) -> Vec<String> {
+    let edges = lock_entries.iter().flat_map(|parent| entries(&parent["dependencies"]));
+    let edges = edges.filter(|(name, _)| dependency.is_named(name)).flat_map(|(_, choices)| items(choices));
+    any_of(edges.map(|edge| edge["markers"].as_str().filter(|marker| !marker.contains("extra"))).collect())
+}
+
+/// Joins alternative markers with `or`. If one alternative has no marker, the result has none either.
 fn any_of(markers: Vec<Option<&str>>) -> Vec<String> {
     let mut markers = markers.into_iter().collect::<Option<Vec<_>>>().unwrap_or_default();
     markers.dedup();

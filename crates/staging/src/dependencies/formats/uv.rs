@@ -1,4 +1,5 @@
-//! `uv.lock`, and a plain `pyproject.toml`. uv reads them itself, and what is gathered here is for the hash and for pip.
+//! `uv.lock`, and a plain `pyproject.toml`. uv reads these itself, so what is gathered here is only for the environment's
+//! hash, and for a node that has only pip.
 
 use std::io;
 use std::path::Path;
@@ -7,35 +8,39 @@ use serde_json::Value;
 use trainyard_content::hash_bytes;
 
 use crate::dependencies::dependency::{Dependency, Source};
+use crate::dependencies::error::DependencyError;
 use crate::dependencies::files::{entries, items, read_text, texts};
 use crate::dependencies::package::Package;
 use crate::dependencies::requirements::Requirements;
 
 pub(in crate::dependencies) const LOCK: &str = "uv.lock";
 
-/// The folder's own lock, or that of the workspace of which it is a member. Gives its folder and its text.
+/// Finds the folder's own lock, or that of the workspace of which it is a member. Returns the lock's folder and text.
 pub(in crate::dependencies) fn find_lock<'a>(folder: &'a Path, top: &Path) -> io::Result<Option<(&'a Path, String)>> {
     for root in folder.ancestors().take_while(|root| root.starts_with(top)).filter(|root| root.join(LOCK).is_file()) {
-        let (text, inside) = (read_text(&root.join(LOCK))?, folder.strip_prefix(root).unwrap_or(folder).display());
-        if root == folder || ["editable", "virtual"].iter().any(|kind| text.contains(&format!("{kind} = \"{inside}\"")))
-        {
+        let text = read_text(&root.join(LOCK))?;
+        let member = folder.strip_prefix(root).unwrap_or(folder).display();
+        let is_member = || ["editable", "virtual"].iter().any(|kind| text.contains(&format!("{kind} = \"{member}\"")));
+        if root == folder || is_member() {
             return Ok(Some((root, text)));
         }
     }
     Ok(None)
 }
 
-/// Gives the names of the packages that are editable. It goes by lines: uv writes it so, and parsing a megabyte would
-/// take longer than all else before a start.
+/// Returns the names of the editable packages. The lock is read line by line, relying on how uv formats it, because
+/// parsing a megabyte of TOML would take longer than everything else before a start.
 pub(in crate::dependencies) fn add_lock(
     package: &Package,
-    (root, text): (&Path, &str),
+    root: &Path,
+    text: &str,
     requirements: &mut Requirements,
 ) -> io::Result<Vec<String>> {
     add_project(package, requirements)?;
-    requirements.essence.push(package.folder.strip_prefix(root).unwrap_or(&package.folder).display().to_string());
-    requirements.essence.push(hash_bytes(text.as_bytes()).to_string());
-    let (mut names, mut versions) = (Vec::new(), Vec::new());
+    requirements.hash_inputs.push(package.folder.strip_prefix(root).unwrap_or(&package.folder).display().to_string());
+    requirements.hash_inputs.push(hash_bytes(text.as_bytes()).to_string());
+    let mut names = Vec::new();
+    let mut versions = Vec::new();
     for entry in text.split("\n[[package]]\n").skip(1) {
         let value = |key: &str| entry.lines().take(4).find_map(|line| line.strip_prefix(key)?.split('"').nth(1));
         let Some(name) = value("name = ") else { continue };
@@ -47,24 +52,24 @@ pub(in crate::dependencies) fn add_lock(
                 requirements.add_package(&root.join(path), &[])?;
             }
         } else if let Some(path) = value("source = { directory") {
-            requirements.note_local(&root.join(path))?;
+            requirements.hash_local_package(&root.join(path))?;
         } else if value("source = { registry").is_some() {
             versions.extend(value("version = ").map(|version| (name, version)));
         }
     }
-    requirements.keep_to(versions.into_iter());
-    // pip would look for these on PyPI.
+    requirements.constrain_to_versions(versions.into_iter());
+    // pip would look for the editable packages on PyPI.
     requirements.lines.retain(|line| !names.iter().any(|name| Dependency::parse(line).is_named(name)));
     Ok(names)
 }
 
-/// Gives the arguments with which `uv pip install` installs the groups that `uv sync` would.
+/// Returns the arguments with which `uv pip install` installs the same groups as `uv sync`.
 pub(in crate::dependencies) fn add_pyproject(
     package: &Package,
     requirements: &mut Requirements,
 ) -> io::Result<Vec<String>> {
     if entries(&package.tool("uv")["sources"]).any(|(_, source)| source["workspace"] == true) {
-        return Err(io::Error::other("its project is in a uv workspace that has no uv.lock; run `uv lock`"));
+        return Err(DependencyError::UnlockedWorkspace.into());
     }
     add_project(package, requirements)?;
     if package.tool("uv").is_null() {
@@ -74,8 +79,9 @@ pub(in crate::dependencies) fn add_pyproject(
 }
 
 fn add_project(package: &Package, requirements: &mut Requirements) -> io::Result<()> {
-    let (uv, folder) = (package.tool("uv"), &package.folder);
-    requirements.essence.push(uv.to_string());
+    let uv = package.tool("uv");
+    let folder = &package.folder;
+    requirements.hash_inputs.push(uv.to_string());
     if package.is_installable() {
         requirements.add_importable(folder);
     }
@@ -85,15 +91,15 @@ fn add_project(package: &Package, requirements: &mut Requirements) -> io::Result
         }
     }
     let mut needed = Vec::new();
-    match package.needs(&[])? {
+    match package.dependencies(&[])? {
         Some(listed) => needed = listed,
         None => requirements.add_package(folder, &[])?,
     }
     if !uv.is_null() || package.has(LOCK) {
         needed.extend(default_groups(package).iter().flat_map(|group| package.group(group)));
     }
-    for dependency in package.without_itself(needed)? {
-        with_sources(uv, dependency).iter().try_for_each(|it| requirements.add_dependency(it, folder))?;
+    for dependency in package.expand_self_references(needed)? {
+        requirements.add_dependencies(&with_sources(uv, dependency), folder)?;
     }
     Ok(())
 }
@@ -102,15 +108,18 @@ fn default_groups(package: &Package) -> Vec<&str> {
     let chosen = &package.tool("uv")["default-groups"];
     let is_default = |name: &&str| match chosen {
         Value::Null => *name == "dev",
-        _ => chosen == "all" || texts(chosen).any(|it| it == *name),
+        _ => chosen == "all" || texts(chosen).any(|group| group == *name),
     };
     package.group_names().filter(is_default).collect()
 }
 
-/// One for each place that `[tool.uv.sources]` gives it.
+/// One copy of the dependency for each source that `[tool.uv.sources]` gives it, and the plain one unless those cover
+/// every platform.
 fn with_sources(uv: &Value, dependency: Dependency) -> Vec<Dependency> {
-    let choices = entries(&uv["sources"]).filter(|(name, _)| dependency.is_named(name)).flat_map(|it| items(it.1));
-    let (mut all, mut is_covered) = (Vec::new(), false);
+    let choices =
+        entries(&uv["sources"]).filter(|(name, _)| dependency.is_named(name)).flat_map(|(_, choices)| items(choices));
+    let mut all = Vec::new();
+    let mut is_covered = false;
     for choice in choices.filter(|choice| choice["extra"].is_null()) {
         let Dependency { mut source, markers, .. } = Dependency::of_table(&dependency.name, choice);
         if let Some(name) = choice["index"].as_str() {

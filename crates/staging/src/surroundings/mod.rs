@@ -1,5 +1,0 @@
-//! Bringing a frozen job what [`trainyard_project::surroundings`] has found at its submit.
-
-mod bring;
-
-pub(crate) use bring::{bring, mount};
