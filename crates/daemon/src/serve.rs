@@ -19,7 +19,7 @@ use trainyard_model::prune::Retention;
 use trainyard_sdk::config::Config;
 use trainyard_sdk::local::{SavedFlags, refuse_inside_job};
 use trainyard_sdk::{Error, Home, runtime};
-use trainyard_server::{Address, Api, Content, Listeners, Logs, OpenError, Server, Setup};
+use trainyard_server::{Address, Content, Listeners, Logs, OpenError, Server, Services, Setup};
 use trainyard_supervisor::{detach, limits};
 
 use crate::network::{self, CertificateSource};
@@ -276,7 +276,7 @@ async fn serve(
     // The logs of its own agent are read where that has them, so nothing is copied. A server may have been a daemon.
     let own = [plan.slurm, !plan.slurm].map(|for_slurm| work_dir::of_daemon(home, for_slurm));
     let config_files = home.config_files.clone();
-    let api = Api {
+    let services = Services {
         server: server.clone(),
         logs: Logs { own: own.iter().flat_map(|it| [it.attempts(), it.logs()]).collect(), uploads: home.uploads() },
         content: Content::at(home.content()),
@@ -291,7 +291,7 @@ async fn serve(
         check_paths: trainyard_supervisor::check_paths_for,
         record_code: trainyard_supervisor::record_code_for,
         mlflow_dir: home.state.join("mlflow"),
-        troubles: watch::Sender::default(),
+        notify_problems: watch::Sender::default(),
         pin: Box::new(move || certificate.pin()),
         warnings,
     };
@@ -303,7 +303,7 @@ async fn serve(
         announce_ready()?;
         let places: Vec<_> = url.into_iter().chain([home.socket().display().to_string()]).collect();
         tracing::info!("trainyard {VERSION} listens on {}, with the database {}", places.join(" and "), plan.database);
-        Ok(trainyard_server::serve(api, Listeners { local, tcp, open_files }).await)
+        Ok(trainyard_server::serve(services, Listeners { local, tcp, open_files }).await)
     };
     let run_agent = async {
         match own_work_dir {

@@ -2,8 +2,6 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::fmt::Write;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
@@ -12,6 +10,7 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::broadcast;
@@ -21,103 +20,122 @@ use trainyard_model::api::{EventsQuery, header};
 use trainyard_model::event::{Advance, Burst};
 use trainyard_model::spec::FieldErrors;
 
-use super::access::Who;
-use super::input::Query;
-use super::{Api, Shared};
-use crate::Error;
+use super::input::{Authenticated, Query, WithServices};
+use crate::{Error, Server};
 
-/// So that a proxy keeps the stream, and a client that has gone is noticed.
-const SIGN_OF_LIFE: Duration = Duration::from_secs(15);
-/// Hundreds of followers then write once for a job's whole start, and after it.
-const GATHERING: Duration = Duration::from_millis(50);
-const EVENTS_AT_ONCE: usize = 200;
-
-struct Follower {
-    api: Arc<Api>,
-    jobs: Option<(JobId, JobId)>,
-    user: Option<String>,
-    /// The last event that it has sent or passed over.
-    position: u64,
-    pending: VecDeque<Burst>,
-    advances: Option<broadcast::Receiver<(String, Advance)>>,
-}
+/// A quiet stream gets a comment this often, so that a proxy keeps it open and a client that has gone is noticed.
+const STREAM_KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// A follower waits this long after an event. Hundreds of them then write once for a job's whole start, and after it.
+const STREAM_DEBOUNCE: Duration = Duration::from_millis(50);
+const EVENTS_PER_CHUNK: usize = 200;
 
 pub(super) async fn stream(
-    State(api): Shared,
-    Extension(caller): Who,
+    State(services): WithServices,
+    Extension(caller): Authenticated,
     Query(EventsQuery { job, user, after, progress }): Query<EventsQuery>,
     headers: HeaderMap,
 ) -> Result<Response, Error> {
-    let resumed =
-        headers.get(header::LAST_EVENT_ID).filter(|id| !id.is_empty()).map(|id| id.to_str().ok()?.parse().ok());
-    let resumed =
-        resumed.map(|id| id.ok_or_else(|| FieldErrors::single("Last-Event-ID", "expected the id of an event")));
-    let (last, advances) = (api.server.feed.last(), progress.then(|| api.server.feed.advances()));
-    let position = resumed.transpose()?.or(after).unwrap_or(last);
+    let server = services.server.clone();
+    let last_event = server.feed().last_event();
+    let progress = progress.then(|| server.feed().subscribe_to_progress());
+    let position = last_event_id(&headers)?.or(after).unwrap_or(last_event);
     let jobs = match job {
-        Some(job) => Some(api.server.read(move |engine| engine.resolve(&job, &caller.user)).await?),
+        Some(job) => Some(server.read(move |view| view.resolve(&job, &caller.user)).await?),
         None => None,
     };
-    // With an id and no data it is no event, and lets a client resume that has had none.
-    let greeting = if position > last { reset(last) } else { format!("retry: 1000\nid: {position}\n\n") };
-    let follower = Follower { api, jobs, user, position: position.min(last), pending: VecDeque::new(), advances };
-    let chunks = futures_util::stream::unfold((follower, Some(greeting)), async |(mut follower, greeting)| {
-        // With the database away it ends, and the client comes back.
-        let chunk = if let Some(greeting) = greeting { greeting } else { follower.next().await.ok()? };
-        Some((Ok::<_, Infallible>(chunk), (follower, None)))
-    });
-    Ok(([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-store")], Body::from_stream(chunks)).into_response())
+    // A message with an id and no data is no event. It lets a client resume that has had none.
+    let greeting =
+        if position > last_event { reset_message(last_event) } else { format!("retry: 1000\nid: {position}\n\n") };
+    let follower =
+        Follower { server, jobs, user, position: position.min(last_event), unsent: VecDeque::new(), progress };
+    // If the database is away the stream ends, and the client comes back.
+    let chunks = stream::unfold(follower, async |mut follower| Some((follower.next_chunk().await.ok()?, follower)));
+    let body = Body::from_stream(stream::iter([greeting]).chain(chunks).map(Ok::<_, Infallible>));
+    Ok(([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-store")], body).into_response())
 }
 
-/// For a client that has missed events, and has to look at the jobs again.
-fn reset(position: u64) -> String {
+fn last_event_id(headers: &HeaderMap) -> Result<Option<u64>, FieldErrors> {
+    let Some(value) = headers.get(header::LAST_EVENT_ID).filter(|value| !value.is_empty()) else { return Ok(None) };
+    match value.to_str().ok().and_then(|text| text.parse().ok()) {
+        Some(id) => Ok(Some(id)),
+        None => Err(FieldErrors::single("Last-Event-ID", "expected the id of an event")),
+    }
+}
+
+/// Tells a client that it has missed events, and has to read the jobs again.
+fn reset_message(position: u64) -> String {
     format!("id: {position}\nevent: reset\ndata: {{}}\n\n")
 }
 
-fn write_data(text: &mut String, name: &str, data: &impl Serialize) {
-    let _ = write!(text, "event: {name}\ndata: {}\n\n", json!(data));
+fn data_message(id: Option<u64>, name: &str, data: &impl Serialize) -> String {
+    let id = id.map(|id| format!("id: {id}\n")).unwrap_or_default();
+    format!("{id}event: {name}\ndata: {}\n\n", json!(data))
+}
+
+/// One client's place in the events.
+struct Follower {
+    server: Server,
+    jobs: Option<(JobId, JobId)>,
+    user: Option<String>,
+    /// The last event that has been sent or passed over.
+    position: u64,
+    unsent: VecDeque<Burst>,
+    progress: Option<broadcast::Receiver<(String, Advance)>>,
 }
 
 impl Follower {
-    async fn next(&mut self) -> Result<String, Error> {
-        let (mut text, deadline) = (String::new(), Instant::now() + SIGN_OF_LIFE);
-        while text.is_empty() {
-            if self.pending.is_empty() && self.api.server.feed.last() <= self.position {
-                let advance = async { self.advances.as_mut()?.recv().await.ok() };
-                let advance = tokio::select! {
-                    () = self.api.server.feed.beyond(self.position) => None,
-                    Some(advance) = advance => Some(advance),
-                    () = sleep_until(deadline) => return Ok(":\n\n".to_owned()),
+    async fn next_chunk(&mut self) -> Result<String, Error> {
+        let keep_alive_at = Instant::now() + STREAM_KEEP_ALIVE;
+        let mut chunk = String::new();
+        while chunk.is_empty() {
+            if self.unsent.is_empty() && !self.is_behind() {
+                let next_progress = async { self.progress.as_mut()?.recv().await.ok() };
+                let first_progress = tokio::select! {
+                    () = self.server.feed().wait_for_event_after(self.position) => None,
+                    Some(progress) = next_progress => Some(progress),
+                    () = sleep_until(keep_alive_at) => return Ok(":\n\n".to_owned()),
                 };
-                sleep(GATHERING).await;
-                let more = std::iter::from_fn(|| self.advances.as_mut()?.try_recv().ok());
-                let advances: Vec<_> = advance.into_iter().chain(more).collect();
-                for (_, advance) in advances.iter().filter(|(owner, advance)| self.wants(advance.job, owner)) {
-                    write_data(&mut text, "progress", advance);
-                }
+                sleep(STREAM_DEBOUNCE).await;
+                self.write_progress(first_progress, &mut chunk);
             }
-            if self.pending.is_empty() && self.api.server.feed.last() > self.position {
-                self.pending = self.api.server.events_after(self.position).await?.into();
+            if self.unsent.is_empty() && self.is_behind() {
+                self.unsent = self.server.events_after(self.position).await?.into();
             }
-            self.write_pending(&mut text);
+            self.write_events(&mut chunk);
             tokio::task::yield_now().await;
         }
-        Ok(text)
+        Ok(chunk)
     }
 
-    fn write_pending(&mut self, text: &mut String) {
-        for _ in 0..EVENTS_AT_ONCE {
-            let Some(burst) = self.pending.pop_front() else { return };
+    fn is_behind(&self) -> bool {
+        self.server.feed().last_event() > self.position
+    }
+
+    /// Writes `first`, and all progress that has come since.
+    fn write_progress(&mut self, first: Option<(String, Advance)>, chunk: &mut String) {
+        let later = std::iter::from_fn(|| self.progress.as_mut()?.try_recv().ok());
+        let updates: Vec<_> = first.into_iter().chain(later).collect();
+        for (owner, advance) in updates {
+            if self.wants(advance.job, &owner) {
+                *chunk += &data_message(None, "progress", &advance);
+            }
+        }
+    }
+
+    fn write_events(&mut self, chunk: &mut String) {
+        for _ in 0..EVENTS_PER_CHUNK {
+            let Some(burst) = self.unsent.pop_front() else { return };
             let event = &burst.first;
             if event.id > self.position + 1 {
-                *text += &reset(event.id - 1);
+                *chunk += &reset_message(event.id - 1);
             }
             if self.wants(event.job, &event.owner) {
-                let _ = writeln!(text, "id: {}", event.id);
-                write_data(text, "job", event);
+                *chunk += &data_message(Some(event.id), "job", event);
             }
             self.position = event.id;
-            burst.after(event.id).into_iter().for_each(|rest| self.pending.push_front(rest));
+            if let Some(rest) = burst.after(event.id) {
+                self.unsent.push_front(rest);
+            }
         }
     }
 

@@ -1,21 +1,32 @@
-//! Extractors whose refusals have the API's form.
+//! The extractors of handlers. What they refuse has the form of the API's other errors.
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::{Bytes, HttpBody, to_bytes};
-use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use axum::extract::{self, FromRequest, FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 use trainyard_model::JobId;
 use trainyard_model::access::{Caller, Role};
 use trainyard_model::api::{MAX_AGENT_REQUEST, MAX_REQUEST};
 use trainyard_model::spec::FieldErrors;
 
-use crate::Error;
+use crate::{Error, Services};
 
-const BODY_PATIENCE: Duration = Duration::from_mins(1);
+const REQUEST_BODY_TIMEOUT: Duration = Duration::from_mins(1);
+
+pub(super) type WithServices = State<Arc<Services>>;
+pub(super) type Authenticated = Extension<Caller>;
+
+/// Returns the end of a request's `wait`.
+pub(super) fn deadline_after(wait: Option<trainyard_model::Duration>) -> Instant {
+    Instant::now() + wait.map_or(Duration::ZERO, Into::into)
+}
 
 /// The one part of the path that varies.
 pub(super) struct Id<T = JobId>(pub(super) T);
@@ -41,7 +52,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
-/// Taken as JSON whatever its content type, since `curl -d` names the wrong one.
+/// A body is taken as JSON whatever its content type, since `curl -d` names the wrong one.
 pub(super) struct Body(pub(super) Bytes);
 
 impl Body {
@@ -60,7 +71,7 @@ impl<S: Sync> FromRequest<S> for Body {
             return Err(Error::TooLarge(limit));
         }
         let bytes = to_bytes(request.into_body(), usize::try_from(limit.0).unwrap_or(usize::MAX));
-        let bytes = tokio::time::timeout(BODY_PATIENCE, bytes).await.map_err(|_| Error::TooSlow)?;
+        let bytes = tokio::time::timeout(REQUEST_BODY_TIMEOUT, bytes).await.map_err(|_| Error::TooSlow)?;
         // The other cause, a broken connection, has nobody to tell.
         bytes.map(Self).map_err(|_| Error::TooLarge(limit))
     }

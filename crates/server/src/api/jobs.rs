@@ -1,130 +1,114 @@
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+//! The routes that list, show and change jobs.
 
+use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use tokio::time::{Instant, timeout_at};
-use trainyard_model::api::{
-    ChangeRequest, Changed, Detail, Job, JobChange, JobQuery, JobsQuery, OwnerUsage, Page, Why, header,
-};
-use trainyard_model::job::StateName;
+use trainyard_model::Selector;
+use trainyard_model::api::{ChangeRequest, Changed, Detail, Job, JobChange, JobQuery, JobsQuery, Page, Why, header};
+use trainyard_model::manifest::Manifest;
 use trainyard_model::spec::{FieldErrors, unknown_key};
-use trainyard_model::{JobId, Selector};
 
-use super::access::Who;
-use super::input::{Body, Id, Query};
-use super::{Api, Shared, changed, deadline, listing};
+use super::input::{Authenticated, Body, Id, Query, WithServices, deadline_after};
+use super::keep_alive::slow_json;
 use crate::Error;
-use crate::engine::Engine;
+use crate::service::{jobs, listing, manifest, verify};
 
-/// For a node that seems to be in touch, and is not.
-const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
-const CANCEL_POLL: Duration = Duration::from_millis(5);
-
-type Changes = Result<Json<Page<Changed>>, Error>;
-
-fn detail(headers: &HeaderMap) -> Detail {
-    if headers.get(header::PREFER).is_some_and(|value| value == header::BRIEF) { Detail::Brief } else { Detail::Whole }
-}
+type ChangedJobs = Result<Json<Page<Changed>>, Error>;
 
 pub(super) async fn list(
-    State(api): Shared,
-    Extension(caller): Who,
+    State(services): WithServices,
+    Extension(caller): Authenticated,
     Query(pairs): Query<Vec<(String, String)>>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Error> {
-    let query = JobsQuery { detail: detail(&headers), ..JobsQuery::from_pairs(pairs)? };
-    Ok(([(CONTENT_TYPE, "application/json")], listing::page(&api, query, caller).await?))
+    let query = JobsQuery { detail: preferred_detail(&headers), ..JobsQuery::from_pairs(pairs)? };
+    let page = listing::page_as_json(&services.server, query, caller).await?;
+    // The page counts against the limit on large pages until its last byte is sent.
+    Ok(([(CONTENT_TYPE, "application/json")], Bytes::from_owner(page)))
 }
 
 pub(super) async fn show(
-    State(api): Shared,
-    Extension(caller): Who,
+    State(services): WithServices,
+    Extension(caller): Authenticated,
     Id(id): Id,
     Query(query): Query<JobQuery>,
     headers: HeaderMap,
 ) -> Result<Json<Job>, Error> {
-    let (deadline, mut changes) = (deadline(query.wait), api.server.changes());
-    let detail = detail(&headers);
-    loop {
-        let (caller, is_due) = (caller.clone(), Instant::now() >= deadline);
-        // A job may be large, and nothing of it is held while many wait for it.
-        let look = move |engine: &Engine| {
-            if is_due || engine.entry(id)?.job.finished_at().is_some() {
-                return engine.view(id, &caller, detail).map(Some);
-            }
-            Ok(None)
-        };
-        if let Some(job) = api.server.read(look).await? {
-            return Ok(Json(job));
-        }
-        let _ = timeout_at(deadline, changed(&mut changes, id)).await;
+    jobs::wait(&services.server, id, &caller, preferred_detail(&headers), deadline_after(query.wait)).await.map(Json)
+}
+
+pub(super) async fn why(
+    State(services): WithServices,
+    Extension(caller): Authenticated,
+    Id(id): Id,
+) -> Result<Json<Why>, Error> {
+    jobs::why(&services.server, id, caller).await.map(Json)
+}
+
+pub(super) async fn manifest(
+    State(services): WithServices,
+    Extension(caller): Authenticated,
+    Id(id): Id,
+) -> Result<Json<Manifest>, Error> {
+    let job = services.readable_job(id, &caller).await?;
+    manifest::assemble(&services, &job).await.map(Json)
+}
+
+pub(super) async fn verify(
+    State(services): WithServices,
+    Extension(caller): Authenticated,
+    Id(id): Id,
+) -> Result<Response, Error> {
+    let job = services.readable_job(id, &caller).await?;
+    Ok(slow_json(async move { verify::verify(&services, job, &caller).await }).await)
+}
+
+pub(super) async fn cancel(
+    State(services): WithServices,
+    Extension(caller): Authenticated,
+    Id(id): Id,
+) -> Result<Json<Job>, Error> {
+    jobs::cancel_one(&services.server, id, caller).await.map(Json)
+}
+
+pub(super) async fn cancel_many(services: WithServices, caller: Authenticated, body: Body) -> ChangedJobs {
+    change(services, caller, selected_jobs(&body)?, JobChange::Cancel).await
+}
+
+pub(super) async fn hold(services: WithServices, caller: Authenticated, body: Body) -> ChangedJobs {
+    change(services, caller, selected_jobs(&body)?, JobChange::Hold).await
+}
+
+pub(super) async fn release(services: WithServices, caller: Authenticated, body: Body) -> ChangedJobs {
+    change(services, caller, selected_jobs(&body)?, JobChange::Release).await
+}
+
+pub(super) async fn edit(services: WithServices, caller: Authenticated, body: Body) -> ChangedJobs {
+    let ChangeRequest { jobs, edit } = body.parse()?;
+    change(services, caller, jobs, JobChange::Edit(edit)).await
+}
+
+async fn change(
+    State(services): WithServices,
+    Extension(caller): Authenticated,
+    selectors: Vec<Selector>,
+    change: JobChange,
+) -> ChangedJobs {
+    Ok(Json(Page::whole(jobs::change(&services.server, selectors, change, caller).await?)))
+}
+
+/// Reads a body that may have no key but `jobs`.
+fn selected_jobs(body: &Body) -> Result<Vec<Selector>, Error> {
+    let ChangeRequest { jobs, edit } = body.parse()?;
+    match edit.0.keys().next() {
+        Some(key) => Err(FieldErrors::single(key, unknown_key(key, &["jobs"])).into()),
+        None => Ok(jobs),
     }
 }
 
-pub(super) async fn why(State(api): Shared, Extension(caller): Who, Id(id): Id) -> Result<Json<Why>, Error> {
-    let now = SystemTime::now().into();
-    let (why, scheduler) = api.server.read(move |engine| engine.why(id, &caller, now)).await?;
-    let estimate = tokio::task::spawn_blocking(move || scheduler?.estimate_start(id, now));
-    let estimated_start = estimate.await.map_err(|_| Error::Stopping)?.or(why.estimated_start);
-    Ok(Json(Why { estimated_start, ..why }))
-}
-
-pub(super) async fn usage(State(api): Shared) -> Result<Json<Page<OwnerUsage>>, Error> {
-    api.server.read(|engine| Ok(engine.usage(SystemTime::now().into()))).await.map(Page::whole).map(Json)
-}
-
-pub(super) async fn cancel(State(api): Shared, Extension(caller): Who, Id(id): Id) -> Result<Json<Job>, Error> {
-    let cancel = move |engine: &mut Engine, now| {
-        engine.change_jobs(&[Selector::Id(id)], &JobChange::Cancel, &caller, now).map(|_| caller)
-    };
-    let job = api.server.write(cancel, move |engine, caller| engine.job(id, &caller)).await?;
-    until_none_can_start(&api, vec![id]).await;
-    Ok(Json(job))
-}
-
-pub(super) async fn cancel_many(api: Shared, by: Who, body: Body) -> Changes {
-    let Json(changed) = change(api.clone(), by, selection(&body)?, JobChange::Cancel).await?;
-    let stopping = changed.items.iter().filter(|job| job.state == StateName::Stopping);
-    until_none_can_start(&api, stopping.map(|job| job.id).collect()).await;
-    Ok(Json(changed))
-}
-
-/// Holds a cancel's answer while a node that has been told to start one of the jobs has yet to hear of the cancel.
-async fn until_none_can_start(api: &Api, jobs: Vec<JobId>) {
-    let (jobs, deadline) = (Arc::new(jobs), Instant::now() + CANCEL_TIMEOUT);
-    while !jobs.is_empty() && Instant::now() < deadline {
-        let jobs = Arc::clone(&jobs);
-        if !api.server.read(move |engine| Ok(jobs.iter().any(|&id| engine.may_yet_start(id)))).await.unwrap_or(false) {
-            return;
-        }
-        tokio::time::sleep(CANCEL_POLL).await;
-    }
-}
-
-pub(super) async fn hold(api: Shared, by: Who, body: Body) -> Changes {
-    change(api, by, selection(&body)?, JobChange::Hold).await
-}
-
-pub(super) async fn release(api: Shared, by: Who, body: Body) -> Changes {
-    change(api, by, selection(&body)?, JobChange::Release).await
-}
-
-pub(super) async fn edit(api: Shared, by: Who, body: Body) -> Changes {
-    let ChangeRequest { jobs, edit } = body.parse()?;
-    change(api, by, jobs, JobChange::Edit(edit)).await
-}
-
-fn selection(body: &Body) -> Result<Vec<Selector>, Error> {
-    let ChangeRequest { jobs, edit } = body.parse()?;
-    edit.0.keys().next().map_or(Ok(jobs), |key| Err(FieldErrors::single(key, unknown_key(key, &["jobs"])).into()))
-}
-
-/// In one commit, so that the cancel of one job does not start the next that is to be cancelled.
-async fn change(State(api): Shared, Extension(by): Who, jobs: Vec<Selector>, change: JobChange) -> Changes {
-    let make = move |engine: &mut Engine, now| engine.change_jobs(&jobs, &change, &by, now);
-    api.server.write(make, |_, done| Ok(Page::whole(done))).await.map(Json)
+fn preferred_detail(headers: &HeaderMap) -> Detail {
+    if headers.get(header::PREFER).is_some_and(|value| value == header::BRIEF) { Detail::Brief } else { Detail::Whole }
 }

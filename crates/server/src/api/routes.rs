@@ -9,7 +9,7 @@ use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 use trainyard_formats::log::Mark;
-use trainyard_model::access::{Caller, Role};
+use trainyard_model::access::Caller;
 use trainyard_model::api::{
     ArtifactsQuery, ChangeRequest, Changed, CompareRequest, Comparison, DaemonStatus, DryRun, EventsQuery, FileQuery,
     GpuStatus, Job, JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, NewToken,
@@ -22,96 +22,65 @@ use trainyard_model::manifest::{Manifest, Verification};
 use trainyard_model::metrics::{Sample, Series};
 use trainyard_model::prune::{PruneRequest, Pruned};
 
-use super::access::Who;
-use super::openapi::{self, Form, Manual};
-use super::{
-    Api, agents, compare, content, events, files, freeze, jobs, log, manifest, metrics, nodes, prune, recipes, status,
-    submit, tokens,
-};
-use Audience::{Admins, Agents, Anyone, Callers, Owners, People, Submitters};
+use super::access::Audience::{self, Admins, Agents, Anyone, Callers, Owners, People, Submitters};
+use super::input::Authenticated;
+use super::openapi::{self, BodyFormat, RouteDoc};
+use super::{agents, artifacts, compare, content, daemon, events, jobs, log, metrics, nodes, submit, tokens};
+use crate::Services;
 
 const BYTES: &str = "application/octet-stream";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Audience {
-    /// Without a token.
-    Anyone,
-    Callers,
-    People,
-    /// Those who have jobs.
-    Owners,
-    /// The same, less the tokens that are limited to recipes.
-    Submitters,
-    Admins,
-    Agents,
-}
-
-impl Audience {
-    pub(super) fn roles(self) -> &'static [Role] {
-        match self {
-            Anyone | Callers => Role::ALL,
-            People => &[Role::Admin, Role::User, Role::Viewer],
-            Owners | Submitters => &[Role::Admin, Role::User],
-            Admins => &[Role::Admin],
-            Agents => &[Role::Node],
-        }
-    }
-}
-
 pub(super) struct Route {
-    pub(super) method: Method,
-    pub(super) path: &'static str,
-    pub(super) audience: Audience,
-    pub(super) handler: MethodRouter<Arc<Api>>,
-    pub(super) manual: Manual,
+    pub(super) handler: MethodRouter<Arc<Services>>,
+    pub(super) doc: RouteDoc,
 }
 
 impl Route {
-    fn get<T: 'static>(path: &'static str, audience: Audience, handler: impl Handler<T, Arc<Api>>) -> Self {
-        Self { method: Method::GET, path, audience, handler: get(handler), manual: Manual::default() }
+    fn get<T: 'static>(path: &'static str, audience: Audience, handler: impl Handler<T, Arc<Services>>) -> Self {
+        Self { handler: get(handler), doc: RouteDoc::new(Method::GET, path, audience) }
     }
 
-    fn post<T: 'static>(path: &'static str, audience: Audience, handler: impl Handler<T, Arc<Api>>) -> Self {
-        Self { method: Method::POST, path, audience, handler: post(handler), manual: Manual::default() }
+    fn post<T: 'static>(path: &'static str, audience: Audience, handler: impl Handler<T, Arc<Services>>) -> Self {
+        Self { handler: post(handler), doc: RouteDoc::new(Method::POST, path, audience) }
     }
 
     fn query<T: JsonSchema>(mut self) -> Self {
-        self.manual.query = Some(T::json_schema);
+        self.doc.query = Some(T::json_schema);
         self
     }
 
     fn header(mut self, name: &'static str) -> Self {
-        self.manual.headers.push(name);
+        self.doc.headers.push(name);
         self
     }
 
     fn takes<T: JsonSchema>(self) -> Self {
-        self.takes_as(Form::json::<T>())
+        self.takes_as(BodyFormat::json::<T>())
     }
 
-    fn takes_as(mut self, form: Form) -> Self {
-        self.manual.body = Some(form);
+    fn takes_as(mut self, format: BodyFormat) -> Self {
+        self.doc.body = Some(format);
         self
     }
 
     fn gives<T: JsonSchema>(self, what: &'static str) -> Self {
-        self.answers(200, Form::json::<T>(), what)
+        self.answers(200, BodyFormat::json::<T>(), what)
     }
 
     /// The first answer also says what the route is for.
-    fn answers(mut self, status: u16, form: Form, what: &'static str) -> Self {
-        self.manual.answers.push((status, form, what));
+    fn answers(mut self, status: u16, format: BodyFormat, what: &'static str) -> Self {
+        self.doc.answers.push((status, format, what));
         self
     }
 
-    /// See [`at_length`](super::patience::at_length).
-    fn gives_at_length<T: JsonSchema>(self, what: &'static str) -> Self {
-        self.answers(200, Form::Json(openapi::or_error::<T>), what)
+    /// A slow answer has the status 200 even if it is an error: see [`keep_alive`](super::keep_alive).
+    fn gives_slowly<T: JsonSchema>(self, what: &'static str) -> Self {
+        self.answers(200, BodyFormat::Json(openapi::or_error::<T>), what)
     }
 
     fn submits<T: JsonSchema>(self, what: &'static str) -> Self {
         let route = self.query::<SubmitQuery>().header("Idempotency-Key").takes::<Submission>();
-        route.answers(201, Form::json::<T>(), what).gives::<DryRun>("With dry_run, what would be queued")
+        route.answers(201, BodyFormat::json::<T>(), what).gives::<DryRun>("With dry_run, what would be queued")
     }
 
     fn changes_jobs(self, what: &'static str) -> Self {
@@ -120,15 +89,16 @@ impl Route {
 }
 
 pub(super) fn table() -> Vec<Route> {
-    [of_the_queue(), of_a_job(), of_content(), of_the_lab()].into_iter().flatten().collect()
+    [queue_routes(), job_routes(), content_routes(), server_routes()].into_iter().flatten().collect()
 }
 
-/// Every route that needs a token, like `GET /v1/jobs/{id}`.
+/// Returns every route that needs a token, like `GET /v1/jobs/{id}`.
 pub fn routes() -> Vec<String> {
-    table().iter().filter(|it| it.audience != Anyone).map(|it| format!("{} {}", it.method, it.path)).collect()
+    let guarded = table().into_iter().map(|route| route.doc).filter(|doc| doc.audience != Anyone);
+    guarded.map(|doc| format!("{} {}", doc.method, doc.path)).collect()
 }
 
-fn of_the_queue() -> Vec<Route> {
+fn queue_routes() -> Vec<Route> {
     vec![
         Route::post("/v1/jobs", Owners, submit::job).submits::<Job>("Queue a job"),
         Route::post("/v1/sweeps", Submitters, submit::sweep).submits::<NewSweep>("Queue a sweep or an array"),
@@ -140,22 +110,23 @@ fn of_the_queue() -> Vec<Route> {
             .changes_jobs("Give waiting jobs new needs or a new priority"),
         Route::post("/v1/compare", People, compare::jobs)
             .takes::<CompareRequest>()
-            .gives_at_length::<Comparison>("Set jobs' differing parameters beside their metrics"),
+            .gives_slowly::<Comparison>("Set jobs' differing parameters beside their metrics"),
         Route::get("/v1/events", People, events::stream).query::<EventsQuery>().header("Last-Event-ID").answers(
             200,
-            Form::Bytes("text/event-stream"),
+            BodyFormat::Bytes("text/event-stream"),
             "Follow what happens: `job` has an Event, `progress` an Advance, and `reset` says that some were missed",
         ),
-        Route::get("/v1/recipes", People, recipes::list).gives::<Page<RecipeInfo>>("List the recipes that you may run"),
-        Route::get("/v1/recipes/{name}", People, recipes::show).gives::<RecipeInfo>("Describe a recipe"),
-        Route::get("/v1/usage", People, jobs::usage).gives::<Page<OwnerUsage>>("List the GPU time of each owner"),
-        Route::post("/v1/prune", Submitters, prune::prune)
+        Route::get("/v1/recipes", People, daemon::list_recipes)
+            .gives::<Page<RecipeInfo>>("List the recipes that you may run"),
+        Route::get("/v1/recipes/{name}", People, daemon::show_recipe).gives::<RecipeInfo>("Describe a recipe"),
+        Route::get("/v1/usage", People, daemon::usage).gives::<Page<OwnerUsage>>("List the GPU time of each owner"),
+        Route::post("/v1/prune", Submitters, daemon::prune)
             .takes::<PruneRequest>()
-            .gives_at_length::<Pruned>("Remove finished jobs, or their logs and files"),
+            .gives_slowly::<Pruned>("Remove finished jobs, or their logs and files"),
     ]
 }
 
-fn of_a_job() -> Vec<Route> {
+fn job_routes() -> Vec<Route> {
     vec![
         Route::get("/v1/jobs/{id}", People, jobs::show)
             .query::<JobQuery>()
@@ -164,81 +135,85 @@ fn of_a_job() -> Vec<Route> {
         Route::post("/v1/jobs/{id}/cancel", Owners, jobs::cancel).gives::<Job>("Cancel it"),
         Route::get("/v1/jobs/{id}/log", People, log::text).query::<LogQuery>().answers(
             200,
-            Form::Bytes("text/plain"),
+            BodyFormat::Bytes("text/plain"),
             "Read its log",
         ),
         Route::get("/v1/jobs/{id}/log/lines", People, log::lines)
             .query::<LinesQuery>()
             .gives::<Lines>("Read or search its log as lines"),
-        Route::get("/v1/jobs/{id}/gpu", People, metrics::of_gpus)
+        Route::get("/v1/jobs/{id}/gpu", People, metrics::gpu_summaries)
             .query::<MetricsQuery>()
             .gives::<Page<Series>>("List the utilization and memory of its cards over time"),
         Route::get("/v1/jobs/{id}/log/times", People, log::marks)
             .query::<MarksQuery>()
             .gives::<Page<Mark>>("List the first byte of each second of its log"),
-        Route::get("/v1/jobs/{id}/metrics", People, metrics::summary)
+        Route::get("/v1/jobs/{id}/metrics", People, metrics::summaries)
             .query::<MetricsQuery>()
             .gives::<Page<Series>>("List its metrics, thinned"),
         Route::get("/v1/jobs/{id}/metrics/points", People, metrics::points)
             .query::<PointsQuery>()
             .gives::<Page<Sample>>("List all points of one metric"),
-        Route::get("/v1/jobs/{id}/artifacts", Callers, files::list)
+        Route::get("/v1/jobs/{id}/artifacts", Callers, artifacts::list)
             .query::<ArtifactsQuery>()
             .gives::<Page<Artifact>>("List the files that it wrote"),
-        Route::get("/v1/jobs/{id}/artifacts/rest", Callers, files::rest)
+        Route::get("/v1/jobs/{id}/artifacts/rest", Callers, artifacts::list_rest)
             .query::<trainyard_model::artifact::RestQuery>()
             .gives::<Page<Artifact>>("List the files that the first list leaves out"),
-        (Route::get("/v1/jobs/{id}/artifacts/file", Callers, files::content).query::<FileQuery>())
+        (Route::get("/v1/jobs/{id}/artifacts/file", Callers, artifacts::download).query::<FileQuery>())
             .header("Range")
             .header("If-Range")
-            .answers(200, Form::Bytes("*/*"), "Download one of its files")
-            .answers(206, Form::Bytes("*/*"), "The range that was asked for"),
-        Route::get("/v1/jobs/{id}/manifest", People, manifest::show).gives::<Manifest>("Show what produced it"),
-        Route::post("/v1/jobs/{id}/verify", People, manifest::verify)
-            .gives_at_length::<Verification>("Check its inputs and outputs against its manifest"),
+            .answers(200, BodyFormat::Bytes("*/*"), "Download one of its files")
+            .answers(206, BodyFormat::Bytes("*/*"), "The range that was asked for"),
+        Route::get("/v1/jobs/{id}/manifest", People, jobs::manifest).gives::<Manifest>("Show what produced it"),
+        Route::post("/v1/jobs/{id}/verify", People, jobs::verify)
+            .gives_slowly::<Verification>("Check its inputs and outputs against its manifest"),
         (Route::post("/v1/jobs/{id}/rerun", Submitters, submit::rerun).header("Idempotency-Key").takes::<Rerun>())
-            .answers(201, Form::json::<Job>(), "Queue it again, with the same code, data and image"),
+            .answers(201, BodyFormat::json::<Job>(), "Queue it again, with the same code, data and image"),
     ]
 }
 
-fn of_content() -> Vec<Route> {
+fn content_routes() -> Vec<Route> {
     vec![
         Route::post("/v1/content/missing", Submitters, content::missing)
             .takes::<Digests>()
             .gives::<Digests>("Say which of some objects your store lacks"),
-        (Route::post("/v1/content", Submitters, content::receive).takes_as(Form::Bytes(BYTES))).answers(
+        (Route::post("/v1/content", Submitters, content::receive).takes_as(BodyFormat::Bytes(BYTES))).answers(
             204,
-            Form::Nothing,
+            BodyFormat::Nothing,
             "Store a pack of objects",
         ),
         (Route::post("/v1/jobs/{id}/content", Callers, content::send).takes::<Want>()).answers(
             200,
-            Form::Bytes(BYTES),
+            BodyFormat::Bytes(BYTES),
             "Get a pack of objects from a job's snapshot or data",
         ),
-        Route::get("/v1/data", People, content::list).gives::<Page<DataSet>>("List data sets"),
-        Route::post("/v1/data", Submitters, content::add)
+        Route::get("/v1/data", People, content::list_data_sets).gives::<Page<DataSet>>("List data sets"),
+        Route::post("/v1/data", Submitters, content::add_data_set)
             .takes::<NewDataSet>()
-            .gives_at_length::<DataSet>("Name a stored tree as a data set"),
-        Route::post("/v1/data/{name}/remove", Submitters, content::remove).gives::<Page<DataSet>>("Remove a data set"),
+            .gives_slowly::<DataSet>("Name a stored tree as a data set"),
+        Route::post("/v1/data/{name}/remove", Submitters, content::remove_data_set)
+            .gives::<Page<DataSet>>("Remove a data set"),
     ]
 }
 
-fn of_the_lab() -> Vec<Route> {
+fn server_routes() -> Vec<Route> {
     vec![
         Route::get("/healthz", Anyone, async || Json(json!({ "status": "ok" }))).gives::<Value>("Say that it runs"),
-        Route::get("/openapi.json", People, async || Json(openapi::document())).gives::<Value>("Describe the API"),
+        Route::get("/openapi.json", People, async || {
+            Json(openapi::document(table().into_iter().map(|route| route.doc)))
+        })
+        .gives::<Value>("Describe the API"),
         Route::get("/metrics", People, metrics::for_prometheus).answers(
             200,
-            Form::Bytes("text/plain"),
+            BodyFormat::Bytes("text/plain"),
             "Give figures for Prometheus",
         ),
-        Route::get("/v1/whoami", Callers, async |Extension(caller): Who| Json(caller))
+        Route::get("/v1/whoami", Callers, async |Extension(caller): Authenticated| Json(caller))
             .gives::<Caller>("Say who you are"),
-        Route::get("/v1/daemon", People, status).gives::<DaemonStatus>("Show the server's state"),
-        Route::post("/v1/daemon/freeze", Admins, freeze::until_hung_up).answers(
+        Route::get("/v1/daemon", People, daemon::status).gives::<DaemonStatus>("Show the server's state"),
+        Route::post("/v1/daemon/freeze", Admins, daemon::freeze).answers(
             200,
-            Form::Bytes("text/plain"),
+            BodyFormat::Bytes("text/plain"),
             "On the local socket: keep the SQLite file whole and unchanged for as long as this answer is open",
         ),
         Route::get("/v1/gpus", People, nodes::gpus).gives::<Page<GpuStatus>>("List the cards"),
@@ -257,18 +232,22 @@ fn of_the_lab() -> Vec<Route> {
             .gives::<Page<TokenInfo>>("List the tokens, without their secrets"),
         Route::post("/v1/tokens", Admins, tokens::create).takes::<TokenRequest>().answers(
             201,
-            Form::json::<NewToken>(),
+            BodyFormat::json::<NewToken>(),
             "Make a token",
         ),
-        Route::post("/v1/tokens/{name}/revoke", Admins, tokens::revoke).answers(204, Form::Nothing, "End a token"),
+        Route::post("/v1/tokens/{name}/revoke", Admins, tokens::revoke).answers(
+            204,
+            BodyFormat::Nothing,
+            "End a token",
+        ),
         Route::post("/v1/agent/sync", Agents, agents::sync)
             .takes::<Value>()
             .gives::<Value>("Report a node, and get its orders"),
-        (Route::post("/v1/agent/attempts/{id}", Agents, agents::upload).takes_as(Form::Bytes(BYTES)))
+        (Route::post("/v1/agent/attempts/{id}", Agents, agents::upload).takes_as(BodyFormat::Bytes(BYTES)))
             .gives::<Value>("Upload an attempt's log"),
-        (Route::post("/v1/agent/errands/{id}", Agents, agents::deliver).takes_as(Form::Bytes(BYTES))).answers(
+        (Route::post("/v1/agent/errands/{id}", Agents, agents::deliver).takes_as(BodyFormat::Bytes(BYTES))).answers(
             204,
-            Form::Nothing,
+            BodyFormat::Nothing,
             "Deliver a file to a waiting client",
         ),
     ]

@@ -1,286 +1,228 @@
-//! The server's logic, with time as an argument. The store holds the truth. The engine keeps the live work, the nodes
-//! and the tokens in memory as well, and reads them again if a commit fails.
+//! The server's logic. It reads no clock and starts no thread: `now` is always an argument.
+//!
+//! The store holds the truth. The [`Engine`] keeps the live work in memory as well, so that a scheduling pass reads
+//! nothing and neither history nor the queue's length slows it. That memory is split into parts, each of which owns its
+//! state:
+//!
+//! | Part | Owns |
+//! |---|---|
+//! | [`live_jobs`] | The jobs that are on a node, and the number of queued ones |
+//! | [`queue`] | The scheduler, and what keeps a job from it: dependencies, `max_running` and the pause before a retry |
+//! | [`nodes`] | Each node's record, its agent's latest report, and the cooldowns of its cards |
+//! | [`event_log`] | The events of the open transaction |
+//! | [`metrics`] | The counters for Prometheus |
+//! | [`tokens`] | The API tokens |
+//! | [`health`] | Whether the store can be written and read |
+//!
+//! The [`commands`] wire the parts together, and every change of a job goes through [`transition`]. All that only
+//! reads is a function of an [`EngineView`]: the [`views`], the checks of [`admission`], and the plan of [`pruning`].
+//!
+//! A command writes to the store's open transaction and to the parts at once. [`Engine::schedule_and_commit`] ends a
+//! batch of commands. If that fails, [`Engine::roll_back`] loads the parts from the store again.
 
-mod admit;
-mod change;
-mod data;
-mod events;
-mod gates;
-mod member;
-mod meter;
+pub(crate) mod admission;
+mod commands;
+pub(crate) mod data_sets;
+mod event_log;
+mod health;
+mod live_jobs;
+mod metrics;
 mod nodes;
-mod orders;
-mod prune;
-mod rerun;
-mod restore;
-mod schedule;
-mod status;
-mod submit;
-mod sync;
+pub(crate) mod pruning;
+mod queue;
 mod tokens;
-mod view;
-mod waiting;
-mod work;
+mod transition;
+pub(crate) mod views;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use member::Member;
-use meter::{Measures, Meter};
-pub(crate) use prune::{Plan, Scope};
-pub use restore::{Restored, restore};
-pub(crate) use submit::Submission;
+pub(crate) use admission::Submission;
+pub use commands::{Destination, Restored};
+use event_log::EventLog;
+use health::StoreHealth;
+use live_jobs::LiveJobs;
+use metrics::Metrics;
+use nodes::Nodes;
+use queue::JobQueue;
+use tokens::TokenRegistry;
 pub(crate) use tokens::Tokens;
-use trainyard_model::access::Act;
-use trainyard_model::api::Changed;
+use trainyard_model::access::Token;
+use trainyard_model::api::TokenInfo;
 use trainyard_model::event::{Advance, Burst};
-use trainyard_model::job::{AttemptPart, Event};
-use trainyard_model::{JobId, Limits, NodeName, Selector, Timestamp};
-use work::Work;
+use trainyard_model::{JobId, Limits, NodeName, Timestamp, TokenName};
+use trainyard_scheduler::Caps;
+pub(crate) use views::EngineView;
 
-use crate::store::{self, Entry, Store};
+use crate::store::{self, Store};
 use crate::{Error, Setup};
+
+type RandomSource = fn() -> Result<u64, getrandom::Error>;
 
 pub(crate) struct Engine {
     store: Store,
-    work: Work,
-    nodes: BTreeMap<NodeName, Member>,
-    /// The node of the agent in this process.
-    own_node: Option<NodeName>,
+    health: StoreHealth,
+    jobs: LiveJobs,
+    queue: JobQueue,
+    nodes: Nodes,
+    events: EventLog,
+    metrics: Metrics,
+    tokens: TokenRegistry,
+    /// The jobs that the open transaction has changed.
+    changed_jobs: Vec<JobId>,
+    /// The open transaction may have added a job that is to be reported to MLflow.
+    has_new_tracking: bool,
     limits: Limits,
-    changes: Changes,
-    last_event: u64,
-    meter: Meter,
-    /// The nodes that the scheduler has yet to hear the news of.
-    stale_nodes: BTreeSet<NodeName>,
-    /// When the next `foreign_cooldown` ends, on each node that has one running.
-    cooldowns: BTreeMap<NodeName, Timestamp>,
-    /// Something has happened that may let a job start.
-    needs_pass: bool,
-    /// Why the last commit failed, until one succeeds.
-    trouble: Option<String>,
-    /// Why the store cannot be read. What is in memory may then be ahead of it, so nothing is done or shown.
-    outage: Option<store::Error>,
+    caps: Caps,
+    /// Draws the ids of attempts.
+    random: RandomSource,
     started_at: Timestamp,
-    /// For the ids of attempts. A simulation brings its own.
-    pub(crate) random: fn() -> Result<u64, getrandom::Error>,
-    /// A simulation has lower ones, which its few jobs reach.
-    pub(crate) caps: trainyard_scheduler::Caps,
 }
 
-/// What a commit has changed.
-#[derive(Default)]
+/// What a commit has changed, for the rest of the server to be told.
 pub(crate) struct Changes {
     pub(crate) jobs: Vec<JobId>,
-    /// Those whose orders may differ.
+    /// The nodes whose orders may differ now.
     pub(crate) nodes: BTreeSet<NodeName>,
+    /// All valid tokens, if any has been created or revoked.
     pub(crate) tokens: Option<Tokens>,
     pub(crate) events: Vec<Burst>,
-    /// Each with the job's owner.
-    pub(crate) advances: Vec<(String, Advance)>,
+    /// The new progress of running jobs, each with the job's owner.
+    pub(crate) progress: Vec<(String, Advance)>,
     /// There may be a new job to report to MLflow.
-    pub(crate) has_tracking: bool,
-    measures: Measures,
+    pub(crate) has_new_tracking: bool,
 }
 
 impl Engine {
     pub(crate) fn new(store: Store, setup: &Setup, now: Timestamp) -> Result<Self, store::Error> {
-        let (work, nodes, changes, stale_nodes, cooldowns, trouble, outage) = Default::default();
-        let (own_node, limits, needs_pass) = (setup.own_node.clone(), setup.limits, true);
         let mut engine = Self {
             store,
-            work,
-            nodes,
-            own_node,
-            limits,
-            changes,
-            last_event: 0,
-            meter: Meter::new().map_err(|error| store::Error::Failed(error.to_string()))?,
-            stale_nodes,
-            cooldowns,
-            needs_pass,
-            trouble,
-            outage,
-            started_at: now,
+            health: StoreHealth::default(),
+            jobs: LiveJobs::default(),
+            queue: JobQueue::default(),
+            nodes: Nodes::new(setup.own_node.clone()),
+            events: EventLog::default(),
+            metrics: Metrics::new().map_err(|error| store::Error::Failed(error.to_string()))?,
+            tokens: TokenRegistry::default(),
+            changed_jobs: Vec::new(),
+            has_new_tracking: false,
+            limits: setup.limits,
+            caps: Caps::default(),
             random: getrandom::u64,
-            caps: trainyard_scheduler::Caps::default(),
+            started_at: now,
         };
         engine.load(now)?;
         Ok(engine)
     }
 
+    /// Gives a simulation seeded ids, and caps that are low enough for its few jobs to reach.
+    #[cfg(test)]
+    pub(crate) fn simulate_with(&mut self, random: RandomSource, caps: Caps) {
+        self.random = random;
+        self.caps = caps;
+        self.set_limits(self.limits);
+    }
+
+    pub(crate) fn view(&self, now: Timestamp) -> EngineView<'_> {
+        EngineView::new(self, now)
+    }
+
+    /// Opens the store to changes of what the engine keeps no copy of: finished jobs, data sets, and the records of
+    /// notifications and trackers.
+    pub(crate) fn store_mut(&mut self) -> &mut Store {
+        &mut self.store
+    }
+
     pub(crate) fn set_limits(&mut self, limits: Limits) {
-        (self.limits, self.needs_pass) = (limits, true);
-        self.work.scheduler.set_gpus_per_user(limits.gpus_per_user);
+        self.limits = limits;
+        self.queue.set_limits(limits.gpus_per_user, self.caps);
     }
 
-    /// How long the engine may sleep if no request comes.
+    pub(crate) fn create_token(&mut self, token: Token, info: &TokenInfo) -> Result<(), Error> {
+        self.tokens.create(&self.store, token, info)
+    }
+
+    pub(crate) fn revoke_token(&mut self, name: &TokenName) -> Result<(), Error> {
+        self.tokens.revoke(&self.store, name)
+    }
+
+    /// Returns how long the engine may sleep if no request comes, or `None` if it may sleep for ever.
     pub(crate) fn next_wake(&self, now: Timestamp) -> Option<Duration> {
-        let least = if self.trouble.is_some() { Duration::from_secs(1) } else { Duration::ZERO };
-        let due = self
-            .cooldowns
-            .values()
-            .copied()
-            .chain(self.work.scheduler.next_pass())
-            .min()
-            .map(|at| at.since(now).into());
-        let pauses = [self.needs_pass.then_some(Duration::ZERO), self.work.next_pause_end(now), due];
-        pauses.into_iter().flatten().min().filter(|_| self.outage.is_none()).map(|pause| pause.max(least))
+        let shortest_sleep = self.health.shortest_sleep()?;
+        let sleeps = [self.nodes.next_wake(now), self.queue.next_wake(now)];
+        sleeps.into_iter().flatten().min().map(|sleep| sleep.max(shortest_sleep))
     }
 
-    /// Ends a batch: one sync covers its changes and the assignments that they made possible.
+    /// Ends a batch of commands. One sync covers their changes and the placements that those made possible.
     pub(crate) fn schedule_and_commit(&mut self, now: Timestamp) -> Result<Changes, Error> {
         self.schedule(now)?;
-        self.save_events()?;
-        let committed = self.store.commit();
-        self.outage = committed.clone().err().filter(|error| matches!(error, store::Error::Superseded));
-        if committed? && self.trouble.take().is_some() {
-            tracing::info!("the database takes changes again");
-        }
-        self.meter.add(std::mem::take(&mut self.changes.measures));
-        Ok(std::mem::take(&mut self.changes))
+        self.events.save(&self.store, self.jobs.is_empty())?;
+        let outcome = self.store.commit();
+        self.health.record_commit(&outcome);
+        outcome?;
+        self.metrics.commit();
+        let (events, progress) = self.events.take_committed();
+        Ok(Changes {
+            jobs: std::mem::take(&mut self.changed_jobs),
+            nodes: self.nodes.take_changed(),
+            tokens: self.tokens.take_changed(),
+            events,
+            progress,
+            has_new_tracking: std::mem::take(&mut self.has_new_tracking),
+        })
     }
 
+    /// Undoes a batch that has failed, in the store and in memory.
     pub(crate) fn roll_back(&mut self, cause: &Error, now: Timestamp) {
-        if self.trouble.replace(cause.to_string()).is_none() {
-            tracing::error!("{cause}");
-        }
+        self.health.record_failed_batch(cause);
         self.store.roll_back();
-        self.outage = self.outage.take().or_else(|| self.load(now).err());
-    }
-
-    /// Whether [`Engine::check_store`] has to be called now and then.
-    pub(crate) fn watches_store(&self) -> bool {
-        self.store.is_remote() || self.outage.is_some()
-    }
-
-    /// Notices that the store has gone or come back.
-    pub(crate) fn check_store(&mut self, now: Timestamp) {
-        let was_out = self.outage.is_some();
-        self.outage =
-            self.store.check().and_then(|was_away| if was_away || was_out { self.load(now) } else { Ok(()) }).err();
-        match (&self.outage, was_out) {
-            (Some(outage), false) => tracing::error!("{outage}"),
-            (None, true) => {
-                tracing::info!("the database is back");
-                self.trouble = None;
-            }
-            _ => {}
+        if self.health.is_available()
+            && let Err(error) = self.load(now)
+        {
+            self.health.begin_outage(error);
         }
+    }
+
+    /// Returns whether [`Engine::check_store`] has to be called at intervals.
+    pub(crate) fn needs_store_checks(&self) -> bool {
+        self.store.is_remote() || !self.health.is_available()
+    }
+
+    /// Notices that the store has gone away or come back.
+    pub(crate) fn check_store(&mut self, now: Timestamp) {
+        let outcome = match self.store.check() {
+            Ok(has_reconnected) if has_reconnected || !self.health.is_available() => self.load(now),
+            outcome => outcome.map(drop),
+        };
+        self.health.record_check(outcome);
     }
 
     pub(crate) fn is_superseded(&self) -> bool {
-        matches!(self.outage, Some(store::Error::Superseded))
+        self.health.is_superseded()
     }
 
-    pub(crate) fn available(&self) -> Result<(), Error> {
-        self.outage.clone().map_or(Ok(()), |outage| Err(outage.into()))
-    }
-
+    /// Fills every part from the store, and marks all live work as changed.
     fn load(&mut self, now: Timestamp) -> Result<(), store::Error> {
-        self.work = Work::load(&self.store)?;
-        self.load_nodes(now)?;
-        let (jobs, nodes) = (self.work.active.keys().copied().collect(), self.nodes.keys().cloned().collect());
-        let tokens = Some(Tokens::load(&self.store)?);
-        self.changes = Changes { jobs, nodes, tokens, has_tracking: true, ..Changes::default() };
-        self.last_event = self.store.last_event()?;
+        let mut jobs = LiveJobs::default();
+        let mut queue = JobQueue::with_usage(self.store.usage()?);
+        self.store.for_each_unfinished(|entry| {
+            queue.open_batch(entry.job.batch, &self.store)?;
+            queue.insert(&entry);
+            jobs.insert(entry);
+            Ok(())
+        })?;
+        self.jobs = jobs;
+        self.queue = queue;
+        self.nodes.reload(self.store.nodes()?, now);
+        self.tokens.reload(&self.store)?;
+        self.events = EventLog::after(self.store.last_event()?);
+        self.metrics.roll_back();
+        self.changed_jobs = self.jobs.active().map(|entry| entry.job.id).collect();
+        self.has_new_tracking = true;
         self.set_limits(self.limits);
-        self.nodes.values().for_each(|member| self.work.scheduler.set_node(member.state(&self.work, now), now));
-        Ok(())
-    }
-
-    fn apply(&mut self, id: JobId, event: Event, by: Option<&Act>, now: Timestamp) -> Result<(), Error> {
-        let mut event = Some(event);
-        self.alter(vec![self.entry(id)?], by, now, |entry| {
-            event.take().is_some_and(|event| entry.job.apply(event, now))
-        })
-        .map(drop)
-    }
-
-    /// Every change of a job passes through here. `change` says whether it has changed anything.
-    fn alter(
-        &mut self,
-        entries: Vec<Entry>,
-        by: Option<&Act>,
-        now: Timestamp,
-        mut change: impl FnMut(&mut Entry) -> bool,
-    ) -> Result<Vec<Changed>, Error> {
-        let (mut outcomes, mut changed) = (Vec::new(), Vec::new());
-        for before in entries {
-            let mut entry = before.clone();
-            let is_changed = change(&mut entry);
-            outcomes.push(Changed { id: entry.job.id, state: entry.job.state().name(), changed: is_changed });
-            if is_changed {
-                entry.job.history.extend(by.cloned());
-                self.leave_behind(&before, &mut entry, now)?;
-                self.note_change(&before.job, &entry, now)?;
-                changed.push((before.job.state().name(), entry));
-            }
-        }
-        self.store.update(&changed)?;
-        changed.into_iter().for_each(|(_, entry)| self.index(entry));
-        Ok(outcomes)
-    }
-
-    /// Takes the job as it was out of the index, and keeps what has to be kept of an attempt that has ended.
-    fn leave_behind(&mut self, before: &Entry, after: &mut Entry, now: Timestamp) -> Result<(), Error> {
-        self.work.remove(before);
-        let Some(was) = before.job.active_lead() else { return Ok(()) };
-        self.touch(&was.node);
-        let is = after.job.latest_lead().filter(|it| it.id == was.id);
-        if let Some(ended) = is.filter(|it| it.has_ended())
-            && let Some(holder) = member::holder(before, was)
-            && let end = ended.exit().map_or(now, |exit| holder.since + exit.runtime)
-            && let Some(spent) = self.work.scheduler.charge(&was.node, &holder, end)
-        {
-            self.store.save_usage(&before.job.owner, spent)?;
-        }
-        // One that was dropped while it prepared may still be at it, on a node that was removed, and may have a log.
-        if is.map_or(before.terms.has_preparation, AttemptPart::is_over) {
-            self.store.insert_ended_attempt(was.id, before.job.id, &was.node)?;
-        }
-        if after.job.is_queued() {
-            Arc::make_mut(&mut after.terms).needs.earlier_node = after.job.latest_lead().map(|it| it.node.clone());
+        for node in self.nodes.all() {
+            self.queue.set_node(node.bookings(&self.jobs, now), now);
         }
         Ok(())
     }
-
-    fn index(&mut self, entry: Entry) {
-        self.needs_pass = true;
-        self.changes.jobs.push(entry.job.id);
-        entry.job.active_lead().into_iter().for_each(|attempt| self.touch(&attempt.node));
-        self.work.insert(entry);
-    }
-
-    /// Something about the node has changed.
-    fn touch(&mut self, node: &NodeName) {
-        self.needs_pass = true;
-        self.stale_nodes.insert(node.clone());
-        self.changes.nodes.insert(node.clone());
-    }
-
-    /// For what bypasses the live work: past events, the records of notifications and trackers, and a freeze.
-    pub(crate) fn store(&self) -> &Store {
-        &self.store
-    }
-
-    pub(crate) fn entry(&self, id: JobId) -> Result<Entry, Error> {
-        match self.work.active.get(&id) {
-            Some(entry) => Ok(entry.clone()),
-            None => self.store.entry(id)?.ok_or_else(|| no_such_job(&Selector::Id(id))),
-        }
-    }
-
-    pub(crate) fn resolve(&self, selector: &Selector, user: &str) -> Result<(JobId, JobId), Error> {
-        self.store.resolve(selector, user)?.ok_or_else(|| no_such_job(selector))
-    }
-}
-
-fn no_such_job(selector: &Selector) -> Error {
-    Error::NotFound(match selector {
-        Selector::Id(id) => format!("there is no job {id}"),
-        Selector::Range(first, last) => format!("there is no job from {first} to {last}"),
-        Selector::Name(name) => format!("there is no job named {name:?}"),
-    })
 }

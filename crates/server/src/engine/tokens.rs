@@ -1,3 +1,6 @@
+//! The API tokens. The valid ones are published after each commit that changes them, so that a request is
+//! authenticated without the engine's thread, and even while the database is away.
+
 use std::collections::HashMap;
 
 use trainyard_content::hash_bytes;
@@ -5,19 +8,14 @@ use trainyard_model::TokenName;
 use trainyard_model::access::Token;
 use trainyard_model::api::TokenInfo;
 
-use super::Engine;
 use crate::Error;
 use crate::store::{self, Store};
 
-/// By the digest of each secret. A secret is 128 random bits, so the hash need not be a slow one.
+/// The valid tokens, by the digest of each secret.
 #[derive(Default)]
 pub(crate) struct Tokens(HashMap<String, TokenInfo>);
 
 impl Tokens {
-    pub(super) fn load(store: &Store) -> Result<Self, store::Error> {
-        Ok(Self(store.tokens()?.into_iter().collect()))
-    }
-
     pub(crate) fn find(&self, token: Token) -> Option<&TokenInfo> {
         self.0.get(&digest(token))
     }
@@ -29,27 +27,41 @@ impl Tokens {
     }
 }
 
-fn digest(token: Token) -> String {
-    hash_bytes(&token.secret.to_be_bytes()).to_string()
+#[derive(Default)]
+pub(super) struct TokenRegistry {
+    /// The tokens as the open transaction has them, if they differ from the published ones.
+    unpublished: Option<Tokens>,
 }
 
-impl Engine {
-    pub(crate) fn create_token(&mut self, token: Token, info: &TokenInfo) -> Result<(), Error> {
-        if !self.store.insert_token(&digest(token), info)? {
+impl TokenRegistry {
+    pub(super) fn create(&mut self, store: &Store, token: Token, info: &TokenInfo) -> Result<(), Error> {
+        if !store.insert_token(&digest(token), info)? {
             let name = &info.name;
             return Err(Error::Conflict(format!(
                 "there is a token named {name} already; `trainyard token revoke {name}` frees the name"
             )));
         }
-        self.changes.tokens = Some(Tokens::load(&self.store)?);
+        Ok(self.reload(store)?)
+    }
+
+    pub(super) fn revoke(&mut self, store: &Store, name: &TokenName) -> Result<(), Error> {
+        if !store.delete_token(name)? {
+            return Err(Error::NotFound(format!("there is no token named {name}")));
+        }
+        Ok(self.reload(store)?)
+    }
+
+    pub(super) fn reload(&mut self, store: &Store) -> Result<(), store::Error> {
+        self.unpublished = Some(Tokens(store.tokens()?.into_iter().collect()));
         Ok(())
     }
 
-    pub(crate) fn revoke_token(&mut self, name: &TokenName) -> Result<(), Error> {
-        if !self.store.delete_token(name)? {
-            return Err(Error::NotFound(format!("there is no token named {name}")));
-        }
-        self.changes.tokens = Some(Tokens::load(&self.store)?);
-        Ok(())
+    pub(super) fn take_changed(&mut self) -> Option<Tokens> {
+        self.unpublished.take()
     }
+}
+
+/// A secret is 128 random bits, so the hash need not be a slow one.
+fn digest(token: Token) -> String {
+    hash_bytes(&token.secret.to_be_bytes()).to_string()
 }

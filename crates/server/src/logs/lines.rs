@@ -2,101 +2,123 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use regex::bytes::{Regex, RegexBuilder};
 use trainyard_model::api::{Lines, LinesQuery};
 use trainyard_trainlog::{Line, Screen};
 
-const WINDOW: u64 = 256 * 1024;
+/// The most bytes that one request reads as lines.
+const WINDOW_BYTES: u64 = 256 * 1024;
 const MAX_LINES: usize = 1000;
-/// In one request.
-const SEARCHED: u64 = 256 << 20;
-const MAX_FOUND: usize = 200;
-/// In bytes, on each side of what was found.
-const CONTEXT: usize = 400;
+/// The most bytes that one request searches.
+const MAX_SEARCHED_BYTES: u64 = 256 << 20;
+const MAX_MATCHES: usize = 200;
+/// A match is shown with up to this many bytes of its line on each side.
+const MATCH_CONTEXT_BYTES: usize = 400;
 
-/// `is_final` if the log will not grow.
+/// `is_final` is true if the log will not grow.
 pub(crate) fn read(log: &File, query: &LinesQuery, is_final: bool) -> io::Result<Lines> {
     let size = log.metadata()?.len();
     let before = query.before.map_or(size, |before| before.min(size));
     if let Some(text) = query.find.as_ref().filter(|text| !text.is_empty()) {
-        let bytes: String = text.bytes().map(|byte| format!("\\x{byte:02x}")).collect::<Vec<_>>().concat();
-        return search(
-            log,
-            &RegexBuilder::new(&bytes).unicode(false).case_insensitive(true).build().map_err(io::Error::other)?,
-            before,
-        );
+        return search(log, &literal_ignoring_case(text).map_err(io::Error::other)?, before);
     }
-    let from = query.from.filter(|&from| from <= before && before - from <= WINDOW);
+    // A follower that has fallen more than a window behind skips to the end.
+    let from = query.from.filter(|&from| from <= before && before - from <= WINDOW_BYTES);
     let (mut start, bytes) = match from {
         Some(from) => (from, bytes_between(log, from, before)?),
         None => window_before(log, before)?,
     };
     let mut screen = Screen::new(start);
-    let (mut lines, mut end, mut live) = (screen.feed(&bytes), before, Vec::new());
-    if is_final || query.before.is_some() {
+    let mut lines = screen.feed(&bytes);
+    let (end, live) = if is_final || query.before.is_some() {
         lines.extend(screen.finish());
+        (before, Vec::new())
     } else {
         lines.extend(screen.settle());
-        let after_break = start + bytes.iter().rposition(|&byte| is_break(byte)).map_or(0, |at| at as u64 + 1);
-        end = screen
-            .live()
-            .filter(|line| !line.text.is_empty())
-            .map(|line| line.offset.max(start))
-            .min()
-            .unwrap_or(after_break);
-        // The pieces of an endless line are read again next time.
-        let pieces = lines.iter().rev().take_while(|line| line.unfinished).count();
-        live = texts(lines.drain(lines.len() - pieces..).chain(screen.live().cloned()));
-        end = if pieces > 0 { end.min(after_break) } else { end };
-    }
+        split_off_live(&screen, &mut lines, start, &bytes)
+    };
     if from.is_none() && lines.len() > MAX_LINES {
-        // A blank line has no offset of its own.
+        // A blank line has no offset of its own, so the answer cannot begin with one.
         let cut = lines[..=lines.len() - MAX_LINES].iter().rposition(|line| !line.text.is_empty()).unwrap_or(0);
-        start = if cut > 0 { lines[cut].offset } else { start };
-        lines.drain(..cut);
+        if cut > 0 {
+            start = lines[cut].offset;
+            lines.drain(..cut);
+        }
     }
     Ok(Lines { start, end, lines: texts(lines), live, complete: is_final && before == size, ..Lines::default() })
 }
 
-/// Backwards, since the latest are the likeliest to be wanted.
+/// Finds the lines that may still change, such as a progress bar, in the `bytes` that were read from `start` on. Returns
+/// the offset from which the next request has to read, and the text of those lines.
+fn split_off_live(screen: &Screen, lines: &mut Vec<Line>, start: u64, bytes: &[u8]) -> (u64, Vec<String>) {
+    let after_last_break = start + bytes.iter().rposition(|&byte| is_break(byte)).map_or(0, |last| last as u64 + 1);
+    let live_offsets = screen.live().filter(|line| !line.text.is_empty()).map(|line| line.offset.max(start));
+    let mut end = live_offsets.min().unwrap_or(after_last_break);
+    // The pieces of an endless line are read again next time.
+    let pieces = lines.iter().rev().take_while(|line| line.unfinished).count();
+    if pieces > 0 {
+        end = end.min(after_last_break);
+    }
+    (end, texts(lines.drain(lines.len() - pieces..).chain(screen.live().cloned())))
+}
+
+fn literal_ignoring_case(text: &str) -> Result<Regex, regex::Error> {
+    let escaped: Vec<_> = text.bytes().map(|byte| format!("\\x{byte:02x}")).collect();
+    RegexBuilder::new(&escaped.concat()).unicode(false).case_insensitive(true).build()
+}
+
+/// Searches backwards from `end`, since the latest matches are the likeliest to be wanted.
 fn search(log: &File, pattern: &Regex, end: u64) -> io::Result<Lines> {
-    let (mut start, mut found) = (end, Vec::new());
-    while start > 0 && end - start < SEARCHED && found.len() < MAX_FOUND {
+    let mut start = end;
+    let mut found = Vec::new();
+    while start > 0 && end - start < MAX_SEARCHED_BYTES && found.len() < MAX_MATCHES {
         let (offset, bytes) = window_before(log, start)?;
-        let (mut lines, mut at) = (Vec::new(), 0);
-        while let Some(hit) = pattern.find_at(&bytes, at) {
-            let first =
-                hit.start() - bytes[..hit.start()].iter().rev().take(CONTEXT).take_while(|&&it| !is_break(it)).count();
-            // Of a bar's frames only the last counts.
-            (!bytes[at..hit.start()].contains(&b'\n')).then(|| lines.pop());
-            at = hit.end() + bytes[hit.end()..].iter().take(CONTEXT).take_while(|&&it| !is_break(it)).count();
-            lines.push(first..at);
-        }
-        let surplus = lines.len().saturating_sub(MAX_FOUND - found.len());
-        start = offset + if surplus > 0 { lines[surplus].start as u64 } else { 0 };
-        for line in lines.drain(surplus..).rev() {
-            let (mut screen, end) = (Screen::new(0), offset + line.end as u64);
-            let shown = screen.feed(&bytes[line]);
-            found.push((texts(shown.into_iter().chain(screen.finish())).concat(), end));
+        let mut matches = matching_lines(&bytes, pattern);
+        let surplus = matches.len().saturating_sub(MAX_MATCHES - found.len());
+        start = if surplus > 0 { offset + matches[surplus].start as u64 } else { offset };
+        for range in matches.drain(surplus..).rev() {
+            let line_end = offset + range.end as u64;
+            let mut screen = Screen::new(0);
+            let shown = screen.feed(&bytes[range]);
+            found.push((texts(shown.into_iter().chain(screen.finish())).concat(), line_end));
         }
     }
     let (lines, ends) = found.into_iter().rev().unzip();
     Ok(Lines { start, end, lines, ends, ..Lines::default() })
 }
 
-/// It begins with a line or a frame, where it has more than one.
+/// Returns the range of each line that has a match, cut to the context of that.
+fn matching_lines(bytes: &[u8], pattern: &Regex) -> Vec<Range<usize>> {
+    let is_in_line = |byte: &&u8| !is_break(**byte);
+    let mut lines = Vec::new();
+    let mut position = 0;
+    while let Some(found) = pattern.find_at(bytes, position) {
+        // Of the frames of a progress bar, only the last counts.
+        if !bytes[position..found.start()].contains(&b'\n') {
+            lines.pop();
+        }
+        let before = bytes[..found.start()].iter().rev().take(MATCH_CONTEXT_BYTES).take_while(is_in_line).count();
+        let after = bytes[found.end()..].iter().take(MATCH_CONTEXT_BYTES).take_while(is_in_line).count();
+        position = found.end() + after;
+        lines.push(found.start() - before..position);
+    }
+    lines
+}
+
+/// Returns the offset and the bytes of the window that ends at `end`. A line that its start would cut is left out,
+/// unless that is the only one.
 fn window_before(log: &File, end: u64) -> io::Result<(u64, Vec<u8>)> {
-    let start = end.saturating_sub(WINDOW);
+    let start = end.saturating_sub(WINDOW_BYTES);
     let mut bytes = bytes_between(log, start, end)?;
-    let torn = bytes
-        .iter()
-        .position(|&byte| is_break(byte))
-        .filter(|at| start > 0 && at + 2 < bytes.len())
-        .map_or(0, |at| at + 1);
-    bytes.drain(..torn);
-    Ok((start + torn as u64, bytes))
+    let cut_off = match bytes.iter().position(|&byte| is_break(byte)) {
+        Some(first_break) if start > 0 && first_break + 2 < bytes.len() => first_break + 1,
+        _ => 0,
+    };
+    bytes.drain(..cut_off);
+    Ok((start + cut_off as u64, bytes))
 }
 
 fn bytes_between(log: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {

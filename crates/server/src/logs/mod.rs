@@ -13,24 +13,51 @@ use trainyard_formats::log::Mark;
 use trainyard_formats::upload::{Lengths, Piece};
 use trainyard_model::AttemptId;
 
+use self::series::SeriesIndex;
+use crate::{Error, blocking};
+
 /// The folders that have a folder for each attempt.
 #[derive(Clone, Debug)]
 pub struct Logs {
-    /// Those of the agent in this process, in the order in which an attempt moves through them.
+    /// The folders of the agent in this process, in the order in which an attempt moves through them.
     pub own: Vec<PathBuf>,
-    /// What other agents have sent.
+    /// The folder of what other agents have sent.
     pub uploads: PathBuf,
 }
 
 impl Logs {
-    /// An attempt that never started has no files.
-    pub(crate) fn open(&self, attempt: AttemptId, name: &str) -> io::Result<Option<File>> {
-        let folders = self.own.iter().chain([&self.uploads]);
-        let mut tries = folders.map(|folder| File::open(folder.join(attempt.to_string()).join(name)));
-        tries.find(|file| !file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)).transpose()
+    /// Runs `work` off the thread that serves requests. `action` completes "the server cannot" in the error.
+    pub(crate) async fn on_disk<T: Send + 'static>(
+        &self,
+        action: &'static str,
+        work: impl FnOnce(Self) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let logs = self.clone();
+        blocking::on_disk(action, move || work(logs)).await
     }
 
-    /// A piece that would leave a gap is passed over, and the lengths tell the agent where to go on.
+    /// Gives `read` the metrics of a job's attempts, off the thread that serves requests.
+    pub(crate) async fn with_series<T: Send + 'static>(
+        &self,
+        attempts: Vec<AttemptId>,
+        read: impl FnOnce(SeriesIndex) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.on_disk("read the metrics", move |logs| read(SeriesIndex::read(logs, &attempts)?)).await
+    }
+
+    /// Returns `None` if the attempt has no such file, as one that never started has none.
+    pub(crate) fn open(&self, attempt: AttemptId, name: &str) -> io::Result<Option<File>> {
+        for folder in self.own.iter().chain([&self.uploads]) {
+            match File::open(folder.join(attempt.to_string()).join(name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                opened => return opened.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Writes what an agent has uploaded, and returns the length of each file, from which any agent can go on. A piece
+    /// that would leave a gap is passed over.
     pub(crate) fn receive(&self, attempt: AttemptId, pieces: &[Piece<'_>], sync: bool) -> io::Result<Lengths> {
         let folder = self.uploads.join(attempt.to_string());
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
@@ -45,13 +72,16 @@ impl Logs {
             let entry = entry?;
             lengths.insert(entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len());
         }
-        let files = lengths.keys().map(|name| folder.join(name)).chain([folder.clone(), self.uploads.clone()]);
-        files.filter(|_| sync).try_for_each(|path| File::open(path)?.sync_all())?;
+        if sync {
+            for path in lengths.keys().map(|name| folder.join(name)).chain([folder.clone(), self.uploads.clone()]) {
+                File::open(path)?.sync_all()?;
+            }
+        }
         Ok(lengths)
     }
 }
 
-/// Where the last `lines` lines of the first `length` bytes begin.
+/// Returns where the last `lines` lines of the first `length` bytes begin.
 pub(crate) fn tail_offset(log: &File, length: u64, mut lines: u64) -> io::Result<u64> {
     const BLOCK: u64 = 64 * 1024;
     if lines == 0 {
@@ -76,14 +106,15 @@ pub(crate) fn tail_offset(log: &File, length: u64, mut lines: u64) -> io::Result
     Ok(0)
 }
 
-/// Up to `limit` marks, from the one that covers the byte at `offset`.
+/// Returns up to `limit` marks, from the one that covers the byte at `offset`.
 pub(crate) fn marks_from(marks: &File, offset: u64, limit: u32) -> io::Result<Vec<Mark>> {
     let read = |index: u64| {
         let mut bytes = [0; Mark::SIZE];
         marks.read_exact_at(&mut bytes, index * Mark::SIZE as u64).map(|()| Mark::decode(&bytes))
     };
     let count = marks.metadata()?.len() / Mark::SIZE as u64;
-    let (mut first, mut beyond) = (0, count);
+    let mut first = 0;
+    let mut beyond = count;
     while beyond - first > 1 {
         let middle = first.midpoint(beyond);
         if read(middle)?.offset <= offset {

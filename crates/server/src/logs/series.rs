@@ -12,145 +12,197 @@ use trainyard_model::metrics::{MAX_NAMES, Sample, Series};
 
 use super::Logs;
 
-const BLOCK: u64 = 4096;
+const POINTS_PER_READ: u64 = 4096;
 
-/// For each name, the number of its series in each attempt that has one.
-pub(crate) struct Catalogue {
+/// Which metrics a job has, and where.
+pub(crate) struct SeriesIndex {
     logs: Logs,
-    series: BTreeMap<String, BTreeMap<u32, (AttemptId, usize)>>,
+    /// For each metric, its file in each attempt that has one, by the attempt's number.
+    by_name: BTreeMap<String, BTreeMap<u32, SeriesLocation>>,
 }
 
-/// One metric, as the files of the attempts in order, each with how many points it has.
-pub(crate) struct Parts(Vec<(u32, File, u64)>);
+/// Where one attempt has one metric.
+#[derive(Clone, Copy)]
+pub(crate) struct SeriesLocation {
+    pub(crate) attempt: AttemptId,
+    /// The number of the series within its attempt, which names its file.
+    pub(crate) series: usize,
+}
 
-impl Catalogue {
+/// One metric, as its files in the order of their attempts.
+pub(crate) struct SeriesFiles(Vec<SeriesFile>);
+
+struct SeriesFile {
+    attempt_number: u32,
+    file: File,
+    points: u64,
+}
+
+impl SeriesIndex {
     pub(crate) fn read(logs: Logs, attempts: &[AttemptId]) -> io::Result<Self> {
-        let mut series = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (attempt, &id) in (1..).zip(attempts) {
-            let index = logs.open(id, INDEX_FILE)?.map(io::read_to_string).transpose()?.unwrap_or_default();
+        let mut by_name = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (attempt_number, &attempt) in (1..).zip(attempts) {
+            let Some(index) = logs.open(attempt, INDEX_FILE)? else { continue };
+            let index = io::read_to_string(index)?;
             let keys = index.lines().map_while(|line| serde_json::from_str::<SeriesKey>(line).ok());
-            for (number, key) in keys.enumerate() {
-                if series.len() < MAX_NAMES || series.contains_key(&key.name) {
-                    let place = series.entry(key.name).or_default().entry(attempt).or_insert((id, number));
-                    if key.from_file {
-                        *place = (id, number);
-                    }
+            for (series, key) in keys.enumerate() {
+                if by_name.len() >= MAX_NAMES && !by_name.contains_key(&key.name) {
+                    continue;
+                }
+                // A series from the job's own metrics file replaces one of the same name from its log.
+                let locations = by_name.entry(key.name).or_default();
+                if key.from_file || !locations.contains_key(&attempt_number) {
+                    locations.insert(attempt_number, SeriesLocation { attempt, series });
                 }
             }
         }
-        Ok(Self { logs, series })
+        Ok(Self { logs, by_name })
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
-        self.series.keys()
+        self.by_name.keys()
     }
 
-    /// Each attempt's part of each metric by itself, with the attempt's id and the number of its series.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = io::Result<(&String, (AttemptId, usize), Parts)>> {
-        let all = self.series.iter().flat_map(|(name, parts)| parts.iter().map(move |part| (name, part)));
-        all.map(|(name, (&attempt, &(id, number)))| {
-            Ok((name, (id, number), Parts(part(&self.logs, attempt, id, &series_file(number))?.into_iter().collect())))
+    /// Opens each attempt's share of each metric by itself.
+    pub(crate) fn open_each(&self) -> impl Iterator<Item = io::Result<(&String, SeriesLocation, SeriesFiles)>> {
+        let all = self.by_name.iter().flat_map(|(name, locations)| locations.iter().map(move |found| (name, found)));
+        all.map(|(name, (&attempt_number, &location))| {
+            let file = self.open_file(attempt_number, location)?;
+            Ok((name, location, SeriesFiles(file.into_iter().collect())))
         })
     }
 
-    /// Without points.
+    /// Returns the summary of each metric, without its points.
     pub(crate) fn summaries(&self) -> io::Result<Vec<Series>> {
-        self.names()
-            .filter_map(|name| self.open(name).and_then(|parts| parts.summarise(name, 0, None)).transpose())
-            .collect()
-    }
-
-    pub(crate) fn open(&self, name: &str) -> io::Result<Parts> {
-        let mut parts = Vec::new();
-        for (&attempt, &(id, number)) in self.series.get(name).into_iter().flatten() {
-            parts.extend(part(&self.logs, attempt, id, &series_file(number))?);
+        let mut summaries = Vec::new();
+        for name in self.names() {
+            summaries.extend(self.open(name)?.summarise(name, 0, None)?);
         }
-        Ok(Parts(parts))
+        Ok(summaries)
+    }
+
+    pub(crate) fn open(&self, name: &str) -> io::Result<SeriesFiles> {
+        let mut files = Vec::new();
+        for (&attempt_number, &location) in self.by_name.get(name).into_iter().flatten() {
+            files.extend(self.open_file(attempt_number, location)?);
+        }
+        Ok(SeriesFiles(files))
+    }
+
+    fn open_file(&self, attempt_number: u32, location: SeriesLocation) -> io::Result<Option<SeriesFile>> {
+        SeriesFile::open(&self.logs, attempt_number, location.attempt, &series_file(location.series))
     }
 }
 
-fn part(logs: &Logs, attempt: u32, id: AttemptId, name: &str) -> io::Result<Option<(u32, File, u64)>> {
-    let Some(file) = logs.open(id, name)? else { return Ok(None) };
-    let count = file.metadata()?.len() / Point::SIZE as u64;
-    Ok(Some((attempt, file, count)))
+impl SeriesFile {
+    fn open(logs: &Logs, attempt_number: u32, attempt: AttemptId, name: &str) -> io::Result<Option<Self>> {
+        let Some(file) = logs.open(attempt, name)? else { return Ok(None) };
+        let points = file.metadata()?.len() / Point::SIZE as u64;
+        Ok(Some(Self { attempt_number, file, points }))
+    }
 }
 
-impl Parts {
-    /// Of a file that each attempt may have.
-    pub(crate) fn in_file(logs: &Logs, attempts: &[AttemptId], name: &str) -> io::Result<Self> {
-        (1..)
-            .zip(attempts)
-            .filter_map(|(number, &id)| part(logs, number, id, name).transpose())
-            .collect::<io::Result<_>>()
-            .map(Self)
+impl SeriesFiles {
+    /// Opens the file with this name in each attempt that has it.
+    pub(crate) fn open(logs: &Logs, attempts: &[AttemptId], name: &str) -> io::Result<Self> {
+        let mut files = Vec::new();
+        for (attempt_number, &attempt) in (1..).zip(attempts) {
+            files.extend(SeriesFile::open(logs, attempt_number, attempt, name)?);
+        }
+        Ok(Self(files))
     }
 
     pub(crate) fn count(&self) -> u64 {
-        self.0.iter().map(|(_, _, count)| count).sum()
+        self.0.iter().map(|file| file.points).sum()
     }
 
     /// Gives `each` up to `limit` points, after the first `skip`.
     pub(crate) fn scan(&self, mut skip: u64, mut limit: u64, mut each: impl FnMut(Sample)) -> io::Result<()> {
-        for (attempt, file, count) in &self.0 {
-            let mut at = skip.min(*count);
-            skip -= at;
-            while let length @ 1.. = (count - at).min(limit).min(BLOCK) {
-                let mut block = vec![[0; Point::SIZE]; usize::try_from(length).unwrap_or(0)];
-                file.read_exact_at(block.as_flattened_mut(), at * Point::SIZE as u64)?;
-                // All zeros is a hole that a full disk left.
-                for Point { step, time, value } in
-                    block.iter().filter(|record| **record != [0; Point::SIZE]).map(Point::decode)
-                {
-                    each(Sample { attempt: *attempt, step, time, value });
+        for SeriesFile { attempt_number, file, points } in &self.0 {
+            let mut position = skip.min(*points);
+            skip -= position;
+            while let length @ 1.. = (points - position).min(limit).min(POINTS_PER_READ) {
+                let mut records = vec![[0; Point::SIZE]; usize::try_from(length).unwrap_or(0)];
+                file.read_exact_at(records.as_flattened_mut(), position * Point::SIZE as u64)?;
+                // A record of all zeros is a hole that a full disk has left.
+                for record in records.iter().filter(|record| **record != [0; Point::SIZE]) {
+                    let Point { step, time, value } = Point::decode(record);
+                    each(Sample { attempt: *attempt_number, step, time, value });
                 }
-                (at, limit) = (at + length, limit - length);
+                position += length;
+                limit -= length;
             }
         }
         Ok(())
     }
 
-    /// Thins the series to about `points`. The lowest and the highest of each stretch stay, so that no spike is lost.
+    /// Summarises the points within `steps`, and thins them to about `points`. Returns `None` if there are none.
     pub(crate) fn summarise(
         &self,
         name: &str,
         points: u32,
         steps: Option<&RangeInclusive<u64>>,
     ) -> io::Result<Option<Series>> {
-        let counts = |sample: &Sample| steps.zip(sample.step).is_none_or(|(steps, step)| steps.contains(&step));
+        let is_in_range = |sample: &Sample| steps.zip(sample.step).is_none_or(|(steps, step)| steps.contains(&step));
         let mut count = self.count();
         if steps.is_some() {
-            let all = std::mem::take(&mut count);
-            self.scan(0, all, |sample| count += u64::from(counts(&sample)))?;
+            count = 0;
+            self.scan(0, self.count(), |sample| count += u64::from(is_in_range(&sample)))?;
         }
-        let stretch = if count <= points.into() { 1 } else { count.div_ceil(u64::from(points / 2).max(1)) };
-        let mut extremes: Vec<[(u64, Sample); 2]> = Vec::new();
-        let (mut at, mut last, mut min, mut max) = (0, None, f64::INFINITY, f64::NEG_INFINITY);
+        let mut thinner = Downsampler::new(count, points);
         self.scan(0, self.count(), |sample| {
-            if !counts(&sample) {
-                return;
+            if is_in_range(&sample) {
+                thinner.add(sample);
             }
-            let value = sample.value.0;
-            match extremes.last_mut().filter(|_| at % stretch > 0) {
-                Some([low, _]) if value < low.1.value.0 || low.1.value.0.is_nan() => *low = (at, sample),
-                Some([_, high]) if value > high.1.value.0 || value.is_nan() => *high = (at, sample),
-                Some(_) => {}
-                None => extremes.push([(at, sample); 2]),
-            }
-            if value.is_finite() {
-                (min, max) = (min.min(value), max.max(value));
-            }
-            (last, at) = (Some((at, sample)), at + 1);
         })?;
 
-        let kept: BTreeMap<_, _> = extremes.into_iter().flatten().chain(last).filter(|_| points > 0).collect();
-        let (min, max) = (min <= max).then_some((min, max)).unzip();
-        Ok(last.map(|(_, last)| Series {
-            name: name.to_owned(),
-            count,
-            last: last.value,
-            min,
-            max,
-            points: kept.into_values().collect(),
-        }))
+        let Some((_, last)) = thinner.last else { return Ok(None) };
+        let (min, max) = thinner.finite_range.unzip();
+        let points = if points > 0 { thinner.into_points() } else { Vec::new() };
+        Ok(Some(Series { name: name.to_owned(), count, last: last.value, min, max, points }))
+    }
+}
+
+/// A sample with its position in the series.
+type NumberedSample = (u64, Sample);
+
+/// Cuts a series into buckets and keeps the lowest and the highest point of each, so that no spike is lost.
+struct Downsampler {
+    bucket_size: u64,
+    /// The lowest and the highest point of each bucket so far.
+    buckets: Vec<[NumberedSample; 2]>,
+    last: Option<NumberedSample>,
+    finite_range: Option<(f64, f64)>,
+}
+
+impl Downsampler {
+    fn new(count: u64, points_wanted: u32) -> Self {
+        let buckets = u64::from(points_wanted / 2).max(1);
+        let bucket_size = if count <= points_wanted.into() { 1 } else { count.div_ceil(buckets) };
+        Self { bucket_size, buckets: Vec::new(), last: None, finite_range: None }
+    }
+
+    fn add(&mut self, sample: Sample) {
+        let position = self.last.map_or(0, |(last, _)| last + 1);
+        let numbered = (position, sample);
+        let value = sample.value.0;
+        // NaN counts as the highest value, so that a run that has diverged shows it.
+        match self.buckets.last_mut().filter(|_| !position.is_multiple_of(self.bucket_size)) {
+            Some([low, _]) if value < low.1.value.0 || low.1.value.0.is_nan() => *low = numbered,
+            Some([_, high]) if value > high.1.value.0 || value.is_nan() => *high = numbered,
+            Some(_) => {}
+            None => self.buckets.push([numbered; 2]),
+        }
+        if value.is_finite() {
+            let (min, max) = self.finite_range.unwrap_or((value, value));
+            self.finite_range = Some((min.min(value), max.max(value)));
+        }
+        self.last = Some(numbered);
+    }
+
+    /// Returns the kept points in their order. The last point of the series is always among them.
+    fn into_points(self) -> Vec<Sample> {
+        let kept: BTreeMap<_, _> = self.buckets.into_iter().flatten().chain(self.last).collect();
+        kept.into_values().collect()
     }
 }

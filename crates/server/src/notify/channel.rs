@@ -9,28 +9,28 @@ use trainyard_content::hash_bytes;
 use trainyard_model::event::{Event, Kind};
 use trainyard_model::spec::{FieldErrors, shell, unknown, unknown_key};
 
-const KEYS: [&str; 6] = ["url", "format", "token", "command", "on", "user"];
-const KINDS: [Kind; 7] =
+const CHANNEL_KEYS: [&str; 6] = ["url", "format", "token", "command", "on", "user"];
+const NOTIFIABLE_KINDS: [Kind; 7] =
     [Kind::Started, Kind::Succeeded, Kind::Failed, Kind::Cancelled, Kind::Stalled, Kind::Retried, Kind::QueueEmpty];
-const BY_DEFAULT: [Kind; 3] = [Kind::Succeeded, Kind::Failed, Kind::Stalled];
+const DEFAULT_KINDS: [Kind; 3] = [Kind::Succeeded, Kind::Failed, Kind::Stalled];
 
 #[derive(Clone, Debug)]
 pub struct Channel {
     pub(super) target: Target,
     on: BTreeSet<Kind>,
-    /// Only of this owner's jobs.
+    /// If this is set, the channel tells only of this owner's jobs.
     user: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Target {
-    Web { url: Url, format: Format, token: Option<String> },
+    Web { url: Url, format: MessageFormat, token: Option<String> },
     Command(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Format {
+pub(super) enum MessageFormat {
     Json,
     Slack,
     Ntfy,
@@ -39,23 +39,24 @@ pub(super) enum Format {
 impl Channel {
     /// No error repeats a value: a webhook's URL is its password.
     pub fn read(mut keys: Map<String, Value>, errors: &mut FieldErrors) -> Option<Self> {
-        keys.keys()
-            .filter(|key| !KEYS.contains(&key.as_str()))
-            .for_each(|key| errors.add(key, unknown_key(key, &KEYS)));
+        for key in keys.keys().filter(|key| !CHANNEL_KEYS.contains(&key.as_str())) {
+            errors.add(key, unknown_key(key, &CHANNEL_KEYS));
+        }
         let [url, format, token, user] = ["url", "format", "token", "user"].map(|key| errors.take_text(&mut keys, key));
-        let on = keys.remove("on").map_or(BY_DEFAULT.into(), |on| read_kinds(on, errors));
+        let on = keys.remove("on").map_or(DEFAULT_KINDS.into(), |on| read_kinds(on, errors));
         let target = match (url, keys.remove("command")) {
-            (Some(url), None) => web(&url, format, token),
+            (Some(url), None) => web_target(&url, format, token),
             (None, Some(_)) if format.is_some() || token.is_some() => Err(("command", "takes no format or token")),
-            (None, Some(Value::String(line))) => {
-                Ok(Target::Command(shell::SH.iter().map(ToString::to_string).chain([line]).collect()))
-            }
-            (None, Some(words)) => (Vec::deserialize(words).ok().filter(|argv: &Vec<_>| !argv.is_empty()))
-                .map(Target::Command)
-                .ok_or(("command", "expected a shell line, or a list of a program and its arguments")),
+            (None, Some(command)) => command_target(command),
             _ => Err(("url", "give either a url or a command")),
         };
-        target.map(|target| Self { target, on, user }).map_err(|(key, problem)| errors.add(key, problem)).ok()
+        match target {
+            Ok(target) => Some(Self { target, on, user }),
+            Err((key, problem)) => {
+                errors.add(key, problem);
+                None
+            }
+        }
     }
 
     pub(super) fn wants(&self, event: &Event) -> bool {
@@ -63,7 +64,8 @@ impl Channel {
         is_theirs && self.on.contains(&event.kind)
     }
 
-    /// What it is stored under. With other settings it is another channel, but a new token keeps its messages.
+    /// Returns the key that the channel is stored under. With other settings it is another channel, but a new token
+    /// keeps its messages.
     pub(super) fn digest(&self) -> String {
         let target = match &self.target {
             Target::Web { url, format, .. } => format!("{format:?} {url}"),
@@ -72,7 +74,7 @@ impl Channel {
         hash_bytes(serde_json::json!([target, self.on, self.user]).to_string().as_bytes()).to_string()
     }
 
-    /// For people, without any secret.
+    /// Names the channel for people, without any secret.
     pub(super) fn label(&self) -> String {
         match &self.target {
             Target::Web { url, .. } => format!("[[notify]] to {}", url.host_str().unwrap_or_default()),
@@ -81,33 +83,48 @@ impl Channel {
     }
 }
 
-fn web(url: &str, format: Option<String>, token: Option<String>) -> Result<Target, (&'static str, &'static str)> {
+/// A key of the channel, and what is wrong with it.
+type KeyProblem = (&'static str, &'static str);
+
+fn command_target(command: Value) -> Result<Target, KeyProblem> {
+    if let Value::String(line) = command {
+        return Ok(Target::Command(shell::SH.iter().map(ToString::to_string).chain([line]).collect()));
+    }
+    match Vec::deserialize(command) {
+        Ok(argv) if !argv.is_empty() => Ok(Target::Command(argv)),
+        _ => Err(("command", "expected a shell line, or a list of a program and its arguments")),
+    }
+}
+
+fn web_target(url: &str, format: Option<String>, token: Option<String>) -> Result<Target, KeyProblem> {
     let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     let url = url.ok_or(("url", "expected a URL that begins with https:// or http://"))?;
     let format = match (format, url.host_str()) {
         (Some(name), _) => {
-            Format::deserialize(Value::from(name)).map_err(|_| ("format", "expected json, slack or ntfy"))?
+            MessageFormat::deserialize(Value::from(name)).map_err(|_| ("format", "expected json, slack or ntfy"))?
         }
-        (None, Some("hooks.slack.com")) => Format::Slack,
-        (None, Some("ntfy.sh")) => Format::Ntfy,
-        (None, _) => Format::Json,
+        (None, Some("hooks.slack.com")) => MessageFormat::Slack,
+        (None, Some("ntfy.sh")) => MessageFormat::Ntfy,
+        (None, _) => MessageFormat::Json,
     };
     Ok(Target::Web { url, format, token })
 }
 
 fn read_kinds(on: Value, errors: &mut FieldErrors) -> BTreeSet<Kind> {
-    let names = Vec::<String>::deserialize(if on.is_string() { vec![on].into() } else { on });
-    let names =
-        names.map_err(|_| errors.add("on", "expected a list like [\"failed\", \"stalled\"]")).unwrap_or_default();
-    let known = KINDS.map(|kind| kind.to_string());
-    let find = |name: &String| {
-        let kind = KINDS.into_iter().find(|kind| kind.to_string() == *name);
-        if kind.is_none() {
-            errors.add("on", unknown(&format!("event {name:.40?}"), name, &known.each_ref().map(String::as_str)));
-        }
-        kind
+    let mut kinds = BTreeSet::new();
+    let Ok(names) = Vec::<String>::deserialize(if on.is_string() { vec![on].into() } else { on }) else {
+        errors.add("on", "expected a list like [\"failed\", \"stalled\"]");
+        return kinds;
     };
-    names.iter().filter_map(find).collect()
+    let known = NOTIFIABLE_KINDS.map(|kind| kind.to_string());
+    for name in names {
+        if let Some(position) = known.iter().position(|known| *known == name) {
+            kinds.insert(NOTIFIABLE_KINDS[position]);
+        } else {
+            errors.add("on", unknown(&format!("event {name:.40?}"), &name, &known.each_ref().map(String::as_str)));
+        }
+    }
+    kinds
 }
 
 #[cfg(test)]

@@ -12,27 +12,27 @@ use trainyard_model::redact::Redacted;
 use trainyard_model::spec::Table;
 use trainyard_model::{Duration, JobId, NodeName, WarningKind, count, some_of};
 
-use super::ledger::Heap;
+use super::summary::{EventSummary, message_id};
 
-/// In the text. The JSON has all.
-const METRICS_SHOWN: usize = 8;
+/// The text shows this many metrics. The JSON has all.
+const METRICS_IN_TEXT: usize = 8;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Message {
-    /// The same if it is sent again.
+    /// The id stays the same if the message is sent again.
     pub(super) id: String,
     pub(super) event: String,
     pub(super) title: String,
     pub(super) text: String,
-    /// How many events it stands for.
+    /// How many events the message stands for.
     pub(super) count: u32,
     pub(super) jobs: Vec<JobId>,
-    /// Set if it is of one job.
-    pub(super) job: Option<Box<Brief>>,
+    /// This is set if the message is about one job.
+    pub(super) job: Option<Box<JobDetails>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Brief {
+pub(super) struct JobDetails {
     pub(super) id: JobId,
     pub(super) name: Redacted<String>,
     pub(super) owner: String,
@@ -44,16 +44,16 @@ pub(super) struct Brief {
     failure: Option<Redacted<Failure>>,
     params: Redacted<Table>,
     tag: Redacted<Table>,
-    /// The last value of each.
+    /// The last value of each metric.
     metrics: BTreeMap<String, Number>,
     outputs: Vec<Artifact>,
 }
 
 impl Message {
     /// `job` is as it is now, which may be an attempt further on.
-    pub(super) fn of_job(event: &Event, job: Job, metrics: BTreeMap<String, Number>) -> Self {
-        let attempt = job.attempts.iter().find(|it| it.attempt == event.attempt);
-        let (run, progress) = attempt.map(|it| (it.run.clone(), it.progress)).unwrap_or_default();
+    pub(super) fn for_job(event: &Event, job: Job, metrics: BTreeMap<String, Number>) -> Self {
+        let attempt = job.attempts.iter().find(|attempt| attempt.attempt == event.attempt);
+        let (run, progress) = attempt.map(|attempt| (attempt.run.clone(), attempt.progress)).unwrap_or_default();
         let failure = job.failure.filter(|_| event.kind == Kind::Failed).or_else(|| attempt?.failure.clone());
         let stall =
             job.warnings.iter().find(|warning| event.kind == Kind::Stalled && warning.kind == WarningKind::Stalled);
@@ -64,19 +64,23 @@ impl Message {
             runtime.map(|runtime| format!("after {runtime}")),
             Some(progress.place()).filter(|place| !place.is_empty()).map(|place| format!("at {place}")),
         ];
-        let (params, tag) = (job.spec.params(), job.spec.tags());
+        let params = job.spec.params();
+        let tag = job.spec.tags();
         let mut shown: Vec<_> = metrics.iter().collect();
         shown.sort_by_key(|(name, _)| !name.contains("loss"));
         let outputs: Vec<_> = job.outputs.iter().map(|file| &file.path).collect();
         let lines = [
-            failure.as_ref().map(|it| it.summary.clone()).or_else(|| stall.map(|it| it.summary.clone())),
-            failure.as_ref().and_then(|it| it.remedy.as_ref()).map(|remedy| format!("try: {remedy}")),
-            listed(shown.iter().take(METRICS_SHOWN).map(|(name, value)| format!("{name} {value}"))),
-            listed(params.iter().map(|(name, value)| format!("{name}={value:.80}"))),
+            failure
+                .as_ref()
+                .map(|failure| failure.summary.clone())
+                .or_else(|| stall.map(|stall| stall.summary.clone())),
+            failure.as_ref().and_then(|failure| failure.remedy.as_ref()).map(|remedy| format!("try: {remedy}")),
+            comma_list(shown.iter().take(METRICS_IN_TEXT).map(|(name, value)| format!("{name} {value}"))),
+            comma_list(params.iter().map(|(name, value)| format!("{name}={value:.80}"))),
             outputs.first().map(|_| format!("it wrote {}", some_of(&outputs))),
-            listed([format!("{}'s job", job.owner)].into_iter().chain(facts.into_iter().flatten())),
+            comma_list([format!("{}'s job", job.owner)].into_iter().chain(facts.into_iter().flatten())),
         ];
-        let brief = Brief {
+        let details = JobDetails {
             id: job.id,
             name: job.name,
             owner: job.owner,
@@ -92,20 +96,15 @@ impl Message {
             outputs: job.outputs,
         };
         Self {
-            title: format!("job {} ({}) {}", job.id, brief.name, verb(event.kind)),
+            title: format!("job {} ({}) {}", job.id, details.name, verb(event.kind)),
             text: lines.into_iter().flatten().collect::<Vec<_>>().join("\n"),
-            job: Some(brief.into()),
-            ..Self::bare(event)
+            job: Some(details.into()),
+            ..Self::without_details(event)
         }
     }
 
-    /// An event's number alone comes again after a restore.
-    pub(super) fn id_of(event: &Event) -> String {
-        format!("{}.{}", event.at.0, event.id)
-    }
-
-    /// For a job that has been pruned, or where the job does not matter.
-    pub(super) fn bare(event: &Event) -> Self {
+    /// Writes the message for a job that has been pruned, or for an event in which the job does not matter.
+    pub(super) fn without_details(event: &Event) -> Self {
         let (title, text) = match event.kind {
             Kind::QueueEmpty => {
                 ("the queue is empty".to_owned(), format!("job {} was the last: {}", event.job, event.state))
@@ -116,7 +115,7 @@ impl Message {
             ),
         };
         Self {
-            id: Self::id_of(event),
+            id: message_id(event),
             event: event.kind.to_string(),
             title,
             text,
@@ -127,33 +126,36 @@ impl Message {
     }
 
     /// `first` is the message that the first of them would have had.
-    pub(super) fn of_many(first: Self, kind: Kind, heap: Heap) -> Self {
-        let number = heap.counts.values().sum();
-        let ids: Vec<_> = heap.jobs.iter().map(ToString::to_string).collect();
+    pub(super) fn for_many(first: Self, kind: Kind, events: EventSummary) -> Self {
+        let number = events.counts.values().sum();
+        let ids: Vec<_> = events.jobs.iter().map(ToString::to_string).collect();
         let example = format!("{}: {}", first.title, first.text.lines().next().unwrap_or_default());
         let ids = if ids.len() < number as usize { format!("{} and more", ids[0]) } else { some_of(&ids) };
         Self {
-            id: format!("{}-{}", first.id, heap.last),
+            id: format!("{}-{}", first.id, events.last),
             title: format!("{} {}", count(number, "job"), verb(kind).replace("was ", "were ").replace("has ", "have ")),
-            text: causes(&heap).into_iter().chain([format!("jobs {ids}"), example]).collect::<Vec<_>>().join("\n"),
+            text: causes(&events).into_iter().chain([format!("jobs {ids}"), example]).collect::<Vec<_>>().join("\n"),
             count: number,
-            jobs: heap.jobs,
+            jobs: events.jobs,
             job: None,
             ..first
         }
     }
 
-    pub(super) fn of_sweep(SweepSummary { first, last, name, owner, states, .. }: &SweepSummary, heap: Heap) -> Self {
-        let outcome = listed(states.iter().map(|(state, number)| format!("{number} {state}"))).unwrap_or_default();
+    pub(super) fn for_sweep(
+        SweepSummary { first, last, name, owner, states, .. }: &SweepSummary,
+        events: EventSummary,
+    ) -> Self {
+        let outcome = comma_list(states.iter().map(|(state, number)| format!("{number} {state}"))).unwrap_or_default();
         let advice =
             format!("{owner}'s jobs {first}-{last}; `trainyard compare {first}-{last}` sets them side by side");
         Self {
-            id: format!("sweep-{first}-{}", heap.last),
+            id: format!("sweep-{first}-{}", events.last),
             event: "sweep".to_owned(),
             title: format!("sweep {name} has finished: {outcome}"),
-            text: causes(&heap).into_iter().chain([advice]).collect::<Vec<_>>().join("\n"),
-            count: heap.counts.values().sum(),
-            jobs: heap.jobs,
+            text: causes(&events).into_iter().chain([advice]).collect::<Vec<_>>().join("\n"),
+            count: events.counts.values().sum(),
+            jobs: events.jobs,
             job: None,
         }
     }
@@ -172,11 +174,11 @@ fn verb(kind: Kind) -> String {
     }
 }
 
-fn causes(heap: &Heap) -> Option<String> {
-    listed(heap.causes.iter().map(|(cause, (number, first))| format!("{cause} ({number}, as job {first})")))
+fn causes(events: &EventSummary) -> Option<String> {
+    comma_list(events.causes.iter().map(|(cause, (number, first))| format!("{cause} ({number}, as job {first})")))
         .map(|list| format!("causes: {list}"))
 }
 
-fn listed(items: impl Iterator<Item = String>) -> Option<String> {
+fn comma_list(items: impl Iterator<Item = String>) -> Option<String> {
     items.reduce(|list, item| list + ", " + &item)
 }

@@ -40,8 +40,7 @@ impl Head {
         let (address, limits) = (Address::Sqlite("memory".into()), Limits::default());
         let setup = Setup { database: address, state_dir: "/".into(), has_waited: false, own_node, limits };
         let mut engine = Engine::new(database.open(), &setup, agenda::wall()).unwrap();
-        engine.random = || Ok(fastrand::u64(..));
-        engine.caps = CAPS;
+        engine.simulate_with(|| Ok(fastrand::u64(..)), CAPS);
         let (server, wires) = Server::new();
         let worker = Worker::new(engine, wires, agenda::CLOCK);
         let mut head = Self { server, worker, reports: Vec::new(), requests: Vec::new(), has_mail: false, due: None };

@@ -64,7 +64,7 @@ impl Request {
             Self::Change(jobs, change) => engine.change_jobs(&[jobs], &change, &admin, now).map(|_| None),
             Self::Node(number, change) => engine.change_node(&node::name(number), change, &admin, now).map(|()| None),
         };
-        Box::pin(async move { server.write(change, |_, outcome| Ok(outcome)).await })
+        Box::pin(async move { server.write(change).await })
     }
 }
 

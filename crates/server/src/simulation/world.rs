@@ -239,7 +239,7 @@ impl World {
                     self.unanswered.remove(&number);
                 }
             }
-            Reply::Outcome(number, Err(error)) if error.is_the_stores() || matches!(error, Error::Stopping) => {
+            Reply::Outcome(number, Err(error)) if error.requires_rollback() || matches!(error, Error::Stopping) => {
                 agenda::after(Duration::from_secs(1), Step::Resend(number));
             }
             Reply::Outcome(number, Err(_)) => drop(self.unanswered.remove(&number)),

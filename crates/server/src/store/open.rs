@@ -11,7 +11,7 @@ use trainyard_model::{Timestamp, Warning};
 use super::database::{Database, migrate};
 use super::{Counters, Error, RedactionCache, Result, Store, postgres, sqlite};
 use crate::Setup;
-use crate::restoring::RESTORE_NOTE;
+use crate::setup::RESTORE_NOTE;
 
 /// Where the database is. It is shown without its password.
 #[derive(Clone, Debug)]

@@ -17,17 +17,17 @@ const MAX_WANDB_PROJECT: usize = 128;
 
 #[derive(Clone, Debug, Default)]
 pub struct Trackers {
-    /// Those that a job may override.
+    /// The options that a job may override.
     options: BTreeMap<Tracker, Table>,
-    /// Of MLflow, and perhaps with a password.
+    /// MLflow's address, which may have a password in it.
     pub(super) url: Option<Url>,
     pub(super) token: Option<String>,
-    /// For the local server.
+    /// The `mlflow` program for the local server.
     pub(super) program: Option<PathBuf>,
 }
 
 impl Trackers {
-    /// `name` is a tracker's.
+    /// Sets one key of the config table `[track.NAME]`.
     pub fn set(&mut self, name: &str, key: &str, value: &Value) -> Result<(), String> {
         let tracker = Tracker::ALL.iter().copied().find(|tracker| tracker.as_str() == name);
         let tracker = tracker.ok_or_else(|| unknown_key(name, &["mlflow", "wandb"]))?;
@@ -39,8 +39,10 @@ impl Trackers {
                 tracker.check_option(key, &value)?;
                 if key == "url" {
                     let url = Url::parse(&value).map_err(|error| error.to_string())?;
-                    value = public(&url);
-                    self.url = Some(url).filter(|_| tracker == Tracker::Mlflow).or(self.url.take());
+                    value = without_login(&url);
+                    if tracker == Tracker::Mlflow {
+                        self.url = Some(url);
+                    }
                 }
                 self.options.entry(tracker).or_default().insert(key.to_owned(), value);
             }
@@ -49,14 +51,14 @@ impl Trackers {
     }
 
     /// Gives a job the variables for what neither it nor its shell says. No credential of ours is among them.
-    pub(crate) fn furnish(
+    pub(crate) fn add_variables(
         &self,
         draft: &mut Draft,
         origin: Option<&Origin>,
         local_url: impl Fn() -> Option<String>,
     ) -> Result<(), String> {
         let inherited = origin.filter(|_| draft.clean_env != Some(true)).map(|origin| &origin.env);
-        let mut variables = Variables { own: &mut draft.env, inherited };
+        let mut variables = JobEnvironment { own: &mut draft.env, inherited };
         for track in draft.track.iter_mut().flatten() {
             if track.tracker == Tracker::Mlflow {
                 follow_script(track, &mut variables)?;
@@ -68,45 +70,49 @@ impl Trackers {
                 }
                 let configured = self.options.get(&track.tracker).and_then(|options| options.get(key)).cloned();
                 let value = configured.or_else(|| (variable == MLFLOW_URL).then(&local_url)?);
-                variables.own.extend(value.map(|value| (variable.to_owned(), value)));
+                if let Some(value) = value {
+                    variables.own.insert(variable.to_owned(), value);
+                }
             }
-            check(track, &variables)?;
+            check_options(track, &variables)?;
         }
         Ok(())
     }
 }
 
-/// A job's environment.
-struct Variables<'a> {
+/// The variables that a job sets itself, over those that it has from its submitter's shell.
+struct JobEnvironment<'a> {
     own: &'a mut Table,
     inherited: Option<&'a Table>,
 }
 
-impl Variables<'_> {
-    /// One that is empty counts as absent.
+impl JobEnvironment<'_> {
+    /// A variable that is empty counts as absent.
     fn get(&self, name: &str) -> Option<&str> {
-        self.own.get(name).or_else(|| self.inherited?.get(name)).map(String::as_str).filter(|it| !it.is_empty())
+        self.own.get(name).or_else(|| self.inherited?.get(name)).map(String::as_str).filter(|value| !value.is_empty())
     }
 }
 
 /// Makes our run go where the script's own would.
-fn follow_script(track: &mut Track, variables: &mut Variables<'_>) -> Result<(), String> {
+fn follow_script(track: &mut Track, variables: &mut JobEnvironment<'_>) -> Result<(), String> {
     // MLflow's client fails if it is given the name of one experiment and the id of another.
     if track.options.contains_key("experiment") && variables.get(EXPERIMENT_ID).is_some() {
         variables.own.insert(EXPERIMENT_ID.to_owned(), String::new());
     }
     let Some(uri) = variables.get(MLFLOW_URL).filter(|_| !track.options.contains_key("url")) else { return Ok(()) };
-    let is_fit = |url: &Url| Tracker::Mlflow.check_option("url", &public(url)).is_ok() && !public(url).contains(',');
-    let Some(url) = Url::parse(uri).ok().filter(is_fit) else { return Err(not_a_server(uri)) };
-    if let Some(Login::Password(user, password)) = Login::in_url(&url) {
+    let is_usable = |url: &Url| {
+        Tracker::Mlflow.check_option("url", &without_login(url)).is_ok() && !without_login(url).contains(',')
+    };
+    let Some(url) = Url::parse(uri).ok().filter(is_usable) else { return Err(not_a_server(uri)) };
+    if let Some(Login::Password(user, password)) = Login::from_url(&url) {
         variables.own.insert("MLFLOW_TRACKING_USERNAME".to_owned(), user);
         variables.own.insert("MLFLOW_TRACKING_PASSWORD".to_owned(), password.unwrap_or_default());
     }
-    track.options.insert("url".to_owned(), public(&url));
+    track.options.insert("url".to_owned(), without_login(&url));
     Ok(())
 }
 
-/// It does not repeat the URI, which may have a database's password.
+/// The error does not repeat the URI, which may have a database's password.
 fn not_a_server(uri: &str) -> String {
     if uri.starts_with("databricks") {
         return format!(
@@ -121,18 +127,18 @@ fn not_a_server(uri: &str) -> String {
     )
 }
 
-/// Refuses what the tracker would, once the job has had its wait.
-fn check(track: &Track, variables: &Variables<'_>) -> Result<(), String> {
+/// Refuses at the submit what the tracker would refuse only after the job's wait.
+fn check_options(track: &Track, variables: &JobEnvironment<'_>) -> Result<(), String> {
     let setting = |key: &str, variable| track.options.get(key).map(String::as_str).or_else(|| variables.get(variable));
     match track.tracker {
         Tracker::Mlflow => {
             let url = setting("url", MLFLOW_URL).and_then(|url| Url::parse(url).ok());
             let host = url.as_ref().and_then(Url::host_str).unwrap_or_default();
-            let is_placed = match setting("experiment", EXPERIMENT_NAME) {
+            let has_path = match setting("experiment", EXPERIMENT_NAME) {
                 Some(name) => name.starts_with('/'),
                 None => variables.get(EXPERIMENT_ID).is_some(),
             };
-            if DATABRICKS.iter().any(|domain| host.ends_with(domain)) && !is_placed {
+            if DATABRICKS.iter().any(|domain| host.ends_with(domain)) && !has_path {
                 return Err("on Databricks an experiment is a path; add experiment=/Users/YOU/NAME".to_owned());
             }
         }
@@ -149,9 +155,11 @@ fn check(track: &Track, variables: &Variables<'_>) -> Result<(), String> {
     Ok(())
 }
 
-/// Without its login, and without a slash at the end.
-pub(super) fn public(url: &Url) -> String {
+/// Returns the URL without its login, and without a slash at the end.
+pub(super) fn without_login(url: &Url) -> String {
     let mut url = url.clone();
-    let _ = (url.set_username(""), url.set_password(None));
+    // These fail only for a URL that cannot have a login.
+    let _ = url.set_username("");
+    let _ = url.set_password(None);
     url.as_str().trim_end_matches('/').to_owned()
 }

@@ -11,19 +11,19 @@ use trainyard_pages::session;
 
 use super::html;
 use crate::Error;
-use crate::api::input::Body;
-use crate::api::{Shared, access};
+use crate::api::access;
+use crate::api::input::{Body, WithServices};
 
-const PAGES: [&str; 5] = ["/?", "/jobs/", "/compare", "/nodes", "/submit"];
+/// A sign-in leads on only to a path that begins with one of these, and so never to another site.
+const REDIRECT_PREFIXES: [&str; 5] = ["/?", "/jobs/", "/compare", "/nodes", "/submit"];
 
-pub(super) async fn sign_in(State(api): Shared, headers: HeaderMap, body: Body) -> Result<Response, Error> {
+pub(super) async fn sign_in(State(services): WithServices, headers: HeaderMap, body: Body) -> Result<Response, Error> {
     check_origin(&headers)?;
     let form: BTreeMap<String, String> = serde_urlencoded::from_bytes(&body.0).unwrap_or_default();
     let field = |name: &str| form.get(name).map_or("", String::as_str);
-    // Only to a page of our own.
-    let next = Some(field("next")).filter(|next| PAGES.iter().any(|page| next.starts_with(page)));
+    let next = Some(field("next")).filter(|next| REDIRECT_PREFIXES.iter().any(|page| next.starts_with(page)));
     let next = next.filter(|next| next.bytes().all(|byte| byte.is_ascii_graphic())).unwrap_or("/");
-    let problem = match access::holder(&api, field("token")) {
+    let problem = match access::check_token(&services.server, field("token")) {
         Ok((caller, _)) if caller.role == Role::Node => {
             "this is an agent's token, which cannot see the queue".to_owned()
         }
@@ -46,7 +46,8 @@ pub(super) async fn sign_out(headers: HeaderMap) -> Result<Response, Error> {
 }
 
 fn check_origin(headers: &HeaderMap) -> Result<(), Error> {
-    session::is_safe(&Method::POST, headers)
-        .then_some(())
-        .ok_or_else(|| Error::Forbidden(session::IS_FOREIGN.to_owned()))
+    if !session::is_safe(&Method::POST, headers) {
+        return Err(Error::Forbidden(session::IS_FOREIGN.to_owned()));
+    }
+    Ok(())
 }

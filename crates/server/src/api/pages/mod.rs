@@ -1,7 +1,9 @@
-//! The pages. Each reads what the API's own routes would give this caller, and its buttons call those routes.
+//! The pages. Each is whole as the server sends it, and is made by the functions that answer the API, for the same caller.
+//! At each event a page's script fetches it again and copies over the parts that are marked as live, so there is one
+//! renderer and no JavaScript build. Buttons, charts and the log call the API.
 
+mod handlers;
 mod login;
-mod views;
 
 use std::sync::Arc;
 
@@ -15,23 +17,27 @@ use trainyard_model::api::ErrorBody;
 use trainyard_pages::Markup;
 use trainyard_pages::session::PAGE_POLICY;
 
+use super::access::{self, Audience};
 use super::input::Id;
-use super::{Api, Audience, access};
+use crate::Services;
 
-pub(super) fn router(api: &Arc<Api>) -> Router<Arc<Api>> {
+pub(super) fn router(services: &Arc<Services>) -> Router<Arc<Services>> {
     let guard = |router: Router<_>, audience| {
-        (router.route_layer(middleware::from_fn_with_state(audience, access::authorise)))
-            .route_layer(middleware::from_fn_with_state(Arc::clone(api), access::authenticate))
+        router
+            .route_layer(middleware::from_fn_with_state(audience, access::authorise))
+            .route_layer(middleware::from_fn_with_state(Arc::clone(services), access::authenticate))
     };
     let pages = Router::new()
-        .route("/", get(views::overview))
-        .route("/jobs/{id}", get(views::job))
-        .route("/jobs/{id}/files", get(views::files))
-        .route("/compare", get(views::compare))
-        .route("/nodes", get(views::nodes))
-        .route("/submit", get(views::submit));
-    (guard(pages, Audience::People).route_layer(middleware::map_response(refusal_as_page)))
-        .merge(guard(Router::new().route("/submit/preview", post(views::preview)), Audience::Owners))
+        .route("/", get(handlers::overview))
+        .route("/jobs/{id}", get(handlers::job))
+        .route("/jobs/{id}/files", get(handlers::files))
+        .route("/compare", get(handlers::compare))
+        .route("/nodes", get(handlers::nodes))
+        .route("/submit", get(handlers::submit));
+    let preview = Router::new().route("/submit/preview", post(handlers::preview));
+    guard(pages, Audience::People)
+        .route_layer(middleware::map_response(error_as_page))
+        .merge(guard(preview, Audience::Owners))
         .route("/login", get(login::form).post(login::sign_in))
         .route("/logout", get(login::form).post(login::sign_out))
         .route("/assets/{name}", get(asset))
@@ -42,7 +48,7 @@ fn html(page: Markup) -> Response {
     (headers, Html(page.into_string())).into_response()
 }
 
-async fn refusal_as_page(uri: Uri, response: Response) -> Response {
+async fn error_as_page(uri: Uri, response: Response) -> Response {
     let status = response.status();
     if status.is_success() {
         return response;
@@ -50,14 +56,15 @@ async fn refusal_as_page(uri: Uri, response: Response) -> Response {
     let body = to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
     let summary = serde_json::from_slice::<ErrorBody>(&body).map(|body| body.error.summary).unwrap_or_default();
     if status == StatusCode::UNAUTHORIZED {
-        let form = trainyard_pages::sign_in(uri.path_and_query().map_or("/", |it| it.as_str()), None);
+        let form = trainyard_pages::sign_in(uri.path_and_query().map_or("/", |path| path.as_str()), None);
         return (status, [(WWW_AUTHENTICATE, "Bearer")], html(form)).into_response();
     }
     (status, html(trainyard_pages::notice(status.canonical_reason().unwrap_or_default(), &summary))).into_response()
 }
 
 async fn asset(Id(name): Id<String>) -> Response {
-    trainyard_pages::asset(&name).map_or(StatusCode::NOT_FOUND.into_response(), |(kind, text)| {
-        ([(CONTENT_TYPE, kind), (CACHE_CONTROL, trainyard_pages::ASSET_CACHING)], text).into_response()
-    })
+    let Some((content_type, text)) = trainyard_pages::asset(&name) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    ([(CONTENT_TYPE, content_type), (CACHE_CONTROL, trainyard_pages::ASSET_CACHING)], text).into_response()
 }

@@ -10,7 +10,7 @@ use trainyard_tls::{ClientCertificate, Roots, Trust};
 
 use super::params::{self, Params};
 use super::{describe, passfile};
-use crate::api::OWN_NAME;
+use crate::own_user::OWN_USER;
 
 const DEFAULT_SOCKET_FOLDER: &str = "/var/run/postgresql";
 const DEFAULT_PORT: u16 = 5432;
@@ -82,7 +82,7 @@ impl Url {
             } else if name.starts_with('/') {
                 config.ssl_mode(SslMode::Disable);
             }
-            let user = self.config.get_user().unwrap_or(OWN_NAME.as_str());
+            let user = self.config.get_user().unwrap_or(OWN_USER.as_str());
             let host = if name == DEFAULT_SOCKET_FOLDER { "localhost" } else { name.as_str() };
             if let (None, Some(file)) = (self.config.get_password(), &self.passfile)
                 && let Some(password) =

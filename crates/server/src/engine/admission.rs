@@ -1,0 +1,260 @@
+//! Checking a submit against the limits, the nodes and the jobs that it names. Nothing is changed here.
+
+use trainyard_model::access::Caller;
+use trainyard_model::api::DryRun;
+use trainyard_model::job::Job;
+use trainyard_model::node::{Gpus, Node};
+use trainyard_model::redact::{Inherited, Redactor};
+use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Provenance, Spec};
+use trainyard_model::{Amounts, Backend, JobId, Selector, Site, WaitReason, Warning, WarningKind, count, some_of};
+
+use super::nodes::LiveNode;
+use super::{EngineView, data_sets};
+use crate::Error;
+use crate::store::Idempotency;
+
+/// A request for a job or a sweep, with all layers of its keys applied.
+pub(crate) struct Submission {
+    pub(crate) by: Caller,
+    pub(crate) draft: Draft,
+    pub(crate) origin: Option<Origin>,
+    pub(crate) provenance: Provenance,
+    pub(crate) once: Option<Idempotency>,
+    /// The errors found so far. They do not count for a request that has been carried out before.
+    pub(crate) errors: FieldErrors,
+}
+
+/// A submit that has passed all checks.
+pub(super) struct Admitted {
+    pub(super) spec: Spec,
+    pub(super) origin: Option<Origin>,
+    /// The host whose files the job needs, if it cannot run anywhere.
+    pub(super) site: Option<Site>,
+    pub(super) warnings: Vec<Warning>,
+}
+
+/// Returns what a submit would queue.
+pub(crate) fn dry_run(view: EngineView<'_>, submission: Submission) -> Result<DryRun, Error> {
+    let Admitted { spec, origin, warnings, .. } = admit(view, submission)?;
+    let redactor = Redactor::new(&spec, Inherited::of(origin.as_ref()));
+    let spec = redactor.redact(spec);
+    let command = redactor.redact(Placeholders::default().show(spec.member(0)).program.argv());
+    Ok(DryRun { jobs: spec.sweep.size(), command, spec, warnings: redactor.redact_each(warnings) })
+}
+
+pub(super) fn admit(view: EngineView<'_>, submission: Submission) -> Result<Admitted, Error> {
+    let Submission { by, draft, mut origin, provenance, mut errors, .. } = submission;
+    let asks_for_gpu = draft.gpus.is_some() || draft.vram.is_some();
+    let spec = draft.settle(&mut errors);
+    let mut spec = errors.or(spec)?.with_provenance(provenance)?;
+    let mut warnings = Vec::from_iter(spec.unused_params());
+    if !asks_for_gpu && let Some(machine) = view.nodes.only_machine().filter(|machine| has_no_gpu(machine)) {
+        spec.gpus = 0;
+        let summary = format!("this machine has no GPU{}, so the job runs on the CPU", machine.why_cards_are_hidden());
+        warnings.push(Warning::new(WarningKind::NoGpu, summary));
+    }
+    for key in spec.executor_keys() {
+        if !view.nodes.all().any(|node| node.offer().capabilities.extra_keys.contains(&key)) {
+            warnings.push(key.unused_warning());
+        }
+    }
+    if sets_visible_devices(&spec) {
+        let summary = "it sets CUDA_VISIBLE_DEVICES itself, which only chooses among the cards that --gpus gets it";
+        warnings.push(Warning::new(WarningKind::Mask, summary));
+    }
+    check_max_running(&spec)?;
+    check_priority(view, &spec)?;
+    check_can_ever_run(view, &spec)?;
+    resolve_dependencies(view, &mut spec, &by)?;
+    data_sets::pin_versions(view.store, &mut spec, &by)?;
+
+    // Whoever is on the local socket is on this host, whatever they call it.
+    if let (Some(origin), Some(own), None) = (&mut origin, view.nodes.own_name(), &by.token) {
+        origin.site = Some(Site { host: own.0.clone(), filesystem: None });
+    }
+    let submitted_from = origin.as_ref().and_then(|origin| origin.site.as_ref());
+    let site = submitted_from.and_then(|site| required_site(view, &spec, site, &mut warnings));
+    if site.is_none() {
+        warnings.extend(check_outside_paths(&spec)?);
+    }
+    Ok(Admitted { spec, origin, site, warnings })
+}
+
+pub(super) fn check_max_running(spec: &Spec) -> Result<(), FieldErrors> {
+    if spec.max_running.is_some() && !spec.sweep.is_given() {
+        let problem = "limits the jobs of one sweep or array, and this is a single job";
+        return Err(FieldErrors::single("max_running", problem));
+    }
+    Ok(())
+}
+
+pub(super) fn check_priority(view: EngineView<'_>, spec: &Spec) -> Result<(), FieldErrors> {
+    let priority = spec.priority;
+    if let Some(limit) = view.limits.max_priority.filter(|&limit| priority > limit) {
+        let problem =
+            format!("{priority} is above [limits] max_priority = {limit}; an admin can `edit` a job beyond it");
+        return Err(FieldErrors::single("priority", problem));
+    }
+    Ok(())
+}
+
+/// Refuses a job that would wait for ever. Only a standalone daemon knows its hardware well enough for that: with
+/// agents, a node may yet join.
+pub(super) fn check_can_ever_run(view: EngineView<'_>, spec: &Spec) -> Result<(), FieldErrors> {
+    if let Some(limit) = view.limits.gpus_per_user.filter(|&limit| limit < spec.gpus.into()) {
+        let problem = format!("needs {}, but [limits] gpus_per_user is {limit}", count(spec.gpus, "GPU"));
+        return Err(FieldErrors::single("gpus", problem));
+    }
+    let only_machine = view.nodes.only_machine();
+    let named = spec.node.as_ref().and_then(|name| view.nodes.get(name)).map(LiveNode::offer);
+    if let Some(node) = named.or(only_machine)
+        && let Some(scheduler) = node.external_scheduler()
+    {
+        check_fits_cluster(spec, node, scheduler.backend)?;
+    }
+    match only_machine {
+        Some(machine) => check_fits_machine(spec, machine),
+        None => Ok(()),
+    }
+}
+
+fn check_fits_machine(spec: &Spec, machine: &Node) -> Result<(), FieldErrors> {
+    if let Some(name) = spec.node.as_ref().filter(|name| **name != machine.name) {
+        let problem = match machine.external_scheduler().map(|scheduler| scheduler.backend) {
+            Some(backend) => {
+                format!("there is no node {name}; for one of {backend}'s, write {}{name}", backend.host_flag())
+            }
+            None => format!("there is no node {name}; this machine is {}", machine.name),
+        };
+        return Err(FieldErrors::single("node", problem));
+    }
+    if spec.image.is_some() && !machine.capabilities.runs_containers {
+        return Err(FieldErrors::single("image", "needs podman; install it, and then run `trainyard daemon start`"));
+    }
+    // A broken driver may hide any number of cards.
+    let gpus = if matches!(machine.gpus, Gpus::Known(_)) { spec.gpus } else { 0 };
+    match trainyard_scheduler::never_fits(machine, &Amounts { gpus, ..Amounts::of(spec) }, "this machine") {
+        Some(WaitReason { kind, summary }) => Err(FieldErrors::single(&kind.to_string(), summary)),
+        None => Ok(()),
+    }
+}
+
+fn check_fits_cluster(spec: &Spec, cluster: &Node, backend: Backend) -> Result<(), FieldErrors> {
+    let name = &cluster.name.0;
+    let mut errors = FieldErrors::default();
+    if let Some(WaitReason { kind, summary }) = trainyard_scheduler::never_fits(cluster, &Amounts::of(spec), name) {
+        errors.add(&kind.to_string(), summary);
+    }
+    if spec.image.is_some() && !cluster.capabilities.runs_containers {
+        errors.add(
+            "image",
+            format!("{name} is a {backend} cluster, where trainyard runs no containers; try install_deps"),
+        );
+    }
+    if spec.now {
+        errors.add("now", format!("{name} is a {backend} cluster, where nobody can promise a start; leave out now"));
+    }
+    errors.or(())
+}
+
+/// Refuses a dependency on a pruned job, since it is no longer known whether that succeeded.
+pub(super) fn check_not_pruned(view: EngineView<'_>, after: &Selector, by: &Caller) -> Result<(), Error> {
+    let Some((first, last)) = after.ends().or(view.store.resolve(after, &by.user)?) else { return Ok(()) };
+    let on_record = view.store.ids_between((first, last))?;
+    let next_id = view.store.next_job_id();
+    let mut issued = (first.0.max(1)..next_id.0).take_while(|&id| id <= last.0).map(JobId);
+    match issued.find(|id| on_record.binary_search_by_key(id, |&(id, _)| id).is_err()) {
+        Some(id) => {
+            Err(FieldErrors::single("after", format!("job {id} has been pruned, so its outcome is unknown")).into())
+        }
+        None => Ok(()),
+    }
+}
+
+/// Replaces each name in `after` and `input` by the ids that it stands for now.
+fn resolve_dependencies(view: EngineView<'_>, spec: &mut Spec, by: &Caller) -> Result<(), Error> {
+    for selector in &mut spec.after {
+        check_not_pruned(view, selector, by)?;
+        let (first, last) = first_and_last(view, selector, by).map_err(|error| missing_as_invalid("after", error))?;
+        *selector = Selector::between(first.id, last.id);
+    }
+    for (name, input) in &mut spec.input {
+        let field = format!("input.{name}");
+        let (first, last) = first_and_last(view, &input.job, by).map_err(|error| missing_as_invalid(&field, error))?;
+        if first.id != last.id {
+            let problem = format!("{} names several jobs; give the id of one", input.job);
+            return Err(FieldErrors::single(&field, problem).into());
+        }
+        if !by.may_read(&first.owner) {
+            return Err(Error::not_owner(&first));
+        }
+        input.job = Selector::Id(first.id);
+    }
+    Ok(())
+}
+
+fn first_and_last(view: EngineView<'_>, selector: &Selector, by: &Caller) -> Result<(Job, Job), Error> {
+    let (first, last) = view.resolve(selector, &by.user)?;
+    Ok((view.entry(first)?.job, view.entry(last)?.job))
+}
+
+/// A job that is missing is a fault of the field that names it, and not of the request's path.
+fn missing_as_invalid(field: &str, error: Error) -> Error {
+    match error {
+        Error::NotFound(problem) => FieldErrors::single(field, problem).into(),
+        error => error,
+    }
+}
+
+/// Returns `site`, where the job was submitted, if it has to run on a node with that host's files.
+///
+/// A frozen job or a container runs anywhere. If it names paths of its site, it keeps to the nodes that have those,
+/// provided that there are any.
+fn required_site(view: EngineView<'_>, spec: &Spec, site: &Site, warnings: &mut Vec<Warning>) -> Option<Site> {
+    if !spec.is_frozen() && spec.image.is_none() {
+        return (!spec.clean_env).then(|| site.clone());
+    }
+    let runs_in_folder = !spec.is_frozen() && !spec.clean_env;
+    let has_local_repo = spec.repo.as_ref().is_some_and(|repo| repo.starts_with('/'));
+    let names_paths = runs_in_folder || spec.needs_its_site() || has_local_repo;
+    let has_node_with_files = view.nodes.listed().map(LiveNode::offer).any(|node| {
+        let is_allowed = spec.node.as_ref().is_none_or(|name| *name == node.name);
+        is_allowed && spec.require.is_subset(&node.settings.labels) && view.nodes.has_files_of(node, site)
+    });
+    if runs_in_folder && !has_node_with_files {
+        let summary = format!("no node for it has the folders of {}; --snapshot takes its code along", site.host);
+        warnings.push(Warning::new(WarningKind::NoFolder, summary));
+    }
+    (names_paths && has_node_with_files).then(|| site.clone())
+}
+
+/// Checks a job that will run without its user's folders. A path outside its copy of the code is an error if the job's
+/// keys name it, and a warning if only its code mentions it.
+fn check_outside_paths(spec: &Spec) -> Result<Option<Warning>, FieldErrors> {
+    let Some(outside) = spec.provenance.surroundings.as_ref().filter(|_| spec.needs_its_site()) else {
+        return Ok(None);
+    };
+    let describe = |paths| {
+        let paths = some_of(&Vec::from_iter(paths));
+        format!(
+            "{paths} would not be in its copy, and no node for it has your folders; `trainyard data` takes data to any \
+             node, and `filesystem` in the config says which hosts share their files"
+        )
+    };
+    if !outside.named.is_empty() {
+        let field = if spec.snapshot { "snapshot" } else { "repo" };
+        return Err(FieldErrors::single(field, describe(&outside.named)));
+    }
+    if outside.mentioned.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Warning::new(WarningKind::NoFolder, describe(&outside.mentioned))))
+}
+
+fn has_no_gpu(machine: &Node) -> bool {
+    !machine.is_cluster() && machine.gpus == Gpus::Known(Vec::new())
+}
+
+fn sets_visible_devices(spec: &Spec) -> bool {
+    spec.program.argv().iter().chain(&spec.setup).any(|text| text.contains("CUDA_VISIBLE_DEVICES="))
+}

@@ -1,0 +1,52 @@
+//! An admin's change to a node, and what follows for the jobs on it.
+
+use trainyard_model::access::{Act, Caller};
+use trainyard_model::api::NodeChange;
+use trainyard_model::job::{AttemptPart, Ending, Event, StopReason};
+use trainyard_model::node::Mode;
+use trainyard_model::reading::Account;
+use trainyard_model::{AttemptId, JobId, NodeName, Timestamp};
+
+use crate::Error;
+use crate::engine::Engine;
+
+impl Engine {
+    pub(crate) fn change_node(
+        &mut self,
+        name: &NodeName,
+        change: NodeChange,
+        by: &Caller,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let Some(change) = self.nodes.change(name, change, by, &self.store, now)? else { return Ok(()) };
+        let leaving = self.jobs.on_node(name).filter(|(_, attempt)| must_leave(attempt, change.mode));
+        let leaving: Vec<_> = leaving.map(|(entry, attempt)| (entry.job.id, attempt.id)).collect();
+        for (job, attempt) in leaving {
+            if change.mode == Mode::Removed {
+                self.give_up_as_lost(job, attempt, name, &change.act)?;
+            } else {
+                self.apply(job, Event::StopRequested(StopReason::Eviction(attempt)), Some(&change.act), now)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends an attempt without its node, which will never report it.
+    fn give_up_as_lost(&mut self, job: JobId, attempt: AttemptId, node: &NodeName, act: &Act) -> Result<(), Error> {
+        let last_report = self.nodes.require(node)?.report_of(attempt);
+        let reading = last_report.map(|report| (*report.reading).clone()).unwrap_or_default();
+        let summary = format!("node {node} was removed before it ended");
+        self.apply(job, Event::Ended(attempt, Ending::Lost { summary }), None, act.at)?;
+        let account = Account { reading, ..Account::default() };
+        self.apply(job, Event::Reported(attempt, account.into()), Some(act), act.at)
+    }
+}
+
+fn must_leave(attempt: &AttemptPart, mode: Mode) -> bool {
+    match mode {
+        Mode::Open => false,
+        // A drained node keeps the jobs that have their GPUs.
+        Mode::Drained => attempt.awaits_gpus(),
+        Mode::Stopped | Mode::Removed => true,
+    }
+}

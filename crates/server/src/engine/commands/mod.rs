@@ -1,0 +1,14 @@
+//! The commands of the [`Engine`](super::Engine), one to a file.
+//!
+//! A command must refuse before it changes anything. Once it has begun, only an error of the store may interrupt it,
+//! and that rolls back its whole batch.
+
+mod change_jobs;
+mod change_node;
+mod report;
+mod rerun;
+mod restore;
+mod schedule;
+mod submit;
+
+pub use restore::{Destination, Restored};

@@ -1,0 +1,68 @@
+//! What admins do to a node's record: drain, resume, stop, remove and set.
+
+use trainyard_model::access::{Act, Caller};
+use trainyard_model::api::{NodeChange, NodeUpdate};
+use trainyard_model::node::{Gpus, Mode, Node, Overrides};
+use trainyard_model::spec::FieldErrors;
+use trainyard_model::{NodeName, Timestamp};
+
+use super::{Nodes, no_such_node};
+use crate::Error;
+use crate::store::Store;
+
+/// A node has been put in another mode, which may concern the jobs on it.
+pub(crate) struct ModeChange {
+    pub(crate) mode: Mode,
+    pub(crate) act: Act,
+}
+
+impl Nodes {
+    pub(crate) fn change(
+        &mut self,
+        name: &NodeName,
+        change: NodeChange,
+        by: &Caller,
+        store: &Store,
+        now: Timestamp,
+    ) -> Result<Option<ModeChange>, Error> {
+        let mut act = by.act(format!("node {} {name}", change.verb()), now);
+        let record = &mut self.by_name.get_mut(name).ok_or_else(|| no_such_node(name))?.record;
+        let old_mode = record.mode;
+        let old_overrides = record.overrides.clone();
+        match change {
+            NodeChange::Resume => record.mode = Mode::Open,
+            NodeChange::Remove if self.own.as_ref() == Some(name) => {
+                return Err(Error::Conflict(format!(
+                    "{name} is this daemon's own host; `trainyard node stop {name}` takes it out of use"
+                )));
+            }
+            NodeChange::Remove => record.mode = Mode::Removed,
+            _ if old_mode == Mode::Removed => return Err(no_such_node(name)),
+            NodeChange::Drain => record.mode = Mode::Drained,
+            NodeChange::Stop => record.mode = Mode::Stopped,
+            NodeChange::Set(NodeUpdate { overrides, reset }) => {
+                check_cards_exist(&overrides, &record.node)?;
+                let command = format!("{} {} {overrides}", act.action, if reset { "--reset" } else { "" });
+                act.action = command.split_whitespace().collect::<Vec<_>>().join(" ");
+                record.overrides = overrides.over(if reset { Overrides::default() } else { old_overrides.clone() });
+            }
+        }
+        let mode = record.mode;
+        if mode == old_mode && record.overrides == old_overrides {
+            return Ok(None);
+        }
+        tracing::info!("{}: {}", by.user, act.action);
+        record.history.push(act.clone());
+        store.save_node(record)?;
+        self.refresh_offer(name, now);
+        Ok((mode != old_mode).then_some(ModeChange { mode, act }))
+    }
+}
+
+fn check_cards_exist(overrides: &Overrides, node: &Node) -> Result<(), FieldErrors> {
+    let Gpus::Known(cards) = &node.gpus else { return Ok(()) };
+    match overrides.gpus.iter().flatten().find(|&&index| cards.iter().all(|card| card.index != index)) {
+        Some(index) => Err(FieldErrors::single("gpus", format!("{} has no GPU {index}", node.name))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,102 @@
+//! What is booked on a node, in the scheduler's terms.
+//!
+//! A card is booked if either side thinks so: the server may have lost its database, and the agent may not have heard
+//! of a placement yet.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use trainyard_model::Timestamp;
+use trainyard_model::job::AttemptPart;
+use trainyard_model::sync::{AttemptReport, Preparation};
+use trainyard_scheduler::{Guest, GuestStatus, Holder, NodeState};
+
+use super::LiveNode;
+use crate::engine::live_jobs::LiveJobs;
+use crate::store::Entry;
+
+/// Returns what the attempt has booked, or `None` before its grant and after its end.
+pub(crate) fn booking_of(Entry { job, terms }: &Entry, attempt: &AttemptPart) -> Option<Holder> {
+    let granted_at = attempt.granted_at().filter(|_| !attempt.has_ended())?;
+    // The wait in a cluster's own queue is not GPU time.
+    let since = match (&attempt.external, attempt.start()) {
+        (Some(_), Some(start)) => start.at,
+        _ => granted_at,
+    };
+    let is_pending = attempt.awaits_gpus();
+    Some(Holder {
+        job: Some(job.id),
+        terms: Arc::clone(terms),
+        gpus: attempt.gpus().iter().map(|gpu| gpu.uuid.clone()).collect(),
+        since,
+        until: terms.span.filter(|_| !is_pending).map(|span| since + span),
+        is_pending,
+    })
+}
+
+impl LiveNode {
+    pub(in crate::engine) fn bookings(&self, jobs: &LiveJobs, now: Timestamp) -> NodeState {
+        let mut holders = Vec::new();
+        let mut guests = Vec::new();
+        for (entry, attempt) in jobs.on_node(self.name()) {
+            if let Some(holder) = booking_of(entry, attempt) {
+                let until = holder.until.into_iter().chain(self.expected_end(attempt, now)).min();
+                holders.push(Holder { until, ..holder });
+            } else if !attempt.has_ended() {
+                guests.push(self.guest(entry, attempt));
+            }
+        }
+        for report in self.unknown_attempts(jobs) {
+            holders.push(Holder {
+                job: None,
+                terms: Arc::default(),
+                gpus: report.gpus.clone(),
+                since: now,
+                until: None,
+                is_pending: self.offer.is_cluster() && report.start.is_none(),
+            });
+        }
+        NodeState {
+            node: Arc::clone(&self.offer),
+            mode: self.record.mode,
+            connected: self.is_connected,
+            holders,
+            guests,
+        }
+    }
+
+    /// Returns the attempts that run on the node and belong to no active job.
+    pub(in crate::engine) fn unknown_attempts(&self, jobs: &LiveJobs) -> Vec<&AttemptReport> {
+        let known: BTreeSet<_> = jobs.on_node(self.name()).map(|(_, attempt)| attempt.id).collect();
+        let running = self.attempts.iter().filter(|report| report.ending.is_none() && report.preparation.is_none());
+        running.filter(|report| !known.contains(&report.id)).collect()
+    }
+
+    /// Returns when the attempt will end by the ETA in its own log.
+    fn expected_end(&self, attempt: &AttemptPart, now: Timestamp) -> Option<Timestamp> {
+        let report = self.report_of(attempt.id).filter(|_| self.is_connected)?;
+        Some(now + Duration::from_secs(report.reading.progress.eta_s?).into())
+    }
+
+    /// Describes an attempt that is on the node to prepare, and has booked nothing yet.
+    fn guest(&self, entry: &Entry, attempt: &AttemptPart) -> Guest {
+        let preparation = self.report_of(attempt.id).and_then(|report| report.preparation.as_ref());
+        let status = if entry.job.is_to_stop() {
+            GuestStatus::Leaving
+        } else if attempt.is_ready() {
+            GuestStatus::Ready
+        } else if let Some(&Preparation::Waiting { is_shared, has_timeout, .. }) = preparation {
+            GuestStatus::Waiting { is_shared, has_timeout }
+        } else {
+            GuestStatus::Working
+        };
+        Guest {
+            job: entry.job.id,
+            sweep: entry.job.batch.sweep(),
+            terms: Arc::clone(&entry.terms),
+            since: attempt.placed_at,
+            status,
+        }
+    }
+}

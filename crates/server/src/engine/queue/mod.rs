@@ -1,0 +1,185 @@
+//! The waiting jobs, on their way to the scheduler.
+//!
+//! The scheduler hears only of jobs that could start now if there were room. A job gets there in up to three steps: it
+//! sits out its pause before a retry ([`retry_pauses`]), the jobs that it comes after succeed ([`dependencies`]), and
+//! its sweep has room under `max_running` ([`throttles`]). A held job takes none of these steps.
+
+mod dependencies;
+mod retry_pauses;
+mod throttles;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dependencies::Dependencies;
+pub(super) use dependencies::FailedDependency;
+use retry_pauses::RetryPauses;
+use throttles::Throttles;
+use trainyard_model::job::{Batch, State};
+use trainyard_model::{JobId, NodeName, Timestamp, WaitReason};
+use trainyard_scheduler::{Caps, Decision, Holder, NodeState, Party, Scheduler, Spent, Step, Ticket};
+
+use crate::store::{self, Entry, Store};
+
+#[derive(Default)]
+pub(super) struct JobQueue {
+    scheduler: Scheduler,
+    retry_pauses: RetryPauses,
+    dependencies: Dependencies,
+    throttles: Throttles,
+    /// Something has happened since the last pass that may let a job start.
+    needs_pass: bool,
+}
+
+/// Returns what the job would ask of the scheduler, or `None` if it is held or waits for nothing that the scheduler has.
+pub(super) fn ticket_of(Entry { job, terms }: &Entry) -> Option<Ticket> {
+    if job.is_held() {
+        return None;
+    }
+    let step = match (job.state(), job.active_lead()) {
+        (State::Queued { .. }, _) if terms.has_preparation => {
+            Step::Prepare(Party { sweep: job.batch.sweep(), has_wait_for: !terms.has_no_wait_for })
+        }
+        (State::Queued { .. }, _) => Step::Start,
+        (State::Preparing, Some(attempt)) if attempt.is_ready() => Step::Ready(attempt.node.clone()),
+        _ => return None,
+    };
+    Some(Ticket { job: job.id, terms: Arc::clone(terms), step })
+}
+
+impl JobQueue {
+    /// Makes an empty queue that knows the GPU time of each owner, for fair share.
+    pub(super) fn with_usage(usage: Vec<(String, Spent)>) -> Self {
+        let mut queue = Self::default();
+        for (owner, spent) in usage {
+            queue.scheduler.restore(&owner, spent);
+        }
+        queue
+    }
+
+    pub(super) fn scheduler(&self) -> &Scheduler {
+        &self.scheduler
+    }
+
+    pub(super) fn set_limits(&mut self, gpus_per_user: Option<u32>, caps: Caps) {
+        self.scheduler.set_gpus_per_user(gpus_per_user);
+        self.scheduler.set_caps(caps);
+        self.needs_pass = true;
+    }
+
+    pub(super) fn set_node(&mut self, node: NodeState, now: Timestamp) {
+        self.scheduler.set_node(node, now);
+        self.needs_pass = true;
+    }
+
+    /// Charges an owner for an attempt that held its cards until `end`, and returns the owner's new total.
+    pub(super) fn charge(&mut self, node: &NodeName, holder: &Holder, end: Timestamp) -> Option<Spent> {
+        self.scheduler.charge(node, holder, end)
+    }
+
+    /// Sets up the batch's dependencies and throttle, if it needs them. This must precede the insert of its jobs.
+    pub(super) fn open_batch(&mut self, batch: Batch, store: &Store) -> Result<(), store::Error> {
+        let is_unconstrained = batch.size() == 1 && !batch.is_dependent;
+        if is_unconstrained || self.throttles.contains(batch) {
+            return Ok(());
+        }
+        let spec = store.shared_spec(batch)?;
+        for range in spec.dependencies() {
+            self.dependencies.add(batch, range, || store.outcome(range))?;
+        }
+        self.throttles.open(batch, spec.max_running);
+        Ok(())
+    }
+
+    pub(super) fn set_max_running(&mut self, batch: Batch, max_running: Option<u32>) {
+        self.throttles.set_max_running(batch, max_running);
+    }
+
+    /// Takes in a job in any state. Even one that does not wait counts towards `max_running`, or ends a dependency.
+    pub(super) fn insert(&mut self, entry: &Entry) {
+        let job = &entry.job;
+        self.needs_pass = true;
+        self.throttles.count(job, 1);
+        match (ticket_of(entry), job.not_before()) {
+            (Some(ticket), Some(until)) => self.retry_pauses.insert(job.batch, ticket, until),
+            (Some(ticket), None) => self.enqueue(job.batch, ticket),
+            (None, _) => {}
+        }
+        if job.finished_at().is_some() {
+            for batch in self.dependencies.job_finished(job.id, job.state().name()) {
+                self.throttles.mark_stale(batch);
+            }
+        }
+    }
+
+    /// `entry` must be as it was inserted.
+    pub(super) fn remove(&mut self, entry: &Entry) {
+        let job = &entry.job;
+        self.throttles.count(job, -1);
+        if let Some(ticket) = ticket_of(entry) {
+            self.scheduler.remove(&ticket);
+            self.throttles.remove(job.batch, &ticket);
+        }
+        self.retry_pauses.remove(job.id);
+    }
+
+    /// Takes in the passing of time, which may end a pause or make the scheduler's plan expire.
+    pub(super) fn advance_to(&mut self, now: Timestamp) {
+        for (batch, ticket) in self.retry_pauses.take_ended(now) {
+            self.enqueue(batch, ticket);
+            self.needs_pass = true;
+        }
+        if self.scheduler.next_pass().is_some_and(|due| due <= now) {
+            self.needs_pass = true;
+        }
+    }
+
+    pub(super) fn needs_pass(&self) -> bool {
+        self.needs_pass
+    }
+
+    /// Returns the time until the next pass is due, if nothing else happens.
+    pub(super) fn next_wake(&self, now: Timestamp) -> Option<Duration> {
+        if self.needs_pass {
+            return Some(Duration::ZERO);
+        }
+        let plan_expiry = self.scheduler.next_pass().map(|due| due.since(now).into());
+        [plan_expiry, self.retry_pauses.next_end(now)].into_iter().flatten().min()
+    }
+
+    /// Returns a batch that can never start. The caller has to cancel its jobs.
+    pub(super) fn pop_failed_dependency(&mut self) -> Option<FailedDependency> {
+        self.dependencies.pop_failed()
+    }
+
+    /// Runs one scheduling pass. The caller has to carry out the decisions.
+    pub(super) fn pass(&mut self, now: Timestamp) -> Vec<Decision> {
+        self.needs_pass = false;
+        let finished = self.throttles.update(&mut self.scheduler, |batch| self.dependencies.blocks(batch));
+        for batch in finished {
+            self.dependencies.forget(batch);
+        }
+        self.scheduler.pass(now)
+    }
+
+    pub(super) fn is_pausing(&self, job: JobId) -> bool {
+        self.retry_pauses.contains(job)
+    }
+
+    /// Returns why a dependency or `max_running` keeps the job from the scheduler, if one does.
+    pub(super) fn why_withheld(&self, batch: Batch, ticket: &Ticket) -> Option<WaitReason> {
+        if !self.throttles.is_withheld(batch, ticket) {
+            return None;
+        }
+        self.dependencies.waiting_reason(batch.first).or_else(|| self.throttles.waiting_reason(batch))
+    }
+
+    fn enqueue(&mut self, batch: Batch, ticket: Ticket) {
+        // A job that has prepared on a node has passed its throttle already.
+        if self.throttles.contains(batch) && !matches!(ticket.step, Step::Ready(_)) {
+            self.throttles.withhold(batch, ticket);
+        } else {
+            self.scheduler.insert(&ticket);
+        }
+    }
+}

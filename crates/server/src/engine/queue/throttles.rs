@@ -1,0 +1,154 @@
+//! How many jobs of a batch the scheduler may see: none while the batch waits for other jobs, and otherwise no more
+//! than `max_running` leaves room for. The rest are *withheld*.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use trainyard_model::job::{Batch, Job};
+use trainyard_model::{JobId, WaitKind, WaitReason, count};
+use trainyard_scheduler::{Scheduler, Ticket};
+
+/// Tickets by priority, and then by age.
+type OrderedTickets = BTreeMap<(Reverse<i32>, JobId), Ticket>;
+
+#[derive(Default)]
+pub(super) struct Throttles {
+    /// One for each sweep or dependent job that has unfinished jobs, by its first job.
+    by_batch: BTreeMap<JobId, Throttle>,
+    /// The batches that have changed since the last update.
+    stale: BTreeSet<JobId>,
+}
+
+#[derive(Default)]
+struct Throttle {
+    max_running: Option<u32>,
+    withheld: OrderedTickets,
+    /// The tickets that the scheduler has.
+    released: OrderedTickets,
+    unfinished: i64,
+    on_nodes: i64,
+}
+
+impl Throttles {
+    pub(super) fn open(&mut self, batch: Batch, max_running: Option<u32>) {
+        self.by_batch.insert(batch.first, Throttle { max_running, ..Throttle::default() });
+    }
+
+    pub(super) fn contains(&self, batch: Batch) -> bool {
+        self.by_batch.contains_key(&batch.first)
+    }
+
+    pub(super) fn set_max_running(&mut self, batch: Batch, max_running: Option<u32>) {
+        if let Some(throttle) = self.edit(batch) {
+            throttle.max_running = max_running;
+        }
+    }
+
+    /// Adds the job to its batch's counts if `sign` is 1, and takes it out if `sign` is -1.
+    pub(super) fn count(&mut self, job: &Job, sign: i64) {
+        let Some(throttle) = self.edit(job.batch) else { return };
+        if job.finished_at().is_none() {
+            throttle.unfinished += sign;
+        }
+        // An attempt that has exited runs no more, though its outputs may take long to hash.
+        if job.active_lead().is_some_and(|attempt| !attempt.has_ended()) {
+            throttle.on_nodes += sign;
+        }
+    }
+
+    /// Keeps a ticket until an update finds room for it.
+    pub(super) fn withhold(&mut self, batch: Batch, ticket: Ticket) {
+        if let Some(throttle) = self.edit(batch) {
+            throttle.withheld.insert(ticket.place(), ticket);
+        }
+    }
+
+    pub(super) fn remove(&mut self, batch: Batch, ticket: &Ticket) {
+        if let Some(throttle) = self.edit(batch) {
+            throttle.withheld.remove(&ticket.place());
+            throttle.released.remove(&ticket.place());
+        }
+    }
+
+    pub(super) fn mark_stale(&mut self, batch: Batch) {
+        self.stale.insert(batch.first);
+    }
+
+    /// Gives the scheduler the jobs that may start, and takes back those that no longer may. Returns the batches that
+    /// have finished, whose throttles are dropped.
+    pub(super) fn update(&mut self, scheduler: &mut Scheduler, is_blocked: impl Fn(JobId) -> bool) -> Vec<JobId> {
+        let mut finished = Vec::new();
+        for batch in std::mem::take(&mut self.stale) {
+            match self.by_batch.get_mut(&batch) {
+                Some(throttle) if throttle.unfinished > 0 => {
+                    let room = if is_blocked(batch) { 0 } else { throttle.room() };
+                    throttle.release_best(room, scheduler);
+                }
+                _ => {
+                    self.by_batch.remove(&batch);
+                    finished.push(batch);
+                }
+            }
+        }
+        finished
+    }
+
+    pub(super) fn is_withheld(&self, batch: Batch, ticket: &Ticket) -> bool {
+        self.by_batch.get(&batch.first).is_some_and(|throttle| throttle.withheld.contains_key(&ticket.place()))
+    }
+
+    pub(super) fn waiting_reason(&self, batch: Batch) -> Option<WaitReason> {
+        let throttle = self.by_batch.get(&batch.first)?;
+        let max_running = throttle.max_running?;
+        let running = count(throttle.on_nodes, "job");
+        let ahead = match throttle.released.values().next() {
+            Some(first) => format!(" and {} in line, from job {} on", throttle.released.len(), first.job),
+            None => String::new(),
+        };
+        let summary = format!("its sweep has {running} under way{ahead}, and max_running is {max_running}");
+        Some(WaitReason::new(WaitKind::MaxRunning, summary))
+    }
+
+    /// Returns the batch's throttle for a change, which makes it stale.
+    fn edit(&mut self, batch: Batch) -> Option<&mut Throttle> {
+        let throttle = self.by_batch.get_mut(&batch.first)?;
+        self.stale.insert(batch.first);
+        Some(throttle)
+    }
+}
+
+impl Throttle {
+    /// Returns how many more jobs `max_running` allows.
+    fn room(&self) -> usize {
+        match self.max_running {
+            Some(max_running) => usize::try_from(i64::from(max_running) - self.on_nodes).unwrap_or(0),
+            None => usize::MAX,
+        }
+    }
+
+    /// Moves tickets until the scheduler has exactly the best `room` of them.
+    fn release_best(&mut self, room: usize, scheduler: &mut Scheduler) {
+        loop {
+            if self.released.len() < room
+                && let Some((place, ticket)) = self.withheld.pop_first()
+            {
+                scheduler.insert(&ticket);
+                self.released.insert(place, ticket);
+            } else if (self.released.len() > room || self.withholds_a_better_ticket())
+                && let Some((place, ticket)) = self.released.pop_last()
+            {
+                scheduler.remove(&ticket);
+                self.withheld.insert(place, ticket);
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn withholds_a_better_ticket(&self) -> bool {
+        match (self.withheld.keys().next(), self.released.keys().next_back()) {
+            (Some(best_withheld), Some(worst_released)) => best_withheld < worst_released,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The one path by which a job changes: it writes the job to the store and tells every part.
+
+use std::sync::Arc;
+
+use trainyard_model::access::Act;
+use trainyard_model::api::Changed;
+use trainyard_model::event::Kind;
+use trainyard_model::job::{AttemptPart, Event, Job};
+use trainyard_model::spec::Tracker;
+use trainyard_model::{JobId, Timestamp};
+
+use super::{Engine, nodes};
+use crate::Error;
+use crate::store::Entry;
+
+impl Engine {
+    /// Applies one event to one job. `by` goes into the job's history if the event changes anything.
+    pub(super) fn apply(&mut self, id: JobId, event: Event, by: Option<&Act>, now: Timestamp) -> Result<(), Error> {
+        let entry = self.view(now).entry(id)?;
+        let mut event = Some(event);
+        self.update_jobs(vec![entry], by, now, |entry| event.take().is_some_and(|event| entry.job.apply(event, now)))?;
+        Ok(())
+    }
+
+    /// Calls `change` on each job. `change` returns whether it has changed anything.
+    pub(super) fn update_jobs(
+        &mut self,
+        entries: Vec<Entry>,
+        by: Option<&Act>,
+        now: Timestamp,
+        mut change: impl FnMut(&mut Entry) -> bool,
+    ) -> Result<Vec<Changed>, Error> {
+        let mut outcomes = Vec::new();
+        let mut updates = Vec::new();
+        for before in entries {
+            let mut after = before.clone();
+            let changed = change(&mut after);
+            outcomes.push(Changed { id: after.job.id, state: after.job.state().name(), changed });
+            if !changed {
+                continue;
+            }
+            let _span = job_span(&after.job).entered();
+            after.job.history.extend(by.cloned());
+            self.unindex(&before);
+            if let Some(attempt) = before.job.active_lead() {
+                self.record_attempt_end(&before, attempt, &mut after, now)?;
+            }
+            self.record_event(&before.job, &after, now)?;
+            updates.push((before.job.state().name(), after));
+        }
+        self.store.update(&updates)?;
+        for (_, entry) in updates {
+            self.index(entry);
+        }
+        Ok(outcomes)
+    }
+
+    /// Gives a new or changed job to the parts that keep track of jobs.
+    pub(super) fn index(&mut self, entry: Entry) {
+        self.changed_jobs.push(entry.job.id);
+        if let Some(attempt) = entry.job.active_lead() {
+            self.nodes.mark_stale(&attempt.node);
+        }
+        self.queue.insert(&entry);
+        self.jobs.insert(entry);
+    }
+
+    fn unindex(&mut self, entry: &Entry) {
+        if let Some(attempt) = entry.job.active_lead() {
+            self.nodes.mark_stale(&attempt.node);
+        }
+        self.queue.remove(entry);
+        self.jobs.remove(entry);
+    }
+
+    /// Does the bookkeeping for `attempt`, which was active in `before`, if the change has ended it.
+    fn record_attempt_end(
+        &mut self,
+        before: &Entry,
+        attempt: &AttemptPart,
+        after: &mut Entry,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        // An attempt that never ran is dropped from the job's record.
+        let updated = after.job.latest_lead().filter(|last| last.id == attempt.id);
+        if let Some(ended) = updated.filter(|updated| updated.has_ended())
+            && let Some(holder) = nodes::booking_of(before, attempt)
+        {
+            let end = ended.exit().map_or(now, |exit| holder.since + exit.runtime);
+            if let Some(spent) = self.queue.charge(&attempt.node, &holder, end) {
+                self.store.save_usage(&before.job.owner, spent)?;
+            }
+        }
+
+        let must_be_remembered = match updated {
+            Some(updated) => updated.is_over(),
+            // A dropped attempt may have a log of its preparation, and may still be preparing on a removed node.
+            None => before.terms.has_preparation,
+        };
+        if must_be_remembered {
+            self.store.insert_ended_attempt(attempt.id, before.job.id, &attempt.node)?;
+        }
+
+        // The next attempt stays with the output folder of the last.
+        if after.job.is_queued() {
+            let last_node = after.job.latest_lead().map(|last| last.node.clone());
+            Arc::make_mut(&mut after.terms).needs.earlier_node = last_node;
+        }
+        Ok(())
+    }
+
+    fn record_event(&mut self, before: &Job, after: &Entry, now: Timestamp) -> Result<(), Error> {
+        let job = &after.job;
+        let kind = Kind::between(before, job);
+        tracing::debug!(from = %before.state().name(), to = %job.state().name(), event = ?kind, "the job has changed");
+        self.metrics.observe(before, job);
+        let Some(kind) = kind else { return Ok(()) };
+        self.events.record(kind, job, 1, now);
+        // A job that is cancelled before it starts gets no run in MLflow.
+        if after.terms.is_tracked && matches!(kind, Kind::Started | Kind::Failed) {
+            let spec = self.store.shared_spec(job.batch)?;
+            let url = spec.tracked_by(Tracker::Mlflow).and_then(|track| track.options.get("url"));
+            self.store.open_tracking(job.id, url.map_or("", String::as_str))?;
+            self.has_new_tracking = true;
+        }
+        Ok(())
+    }
+}
+
+/// Makes the span of debug lines about a job and its latest attempt.
+pub(super) fn job_span(job: &Job) -> tracing::Span {
+    let attempt = job.latest_lead().map(|attempt| tracing::field::display(attempt.id));
+    tracing::debug_span!("job", id = %job.id, attempt)
+}

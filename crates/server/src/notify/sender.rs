@@ -1,0 +1,221 @@
+//! The loop of one channel: collect what has happened, write the messages, save them, and deliver them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use trainyard_model::JobId;
+use trainyard_model::access::{Caller, Role};
+use trainyard_model::api::{Detail, SweepSummary};
+use trainyard_model::event::{Burst, Event, Kind};
+
+use super::batching::{ChannelState, EARLY_MESSAGES_PER_SWEEP, EventBatch, PlannedMessage, has_held_back_events};
+use super::delivery::deliver;
+use super::message::Message;
+use super::rate_limit::RateLimit;
+use super::{Channel, NotifyContext};
+use crate::Error;
+use crate::engine::{EngineView, views};
+use crate::outbound::{Backoff, SendError};
+
+/// A sender waits this long after an event, so that what happens together is told together.
+const NOTIFY_DEBOUNCE: Duration = Duration::from_millis(300);
+/// A message is dropped when its target has been away for this long, or has refused it this many times.
+const MAX_DELIVERY_TIME: Duration = Duration::from_hours(24);
+const MAX_REFUSALS: u32 = 5;
+
+/// The large sweeps, by their first job.
+type LargeSweeps = BTreeMap<JobId, SweepSummary>;
+
+struct ChannelSender {
+    context: Arc<NotifyContext>,
+    channel: Channel,
+    rate_limit: RateLimit,
+}
+
+/// A channel that has no stored state begins after the event `since`.
+pub(super) async fn run(context: Arc<NotifyContext>, channel: Channel, since: u64) -> Infallible {
+    let mut sender = ChannelSender { context, channel, rate_limit: RateLimit::new(Instant::now()) };
+    let mut backoff = Backoff::new();
+    loop {
+        // The database is away or full. What was saved last is still true, so the sender begins again from that.
+        let Err(error) = sender.follow_events(since).await;
+        tracing::debug!("{} pauses: {error}", sender.channel.label());
+        backoff.wait().await;
+    }
+}
+
+impl ChannelSender {
+    async fn follow_events(&mut self, since: u64) -> Result<Infallible, Error> {
+        let digest = self.channel.digest();
+        let stored = self.context.server.read_store(move |store| store.channel(&digest)).await?;
+        let mut state = stored.unwrap_or(ChannelState { after: since, ..ChannelState::default() });
+        // A sweep may have ended whose message has found no room yet.
+        let mut has_backlog = !state.sweeps.is_empty();
+        loop {
+            self.save(&state).await?;
+            if let Some(message) = state.outbox.pop_front() {
+                self.deliver_with_retries(&message).await;
+                self.rate_limit.count_message(Instant::now());
+                continue;
+            }
+            if !has_backlog {
+                self.context.server.feed().wait_for_event_after(state.after).await;
+            }
+            sleep(NOTIFY_DEBOUNCE.max(self.rate_limit.pause(Instant::now()))).await;
+            has_backlog = self.fill_outbox(&mut state).await?;
+        }
+    }
+
+    async fn save(&self, state: &ChannelState) -> Result<(), Error> {
+        let digest = self.channel.digest();
+        let state = state.clone();
+        self.context.server.write_store(move |store| store.save_channel(&digest, &state)).await
+    }
+
+    async fn deliver_with_retries(&self, message: &Message) {
+        let began = Instant::now();
+        let mut backoff = Backoff::new();
+        let mut refusals = 0;
+        while let Some(channel) = self.channel_as_configured()
+            && let Err(error) = deliver(&channel.target, message).await
+        {
+            if matches!(error, SendError::Refused(..) | SendError::NotPossible(_)) {
+                refusals += 1;
+            }
+            if refusals == MAX_REFUSALS || began.elapsed() > MAX_DELIVERY_TIME {
+                return self.report_problem(&format!("{error}, so a message was dropped"));
+            }
+            self.report_problem(&format!("{error}; trying again"));
+            if let SendError::Throttled(pause) = error {
+                sleep(pause).await;
+            }
+            backoff.wait().await;
+        }
+        self.context.problems.send_modify(|problems| {
+            problems.remove(&self.channel.digest());
+        });
+    }
+
+    /// Returns the channel as the config has it now, with a token that may have been corrected, or `None` if it has left
+    /// the config.
+    fn channel_as_configured(&self) -> Option<Channel> {
+        match (self.context.channels)() {
+            Ok(channels) => channels.into_iter().find(|channel| channel.digest() == self.channel.digest()),
+            Err(_) => Some(self.channel.clone()),
+        }
+    }
+
+    /// Shows the problem in the daemon's status, and logs it unless it is the same as the last.
+    fn report_problem(&self, problem: &str) {
+        let problem = format!("{}: {problem}", self.channel.label());
+        self.context.problems.send_modify(|problems| {
+            if problems.insert(self.channel.digest(), problem.clone()).as_ref() != Some(&problem) {
+                tracing::warn!("{problem}");
+            }
+        });
+    }
+
+    /// Writes the messages for all new events. Returns whether the rate limit has left a finished sweep untold.
+    async fn fill_outbox(&self, state: &mut ChannelState) -> Result<bool, Error> {
+        let room = self.rate_limit.room(Instant::now()).max(1);
+        let mut batch = EventBatch::new(room);
+        let sweeps = self.collect_events(state, &mut batch).await?;
+        let queue_empty = batch.queue_empty.take();
+        for planned in batch.plan() {
+            let message = match planned {
+                PlannedMessage::Single(event) => self.write_message(&event, state).await?,
+                PlannedMessage::Summary { first, all } => {
+                    Message::for_many(self.write_message(&first, state).await?, first.kind, all)
+                }
+            };
+            state.outbox.push_back(message);
+        }
+
+        // A sweep that is not among `sweeps` has been pruned.
+        let is_over =
+            |first: &JobId| sweeps.get(first).is_none_or(|sweep| sweep.states.keys().all(|state| state.is_finished()));
+        state.sweeps.retain(|first, events| !is_over(first) || has_held_back_events(events));
+        let room_left = room.saturating_sub(state.outbox.len());
+        for (first, events) in state.sweeps.extract_if(.., |first, _| is_over(first)).take(room_left) {
+            if let Some(sweep) = sweeps.get(&first) {
+                state.outbox.push_back(Message::for_sweep(sweep, events));
+            }
+        }
+        if let Some(event) = queue_empty {
+            state.outbox.push_back(Message::without_details(&event));
+        }
+        Ok(state.sweeps.keys().any(is_over))
+    }
+
+    /// Takes in all new events, a page at a time. Returns the large sweeps as they stood right after the last event.
+    async fn collect_events(&self, state: &mut ChannelState, batch: &mut EventBatch) -> Result<LargeSweeps, Error> {
+        loop {
+            let after = state.after;
+            let known_sweeps = state.sweeps.keys().copied().collect();
+            let page = self.context.server.read(move |view| EventPage::read(view, after, known_sweeps)).await?;
+            if let Some(missed @ 1..) = page.bursts.first().map(|burst| burst.first.id - after - 1) {
+                tracing::warn!("{} has missed {missed} events, which are no longer kept", self.channel.label());
+            }
+            for burst in page.bursts.iter().filter(|burst| self.channel.wants(&burst.first)) {
+                let is_of_jobs = burst.first.kind != Kind::QueueEmpty;
+                let large_sweep = burst.first.sweep.filter(|first| is_of_jobs && page.sweeps.contains_key(first));
+                batch.add(burst, large_sweep.map(|first| state.sweeps.entry(first).or_default()));
+            }
+            state.after = page.bursts.last().map_or(page.last_event, Burst::last_id);
+            if state.after == page.last_event {
+                return Ok(page.sweeps);
+            }
+        }
+    }
+
+    async fn write_message(&self, event: &Event, state: &ChannelState) -> Result<Message, Error> {
+        let NotifyContext { server, logs, .. } = &*self.context;
+        let id = event.job;
+        let viewer = Caller::local("", Role::Viewer);
+        let job = match server.read(move |view| views::job(view, id, &viewer, Detail::Whole)).await {
+            Err(Error::NotFound(_)) => return Ok(Message::without_details(event)),
+            job => job?,
+        };
+        let mut metrics = BTreeMap::new();
+        if event.kind != Kind::Started {
+            let attempts = job.attempts.iter().map(|attempt| attempt.id).collect();
+            match logs.with_series(attempts, |index| index.summaries()).await {
+                Ok(all) => metrics.extend(all.into_iter().map(|series| (series.name, series.last))),
+                Err(error) => tracing::debug!(job = %id, "a message goes without its metrics: {error}"),
+            }
+        }
+        let mut message = Message::for_job(event, job, metrics);
+        if event.sweep.is_some_and(|first| state.sweeps.contains_key(&first)) {
+            message.text = format!(
+                "{}\nof its sweep, the first {EARLY_MESSAGES_PER_SWEEP} are told, and the rest at its end",
+                message.text
+            );
+        }
+        Ok(message)
+    }
+}
+
+/// Some events and the sweeps that they may concern, as they were at one moment.
+struct EventPage {
+    bursts: Vec<Burst>,
+    sweeps: LargeSweeps,
+    /// The last event of all, which may lie beyond this page.
+    last_event: u64,
+}
+
+impl EventPage {
+    fn read(view: EngineView<'_>, after: u64, mut sweep_ids: BTreeSet<JobId>) -> Result<Self, Error> {
+        let bursts = view.store().events_after(after)?;
+        sweep_ids.extend(bursts.iter().filter_map(|burst| burst.first.sweep));
+        let mut sweeps = LargeSweeps::new();
+        for first in sweep_ids {
+            if let Some(sweep) = view.store().sweep(first)? {
+                sweeps.insert(first, sweep);
+            }
+        }
+        Ok(Self { bursts, sweeps, last_event: view.last_event() })
+    }
+}
