@@ -100,19 +100,6 @@ fn a_stopped_node_requeues_its_job_for_free_and_it_starts_afresh_elsewhere() {
 }
 
 #[test]
-fn a_retry_waits_for_the_node_that_has_its_output_folder() {
-    let lab = Lab::new();
-    let _a = lab.join("a", 1, &[]);
-    let id = lab.running("job", &lab.anywhere(&["--retries", "1"]), "[ $TRAINYARD_ATTEMPT = 2 ]");
-    let _b = lab.join("b", 1, &[]);
-    lab.ok(&["node", "drain", "a"]);
-    lab.release("job");
-    lab.until_waiting(&id, "stays with its output folder");
-    lab.ok(&["node", "resume", "a"]);
-    assert_eq!((outcome(&lab.finished(&id)).as_str(), text(&lab.job(&id)["node"])), ("succeeded 0", "a"));
-}
-
-#[test]
 fn the_jobs_of_a_removed_node_are_lost_and_are_stopped_if_it_comes_back() {
     let lab = Lab::new();
     let mut a = lab.join("a", 2, &["--max-parallel", "2"]);

@@ -2,40 +2,14 @@
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use trainyard_model::Timestamp;
 
-use crate::yard::{Lab, Node, Yard, assert_contains, outcome, signal, text, words};
+use crate::yard::{Lab, Node, Yard, assert_contains, outcome, signal, words};
 
 /// An agent that is root needs their accounts, so they are two that every system has.
 fn two_users(lab: &Lab, gpus: u32) -> (Node, [Yard; 2]) {
     let node = lab.join("a", gpus, &[]);
     lab.bash(&format!("chmod 711 .. {}; touch order; chmod 777 . order", node.host.root().display())).ok();
     (node, ["nobody", "daemon"].map(|name| lab.client(&lab.token(name, "user"))))
-}
-
-#[test]
-fn the_user_with_the_least_gpu_time_goes_first_also_after_a_restart() {
-    let mut lab = Lab::new();
-    let (_node, [heavy, light]) = two_users(&lab, 1);
-    heavy.finished(&heavy.submit(&lab.anywhere(&[]), "sleep 2"));
-    lab.restart();
-    lab.running("blocker", &lab.anywhere(&[]), "");
-    for (user, flags, name) in [(&heavy, "", "heavy"), (&light, "", "light"), (&heavy, "--priority 1", "urgent")] {
-        user.submit(&lab.anywhere(&words(flags)), &format!("echo {name} >>order"));
-    }
-    assert_eq!(["3", "4", "5"].map(|id| light.json(&["why", id])["place"].clone()), [3, 2, 1]);
-
-    let usage = light.json(&["usage"]);
-    let account = usage.as_array().unwrap().iter().find(|it| it["owner"] == "nobody").unwrap();
-    assert!(
-        account["gpu_hours"].as_f64().unwrap() * 3600.0 >= 2.0
-            && account["waiting"] == 2
-            && usage[0]["owner"] == "daemon",
-        "{usage:#}"
-    );
-    lab.release("blocker");
-    lab.ok(&["wait", "3-5"]);
-    assert_eq!(lab.written("order"), "urgent\nlight\nheavy\n");
 }
 
 #[test]
@@ -60,39 +34,6 @@ fn limits_bind_each_user_and_change_live() {
     lab.configure("");
     signal(lab.server.pid(), Signal::SIGHUP);
     assert_eq!(outcome(&heavy.finished(&third)), "succeeded 0");
-}
-
-#[test]
-fn small_jobs_are_packed_and_fill_gaps_without_delaying_a_large_one() {
-    let lab = Lab::new();
-    let _nodes = ["a", "b"].map(|name| lab.join(name, 8, &[]));
-    let start = |name: &str, flags: &str| lab.running(name, &lab.anywhere(&words(flags)), "");
-    let node = |id: &str| text(&lab.job(id)["node"]).to_owned();
-    let early = ["e1", "e2", "e3"].map(|name| start(name, "--time-limit 1h"));
-    assert_eq!(early.each_ref().map(|id| node(id)), ["a"; 3]);
-    start("other", "--gpus 7 --time-limit 9h");
-
-    let large = lab.submit(&lab.anywhere(&words("--gpus 8")), "true");
-    assert_eq!(node(&start("spare", "")), "b");
-    let stream: Vec<_> =
-        (0..5).map(|at| lab.hold(&format!("s{at}"), &lab.anywhere(&words("--time-limit 2h")), "")).collect();
-    assert_eq!(
-        lab.until_waiting(&stream[0], "kept for job 5, which is first in line and needs 8 GPUs; only a job"),
-        "reserved"
-    );
-    assert_eq!(node(&start("short", "--time-limit 10m")), "a");
-
-    let why = lab.json(&["why", &large]);
-    let minutes = text(&why["estimated_start"]).parse::<Timestamp>().unwrap().0 / 60_000
-        - Timestamp::from(std::time::SystemTime::now()).0 / 60_000;
-    assert!((55..=62).contains(&minutes) && why["place"] == 1, "{why:#}");
-    let shown = lab.ok(&["why", &large]);
-    assert_contains(&shown, "a  needs 8 GPUs, 4 free: GPU 0 runs job 1;");
-    assert_contains(&shown, "b  needs 8 GPUs, 0 free: each of GPUs 0, 1, 2, 3, 4, 5, 6 runs job 4;");
-
-    ["e1", "e2", "e3", "short"].into_iter().for_each(|name| lab.release(name));
-    assert_eq!(outcome(&lab.finished(&large)), "succeeded 0");
-    lab.until_state(&stream[4], "running");
 }
 
 #[test]

@@ -7,33 +7,6 @@ use crate::yard::{Lab, Yard, assert_contains, outcome, text, until, words};
 const MAKE: &str = "cd {{output_dir}}; head -c 3000000 /dev/urandom >best.pt; mkdir -p hf/sub; echo a >hf/a; echo echo b >hf/sub/b; chmod +x hf/sub/b; sha256sum <best.pt";
 
 #[test]
-fn a_job_starts_when_all_before_it_have_succeeded_and_holds_up_nobody() {
-    let yard = Yard::with_gpus(1);
-    yard.ok(&[
-        "submit",
-        "--name",
-        "parts",
-        "--gpus",
-        "0",
-        "--array",
-        "1-2",
-        "--shell",
-        "until [ -e {{index}}.go ]; do sleep .02; done; touch {{index}}.done",
-    ]);
-    let last = yard.submit(&words("--after @parts"), "ls 1.done 2.done");
-    assert_eq!(yard.until_waiting(&last, "needs jobs 1-2 (2 unfinished) to succeed"), "after");
-    yard.ok(&words("run --name parts -- true"));
-    yard.release("2");
-    yard.finished("2");
-    yard.kill_daemon();
-    yard.until_waiting(&last, "(1 unfinished)");
-    yard.release("1");
-    assert_eq!(outcome(&yard.finished(&last)), "succeeded 0");
-    yard.ok(&words("run --after 1,3 -- true"));
-    assert_contains(&yard.run(&words("submit --after 1-99 -- true")).fails(2), "there is no job 99");
-}
-
-#[test]
 fn a_failure_cancels_all_that_depend_on_it_but_a_retry_does_not() {
     let yard = Yard::without_gpus();
     let (first, other) = (yard.running("a", &words("--retries 1"), "exit 3"), yard.running("b", &[], ""));

@@ -53,19 +53,6 @@ fn a_requeued_job_whose_checkpoint_has_stopped_advancing_fails() {
 }
 
 #[test]
-fn retries_come_after_a_growing_pause_that_holds_no_gpu_and_outlasts_a_restart() {
-    let yard = Yard::with_gpus(1);
-    let id = yard.submit(&["--retries", "2"], "date +%s%3N >>starts; echo flaky; exit 9");
-    assert_eq!(yard.until_waiting(&id, "pausing before a retry: exited with code 9: flaky"), "retry");
-    yard.kill_daemon();
-    yard.ok(&["run", "--", "true"]);
-    let job = yard.finished(&id);
-    assert_eq!((outcome(&job).as_str(), &job["attempt"]), ("failed exit 9", &3.into()));
-    let starts: Vec<u64> = yard.written("starts").lines().map(|line| line.parse().unwrap()).collect();
-    assert!(starts[1] - starts[0] >= 1000 && starts[2] - starts[1] >= 2000, "{starts:?}");
-}
-
-#[test]
 fn a_lost_attempt_is_retried_and_a_cancelled_job_is_not() {
     let yard = Yard::with_gpus(2);
     let lost = yard.running("a", &["--retries", "1"], "");

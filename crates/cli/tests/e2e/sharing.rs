@@ -93,20 +93,3 @@ fn a_card_that_another_queue_has_left_is_kept_for_a_whole_job() {
     ours.submit(&[], "true");
     ours.until_waiting(&ours.hold("c", &words("--vram 4G"), ""), "kept for job 2");
 }
-
-#[test]
-fn cpus_and_memory_are_booked() {
-    let yard = Yard::without_gpus();
-    let node = yard.json(&["nodes", "box"]);
-    let (cpus, memory) = (node["cpus"].as_u64().unwrap(), text(&node["memory"]));
-    yard.running("a", &words(&format!("--cpus {} --memory {memory}", cpus - 1)), "");
-    let hungry = [yard.submit(&words("--memory 1G"), "true"), yard.submit(&words("--cpus 2"), "true")];
-    assert_eq!(yard.until_waiting(&hungry[0], "needs 1G of memory, 0B of"), "memory");
-    assert_eq!(yard.until_waiting(&hungry[1], "needs 2 CPUs, 1 of"), "cpus");
-    yard.ok(&["run", "--", "true"]);
-    for flags in ["--cpus 99999", "--memory 999T", "--vram 1G"] {
-        assert_contains(&yard.run(&words(&format!("submit {flags} -- true"))).fails(2), "but this machine has");
-    }
-    yard.release("a");
-    yard.ok(&["wait", "2-3"]);
-}

@@ -30,6 +30,8 @@ mod metrics;
 mod nodes;
 pub(crate) mod pruning;
 mod queue;
+#[cfg(test)]
+pub(crate) mod tests;
 mod tokens;
 mod transition;
 pub(crate) mod views;

@@ -13,6 +13,8 @@ mod handle;
 mod node_tasks;
 mod reads;
 mod requests;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::RecvTimeoutError;

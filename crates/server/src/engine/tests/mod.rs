@@ -1,0 +1,10 @@
+//! Tests of the engine as a whole, on SQLite in memory, with a clock and agents that the test moves by hand.
+
+mod changes;
+mod dependencies;
+mod fake_agent;
+pub(crate) mod harness;
+mod nodes;
+mod order;
+mod pruning;
+mod store_failures;
