@@ -1,5 +1,5 @@
-//! The route that compares jobs. The first line of its answer has all but the items, and each of those has a line of its
-//! own, so that a client can take one at a time.
+//! The route that compares jobs. The first line of its answer has all but the items, and each of those has a line of
+//! its own, so that a client can take one at a time.
 
 use axum::Extension;
 use axum::extract::State;

@@ -130,7 +130,8 @@ impl Ranking {
 
     /// Ends the first pass. It gives the comparison without its items, and the rows for those in their order.
     pub(crate) fn conclude(&mut self) -> Result<(Comparison, Vec<Row>), FieldErrors> {
-        let (params, sort) = (&self.differences.names, self.request.sort.as_ref());
+        let params = &self.differences.names;
+        let sort = self.request.sort.as_ref();
         // A script may log its learning rate, which is no result.
         let results: BTreeSet<_> = self.indices.keys().filter(|name| !params.contains(*name)).collect();
         self.check_names(&results)?;

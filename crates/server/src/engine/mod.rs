@@ -7,7 +7,7 @@
 //! | Part | Owns |
 //! |---|---|
 //! | [`live_jobs`] | The jobs that are on a node, and the number of queued ones |
-//! | [`queue`] | The scheduler, and what keeps a job from it: dependencies, `max_running` and the pause before a retry |
+//! | [`queue`] | The scheduler, and what keeps a job from it: dependencies, `max_running` and retry pauses |
 //! | [`nodes`] | Each node's record, its agent's latest report, and the cooldowns of its cards |
 //! | [`event_log`] | The events of the open transaction |
 //! | [`metrics`] | The counters for Prometheus |

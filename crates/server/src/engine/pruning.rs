@@ -171,8 +171,8 @@ fn check_single_jobs(view: EngineView<'_>, request: &PruneRequest, scope: &Prune
 
 /// Takes the jobs that other jobs need out of `candidates`, and returns a warning if there are any.
 ///
-/// A job needs its inputs for as long as it can be rerun, and the jobs that it comes after until it has finished. It has
-/// a higher id than all that it needs, so one pass from the latest job settles a whole pipeline.
+/// A job needs its inputs for as long as it can be rerun, and the jobs that it comes after until it has finished. It
+/// has a higher id than all that it needs, so one pass from the latest job settles a whole pipeline.
 fn keep_needed_jobs(store: &Store, candidates: &mut BTreeSet<JobId>, only: &[Part]) -> Result<Option<Warning>, Error> {
     let removes_outputs = only.is_empty() || only.contains(&Part::Outputs);
     let Some(&oldest) = candidates.first().filter(|_| removes_outputs) else { return Ok(None) };

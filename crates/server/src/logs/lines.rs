@@ -51,8 +51,8 @@ pub(crate) fn read(log: &File, query: &LinesQuery, is_final: bool) -> io::Result
     Ok(Lines { start, end, lines: texts(lines), live, complete: is_final && before == size, ..Lines::default() })
 }
 
-/// Finds the lines that may still change, such as a progress bar, in the `bytes` that were read from `start` on. Returns
-/// the offset from which the next request has to read, and the text of those lines.
+/// Finds the lines that may still change, such as a progress bar, in the `bytes` that were read from `start` on.
+/// Returns the offset from which the next request has to read, and the text of those lines.
 fn split_off_live(screen: &Screen, lines: &mut Vec<Line>, start: u64, bytes: &[u8]) -> (u64, Vec<String>) {
     let after_last_break = start + bytes.iter().rposition(|&byte| is_break(byte)).map_or(0, |last| last as u64 + 1);
     let live_offsets = screen.live().filter(|line| !line.text.is_empty()).map(|line| line.offset.max(start));

@@ -99,8 +99,8 @@ impl ChannelSender {
         });
     }
 
-    /// Returns the channel as the config has it now, with a token that may have been corrected, or `None` if it has left
-    /// the config.
+    /// Returns the channel as the config has it now, with a token that may have been corrected, or `None` if it has
+    /// left the config.
     fn channel_as_configured(&self) -> Option<Channel> {
         match (self.context.channels)() {
             Ok(channels) => channels.into_iter().find(|channel| channel.digest() == self.channel.digest()),

@@ -51,14 +51,14 @@ async fn warnings_for(services: &Services, role: Role, user: &str) -> Result<Vec
     let has_account = blocking::run(move || User::from_name(&name).is_ok_and(|user| user.is_some())).await?;
     if !has_account && matches!(role, Role::Admin | Role::User) {
         let summary = format!(
-            "there is no Unix user {user} on the queue's host; an agent that is root refuses the jobs of a user that it \
-             lacks"
+            "there is no Unix user {user} on the queue's host; an agent that is root refuses the jobs of a user that \
+             it lacks"
         );
         warnings.push(Warning::new(WarningKind::UnknownUser, summary));
     }
     if services.tcp.is_none() {
-        let summary = "this queue listens on no TCP address, so the token is of no use until `daemon start --listen`; for \
-                       a server's token, run this as the server's user";
+        let summary = "this queue listens on no TCP address, so the token is of no use until `daemon start --listen`; \
+                       for a server's token, run this as the server's user";
         warnings.push(Warning::new(WarningKind::NotListening, summary));
     }
     Ok(warnings)

@@ -121,9 +121,9 @@ fn not_a_server(uri: &str) -> String {
         );
     }
     format!(
-        "{MLFLOW_URL} is not the address of a server, like http://host:5000, and trainyard writes to no store directly; \
-         run `mlflow server --backend-store-uri \"${MLFLOW_URL}\"` and give --track mlflow,url=ITS_URL, or unset the \
-         variable"
+        "{MLFLOW_URL} is not the address of a server, like http://host:5000, and trainyard writes to no store \
+         directly; run `mlflow server --backend-store-uri \"${MLFLOW_URL}\"` and give --track mlflow,url=ITS_URL, or \
+         unset the variable"
     )
 }
 
@@ -146,7 +146,8 @@ fn check_options(track: &Track, variables: &JobEnvironment<'_>) -> Result<(), St
             let project = setting("project", "WANDB_PROJECT").unwrap_or_default();
             if project.contains(['/', '\\', '#', '?', '%', ':']) || project.chars().count() > MAX_WANDB_PROJECT {
                 return Err(format!(
-                    r"a W&B project has at most {MAX_WANDB_PROJECT} characters, and none of / \ # ? % :; a team goes in entity"
+                    "a W&B project has at most {MAX_WANDB_PROJECT} characters, and none of / \\ # ? % :; a team goes \
+                     in entity"
                 ));
             }
         }

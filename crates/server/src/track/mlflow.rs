@@ -12,12 +12,13 @@ use trainyard_model::metrics::Sample;
 use crate::outbound::{self, SendError};
 
 pub(super) const MAX_METRICS: usize = 1000;
-/// The most parameters or tags in one request. With the longest values this is still within a request's 1,000,000 bytes.
+/// The most parameters or tags in one request. With the longest values this is still within a request's 1,000,000
+/// bytes.
 const MAX_PAIRS: usize = 25;
 const MAX_KEY_CHARS: usize = 250;
 const MAX_VALUE_BYTES: usize = 5000;
-/// The file store keeps each key as a file, so `loss` clashes with `loss/a`. It reports that as a fault of its own, though
-/// it never passes.
+/// The file store keeps each key as a file, so `loss` clashes with `loss/a`. It reports that as a fault of its own,
+/// though it never passes.
 const NAME_CLASHES: [&str; 3] = ["[Errno 17]", "[Errno 20]", "[Errno 21]"];
 /// A run is found again by this tag, if the server was stopped before it had noted the id of the run.
 const RUN_MARK_TAG: &str = "trainyard.first_attempt";

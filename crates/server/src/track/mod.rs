@@ -1,7 +1,8 @@
 //! Reporting jobs to MLflow, from the series that the server has anyway.
 //!
-//! A record for each job says how many points of each series have been sent, and MLflow ignores a point that comes twice.
-//! So a job never waits for its tracker, and what a tracker misses while it is down, or while we are, arrives later.
+//! A record for each job says how many points of each series have been sent, and MLflow ignores a point that comes
+//! twice. So a job never waits for its tracker, and what a tracker misses while it is down, or while we are, arrives
+//! later.
 
 mod config;
 mod local;

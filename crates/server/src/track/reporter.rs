@@ -83,7 +83,8 @@ pub(super) async fn run(context: Arc<TrackContext>, named_url: String) {
                     reporter.local_server = None;
                 }
                 backoff.wait().await;
-                // The older the jobs, the longer a daemon that is otherwise idle sleeps. Any event ends the pause early.
+                // The older the jobs, the longer a daemon that is otherwise idle sleeps. Any event ends the pause
+                // early.
                 let pause = (since_last_end / 20).min(MAX_PAUSE_WHILE_BLOCKED);
                 let _ = timeout(pause, feed.wait_for_event_after(last_event)).await;
             }

@@ -132,8 +132,8 @@ fn tags(job: &Job) -> Table {
 /// How far each series has been sent, by the attempt's id and the metric's name.
 type Cursors = BTreeMap<String, Cursor>;
 
-/// Returns the points for one request, and the cursors as they will be once that is sent. `now` is given while the series
-/// may still change.
+/// Returns the points for one request, and the cursors as they will be once that is sent. `now` is given while the
+/// series may still change.
 fn next_points(
     index: &SeriesIndex,
     mut cursors: Cursors,

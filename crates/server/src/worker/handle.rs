@@ -48,7 +48,8 @@ impl Server {
         (server, channels)
     }
 
-    /// Starts the engine's thread, which opens the store. The thread ends, with the store closed, after [`Server::stop`].
+    /// Starts the engine's thread, which opens the store. The thread ends, with the store closed, after
+    /// [`Server::stop`].
     pub async fn start(setup: Setup) -> Result<(Self, JoinHandle<()>), OpenError> {
         let (server, channels) = Self::new();
         let (report_opening, opening) = oneshot::channel();

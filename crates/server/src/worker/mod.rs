@@ -1,8 +1,8 @@
 //! The one thread that owns the engine, and with it the database.
 //!
-//! In each turn it takes all waiting commands and reports, applies them, runs the scheduler, commits once, and only then
-//! answers. So a submit and its assignment share one sync, as do an exit and the next assignment, and requests that
-//! arrive during one sync share the next.
+//! In each turn it takes all waiting commands and reports, applies them, runs the scheduler, commits once, and only
+//! then answers. So a submit and its assignment share one sync, as do an exit and the next assignment, and requests
+//! that arrive during one sync share the next.
 //!
 //! Reads are served between two commits, so they see nothing uncommitted. All of them together get one short slice of
 //! each turn (see [`reads`]), so no number of readers holds up scheduling.

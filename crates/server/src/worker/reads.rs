@@ -58,8 +58,8 @@ impl ReadQueue {
         self.0.is_empty()
     }
 
-    /// Serves the reads in order until the slice is used up, but takes at least one step. A read that is cut off goes to
-    /// the back, so that a short one does not wait for the end of a long one.
+    /// Serves the reads in order until the slice is used up, but takes at least one step. A read that is cut off goes
+    /// to the back, so that a short one does not wait for the end of a long one.
     pub(super) fn serve_slice(&mut self, view: EngineView<'_>, steady_clock: fn() -> Instant) {
         let deadline = steady_clock() + READ_SLICE;
         while let Some(PendingRead(next_step)) = self.0.pop_front() {

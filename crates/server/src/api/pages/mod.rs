@@ -1,6 +1,6 @@
-//! The pages. Each is whole as the server sends it, and is made by the functions that answer the API, for the same caller.
-//! At each event a page's script fetches it again and copies over the parts that are marked as live, so there is one
-//! renderer and no JavaScript build. Buttons, charts and the log call the API.
+//! The pages. Each is whole as the server sends it, and is made by the functions that answer the API, for the same
+//! caller. At each event a page's script fetches it again and copies over the parts that are marked as live, so there
+//! is one renderer and no JavaScript build. Buttons, charts and the log call the API.
 
 mod handlers;
 mod login;

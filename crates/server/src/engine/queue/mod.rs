@@ -31,7 +31,8 @@ pub(super) struct JobQueue {
     needs_pass: bool,
 }
 
-/// Returns what the job would ask of the scheduler, or `None` if it is held or waits for nothing that the scheduler has.
+/// Returns what the job would ask of the scheduler, or `None` if it is held or waits for nothing that the scheduler
+/// has.
 pub(super) fn ticket_of(Entry { job, terms }: &Entry) -> Option<Ticket> {
     if job.is_held() {
         return None;

@@ -241,8 +241,8 @@ impl TestQueue {
         self.ids(&[StateName::Running])
     }
 
-    /// Commits, and lets the agents obey and report until none has anything to do. As in the real server, an agent hears
-    /// only of the commits that name its node as changed.
+    /// Commits, and lets the agents obey and report until none has anything to do. As in the real server, an agent
+    /// hears only of the commits that name its node as changed.
     fn play_out(&mut self) {
         for _ in 0..100 {
             let changes = self.engine.schedule_and_commit(self.now).unwrap();

@@ -1,4 +1,4 @@
-//! Why a job waits: for its owner, for other jobs, for its preparation or its files, for a cluster, or for the scheduler.
+//! Why a job waits: for its owner, other jobs, its preparation or its files, a cluster, or the scheduler.
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::Why;
@@ -40,7 +40,8 @@ pub(super) fn waiting_reason(view: EngineView<'_>, entry: &Entry) -> Option<Wait
     })
 }
 
-/// Explains the wait node by node. Estimating the start takes long, so for that the caller gets a copy of the scheduler.
+/// Explains the wait node by node. Estimating the start takes long, so for that the caller gets a copy of the
+/// scheduler.
 pub(crate) fn why(view: EngineView<'_>, id: JobId, caller: &Caller) -> Result<(Why, Option<Scheduler>), Error> {
     let entry = view.entry(id)?;
     let redactor = view.redactor(&entry.job, caller)?;
