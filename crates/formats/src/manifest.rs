@@ -35,9 +35,9 @@ pub struct Records<'a> {
     pub owner: &'a str,
     pub spec: Spec,
     pub redactor: &'a Redactor,
-    /// When it was submitted, or the attempt before this one ended.
+    /// When the job was submitted, or the attempt before this one ended.
     pub queued_at: Timestamp,
-    /// With its number.
+    /// The latest attempt, with its number.
     pub attempt: Option<(u32, &'a Attempt)>,
     pub facts: Vec<Fact>,
     pub inventory: Inventory,
@@ -119,15 +119,23 @@ impl From<Records<'_>> for Manifest {
     }
 }
 
-fn phases(queued_at: Timestamp, mut noted: Vec<(PhaseName, Timestamp)>, attempt: Option<&AttemptPart>) -> Vec<Phase> {
-    noted.insert(0, (PhaseName::Queued, queued_at));
-    noted.extend(attempt.and_then(AttemptPart::start).map(|start| (PhaseName::Running, start.at)));
-    noted.dedup_by_key(|(name, _)| *name);
-    let runtime = attempt.and_then(AttemptPart::exit).map(|exit| exit.runtime);
-    let ends = noted.iter().skip(1).map(|&(_, at)| Some(at)).chain([attempt.and_then(AttemptPart::ended_at)]);
-    let phase = |(&(name, started_at), end): (&(_, Timestamp), Option<Timestamp>)| {
-        let length = runtime.filter(|_| name == PhaseName::Running).or(end.map(|end| end.since(started_at)));
-        Phase { name, started_at, seconds: length.map(|length| std::time::Duration::from(length).as_secs_f64()) }
-    };
-    noted.iter().zip(ends).map(phase).collect()
+/// Each phase lasts until the next begins, and the last until the attempt ends.
+fn phases(queued_at: Timestamp, noted: Vec<(PhaseName, Timestamp)>, part: Option<&AttemptPart>) -> Vec<Phase> {
+    let mut starts = vec![(PhaseName::Queued, queued_at)];
+    starts.extend(noted);
+    starts.extend(part.and_then(AttemptPart::start).map(|start| (PhaseName::Running, start.at)));
+    starts.dedup_by_key(|(name, _)| *name);
+
+    let mut phases = Vec::new();
+    for (index, &(name, started_at)) in starts.iter().enumerate() {
+        let end = starts.get(index + 1).map(|&(_, at)| at).or(part.and_then(AttemptPart::ended_at));
+        let length = match part.and_then(AttemptPart::exit) {
+            // The supervisor's measurement is right even if the wall clock has jumped.
+            Some(exit) if name == PhaseName::Running => Some(exit.runtime),
+            _ => end.map(|end| end.since(started_at)),
+        };
+        let seconds = length.map(|length| std::time::Duration::from(length).as_secs_f64());
+        phases.push(Phase { name, started_at, seconds });
+    }
+    phases
 }

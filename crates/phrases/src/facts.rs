@@ -9,9 +9,10 @@ use trainyard_model::{Duration, Signal, Size, count, joined, some_of};
 
 use crate::JobPhrases;
 
+/// A label and its value. A row without a value is not shown.
 pub type Fact = (&'static str, Option<String>);
 
-/// What it runs, and where.
+/// What a job runs, and where. A new job key shows in `show` and on the job's page once it has a row here.
 pub fn settings(job: &Job) -> Vec<Fact> {
     let spec = &job.spec;
     let run = &job.latest;
@@ -75,7 +76,7 @@ pub fn settings(job: &Job) -> Vec<Fact> {
     ]
 }
 
-/// What it has used, and where its files are.
+/// What a job has used, and where its files are.
 pub fn results(job: &Job) -> Vec<Fact> {
     let run = &job.latest;
     vec![
@@ -93,7 +94,7 @@ pub fn results(job: &Job) -> Vec<Fact> {
     ]
 }
 
-/// Which version of its user's files it runs.
+/// Which version of its user's files a job runs.
 fn code(job: &Job) -> Option<String> {
     let spec = &job.spec;
     let changed = &job.latest.changed_code;
@@ -128,7 +129,7 @@ fn gpu_usage(usage: GpuUsage) -> Option<String> {
     memory.into_iter().chain(busy).reduce(|memory, busy| format!("{memory}, {busy}"))
 }
 
-/// `a=1 b=2`.
+/// Formats a table like `a=1 b=2`.
 pub fn pairs(table: &Table) -> Option<String> {
     joined(table.iter().map(|(key, value)| format!("{key}={}", shell::quote(value))), " ")
 }

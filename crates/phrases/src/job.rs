@@ -26,19 +26,20 @@ impl StatePhrases for StateName {
 }
 
 pub trait JobPhrases {
-    /// As one would type it.
+    /// The job's command, as one would type it.
     fn command_line(&self) -> String;
-    /// How long it ran, or has run so far.
+    /// How long the job ran, or has run so far.
     fn runtime(&self, now: Timestamp) -> Option<Duration>;
-    /// Like `0,1`.
+    /// The job's GPUs, like `0,1`.
     fn cards(&self) -> Option<String>;
-    /// That there is no GPU is the same for every job, and would crowd out what differs.
+    /// The warnings for a list of jobs. Routine ones are the same for every job, and would crowd out what differs.
     fn notable_warnings(&self) -> impl Iterator<Item = &Warning>;
-    /// Why it has failed or waits, or what is amiss. That its node is silent puts all else in doubt.
+    /// Why the job has failed or waits, or else a warning. One about an unreachable node goes first, since it puts all
+    /// else in doubt.
     fn trouble(&self) -> Option<Phrase>;
-    /// The one line that tells most of it.
+    /// The most useful line about a job: its trouble, or else its command.
     fn detail(&self) -> Phrase;
-    /// The same, for one that has ended.
+    /// As [`Self::detail`], for a job that has ended. Its last progress goes before its command.
     fn result(&self) -> Phrase;
     fn is_held(&self) -> bool;
 }
@@ -89,7 +90,7 @@ impl JobPhrases for Job {
 pub trait ProgressPhrases {
     fn eta(&self) -> Option<Duration>;
     fn percent(&self) -> Option<usize>;
-    /// `step 1,200/5,000, loss 0.41, 38m left`.
+    /// The progress in one line, like `step 1,200/5,000, loss 0.41, 38m left`.
     fn line(&self) -> Option<String>;
 }
 
@@ -111,9 +112,9 @@ impl ProgressPhrases for Progress {
 }
 
 pub trait SweepPhrases {
-    /// That which tells most of it.
+    /// The state that stands for the whole sweep.
     fn state(&self) -> StateName;
-    /// By how many of its jobs have ended.
+    /// The share of the sweep's jobs that have ended.
     fn progress(&self) -> Progress;
     fn detail(&self) -> Phrase;
 }

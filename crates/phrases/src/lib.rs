@@ -9,7 +9,7 @@ pub use job::{JobPhrases, ProgressPhrases, StatePhrases, SweepPhrases};
 pub use machine::{GpuPhrases, NodePhrases};
 use trainyard_model::{Duration, Timestamp};
 
-/// How some words should stand out.
+/// How a text should stand out. Each view picks its own colour for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
     Dim,

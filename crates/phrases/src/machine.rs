@@ -6,15 +6,15 @@ use trainyard_model::{Size, joined};
 
 use crate::{Phrase, Tone};
 
-/// In bytes. An idle card shows less than this in use.
-const NOTICEABLE: u64 = 64 << 20;
+/// The fewest bytes of memory that are worth mentioning. An idle card shows less than this in use.
+const MIN_SHOWN_MEMORY: u64 = 64 << 20;
 
 pub trait GpuPhrases {
-    /// `18G / 24G`.
+    /// The memory in use and in all, like `18G / 24G`.
     fn memory(&self) -> Option<String>;
-    /// Free, and not kept for a job that waits.
+    /// Whether the GPU is free, and not reserved for a job that waits.
     fn is_spare(&self) -> bool;
-    /// Who has it, or why nobody can.
+    /// Who has the GPU, or why nobody can.
     fn describe(&self) -> Phrase;
 }
 
@@ -30,28 +30,30 @@ impl GpuPhrases for GpuStatus {
     fn describe(&self) -> Phrase {
         let Self { node_state, card, free, memory_free, jobs, kept_for, .. } = self;
         if *node_state == NodeState::Unreachable {
-            let had = joined(jobs.iter().map(|job| job.id), ", ").map(|ids| format!(", and last ran job {ids}"));
-            return (format!("node is unreachable{}", had.unwrap_or_default()), Tone::Bad);
+            let last_jobs = joined(jobs.iter().map(|job| job.id), ", ").map(|ids| format!(", and last ran job {ids}"));
+            return (format!("node is unreachable{}", last_jobs.unwrap_or_default()), Tone::Bad);
         }
         let tenant = |Tenant { id, name, owner, vram }: &Tenant| {
             format!("job {id} ({name}) of {owner}{}", vram.map(|share| format!(" has {share}")).unwrap_or_default())
         };
-        let foreign = card.foreign.as_ref().filter(|foreign| foreign.memory >= NOTICEABLE).map(ToString::to_string);
+        let foreign =
+            card.foreign.as_ref().filter(|foreign| foreign.memory >= MIN_SHOWN_MEMORY).map(ToString::to_string);
         let (main, tone, foreign) = match (&card.obstacle, joined(jobs.iter().map(tenant), "; ")) {
             (Some(Obstacle::Broken(problem)), _) => (format!("set aside: {problem}"), Tone::Bad, None),
             (_, Some(jobs)) => (jobs, Tone::Busy, foreign),
             (Some(Obstacle::Foreign(holder) | Obstacle::Locked(holder)), None) => {
                 (format!("in use: {holder}"), Tone::Notable, foreign.filter(|it| !holder.contains(it)))
             }
-            (None, None) if *free => kept_for.map_or(("free".to_owned(), Tone::Good, foreign.clone()), |job| {
-                (format!("kept for job {job}"), Tone::Notable, foreign)
-            }),
+            (None, None) if *free => match kept_for {
+                Some(job) => (format!("kept for job {job}"), Tone::Notable, foreign),
+                None => ("free".to_owned(), Tone::Good, foreign),
+            },
             (None, None) if *node_state != NodeState::Ready => {
                 (format!("node is {node_state}"), Tone::Notable, foreign)
             }
             (None, None) => ("runs a job that is not in this queue's database".to_owned(), Tone::Notable, foreign),
         };
-        let rest = (!free && *memory_free >= NOTICEABLE).then(|| format!("{} left to share", Size(*memory_free)));
+        let rest = (!free && *memory_free >= MIN_SHOWN_MEMORY).then(|| format!("{} left to share", Size(*memory_free)));
         ([foreign, rest].into_iter().flatten().fold(main, |line, part| format!("{line}; {part}")), tone)
     }
 }

@@ -110,37 +110,45 @@ impl JobFile {
     /// unless the value came from the request.
     pub fn explain(&self, errors: &FieldErrors, (request, preset): (&Draft, Option<&str>)) -> String {
         let request = json!(request);
-        let is_requested = |field: &str| {
-            let (key, name) = field.split_once('.').map_or((field, None), |(key, name)| (key, Some(name)));
-            !name.map_or(&request[key], |name| &request[key][name]).is_null()
-        };
-        let offset = |field: &str| {
-            // A list under `params` is a sweep.
-            let names = [field.to_owned(), field.replacen("sweep.", "params.", 1)];
-            let in_preset =
-                preset.into_iter().flat_map(|preset| names.iter().map(move |it| format!("presets.{preset}.{it}")));
-            in_preset
-                .filter(|path| self.source.has(path))
-                .chain(names.clone())
-                .find_map(|path| self.source.offset(&path))
-        };
-        // A value that could not be read is not also missing.
-        let is_new = |field: &str| {
-            !self
-                .errors
-                .0
-                .keys()
-                .any(|own| own == field || own.strip_prefix(field).is_some_and(|it| it.starts_with('.')))
-        };
-        let own = self.errors.0.iter().map(|(field, problem)| (self.source.offset(field), field, problem));
-        let later = errors.0.iter().filter(|(field, _)| is_new(field));
-        let later = later.map(|(field, problem)| (offset(field).filter(|_| !is_requested(field)), field, problem));
-        let mut all: Vec<_> = own.chain(later).collect();
-        all.sort_by_key(|&(offset, ..)| offset.unwrap_or(usize::MAX));
-        let line = |(offset, field, problem): (Option<usize>, _, _)| {
-            format!("{}{field}: {problem}", offset.map(|at| self.source.location(at) + ": ").unwrap_or_default())
-        };
-        all.into_iter().map(line).collect::<Vec<_>>().join("\n")
+        let mut located = Vec::new();
+        for (field, problem) in &self.errors.0 {
+            located.push((self.source.offset(field), field, problem));
+        }
+        // A value that could not be read is not also reported as missing.
+        for (field, problem) in errors.0.iter().filter(|(field, _)| !self.has_error_at(field)) {
+            let requested = match field.split_once('.') {
+                Some((key, name)) => &request[key][name],
+                None => &request[field],
+            };
+            let offset = if requested.is_null() { self.offset_of(field, preset) } else { None };
+            located.push((offset, field, problem));
+        }
+        located.sort_by_key(|&(offset, ..)| offset.unwrap_or(usize::MAX));
+
+        let lines = located.into_iter().map(|(offset, field, problem)| match offset {
+            Some(offset) => format!("{}: {field}: {problem}", self.source.location(offset)),
+            None => format!("{field}: {problem}"),
+        });
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
+    /// Whether `field`, or a key within it, could not be read.
+    fn has_error_at(&self, field: &str) -> bool {
+        let mut suffixes = self.errors.0.keys().filter_map(|own| own.strip_prefix(field));
+        suffixes.any(|suffix| suffix.is_empty() || suffix.starts_with('.'))
+    }
+
+    /// Where the file gives `field` its value: in the chosen preset, or else among its own keys.
+    fn offset_of(&self, field: &str, preset: Option<&str>) -> Option<usize> {
+        // A sweep may be written as a list under `params`.
+        let paths = [field.to_owned(), field.replacen("sweep.", "params.", 1)];
+        if let Some(preset) = preset {
+            let mut in_preset = paths.iter().map(|path| format!("presets.{preset}.{path}"));
+            if let Some(path) = in_preset.find(|path| self.source.has(path)) {
+                return self.source.offset(&path);
+            }
+        }
+        paths.iter().find_map(|path| self.source.offset(path))
     }
 
     /// Whether the file says in which folder its job runs.

@@ -17,7 +17,7 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// The error has a line for each error.
+    /// The error has a line for each mistake in the file.
     pub(crate) fn parse(name: &str, path: Option<PathBuf>, text: &str) -> Result<Self, String> {
         let mut file = JobFile::parse(path.as_ref().map_or(name.to_owned(), |it| it.display().to_string()), text)?;
         for (name, value) in file.params.iter().filter(|(_, value)| !value.is_object()) {

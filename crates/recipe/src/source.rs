@@ -43,7 +43,7 @@ pub(crate) struct TomlSource {
 }
 
 impl TomlSource {
-    /// The error has a line for each error. It quotes no value, which may be a secret.
+    /// The error has a line for each syntax error. It quotes no value, which may be a secret.
     pub(crate) fn parse(name: String, text: &str) -> Result<(Self, Map<String, Value>), String> {
         let mut source = Self { name, text: text.to_owned(), offsets: BTreeMap::new() };
         let (table, errors) = DeTable::parse_recoverable(text);

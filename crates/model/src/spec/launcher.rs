@@ -38,6 +38,7 @@ impl<'a> PythonCommand<'a> {
 impl Launcher {
     pub const PYTHON: &str = "python";
 
+    /// Whether `argv` is a command that a launcher can start.
     pub(super) fn takes(argv: &[String]) -> bool {
         PythonCommand::read(argv).is_some()
     }
@@ -47,6 +48,7 @@ impl Launcher {
         PythonCommand::read(argv).is_some_and(|script| script.rest[0] != "-c")
     }
 
+    /// The command that starts `argv` once for each GPU. With fewer than two, that is plain Python.
     pub(super) fn command(self, argv: &[String], gpus: u16) -> Vec<String> {
         let Some(PythonCommand { python, rest }) = PythonCommand::read(argv) else { return argv.to_vec() };
         let (program, module, flags) = match self {
@@ -73,10 +75,15 @@ impl Launcher {
         // The launcher on PATH may belong to another environment than an interpreter that was chosen.
         let (python, start) =
             if python.is_empty() || python == [Self::PYTHON] { (&[][..], program) } else { (python, module) };
-        let words = start.split_whitespace().chain(flags.split_whitespace()).map(str::to_owned);
+
+        let mut command = python.to_vec();
+        command.extend(start.split_whitespace().chain(flags.split_whitespace()).chain(kind).map(str::to_owned));
         // Without `--`, torchrun takes a script's `--log` for an ambiguous short form of its own options.
-        let end = (self == Self::Torchrun && gpus > 1).then(|| "--".to_owned());
-        python.iter().cloned().chain(words).chain(kind.map(str::to_owned)).chain(end).chain(script).collect()
+        if self == Self::Torchrun && gpus > 1 {
+            command.push("--".to_owned());
+        }
+        command.extend(script);
+        command
     }
 }
 

@@ -83,12 +83,13 @@ impl Spec {
     }
 }
 
+/// Checks that each declared name is valid, unique and used, and that the job stays within the limits once it is filled.
 pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
-    let declared: Vec<_> =
-        (spec.params.iter().map(|(name, value)| ("params", name, Some(std::slice::from_ref(value)))))
-            .chain(spec.sweep.axes.iter().map(|(name, values)| ("sweep", name, Some(values.as_slice()))))
-            .chain(spec.input.keys().map(|name| ("input", name, None)))
-            .collect();
+    // Each name with its key, and with its values if they are known at the submit.
+    let mut declared = Vec::new();
+    declared.extend(spec.params.iter().map(|(name, value)| ("params", name, Some(std::slice::from_ref(value)))));
+    declared.extend(spec.sweep.axes.iter().map(|(name, values)| ("sweep", name, Some(values.as_slice()))));
+    declared.extend(spec.input.keys().map(|name| ("input", name, None)));
     if declared.len().max(spec.types.len()) > MAX_DECLARED_NAMES {
         return errors.add("params", format!("at most {MAX_DECLARED_NAMES} names, with those of sweep and input"));
     }
@@ -105,12 +106,7 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
         } else if values.is_some_and(<[_]>::is_empty) {
             Some("has no values".to_owned())
         } else if !used.contains(name) && !spec.types.contains_key(name) && (key, name.as_str()) != ("params", INDEX) {
-            let others: Vec<_> = used.iter().filter(|it| !Placeholders::BUILT_IN.contains(&it.as_str())).collect();
-            let nearest = others.iter().find(|other| strsim::jaro_winkler(&other.to_lowercase(), name) > 0.8);
-            let advice = nearest.map_or("write it where the value belongs, without spaces".to_owned(), |it| {
-                format!("it has {{{{{it}}}}}")
-            });
-            Some(format!("the command never uses {{{{{name}}}}}; {advice}"))
+            Some(never_used(name, &used))
         } else {
             values.into_iter().flatten().find_map(|value| exec_problem(value))
         };
@@ -129,6 +125,16 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
         let key = if spec.sweep.axes.is_empty() { "array" } else { "sweep" };
         errors.add(key, format!("{size} jobs is above the limit of {MAX_SWEEP} in one submit"));
     }
+}
+
+/// The error for a name that no text uses. It points to a similar placeholder, if one is `used`.
+fn never_used(name: &str, used: &BTreeSet<String>) -> String {
+    let mut others = used.iter().filter(|other| !Placeholders::BUILT_IN.contains(&other.as_str()));
+    let advice = match others.find(|other| strsim::jaro_winkler(&other.to_lowercase(), name) > 0.8) {
+        Some(similar) => format!("it has {{{{{similar}}}}}"),
+        None => "write it where the value belongs, without spaces".to_owned(),
+    };
+    format!("the command never uses {{{{{name}}}}}; {advice}")
 }
 
 /// The limits hold for the job as it is run and shown, with the longest value of each name.

@@ -11,6 +11,8 @@ use crate::redact::HIDDEN;
 const OUTPUT_DIR: &str = "output_dir";
 const PORT: &str = "port";
 const CHECKPOINT: &str = "checkpoint";
+/// The length of the braces around a name.
+const BRACES: usize = "{{}}".len();
 
 /// The values that an attempt gives to placeholders. With none, only a job's `params` are filled.
 #[derive(Default)]
@@ -182,24 +184,34 @@ fn texts(spec: &mut Spec) -> impl Iterator<Item = (&mut String, Quoting)> {
         Program::Command(argv) => (argv.as_mut_slice(), None),
         Program::Shell(line) => (Default::default(), Some(line)),
     };
-    // An argument that is only a placeholder is meant to be a whole line of the submitter's choice, and is not quoted.
-    let is_line = |at: usize| {
-        shell::is_shell_line_next(&words[..at])
-            && leading_name(&words[at]).is_none_or(|name| name.len() + 4 < words[at].len())
-    };
-    let has_flag = |at: &usize| words[at - 1].starts_with('-') && names(&words[*at]).next().is_some();
-    let inner_line = (1..words.len()).filter(has_flag).find(|&at| is_line(at));
-    let quoting_at = move |at| if inner_line == Some(at) { Quoting::Shell("command") } else { Quoting::Plain };
-    let words = words.iter_mut().enumerate().map(move |(at, word)| (word, quoting_at(at)));
-    let plain = spec.cwd.iter_mut().chain(&mut spec.path).chain(spec.env.values_mut());
-    let lines = [(line, "shell"), (spec.setup.as_mut(), "setup"), (spec.wait_for.as_mut(), "wait_for")];
-    let globs = (spec.checkpoint.iter_mut().chain(&mut spec.expect).chain(&mut spec.artifact))
-        .chain(&mut spec.metrics_from)
-        .chain(spec.input.values_mut().map(|input| &mut input.glob));
-    words
-        .chain(plain.chain(&mut spec.resume_arg).map(|text| (text, Quoting::Plain)))
-        .chain(lines.into_iter().filter_map(|(line, key)| Some((line?, Quoting::Shell(key)))))
-        .chain(globs.map(|glob| (glob, Quoting::Glob)))
+    let inner_line = inner_shell_line(words);
+    let mut texts = Vec::new();
+    for (index, word) in words.iter_mut().enumerate() {
+        texts.push((word, if inner_line == Some(index) { Quoting::Shell("command") } else { Quoting::Plain }));
+    }
+    let plain = spec.cwd.iter_mut().chain(&mut spec.path).chain(spec.env.values_mut()).chain(&mut spec.resume_arg);
+    texts.extend(plain.map(|text| (text, Quoting::Plain)));
+    for (line, key) in [(line, "shell"), (spec.setup.as_mut(), "setup"), (spec.wait_for.as_mut(), "wait_for")] {
+        texts.extend(line.map(|line| (line, Quoting::Shell(key))));
+    }
+    for globs in [spec.checkpoint.as_mut_slice(), &mut spec.expect, &mut spec.artifact, &mut spec.metrics_from] {
+        texts.extend(globs.iter_mut().map(|glob| (glob, Quoting::Glob)));
+    }
+    texts.extend(spec.input.values_mut().map(|input| (&mut input.glob, Quoting::Glob)));
+    texts.into_iter()
+}
+
+/// The index of the argument that is a shell line with placeholders, as after `bash -c`. An argument that is only a
+/// placeholder does not count: it is meant to be a whole line of the submitter's choice.
+fn inner_shell_line(argv: &[String]) -> Option<usize> {
+    (1..argv.len()).find(|&index| {
+        let argument = &argv[index];
+        let is_only_placeholder = leading_name(argument).is_some_and(|name| name.len() + BRACES == argument.len());
+        argv[index - 1].starts_with('-')
+            && Placeholders::occur_in(argument)
+            && !is_only_placeholder
+            && shell::is_shell_line_next(&argv[..index])
+    })
 }
 
 /// The name of the placeholder with which `text` begins.
@@ -220,7 +232,7 @@ fn pieces(text: &str, has_value: impl Fn(&str) -> bool) -> Vec<(&str, Option<&st
     for (at, _) in text.match_indices('{') {
         if let Some(name) = leading_name(&text[at..]).filter(|name| at >= start && has_value(name)) {
             pieces.push((&text[start..at], Some(name)));
-            start = at + name.len() + 4;
+            start = at + name.len() + BRACES;
         }
     }
     pieces.push((&text[start..], None));
