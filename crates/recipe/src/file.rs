@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
-use trainyard_model::spec::{Draft, FieldErrors, Table, unknown_key};
+use trainyard_model::spec::{Draft, FieldErrors, FileLayers, Layers, Param, Table, unknown_key};
 
 use crate::source::{TomlSource, read_text};
 use crate::{Checkouts, expand_home};
@@ -66,35 +66,25 @@ impl JobFile {
         Ok(Self { source, description, recipe, preset, checkout, env_unless_set, draft, params, presets, errors })
     }
 
-    /// Puts `request` over the preset, the checkout and the file, in that order. What it has for the case that nobody
-    /// says otherwise goes into `defaults`.
-    pub fn apply(
-        &self,
-        (request, preset): (Draft, Option<&str>),
-        (checkouts, defaults): (&Checkouts, &mut Draft),
-        errors: &mut FieldErrors,
-    ) -> Draft {
-        let mut draft = self.draft.clone();
+    /// Adds this file to `layers`, with the chosen preset and with its checkout.
+    pub fn apply(&self, layers: &mut Layers, preset: Option<&str>, checkouts: &Checkouts, errors: &mut FieldErrors) {
+        let preset = preset.map(|name| self.preset(name)).transpose().unwrap_or_else(|problem| {
+            errors.add("preset", problem);
+            None
+        });
         let checkout = self.checkout.as_ref().and_then(|name| checkouts.get(name));
-        let preset = preset.and_then(|name| self.preset(name).map_err(|problem| errors.add("preset", problem)).ok());
-        for layer in checkout.into_iter().chain(preset).cloned().chain([request]) {
-            draft = layer.upon(draft);
+        layers.add_file(&FileLayers { preset, checkout, own_keys: &self.draft, env_unless_set: &self.env_unless_set });
+
+        let Some(name) = &self.checkout else { return };
+        let draft = &mut layers.explicit;
+        if checkout.is_none() && draft.cwd.is_none() && draft.repo.is_none() {
+            let advice = format!("say where {name} is, in config.toml: [checkouts] and then {name} = \"/its/folder\"");
+            errors.add("checkout", advice);
         }
-        if let Some(name) = &self.checkout {
-            if checkout.is_none() && draft.cwd.is_none() && draft.repo.is_none() {
-                let advice =
-                    format!("say where {name} is, in config.toml: [checkouts] and then {name} = \"/its/folder\"");
-                errors.add("checkout", advice);
-            }
-            let folder = draft.cwd.as_deref().filter(|_| draft.repo.is_none()).map_or(".".to_owned(), expand_home);
-            for value in draft.env.values_mut() {
-                *value = value.replace(CHECKOUT, &folder);
-            }
+        let folder = draft.cwd.as_deref().filter(|_| draft.repo.is_none()).map_or(".".to_owned(), expand_home);
+        for value in draft.env.values_mut() {
+            *value = value.replace(CHECKOUT, &folder);
         }
-        for (name, value) in &self.env_unless_set {
-            defaults.env.entry(name.clone()).or_insert_with(|| value.clone());
-        }
-        draft
     }
 
     pub fn has_preset(&self, name: &str) -> bool {
@@ -108,7 +98,7 @@ impl JobFile {
     /// Formats the file's own errors and those of the whole job, one on each line. An error gets its location in the
     /// file
     /// unless the value came from the request.
-    pub fn explain(&self, errors: &FieldErrors, (request, preset): (&Draft, Option<&str>)) -> String {
+    pub fn explain(&self, errors: &FieldErrors, request: &Draft, preset: Option<&str>) -> String {
         let request = json!(request);
         let mut located = Vec::new();
         for (field, problem) in &self.errors.0 {
@@ -156,7 +146,7 @@ impl JobFile {
         self.draft.cwd.is_some() || self.checkout.is_some()
     }
 
-    pub fn declared(&self) -> &BTreeMap<String, trainyard_model::spec::Param> {
+    pub fn declared(&self) -> &BTreeMap<String, Param> {
         &self.draft.types
     }
 

@@ -78,7 +78,7 @@ impl Library {
 
 #[cfg(test)]
 mod tests {
-    use trainyard_model::spec::{Draft, FieldErrors, Kind, Placeholders};
+    use trainyard_model::spec::{Draft, FieldErrors, Kind, Layers, Placeholders};
 
     use super::*;
 
@@ -93,8 +93,9 @@ mod tests {
             for preset in recipe.file.presets.keys().map(|it| Some(it.as_str())).chain([None]) {
                 let request = Draft { cwd: Some("/checkout".into()), params: params.clone(), ..Draft::default() };
                 let mut errors = FieldErrors::default();
-                let draft = recipe.apply((request, preset), (&Checkouts::new(), &mut Draft::default()), &mut errors);
-                let spec = draft.settle(&mut errors);
+                let mut layers = Layers::new(request, Draft::default());
+                recipe.apply(&mut layers, preset, &Checkouts::new(), &mut errors);
+                let spec = layers.explicit.settle(&mut errors);
                 assert_eq!((errors, spec.unused_params()), Default::default(), "{name}");
                 assert_eq!(Placeholders::unknown_in(&spec).next(), None, "{name}");
             }

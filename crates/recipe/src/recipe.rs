@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use trainyard_model::api::{RecipeInfo, RecipeParam};
 use trainyard_model::redact::{Inherited, Redactor};
-use trainyard_model::spec::{Draft, FieldErrors, Param, unknown};
+use trainyard_model::spec::{Draft, FieldErrors, Layers, Param, unknown};
 
 use crate::{Checkouts, JobFile, schema};
 
@@ -35,23 +35,18 @@ impl Recipe {
             });
         }
         if file.has_errors() {
-            return Err(file.explain(&FieldErrors::default(), (&Draft::default(), None)));
+            return Err(file.explain(&FieldErrors::default(), &Draft::default(), None));
         }
         file.draft.name.get_or_insert_with(|| name.to_owned());
         file.draft.clean_env.get_or_insert(true);
         Ok(Self { name: name.to_owned(), path, file })
     }
 
-    /// As [`JobFile::apply`].
-    pub fn apply(
-        &self,
-        (mut request, preset): (Draft, Option<&str>),
-        config: (&Checkouts, &mut Draft),
-        errors: &mut FieldErrors,
-    ) -> Draft {
-        check_names(&request, &self.file.draft, errors);
-        request.types.clear();
-        self.file.apply((request, preset), config, errors)
+    /// As [`JobFile::apply`]. The layers above may only give values to the parameters that the recipe declares.
+    pub fn apply(&self, layers: &mut Layers, preset: Option<&str>, checkouts: &Checkouts, errors: &mut FieldErrors) {
+        check_names(&layers.explicit, &self.file.draft, errors);
+        layers.explicit.types.clear();
+        self.file.apply(layers, preset, checkouts, errors);
     }
 
     pub fn text(&self) -> &str {
@@ -68,7 +63,7 @@ impl Recipe {
         let mut params: Vec<_> = draft.types.iter().map(param).collect();
         params.sort_by_key(|param| source.offset(&format!("params.{}", param.name)));
         let mut errors = FieldErrors::default();
-        self.apply((Draft::default(), None), (checkouts, &mut Draft::default()), &mut errors);
+        self.apply(&mut Layers::default(), None, checkouts, &mut errors);
         let redactor = self.redactor(None);
         let params = redactor.redact_each(params);
         let command = draft.command.clone().or_else(|| draft.shell.clone().map(|line| vec![line]));
@@ -90,8 +85,9 @@ impl Recipe {
     fn redactor(&self, preset: Option<&str>) -> Redactor {
         // Without a request it lacks its required values, and has all of its own secrets.
         let errors = &mut FieldErrors::default();
-        let draft = self.apply((Draft::default(), preset), (&Checkouts::new(), &mut Draft::default()), errors);
-        Redactor::new(&draft.settle(errors), Inherited::default())
+        let mut layers = Layers::default();
+        self.apply(&mut layers, preset, &Checkouts::new(), errors);
+        Redactor::new(&layers.explicit.settle(errors), Inherited::default())
     }
 }
 

@@ -78,7 +78,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::spec::{Origin, Table};
 
     fn read(value: Value) -> Result<Draft, FieldErrors> {
         let mut errors = FieldErrors::default();
@@ -154,17 +153,5 @@ mod tests {
             let errors = read(keys).unwrap().resolve().unwrap_err();
             assert!(errors.0.keys().eq([field]), "{errors}");
         }
-    }
-
-    #[test]
-    fn defaults_fill_only_what_the_job_and_its_shell_leave_open() {
-        let defaults =
-            json!({"shell": "x", "gpus": 2, "grace": "1m", "env": {"A": "d", "B": "d", "C": "d"}, "tag": {"t": "d"}});
-        let job = json!({"command": ["true"], "gpus": 0, "env": {"A": "job"}, "tag": {"u": "job"}});
-        let origin = Origin { env: Table::from([("B".into(), "shell".into())]), ..Origin::default() };
-        let merged = json!({
-            "command": ["true"], "gpus": 0, "grace": "1m", "env": {"A": "job", "C": "d"}, "tag": {"t": "d", "u": "job"},
-        });
-        assert_eq!(read(job).unwrap().over(read(defaults).unwrap(), Some(&origin)), read(merged).unwrap());
     }
 }

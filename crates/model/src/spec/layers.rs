@@ -1,26 +1,83 @@
-//! Putting one draft over another: a request over its preset, its job file and `[defaults]`.
+//! Merging the sources of a job's keys. The client and the server both do that here. From the top, they are:
+//!
+//! 1. The flags, or the body of the request.
+//! 2. The job file: its preset, then its checkout, then its own keys.
+//! 3. The recipe, in the same order.
+//! 4. The variables of the submitting shell.
+//! 5. `[defaults]`, and then the `env_unless_set` of the job file and the recipe.
+//!
+//! A key's type decides how two values of it merge. Only the rules that involve several keys are written out here.
 
-use super::{Draft, Launcher, Origin};
+use super::{Draft, Launcher, Origin, Table};
 
-impl Draft {
-    /// Fills what this draft leaves open from `defaults`. A variable that comes with `origin` counts as set.
-    #[must_use]
-    pub fn over(self, mut defaults: Self, origin: Option<&Origin>) -> Self {
-        defaults.env.retain(|name, _| origin.is_none_or(|origin| !origin.env.contains_key(name)));
-        // A default that cannot apply to this job is no reason to refuse it.
-        let job = self.clone().upon(defaults.clone());
-        defaults.launcher.take_if(|_| !job.command.as_deref().is_some_and(Launcher::takes_by_default));
-        defaults.wait_timeout.take_if(|_| job.wait_for.is_none());
-        defaults.max_running.take_if(|_| !job.is_sweep());
-        defaults.link.take_if(|_| job.snapshot != Some(true));
-        defaults.rev.take_if(|_| job.repo.is_none());
-        defaults.mount.take_if(|_| job.image.is_none());
-        defaults.device.take_if(|_| job.image.is_none());
-        let mut job = self.upon(defaults);
-        job.image.take_if(|image| image.is_empty());
-        job
+/// A job whose keys are being gathered, from the top layer down.
+#[derive(Clone, Debug, Default)]
+pub struct Layers {
+    /// The request, merged with the files that have been added so far. A client resolves relative paths in it before it
+    /// adds the next.
+    pub explicit: Draft,
+    defaults: Draft,
+}
+
+/// What a job file or a recipe adds to a job.
+pub struct FileLayers<'a> {
+    pub preset: Option<&'a Draft>,
+    pub checkout: Option<&'a Draft>,
+    pub own_keys: &'a Draft,
+    pub env_unless_set: &'a Table,
+}
+
+impl Layers {
+    pub fn new(request: Draft, defaults: Draft) -> Self {
+        Self { explicit: request, defaults }
     }
 
+    /// Puts a file below the request and the files before it.
+    pub fn add_file(&mut self, file: &FileLayers<'_>) {
+        let mut lower = file.own_keys.clone();
+        for layer in [file.checkout, file.preset].into_iter().flatten() {
+            lower = layer.clone().upon(lower);
+        }
+        self.explicit = std::mem::take(&mut self.explicit).upon(lower);
+        for (name, value) in file.env_unless_set {
+            self.defaults.env.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+    }
+
+    /// Fills what is still open from the defaults. A variable that comes with `origin` counts as set.
+    pub fn merge(self, origin: Option<&Origin>) -> Draft {
+        let Self { explicit, mut defaults } = self;
+        if let Some(origin) = origin {
+            defaults.env.retain(|name, _| !origin.env.contains_key(name));
+        }
+        // A default that cannot apply to this job is no reason to refuse it.
+        let job = explicit.clone().upon(defaults.clone());
+        if !job.command.as_deref().is_some_and(Launcher::takes_by_default) {
+            defaults.launcher = None;
+        }
+        if job.wait_for.is_none() {
+            defaults.wait_timeout = None;
+        }
+        if !job.is_sweep() {
+            defaults.max_running = None;
+        }
+        if job.snapshot != Some(true) {
+            defaults.link = None;
+        }
+        if job.repo.is_none() {
+            defaults.rev = None;
+        }
+        if job.image.is_none() {
+            defaults.mount = None;
+            defaults.device = None;
+        }
+        let mut job = explicit.upon(defaults);
+        job.image = job.image.filter(|image| !image.is_empty());
+        job
+    }
+}
+
+impl Draft {
     /// This draft's keys, and those of `lower` that it neither has nor contradicts.
     #[must_use]
     pub fn upon(self, mut lower: Self) -> Self {
@@ -50,5 +107,48 @@ impl Draft {
             lower.device = None;
         }
         self.fill_from(lower)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn draft(keys: Value) -> Draft {
+        serde_json::from_value(keys).unwrap()
+    }
+
+    #[test]
+    fn each_layer_wins_over_those_below_it() {
+        // Each layer sets one variable more than the layer above it.
+        let layer = |name: &str, count: u32| Draft {
+            env: (0..count).map(|number| (number.to_string(), name.to_owned())).collect(),
+            ..Draft::default()
+        };
+        let mut layers = Layers::new(layer("request", 1), layer("defaults", 6));
+        layers.add_file(&FileLayers {
+            preset: Some(&layer("preset", 2)),
+            checkout: Some(&layer("checkout", 3)),
+            own_keys: &layer("file", 4),
+            env_unless_set: &layer("unless_set", 7).env,
+        });
+        let recipe = layer("recipe", 5);
+        layers.add_file(&FileLayers { preset: None, checkout: None, own_keys: &recipe, env_unless_set: &Table::new() });
+        let winners: Vec<_> = layers.merge(None).env.into_values().collect();
+        assert_eq!(winners, ["request", "preset", "checkout", "file", "recipe", "defaults", "unless_set"]);
+    }
+
+    #[test]
+    fn defaults_fill_only_what_the_job_and_its_shell_leave_open() {
+        let defaults =
+            json!({"shell": "x", "gpus": 2, "grace": "1m", "env": {"A": "d", "B": "d", "C": "d"}, "tag": {"t": "d"}});
+        let job = json!({"command": ["true"], "gpus": 0, "env": {"A": "job"}, "tag": {"u": "job"}});
+        let origin = Origin { env: Table::from([("B".into(), "shell".into())]), ..Origin::default() };
+        let merged = json!({
+            "command": ["true"], "gpus": 0, "grace": "1m", "env": {"A": "job", "C": "d"}, "tag": {"t": "d", "u": "job"},
+        });
+        assert_eq!(Layers::new(draft(job), draft(defaults)).merge(Some(&origin)), draft(merged));
     }
 }

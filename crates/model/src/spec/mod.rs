@@ -33,6 +33,7 @@ pub use errors::{FieldErrors, unknown, unknown_key};
 pub use input::Input;
 pub use keys::{Draft, Flag, HelpSection, JobKey, KeyShape, Spec};
 pub use launcher::Launcher;
+pub use layers::{FileLayers, Layers};
 pub use mount::Mount;
 pub use placeholders::Placeholders;
 pub use provenance::{Git, Provenance, Record, Script, Snapshot};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use trainyard_model::api::Submission;
-use trainyard_model::spec::{Draft, FieldErrors, Param, Placeholders, Spec, without_dots};
+use trainyard_model::spec::{Draft, FieldErrors, Layers, Param, Placeholders, Spec, without_dots};
 use trainyard_project::{paths, setting};
 use trainyard_recipe::{JobFile, expand_home};
 
@@ -27,18 +27,18 @@ pub(super) async fn merge(connection: &Connection, request: JobRequest) -> Resul
     let environment = &home.environment;
     home.config.check_deferred()?;
     let mut sources = Sources::read(request, environment)?;
-    let mut defaults = home.config.deferred.defaults()?;
+    let defaults = home.config.deferred.defaults()?;
     let checkouts = home.config.deferred.checkouts()?;
     let mut errors = FieldErrors::default();
 
-    let mut draft = sources.keys.clone();
+    let mut layers = Layers::new(sources.keys.clone(), defaults);
     if let Some(file) = &sources.file {
         let runs_elsewhere = sources.keys.cwd.is_some() || file.has_folder();
-        make_paths_absolute(&mut sources.keys, file.declared(), runs_elsewhere, environment)?;
-        let request = (sources.keys.clone(), sources.file_preset.as_deref());
-        draft = file.apply(request, (&checkouts, &mut defaults), &mut errors);
+        make_paths_absolute(&mut layers.explicit, file.declared(), runs_elsewhere, environment)?;
+        file.apply(&mut layers, sources.file_preset.as_deref(), &checkouts, &mut errors);
     }
     if let Some(name) = &sources.recipe {
+        let draft = &mut layers.explicit;
         // A recipe's job may run anywhere, so a relative folder has to be settled first.
         if let Some(cwd) = draft.cwd.as_mut().filter(|cwd| !Draft::is_anchored(cwd) && draft.repo.is_none()) {
             *cwd = environment.absolute(cwd)?;
@@ -47,21 +47,21 @@ pub(super) async fn merge(connection: &Connection, request: JobRequest) -> Resul
             if sources.has_file_errors() {
                 return Err(sources.refusal(errors));
             }
-            return Ok((for_servers_recipe(connection, draft, name, &sources).await?, None));
+            return Ok((for_servers_recipe(connection, layers.explicit, name, &sources).await?, None));
         }
         let library = home.recipes();
         let recipe = library.find(name).ok_or_else(|| Error::Usage(library.lacks(name)))?.map_err(Error::Usage)?;
-        make_paths_absolute(&mut draft, recipe.file.declared(), true, environment)?;
-        draft = recipe.apply((draft, sources.recipe_preset.as_deref()), (&checkouts, &mut defaults), &mut errors);
+        make_paths_absolute(draft, recipe.file.declared(), true, environment)?;
+        recipe.apply(&mut layers, sources.recipe_preset.as_deref(), &checkouts, &mut errors);
     }
-    match (&mut draft.command, sources.extra_arguments.take()) {
+    match (&mut layers.explicit.command, sources.extra_arguments.take()) {
         (Some(argv), Some(extra)) => argv.extend(extra),
         (None, Some(_)) => errors.add("command", "arguments can be added to a command, and not to a shell line"),
         (_, None) => {}
     }
 
-    let names_gpus = draft.gpus.is_some();
-    let mut submission = origin::attach(connection, draft, defaults)?;
+    let names_gpus = layers.explicit.gpus.is_some();
+    let mut submission = origin::attach(connection, layers)?;
     submission.provenance.recipe.clone_from(&sources.recipe);
     let spec = submission.draft.clone().settle(&mut errors);
     check_on_this_host(connection, &submission, &spec, &sources, &mut errors).await?;
@@ -97,7 +97,7 @@ impl Sources {
 
     fn refusal(&self, fields: FieldErrors) -> Error {
         let explanation = match &self.file {
-            Some(file) => file.explain(&fields, (&self.keys, self.file_preset.as_deref())),
+            Some(file) => file.explain(&fields, &self.keys, self.file_preset.as_deref()),
             None if self.recipe.is_some() => {
                 let lines: Vec<_> = fields.0.iter().map(|(field, problem)| format!("{field}: {problem}")).collect();
                 lines.join("\n")

@@ -21,7 +21,7 @@ use std::path::PathBuf;
 
 use trainyard_client::{Client, Error as ApiError, IdempotencyKey};
 use trainyard_model::api::{DryRun, Job, NewSweep, Submission};
-use trainyard_model::spec::{Draft, Placeholders, Spec};
+use trainyard_model::spec::{Draft, Layers, Placeholders, Spec};
 use trainyard_project::{provenance, surroundings};
 
 use crate::upload::{Upload, retry_while_incomplete};
@@ -75,7 +75,7 @@ impl Connection {
 
     /// Adds only the caller's folder and environment to `keys` and `defaults`. It reads no file and records no code.
     pub fn prepare_plain(&self, keys: Draft, defaults: Draft) -> Result<PreparedSubmit> {
-        PreparedSubmit::new(origin::attach(self, keys, defaults)?, Vec::new())
+        PreparedSubmit::new(origin::attach(self, Layers::new(keys, defaults))?, Vec::new())
     }
 
     /// Gives the spec that the server would queue. Nothing is uploaded.

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use trainyard_model::Site;
 use trainyard_model::api::Submission;
 use trainyard_model::spec::environment::{JOB_ID, VISIBLE_DEVICES, is_inherited};
-use trainyard_model::spec::{Draft, Origin, Spec, Table};
+use trainyard_model::spec::{Draft, Layers, Origin, Spec, Table};
 use trainyard_project::layout::{PRELOAD_VARIABLE, without_preload_library};
 use trainyard_project::tools::work_tree;
 
 use crate::{Connection, Environment, Home, Result};
 
-/// Puts `draft` over `defaults`, makes its paths absolute, and adds its [`Origin`].
-pub(super) fn attach(connection: &Connection, draft: Draft, defaults: Draft) -> Result<Submission> {
+/// Merges the layers, makes the paths absolute, and adds the [`Origin`].
+pub(super) fn attach(connection: &Connection, layers: Layers) -> Result<Submission> {
     let environment = &connection.home.environment;
-    let merged = draft.clone().over(defaults.clone(), None);
+    let merged = layers.clone().merge(None);
     let is_clean = merged.clean_env == Some(true);
     let is_snapshot = merged.snapshot == Some(true);
     let origin = Origin {
@@ -28,7 +28,7 @@ pub(super) fn attach(connection: &Connection, draft: Draft, defaults: Draft) -> 
         connection.observer.warning(text);
     }
 
-    let mut draft = draft.over(defaults, Some(&origin));
+    let mut draft = layers.merge(Some(&origin));
     draft.cwd = match draft.cwd {
         Some(cwd) if Draft::is_anchored(&cwd) => Some(cwd),
         inside_repo if draft.repo.is_some() => inside_repo,

@@ -7,7 +7,7 @@ use trainyard_model::access::Caller;
 use trainyard_model::api::{Detail, DryRun, Job, NewSweep, Rerun};
 use trainyard_model::content::{MAX_RECORD, MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
 use trainyard_model::manifest::Manifest;
-use trainyard_model::spec::{Draft, FieldErrors, Origin, Param, Provenance, Record};
+use trainyard_model::spec::{Draft, FieldErrors, Layers, Origin, Param, Provenance, Record};
 
 use super::{Services, Settings, recipes};
 use crate::content::{GcGuard, store_error};
@@ -99,17 +99,17 @@ async fn apply_config(
     let by = submission.by.clone();
     let in_config = |problem| Error::in_config(problem, &by);
     let Settings { defaults, checkouts, trackers, .. } = (services.settings)().map_err(in_config)?;
-    let mut defaults = if submission.origin.is_none() { defaults.map_err(in_config)? } else { Draft::default() };
-    let mut draft = std::mem::take(&mut submission.draft);
+    let defaults = if submission.origin.is_none() { defaults.map_err(in_config)? } else { Draft::default() };
+    let mut layers = Layers::new(std::mem::take(&mut submission.draft), defaults);
     if let Some(name) = recipe {
         let checkouts = checkouts.map_err(in_config)?;
         match recipes::find(services, &name, &by) {
-            Ok(recipe) => draft = recipe.apply((draft, preset), (&checkouts, &mut defaults), &mut submission.errors),
+            Ok(recipe) => recipe.apply(&mut layers, preset, &checkouts, &mut submission.errors),
             Err(problem) => submission.errors.add("recipe", problem),
         }
         submission.provenance.recipe = Some(name);
     }
-    submission.draft = draft.over(defaults, None);
+    submission.draft = layers.merge(None);
     if submission.draft.track.is_some() {
         add_tracker_variables(services, &trackers.map_err(in_config)?, submission).await?;
     }

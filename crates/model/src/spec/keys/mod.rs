@@ -5,7 +5,7 @@
 //!
 //! 1. Add an entry at the end of `spec_fields`. Specs that are stored already lack the key, so a plain number or the
 //!    like needs `#[serde(default)]`. Options, booleans, lists and tables get that by themselves.
-//! 2. Run `TRAINYARD_UPDATE_DOCS=1 cargo test reference` to rewrite the table in the docs.
+//! 2. Run `TRAINYARD_UPDATE_DOCS=1 cargo test keys::reference` to rewrite the table in the docs.
 //! 3. Write the code that acts on the key. Limits on its value go in `spec/check.rs`.
 //!
 //! | Part of an entry | Meaning |
