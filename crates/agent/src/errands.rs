@@ -13,13 +13,14 @@ use trainyard_supervisor::errand::Places;
 
 use crate::Link;
 
-/// For one owner's files. Downloads that have stalled must not use up the agent's processes or connections.
-const AT_ONCE: usize = 16;
+/// This limit is for each owner. Downloads that have stalled must not use up the agent's processes or connections.
+const MAX_ERRANDS_AT_ONCE: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Errands {
+    /// The errands of the last orders, all of which have been started.
     taken: Vec<ErrandId>,
-    turns: HashMap<String, Arc<Semaphore>>,
+    permits: HashMap<String, Arc<Semaphore>>,
 }
 
 impl Errands {
@@ -27,14 +28,17 @@ impl Errands {
         self.taken.clone()
     }
 
-    /// Sets about those that are new.
+    /// Starts those of the `wanted` errands that are new.
     pub(crate) fn run(&mut self, wanted: Vec<Errand>, link: &impl Link, mut prepare: impl FnMut(&Errand) -> Places) {
         let before = std::mem::replace(&mut self.taken, wanted.iter().map(|errand| errand.id).collect());
         for errand in wanted.into_iter().filter(|errand| !before.contains(&errand.id)) {
-            let turns = self.turns.entry(errand.owner.clone()).or_insert_with(|| Semaphore::new(AT_ONCE).into());
-            let (turns, link, places) = (Arc::clone(turns), link.clone(), prepare(&errand));
+            let permits =
+                self.permits.entry(errand.owner.clone()).or_insert_with(|| Semaphore::new(MAX_ERRANDS_AT_ONCE).into());
+            let permits = Arc::clone(permits);
+            let link = link.clone();
+            let places = prepare(&errand);
             tokio::spawn(async move {
-                let _turn = turns.acquire().await;
+                let _permit = permits.acquire().await;
                 if let Err(error) = run_one(errand, places, link).await {
                     tracing::warn!("cannot run an errand: {error}");
                 }

@@ -1,307 +1,289 @@
 //! The node as a whole: its attempts, its cards, and whether it can start anything.
 
-use std::num::NonZero;
+use std::io;
 use std::time::SystemTime;
 
-use tokio::sync::watch;
 use trainyard_client::Client;
 use trainyard_content::disk;
 use trainyard_model::api::VERSION;
-use trainyard_model::capabilities::{Capabilities, ExecutorHealth, ExternalScheduler};
+use trainyard_model::capabilities::ExecutorHealth;
 use trainyard_model::errand::{Errand, ErrandId, Task};
 use trainyard_model::manifest::Machine;
 use trainyard_model::node::Node;
 use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::{Assignment, Orders, Report};
-use trainyard_model::{AttemptId, BootId, NodeName, Size, Warning};
+use trainyard_model::{AttemptId, NodeName};
 use trainyard_supervisor::errand::Places;
-use trainyard_supervisor::{Folder, Hindrance, Notice, host, outputs, process};
+use trainyard_supervisor::{Hindrance, Notice, outputs};
 
-use crate::attempts::{self, Attempts};
+use crate::executor::{Executor, ExecutorEvent};
 use crate::fetch::Fetch;
-use crate::folders::Folders;
-use crate::gpus::{Inventory, Probe};
-use crate::launcher::Launcher;
-use crate::slurm::Slurm;
-use crate::{Event, Events, RETRY, Settings, WorkDir};
-
-/// Where the jobs run.
-pub(crate) enum Executor {
-    /// On the cards that this has found. The sender tells the probe whether they are released.
-    Here(Probe, watch::Sender<bool>),
-    Slurm(Slurm),
-}
+use crate::gpus::GpuInventory;
+use crate::host::LinuxHost;
+use crate::reconciler::{Action, Reconciler};
+use crate::{Event, Events, RETRY_PAUSE, Settings, WorkDir};
 
 pub(crate) struct Agent {
     name: NodeName,
-    host: String,
+    host_name: String,
     work_id: String,
-    boot_id: BootId,
-    cores: u32,
-    memory: Size,
     work_dir: WorkDir,
-    attempts: Attempts<Folders>,
-    inventory: Inventory,
-    launcher: Launcher,
-    /// While this is set the server sends nothing, so that a full disk does not burn through the queue.
-    trouble: Option<String>,
-    /// A look at the disk is due soon, since it was too full.
-    watches_disk: bool,
-    cluster_warnings: Vec<Warning>,
+    settings: Settings,
+    reconciler: Reconciler<LinuxHost>,
+    gpus: GpuInventory,
+    executor_health: ExecutorHealth,
+    /// Why the last start failed. The server sends nothing meanwhile, so that a full disk does not drain the queue.
+    pause_reason: Option<String>,
+    is_disk_check_scheduled: bool,
     client: Client,
     events: Events,
 }
 
 impl Agent {
-    pub(crate) fn new(
+    pub(crate) async fn start(
         name: NodeName,
         work_id: String,
         work_dir: WorkDir,
-        executor: Executor,
+        settings: Settings,
+        executor: Box<dyn Executor>,
         client: Client,
         events: Events,
-    ) -> std::io::Result<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get).try_into().unwrap_or(u32::MAX);
-        let (probe, slurm, boot_id, cores, memory) = match executor {
-            Executor::Here(probe, release) => {
-                (Some((probe, release)), None, process::boot_id()?.clone(), cores, host::memory()?)
-            }
-            // Its jobs outlive a restart of this host, and its folders are synced. Only their loss ends an era.
-            Executor::Slurm(slurm) => (None, Some(slurm), BootId(work_id.clone()), 0, 0),
-        };
-        let (probe, release) = probe.unzip();
-        let mut agent = Self {
+    ) -> io::Result<Self> {
+        let mut gpus = GpuInventory::new(events.clone());
+        // A cluster assigns the cards itself, and any that this host has are not for its jobs.
+        let assigns_cards = executor.offer().capabilities.external_scheduler.is_none();
+        let first_probe = if assigns_cards { Some(gpus.start_probing().await) } else { None };
+        let mut reconciler = Reconciler::recover(LinuxHost::new(work_dir.clone(), events.clone()), executor)?;
+        if let Some(probe) = first_probe {
+            gpus.update(probe, reconciler.gpu_bookings());
+        }
+        reconciler.host.launcher.keep_spare();
+        Ok(Self {
             name,
-            host: host::name()?,
+            host_name: trainyard_supervisor::host::name()?,
             work_id,
-            boot_id,
-            cores,
-            memory: Size(memory),
-            attempts: Attempts::found_in(Folders::new(work_dir.clone(), slurm, events.clone()))?,
-            cluster_warnings: Vec::new(),
             work_dir,
-            inventory: Inventory::new(events.clone(), release.unwrap_or_default()),
-            launcher: Launcher::new(events.clone()),
-            trouble: None,
-            watches_disk: false,
+            settings,
+            reconciler,
+            gpus,
+            executor_health: ExecutorHealth::default(),
+            pause_reason: None,
+            is_disk_check_scheduled: false,
             client,
             events,
-        };
-        probe.into_iter().for_each(|probe| agent.inventory.update(probe, agent.attempts.tenants()));
-        agent.launcher.keep_spare();
-        Ok(agent)
+        })
     }
 
-    pub(crate) fn report(&mut self, settings: &Settings, errands: Vec<ErrandId>) -> Report {
-        self.inventory.note_tenants(self.attempts.tenants());
-        let shortage = self.shortage(settings);
-        let stale = self.inventory.is_stale().then(|| Node::READING_GPUS.to_owned());
+    pub(crate) fn configure(&mut self, settings: Settings) {
+        self.reconciler.executor.configure(&settings.executor);
+        self.settings = settings;
+    }
+
+    pub(crate) fn report(&mut self, errands: Vec<ErrandId>) -> Report {
+        self.gpus.set_bookings(self.reconciler.gpu_bookings());
+        let trouble = self
+            .check_disks()
+            .or_else(|| self.pause_reason.clone())
+            .or_else(|| self.gpus.is_stale().then(|| Node::READING_GPUS.to_owned()));
+        let offer = self.reconciler.offer();
         let node = Node {
             name: self.name.clone(),
-            host: self.host.clone(),
-            filesystem: settings.filesystem.clone(),
+            host: self.host_name.clone(),
+            filesystem: self.settings.filesystem.clone(),
             version: VERSION.to_owned(),
             work_id: self.work_id.clone(),
-            boot_id: self.boot_id.clone(),
-            settings: settings.node.clone(),
-            capabilities: if self.work_dir.is_for_slurm {
-                Capabilities {
-                    external_scheduler: Some(ExternalScheduler {
-                        backend: trainyard_model::Backend::Slurm,
-                        max_pending: settings.slurm.max_pending,
-                    }),
-                    runs_containers: false,
-                    shares_cards: false,
-                    outlives_reboot: true,
-                    extra_keys: [trainyard_model::spec::ExecutorKey::Sbatch].into(),
-                }
-            } else {
-                Capabilities { runs_containers: settings.has_podman, ..Capabilities::default() }
-            },
-            health: ExecutorHealth {
-                warnings: self.cluster_warnings.clone(),
-                outage: self
-                    .cluster_warnings
-                    .iter()
-                    .find(|warning| warning.kind == trainyard_model::WarningKind::ExternalQueue)
-                    .cloned(),
-            },
-            gpus: self.inventory.describe(),
-            inherited_mask: self.inventory.inherited_mask(),
-            has_released_gpus: self.inventory.is_released(),
-            cores: self.cores,
-            memory: self.memory,
+            boot_id: offer.boot_id,
+            settings: self.settings.node.clone(),
+            capabilities: offer.capabilities,
+            health: self.executor_health.clone(),
+            gpus: self.gpus.describe(),
+            inherited_mask: self.gpus.inherited_mask(),
+            has_released_gpus: self.gpus.is_released(),
+            cores: offer.cores,
+            memory: offer.memory,
             outputs: self.work_dir.outputs.clone(),
-            trouble: shortage.or_else(|| self.trouble.clone()).or(stale),
+            trouble,
         };
-        Report { node, attempts: self.attempts.reports(), errands }
+        Report { node, attempts: self.reconciler.reports(), errands }
     }
 
-    pub(crate) fn heeds(&self, orders: &Orders) -> bool {
-        self.attempts.heeds(orders)
+    pub(crate) fn accepts(&self, orders: &Orders) -> bool {
+        self.reconciler.accepts(orders)
     }
 
-    pub(crate) fn obey(&mut self, mut orders: Orders, settings: &Settings) {
-        self.inventory.set_released(orders.release_gpus);
-        for task in self.attempts.obey(&mut orders) {
-            match task {
-                attempts::Task::Begin(assignment) => self.begin(self.furnish(assignment, settings), settings),
-                attempts::Task::Grant(assignment) => {
-                    let mut assignment = self.furnish(assignment, settings);
-                    let is_usable = self.can_start(&mut assignment, settings);
-                    self.attempts.grant(assignment, is_usable);
+    pub(crate) fn apply(&mut self, mut orders: Orders) {
+        self.gpus.set_released(orders.release_gpus);
+        for action in self.reconciler.apply(&mut orders) {
+            match action {
+                Action::Begin(mut assignment) => {
+                    self.add_local_details(&mut assignment);
+                    self.begin(assignment);
+                }
+                Action::Grant(mut assignment) => {
+                    self.add_local_details(&mut assignment);
+                    let can_start = self.can_start(&mut assignment);
+                    self.reconciler.grant(assignment, can_start);
                 }
             }
         }
-        orders.settled.into_iter().for_each(|id| self.attempts.settle(id));
+        for id in orders.settled {
+            self.reconciler.settle(id);
+        }
     }
 
-    pub(crate) fn handle(&mut self, event: Event, settings: &Settings) {
+    pub(crate) fn handle(&mut self, event: Event) {
         match event {
-            Event::Notice(_, Notice::Declined(Hindrance::Gpu(uuid, access, reason))) => {
-                self.inventory.note_taken(uuid, access, reason);
-            }
-            Event::Notice(id, Notice::Declined(Hindrance::Node(trouble))) => {
-                // A cancel takes the folder from under its supervisor, which is no fault of the node.
-                if self.attempts.is_live(id) {
-                    self.pause(trouble);
-                }
-            }
-            Event::Notice(id, notice) => {
-                self.attempts.note(id, &notice);
-                // Not before: starting one would compete with the start of the job.
-                if matches!(notice, Notice::Started | Notice::Preparing) && self.attempts.is_live(id) {
-                    self.launcher.keep_spare();
-                }
-            }
+            Event::Notice(id, notice) => self.handle_notice(id, notice),
             Event::WatchEnded(id) => {
-                self.attempts.watch_ended(id);
-                self.launcher.keep_spare();
+                self.reconciler.on_watch_ended(id);
+                self.reconciler.host.launcher.keep_spare();
             }
-            Event::Idle(id, supervisor) => {
-                self.attempts.watch_ended(id);
+            Event::SupervisorIdle(id, supervisor) => {
+                self.reconciler.on_watch_ended(id);
                 // While the attempt counts as live it may yet be told to stop, and that must not reach another job.
-                if !self.attempts.is_live(id) {
-                    self.launcher.take_back(*supervisor);
+                if !self.reconciler.is_live(id) {
+                    self.reconciler.host.launcher.take_back(*supervisor);
                 }
             }
-            Event::Lost(id, summary) => self.attempts.lose(id, summary),
-            Event::Read(id, reading) => self.attempts.update(id, |report| report.reading = reading),
-            Event::Accounted(id, account) => self.attempts.update(id, |report| report.account = Some(account)),
-            Event::Probed(probe) => {
-                self.inventory.update(probe, self.attempts.tenants());
-                self.attempts.surroundings.sample_cards(|id| self.inventory.samples(id), settings.gpu_idle_after);
+            Event::Lost(id, summary) => self.reconciler.on_lost(id, summary),
+            Event::Executor(ExecutorEvent::Observed(id, observation)) => self.reconciler.on_observed(id, *observation),
+            Event::Executor(ExecutorEvent::Health(health)) => self.executor_health = health,
+            Event::LogRead(id, reading) => self.reconciler.update_report(id, |report| report.reading = reading),
+            Event::Accounted(id, account) => self.reconciler.update_report(id, |report| report.account = Some(account)),
+            Event::GpusProbed(probe) => {
+                self.gpus.update(probe, self.reconciler.gpu_bookings());
+                self.reconciler.host.send_card_samples(|id| self.gpus.samples(id), self.settings.gpu_idle_after);
             }
-            Event::GpuReleased(uuid, access) => self.inventory.note_released(uuid, access),
-            Event::Fetching(id, news) => self.attempts.note_fetching(id, news),
+            Event::GpuUnlocked(uuid, access) => self.gpus.on_unlocked(uuid, access),
+            Event::FetchProgress(id, progress) => self.reconciler.on_fetch_progress(id, progress),
             Event::Fetched(assignment) => {
-                self.attempts.surroundings.fetches.remove(&assignment.id);
-                if self.attempts.end_fetching(assignment.id) {
-                    self.start(*assignment, settings);
+                self.reconciler.host.fetches.remove(&assignment.id);
+                if self.reconciler.end_fetching(assignment.id) {
+                    self.start_attempt(*assignment);
                 }
             }
-            Event::DiskDue => self.watches_disk = false,
-            Event::TroubleOver => self.trouble = None,
-            Event::Sighted(id, sighting) => self.attempts.note_sighting(id, *sighting),
-            Event::ClusterWarnings(warnings) => self.cluster_warnings = warnings,
+            Event::DiskCheckDue => self.is_disk_check_scheduled = false,
+            Event::PauseEnded => self.pause_reason = None,
         }
     }
 
-    /// Gives what an errand has to know of this node. An attempt whose job is pruned is on no record to be settled by.
-    pub(crate) fn clear_the_way(&mut self, errand: &Errand) -> Places {
-        if let Task::Clear(clearing) = &errand.task {
-            let litter = clearing.litter.iter().filter(|_| !clearing.dry_run);
-            litter.flat_map(|litter| &litter.attempts).for_each(|&id| self.attempts.settle_if_over(id));
+    fn handle_notice(&mut self, id: AttemptId, notice: Notice) {
+        match notice {
+            Notice::Declined(Hindrance::Gpu(uuid, access, reason)) => self.gpus.on_locked(uuid, access, reason),
+            Notice::Declined(Hindrance::Node(reason)) => {
+                // A cancel takes the folder from under its supervisor, which is no fault of the node.
+                if self.reconciler.is_live(id) {
+                    self.pause(reason);
+                }
+            }
+            notice => {
+                self.reconciler.on_notice(id, &notice);
+                // Starting a spare any earlier would compete with the start of the job.
+                if matches!(notice, Notice::Started | Notice::Preparing) && self.reconciler.is_live(id) {
+                    self.reconciler.host.launcher.keep_spare();
+                }
+            }
         }
-        let WorkDir { outputs, cache, .. } = self.work_dir.clone();
-        let (busy, seen_at) = (self.attempts.output_dirs(), SystemTime::now());
-        Places { logs: self.work_dir.logs(), outputs, cache, tools: tools(), busy, seen_at }
     }
 
-    /// Adds what only the node knows.
-    fn furnish(&self, mut assignment: Assignment, settings: &Settings) -> Assignment {
+    /// Returns what an errand has to know of this node.
+    pub(crate) fn prepare_for(&mut self, errand: &Errand) -> Places {
+        // An attempt whose job is pruned is on no record, so the server would never settle it.
+        if let Task::Clear(clearing) = &errand.task
+            && !clearing.dry_run
+        {
+            for &id in clearing.litter.iter().flat_map(|litter| &litter.attempts) {
+                self.reconciler.settle_if_accounted(id);
+            }
+        }
+        Places {
+            logs: self.work_dir.logs(),
+            outputs: self.work_dir.outputs.clone(),
+            cache: self.work_dir.cache.clone(),
+            tools: tool_variables(),
+            busy: self.reconciler.output_dirs(),
+            seen_at: SystemTime::now(),
+        }
+    }
+
+    fn add_local_details(&self, assignment: &mut Assignment) {
         let local = &mut assignment.local;
-        local.is_external = self.work_dir.is_for_slurm;
-        local.enforce_limits = settings.enforce_limits && !self.work_dir.is_for_slurm;
-        let (host, platform) = (self.host.clone(), format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH));
-        local.machine = Machine { host, platform, version: VERSION.to_owned(), ..Machine::default() };
-        local.shares_filesystem = settings.filesystem.is_some();
+        local.machine = Machine {
+            host: self.host_name.clone(),
+            platform: format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH),
+            version: VERSION.to_owned(),
+            ..Machine::default()
+        };
+        local.shares_filesystem = self.settings.filesystem.is_some();
         local.cache = self.work_dir.cache.join(disk::name_for(&assignment.owner));
         if assignment.spec.has_supplies() {
-            local.tools = tools();
+            local.tools = tool_variables();
         }
-        assignment
     }
 
-    fn begin(&mut self, assignment: Assignment, settings: &Settings) {
-        let id = assignment.id;
-        if Fetch::is_needed(&assignment) && self.shortage(settings).is_none() {
-            let (client, events) = (self.client.clone(), self.events.clone());
-            let folder = outputs::inputs_folder(&self.work_dir.outputs, id);
-            let fetch = Fetch { client, assignment: assignment.clone().into(), folder, events };
-            self.attempts.surroundings.fetches.insert(id, tokio::spawn(fetch.run()).abort_handle());
-            self.attempts.begin_fetching(&assignment);
-        } else if Fetch::is_needed(&assignment) {
-            self.attempts.take_on(&assignment, false);
+    /// Fetches what the attempt needs from the server, if anything, and then starts it.
+    fn begin(&mut self, assignment: Assignment) {
+        if !Fetch::is_needed(&assignment) {
+            self.start_attempt(assignment);
+        } else if self.check_disks().is_some() {
+            self.reconciler.hand_back(&assignment);
         } else {
-            self.start(assignment, settings);
+            let fetch = Fetch {
+                client: self.client.clone(),
+                assignment: assignment.clone().into(),
+                inputs_folder: outputs::inputs_folder(&self.work_dir.outputs, assignment.id),
+                events: self.events.clone(),
+            };
+            self.reconciler.host.fetches.insert(assignment.id, tokio::spawn(fetch.run()).abort_handle());
+            self.reconciler.begin_fetching(&assignment);
         }
     }
 
-    fn start(&mut self, mut assignment: Assignment, settings: &Settings) {
-        let launched = self.can_start(&mut assignment, settings) && self.launch(assignment.id, &assignment);
-        self.attempts.take_on(&assignment, launched);
+    fn start_attempt(&mut self, mut assignment: Assignment) {
+        if !self.can_start(&mut assignment) {
+            self.reconciler.hand_back(&assignment);
+        } else if let Err(error) = self.reconciler.start(assignment) {
+            self.pause(error.to_string());
+        }
     }
 
-    /// The server may have sent it before it heard of what is in the way.
-    fn can_start(&mut self, assignment: &mut Assignment, settings: &Settings) -> bool {
-        self.inventory.resolve(assignment) && self.shortage(settings).is_none()
+    /// The server may have sent the assignment before it heard of what is in the way.
+    fn can_start(&mut self, assignment: &mut Assignment) -> bool {
+        self.gpus.resolve(assignment) && self.check_disks().is_none()
     }
 
-    fn shortage(&mut self, settings: &Settings) -> Option<String> {
-        let shortage = self.work_dir.shortage(settings.min_free_disk?)?;
-        if !std::mem::replace(&mut self.watches_disk, true) {
-            let events = self.events.clone();
-            tokio::spawn(async move {
-                tokio::time::sleep(RETRY).await;
-                let _ = events.send(Event::DiskDue);
-            });
+    /// Describes a disk that is too full, if there is one. The loop is then woken to look again.
+    fn check_disks(&mut self) -> Option<String> {
+        let shortage = self.work_dir.disk_shortage(self.settings.min_free_disk?)?;
+        if !self.is_disk_check_scheduled {
+            self.is_disk_check_scheduled = true;
+            self.events.send_after(RETRY_PAUSE, Event::DiskCheckDue);
         }
         Some(shortage)
     }
 
-    fn launch(&mut self, id: AttemptId, assignment: &Assignment) -> bool {
-        let path = self.work_dir.attempt(id);
-        let created =
-            Folder::create(&path, assignment).map_err(|error| format!("cannot write {}: {error}", path.display()));
-        let launch = |_| {
-            let launched = (!(assignment.is_granted && assignment.local.is_external))
-                .then(|| self.launcher.launch(id, &path))
-                .transpose();
-            launched.map_err(|error| format!("cannot start a supervisor: {error}"))
-        };
-        created.and_then(launch).map_err(|trouble| self.pause(trouble)).is_ok()
-    }
-
     /// Takes no work for a moment, and for as long as the disk is full.
-    fn pause(&mut self, trouble: String) {
-        if self.trouble.is_none() {
-            tracing::warn!("{trouble}");
-            let (work_dir, events) = (self.work_dir.clone(), self.events.clone());
+    fn pause(&mut self, reason: String) {
+        if self.pause_reason.is_none() {
+            tracing::warn!("{reason}");
+            let work_dir = self.work_dir.clone();
+            let events = self.events.clone();
             tokio::spawn(async move {
-                tokio::time::sleep(RETRY).await;
+                tokio::time::sleep(RETRY_PAUSE).await;
                 while !work_dir.has_room() {
-                    tokio::time::sleep(RETRY).await;
+                    tokio::time::sleep(RETRY_PAUSE).await;
                 }
-                let _ = events.send(Event::TroubleOver);
+                events.send(Event::PauseEnded);
             });
         }
-        self.trouble = Some(trouble);
+        self.pause_reason = Some(reason);
     }
 }
 
-fn tools() -> Table {
-    let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    all.filter(|(name, _)| name == "PATH" || environment::is_of_network(name) || environment::is_of_engine(name))
+/// Returns those of the agent's variables that git, installers and podman need.
+fn tool_variables() -> Table {
+    std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+        .filter(|(name, _)| name == "PATH" || environment::is_of_network(name) || environment::is_of_engine(name))
         .collect()
 }

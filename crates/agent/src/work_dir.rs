@@ -1,3 +1,5 @@
+//! The folders of a node, and the lock that keeps a second agent out of them.
+
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -7,65 +9,70 @@ use trainyard_content::disk;
 use trainyard_model::{AttemptId, Size};
 use trainyard_supervisor::{FORMAT, Folder, check_format, lease, outputs};
 
-const ID: &str = "work-id";
-const FORMAT_FILE: &str = "format";
+use crate::error::WorkDirError;
 
-/// A node's folders.
+const ID_FILE: &str = "work-id";
+const FORMAT_FILE: &str = "format";
+/// Files that other hosts write are looked at no more often than this, to spare a shared filesystem.
+const SHARED_POLL_INTERVAL: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Debug)]
 pub struct WorkDir {
     pub root: PathBuf,
-    /// Where its jobs' output folders go. Their owners have to reach it.
+    /// The parent of the jobs' output folders, which their owners have to reach.
     pub outputs: PathBuf,
-    /// Each owner has a folder in it, and has to reach that too.
+    /// Each owner has a folder in the cache, and has to reach that too.
     pub cache: PathBuf,
-    /// The compute nodes of a Slurm cluster share it, and run the jobs.
-    pub is_for_slurm: bool,
+    /// The jobs run on other hosts, which write to these folders over a shared filesystem.
+    pub is_shared: bool,
 }
 
 impl WorkDir {
     pub fn at(root: &Path) -> Self {
-        Self { root: root.to_owned(), outputs: root.join("outputs"), cache: root.join("cache"), is_for_slurm: false }
+        Self { root: root.to_owned(), outputs: root.join("outputs"), cache: root.join("cache"), is_shared: false }
     }
 
-    /// How often to look at a file that grows, if that is `locally` on a disk of our own.
-    pub(crate) fn pace(&self, locally: Duration) -> Duration {
-        if self.is_for_slurm { Duration::from_secs(1) } else { locally }
+    /// Returns how often to look at a file that grows, given how often that is on a local disk.
+    pub(crate) fn poll_interval(&self, on_local_disk: Duration) -> Duration {
+        if self.is_shared { SHARED_POLL_INTERVAL } else { on_local_disk }
     }
 
-    /// The attempts that the server has not yet settled. Only these are read at a start, however long the history.
+    /// Returns the folder of the attempts that are not yet settled. Only these are read at a start, however long the history.
     pub fn attempts(&self) -> PathBuf {
         self.root.join("attempts")
     }
 
-    /// Where a settled attempt's folder goes, with its log.
+    /// Returns where a settled attempt's folder goes, with its log.
     pub fn logs(&self) -> PathBuf {
         self.root.join("logs")
     }
 
-    /// Once an agent has run there.
+    /// Returns the random id that the first agent to run here has written.
     pub fn id(&self) -> Option<String> {
-        fs::read_to_string(self.root.join(ID)).ok()
+        fs::read_to_string(self.root.join(ID_FILE)).ok()
     }
 
     pub fn is_in_use(&self) -> bool {
-        File::open(self.root.join(ID)).is_ok_and(|file| file.try_lock_shared().is_err())
+        File::open(self.root.join(ID_FILE)).is_ok_and(|file| file.try_lock_shared().is_err())
     }
 
-    /// Makes its folders, and locks it for as long as the file is open. Also gives its id.
-    pub(crate) fn claim(&self) -> io::Result<(File, String)> {
+    /// Makes the folders, and locks them for as long as the returned file is open. Also returns their id.
+    pub(crate) fn claim(&self) -> Result<(File, String), WorkDirError> {
         self.refuse_if_newer()?;
         outputs::create_root(&self.outputs)?;
-        [self.attempts(), self.logs()].iter().try_for_each(fs::create_dir_all)?;
-        let mut file = File::options().read(true).append(true).create(true).open(self.root.join(ID))?;
+        fs::create_dir_all(self.attempts())?;
+        fs::create_dir_all(self.logs())?;
+        let mut file = File::options().read(true).append(true).create(true).open(self.root.join(ID_FILE))?;
         if !lease::take_file(&file)? {
-            return Err(io::Error::other("another agent is running there"));
+            return Err(WorkDirError::InUse);
         }
         // A full disk must not keep the agent from starting.
         let _ = disk::replace(&self.root.join(FORMAT_FILE), format!("{FORMAT}\n").as_bytes());
         let mut id = io::read_to_string(&file)?;
         if id.is_empty() {
-            id = format!("{:016x}", getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?);
-            file.write_all(id.as_bytes()).and_then(|()| file.sync_all())?;
+            id = format!("{:016x}", getrandom::u64().map_err(WorkDirError::NoRandomness)?);
+            file.write_all(id.as_bytes())?;
+            file.sync_all()?;
         }
         Ok((file, id))
     }
@@ -73,10 +80,17 @@ impl WorkDir {
     /// The reconciler would take what it cannot read for damage, and clear it away.
     fn refuse_if_newer(&self) -> io::Result<()> {
         let written = fs::read_to_string(self.root.join(FORMAT_FILE)).ok();
-        written.and_then(|text| text.trim().parse().ok()).map_or(Ok(()), check_format)?;
-        let mut errors =
-            disk::children(&self.attempts()).into_iter().filter_map(|it| Folder::open(&it).ok()?.assignment().err());
-        errors.find(|error| error.kind() == io::ErrorKind::Unsupported).map_or(Ok(()), Err)
+        if let Some(format) = written.and_then(|text| text.trim().parse().ok()) {
+            check_format(format)?;
+        }
+        for path in disk::children(&self.attempts()) {
+            if let Err(error) = Folder::open(&path).and_then(|folder| folder.assignment())
+                && error.kind() == io::ErrorKind::Unsupported
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn attempt(&self, id: AttemptId) -> PathBuf {
@@ -92,8 +106,8 @@ impl WorkDir {
         Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }
 
-    /// Which of its disks has less than `least` free, if one has.
-    pub(crate) fn shortage(&self, least: Size) -> Option<String> {
+    /// Describes the first of the disks that has less than `least` free, if one has.
+    pub(crate) fn disk_shortage(&self, least: Size) -> Option<String> {
         [&self.root, &self.outputs, &self.cache].into_iter().find_map(|folder| {
             let free =
                 disk::free_space(folder).filter(|&free| free < least.0).map(|free| Size(free).short_of(least))?;

@@ -1,12 +1,11 @@
 //! Wiring an agent: to the server in this process, or to one elsewhere.
 
-use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use tokio::process::ChildStdout;
 use tokio::sync::{oneshot, watch};
-use trainyard_agent::{Link, Remote, Settings, WorkDir};
+use trainyard_agent::{AgentError, Link, Remote, Settings, WorkDir};
 use trainyard_client::{Client, Url};
 use trainyard_model::NodeName;
 use trainyard_model::access::{Caller, Role, Token};
@@ -14,6 +13,7 @@ use trainyard_model::api::VERSION;
 use trainyard_model::errand::ErrandId;
 use trainyard_model::node::Overrides;
 use trainyard_model::sync::{Orders, Report};
+use trainyard_sdk::config::ExecutorKind;
 use trainyard_sdk::local::refuse_inside_job;
 use trainyard_sdk::{Error, Home, Target, runtime};
 use trainyard_server::Server;
@@ -32,7 +32,7 @@ struct InProcessLink {
 }
 
 impl Link for InProcessLink {
-    async fn sync(&self, report: Report) -> io::Result<Option<Orders>> {
+    async fn sync(&self, report: Report) -> Result<Option<Orders>, AgentError> {
         // The engine has logged why it failed, and the agent reports again.
         Ok(self.server.sync(report).await.ok())
     }
@@ -57,7 +57,7 @@ pub(crate) fn start_in_process(
     let (failed, failure) = oneshot::channel();
     std::thread::spawn(move || {
         let agent = trainyard_agent::run(link.node.clone(), work_dir, settings, link);
-        let Err(error) = runtime().and_then(|runtime| runtime.block_on(agent));
+        let Err(error) = runtime().map_err(AgentError::Startup).and_then(|runtime| runtime.block_on(agent));
         // Nobody listens if the daemon is stopping anyway.
         let _ = failed.send(anyhow!(error));
     });
@@ -68,7 +68,7 @@ pub(crate) fn start_in_process(
 pub struct AgentOptions {
     pub server: Option<Url>,
     pub name: Option<NodeName>,
-    pub slurm: bool,
+    pub executor: ExecutorKind,
     pub overrides: Overrides,
 }
 
@@ -81,9 +81,7 @@ pub struct RemoteAgent {
 
 impl RemoteAgent {
     pub fn new(home: &Home, options: AgentOptions) -> Result<Self> {
-        if options.slurm {
-            login_node::require_sbatch(home)?;
-        }
+        login_node::check_programs(home, options.executor)?;
         let Some(url) = options.server.clone().or_else(|| home.config.url.clone()) else {
             bail!(Error::usage("an agent needs its server, like --server https://head:7070"));
         };
@@ -101,11 +99,11 @@ impl RemoteAgent {
         refuse_inside_job(&home.environment)?;
         home.create()?;
         crate::make_files_private();
-        let AgentOptions { overrides, slurm, .. } = &self.options;
-        let current = watch::Sender::new(settings::for_agent(&home.config, overrides.clone(), *slurm));
+        let AgentOptions { overrides, executor, .. } = &self.options;
+        let current = watch::Sender::new(settings::for_agent(&home.config, overrides.clone(), *executor));
         let reload = || {
             let config = settings::load_config(&home.config_files)?;
-            current.send_replace(settings::for_agent(&config, overrides.clone(), *slurm));
+            current.send_replace(settings::for_agent(&config, overrides.clone(), *executor));
             Ok(())
         };
         let runtime = runtime()?;
@@ -123,9 +121,9 @@ impl RemoteAgent {
     async fn work(&self, home: &Home, settings: watch::Receiver<Settings>) -> Result<()> {
         let client = self.client();
         let name = self.node_name(home, &ask_identity(&client).await?)?;
-        let for_slurm = self.options.slurm;
-        let default_root = home.state.join(if for_slurm { "clusters" } else { "nodes" }).join(&name.0);
-        let work_dir = work_dir::prepare(home, &name, default_root, true, for_slurm)?;
+        let executor = self.options.executor;
+        let default_root = home.state.join(if executor.is_cluster() { "clusters" } else { "nodes" }).join(&name.0);
+        let work_dir = work_dir::prepare(home, &name, default_root, true, executor)?;
         tracing::info!("trainyard {VERSION} is node {name} of {}, and works in {}", self.url, work_dir.root.display());
         if !crate::is_root() {
             tracing::warn!(

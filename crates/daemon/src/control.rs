@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use trainyard_model::Signal;
 use trainyard_model::api::{DaemonStatus, NodeStatus};
+use trainyard_sdk::config::ExecutorKind;
 use trainyard_sdk::local::{DaemonStart, SavedFlags};
 use trainyard_sdk::{Connection, Error, Home, Target, runtime};
 
@@ -32,9 +33,7 @@ pub type FlagValue<T> = Option<T>;
 
 impl FlagChanges {
     pub(crate) fn check(&self, home: &Home) -> Result<()> {
-        if self.slurm == Some(true) {
-            login_node::require_sbatch(home)?;
-        }
+        login_node::check_programs(home, ExecutorKind::from_flags(self.slurm == Some(true)))?;
         if self.shared == Some(true) && !crate::is_root() {
             bail!(Error::usage("--shared needs root, to run each job as its submitter"));
         }
@@ -91,8 +90,8 @@ impl FlagUpdate {
         let was_running = home.is_daemon_running();
         ensure!(!(old.is_server && was_running), "`trainyard server` is running here; `trainyard daemon stop` ends it");
         let new = changes.apply(old.clone(), home);
-        if new.is_slurm() != old.is_slurm() {
-            login_node::check_can_switch(home, old.is_slurm())?;
+        if new.executor() != old.executor() {
+            login_node::check_can_switch(home, old.executor())?;
         }
         if new != old {
             new.save(&home.state)?;
@@ -155,7 +154,7 @@ async fn bring_into_force(connection: &Connection, flags: &SavedFlags) -> Result
     let home = &connection.home;
     let DaemonStart { status, is_new } = connection.ensure_daemon().await?;
     let needs_restart = status.shared != flags.shared
-        || status.executor.is_cluster() != flags.is_slurm()
+        || status.executor.is_cluster() != flags.executor().is_cluster()
         || status.listen != flags.listen(&home.config);
     let (kind, status) = if is_new {
         (StartKind::Started, status)
@@ -183,7 +182,7 @@ async fn reload(connection: &Connection) -> Result<DaemonStatus> {
     let home = &connection.home;
     let flags = SavedFlags::load(&home.state)?;
     let has_max_parallel = flags.max_parallel.or(home.config.node.max_parallel).is_some();
-    let expected = settings::for_agent(&home.config, flags.overrides(), flags.is_slurm()).node;
+    let expected = settings::for_agent(&home.config, flags.overrides(), flags.executor()).node;
     let is_signalled = lock::holder(&home.lock()).is_some_and(|daemon| daemon.signal(HUP));
     ensure!(is_signalled, "cannot signal the daemon");
 

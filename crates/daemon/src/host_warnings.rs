@@ -34,7 +34,7 @@ pub(crate) async fn for_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Warnin
     if for_others && crate::is_root() {
         warnings.extend(closed_outputs(work_dir));
     }
-    if !work_dir.is_for_slurm {
+    if !work_dir.is_shared {
         warnings.extend(inherited_mask().await);
     }
     warnings
@@ -42,7 +42,7 @@ pub(crate) async fn for_jobs(work_dir: &WorkDir, for_others: bool) -> Vec<Warnin
 
 fn no_lingering(work_dir: &WorkDir) -> Option<Warning> {
     let user = host::user_without_lingering()?;
-    let loss = if work_dir.is_for_slurm {
+    let loss = if work_dir.is_shared {
         "this process, which submits and requeues the jobs"
     } else {
         "the jobs or delete their shared memory"

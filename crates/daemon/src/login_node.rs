@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, bail, ensure};
 use trainyard_model::spec::Table;
 use trainyard_sbatch::CLUSTER_VARIABLES;
+use trainyard_sdk::config::ExecutorKind;
 use trainyard_sdk::local::login_node::{check_state_is_ours, has_sbatch, marker_in, other_slurm_host};
 use trainyard_sdk::{Error, Home};
 use trainyard_server::Address;
@@ -17,24 +18,28 @@ pub(crate) fn cluster_variables(home: &Home) -> Table {
     CLUSTER_VARIABLES.iter().filter_map(with_value).collect()
 }
 
-pub(crate) fn require_sbatch(home: &Home) -> Result<()> {
+/// Checks that this host has the programs that `executor` needs.
+pub(crate) fn check_programs(home: &Home, executor: ExecutorKind) -> Result<()> {
     let problem = "--slurm needs sbatch on PATH; is this a login node, and is Slurm's module loaded?";
-    ensure!(has_sbatch(&home.environment), Error::usage(problem));
+    ensure!(executor != ExecutorKind::Slurm || has_sbatch(&home.environment), Error::usage(problem));
     Ok(())
 }
 
 /// A daemon knows only its own kind of attempt, and would take the others for lost.
-pub(crate) fn check_can_switch(home: &Home, was_slurm: bool) -> Result<()> {
-    let unsettled = work_dir::of_daemon(home, was_slurm).unsettled().unwrap_or_default();
-    let place = if was_slurm { "in Slurm" } else { "on this host" };
+pub(crate) fn check_can_switch(home: &Home, before: ExecutorKind) -> Result<()> {
+    let unsettled = work_dir::of_daemon(home, before).unsettled().unwrap_or_default();
+    let place = match before {
+        ExecutorKind::Local => "on this host",
+        ExecutorKind::Slurm => "in Slurm",
+    };
     ensure!(unsettled.is_empty(), "this queue has jobs {place}; wait for them or cancel them, and then change --slurm");
     Ok(())
 }
 
 /// Tells the other login nodes whether this host has the user's Slurm queue.
-pub(crate) fn update_marker(home: &Home, is_slurm: bool) -> Result<()> {
+pub(crate) fn update_marker(home: &Home, executor: ExecutorKind) -> Result<()> {
     let path = marker_in(&home.state);
-    if is_slurm {
+    if executor == ExecutorKind::Slurm {
         let line = trainyard_platform::host_name()? + "\n";
         return fs::write(&path, line).with_context(|| format!("cannot write {}", path.display()));
     }

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use trainyard_model::Limits;
 use trainyard_model::api::VERSION;
 use trainyard_model::prune::Retention;
-use trainyard_sdk::config::Config;
+use trainyard_sdk::config::{Config, ExecutorKind};
 use trainyard_sdk::local::{SavedFlags, refuse_inside_job};
 use trainyard_sdk::{Error, Home, runtime};
 use trainyard_server::{Address, Content, Listeners, Logs, OpenError, Server, Services, Setup};
@@ -33,7 +33,7 @@ pub(crate) struct ServePlan {
     database: Address,
     listen: Option<String>,
     shared: bool,
-    slurm: bool,
+    executor: ExecutorKind,
     /// A server has no agent of its own.
     is_server: bool,
 }
@@ -52,7 +52,7 @@ impl ServePlan {
             database: settings::configured_database(home)?,
             listen: flags.listen(&home.config),
             shared: flags.shared,
-            slurm: flags.is_slurm(),
+            executor: flags.executor(),
             is_server: false,
         })
     }
@@ -74,7 +74,7 @@ impl ServePlan {
             bail!(Error::usage("a server needs an address, like --listen 0.0.0.0:7070"));
         };
         let database = given.unwrap_or(configured);
-        Ok(Self { database, listen: Some(listen), shared: false, slurm: false, is_server: true })
+        Ok(Self { database, listen: Some(listen), shared: false, executor: ExecutorKind::Local, is_server: true })
     }
 
     /// A server on PostgreSQL may be a standby: it waits for the lock and for its database, and does not fail.
@@ -145,7 +145,7 @@ impl Reloadable {
     }
 
     fn agent_settings(config: &Config, home: &Home, plan: &ServePlan) -> Result<trainyard_agent::Settings> {
-        Ok(settings::for_agent(config, SavedFlags::load(&home.state)?.overrides(), plan.slurm))
+        Ok(settings::for_agent(config, SavedFlags::load(&home.state)?.overrides(), plan.executor))
     }
 }
 
@@ -213,7 +213,7 @@ async fn become_active(home: &Home, plan: &ServePlan, current: &Reloadable) -> R
     };
     tracing::debug!(state = %home.state.display(), "the state folder is locked");
     update_flags(home, |flags| flags.is_server = plan.is_server)?;
-    login_node::update_marker(home, plan.slurm)?;
+    login_node::update_marker(home, plan.executor)?;
 
     let mut has_waited = false;
     let (server, engine) = loop {
@@ -267,14 +267,16 @@ async fn serve(
     let mut warnings: Vec<_> = host_warnings::for_database(home, &plan.database).into_iter().collect();
     let mut own_work_dir = None;
     if !plan.is_server {
-        let work_dir = work_dir::prepare(home, &home.node, home.state.clone(), for_others, plan.slurm)?;
+        let work_dir = work_dir::prepare(home, &home.node, home.state.clone(), for_others, plan.executor)?;
         warnings.extend(host_warnings::for_jobs(&work_dir, for_others).await);
         own_work_dir = Some(work_dir);
     }
     host_warnings::log(&warnings);
 
     // The logs of its own agent are read where that has them, so nothing is copied. A server may have been a daemon.
-    let own = [plan.slurm, !plan.slurm].map(|for_slurm| work_dir::of_daemon(home, for_slurm));
+    let mut executors = ExecutorKind::ALL;
+    executors.sort_by_key(|&executor| executor != plan.executor);
+    let own = executors.map(|executor| work_dir::of_daemon(home, executor));
     let config_files = home.config_files.clone();
     let services = Services {
         server: server.clone(),

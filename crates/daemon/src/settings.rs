@@ -4,11 +4,13 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use serde_json::Map;
-use trainyard_agent::SlurmSettings;
+use trainyard_agent::ExecutorSettings;
+use trainyard_agent::executor::local::LocalSettings;
+use trainyard_agent::executor::slurm::SlurmSettings;
 use trainyard_model::node::{self, Overrides};
 use trainyard_model::{Duration, Size};
 use trainyard_project::tools::on_path;
-use trainyard_sdk::config::{Config, DeferredSections, ServerChecks, expect_table};
+use trainyard_sdk::config::{Config, DeferredSections, ExecutorKind, ServerChecks, expect_table};
 use trainyard_sdk::local::SavedFlags;
 use trainyard_sdk::{Error, Home, Result};
 use trainyard_server::{Address, Channel, Trackers};
@@ -50,19 +52,26 @@ pub(crate) fn next_database(home: &Home, flags: SavedFlags) -> Result<String> {
     }
 }
 
-pub(crate) fn for_agent(config: &Config, flags: Overrides, for_slurm: bool) -> trainyard_agent::Settings {
-    let max_pending = config.max_pending.map_or(DEFAULT_MAX_PENDING, NonZero::get);
-    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    let max_parallel = if for_slurm { DEFAULT_MAX_IN_SLURM.max(max_pending) } else { cores };
+pub(crate) fn for_agent(config: &Config, flags: Overrides, executor: ExecutorKind) -> trainyard_agent::Settings {
+    let (executor, max_parallel) = match executor {
+        ExecutorKind::Local => {
+            let local =
+                LocalSettings { enforce_limits: config.enforce_limits, has_podman: on_path("podman").is_some() };
+            (ExecutorSettings::Local(local), std::thread::available_parallelism().map_or(1, NonZero::get))
+        }
+        ExecutorKind::Slurm => {
+            let max_pending = config.max_pending.map_or(DEFAULT_MAX_PENDING, NonZero::get);
+            let slurm = SlurmSettings { sbatch: config.sbatch.clone(), max_pending };
+            (ExecutorSettings::Slurm(slurm), DEFAULT_MAX_IN_SLURM.max(max_pending))
+        }
+    };
     let built_in = node::Settings { max_parallel, foreign_vram: DEFAULT_FOREIGN_VRAM, ..node::Settings::default() };
     trainyard_agent::Settings {
         node: flags.over(config.node.clone()).apply(built_in),
         filesystem: config.filesystem.clone(),
         gpu_idle_after: config.gpu_idle_after.unwrap_or(DEFAULT_GPU_IDLE_AFTER).into(),
-        enforce_limits: config.enforce_limits,
         min_free_disk: config.min_free_disk,
-        has_podman: on_path("podman").is_some(),
-        slurm: SlurmSettings { sbatch: config.sbatch.clone(), max_pending },
+        executor,
     }
 }
 

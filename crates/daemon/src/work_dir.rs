@@ -9,18 +9,19 @@ use anyhow::{Context, Result};
 use trainyard_agent::WorkDir;
 use trainyard_model::NodeName;
 use trainyard_sdk::Home;
+use trainyard_sdk::config::ExecutorKind;
 
 /// Where root puts the output folders of other users, who cannot enter its home.
 pub(crate) const PUBLIC_OUTPUTS: &str = "/var/lib/trainyard/outputs";
 
 /// Where the daemon's own agent has its attempts and logs.
-pub(crate) fn of_daemon(home: &Home, for_slurm: bool) -> WorkDir {
-    WorkDir::at(&configured_root(home, &home.node, for_slurm).unwrap_or_else(|| home.state.clone()))
+pub(crate) fn of_daemon(home: &Home, executor: ExecutorKind) -> WorkDir {
+    WorkDir::at(&executor.configured_work_dir(&home.config, &home.node).unwrap_or_else(|| home.state.clone()))
 }
 
-/// The same for a daemon without `--slurm`, and for one with it. A queue may have been both.
+/// The same for each executor, since a queue may have had several.
 pub(crate) fn all_of_daemon(home: &Home) -> [WorkDir; 2] {
-    [false, true].map(|for_slurm| of_daemon(home, for_slurm))
+    ExecutorKind::ALL.map(|executor| of_daemon(home, executor))
 }
 
 /// Chooses the folders of the agent of `node`. With `for_others` it gets the jobs of other users too, and as root
@@ -30,10 +31,10 @@ pub(crate) fn prepare(
     node: &NodeName,
     default_root: PathBuf,
     for_others: bool,
-    is_for_slurm: bool,
+    executor: ExecutorKind,
 ) -> Result<WorkDir> {
-    let configured = configured_root(home, node, is_for_slurm);
-    let is_placed_by_user = home.is_isolated || configured.is_some() || is_for_slurm;
+    let configured = executor.configured_work_dir(&home.config, node);
+    let is_placed_by_user = home.is_isolated || configured.is_some() || executor.is_cluster();
     let root = configured.unwrap_or(default_root);
     let switches_user = for_others && crate::is_root();
     let outputs = if switches_user && !is_placed_by_user { PUBLIC_OUTPUTS.into() } else { root.join("outputs") };
@@ -45,12 +46,7 @@ pub(crate) fn prepare(
         Some(folder) => folder.join(&node.0),
         None => outputs.with_file_name("cache"),
     };
-    Ok(WorkDir { root, outputs, cache, is_for_slurm })
-}
-
-/// Several hosts may share the work folder of a cluster, so each node has its own in there.
-fn configured_root(home: &Home, node: &NodeName, for_slurm: bool) -> Option<PathBuf> {
-    if for_slurm { Some(home.config.slurm_work_dir.as_ref()?.join(&node.0)) } else { home.config.work_dir.clone() }
+    Ok(WorkDir { root, outputs, cache, is_shared: executor.is_cluster() })
 }
 
 /// Lets everyone pass through those folders above `outputs` that are trainyard's own.

@@ -100,7 +100,7 @@ impl From<Records<'_>> for Manifest {
             data: data.collect(),
             image,
             node: attempt.map(|it| it.node.clone()),
-            slurm: attempt.and_then(|it| it.external.clone()),
+            external: attempt.and_then(|it| it.external.clone()),
             machine,
             outcome,
             failed_in: phases.last().map(|phase| phase.name).filter(|_| has_failed),

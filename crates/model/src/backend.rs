@@ -21,6 +21,13 @@ impl Backend {
         ExternalEnding { backend: self, cause }
     }
 
+    /// The label of the scheduler's job among an attempt's facts.
+    pub fn job_label(self) -> &'static str {
+        match self {
+            Self::Slurm => "Slurm job",
+        }
+    }
+
     /// The name of the scheduler's table in the config.
     pub fn config_table(self) -> &'static str {
         match self {

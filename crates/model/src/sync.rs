@@ -61,8 +61,8 @@ pub struct AttemptReport {
     pub preparation: Option<Preparation>,
     /// What it has resolved `rev` to.
     pub commit: Option<String>,
-    /// Once Slurm has it.
-    pub slurm: Option<ExternalJob>,
+    /// The job that an external scheduler has for it, once there is one.
+    pub external: Option<ExternalJob>,
     pub delay: Option<Delay>,
     pub start: Option<Start>,
     /// For people, who may have to stop an attempt that the server does not know.
@@ -124,7 +124,7 @@ impl AttemptReport {
             gpus,
             preparation: None,
             commit: None,
-            slurm: None,
+            external: None,
             delay: None,
             start,
             supervisor_pid,

@@ -23,8 +23,8 @@ pub fn settings(job: &Job) -> Vec<Fact> {
     let cards: Vec<_> = run.gpus.iter().map(|gpu| format!("{} ({})", gpu.label(), gpu.uuid)).collect();
     let gpus = match spec.gpus {
         0 => "none".to_owned(),
-        _ if let Some(mask) = run.slurm.as_ref().and_then(|job| job.gpus.as_ref()) => {
-            format!("{} (Slurm's mask is {mask})", mask.split(',').count())
+        _ if let Some((backend, ExternalJob { gpus: Some(mask), .. })) = run.external_job() => {
+            format!("{} ({backend}'s mask is {mask})", mask.split(',').count())
         }
         wanted if cards.is_empty() => format!("needs {wanted}"),
         _ => cards.join(", "),
@@ -63,7 +63,7 @@ pub fn settings(job: &Job) -> Vec<Fact> {
         ("priority", (spec.priority != 0).then(|| spec.priority.to_string())),
         ("requires", joined(&spec.require, ", ")),
         ("node", run.node.as_ref().or(spec.node.as_ref()).map(ToString::to_string)),
-        ("Slurm job", run.slurm.as_ref().and_then(ExternalJob::place)),
+        run.external_job().map_or(("", None), |(backend, job)| (backend.job_label(), job.place())),
         ("sbatch", (!spec.sbatch.is_empty()).then(|| shell::join(&spec.sbatch))),
         ("GPUs", Some(gpus)),
         ("GPU share", spec.vram.map(|share| format!("{share} of each"))),

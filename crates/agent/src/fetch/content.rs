@@ -1,4 +1,7 @@
-//! A snapshot and data sets. A process with only the owner's rights says what the cache lacks, and this feeds it.
+//! Fetching a job's snapshot and data sets into the node's cache.
+//!
+//! A short-lived *receiver* with only the owner's rights says which objects the cache lacks, and is fed them. So root
+//! never writes into a folder that a user can change.
 
 use std::io;
 use std::process::Stdio;
@@ -12,30 +15,49 @@ use trainyard_staging::News;
 use trainyard_supervisor::stage;
 
 use super::Fetch;
-use crate::RETRY;
+use crate::RETRY_PAUSE;
+
+/// Why one try has failed, when another may succeed.
+#[derive(Debug, thiserror::Error)]
+enum TransientError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Message(#[from] serde_json::Error),
+    #[error(transparent)]
+    Download(trainyard_client::Error),
+    #[error("{0}")]
+    Hindered(String),
+    #[error("the process that fetched it was killed")]
+    ReceiverKilled,
+}
+
+/// The inner error is final.
+type TryResult = Result<Result<(), StartFailure>, TransientError>;
 
 impl Fetch {
     /// Each try goes on from what the last has left.
     pub(super) async fn fetch_content(&self, local: &mut Local) -> Result<(), StartFailure> {
-        let mut doing = WaitReason::new(WaitKind::Preparing, "fetching what it needs");
+        let mut progress = WaitReason::new(WaitKind::Preparing, "fetching what it needs");
         loop {
-            match self.try_content(local, &mut doing).await {
+            match self.try_content(local, &mut progress).await {
                 Ok(outcome) => return outcome,
-                Err(error) => self.report(WaitReason::new(doing.kind.clone(), format!("{error}; trying again"))),
+                Err(error) => self.report(WaitReason::new(progress.kind.clone(), format!("{error}; trying again"))),
             }
-            tokio::time::sleep(RETRY).await;
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
-    async fn try_content(&self, local: &mut Local, doing: &mut WaitReason) -> io::Result<Result<(), StartFailure>> {
+    async fn try_content(&self, local: &mut Local, progress: &mut WaitReason) -> TryResult {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("ty-receiver").arg(stage::RECEIVE).env_clear().current_dir("/").kill_on_drop(true);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let (mut input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let (mut input, output) =
+            child.stdin.take().zip(child.stdout.take()).ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?;
         input.write_all((serde_json::to_string(&stage::order(&self.assignment))? + "\n").as_bytes()).await?;
 
         let mut lines = BufReader::new(output).lines();
-        // It goes on talking while it is being fed.
+        // The receiver goes on talking while it is being fed.
         let (wants, mut wanted) = tokio::sync::mpsc::unbounded_channel();
         let feed = async {
             while let Some((want, kind)) = wanted.recv().await {
@@ -51,17 +73,18 @@ impl Fetch {
                 match serde_json::from_str(&line)? {
                     News::Fact(fact) => local.facts.push(fact),
                     News::Doing(news) => {
-                        doing.clone_from(&news);
+                        progress.clone_from(&news);
                         self.report(news);
                     }
                     News::Warning(warning) => local.warnings.push(warning),
-                    News::Want(want) => drop(wants.send((want, doing.kind.clone()))),
-                    News::Hindered(problem) => return Err(io::Error::other(problem.summary)),
+                    // The other end lives as long as this loop does.
+                    News::Want(want) => drop(wants.send((want, progress.kind.clone()))),
+                    News::Hindered(problem) => return Err(TransientError::Hindered(problem.summary)),
                     News::Failed(problem) => return Ok(Err(problem)),
                     News::Done(_) => return Ok(Ok(())),
                 }
             }
-            Err(io::Error::other("the process that fetched it was killed"))
+            Err(TransientError::ReceiverKilled)
         };
         tokio::select! {
             outcome = listen => outcome,
@@ -69,14 +92,15 @@ impl Fetch {
         }
     }
 
-    async fn feed(&self, want: &Want, to: &mut ChildStdin, kind: WaitKind) -> io::Result<Result<(), StartFailure>> {
-        let tell = |problem: &str| self.report(WaitReason::new(kind.clone(), problem));
-        let mut pack = match self.insist(tell, || self.client.content(self.assignment.job, want)).await {
-            Ok(pack) => pack,
-            Err(problem) => return Ok(Err(StartFailure::new(kind.as_failure(), problem))),
-        };
-        while let Some(chunk) = pack.chunk().await.map_err(io::Error::other)? {
-            // It has given up, and is about to say why.
+    async fn feed(&self, want: &Want, to: &mut ChildStdin, kind: WaitKind) -> TryResult {
+        let report = |problem: &str| self.report(WaitReason::new(kind.clone(), problem));
+        let mut pack =
+            match self.retry_while_unreachable(report, || self.client.content(self.assignment.job, want)).await {
+                Ok(pack) => pack,
+                Err(problem) => return Ok(Err(StartFailure::new(kind.as_failure(), problem))),
+            };
+        while let Some(chunk) = pack.chunk().await.map_err(TransientError::Download)? {
+            // The receiver has given up, and is about to say why.
             if to.write_all(&chunk).await.is_err() {
                 break;
             }

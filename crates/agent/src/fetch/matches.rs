@@ -7,33 +7,33 @@ use glob::Pattern;
 use trainyard_model::artifact::{self, Artifact};
 use trainyard_model::sync::Source;
 
-/// So many paths are named in an error.
-const NAMED: usize = 5;
-/// So many different matches are counted.
+const MAX_PATHS_NAMED: usize = 5;
+/// Further matches than these are not counted.
 const MAX_MATCHES: usize = 10_000;
 
-pub(super) struct Matches<'a> {
+pub(super) struct InputMatches<'a> {
     source: &'a Source,
     pattern: Pattern,
-    found: BTreeMap<PathBuf, Tally>,
+    found: BTreeMap<PathBuf, MatchSize>,
+    /// The first few files that do not match, for an error to name.
     others: Vec<PathBuf>,
     /// Some match is a folder.
     pub(super) is_folder: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tally {
+pub(super) struct MatchSize {
     pub(super) files: usize,
     pub(super) bytes: u64,
 }
 
-impl<'a> Matches<'a> {
+impl<'a> InputMatches<'a> {
     pub(super) fn new(source: &'a Source, glob: &str) -> Result<Self, String> {
         let pattern = Pattern::new(glob).map_err(|error| error.to_string())?;
         Ok(Self { source, pattern, found: BTreeMap::new(), others: Vec::new(), is_folder: false })
     }
 
-    pub(super) fn note(&mut self, file: &Artifact) {
+    pub(super) fn add(&mut self, file: &Artifact) {
         let mut bases = [&self.source.output_dir].into_iter().chain(&self.source.cwd);
         let (base, inside) = bases
             .find_map(|base| Some((base.as_path(), file.path.strip_prefix(base).ok()?)))
@@ -46,21 +46,23 @@ impl<'a> Matches<'a> {
             Some(part) if self.found.len() < MAX_MATCHES => {
                 let path: PathBuf = base.join(part).components().collect();
                 self.is_folder |= path != file.path;
-                let tally = self.found.entry(path).or_default();
-                tally.files += 1;
-                tally.bytes += file.size;
+                let size = self.found.entry(path).or_default();
+                size.files += 1;
+                size.bytes += file.size;
             }
-            None if self.others.len() <= NAMED => self.others.push(inside.to_owned()),
+            None if self.others.len() <= MAX_PATHS_NAMED => self.others.push(inside.to_owned()),
             _ => {}
         }
     }
 
-    pub(super) fn only(&self) -> Result<(PathBuf, Tally), String> {
-        let (job, glob) = (self.source.job, &self.pattern);
+    pub(super) fn single_match(&self) -> Result<(PathBuf, MatchSize), String> {
+        let job = self.source.job;
+        let glob = &self.pattern;
         match self.found.first_key_value() {
-            Some((path, tally)) if self.found.len() == 1 => Ok((path.clone(), *tally)),
+            Some((path, size)) if self.found.len() == 1 => Ok((path.clone(), *size)),
             Some(_) => {
-                let (count, names) = (self.found.len(), self.some_of(self.found.keys()));
+                let count = self.found.len();
+                let names = self.some_of(self.found.keys());
                 Err(format!("{glob} matches {count} things of job {job}, and must match one: {names}"))
             }
             None if self.others.is_empty() => Err(format!(
@@ -71,8 +73,8 @@ impl<'a> Matches<'a> {
     }
 
     fn some_of<'p>(&self, paths: impl ExactSizeIterator<Item = &'p PathBuf>) -> String {
-        let ending = if paths.len() > NAMED { ", …" } else { "" };
+        let ending = if paths.len() > MAX_PATHS_NAMED { ", …" } else { "" };
         let name = |path: &'p PathBuf| path.strip_prefix(&self.source.output_dir).unwrap_or(path).to_string_lossy();
-        paths.take(NAMED).map(name).collect::<Vec<_>>().join(", ") + ending
+        paths.take(MAX_PATHS_NAMED).map(name).collect::<Vec<_>>().join(", ") + ending
     }
 }

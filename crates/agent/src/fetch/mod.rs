@@ -7,18 +7,18 @@ mod matches;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use tracing::Instrument;
 use trainyard_client::{Client, Error};
 use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::sync::{Assignment, Local};
 use trainyard_model::{FailureKind, StartFailure, WaitReason};
 
-use crate::{Event, Events, RETRY};
+use crate::{Event, Events, RETRY_PAUSE};
 
 pub(crate) struct Fetch {
     pub(crate) client: Client,
     pub(crate) assignment: Box<Assignment>,
-    /// For its inputs.
-    pub(crate) folder: PathBuf,
+    pub(crate) inputs_folder: PathBuf,
     pub(crate) events: Events,
 }
 
@@ -29,8 +29,9 @@ impl Fetch {
 
     pub(crate) async fn run(self) {
         let mut local = self.assignment.local.clone();
-        local.failure = self.fetch_all(&mut local).await.err();
-        let _ = self.events.send(Event::Fetched(Box::new(Assignment { local, ..*self.assignment })));
+        let span = tracing::debug_span!("attempt", job = self.assignment.job.0, attempt = %self.assignment.id);
+        local.failure = self.fetch_all(&mut local).instrument(span).await.err();
+        self.events.send(Event::Fetched(Box::new(Assignment { local, ..*self.assignment })));
     }
 
     async fn fetch_all(&self, local: &mut Local) -> Result<(), StartFailure> {
@@ -42,10 +43,10 @@ impl Fetch {
         if spec.trees().next().is_some() { self.fetch_content(local).await } else { Ok(()) }
     }
 
-    /// Outwaits a server or a node that is away.
-    async fn insist<T, F: Future<Output = Result<T, Error>>>(
+    /// Repeats `request` for as long as the server or the other node is away.
+    async fn retry_while_unreachable<T, F: Future<Output = Result<T, Error>>>(
         &self,
-        tell: impl Fn(&str),
+        on_failure: impl Fn(&str),
         request: impl Fn() -> F,
     ) -> Result<T, String> {
         loop {
@@ -53,15 +54,16 @@ impl Fetch {
                 Err(error)
                     if error.is_transient() || matches!(error.kind(), Some("node" | "database" | "stopping")) =>
                 {
-                    tell(&error.to_string());
+                    on_failure(&error.to_string());
                 }
                 answer => return answer.map_err(|error| error.to_string()),
             }
-            tokio::time::sleep(RETRY).await;
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
     fn report(&self, reason: WaitReason) {
-        let _ = self.events.send(Event::Fetching(self.assignment.id, reason));
+        tracing::debug!(kind = %reason.kind, "fetching");
+        self.events.send(Event::FetchProgress(self.assignment.id, reason));
     }
 }

@@ -9,17 +9,17 @@ use trainyard_content::disk;
 use trainyard_model::GpuUuid;
 use trainyard_model::card::{Card, Link, Obstacle};
 
-use super::{GpuProcess, Reading, Role, Vendor};
+use super::{CardReading, GpuProcess, ProcessRole, Vendor};
 
 const KFD: &str = "/sys/devices/virtual/kfd/kfd";
 const XGMI: u64 = 11;
 /// The `heap_type`s of a card's own memory: what the processor can reach of it, and the rest.
 const FRAME_BUFFER: [u64; 2] = [1, 2];
 /// A card with no more VRAM than this is the graphics of the processor.
-const INTEGRATED: u64 = 2 << 30;
+const MAX_INTEGRATED_VRAM: u64 = 2 << 30;
 
 /// A node of KFD's topology that is a GPU.
-struct Node {
+struct TopologyNode {
     number: u32,
     folder: PathBuf,
     gpu_id: u64,
@@ -40,22 +40,24 @@ impl Properties {
     }
 }
 
-pub(super) fn read() -> Vec<Reading> {
+pub(super) fn read() -> Vec<CardReading> {
     let nodes = numbered(&Path::new(KFD).join("topology/nodes")).into_iter().filter_map(|(number, folder)| {
-        let (gpu_id, properties) = (read_number(&folder.join("gpu_id")).ok()?, Properties::read(&folder));
-        (gpu_id != 0 && properties.get("simd_count") > 0).then_some(Node { number, folder, gpu_id, properties })
+        let gpu_id = read_number(&folder.join("gpu_id")).ok()?;
+        let properties = Properties::read(&folder);
+        (gpu_id != 0 && properties.get("simd_count") > 0).then_some(TopologyNode { number, folder, gpu_id, properties })
     });
-    let (nodes, mut ordinal): (Vec<_>, _) = (nodes.collect(), 0);
+    let nodes: Vec<_> = nodes.collect();
+    let mut ordinal = 0;
     (0..).zip(&nodes).map(|(index, node)| node.read(index, &nodes, &mut ordinal)).collect()
 }
 
-impl Node {
+impl TopologyNode {
     /// `next_ordinal` counts the cards that can be opened: the runtime passes over the others.
-    fn read(&self, index: u32, all: &[Self], next_ordinal: &mut u32) -> Reading {
+    fn read(&self, index: u32, all: &[Self], next_ordinal: &mut u32) -> CardReading {
         let property = |name| self.properties.get(name);
         let minor = property("drm_render_minor");
-        let (render, device) =
-            (format!("/dev/dri/renderD{minor}"), PathBuf::from(format!("/sys/class/drm/renderD{minor}/device")));
+        let render = format!("/dev/dri/renderD{minor}");
+        let device = PathBuf::from(format!("/sys/class/drm/renderD{minor}/device"));
         let try_open = |path: &str| {
             File::options().read(true).write(true).open(path).err().map(|error| format!("cannot open {path}: {error}"))
         };
@@ -111,17 +113,17 @@ impl Node {
         let driver = ["/sys/module/amdgpu/version", "/proc/sys/kernel/osrelease"]
             .iter()
             .find_map(|it| fs::read_to_string(it).ok());
-        Reading {
+        CardReading {
             card,
             vendor,
             driver: driver.map(|version| format!("amdgpu {}", version.trim())),
             processes,
             has_display: has_display(&device),
-            is_integrated: vram.is_some_and(|vram| vram <= INTEGRATED),
+            is_integrated: vram.is_some_and(|vram| vram <= MAX_INTEGRATED_VRAM),
         }
     }
 
-    /// What the runtime offers to a program.
+    /// Returns the memory that the runtime offers to a program.
     fn memory(&self) -> Option<u64> {
         let banks = numbered(&self.folder.join("mem_banks")).into_iter().map(|(_, folder)| Properties::read(&folder));
         let own = banks.filter(|bank| FRAME_BUFFER.contains(&bank.get("heap_type")));
@@ -129,8 +131,8 @@ impl Node {
     }
 
     fn links(&self, all: &[Self]) -> Vec<Link> {
-        let ways = numbered(&self.folder.join("io_links")).into_iter().map(|(_, folder)| Properties::read(&folder));
-        let direct: Vec<_> = ways.filter(|way| way.get("type") == XGMI).map(|way| way.get("node_to")).collect();
+        let io_links = numbered(&self.folder.join("io_links")).into_iter().map(|(_, folder)| Properties::read(&folder));
+        let direct: Vec<_> = io_links.filter(|link| link.get("type") == XGMI).map(|link| link.get("node_to")).collect();
         let link = |other: &Self| match other.number {
             number if number == self.number => Link::Same,
             number if direct.contains(&number.into()) => Link::Direct,
@@ -142,19 +144,19 @@ impl Node {
     fn processes(&self) -> Vec<GpuProcess> {
         let holding = numbered(&Path::new(KFD).join("proc")).into_iter().filter_map(|(pid, folder)| {
             let memory = read_number(&folder.join(format!("vram_{}", self.gpu_id))).ok().filter(|&bytes| bytes > 0)?;
-            Some(GpuProcess::new(pid, Some(memory), Role::Computes))
+            Some(GpuProcess::new(pid, Some(memory), ProcessRole::Computes))
         });
         holding.collect()
     }
 }
 
-/// Whether one of its connectors is in use, such as `drm/card0/card0-DP-1`.
+/// Whether one of the card's connectors is in use, such as `drm/card0/card0-DP-1`.
 fn has_display(device: &Path) -> bool {
     let mut connectors = disk::children(&device.join("drm")).into_iter().flat_map(|card| disk::children(&card));
     connectors.any(|it| fs::read_to_string(it.join("enabled")).is_ok_and(|state| state.trim() == "enabled"))
 }
 
-/// The entries that are named by a number, in its order.
+/// Returns the entries that are named by a number, in the order of those numbers.
 fn numbered(folder: &Path) -> Vec<(u32, PathBuf)> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let mut all: Vec<_> = entries.filter_map(|it| Some((it.file_name().to_str()?.parse().ok()?, it.path()))).collect();
@@ -163,5 +165,5 @@ fn numbered(folder: &Path) -> Vec<(u32, PathBuf)> {
 }
 
 fn read_number(file: &Path) -> io::Result<u64> {
-    fs::read_to_string(file)?.trim().parse().map_err(io::Error::other)
+    fs::read_to_string(file)?.trim().parse().map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }

@@ -3,28 +3,28 @@
 use trainyard_model::node::InheritedMask;
 use trainyard_model::spec::environment::{HIP_DEVICES, ROCR_DEVICES, VISIBLE_DEVICES};
 
-use super::{Reading, Vendor};
+use super::{CardReading, Vendor};
 
 fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 
-/// As a shell would set it, if this process has one.
+/// Returns this process's mask as a shell would set it, if it has one.
 pub(super) fn variables() -> Option<String> {
     let names = [ROCR_DEVICES, HIP_DEVICES, VISIBLE_DEVICES];
     let set: Vec<_> = names.iter().filter_map(|name| Some(format!("{name}={}", variable(name)?))).collect();
     Some(set.join(" ")).filter(|text| !text.is_empty())
 }
 
-/// Gives nothing if it hides none of the cards.
-pub(super) fn find(all: &[Reading]) -> Option<InheritedMask> {
+/// Returns `None` if the mask hides none of the cards.
+pub(super) fn find(all: &[CardReading]) -> Option<InheritedMask> {
     let variables = variables()?;
     let shown = shown(all, variable);
     let cards = shown.iter().map(|reading| (reading.card.index, reading.card.mig)).collect();
     (shown.len() < all.len()).then_some(InheritedMask { variables, cards })
 }
 
-fn shown(all: &[Reading], variable: impl Fn(&str) -> Option<String>) -> Vec<&Reading> {
+fn shown(all: &[CardReading], variable: impl Fn(&str) -> Option<String>) -> Vec<&CardReading> {
     let numbered = all.iter().map(|reading| match reading.vendor {
         Vendor::Nvidia => (reading.card.index, reading),
         Vendor::Amd { ordinal, .. } => (ordinal, reading),
@@ -42,13 +42,13 @@ fn shown(all: &[Reading], variable: impl Fn(&str) -> Option<String>) -> Vec<&Rea
     cards.into_iter().map(|(_, reading)| reading).collect()
 }
 
-/// As the runtimes read a list: an entry is a number or the start of a UUID, and one that names nothing ends it.
-fn select(mut cards: Vec<(u32, &Reading)>, list: Option<String>) -> Vec<(u32, &Reading)> {
+/// Reads a list as the runtimes do: an entry is a number or the start of a UUID, and one that names nothing ends it.
+fn select(mut cards: Vec<(u32, &CardReading)>, list: Option<String>) -> Vec<(u32, &CardReading)> {
     let Some(list) = list else { return cards };
     let mut selected = Vec::new();
     for entry in list.split(',').map(str::trim) {
         let is_uuid = entry.starts_with("GPU-") || entry.starts_with("MIG-");
-        let is_named = |(number, reading): &mut (u32, &Reading)| {
+        let is_named = |(number, reading): &mut (u32, &CardReading)| {
             let has_uuid = reading.card.uuid.as_ref().is_some_and(|uuid| uuid.0.starts_with(entry));
             entry.parse() == Ok(*number) || (is_uuid && has_uuid)
         };
@@ -70,7 +70,7 @@ mod tests {
 
     fn indices(vendor: fn(u32) -> Vendor, variables: &[(&str, &str)]) -> Vec<u32> {
         let card = |index| Card { index, uuid: Some(GpuUuid(format!("GPU-{index}abc"))), ..Card::default() };
-        let all: Vec<_> = (0..4).map(|index| Reading::new(card(index), vendor(index))).collect();
+        let all: Vec<_> = (0..4).map(|index| CardReading::new(card(index), vendor(index))).collect();
         let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
         shown(&all, variable).iter().map(|reading| reading.card.index).collect()
     }

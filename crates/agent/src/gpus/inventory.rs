@@ -1,3 +1,6 @@
+//! The node's cards as the server is told of them: the latest probe, less what our own attempts explain, and with the
+//! host-wide locks that other queues hold.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
@@ -10,18 +13,18 @@ use trainyard_model::{AttemptId, GpuUuid};
 use trainyard_supervisor::lease::{self, Access};
 use trainyard_supervisor::process;
 
-use super::{Probe, Reading, Tenant, inherited, mask, occupancy};
+use super::{CardReading, GpuBooking, Probe, inherited, mask, occupancy};
 use crate::reading::CardSample;
 use crate::{Event, Events};
 
-pub(crate) struct Inventory {
+pub(crate) struct GpuInventory {
     /// Every GPU that was ever seen, so that one that vanishes is set aside rather than forgotten.
-    readings: Vec<Reading>,
+    readings: Vec<CardReading>,
     driver_problem: Option<String>,
-    /// With when it ended, for one whose memory the next reading may still show.
-    tenants: BTreeMap<AttemptId, (Tenant, Option<Instant>)>,
+    /// The booking of an attempt that has ended is kept with that time, since the next probe may still show its memory.
+    bookings: BTreeMap<AttemptId, (GpuBooking, Option<Instant>)>,
     /// The ways in which a card's host-wide lock cannot be had, and why.
-    taken: BTreeMap<(GpuUuid, Access), String>,
+    foreign_locks: BTreeMap<(GpuUuid, Access), String>,
     /// Tells the probe to close the driver, and to open it again.
     is_released: watch::Sender<bool>,
     /// When the cards were last taken back after a release, until they have been read again.
@@ -29,13 +32,25 @@ pub(crate) struct Inventory {
     events: Events,
 }
 
-impl Inventory {
-    pub(crate) fn new(events: Events, is_released: watch::Sender<bool>) -> Self {
-        let (readings, driver_problem, tenants, taken) = Default::default();
-        Self { readings, driver_problem, tenants, taken, is_released, resumed_at: None, events }
+impl GpuInventory {
+    pub(crate) fn new(events: Events) -> Self {
+        Self {
+            readings: Vec::new(),
+            driver_problem: None,
+            bookings: BTreeMap::new(),
+            foreign_locks: BTreeMap::new(),
+            is_released: watch::Sender::new(false),
+            resumed_at: None,
+            events,
+        }
     }
 
-    /// Gives nothing where there is nothing to release.
+    /// Returns the first probe, for [`update`](Self::update). Without this call the node has no cards.
+    pub(crate) async fn start_probing(&self) -> Probe {
+        super::start_probing(self.events.clone(), self.is_released.subscribe()).await
+    }
+
+    /// Returns `None` on a node without cards.
     pub(crate) fn is_released(&self) -> Option<bool> {
         let has_cards = !self.readings.is_empty() || self.driver_problem.is_some();
         has_cards.then(|| *self.is_released.borrow())
@@ -47,7 +62,7 @@ impl Inventory {
         }
         self.resumed_at = (!is_released).then(Instant::now);
         self.is_released.send_replace(is_released);
-        for Reading { card, processes, .. } in &mut self.readings {
+        for CardReading { card, processes, .. } in &mut self.readings {
             card.memory_used = None;
             card.utilization = None;
             card.foreign = None;
@@ -55,7 +70,7 @@ impl Inventory {
         }
     }
 
-    /// Whether what it knows is from before a release, during which anything may have been done to the cards.
+    /// Whether the readings are from before a release, during which anything may have been done to the cards.
     pub(crate) fn is_stale(&self) -> bool {
         self.resumed_at.is_some() && self.driver_problem.is_none()
     }
@@ -64,16 +79,24 @@ impl Inventory {
         inherited::find(&self.readings)
     }
 
-    pub(crate) fn note_tenants(&mut self, live: BTreeMap<AttemptId, Tenant>) {
-        let ended = self.tenants.iter_mut().filter(|(id, (_, end))| end.is_none() && !live.contains_key(id));
-        if ended.map(|(_, (_, end))| *end = Some(Instant::now())).count() > 0 {
-            self.forget_the_dead();
+    pub(crate) fn set_bookings(&mut self, live: BTreeMap<AttemptId, GpuBooking>) {
+        let mut has_any_ended = false;
+        for (id, (_, ended_at)) in &mut self.bookings {
+            if ended_at.is_none() && !live.contains_key(id) {
+                *ended_at = Some(Instant::now());
+                has_any_ended = true;
+            }
+        }
+        if has_any_ended {
+            self.forget_exited_processes();
         }
         // Without cards there is no further probe, which would forget them.
-        self.tenants.extend(live.into_iter().filter(|_| !self.readings.is_empty()).map(|(id, it)| (id, (it, None))));
+        if !self.readings.is_empty() {
+            self.bookings.extend(live.into_iter().map(|(id, booking)| (id, (booking, None))));
+        }
     }
 
-    pub(crate) fn update(&mut self, probe: Probe, live: BTreeMap<AttemptId, Tenant>) {
+    pub(crate) fn update(&mut self, probe: Probe, live: BTreeMap<AttemptId, GpuBooking>) {
         let is_outdated = *self.is_released.borrow() || self.resumed_at.is_some_and(|at| probe.began < at);
         if is_outdated && probe.readings.is_ok() {
             return;
@@ -83,33 +106,34 @@ impl Inventory {
             tracing::warn!("{problem}");
         }
         self.driver_problem = problem;
-        self.tenants.retain(|_, (_, end)| end.is_none_or(|end| end >= probe.began));
+        self.bookings.retain(|_, (_, end)| end.is_none_or(|end| end >= probe.began));
         let Ok(readings) = probe.readings else { return };
         self.resumed_at = None;
         self.merge(readings);
-        self.note_tenants(live);
+        self.set_bookings(live);
 
-        let tenants: Vec<_> = self.tenants.values().map(|(tenant, _)| tenant).collect();
+        let bookings: Vec<_> = self.bookings.values().map(|(booking, _)| booking).collect();
         for reading in &mut self.readings {
-            occupancy::hide_the_ambiguous(reading, &tenants);
-            reading.card.foreign = occupancy::foreign_use(reading, &tenants, reading.card.foreign.as_ref());
+            occupancy::hide_ambiguous_processes(reading, &bookings);
+            reading.card.foreign = occupancy::foreign_use(reading, &bookings, reading.card.foreign.as_ref());
         }
-        let others = self.readings.iter().filter(|reading| !tenants.iter().any(|tenant| tenant.has(&reading.card)));
+        let others = self.readings.iter().filter(|reading| !bookings.iter().any(|booking| booking.has(&reading.card)));
         for uuid in others.filter_map(|reading| reading.card.uuid.clone()).collect::<Vec<_>>() {
             for access in [Access::Whole, Access::Shared] {
                 let Some(reason) = lease::gpu_obstacle(&uuid, access) else { break };
-                self.note_taken(uuid.clone(), access, reason);
+                self.on_locked(uuid.clone(), access, reason);
             }
         }
     }
 
-    fn merge(&mut self, mut readings: Vec<Reading>) {
+    fn merge(&mut self, mut readings: Vec<CardReading>) {
         // When a GPU drops off the list, those behind it move up. They keep their numbers here, for `[node] gpus`.
-        let gpus = |all: &[Reading]| all.iter().map(|it| it.card.index).collect::<BTreeSet<_>>().len();
+        let gpus = |all: &[CardReading]| all.iter().map(|it| it.card.index).collect::<BTreeSet<_>>().len();
         let has_shrunk = gpus(&readings) < gpus(&self.readings);
         for new in readings.iter_mut().filter(|new| has_shrunk && new.card.uuid.is_some()) {
             if let Some(old) = self.readings.iter().find(|old| old.card.uuid == new.card.uuid) {
-                (new.card.index, new.card.links) = (old.card.index, old.card.links.clone());
+                new.card.index = old.card.index;
+                new.card.links.clone_from(&old.card.links);
             }
         }
         for mut old in std::mem::replace(&mut self.readings, readings) {
@@ -123,10 +147,13 @@ impl Inventory {
                 .any(|new| new.card.index == old.card.index && new.card.mig.or(old.card.mig).is_some());
             let is_booked = self.is_booked(&old.card);
             if let Some(new) = self.readings.iter_mut().find(|new| same(&new.card)) {
-                (new.card.uuid, new.card.foreign) = (new.card.uuid.take().or(old.card.uuid), old.card.foreign);
+                new.card.uuid = new.card.uuid.take().or(old.card.uuid);
+                new.card.foreign = old.card.foreign;
             } else if old.card.uuid.is_some() && (!is_split || is_booked) {
                 old.card.obstacle = Some(Obstacle::Broken("the driver no longer lists it".into()));
-                (old.card.memory_used, old.card.utilization, old.processes) = Default::default();
+                old.card.memory_used = None;
+                old.card.utilization = None;
+                old.processes.clear();
                 self.readings.push(old);
             }
         }
@@ -134,12 +161,12 @@ impl Inventory {
     }
 
     fn is_booked(&self, card: &Card) -> bool {
-        self.tenants.values().any(|(tenant, end)| end.is_none() && tenant.has(card))
+        self.bookings.values().any(|(booking, end)| end.is_none() && booking.has(card))
     }
 
     /// A card is handed on when its last process is gone, without waiting for the next reading.
-    fn forget_the_dead(&mut self) {
-        for Reading { card, processes, .. } in &mut self.readings {
+    fn forget_exited_processes(&mut self) {
+        for CardReading { card, processes, .. } in &mut self.readings {
             let Some(foreign) = &mut card.foreign else { continue };
             let was_seen = |pid| processes.iter().any(|it| it.pid == pid && it.lineage.is_some());
             let dead = foreign.processes.extract_if(.., |it| was_seen(it.pid) && !process::exists(it.pid));
@@ -147,38 +174,41 @@ impl Inventory {
         }
     }
 
-    pub(crate) fn note_taken(&mut self, uuid: GpuUuid, access: Access, reason: String) {
-        if !self.taken.contains_key(&(uuid.clone(), access)) {
-            let (card, events) = (uuid.clone(), self.events.clone());
+    /// Records that another queue holds the lock on a card, and waits on a thread until it lets go.
+    pub(crate) fn on_locked(&mut self, uuid: GpuUuid, access: Access, reason: String) {
+        if !self.foreign_locks.contains_key(&(uuid.clone(), access)) {
+            let card = uuid.clone();
+            let events = self.events.clone();
             let wait = move || {
                 lease::wait_for_gpu(&card, access);
-                let _ = events.send(Event::GpuReleased(card, access));
+                events.send(Event::GpuUnlocked(card, access));
             };
             if std::thread::Builder::new().spawn(wait).is_ok() {
-                self.taken.insert((uuid, access), reason);
+                self.foreign_locks.insert((uuid, access), reason);
             }
         }
     }
 
-    pub(crate) fn note_released(&mut self, uuid: GpuUuid, access: Access) {
-        self.taken.remove(&(uuid, access));
-        self.forget_the_dead();
+    pub(crate) fn on_unlocked(&mut self, uuid: GpuUuid, access: Access) {
+        self.foreign_locks.remove(&(uuid, access));
+        self.forget_exited_processes();
     }
 
-    /// Of the cards that the attempt was given, and of any other on which it shows up.
+    /// Returns samples of the cards that the attempt was given, and of any other on which it shows up.
     pub(crate) fn samples(&self, attempt: AttemptId) -> Vec<CardSample> {
-        let tenants: Vec<_> = self.tenants.values().map(|(tenant, _)| tenant).collect();
-        let Some((tenant, _)) = self.tenants.get(&attempt).filter(|_| self.driver_problem.is_none()) else {
+        let bookings: Vec<_> = self.bookings.values().map(|(booking, _)| booking).collect();
+        let Some((booking, _)) = self.bookings.get(&attempt).filter(|_| self.driver_problem.is_none()) else {
             return Vec::new();
         };
-        let sample = |reading: &Reading| {
-            let (card, label) = (&reading.card, reading.card.label());
-            if !tenant.has(card) {
-                return tenant.seen_on(reading).map(|(pid, _)| CardSample::Trespass { label, pid });
+        let sample = |reading: &CardReading| {
+            let card = &reading.card;
+            let label = card.label();
+            if !booking.has(card) {
+                return booking.seen_on(reading).map(|(pid, _)| CardSample::WrongCard { label, pid });
             }
-            let memory = occupancy::memory_of(tenant, reading, &tenants);
+            let memory = occupancy::memory_of(booking, reading, &bookings);
             // A reading that began while the card was another job's is that job's.
-            let is_fresh = !self.tenants.values().any(|(other, end)| end.is_some() && other.has(card));
+            let is_fresh = !self.bookings.values().any(|(other, end)| end.is_some() && other.has(card));
             is_fresh.then_some(CardSample::Own {
                 label,
                 memory,
@@ -189,18 +219,19 @@ impl Inventory {
         self.readings.iter().filter_map(sample).collect()
     }
 
-    /// Names the assignment's cards as the runtime will know them now, and says whether all of them work.
+    /// Names the assignment's cards as the runtime will know them now, and returns whether all of them work.
     pub(crate) fn resolve(&mut self, assignment: &mut Assignment) -> bool {
         if assignment.spec.vram.is_some() && self.finds_exclusive_card_taken(&assignment.gpus) {
             return false;
         }
         let working = || self.readings.iter().filter(|it| !it.card.is_broken() && self.driver_problem.is_none());
         let given = assignment.gpus.iter().map(|gpu| working().find(|it| it.card.uuid.as_ref() == Some(&gpu.uuid)));
-        let (Some(given), local) = (given.collect::<Option<Vec<_>>>(), &mut assignment.local) else { return false };
+        let Some(given) = given.collect::<Option<Vec<_>>>() else { return false };
+        let local = &mut assignment.local;
         local.cards_on_node = self.readings.len();
         local.mask = mask::mask(&self.readings, &given);
         local.devices = assignment.spec.image.as_ref().map(|_| mask::devices(&given)).unwrap_or_default();
-        let model = |(gpu, it): (&Gpu, &&Reading)| GpuModel {
+        let model = |(gpu, it): (&Gpu, &&CardReading)| GpuModel {
             index: gpu.index,
             uuid: gpu.uuid.clone(),
             name: it.card.name.clone(),
@@ -217,26 +248,41 @@ impl Inventory {
         };
         let obstacle = |gpu: &Gpu| Some((gpu.uuid.clone(), lease::gpu_obstacle(&gpu.uuid, Access::Whole)?));
         let Some((uuid, reason)) = gpus.iter().filter(is_exclusive).find_map(obstacle) else { return false };
-        self.note_taken(uuid, Access::Whole, reason);
+        self.on_locked(uuid, Access::Whole, reason);
         true
     }
 
     pub(crate) fn describe(&self) -> Gpus {
-        let card = |reading @ Reading { card, .. }: &Reading| {
-            let taken = |access| self.taken.get(&(card.uuid.clone()?, access)).cloned();
-            // While a job of ours has a share, nobody can tell whether the other queue's is still there.
-            let shared = taken(Access::Whole).filter(|_| !self.is_booked(card));
-            let shared = shared.map(if card.is_exclusive { Obstacle::Locked } else { Obstacle::Foreign });
-            let overlaps =
-                |other: &&Reading| other.card.index == card.index && other.card.mig.is_some() != card.mig.is_some();
-            let resplit = self.readings.iter().filter(overlaps).find(|other| self.is_booked(&other.card));
-            let resplit = resplit
-                .map(|other| format!("a job still has GPU {}, from before the change of MIG", other.card.label()));
-            let locked = resplit.or_else(|| taken(Access::Shared)).map(Obstacle::Locked);
-            let locked = locked.or_else(|| occupancy::blocker(reading)).or(shared);
-            let foreign = card.foreign.clone().filter(|foreign| foreign.memory > 0);
-            Card { obstacle: card.obstacle.clone().or(locked), foreign, ..card.clone() }
+        if let Some(problem) = &self.driver_problem {
+            return Gpus::Unknown(problem.clone());
+        }
+        let card = |reading: &CardReading| Card {
+            obstacle: self.obstacle(reading),
+            foreign: reading.card.foreign.clone().filter(|foreign| foreign.memory > 0),
+            ..reading.card.clone()
         };
-        self.driver_problem.clone().map_or_else(|| Gpus::Known(self.readings.iter().map(card).collect()), Gpus::Unknown)
+        Gpus::Known(self.readings.iter().map(card).collect())
+    }
+
+    /// Returns the gravest thing that keeps our jobs off a card.
+    fn obstacle(&self, reading: &CardReading) -> Option<Obstacle> {
+        let card = &reading.card;
+        if card.obstacle.is_some() {
+            return card.obstacle.clone();
+        }
+        let overlaps = |other: &Card| other.index == card.index && other.mig.is_some() != card.mig.is_some();
+        if let Some(other) = self.readings.iter().map(|it| &it.card).find(|it| overlaps(it) && self.is_booked(it)) {
+            let summary = format!("a job still has GPU {}, from before the change of MIG", other.label());
+            return Some(Obstacle::Locked(summary));
+        }
+        let lock_refusal = |access| self.foreign_locks.get(&(card.uuid.clone()?, access)).cloned();
+        if let Some(obstacle) =
+            lock_refusal(Access::Shared).map(Obstacle::Locked).or_else(|| occupancy::blocker(reading))
+        {
+            return Some(obstacle);
+        }
+        // While a job of ours has a share, nobody can tell whether the other queue's is still there.
+        let reason = lock_refusal(Access::Whole).filter(|_| !self.is_booked(card))?;
+        Some(if card.is_exclusive { Obstacle::Locked(reason) } else { Obstacle::Foreign(reason) })
     }
 }

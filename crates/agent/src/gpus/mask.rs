@@ -4,15 +4,16 @@ use trainyard_content::disk;
 use trainyard_model::card::{Card, Label};
 use trainyard_model::spec::{Table, environment};
 
-use super::{Reading, Vendor};
+use super::{CardReading, Vendor};
 
-/// Indices wherever they can be trusted: vLLM and `DeepSpeed` parse the entries as integers. They cannot beside a MIG
-/// instance or a broken card, which the driver counts and the runtime may not. Nor where MPS serves only some of the
-/// cards, since it numbers those anew.
-pub(super) fn mask(all: &[Reading], given: &[&Reading]) -> Table {
-    let has_partial_mps = all.iter().any(Reading::has_mps) && !all.iter().all(Reading::has_mps);
+/// Names the cards by index wherever that can be trusted, since vLLM and `DeepSpeed` parse the entries as integers. It
+/// cannot beside a MIG instance or a broken card, which the driver counts and the runtime may not. Nor can it where MPS
+/// serves only some of the cards, since that numbers them anew.
+pub(super) fn mask(all: &[CardReading], given: &[&CardReading]) -> Table {
+    let has_partial_mps = all.iter().any(CardReading::has_mps) && !all.iter().all(CardReading::has_mps);
     let by_uuid = has_partial_mps || all.iter().any(|reading| reading.card.mig.is_some() || reading.card.is_broken());
-    let name = |Reading { card, vendor, .. }: &&Reading| match (vendor, card.uuid.as_ref().filter(|_| by_uuid)) {
+    let name = |CardReading { card, vendor, .. }: &&CardReading| match (vendor, card.uuid.as_ref().filter(|_| by_uuid))
+    {
         (Vendor::Nvidia | Vendor::Amd { has_uuid: true, .. }, Some(uuid)) => uuid.to_string(),
         (Vendor::Nvidia, None) => card.index.to_string(),
         (Vendor::Amd { ordinal, .. }, _) => ordinal.to_string(),
@@ -32,10 +33,10 @@ pub(super) fn mask(all: &[Reading], given: &[&Reading]) -> Table {
     variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
-/// For podman. A UUID stays right when the cards are renumbered, but older CDI files know them only by index.
-pub(super) fn devices(given: &[&Reading]) -> Vec<String> {
+/// Names the cards for podman. A UUID stays right when they are renumbered, but older CDI files know only indices.
+pub(super) fn devices(given: &[&CardReading]) -> Vec<String> {
     let known = cdi_specs();
-    let device = |Reading { card, vendor, .. }: &&Reading| match (vendor, &card.uuid) {
+    let device = |CardReading { card, vendor, .. }: &&CardReading| match (vendor, &card.uuid) {
         (Vendor::Amd { render_minor, .. }, _) => format!("/dev/dri/renderD{render_minor}"),
         (Vendor::Nvidia, Some(uuid)) if known.contains(&uuid.0) => format!("nvidia.com/gpu={uuid}"),
         (Vendor::Nvidia, _) => format!("nvidia.com/gpu={}", card.label()),
@@ -45,7 +46,7 @@ pub(super) fn devices(given: &[&Reading]) -> Vec<String> {
 }
 
 /// A spec that names any card by its UUID names all that there were when it was made.
-pub(super) fn without_cdi(all: &[Reading]) -> Vec<Label> {
+pub(super) fn without_cdi(all: &[CardReading]) -> Vec<Label> {
     let specs = cdi_specs();
     let is_known = |card: &Card| match &card.uuid {
         Some(uuid) if specs.contains("GPU-") => specs.contains(&uuid.0),
@@ -67,7 +68,7 @@ mod tests {
     #[test]
     fn a_container_gets_the_render_nodes_of_its_amd_cards_and_kfd() {
         let card =
-            |render_minor| Reading::new(Card::default(), Vendor::Amd { ordinal: 0, has_uuid: true, render_minor });
+            |render_minor| CardReading::new(Card::default(), Vendor::Amd { ordinal: 0, has_uuid: true, render_minor });
         assert_eq!(devices(&[&card(129), &card(131)]), ["/dev/dri/renderD129", "/dev/dri/renderD131", "/dev/kfd"]);
         assert!(devices(&[]).is_empty());
     }

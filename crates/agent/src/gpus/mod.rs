@@ -1,4 +1,5 @@
-//! Finding the node's cards, and keeping track of who else has them.
+//! Finding the node's cards, and keeping track of who else has them. A task probes the driver every two seconds, and
+//! the [`GpuInventory`] merges each probe with what the node's own attempts have booked.
 
 mod amd;
 mod inherited;
@@ -10,53 +11,55 @@ mod tegra;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use inventory::Inventory;
-pub(crate) use occupancy::Tenant;
-use tokio::sync::{mpsc, oneshot, watch};
+pub(crate) use inventory::GpuInventory;
+pub(crate) use occupancy::GpuBooking;
+use tokio::sync::{oneshot, watch};
 use trainyard_model::card::{Card, Label};
 use trainyard_supervisor::process::Lineage;
 
 use crate::{Event, Events};
 
-const INTERVAL: Duration = Duration::from_secs(2);
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// A call to a failing driver can hang for good.
-const DEADLINE: Duration = Duration::from_secs(5);
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Probe {
     began: Instant,
     /// The error says what is wrong with the driver.
-    readings: Result<Vec<Reading>, String>,
+    readings: Result<Vec<CardReading>, String>,
 }
 
+/// What a driver says of one card.
 #[derive(Clone)]
-struct Reading {
+struct CardReading {
     card: Card,
     vendor: Vendor,
-    /// Its version.
+    /// The driver's version.
     driver: Option<String>,
     processes: Vec<GpuProcess>,
-    /// It drives a screen.
+    /// The card drives a screen.
     has_display: bool,
-    /// It is the graphics of the processor.
+    /// The card is the graphics of the processor.
     is_integrated: bool,
 }
 
-impl Reading {
+impl CardReading {
     fn new(card: Card, vendor: Vendor) -> Self {
         Self { card, vendor, driver: None, processes: Vec::new(), has_display: false, is_integrated: false }
     }
 
     fn has_mps(&self) -> bool {
-        self.processes.iter().any(|process| process.role == Role::MpsServer)
+        self.processes.iter().any(|process| process.role == ProcessRole::MpsServer)
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Vendor {
     Nvidia,
-    /// With its number among the cards that the runtime can open, and whether that knows it by its UUID too.
     Amd {
+        /// The card's number among those that the runtime can open.
         ordinal: u32,
+        /// The runtime knows the card by its UUID too.
         has_uuid: bool,
         render_minor: u64,
     },
@@ -66,13 +69,13 @@ enum Vendor {
 struct GpuProcess {
     pid: u32,
     memory: Option<u64>,
-    role: Role,
-    /// Absent for one that is hidden, as the host's processes are in a container.
+    role: ProcessRole,
+    /// This is absent for a process that is hidden, as the host's processes are in a container.
     lineage: Option<Lineage>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum ProcessRole {
     Computes,
     Draws,
     ComputesAndDraws,
@@ -80,18 +83,19 @@ enum Role {
 }
 
 impl GpuProcess {
-    fn new(pid: u32, memory: Option<u64>, role: Role) -> Self {
+    fn new(pid: u32, memory: Option<u64>, role: ProcessRole) -> Self {
         Self { pid, memory, role, lineage: Lineage::of(pid) }
     }
 }
 
-/// Gives the first probe. Later ones come as events, unless the machine has no GPU or the cards are released.
-pub(crate) async fn start_probing(events: Events, is_released: watch::Receiver<bool>) -> Probe {
+/// Returns the first probe. Later ones come as events, unless the machine has no GPU or the cards are released.
+async fn start_probing(events: Events, is_released: watch::Receiver<bool>) -> Probe {
     let (first, answer) = oneshot::channel();
     let mut first = Some(first);
     tokio::spawn(probe_repeatedly(is_released, move |probe| match first.take() {
+        // If nobody waits for the first probe, nobody needs it.
         Some(first) => drop(first.send(probe)),
-        None => drop(events.send(Event::Probed(probe))),
+        None => events.send(Event::GpusProbed(probe)),
     }));
     answer.await.unwrap_or_else(|_| Probe { began: Instant::now(), readings: Err("the GPU probe crashed".into()) })
 }
@@ -99,7 +103,7 @@ pub(crate) async fn start_probing(events: Events, is_released: watch::Receiver<b
 /// What an agent that started now would find.
 pub struct Survey {
     pub cards: Vec<Card>,
-    /// Its version.
+    /// The driver's version.
     pub driver: Option<String>,
     /// The NVIDIA cards that podman has no device for.
     pub without_cdi: Vec<Label>,
@@ -115,15 +119,15 @@ pub async fn survey() -> Result<Survey, String> {
     })
 }
 
-/// The mask that this process was started with, as a shell would set it, if that hides any card.
+/// Returns the mask that this process was started with, as a shell would set it, if that hides any card.
 pub async fn inherited_mask() -> Option<String> {
     // Without one, the driver is not asked.
     inherited::variables()?;
     Some(inherited::find(&read_once().await.ok()?)?.variables)
 }
 
-async fn read_once() -> Result<Vec<Reading>, String> {
-    start_probing(mpsc::unbounded_channel().0, watch::channel(false).1).await.readings
+async fn read_once() -> Result<Vec<CardReading>, String> {
+    start_probing(Events::channel().0, watch::channel(false).1).await.readings
 }
 
 #[derive(Default)]
@@ -135,7 +139,7 @@ struct Drivers {
 
 impl Drivers {
     /// The graphics of the processor count only on a machine that has never had another GPU.
-    fn read(&mut self) -> Result<Vec<Reading>, String> {
+    fn read(&mut self) -> Result<Vec<CardReading>, String> {
         let nvidia = self.nvidia.read();
         let has_answered = nvidia.iter().flatten().any(|reading| reading.card.uuid.is_some());
         if !has_answered
@@ -159,10 +163,10 @@ async fn probe_repeatedly(mut is_released: watch::Receiver<bool>, mut publish: i
     loop {
         let began = Instant::now();
         let mut call = tokio::task::spawn_blocking(move || (driver.read(), driver));
-        let answer = if let Ok(answer) = tokio::time::timeout(DEADLINE, &mut call).await {
+        let answer = if let Ok(answer) = tokio::time::timeout(DRIVER_TIMEOUT, &mut call).await {
             answer
         } else {
-            publish(Probe { began, readings: Err(format!("the GPU driver has not answered for {DEADLINE:?}")) });
+            publish(Probe { began, readings: Err(format!("the GPU driver has not answered for {DRIVER_TIMEOUT:?}")) });
             call.await
         };
         let Ok((readings, returned)) = answer else { return };
@@ -172,7 +176,7 @@ async fn probe_repeatedly(mut is_released: watch::Receiver<bool>, mut publish: i
         if !has_gpus {
             return;
         }
-        if let Ok(Err(_agent_is_gone)) = tokio::time::timeout(INTERVAL, is_released.changed()).await {
+        if let Ok(Err(_agent_is_gone)) = tokio::time::timeout(PROBE_INTERVAL, is_released.changed()).await {
             return;
         }
         if *is_released.borrow_and_update() {

@@ -5,13 +5,13 @@ use std::path::Path;
 use trainyard_model::GpuUuid;
 use trainyard_model::card::Card;
 
-use super::{Reading, Vendor};
+use super::{CardReading, Vendor};
 
 /// The control device of the nvgpu driver, by its new and its old name.
 const DEVICES: [&str; 2] = ["/dev/nvgpu/igpu0/ctrl", "/dev/nvhost-ctrl-gpu"];
 
 /// Nothing says what a job takes of it, so it runs one at a time.
-pub(super) fn read() -> Option<Reading> {
+pub(super) fn read() -> Option<CardReading> {
     DEVICES.iter().find(|device| Path::new(device).exists())?;
     let card = Card {
         uuid: Some(GpuUuid("GPU-tegra".to_owned())),
@@ -19,5 +19,5 @@ pub(super) fn read() -> Option<Reading> {
         is_exclusive: true,
         ..Card::default()
     };
-    Some(Reading::new(card, Vendor::Nvidia))
+    Some(CardReading::new(card, Vendor::Nvidia))
 }

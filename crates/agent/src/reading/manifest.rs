@@ -12,24 +12,33 @@ use trainyard_model::redact::Redactor;
 use trainyard_model::sync::{Assignment, AttemptReport};
 
 pub(super) fn render(
-    (facts, assignment): (Vec<Fact>, &Assignment),
-    redactor: &Redactor,
+    assignment: &Assignment,
+    facts: Vec<Fact>,
+    inventory: Inventory,
     report: AttemptReport,
     account: &Account,
-    inventory: Inventory,
+    redactor: &Redactor,
 ) -> Option<String> {
-    // It may not count as an attempt.
+    // What was stopped in its preparation may not count as an attempt.
     if report.ending == Some(Ending::CalledOff) {
         return None;
     }
-    // As the server will have it.
+    // This builds the attempt as the server will have it on record.
     let Assignment { id, job, owner, number, node, queued_at, output_dir, spec, .. } = assignment;
-    let part = AttemptPart::new(*id, node.clone(), BootId::default(), output_dir.clone()).with_external(report.slurm);
+    let part =
+        AttemptPart::new(*id, node.clone(), BootId::default(), output_dir.clone()).with_external(report.external);
     let now = SystemTime::now().into();
     let attempt = Attempt::as_reported(part, report.start, report.ending?, account, report.stop_ordered, now);
 
-    let (spec, attempt) = (spec.clone(), Some((*number, &attempt)));
-    let manifest =
-        Manifest::from(Records { job: *job, owner, spec, redactor, queued_at: *queued_at, attempt, facts, inventory });
+    let manifest = Manifest::from(Records {
+        job: *job,
+        owner,
+        spec: spec.clone(),
+        redactor,
+        queued_at: *queued_at,
+        attempt: Some((*number, &attempt)),
+        facts,
+        inventory,
+    });
     Some(serde_json::to_string_pretty(&manifest).ok()? + "\n")
 }

@@ -14,14 +14,15 @@ use trainyard_trainlog::Sink;
 
 use super::CardSample;
 
-/// Over all series.
-const MAX_BUFFERED: usize = 32 * 1024;
+/// This limit is for all series together.
+const MAX_BUFFERED_POINTS: usize = 32 * 1024;
 
 pub(super) struct SeriesFiles {
     folder: PathBuf,
     series: Vec<Series>,
-    /// The series of each name: from the log, and from files.
+    /// For each name, the index of its series from the log, and of that from files.
     numbers: HashMap<String, [Option<usize>; 2]>,
+    /// How many of the series the index file lists.
     indexed: usize,
     buffered: usize,
     is_full: bool,
@@ -39,9 +40,15 @@ struct Series {
 impl SeriesFiles {
     /// Series that an earlier agent began keep their numbers.
     pub(super) fn open(folder: &Path, redactor: Redactor) -> Self {
-        let (series, numbers) = Default::default();
-        let mut files =
-            Self { folder: folder.into(), series, numbers, indexed: 0, buffered: 0, is_full: false, redactor };
+        let mut files = Self {
+            folder: folder.into(),
+            series: Vec::new(),
+            numbers: HashMap::new(),
+            indexed: 0,
+            buffered: 0,
+            is_full: false,
+            redactor,
+        };
         let index = fs::read_to_string(folder.join(INDEX_FILE)).unwrap_or_default();
         for key in index.lines().map_while(|line| serde_json::from_str::<SeriesKey>(line).ok()) {
             files.number(&key.name, key.from_file);
@@ -53,8 +60,8 @@ impl SeriesFiles {
         self.is_full
     }
 
-    /// After a flush: the number and name of each series that counts, and how many of its points will stay as they
-    /// are. Without `now`, all of them will.
+    /// After a flush, returns the number and name of each series that counts, and how many of its points will stay as
+    /// they are. Without `now`, all of them will.
     pub(super) fn settled(&self, now: Option<Timestamp>) -> impl Iterator<Item = (usize, &str, u64)> {
         self.numbers.iter().filter_map(move |(name, &[from_log, from_file])| {
             let number = from_file.or(from_log)?;
@@ -74,12 +81,13 @@ impl SeriesFiles {
             series.pending.push(point);
             series.is_dirty = true;
             self.buffered += 1;
-            if self.buffered >= MAX_BUFFERED {
+            if self.buffered >= MAX_BUFFERED_POINTS {
                 self.flush();
             }
         }
     }
 
+    /// Returns the number of a series, and begins it if it is new and there is room.
     fn number(&mut self, name: &str, from_file: bool) -> Option<usize> {
         match self.numbers.get(name).map(|numbers| numbers[usize::from(from_file)]) {
             Some(Some(number)) => return Some(number),
@@ -98,13 +106,13 @@ impl SeriesFiles {
     pub(super) fn flush(&mut self) {
         for (number, series) in self.series.iter_mut().enumerate().filter(|(_, series)| series.is_dirty) {
             let records: Vec<_> = series.pending.iter().map(|point| point.encode()).collect();
-            let _ = write_at(
-                &self.folder.join(series_file(number)),
-                records.as_flattened(),
-                series.written * Point::SIZE as u64,
-            );
+            let path = self.folder.join(series_file(number));
+            if let Err(error) = write_at(&path, records.as_flattened(), series.written * Point::SIZE as u64) {
+                tracing::debug!("cannot write {}: {error}", path.display());
+            }
             series.written += records.len() as u64 - 1;
-            (series.pending, series.is_dirty) = (series.pending.last().copied().into_iter().collect(), false);
+            series.pending = Vec::from_iter(series.pending.last().copied());
+            series.is_dirty = false;
         }
         self.buffered = 0;
         if self.indexed < self.series.len() {
@@ -117,21 +125,24 @@ impl SeriesFiles {
     }
 }
 
-/// These are only appended to: unlike the others, they cannot be read again.
+/// The cards' series are only appended to, since unlike the others they cannot be read again from the log.
 #[expect(clippy::cast_precision_loss)]
 pub(super) fn record_cards(folder: &Path, cards: &[CardSample]) {
     let own = cards.iter().filter_map(|card| match *card {
         CardSample::Own { memory, utilization, .. } => Some((utilization, memory)),
-        CardSample::Trespass { .. } => None,
+        CardSample::WrongCard { .. } => None,
     });
     let busy: Vec<_> = own.clone().filter_map(|(percent, _)| percent).map(f64::from).collect();
     let mean = (!busy.is_empty()).then(|| busy.iter().sum::<f64>() / busy.len() as f64);
     let values = [mean, own.filter_map(|(_, bytes)| bytes).max().map(|bytes| bytes as f64)];
-    for (path, value) in GPU_FILES.iter().zip(values).filter_map(|((_, file), value)| Some((folder.join(file), value?)))
-    {
+    for ((_, file), value) in GPU_FILES.iter().zip(values) {
+        let Some(value) = value else { continue };
+        let path = folder.join(file);
         let point = Point { step: None, time: std::time::SystemTime::now().into(), value: Number(value) };
         let end = path.metadata().map_or(0, |file| file.len() - file.len() % Point::SIZE as u64);
-        let _ = write_at(&path, &point.encode(), end);
+        if let Err(error) = write_at(&path, &point.encode(), end) {
+            tracing::debug!("cannot write {}: {error}", path.display());
+        }
     }
 }
 

@@ -9,12 +9,12 @@ use trainyard_formats::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::Timestamp;
 use trainyard_trainlog::{FileReader, Screen, Sink};
 
-const CHUNK: u64 = 64 * 1024;
+const READ_CHUNK_BYTES: u64 = 64 * 1024;
 
 /// Gives the log in pieces, each with the time of its mark.
 pub(super) struct LogSource {
     folder: PathBuf,
-    /// From another host they may show late.
+    /// The log and its marks. From another host they may show late.
     files: Option<(File, File)>,
     offset: u64,
     marks_read: u64,
@@ -38,13 +38,14 @@ impl LogSource {
         self.offset < self.length_at_first
     }
 
-    /// For an attempt that did not get as far as its command: what a tool has said last.
+    /// Returns what a tool has said last, for an attempt that did not get as far as its command.
     pub(super) fn last_lines(&self) -> Vec<String> {
         const LINES: usize = 8;
         let Some((text, _)) = &self.files else { return Vec::new() };
         let offset = length(text).saturating_sub(2048);
-        let (mut bytes, mut screen) =
-            (vec![0; usize::try_from(length(text) - offset).unwrap_or(0)], Screen::new(offset));
+        let mut bytes = vec![0; usize::try_from(length(text) - offset).unwrap_or(0)];
+        let mut screen = Screen::new(offset);
+        // What cannot be read stays zeros, which make no line.
         let _ = text.read_exact_at(&mut bytes, offset);
         let lines = screen.feed(&bytes).into_iter().chain(screen.finish()).map(|line| line.text);
         // The first may begin in the middle of a secret, which nothing would then recognise.
@@ -53,12 +54,12 @@ impl LogSource {
         lines[lines.len().saturating_sub(LINES)..].to_vec()
     }
 
-    /// Says whether there was a piece.
+    /// Passes the next piece to `take`, and returns whether there was one.
     pub(super) fn next(&mut self, take: impl FnOnce(&[u8], Timestamp)) -> bool {
         self.files = self.files.take().or_else(|| Self::open(&self.folder));
         let Some((text, marks)) = &self.files else { return false };
-        // Measured first: a mark is written before its bytes, so every mark of these is there.
-        let mut end = length(text).min(self.offset + CHUNK);
+        // The log is measured first. A mark is written before its bytes, so every mark of these is there.
+        let mut end = length(text).min(self.offset + READ_CHUNK_BYTES);
         if end <= self.offset {
             return false;
         }
@@ -69,13 +70,16 @@ impl LogSource {
                 end = end.min(mark.offset);
                 break;
             }
-            (self.time, self.marks_read) = (mark.time, self.marks_read + 1);
+            self.time = mark.time;
+            self.marks_read += 1;
         }
         let mut bytes = vec![0; usize::try_from(end - self.offset).unwrap_or(0)];
-        text.read_exact_at(&mut bytes, self.offset)
-            .inspect(|()| take(&bytes, self.time))
-            .inspect(|()| self.offset = end)
-            .is_ok()
+        if text.read_exact_at(&mut bytes, self.offset).is_err() {
+            return false;
+        }
+        take(&bytes, self.time);
+        self.offset = end;
+        true
     }
 }
 
@@ -85,7 +89,7 @@ fn length(file: &File) -> u64 {
 
 pub(super) struct FeedSource {
     path: PathBuf,
-    /// Most jobs never have one.
+    /// Most jobs never have a feed.
     file: Option<File>,
     offset: u64,
     was_caught_up: bool,
@@ -100,7 +104,7 @@ impl FeedSource {
         !self.was_caught_up
     }
 
-    /// Says whether there was a whole entry.
+    /// Passes the next entry to `reader`, and returns whether there was a whole one.
     pub(super) fn next(&mut self, reader: &mut FileReader, sink: &mut impl Sink) -> bool {
         self.file = self.file.take().or_else(|| File::open(&self.path).ok());
         let Some((header, payload)) = self.entry() else {
@@ -116,7 +120,8 @@ impl FeedSource {
     }
 
     fn entry(&self) -> Option<(Header, Vec<u8>)> {
-        let (file, mut header) = (self.file.as_ref()?, [0; Header::SIZE]);
+        let file = self.file.as_ref()?;
+        let mut header = [0; Header::SIZE];
         file.read_exact_at(&mut header, self.offset).ok()?;
         let header = Header::decode(header);
         let mut payload = vec![0; Some(header.length as usize).filter(|&length| length <= MAX_PAYLOAD)?];

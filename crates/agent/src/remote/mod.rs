@@ -1,8 +1,11 @@
-//! The link to a server on another host. All connections go outward.
+//! The link to a server on another host. All connections go outward, and stay open.
+//!
+//! The server answers a held report after 10 seconds, or when the next one comes, and that prompts another: this is the
+//! heartbeat. A report is numbered, since the next may overtake it. The agent takes any answer that is the newest so
+//! far, because on a slow link a busy node's latest report never gets one.
 
 mod upload;
 
-use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -15,40 +18,54 @@ use trainyard_model::sync::{AttemptReport, Envelope, Orders, Report, Revision, S
 use trainyard_supervisor::process::Identity;
 use upload::Uploads;
 
-use crate::{Link, WorkDir};
+use crate::{AgentError, Link, WorkDir};
 
-/// In bytes: half of what the server takes of a report.
-const ACCOUNTS_AT_ONCE: usize = 16 << 20;
+/// This is half of what the server takes of a report.
+const MAX_ACCOUNT_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
-pub struct Remote(Arc<Shared>);
+pub struct Remote(Arc<RemoteState>);
 
-struct Shared {
+struct RemoteState {
     client: Client,
     run: u32,
     began: u64,
     sequence: AtomicU64,
     /// One report is being held and one is on its way. While the link is down, the rest wait here and are replaced.
     in_flight: Arc<Semaphore>,
-    /// The answer that has yet to be heeded, and the lowest sequence number that may replace it.
-    inbox: Mutex<(Option<Result<Orders, Error>>, u64)>,
+    inbox: Mutex<AnswerSlot>,
     answered: Notify,
     uploads: Uploads,
-    /// The last thing that was wrong, so that it is said once.
-    trouble: Mutex<Option<String>>,
+    /// This is kept so that each error is logged once.
+    last_error: Mutex<Option<String>>,
     removed: AtomicBool,
 }
 
+#[derive(Default)]
+struct AnswerSlot {
+    /// The newest answer, until the agent takes it.
+    answer: Option<Result<Orders, Error>>,
+    /// The lowest number of a report whose answer is still wanted.
+    next_sequence: u64,
+}
+
 impl Remote {
-    pub fn new(client: Client, work_dir: WorkDir) -> io::Result<Self> {
-        let run = getrandom::u32().map_err(|error| io::Error::other(error.to_string()))?;
-        let began = Identity::own()?.start_time;
-        let (uploads, in_flight) = (Uploads::new(client.clone(), work_dir), Semaphore::new(2).into());
-        let (sequence, inbox, answered, trouble, removed) = Default::default();
-        Ok(Self(Shared { client, run, began, sequence, in_flight, inbox, answered, uploads, trouble, removed }.into()))
+    pub fn new(client: Client, work_dir: WorkDir) -> Result<Self, AgentError> {
+        Ok(Self(Arc::new(RemoteState {
+            run: getrandom::u32().map_err(AgentError::NoRandomness)?,
+            began: Identity::own().map_err(AgentError::Startup)?.start_time,
+            sequence: AtomicU64::new(0),
+            in_flight: Arc::new(Semaphore::new(2)),
+            inbox: Mutex::default(),
+            answered: Notify::new(),
+            uploads: Uploads::new(client.clone(), work_dir),
+            client,
+            last_error: Mutex::default(),
+            removed: AtomicBool::new(false),
+        })))
     }
 
-    /// In a task of its own: dropping the request would close its connection, which tells the server that we are gone.
+    /// The request has a task of its own. Dropping it would close its connection, which tells the server we are gone.
     async fn send(&self, report: Report) {
         let permit = Arc::clone(&self.0.in_flight).acquire_owned().await;
         let stamp =
@@ -59,34 +76,34 @@ impl Remote {
             drop(permit);
             let is_empty = answer.as_ref().is_ok_and(|orders| orders.revision == Revision::default());
             let mut inbox = shared.inbox.lock().unwrap_or_else(PoisonError::into_inner);
-            if !is_empty && stamp.sequence >= inbox.1 {
-                *inbox = (Some(answer), stamp.sequence + 1);
+            if !is_empty && stamp.sequence >= inbox.next_sequence {
+                *inbox = AnswerSlot { answer: Some(answer), next_sequence: stamp.sequence + 1 };
                 shared.answered.notify_one();
             }
         });
     }
 
-    /// To any report, if it is the newest so far. On a busy node with a slow link, the latest report never gets one.
+    /// Waits for the answer to any report, if it is the newest so far.
     async fn answer(&self) -> Result<Orders, Error> {
         loop {
-            if let Some(answer) = self.0.inbox.lock().unwrap_or_else(PoisonError::into_inner).0.take() {
+            if let Some(answer) = self.0.inbox.lock().unwrap_or_else(PoisonError::into_inner).answer.take() {
                 return answer;
             }
             self.0.answered.notified().await;
         }
     }
 
-    fn note(&self, answer: &Result<Orders, Error>) {
+    fn on_answer(&self, answer: &Result<Orders, Error>) {
         let now = answer.as_ref().err().map(ToString::to_string);
         let before =
-            std::mem::replace(&mut *self.0.trouble.lock().unwrap_or_else(PoisonError::into_inner), now.clone());
+            std::mem::replace(&mut *self.0.last_error.lock().unwrap_or_else(PoisonError::into_inner), now.clone());
         match now {
             _ if now == before => {}
             Some(trouble) => tracing::warn!("{trouble}; jobs go on, and the agent keeps trying"),
             None => tracing::info!("the server answers again"),
         }
         let Ok(orders) = answer else { return };
-        self.0.uploads.note_epoch(orders.revision.epoch);
+        self.0.uploads.set_epoch(orders.revision.epoch);
         match (self.0.removed.swap(orders.removed, Ordering::Relaxed), orders.removed) {
             (false, true) => tracing::warn!("an admin has removed this node; restarting its agent brings it back"),
             (true, false) => tracing::info!("an admin has resumed this node"),
@@ -99,7 +116,7 @@ impl Remote {
 fn hold_back_accounts(attempts: &mut [AttemptReport]) {
     let mut bytes = 0;
     for attempt in attempts {
-        if bytes >= ACCOUNTS_AT_ONCE {
+        if bytes >= MAX_ACCOUNT_BYTES {
             attempt.account = None;
         }
         bytes += attempt.account.as_ref().map_or(0, json_size);
@@ -107,7 +124,7 @@ fn hold_back_accounts(attempts: &mut [AttemptReport]) {
 }
 
 impl Link for Remote {
-    async fn sync(&self, report: Report) -> io::Result<Option<Orders>> {
+    async fn sync(&self, report: Report) -> Result<Option<Orders>, AgentError> {
         let answer = loop {
             let (mut report, mut progress) = self.0.uploads.keep_up_with(report.clone());
             hold_back_accounts(&mut report.attempts);
@@ -122,9 +139,11 @@ impl Link for Remote {
             }
         };
         match answer {
-            Err(error) if matches!(error.kind(), Some("unauthorized" | "forbidden")) => Err(io::Error::other(error)),
+            Err(error) if matches!(error.kind(), Some("unauthorized" | "forbidden")) => {
+                Err(AgentError::Rejected(error.into()))
+            }
             answer => {
-                self.note(&answer);
+                self.on_answer(&answer);
                 Ok(answer.ok())
             }
         }
@@ -136,7 +155,9 @@ impl Link for Remote {
 
     async fn deliver(&self, errand: ErrandId, result: ChildStdout) {
         // The client asks again for what it has not got.
-        let _ = self.0.client.deliver(errand, result).await;
+        if let Err(error) = self.0.client.deliver(errand, result).await {
+            tracing::debug!("cannot deliver the result of an errand: {error}");
+        }
     }
 }
 

@@ -1,4 +1,8 @@
 //! Sending attempts' files as they grow: see [`trainyard_formats::upload`].
+//!
+//! The agent sends what a log, its metrics and its list of artifacts gain, by file and offset, ten times a second. The
+//! answer gives the lengths that the server has, from which any agent can go on. An attempt's account is held back until
+//! the server has synced all of it, so a finished job has its whole log there.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
@@ -17,24 +21,23 @@ use trainyard_model::AttemptId;
 use trainyard_model::job::Ending;
 use trainyard_model::sync::Report;
 
-use crate::{RETRY, WorkDir};
+use crate::{RETRY_PAUSE, WorkDir};
 
-const INTERVAL: Duration = Duration::from_millis(100);
-/// For an attempt that the database does not know, as after it was replaced.
-const UNKNOWN_RETRY: Duration = Duration::from_mins(10);
-/// For one request.
-const BUDGET: u64 = 1 << 20;
+const UPLOAD_INTERVAL: Duration = Duration::from_millis(100);
+/// This pause is for an attempt that the database does not know, as after it was replaced.
+const UNKNOWN_ATTEMPT_PAUSE: Duration = Duration::from_mins(10);
+const MAX_REQUEST_BYTES: u64 = 1 << 20;
 
 pub(super) struct Uploads {
     client: Client,
     work_dir: WorkDir,
-    /// Each attempt's task ends when this is dropped.
-    tasks: Mutex<BTreeMap<AttemptId, watch::Sender<Cue>>>,
-    states: watch::Sender<BTreeMap<AttemptId, State>>,
+    /// Each attempt's task ends when its sender is dropped.
+    tasks: Mutex<BTreeMap<AttemptId, watch::Sender<UploadControl>>>,
+    states: watch::Sender<BTreeMap<AttemptId, UploadState>>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Cue {
+struct UploadControl {
     /// The attempt's files will not change again.
     is_final: bool,
     /// A server of another epoch may have less of them.
@@ -42,8 +45,8 @@ struct Cue {
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum State {
-    Going,
+pub(super) enum UploadState {
+    InProgress,
     Refused(String),
     Done,
 }
@@ -55,7 +58,10 @@ impl Uploads {
 
     /// Starts and ends tasks to match the report, and gives it back without the accounts whose files the server lacks:
     /// with its account an attempt is over, and its folder is let go. The receiver tells when that would differ.
-    pub(super) fn keep_up_with(&self, mut report: Report) -> (Report, watch::Receiver<BTreeMap<AttemptId, State>>) {
+    pub(super) fn keep_up_with(
+        &self,
+        mut report: Report,
+    ) -> (Report, watch::Receiver<BTreeMap<AttemptId, UploadState>>) {
         let mut tasks = self.tasks.lock().unwrap_or_else(PoisonError::into_inner);
         let is_reported = |id: &AttemptId| report.attempts.iter().any(|attempt| attempt.id == *id);
         tasks.retain(|id, _| is_reported(id));
@@ -69,28 +75,40 @@ impl Uploads {
                 continue;
             }
             let task = tasks.entry(attempt.id).or_insert_with(|| self.start(attempt.id));
-            task.send_if_modified(|cue| attempt.account.is_some() && !std::mem::replace(&mut cue.is_final, true));
-            let state = states.get(&attempt.id).unwrap_or(&State::Going);
-            attempt.account.take_if(|_| *state != State::Done);
-            attempt.upload_trouble = if let State::Refused(why) = state { Some(why.clone()) } else { None };
+            task.send_if_modified(|control| {
+                attempt.account.is_some() && !std::mem::replace(&mut control.is_final, true)
+            });
+            let state = states.get(&attempt.id).unwrap_or(&UploadState::InProgress);
+            if *state != UploadState::Done {
+                attempt.account = None;
+            }
+            attempt.upload_trouble = if let UploadState::Refused(why) = state { Some(why.clone()) } else { None };
         }
         (report, progress)
     }
 
-    pub(super) fn note_epoch(&self, epoch: i64) {
+    pub(super) fn set_epoch(&self, epoch: i64) {
         for task in self.tasks.lock().unwrap_or_else(PoisonError::into_inner).values() {
-            task.send_if_modified(|cue| std::mem::replace(&mut cue.epoch, epoch) != epoch);
+            task.send_if_modified(|control| std::mem::replace(&mut control.epoch, epoch) != epoch);
         }
     }
 
-    fn start(&self, id: AttemptId) -> watch::Sender<Cue> {
-        let (sender, cues) = watch::channel(Cue::default());
+    fn start(&self, id: AttemptId) -> watch::Sender<UploadControl> {
+        let (sender, controls) = watch::channel(UploadControl::default());
         let states = self.states.clone();
-        let publish = move |state: State| {
-            states.send_if_modified(|all| all.insert(id, state.clone()).unwrap_or(State::Going) != state);
+        let publish = move |state: UploadState| {
+            states.send_if_modified(|all| all.insert(id, state.clone()).unwrap_or(UploadState::InProgress) != state);
         };
-        let cursor = Cursor { folder: self.work_dir.attempt(id), lengths: Lengths::new(), changed_at: HashMap::new() };
-        tokio::spawn(send_all(self.client.clone(), id, cursor, self.work_dir.pace(INTERVAL), cues, publish));
+        let cursor =
+            UploadCursor { folder: self.work_dir.attempt(id), lengths: Lengths::new(), changed_at: HashMap::new() };
+        tokio::spawn(send_all(
+            self.client.clone(),
+            id,
+            cursor,
+            self.work_dir.poll_interval(UPLOAD_INTERVAL),
+            controls,
+            publish,
+        ));
         sender
     }
 }
@@ -98,60 +116,71 @@ impl Uploads {
 async fn send_all(
     client: Client,
     id: AttemptId,
-    mut cursor: Cursor,
+    mut cursor: UploadCursor,
     interval: Duration,
-    mut news: watch::Receiver<Cue>,
-    publish: impl Fn(State),
+    mut controls: watch::Receiver<UploadControl>,
+    publish: impl Fn(UploadState),
 ) {
-    let (mut is_final, mut is_synced, mut asked_in) = (false, false, 0);
+    let mut is_final = false;
+    let mut is_synced = false;
+    let mut asked_in_epoch = 0;
     loop {
-        let cue = *news.borrow_and_update();
-        if cue.is_final && !std::mem::replace(&mut is_final, true) {
+        let control = *controls.borrow_and_update();
+        if control.is_final && !is_final {
+            is_final = true;
             // Two writes within one tick of the clock look like one.
             cursor.changed_at.clear();
         }
         let mut next = cursor.clone();
-        let read = tokio::task::spawn_blocking(move || next.read_news(is_final).map(|news| (news, next))).await;
-        let pause = match read.unwrap_or_else(|error| Err(io::Error::other(error))) {
-            Ok(((pieces, _), _)) if pieces.is_empty() && is_synced => return publish(State::Done),
-            Ok(((pieces, _), _)) if pieces.is_empty() && !is_final && asked_in == cue.epoch => interval,
-            Ok(((pieces, is_all), next)) => match client.upload(id, pieces, is_final && is_all).await {
+        let read =
+            tokio::task::spawn_blocking(move || next.read_new_pieces(is_final).map(|pieces| (pieces, next))).await;
+        let pause = match read.unwrap_or_else(|error| Err(error.into())) {
+            Ok(((pieces, _), _)) if pieces.is_empty() && is_synced => return publish(UploadState::Done),
+            Ok(((pieces, _), _)) if pieces.is_empty() && !is_final && asked_in_epoch == control.epoch => interval,
+            Ok(((pieces, is_complete), next)) => match client.upload(id, pieces, is_final && is_complete).await {
                 Ok(lengths) => {
-                    (cursor, is_synced, asked_in) = (Cursor { lengths, ..next }, is_final && is_all, cue.epoch);
-                    publish(State::Going);
-                    if is_all && !is_final { interval } else { Duration::ZERO }
+                    cursor = UploadCursor { lengths, ..next };
+                    is_synced = is_final && is_complete;
+                    asked_in_epoch = control.epoch;
+                    publish(UploadState::InProgress);
+                    if is_complete && !is_final { interval } else { Duration::ZERO }
                 }
                 Err(error) => {
-                    let is_passing = error.is_transient() || error.kind() == Some("database");
-                    publish(if is_passing { State::Going } else { State::Refused(error.to_string()) });
-                    if error.kind() == Some("not_found") { UNKNOWN_RETRY } else { RETRY }
+                    let is_transient = error.is_transient() || error.kind() == Some("database");
+                    publish(if is_transient {
+                        UploadState::InProgress
+                    } else {
+                        UploadState::Refused(error.to_string())
+                    });
+                    if error.kind() == Some("not_found") { UNKNOWN_ATTEMPT_PAUSE } else { RETRY_PAUSE }
                 }
             },
             Err(error) => {
-                publish(State::Refused(format!("the agent cannot read it: {error}")));
-                RETRY
+                publish(UploadState::Refused(format!("the agent cannot read it: {error}")));
+                RETRY_PAUSE
             }
         };
-        if news.has_changed().is_err() {
+        if controls.has_changed().is_err() {
             return;
         } else if !pause.is_zero() {
-            let _ = tokio::time::timeout(pause, news.changed()).await;
+            // A change and the timeout both only end the pause.
+            let _ = tokio::time::timeout(pause, controls.changed()).await;
         }
     }
 }
 
 /// How much of a folder the server has.
 #[derive(Clone)]
-struct Cursor {
+struct UploadCursor {
     folder: PathBuf,
     lengths: Lengths,
     /// When each series had last been written, when it was sent. Its last point may have been replaced since.
     changed_at: HashMap<String, SystemTime>,
 }
 
-impl Cursor {
-    /// The pieces for one request, and whether they are all that there is.
-    fn read_news(&mut self, is_final: bool) -> io::Result<(Vec<u8>, bool)> {
+impl UploadCursor {
+    /// Returns the pieces for one request, and whether they are all that there is.
+    fn read_new_pieces(&mut self, is_final: bool) -> io::Result<(Vec<u8>, bool)> {
         let entries = match fs::read_dir(&self.folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok((Vec::new(), true)),
             entries => entries?.collect::<io::Result<Vec<_>>>()?,
@@ -168,15 +197,16 @@ impl Cursor {
         let mut files = names.into_iter().map(measure).collect::<io::Result<Vec<_>>>()?;
         files.sort_by_key(|(name, _)| (name != log::MARKS_FILE, name != log::TEXT_FILE));
 
-        let (mut pieces, mut room) = (Vec::new(), BUDGET);
+        let mut pieces = Vec::new();
+        let mut room = MAX_REQUEST_BYTES;
         for (name, file) in files {
-            let has = self.lengths.get(&name).copied();
-            let mut offset = has.unwrap_or(0);
+            let uploaded = self.lengths.get(&name).copied();
+            let mut offset = uploaded.unwrap_or(0);
             if is_series(&name) && self.changed_at.get(&name) != Some(&file.modified()?) {
                 offset = offset.saturating_sub(Point::SIZE as u64);
             }
             let wanted = file.len().saturating_sub(offset);
-            if wanted == 0 && has.is_some() {
+            if wanted == 0 && uploaded.is_some() {
                 continue;
             }
             let mut bytes = vec![0; usize::try_from(wanted.min(room)).unwrap_or(0)];

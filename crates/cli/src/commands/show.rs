@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use trainyard_model::api::Job;
-use trainyard_model::job::ExternalJob;
 use trainyard_model::{Selector, Size};
 use trainyard_phrases::{JobPhrases, ProgressPhrases};
 use trainyard_sdk::Connection;
@@ -61,9 +60,11 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         job.attempts.iter().map(|attempt| {
             let failure = attempt.failure.as_ref().filter(|_| job.attempts.len() > 1 || job.failure.is_none());
             let outcome = failure.map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
-            let slurm = attempt.run.slurm.as_ref().and_then(ExternalJob::place).filter(|_| job.attempts.len() > 1);
-            let slurm = slurm.map(|job| format!(", Slurm job {job}")).unwrap_or_default();
-            format!("{} ({}{slurm}){outcome}", attempt.attempt, attempt.id).into()
+            let external = attempt.run.external_job().filter(|_| job.attempts.len() > 1);
+            let external =
+                external.and_then(|(backend, it)| Some(format!(", {} {}", backend.job_label(), it.place()?)));
+            let external = external.unwrap_or_default();
+            format!("{} ({}{external}){outcome}", attempt.attempt, attempt.id).into()
         }),
     ));
     fields.extend(listed("history", job.history.iter().map(|act| job::act(act))));

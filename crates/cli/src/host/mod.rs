@@ -14,6 +14,7 @@ use trainyard_daemon::agent::{AgentOptions, RemoteAgent};
 pub(crate) use trainyard_daemon::run_internal_process;
 use trainyard_daemon::serve::{self, ServerOptions};
 use trainyard_sdk::DaemonSupport;
+use trainyard_sdk::config::ExecutorKind;
 
 use crate::commands::agent::Agent;
 use crate::commands::daemon::Daemon;
@@ -50,5 +51,5 @@ fn server_options(Server { listen, database }: Server) -> ServerOptions {
 }
 
 fn agent_options(Agent { server, name, slurm, settings }: Agent) -> Result<AgentOptions> {
-    Ok(AgentOptions { server, name, slurm, overrides: settings.overrides()? })
+    Ok(AgentOptions { server, name, executor: ExecutorKind::from_flags(slurm), overrides: settings.overrides()? })
 }

@@ -145,7 +145,7 @@ impl BackupFolder {
 
     pub(super) fn restore_files(&self, home: &Home) -> Result<()> {
         self.restore_parts(files_of(home))?;
-        let work_dir = work_dir::of_daemon(home, self.flags()?.is_slurm());
+        let work_dir = work_dir::of_daemon(home, self.flags()?.executor());
         for folder in disk::children(&self.path.join(LOGS_FOLDER)) {
             let name = folder.file_name().unwrap_or_default();
             // The agent has to be able to move its own there.

@@ -1,9 +1,10 @@
 //! Checking whether the cluster would take a job, by the calls that the daemon itself makes.
 
-use trainyard_agent::SlurmSettings;
+use trainyard_agent::executor::slurm::{try_sbatch, try_squeue};
 use trainyard_model::spec::{Draft, Spec};
 use trainyard_project::tools::on_path;
 use trainyard_sdk::Home;
+use trainyard_sdk::config::ExecutorKind;
 use trainyard_sdk::local::SavedFlags;
 use trainyard_supervisor::host;
 
@@ -26,15 +27,17 @@ pub(super) async fn check(home: Option<&Home>) -> Vec<Diagnosis> {
         }
         (false, _) => return vec![check.skipped("sbatch is not on PATH")],
     };
-    if let Err(problem) = SlurmSettings::try_squeue(&cluster_variables).await {
-        return vec![check.failed(problem, "check SLURM_CONF, or wait for the controller; jobs wait meanwhile")];
+    if let Err(problem) = try_squeue(&cluster_variables).await {
+        return vec![
+            check.failed(problem.to_string(), "check SLURM_CONF, or wait for the controller; jobs wait meanwhile"),
+        ];
     }
     let Some(job) = default_job(home) else { return vec![check.skipped("[defaults] has a mistake")] };
-    let work_dir = work_dir::of_daemon(home, true).root;
-    let settings = SlurmSettings { sbatch: home.config.sbatch.clone(), max_pending: 0 };
-    let mut findings = vec![match settings.try_sbatch(&job, &work_dir, &cluster_variables).await {
+    let work_dir = work_dir::of_daemon(home, ExecutorKind::Slurm).root;
+    let mut findings = vec![match try_sbatch(&job, &home.config.sbatch, &work_dir, &cluster_variables).await {
         Ok(()) => check.ok("it would take a job with the config's options and defaults"),
         Err(problem) => {
+            let problem = problem.to_string();
             // The last line of sbatch's complaint is its verdict, so that goes first.
             let lines: Vec<_> = problem.trim_start_matches("sbatch: ").rsplit("; ").collect();
             check.failed(

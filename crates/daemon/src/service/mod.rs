@@ -111,9 +111,7 @@ fn agent_unit(home: &Home, options: AgentOptions, observer: &dyn Observer) -> Re
     let RemoteAgent { url, token, options } = agent;
     let mut arguments = vec!["agent".to_owned(), format!("--server={url}")];
     arguments.extend(options.name.map(|name| format!("--name={name}")));
-    if options.slurm {
-        arguments.push("--slurm".to_owned());
-    }
+    arguments.extend(options.executor.flag().map(str::to_owned));
     arguments.extend(options.overrides.to_flags().into_iter().map(|(flag, value)| format!("{flag}={value}")));
     Ok(Unit { kind: UnitKind::Agent, arguments, secrets: vec![(TOKEN, token.to_string())] })
 }
@@ -129,7 +127,9 @@ fn unit_variables(home: &Home, unit: &Unit) -> Result<Vec<(String, String)>> {
             variables.push((name.to_owned(), path.to_string_lossy().into_owned()));
         }
     }
-    if unit.arguments.iter().any(|flag| flag.starts_with("--slurm")) || SavedFlags::load(&home.state)?.is_slurm() {
+    if unit.arguments.iter().any(|flag| flag.starts_with("--slurm"))
+        || SavedFlags::load(&home.state)?.executor().is_cluster()
+    {
         variables.extend(login_node::cluster_variables(home));
     }
     Ok(variables)

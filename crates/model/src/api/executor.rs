@@ -3,13 +3,22 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Run;
 use crate::Backend;
 use crate::capabilities::Capabilities;
+use crate::job::ExternalJob;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ExecutorInfo {
     /// The node hands its jobs to a Slurm cluster, whose GPUs, CPUs and memory are not counted here.
     slurm: bool,
+}
+
+impl Run {
+    /// Returns the job that an external scheduler has for this attempt. The field's name on the wire says which.
+    pub fn external_job(&self) -> Option<(Backend, &ExternalJob)> {
+        Some((Backend::Slurm, self.external.as_ref()?))
+    }
 }
 
 impl ExecutorInfo {

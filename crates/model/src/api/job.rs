@@ -75,7 +75,8 @@ pub struct Run {
     pub node: Option<NodeName>,
     pub gpus: Vec<Gpu>,
     /// Set if the node is a cluster.
-    pub slurm: Option<ExternalJob>,
+    #[serde(rename = "slurm")]
+    pub external: Option<ExternalJob>,
     pub port: Option<u16>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,

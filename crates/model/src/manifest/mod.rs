@@ -35,7 +35,8 @@ pub struct Manifest {
     pub data: Vec<Data>,
     pub image: Option<Image>,
     pub node: Option<NodeName>,
-    pub slurm: Option<ExternalJob>,
+    #[serde(rename = "slurm")]
+    pub external: Option<ExternalJob>,
     pub machine: Option<Machine>,
     pub phases: Vec<Phase>,
     pub outcome: Option<Outcome>,

@@ -4,6 +4,7 @@
 //! values that only the server's code can judge are checked through [`ServerChecks`].
 
 mod deferred;
+mod executor;
 
 use std::io;
 use std::num::NonZero;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use deferred::{DeferredSections, expect_table};
+pub use executor::ExecutorKind;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use trainyard_client::Url;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use trainyard_model::node::Overrides;
 use trainyard_model::spec::Table;
 
-use crate::config::Config;
+use crate::config::{Config, ExecutorKind};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,8 +55,8 @@ impl SavedFlags {
         write().map_err(Error::cannot("save the flags in", &path))
     }
 
-    pub fn is_slurm(&self) -> bool {
-        self.slurm == Some(true)
+    pub fn executor(&self) -> ExecutorKind {
+        ExecutorKind::from_flags(self.slurm == Some(true))
     }
 
     pub fn overrides(&self) -> Overrides {

@@ -9,6 +9,7 @@ use trainyard_model::spec::environment::JOB_ID;
 use trainyard_sbatch::CLUSTER_VARIABLES;
 
 use super::{DaemonError, MAX_DAEMON_STARTS, SavedFlags, lock, login_node};
+use crate::config::ExecutorKind;
 use crate::{Connection, Environment, Home, Result};
 
 /// A start checks the whole database, which takes a while with a long history.
@@ -120,7 +121,7 @@ fn spawn_daemon(home: &Home) -> Result<()> {
 
     let mut command = home.environment.command(program);
     command.args(["daemon", "serve"]).stdin(Stdio::null()).stderr(Stdio::null());
-    if flags.is_slurm() {
+    if flags.executor() == ExecutorKind::Slurm {
         for name in CLUSTER_VARIABLES {
             command.env_remove(name);
         }

@@ -1,11 +1,13 @@
-//! A host: its attempt folders, and what of them a power loss leaves. To the real reconciler it is its surroundings.
+//! A simulated host: its attempt folders, and what of them a power loss leaves.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::rc::Rc;
 
-use trainyard_agent::attempts::{Place, Surroundings, Wait};
+use trainyard_agent::executor::ExecutorEvent;
+use trainyard_agent::executor::slurm::SubmissionNotes;
+use trainyard_agent::host::{AgentHost, StartError, WatchUntil, Workspace};
 use trainyard_model::job::{Ending, Start};
 use trainyard_model::reading::Reading;
 use trainyard_model::sync::{Assignment, AttemptReport};
@@ -13,120 +15,168 @@ use trainyard_model::{AttemptId, BootId, Signal};
 use trainyard_supervisor::process::Identity;
 use trainyard_supervisor::{Claim, Condition, Notice, Preparing};
 
-use super::agenda::{self, Step, one_in};
-use super::supervisor::Supervisor;
-use super::witness::Witness;
+use super::checker::Checker;
+use super::cluster::{Cluster, ClusterStep};
+use super::supervisor::SimSupervisor;
+use super::timeline::{self, Step, one_in};
 
 pub(super) struct Machine {
     pub(super) number: usize,
-    pub(super) boots: u32,
+    reboots: u32,
     pub(super) folders: BTreeMap<AttemptId, Folder>,
-    settled: BTreeMap<AttemptId, Folder>,
-    pub(super) supervisors: BTreeMap<i32, Supervisor>,
+    /// The folders of settled attempts.
+    pub(super) archive: BTreeMap<AttemptId, Folder>,
+    pub(super) supervisors: BTreeMap<i32, SimSupervisor>,
     pub(super) last_pid: i32,
-    /// The run of its agent, if it has one, and the events that wait for that.
-    pub(super) agent: Option<(u32, VecDeque<News>)>,
-    /// The agent's threads that wait for a folder's lock, and its readers that wait for a supervisor's end.
-    waiters: BTreeSet<AttemptId>,
+    pub(super) agent: Option<AgentProcess>,
+    /// The cluster whose login node this is.
+    pub(super) cluster: Option<Cluster>,
+    pub(super) checker: Rc<RefCell<Checker>>,
+}
+
+/// What a host has of its agent.
+#[derive(Default)]
+pub(super) struct AgentProcess {
+    run: u32,
+    pub(super) events: VecDeque<AgentEvent>,
+    /// The attempts for whose folder's lock a thread waits.
+    lock_waiters: BTreeSet<AttemptId>,
+    /// The attempts whose reader waits for their supervisor to end.
     readers: BTreeSet<AttemptId>,
-    pub(super) witness: Rc<RefCell<Witness>>,
 }
 
 #[derive(Default)]
 pub(super) struct Folder {
     pub(super) assignment: Option<Assignment>,
-    /// The pid that has it.
+    /// The pid that holds the folder's lock.
     pub(super) lock: Option<i32>,
     pub(super) preparing: Option<Preparing>,
     pub(super) marker: Marker,
     pub(super) record: Option<Ending>,
     pub(super) is_synced: bool,
+    pub(super) shared: SharedFiles,
+}
+
+/// The further files of an attempt on a cluster.
+#[derive(Default)]
+pub(super) struct SharedFiles {
+    pub(super) notes: Option<SubmissionNotes>,
+    pub(super) has_heartbeat_file: bool,
+    pub(super) heartbeat: u64,
+    pub(super) is_preempted: bool,
+    pub(super) is_complete: bool,
+    pub(super) output: String,
 }
 
 #[derive(Default, PartialEq)]
 pub(super) enum Marker {
     #[default]
     Absent,
-    /// After a power loss.
+    /// A power loss has taken its contents.
     Empty,
     Written(Box<Claim>),
+    /// A cancel has won it.
+    Barred,
 }
 
-/// The agent's events.
 #[derive(Clone, Debug)]
-pub(super) enum News {
+pub(super) enum AgentEvent {
     Notice(AttemptId, Notice),
     WatchEnded(AttemptId),
     Lost(AttemptId),
     Accounted(AttemptId),
     Fetched(Box<Assignment>),
+    Executor(ExecutorEvent),
 }
 
-/// What happens on a machine in its own time. Those with a run are that agent's doing, and end with it.
+/// What happens on a machine in its own time. The steps with a run are that agent's doing, and end with it.
 #[derive(Clone, Debug)]
-pub(super) enum Move {
-    /// By its pid, and how many moves it has been given.
-    Supervisor(i32, u32),
-    Tell(u32, News),
-    Bury(u32, AttemptId),
+pub(super) enum MachineStep {
+    Supervisor { pid: i32, turn: u32 },
+    TellAgent { run: u32, event: AgentEvent },
+    KillSurvivors { run: u32, attempt: AttemptId },
+    Cluster(ClusterStep),
 }
 
 impl Machine {
-    pub(super) fn new(number: usize, witness: Rc<RefCell<Witness>>) -> Self {
-        let (folders, settled, supervisors, waiters, readers) = Default::default();
-        Self { number, boots: 0, folders, settled, supervisors, last_pid: 0, agent: None, waiters, readers, witness }
+    pub(super) fn new(number: usize, cluster: Option<Cluster>, checker: Rc<RefCell<Checker>>) -> Self {
+        Self {
+            number,
+            reboots: 0,
+            folders: BTreeMap::new(),
+            archive: BTreeMap::new(),
+            supervisors: BTreeMap::new(),
+            last_pid: 0,
+            agent: None,
+            cluster,
+            checker,
+        }
     }
 
     pub(super) fn boot_id(&self) -> BootId {
-        BootId(self.boots.to_string())
+        BootId(self.reboots.to_string())
     }
 
-    pub(super) fn run(&self) -> Option<u32> {
-        self.agent.as_ref().map(|&(run, _)| run)
+    pub(super) fn start_agent(&mut self, run: u32) {
+        self.agent = Some(AgentProcess { run, ..AgentProcess::default() });
     }
 
-    pub(super) fn make(&mut self, made: Move) {
-        match made {
-            Move::Supervisor(pid, turn) => self.supervise(pid, turn),
-            Move::Tell(run, news) => self.tell(run, news),
-            Move::Bury(run, id) if self.run() == Some(run) => {
-                self.witness.borrow_mut().processes_end(id);
-                self.tell_soon(News::Lost(id));
+    pub(super) fn agent_run(&self) -> Option<u32> {
+        self.agent.as_ref().map(|agent| agent.run)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.supervisors.is_empty() && self.folders.is_empty() && self.cluster.as_ref().is_none_or(Cluster::is_idle)
+    }
+
+    pub(super) fn take_step(&mut self, step: MachineStep) {
+        match step {
+            MachineStep::Supervisor { pid, turn } => self.step_supervisor(pid, turn),
+            MachineStep::TellAgent { run, event } => self.tell_agent(run, event),
+            MachineStep::KillSurvivors { run, attempt } => {
+                if self.agent_run() == Some(run) {
+                    self.checker.borrow_mut().on_processes_gone(attempt);
+                    self.tell_agent_soon(AgentEvent::Lost(attempt));
+                }
             }
-            Move::Bury(..) => {}
+            MachineStep::Cluster(step) => self.take_cluster_step(step),
         }
-        self.release_waiters();
+        self.wake_waiters();
     }
 
-    pub(super) fn tell(&mut self, run: u32, news: News) {
-        if let Some((_, events)) = self.agent.as_mut().filter(|(current, _)| *current == run) {
-            events.push_back(news);
-            agenda::soon(Step::Attend(self.number, run));
+    pub(super) fn tell_agent(&mut self, run: u32, event: AgentEvent) {
+        if let Some(agent) = self.agent.as_mut().filter(|agent| agent.run == run) {
+            agent.events.push_back(event);
+            timeline::soon(Step::HandleEvent { node: self.number, run });
         }
     }
 
-    pub(super) fn tell_soon(&self, news: News) {
-        self.run().inspect(|&run| agenda::soon(Step::Machine(self.number, Move::Tell(run, news))));
+    pub(super) fn tell_agent_soon(&self, event: AgentEvent) {
+        if let Some(run) = self.agent_run() {
+            timeline::soon(Step::Machine(self.number, MachineStep::TellAgent { run, event }));
+        }
     }
 
-    pub(super) fn release_waiters(&mut self) {
-        let is_free = |id: &AttemptId| self.folders.get(id).is_none_or(|folder| folder.lock.is_none());
-        let mut news: Vec<_> = self.waiters.extract_if(.., is_free).map(News::WatchEnded).collect();
+    pub(super) fn wake_waiters(&mut self) {
+        let Some(agent) = &mut self.agent else { return };
+        let is_unlocked = |id: &AttemptId| self.folders.get(id).is_none_or(|folder| folder.lock.is_none());
+        let mut events: Vec<_> = agent.lock_waiters.extract_if(.., is_unlocked).map(AgentEvent::WatchEnded).collect();
         let is_over = |id: &AttemptId| !self.supervisors.values().any(|it| it.attempt == *id && it.has_claimed());
-        news.extend(self.readers.extract_if(.., is_over).map(News::Accounted));
-        news.into_iter().for_each(|news| self.tell_soon(news));
+        events.extend(agent.readers.extract_if(.., is_over).map(AgentEvent::Accounted));
+        for event in events {
+            self.tell_agent_soon(event);
+        }
     }
 
-    pub(super) fn lose_agent(&mut self) {
-        (self.agent, self.waiters, self.readers) = Default::default();
-    }
-
-    /// Of a folder that was not synced any part may be gone, and a move to the settled ones may be undone.
+    /// Any part of a folder that was not synced may be gone, and a move to the archive may be undone.
     pub(super) fn lose_power(&mut self) {
-        self.boots += 1;
+        self.reboots += 1;
         self.supervisors.clear();
-        self.witness.borrow_mut().power_fails(self.number);
-        self.folders.extend(self.settled.extract_if(.., |_, _| one_in(8)));
+        // The jobs of a cluster run on other hosts.
+        if self.cluster.is_none() {
+            self.checker.borrow_mut().on_power_loss(self.number);
+        }
+        self.folders.extend(self.archive.extract_if(.., |_, _| one_in(8)));
         self.folders.retain(|_, folder| folder.is_synced || !one_in(3));
         for folder in self.folders.values_mut() {
             folder.lock = None;
@@ -143,37 +193,53 @@ impl Machine {
     }
 }
 
-#[derive(Clone)]
-pub(super) struct Shared(pub(super) Rc<RefCell<Machine>>);
+impl Folder {
+    fn condition(&self) -> Condition {
+        let claim = if let Marker::Written(claim) = &self.marker { Some(Claim::clone(claim)) } else { None };
+        match (&self.marker, self.record.clone()) {
+            (Marker::Barred, _) => Condition::Ended(None, Ending::Withdrawn),
+            (_, Some(ending)) => Condition::Ended(claim, ending),
+            (Marker::Absent, None) => {
+                self.lock.and(self.preparing.clone()).map_or(Condition::Unclaimed, Condition::Preparing)
+            }
+            _ if self.lock.is_some() => Condition::Supervised(claim),
+            _ => Condition::Abandoned(claim),
+        }
+    }
+}
 
-impl Surroundings for Shared {
+/// A machine as the real reconciler and executors see it.
+pub(super) struct SimHost(pub(super) Rc<RefCell<Machine>>);
+
+impl AgentHost for SimHost {
     fn unsettled(&self) -> io::Result<Vec<AttemptId>> {
         Ok(self.0.borrow().folders.keys().copied().collect())
     }
 
+    fn create_folder(&mut self, assignment: &Assignment) -> Result<(), StartError> {
+        let mut machine = self.0.borrow_mut();
+        let folder = machine.folders.entry(assignment.id).or_default();
+        if folder.lock.is_none() {
+            folder.preparing = None;
+        }
+        folder.assignment = Some(assignment.clone());
+        Ok(())
+    }
+
+    fn launch_supervisor(&mut self, id: AttemptId) -> Result<(), StartError> {
+        self.0.borrow_mut().launch_supervisor(id);
+        Ok(())
+    }
+
     fn inspect(&self, id: AttemptId) -> io::Result<Option<Condition>> {
-        Ok(self.0.borrow().folders.get(&id).map(|Folder { lock, preparing, marker, record, .. }| {
-            let claim = if let Marker::Written(claim) = marker { Some(Claim::clone(claim)) } else { None };
-            match record.clone() {
-                Some(ending) => Condition::Ended(claim, ending),
-                None if *marker == Marker::Absent => {
-                    lock.and(preparing.clone()).map_or(Condition::Unclaimed, Condition::Preparing)
-                }
-                None if lock.is_some() => Condition::Supervised(claim),
-                None => Condition::Abandoned(claim),
-            }
-        }))
+        Ok(self.0.borrow().folders.get(&id).map(Folder::condition))
     }
 
     fn assignment(&self, id: AttemptId) -> Option<Assignment> {
         self.0.borrow().folders.get(&id)?.assignment.clone()
     }
 
-    fn last_reading(&self, _: AttemptId) -> Reading {
-        Reading::default()
-    }
-
-    fn grant(&mut self, assignment: &mut Assignment) -> io::Result<()> {
+    fn write_grant(&mut self, assignment: &mut Assignment) -> io::Result<()> {
         let mut machine = self.0.borrow_mut();
         let folder = machine.folders.get_mut(&assignment.id).ok_or(io::ErrorKind::NotFound)?;
         folder.assignment = Some(assignment.clone());
@@ -181,57 +247,72 @@ impl Surroundings for Shared {
     }
 
     fn withdraw(&mut self, id: AttemptId) -> io::Result<bool> {
-        let is_untouched = |_: &_, folder: &mut Folder| folder.lock.is_none() && folder.marker == Marker::Absent;
-        Ok(self.0.borrow_mut().folders.extract_if(id..=id, is_untouched).count() > 0)
+        let folders = &mut self.0.borrow_mut().folders;
+        let is_untouched = folders.get(&id).is_some_and(|it| it.lock.is_none() && it.marker == Marker::Absent);
+        if is_untouched {
+            folders.remove(&id);
+        }
+        Ok(is_untouched)
     }
 
-    fn retire(&mut self, id: AttemptId, _: Option<&Ending>, _: Option<Place>) {
-        let machine = &mut *self.0.borrow_mut();
-        machine.settled.extend(machine.folders.remove(&id).map(|folder| (id, Folder { assignment: None, ..folder })));
+    fn remove_folder(&mut self, id: AttemptId) {
+        self.0.borrow_mut().folders.remove(&id);
     }
 
-    fn revive(&mut self, id: AttemptId) -> bool {
-        let machine = &mut *self.0.borrow_mut();
-        machine.settled.remove(&id).map(|folder| machine.folders.insert(id, folder)).is_some()
+    fn archive(&mut self, id: AttemptId, _: Option<&Ending>, _: Option<Workspace>) {
+        let mut machine = self.0.borrow_mut();
+        if let Some(folder) = machine.folders.remove(&id) {
+            machine.archive.insert(id, Folder { assignment: None, ..folder });
+        }
+    }
+
+    fn unarchive(&mut self, id: AttemptId) -> bool {
+        let mut machine = self.0.borrow_mut();
+        let Some(folder) = machine.archive.remove(&id) else { return false };
+        machine.folders.insert(id, folder);
+        true
     }
 
     fn signal(&mut self, supervisor: &Identity, signal: Signal) {
-        self.0.borrow_mut().signal(supervisor.pid, signal);
+        self.0.borrow_mut().signal_supervisor(supervisor.pid, signal);
     }
 
-    fn wait(&mut self, id: AttemptId, wait: Wait) -> io::Result<()> {
+    fn watch(&mut self, id: AttemptId, until: WatchUntil) -> io::Result<()> {
         let mut machine = self.0.borrow_mut();
-        let (number, run) = (machine.number, machine.run().unwrap());
-        match wait {
-            Wait::Pause(pause) => {
-                agenda::after(pause * 5, Step::Machine(number, Move::Tell(run, News::WatchEnded(id))));
+        let node = machine.number;
+        let agent = machine.agent.as_mut().unwrap();
+        let run = agent.run;
+        match until {
+            WatchUntil::Elapsed(pause) => {
+                let step = MachineStep::TellAgent { run, event: AgentEvent::WatchEnded(id) };
+                timeline::after(pause * 5, Step::Machine(node, step));
             }
-            Wait::Supervisor => drop(machine.waiters.insert(id)),
-            Wait::Survivors(_) => agenda::soon(Step::Machine(number, Move::Bury(run, id))),
+            WatchUntil::SupervisorGone => {
+                agent.lock_waiters.insert(id);
+            }
+            WatchUntil::SurvivorsKilled(_) => {
+                timeline::soon(Step::Machine(node, MachineStep::KillSurvivors { run, attempt: id }));
+            }
         }
         Ok(())
     }
 
     fn skip_hashes(&mut self, _: AttemptId) {}
 
-    /// Its end may be on its way already.
+    /// The end of the fetch may be on its way already, so this lets it come.
     fn abort_fetch(&mut self, _: AttemptId) {}
 
-    fn begin_reading(&mut self, _: AttemptId, _: Option<Start>) -> io::Result<()> {
+    fn last_reading(&self, _: AttemptId) -> Reading {
+        Reading::default()
+    }
+
+    fn start_reader(&mut self, _: AttemptId, _: Option<Start>) -> io::Result<()> {
         Ok(())
     }
 
-    fn conclude_reading(&mut self, report: &AttemptReport) {
+    fn finish_reader(&mut self, report: &AttemptReport) {
         let mut machine = self.0.borrow_mut();
-        machine.readers.insert(report.id);
-        machine.release_waiters();
-    }
-
-    fn is_cluster(&self) -> bool {
-        false
-    }
-
-    fn tell_cluster(&mut self, _: AttemptId, _: bool, _: bool) {
-        unreachable!("it is no cluster")
+        machine.agent.as_mut().unwrap().readers.insert(report.id);
+        machine.wake_waiters();
     }
 }

@@ -1,48 +1,74 @@
-//! The real server, store, scheduler and reconciler, among simulated clocks, networks, users and supervisors.
+//! The real server, store, scheduler, reconciler and executors, among simulated clocks, networks, users, supervisors and
+//! clusters.
 //!
-//! A seed decides all that happens. `TRAINYARD_SEEDS=0..100000` names the seeds to run, and a single one is also told
+//! A seed decides all that happens. `TRAINYARD_SEEDS=0..100000` names the seeds to run, and a single one is also printed
 //! step by step.
 
-mod agenda;
-mod head;
+mod checker;
+mod cluster;
 mod machine;
 mod node;
+mod server;
 mod supervisor;
+mod timeline;
 mod users;
-mod witness;
 mod world;
 
 use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
-use trainyard_model::job::Job;
-use world::World;
+use trainyard_model::job::{Attempt, Job};
+use world::{World, has_cluster};
+
+const MAX_FAILURES_SHOWN: usize = 5;
 
 #[test]
+#[expect(clippy::print_stderr)]
 fn the_promises_hold_under_every_fault() {
     let given = std::env::var("TRAINYARD_SEEDS").unwrap_or("0..300".into());
-    let ends: Vec<u64> = given.split("..").map(|end| end.parse().unwrap()).collect();
-    let seeds = ends[0]..ends.get(1).copied().unwrap_or(ends[0] + 1);
-    let fails = |&seed: &u64| catch_unwind(|| World::play(seed, ends.len() == 1)).is_err();
-    #[expect(clippy::print_stderr)]
-    let failed: Vec<_> = seeds.filter(fails).inspect(|seed| eprintln!("that was seed {seed}")).take(5).collect();
+    let bounds: Vec<u64> = given.split("..").map(|bound| bound.parse().unwrap()).collect();
+    let mut failed = Vec::new();
+    for seed in bounds[0]..bounds.get(1).copied().unwrap_or(bounds[0] + 1) {
+        if failed.len() < MAX_FAILURES_SHOWN && catch_unwind(|| World::play(seed, bounds.len() == 1)).is_err() {
+            eprintln!("that was seed {seed}");
+            failed.push(seed);
+        }
+    }
     assert!(failed.is_empty(), "the seeds {failed:?} fail; TRAINYARD_SEEDS={} tells the first", failed[0]);
 }
 
 /// Each has shown a fault that the first few hundred miss. A change to what is drawn makes other runs of them.
 #[test]
 fn the_promises_hold_where_they_once_broke() {
-    [428, 2007, 24_335, 36_570, 88_173].into_iter().for_each(|seed| drop(World::play(seed, false)));
+    for seed in [428, 2007, 24_335, 36_570, 88_173] {
+        assert!(!has_cluster(seed), "this seed was found in a run without a cluster");
+        World::play(seed, false);
+    }
+}
+
+/// Plays the seeds twice, and returns the kinds of failure that their attempts have had.
+fn failures_in_repeatable_runs(seeds: &[u64]) -> BTreeSet<String> {
+    let play = || seeds.iter().flat_map(|&seed| World::play(seed, false)).collect::<Vec<_>>();
+    let jobs = play();
+    assert!(jobs == play());
+    let states: BTreeSet<_> = jobs.iter().map(|job| job.state().name().to_string()).collect();
+    assert_eq!(Vec::from_iter(states), ["cancelled", "failed", "succeeded"]);
+    let failures = jobs.iter().flat_map(Job::attempts).filter_map(Attempt::failure);
+    failures.map(|failure| failure.kind.to_string()).collect()
 }
 
 #[test]
 fn a_seed_always_plays_out_alike_and_a_few_reach_every_kind_of_end() {
-    let play = || (0..20).flat_map(|seed| World::play(seed, false)).collect::<Vec<_>>();
-    let jobs = play();
-    assert!(jobs == play());
-    let states: BTreeSet<_> = jobs.iter().map(|job| job.state().name().as_str()).collect();
-    let failures = jobs.iter().flat_map(Job::attempts).filter_map(trainyard_model::job::Attempt::failure);
-    let kinds: BTreeSet<_> = failures.map(|failure| failure.kind.to_string()).collect();
-    assert_eq!(states, ["cancelled", "failed", "succeeded"].into());
-    assert_eq!(kinds, ["exit", "lost", "node_stopped", "timeout", "wait_timeout"].map(String::from).into());
+    let seeds: Vec<_> = (0..30).filter(|&seed| !has_cluster(seed)).collect();
+    let kinds = failures_in_repeatable_runs(&seeds);
+    assert_eq!(Vec::from_iter(kinds), ["exit", "lost", "node_stopped", "timeout", "wait_timeout"]);
+}
+
+#[test]
+fn runs_with_a_cluster_play_out_alike_too_and_reach_its_kinds_of_end() {
+    let seeds: Vec<_> = (0..60).filter(|&seed| has_cluster(seed)).collect();
+    let kinds = failures_in_repeatable_runs(&seeds);
+    for kind in ["host_oom", "lost", "node_failed", "preempted", "sbatch", "timeout"] {
+        assert!(kinds.contains(kind), "no attempt has failed as {kind}: {kinds:?}");
+    }
 }

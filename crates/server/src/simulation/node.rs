@@ -1,34 +1,41 @@
-//! An agent's loop around the real reconciler, on a simulated machine.
+//! An agent's loop around the real reconciler and a real executor, on a simulated machine.
+//!
+//! The methods that stand for a turn of that loop return the report that follows, if one does.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use trainyard_agent::attempts::{Attempts, Task};
+use trainyard_agent::executor::local::{LocalExecutor, LocalSettings};
+use trainyard_agent::executor::slurm::{SlurmExecutor, SlurmSettings};
+use trainyard_agent::executor::{Executor, ExecutorEvent};
+use trainyard_agent::reconciler::{Action, Reconciler};
 use trainyard_model::card::Card;
-use trainyard_model::node::{self, Gpus, Settings};
+use trainyard_model::node::{Gpus, Node, Settings};
 use trainyard_model::sync::{Assignment, AttemptReport, Envelope, Orders, Report, Revision, Stamp};
 use trainyard_model::{GpuUuid, NodeName, Size};
 
-use super::agenda::{self, Step, one_in};
-use super::machine::{Machine, News, Shared};
+use super::cluster::{MAX_PENDING, TrackerTask};
+use super::machine::{AgentEvent, Machine, SimHost};
+use super::timeline::{self, Step, one_in};
 
 pub(super) const CARD_MEMORY: u64 = 24 << 30;
 pub(super) const SLOTS: usize = 3;
 
-pub(super) struct Node {
+pub(super) struct SimNode {
     pub(super) machine: Rc<RefCell<Machine>>,
-    /// Its agent is in the server's process.
-    pub(super) is_own: bool,
-    agent: Option<Agent>,
+    /// The node's agent is in the server's process.
+    pub(super) is_in_daemon: bool,
+    agent: Option<SimAgent>,
     runs: u32,
 }
 
-struct Agent {
-    attempts: Attempts<Shared>,
+struct SimAgent {
+    reconciler: Reconciler<SimHost>,
+    tracker: Option<TrackerTask>,
     stamp: Stamp,
     reported: Vec<AttemptReport>,
+    /// The last sync has failed, and the next is not yet due.
     is_pausing: bool,
 }
 
@@ -36,106 +43,144 @@ pub(super) fn name(number: usize) -> NodeName {
     NodeName(number.to_string())
 }
 
-impl Node {
-    pub(super) fn new(machine: Machine, is_own: bool) -> Self {
-        Self { machine: Rc::new(machine.into()), is_own, agent: None, runs: 0 }
+impl SimNode {
+    pub(super) fn new(machine: Machine, is_in_daemon: bool) -> Self {
+        Self { machine: Rc::new(machine.into()), is_in_daemon, agent: None, runs: 0 }
     }
 
     pub(super) fn is_at_rest(&self) -> bool {
-        let has_no_attempt = |agent: &Agent| agent.reported.is_empty();
-        let machine = self.machine.borrow();
-        self.agent.as_ref().is_some_and(has_no_attempt) && machine.supervisors.is_empty() && machine.folders.is_empty()
+        self.agent.as_ref().is_some_and(|agent| agent.reported.is_empty()) && self.machine.borrow().is_idle()
     }
 
     pub(super) fn start_agent(&mut self) -> Option<Envelope> {
-        self.agent.is_none().then_some(())?;
+        if self.agent.is_some() {
+            return None;
+        }
         self.runs += 1;
-        self.machine.borrow_mut().agent = Some((self.runs, VecDeque::new()));
-        let attempts = Attempts::found_in(Shared(Rc::clone(&self.machine))).unwrap();
-        let stamp = Stamp { run: self.runs, began: self.runs.into(), sequence: 0 };
-        self.agent = Some(Agent { attempts, stamp, reported: Vec::new(), is_pausing: false });
+        self.machine.borrow_mut().start_agent(self.runs);
+        let (executor, tracker) = self.start_executor();
+        self.agent = Some(SimAgent {
+            reconciler: Reconciler::recover(SimHost(Rc::clone(&self.machine)), executor).unwrap(),
+            tracker,
+            stamp: Stamp { run: self.runs, began: self.runs.into(), sequence: 0 },
+            reported: Vec::new(),
+            is_pausing: false,
+        });
         self.report()
     }
 
-    /// Gives the run that has ended.
+    fn start_executor(&self) -> (Box<dyn Executor>, Option<TrackerTask>) {
+        let machine = self.machine.borrow();
+        if machine.cluster.is_none() {
+            return (Box::new(LocalExecutor::new(LocalSettings::default(), machine.boot_id(), 8, Size(1 << 40))), None);
+        }
+        let settings = SlurmSettings { sbatch: Vec::new(), max_pending: MAX_PENDING };
+        let (executor, inbox) = SlurmExecutor::new(settings, "work");
+        (Box::new(executor), Some(TrackerTask::start(Rc::clone(&self.machine), self.runs, inbox)))
+    }
+
+    /// Returns the run that has ended.
     pub(super) fn kill_agent(&mut self) -> Option<u32> {
-        self.machine.borrow_mut().lose_agent();
+        self.machine.borrow_mut().agent = None;
         self.agent.take().map(|agent| agent.stamp.run)
     }
 
-    /// This and the next two give the report that follows, if one does.
-    pub(super) fn hear(&mut self, run: u32, orders: Option<Orders>, may_fail: bool) -> Option<Envelope> {
+    /// With `may_refuse`, the node finds now and then that it cannot start what it is sent.
+    pub(super) fn on_answer(&mut self, run: u32, orders: Option<Orders>, may_refuse: bool) -> Option<Envelope> {
         let agent = self.agent.as_mut().filter(|agent| agent.stamp.run == run)?;
         let mut orders = match orders {
             Some(orders) if orders.revision == Revision::default() => return None,
-            Some(orders) if agent.attempts.heeds(&orders) => orders,
+            Some(orders) if agent.reconciler.accepts(&orders) => orders,
             _ => {
                 agent.is_pausing = true;
-                agenda::after(Duration::from_secs(1), Step::Retry(self.machine.borrow().number, run));
+                timeline::after(Duration::from_secs(1), Step::RetrySync { node: self.machine.borrow().number, run });
                 return None;
             }
         };
-        for task in agent.attempts.obey(&mut orders) {
-            let is_usable = !(may_fail && one_in(12));
-            match task {
-                Task::Begin(assignment) if assignment.spec.has_preparation() && one_in(2) => {
-                    agent.attempts.begin_fetching(&assignment);
-                    self.machine.borrow().tell_soon(News::Fetched(assignment.into()));
+        for action in agent.reconciler.apply(&mut orders) {
+            let can_start = !(may_refuse && one_in(12));
+            match action {
+                Action::Begin(assignment) if assignment.spec.has_preparation() && one_in(2) => {
+                    agent.reconciler.begin_fetching(&assignment);
+                    self.machine.borrow().tell_agent_soon(AgentEvent::Fetched(assignment.into()));
                 }
-                Task::Begin(assignment) => agent.start(&self.machine, &assignment, is_usable),
-                Task::Grant(assignment) => agent.attempts.grant(assignment, is_usable),
+                Action::Begin(assignment) if can_start => agent.start(assignment),
+                Action::Begin(assignment) => agent.reconciler.hand_back(&assignment),
+                Action::Grant(assignment) => agent.reconciler.grant(assignment, can_start),
             }
         }
-        orders.settled.into_iter().for_each(|id| agent.attempts.settle(id));
-        self.report()
-    }
-
-    pub(super) fn retry(&mut self, run: u32) -> Option<Envelope> {
-        self.agent.as_ref().filter(|agent| agent.stamp.run == run && agent.is_pausing)?;
-        self.report()
-    }
-
-    pub(super) fn attend(&mut self, run: u32) -> Option<Envelope> {
-        let agent = self.agent.as_mut().filter(|agent| agent.stamp.run == run)?;
-        let news = self.machine.borrow_mut().agent.as_mut()?.1.pop_front()?;
-        match news {
-            News::Notice(id, notice) => agent.attempts.note(id, &notice),
-            News::WatchEnded(id) => agent.attempts.watch_ended(id),
-            News::Lost(id) => agent.attempts.lose(id, "lost"),
-            News::Accounted(id) => agent.attempts.update(id, |report| report.account = Some(Box::default())),
-            News::Fetched(it) if agent.attempts.end_fetching(it.id) => agent.start(&self.machine, &it, true),
-            News::Fetched(_) => {}
+        for id in orders.settled {
+            agent.reconciler.settle(id);
         }
-        (agent.attempts.reports() != agent.reported).then(|| self.report())?
+        self.report()
+    }
+
+    pub(super) fn retry_sync(&mut self, run: u32) -> Option<Envelope> {
+        let is_due = self.agent.as_ref().is_some_and(|agent| agent.stamp.run == run && agent.is_pausing);
+        if is_due { self.report() } else { None }
+    }
+
+    pub(super) fn handle_event(&mut self, run: u32) -> Option<Envelope> {
+        let agent = self.agent.as_mut().filter(|agent| agent.stamp.run == run)?;
+        let event = self.machine.borrow_mut().agent.as_mut()?.events.pop_front()?;
+        let reconciler = &mut agent.reconciler;
+        match event {
+            AgentEvent::Notice(id, notice) => reconciler.on_notice(id, &notice),
+            AgentEvent::WatchEnded(id) => reconciler.on_watch_ended(id),
+            AgentEvent::Lost(id) => reconciler.on_lost(id, "lost"),
+            AgentEvent::Accounted(id) => reconciler.update_report(id, |report| report.account = Some(Box::default())),
+            AgentEvent::Fetched(assignment) => {
+                if reconciler.end_fetching(assignment.id) {
+                    agent.start(*assignment);
+                }
+            }
+            AgentEvent::Executor(ExecutorEvent::Observed(id, observation)) => reconciler.on_observed(id, *observation),
+            AgentEvent::Executor(ExecutorEvent::Health(_)) => {}
+        }
+        if agent.reconciler.reports() == agent.reported { None } else { self.report() }
+    }
+
+    pub(super) fn poll_tracker(&mut self, run: u32) {
+        if let Some(SimAgent { tracker: Some(tracker), stamp, .. }) = &mut self.agent
+            && stamp.run == run
+        {
+            tracker.poll();
+        }
     }
 
     fn report(&mut self) -> Option<Envelope> {
-        let (agent, machine) = (self.agent.as_mut()?, self.machine.borrow());
-        (agent.reported, agent.is_pausing) = (agent.attempts.reports(), false);
+        let agent = self.agent.as_mut()?;
+        agent.reported = agent.reconciler.reports();
+        agent.is_pausing = false;
         agent.stamp.sequence += 1;
-        let card = |index| {
-            let uuid = Some(GpuUuid(format!("{}:{index}", machine.number)));
-            Card { index, uuid, memory_total: Some(CARD_MEMORY), memory_used: Some(0), ..Card::default() }
+
+        let number = self.machine.borrow().number;
+        let offer = agent.reconciler.offer();
+        let card = |index| Card {
+            index,
+            uuid: Some(GpuUuid(format!("{number}:{index}"))),
+            memory_total: Some(CARD_MEMORY),
+            memory_used: Some(0),
+            ..Card::default()
         };
-        let node = node::Node {
-            name: name(machine.number),
-            boot_id: machine.boot_id(),
+        let cards = if offer.capabilities.external_scheduler.is_some() { 0 } else { 2 };
+        let node = Node {
+            name: name(number),
+            boot_id: offer.boot_id,
             settings: Settings { max_parallel: SLOTS, ..Settings::default() },
-            gpus: Gpus::Known((0..2).map(card).collect()),
-            cores: 8,
-            memory: Size(1 << 40),
-            ..node::Node::default()
+            capabilities: offer.capabilities,
+            gpus: Gpus::Known((0..cards).map(card).collect()),
+            cores: offer.cores,
+            memory: offer.memory,
+            ..Node::default()
         };
-        Some(Envelope {
-            stamp: agent.stamp,
-            report: Report { node, attempts: agent.reported.clone(), errands: Vec::new() },
-        })
+        let report = Report { node, attempts: agent.reported.clone(), errands: Vec::new() };
+        Some(Envelope { stamp: agent.stamp, report })
     }
 }
 
-impl Agent {
-    fn start(&mut self, machine: &RefCell<Machine>, assignment: &Assignment, is_usable: bool) {
-        is_usable.then(|| machine.borrow_mut().launch(assignment));
-        self.attempts.take_on(assignment, is_usable);
+impl SimAgent {
+    fn start(&mut self, assignment: Assignment) {
+        self.reconciler.start(assignment).expect("a simulated host can always start a supervisor");
     }
 }

@@ -1,4 +1,4 @@
-//! A supervisor as a row of moves, between any two of which anything else may happen. They follow the real one's order.
+//! A supervisor as a row of steps, between any two of which anything else may happen. They follow the real one's order.
 
 use std::time::Duration;
 
@@ -8,27 +8,28 @@ use trainyard_model::{AttemptId, FailureKind, Signal, WaitKind, WaitReason};
 use trainyard_supervisor::process::Identity;
 use trainyard_supervisor::{Claim, Notice, Preparing};
 
-use super::agenda::{self, Step, one_in};
-use super::machine::{Machine, Marker, Move, News};
-use super::users::{NEVER, RESTLESS};
+use super::machine::{AgentEvent, Machine, MachineStep, Marker};
+use super::timeline::{self, Step, one_in};
+use super::users::{ENDLESS_USER, NEVER_READY};
 
-pub(super) struct Supervisor {
+pub(super) struct SimSupervisor {
     pub(super) attempt: AttemptId,
     /// The run of the agent that hears its notices.
     parent: u32,
-    phase: Phase,
+    phase: SupervisorPhase,
+    /// Only the latest step that was scheduled for it counts, and this is its number.
     turn: u32,
     is_told_to_stop: bool,
-    /// As it has last read it.
+    /// The assignment as the supervisor has last read it.
     assignment: Option<Assignment>,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Phase {
-    Called,
+enum SupervisorPhase {
+    Launched,
     Locked,
     Preparing,
-    /// For a `wait_for` line that never succeeds.
+    /// It waits for a `wait_for` line that never succeeds.
     Waiting,
     Ready,
     Granted,
@@ -39,156 +40,186 @@ enum Phase {
     Recorded,
 }
 
-impl Supervisor {
+impl SimSupervisor {
     pub(super) fn has_claimed(&self) -> bool {
-        self.phase >= Phase::Claimed
+        self.phase >= SupervisorPhase::Claimed
     }
 
     fn has_cards(&self) -> bool {
-        (Phase::Claimed..=Phase::Exited).contains(&self.phase)
+        (SupervisorPhase::Claimed..=SupervisorPhase::Exited).contains(&self.phase)
     }
 }
 
+/// A job that has a time limit ends `at_limit` half of the time.
+pub(super) fn random_exit(is_told_to_stop: bool, at_limit: Option<StopCause>) -> Exit {
+    let status = ExitStatus::Code(if one_in(3) { fastrand::i32(1..100) } else { 0 });
+    let at_limit = at_limit.filter(|_| one_in(2));
+    let stop = if is_told_to_stop { Some(StopCause::Request) } else { at_limit };
+    Exit { stop, ..Exit::new(status, timeline::wall(), Duration::from_secs(1).into()) }
+}
+
 impl Machine {
-    pub(super) fn launch(&mut self, assignment: &Assignment) {
-        let folder = self.folders.entry(assignment.id).or_default();
-        folder.preparing.take_if(|_| folder.lock.is_none());
-        folder.assignment = Some(assignment.clone());
+    pub(super) fn launch_supervisor(&mut self, attempt: AttemptId) {
         self.last_pid += 1;
-        let (attempt, parent) = (assignment.id, self.run().unwrap());
-        let new =
-            Supervisor { attempt, parent, phase: Phase::Called, turn: 0, is_told_to_stop: false, assignment: None };
-        self.supervisors.insert(self.last_pid, new);
-        self.go_on(self.last_pid, agenda::delay());
+        let supervisor = SimSupervisor {
+            attempt,
+            parent: self.agent_run().unwrap(),
+            phase: SupervisorPhase::Launched,
+            turn: 0,
+            is_told_to_stop: false,
+            assignment: None,
+        };
+        self.supervisors.insert(self.last_pid, supervisor);
+        self.schedule_supervisor(self.last_pid, timeline::delay());
     }
 
-    pub(super) fn signal(&mut self, pid: i32, signal: Signal) {
+    pub(super) fn signal_supervisor(&mut self, pid: i32, signal: Signal) {
         let Some(supervisor) = self.supervisors.get_mut(&pid) else { return };
         supervisor.is_told_to_stop |= signal == Signal::TERM;
-        if supervisor.phase == Phase::Ready || signal == Signal::TERM {
-            self.go_on(pid, agenda::delay());
+        if supervisor.phase == SupervisorPhase::Ready || signal == Signal::TERM {
+            self.schedule_supervisor(pid, timeline::delay());
         }
     }
 
-    /// Its job's processes live on.
-    pub(super) fn kill(&mut self, pid: i32) {
-        let Supervisor { attempt, phase, .. } = self.supervisors[&pid];
-        (phase < Phase::Recorded).then(|| self.witness.borrow_mut().supervisor_dies(attempt));
-        self.exit(pid);
-        self.release_waiters();
+    /// The job's processes live on.
+    pub(super) fn kill_supervisor(&mut self, pid: i32) {
+        let SimSupervisor { attempt, phase, .. } = self.supervisors[&pid];
+        // On a login node it has only prepared, and its death excuses nothing that happens in the cluster.
+        if phase < SupervisorPhase::Recorded && self.cluster.is_none() {
+            self.checker.borrow_mut().on_supervisor_death(attempt);
+        }
+        self.exit_supervisor(pid);
+        self.wake_waiters();
     }
 
-    fn exit(&mut self, pid: i32) {
-        let Supervisor { attempt, parent, .. } = self.supervisors.remove(&pid).unwrap();
-        self.folders.get_mut(&attempt).map(|folder| folder.lock.take_if(|holder| *holder == pid));
-        self.tell(parent, News::WatchEnded(attempt));
+    fn exit_supervisor(&mut self, pid: i32) {
+        let SimSupervisor { attempt, parent, .. } = self.supervisors.remove(&pid).unwrap();
+        if let Some(folder) = self.folders.get_mut(&attempt)
+            && folder.lock == Some(pid)
+        {
+            folder.lock = None;
+        }
+        self.tell_agent(parent, AgentEvent::WatchEnded(attempt));
     }
 
-    /// This takes the place of any move that it was to make.
-    fn go_on(&mut self, pid: i32, pause: Duration) {
+    /// This takes the place of any step that the supervisor was to make.
+    fn schedule_supervisor(&mut self, pid: i32, pause: Duration) {
         let supervisor = self.supervisors.get_mut(&pid).unwrap();
         supervisor.turn += 1;
-        agenda::after(pause, Step::Machine(self.number, Move::Supervisor(pid, supervisor.turn)));
+        timeline::after(pause, Step::Machine(self.number, MachineStep::Supervisor { pid, turn: supervisor.turn }));
     }
 
-    pub(super) fn supervise(&mut self, pid: i32, turn: u32) {
-        let Some(was) = self.supervisors.get(&pid).filter(|it| it.turn == turn) else { return };
-        let (id, parent, is_stopped) = (was.attempt, was.parent, was.is_told_to_stop);
-        let Some((phase, notice)) = self.advance(pid) else { return self.exit(pid) };
+    pub(super) fn step_supervisor(&mut self, pid: i32, turn: u32) {
+        let Some(supervisor) = self.supervisors.get(&pid).filter(|it| it.turn == turn) else { return };
+        let SimSupervisor { attempt, parent, is_told_to_stop, .. } = *supervisor;
+        let Some((phase, notice)) = self.advance_supervisor(pid) else { return self.exit_supervisor(pid) };
         self.supervisors.get_mut(&pid).unwrap().phase = phase;
-        notice.into_iter().for_each(|notice| self.tell(parent, News::Notice(id, notice)));
-        let is_granted = || self.folders[&id].assignment.as_ref().is_some_and(|it| it.is_granted);
-        let is_restless = self.supervisors[&pid].assignment.as_ref().is_some_and(|it| it.owner == RESTLESS);
-        match phase {
-            Phase::Running if !is_stopped && is_restless => {}
-            Phase::Waiting if !is_stopped => {}
-            Phase::Ready if !is_stopped && !is_granted() => {}
-            Phase::Preparing | Phase::Running if !is_stopped => self.go_on(pid, agenda::delay() * 20),
-            _ => self.go_on(pid, agenda::delay()),
+        if let Some(notice) = notice {
+            self.tell_agent(parent, AgentEvent::Notice(attempt, notice));
         }
+        let is_granted = || self.folders[&attempt].assignment.as_ref().is_some_and(|it| it.is_granted);
+        let is_endless = self.supervisors[&pid].assignment.as_ref().is_some_and(|it| it.owner == ENDLESS_USER);
+        let pause = match phase {
+            _ if is_told_to_stop => timeline::delay(),
+            // Only a signal wakes it from these three.
+            SupervisorPhase::Running if is_endless => return,
+            SupervisorPhase::Waiting => return,
+            SupervisorPhase::Ready if !is_granted() => return,
+            SupervisorPhase::Preparing | SupervisorPhase::Running => timeline::delay() * 20,
+            _ => timeline::delay(),
+        };
+        self.schedule_supervisor(pid, pause);
     }
 
-    /// Nothing, if it exits.
-    fn advance(&mut self, pid: i32) -> Option<(Phase, Option<Notice>)> {
-        let (identity, is_shut_out) = (Identity { boot_id: self.boot_id(), pid, start_time: 0 }, self.is_shut_out(pid));
-        let (own, mut witness) = (self.supervisors.get_mut(&pid)?, self.witness.borrow_mut());
-        let (id, folder) = (own.attempt, self.folders.get_mut(&own.attempt)?);
-        let mut prepare = |preparation| {
+    /// Returns the supervisor's next phase and what it tells its agent, or `None` if it exits.
+    fn advance_supervisor(&mut self, pid: i32) -> Option<(SupervisorPhase, Option<Notice>)> {
+        use SupervisorPhase::{
+            Claimed, Exited, Granted, Launched, Locked, Ready, Recorded, Running, Waiting, WindingDown,
+        };
+
+        let identity = Identity { boot_id: self.boot_id(), pid, start_time: 0 };
+        let is_locked_out = self.is_locked_out(pid);
+        let own = self.supervisors.get_mut(&pid)?;
+        let id = own.attempt;
+        let folder = self.folders.get_mut(&id)?;
+        let mut checker = self.checker.borrow_mut();
+        let mut announce = |preparation| {
             folder.preparing = Some(Preparing { supervisor: identity.clone(), preparation, commit: None });
             Some(Notice::Preparing)
         };
         Some(match own.phase {
-            Phase::Locked if own.assignment.as_ref()?.spec.has_preparation() => {
-                (Phase::Preparing, prepare(Preparation::Busy(WaitReason::new(WaitKind::WaitFor, ""))))
+            Locked if own.assignment.as_ref()?.spec.has_preparation() => {
+                (SupervisorPhase::Preparing, announce(Preparation::Busy(WaitReason::new(WaitKind::WaitFor, ""))))
             }
-            Phase::Preparing if own.assignment.as_ref()?.spec.wait_for.as_deref() == Some(NEVER) => {
+            SupervisorPhase::Preparing if own.assignment.as_ref()?.spec.wait_for.as_deref() == Some(NEVER_READY) => {
                 let reason = WaitReason::new(WaitKind::WaitFor, "");
-                (Phase::Waiting, prepare(Preparation::Waiting { reason, is_shared: false, has_timeout: false }))
+                (Waiting, announce(Preparation::Waiting { reason, is_shared: false, has_timeout: false }))
             }
-            Phase::Waiting => return None,
-            Phase::Preparing if !own.is_told_to_stop && !one_in(10) => (Phase::Ready, prepare(Preparation::Ready)),
-            Phase::Called if folder.lock.is_some() || folder.marker != Marker::Absent || folder.record.is_some() => {
-                return None;
-            }
-            Phase::Called => {
-                (folder.lock, own.assignment) = (Some(pid), folder.assignment.clone());
-                (Phase::Locked, None)
-            }
-            Phase::Preparing => {
+            SupervisorPhase::Preparing if !own.is_told_to_stop && !one_in(10) => (Ready, announce(Preparation::Ready)),
+            SupervisorPhase::Preparing => {
                 let failure = Ending::Unstartable { cause: FailureKind::WaitTimeout, summary: String::new() };
                 folder.record =
                     if own.is_told_to_stop { one_in(2).then_some(Ending::CalledOff) } else { Some(failure) };
                 return None;
             }
-            Phase::Ready if own.is_told_to_stop => return None,
-            Phase::Ready => {
-                own.assignment.clone_from(&folder.assignment);
-                (if own.assignment.as_ref()?.is_granted { Phase::Granted } else { Phase::Ready }, None)
-            }
-            Phase::Locked | Phase::Granted if is_shut_out => {
-                witness.host_lock_steps_in(self.number);
+            Launched if folder.lock.is_some() || folder.marker != Marker::Absent || folder.record.is_some() => {
                 return None;
             }
-            Phase::Locked | Phase::Granted => {
-                folder.marker = Marker::Written(Claim::new(identity, Start::new(agenda::wall(), 0)).into());
-                (Phase::Claimed, None)
+            Launched => {
+                folder.lock = Some(pid);
+                own.assignment.clone_from(&folder.assignment);
+                (Locked, None)
             }
-            Phase::Claimed => {
-                witness.job_starts(self.number, own.assignment.as_ref()?);
-                (Phase::Running, Some(Notice::Started))
+            Waiting => return None,
+            Ready if own.is_told_to_stop => return None,
+            Ready => {
+                own.assignment.clone_from(&folder.assignment);
+                (if own.assignment.as_ref()?.is_granted { Granted } else { Ready }, None)
             }
-            Phase::Running => {
-                let status = ExitStatus::Code(if one_in(3) { fastrand::i32(1..100) } else { 0 });
-                let stop = own.is_told_to_stop.then_some(StopCause::Request);
-                let stop =
-                    stop.or(own.assignment.as_ref()?.spec.time_limit.filter(|_| one_in(2)).map(StopCause::TimeLimit));
-                witness
-                    .job_exits(id, Exit { stop, ..Exit::new(status, agenda::wall(), Duration::from_secs(1).into()) });
-                (Phase::WindingDown, stop.map(|_| Notice::WindingDown))
+            Locked | Granted if own.assignment.as_ref()?.local.is_external => return None,
+            Locked | Granted if is_locked_out => {
+                checker.on_card_lock_refusal(self.number);
+                return None;
             }
-            Phase::WindingDown => {
-                witness.processes_end(id);
-                (Phase::Exited, None)
+            Locked | Granted => {
+                folder.marker = Marker::Written(Claim::new(identity, Start::new(timeline::wall(), 0)).into());
+                (Claimed, None)
             }
-            Phase::Exited => {
-                (folder.record, folder.lock) = (Some(Ending::Exited(witness.exit_of(id).into())), None);
-                (Phase::Recorded, Some(Notice::Ended))
+            Claimed => {
+                checker.on_job_start(self.number, own.assignment.as_ref()?);
+                (Running, Some(Notice::Started))
             }
-            Phase::Recorded => {
+            Running => {
+                let at_limit = own.assignment.as_ref()?.spec.time_limit.map(StopCause::TimeLimit);
+                let exit = random_exit(own.is_told_to_stop, at_limit);
+                let notice = exit.stop.map(|_| Notice::WindingDown);
+                checker.on_job_exit(id, exit);
+                (WindingDown, notice)
+            }
+            WindingDown => {
+                checker.on_processes_gone(id);
+                (Exited, None)
+            }
+            Exited => {
+                folder.record = Some(Ending::Exited(checker.exit_of(id).into()));
+                folder.lock = None;
+                (Recorded, Some(Notice::Ended))
+            }
+            Recorded => {
                 folder.is_synced = true;
-                witness.record_is_synced(id);
+                checker.on_record_synced(id);
                 return None;
             }
         })
     }
 
-    /// By the host-wide lock on one of its cards.
-    fn is_shut_out(&self, pid: i32) -> bool {
-        let holders = self.supervisors.values().filter(|it| it.has_cards()).filter_map(|it| it.assignment.as_ref());
-        holders.into_iter().any(|other| {
-            self.supervisors[&pid].assignment.as_ref().is_some_and(|own| {
-                own.spec.vram.and(other.spec.vram).is_none() && own.gpus.iter().any(|gpu| other.gpus.contains(gpu))
-            })
+    /// Whether the host-wide lock on one of the supervisor's cards is another's.
+    fn is_locked_out(&self, pid: i32) -> bool {
+        let Some(own) = &self.supervisors[&pid].assignment else { return false };
+        let mut holders = self.supervisors.values().filter(|it| it.has_cards()).filter_map(|it| it.assignment.as_ref());
+        holders.any(|other| {
+            let both_share = own.spec.vram.is_some() && other.spec.vram.is_some();
+            !both_share && own.gpus.iter().any(|gpu| other.gpus.contains(gpu))
         })
     }
 }

@@ -6,20 +6,20 @@ use trainyard_model::api::{JobChange, NodeChange};
 use trainyard_model::spec::{Draft, Edit, FieldErrors, Provenance};
 use trainyard_model::{JobId, Selector};
 
-use super::agenda::one_in;
-use super::head::Pending;
 use super::node;
+use super::server::Pending;
+use super::timeline::one_in;
 use crate::Server;
 use crate::engine::Submission;
 use crate::store::Idempotency;
 
 /// This user's jobs run until they are stopped.
-pub(super) const RESTLESS: &str = "eve";
+pub(super) const ENDLESS_USER: &str = "eve";
 
 /// The `wait_for` line of the jobs that wait until they are cancelled.
-pub(super) const NEVER: &str = "false";
+pub(super) const NEVER_READY: &str = "false";
 
-/// Each is sent again until it has an answer.
+/// Each request is sent again until it has an answer.
 #[derive(Clone, Debug)]
 pub(super) enum Request {
     Submit(&'static str, Value),
@@ -27,12 +27,12 @@ pub(super) enum Request {
     Node(usize, NodeChange),
 }
 
-/// For a submit, the first of its jobs.
+/// The answer to a submit is the first of its jobs.
 pub(super) type Outcome = Option<JobId>;
 
 impl Request {
-    /// With so many jobs and nodes about.
-    pub(super) fn any(jobs: u32, nodes: usize) -> Self {
+    /// `jobs` and `nodes` say how many there are so far.
+    pub(super) fn random(jobs: u32, nodes: usize) -> Self {
         let job = || Selector::Id(JobId(fastrand::u32(jobs.saturating_sub(5).max(1)..=jobs.max(1))));
         let edit = |key: &str, value: Value| JobChange::Edit(Edit([(key.to_owned(), value)].into_iter().collect()));
         match fastrand::u8(..32) {
@@ -45,8 +45,8 @@ impl Request {
             12 => Self::Node(fastrand::usize(..nodes), NodeChange::Stop),
             13 if one_in(2) => Self::Node(fastrand::usize(..nodes), NodeChange::Remove),
             13..19 => Self::Node(fastrand::usize(..nodes), NodeChange::Resume),
-            19 => Self::Submit(RESTLESS, spec(None)),
-            _ => Self::Submit(if one_in(2) { "ada" } else { "bob" }, spec((jobs > 0).then(job))),
+            19 => Self::Submit(ENDLESS_USER, random_keys(None)),
+            _ => Self::Submit(if one_in(2) { "ada" } else { "bob" }, random_keys((jobs > 0).then(job))),
         }
     }
 
@@ -68,21 +68,24 @@ impl Request {
     }
 }
 
-fn spec(earlier: Option<Selector>) -> Value {
+fn random_keys(earlier: Option<Selector>) -> Value {
     let mut keys = json!({ "shell": "true", "gpus": fastrand::u8(..3), "retries": fastrand::u8(..2) });
     if one_in(4) {
-        (keys["gpus"], keys["vram"]) = (json!(1), json!(format!("{}G", fastrand::u8(6..16))));
+        keys["gpus"] = json!(1);
+        keys["vram"] = json!(format!("{}G", fastrand::u8(6..16)));
     }
     if one_in(4) {
-        (keys["time_limit"], keys["requeue"]) = (json!("1m"), json!(1));
+        keys["time_limit"] = json!("1m");
+        keys["requeue"] = json!(1);
     }
     if one_in(5) {
-        (keys["array"], keys["max_running"]) = (json!("1-3"), json!(fastrand::u8(1..4)));
+        keys["array"] = json!("1-3");
+        keys["max_running"] = json!(fastrand::u8(1..4));
     } else if one_in(6) {
         keys["array"] = json!("1-6");
     }
     if one_in(2) {
-        keys["wait_for"] = json!(if one_in(5) { NEVER } else { "true" });
+        keys["wait_for"] = json!(if one_in(5) { NEVER_READY } else { "true" });
     }
     if let Some(earlier) = earlier.filter(|_| one_in(6)) {
         keys["after"] = json!([earlier]);

@@ -1,4 +1,4 @@
-//! One run: a storm of requests and faults, and then a calm in which all must come to its end.
+//! One run: a storm of requests and faults, and then a calm in which everything must come to its end.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -10,28 +10,31 @@ use trainyard_model::job::{Job, StateName};
 use trainyard_model::sync::Envelope;
 use trainyard_model::{JobId, Selector};
 
-use super::agenda::{self, Step, one_in};
-use super::head::{Head, Reply};
+use super::checker::Checker;
+use super::cluster::Cluster;
 use super::machine::Machine;
-use super::node::{self, Node};
-use super::users::{RESTLESS, Request};
-use super::witness::Witness;
+use super::node::{self, SimNode};
+use super::server::{Reply, SimServer};
+use super::timeline::{self, Step, one_in};
+use super::users::{ENDLESS_USER, Request};
 use crate::Error;
 use crate::store::fickle::{Fickle, Mishap};
 
-const STORM: usize = 400;
-const MAX_CALM: usize = 20_000;
+const STORM_STEPS: usize = 400;
+/// A cluster takes seconds for what a host does at once, so its storm is this many times as long, and as much milder.
+const CLUSTER_SLOWDOWN: u32 = 3;
+const MAX_CALM_STEPS: usize = 20_000;
 
 pub(super) struct World {
     database: Fickle,
-    head: Option<Head>,
-    nodes: Vec<Node>,
-    witness: Rc<RefCell<Witness>>,
+    server: Option<SimServer>,
+    nodes: Vec<SimNode>,
+    checker: Rc<RefCell<Checker>>,
     requests: Vec<Request>,
+    /// The numbers of the requests that have yet to be answered.
     unanswered: BTreeSet<usize>,
     is_stormy: bool,
-    /// It prints each step.
-    is_told: bool,
+    prints_steps: bool,
 }
 
 #[derive(Debug)]
@@ -39,222 +42,306 @@ enum Fault {
     KillServer,
     KillAgent(usize),
     KillSupervisor(usize),
-    /// Of its agent's connections.
-    Reset(usize),
+    ResetConnections(usize),
     PowerLoss(usize),
-    Commit(Mishap),
-    Jump(i64),
+    ControllerOutage(usize),
+    FailCommit(Mishap),
+    ClockJump(i64),
 }
 
-impl World {
-    /// Panics if a promise is broken. Gives the jobs as they end up.
-    pub(super) fn play(seed: u64, is_told: bool) -> Vec<Job> {
-        agenda::begin(seed);
-        let (witness, has_own) = (Rc::<RefCell<Witness>>::default(), one_in(2));
-        let node = |number| Node::new(Machine::new(number, Rc::clone(&witness)), has_own && number == 0);
-        let (nodes, (requests, unanswered)) = ((0..fastrand::usize(1..4)).map(node).collect(), Default::default());
-        let database = Fickle::new(one_in(3));
-        let mut world = Self { database, head: None, nodes, witness, requests, unanswered, is_stormy: true, is_told };
-        world.take(Step::StartServer);
-        (0..world.nodes.len()).for_each(|number| world.take(Step::StartAgent(number)));
+/// In every third run, node 0 is a cluster. The others draw no number for that, so old seeds play as they always have.
+pub(super) fn has_cluster(seed: u64) -> bool {
+    seed % 3 == 1
+}
 
+/// The course of a run.
+impl World {
+    /// Panics if a promise is broken. Returns the jobs as they end up.
+    pub(super) fn play(seed: u64, prints_steps: bool) -> Vec<Job> {
+        timeline::reset(seed);
+        let mut world = Self::new(has_cluster(seed), prints_steps);
+        world.take_step(Step::StartServer);
+        for number in 0..world.nodes.len() {
+            world.take_step(Step::StartAgent(number));
+        }
+        world.run_storm(if has_cluster(seed) { CLUSTER_SLOWDOWN } else { 1 });
+        world.run_calm();
+        world.checker.take().jobs.into_values().collect()
+    }
+
+    fn new(has_cluster: bool, prints_steps: bool) -> Self {
+        let has_daemon = one_in(2);
+        let node_count = fastrand::usize(1..4);
+        let checker = Rc::new(RefCell::new(Checker::new(has_cluster.then_some(0), node_count)));
+        let node = |number| {
+            let cluster = (has_cluster && number == 0).then(Cluster::new);
+            SimNode::new(Machine::new(number, cluster, Rc::clone(&checker)), has_daemon && number == 0)
+        };
+        Self {
+            nodes: (0..node_count).map(node).collect(),
+            database: Fickle::new(one_in(3)),
+            server: None,
+            checker,
+            requests: Vec::new(),
+            unanswered: BTreeSet::new(),
+            is_stormy: true,
+            prints_steps,
+        }
+    }
+
+    fn run_storm(&mut self, slowdown: u32) {
         // Some seeds have few faults, so that their jobs get far, and some have one upon another.
-        let (busy, faulty) = (fastrand::u32(8..40), fastrand::u32(10..150));
-        for _ in 0..STORM {
-            one_in(faulty).then(|| world.strike());
-            if let Some(step) = (!one_in(busy)).then(agenda::next).flatten() {
-                world.take(step);
+        let steps_per_request = fastrand::u32(8..40) * slowdown;
+        let steps_per_fault = fastrand::u32(10..150);
+        for _ in 0..STORM_STEPS * slowdown as usize {
+            if one_in(steps_per_fault) {
+                self.inject_fault();
+            }
+            if !one_in(steps_per_request)
+                && let Some(step) = timeline::next()
+            {
+                self.take_step(step);
             } else {
-                let jobs = world.witness.borrow().jobs.len().try_into().unwrap();
-                world.ask(Request::any(jobs, world.nodes.len()));
+                let jobs = self.checker.borrow().jobs.len().try_into().unwrap();
+                self.request(Request::random(jobs, self.nodes.len()));
             }
         }
+        self.is_stormy = false;
+    }
 
-        world.is_stormy = false;
-        world.go_on_until(|world| world.unanswered.is_empty());
-        world.witness.borrow().check_submits();
-        (0..world.nodes.len()).for_each(|number| world.ask(Request::Node(number, NodeChange::Resume)));
-        world.change_all(Job::is_held, &JobChange::Release);
-        // Before the cancels, which would make up for a stop that has gone astray.
-        world.go_on_until(|world| world.jobs_that(|job| job.state().name() == StateName::Stopping).is_empty());
-        world.change_all(|job| job.owner == RESTLESS, &JobChange::Cancel);
-        // Those that wait for ever fill the caps on preparing jobs, and must block no other.
-        world.go_on_until(|world| {
-            let witness = world.witness.borrow();
-            witness.jobs.values().all(|job| job.finished_at().is_some() || !witness.can_end(job))
+    fn run_calm(&mut self) {
+        self.run_until(|world| world.unanswered.is_empty());
+        self.checker.borrow().check_submits();
+        for number in 0..self.nodes.len() {
+            self.request(Request::Node(number, NodeChange::Resume));
+        }
+        self.change_jobs(Job::is_held, &JobChange::Release);
+        // This comes before the cancels, which would make up for a stop that has gone astray.
+        self.run_until(|world| world.jobs_where(|job| job.state().name() == StateName::Stopping).is_empty());
+        self.change_jobs(|job| job.owner == ENDLESS_USER, &JobChange::Cancel);
+        // The jobs that wait for ever fill the caps on preparing jobs, and must block no other.
+        self.run_until(|world| {
+            let checker = world.checker.borrow();
+            checker.jobs.values().all(|job| job.finished_at().is_some() || !checker.can_end(job))
         });
-        world.change_all(|job| job.finished_at().is_none(), &JobChange::Cancel);
-        world.go_on_until(|world| world.witness.borrow().is_all_over() && world.nodes.iter().all(Node::is_at_rest));
-        world.witness.take().jobs.into_values().collect()
+        self.change_jobs(|job| job.finished_at().is_none(), &JobChange::Cancel);
+        self.run_until(|world| world.checker.borrow().is_all_over() && world.nodes.iter().all(SimNode::is_at_rest));
     }
 
-    fn jobs_that(&self, is_one: fn(&Job) -> bool) -> Vec<JobId> {
-        self.witness.borrow().jobs.values().filter(|job| is_one(job)).map(|job| job.id).collect()
+    fn jobs_where(&self, is_wanted: fn(&Job) -> bool) -> Vec<JobId> {
+        self.checker.borrow().jobs.values().filter(|job| is_wanted(job)).map(|job| job.id).collect()
     }
 
-    fn change_all(&mut self, is_one: fn(&Job) -> bool, change: &JobChange) {
-        self.jobs_that(is_one).into_iter().for_each(|job| self.ask(Request::Change(Selector::Id(job), change.clone())));
+    fn change_jobs(&mut self, is_wanted: fn(&Job) -> bool, change: &JobChange) {
+        for job in self.jobs_where(is_wanted) {
+            self.request(Request::Change(Selector::Id(job), change.clone()));
+        }
     }
 
-    fn go_on_until(&mut self, is_done: impl Fn(&Self) -> bool) {
-        for _ in 0..MAX_CALM {
+    fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) {
+        for _ in 0..MAX_CALM_STEPS {
             if is_done(self) {
                 return;
             }
-            let Some(step) = agenda::next() else { break };
-            self.take(step);
+            let Some(step) = timeline::next() else { break };
+            self.take_step(step);
         }
-        let jobs = &self.witness.borrow().jobs;
+        let jobs = &self.checker.borrow().jobs;
         let unfinished: Vec<_> = jobs.values().filter(|job| job.finished_at().is_none()).collect();
-        let restless: Vec<_> = (0..self.nodes.len()).filter(|&number| !self.nodes[number].is_at_rest()).collect();
-        panic!("the nodes {restless:?} never come to rest, and these jobs to no end: {unfinished:?}");
+        let busy: Vec<_> = (0..self.nodes.len()).filter(|&number| !self.nodes[number].is_at_rest()).collect();
+        panic!("the nodes {busy:?} never come to rest, and these jobs to no end: {unfinished:?}");
     }
 
-    fn tell(&self, what: &impl std::fmt::Debug) {
-        #[expect(clippy::print_stderr)]
-        self.is_told.then(|| eprintln!("{:?} {what:?}", agenda::now()));
+    #[expect(clippy::print_stderr)]
+    fn print(&self, what: &impl std::fmt::Debug) {
+        if self.prints_steps {
+            eprintln!("{:?} {what:?}", timeline::now());
+        }
     }
 
-    fn ask(&mut self, request: Request) {
-        self.tell(&request);
-        self.witness.borrow_mut().is_asked(&request);
-        self.unanswered.insert(self.requests.len());
+    fn request(&mut self, request: Request) {
+        self.print(&request);
+        self.checker.borrow_mut().on_request(&request);
+        let number = self.requests.len();
+        self.unanswered.insert(number);
         self.requests.push(request);
-        self.take(Step::Resend(self.requests.len() - 1));
+        self.take_step(Step::SendRequest(number));
     }
+}
 
-    fn strike(&mut self) {
+/// Faults.
+impl World {
+    fn inject_fault(&mut self) {
         let number = fastrand::usize(..self.nodes.len());
+        let is_cluster = self.nodes[number].machine.borrow().cluster.is_some();
         let fault = match fastrand::u8(..20) {
+            _ if is_cluster && one_in(10) => Fault::ControllerOutage(number),
             0..3 => Fault::KillServer,
             3..8 => Fault::KillAgent(number),
             8..10 => Fault::KillSupervisor(number),
             10..12 => Fault::PowerLoss(number),
-            12 => Fault::Commit(Mishap::Refused),
-            13..15 => Fault::Commit(Mishap::Cut { is_saved: one_in(2) }),
-            15..19 => Fault::Reset(number),
-            _ => Fault::Jump(fastrand::i64(-3_600_000..3_600_000)),
+            12 => Fault::FailCommit(Mishap::Refused),
+            13..15 => Fault::FailCommit(Mishap::Cut { is_saved: one_in(2) }),
+            15..19 => Fault::ResetConnections(number),
+            _ => Fault::ClockJump(fastrand::i64(-3_600_000..3_600_000)),
         };
-        self.tell(&fault);
+        self.print(&fault);
         match fault {
             Fault::KillServer => self.kill_server(),
             Fault::KillAgent(number) => self.kill_agent(number, true),
             Fault::KillSupervisor(number) => {
                 let mut machine = self.nodes[number].machine.borrow_mut();
-                fastrand::choice(machine.supervisors.keys().copied()).inspect(|&pid| machine.kill(pid));
+                if let Some(pid) = fastrand::choice(machine.supervisors.keys().copied()) {
+                    machine.kill_supervisor(pid);
+                }
             }
             Fault::PowerLoss(number) => {
                 self.kill_agent(number, false);
                 self.nodes[number].machine.borrow_mut().lose_power();
             }
-            Fault::Reset(number) if !self.nodes[number].is_own => {
-                self.nodes[number].machine.borrow().run().inspect(|&run| agenda::soon(Step::HangUp(number, run)));
+            Fault::ControllerOutage(number) => self.nodes[number].machine.borrow_mut().lose_controller(),
+            Fault::ResetConnections(number) => {
+                let node = &self.nodes[number];
+                if !node.is_in_daemon
+                    && let Some(run) = node.machine.borrow().agent_run()
+                {
+                    timeline::soon(Step::HangUp { node: number, run });
+                }
             }
-            Fault::Reset(_) => {}
-            Fault::Commit(mishap) => self.database.doom_next_commit(mishap),
-            Fault::Jump(milliseconds) => agenda::jump(milliseconds),
+            Fault::FailCommit(mishap) => self.database.doom_next_commit(mishap),
+            Fault::ClockJump(milliseconds) => timeline::shift_wall_clock(milliseconds),
         }
     }
 
     fn kill_server(&mut self) {
-        self.nodes.iter_mut().find(|node| node.is_own).and_then(Node::kill_agent);
-        if let Some(head) = self.head.take() {
-            head.crash().into_iter().for_each(|reply| self.pass_on(reply));
-            agenda::soon(Step::StartServer);
+        if let Some(number) = self.daemon_node() {
+            self.nodes[number].kill_agent();
+        }
+        if let Some(server) = self.server.take() {
+            for reply in server.crash() {
+                self.deliver(reply);
+            }
+            timeline::soon(Step::StartServer);
         }
     }
 
-    fn kill_agent(&mut self, number: usize, hangs_up: bool) {
-        if self.nodes[number].is_own {
+    fn kill_agent(&mut self, number: usize, closes_connections: bool) {
+        if self.nodes[number].is_in_daemon {
             self.kill_server();
         } else if let Some(run) = self.nodes[number].kill_agent() {
-            hangs_up.then(|| agenda::soon(Step::HangUp(number, run)));
-            agenda::soon(Step::StartAgent(number));
+            if closes_connections {
+                timeline::soon(Step::HangUp { node: number, run });
+            }
+            timeline::soon(Step::StartAgent(number));
         }
     }
+}
 
-    fn take(&mut self, step: Step) {
-        self.tell(&step);
-        let own = self.nodes.iter().position(|node| node.is_own);
-        match (step, &mut self.head) {
-            (Step::StartServer, head) => {
-                *head = Some(Head::start(&self.database, own.map(node::name)));
-                own.inspect(|&own| self.take(Step::StartAgent(own)));
-            }
-            (Step::Serve, Some(head)) => {
-                let commits = self.database.commits();
-                head.serve();
-                if self.database.commits() != commits {
-                    let boots: Vec<_> = self.nodes.iter().map(|node| node.machine.borrow().boots).collect();
-                    self.witness.borrow_mut().commits(self.database.changes(), &boots);
+/// Steps, and the network.
+impl World {
+    fn daemon_node(&self) -> Option<usize> {
+        self.nodes.iter().position(|node| node.is_in_daemon)
+    }
+
+    fn take_step(&mut self, step: Step) {
+        self.print(&step);
+        let daemon_node = self.daemon_node();
+        match (step, &mut self.server) {
+            (Step::StartServer, server) => {
+                *server = Some(SimServer::start(&self.database, daemon_node.map(node::name)));
+                if let Some(number) = daemon_node {
+                    self.take_step(Step::StartAgent(number));
                 }
             }
-            (Step::Reply, Some(head)) => head.replies().into_iter().for_each(|reply| self.pass_on(reply)),
-            (Step::HangUp(number, run), Some(head)) => {
-                head.hang_up((number, run));
-                agenda::soon(Step::Answer(number, run, None));
+            (Step::Serve, Some(server)) => {
+                let commits = self.database.commits();
+                server.serve();
+                if self.database.commits() != commits {
+                    let boot_ids: Vec<_> = self.nodes.iter().map(|node| node.machine.borrow().boot_id()).collect();
+                    let (jobs, nodes) = self.database.changes();
+                    self.checker.borrow_mut().on_commit(&jobs, &nodes, &boot_ids);
+                }
             }
-            (Step::Serve | Step::Reply | Step::HangUp(..), None) => {}
-            (Step::Report(number, envelope), Some(head)) => head.take_report(number, *envelope, own == Some(number)),
-            (Step::Report(number, envelope), None) => self.pass_on(Reply::Orders((number, envelope.stamp.run), None)),
-            (Step::Resend(number), Some(head)) => {
-                head.take_request(number, self.requests[number].clone().send(number, head.server.clone()));
+            (Step::SendReplies, Some(server)) => {
+                for reply in server.take_replies() {
+                    self.deliver(reply);
+                }
             }
-            (Step::Resend(number), None) => agenda::after(Duration::from_secs(1), Step::Resend(number)),
-            (Step::StartAgent(number), _) => self.by_agent(number, Node::start_agent),
-            (Step::Answer(number, run, orders), _) => {
-                let may_fail = self.is_stormy;
-                self.by_agent(number, |node| node.hear(run, orders.map(|orders| *orders), may_fail));
+            (Step::HangUp { node, run }, Some(server)) => {
+                server.hang_up((node, run));
+                timeline::soon(Step::Answer { node, run, orders: None });
             }
-            (Step::Attend(number, run), _) => self.by_agent(number, |node| node.attend(run)),
-            (Step::Retry(number, run), _) => self.by_agent(number, |node| node.retry(run)),
-            (Step::Machine(number, made), _) => self.nodes[number].machine.borrow_mut().make(made),
+            (Step::Serve | Step::SendReplies | Step::HangUp { .. }, None) => {}
+            (Step::Report(node, envelope), Some(server)) => {
+                server.take_report(node, *envelope, daemon_node == Some(node));
+            }
+            (Step::Report(node, envelope), None) => self.deliver(Reply::Orders((node, envelope.stamp.run), None)),
+            (Step::SendRequest(number), Some(server)) => {
+                server.take_request(number, self.requests[number].clone().send(number, server.handle.clone()));
+            }
+            (Step::SendRequest(number), None) => timeline::after(Duration::from_secs(1), Step::SendRequest(number)),
+            (Step::StartAgent(node), _) => self.run_agent(node, SimNode::start_agent),
+            (Step::Answer { node, run, orders }, _) => {
+                let may_refuse = self.is_stormy;
+                self.run_agent(node, |it| it.on_answer(run, orders.map(|orders| *orders), may_refuse));
+            }
+            (Step::HandleEvent { node, run }, _) => self.run_agent(node, |it| it.handle_event(run)),
+            (Step::RetrySync { node, run }, _) => self.run_agent(node, |it| it.retry_sync(run)),
+            (Step::PollTracker { node, run }, _) => self.nodes[node].poll_tracker(run),
+            (Step::Machine(node, step), _) => self.nodes[node].machine.borrow_mut().take_step(step),
         }
     }
 
-    fn by_agent(&mut self, number: usize, act: impl FnOnce(&mut Node) -> Option<Envelope>) {
-        if let Some(envelope) = act(&mut self.nodes[number]) {
-            let (run, has_news) = (envelope.stamp.run, envelope.report.attempts.iter().any(|it| it.ending.is_some()));
-            // The worst moment to die: its kernel goes on sending what it has said last.
-            if self.is_stormy && has_news && !self.nodes[number].is_own && one_in(40) {
-                let late = || Duration::from_millis(fastrand::u64(..2000));
-                agenda::after(late(), Step::Report(number, envelope.into()));
-                agenda::after(late(), Step::HangUp(number, run + 1));
-                return self.kill_agent(number, true);
-            }
-            self.send(number, run, Step::Report(number, envelope.into()));
+    /// Gives an agent a turn, and sends the report that follows.
+    fn run_agent(&mut self, node: usize, turn: impl FnOnce(&mut SimNode) -> Option<Envelope>) {
+        let Some(envelope) = turn(&mut self.nodes[node]) else { return };
+        let run = envelope.stamp.run;
+        let has_ending = envelope.report.attempts.iter().any(|attempt| attempt.ending.is_some());
+        let report = Step::Report(node, envelope.into());
+        // This is the worst moment to die: the kernel goes on sending what the agent has said last.
+        if self.is_stormy && has_ending && !self.nodes[node].is_in_daemon && one_in(40) {
+            timeline::after(timeline::up_to_seconds(2), report);
+            timeline::after(timeline::up_to_seconds(2), Step::HangUp { node, run: run + 1 });
+            self.kill_agent(node, true);
+        } else {
+            self.send(node, run, report);
         }
     }
 
-    fn pass_on(&mut self, reply: Reply) {
+    fn deliver(&mut self, reply: Reply) {
         match reply {
-            Reply::Orders((number, run), orders) => {
-                self.send(number, run, Step::Answer(number, run, orders.map(Box::new)));
+            Reply::Orders((node, run), orders) => {
+                self.send(node, run, Step::Answer { node, run, orders: orders.map(Box::new) });
             }
             Reply::Outcome(number, Ok(outcome)) => {
-                self.witness.borrow_mut().is_answered(number, &self.requests[number], outcome);
+                self.checker.borrow_mut().on_answer(number, &self.requests[number], outcome);
+                // The answer may not reach the user, who then asks again.
                 if self.is_stormy && one_in(10) {
-                    agenda::soon(Step::Resend(number));
+                    timeline::soon(Step::SendRequest(number));
                 } else {
                     self.unanswered.remove(&number);
                 }
             }
             Reply::Outcome(number, Err(error)) if error.requires_rollback() || matches!(error, Error::Stopping) => {
-                agenda::after(Duration::from_secs(1), Step::Resend(number));
+                timeline::after(Duration::from_secs(1), Step::SendRequest(number));
             }
-            Reply::Outcome(number, Err(_)) => drop(self.unanswered.remove(&number)),
+            Reply::Outcome(number, Err(_)) => {
+                self.unanswered.remove(&number);
+            }
         }
     }
 
-    /// A message between an agent and the server. If it is dropped, the agent's request fails in the end.
-    fn send(&mut self, number: usize, run: u32, message: Step) {
-        if self.nodes[number].is_own {
-            self.take(message);
+    /// Sends a message between an agent and the server. If it is dropped, the agent's request fails in the end.
+    fn send(&mut self, node: usize, run: u32, message: Step) {
+        if self.nodes[node].is_in_daemon {
+            self.take_step(message);
         } else if self.is_stormy && one_in(20) {
-            agenda::after(agenda::delay() * 10, Step::Answer(number, run, None));
+            timeline::after(timeline::delay() * 10, Step::Answer { node, run, orders: None });
         } else {
-            (self.is_stormy && one_in(20)).then(|| agenda::after(agenda::delay() * 10, message.clone()));
-            agenda::soon(message);
+            if self.is_stormy && one_in(20) {
+                timeline::after(timeline::delay() * 10, message.clone());
+            }
+            timeline::soon(message);
         }
     }
 }

@@ -62,8 +62,9 @@ pub fn check_format(found: u32) -> io::Result<()> {
 pub struct Claim {
     pub supervisor: Identity,
     pub start: Start,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub slurm: Option<ExternalJob>,
+    /// Release 0.1.0 wrote this under the name of the only scheduler that it knew.
+    #[serde(default, alias = "slurm", skip_serializing_if = "Option::is_none")]
+    pub external: Option<ExternalJob>,
     pub(crate) cgroup: Option<Cgroup>,
     /// Those of version 1 that hold it to its limits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -77,7 +78,7 @@ pub struct Claim {
 
 impl Claim {
     pub fn new(supervisor: Identity, start: Start) -> Self {
-        Self { supervisor, start, slurm: None, cgroup: None, limiters: Vec::new(), container: None, job: None }
+        Self { supervisor, start, external: None, cgroup: None, limiters: Vec::new(), container: None, job: None }
     }
 
     pub(crate) fn remove_cgroups(&self) {

@@ -131,8 +131,9 @@ impl Attempt {
         let (is_confined, cgroup) =
             (unified.is_some(), unified.or_else(|| own_cgroup.map(|own| own.child(assignment.id))));
         start.at = SystemTime::now().into();
-        let slurm = allocation.as_ref().map(|allocation| allocation.job.clone());
-        let claim = Claim { supervisor: host.identity.clone(), start, slurm, cgroup, limiters, container, job: None };
+        let external = allocation.as_ref().map(|allocation| allocation.job.clone());
+        let claim =
+            Claim { supervisor: host.identity.clone(), start, external, cgroup, limiters, container, job: None };
         let marker = match folder.claim(&claim) {
             Ok(marker) => marker,
             Err(error) => {

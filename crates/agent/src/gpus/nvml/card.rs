@@ -9,14 +9,14 @@ use trainyard_model::card::{Card, Obstacle};
 use trainyard_model::{GpuUuid, count};
 
 use super::describe;
-use super::versions::{self, List};
-use crate::gpus::{GpuProcess, Reading, Role, Vendor};
+use super::versions::{self, ProcessList};
+use crate::gpus::{CardReading, GpuProcess, ProcessRole, Vendor};
 
 /// `nvidia-cuda-mps-server`, as the kernel cuts it.
 const MPS_SERVER: &str = "nvidia-cuda-mps";
 
 /// A GPU that is split gives its instances, and is not offered itself.
-pub(super) fn read_gpu(nvml: &Nvml, index: u32) -> Vec<Reading> {
+pub(super) fn read_gpu(nvml: &Nvml, index: u32) -> Vec<CardReading> {
     let device = match nvml.device_by_index(index) {
         Ok(device) => device,
         Err(error) => return vec![read_card(index, None, Err(error))],
@@ -39,8 +39,8 @@ pub(super) fn read_gpu(nvml: &Nvml, index: u32) -> Vec<Reading> {
     readings
 }
 
-/// Gives nothing if MIG is off.
-fn read_instances(index: u32, device: &Device<'_>) -> Result<Option<Vec<Reading>>, NvmlError> {
+/// Returns `None` if MIG is off.
+fn read_instances(index: u32, device: &Device<'_>) -> Result<Option<Vec<CardReading>>, NvmlError> {
     if if_supported(device.mig_mode())?.is_none_or(|mode| mode.current != 1) {
         return Ok(None);
     }
@@ -56,15 +56,15 @@ fn damage(device: &Device<'_>) -> Option<String> {
     Some(format!("it has had {}; drain the node and reset the card", count(errors, "uncorrected ECC error")))
 }
 
-fn read_card(index: u32, mig: Option<u32>, device: Result<Device<'_>, NvmlError>) -> Reading {
-    let mut reading = Reading::new(Card { index, mig, ..Card::default() }, Vendor::Nvidia);
+fn read_card(index: u32, mig: Option<u32>, device: Result<Device<'_>, NvmlError>) -> CardReading {
+    let mut reading = CardReading::new(Card { index, mig, ..Card::default() }, Vendor::Nvidia);
     if let Err(error) = device.and_then(|device| fill(&mut reading, &device)) {
         reading.card.obstacle = Some(Obstacle::Broken(describe(&error)));
     }
     reading
 }
 
-fn fill(reading: &mut Reading, device: &Device<'_>) -> Result<(), NvmlError> {
+fn fill(reading: &mut CardReading, device: &Device<'_>) -> Result<(), NvmlError> {
     let card = &mut reading.card;
     card.uuid = Some(GpuUuid(device.uuid()?));
     card.name = optional(device.name())?;
@@ -95,24 +95,26 @@ fn fill(reading: &mut Reading, device: &Device<'_>) -> Result<(), NvmlError> {
 }
 
 fn read_processes(device: &Device<'_>, are_needed: bool) -> Result<Vec<GpuProcess>, NvmlError> {
-    let computing = versions::processes(device, List::Compute);
+    let computing = versions::processes(device, ProcessList::Compute);
     let computing = if are_needed { if_supported(computing)? } else { optional(computing)? };
-    let clients = optional(versions::processes(device, List::MpsClients))?;
-    let drawing = optional(versions::processes(device, List::Graphics))?;
+    let clients = optional(versions::processes(device, ProcessList::MpsClients))?;
+    let drawing = optional(versions::processes(device, ProcessList::Graphics))?;
 
     let mut all = BTreeMap::new();
     for (pid, memory) in computing.into_iter().chain(clients).flatten() {
         let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-        let role = if name.trim_end() == MPS_SERVER { Role::MpsServer } else { Role::Computes };
+        let role = if name.trim_end() == MPS_SERVER { ProcessRole::MpsServer } else { ProcessRole::Computes };
         all.insert(pid, (memory, role));
     }
     for (pid, memory) in drawing.into_iter().flatten() {
-        all.entry(pid).and_modify(|(_, role)| *role = Role::ComputesAndDraws).or_insert((memory, Role::Draws));
+        all.entry(pid)
+            .and_modify(|(_, role)| *role = ProcessRole::ComputesAndDraws)
+            .or_insert((memory, ProcessRole::Draws));
     }
     Ok(all.into_iter().map(|(pid, (memory, role))| GpuProcess::new(pid, memory, role)).collect())
 }
 
-/// For a reading that decides who may have the card. Some calls refuse the handle of a MIG instance as an argument.
+/// This is for a reading that decides who may have the card. Some calls refuse the handle of a MIG instance as an argument.
 fn if_supported<T>(reading: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match reading {
         Err(
@@ -125,7 +127,7 @@ fn if_supported<T>(reading: Result<T, NvmlError>) -> Result<Option<T>, NvmlError
     }
 }
 
-/// For a reading that the card can do without. Only an error that speaks of the card counts against it.
+/// This is for a reading that the card can do without. Only an error that speaks of the card counts against it.
 fn optional<T>(reading: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match reading {
         Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired | NvmlError::InsufficientPower)) => Err(error),

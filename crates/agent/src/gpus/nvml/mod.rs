@@ -13,7 +13,7 @@ use trainyard_model::GpuUuid;
 use trainyard_model::card::Link;
 use trainyard_supervisor::host;
 
-use super::Reading;
+use super::CardReading;
 
 /// The library that Windows provides to WSL if it has a card, which is then on no PCI bus under its own name.
 const WSL_LIBRARY: &str = "/usr/lib/wsl/lib/libnvidia-ml.so.1";
@@ -23,13 +23,14 @@ const GPU_NOT_FOUND: u32 = 28;
 #[derive(Default)]
 pub(super) struct Driver {
     library: Option<Nvml>,
-    /// From each GPU to each. It takes many calls, and is asked again only when the cards are no longer these.
-    links: (Vec<Option<GpuUuid>>, Vec<Vec<Link>>),
+    /// The link from each GPU to each. Asking takes many calls, so that is done again only when the cards change.
+    links: Vec<Vec<Link>>,
+    linked_cards: Vec<Option<GpuUuid>>,
 }
 
 impl Driver {
     /// After an error the library is loaded afresh, so that a mended driver is found.
-    pub(super) fn read(&mut self) -> Result<Vec<Reading>, String> {
+    pub(super) fn read(&mut self) -> Result<Vec<CardReading>, String> {
         let broken = |error: NvmlError| format!("the NVIDIA driver does not work: {}", describe(&error));
         let nvml = match self.library.take().map_or_else(Nvml::init, Ok) {
             Ok(nvml) => nvml,
@@ -39,14 +40,15 @@ impl Driver {
         let count = nvml.device_count().map_err(broken)?;
         let mut readings: Vec<_> = (0..count).flat_map(|index| card::read_gpu(&nvml, index)).collect();
         let uuids: Vec<_> = readings.iter().map(|reading| reading.card.uuid.clone()).collect();
-        if self.links.0 != uuids {
+        if self.linked_cards != uuids {
             let links_of = |from| (0..count).map(|to| link(&nvml, from, to).unwrap_or(Link::System)).collect();
-            self.links = (uuids, (0..count).map(links_of).collect());
+            self.links = (0..count).map(links_of).collect();
+            self.linked_cards = uuids;
         }
         let version = nvml.sys_driver_version().ok();
-        for Reading { card, driver, .. } in &mut readings {
+        for CardReading { card, driver, .. } in &mut readings {
             driver.clone_from(&version);
-            card.links = self.links.1.get(card.index as usize).cloned().unwrap_or_default();
+            card.links = self.links.get(card.index as usize).cloned().unwrap_or_default();
         }
         self.library = Some(nvml);
         Ok(readings)
@@ -82,7 +84,8 @@ fn link(nvml: &Nvml, from: u32, to: u32) -> Result<Link, NvmlError> {
     if from == to {
         return Ok(Link::Same);
     }
-    let (from, to) = (nvml.device_by_index(from)?, nvml.device_by_index(to)?);
+    let from = nvml.device_by_index(from)?;
+    let to = nvml.device_by_index(to)?;
     if matches!(from.p2p_status(&to, P2pCapabilitiesIndex::NvLink), Ok(P2pStatus::Ok)) {
         return Ok(Link::Direct);
     }

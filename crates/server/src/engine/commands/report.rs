@@ -119,8 +119,8 @@ fn events_in(reported: &AttemptReport, attempt: &AttemptPart) -> Vec<Event> {
     if reported.preparation == Some(Preparation::Ready) && attempt.is_preparing() {
         events.push(Event::Prepared(id));
     }
-    if let Some(job) = &reported.slurm
-        && reported.slurm != attempt.external
+    if let Some(job) = &reported.external
+        && reported.external != attempt.external
     {
         events.push(Event::Located(id, job.clone()));
     }

@@ -162,7 +162,7 @@ impl JobSnapshot {
         let run = Run {
             node: Some(attempt.node.clone()),
             gpus: attempt.gpus().to_vec(),
-            slurm: attempt.external.clone(),
+            external: attempt.external.clone(),
             port: start.map(|start| start.port),
             exit_code: exit.map(|exit| exit.status.code()),
             signal: exit.and_then(|exit| exit.status.signal()),
