@@ -8,11 +8,11 @@ use trainyard_model::Timestamp;
 const HALF_LIFE_S: f64 = 7.0 * 24.0 * 3600.0;
 const DECAY: f64 = std::f64::consts::LN_2 / HALF_LIFE_S;
 /// The weight of one whole card.
-pub(crate) const WHOLE: u64 = 1000;
+pub(crate) const WHOLE_CARD: u64 = 1000;
 
-/// An attempt, as it adds to its owner's account.
+/// An attempt, as it adds to its owner's usage while it runs.
 #[derive(Clone, Copy)]
-pub(crate) struct Meter<'a> {
+pub(crate) struct UsageMeter<'a> {
     pub(crate) owner: &'a str,
     pub(crate) gpus: u16,
     pub(crate) weight: u64,
@@ -29,14 +29,14 @@ pub struct Spent {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Balance {
-    /// With that of the attempts that still run.
+    /// This includes the time of the attempts that still run.
     pub spent: Spent,
-    /// How many these have, shared or not.
+    /// The number of GPUs that those attempts have, shared or not.
     pub gpus: u32,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Account {
+struct OwnerUsage {
     ended: Spent,
     running: Spent,
     weight: u64,
@@ -45,22 +45,22 @@ struct Account {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
-    accounts: Vec<Account>,
+    owners: Vec<OwnerUsage>,
     by_owner: BTreeMap<String, usize>,
 }
 
 impl Spent {
-    /// As it stands at `now`, if cards of this `weight` have been held all the while.
+    /// Returns the time as it stands at `now`, if cards of this `weight` have been held all the while.
     #[expect(clippy::cast_precision_loss)]
-    fn carried(self, weight: u64, now: Timestamp) -> Self {
-        let (seconds, gpus) =
-            (std::time::Duration::from(now.since(self.at)).as_secs_f64(), weight as f64 / WHOLE as f64);
+    fn advanced_to(self, weight: u64, now: Timestamp) -> Self {
+        let seconds = std::time::Duration::from(now.since(self.at)).as_secs_f64();
+        let gpus = weight as f64 / WHOLE_CARD as f64;
         let faded = -(-DECAY * seconds).exp_m1();
         Self { recent: self.recent * (1.0 - faded) + gpus * faded / DECAY, total: self.total + gpus * seconds, at: now }
     }
 
-    fn of(meter: Meter<'_>, now: Timestamp) -> Self {
-        Self { at: meter.since, ..Self::default() }.carried(meter.weight, now)
+    fn of(meter: UsageMeter<'_>, now: Timestamp) -> Self {
+        Self { at: meter.since, ..Self::default() }.advanced_to(meter.weight, now)
     }
 
     fn plus(self, sign: f64, other: Self) -> Self {
@@ -69,19 +69,22 @@ impl Spent {
     }
 }
 
-impl Account {
+impl OwnerUsage {
     fn balance(&self, now: Timestamp) -> Balance {
-        Balance { spent: self.ended.carried(0, now).plus(1.0, self.running.carried(self.weight, now)), gpus: self.gpus }
+        Balance {
+            spent: self.ended.advanced_to(0, now).plus(1.0, self.running.advanced_to(self.weight, now)),
+            gpus: self.gpus,
+        }
     }
 }
 
 impl Ledger {
-    /// The number of the owner's account.
-    pub(crate) fn enter(&mut self, owner: &str) -> usize {
+    /// Returns the owner's index.
+    pub(crate) fn find_or_add(&mut self, owner: &str) -> usize {
         self.find(owner).unwrap_or_else(|| {
-            self.by_owner.insert(owner.to_owned(), self.accounts.len());
-            self.accounts.push(Account::default());
-            self.accounts.len() - 1
+            self.by_owner.insert(owner.to_owned(), self.owners.len());
+            self.owners.push(OwnerUsage::default());
+            self.owners.len() - 1
         })
     }
 
@@ -89,47 +92,48 @@ impl Ledger {
         self.by_owner.get(owner).copied()
     }
 
-    pub(crate) fn open(&mut self, meter: Meter<'_>, now: Timestamp) {
-        let account = self.account(meter.owner);
-        account.running = account.running.carried(account.weight, now).plus(1.0, Spent::of(meter, now));
-        account.weight += meter.weight;
-        account.gpus += u32::from(meter.gpus);
+    /// Begins to count an attempt that runs.
+    pub(crate) fn open(&mut self, meter: UsageMeter<'_>, now: Timestamp) {
+        let usage = self.usage(meter.owner);
+        usage.running = usage.running.advanced_to(usage.weight, now).plus(1.0, Spent::of(meter, now));
+        usage.weight += meter.weight;
+        usage.gpus += u32::from(meter.gpus);
     }
 
     /// Takes back all that [`open`](Self::open) has added.
-    pub(crate) fn close(&mut self, meter: Meter<'_>, now: Timestamp) {
-        let account = self.account(meter.owner);
-        account.running = account.running.carried(account.weight, now).plus(-1.0, Spent::of(meter, now));
-        account.weight -= meter.weight;
-        account.gpus -= u32::from(meter.gpus);
-        // Rounding, and jumps of the clock, leave a rest.
-        if account.gpus == 0 {
-            account.running = Spent::default();
+    pub(crate) fn close(&mut self, meter: UsageMeter<'_>, now: Timestamp) {
+        let usage = self.usage(meter.owner);
+        usage.running = usage.running.advanced_to(usage.weight, now).plus(-1.0, Spent::of(meter, now));
+        usage.weight -= meter.weight;
+        usage.gpus -= u32::from(meter.gpus);
+        // Rounding, and jumps of the clock, leave a remainder.
+        if usage.gpus == 0 {
+            usage.running = Spent::default();
         }
     }
 
-    pub(crate) fn charge(&mut self, meter: Meter<'_>, end: Timestamp) -> Spent {
-        let account = self.account(meter.owner);
-        let at = end.max(account.ended.at);
-        account.ended = account.ended.carried(0, at).plus(1.0, Spent::of(meter, end).carried(0, at));
-        account.ended
+    /// Adds an attempt that has ended, and returns its owner's new total of those.
+    pub(crate) fn charge(&mut self, meter: UsageMeter<'_>, end: Timestamp) -> Spent {
+        let usage = self.usage(meter.owner);
+        let at = end.max(usage.ended.at);
+        usage.ended = usage.ended.advanced_to(0, at).plus(1.0, Spent::of(meter, end).advanced_to(0, at));
+        usage.ended
     }
 
     pub(crate) fn restore(&mut self, owner: &str, spent: Spent) {
-        self.account(owner).ended = spent;
+        self.usage(owner).ended = spent;
     }
 
     pub(crate) fn balances(&self, now: Timestamp) -> impl Iterator<Item = (&str, Balance)> {
-        self.by_owner.iter().map(move |(owner, &at)| (owner.as_str(), self.accounts[at].balance(now)))
+        self.by_owner.iter().map(move |(owner, &index)| (owner.as_str(), self.owners[index].balance(now)))
     }
 
-    /// By the numbers of the accounts.
-    pub(crate) fn in_order(&self, now: Timestamp) -> impl Iterator<Item = Balance> {
-        self.accounts.iter().map(move |account| account.balance(now))
+    pub(crate) fn balances_by_index(&self, now: Timestamp) -> impl Iterator<Item = Balance> {
+        self.owners.iter().map(move |usage| usage.balance(now))
     }
 
-    fn account(&mut self, owner: &str) -> &mut Account {
-        let at = self.enter(owner);
-        &mut self.accounts[at]
+    fn usage(&mut self, owner: &str) -> &mut OwnerUsage {
+        let index = self.find_or_add(owner);
+        &mut self.owners[index]
     }
 }

@@ -1,60 +1,71 @@
-//! Decides which job starts where. State in, decisions out: no I/O and no clock. `docs/scheduling.md` has the policy.
+//! Decides which job starts where. State goes in and decisions come out, with no I/O and no clock.
+//! `docs/scheduling.md` has the policy.
 //!
 //! The [`Scheduler`] is told of each change to a node or the queue, and keeps what follows from it. So a pass costs
-//! what the shapes of request and the nodes cost, however many jobs wait.
+//! what the shapes of request, the owners and the nodes cost, however many jobs wait. Waiting reasons are worked out
+//! from the last pass when someone asks, and an estimated start from a copy of the scheduler.
+//!
+//! Throughout, a node goes by its index in the `NodeTable`, an owner by their index in the `Ledger`, and a card by its
+//! index in its node's list.
 
-mod eligible;
+mod capacity;
+mod estimate;
 mod explain;
-mod guests;
-mod host;
-mod hosts;
+mod filter;
 mod ledger;
-mod outlook;
+mod node;
+mod node_table;
 mod pass;
+mod plan;
+mod preparation;
 mod queue;
 mod rank;
-mod room;
 #[cfg(test)]
 mod tests;
 mod topology;
 
 use std::collections::BTreeMap;
 
-pub use explain::{Verdict, never_fits};
-pub use guests::{Caps, Guest, GuestStatus};
-pub use host::{Holder, NodeState};
-use hosts::Hosts;
+pub use capacity::Vacancy;
+pub use explain::{Explanation, never_fits};
 use ledger::Ledger;
 pub use ledger::{Balance, Spent};
-pub use pass::Decision;
-use pass::Plan;
+pub use node::{Allocation, NodeSnapshot, PreparationStatus, PreparingJob};
+use node_table::NodeTable;
+pub use plan::Decision;
+use plan::PassPlan;
+pub use preparation::PreparationCaps;
 use queue::Queue;
-pub use queue::{Party, Step, Ticket};
-pub use room::Vacancy;
+pub use queue::{NextStep, PreparationGroup, QueuedJob};
+use rank::QueueKey;
 use trainyard_model::{JobId, NodeName, Timestamp};
 
 #[derive(Clone, Debug, Default)]
 pub struct Scheduler {
-    hosts: Hosts,
+    nodes: NodeTable,
     queue: Queue,
     ledger: Ledger,
     gpus_per_user: Option<u32>,
-    caps: Caps,
+    caps: PreparationCaps,
     /// For each owner, the last job that has been given a turn to try its `wait_for` line.
-    turns: BTreeMap<usize, rank::Place>,
-    /// What the last pass has kept for whom.
-    plan: Plan,
+    last_turns: BTreeMap<usize, QueueKey>,
+    /// What the last pass has reserved for whom.
+    plan: PassPlan,
 }
 
 impl Scheduler {
     /// Adds a node, or replaces all that is known of it.
-    pub fn set_node(&mut self, state: NodeState, now: Timestamp) {
-        let (at, before) = self.hosts.replace(state);
-        let host = &self.hosts[at];
-        before.iter().flat_map(host::Host::meters).for_each(|meter| self.ledger.close(meter, now));
-        host.meters().for_each(|meter| self.ledger.open(meter, now));
-        if before.as_ref().is_none_or(|before| !before.suits_the_same_jobs_as(host)) {
-            self.queue.review(at, before.as_ref().map(|before| &*before.state.node), &self.hosts);
+    pub fn set_node(&mut self, snapshot: NodeSnapshot, now: Timestamp) {
+        let (index, before) = self.nodes.replace(snapshot);
+        let after = &self.nodes[index];
+        for meter in before.iter().flat_map(node::NodeEntry::meters) {
+            self.ledger.close(meter, now);
+        }
+        for meter in after.meters() {
+            self.ledger.open(meter, now);
+        }
+        if before.as_ref().is_none_or(|before| !before.suits_the_same_jobs_as(after)) {
+            self.queue.on_node_changed(index, before.as_ref().map(node::NodeEntry::node), &self.nodes);
         }
     }
 
@@ -62,23 +73,24 @@ impl Scheduler {
         self.gpus_per_user = limit;
     }
 
-    pub fn set_caps(&mut self, caps: Caps) {
+    pub fn set_caps(&mut self, caps: PreparationCaps) {
         self.caps = caps;
     }
 
-    pub fn insert(&mut self, ticket: &Ticket) {
-        self.queue.insert(ticket, self.ledger.enter(&ticket.terms.owner), &self.hosts);
+    pub fn insert(&mut self, job: &QueuedJob) {
+        self.queue.insert(job, self.ledger.find_or_add(&job.terms.owner), &self.nodes);
     }
 
-    pub fn remove(&mut self, ticket: &Ticket) {
-        self.queue.remove(ticket, self.ledger.enter(&ticket.terms.owner));
+    pub fn remove(&mut self, job: &QueuedJob) {
+        self.queue.remove(job, self.ledger.find_or_add(&job.terms.owner));
     }
 
-    /// Charges its owner for an attempt that held its cards on `node` until `end`. Gives their new total, to be kept.
-    pub fn charge(&mut self, node: &NodeName, holder: &Holder, end: Timestamp) -> Option<Spent> {
-        Some(self.ledger.charge(self.hosts.named(node)?.meter(holder)?, end))
+    /// Charges the owner of an attempt that held its cards on `node` until `end`. Returns their new total, to be saved.
+    pub fn charge(&mut self, node: &NodeName, allocation: &Allocation, end: Timestamp) -> Option<Spent> {
+        Some(self.ledger.charge(self.nodes.named(node)?.meter(allocation)?, end))
     }
 
+    /// Sets an owner's total to one that was saved.
     pub fn restore(&mut self, owner: &str, spent: Spent) {
         self.ledger.restore(owner, spent);
     }
@@ -87,18 +99,18 @@ impl Scheduler {
         self.ledger.balances(now)
     }
 
-    /// When another pass is due, even if nothing changes.
+    /// Returns when another pass is due, even if nothing changes.
     pub fn next_pass(&self) -> Option<Timestamp> {
-        self.plan.expires
+        self.plan.expires_at
     }
 
     pub fn vacancy(&self, node: &NodeName) -> Option<Vacancy> {
-        self.hosts.named(node).map(|host| host.room.vacancy())
+        self.nodes.named(node).map(|entry| entry.free.vacancy())
     }
 
-    /// The job for which the card at this place in the node's list is kept.
+    /// Returns the job for which the card at this index in the node's list is reserved.
     pub fn kept_for(&self, node: &NodeName, card: usize) -> Option<JobId> {
-        let reservation = self.plan.reservations.get(&self.hosts.position(node)?)?;
+        let reservation = self.plan.reservations.get(&self.nodes.index_of(node)?)?;
         reservation.claim.cards.contains(&card).then_some(reservation.rank.job)
     }
 }

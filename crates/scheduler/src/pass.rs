@@ -1,322 +1,307 @@
-//! A scheduling pass. The heads of the lines take turns by rank: each starts, or has something kept for it if it is the
-//! first that could run on some node. Then those behind it may borrow what is kept, if they give it back in time.
+//! A scheduling pass.
+//!
+//! The heads of the shapes' queues take turns by rank. Each starts, or makes a reservation on a node that no earlier job
+//! could use. If a shape could use what is reserved somewhere, its best job that would end in time has a turn too: that
+//! is backfill. Then the jobs that have something to prepare are placed.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
-use trainyard_model::card::Gpu;
-use trainyard_model::{Amounts, Duration, JobId, NodeName, Terms, Timestamp};
+use trainyard_model::{Amounts, Duration, JobId, Terms, Timestamp};
 
-use crate::guests::{Guest, GuestStatus, Reception};
-use crate::host::{Holder, Keep};
-use crate::hosts::{Hosts, both};
+use crate::Scheduler;
 use crate::ledger::Ledger;
-use crate::queue::{Line, Promise, Step};
-use crate::rank::{Rank, Standings};
-use crate::room::{Claim, Room};
-use crate::{Scheduler, Ticket};
+use crate::node::{Allocation, PreparationStatus, PreparingJob};
+use crate::node_table::{NodeTable, intersection};
+use crate::plan::{Decision, PassPlan, QuotaHold, Reservation};
+use crate::preparation::PreparationPass;
+use crate::queue::{NextStep, QueuedJob, ShapeQueue, StickyReservation};
+use crate::rank::{FairShares, Rank};
 
-/// For so long, a job that has begun to prepare on a node is expected to use the room that is there.
-const NEWCOMER: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Decision {
-    /// The job gets a slot and these cards.
-    Start { job: JobId, node: NodeName, gpus: Vec<Gpu> },
-    /// It goes to this node, and gets nothing yet.
-    Prepare { job: JobId, node: NodeName },
-    /// It should go back in line and prepare anew: another node has room, or another job needs its place.
-    Recall(JobId),
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Plan {
-    /// By the place of their node.
-    pub(crate) reservations: BTreeMap<usize, Reservation>,
-    /// Of `gpus_per_user`: what an owner's later jobs must leave for an earlier one, with the owner and the GPUs.
-    pub(crate) earmarks: Vec<(Rank, usize, u16)>,
-    /// When a guest may be recalled, though nothing else has happened.
-    pub(crate) expires: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Reservation {
-    pub(crate) rank: Rank,
-    pub(crate) wanted: Amounts,
-    pub(crate) claim: Claim,
-    pub(crate) until: Option<Timestamp>,
-}
-
-impl Reservation {
-    /// How long what is kept may be borrowed.
-    pub(crate) fn window(&self, now: Timestamp) -> Option<Duration> {
-        self.until.map(|until| until.since(now))
-    }
-}
-
-impl Plan {
-    pub(crate) fn expire_by(&mut self, time: Timestamp) {
-        self.expires = Some(self.expires.map_or(time, |expires| expires.min(time)));
-    }
-
-    /// What a job of this `span` may use on a node.
-    pub(crate) fn room<'a>(
-        &self,
-        hosts: &'a Hosts,
-        at: usize,
-        span: Option<Duration>,
-        now: Timestamp,
-    ) -> Cow<'a, Room> {
-        let mut room = Cow::Borrowed(&hosts[at].room);
-        if let Some(kept) = self.reservations.get(&at).filter(|kept| span.is_none() || span > kept.window(now)) {
-            room.to_mut().book(&kept.claim);
-            // One of those that it waits for will leave it a slot.
-            room.to_mut().slots += 1;
-        }
-        room
-    }
-
-    /// Of the nodes in `among` where the job may start now, the one that it spoils least for larger jobs. A cluster
-    /// comes last, since the job may have to wait there.
-    pub(crate) fn best_host(&self, hosts: &Hosts, among: &FixedBitSet, terms: &Terms, now: Timestamp) -> Option<usize> {
-        let amounts = terms.needs.amounts;
-        let rate = |at: usize| {
-            let room = self.room(hosts, at, terms.span, now);
-            let (host, is_kept) = (&hosts[at], self.reservations.contains_key(&at));
-            let rating =
-                || (host.is_cluster(), is_kept, room.waste(&amounts), host.state.holders.len(), &host.node().name, at);
-            room.fits(&amounts).then(rating)
-        };
-        hosts.fitting(among, amounts).filter_map(rate).min().map(|(.., at)| at)
-    }
-}
+/// For this long, a job that has begun to prepare on a node is expected to use the room that is there.
+const ARRIVAL_GRACE: Duration = Duration::from_secs(60);
 
 impl Scheduler {
     /// Takes every job that may go on now out of the queue, and books it on its node.
     pub fn pass(&mut self, now: Timestamp) -> Vec<Decision> {
-        self.queue.note_time(now);
-        let limit = self.gpus_per_user.map_or(i64::MAX, i64::from);
-        let mut pass = Pass {
+        self.queue.age_heads(now);
+        let gpu_limit = self.gpus_per_user.map_or(i64::MAX, i64::from);
+        let mut pass = StartPass {
             now,
-            limit,
-            standings: self.standings(now),
-            gpus_left: self.ledger.in_order(now).map(|balance| limit - i64::from(balance.gpus)).collect(),
-            unclaimed: self.hosts.up.clone(),
-            hosts: &mut self.hosts,
+            gpu_limit,
+            shares: self.fair_shares(now),
+            quota_left: self.ledger.balances_by_index(now).map(|it| gpu_limit - i64::from(it.gpus)).collect(),
+            unclaimed: self.nodes.up.clone(),
+            nodes: &mut self.nodes,
             ledger: &mut self.ledger,
-            plan: Plan::default(),
+            plan: PassPlan::default(),
             decisions: Vec::new(),
         };
-        let (mut preparing, mut starting) = (Vec::new(), Vec::new());
-        for ((needs, step), line) in &mut self.queue.lines {
-            match step.party() {
-                Some(party) => preparing.push((party, line)),
-                None => starting.push((needs.amounts, step, line)),
+        let mut to_prepare = Vec::new();
+        let mut to_start = Vec::new();
+        for ((needs, step), queue) in &mut self.queue.shapes {
+            match step.preparation_group() {
+                Some(group) => to_prepare.push((group, queue)),
+                None => to_start.push(StartingShape { amounts: needs.amounts, step, queue }),
             }
         }
-        pass.start_jobs(&mut starting);
-        let mut reception = Reception {
+        pass.start_jobs(&mut to_start);
+        let mut preparation = PreparationPass {
             now,
             caps: self.caps,
-            hosts: pass.hosts,
+            nodes: pass.nodes,
             plan: &mut pass.plan,
-            gpus_left: &pass.gpus_left,
-            turns: &mut self.turns,
+            quota_left: &pass.quota_left,
+            last_turns: &mut self.last_turns,
             decisions: &mut pass.decisions,
         };
-        reception.place_all(&mut preparing);
-        reception.recall_surplus();
-        pass.recall_one(&mut starting);
+        preparation.place_all(&mut to_prepare);
+        preparation.recall_surplus();
+        pass.move_one_ready_job(&mut to_start);
 
-        let Pass { plan, decisions, .. } = pass;
+        let StartPass { plan, decisions, .. } = pass;
         self.plan = plan;
-        self.queue.lines.retain(|_, line| !line.lanes.is_empty());
+        self.queue.shapes.retain(|_, shape| !shape.owners.is_empty());
         decisions
     }
 
     /// Whether the next pass would start a new job, if the last has started all else that it could.
-    pub fn would_start(&self, ticket: &Ticket, now: Timestamp) -> bool {
+    pub fn would_start(&self, job: &QueuedJob, now: Timestamp) -> bool {
         let mut plan = self.plan.clone();
-        // Shares drift between passes, so only a higher priority is sure to go before what has been kept.
-        plan.reservations.retain(|_, kept| kept.rank.place().0 <= ticket.place().0);
-        let able = Line::new(&ticket.terms.needs, &ticket.step, &self.hosts).able;
-        let best = plan.best_host(&self.hosts, &able, &ticket.terms, now);
-        self.over_limit(ticket, now).is_none() && best.is_some_and(|at| !self.hosts[at].is_cluster())
+        // Shares drift between passes, so only a higher priority is sure to go before a reservation.
+        plan.reservations.retain(|_, reservation| reservation.rank.priority <= job.key().priority);
+        let eligible = ShapeQueue::new(&job.terms.needs, &job.step, &self.nodes).eligible_nodes;
+        let best = plan.best_node(&self.nodes, &eligible, &job.terms, now);
+        self.over_limit(job, now).is_none() && best.is_some_and(|index| !self.nodes[index].is_cluster())
     }
 }
 
-type Lines<'a> = [(Amounts, &'a Step, &'a mut Line)];
+/// A queue of jobs that wait for their GPUs.
+struct StartingShape<'a> {
+    amounts: Amounts,
+    step: &'a NextStep,
+    queue: &'a mut ShapeQueue,
+}
 
-struct Pass<'a> {
+/// The lowest goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    rank: Rank,
+    shape: usize,
+    /// This is set once the shape's first job has had to wait, so that only backfill is left.
+    backfill_window: Option<Duration>,
+}
+
+struct StartPass<'a> {
     now: Timestamp,
-    limit: i64,
-    hosts: &'a mut Hosts,
+    gpu_limit: i64,
+    nodes: &'a mut NodeTable,
     ledger: &'a mut Ledger,
-    standings: Standings,
-    /// Of each owner's limit, by the numbers of their accounts.
-    gpus_left: Vec<i64>,
-    /// The nodes for which nobody is first in line yet.
+    shares: FairShares,
+    /// What each owner has left of `gpu_limit`.
+    quota_left: Vec<i64>,
+    /// The nodes for which no job is first in line yet.
     unclaimed: FixedBitSet,
-    plan: Plan,
+    plan: PassPlan,
     decisions: Vec<Decision>,
 }
 
-impl Pass<'_> {
-    fn start_jobs(&mut self, lines: &mut Lines<'_>) {
-        let first_turn = |(at, (amounts, _, line)): (usize, &(Amounts, _, &mut Line))| {
-            Some(Reverse((self.head(line, amounts, None)?.0, at, None)))
+/// Starting.
+impl StartPass<'_> {
+    fn start_jobs(&mut self, shapes: &mut [StartingShape<'_>]) {
+        let first_turn = |(index, shape)| {
+            let (rank, _) = self.head(shape, None)?;
+            Some(Reverse(Turn { rank, shape: index, backfill_window: None }))
         };
-        let mut turns: BinaryHeap<_> = lines.iter().enumerate().filter_map(first_turn).collect();
-        while let Some(Reverse((rank, at, mut window))) = turns.pop() {
-            let (amounts, _, line) = &mut lines[at];
-            let is_hopeless =
-                line.able.is_disjoint(&self.unclaimed) && self.hosts.fitting(&line.able, *amounts).next().is_none();
-            if is_hopeless {
+        let mut turns: BinaryHeap<_> = shapes.iter().enumerate().filter_map(first_turn).collect();
+        while let Some(Reverse(mut turn)) = turns.pop() {
+            let shape = &mut shapes[turn.shape];
+            let eligible = &shape.queue.eligible_nodes;
+            let can_reserve = !eligible.is_disjoint(&self.unclaimed);
+            if !can_reserve && self.nodes.fitting(eligible, shape.amounts).next().is_none() {
                 continue;
             }
-            // Its owner may have been served since, and then it goes back in line.
-            let head = self.head(line, amounts, window);
-            if let Some((rank, owner)) = head.filter(|&(now_first, _)| now_first == rank)
-                && !self.take_turn(line, rank, owner, window.is_none())
+            // The job's owner may have been served since it was ranked, and then the shape only goes back in line.
+            if let Some((rank, owner)) = self.head(shape, turn.backfill_window)
+                && rank == turn.rank
+                && !self.take_turn(shape.queue, rank, owner, turn.backfill_window.is_none())
             {
-                let lenders = self.hosts.fitting(&line.able, *amounts).filter_map(|at| self.plan.reservations.get(&at));
-                let Some(longest) = lenders.filter_map(|kept| kept.window(self.now)).max() else { continue };
-                window = Some(longest);
+                let Some(window) = self.longest_backfill_window(shape) else { continue };
+                turn.backfill_window = Some(window);
             }
-            turns.extend(self.head(line, amounts, window).map(|(rank, _)| Reverse((rank, at, window))));
+            if let Some((rank, _)) = self.head(shape, turn.backfill_window) {
+                turns.push(Reverse(Turn { rank, ..turn }));
+            }
         }
     }
 
-    fn head(&self, line: &Line, amounts: &Amounts, window: Option<Duration>) -> Option<(Rank, usize)> {
-        let may_have_more = |owner: usize| amounts.gpus == 0 || self.gpus_left[owner] > 0;
-        let is_possible = i64::from(amounts.gpus) <= self.limit && !line.able.is_disjoint(&self.hosts.up);
-        is_possible.then(|| line.head(&self.standings, window, may_have_more))?
+    fn head(&self, shape: &StartingShape<'_>, backfill_window: Option<Duration>) -> Option<(Rank, usize)> {
+        let gpus = shape.amounts.gpus;
+        if i64::from(gpus) > self.gpu_limit || shape.queue.eligible_nodes.is_disjoint(&self.nodes.up) {
+            return None;
+        }
+        shape.queue.head(&self.shares, backfill_window, |owner| gpus == 0 || self.quota_left[owner] > 0)
     }
 
-    /// Says whether the next job of its line has a chance too.
-    fn take_turn(&mut self, line: &mut Line, rank: Rank, owner: usize, is_first: bool) -> bool {
-        let Some(terms) = line.terms(owner, rank.place()).cloned() else { return false };
+    fn longest_backfill_window(&self, shape: &StartingShape<'_>) -> Option<Duration> {
+        let fitting = self.nodes.fitting(&shape.queue.eligible_nodes, shape.amounts);
+        fitting.filter_map(|index| self.plan.reservations.get(&index)?.backfill_window(self.now)).max()
+    }
+
+    fn has_quota(&self, owner: usize, amounts: &Amounts) -> bool {
+        amounts.gpus == 0 || self.quota_left[owner] >= amounts.gpus.into()
+    }
+
+    /// Returns whether the shape's next job has a chance too.
+    fn take_turn(&mut self, queue: &mut ShapeQueue, rank: Rank, owner: usize, may_reserve: bool) -> bool {
+        let Some(terms) = queue.terms(owner, rank.key()).cloned() else { return false };
         let amounts = terms.needs.amounts;
-        if amounts.gpus > 0 && self.gpus_left[owner] < amounts.gpus.into() {
-            if !both(&line.able, &self.hosts.up).ones().any(|at| self.hosts[at].vacant.fits(&amounts)) {
-                return false;
+        if !self.has_quota(owner, &amounts) {
+            let up = self.nodes.up_among(&queue.eligible_nodes);
+            let could_run = up.ones().any(|index| self.nodes[index].when_idle.fits(&amounts));
+            if could_run {
+                self.hold_quota(rank, owner, amounts.gpus);
             }
-            self.earmark(rank, owner, amounts.gpus);
-        } else if let Some(at) = self.plan.best_host(self.hosts, &line.able, &terms, self.now) {
-            line.take(owner, rank.place());
-            self.start(rank.job, owner, terms, at);
-        } else {
-            if is_first && self.reserve(line, rank, owner, amounts) {
-                self.earmark(rank, owner, amounts.gpus);
+            return could_run;
+        }
+        if let Some(index) = self.plan.best_node(self.nodes, &queue.eligible_nodes, &terms, self.now) {
+            queue.take(owner, rank.key());
+            self.start(rank.job, owner, terms, index);
+            return true;
+        }
+        if may_reserve && self.reserve(queue, rank, owner, amounts) {
+            self.hold_quota(rank, owner, amounts.gpus);
+        }
+        false
+    }
+
+    /// Without this, an owner's own small jobs could starve their large one.
+    fn hold_quota(&mut self, rank: Rank, owner: usize, gpus: u16) {
+        self.quota_left[owner] -= i64::from(gpus);
+        self.plan.quota_holds.push(QuotaHold { rank, owner, gpus });
+    }
+
+    fn start(&mut self, job: JobId, owner: usize, terms: Arc<Terms>, index: usize) {
+        let node = self.nodes[index].node();
+        let amounts = terms.needs.amounts;
+        let cards = self.plan.usable_capacity(self.nodes, index, terms.span, self.now).pick_cards(&amounts, node);
+        let gpus: Vec<_> = cards.into_iter().filter_map(|card| node.gpus.cards()[card].as_gpu()).collect();
+        let is_pending = node.is_cluster();
+        let allocation = Allocation {
+            job: Some(job),
+            gpus: gpus.iter().map(|gpu| gpu.uuid.clone()).collect(),
+            since: self.now,
+            until: if is_pending { None } else { terms.span.map(|span| self.now + span) },
+            is_pending,
+            terms,
+        };
+        self.decisions.push(Decision::Start { job, node: node.name.clone(), gpus });
+
+        if let Some(meter) = self.nodes[index].meter(&allocation) {
+            self.ledger.open(meter, self.now);
+        }
+        self.nodes.allocate(index, allocation);
+        self.nodes.preparing_mut(index).retain(|preparing| preparing.job != job);
+        self.quota_left[owner] -= i64::from(amounts.gpus);
+        self.shares.add_gpus(owner, amounts.gpus);
+    }
+}
+
+/// Reserving.
+impl StartPass<'_> {
+    /// Reserves room on the node that should have it soonest, of those for which the job is first in line. Returns
+    /// whether there was such a node.
+    fn reserve(&mut self, queue: &mut ShapeQueue, rank: Rank, owner: usize, amounts: Amounts) -> bool {
+        // A sticky reservation puts the job before all of its priority, so it has to be before them already.
+        let is_first_everywhere = self.nodes.up_among(&queue.eligible_nodes).is_subset(&self.unclaimed);
+        let mut candidates = Vec::new();
+        for index in intersection(&queue.eligible_nodes, &self.unclaimed).into_ones() {
+            // Nothing is kept idle for a job that only a repair, or another user's leaving, could start.
+            if self.nodes[index].when_idle.fits(&amounts) {
+                self.unclaimed.remove(index);
+                // All jobs need the same of a cluster, one slot, so none can pass another there.
+                if !self.nodes[index].is_cluster() {
+                    candidates.push(index);
+                }
             }
+        }
+
+        let sticky = queue.sticky.as_ref().filter(|sticky| sticky.key == rank.key());
+        let earlier_nodes = sticky.map(|sticky| sticky.nodes.clone()).unwrap_or_default();
+        let mut is_sticky = !earlier_nodes.is_empty();
+        let mut reserved = Vec::new();
+        // What is in the way may run for weeks. So each day without a known end brings one more node.
+        while reserved.len() <= queue.days_overdue(rank.key()) {
+            let earlier = earlier_nodes.iter().copied().find(|index| candidates.contains(index));
+            let Some(index) = earlier.or_else(|| self.soonest_node(&candidates, &amounts)) else { break };
+            let Some(proposal) = self.nodes[index].propose_reservation(&amounts) else { break };
+            candidates.retain(|&other| other != index);
+            reserved.push(index);
+            is_sticky |= proposal.idles_resources && is_first_everywhere;
+            let reservation = Reservation { rank, wanted: amounts, claim: proposal.claim, until: proposal.until };
+            self.plan.reservations.insert(index, reservation);
+            if proposal.until.is_some() {
+                break;
+            }
+        }
+        if reserved.is_empty() {
             return false;
+        }
+        if is_sticky {
+            queue.sticky = Some(StickyReservation { owner, key: rank.key(), nodes: reserved });
         }
         true
     }
 
-    /// Otherwise the owner's own small jobs could starve their large one.
-    fn earmark(&mut self, rank: Rank, owner: usize, gpus: u16) {
-        self.gpus_left[owner] -= i64::from(gpus);
-        self.plan.earmarks.push((rank, owner, gpus));
-    }
-
-    fn start(&mut self, job: JobId, owner: usize, terms: Arc<Terms>, at: usize) {
-        let (node, amounts) = (self.hosts[at].node(), terms.needs.amounts);
-        let cards = self.plan.room(self.hosts, at, terms.span, self.now).pick(&amounts, node);
-        let gpus: Vec<_> = cards.into_iter().filter_map(|card| node.gpus.cards()[card].as_gpu()).collect();
-        let (uuids, is_pending) = (gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), node.is_cluster());
-        let until = terms.span.filter(|_| !is_pending).map(|span| self.now + span);
-        self.decisions.push(Decision::Start { job, node: node.name.clone(), gpus });
-
-        let holder = Holder { job: Some(job), terms, gpus: uuids, since: self.now, until, is_pending };
-        self.hosts[at].meter(&holder).into_iter().for_each(|meter| self.ledger.open(meter, self.now));
-        self.hosts.admit(at, holder);
-        self.hosts.guests_mut(at).retain(|guest| guest.job != job);
-        self.gpus_left[owner] -= i64::from(amounts.gpus);
-        self.standings.note_start(owner, amounts.gpus);
-    }
-
-    /// Keeps room on the node that should have it soonest, of those for which the job is first in line.
-    fn reserve(&mut self, line: &mut Line, rank: Rank, owner: usize, amounts: Amounts) -> bool {
-        // Nothing is kept idle for a job that only a repair, or a stranger's going, could start.
-        let within_reach =
-            both(&line.able, &self.unclaimed).into_ones().filter(|&at| self.hosts[at].vacant.fits(&amounts));
-        let mut candidates: Vec<_> = within_reach.collect();
-        // A promise puts it before all of its priority, so it has to be before them already.
-        let is_first_everywhere = both(&line.able, &self.hosts.up).is_subset(&self.unclaimed);
-        candidates.iter().for_each(|&at| self.unclaimed.remove(at));
-        // All jobs need the same of a cluster, one slot, so none can pass another there.
-        candidates.retain(|&at| !self.hosts[at].is_cluster());
-
-        let promised =
-            line.promise.as_ref().filter(|it| it.place == rank.place()).map(|it| it.hosts.clone()).unwrap_or_default();
-        let (mut hosts, mut is_costly) = (Vec::new(), !promised.is_empty());
-        // What is in the way may run for weeks. So each day without a known end brings one more node.
-        while hosts.len() <= line.days_overdue(rank.place())
-            && let Some(at) = promised
-                .iter()
-                .copied()
-                .find(|at| candidates.contains(at))
-                .or_else(|| self.soonest(&candidates, &amounts))
-            && let Some(Keep { claim, until, is_costly: idles_some }) = self.hosts[at].keep_for(&amounts)
-        {
-            candidates.retain(|&other| other != at);
-            hosts.push(at);
-            is_costly |= idles_some && is_first_everywhere;
-            self.plan.reservations.insert(at, Reservation { rank, wanted: amounts, claim, until });
-            if until.is_some() {
-                break;
+    fn soonest_node(&self, candidates: &[usize], amounts: &Amounts) -> Option<usize> {
+        let mut best: Option<(Timestamp, Reverse<usize>, usize)> = None;
+        for &index in candidates {
+            let entry = &self.nodes[index];
+            let Some(fits_at) = entry.fits_at(amounts, self.now, best.map(|(fits_at, ..)| fits_at)) else { continue };
+            let rating = (fits_at, Reverse(entry.free.suitable_cards(amounts).count()), index);
+            if best.is_none_or(|best| rating < best) {
+                best = Some(rating);
             }
         }
-        let has_reserved = !hosts.is_empty();
-        if has_reserved && is_costly {
-            line.promise = Some(Promise { owner, place: rank.place(), hosts });
-        }
-        has_reserved
+        best.map(|(.., index)| index)
     }
+}
 
-    fn soonest(&self, candidates: &[usize], amounts: &Amounts) -> Option<usize> {
-        let mut best: Option<(Timestamp, Reverse<usize>, usize)> = None;
-        for &at in candidates {
-            let host = &self.hosts[at];
-            let ready_at = host.ready_at(amounts, self.now, best.map(|(ready_at, ..)| ready_at));
-            let this = ready_at.map(|ready_at| (ready_at, Reverse(host.room.suitable(amounts).count()), at));
-            best = best.into_iter().chain(this).min();
-        }
-        best.map(|(.., at)| at)
-    }
-
-    /// One at a time, or all that are ready would move for one free card.
-    fn recall_one(&mut self, lines: &mut Lines<'_>) {
-        let mut ready = lines.iter_mut().filter(|(_, step, _)| matches!(step, Step::Ready(_))).peekable();
-        let is_left = |at: usize| self.hosts[at].state.guests.iter().any(|it| it.status == GuestStatus::Leaving);
-        if ready.peek().is_none() || self.hosts.up.ones().any(is_left) {
+/// Moving jobs that have prepared on a busy node.
+impl StartPass<'_> {
+    /// Recalls the best job that is ready and could start on another node. It is one at a time, or all that are ready
+    /// would move for one free card.
+    fn move_one_ready_job(&mut self, shapes: &mut [StartingShape<'_>]) {
+        let mut ready = shapes.iter_mut().filter(|shape| matches!(shape.step, NextStep::Ready(_))).peekable();
+        let preparing = || self.nodes.up.ones().flat_map(|index| &self.nodes[index].snapshot.preparing);
+        if ready.peek().is_none() || preparing().any(|job| job.status == PreparationStatus::Leaving) {
             return;
         }
-        let is_newcomer = |guest: &Guest| guest.is_on_its_way() && self.now < guest.since + NEWCOMER;
-        let is_expecting = |at: usize| self.hosts[at].state.guests.iter().any(is_newcomer);
-        let arrivals =
-            self.hosts.up.ones().flat_map(|at| &self.hosts[at].state.guests).map(|guest| guest.since + NEWCOMER);
-        if let Some(end) = arrivals.filter(|&end| end > self.now).min() {
+        if let Some(end) = preparing().map(|job| job.since + ARRIVAL_GRACE).filter(|&end| end > self.now).min() {
             self.plan.expire_by(end);
         }
-        let unspoken_for: FixedBitSet = self.hosts.up.ones().filter(|&at| !is_expecting(at)).collect();
-        let movable = ready.filter_map(|(amounts, step, line)| {
-            // A node that is out of touch could not be told.
-            let is_in_touch =
-                matches!(step, Step::Ready(name) if self.hosts.named(name).is_some_and(|it| it.state.connected));
-            let has_quota = |owner: usize| amounts.gpus == 0 || self.gpus_left[owner] >= amounts.gpus.into();
-            let (rank, owner) = line.head(&self.standings, None, has_quota)?;
-            let terms = line.terms(owner, rank.place()).filter(|_| is_in_touch)?;
-            self.plan.best_host(self.hosts, &both(&line.suited, &unspoken_for), terms, self.now)?;
-            Some((rank, owner, line))
-        });
-        if let Some((rank, owner, line)) = movable.min_by_key(|&(rank, ..)| rank) {
-            line.take(owner, rank.place());
+        let has_just_arrived = |job: &PreparingJob| job.is_progressing() && self.now < job.since + ARRIVAL_GRACE;
+        let expects_none = |&index: &usize| !self.nodes[index].snapshot.preparing.iter().any(has_just_arrived);
+        let destinations: FixedBitSet = self.nodes.up.ones().filter(expects_none).collect();
+
+        let movable = ready.filter_map(|shape| Some((self.movable_job(shape, &destinations)?, shape)));
+        if let Some(((rank, owner), shape)) = movable.min_by_key(|&((rank, _), _)| rank) {
+            shape.queue.take(owner, rank.key());
             self.decisions.push(Decision::Recall(rank.job));
         }
+    }
+
+    fn movable_job(&self, shape: &StartingShape<'_>, destinations: &FixedBitSet) -> Option<(Rank, usize)> {
+        let NextStep::Ready(name) = shape.step else { return None };
+        // A node that is out of touch could not be told.
+        if !self.nodes.named(name)?.snapshot.connected {
+            return None;
+        }
+        let (rank, owner) = shape.queue.head(&self.shares, None, |owner| self.has_quota(owner, &shape.amounts))?;
+        let terms = shape.queue.terms(owner, rank.key())?;
+        self.plan.best_node(self.nodes, &intersection(&shape.queue.suitable_nodes, destinations), terms, self.now)?;
+        Some((rank, owner))
     }
 }

@@ -1,5 +1,6 @@
-//! One line for each shape of request, with a lane for each owner. If the head of a line does not fit, nothing behind
-//! it does, so a pass looks only at the heads and costs the same however long the lines are.
+//! The waiting jobs. There is one queue for each *shape* of request, which knows the nodes that could run it, and in
+//! that one for each owner. If the head of a shape's queue does not fit, nothing behind it does. So a pass looks only at
+//! the heads, and costs the same however long the queues are.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,232 +10,284 @@ use fixedbitset::FixedBitSet;
 use trainyard_model::node::Node;
 use trainyard_model::{Duration, JobId, Needs, NodeName, Terms, Timestamp};
 
-use crate::eligible::Sieve;
-use crate::hosts::Hosts;
-use crate::rank::{Place, Rank, Standings, Urgency};
+use crate::filter::NodeFilter;
+use crate::ledger::Ledger;
+use crate::node_table::NodeTable;
+use crate::rank::{FairShares, OwnerShare, QueueKey, Rank, RecentUsage, Urgency};
 
-/// How far down a lane the best job to borrow kept cards is looked for. Beyond that, the shortest has them.
+/// The best job to backfill is looked for among this many of an owner's. Beyond them, the shortest is taken.
 const BACKFILL_SCAN: usize = 64;
-
-/// After so many milliseconds at the head of its lane, a job is overdue.
-const PATIENCE: i64 = 24 * 3600 * 1000;
+const DAY_MS: i64 = 24 * 3600 * 1000;
 
 /// A job that waits for nothing but the scheduler.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ticket {
+pub struct QueuedJob {
     pub job: JobId,
     pub terms: Arc<Terms>,
-    pub step: Step,
+    pub step: NextStep,
 }
 
 /// What a job waits for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Step {
+pub enum NextStep {
     /// A node, and its GPUs there.
     Start,
     /// A node to prepare on.
-    Prepare(Party),
+    Prepare(PreparationGroup),
     /// Its GPUs, on the node where it has prepared.
     Ready(NodeName),
 }
 
-/// What tells apart the jobs that meet different [caps](crate::Caps).
+/// The jobs of one group meet the same [caps](crate::PreparationCaps). Each group has a queue of its own, so that the
+/// caps can count only the jobs that come before one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Party {
+pub struct PreparationGroup {
     /// The first job of their sweep.
     pub sweep: Option<JobId>,
     pub has_wait_for: bool,
 }
 
-impl Step {
-    pub(crate) fn party(&self) -> Option<Party> {
-        if let Self::Prepare(party) = self { Some(*party) } else { None }
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Queue {
+    pub(crate) shapes: BTreeMap<(Needs, NextStep), ShapeQueue>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ShapeQueue {
+    filter: NodeFilter,
+    pub(crate) wants_gpus: bool,
+    /// The nodes that could run such a job, if they were empty.
+    pub(crate) suitable_nodes: FixedBitSet,
+    /// The same, except that jobs which have prepared have only the node where they are.
+    pub(crate) eligible_nodes: FixedBitSet,
+    pub(crate) owners: Vec<OwnerQueue>,
+    pub(crate) sticky: Option<StickyReservation>,
+}
+
+/// A job stays with the nodes that have begun to empty for it, from one pass to the next.
+#[derive(Clone, Debug)]
+pub(crate) struct StickyReservation {
+    pub(crate) owner: usize,
+    pub(crate) key: QueueKey,
+    pub(crate) nodes: Vec<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct OwnerQueue {
+    pub(crate) owner: usize,
+    /// The first of `jobs`, kept here to spare a visit to the tree.
+    pub(crate) head: QueueKey,
+    pub(crate) jobs: BTreeMap<QueueKey, Arc<Terms>>,
+    /// The jobs that have a time limit, by the longest that they can keep their cards.
+    by_span: BTreeSet<(Duration, QueueKey)>,
+    /// The first pass that found the present head there, and the whole days since.
+    head_since: Option<Timestamp>,
+    days_at_head: usize,
+}
+
+impl NextStep {
+    pub(crate) fn preparation_group(&self) -> Option<PreparationGroup> {
+        if let Self::Prepare(group) = self { Some(*group) } else { None }
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Queue {
-    pub(crate) lines: BTreeMap<(Needs, Step), Line>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Line {
-    sieve: Sieve,
-    pub(crate) wants_gpus: bool,
-    /// The nodes that could run such a job, if they were empty.
-    pub(crate) suited: FixedBitSet,
-    /// The same, but for jobs that are ready: these have only the node where they are.
-    pub(crate) able: FixedBitSet,
-    pub(crate) lanes: Vec<Lane>,
-    pub(crate) promise: Option<Promise>,
-}
-
-/// A job stays with the nodes that have begun to empty for it.
-#[derive(Clone, Debug)]
-pub(crate) struct Promise {
-    pub(crate) owner: usize,
-    pub(crate) place: Place,
-    pub(crate) hosts: Vec<usize>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Lane {
-    pub(crate) owner: usize,
-    /// The first of `jobs`, without a visit to the tree.
-    pub(crate) head: Place,
-    pub(crate) jobs: BTreeMap<Place, Arc<Terms>>,
-    by_span: BTreeSet<(Duration, Place)>,
-    /// The first pass that found this job at its head.
-    stuck_since: Option<Timestamp>,
-    /// How many times it has run out of [`PATIENCE`] since.
-    overdue: usize,
-}
-
-impl Ticket {
+impl QueuedJob {
+    /// Returns the job's order among its owner's. The lowest goes first.
     pub fn place(&self) -> (Reverse<i32>, JobId) {
         (Reverse(self.terms.priority), self.job)
     }
 
-    fn shape(&self) -> (Needs, Step) {
+    pub(crate) fn key(&self) -> QueueKey {
+        QueueKey { priority: Reverse(self.terms.priority), job: self.job }
+    }
+
+    fn shape(&self) -> (Needs, NextStep) {
         (self.terms.needs.clone(), self.step.clone())
     }
 }
 
 impl Queue {
-    pub(crate) fn insert(&mut self, ticket: &Ticket, owner: usize, hosts: &Hosts) {
-        let line = self.lines.entry(ticket.shape()).or_insert_with_key(|(needs, step)| Line::new(needs, step, hosts));
-        let (place, (jobs, by_span)) = (ticket.place(), Default::default());
-        let own = match line.lanes.iter().position(|it| it.owner == owner) {
-            Some(at) => &mut line.lanes[at],
-            None => line.lanes.push_mut(Lane { owner, head: place, jobs, by_span, stuck_since: None, overdue: 0 }),
+    pub(crate) fn insert(&mut self, job: &QueuedJob, owner: usize, nodes: &NodeTable) {
+        let key = job.key();
+        let shape =
+            self.shapes.entry(job.shape()).or_insert_with_key(|(needs, step)| ShapeQueue::new(needs, step, nodes));
+        let own = match shape.owners.iter().position(|own| own.owner == owner) {
+            Some(position) => &mut shape.owners[position],
+            None => shape.owners.push_mut(OwnerQueue::new(owner, key)),
         };
-        own.head = own.head.min(place);
-        own.jobs.insert(place, Arc::clone(&ticket.terms));
-        own.by_span.extend(ticket.terms.span.map(|span| (span, place)));
-    }
-
-    pub(crate) fn remove(&mut self, ticket: &Ticket, owner: usize) {
-        let shape = ticket.shape();
-        if self
-            .lines
-            .get_mut(&shape)
-            .is_some_and(|line| line.take(owner, ticket.place()).is_some() && line.lanes.is_empty())
-        {
-            self.lines.remove(&shape);
+        own.head = own.head.min(key);
+        own.jobs.insert(key, Arc::clone(&job.terms));
+        if let Some(span) = job.terms.span {
+            own.by_span.insert((span, key));
         }
     }
 
-    pub(crate) fn note_time(&mut self, now: Timestamp) {
-        for lane in self.lines.values_mut().flat_map(|line| &mut line.lanes) {
-            lane.overdue = usize::try_from((now.0 - lane.stuck_since.get_or_insert(now).0) / PATIENCE).unwrap_or(0);
+    pub(crate) fn remove(&mut self, job: &QueuedJob, owner: usize) {
+        let shape = job.shape();
+        let Some(queue) = self.shapes.get_mut(&shape) else { return };
+        if queue.take(owner, job.key()).is_some() && queue.owners.is_empty() {
+            self.shapes.remove(&shape);
         }
     }
 
-    pub(crate) fn line_of(&self, ticket: &Ticket) -> Option<&Line> {
-        self.lines.get(&ticket.shape())
+    pub(crate) fn age_heads(&mut self, now: Timestamp) {
+        for own in self.shapes.values_mut().flat_map(|shape| &mut shape.owners) {
+            let since = own.head_since.get_or_insert(now);
+            own.days_at_head = usize::try_from((now.0 - since.0) / DAY_MS).unwrap_or(0);
+        }
     }
 
-    /// The node at `at` is new, or is not as it was `before`.
-    pub(crate) fn review(&mut self, at: usize, before: Option<&Node>, hosts: &Hosts) {
-        for ((needs, step), line) in &mut self.lines {
-            if before.into_iter().chain([hosts[at].node()]).any(|node| line.sieve.hinges_on(node)) {
-                line.sieve = Sieve::new(needs, hosts);
-                (0..hosts.len()).for_each(|at| line.judge(at, step, hosts));
+    pub(crate) fn shape_of(&self, job: &QueuedJob) -> Option<&ShapeQueue> {
+        self.shapes.get(&job.shape())
+    }
+
+    /// The node at `index` is new, or is not as it was `before`.
+    pub(crate) fn on_node_changed(&mut self, index: usize, before: Option<&Node>, nodes: &NodeTable) {
+        for ((needs, step), shape) in &mut self.shapes {
+            if before.into_iter().chain([nodes[index].node()]).any(|node| shape.filter.depends_on(node)) {
+                shape.filter = NodeFilter::new(needs, nodes);
+                shape.test_all_nodes(step, nodes);
             } else {
-                line.judge(at, step, hosts);
+                shape.test_node(index, step, nodes);
             }
         }
     }
+
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
+    pub(crate) fn fair_shares(&self, ledger: &Ledger, nodes: &NodeTable, now: Timestamp) -> FairShares {
+        let mut shares = Vec::new();
+        for balance in ledger.balances_by_index(now) {
+            let usage = RecentUsage { gpu_milliseconds: (balance.spent.recent * 1000.0) as u64, gpus: balance.gpus };
+            shares.push(OwnerShare { usage, oldest_gpu_job: None });
+        }
+        let for_gpus = self.shapes.values().filter(|it| it.wants_gpus && !it.eligible_nodes.is_disjoint(&nodes.up));
+        for own in for_gpus.flat_map(|shape| &shape.owners) {
+            let oldest = shares[own.owner].oldest_gpu_job.get_or_insert(own.head.job);
+            *oldest = own.head.job.min(*oldest);
+        }
+        FairShares(shares)
+    }
 }
 
-impl Line {
-    pub(crate) fn new(needs: &Needs, step: &Step, hosts: &Hosts) -> Self {
-        let (suited, able, lanes, promise) = Default::default();
-        let mut line =
-            Self { sieve: Sieve::new(needs, hosts), wants_gpus: needs.amounts.gpus > 0, suited, able, lanes, promise };
-        (0..hosts.len()).for_each(|at| line.judge(at, step, hosts));
-        line
+impl ShapeQueue {
+    pub(crate) fn new(needs: &Needs, step: &NextStep, nodes: &NodeTable) -> Self {
+        let mut shape = Self {
+            filter: NodeFilter::new(needs, nodes),
+            wants_gpus: needs.amounts.gpus > 0,
+            suitable_nodes: FixedBitSet::new(),
+            eligible_nodes: FixedBitSet::new(),
+            owners: Vec::new(),
+            sticky: None,
+        };
+        shape.test_all_nodes(step, nodes);
+        shape
     }
 
-    fn judge(&mut self, at: usize, step: &Step, hosts: &Hosts) {
-        let is_suited = self.sieve.passes(&hosts[at]);
-        let is_elsewhere = matches!(step, Step::Ready(name) if *name != hosts[at].node().name);
-        for (set, is_in) in [(&mut self.suited, is_suited), (&mut self.able, is_suited && !is_elsewhere)] {
-            set.grow(hosts.len());
-            set.set(at, is_in);
+    fn test_all_nodes(&mut self, step: &NextStep, nodes: &NodeTable) {
+        for index in 0..nodes.len() {
+            self.test_node(index, step, nodes);
         }
     }
 
-    pub(crate) fn lane(&self, owner: usize) -> Option<&Lane> {
-        self.lanes.iter().find(|lane| lane.owner == owner)
+    fn test_node(&mut self, index: usize, step: &NextStep, nodes: &NodeTable) {
+        let is_suitable = self.filter.passes(&nodes[index]);
+        let has_prepared_elsewhere = matches!(step, NextStep::Ready(name) if *name != nodes[index].node().name);
+        self.suitable_nodes.grow(nodes.len());
+        self.suitable_nodes.set(index, is_suitable);
+        self.eligible_nodes.grow(nodes.len());
+        self.eligible_nodes.set(index, is_suitable && !has_prepared_elsewhere);
     }
 
-    pub(crate) fn terms(&self, owner: usize, place: Place) -> Option<&Arc<Terms>> {
-        self.lane(owner)?.jobs.get(&place)
+    pub(crate) fn of_owner(&self, owner: usize) -> Option<&OwnerQueue> {
+        self.owners.iter().find(|own| own.owner == owner)
     }
 
-    pub(crate) fn days_overdue(&self, place: Place) -> usize {
-        self.lanes.iter().find(|lane| lane.head == place).map_or(0, |lane| lane.overdue)
+    pub(crate) fn terms(&self, owner: usize, key: QueueKey) -> Option<&Arc<Terms>> {
+        self.of_owner(owner)?.jobs.get(&key)
     }
 
-    pub(crate) fn take(&mut self, owner: usize, place: Place) -> Option<Arc<Terms>> {
-        let at = self.lanes.iter().position(|lane| lane.owner == owner)?;
-        let lane = &mut self.lanes[at];
-        let terms = lane.jobs.remove(&place)?;
-        terms.span.map(|span| lane.by_span.remove(&(span, place)));
-        match lane.jobs.keys().next() {
-            Some(&head) if head == lane.head => {}
-            Some(&head) => (lane.head, lane.stuck_since, lane.overdue) = (head, None, 0),
-            None => drop(self.lanes.swap_remove(at)),
+    pub(crate) fn days_overdue(&self, key: QueueKey) -> usize {
+        self.owners.iter().find(|own| own.head == key).map_or(0, |own| own.days_at_head)
+    }
+
+    pub(crate) fn take(&mut self, owner: usize, key: QueueKey) -> Option<Arc<Terms>> {
+        let position = self.owners.iter().position(|own| own.owner == owner)?;
+        let own = &mut self.owners[position];
+        let terms = own.jobs.remove(&key)?;
+        if let Some(span) = terms.span {
+            own.by_span.remove(&(span, key));
         }
-        self.promise.take_if(|promise| promise.place == place);
+        match own.jobs.keys().next() {
+            Some(&head) if head == own.head => {}
+            Some(&head) => {
+                own.head = head;
+                own.head_since = None;
+                own.days_at_head = 0;
+            }
+            None => {
+                self.owners.swap_remove(position);
+            }
+        }
+        self.sticky.take_if(|sticky| sticky.key == key);
         Some(terms)
     }
 
-    pub(crate) fn rank(&self, standings: &Standings, lane: &Lane, place: Place) -> Rank {
-        let urgency = match &self.promise {
-            Some(promise) if promise.place == place => Urgency::Promised,
-            _ if lane.overdue > 0 && place == lane.head => Urgency::Overdue,
+    pub(crate) fn rank(&self, shares: &FairShares, own: &OwnerQueue, key: QueueKey) -> Rank {
+        let urgency = match &self.sticky {
+            Some(sticky) if sticky.key == key => Urgency::Reserved,
+            _ if own.days_at_head > 0 && key == own.head => Urgency::Overdue,
             _ => Urgency::Ordinary,
         };
-        standings.rank(lane.owner, place, self.wants_gpus).with(urgency)
+        shares.rank(own.owner, key, self.wants_gpus, urgency)
     }
 
-    /// The first job and its owner, among the owners that are `in_play`. With `window`, only a job that ends within it.
+    /// Returns the first job and its owner, among the owners that `may_start`. With `backfill_window`, only a job that
+    /// ends within it counts.
     pub(crate) fn head(
         &self,
-        standings: &Standings,
-        window: Option<Duration>,
-        in_play: impl Fn(usize) -> bool,
+        shares: &FairShares,
+        backfill_window: Option<Duration>,
+        may_start: impl Fn(usize) -> bool,
     ) -> Option<(Rank, usize)> {
         let mut best: Option<(Rank, usize)> = None;
-        for lane in self.lanes.iter().filter(|lane| in_play(lane.owner)) {
-            let promised =
-                self.promise.as_ref().filter(|it| it.owner == lane.owner && window.is_none()).map(|it| it.place);
-            let first = promised.filter(|place| place.0 <= lane.head.0).unwrap_or(lane.head);
-            // Nothing in a lane ranks before its first job, so most need no scan.
-            let is_better = |rank: &Rank| best.is_none_or(|(best, _)| *rank < best);
-            let first = Some(self.rank(standings, lane, first)).filter(is_better);
-            let rank = first.and_then(|first| match window {
-                Some(window) => Some(self.rank(standings, lane, lane.first_within(window)?)).filter(is_better),
-                None => Some(first),
-            });
-            if let Some(rank) = rank {
-                best = Some((rank, lane.owner));
+        for own in self.owners.iter().filter(|own| may_start(own.owner)) {
+            let beats_best = |rank: Rank| best.is_none_or(|(best, _)| rank < best);
+            let first = match &self.sticky {
+                Some(sticky)
+                    if backfill_window.is_none()
+                        && sticky.owner == own.owner
+                        && sticky.key.priority <= own.head.priority =>
+                {
+                    sticky.key
+                }
+                _ => own.head,
+            };
+            let mut rank = self.rank(shares, own, first);
+            // None of an owner's jobs ranks before their first, so most owners need no scan.
+            if let Some(window) = backfill_window
+                && beats_best(rank)
+            {
+                let Some(key) = own.first_within(window) else { continue };
+                rank = self.rank(shares, own, key);
+            }
+            if beats_best(rank) {
+                best = Some((rank, own.owner));
             }
         }
         best
     }
 }
 
-impl Lane {
-    pub(crate) fn first_within(&self, window: Duration) -> Option<Place> {
+impl OwnerQueue {
+    fn new(owner: usize, head: QueueKey) -> Self {
+        Self { owner, head, jobs: BTreeMap::new(), by_span: BTreeSet::new(), head_since: None, days_at_head: 0 }
+    }
+
+    /// Returns the best job that is sure to end within `window`.
+    pub(crate) fn first_within(&self, window: Duration) -> Option<QueueKey> {
         let &(_, shortest) = self.by_span.first().filter(|&&(span, _)| span <= window)?;
-        let mut first = self.jobs.iter().take(BACKFILL_SCAN);
-        Some(
-            first
-                .find(|(_, terms)| terms.span.is_some_and(|span| span <= window))
-                .map_or(shortest, |(&place, _)| place),
-        )
+        let mut scanned = self.jobs.iter().take(BACKFILL_SCAN);
+        let found = scanned.find(|(_, terms)| terms.span.is_some_and(|span| span <= window));
+        Some(found.map_or(shortest, |(&key, _)| key))
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use trainyard_model::card::{Card, Link};
 use trainyard_model::node::{Gpus, Mode, Node, Settings};
 use trainyard_model::{GpuUuid, JobId, NodeName, Size, Terms, Timestamp};
-use trainyard_scheduler::{Decision, Holder, NodeState, Scheduler, Step, Ticket};
+use trainyard_scheduler::{Allocation, Decision, NextStep, NodeSnapshot, QueuedJob, Scheduler};
 
 pub(crate) struct Cluster {
     pub(crate) scheduler: Scheduler,
-    pub(crate) nodes: HashMap<NodeName, NodeState>,
-    pub(crate) waiting: HashMap<JobId, Ticket>,
+    pub(crate) nodes: HashMap<NodeName, NodeSnapshot>,
+    pub(crate) waiting: HashMap<JobId, QueuedJob>,
     placed: HashMap<JobId, NodeName>,
 }
 
@@ -35,12 +35,12 @@ fn node(number: usize) -> Node {
 
 impl Cluster {
     pub(crate) fn new(nodes: usize) -> Self {
-        let state = |node: Node| NodeState {
+        let state = |node: Node| NodeSnapshot {
             node: node.into(),
             mode: Mode::Open,
             connected: true,
-            holders: vec![],
-            guests: vec![],
+            allocations: vec![],
+            preparing: vec![],
         };
         let (mut scheduler, states) = (Scheduler::default(), (0..nodes).map(node).map(state).collect::<Vec<_>>());
         states.iter().for_each(|state| scheduler.set_node(state.clone(), Timestamp(0)));
@@ -49,15 +49,15 @@ impl Cluster {
     }
 
     pub(crate) fn submit(&mut self, job: JobId, terms: Terms) {
-        let ticket = Ticket { job, terms: Arc::new(terms), step: Step::Start };
-        self.scheduler.insert(&ticket);
-        self.waiting.insert(job, ticket);
+        let queued = QueuedJob { job, terms: Arc::new(terms), step: NextStep::Start };
+        self.scheduler.insert(&queued);
+        self.waiting.insert(job, queued);
     }
 
     pub(crate) fn finish(&mut self, job: JobId, now: Timestamp) {
         let state = self.nodes.get_mut(&self.placed.remove(&job).unwrap()).unwrap();
-        let holder = state.holders.extract_if(.., |holder| holder.job == Some(job)).next().unwrap();
-        self.scheduler.charge(&state.node.name, &holder, now);
+        let allocation = state.allocations.extract_if(.., |allocation| allocation.job == Some(job)).next().unwrap();
+        self.scheduler.charge(&state.node.name, &allocation, now);
         self.scheduler.set_node(state.clone(), now);
     }
 
@@ -68,7 +68,7 @@ impl Cluster {
             let Decision::Start { job, node, gpus } = decision else { unreachable!("nothing here prepares") };
             let (terms, state) = (self.waiting.remove(&job).unwrap().terms, self.nodes.get_mut(&node).unwrap());
             let (gpus, until) = (gpus.into_iter().map(|gpu| gpu.uuid).collect(), terms.span.map(|span| now + span));
-            state.holders.push(Holder { job: Some(job), terms, gpus, since: now, until, is_pending: false });
+            state.allocations.push(Allocation { job: Some(job), terms, gpus, since: now, until, is_pending: false });
             self.scheduler.set_node(state.clone(), now);
             self.placed.insert(job, node);
             job

@@ -9,142 +9,152 @@ use trainyard_model::api::NodeReason;
 use trainyard_model::node::{Gpus, Mode};
 use trainyard_model::{Needs, Timestamp, WaitKind, WaitReason, count, joined};
 
-use crate::eligible::{Sieve, Unmet};
-use crate::guests::{Applicant, Cap};
-use crate::host::Host;
-use crate::pass::Reservation;
-use crate::rank::Rank;
-use crate::{Scheduler, Step, Ticket};
+use crate::filter::{NodeFilter, UnmetNeed};
+use crate::node::NodeEntry;
+use crate::plan::{QuotaHold, Reservation};
+use crate::preparation::{Candidate, CapReached};
+use crate::{NextStep, QueuedJob, Scheduler};
 
-pub struct Verdict {
+pub struct Explanation {
     pub reason: WaitReason,
-    /// The nearest to running the job first.
+    /// The node that is nearest to running the job comes first.
     pub nodes: Vec<NodeReason>,
 }
 
 impl Scheduler {
-    /// Why `ticket` is still in the queue after a pass, judged on the node that comes nearest to running it.
-    pub fn why(&self, ticket: &Ticket, now: Timestamp) -> WaitReason {
-        let (needs, sieve) = (&ticket.terms.needs, Sieve::new(&ticket.terms.needs, &self.hosts));
-        let nearest = (0..self.hosts.len()).max_by_key(|&at| self.nearness(ticket, &sieve, at));
-        let (at, host) = match nearest.map(|at| (at, sieve.test(&self.hosts[at]))) {
-            Some((at, Ok(()))) => (at, &self.hosts[at]),
-            unmet => return no_node(needs, unmet.and_then(|(_, test)| test.err()).unwrap_or(Unmet::AnyNode)),
+    /// Says why a job is still in the queue after a pass, judged on the node that comes nearest to running it.
+    pub fn why(&self, job: &QueuedJob, now: Timestamp) -> WaitReason {
+        let needs = &job.terms.needs;
+        let filter = NodeFilter::new(needs, &self.nodes);
+        let Some(index) = (0..self.nodes.len()).max_by_key(|&index| self.nearness(job, &filter, index)) else {
+            return no_node(needs, UnmetNeed::AnyNode);
         };
-        if let Some(limit) = self.over_limit(ticket, now).filter(|_| host.vacant.fits(&needs.amounts)) {
+        let entry = &self.nodes[index];
+        if let Err(unmet) = filter.test(entry) {
+            return no_node(needs, unmet);
+        }
+        if let Some(limit) = self.over_limit(job, now).filter(|_| entry.when_idle.fits(&needs.amounts)) {
             return limit;
         }
 
-        let (mut reason, name) = (self.on_host(ticket, at, now), &host.node().name);
-        let has_others = self.hosts.iter().filter(|it| it.state.mode != Mode::Removed).nth(1).is_some();
+        let mut reason = self.reason_on_node(job, index, now);
+        let name = &entry.node().name;
+        let has_others = self.nodes.iter().filter(|it| it.snapshot.mode != Mode::Removed).nth(1).is_some();
         if has_others && reason.kind != WaitKind::Node {
             reason.summary = format!("on {name}: {}", reason.summary);
         }
-        if has_others && needs.earlier_node.as_ref() == Some(name) && host.state.mode != Mode::Stopped {
+        if has_others && needs.earlier_node.as_ref() == Some(name) && entry.snapshot.mode != Mode::Stopped {
             reason.summary += "; the job stays with its output folder there";
         }
         reason
     }
 
-    /// The same, and node by node.
-    pub fn explain(&self, ticket: &Ticket, now: Timestamp) -> Verdict {
-        let (needs, sieve) = (&ticket.terms.needs, Sieve::new(&ticket.terms.needs, &self.hosts));
+    /// Says the same as [`why`](Self::why), and also what is in the way on each node.
+    pub fn explain(&self, job: &QueuedJob, now: Timestamp) -> Explanation {
+        let needs = &job.terms.needs;
+        let filter = NodeFilter::new(needs, &self.nodes);
         let mut order: Vec<_> =
-            (0..self.hosts.len()).filter(|&at| self.hosts[at].state.mode != Mode::Removed).collect();
-        order.sort_by_cached_key(|&at| Reverse(self.nearness(ticket, &sieve, at)));
-        let judge = |at: usize| {
-            let host = &self.hosts[at];
-            let reason =
-                sieve.test(host).map_or_else(|unmet| ruled_out(needs, host, unmet), |()| self.on_host(ticket, at, now));
-            NodeReason { node: host.node().name.clone(), reason }
+            (0..self.nodes.len()).filter(|&index| self.nodes[index].snapshot.mode != Mode::Removed).collect();
+        order.sort_by_cached_key(|&index| Reverse(self.nearness(job, &filter, index)));
+        let node_reason = |index: usize| {
+            let entry = &self.nodes[index];
+            let reason = match filter.test(entry) {
+                Ok(()) => self.reason_on_node(job, index, now),
+                Err(unmet) => ruled_out(needs, entry, unmet),
+            };
+            NodeReason { node: entry.node().name.clone(), reason }
         };
-        Verdict { reason: self.why(ticket, now), nodes: order.into_iter().map(judge).collect() }
+        Explanation { reason: self.why(job, now), nodes: order.into_iter().map(node_reason).collect() }
     }
 
-    pub(crate) fn over_limit(&self, ticket: &Ticket, now: Timestamp) -> Option<WaitReason> {
-        let (owner, wanted) = (&ticket.terms.owner, u32::from(ticket.terms.needs.amounts.gpus));
-        let limit = self.gpus_per_user.filter(|_| wanted > 0 && ticket.step.party().is_none())?;
-        let account = self.ledger.find(owner);
-        let held = account.and_then(|at| self.ledger.in_order(now).nth(at)).map_or(0, |balance| balance.gpus);
-        let rank = self.rank(ticket, now).without_share();
-        let is_earlier = |it: &Rank| it.job != rank.job && it.without_share() < rank;
-        let earlier: Vec<_> =
-            self.plan.earmarks.iter().filter(|(it, by, _)| Some(*by) == account && is_earlier(it)).collect();
-        let earmarked: u32 = earlier.iter().map(|&&(.., gpus)| u32::from(gpus)).sum();
-        let rest = match earlier.first() {
-            _ if held + earmarked + wanted <= limit => return None,
+    /// Returns the reason if `gpus_per_user` keeps the job from starting.
+    pub(crate) fn over_limit(&self, job: &QueuedJob, now: Timestamp) -> Option<WaitReason> {
+        let owner = &job.terms.owner;
+        let wanted = u32::from(job.terms.needs.amounts.gpus);
+        let limit = self.gpus_per_user.filter(|_| wanted > 0 && job.step.preparation_group().is_none())?;
+        let owner_index = self.ledger.find(owner);
+        let balance = owner_index.and_then(|index| self.ledger.balances_by_index(now).nth(index));
+        let in_use = balance.map_or(0, |balance| balance.gpus);
+        let rank = self.rank(job, now).without_usage();
+        let is_for_earlier_job = |hold: &&QuotaHold| {
+            Some(hold.owner) == owner_index && hold.rank.job != rank.job && hold.rank.without_usage() < rank
+        };
+        let holds: Vec<_> = self.plan.quota_holds.iter().filter(is_for_earlier_job).collect();
+        let held: u32 = holds.iter().map(|hold| u32::from(hold.gpus)).sum();
+        let rest = match holds.first() {
+            _ if in_use + held + wanted <= limit => return None,
             _ if wanted > limit => ", so it cannot start until one of the two is changed".to_owned(),
-            Some((first, ..)) if held + wanted <= limit => format!(", and their job {} goes first", first.job),
+            Some(first) if in_use + wanted <= limit => format!(", and their job {} goes first", first.rank.job),
             _ => String::new(),
         };
         let needs = count(wanted, "GPU");
         Some(WaitReason::new(
             WaitKind::Limit,
-            format!("needs {needs}; {owner} has {held} of the {limit} that [limits] gpus_per_user allows{rest}"),
+            format!("needs {needs}; {owner} has {in_use} of the {limit} that [limits] gpus_per_user allows{rest}"),
         ))
     }
 
-    fn cap_on(&self, ticket: &Ticket, host: &Host) -> Option<WaitReason> {
-        let job = Applicant { place: ticket.place(), terms: &ticket.terms, party: ticket.step.party()? };
-        let of_sweep = self.queue.line_of(ticket).and_then(|line| self.caps.of_its_sweep(&self.hosts, line, job));
-        let owner = &ticket.terms.owner;
-        Some(match of_sweep.or_else(|| self.caps.of_its_owner(host, job, false))? {
-            Cap::Sweep(ahead) => {
-                WaitReason::new(WaitKind::Sweep, format!("its sweep has {} preparing", count(ahead, "job")))
-            }
-            Cap::Owner(ahead) => {
-                WaitReason::new(WaitKind::Slots, format!("{owner} has {} preparing", count(ahead, "job")))
-            }
-            Cap::Waiting(others) => {
+    fn over_preparation_cap(&self, job: &QueuedJob, entry: &NodeEntry) -> Option<WaitReason> {
+        let candidate = Candidate { key: job.key(), terms: &job.terms, group: job.step.preparation_group()? };
+        let of_sweep = self.queue.shape_of(job).and_then(|shape| self.caps.check_sweep(&self.nodes, shape, candidate));
+        let owner = &job.terms.owner;
+        let (kind, summary) = match of_sweep.or_else(|| self.caps.check_owner(entry, candidate, false))? {
+            CapReached::Sweep(ahead) => (WaitKind::Sweep, format!("its sweep has {} preparing", count(ahead, "job"))),
+            CapReached::Owner(ahead) => (WaitKind::Slots, format!("{owner} has {} preparing", count(ahead, "job"))),
+            CapReached::Waiting(others) => {
                 let others = count(others, "job");
-                WaitReason::new(
-                    WaitKind::WaitFor,
-                    format!("it takes turns with {others} of {owner} to try its wait_for line"),
-                )
+                (WaitKind::WaitFor, format!("it takes turns with {others} of {owner} to try its wait_for line"))
             }
-        })
+        };
+        Some(WaitReason::new(kind, summary))
     }
 
-    fn nearness(&self, ticket: &Ticket, sieve: &Sieve, at: usize) -> impl Ord + use<> {
-        let (host, amounts) = (&self.hosts[at], &ticket.terms.needs.amounts);
-        let is_kept_for_it = self.plan.reservations.get(&at).is_some_and(|kept| kept.rank.job == ticket.job);
-        let size = (host.bare.fits(amounts), host.vacant.fits(amounts), host.takes_jobs(), is_kept_for_it);
-        let room = (host.room.fits(amounts), host.room.suitable(amounts).count(), host.node().gpus.cards().len());
-        (
-            sieve.test(host).map_or_else(|unmet| (false, unmet), |()| (true, Unmet::AnyNode)),
-            !is_elsewhere(ticket, host),
-            size,
-            room,
-            Reverse(at),
-        )
+    /// Rates how near a node comes to running the job. The greatest is the nearest.
+    fn nearness(&self, job: &QueuedJob, filter: &NodeFilter, index: usize) -> impl Ord + use<> {
+        let entry = &self.nodes[index];
+        let amounts = &job.terms.needs.amounts;
+        // A node that fails a later test has passed more of them.
+        let eligibility = match filter.test(entry) {
+            Ok(()) => (true, UnmetNeed::AnyNode),
+            Err(unmet) => (false, unmet),
+        };
+        let is_reserved_for_it = self.plan.reservations.get(&index).is_some_and(|it| it.rank.job == job.job);
+        let prospects =
+            (entry.nominal.fits(amounts), entry.when_idle.fits(amounts), entry.takes_jobs(), is_reserved_for_it);
+        let room =
+            (entry.free.fits(amounts), entry.free.suitable_cards(amounts).count(), entry.node().gpus.cards().len());
+        (eligibility, !is_elsewhere(job, entry), prospects, room, Reverse(index))
     }
 
-    fn on_host(&self, ticket: &Ticket, at: usize, now: Timestamp) -> WaitReason {
-        let (host, amounts) = (&self.hosts[at], &ticket.terms.needs.amounts);
-        let (node, name) = (host.node(), &host.node().name);
+    fn reason_on_node(&self, job: &QueuedJob, index: usize, now: Timestamp) -> WaitReason {
+        let entry = &self.nodes[index];
+        let node = entry.node();
+        let name = &node.name;
+        let amounts = &job.terms.needs.amounts;
+        let usable = |span| self.plan.usable_capacity(&self.nodes, index, span, now);
         if let (Gpus::Unknown(problem), 1..) = (&node.gpus, amounts.gpus) {
             let needs = count(amounts.gpus, "GPU");
             WaitReason::new(WaitKind::Driver, format!("needs {needs}, but {problem}; a job with --gpus 0 would run"))
         } else if let Some(too_small) = never_fits(node, amounts, &name.0) {
             too_small
-        } else if host.state.mode != Mode::Open {
-            let mode = if host.state.mode == Mode::Drained { "drained" } else { "stopped" };
+        } else if entry.snapshot.mode != Mode::Open {
+            let mode = if entry.snapshot.mode == Mode::Drained { "drained" } else { "stopped" };
             WaitReason::new(WaitKind::Node, format!("{name} is {mode}, until `trainyard node resume {name}`"))
-        } else if !host.state.connected {
+        } else if !entry.snapshot.connected {
             WaitReason::new(WaitKind::Node, format!("{name} is unreachable"))
         } else if let Some(trouble) = &node.trouble {
             WaitReason::new(WaitKind::Node, format!("{name} can start nothing: {trouble}"))
-        } else if let Some(cap) = self.cap_on(ticket, host) {
+        } else if let Some(cap) = self.over_preparation_cap(job, entry) {
             cap
-        } else if let Some(shortage) = shortage::at_present(host, amounts) {
+        } else if let Some(shortage) = shortage::at_present(entry, amounts) {
             shortage
-        } else if let Some(limit) = self.over_limit(ticket, now) {
+        } else if let Some(limit) = self.over_limit(job, now) {
             limit
-        } else if let Some(kept) = self.plan.reservations.get(&at)
-            && !self.plan.room(&self.hosts, at, ticket.terms.span, now).fits(amounts)
+        } else if let Some(reservation) = self.plan.reservations.get(&index)
+            && !usable(job.terms.span).fits(amounts)
         {
-            reserved(kept, amounts.gpus > 0 && !self.plan.room(&self.hosts, at, None, now).has_cards(amounts), now)
-        } else if is_elsewhere(ticket, host) {
+            reserved(reservation, amounts.gpus > 0 && !usable(None).has_cards(amounts), now)
+        } else if is_elsewhere(job, entry) {
             WaitReason::new(WaitKind::Preparing, "it has room, but the job has prepared on another node")
         } else if let Some(external) = node.external_scheduler() {
             WaitReason::new(WaitKind::ExternalQueue, format!("it has to go through {}'s queue", external.backend))
@@ -154,54 +164,58 @@ impl Scheduler {
     }
 }
 
-fn is_elsewhere(ticket: &Ticket, host: &Host) -> bool {
-    matches!(&ticket.step, Step::Ready(name) if *name != host.node().name)
+/// Whether the job has prepared on another node than this.
+fn is_elsewhere(queued: &QueuedJob, entry: &NodeEntry) -> bool {
+    matches!(&queued.step, NextStep::Ready(name) if *name != entry.node().name)
 }
 
-fn reserved(kept: &Reservation, is_about_cards: bool, now: Timestamp) -> WaitReason {
-    let (what, need) = match kept.wanted.vram {
+fn reserved(reservation: &Reservation, is_about_cards: bool, now: Timestamp) -> WaitReason {
+    let (what, need) = match reservation.wanted.vram {
         Some(share) if is_about_cards => {
-            ("the free GPU memory is", format!("{share} on {}", shortage::cards(kept.wanted.gpus)))
+            ("the free GPU memory is", format!("{share} on {}", shortage::cards(reservation.wanted.gpus)))
         }
-        None if is_about_cards => ("the free GPUs are", count(kept.wanted.gpus, "GPU")),
-        _ => ("the free CPUs and memory are", shortage::host_needs(&kept.wanted)),
+        None if is_about_cards => ("the free GPUs are", count(reservation.wanted.gpus, "GPU")),
+        _ => ("the free CPUs and memory are", shortage::host_needs(&reservation.wanted)),
     };
-    let window = kept
-        .window(now)
+    let window = reservation
+        .backfill_window(now)
         .map(|window| window.rounded_down(2))
         .filter(|&window| window > trainyard_model::Duration::ZERO);
-    let loan = window.map(|window| format!("; only a job whose time limit and grace end within {window} may go first"));
-    let first = kept.rank.job;
+    let backfill =
+        window.map(|window| format!("; only a job whose time limit and grace end within {window} may go first"));
+    let first = reservation.rank.job;
     WaitReason::new(
         WaitKind::Reserved,
-        format!("{what} kept for job {first}, which is first in line and needs {need}{}", loan.unwrap_or_default()),
+        format!("{what} kept for job {first}, which is first in line and needs {need}{}", backfill.unwrap_or_default()),
     )
 }
 
-fn ruled_out(needs: &Needs, host: &Host, unmet: Unmet) -> WaitReason {
+fn ruled_out(needs: &Needs, entry: &NodeEntry, unmet: UnmetNeed) -> WaitReason {
     let summary = match (unmet, &needs.site) {
-        (Unmet::Site, Some(site)) => {
+        (UnmetNeed::Site, Some(site)) => {
             format!("it does not have the job's folder and environment, which are on {}", site.host)
         }
-        (Unmet::Labels, _) => {
-            format!("it lacks the labels {}", listed(needs.labels.difference(&host.node().settings.labels)))
+        (UnmetNeed::Labels, _) => {
+            format!("it lacks the labels {}", listed(needs.labels.difference(&entry.node().settings.labels)))
         }
-        (Unmet::Container, _) => "it runs no containers".to_owned(),
-        (Unmet::EarlierNode, _) => format!("the job stays with its output folder on {}", listed(&needs.earlier_node)),
+        (UnmetNeed::Container, _) => "it runs no containers".to_owned(),
+        (UnmetNeed::EarlierNode, _) => {
+            format!("the job stays with its output folder on {}", listed(&needs.earlier_node))
+        }
         _ => format!("the job asks for node {}", listed(&needs.node)),
     };
     WaitReason::new(WaitKind::NoNode, summary)
 }
 
-fn no_node(needs: &Needs, unmet: Unmet) -> WaitReason {
+fn no_node(needs: &Needs, unmet: UnmetNeed) -> WaitReason {
     let labels = listed(&needs.labels);
     let host = needs.site.as_ref().map_or("", |site| &site.host);
     let summary = match (unmet, &needs.node, &needs.earlier_node) {
-        (Unmet::Name, Some(node), _) => format!("there is no node {node}"),
-        (Unmet::EarlierNode, _, Some(node)) => {
+        (UnmetNeed::Name, Some(node), _) => format!("there is no node {node}"),
+        (UnmetNeed::EarlierNode, _, Some(node)) => {
             format!("its output folder is on {node}, which no longer suits it; `node stop {node}` lets it go elsewhere")
         }
-        (Unmet::Site, node, _) => {
+        (UnmetNeed::Site, node, _) => {
             let others = node
                 .as_ref()
                 .map_or("no node is there or declares".to_owned(), |node| format!("{node} does not declare"));
@@ -210,11 +224,11 @@ fn no_node(needs: &Needs, unmet: Unmet) -> WaitReason {
                  --snapshot or --clean-env runs on any node"
             )
         }
-        (Unmet::Labels, ..) if needs.site.is_some() || needs.node.is_some() => {
+        (UnmetNeed::Labels, ..) if needs.site.is_some() || needs.node.is_some() => {
             format!("it requires the labels {labels}, which no node has on which it may run")
         }
-        (Unmet::Labels, ..) => format!("it requires the labels {labels}, which no node has"),
-        (Unmet::Container, ..) => "it needs podman, which no node has on which it may run".to_owned(),
+        (UnmetNeed::Labels, ..) => format!("it requires the labels {labels}, which no node has"),
+        (UnmetNeed::Container, ..) => "it needs podman, which no node has on which it may run".to_owned(),
         _ => "no node has joined yet; `trainyard agent` makes a host one".to_owned(),
     };
     WaitReason::new(WaitKind::NoNode, summary)

@@ -1,26 +1,33 @@
+//! The promises that the harness checks after each pass, worked out without the scheduler's own arithmetic.
+
 use super::*;
-use crate::eligible::Sieve;
-use crate::pass::Reservation;
+use crate::filter::NodeFilter;
+use crate::plan::Reservation;
 
 /// The bytes of a card that a job could have, and whether it could have the whole of it.
-fn left_of(state: &NodeState, card: &Card) -> (u64, bool) {
+fn left_of(state: &NodeSnapshot, card: &Card) -> (u64, bool) {
     let tenants: Vec<_> =
-        state.holders.iter().filter(|it| it.has(card)).map(|it| it.terms.needs.amounts.vram).collect();
+        state.allocations.iter().filter(|it| it.has(card)).map(|it| it.terms.needs.amounts.vram).collect();
     let is_shut = matches!(card.obstacle, Some(Obstacle::Broken(_) | Obstacle::Locked(_))) || tenants.contains(&None);
     let booked = tenants.iter().flatten().map(|share| share.0).sum::<u64>() + card.foreign_memory().0;
     let bytes = card.memory_total.unwrap_or(state.node.memory.0).saturating_sub(booked);
     (if is_shut { 0 } else { bytes }, tenants.is_empty() && card.obstacle.is_none())
 }
 
-fn suits(state: &NodeState, card: &Card, amounts: &Amounts) -> bool {
+fn suits(state: &NodeSnapshot, card: &Card, amounts: &Amounts) -> bool {
     let (bytes, is_whole) = left_of(state, card);
     (card.mig.is_none() || amounts.gpus == 1) && amounts.vram.map_or(is_whole, |share| share.0 <= bytes)
 }
 
 /// The kinds of reason that hold on a node, if `kept` is set aside there too.
-fn shortages(state: &NodeState, amounts: &Amounts, kept: Option<&Reservation>) -> Vec<&'static str> {
+fn shortages(state: &NodeSnapshot, amounts: &Amounts, kept: Option<&Reservation>) -> Vec<&'static str> {
     let all = || {
-        state.holders.iter().map(|it| it.terms.needs.amounts).chain(kept.map(|it| it.claim.amounts)).chain([*amounts])
+        state
+            .allocations
+            .iter()
+            .map(|it| it.terms.needs.amounts)
+            .chain(kept.map(|it| it.claim.amounts))
+            .chain([*amounts])
     };
     let has_room = |&(at, card): &(usize, &Card)| match kept.filter(|kept| kept.claim.cards.contains(&at)) {
         Some(kept) => kept
@@ -37,7 +44,7 @@ fn shortages(state: &NodeState, amounts: &Amounts, kept: Option<&Reservation>) -
         ("driver", matches!(state.node.gpus, Gpus::Unknown(_)) && lacks_cards),
         ("gpus", lacks_cards),
         ("vram", lacks_cards && amounts.vram.is_some()),
-        ("slots", state.holders.len() >= state.node.settings.max_parallel),
+        ("slots", state.allocations.len() >= state.node.settings.max_parallel),
         ("cpus", all().map(|it| it.cpus).sum::<u32>() > state.node.cpus()),
         (
             "memory",
@@ -45,15 +52,15 @@ fn shortages(state: &NodeState, amounts: &Amounts, kept: Option<&Reservation>) -
                 && all().filter_map(|it| it.memory).map(|it| it.0).sum::<u64>() > state.node.memory.0,
         ),
     ];
-    let pending = state.holders.iter().filter(|it| it.is_pending).count();
+    let pending = state.allocations.iter().filter(|it| it.is_pending).count();
     let facts = state.node.external_scheduler().map_or(on_a_host.into(), |cluster| {
-        let is_full = pending >= cluster.max_pending || state.holders.len() >= state.node.settings.max_parallel;
+        let is_full = pending >= cluster.max_pending || state.allocations.len() >= state.node.settings.max_parallel;
         vec![("node", is_out), ("vram", amounts.vram.is_some()), ("slots", is_full)]
     });
     facts.into_iter().filter(|&(_, holds)| holds).map(|(kind, _)| kind).collect()
 }
 
-impl Yard {
+impl Harness {
     /// Nothing is overbooked.
     pub(super) fn check_start(&self, terms: &Terms, at: usize, given: &[GpuUuid]) {
         let (state, amounts) = (&self.nodes[at], &terms.needs.amounts);
@@ -66,19 +73,19 @@ impl Yard {
 
     /// On each node, each job that waits has a reason, and it is true. So none that could start is left waiting.
     pub(super) fn check_waiting_jobs(&self) {
-        for ticket in self.waiting.values() {
-            let verdict = self.scheduler.explain(ticket, self.now);
-            let kinds: Vec<_> = verdict.nodes.iter().map(|it| it.reason.kind.to_string()).collect();
-            match verdict.reason.kind.to_string().as_str() {
-                "limit" => assert!(self.is_limited(ticket), "{}", verdict.reason.summary),
+        for queued in self.waiting.values() {
+            let explanation = self.scheduler.explain(queued, self.now);
+            let kinds: Vec<_> = explanation.nodes.iter().map(|it| it.reason.kind.to_string()).collect();
+            match explanation.reason.kind.to_string().as_str() {
+                "limit" => assert!(self.is_limited(queued), "{}", explanation.reason.summary),
                 kind => assert!(kinds.iter().any(|it| it == kind) || kinds.is_empty(), "{kind} holds on no node"),
             }
-            for it in &verdict.nodes {
+            for it in &explanation.nodes {
                 let at = self.nodes.iter().position(|state| state.node.name == it.node).unwrap();
                 assert!(
-                    self.is_true(&it.reason.kind.to_string(), ticket, at),
+                    self.is_true(&it.reason.kind.to_string(), queued, at),
                     "job {} on {}: {:?}",
-                    ticket.job,
+                    queued.job,
                     it.node,
                     it.reason
                 );
@@ -86,11 +93,11 @@ impl Yard {
         }
     }
 
-    fn is_true(&self, kind: &str, ticket: &Ticket, at: usize) -> bool {
-        let (state, Terms { needs, span, priority, .. }) = (&self.nodes[at], &*ticket.terms);
+    fn is_true(&self, kind: &str, queued: &QueuedJob, at: usize) -> bool {
+        let (state, Terms { needs, span, priority, .. }) = (&self.nodes[at], &*queued.terms);
         match kind {
-            "no_node" => Sieve::new(needs, &self.scheduler.hosts).test(&self.scheduler.hosts[at]).is_err(),
-            "limit" => self.is_limited(ticket),
+            "no_node" => NodeFilter::new(needs, &self.scheduler.nodes).test(&self.scheduler.nodes[at]).is_err(),
+            "limit" => self.is_limited(queued),
             "reserved" => self.scheduler.plan.reservations.get(&at).is_some_and(|kept| {
                 let (first, claim) = (&self.waiting[&kept.rank.job.0].terms, &kept.claim);
                 let wanted = first.needs.amounts;
@@ -98,7 +105,7 @@ impl Yard {
                     && claim.amounts.cpus <= wanted.cpus
                     && claim.amounts.memory <= wanted.memory;
                 let ends_in_time = span.zip(kept.until).is_some_and(|(span, until)| self.now + span <= until);
-                let is_ahead = kept.rank.job != ticket.job && first.priority >= *priority;
+                let is_ahead = kept.rank.job != queued.job && first.priority >= *priority;
                 is_modest && is_ahead && !ends_in_time && !shortages(state, &needs.amounts, Some(kept)).is_empty()
             }),
             kind => shortages(state, &needs.amounts, None).contains(&kind),
@@ -106,22 +113,22 @@ impl Yard {
     }
 
     /// With the GPUs that its owner's jobs before it need, if they could run.
-    fn is_limited(&self, ticket: &Ticket) -> bool {
-        let rank = |it: &Ticket| self.scheduler.rank(it, self.now);
-        let fits_on = |it: &Ticket, state: &NodeState| {
-            shortages(&NodeState { holders: vec![], ..state.clone() }, &it.terms.needs.amounts, None).is_empty()
+    fn is_limited(&self, queued: &QueuedJob) -> bool {
+        let rank = |it: &QueuedJob| self.scheduler.rank(it, self.now);
+        let fits_on = |it: &QueuedJob, state: &NodeSnapshot| {
+            shortages(&NodeSnapshot { allocations: vec![], ..state.clone() }, &it.terms.needs.amounts, None).is_empty()
         };
-        let could_run = |it: &Ticket| it.job == ticket.job || self.nodes.iter().any(|state| fits_on(it, state));
+        let could_run = |it: &QueuedJob| it.job == queued.job || self.nodes.iter().any(|state| fits_on(it, state));
         let own = self
             .waiting
             .values()
-            .filter(|it| it.terms.owner == ticket.terms.owner && rank(it) <= rank(ticket) && could_run(it));
-        self.held_by(&ticket.terms.owner) + own.map(|it| u32::from(it.terms.needs.amounts.gpus)).sum::<u32>()
+            .filter(|it| it.terms.owner == queued.terms.owner && rank(it) <= rank(queued) && could_run(it));
+        self.held_by(&queued.terms.owner) + own.map(|it| u32::from(it.terms.needs.amounts.gpus)).sum::<u32>()
             > self.limit()
     }
 
     fn held_by(&self, owner: &str) -> u32 {
-        self.holders().filter(|it| it.terms.owner == owner).map(|it| u32::from(it.terms.needs.amounts.gpus)).sum()
+        self.allocations().filter(|it| it.terms.owner == owner).map(|it| u32::from(it.terms.needs.amounts.gpus)).sum()
     }
 
     fn limit(&self) -> u32 {

@@ -1,4 +1,4 @@
-//! A yard is a scheduler with its surroundings. It checks the invariants after each pass, by sums of its own.
+//! The harness plays the server for a scheduler. It checks the invariants after each pass, by sums of its own.
 
 mod caps;
 mod invariants;
@@ -48,21 +48,21 @@ fn with_cards(mut node: Node, change: impl FnOnce(&mut [Card])) -> Node {
     node
 }
 
-/// A stranger holds so many gigabytes.
+/// Has another user's process hold this many gigabytes.
 fn occupy(card: &mut Card, memory: u64) {
     card.foreign = (memory > 0).then(|| ForeignUse { memory: memory * G, ..ForeignUse::default() });
     card.obstacle = card.foreign.as_ref().map(|held| Obstacle::Foreign(held.to_string()));
 }
 
 #[derive(Clone, Debug)]
-struct Ask(Terms);
+struct Request(Terms);
 
-fn gpus(gpus: u16) -> Ask {
+fn gpus(gpus: u16) -> Request {
     let needs = Needs { amounts: Amounts { gpus, ..Amounts::default() }, ..Needs::default() };
-    Ask(Terms { owner: "ada".into(), needs, ..Terms::default() })
+    Request(Terms { owner: "ada".into(), needs, ..Terms::default() })
 }
 
-impl Ask {
+impl Request {
     fn with(mut self, change: impl FnOnce(&mut Terms)) -> Self {
         change(&mut self.0);
         self
@@ -89,47 +89,54 @@ impl Ask {
     }
 }
 
-struct Yard {
+struct Harness {
     scheduler: Scheduler,
-    nodes: Vec<NodeState>,
-    waiting: BTreeMap<u32, Ticket>,
+    nodes: Vec<NodeSnapshot>,
+    waiting: BTreeMap<u32, QueuedJob>,
     submitted: u32,
     now: Timestamp,
 }
 
-impl Yard {
+impl Harness {
     fn new(nodes: impl IntoIterator<Item = Node>) -> Self {
-        let state = |node: Node| NodeState {
+        let state = |node: Node| NodeSnapshot {
             node: node.into(),
             mode: Mode::Open,
             connected: true,
-            holders: vec![],
-            guests: vec![],
+            allocations: vec![],
+            preparing: vec![],
         };
-        let (scheduler, waiting, submitted, now) = Default::default();
-        let mut yard = Self { scheduler, nodes: nodes.into_iter().map(state).collect(), waiting, submitted, now };
-        yard.pass();
-        yard
+        let mut harness = Self {
+            scheduler: Scheduler::default(),
+            nodes: nodes.into_iter().map(state).collect(),
+            waiting: BTreeMap::new(),
+            submitted: 0,
+            now: Timestamp::default(),
+        };
+        harness.pass();
+        harness
     }
 
-    /// Like most of these, it gives the jobs that start.
-    fn submit(&mut self, ask: Ask) -> Vec<u32> {
-        let ticket = self.ticket(ask);
-        self.enqueue(ticket)
+    /// Like most of these methods, this returns the jobs that start.
+    fn submit(&mut self, request: Request) -> Vec<u32> {
+        let queued = self.new_job(request);
+        self.enqueue(queued)
     }
 
-    fn submit_all(&mut self, asks: impl IntoIterator<Item = Ask>) {
-        asks.into_iter().for_each(|ask| drop(self.submit(ask)));
+    fn submit_all(&mut self, requests: impl IntoIterator<Item = Request>) {
+        for request in requests {
+            self.submit(request);
+        }
     }
 
-    fn ticket(&mut self, Ask(terms): Ask) -> Ticket {
+    fn new_job(&mut self, Request(terms): Request) -> QueuedJob {
         self.submitted += 1;
-        Ticket { job: JobId(self.submitted), terms: terms.into(), step: Step::Start }
+        QueuedJob { job: JobId(self.submitted), terms: terms.into(), step: NextStep::Start }
     }
 
-    fn enqueue(&mut self, ticket: Ticket) -> Vec<u32> {
-        self.scheduler.insert(&ticket);
-        self.waiting.insert(ticket.job.0, ticket);
+    fn enqueue(&mut self, queued: QueuedJob) -> Vec<u32> {
+        self.scheduler.insert(&queued);
+        self.waiting.insert(queued.job.0, queued);
         self.pass()
     }
 
@@ -140,8 +147,8 @@ impl Yard {
 
     fn finish(&mut self, job: u32) -> Vec<u32> {
         for state in &mut self.nodes {
-            for holder in state.holders.extract_if(.., |holder| holder.job == Some(JobId(job))) {
-                self.scheduler.charge(&state.node.name, &holder, self.now);
+            for allocation in state.allocations.extract_if(.., |allocation| allocation.job == Some(JobId(job))) {
+                self.scheduler.charge(&state.node.name, &allocation, self.now);
             }
         }
         self.pass()
@@ -149,9 +156,10 @@ impl Yard {
 
     /// Jobs end at their limits meanwhile.
     fn wait(&mut self, minutes: u64) -> Vec<u32> {
-        let (end, mut started) = (self.now + Duration::from_secs(minutes * 60), Vec::new());
+        let end = self.now + Duration::from_secs(minutes * 60);
+        let mut started = Vec::new();
         while let Some((until, job)) =
-            self.holders().filter_map(|it| it.until.zip(it.job)).min().filter(|it| it.0 <= end)
+            self.allocations().filter_map(|it| it.until.zip(it.job)).min().filter(|it| it.0 <= end)
         {
             self.now = until;
             started.extend(self.finish(job.0));
@@ -161,12 +169,12 @@ impl Yard {
         started
     }
 
-    fn holders(&self) -> impl Iterator<Item = &Holder> {
-        self.nodes.iter().flat_map(|node| &node.holders)
+    fn allocations(&self) -> impl Iterator<Item = &Allocation> {
+        self.nodes.iter().flat_map(|node| &node.allocations)
     }
 
     fn running(&self) -> Vec<u32> {
-        let mut jobs: Vec<_> = self.holders().filter_map(|holder| holder.job).map(|job| job.0).collect();
+        let mut jobs: Vec<_> = self.allocations().filter_map(|allocation| allocation.job).map(|job| job.0).collect();
         jobs.sort_unstable();
         jobs
     }
@@ -176,13 +184,14 @@ impl Yard {
         format!("{}: {}", reason.kind, reason.summary)
     }
 
-    /// The cards that a new job gets, or else its node, or why it waits.
-    fn place(&mut self, ask: Ask) -> String {
-        self.submit(ask);
-        let mut holders = self.nodes.iter().flat_map(|state| state.holders.iter().map(move |holder| (state, holder)));
-        match holders.find(|(_, holder)| holder.job == Some(JobId(self.submitted))) {
-            Some((state, holder)) if holder.gpus.is_empty() => state.node.name.to_string(),
-            Some((_, holder)) => holder.gpus.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
+    /// Returns the cards that a new job gets, or else its node, or why it waits.
+    fn place(&mut self, request: Request) -> String {
+        self.submit(request);
+        let mut allocations =
+            self.nodes.iter().flat_map(|state| state.allocations.iter().map(move |allocation| (state, allocation)));
+        match allocations.find(|(_, allocation)| allocation.job == Some(JobId(self.submitted))) {
+            Some((state, allocation)) if allocation.gpus.is_empty() => state.node.name.to_string(),
+            Some((_, allocation)) => allocation.gpus.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
             None => self.why(self.submitted),
         }
     }
@@ -191,7 +200,9 @@ impl Yard {
     fn pass(&mut self) -> Vec<u32> {
         let mut started = Vec::new();
         loop {
-            self.nodes.iter().for_each(|state| self.scheduler.set_node(state.clone(), self.now));
+            for state in &self.nodes {
+                self.scheduler.set_node(state.clone(), self.now);
+            }
             let decisions = self.scheduler.pass(self.now);
             if decisions.is_empty() {
                 self.check_waiting_jobs();
@@ -199,16 +210,21 @@ impl Yard {
             }
             for decision in decisions {
                 let Decision::Start { job, node, gpus } = decision else { panic!("nothing here prepares") };
-                let (terms, at) = (
-                    self.waiting.remove(&job.0).unwrap().terms,
-                    self.nodes.iter().position(|it| it.node.name == node).unwrap(),
-                );
+                let terms = self.waiting.remove(&job.0).unwrap().terms;
+                let at = self.nodes.iter().position(|it| it.node.name == node).unwrap();
                 let gpus: Vec<_> = gpus.into_iter().map(|gpu| gpu.uuid).collect();
                 self.check_start(&terms, at, &gpus);
                 let until = terms.span.map(|span| self.now + span);
                 let is_pending = self.nodes[at].node.is_cluster();
                 let until = until.filter(|_| !is_pending);
-                self.nodes[at].holders.push(Holder { job: Some(job), terms, gpus, since: self.now, until, is_pending });
+                self.nodes[at].allocations.push(Allocation {
+                    job: Some(job),
+                    terms,
+                    gpus,
+                    since: self.now,
+                    until,
+                    is_pending,
+                });
                 started.push(job.0);
             }
         }

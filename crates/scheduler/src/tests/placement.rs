@@ -8,29 +8,29 @@ use super::*;
 #[test]
 fn a_job_from_a_shell_runs_on_its_host_or_on_one_with_the_same_filesystem() {
     let on_nfs = |name| Node { filesystem: Some("nfs".into()), ..node(name, 1, 8) };
-    let mut yard = Yard::new([node("a", 1, 8), on_nfs("b"), on_nfs("c")]);
-    assert_eq!(["c.lab", "c", "a"].map(|host| yard.place(gpus(1).at(host))), ["b-0", "c-0", "a-0"]);
-    assert!(yard.place(gpus(0).at("laptop")).starts_with("no_node: it needs its folder and environment on laptop"));
+    let mut harness = Harness::new([node("a", 1, 8), on_nfs("b"), on_nfs("c")]);
+    assert_eq!(["c.lab", "c", "a"].map(|host| harness.place(gpus(1).at(host))), ["b-0", "c-0", "a-0"]);
+    assert!(harness.place(gpus(0).at("laptop")).starts_with("no_node: it needs its folder and environment on laptop"));
     let login = Some(Site { host: "login".into(), filesystem: Some("nfs".into()) });
-    assert_eq!(yard.place(gpus(0).with(|it| it.needs.site = login)), "b");
+    assert_eq!(harness.place(gpus(0).with(|it| it.needs.site = login)), "b");
 }
 
 #[test]
 fn a_waiting_job_hears_of_a_filesystem_that_its_own_node_declares_later() {
-    let mut yard = Yard::new([node("a", 0, 8), Node { filesystem: Some("nfs".into()), ..node("b", 1, 8) }]);
-    yard.submit(gpus(1).at("a"));
-    std::sync::Arc::make_mut(&mut yard.nodes[0].node).filesystem = Some("nfs".into());
-    assert_eq!(yard.pass(), [1]);
+    let mut harness = Harness::new([node("a", 0, 8), Node { filesystem: Some("nfs".into()), ..node("b", 1, 8) }]);
+    harness.submit(gpus(1).at("a"));
+    std::sync::Arc::make_mut(&mut harness.nodes[0].node).filesystem = Some("nfs".into());
+    assert_eq!(harness.pass(), [1]);
 }
 
 #[test]
 fn labels_and_a_name_narrow_the_nodes() {
     let mut nodes = [node("a", 0, 8), node("b", 0, 8)];
     nodes[1].settings.labels = [Label("a100".into()), Label("ssd".into())].into();
-    let mut yard = Yard::new(nodes);
+    let mut harness = Harness::new(nodes);
     let mut place = |labels: &[&str], node: Option<&str>| {
         let wishes = (labels.iter().map(|&it| Label(it.into())).collect(), node.map(|it| NodeName(it.into())));
-        yard.place(gpus(0).with(|it| (it.needs.labels, it.needs.node) = wishes))
+        harness.place(gpus(0).with(|it| (it.needs.labels, it.needs.node) = wishes))
     };
     assert_eq!([place(&["a100"], None), place(&[], Some("b")), place(&[], None)], ["b", "b", "a"]);
     assert_eq!(place(&["a100", "ib"], None), "no_node: it requires the labels a100, ib, which no node has");
@@ -47,20 +47,20 @@ fn a_later_attempt_stays_with_its_output_folder_unless_that_node_is_stopped_or_r
         (Mode::Removed, false, "a"),
     ];
     for (mode, connected, expected) in cases {
-        let mut yard = Yard::new([node("a", 0, 8), node("b", 0, 8)]);
-        (yard.nodes[1].mode, yard.nodes[1].connected) = (mode, connected);
-        let outcome = yard.place(gpus(0).with(|it| it.needs.earlier_node = Some(NodeName("b".into()))));
+        let mut harness = Harness::new([node("a", 0, 8), node("b", 0, 8)]);
+        (harness.nodes[1].mode, harness.nodes[1].connected) = (mode, connected);
+        let outcome = harness.place(gpus(0).with(|it| it.needs.earlier_node = Some(NodeName("b".into()))));
         assert!(outcome.starts_with(expected), "{outcome}");
     }
 }
 
 #[test]
 fn shares_are_packed_so_that_whole_cards_stay_free() {
-    let mut yard = Yard::new([node("a", 2, 8), with_cards(node("b", 2, 8), |cards| occupy(&mut cards[1], 18))]);
-    assert_eq!([10, 6, 10, 10, 4].map(|size| yard.place(gpus(1).vram(size))), ["b-0", "b-1", "b-0", "a-0", "b-0"]);
-    assert_eq!(yard.place(gpus(1)), "a-1");
+    let mut harness = Harness::new([node("a", 2, 8), with_cards(node("b", 2, 8), |cards| occupy(&mut cards[1], 18))]);
+    assert_eq!([10, 6, 10, 10, 4].map(|size| harness.place(gpus(1).vram(size))), ["b-0", "b-1", "b-0", "a-0", "b-0"]);
+    assert_eq!(harness.place(gpus(1)), "a-1");
     assert_eq!(
-        yard.place(gpus(1).vram(20).at("b")),
+        harness.place(gpus(1).vram(20).at("b")),
         "vram: on b: needs 20G on one card; GPU 0 has 0B free, 24G booked by jobs 1, 3, 5; GPU 1 has 0B free, 6G booked \
          by job 2, 18G held by other processes"
     );
@@ -68,17 +68,17 @@ fn shares_are_packed_so_that_whole_cards_stay_free() {
 
 #[test]
 fn a_card_without_memory_of_its_own_counts_the_hosts_once() {
-    let mut yard = Yard::new([with_cards(node("a", 1, 8), |cards| cards[0].memory_total = None)]);
-    assert_eq!(yard.place(gpus(1).vram(30).with(|it| it.needs.amounts.memory = Some(Size(20 * G)))), "a-0");
-    yard.scheduler.insert(&Ticket { job: JobId(2), terms: gpus(1).vram(15).0.into(), step: Step::Start });
-    assert_eq!(yard.scheduler.pass(yard.now), []);
-    assert_eq!(yard.scheduler.vacancy(&NodeName("a".into())).unwrap().memory, Size(14 * G));
+    let mut harness = Harness::new([with_cards(node("a", 1, 8), |cards| cards[0].memory_total = None)]);
+    assert_eq!(harness.place(gpus(1).vram(30).with(|it| it.needs.amounts.memory = Some(Size(20 * G)))), "a-0");
+    harness.scheduler.insert(&QueuedJob { job: JobId(2), terms: gpus(1).vram(15).0.into(), step: NextStep::Start });
+    assert_eq!(harness.scheduler.pass(harness.now), []);
+    assert_eq!(harness.scheduler.vacancy(&NodeName("a".into())).unwrap().memory, Size(14 * G));
 
     let filled = with_cards(node("a", 1, 8), |cards| {
         cards[0].memory_total = None;
         occupy(&mut cards[0], 60);
     });
-    assert!(Yard::new([filled]).place(gpus(1).vram(16)).contains("has 4G free, 60G held"));
+    assert!(Harness::new([filled]).place(gpus(1).vram(16)).contains("has 4G free, 60G held"));
 }
 
 #[test]
@@ -89,11 +89,11 @@ fn cards_that_work_together_are_close_and_alike() {
                 (0..4).map(|other| if other % 2 == card.index % 2 { Link::Direct } else { Link::System }).collect();
         }
     };
-    let mut yard = Yard::new([with_cards(node("a", 4, 8), pairs)]);
-    assert_eq!([1, 1, 2].map(|count| yard.place(gpus(count))), ["a-0", "a-2", "a-1 a-3"]);
+    let mut harness = Harness::new([with_cards(node("a", 4, 8), pairs)]);
+    assert_eq!([1, 1, 2].map(|count| harness.place(gpus(count))), ["a-0", "a-2", "a-1 a-3"]);
 
     let mixed = with_cards(node("a", 3, 8), |cards| cards[0].name = Some("older".into()));
-    assert_eq!(Yard::new([mixed]).place(gpus(2)), "a-1 a-2");
+    assert_eq!(Harness::new([mixed]).place(gpus(2)), "a-1 a-2");
 }
 
 #[test]
@@ -122,45 +122,45 @@ fn a_reason_names_what_is_really_short() {
             "node: a can start nothing: disk full",
         ),
     ];
-    for (node, ask, expected) in cases {
-        let mut yard = Yard::new([node]);
-        yard.submit(memory.clone());
-        assert_eq!(yard.place(ask), expected);
+    for (node, request, expected) in cases {
+        let mut harness = Harness::new([node]);
+        harness.submit(memory.clone());
+        assert_eq!(harness.place(request), expected);
     }
 }
 
 #[test]
 fn a_job_prepares_where_there_is_room_and_is_recalled_if_it_is_ready_in_the_wrong_place() {
-    let mut yard = Yard::new([node("a", 1, 8), node("b", 1, 8)]);
-    yard.submit(gpus(1));
-    let (mut ticket, name) = (yard.ticket(gpus(1)), |name: &str| NodeName(name.into()));
+    let mut harness = Harness::new([node("a", 1, 8), node("b", 1, 8)]);
+    harness.submit(gpus(1));
+    let (mut queued, name) = (harness.new_job(gpus(1)), |name: &str| NodeName(name.into()));
     for (step, expected) in [
-        (Step::Prepare(Party::default()), Decision::Prepare { job: ticket.job, node: name("b") }),
-        (Step::Ready(name("a")), Decision::Recall(ticket.job)),
+        (NextStep::Prepare(PreparationGroup::default()), Decision::Prepare { job: queued.job, node: name("b") }),
+        (NextStep::Ready(name("a")), Decision::Recall(queued.job)),
     ] {
-        let mut scheduler = yard.scheduler.clone();
-        ticket.step = step;
-        scheduler.insert(&ticket);
-        assert_eq!(scheduler.pass(yard.now), [expected]);
+        let mut scheduler = harness.scheduler.clone();
+        queued.step = step;
+        scheduler.insert(&queued);
+        assert_eq!(scheduler.pass(harness.now), [expected]);
         assert!(scheduler.vacancy(&name("b")).unwrap().cards[0].0);
     }
 
     // Another job has just come to prepare there, and is given a minute to take the card.
-    let (terms, status) = (gpus(1).0.into(), GuestStatus::Working);
-    yard.nodes[1].guests.push(Guest { job: JobId(9), sweep: None, terms, since: yard.now, status });
-    yard.scheduler.insert(&ticket);
-    yard.pass();
-    assert_eq!(yard.scheduler.pass(yard.scheduler.next_pass().unwrap()), [Decision::Recall(ticket.job)]);
+    let (terms, status) = (gpus(1).0.into(), PreparationStatus::Working);
+    harness.nodes[1].preparing.push(PreparingJob { job: JobId(9), sweep: None, terms, since: harness.now, status });
+    harness.scheduler.insert(&queued);
+    harness.pass();
+    assert_eq!(harness.scheduler.pass(harness.scheduler.next_pass().unwrap()), [Decision::Recall(queued.job)]);
 }
 
 #[test]
 fn a_cluster_takes_what_has_no_room_elsewhere_up_to_max_pending() {
-    let mut yard = Yard::new([cluster(2, 9), node("a", 1, 8)]);
-    assert_eq!([1, 1, 64].map(|count| yard.place(gpus(count)) == "hpc"), [false, true, true]);
+    let mut harness = Harness::new([cluster(2, 9), node("a", 1, 8)]);
+    assert_eq!([1, 1, 64].map(|count| harness.place(gpus(count)) == "hpc"), [false, true, true]);
     assert_eq!(
-        yard.place(gpus(2)),
+        harness.place(gpus(2)),
         "slots: on hpc: Slurm has 2 jobs pending, which is all that [slurm] max_pending allows"
     );
-    yard.nodes[0].holders[0].is_pending = false;
-    assert_eq!(yard.pass(), [4]);
+    harness.nodes[0].allocations[0].is_pending = false;
+    assert_eq!(harness.pass(), [4]);
 }

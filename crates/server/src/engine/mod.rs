@@ -53,7 +53,7 @@ use trainyard_model::access::Token;
 use trainyard_model::api::TokenInfo;
 use trainyard_model::event::{Advance, Burst};
 use trainyard_model::{JobId, Limits, NodeName, Timestamp, TokenName};
-use trainyard_scheduler::Caps;
+use trainyard_scheduler::PreparationCaps;
 pub(crate) use views::EngineView;
 
 use crate::store::{self, Store};
@@ -75,7 +75,7 @@ pub(crate) struct Engine {
     /// The open transaction may have added a job that is to be reported to MLflow.
     has_new_tracking: bool,
     limits: Limits,
-    caps: Caps,
+    caps: PreparationCaps,
     /// Draws the ids of attempts.
     random: RandomSource,
     started_at: Timestamp,
@@ -109,7 +109,7 @@ impl Engine {
             changed_jobs: Vec::new(),
             has_new_tracking: false,
             limits: setup.limits,
-            caps: Caps::default(),
+            caps: PreparationCaps::default(),
             random: getrandom::u64,
             started_at: now,
         };
@@ -119,7 +119,7 @@ impl Engine {
 
     /// Gives a simulation seeded ids, and caps that are low enough for its few jobs to reach.
     #[cfg(test)]
-    pub(crate) fn simulate_with(&mut self, random: RandomSource, caps: Caps) {
+    pub(crate) fn simulate_with(&mut self, random: RandomSource, caps: PreparationCaps) {
         self.random = random;
         self.caps = caps;
         self.set_limits(self.limits);

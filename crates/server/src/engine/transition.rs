@@ -84,10 +84,10 @@ impl Engine {
         // An attempt that never ran is dropped from the job's record.
         let updated = after.job.latest_lead().filter(|last| last.id == attempt.id);
         if let Some(ended) = updated.filter(|updated| updated.has_ended())
-            && let Some(holder) = nodes::booking_of(before, attempt)
+            && let Some(allocation) = nodes::booking_of(before, attempt)
         {
-            let end = ended.exit().map_or(now, |exit| holder.since + exit.runtime);
-            if let Some(spent) = self.queue.charge(&attempt.node, &holder, end) {
+            let end = ended.exit().map_or(now, |exit| allocation.since + exit.runtime);
+            if let Some(spent) = self.queue.charge(&attempt.node, &allocation, end) {
                 self.store.save_usage(&before.job.owner, spent)?;
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use trainyard_model::sync::{Envelope, Orders};
 use trainyard_model::{Limits, NodeName};
-use trainyard_scheduler::Caps;
+use trainyard_scheduler::PreparationCaps;
 
 use super::timeline::{self, Step};
 use super::users::Outcome;
@@ -16,7 +16,7 @@ use crate::worker::{Clock, Worker};
 use crate::{Address, Error, Server, Setup};
 
 /// The caps on preparing jobs are so low that they are reached.
-pub(super) const CAPS: Caps = Caps { of_sweep: 2, of_owner: 2, waiting: 2 };
+pub(super) const CAPS: PreparationCaps = PreparationCaps { of_sweep: 2, of_owner: 2, waiting: 2 };
 
 pub(super) type Pending<T> = Pin<Box<dyn Future<Output = Result<T, Error>>>>;
 

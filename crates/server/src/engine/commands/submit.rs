@@ -77,7 +77,7 @@ impl Engine {
         // The jobs that are ahead of it take their room first.
         self.schedule(now)?;
         let scheduler = self.queue.scheduler();
-        match queue::ticket_of(entry) {
+        match queue::queued_job_of(entry) {
             Some(ticket) if !scheduler.would_start(&ticket, now) => Err(refusal(&scheduler.why(&ticket, now).summary)),
             _ => Ok(()),
         }

@@ -10,14 +10,14 @@ use std::time::Duration;
 use trainyard_model::Timestamp;
 use trainyard_model::job::AttemptPart;
 use trainyard_model::sync::{AttemptReport, Preparation};
-use trainyard_scheduler::{Guest, GuestStatus, Holder, NodeState};
+use trainyard_scheduler::{Allocation, NodeSnapshot, PreparationStatus, PreparingJob};
 
 use super::LiveNode;
 use crate::engine::live_jobs::LiveJobs;
 use crate::store::Entry;
 
 /// Returns what the attempt has booked, or `None` before its grant and after its end.
-pub(crate) fn booking_of(Entry { job, terms }: &Entry, attempt: &AttemptPart) -> Option<Holder> {
+pub(crate) fn booking_of(Entry { job, terms }: &Entry, attempt: &AttemptPart) -> Option<Allocation> {
     let granted_at = attempt.granted_at().filter(|_| !attempt.has_ended())?;
     // The wait in a cluster's own queue is not GPU time.
     let since = match (&attempt.external, attempt.start()) {
@@ -25,7 +25,7 @@ pub(crate) fn booking_of(Entry { job, terms }: &Entry, attempt: &AttemptPart) ->
         _ => granted_at,
     };
     let is_pending = attempt.awaits_gpus();
-    Some(Holder {
+    Some(Allocation {
         job: Some(job.id),
         terms: Arc::clone(terms),
         gpus: attempt.gpus().iter().map(|gpu| gpu.uuid.clone()).collect(),
@@ -36,19 +36,19 @@ pub(crate) fn booking_of(Entry { job, terms }: &Entry, attempt: &AttemptPart) ->
 }
 
 impl LiveNode {
-    pub(in crate::engine) fn bookings(&self, jobs: &LiveJobs, now: Timestamp) -> NodeState {
-        let mut holders = Vec::new();
-        let mut guests = Vec::new();
+    pub(in crate::engine) fn bookings(&self, jobs: &LiveJobs, now: Timestamp) -> NodeSnapshot {
+        let mut allocations = Vec::new();
+        let mut preparing = Vec::new();
         for (entry, attempt) in jobs.on_node(self.name()) {
-            if let Some(holder) = booking_of(entry, attempt) {
-                let until = holder.until.into_iter().chain(self.expected_end(attempt, now)).min();
-                holders.push(Holder { until, ..holder });
+            if let Some(allocation) = booking_of(entry, attempt) {
+                let until = allocation.until.into_iter().chain(self.expected_end(attempt, now)).min();
+                allocations.push(Allocation { until, ..allocation });
             } else if !attempt.has_ended() {
-                guests.push(self.guest(entry, attempt));
+                preparing.push(self.preparing_job(entry, attempt));
             }
         }
         for report in self.unknown_attempts(jobs) {
-            holders.push(Holder {
+            allocations.push(Allocation {
                 job: None,
                 terms: Arc::default(),
                 gpus: report.gpus.clone(),
@@ -57,12 +57,12 @@ impl LiveNode {
                 is_pending: self.offer.is_cluster() && report.start.is_none(),
             });
         }
-        NodeState {
+        NodeSnapshot {
             node: Arc::clone(&self.offer),
             mode: self.record.mode,
             connected: self.is_connected,
-            holders,
-            guests,
+            allocations,
+            preparing,
         }
     }
 
@@ -80,18 +80,18 @@ impl LiveNode {
     }
 
     /// Describes an attempt that is on the node to prepare, and has booked nothing yet.
-    fn guest(&self, entry: &Entry, attempt: &AttemptPart) -> Guest {
+    fn preparing_job(&self, entry: &Entry, attempt: &AttemptPart) -> PreparingJob {
         let preparation = self.report_of(attempt.id).and_then(|report| report.preparation.as_ref());
         let status = if entry.job.is_to_stop() {
-            GuestStatus::Leaving
+            PreparationStatus::Leaving
         } else if attempt.is_ready() {
-            GuestStatus::Ready
+            PreparationStatus::Ready
         } else if let Some(&Preparation::Waiting { is_shared, has_timeout, .. }) = preparation {
-            GuestStatus::Waiting { is_shared, has_timeout }
+            PreparationStatus::Waiting { is_shared, has_timeout }
         } else {
-            GuestStatus::Working
+            PreparationStatus::Working
         };
-        Guest {
+        PreparingJob {
             job: entry.job.id,
             sweep: entry.job.batch.sweep(),
             terms: Arc::clone(&entry.terms),

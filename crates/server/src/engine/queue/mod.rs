@@ -17,7 +17,9 @@ use retry_pauses::RetryPauses;
 use throttles::Throttles;
 use trainyard_model::job::{Batch, State};
 use trainyard_model::{JobId, NodeName, Timestamp, WaitReason};
-use trainyard_scheduler::{Caps, Decision, Holder, NodeState, Party, Scheduler, Spent, Step, Ticket};
+use trainyard_scheduler::{
+    Allocation, Decision, NextStep, NodeSnapshot, PreparationCaps, PreparationGroup, QueuedJob, Scheduler, Spent,
+};
 
 use crate::store::{self, Entry, Store};
 
@@ -33,19 +35,19 @@ pub(super) struct JobQueue {
 
 /// Returns what the job would ask of the scheduler, or `None` if it is held or waits for nothing that the scheduler
 /// has.
-pub(super) fn ticket_of(Entry { job, terms }: &Entry) -> Option<Ticket> {
+pub(super) fn queued_job_of(Entry { job, terms }: &Entry) -> Option<QueuedJob> {
     if job.is_held() {
         return None;
     }
     let step = match (job.state(), job.active_lead()) {
         (State::Queued { .. }, _) if terms.has_preparation => {
-            Step::Prepare(Party { sweep: job.batch.sweep(), has_wait_for: !terms.has_no_wait_for })
+            NextStep::Prepare(PreparationGroup { sweep: job.batch.sweep(), has_wait_for: !terms.has_no_wait_for })
         }
-        (State::Queued { .. }, _) => Step::Start,
-        (State::Preparing, Some(attempt)) if attempt.is_ready() => Step::Ready(attempt.node.clone()),
+        (State::Queued { .. }, _) => NextStep::Start,
+        (State::Preparing, Some(attempt)) if attempt.is_ready() => NextStep::Ready(attempt.node.clone()),
         _ => return None,
     };
-    Some(Ticket { job: job.id, terms: Arc::clone(terms), step })
+    Some(QueuedJob { job: job.id, terms: Arc::clone(terms), step })
 }
 
 impl JobQueue {
@@ -62,20 +64,20 @@ impl JobQueue {
         &self.scheduler
     }
 
-    pub(super) fn set_limits(&mut self, gpus_per_user: Option<u32>, caps: Caps) {
+    pub(super) fn set_limits(&mut self, gpus_per_user: Option<u32>, caps: PreparationCaps) {
         self.scheduler.set_gpus_per_user(gpus_per_user);
         self.scheduler.set_caps(caps);
         self.needs_pass = true;
     }
 
-    pub(super) fn set_node(&mut self, node: NodeState, now: Timestamp) {
+    pub(super) fn set_node(&mut self, node: NodeSnapshot, now: Timestamp) {
         self.scheduler.set_node(node, now);
         self.needs_pass = true;
     }
 
     /// Charges an owner for an attempt that held its cards until `end`, and returns the owner's new total.
-    pub(super) fn charge(&mut self, node: &NodeName, holder: &Holder, end: Timestamp) -> Option<Spent> {
-        self.scheduler.charge(node, holder, end)
+    pub(super) fn charge(&mut self, node: &NodeName, allocation: &Allocation, end: Timestamp) -> Option<Spent> {
+        self.scheduler.charge(node, allocation, end)
     }
 
     /// Sets up the batch's dependencies and throttle, if it needs them. This must precede the insert of its jobs.
@@ -101,7 +103,7 @@ impl JobQueue {
         let job = &entry.job;
         self.needs_pass = true;
         self.throttles.count(job, 1);
-        match (ticket_of(entry), job.not_before()) {
+        match (queued_job_of(entry), job.not_before()) {
             (Some(ticket), Some(until)) => self.retry_pauses.insert(job.batch, ticket, until),
             (Some(ticket), None) => self.enqueue(job.batch, ticket),
             (None, _) => {}
@@ -117,7 +119,7 @@ impl JobQueue {
     pub(super) fn remove(&mut self, entry: &Entry) {
         let job = &entry.job;
         self.throttles.count(job, -1);
-        if let Some(ticket) = ticket_of(entry) {
+        if let Some(ticket) = queued_job_of(entry) {
             self.scheduler.remove(&ticket);
             self.throttles.remove(job.batch, &ticket);
         }
@@ -168,16 +170,16 @@ impl JobQueue {
     }
 
     /// Returns why a dependency or `max_running` keeps the job from the scheduler, if one does.
-    pub(super) fn why_withheld(&self, batch: Batch, ticket: &Ticket) -> Option<WaitReason> {
+    pub(super) fn why_withheld(&self, batch: Batch, ticket: &QueuedJob) -> Option<WaitReason> {
         if !self.throttles.is_withheld(batch, ticket) {
             return None;
         }
         self.dependencies.waiting_reason(batch.first).or_else(|| self.throttles.waiting_reason(batch))
     }
 
-    fn enqueue(&mut self, batch: Batch, ticket: Ticket) {
+    fn enqueue(&mut self, batch: Batch, ticket: QueuedJob) {
         // A job that has prepared on a node has passed its throttle already.
-        if self.throttles.contains(batch) && !matches!(ticket.step, Step::Ready(_)) {
+        if self.throttles.contains(batch) && !matches!(ticket.step, NextStep::Ready(_)) {
             self.throttles.withhold(batch, ticket);
         } else {
             self.scheduler.insert(&ticket);

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use trainyard_model::job::{Batch, LONGEST_PAUSE};
 use trainyard_model::{JobId, Timestamp};
-use trainyard_scheduler::Ticket;
+use trainyard_scheduler::QueuedJob;
 
 #[derive(Default)]
 pub(super) struct RetryPauses(BTreeMap<JobId, PausedJob>);
 
 struct PausedJob {
     batch: Batch,
-    ticket: Ticket,
+    ticket: QueuedJob,
     until: Timestamp,
 }
 
 impl RetryPauses {
-    pub(super) fn insert(&mut self, batch: Batch, ticket: Ticket, until: Timestamp) {
+    pub(super) fn insert(&mut self, batch: Batch, ticket: QueuedJob, until: Timestamp) {
         self.0.insert(ticket.job, PausedJob { batch, ticket, until });
     }
 
@@ -35,7 +35,7 @@ impl RetryPauses {
     }
 
     /// Removes and returns the jobs whose pause is over.
-    pub(super) fn take_ended(&mut self, now: Timestamp) -> Vec<(Batch, Ticket)> {
+    pub(super) fn take_ended(&mut self, now: Timestamp) -> Vec<(Batch, QueuedJob)> {
         let ended = self.0.extract_if(.., |_, paused| time_left(paused.until, now).is_zero());
         ended.map(|(_, paused)| (paused.batch, paused.ticket)).collect()
     }
@@ -50,13 +50,13 @@ fn time_left(until: Timestamp, now: Timestamp) -> Duration {
 mod tests {
     use std::sync::Arc;
 
-    use trainyard_scheduler::Step;
+    use trainyard_scheduler::NextStep;
 
     use super::*;
 
     fn paused_until(until: i64) -> RetryPauses {
         let job = JobId(1);
-        let ticket = Ticket { job, terms: Arc::default(), step: Step::Start };
+        let ticket = QueuedJob { job, terms: Arc::default(), step: NextStep::Start };
         let mut pauses = RetryPauses::default();
         pauses.insert(Batch { first: job, last: job, is_dependent: false }, ticket, Timestamp(until));
         pauses

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use trainyard_model::job::{Batch, Job};
 use trainyard_model::{JobId, WaitKind, WaitReason, count};
-use trainyard_scheduler::{Scheduler, Ticket};
+use trainyard_scheduler::{QueuedJob, Scheduler};
 
 /// Tickets by priority, and then by age.
-type OrderedTickets = BTreeMap<(Reverse<i32>, JobId), Ticket>;
+type OrderedJobs = BTreeMap<(Reverse<i32>, JobId), QueuedJob>;
 
 #[derive(Default)]
 pub(super) struct Throttles {
@@ -22,9 +22,9 @@ pub(super) struct Throttles {
 #[derive(Default)]
 struct Throttle {
     max_running: Option<u32>,
-    withheld: OrderedTickets,
+    withheld: OrderedJobs,
     /// The tickets that the scheduler has.
-    released: OrderedTickets,
+    released: OrderedJobs,
     unfinished: i64,
     on_nodes: i64,
 }
@@ -57,13 +57,13 @@ impl Throttles {
     }
 
     /// Keeps a ticket until an update finds room for it.
-    pub(super) fn withhold(&mut self, batch: Batch, ticket: Ticket) {
+    pub(super) fn withhold(&mut self, batch: Batch, ticket: QueuedJob) {
         if let Some(throttle) = self.edit(batch) {
             throttle.withheld.insert(ticket.place(), ticket);
         }
     }
 
-    pub(super) fn remove(&mut self, batch: Batch, ticket: &Ticket) {
+    pub(super) fn remove(&mut self, batch: Batch, ticket: &QueuedJob) {
         if let Some(throttle) = self.edit(batch) {
             throttle.withheld.remove(&ticket.place());
             throttle.released.remove(&ticket.place());
@@ -93,7 +93,7 @@ impl Throttles {
         finished
     }
 
-    pub(super) fn is_withheld(&self, batch: Batch, ticket: &Ticket) -> bool {
+    pub(super) fn is_withheld(&self, batch: Batch, ticket: &QueuedJob) -> bool {
         self.by_batch.get(&batch.first).is_some_and(|throttle| throttle.withheld.contains_key(&ticket.place()))
     }
 

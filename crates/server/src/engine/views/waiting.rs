@@ -5,7 +5,7 @@ use trainyard_model::api::Why;
 use trainyard_model::job::{AttemptPart, Job, State};
 use trainyard_model::sync::{Delay, Preparation};
 use trainyard_model::{Backend, Duration, JobId, WaitKind, WaitReason};
-use trainyard_scheduler::{Scheduler, Ticket};
+use trainyard_scheduler::{QueuedJob, Scheduler};
 
 use super::EngineView;
 use crate::Error;
@@ -18,7 +18,7 @@ const NORMAL_WRAP_UP_TIME: Duration = Duration::from_secs(5);
 /// Who can say why a job waits.
 enum WaitCause {
     Known(WaitReason),
-    Scheduler(Ticket),
+    Scheduler(QueuedJob),
     Cluster(Backend, Delay),
 }
 
@@ -89,7 +89,7 @@ fn wait_cause(view: EngineView<'_>, entry: &Entry) -> Option<WaitCause> {
             return Some(WaitCause::Known(reason));
         }
     }
-    let ticket = queue::ticket_of(entry)?;
+    let ticket = queue::queued_job_of(entry)?;
     Some(match view.queue.why_withheld(job.batch, &ticket) {
         Some(reason) => WaitCause::Known(reason),
         None => WaitCause::Scheduler(ticket),

@@ -1,0 +1,90 @@
+//! All nodes. A set of them is a set of bits, so that a pass need not look at one that has nothing to offer.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use fixedbitset::FixedBitSet;
+use trainyard_model::{Amounts, NodeName};
+
+use crate::node::{Allocation, NodeEntry, NodeSnapshot, PreparingJob};
+
+/// A node keeps its index for good, removed or not.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeTable {
+    entries: Vec<NodeEntry>,
+    by_name: BTreeMap<NodeName, usize>,
+    /// The nodes that take jobs at present.
+    pub(crate) up: FixedBitSet,
+    /// Those of `up` that have a free slot and a free CPU.
+    with_slot: FixedBitSet,
+    /// Those of `with_slot` that have room on a card.
+    with_gpu_room: FixedBitSet,
+}
+
+impl Deref for NodeTable {
+    type Target = [NodeEntry];
+
+    fn deref(&self) -> &[NodeEntry] {
+        &self.entries
+    }
+}
+
+impl NodeTable {
+    /// Returns the node's index, and the entry that was there before.
+    pub(crate) fn replace(&mut self, snapshot: NodeSnapshot) -> (usize, Option<NodeEntry>) {
+        let index = *self.by_name.entry(snapshot.node.name.clone()).or_insert(self.entries.len());
+        let entry = NodeEntry::new(snapshot);
+        let before = if let Some(known) = self.entries.get_mut(index) {
+            Some(std::mem::replace(known, entry))
+        } else {
+            self.entries.push(entry);
+            for set in [&mut self.up, &mut self.with_slot, &mut self.with_gpu_room] {
+                set.grow(index + 1);
+            }
+            None
+        };
+        self.update_sets(index);
+        (index, before)
+    }
+
+    pub(crate) fn allocate(&mut self, index: usize, allocation: Allocation) {
+        self.entries[index].allocate(allocation);
+        self.update_sets(index);
+    }
+
+    pub(crate) fn preparing_mut(&mut self, index: usize) -> &mut Vec<PreparingJob> {
+        &mut self.entries[index].snapshot.preparing
+    }
+
+    pub(crate) fn index_of(&self, name: &NodeName) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    pub(crate) fn named(&self, name: &NodeName) -> Option<&NodeEntry> {
+        self.index_of(name).map(|index| &self.entries[index])
+    }
+
+    /// Returns the nodes of `among` where a job fits now, if nothing is reserved there.
+    pub(crate) fn fitting(&self, among: &FixedBitSet, amounts: Amounts) -> impl Iterator<Item = usize> + use<'_> {
+        let likely = intersection(among, if amounts.gpus > 0 { &self.with_gpu_room } else { &self.with_slot });
+        likely.into_ones().filter(move |&index| self.entries[index].free.fits(&amounts))
+    }
+
+    /// Returns the nodes of `among` that take jobs at present.
+    pub(crate) fn up_among(&self, among: &FixedBitSet) -> FixedBitSet {
+        intersection(among, &self.up)
+    }
+
+    fn update_sets(&mut self, index: usize) {
+        let entry = &self.entries[index];
+        self.up.set(index, entry.takes_jobs());
+        self.with_slot.set(index, self.up[index] && entry.free.has_slot_and_cpu());
+        self.with_gpu_room.set(index, self.with_slot[index] && entry.free.has_gpu_room());
+    }
+}
+
+pub(crate) fn intersection(a: &FixedBitSet, b: &FixedBitSet) -> FixedBitSet {
+    let mut both = a.clone();
+    both.intersect_with(b);
+    both
+}
