@@ -51,7 +51,7 @@ impl Card {
         Size(self.foreign.as_ref().map_or(0, |foreign| foreign.memory))
     }
 
-    /// What others hold for more than showing a desktop.
+    /// Returns the memory that others hold for more than showing a desktop.
     pub fn foreign_work(&self) -> Size {
         Size(self.foreign.as_ref().map_or(0, |foreign| foreign.memory.saturating_sub(foreign.desktop)))
     }
@@ -129,10 +129,10 @@ pub struct Occupant {
     pub job: Option<JobId>,
 }
 
-/// `18G held by pid 4121 of user bob`.
+/// Shows the use as in `18G held by pid 4121 of user bob`.
 impl fmt::Display for ForeignUse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const NAMED: usize = 3;
+        const MAX_NAMED: usize = 3;
         let name = |it: &Occupant| {
             let who = match (it.job, &it.user) {
                 (Some(job), _) => format!("job {job} outside its booking"),
@@ -143,8 +143,8 @@ impl fmt::Display for ForeignUse {
                 .filter(|_| self.processes.len() > 1)
                 .map_or(who.clone(), |bytes| format!("{who} ({})", Size(bytes)))
         };
-        let mut holders: Vec<_> = self.processes.iter().take(NAMED).map(name).collect();
-        if holders.is_empty() || self.processes.len() > NAMED {
+        let mut holders: Vec<_> = self.processes.iter().take(MAX_NAMED).map(name).collect();
+        if holders.is_empty() || self.processes.len() > MAX_NAMED {
             holders.push("other processes".to_owned());
         }
         write!(

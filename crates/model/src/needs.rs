@@ -1,3 +1,5 @@
+//! What a job asks of the scheduler and of a node.
+
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
@@ -18,10 +20,10 @@ pub struct Terms {
     pub span: Option<Duration>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_preparation: bool,
-    /// Of a job that prepares. False if that is not known, as for one from 0.1.0.
+    /// The job prepares, and is known to have no `wait_for` line.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_no_wait_for: bool,
-    /// The server reports it to MLflow.
+    /// The server reports the job to MLflow.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_tracked: bool,
 }
@@ -36,11 +38,16 @@ impl Terms {
             earlier_node: None,
             container: spec.image.is_some(),
         };
-        let (owner, span) = (owner.to_owned(), spec.time_limit.map(|limit| limit + spec.grace));
-        let is_tracked = spec.tracked_by(Tracker::Mlflow).is_some();
         let has_preparation = spec.has_preparation();
-        let has_no_wait_for = has_preparation && spec.wait_for.is_none();
-        Self { owner, priority: spec.priority, needs, span, has_preparation, has_no_wait_for, is_tracked }
+        Self {
+            owner: owner.to_owned(),
+            priority: spec.priority,
+            needs,
+            span: spec.time_limit.map(|limit| limit + spec.grace),
+            has_preparation,
+            has_no_wait_for: has_preparation && spec.wait_for.is_none(),
+            is_tracked: spec.tracked_by(Tracker::Mlflow).is_some(),
+        }
     }
 }
 
@@ -48,7 +55,7 @@ impl Terms {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Amounts {
     pub gpus: u16,
-    /// Of each card. Without this the cards are its own.
+    /// The share of each card. Without one, the attempt has whole cards.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vram: Option<Size>,
     pub cpus: u32,
@@ -68,7 +75,7 @@ impl Default for Amounts {
     }
 }
 
-/// `[limits]`.
+/// The config's `[limits]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub gpus_per_user: Option<u32>,
@@ -84,10 +91,10 @@ pub struct Needs {
     pub labels: BTreeSet<Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeName>,
-    /// Set for a job that runs in its submitter's folder and environment.
+    /// This is set for a job that runs in its submitter's folder and environment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub site: Option<Site>,
-    /// The node that has the output folder of its last attempt.
+    /// The node that has the output folder of the job's last attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier_node: Option<NodeName>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -109,12 +116,12 @@ impl Site {
         self.host == node.name.0 || self.host == node.host
     }
 
-    /// As it declares it, or else as a node on its host does.
+    /// Returns the site's filesystem as it declares that, or else as a node on its host does.
     pub fn filesystem_among<'a>(&self, nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
         self.filesystem.clone().or_else(|| nodes.filter(|it| self.is_at(it)).find_map(|it| it.filesystem.clone()))
     }
 
-    /// Whether `node` has its files, if they are on `filesystem`.
+    /// Whether `node` has the site's files, if they are on `filesystem`.
     pub fn is_seen_by(&self, node: &Node, filesystem: Option<&String>) -> bool {
         self.is_at(node) || (filesystem.is_some() && node.filesystem.as_ref() == filesystem)
     }

@@ -16,13 +16,13 @@ use crate::{BootId, Duration, Label, NodeName, Size};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
-    /// Its host name.
+    /// The name of the agent's host.
     pub host: String,
     /// Hosts that give the same word here have the same files at the same paths.
     pub filesystem: Option<String>,
-    /// Of its agent.
+    /// The version of the node's agent.
     pub version: String,
-    /// Random, and kept in its work folder. It tells a node from another machine that has been given the same name.
+    /// A random id from the work folder, which tells the node from another machine that has been given the same name.
     pub work_id: String,
     pub boot_id: BootId,
     pub settings: Settings,
@@ -33,23 +33,23 @@ pub struct Node {
     pub gpus: Gpus,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inherited_mask: Option<InheritedMask>,
-    /// Whether its agent has stopped reading its cards, if it has any.
+    /// Whether the agent has stopped reading the cards. This is absent on a node without any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub has_released_gpus: Option<bool>,
     pub cores: u32,
     pub memory: Size,
-    /// Where its jobs' output folders go.
+    /// The parent of the jobs' output folders.
     pub outputs: PathBuf,
-    /// Why it can start nothing for now.
+    /// Why the node can start nothing for now.
     pub trouble: Option<String>,
 }
 
 /// The mask that an agent was started with, if that hides some of the cards.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InheritedMask {
-    /// As in `CUDA_VISIBLE_DEVICES=2,3`.
+    /// The mask as a shell would set it, such as `CUDA_VISIBLE_DEVICES=2,3`.
     pub variables: String,
-    /// The `index` and `mig` of those that it shows.
+    /// The `index` and `mig` of the cards that the mask shows.
     pub cards: Vec<(u32, Option<u32>)>,
 }
 
@@ -120,7 +120,7 @@ impl Overrides {
     }
 }
 
-/// As one would type them.
+/// Shows the overrides as flags, as one would type them.
 impl fmt::Display for Overrides {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let flags: Vec<_> = self.to_flags().iter().map(|(flag, value)| format!("{flag} {}", quote(value))).collect();
@@ -133,16 +133,16 @@ impl fmt::Display for Overrides {
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     Open,
-    /// It starts nothing more.
+    /// The node starts nothing more.
     Drained,
-    /// As drained, and the jobs that have their output folders there may go elsewhere.
+    /// The node is drained, and the jobs that have their output folders there may go elsewhere.
     Stopped,
-    /// As stopped, and no longer listed.
+    /// The node is stopped, and no longer listed.
     Removed,
 }
 
 impl Node {
-    /// Its trouble from being put back in use until its agent knows the cards as they are now.
+    /// A node's trouble from when it is put back in use until its agent knows the cards as they are now.
     pub const READING_GPUS: &str = "it is reading its GPUs again";
 
     pub fn external_scheduler(&self) -> Option<ExternalScheduler> {
@@ -154,27 +154,27 @@ impl Node {
         self.external_scheduler().is_some()
     }
 
-    /// The end of a sentence which says that it has too few cards.
+    /// Returns the end of a sentence which says that the node has too few cards.
     pub fn why_cards_are_hidden(&self) -> String {
         let reason = |mask: &InheritedMask| format!(", since trainyard was started there with {}", mask.variables);
         self.inherited_mask.as_ref().map(reason).unwrap_or_default()
     }
 
-    /// How many its jobs may book. A `max_parallel` above its cores stands in for them.
+    /// Returns how many CPUs jobs may book. A `max_parallel` above the number of cores stands in for that.
     pub fn cpus(&self) -> u32 {
         let slots = u32::try_from(self.settings.max_parallel).unwrap_or(u32::MAX);
         if self.is_cluster() { 0 } else { self.cores.max(slots) }
     }
 
-    /// The node as jobs get it: with only the allowed cards, in their order, and those in others' hands marked.
+    /// Returns the node as jobs get it: with only the allowed cards, in their order, and those that others use marked.
     #[must_use]
     pub fn offer(mut self, overrides: &Overrides) -> Self {
         self.settings = overrides.clone().apply(self.settings);
         let Gpus::Known(cards) = &mut self.gpus else { return self };
         if let Some(allowed) = &self.settings.gpus {
-            let place = |card: &Card| allowed.iter().position(|&index| index == card.index);
-            cards.retain(|card| place(card).is_some());
-            cards.sort_by_key(place);
+            let position = |card: &Card| allowed.iter().position(|&index| index == card.index);
+            cards.retain(|card| position(card).is_some());
+            cards.sort_by_key(position);
             self.inherited_mask = None;
         } else if let Some(mask) = &self.inherited_mask {
             cards.retain(|card| mask.cards.contains(&(card.index, card.mig)));
@@ -191,7 +191,7 @@ impl Node {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Gpus {
-    /// Empty on a machine without GPUs.
+    /// The list is empty on a machine without GPUs.
     Known(Vec<Card>),
     /// The driver is there but does not work, so nobody knows how many cards there are.
     Unknown(String),

@@ -2,6 +2,9 @@
 //!
 //! Both messages carry state, not changes, so any of them may be lost or repeated. The server holds a report's
 //! answer until it has something new to say; an agent with news sends another. The one before then gets empty orders.
+//! An answer that is older than the last is discarded.
+//!
+//! A card is booked if either side thinks so: an attempt that the server does not know runs on, with its GPUs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -20,7 +23,7 @@ use crate::reading::{Account, Reading};
 use crate::spec::{Origin, Spec, Table};
 use crate::{AttemptId, GpuUuid, JobId, NodeName, StartFailure, Timestamp, WaitReason, Warning, WarningKind};
 
-/// Raised by any change to these messages that the other side could not safely ignore, such as a new job key.
+/// This is raised by any change to these messages that the other side could not safely ignore, such as a new job key.
 pub const PROTOCOL: u32 = 2;
 /// The longest that the server holds a report that came over the network. Its answer prompts the next.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -34,9 +37,9 @@ pub struct Envelope {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
-    /// Random for each start of an agent.
+    /// A random number for each start of an agent.
     pub run: u32,
-    /// When that was, in ticks since its host's boot.
+    /// When that agent started, in ticks since its host's boot.
     #[serde(default)]
     pub began: u64,
     pub sequence: u64,
@@ -47,7 +50,7 @@ pub struct Report {
     pub node: Node,
     /// Every attempt that the node has taken on and the server has not yet settled.
     pub attempts: Vec<AttemptReport>,
-    /// Those of the last orders, which it has set about.
+    /// The errands of the last orders, all of which the agent has started.
     pub errands: Vec<ErrandId>,
 }
 
@@ -55,35 +58,35 @@ pub struct Report {
 #[expect(clippy::struct_excessive_bools, reason = "these are independent")]
 pub struct AttemptReport {
     pub id: AttemptId,
-    /// Booked until the attempt ends, even if the server does not know it.
+    /// These cards are booked until the attempt ends, even if the server does not know it.
     pub gpus: Vec<GpuUuid>,
-    /// Until it has been granted its GPUs.
+    /// This is present until the attempt has been granted its GPUs.
     pub preparation: Option<Preparation>,
-    /// What it has resolved `rev` to.
+    /// The commit that the supervisor has resolved `rev` to.
     pub commit: Option<String>,
     /// The job that an external scheduler has for it, once there is one.
     pub external: Option<ExternalJob>,
     pub delay: Option<Delay>,
     pub start: Option<Start>,
-    /// For people, who may have to stop an attempt that the server does not know.
+    /// This is for people, who may have to stop an attempt that the server does not know.
     pub supervisor_pid: Option<i32>,
-    /// The agent has a stop order for it.
+    /// The agent has an order to stop the attempt.
     pub stop_ordered: bool,
-    /// Its processes have been told to end, and are within their grace period.
+    /// The attempt's processes have been told to end, and are within their grace period.
     pub winding_down: bool,
-    /// What its supervisor has been at for a while, before the job's start or after its exit.
+    /// What the supervisor has been doing for a while, before the job's start or after its exit.
     pub slow_step: Option<WaitReason>,
-    /// The agent has the order to do without its hashes.
+    /// The agent has the order to do without the hashes of the outputs.
     pub skips_hashes: bool,
     /// Output is being dropped for want of disk space.
     pub dropping_output: bool,
-    /// Why the server does not take its log.
+    /// Why the server does not take the attempt's log.
     pub upload_trouble: Option<String>,
-    /// Given once its last process is gone.
+    /// This is given once the attempt's last process is gone.
     pub ending: Option<Ending>,
-    /// What its log has said so far.
+    /// What the log has said so far.
     pub reading: Arc<Reading>,
-    /// Given once its whole log has been read and its outputs are on record.
+    /// This is given once the whole log has been read and the outputs are on record.
     pub account: Option<Box<Account>>,
 }
 
@@ -97,9 +100,9 @@ pub struct Delay {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Preparation {
-    /// With what it is waiting for.
+    /// The attempt is at work on this.
     Busy(WaitReason),
-    /// Its `wait_for` line has been tried, and has yet to succeed.
+    /// The job's `wait_for` line has been tried, and has yet to succeed.
     Waiting {
         reason: WaitReason,
         /// All jobs of its sweep wait for the same.
@@ -117,31 +120,29 @@ impl AttemptReport {
     }
 
     pub fn new(id: AttemptId) -> Self {
-        let (gpus, start, supervisor_pid, ending, reading, account) = Default::default();
-        let (stop_ordered, winding_down, dropping_output, upload_trouble) = Default::default();
         Self {
             id,
-            gpus,
+            gpus: Vec::new(),
             preparation: None,
             commit: None,
             external: None,
             delay: None,
-            start,
-            supervisor_pid,
-            stop_ordered,
-            winding_down,
+            start: None,
+            supervisor_pid: None,
+            stop_ordered: false,
+            winding_down: false,
             slow_step: None,
             skips_hashes: false,
-            dropping_output,
-            upload_trouble,
-            ending,
-            reading,
-            account,
+            dropping_output: false,
+            upload_trouble: None,
+            ending: None,
+            reading: Arc::default(),
+            account: None,
         }
     }
 }
 
-/// Orders the server's answers, across its restarts too.
+/// The order of the server's answers, across its restarts too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Revision {
     pub epoch: i64,
@@ -153,17 +154,17 @@ pub struct Orders {
     pub revision: Revision,
     /// An attempt with something to prepare comes twice: without its GPUs, and with them once it is ready.
     pub start: Vec<Assignment>,
-    /// Repeated until the end is reported.
+    /// A stop is repeated until the end is reported.
     pub stop: Vec<AttemptId>,
-    /// They have ended, and a cancel does not want to wait for the hashes of their outputs.
+    /// These attempts have ended, and a cancel does not want to wait for the hashes of their outputs.
     pub skip_hashes: Vec<AttemptId>,
-    /// To be handed back, unless the node has them after all: the report that lacked them may have been an old one.
+    /// These attempts are to be handed back, unless the node has them after all: the last report may have been old.
     pub unprepared: Vec<AttemptId>,
-    /// Unreported attempts that may have run already. They must be accounted for, and never started.
+    /// These attempts are unreported and may have run already. They must be accounted for, and never started.
     pub missing: Vec<AttemptId>,
-    /// Attempts that are wholly on record, so that the agent may let go of them.
+    /// These attempts are wholly on record, so the agent may let go of them.
     pub settled: Vec<AttemptId>,
-    /// Repeated until they are delivered, or nobody waits for them.
+    /// An errand is repeated until its result is delivered, or nobody waits for that.
     pub errands: Vec<Errand>,
     /// An admin has removed the node.
     pub removed: bool,
@@ -181,13 +182,13 @@ pub struct Assignment {
     pub sweep: Option<JobId>,
     /// An agent that is root runs it as this Unix user.
     pub owner: String,
-    /// From 1.
+    /// The attempt's number within its job, from 1.
     pub number: u32,
     pub node: NodeName,
     /// When the job was submitted, or its last attempt ended.
     pub queued_at: Timestamp,
     pub gpus: Vec<Gpu>,
-    /// It may start. Until then it only prepares.
+    /// The attempt may start. Until then it only prepares.
     pub is_granted: bool,
     pub output_dir: PathBuf,
     /// No earlier attempt has had that folder, so nothing in it or beside it is lost if this one is handed back.
@@ -203,7 +204,7 @@ pub struct Assignment {
     pub generated: BTreeSet<PathBuf>,
     pub spec: Spec,
     pub origin: Option<Origin>,
-    /// By the name of each `input`.
+    /// The maker of each `input`, by the name of that.
     pub sources: BTreeMap<String, Source>,
     #[serde(default)]
     pub local: Local,
@@ -215,7 +216,7 @@ pub struct Source {
     pub job: JobId,
     pub output_dir: PathBuf,
     pub cwd: Option<PathBuf>,
-    /// It ran on this node.
+    /// That job ran on this node.
     pub is_here: bool,
     pub ended_at: Timestamp,
 }
@@ -239,7 +240,7 @@ pub struct Local {
     pub cache: PathBuf,
     /// Those of the agent's variables that git, installers and podman need.
     pub tools: Table,
-    /// How it went with what the agent has fetched for it.
+    /// This and the next two fields say how the agent's fetching for the attempt has gone.
     pub facts: Vec<Fact>,
     pub warnings: Vec<Warning>,
     pub failure: Option<StartFailure>,

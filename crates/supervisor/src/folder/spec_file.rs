@@ -50,3 +50,37 @@ pub(super) fn decode(bytes: &[u8]) -> io::Result<Assignment> {
     assignment.local.is_external |= released.assignment.local.is_external;
     Ok(assignment)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use trainyard_model::spec::Draft;
+    use trainyard_model::sync::Local;
+
+    use super::*;
+
+    fn released_file(is_for_slurm: bool) -> Vec<u8> {
+        let spec = Draft { shell: Some("true".into()), ..Draft::default() }.resolve().unwrap();
+        let mut local = json!(Local::default());
+        local.as_object_mut().unwrap().remove("is_external").unwrap();
+        local["is_for_slurm"] = is_for_slurm.into();
+        let assignment = json!({
+            "id": "00000000000000ff", "job": 1, "sweep": null, "owner": "ada", "number": 1, "node": "login1",
+            "queued_at": "2026-01-01T00:00:00.000Z", "gpus": [], "is_granted": false, "output_dir": "/out",
+            "has_new_folder": true, "allowance": { "requeue": 0, "retries": 0 }, "earlier": [], "spec": spec,
+            "origin": null, "sources": {}, "local": local,
+        });
+        serde_json::to_vec(&json!({ "format": 1, "assignment": assignment })).unwrap()
+    }
+
+    #[test]
+    fn both_releases_read_from_each_others_file_whether_an_attempt_is_external() {
+        for is_external in [false, true] {
+            let assignment = decode(&released_file(is_external)).unwrap();
+            assert_eq!(assignment.local.is_external, is_external);
+            let written: Value = serde_json::from_slice(&encode(&assignment).unwrap()).unwrap();
+            assert_eq!(written["assignment"]["local"]["is_for_slurm"] == true, is_external);
+            assert_eq!(written["format"], 1);
+        }
+    }
+}

@@ -6,6 +6,7 @@ mod hosts;
 mod jobs;
 mod options;
 mod secrets;
+mod upgrade;
 
 use std::fs;
 use std::ops::Deref;

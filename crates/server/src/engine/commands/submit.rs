@@ -78,7 +78,9 @@ impl Engine {
         self.schedule(now)?;
         let scheduler = self.queue.scheduler();
         match queue::queued_job_of(entry) {
-            Some(ticket) if !scheduler.would_start(&ticket, now) => Err(refusal(&scheduler.why(&ticket, now).summary)),
+            Some(queued_job) if !scheduler.would_start(&queued_job, now) => {
+                Err(refusal(&scheduler.why(&queued_job, now).summary))
+            }
             _ => Ok(()),
         }
     }

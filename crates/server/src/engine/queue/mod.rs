@@ -104,8 +104,8 @@ impl JobQueue {
         self.needs_pass = true;
         self.throttles.count(job, 1);
         match (queued_job_of(entry), job.not_before()) {
-            (Some(ticket), Some(until)) => self.retry_pauses.insert(job.batch, ticket, until),
-            (Some(ticket), None) => self.enqueue(job.batch, ticket),
+            (Some(queued_job), Some(until)) => self.retry_pauses.insert(job.batch, queued_job, until),
+            (Some(queued_job), None) => self.enqueue(job.batch, queued_job),
             (None, _) => {}
         }
         if job.finished_at().is_some() {
@@ -119,17 +119,17 @@ impl JobQueue {
     pub(super) fn remove(&mut self, entry: &Entry) {
         let job = &entry.job;
         self.throttles.count(job, -1);
-        if let Some(ticket) = queued_job_of(entry) {
-            self.scheduler.remove(&ticket);
-            self.throttles.remove(job.batch, &ticket);
+        if let Some(queued_job) = queued_job_of(entry) {
+            self.scheduler.remove(&queued_job);
+            self.throttles.remove(job.batch, &queued_job);
         }
         self.retry_pauses.remove(job.id);
     }
 
     /// Takes in the passing of time, which may end a pause or make the scheduler's plan expire.
     pub(super) fn advance_to(&mut self, now: Timestamp) {
-        for (batch, ticket) in self.retry_pauses.take_ended(now) {
-            self.enqueue(batch, ticket);
+        for (batch, queued_job) in self.retry_pauses.take_ended(now) {
+            self.enqueue(batch, queued_job);
             self.needs_pass = true;
         }
         if self.scheduler.next_pass().is_some_and(|due| due <= now) {
@@ -170,19 +170,19 @@ impl JobQueue {
     }
 
     /// Returns why a dependency or `max_running` keeps the job from the scheduler, if one does.
-    pub(super) fn why_withheld(&self, batch: Batch, ticket: &QueuedJob) -> Option<WaitReason> {
-        if !self.throttles.is_withheld(batch, ticket) {
+    pub(super) fn why_withheld(&self, batch: Batch, queued_job: &QueuedJob) -> Option<WaitReason> {
+        if !self.throttles.is_withheld(batch, queued_job) {
             return None;
         }
         self.dependencies.waiting_reason(batch.first).or_else(|| self.throttles.waiting_reason(batch))
     }
 
-    fn enqueue(&mut self, batch: Batch, ticket: QueuedJob) {
+    fn enqueue(&mut self, batch: Batch, queued_job: QueuedJob) {
         // A job that has prepared on a node has passed its throttle already.
-        if self.throttles.contains(batch) && !matches!(ticket.step, NextStep::Ready(_)) {
-            self.throttles.withhold(batch, ticket);
+        if self.throttles.contains(batch) && !matches!(queued_job.step, NextStep::Ready(_)) {
+            self.throttles.withhold(batch, queued_job);
         } else {
-            self.scheduler.insert(&ticket);
+            self.scheduler.insert(&queued_job);
         }
     }
 }

@@ -12,13 +12,13 @@ pub(super) struct RetryPauses(BTreeMap<JobId, PausedJob>);
 
 struct PausedJob {
     batch: Batch,
-    ticket: QueuedJob,
+    queued_job: QueuedJob,
     until: Timestamp,
 }
 
 impl RetryPauses {
-    pub(super) fn insert(&mut self, batch: Batch, ticket: QueuedJob, until: Timestamp) {
-        self.0.insert(ticket.job, PausedJob { batch, ticket, until });
+    pub(super) fn insert(&mut self, batch: Batch, queued_job: QueuedJob, until: Timestamp) {
+        self.0.insert(queued_job.job, PausedJob { batch, queued_job, until });
     }
 
     pub(super) fn remove(&mut self, job: JobId) {
@@ -37,7 +37,7 @@ impl RetryPauses {
     /// Removes and returns the jobs whose pause is over.
     pub(super) fn take_ended(&mut self, now: Timestamp) -> Vec<(Batch, QueuedJob)> {
         let ended = self.0.extract_if(.., |_, paused| time_left(paused.until, now).is_zero());
-        ended.map(|(_, paused)| (paused.batch, paused.ticket)).collect()
+        ended.map(|(_, paused)| (paused.batch, paused.queued_job)).collect()
     }
 }
 
@@ -56,9 +56,9 @@ mod tests {
 
     fn paused_until(until: i64) -> RetryPauses {
         let job = JobId(1);
-        let ticket = QueuedJob { job, terms: Arc::default(), step: NextStep::Start };
+        let queued_job = QueuedJob { job, terms: Arc::default(), step: NextStep::Start };
         let mut pauses = RetryPauses::default();
-        pauses.insert(Batch { first: job, last: job, is_dependent: false }, ticket, Timestamp(until));
+        pauses.insert(Batch { first: job, last: job, is_dependent: false }, queued_job, Timestamp(until));
         pauses
     }
 

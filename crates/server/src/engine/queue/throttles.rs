@@ -8,7 +8,7 @@ use trainyard_model::job::{Batch, Job};
 use trainyard_model::{JobId, WaitKind, WaitReason, count};
 use trainyard_scheduler::{QueuedJob, Scheduler};
 
-/// Tickets by priority, and then by age.
+/// Jobs by priority, and then by age.
 type OrderedJobs = BTreeMap<(Reverse<i32>, JobId), QueuedJob>;
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub(super) struct Throttles {
 struct Throttle {
     max_running: Option<u32>,
     withheld: OrderedJobs,
-    /// The tickets that the scheduler has.
+    /// The jobs that the scheduler has.
     released: OrderedJobs,
     unfinished: i64,
     on_nodes: i64,
@@ -56,17 +56,17 @@ impl Throttles {
         }
     }
 
-    /// Keeps a ticket until an update finds room for it.
-    pub(super) fn withhold(&mut self, batch: Batch, ticket: QueuedJob) {
+    /// Keeps a job until an update finds room for it.
+    pub(super) fn withhold(&mut self, batch: Batch, queued_job: QueuedJob) {
         if let Some(throttle) = self.edit(batch) {
-            throttle.withheld.insert(ticket.place(), ticket);
+            throttle.withheld.insert(queued_job.place(), queued_job);
         }
     }
 
-    pub(super) fn remove(&mut self, batch: Batch, ticket: &QueuedJob) {
+    pub(super) fn remove(&mut self, batch: Batch, queued_job: &QueuedJob) {
         if let Some(throttle) = self.edit(batch) {
-            throttle.withheld.remove(&ticket.place());
-            throttle.released.remove(&ticket.place());
+            throttle.withheld.remove(&queued_job.place());
+            throttle.released.remove(&queued_job.place());
         }
     }
 
@@ -93,8 +93,8 @@ impl Throttles {
         finished
     }
 
-    pub(super) fn is_withheld(&self, batch: Batch, ticket: &QueuedJob) -> bool {
-        self.by_batch.get(&batch.first).is_some_and(|throttle| throttle.withheld.contains_key(&ticket.place()))
+    pub(super) fn is_withheld(&self, batch: Batch, queued_job: &QueuedJob) -> bool {
+        self.by_batch.get(&batch.first).is_some_and(|throttle| throttle.withheld.contains_key(&queued_job.place()))
     }
 
     pub(super) fn waiting_reason(&self, batch: Batch) -> Option<WaitReason> {
@@ -126,26 +126,26 @@ impl Throttle {
         }
     }
 
-    /// Moves tickets until the scheduler has exactly the best `room` of them.
+    /// Moves jobs until the scheduler has exactly the best `room` of them.
     fn release_best(&mut self, room: usize, scheduler: &mut Scheduler) {
         loop {
             if self.released.len() < room
-                && let Some((place, ticket)) = self.withheld.pop_first()
+                && let Some((place, queued_job)) = self.withheld.pop_first()
             {
-                scheduler.insert(&ticket);
-                self.released.insert(place, ticket);
-            } else if (self.released.len() > room || self.withholds_a_better_ticket())
-                && let Some((place, ticket)) = self.released.pop_last()
+                scheduler.insert(&queued_job);
+                self.released.insert(place, queued_job);
+            } else if (self.released.len() > room || self.withholds_a_better_job())
+                && let Some((place, queued_job)) = self.released.pop_last()
             {
-                scheduler.remove(&ticket);
-                self.withheld.insert(place, ticket);
+                scheduler.remove(&queued_job);
+                self.withheld.insert(place, queued_job);
             } else {
                 return;
             }
         }
     }
 
-    fn withholds_a_better_ticket(&self) -> bool {
+    fn withholds_a_better_job(&self) -> bool {
         match (self.withheld.keys().next(), self.released.keys().next_back()) {
             (Some(best_withheld), Some(worst_released)) => best_withheld < worst_released,
             _ => false,

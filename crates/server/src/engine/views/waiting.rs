@@ -26,7 +26,7 @@ enum WaitCause {
 pub(super) fn waiting_reason(view: EngineView<'_>, entry: &Entry) -> Option<WaitReason> {
     Some(match wait_cause(view, entry)? {
         WaitCause::Known(reason) => reason,
-        WaitCause::Scheduler(ticket) => view.queue.scheduler().why(&ticket, view.now),
+        WaitCause::Scheduler(queued_job) => view.queue.scheduler().why(&queued_job, view.now),
         WaitCause::Cluster(backend, Delay { reason, estimated_start }) => {
             let time_left = estimated_start.map(|start| start.since(view.now).rounded_down(2));
             match time_left.filter(|&left| left > Duration::ZERO) {
@@ -51,9 +51,9 @@ pub(crate) fn why(view: EngineView<'_>, id: JobId, caller: &Caller) -> Result<(W
     let reason = match wait_cause(view, &entry) {
         None => return Ok((why, None)),
         Some(WaitCause::Known(reason)) => reason,
-        Some(WaitCause::Scheduler(ticket)) => {
-            let explanation = scheduler.explain(&ticket, view.now);
-            why.place = scheduler.place(&ticket, view.now);
+        Some(WaitCause::Scheduler(queued_job)) => {
+            let explanation = scheduler.explain(&queued_job, view.now);
+            why.place = scheduler.place(&queued_job, view.now);
             why.nodes = explanation.nodes;
             explanation.reason
         }
@@ -89,10 +89,10 @@ fn wait_cause(view: EngineView<'_>, entry: &Entry) -> Option<WaitCause> {
             return Some(WaitCause::Known(reason));
         }
     }
-    let ticket = queue::queued_job_of(entry)?;
-    Some(match view.queue.why_withheld(job.batch, &ticket) {
+    let queued_job = queue::queued_job_of(entry)?;
+    Some(match view.queue.why_withheld(job.batch, &queued_job) {
         Some(reason) => WaitCause::Known(reason),
-        None => WaitCause::Scheduler(ticket),
+        None => WaitCause::Scheduler(queued_job),
     })
 }
 
