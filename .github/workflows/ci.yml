@@ -33,3 +33,13 @@ jobs:
               chmod +x /usr/local/bin/micromamba
               git config --global safe.directory /trainyard
               .ci/run'
+
+  mac-client:
+    runs-on: macos-15
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install Rust
+        run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - name: Test the client
+        run: scripts/test-client

@@ -103,12 +103,20 @@ pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ExitCode>> {
     })
 }
 
-/// Makes Ctrl-C print `message` and exit at once.
-pub(crate) fn on_interrupt(message: Option<String>) -> anyhow::Result<()> {
-    Ok(ctrlc::set_handler(move || {
-        if let Some(message) = &message {
+/// Makes Ctrl-C print `message` and exit at once. It is awaited on a thread of its own, since the main one may be
+/// blocked on a full pipe.
+pub(crate) fn on_interrupt(message: Option<String>) -> io::Result<()> {
+    let runtime = trainyard_sdk::runtime()?;
+    let mut interrupt = {
+        let _context = runtime.enter();
+        signal(SignalKind::interrupt())?
+    };
+    std::thread::spawn(move || {
+        runtime.block_on(interrupt.recv());
+        if let Some(message) = message {
             output::remark(&format!("\n{message}"));
         }
         std::process::exit(INTERRUPTED.into());
-    })?)
+    });
+    Ok(())
 }

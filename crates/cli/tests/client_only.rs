@@ -97,7 +97,7 @@ fn a_snapshot_is_hashed_here_and_sent_to_the_server_at_the_url() {
     let submission = submissions.try_recv().unwrap();
     let snapshot = &submission["provenance"]["snapshot"];
     assert_eq!(snapshot["root"].as_str(), folder.path().canonicalize().unwrap().to_str(), "{submission}");
-    assert_eq!(snapshot["tree"]["files"], 1, "{submission}");
+    assert_eq!(snapshot["files"], 1, "{submission}");
     let host = submission["origin"]["site"]["host"].as_str().unwrap();
     assert_eq!(host.starts_with("macos:"), !trainyard_platform::CAN_BE_NODE, "{host}");
 }

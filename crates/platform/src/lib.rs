@@ -27,14 +27,14 @@ pub fn host_name() -> std::io::Result<String> {
     Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
 }
 
-/// The only way to read a umask is to set it, so for an instant the process has a stricter one.
-pub fn umask() -> u32 {
-    let mask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
-    rustix::process::umask(mask);
-    u32::try_from(u64::from(mask.bits())).unwrap_or(0o022)
-}
-
 /// The type of a file by the mode that the standard library gives. The system's own modes have only 16 bits on macOS.
 pub fn file_type(mode: u32) -> FileType {
     RawMode::try_from(u64::from(mode)).map_or(FileType::Unknown, FileType::from_raw_mode)
+}
+
+/// For an instant, the process has a stricter umask.
+fn read_umask_by_setting_it() -> Mode {
+    let mask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    rustix::process::umask(mask);
+    mask
 }

@@ -20,6 +20,13 @@ pub fn limits_to_carry() -> BTreeMap<String, Option<u64>> {
     crate::CARRIED_LIMITS.iter().map(|&(name, resource)| (name.to_owned(), soft_limit(resource))).collect()
 }
 
+/// Reads this process's umask. Where `/proc` tells it, no other thread can meet a wrong one meanwhile.
+pub fn umask() -> u32 {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let listed = status.lines().find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok());
+    listed.unwrap_or_else(|| crate::read_umask_by_setting_it().bits())
+}
+
 /// Gives the empty file `copy` the contents of `source` without copying bytes. It fails where the filesystem cannot.
 pub fn reflink(source: &File, copy: &File) -> io::Result<()> {
     Ok(rustix::fs::ioctl_ficlone(copy, source)?)

@@ -16,6 +16,10 @@ pub fn limits_to_carry() -> BTreeMap<String, Option<u64>> {
     BTreeMap::new()
 }
 
+pub fn umask() -> u32 {
+    crate::read_umask_by_setting_it().bits().into()
+}
+
 /// APFS clones only to a name that does not exist yet.
 pub fn reflink(_source: &File, _copy: &File) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())

@@ -8,18 +8,18 @@ use trainyard_model::spec::Table;
 
 use crate::{Error, Result};
 
-/// A leading `~` in a job's paths, the resource limits and the credentials for S3 always come from the process.
+/// A leading `~` in a job's paths, the umask, the resource limits and the credentials for S3 always come from the
+/// process.
 #[derive(Clone)]
 pub struct Environment {
     /// `None` stands for the current folder of the process, which most commands work without.
     folder: Option<PathBuf>,
     variables: Vec<(OsString, OsString)>,
-    pub(crate) umask: u32,
 }
 
 impl Environment {
     pub fn of_process() -> Self {
-        Self { folder: None, variables: std::env::vars_os().collect(), umask: trainyard_platform::umask() }
+        Self { folder: None, variables: std::env::vars_os().collect() }
     }
 
     /// Makes relative paths count from `folder`, which must be absolute.

@@ -23,6 +23,24 @@ fn twenty_racing_clients_get_one_daemon() {
 }
 
 #[test]
+fn debug_output_is_turned_on_by_a_variable_which_reaches_the_daemon_that_a_command_starts() {
+    let yard = Yard::without_gpus();
+    let daemon_log = || fs::read_to_string(yard.state().join("daemon.log")).unwrap();
+    let quiet = yard.run(&["run", "--", "true"]).stderr;
+    yard.ok(&["daemon", "stop"]);
+    assert!(!quiet.contains("DEBUG") && !daemon_log().contains("DEBUG"), "{quiet}{}", daemon_log());
+    assert_contains(&daemon_log(), " INFO trainyard 0.");
+
+    let verbose = yard.with(&[("TRAINYARD_LOG", "trainyard=debug")]).run(&["ls"]).stderr;
+    assert_contains(&verbose, "DEBUG trainyard_sdk::local::start: starting the daemon");
+    assert_contains(&daemon_log(), "DEBUG trainyard_daemon::serve: the state folder is locked");
+
+    let mistyped = yard.with(&[("TRAINYARD_LOG", "trainyard=loud")]).run(&["ls"]);
+    assert_contains(&mistyped.stderr, "warning: TRAINYARD_LOG is ignored");
+    mistyped.ok();
+}
+
+#[test]
 fn a_state_folder_too_deep_for_a_socket_address_works() {
     let mut yard = Yard::without_gpus();
     yard.home = yard.home.join("it's a rather long name ".repeat(8)).join("é".repeat(100));

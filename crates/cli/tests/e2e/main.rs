@@ -43,6 +43,7 @@ mod releases;
 mod repo;
 mod resuming;
 mod retries;
+mod sdk;
 mod secrets;
 mod sharing;
 mod shell;

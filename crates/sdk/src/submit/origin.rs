@@ -19,7 +19,7 @@ pub(super) fn attach(connection: &Connection, layers: Layers) -> Result<Submissi
     let is_snapshot = merged.snapshot == Some(true);
     let origin = Origin {
         env: if is_clean || merged.image.is_some() { Table::new() } else { inherited_variables(connection) },
-        umask: environment.umask,
+        umask: trainyard_platform::umask(),
         limits: trainyard_platform::limits_to_carry(),
         site: Some(site(&connection.home, trainyard_platform::CAN_BE_NODE)),
     };
