@@ -1,7 +1,21 @@
-//! Runs one attempt, and holds trainyard's control of processes.
+//! The supervisor, a process that runs one attempt, and the rest of trainyard's control of processes. Synchronous.
 //!
-//! A supervisor stands alone: it reads a [`Folder`], runs the job, and leaves the log and an exit record there. It
-//! needs no database and no connection, so it outlives the daemon and a replaced binary.
+//! A supervisor stands alone. It reads its attempt's [`Folder`], runs the job, and leaves the log and an exit record
+//! there. It has no database and no connection, and is started from `/proc/self/exe`, so it outlives the daemon and a
+//! replaced binary.
+//!
+//! | Module | Does |
+//! |---|---|
+//! | `run` | The supervisor's life, from waiting for a folder to the exit record. Start reading here. |
+//! | `folder` | The files that it shares with the agent, and why an attempt runs at most once. |
+//! | `prepare` | What comes before the GPUs are granted: staging and `wait_for`. |
+//! | `launch` | From a spec to a process, on the host or in a container. |
+//! | `files` | The job's own files: checkpoints, expected files and outputs. |
+//! | `linux` | Processes, signals, users, cgroups, limits and host-wide locks. |
+//! | [`slurm`] | The same supervisor as a batch script. |
+//! | [`errand`], [`stage`], [`terminal`] | Other short-lived processes of this binary that act as a job's owner. |
+//!
+//! Nothing here logs. The stderr of these processes is closed, or is the job's log or Slurm's output file.
 
 pub mod cdi;
 pub mod errand;
@@ -9,52 +23,24 @@ mod files;
 mod folder;
 mod launch;
 mod linux;
+mod notice;
 mod prepare;
 mod run;
+mod slow_step;
 pub mod slurm;
+mod survivors;
 pub mod terminal;
 
 pub use files::outputs;
-pub use files::peers::Peers;
+pub use files::registry::Peers;
 pub use folder::{Claim, Condition, FORMAT, Folder, Preparing, check_format};
 pub use launch::recording::{check_paths_for, record_code_for};
 pub use launch::trackers::create_event_file;
 pub use linux::owner::runs_for_another;
-pub use linux::survivors::{clear_preparation, kill_survivors};
 pub use linux::{detach, host, lease, limits, process};
+pub use notice::{Hindrance, Notice};
 pub use prepare::stage;
-pub use run::main;
-use serde::{Deserialize, Serialize};
+pub use run::entry::{ARGUMENT, main};
+pub use run::setup::PROCESS_NAME;
 pub use slurm::batch;
-
-/// The argument that makes the binary a supervisor. Its stdin is then a socket, on which it waits for a line: a
-/// folder's path as a JSON string.
-pub const ARGUMENT: &str = "supervise";
-
-/// What `ps` shows. It avoids the binary's name, so that `pkill trainyard` spares the jobs.
-pub const PROCESS_NAME: &std::ffi::CStr = c"ty-supervisor";
-
-/// A line of JSON from a supervisor to the agent that started it. The folder stays the authority on start and
-/// end. An agent that adopts a supervisor gets no notices, and learns of a time limit or a full disk only at the end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Notice {
-    /// Something that may pass is in the way, so it left the start marker alone and exits.
-    Declined(Hindrance),
-    /// There is news of its preparation.
-    Preparing,
-    Started,
-    /// It has been at this for a while, or is no longer.
-    SlowStep(Option<trainyard_model::WaitReason>),
-    WindingDown,
-    DroppingOutput(bool),
-    Ended,
-    /// It has done all for its attempt, and would take another.
-    Idle,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Hindrance {
-    /// The card's host-wide lock cannot be had, for this reason.
-    Gpu(trainyard_model::GpuUuid, lease::Access, String),
-    Node(String),
-}
+pub use survivors::{clear_preparation, kill_survivors};

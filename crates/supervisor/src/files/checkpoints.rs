@@ -1,197 +1,221 @@
-//! Choosing the checkpoint to resume from: the newest that is whole and the job's own.
+//! Choosing the checkpoint to resume from: the newest one that is complete, and that the job itself has written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::ptr;
 
 use trainyard_content::Hasher;
 use trainyard_model::Timestamp;
 use trainyard_project::record::is_weights;
 
 use super::evidence::Author;
-use super::{JobFiles, files_under, integrity};
+use super::integrity;
+use super::job_files::{JobFiles, MatchedFile};
+use super::walk::files_under;
 
-/// So many bytes from each end of a file tell it from another. A zip ends in the checksums of all that it holds.
-const SAMPLE: u64 = 256 << 10;
-/// A folder is held against so many before it, since those may have been cut short at the same point.
-const MAX_COMPARED: usize = 3;
+/// This many bytes from each end of a file are enough to tell it from another. A zip ends in the checksums of its content.
+const ID_SAMPLE_SIZE: u64 = 256 << 10;
+/// A checkpoint folder is compared with this many earlier ones, since the last may have been cut short at the same point.
+const MAX_COMPARED_CHECKPOINTS: usize = 3;
 
 /// A file or a folder that matches the job's `checkpoint`.
 pub(crate) struct Checkpoint {
     pub(crate) path: PathBuf,
-    /// Never none, and the newest last.
+    /// At least one file. The newest is last.
     files: Vec<(PathBuf, Metadata)>,
     author: Author,
     /// The index of the earlier attempt that wrote it.
     attempt: Option<usize>,
 }
 
-/// What a job has to resume from.
-pub(crate) struct Choice {
+pub(crate) struct ResumeChoice {
     pub(crate) checkpoint: Option<Checkpoint>,
-    /// Why the newest is not the one, with its path.
-    pub(crate) passed_over: Option<String>,
+    /// If a newer checkpoint was rejected, this names it and says why.
+    pub(crate) rejection: Option<String>,
 }
 
-/// `failed` are those from which an attempt has died at once, each with when that began.
-pub(crate) fn choose(files: &JobFiles, glob: &str, failed: &[(PathBuf, Timestamp)]) -> Choice {
-    let (mut own, others) = by_author(files, glob);
-    let (chosen, passed_over) = newest_whole(&own, glob, failed);
-    let checkpoint = chosen.map(|at| own.swap_remove(at));
-    let newest = checkpoint.as_ref().map(Checkpoint::written_at);
-    let is_lost = |other: &&Checkpoint| match other.author {
-        Author::Overwritten(_) => newest.is_none_or(|newest| other.written_at() > newest),
-        Author::Unknown(_) => newest.is_none(),
+/// `failed_resumes` has the checkpoints from which an attempt has died at once, each with that attempt's start.
+pub(crate) fn choose(files: &JobFiles, glob: &str, failed_resumes: &[(PathBuf, Timestamp)]) -> ResumeChoice {
+    let (mut own, others) = find_own_and_others(files, glob);
+    let (index, rejection) = newest_usable(&own, glob, failed_resumes);
+    let checkpoint = index.map(|index| own.swap_remove(index));
+    let chosen_at = checkpoint.as_ref().map(Checkpoint::written_at);
+    let would_have_been_better = |other: &&Checkpoint| match other.author {
+        Author::Overwritten(_) => chosen_at.is_none_or(|chosen_at| other.written_at() > chosen_at),
+        Author::Unknown(_) => chosen_at.is_none(),
         _ => false,
     };
-    let lost = others.iter().find(is_lost).map(|other| format!("{} {}", other.path.display(), other.author));
-    Choice { checkpoint, passed_over: passed_over.or(lost) }
+    let foreign =
+        others.iter().find(would_have_been_better).map(|other| format!("{} {}", other.path.display(), other.author));
+    ResumeChoice { checkpoint, rejection: rejection.or(foreign) }
 }
 
-/// The job's own checkpoints, and the rest. Each has the newest first.
-fn by_author(files: &JobFiles, glob: &str) -> (Vec<Checkpoint>, Vec<Checkpoint>) {
-    let load = |paths: BTreeSet<_>| paths.into_iter().filter_map(|path| Checkpoint::at(path, files));
+/// Returns the job's own checkpoints, and the rest. Both have the newest first.
+fn find_own_and_others(files: &JobFiles, glob: &str) -> (Vec<Checkpoint>, Vec<Checkpoint>) {
+    let load = |paths: BTreeSet<_>| paths.into_iter().filter_map(|path| Checkpoint::load(path, files));
     let mut all: Vec<_> = load(files.matches(glob)).collect();
     if !all.iter().any(|checkpoint| checkpoint.author.is_job()) {
-        all.extend(load(files.matches_anywhere(glob)));
+        all.extend(load(files.matches_at_any_depth(glob)));
     }
-    // Of two from one tick, `step-10` is later than `step-9`.
-    all.sort_by_cached_key(|it| std::cmp::Reverse((it.written_at(), it.path.as_os_str().len(), it.path.clone())));
-    // Once its trainer has been seen to save, what it was not seen to write is someone else's.
-    let was_seen = all.iter().any(|checkpoint| checkpoint.author == Author::Job);
-    all.into_iter().partition(|checkpoint| checkpoint.author == if was_seen { Author::Job } else { Author::Presumed })
+    // Within one clock tick the longer name wins, so that `step-10` is later than `step-9`.
+    all.sort_by_cached_key(|checkpoint| {
+        std::cmp::Reverse((checkpoint.written_at(), checkpoint.path.as_os_str().len(), checkpoint.path.clone()))
+    });
+    // If the journal shows the trainer's saves, then any checkpoint that it does not show is someone else's.
+    let has_evidence = all.iter().any(|checkpoint| checkpoint.author == Author::Job);
+    let own_author = if has_evidence { Author::Job } else { Author::Presumed };
+    all.into_iter().partition(|checkpoint| checkpoint.author == own_author)
 }
 
-/// Its index in `own`, and why that is not the first.
-fn newest_whole(own: &[Checkpoint], glob: &str, failed: &[(PathBuf, Timestamp)]) -> (Option<usize>, Option<String>) {
-    let mut reasons = Vec::new();
-    let mut whole = Vec::new();
-    for (at, checkpoint) in own.iter().enumerate() {
-        let flaw = checkpoint.draft_name(glob).or_else(|| checkpoint.flaw());
-        if let Some(flaw) = flaw.or_else(|| checkpoint.missing_part(&own[at + 1..])) {
-            reasons.push(flaw);
+/// Returns an index into `own`, and, unless that is the newest, why the newest was rejected.
+fn newest_usable(
+    own: &[Checkpoint],
+    glob: &str,
+    failed_resumes: &[(PathBuf, Timestamp)],
+) -> (Option<usize>, Option<String>) {
+    let mut rejections = Vec::new();
+    let mut complete = Vec::new();
+    for (index, checkpoint) in own.iter().enumerate() {
+        let defect = checkpoint
+            .temporary_name(glob)
+            .or_else(|| checkpoint.defect())
+            .or_else(|| checkpoint.missing_file(&own[index + 1..]));
+        if let Some(defect) = defect {
+            rejections.push(defect);
             continue;
         }
-        let failures = checkpoint.failures(failed);
-        whole.push((failures, at));
+        let failures = checkpoint.count_failures(failed_resumes);
+        complete.push((failures, index));
         if failures == 0 {
             break;
         }
-        reasons.push(format!("a resume from {} died at once", checkpoint.path.display()));
+        rejections.push(format!("a resume from {} died at once", checkpoint.path.display()));
     }
-    // To start afresh could overwrite all that the job has, so one that has failed is better than none.
-    let chosen = whole.into_iter().min().map(|(_, at)| at);
-    (chosen, reasons.into_iter().next().filter(|_| chosen != Some(0)))
+    // Starting afresh could overwrite all that the job has, so even a checkpoint that has failed is better than none.
+    let chosen = complete.into_iter().min().map(|(_, index)| index);
+    let rejection = if chosen == Some(0) { None } else { rejections.into_iter().next() };
+    (chosen, rejection)
 }
 
 impl Checkpoint {
-    fn at(path: PathBuf, job: &JobFiles) -> Option<Self> {
-        let mut files: Vec<_> =
-            files_under(&path).into_iter().map(|(path, file)| (job.author(&path, &file), path, file)).collect();
-        files.sort_by_key(|(.., file)| (file.mtime(), file.mtime_nsec()));
-        if files.iter().any(|(author, ..)| *author == Author::Job) {
-            // Someone else may have put a note or a score there. Their weights would be loaded in place of the job's.
-            files
-                .retain(|(author, path, _)| matches!(author, Author::Job | Author::Overwritten(_)) || is_weights(path));
+    /// Returns `None` if there is no file at or under `path`.
+    fn load(path: PathBuf, job: &JobFiles) -> Option<Self> {
+        let mut files: Vec<_> = files_under(&path)
+            .into_iter()
+            .map(|(path, metadata)| MatchedFile { author: job.author(&path, &metadata), path, metadata })
+            .collect();
+        files.sort_by_key(|file| (file.metadata.mtime(), file.metadata.mtime_nsec()));
+        let has_own_file = files.iter().any(|file| file.author == Author::Job);
+        if has_own_file {
+            // A note or a score that someone else has put there does no harm. Their weights would be loaded, though.
+            files.retain(|file| matches!(file.author, Author::Job | Author::Overwritten(_)) || is_weights(&file.path));
         }
-        let (newest, _, newest_file) = files.last()?;
-        let has = |wanted: fn(&Author) -> bool| files.iter().map(|(author, ..)| *author).find(wanted);
-        let author = match (has(|it| *it == Author::Job), has(|it| matches!(it, Author::Overwritten(_)))) {
-            (Some(_), Some(overwritten)) => overwritten,
-            (Some(_), None) if *newest != Author::Job => Author::Overwritten(None),
-            _ => *newest,
+        let newest = files.last()?;
+        let overwritten = files.iter().map(|file| file.author).find(|author| matches!(author, Author::Overwritten(_)));
+        let author = match overwritten {
+            Some(overwritten) if has_own_file => overwritten,
+            None if has_own_file && newest.author != Author::Job => Author::Overwritten(None),
+            _ => newest.author,
         };
-        let attempt = job.attempt_of(newest_file);
-        Some(Self { path, files: files.into_iter().map(|(_, path, file)| (path, file)).collect(), author, attempt })
+        let attempt = job.attempt_of(&newest.metadata);
+        Some(Self { path, files: files.into_iter().map(|file| (file.path, file.metadata)).collect(), author, attempt })
     }
 
+    /// The mtime of its newest file, in seconds and nanoseconds.
     fn written_at(&self) -> (i64, i64) {
-        self.files.last().map_or((0, 0), |(_, file)| (file.mtime(), file.mtime_nsec()))
+        self.files.last().map_or((0, 0), |(_, metadata)| (metadata.mtime(), metadata.mtime_nsec()))
     }
 
-    /// Whether this attempt has written it.
+    /// Whether the current attempt has written this checkpoint.
     pub(crate) fn is_new(&self, files: &JobFiles) -> bool {
-        self.files.last().is_some_and(|(path, file)| files.is_new(path, file))
+        self.files.last().is_some_and(|(path, metadata)| files.is_new(path, metadata))
     }
 
-    /// One that has been saved again since has a clean slate.
-    fn failures(&self, failed: &[(PathBuf, Timestamp)]) -> usize {
+    /// Failures from before the checkpoint was last saved do not count.
+    fn count_failures(&self, failed_resumes: &[(PathBuf, Timestamp)]) -> usize {
         let (seconds, nanos) = self.written_at();
-        failed.iter().filter(|(path, at)| *path == self.path && seconds * 1000 + nanos / 1_000_000 <= at.0).count()
+        let written_ms = seconds * 1000 + nanos / 1_000_000;
+        failed_resumes.iter().filter(|(path, began)| *path == self.path && written_ms <= began.0).count()
     }
 
-    /// Unless `glob` itself asks for such a name.
-    fn draft_name(&self, glob: &str) -> Option<String> {
-        let is_draft = |path: &Path| {
+    /// A temporary name is a defect, unless `glob` itself asks for such a name.
+    fn temporary_name(&self, glob: &str) -> Option<String> {
+        let is_temporary = |path: &Path| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            integrity::is_temporary(&name) || path.parent().is_some_and(is_draft_folder)
+            integrity::is_temporary(&name) || path.parent().is_some_and(is_temporary_checkpoint_folder)
         };
-        (is_draft(&self.path) && !is_draft(glob.as_ref()))
+        (is_temporary(&self.path) && !is_temporary(glob.as_ref()))
             .then(|| format!("{} still has a temporary name", self.path.display()))
     }
 
-    fn flaw(&self) -> Option<String> {
-        let said_of = |path: &Path, flaw: &str| format!("{} {flaw}", path.display());
-        if self.files.iter().all(|(_, file)| file.len() == 0) {
-            return Some(said_of(&self.path, "is empty"));
+    fn defect(&self) -> Option<String> {
+        if self.files.iter().all(|(_, metadata)| metadata.len() == 0) {
+            return Some(format!("{} is empty", self.path.display()));
         }
-        let layout = integrity::folder_flaw(&self.path).map(|flaw| said_of(&self.path, &flaw));
-        layout.or_else(|| self.files.iter().find_map(|(path, _)| Some(said_of(path, &integrity::flaw(path)?))))
+        if let Some(defect) = integrity::folder_defect(&self.path) {
+            return Some(format!("{} {defect}", self.path.display()));
+        }
+        self.files.iter().find_map(|(path, _)| Some(format!("{} {}", path.display(), integrity::file_defect(path)?)))
     }
 
-    /// What a folder lacks that the whole one before it has. `older` has the newest first.
-    fn missing_part(&self, older: &[Self]) -> Option<String> {
-        let is_alike = |other: &&Self| other.path.is_dir() && shape(&other.path) == shape(&self.path);
-        let mut later = self;
-        for before in older.iter().filter(is_alike).filter(|other| other.flaw().is_none()).take(MAX_COMPARED) {
-            // A trainer that went on after a save had finished it, and may since save fewer files. But no save that
-            // lacks the optimizer is one to resume from.
-            let counts = |path: &&Path| ptr::eq(later, self) || later.attempt != self.attempt || is_optimizer(path);
-            if let Some(missing) = self.lacks_of(before).find(counts) {
+    /// Looks for a file that this folder lacks although an earlier, complete one has it. `older` has the newest first.
+    fn missing_file(&self, older: &[Self]) -> Option<String> {
+        let is_alike = |other: &&Self| other.path.is_dir() && without_digits(&other.path) == without_digits(&self.path);
+        let comparable = older.iter().filter(is_alike).filter(|other| other.defect().is_none());
+        let mut successor: Option<&Self> = None;
+        for earlier in comparable.take(MAX_COMPARED_CHECKPOINTS) {
+            // If the same attempt went on after a save, that save was finished, and the trainer may simply have begun to
+            // save fewer files. But a checkpoint that lacks the optimizer is never one to resume from.
+            let is_successor_finished = successor.is_some_and(|successor| successor.attempt == self.attempt);
+            if let Some(missing) = self.files_only_in(earlier).find(|path| !is_successor_finished || is_optimizer(path))
+            {
                 return Some(format!(
                     "{} lacks {}, which {} has",
                     self.path.display(),
                     missing.display(),
-                    before.path.display()
+                    earlier.path.display()
                 ));
             }
-            later = before;
+            successor = Some(earlier);
         }
         None
     }
 
-    fn lacks_of<'a>(&self, other: &'a Self) -> impl Iterator<Item = &'a Path> {
-        let own = self.shapes();
-        let fewer =
-            other.shapes().into_iter().filter(move |(shape, all)| own.get(shape).map_or(0, Vec::len) < all.len());
-        fewer.filter_map(|(_, all)| all.iter().find(|path| !self.path.join(path).exists()).or(all.first()).copied())
+    /// One example for each kind of file of which `other` has more than this checkpoint.
+    fn files_only_in<'a>(&self, other: &'a Self) -> impl Iterator<Item = &'a Path> {
+        let own = self.files_by_kind();
+        other.files_by_kind().into_iter().filter_map(move |(kind, paths)| {
+            if own.get(&kind).map_or(0, Vec::len) >= paths.len() {
+                return None;
+            }
+            paths.iter().find(|path| !self.path.join(path).exists()).or(paths.first()).copied()
+        })
     }
 
-    /// Its files that hold anything, by their paths within it without the numbers.
-    fn shapes(&self) -> BTreeMap<String, Vec<&Path>> {
-        let mut shapes = BTreeMap::<_, Vec<_>>::new();
-        let filled = self.files.iter().filter(|(_, file)| file.len() > 0);
-        for path in filled.filter_map(|(path, _)| path.strip_prefix(&self.path).ok()) {
-            let is_hidden = path.iter().any(|part| part.as_encoded_bytes().starts_with(b"."));
-            // Orbax and others name their chunks by hashes, and make more or fewer of them.
+    /// The relative paths of the files that are not empty, grouped by those paths without their digits.
+    fn files_by_kind(&self) -> BTreeMap<String, Vec<&Path>> {
+        let mut kinds = BTreeMap::<_, Vec<_>>::new();
+        let non_empty = self.files.iter().filter(|(_, metadata)| metadata.len() > 0);
+        for path in non_empty.filter_map(|(path, _)| path.strip_prefix(&self.path).ok()) {
+            let is_hidden = path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+            // Orbax and others name their chunks by hashes, and their number varies.
             let is_chunk = path.extension().is_none() && path.components().count() > 1;
             if !is_hidden && !is_chunk {
-                shapes.entry(shape(path)).or_default().push(path);
+                kinds.entry(without_digits(path)).or_default().push(path);
             }
         }
-        shapes
+        kinds
     }
 
-    /// The same for two only if they have the same name and, by a sample, the same bytes.
+    /// Two checkpoints have the same id only if they have the same paths and, judging by samples, the same bytes.
     pub(crate) fn id(&self) -> String {
         let mut hasher = Hasher::default();
-        let by_path: BTreeMap<_, _> = self.files.iter().map(|(path, file)| (path, file.len())).collect();
-        for (path, length) in by_path {
+        let lengths: BTreeMap<_, _> = self.files.iter().map(|(path, metadata)| (path, metadata.len())).collect();
+        for (path, length) in lengths {
             hasher.update(format!("{} {length}", path.display()).as_bytes());
-            let mut sample = vec![0; usize::try_from(length.min(SAMPLE)).unwrap_or(0)];
-            for offset in [0, length.saturating_sub(SAMPLE)] {
+            let mut sample = vec![0; usize::try_from(length.min(ID_SAMPLE_SIZE)).unwrap_or(0)];
+            for offset in [0, length.saturating_sub(ID_SAMPLE_SIZE)] {
                 if File::open(path).and_then(|file| file.read_exact_at(&mut sample, offset)).is_ok() {
                     hasher.update(&sample);
                 }
@@ -205,13 +229,13 @@ fn is_optimizer(path: &Path) -> bool {
     path.to_string_lossy().contains("optim")
 }
 
-/// Such as `tmp-checkpoint-5`. A folder that is merely called `tmp` holds what its user has put there.
-fn is_draft_folder(folder: &Path) -> bool {
+/// This is true for `tmp-checkpoint-5`, but not for a plain `tmp`, which holds whatever its user has put there.
+fn is_temporary_checkpoint_folder(folder: &Path) -> bool {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     integrity::is_temporary(&name) && ["checkpoint", "ckpt"].iter().any(|word| name.contains(word))
 }
 
-/// A path without its numbers, which count steps, ranks and shards.
-fn shape(path: &Path) -> String {
+/// The digits in a path count steps, ranks and shards, so paths that differ only in those are of one kind.
+fn without_digits(path: &Path) -> String {
     path.to_string_lossy().replace(|c: char| c.is_ascii_digit(), "")
 }

@@ -1,9 +1,9 @@
-//! The places that a job is given. All are in the node's folder of outputs, which only the agent's
+//! The folders and files that a job is given to write to. All are in the node's folder of outputs, which only the agent's
 //! user can list or change.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use trainyard_content::disk;
@@ -13,56 +13,58 @@ use trainyard_model::sync::Assignment;
 use trainyard_staging::WorkFolder;
 
 use crate::linux::owner::Owner;
+pub use crate::linux::owner::create_root;
 
-/// Makes the folder of outputs, and the folders above it, so that other users can pass through them.
-pub fn create_root(outputs: &Path) -> io::Result<()> {
-    let missing: Vec<_> = outputs.ancestors().take_while(|folder| !folder.exists()).collect();
-    DirBuilder::new().recursive(true).mode(0o711).create(outputs)?;
-    missing.iter().try_for_each(|folder| fs::set_permissions(folder, Permissions::from_mode(0o711)))
-}
-
-/// `TRAINYARD_METRICS_FILE`.
+/// The value of `TRAINYARD_METRICS_FILE`.
 pub fn metrics_file(outputs: &Path, attempt: AttemptId) -> PathBuf {
     outputs.join(format!(".{attempt}.metrics.jsonl"))
 }
 
-/// Where the agent puts the inputs that it fetches.
+/// The folder into which the agent fetches an attempt's inputs.
 pub fn inputs_folder(outputs: &Path, attempt: AttemptId) -> PathBuf {
     outputs.join(format!(".{attempt}.inputs"))
 }
 
-/// From the inside out: until the folder is the owner's, they cannot put a link in the way.
-pub(crate) fn give_inputs(assignment: &Assignment, owner: &Owner) -> io::Result<()> {
-    fn give(path: &Path, owner: &Owner) -> io::Result<()> {
-        if path.symlink_metadata()?.is_dir() {
-            path.read_dir()?.try_for_each(|entry| give(&entry?.path(), owner))?;
-        }
-        owner.give(path)
-    }
-    let folder = assignment.output_dir.parent().map(|outputs| inputs_folder(outputs, assignment.id));
-    folder.filter(|folder| folder.exists()).map_or(Ok(()), |folder| give(&folder, owner))
+/// Hands the fetched inputs over to the job's owner.
+pub(crate) fn chown_inputs(assignment: &Assignment, owner: &Owner) -> io::Result<()> {
+    let Some(outputs) = assignment.output_dir.parent() else { return Ok(()) };
+    let folder = inputs_folder(outputs, assignment.id);
+    if folder.exists() { chown_tree(&folder, owner) } else { Ok(()) }
 }
 
-/// Makes the job's output folder, unless an earlier attempt has, and gives its metrics file.
+/// Works from the inside out, because until a folder is the owner's, they cannot put a symlink in the way.
+fn chown_tree(path: &Path, owner: &Owner) -> io::Result<()> {
+    if path.symlink_metadata()?.is_dir() {
+        for entry in path.read_dir()? {
+            chown_tree(&entry?.path(), owner)?;
+        }
+    }
+    owner.chown(path)
+}
+
+/// Creates the job's output folder, unless an earlier attempt has, and the attempt's metrics file. Returns that file.
 pub(crate) fn prepare(assignment: &Assignment, owner: &Owner) -> io::Result<PathBuf> {
     let folder = &assignment.output_dir;
     let outputs = folder.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    owner.provide(folder)?;
+    owner.create_private_folder(folder)?;
     let metrics = metrics_file(outputs, assignment.id);
-    // The job would make it readable by all.
+    // If the job created the file itself, anyone could read it.
     File::options().append(true).create(true).mode(0o600).open(&metrics)?;
-    owner.give(&metrics)?;
+    owner.chown(&metrics)?;
     Ok(metrics)
 }
 
-/// The output folder is made only for an attempt that `is_unstarted`. One that is gone, someone has moved or removed.
+/// Writes the manifest into the output folder. That is created only for an attempt that `is_unstarted`: for any other, a
+/// missing folder means that its user has moved or removed it.
 pub fn leave_manifest(assignment: &Assignment, is_unstarted: bool, json: &[u8]) -> io::Result<()> {
-    let owner = Owner::find(&assignment.owner).map_err(io::Error::other)?;
-    is_unstarted.then(|| owner.provide(&assignment.output_dir)).transpose()?;
-    owner.act(|| disk::replace(&assignment.output_dir.join(manifest::FILE), json))?
+    let owner = Owner::find(&assignment.owner)?;
+    if is_unstarted {
+        owner.create_private_folder(&assignment.output_dir)?;
+    }
+    owner.with_rights(|| disk::replace(&assignment.output_dir.join(manifest::FILE), json))?
 }
 
-/// For an attempt that was handed back, and was the first to have this output folder.
+/// Removes the work folder of an attempt that was handed back, and was the first to have this output folder.
 pub fn discard_work(owner: &str, output_dir: &Path) -> io::Result<()> {
-    Owner::find(owner).map_err(io::Error::other)?.clear(&WorkFolder::beside(output_dir).0, false).map(drop)
+    Owner::find(owner)?.remove_private_folder(&WorkFolder::beside(output_dir).0, false).map(drop)
 }

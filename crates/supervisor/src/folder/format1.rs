@@ -21,7 +21,7 @@ mod tests {
     use trainyard_model::job::{Ending, ExternalCause, StopCause};
     use trainyard_model::{Backend, Duration};
 
-    use crate::{Condition, Folder};
+    use crate::folder::{Condition, Folder};
 
     fn exit_record(stop: &str) -> String {
         format!(

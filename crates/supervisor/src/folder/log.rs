@@ -1,35 +1,41 @@
-//! Writing the log and its times: see [`trainyard_formats::log`].
+//! Writing a job's output to its log, with the time of each second in a file beside it: see [`trainyard_formats::log`].
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::time::SystemTime;
 
+use rustix::fs::OFlags;
 use trainyard_formats::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::{Size, Timestamp};
 
-use crate::Folder;
+use super::handle::Folder;
 
-/// Writes a job's output. It never fails: a full disk must cost some log, not the training.
-pub(crate) struct Log {
+/// Appending never fails: a full disk may cost some of the log, but must not cost the training.
+pub(crate) struct LogWriter {
     text: File,
     marks: File,
     length: u64,
     marks_length: u64,
-    marked_second: Option<i64>,
-    dropped: u64,
-    /// Bytes dropped since the last write that fitted.
+    last_marked_second: Option<i64>,
+    dropped_bytes: u64,
+    /// The bytes that have been dropped since the last write that fitted.
     gap: u64,
 }
 
-impl Log {
-    /// It goes on after what the attempt's preparation has printed.
+impl LogWriter {
+    /// Continues after what the attempt's preparation has printed. `with_lock` takes the lock that [`Self::unlock`] ends.
     pub(crate) fn open(folder: &Folder, with_lock: bool) -> io::Result<Self> {
-        let (mut text, marks) = (folder.continue_file(TEXT_FILE)?, folder.continue_file(MARKS_FILE)?);
-        with_lock.then(|| text.lock()).transpose()?;
-        let (length, marks_length) = (text.seek(SeekFrom::End(0))?, marks.metadata()?.len());
-        let marks_length = marks_length - marks_length % Mark::SIZE as u64;
-        Ok(Self { text, marks, length, marks_length, marked_second: None, dropped: 0, gap: 0 })
+        let mut text = folder.open_file(TEXT_FILE, OFlags::WRONLY | OFlags::CREATE)?;
+        let marks = folder.open_file(MARKS_FILE, OFlags::WRONLY | OFlags::CREATE)?;
+        if with_lock {
+            text.lock()?;
+        }
+        let length = text.seek(SeekFrom::End(0))?;
+        // A torn last mark is overwritten.
+        let marks_size = marks.metadata()?.len();
+        let marks_length = marks_size - marks_size % Mark::SIZE as u64;
+        Ok(Self { text, marks, length, marks_length, last_marked_second: None, dropped_bytes: 0, gap: 0 })
     }
 
     pub(crate) fn length(&self) -> u64 {
@@ -46,19 +52,20 @@ impl Log {
         }
         let unwritten = if self.gap == 0 { self.write(bytes) } else { bytes.len() } as u64;
         self.gap += unwritten;
-        self.dropped += unwritten;
+        self.dropped_bytes += unwritten;
     }
 
     pub(crate) fn is_dropping(&self) -> bool {
         self.gap > 0
     }
 
-    pub(crate) fn dropped(&self) -> u64 {
-        self.dropped
+    pub(crate) fn dropped_bytes(&self) -> u64 {
+        self.dropped_bytes
     }
 
-    /// Tells the agent that the folder has all that the supervisor will put there.
+    /// Tells the agent that the folder has everything that the supervisor will put there.
     pub(crate) fn unlock(&self) {
+        // If this fails, the lock still ends with this process.
         let _ = self.text.unlock();
     }
 
@@ -66,7 +73,7 @@ impl Log {
         if self.length == 0 { Ok(()) } else { self.text.sync_data().and(self.marks.sync_data()) }
     }
 
-    /// Returns how many bytes did not fit.
+    /// Returns the number of bytes that did not fit.
     fn write(&mut self, mut bytes: &[u8]) -> usize {
         while !bytes.is_empty()
             && let Ok(written @ 1..) = self.text.write(bytes)
@@ -77,13 +84,13 @@ impl Log {
         bytes.len()
     }
 
-    /// Comes before the bytes, so that a reader who has them finds their time.
+    /// Records the time, once a second. The mark is written before the bytes, so that a reader who has those finds their time.
     fn mark(&mut self) {
         let time = Timestamp::from(SystemTime::now());
         let second = Some(time.0.div_euclid(1000));
         let mark = Mark { offset: self.length, time };
-        if second != self.marked_second && self.marks.write_all_at(&mark.encode(), self.marks_length).is_ok() {
-            self.marked_second = second;
+        if second != self.last_marked_second && self.marks.write_all_at(&mark.encode(), self.marks_length).is_ok() {
+            self.last_marked_second = second;
             self.marks_length += Mark::SIZE as u64;
         }
     }

@@ -8,7 +8,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use trainyard_model::sync::Assignment;
 
-use super::check_format;
+use super::version::check_format;
 
 /// A supervisor of an earlier release refuses a higher number.
 const SPEC_FORMAT: u32 = 1;

@@ -1,16 +1,16 @@
 # shellcheck shell=sh
-# A container's first process. Its arguments are the job's command, and trainyard puts the variables before it.
-# All else in the container dies with it, so it gives what the command leaves behind the time that it has outside.
-# Its own variables have a prefix, since the job's are in the same shell.
+# The end of a container's first process. trainyard puts the job's variables before this, and its command into "$@".
+# Everything else in the container dies with this process, so it gives what the command leaves behind the same grace
+# period as on the host. Its own variables have a prefix, since the job's are in the same shell.
 # shellcheck disable=SC2154
 
-# The shell would remark on a command that dies of a signal.
+# The shell would print a remark about a command that dies of a signal.
 exec 2>/dev/null
 
 # TERM says that the supervisor is stopping the job, and signals its processes from outside.
 _ty_stopped=
 trap _ty_stopped=1 TERM
-# In the foreground, since a shell has its background jobs ignore INT and QUIT.
+# The command runs in the foreground, since a shell makes its background jobs ignore INT and QUIT.
 (exec 2>&1 && echo "$_ty_stage" >"$_ty_stage_file" && exec "$@")
 _ty_code=$?
 [ -n "$_ty_stopped" ] || kill -TERM -1

@@ -1,7 +1,8 @@
-//! From a spec to a process: what is run, on the host or in a container, and what is checked and noted before.
+//! From a spec to a process: what is run, on the host or in a container, and what is checked and recorded first.
 
 pub(crate) mod command;
 pub(crate) mod container;
+pub(crate) mod container_builder;
 pub(crate) mod generated;
 pub(crate) mod preload;
 pub(crate) mod provenance;

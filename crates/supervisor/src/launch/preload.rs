@@ -1,4 +1,4 @@
-//! Giving a job the library of [`trainyard_preload`]. All of this is done as its owner.
+//! Installing the library of [`trainyard_preload`] for a job. All of this is done with the owner's rights.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,11 +17,15 @@ use trainyard_staging::WorkFolder;
 
 use super::command;
 use super::recorded::RecordedCode;
-use crate::files::real;
+use crate::files::walk::canonical;
 
-pub(super) const PRELOAD: &str = "LD_PRELOAD";
-/// For the library, if the loader cannot take it from the job's work folder.
-const TEMPORARY: [&str; 3] = ["/var/tmp", "/tmp", "/dev/shm"];
+pub(super) const LD_PRELOAD: &str = "LD_PRELOAD";
+/// The library goes into one of these folders if the loader cannot take it from the job's work folder.
+const FALLBACK_LIBRARY_FOLDERS: [&str; 3] = ["/var/tmp", "/tmp", "/dev/shm"];
+
+#[derive(Debug, thiserror::Error)]
+#[error("its output folder and /tmp are both mounted noexec")]
+struct NoFolderForLibrary;
 
 pub(crate) struct Preload {
     pub(crate) layout: PreloadFolder,
@@ -29,7 +33,7 @@ pub(crate) struct Preload {
 }
 
 impl Preload {
-    /// Whether a job has code to be kept, files to be told from others', or a script that may choose its own folders
+    /// Whether the job has recorded code, files to be told from other jobs', or a script that may choose its own folders
     /// or cards.
     pub(crate) fn is_needed(spec: &Spec) -> bool {
         let may_write_code = spec.live_code && matches!(spec.program, Program::Shell(_));
@@ -37,14 +41,14 @@ impl Preload {
         spec.has_globs() || spec.provenance.surroundings.is_some() || has_code || chooses_cards(spec)
     }
 
-    /// Makes the library's files, and changes `spec` so that the job loads it.
+    /// Writes the library and its files, and changes `spec` so that the job loads it.
     pub(crate) fn install(
         spec: &mut Spec,
         assignment: &Assignment,
         code: &RecordedCode,
         checkpoint: Option<&Path>,
     ) -> io::Result<Self> {
-        let work = WorkFolder(real(&WorkFolder::beside(&assignment.output_dir).0));
+        let work = WorkFolder(canonical(&WorkFolder::beside(&assignment.output_dir).0));
         let layout = PreloadFolder(work.preload());
         disk::remove(&layout.0)?;
         fs::create_dir(&layout.0).map_err(cannot("create", &layout.0))?;
@@ -57,7 +61,7 @@ impl Preload {
         let table = PreloadTable {
             library: &preload.library,
             journal: &work.journal(),
-            output_dir: &real(&assignment.output_dir),
+            output_dir: &canonical(&assignment.output_dir),
             checkpoint,
             entries: &code.entries,
             private: &mounted,
@@ -67,14 +71,14 @@ impl Preload {
             write_cards(&preload.layout, assignment)?;
         }
 
-        // Last, so that any other library that wraps the same functions comes before it.
-        let given = command::surroundings(spec, assignment).0.remove(PRELOAD).filter(|list| !list.is_empty());
+        // Ours comes last, so that any other library that wraps the same functions sees the job's calls first.
+        let given = command::host_environment(spec, assignment).remove(LD_PRELOAD).filter(|list| !list.is_empty());
         let list: Vec<_> = given.into_iter().chain([text(&preload.library)]).collect();
-        spec.env.insert(PRELOAD.to_owned(), list.join(":"));
+        spec.env.insert(LD_PRELOAD.to_owned(), list.join(":"));
         spec.env.insert(PRELOAD_VARIABLE.to_owned(), text(&preload.layout.0));
-        // The supervisor would look for the script as it is now, and `env` has the library.
+        // The supervisor would execute a changed script as it is now. `env` loads the library, and so starts the recorded one.
         if let Program::Command(argv) = &mut spec.program {
-            let script: PathBuf = real(&cwd).join(&argv[0]).components().collect();
+            let script: PathBuf = canonical(&cwd).join(&argv[0]).components().collect();
             if argv[0].contains('/') && code.changed.iter().any(|changed| script == Path::new(changed)) {
                 argv.insert(0, "env".to_owned());
             }
@@ -82,8 +86,8 @@ impl Preload {
         Ok(preload)
     }
 
-    /// Lets a container reach the library's files. An image may have only static programs, so the code that has
-    /// changed is also mounted over. Gives those files.
+    /// Mounts the library's files into the job's container. An image may have only static programs, so the recorded
+    /// version of each changed file is also mounted over that file. Returns those files.
     fn mount<'a>(
         &self,
         spec: &mut Spec,
@@ -94,7 +98,7 @@ impl Preload {
         let mut mount = |source: &Path, target: &Path, is_read_only| {
             spec.mount.push(Mount { source: text(source), target: text(target), is_read_only });
         };
-        mount(&real(&WorkFolder::beside(&assignment.output_dir).0), self.layout.0.parent().unwrap_or(cwd), false);
+        mount(&canonical(&WorkFolder::beside(&assignment.output_dir).0), self.layout.0.parent().unwrap_or(cwd), false);
         mount(&self.library, &self.library, true);
         if !code.entries.is_empty() {
             let store = trainyard_staging::Cache(assignment.local.cache.clone()).store_folder();
@@ -103,9 +107,10 @@ impl Preload {
         let project = work_tree(cwd).unwrap_or(cwd);
         let mut mounted = Vec::new();
         for path in code.changed.iter().filter(|path| !path.contains(':')) {
-            let (original, copy) = (Path::new(path), self.layout.copy_of(path.as_ref()));
+            let original = Path::new(path);
+            let copy = self.layout.copy_of(original);
             let Some(TableEntry::File(recorded)) = code.entries.get(path) else { continue };
-            // For one that is gone, podman would make an empty file in the user's folder.
+            // If the original is gone, podman would create an empty file in the user's folder as the mount point.
             if original.starts_with(project) && original.symlink_metadata().is_ok_and(|file| file.is_file()) {
                 fs::create_dir_all(copy.parent().unwrap_or(&copy))?;
                 fs::copy(&recorded.object, &copy)?;
@@ -124,7 +129,7 @@ impl Preload {
     }
 }
 
-/// Whether the command itself shows that it will set a mask.
+/// Whether the command itself shows that it will set a GPU mask.
 fn chooses_cards(spec: &Spec) -> bool {
     let is_launcher = |word: &str| word.ends_with("accelerate") || word.ends_with("deepspeed");
     let mut words = spec.program.words().into_iter().chain(spec.setup.as_deref());
@@ -136,25 +141,25 @@ fn write_cards(layout: &PreloadFolder, assignment: &Assignment) -> io::Result<()
     let mut variables = assignment.local.mask.clone();
     variables.retain(|name, _| masks.contains(&name.as_str()) || name == environment::DEVICE_ORDER);
     if assignment.spec.image.is_some() {
-        // A container has only the job's cards, and counts them from 0.
-        let all = (0..assignment.gpus.len()).map(|place| place.to_string()).collect::<Vec<_>>().join(",");
         for (_, mask) in variables.iter_mut().filter(|(name, _)| masks.contains(&name.as_str())) {
-            mask.clone_from(&all);
+            *mask = command::mask_in_container(assignment);
         }
     }
     let uuids: Vec<_> = assignment.gpus.iter().map(|gpu| gpu.uuid.0.as_str()).collect();
     layout.write_cards(&uuids, &variables)
 }
 
-/// The loader splits `LD_PRELOAD` at spaces and colons, and maps nothing from a disk that is mounted `noexec`.
+/// Picks a folder that the loader can use: it splits `LD_PRELOAD` at spaces and colons, and maps nothing from a filesystem
+/// that is mounted `noexec`.
 fn write_library(layout: &PreloadFolder, assignment: &Assignment) -> io::Result<PathBuf> {
-    let elsewhere = TEMPORARY.map(|folder| Path::new(folder).join(format!("{}-{PRELOAD_LIBRARY}", assignment.id)));
-    let is_fit = |path: &PathBuf| {
+    let elsewhere =
+        FALLBACK_LIBRARY_FOLDERS.map(|folder| Path::new(folder).join(format!("{}-{PRELOAD_LIBRARY}", assignment.id)));
+    let is_loadable = |path: &PathBuf| {
         let disk = path.parent().and_then(|folder| statvfs(folder).ok());
         !text(path).contains([' ', ':']) && disk.is_some_and(|disk| !disk.f_flag.contains(StatVfsMountFlags::NOEXEC))
     };
-    let path = [layout.0.join(PRELOAD_LIBRARY)].into_iter().chain(elsewhere).find(is_fit);
-    let path = path.ok_or_else(|| io::Error::other("its output folder and /tmp are both mounted noexec"))?;
+    let path = [layout.0.join(PRELOAD_LIBRARY)].into_iter().chain(elsewhere).find(is_loadable);
+    let path = path.ok_or_else(|| io::Error::other(NoFolderForLibrary))?;
     let file = File::options().write(true).create_new(true).mode(0o644).open(&path);
     file.and_then(|mut file| file.write_all(LIBRARY)).map_err(cannot("write", &path))?;
     Ok(path)

@@ -1,4 +1,4 @@
-//! What is noted of a job's code and environment where they are not ours: as they are at its start.
+//! The provenance of code and environments that trainyard has not staged, as they are when the job starts.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,16 +12,18 @@ use trainyard_staging::installed_in;
 
 use crate::linux::owner::Owner;
 
-/// The job has its GPUs by now.
-const GIT_PATIENCE: Duration = Duration::from_secs(5);
+/// The job has its GPUs by now, so git must not take long.
+const GIT_STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) fn git(cwd: &Path, env: &Table, owner: &Owner) -> Option<Git> {
-    GitStatus::start(owner.equip(&mut git_status(env, cwd)))?.finish(GIT_PATIENCE)
+    GitStatus::start(owner.apply_to(&mut git_status(env, cwd)))?.finish(GIT_STATUS_TIMEOUT)
 }
 
-/// Of the venv or conda environment whose `python` is the job's.
+/// The packages of the venv or conda environment that has this `python`.
 pub(crate) fn packages(python: &Path) -> Option<Fact> {
     let prefix = python.parent()?.parent()?;
-    is_environment(prefix)
-        .then(|| Fact::Dependencies(Dependencies { packages: installed_in(prefix), ..Dependencies::default() }))
+    if !is_environment(prefix) {
+        return None;
+    }
+    Some(Fact::Dependencies(Dependencies { packages: installed_in(prefix), ..Dependencies::default() }))
 }

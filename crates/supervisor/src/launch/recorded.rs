@@ -1,4 +1,5 @@
-//! The code that was recorded at a job's submit, held against the user's folders as the job starts.
+//! Comparing the code that was recorded at a job's submit with the user's folders as the job starts. The result is the
+//! table for the preloaded library.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
@@ -12,18 +13,19 @@ use trainyard_model::{Timestamp, some_of};
 use trainyard_preload::{CodeKind, PreloadFolder, RecordedFile, TableEntry};
 use trainyard_project::record::{is_among_configs, is_compiled, is_source, is_surely_code};
 
-use crate::files::{TICK_MS, changed_at, files_under, real};
+use crate::files::walk::{CLOCK_TICK_MS, canonical, ctime_ms, files_under};
 
-/// A file that last changed so long before the record was made is in it as it is. Clocks of hosts differ a little.
+/// A file that last changed this long before the record was made need not be hashed. The margin is for the clocks of
+/// different hosts.
 const CLOCK_MARGIN_MS: i64 = 2000;
-/// Of a folder's entries, so many are looked at for new code.
-const MAX_SEARCHED: usize = 10_000;
-/// In the output folder: what the job has written over code that the user has edited since its submit.
-const DIVERTED: &str = "changed-code";
+/// At most this many entries of a folder are searched for added code.
+const MAX_ENTRIES_PER_FOLDER: usize = 10_000;
+/// This subfolder of the output folder gets what the job has written over code that its user has edited since the submit.
+const DIVERTED_FOLDER: &str = "changed-code";
 
 #[derive(Default)]
 pub(crate) struct RecordedCode {
-    /// What the library is to show the job.
+    /// What the library is to show the job, by absolute path.
     pub(crate) entries: BTreeMap<String, TableEntry>,
     /// The files that are no longer as they were recorded.
     pub(crate) changed: BTreeSet<String>,
@@ -51,15 +53,16 @@ impl RecordedCode {
         Ok(code)
     }
 
-    /// Leaves the files that are `is_live` as they are. That is also told whether a file has changed.
-    pub(crate) fn release(&mut self, mut is_live: impl FnMut(&Path, bool) -> bool) {
+    /// Removes the files for which `is_live` holds, so that the job sees those as they are now. It is called with a file's
+    /// path and with whether that has changed.
+    pub(crate) fn remove_files(&mut self, mut is_live: impl FnMut(&Path, bool) -> bool) {
         self.entries
             .retain(|path, entry| *entry == TableEntry::Folder || !is_live(path.as_ref(), self.changed.contains(path)));
         self.changed.retain(|path| self.entries.contains_key(path));
     }
 
-    /// Forgets each removed folder that had no source and is none of configs, unless a file in it `is_named`. It held
-    /// the results of an earlier run, and a job that saw it could take its work for done.
+    /// Forgets each folder that the user has removed, unless it had source, configs, or a file that `is_named` by the job.
+    /// It held the results of an earlier run, and a job that saw them could take its work for done.
     pub(crate) fn forget_removed_results(&mut self, is_named: impl Fn(&Path) -> bool) {
         let is_needed =
             |path: &&Path| is_source(path) || path.extension().is_none() || is_among_configs(path) || is_named(path);
@@ -72,20 +75,22 @@ impl RecordedCode {
         self.changed.retain(|path| self.entries.contains_key(path));
     }
 
-    /// Hides the code that has been added since, unless it `is_wanted`. It could take the place of a recorded module.
+    /// Hides the code that was added after the submit, unless it `is_wanted`, since it could shadow a recorded module.
     pub(crate) fn hide_added(&mut self, recorded_at: Timestamp, mut is_wanted: impl FnMut(&Path) -> bool) {
         let files = self.entries.iter().filter(|(_, entry)| matches!(entry, TableEntry::File(_)));
         let folders: BTreeSet<_> = files.filter_map(|(path, _)| Path::new(path).parent()).collect();
         let mut added = Vec::new();
-        for folder in folders.into_iter().filter(|it| it.metadata().is_ok_and(|it| is_recent(&it, recorded_at))) {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_SEARCHED) {
+        let has_changed_lately =
+            |folder: &&Path| folder.metadata().is_ok_and(|metadata| is_recent(&metadata, recorded_at));
+        for folder in folders.into_iter().filter(has_changed_lately) {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_ENTRIES_PER_FOLDER) {
                 let mut path = entry.path();
-                // A module that has become a package.
+                // A recorded module may have become a package.
                 if self.entries.contains_key(&*path.with_added_extension("py").to_string_lossy()) {
                     path.push("__init__.py");
                 }
                 let is_unknown = is_surely_code(&path) && !self.entries.contains_key(&*path.to_string_lossy());
-                let is_newer = |file: Metadata| file.is_file() && changed_at(&file) + TICK_MS >= recorded_at.0;
+                let is_newer = |file: Metadata| file.is_file() && ctime_ms(&file) + CLOCK_TICK_MS >= recorded_at.0;
                 if is_unknown && path.metadata().is_ok_and(is_newer) && !is_wanted(&path) {
                     added.extend(path.into_os_string().into_string());
                 }
@@ -94,20 +99,21 @@ impl RecordedCode {
         self.entries.extend(added.into_iter().map(|path| (path, TableEntry::Added)));
     }
 
-    /// The job's script, if a link on the way to it has been turned to another folder. The record has no links.
+    /// Returns the job's script if a symlink on the way to it now leads to a different file. The record has no symlinks,
+    /// so the library cannot undo that.
     pub(crate) fn replaced_script<'a>(&self, spec: &'a Spec, cwd: &Path) -> Option<&'a str> {
         let submitted = spec.provenance.script.as_ref().filter(|_| !spec.is_frozen() && !self.entries.is_empty())?;
         let path = cwd.join(&submitted.path);
         let folder = path.parent()?;
         let is_linked = Path::new(&submitted.path).ancestors().skip(1).any(|part| cwd.join(part).is_symlink());
-        let now = match self.entries.get(&*real(folder).join(path.file_name()?).to_string_lossy()) {
+        let now = match self.entries.get(&*canonical(folder).join(path.file_name()?).to_string_lossy()) {
             Some(TableEntry::File(recorded)) => &recorded.object,
             _ => &path,
         };
         (is_linked && hash_file(now).ok() != Some(submitted.sha256)).then_some(&submitted.path)
     }
 
-    /// Moves the private copies that the job has written to into its output folder, and says so.
+    /// Moves the private copies that the job has written to into its output folder. Returns a warning if there were any.
     pub(crate) fn keep_diverted(&self, layout: &PreloadFolder, output_dir: &Path) -> io::Result<Option<String>> {
         let mut diverted = Vec::new();
         for (copy, _) in files_under(&layout.copies()) {
@@ -118,26 +124,29 @@ impl RecordedCode {
                 _ => false,
             };
             if !is_as_recorded {
-                let kept = output_dir.join(DIVERTED).join(inside);
+                let kept = output_dir.join(DIVERTED_FOLDER).join(inside);
                 fs::create_dir_all(kept.parent().unwrap_or(output_dir))?;
                 disk::remove(&kept)?;
                 fs::rename(&copy, kept)?;
                 diverted.push(original);
             }
         }
-        let paths = some_of(&diverted);
-        let summary = format!(
-            "it wrote or removed {paths}, which had changed since its submit; nothing is lost: see {DIVERTED}/"
-        );
-        Ok((!diverted.is_empty()).then(|| summary + " in its output folder"))
+        if diverted.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "it wrote or removed {}, which had changed since its submit; nothing is lost: see {DIVERTED_FOLDER}/ in its output folder",
+            some_of(&diverted)
+        )))
     }
 }
 
+/// Whether a file may have changed since the record was made.
 fn is_recent(file: &Metadata, recorded_at: Timestamp) -> bool {
-    changed_at(file) + CLOCK_MARGIN_MS >= recorded_at.0
+    ctime_ms(file) + CLOCK_MARGIN_MS >= recorded_at.0
 }
 
-/// This is for what the job is told. The library compares the bytes whenever the job comes to a file.
+/// This quick test serves the job's record and its warnings. The library compares the bytes whenever the job opens a file.
 fn has_changed(path: &Path, sha256: Digest, size: u64, recorded_at: Timestamp) -> bool {
     let is_same =
         |file: Metadata| file.len() == size && (!is_recent(&file, recorded_at) || hash_file(path).ok() == Some(sha256));
@@ -145,7 +154,8 @@ fn has_changed(path: &Path, sha256: Digest, size: u64, recorded_at: Timestamp) -
 }
 
 fn kind_of(path: &str, sha256: Digest) -> CodeKind {
-    /// 1981, since a zip file takes no time before 1980. The span ends long before any real file's time.
+    // Python's files get an mtime that follows from their hash. It starts in 1981, since a zip file takes no time before
+    // 1980, and ends long before the time of any real file.
     const EARLIEST: u32 = 347_155_200;
     const SPAN: u32 = 500_000_000;
     match Path::new(path).extension().and_then(|extension| extension.to_str()) {

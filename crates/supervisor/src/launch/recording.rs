@@ -1,5 +1,5 @@
-//! What the daemon does with the owner's rights for a caller of the API, and a client does itself: checking a job's
-//! paths, and recording its code.
+//! Checking a job's paths and recording its code, for a submit through the API. A client does both by itself, and the
+//! daemon does them with the owner's rights.
 
 use std::io;
 
@@ -10,24 +10,27 @@ use trainyard_project::record::{Found, find_code};
 
 use crate::linux::owner::Owner;
 
-/// For a submit to this host, with the rights that the job will have. What may yet be made is left for its start.
+/// Checks the paths with the rights that the job will have.
 pub fn check_paths_for(owner: &str, spec: &Spec, errors: &mut FieldErrors) {
     if let Ok(owner) = Owner::find(owner) {
-        let _ = owner.act(|| check_paths(spec, errors));
+        // If we cannot take the owner's rights, the check at the job's start still applies.
+        let _ = owner.with_rights(|| check_paths(spec, errors));
     }
 }
 
 /// Reads the code with the rights that the job will have. An owner who has no account here has no code here.
 pub fn record_code_for(owner: &str, spec: &Spec, store: &Store) -> io::Result<Option<Record>> {
     let Ok(owner) = Owner::find(owner) else { return Ok(None) };
-    let Found { scan, at, .. } = owner.act(|| find_code(spec, None, Vec::new()))?;
+    let Found { scan, at, .. } = owner.with_rights(|| find_code(spec, None, Vec::new()))?;
     if scan.entries() == 0 {
         return Ok(None);
     }
-    let parcel = owner.act(|| scan.hash(&mut KnownHashes::default(), |_| {}))??;
+    let parcel = owner.with_rights(|| scan.hash(&mut KnownHashes::default(), |_| {}))??;
     let mut pack = Vec::new();
-    // With no hash known beforehand, the parcel has read and kept every file.
-    store.missing(&parcel.digests()).into_iter().try_for_each(|digest| parcel.write(digest, &mut pack))?;
+    // With an empty hash cache every file has been read and kept, so nothing is read without the owner's rights.
+    for digest in store.missing(&parcel.digests()) {
+        parcel.write(digest, &mut pack)?;
+    }
     store.receive(&pack[..], usize::MAX, true)?;
     Ok(Some(Record { tree: parcel.tree, at }))
 }

@@ -1,4 +1,6 @@
-//! A cgroup holds every descendant of a job, even after the supervisor has died.
+//! A job's cgroup, which holds every one of its descendants, even after the supervisor has died.
+//!
+//! A job gets one wherever the daemon may create a cgroup under its own, on Linux 5.7 or later.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -6,14 +8,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use trainyard_model::AttemptId;
 
-/// Where version 2 is mounted: alone, or beside version 1.
+/// cgroup v2 is mounted at the first of these, or at the second on a host that also has v1.
 const MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Cgroup(pub(crate) PathBuf);
 
 impl Cgroup {
-    /// This process's own.
+    /// The v2 cgroup of this process.
     pub(crate) fn own() -> Option<Self> {
         let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
         let path = memberships.lines().find_map(|line| line.strip_prefix("0::/"))?;
@@ -21,7 +23,7 @@ impl Cgroup {
         Some(Self(mount.join(path)))
     }
 
-    /// This process's own in the hierarchy of version 1 that has `controller`.
+    /// The cgroup of this process in the v1 hierarchy that has `controller`.
     pub(crate) fn own_for(controller: &str) -> Option<Self> {
         let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
         let mut hierarchies = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
@@ -33,8 +35,9 @@ impl Cgroup {
         Self(self.0.join(format!("trainyard-{attempt}")))
     }
 
-    /// Gives nothing to a user who has not been delegated a part of the tree, which is common.
+    /// Returns the open folder, or `None` if no part of the tree has been delegated to this user, which is common.
     pub(crate) fn create(&self) -> Option<File> {
+        // It may exist already, with limits on it. Opening it tells whether it is there.
         let _ = fs::create_dir(&self.0);
         File::open(&self.0).ok()
     }
@@ -44,18 +47,20 @@ impl Cgroup {
         pids.lines().filter_map(|pid| pid.parse().ok()).collect()
     }
 
-    /// Unlike a round of signals, this cannot be outrun by forking. It does nothing before Linux 5.14.
+    /// Kills all members. Unlike a round of signals, this cannot be outrun by forking.
     pub(crate) fn kill(&self) {
+        // The file exists only since Linux 5.14, so callers signal the processes too.
         let _ = fs::write(self.0.join("cgroup.kill"), "1");
     }
 
-    /// The kernel refuses while it has members.
+    /// Removes the cgroup and those below it, as far as they have no members.
     pub(crate) fn remove(&self) {
         for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 Self(entry.path()).remove();
             }
         }
+        // It may never have been created. One that stays behind does no harm.
         let _ = fs::remove_dir(&self.0);
     }
 }

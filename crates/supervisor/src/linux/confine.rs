@@ -1,110 +1,154 @@
-//! Holding a job to its `cpus` and `memory`, on a node that has `enforce_limits`.
+//! Enforcing a job's `cpus` and `memory` with cgroups, on a node that has `enforce_limits`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use trainyard_model::spec::Spec;
 use trainyard_model::{AttemptId, Size};
 
 use super::cgroup::Cgroup;
 
-/// Over so many microseconds the kernel counts a job's CPU time.
-const PERIOD: u64 = 100_000;
+/// The kernel grants a job its CPU quota anew in each period of this many microseconds.
+const CPU_PERIOD_US: u64 = 100_000;
 
-/// The cgroups that have a job's limits.
-#[derive(Default)]
-pub(crate) struct Confinement {
-    /// Of version 2. It takes the place of the job's plain one.
-    pub(crate) unified: Option<Cgroup>,
-    /// Of version 1: one for each controller.
-    pub(crate) separate: Vec<Cgroup>,
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; the agent has to be root, or to run under `trainyard service install`")]
+pub(crate) struct CannotEnforce(#[from] CgroupError);
+
+#[derive(Debug, thiserror::Error)]
+enum CgroupError {
+    #[error("cannot set up {}: {source}", path.display())]
+    Setup { path: PathBuf, source: io::Error },
+    #[error("no cgroup within reach hands down {}", .0.join(" and "))]
+    NotDelegated(Vec<&'static str>),
 }
 
-impl Confinement {
-    /// The error says why it cannot be had.
-    pub(crate) fn create(spec: &Spec, attempt: AttemptId, own: Option<&Cgroup>) -> Result<Self, String> {
-        Self::with(spec.cpus, spec.memory, attempt, own)
-    }
+/// The cgroups that carry a job's limits.
+#[derive(Default)]
+pub(crate) struct LimitCgroups {
+    /// This takes the place of the job's ordinary cgroup.
+    pub(crate) v2: Option<Cgroup>,
+    /// One for each controller that is in a v1 hierarchy.
+    pub(crate) v1: Vec<Cgroup>,
+}
 
-    pub(crate) fn remove(&self) {
-        self.unified.iter().chain(&self.separate).for_each(Cgroup::remove);
-    }
-
-    pub(crate) fn with(
+impl LimitCgroups {
+    /// `own` is the v2 cgroup of this process.
+    pub(crate) fn create(
         cpus: Option<u32>,
         memory: Option<Size>,
         attempt: AttemptId,
         own: Option<&Cgroup>,
-    ) -> Result<Self, String> {
-        let (quota, bytes) = (cpus.map(|cpus| u64::from(cpus) * PERIOD), memory.map(|size| size.0));
-        let mut made = Self::default();
-        let (mut controllers, mut settings) = (Vec::new(), Vec::new());
-        let mut set_up = || {
-            for (controller, limit) in [("cpu", quota), ("memory", bytes)] {
-                match (limit, Cgroup::own_for(controller)) {
-                    (None, _) => {}
-                    (Some(limit), Some(parent)) => {
-                        set(made.separate.push_mut(parent.child(attempt)), &first_version(controller, limit))?;
-                    }
-                    (Some(limit), None) => {
-                        controllers.push(controller);
-                        settings.extend(second_version(controller, limit));
-                    }
-                }
-            }
-            if !controllers.is_empty() {
-                set(made.unified.insert(parent_for(own, &controllers)?.child(attempt)), &settings)?;
-            }
-            io::Result::Ok(())
-        };
-        if let Err(error) = set_up() {
-            made.remove();
-            return Err(format!("{error}; the agent has to be root, or to run under `trainyard service install`"));
+    ) -> Result<Self, CannotEnforce> {
+        let limits = [("cpu", cpus.map(|cpus| u64::from(cpus) * CPU_PERIOD_US)), ("memory", memory.map(|size| size.0))];
+        let mut cgroups = Self::default();
+        if let Err(error) = cgroups.set_up(limits, attempt, own) {
+            cgroups.remove();
+            return Err(error.into());
         }
-        Ok(made)
+        Ok(cgroups)
+    }
+
+    pub(crate) fn remove(&self) {
+        for cgroup in self.v2.iter().chain(&self.v1) {
+            cgroup.remove();
+        }
+    }
+
+    /// Each cgroup is added to `self` before it is created, so that the caller can remove it after a failure.
+    fn set_up(
+        &mut self,
+        limits: [(&'static str, Option<u64>); 2],
+        attempt: AttemptId,
+        own: Option<&Cgroup>,
+    ) -> Result<(), CgroupError> {
+        let mut v2_controllers = Vec::new();
+        let mut v2_settings = Vec::new();
+        for (controller, limit) in limits {
+            let Some(limit) = limit else { continue };
+            if let Some(parent) = Cgroup::own_for(controller) {
+                create_with(self.v1.push_mut(parent.child(attempt)), &settings_for_v1(controller, limit))?;
+            } else {
+                v2_controllers.push(controller);
+                v2_settings.extend(settings_for_v2(controller, limit));
+            }
+        }
+        if !v2_controllers.is_empty() {
+            let parent = find_v2_parent(own, v2_controllers)?;
+            create_with(self.v2.insert(parent.child(attempt)), &v2_settings)?;
+        }
+        Ok(())
     }
 }
 
-/// Moves the calling process there.
+/// Moves the calling process into `cgroup`.
 pub(crate) fn enter(cgroup: &Cgroup) -> io::Result<()> {
     fs::write(cgroup.0.join("cgroup.procs"), "0")
 }
 
-/// A file, its value, and whether every kernel has it. Without a limit on swap, a job above its memory would crawl on.
-type Setting = (&'static str, String, bool);
+struct CgroupSetting {
+    file: &'static str,
+    value: String,
+    /// Set for the limits on swap, which not every kernel has. Without one, a job above its memory would crawl on.
+    is_optional: bool,
+}
 
-fn first_version(controller: &str, limit: u64) -> [Setting; 2] {
-    if controller == "cpu" {
-        [("cpu.cfs_period_us", PERIOD.to_string(), true), ("cpu.cfs_quota_us", limit.to_string(), true)]
-    } else {
-        [("memory.limit_in_bytes", limit.to_string(), true), ("memory.memsw.limit_in_bytes", limit.to_string(), false)]
+impl CgroupSetting {
+    fn required(file: &'static str, value: &impl ToString) -> Self {
+        Self { file, value: value.to_string(), is_optional: false }
+    }
+
+    fn optional(file: &'static str, value: u64) -> Self {
+        Self { file, value: value.to_string(), is_optional: true }
     }
 }
 
-fn second_version(controller: &str, limit: u64) -> Vec<Setting> {
+fn settings_for_v1(controller: &str, limit: u64) -> [CgroupSetting; 2] {
     if controller == "cpu" {
-        vec![("cpu.max", format!("{limit} {PERIOD}"), true)]
+        [
+            CgroupSetting::required("cpu.cfs_period_us", &CPU_PERIOD_US),
+            CgroupSetting::required("cpu.cfs_quota_us", &limit),
+        ]
     } else {
-        vec![("memory.max", limit.to_string(), true), ("memory.swap.max", "0".to_owned(), false)]
+        [
+            CgroupSetting::required("memory.limit_in_bytes", &limit),
+            CgroupSetting::optional("memory.memsw.limit_in_bytes", limit),
+        ]
     }
 }
 
-fn set(cgroup: &Cgroup, settings: &[Setting]) -> io::Result<()> {
-    let write = |(file, value, is_needed): &Setting| {
-        fs::write(cgroup.0.join(file), value).or_else(|error| if *is_needed { Err(error) } else { Ok(()) })
-    };
-    (fs::create_dir(&cgroup.0).and_then(|()| settings.iter().try_for_each(write)))
-        .map_err(|error| io::Error::other(format!("cannot set up {}: {error}", cgroup.0.display())))
+fn settings_for_v2(controller: &str, limit: u64) -> Vec<CgroupSetting> {
+    if controller == "cpu" {
+        vec![CgroupSetting::required("cpu.max", &format!("{limit} {CPU_PERIOD_US}"))]
+    } else {
+        vec![CgroupSetting::required("memory.max", &limit), CgroupSetting::optional("memory.swap.max", 0)]
+    }
 }
 
-/// In version 2, a cgroup that has processes cannot hand controllers down. So the job's goes beside ours, or higher.
-fn parent_for(own: Option<&Cgroup>, controllers: &[&str]) -> io::Result<Cgroup> {
-    let wanted: Vec<_> = controllers.iter().map(|controller| format!("+{controller}")).collect();
-    let above = own.into_iter().flat_map(|own| own.0.ancestors()).take_while(|it| it.join("cgroup.procs").exists());
-    let is_root = |folder: &Path| !folder.join("cgroup.type").exists();
-    let is_empty = |folder: &Path| is_root(folder) || Cgroup(folder.to_owned()).members().is_empty();
-    let mut able =
-        above.filter(|it| is_empty(it) && fs::write(it.join("cgroup.subtree_control"), wanted.join(" ")).is_ok());
-    let refusal = || io::Error::other(format!("no cgroup within reach hands down {}", controllers.join(" and ")));
-    able.next().map(|folder| Cgroup(folder.to_owned())).ok_or_else(refusal)
+fn create_with(cgroup: &Cgroup, settings: &[CgroupSetting]) -> Result<(), CgroupError> {
+    let setup_error = |source| CgroupError::Setup { path: cgroup.0.clone(), source };
+    fs::create_dir(&cgroup.0).map_err(setup_error)?;
+    for setting in settings {
+        if let Err(error) = fs::write(cgroup.0.join(setting.file), &setting.value)
+            && !setting.is_optional
+        {
+            return Err(setup_error(error));
+        }
+    }
+    Ok(())
+}
+
+/// In v2, only the root cgroup or one without processes can enable controllers for its children. So the job's cgroup goes
+/// beside ours, or higher up.
+fn find_v2_parent(own: Option<&Cgroup>, controllers: Vec<&'static str>) -> Result<Cgroup, CgroupError> {
+    let enable = controllers.iter().map(|controller| format!("+{controller}")).collect::<Vec<_>>().join(" ");
+    let is_cgroup = |folder: &&Path| folder.join("cgroup.procs").exists();
+    for folder in own.into_iter().flat_map(|own| own.0.ancestors()).take_while(is_cgroup) {
+        let cgroup = Cgroup(folder.to_owned());
+        let is_root = !folder.join("cgroup.type").exists();
+        if (is_root || cgroup.members().is_empty()) && fs::write(folder.join("cgroup.subtree_control"), &enable).is_ok()
+        {
+            return Ok(cgroup);
+        }
+    }
+    Err(CgroupError::NotDelegated(controllers))
 }

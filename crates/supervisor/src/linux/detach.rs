@@ -1,14 +1,14 @@
-//! Shedding what a long-lived process inherits from whoever happened to start it.
+//! Detaching a long-lived process from whoever happened to start it.
 
 use std::{fs, io};
 
 use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::{self, ForkResult};
 
-/// Leaves the caller's terminal, folder, descriptors and signal settings. Call it before opening anything.
+/// Leaves the caller's terminal, working folder, descriptors and signal settings. Call this before opening any file.
 #[expect(unsafe_code)]
 pub fn from_caller() -> io::Result<()> {
-    // This fails only for a process that leads a group already.
+    // This fails only if the process leads a group already.
     let _ = unistd::setsid();
     std::env::set_current_dir("/")?;
 
@@ -27,7 +27,7 @@ pub fn from_caller() -> io::Result<()> {
     Ok(SigSet::empty().thread_set_mask()?)
 }
 
-/// Continues in an orphan, which the caller need not reap. Call it before starting any thread.
+/// Forks and continues in the orphaned child, which the caller need not reap. Call this before starting any thread.
 #[expect(unsafe_code)]
 pub fn from_parent() -> io::Result<()> {
     // SAFETY: the process has one thread, so the child's memory is consistent.

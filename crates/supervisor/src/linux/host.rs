@@ -1,4 +1,4 @@
-//! Facts about this host that bear on whether its jobs and its state are safe.
+//! Facts about this host that decide whether its jobs and its state are safe.
 
 use std::path::Path;
 
@@ -6,19 +6,19 @@ use trainyard_model::{AttemptId, Size};
 pub use trainyard_platform::host_name as name;
 
 use super::cgroup::Cgroup;
-use super::confine::Confinement;
+use super::confine::LimitCgroups;
 
-/// Its memory, in bytes.
+/// The host's memory, in bytes.
 pub fn memory() -> std::io::Result<u64> {
     Ok(nix::sys::sysinfo::sysinfo()?.ram_total())
 }
 
-/// For a host where no agent has asked the driver.
+/// The driver's version, for a host on which no agent has asked NVML.
 pub(crate) fn nvidia_driver() -> Option<String> {
     Some(std::fs::read_to_string("/sys/module/nvidia/version").ok()?.trim().to_owned())
 }
 
-/// The kind of filesystem that holds `path`, if its locks and syncs may be another machine's business.
+/// The name of the filesystem that holds `path`, if it is one whose locks and syncs may depend on another machine.
 pub fn network_filesystem(path: &Path) -> Option<&'static str> {
     let disk = path.ancestors().find_map(|path| rustix::fs::statfs(path).ok())?;
     // The kernel's magic numbers have 32 bits, in a field whose type differs between architectures.
@@ -35,8 +35,8 @@ pub fn network_filesystem(path: &Path) -> Option<&'static str> {
     }
 }
 
-/// The user's name, if this process belongs to a systemd login whose end may take the jobs, or their shared memory,
-/// with it. systemd spares root.
+/// The user's name, if this process belongs to a systemd login whose end may kill the jobs or remove their shared memory.
+/// systemd spares root.
 pub fn user_without_lingering() -> Option<String> {
     std::env::var_os("XDG_SESSION_ID")?;
     let user = nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??;
@@ -45,23 +45,31 @@ pub fn user_without_lingering() -> Option<String> {
 
 /// Whether a job that this process started would get a cgroup.
 pub fn has_cgroups() -> bool {
-    Cgroup::own()
-        .map(|own| own.child(trial()))
-        .is_some_and(|cgroup| cgroup.create().inspect(|_| cgroup.remove()).is_some())
+    let Some(own) = Cgroup::own() else { return false };
+    let cgroup = own.child(trial_id());
+    if cgroup.create().is_none() {
+        return false;
+    }
+    cgroup.remove();
+    true
 }
 
-/// Whether it could be held to its `cpus` and `memory`. The error says why not.
+/// Whether such a job could be held to its `cpus` and `memory`. The error says why not.
 pub fn can_enforce_limits() -> Result<(), String> {
-    Confinement::with(Some(1), Some(Size(1 << 30)), trial(), Cgroup::own().as_ref()).map(|made| made.remove())
+    let created = LimitCgroups::create(Some(1), Some(Size(1 << 30)), trial_id(), Cgroup::own().as_ref());
+    created.map_err(|error| error.to_string())?.remove();
+    Ok(())
 }
 
-fn trial() -> AttemptId {
+/// Names a cgroup that is created only as a test.
+fn trial_id() -> AttemptId {
     AttemptId(std::process::id().into())
 }
 
-/// Whether or not a driver serves it.
+/// Whether an NVIDIA card is on the PCI bus, with or without a driver.
 pub fn has_nvidia_card() -> bool {
     let read = |device: &Path, file| std::fs::read_to_string(device.join(file)).unwrap_or_default();
-    let is_one = |device: &Path| read(device, "vendor").trim() == "0x10de" && read(device, "class").starts_with("0x03");
-    trainyard_content::disk::children("/sys/bus/pci/devices".as_ref()).iter().any(|device| is_one(device))
+    let is_nvidia_card =
+        |device: &Path| read(device, "vendor").trim() == "0x10de" && read(device, "class").starts_with("0x03");
+    trainyard_content::disk::children("/sys/bus/pci/devices".as_ref()).iter().any(|device| is_nvidia_card(device))
 }

@@ -1,5 +1,5 @@
-//! Resource limits, priority and CPU affinity. Children inherit them, so those of whichever shell first started the
-//! daemon would otherwise bind every job after it.
+//! Resource limits, priority and CPU affinity. Children inherit these, so those of the shell that first started the daemon
+//! would otherwise apply to every job.
 
 use std::collections::BTreeMap;
 
@@ -8,32 +8,41 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use trainyard_model::{Size, Warning, WarningKind};
 use trainyard_platform::CARRIED_LIMITS;
 
-/// Those that would end a long training, each with its `ulimit` flag.
-const LIFTED: [(char, Resource); 4] =
+/// The limits that would end a long training, each with its `ulimit` flag.
+const LIFTED_LIMITS: [(char, Resource); 4] =
     [('t', Resource::Cpu), ('v', Resource::As), ('d', Resource::Data), ('f', Resource::Fsize)];
 
+/// Sets the soft limits that a job has `carried` over from its submitter. `None` means unlimited.
 pub(crate) fn apply(carried: &BTreeMap<String, Option<u64>>) {
     for (name, resource) in CARRIED_LIMITS {
-        carried.get(name).inspect(|&&soft| set_soft(resource, soft));
+        if let Some(&soft) = carried.get(name) {
+            set_soft(resource, soft);
+        }
     }
 }
 
-/// A warning if a job cannot have all of its submitter's limits, since this process's hard limits are lower.
+/// A warning, if a job cannot have all of its submitter's limits because this process's hard limits are lower.
 pub(crate) fn shortfall(carried: &BTreeMap<String, Option<u64>>) -> Option<Warning> {
-    let lowered = |&(name, resource): &(&str, Resource)| {
-        let (wanted, most) = (*carried.get(name)?, getrlimit(resource).maximum?);
-        let show = |limit: u64| if resource == Resource::Nofile { limit.to_string() } else { Size(limit).to_string() };
-        let is_lower = wanted.is_none_or(|wanted| wanted > most);
-        is_lower.then(|| format!("{name} is {} and not {}", show(most), wanted.map_or("unlimited".to_owned(), show)))
-    };
-    let lowered: Vec<_> = CARRIED_LIMITS.iter().filter_map(lowered).collect();
+    let mut lowered = Vec::new();
+    for (name, resource) in CARRIED_LIMITS {
+        let Some(&wanted) = carried.get(name) else { continue };
+        let Some(hard) = getrlimit(resource).maximum else { continue };
+        if wanted.is_none_or(|wanted| wanted > hard) {
+            let show =
+                |limit: u64| if resource == Resource::Nofile { limit.to_string() } else { Size(limit).to_string() };
+            lowered.push(format!("{name} is {} and not {}", show(hard), wanted.map_or("unlimited".to_owned(), show)));
+        }
+    }
+    if lowered.is_empty() {
+        return None;
+    }
     let remedy = "raise the hard limit of the daemon that starts it, as with LimitMEMLOCK= in its systemd unit, and \
-        for a user unit also in user@.service";
-    (!lowered.is_empty())
-        .then(|| Warning::new(WarningKind::Ulimit, format!("its ulimit for {}; {remedy}", lowered.join(", for "))))
+                  for a user unit also in user@.service";
+    Some(Warning::new(WarningKind::Ulimit, format!("its ulimit for {}; {remedy}", lowered.join(", for "))))
 }
 
-/// Clusters allow more locked memory on their compute nodes than on a login node, for RDMA.
+/// Raises the carried limit on locked memory to this process's own. For RDMA, clusters allow more of that on their compute
+/// nodes than on a login node.
 pub(crate) fn keep_own_memlock(carried: &mut BTreeMap<String, Option<u64>>) {
     let own = getrlimit(Resource::Memlock).current;
     if let Some(wanted) = carried.get_mut("memlock") {
@@ -41,32 +50,42 @@ pub(crate) fn keep_own_memlock(carried: &mut BTreeMap<String, Option<u64>>) {
     }
 }
 
-/// Undoes what can be undone.
+/// Undoes the limits, the affinity and the niceness that this process has inherited, as far as it may.
 pub fn lift() {
-    LIFTED.iter().for_each(|&(_, resource)| set_soft(resource, None));
+    for (_, resource) in LIFTED_LIMITS {
+        set_soft(resource, None);
+    }
     let mut every_cpu = CpuSet::new();
-    (0..CpuSet::MAX_CPU).for_each(|cpu| every_cpu.set(cpu));
+    for cpu in 0..CpuSet::MAX_CPU {
+        every_cpu.set(cpu);
+    }
+    // A sandbox may forbid this, and the jobs then keep the inherited affinity.
     let _ = sched_setaffinity(None, &every_cpu);
     if niceness() > 0 {
+        // This needs a privilege. Without it, `binding` reports the niceness.
         let _ = setpriority_process(None, 0);
     }
 }
 
-/// Raises the limit on open files as far as it goes, and gives it.
+/// Raises the limit on open files as far as it goes, and returns it.
 pub fn allow_many_files() -> u64 {
     set_soft(Resource::Nofile, None);
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
-/// What binds this process and so its jobs, in the words of the commands that impose it.
+/// What still restricts this process and so its jobs, named by the commands that impose it.
 pub fn binding() -> Vec<String> {
-    let limited = LIFTED.iter().filter(|&&(_, resource)| getrlimit(resource).current.is_some());
-    let nice = (niceness() > 0).then(|| format!("nice {}", niceness()));
-    limited.map(|(flag, _)| format!("ulimit -{flag}")).chain(nice).collect()
+    let limited = LIFTED_LIMITS.iter().filter(|&&(_, resource)| getrlimit(resource).current.is_some());
+    let mut restrictions: Vec<_> = limited.map(|(flag, _)| format!("ulimit -{flag}")).collect();
+    if niceness() > 0 {
+        restrictions.push(format!("nice {}", niceness()));
+    }
+    restrictions
 }
 
-/// Lets the calling thread give way to commands and to the starts of jobs. On Linux, each thread has its own niceness.
+/// Lowers the calling thread's priority below that of commands and job starts. On Linux, each thread has its own niceness.
 pub fn give_way() {
+    // The thread works just as well at its old priority.
     let _ = setpriority_process(Some(rustix::thread::gettid()), niceness() + 5);
 }
 
@@ -74,8 +93,9 @@ fn niceness() -> i32 {
     getpriority_process(None).unwrap_or(0)
 }
 
-/// As near to `soft` as the hard limit allows.
+/// Sets the soft limit as near to `soft` as the hard limit allows.
 fn set_soft(resource: Resource, soft: Option<u64>) {
     let maximum = getrlimit(resource).maximum;
+    // A soft limit within the hard one is refused only by a sandbox, and the old one then stays.
     let _ = setrlimit(resource, Rlimit { current: soft.into_iter().chain(maximum).min(), maximum });
 }

@@ -1,4 +1,4 @@
-//! What is asked of the kernel: processes, users, cgroups, limits and host-wide locks.
+//! Thin wrappers around the kernel: processes, signals, users, cgroups, limits and host-wide locks.
 
 pub(crate) mod cgroup;
 pub(crate) mod confine;
@@ -8,5 +8,5 @@ pub mod lease;
 pub mod limits;
 pub(crate) mod owner;
 pub mod process;
-pub(crate) mod survivors;
+pub(crate) mod signals;
 pub(crate) mod usage;

@@ -1,13 +1,13 @@
 //! Acting as a job's owner.
 //!
-//! A supervisor that is root stays root, so that the job can neither signal it nor forge what is in its folder. It
-//! takes the owner's rights for as long as it touches the job's own files. The system calls are made directly, since
-//! the C library's would change every thread.
+//! A supervisor that is root stays root, so that the job can neither signal it nor forge what is in its folder. It takes
+//! the owner's ids on one thread for as long as it touches the job's own files, and the job's process takes them for good.
+//! The system calls are made directly, since libc's wrappers would change the ids of every thread.
 
 use std::ffi::CString;
-use std::fs::DirBuilder;
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -18,7 +18,7 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use trainyard_content::disk;
 
-/// Empty where jobs run as this process does.
+/// The user as whom a job runs. It has no ids if that is the user of this process.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Owner(Option<Ids>);
 
@@ -29,19 +29,35 @@ struct Ids {
     groups: Vec<Gid>,
 }
 
-/// Whether this process has more rights than the owner of a job may use.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OwnerError {
+    #[error("cannot look up the user {name}: {source}")]
+    Lookup { name: String, source: nix::Error },
+    #[error("there is no Unix user {name} on {host}")]
+    Unknown { name: String, host: String },
+}
+
+/// Only the message is kept, since callers outside this crate print an error together with its sources.
+impl From<OwnerError> for io::Error {
+    fn from(error: OwnerError) -> Self {
+        Self::other(error.to_string())
+    }
+}
+
+/// Whether this process has more rights than the job's `owner`, and so must take on that user's ids.
 pub fn runs_for_another(owner: &str) -> bool {
     owner != "root" && rustix::process::geteuid().is_root()
 }
 
 impl Owner {
     /// Root runs a job as its owner or not at all. Anyone else runs every job as themselves.
-    pub(crate) fn find(name: &str) -> Result<Self, String> {
+    pub(crate) fn find(name: &str) -> Result<Self, OwnerError> {
         if !runs_for_another(name) {
             return Ok(Self(None));
         }
-        let failed = |error| format!("cannot look up the user {name}: {error}");
-        let unknown = || format!("there is no Unix user {name} on {}", super::host::name().unwrap_or_default());
+        let failed = |source| OwnerError::Lookup { name: name.to_owned(), source };
+        let unknown =
+            || OwnerError::Unknown { name: name.to_owned(), host: trainyard_platform::host_name().unwrap_or_default() };
         let user = User::from_name(name).map_err(failed)?.ok_or_else(unknown)?;
         let groups = getgrouplist(&CString::new(name).map_err(|_| unknown())?, user.gid).map_err(failed)?;
         Ok(Self(Some(Ids {
@@ -51,63 +67,81 @@ impl Owner {
         })))
     }
 
-    /// Runs `work` with the owner's rights and no others, on this thread.
-    pub(crate) fn act<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+    /// Runs `work` on this thread with the owner's rights and no others.
+    pub(crate) fn with_rights<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         let Some(ids) = &self.0 else { return Ok(work()) };
-        let (group, groups) = (rustix::process::getegid(), rustix::process::getgroups()?);
+        let group = rustix::process::getegid();
+        let groups = rustix::process::getgroups()?;
         set_thread_groups(&ids.groups)?;
-        let assumed = set_thread_res_gid(None, ids.group, None).and_then(|()| set_thread_res_uid(None, ids.user, None));
-        let result = assumed.map(|()| work());
+        let switched =
+            set_thread_res_gid(None, ids.group, None).and_then(|()| set_thread_res_uid(None, ids.user, None));
+        let result = switched.map(|()| work());
         set_thread_res_uid(None, Uid::ROOT, None)?;
         set_thread_res_gid(None, group, None)?;
         set_thread_groups(&groups)?;
         Ok(result?)
     }
 
-    /// For good. The process must have one thread.
-    pub(crate) fn assume(&self) -> io::Result<()> {
+    /// Takes on the owner's ids with no way back. The process must have a single thread.
+    pub(crate) fn switch_permanently(&self) -> io::Result<()> {
         let Some(Ids { user, group, groups }) = &self.0 else { return Ok(()) };
         set_thread_groups(groups)?;
         set_thread_res_gid(*group, *group, *group)?;
         Ok(set_thread_res_uid(*user, *user, *user)?)
     }
 
-    /// Has `command` run as the owner for good, and with no signal blocked.
+    /// Makes `command` run as the owner, and with no signal blocked.
     #[expect(unsafe_code)]
-    pub(crate) fn equip<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+    pub(crate) fn apply_to<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         let owner = self.clone();
-        // SAFETY: it makes system calls, and allocates nothing.
-        unsafe {
-            command
-                .pre_exec(move || SigSet::empty().thread_set_mask().map_err(Into::into).and_then(|()| owner.assume()))
-        }
+        let before_exec = move || {
+            SigSet::empty().thread_set_mask()?;
+            owner.switch_permanently()
+        };
+        // SAFETY: the closure only makes system calls, and allocates nothing.
+        unsafe { command.pre_exec(before_exec) }
     }
 
-    /// Makes a folder that is the owner's alone, unless it is there. It must be in one that they cannot write.
-    pub(crate) fn provide(&self, folder: &Path) -> io::Result<()> {
-        crate::files::outputs::create_root(folder.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+    /// Creates a folder that only the owner can enter, unless it exists. The owner must not be able to write to its parent.
+    pub(crate) fn create_private_folder(&self, folder: &Path) -> io::Result<()> {
+        create_root(folder.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
         match DirBuilder::new().mode(0o700).create(folder) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            _ => self.give(folder),
+            _ => self.chown(folder),
         }
     }
 
-    /// Removes a folder from [`Owner::provide`], and gives the size that this frees.
-    pub(crate) fn clear(&self, folder: &Path, dry_run: bool) -> io::Result<u64> {
-        if !folder.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+    /// Empties a private folder as the owner, removes it as this process, and returns the bytes freed.
+    pub(crate) fn remove_private_folder(&self, folder: &Path, dry_run: bool) -> io::Result<u64> {
+        if !folder.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
             return Ok(0);
         }
-        let empty = || {
-            (!dry_run).then(|| disk::open_up(folder)).transpose()?;
+        let freed = self.with_rights(|| {
+            if !dry_run {
+                disk::open_up(folder)?;
+            }
             disk::children(folder).iter().map(|path| disk::clear(path, dry_run)).sum::<io::Result<u64>>()
-        };
-        let size = self.act(empty)??;
-        (!dry_run).then(|| std::fs::remove_dir(folder)).transpose().map(|_| size)
+        })??;
+        if !dry_run {
+            fs::remove_dir(folder)?;
+        }
+        Ok(freed)
     }
 
-    /// `path` must be in a folder that the owner cannot write.
-    pub(crate) fn give(&self, path: &Path) -> io::Result<()> {
-        let give = |ids: &Ids| std::os::unix::fs::lchown(path, Some(ids.user.as_raw()), Some(ids.group.as_raw()));
-        self.0.as_ref().map_or(Ok(()), give)
+    /// Gives `path` to the owner. They must not be able to write to its folder, or they could swap it for another file.
+    pub(crate) fn chown(&self, path: &Path) -> io::Result<()> {
+        let Some(ids) = &self.0 else { return Ok(()) };
+        std::os::unix::fs::lchown(path, Some(ids.user.as_raw()), Some(ids.group.as_raw()))
     }
+}
+
+/// Creates the parent of private folders, and its own parents, so that other users can pass through but not list them.
+pub fn create_root(folder: &Path) -> io::Result<()> {
+    let missing: Vec<_> = folder.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
+    DirBuilder::new().recursive(true).mode(0o711).create(folder)?;
+    // The umask may have taken some of those permissions away.
+    for created in missing {
+        fs::set_permissions(created, Permissions::from_mode(0o711))?;
+    }
+    Ok(())
 }

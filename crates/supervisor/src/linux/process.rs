@@ -1,4 +1,5 @@
-//! Telling processes apart. A pid alone may name a stranger by the time it is used.
+//! Reading processes from `/proc`. A pid alone may belong to another process by the time it is used, so a process is
+//! identified by the boot id, its pid and its start time.
 
 use std::collections::{BTreeMap, HashSet};
 use std::os::unix::fs::MetadataExt;
@@ -41,22 +42,23 @@ impl Identity {
         Process::read(self.pid).is_ok_and(|process| process.identity == *self && !process.zombie)
     }
 
-    /// By STOP, or by Ctrl-Z.
+    /// Whether the process has been stopped, by STOP or Ctrl-Z.
     pub fn is_suspended(&self) -> bool {
         Process::read(self.pid).is_ok_and(|process| process.identity == *self && process.is_stopped)
     }
 
-    /// Signals this very process, and says whether it was there to receive it.
+    /// Signals exactly this process, and returns whether it was there to receive the signal.
     pub fn signal(&self, signal: Signal) -> bool {
-        let (Some(pid), Some(signal)) = (Pid::from_raw(self.pid), rustix::process::Signal::from_named_raw(signal.0))
-        else {
+        let Some(pid) = Pid::from_raw(self.pid) else { return false };
+        let Some(signal) = rustix::process::Signal::from_named_raw(signal.0) else { return false };
+        // The pidfd is opened before the identity is checked, so that it cannot refer to a later process with the same pid.
+        let pidfd = pidfd_open(pid, PidfdFlags::empty());
+        if !self.is_alive() {
             return false;
-        };
-        // Opened before the comparison, the descriptor cannot come to mean another process after it.
-        match pidfd_open(pid, PidfdFlags::empty()) {
-            _ if !self.is_alive() => false,
-            Ok(descriptor) => pidfd_send_signal(descriptor, signal).is_ok(),
-            // Linux before 5.3, and some sandboxes.
+        }
+        match pidfd {
+            Ok(pidfd) => pidfd_send_signal(pidfd, signal).is_ok(),
+            // Linux before 5.3 has no pidfds, and some sandboxes forbid them.
             Err(_) => rustix::process::kill_process(pid, signal).is_ok(),
         }
     }
@@ -66,7 +68,7 @@ pub(crate) fn own_pid() -> i32 {
     std::process::id().cast_signed()
 }
 
-/// Whose a process is.
+/// A process's user and ancestors, from which the agent tells whose it is.
 #[derive(Clone, Debug)]
 pub struct Lineage {
     pub user: String,
@@ -76,14 +78,16 @@ pub struct Lineage {
 
 impl Lineage {
     pub fn of(pid: u32) -> Option<Self> {
-        let (process, user) = (Process::living(pid)?, user_name(fs::metadata(format!("/proc/{pid}")).ok()?.uid()));
-        let ancestors = std::iter::successors(Some(process.parent), |&pid| Process::read(pid).ok().map(|it| it.parent));
+        let process = Process::living(pid)?;
+        let user = user_name(fs::metadata(format!("/proc/{pid}")).ok()?.uid());
+        let ancestors =
+            std::iter::successors(Some(process.parent), |&pid| Process::read(pid).ok().map(|parent| parent.parent));
         // Pids are reused while this reads, so the chain may run in a circle.
         Some(Self { user, ancestors: ancestors.take(64).collect() })
     }
 }
 
-/// Each is looked up once: that may be a request to a directory service.
+/// Names are cached, since each lookup may be a request to a directory service.
 fn user_name(uid: u32) -> String {
     static NAMES: Mutex<BTreeMap<u32, String>> = Mutex::new(BTreeMap::new());
     let look_up =
@@ -99,10 +103,10 @@ pub(crate) struct Process {
     pub(crate) identity: Identity,
     pub(crate) parent: i32,
     pub(crate) group: i32,
-    /// That of its main thread, at most 15 bytes.
+    /// The name of its main thread, which has at most 15 bytes.
     pub(crate) name: String,
     pub(crate) has_terminal: bool,
-    /// By STOP or the like.
+    /// Set if it has been stopped by STOP or a similar signal.
     pub(crate) is_stopped: bool,
     zombie: bool,
     /// Bit N-1 stands for signal N.
@@ -122,7 +126,7 @@ impl Process {
     }
 
     fn parse(boot_id: &BootId, pid: i32, stat: &str) -> Option<Self> {
-        // The name comes second, and may hold anything. `field` counts as proc_pid_stat(5) does.
+        // The name comes second, and may contain anything. `field` takes the numbers of proc_pid_stat(5).
         let (name, fields) = stat.split_once(" (")?.1.rsplit_once(") ")?;
         let fields: Vec<_> = fields.split(' ').collect();
         let field = |number: usize| fields.get(number - 3).copied();
@@ -154,7 +158,7 @@ impl Process {
         self.caught_signals >> (signal.0 - 1) & 1 == 1
     }
 
-    /// One of its files in `/proc`. It is empty if the process has ended, or is not ours to look at.
+    /// Reads one of the process's files in `/proc`. The text is empty if it has ended, or if we may not look at it.
     pub(crate) fn read_file(&self, name: &str) -> String {
         let bytes = fs::read(format!("/proc/{}/{name}", self.identity.pid)).unwrap_or_default();
         String::from_utf8_lossy(&bytes).into_owned()
@@ -164,18 +168,19 @@ impl Process {
         self.read_file("cmdline").split_terminator('\0').map(Into::into).collect()
     }
 
-    /// As it was when the program started.
+    /// An environment variable, as it was when the program started.
     pub(crate) fn variable(&self, name: &str) -> Option<String> {
         let environment = self.read_file("environ");
         environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')).map(Into::into)
     }
 
-    /// Their names.
+    /// The names of the process's threads.
     pub(crate) fn threads(&self) -> Vec<String> {
         let tasks = fs::read_dir(format!("/proc/{}/task", self.identity.pid)).into_iter().flatten().flatten();
         tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok()).collect()
     }
 
+    /// The live descendants of this process, parents before their children.
     pub(crate) fn descendants() -> Vec<Self> {
         Self::trees(|process| process.parent == own_pid())
     }
@@ -188,6 +193,7 @@ impl Process {
         loop {
             let parents: HashSet<_> = found.iter().map(|process| process.identity.pid).collect();
             found.extend(rest.extract_if(.., |process| parents.contains(&process.parent)));
+            // No process has been added in this round.
             if found.len() == parents.len() {
                 found.retain(|process| !process.zombie);
                 return found;
@@ -205,7 +211,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_very_process_is_signalled_and_a_zombie_is_dead() {
+    fn a_signal_never_reaches_a_reused_pid_and_a_zombie_is_dead() {
         let mut child = Command::new("sleep").arg("30").spawn().unwrap();
         let identity = Process::read(child.id().cast_signed()).unwrap().identity;
         let earlier = Identity { start_time: identity.start_time - 1, ..identity.clone() };

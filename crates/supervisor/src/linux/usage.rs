@@ -1,4 +1,4 @@
-//! What the kernel has counted of the job's processes.
+//! Reaping a job's processes, and reading what the kernel has counted for them.
 
 use std::fs;
 use std::mem::MaybeUninit;
@@ -12,11 +12,12 @@ use trainyard_model::job::Usage;
 
 use super::cgroup::Cgroup;
 
-/// Gives a child that has ended with its status, and adds what it has used to `total`. Every process of a job is reaped
-/// by the supervisor or by another of them, so this covers them all. It is an error if there is no child.
+/// Reaps one child that has ended, if there is one, and adds what it has used to `total`. Every process of a job is reaped
+/// by the supervisor or by one of the others, so the total covers them all. Fails if this process has no child left.
 #[expect(unsafe_code, clippy::cast_precision_loss)]
 pub(crate) fn reap(total: &mut Usage) -> nix::Result<Option<(i32, ExitStatus)>> {
-    let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
+    let mut status = 0;
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
     // SAFETY: both pointers are valid for writes, and all zeros is a valid `rusage`.
     let (pid, usage) =
         unsafe { (libc::wait4(-1, &raw mut status, libc::WNOHANG, usage.as_mut_ptr()), usage.assume_init()) };
@@ -32,14 +33,15 @@ pub(crate) fn reap(total: &mut Usage) -> nix::Result<Option<(i32, ExitStatus)>> 
     Ok(Some((pid, ExitStatus::from_raw(status))))
 }
 
-/// Counts the kills by the kernel's OOM killer in a memory cgroup, of version 1 or 2.
+/// The counter of OOM kills in a memory cgroup, of v1 or v2.
 pub(crate) struct OomKills(PathBuf);
 
 impl OomKills {
-    /// In the first of these that has the controller.
+    /// Takes the first of `cgroups` that has the memory controller.
     pub(crate) fn find<'a>(cgroups: impl IntoIterator<Item = &'a Cgroup>) -> Option<Self> {
-        let mut files =
-            cgroups.into_iter().flat_map(|it| ["memory.oom_control", "memory.events"].map(|file| it.0.join(file)));
+        let mut files = cgroups
+            .into_iter()
+            .flat_map(|cgroup| ["memory.oom_control", "memory.events"].map(|file| cgroup.0.join(file)));
         files.find(|file| file.exists()).map(Self)
     }
 

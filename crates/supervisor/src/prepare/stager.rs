@@ -1,81 +1,92 @@
-//! The process that stages an attempt, from the supervisor's side. What it prints is the beginning of the job's log.
+//! The supervisor's handle on its staging process. What that prints on stderr is the beginning of the job's log.
 
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Instant;
 
 use nix::sys::signalfd::SignalFd;
-use trainyard_model::spec::environment;
+use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::Assignment;
-use trainyard_staging::{News, StagingRequest};
+use trainyard_staging::News;
 
-use super::probe::{end_descendants, is_stop_pending};
+use super::children::kill_descendants;
 use super::stage;
-use crate::folder::log::Log;
+use crate::folder::log::LogWriter;
 use crate::launch::command;
 use crate::launch::container::Container;
 use crate::linux::owner::Owner;
-use crate::run::watch;
+use crate::linux::signals;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the process that staged it was killed")]
+struct StagerKilled;
+
+/// Dropping this kills the process and whatever it has started.
 pub(super) struct Stager {
-    news: PipeReader,
+    messages: PipeReader,
+    /// The bytes from `messages` that have yet to be parsed.
+    unparsed: Vec<u8>,
+    /// The process's stderr, or `None` once that has been closed.
     output: Option<PipeReader>,
-    unread: Vec<u8>,
-    /// Set if it may build an image.
+    /// Set if the process may build a warm image in this container.
     container: Option<Container>,
 }
 
 impl Stager {
     pub(super) fn start(assignment: &Assignment, owner: &Owner) -> io::Result<Self> {
-        let (order, container) = (stage::order(assignment), Container::of(assignment));
-        container.iter().try_for_each(Container::wake_engine)?;
-        let (cwd, own) =
-            owner.act(|| (command::cwd(&order.spec, assignment), command::surroundings(&order.spec, assignment).0))?;
-        let mut env = assignment.local.tools.clone();
-        let path = own.get("PATH").into_iter().chain(env.get("PATH")).cloned().collect::<Vec<_>>().join(":");
-        env.retain(|name, _| environment::is_of_network(name));
-        env.extend(own.into_iter().chain([("PATH".to_owned(), path)]));
-        env.insert(environment::ATTEMPT_ID.to_owned(), assignment.id.to_string());
-        let order =
-            StagingRequest { cwd, env, podman: container.clone().map(|it| it.engine).unwrap_or_default(), ..order };
+        let mut request = stage::order(assignment);
+        let container = Container::of(assignment);
+        if let Some(container) = &container {
+            container.start_pause_process()?;
+            request.podman = container.podman.clone();
+        }
+        let (cwd, job_env) = owner.with_rights(|| {
+            (command::cwd(&request.spec, assignment), command::host_environment(&request.spec, assignment))
+        })?;
+        request.cwd = cwd;
+        request.env = environment_for_tools(assignment, job_env);
 
-        let ((orders, mut instruct), (news, tell), (output, print)) = (io::pipe()?, io::pipe()?, owner.act(io::pipe)??);
-        let mut stager = Command::new("/proc/self/exe");
-        stager.arg0("ty-stager").arg(stage::STAGE).env_clear().env(environment::ATTEMPT_ID, assignment.id.to_string());
-        stager.stdin(orders).stdout(tell).stderr(print).process_group(0).spawn()?;
-        drop(stager);
-        let container = container.filter(|_| order.spec.install_deps);
-        let stager = Self { news, output: Some(output), unread: Vec::new(), container };
-        instruct.write_all((serde_json::to_string(&order)? + "\n").as_bytes()).map(|()| stager)
+        let (stdin, mut request_writer) = io::pipe()?;
+        let (messages, stdout) = io::pipe()?;
+        // The owner must own this pipe, or an installer could not open `/dev/stderr`.
+        let (output, stderr) = owner.with_rights(io::pipe)??;
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("ty-stager").arg(stage::STAGE).env_clear().env(environment::ATTEMPT_ID, assignment.id.to_string());
+        command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).spawn()?;
+        // This closes our copies of the child's ends of the pipes.
+        drop(command);
+
+        let container = container.filter(|_| request.spec.install_deps);
+        let stager = Self { messages, unparsed: Vec::new(), output: Some(output), container };
+        request_writer.write_all((serde_json::to_string(&request)? + "\n").as_bytes())?;
+        Ok(stager)
     }
 
-    /// Gives nothing if the supervisor is asked to stop.
-    pub(super) fn next(&mut self, signals: &SignalFd, log: &mut Log) -> io::Result<Option<News>> {
+    /// Copies the process's output to `log` until its next message. Returns `None` if a stop is requested first.
+    pub(super) fn next_message(&mut self, signals: &SignalFd, log: &mut LogWriter) -> io::Result<Option<News>> {
         let mut buffer = [0; 16 * 1024];
         loop {
-            let line = self.unread.iter().position(|&byte| byte == b'\n');
-            let deadline = line.map(|_| std::time::Instant::now());
-            let (_, [has_output, has_news]) =
-                watch::sleep(signals, [self.output.as_ref(), Some(&self.news)], deadline)?;
-            if is_stop_pending(signals)? {
+            let line_end = self.unparsed.iter().position(|&byte| byte == b'\n');
+            // With a whole message at hand, this only looks for signals and output, and does not wait.
+            let deadline = line_end.map(|_| Instant::now());
+            let [has_output, has_message] =
+                signals::wait(signals, [self.output.as_ref(), Some(&self.messages)], deadline)?.pipes;
+            if signals::take_stop_request(signals)? {
                 return Ok(None);
-            } else if let Some(output) = self.output.as_mut().filter(|_| has_output) {
-                // First, since its last news comes after all that it prints.
+            }
+            // Output comes first, so that the log is complete by the last message.
+            if has_output && let Some(output) = &mut self.output {
                 match output.read(&mut buffer)? {
                     0 => self.output = None,
                     length => log.append(&buffer[..length]),
                 }
-            } else if let Some(end) = line {
-                return Ok(Some(serde_json::from_slice(self.unread.drain(..=end).as_slice())?));
-            } else if has_news {
-                match self.news.read(&mut buffer)? {
-                    0 => {
-                        return Err(io::Error::new(
-                            io::ErrorKind::UnexpectedEof,
-                            "the process that staged it was killed",
-                        ));
-                    }
-                    length => self.unread.extend(&buffer[..length]),
+            } else if let Some(end) = line_end {
+                return Ok(Some(serde_json::from_slice(self.unparsed.drain(..=end).as_slice())?));
+            } else if has_message {
+                match self.messages.read(&mut buffer)? {
+                    0 => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, StagerKilled)),
+                    length => self.unparsed.extend(&buffer[..length]),
                 }
             }
         }
@@ -84,7 +95,20 @@ impl Stager {
 
 impl Drop for Stager {
     fn drop(&mut self) {
-        end_descendants();
-        self.container.iter().for_each(Container::remove);
+        kill_descendants();
+        if let Some(container) = &self.container {
+            container.remove();
+        }
     }
+}
+
+/// The job's environment on top of the agent's network settings. The agent's PATH comes after the job's.
+fn environment_for_tools(assignment: &Assignment, job_env: Table) -> Table {
+    let mut env = assignment.local.tools.clone();
+    let path = job_env.get("PATH").into_iter().chain(env.get("PATH")).cloned().collect::<Vec<_>>().join(":");
+    env.retain(|name, _| environment::is_of_network(name));
+    env.extend(job_env);
+    env.insert("PATH".to_owned(), path);
+    env.insert(environment::ATTEMPT_ID.to_owned(), assignment.id.to_string());
+    env
 }

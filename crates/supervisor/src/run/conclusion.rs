@@ -1,4 +1,4 @@
-//! What is done with a job's files once its last process is gone.
+//! What is done with a job's files once its last process is gone: checking them for the exit record, and listing them.
 
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -8,81 +8,111 @@ use trainyard_formats::{artifact, feed};
 use trainyard_model::job::{Exit, StopCause};
 use trainyard_model::{Size, WaitKind, WaitReason, Warning, WarningKind};
 
-use super::Agent;
-use super::slow_step::{self, SlowStep, is_stop_pending};
-use super::work::Work;
-use crate::Folder;
-use crate::files::inventory::{self, Hashing};
-use crate::folder::feed::Feeder;
+use super::job::PreparedJob;
+use super::metrics_copier::MetricsCopier;
+use crate::files::inventory::{self, HashProgress};
+use crate::folder::Folder;
+use crate::linux::signals::is_stop_pending;
+use crate::notice::AgentSocket;
+use crate::slow_step::{self, SlowStep};
 
-/// After a cancel, its files have so long to answer.
-const GRACE: Duration = Duration::from_secs(8);
+/// After a cancel, a step on the job's files is abandoned if it has not ended within this time.
+const FILE_STEP_GRACE: Duration = Duration::from_secs(8);
 
 pub(super) struct Conclusion<'a> {
     folder: &'a Folder,
-    agent: &'a Agent,
-    work: Arc<Work>,
-    feeder: Option<Feeder>,
-    /// Its files did not answer.
-    has_given_up: bool,
+    agent: &'a AgentSocket,
+    job: Arc<PreparedJob>,
+    /// `None` once the copier has been told to finish.
+    metrics: Option<MetricsCopier>,
+    /// Set if the check of the files was abandoned, so that listing them would hang too.
+    is_abandoned: bool,
 }
 
 impl<'a> Conclusion<'a> {
-    pub(super) fn new(folder: &'a Folder, agent: &'a Agent, work: &Arc<Work>, feeder: Feeder) -> Self {
-        Self { folder, agent, work: Arc::clone(work), feeder: Some(feeder), has_given_up: false }
+    pub(super) fn new(
+        folder: &'a Folder,
+        agent: &'a AgentSocket,
+        job: Arc<PreparedJob>,
+        metrics: MetricsCopier,
+    ) -> Self {
+        Self { folder, agent, job, metrics: Some(metrics), is_abandoned: false }
     }
 
-    /// Adds what its files say of its exit. It has its GPUs until then, since the next job may write the same files.
+    /// Adds to `exit` what the job's files say. The job keeps its GPUs meanwhile, since the next job may write the same files.
     pub(super) fn check_files(&mut self, exit: &mut Exit, was_asked_to_stop: bool) -> io::Result<()> {
-        if !self.work.has_files_to_check() {
+        if !self.job.has_files_to_check() {
             return Ok(());
         }
-        let feeder = self.feeder.take_if(|_| !self.work.spec.metrics_from.is_empty());
-        let (work, mut checked) = (Arc::clone(&self.work), exit.clone());
-        let check = move || (feeder.is_some_and(Feeder::finish), work.check_files(&mut checked).map(|()| checked));
-        let describe = || slow_step::looking_at(&self.work.cwd);
-        let is_cancelled = || was_asked_to_stop || is_stop_pending();
-        let step = SlowStep { agent: self.agent, describe: &describe, is_cancelled: &is_cancelled, grace: GRACE };
-        if let Some((is_feed_empty, checked)) = step.run(check) {
-            self.tidy_feed(is_feed_empty);
-            *exit = checked?;
-        } else {
-            self.has_given_up = true;
-            // What it was to write is unknown, so it cannot have succeeded.
+        // For the same reason, the files of `metrics_from` have to be copied to their ends now.
+        let metrics = if self.job.spec.metrics_from.is_empty() { None } else { self.metrics.take() };
+        let job = Arc::clone(&self.job);
+        let mut checked = exit.clone();
+        let check = move || {
+            let is_feed_empty = metrics.is_some_and(MetricsCopier::finish);
+            (is_feed_empty, job.check_files(&mut checked).map(|()| checked))
+        };
+        let step = SlowStep {
+            agent: self.agent,
+            describe: &|| slow_step::slow_folder_reason(&self.job.cwd),
+            is_cancelled: &|| was_asked_to_stop || is_stop_pending(),
+            grace: FILE_STEP_GRACE,
+        };
+        let Some((is_feed_empty, checked)) = step.run(check) else {
+            self.is_abandoned = true;
+            // Nobody knows whether the job has written what it should, so it must not count as succeeded.
             exit.stop.get_or_insert(StopCause::Request);
-            let summary = format!("its files in {} did not answer, so none is on record", self.work.cwd.display());
+            let summary = format!("its files in {} did not answer, so none is on record", self.job.cwd.display());
             exit.remarks.push(Warning::new(WarningKind::Files, summary));
+            return Ok(());
+        };
+        if is_feed_empty {
+            self.folder.remove(feed::FILE);
         }
+        *exit = checked?;
         Ok(())
     }
 
-    pub(super) fn record_inventory(mut self, with_hashes: bool) -> io::Result<()> {
-        if self.has_given_up {
+    /// Lists the job's outputs in the attempt's folder.
+    pub(super) fn write_inventory(mut self, with_hashes: bool) -> io::Result<()> {
+        if self.is_abandoned {
             return Ok(());
         }
-        let hashing = Arc::new(Hashing::default());
-        let (work, feeder, progress) = (Arc::clone(&self.work), self.feeder.take(), Arc::clone(&hashing));
-        let take = move || {
-            let is_feed_empty = feeder.is_some_and(Feeder::finish);
-            let Work { owner, files, spec, .. } = &*work;
-            (is_feed_empty, owner.act(|| inventory::take(files.clone(), spec, with_hashes, &progress)))
+        let progress = Arc::new(HashProgress::default());
+        let take_inventory = {
+            let job = Arc::clone(&self.job);
+            let metrics = self.metrics.take();
+            let progress = Arc::clone(&progress);
+            move || {
+                let is_feed_empty = metrics.is_some_and(MetricsCopier::finish);
+                let listed =
+                    job.owner.with_rights(|| inventory::take(job.files.clone(), &job.spec, with_hashes, &progress));
+                (is_feed_empty, listed)
+            }
         };
-        let describe = || {
-            let doing = match hashing.bytes() {
-                (_, 0) => "listing its outputs".to_owned(),
-                (done, total) => format!("hashing its outputs: {} of {}", Size(done), Size(total)),
-            };
-            WaitReason::new(WaitKind::Outputs, doing + "; it holds no GPU, and cancel ends that")
+        let is_cancelled = || {
+            if self.folder.should_skip_hashes() || is_stop_pending() {
+                progress.cancel();
+            }
+            progress.is_cancelled()
         };
-        let is_cancelled = || hashing.cancel_if(self.folder.is_to_skip_hashes() || is_stop_pending());
-        let step = SlowStep { agent: self.agent, describe: &describe, is_cancelled: &is_cancelled, grace: GRACE };
-        let Some((is_feed_empty, listed)) = step.run(take) else { return Ok(()) };
-        self.tidy_feed(is_feed_empty);
+        let step = SlowStep {
+            agent: self.agent,
+            describe: &|| describe(&progress),
+            is_cancelled: &is_cancelled,
+            grace: FILE_STEP_GRACE,
+        };
+        let Some((is_feed_empty, listed)) = step.run(take_inventory) else { return Ok(()) };
+        if is_feed_empty {
+            self.folder.remove(feed::FILE);
+        }
 
         let (inventory, rest) = listed?;
         if !rest.is_empty() {
             let mut lines = BufWriter::new(self.folder.create_file(artifact::REST_FILE)?);
-            rest.iter().try_for_each(|file| writeln!(lines, "{}", serde_json::to_string(file)?))?;
+            for file in &rest {
+                writeln!(lines, "{}", serde_json::to_string(file)?)?;
+            }
             lines.flush()?;
         }
         if inventory.files.is_empty() && inventory.left_out == 0 && inventory.overwritten.is_empty() {
@@ -90,10 +120,12 @@ impl<'a> Conclusion<'a> {
         }
         self.folder.create_file(artifact::FILE)?.write_all(&serde_json::to_vec(&inventory)?)
     }
+}
 
-    fn tidy_feed(&self, is_empty: bool) {
-        if is_empty {
-            self.folder.remove(feed::FILE);
-        }
-    }
+fn describe(progress: &HashProgress) -> WaitReason {
+    let activity = match progress.bytes() {
+        (_, 0) => "listing its outputs".to_owned(),
+        (done, total) => format!("hashing its outputs: {} of {}", Size(done), Size(total)),
+    };
+    WaitReason::new(WaitKind::Outputs, activity + "; it holds no GPU, and cancel ends that")
 }

@@ -17,12 +17,12 @@ use super::shared_folder::{FileLengths, HEARTBEAT_INTERVAL, SharedFolder};
 pub use super::tasks;
 use super::tasks::{SrunTasks, TASK_MARK};
 use super::timing::{SLURM_TIMEOUT, Timing};
-use crate::Hindrance;
 use crate::launch::command;
 use crate::linux::{host, limits};
+use crate::notice::{AgentSocket, Hindrance};
 use crate::run::allocation::ExternalAllocation;
 use crate::run::attempt::Attempt;
-use crate::run::{Agent, Host};
+use crate::run::setup::SupervisorProcess;
 
 /// The argument that makes the binary such a supervisor. The folder's path follows it.
 pub const ARGUMENT: &str = "supervise-batch";
@@ -56,7 +56,7 @@ pub fn main(path: &Path) -> ExitCode {
 /// Returns `None` if there was nothing for this supervisor to run.
 fn supervise(path: &Path) -> Result<Option<Ending>, BatchError> {
     // The cgroups are Slurm's.
-    let host = Host { cgroup: None, ..Host::settle_in()? };
+    let host = SupervisorProcess { cgroup: None, ..SupervisorProcess::set_up()? };
     SigSet::all().thread_block().map_err(io::Error::from)?;
     let shared = SharedFolder::open(path)?;
     let Some(heartbeat_file) = shared.create_heartbeat_file()? else { return Ok(None) };
@@ -70,7 +70,7 @@ fn supervise(path: &Path) -> Result<Option<Ending>, BatchError> {
         limits::keep_own_memlock(&mut origin.limits);
     }
     let allocation = own_allocation(&assignment.spec)?;
-    let attempt = match Attempt::claim(folder, assignment, &host, &Agent::ABSENT, Some(allocation)) {
+    let attempt = match Attempt::claim(folder, assignment, &host, &AgentSocket::ABSENT, Some(allocation)) {
         Ok(Some(attempt)) => attempt,
         Ok(None) => {
             // The agent then hands the attempt back, and the job prepares again.
@@ -89,7 +89,7 @@ fn supervise(path: &Path) -> Result<Option<Ending>, BatchError> {
             // Without a heartbeat the job runs all the same, and the agent goes by what Slurm says.
             let _ = thread::Builder::new().spawn_scoped(scope, beat);
         };
-        attempt.run(folder, &Agent::ABSENT, &host, start_heartbeat)
+        attempt.run(folder, &AgentSocket::ABSENT, &host, start_heartbeat)
     })?;
     // The controller may have forgotten the job by the time that an agent asks.
     if matches!(ending, Ending::Exited(_)) && is_chosen_for_preemption().unwrap_or(false) {

@@ -23,7 +23,9 @@ use trainyard_formats::manifest::FACTS_FILE;
 use trainyard_formats::{artifact, feed, log};
 use trainyard_model::job::Ending;
 
-use crate::folder::{Claim, Folder, MARKER, RECORD, SPEC, STAGED, format1, parse_claim, parse_record};
+use crate::folder::{
+    Claim, EXIT_RECORD, Folder, SPEC_FILE, STAGED_FILE, START_MARKER, format1, parse_claim, parse_record,
+};
 
 /// How often a supervisor gives a sign of life, and flushes what its files have gained.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
@@ -34,7 +36,7 @@ const PREEMPTED_FILE: &str = "preempted";
 const NOTES_FILE: &str = "slurm.json";
 /// The files that the agent reads while they grow. The times go before the log, as they are written.
 const GROWING_FILES: [&str; 7] =
-    [MARKER, log::MARKS_FILE, log::TEXT_FILE, feed::FILE, FACTS_FILE, artifact::FILE, PREEMPTED_FILE];
+    [START_MARKER, log::MARKS_FILE, log::TEXT_FILE, feed::FILE, FACTS_FILE, artifact::FILE, PREEMPTED_FILE];
 
 pub(super) type FileLengths = BTreeMap<String, u64>;
 
@@ -71,7 +73,7 @@ impl SharedFolder {
     }
 
     pub fn snapshot(&self) -> io::Result<FolderSnapshot> {
-        let marker = match self.0.read(MARKER) {
+        let marker = match self.0.read(START_MARKER) {
             Ok(Some(bytes)) => StartMarker::Claimed(parse_claim(&bytes).map(Box::new)),
             Ok(None) => StartMarker::Absent,
             Err(error) if error.kind() == ErrorKind::IsADirectory => StartMarker::Barred,
@@ -83,7 +85,7 @@ impl SharedFolder {
         let final_lengths = self.0.read(DONE_FILE)?.and_then(|bytes| serde_json::from_slice(&bytes).ok());
         // Opening the files also has NFS look at them again, which keeps the log live for whoever reads it.
         let lengths = self.measure_files(|_, _| Ok(()))?;
-        let ending = self.0.read(RECORD)?.as_deref().and_then(parse_record);
+        let ending = self.0.read(EXIT_RECORD)?.as_deref().and_then(parse_record);
         Ok(FolderSnapshot {
             marker,
             is_preempted: lengths.contains_key(PREEMPTED_FILE),
@@ -95,7 +97,7 @@ impl SharedFolder {
 
     /// Competes for the start marker, and returns whether it has won.
     pub fn bar_start(&self) -> io::Result<bool> {
-        self.0.bar()
+        self.0.bar_start()
     }
 
     pub fn read_notes<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
@@ -109,8 +111,8 @@ impl SharedFolder {
 
     /// Syncs the notes, and the spec with them, because the job outlives this host.
     pub fn write_notes(&self, notes: &impl Serialize) -> io::Result<()> {
-        self.0.open_file(SPEC, OFlags::RDONLY)?.sync_all()?;
-        if let Ok(staged) = self.0.open_file(STAGED, OFlags::RDONLY) {
+        self.0.open_file(SPEC_FILE, OFlags::RDONLY)?.sync_all()?;
+        if let Ok(staged) = self.0.open_file(STAGED_FILE, OFlags::RDONLY) {
             staged.sync_all()?;
         }
         self.replace_durably(NOTES_FILE, notes)

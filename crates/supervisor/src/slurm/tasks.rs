@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use trainyard_model::Signal;
 
 use crate::linux::process::{Identity, Process};
-use crate::run::stop::Scope;
-use crate::run::stop::remote::{self, RemoteStop, RemoteTasks};
+use crate::run::stop::remote::{RemoteStop, RemoteTasks};
+use crate::run::stop::{ProcessScope, stop_tasks};
 
 /// The argument that makes the binary one node's part of such a stop. The attempt's id and the signal follow it.
 pub const ARGUMENT: &str = "stop-tasks";
@@ -161,8 +161,8 @@ pub fn main() -> ExitCode {
     let mut arguments = std::env::args().skip(2);
     let Some(attempt) = arguments.next() else { return ExitCode::FAILURE };
     let Some(Ok(signal)) = arguments.next().map(|text| text.parse::<Signal>()) else { return ExitCode::FAILURE };
-    let scope = Scope::Trees(Arc::new(move |process| is_task(process, &attempt)));
-    remote::stop_tasks(&scope, signal, || {
+    let scope = ProcessScope::Trees(Arc::new(move |process| is_task(process, &attempt)));
+    stop_tasks(&scope, signal, || {
         // If the supervisor is gone, there is nothing to wait for.
         let _ = writeln!(io::stdout()).and_then(|()| io::stdin().read_to_end(&mut Vec::new()));
     });

@@ -1,13 +1,13 @@
-//! Zip, which `torch.save`, Keras and `numpy.savez` write, tar and gzip.
+//! Archives: tar, gzip, and zip, which `torch.save`, Keras and `numpy.savez` write.
 
 use std::io::{self, Read};
 
 use flate2::read::GzDecoder;
 
-use super::{Reader, is_zeros, missing_trailer};
+use super::reader::{Reader, is_zeros, missing_trailer};
 
 /// A zip, and a zip64 too, ends with a record of 22 bytes and a comment, whose length is the record's last field.
-/// A `.distcp` file is a row of zips, so it ends in the same way.
+/// A `.distcp` file is a sequence of zips, so it ends in the same way.
 pub(super) fn zip(file: &mut Reader) -> io::Result<Option<String>> {
     const RECORD: usize = 22;
 
@@ -27,7 +27,7 @@ pub(super) fn tar(file: &mut Reader) -> io::Result<Option<String>> {
     Ok(missing_trailer(is_closed, "the blocks that end a tar file"))
 }
 
-/// Nothing but unpacking shows where a gzip stream ends, so only a small one is checked.
+/// Only unpacking shows where a gzip stream ends, so a large one is not checked.
 pub(super) fn gzip(file: &mut Reader) -> io::Result<Option<String>> {
     const MAX_PACKED: u64 = 16 << 20;
     const MAX_UNPACKED: u64 = 128 << 20;

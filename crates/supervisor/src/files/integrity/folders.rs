@@ -1,4 +1,4 @@
-//! What the layout of a checkpoint folder, and the markers beside it, say about how far its save came.
+//! What the layout of a checkpoint folder, and the markers beside it, say about whether its save was finished.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -6,22 +6,22 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::{Reader, is_temporary};
+use super::names::is_temporary;
+use super::reader::Reader;
 
 const MAX_INDEX: u64 = 64 << 20;
 /// The Hugging Face Trainer keeps this file in a checkpoint while it saves on a signal.
 const SENTINEL: &str = "checkpoint-is-incomplete.txt";
-/// After a save, `DeepSpeed`, Megatron and verl write its step to a file beside the folder: the folder's prefix, and
-/// that file.
+/// After a save, `DeepSpeed`, Megatron and verl write its step to a file beside the folder. Each pair is the prefix of
+/// such a folder's name, and the name of that file.
 const LATEST_FILES: [(&str, &str); 3] = [
     ("global_step", "latest"),
     ("iter_", "latest_checkpointed_iteration.txt"),
     ("global_step_", "latest_checkpointed_iteration.txt"),
 ];
 
-/// How a checkpoint folder shows that its save was not finished, in words that follow its name. The files in it are
-/// for [`super::flaw`] to check.
-pub(crate) fn folder_flaw(folder: &Path) -> Option<String> {
+/// How a checkpoint folder shows that its save was not finished. The content of its files is not looked at.
+pub(crate) fn folder_defect(folder: &Path) -> Option<String> {
     let names = names_in(folder)?;
     if names.is_empty() {
         return Some("is empty".to_owned());
@@ -37,20 +37,20 @@ pub(crate) fn folder_flaw(folder: &Path) -> Option<String> {
     let missing = missing_part(folder, &names)
         .or_else(|| missing_trainer_state(folder, &names))
         .or_else(|| names.iter().find_map(of_a_part));
-    let only_temporary =
-        || names.iter().all(|name| is_temporary(name)).then(|| "holds only temporary files".to_owned());
-    missing
-        .map(|missing| format!("lacks {missing}"))
-        .or_else(only_temporary)
-        .or_else(|| unfinished_marker(folder))
-        .or_else(|| later_than_latest(folder))
+    if let Some(missing) = missing {
+        return Some(format!("lacks {missing}"));
+    }
+    if names.iter().all(|name| is_temporary(name)) {
+        return Some("holds only temporary files".to_owned());
+    }
+    unfinished_marker(folder).or_else(|| later_than_latest(folder))
 }
 
 fn names_in(folder: &Path) -> Option<BTreeSet<String>> {
     Some(fs::read_dir(folder).ok()?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect())
 }
 
-/// The name of a file that the other files in the folder call for.
+/// The name of a missing file that the other files in the folder call for.
 fn missing_part(folder: &Path, names: &BTreeSet<String>) -> Option<String> {
     let has = |extension: &str| names.iter().any(|name| name.ends_with(extension));
     // PyTorch writes `.metadata` once all ranks are done, or `__RANK.metadata` if they do not wait for each other.
@@ -61,16 +61,17 @@ fn missing_part(folder: &Path, names: &BTreeSet<String>) -> Option<String> {
     if names.contains("variables_temp") && !has(".index") {
         return Some("variables.index".to_owned());
     }
-    // sd-scripts writes `train_state.json`, and then Accelerate its files, of which that of the random states is last.
+    // sd-scripts writes `train_state.json` first. Accelerate then writes its files, and the random states last.
     if names.contains("train_state.json") && folder.to_string_lossy().ends_with("-state") && !has(".pkl") {
         return Some("random_states_0.pkl".to_owned());
     }
-    // A model that is saved in one file leaves the index of an earlier save behind.
+    // If a model is saved in one file, the shard index of an earlier save may have been left beside it.
     let is_index = |name: &&String| name.strip_suffix(".index.json").is_some_and(|model| !names.contains(model));
     let mut shards = names.iter().filter(is_index).filter_map(|index| shards(&folder.join(index))).flatten();
     shards.find(|shard| !folder.join(shard).exists())
 }
 
+/// The files that a Hugging Face shard index lists.
 fn shards(index: &Path) -> Option<BTreeSet<String>> {
     #[derive(Deserialize)]
     struct Index {

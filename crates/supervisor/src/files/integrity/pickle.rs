@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 
-use super::reader::MAX_ITEMS;
-use super::{Reader, missing_trailer, shortfall};
+use super::reader::{MAX_ITEMS, Reader, missing_trailer, shortfall};
 
 /// A pickle of PyTorch's magic number.
 pub(super) const LEGACY_TORCH: &[u8] = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.";
@@ -12,7 +11,7 @@ const STOP: u8 = b'.';
 /// A longer string is neither the key of a storage nor the name of a module.
 const MAX_KEY: u64 = 64;
 
-/// The opcodes that name a storage or a module.
+/// The opcodes that can be part of a storage's description or name a module.
 enum Opcode {
     Global(String),
     Put(u64),
@@ -23,7 +22,7 @@ enum Opcode {
 }
 
 pub(super) fn plain(file: &mut Reader) -> io::Result<Option<String>> {
-    // joblib writes raw arrays between the opcodes, so only the last byte tells of its files.
+    // joblib writes raw arrays between the opcodes, so for its files only the last byte can be checked.
     let mut is_joblib = false;
     let walked = walk(file, |opcode| {
         is_joblib |= matches!(opcode, Opcode::Global(name) | Opcode::Text(name) if name.contains("joblib"));
@@ -36,7 +35,8 @@ pub(super) fn plain(file: &mut Reader) -> io::Result<Option<String>> {
     Ok(missing_trailer(is_whole, "the end of its pickle"))
 }
 
-/// Five pickles, of which the fourth is the saved object. Then each storage: 8 bytes for its length, and its elements.
+/// The file is five pickles, of which the fourth is the saved object. Each storage follows, as 8 bytes for its length and
+/// then its elements.
 pub(super) fn legacy_torch(file: &mut Reader) -> io::Result<Option<String>> {
     for _ in 0..3 {
         walk(file, drop)?;
@@ -56,11 +56,12 @@ struct Storages {
     bytes: HashMap<String, u64>,
     /// The size of an element for each type of storage, by its place in the pickle's memo.
     memo: HashMap<u64, u64>,
-    seen: Seen,
+    seen: TupleState,
 }
 
+/// How much of such a tuple has been seen. `element` is the size of one element.
 #[derive(Default)]
-enum Seen {
+enum TupleState {
     #[default]
     Nothing,
     Type {
@@ -74,21 +75,22 @@ enum Seen {
 
 impl Storages {
     fn see(&mut self, opcode: Opcode) {
-        let of_type = |element: Option<u64>| element.map_or(Seen::Nothing, |element| Seen::Type { element });
+        let of_type =
+            |element: Option<u64>| element.map_or(TupleState::Nothing, |element| TupleState::Type { element });
         self.seen = match (std::mem::take(&mut self.seen), opcode) {
             (_, Opcode::Global(name)) => of_type(element_size(&name)),
-            (Seen::Nothing, Opcode::Get(place)) => of_type(self.memo.get(&place).copied()),
-            (Seen::Type { element }, Opcode::Put(place)) => {
+            (TupleState::Nothing, Opcode::Get(place)) => of_type(self.memo.get(&place).copied()),
+            (TupleState::Type { element }, Opcode::Put(place)) => {
                 self.memo.insert(place, element);
-                Seen::Type { element }
+                TupleState::Type { element }
             }
-            (Seen::Type { element }, Opcode::Text(key)) => Seen::Key { element, key },
-            (Seen::Key { element, key }, Opcode::Number(elements)) => {
+            (TupleState::Type { element }, Opcode::Text(key)) => TupleState::Key { element, key },
+            (TupleState::Key { element, key }, Opcode::Number(elements)) => {
                 self.bytes.insert(key, elements * element);
-                Seen::Nothing
+                TupleState::Nothing
             }
-            (key @ Seen::Key { .. }, Opcode::Put(_) | Opcode::Get(_) | Opcode::Text(_)) => key,
-            _ => Seen::Nothing,
+            (key @ TupleState::Key { .. }, Opcode::Put(_) | Opcode::Get(_) | Opcode::Text(_)) => key,
+            _ => TupleState::Nothing,
         };
     }
 }

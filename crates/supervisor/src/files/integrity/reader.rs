@@ -1,11 +1,13 @@
-//! Reads the headers of a file and skips its data. To go past the end is an `UnexpectedEof`.
+//! Reading the headers of a file while skipping its data. Going past the end is an `UnexpectedEof`.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-/// How many items of a header are walked before a check gives up, so that no file takes long.
+use trainyard_model::Size;
+
+/// A check gives up after this many items of a header, so that no file takes long.
 pub(super) const MAX_ITEMS: u64 = 4_000_000;
 
 pub(super) struct Reader {
@@ -16,7 +18,7 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        // To open a named pipe would block.
+        // Opening a FIFO would block.
         let metadata = fs::metadata(path)?;
         if !metadata.is_file() {
             return Err(ErrorKind::InvalidInput.into());
@@ -100,4 +102,18 @@ impl Read for Reader {
         self.position += count as u64;
         Ok(count)
     }
+}
+pub(super) fn is_zeros(bytes: &[u8]) -> bool {
+    bytes.iter().all(|&byte| byte == 0)
+}
+
+/// The defect, if any, of a file whose header says that it is `needed` bytes long.
+pub(super) fn shortfall(file: &Reader, needed: u64) -> Option<String> {
+    let lacking = needed.saturating_sub(file.len());
+    (lacking > 0).then(|| format!("is cut short: it lacks {} of its {}", Size(lacking), Size(needed)))
+}
+
+/// The defect, if any, of a file whose format ends with a `trailer`.
+pub(super) fn missing_trailer(is_there: bool, trailer: &str) -> Option<String> {
+    (!is_there).then(|| format!("is cut short: it lacks {trailer}"))
 }

@@ -5,8 +5,7 @@ use std::io::{self, ErrorKind, Read};
 
 use serde::Deserialize;
 
-use super::reader::MAX_ITEMS;
-use super::{Reader, missing_trailer, shortfall};
+use super::reader::{MAX_ITEMS, Reader, missing_trailer, shortfall};
 
 pub(super) fn safetensors(file: &mut Reader) -> io::Result<Option<String>> {
     /// The format's own limit.
@@ -42,7 +41,7 @@ pub(super) fn npy(file: &mut Reader) -> io::Result<Option<String>> {
     let length = file.little_endian(if major_version == 1 { 2 } else { 4 })?;
     let header = file.text(length)?;
     let between = |before: &str, after: char| Some(header.split_once(before)?.1.split_once(after)?.0);
-    // Records and Python objects have no such size, and are left alone.
+    // The size of an array of records or Python objects cannot be worked out, so those pass.
     let data = || {
         let item: u64 = between("'descr': '", '\'')?.get(2..).filter(|_| !header.contains("'|O"))?.parse().ok()?;
         let mut shape = between("'shape': (", ')')?.split(',').map(str::trim).filter(|size| !size.is_empty());
@@ -68,19 +67,19 @@ pub(super) fn hdf5(file: &mut Reader) -> io::Result<Option<String>> {
     }
     file.skip(first_address)?;
     let addresses = (0..=root_index).map(|_| file.little_endian(8)).collect::<io::Result<Vec<_>>>()?;
-    // The parts of a file that a driver has split up are shorter than the whole.
+    // If an HDF5 driver has split the file, each part is shorter than the address of the end.
     if version < 2 && addresses[3] != u64::MAX {
         return Ok(None);
     }
-    if let Some(flaw) = shortfall(file, addresses[2]) {
-        return Ok(Some(flaw));
+    if let Some(file_defect) = shortfall(file, addresses[2]) {
+        return Ok(Some(file_defect));
     }
-    // The library keeps the root group in memory until the file is flushed.
+    // The library keeps the root group in memory until it flushes the file, so zeros there mean that it never did.
     let is_open = version == 3 && superblock[11] & OPEN_FOR_WRITING != 0 || file.at(addresses[root_index], 1)? == [0];
     Ok(is_open.then(|| "was not closed by its writer".to_owned()))
 }
 
-/// Metadata, then the shape, type and offset of each tensor, then their data.
+/// The file has metadata, then the shape, type and offset of each tensor, and then their data.
 pub(super) fn gguf(file: &mut Reader) -> io::Result<Option<String>> {
     file.skip(4)?;
     if !matches!(file.little_endian(4)?, 2 | 3) {
@@ -109,7 +108,7 @@ pub(super) fn gguf(file: &mut Reader) -> io::Result<Option<String>> {
         for _ in 0..file.little_endian(4)? {
             elements = elements.saturating_mul(file.little_endian(8)?);
         }
-        // F32, then F16 and BF16. No quantized type takes less than a bit.
+        // The types are F32, and F16 and BF16. For a quantized type, one bit is a safe lower bound.
         let bits = match file.little_endian(4)? {
             0 => 32,
             1 | 30 => 16,
@@ -131,7 +130,11 @@ fn skip_gguf_value(file: &mut Reader, kind: u64) -> io::Result<()> {
         4..=6 => file.skip(count.saturating_mul(4)),
         10..=12 => file.skip(count.saturating_mul(8)),
         GGUF_STRING if count <= MAX_ITEMS => {
-            (0..count).try_for_each(|_| file.little_endian(8).and_then(|length| file.skip(length)))
+            for _ in 0..count {
+                let length = file.little_endian(8)?;
+                file.skip(length)?;
+            }
+            Ok(())
         }
         _ => Err(ErrorKind::InvalidData.into()),
     }

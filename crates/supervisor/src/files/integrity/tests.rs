@@ -1,20 +1,23 @@
+//! Tests of each format, on small files that are built by hand.
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use super::*;
 
-fn flaw_of(name: &str, bytes: &[u8]) -> Option<String> {
+fn defect_of(name: &str, bytes: &[u8]) -> Option<String> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(name), bytes).unwrap();
-    flaw(&folder.path().join(name))
+    file_defect(&folder.path().join(name))
 }
 
 #[track_caller]
 fn assert_whole_only_at_full_length(name: &str, whole: &[u8]) {
-    assert_eq!(flaw_of(name, whole), None, "{name}");
+    assert_eq!(defect_of(name, whole), None, "{name}");
     for length in 0..whole.len() {
-        assert!(flaw_of(name, &whole[..length]).is_some(), "{name} passes at {length} of {} bytes", whole.len());
+        assert!(defect_of(name, &whole[..length]).is_some(), "{name} passes at {length} of {} bytes", whole.len());
     }
 }
 
@@ -50,7 +53,7 @@ fn safetensors_and_npy_need_the_data_that_their_headers_name() {
     let header = br#"{"__metadata__":{"a":"b"},"w":{"dtype":"F32","shape":[4],"data_offsets":[0,16]}}"#;
     let whole = [&numbers(&[header.len() as u64])[..], header, &[0; 16]].concat();
     assert_whole_only_at_full_length("m.safetensors", &whole);
-    assert_eq!(flaw_of("m.safetensors", &whole[..whole.len() - 1]).unwrap(), "is cut short: it lacks 1B of its 104B");
+    assert_eq!(defect_of("m.safetensors", &whole[..whole.len() - 1]).unwrap(), "is cut short: it lacks 1B of its 104B");
 
     let npy = |kind: &str, data: usize| {
         let header = format!("{{'descr': {kind}, 'fortran_order': False, 'shape': (2, 3), }}\n");
@@ -58,7 +61,7 @@ fn safetensors_and_npy_need_the_data_that_their_headers_name() {
             .concat()
     };
     assert_whole_only_at_full_length("a.npy", &npy("'<f4'", 24));
-    assert_eq!([flaw_of("a.npy", &npy("'|O8'", 5)), flaw_of("a.npy", &npy("[('x', '<f4')]", 5))], [None, None]);
+    assert_eq!([defect_of("a.npy", &npy("'|O8'", 5)), defect_of("a.npy", &npy("[('x', '<f4')]", 5))], [None, None]);
 }
 
 #[test]
@@ -76,7 +79,7 @@ fn hdf5_needs_its_end_and_to_have_been_closed() {
     assert_whole_only_at_full_length("m.h5", &hdf5(0, 0, 1));
     assert_whole_only_at_full_length("m.h5", &hdf5(3, 0, b'O'));
     for open in [hdf5(0, 0, 0), hdf5(3, 1, b'O')] {
-        assert_eq!(flaw_of("m.h5", &open).unwrap(), "was not closed by its writer");
+        assert_eq!(defect_of("m.h5", &open).unwrap(), "was not closed by its writer");
     }
 }
 
@@ -85,14 +88,14 @@ fn archives_need_their_trailers() {
     assert_whole_only_at_full_length("last.ckpt", &zip(b""));
     assert_whole_only_at_full_length("m.pth.tar", &zip(b"a comment"));
     let row = [zip(b""), zip(b"")].concat();
-    assert_eq!([0, 1].map(|cut| flaw_of("__0_0.distcp", &row[..row.len() - cut]).is_some()), [false, true]);
+    assert_eq!([0, 1].map(|cut| defect_of("__0_0.distcp", &row[..row.len() - cut]).is_some()), [false, true]);
 
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     gzip.write_all(b"weights").unwrap();
     assert_whole_only_at_full_length("m.pkl.gz", &gzip.finish().unwrap());
 
     let tar = [&[b'n'; 257][..], b"ustar", &[0; 250], &[1; 512], &[0; 1024]].concat();
-    assert_eq!([2048, 2047, 1024].map(|length| flaw_of("m.nemo", &tar[..length]).is_some()), [false, true, true]);
+    assert_eq!([2048, 2047, 1024].map(|length| defect_of("m.nemo", &tar[..length]).is_some()), [false, true, true]);
 }
 
 #[test]
@@ -101,21 +104,21 @@ fn a_huge_file_is_judged_by_its_ends() {
     let path = folder.path().join("m.pt");
     let file = File::create(&path).unwrap();
     file.set_len(100 << 30).unwrap();
-    assert_eq!(flaw(&path).unwrap(), "holds only zeros");
+    assert_eq!(file_defect(&path).unwrap(), "holds only zeros");
     file.write_all_at(b"PK\x03\x04", 0).unwrap();
-    assert_eq!(flaw(&path).unwrap(), "is cut short: it lacks the directory that ends a zip file");
+    assert_eq!(file_defect(&path).unwrap(), "is cut short: it lacks the directory that ends a zip file");
     file.write_all_at(&zip(b""), 100 << 30).unwrap();
-    assert_eq!(flaw(&path), None);
+    assert_eq!(file_defect(&path), None);
 }
 
 #[test]
 fn a_pickle_needs_its_stop_and_a_legacy_torch_file_its_storages() {
     let plain = b"\x80\x04}\x94\x8c\x04a.b.\x94K\x07s.";
     assert_whole_only_at_full_length("state.pkl", plain);
-    assert_eq!(flaw_of("state.pkl", &[plain.as_slice(), b"raw data"].concat()), None);
+    assert_eq!(defect_of("state.pkl", &[plain.as_slice(), b"raw data"].concat()), None);
 
     let joblib = b"\x80\x04\x8c\x13joblib.numpy_pickleB\xff\xff\xff\xff raw array.";
-    assert_eq!([0, 1].map(|cut| flaw_of("m.pkl", &joblib[..joblib.len() - cut]).is_some()), [false, true]);
+    assert_eq!([0, 1].map(|cut| defect_of("m.pkl", &joblib[..joblib.len() - cut]).is_some()), [false, true]);
 
     // Two storages of floats. The second is named twice, and takes its type and device from the memo.
     let first = b"(U\x07storageq\x01ctorch\nFloatStorage\nq\x02U\x01aq\x03U\x03cpuq\x04K\x03NtQ".as_slice();
@@ -137,15 +140,15 @@ fn the_index_of_tensorflow_is_known_by_the_data_beside_it() {
     let folder = tempfile::tempdir().unwrap();
     let index = folder.path().join("ckpt-1.index");
     fs::write(&index, "table").unwrap();
-    assert_eq!(flaw(&index), None);
+    assert_eq!(file_defect(&index), None);
     fs::write(folder.path().join("ckpt-1.data-00000-of-00001"), "").unwrap();
-    assert!(flaw(&index).is_some());
+    assert!(file_defect(&index).is_some());
     fs::write(&index, b"table\x57\xfb\x80\x8b\x24\x75\x47\xdb").unwrap();
-    assert_eq!(flaw(&index), None);
+    assert_eq!(file_defect(&index), None);
 }
 
 #[test]
-fn what_is_in_no_known_format_has_no_flaw() {
+fn a_file_in_no_known_format_passes() {
     let files: [(&str, &[u8]); 10] = [
         ("last.ckpt", b"step 5\n"),
         ("tokens.bin", b"\x80\x02\x11\x00"),
@@ -159,16 +162,16 @@ fn what_is_in_no_known_format_has_no_flaw() {
         ("m.onnx", b"\x08\x07"),
     ];
     for (name, bytes) in files {
-        assert_eq!(flaw_of(name, bytes), None, "{name}");
+        assert_eq!(defect_of(name, bytes), None, "{name}");
     }
-    assert_eq!(flaw(Path::new("/no/such/model.pt")), None);
+    assert_eq!(file_defect(Path::new("/no/such/model.pt")), None);
 }
 
 #[test]
 fn a_folder_shows_an_unfinished_save_by_its_layout() {
     let index = r#"m.bin.index.json={"weight_map":{"a":"m-1.bin","b":"m-2.bin"}}"#;
     let marked = "is marked as incomplete by";
-    // The folder, the files in it as NAME or NAME=TEXT, and its flaw.
+    // Each case is the folder, the files in it as NAME or NAME=TEXT, and its defect.
     let cases: [(&str, &[&str], &str); 21] = [
         ("c", &[], "is empty"),
         ("c", &[index, "m-1.bin"], "lacks m-2.bin"),
@@ -201,7 +204,7 @@ fn a_folder_shows_an_unfinished_save_by_its_layout() {
             fs::create_dir_all(folder.join(path).parent().unwrap()).unwrap();
             fs::write(folder.join(path), text).unwrap();
         }
-        assert_eq!(folder_flaw(&folder).unwrap_or_default(), expected, "{name} with {files:?}");
+        assert_eq!(folder_defect(&folder).unwrap_or_default(), expected, "{name} with {files:?}");
     }
 }
 

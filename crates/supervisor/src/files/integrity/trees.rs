@@ -1,16 +1,15 @@
-//! JSON and `MessagePack`, which are whole when every object and list that they open is complete.
+//! JSON and `MessagePack`, which are complete when every object and list that they open is closed.
 
 use std::io;
 
 use rmp::Marker;
 use serde::de::IgnoredAny;
 
-use super::reader::MAX_ITEMS;
-use super::{Reader, missing_trailer};
+use super::reader::{MAX_ITEMS, Reader, missing_trailer};
 
 const MAX_JSON: u64 = 16 << 20;
 
-/// One object, or one on each line. A list is left alone, since the format of traces lets it stay open.
+/// Checks one object, or one on each line. A list always passes, since Chrome's trace format lets it stay open.
 pub(super) fn json(file: &mut Reader) -> io::Result<Option<String>> {
     if file.len() > MAX_JSON {
         return Ok(None);
@@ -21,7 +20,7 @@ pub(super) fn json(file: &mut Reader) -> io::Result<Option<String>> {
     }
     // Python writes `NaN` and `Infinity`, at which a parser would stop before it came to the end.
     let text = String::from_utf8_lossy(&bytes).replace("NaN", "0").replace("Infinity", "0");
-    let text = text.trim_end_matches(|it: char| it.is_ascii_alphanumeric() || "\0+-.".contains(it));
+    let text = text.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "\0+-.".contains(c));
     let error = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>().find_map(Result::err);
     Ok(missing_trailer(!error.is_some_and(|error| error.is_eof()), "the end of its JSON"))
 }

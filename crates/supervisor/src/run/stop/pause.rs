@@ -1,4 +1,4 @@
-//! Keeping a trainer's ancestors from acting while it saves.
+//! Pausing a launcher such as torchrun, so that it does not kill the ranks that are still saving when the first has exited.
 
 use trainyard_model::Signal;
 
@@ -6,8 +6,8 @@ use crate::linux::process::Identity;
 
 pub(super) const STOP: Signal = Signal(libc::SIGSTOP);
 
-/// A launcher looks after its ranks on its main thread, and serves their store and passes on their output on others.
-/// STOP would halt all of these, whereas a tracer can halt one.
+/// A launcher monitors its ranks on its main thread, and serves their store and passes on their output on other threads.
+/// STOP would halt all of these, whereas ptrace can halt just one.
 pub(super) struct PausedLauncher {
     identity: Identity,
     is_traced: bool,
@@ -15,37 +15,38 @@ pub(super) struct PausedLauncher {
 
 impl PausedLauncher {
     pub(super) fn new(identity: Identity) -> Self {
-        let is_traced = identity.is_alive() && trace(Request::Seize, &identity) && trace(Request::Interrupt, &identity);
+        let is_traced =
+            identity.is_alive() && trace(PtraceRequest::Seize, &identity) && trace(PtraceRequest::Interrupt, &identity);
         Self { identity, is_traced }
     }
 
-    /// Where tracing is forbidden, a launcher runs until a rank has exited, and is then stopped as a whole.
-    pub(super) fn note_exit_of_rank(&self) {
+    /// Where ptrace is forbidden, a launcher runs until a rank has exited, and is then stopped as a whole.
+    pub(super) fn on_rank_exit(&self) {
         if !self.is_traced {
             self.identity.signal(STOP);
         }
     }
 
-    /// Says whether it is done: a thread that has yet to halt cannot be let go.
+    /// Returns false if it has to be called again, because a thread that has yet to halt cannot be detached.
     pub(super) fn resume(&self) -> bool {
         self.identity.signal(Signal::CONT);
-        !self.is_traced || trace(Request::Detach, &self.identity) || !self.identity.is_alive()
+        !self.is_traced || trace(PtraceRequest::Detach, &self.identity) || !self.identity.is_alive()
     }
 }
 
 #[derive(Clone, Copy)]
-enum Request {
+enum PtraceRequest {
     Seize,
     Interrupt,
     Detach,
 }
 
 #[expect(unsafe_code)]
-fn trace(request: Request, process: &Identity) -> bool {
+fn trace(request: PtraceRequest, process: &Identity) -> bool {
     let request = match request {
-        Request::Seize => libc::PTRACE_SEIZE,
-        Request::Interrupt => libc::PTRACE_INTERRUPT,
-        Request::Detach => libc::PTRACE_DETACH,
+        PtraceRequest::Seize => libc::PTRACE_SEIZE,
+        PtraceRequest::Interrupt => libc::PTRACE_INTERRUPT,
+        PtraceRequest::Detach => libc::PTRACE_DETACH,
     };
     let null = std::ptr::null_mut::<libc::c_void>();
     // SAFETY: none of these requests reads or writes memory.

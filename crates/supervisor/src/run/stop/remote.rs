@@ -1,12 +1,10 @@
 //! Stopping the tasks that a cluster's daemons have started for a job. They are no descendants of the supervisor, and
 //! may be on other hosts. Among the job's own processes, a *step launcher* such as `srun` waits for them.
 
-use std::thread::sleep;
 use std::time::Instant;
 
 use trainyard_model::Signal;
 
-use super::{Scope, Stop, TRAINER_POLL, recipients, survey};
 use crate::linux::process::Process;
 
 /// A cluster's way to find a job's tasks and to stop them.
@@ -27,25 +25,4 @@ pub(crate) trait RemoteStop {
     fn is_own(&self, process: &Process) -> bool;
 
     fn advance(&mut self, now: Instant, signal: Signal);
-}
-
-/// Stops the tasks on one host. The trainers save and exit first, then `wait_for_other_hosts` runs, and only then are
-/// the remaining processes ended.
-pub(crate) fn stop_tasks(scope: &Scope, signal: Signal, wait_for_other_hosts: impl FnOnce()) {
-    let processes = scope.processes();
-    let members: Vec<_> = processes.iter().map(|process| survey::describe(process, &processes, signal)).collect();
-    let mut begun = None;
-    if !recipients::plan(&members).trainers.is_empty() {
-        let stop = begun.insert(Stop::begin(scope.clone(), signal));
-        while stop.has_trainers(Instant::now()) {
-            sleep(TRAINER_POLL);
-        }
-    }
-    wait_for_other_hosts();
-
-    let mut stop = begun.unwrap_or_else(|| Stop::begin(scope.clone(), signal));
-    while !scope.processes().is_empty() {
-        sleep(stop.next_look().saturating_duration_since(Instant::now()));
-        stop.advance(Instant::now());
-    }
 }
