@@ -37,7 +37,8 @@ impl WorkDir {
         if self.is_shared { SHARED_POLL_INTERVAL } else { on_local_disk }
     }
 
-    /// Returns the folder of the attempts that are not yet settled. Only these are read at a start, however long the history.
+    /// Returns the folder of the attempts that are not yet settled. Only these are read at a start, however long the
+    /// history.
     pub fn attempts(&self) -> PathBuf {
         self.root.join("attempts")
     }

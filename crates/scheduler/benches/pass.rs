@@ -37,7 +37,9 @@ fn main() -> ExitCode {
     let (mut cluster, mut random, mut ids) = (Cluster::new(NODES), Rng::with_seed(1), (1..).map(JobId));
     let (mut now, mut running) = (Timestamp(0), Vec::new());
     while cluster.waiting.len() < QUEUED {
-        ids.by_ref().take(1000).for_each(|job| cluster.submit(job, terms(&mut random)));
+        for job in ids.by_ref().take(1000) {
+            cluster.submit(job, terms(&mut random));
+        }
         running.extend(cluster.pass(now));
     }
     println!(

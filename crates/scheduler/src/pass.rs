@@ -1,8 +1,8 @@
 //! A scheduling pass.
 //!
-//! The heads of the shapes' queues take turns by rank. Each starts, or makes a reservation on a node that no earlier job
-//! could use. If a shape could use what is reserved somewhere, its best job that would end in time has a turn too: that
-//! is backfill. Then the jobs that have something to prepare are placed.
+//! The heads of the shapes' queues take turns by rank. Each starts, or makes a reservation on a node that no earlier
+//! job could use. If a shape could use what is reserved somewhere, its best job that would end in time has a turn too:
+//! that is backfill. Then the jobs that have something to prepare are placed.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

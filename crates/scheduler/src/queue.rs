@@ -1,6 +1,6 @@
 //! The waiting jobs. There is one queue for each *shape* of request, which knows the nodes that could run it, and in
-//! that one for each owner. If the head of a shape's queue does not fit, nothing behind it does. So a pass looks only at
-//! the heads, and costs the same however long the queues are.
+//! that one for each owner. If the head of a shape's queue does not fit, nothing behind it does. So a pass looks only
+//! at the heads, and costs the same however long the queues are.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

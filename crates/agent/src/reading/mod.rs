@@ -5,9 +5,9 @@
 //! start and writes the same points to the same places, with no gap and no duplicate. Meanwhile it shows the last
 //! agent's snapshot.
 //!
-//! Progress and warnings travel in the agent's report and stay in the server's memory. They are committed once, with the
-//! account. Points stay in the attempt's folder, one file of fixed-size records per series, where the server streams
-//! them.
+//! Progress and warnings travel in the agent's report and stay in the server's memory. They are committed once, with
+//! the account. Points stay in the attempt's folder, one file of fixed-size records per series, where the server
+//! streams them.
 
 mod manifest;
 mod reader;

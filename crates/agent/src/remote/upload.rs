@@ -1,8 +1,8 @@
 //! Sending attempts' files as they grow: see [`trainyard_formats::upload`].
 //!
 //! The agent sends what a log, its metrics and its list of artifacts gain, by file and offset, ten times a second. The
-//! answer gives the lengths that the server has, from which any agent can go on. An attempt's account is held back until
-//! the server has synced all of it, so a finished job has its whole log there.
+//! answer gives the lengths that the server has, from which any agent can go on. An attempt's account is held back
+//! until the server has synced all of it, so a finished job has its whole log there.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};

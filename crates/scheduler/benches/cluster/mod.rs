@@ -43,7 +43,9 @@ impl Cluster {
             preparing: vec![],
         };
         let (mut scheduler, states) = (Scheduler::default(), (0..nodes).map(node).map(state).collect::<Vec<_>>());
-        states.iter().for_each(|state| scheduler.set_node(state.clone(), Timestamp(0)));
+        for state in &states {
+            scheduler.set_node(state.clone(), Timestamp(0));
+        }
         let nodes = states.into_iter().map(|state| (state.node.name.clone(), state)).collect();
         Self { scheduler, nodes, waiting: HashMap::new(), placed: HashMap::new() }
     }

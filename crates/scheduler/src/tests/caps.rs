@@ -68,7 +68,9 @@ impl PreparationHarness {
             if decisions.is_empty() && !self.finish_preparing() {
                 return;
             }
-            decisions.into_iter().for_each(|decision| self.carry_out(decision));
+            for decision in decisions {
+                self.carry_out(decision);
+            }
             self.most_preparing = self.most_preparing.max(self.node.preparing.len());
         }
         panic!("jobs come and go without end");

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn higher_priority_goes_first_and_equals_go_by_id() {
     let mut harness = Harness::new([node("a", 1, 8)]);
-    [0, 0, 5, -1, 5].into_iter().for_each(|priority| drop(harness.submit(gpus(1).priority(priority))));
+    harness.submit_all([0, 0, 5, -1, 5].map(|priority| gpus(1).priority(priority)));
     assert_eq!([1, 3, 5, 2].map(|job| harness.finish(job)), [[3], [5], [2], [4]]);
 }
 
@@ -26,9 +26,7 @@ fn the_owner_with_the_least_recent_use_goes_first_and_old_use_fades() {
         [["2.4", "10.0"], ["3.3", "3.3"]]
     );
 
-    ["eve", "bob", "bob", "ada", "ada", "ada"]
-        .into_iter()
-        .for_each(|owner| drop(harness.submit(gpus(1).by(owner).minutes(45))));
+    harness.submit_all(["eve", "bob", "bob", "ada", "ada", "ada"].map(|owner| gpus(1).by(owner).minutes(45)));
     assert_eq!(harness.scheduler.place(&harness.waiting[&4], harness.now), Some(4));
     assert_eq!(harness.wait(DAY), [6, 7, 4, 8, 5]);
 }
@@ -73,7 +71,9 @@ fn gpus_are_kept_for_the_first_in_line_while_cpu_jobs_pass() {
 fn only_a_job_that_ends_in_time_borrows_what_is_kept() {
     let mut harness = Harness::new([node("a", 2, 8)]);
     harness.submit_all([gpus(1).minutes(60), gpus(2).minutes(30), gpus(1)]);
-    (0..100).for_each(|_| assert_eq!(harness.submit(gpus(1).minutes(61)), [0; 0]));
+    for _ in 0..100 {
+        assert_eq!(harness.submit(gpus(1).minutes(61)), [0; 0]);
+    }
     assert!(harness.why(4).ends_with("only a job whose time limit and grace end within 1h may go first"));
     assert_eq!([40, 21, 20].map(|minutes| harness.submit(gpus(1).minutes(minutes))), [vec![104], vec![], vec![]]);
 

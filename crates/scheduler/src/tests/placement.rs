@@ -98,7 +98,12 @@ fn cards_that_work_together_are_close_and_alike() {
 
 #[test]
 fn a_reason_names_what_is_really_short() {
-    let split = |cards: &mut [Card]| (0..).zip(cards).for_each(|(slot, card)| (card.index, card.mig) = (0, Some(slot)));
+    let split = |cards: &mut [Card]| {
+        for (slot, card) in (0..).zip(cards) {
+            card.index = 0;
+            card.mig = Some(slot);
+        }
+    };
     let memory = gpus(0).with(|it| it.needs.amounts.memory = Some(Size(40 * G)));
     let cases = [
         (node("a", 1, 1), gpus(1), "slots: no free slot: 1 job running, and max_parallel is 1"),

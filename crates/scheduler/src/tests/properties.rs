@@ -33,9 +33,10 @@ fn nodes() -> impl Strategy<Value = Vec<Node>> {
         let build = |(name, (sizes, slots)): (&str, (Vec<u64>, usize))| {
             let plain = node(name, sizes.len().try_into().unwrap(), slots);
             with_cards(plain, |cards| {
-                cards.iter_mut().zip(sizes).for_each(|(card, size)| {
-                    (card.memory_total, card.mig) = (Some(size * G), (size == MIG).then_some(0));
-                });
+                for (card, size) in cards.iter_mut().zip(sizes) {
+                    card.memory_total = Some(size * G);
+                    card.mig = (size == MIG).then_some(0);
+                }
             })
         };
         ["a", "b", "c"]
@@ -95,23 +96,24 @@ impl Harness {
             Change::Cancel(job) if !waiting.is_empty() => drop(self.cancel(*job.get(&waiting))),
             Change::Wait(minutes) => drop(self.wait(minutes)),
             Change::Occupy(node, card, size) => {
-                self.card(node, card).into_iter().for_each(|card| occupy(card, size));
+                if let Some(card) = self.card(node, card) {
+                    occupy(card, size);
+                }
             }
             Change::Break(node, card) => {
-                self.card(node, card)
-                    .into_iter()
-                    .for_each(|card| card.obstacle = Some(Obstacle::Broken(String::new())));
+                if let Some(card) = self.card(node, card) {
+                    card.obstacle = Some(Obstacle::Broken(String::new()));
+                }
             }
             Change::DrainOrResume(node) => {
                 let mode = &mut self.nodes[node.index(nodes)].mode;
                 *mode = if *mode == Mode::Open { Mode::Drained } else { Mode::Open };
             }
             Change::Launch => {
-                let allocations = self.nodes.iter_mut().flat_map(|state| &mut state.allocations);
-                allocations
-                    .filter(|allocation| allocation.is_pending)
-                    .take(1)
-                    .for_each(|allocation| allocation.is_pending = false);
+                let mut allocations = self.nodes.iter_mut().flat_map(|state| &mut state.allocations);
+                if let Some(pending) = allocations.find(|allocation| allocation.is_pending) {
+                    pending.is_pending = false;
+                }
             }
             Change::Finish(_) | Change::Cancel(_) => {}
         }
@@ -139,8 +141,12 @@ proptest! {
     fn every_job_that_can_fit_starts_in_the_end(nodes in nodes(), limit in weighted(0.3, 1..6u32), all in vec(changes(), 0..60)) {
         let mut harness = Harness::new(nodes);
         harness.scheduler.set_gpus_per_user(limit);
-        all.into_iter().for_each(|change| harness.play(change));
-        harness.nodes.iter_mut().for_each(|state| state.mode = Mode::Open);
+        for change in all {
+            harness.play(change);
+        }
+        for state in &mut harness.nodes {
+            state.mode = Mode::Open;
+        }
         harness.pass();
         while let Some(&job) = harness.running().first() {
             harness.finish(job);

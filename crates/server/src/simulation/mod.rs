@@ -1,8 +1,8 @@
-//! The real server, store, scheduler, reconciler and executors, among simulated clocks, networks, users, supervisors and
-//! clusters.
+//! The real server, store, scheduler, reconciler and executors, among simulated clocks, networks, users, supervisors
+//! and clusters.
 //!
-//! A seed decides all that happens. `TRAINYARD_SEEDS=0..100000` names the seeds to run, and a single one is also printed
-//! step by step.
+//! A seed decides all that happens. `TRAINYARD_SEEDS=0..100000` names the seeds to run, and a single one is also
+//! printed step by step.
 
 mod checker;
 mod cluster;

@@ -114,7 +114,8 @@ fn read_processes(device: &Device<'_>, are_needed: bool) -> Result<Vec<GpuProces
     Ok(all.into_iter().map(|(pid, (memory, role))| GpuProcess::new(pid, memory, role)).collect())
 }
 
-/// This is for a reading that decides who may have the card. Some calls refuse the handle of a MIG instance as an argument.
+/// This is for a reading that decides who may have the card. Some calls refuse the handle of a MIG instance as an
+/// argument.
 fn if_supported<T>(reading: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match reading {
         Err(

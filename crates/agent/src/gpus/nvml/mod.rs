@@ -55,7 +55,8 @@ impl Driver {
     }
 }
 
-/// Whether the error only says that this host has nothing of NVIDIA's. A CPU machine may have the library of a GPU image.
+/// Whether the error only says that this host has nothing of NVIDIA's. A CPU machine may have the library of a GPU
+/// image.
 fn means_no_card(error: &NvmlError) -> bool {
     if Path::new("/dev/nvidiactl").exists() {
         return false;

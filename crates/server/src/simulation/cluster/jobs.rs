@@ -1,5 +1,5 @@
-//! The life of a job in the modelled cluster: the steps of its batch supervisor, in the real one's order, and what Slurm
-//! may do to it between any two of them.
+//! The life of a job in the modelled cluster: the steps of its batch supervisor, in the real one's order, and what
+//! Slurm may do to it between any two of them.
 
 use std::time::Duration;
 

@@ -2,9 +2,9 @@
 //!
 //! The exit record is believed first. Slurm is asked only whether the job was chosen for preemption, and why it was
 //! stopped or has failed: `squeue`, and then `sacct`. Without a record, an attempt is over when Slurm has let go of it
-//! and its heartbeat has stood still for [`HEARTBEAT_TIMEOUT`]. So neither a wrong answer nor a node that the controller
-//! has merely lost touch with leads to two attempts at once. A node that is cut off from the filesystem too has no
-//! heartbeat, and its job may write to the output folder again if that comes back before Slurm has killed it.
+//! and its heartbeat has stood still for [`HEARTBEAT_TIMEOUT`]. So neither a wrong answer nor a node that the
+//! controller has merely lost touch with leads to two attempts at once. A node that is cut off from the filesystem too
+//! has no heartbeat, and its job may write to the output folder again if that comes back before Slurm has killed it.
 
 use std::time::Duration;
 
