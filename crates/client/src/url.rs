@@ -24,7 +24,8 @@ impl FromStr for Url {
                 "http" => (false, 80),
                 _ => return None,
             };
-            let (authority, host) = (uri.authority()?.to_string(), uri.host()?);
+            let authority = uri.authority()?.to_string();
+            let host = uri.host()?;
             let port = if authority == host { usual_port } else { uri.port_u16()? };
             let is_bare = uri.path() == "/" && uri.query().is_none() && !authority.contains('@');
             is_bare.then(|| Self { tls, host: host.trim_matches(['[', ']']).to_owned(), port, authority })

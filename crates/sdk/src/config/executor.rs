@@ -28,7 +28,7 @@ impl ExecutorKind {
         }
     }
 
-    /// Whether the jobs run on other hosts than the agent's.
+    /// Says whether the jobs run on other hosts than the agent's.
     pub fn is_cluster(self) -> bool {
         self != Self::Local
     }

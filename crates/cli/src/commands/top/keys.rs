@@ -120,7 +120,8 @@ fn open(state: &mut ViewState) -> KeyOutcome {
 
 fn act(state: &mut ViewState, key: char) -> KeyOutcome {
     let Some(item) = selected(state) else { return KeyOutcome::Redraw };
-    let (jobs, title) = (item.selector(), item.title());
+    let jobs = item.selector();
+    let title = item.title();
     match (key, item) {
         ('c', ListItem::Job(job)) if job.state.is_finished() => {
             state.message = Some((format!("{title} has ended already"), Tone::Dim));
