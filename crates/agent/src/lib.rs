@@ -10,9 +10,8 @@
 //! | [`host`] | All that those two ask of the operating system, so that a simulation can stand in for it. |
 //! | `node` | Describes the node, and routes events. |
 //! | `gpus`, `reading`, `fetch` | Probe the cards, read the logs, and bring a job its inputs and code. |
-//! | `remote`, `errands` | Reach a server on another host, and do the server's tasks on a job's files. |
+//! | `remote`, `node_tasks` | Reach a server on another host, and do the server's tasks on a job's files. |
 
-mod errands;
 mod error;
 mod event;
 pub mod executor;
@@ -20,6 +19,7 @@ mod fetch;
 mod gpus;
 pub mod host;
 mod node;
+mod node_tasks;
 mod reading;
 pub mod reconciler;
 mod remote;
@@ -29,17 +29,17 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
-use errands::Errands;
 pub use error::AgentError;
-use event::{Event, Events};
+use event::{AgentEvent, Events};
 pub use executor::ExecutorSettings;
-pub use gpus::{Survey, inherited_mask, survey};
+pub use gpus::{GpuSurvey, inherited_mask, survey};
 use node::Agent;
+use node_tasks::NodeTaskRunner;
 pub use remote::Remote;
 use tokio::process::ChildStdout;
 use tokio::sync::watch;
 use trainyard_client::Client;
-use trainyard_model::errand::ErrandId;
+use trainyard_model::node_task::NodeTaskId;
 use trainyard_model::sync::{Orders, Report};
 use trainyard_model::{NodeName, Size};
 pub use work_dir::WorkDir;
@@ -61,11 +61,11 @@ pub struct Settings {
 }
 
 /// The way to the server, in this process or over the network.
-pub trait Link: Clone + Send + 'static {
+pub trait ServerLink: Clone + Send + 'static {
     /// Sends a report, and returns the answer if there is one. An error ends the agent.
     fn sync(&self, report: Report) -> impl Future<Output = Result<Option<Orders>, AgentError>>;
 
-    fn deliver(&self, errand: ErrandId, result: ChildStdout) -> impl Future<Output = ()> + Send;
+    fn deliver_task_result(&self, node_task: NodeTaskId, result: ChildStdout) -> impl Future<Output = ()> + Send;
 
     /// Returns a client for fetching inputs and content.
     fn client(&self) -> Client;
@@ -76,7 +76,7 @@ pub async fn run(
     name: NodeName,
     work_dir: WorkDir,
     mut settings: watch::Receiver<Settings>,
-    link: impl Link,
+    link: impl ServerLink,
 ) -> Result<Infallible, AgentError> {
     let first_settings = settings.borrow_and_update().clone();
     let key = first_settings.executor.work_dir_key();
@@ -87,10 +87,10 @@ pub async fn run(
     let agent = Agent::start(name, work_id, work_dir.clone(), first_settings, executor, link.client(), events).await;
     let mut agent = agent.map_err(|error| cannot_use(error.into()))?;
 
-    let mut errands = Errands::default();
+    let mut node_tasks = NodeTaskRunner::default();
     let mut last_sync_failed = false;
     loop {
-        let report = agent.report(errands.taken());
+        let report = agent.report(node_tasks.taken());
         let pauses_first = std::mem::take(&mut last_sync_failed);
         let sent = report.clone();
         let mut exchange = pin!(async {
@@ -108,9 +108,9 @@ pub async fn run(
                 answer = &mut exchange => {
                     match answer?.filter(|orders| agent.accepts(orders)) {
                         Some(mut orders) => {
-                            let wanted = std::mem::take(&mut orders.errands);
+                            let wanted = std::mem::take(&mut orders.node_tasks);
                             agent.apply(orders);
-                            errands.run(wanted, &link, |errand| agent.prepare_for(errand));
+                            node_tasks.run(wanted, &link, |node_task| agent.prepare_for(node_task));
                         }
                         None => last_sync_failed = true,
                     }
@@ -118,7 +118,7 @@ pub async fn run(
                 }
                 Some(event) = inbox.recv() => agent.handle(event),
             }
-            if agent.report(errands.taken()) != report {
+            if agent.report(node_tasks.taken()) != report {
                 break;
             }
         }

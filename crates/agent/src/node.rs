@@ -7,21 +7,21 @@ use trainyard_client::Client;
 use trainyard_content::disk;
 use trainyard_model::api::VERSION;
 use trainyard_model::capabilities::ExecutorHealth;
-use trainyard_model::errand::{Errand, ErrandId, Task};
 use trainyard_model::manifest::Machine;
 use trainyard_model::node::Node;
+use trainyard_model::node_task::{NodeTask, NodeTaskId, Task};
 use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::{Assignment, Orders, Report};
 use trainyard_model::{AttemptId, NodeName};
-use trainyard_supervisor::errand::Places;
-use trainyard_supervisor::{Hindrance, Notice, outputs};
+use trainyard_supervisor::node_task::NodePaths;
+use trainyard_supervisor::{DeclineReason, Notice, outputs};
 
 use crate::executor::{Executor, ExecutorEvent};
 use crate::fetch::Fetch;
 use crate::gpus::GpuInventory;
 use crate::host::LinuxHost;
 use crate::reconciler::{Action, Reconciler};
-use crate::{Event, Events, RETRY_PAUSE, Settings, WorkDir};
+use crate::{AgentEvent, Events, RETRY_PAUSE, Settings, WorkDir};
 
 pub(crate) struct Agent {
     name: NodeName,
@@ -79,9 +79,9 @@ impl Agent {
         self.settings = settings;
     }
 
-    pub(crate) fn report(&mut self, errands: Vec<ErrandId>) -> Report {
+    pub(crate) fn report(&mut self, node_tasks: Vec<NodeTaskId>) -> Report {
         self.gpus.set_bookings(self.reconciler.gpu_bookings());
-        let trouble = self
+        let problem = self
             .check_disks()
             .or_else(|| self.pause_reason.clone())
             .or_else(|| self.gpus.is_stale().then(|| Node::READING_GPUS.to_owned()));
@@ -102,9 +102,9 @@ impl Agent {
             cores: offer.cores,
             memory: offer.memory,
             outputs: self.work_dir.outputs.clone(),
-            trouble,
+            problem,
         };
-        Report { node, attempts: self.reconciler.reports(), errands }
+        Report { node, attempts: self.reconciler.reports(), node_tasks }
     }
 
     pub(crate) fn accepts(&self, orders: &Orders) -> bool {
@@ -131,46 +131,50 @@ impl Agent {
         }
     }
 
-    pub(crate) fn handle(&mut self, event: Event) {
+    pub(crate) fn handle(&mut self, event: AgentEvent) {
         match event {
-            Event::Notice(id, notice) => self.handle_notice(id, notice),
-            Event::WatchEnded(id) => {
+            AgentEvent::Notice(id, notice) => self.handle_notice(id, notice),
+            AgentEvent::WatchEnded(id) => {
                 self.reconciler.on_watch_ended(id);
                 self.reconciler.host.launcher.keep_spare();
             }
-            Event::SupervisorIdle(id, supervisor) => {
+            AgentEvent::SupervisorIdle(id, supervisor) => {
                 self.reconciler.on_watch_ended(id);
                 // While the attempt counts as live it may yet be told to stop, and that must not reach another job.
                 if !self.reconciler.is_live(id) {
                     self.reconciler.host.launcher.take_back(*supervisor);
                 }
             }
-            Event::Lost(id, summary) => self.reconciler.on_lost(id, summary),
-            Event::Executor(ExecutorEvent::Observed(id, observation)) => self.reconciler.on_observed(id, *observation),
-            Event::Executor(ExecutorEvent::Health(health)) => self.executor_health = health,
-            Event::LogRead(id, reading) => self.reconciler.update_report(id, |report| report.reading = reading),
-            Event::Accounted(id, account) => self.reconciler.update_report(id, |report| report.account = Some(account)),
-            Event::GpusProbed(probe) => {
+            AgentEvent::Lost(id, summary) => self.reconciler.on_lost(id, summary),
+            AgentEvent::Executor(ExecutorEvent::Observed(id, observation)) => {
+                self.reconciler.on_observed(id, *observation);
+            }
+            AgentEvent::Executor(ExecutorEvent::Health(health)) => self.executor_health = health,
+            AgentEvent::LogRead(id, reading) => self.reconciler.update_report(id, |report| report.reading = reading),
+            AgentEvent::FinalReportReady(id, final_report) => {
+                self.reconciler.update_report(id, |report| report.final_report = Some(final_report));
+            }
+            AgentEvent::GpusProbed(probe) => {
                 self.gpus.update(probe, self.reconciler.gpu_bookings());
                 self.reconciler.host.send_card_samples(|id| self.gpus.samples(id), self.settings.gpu_idle_after);
             }
-            Event::GpuUnlocked(uuid, access) => self.gpus.on_unlocked(uuid, access),
-            Event::FetchProgress(id, progress) => self.reconciler.on_fetch_progress(id, progress),
-            Event::Fetched(assignment) => {
+            AgentEvent::GpuUnlocked(uuid, access) => self.gpus.on_unlocked(uuid, access),
+            AgentEvent::FetchProgress(id, progress) => self.reconciler.on_fetch_progress(id, progress),
+            AgentEvent::Fetched(assignment) => {
                 self.reconciler.host.fetches.remove(&assignment.id);
                 if self.reconciler.end_fetching(assignment.id) {
                     self.start_attempt(*assignment);
                 }
             }
-            Event::DiskCheckDue => self.is_disk_check_scheduled = false,
-            Event::PauseEnded => self.pause_reason = None,
+            AgentEvent::DiskCheckDue => self.is_disk_check_scheduled = false,
+            AgentEvent::PauseEnded => self.pause_reason = None,
         }
     }
 
     fn handle_notice(&mut self, id: AttemptId, notice: Notice) {
         match notice {
-            Notice::Declined(Hindrance::Gpu(uuid, access, reason)) => self.gpus.on_locked(uuid, access, reason),
-            Notice::Declined(Hindrance::Node(reason)) => {
+            Notice::Declined(DeclineReason::Gpu(uuid, access, reason)) => self.gpus.on_locked(uuid, access, reason),
+            Notice::Declined(DeclineReason::Node(reason)) => {
                 // A cancel takes the folder from under its supervisor, which is no fault of the node.
                 if self.reconciler.is_live(id) {
                     self.pause(reason);
@@ -187,16 +191,16 @@ impl Agent {
     }
 
     /// Returns what an errand has to know of this node.
-    pub(crate) fn prepare_for(&mut self, errand: &Errand) -> Places {
+    pub(crate) fn prepare_for(&mut self, node_task: &NodeTask) -> NodePaths {
         // An attempt whose job is pruned is on no record, so the server would never settle it.
-        if let Task::Clear(clearing) = &errand.task
-            && !clearing.dry_run
+        if let Task::Clear(deletion_order) = &node_task.task
+            && !deletion_order.dry_run
         {
-            for &id in clearing.litter.iter().flat_map(|litter| &litter.attempts) {
-                self.reconciler.settle_if_accounted(id);
+            for &id in deletion_order.deletions.iter().flat_map(|deletion| &deletion.attempts) {
+                self.reconciler.settle_if_reported(id);
             }
         }
-        Places {
+        NodePaths {
             logs: self.work_dir.logs(),
             outputs: self.work_dir.outputs.clone(),
             cache: self.work_dir.cache.clone(),
@@ -215,8 +219,8 @@ impl Agent {
             ..Machine::default()
         };
         local.shares_filesystem = self.settings.filesystem.is_some();
-        local.cache = self.work_dir.cache.join(disk::name_for(&assignment.owner));
-        if assignment.spec.has_supplies() {
+        local.cache = self.work_dir.cache.join(disk::owner_folder_name(&assignment.owner));
+        if assignment.spec.needs_staging() {
             local.tools = tool_variables();
         }
     }
@@ -257,7 +261,7 @@ impl Agent {
         let shortage = self.work_dir.disk_shortage(self.settings.min_free_disk?)?;
         if !self.is_disk_check_scheduled {
             self.is_disk_check_scheduled = true;
-            self.events.send_after(RETRY_PAUSE, Event::DiskCheckDue);
+            self.events.send_after(RETRY_PAUSE, AgentEvent::DiskCheckDue);
         }
         Some(shortage)
     }
@@ -273,7 +277,7 @@ impl Agent {
                 while !work_dir.has_room() {
                     tokio::time::sleep(RETRY_PAUSE).await;
                 }
-                events.send(Event::PauseEnded);
+                events.send(AgentEvent::PauseEnded);
             });
         }
         self.pause_reason = Some(reason);

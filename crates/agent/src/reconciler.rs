@@ -194,8 +194,8 @@ impl<H: AgentHost> Reconciler<H> {
         });
     }
 
-    pub(crate) fn settle_if_accounted(&mut self, id: AttemptId) {
-        if self.attempts.get(&id).is_some_and(|attempt| attempt.report.account.is_some()) {
+    pub(crate) fn settle_if_reported(&mut self, id: AttemptId) {
+        if self.attempts.get(&id).is_some_and(|attempt| attempt.report.final_report.is_some()) {
             self.settle(id);
         }
     }

@@ -64,7 +64,7 @@ impl WorkDir {
         fs::create_dir_all(self.attempts())?;
         fs::create_dir_all(self.logs())?;
         let mut file = File::options().read(true).append(true).create(true).open(self.root.join(ID_FILE))?;
-        if !lease::take_file(&file)? {
+        if !lease::try_lock_file(&file)? {
             return Err(WorkDirError::InUse);
         }
         // A full disk must not keep the agent from starting.

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use trainyard_formats::upload::Lengths;
 use trainyard_model::AttemptId;
 use trainyard_model::api::{VERSION, header};
-use trainyard_model::errand::ErrandId;
+use trainyard_model::node_task::NodeTaskId;
 use trainyard_model::sync::{Envelope, HEARTBEAT, Orders, PROTOCOL};
 
 use crate::{Client, Error, decode};
@@ -26,8 +26,12 @@ impl Client {
 
     /// Streams a result to the client that has asked for it. That takes as long as
     /// the client at the other end does.
-    pub async fn deliver(&self, errand: ErrandId, bytes: impl AsyncRead + Send + 'static) -> Result<(), Error> {
-        self.stream(request(&format!("errands/{}", errand.0)), bytes).await
+    pub async fn deliver_task_result(
+        &self,
+        node_task: NodeTaskId,
+        bytes: impl AsyncRead + Send + 'static,
+    ) -> Result<(), Error> {
+        self.stream(request(&format!("errands/{}", node_task.0)), bytes).await
     }
 }
 

@@ -2,31 +2,31 @@
 
 use hyper::Request;
 use serde::de::DeserializeOwned;
-use trainyard_model::api::{CompareRequest, Comparison, Contender, ErrorBody, VERSION};
+use trainyard_model::api::{CompareRequest, ComparedJob, Comparison, ErrorBody, VERSION};
 
 use crate::{Client, Download, Error, version_of};
 
 const CLOSING: &[u8] = b"]}";
 
-pub struct Contenders {
+pub struct ComparedJobs {
     download: Download,
     /// The bytes from `start` on have arrived and are yet to be read.
     buffer: Vec<u8>,
     start: usize,
     daemon: String,
     /// All items, if they came on the first line.
-    whole: Option<std::vec::IntoIter<Contender>>,
+    whole: Option<std::vec::IntoIter<ComparedJob>>,
 }
 
 impl Client {
     /// Gives the comparison without its items, and a stream of those.
-    pub async fn compare(&self, request: &CompareRequest) -> Result<(Comparison, Contenders), Error> {
+    pub async fn compare(&self, request: &CompareRequest) -> Result<(Comparison, ComparedJobs), Error> {
         let response = self.send_json(Request::post("/v1/compare"), request).await?;
         let daemon = version_of(&response);
         let download = Download(response.into_body());
-        let mut contenders = Contenders { download, buffer: Vec::new(), start: 0, daemon, whole: None };
+        let mut compared_jobs = ComparedJobs { download, buffer: Vec::new(), start: 0, daemon, whole: None };
 
-        let mut line = contenders.line().await?;
+        let mut line = compared_jobs.line().await?;
         // An answer that takes long begins with 200 and spaces, and may yet end in an error.
         if let Ok(refusal) = serde_json::from_slice::<ErrorBody>(&line) {
             return Err(Error::refusal(refusal, VERSION.into()));
@@ -35,16 +35,16 @@ impl Client {
         if is_open {
             line.extend_from_slice(CLOSING);
         }
-        let mut comparison: Comparison = contenders.parse(&line)?;
+        let mut comparison: Comparison = compared_jobs.parse(&line)?;
         if !is_open {
-            contenders.whole = Some(std::mem::take(&mut comparison.items).into_iter());
+            compared_jobs.whole = Some(std::mem::take(&mut comparison.items).into_iter());
         }
-        Ok((comparison, contenders))
+        Ok((comparison, compared_jobs))
     }
 }
 
-impl Contenders {
-    pub async fn next(&mut self) -> Result<Option<Contender>, Error> {
+impl ComparedJobs {
+    pub async fn next(&mut self) -> Result<Option<ComparedJob>, Error> {
         if let Some(whole) = &mut self.whole {
             return Ok(whole.next());
         }

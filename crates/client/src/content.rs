@@ -4,7 +4,7 @@ use hyper::Request;
 use tokio::io::AsyncRead;
 use trainyard_model::JobId;
 use trainyard_model::api::Page;
-use trainyard_model::content::{DataRef, DataSet, Digest, Digests, NewDataSet, Want};
+use trainyard_model::content::{DataRef, DataSet, Digest, Digests, MissingObjects, NewDataSet};
 use trainyard_model::manifest::{Manifest, Verification};
 use trainyard_model::prune::{PruneRequest, Pruned};
 
@@ -23,8 +23,8 @@ impl Client {
     }
 
     /// Gives the wanted objects as a pack.
-    pub async fn content(&self, id: JobId, want: &Want) -> Result<Download, Error> {
-        let body = serde_json::to_vec(want).map_err(Error::unsendable)?;
+    pub async fn content(&self, id: JobId, missing: &MissingObjects) -> Result<Download, Error> {
+        let body = serde_json::to_vec(missing).map_err(Error::unsendable)?;
         Ok(Download(self.send(Request::post(format!("/v1/jobs/{id}/content")), body).await?.into_body()))
     }
 

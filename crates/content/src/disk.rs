@@ -12,7 +12,7 @@ use crate::error::cannot;
 use crate::hash::{self, copy_hashed};
 
 /// The name of an owner's folder: the owner's name, escaped so that it is always one plain path component.
-pub fn name_for(owner: &str) -> String {
+pub fn owner_folder_name(owner: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'@').remove(b'.');
     let name = utf8_percent_encode(owner, ESCAPED).to_string();
     match name.strip_prefix('.') {
@@ -21,7 +21,7 @@ pub fn name_for(owner: &str) -> String {
     }
 }
 
-/// The inverse of [`name_for`].
+/// The inverse of [`owner_folder_name`].
 pub fn owner_of(folder: &Path) -> String {
     percent_decode(folder.file_name().unwrap_or_default().as_encoded_bytes()).decode_utf8_lossy().into_owned()
 }
@@ -68,7 +68,7 @@ pub fn size(root: &Path) -> u64 {
 }
 
 /// Gives the owner full permissions on every folder under `root`.
-pub fn open_up(root: &Path) -> io::Result<()> {
+pub fn make_folders_writable(root: &Path) -> io::Result<()> {
     walk(root, |path, metadata| {
         if metadata.is_dir() && metadata.mode() & 0o700 != 0o700 {
             set_mode(path, metadata.mode() | 0o700)?;
@@ -90,7 +90,7 @@ pub fn make_read_only(root: &Path) -> io::Result<()> {
 pub fn remove(path: &Path) -> io::Result<()> {
     let removed = match path.symlink_metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Ok(metadata) if metadata.is_dir() => open_up(path).and_then(|()| fs::remove_dir_all(path)),
+        Ok(metadata) if metadata.is_dir() => make_folders_writable(path).and_then(|()| fs::remove_dir_all(path)),
         _ => fs::remove_file(path),
     };
     removed.map_err(cannot("remove", path))
@@ -106,7 +106,7 @@ pub fn clear(path: &Path, dry_run: bool) -> io::Result<u64> {
 }
 
 /// Like [`clear`] for a folder, but keeps the entries whose names are in `spared`.
-pub fn clear_but(folder: &Path, spared: &[&str], dry_run: bool) -> io::Result<u64> {
+pub fn clear_except(folder: &Path, spared: &[&str], dry_run: bool) -> io::Result<u64> {
     if spared.is_empty() {
         return clear(folder, dry_run);
     }
@@ -182,7 +182,7 @@ mod tests {
 
     #[test]
     fn an_owners_folder_is_one_component() {
-        assert_eq!(["ada.b", "..", "a/b"].map(name_for), ["ada.b", "%2E.", "a%2Fb"]);
-        assert_eq!(owner_of(name_for("DOM\\ada").as_ref()), "DOM\\ada");
+        assert_eq!(["ada.b", "..", "a/b"].map(owner_folder_name), ["ada.b", "%2E.", "a%2Fb"]);
+        assert_eq!(owner_of(owner_folder_name("DOM\\ada").as_ref()), "DOM\\ada");
     }
 }

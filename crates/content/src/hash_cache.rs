@@ -15,12 +15,12 @@ const RECORD_SIZE: usize = 8 + StatSignature::ENCODED_SIZE + 32;
 
 /// The hashes of files, by inode number and stat signature.
 #[derive(Default)]
-pub struct KnownHashes {
+pub struct HashCache {
     file: PathBuf,
     pub(crate) hashes: HashMap<(u64, StatSignature), Digest>,
 }
 
-impl KnownHashes {
+impl HashCache {
     /// A file that is absent or unreadable gives an empty cache.
     pub fn load(file: PathBuf) -> Self {
         let bytes = fs::read(&file).unwrap_or_default();

@@ -9,14 +9,14 @@ use trainyard_model::content::{Digest, Tree};
 
 use crate::error::{ContentError, cannot};
 use crate::hash::{copy_hashed, open_regular_file};
-use crate::hash_cache::KnownHashes;
+use crate::hash_cache::HashCache;
 use crate::listing::{Entry, Listings};
 use crate::pack;
 use crate::parallel::in_parallel;
 use crate::scan::{Scan, ScannedEntry};
 
 /// A hashed tree, and where to find the bytes of each of its objects.
-pub struct Parcel {
+pub struct HashedTree {
     pub tree: Tree,
     /// The listings, and the files whose bytes were kept.
     in_memory: HashMap<Digest, Vec<u8>>,
@@ -29,7 +29,7 @@ pub struct Parcel {
 impl Scan {
     /// Hashes the files that `cache` does not know, on all cores, and updates `cache`. `progress` is called with each
     /// further number of bytes done.
-    pub fn hash(self, cache: &mut KnownHashes, progress: impl Fn(u64) + Sync) -> io::Result<Parcel> {
+    pub fn hash(self, cache: &mut HashCache, progress: impl Fn(u64) + Sync) -> io::Result<HashedTree> {
         let scanned: Vec<_> = self.entries.into_iter().collect();
         let mut new_files: Vec<_> = self.generated_files.keys().copied().collect();
         let hasher = FileHasher { keeps_bytes: self.keeps_bytes, kept: Mutex::new(self.generated_files), progress };
@@ -53,7 +53,7 @@ impl Scan {
         let paths = scanned.into_iter().map(|(path, _)| path);
         let Listings { tree, objects: mut in_memory } = Listings::of(paths.zip(entries))?;
         in_memory.extend(hasher.kept.into_inner().unwrap_or_else(PoisonError::into_inner));
-        Ok(Parcel { tree, in_memory, on_disk, new_files })
+        Ok(HashedTree { tree, in_memory, on_disk, new_files })
     }
 }
 
@@ -65,7 +65,7 @@ struct FileHasher<F> {
 
 impl<F: Fn(u64) + Sync> FileHasher<F> {
     /// Returns one entry for each of `scanned`, in the same order.
-    fn hash_all(&self, root: &Path, scanned: &[(String, ScannedEntry)], cache: &KnownHashes) -> io::Result<Vec<Entry>> {
+    fn hash_all(&self, root: &Path, scanned: &[(String, ScannedEntry)], cache: &HashCache) -> io::Result<Vec<Entry>> {
         let mut entries: Vec<_> = scanned.iter().map(|(_, entry)| self.without_reading(entry, cache)).collect();
         let unknown: Vec<_> = (0..scanned.len()).filter(|&index| entries[index].is_none()).collect();
         let hashed = in_parallel(&unknown, |&index| {
@@ -82,7 +82,7 @@ impl<F: Fn(u64) + Sync> FileHasher<F> {
     }
 
     /// Returns `None` for a file whose hash is not in the cache.
-    fn without_reading(&self, scanned: &ScannedEntry, cache: &KnownHashes) -> Option<Entry> {
+    fn without_reading(&self, scanned: &ScannedEntry, cache: &HashCache) -> Option<Entry> {
         match *scanned {
             ScannedEntry::File { inode, stat, executable } => {
                 let &sha256 = cache.hashes.get(&(inode, stat))?;
@@ -119,7 +119,7 @@ impl<F: Fn(u64)> Write for ProgressWriter<F> {
     }
 }
 
-impl Parcel {
+impl HashedTree {
     /// `files` has the path and size of each file that may have to be sent.
     pub fn new(listings: Listings, files: HashMap<Digest, (PathBuf, u64)>) -> Self {
         Self { tree: listings.tree, in_memory: listings.objects, on_disk: files, new_files: Vec::new() }

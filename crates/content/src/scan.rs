@@ -173,7 +173,7 @@ impl Scan {
     }
 
     /// The paths that the scan has left out of the folders that it does have, such as those that git ignores.
-    pub fn passed_over(&self) -> Vec<String> {
+    pub fn skipped_paths(&self) -> Vec<String> {
         let mut folders = BTreeSet::from([""]);
         for (path, entry) in &self.entries {
             folders.extend(parents_of(path));

@@ -110,7 +110,7 @@ impl Store {
     }
 
     /// Whether the store has the object with the right bytes. A damaged one is removed.
-    pub fn is_sound(&self, digest: Digest) -> bool {
+    pub fn verify(&self, digest: Digest) -> bool {
         let path = self.path(digest);
         let Ok(actual) = hash_file(&path) else { return false };
         if actual != digest {

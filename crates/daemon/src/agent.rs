@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use tokio::process::ChildStdout;
 use tokio::sync::{oneshot, watch};
-use trainyard_agent::{AgentError, Link, Remote, Settings, WorkDir};
+use trainyard_agent::{AgentError, Remote, ServerLink, Settings, WorkDir};
 use trainyard_client::{Client, Url};
 use trainyard_model::NodeName;
 use trainyard_model::access::{Caller, Role, Token};
 use trainyard_model::api::VERSION;
-use trainyard_model::errand::ErrandId;
 use trainyard_model::node::Overrides;
+use trainyard_model::node_task::NodeTaskId;
 use trainyard_model::sync::{Orders, Report};
 use trainyard_sdk::config::ExecutorKind;
 use trainyard_sdk::local::refuse_inside_job;
@@ -31,7 +31,7 @@ struct InProcessLink {
     client: Client,
 }
 
-impl Link for InProcessLink {
+impl ServerLink for InProcessLink {
     async fn sync(&self, report: Report) -> Result<Option<Orders>, AgentError> {
         // The engine has logged why it failed, and the agent reports again.
         Ok(self.server.sync(report).await.ok())
@@ -41,8 +41,8 @@ impl Link for InProcessLink {
         self.client.clone()
     }
 
-    async fn deliver(&self, errand: ErrandId, result: ChildStdout) {
-        self.server.deliver(&self.node, errand, Box::new(result));
+    async fn deliver_task_result(&self, node_task: NodeTaskId, result: ChildStdout) {
+        self.server.deliver_task_result(&self.node, node_task, Box::new(result));
     }
 }
 

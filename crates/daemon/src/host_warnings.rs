@@ -55,7 +55,7 @@ fn no_lingering(work_dir: &WorkDir) -> Option<Warning> {
 }
 
 fn inherited_limits() -> Option<Warning> {
-    let limits = limits::binding();
+    let limits = limits::remaining_restrictions();
     if limits.is_empty() {
         return None;
     }

@@ -40,7 +40,7 @@ pub fn run_internal_process() -> Option<ExitCode> {
     let second_argument = || std::env::args_os().nth(2).unwrap_or_default();
     Some(match std::env::args_os().nth(1)?.to_str()? {
         trainyard_supervisor::ARGUMENT => trainyard_supervisor::main(),
-        trainyard_supervisor::errand::ARGUMENT => trainyard_supervisor::errand::main(),
+        trainyard_supervisor::node_task::ARGUMENT => trainyard_supervisor::node_task::main(),
         argument @ (stage::RECEIVE | stage::STAGE) => stage::main(argument),
         batch::ARGUMENT => batch::main(second_argument().as_ref()),
         batch::tasks::ARGUMENT => batch::tasks::main(),

@@ -9,7 +9,7 @@ use trainyard_model::access::Pin;
 use trainyard_platform::host_name;
 use trainyard_sdk::{Error, Home};
 use trainyard_server::Tcp;
-use trainyard_tls::Identity;
+use trainyard_tls::ServerCertificate;
 
 pub(crate) enum CertificateSource {
     Configured { certificate: PathBuf, key: PathBuf },
@@ -30,10 +30,10 @@ impl CertificateSource {
         if matches!(self, Self::SelfSigned(_)) { Ok(self.identity()?.pin) } else { Ok(None) }
     }
 
-    fn identity(&self) -> io::Result<Identity> {
+    fn identity(&self) -> io::Result<ServerCertificate> {
         let identity = match self {
-            Self::Configured { certificate, key } => Identity::load(certificate, key),
-            Self::SelfSigned(file) => Identity::self_signed(file, &host_name()?),
+            Self::Configured { certificate, key } => ServerCertificate::load(certificate, key),
+            Self::SelfSigned(file) => ServerCertificate::self_signed(file, &host_name()?),
         };
         identity.map_err(io::Error::other)
     }

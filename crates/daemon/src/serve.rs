@@ -113,7 +113,7 @@ pub fn run_detached(home: Result<Home, Error>) -> ExitCode {
 fn detach_and_run(home: &Home) -> Result<()> {
     detach::from_parent()?;
     detach::from_caller()?;
-    limits::lift();
+    limits::remove_inherited();
     let log = File::options().append(true).create(true).mode(0o600).open(home.daemon_log());
     nix::unistd::dup2_stderr(log.context("cannot open its log")?)?;
     let close_stdout = || Ok(nix::unistd::dup2_stdout(File::options().write(true).open("/dev/null")?)?);

@@ -10,7 +10,7 @@ pub const FILE: &str = "feed";
 pub const MAX_PAYLOAD: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FeedEntryKind {
     /// The source begins, or begins anew because it was rewritten. The payload is its path.
     Open,
     /// The payload is its next bytes.
@@ -19,14 +19,14 @@ pub enum Kind {
 
 /// The start of an entry. `length` bytes of payload follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header {
-    pub kind: Kind,
+pub struct FeedEntryHeader {
+    pub kind: FeedEntryKind,
     pub source: u8,
     pub length: u32,
     pub time: Timestamp,
 }
 
-impl Header {
+impl FeedEntryHeader {
     pub const SIZE: usize = 14;
 
     pub fn encode(self) -> Vec<u8> {
@@ -35,7 +35,7 @@ impl Header {
 
     pub fn decode(bytes: [u8; Self::SIZE]) -> Self {
         let [kind, source, a, b, c, d, time @ ..] = bytes;
-        let kind = if kind == Kind::Open as u8 { Kind::Open } else { Kind::Bytes };
+        let kind = if kind == FeedEntryKind::Open as u8 { FeedEntryKind::Open } else { FeedEntryKind::Bytes };
         Self { kind, source, length: u32::from_le_bytes([a, b, c, d]), time: Timestamp(i64::from_le_bytes(time)) }
     }
 }

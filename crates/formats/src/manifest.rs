@@ -5,8 +5,8 @@
 //! out of the agent's reports and out of the job's row in the database.
 
 use trainyard_model::job::{Attempt, AttemptPart};
-use trainyard_model::manifest::{Code, Data, Fact, Manifest, Outcome, Phase, PhaseName};
-use trainyard_model::prune::Litter;
+use trainyard_model::manifest::{Code, Data, Fact, Manifest, Outcome, PhaseName, TimedPhase};
+use trainyard_model::prune::PendingDeletion;
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::{JobId, Timestamp};
@@ -25,12 +25,12 @@ pub fn parse_facts(lines: &[u8]) -> Vec<Fact> {
 }
 
 /// The files of an attempt's folder that a prune keeps. A job that stays on record needs them for its manifest.
-pub fn files_to_keep(litter: &Litter) -> &'static [&'static str] {
-    if litter.only.is_empty() { &[] } else { &[FACTS_FILE, artifact::FILE] }
+pub fn files_to_keep(deletion: &PendingDeletion) -> &'static [&'static str] {
+    if deletion.only.is_empty() { &[] } else { &[FACTS_FILE, artifact::FILE] }
 }
 
 /// What a manifest is made of.
-pub struct Records<'a> {
+pub struct ManifestSources<'a> {
     pub job: JobId,
     pub owner: &'a str,
     pub spec: Spec,
@@ -43,8 +43,10 @@ pub struct Records<'a> {
     pub inventory: Inventory,
 }
 
-impl From<Records<'_>> for Manifest {
-    fn from(Records { job, owner, spec, redactor, queued_at, attempt, facts, inventory }: Records<'_>) -> Self {
+impl From<ManifestSources<'_>> for Manifest {
+    fn from(
+        ManifestSources { job, owner, spec, redactor, queued_at, attempt, facts, inventory }: ManifestSources<'_>,
+    ) -> Self {
         let spec = redactor.redact(spec);
         let (number, attempt) = attempt.unzip();
         let failure = attempt.and_then(Attempt::failure).cloned();
@@ -120,7 +122,7 @@ impl From<Records<'_>> for Manifest {
 }
 
 /// Each phase lasts until the next begins, and the last until the attempt ends.
-fn phases(queued_at: Timestamp, noted: Vec<(PhaseName, Timestamp)>, part: Option<&AttemptPart>) -> Vec<Phase> {
+fn phases(queued_at: Timestamp, noted: Vec<(PhaseName, Timestamp)>, part: Option<&AttemptPart>) -> Vec<TimedPhase> {
     let mut starts = vec![(PhaseName::Queued, queued_at)];
     starts.extend(noted);
     starts.extend(part.and_then(AttemptPart::start).map(|start| (PhaseName::Running, start.at)));
@@ -135,7 +137,7 @@ fn phases(queued_at: Timestamp, noted: Vec<(PhaseName, Timestamp)>, part: Option
             _ => end.map(|end| end.since(started_at)),
         };
         let seconds = length.map(|length| std::time::Duration::from(length).as_secs_f64());
-        phases.push(Phase { name, started_at, seconds });
+        phases.push(TimedPhase { name, started_at, seconds });
     }
     phases
 }

@@ -69,14 +69,15 @@ impl Caller {
         self.role == Role::Admin || (self.role == Role::User && self.user == owner)
     }
 
-    pub fn act(&self, action: impl Into<String>, at: Timestamp) -> Act {
-        Act { at, user: self.user.clone(), token: self.token.clone(), action: action.into() }
+    pub fn act(&self, action: impl Into<String>, at: Timestamp) -> HistoryEntry {
+        HistoryEntry { at, user: self.user.clone(), token: self.token.clone(), action: action.into() }
     }
 }
 
 /// What someone did to a job or a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Act {
+#[schemars(rename = "Act")]
+pub struct HistoryEntry {
     pub at: Timestamp,
     pub user: String,
     pub token: Option<TokenName>,

@@ -11,7 +11,7 @@ use crate::{FailureKind, JobId, Timestamp};
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[schemars(rename = "EventKind")]
-pub enum Kind {
+pub enum EventKind {
     Submitted,
     Held,
     Released,
@@ -31,7 +31,7 @@ pub enum Kind {
     QueueEmpty,
 }
 
-impl Kind {
+impl EventKind {
     /// The event that a change of a job amounts to. A change that only adds facts is no event.
     pub fn between(before: &Job, after: &Job) -> Option<Self> {
         let same_attempt =
@@ -72,7 +72,7 @@ pub struct Event {
     /// From 1, without gaps.
     pub id: u64,
     pub at: Timestamp,
-    pub kind: Kind,
+    pub kind: EventKind,
     pub job: JobId,
     /// The first job of its sweep, if it is in one.
     pub sweep: Option<JobId>,
@@ -86,7 +86,7 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn new(id: u64, kind: Kind, job: &Job, at: Timestamp) -> Self {
+    pub fn new(id: u64, kind: EventKind, job: &Job, at: Timestamp) -> Self {
         let latest = job.attempts().last();
         let failure = if let State::Failed { failure, .. } = job.state() { Some(failure) } else { None };
         Self {
@@ -106,12 +106,12 @@ impl Event {
 
 /// The same event for a number of consecutive jobs, so that a sweep's submit or cancel costs one record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Burst {
+pub struct EventRun {
     pub first: Event,
     pub count: u32,
 }
 
-impl Burst {
+impl EventRun {
     pub fn last_id(&self) -> u64 {
         self.first.id + u64::from(self.count) - 1
     }
@@ -134,7 +134,8 @@ impl Burst {
 
 /// How far a running job is. It is not kept, and has no id.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Advance {
+#[schemars(rename = "Advance")]
+pub struct ProgressUpdate {
     pub job: JobId,
     #[serde(flatten)]
     pub progress: Progress,

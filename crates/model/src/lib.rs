@@ -8,7 +8,7 @@
 //! | What a node offers, and what a job needs of it | [`node`], [`card`], [`Needs`] |
 //! | Stored code and data sets | [`content`] |
 //! | What clients and the server exchange | [`api`], [`prune`] |
-//! | What agents and the server exchange | [`sync`], [`errand`] |
+//! | What agents and the server exchange | [`sync`], [`node_task`] |
 //! | Who may do what, and which secrets are hidden | [`access`], [`redact`] |
 //! | Ids, sizes, durations and other small values | `value/` |
 //!
@@ -58,13 +58,13 @@ mod backend;
 pub mod capabilities;
 pub mod card;
 pub mod content;
-pub mod errand;
 pub mod event;
 pub mod job;
 pub mod manifest;
 pub mod metrics;
 mod needs;
 pub mod node;
+pub mod node_task;
 pub mod prune;
 pub mod reading;
 pub mod redact;
@@ -74,7 +74,7 @@ pub mod sync;
 mod value;
 
 pub use backend::Backend;
-pub use needs::{Amounts, Limits, Needs, Site, Terms};
+pub use needs::{Amounts, Limits, Needs, SchedulingSpec, SubmitHost};
 pub use remark::{
     FailureKind, Remark, RemarkKind, Severity, StartFailure, WaitKind, WaitReason, Warning, WarningKind, count, some_of,
 };

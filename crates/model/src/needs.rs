@@ -11,7 +11,7 @@ use crate::{Duration, Label, NodeName, Size};
 
 /// All that the scheduler has to know of a job's spec. The jobs of a sweep share one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct SchedulingSpec {
     pub owner: String,
     pub priority: i32,
     pub needs: Needs,
@@ -28,13 +28,13 @@ pub struct Terms {
     pub is_tracked: bool,
 }
 
-impl Terms {
-    pub fn of(owner: &str, spec: &Spec, site: Option<Site>) -> Self {
+impl SchedulingSpec {
+    pub fn of(owner: &str, spec: &Spec, submit_host: Option<SubmitHost>) -> Self {
         let needs = Needs {
             amounts: Amounts::of(spec),
             labels: spec.require.clone(),
             node: spec.node.clone(),
-            site,
+            submit_host,
             earlier_node: None,
             container: spec.image.is_some(),
         };
@@ -93,7 +93,8 @@ pub struct Needs {
     pub node: Option<NodeName>,
     /// This is set for a job that runs in its submitter's folder and environment.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub site: Option<Site>,
+    #[serde(rename = "site")]
+    pub submit_host: Option<SubmitHost>,
     /// The node that has the output folder of the job's last attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier_node: Option<NodeName>,
@@ -103,7 +104,8 @@ pub struct Needs {
 
 /// Where a job was submitted, and so where its paths mean something.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Site {
+#[schemars(rename = "Site")]
+pub struct SubmitHost {
     /// A node's name, or a host name.
     pub host: String,
     /// Its `[node] filesystem`.
@@ -111,7 +113,7 @@ pub struct Site {
     pub filesystem: Option<String>,
 }
 
-impl Site {
+impl SubmitHost {
     pub fn is_at(&self, node: &Node) -> bool {
         self.host == node.name.0 || self.host == node.host
     }

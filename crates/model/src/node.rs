@@ -41,7 +41,8 @@ pub struct Node {
     /// The parent of the jobs' output folders.
     pub outputs: PathBuf,
     /// Why the node can start nothing for now.
-    pub trouble: Option<String>,
+    #[serde(rename = "trouble")]
+    pub problem: Option<String>,
 }
 
 /// The mask that an agent was started with, if that hides some of the cards.

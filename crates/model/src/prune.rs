@@ -101,7 +101,7 @@ impl std::ops::AddAssign for Freed {
 
 /// The files that a pruned job has left on one node. This record stays until the node has deleted them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Litter {
+pub struct PendingDeletion {
     pub job: JobId,
     pub node: NodeName,
     pub owner: String,
@@ -111,7 +111,7 @@ pub struct Litter {
     pub only: Vec<Part>,
 }
 
-impl Litter {
+impl PendingDeletion {
     pub fn has(&self, part: Part) -> bool {
         self.only.is_empty() || self.only.contains(&part)
     }
@@ -119,8 +119,8 @@ impl Litter {
 
 /// What a node is to remove. It answers with a [`Pruned`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Clearing {
-    pub litter: Vec<Litter>,
+pub struct DeletionOrder {
+    pub deletions: Vec<PendingDeletion>,
     pub cache: Option<Eviction>,
     pub dry_run: bool,
 }

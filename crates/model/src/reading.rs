@@ -47,7 +47,7 @@ pub fn grouped(number: u64) -> String {
 
 /// What the node has read of a running attempt so far.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reading {
+pub struct AttemptReading {
     pub progress: Progress,
     /// The warnings that hold at this moment.
     pub warnings: Vec<Warning>,
@@ -75,8 +75,8 @@ impl GpuUsage {
 
 /// The final report of an attempt, which its node sends when it has read the whole log and hashed the outputs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Account {
-    pub reading: Reading,
+pub struct FinalReport {
+    pub reading: AttemptReading,
     /// What the log says of a failure.
     pub cause: Option<Failure>,
     /// The files that matched `expect`.

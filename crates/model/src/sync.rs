@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::artifact::Artifact;
 use crate::card::Gpu;
-use crate::errand::{Errand, ErrandId};
-use crate::job::{Allowance, Ending, ExternalJob, Start, StopCause};
+use crate::job::{Ending, ExternalJob, RetryAllowance, Start, StopCause};
 use crate::manifest::{Fact, Machine};
 use crate::node::Node;
-use crate::reading::{Account, Reading};
+use crate::node_task::{NodeTask, NodeTaskId};
+use crate::reading::{AttemptReading, FinalReport};
 use crate::spec::{Origin, Spec, Table};
 use crate::{AttemptId, GpuUuid, JobId, NodeName, StartFailure, Timestamp, WaitReason, Warning, WarningKind};
 
@@ -51,7 +51,8 @@ pub struct Report {
     /// Every attempt that the node has taken on and the server has not yet settled.
     pub attempts: Vec<AttemptReport>,
     /// The errands of the last orders, all of which the agent has started.
-    pub errands: Vec<ErrandId>,
+    #[serde(rename = "errands")]
+    pub node_tasks: Vec<NodeTaskId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,13 +82,13 @@ pub struct AttemptReport {
     /// Output is being dropped for want of disk space.
     pub dropping_output: bool,
     /// Why the server does not take the attempt's log.
-    pub upload_trouble: Option<String>,
+    pub upload_problem: Option<String>,
     /// This is given once the attempt's last process is gone.
     pub ending: Option<Ending>,
     /// What the log has said so far.
-    pub reading: Arc<Reading>,
+    pub reading: Arc<AttemptReading>,
     /// This is given once the whole log has been read and the outputs are on record.
-    pub account: Option<Box<Account>>,
+    pub final_report: Option<Box<FinalReport>>,
 }
 
 /// Why an external scheduler does not run an attempt at present.
@@ -134,10 +135,10 @@ impl AttemptReport {
             slow_step: None,
             skips_hashes: false,
             dropping_output: false,
-            upload_trouble: None,
+            upload_problem: None,
             ending: None,
             reading: Arc::default(),
-            account: None,
+            final_report: None,
         }
     }
 }
@@ -165,7 +166,8 @@ pub struct Orders {
     /// These attempts are wholly on record, so the agent may let go of them.
     pub settled: Vec<AttemptId>,
     /// An errand is repeated until its result is delivered, or nobody waits for that.
-    pub errands: Vec<Errand>,
+    #[serde(rename = "errands")]
+    pub node_tasks: Vec<NodeTask>,
     /// An admin has removed the node.
     pub removed: bool,
     /// The node is out of use and runs nothing, so its agent is to leave the cards to an admin.
@@ -193,7 +195,7 @@ pub struct Assignment {
     pub output_dir: PathBuf,
     /// No earlier attempt has had that folder, so nothing in it or beside it is lost if this one is handed back.
     pub has_new_folder: bool,
-    pub allowance: Allowance,
+    pub allowance: RetryAllowance,
     /// When the earlier attempts began and ended.
     pub earlier: Vec<(Timestamp, Timestamp)>,
     /// The checkpoints from which an attempt has died without making a step, each with when that attempt began.

@@ -1,7 +1,7 @@
 //! The page that compares jobs.
 
 use maud::{Markup, html};
-use trainyard_model::api::{Comparison, Contender};
+use trainyard_model::api::{ComparedJob, Comparison};
 use trainyard_model::metrics::{MAX_NAMES, Number};
 use trainyard_model::{count, cut};
 
@@ -39,7 +39,7 @@ impl Excerpt {
         self.shown.items.len() < MAX_ROWS
     }
 
-    pub fn add(&mut self, mut job: Contender) {
+    pub fn add(&mut self, mut job: ComparedJob) {
         job.params = self.shown.params.iter().filter_map(|name| job.params.remove_entry(name)).collect();
         for value in job.params.values_mut() {
             cut(value, MAX_CELL);
@@ -85,7 +85,7 @@ fn comparison_table(excerpt: &Excerpt) -> Markup {
             }
             figure.card #overlay { figcaption.dim { "Tick jobs to draw them. Drag across the chart to zoom." } }
         }
-        section #contenders data-live data-over[have_all_ended] {
+        section #compared_jobs data-live data-over[have_all_ended] {
             div.scroller tabindex="0" role="region" aria-label="Parameters and metrics" {
                 table.sortable {
                     thead {
@@ -126,7 +126,7 @@ fn heading(name: &str, kind: &str) -> Markup {
 fn row(
     Comparison { params, winners, items, .. }: &Comparison,
     metrics: &[String],
-    job: &Contender,
+    job: &ComparedJob,
     is_drawn: bool,
 ) -> Markup {
     let figure = |value: Option<Number>, wins: bool| {

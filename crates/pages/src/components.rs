@@ -6,12 +6,12 @@ use trainyard_model::Timestamp;
 use trainyard_model::api::Job;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
-use trainyard_phrases::{Fact, Phrase, ProgressPhrases, StatePhrases, Tone};
+use trainyard_phrases::{DetailRow, Phrase, ProgressPhrases, StatePhrases, Tone};
 
 /// Escapes what users and jobs have written. maud escapes markup, and this escapes characters that could reorder the
 /// text around them.
 pub(crate) fn text(text: &str) -> String {
-    text.split('\n').map(trainyard_phrases::harmless).collect::<Vec<_>>().join("\n")
+    text.split('\n').map(trainyard_phrases::escape_controls).collect::<Vec<_>>().join("\n")
 }
 
 /// A key by which `sample_50` comes before `sample_100`.
@@ -71,7 +71,7 @@ pub(crate) fn bar(progress: &Progress) -> Markup {
     }
 }
 
-pub(crate) fn facts(all: impl IntoIterator<Item = Fact>) -> Markup {
+pub(crate) fn facts(all: impl IntoIterator<Item = DetailRow>) -> Markup {
     html! {
         dl.facts {
             @for (label, value) in all.into_iter().filter_map(|(label, value)| Some((label, value?))) {

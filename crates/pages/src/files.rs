@@ -5,9 +5,9 @@ use std::path::Path;
 use maud::{Markup, html};
 use trainyard_model::api::Page;
 use trainyard_model::artifact::{Artifact, picture_type};
-use trainyard_model::manifest::{Manifest, Phase};
+use trainyard_model::manifest::{Manifest, TimedPhase};
 use trainyard_model::{Size, count, joined};
-use trainyard_phrases::Fact;
+use trainyard_phrases::DetailRow;
 
 use crate::components::{empty, facts, link, natural_sort_key, text};
 
@@ -82,8 +82,8 @@ fn list(Manifest { job, output_dir, .. }: &Manifest, Page { items: mut files, mo
     }
 }
 
-fn manifest_details(Manifest { code, dependencies, data, image, machine, phases, .. }: &Manifest) -> Vec<Fact> {
-    let phase = |it: &Phase| {
+fn manifest_details(Manifest { code, dependencies, data, image, machine, phases, .. }: &Manifest) -> Vec<DetailRow> {
+    let phase = |it: &TimedPhase| {
         format!("{}{}", it.name.as_str(), it.seconds.map(|seconds| format!(" {seconds:.1}s")).unwrap_or_default())
     };
     vec![

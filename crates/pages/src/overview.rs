@@ -130,8 +130,8 @@ fn running_jobs(frame: &Frame, page: &Page<Job>) -> Markup {
                         (title(job))
                         td.wide {
                             @if job.state == StateName::Running { (bar(&job.progress)) } @else { (state(job.state)) }
-                            @if let Some(trouble) = job.trouble() {
-                                (phrase(&trouble))
+                            @if let Some(problem) = job.problem() {
+                                (phrase(&problem))
                             } @else if job.progress.percent().is_some() {
                                 (phrase(&(job.progress.place(), Tone::Dim)))
                             } @else {

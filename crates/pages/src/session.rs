@@ -8,7 +8,7 @@ pub const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 
 /// The policy for all other responses, such as a job's own HTML. If a browser shows one at all, it runs nothing and has
 /// no origin.
 const SANDBOX_POLICY: &str = "sandbox; default-src 'none'; frame-ancestors 'none'";
-pub const IS_FOREIGN: &str = "with a login cookie, a change has to come from trainyard's own pages";
+pub const CROSS_SITE_ERROR: &str = "with a login cookie, a change has to come from trainyard's own pages";
 const COOKIE_LIFETIME_S: u32 = 30 * 24 * 3600;
 
 /// Adds the security headers that every response has.

@@ -6,7 +6,7 @@ use trainyard_model::access::Role;
 use trainyard_model::api::{GpuStatus, RecipeInfo, RecipeParam};
 use trainyard_model::count;
 use trainyard_model::redact::HIDDEN;
-use trainyard_model::spec::{Kind, spelled};
+use trainyard_model::spec::{ParamType, scalar_text};
 use trainyard_phrases::GpuPhrases;
 
 use crate::Frame;
@@ -72,7 +72,7 @@ fn form(frame: &Frame, recipe: &RecipeInfo) -> Markup {
                             option value="" { "None" }
                             @for (name, keys) in &recipe.presets {
                                 option value=(name) data-params=(preset_values(keys)) {
-                                    (text(name)) @if let Some(about) = keys.get("description").and_then(spelled) {
+                                    (text(name)) @if let Some(about) = keys.get("description").and_then(scalar_text) {
                                         ": " (text(&about))
                                     }
                                 }
@@ -109,27 +109,28 @@ fn preset_values(keys: &Map<String, Value>) -> Value {
 fn parameter(param: &RecipeParam) -> Markup {
     let RecipeParam { name, declaration, default } = param;
     let key = format!("params.{name}");
-    let value = param.usable_default().and_then(spelled);
-    let hint = default.as_ref().and_then(spelled);
+    let value = param.usable_default().and_then(scalar_text);
+    let hint = default.as_ref().and_then(scalar_text);
     let id = format!("field-{key}");
     let about = format!("about-{key}");
     let control = html! {
         @match declaration.kind {
-            Kind::Bool => input id=(id) data-field=(key) aria-describedby=(about) type="checkbox"
+            ParamType::Bool => input id=(id) data-field=(key) aria-describedby=(about) type="checkbox"
                 checked[value.as_deref() == Some("true")];,
-            Kind::Choice => select id=(id) data-field=(key) aria-describedby=(about) required[default.is_none()] {
+            ParamType::Choice => select id=(id) data-field=(key) aria-describedby=(about) required[default.is_none()] {
                 @if default.is_none() { option value="" { "Choose…" } }
-                @for choice in declaration.of.iter().filter_map(spelled) {
+                @for choice in declaration.of.iter().filter_map(scalar_text) {
                     option value=(choice) selected[value.as_ref() == Some(&choice)] { (text(&choice)) }
                 }
             },
-            Kind::Secret => input id=(id) data-field=(key) aria-describedby=(about) type="password" placeholder=[&hint]
+            ParamType::Secret => input id=(id) data-field=(key) aria-describedby=(about) type="password" placeholder=[&hint]
                 required[default.is_none()] autocomplete="off";,
             _ => input id=(id) data-field=(key) aria-describedby=(about) value=[&value] placeholder=[&hint]
                 required[default.is_none()] autocapitalize="off" spellcheck="false";,
         }
     };
-    let is_plain = matches!(declaration.kind, Kind::Bool | Kind::Choice) || declaration.expectation() == "text";
+    let is_plain =
+        matches!(declaration.kind, ParamType::Bool | ParamType::Choice) || declaration.expectation() == "text";
     let help = declaration.help.clone().or_else(|| (!is_plain).then(|| declaration.expectation()));
     field(&key, name, &help.unwrap_or_default(), &control)
 }

@@ -4,16 +4,16 @@ use trainyard_model::api::Job;
 use trainyard_model::content::SHORT;
 use trainyard_model::job::{ExternalJob, Usage};
 use trainyard_model::reading::GpuUsage;
-use trainyard_model::spec::{Git, Record, Snapshot, Table, shell};
+use trainyard_model::spec::{CodeRecord, Git, Snapshot, Table, shell};
 use trainyard_model::{Duration, Signal, Size, count, joined, some_of};
 
 use crate::JobPhrases;
 
 /// A label and its value. A row without a value is not shown.
-pub type Fact = (&'static str, Option<String>);
+pub type DetailRow = (&'static str, Option<String>);
 
 /// What a job runs, and where. A new job key shows in `show` and on the job's page once it has a row here.
-pub fn settings(job: &Job) -> Vec<Fact> {
+pub fn settings(job: &Job) -> Vec<DetailRow> {
     let spec = &job.spec;
     let run = &job.latest;
     let exit = run.exit_code.map(|code| match run.signal {
@@ -77,7 +77,7 @@ pub fn settings(job: &Job) -> Vec<Fact> {
 }
 
 /// What a job has used, and where its files are.
-pub fn results(job: &Job) -> Vec<Fact> {
+pub fn results(job: &Job) -> Vec<DetailRow> {
     let run = &job.latest;
     vec![
         ("used", run.usage.as_ref().map(usage)),
@@ -98,7 +98,7 @@ pub fn results(job: &Job) -> Vec<Fact> {
 fn code(job: &Job) -> Option<String> {
     let spec = &job.spec;
     let changed = &job.latest.changed_code;
-    let Some(Record { tree, .. }) = spec.provenance.record else {
+    let Some(CodeRecord { tree, .. }) = spec.provenance.record else {
         return spec.live_code.then(|| "live: as it is at each start".to_owned());
     };
     let source = match job.latest.started_at {

@@ -36,7 +36,7 @@ pub trait JobPhrases {
     fn notable_warnings(&self) -> impl Iterator<Item = &Warning>;
     /// Why the job has failed or waits, or else a warning. One about an unreachable node goes first, since it puts all
     /// else in doubt.
-    fn trouble(&self) -> Option<Phrase>;
+    fn problem(&self) -> Option<Phrase>;
     /// The most useful line about a job: its trouble, or else its command.
     fn detail(&self) -> Phrase;
     /// As [`Self::detail`], for a job that has ended. Its last progress goes before its command.
@@ -67,7 +67,7 @@ impl JobPhrases for Job {
         self.warnings.iter().map(|warning| &**warning).filter(|warning| warning.kind.severity() != Severity::Routine)
     }
 
-    fn trouble(&self) -> Option<Phrase> {
+    fn problem(&self) -> Option<Phrase> {
         let warning = self.notable_warnings().min_by_key(|it| it.kind != WarningKind::Node);
         let summary = self.waiting.as_ref().map(|reason| &reason.summary).or(warning.map(|it| &it.summary));
         let failure = self.failure.as_ref().map(|failure| (failure.summary.clone(), Tone::Bad));
@@ -75,11 +75,11 @@ impl JobPhrases for Job {
     }
 
     fn detail(&self) -> Phrase {
-        self.trouble().unwrap_or_else(|| (self.command_line(), Tone::Dim))
+        self.problem().unwrap_or_else(|| (self.command_line(), Tone::Dim))
     }
 
     fn result(&self) -> Phrase {
-        self.trouble().unwrap_or_else(|| (self.progress.line().unwrap_or_else(|| self.command_line()), Tone::Dim))
+        self.problem().unwrap_or_else(|| (self.progress.line().unwrap_or_else(|| self.command_line()), Tone::Dim))
     }
 
     fn is_held(&self) -> bool {

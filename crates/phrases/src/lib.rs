@@ -4,7 +4,7 @@ mod facts;
 mod job;
 mod machine;
 
-pub use facts::{Fact, pairs, results, settings};
+pub use facts::{DetailRow, pairs, results, settings};
 pub use job::{JobPhrases, ProgressPhrases, StatePhrases, SweepPhrases};
 pub use machine::{GpuPhrases, NodePhrases};
 use trainyard_model::{Duration, Timestamp};
@@ -29,7 +29,7 @@ pub fn ago(time: Timestamp, now: Timestamp) -> String {
 }
 
 /// Spells out the characters with which text could move the cursor, or reorder what is around it.
-pub fn harmless(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {

@@ -1,6 +1,6 @@
 //! Short descriptions of a GPU and a node.
 
-use trainyard_model::api::{GpuStatus, NodeState, NodeStatus, Tenant};
+use trainyard_model::api::{GpuJob, GpuStatus, NodeState, NodeStatus};
 use trainyard_model::card::Obstacle;
 use trainyard_model::{Size, joined};
 
@@ -33,12 +33,12 @@ impl GpuPhrases for GpuStatus {
             let last_jobs = joined(jobs.iter().map(|job| job.id), ", ").map(|ids| format!(", and last ran job {ids}"));
             return (format!("node is unreachable{}", last_jobs.unwrap_or_default()), Tone::Bad);
         }
-        let tenant = |Tenant { id, name, owner, vram }: &Tenant| {
+        let gpu_job = |GpuJob { id, name, owner, vram }: &GpuJob| {
             format!("job {id} ({name}) of {owner}{}", vram.map(|share| format!(" has {share}")).unwrap_or_default())
         };
         let foreign =
             card.foreign.as_ref().filter(|foreign| foreign.memory >= MIN_SHOWN_MEMORY).map(ToString::to_string);
-        let (main, tone, foreign) = match (&card.obstacle, joined(jobs.iter().map(tenant), "; ")) {
+        let (main, tone, foreign) = match (&card.obstacle, joined(jobs.iter().map(gpu_job), "; ")) {
             (Some(Obstacle::Broken(problem)), _) => (format!("set aside: {problem}"), Tone::Bad, None),
             (_, Some(jobs)) => (jobs, Tone::Busy, foreign),
             (Some(Obstacle::Foreign(holder) | Obstacle::Locked(holder)), None) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use trainyard_model::spec::{FieldErrors, Kind, Param, Placeholders, Spec};
+use trainyard_model::spec::{FieldErrors, Param, ParamType, Placeholders, Spec};
 
 use crate::{globs, setting};
 
@@ -100,7 +100,7 @@ fn mismatch(param: &Param, path: &Path, under: Option<&Path>) -> Option<String> 
         Err(error) if error.kind() == ErrorKind::NotFound => return Some("does not exist".to_owned()),
         Err(error) => return Some(format!("cannot be read: {error}")),
     };
-    if matches!(param.kind, Kind::File) {
+    if matches!(param.kind, ParamType::File) {
         return (!metadata.is_file()).then(|| "is not a file".to_owned());
     }
     if !metadata.is_dir() {

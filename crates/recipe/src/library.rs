@@ -57,7 +57,7 @@ impl Library {
     }
 
     /// The error for a name that no recipe has.
-    pub fn lacks(&self, name: &str) -> String {
+    pub fn unknown_name_error(&self, name: &str) -> String {
         if name.contains('/') || name.rsplit_once('.').is_some_and(|(_, ending)| ending == "toml") {
             return "a recipe goes by its name, and a file by --file".to_owned();
         }
@@ -78,7 +78,7 @@ impl Library {
 
 #[cfg(test)]
 mod tests {
-    use trainyard_model::spec::{Draft, FieldErrors, Kind, Layers, Placeholders};
+    use trainyard_model::spec::{Draft, FieldErrors, Layers, ParamType, Placeholders};
 
     use super::*;
 
@@ -87,7 +87,8 @@ mod tests {
         let library = Library(Vec::new());
         for name in library.names() {
             let recipe = library.find(&name).unwrap().unwrap();
-            let paths = recipe.file.declared().iter().filter(|(_, it)| matches!(it.kind, Kind::File | Kind::Dir));
+            let paths =
+                recipe.file.declared().iter().filter(|(_, it)| matches!(it.kind, ParamType::File | ParamType::Dir));
             let mut params: trainyard_model::spec::Table = paths.map(|(name, _)| (name.clone(), "/x".into())).collect();
             params.extend(name.starts_with("lora").then(|| ("model".into(), "/m".into())));
             for preset in recipe.file.presets.keys().map(|it| Some(it.as_str())).chain([None]) {
@@ -95,7 +96,7 @@ mod tests {
                 let mut errors = FieldErrors::default();
                 let mut layers = Layers::new(request, Draft::default());
                 recipe.apply(&mut layers, preset, &Checkouts::new(), &mut errors);
-                let spec = layers.explicit.settle(&mut errors);
+                let spec = layers.explicit.resolve_with(&mut errors);
                 assert_eq!((errors, spec.unused_params()), Default::default(), "{name}");
                 assert_eq!(Placeholders::unknown_in(&spec).next(), None, "{name}");
             }

@@ -87,7 +87,7 @@ impl Recipe {
         let errors = &mut FieldErrors::default();
         let mut layers = Layers::default();
         self.apply(&mut layers, preset, &Checkouts::new(), errors);
-        Redactor::new(&layers.explicit.settle(errors), Inherited::default())
+        Redactor::new(&layers.explicit.resolve_with(errors), Inherited::default())
     }
 }
 

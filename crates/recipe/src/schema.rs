@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use trainyard_model::api::RecipeParam;
 use trainyard_model::redact::Redacted;
-use trainyard_model::spec::Kind;
+use trainyard_model::spec::ParamType;
 
 pub(crate) fn of_params(name: &str, params: &[Redacted<RecipeParam>]) -> Value {
     let required: Vec<_> = params.iter().filter(|param| param.default.is_none()).map(|param| &param.name).collect();
@@ -19,13 +19,13 @@ pub(crate) fn of_params(name: &str, params: &[Redacted<RecipeParam>]) -> Value {
 
 fn property(param: &RecipeParam) -> Value {
     let declaration = &param.declaration;
-    let is_secret = declaration.kind == Kind::Secret;
+    let is_secret = declaration.kind == ParamType::Secret;
     let kind = match declaration.kind {
-        Kind::Int => Some("integer"),
-        Kind::Float => Some("number"),
-        Kind::Bool => Some("boolean"),
-        Kind::Choice => declaration.of.iter().all(Value::is_string).then_some("string"),
-        Kind::String | Kind::Secret | Kind::File | Kind::Dir => Some("string"),
+        ParamType::Int => Some("integer"),
+        ParamType::Float => Some("number"),
+        ParamType::Bool => Some("boolean"),
+        ParamType::Choice => declaration.of.iter().all(Value::is_string).then_some("string"),
+        ParamType::String | ParamType::Secret | ParamType::File | ParamType::Dir => Some("string"),
     };
     let path = declaration.is_path().then(|| declaration.expectation());
     let description = declaration.help.clone().into_iter().chain(path).reduce(|help, path| format!("{help} ({path})"));

@@ -10,7 +10,7 @@ use std::time::Instant;
 use cluster::Cluster;
 use fastrand::Rng;
 use trainyard_model::node::Mode;
-use trainyard_model::{Amounts, Duration, JobId, Needs, NodeName, Size, Terms, Timestamp};
+use trainyard_model::{Amounts, Duration, JobId, Needs, NodeName, SchedulingSpec, Size, Timestamp};
 
 const NODES: usize = 1000;
 const QUEUED: usize = 100_000;
@@ -18,18 +18,18 @@ const EVENTS: usize = 2000;
 const TARGET: std::time::Duration = std::time::Duration::from_millis(1);
 
 /// One of 50 owners and 51 shapes, mostly with a time limit of its own.
-fn terms(random: &mut Rng) -> Terms {
+fn scheduling(random: &mut Rng) -> SchedulingSpec {
     let mut pick = |choices: &[u16]| *random.choice(choices).unwrap();
     let (gpus, cpus, memory) = (pick(&[1, 1, 1, 1, 2, 2, 4, 8, 8]), pick(&[1, 4, 8]), pick(&[0, 32, 64]));
     let gigabytes = |size: u16| (size > 0).then_some(Size(u64::from(size) << 30));
     let vram = gigabytes(pick(&[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 8, 12, 16, 24, 40])).filter(|_| gpus == 1);
     let amounts = Amounts { gpus, vram, cpus: cpus.into(), memory: gigabytes(memory).filter(|_| vram.is_none()) };
-    Terms {
+    SchedulingSpec {
         owner: format!("user{}", random.u8(..50)),
         priority: (random.u8(..50) == 0).into(),
         needs: Needs { amounts, ..Needs::default() },
         span: (random.u8(..4) > 0).then(|| Duration::from_secs(random.u64(600..48 * 3600))),
-        ..Terms::default()
+        ..SchedulingSpec::default()
     }
 }
 
@@ -38,7 +38,7 @@ fn main() -> ExitCode {
     let (mut now, mut running) = (Timestamp(0), Vec::new());
     while cluster.waiting.len() < QUEUED {
         for job in ids.by_ref().take(1000) {
-            cluster.submit(job, terms(&mut random));
+            cluster.submit(job, scheduling(&mut random));
         }
         running.extend(cluster.pass(now));
     }
@@ -52,8 +52,10 @@ fn main() -> ExitCode {
     let mut times = kinds.map(|_| Vec::new());
     for kind in (0..kinds.len()).cycle().take(EVENTS * kinds.len()) {
         now = now + Duration::from_secs(1);
-        let (next, node) =
-            (terms(&mut random), NodeName(format!("node{:04}", random.usize(..if kind == 3 { 10 } else { NODES }))));
+        let (next, node) = (
+            scheduling(&mut random),
+            NodeName(format!("node{:04}", random.usize(..if kind == 3 { 10 } else { NODES }))),
+        );
         let began = Instant::now();
         match kind {
             0 => cluster.finish(running.swap_remove(random.usize(..running.len())), now),

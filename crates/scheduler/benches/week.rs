@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use cluster::Cluster;
 use fastrand::Rng;
-use trainyard_model::{Amounts, Duration, JobId, Needs, Terms, Timestamp};
+use trainyard_model::{Amounts, Duration, JobId, Needs, SchedulingSpec, Timestamp};
 
 const NODES: usize = 8;
 const HOUR: i64 = 3_600_000;
@@ -20,7 +20,7 @@ const SIZES: [u16; 10] = [1, 1, 1, 1, 1, 2, 2, 4, 4, 8];
 struct Job {
     arrives: i64,
     runs: i64,
-    terms: Terms,
+    scheduling: SchedulingSpec,
 }
 
 /// Run times are spread evenly on a log scale from 10 minutes to 24 hours. Four in five jobs have a time limit, of up
@@ -36,7 +36,7 @@ fn workload(seed: u64, owners: u8) -> Vec<Job> {
         jobs.push(Job {
             arrives: random.i64(0..WEEK),
             runs: runs as i64,
-            terms: Terms { owner, needs, span, ..Terms::default() },
+            scheduling: SchedulingSpec { owner, needs, span, ..SchedulingSpec::default() },
         });
         asked += runs * f64::from(gpus);
     }
@@ -46,14 +46,14 @@ fn workload(seed: u64, owners: u8) -> Vec<Job> {
 
 /// Jobs are known by their places in the workload.
 trait Policy {
-    fn submit(&mut self, job: u32, terms: &Terms);
+    fn submit(&mut self, job: u32, scheduling: &SchedulingSpec);
     fn finish(&mut self, job: u32, now: i64);
     fn pass(&mut self, now: i64) -> Vec<u32>;
 }
 
 impl Policy for Cluster {
-    fn submit(&mut self, job: u32, terms: &Terms) {
-        self.submit(JobId(job), terms.clone());
+    fn submit(&mut self, job: u32, scheduling: &SchedulingSpec) {
+        self.submit(JobId(job), scheduling.clone());
     }
 
     fn finish(&mut self, job: u32, now: i64) {
@@ -75,8 +75,8 @@ struct Plain {
 }
 
 impl Policy for Plain {
-    fn submit(&mut self, job: u32, terms: &Terms) {
-        self.waiting.push((job, terms.needs.amounts.gpus));
+    fn submit(&mut self, job: u32, scheduling: &SchedulingSpec) {
+        self.waiting.push((job, scheduling.needs.amounts.gpus));
     }
 
     fn finish(&mut self, job: u32, _: i64) {
@@ -106,7 +106,7 @@ fn simulate(jobs: &[Job], policy: &mut dyn Policy) -> Vec<i64> {
     let mut starts = vec![0; jobs.len()];
     while let Some((now, is_arrival, id)) = events.pop_first() {
         if is_arrival {
-            policy.submit(id, &jobs[id as usize].terms);
+            policy.submit(id, &jobs[id as usize].scheduling);
         } else {
             policy.finish(id, now);
         }
@@ -122,7 +122,7 @@ fn report(name: &str, owners: u8, new_policy: impl Fn() -> Box<dyn Policy>) {
     let (mut busy, mut waits) = (0, Vec::new());
     for jobs in (0..SEEDS).map(|seed| workload(seed, owners)) {
         for (job, start) in jobs.iter().zip(simulate(&jobs, &mut *new_policy())) {
-            let gpus = job.terms.needs.amounts.gpus;
+            let gpus = job.scheduling.needs.amounts.gpus;
             busy += ((start + job.runs).min(WEEK) - start).max(0) * i64::from(gpus);
             waits.push(((start - job.arrives) as f64 / HOUR as f64, gpus));
         }

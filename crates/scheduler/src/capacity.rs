@@ -52,7 +52,7 @@ pub(crate) struct ResourceClaim {
 
 /// What a node has left.
 #[derive(Default)]
-pub struct Vacancy {
+pub struct FreeCapacity {
     pub cpus: u32,
     pub memory: Size,
     /// For each card: whether the whole of it is free, and the largest share that would fit.
@@ -228,9 +228,9 @@ impl Capacity {
         })
     }
 
-    pub(crate) fn vacancy(&self) -> Vacancy {
+    pub(crate) fn free_capacity(&self) -> FreeCapacity {
         let cards = (0..self.cards.len()).map(|index| (self.cards[index].is_free(), unsigned(self.share_left(index))));
-        Vacancy { cpus: self.cpus.try_into().unwrap_or(0), memory: unsigned(self.memory), cards: cards.collect() }
+        FreeCapacity { cpus: self.cpus.try_into().unwrap_or(0), memory: unsigned(self.memory), cards: cards.collect() }
     }
 }
 

@@ -15,14 +15,14 @@ impl Scheduler {
 
     /// The job need not be in the queue.
     pub(crate) fn rank(&self, job: &QueuedJob, now: Timestamp) -> Rank {
-        let owner = self.ledger.find(&job.terms.owner).unwrap_or(usize::MAX);
+        let owner = self.ledger.find(&job.scheduling.owner).unwrap_or(usize::MAX);
         let shares = self.fair_shares(now);
         if let Some(shape) = self.queue.shape_of(job)
             && let Some(own) = shape.of_owner(owner)
         {
             return shape.rank(&shares, own, job.key());
         }
-        shares.rank(owner, job.key(), job.terms.needs.amounts.gpus > 0, Urgency::Ordinary)
+        shares.rank(owner, job.key(), job.scheduling.needs.amounts.gpus > 0, Urgency::Ordinary)
     }
 
     /// Returns the job's position, from 1, among the jobs that could have one of its nodes, as fair share stands now.

@@ -11,7 +11,7 @@ use crate::node_table::NodeTable;
 pub(crate) enum UnmetNeed {
     AnyNode,
     Name,
-    Site,
+    SubmitHost,
     Labels,
     Container,
     EarlierNode,
@@ -30,7 +30,7 @@ pub(crate) struct NodeFilter {
 impl NodeFilter {
     pub(crate) fn new(needs: &Needs, nodes: &NodeTable) -> Self {
         let present = nodes.iter().filter(|entry| entry.snapshot.mode != Mode::Removed).map(NodeEntry::node);
-        let filesystem = needs.site.as_ref().and_then(|site| site.filesystem_among(present));
+        let filesystem = needs.submit_host.as_ref().and_then(|submit_host| submit_host.filesystem_among(present));
         let keeps_its_jobs = |entry: &NodeEntry| matches!(entry.snapshot.mode, Mode::Open | Mode::Drained);
         let bound_to = needs.earlier_node.clone().filter(|name| nodes.named(name).is_some_and(keeps_its_jobs));
         Self { needs: needs.clone(), filesystem, bound_to }
@@ -39,7 +39,7 @@ impl NodeFilter {
     /// Whether a change to `node` may change what this filter says of other nodes.
     pub(crate) fn depends_on(&self, node: &Node) -> bool {
         self.needs.earlier_node.as_ref() == Some(&node.name)
-            || self.needs.site.as_ref().is_some_and(|site| site.is_at(node))
+            || self.needs.submit_host.as_ref().is_some_and(|submit_host| submit_host.is_at(node))
     }
 
     pub(crate) fn test(&self, entry: &NodeEntry) -> Result<(), UnmetNeed> {
@@ -50,8 +50,12 @@ impl NodeFilter {
             Err(UnmetNeed::AnyNode)
         } else if names_another(&needs.node) {
             Err(UnmetNeed::Name)
-        } else if needs.site.as_ref().is_some_and(|site| !site.is_seen_by(node, self.filesystem.as_ref())) {
-            Err(UnmetNeed::Site)
+        } else if needs
+            .submit_host
+            .as_ref()
+            .is_some_and(|submit_host| !submit_host.is_seen_by(node, self.filesystem.as_ref()))
+        {
+            Err(UnmetNeed::SubmitHost)
         } else if !needs.labels.is_subset(&node.settings.labels) {
             Err(UnmetNeed::Labels)
         } else if needs.container && !node.capabilities.runs_containers {

@@ -36,7 +36,7 @@ pub struct Balance {
 }
 
 #[derive(Clone, Debug, Default)]
-struct OwnerUsage {
+struct LedgerEntry {
     ended: Spent,
     running: Spent,
     weight: u64,
@@ -45,7 +45,7 @@ struct OwnerUsage {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
-    owners: Vec<OwnerUsage>,
+    owners: Vec<LedgerEntry>,
     by_owner: BTreeMap<String, usize>,
 }
 
@@ -69,7 +69,7 @@ impl Spent {
     }
 }
 
-impl OwnerUsage {
+impl LedgerEntry {
     fn balance(&self, now: Timestamp) -> Balance {
         Balance {
             spent: self.ended.advanced_to(0, now).plus(1.0, self.running.advanced_to(self.weight, now)),
@@ -83,7 +83,7 @@ impl Ledger {
     pub(crate) fn find_or_add(&mut self, owner: &str) -> usize {
         self.find(owner).unwrap_or_else(|| {
             self.by_owner.insert(owner.to_owned(), self.owners.len());
-            self.owners.push(OwnerUsage::default());
+            self.owners.push(LedgerEntry::default());
             self.owners.len() - 1
         })
     }
@@ -132,7 +132,7 @@ impl Ledger {
         self.owners.iter().map(move |usage| usage.balance(now))
     }
 
-    fn usage(&mut self, owner: &str) -> &mut OwnerUsage {
+    fn usage(&mut self, owner: &str) -> &mut LedgerEntry {
         let index = self.find_or_add(owner);
         &mut self.owners[index]
     }

@@ -26,7 +26,7 @@ mod topology;
 
 use std::collections::BTreeMap;
 
-pub use capacity::Vacancy;
+pub use capacity::FreeCapacity;
 pub use explain::{Explanation, never_fits};
 use ledger::Ledger;
 pub use ledger::{Balance, Spent};
@@ -78,11 +78,11 @@ impl Scheduler {
     }
 
     pub fn insert(&mut self, job: &QueuedJob) {
-        self.queue.insert(job, self.ledger.find_or_add(&job.terms.owner), &self.nodes);
+        self.queue.insert(job, self.ledger.find_or_add(&job.scheduling.owner), &self.nodes);
     }
 
     pub fn remove(&mut self, job: &QueuedJob) {
-        self.queue.remove(job, self.ledger.find_or_add(&job.terms.owner));
+        self.queue.remove(job, self.ledger.find_or_add(&job.scheduling.owner));
     }
 
     /// Charges the owner of an attempt that held its cards on `node` until `end`. Returns their new total, to be saved.
@@ -104,8 +104,8 @@ impl Scheduler {
         self.plan.expires_at
     }
 
-    pub fn vacancy(&self, node: &NodeName) -> Option<Vacancy> {
-        self.nodes.named(node).map(|entry| entry.free.vacancy())
+    pub fn free_capacity(&self, node: &NodeName) -> Option<FreeCapacity> {
+        self.nodes.named(node).map(|entry| entry.free.free_capacity())
     }
 
     /// Returns the job for which the card at this index in the node's list is reserved.

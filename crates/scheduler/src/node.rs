@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use trainyard_model::card::Card;
 use trainyard_model::node::{Mode, Node};
-use trainyard_model::{Amounts, Duration, GpuUuid, JobId, Size, Terms, Timestamp};
+use trainyard_model::{Amounts, Duration, GpuUuid, JobId, SchedulingSpec, Size, Timestamp};
 
 use crate::capacity::{Capacity, ResourceClaim, unsigned};
 use crate::ledger::{UsageMeter, WHOLE_CARD};
@@ -32,7 +32,7 @@ pub struct NodeSnapshot {
 pub struct Allocation {
     /// This is absent for an attempt that the server does not know.
     pub job: Option<JobId>,
-    pub terms: Arc<Terms>,
+    pub scheduling: Arc<SchedulingSpec>,
     pub gpus: Vec<GpuUuid>,
     pub since: Timestamp,
     /// The expected end, by the job's limit or its own estimate, whichever is earlier.
@@ -47,7 +47,7 @@ pub struct PreparingJob {
     pub job: JobId,
     /// The first job of its sweep.
     pub sweep: Option<JobId>,
-    pub terms: Arc<Terms>,
+    pub scheduling: Arc<SchedulingSpec>,
     pub since: Timestamp,
     pub status: PreparationStatus,
 }
@@ -146,7 +146,7 @@ impl NodeEntry {
     pub(crate) fn allocate(&mut self, allocation: Allocation) {
         let cards = self.node().gpus.cards().iter().enumerate().filter(|(_, card)| allocation.has(card));
         let cards = cards.map(|(index, _)| index).collect();
-        let claim = ResourceClaim { amounts: allocation.terms.needs.amounts, cards };
+        let claim = ResourceClaim { amounts: allocation.scheduling.needs.amounts, cards };
         self.free.book(&claim);
         let position = self.snapshot.allocations.partition_point(|other| other.end_order() <= allocation.end_order());
         self.snapshot.allocations.insert(position, allocation);
@@ -154,7 +154,7 @@ impl NodeEntry {
     }
 
     pub(crate) fn takes_jobs(&self) -> bool {
-        self.snapshot.mode == Mode::Open && self.snapshot.connected && self.node().trouble.is_none()
+        self.snapshot.mode == Mode::Open && self.snapshot.connected && self.node().problem.is_none()
     }
 
     pub(crate) fn suits_the_same_jobs_as(&self, other: &Self) -> bool {
@@ -172,7 +172,7 @@ impl NodeEntry {
 
     /// Returns how an allocation adds to its owner's usage, if it does. A share of a card costs that share of a GPU.
     pub(crate) fn meter<'a>(&self, allocation: &'a Allocation) -> Option<UsageMeter<'a>> {
-        let Amounts { gpus, vram, .. } = allocation.terms.needs.amounts;
+        let Amounts { gpus, vram, .. } = allocation.scheduling.needs.amounts;
         if allocation.job.is_none() || gpus == 0 {
             return None;
         }
@@ -185,7 +185,7 @@ impl NodeEntry {
                 totals.map(|total| (share.saturating_mul(WHOLE_CARD) / total).clamp(1, WHOLE_CARD)).sum()
             }
         };
-        Some(UsageMeter { owner: &allocation.terms.owner, gpus, weight, since: allocation.since })
+        Some(UsageMeter { owner: &allocation.scheduling.owner, gpus, weight, since: allocation.since })
     }
 }
 

@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
-use trainyard_model::{Amounts, Duration, JobId, Terms, Timestamp};
+use trainyard_model::{Amounts, Duration, JobId, SchedulingSpec, Timestamp};
 
 use crate::Scheduler;
 use crate::ledger::Ledger;
@@ -72,8 +72,8 @@ impl Scheduler {
         let mut plan = self.plan.clone();
         // Shares drift between passes, so only a higher priority is sure to go before a reservation.
         plan.reservations.retain(|_, reservation| reservation.rank.priority <= job.key().priority);
-        let eligible = ShapeQueue::new(&job.terms.needs, &job.step, &self.nodes).eligible_nodes;
-        let best = plan.best_node(&self.nodes, &eligible, &job.terms, now);
+        let eligible = ShapeQueue::new(&job.scheduling.needs, &job.step, &self.nodes).eligible_nodes;
+        let best = plan.best_node(&self.nodes, &eligible, &job.scheduling, now);
         self.over_limit(job, now).is_none() && best.is_some_and(|index| !self.nodes[index].is_cluster())
     }
 }
@@ -156,8 +156,8 @@ impl StartPass<'_> {
 
     /// Returns whether the shape's next job has a chance too.
     fn take_turn(&mut self, queue: &mut ShapeQueue, rank: Rank, owner: usize, may_reserve: bool) -> bool {
-        let Some(terms) = queue.terms(owner, rank.key()).cloned() else { return false };
-        let amounts = terms.needs.amounts;
+        let Some(scheduling) = queue.scheduling(owner, rank.key()).cloned() else { return false };
+        let amounts = scheduling.needs.amounts;
         if !self.has_quota(owner, &amounts) {
             let up = self.nodes.up_among(&queue.eligible_nodes);
             let could_run = up.ones().any(|index| self.nodes[index].when_idle.fits(&amounts));
@@ -166,9 +166,9 @@ impl StartPass<'_> {
             }
             return could_run;
         }
-        if let Some(index) = self.plan.best_node(self.nodes, &queue.eligible_nodes, &terms, self.now) {
+        if let Some(index) = self.plan.best_node(self.nodes, &queue.eligible_nodes, &scheduling, self.now) {
             queue.take(owner, rank.key());
-            self.start(rank.job, owner, terms, index);
+            self.start(rank.job, owner, scheduling, index);
             return true;
         }
         if may_reserve && self.reserve(queue, rank, owner, amounts) {
@@ -183,19 +183,19 @@ impl StartPass<'_> {
         self.plan.quota_holds.push(QuotaHold { rank, owner, gpus });
     }
 
-    fn start(&mut self, job: JobId, owner: usize, terms: Arc<Terms>, index: usize) {
+    fn start(&mut self, job: JobId, owner: usize, scheduling: Arc<SchedulingSpec>, index: usize) {
         let node = self.nodes[index].node();
-        let amounts = terms.needs.amounts;
-        let cards = self.plan.usable_capacity(self.nodes, index, terms.span, self.now).pick_cards(&amounts, node);
+        let amounts = scheduling.needs.amounts;
+        let cards = self.plan.usable_capacity(self.nodes, index, scheduling.span, self.now).pick_cards(&amounts, node);
         let gpus: Vec<_> = cards.into_iter().filter_map(|card| node.gpus.cards()[card].as_gpu()).collect();
         let is_pending = node.is_cluster();
         let allocation = Allocation {
             job: Some(job),
             gpus: gpus.iter().map(|gpu| gpu.uuid.clone()).collect(),
             since: self.now,
-            until: if is_pending { None } else { terms.span.map(|span| self.now + span) },
+            until: if is_pending { None } else { scheduling.span.map(|span| self.now + span) },
             is_pending,
-            terms,
+            scheduling,
         };
         self.decisions.push(Decision::Start { job, node: node.name.clone(), gpus });
 
@@ -300,8 +300,13 @@ impl StartPass<'_> {
             return None;
         }
         let (rank, owner) = shape.queue.head(&self.shares, None, |owner| self.has_quota(owner, &shape.amounts))?;
-        let terms = shape.queue.terms(owner, rank.key())?;
-        self.plan.best_node(self.nodes, &intersection(&shape.queue.suitable_nodes, destinations), terms, self.now)?;
+        let scheduling = shape.queue.scheduling(owner, rank.key())?;
+        self.plan.best_node(
+            self.nodes,
+            &intersection(&shape.queue.suitable_nodes, destinations),
+            scheduling,
+            self.now,
+        )?;
         Some((rank, owner))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use fixedbitset::FixedBitSet;
 use trainyard_model::card::Gpu;
-use trainyard_model::{Amounts, Duration, JobId, NodeName, Terms, Timestamp};
+use trainyard_model::{Amounts, Duration, JobId, NodeName, SchedulingSpec, Timestamp};
 
 use crate::capacity::{Capacity, ResourceClaim};
 use crate::node_table::NodeTable;
@@ -84,12 +84,12 @@ impl PassPlan {
         &self,
         nodes: &NodeTable,
         among: &FixedBitSet,
-        terms: &Terms,
+        scheduling: &SchedulingSpec,
         now: Timestamp,
     ) -> Option<usize> {
-        let amounts = terms.needs.amounts;
+        let amounts = scheduling.needs.amounts;
         let rating = |index: usize| {
-            let usable = self.usable_capacity(nodes, index, terms.span, now);
+            let usable = self.usable_capacity(nodes, index, scheduling.span, now);
             if !usable.fits(&amounts) {
                 return None;
             }

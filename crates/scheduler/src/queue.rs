@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use trainyard_model::node::Node;
-use trainyard_model::{Duration, JobId, Needs, NodeName, Terms, Timestamp};
+use trainyard_model::{Duration, JobId, Needs, NodeName, SchedulingSpec, Timestamp};
 
 use crate::filter::NodeFilter;
 use crate::ledger::Ledger;
@@ -23,7 +23,7 @@ const DAY_MS: i64 = 24 * 3600 * 1000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueuedJob {
     pub job: JobId,
-    pub terms: Arc<Terms>,
+    pub scheduling: Arc<SchedulingSpec>,
     pub step: NextStep,
 }
 
@@ -77,7 +77,7 @@ pub(crate) struct OwnerQueue {
     pub(crate) owner: usize,
     /// The first of `jobs`, kept here to spare a visit to the tree.
     pub(crate) head: QueueKey,
-    pub(crate) jobs: BTreeMap<QueueKey, Arc<Terms>>,
+    pub(crate) jobs: BTreeMap<QueueKey, Arc<SchedulingSpec>>,
     /// The jobs that have a time limit, by the longest that they can keep their cards.
     by_span: BTreeSet<(Duration, QueueKey)>,
     /// The first pass that found the present head there, and the whole days since.
@@ -94,15 +94,15 @@ impl NextStep {
 impl QueuedJob {
     /// Returns the job's order among its owner's. The lowest goes first.
     pub fn place(&self) -> (Reverse<i32>, JobId) {
-        (Reverse(self.terms.priority), self.job)
+        (Reverse(self.scheduling.priority), self.job)
     }
 
     pub(crate) fn key(&self) -> QueueKey {
-        QueueKey { priority: Reverse(self.terms.priority), job: self.job }
+        QueueKey { priority: Reverse(self.scheduling.priority), job: self.job }
     }
 
     fn shape(&self) -> (Needs, NextStep) {
-        (self.terms.needs.clone(), self.step.clone())
+        (self.scheduling.needs.clone(), self.step.clone())
     }
 }
 
@@ -116,8 +116,8 @@ impl Queue {
             None => shape.owners.push_mut(OwnerQueue::new(owner, key)),
         };
         own.head = own.head.min(key);
-        own.jobs.insert(key, Arc::clone(&job.terms));
-        if let Some(span) = job.terms.span {
+        own.jobs.insert(key, Arc::clone(&job.scheduling));
+        if let Some(span) = job.scheduling.span {
             own.by_span.insert((span, key));
         }
     }
@@ -202,7 +202,7 @@ impl ShapeQueue {
         self.owners.iter().find(|own| own.owner == owner)
     }
 
-    pub(crate) fn terms(&self, owner: usize, key: QueueKey) -> Option<&Arc<Terms>> {
+    pub(crate) fn scheduling(&self, owner: usize, key: QueueKey) -> Option<&Arc<SchedulingSpec>> {
         self.of_owner(owner)?.jobs.get(&key)
     }
 
@@ -210,11 +210,11 @@ impl ShapeQueue {
         self.owners.iter().find(|own| own.head == key).map_or(0, |own| own.days_at_head)
     }
 
-    pub(crate) fn take(&mut self, owner: usize, key: QueueKey) -> Option<Arc<Terms>> {
+    pub(crate) fn take(&mut self, owner: usize, key: QueueKey) -> Option<Arc<SchedulingSpec>> {
         let position = self.owners.iter().position(|own| own.owner == owner)?;
         let own = &mut self.owners[position];
-        let terms = own.jobs.remove(&key)?;
-        if let Some(span) = terms.span {
+        let scheduling = own.jobs.remove(&key)?;
+        if let Some(span) = scheduling.span {
             own.by_span.remove(&(span, key));
         }
         match own.jobs.keys().next() {
@@ -229,7 +229,7 @@ impl ShapeQueue {
             }
         }
         self.sticky.take_if(|sticky| sticky.key == key);
-        Some(terms)
+        Some(scheduling)
     }
 
     pub(crate) fn rank(&self, shares: &FairShares, own: &OwnerQueue, key: QueueKey) -> Rank {
@@ -287,7 +287,7 @@ impl OwnerQueue {
     pub(crate) fn first_within(&self, window: Duration) -> Option<QueueKey> {
         let &(_, shortest) = self.by_span.first().filter(|&&(span, _)| span <= window)?;
         let mut scanned = self.jobs.iter().take(BACKFILL_SCAN);
-        let found = scanned.find(|(_, terms)| terms.span.is_some_and(|span| span <= window));
+        let found = scanned.find(|(_, scheduling)| scheduling.span.is_some_and(|span| span <= window));
         Some(found.map_or(shortest, |(&key, _)| key))
     }
 }

@@ -9,7 +9,7 @@ use trainyard_client::{LONG_POLL, LogPart};
 use trainyard_formats::log::Mark;
 use trainyard_model::api::{JobQuery, LogQuery, MarksQuery};
 use trainyard_model::{Duration, JobId, Timestamp};
-use trainyard_trainlog::{Line, Screen};
+use trainyard_trainlog::{Screen, ScreenLine};
 
 use crate::connection::MIN_RESEND_DELAY;
 use crate::{Connection, Result};
@@ -32,10 +32,10 @@ pub trait LogSink {
     /// Is called in [`LogMode::Raw`] alone.
     fn raw(&mut self, bytes: &[u8]) -> io::Result<()>;
 
-    fn line(&mut self, line: &Line, attempt: u32, time: Option<Timestamp>) -> io::Result<()>;
+    fn line(&mut self, line: &ScreenLine, attempt: u32, time: Option<Timestamp>) -> io::Result<()>;
 
     /// All that there is for now has been read. The `live` lines may yet be redrawn, and come as a `line` later.
-    fn caught_up<'a>(&mut self, live: impl Iterator<Item = &'a Line>) -> io::Result<()>;
+    fn caught_up<'a>(&mut self, live: impl Iterator<Item = &'a ScreenLine>) -> io::Result<()>;
 }
 
 pub struct LogReader<'a, Sink> {
@@ -57,7 +57,7 @@ struct LogCursor {
 
 /// Holds back the last lines until the end of the log is reached.
 struct TailBuffer {
-    lines: VecDeque<Line>,
+    lines: VecDeque<ScreenLine>,
     wanted: usize,
 }
 
@@ -170,7 +170,7 @@ impl<'a, Sink: LogSink> LogReader<'a, Sink> {
         }
     }
 
-    async fn emit(&mut self, cursor: &mut LogCursor, mut lines: Vec<Line>, is_caught_up: bool) -> Result<()> {
+    async fn emit(&mut self, cursor: &mut LogCursor, mut lines: Vec<ScreenLine>, is_caught_up: bool) -> Result<()> {
         if let Some(tail) = &mut cursor.tail {
             tail.lines.extend(lines);
             if !is_caught_up {

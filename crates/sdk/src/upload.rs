@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio_util::io::SyncIoBridge;
 use trainyard_client::{Client, Error as ApiError};
-use trainyard_content::{KnownHashes, Parcel, Scan, hash_bytes};
+use trainyard_content::{HashCache, HashedTree, Scan, hash_bytes};
 use trainyard_model::content::{Digest, MAX_DIGESTS};
 
 use crate::observer::CountingWriter;
@@ -19,8 +19,8 @@ const UPLOAD_BUFFER_BYTES: usize = 256 * 1024;
 
 /// A tree of this host that has been hashed.
 pub(crate) struct Upload {
-    pub(crate) parcel: Arc<Parcel>,
-    hashes: KnownHashes,
+    pub(crate) hashed_tree: Arc<HashedTree>,
+    hashes: HashCache,
 }
 
 impl Upload {
@@ -28,22 +28,22 @@ impl Upload {
     pub(crate) fn hash(connection: &Connection, root: &Path, scan: Scan) -> io::Result<Self> {
         let home = &connection.home;
         let name = hash_bytes(format!("{}:{}", home.node, root.display()).as_bytes());
-        let mut hashes = KnownHashes::load(home.root.join(format!(".hashes/{name:.32}")));
+        let mut hashes = HashCache::load(home.root.join(format!(".hashes/{name:.32}")));
         let size = scan.files().map(|(_, size)| size).sum();
         let transfer = connection.observer.begin_transfer(TransferKind::Hashing, size);
-        let parcel = scan.hash(&mut hashes, |bytes| transfer.advance(bytes))?;
-        if parcel.has_new_files()
+        let hashed_tree = scan.hash(&mut hashes, |bytes| transfer.advance(bytes))?;
+        if hashed_tree.has_new_files()
             && let Err(error) = hashes.save()
         {
             tracing::debug!(%error, "cannot cache the hashes, so the next upload reads the files again");
         }
-        Ok(Self { parcel: parcel.into(), hashes })
+        Ok(Self { hashed_tree: hashed_tree.into(), hashes })
     }
 
     /// Sends those of `digests` that the server lacks, and gives their size.
     pub(crate) async fn send(&self, connection: &Connection, digests: &[Digest]) -> Result<u64> {
         let begin = |size| connection.observer.begin_transfer(TransferKind::Uploading, size);
-        let sent = send_missing(connection, &self.parcel, digests, begin).await;
+        let sent = send_missing(connection, &self.hashed_tree, digests, begin).await;
         // A file does not have the hash that the cache gives for it.
         if matches!(&sent, Err(Error::Io(error)) if error.kind() == io::ErrorKind::InvalidData) {
             self.hashes.forget();
@@ -67,7 +67,7 @@ pub(crate) async fn retry_while_incomplete<T>(upload_and_refer: impl AsyncFn(boo
 /// Sends those of `digests` that the server lacks, and gives their size. `begin` is told that size beforehand.
 pub(crate) async fn send_missing(
     connection: &Connection,
-    parcel: &Arc<Parcel>,
+    hashed_tree: &Arc<HashedTree>,
     digests: &[Digest],
     begin: impl FnOnce(u64) -> Arc<dyn Transfer>,
 ) -> Result<u64> {
@@ -75,16 +75,16 @@ pub(crate) async fn send_missing(
     for digests in digests.chunks(MAX_DIGESTS) {
         missing.extend(connection.call(async |client| client.missing(digests).await).await?);
     }
-    let total = missing.iter().map(|&digest| parcel.size_of(digest)).sum();
+    let total = missing.iter().map(|&digest| hashed_tree.size_of(digest)).sum();
     tracing::debug!(offered = digests.len(), missing = missing.len(), bytes = total, "uploading");
     let transfer = begin(total);
 
     let mut done = 0;
     while !missing.is_empty() {
-        let (batch, size) = take_batch(parcel, &mut missing);
+        let (batch, size) = take_batch(hashed_tree, &mut missing);
         let send = async |client: &Client| {
             transfer.restart_at(done);
-            send_batch(client, Arc::clone(parcel), Arc::clone(&batch), Arc::clone(&transfer)).await
+            send_batch(client, Arc::clone(hashed_tree), Arc::clone(&batch), Arc::clone(&transfer)).await
         };
         connection.call(send).await??;
         done += size;
@@ -93,11 +93,11 @@ pub(crate) async fn send_missing(
 }
 
 /// Takes the objects for one request from the front of `digests`, and gives their size too.
-fn take_batch(parcel: &Parcel, digests: &mut Vec<Digest>) -> (Arc<[Digest]>, u64) {
+fn take_batch(hashed_tree: &HashedTree, digests: &mut Vec<Digest>) -> (Arc<[Digest]>, u64) {
     let mut count = 0;
     let mut size = 0;
     while count < digests.len().min(MAX_DIGESTS) && size < UPLOAD_BATCH_BYTES {
-        size += parcel.size_of(digests[count]);
+        size += hashed_tree.size_of(digests[count]);
         count += 1;
     }
     (digests.drain(..count).collect(), size)
@@ -106,7 +106,7 @@ fn take_batch(parcel: &Parcel, digests: &mut Vec<Digest>) -> (Arc<[Digest]>, u64
 /// The inner error is that of reading a file here, which no resending would mend.
 async fn send_batch(
     client: &Client,
-    parcel: Arc<Parcel>,
+    hashed_tree: Arc<HashedTree>,
     batch: Arc<[Digest]>,
     transfer: Arc<dyn Transfer>,
 ) -> Result<io::Result<()>, ApiError> {
@@ -115,7 +115,7 @@ async fn send_batch(
     let mut pipe = CountingWriter { inner, transfer };
     let write_pack = move || {
         for &digest in batch.iter() {
-            parcel.write(digest, &mut pipe)?;
+            hashed_tree.write(digest, &mut pipe)?;
         }
         pipe.flush()
     };

@@ -86,7 +86,7 @@ impl Content {
     }
 
     fn folder(&self, owner: &str) -> PathBuf {
-        self.root.join(disk::name_for(owner))
+        self.root.join(disk::owner_folder_name(owner))
     }
 
     fn gc_lock(&self, folder: PathBuf) -> Arc<RwLock<()>> {

@@ -10,7 +10,7 @@ use trainyard_model::manifest::{Fact, Image, PhaseName};
 use crate::cache::MODELS_ENTRY;
 use crate::error::StagingError;
 use crate::podman::Podman;
-use crate::report::{self, News, Reporter};
+use crate::report::{self, Reporter, StagingMessage};
 use crate::request::StagingRequest;
 use crate::staged::Staged;
 use crate::tools;
@@ -45,7 +45,7 @@ pub(crate) fn provide(
         report::warn(WarningKind::NotRepeatable, summary)?;
     }
     let image = Image { name: name.to_owned(), ..image };
-    News::Fact(Fact::Image(image.clone())).send()?;
+    StagingMessage::Fact(Fact::Image(image.clone())).send()?;
 
     staged.image = Some(image.id.clone());
     staged.has_limits = (spec.cpus.is_some() || spec.memory.is_some()) && can_enforce_limits(podman);

@@ -6,10 +6,9 @@
 //! Both have only the job owner's rights, so that root never writes into a folder that a user can change. Either may be
 //! killed at any moment, which the [`Cache`] is built to survive.
 //!
-//! What a node learns for the manifest, such as a list of packages, leaves as [`News::Fact`]. It ends up in a file of the
+//! What a node learns for the manifest, such as a list of packages, leaves as [`StagingMessage::Fact`]. It ends up in a file of the
 //! attempt's folder that uploads as the log does, so it is in no report and in no job's record.
 
-mod audit;
 mod cache;
 mod dependencies;
 mod error;
@@ -23,15 +22,16 @@ mod stage;
 mod staged;
 mod surroundings;
 mod tools;
+mod verify;
 mod work;
 
-pub use audit::audit;
 pub use cache::{Cache, EntryUsage, verify_and_lock};
 pub use dependencies::installed_in;
 pub use podman::{Podman, exports};
 pub use receive::receive;
-pub use report::News;
+pub use report::StagingMessage;
 pub use request::StagingRequest;
 pub use stage::stage;
 pub use staged::Staged;
+pub use verify::verify;
 pub use work::WorkFolder;

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use trainyard_content::disk;
-use trainyard_model::content::Want;
+use trainyard_model::content::MissingObjects;
 use trainyard_model::manifest::{Fact, Lookup, PhaseName};
 use trainyard_model::{StartFailure, WaitKind, WaitReason, Warning, WarningKind};
 
@@ -15,21 +15,21 @@ use crate::staged::Staged;
 
 /// One line from a staging process.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum News {
+pub enum StagingMessage {
     /// Something for the manifest.
     Fact(Fact),
     /// What it is doing, which is shown as the job's waiting reason.
-    Doing(WaitReason),
+    Status(WaitReason),
     Warning(Warning),
     /// It now expects a pack of these objects, in any order, on its stdin.
-    Want(Want),
+    Missing(MissingObjects),
     /// It has failed for a reason that may pass, such as a full disk.
     Hindered(StartFailure),
     Failed(StartFailure),
     Done(Box<Staged>),
 }
 
-impl News {
+impl StagingMessage {
     pub fn send(&self) -> io::Result<()> {
         io::stdout().write_all((serde_json::to_string(self)? + "\n").as_bytes())
     }
@@ -45,16 +45,16 @@ impl Reporter {
     pub(crate) fn run(work: impl FnOnce(&mut Self) -> io::Result<Staged>) -> io::Result<()> {
         let mut reporter = Self { phase: PhaseName::Code };
         let outcome = match work(&mut reporter) {
-            Ok(staged) => News::Done(staged.into()),
-            Err(error) if disk::is_full(&error) => News::Hindered(reporter.failure(error.to_string())),
-            Err(error) => News::Failed(reporter.failure(error.to_string())),
+            Ok(staged) => StagingMessage::Done(staged.into()),
+            Err(error) if disk::is_full(&error) => StagingMessage::Hindered(reporter.failure(error.to_string())),
+            Err(error) => StagingMessage::Failed(reporter.failure(error.to_string())),
         };
         outcome.send()
     }
 
     pub(crate) fn begin_phase(&mut self, phase: PhaseName, status: &str) -> io::Result<()> {
         self.phase = phase;
-        News::Fact(Fact::Phase(phase, SystemTime::now().into())).send()?;
+        StagingMessage::Fact(Fact::Phase(phase, SystemTime::now().into())).send()?;
         self.status(status)
     }
 
@@ -65,7 +65,7 @@ impl Reporter {
 
     /// Sets the job's waiting reason.
     pub(crate) fn status(&self, text: &str) -> io::Result<()> {
-        News::Doing(WaitReason::new(self.phase.into(), text)).send()
+        StagingMessage::Status(WaitReason::new(self.phase.into(), text)).send()
     }
 
     /// Sets the job's waiting reason, and writes it to the job's log too.
@@ -76,7 +76,7 @@ impl Reporter {
 
     /// Records in the manifest whether the cache had what this phase needs.
     pub(crate) fn cache_lookup(&self, is_hit: bool) -> io::Result<()> {
-        News::Fact(Fact::Cache(Lookup { phase: self.phase, is_hit })).send()
+        StagingMessage::Fact(Fact::Cache(Lookup { phase: self.phase, is_hit })).send()
     }
 
     fn failure(&self, summary: String) -> StartFailure {
@@ -86,7 +86,7 @@ impl Reporter {
 
 /// Adds a warning to the attempt.
 pub(crate) fn warn(kind: WarningKind, summary: String) -> io::Result<()> {
-    News::Warning(Warning::new(kind, summary)).send()
+    StagingMessage::Warning(Warning::new(kind, summary)).send()
 }
 
 /// Writes a line to the job's log.

@@ -26,7 +26,7 @@ const COPY_ON_WRITE: &str = "./.";
 const MAX_LINKED_SIBLINGS: usize = 1000;
 
 /// Call this once the code is in the work folder, and before it is marked as finished.
-pub(crate) fn bring(request: &StagingRequest) -> io::Result<()> {
+pub(crate) fn place_around_code(request: &StagingRequest) -> io::Result<()> {
     let Some(surroundings) = &request.spec.provenance.surroundings else { return Ok(()) };
     let root = Path::new(&surroundings.root);
     let code = request.work.code();

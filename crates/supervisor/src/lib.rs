@@ -13,16 +13,16 @@
 //! | `files` | The job's own files: checkpoints, expected files and outputs. |
 //! | `linux` | Processes, signals, users, cgroups, limits and host-wide locks. |
 //! | [`slurm`] | The same supervisor as a batch script. |
-//! | [`errand`], [`stage`], [`terminal`] | Other short-lived processes of this binary that act as a job's owner. |
+//! | [`node_task`], [`stage`], [`terminal`] | Other short-lived processes of this binary that act as a job's owner. |
 //!
 //! Nothing here logs. The stderr of these processes is closed, or is the job's log or Slurm's output file.
 
 pub mod cdi;
-pub mod errand;
 mod files;
 mod folder;
 mod launch;
 mod linux;
+pub mod node_task;
 mod notice;
 mod prepare;
 mod run;
@@ -32,13 +32,13 @@ mod survivors;
 pub mod terminal;
 
 pub use files::outputs;
-pub use files::registry::Peers;
-pub use folder::{Claim, Condition, FORMAT, Folder, Preparing, check_format};
+pub use files::registry::AttemptRegistry;
+pub use folder::{FORMAT, Folder, FolderState, Preparing, StartRecord, check_format};
 pub use launch::recording::{check_paths_for, record_code_for};
 pub use launch::trackers::create_event_file;
 pub use linux::owner::runs_for_another;
 pub use linux::{detach, host, lease, limits, process};
-pub use notice::{Hindrance, Notice};
+pub use notice::{DeclineReason, Notice};
 pub use prepare::stage;
 pub use run::entry::{ARGUMENT, main};
 pub use run::setup::PROCESS_NAME;

@@ -15,7 +15,7 @@ use crate::linux::lease::Access;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Notice {
     /// A problem that may pass is in the way, so the supervisor has left the start marker alone and exits.
-    Declined(Hindrance),
+    Declined(DeclineReason),
     /// The state of the preparation in the folder has changed.
     Preparing,
     Started,
@@ -32,15 +32,15 @@ pub enum Notice {
 
 /// Why a supervisor cannot start its attempt, through no fault of the job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Hindrance {
+pub enum DeclineReason {
     /// The card's host-wide lock cannot be taken, for the given reason.
     Gpu(GpuUuid, Access, String),
     Node(String),
 }
 
 /// For `map_err`: blames an error on the node, as "cannot ACTION: ERROR".
-pub(crate) fn node_cannot(action: &'static str) -> impl Fn(io::Error) -> Hindrance {
-    move |error| Hindrance::Node(format!("cannot {action}: {error}"))
+pub(crate) fn node_cannot(action: &'static str) -> impl Fn(io::Error) -> DeclineReason {
+    move |error| DeclineReason::Node(format!("cannot {action}: {error}"))
 }
 
 /// The socket to the agent, which may have gone away.

@@ -16,13 +16,13 @@ use trainyard_model::spec::environment::ATTEMPT_ID;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, Signal};
 
-use crate::folder::Claim;
+use crate::folder::StartRecord;
 use crate::launch::container::Container;
 use crate::linux::cgroup::Cgroup;
 use crate::linux::process::{Process, boot_id};
 
 /// Blocks until all of the attempt's processes are gone.
-pub fn kill_survivors(attempt: AttemptId, claim: Option<&Claim>) {
+pub fn kill_survivors(attempt: AttemptId, claim: Option<&StartRecord>) {
     if let Some(container) = claim.and_then(|claim| claim.container.as_ref()) {
         container.remove();
     }

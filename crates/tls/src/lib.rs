@@ -1,15 +1,15 @@
 //! TLS: the certificate that a server shows, and whom a client trusts.
 
 mod client_certificate;
-mod identity;
+mod server_certificate;
 mod trust;
 mod version1;
 
 pub use client_certificate::ClientCertificate;
-pub use identity::{Identity, IdentityError};
 use ring::digest::{SHA256, digest};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
+pub use server_certificate::{CertificateLoadError, ServerCertificate};
 use trainyard_model::access::Pin;
 pub use trust::{Roots, Trust};
 

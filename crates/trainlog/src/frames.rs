@@ -7,7 +7,7 @@ const MAX_FRAME: usize = 8 * 1024;
 const ESCAPE: u8 = 0x1b;
 const BACKSPACE: u8 = 0x08;
 
-pub(crate) struct Frame<'a> {
+pub(crate) struct OutputFrame<'a> {
     pub(crate) text: &'a str,
     /// When its first byte was written. The end would be too late: a bar's frame ends only when the next begins.
     pub(crate) time: Timestamp,
@@ -27,7 +27,7 @@ pub(crate) struct Frames {
 }
 
 impl Frames {
-    pub(crate) fn feed(&mut self, mut bytes: &[u8], time: Timestamp, mut each: impl FnMut(&Frame<'_>)) {
+    pub(crate) fn feed(&mut self, mut bytes: &[u8], time: Timestamp, mut each: impl FnMut(&OutputFrame<'_>)) {
         while let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) {
             let is_final = bytes[end] == b'\n';
             if let Some(began) = self.began.take() {
@@ -46,7 +46,7 @@ impl Frames {
     }
 
     /// Visits the frame that has not ended yet, if there is one, and leaves it pending.
-    pub(crate) fn peek(&self, mut each: impl FnMut(&Frame<'_>)) {
+    pub(crate) fn peek(&self, mut each: impl FnMut(&OutputFrame<'_>)) {
         if let Some(time) = self.began {
             emit(&self.pending, &mut Vec::new(), time, false, &mut each);
         }
@@ -57,7 +57,7 @@ impl Frames {
     }
 }
 
-fn emit(raw: &[u8], plain: &mut Vec<u8>, time: Timestamp, is_final: bool, each: &mut impl FnMut(&Frame<'_>)) {
+fn emit(raw: &[u8], plain: &mut Vec<u8>, time: Timestamp, is_final: bool, each: &mut impl FnMut(&OutputFrame<'_>)) {
     let mut is_nested = false;
     let bytes = if memchr::memchr2(ESCAPE, BACKSPACE, raw).is_some() {
         is_nested = strip(raw, plain);
@@ -68,7 +68,7 @@ fn emit(raw: &[u8], plain: &mut Vec<u8>, time: Timestamp, is_final: bool, each: 
     // Validating first is several times faster than the lossy conversion, which most frames do not need.
     let text = std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
     if !text.trim_ascii().is_empty() {
-        each(&Frame { text: text.trim_ascii_end(), time, is_final, is_nested });
+        each(&OutputFrame { text: text.trim_ascii_end(), time, is_final, is_nested });
     }
 }
 

@@ -17,6 +17,6 @@ mod tracker;
 
 pub use files::{FileReader, event_file_header, scalar_event};
 pub use reader::{Hints, LogReader};
-pub use screen::{Line, Screen};
+pub use screen::{Screen, ScreenLine};
 pub use sink::Sink;
 pub use timing::Rhythm;

@@ -9,11 +9,11 @@ use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Spec, metric_pattern};
 
 use crate::cause::FailureEvidence;
-use crate::frames::{Frame, Frames};
+use crate::frames::{Frames, OutputFrame};
 use crate::parse::{Bar, ColumnTable, ParsedFrame, split_rank};
 use crate::sink::Sink;
 use crate::timing::{PauseTimer, Rhythm};
-use crate::tracker::Tracker;
+use crate::tracker::ProgressTracker;
 
 /// What the job's spec says about its output.
 #[derive(Clone, Debug, Default)]
@@ -43,7 +43,7 @@ struct RunState {
     patterns: Vec<(String, Regex)>,
     parsed: ParsedFrame,
     table: ColumnTable,
-    tracker: Tracker,
+    tracker: ProgressTracker,
     evidence: FailureEvidence,
     /// If every rank prints its progress, only the first one to do so is followed.
     followed_rank: Option<u32>,
@@ -56,7 +56,7 @@ impl LogReader {
             patterns,
             parsed: ParsedFrame::default(),
             table: ColumnTable::default(),
-            tracker: Tracker::new(total_steps),
+            tracker: ProgressTracker::new(total_steps),
             evidence: FailureEvidence::new(redactor),
             followed_rank: None,
             output: PauseTimer::default(),
@@ -112,7 +112,7 @@ impl LogReader {
 }
 
 impl RunState {
-    fn read(&mut self, frame: &Frame<'_>, sink: &mut impl Sink) {
+    fn read(&mut self, frame: &OutputFrame<'_>, sink: &mut impl Sink) {
         let (rank, mut text) = split_rank(frame.text);
         let is_followed_rank = rank.is_none() || self.followed_rank.is_none() || rank == self.followed_rank;
         let is_followed = is_followed_rank && !self.evidence.is_replaying();
@@ -149,7 +149,7 @@ impl RunState {
     }
 
     /// Returns whether the line is about training.
-    fn read_line(&mut self, text: &str, frame: &Frame<'_>, sink: &mut impl Sink) -> bool {
+    fn read_line(&mut self, text: &str, frame: &OutputFrame<'_>, sink: &mut impl Sink) -> bool {
         self.parsed.clear();
         if !self.table.read_row(text, &mut self.parsed) {
             self.parsed.read_phrases(text, false);
@@ -168,7 +168,7 @@ impl RunState {
         self.tracker.line(&self.parsed, frame.time, sink)
     }
 
-    fn match_patterns(&mut self, frame: &Frame<'_>, sink: &mut impl Sink) {
+    fn match_patterns(&mut self, frame: &OutputFrame<'_>, sink: &mut impl Sink) {
         self.parsed.clear();
         for (name, pattern) in &self.patterns {
             let found = pattern.captures(frame.text.as_bytes()).and_then(|groups| groups.get(1).or(groups.get(0)));

@@ -11,7 +11,7 @@ const SCREEN_WIDTH: usize = 64 * 1024;
 const CANCEL: u8 = 0x18;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Line {
+pub struct ScreenLine {
     pub text: String,
     /// The position in the stream at which its last frame was written. It lies between the line breaks around that.
     pub offset: u64,
@@ -27,8 +27,8 @@ pub struct Screen {
 
 struct Rows {
     /// The rows that may still be redrawn. There is always at least one.
-    live: VecDeque<Line>,
-    done: Vec<Line>,
+    live: VecDeque<ScreenLine>,
+    done: Vec<ScreenLine>,
     cursor: usize,
     /// Set if the cursor is back at the start of a row, so that the next character begins a new frame.
     rewound: bool,
@@ -42,7 +42,7 @@ struct Rows {
 impl Screen {
     /// `offset` is the position in the stream of the first byte that will be fed.
     pub fn new(offset: u64) -> Self {
-        let live = [Line { offset, ..Line::default() }].into();
+        let live = [ScreenLine { offset, ..ScreenLine::default() }].into();
         let rows = Rows {
             live,
             done: Vec::new(),
@@ -56,7 +56,7 @@ impl Screen {
     }
 
     /// Returns the lines that can no longer change.
-    pub fn feed(&mut self, bytes: &[u8]) -> Vec<Line> {
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<ScreenLine> {
         for piece in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
             let (text, line_break) = match piece {
                 [text @ .., line_break @ (b'\n' | b'\r')] => (text, Some(*line_break)),
@@ -77,20 +77,20 @@ impl Screen {
     }
 
     /// Returns the lines that are unlikely to change. A follower calls this when it has caught up with the writer.
-    pub fn settle(&mut self) -> Vec<Line> {
+    pub fn settle(&mut self) -> Vec<ScreenLine> {
         let rows = &mut self.rows;
         rows.scroll(rows.live.len().saturating_sub(rows.redrawn_height + 1).min(rows.cursor));
         std::mem::take(&mut rows.done)
     }
 
     /// The lines that may yet be redrawn.
-    pub fn live(&self) -> impl Iterator<Item = &Line> {
+    pub fn live(&self) -> impl Iterator<Item = &ScreenLine> {
         let blank_tail = self.rows.live.iter().rev().take_while(|line| line.text.trim().is_empty()).count();
         self.rows.live.iter().take(self.rows.live.len() - blank_tail)
     }
 
     /// Returns the remaining lines.
-    pub fn finish(mut self) -> Vec<Line> {
+    pub fn finish(mut self) -> Vec<ScreenLine> {
         self.parser.advance(&mut self.rows, &[CANCEL]);
         // Blank lines that the job printed stay, but not the empty row on which the cursor rests.
         let count = self.live().count().max(self.rows.cursor);
@@ -109,7 +109,7 @@ impl Rows {
         self.cursor += 1;
         self.rewound = true;
         if self.cursor == self.live.len() {
-            self.live.push_back(Line { offset: self.offset, ..Line::default() });
+            self.live.push_back(ScreenLine { offset: self.offset, ..ScreenLine::default() });
             self.scroll(self.live.len().saturating_sub(SCREEN_HEIGHT));
             self.added_since_redraw += 1;
             if self.added_since_redraw > self.redrawn_height {
@@ -136,7 +136,7 @@ impl vte::Perform for Rows {
         }
         if self.live[self.cursor].text.len() >= SCREEN_WIDTH {
             self.live[self.cursor].unfinished = true;
-            self.live.insert(self.cursor + 1, Line::default());
+            self.live.insert(self.cursor + 1, ScreenLine::default());
             self.scroll(self.cursor + 1);
         }
         let line = &mut self.live[self.cursor];
@@ -181,7 +181,7 @@ mod tests {
 
     use super::*;
 
-    fn texts(lines: Vec<Line>) -> Vec<String> {
+    fn texts(lines: Vec<ScreenLine>) -> Vec<String> {
         lines.into_iter().map(|line| line.text).collect()
     }
 

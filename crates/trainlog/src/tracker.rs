@@ -7,7 +7,7 @@ use trainyard_model::metrics::Number;
 use trainyard_model::reading::Progress;
 
 use crate::epochs::Epochs;
-use crate::frames::Frame;
+use crate::frames::OutputFrame;
 use crate::parse::names::NameRole;
 use crate::parse::{Bar, BarPurpose, Count, Epoch, ParsedFrame};
 use crate::sink::Sink;
@@ -15,7 +15,7 @@ use crate::timing::{EtaEstimator, PauseTimer};
 
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the run")]
-pub(crate) struct Tracker {
+pub(crate) struct ProgressTracker {
     /// The `total_steps` of the job's spec.
     given_total: Option<u64>,
     step: Option<Count>,
@@ -49,7 +49,7 @@ pub(crate) struct Tracker {
     pub(crate) advances: PauseTimer,
 }
 
-impl Tracker {
+impl ProgressTracker {
     pub(crate) fn new(total_steps: Option<u64>) -> Self {
         Self { given_total: total_steps, ..Self::default() }
     }
@@ -127,7 +127,7 @@ impl Tracker {
     }
 
     /// Reads a progress bar. `shown` has the counters and metrics in its label and postfix.
-    pub(crate) fn bar(&mut self, bar: &Bar<'_>, shown: &ParsedFrame, frame: &Frame<'_>, sink: &mut impl Sink) {
+    pub(crate) fn bar(&mut self, bar: &Bar<'_>, shown: &ParsedFrame, frame: &OutputFrame<'_>, sink: &mut impl Sink) {
         let count = bar.count;
         let has_same_total = self.step_is_from_bar && self.step.is_some_and(|step| step.of == count.of);
         let purpose = self.purpose_in_context(bar, shown, frame, has_same_total);
@@ -180,7 +180,7 @@ impl Tracker {
         &self,
         bar: &Bar<'_>,
         shown: &ParsedFrame,
-        frame: &Frame<'_>,
+        frame: &OutputFrame<'_>,
         has_same_total: bool,
     ) -> BarPurpose {
         let total = bar.count.of;

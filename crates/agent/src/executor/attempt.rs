@@ -72,7 +72,7 @@ impl LiveAttempt {
         self.job = Some(assignment.job);
         self.vram = assignment.spec.vram;
         self.report.gpus = assignment.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
-        let has_workspace = assignment.spec.has_supplies() || assignment.spec.provenance.record.is_some();
+        let has_workspace = assignment.spec.needs_staging() || assignment.spec.provenance.record.is_some();
         self.workspace = has_workspace.then(|| Workspace {
             owner: assignment.owner.clone(),
             output_dir: assignment.output_dir.clone(),

@@ -8,8 +8,8 @@ use std::time::Duration;
 use trainyard_model::job::Ending;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, Signal};
-use trainyard_supervisor::process::Identity;
-use trainyard_supervisor::{Claim, Condition, Preparing};
+use trainyard_supervisor::process::ProcessIdentity;
+use trainyard_supervisor::{FolderState, Preparing, StartRecord};
 
 use super::{Adoption, LiveAttempt, RunHistory};
 use crate::RETRY_PAUSE;
@@ -21,14 +21,14 @@ const CLAIM_STEP_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub(super) struct Supervisors {
     /// The supervisor of each attempt, until it has been told to stop.
-    unsignalled: BTreeMap<AttemptId, Identity>,
+    unsignalled: BTreeMap<AttemptId, ProcessIdentity>,
 }
 
 impl Supervisors {
     pub(super) fn adopt(host: &dyn AgentHost, attempt: &mut LiveAttempt) -> Adoption {
         attempt.history = match host.inspect(attempt.id()) {
-            Ok(Some(Condition::Unclaimed)) => return Adoption::Unclaimed,
-            Ok(Some(Condition::Preparing(_))) => RunHistory::Launched,
+            Ok(Some(FolderState::Unclaimed)) => return Adoption::Unclaimed,
+            Ok(Some(FolderState::Preparing(_))) => RunHistory::Launched,
             _ => RunHistory::MayHaveRun,
         };
         // The last agent may have died between writing a grant and waking the supervisor, so this one asks again.
@@ -72,42 +72,42 @@ impl Supervisors {
                 return Ok(());
             }
             None => WatchUntil::SurvivorsKilled(None),
-            Some(Condition::Ended(claim, ending)) => {
+            Some(FolderState::Ended(claim, ending)) => {
                 self.record_claim(attempt, claim.as_ref());
                 attempt.report.ending = Some(ending);
                 return Ok(());
             }
-            Some(Condition::Preparing(Preparing { supervisor, preparation, commit })) => {
+            Some(FolderState::Preparing(Preparing { supervisor, preparation, commit })) => {
                 attempt.report.commit = commit;
                 attempt.report.preparation = if attempt.is_granted { None } else { Some(preparation) };
                 self.unsignalled.insert(attempt.id(), supervisor);
                 // A supervisor that is not our child sends no notices.
                 WatchUntil::Elapsed(RETRY_PAUSE)
             }
-            Some(Condition::Supervised(Some(claim))) => {
+            Some(FolderState::Supervised(Some(claim))) => {
                 self.record_claim(attempt, Some(&claim));
                 WatchUntil::SupervisorGone
             }
-            Some(Condition::Abandoned(claim)) => {
+            Some(FolderState::Abandoned(claim)) => {
                 self.record_claim(attempt, claim.as_ref());
                 WatchUntil::SurvivorsKilled(claim.map(Box::new))
             }
-            Some(Condition::Unclaimed) if attempt.history == RunHistory::MayHaveRun => {
+            Some(FolderState::Unclaimed) if attempt.history == RunHistory::MayHaveRun => {
                 WatchUntil::SurvivorsKilled(None)
             }
             // Its supervisor is on its way to the start marker.
-            Some(Condition::Unclaimed) if attempt.is_watched && !attempt.report.stop_ordered => return Ok(()),
-            Some(Condition::Unclaimed) if host.withdraw(attempt.id())? => {
+            Some(FolderState::Unclaimed) if attempt.is_watched && !attempt.report.stop_ordered => return Ok(()),
+            Some(FolderState::Unclaimed) if host.withdraw(attempt.id())? => {
                 attempt.report.ending = Some(Ending::Withdrawn);
                 return Ok(());
             }
             // A supervisor has the folder, and has yet to say what it is doing.
-            Some(Condition::Unclaimed | Condition::Supervised(None)) => WatchUntil::Elapsed(CLAIM_STEP_PAUSE),
+            Some(FolderState::Unclaimed | FolderState::Supervised(None)) => WatchUntil::Elapsed(CLAIM_STEP_PAUSE),
         };
         attempt.watch(host, until)
     }
 
-    fn record_claim(&mut self, attempt: &mut LiveAttempt, claim: Option<&Claim>) {
+    fn record_claim(&mut self, attempt: &mut LiveAttempt, claim: Option<&StartRecord>) {
         attempt.history = RunHistory::MayHaveRun;
         attempt.report.preparation = None;
         if let Some(claim) = claim

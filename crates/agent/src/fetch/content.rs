@@ -8,10 +8,10 @@ use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, Command};
-use trainyard_model::content::Want;
+use trainyard_model::content::MissingObjects;
 use trainyard_model::sync::Local;
 use trainyard_model::{StartFailure, WaitKind, WaitReason};
-use trainyard_staging::News;
+use trainyard_staging::StagingMessage;
 use trainyard_supervisor::stage;
 
 use super::Fetch;
@@ -54,14 +54,14 @@ impl Fetch {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (mut input, output) =
             child.stdin.take().zip(child.stdout.take()).ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?;
-        input.write_all((serde_json::to_string(&stage::order(&self.assignment))? + "\n").as_bytes()).await?;
+        input.write_all((serde_json::to_string(&stage::request_for(&self.assignment))? + "\n").as_bytes()).await?;
 
         let mut lines = BufReader::new(output).lines();
         // The receiver goes on talking while it is being fed.
         let (wants, mut wanted) = tokio::sync::mpsc::unbounded_channel();
         let feed = async {
-            while let Some((want, kind)) = wanted.recv().await {
-                match self.feed(&want, &mut input, kind).await {
+            while let Some((missing, kind)) = wanted.recv().await {
+                match self.feed(&missing, &mut input, kind).await {
                     Ok(Ok(())) => {}
                     outcome => return outcome,
                 }
@@ -71,17 +71,17 @@ impl Fetch {
         let listen = async {
             while let Some(line) = lines.next_line().await? {
                 match serde_json::from_str(&line)? {
-                    News::Fact(fact) => local.facts.push(fact),
-                    News::Doing(news) => {
-                        progress.clone_from(&news);
-                        self.report(news);
+                    StagingMessage::Fact(fact) => local.facts.push(fact),
+                    StagingMessage::Status(message) => {
+                        progress.clone_from(&message);
+                        self.report(message);
                     }
-                    News::Warning(warning) => local.warnings.push(warning),
+                    StagingMessage::Warning(warning) => local.warnings.push(warning),
                     // The other end lives as long as this loop does.
-                    News::Want(want) => drop(wants.send((want, progress.kind.clone()))),
-                    News::Hindered(problem) => return Err(TransientError::Hindered(problem.summary)),
-                    News::Failed(problem) => return Ok(Err(problem)),
-                    News::Done(_) => return Ok(Ok(())),
+                    StagingMessage::Missing(missing) => drop(wants.send((missing, progress.kind.clone()))),
+                    StagingMessage::Hindered(problem) => return Err(TransientError::Hindered(problem.summary)),
+                    StagingMessage::Failed(problem) => return Ok(Err(problem)),
+                    StagingMessage::Done(_) => return Ok(Ok(())),
                 }
             }
             Err(TransientError::ReceiverKilled)
@@ -92,10 +92,10 @@ impl Fetch {
         }
     }
 
-    async fn feed(&self, want: &Want, to: &mut ChildStdin, kind: WaitKind) -> TryResult {
+    async fn feed(&self, missing: &MissingObjects, to: &mut ChildStdin, kind: WaitKind) -> TryResult {
         let report = |problem: &str| self.report(WaitReason::new(kind.clone(), problem));
         let mut pack =
-            match self.retry_while_unreachable(report, || self.client.content(self.assignment.job, want)).await {
+            match self.retry_while_unreachable(report, || self.client.content(self.assignment.job, missing)).await {
                 Ok(pack) => pack,
                 Err(problem) => return Ok(Err(StartFailure::new(kind.as_failure(), problem))),
             };

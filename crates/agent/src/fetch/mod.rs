@@ -13,7 +13,7 @@ use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::sync::{Assignment, Local};
 use trainyard_model::{FailureKind, StartFailure, WaitReason};
 
-use crate::{Event, Events, RETRY_PAUSE};
+use crate::{AgentEvent, Events, RETRY_PAUSE};
 
 pub(crate) struct Fetch {
     pub(crate) client: Client,
@@ -31,7 +31,7 @@ impl Fetch {
         let mut local = self.assignment.local.clone();
         let span = tracing::debug_span!("attempt", job = self.assignment.job.0, attempt = %self.assignment.id);
         local.failure = self.fetch_all(&mut local).instrument(span).await.err();
-        self.events.send(Event::Fetched(Box::new(Assignment { local, ..*self.assignment })));
+        self.events.send(AgentEvent::Fetched(Box::new(Assignment { local, ..*self.assignment })));
     }
 
     async fn fetch_all(&self, local: &mut Local) -> Result<(), StartFailure> {
@@ -64,6 +64,6 @@ impl Fetch {
 
     fn report(&self, reason: WaitReason) {
         tracing::debug!(kind = %reason.kind, "fetching");
-        self.events.send(Event::FetchProgress(self.assignment.id, reason));
+        self.events.send(AgentEvent::FetchProgress(self.assignment.id, reason));
     }
 }

@@ -9,7 +9,7 @@ use trainyard_content::disk;
 use trainyard_model::GpuUuid;
 use trainyard_model::card::{Card, Link, Obstacle};
 
-use super::{CardReading, GpuProcess, ProcessRole, Vendor};
+use super::{CardReading, GpuProcess, GpuProcessRole, Vendor};
 
 const KFD: &str = "/sys/devices/virtual/kfd/kfd";
 const XGMI: u64 = 11;
@@ -144,7 +144,7 @@ impl TopologyNode {
     fn processes(&self) -> Vec<GpuProcess> {
         let holding = numbered(&Path::new(KFD).join("proc")).into_iter().filter_map(|(pid, folder)| {
             let memory = read_number(&folder.join(format!("vram_{}", self.gpu_id))).ok().filter(|&bytes| bytes > 0)?;
-            Some(GpuProcess::new(pid, Some(memory), ProcessRole::Computes))
+            Some(GpuProcess::new(pid, Some(memory), GpuProcessRole::Computes))
         });
         holding.collect()
     }

@@ -13,9 +13,9 @@ use trainyard_model::{AttemptId, GpuUuid};
 use trainyard_supervisor::lease::{self, Access};
 use trainyard_supervisor::process;
 
-use super::{CardReading, GpuBooking, Probe, inherited, mask, occupancy};
+use super::{CardReading, GpuBooking, GpuProbe, inherited, mask, occupancy};
 use crate::reading::CardSample;
-use crate::{Event, Events};
+use crate::{AgentEvent, Events};
 
 pub(crate) struct GpuInventory {
     /// Every GPU that was ever seen, so that one that vanishes is set aside rather than forgotten.
@@ -46,7 +46,7 @@ impl GpuInventory {
     }
 
     /// Returns the first probe, for [`update`](Self::update). Without this call the node has no cards.
-    pub(crate) async fn start_probing(&self) -> Probe {
+    pub(crate) async fn start_probing(&self) -> GpuProbe {
         super::start_probing(self.events.clone(), self.is_released.subscribe()).await
     }
 
@@ -96,7 +96,7 @@ impl GpuInventory {
         }
     }
 
-    pub(crate) fn update(&mut self, probe: Probe, live: BTreeMap<AttemptId, GpuBooking>) {
+    pub(crate) fn update(&mut self, probe: GpuProbe, live: BTreeMap<AttemptId, GpuBooking>) {
         let is_outdated = *self.is_released.borrow() || self.resumed_at.is_some_and(|at| probe.began < at);
         if is_outdated && probe.readings.is_ok() {
             return;
@@ -181,7 +181,7 @@ impl GpuInventory {
             let events = self.events.clone();
             let wait = move || {
                 lease::wait_for_gpu(&card, access);
-                events.send(Event::GpuUnlocked(card, access));
+                events.send(AgentEvent::GpuUnlocked(card, access));
             };
             if std::thread::Builder::new().spawn(wait).is_ok() {
                 self.foreign_locks.insert((uuid, access), reason);

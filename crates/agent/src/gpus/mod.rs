@@ -17,13 +17,13 @@ use tokio::sync::{oneshot, watch};
 use trainyard_model::card::{Card, Label};
 use trainyard_supervisor::process::Lineage;
 
-use crate::{Event, Events};
+use crate::{AgentEvent, Events};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// A call to a failing driver can hang for good.
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Probe {
+pub(crate) struct GpuProbe {
     began: Instant,
     /// The error says what is wrong with the driver.
     readings: Result<Vec<CardReading>, String>,
@@ -49,7 +49,7 @@ impl CardReading {
     }
 
     fn has_mps(&self) -> bool {
-        self.processes.iter().any(|process| process.role == ProcessRole::MpsServer)
+        self.processes.iter().any(|process| process.role == GpuProcessRole::MpsServer)
     }
 }
 
@@ -69,13 +69,13 @@ enum Vendor {
 struct GpuProcess {
     pid: u32,
     memory: Option<u64>,
-    role: ProcessRole,
+    role: GpuProcessRole,
     /// This is absent for a process that is hidden, as the host's processes are in a container.
     lineage: Option<Lineage>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum ProcessRole {
+enum GpuProcessRole {
     Computes,
     Draws,
     ComputesAndDraws,
@@ -83,25 +83,25 @@ enum ProcessRole {
 }
 
 impl GpuProcess {
-    fn new(pid: u32, memory: Option<u64>, role: ProcessRole) -> Self {
+    fn new(pid: u32, memory: Option<u64>, role: GpuProcessRole) -> Self {
         Self { pid, memory, role, lineage: Lineage::of(pid) }
     }
 }
 
 /// Returns the first probe. Later ones come as events, unless the machine has no GPU or the cards are released.
-async fn start_probing(events: Events, is_released: watch::Receiver<bool>) -> Probe {
+async fn start_probing(events: Events, is_released: watch::Receiver<bool>) -> GpuProbe {
     let (first, answer) = oneshot::channel();
     let mut first = Some(first);
     tokio::spawn(probe_repeatedly(is_released, move |probe| match first.take() {
         // If nobody waits for the first probe, nobody needs it.
         Some(first) => drop(first.send(probe)),
-        None => events.send(Event::GpusProbed(probe)),
+        None => events.send(AgentEvent::GpusProbed(probe)),
     }));
-    answer.await.unwrap_or_else(|_| Probe { began: Instant::now(), readings: Err("the GPU probe crashed".into()) })
+    answer.await.unwrap_or_else(|_| GpuProbe { began: Instant::now(), readings: Err("the GPU probe crashed".into()) })
 }
 
 /// What an agent that started now would find.
-pub struct Survey {
+pub struct GpuSurvey {
     pub cards: Vec<Card>,
     /// The driver's version.
     pub driver: Option<String>,
@@ -110,9 +110,9 @@ pub struct Survey {
 }
 
 /// The error says what is wrong with the driver.
-pub async fn survey() -> Result<Survey, String> {
+pub async fn survey() -> Result<GpuSurvey, String> {
     let readings = read_once().await?;
-    Ok(Survey {
+    Ok(GpuSurvey {
         driver: readings.iter().find_map(|reading| reading.driver.clone()),
         without_cdi: mask::without_cdi(&readings),
         cards: readings.into_iter().map(|reading| reading.card).collect(),
@@ -132,7 +132,7 @@ async fn read_once() -> Result<Vec<CardReading>, String> {
 
 #[derive(Default)]
 struct Drivers {
-    nvidia: nvml::Driver,
+    nvidia: nvml::NvmlDriver,
     has_seen_nvidia: bool,
     has_seen_discrete: bool,
 }
@@ -157,7 +157,7 @@ impl Drivers {
     }
 }
 
-async fn probe_repeatedly(mut is_released: watch::Receiver<bool>, mut publish: impl FnMut(Probe)) {
+async fn probe_repeatedly(mut is_released: watch::Receiver<bool>, mut publish: impl FnMut(GpuProbe)) {
     let mut driver = Drivers::default();
     let mut has_gpus = false;
     loop {
@@ -166,13 +166,16 @@ async fn probe_repeatedly(mut is_released: watch::Receiver<bool>, mut publish: i
         let answer = if let Ok(answer) = tokio::time::timeout(DRIVER_TIMEOUT, &mut call).await {
             answer
         } else {
-            publish(Probe { began, readings: Err(format!("the GPU driver has not answered for {DRIVER_TIMEOUT:?}")) });
+            publish(GpuProbe {
+                began,
+                readings: Err(format!("the GPU driver has not answered for {DRIVER_TIMEOUT:?}")),
+            });
             call.await
         };
         let Ok((readings, returned)) = answer else { return };
         driver = returned;
         has_gpus |= !readings.as_ref().is_ok_and(Vec::is_empty);
-        publish(Probe { began, readings });
+        publish(GpuProbe { began, readings });
         if !has_gpus {
             return;
         }

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use trainyard_model::card::{Card, ForeignUse, Obstacle, Occupant};
 use trainyard_model::{GpuUuid, JobId, Size};
 
-use super::{CardReading, GpuProcess, ProcessRole};
+use super::{CardReading, GpuProcess, GpuProcessRole};
 
 /// A desktop takes up to about 4G. What draws with more than this, or than half of the card, is at work.
 const LARGEST_DESKTOP: u64 = 6 << 30;
@@ -109,8 +109,8 @@ fn desktop_memory(reading: &CardReading, occupants: &[Occupant], unattributed: u
     let mut has_unsized_work = false;
     for process in among(reading, occupants) {
         match (process.role, process.memory) {
-            (ProcessRole::Draws, Some(bytes)) => memory += bytes,
-            (ProcessRole::Draws | ProcessRole::ComputesAndDraws, None) => has_desktop = true,
+            (GpuProcessRole::Draws, Some(bytes)) => memory += bytes,
+            (GpuProcessRole::Draws | GpuProcessRole::ComputesAndDraws, None) => has_desktop = true,
             (_, None) => has_unsized_work = true,
             (_, Some(_)) => {}
         }
@@ -124,7 +124,7 @@ fn desktop_memory(reading: &CardReading, occupants: &[Occupant], unattributed: u
 /// Finds a process that keeps every job off the card, however little it is known to hold.
 pub(super) fn blocker(reading: &CardReading) -> Option<Obstacle> {
     let card = &reading.card;
-    let mut computing = among(reading, &card.foreign.as_ref()?.processes).filter(|it| it.role != ProcessRole::Draws);
+    let mut computing = among(reading, &card.foreign.as_ref()?.processes).filter(|it| it.role != GpuProcessRole::Draws);
     let summary = if card.is_exclusive {
         format!("pid {} has it, and it takes one process at a time", computing.next()?.pid)
     } else {
@@ -164,7 +164,7 @@ mod tests {
         let process = |&(pid, memory, ancestor): &(u32, u64, Option<i32>)| GpuProcess {
             pid,
             memory: Some(memory * G),
-            role: ProcessRole::Computes,
+            role: GpuProcessRole::Computes,
             lineage: ancestor.map(|pid| Lineage { user: "bob".into(), ancestors: vec![pid] }),
         };
         let card = Card { uuid: Some(GpuUuid("a".into())), memory_used: Some(used * G), ..Card::default() };

@@ -17,9 +17,9 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use trainyard_model::AttemptId;
-use trainyard_supervisor::{ARGUMENT, Hindrance, Notice, PROCESS_NAME};
+use trainyard_supervisor::{ARGUMENT, DeclineReason, Notice, PROCESS_NAME};
 
-use crate::{Event, Events};
+use crate::{AgentEvent, Events};
 
 const MAX_SPARES: usize = 4;
 /// The notice of a start is held back this long. Reporting it would compete with the job's first instructions, and it
@@ -27,12 +27,12 @@ const MAX_SPARES: usize = 4;
 const START_NOTICE_DELAY: Duration = Duration::from_millis(10);
 
 pub(crate) struct SupervisorLauncher {
-    spares: Vec<SupervisorProcess>,
+    spares: Vec<SupervisorChild>,
     events: Events,
 }
 
 /// A child that ends when it has nothing to do and its socket closes.
-pub(crate) struct SupervisorProcess {
+pub(crate) struct SupervisorChild {
     child: Child,
     socket: UnixStream,
 }
@@ -44,7 +44,7 @@ impl SupervisorLauncher {
 
     pub(crate) fn keep_spare(&mut self) {
         if self.spares.is_empty() {
-            match SupervisorProcess::spawn() {
+            match SupervisorChild::spawn() {
                 Ok(spare) => self.spares.push(spare),
                 // The next launch tries again, and reports its failure.
                 Err(error) => tracing::debug!("cannot start a spare supervisor: {error}"),
@@ -52,7 +52,7 @@ impl SupervisorLauncher {
         }
     }
 
-    pub(crate) fn take_back(&mut self, supervisor: SupervisorProcess) {
+    pub(crate) fn take_back(&mut self, supervisor: SupervisorChild) {
         self.spares.push(supervisor);
         if self.spares.len() > MAX_SPARES {
             self.spares.remove(0);
@@ -64,7 +64,7 @@ impl SupervisorLauncher {
         let line = serde_json::to_string(folder)? + "\n";
         let supervisor = loop {
             let Some(spare) = self.spares.pop() else {
-                let fresh = SupervisorProcess::spawn()?;
+                let fresh = SupervisorChild::spawn()?;
                 fresh.send(&line)?;
                 break fresh;
             };
@@ -78,7 +78,7 @@ impl SupervisorLauncher {
     }
 }
 
-impl SupervisorProcess {
+impl SupervisorChild {
     fn spawn() -> io::Result<Self> {
         let (socket, theirs) = BlockingStream::pair()?;
         socket.set_nonblocking(true)?;
@@ -107,21 +107,22 @@ impl SupervisorProcess {
             let Ok(notice) = serde_json::from_str(&line) else { continue };
             has_only_prepared &= notice == Notice::Preparing;
             match notice {
-                Notice::Idle => return events.send(Event::SupervisorIdle(id, self.into())),
+                Notice::Idle => return events.send(AgentEvent::SupervisorIdle(id, self.into())),
                 // The next notice ends this wait early, and is read in the next round.
                 Notice::Started => drop(timeout(START_NOTICE_DELAY, lines.get_mut().fill_buf()).await),
                 _ => {}
             }
-            events.send(Event::Notice(id, notice));
+            events.send(AgentEvent::Notice(id, notice));
         }
         // A supervisor that crashes before every start would otherwise be replaced in a tight loop.
         if let Ok(status) = self.child.wait().await
             && has_only_prepared
             && !status.success()
         {
-            let hindrance = Hindrance::Node(format!("a supervisor ended before it started its job ({status})"));
-            events.send(Event::Notice(id, Notice::Declined(hindrance)));
+            let decline_reason =
+                DeclineReason::Node(format!("a supervisor ended before it started its job ({status})"));
+            events.send(AgentEvent::Notice(id, Notice::Declined(decline_reason)));
         }
-        events.send(Event::WatchEnded(id));
+        events.send(AgentEvent::WatchEnded(id));
     }
 }

@@ -7,16 +7,18 @@ use std::{fs, io, thread};
 
 use tokio::task::AbortHandle;
 use trainyard_model::job::{Ending, Start};
-use trainyard_model::reading::Reading;
+use trainyard_model::reading::AttemptReading;
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, Signal};
-use trainyard_supervisor::process::{self, Identity};
-use trainyard_supervisor::{Claim, Condition, Folder, Peers, clear_preparation, kill_survivors, outputs};
+use trainyard_supervisor::process::{self, ProcessIdentity};
+use trainyard_supervisor::{
+    AttemptRegistry, Folder, FolderState, StartRecord, clear_preparation, kill_survivors, outputs,
+};
 
 use super::launcher::SupervisorLauncher;
 use super::{AgentHost, StartError, WatchUntil, Workspace};
 use crate::reading::{self, CardSample, ReaderMessage};
-use crate::{Event, Events, RETRY_PAUSE, WorkDir};
+use crate::{AgentEvent, Events, RETRY_PAUSE, WorkDir};
 
 pub(crate) struct LinuxHost {
     work_dir: WorkDir,
@@ -45,7 +47,7 @@ impl LinuxHost {
         Folder::open(&self.work_dir.attempt(id))
     }
 
-    fn on_a_thread(&self, work: impl FnOnce() -> Event + Send + 'static) -> io::Result<()> {
+    fn on_a_thread(&self, work: impl FnOnce() -> AgentEvent + Send + 'static) -> io::Result<()> {
         let events = self.events.clone();
         thread::Builder::new().spawn(move || events.send(work())).map(drop)
     }
@@ -65,7 +67,7 @@ impl AgentHost for LinuxHost {
         self.launcher.launch(id, &self.work_dir.attempt(id)).map_err(StartError::Supervisor)
     }
 
-    fn inspect(&self, id: AttemptId) -> io::Result<Option<Condition>> {
+    fn inspect(&self, id: AttemptId) -> io::Result<Option<FolderState>> {
         match self.folder(id) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             folder => folder?.inspect().map(Some),
@@ -102,7 +104,7 @@ impl AgentHost for LinuxHost {
     }
 
     fn archive(&mut self, id: AttemptId, ending: Option<&Ending>, workspace: Option<Workspace>) {
-        if matches!(ending, Some(Ending::Withdrawn | Ending::CalledOff))
+        if matches!(ending, Some(Ending::Withdrawn | Ending::StoppedInPreparation))
             && let Some(Workspace { owner, output_dir, is_new: true }) = workspace
         {
             tokio::task::spawn_blocking(move || outputs::discard_work(&owner, &output_dir));
@@ -111,7 +113,7 @@ impl AgentHost for LinuxHost {
         // Most attempts have no such file.
         let _ = fs::remove_file(outputs::metrics_file(&self.work_dir.outputs, id));
         // An attempt that was lost could not do this itself.
-        Peers::of(&self.work_dir.outputs).leave(id);
+        AttemptRegistry::of(&self.work_dir.outputs).unregister(id);
         let inputs = outputs::inputs_folder(&self.work_dir.outputs, id);
         if inputs.exists() {
             tokio::task::spawn_blocking(|| log_failure("remove an attempt's inputs", fs::remove_dir_all(inputs)));
@@ -125,14 +127,14 @@ impl AgentHost for LinuxHost {
         fs::rename(self.work_dir.settled(id), self.work_dir.attempt(id)).is_ok()
     }
 
-    fn signal(&mut self, supervisor: &Identity, signal: Signal) {
+    fn signal(&mut self, supervisor: &ProcessIdentity, signal: Signal) {
         supervisor.signal(signal);
     }
 
     fn watch(&mut self, id: AttemptId, until: WatchUntil) -> io::Result<()> {
         match until {
             WatchUntil::Elapsed(pause) => {
-                self.events.send_after(pause, Event::WatchEnded(id));
+                self.events.send_after(pause, AgentEvent::WatchEnded(id));
                 Ok(())
             }
             WatchUntil::SupervisorGone => {
@@ -141,14 +143,14 @@ impl AgentHost for LinuxHost {
                     if folder.wait_for_supervisor().is_err() {
                         thread::sleep(RETRY_PAUSE);
                     }
-                    Event::WatchEnded(id)
+                    AgentEvent::WatchEnded(id)
                 })
             }
             WatchUntil::SurvivorsKilled(claim) => {
                 let summary = why_lost(claim.as_deref())?;
                 self.on_a_thread(move || {
                     kill_survivors(id, claim.as_deref());
-                    Event::Lost(id, summary)
+                    AgentEvent::Lost(id, summary)
                 })
             }
         }
@@ -166,7 +168,7 @@ impl AgentHost for LinuxHost {
         }
     }
 
-    fn last_reading(&self, id: AttemptId) -> Reading {
+    fn last_reading(&self, id: AttemptId) -> AttemptReading {
         reading::snapshot(&self.work_dir.attempt(id))
     }
 
@@ -183,7 +185,7 @@ impl AgentHost for LinuxHost {
     }
 }
 
-fn why_lost(claim: Option<&Claim>) -> io::Result<&'static str> {
+fn why_lost(claim: Option<&StartRecord>) -> io::Result<&'static str> {
     Ok(match claim {
         Some(claim) if claim.supervisor.boot_id == *process::boot_id()? => {
             "its supervisor died, so its exit status is unknown"

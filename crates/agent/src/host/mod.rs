@@ -10,11 +10,11 @@ use std::time::Duration;
 
 pub(crate) use linux::LinuxHost;
 use trainyard_model::job::{Ending, Start};
-use trainyard_model::reading::Reading;
+use trainyard_model::reading::AttemptReading;
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, Signal};
-use trainyard_supervisor::process::Identity;
-use trainyard_supervisor::{Claim, Condition};
+use trainyard_supervisor::process::ProcessIdentity;
+use trainyard_supervisor::{FolderState, StartRecord};
 
 pub trait AgentHost {
     /// Lists the attempts that have a folder and have not been settled.
@@ -26,7 +26,7 @@ pub trait AgentHost {
     fn launch_supervisor(&mut self, id: AttemptId) -> Result<(), StartError>;
 
     /// Returns `None` if the attempt has no folder.
-    fn inspect(&self, id: AttemptId) -> io::Result<Option<Condition>>;
+    fn inspect(&self, id: AttemptId) -> io::Result<Option<FolderState>>;
 
     fn assignment(&self, id: AttemptId) -> Option<Assignment>;
 
@@ -44,7 +44,7 @@ pub trait AgentHost {
     /// Brings back a folder that was archived, and returns whether there was one.
     fn unarchive(&mut self, id: AttemptId) -> bool;
 
-    fn signal(&mut self, supervisor: &Identity, signal: Signal);
+    fn signal(&mut self, supervisor: &ProcessIdentity, signal: Signal);
 
     fn watch(&mut self, id: AttemptId, until: WatchUntil) -> io::Result<()>;
 
@@ -54,7 +54,7 @@ pub trait AgentHost {
     fn abort_fetch(&mut self, id: AttemptId);
 
     /// Returns what an earlier agent had read of the attempt's log.
-    fn last_reading(&self, id: AttemptId) -> Reading;
+    fn last_reading(&self, id: AttemptId) -> AttemptReading;
 
     fn start_reader(&mut self, id: AttemptId, start: Option<Start>) -> io::Result<()>;
 
@@ -69,7 +69,7 @@ pub enum WatchUntil {
     /// The supervisor has let go of the folder's lock. This needs no pid, and works on any kernel.
     SupervisorGone,
     /// The processes of a dead supervisor have been killed. The attempt is then lost.
-    SurvivorsKilled(Option<Box<Claim>>),
+    SurvivorsKilled(Option<Box<StartRecord>>),
 }
 
 /// The private copy of code and data that an attempt has beside its output folder.

@@ -3,11 +3,11 @@
 use std::time::SystemTime;
 
 use trainyard_formats::artifact::Inventory;
-use trainyard_formats::manifest::Records;
+use trainyard_formats::manifest::ManifestSources;
 use trainyard_model::BootId;
 use trainyard_model::job::{Attempt, AttemptPart, Ending};
 use trainyard_model::manifest::{Fact, Manifest};
-use trainyard_model::reading::Account;
+use trainyard_model::reading::FinalReport;
 use trainyard_model::redact::Redactor;
 use trainyard_model::sync::{Assignment, AttemptReport};
 
@@ -16,11 +16,11 @@ pub(super) fn render(
     facts: Vec<Fact>,
     inventory: Inventory,
     report: AttemptReport,
-    account: &Account,
+    final_report: &FinalReport,
     redactor: &Redactor,
 ) -> Option<String> {
     // What was stopped in its preparation may not count as an attempt.
-    if report.ending == Some(Ending::CalledOff) {
+    if report.ending == Some(Ending::StoppedInPreparation) {
         return None;
     }
     // This builds the attempt as the server will have it on record.
@@ -28,9 +28,9 @@ pub(super) fn render(
     let part =
         AttemptPart::new(*id, node.clone(), BootId::default(), output_dir.clone()).with_external(report.external);
     let now = SystemTime::now().into();
-    let attempt = Attempt::as_reported(part, report.start, report.ending?, account, report.stop_ordered, now);
+    let attempt = Attempt::as_reported(part, report.start, report.ending?, final_report, report.stop_ordered, now);
 
-    let manifest = Manifest::from(Records {
+    let manifest = Manifest::from(ManifestSources {
         job: *job,
         owner,
         spec: spec.clone(),

@@ -29,7 +29,7 @@ use trainyard_model::sync::AttemptReport;
 use trainyard_supervisor::Folder;
 pub(crate) use watchdog::CardSample;
 
-use crate::{Event, Events, WorkDir};
+use crate::{AgentEvent, Events, WorkDir};
 
 const READ_INTERVAL: Duration = Duration::from_millis(300);
 
@@ -71,14 +71,14 @@ struct ReaderThread {
 
 impl ReaderThread {
     fn run(self, start: &Start) {
-        trainyard_supervisor::limits::give_way();
+        trainyard_supervisor::limits::lower_thread_priority();
         // Most short jobs end within the first wait, and are read once.
         let mut message = self.next_message(READ_INTERVAL);
         let mut reader = AttemptReader::open(self.folder.clone(), start);
         loop {
             match message {
                 Ok(ReaderMessage::Ended(report)) => {
-                    self.events.send(Event::Accounted(self.id, reader.finish(*report)));
+                    self.events.send(AgentEvent::FinalReportReady(self.id, reader.finish(*report)));
                     return;
                 }
                 Ok(ReaderMessage::Cards { samples, idle_after }) => reader.record_cards(&samples, idle_after),
@@ -87,7 +87,7 @@ impl ReaderThread {
             }
             let is_caught_up = reader.read_until(Instant::now() + READ_INTERVAL);
             if let Some(reading) = reader.changed_reading() {
-                self.events.send(Event::LogRead(self.id, reading.into()));
+                self.events.send(AgentEvent::LogRead(self.id, reading.into()));
             }
             message = self.next_message(if is_caught_up { self.interval } else { Duration::ZERO });
         }

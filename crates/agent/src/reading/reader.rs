@@ -8,10 +8,10 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use trainyard_formats::artifact::{self, Inventory};
-use trainyard_model::job::{Ending, Exit, Failure, Phase, Start};
+use trainyard_model::job::{Ending, Exit, Failure, FailurePhase, Start};
 use trainyard_model::manifest::Fact;
 use trainyard_model::metrics::MAX_NAMES;
-use trainyard_model::reading::{Account, Progress, Reading};
+use trainyard_model::reading::{AttemptReading, FinalReport, Progress};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Program, Spec, Tracker};
 use trainyard_model::sync::{Assignment, AttemptReport};
@@ -20,12 +20,12 @@ use trainyard_supervisor::{Folder, outputs};
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 
 use super::manifest;
-use super::series::{self, SeriesFiles};
+use super::series::{self, SeriesWriters};
 use super::sources::{FeedSource, LogSource};
 use super::tensorboard::EventFileWriter;
 use super::watchdog::{CardSample, Watchdog};
 
-/// The latest [`Reading`]. It is shown while a new agent catches up, and carries the GPU samples over to that.
+/// The latest [`AttemptReading`]. It is shown while a new agent catches up, and carries the GPU samples over to that.
 const SNAPSHOT_FILE: &str = "reading.json";
 const MAX_EXPECTED_OUTPUTS: usize = 100;
 /// The log is read in turns of this length at its end, and the series are flushed after each.
@@ -34,7 +34,7 @@ const FINAL_READ_TURN: Duration = Duration::from_millis(300);
 /// together. It has the last reader's redactor, so that the jobs of a sweep share one copy of their secrets.
 static LOADING: Mutex<Option<Redactor>> = Mutex::new(None);
 
-pub(crate) fn snapshot(folder: &Path) -> Reading {
+pub(crate) fn snapshot(folder: &Path) -> AttemptReading {
     read_json_or_default(&folder.join(SNAPSHOT_FILE))
 }
 
@@ -56,13 +56,13 @@ pub(super) struct AttemptReader {
     log: LogReader,
     feed_source: FeedSource,
     feed: FileReader,
-    series: SeriesFiles,
+    series: SeriesWriters,
     tensorboard: Option<EventFileWriter>,
     watchdog: Watchdog,
     /// The job's output goes to a terminal, so its log is always silent.
     is_shell: bool,
     redactor: Redactor,
-    last_reading: Reading,
+    last_reading: AttemptReading,
 }
 
 impl AttemptReader {
@@ -83,7 +83,7 @@ impl AttemptReader {
             feed: FileReader::new(hints.total_steps),
             log_source: LogSource::new(&folder, start.log_offset),
             log: LogReader::new(hints),
-            series: SeriesFiles::open(&folder, redactor.clone()),
+            series: SeriesWriters::open(&folder, redactor.clone()),
             tensorboard: tracked.map(|assignment| EventFileWriter::new(without_command(assignment), start.clone())),
             watchdog: Watchdog::new(start.at, &last_reading),
             is_shell,
@@ -118,7 +118,7 @@ impl AttemptReader {
         }
     }
 
-    pub(super) fn changed_reading(&mut self) -> Option<Reading> {
+    pub(super) fn changed_reading(&mut self) -> Option<AttemptReading> {
         // What has been read so far is older than the snapshot.
         if self.log_source.is_rereading() || self.feed_source.is_rereading() {
             return None;
@@ -149,7 +149,7 @@ impl AttemptReader {
     }
 
     /// Returns the reading with only those warnings that outlast the run.
-    fn lasting_reading(&self) -> Reading {
+    fn lasting_reading(&self) -> AttemptReading {
         let mut sources = [self.log.progress(), self.feed.progress()];
         if self.prefers_metrics_files() {
             sources.reverse();
@@ -170,7 +170,7 @@ impl AttemptReader {
             warnings.push(Warning::new(WarningKind::TooManyMetrics, summary));
         }
         let warnings = warnings.into_iter().map(|warning| self.redactor.redact(warning).into_inner()).collect();
-        Reading { progress, warnings, gpu_usage: self.watchdog.gpu_usage() }
+        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage() }
     }
 
     /// The log is fresher than files, which are flushed now and then, so it goes first if it says as much.
@@ -184,7 +184,7 @@ impl AttemptReader {
 /// The end of an attempt.
 impl AttemptReader {
     /// Reads the rest, leaves the manifest in the output folder, and returns the attempt's account.
-    pub(super) fn finish(mut self, report: AttemptReport) -> Box<Account> {
+    pub(super) fn finish(mut self, report: AttemptReport) -> Box<FinalReport> {
         while report.start.is_some() && !self.read_until(Instant::now() + FINAL_READ_TURN) {}
         self.log.finish(&mut self.series.sink(false));
         self.feed.finish(SystemTime::now().into(), &mut self.series.sink(true));
@@ -194,7 +194,7 @@ impl AttemptReader {
         let inventory: Inventory = read_json_or_default(&self.folder.join(artifact::FILE));
         let folder = Folder::open(&self.folder).ok();
         let facts = folder.as_ref().map(Folder::facts).unwrap_or_default();
-        let account = Box::new(Account {
+        let final_report = Box::new(FinalReport {
             reading: self.final_reading(&report, &inventory),
             cause: self.cause_of_failure(&report),
             outputs: inventory.files.iter().filter(|file| file.expected).take(MAX_EXPECTED_OUTPUTS).cloned().collect(),
@@ -203,9 +203,9 @@ impl AttemptReader {
                 .filter_map(|fact| if let Fact::Cache(look) = fact { Some(*look) } else { None })
                 .collect(),
         });
-        let Some(assignment) = folder.and_then(|folder| folder.assignment().ok()) else { return account };
+        let Some(assignment) = folder.and_then(|folder| folder.assignment().ok()) else { return final_report };
         let is_unstarted = matches!(report.ending, Some(Ending::Unstartable { .. }));
-        let manifest = manifest::render(&assignment, facts, inventory, report, &account, &self.redactor);
+        let manifest = manifest::render(&assignment, facts, inventory, report, &final_report, &self.redactor);
         let assignment = without_command(assignment);
         // The output folder may be on a mount that does not answer.
         drop(loading);
@@ -215,10 +215,10 @@ impl AttemptReader {
         {
             tracing::debug!("cannot write the manifest: {error}");
         }
-        account
+        final_report
     }
 
-    fn final_reading(&self, report: &AttemptReport, inventory: &Inventory) -> Reading {
+    fn final_reading(&self, report: &AttemptReport, inventory: &Inventory) -> AttemptReading {
         let mut reading = self.lasting_reading();
         reading.progress.eta_s = None;
         let is_short = if self.prefers_metrics_files() { self.feed.is_short() } else { self.log.is_short() };
@@ -237,8 +237,10 @@ impl AttemptReader {
 
     fn cause_of_failure(&mut self, report: &AttemptReport) -> Option<Failure> {
         if let Some(Ending::Unstartable { cause, summary }) = &report.ending {
-            let failure =
-                Failure { log: self.log_source.last_lines(), ..Failure::new(cause.clone(), summary, Phase::Preparing) };
+            let failure = Failure {
+                log: self.log_source.last_lines(),
+                ..Failure::new(cause.clone(), summary, FailurePhase::Preparing)
+            };
             return Some(self.redactor.redact(failure).into_inner());
         }
         exit_of(report).filter(|exit| exit.failure().is_some()).map(|exit| self.log.explain(exit))

@@ -17,9 +17,9 @@ use super::CardSample;
 /// This limit is for all series together.
 const MAX_BUFFERED_POINTS: usize = 32 * 1024;
 
-pub(super) struct SeriesFiles {
+pub(super) struct SeriesWriters {
     folder: PathBuf,
-    series: Vec<Series>,
+    series: Vec<SeriesWriter>,
     /// For each name, the index of its series from the log, and of that from files.
     numbers: HashMap<String, [Option<usize>; 2]>,
     /// How many of the series the index file lists.
@@ -29,7 +29,7 @@ pub(super) struct SeriesFiles {
     redactor: Redactor,
 }
 
-struct Series {
+struct SeriesWriter {
     key: SeriesKey,
     /// The points from this one on are in `pending`. The last stays there, since the next may replace it.
     written: u64,
@@ -37,7 +37,7 @@ struct Series {
     is_dirty: bool,
 }
 
-impl SeriesFiles {
+impl SeriesWriters {
     /// Series that an earlier agent began keep their numbers.
     pub(super) fn open(folder: &Path, redactor: Redactor) -> Self {
         let mut files = Self {
@@ -65,7 +65,7 @@ impl SeriesFiles {
     pub(super) fn settled(&self, now: Option<Timestamp>) -> impl Iterator<Item = (usize, &str, u64)> {
         self.numbers.iter().filter_map(move |(name, &[from_log, from_file])| {
             let number = from_file.or(from_log)?;
-            let Series { written, pending, .. } = &self.series[number];
+            let SeriesWriter { written, pending, .. } = &self.series[number];
             let has_last = pending.last().is_some_and(|last| now.is_none_or(|now| last.is_settled(now)));
             Some((number, name.as_str(), written + u64::from(has_last)))
         })
@@ -98,7 +98,7 @@ impl SeriesFiles {
             _ => {}
         }
         let key = SeriesKey { name: name.to_owned(), from_file };
-        self.series.push(Series { key, written: 0, pending: Vec::new(), is_dirty: false });
+        self.series.push(SeriesWriter { key, written: 0, pending: Vec::new(), is_dirty: false });
         Some(*self.numbers.entry(name.to_owned()).or_default()[usize::from(from_file)].insert(self.series.len() - 1))
     }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use trainyard_formats::feed::{self, Header, Kind, MAX_PAYLOAD};
+use trainyard_formats::feed::{self, FeedEntryHeader, FeedEntryKind, MAX_PAYLOAD};
 use trainyard_formats::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::Timestamp;
 use trainyard_trainlog::{FileReader, Screen, Sink};
@@ -112,20 +112,20 @@ impl FeedSource {
             return false;
         };
         match header.kind {
-            Kind::Open => reader.open(header.source, &String::from_utf8_lossy(&payload)),
-            Kind::Bytes => reader.feed(header.source, &payload, header.time, sink),
+            FeedEntryKind::Open => reader.open(header.source, &String::from_utf8_lossy(&payload)),
+            FeedEntryKind::Bytes => reader.feed(header.source, &payload, header.time, sink),
         }
-        self.offset += (Header::SIZE + payload.len()) as u64;
+        self.offset += (FeedEntryHeader::SIZE + payload.len()) as u64;
         true
     }
 
-    fn entry(&self) -> Option<(Header, Vec<u8>)> {
+    fn entry(&self) -> Option<(FeedEntryHeader, Vec<u8>)> {
         let file = self.file.as_ref()?;
-        let mut header = [0; Header::SIZE];
+        let mut header = [0; FeedEntryHeader::SIZE];
         file.read_exact_at(&mut header, self.offset).ok()?;
-        let header = Header::decode(header);
+        let header = FeedEntryHeader::decode(header);
         let mut payload = vec![0; Some(header.length as usize).filter(|&length| length <= MAX_PAYLOAD)?];
-        file.read_exact_at(&mut payload, self.offset + Header::SIZE as u64).ok()?;
+        file.read_exact_at(&mut payload, self.offset + FeedEntryHeader::SIZE as u64).ok()?;
         Some((header, payload))
     }
 }

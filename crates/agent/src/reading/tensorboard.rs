@@ -15,7 +15,7 @@ use trainyard_model::sync::Assignment;
 use trainyard_model::{Warning, WarningKind};
 use trainyard_trainlog::{event_file_header, scalar_event};
 
-use super::series::SeriesFiles;
+use super::series::SeriesWriters;
 
 pub(super) struct EventFileWriter {
     assignment: Assignment,
@@ -33,7 +33,7 @@ impl EventFileWriter {
     }
 
     /// After an error the next call begins a new file.
-    pub(super) fn update(&mut self, folder: &Path, series: &SeriesFiles, is_over: bool) {
+    pub(super) fn update(&mut self, folder: &Path, series: &SeriesWriters, is_over: bool) {
         self.problem = self.copy(folder, series, is_over).err().map(|error| error.to_string());
         if self.problem.is_some() {
             self.start_over();
@@ -51,7 +51,7 @@ impl EventFileWriter {
         })
     }
 
-    fn copy(&mut self, folder: &Path, series: &SeriesFiles, is_over: bool) -> io::Result<()> {
+    fn copy(&mut self, folder: &Path, series: &SeriesWriters, is_over: bool) -> io::Result<()> {
         let settled: Vec<_> = series.settled((!is_over).then(|| SystemTime::now().into())).collect();
         // A script may clear its folder, and a series from the log gives way to one from a file.
         let is_gone = self.file.as_ref().is_some_and(|file| file.get_ref().metadata().is_ok_and(|it| it.nlink() == 0));

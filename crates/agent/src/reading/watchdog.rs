@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
 use trainyard_model::card::Label;
-use trainyard_model::reading::{GpuUsage, Progress, Reading};
+use trainyard_model::reading::{AttemptReading, GpuUsage, Progress};
 use trainyard_model::{Timestamp, Warning, WarningKind};
 use trainyard_trainlog::Rhythm;
 
@@ -60,7 +60,7 @@ impl Silence {
 }
 
 impl Watchdog {
-    pub(super) fn new(started_at: Timestamp, so_far: &Reading) -> Self {
+    pub(super) fn new(started_at: Timestamp, so_far: &AttemptReading) -> Self {
         Self {
             started_at,
             began: (SystemTime::now().into(), Instant::now()),
@@ -162,7 +162,7 @@ mod tests {
             (rhythm(1900, None), Rhythm::default(), "no output for 31m"),
         ];
         for (output, steps, expected) in cases {
-            let warnings = Watchdog::new(Timestamp(0), &Reading::default()).warnings(
+            let warnings = Watchdog::new(Timestamp(0), &AttemptReading::default()).warnings(
                 output,
                 [steps, Rhythm::default()],
                 &Progress::default(),

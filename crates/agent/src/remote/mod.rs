@@ -12,16 +12,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::process::ChildStdout;
 use tokio::sync::{Notify, Semaphore};
 use trainyard_client::{Client, Error};
-use trainyard_model::errand::ErrandId;
 use trainyard_model::json_size;
+use trainyard_model::node_task::NodeTaskId;
 use trainyard_model::sync::{AttemptReport, Envelope, Orders, Report, Revision, Stamp};
-use trainyard_supervisor::process::Identity;
+use trainyard_supervisor::process::ProcessIdentity;
 use upload::Uploads;
 
-use crate::{AgentError, Link, WorkDir};
+use crate::{AgentError, ServerLink, WorkDir};
 
 /// This is half of what the server takes of a report.
-const MAX_ACCOUNT_BYTES: usize = 16 << 20;
+const MAX_FINAL_REPORT_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub struct Remote(Arc<RemoteState>);
@@ -53,7 +53,7 @@ impl Remote {
     pub fn new(client: Client, work_dir: WorkDir) -> Result<Self, AgentError> {
         Ok(Self(Arc::new(RemoteState {
             run: getrandom::u32().map_err(AgentError::NoRandomness)?,
-            began: Identity::own().map_err(AgentError::Startup)?.start_time,
+            began: ProcessIdentity::own().map_err(AgentError::Startup)?.start_time,
             sequence: AtomicU64::new(0),
             in_flight: Arc::new(Semaphore::new(2)),
             inbox: Mutex::default(),
@@ -99,7 +99,7 @@ impl Remote {
             std::mem::replace(&mut *self.0.last_error.lock().unwrap_or_else(PoisonError::into_inner), now.clone());
         match now {
             _ if now == before => {}
-            Some(trouble) => tracing::warn!("{trouble}; jobs go on, and the agent keeps trying"),
+            Some(problem) => tracing::warn!("{problem}; jobs go on, and the agent keeps trying"),
             None => tracing::info!("the server answers again"),
         }
         let Ok(orders) = answer else { return };
@@ -113,21 +113,21 @@ impl Remote {
 }
 
 /// After an outage, many attempts may have ended. The server settles the first, and the next report has further ones.
-fn hold_back_accounts(attempts: &mut [AttemptReport]) {
+fn hold_back_final_reports(attempts: &mut [AttemptReport]) {
     let mut bytes = 0;
     for attempt in attempts {
-        if bytes >= MAX_ACCOUNT_BYTES {
-            attempt.account = None;
+        if bytes >= MAX_FINAL_REPORT_BYTES {
+            attempt.final_report = None;
         }
-        bytes += attempt.account.as_ref().map_or(0, json_size);
+        bytes += attempt.final_report.as_ref().map_or(0, json_size);
     }
 }
 
-impl Link for Remote {
+impl ServerLink for Remote {
     async fn sync(&self, report: Report) -> Result<Option<Orders>, AgentError> {
         let answer = loop {
             let (mut report, mut progress) = self.0.uploads.keep_up_with(report.clone());
-            hold_back_accounts(&mut report.attempts);
+            hold_back_final_reports(&mut report.attempts);
             let until_outdated = async {
                 self.send(report).await;
                 progress.changed().await
@@ -153,9 +153,9 @@ impl Link for Remote {
         self.0.client.clone()
     }
 
-    async fn deliver(&self, errand: ErrandId, result: ChildStdout) {
+    async fn deliver_task_result(&self, node_task: NodeTaskId, result: ChildStdout) {
         // The client asks again for what it has not got.
-        if let Err(error) = self.0.client.deliver(errand, result).await {
+        if let Err(error) = self.0.client.deliver_task_result(node_task, result).await {
             tracing::debug!("cannot deliver the result of an errand: {error}");
         }
     }
@@ -166,20 +166,21 @@ mod tests {
     use trainyard_model::AttemptId;
     use trainyard_model::api::MAX_AGENT_REQUEST;
     use trainyard_model::artifact::Artifact;
-    use trainyard_model::reading::Account;
+    use trainyard_model::reading::FinalReport;
 
     use super::*;
 
     #[test]
-    fn more_accounts_than_the_server_takes_at_once_wait_for_the_next_report() {
+    fn more_final_reports_than_the_server_takes_at_once_wait_for_the_next_sync() {
         let path = "x".repeat(4000).into();
         let output = Artifact { path, size: 1, sha256: None, expected: true, executable: false };
-        let account = Box::new(Account { outputs: vec![output; 100], ..Account::default() });
-        let ended = |id| AttemptReport { account: Some(account.clone()), ..AttemptReport::new(AttemptId(id)) };
+        let final_report = Box::new(FinalReport { outputs: vec![output; 100], ..FinalReport::default() });
+        let ended =
+            |id| AttemptReport { final_report: Some(final_report.clone()), ..AttemptReport::new(AttemptId(id)) };
         let mut attempts: Vec<_> = (0..100).map(ended).collect();
         assert!(json_size(&attempts) as u64 > MAX_AGENT_REQUEST.0);
-        hold_back_accounts(&mut attempts);
+        hold_back_final_reports(&mut attempts);
         assert!((json_size(&attempts) as u64) < MAX_AGENT_REQUEST.0);
-        assert!(attempts[0].account.is_some());
+        assert!(attempts[0].final_report.is_some());
     }
 }

@@ -76,13 +76,13 @@ impl Uploads {
             }
             let task = tasks.entry(attempt.id).or_insert_with(|| self.start(attempt.id));
             task.send_if_modified(|control| {
-                attempt.account.is_some() && !std::mem::replace(&mut control.is_final, true)
+                attempt.final_report.is_some() && !std::mem::replace(&mut control.is_final, true)
             });
             let state = states.get(&attempt.id).unwrap_or(&UploadState::InProgress);
             if *state != UploadState::Done {
-                attempt.account = None;
+                attempt.final_report = None;
             }
-            attempt.upload_trouble = if let UploadState::Refused(why) = state { Some(why.clone()) } else { None };
+            attempt.upload_problem = if let UploadState::Refused(why) = state { Some(why.clone()) } else { None };
         }
         (report, progress)
     }

@@ -8,7 +8,7 @@ use trainyard_model::spec::{self, Draft};
 use trainyard_model::{Selector, count};
 use trainyard_sdk::Connection;
 
-use super::submit::NeedFlags;
+use super::submit::ResourceFlags;
 use crate::exit::Usage;
 use crate::output;
 
@@ -58,7 +58,7 @@ pub(crate) struct Edit {
     #[command(flatten)]
     jobs: JobList,
     #[command(flatten)]
-    needs: NeedFlags,
+    needs: ResourceFlags,
     /// How many jobs of their sweep run at once
     #[arg(long, value_name = "N")]
     max_running: Option<u32>,

@@ -3,9 +3,9 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-use trainyard_client::Contenders;
+use trainyard_client::ComparedJobs;
 use trainyard_model::Selector;
-use trainyard_model::api::{CompareRequest, Comparison, Contender};
+use trainyard_model::api::{CompareRequest, ComparedJob, Comparison};
 use trainyard_model::metrics::Number;
 use trainyard_sdk::Connection;
 
@@ -58,7 +58,7 @@ impl Compare {
     }
 }
 
-async fn json(mut runs: Contenders) -> Result<()> {
+async fn json(mut runs: ComparedJobs) -> Result<()> {
     let mut array = JsonArray::default();
     while let Some(run) = runs.next().await? {
         array.push(&run)?;
@@ -66,7 +66,7 @@ async fn json(mut runs: Contenders) -> Result<()> {
     Ok(array.finish()?)
 }
 
-async fn show(columns @ Comparison { params, metrics, .. }: &Comparison, mut runs: Contenders) -> Result<()> {
+async fn show(columns @ Comparison { params, metrics, .. }: &Comparison, mut runs: ComparedJobs) -> Result<()> {
     const NAME_COLUMN: usize = 1;
     let scores: Vec<_> = metrics.iter().flat_map(|name| [name.as_str(), "best"]).collect();
     let headings = [vec!["ID", "NAME", "STATE"], params.iter().map(String::as_str).collect(), scores].concat();
@@ -114,7 +114,7 @@ async fn show(columns @ Comparison { params, metrics, .. }: &Comparison, mut run
     Ok(())
 }
 
-fn row(Comparison { params, metrics, winners, .. }: &Comparison, run: &Contender, is_alone: bool) -> Vec<Cell> {
+fn row(Comparison { params, metrics, winners, .. }: &Comparison, run: &ComparedJob, is_alone: bool) -> Vec<Cell> {
     let mut cells = vec![run.id.into(), run.name.as_str().into(), job::state(run.state)];
     cells.extend(params.iter().map(|name| Cell::from(run.params.get(name).map_or("-", String::as_str))));
     for metric in metrics {
@@ -125,11 +125,11 @@ fn row(Comparison { params, metrics, winners, .. }: &Comparison, run: &Contender
     cells
 }
 
-fn values(run: &Contender, metric: &str) -> [Option<Number>; 2] {
+fn values(run: &ComparedJob, metric: &str) -> [Option<Number>; 2] {
     run.metrics.get(metric).map_or([None; 2], |score| [Some(score.last), score.best])
 }
 
-async fn csv(Comparison { params, metrics, .. }: &Comparison, mut runs: Contenders) -> Result<()> {
+async fn csv(Comparison { params, metrics, .. }: &Comparison, mut runs: ComparedJobs) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
     let mut write = |fields: Vec<String>| {
         writeln!(out, "{}", fields.iter().map(|it| output::csv_text(it)).collect::<Vec<_>>().join(","))

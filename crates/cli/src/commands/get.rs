@@ -56,7 +56,7 @@ impl Get {
             output::json(&fetched)?;
         } else {
             for file in fetched {
-                writeln!(io::stdout(), "{}", output::harmless(&file.path.to_string_lossy()))?;
+                writeln!(io::stdout(), "{}", output::escape_controls(&file.path.to_string_lossy()))?;
             }
         }
         if unlisted > 0 {

@@ -80,7 +80,7 @@ fn show(all: &[Series], only_losses: bool, columns: usize) -> io::Result<()> {
         writeln!(
             io::stdout(),
             "{}\n{}\n",
-            output::harmless(&series.name),
+            output::escape_controls(&series.name),
             chart::draw(series, columns, CHART_ROWS).join("\n")
         )?;
     }

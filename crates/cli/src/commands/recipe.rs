@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use trainyard_model::api::{RecipeInfo, RecipeParam};
 use trainyard_model::redact::Redacted;
-use trainyard_model::spec::{shell, spelled, unknown};
+use trainyard_model::spec::{scalar_text, shell, unknown};
 use trainyard_sdk::Connection;
 
 use crate::exit::Usage;
@@ -47,8 +47,12 @@ impl Recipe {
             Self::Ls { json: false } => list(&connection.recipes().await?)?,
             Self::Show { name, toml: true, .. } => {
                 let library = connection.home.recipes();
-                let lacking =
-                    || Usage(format!("{}; a server's own files can be read only on its host", library.lacks(&name)));
+                let lacking = || {
+                    Usage(format!(
+                        "{}; a server's own files can be read only on its host",
+                        library.unknown_name_error(&name)
+                    ))
+                };
                 io::stdout().write_all(library.find(&name).ok_or_else(lacking)?.map_err(Usage)?.text().as_bytes())?;
             }
             Self::Show { name, json, .. } => {
@@ -94,8 +98,8 @@ fn show(recipe: &RecipeInfo) -> Result<()> {
         let params = keys.get("params").and_then(|it| it.as_object()).into_iter().flatten();
         let settings = keys.iter().filter(|(key, _)| !["params", "description"].contains(&key.as_str())).chain(params);
         let settings =
-            settings.map(|(key, value)| format!(" {key}={}", spelled(value).unwrap_or_else(|| value.to_string())));
-        let about = keys.get("description").and_then(spelled).map(|text| format!(" ({text})"));
+            settings.map(|(key, value)| format!(" {key}={}", scalar_text(value).unwrap_or_else(|| value.to_string())));
+        let about = keys.get("description").and_then(scalar_text).map(|text| format!(" ({text})"));
         [format!("{name}:")].into_iter().chain(settings).chain(about).collect::<String>().into()
     };
     let command = if let [line] = &recipe.command[..] { line.clone() } else { shell::join(&recipe.command) };
@@ -110,7 +114,7 @@ fn show(recipe: &RecipeInfo) -> Result<()> {
     )?;
     let row = |RecipeParam { name, declaration, default }: &RecipeParam| {
         let default =
-            default.as_ref().map_or("(required)".to_owned(), |it| spelled(it).unwrap_or_else(|| it.to_string()));
+            default.as_ref().map_or("(required)".to_owned(), |it| scalar_text(it).unwrap_or_else(|| it.to_string()));
         [name, &default, &declaration.expectation(), &declaration.help.clone().unwrap_or_default()].map(Cell::from)
     };
     if !recipe.params.is_empty() {

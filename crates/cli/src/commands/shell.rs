@@ -1,6 +1,6 @@
 //! The flags of `shell`.
 
-use super::submit::NeedFlags;
+use super::submit::ResourceFlags;
 
 const EXAMPLES: &str = "\
 It waits for its turn like any job. When the shell exits or its terminal dies, all that it has started is ended and the
@@ -16,7 +16,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Shell {
     #[command(flatten)]
-    pub(crate) needs: NeedFlags,
+    pub(crate) needs: ResourceFlags,
     /// What `ls` calls it
     #[arg(long, default_value = "shell")]
     pub(crate) name: String,

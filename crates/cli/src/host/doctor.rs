@@ -9,7 +9,7 @@ use trainyard_model::count;
 
 use crate::commands::doctor::Doctor;
 use crate::commands::find_home;
-use crate::output::{self, BAD, DIM, GOOD, NOTABLE, TerminalObserver, harmless};
+use crate::output::{self, BAD, DIM, GOOD, NOTABLE, TerminalObserver, escape_controls};
 
 pub(super) fn examine(command: &Doctor) -> Result<ExitCode> {
     let runtime = trainyard_sdk::runtime()?;
@@ -40,9 +40,9 @@ fn print(Diagnosis { check, verdict, summary, remedy }: &Diagnosis) -> io::Resul
         CheckOutcome::Failed => ("FAILED", BAD),
     };
     let mut out = anstream::stdout().lock();
-    writeln!(out, "{style}{word:7}{style:#}  {check:10}  {}", harmless(summary))?;
+    writeln!(out, "{style}{word:7}{style:#}  {check:10}  {}", escape_controls(summary))?;
     if let Some(remedy) = remedy {
-        writeln!(out, "{:21}{DIM}->{DIM:#} {}", "", harmless(remedy))?;
+        writeln!(out, "{:21}{DIM}->{DIM:#} {}", "", escape_controls(remedy))?;
     }
     Ok(())
 }

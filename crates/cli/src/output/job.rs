@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use trainyard_model::access::Act;
+use trainyard_model::access::HistoryEntry;
 use trainyard_model::api::Job;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
@@ -45,7 +45,7 @@ pub(crate) fn outcome(job: &Job) -> String {
     format!("job {} ({}) {}{after}{}{cause}", job.id, job.name, job.state, attempt.unwrap_or_default())
 }
 
-pub(crate) fn act(Act { at, user, token, action }: &Act) -> Cell {
+pub(crate) fn act(HistoryEntry { at, user, token, action }: &HistoryEntry) -> Cell {
     let token = token.as_ref().map(|token| format!(" (token {token})")).unwrap_or_default();
     format!("{}  {user}{token}: {action}", local_time(*at)).into()
 }

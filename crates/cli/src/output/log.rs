@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use trainyard_model::{JobId, Timestamp};
 use trainyard_sdk::{Connection, LogMode, LogReader, LogSink};
-use trainyard_trainlog::Line;
+use trainyard_trainlog::ScreenLine;
 use unicode_width::UnicodeWidthStr;
 
 use super::job::local_time;
@@ -19,29 +19,29 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-pub(crate) struct LogWriter {
+pub(crate) struct LogPrinter {
     out: BufWriter<StdoutLock<'static>>,
     format: LogFormat,
     is_mid_line: bool,
 }
 
 /// Makes a reader that prints a job's log to stdout.
-pub(crate) fn reader(connection: &Connection, job: JobId, format: LogFormat) -> LogReader<'_, LogWriter> {
+pub(crate) fn reader(connection: &Connection, job: JobId, format: LogFormat) -> LogReader<'_, LogPrinter> {
     let mode = match format {
         LogFormat::Raw => LogMode::Raw,
         LogFormat::Plain => LogMode::Lines,
         LogFormat::Timestamps | LogFormat::Json => LogMode::TimedLines,
     };
     let out = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
-    LogReader::new(connection, job, mode, LogWriter { out, format, is_mid_line: false })
+    LogReader::new(connection, job, mode, LogPrinter { out, format, is_mid_line: false })
 }
 
-impl LogSink for LogWriter {
+impl LogSink for LogPrinter {
     fn raw(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.out.write_all(bytes)
     }
 
-    fn line(&mut self, line: &Line, attempt: u32, time: Option<Timestamp>) -> io::Result<()> {
+    fn line(&mut self, line: &ScreenLine, attempt: u32, time: Option<Timestamp>) -> io::Result<()> {
         erase_live(&mut self.out)?;
         if self.format == LogFormat::Json {
             let record = serde_json::json!({ "attempt": attempt, "time": time, "text": line.text });
@@ -56,7 +56,7 @@ impl LogSink for LogWriter {
     }
 
     /// Brings the screen up to date, with `live` as the lines that are still changing.
-    fn caught_up<'a>(&mut self, live: impl Iterator<Item = &'a Line>) -> io::Result<()> {
+    fn caught_up<'a>(&mut self, live: impl Iterator<Item = &'a ScreenLine>) -> io::Result<()> {
         erase_live(&mut self.out)?;
         let redraws = self.format != LogFormat::Json
             && !self.is_mid_line

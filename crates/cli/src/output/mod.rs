@@ -17,7 +17,7 @@ use serde::Serialize;
 pub(crate) use table::{Cell, PART_SIZE, Table};
 pub(crate) use trainyard_model::joined;
 use trainyard_phrases::Tone;
-pub(crate) use trainyard_phrases::harmless;
+pub(crate) use trainyard_phrases::escape_controls;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub(crate) const PLAIN: Style = Style::new();
@@ -55,7 +55,7 @@ fn print_labelled(label: &str, style: Style, text: &str) {
     if io::stderr().is_terminal() {
         let _ = log::erase_live(&mut io::stderr());
     }
-    let lines: Vec<_> = text.split('\n').map(harmless).collect();
+    let lines: Vec<_> = text.split('\n').map(escape_controls).collect();
     let _ = writeln!(anstream::stderr(), "{style}{label}{style:#}{}", lines.join("\n"));
 }
 
@@ -88,7 +88,7 @@ pub(crate) fn listed(label: &str, values: impl Iterator<Item = Cell>) -> impl It
 /// Makes a field of CSV. A spreadsheet would run text that looks like a formula, and text may come from a job's output.
 pub(crate) fn csv_text(text: &str) -> String {
     let is_number = text.parse().is_ok_and(f64::is_finite);
-    let text = harmless(text);
+    let text = escape_controls(text);
     let text =
         if text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number { format!("'{text}") } else { text };
     if text.contains([',', '"', ';']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }

@@ -45,7 +45,7 @@ impl Transfer for TransferBar {
     }
 
     fn begin_file(&self, name: &str) {
-        self.0.set_message(super::harmless(name));
+        self.0.set_message(super::escape_controls(name));
     }
 
     fn file_failed(&self, problem: &str) {

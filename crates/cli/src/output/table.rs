@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Write};
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::{DIM, PLAIN, harmless, shorten, terminal_size};
+use super::{DIM, PLAIN, escape_controls, shorten, terminal_size};
 
 const COLUMN_GAP: usize = 2;
 /// Narrower than this, a column says nothing.
@@ -22,7 +22,7 @@ pub(crate) struct Cell {
 
 impl Cell {
     pub(crate) fn styled(text: impl Display, style: Style) -> Self {
-        Self { text: harmless(&text.to_string()), style }
+        Self { text: escape_controls(&text.to_string()), style }
     }
 
     /// How many bytes the cell takes.
@@ -96,7 +96,7 @@ impl<Row: AsRef<[Cell]>> Table<'_, Row> {
             }
         }
         for (width, heading) in widths.iter_mut().zip(self.headings).filter(|(width, _)| **width > 0) {
-            *width = harmless(heading).width().max(*width);
+            *width = escape_controls(heading).width().max(*width);
         }
         widths
     }

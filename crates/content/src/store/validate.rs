@@ -56,7 +56,7 @@ impl TreeValidator<'_> {
             return Ok(totals);
         }
         check_depth(depth, 0)?;
-        if !self.store.is_sound(folder) {
+        if !self.store.verify(folder) {
             return Err(ErrorKind::NotFound.into());
         }
         let mut totals = SubtreeTotals::default();
@@ -106,7 +106,7 @@ impl TreeValidator<'_> {
 fn check_size(store: &Store, digest: Digest, size: u64) -> io::Result<()> {
     if store.path(digest).metadata()?.len() == size {
         Ok(())
-    } else if store.is_sound(digest) {
+    } else if store.verify(digest) {
         Err(ContentError::WrongSize(digest).into())
     } else {
         Err(ErrorKind::NotFound.into())

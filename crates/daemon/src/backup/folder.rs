@@ -12,8 +12,8 @@ use trainyard_content::disk;
 use trainyard_model::{AttemptId, NodeName, Timestamp};
 use trainyard_sdk::local::{SavedFlags, lock};
 use trainyard_sdk::{Error, Home};
-use trainyard_supervisor::Condition;
-use trainyard_supervisor::process::Identity;
+use trainyard_supervisor::FolderState;
+use trainyard_supervisor::process::ProcessIdentity;
 
 use super::mirror::{Existing, mirror};
 use crate::work_dir;
@@ -113,9 +113,9 @@ impl BackupFolder {
     }
 
     /// The supervisor of an attempt that was running at the backup.
-    pub(super) fn supervisor_of(&self, attempt: AttemptId) -> Option<Identity> {
+    pub(super) fn supervisor_of(&self, attempt: AttemptId) -> Option<ProcessIdentity> {
         let folder = trainyard_supervisor::Folder::open(&self.path.join(LOGS_FOLDER).join(attempt.to_string())).ok()?;
-        let Condition::Abandoned(claim) = folder.inspect().ok()? else { return None };
+        let FolderState::Abandoned(claim) = folder.inspect().ok()? else { return None };
         Some(claim?.supervisor)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use trainyard_agent::Survey;
+use trainyard_agent::GpuSurvey;
 use trainyard_model::Size;
 use trainyard_model::card::{Card, Obstacle};
 use trainyard_sdk::Home;
@@ -11,9 +11,9 @@ use trainyard_supervisor::host;
 use super::finding::{CheckOutcome, Diagnosis, DoctorCheck};
 use super::tools::run_tool;
 
-pub(super) fn gpus(survey: Result<&Survey, &String>, home: Option<&Home>) -> Vec<Diagnosis> {
+pub(super) fn gpus(survey: Result<&GpuSurvey, &String>, home: Option<&Home>) -> Vec<Diagnosis> {
     let check = DoctorCheck("gpus");
-    let Survey { cards, driver, .. } = match survey {
+    let GpuSurvey { cards, driver, .. } = match survey {
         Ok(survey) => survey,
         Err(problem) => return vec![check.failed(problem, driver_remedy(problem))],
     };

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use trainyard_agent::{Survey, WorkDir};
+use trainyard_agent::{GpuSurvey, WorkDir};
 use trainyard_client::{Client, Error};
 use trainyard_content::disk;
 use trainyard_model::api::{DaemonStatus, NodeState, VERSION};
@@ -60,7 +60,7 @@ pub(super) fn config(home: Result<&Home, &anyhow::Error>) -> Vec<Diagnosis> {
     findings
 }
 
-pub(super) async fn daemon(home: &Home, gpus: Option<&Survey>, observer: &dyn Observer) -> Vec<Diagnosis> {
+pub(super) async fn daemon(home: &Home, gpus: Option<&GpuSurvey>, observer: &dyn Observer) -> Vec<Diagnosis> {
     let check = DoctorCheck("daemon");
     let target = match Target::find(home, observer) {
         Ok(target) => target,
@@ -111,7 +111,7 @@ async fn running_daemon(
     status: &DaemonStatus,
     client: &Client,
     target: &Target,
-    gpus: Option<&Survey>,
+    gpus: Option<&GpuSurvey>,
 ) -> Vec<Diagnosis> {
     let check = DoctorCheck("daemon");
     let version = &status.version;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::process::Command;
-use trainyard_agent::Survey;
+use trainyard_agent::GpuSurvey;
 use trainyard_content::disk;
 use trainyard_model::spec::Table;
 use trainyard_supervisor::cdi;
@@ -31,7 +31,7 @@ pub(super) async fn run_tool(program: impl AsRef<OsStr>, arguments: &[&str]) -> 
     }
 }
 
-pub(super) async fn podman(gpus: Option<&Survey>) -> Vec<Diagnosis> {
+pub(super) async fn podman(gpus: Option<&GpuSurvey>) -> Vec<Diagnosis> {
     let check = DoctorCheck("podman");
     if trainyard_project::tools::on_path("podman").is_none() {
         return vec![check.skipped("it is not on PATH; only jobs with --image need it")];

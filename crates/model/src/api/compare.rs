@@ -33,11 +33,12 @@ pub struct Comparison {
     /// For each metric, the job that is best in it.
     pub winners: BTreeMap<String, JobId>,
     // Last, since they are sent one by one after the rest.
-    pub items: Vec<Contender>,
+    pub items: Vec<ComparedJob>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Contender {
+#[schemars(rename = "Contender")]
+pub struct ComparedJob {
     pub id: JobId,
     pub name: Redacted<String>,
     pub state: StateName,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::access::Act;
+use crate::access::HistoryEntry;
 use crate::artifact::Artifact;
 use crate::card::Gpu;
 use crate::job::{ExternalJob, Failure, StateName, Usage};
@@ -45,7 +45,7 @@ pub struct Job {
     /// Its run in MLflow, once there is one.
     pub mlflow: Option<MlflowRun>,
     pub attempts: Vec<Attempt>,
-    pub history: Vec<Redacted<Act>>,
+    pub history: Vec<Redacted<HistoryEntry>>,
     pub submitted_at: Timestamp,
     pub finished_at: Option<Timestamp>,
 }

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 
-use super::{MAX_PAGE, MAX_SOUGHT};
+use super::{MAX_PAGE, MAX_SEARCH_BYTES};
 use crate::job::StateName;
 use crate::spec::{FieldErrors, unknown_key};
 use crate::{JobId, Selector, joined};
@@ -86,7 +86,7 @@ impl JobsQuery {
             rest.clear();
         }
         let name = joined(rest.into_iter().chain(Some(quoted).filter(|it| !it.is_empty())), " ");
-        Self { search: name.map(|name| name[..name.floor_char_boundary(MAX_SOUGHT)].to_owned()), ..query }
+        Self { search: name.map(|name| name[..name.floor_char_boundary(MAX_SEARCH_BYTES)].to_owned()), ..query }
     }
 
     /// Narrows the query to some states. Returns `None` if it asks only for other states.
@@ -116,7 +116,7 @@ impl JobsQuery {
                 let (key, value) = value.split_once('=').ok_or("expected KEY=VALUE")?;
                 self.tags.push((key.to_owned(), value.to_owned()));
             }
-            "search" if value.len() > MAX_SOUGHT => Err(format!("at most {MAX_SOUGHT} bytes"))?,
+            "search" if value.len() > MAX_SEARCH_BYTES => Err(format!("at most {MAX_SEARCH_BYTES} bytes"))?,
             "search" => self.search = Some(value),
             "before" => self.before = Some(value.parse()?),
             "recent" => self.recent = value.parse()?,

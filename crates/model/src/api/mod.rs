@@ -13,11 +13,11 @@ mod tokens;
 
 use std::collections::BTreeMap;
 
-pub use compare::{CompareRequest, Comparison, Contender, Score};
+pub use compare::{CompareRequest, ComparedJob, Comparison, Score};
 pub use executor::ExecutorInfo;
 pub use job::{Attempt, Job, JobQuery, MlflowRun, Run};
 pub use list::{Detail, JobsQuery};
-pub use nodes::{GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate, Tenant};
+pub use nodes::{GpuJob, GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate};
 pub use output::{ArtifactsQuery, FileQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, PointsQuery};
 pub use queue::{
     ChangeRequest, Changed, FOLD_ABOVE, JobChange, NewSweep, NodeReason, OwnerUsage, SweepMember, SweepSummary, Why,
@@ -37,7 +37,7 @@ pub const MAX_AGENT_REQUEST: Size = Size(32 << 20);
 /// The most items in one answer.
 pub const MAX_PAGE: u32 = 1000;
 /// The most bytes in a search text.
-pub const MAX_SOUGHT: usize = 1000;
+pub const MAX_SEARCH_BYTES: usize = 1000;
 /// A filtered list counts the jobs that it leaves out only up to this, so that it stays quick as history grows.
 pub const MAX_COUNTED: u32 = 10_000;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ExecutorInfo;
-use crate::access::Act;
+use crate::access::HistoryEntry;
 use crate::card::Card;
 use crate::node::{Overrides, Settings};
 use crate::redact::Redacted;
@@ -39,7 +39,7 @@ pub struct NodeStatus {
     /// From `node set`.
     pub overrides: Overrides,
     pub warnings: Vec<Warning>,
-    pub history: Vec<Act>,
+    pub history: Vec<HistoryEntry>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -95,13 +95,14 @@ pub struct GpuStatus {
     pub memory_free: u64,
     /// The first of `jobs`.
     pub job: Option<JobId>,
-    pub jobs: Vec<Tenant>,
+    pub jobs: Vec<GpuJob>,
     /// The job that is first in line, if the card is kept for it.
     pub kept_for: Option<JobId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Tenant {
+#[schemars(rename = "Tenant")]
+pub struct GpuJob {
     pub id: JobId,
     pub name: Redacted<String>,
     pub owner: String,

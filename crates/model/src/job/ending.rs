@@ -16,7 +16,8 @@ pub enum Ending {
     /// way, so the job is not sent there again until that has passed.
     Withdrawn,
     /// The part was stopped in the middle of its preparation, which has a log.
-    CalledOff,
+    #[serde(rename = "called_off")]
+    StoppedInPreparation,
     /// The preparation failed, or the program could not be started.
     Unstartable {
         cause: FailureKind,
@@ -131,7 +132,7 @@ impl StopCause {
         }
     }
 
-    fn failure(self, phase: Phase) -> Failure {
+    fn failure(self, phase: FailurePhase) -> Failure {
         let (kind, summary) = match self {
             Self::External(ending) => return ending.failure(phase),
             Self::TimeLimit(limit) => (FailureKind::Timeout, format!("reached its time limit of {limit}")),
@@ -151,7 +152,7 @@ pub struct Failure {
     pub kind: FailureKind,
     /// One line for people.
     pub summary: String,
-    pub phase: Phase,
+    pub phase: FailurePhase,
     /// What usually helps.
     pub remedy: Option<String>,
     /// The lines of the log that matter.
@@ -160,13 +161,14 @@ pub struct Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Phase {
+#[schemars(rename = "Phase")]
+pub enum FailurePhase {
     Preparing,
     Running,
 }
 
 impl Failure {
-    pub fn new(kind: FailureKind, summary: impl Into<String>, phase: Phase) -> Self {
+    pub fn new(kind: FailureKind, summary: impl Into<String>, phase: FailurePhase) -> Self {
         Self { kind, summary: summary.into(), phase, remedy: None, log: Vec::new() }
     }
 
@@ -215,7 +217,7 @@ impl Exit {
     /// Why this exit is no success. A job that was stopped is unfinished whatever it returns: trainers that save a
     /// checkpoint on TERM go on to exit 0.
     pub fn failure(&self) -> Option<Failure> {
-        let phase = if self.in_setup { Phase::Preparing } else { Phase::Running };
+        let phase = if self.in_setup { FailurePhase::Preparing } else { FailurePhase::Running };
         if let Some(stop) = self.stop {
             return Some(stop.failure(phase));
         }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Phase};
+use super::{Failure, FailurePhase};
 use crate::{Backend, FailureKind};
 
 /// An attempt as the cluster's own scheduler has it.
@@ -44,7 +44,7 @@ pub enum ExternalCause {
 }
 
 impl ExternalEnding {
-    pub(super) fn failure(self, phase: Phase) -> Failure {
+    pub(super) fn failure(self, phase: FailurePhase) -> Failure {
         let Self { backend, cause } = self;
         match cause {
             ExternalCause::Cancelled => {

@@ -25,16 +25,16 @@ mod tests;
 mod transition;
 
 pub use attempt::Attempt;
-pub use ending::{Ending, Exit, ExitStatus, Failure, Phase, StopCause, Usage};
+pub use ending::{Ending, Exit, ExitStatus, Failure, FailurePhase, StopCause, Usage};
 pub use external::{ExternalCause, ExternalEnding, ExternalJob};
 pub use part::{AttemptPart, Start};
-pub use retry::{Allowance, LONGEST_PAUSE};
+pub use retry::{LONGEST_PAUSE, RetryAllowance};
 use serde::{Deserialize, Serialize};
 pub use state::{State, StateName};
 pub use stop::{StopReason, StopRequest, StopRequests};
-pub use transition::Event;
+pub use transition::JobEvent;
 
-use crate::access::Act;
+use crate::access::HistoryEntry;
 use crate::spec::Edit;
 use crate::{JobId, Timestamp, Warning};
 
@@ -52,8 +52,8 @@ pub struct Job {
     pub submitted_at: Timestamp,
     pub warnings: Vec<Warning>,
     /// Who did what to the job.
-    pub history: Vec<Act>,
-    allowance: Allowance,
+    pub history: Vec<HistoryEntry>,
+    allowance: RetryAllowance,
     /// A held job begins no further attempt. A hold is no state of its own, since it outlasts the stop of an attempt,
     /// and after a restore even a running job is held.
     held: bool,
@@ -86,7 +86,7 @@ impl Batch {
 }
 
 impl Job {
-    pub fn new(id: JobId, owner: String, allowance: Allowance, now: Timestamp) -> Self {
+    pub fn new(id: JobId, owner: String, allowance: RetryAllowance, now: Timestamp) -> Self {
         Self {
             id,
             batch: Batch { first: id, last: id, is_dependent: false },
@@ -106,7 +106,7 @@ impl Job {
         &self.state
     }
 
-    pub fn allowance(&self) -> Allowance {
+    pub fn allowance(&self) -> RetryAllowance {
         self.allowance
     }
 

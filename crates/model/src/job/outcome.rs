@@ -6,11 +6,11 @@
 use super::part::{EndedRun, PartState};
 use super::retry::RetryDecision;
 use super::{
-    Attempt, AttemptPart, Ending, Exit, ExternalCause, ExternalEnding, Failure, Job, Phase, Start, State, StopCause,
-    StopReason,
+    Attempt, AttemptPart, Ending, Exit, ExternalCause, ExternalEnding, Failure, FailurePhase, Job, Start, State,
+    StopCause, StopReason,
 };
 use crate::backend::REFUSAL_REMEDY;
-use crate::reading::Account;
+use crate::reading::FinalReport;
 use crate::{FailureKind, Timestamp, Warning, WarningKind};
 
 impl Job {
@@ -53,7 +53,8 @@ impl Job {
         }
         let external_cancel = self.latest_parts().find_map(AttemptPart::external_cancel);
         if let Some(ending) = external_cancel {
-            self.warnings.push(Warning::new(WarningKind::ExternalCancel, ending.failure(Phase::Running).summary));
+            self.warnings
+                .push(Warning::new(WarningKind::ExternalCancel, ending.failure(FailurePhase::Running).summary));
             return State::Cancelled { at };
         }
         // One part was handed back, and the others were stopped for that.
@@ -77,7 +78,12 @@ impl Job {
 
 impl Attempt {
     /// Why `part` has failed, if it has. `reason` is why the server wanted it stopped, if it did.
-    pub(super) fn judge(&self, part: &AttemptPart, report: &Account, reason: Option<StopReason>) -> Option<Failure> {
+    pub(super) fn judge(
+        &self,
+        part: &AttemptPart,
+        report: &FinalReport,
+        reason: Option<StopReason>,
+    ) -> Option<Failure> {
         let was_stopped_on_request = part.stop_cause().is_some_and(StopCause::is_requested);
         match reason.filter(|_| was_stopped_on_request) {
             Some(StopReason::Cancel | StopReason::PartFailed(_)) => None,
@@ -95,7 +101,7 @@ impl Attempt {
         mut part: AttemptPart,
         start: Option<Start>,
         ending: Ending,
-        report: &Account,
+        report: &FinalReport,
         was_stop_ordered: bool,
         now: Timestamp,
     ) -> Self {
@@ -118,7 +124,7 @@ impl AttemptPart {
         match self.ending()? {
             Ending::Exited(exit) => exit.stop,
             Ending::External(ending) => Some(StopCause::External(*ending)),
-            Ending::CalledOff => Some(StopCause::Request),
+            Ending::StoppedInPreparation => Some(StopCause::Request),
             Ending::Withdrawn | Ending::Unstartable { .. } | Ending::Lost { .. } => None,
         }
     }
@@ -128,8 +134,8 @@ impl AttemptPart {
         (ending.cause == ExternalCause::Cancelled).then_some(ending)
     }
 
-    fn phase(&self) -> Phase {
-        if self.start().is_some() { Phase::Running } else { Phase::Preparing }
+    fn phase(&self) -> FailurePhase {
+        if self.start().is_some() { FailurePhase::Running } else { FailurePhase::Preparing }
     }
 
     fn eviction_summary(&self) -> String {
@@ -140,15 +146,15 @@ impl AttemptPart {
     }
 
     /// The failure of a part whose ending no request of the server explains.
-    fn own_failure(&self, report: &Account) -> Option<Failure> {
+    fn own_failure(&self, report: &FinalReport) -> Option<Failure> {
         // Whoever cancels a job in an external scheduler does not want it tried again.
         if self.external_cancel().is_some() {
             return None;
         }
         match self.ending()? {
-            Ending::Withdrawn | Ending::CalledOff => None,
+            Ending::Withdrawn | Ending::StoppedInPreparation => None,
             Ending::Unstartable { cause, summary } => {
-                let mut failure = Failure::new(cause.clone(), summary, Phase::Preparing);
+                let mut failure = Failure::new(cause.clone(), summary, FailurePhase::Preparing);
                 failure.log = report.cause.as_ref().map(|cause| cause.log.clone()).unwrap_or_default();
                 if *cause == FailureKind::ExternalRefusal {
                     failure = failure.with_remedy(REFUSAL_REMEDY);
@@ -163,7 +169,7 @@ impl AttemptPart {
 }
 
 /// The failure of an exit, with what the log adds to it. The log's cause replaces a bare exit code or signal.
-fn explained_failure(exit: &Exit, report: &Account) -> Option<Failure> {
+fn explained_failure(exit: &Exit, report: &FinalReport) -> Option<Failure> {
     let failure = exit.failure()?;
     let Some(cause) = report.cause.clone() else { return Some(failure) };
     if matches!(failure.kind, FailureKind::Exit | FailureKind::Signal) {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Ending, Exit, ExternalJob, Failure};
 use crate::card::Gpu;
-use crate::reading::Account;
+use crate::reading::FinalReport;
 use crate::spec::{Git, Script, Table};
 use crate::{AttemptId, BootId, NodeName, Timestamp, Warning};
 
@@ -52,7 +52,7 @@ pub(super) enum PartState {
     },
     Reported {
         run: Box<EndedRun>,
-        report: Box<Account>,
+        report: Box<FinalReport>,
         failure: Option<Failure>,
     },
     /// Nothing ran, and no report is due. An attempt whose parts are all handed back is dropped from the record.
@@ -200,7 +200,7 @@ impl AttemptPart {
         self.ended_run().map(|run| run.at)
     }
 
-    pub fn final_report(&self) -> Option<&Account> {
+    pub fn final_report(&self) -> Option<&FinalReport> {
         if let PartState::Reported { report, .. } = &self.state { Some(report) } else { None }
     }
 

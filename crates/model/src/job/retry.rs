@@ -12,7 +12,7 @@ pub const LONGEST_PAUSE: i64 = 60_000;
 
 /// How many further attempts a job may have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Allowance {
+pub struct RetryAllowance {
     /// Attempts after a time limit.
     pub requeue: u16,
     /// Attempts after any other failure of the job's own.
@@ -36,7 +36,7 @@ pub(super) enum RetryDecision {
     GiveUp,
 }
 
-impl Allowance {
+impl RetryAllowance {
     pub(super) fn decide(self, failure: &FailureKind, has_no_new_checkpoint: bool) -> RetryDecision {
         match Budget::for_failure(failure) {
             None => RetryDecision::GiveUp,

@@ -7,12 +7,12 @@
 use super::part::{EndedRun, Grant, PartState};
 use super::{Attempt, AttemptPart, Ending, ExternalJob, Job, Start, State, StopReason, StopRequest, StopRequests};
 use crate::card::Gpu;
-use crate::reading::Account;
+use crate::reading::FinalReport;
 use crate::{AttemptId, Timestamp};
 
 /// An [`AttemptId`] in an event addresses one part of the active attempt.
 #[derive(Clone, Debug)]
-pub enum Event {
+pub enum JobEvent {
     /// A job that waits is to go on waiting until it is released.
     Held,
     /// The database was restored from a backup. An attempt that has begun goes on, and the next waits for a release.
@@ -33,32 +33,32 @@ pub enum Event {
     /// The part's last process is gone.
     Ended(AttemptId, Ending),
     /// The part's whole log has been read, and its outputs are on record.
-    Reported(AttemptId, Box<Account>),
+    Reported(AttemptId, Box<FinalReport>),
     StopRequested(StopReason),
 }
 
 impl Job {
     /// Applies `event`, and returns whether it has changed anything.
-    pub fn apply(&mut self, event: Event, now: Timestamp) -> bool {
+    pub fn apply(&mut self, event: JobEvent, now: Timestamp) -> bool {
         if self.finished_at().is_some() {
             return false;
         }
         // Clocks jump, and nothing may happen to a job before its submit.
         let now = now.max(self.submitted_at);
         match event {
-            Event::Held => self.on_held(now),
-            Event::HeldAfterRestore => self.set_held(true),
-            Event::Released => self.set_held(false),
-            Event::Placed(attempt) => self.on_placed(*attempt, now),
-            Event::Prepared(id) => self.on_prepared(id),
-            Event::Granted(grants) => self.on_granted(grants, now),
-            Event::Located(id, external) => self.on_located(id, external),
-            Event::Started(id, start) => self.on_started(id, start),
-            Event::Stalled(id) => self.on_stalled(id),
-            Event::WindingDown(id) => self.on_winding_down(id),
-            Event::Ended(id, ending) => self.on_ended(id, ending, now),
-            Event::Reported(id, report) => self.on_reported(id, report, now),
-            Event::StopRequested(reason) => self.on_stop_requested(reason, now),
+            JobEvent::Held => self.on_held(now),
+            JobEvent::HeldAfterRestore => self.set_held(true),
+            JobEvent::Released => self.set_held(false),
+            JobEvent::Placed(attempt) => self.on_placed(*attempt, now),
+            JobEvent::Prepared(id) => self.on_prepared(id),
+            JobEvent::Granted(grants) => self.on_granted(grants, now),
+            JobEvent::Located(id, external) => self.on_located(id, external),
+            JobEvent::Started(id, start) => self.on_started(id, start),
+            JobEvent::Stalled(id) => self.on_stalled(id),
+            JobEvent::WindingDown(id) => self.on_winding_down(id),
+            JobEvent::Ended(id, ending) => self.on_ended(id, ending, now),
+            JobEvent::Reported(id, report) => self.on_reported(id, report, now),
+            JobEvent::StopRequested(reason) => self.on_stop_requested(reason, now),
         }
     }
 
@@ -173,7 +173,7 @@ impl Job {
         true
     }
 
-    fn on_reported(&mut self, id: AttemptId, report: Box<Account>, now: Timestamp) -> bool {
+    fn on_reported(&mut self, id: AttemptId, report: Box<FinalReport>, now: Timestamp) -> bool {
         let Some(attempt) = self.active_attempt() else { return false };
         let Some(part) = attempt.part(id) else { return false };
         let PartState::Ended { run, .. } = &part.state else { return false };
@@ -202,16 +202,16 @@ impl Job {
 
     /// Tells each part that has exited to give up hashing its outputs. Returns whether that is news to any.
     fn skip_hashes(&mut self) -> bool {
-        let mut is_news = false;
+        let mut is_new_order = false;
         for part in self.attempts.last_mut().into_iter().flat_map(Attempt::parts_mut) {
             if let PartState::Ended { run, skips_hashes: skips_hashes @ false } = &mut part.state
                 && run.ending.exit().is_some()
             {
                 *skips_hashes = true;
-                is_news = true;
+                is_new_order = true;
             }
         }
-        is_news
+        is_new_order
     }
 
     /// Returns whether the reason is new.
@@ -244,7 +244,7 @@ fn counts_as_run(part: &AttemptPart, ending: &Ending, is_given_up: bool) -> bool
     match ending {
         Ending::Withdrawn => false,
         // The log of the preparation is worth keeping only if no other attempt follows.
-        Ending::CalledOff => is_given_up,
+        Ending::StoppedInPreparation => is_given_up,
         Ending::Lost { .. } => part.grant().is_some(),
         Ending::Unstartable { .. } | Ending::Exited(_) | Ending::External(_) => true,
     }

@@ -1,14 +1,14 @@
 //! The manifest: all that is on record of a run. `trainyard_formats::manifest` assembles it.
 
-mod audit;
 mod facts;
+mod verify;
 
 use std::path::PathBuf;
 
-pub use audit::{Audit, Finding, Verdict, Verification};
 pub use facts::{Dependencies, Fact, GpuModel, Image, Lookup, Machine, PhaseName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use verify::{Finding, Verdict, Verification, VerifyOrder};
 
 use crate::artifact::Artifact;
 use crate::content::{DataName, Digest, Tree};
@@ -38,7 +38,7 @@ pub struct Manifest {
     #[serde(rename = "slurm")]
     pub external: Option<ExternalJob>,
     pub machine: Option<Machine>,
-    pub phases: Vec<Phase>,
+    pub phases: Vec<TimedPhase>,
     pub outcome: Option<Outcome>,
     pub failed_in: Option<PhaseName>,
     pub failure: Option<Redacted<Failure>>,
@@ -79,7 +79,7 @@ pub struct Data {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "TimedPhase")]
-pub struct Phase {
+pub struct TimedPhase {
     pub name: PhaseName,
     pub started_at: Timestamp,
     /// Null while it lasts.

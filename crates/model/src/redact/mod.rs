@@ -23,7 +23,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Kind, Origin, Placeholders, Program, Spec, Table, placeholder_names};
+use crate::spec::{Origin, ParamType, Placeholders, Program, Spec, Table, placeholder_names};
 use crate::sync::Assignment;
 use finder::SecretFinder;
 use names::SecretRule;
@@ -62,7 +62,7 @@ struct Secrets {
     values: BTreeSet<String>,
     finder: SecretFinder,
     /// The types of the parameters that have one.
-    kinds: BTreeMap<String, Kind>,
+    kinds: BTreeMap<String, ParamType>,
     /// For the parameters that stand where a secret belongs, as in `--hf_token {{t}}`.
     rules_by_position: BTreeMap<String, SecretRule>,
 }
@@ -201,7 +201,7 @@ impl Secrets {
         self.kinds = spec.types.iter().map(|(name, param)| (name.clone(), param.kind)).collect();
         let swept = spec.sweep.axes.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
         for (name, value) in spec.params.iter().chain(swept) {
-            if self.kinds.get(name) == Some(&Kind::Secret) {
+            if self.kinds.get(name) == Some(&ParamType::Secret) {
                 self.remember(value, MIN_DECLARED_LENGTH);
             }
             self.learn(value, self.in_param(name, value));
@@ -210,9 +210,9 @@ impl Secrets {
 
     fn in_param(&self, name: &str, value: &str) -> SecretMatches {
         let kind = self.kinds.get(name).copied().unwrap_or_default();
-        let by_name = SecretRule::for_name(name).filter(|_| kind == Kind::String);
+        let by_name = SecretRule::for_name(name).filter(|_| kind == ParamType::String);
         let mut found = scan::in_value(by_name.max(self.rules_by_position.get(name).copied()), value);
-        if kind == Kind::Secret && !value.is_empty() {
+        if kind == ParamType::Secret && !value.is_empty() {
             found.push(SecretMatch { range: 0..value.len(), rule: SecretRule::Password });
         }
         found

@@ -7,10 +7,10 @@ use serde_json::{Map, Value};
 
 use super::names::SecretRule;
 use super::{Redact, Redactor, scan};
-use crate::access::Act;
+use crate::access::HistoryEntry;
 use crate::api::RecipeParam;
 use crate::job::Failure;
-use crate::spec::{Program, Spec, Table, spelled};
+use crate::spec::{Program, Spec, Table, scalar_text};
 use crate::{Remark, RemarkKind};
 
 fn rewrite(text: &mut String, hide: impl FnOnce(&str) -> Cow<'_, str>) {
@@ -80,7 +80,7 @@ impl Redact for Failure {
     }
 }
 
-impl<Kind: RemarkKind> Redact for Remark<Kind> {
+impl<ParamType: RemarkKind> Redact for Remark<ParamType> {
     fn redact(&mut self, redactor: &Redactor) {
         let Self { kind, summary } = self;
         if redactor.is_for_others && !kind.is_public() {
@@ -91,7 +91,7 @@ impl<Kind: RemarkKind> Redact for Remark<Kind> {
     }
 }
 
-impl Redact for Act {
+impl Redact for HistoryEntry {
     fn redact(&mut self, redactor: &Redactor) {
         let Self { action, at: _, user: _, token: _ } = self;
         action.redact(redactor);
@@ -130,7 +130,7 @@ fn redact_param(name: &str, value: &mut Value, redactor: &Redactor) {
         for value in values {
             redact_param(name, value, redactor);
         }
-    } else if let Some(text) = spelled(value) {
+    } else if let Some(text) = scalar_text(value) {
         let shown = redactor.hide_param(name, &text);
         if shown != text {
             *value = shown.into();

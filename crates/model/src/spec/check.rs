@@ -208,7 +208,8 @@ impl Draft {
 impl Origin {
     pub fn check(&self, errors: &mut FieldErrors) {
         check_variables("origin.env", &self.env, errors);
-        let names = self.site.iter().flat_map(|site| site.filesystem.iter().chain([&site.host]));
+        let names =
+            self.submit_host.iter().flat_map(|submit_host| submit_host.filesystem.iter().chain([&submit_host.host]));
         if let Some(problem) = names.map(String::as_str).find_map(label_problem) {
             errors.add("origin.site", problem);
         }

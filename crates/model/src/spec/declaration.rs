@@ -17,7 +17,7 @@ const MAX_EXACT: f64 = 9e15;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(rename = "ParamType")]
-pub enum Kind {
+pub enum ParamType {
     #[default]
     String,
     Int,
@@ -33,7 +33,7 @@ pub enum Kind {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Param {
     #[serde(rename = "type")]
-    pub kind: Kind,
+    pub kind: ParamType,
     #[serde(skip_serializing_if = "Option::is_none", alias = "description")]
     pub help: Option<String>,
     /// A regex that must be found in the value, or in the part of it after `under`.
@@ -65,11 +65,11 @@ impl Param {
     pub fn like(value: &Value) -> Self {
         let kind = match value {
             Value::Bool(_) => {
-                return Self { kind: Kind::Choice, of: vec![true.into(), false.into()], ..Self::default() };
+                return Self { kind: ParamType::Choice, of: vec![true.into(), false.into()], ..Self::default() };
             }
-            Value::Number(number) if number.is_f64() => Kind::Float,
-            Value::Number(_) => Kind::Int,
-            _ => Kind::String,
+            Value::Number(number) if number.is_f64() => ParamType::Float,
+            Value::Number(_) => ParamType::Int,
+            _ => ParamType::String,
         };
         Self { kind, ..Self::default() }
     }
@@ -103,16 +103,16 @@ impl Param {
 
     pub(super) fn check(&self, field: &str, errors: &mut FieldErrors) {
         let mut refuse = |key: &str, problem: &str| errors.add(&format!("{field}.{key}"), problem);
-        let is_number = matches!(self.kind, Kind::Int | Kind::Float);
-        let is_text = matches!(self.kind, Kind::String | Kind::Secret);
+        let is_number = matches!(self.kind, ParamType::Int | ParamType::Float);
+        let is_text = matches!(self.kind, ParamType::String | ParamType::Secret);
         let uses = [
             ("pattern", self.pattern.is_some(), is_text || self.is_path(), "a string, secret, file or dir"),
             ("min", self.min.is_some(), is_number, "an int or float"),
             ("max", self.max.is_some(), is_number, "an int or float"),
-            ("of", !self.of.is_empty(), self.kind == Kind::Choice, "a choice"),
-            ("flag", self.flag.is_some(), self.kind == Kind::Bool, "a bool"),
+            ("of", !self.of.is_empty(), self.kind == ParamType::Choice, "a choice"),
+            ("flag", self.flag.is_some(), self.kind == ParamType::Bool, "a bool"),
             ("under", self.under.is_some(), self.is_path(), "a file or dir"),
-            ("contains", self.contains.is_some(), self.kind == Kind::Dir, "a dir"),
+            ("contains", self.contains.is_some(), self.kind == ParamType::Dir, "a dir"),
         ];
         for (key, .., kinds) in uses.into_iter().filter(|&(_, is_given, applies, _)| is_given && !applies) {
             refuse(key, &format!("is only for {kinds}"));
@@ -123,7 +123,8 @@ impl Param {
         if self.bounds().0 > self.bounds().1 {
             refuse("max", "is below min");
         }
-        if self.kind == Kind::Choice && (self.of.is_empty() || self.of.iter().any(|it| spelled(it).is_none())) {
+        if self.kind == ParamType::Choice && (self.of.is_empty() || self.of.iter().any(|it| scalar_text(it).is_none()))
+        {
             refuse("of", "expected a list of the texts or numbers to choose from");
         }
         if self.flag.as_ref().is_some_and(|flag| flag.is_empty() || flag.contains('\0')) {
@@ -138,7 +139,7 @@ impl Param {
     }
 
     pub fn is_path(&self) -> bool {
-        matches!(self.kind, Kind::File | Kind::Dir)
+        matches!(self.kind, ParamType::File | ParamType::Dir)
     }
 
     /// Checks a value, and returns it as the job gets it. Only the job's host can tell whether a path exists, and where
@@ -146,8 +147,11 @@ impl Param {
     pub fn accept(&self, name: &str, value: &str) -> Result<String, String> {
         let help = self.help.as_ref().map(|help| format!(" ({help})")).unwrap_or_default();
         let refusal = || {
-            let shown =
-                if self.kind == Kind::Secret { HIDDEN.into() } else { Redactor::default().hide_param(name, value) };
+            let shown = if self.kind == ParamType::Secret {
+                HIDDEN.into()
+            } else {
+                Redactor::default().hide_param(name, value)
+            };
             format!("expected {}{help}, and got {:?}", self.expectation(), format!("{shown:.80}"))
         };
         let (min, max) = self.bounds();
@@ -158,16 +162,16 @@ impl Param {
                 .is_none_or(|it| metric_pattern(it).is_ok_and(|regex| regex.is_match(text.as_bytes())))
         };
         let accepted = match self.kind {
-            Kind::String | Kind::Secret => fits(value).then(|| value.to_owned()),
-            Kind::Int => number.and_then(|number| {
+            ParamType::String | ParamType::Secret => fits(value).then(|| value.to_owned()),
+            ParamType::Int => number.and_then(|number| {
                 let whole = value.trim().parse::<i128>().ok().map(|it| it.to_string());
                 whole.or_else(|| (number.fract() == 0.0 && number.abs() < MAX_EXACT).then(|| number.to_string()))
             }),
-            Kind::Float => number.map(|_| value.trim().to_owned()),
-            Kind::Bool => Some(value.to_lowercase()).filter(|it| it.parse::<bool>().is_ok()),
-            Kind::Choice => self.choices().find(|it| it == value || number.is_some_and(|n| it.parse() == Ok(n))),
-            Kind::File | Kind::Dir if value.is_empty() => None,
-            Kind::File | Kind::Dir => match self.under.as_ref().map(|under| without_dots(under.as_ref())) {
+            ParamType::Float => number.map(|_| value.trim().to_owned()),
+            ParamType::Bool => Some(value.to_lowercase()).filter(|it| it.parse::<bool>().is_ok()),
+            ParamType::Choice => self.choices().find(|it| it == value || number.is_some_and(|n| it.parse() == Ok(n))),
+            ParamType::File | ParamType::Dir if value.is_empty() => None,
+            ParamType::File | ParamType::Dir => match self.under.as_ref().map(|under| without_dots(under.as_ref())) {
                 Some(under) => {
                     let path = without_dots(&under.join(value));
                     let inside = path.strip_prefix(under).ok().and_then(Path::to_str);
@@ -182,14 +186,14 @@ impl Param {
     /// Describes the values that are accepted, like `a whole number from 1 to 9`.
     pub fn expectation(&self) -> String {
         let noun = match self.kind {
-            Kind::String => "text",
-            Kind::Secret => "a secret",
-            Kind::Int => "a whole number",
-            Kind::Float => "a number",
-            Kind::Bool => "true or false",
-            Kind::Choice => return format!("one of {}", self.choices().collect::<Vec<_>>().join(", ")),
-            Kind::File => "a file",
-            Kind::Dir => "a folder",
+            ParamType::String => "text",
+            ParamType::Secret => "a secret",
+            ParamType::Int => "a whole number",
+            ParamType::Float => "a number",
+            ParamType::Bool => "true or false",
+            ParamType::Choice => return format!("one of {}", self.choices().collect::<Vec<_>>().join(", ")),
+            ParamType::File => "a file",
+            ParamType::Dir => "a folder",
         };
         let range = match (&self.min, &self.max) {
             (Some(min), Some(max)) => Some(format!(" from {min} to {max}")),
@@ -202,7 +206,7 @@ impl Param {
     }
 
     fn choices(&self) -> impl Iterator<Item = String> {
-        self.of.iter().filter_map(spelled)
+        self.of.iter().filter_map(scalar_text)
     }
 
     fn bounds(&self) -> (f64, f64) {
@@ -212,7 +216,7 @@ impl Param {
 }
 
 /// Formats a string, number or boolean as a command gets it.
-pub fn spelled(value: &Value) -> Option<String> {
+pub fn scalar_text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
@@ -254,7 +258,7 @@ pub(super) fn enforce(spec: &mut Spec, errors: &mut FieldErrors) {
             }
         }
     }
-    let is_bool = |name: &str| spec.types.get(name).is_some_and(|param| param.kind == Kind::Bool);
+    let is_bool = |name: &str| spec.types.get(name).is_some_and(|param| param.kind == ParamType::Bool);
     if matches!(&spec.program, Program::Command(argv) if argv.iter().take(1).flat_map(|it| names(it)).any(is_bool)) {
         errors.add("command", "a bool cannot be in the program's name, since false would drop it");
     }

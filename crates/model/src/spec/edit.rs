@@ -43,7 +43,7 @@ impl Edit {
         let Ok(Value::Object(mut keys)) = serde_json::to_value(&spec) else { return spec };
         keys.remove("provenance");
         keys.extend(self.0.clone().into_iter().filter(|(key, _)| Self::KEYS.contains(&key.as_str())));
-        Spec { provenance: spec.provenance, ..Draft::read(keys, errors).settle(errors) }
+        Spec { provenance: spec.provenance, ..Draft::read(keys, errors).resolve_with(errors) }
     }
 }
 

@@ -27,7 +27,7 @@ mod track;
 use std::collections::BTreeMap;
 
 pub use check::{check_labels, metric_pattern};
-pub use declaration::{Kind, Param, spelled, without_dots};
+pub use declaration::{Param, ParamType, scalar_text, without_dots};
 pub use edit::Edit;
 pub use errors::{FieldErrors, unknown, unknown_key};
 pub use input::Input;
@@ -36,14 +36,14 @@ pub use launcher::Launcher;
 pub use layers::{FileLayers, Layers};
 pub use mount::Mount;
 pub use placeholders::Placeholders;
-pub use provenance::{Git, Provenance, Record, Script, Snapshot};
+pub use provenance::{CodeRecord, Git, Provenance, Script, Snapshot};
 pub use sbatch::{ExecutorKey, sbatch_options};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use sweep::{Array, Axes, MAX_SWEEP, Sweep};
 pub use track::{Track, Tracker};
 
-use crate::{JobId, Selector, Site};
+use crate::{JobId, Selector, SubmitHost};
 
 /// The argument that makes the binary the job of a `trainyard shell`. The next is the socket's name.
 pub const ATTACH_SHELL: &str = "attach-shell";
@@ -134,7 +134,8 @@ pub struct Origin {
     #[serde(default)]
     pub limits: BTreeMap<String, Option<u64>>,
     #[serde(default)]
-    pub site: Option<Site>,
+    #[serde(rename = "site")]
+    pub submit_host: Option<SubmitHost>,
 }
 
 impl Spec {
@@ -164,7 +165,7 @@ impl Spec {
 
     /// Whether the node has slow work to do for the job before that can use a GPU.
     pub fn has_preparation(&self) -> bool {
-        self.wait_for.is_some() || !self.input.is_empty() || self.has_supplies()
+        self.wait_for.is_some() || !self.input.is_empty() || self.needs_staging()
     }
 }
 

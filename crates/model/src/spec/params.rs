@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::check::{MAX_ARGUMENT, MAX_NAME_CHARS, exec_problem, label_problem};
 use super::placeholders::{check_shell_lines, names};
 use super::sweep::INDEX;
-use super::{FieldErrors, MAX_SWEEP, Param, Placeholders, Spec, spelled};
+use super::{FieldErrors, MAX_SWEEP, Param, Placeholders, Spec, scalar_text};
 use crate::api::MAX_REQUEST;
 use crate::{Size, Warning, WarningKind, some_of};
 
@@ -62,7 +62,7 @@ fn move_declarations_to_types(keys: &mut Map<String, Value>, errors: &mut FieldE
 
 /// Turns a number or boolean into a string. Returns whether `value` is then a string.
 fn make_text(value: &mut Value) -> bool {
-    if let Some(text) = spelled(value) {
+    if let Some(text) = scalar_text(value) {
         *value = text.into();
     }
     value.is_string()

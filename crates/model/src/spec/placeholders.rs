@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::shell::{self, LineBuilder};
-use super::{FieldErrors, Kind, Program, Spec, Table};
+use super::{FieldErrors, ParamType, Program, Spec, Table};
 use crate::job::Start;
 use crate::redact::HIDDEN;
 
@@ -158,7 +158,7 @@ fn refusal(name: &str, problem: &str) -> String {
 /// Removes the arguments that use a false `bool`. Returns the parameters' values, with its `flag` for each true `bool`.
 fn apply_bools(spec: &mut Spec) -> Table {
     let mut values = spec.params.clone();
-    for (name, param) in spec.types.clone().into_iter().filter(|(_, param)| param.kind == Kind::Bool) {
+    for (name, param) in spec.types.clone().into_iter().filter(|(_, param)| param.kind == ParamType::Bool) {
         let Some(value) = values.get_mut(&name) else { continue };
         let written = format!("{{{{{name}}}}}");
         if value == "true" {

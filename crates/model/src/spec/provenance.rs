@@ -15,7 +15,7 @@ pub struct Provenance {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub record: Option<Record>,
+    pub record: Option<CodeRecord>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub surroundings: Option<Box<Surroundings>>,
     /// Of the working tree at the submit, or what `rev` was resolved to.
@@ -47,7 +47,8 @@ pub struct Snapshot {
 
 /// The source and config files that a job would find in its user's folders, as they were at its submit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Record {
+#[schemars(rename = "Record")]
+pub struct CodeRecord {
     /// Its paths count from `/`.
     #[serde(flatten)]
     pub tree: Tree,

@@ -6,12 +6,12 @@ impl Draft {
     /// Checks the whole draft and fills in the built-in defaults.
     pub fn resolve(self) -> Result<Spec, FieldErrors> {
         let mut errors = FieldErrors::default();
-        let spec = self.settle(&mut errors);
+        let spec = self.resolve_with(&mut errors);
         errors.or(spec)
     }
 
     /// As [`Draft::resolve`], but it adds to `errors`. With any, the spec is fit only for finding more of them.
-    pub fn settle(mut self, errors: &mut FieldErrors) -> Spec {
+    pub fn resolve_with(mut self, errors: &mut FieldErrors) -> Spec {
         self.check(errors);
         self.check_together(errors);
         self.check_staging_together(errors);

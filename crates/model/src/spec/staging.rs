@@ -100,7 +100,7 @@ impl Spec {
 
     /// Whether a frozen job is to run where its user's folders are. One that has data sets is taken to read those,
     /// whatever its code mentions.
-    pub fn needs_its_site(&self) -> bool {
+    pub fn needs_submit_host(&self) -> bool {
         let surroundings = self.provenance.surroundings.as_ref();
         !self.link.is_empty()
             || surroundings.is_some_and(|it| !it.named.is_empty() || (!it.mentioned.is_empty() && self.data.is_empty()))
@@ -113,7 +113,7 @@ impl Spec {
     }
 
     /// Whether the job's node has to stage anything for it.
-    pub fn has_supplies(&self) -> bool {
+    pub fn needs_staging(&self) -> bool {
         self.is_frozen() || self.install_deps || !self.data.is_empty() || self.image.is_some()
     }
 

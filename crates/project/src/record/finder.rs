@@ -25,7 +25,7 @@ const SHARED_FOLDERS: [&str; 4] = ["/", "/tmp", "/var/tmp", "/dev/shm"];
 const PROJECT_FILES: [&str; 2] = ["pyproject.toml", "setup.py"];
 
 /// The code that has been found. Its paths are relative to `/`.
-pub struct Found {
+pub struct FoundCode {
     pub scan: Scan,
     /// Set if there was more code than a record may have.
     pub is_partial: bool,
@@ -34,7 +34,7 @@ pub struct Found {
 }
 
 /// `cwd` is canonical, and is `None` for a job that runs in a folder of its own. `env` is the job's environment.
-pub(super) fn find(spec: &Spec, cwd: Option<&Path>, env: &Table, excluded: Vec<PathBuf>) -> Found {
+pub(super) fn find(spec: &Spec, cwd: Option<&Path>, env: &Table, excluded: Vec<PathBuf>) -> FoundCode {
     let at = SystemTime::now().into();
     let mut scan = Scan::of_live_files(Path::new("/"));
     // A job that does not run in place can reach its user's folders only by absolute paths.
@@ -68,7 +68,7 @@ pub(super) fn find(spec: &Spec, cwd: Option<&Path>, env: &Table, excluded: Vec<P
     for (path, metadata) in &finder.walk.files {
         scan.add_file(path.trim_start_matches('/').to_owned(), metadata);
     }
-    Found { scan, is_partial: finder.walk.is_full, at }
+    FoundCode { scan, is_partial: finder.walk.is_full, at }
 }
 
 /// Why a job names a path.

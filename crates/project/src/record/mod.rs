@@ -11,6 +11,6 @@ mod python;
 mod submit;
 mod walk;
 
-pub use finder::Found;
+pub use finder::FoundCode;
 pub use kinds::{is_among_configs, is_compiled, is_plain_json, is_source, is_surely_code, is_weights, may_be_code};
 pub use submit::find_code;

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use trainyard_model::spec::{Origin, Placeholders, Spec};
 
-use super::finder::{self, Found};
+use super::finder::{self, FoundCode};
 use crate::setting;
 
 /// The code that the jobs of a submit would find on this host. The `excluded` paths must be canonical.
-pub fn find_code(spec: &Spec, origin: Option<&Origin>, excluded: Vec<PathBuf>) -> Found {
+pub fn find_code(spec: &Spec, origin: Option<&Origin>, excluded: Vec<PathBuf>) -> FoundCode {
     let cwd = fixed_part_of_cwd(spec);
     let first_job = Spec { sweep: spec.sweep.clone(), ..Placeholders::default().fill(spec.member(0)) };
     let env = setting::job_environment(&first_job, origin);

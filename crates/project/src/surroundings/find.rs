@@ -49,15 +49,15 @@ const RESULT_FOLDERS: [&str; 20] = [
 const IRRELEVANT_FOLDERS: [&str; 4] = ["docs", "test", "tests", "node_modules"];
 
 #[derive(Default)]
-pub struct Found {
+pub struct FoundSurroundings {
     pub surroundings: Surroundings,
     /// Source and config files that git ignores, which are to be frozen with the rest.
     pub code: BTreeSet<String>,
 }
 
 /// `scan` is of the tree at `root`, and the job starts in its subfolder `cwd`. The `excluded` paths are never brought.
-pub fn find(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path), excluded: &[PathBuf]) -> Found {
-    let mut finder = SurroundingsFinder { scan, root, cwd, excluded, found: Found::default() };
+pub fn find(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path), excluded: &[PathBuf]) -> FoundSurroundings {
+    let mut finder = SurroundingsFinder { scan, root, cwd, excluded, found: FoundSurroundings::default() };
     finder.found.surroundings.root = root.to_string_lossy().into_owned();
     let command = mentions_of_command(spec);
     finder.add_named(&command);
@@ -67,9 +67,9 @@ pub fn find(spec: &Spec, scan: &Scan, (root, cwd): (&Path, &Path), excluded: &[P
     // A file that the code both saves and loads is the job's own.
     all.read.retain(|path| !all.written.contains(path) || !path.contains('.'));
     finder.add_mentioned(&all);
-    let Found { mut surroundings, code } = finder.found;
+    let FoundSurroundings { mut surroundings, code } = finder.found;
     surroundings.mentioned.retain(|path| !surroundings.named.contains(path));
-    Found { surroundings, code }
+    FoundSurroundings { surroundings, code }
 }
 
 pub(super) fn mentions_of_command(spec: &Spec) -> Mentions {
@@ -88,7 +88,7 @@ struct SurroundingsFinder<'a> {
     root: &'a Path,
     cwd: &'a Path,
     excluded: &'a [PathBuf],
-    found: Found,
+    found: FoundSurroundings,
 }
 
 impl SurroundingsFinder<'_> {
@@ -180,7 +180,7 @@ impl SurroundingsFinder<'_> {
         let patterns: Vec<_> = read.iter().filter_map(|name| as_pattern(name)).collect();
         let sources = self.scan.files().map(|(path, _)| Path::new(path)).filter(|path| record::is_source(path));
         let source_folders: BTreeSet<_> = sources.flat_map(Path::ancestors).chain(self.cwd.ancestors()).collect();
-        for path in self.scan.passed_over().iter().map(Path::new) {
+        for path in self.scan.skipped_paths().iter().map(Path::new) {
             let name = name_of(path);
             let original = self.root.join(path);
             if self.first_missing_prefix(path).is_none() || name == "__pycache__" || is_environment(&original) {

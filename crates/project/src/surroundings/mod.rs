@@ -8,5 +8,5 @@ mod find;
 mod mentions;
 mod repo;
 
-pub use find::{Found, find};
+pub use find::{FoundSurroundings, find};
 pub use repo::of_repo;

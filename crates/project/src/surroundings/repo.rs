@@ -8,7 +8,7 @@ use trainyard_content::Scan;
 use trainyard_model::content::Surroundings;
 use trainyard_model::spec::{FieldErrors, Spec, Table};
 
-use super::find::{Found, find, join_lexically, leads_up, mentions_of_command};
+use super::find::{FoundSurroundings, find, join_lexically, leads_up, mentions_of_command};
 use crate::tools::{self, work_tree};
 
 /// `here` is the folder in which the job is submitted.
@@ -26,7 +26,7 @@ pub fn of_repo(spec: &Spec, here: &Path, env: &Table) -> Result<Option<Surroundi
     };
     // A working tree that cannot be scanned must not fail a job whose code comes from a commit.
     let Ok(scan) = Scan::of_code(root, Vec::new()) else { return Ok(None) };
-    let Found { mut surroundings, code } = find(spec, &scan, (root, cwd), &[]);
+    let FoundSurroundings { mut surroundings, code } = find(spec, &scan, (root, cwd), &[]);
     surroundings.mentioned.extend(code);
     remove_tracked(&mut surroundings, root, env);
     // Whoever gives a URL expects the job to run on any node, unless its command names a local path.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use trainyard_model::card::{Card, Link};
 use trainyard_model::node::{Gpus, Mode, Node, Settings};
-use trainyard_model::{GpuUuid, JobId, NodeName, Size, Terms, Timestamp};
+use trainyard_model::{GpuUuid, JobId, NodeName, SchedulingSpec, Size, Timestamp};
 use trainyard_scheduler::{Allocation, Decision, NextStep, NodeSnapshot, QueuedJob, Scheduler};
 
 pub(crate) struct Cluster {
@@ -50,8 +50,8 @@ impl Cluster {
         Self { scheduler, nodes, waiting: HashMap::new(), placed: HashMap::new() }
     }
 
-    pub(crate) fn submit(&mut self, job: JobId, terms: Terms) {
-        let queued = QueuedJob { job, terms: Arc::new(terms), step: NextStep::Start };
+    pub(crate) fn submit(&mut self, job: JobId, scheduling: SchedulingSpec) {
+        let queued = QueuedJob { job, scheduling: Arc::new(scheduling), step: NextStep::Start };
         self.scheduler.insert(&queued);
         self.waiting.insert(job, queued);
     }
@@ -68,9 +68,18 @@ impl Cluster {
         let decisions = self.scheduler.pass(now);
         let start = |decision| {
             let Decision::Start { job, node, gpus } = decision else { unreachable!("nothing here prepares") };
-            let (terms, state) = (self.waiting.remove(&job).unwrap().terms, self.nodes.get_mut(&node).unwrap());
-            let (gpus, until) = (gpus.into_iter().map(|gpu| gpu.uuid).collect(), terms.span.map(|span| now + span));
-            state.allocations.push(Allocation { job: Some(job), terms, gpus, since: now, until, is_pending: false });
+            let (scheduling, state) =
+                (self.waiting.remove(&job).unwrap().scheduling, self.nodes.get_mut(&node).unwrap());
+            let (gpus, until) =
+                (gpus.into_iter().map(|gpu| gpu.uuid).collect(), scheduling.span.map(|span| now + span));
+            state.allocations.push(Allocation {
+                job: Some(job),
+                scheduling,
+                gpus,
+                since: now,
+                until,
+                is_pending: false,
+            });
             self.scheduler.set_node(state.clone(), now);
             self.placed.insert(job, node);
             job

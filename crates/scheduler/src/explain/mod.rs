@@ -24,7 +24,7 @@ pub struct Explanation {
 impl Scheduler {
     /// Says why a job is still in the queue after a pass, judged on the node that comes nearest to running it.
     pub fn why(&self, job: &QueuedJob, now: Timestamp) -> WaitReason {
-        let needs = &job.terms.needs;
+        let needs = &job.scheduling.needs;
         let filter = NodeFilter::new(needs, &self.nodes);
         let Some(index) = (0..self.nodes.len()).max_by_key(|&index| self.nearness(job, &filter, index)) else {
             return no_node(needs, UnmetNeed::AnyNode);
@@ -51,7 +51,7 @@ impl Scheduler {
 
     /// Says the same as [`why`](Self::why), and also what is in the way on each node.
     pub fn explain(&self, job: &QueuedJob, now: Timestamp) -> Explanation {
-        let needs = &job.terms.needs;
+        let needs = &job.scheduling.needs;
         let filter = NodeFilter::new(needs, &self.nodes);
         let mut order: Vec<_> =
             (0..self.nodes.len()).filter(|&index| self.nodes[index].snapshot.mode != Mode::Removed).collect();
@@ -69,8 +69,8 @@ impl Scheduler {
 
     /// Returns the reason if `gpus_per_user` keeps the job from starting.
     pub(crate) fn over_limit(&self, job: &QueuedJob, now: Timestamp) -> Option<WaitReason> {
-        let owner = &job.terms.owner;
-        let wanted = u32::from(job.terms.needs.amounts.gpus);
+        let owner = &job.scheduling.owner;
+        let wanted = u32::from(job.scheduling.needs.amounts.gpus);
         let limit = self.gpus_per_user.filter(|_| wanted > 0 && job.step.preparation_group().is_none())?;
         let owner_index = self.ledger.find(owner);
         let balance = owner_index.and_then(|index| self.ledger.balances_by_index(now).nth(index));
@@ -95,9 +95,9 @@ impl Scheduler {
     }
 
     fn over_preparation_cap(&self, job: &QueuedJob, entry: &NodeEntry) -> Option<WaitReason> {
-        let candidate = Candidate { key: job.key(), terms: &job.terms, group: job.step.preparation_group()? };
+        let candidate = Candidate { key: job.key(), scheduling: &job.scheduling, group: job.step.preparation_group()? };
         let of_sweep = self.queue.shape_of(job).and_then(|shape| self.caps.check_sweep(&self.nodes, shape, candidate));
-        let owner = &job.terms.owner;
+        let owner = &job.scheduling.owner;
         let (kind, summary) = match of_sweep.or_else(|| self.caps.check_owner(entry, candidate, false))? {
             CapReached::Sweep(ahead) => (WaitKind::Sweep, format!("its sweep has {} preparing", count(ahead, "job"))),
             CapReached::Owner(ahead) => (WaitKind::Slots, format!("{owner} has {} preparing", count(ahead, "job"))),
@@ -112,7 +112,7 @@ impl Scheduler {
     /// Rates how near a node comes to running the job. The greatest is the nearest.
     fn nearness(&self, job: &QueuedJob, filter: &NodeFilter, index: usize) -> impl Ord + use<> {
         let entry = &self.nodes[index];
-        let amounts = &job.terms.needs.amounts;
+        let amounts = &job.scheduling.needs.amounts;
         // A node that fails a later test has passed more of them.
         let eligibility = match filter.test(entry) {
             Ok(()) => (true, UnmetNeed::AnyNode),
@@ -130,7 +130,7 @@ impl Scheduler {
         let entry = &self.nodes[index];
         let node = entry.node();
         let name = &node.name;
-        let amounts = &job.terms.needs.amounts;
+        let amounts = &job.scheduling.needs.amounts;
         let usable = |span| self.plan.usable_capacity(&self.nodes, index, span, now);
         if let (Gpus::Unknown(problem), 1..) = (&node.gpus, amounts.gpus) {
             let needs = count(amounts.gpus, "GPU");
@@ -142,8 +142,8 @@ impl Scheduler {
             WaitReason::new(WaitKind::Node, format!("{name} is {mode}, until `trainyard node resume {name}`"))
         } else if !entry.snapshot.connected {
             WaitReason::new(WaitKind::Node, format!("{name} is unreachable"))
-        } else if let Some(trouble) = &node.trouble {
-            WaitReason::new(WaitKind::Node, format!("{name} can start nothing: {trouble}"))
+        } else if let Some(problem) = &node.problem {
+            WaitReason::new(WaitKind::Node, format!("{name} can start nothing: {problem}"))
         } else if let Some(cap) = self.over_preparation_cap(job, entry) {
             cap
         } else if let Some(shortage) = shortage::at_present(entry, amounts) {
@@ -151,7 +151,7 @@ impl Scheduler {
         } else if let Some(limit) = self.over_limit(job, now) {
             limit
         } else if let Some(reservation) = self.plan.reservations.get(&index)
-            && !usable(job.terms.span).fits(amounts)
+            && !usable(job.scheduling.span).fits(amounts)
         {
             reserved(reservation, amounts.gpus > 0 && !usable(None).has_cards(amounts), now)
         } else if is_elsewhere(job, entry) {
@@ -191,9 +191,9 @@ fn reserved(reservation: &Reservation, is_about_cards: bool, now: Timestamp) -> 
 }
 
 fn ruled_out(needs: &Needs, entry: &NodeEntry, unmet: UnmetNeed) -> WaitReason {
-    let summary = match (unmet, &needs.site) {
-        (UnmetNeed::Site, Some(site)) => {
-            format!("it does not have the job's folder and environment, which are on {}", site.host)
+    let summary = match (unmet, &needs.submit_host) {
+        (UnmetNeed::SubmitHost, Some(submit_host)) => {
+            format!("it does not have the job's folder and environment, which are on {}", submit_host.host)
         }
         (UnmetNeed::Labels, _) => {
             format!("it lacks the labels {}", listed(needs.labels.difference(&entry.node().settings.labels)))
@@ -209,13 +209,13 @@ fn ruled_out(needs: &Needs, entry: &NodeEntry, unmet: UnmetNeed) -> WaitReason {
 
 fn no_node(needs: &Needs, unmet: UnmetNeed) -> WaitReason {
     let labels = listed(&needs.labels);
-    let host = needs.site.as_ref().map_or("", |site| &site.host);
+    let host = needs.submit_host.as_ref().map_or("", |submit_host| &submit_host.host);
     let summary = match (unmet, &needs.node, &needs.earlier_node) {
         (UnmetNeed::Name, Some(node), _) => format!("there is no node {node}"),
         (UnmetNeed::EarlierNode, _, Some(node)) => {
             format!("its output folder is on {node}, which no longer suits it; `node stop {node}` lets it go elsewhere")
         }
-        (UnmetNeed::Site, node, _) => {
+        (UnmetNeed::SubmitHost, node, _) => {
             let others = node
                 .as_ref()
                 .map_or("no node is there or declares".to_owned(), |node| format!("{node} does not declare"));
@@ -224,7 +224,7 @@ fn no_node(needs: &Needs, unmet: UnmetNeed) -> WaitReason {
                  --snapshot or --clean-env runs on any node"
             )
         }
-        (UnmetNeed::Labels, ..) if needs.site.is_some() || needs.node.is_some() => {
+        (UnmetNeed::Labels, ..) if needs.submit_host.is_some() || needs.node.is_some() => {
             format!("it requires the labels {labels}, which no node has on which it may run")
         }
         (UnmetNeed::Labels, ..) => format!("it requires the labels {labels}, which no node has"),

@@ -132,7 +132,8 @@ fn what_is_left(entry: &NodeEntry, index: usize, card: &Card, wanted: Size) -> S
     let mut parts = vec![format!("GPU {} has {free} free", card.label())];
     if let Some(jobs) = jobs_on(entry, card) {
         let on_card = entry.snapshot.allocations.iter().filter(|allocation| allocation.has(card));
-        let booked = on_card.filter_map(|allocation| allocation.terms.needs.amounts.vram).map(|share| share.0).sum();
+        let booked =
+            on_card.filter_map(|allocation| allocation.scheduling.needs.amounts.vram).map(|share| share.0).sum();
         parts.push(format!("{} booked by {jobs}", Size(booked)));
     }
     parts.extend(card.foreign.as_ref().map(ToString::to_string));

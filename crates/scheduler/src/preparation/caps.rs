@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use trainyard_model::Terms;
+use trainyard_model::SchedulingSpec;
 
 use crate::node::{NodeEntry, PreparationStatus, PreparingJob};
 use crate::node_table::NodeTable;
@@ -37,18 +37,18 @@ pub(crate) enum CapReached {
 #[derive(Clone, Copy)]
 pub(crate) struct Candidate<'a> {
     pub(crate) key: QueueKey,
-    pub(crate) terms: &'a Terms,
+    pub(crate) scheduling: &'a SchedulingSpec,
     pub(crate) group: PreparationGroup,
 }
 
 impl PreparingJob {
     pub(super) fn key(&self) -> QueueKey {
-        QueueKey { priority: Reverse(self.terms.priority), job: self.job }
+        QueueKey { priority: Reverse(self.scheduling.priority), job: self.job }
     }
 
     fn may_be_waiting(&self) -> bool {
         match self.status {
-            PreparationStatus::Working => !self.terms.has_no_wait_for,
+            PreparationStatus::Working => !self.scheduling.has_no_wait_for,
             PreparationStatus::Waiting { .. } => true,
             PreparationStatus::Ready | PreparationStatus::Leaving => false,
         }
@@ -56,7 +56,7 @@ impl PreparingJob {
 }
 
 pub(super) fn preparing_of<'a>(entry: &'a NodeEntry, owner: &'a str) -> impl Iterator<Item = &'a PreparingJob> + Clone {
-    entry.snapshot.preparing.iter().filter(move |job| job.terms.owner == owner)
+    entry.snapshot.preparing.iter().filter(move |job| job.scheduling.owner == owner)
 }
 
 impl PreparationCaps {
@@ -72,11 +72,12 @@ impl PreparationCaps {
             other.sweep == Some(sweep)
                 && (other.is_progressing() || waits_for_the_same)
                 && other.key() < job.key
-                && other.terms.needs == job.terms.needs
+                && other.scheduling.needs == job.scheduling.needs
         };
         let usable = nodes.up_among(&shape.eligible_nodes);
         let ahead = usable.ones().flat_map(|index| &nodes[index].snapshot.preparing).filter(is_ahead).count();
-        let could_run: usize = usable.ones().map(|index| nodes[index].most_at_once(&job.terms.needs.amounts)).sum();
+        let could_run: usize =
+            usable.ones().map(|index| nodes[index].most_at_once(&job.scheduling.needs.amounts)).sum();
         let cap = self.of_sweep.max(2 * usable.count_ones(..)).max(could_run);
         (ahead >= cap).then_some(CapReached::Sweep(ahead))
     }
@@ -84,7 +85,7 @@ impl PreparationCaps {
     /// A job that `could_start` as soon as it is ready may exceed the cap by half.
     pub(crate) fn check_owner(self, entry: &NodeEntry, job: Candidate<'_>, could_start: bool) -> Option<CapReached> {
         let cap = self.owner_cap_on(entry);
-        let own = preparing_of(entry, &job.terms.owner);
+        let own = preparing_of(entry, &job.scheduling.owner);
         let progressing = own.clone().filter(|other| other.is_progressing());
         let ahead = progressing.clone().filter(|other| other.key() < job.key).count();
         let progressing = progressing.count();
@@ -98,7 +99,7 @@ impl PreparationCaps {
         let mut waiting = own.filter(|other| other.may_be_waiting());
         let count = waiting.clone().count();
         let is_crowded = job.group.has_wait_for && count >= self.waiting;
-        let is_blocked = is_crowded && waiting.any(|other| other.terms.priority >= job.terms.priority);
+        let is_blocked = is_crowded && waiting.any(|other| other.scheduling.priority >= job.scheduling.priority);
         is_blocked.then_some(CapReached::Waiting(count))
     }
 }

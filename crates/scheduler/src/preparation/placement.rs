@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Bound;
 
-use trainyard_model::{Duration, JobId, Terms, Timestamp};
+use trainyard_model::{Duration, JobId, SchedulingSpec, Timestamp};
 
 use super::caps::{Candidate, CapReached, PreparationCaps, preparing_of};
 use crate::node::{NodeEntry, PreparationStatus, PreparingJob};
@@ -73,9 +73,9 @@ impl PreparationPass<'_> {
         owner: usize,
         key: QueueKey,
     ) -> Result<(), Option<CapReached>> {
-        let terms = queue.terms(owner, key).ok_or(None)?;
-        let amounts = &terms.needs.amounts;
-        let job = Candidate { key, terms, group };
+        let scheduling = queue.scheduling(owner, key).ok_or(None)?;
+        let amounts = &scheduling.needs.amounts;
+        let job = Candidate { key, scheduling, group };
         if let Some(cap) = self.caps.check_sweep(self.nodes, queue, job) {
             return Err(Some(cap));
         }
@@ -84,8 +84,8 @@ impl PreparationPass<'_> {
         let mut refusal = None;
         for index in self.nodes.up_among(&queue.eligible_nodes).into_ones() {
             let entry = &self.nodes[index];
-            let has_room = self.plan.usable_capacity(self.nodes, index, terms.span, self.now).fits(amounts);
-            let could_start = has_room && has_quota && !self.is_room_taken_past_cap(entry, terms);
+            let has_room = self.plan.usable_capacity(self.nodes, index, scheduling.span, self.now).fits(amounts);
+            let could_start = has_room && has_quota && !self.is_room_taken_past_cap(entry, scheduling);
             match self.caps.check_owner(entry, job, could_start) {
                 Some(cap @ CapReached::Waiting(_)) => refusal = Some(cap),
                 Some(cap) => refusal = refusal.or(Some(cap)),
@@ -106,12 +106,12 @@ impl PreparationPass<'_> {
     }
 
     /// Whether the node's room will go to like jobs that have got in past the cap. More would only be recalled.
-    fn is_room_taken_past_cap(&self, entry: &NodeEntry, terms: &Terms) -> bool {
-        let progressing = preparing_of(entry, &terms.owner).filter(|job| job.is_progressing());
+    fn is_room_taken_past_cap(&self, entry: &NodeEntry, scheduling: &SchedulingSpec) -> bool {
+        let progressing = preparing_of(entry, &scheduling.owner).filter(|job| job.is_progressing());
         let past_cap = progressing.clone().count().saturating_sub(self.caps.owner_cap_on(entry));
-        let alike =
-            progressing.filter(|job| job.status == PreparationStatus::Working && job.terms.needs == terms.needs);
-        past_cap.min(alike.count()) >= entry.free.most_at_once(&terms.needs.amounts)
+        let alike = progressing
+            .filter(|job| job.status == PreparationStatus::Working && job.scheduling.needs == scheduling.needs);
+        past_cap.min(alike.count()) >= entry.free.most_at_once(&scheduling.needs.amounts)
     }
 
     fn send_to_node(
@@ -122,10 +122,10 @@ impl PreparationPass<'_> {
         key: QueueKey,
         index: usize,
     ) {
-        let Some(terms) = queue.take(owner, key) else { return };
+        let Some(scheduling) = queue.take(owner, key) else { return };
         let job = key.job;
         let preparing =
-            PreparingJob { job, sweep: group.sweep, terms, since: self.now, status: PreparationStatus::Working };
+            PreparingJob { job, sweep: group.sweep, scheduling, since: self.now, status: PreparationStatus::Working };
         self.nodes.preparing_mut(index).push(preparing);
         self.decisions.push(Decision::Prepare { job, node: self.nodes[index].node().name.clone() });
     }
@@ -139,8 +139,8 @@ impl PreparationPass<'_> {
         let next_after = |last: Bound<QueueKey>| {
             let next_in_shape = |&index: &usize| {
                 let (group, queue) = &shapes[index];
-                let (&key, terms) = queue.of_owner(owner)?.jobs.range((last, Bound::Unbounded)).next()?;
-                let cap = self.caps.check_sweep(self.nodes, queue, Candidate { key, terms, group: *group });
+                let (&key, scheduling) = queue.of_owner(owner)?.jobs.range((last, Bound::Unbounded)).next()?;
+                let cap = self.caps.check_sweep(self.nodes, queue, Candidate { key, scheduling, group: *group });
                 cap.is_none().then_some((key, index))
             };
             among.iter().filter_map(next_in_shape).min()
@@ -149,7 +149,7 @@ impl PreparationPass<'_> {
         let (key, shape) = after_last.or_else(|| next_after(Bound::Unbounded))?;
         let (group, queue) = &mut shapes[shape];
 
-        let (ends_at, yielding_job, node) = self.first_turn_to_end(queue, &queue.terms(owner, key)?.owner)?;
+        let (ends_at, yielding_job, node) = self.first_turn_to_end(queue, &queue.scheduling(owner, key)?.owner)?;
         if ends_at > self.now {
             self.plan.expire_by(ends_at);
             return None;
@@ -186,9 +186,9 @@ impl PreparationPass<'_> {
                 continue;
             }
             let mut progressing: Vec<_> = entry.snapshot.preparing.iter().filter(|job| job.is_progressing()).collect();
-            progressing.sort_by_key(|job| (&job.terms.owner, job.key()));
+            progressing.sort_by_key(|job| (&job.scheduling.owner, job.key()));
             let mut surplus = Vec::new();
-            for own in progressing.chunk_by(|a, b| a.terms.owner == b.terms.owner) {
+            for own in progressing.chunk_by(|a, b| a.scheduling.owner == b.scheduling.owner) {
                 for (position, job) in own.iter().enumerate().skip(cap) {
                     if job.status == PreparationStatus::Ready || position >= 2 * cap {
                         surplus.push(job.job);

@@ -41,7 +41,7 @@ impl PreparationHarness {
         for place in 0..jobs {
             let queued = QueuedJob {
                 job: JobId(first + place),
-                terms: request.0.clone().into(),
+                scheduling: request.0.clone().into(),
                 step: NextStep::Prepare(group),
             };
             self.stuck.extend(is_stuck(place).then_some(queued.job));
@@ -92,17 +92,25 @@ impl PreparationHarness {
 
     fn carry_out(&mut self, decision: Decision) {
         let (Decision::Start { job, .. } | Decision::Prepare { job, .. } | Decision::Recall(job)) = decision;
-        let (QueuedJob { terms, step, .. }, since) = (self.queued_jobs[&job].clone(), self.now);
+        let (QueuedJob { scheduling, step, .. }, since) = (self.queued_jobs[&job].clone(), self.now);
         self.node.preparing.retain(|preparing_job| preparing_job.job != job);
         match decision {
             Decision::Start { gpus, .. } => {
-                let (gpus, until) = (gpus.into_iter().map(|gpu| gpu.uuid).collect(), terms.span.map(|it| since + it));
-                self.node.allocations.push(Allocation { job: Some(job), terms, gpus, since, until, is_pending: false });
+                let (gpus, until) =
+                    (gpus.into_iter().map(|gpu| gpu.uuid).collect(), scheduling.span.map(|it| since + it));
+                self.node.allocations.push(Allocation {
+                    job: Some(job),
+                    scheduling,
+                    gpus,
+                    since,
+                    until,
+                    is_pending: false,
+                });
                 self.started.push(job.0);
             }
             Decision::Prepare { .. } => {
                 let (sweep, status) = (step.preparation_group().unwrap().sweep, PreparationStatus::Working);
-                self.node.preparing.push(PreparingJob { job, sweep, terms, since, status });
+                self.node.preparing.push(PreparingJob { job, sweep, scheduling, since, status });
             }
             Decision::Recall(_) => {
                 self.scheduler.remove(&self.ready(job));
@@ -113,7 +121,7 @@ impl PreparationHarness {
 }
 
 fn plain(request: Request) -> Request {
-    request.with(|terms| terms.has_no_wait_for = true)
+    request.with(|scheduling| scheduling.has_no_wait_for = true)
 }
 
 #[test]

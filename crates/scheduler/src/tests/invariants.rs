@@ -6,12 +6,12 @@ use crate::plan::Reservation;
 
 /// The bytes of a card that a job could have, and whether it could have the whole of it.
 fn left_of(state: &NodeSnapshot, card: &Card) -> (u64, bool) {
-    let tenants: Vec<_> =
-        state.allocations.iter().filter(|it| it.has(card)).map(|it| it.terms.needs.amounts.vram).collect();
-    let is_shut = matches!(card.obstacle, Some(Obstacle::Broken(_) | Obstacle::Locked(_))) || tenants.contains(&None);
-    let booked = tenants.iter().flatten().map(|share| share.0).sum::<u64>() + card.foreign_memory().0;
+    let gpu_jobs: Vec<_> =
+        state.allocations.iter().filter(|it| it.has(card)).map(|it| it.scheduling.needs.amounts.vram).collect();
+    let is_shut = matches!(card.obstacle, Some(Obstacle::Broken(_) | Obstacle::Locked(_))) || gpu_jobs.contains(&None);
+    let booked = gpu_jobs.iter().flatten().map(|share| share.0).sum::<u64>() + card.foreign_memory().0;
     let bytes = card.memory_total.unwrap_or(state.node.memory.0).saturating_sub(booked);
-    (if is_shut { 0 } else { bytes }, tenants.is_empty() && card.obstacle.is_none())
+    (if is_shut { 0 } else { bytes }, gpu_jobs.is_empty() && card.obstacle.is_none())
 }
 
 fn suits(state: &NodeSnapshot, card: &Card, amounts: &Amounts) -> bool {
@@ -25,7 +25,7 @@ fn shortages(state: &NodeSnapshot, amounts: &Amounts, kept: Option<&Reservation>
         state
             .allocations
             .iter()
-            .map(|it| it.terms.needs.amounts)
+            .map(|it| it.scheduling.needs.amounts)
             .chain(kept.map(|it| it.claim.amounts))
             .chain([*amounts])
     };
@@ -38,7 +38,7 @@ fn shortages(state: &NodeSnapshot, amounts: &Amounts, kept: Option<&Reservation>
         None => suits(state, card, amounts),
     };
     let lacks_cards = state.node.gpus.cards().iter().enumerate().filter(has_room).count() < amounts.gpus.into();
-    let is_out = state.mode != Mode::Open || !state.connected || state.node.trouble.is_some();
+    let is_out = state.mode != Mode::Open || !state.connected || state.node.problem.is_some();
     let on_a_host = [
         ("node", is_out),
         ("driver", matches!(state.node.gpus, Gpus::Unknown(_)) && lacks_cards),
@@ -62,13 +62,13 @@ fn shortages(state: &NodeSnapshot, amounts: &Amounts, kept: Option<&Reservation>
 
 impl Harness {
     /// Nothing is overbooked.
-    pub(super) fn check_start(&self, terms: &Terms, at: usize, given: &[GpuUuid]) {
-        let (state, amounts) = (&self.nodes[at], &terms.needs.amounts);
+    pub(super) fn check_start(&self, scheduling: &SchedulingSpec, at: usize, given: &[GpuUuid]) {
+        let (state, amounts) = (&self.nodes[at], &scheduling.needs.amounts);
         assert_eq!(shortages(state, amounts, None), [""; 0]);
         let cards = state.node.gpus.cards().iter().filter(|card| given.contains(card.uuid.as_ref().unwrap()));
         let due = if state.node.is_cluster() { 0 } else { amounts.gpus.into() };
         assert_eq!((cards.filter(|card| suits(state, card, amounts)).count(), given.len()), (due, due));
-        assert!(amounts.gpus == 0 || self.held_by(&terms.owner) + u32::from(amounts.gpus) <= self.limit());
+        assert!(amounts.gpus == 0 || self.held_by(&scheduling.owner) + u32::from(amounts.gpus) <= self.limit());
     }
 
     /// On each node, each job that waits has a reason, and it is true. So none that could start is left waiting.
@@ -94,12 +94,12 @@ impl Harness {
     }
 
     fn is_true(&self, kind: &str, queued: &QueuedJob, at: usize) -> bool {
-        let (state, Terms { needs, span, priority, .. }) = (&self.nodes[at], &*queued.terms);
+        let (state, SchedulingSpec { needs, span, priority, .. }) = (&self.nodes[at], &*queued.scheduling);
         match kind {
             "no_node" => NodeFilter::new(needs, &self.scheduler.nodes).test(&self.scheduler.nodes[at]).is_err(),
             "limit" => self.is_limited(queued),
             "reserved" => self.scheduler.plan.reservations.get(&at).is_some_and(|kept| {
-                let (first, claim) = (&self.waiting[&kept.rank.job.0].terms, &kept.claim);
+                let (first, claim) = (&self.waiting[&kept.rank.job.0].scheduling, &kept.claim);
                 let wanted = first.needs.amounts;
                 let is_modest = (claim.cards.len() == usize::from(wanted.gpus) || kept.until.is_none())
                     && claim.amounts.cpus <= wanted.cpus
@@ -116,19 +116,23 @@ impl Harness {
     fn is_limited(&self, queued: &QueuedJob) -> bool {
         let rank = |it: &QueuedJob| self.scheduler.rank(it, self.now);
         let fits_on = |it: &QueuedJob, state: &NodeSnapshot| {
-            shortages(&NodeSnapshot { allocations: vec![], ..state.clone() }, &it.terms.needs.amounts, None).is_empty()
+            shortages(&NodeSnapshot { allocations: vec![], ..state.clone() }, &it.scheduling.needs.amounts, None)
+                .is_empty()
         };
         let could_run = |it: &QueuedJob| it.job == queued.job || self.nodes.iter().any(|state| fits_on(it, state));
         let own = self
             .waiting
             .values()
-            .filter(|it| it.terms.owner == queued.terms.owner && rank(it) <= rank(queued) && could_run(it));
-        self.held_by(&queued.terms.owner) + own.map(|it| u32::from(it.terms.needs.amounts.gpus)).sum::<u32>()
+            .filter(|it| it.scheduling.owner == queued.scheduling.owner && rank(it) <= rank(queued) && could_run(it));
+        self.held_by(&queued.scheduling.owner) + own.map(|it| u32::from(it.scheduling.needs.amounts.gpus)).sum::<u32>()
             > self.limit()
     }
 
     fn held_by(&self, owner: &str) -> u32 {
-        self.allocations().filter(|it| it.terms.owner == owner).map(|it| u32::from(it.terms.needs.amounts.gpus)).sum()
+        self.allocations()
+            .filter(|it| it.scheduling.owner == owner)
+            .map(|it| u32::from(it.scheduling.needs.amounts.gpus))
+            .sum()
     }
 
     fn limit(&self) -> u32 {

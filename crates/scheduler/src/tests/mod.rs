@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use trainyard_model::capabilities::{Capabilities, ExternalScheduler};
 use trainyard_model::card::{Card, ForeignUse, Obstacle};
 use trainyard_model::node::{Gpus, Mode, Node, Settings};
-use trainyard_model::{Amounts, Duration, GpuUuid, Needs, Site, Size, Terms};
+use trainyard_model::{Amounts, Duration, GpuUuid, Needs, SchedulingSpec, Size, SubmitHost};
 
 use super::*;
 
@@ -55,15 +55,15 @@ fn occupy(card: &mut Card, memory: u64) {
 }
 
 #[derive(Clone, Debug)]
-struct Request(Terms);
+struct Request(SchedulingSpec);
 
 fn gpus(gpus: u16) -> Request {
     let needs = Needs { amounts: Amounts { gpus, ..Amounts::default() }, ..Needs::default() };
-    Request(Terms { owner: "ada".into(), needs, ..Terms::default() })
+    Request(SchedulingSpec { owner: "ada".into(), needs, ..SchedulingSpec::default() })
 }
 
 impl Request {
-    fn with(mut self, change: impl FnOnce(&mut Terms)) -> Self {
+    fn with(mut self, change: impl FnOnce(&mut SchedulingSpec)) -> Self {
         change(&mut self.0);
         self
     }
@@ -85,7 +85,7 @@ impl Request {
     }
 
     fn at(self, host: &str) -> Self {
-        self.with(|it| it.needs.site = Some(Site { host: host.into(), filesystem: None }))
+        self.with(|it| it.needs.submit_host = Some(SubmitHost { host: host.into(), filesystem: None }))
     }
 }
 
@@ -129,9 +129,9 @@ impl Harness {
         }
     }
 
-    fn new_job(&mut self, Request(terms): Request) -> QueuedJob {
+    fn new_job(&mut self, Request(scheduling): Request) -> QueuedJob {
         self.submitted += 1;
-        QueuedJob { job: JobId(self.submitted), terms: terms.into(), step: NextStep::Start }
+        QueuedJob { job: JobId(self.submitted), scheduling: scheduling.into(), step: NextStep::Start }
     }
 
     fn enqueue(&mut self, queued: QueuedJob) -> Vec<u32> {
@@ -210,16 +210,16 @@ impl Harness {
             }
             for decision in decisions {
                 let Decision::Start { job, node, gpus } = decision else { panic!("nothing here prepares") };
-                let terms = self.waiting.remove(&job.0).unwrap().terms;
+                let scheduling = self.waiting.remove(&job.0).unwrap().scheduling;
                 let at = self.nodes.iter().position(|it| it.node.name == node).unwrap();
                 let gpus: Vec<_> = gpus.into_iter().map(|gpu| gpu.uuid).collect();
-                self.check_start(&terms, at, &gpus);
-                let until = terms.span.map(|span| self.now + span);
+                self.check_start(&scheduling, at, &gpus);
+                let until = scheduling.span.map(|span| self.now + span);
                 let is_pending = self.nodes[at].node.is_cluster();
                 let until = until.filter(|_| !is_pending);
                 self.nodes[at].allocations.push(Allocation {
                     job: Some(job),
-                    terms,
+                    scheduling,
                     gpus,
                     since: self.now,
                     until,

@@ -11,8 +11,8 @@ fn a_job_from_a_shell_runs_on_its_host_or_on_one_with_the_same_filesystem() {
     let mut harness = Harness::new([node("a", 1, 8), on_nfs("b"), on_nfs("c")]);
     assert_eq!(["c.lab", "c", "a"].map(|host| harness.place(gpus(1).at(host))), ["b-0", "c-0", "a-0"]);
     assert!(harness.place(gpus(0).at("laptop")).starts_with("no_node: it needs its folder and environment on laptop"));
-    let login = Some(Site { host: "login".into(), filesystem: Some("nfs".into()) });
-    assert_eq!(harness.place(gpus(0).with(|it| it.needs.site = login)), "b");
+    let login = Some(SubmitHost { host: "login".into(), filesystem: Some("nfs".into()) });
+    assert_eq!(harness.place(gpus(0).with(|it| it.needs.submit_host = login)), "b");
 }
 
 #[test]
@@ -70,9 +70,13 @@ fn shares_are_packed_so_that_whole_cards_stay_free() {
 fn a_card_without_memory_of_its_own_counts_the_hosts_once() {
     let mut harness = Harness::new([with_cards(node("a", 1, 8), |cards| cards[0].memory_total = None)]);
     assert_eq!(harness.place(gpus(1).vram(30).with(|it| it.needs.amounts.memory = Some(Size(20 * G)))), "a-0");
-    harness.scheduler.insert(&QueuedJob { job: JobId(2), terms: gpus(1).vram(15).0.into(), step: NextStep::Start });
+    harness.scheduler.insert(&QueuedJob {
+        job: JobId(2),
+        scheduling: gpus(1).vram(15).0.into(),
+        step: NextStep::Start,
+    });
     assert_eq!(harness.scheduler.pass(harness.now), []);
-    assert_eq!(harness.scheduler.vacancy(&NodeName("a".into())).unwrap().memory, Size(14 * G));
+    assert_eq!(harness.scheduler.free_capacity(&NodeName("a".into())).unwrap().memory, Size(14 * G));
 
     let filled = with_cards(node("a", 1, 8), |cards| {
         cards[0].memory_total = None;
@@ -122,7 +126,7 @@ fn a_reason_names_what_is_really_short() {
             "driver: needs 1 GPU, but it hangs; a job with --gpus 0 would run",
         ),
         (
-            Node { trouble: Some("disk full".into()), ..node("a", 1, 8) },
+            Node { problem: Some("disk full".into()), ..node("a", 1, 8) },
             gpus(1),
             "node: a can start nothing: disk full",
         ),
@@ -147,12 +151,18 @@ fn a_job_prepares_where_there_is_room_and_is_recalled_if_it_is_ready_in_the_wron
         queued.step = step;
         scheduler.insert(&queued);
         assert_eq!(scheduler.pass(harness.now), [expected]);
-        assert!(scheduler.vacancy(&name("b")).unwrap().cards[0].0);
+        assert!(scheduler.free_capacity(&name("b")).unwrap().cards[0].0);
     }
 
     // Another job has just come to prepare there, and is given a minute to take the card.
-    let (terms, status) = (gpus(1).0.into(), PreparationStatus::Working);
-    harness.nodes[1].preparing.push(PreparingJob { job: JobId(9), sweep: None, terms, since: harness.now, status });
+    let (scheduling, status) = (gpus(1).0.into(), PreparationStatus::Working);
+    harness.nodes[1].preparing.push(PreparingJob {
+        job: JobId(9),
+        sweep: None,
+        scheduling,
+        since: harness.now,
+        status,
+    });
     harness.scheduler.insert(&queued);
     harness.pass();
     assert_eq!(harness.scheduler.pass(harness.scheduler.next_pass().unwrap()), [Decision::Recall(queued.job)]);

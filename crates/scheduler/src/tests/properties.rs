@@ -127,10 +127,10 @@ impl Harness {
         }
     }
 
-    fn can_ever_run(&self, Request(terms): Request) -> bool {
+    fn can_ever_run(&self, Request(scheduling): Request) -> bool {
         let mut empty = Self::new(self.nodes.iter().map(|state| Node::clone(&state.node)));
         empty.scheduler.set_gpus_per_user(self.scheduler.gpus_per_user);
-        !empty.submit(Request(terms)).is_empty()
+        !empty.submit(Request(scheduling)).is_empty()
     }
 }
 
@@ -152,7 +152,7 @@ proptest! {
             harness.finish(job);
         }
         for queued in harness.waiting.values() {
-            prop_assert!(!harness.can_ever_run(Request(Terms::clone(&queued.terms))), "{}", harness.why(queued.job.0));
+            prop_assert!(!harness.can_ever_run(Request(SchedulingSpec::clone(&queued.scheduling))), "{}", harness.why(queued.job.0));
         }
     }
 
@@ -167,7 +167,7 @@ proptest! {
         let mut harness = Harness::new(nodes);
         harness.scheduler.set_gpus_per_user(limit);
         let endless = harness.submit(endless.by("max").with(|it| it.span = None));
-        let fits = |harness: &Harness, request: &Request| harness.scheduler.would_start(&QueuedJob { job: JobId(2), terms: request.0.clone().into(), step: NextStep::Start }, harness.now);
+        let fits = |harness: &Harness, request: &Request| harness.scheduler.would_start(&QueuedJob { job: JobId(2), scheduling: request.0.clone().into(), step: NextStep::Start }, harness.now);
         stream.retain(|request| fits(&harness, request));
         prop_assume!(!endless.is_empty() && fits(&harness, &large));
         let mut stream = stream.into_iter().cycle();

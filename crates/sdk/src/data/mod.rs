@@ -55,8 +55,8 @@ impl Connection {
         }
         check_entry_count(scan.entries())?;
         let upload = Upload::hash(self, &path, scan)?;
-        let bytes_sent = upload.send(self, &upload.parcel.digests()).await?;
-        Ok(StoredTree { source: path.to_string_lossy().into_owned(), tree: upload.parcel.tree, bytes_sent })
+        let bytes_sent = upload.send(self, &upload.hashed_tree.digests()).await?;
+        Ok(StoredTree { source: path.to_string_lossy().into_owned(), tree: upload.hashed_tree.tree, bytes_sent })
     }
 }
 

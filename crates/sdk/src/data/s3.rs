@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path as Key;
 use object_store::{ClientOptions, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
-use trainyard_content::{Entry, Listings, Parcel, disk, hash_file, in_parallel};
+use trainyard_content::{Entry, HashedTree, Listings, disk, hash_file, in_parallel};
 use trainyard_model::content::MAX_ENTRIES;
 
 use super::StoredTree;
@@ -79,9 +79,9 @@ pub(super) async fn store(connection: &Connection, location: &str) -> Result<Sto
             entries.push((name, Entry::File { sha256, size: object.size, executable: false }));
             files.insert(sha256, (path, object.size));
         }
-        bytes_sent += upload(connection, Parcel::of_files(files)).await?;
+        bytes_sent += upload(connection, HashedTree::of_files(files)).await?;
     }
-    let listings = Parcel::new(Listings::of(entries)?, HashMap::new());
+    let listings = HashedTree::new(Listings::of(entries)?, HashMap::new());
     let tree = listings.tree;
     bytes_sent += upload(connection, listings).await?;
     Ok(StoredTree { source: format!("s3://{location}"), tree, bytes_sent })
@@ -216,7 +216,7 @@ async fn download(s3: &impl ObjectStore, object: &ObjectMeta, to: &Path, transfe
 }
 
 /// Reports no progress, since the download's is shown.
-async fn upload(connection: &Connection, parcel: Parcel) -> Result<u64> {
-    let digests = parcel.digests();
-    send_missing(connection, &parcel.into(), &digests, |_| Arc::new(Silent)).await
+async fn upload(connection: &Connection, hashed_tree: HashedTree) -> Result<u64> {
+    let digests = hashed_tree.digests();
+    send_missing(connection, &hashed_tree.into(), &digests, |_| Arc::new(Silent)).await
 }

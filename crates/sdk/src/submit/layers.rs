@@ -50,7 +50,8 @@ pub(super) async fn merge(connection: &Connection, request: JobRequest) -> Resul
             return Ok((for_servers_recipe(connection, layers.explicit, name, &sources).await?, None));
         }
         let library = home.recipes();
-        let recipe = library.find(name).ok_or_else(|| Error::Usage(library.lacks(name)))?.map_err(Error::Usage)?;
+        let recipe =
+            library.find(name).ok_or_else(|| Error::Usage(library.unknown_name_error(name)))?.map_err(Error::Usage)?;
         make_paths_absolute(draft, recipe.file.declared(), true, environment)?;
         recipe.apply(&mut layers, sources.recipe_preset.as_deref(), &checkouts, &mut errors);
     }
@@ -63,7 +64,7 @@ pub(super) async fn merge(connection: &Connection, request: JobRequest) -> Resul
     let names_gpus = layers.explicit.gpus.is_some();
     let mut submission = origin::attach(connection, layers)?;
     submission.provenance.recipe.clone_from(&sources.recipe);
-    let spec = submission.draft.clone().settle(&mut errors);
+    let spec = submission.draft.clone().resolve_with(&mut errors);
     check_on_this_host(connection, &submission, &spec, &sources, &mut errors).await?;
     if !errors.0.is_empty() || sources.has_file_errors() {
         return Err(sources.refusal(errors));

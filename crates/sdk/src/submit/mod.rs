@@ -104,9 +104,9 @@ impl Connection {
             for upload in &prepared.uploads {
                 // The server checks the whole tree anyway, and most often has all that has not changed.
                 if !is_first_try {
-                    upload.send(self, &upload.parcel.digests()).await?;
-                } else if upload.parcel.has_new_files() {
-                    upload.send(self, &upload.parcel.new_digests()).await?;
+                    upload.send(self, &upload.hashed_tree.digests()).await?;
+                } else if upload.hashed_tree.has_new_files() {
+                    upload.send(self, &upload.hashed_tree.new_digests()).await?;
                 }
             }
             self.call(async |client| request(client, &prepared.submission, prepared.key).await).await

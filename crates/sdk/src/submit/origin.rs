@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use trainyard_model::Site;
+use trainyard_model::SubmitHost;
 use trainyard_model::api::Submission;
 use trainyard_model::spec::environment::{JOB_ID, VISIBLE_DEVICES, is_inherited};
 use trainyard_model::spec::{Draft, Layers, Origin, Spec, Table};
@@ -21,7 +21,7 @@ pub(super) fn attach(connection: &Connection, layers: Layers) -> Result<Submissi
         env: if is_clean || merged.image.is_some() { Table::new() } else { inherited_variables(connection) },
         umask: trainyard_platform::umask(),
         limits: trainyard_platform::limits_to_carry(),
-        site: Some(site(&connection.home, trainyard_platform::CAN_BE_NODE)),
+        submit_host: Some(submit_host(&connection.home, trainyard_platform::CAN_BE_NODE)),
     };
     if environment.is_set(VISIBLE_DEVICES) && !environment.is_set(JOB_ID) {
         let text = "CUDA_VISIBLE_DEVICES does not carry over: the job gets as many free cards as --gpus says";
@@ -49,11 +49,11 @@ pub(super) fn attach(connection: &Connection, layers: Layers) -> Result<Submissi
 
 /// Says where the job's paths and variables mean something. The server gives a job its origin only on a node at that
 /// site, so a Mac's site must match no node, even one of the same name or with the same files.
-fn site(home: &Home, can_be_node: bool) -> Site {
+fn submit_host(home: &Home, can_be_node: bool) -> SubmitHost {
     if can_be_node {
-        Site { host: home.node.0.clone(), filesystem: home.config.filesystem.clone() }
+        SubmitHost { host: home.node.0.clone(), filesystem: home.config.filesystem.clone() }
     } else {
-        Site { host: format!("macos:{}", home.node), filesystem: None }
+        SubmitHost { host: format!("macos:{}", home.node), filesystem: None }
     }
 }
 
@@ -128,12 +128,12 @@ mod tests {
         std::fs::write(folder.path().join("config.toml"), "[node]\nname = 'gpu1'\nfilesystem = 'nfs'").unwrap();
         let environment = Environment::of_process().with_variables([("TRAINYARD_HOME", folder.path())]);
         let home = Home::find(environment, None).unwrap();
-        assert_eq!(site(&home, true), Site { host: "gpu1".into(), filesystem: Some("nfs".into()) });
+        assert_eq!(submit_host(&home, true), SubmitHost { host: "gpu1".into(), filesystem: Some("nfs".into()) });
 
-        let mac = site(&home, false);
+        let mac = submit_host(&home, false);
         assert!(mac.host.parse::<NodeName>().is_err() && mac.filesystem.is_none(), "{mac:?}");
         let mut errors = FieldErrors::default();
-        Origin { site: Some(mac), ..Origin::default() }.check(&mut errors);
+        Origin { submit_host: Some(mac), ..Origin::default() }.check(&mut errors);
         assert!(errors.0.is_empty(), "a server would refuse it: {errors}");
     }
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use trainyard_model::api::Submission;
 use trainyard_model::content::{MAX_RECORD, MAX_RECORD_FILES};
-use trainyard_model::spec::{Record, Spec};
+use trainyard_model::spec::{CodeRecord, Spec};
 use trainyard_project::provenance::GitStatus;
-use trainyard_project::record::{Found, find_code};
+use trainyard_project::record::{FoundCode, find_code};
 use trainyard_project::setting::job_environment;
 use trainyard_project::tools::{git_status, work_tree};
 
@@ -56,10 +56,10 @@ pub(super) fn record_code(
 fn hash(
     connection: &Connection,
     submission: &mut Submission,
-    found: Found,
+    found: FoundCode,
     cache_name: &Path,
 ) -> io::Result<Option<Upload>> {
-    let Found { scan, is_partial, at } = found;
+    let FoundCode { scan, is_partial, at } = found;
     if scan.entries() == 0 {
         return Ok(None);
     }
@@ -69,6 +69,6 @@ fn hash(
             "only {MAX_RECORD_FILES} files or {MAX_RECORD} of its code are recorded; it runs the rest as that is then"
         ));
     }
-    submission.provenance.record = Some(Record { tree: upload.parcel.tree, at });
+    submission.provenance.record = Some(CodeRecord { tree: upload.hashed_tree.tree, at });
     Ok(Some(upload))
 }

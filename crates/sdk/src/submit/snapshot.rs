@@ -60,7 +60,7 @@ pub(super) fn freeze(connection: &Connection, submission: &mut Submission, spec:
     let upload = Upload::hash(connection, &root, scan)?;
     submission.draft.cwd = Some(utf8(&cwd)?);
     submission.draft.link = Some(links.iter().map(|link| utf8(link)).collect::<Result<_>>()?);
-    submission.provenance.snapshot = Some(Snapshot { root: utf8(&root)?, tree: upload.parcel.tree, leads_out });
+    submission.provenance.snapshot = Some(Snapshot { root: utf8(&root)?, tree: upload.hashed_tree.tree, leads_out });
     submission.provenance.git = git;
     Ok(upload)
 }

@@ -13,7 +13,7 @@ use trainyard_model::access::{Caller, Role, Token};
 use trainyard_model::api::TokenInfo;
 use trainyard_pages::session;
 
-use super::connections::Connection;
+use super::connections::TrackedConnection;
 use super::input::{Authenticated, WithServices};
 use crate::own_user::{OWN_USER, user_name};
 use crate::{Error, Server, blocking};
@@ -50,7 +50,7 @@ impl Audience {
 /// Gives the request its [`Caller`], from the peer credentials of the local socket or else from a token.
 pub(super) async fn authenticate(
     State(services): WithServices,
-    Extension(connection): Extension<Arc<Connection>>,
+    Extension(connection): Extension<Arc<TrackedConnection>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Error> {
@@ -106,7 +106,7 @@ fn presented_token<'a>(method: &Method, headers: &'a HeaderMap) -> Result<&'a st
     }
     match session::find(headers) {
         Some(token) if session::is_safe(method, headers) => Ok(token),
-        Some(_) => Err(Error::Forbidden(session::IS_FOREIGN.to_owned())),
+        Some(_) => Err(Error::Forbidden(session::CROSS_SITE_ERROR.to_owned())),
         None => Err(Error::Unauthorized(
             "this needs a token: set TRAINYARD_TOKEN, or send it as `Authorization: Bearer TOKEN`".to_owned(),
         )),

@@ -12,7 +12,7 @@ use tokio_util::io::StreamReader;
 use trainyard_formats::upload::{Lengths, Piece, UploadQuery};
 use trainyard_model::access::Caller;
 use trainyard_model::api::{VERSION, header};
-use trainyard_model::errand::ErrandId;
+use trainyard_model::node_task::NodeTaskId;
 use trainyard_model::sync::{Envelope, Orders, PROTOCOL};
 use trainyard_model::{AttemptId, NodeName};
 
@@ -75,7 +75,7 @@ pub(super) async fn upload(
 
 /// Passes the result of a node's task on to the client that waits for it. The agent is answered when that client has
 /// read all that it wants.
-pub(super) async fn deliver(
+pub(super) async fn deliver_task_result(
     State(services): WithServices,
     AgentNode(node): AgentNode,
     Id(id): Id<u64>,
@@ -86,7 +86,7 @@ pub(super) async fn deliver(
         let _held_by_the_stream = &in_use;
         io::Error::other(error)
     });
-    if !services.server.deliver(&node, ErrandId(id), Box::new(StreamReader::new(bytes))) {
+    if !services.server.deliver_task_result(&node, NodeTaskId(id), Box::new(StreamReader::new(bytes))) {
         return Err(Error::NotFound(format!("nobody waits for errand {id} from this node")));
     }
     // Nothing is ever sent, so this ends with an error when the stream is dropped.

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use trainyard_model::access::{Caller, Role, Token};
 
 use crate::Error;
-use crate::engine::Tokens;
+use crate::engine::ValidTokens;
 
 const MAX_CONNECTIONS: usize = 4096;
 
@@ -40,7 +40,7 @@ struct QuotaKey {
     name: String,
 }
 
-pub(super) struct Connection {
+pub(super) struct TrackedConnection {
     /// The user at the other end of the local socket. A TCP connection has none.
     pub(super) peer: Option<Uid>,
     pub(super) close: CancellationToken,
@@ -57,7 +57,7 @@ impl Connections {
     }
 
     /// Returns `None` if every place is held by a known caller.
-    pub(super) fn admit(self: &Arc<Self>, peer: Option<Uid>) -> Option<Arc<Connection>> {
+    pub(super) fn admit(self: &Arc<Self>, peer: Option<Uid>) -> Option<Arc<TrackedConnection>> {
         let mut table = self.table();
         if table.unclaimed.len() + table.claimed.len() >= self.limit {
             let (_, oldest_unclaimed) = table.unclaimed.pop_first()?;
@@ -67,11 +67,11 @@ impl Connections {
         let serial = table.last_serial;
         let close = CancellationToken::new();
         table.unclaimed.insert(serial, close.clone());
-        Some(Arc::new(Connection { peer, close, serial, all: Arc::clone(self) }))
+        Some(Arc::new(TrackedConnection { peer, close, serial, all: Arc::clone(self) }))
     }
 
     /// This ends the requests that are being held or streamed, too.
-    pub(super) fn close_revoked(&self, valid: &Tokens) {
+    pub(super) fn close_revoked(&self, valid: &ValidTokens) {
         for claim in self.table().claimed.values() {
             if claim.token.is_some_and(|token| valid.find(token).is_none()) {
                 claim.close.cancel();
@@ -84,7 +84,7 @@ impl Connections {
     }
 }
 
-impl Connection {
+impl TrackedConnection {
     /// Counts the connection against the caller's quota. This is done at each request, since a proxy may send
     /// those of several callers down one connection.
     pub(super) fn claim(&self, caller: &Caller, token: Option<Token>) -> Result<(), Error> {
@@ -103,7 +103,7 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
+impl Drop for TrackedConnection {
     fn drop(&mut self) {
         self.all.table().remove(self.serial);
     }

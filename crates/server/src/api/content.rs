@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 use trainyard_content::Store;
 use trainyard_model::api::Page;
-use trainyard_model::content::{DataRef, DataSet, Digests, MAX_DIGESTS, Want};
+use trainyard_model::content::{DataRef, DataSet, Digests, MAX_DIGESTS, MissingObjects};
 
 use super::input::{Authenticated, Body, Id, WithServices};
 use super::keep_alive::slow_json;
@@ -69,9 +69,9 @@ pub(super) async fn send(
     body: Body,
 ) -> Result<Response, Error> {
     let content = JobContent::open(&services, id, &caller).await?;
-    let want: Want = body.parse()?;
-    let digests = want.digests.clone();
-    let store = content.store_with(&services, want, &caller).await?;
+    let missing: MissingObjects = body.parse()?;
+    let digests = missing.digests.clone();
+    let store = content.store_with(&services, missing, &caller).await?;
 
     let (writer, reader) = tokio::io::duplex(PACK_BUFFER_BYTES);
     let mut pack = BufWriter::with_capacity(PACK_BUFFER_BYTES, SyncIoBridge::new(writer));

@@ -17,7 +17,7 @@ use tokio::sync::broadcast;
 use tokio::time::{Instant, sleep, sleep_until};
 use trainyard_model::JobId;
 use trainyard_model::api::{EventsQuery, header};
-use trainyard_model::event::{Advance, Burst};
+use trainyard_model::event::{EventRun, ProgressUpdate};
 use trainyard_model::spec::FieldErrors;
 
 use super::input::{Authenticated, Query, WithServices};
@@ -79,8 +79,8 @@ struct Follower {
     user: Option<String>,
     /// The last event that has been sent or passed over.
     position: u64,
-    unsent: VecDeque<Burst>,
-    progress: Option<broadcast::Receiver<(String, Advance)>>,
+    unsent: VecDeque<EventRun>,
+    progress: Option<broadcast::Receiver<(String, ProgressUpdate)>>,
 }
 
 impl Follower {
@@ -112,20 +112,20 @@ impl Follower {
     }
 
     /// Writes `first`, and all progress that has come since.
-    fn write_progress(&mut self, first: Option<(String, Advance)>, chunk: &mut String) {
+    fn write_progress(&mut self, first: Option<(String, ProgressUpdate)>, chunk: &mut String) {
         let later = std::iter::from_fn(|| self.progress.as_mut()?.try_recv().ok());
         let updates: Vec<_> = first.into_iter().chain(later).collect();
-        for (owner, advance) in updates {
-            if self.wants(advance.job, &owner) {
-                *chunk += &data_message(None, "progress", &advance);
+        for (owner, update) in updates {
+            if self.wants(update.job, &owner) {
+                *chunk += &data_message(None, "progress", &update);
             }
         }
     }
 
     fn write_events(&mut self, chunk: &mut String) {
         for _ in 0..EVENTS_PER_CHUNK {
-            let Some(burst) = self.unsent.pop_front() else { return };
-            let event = &burst.first;
+            let Some(event_run) = self.unsent.pop_front() else { return };
+            let event = &event_run.first;
             if event.id > self.position + 1 {
                 *chunk += &reset_message(event.id - 1);
             }
@@ -133,7 +133,7 @@ impl Follower {
                 *chunk += &data_message(Some(event.id), "job", event);
             }
             self.position = event.id;
-            if let Some(rest) = burst.after(event.id) {
+            if let Some(rest) = event_run.after(event.id) {
                 self.unsent.push_front(rest);
             }
         }

@@ -15,9 +15,9 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use trainyard_tls::Identity;
+use trainyard_tls::ServerCertificate;
 
-use super::connections::{Connection, Connections};
+use super::connections::{Connections, TrackedConnection};
 use super::errors;
 
 /// The limit on a request's line and headers together.
@@ -44,7 +44,7 @@ pub struct Listeners {
 pub struct Tcp {
     pub listener: TcpListener,
     /// A listener on loopback has no TLS.
-    pub tls: Option<Identity>,
+    pub tls: Option<ServerCertificate>,
 }
 
 pub(super) async fn local(listener: UnixListener, router: Router, connections: &Arc<Connections>) -> Infallible {
@@ -96,7 +96,7 @@ async fn accept_with_retry<T>(accept: impl AsyncFn() -> std::io::Result<T>) -> T
 }
 
 /// Runs `exchange` until it ends or is cut off. Either way, nothing is left to do.
-fn spawn(connection: Option<Arc<Connection>>, exchange: impl Future<Output = ()> + Send + 'static) {
+fn spawn(connection: Option<Arc<TrackedConnection>>, exchange: impl Future<Output = ()> + Send + 'static) {
     tokio::spawn(async move {
         match connection {
             Some(connection) => drop(connection.close.run_until_cancelled(exchange).await),
@@ -105,7 +105,12 @@ fn spawn(connection: Option<Arc<Connection>>, exchange: impl Future<Output = ()>
     });
 }
 
-async fn serve_tls(stream: TcpStream, acceptor: TlsAcceptor, router: Router, connection: Option<Arc<Connection>>) {
+async fn serve_tls(
+    stream: TcpStream,
+    acceptor: TlsAcceptor,
+    router: Router,
+    connection: Option<Arc<TrackedConnection>>,
+) {
     let mut first = [TLS_HANDSHAKE_BYTE];
     if timeout(CLIENT_IDLE_TIMEOUT, stream.peek(&mut first)).await.is_err() {
         return;
@@ -119,7 +124,11 @@ async fn serve_tls(stream: TcpStream, acceptor: TlsAcceptor, router: Router, con
     }
 }
 
-async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, connection: Option<Arc<Connection>>) {
+async fn serve_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    connection: Option<Arc<TrackedConnection>>,
+) {
     let Some(connection) = connection else {
         return refuse(
             stream,

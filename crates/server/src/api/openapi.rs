@@ -5,7 +5,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 use trainyard_model::api::{ErrorBody, VERSION};
-use trainyard_model::event::{Advance, Event};
+use trainyard_model::event::{Event, ProgressUpdate};
 
 use super::access::Audience;
 
@@ -67,7 +67,7 @@ pub(super) fn document(routes: impl Iterator<Item = RouteDoc>) -> Value {
     }
     // No route refers to the types of the event stream, and asking for them adds them to the named schemas.
     answers.subschema_for::<Event>();
-    answers.subschema_for::<Advance>();
+    answers.subschema_for::<ProgressUpdate>();
     json!({
         "openapi": "3.1.0",
         "info": { "title": "trainyard", "version": VERSION },

@@ -17,7 +17,7 @@ use trainyard_model::api::{
     TokenRequest, Why,
 };
 use trainyard_model::artifact::Artifact;
-use trainyard_model::content::{DataSet, Digests, NewDataSet, Want};
+use trainyard_model::content::{DataSet, Digests, MissingObjects, NewDataSet};
 use trainyard_model::manifest::{Manifest, Verification};
 use trainyard_model::metrics::{Sample, Series};
 use trainyard_model::prune::{PruneRequest, Pruned};
@@ -182,7 +182,7 @@ fn content_routes() -> Vec<Route> {
             BodyFormat::Nothing,
             "Store a pack of objects",
         ),
-        (Route::post("/v1/jobs/{id}/content", Callers, content::send).takes::<Want>()).answers(
+        (Route::post("/v1/jobs/{id}/content", Callers, content::send).takes::<MissingObjects>()).answers(
             200,
             BodyFormat::Bytes(BYTES),
             "Get a pack of objects from a job's snapshot or data",
@@ -245,10 +245,7 @@ fn server_routes() -> Vec<Route> {
             .gives::<Value>("Report a node, and get its orders"),
         (Route::post("/v1/agent/attempts/{id}", Agents, agents::upload).takes_as(BodyFormat::Bytes(BYTES)))
             .gives::<Value>("Upload an attempt's log"),
-        (Route::post("/v1/agent/errands/{id}", Agents, agents::deliver).takes_as(BodyFormat::Bytes(BYTES))).answers(
-            204,
-            BodyFormat::Nothing,
-            "Deliver a file to a waiting client",
-        ),
+        (Route::post("/v1/agent/errands/{id}", Agents, agents::deliver_task_result).takes_as(BodyFormat::Bytes(BYTES)))
+            .answers(204, BodyFormat::Nothing, "Deliver a file to a waiting client"),
     ]
 }

@@ -8,7 +8,7 @@ use axum::{Extension, Json};
 use trainyard_model::TokenName;
 use trainyard_model::api::{NewToken, Page, TokenInfo};
 
-use super::connections::Connection;
+use super::connections::TrackedConnection;
 use super::input::{Authenticated, Body, Id, WithServices};
 use crate::Error;
 use crate::service::tokens;
@@ -28,7 +28,7 @@ pub(super) async fn create(
 pub(super) async fn revoke(
     State(services): WithServices,
     Extension(caller): Authenticated,
-    Extension(connection): Extension<Arc<Connection>>,
+    Extension(connection): Extension<Arc<TrackedConnection>>,
     Id(name): Id<TokenName>,
 ) -> Result<StatusCode, Error> {
     // The connection is parted from its token, so that an admin who revokes their own hears that it worked.

@@ -3,7 +3,7 @@
 mod ranking;
 mod settings;
 
-pub(crate) use ranking::{ComparedJob, Ranking, Row};
+pub(crate) use ranking::{ComparisonInput, Ranking, Row};
 pub(crate) use settings::{Settings, options};
 
 /// The most jobs in one comparison.

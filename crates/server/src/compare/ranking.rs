@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use trainyard_model::api::{CompareRequest, Comparison, Contender, Score};
+use trainyard_model::api::{CompareRequest, ComparedJob, Comparison, Score};
 use trainyard_model::job::StateName;
 use trainyard_model::metrics::{MAX_NAMES, Number, Series};
 use trainyard_model::redact::Redacted;
@@ -41,7 +41,7 @@ const MAX_SORT_KEY: usize = 1000;
 const COPIES_OF_A_NAME: usize = 4;
 
 /// What a comparison needs of a job, besides its settings and metrics.
-pub(crate) struct ComparedJob {
+pub(crate) struct ComparisonInput {
     pub(crate) id: JobId,
     /// The first job of its submit.
     pub(crate) submit: JobId,
@@ -51,19 +51,19 @@ pub(crate) struct ComparedJob {
 }
 
 pub(crate) struct Row {
-    pub(crate) job: ComparedJob,
+    pub(crate) job: ComparisonInput,
     /// Each score with the index of its metric in `Ranking::metrics`.
     scores: Vec<(usize, Score)>,
     /// The job's value of the parameter that the request sorts by.
     sort_key: Option<String>,
 }
 
-struct Metric {
+struct RankingMetric {
     name: String,
     is_lower_better: bool,
 }
 
-impl Metric {
+impl RankingMetric {
     /// A lower rank is better. A run that has diverged or has no value ranks last.
     fn rank(&self, score: Score) -> f64 {
         match score.best.filter(|_| score.last.0.is_finite()) {
@@ -77,7 +77,7 @@ impl Metric {
 pub(crate) struct Ranking {
     request: CompareRequest,
     differences: Differences,
-    metrics: Vec<Metric>,
+    metrics: Vec<RankingMetric>,
     /// The index of each name in `metrics`.
     indices: BTreeMap<String, usize>,
     rows: Vec<Row>,
@@ -102,7 +102,7 @@ impl Ranking {
     }
 
     /// Jobs must be added in the order of their ids.
-    pub(crate) fn add(&mut self, job: ComparedJob, settings: &Settings, series: Vec<Series>) {
+    pub(crate) fn add(&mut self, job: ComparisonInput, settings: &Settings, series: Vec<Series>) {
         let settings = settings.of_job(job.id, job.gpus);
         self.differences.add(&settings);
         let mut sort_key = self.request.sort.as_ref().and_then(|name| settings.get(name)).cloned();
@@ -123,7 +123,8 @@ impl Ranking {
     fn index_of(&mut self, name: String) -> usize {
         *self.indices.entry(name).or_insert_with_key(|name| {
             self.memory += COPIES_OF_A_NAME * memory_of(name);
-            self.metrics.push(Metric { name: name.clone(), is_lower_better: is_lower_better(&self.request, name) });
+            self.metrics
+                .push(RankingMetric { name: name.clone(), is_lower_better: is_lower_better(&self.request, name) });
             self.metrics.len() - 1
         })
     }
@@ -196,10 +197,10 @@ impl Ranking {
         settings.keep_only(&self.differences.names);
     }
 
-    pub(crate) fn contender(&self, Row { job, scores, .. }: Row, settings: &Settings) -> Contender {
+    pub(crate) fn compared_job(&self, Row { job, scores, .. }: Row, settings: &Settings) -> ComparedJob {
         let settings = settings.of_job(job.id, job.gpus);
         let differing = settings.iter().filter(|(name, _)| self.differences.names.contains(*name));
-        Contender {
+        ComparedJob {
             id: job.id,
             name: job.name,
             state: job.state,

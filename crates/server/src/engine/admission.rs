@@ -6,7 +6,9 @@ use trainyard_model::job::Job;
 use trainyard_model::node::{Gpus, Node};
 use trainyard_model::redact::{Inherited, Redactor};
 use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Provenance, Spec};
-use trainyard_model::{Amounts, Backend, JobId, Selector, Site, WaitReason, Warning, WarningKind, count, some_of};
+use trainyard_model::{
+    Amounts, Backend, JobId, Selector, SubmitHost, WaitReason, Warning, WarningKind, count, some_of,
+};
 
 use super::nodes::LiveNode;
 use super::{EngineView, data_sets};
@@ -29,7 +31,7 @@ pub(super) struct Admitted {
     pub(super) spec: Spec,
     pub(super) origin: Option<Origin>,
     /// The host whose files the job needs, if it cannot run anywhere.
-    pub(super) site: Option<Site>,
+    pub(super) submit_host: Option<SubmitHost>,
     pub(super) warnings: Vec<Warning>,
 }
 
@@ -45,7 +47,7 @@ pub(crate) fn dry_run(view: EngineView<'_>, submission: Submission) -> Result<Dr
 pub(super) fn admit(view: EngineView<'_>, submission: Submission) -> Result<Admitted, Error> {
     let Submission { by, draft, mut origin, provenance, mut errors, .. } = submission;
     let asks_for_gpu = draft.gpus.is_some() || draft.vram.is_some();
-    let spec = draft.settle(&mut errors);
+    let spec = draft.resolve_with(&mut errors);
     let mut spec = errors.or(spec)?.with_provenance(provenance)?;
     let mut warnings = Vec::from_iter(spec.unused_params());
     if !asks_for_gpu && let Some(machine) = view.nodes.only_machine().filter(|machine| has_no_gpu(machine)) {
@@ -70,14 +72,15 @@ pub(super) fn admit(view: EngineView<'_>, submission: Submission) -> Result<Admi
 
     // Whoever is on the local socket is on this host, whatever they call it.
     if let (Some(origin), Some(own), None) = (&mut origin, view.nodes.own_name(), &by.token) {
-        origin.site = Some(Site { host: own.0.clone(), filesystem: None });
+        origin.submit_host = Some(SubmitHost { host: own.0.clone(), filesystem: None });
     }
-    let submitted_from = origin.as_ref().and_then(|origin| origin.site.as_ref());
-    let site = submitted_from.and_then(|site| required_site(view, &spec, site, &mut warnings));
-    if site.is_none() {
+    let submitted_from = origin.as_ref().and_then(|origin| origin.submit_host.as_ref());
+    let submit_host =
+        submitted_from.and_then(|submit_host| required_submit_host(view, &spec, submit_host, &mut warnings));
+    if submit_host.is_none() {
         warnings.extend(check_outside_paths(&spec)?);
     }
-    Ok(Admitted { spec, origin, site, warnings })
+    Ok(Admitted { spec, origin, submit_host, warnings })
 }
 
 pub(super) fn check_max_running(spec: &Spec) -> Result<(), FieldErrors> {
@@ -206,32 +209,38 @@ fn missing_as_invalid(field: &str, error: Error) -> Error {
     }
 }
 
-/// Returns `site`, where the job was submitted, if it has to run on a node with that host's files.
+/// Returns `submit_host`, where the job was submitted, if it has to run on a node with that host's files.
 ///
 /// A frozen job or a container runs anywhere. If it names paths of its site, it keeps to the nodes that have those,
 /// provided that there are any.
-fn required_site(view: EngineView<'_>, spec: &Spec, site: &Site, warnings: &mut Vec<Warning>) -> Option<Site> {
+fn required_submit_host(
+    view: EngineView<'_>,
+    spec: &Spec,
+    submit_host: &SubmitHost,
+    warnings: &mut Vec<Warning>,
+) -> Option<SubmitHost> {
     if !spec.is_frozen() && spec.image.is_none() {
-        return (!spec.clean_env).then(|| site.clone());
+        return (!spec.clean_env).then(|| submit_host.clone());
     }
     let runs_in_folder = !spec.is_frozen() && !spec.clean_env;
     let has_local_repo = spec.repo.as_ref().is_some_and(|repo| repo.starts_with('/'));
-    let names_paths = runs_in_folder || spec.needs_its_site() || has_local_repo;
+    let names_paths = runs_in_folder || spec.needs_submit_host() || has_local_repo;
     let has_node_with_files = view.nodes.listed().map(LiveNode::offer).any(|node| {
         let is_allowed = spec.node.as_ref().is_none_or(|name| *name == node.name);
-        is_allowed && spec.require.is_subset(&node.settings.labels) && view.nodes.has_files_of(node, site)
+        is_allowed && spec.require.is_subset(&node.settings.labels) && view.nodes.has_files_of(node, submit_host)
     });
     if runs_in_folder && !has_node_with_files {
-        let summary = format!("no node for it has the folders of {}; --snapshot takes its code along", site.host);
+        let summary =
+            format!("no node for it has the folders of {}; --snapshot takes its code along", submit_host.host);
         warnings.push(Warning::new(WarningKind::NoFolder, summary));
     }
-    (names_paths && has_node_with_files).then(|| site.clone())
+    (names_paths && has_node_with_files).then(|| submit_host.clone())
 }
 
 /// Checks a job that will run without its user's folders. A path outside its copy of the code is an error if the job's
 /// keys name it, and a warning if only its code mentions it.
 fn check_outside_paths(spec: &Spec) -> Result<Option<Warning>, FieldErrors> {
-    let Some(outside) = spec.provenance.surroundings.as_ref().filter(|_| spec.needs_its_site()) else {
+    let Some(outside) = spec.provenance.surroundings.as_ref().filter(|_| spec.needs_submit_host()) else {
         return Ok(None);
     };
     let describe = |paths| {

@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use trainyard_model::job::AttemptPart;
 use trainyard_model::{JobId, NodeName};
 
-use crate::store::Entry;
+use crate::store::JobEntry;
 
 #[derive(Default)]
 pub(super) struct LiveJobs {
     /// The jobs that have an attempt on a node.
-    active: BTreeMap<JobId, Entry>,
+    active: BTreeMap<JobId, JobEntry>,
     by_node: BTreeMap<NodeName, BTreeSet<JobId>>,
     /// How many jobs each owner has in the state `queued`.
     queued: BTreeMap<String, usize>,
@@ -19,7 +19,7 @@ pub(super) struct LiveJobs {
 
 impl LiveJobs {
     /// A finished job leaves no trace.
-    pub(super) fn insert(&mut self, entry: Entry) {
+    pub(super) fn insert(&mut self, entry: JobEntry) {
         let job = &entry.job;
         if job.is_queued() {
             *self.queued.entry(job.owner.clone()).or_default() += 1;
@@ -31,7 +31,7 @@ impl LiveJobs {
     }
 
     /// `entry` must be as it was inserted.
-    pub(super) fn remove(&mut self, entry: &Entry) {
+    pub(super) fn remove(&mut self, entry: &JobEntry) {
         let job = &entry.job;
         if job.is_queued()
             && let Some(queued) = self.queued.get_mut(&job.owner)
@@ -47,17 +47,17 @@ impl LiveJobs {
     }
 
     /// Returns the job if it is on a node.
-    pub(super) fn get(&self, id: JobId) -> Option<&Entry> {
+    pub(super) fn get(&self, id: JobId) -> Option<&JobEntry> {
         self.active.get(&id)
     }
 
     /// Returns the jobs that are on any node, by id.
-    pub(super) fn active(&self) -> impl ExactSizeIterator<Item = &Entry> {
+    pub(super) fn active(&self) -> impl ExactSizeIterator<Item = &JobEntry> {
         self.active.values()
     }
 
     /// Returns the active attempts on `node`, each with its job.
-    pub(super) fn on_node(&self, node: &NodeName) -> impl Iterator<Item = (&Entry, &AttemptPart)> + use<'_> {
+    pub(super) fn on_node(&self, node: &NodeName) -> impl Iterator<Item = (&JobEntry, &AttemptPart)> + use<'_> {
         let entries = self.by_node.get(node).into_iter().flatten().filter_map(|id| self.active.get(id));
         entries.filter_map(|entry| Some((entry, entry.job.active_lead()?)))
     }

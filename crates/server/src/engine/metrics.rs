@@ -66,8 +66,8 @@ impl Metrics {
         if let (None, Some(start)) = (old.start(), new.start()) {
             self.uncommitted.waits.push(start.at.since(after.queued_at()).into());
         }
-        if let Some(account) = new.final_report() {
-            self.uncommitted.cache_lookups.extend(&account.cache);
+        if let Some(final_report) = new.final_report() {
+            self.uncommitted.cache_lookups.extend(&final_report.cache);
         }
     }
 

@@ -48,10 +48,10 @@ use metrics::Metrics;
 use nodes::Nodes;
 use queue::JobQueue;
 use tokens::TokenRegistry;
-pub(crate) use tokens::Tokens;
+pub(crate) use tokens::ValidTokens;
 use trainyard_model::access::Token;
 use trainyard_model::api::TokenInfo;
-use trainyard_model::event::{Advance, Burst};
+use trainyard_model::event::{EventRun, ProgressUpdate};
 use trainyard_model::{JobId, Limits, NodeName, Timestamp, TokenName};
 use trainyard_scheduler::PreparationCaps;
 pub(crate) use views::EngineView;
@@ -87,10 +87,10 @@ pub(crate) struct Changes {
     /// The nodes whose orders may differ now.
     pub(crate) nodes: BTreeSet<NodeName>,
     /// All valid tokens, if any has been created or revoked.
-    pub(crate) tokens: Option<Tokens>,
-    pub(crate) events: Vec<Burst>,
+    pub(crate) tokens: Option<ValidTokens>,
+    pub(crate) events: Vec<EventRun>,
     /// The new progress of running jobs, each with the job's owner.
-    pub(crate) progress: Vec<(String, Advance)>,
+    pub(crate) progress: Vec<(String, ProgressUpdate)>,
     /// There may be a new job to report to MLflow.
     pub(crate) has_new_tracking: bool,
 }

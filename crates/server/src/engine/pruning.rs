@@ -6,16 +6,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use trainyard_model::access::{Act, Caller};
+use trainyard_model::access::{Caller, HistoryEntry};
 use trainyard_model::content::Digest;
 use trainyard_model::job::{Job, StateName};
-use trainyard_model::prune::{Litter, Part, PruneRequest, Retention};
+use trainyard_model::prune::{Part, PendingDeletion, PruneRequest, Retention};
 use trainyard_model::spec::FieldErrors;
 use trainyard_model::{JobId, NodeName, Timestamp, Warning, WarningKind, count, without_overlaps};
 
 use super::EngineView;
 use crate::Error;
-use crate::store::{Entry, Need, Store};
+use crate::store::{JobDependency, JobEntry, Store};
 
 /// Who prunes, and whose jobs.
 #[derive(Clone)]
@@ -52,14 +52,14 @@ pub(crate) fn prune(
     store: &mut Store,
     mut ids: BTreeSet<JobId>,
     only: &[Part],
-    act: &Act,
+    act: &HistoryEntry,
 ) -> Result<Vec<JobId>, Error> {
     // A job that needs one of these may have been submitted since the plan.
     keep_needed_jobs(store, &mut ids, only)?;
     for &id in &ids {
         let Some(mut entry) = store.entry(id)? else { continue };
         for deletion in deletions_of(store, &entry.job, only)? {
-            store.insert_litter(&deletion)?;
+            store.insert_pending_deletion(&deletion)?;
         }
         if only.is_empty() {
             store.delete(&entry.job)?;
@@ -72,7 +72,7 @@ pub(crate) fn prune(
 }
 
 /// Returns the deletions that [`prune`] would record, for a dry run.
-pub(crate) fn preview_deletions(store: &Store, ids: &[JobId], only: &[Part]) -> Result<Vec<Litter>, Error> {
+pub(crate) fn preview_deletions(store: &Store, ids: &[JobId], only: &[Part]) -> Result<Vec<PendingDeletion>, Error> {
     let mut deletions = Vec::new();
     for &id in ids {
         if let Some(entry) = store.entry(id)? {
@@ -157,7 +157,7 @@ fn check_single_jobs(view: EngineView<'_>, request: &PruneRequest, scope: &Prune
         if id != last {
             continue;
         }
-        let Some(Entry { job, .. }) = view.store.entry(id)? else { continue };
+        let Some(JobEntry { job, .. }) = view.store.entry(id)? else { continue };
         if scope.owner.as_ref().is_some_and(|owner| *owner != job.owner) {
             return Err(Error::Forbidden(format!("job {id} belongs to {}; an admin can add --all-users", job.owner)));
         }
@@ -177,7 +177,7 @@ fn keep_needed_jobs(store: &Store, candidates: &mut BTreeSet<JobId>, only: &[Par
     let removes_outputs = only.is_empty() || only.contains(&Part::Outputs);
     let Some(&oldest) = candidates.first().filter(|_| removes_outputs) else { return Ok(None) };
     let mut kept = Vec::new();
-    for Need { by, jobs: (first, last), is_input } in store.needs(oldest)? {
+    for JobDependency { by, jobs: (first, last), is_input } in store.needs(oldest)? {
         if candidates.range(first..=last).next().is_none() {
             continue;
         }
@@ -197,7 +197,7 @@ fn keep_needed_jobs(store: &Store, candidates: &mut BTreeSet<JobId>, only: &[Par
 }
 
 /// Returns what has to be deleted of the job on each node that it has been on.
-fn deletions_of(store: &Store, job: &Job, only: &[Part]) -> Result<Vec<Litter>, Error> {
+fn deletions_of(store: &Store, job: &Job, only: &[Part]) -> Result<Vec<PendingDeletion>, Error> {
     let mut attempts_by_node = BTreeMap::<NodeName, Vec<_>>::new();
     for (node, attempt) in store.ended_attempts(job.id)? {
         attempts_by_node.entry(node).or_default().push(attempt);
@@ -206,7 +206,7 @@ fn deletions_of(store: &Store, job: &Job, only: &[Part]) -> Result<Vec<Litter>, 
     for (node, attempts) in attempts_by_node {
         let on_node = job.lead_parts().filter(|attempt| attempt.node == node);
         let output_dirs: BTreeSet<_> = on_node.map(|attempt| attempt.output_dir.clone()).collect();
-        deletions.push(Litter {
+        deletions.push(PendingDeletion {
             job: job.id,
             node,
             owner: job.owner.clone(),

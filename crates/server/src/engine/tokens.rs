@@ -13,9 +13,9 @@ use crate::store::{self, Store};
 
 /// The valid tokens, by the digest of each secret.
 #[derive(Default)]
-pub(crate) struct Tokens(HashMap<String, TokenInfo>);
+pub(crate) struct ValidTokens(HashMap<String, TokenInfo>);
 
-impl Tokens {
+impl ValidTokens {
     pub(crate) fn find(&self, token: Token) -> Option<&TokenInfo> {
         self.0.get(&digest(token))
     }
@@ -30,7 +30,7 @@ impl Tokens {
 #[derive(Default)]
 pub(super) struct TokenRegistry {
     /// The tokens as the open transaction has them, if they differ from the published ones.
-    unpublished: Option<Tokens>,
+    unpublished: Option<ValidTokens>,
 }
 
 impl TokenRegistry {
@@ -52,11 +52,11 @@ impl TokenRegistry {
     }
 
     pub(super) fn reload(&mut self, store: &Store) -> Result<(), store::Error> {
-        self.unpublished = Some(Tokens(store.tokens()?.into_iter().collect()));
+        self.unpublished = Some(ValidTokens(store.tokens()?.into_iter().collect()));
         Ok(())
     }
 
-    pub(super) fn take_changed(&mut self) -> Option<Tokens> {
+    pub(super) fn take_changed(&mut self) -> Option<ValidTokens> {
         self.unpublished.take()
     }
 }

@@ -2,20 +2,26 @@
 
 use std::sync::Arc;
 
-use trainyard_model::access::Act;
+use trainyard_model::access::HistoryEntry;
 use trainyard_model::api::Changed;
-use trainyard_model::event::Kind;
-use trainyard_model::job::{AttemptPart, Event, Job};
+use trainyard_model::event::EventKind;
+use trainyard_model::job::{AttemptPart, Job, JobEvent};
 use trainyard_model::spec::Tracker;
 use trainyard_model::{JobId, Timestamp};
 
 use super::{Engine, nodes};
 use crate::Error;
-use crate::store::Entry;
+use crate::store::JobEntry;
 
 impl Engine {
     /// Applies one event to one job. `by` goes into the job's history if the event changes anything.
-    pub(super) fn apply(&mut self, id: JobId, event: Event, by: Option<&Act>, now: Timestamp) -> Result<(), Error> {
+    pub(super) fn apply(
+        &mut self,
+        id: JobId,
+        event: JobEvent,
+        by: Option<&HistoryEntry>,
+        now: Timestamp,
+    ) -> Result<(), Error> {
         let entry = self.view(now).entry(id)?;
         let mut event = Some(event);
         self.update_jobs(vec![entry], by, now, |entry| event.take().is_some_and(|event| entry.job.apply(event, now)))?;
@@ -25,10 +31,10 @@ impl Engine {
     /// Calls `change` on each job. `change` returns whether it has changed anything.
     pub(super) fn update_jobs(
         &mut self,
-        entries: Vec<Entry>,
-        by: Option<&Act>,
+        entries: Vec<JobEntry>,
+        by: Option<&HistoryEntry>,
         now: Timestamp,
-        mut change: impl FnMut(&mut Entry) -> bool,
+        mut change: impl FnMut(&mut JobEntry) -> bool,
     ) -> Result<Vec<Changed>, Error> {
         let mut outcomes = Vec::new();
         let mut updates = Vec::new();
@@ -56,7 +62,7 @@ impl Engine {
     }
 
     /// Gives a new or changed job to the parts that keep track of jobs.
-    pub(super) fn index(&mut self, entry: Entry) {
+    pub(super) fn index(&mut self, entry: JobEntry) {
         self.changed_jobs.push(entry.job.id);
         if let Some(attempt) = entry.job.active_lead() {
             self.nodes.mark_stale(&attempt.node);
@@ -65,7 +71,7 @@ impl Engine {
         self.jobs.insert(entry);
     }
 
-    fn unindex(&mut self, entry: &Entry) {
+    fn unindex(&mut self, entry: &JobEntry) {
         if let Some(attempt) = entry.job.active_lead() {
             self.nodes.mark_stale(&attempt.node);
         }
@@ -76,9 +82,9 @@ impl Engine {
     /// Does the bookkeeping for `attempt`, which was active in `before`, if the change has ended it.
     fn record_attempt_end(
         &mut self,
-        before: &Entry,
+        before: &JobEntry,
         attempt: &AttemptPart,
-        after: &mut Entry,
+        after: &mut JobEntry,
         now: Timestamp,
     ) -> Result<(), Error> {
         // An attempt that never ran is dropped from the job's record.
@@ -95,7 +101,7 @@ impl Engine {
         let must_be_remembered = match updated {
             Some(updated) => updated.is_over(),
             // A dropped attempt may have a log of its preparation, and may still be preparing on a removed node.
-            None => before.terms.has_preparation,
+            None => before.scheduling.has_preparation,
         };
         if must_be_remembered {
             self.store.insert_ended_attempt(attempt.id, before.job.id, &attempt.node)?;
@@ -104,20 +110,20 @@ impl Engine {
         // The next attempt stays with the output folder of the last.
         if after.job.is_queued() {
             let last_node = after.job.latest_lead().map(|last| last.node.clone());
-            Arc::make_mut(&mut after.terms).needs.earlier_node = last_node;
+            Arc::make_mut(&mut after.scheduling).needs.earlier_node = last_node;
         }
         Ok(())
     }
 
-    fn record_event(&mut self, before: &Job, after: &Entry, now: Timestamp) -> Result<(), Error> {
+    fn record_event(&mut self, before: &Job, after: &JobEntry, now: Timestamp) -> Result<(), Error> {
         let job = &after.job;
-        let kind = Kind::between(before, job);
+        let kind = EventKind::between(before, job);
         tracing::debug!(from = %before.state().name(), to = %job.state().name(), event = ?kind, "the job has changed");
         self.metrics.observe(before, job);
         let Some(kind) = kind else { return Ok(()) };
         self.events.record(kind, job, 1, now);
         // A job that is cancelled before it starts gets no run in MLflow.
-        if after.terms.is_tracked && matches!(kind, Kind::Started | Kind::Failed) {
+        if after.scheduling.is_tracked && matches!(kind, EventKind::Started | EventKind::Failed) {
             let spec = self.store.shared_spec(job.batch)?;
             let url = spec.tracked_by(Tracker::Mlflow).and_then(|track| track.options.get("url"));
             self.store.open_tracking(job.id, url.map_or("", String::as_str))?;

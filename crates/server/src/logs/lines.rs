@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use regex::bytes::{Regex, RegexBuilder};
 use trainyard_model::api::{Lines, LinesQuery};
-use trainyard_trainlog::{Line, Screen};
+use trainyard_trainlog::{Screen, ScreenLine};
 
 /// The most bytes that one request reads as lines.
 const WINDOW_BYTES: u64 = 256 * 1024;
@@ -53,7 +53,7 @@ pub(crate) fn read(log: &File, query: &LinesQuery, is_final: bool) -> io::Result
 
 /// Finds the lines that may still change, such as a progress bar, in the `bytes` that were read from `start` on.
 /// Returns the offset from which the next request has to read, and the text of those lines.
-fn split_off_live(screen: &Screen, lines: &mut Vec<Line>, start: u64, bytes: &[u8]) -> (u64, Vec<String>) {
+fn split_off_live(screen: &Screen, lines: &mut Vec<ScreenLine>, start: u64, bytes: &[u8]) -> (u64, Vec<String>) {
     let after_last_break = start + bytes.iter().rposition(|&byte| is_break(byte)).map_or(0, |last| last as u64 + 1);
     let live_offsets = screen.live().filter(|line| !line.text.is_empty()).map(|line| line.offset.max(start));
     let mut end = live_offsets.min().unwrap_or(after_last_break);
@@ -130,7 +130,7 @@ fn is_break(byte: u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
-fn texts(lines: impl IntoIterator<Item = Line>) -> Vec<String> {
+fn texts(lines: impl IntoIterator<Item = ScreenLine>) -> Vec<String> {
     lines.into_iter().map(|line| line.text).collect()
 }
 

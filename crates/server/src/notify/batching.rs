@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use trainyard_model::JobId;
-use trainyard_model::event::{Burst, Event, Kind};
+use trainyard_model::event::{Event, EventKind, EventRun};
 
 use super::message::Message;
 use super::summary::EventSummary;
@@ -33,7 +33,7 @@ pub(super) struct EventBatch {
     room: usize,
     /// All events while they are few, and the first of each kind in any case.
     events: Vec<Event>,
-    by_kind: BTreeMap<Kind, EventSummary>,
+    by_kind: BTreeMap<EventKind, EventSummary>,
     pub(super) queue_empty: Option<Event>,
 }
 
@@ -48,9 +48,9 @@ impl EventBatch {
     }
 
     /// `large_sweep` is the summary of the sweep that the events belong to, if that is a large one.
-    pub(super) fn add(&mut self, burst: &Burst, mut large_sweep: Option<&mut EventSummary>) {
-        for event in burst.events() {
-            if event.kind == Kind::QueueEmpty {
+    pub(super) fn add(&mut self, event_run: &EventRun, mut large_sweep: Option<&mut EventSummary>) {
+        for event in event_run.events() {
+            if event.kind == EventKind::QueueEmpty {
                 self.queue_empty = Some(event);
                 continue;
             }

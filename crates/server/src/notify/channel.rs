@@ -6,24 +6,31 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use trainyard_content::hash_bytes;
-use trainyard_model::event::{Event, Kind};
+use trainyard_model::event::{Event, EventKind};
 use trainyard_model::spec::{FieldErrors, shell, unknown, unknown_key};
 
 const CHANNEL_KEYS: [&str; 6] = ["url", "format", "token", "command", "on", "user"];
-const NOTIFIABLE_KINDS: [Kind; 7] =
-    [Kind::Started, Kind::Succeeded, Kind::Failed, Kind::Cancelled, Kind::Stalled, Kind::Retried, Kind::QueueEmpty];
-const DEFAULT_KINDS: [Kind; 3] = [Kind::Succeeded, Kind::Failed, Kind::Stalled];
+const NOTIFIABLE_KINDS: [EventKind; 7] = [
+    EventKind::Started,
+    EventKind::Succeeded,
+    EventKind::Failed,
+    EventKind::Cancelled,
+    EventKind::Stalled,
+    EventKind::Retried,
+    EventKind::QueueEmpty,
+];
+const DEFAULT_KINDS: [EventKind; 3] = [EventKind::Succeeded, EventKind::Failed, EventKind::Stalled];
 
 #[derive(Clone, Debug)]
 pub struct Channel {
-    pub(super) target: Target,
-    on: BTreeSet<Kind>,
+    pub(super) target: ChannelTarget,
+    on: BTreeSet<EventKind>,
     /// If this is set, the channel tells only of this owner's jobs.
     user: Option<String>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Target {
+pub(super) enum ChannelTarget {
     Web { url: Url, format: MessageFormat, token: Option<String> },
     Command(Vec<String>),
 }
@@ -60,7 +67,8 @@ impl Channel {
     }
 
     pub(super) fn wants(&self, event: &Event) -> bool {
-        let is_theirs = event.kind == Kind::QueueEmpty || self.user.as_ref().is_none_or(|user| *user == event.owner);
+        let is_theirs =
+            event.kind == EventKind::QueueEmpty || self.user.as_ref().is_none_or(|user| *user == event.owner);
         is_theirs && self.on.contains(&event.kind)
     }
 
@@ -68,8 +76,8 @@ impl Channel {
     /// keeps its messages.
     pub(super) fn digest(&self) -> String {
         let target = match &self.target {
-            Target::Web { url, format, .. } => format!("{format:?} {url}"),
-            Target::Command(argv) => shell::join(argv),
+            ChannelTarget::Web { url, format, .. } => format!("{format:?} {url}"),
+            ChannelTarget::Command(argv) => shell::join(argv),
         };
         hash_bytes(serde_json::json!([target, self.on, self.user]).to_string().as_bytes()).to_string()
     }
@@ -77,8 +85,8 @@ impl Channel {
     /// Names the channel for people, without any secret.
     pub(super) fn label(&self) -> String {
         match &self.target {
-            Target::Web { url, .. } => format!("[[notify]] to {}", url.host_str().unwrap_or_default()),
-            Target::Command(argv) => format!("[[notify]] by {}", argv[0]),
+            ChannelTarget::Web { url, .. } => format!("[[notify]] to {}", url.host_str().unwrap_or_default()),
+            ChannelTarget::Command(argv) => format!("[[notify]] by {}", argv[0]),
         }
     }
 }
@@ -86,17 +94,17 @@ impl Channel {
 /// A key of the channel, and what is wrong with it.
 type KeyProblem = (&'static str, &'static str);
 
-fn command_target(command: Value) -> Result<Target, KeyProblem> {
+fn command_target(command: Value) -> Result<ChannelTarget, KeyProblem> {
     if let Value::String(line) = command {
-        return Ok(Target::Command(shell::SH.iter().map(ToString::to_string).chain([line]).collect()));
+        return Ok(ChannelTarget::Command(shell::SH.iter().map(ToString::to_string).chain([line]).collect()));
     }
     match Vec::deserialize(command) {
-        Ok(argv) if !argv.is_empty() => Ok(Target::Command(argv)),
+        Ok(argv) if !argv.is_empty() => Ok(ChannelTarget::Command(argv)),
         _ => Err(("command", "expected a shell line, or a list of a program and its arguments")),
     }
 }
 
-fn web_target(url: &str, format: Option<String>, token: Option<String>) -> Result<Target, KeyProblem> {
+fn web_target(url: &str, format: Option<String>, token: Option<String>) -> Result<ChannelTarget, KeyProblem> {
     let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     let url = url.ok_or(("url", "expected a URL that begins with https:// or http://"))?;
     let format = match (format, url.host_str()) {
@@ -107,10 +115,10 @@ fn web_target(url: &str, format: Option<String>, token: Option<String>) -> Resul
         (None, Some("ntfy.sh")) => MessageFormat::Ntfy,
         (None, _) => MessageFormat::Json,
     };
-    Ok(Target::Web { url, format, token })
+    Ok(ChannelTarget::Web { url, format, token })
 }
 
-fn read_kinds(on: Value, errors: &mut FieldErrors) -> BTreeSet<Kind> {
+fn read_kinds(on: Value, errors: &mut FieldErrors) -> BTreeSet<EventKind> {
     let mut kinds = BTreeSet::new();
     let Ok(names) = Vec::<String>::deserialize(if on.is_string() { vec![on].into() } else { on }) else {
         errors.add("on", "expected a list like [\"failed\", \"stalled\"]");

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::channel::{MessageFormat, Target};
+use super::channel::{ChannelTarget, MessageFormat};
 use super::message::Message;
 use crate::outbound::{self, SendError};
 
@@ -18,14 +18,14 @@ const NOTIFY_COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 /// ntfy makes an attachment of a body above 4096 bytes.
 const MAX_TEXT_BYTES: usize = 3500;
 
-pub(super) async fn deliver(target: &Target, message: &Message) -> Result<(), SendError> {
+pub(super) async fn deliver(target: &ChannelTarget, message: &Message) -> Result<(), SendError> {
     let text = printable(&message.text[..message.text.floor_char_boundary(MAX_TEXT_BYTES)]);
     let title = printable(&message.title).replace('\n', " ");
     let (url, format, token) = match target {
-        Target::Command(argv) => {
+        ChannelTarget::Command(argv) => {
             return run_command(argv, message, &title, &text).await.map_err(SendError::NotPossible);
         }
-        Target::Web { url, format, token } => (url, format, token),
+        ChannelTarget::Web { url, format, token } => (url, format, token),
     };
     let mut request = outbound::client_for(url).await?.post(url.clone());
     if let Some(token) = token {
@@ -35,7 +35,7 @@ pub(super) async fn deliver(target: &Target, message: &Message) -> Result<(), Se
         MessageFormat::Json => request.header(CONTENT_TYPE, "application/json").body(json!(message).to_string()),
         MessageFormat::Slack => request.header(CONTENT_TYPE, "application/json").body(for_slack(&title, &text)),
         MessageFormat::Ntfy => {
-            let tag = if message.is_bad_news() { "warning" } else { "steam_locomotive" };
+            let tag = if message.is_about_failure() { "warning" } else { "steam_locomotive" };
             let request = request.header("Title", for_header(&title)).header("Tags", tag);
             // ntfy shows the word "triggered" for an empty body.
             request.body(if text.trim().is_empty() { title } else { text })

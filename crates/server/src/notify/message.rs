@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use trainyard_model::api::{Job, SweepSummary};
 use trainyard_model::artifact::Artifact;
-use trainyard_model::event::{Event, Kind};
+use trainyard_model::event::{Event, EventKind};
 use trainyard_model::job::{Failure, StateName};
 use trainyard_model::metrics::Number;
 use trainyard_model::redact::Redacted;
@@ -54,9 +54,11 @@ impl Message {
     pub(super) fn for_job(event: &Event, job: Job, metrics: BTreeMap<String, Number>) -> Self {
         let attempt = job.attempts.iter().find(|attempt| attempt.attempt == event.attempt);
         let (run, progress) = attempt.map(|attempt| (attempt.run.clone(), attempt.progress)).unwrap_or_default();
-        let failure = job.failure.filter(|_| event.kind == Kind::Failed).or_else(|| attempt?.failure.clone());
-        let stall =
-            job.warnings.iter().find(|warning| event.kind == Kind::Stalled && warning.kind == WarningKind::Stalled);
+        let failure = job.failure.filter(|_| event.kind == EventKind::Failed).or_else(|| attempt?.failure.clone());
+        let stall = job
+            .warnings
+            .iter()
+            .find(|warning| event.kind == EventKind::Stalled && warning.kind == WarningKind::Stalled);
         let runtime =
             run.runtime_s.map(|seconds| Duration::from_secs(std::time::Duration::from_secs_f64(seconds).as_secs()));
         let facts = [
@@ -106,7 +108,7 @@ impl Message {
     /// Writes the message for a job that has been pruned, or for an event in which the job does not matter.
     pub(super) fn without_details(event: &Event) -> Self {
         let (title, text) = match event.kind {
-            Kind::QueueEmpty => {
+            EventKind::QueueEmpty => {
                 ("the queue is empty".to_owned(), format!("job {} was the last: {}", event.job, event.state))
             }
             kind => (
@@ -126,7 +128,7 @@ impl Message {
     }
 
     /// `first` is the message that the first of them would have had.
-    pub(super) fn for_many(first: Self, kind: Kind, events: EventSummary) -> Self {
+    pub(super) fn for_many(first: Self, kind: EventKind, events: EventSummary) -> Self {
         let number = events.counts.values().sum();
         let ids: Vec<_> = events.jobs.iter().map(ToString::to_string).collect();
         let example = format!("{}: {}", first.title, first.text.lines().next().unwrap_or_default());
@@ -160,16 +162,16 @@ impl Message {
         }
     }
 
-    pub(super) fn is_bad_news(&self) -> bool {
-        [Kind::Failed, Kind::Stalled].iter().any(|kind| kind.to_string() == self.event)
+    pub(super) fn is_about_failure(&self) -> bool {
+        [EventKind::Failed, EventKind::Stalled].iter().any(|kind| kind.to_string() == self.event)
     }
 }
 
-fn verb(kind: Kind) -> String {
+fn verb(kind: EventKind) -> String {
     match kind {
-        Kind::Cancelled => "was cancelled".to_owned(),
-        Kind::Retried => "failed, and will be tried again".to_owned(),
-        Kind::Stalled => "has stalled".to_owned(),
+        EventKind::Cancelled => "was cancelled".to_owned(),
+        EventKind::Retried => "failed, and will be tried again".to_owned(),
+        EventKind::Stalled => "has stalled".to_owned(),
         kind => kind.to_string(),
     }
 }

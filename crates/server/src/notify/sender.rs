@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use trainyard_model::JobId;
 use trainyard_model::access::{Caller, Role};
 use trainyard_model::api::{Detail, SweepSummary};
-use trainyard_model::event::{Burst, Event, Kind};
+use trainyard_model::event::{Event, EventKind, EventRun};
 
 use super::batching::{ChannelState, EARLY_MESSAGES_PER_SWEEP, EventBatch, PlannedMessage, has_held_back_events};
 use super::delivery::deliver;
@@ -156,15 +156,15 @@ impl ChannelSender {
             let after = state.after;
             let known_sweeps = state.sweeps.keys().copied().collect();
             let page = self.context.server.read(move |view| EventPage::read(view, after, known_sweeps)).await?;
-            if let Some(missed @ 1..) = page.bursts.first().map(|burst| burst.first.id - after - 1) {
+            if let Some(missed @ 1..) = page.event_runs.first().map(|event_run| event_run.first.id - after - 1) {
                 tracing::warn!("{} has missed {missed} events, which are no longer kept", self.channel.label());
             }
-            for burst in page.bursts.iter().filter(|burst| self.channel.wants(&burst.first)) {
-                let is_of_jobs = burst.first.kind != Kind::QueueEmpty;
-                let large_sweep = burst.first.sweep.filter(|first| is_of_jobs && page.sweeps.contains_key(first));
-                batch.add(burst, large_sweep.map(|first| state.sweeps.entry(first).or_default()));
+            for event_run in page.event_runs.iter().filter(|event_run| self.channel.wants(&event_run.first)) {
+                let is_of_jobs = event_run.first.kind != EventKind::QueueEmpty;
+                let large_sweep = event_run.first.sweep.filter(|first| is_of_jobs && page.sweeps.contains_key(first));
+                batch.add(event_run, large_sweep.map(|first| state.sweeps.entry(first).or_default()));
             }
-            state.after = page.bursts.last().map_or(page.last_event, Burst::last_id);
+            state.after = page.event_runs.last().map_or(page.last_event, EventRun::last_id);
             if state.after == page.last_event {
                 return Ok(page.sweeps);
             }
@@ -180,7 +180,7 @@ impl ChannelSender {
             job => job?,
         };
         let mut metrics = BTreeMap::new();
-        if event.kind != Kind::Started {
+        if event.kind != EventKind::Started {
             let attempts = job.attempts.iter().map(|attempt| attempt.id).collect();
             match logs.with_series(attempts, |index| index.summaries()).await {
                 Ok(all) => metrics.extend(all.into_iter().map(|series| (series.name, series.last))),
@@ -200,7 +200,7 @@ impl ChannelSender {
 
 /// Some events and the sweeps that they may concern, as they were at one moment.
 struct EventPage {
-    bursts: Vec<Burst>,
+    event_runs: Vec<EventRun>,
     sweeps: LargeSweeps,
     /// The last event of all, which may lie beyond this page.
     last_event: u64,
@@ -208,14 +208,14 @@ struct EventPage {
 
 impl EventPage {
     fn read(view: EngineView<'_>, after: u64, mut sweep_ids: BTreeSet<JobId>) -> Result<Self, Error> {
-        let bursts = view.store().events_after(after)?;
-        sweep_ids.extend(bursts.iter().filter_map(|burst| burst.first.sweep));
+        let event_runs = view.store().events_after(after)?;
+        sweep_ids.extend(event_runs.iter().filter_map(|event_run| event_run.first.sweep));
         let mut sweeps = LargeSweeps::new();
         for first in sweep_ids {
             if let Some(sweep) = view.store().sweep(first)? {
                 sweeps.insert(first, sweep);
             }
         }
-        Ok(Self { bursts, sweeps, last_event: view.last_event() })
+        Ok(Self { event_runs, sweeps, last_event: view.last_event() })
     }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use trainyard_model::JobId;
-use trainyard_model::event::{Event, Kind};
+use trainyard_model::event::{Event, EventKind};
 
 const MAX_LISTED_JOBS: usize = 1000;
 
 /// This is stored, so its fields keep their names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct EventSummary {
-    pub(super) counts: BTreeMap<Kind, u32>,
+    pub(super) counts: BTreeMap<EventKind, u32>,
     /// For each kind of failure, the number of jobs that have had it, and the first of those.
     pub(super) causes: BTreeMap<String, (u32, JobId)>,
     pub(super) jobs: Vec<JobId>,
@@ -22,7 +22,7 @@ pub(super) struct EventSummary {
 impl EventSummary {
     /// Returns how many events of this one's kind there are now.
     pub(super) fn add(&mut self, event: &Event) -> u32 {
-        if let (Kind::Failed | Kind::Retried, Some(cause)) = (event.kind, &event.cause) {
+        if let (EventKind::Failed | EventKind::Retried, Some(cause)) = (event.kind, &event.cause) {
             let (count, _) = self.causes.entry(cause.to_string()).or_insert((0, event.job));
             *count += 1;
         }

@@ -8,8 +8,8 @@ use trainyard_formats::artifact::Inventory;
 use trainyard_model::NodeName;
 use trainyard_model::api::Page;
 use trainyard_model::artifact::Artifact;
-use trainyard_model::errand::Task;
 use trainyard_model::job::{AttemptPart, Job};
+use trainyard_model::node_task::Task;
 
 use super::Services;
 use super::node_tasks::{self, NodeStream};

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 use trainyard_model::access::Caller;
-use trainyard_model::api::{CompareRequest, Comparison, Contender};
+use trainyard_model::api::{CompareRequest, ComparedJob, Comparison};
 use trainyard_model::job::Job;
 use trainyard_model::spec::FieldErrors;
 use trainyard_model::{AttemptId, JobId, Size};
 
 use super::Services;
-use crate::compare::{ComparedJob, MAX_JOBS, Ranking, Row, Settings};
+use crate::compare::{ComparisonInput, MAX_JOBS, Ranking, Row, Settings};
 use crate::engine::{EngineView, views};
 use crate::logs::series::SeriesIndex;
 use crate::{Error, Logs, Server};
@@ -132,7 +132,7 @@ impl SettingsCache {
 }
 
 struct JobToScore {
-    job: ComparedJob,
+    job: ComparisonInput,
     settings: Arc<Settings>,
     attempts: Vec<AttemptId>,
 }
@@ -162,7 +162,7 @@ impl JobReader {
         let gpus = outline.gpus;
         let name = view.store().redactor(job.batch)?.name(outline);
         self.round.push(JobToScore {
-            job: ComparedJob { id, submit: job.batch.first, name, state: job.state().name(), gpus },
+            job: ComparisonInput { id, submit: job.batch.first, name, state: job.state().name(), gpus },
             settings,
             attempts: job.lead_parts().map(|attempt| attempt.id).collect(),
         });
@@ -203,10 +203,10 @@ impl ComparisonRows {
         self.rows.len()
     }
 
-    pub(crate) async fn next(&mut self) -> Result<Option<Contender>, Error> {
+    pub(crate) async fn next(&mut self) -> Result<Option<ComparedJob>, Error> {
         while let Some(row) = self.rows.next() {
             match self.settings_of(&row.job).await {
-                Ok(settings) => return Ok(Some(self.ranking.contender(row, &settings))),
+                Ok(settings) => return Ok(Some(self.ranking.compared_job(row, &settings))),
                 // The job has been pruned since the first pass.
                 Err(Error::NotFound(_)) => {}
                 Err(error) => return Err(error),
@@ -215,7 +215,7 @@ impl ComparisonRows {
         Ok(None)
     }
 
-    async fn settings_of(&mut self, job: &ComparedJob) -> Result<Arc<Settings>, Error> {
+    async fn settings_of(&mut self, job: &ComparisonInput) -> Result<Arc<Settings>, Error> {
         if let Some(settings) = self.cache.by_submit.get(&job.submit) {
             return Ok(Arc::clone(settings));
         }

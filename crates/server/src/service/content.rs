@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use trainyard_content::Store;
 use trainyard_model::JobId;
 use trainyard_model::access::{Caller, Role};
-use trainyard_model::content::{DataSet, MAX_ENTRIES, NewDataSet, Want};
+use trainyard_model::content::{DataSet, MAX_ENTRIES, MissingObjects, NewDataSet};
 use trainyard_model::spec::Spec;
 
 use super::Services;
@@ -37,20 +37,25 @@ impl JobContent {
     }
 
     /// Returns the store that has the wanted objects, if they all belong to one of the job's trees.
-    pub(crate) async fn store_with(&self, services: &Services, want: Want, caller: &Caller) -> Result<Store, Error> {
+    pub(crate) async fn store_with(
+        &self,
+        services: &Services,
+        missing: MissingObjects,
+        caller: &Caller,
+    ) -> Result<Store, Error> {
         // Nobody chose what goes into a job's recorded code, so it must not open a file to a viewer or a limited token.
-        let is_recorded_code = self.spec.provenance.record.is_some_and(|record| record.tree.sha256 == want.tree);
+        let is_recorded_code = self.spec.provenance.record.is_some_and(|record| record.tree.sha256 == missing.tree);
         if is_recorded_code && caller.role != Role::Node && caller.token.is_some() {
             return Err(Error::Forbidden("a job's recorded code is only for the node that runs it".to_owned()));
         }
-        let what_and_remedy = if let Some(set) = self.spec.data.iter().find(|set| set.digest() == Some(want.tree)) {
+        let what_and_remedy = if let Some(set) = self.spec.data.iter().find(|set| set.digest() == Some(missing.tree)) {
             format!("data {}; `trainyard data add` mends that", set.name)
-        } else if self.spec.trees().any(|tree| tree == want.tree) {
+        } else if self.spec.trees().any(|tree| tree == missing.tree) {
             "its code; submitting the same code mends that".to_owned()
         } else {
-            return Err(Error::NotFound(format!("job {} has no tree {}", self.job, want.tree)));
+            return Err(Error::NotFound(format!("job {} has no tree {}", self.job, missing.tree)));
         };
-        let has_all = services.content.with_store(&self.owner, move |store| tree_has_all(&store, &want)).await?;
+        let has_all = services.content.with_store(&self.owner, move |store| tree_has_all(&store, &missing)).await?;
         if !has_all.map_err(store_error)? {
             return Err(Error::NotFound(format!("the server's store has lost a part of {what_and_remedy}")));
         }
@@ -71,7 +76,7 @@ pub(crate) async fn add_data_set(services: &Services, new: NewDataSet, owner: St
 }
 
 /// Returns whether every wanted object is both in the tree and in the store.
-fn tree_has_all(store: &Store, Want { tree, digests }: &Want) -> io::Result<bool> {
+fn tree_has_all(store: &Store, MissingObjects { tree, digests }: &MissingObjects) -> io::Result<bool> {
     let mut unseen: HashSet<_> = digests.iter().filter(|&digest| digest != tree).collect();
     let walked = store.walk(*tree, &mut |_, entry| {
         if let Some(digest) = entry.object() {

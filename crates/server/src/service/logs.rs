@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use trainyard_formats::log::{MARKS_FILE, Mark, TEXT_FILE};
 use trainyard_model::access::Caller;
-use trainyard_model::api::{Lines, LinesQuery, LogQuery, MAX_PAGE, MAX_SOUGHT, MarksQuery, Page};
+use trainyard_model::api::{Lines, LinesQuery, LogQuery, MAX_PAGE, MAX_SEARCH_BYTES, MarksQuery, Page};
 use trainyard_model::job::Job;
 use trainyard_model::spec::FieldErrors;
 use trainyard_model::{AttemptId, JobId};
@@ -70,8 +70,8 @@ pub(crate) async fn text(
 }
 
 pub(crate) async fn lines(services: &Services, id: JobId, query: LinesQuery, caller: &Caller) -> Result<Lines, Error> {
-    if query.find.as_ref().is_some_and(|text| text.len() > MAX_SOUGHT) {
-        return Err(FieldErrors::single("find", format!("at most {MAX_SOUGHT} bytes")).into());
+    if query.find.as_ref().is_some_and(|text| text.len() > MAX_SEARCH_BYTES) {
+        return Err(FieldErrors::single("find", format!("at most {MAX_SEARCH_BYTES} bytes")).into());
     }
     let log = AttemptLog::find(&services.readable_job(id, caller).await?, query.attempt, false)?;
     let lines =

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use trainyard_formats::manifest::{FACTS_FILE, Records, parse_facts};
+use trainyard_formats::manifest::{FACTS_FILE, ManifestSources, parse_facts};
 use trainyard_model::AttemptId;
 use trainyard_model::job::Job;
 use trainyard_model::manifest::{Fact, Manifest};
@@ -22,7 +22,7 @@ pub(crate) async fn assemble(services: &Services, job: &Job) -> Result<Manifest,
         None => Vec::new(),
     };
     let inventory = artifacts::recorded_inventory(services, job).await?;
-    let records = Records {
+    let records = ManifestSources {
         job: job.id,
         owner: &job.owner,
         spec,

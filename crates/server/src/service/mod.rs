@@ -27,7 +27,7 @@ use trainyard_model::access::{Caller, Pin, Role};
 use trainyard_model::api::DaemonStatus;
 use trainyard_model::job::Job;
 use trainyard_model::prune::Retention;
-use trainyard_model::spec::{Draft, FieldErrors, Record, Spec};
+use trainyard_model::spec::{CodeRecord, Draft, FieldErrors, Spec};
 use trainyard_model::{JobId, NodeName, Warning, WarningKind};
 use trainyard_recipe::{Checkouts, Library};
 
@@ -52,7 +52,7 @@ pub struct Services {
     /// Checks the paths among a job's parameters, on this host and with the rights of the given owner.
     pub check_paths: fn(&str, &Spec, &mut FieldErrors),
     /// Puts the code that a job would find on this host into the store, reading it with the rights of the given owner.
-    pub record_code: fn(&str, &Spec, &trainyard_content::Store) -> io::Result<Option<Record>>,
+    pub record_code: fn(&str, &Spec, &trainyard_content::Store) -> io::Result<Option<CodeRecord>>,
     /// The folder of the local MLflow server.
     pub mlflow_dir: PathBuf,
     pub notify_problems: DeliveryProblems,

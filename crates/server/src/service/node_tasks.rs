@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Take};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
-use trainyard_model::errand::{Errand, ErrandId, Heading, Task};
+use trainyard_model::node_task::{NodeTask, NodeTaskId, Task, TaskResultHeader};
 use trainyard_model::{JobId, NodeName};
 
 use crate::engine::views;
@@ -15,7 +15,7 @@ use crate::{Delivery, Error, Server};
 
 /// How long a node may take to begin its answer, and may pause within an answer in JSON.
 const NODE_ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_HEADING_BYTES: u64 = 16 * 1024;
+const MAX_RESULT_HEADER_BYTES: u64 = 16 * 1024;
 const MAX_JSON_ANSWER_BYTES: u64 = 64 << 20;
 
 /// A node's answer as it streams in. Its limit is its length.
@@ -39,23 +39,25 @@ pub(super) async fn ask<T: DeserializeOwned>(
 }
 
 pub(super) async fn fetch(server: &Server, node: &NodeName, owner: &str, task: Task) -> Result<NodeStream, Error> {
-    let id = ErrandId(getrandom::u64().map_err(Error::NoRandomness)?);
-    let delivery = server.start_node_task(node.clone(), Errand { id, owner: owner.to_owned(), task });
-    let Ok(answer) = timeout(NODE_ANSWER_TIMEOUT, read_heading(delivery)).await else {
+    let id = NodeTaskId(getrandom::u64().map_err(Error::NoRandomness)?);
+    let delivery = server.start_node_task(node.clone(), NodeTask { id, owner: owner.to_owned(), task });
+    let Ok(answer) = timeout(NODE_ANSWER_TIMEOUT, read_result_header(delivery)).await else {
         return Err(Error::NodeAway(format!(
             "{node} does not answer, or is busy with other downloads of {owner}'s files"
         )));
     };
-    let (heading, body) = answer.map_err(|source| broke_off(node, source))?;
-    let length = heading.map_err(|problem| Error::NotFound(format!("on {node}: {problem}")))?;
+    let (header, body) = answer.map_err(|source| broke_off(node, source))?;
+    let length = header.map_err(|problem| Error::NotFound(format!("on {node}: {problem}")))?;
     Ok(body.take(length))
 }
 
 /// The first line of an answer has the length of the rest, or the reason why there is none.
-async fn read_heading(delivery: oneshot::Receiver<Delivery>) -> io::Result<(Heading, BufReader<Delivery>)> {
+async fn read_result_header(
+    delivery: oneshot::Receiver<Delivery>,
+) -> io::Result<(TaskResultHeader, BufReader<Delivery>)> {
     let mut answer = BufReader::new(delivery.await.map_err(io::Error::other)?);
     let mut line = String::new();
-    (&mut answer).take(MAX_HEADING_BYTES).read_line(&mut line).await?;
+    (&mut answer).take(MAX_RESULT_HEADER_BYTES).read_line(&mut line).await?;
     Ok((serde_json::from_str(&line)?, answer))
 }
 

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use trainyard_content::disk;
 use trainyard_formats::manifest::files_to_keep;
 use trainyard_model::access::{Caller, Role};
-use trainyard_model::errand::Task;
-use trainyard_model::prune::{Clearing, Eviction, Litter, Part, PruneRequest, Pruned};
+use trainyard_model::node_task::Task;
+use trainyard_model::prune::{DeletionOrder, Eviction, Part, PendingDeletion, PruneRequest, Pruned};
 use trainyard_model::spec::FieldErrors;
 use trainyard_model::{JobId, NodeName, Warning, WarningKind};
 
@@ -129,19 +129,21 @@ impl<'a> PruneRun<'a> {
         let server = &self.services.server;
         let mut after = JobId(0);
         loop {
-            let mut deletions = server.read_store(move |store| store.litter(after, JOBS_PER_COMMIT)).await?;
+            let mut deletions = server.read_store(move |store| store.pending_deletions(after, JOBS_PER_COMMIT)).await?;
             let Some(last) = deletions.last() else { return Ok(()) };
             after = last.job;
             deletions.retain(|deletion| self.scope.owner.as_ref().is_none_or(|owner| *owner == deletion.owner));
             let done = self.delete_files(deletions).await?;
             if !self.request.dry_run {
-                server.write_store(move |store| done.iter().try_for_each(|done| store.delete_litter(done))).await?;
+                server
+                    .write_store(move |store| done.iter().try_for_each(|done| store.delete_pending_deletion(done)))
+                    .await?;
             }
         }
     }
 
     /// Returns the deletions that need not be tried again.
-    async fn delete_files(&mut self, deletions: Vec<Litter>) -> Result<Vec<Litter>, Error> {
+    async fn delete_files(&mut self, deletions: Vec<PendingDeletion>) -> Result<Vec<PendingDeletion>, Error> {
         let dry_run = self.request.dry_run;
         let for_uploads = deletions.clone();
         let delete_uploads = move |logs: Logs| delete_uploaded_logs(&logs, &for_uploads, dry_run);
@@ -159,7 +161,8 @@ impl<'a> PruneRun<'a> {
                     let folders = with_outputs.flat_map(|deletion| deletion.output_dirs.clone());
                     self.would_be_deleted.entry(node.clone()).or_default().extend(folders);
                 }
-                let cleared = self.send(&node, Clearing { litter: deletions.clone(), cache: None, dry_run }).await;
+                let cleared =
+                    self.send(&node, DeletionOrder { deletions: deletions.clone(), cache: None, dry_run }).await;
                 deletions.retain(|deletion| cleared.contains(&deletion.job));
             }
             done.extend(deletions);
@@ -171,7 +174,7 @@ impl<'a> PruneRun<'a> {
         for node in self.nodes.clone().into_keys() {
             let gone = self.would_be_deleted.remove(&node).unwrap_or_default();
             let cache = Some(Eviction { owner: self.scope.owner.clone(), down_to, gone });
-            self.send(&node, Clearing { litter: Vec::new(), cache, dry_run: self.request.dry_run }).await;
+            self.send(&node, DeletionOrder { deletions: Vec::new(), cache, dry_run: self.request.dry_run }).await;
         }
     }
 
@@ -200,9 +203,9 @@ impl<'a> PruneRun<'a> {
     }
 
     /// Returns the jobs whose files the node has deleted. A node that fails once is not asked again.
-    async fn send(&mut self, node: &NodeName, clearing: Clearing) -> Vec<JobId> {
+    async fn send(&mut self, node: &NodeName, deletion_order: DeletionOrder) -> Vec<JobId> {
         let answer = if self.nodes.get(node) == Some(&true) {
-            node_tasks::ask(&self.services.server, node, &self.scope.by.user, Task::Clear(clearing)).await
+            node_tasks::ask(&self.services.server, node, &self.scope.by.user, Task::Clear(deletion_order)).await
         } else {
             Err(Error::NodeAway(format!("{node} is unreachable")))
         };
@@ -226,11 +229,11 @@ impl<'a> PruneRun<'a> {
 }
 
 /// Deletes the server's copies of the logs that remote agents have sent, and returns their size.
-fn delete_uploaded_logs(logs: &Logs, deletions: &[Litter], dry_run: bool) -> io::Result<u64> {
+fn delete_uploaded_logs(logs: &Logs, deletions: &[PendingDeletion], dry_run: bool) -> io::Result<u64> {
     let mut freed = 0;
     for deletion in deletions.iter().filter(|deletion| deletion.has(Part::Logs)) {
         for attempt in &deletion.attempts {
-            freed += disk::clear_but(&logs.uploads.join(attempt.to_string()), files_to_keep(deletion), dry_run)?;
+            freed += disk::clear_except(&logs.uploads.join(attempt.to_string()), files_to_keep(deletion), dry_run)?;
         }
     }
     Ok(freed)

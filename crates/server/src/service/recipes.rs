@@ -24,13 +24,13 @@ pub(crate) fn describe(services: &Services, name: &str, caller: &Caller) -> Resu
     check_may_run(Some(name), caller)?;
     match services.recipes.describe(name, &checkouts(services, caller)?) {
         Some(recipe) => Ok(as_seen_by(caller, recipe)),
-        None => Err(Error::NotFound(services.recipes.lacks(name))),
+        None => Err(Error::NotFound(services.recipes.unknown_name_error(name))),
     }
 }
 
 pub(super) fn find(services: &Services, name: &str, caller: &Caller) -> Result<Recipe, String> {
     match services.recipes.find(name) {
-        None => Err(services.recipes.lacks(name)),
+        None => Err(services.recipes.unknown_name_error(name)),
         Some(Err(_)) if caller.role != Role::Admin => Err(HIDDEN_RECIPE_ERROR.to_owned()),
         Some(recipe) => recipe,
     }

@@ -7,7 +7,7 @@ use trainyard_model::access::Caller;
 use trainyard_model::api::{Detail, DryRun, Job, NewSweep, Rerun};
 use trainyard_model::content::{MAX_RECORD, MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
 use trainyard_model::manifest::Manifest;
-use trainyard_model::spec::{Draft, FieldErrors, Layers, Origin, Param, Provenance, Record};
+use trainyard_model::spec::{CodeRecord, Draft, FieldErrors, Layers, Origin, Param, Provenance};
 
 use super::{Services, Settings, recipes};
 use crate::content::{GcGuard, store_error};
@@ -141,7 +141,7 @@ async fn check_path_params(services: &Services, submission: &mut Submission) -> 
     let check_paths = services.check_paths;
     let owner = submission.by.user.clone();
     let mut errors = std::mem::take(&mut submission.errors);
-    let spec = submission.draft.clone().settle(&mut errors);
+    let spec = submission.draft.clone().resolve_with(&mut errors);
     let check = move || {
         check_paths(&owner, &spec, &mut errors);
         errors
@@ -151,7 +151,7 @@ async fn check_path_params(services: &Services, submission: &mut Submission) -> 
 }
 
 /// A caller of the API has no client to record its code, so a daemon that has the job's folder does that.
-async fn record_code_here(services: &Services, submission: &Submission) -> Result<Option<Record>, Error> {
+async fn record_code_here(services: &Services, submission: &Submission) -> Result<Option<CodeRecord>, Error> {
     let Submission { by, draft, errors, .. } = submission;
     let runs_in_folder = draft.cwd.is_some() && draft.repo.is_none() && draft.live_code != Some(true);
     if !runs_in_folder || !errors.0.is_empty() {

@@ -16,7 +16,7 @@ pub(crate) async fn create(services: &Arc<Services>, request: TokenRequest, by: 
     request.check()?;
     let TokenRequest { name, role, user, recipes } = request;
     if let Some(unknown) = recipes.iter().find(|recipe| services.recipes.find(recipe).is_none()) {
-        return Err(FieldErrors::single("recipes", services.recipes.lacks(unknown)).into());
+        return Err(FieldErrors::single("recipes", services.recipes.unknown_name_error(unknown)).into());
     }
     let user = user.unwrap_or_else(|| name.0.clone());
     let token = new_token(Arc::clone(services)).await?;

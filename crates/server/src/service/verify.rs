@@ -6,9 +6,9 @@ use trainyard_content::{Store, in_parallel};
 use trainyard_model::access::Caller;
 use trainyard_model::artifact::{Artifact, matching_part};
 use trainyard_model::content::Digest;
-use trainyard_model::errand::Task;
 use trainyard_model::job::Job;
-use trainyard_model::manifest::{Audit, Finding, Manifest, Verdict, Verification};
+use trainyard_model::manifest::{Finding, Manifest, Verdict, Verification, VerifyOrder};
+use trainyard_model::node_task::Task;
 use trainyard_model::spec::Placeholders;
 use trainyard_model::{FailureKind, count};
 
@@ -81,7 +81,7 @@ fn rehash(store: &Store, tree: Digest) -> (Verdict, Option<String>) {
 }
 
 fn damaged_paths(store: &Store, objects: &[(String, Digest)]) -> Vec<String> {
-    let checked = in_parallel(objects, |(path, digest)| (!store.is_sound(*digest)).then(|| path.clone()));
+    let checked = in_parallel(objects, |(path, digest)| (!store.verify(*digest)).then(|| path.clone()));
     checked.into_iter().flatten().collect()
 }
 
@@ -94,7 +94,8 @@ async fn check_input(server: &Server, source: &Manifest, glob: &str) -> Vec<Find
         glob == "." || relative.chain([&*file.path]).any(|path| matching_part(&pattern, path).is_some())
     };
     let files = source.artifacts.iter().filter(is_taken).map(|file| expected_file("input", file)).collect();
-    audit_on_node(server, source, Audit { files, output_dir: PathBuf::new(), snapshot: None, data: Vec::new() }).await
+    verify_on_node(server, source, VerifyOrder { files, output_dir: PathBuf::new(), snapshot: None, data: Vec::new() })
+        .await
 }
 
 /// Checks the job's script, its outputs, and its node's copies of its code and data.
@@ -109,13 +110,13 @@ async fn check_own_files(server: &Server, manifest: &Manifest) -> Vec<Finding> {
         files.push(("script".to_owned(), folder.join(&script.path), Some(script.sha256)));
     }
     files.extend(artifacts.iter().map(|file| expected_file("output", file)));
-    let audit = Audit {
+    let order = VerifyOrder {
         files,
         output_dir: manifest.output_dir.clone().unwrap_or_default(),
         snapshot: code.snapshot.map(|tree| tree.sha256),
         data: manifest.data.clone(),
     };
-    let mut findings = audit_on_node(server, manifest, audit).await;
+    let mut findings = verify_on_node(server, manifest, order).await;
 
     let unrecorded = match manifest.unlisted_artifacts {
         0 if manifest.failure.as_ref().is_some_and(|failure| failure.kind == FailureKind::Lost) => {
@@ -135,11 +136,11 @@ fn expected_file(kind: &str, file: &Artifact) -> (String, PathBuf, Option<Digest
 }
 
 /// A node that cannot be asked is a finding, and no error.
-async fn audit_on_node(server: &Server, manifest: &Manifest, audit: Audit) -> Vec<Finding> {
+async fn verify_on_node(server: &Server, manifest: &Manifest, order: VerifyOrder) -> Vec<Finding> {
     let Some(node) = &manifest.node else { return Vec::new() };
     let findings = async {
         node_tasks::check_reachable(server, node, manifest.job).await?;
-        node_tasks::ask(server, node, &manifest.owner, Task::Verify(audit)).await
+        node_tasks::ask(server, node, &manifest.owner, Task::Verify(order)).await
     };
     match findings.await {
         Ok(findings) => findings,

@@ -12,7 +12,7 @@ use trainyard_model::{AttemptId, BootId, JobId, Selector};
 use super::cluster::MAX_PENDING;
 use super::node::{self, CARD_MEMORY, SLOTS};
 use super::server::CAPS;
-use super::users::{NEVER_READY, Outcome, Request};
+use super::users::{NEVER_READY, SubmitAnswer, UserRequest};
 use crate::store::NodeRecord;
 
 #[derive(Default)]
@@ -145,19 +145,19 @@ impl Checker {
 
 /// What users ask and are told.
 impl Checker {
-    pub(super) fn on_request(&mut self, request: &Request) {
-        if let Request::Node(number, NodeChange::Remove) = request {
+    pub(super) fn on_request(&mut self, request: &UserRequest) {
+        if let UserRequest::Node(number, NodeChange::Remove) = request {
             self.nodes_to_remove.insert(*number);
         }
     }
 
-    pub(super) fn on_answer(&mut self, number: usize, request: &Request, outcome: Outcome) {
-        if let (Some(first), Request::Submit(_, keys)) = (outcome, request) {
+    pub(super) fn on_answer(&mut self, number: usize, request: &UserRequest, outcome: SubmitAnswer) {
+        if let (Some(first), UserRequest::Submit(_, keys)) = (outcome, request) {
             self.keys.insert(first, keys.clone());
             assert!(self.jobs.contains_key(&first), "job {first} is acknowledged, and not on record");
             assert_eq!(*self.acknowledged.entry(number).or_insert(first), first, "a resent submit makes new jobs");
         }
-        if let Request::Change(Selector::Id(id), JobChange::Cancel) = request {
+        if let UserRequest::Change(Selector::Id(id), JobChange::Cancel) = request {
             let job = &self.jobs[id];
             let is_on_record = job.finished_at().is_some() || is_cancelling(job);
             assert!(is_on_record, "the cancel of job {id} is acknowledged, and not on record");

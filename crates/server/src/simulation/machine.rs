@@ -9,28 +9,28 @@ use trainyard_agent::executor::ExecutorEvent;
 use trainyard_agent::executor::slurm::SubmissionNotes;
 use trainyard_agent::host::{AgentHost, StartError, WatchUntil, Workspace};
 use trainyard_model::job::{Ending, Start};
-use trainyard_model::reading::Reading;
+use trainyard_model::reading::AttemptReading;
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, BootId, Signal};
-use trainyard_supervisor::process::Identity;
-use trainyard_supervisor::{Claim, Condition, Notice, Preparing};
+use trainyard_supervisor::process::ProcessIdentity;
+use trainyard_supervisor::{FolderState, Notice, Preparing, StartRecord};
 
 use super::checker::Checker;
-use super::cluster::{Cluster, ClusterStep};
+use super::cluster::{ClusterStep, SimCluster};
 use super::supervisor::SimSupervisor;
 use super::timeline::{self, Step, one_in};
 
-pub(super) struct Machine {
+pub(super) struct SimMachine {
     pub(super) number: usize,
     reboots: u32,
-    pub(super) folders: BTreeMap<AttemptId, Folder>,
+    pub(super) folders: BTreeMap<AttemptId, SimFolder>,
     /// The folders of settled attempts.
-    pub(super) archive: BTreeMap<AttemptId, Folder>,
+    pub(super) archive: BTreeMap<AttemptId, SimFolder>,
     pub(super) supervisors: BTreeMap<i32, SimSupervisor>,
     pub(super) last_pid: i32,
     pub(super) agent: Option<AgentProcess>,
     /// The cluster whose login node this is.
-    pub(super) cluster: Option<Cluster>,
+    pub(super) cluster: Option<SimCluster>,
     pub(super) checker: Rc<RefCell<Checker>>,
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Machine {
 #[derive(Default)]
 pub(super) struct AgentProcess {
     run: u32,
-    pub(super) events: VecDeque<AgentEvent>,
+    pub(super) events: VecDeque<SimAgentEvent>,
     /// The attempts for whose folder's lock a thread waits.
     lock_waiters: BTreeSet<AttemptId>,
     /// The attempts whose reader waits for their supervisor to end.
@@ -46,7 +46,7 @@ pub(super) struct AgentProcess {
 }
 
 #[derive(Default)]
-pub(super) struct Folder {
+pub(super) struct SimFolder {
     pub(super) assignment: Option<Assignment>,
     /// The pid that holds the folder's lock.
     pub(super) lock: Option<i32>,
@@ -74,17 +74,17 @@ pub(super) enum Marker {
     Absent,
     /// A power loss has taken its contents.
     Empty,
-    Written(Box<Claim>),
+    Written(Box<StartRecord>),
     /// A cancel has won it.
     Barred,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum AgentEvent {
+pub(super) enum SimAgentEvent {
     Notice(AttemptId, Notice),
     WatchEnded(AttemptId),
     Lost(AttemptId),
-    Accounted(AttemptId),
+    FinalReportReady(AttemptId),
     Fetched(Box<Assignment>),
     Executor(ExecutorEvent),
 }
@@ -93,13 +93,13 @@ pub(super) enum AgentEvent {
 #[derive(Clone, Debug)]
 pub(super) enum MachineStep {
     Supervisor { pid: i32, turn: u32 },
-    TellAgent { run: u32, event: AgentEvent },
+    TellAgent { run: u32, event: SimAgentEvent },
     KillSurvivors { run: u32, attempt: AttemptId },
     Cluster(ClusterStep),
 }
 
-impl Machine {
-    pub(super) fn new(number: usize, cluster: Option<Cluster>, checker: Rc<RefCell<Checker>>) -> Self {
+impl SimMachine {
+    pub(super) fn new(number: usize, cluster: Option<SimCluster>, checker: Rc<RefCell<Checker>>) -> Self {
         Self {
             number,
             reboots: 0,
@@ -126,7 +126,7 @@ impl Machine {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.supervisors.is_empty() && self.folders.is_empty() && self.cluster.as_ref().is_none_or(Cluster::is_idle)
+        self.supervisors.is_empty() && self.folders.is_empty() && self.cluster.as_ref().is_none_or(SimCluster::is_idle)
     }
 
     pub(super) fn take_step(&mut self, step: MachineStep) {
@@ -136,7 +136,7 @@ impl Machine {
             MachineStep::KillSurvivors { run, attempt } => {
                 if self.agent_run() == Some(run) {
                     self.checker.borrow_mut().on_processes_gone(attempt);
-                    self.tell_agent_soon(AgentEvent::Lost(attempt));
+                    self.tell_agent_soon(SimAgentEvent::Lost(attempt));
                 }
             }
             MachineStep::Cluster(step) => self.take_cluster_step(step),
@@ -144,14 +144,14 @@ impl Machine {
         self.wake_waiters();
     }
 
-    pub(super) fn tell_agent(&mut self, run: u32, event: AgentEvent) {
+    pub(super) fn tell_agent(&mut self, run: u32, event: SimAgentEvent) {
         if let Some(agent) = self.agent.as_mut().filter(|agent| agent.run == run) {
             agent.events.push_back(event);
             timeline::soon(Step::HandleEvent { node: self.number, run });
         }
     }
 
-    pub(super) fn tell_agent_soon(&self, event: AgentEvent) {
+    pub(super) fn tell_agent_soon(&self, event: SimAgentEvent) {
         if let Some(run) = self.agent_run() {
             timeline::soon(Step::Machine(self.number, MachineStep::TellAgent { run, event }));
         }
@@ -160,9 +160,10 @@ impl Machine {
     pub(super) fn wake_waiters(&mut self) {
         let Some(agent) = &mut self.agent else { return };
         let is_unlocked = |id: &AttemptId| self.folders.get(id).is_none_or(|folder| folder.lock.is_none());
-        let mut events: Vec<_> = agent.lock_waiters.extract_if(.., is_unlocked).map(AgentEvent::WatchEnded).collect();
+        let mut events: Vec<_> =
+            agent.lock_waiters.extract_if(.., is_unlocked).map(SimAgentEvent::WatchEnded).collect();
         let is_over = |id: &AttemptId| !self.supervisors.values().any(|it| it.attempt == *id && it.has_claimed());
-        events.extend(agent.readers.extract_if(.., is_over).map(AgentEvent::Accounted));
+        events.extend(agent.readers.extract_if(.., is_over).map(SimAgentEvent::FinalReportReady));
         for event in events {
             self.tell_agent_soon(event);
         }
@@ -193,23 +194,23 @@ impl Machine {
     }
 }
 
-impl Folder {
-    fn condition(&self) -> Condition {
-        let claim = if let Marker::Written(claim) = &self.marker { Some(Claim::clone(claim)) } else { None };
+impl SimFolder {
+    fn condition(&self) -> FolderState {
+        let claim = if let Marker::Written(claim) = &self.marker { Some(StartRecord::clone(claim)) } else { None };
         match (&self.marker, self.record.clone()) {
-            (Marker::Barred, _) => Condition::Ended(None, Ending::Withdrawn),
-            (_, Some(ending)) => Condition::Ended(claim, ending),
+            (Marker::Barred, _) => FolderState::Ended(None, Ending::Withdrawn),
+            (_, Some(ending)) => FolderState::Ended(claim, ending),
             (Marker::Absent, None) => {
-                self.lock.and(self.preparing.clone()).map_or(Condition::Unclaimed, Condition::Preparing)
+                self.lock.and(self.preparing.clone()).map_or(FolderState::Unclaimed, FolderState::Preparing)
             }
-            _ if self.lock.is_some() => Condition::Supervised(claim),
-            _ => Condition::Abandoned(claim),
+            _ if self.lock.is_some() => FolderState::Supervised(claim),
+            _ => FolderState::Abandoned(claim),
         }
     }
 }
 
 /// A machine as the real reconciler and executors see it.
-pub(super) struct SimHost(pub(super) Rc<RefCell<Machine>>);
+pub(super) struct SimHost(pub(super) Rc<RefCell<SimMachine>>);
 
 impl AgentHost for SimHost {
     fn unsettled(&self) -> io::Result<Vec<AttemptId>> {
@@ -231,8 +232,8 @@ impl AgentHost for SimHost {
         Ok(())
     }
 
-    fn inspect(&self, id: AttemptId) -> io::Result<Option<Condition>> {
-        Ok(self.0.borrow().folders.get(&id).map(Folder::condition))
+    fn inspect(&self, id: AttemptId) -> io::Result<Option<FolderState>> {
+        Ok(self.0.borrow().folders.get(&id).map(SimFolder::condition))
     }
 
     fn assignment(&self, id: AttemptId) -> Option<Assignment> {
@@ -262,7 +263,7 @@ impl AgentHost for SimHost {
     fn archive(&mut self, id: AttemptId, _: Option<&Ending>, _: Option<Workspace>) {
         let mut machine = self.0.borrow_mut();
         if let Some(folder) = machine.folders.remove(&id) {
-            machine.archive.insert(id, Folder { assignment: None, ..folder });
+            machine.archive.insert(id, SimFolder { assignment: None, ..folder });
         }
     }
 
@@ -273,7 +274,7 @@ impl AgentHost for SimHost {
         true
     }
 
-    fn signal(&mut self, supervisor: &Identity, signal: Signal) {
+    fn signal(&mut self, supervisor: &ProcessIdentity, signal: Signal) {
         self.0.borrow_mut().signal_supervisor(supervisor.pid, signal);
     }
 
@@ -284,7 +285,7 @@ impl AgentHost for SimHost {
         let run = agent.run;
         match until {
             WatchUntil::Elapsed(pause) => {
-                let step = MachineStep::TellAgent { run, event: AgentEvent::WatchEnded(id) };
+                let step = MachineStep::TellAgent { run, event: SimAgentEvent::WatchEnded(id) };
                 timeline::after(pause * 5, Step::Machine(node, step));
             }
             WatchUntil::SupervisorGone => {
@@ -302,8 +303,8 @@ impl AgentHost for SimHost {
     /// The end of the fetch may be on its way already, so this lets it come.
     fn abort_fetch(&mut self, _: AttemptId) {}
 
-    fn last_reading(&self, _: AttemptId) -> Reading {
-        Reading::default()
+    fn last_reading(&self, _: AttemptId) -> AttemptReading {
+        AttemptReading::default()
     }
 
     fn start_reader(&mut self, _: AttemptId, _: Option<Start>) -> io::Result<()> {

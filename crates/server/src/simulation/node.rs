@@ -16,14 +16,14 @@ use trainyard_model::sync::{Assignment, AttemptReport, Envelope, Orders, Report,
 use trainyard_model::{GpuUuid, NodeName, Size};
 
 use super::cluster::{MAX_PENDING, TrackerTask};
-use super::machine::{AgentEvent, Machine, SimHost};
+use super::machine::{SimAgentEvent, SimHost, SimMachine};
 use super::timeline::{self, Step, one_in};
 
 pub(super) const CARD_MEMORY: u64 = 24 << 30;
 pub(super) const SLOTS: usize = 3;
 
 pub(super) struct SimNode {
-    pub(super) machine: Rc<RefCell<Machine>>,
+    pub(super) machine: Rc<RefCell<SimMachine>>,
     /// The node's agent is in the server's process.
     pub(super) is_in_daemon: bool,
     agent: Option<SimAgent>,
@@ -44,7 +44,7 @@ pub(super) fn name(number: usize) -> NodeName {
 }
 
 impl SimNode {
-    pub(super) fn new(machine: Machine, is_in_daemon: bool) -> Self {
+    pub(super) fn new(machine: SimMachine, is_in_daemon: bool) -> Self {
         Self { machine: Rc::new(machine.into()), is_in_daemon, agent: None, runs: 0 }
     }
 
@@ -102,7 +102,7 @@ impl SimNode {
             match action {
                 Action::Begin(assignment) if assignment.spec.has_preparation() && one_in(2) => {
                     agent.reconciler.begin_fetching(&assignment);
-                    self.machine.borrow().tell_agent_soon(AgentEvent::Fetched(assignment.into()));
+                    self.machine.borrow().tell_agent_soon(SimAgentEvent::Fetched(assignment.into()));
                 }
                 Action::Begin(assignment) if can_start => agent.start(assignment),
                 Action::Begin(assignment) => agent.reconciler.hand_back(&assignment),
@@ -125,17 +125,21 @@ impl SimNode {
         let event = self.machine.borrow_mut().agent.as_mut()?.events.pop_front()?;
         let reconciler = &mut agent.reconciler;
         match event {
-            AgentEvent::Notice(id, notice) => reconciler.on_notice(id, &notice),
-            AgentEvent::WatchEnded(id) => reconciler.on_watch_ended(id),
-            AgentEvent::Lost(id) => reconciler.on_lost(id, "lost"),
-            AgentEvent::Accounted(id) => reconciler.update_report(id, |report| report.account = Some(Box::default())),
-            AgentEvent::Fetched(assignment) => {
+            SimAgentEvent::Notice(id, notice) => reconciler.on_notice(id, &notice),
+            SimAgentEvent::WatchEnded(id) => reconciler.on_watch_ended(id),
+            SimAgentEvent::Lost(id) => reconciler.on_lost(id, "lost"),
+            SimAgentEvent::FinalReportReady(id) => {
+                reconciler.update_report(id, |report| report.final_report = Some(Box::default()))
+            }
+            SimAgentEvent::Fetched(assignment) => {
                 if reconciler.end_fetching(assignment.id) {
                     agent.start(*assignment);
                 }
             }
-            AgentEvent::Executor(ExecutorEvent::Observed(id, observation)) => reconciler.on_observed(id, *observation),
-            AgentEvent::Executor(ExecutorEvent::Health(_)) => {}
+            SimAgentEvent::Executor(ExecutorEvent::Observed(id, observation)) => {
+                reconciler.on_observed(id, *observation)
+            }
+            SimAgentEvent::Executor(ExecutorEvent::Health(_)) => {}
         }
         if agent.reconciler.reports() == agent.reported { None } else { self.report() }
     }
@@ -174,7 +178,7 @@ impl SimNode {
             memory: offer.memory,
             ..Node::default()
         };
-        let report = Report { node, attempts: agent.reported.clone(), errands: Vec::new() };
+        let report = Report { node, attempts: agent.reported.clone(), node_tasks: Vec::new() };
         Some(Envelope { stamp: agent.stamp, report })
     }
 }

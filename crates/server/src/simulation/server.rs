@@ -9,9 +9,9 @@ use trainyard_model::{Limits, NodeName};
 use trainyard_scheduler::PreparationCaps;
 
 use super::timeline::{self, Step};
-use super::users::Outcome;
+use super::users::SubmitAnswer;
 use crate::engine::Engine;
-use crate::store::fickle::Fickle;
+use crate::store::faulty::FaultyDatabase;
 use crate::worker::{Clock, Worker};
 use crate::{Address, Error, Server, Setup};
 
@@ -27,7 +27,7 @@ pub(super) struct SimServer {
     pub(super) handle: Server,
     worker: Worker,
     reports: Vec<(AgentId, Pending<Orders>)>,
-    requests: Vec<(usize, Pending<Outcome>)>,
+    requests: Vec<(usize, Pending<SubmitAnswer>)>,
     /// The engine has a turn only if it is woken or its time has come, so a wake-up that is missing shows.
     is_woken: bool,
     wakes_at: Option<Duration>,
@@ -35,11 +35,11 @@ pub(super) struct SimServer {
 
 pub(super) enum Reply {
     Orders(AgentId, Option<Orders>),
-    Outcome(usize, Result<Outcome, Error>),
+    Outcome(usize, Result<SubmitAnswer, Error>),
 }
 
 impl SimServer {
-    pub(super) fn start(database: &Fickle, own_node: Option<NodeName>) -> Self {
+    pub(super) fn start(database: &FaultyDatabase, own_node: Option<NodeName>) -> Self {
         let setup = Setup {
             database: Address::Sqlite("memory".into()),
             state_dir: "/".into(),
@@ -72,7 +72,7 @@ impl SimServer {
         self.wake();
     }
 
-    pub(super) fn take_request(&mut self, request: usize, mut pending: Pending<Outcome>) {
+    pub(super) fn take_request(&mut self, request: usize, mut pending: Pending<SubmitAnswer>) {
         assert!(pending.as_mut().now_or_never().is_none());
         self.requests.push((request, pending));
         self.wake();

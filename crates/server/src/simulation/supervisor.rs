@@ -5,10 +5,10 @@ use std::time::Duration;
 use trainyard_model::job::{Ending, Exit, ExitStatus, Start, StopCause};
 use trainyard_model::sync::{Assignment, Preparation};
 use trainyard_model::{AttemptId, FailureKind, Signal, WaitKind, WaitReason};
-use trainyard_supervisor::process::Identity;
-use trainyard_supervisor::{Claim, Notice, Preparing};
+use trainyard_supervisor::process::ProcessIdentity;
+use trainyard_supervisor::{Notice, Preparing, StartRecord};
 
-use super::machine::{AgentEvent, Machine, MachineStep, Marker};
+use super::machine::{MachineStep, Marker, SimAgentEvent, SimMachine};
 use super::timeline::{self, Step, one_in};
 use super::users::{ENDLESS_USER, NEVER_READY};
 
@@ -58,7 +58,7 @@ pub(super) fn random_exit(is_told_to_stop: bool, at_limit: Option<StopCause>) ->
     Exit { stop, ..Exit::new(status, timeline::wall(), Duration::from_secs(1).into()) }
 }
 
-impl Machine {
+impl SimMachine {
     pub(super) fn launch_supervisor(&mut self, attempt: AttemptId) {
         self.last_pid += 1;
         let supervisor = SimSupervisor {
@@ -99,7 +99,7 @@ impl Machine {
         {
             folder.lock = None;
         }
-        self.tell_agent(parent, AgentEvent::WatchEnded(attempt));
+        self.tell_agent(parent, SimAgentEvent::WatchEnded(attempt));
     }
 
     /// This takes the place of any step that the supervisor was to make.
@@ -115,7 +115,7 @@ impl Machine {
         let Some((phase, notice)) = self.advance_supervisor(pid) else { return self.exit_supervisor(pid) };
         self.supervisors.get_mut(&pid).unwrap().phase = phase;
         if let Some(notice) = notice {
-            self.tell_agent(parent, AgentEvent::Notice(attempt, notice));
+            self.tell_agent(parent, SimAgentEvent::Notice(attempt, notice));
         }
         let is_granted = || self.folders[&attempt].assignment.as_ref().is_some_and(|it| it.is_granted);
         let is_endless = self.supervisors[&pid].assignment.as_ref().is_some_and(|it| it.owner == ENDLESS_USER);
@@ -137,7 +137,7 @@ impl Machine {
             Claimed, Exited, Granted, Launched, Locked, Ready, Recorded, Running, Waiting, WindingDown,
         };
 
-        let identity = Identity { boot_id: self.boot_id(), pid, start_time: 0 };
+        let identity = ProcessIdentity { boot_id: self.boot_id(), pid, start_time: 0 };
         let is_locked_out = self.is_locked_out(pid);
         let own = self.supervisors.get_mut(&pid)?;
         let id = own.attempt;
@@ -159,7 +159,7 @@ impl Machine {
             SupervisorPhase::Preparing => {
                 let failure = Ending::Unstartable { cause: FailureKind::WaitTimeout, summary: String::new() };
                 folder.record =
-                    if own.is_told_to_stop { one_in(2).then_some(Ending::CalledOff) } else { Some(failure) };
+                    if own.is_told_to_stop { one_in(2).then_some(Ending::StoppedInPreparation) } else { Some(failure) };
                 return None;
             }
             Launched if folder.lock.is_some() || folder.marker != Marker::Absent || folder.record.is_some() => {
@@ -182,7 +182,7 @@ impl Machine {
                 return None;
             }
             Locked | Granted => {
-                folder.marker = Marker::Written(Claim::new(identity, Start::new(timeline::wall(), 0)).into());
+                folder.marker = Marker::Written(StartRecord::new(identity, Start::new(timeline::wall(), 0)).into());
                 (Claimed, None)
             }
             Claimed => {

@@ -21,16 +21,16 @@ pub(super) const NEVER_READY: &str = "false";
 
 /// Each request is sent again until it has an answer.
 #[derive(Clone, Debug)]
-pub(super) enum Request {
+pub(super) enum UserRequest {
     Submit(&'static str, Value),
     Change(Selector, JobChange),
     Node(usize, NodeChange),
 }
 
 /// The answer to a submit is the first of its jobs.
-pub(super) type Outcome = Option<JobId>;
+pub(super) type SubmitAnswer = Option<JobId>;
 
-impl Request {
+impl UserRequest {
     /// `jobs` and `nodes` say how many there are so far.
     pub(super) fn random(jobs: u32, nodes: usize) -> Self {
         let job = || Selector::Id(JobId(fastrand::u32(jobs.saturating_sub(5).max(1)..=jobs.max(1))));
@@ -50,7 +50,7 @@ impl Request {
         }
     }
 
-    pub(super) fn send(self, number: usize, server: Server) -> Pending<Outcome> {
+    pub(super) fn send(self, number: usize, server: Server) -> Pending<SubmitAnswer> {
         let caller = |user: &str, role| Caller { user: user.to_owned(), role, token: None, recipes: Vec::new() };
         let admin = caller("root", Role::Admin);
         let change = move |engine: &mut crate::engine::Engine, now| match self {

@@ -11,14 +11,14 @@ use trainyard_model::sync::Envelope;
 use trainyard_model::{JobId, Selector};
 
 use super::checker::Checker;
-use super::cluster::Cluster;
-use super::machine::Machine;
+use super::cluster::SimCluster;
+use super::machine::SimMachine;
 use super::node::{self, SimNode};
 use super::server::{Reply, SimServer};
 use super::timeline::{self, Step, one_in};
-use super::users::{ENDLESS_USER, Request};
+use super::users::{ENDLESS_USER, UserRequest};
 use crate::Error;
-use crate::store::fickle::{Fickle, Mishap};
+use crate::store::faulty::{CommitFault, FaultyDatabase};
 
 const STORM_STEPS: usize = 400;
 /// A cluster takes seconds for what a host does at once, so its storm is this many times as long, and as much milder.
@@ -26,11 +26,11 @@ const CLUSTER_SLOWDOWN: u32 = 3;
 const MAX_CALM_STEPS: usize = 20_000;
 
 pub(super) struct World {
-    database: Fickle,
+    database: FaultyDatabase,
     server: Option<SimServer>,
     nodes: Vec<SimNode>,
     checker: Rc<RefCell<Checker>>,
-    requests: Vec<Request>,
+    requests: Vec<UserRequest>,
     /// The numbers of the requests that have yet to be answered.
     unanswered: BTreeSet<usize>,
     is_stormy: bool,
@@ -45,7 +45,7 @@ enum Fault {
     ResetConnections(usize),
     PowerLoss(usize),
     ControllerOutage(usize),
-    FailCommit(Mishap),
+    FailCommit(CommitFault),
     ClockJump(i64),
 }
 
@@ -74,12 +74,12 @@ impl World {
         let node_count = fastrand::usize(1..4);
         let checker = Rc::new(RefCell::new(Checker::new(has_cluster.then_some(0), node_count)));
         let node = |number| {
-            let cluster = (has_cluster && number == 0).then(Cluster::new);
-            SimNode::new(Machine::new(number, cluster, Rc::clone(&checker)), has_daemon && number == 0)
+            let cluster = (has_cluster && number == 0).then(SimCluster::new);
+            SimNode::new(SimMachine::new(number, cluster, Rc::clone(&checker)), has_daemon && number == 0)
         };
         Self {
             nodes: (0..node_count).map(node).collect(),
-            database: Fickle::new(one_in(3)),
+            database: FaultyDatabase::new(one_in(3)),
             server: None,
             checker,
             requests: Vec::new(),
@@ -103,7 +103,7 @@ impl World {
                 self.take_step(step);
             } else {
                 let jobs = self.checker.borrow().jobs.len().try_into().unwrap();
-                self.request(Request::random(jobs, self.nodes.len()));
+                self.request(UserRequest::random(jobs, self.nodes.len()));
             }
         }
         self.is_stormy = false;
@@ -113,7 +113,7 @@ impl World {
         self.run_until(|world| world.unanswered.is_empty());
         self.checker.borrow().check_submits();
         for number in 0..self.nodes.len() {
-            self.request(Request::Node(number, NodeChange::Resume));
+            self.request(UserRequest::Node(number, NodeChange::Resume));
         }
         self.change_jobs(Job::is_held, &JobChange::Release);
         // This comes before the cancels, which would make up for a stop that has gone astray.
@@ -134,7 +134,7 @@ impl World {
 
     fn change_jobs(&mut self, is_wanted: fn(&Job) -> bool, change: &JobChange) {
         for job in self.jobs_where(is_wanted) {
-            self.request(Request::Change(Selector::Id(job), change.clone()));
+            self.request(UserRequest::Change(Selector::Id(job), change.clone()));
         }
     }
 
@@ -159,7 +159,7 @@ impl World {
         }
     }
 
-    fn request(&mut self, request: Request) {
+    fn request(&mut self, request: UserRequest) {
         self.print(&request);
         self.checker.borrow_mut().on_request(&request);
         let number = self.requests.len();
@@ -180,8 +180,8 @@ impl World {
             3..8 => Fault::KillAgent(number),
             8..10 => Fault::KillSupervisor(number),
             10..12 => Fault::PowerLoss(number),
-            12 => Fault::FailCommit(Mishap::Refused),
-            13..15 => Fault::FailCommit(Mishap::Cut { is_saved: one_in(2) }),
+            12 => Fault::FailCommit(CommitFault::Refused),
+            13..15 => Fault::FailCommit(CommitFault::Cut { is_saved: one_in(2) }),
             15..19 => Fault::ResetConnections(number),
             _ => Fault::ClockJump(fastrand::i64(-3_600_000..3_600_000)),
         };
@@ -208,7 +208,7 @@ impl World {
                     timeline::soon(Step::HangUp { node: number, run });
                 }
             }
-            Fault::FailCommit(mishap) => self.database.doom_next_commit(mishap),
+            Fault::FailCommit(commit_fault) => self.database.fail_next_commit(commit_fault),
             Fault::ClockJump(milliseconds) => timeline::shift_wall_clock(milliseconds),
         }
     }

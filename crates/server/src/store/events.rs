@@ -4,7 +4,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use trainyard_model::event::Burst;
+use trainyard_model::event::EventRun;
 
 use super::{Result, Store, json};
 
@@ -20,9 +20,9 @@ impl Store {
         Ok(self.row("SELECT id FROM events ORDER BY id DESC LIMIT 1", &[], |row| row.number(0))?.unwrap_or(0))
     }
 
-    pub(crate) fn insert_events(&self, bursts: &[Burst]) -> Result<()> {
-        let Some(last) = bursts.last() else { return Ok(()) };
-        self.write("INSERT INTO events VALUES (?1, ?2)", &[last.last_id().cast_signed().into(), json(&bursts)?])?;
+    pub(crate) fn insert_events(&self, event_runs: &[EventRun]) -> Result<()> {
+        let Some(last) = event_runs.last() else { return Ok(()) };
+        self.write("INSERT INTO events VALUES (?1, ?2)", &[last.last_id().cast_signed().into(), json(&event_runs)?])?;
         if self.pending.commits % COMMITS_PER_TRIM == 0 { self.trim_events(COMMITS_KEPT) } else { Ok(()) }
     }
 
@@ -32,12 +32,17 @@ impl Store {
     }
 
     /// The next events after `id`, of those that have not been trimmed.
-    pub(crate) fn events_after(&self, id: u64) -> Result<Vec<Burst>> {
+    pub(crate) fn events_after(&self, id: u64) -> Result<Vec<EventRun>> {
         let sql = "SELECT record FROM events
             WHERE id > ?1 AND id <= (SELECT min(id) FROM events WHERE id > ?1) + ?3 ORDER BY id LIMIT ?2";
         let params = [id.cast_signed().into(), MAX_COMMITS_READ.into(), MAX_EVENTS_READ.into()];
-        let commits = self.rows(sql, &params, |row| row.json::<Vec<Burst>>(0))?;
-        Ok(commits.iter().flatten().filter_map(|burst| burst.after(id)).take(MAX_EVENTS_READ as usize).collect())
+        let commits = self.rows(sql, &params, |row| row.json::<Vec<EventRun>>(0))?;
+        Ok(commits
+            .iter()
+            .flatten()
+            .filter_map(|event_run| event_run.after(id))
+            .take(MAX_EVENTS_READ as usize)
+            .collect())
     }
 
     pub(crate) fn channel<T: DeserializeOwned>(&self, digest: &str) -> Result<Option<T>> {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use trainyard_model::job::{Job, StateName};
-use trainyard_model::{AttemptId, JobId, NodeName, Terms};
+use trainyard_model::{AttemptId, JobId, NodeName, SchedulingSpec};
 
 use super::{Result, Row, Store, Value, job_record, json};
 
@@ -18,7 +18,7 @@ const MAX_SCAN_BYTES: usize = 4 << 20;
 const FIRST_SCAN_ROWS: usize = 16;
 
 /// A cursor over the jobs that meet a condition, in the order of their ids.
-pub(crate) struct Scan {
+pub(crate) struct JobScan {
     condition: &'static str,
     params: Vec<Value>,
     /// The id at which the next page begins, or `None` after the last page.
@@ -28,12 +28,12 @@ pub(crate) struct Scan {
 
 /// A job, with what the scheduler needs to know of its spec.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Entry {
+pub(crate) struct JobEntry {
     pub(crate) job: Job,
-    pub(crate) terms: Arc<Terms>,
+    pub(crate) scheduling: Arc<SchedulingSpec>,
 }
 
-impl Entry {
+impl JobEntry {
     pub(crate) fn copy_for(&self, id: JobId) -> Self {
         let mut copy = self.clone();
         copy.job.id = id;
@@ -43,26 +43,26 @@ impl Entry {
 
 /// How a range of jobs stands, for a job that comes after them.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Outcome {
+pub(crate) struct DependencyStatus {
     pub(crate) unfinished: u32,
     /// A job of the range that has failed or was cancelled.
-    pub(crate) spoiler: Option<(JobId, StateName)>,
+    pub(crate) unsuccessful: Option<(JobId, StateName)>,
 }
 
-fn read_entry(row: &Row) -> Result<Entry> {
-    let mut entry = Entry { terms: row.json(1)?, job: job_record::decode(row.text(2)?)? };
+fn read_entry(row: &Row) -> Result<JobEntry> {
+    let mut entry = JobEntry { scheduling: row.json(1)?, job: job_record::decode(row.text(2)?)? };
     entry.job.id = row.job_id(0)?;
     Ok(entry)
 }
 
 impl Store {
     /// Writes changed jobs. Each comes with the state that it had before, for the counts of its sweep.
-    pub(crate) fn update(&self, changes: &[(StateName, Entry)]) -> Result<()> {
-        let is_same_change = |(state, entry): &(StateName, Entry), (next_state, next): &(StateName, Entry)| {
+    pub(crate) fn update(&self, changes: &[(StateName, JobEntry)]) -> Result<()> {
+        let is_same_change = |(state, entry): &(StateName, JobEntry), (next_state, next): &(StateName, JobEntry)| {
             state == next_state && entry.copy_for(JobId(entry.job.id.0 + 1)) == *next
         };
         for run in changes.chunk_by(is_same_change) {
-            let (state_before, Entry { job, terms }) = &run[0];
+            let (state_before, JobEntry { job, scheduling }) = &run[0];
             let count = u32::try_from(run.len()).unwrap_or(u32::MAX);
             self.write(
                 "UPDATE jobs SET state = ?3, finished_at = ?4, terms = ?5, record = ?6 WHERE id BETWEEN ?1 AND ?2",
@@ -71,7 +71,7 @@ impl Store {
                     (job.id.0 + count - 1).into(),
                     job.state().name().as_str().into(),
                     job.finished_at().map_or(0, |at| at.0).into(),
-                    json(terms)?,
+                    json(scheduling)?,
                     job_record::encode(job)?,
                 ],
             )?;
@@ -95,22 +95,25 @@ impl Store {
         self.row(sql, &[attempt.to_string().into()], |row| Ok(NodeName(row.text(0)?.to_owned())))
     }
 
-    pub(crate) fn entry(&self, id: JobId) -> Result<Option<Entry>> {
+    pub(crate) fn entry(&self, id: JobId) -> Result<Option<JobEntry>> {
         self.row("SELECT id, terms, record FROM jobs WHERE id = ?1", &[id.0.into()], read_entry)
     }
 
-    pub(crate) fn for_each_unfinished(&self, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+    pub(crate) fn for_each_unfinished(&self, mut each: impl FnMut(JobEntry) -> Result<()>) -> Result<()> {
         let condition = "state = ?3 AND folded = ?4 AND finished_at = 0";
         for state in StateName::UNFINISHED {
             for folded in [0, 1u32] {
                 let params = vec![state.as_str().into(), folded.into()];
-                self.for_each(Scan { condition, params, next: Some(JobId(0)), page_size: FIRST_SCAN_ROWS }, &mut each)?;
+                self.for_each(
+                    JobScan { condition, params, next: Some(JobId(0)), page_size: FIRST_SCAN_ROWS },
+                    &mut each,
+                )?;
             }
         }
         Ok(())
     }
 
-    fn for_each(&self, mut scan: Scan, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+    fn for_each(&self, mut scan: JobScan, mut each: impl FnMut(JobEntry) -> Result<()>) -> Result<()> {
         while let Some(entries) = self.next_entries(&mut scan)? {
             for entry in entries {
                 each(entry)?;
@@ -119,12 +122,12 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) fn scan((first, last): (JobId, JobId)) -> Scan {
-        Scan { condition: "id <= ?3", params: vec![last.0.into()], next: Some(first), page_size: FIRST_SCAN_ROWS }
+    pub(crate) fn scan((first, last): (JobId, JobId)) -> JobScan {
+        JobScan { condition: "id <= ?3", params: vec![last.0.into()], next: Some(first), page_size: FIRST_SCAN_ROWS }
     }
 
     /// The next page of a scan, or `None` after the last.
-    pub(crate) fn next_entries(&self, scan: &mut Scan) -> Result<Option<Vec<Entry>>> {
+    pub(crate) fn next_entries(&self, scan: &mut JobScan) -> Result<Option<Vec<JobEntry>>> {
         let Some(next) = scan.next else { return Ok(None) };
         let sql =
             format!("SELECT id, terms, record FROM jobs WHERE id >= ?1 AND {} ORDER BY id LIMIT ?2", scan.condition);
@@ -154,14 +157,14 @@ impl Store {
         self.exists(sql, &[first.0.into(), last.0.into(), owner.map(str::to_owned).into()])
     }
 
-    pub(crate) fn outcome(&self, (first, last): (JobId, JobId)) -> Result<Outcome> {
+    pub(crate) fn outcome(&self, (first, last): (JobId, JobId)) -> Result<DependencyStatus> {
         let sql = "SELECT state, count(*), min(id) FROM jobs WHERE id BETWEEN ?1 AND ?2 GROUP BY state";
-        let mut outcome = Outcome::default();
+        let mut outcome = DependencyStatus::default();
         for row in self.database.query(sql, &[first.0.into(), last.0.into()])? {
             match row.text(0)?.parse() {
                 Ok(StateName::Succeeded) => {}
                 Ok(state @ (StateName::Failed | StateName::Cancelled)) => {
-                    outcome.spoiler = Some((row.job_id(2)?, state));
+                    outcome.unsuccessful = Some((row.job_id(2)?, state));
                 }
                 Ok(StateName::Queued | StateName::Preparing | StateName::Running | StateName::Stopping) | Err(_) => {
                     outcome.unfinished += row.number::<u32>(1)?;

@@ -1,7 +1,7 @@
 //! Deleting jobs, and knowing what has to stay.
 
 use trainyard_model::job::{Batch, Job, StateName};
-use trainyard_model::prune::Litter;
+use trainyard_model::prune::PendingDeletion;
 use trainyard_model::spec::Spec;
 use trainyard_model::{AttemptId, JobId, NodeName, Selector, Timestamp};
 
@@ -9,7 +9,7 @@ use super::submissions::tag_digest;
 use super::{Error, Result, Store, Value, json};
 
 /// A dependency of one submission on other jobs.
-pub(crate) struct Need {
+pub(crate) struct JobDependency {
     /// The first and last job of the submission.
     pub(crate) by: (JobId, JobId),
     /// The first and last of the jobs that it comes after.
@@ -35,11 +35,11 @@ impl Store {
     }
 
     /// The dependencies of the submissions from `first` on, the latest first.
-    pub(crate) fn needs(&self, first: JobId) -> Result<Vec<Need>> {
+    pub(crate) fn needs(&self, first: JobId) -> Result<Vec<JobDependency>> {
         let sql = "SELECT id, submissions.last_job, first_job, needs.last_job, is_input
             FROM needs JOIN submissions ON id = submission WHERE submission >= ?1 ORDER BY submission DESC";
         self.rows(sql, &[first.0.into()], |row| {
-            Ok(Need {
+            Ok(JobDependency {
                 by: (row.job_id(0)?, row.job_id(1)?),
                 jobs: (row.job_id(2)?, row.job_id(3)?),
                 is_input: row.number::<u32>(4)? == 1,
@@ -122,23 +122,23 @@ impl Store {
         self.database.compact()
     }
 
-    pub(crate) fn insert_litter(&self, litter: &Litter) -> Result<()> {
-        let params = [&primary_key(litter)?[..], &[json(litter)?]].concat();
+    pub(crate) fn insert_pending_deletion(&self, deletion: &PendingDeletion) -> Result<()> {
+        let params = [&primary_key(deletion)?[..], &[json(deletion)?]].concat();
         self.write("INSERT INTO litter VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING", &params)
     }
 
     /// What is still to be deleted from disks, for up to `limit` pruned jobs above `after`.
-    pub(crate) fn litter(&self, after: JobId, limit: u32) -> Result<Vec<Litter>> {
+    pub(crate) fn pending_deletions(&self, after: JobId, limit: u32) -> Result<Vec<PendingDeletion>> {
         let sql = "SELECT record FROM litter
             WHERE job IN (SELECT DISTINCT job FROM litter WHERE job > ?1 ORDER BY job LIMIT ?2) ORDER BY job";
         self.rows(sql, &[after.0.into(), limit.into()], |row| row.json(0))
     }
 
-    pub(crate) fn delete_litter(&self, litter: &Litter) -> Result<()> {
-        self.write("DELETE FROM litter WHERE job = ?1 AND node = ?2 AND parts = ?3", &primary_key(litter)?)
+    pub(crate) fn delete_pending_deletion(&self, deletion: &PendingDeletion) -> Result<()> {
+        self.write("DELETE FROM litter WHERE job = ?1 AND node = ?2 AND parts = ?3", &primary_key(deletion)?)
     }
 }
 
-fn primary_key(litter: &Litter) -> Result<[Value; 3]> {
-    Ok([litter.job.0.into(), litter.node.0.as_str().into(), json(&litter.only)?])
+fn primary_key(deletion: &PendingDeletion) -> Result<[Value; 3]> {
+    Ok([deletion.job.0.into(), deletion.node.0.as_str().into(), json(&deletion.only)?])
 }

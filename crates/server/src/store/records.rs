@@ -1,7 +1,7 @@
 //! Nodes, tokens and the usage of each owner. There are few of them, so they are read whole.
 
 use serde::{Deserialize, Serialize};
-use trainyard_model::access::Act;
+use trainyard_model::access::HistoryEntry;
 use trainyard_model::api::TokenInfo;
 use trainyard_model::node::{Mode, Node, Overrides};
 use trainyard_model::{Timestamp, TokenName};
@@ -22,7 +22,7 @@ pub(crate) struct NodeRecord {
     pub(crate) began: u64,
     pub(crate) mode: Mode,
     pub(crate) overrides: Overrides,
-    pub(crate) history: Vec<Act>,
+    pub(crate) history: Vec<HistoryEntry>,
 }
 
 impl Store {

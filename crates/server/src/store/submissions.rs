@@ -8,7 +8,7 @@ use trainyard_model::redact::{Inherited, Redactor};
 use trainyard_model::spec::{Origin, Spec};
 
 use super::sweeps::is_folded;
-use super::{Entry, Error, Result, Store, Value, digest, job_record, json};
+use super::{Error, JobEntry, Result, Store, Value, digest, job_record, json};
 
 /// What makes a resent submit the same submit.
 #[derive(Clone, Debug)]
@@ -36,12 +36,12 @@ impl Store {
     /// Stores a submission, with a copy of `entry` for each id of its batch.
     pub(crate) fn insert(
         &mut self,
-        entry: &Entry,
+        entry: &JobEntry,
         spec: &Spec,
         origin: Option<&Origin>,
         idempotency: Option<&Idempotency>,
     ) -> Result<()> {
-        let Entry { job, terms } = entry;
+        let JobEntry { job, scheduling } = entry;
         let batch = job.batch;
         let environment = origin.map(|origin| self.insert_environment(origin)).transpose()?;
         // The true name answers only to `@NAME` and `unique`, which compare all of it. A search must not see it.
@@ -70,7 +70,7 @@ impl Store {
                 job.owner.as_str().into(),
                 u32::from(is_folded(batch)).into(),
                 job.state().name().as_str().into(),
-                json(terms)?,
+                json(scheduling)?,
                 job_record::encode(job)?,
             ],
         )?;

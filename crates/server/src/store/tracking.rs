@@ -14,7 +14,7 @@ pub(crate) struct Tracking {
     /// The run has its parameters and tags.
     pub(crate) is_described: bool,
     /// How much of each metric has been sent, by the attempt's id and the metric's name.
-    pub(crate) sent: BTreeMap<String, Cursor>,
+    pub(crate) sent: BTreeMap<String, MetricCursor>,
     /// Why MLflow refused some of the job's data, which was then skipped.
     pub(crate) refusal: Option<String>,
     /// Why the last try failed.
@@ -24,7 +24,7 @@ pub(crate) struct Tracking {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Cursor {
+pub(crate) struct MetricCursor {
     /// Which series the metric is sent from. One that is read from a file replaces one that is read from the log.
     pub(crate) series: usize,
     /// How many points of that series have been sent.

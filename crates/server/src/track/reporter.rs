@@ -13,7 +13,7 @@ use trainyard_model::api::Detail;
 use super::config::without_login;
 use super::local::LocalServer;
 use super::mlflow::{Login, Mlflow, explain};
-use super::run::{self, RunProgress, TrackedJob};
+use super::run::{self, ReportedJob, RunProgress};
 use super::{TrackContext, Trackers};
 use crate::Error;
 use crate::engine::{EngineView, views};
@@ -32,7 +32,7 @@ const MAX_PAUSE_WHILE_BLOCKED: Duration = Duration::from_mins(10);
 const GIVE_UP_AFTER: Duration = Duration::from_hours(7 * 24);
 const RECORDS_PER_COMMIT: usize = 20;
 
-struct Reporter {
+struct TrackingReporter {
     context: Arc<TrackContext>,
     /// The address that the jobs have named. It is empty for the jobs that name none.
     named_url: String,
@@ -64,7 +64,8 @@ struct Round {
 
 pub(super) async fn run(context: Arc<TrackContext>, named_url: String) {
     let feed = context.server.feed().clone();
-    let mut reporter = Reporter { context, named_url, client: None, local_server: None, paused_until: BTreeMap::new() };
+    let mut reporter =
+        TrackingReporter { context, named_url, client: None, local_server: None, paused_until: BTreeMap::new() };
     let mut backoff = Backoff::new();
     let mut last_busy = Instant::now();
     loop {
@@ -98,7 +99,7 @@ pub(super) async fn run(context: Arc<TrackContext>, named_url: String) {
     }
 }
 
-impl Reporter {
+impl TrackingReporter {
     async fn run_round(&mut self) -> Result<RoundOutcome, Error> {
         let url = self.named_url.clone();
         let ids = self.context.server.read_store(move |store| store.jobs_with_open_tracking(&url)).await?;
@@ -169,7 +170,7 @@ impl Reporter {
     async fn update_run(
         &mut self,
         trackers: &Trackers,
-        job: &TrackedJob,
+        job: &ReportedJob,
         tracking: &mut Tracking,
     ) -> Result<RunProgress, SendError> {
         let (url, login) = self.destination(trackers, job).await?;
@@ -178,7 +179,7 @@ impl Reporter {
     }
 
     /// The config's credentials go to the config's address alone, and a job's only to an address that it has named.
-    async fn destination(&mut self, trackers: &Trackers, job: &TrackedJob) -> Result<(String, Login), SendError> {
+    async fn destination(&mut self, trackers: &Trackers, job: &ReportedJob) -> Result<(String, Login), SendError> {
         let named = Url::parse(&self.named_url).ok().map(|url| without_login(&url));
         if let Some(configured) = &trackers.url
             && (self.named_url.is_empty() || named == Some(without_login(configured)))
@@ -205,7 +206,7 @@ impl Reporter {
     }
 
     /// Starts the local server unless it runs, and returns its URL once it answers.
-    async fn local_server_url(&mut self, trackers: &Trackers, job: &TrackedJob) -> Result<String, SendError> {
+    async fn local_server_url(&mut self, trackers: &Trackers, job: &ReportedJob) -> Result<String, SendError> {
         self.local_server.take_if(|server| server.why_ended().is_some());
         if let Some(server) = &self.local_server {
             return Ok(server.url.clone());
@@ -235,14 +236,14 @@ impl Reporter {
 }
 
 /// Returns `None` if the job has been pruned.
-fn load(view: EngineView<'_>, id: JobId) -> Result<Option<(TrackedJob, Tracking)>, Error> {
+fn load(view: EngineView<'_>, id: JobId) -> Result<Option<(ReportedJob, Tracking)>, Error> {
     let store = view.store();
     let Some(tracking) = store.tracking(id)? else { return Ok(None) };
     let job = view.entry(id)?.job;
     let mut env = store.origin(job.batch)?.unwrap_or_default().env;
     env.extend(store.spec(&job)?.env);
     let job_view = views::job(view, id, &Caller::local("", Role::Viewer), Detail::Whole)?;
-    Ok(Some((TrackedJob { view: job_view, env, read_at: view.now() }, tracking)))
+    Ok(Some((ReportedJob { view: job_view, env, read_at: view.now() }, tracking)))
 }
 
 /// Notes on the job's record how the last try went, which its owner sees as a warning.

@@ -17,14 +17,14 @@ use super::config::{EXPERIMENT_ID, EXPERIMENT_NAME};
 use super::mlflow::{MAX_METRICS, Mlflow, explain};
 use crate::logs::series::SeriesIndex;
 use crate::outbound::SendError;
-use crate::store::{Cursor, Tracking};
+use crate::store::{MetricCursor, Tracking};
 use crate::{Logs, compare};
 
 const DEFAULT_EXPERIMENT: &str = "trainyard";
 /// One round sends at most this many requests of points for a job, so that a long history holds up no other job.
 const MAX_REQUESTS_PER_ROUND: usize = 20;
 
-pub(super) struct TrackedJob {
+pub(super) struct ReportedJob {
     pub(super) view: Job,
     /// The job's variables, with its secrets. They say where its run goes, and are not sent.
     pub(super) env: Table,
@@ -41,7 +41,7 @@ pub(super) enum RunProgress {
 pub(super) async fn update(
     logs: &Logs,
     mlflow: &Mlflow<'_>,
-    TrackedJob { view: job, env, .. }: &TrackedJob,
+    ReportedJob { view: job, env, .. }: &ReportedJob,
     tracking: &mut Tracking,
 ) -> Result<RunProgress, SendError> {
     // The config may have been given another address since the run was opened.
@@ -130,7 +130,7 @@ fn tags(job: &Job) -> Table {
 }
 
 /// How far each series has been sent, by the attempt's id and the metric's name.
-type Cursors = BTreeMap<String, Cursor>;
+type Cursors = BTreeMap<String, MetricCursor>;
 
 /// Returns the points for one request, and the cursors as they will be once that is sent. `now` is given while the
 /// series may still change.
@@ -146,10 +146,10 @@ fn next_points(
     for opened in index.open_each() {
         let (name, location, series) = opened?;
         let cursor = cursors.entry(format!("{} {name}", location.attempt));
-        let cursor = cursor.or_insert(Cursor { series: location.series, ..Cursor::default() });
+        let cursor = cursor.or_insert(MetricCursor { series: location.series, ..MetricCursor::default() });
         // A series from a metrics file has replaced the one from the log. The steps that were sent are not sent again.
         if cursor.series != location.series {
-            *cursor = Cursor { series: location.series, count: 0, floor: cursor.last_step, ..*cursor };
+            *cursor = MetricCursor { series: location.series, count: 0, floor: cursor.last_step, ..*cursor };
         }
         let first = cursor.count;
         let room = (MAX_METRICS - points.len()) as u64;

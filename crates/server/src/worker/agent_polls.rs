@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use trainyard_model::NodeName;
-use trainyard_model::errand::ErrandId;
+use trainyard_model::node_task::NodeTaskId;
 use trainyard_model::sync::{HEARTBEAT, Orders, Stamp};
 
 use super::node_tasks::NodeTasks;
@@ -29,7 +29,7 @@ struct AgentPoll {
     /// `None` once the report has been answered.
     reply: Option<Reply<Orders>>,
     /// The tasks that the agent has begun.
-    known_tasks: Vec<ErrandId>,
+    known_tasks: Vec<NodeTaskId>,
     /// The agent has had no orders yet. Even from empty ones it learns which of its folders are not wanted.
     needs_first_orders: bool,
     /// `None` for the agent in this process.
@@ -54,7 +54,7 @@ impl AgentPolls {
         node: &NodeName,
         reply: Reply<Orders>,
         stamp: Option<Stamp>,
-        known_tasks: Vec<ErrandId>,
+        known_tasks: Vec<NodeTaskId>,
     ) {
         let remote = stamp.map(|stamp| RemotePoll { stamp, deadline: self.next_heartbeat(node) });
         let needs_first_orders = self.by_node.get(node).is_none_or(|poll| poll.needs_first_orders);
@@ -87,7 +87,7 @@ impl AgentPolls {
     }
 
     /// Answers the node's report if there are orders that it does not reflect.
-    pub(super) fn send_news(&mut self, node: &NodeName, view: EngineView<'_>, tasks: &NodeTasks) {
+    pub(super) fn send_changed_orders(&mut self, node: &NodeName, view: EngineView<'_>, tasks: &NodeTasks) {
         self.send_orders(node, view, tasks, false);
     }
 
@@ -113,9 +113,9 @@ impl AgentPolls {
         let tasks = tasks.for_node(node);
         let has_new_task = tasks.iter().any(|task| !poll.known_tasks.contains(&task.id));
         match views::orders(view, node) {
-            Ok(NodeOrders { orders, has_news }) if has_news || has_new_task || is_first || is_heartbeat => {
+            Ok(NodeOrders { orders, has_changes }) if has_changes || has_new_task || is_first || is_heartbeat => {
                 tracing::debug!(%node, start = orders.start.len(), stop = orders.stop.len(), "sending orders");
-                self.answer(node, Ok(Orders { errands: tasks, ..orders }));
+                self.answer(node, Ok(Orders { node_tasks: tasks, ..orders }));
             }
             Ok(_) => {}
             Err(error) => self.answer(node, Err(error)),

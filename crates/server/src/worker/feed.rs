@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tokio::sync::{Notify, broadcast, watch};
 use trainyard_model::JobId;
-use trainyard_model::event::{Advance, Burst};
+use trainyard_model::event::{EventRun, ProgressUpdate};
 
-const BURSTS_KEPT: usize = 256;
+const EVENT_RUNS_KEPT: usize = 256;
 const PROGRESS_UPDATES_KEPT: usize = 512;
 /// A follower that falls further behind than this reads its job again.
 const JOB_CHANGES_KEPT: usize = 1024;
@@ -16,7 +16,7 @@ const JOB_CHANGES_KEPT: usize = 1024;
 pub(crate) struct Feed {
     events: watch::Sender<RecentEvents>,
     /// The progress of running jobs, each with the job's owner.
-    progress: broadcast::Sender<(String, Advance)>,
+    progress: broadcast::Sender<(String, ProgressUpdate)>,
     changed_jobs: broadcast::Sender<JobId>,
     new_tracking: Arc<Notify>,
 }
@@ -25,7 +25,7 @@ pub(crate) struct Feed {
 struct RecentEvents {
     last_id: u64,
     /// These have no gaps, and end with the event `last_id`.
-    bursts: VecDeque<Burst>,
+    event_runs: VecDeque<EventRun>,
 }
 
 /// A subscription to the commits that change one job.
@@ -44,20 +44,20 @@ impl Feed {
         }
     }
 
-    /// `last_id` may be further on than `bursts` explain, after a commit whose outcome was not known.
-    pub(super) fn publish_events(&self, bursts: Vec<Burst>, last_id: u64) {
+    /// `last_id` may be further on than `event_runs` explain, after a commit whose outcome was not known.
+    pub(super) fn publish_events(&self, event_runs: Vec<EventRun>, last_id: u64) {
         self.events.send_if_modified(|recent| {
-            let follows = bursts.first().map_or(last_id, |burst| burst.first.id - 1);
+            let follows = event_runs.first().map_or(last_id, |event_run| event_run.first.id - 1);
             if follows != recent.last_id {
-                recent.bursts.clear();
+                recent.event_runs.clear();
             }
-            recent.bursts.extend(bursts);
-            recent.bursts.drain(..recent.bursts.len().saturating_sub(BURSTS_KEPT));
+            recent.event_runs.extend(event_runs);
+            recent.event_runs.drain(..recent.event_runs.len().saturating_sub(EVENT_RUNS_KEPT));
             std::mem::replace(&mut recent.last_id, last_id) != last_id
         });
     }
 
-    pub(super) fn publish_progress(&self, updates: Vec<(String, Advance)>) {
+    pub(super) fn publish_progress(&self, updates: Vec<(String, ProgressUpdate)>) {
         for update in updates {
             // The sending fails only while nobody listens.
             let _ = self.progress.send(update);
@@ -91,16 +91,16 @@ impl Feed {
     }
 
     /// Returns `None` if some of the events after `id` are only in the store.
-    pub(super) fn events_after(&self, id: u64) -> Option<Vec<Burst>> {
-        let bursts = &self.events.borrow().bursts;
-        if bursts.front()?.first.id > id + 1 {
+    pub(super) fn events_after(&self, id: u64) -> Option<Vec<EventRun>> {
+        let event_runs = &self.events.borrow().event_runs;
+        if event_runs.front()?.first.id > id + 1 {
             return None;
         }
-        let first_wanted = bursts.partition_point(|burst| burst.last_id() <= id);
-        Some(bursts.range(first_wanted..).filter_map(|burst| burst.after(id)).collect())
+        let first_wanted = event_runs.partition_point(|event_run| event_run.last_id() <= id);
+        Some(event_runs.range(first_wanted..).filter_map(|event_run| event_run.after(id)).collect())
     }
 
-    pub(crate) fn subscribe_to_progress(&self) -> broadcast::Receiver<(String, Advance)> {
+    pub(crate) fn subscribe_to_progress(&self) -> broadcast::Receiver<(String, ProgressUpdate)> {
         self.progress.subscribe()
     }
 

@@ -4,8 +4,8 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use tokio::sync::{oneshot, watch};
-use trainyard_model::errand::{Errand, ErrandId};
-use trainyard_model::event::Burst;
+use trainyard_model::event::EventRun;
+use trainyard_model::node_task::{NodeTask, NodeTaskId};
 use trainyard_model::sync::{Envelope, Orders, Report, Stamp};
 use trainyard_model::{Limits, NodeName, Timestamp};
 
@@ -14,7 +14,7 @@ use super::node_tasks::{Delivery, NodeTasks};
 use super::reads::{PendingRead, ReadStep};
 use super::requests::{Answer, Reply, Request, WorkerChannels, respond};
 use super::{Clock, Worker};
-use crate::engine::{Engine, EngineView, Tokens};
+use crate::engine::{Engine, EngineView, ValidTokens};
 use crate::store::{self, Store};
 use crate::{Error, OpenError, Setup, restore};
 
@@ -23,7 +23,7 @@ pub struct Server {
     requests: mpsc::Sender<Request>,
     node_tasks: NodeTasks,
     feed: Feed,
-    tokens: watch::Receiver<Arc<Tokens>>,
+    tokens: watch::Receiver<Arc<ValidTokens>>,
     is_ready: watch::Receiver<bool>,
 }
 
@@ -104,12 +104,12 @@ impl Server {
     }
 
     /// Hands the result of a node's task to the client that waits for it, and returns whether there is one.
-    pub fn deliver(&self, node: &NodeName, task: ErrandId, delivery: Delivery) -> bool {
-        self.node_tasks.deliver(node, task, delivery)
+    pub fn deliver_task_result(&self, node: &NodeName, task: NodeTaskId, delivery: Delivery) -> bool {
+        self.node_tasks.deliver_task_result(node, task, delivery)
     }
 
     /// Puts a task among the node's orders. Dropping the receiver calls it off.
-    pub(crate) fn start_node_task(&self, node: NodeName, task: Errand) -> oneshot::Receiver<Delivery> {
+    pub(crate) fn start_node_task(&self, node: NodeName, task: NodeTask) -> oneshot::Receiver<Delivery> {
         let delivery = self.node_tasks.add(node.clone(), task);
         self.notify(Request::NewNodeTask(node));
         delivery
@@ -120,15 +120,15 @@ impl Server {
     }
 
     /// Returns the next events. The first is not the one after `id` if that is no longer kept.
-    pub(crate) async fn events_after(&self, id: u64) -> Result<Vec<Burst>, Error> {
+    pub(crate) async fn events_after(&self, id: u64) -> Result<Vec<EventRun>, Error> {
         match self.feed.events_after(id) {
-            Some(bursts) => Ok(bursts),
+            Some(event_runs) => Ok(event_runs),
             None => self.read_store(move |store| store.events_after(id)).await,
         }
     }
 
     /// Returns the committed tokens. They are at hand even while the database is away.
-    pub(crate) fn tokens(&self) -> &watch::Receiver<Arc<Tokens>> {
+    pub(crate) fn tokens(&self) -> &watch::Receiver<Arc<ValidTokens>> {
         &self.tokens
     }
 

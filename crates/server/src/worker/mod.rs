@@ -203,7 +203,7 @@ impl Worker {
         if let Some(failure) = &batch.failure {
             return respond(reply, Err(failure.clone()));
         }
-        let known_tasks = report.errands.clone();
+        let known_tasks = report.node_tasks.clone();
         match self.engine.take_report(report, stamp, now) {
             Ok(()) => {
                 self.polls.hold(&node, reply, stamp, known_tasks);
@@ -231,7 +231,7 @@ impl Worker {
             tokens.send_replace(valid.into());
         }
         for node in changes.nodes.into_iter().chain(nodes_with_new_tasks) {
-            self.polls.send_news(&node, view, node_tasks);
+            self.polls.send_changed_orders(&node, view, node_tasks);
         }
         self.polls.send_heartbeats(view, node_tasks);
         feed.publish_changed_jobs(changes.jobs);

@@ -10,7 +10,7 @@ use super::feed::Feed;
 use super::node_tasks::NodeTasks;
 use super::reads::PendingRead;
 use crate::Error;
-use crate::engine::{Engine, EngineView, Tokens};
+use crate::engine::{Engine, EngineView, ValidTokens};
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
@@ -38,7 +38,7 @@ pub(crate) struct WorkerChannels {
     pub(super) inbox: mpsc::Receiver<Request>,
     pub(super) node_tasks: NodeTasks,
     pub(super) feed: Feed,
-    pub(super) tokens: watch::Sender<Arc<Tokens>>,
+    pub(super) tokens: watch::Sender<Arc<ValidTokens>>,
     pub(super) is_ready: watch::Sender<bool>,
 }
 

@@ -17,7 +17,7 @@ use super::{Clock, Server, Worker};
 use crate::Error;
 use crate::engine::tests::harness::{FakeAgent, OWN_NODE, START_OF_TEST, admin, open_engine, submission};
 use crate::service::listing::{self, JsonPage};
-use crate::store::fickle::{Fickle, Mishap};
+use crate::store::faulty::{CommitFault, FaultyDatabase};
 
 const HELD_JOBS: u32 = 50;
 
@@ -28,7 +28,7 @@ fn slow_steady_clock() -> Instant {
 }
 
 struct ManualServer {
-    database: Fickle,
+    database: FaultyDatabase,
     server: Server,
     worker: Worker,
 }
@@ -36,7 +36,7 @@ struct ManualServer {
 impl ManualServer {
     /// Makes a daemon with one free card, and [`HELD_JOBS`] jobs to list.
     async fn with_held_jobs() -> Self {
-        let database = Fickle::new(false);
+        let database = FaultyDatabase::new(false);
         let engine = open_engine(&database, Some(OWN_NODE), START_OF_TEST);
         let (server, channels) = Server::new();
         let worker = Worker::new(engine, channels, Clock { wall: || START_OF_TEST, steady: slow_steady_clock });
@@ -124,7 +124,7 @@ async fn a_listing_shows_nothing_of_a_commit_that_fails_while_it_is_being_read()
         let change = JobChange::Cancel;
         server.write(move |engine, now| engine.change_jobs(&[jobs.parse().unwrap()], &change, &admin(), now))
     };
-    manual.database.doom_next_commit(Mishap::Refused);
+    manual.database.fail_next_commit(CommitFault::Refused);
     assert!(manual.finish(cancel("1-50")).await.is_err());
     manual.finish(cancel("50")).await.unwrap();
 

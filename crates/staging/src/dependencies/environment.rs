@@ -145,7 +145,7 @@ fn check_and_reindex(entry: &LockedEntry, reporter: &Reporter) -> io::Result<boo
         entry.mark_damaged()?;
         return Ok(false);
     }
-    disk::open_up(&entry.files())?;
+    disk::make_folders_writable(&entry.files())?;
     for path in &bytecode {
         disk::remove(&entry.files().join(path))?;
     }

@@ -32,7 +32,7 @@ use project::{InstallMethod, Project};
 use trainyard_model::manifest::{Fact, Image};
 use trainyard_model::{WarningKind, count, some_of};
 
-use crate::report::{self, News, Reporter};
+use crate::report::{self, Reporter, StagingMessage};
 use crate::request::StagingRequest;
 use crate::staged::Staged;
 
@@ -69,5 +69,5 @@ pub(crate) fn provide(
             format!("it differs from the job that it repeats in {number}: {names}"),
         )?;
     }
-    News::Fact(Fact::Dependencies(installed)).send()
+    StagingMessage::Fact(Fact::Dependencies(installed)).send()
 }

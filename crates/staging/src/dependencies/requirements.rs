@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use trainyard_content::{KnownHashes, Scan, cannot, disk, hash_file};
+use trainyard_content::{HashCache, Scan, cannot, disk, hash_file};
 use trainyard_model::content::Digest;
 use trainyard_model::spec::without_dots;
 
@@ -259,7 +259,7 @@ impl Requirements {
         let is_build_output = |child: &PathBuf| child.ends_with("build") || has_extension(child, &["egg-info"]);
         let build_outputs =
             [path, &path.join("src")].into_iter().flat_map(disk::children).filter(is_build_output).collect();
-        let hashed = Scan::of_code(path, build_outputs)?.hash(&mut KnownHashes::default(), drop)?;
+        let hashed = Scan::of_code(path, build_outputs)?.hash(&mut HashCache::default(), drop)?;
         self.hash_inputs.push(hashed.tree.sha256.to_string());
         self.builds_in_tree = true;
         Ok(())

@@ -15,7 +15,7 @@ use super::installed::{INSTALLED_FILE, build_preferring, differences, pin};
 use super::project::{INSTALL_FUNCTIONS, InstallMethod, Project};
 use crate::cache::{ExternalUsage, LockedEntry, MODELS_ENTRY};
 use crate::podman::{Podman, exports};
-use crate::report::{self, News, Reporter};
+use crate::report::{self, Reporter, StagingMessage};
 use crate::request::StagingRequest;
 use crate::staged::Staged;
 use crate::{image, tools};
@@ -62,7 +62,7 @@ pub(super) fn provide(
         staged.set_variable("CONDA_PREFIX", CONDA_PREFIX);
     }
     staged.image = Some(id.clone());
-    News::Fact(Fact::Image(Image { warm_id: Some(id), ..base })).send()?;
+    StagingMessage::Fact(Fact::Image(Image { warm_id: Some(id), ..base })).send()?;
     Ok(installed)
 }
 

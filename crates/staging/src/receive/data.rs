@@ -108,7 +108,7 @@ fn choose_copy(entry: &LockedEntry, saved_index: Option<&FolderIndex>) -> io::Re
         link_unchanged_files(&latest, &root, saved_index)?;
     }
     replace_symlink(&entry.files(), number.to_string().as_ref())?;
-    disk::open_up(&root)?;
+    disk::make_folders_writable(&root)?;
     Ok(root)
 }
 

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use trainyard_content::{Entry, Store, cannot, disk};
 use trainyard_model::Size;
-use trainyard_model::content::{Digest, MAX_DIGESTS, Want};
+use trainyard_model::content::{Digest, MAX_DIGESTS, MissingObjects};
 
 use crate::error::StagingError;
-use crate::report::{News, Reporter};
+use crate::report::{Reporter, StagingMessage};
 use crate::request::StagingRequest;
 
 /// A fetch leaves this many bytes free, for the logs of the running jobs.
@@ -35,7 +35,7 @@ impl TreeFetcher<'_> {
         let mut level = vec![self.tree];
         let mut seen = HashSet::new();
         while !level.is_empty() {
-            let missing: Vec<_> = level.iter().copied().filter(|&listing| !store.is_sound(listing)).collect();
+            let missing: Vec<_> = level.iter().copied().filter(|&listing| !store.verify(listing)).collect();
             self.fetch_into_store(&missing, 0)?;
             let mut next_level = BTreeSet::new();
             for listing in level {
@@ -72,7 +72,7 @@ impl TreeFetcher<'_> {
         let reader = ProgressReader { inner: self.packs, bytes_read: 0, reported_at: Instant::now(), report: &report };
         let mut pack = io::BufReader::with_capacity(128 * 1024, reader);
         for batch in digests.chunks(MAX_DIGESTS) {
-            News::Want(Want { tree, digests: batch.to_vec() }).send()?;
+            StagingMessage::Missing(MissingObjects { tree, digests: batch.to_vec() }).send()?;
             for _ in batch {
                 let source = match read_object(&mut pack) {
                     Ok(true) => continue,

@@ -25,7 +25,7 @@ pub(super) fn provide(fetcher: &mut TreeFetcher<'_>, size: u64) -> io::Result<()
     }
     // Each object is hashed, since a damaged one would be served in place of a file that has not changed at all.
     let files = Vec::from_iter(sizes);
-    let missing = in_parallel(&files, |&(digest, size)| (!store.is_sound(digest)).then_some((digest, size)));
+    let missing = in_parallel(&files, |&(digest, size)| (!store.verify(digest)).then_some((digest, size)));
     let (digests, sizes): (Vec<_>, Vec<_>) = missing.into_iter().flatten().unzip();
     let missing_size = sizes.iter().sum();
     fetcher.wait_for_room(&cache.0, missing_size)?;

@@ -48,7 +48,7 @@ pub(super) fn provide(fetcher: &mut TreeFetcher<'_>, size: u64) -> io::Result<()
             }
         }
         if damaged.is_empty() {
-            surroundings::bring(fetcher.request)?;
+            surroundings::place_around_code(fetcher.request)?;
             return work.finish_code(&id, spec);
         }
         let paths = some_of(&damaged.iter().map(|file| file.path).collect::<Vec<_>>());

@@ -22,7 +22,7 @@ const DETACHED_HEAD_REF: &str = "refs/heads/HEAD-is-detached";
 const FETCHED_REF: &str = "refs/fetched";
 
 #[derive(Clone, Copy)]
-pub(super) struct Revision<'a> {
+pub(super) struct WantedRevision<'a> {
     /// What to check out. For a job that is pinned to a commit, this is the commit.
     pub(super) rev: &'a str,
     /// The branch or tag that the user has named, or `HEAD`.
@@ -38,7 +38,7 @@ pub(super) struct Mirror<'a> {
 
 impl Mirror<'_> {
     /// Checks `revision` out at `to`, and returns its commit. A mirror that turns out to be damaged is fetched again.
-    pub(super) fn check_out(&self, revision: Revision<'_>, to: &Path) -> io::Result<String> {
+    pub(super) fn check_out(&self, revision: WantedRevision<'_>, to: &Path) -> io::Result<String> {
         // A failed checkout may be due to a damaged blob, which only the slow kind of fsck finds.
         let (error, fsck_mode) = match self.resolve(revision) {
             Err(error) => (error, "--connectivity-only"),
@@ -71,8 +71,8 @@ impl Mirror<'_> {
     }
 
     /// Returns the commit. One that the mirror has already needs no network, but any other name may have moved.
-    fn resolve(&self, revision: Revision<'_>) -> io::Result<String> {
-        let Revision { rev, name } = revision;
+    fn resolve(&self, revision: WantedRevision<'_>) -> io::Result<String> {
+        let WantedRevision { rev, name } = revision;
         self.remove_stale_locks()?;
         if Git::is_commit(rev)
             && let Ok(commit) = self.look_up(&format!("refs/kept/{rev}"))
@@ -103,7 +103,7 @@ impl Mirror<'_> {
     }
 
     /// Creates the mirror if need be, and fetches all branches and tags.
-    fn update(&self, Revision { rev, name }: Revision<'_>) -> io::Result<()> {
+    fn update(&self, WantedRevision { rev, name }: WantedRevision<'_>) -> io::Result<()> {
         self.reporter.status("fetching its repository")?;
         let mut init = self.git.command(&self.entry.path);
         init.args(["init", "--quiet", "--bare", "--template="]);

@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 
 use git::{GitRunner, is_local};
-use mirror::{Mirror, Revision};
+use mirror::{Mirror, WantedRevision};
 use trainyard_content::hash_bytes;
 use trainyard_model::spec::Git;
 
@@ -33,10 +33,10 @@ pub(crate) fn check_out(request: &StagingRequest, url: &str, reporter: &Reporter
     work.reset_code(spec)?;
     let requested = spec.rev.as_deref().unwrap_or("HEAD");
     let revision =
-        Revision { rev: pinned.unwrap_or(requested), name: Some(requested).filter(|name| !Git::is_commit(name)) };
+        WantedRevision { rev: pinned.unwrap_or(requested), name: Some(requested).filter(|name| !Git::is_commit(name)) };
     let checkout = Checkout { request, reporter, git: GitRunner { env: &request.env } };
     let commit = checkout.make(url, revision, &work.code(), MAX_SUBMODULE_DEPTH)?;
-    surroundings::bring(request)?;
+    surroundings::place_around_code(request)?;
     report::log(&format!("checked out commit {commit}"));
     work.finish_code(&format!("{} {commit}", revision.rev), spec)?;
     Ok(commit)
@@ -50,7 +50,7 @@ struct Checkout<'a> {
 
 impl Checkout<'_> {
     /// Checks out one repository with its LFS files and submodules, and returns the commit.
-    fn make(&self, url: &str, revision: Revision<'_>, to: &Path, depth_left: u8) -> io::Result<String> {
+    fn make(&self, url: &str, revision: WantedRevision<'_>, to: &Path, depth_left: u8) -> io::Result<String> {
         let Self { request, reporter, git } = *self;
         let entry = request.cache.lock(&format!("repo-{:.16}", hash_bytes(url.as_bytes())), Some(reporter))?;
         request.work.record_use(&entry.name)?;
@@ -83,7 +83,7 @@ impl Checkout<'_> {
             if is_local(&url) && !is_parent_local {
                 return Err(StagingError::LocalSubmodule { path: path.to_owned(), url }.into());
             }
-            self.make(&url, Revision { rev: commit, name: None }, &parent.join(path), depth_left)
+            self.make(&url, WantedRevision { rev: commit, name: None }, &parent.join(path), depth_left)
                 .map_err(|source| StagingError::Submodule { path: path.to_owned(), source })?;
         }
         Ok(())

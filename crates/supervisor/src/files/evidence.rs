@@ -18,7 +18,7 @@ use trainyard_model::{AttemptId, JobId, Timestamp};
 use trainyard_preload::{FileWrites, Journal};
 use trainyard_staging::WorkFolder;
 
-use super::registry::{Peers, RegisteredAttempt, RegistryReader};
+use super::registry::{AttemptRegistry, RegisteredAttempt, RegistryReader};
 use super::walk::{CLOCK_TICK_MS, ctime_ms, is_metrics_file};
 
 const NANOS_PER_MS: i64 = 1_000_000;
@@ -88,7 +88,7 @@ impl WriteEvidence {
             canonical_cwd,
             earlier_attempts: earlier.clone(),
             shares_filesystem: local.shares_filesystem,
-            registry: Peers::of(output_dir.parent().unwrap_or(output_dir)).reader(since),
+            registry: AttemptRegistry::of(output_dir.parent().unwrap_or(output_dir)).reader(since),
             other_journals: BTreeMap::new(),
             fully_read: BTreeSet::new(),
         }
@@ -184,7 +184,7 @@ pub(crate) struct NodeWrites {
 impl NodeWrites {
     /// `outputs` is the node's folder of outputs.
     pub(crate) fn since(time: Timestamp, outputs: &Path) -> Self {
-        let mut registry = Peers::of(outputs).reader(time);
+        let mut registry = AttemptRegistry::of(outputs).reader(time);
         registry.catch_up();
         Self { registry, journals: BTreeMap::new() }
     }

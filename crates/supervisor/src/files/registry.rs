@@ -41,12 +41,12 @@ impl RegisteredAttempt {
 
 /// The registry. Supervisors read it with the rights of their jobs' owners, so anyone may.
 #[derive(Clone, Debug)]
-pub struct Peers(PathBuf);
+pub struct AttemptRegistry(PathBuf);
 
 /// The registry, as far as it has been read.
 #[derive(Clone, Debug)]
 pub(crate) struct RegistryReader {
-    registry: Peers,
+    registry: AttemptRegistry,
     hour: i64,
     offset: u64,
     pub(crate) attempts: BTreeMap<AttemptId, RegisteredAttempt>,
@@ -56,7 +56,7 @@ fn hour_of(time: Timestamp) -> i64 {
     time.0 / HOUR_MS
 }
 
-impl Peers {
+impl AttemptRegistry {
     /// `outputs` is the node's folder of outputs.
     pub fn of(outputs: &Path) -> Self {
         Self(outputs.join(".peers"))
@@ -79,7 +79,7 @@ impl Peers {
     }
 
     /// Records that an attempt has ended. It does nothing for one that is not registered as running.
-    pub fn leave(&self, attempt: AttemptId) {
+    pub fn unregister(&self, attempt: AttemptId) {
         let path = self.running().join(attempt.to_string());
         if let Some(entry) = read_entry(&path) {
             // On a full disk, other jobs do not learn of this attempt. They still have the sizes and times of their files.

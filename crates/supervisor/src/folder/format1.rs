@@ -21,7 +21,7 @@ mod tests {
     use trainyard_model::job::{Ending, ExternalCause, StopCause};
     use trainyard_model::{Backend, Duration};
 
-    use crate::folder::{Condition, Folder};
+    use crate::folder::{Folder, FolderState};
 
     fn exit_record(stop: &str) -> String {
         format!(
@@ -43,7 +43,7 @@ mod tests {
             let root = tempfile::tempdir().unwrap();
             fs::write(root.path().join("exit.json"), exit_record(stop)).unwrap();
             let condition = Folder::open(root.path()).unwrap().inspect().unwrap();
-            let Condition::Ended(_, Ending::Exited(exit)) = condition else { panic!("{condition:?}") };
+            let FolderState::Ended(_, Ending::Exited(exit)) = condition else { panic!("{condition:?}") };
             assert_eq!(exit.stop, expected);
         }
     }

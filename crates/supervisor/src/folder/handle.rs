@@ -12,7 +12,7 @@ use trainyard_model::manifest::Fact;
 use trainyard_model::sync::{Assignment, Preparation};
 
 use super::spec_file;
-use crate::linux::process::Identity;
+use crate::linux::process::ProcessIdentity;
 use crate::prepare::outcome::StagingOutcome;
 
 pub(crate) const SPEC_FILE: &str = "spec.json";
@@ -23,7 +23,7 @@ const SKIP_HASHES_FILE: &str = "skip-hashes";
 /// How far a supervisor has come with its preparation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Preparing {
-    pub supervisor: Identity,
+    pub supervisor: ProcessIdentity,
     pub preparation: Preparation,
     /// The commit that the job's `rev` has been resolved to.
     pub commit: Option<String>,

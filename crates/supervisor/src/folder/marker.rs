@@ -11,14 +11,14 @@ use trainyard_model::job::{ExternalJob, Start};
 use super::handle::Folder;
 use crate::launch::container::Container;
 use crate::linux::cgroup::Cgroup;
-use crate::linux::process::Identity;
+use crate::linux::process::ProcessIdentity;
 
 pub(crate) const START_MARKER: &str = "start";
 
 /// The content of the start marker: which supervisor has won it, and how to find the job's processes if that dies.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
-    pub supervisor: Identity,
+pub struct StartRecord {
+    pub supervisor: ProcessIdentity,
     pub start: Start,
     /// Release 0.1.0 wrote this under the name of the only scheduler that it knew.
     #[serde(default, alias = "slurm", skip_serializing_if = "Option::is_none")]
@@ -34,8 +34,8 @@ pub struct Claim {
     pub(crate) job: Option<JobProcesses>,
 }
 
-impl Claim {
-    pub fn new(supervisor: Identity, start: Start) -> Self {
+impl StartRecord {
+    pub fn new(supervisor: ProcessIdentity, start: Start) -> Self {
         Self { supervisor, start, external: None, cgroup: None, v1_cgroups: Vec::new(), container: None, job: None }
     }
 
@@ -49,7 +49,7 @@ impl Claim {
 /// What a job's processes can be recognised by.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct JobProcesses {
-    pub(crate) main: Identity,
+    pub(crate) main: ProcessIdentity,
     /// The inode of the pipe that is their stdout and stderr.
     pub(crate) pipe: u64,
 }
@@ -65,7 +65,7 @@ impl MarkerFile {
 
 impl Folder {
     /// Competes for the start marker as a supervisor. If `claim` cannot be written, the marker is taken back.
-    pub(crate) fn claim(&self, claim: &Claim) -> io::Result<MarkerFile> {
+    pub(crate) fn claim(&self, claim: &StartRecord) -> io::Result<MarkerFile> {
         let marker = MarkerFile(self.open_file(START_MARKER, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
         if let Err(error) = marker.append_line(claim) {
             self.remove(START_MARKER);
@@ -109,8 +109,8 @@ impl Folder {
     }
 }
 
-pub(crate) fn parse_claim(marker: &[u8]) -> Option<Claim> {
+pub(crate) fn parse_claim(marker: &[u8]) -> Option<StartRecord> {
     let mut lines = marker.split(|&byte| byte == b'\n');
     let claim = serde_json::from_slice(lines.next()?).ok()?;
-    Some(Claim { job: lines.next().and_then(|line| serde_json::from_slice(line).ok()), ..claim })
+    Some(StartRecord { job: lines.next().and_then(|line| serde_json::from_slice(line).ok()), ..claim })
 }

@@ -7,7 +7,7 @@
 //! | `preparing.json` | supervisor | [`Preparing`]. A preparation comes before the start marker, and may be repeated. |
 //! | `staged.json` | supervisor | The result of staging. |
 //! | `facts.jsonl` | supervisor | See [`trainyard_formats::manifest`]. |
-//! | `start` | whoever comes first | The start marker: a file with a supervisor's [`Claim`], or a cancel's folder. |
+//! | `start` | whoever comes first | The start marker: a file with a supervisor's [`StartRecord`], or a cancel's folder. |
 //! | `log`, `times` | supervisor | See [`trainyard_formats::log`]. |
 //! | a lock on `log` | supervisor | The supervisor has yet to finish `feed` and `artifacts.json`. |
 //! | `feed`, `artifacts.json` | supervisor | See [`trainyard_formats::feed`] and [`trainyard_formats::artifact`]. |
@@ -40,7 +40,7 @@ mod version;
 pub(crate) use exit_record::{EXIT_RECORD, parse_record};
 pub use handle::{Folder, Preparing};
 pub(crate) use handle::{SPEC_FILE, STAGED_FILE};
-pub use marker::Claim;
+pub use marker::StartRecord;
 pub(crate) use marker::{JobProcesses, MarkerFile, START_MARKER, parse_claim};
-pub use state::Condition;
+pub use state::FolderState;
 pub use version::{FORMAT, check_format};

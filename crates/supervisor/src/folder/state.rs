@@ -5,29 +5,29 @@ use std::io;
 use trainyard_model::job::Ending;
 
 use super::handle::{Folder, Preparing};
-use super::marker::{Claim, START_MARKER, parse_claim};
+use super::marker::{START_MARKER, StartRecord, parse_claim};
 
 /// The content of a start marker is `None` if it has yet to be written, or was lost in a power failure.
 #[derive(Debug, PartialEq)]
-pub enum Condition {
+pub enum FolderState {
     /// No supervisor has won the start marker.
     Unclaimed,
     /// The same, but a supervisor is preparing the attempt.
     Preparing(Preparing),
     /// A live supervisor has won the start marker.
-    Supervised(Option<Claim>),
-    Ended(Option<Claim>, Ending),
+    Supervised(Option<StartRecord>),
+    Ended(Option<StartRecord>, Ending),
     /// The supervisor has died without leaving an exit record.
-    Abandoned(Option<Claim>),
+    Abandoned(Option<StartRecord>),
 }
 
 impl Folder {
     /// The order of the reads matters. A supervisor locks, writes the marker, writes the record and unlocks. So seeing a
     /// marker, then no lock, and then no record can only mean that it has died.
-    pub fn inspect(&self) -> io::Result<Condition> {
+    pub fn inspect(&self) -> io::Result<FolderState> {
         let was_claimed = match self.is_claimed() {
             Err(error) if error.kind() == io::ErrorKind::IsADirectory => {
-                return Ok(Condition::Ended(None, Ending::Withdrawn));
+                return Ok(FolderState::Ended(None, Ending::Withdrawn));
             }
             claimed => claimed?,
         };
@@ -38,14 +38,14 @@ impl Folder {
         let marker = self.read(START_MARKER)?;
         let claim = marker.as_deref().and_then(parse_claim);
         if let Some(ending) = self.read_exit_record()? {
-            return Ok(Condition::Ended(claim, ending));
+            return Ok(FolderState::Ended(claim, ending));
         }
         if was_claimed && marker.is_some() {
-            return Ok(if is_supervised { Condition::Supervised(claim) } else { Condition::Abandoned(claim) });
+            return Ok(if is_supervised { FolderState::Supervised(claim) } else { FolderState::Abandoned(claim) });
         }
         Ok(match preparing {
-            Some(preparing) if is_supervised => Condition::Preparing(preparing),
-            _ => Condition::Unclaimed,
+            Some(preparing) if is_supervised => FolderState::Preparing(preparing),
+            _ => FolderState::Unclaimed,
         })
     }
 
@@ -67,10 +67,10 @@ mod tests {
 
     use super::*;
     use crate::folder::exit_record::{EXIT_RECORD, RESERVED_BYTES};
-    use crate::linux::process::Identity;
+    use crate::linux::process::ProcessIdentity;
 
-    fn claim() -> Claim {
-        Claim::new(Identity::own().unwrap(), Start::new(Timestamp(0), 1))
+    fn claim() -> StartRecord {
+        StartRecord::new(ProcessIdentity::own().unwrap(), Start::new(Timestamp(0), 1))
     }
 
     fn two_views(root: &Path) -> (Folder, Folder) {
@@ -83,28 +83,28 @@ mod tests {
     fn a_folder_tells_a_live_supervisor_from_a_dead_one_and_an_ended_one() {
         let root = tempfile::tempdir().unwrap();
         let (agent, supervisor) = two_views(root.path());
-        assert_eq!(agent.inspect().unwrap(), Condition::Unclaimed);
+        assert_eq!(agent.inspect().unwrap(), FolderState::Unclaimed);
 
         assert!(supervisor.try_lock().unwrap());
         let reserve = supervisor.reserve_exit_record().unwrap();
         supervisor.claim(&claim()).unwrap();
-        assert_eq!(agent.inspect().unwrap(), Condition::Supervised(Some(claim())));
+        assert_eq!(agent.inspect().unwrap(), FolderState::Supervised(Some(claim())));
 
         supervisor.unlock();
-        assert_eq!(agent.inspect().unwrap(), Condition::Abandoned(Some(claim())));
+        assert_eq!(agent.inspect().unwrap(), FolderState::Abandoned(Some(claim())));
 
         // A power loss can leave a record that was not yet synced as an empty file.
         supervisor.create_file(EXIT_RECORD).unwrap();
-        assert_eq!(agent.inspect().unwrap(), Condition::Abandoned(Some(claim())));
+        assert_eq!(agent.inspect().unwrap(), FolderState::Abandoned(Some(claim())));
 
         supervisor.create_file(EXIT_RECORD).unwrap().write_all(br#"{"kind": "of a later version"}"#).unwrap();
-        let Condition::Ended(_, Ending::Lost { summary }) = agent.inspect().unwrap() else { panic!("not ended") };
+        let FolderState::Ended(_, Ending::Lost { summary }) = agent.inspect().unwrap() else { panic!("not ended") };
         assert!(summary.starts_with("this version cannot read"));
 
         let ending =
             Ending::Unstartable { cause: trainyard_model::FailureKind::Start, summary: "x".repeat(2 * RESERVED_BYTES) };
         supervisor.write_exit_record(&reserve, &ending).unwrap();
-        assert_eq!(agent.inspect().unwrap(), Condition::Ended(Some(claim()), ending));
+        assert_eq!(agent.inspect().unwrap(), FolderState::Ended(Some(claim()), ending));
     }
 
     #[test]
@@ -112,7 +112,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let (first, second) = two_views(root.path());
         assert!(!second.has_been_run().unwrap());
-        first.write_exit_record(&first.reserve_exit_record().unwrap(), &Ending::CalledOff).unwrap();
+        first.write_exit_record(&first.reserve_exit_record().unwrap(), &Ending::StoppedInPreparation).unwrap();
         assert!(second.has_been_run().unwrap());
     }
 
@@ -122,7 +122,7 @@ mod tests {
         let (agent, supervisor) = two_views(root.path());
         fs::create_dir(agent.path.join(START_MARKER)).unwrap();
         assert!(supervisor.claim(&claim()).is_err());
-        assert_eq!(agent.inspect().unwrap(), Condition::Ended(None, Ending::Withdrawn));
+        assert_eq!(agent.inspect().unwrap(), FolderState::Ended(None, Ending::Withdrawn));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use trainyard_model::spec::{Program, Record, Spec};
+use trainyard_model::spec::{CodeRecord, Program, Spec};
 use trainyard_model::sync::Assignment;
 use trainyard_preload::Journal;
 use trainyard_project::record::{is_plain_json, is_source, is_surely_code, may_be_code};
@@ -73,7 +73,7 @@ fn paths_in(program: &Program, cwd: &Path) -> BTreeSet<PathBuf> {
 
 struct OutputDetector<'a> {
     assignment: &'a Assignment,
-    record: Record,
+    record: CodeRecord,
     journal: &'a Journal,
     /// This is read when it is first needed, which for most jobs is never.
     node_writes: Option<NodeWrites>,

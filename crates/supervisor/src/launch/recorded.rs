@@ -8,7 +8,7 @@ use std::path::Path;
 
 use trainyard_content::{Entry as Stored, Store, disk, hash_file};
 use trainyard_model::content::Digest;
-use trainyard_model::spec::{Record, Spec};
+use trainyard_model::spec::{CodeRecord, Spec};
 use trainyard_model::{Timestamp, some_of};
 use trainyard_preload::{CodeKind, PreloadFolder, RecordedFile, TableEntry};
 use trainyard_project::record::{is_among_configs, is_compiled, is_source, is_surely_code};
@@ -32,7 +32,7 @@ pub(crate) struct RecordedCode {
 }
 
 impl RecordedCode {
-    pub(crate) fn load(record: Record, store: &Store) -> io::Result<Self> {
+    pub(crate) fn load(record: CodeRecord, store: &Store) -> io::Result<Self> {
         let mut code = Self::default();
         for (path, stored) in store.entries(record.tree.sha256)? {
             let path = format!("/{path}");

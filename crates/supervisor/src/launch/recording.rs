@@ -3,10 +3,10 @@
 
 use std::io;
 
-use trainyard_content::{KnownHashes, Store};
-use trainyard_model::spec::{FieldErrors, Record, Spec};
+use trainyard_content::{HashCache, Store};
+use trainyard_model::spec::{CodeRecord, FieldErrors, Spec};
 use trainyard_project::paths::check_paths;
-use trainyard_project::record::{Found, find_code};
+use trainyard_project::record::{FoundCode, find_code};
 
 use crate::linux::owner::Owner;
 
@@ -19,18 +19,18 @@ pub fn check_paths_for(owner: &str, spec: &Spec, errors: &mut FieldErrors) {
 }
 
 /// Reads the code with the rights that the job will have. An owner who has no account here has no code here.
-pub fn record_code_for(owner: &str, spec: &Spec, store: &Store) -> io::Result<Option<Record>> {
+pub fn record_code_for(owner: &str, spec: &Spec, store: &Store) -> io::Result<Option<CodeRecord>> {
     let Ok(owner) = Owner::find(owner) else { return Ok(None) };
-    let Found { scan, at, .. } = owner.with_rights(|| find_code(spec, None, Vec::new()))?;
+    let FoundCode { scan, at, .. } = owner.with_rights(|| find_code(spec, None, Vec::new()))?;
     if scan.entries() == 0 {
         return Ok(None);
     }
-    let parcel = owner.with_rights(|| scan.hash(&mut KnownHashes::default(), |_| {}))??;
+    let hashed_tree = owner.with_rights(|| scan.hash(&mut HashCache::default(), |_| {}))??;
     let mut pack = Vec::new();
     // With an empty hash cache every file has been read and kept, so nothing is read without the owner's rights.
-    for digest in store.missing(&parcel.digests()) {
-        parcel.write(digest, &mut pack)?;
+    for digest in store.missing(&hashed_tree.digests()) {
+        hashed_tree.write(digest, &mut pack)?;
     }
     store.receive(&pack[..], usize::MAX, true)?;
-    Ok(Some(Record { tree: parcel.tree, at }))
+    Ok(Some(CodeRecord { tree: hashed_tree.tree, at }))
 }

@@ -141,7 +141,7 @@ pub fn wait_for_gpu(uuid: &GpuUuid, access: Access) {
 
 /// Locks the file that guards a folder, and returns whether it could. It retries briefly, because a client that tests the
 /// lock holds it for an instant, and so does a supervisor that the last holder had just forked.
-pub fn take_file(file: &File) -> io::Result<bool> {
+pub fn try_lock_file(file: &File) -> io::Result<bool> {
     for _ in 0..20 {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(10)),

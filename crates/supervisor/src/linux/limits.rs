@@ -51,7 +51,7 @@ pub(crate) fn keep_own_memlock(carried: &mut BTreeMap<String, Option<u64>>) {
 }
 
 /// Undoes the limits, the affinity and the niceness that this process has inherited, as far as it may.
-pub fn lift() {
+pub fn remove_inherited() {
     for (_, resource) in LIFTED_LIMITS {
         set_soft(resource, None);
     }
@@ -62,7 +62,7 @@ pub fn lift() {
     // A sandbox may forbid this, and the jobs then keep the inherited affinity.
     let _ = sched_setaffinity(None, &every_cpu);
     if niceness() > 0 {
-        // This needs a privilege. Without it, `binding` reports the niceness.
+        // This needs a privilege. Without it, `remaining_restrictions` reports the niceness.
         let _ = setpriority_process(None, 0);
     }
 }
@@ -74,7 +74,7 @@ pub fn allow_many_files() -> u64 {
 }
 
 /// What still restricts this process and so its jobs, named by the commands that impose it.
-pub fn binding() -> Vec<String> {
+pub fn remaining_restrictions() -> Vec<String> {
     let limited = LIFTED_LIMITS.iter().filter(|&&(_, resource)| getrlimit(resource).current.is_some());
     let mut restrictions: Vec<_> = limited.map(|(flag, _)| format!("ulimit -{flag}")).collect();
     if niceness() > 0 {
@@ -84,7 +84,7 @@ pub fn binding() -> Vec<String> {
 }
 
 /// Lowers the calling thread's priority below that of commands and job starts. On Linux, each thread has its own niceness.
-pub fn give_way() {
+pub fn lower_thread_priority() {
     // The thread works just as well at its old priority.
     let _ = setpriority_process(Some(rustix::thread::gettid()), niceness() + 5);
 }

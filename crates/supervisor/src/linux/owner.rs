@@ -118,7 +118,7 @@ impl Owner {
         }
         let freed = self.with_rights(|| {
             if !dry_run {
-                disk::open_up(folder)?;
+                disk::make_folders_writable(folder)?;
             }
             disk::children(folder).iter().map(|path| disk::clear(path, dry_run)).sum::<io::Result<u64>>()
         })??;

@@ -25,14 +25,14 @@ pub fn boot_id() -> io::Result<&'static BootId> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Identity {
+pub struct ProcessIdentity {
     pub boot_id: BootId,
     pub pid: i32,
     /// In clock ticks since the boot.
     pub start_time: u64,
 }
 
-impl Identity {
+impl ProcessIdentity {
     pub fn own() -> io::Result<Self> {
         Ok(Process::read(own_pid())?.identity)
     }
@@ -100,7 +100,7 @@ pub fn exists(pid: u32) -> bool {
 }
 
 pub(crate) struct Process {
-    pub(crate) identity: Identity,
+    pub(crate) identity: ProcessIdentity,
     pub(crate) parent: i32,
     pub(crate) group: i32,
     /// The name of its main thread, which has at most 15 bytes.
@@ -132,7 +132,7 @@ impl Process {
         let field = |number: usize| fields.get(number - 3).copied();
         let mask = |number: usize| field(number).and_then(|mask| mask.parse().ok()).unwrap_or(0);
         Some(Self {
-            identity: Identity { boot_id: boot_id.clone(), pid, start_time: field(22)?.parse().ok()? },
+            identity: ProcessIdentity { boot_id: boot_id.clone(), pid, start_time: field(22)?.parse().ok()? },
             parent: field(4)?.parse().ok()?,
             group: field(5)?.parse().ok()?,
             name: name.to_owned(),
@@ -214,8 +214,8 @@ mod tests {
     fn a_signal_never_reaches_a_reused_pid_and_a_zombie_is_dead() {
         let mut child = Command::new("sleep").arg("30").spawn().unwrap();
         let identity = Process::read(child.id().cast_signed()).unwrap().identity;
-        let earlier = Identity { start_time: identity.start_time - 1, ..identity.clone() };
-        let other_boot = Identity { boot_id: BootId("other".into()), ..identity.clone() };
+        let earlier = ProcessIdentity { start_time: identity.start_time - 1, ..identity.clone() };
+        let other_boot = ProcessIdentity { boot_id: BootId("other".into()), ..identity.clone() };
         assert!(!earlier.signal(Signal::KILL) && !other_boot.signal(Signal::KILL));
         assert!(identity.is_alive());
 

@@ -11,7 +11,7 @@ use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Placeholders, Program, Spec};
 use trainyard_model::sync::{Assignment, Preparation};
 use trainyard_model::{FailureKind, StartFailure, WaitKind, WaitReason};
-use trainyard_staging::News;
+use trainyard_staging::StagingMessage;
 
 use super::outcome::StagingOutcome;
 use super::probe::{Probe, ProbeState};
@@ -21,7 +21,7 @@ use crate::folder::log::LogWriter;
 use crate::folder::{Folder, Preparing};
 use crate::launch::command;
 use crate::linux::owner::Owner;
-use crate::linux::process::Identity;
+use crate::linux::process::ProcessIdentity;
 use crate::linux::signals::{self, is_stop_pending};
 use crate::notice::{AgentSocket, Notice};
 use crate::slow_step::{self, SlowStep};
@@ -61,7 +61,7 @@ struct StagingHindered(String);
 struct Preparer<'a> {
     folder: &'a Folder,
     agent: &'a AgentSocket,
-    supervisor: &'a Identity,
+    supervisor: &'a ProcessIdentity,
     signals: SignalFd,
     last_report: Option<Preparation>,
     /// The commit that `rev` has been resolved to.
@@ -73,7 +73,7 @@ struct Preparer<'a> {
 pub(crate) fn prepare(
     folder: &Folder,
     assignment: &Assignment,
-    supervisor: &Identity,
+    supervisor: &ProcessIdentity,
     agent: &AgentSocket,
 ) -> Result<(), NotPrepared> {
     let redactor = Redactor::of(assignment);
@@ -96,7 +96,7 @@ impl Preparer<'_> {
         if !assignment.local.in_place.is_empty() {
             self.check_inputs(&assignment, owner)?;
         }
-        if assignment.spec.has_supplies() {
+        if assignment.spec.needs_staging() {
             let outcome = self.stage(&assignment, owner)?;
             self.folder.write_staging_outcome(&outcome)?;
             outcome.apply(&mut assignment);
@@ -143,21 +143,23 @@ impl Preparer<'_> {
         let failure = loop {
             let message = match stager.next_message(&self.signals, &mut log) {
                 Ok(Some(message)) => message,
-                Ok(None) => return Err(NotPrepared::Ended(Ending::CalledOff)),
+                Ok(None) => return Err(NotPrepared::Ended(Ending::StoppedInPreparation)),
                 Err(error) => break StartFailure::new(status.kind.as_failure(), error.to_string()),
             };
             match message {
-                News::Fact(fact) => self.folder.add_facts(&[fact]),
-                News::Doing(reason) => {
+                StagingMessage::Fact(fact) => self.folder.add_facts(&[fact]),
+                StagingMessage::Status(reason) => {
                     status = self.redactor.redact(reason).into_inner();
                     self.report(Preparation::Busy(status.clone()))?;
                 }
-                News::Warning(warning) => warnings.push(warning),
-                News::Done(result) => return Ok(StagingOutcome { staged: *result, warnings }),
-                News::Failed(failure) => break failure,
-                News::Hindered(failure) => return Err(io::Error::other(StagingHindered(failure.summary)).into()),
+                StagingMessage::Warning(warning) => warnings.push(warning),
+                StagingMessage::Done(result) => return Ok(StagingOutcome { staged: *result, warnings }),
+                StagingMessage::Failed(failure) => break failure,
+                StagingMessage::Hindered(failure) => {
+                    return Err(io::Error::other(StagingHindered(failure.summary)).into());
+                }
                 // Only the agent's staging process asks for objects.
-                News::Want(_) => return Err(io::Error::from(io::ErrorKind::InvalidData).into()),
+                StagingMessage::Missing(_) => return Err(io::Error::from(io::ErrorKind::InvalidData).into()),
             }
         };
         let StartFailure { kind, summary } = self.redactor.redact(failure).into_inner();

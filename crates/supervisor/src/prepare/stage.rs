@@ -9,7 +9,7 @@ use trainyard_content::{cannot, disk};
 use trainyard_model::spec::{Placeholders, Table};
 use trainyard_model::sync::Assignment;
 use trainyard_model::{FailureKind, StartFailure};
-use trainyard_staging::{Cache, News, Podman, StagingRequest, WorkFolder};
+use trainyard_staging::{Cache, Podman, StagingMessage, StagingRequest, WorkFolder};
 
 use crate::linux::owner::Owner;
 
@@ -28,7 +28,8 @@ fn run(argument: &str) -> io::Result<()> {
     let request: StagingRequest = serde_json::from_str(&line)?;
     if let Err(error) = become_owner(&request) {
         let failure = StartFailure::new(FailureKind::Start, error.to_string());
-        let message = if disk::is_full(&error) { News::Hindered(failure) } else { News::Failed(failure) };
+        let message =
+            if disk::is_full(&error) { StagingMessage::Hindered(failure) } else { StagingMessage::Failed(failure) };
         return message.send();
     }
     if argument == RECEIVE {
@@ -51,7 +52,7 @@ fn become_owner(request: &StagingRequest) -> io::Result<()> {
 }
 
 /// The request for [`RECEIVE`]. For [`STAGE`], the job's working folder, environment and podman have yet to be added.
-pub fn order(assignment: &Assignment) -> StagingRequest {
+pub fn request_for(assignment: &Assignment) -> StagingRequest {
     let placeholders = Placeholders::before_start(&assignment.output_dir, &assignment.local.inputs);
     StagingRequest {
         owner: assignment.owner.clone(),

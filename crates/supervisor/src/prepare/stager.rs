@@ -8,7 +8,7 @@ use std::time::Instant;
 use nix::sys::signalfd::SignalFd;
 use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::Assignment;
-use trainyard_staging::News;
+use trainyard_staging::StagingMessage;
 
 use super::children::kill_descendants;
 use super::stage;
@@ -35,7 +35,7 @@ pub(super) struct Stager {
 
 impl Stager {
     pub(super) fn start(assignment: &Assignment, owner: &Owner) -> io::Result<Self> {
-        let mut request = stage::order(assignment);
+        let mut request = stage::request_for(assignment);
         let container = Container::of(assignment);
         if let Some(container) = &container {
             container.start_pause_process()?;
@@ -64,7 +64,11 @@ impl Stager {
     }
 
     /// Copies the process's output to `log` until its next message. Returns `None` if a stop is requested first.
-    pub(super) fn next_message(&mut self, signals: &SignalFd, log: &mut LogWriter) -> io::Result<Option<News>> {
+    pub(super) fn next_message(
+        &mut self,
+        signals: &SignalFd,
+        log: &mut LogWriter,
+    ) -> io::Result<Option<StagingMessage>> {
         let mut buffer = [0; 16 * 1024];
         loop {
             let line_end = self.unparsed.iter().position(|&byte| byte == b'\n');

@@ -25,7 +25,7 @@ use super::metrics_copier::MetricsCopier;
 use super::setup::SupervisorProcess;
 use super::watch::{Watch, WatchOutcome};
 use crate::folder::log::LogWriter;
-use crate::folder::{Claim, Folder, JobProcesses, MarkerFile};
+use crate::folder::{Folder, JobProcesses, MarkerFile, StartRecord};
 use crate::launch::container::{Container, ContainerPhase};
 use crate::launch::spawn;
 use crate::linux::cgroup::Cgroup;
@@ -40,12 +40,12 @@ use crate::slow_step;
 const NEXT_JOB_HEAD_START: Duration = Duration::from_millis(5);
 
 /// An attempt that has won its start marker.
-pub(crate) struct Attempt {
+pub(crate) struct ClaimedAttempt {
     pub(super) assignment: Arc<Assignment>,
     /// The error says why the job cannot be started.
     pub(super) job: Result<Arc<PreparedJob>, StartFailure>,
     pub(super) staged: Staged,
-    pub(super) claim: Claim,
+    pub(super) claim: StartRecord,
     pub(super) allocation: Option<ExternalAllocation>,
     /// Set if the v2 cgroup in `claim` enforces the job's limits.
     pub(super) cgroup_has_limits: bool,
@@ -61,7 +61,7 @@ pub(super) struct HeldLocks {
     pub(super) _port: UnixDatagram,
 }
 
-impl Attempt {
+impl ClaimedAttempt {
     /// Runs the job to its end, and leaves the exit record. `on_start` is called once the job has been forked.
     pub(crate) fn run(
         mut self,
@@ -112,11 +112,11 @@ impl Attempt {
             move || job.command(&assignment, container.as_ref(), &staged, port)
         };
         let built = slow_step::before_start(agent, &self.assignment, &is_stop_pending, make_command)
-            .ok_or(Ending::CalledOff)?;
+            .ok_or(Ending::StoppedInPreparation)?;
         let command = built.map_err(unstartable)?;
         // Creating a container takes a while, and a stop that has come meanwhile must keep the job from starting.
         if is_stop_pending() {
-            return Err(Ending::CalledOff);
+            return Err(Ending::StoppedInPreparation);
         }
         let watch = self.spawn(job, command).map_err(unstartable)?;
         Ok((Arc::clone(job), watch))

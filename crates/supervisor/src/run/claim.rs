@@ -11,22 +11,22 @@ use trainyard_model::sync::Assignment;
 use trainyard_model::{FailureKind, StartFailure, Timestamp, Warning, WarningKind};
 
 use super::allocation::ExternalAllocation;
-use super::attempt::{Attempt, HeldLocks};
+use super::attempt::{ClaimedAttempt, HeldLocks};
 use super::job::PreparedJob;
 use super::setup::SupervisorProcess;
 use crate::folder::log::LogWriter;
-use crate::folder::{Claim, Folder};
+use crate::folder::{Folder, StartRecord};
 use crate::launch::container::Container;
 use crate::linux::confine::LimitCgroups;
 use crate::linux::lease::{self, Access};
 use crate::linux::limits;
 use crate::linux::owner::Owner;
 use crate::linux::signals::is_stop_pending;
-use crate::notice::{AgentSocket, Hindrance, node_cannot};
+use crate::notice::{AgentSocket, DeclineReason, node_cannot};
 use crate::prepare::outcome::StagingOutcome;
 use crate::slow_step;
 
-impl Attempt {
+impl ClaimedAttempt {
     /// Returns `None` if a cancel has come first, or if the data or the environment that the job shares with others has been
     /// touched since it prepared. In that case it has to prepare again.
     pub(crate) fn claim(
@@ -35,7 +35,7 @@ impl Attempt {
         process: &SupervisorProcess,
         agent: &AgentSocket,
         allocation: Option<ExternalAllocation>,
-    ) -> Result<Option<Self>, Hindrance> {
+    ) -> Result<Option<Self>, DeclineReason> {
         let owner = Owner::find(&assignment.owner);
         let Some((outcome, mut files)) = adopt_staged(folder, &mut assignment, owner.as_ref().ok())? else {
             return Ok(None);
@@ -76,7 +76,7 @@ impl Attempt {
             if needs_limits { create_limit_cgroups(&assignment, process, &mut start) } else { LimitCgroups::default() };
         let cgroup_has_limits = limit_cgroups.v2.is_some();
         start.at = SystemTime::now().into();
-        let claim = Claim {
+        let claim = StartRecord {
             supervisor: process.identity.clone(),
             start,
             external: allocation.as_ref().map(|allocation| allocation.job.clone()),
@@ -113,8 +113,8 @@ fn adopt_staged(
     folder: &Folder,
     assignment: &mut Assignment,
     owner: Option<&Owner>,
-) -> Result<Option<(StagingOutcome, Vec<fs::File>)>, Hindrance> {
-    if !assignment.spec.has_supplies() {
+) -> Result<Option<(StagingOutcome, Vec<fs::File>)>, DeclineReason> {
+    if !assignment.spec.needs_staging() {
         return Ok(Some((StagingOutcome::default(), Vec::new())));
     }
     let outcome = folder.staging_outcome().map_err(node_cannot("read what was staged"))?;
@@ -127,12 +127,12 @@ fn adopt_staged(
     Ok(locks.map_err(node_cannot("act as a job's owner"))?.map(|locks| (outcome, locks)))
 }
 
-fn lock_gpus(assignment: &Assignment) -> Result<Vec<fs::File>, Hindrance> {
+fn lock_gpus(assignment: &Assignment) -> Result<Vec<fs::File>, DeclineReason> {
     let access = Access::of(&assignment.spec);
     let mut locks = Vec::new();
     for gpu in &assignment.gpus {
         let lock = lease::lock_gpu(&gpu.uuid, access);
-        locks.push(lock.map_err(|error| Hindrance::Gpu(gpu.uuid.clone(), access, error.to_string()))?);
+        locks.push(lock.map_err(|error| DeclineReason::Gpu(gpu.uuid.clone(), access, error.to_string()))?);
     }
     Ok(locks)
 }
@@ -165,7 +165,7 @@ fn create_limit_cgroups(assignment: &Assignment, process: &SupervisorProcess, st
 }
 
 /// Removes what was created for an attempt that has not won its start marker.
-fn undo(assignment: &Assignment, job: Option<&PreparedJob>, claim: &Claim) {
+fn undo(assignment: &Assignment, job: Option<&PreparedJob>, claim: &StartRecord) {
     if assignment.has_new_folder {
         // A folder that is not empty stays, and is pruned with the job's other files.
         let _ = fs::remove_dir(&assignment.output_dir);

@@ -15,11 +15,11 @@ use nix::sys::signal::SigSet;
 use trainyard_model::job::Ending;
 use trainyard_model::sync::Assignment;
 
-use super::attempt::Attempt;
+use super::attempt::ClaimedAttempt;
 use super::setup::SupervisorProcess;
 use crate::folder::Folder;
 use crate::linux::signals;
-use crate::notice::{AgentSocket, Hindrance, Notice, node_cannot};
+use crate::notice::{AgentSocket, DeclineReason, Notice, node_cannot};
 use crate::prepare::{self, NotPrepared};
 use crate::slow_step;
 
@@ -70,9 +70,9 @@ fn supervise(folder: &Folder, process: &SupervisorProcess, agent: &AgentSocket) 
     let attempt = match prepare_and_claim(folder, process, agent) {
         Ok(Some(attempt)) => attempt,
         Ok(None) => return Ok(false),
-        Err(hindrance) => {
+        Err(decline_reason) => {
             folder.unlock();
-            agent.send(&Notice::Declined(hindrance));
+            agent.send(&Notice::Declined(decline_reason));
             return Ok(false);
         }
     };
@@ -86,10 +86,12 @@ fn prepare_and_claim(
     folder: &Folder,
     process: &SupervisorProcess,
     agent: &AgentSocket,
-) -> Result<Option<Attempt>, Hindrance> {
+) -> Result<Option<ClaimedAttempt>, DeclineReason> {
     match granted_assignment(folder, process, agent)? {
         // On a cluster this supervisor only prepares, and one on a compute node runs the job.
-        Some(assignment) if !assignment.local.is_external => Attempt::claim(folder, assignment, process, agent, None),
+        Some(assignment) if !assignment.local.is_external => {
+            ClaimedAttempt::claim(folder, assignment, process, agent, None)
+        }
         _ => Ok(None),
     }
 }
@@ -99,7 +101,7 @@ fn granted_assignment(
     folder: &Folder,
     process: &SupervisorProcess,
     agent: &AgentSocket,
-) -> Result<Option<Assignment>, Hindrance> {
+) -> Result<Option<Assignment>, DeclineReason> {
     let read = || folder.assignment().map_err(node_cannot("read an attempt's spec"));
     let assignment = read()?;
     if !assignment.spec.has_preparation() {

@@ -20,7 +20,7 @@ use trainyard_staging::{Staged, WorkFolder};
 use crate::files::checkpoints::{self, ResumeChoice};
 use crate::files::evidence::Author;
 use crate::files::job_files::{JobFiles, MatchedFile};
-use crate::files::registry::{Peers, RegisteredAttempt};
+use crate::files::registry::{AttemptRegistry, RegisteredAttempt};
 use crate::files::walk::canonical;
 use crate::files::{expect, inventory, outputs};
 use crate::launch::command::{self, StartResources};
@@ -202,8 +202,8 @@ impl PreparedJob {
         let _ = self.registry().register(&attempt);
     }
 
-    fn registry(&self) -> Peers {
-        Peers::of(self.files.output_dir().parent().unwrap_or(&self.cwd))
+    fn registry(&self) -> AttemptRegistry {
+        AttemptRegistry::of(self.files.output_dir().parent().unwrap_or(&self.cwd))
     }
 }
 
@@ -275,7 +275,7 @@ impl PreparedJob {
     }
 
     pub(super) fn unregister(&self, attempt: AttemptId) {
-        self.registry().leave(attempt);
+        self.registry().unregister(attempt);
     }
 
     pub(super) fn remove_preload(&self) {

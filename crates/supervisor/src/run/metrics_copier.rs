@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use trainyard_formats::feed::{self, Header, Kind, MAX_PAYLOAD};
+use trainyard_formats::feed::{self, FeedEntryHeader, FeedEntryKind, MAX_PAYLOAD};
 
 use crate::files::job_files::JobFiles;
 use crate::files::walk::{files_under, is_metrics_file};
@@ -178,7 +178,7 @@ impl WatchedFile {
         while self.offset < end {
             let mut bytes = vec![0; usize::try_from(end - self.offset).unwrap_or(usize::MAX).min(MAX_PAYLOAD)];
             file.read_exact_at(&mut bytes, self.offset)?;
-            feed.append(Kind::Bytes, number, &bytes)?;
+            feed.append(FeedEntryKind::Bytes, number, &bytes)?;
             self.offset += bytes.len() as u64;
         }
         Ok(())
@@ -189,12 +189,12 @@ impl WatchedFile {
         if self.inode.is_some() {
             self.offset = 0;
         }
-        feed.append(Kind::Open, number, self.path.to_string_lossy().as_bytes())?;
+        feed.append(FeedEntryKind::Open, number, self.path.to_string_lossy().as_bytes())?;
         // Rows that are appended to an existing table cannot be read without its header.
         if self.offset > 0 && self.path.extension().is_some_and(|extension| extension == "csv" || extension == "tsv") {
             let mut header = Vec::new();
             BufReader::new(File::open(&self.path)?.take(MAX_PAYLOAD as u64)).read_until(b'\n', &mut header)?;
-            feed.append(Kind::Bytes, number, &header)?;
+            feed.append(FeedEntryKind::Bytes, number, &header)?;
         }
         Ok(())
     }
@@ -206,9 +206,10 @@ struct FeedWriter {
 }
 
 impl FeedWriter {
-    fn append(&mut self, kind: Kind, source: u8, payload: &[u8]) -> io::Result<()> {
+    fn append(&mut self, kind: FeedEntryKind, source: u8, payload: &[u8]) -> io::Result<()> {
         let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
-        let entry = [&Header { kind, source, length, time: SystemTime::now().into() }.encode(), payload].concat();
+        let entry =
+            [&FeedEntryHeader { kind, source, length, time: SystemTime::now().into() }.encode(), payload].concat();
         if let Err(error) = self.file.write_all_at(&entry, self.length) {
             // If the torn entry cannot be cut off, the next one overwrites it.
             let _ = self.file.set_len(self.length);

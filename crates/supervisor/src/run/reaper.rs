@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use trainyard_model::Signal;
 use trainyard_model::job::{ExitStatus, Usage};
 
-use crate::linux::process::{Identity, Process, own_pid};
+use crate::linux::process::{Process, ProcessIdentity, own_pid};
 use crate::linux::usage;
 
 pub(super) struct Reaper {
@@ -16,7 +16,7 @@ pub(super) struct Reaper {
     pub(super) main_status: Option<ExitStatus>,
     pub(super) usage: Usage,
     /// The leftovers that have been sent TERM, or `None` before the first time.
-    terminated: Option<HashSet<Identity>>,
+    terminated: Option<HashSet<ProcessIdentity>>,
     /// How many leftovers have died of our TERM or KILL.
     pub(super) killed_leftovers: u32,
 }

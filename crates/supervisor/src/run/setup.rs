@@ -6,7 +6,7 @@ use nix::sys::stat::{Mode, umask};
 
 use crate::linux::cgroup::Cgroup;
 use crate::linux::detach;
-use crate::linux::process::Identity;
+use crate::linux::process::ProcessIdentity;
 use crate::linux::usage::OomKills;
 
 /// The name that `ps` shows. It avoids the binary's name, so that `pkill trainyard` spares the jobs.
@@ -15,7 +15,7 @@ const DEFAULT_UMASK: u32 = 0o022;
 
 /// What a supervisor knows about its own process.
 pub(crate) struct SupervisorProcess {
-    pub(crate) identity: Identity,
+    pub(crate) identity: ProcessIdentity,
     /// Its v2 cgroup, under which its jobs get theirs.
     pub(crate) cgroup: Option<Cgroup>,
     pub(crate) oom_kills: Option<OomKills>,
@@ -30,6 +30,6 @@ impl SupervisorProcess {
         nix::sys::prctl::set_child_subreaper(true)?;
         let cgroup = Cgroup::own();
         let oom_kills = OomKills::find(Cgroup::own_for("memory").iter().chain(&cgroup));
-        Ok(Self { identity: Identity::own()?, cgroup, oom_kills })
+        Ok(Self { identity: ProcessIdentity::own()?, cgroup, oom_kills })
     }
 }

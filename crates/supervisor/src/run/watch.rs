@@ -17,7 +17,7 @@ use super::metrics_copier::MetricsActivity;
 use super::reaper::Reaper;
 use super::stop::{GracefulStop, ProcessScope};
 use super::time_limits::TimeLimits;
-use crate::folder::Claim;
+use crate::folder::StartRecord;
 use crate::folder::log::LogWriter;
 use crate::launch::container::{Container, ContainerPhase};
 use crate::linux::cgroup::Cgroup;
@@ -80,7 +80,7 @@ impl Watch {
         main_pid: i32,
         started: Instant,
         spec: &Spec,
-        claim: &Claim,
+        claim: &StartRecord,
         allocation: Option<ExternalAllocation>,
         output: PipeReader,
         signals: SignalFd,

@@ -19,9 +19,9 @@ use super::tasks::{SrunTasks, TASK_MARK};
 use super::timing::{SLURM_TIMEOUT, Timing};
 use crate::launch::command;
 use crate::linux::{host, limits};
-use crate::notice::{AgentSocket, Hindrance};
+use crate::notice::{AgentSocket, DeclineReason};
 use crate::run::allocation::ExternalAllocation;
-use crate::run::attempt::Attempt;
+use crate::run::attempt::ClaimedAttempt;
 use crate::run::setup::SupervisorProcess;
 
 /// The argument that makes the binary such a supervisor. The folder's path follows it.
@@ -70,14 +70,16 @@ fn supervise(path: &Path) -> Result<Option<Ending>, BatchError> {
         limits::keep_own_memlock(&mut origin.limits);
     }
     let allocation = own_allocation(&assignment.spec)?;
-    let attempt = match Attempt::claim(folder, assignment, &host, &AgentSocket::ABSENT, Some(allocation)) {
+    let attempt = match ClaimedAttempt::claim(folder, assignment, &host, &AgentSocket::ABSENT, Some(allocation)) {
         Ok(Some(attempt)) => attempt,
         Ok(None) => {
             // The agent then hands the attempt back, and the job prepares again.
             shared.bar_start()?;
             return Ok(None);
         }
-        Err(Hindrance::Node(problem) | Hindrance::Gpu(.., problem)) => return Err(BatchError::CannotClaim(problem)),
+        Err(DeclineReason::Node(problem) | DeclineReason::Gpu(.., problem)) => {
+            return Err(BatchError::CannotClaim(problem));
+        }
     };
 
     let ending = thread::scope(|scope| {

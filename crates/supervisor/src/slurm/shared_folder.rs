@@ -24,7 +24,7 @@ use trainyard_formats::{artifact, feed, log};
 use trainyard_model::job::Ending;
 
 use crate::folder::{
-    Claim, EXIT_RECORD, Folder, SPEC_FILE, STAGED_FILE, START_MARKER, format1, parse_claim, parse_record,
+    EXIT_RECORD, Folder, SPEC_FILE, STAGED_FILE, START_MARKER, StartRecord, format1, parse_claim, parse_record,
 };
 
 /// How often a supervisor gives a sign of life, and flushes what its files have gained.
@@ -61,7 +61,7 @@ pub enum StartMarker {
     /// A cancel has, so the attempt never ran and never will.
     Barred,
     /// A supervisor has. Its claim may have yet to arrive.
-    Claimed(Option<Box<Claim>>),
+    Claimed(Option<Box<StartRecord>>),
 }
 
 pub struct SharedFolder(pub(super) Folder);

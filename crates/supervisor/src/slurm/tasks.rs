@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use trainyard_model::Signal;
 
-use crate::linux::process::{Identity, Process};
+use crate::linux::process::{Process, ProcessIdentity};
 use crate::run::stop::remote::{RemoteStop, RemoteTasks};
 use crate::run::stop::{ProcessScope, stop_tasks};
 
@@ -81,8 +81,8 @@ fn is_task(process: &Process, attempt: &str) -> bool {
 /// The supervisor's side of the step that stops the tasks on every node.
 struct StopStep {
     /// The job's own `srun` processes, which end when their tasks have.
-    job_sruns: Vec<Identity>,
-    own_srun: Identity,
+    job_sruns: Vec<ProcessIdentity>,
+    own_srun: ProcessIdentity,
     own_srun_seen_at: Instant,
     /// Each node prints a line here when its trainers have exited.
     reports: ChildStdout,
@@ -141,7 +141,7 @@ impl RemoteStop for StopStep {
         if self.own_srun.is_alive() {
             self.own_srun_seen_at = now;
             // Slurm may never have started our step.
-            if !self.job_sruns.iter().any(Identity::is_alive) && self.reports_due > 0 {
+            if !self.job_sruns.iter().any(ProcessIdentity::is_alive) && self.reports_due > 0 {
                 self.own_srun.signal(Signal::KILL);
             }
             return;

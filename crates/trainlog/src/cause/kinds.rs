@@ -3,7 +3,7 @@
 use trainyard_model::{FailureKind, Size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum CauseKind {
     GpuOom,
     HostOom,
     DiskFull,
@@ -17,9 +17,9 @@ pub(super) enum Kind {
 }
 
 /// The phrases are in lower case. The first kind that matches wins.
-const PHRASES: [(Kind, &[&str]); 7] = [
+const PHRASES: [(CauseKind, &[&str]); 7] = [
     (
-        Kind::GpuOom,
+        CauseKind::GpuOom,
         &[
             "cuda out of memory",
             "hip out of memory",
@@ -34,14 +34,17 @@ const PHRASES: [(Kind, &[&str]); 7] = [
             "cuda.outofmemoryerror",
         ],
     ),
-    (Kind::HostOom, &["can't allocate memory", "cannot allocate memory", "memoryerror", "std::bad_alloc"]),
+    (CauseKind::HostOom, &["can't allocate memory", "cannot allocate memory", "memoryerror", "std::bad_alloc"]),
     (
-        Kind::DiskFull,
+        CauseKind::DiskFull,
         &["no space left on device", "disk quota exceeded", "pytorchstreamwriter failed writing", "] . unexpected pos"],
     ),
-    (Kind::MissingModule, &["no module named", "modulenotfounderror", "importerror", "cannot open shared object file"]),
     (
-        Kind::BadArgument,
+        CauseKind::MissingModule,
+        &["no module named", "modulenotfounderror", "importerror", "cannot open shared object file"],
+    ),
+    (
+        CauseKind::BadArgument,
         &[
             "error: unrecognized arguments",
             "error: argument ",
@@ -60,7 +63,7 @@ const PHRASES: [(Kind, &[&str]); 7] = [
         ],
     ),
     (
-        Kind::Nccl,
+        CauseKind::Nccl,
         &[
             "nccl error",
             "ncclinternalerror",
@@ -74,7 +77,7 @@ const PHRASES: [(Kind, &[&str]); 7] = [
         ],
     ),
     (
-        Kind::Driver,
+        CauseKind::Driver,
         &[
             "driver version is insufficient",
             "nvidia driver on your system is too old",
@@ -93,25 +96,25 @@ const PHRASES: [(Kind, &[&str]); 7] = [
 ];
 
 /// The kind of failure that `line` reports, and a summary of it.
-pub(super) fn classify(line: &str) -> Option<(Kind, String)> {
+pub(super) fn classify(line: &str) -> Option<(CauseKind, String)> {
     let lower = line.to_ascii_lowercase();
     let (kind, _) = PHRASES.into_iter().find(|(_, phrases)| phrases.iter().any(|phrase| lower.contains(phrase)))?;
     // The rest of the line from `words` on, in its original case.
     let from = |words: &str| lower.find(words).map(|at| &line[at..]);
     let message = line.split_once(": ").map_or(line, |(_, message)| message);
     let summary = match kind {
-        Kind::GpuOom => {
+        CauseKind::GpuOom => {
             let mut phrases = ["tried to allocate ", "trying to allocate "].into_iter();
             match phrases.find_map(|words| Some(&from(words)?[words.len()..])) {
                 Some(rest) => format!("out of GPU memory: tried to allocate {}", leading_size(rest)),
                 None => format!("out of GPU memory: {message}"),
             }
         }
-        Kind::HostOom => format!("out of host memory: {}", from("can't allocate").unwrap_or(message)),
-        Kind::DiskFull => format!("the disk is full: {message}"),
-        Kind::MissingModule => from("no module named").unwrap_or(line).to_owned(),
-        Kind::BadArgument => from("error: ").map_or(line, |rest| &rest["error: ".len()..]).to_owned(),
-        Kind::Nccl => from("watchdog caught").map_or_else(|| line.to_owned(), |rest| format!("NCCL: {rest}")),
+        CauseKind::HostOom => format!("out of host memory: {}", from("can't allocate").unwrap_or(message)),
+        CauseKind::DiskFull => format!("the disk is full: {message}"),
+        CauseKind::MissingModule => from("no module named").unwrap_or(line).to_owned(),
+        CauseKind::BadArgument => from("error: ").map_or(line, |rest| &rest["error: ".len()..]).to_owned(),
+        CauseKind::Nccl => from("watchdog caught").map_or_else(|| line.to_owned(), |rest| format!("NCCL: {rest}")),
         _ => line.to_owned(),
     };
     Some((kind, summary))
@@ -155,7 +158,7 @@ pub(super) fn is_fatal(line: &str) -> bool {
     ["fatal:", "error:", "Error:", "FATAL"].iter().any(|word| line.starts_with(word)) || line.contains(".py: error: ")
 }
 
-impl Kind {
+impl CauseKind {
     pub(super) fn failure_kind(self) -> FailureKind {
         match self {
             Self::GpuOom => FailureKind::GpuOom,

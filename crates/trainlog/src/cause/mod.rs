@@ -8,9 +8,9 @@ mod kinds;
 
 use std::collections::VecDeque;
 
-use kinds::Kind;
+use kinds::CauseKind;
 use trainyard_model::Signal;
-use trainyard_model::job::{Exit, ExitStatus, Failure, Phase};
+use trainyard_model::job::{Exit, ExitStatus, Failure, FailurePhase};
 use trainyard_model::redact::Redactor;
 
 const MAX_RECENT_LINES: usize = 30;
@@ -48,13 +48,13 @@ pub(crate) struct FailureEvidence {
 struct Exception {
     rank: Option<u32>,
     /// Set if the kind is known from where the exception stood, so that its text need not be classified.
-    kind: Option<Kind>,
+    kind: Option<CauseKind>,
     text: String,
     lines: Vec<String>,
 }
 
 struct Cause {
-    kind: Kind,
+    kind: CauseKind,
     summary: String,
     /// The lines to quote.
     log: Vec<String>,
@@ -64,7 +64,7 @@ impl Exception {
     fn to_cause(&self) -> Cause {
         let (kind, mut summary) = match self.kind {
             Some(kind) => (kind, self.text.clone()),
-            None => kinds::classify(&self.text).unwrap_or_else(|| (Kind::Exception, self.text.clone())),
+            None => kinds::classify(&self.text).unwrap_or_else(|| (CauseKind::Exception, self.text.clone())),
         };
         if let Some(rank) = self.rank {
             summary = format!("{summary} (rank {rank})");
@@ -108,7 +108,7 @@ impl FailureEvidence {
         let text = if text.len() > MAX_KEPT_LINE_LENGTH { self.redactor.hide(text) } else { text.into() };
         let text = &text[..text.floor_char_boundary(MAX_KEPT_LINE_LENGTH)];
         if let Some(error) = self.hydra.read(rank, text) {
-            let kind = error.is_usage_error.then_some(Kind::BadArgument);
+            let kind = error.is_usage_error.then_some(CauseKind::BadArgument);
             self.add_exception(Exception { rank, kind, text: error.reason, lines: error.lines });
         }
         if hydra::is_final_advice(text) {
@@ -197,7 +197,7 @@ impl FailureEvidence {
         let Cause { mut kind, mut summary, log } = self.find_cause(exit.status, signal);
         let was_killed = signal == Some(Signal::KILL) || summary.contains("DataLoader worker");
         if exit.oom_killed && was_killed {
-            kind = Kind::HostOom;
+            kind = CauseKind::HostOom;
             "out of host memory: the kernel killed it".clone_into(&mut summary);
         }
         let remedy = kind.remedy(&summary);
@@ -207,7 +207,7 @@ impl FailureEvidence {
             summary.push('…');
         }
         self.redactor
-            .redact(Failure { remedy, log, ..Failure::new(kind.failure_kind(), summary, Phase::Running) })
+            .redact(Failure { remedy, log, ..Failure::new(kind.failure_kind(), summary, FailurePhase::Running) })
             .into_inner()
     }
 
@@ -229,13 +229,13 @@ impl FailureEvidence {
             }
         }
         if let Some(signal) = signal {
-            return with_recent_lines(Kind::Signal, format!("killed by {}", signal.long_name()));
+            return with_recent_lines(CauseKind::Signal, format!("killed by {}", signal.long_name()));
         }
         if !ends_with_fatal_line && let Some(secondary) = self.exceptions.first() {
             return secondary.to_cause();
         }
         let last_words = newest_first.next().map(|line| format!(": {line}")).unwrap_or_default();
-        with_recent_lines(Kind::Exit, format!("exited with code {}{last_words}", status.code()))
+        with_recent_lines(CauseKind::Exit, format!("exited with code {}{last_words}", status.code()))
     }
 
     /// The last exception of the first rank that failed by its own fault.

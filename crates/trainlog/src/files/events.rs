@@ -17,7 +17,7 @@ const DT_FLOAT: i32 = 1;
 const DT_DOUBLE: i32 = 2;
 
 #[derive(Message)]
-struct Event {
+struct TensorboardEvent {
     #[prost(double, tag = "1")]
     wall_time: f64,
     #[prost(int64, tag = "2")]
@@ -31,21 +31,21 @@ struct Event {
 #[derive(Message)]
 struct Summary {
     #[prost(message, repeated, tag = "1")]
-    values: Vec<Value>,
+    values: Vec<SummaryValue>,
 }
 
 #[derive(Message)]
-struct Value {
+struct SummaryValue {
     #[prost(string, tag = "1")]
     tag: String,
     #[prost(float, optional, tag = "2")]
     simple: Option<f32>,
     #[prost(message, optional, tag = "8")]
-    tensor: Option<Tensor>,
+    tensor: Option<TensorProto>,
 }
 
 #[derive(Message)]
-struct Tensor {
+struct TensorProto {
     #[prost(int32, tag = "1")]
     dtype: i32,
     #[prost(bytes = "vec", tag = "4")]
@@ -88,7 +88,7 @@ impl EventParser {
                     break;
                 };
                 let Some((checksum, after)) = after.split_first_chunk::<RECORD_FOOTER_SIZE>() else { break };
-                match Event::decode(payload) {
+                match TensorboardEvent::decode(payload) {
                     Ok(event) if *checksum == masked_crc(payload) => rows.extend(scalars(event).map(Ok)),
                     _ => rows.push(Err("a record is damaged".to_owned())),
                 }
@@ -102,23 +102,23 @@ impl EventParser {
 
 /// The record with which an event file begins.
 pub fn event_file_header(time: Timestamp) -> Vec<u8> {
-    framed(&Event { file_version: Some("brain.Event:2".to_owned()), ..event_at(time) })
+    framed(&TensorboardEvent { file_version: Some("brain.Event:2".to_owned()), ..event_at(time) })
 }
 
 /// The record for one point. If the point has no step, its `place` in its series stands in.
 #[expect(clippy::cast_possible_truncation)]
 pub fn scalar_event(name: &str, place: u64, Point { step, time, value }: Point) -> Vec<u8> {
-    let values = vec![Value { tag: name.to_owned(), simple: Some(value.0 as f32), tensor: None }];
+    let values = vec![SummaryValue { tag: name.to_owned(), simple: Some(value.0 as f32), tensor: None }];
     let step = step.unwrap_or(place).try_into().unwrap_or(i64::MAX);
-    framed(&Event { step, summary: Some(Summary { values }), ..event_at(time) })
+    framed(&TensorboardEvent { step, summary: Some(Summary { values }), ..event_at(time) })
 }
 
 #[expect(clippy::cast_precision_loss)]
-fn event_at(time: Timestamp) -> Event {
-    Event { wall_time: time.0 as f64 / 1000.0, ..Event::default() }
+fn event_at(time: Timestamp) -> TensorboardEvent {
+    TensorboardEvent { wall_time: time.0 as f64 / 1000.0, ..TensorboardEvent::default() }
 }
 
-fn framed(event: &Event) -> Vec<u8> {
+fn framed(event: &TensorboardEvent) -> Vec<u8> {
     let payload = event.encode_to_vec();
     let length = (payload.len() as u64).to_le_bytes();
     [&length[..], &masked_crc(&length), &payload, &masked_crc(&payload)].concat()
@@ -129,7 +129,7 @@ fn masked_crc(bytes: &[u8]) -> [u8; 4] {
 }
 
 #[expect(clippy::cast_possible_truncation, clippy::cast_precision_loss)]
-fn scalars(event: Event) -> Option<MetricsRow> {
+fn scalars(event: TensorboardEvent) -> Option<MetricsRow> {
     let mut values = vec![("step".to_owned(), event.step as f64)];
     for value in event.summary?.values {
         if let Some(number) = scalar(&value) {
@@ -140,7 +140,7 @@ fn scalars(event: Event) -> Option<MetricsRow> {
     (values.len() > 1).then_some(MetricsRow { values, time })
 }
 
-fn scalar(value: &Value) -> Option<f64> {
+fn scalar(value: &SummaryValue) -> Option<f64> {
     // Going through the shortest decimal form keeps 0.1 from becoming 0.10000000149.
     let widen = |float: f32| float.to_string().parse().ok();
     let Some(tensor) = &value.tensor else { return widen(value.simple?) };

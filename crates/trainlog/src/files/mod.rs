@@ -18,12 +18,12 @@ use crate::parse::ParsedFrame;
 use crate::parse::names::{NameRole, is_validation, role};
 use crate::sink::Sink;
 use crate::timing::Rhythm;
-use crate::tracker::Tracker;
+use crate::tracker::ProgressTracker;
 
 /// Reads all the metrics files of one attempt. Each is known by a number.
 pub struct FileReader {
     sources: BTreeMap<u8, MetricsSource>,
-    tracker: Tracker,
+    tracker: ProgressTracker,
     /// The first thing that had to be skipped, for a warning.
     problem: Option<String>,
 }
@@ -47,7 +47,7 @@ enum FileFormat {
 
 impl FileReader {
     pub fn new(total_steps: Option<u64>) -> Self {
-        Self { sources: BTreeMap::new(), tracker: Tracker::new(total_steps), problem: None }
+        Self { sources: BTreeMap::new(), tracker: ProgressTracker::new(total_steps), problem: None }
     }
 
     /// Opening a source again means that it was rewritten, as Lightning's CSV is when it gains a column.
@@ -119,7 +119,13 @@ impl FileReader {
 }
 
 impl MetricsSource {
-    fn add_row(&mut self, values: &[(String, f64)], time: Timestamp, tracker: &mut Tracker, sink: &mut impl Sink) {
+    fn add_row(
+        &mut self,
+        values: &[(String, f64)],
+        time: Timestamp,
+        tracker: &mut ProgressTracker,
+        sink: &mut impl Sink,
+    ) {
         let mut parsed = ParsedFrame::default();
         parsed.is_trusted = true;
         for (name, value) in values {

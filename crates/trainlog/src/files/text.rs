@@ -15,10 +15,10 @@ pub(super) struct RowParser {
     pending: Vec<u8>,
     lines: u64,
     is_json: bool,
-    header: Option<Header>,
+    header: Option<ColumnHeader>,
 }
 
-struct Header {
+struct ColumnHeader {
     separator: char,
     /// Each column's name, and whether it has held a number.
     columns: Vec<(String, bool)>,
@@ -60,7 +60,7 @@ impl RowParser {
         // The header is the last line before the numbers begin. Those above it are titles.
         let separator = [';', '\t', ','].into_iter().max_by_key(|&separator| line.matches(separator).count())?;
         if !has_rows && cells(line, separator).all(|cell| cell.replace(',', ".").parse::<f64>().is_err()) {
-            self.header = Some(Header {
+            self.header = Some(ColumnHeader {
                 separator,
                 columns: cells(line, separator).map(|name| (shortened(name).to_owned(), false)).collect(),
             });
@@ -70,7 +70,7 @@ impl RowParser {
     }
 }
 
-impl Header {
+impl ColumnHeader {
     fn read_row(&mut self, line: &str) -> ParsedLine {
         if cells(line, self.separator).count() != self.columns.len() {
             return Err("has another number of columns than the header");

@@ -20,7 +20,7 @@ pub(crate) struct Epoch {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Metric {
+pub(crate) struct ParsedMetric {
     pub(super) name: Range<usize>,
     pub(crate) role: NameRole,
     pub(crate) value: f64,
@@ -34,7 +34,7 @@ pub(crate) struct ParsedFrame {
     pub(crate) epoch: Option<Epoch>,
     pub(crate) total_steps: Option<u64>,
     pub(crate) total_epochs: Option<u64>,
-    pub(crate) metrics: Vec<Metric>,
+    pub(crate) metrics: Vec<ParsedMetric>,
     /// The names of the metrics, one after another.
     pub(super) names: String,
     /// A word such as `Validation` shows that the counters are not the training's.
@@ -58,7 +58,7 @@ impl ParsedFrame {
         *self = Self { metrics, names, ..Self::default() };
     }
 
-    pub(crate) fn name(&self, metric: &Metric) -> &str {
+    pub(crate) fn name(&self, metric: &ParsedMetric) -> &str {
         &self.names[metric.name.clone()]
     }
 
@@ -92,7 +92,7 @@ impl ParsedFrame {
             NameRole::Step | NameRole::Epoch => {}
             _ if of.is_some() => {}
             _ => {
-                self.metrics.push(Metric { name: start..self.names.len(), role, value });
+                self.metrics.push(ParsedMetric { name: start..self.names.len(), role, value });
                 return;
             }
         }

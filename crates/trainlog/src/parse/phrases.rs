@@ -2,7 +2,7 @@
 
 use super::names::{self, NameRole};
 use super::parsed::{Count, Epoch, ParsedFrame};
-use super::tokens::{Token, Tokens};
+use super::tokens::{LineToken, LineTokens};
 
 /// A word longer than this is a path or a hash.
 const MAX_WORD: usize = 48;
@@ -25,21 +25,21 @@ impl ParsedFrame {
         // Counters with no name before them count only if the line turns out to be about training.
         let mut unnamed = [Count { at: 0, of: None }; 2];
         let mut unnamed_count = 0;
-        let mut previous = Token::Break;
+        let mut previous = LineToken::Break;
         let mut is_before_any_word = true;
         let mut follows_epoch = false;
 
-        let mut tokens = Tokens::new(text).peekable();
+        let mut tokens = LineTokens::new(text).peekable();
         while let Some(token) = tokens.next() {
             match token {
                 // In `Epoch(train) [1]` and `loss=tensor(0.3)`, a word stands between the name and its number.
-                Token::Word(word)
+                LineToken::Word(word)
                     if phrase.last.is_some() && is_between_name_and_number(word, &phrase, previous, tokens.peek()) =>
                 {
                     self.note_word(word, &mut in_validation);
                 }
-                Token::Word(word) => {
-                    if !matches!(previous, Token::Word(_)) {
+                LineToken::Word(word) => {
+                    if !matches!(previous, LineToken::Word(_)) {
                         phrase = Phrase::default();
                     }
                     phrase = Phrase {
@@ -52,20 +52,20 @@ impl ParsedFrame {
                     is_before_any_word = false;
                     follows_epoch = false;
                 }
-                Token::Assign => phrase.is_assigned = true,
-                Token::Open => {}
-                Token::Close if matches!(previous, Token::Word(_)) => {}
-                Token::Close | Token::Break => phrase = Phrase::default(),
-                Token::Number { .. } | Token::Fraction(..) => {
+                LineToken::Assign => phrase.is_assigned = true,
+                LineToken::Open => {}
+                LineToken::Close if matches!(previous, LineToken::Word(_)) => {}
+                LineToken::Close | LineToken::Break => phrase = Phrase::default(),
+                LineToken::Number { .. } | LineToken::Fraction(..) => {
                     let had_epoch = self.epoch.is_some();
                     let is_named = self.add_phrase(&std::mem::take(&mut phrase), token, in_validation);
-                    let is_bracketed = previous == Token::Open;
+                    let is_bracketed = previous == LineToken::Open;
                     let count = match token {
-                        Token::Fraction(at, of) if is_bracketed || follows_epoch || is_before_any_word => {
+                        LineToken::Fraction(at, of) if is_bracketed || follows_epoch || is_before_any_word => {
                             Some(Count { at, of: Some(of) })
                         }
                         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
-                        Token::Number { value: value @ 0.0.., is_whole: true }
+                        LineToken::Number { value: value @ 0.0.., is_whole: true }
                             if (is_before_any_word && begins_with_round(text)) || (follows_epoch && is_bracketed) =>
                         {
                             Some(Count { at: value as u64, of: None })
@@ -107,10 +107,10 @@ impl ParsedFrame {
 
     /// Adds the number in `token` under the name that `phrase` ends with. Returns false if that is no name.
     #[expect(clippy::cast_precision_loss)]
-    fn add_phrase(&mut self, phrase: &Phrase<'_>, token: Token<'_>, in_validation: bool) -> bool {
+    fn add_phrase(&mut self, phrase: &Phrase<'_>, token: LineToken<'_>, in_validation: bool) -> bool {
         let (value, is_whole, of) = match token {
-            Token::Fraction(at, of) => (at as f64, true, Some(of)),
-            Token::Number { value, is_whole } => (value, is_whole, None),
+            LineToken::Fraction(at, of) => (at as f64, true, Some(of)),
+            LineToken::Number { value, is_whole } => (value, is_whole, None),
             _ => return false,
         };
         let Some(last) = phrase.last.filter(|word| word.len() <= MAX_WORD && self.metrics.len() < MAX_METRICS) else {
@@ -188,11 +188,16 @@ fn begins_with_round(text: &str) -> bool {
     rest.starts_with(']') || rest.starts_with(":\t") || rest.starts_with(": ")
 }
 
-fn is_between_name_and_number(word: &str, phrase: &Phrase<'_>, previous: Token<'_>, next: Option<&Token<'_>>) -> bool {
+fn is_between_name_and_number(
+    word: &str,
+    phrase: &Phrase<'_>,
+    previous: LineToken<'_>,
+    next: Option<&LineToken<'_>>,
+) -> bool {
     if phrase.is_assigned {
         matches!(word, "tensor" | "Array" | "array" | "np.float32" | "np.float64")
     } else {
-        previous == Token::Open && next == Some(&Token::Close)
+        previous == LineToken::Open && next == Some(&LineToken::Close)
     }
 }
 

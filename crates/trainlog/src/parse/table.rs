@@ -2,7 +2,7 @@
 
 use super::names::{self, NameRole};
 use super::parsed::ParsedFrame;
-use super::tokens::{Token, Tokens};
+use super::tokens::{LineToken, LineTokens};
 
 /// The columns of the last header.
 #[derive(Clone, Debug, Default)]
@@ -47,9 +47,9 @@ impl ColumnTable {
             return false;
         }
         for ((name, role), cell) in self.0.iter().zip(cells(line)) {
-            let (value, is_whole, of) = match Tokens::new(cell).next() {
-                Some(Token::Number { value, is_whole }) => (value, is_whole, None),
-                Some(Token::Fraction(at, of)) => (at as f64, true, Some(of)),
+            let (value, is_whole, of) = match LineTokens::new(cell).next() {
+                Some(LineToken::Number { value, is_whole }) => (value, is_whole, None),
+                Some(LineToken::Fraction(at, of)) => (at as f64, true, Some(of)),
                 _ => continue,
             };
             let start = parsed.names.len();

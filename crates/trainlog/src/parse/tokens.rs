@@ -2,7 +2,7 @@
 //! all read alike.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Token<'a> {
+pub(super) enum LineToken<'a> {
     Word(&'a str),
     Number {
         value: f64,
@@ -18,12 +18,12 @@ pub(super) enum Token<'a> {
     Break,
 }
 
-pub(super) struct Tokens<'a> {
+pub(super) struct LineTokens<'a> {
     text: &'a str,
     at: usize,
 }
 
-impl<'a> Tokens<'a> {
+impl<'a> LineTokens<'a> {
     pub(super) fn new(text: &'a str) -> Self {
         Self { text, at: 0 }
     }
@@ -39,7 +39,7 @@ impl<'a> Tokens<'a> {
         at
     }
 
-    fn word(&mut self) -> Token<'a> {
+    fn word(&mut self) -> LineToken<'a> {
         let start = self.at;
         loop {
             self.at = self.end_of(self.at, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
@@ -51,9 +51,9 @@ impl<'a> Tokens<'a> {
             self.at += 1;
         }
         match &self.text[start..self.at] {
-            "nan" | "NaN" | "NAN" => Token::Number { value: f64::NAN, is_whole: false },
-            "inf" | "Inf" | "INF" | "Infinity" => Token::Number { value: f64::INFINITY, is_whole: false },
-            word => Token::Word(word),
+            "nan" | "NaN" | "NAN" => LineToken::Number { value: f64::NAN, is_whole: false },
+            "inf" | "Inf" | "INF" | "Infinity" => LineToken::Number { value: f64::INFINITY, is_whole: false },
+            word => LineToken::Word(word),
         }
     }
 
@@ -73,7 +73,7 @@ impl<'a> Tokens<'a> {
     }
 
     #[expect(clippy::cast_precision_loss)]
-    fn number(&mut self) -> Token<'a> {
+    fn number(&mut self) -> LineToken<'a> {
         let start = self.at;
         let is_negative = self.byte(start) == b'-';
         let (whole, whole_end) = self.integer(start + usize::from(is_negative));
@@ -94,12 +94,12 @@ impl<'a> Tokens<'a> {
         let token = if end == whole_end && separator.is_some() && is_digit(self.byte(divisor)) {
             let (total, total_end) = self.integer(divisor);
             end = total_end;
-            Token::Fraction(whole, total)
+            LineToken::Fraction(whole, total)
         } else if end == whole_end {
-            Token::Number { value: if is_negative { -(whole as f64) } else { whole as f64 }, is_whole: true }
+            LineToken::Number { value: if is_negative { -(whole as f64) } else { whole as f64 }, is_whole: true }
         } else {
             let value = self.text[start..end].parse().or_else(|_| self.text[start..end].replace(',', "").parse());
-            value.map_or(Token::Break, |value| Token::Number { value, is_whole: false })
+            value.map_or(LineToken::Break, |value| LineToken::Number { value, is_whole: false })
         };
 
         // A number that runs on into more digits is a date, a time, a version or an id. So is `03/14` before a time.
@@ -109,27 +109,27 @@ impl<'a> Tokens<'a> {
         if runs_on(end) || is_day || is_digit(self.byte(unit_end)) && unit_end > end {
             self.at = self
                 .end_of(end, |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'/' | b':' | b'-' | b'.' | b'_'));
-            return Token::Break;
+            return LineToken::Break;
         }
         self.at = unit_end;
         // A suffix that scales the number, as in `12k`, would make it wrong. A unit, as in `8.29ms`, does not.
-        if matches!(&self.text[end..unit_end], "k" | "K" | "M" | "B") { Token::Break } else { token }
+        if matches!(&self.text[end..unit_end], "k" | "K" | "M" | "B") { LineToken::Break } else { token }
     }
 }
 
-impl<'a> Iterator for Tokens<'a> {
-    type Item = Token<'a>;
+impl<'a> Iterator for LineTokens<'a> {
+    type Item = LineToken<'a>;
 
-    fn next(&mut self) -> Option<Token<'a>> {
+    fn next(&mut self) -> Option<LineToken<'a>> {
         self.at = self.end_of(self.at, |byte| matches!(byte, b' ' | b'\t' | b'"' | b'\''));
         let token = match *self.text.as_bytes().get(self.at)? {
             b'a'..=b'z' | b'A'..=b'Z' | b'_' => return Some(self.word()),
             b'0'..=b'9' => return Some(self.number()),
             b'-' | b'.' if self.byte(self.at + 1).is_ascii_digit() => return Some(self.number()),
-            b'=' | b':' => Token::Assign,
-            b'[' | b'(' | b'{' => Token::Open,
-            b']' | b')' | b'}' => Token::Close,
-            _ => Token::Break,
+            b'=' | b':' => LineToken::Assign,
+            b'[' | b'(' | b'{' => LineToken::Open,
+            b']' | b')' | b'}' => LineToken::Close,
+            _ => LineToken::Break,
         };
         self.at = self.end_of(self.at + 1, |byte| !byte.is_ascii());
         Some(token)

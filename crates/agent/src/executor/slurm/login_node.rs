@@ -15,7 +15,7 @@ use super::programs::InstalledPrograms;
 use super::request::OUTPUT_FILE;
 use super::script;
 use crate::executor::ExecutorEvent;
-use crate::{Event, Events, WorkDir};
+use crate::{AgentEvent, Events, WorkDir};
 
 pub trait LoginNode: Commands {
     fn now(&self) -> Instant;
@@ -112,6 +112,6 @@ impl LoginNode for RealLoginNode {
     }
 
     fn publish(&self, event: ExecutorEvent) {
-        self.events.send(Event::Executor(event));
+        self.events.send(AgentEvent::Executor(event));
     }
 }

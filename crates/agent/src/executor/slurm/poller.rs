@@ -35,20 +35,20 @@ pub(super) struct SlurmPoller<'a> {
     node: &'a dyn LoginNode,
     polled_at: Option<Instant>,
     /// These go by the needs that were refused, so a full partition does not hold up the jobs for another.
-    backoffs: BTreeMap<Vec<String>, Backoff>,
+    backoffs: BTreeMap<Vec<String>, SlurmBackoff>,
     /// The text of each warning about a command that is failing.
     failures: BTreeMap<WarningKind, String>,
     has_accounting: bool,
     sacct_fails_since: Option<Instant>,
 }
 
-struct Refusal {
+struct SbatchRefusal {
     kind: RefusalKind,
     message: String,
 }
 
-struct Backoff {
-    refusal: Refusal,
+struct SlurmBackoff {
+    refusal: SbatchRefusal,
     /// The number of refusals of this kind in a row.
     count: u32,
     until: Instant,
@@ -129,11 +129,11 @@ impl SlurmPoller<'_> {
         Some(NextSubmit { id, request: request.clone(), not_before: not_before(request) })
     }
 
-    fn active_backoff(&self, request: &SbatchRequest) -> Option<&Backoff> {
+    fn active_backoff(&self, request: &SbatchRequest) -> Option<&SlurmBackoff> {
         self.backoffs.get(&request.needs).filter(|backoff| self.node.now() < backoff.until)
     }
 
-    fn is_final(&self, backoff: &Backoff, request: &SbatchRequest) -> bool {
+    fn is_final(&self, backoff: &SlurmBackoff, request: &SbatchRequest) -> bool {
         match backoff.refusal.kind {
             RefusalKind::Final => true,
             RefusalKind::Transient => false,
@@ -168,15 +168,15 @@ impl SlurmPoller<'_> {
         }
     }
 
-    async fn call_sbatch(&self, id: AttemptId, request: &SbatchRequest) -> Result<u32, Refusal> {
+    async fn call_sbatch(&self, id: AttemptId, request: &SbatchRequest) -> Result<u32, SbatchRefusal> {
         let options = request.options();
-        let script = self.prepare_submission(id, &options).map_err(|error| Refusal {
+        let script = self.prepare_submission(id, &options).map_err(|error| SbatchRefusal {
             kind: RefusalKind::Transient,
             message: format!("cannot write to {}: {error}", self.node.work_dir().root.display()),
         })?;
         commands::sbatch(self.node, options, &script).await.map_err(|error| {
             let message = error.to_string();
-            Refusal { kind: RefusalKind::of(&message), message }
+            SbatchRefusal { kind: RefusalKind::of(&message), message }
         })
     }
 
@@ -187,7 +187,7 @@ impl SlurmPoller<'_> {
         begun.map(|()| script)
     }
 
-    fn back_off(&mut self, request: &SbatchRequest, refusal: Refusal) {
+    fn back_off(&mut self, request: &SbatchRequest, refusal: SbatchRefusal) {
         let same_kind = self.backoffs.get(&request.needs).filter(|backoff| backoff.refusal.kind == refusal.kind);
         let earlier = same_kind.map_or(0, |backoff| backoff.count);
         let pause = if refusal.kind == RefusalKind::Final {
@@ -198,7 +198,7 @@ impl SlurmPoller<'_> {
             }
             (FIRST_BACKOFF * (1 << earlier.min(16))).min(MAX_BACKOFF)
         };
-        let backoff = Backoff { refusal, count: earlier + 1, until: self.node.now() + pause };
+        let backoff = SlurmBackoff { refusal, count: earlier + 1, until: self.node.now() + pause };
         self.backoffs.insert(request.needs.clone(), backoff);
     }
 }

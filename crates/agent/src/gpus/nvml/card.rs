@@ -10,7 +10,7 @@ use trainyard_model::{GpuUuid, count};
 
 use super::describe;
 use super::versions::{self, ProcessList};
-use crate::gpus::{CardReading, GpuProcess, ProcessRole, Vendor};
+use crate::gpus::{CardReading, GpuProcess, GpuProcessRole, Vendor};
 
 /// `nvidia-cuda-mps-server`, as the kernel cuts it.
 const MPS_SERVER: &str = "nvidia-cuda-mps";
@@ -103,13 +103,13 @@ fn read_processes(device: &Device<'_>, are_needed: bool) -> Result<Vec<GpuProces
     let mut all = BTreeMap::new();
     for (pid, memory) in computing.into_iter().chain(clients).flatten() {
         let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-        let role = if name.trim_end() == MPS_SERVER { ProcessRole::MpsServer } else { ProcessRole::Computes };
+        let role = if name.trim_end() == MPS_SERVER { GpuProcessRole::MpsServer } else { GpuProcessRole::Computes };
         all.insert(pid, (memory, role));
     }
     for (pid, memory) in drawing.into_iter().flatten() {
         all.entry(pid)
-            .and_modify(|(_, role)| *role = ProcessRole::ComputesAndDraws)
-            .or_insert((memory, ProcessRole::Draws));
+            .and_modify(|(_, role)| *role = GpuProcessRole::ComputesAndDraws)
+            .or_insert((memory, GpuProcessRole::Draws));
     }
     Ok(all.into_iter().map(|(pid, (memory, role))| GpuProcess::new(pid, memory, role)).collect())
 }

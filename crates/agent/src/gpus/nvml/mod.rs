@@ -21,14 +21,14 @@ const WSL_LIBRARY: &str = "/usr/lib/wsl/lib/libnvidia-ml.so.1";
 const GPU_NOT_FOUND: u32 = 28;
 
 #[derive(Default)]
-pub(super) struct Driver {
+pub(super) struct NvmlDriver {
     library: Option<Nvml>,
     /// The link from each GPU to each. Asking takes many calls, so that is done again only when the cards change.
     links: Vec<Vec<Link>>,
     linked_cards: Vec<Option<GpuUuid>>,
 }
 
-impl Driver {
+impl NvmlDriver {
     /// After an error the library is loaded afresh, so that a mended driver is found.
     pub(super) fn read(&mut self) -> Result<Vec<CardReading>, String> {
         let broken = |error: NvmlError| format!("the NVIDIA driver does not work: {}", describe(&error));

@@ -13,7 +13,7 @@ use trainyard_model::spec::{Draft, shell};
 use crate::exit::Usage;
 
 /// The flags that decide when and where a job runs, for `shell` and `edit`.
-pub(crate) type NeedFlags = KeyFlags<ResourceKeys>;
+pub(crate) type ResourceFlags = KeyFlags<ResourceKeys>;
 
 #[derive(clap::Args)]
 pub(crate) struct JobFlags {

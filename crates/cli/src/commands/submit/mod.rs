@@ -5,7 +5,7 @@ mod flags;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-pub(crate) use flags::{JobFlags, NeedFlags};
+pub(crate) use flags::{JobFlags, ResourceFlags};
 use trainyard_model::api::Job;
 use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Placeholders, Spec, shell};
@@ -132,7 +132,7 @@ async fn preview(connection: &Connection, request: JobRequest, json: bool) -> Re
     // A sweep shows what its first jobs would run.
     let member = |place| Placeholders::default().show(preview.spec.member(place)).program.argv();
     for place in (0..MAX_PREVIEWED_JOBS).take_while(|&place| u64::from(place) < preview.jobs) {
-        writeln!(io::stdout(), "# {}", output::harmless(&shell::join(&member(place))))?;
+        writeln!(io::stdout(), "# {}", output::escape_controls(&shell::join(&member(place))))?;
     }
     if preview.jobs > MAX_PREVIEWED_JOBS.into() {
         writeln!(io::stdout(), "# … {} jobs in all", preview.jobs)?;

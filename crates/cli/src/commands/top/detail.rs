@@ -79,7 +79,7 @@ fn summary(JobDetail { job, .. }: &JobDetail, width: usize) -> Vec<Line<'static>
     lines.extend(job.progress.line().map(|line| done.chain([line.into()]).collect()));
     let remedy =
         job.failure.as_ref().and_then(|failure| failure.remedy.as_ref()).map(|it| (format!("try: {it}"), Tone::Dim));
-    for (text, tone) in job.trouble().into_iter().chain(remedy) {
+    for (text, tone) in job.problem().into_iter().chain(remedy) {
         lines.extend(wrap(&text, width, MAX_REASON_ROWS).into_iter().map(|row| toned((row, tone)).into()));
     }
     lines

@@ -211,12 +211,12 @@ fn running(job: &Job, curve: Option<&Series>, is_wide: bool) -> Line<'static> {
         None => vec![format!("{:1$.1$}", progress.place(), width + 5).into()],
     };
     spans.push(format!(" {:>8} ", progress.loss.map(|loss| loss.to_string()).unwrap_or_default()).into());
-    let trouble = job.trouble();
-    if is_wide || trouble.is_none() {
+    let problem = job.problem();
+    if is_wide || problem.is_none() {
         spans.push(format!("{:width$} ", curve.map(|curve| sparkline(curve, width)).unwrap_or_default()).cyan());
         spans.push(format!("{:>11} ", progress.eta().map(|eta| format!("{eta} left")).unwrap_or_default()).into());
     }
-    spans.extend(trouble.or_else(|| is_wide.then(|| (progress.place(), Tone::Dim))).map(toned));
+    spans.extend(problem.or_else(|| is_wide.then(|| (progress.place(), Tone::Dim))).map(toned));
     spans.into()
 }
 

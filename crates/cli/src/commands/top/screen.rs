@@ -8,7 +8,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph, Wrap};
 use trainyard_model::api::NodeState;
-use trainyard_phrases::{GpuPhrases, Tone, harmless};
+use trainyard_phrases::{GpuPhrases, Tone, escape_controls};
 
 use super::keys::HELP;
 use super::state::{InputMode, ViewState};
@@ -38,7 +38,7 @@ pub(super) fn draw(frame: &mut Frame<'_>, state: &mut ViewState) {
 
 /// All that users and jobs have written passes through here.
 pub(super) fn plain(text: impl Display) -> Span<'static> {
-    harmless(&text.to_string().replace('\t', "    ")).into()
+    escape_controls(&text.to_string().replace('\t', "    ")).into()
 }
 
 pub(super) fn toned((text, tone): (impl Display, Tone)) -> Span<'static> {

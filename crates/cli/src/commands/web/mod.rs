@@ -9,7 +9,7 @@ use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use proxy::{Audience, WebProxy};
+use proxy::{ProxyAudience, WebProxy};
 use tokio::net::TcpListener;
 use trainyard_sdk::Connection;
 
@@ -50,7 +50,7 @@ impl Web {
         }
         let browser = if self.no_open { None } else { find_browser(ssh_command.is_some()) };
         // Anyone can read a browser's command line.
-        let link = proxy.new_link(if browser.is_some() { Audience::OwnUser } else { Audience::Anyone })?;
+        let link = proxy.new_link(if browser.is_some() { ProxyAudience::OwnUser } else { ProxyAudience::Anyone })?;
         writeln!(io::stdout(), "{link}")?;
         if let Some(browser) = browser {
             open_in(&browser, &link);
@@ -94,7 +94,7 @@ fn print_link_at_each_enter(proxy: Arc<WebProxy>) {
     std::thread::spawn(move || -> io::Result<()> {
         for line in io::stdin().lines() {
             line?;
-            writeln!(io::stdout(), "{}", proxy.new_link(Audience::Anyone)?)?;
+            writeln!(io::stdout(), "{}", proxy.new_link(ProxyAudience::Anyone)?)?;
         }
         Ok(())
     });

@@ -35,7 +35,7 @@ pub(super) struct WebProxy {
 
 /// Who may come in by a link.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Audience {
+pub(super) enum ProxyAudience {
     Anyone,
     /// No other user of this host may.
     OwnUser,
@@ -44,7 +44,7 @@ pub(super) enum Audience {
 /// Secrets are kept by their hashes, so that the time of a lookup tells nothing.
 #[derive(Default)]
 struct LoginSecrets {
-    links: HashMap<Digest, (Instant, Audience)>,
+    links: HashMap<Digest, (Instant, ProxyAudience)>,
     sessions: HashSet<Digest>,
 }
 
@@ -53,7 +53,7 @@ impl WebProxy {
         Self { client, port, secrets: Mutex::default() }
     }
 
-    pub(super) fn new_link(&self, audience: Audience) -> io::Result<String> {
+    pub(super) fn new_link(&self, audience: ProxyAudience) -> io::Result<String> {
         let code = random_secret()?;
         self.secrets().links.insert(hash_bytes(code.as_bytes()), (Instant::now(), audience));
         Ok(format!("http://127.0.0.1:{}/login?code={code}", self.port))
@@ -76,7 +76,7 @@ impl WebProxy {
         is_signed_in: bool,
     ) -> Option<Response> {
         let code = hash_bytes(query?.strip_prefix("code=")?.as_bytes());
-        let is_own = self.secrets().links.get(&code).is_some_and(|&(_, audience)| audience == Audience::OwnUser);
+        let is_own = self.secrets().links.get(&code).is_some_and(|&(_, audience)| audience == ProxyAudience::OwnUser);
         if is_own && trainyard_platform::is_peer_another_user(peer.port(), self.port) {
             return None;
         }
@@ -135,7 +135,7 @@ async fn answer(
         }
         (_, None) => refuse(StatusCode::UNAUTHORIZED, is_page, "You are not signed in", NEW_LINK),
         ("/logout", _) if is_page => Redirect::to("/").into_response(),
-        _ if !session::is_safe(method, headers) => refuse(StatusCode::FORBIDDEN, false, "", session::IS_FOREIGN),
+        _ if !session::is_safe(method, headers) => refuse(StatusCode::FORBIDDEN, false, "", session::CROSS_SITE_ERROR),
         ("/logout", Some(login)) if method == Method::POST => {
             proxy.secrets().sessions.remove(&login);
             ([(SET_COOKIE, session::cookie(headers, None))], refuse(StatusCode::OK, true, "Signed out", NEW_LINK))

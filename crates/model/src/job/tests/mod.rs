@@ -9,54 +9,54 @@ use crate::{AttemptId, BootId, Duration, NodeName};
 
 const FIRST: AttemptId = AttemptId(1);
 const TIME_LIMIT: StopCause = StopCause::TimeLimit(Duration::from_secs(3));
-const CANCEL: Event = Event::StopRequested(StopReason::Cancel);
+const CANCEL: JobEvent = JobEvent::StopRequested(StopReason::Cancel);
 const NOW: Timestamp = Timestamp(200);
 
 fn part(id: AttemptId) -> AttemptPart {
     AttemptPart::new(id, NodeName(format!("box{}", id.0)), BootId("boot".into()), "/out".into())
 }
 
-fn placed(ids: &[AttemptId]) -> Event {
-    Event::Placed(Attempt::new(part(ids[0]), ids[1..].iter().copied().map(part).collect()).into())
+fn placed(ids: &[AttemptId]) -> JobEvent {
+    JobEvent::Placed(Attempt::new(part(ids[0]), ids[1..].iter().copied().map(part).collect()).into())
 }
 
-fn granted(ids: &[AttemptId]) -> Event {
-    Event::Granted(ids.iter().map(|&id| (id, Vec::new())).collect())
+fn granted(ids: &[AttemptId]) -> JobEvent {
+    JobEvent::Granted(ids.iter().map(|&id| (id, Vec::new())).collect())
 }
 
-fn started(id: AttemptId, at: i64) -> Event {
-    Event::Started(id, Start::new(Timestamp(at), 20_000))
+fn started(id: AttemptId, at: i64) -> JobEvent {
+    JobEvent::Started(id, Start::new(Timestamp(at), 20_000))
 }
 
-fn evicted(id: AttemptId) -> Event {
-    Event::StopRequested(StopReason::Eviction(id))
+fn evicted(id: AttemptId) -> JobEvent {
+    JobEvent::StopRequested(StopReason::Eviction(id))
 }
 
 fn exit(status: ExitStatus, stop: Option<StopCause>, at: i64) -> Exit {
     Exit { stop, ..Exit::new(status, Timestamp(at), Duration::ZERO) }
 }
 
-fn exited(id: AttemptId, code: i32, stop: Option<StopCause>, at: i64) -> Event {
-    Event::Ended(id, Ending::Exited(exit(ExitStatus::Code(code), stop, at).into()))
+fn exited(id: AttemptId, code: i32, stop: Option<StopCause>, at: i64) -> JobEvent {
+    JobEvent::Ended(id, Ending::Exited(exit(ExitStatus::Code(code), stop, at).into()))
 }
 
-fn reported(id: AttemptId) -> Event {
-    Event::Reported(id, Box::default())
+fn reported(id: AttemptId) -> JobEvent {
+    JobEvent::Reported(id, Box::default())
 }
 
-fn queued_job(allowance: Allowance) -> Job {
+fn queued_job(allowance: RetryAllowance) -> Job {
     Job::new(JobId(1), "ada".into(), allowance, Timestamp(100))
 }
 
 /// A job whose attempt has these parts, all of which have started.
-fn running_job(allowance: Allowance, ids: &[AttemptId]) -> Job {
+fn running_job(allowance: RetryAllowance, ids: &[AttemptId]) -> Job {
     queued_job(allowance).after([placed(ids), granted(ids)]).after(ids.iter().map(|&id| started(id, 150)))
 }
 
 impl Job {
     /// Each event has to change the job.
     #[track_caller]
-    fn after(mut self, events: impl IntoIterator<Item = Event>) -> Self {
+    fn after(mut self, events: impl IntoIterator<Item = JobEvent>) -> Self {
         for event in events {
             assert!(self.apply(event.clone(), NOW), "{event:?} does not change {self:?}");
         }

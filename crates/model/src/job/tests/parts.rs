@@ -7,7 +7,7 @@ const BOTH: [AttemptId; 2] = [FIRST, SECOND];
 const ON_REQUEST: Option<StopCause> = Some(StopCause::Request);
 
 fn running_pair() -> Job {
-    running_job(Allowance::default(), &BOTH)
+    running_job(RetryAllowance::default(), &BOTH)
 }
 
 fn attempt_failure(job: &Job) -> &str {
@@ -16,11 +16,11 @@ fn attempt_failure(job: &Job) -> &str {
 
 #[test]
 fn parts_are_granted_together_and_none_starts_before_that() {
-    let mut job = queued_job(Allowance::default()).after([placed(&BOTH), Event::Prepared(FIRST)]);
+    let mut job = queued_job(RetryAllowance::default()).after([placed(&BOTH), JobEvent::Prepared(FIRST)]);
     for event in [granted(&[FIRST]), granted(&[SECOND]), granted(&[FIRST, FIRST]), started(FIRST, 150)] {
         assert!(!job.apply(event, NOW));
     }
-    let job = job.after([Event::Prepared(SECOND), granted(&BOTH)]);
+    let job = job.after([JobEvent::Prepared(SECOND), granted(&BOTH)]);
     assert!(job.attempts[0].parts().all(|part| part.granted_at() == Some(NOW)));
     assert_eq!(job.after([started(SECOND, 150)]).state, State::Running);
 }
@@ -28,7 +28,7 @@ fn parts_are_granted_together_and_none_starts_before_that() {
 #[test]
 fn an_attempt_succeeds_when_all_of_its_parts_have() {
     let mut job = running_pair();
-    assert!(!job.apply(Event::WindingDown(FIRST), NOW), "the other part runs on");
+    assert!(!job.apply(JobEvent::WindingDown(FIRST), NOW), "the other part runs on");
     let job = job.after([exited(FIRST, 0, None, 170), reported(FIRST)]);
     assert_eq!(job.state, State::Running);
     let job = job.after([exited(SECOND, 0, None, 180)]);
@@ -59,7 +59,7 @@ fn a_part_that_is_stopped_from_outside_fails_the_attempt() {
 
 #[test]
 fn an_attempt_uses_one_retry_however_many_of_its_parts_fail() {
-    let job = running_job(Allowance { requeue: 0, retries: 2 }, &BOTH);
+    let job = running_job(RetryAllowance { requeue: 0, retries: 2 }, &BOTH);
     let job = job.after(BOTH.map(|id| exited(id, 1, None, 170))).after(BOTH.map(reported));
     assert_eq!((job.allowance.retries, job.not_before()), (1, Some(Timestamp(NOW.0 + 1000))));
 }
@@ -74,10 +74,10 @@ fn an_eviction_or_a_cancel_stops_all_parts() {
 
 #[test]
 fn a_part_that_is_handed_back_sends_the_job_back_in_line_at_no_cost() {
-    let withdrawn = |id| Event::Ended(id, Ending::Withdrawn);
-    let job = queued_job(Allowance::default()).after([placed(&BOTH), granted(&BOTH), withdrawn(FIRST)]);
+    let withdrawn = |id| JobEvent::Ended(id, Ending::Withdrawn);
+    let job = queued_job(RetryAllowance::default()).after([placed(&BOTH), granted(&BOTH), withdrawn(FIRST)]);
     assert!(job.is_to_stop());
-    assert_eq!(job.clone().after([withdrawn(SECOND)]), queued_job(Allowance::default()), "nothing has run");
+    assert_eq!(job.clone().after([withdrawn(SECOND)]), queued_job(RetryAllowance::default()), "nothing has run");
 
     let job = job.after([started(SECOND, 150), exited(SECOND, 0, ON_REQUEST, 180), reported(SECOND)]);
     assert_eq!((job.state, job.attempts.len()), (State::QUEUED, 1));

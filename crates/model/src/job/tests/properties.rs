@@ -13,7 +13,7 @@ fn any_ending() -> impl Strategy<Value = Ending> {
     let cause = prop_oneof![Just(ExternalCause::Cancelled), Just(ExternalCause::Preempted)];
     prop_oneof![
         1 => Just(Ending::Withdrawn),
-        1 => Just(Ending::CalledOff),
+        1 => Just(Ending::StoppedInPreparation),
         1 => Just(Ending::Lost { summary: String::new() }),
         1 => Just(Ending::Unstartable { cause: FailureKind::Start, summary: String::new() }),
         1 => cause.prop_map(|cause| Ending::External(Backend::Slurm.ending(cause))),
@@ -23,27 +23,27 @@ fn any_ending() -> impl Strategy<Value = Ending> {
 }
 
 /// The weights let many attempts of several parts run to their end.
-fn any_event(size: usize) -> impl Strategy<Value = Event> {
+fn any_event(size: usize) -> impl Strategy<Value = JobEvent> {
     let ids = &PARTS[..size];
     let id = || prop::sample::select(ids.to_vec());
     prop_oneof![
         8 => Just(placed(ids)),
-        2 => id().prop_map(Event::Prepared),
+        2 => id().prop_map(JobEvent::Prepared),
         16 => Just(granted(ids)),
         1 => id().prop_map(|id| granted(&[id])),
-        1 => Just(Event::Held),
-        3 => Just(Event::Released),
+        1 => Just(JobEvent::Held),
+        3 => Just(JobEvent::Released),
         16 => (id(), 0..300i64).prop_map(|(id, at)| started(id, at)),
-        2 => id().prop_map(Event::WindingDown),
-        2 => id().prop_map(Event::Stalled),
-        10 => (id(), any_ending()).prop_map(|(id, ending)| Event::Ended(id, ending)),
+        2 => id().prop_map(JobEvent::WindingDown),
+        2 => id().prop_map(JobEvent::Stalled),
+        10 => (id(), any_ending()).prop_map(|(id, ending)| JobEvent::Ended(id, ending)),
         12 => id().prop_map(reported),
         1 => id().prop_map(evicted),
         1 => Just(CANCEL),
     ]
 }
 
-fn any_history() -> impl Strategy<Value = Vec<(Event, i64)>> {
+fn any_history() -> impl Strategy<Value = Vec<(JobEvent, i64)>> {
     (1..=PARTS.len()).prop_flat_map(|size| prop::collection::vec((any_event(size), 0..300i64), 0..120))
 }
 
@@ -78,11 +78,11 @@ proptest! {
 
     #[test]
     fn no_order_of_events_breaks_a_job(history in any_history(), more in 0..2u16) {
-        let mut job = queued_job(Allowance { requeue: more, retries: more });
+        let mut job = queued_job(RetryAllowance { requeue: more, retries: more });
         let mut is_cancelled = false;
         for (event, now) in history {
             let before = job.clone();
-            is_cancelled |= matches!(event, Event::StopRequested(StopReason::Cancel));
+            is_cancelled |= matches!(event, JobEvent::StopRequested(StopReason::Cancel));
             let has_changed = job.apply(event.clone(), Timestamp(now));
             let state = job.state.name();
 

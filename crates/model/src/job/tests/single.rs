@@ -3,12 +3,12 @@
 use super::*;
 use crate::{Backend, FailureKind, WarningKind};
 
-const NO_RETRY: Allowance = Allowance { requeue: 0, retries: 0 };
-const ONE_RETRY: Allowance = Allowance { requeue: 0, retries: 1 };
+const NO_RETRY: RetryAllowance = RetryAllowance { requeue: 0, retries: 0 };
+const ONE_RETRY: RetryAllowance = RetryAllowance { requeue: 0, retries: 1 };
 
 #[test]
 fn retries_and_requeues_are_counted_apart_and_only_retries_pause() {
-    let mut job = queued_job(Allowance { requeue: 1, retries: 2 });
+    let mut job = queued_job(RetryAllowance { requeue: 1, retries: 2 });
     let mut seen = Vec::new();
     for (id, stop) in [(1, None), (2, Some(TIME_LIMIT)), (3, None), (4, Some(TIME_LIMIT))] {
         let id = AttemptId(id);
@@ -34,7 +34,7 @@ fn the_exit_and_what_came_before_it_decide_the_outcome() {
         (true, ExitStatus::Signal(15), Some(TIME_LIMIT), "timeout"),
     ];
     for (cancel, status, stop, expected) in cases {
-        let ended = Event::Ended(FIRST, Ending::Exited(exit(status, stop, 180).into()));
+        let ended = JobEvent::Ended(FIRST, Ending::Exited(exit(status, stop, 180).into()));
         let job = running_job(NO_RETRY, &[FIRST]).after(cancel.then_some(CANCEL)).after([ended, reported(FIRST)]);
         assert_eq!(job.outcome(), expected, "{cancel} {status:?} {stop:?}");
     }
@@ -61,8 +61,9 @@ fn a_cancel_after_the_exit_skips_the_hashes_and_prevents_a_retry() {
 
 #[test]
 fn a_release_holds_between_a_failed_preparation_and_its_retry() {
-    let failed = Event::Ended(FIRST, Ending::Unstartable { cause: FailureKind::Code, summary: "no route".into() });
-    let job = queued_job(ONE_RETRY).after([placed(&[FIRST]), Event::Held, failed, Event::Released, reported(FIRST)]);
+    let failed = JobEvent::Ended(FIRST, Ending::Unstartable { cause: FailureKind::Code, summary: "no route".into() });
+    let job =
+        queued_job(ONE_RETRY).after([placed(&[FIRST]), JobEvent::Held, failed, JobEvent::Released, reported(FIRST)]);
     assert!(job.is_queued() && !job.is_held());
 }
 
@@ -70,18 +71,18 @@ fn a_release_holds_between_a_failed_preparation_and_its_retry() {
 fn a_withdrawn_attempt_leaves_no_trace() {
     let fresh = || queued_job(NO_RETRY);
     let assigned = || fresh().after([placed(&[FIRST]), granted(&[FIRST])]);
-    let withdrawn = || Event::Ended(FIRST, Ending::Withdrawn);
+    let withdrawn = || JobEvent::Ended(FIRST, Ending::Withdrawn);
     assert_eq!(assigned().after([withdrawn()]), fresh());
     assert_eq!(assigned().after([CANCEL, withdrawn()]), fresh().after([CANCEL]));
-    let lost = Event::Ended(FIRST, Ending::Lost { summary: String::new() });
-    let job = fresh().after([placed(&[FIRST]), Event::Prepared(FIRST), lost]);
+    let lost = JobEvent::Ended(FIRST, Ending::Lost { summary: String::new() });
+    let job = fresh().after([placed(&[FIRST]), JobEvent::Prepared(FIRST), lost]);
     assert_eq!(job, fresh(), "without its GPUs it cannot have run");
 }
 
 #[test]
 fn an_unknown_failure_uses_a_retry_and_a_refusal_gets_none() {
     let after_failure = |cause| {
-        let failed = Event::Ended(FIRST, Ending::Unstartable { cause, summary: String::new() });
+        let failed = JobEvent::Ended(FIRST, Ending::Unstartable { cause, summary: String::new() });
         queued_job(ONE_RETRY).after([placed(&[FIRST]), failed, reported(FIRST)])
     };
     let job = after_failure(FailureKind::Unknown("of_a_later_release".into()));
@@ -100,9 +101,9 @@ fn an_external_scheduler_keeps_a_job_pending_and_its_cause_decides_the_outcome()
     ];
     for (cause, expected) in cases {
         let attempt = Attempt::from(part(FIRST).with_external(Some(ExternalJob::default())));
-        let job = queued_job(NO_RETRY).after([Event::Placed(attempt.into()), granted(&[FIRST])]);
+        let job = queued_job(NO_RETRY).after([JobEvent::Placed(attempt.into()), granted(&[FIRST])]);
         assert_eq!((&job.state, job.is_waiting()), (&State::Pending, true));
-        let job = job.after([Event::Ended(FIRST, Ending::External(Backend::Slurm.ending(cause))), reported(FIRST)]);
+        let job = job.after([JobEvent::Ended(FIRST, Ending::External(Backend::Slurm.ending(cause))), reported(FIRST)]);
         assert_eq!(job.outcome(), expected);
         let warns_of_cancel = job.warnings.iter().any(|warning| warning.kind == WarningKind::ExternalCancel);
         assert_eq!(warns_of_cancel, cause == ExternalCause::Cancelled);
@@ -115,13 +116,13 @@ fn a_supervisor_foresees_what_the_server_decides() {
     for (requeue, retries) in [(0, 0), (1, 0), (0, 1)] {
         for (code, stop) in [(0, None), (1, None), (0, Some(TIME_LIMIT))] {
             for checkpointed in [None, Some(false), Some(true)] {
-                let allowance = Allowance { requeue, retries };
+                let allowance = RetryAllowance { requeue, retries };
                 let exit = Exit { checkpointed, ..exit(ExitStatus::Code(code), stop, 180) };
                 let is_foreseen = allowance.covers(2, &exit);
                 let job = running_job(allowance, &[FIRST])
                     .after([evicted(FIRST), exited(FIRST, 0, Some(StopCause::Request), 160), reported(FIRST)])
                     .after([placed(&[second]), granted(&[second])])
-                    .after([Event::Ended(second, Ending::Exited(exit.into())), reported(second)]);
+                    .after([JobEvent::Ended(second, Ending::Exited(exit.into())), reported(second)]);
                 assert_eq!(job.is_queued(), is_foreseen, "{job:?}");
             }
         }

@@ -47,7 +47,7 @@ pub(super) async fn sign_out(headers: HeaderMap) -> Result<Response, Error> {
 
 fn check_origin(headers: &HeaderMap) -> Result<(), Error> {
     if !session::is_safe(&Method::POST, headers) {
-        return Err(Error::Forbidden(session::IS_FOREIGN.to_owned()));
+        return Err(Error::Forbidden(session::CROSS_SITE_ERROR.to_owned()));
     }
     Ok(())
 }

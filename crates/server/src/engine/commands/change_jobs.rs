@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::Value;
-use trainyard_model::access::{Act, Caller, Role};
+use trainyard_model::access::{Caller, HistoryEntry, Role};
 use trainyard_model::api::{Changed, JobChange};
-use trainyard_model::job::{Batch, Event, State, StopReason};
+use trainyard_model::job::{Batch, JobEvent, State, StopReason};
 use trainyard_model::spec::{Edit, FieldErrors, Spec};
-use trainyard_model::{JobId, Selector, Size, Terms, Timestamp, json_size, without_overlaps};
+use trainyard_model::{JobId, SchedulingSpec, Selector, Size, Timestamp, json_size, without_overlaps};
 
 use crate::Error;
 use crate::engine::{Engine, EngineView, admission};
-use crate::store::{Entry, Store};
+use crate::store::{JobEntry, Store};
 
 const MAX_RUNNING_KEY: &str = "max_running";
 /// The limit on the size of an edit's values times the number of its jobs, since each job keeps them on its record.
@@ -28,9 +28,9 @@ impl Engine {
     ) -> Result<Vec<Changed>, Error> {
         let ranges = changeable_ranges(self.view(now), selectors, by)?;
         let event = match change {
-            JobChange::Cancel => Event::StopRequested(StopReason::Cancel),
-            JobChange::Hold => Event::Held,
-            JobChange::Release => Event::Released,
+            JobChange::Cancel => JobEvent::StopRequested(StopReason::Cancel),
+            JobChange::Hold => JobEvent::Held,
+            JobChange::Release => JobEvent::Released,
             JobChange::Edit(edit) => return self.edit_jobs(&ranges, edit, by, now),
         };
         self.change_ranges(&ranges, by, &by.act(change.verb(), now), |entry| entry.job.apply(event.clone(), now))
@@ -59,15 +59,15 @@ impl Engine {
         &mut self,
         ranges: &[(JobId, JobId)],
         by: &Caller,
-        act: &Act,
-        mut change: impl FnMut(&mut Entry) -> bool,
+        act: &HistoryEntry,
+        mut change: impl FnMut(&mut JobEntry) -> bool,
     ) -> Result<Vec<Changed>, Error> {
         let mut outcomes = Vec::new();
         for &range in ranges {
             let mut scan = Store::scan(range);
             while let Some(mut entries) = self.store.next_entries(&mut scan)? {
                 entries.retain(|entry| by.may_change(&entry.job.owner));
-                for Entry { job, .. } in entries.extract_if(.., |entry| entry.job.finished_at().is_some()) {
+                for JobEntry { job, .. } in entries.extract_if(.., |entry| entry.job.finished_at().is_some()) {
                     outcomes.push(Changed { id: job.id, state: job.state().name(), changed: false });
                 }
                 outcomes.extend(self.update_jobs(entries, Some(act), act.at, &mut change)?);
@@ -103,7 +103,7 @@ struct EditPlan {
     /// The batches of the unfinished jobs, by their first job.
     batches: BTreeMap<JobId, Batch>,
     /// What each waiting job will ask of the scheduler.
-    new_terms: BTreeMap<JobId, Arc<Terms>>,
+    new_scheduling: BTreeMap<JobId, Arc<SchedulingSpec>>,
 }
 
 impl EditPlan {
@@ -114,11 +114,11 @@ impl EditPlan {
         }
         let mut per_job = edit.clone();
         let max_running = per_job.0.remove(MAX_RUNNING_KEY);
-        let mut plan = Self { per_job, max_running, batches: BTreeMap::new(), new_terms: BTreeMap::new() };
+        let mut plan = Self { per_job, max_running, batches: BTreeMap::new(), new_scheduling: BTreeMap::new() };
         plan.add_jobs(view, ranges, by)?;
 
         let max_jobs = MAX_EDIT_SIZE.0 / json_size(&plan.per_job) as u64;
-        if plan.new_terms.len() as u64 > max_jobs {
+        if plan.new_scheduling.len() as u64 > max_jobs {
             let problem = format!(
                 "each job keeps these values, and all together would be above {MAX_EDIT_SIZE}; edit up to {max_jobs} \
                  at once"
@@ -136,7 +136,7 @@ impl EditPlan {
 
     fn add_jobs(&mut self, view: EngineView<'_>, ranges: &[(JobId, JobId)], by: &Caller) -> Result<(), Error> {
         // Neighbours in a sweep are mostly alike, and then share their new terms.
-        let mut previous: Option<(Entry, Arc<Terms>)> = None;
+        let mut previous: Option<(JobEntry, Arc<SchedulingSpec>)> = None;
         for &range in ranges {
             let mut scan = Store::scan(range);
             while let Some(entries) = view.store().next_entries(&mut scan)? {
@@ -149,12 +149,12 @@ impl EditPlan {
                     if !job.is_waiting() || self.per_job.is_empty() {
                         continue;
                     }
-                    let terms = match previous {
-                        Some((other, terms)) if asks_for_the_same(&other, &entry) => terms,
-                        _ => edited_terms(view, &entry, &self.per_job, by)?,
+                    let scheduling = match previous {
+                        Some((other, scheduling)) if asks_for_the_same(&other, &entry) => scheduling,
+                        _ => edited_scheduling_spec(view, &entry, &self.per_job, by)?,
                     };
-                    self.new_terms.insert(job.id, Arc::clone(&terms));
-                    previous = Some((entry, terms));
+                    self.new_scheduling.insert(job.id, Arc::clone(&scheduling));
+                    previous = Some((entry, scheduling));
                 }
             }
         }
@@ -162,32 +162,37 @@ impl EditPlan {
     }
 
     /// Edits one job, and returns whether the edit concerns it.
-    fn apply(&mut self, entry: &mut Entry, now: Timestamp) -> bool {
-        let Some(terms) = self.new_terms.remove(&entry.job.id) else { return self.max_running.is_some() };
-        entry.terms = terms;
+    fn apply(&mut self, entry: &mut JobEntry, now: Timestamp) -> bool {
+        let Some(scheduling) = self.new_scheduling.remove(&entry.job.id) else { return self.max_running.is_some() };
+        entry.scheduling = scheduling;
         entry.job.edit.0.extend(self.per_job.0.clone());
         // The job may have prepared on a node that no longer suits it, or wait in a cluster's queue for other things.
         let keeps_its_place = *entry.job.state() == State::Pending && self.per_job.0.keys().eq(["priority"]);
         if !keeps_its_place && let Some(id) = entry.job.active_lead().map(|attempt| attempt.id) {
-            entry.job.apply(Event::StopRequested(StopReason::Eviction(id)), now);
+            entry.job.apply(JobEvent::StopRequested(StopReason::Eviction(id)), now);
         }
         true
     }
 }
 
-fn asks_for_the_same(a: &Entry, b: &Entry) -> bool {
-    a.job.batch == b.job.batch && a.job.edit == b.job.edit && a.terms == b.terms
+fn asks_for_the_same(a: &JobEntry, b: &JobEntry) -> bool {
+    a.job.batch == b.job.batch && a.job.edit == b.job.edit && a.scheduling == b.scheduling
 }
 
-fn edited_terms(view: EngineView<'_>, entry: &Entry, edit: &Edit, by: &Caller) -> Result<Arc<Terms>, Error> {
+fn edited_scheduling_spec(
+    view: EngineView<'_>,
+    entry: &JobEntry,
+    edit: &Edit,
+    by: &Caller,
+) -> Result<Arc<SchedulingSpec>, Error> {
     let spec = edit.apply(view.store().spec(&entry.job)?)?;
     if by.role != Role::Admin && edit.0.contains_key("priority") {
         admission::check_priority(view, &spec)?;
     }
     admission::check_can_ever_run(view, &spec)?;
-    let mut terms = Terms::of(&entry.job.owner, &spec, entry.terms.needs.site.clone());
-    terms.needs.earlier_node.clone_from(&entry.terms.needs.earlier_node);
-    Ok(terms.into())
+    let mut scheduling = SchedulingSpec::of(&entry.job.owner, &spec, entry.scheduling.needs.submit_host.clone());
+    scheduling.needs.earlier_node.clone_from(&entry.scheduling.needs.earlier_node);
+    Ok(scheduling.into())
 }
 
 fn with_max_running(store: &Store, batch: Batch, max_running: &Value) -> Result<Spec, Error> {

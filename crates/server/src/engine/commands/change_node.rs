@@ -1,10 +1,10 @@
 //! An admin's change to a node, and what follows for the jobs on it.
 
-use trainyard_model::access::{Act, Caller};
+use trainyard_model::access::{Caller, HistoryEntry};
 use trainyard_model::api::NodeChange;
-use trainyard_model::job::{AttemptPart, Ending, Event, StopReason};
+use trainyard_model::job::{AttemptPart, Ending, JobEvent, StopReason};
 use trainyard_model::node::Mode;
-use trainyard_model::reading::Account;
+use trainyard_model::reading::FinalReport;
 use trainyard_model::{AttemptId, JobId, NodeName, Timestamp};
 
 use crate::Error;
@@ -25,20 +25,26 @@ impl Engine {
             if change.mode == Mode::Removed {
                 self.give_up_as_lost(job, attempt, name, &change.act)?;
             } else {
-                self.apply(job, Event::StopRequested(StopReason::Eviction(attempt)), Some(&change.act), now)?;
+                self.apply(job, JobEvent::StopRequested(StopReason::Eviction(attempt)), Some(&change.act), now)?;
             }
         }
         Ok(())
     }
 
     /// Ends an attempt without its node, which will never report it.
-    fn give_up_as_lost(&mut self, job: JobId, attempt: AttemptId, node: &NodeName, act: &Act) -> Result<(), Error> {
+    fn give_up_as_lost(
+        &mut self,
+        job: JobId,
+        attempt: AttemptId,
+        node: &NodeName,
+        act: &HistoryEntry,
+    ) -> Result<(), Error> {
         let last_report = self.nodes.require(node)?.report_of(attempt);
         let reading = last_report.map(|report| (*report.reading).clone()).unwrap_or_default();
         let summary = format!("node {node} was removed before it ended");
-        self.apply(job, Event::Ended(attempt, Ending::Lost { summary }), None, act.at)?;
-        let account = Account { reading, ..Account::default() };
-        self.apply(job, Event::Reported(attempt, account.into()), Some(act), act.at)
+        self.apply(job, JobEvent::Ended(attempt, Ending::Lost { summary }), None, act.at)?;
+        let final_report = FinalReport { reading, ..FinalReport::default() };
+        self.apply(job, JobEvent::Reported(attempt, final_report.into()), Some(act), act.at)
     }
 }
 

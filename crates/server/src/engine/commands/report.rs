@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use trainyard_model::event::Advance;
-use trainyard_model::job::{AttemptPart, Event, StopReason};
+use trainyard_model::event::ProgressUpdate;
+use trainyard_model::job::{AttemptPart, JobEvent, StopReason};
 use trainyard_model::spec::{Git, Spec};
 use trainyard_model::sync::{AttemptReport, Preparation, Report, Stamp};
 use trainyard_model::{AttemptId, JobId, NodeName, Timestamp};
@@ -21,7 +21,7 @@ use crate::store::{NodeRecord, Store};
 struct JobUpdates {
     /// The git commits to which preparing attempts have resolved their `rev`.
     commits: Vec<(JobId, AttemptId, String)>,
-    events: Vec<(JobId, Event)>,
+    events: Vec<(JobId, JobEvent)>,
 }
 
 impl Engine {
@@ -73,7 +73,7 @@ impl Engine {
         for (job, attempt) in active.values() {
             // An attempt may start only in the boot in which it was placed, so one that was preparing begins anew.
             if attempt.granted_at().is_none() && attempt.boot_id != report.node.boot_id {
-                updates.events.push((job.id, Event::StopRequested(StopReason::Eviction(attempt.id))));
+                updates.events.push((job.id, JobEvent::StopRequested(StopReason::Eviction(attempt.id))));
             }
         }
         for reported in &report.attempts {
@@ -86,7 +86,7 @@ impl Engine {
             }
             let progress = reported.reading.progress;
             if progress != last_progress.get(&attempt.id).copied().unwrap_or_default() {
-                self.events.record_progress(&job.owner, Advance { job: job.id, progress });
+                self.events.record_progress(&job.owner, ProgressUpdate { job: job.id, progress });
             }
             updates.events.extend(events_in(reported, attempt).into_iter().map(|event| (job.id, event)));
         }
@@ -100,7 +100,7 @@ impl Engine {
         let spec = self.store.shared_spec(batch)?;
         match &spec.provenance.git {
             Some(git) if git.commit != commit => {
-                self.apply(job, Event::StopRequested(StopReason::Eviction(attempt)), None, now)
+                self.apply(job, JobEvent::StopRequested(StopReason::Eviction(attempt)), None, now)
             }
             None if spec.repo.is_some() && Git::is_commit(&commit) => {
                 let mut pinned = Spec::clone(&spec);
@@ -113,31 +113,31 @@ impl Engine {
 }
 
 /// Returns the events that bring `attempt` up to `reported`, in the order in which they have happened.
-fn events_in(reported: &AttemptReport, attempt: &AttemptPart) -> Vec<Event> {
+fn events_in(reported: &AttemptReport, attempt: &AttemptPart) -> Vec<JobEvent> {
     let id = attempt.id;
     let mut events = Vec::new();
     if reported.preparation == Some(Preparation::Ready) && attempt.is_preparing() {
-        events.push(Event::Prepared(id));
+        events.push(JobEvent::Prepared(id));
     }
     if let Some(job) = &reported.external
         && reported.external != attempt.external
     {
-        events.push(Event::Located(id, job.clone()));
+        events.push(JobEvent::Located(id, job.clone()));
     }
     if let (Some(start), None) = (&reported.start, attempt.start()) {
-        events.push(Event::Started(id, start.clone()));
+        events.push(JobEvent::Started(id, start.clone()));
     }
     if reported.has_stalled() && !attempt.has_stalled {
-        events.push(Event::Stalled(id));
+        events.push(JobEvent::Stalled(id));
     }
     if reported.winding_down {
-        events.push(Event::WindingDown(id));
+        events.push(JobEvent::WindingDown(id));
     }
     if let Some(ending) = &reported.ending {
-        events.push(Event::Ended(id, ending.clone()));
+        events.push(JobEvent::Ended(id, ending.clone()));
     }
-    if let Some(account) = &reported.account {
-        events.push(Event::Reported(id, account.clone()));
+    if let Some(final_report) = &reported.final_report {
+        events.push(JobEvent::Reported(id, final_report.clone()));
     }
     events
 }

@@ -10,7 +10,7 @@ use super::submit::earlier_submit;
 use crate::Error;
 use crate::engine::Engine;
 use crate::engine::admission::{self, Admitted};
-use crate::store::{Entry, Idempotency};
+use crate::store::{Idempotency, JobEntry};
 
 impl Engine {
     pub(crate) fn rerun(
@@ -25,7 +25,7 @@ impl Engine {
             return Ok(id);
         }
         let view = self.view(now);
-        let Entry { job, terms } = view.entry(earlier.job)?;
+        let JobEntry { job, scheduling } = view.entry(earlier.job)?;
         // An admin would run another user's code with an admin's rights.
         if job.owner != by.user {
             return Err(Error::Forbidden(format!("job {} belongs to {}, who alone can rerun it", job.id, job.owner)));
@@ -60,7 +60,12 @@ impl Engine {
             provenance.packages = dependencies.packages;
         }
         let origin = self.store.origin(job.batch)?;
-        self.enqueue(Admitted { spec, origin, site: terms.needs.site.clone(), warnings }, by, once, now)
+        self.enqueue(
+            Admitted { spec, origin, submit_host: scheduling.needs.submit_host.clone(), warnings },
+            by,
+            once,
+            now,
+        )
     }
 }
 

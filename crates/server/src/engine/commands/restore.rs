@@ -3,12 +3,12 @@
 
 use serde::{Deserialize, Serialize};
 use trainyard_model::access::Caller;
-use trainyard_model::job::{Ending, Event, StopReason};
+use trainyard_model::job::{Ending, JobEvent, StopReason};
 use trainyard_model::{AttemptId, JobId, Timestamp};
 
 use crate::Error;
 use crate::engine::Engine;
-use crate::store::{Entry, Store};
+use crate::store::{JobEntry, Store};
 
 /// What `restore` knows of the place to which it has brought a backup.
 #[derive(Serialize, Deserialize)]
@@ -42,14 +42,14 @@ impl Engine {
             between_attempts.retain(|entry| entry.job.active_lead().is_none() && !entry.job.attempts().is_empty());
             let act = by.act("cancel, since its output folder is the original queue's", now);
             self.update_jobs(between_attempts, Some(&act), now, |entry| {
-                entry.job.apply(Event::StopRequested(StopReason::Cancel), now)
+                entry.job.apply(JobEvent::StopRequested(StopReason::Cancel), now)
             })?;
         }
 
         let unfinished = unfinished_jobs(&self.store)?;
         let act = by.act("hold, at a restore", now);
         let outcomes =
-            self.update_jobs(unfinished, Some(&act), now, |entry| entry.job.apply(Event::HeldAfterRestore, now))?;
+            self.update_jobs(unfinished, Some(&act), now, |entry| entry.job.apply(JobEvent::HeldAfterRestore, now))?;
         if destination.is_trial {
             // The copy would end the original's runs in MLflow, and tell its channels that running jobs are lost.
             self.store.close_all_tracking()?;
@@ -81,20 +81,20 @@ impl Engine {
         }
         for (job, attempt) in preparing {
             // The attempt may have been granted since. It is forgotten, because an unknown attempt is left running.
-            self.apply(job, Event::Ended(attempt, Ending::Withdrawn), None, now)?;
+            self.apply(job, JobEvent::Ended(attempt, Ending::Withdrawn), None, now)?;
             self.store.forget_ended_attempt(attempt)?;
         }
         for &(job, attempt) in &lost {
             // An agent that was asked for it would kill its processes, which may be those of the original queue.
             let summary = "the queue was restored from a backup, which has no end of it".to_owned();
-            self.apply(job, Event::Ended(attempt, Ending::Lost { summary }), None, now)?;
-            self.apply(job, Event::Reported(attempt, Box::default()), Some(&by.act("restore", now)), now)?;
+            self.apply(job, JobEvent::Ended(attempt, Ending::Lost { summary }), None, now)?;
+            self.apply(job, JobEvent::Reported(attempt, Box::default()), Some(&by.act("restore", now)), now)?;
         }
         Ok(lost)
     }
 }
 
-fn unfinished_jobs(store: &Store) -> Result<Vec<Entry>, Error> {
+fn unfinished_jobs(store: &Store) -> Result<Vec<JobEntry>, Error> {
     let mut entries = Vec::new();
     store.for_each_unfinished(|entry| {
         entries.push(entry);

@@ -1,7 +1,7 @@
 //! Telling the scheduler what has changed, and carrying out what it decides.
 
 use trainyard_model::card::Gpu;
-use trainyard_model::job::{AttemptPart, Event, ExternalJob, Job, StateName, StopReason};
+use trainyard_model::job::{AttemptPart, ExternalJob, Job, JobEvent, StateName, StopReason};
 use trainyard_model::{AttemptId, JobId, NodeName, Timestamp, Warning, WarningKind};
 use trainyard_scheduler::Decision;
 
@@ -43,7 +43,7 @@ impl Engine {
         let mut scan = Store::scan((dependent.first, dependent.last));
         while let Some(entries) = self.store.next_entries(&mut scan)? {
             self.update_jobs(entries, None, now, |entry| {
-                let is_cancelled = entry.job.apply(Event::StopRequested(StopReason::Cancel), now);
+                let is_cancelled = entry.job.apply(JobEvent::StopRequested(StopReason::Cancel), now);
                 if is_cancelled {
                     entry.job.warnings.push(warning.clone());
                 }
@@ -63,11 +63,11 @@ impl Engine {
         } else {
             let attempt = self.new_attempt(&entry.job, node)?;
             let attempt_id = attempt.id;
-            events.push(Event::Placed(Box::new(attempt.into())));
+            events.push(JobEvent::Placed(Box::new(attempt.into())));
             attempt_id
         };
         if let Some(gpus) = gpus {
-            events.push(Event::Granted(vec![(attempt_id, gpus)]));
+            events.push(JobEvent::Granted(vec![(attempt_id, gpus)]));
         }
         self.update_jobs(vec![entry], None, now, |entry| events.drain(..).all(|event| entry.job.apply(event, now)))?;
         Ok(())
@@ -78,7 +78,7 @@ impl Engine {
         let job = self.view(now).entry(id)?.job;
         let Some(attempt) = job.active_lead() else { return Ok(()) };
         job_span(&job).in_scope(|| tracing::debug!(node = %attempt.node, "the scheduler has recalled the job"));
-        self.apply(id, Event::StopRequested(StopReason::Eviction(attempt.id)), None, now)
+        self.apply(id, JobEvent::StopRequested(StopReason::Eviction(attempt.id)), None, now)
     }
 
     fn new_attempt(&self, job: &Job, name: NodeName) -> Result<AttemptPart, Error> {

@@ -4,17 +4,17 @@
 //! records are equal, so a sweep is inserted, held or cancelled by one statement.
 
 use trainyard_model::access::Caller;
-use trainyard_model::event::Kind;
-use trainyard_model::job::{Allowance, Batch, Event, Job};
+use trainyard_model::event::EventKind;
+use trainyard_model::job::{Batch, Job, JobEvent, RetryAllowance};
 use trainyard_model::redact::{Inherited, Redactor};
 use trainyard_model::spec::{FieldErrors, Spec};
-use trainyard_model::{JobId, Selector, Terms, Timestamp, Warning};
+use trainyard_model::{JobId, SchedulingSpec, Selector, Timestamp, Warning};
 
 use crate::Error;
 use crate::engine::admission::{self, Admitted, Submission};
 use crate::engine::transition::job_span;
 use crate::engine::{Engine, queue};
-use crate::store::{Entry, Idempotency, Outcome, Store};
+use crate::store::{DependencyStatus, Idempotency, JobEntry, Store};
 
 impl Engine {
     /// Returns the id of the first job.
@@ -30,7 +30,7 @@ impl Engine {
 
     pub(super) fn enqueue(
         &mut self,
-        Admitted { spec, origin, site, warnings }: Admitted,
+        Admitted { spec, origin, submit_host, warnings }: Admitted,
         by: &Caller,
         once: Option<&Idempotency>,
         now: Timestamp,
@@ -46,7 +46,7 @@ impl Engine {
             return Err(Error::Conflict(format!("job {other} is named {name:?} too, and has not finished")));
         }
         let job = first_job(self.store.next_job_id(), &spec, warnings, by, now)?;
-        let entry = Entry { job, terms: Terms::of(&by.user, &spec, site).into() };
+        let entry = JobEntry { job, scheduling: SchedulingSpec::of(&by.user, &spec, submit_host).into() };
         if spec.now {
             self.check_starts_now(&entry, &spec, now)?;
         }
@@ -54,7 +54,7 @@ impl Engine {
         let batch = entry.job.batch;
         job_span(&entry.job).in_scope(|| tracing::debug!(owner = by.user, jobs = batch.size(), "submitted"));
         self.store.insert(&entry, &spec, origin.as_ref(), once)?;
-        self.events.record(Kind::Submitted, &entry.job, batch.size(), now);
+        self.events.record(EventKind::Submitted, &entry.job, batch.size(), now);
         self.queue.open_batch(batch, &self.store)?;
         for id in batch.ids() {
             self.index(entry.copy_for(id));
@@ -66,10 +66,10 @@ impl Engine {
         Ok(batch.first)
     }
 
-    fn check_starts_now(&mut self, entry: &Entry, spec: &Spec, now: Timestamp) -> Result<(), Error> {
+    fn check_starts_now(&mut self, entry: &JobEntry, spec: &Spec, now: Timestamp) -> Result<(), Error> {
         let refusal = |reason: &str| Error::Conflict(format!("it cannot start now: {reason}"));
         for (first, last) in spec.dependencies() {
-            if self.store.outcome((first, last))? != Outcome::default() {
+            if self.store.outcome((first, last))? != DependencyStatus::default() {
                 let jobs = Selector::between(first, last);
                 return Err(refusal(&format!("it comes after {jobs}, which has not succeeded")));
             }
@@ -103,12 +103,13 @@ fn first_job(first: JobId, spec: &Spec, warnings: Vec<Warning>, by: &Caller, now
         Ok(last) if last < u32::MAX => JobId(last),
         _ => return Err(Error::Conflict("this queue has used up its job ids".to_owned())),
     };
-    let mut job = Job::new(first, by.user.clone(), Allowance { requeue: spec.requeue, retries: spec.retries }, now);
+    let mut job =
+        Job::new(first, by.user.clone(), RetryAllowance { requeue: spec.requeue, retries: spec.retries }, now);
     job.batch = Batch { first, last, is_dependent: !spec.dependencies().is_empty() };
     job.warnings = warnings;
     job.history = vec![by.act("submit", now)];
     if spec.hold {
-        job.apply(Event::Held, now);
+        job.apply(JobEvent::Held, now);
     }
     Ok(job)
 }

@@ -1,6 +1,6 @@
 //! What admins do to a node's record: drain, resume, stop, remove and set.
 
-use trainyard_model::access::{Act, Caller};
+use trainyard_model::access::{Caller, HistoryEntry};
 use trainyard_model::api::{NodeChange, NodeUpdate};
 use trainyard_model::node::{Gpus, Mode, Node, Overrides};
 use trainyard_model::spec::FieldErrors;
@@ -13,7 +13,7 @@ use crate::store::Store;
 /// A node has been put in another mode, which may concern the jobs on it.
 pub(crate) struct ModeChange {
     pub(crate) mode: Mode,
-    pub(crate) act: Act,
+    pub(crate) act: HistoryEntry,
 }
 
 impl Nodes {

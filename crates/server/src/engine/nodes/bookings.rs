@@ -14,10 +14,10 @@ use trainyard_scheduler::{Allocation, NodeSnapshot, PreparationStatus, Preparing
 
 use super::LiveNode;
 use crate::engine::live_jobs::LiveJobs;
-use crate::store::Entry;
+use crate::store::JobEntry;
 
 /// Returns what the attempt has booked, or `None` before its grant and after its end.
-pub(crate) fn booking_of(Entry { job, terms }: &Entry, attempt: &AttemptPart) -> Option<Allocation> {
+pub(crate) fn booking_of(JobEntry { job, scheduling }: &JobEntry, attempt: &AttemptPart) -> Option<Allocation> {
     let granted_at = attempt.granted_at().filter(|_| !attempt.has_ended())?;
     // The wait in a cluster's own queue is not GPU time.
     let since = match (&attempt.external, attempt.start()) {
@@ -27,10 +27,10 @@ pub(crate) fn booking_of(Entry { job, terms }: &Entry, attempt: &AttemptPart) ->
     let is_pending = attempt.awaits_gpus();
     Some(Allocation {
         job: Some(job.id),
-        terms: Arc::clone(terms),
+        scheduling: Arc::clone(scheduling),
         gpus: attempt.gpus().iter().map(|gpu| gpu.uuid.clone()).collect(),
         since,
-        until: terms.span.filter(|_| !is_pending).map(|span| since + span),
+        until: scheduling.span.filter(|_| !is_pending).map(|span| since + span),
         is_pending,
     })
 }
@@ -50,7 +50,7 @@ impl LiveNode {
         for report in self.unknown_attempts(jobs) {
             allocations.push(Allocation {
                 job: None,
-                terms: Arc::default(),
+                scheduling: Arc::default(),
                 gpus: report.gpus.clone(),
                 since: now,
                 until: None,
@@ -80,7 +80,7 @@ impl LiveNode {
     }
 
     /// Describes an attempt that is on the node to prepare, and has booked nothing yet.
-    fn preparing_job(&self, entry: &Entry, attempt: &AttemptPart) -> PreparingJob {
+    fn preparing_job(&self, entry: &JobEntry, attempt: &AttemptPart) -> PreparingJob {
         let preparation = self.report_of(attempt.id).and_then(|report| report.preparation.as_ref());
         let status = if entry.job.is_to_stop() {
             PreparationStatus::Leaving
@@ -94,7 +94,7 @@ impl LiveNode {
         PreparingJob {
             job: entry.job.id,
             sweep: entry.job.batch.sweep(),
-            terms: Arc::clone(&entry.terms),
+            scheduling: Arc::clone(&entry.scheduling),
             since: attempt.placed_at,
             status,
         }

@@ -75,7 +75,7 @@ impl LiveNode {
     pub(super) fn refresh_offer(&mut self, now: Timestamp) -> Option<Timestamp> {
         let mut offer = self.record.node.clone().offer(&self.record.overrides);
         if self.record.mode == Mode::Open && offer.has_released_gpus == Some(true) {
-            offer.trouble.get_or_insert_with(|| Node::READING_GPUS.to_owned());
+            offer.problem.get_or_insert_with(|| Node::READING_GPUS.to_owned());
         }
         let cards = match &mut offer.gpus {
             Gpus::Known(cards) => cards.as_mut_slice(),

@@ -16,7 +16,7 @@ pub(super) use live_node::LiveNode;
 use trainyard_model::job::AttemptPart;
 use trainyard_model::node::Node;
 use trainyard_model::sync::AttemptReport;
-use trainyard_model::{NodeName, Site, Timestamp};
+use trainyard_model::{NodeName, SubmitHost, Timestamp};
 
 use crate::Error;
 use crate::store::NodeRecord;
@@ -95,9 +95,9 @@ impl Nodes {
     }
 
     /// Returns whether `node` has the files of the host that a job was submitted from.
-    pub(super) fn has_files_of(&self, node: &Node, site: &Site) -> bool {
-        let filesystem = site.filesystem_among(self.listed().map(LiveNode::offer));
-        site.is_seen_by(node, filesystem.as_ref())
+    pub(super) fn has_files_of(&self, node: &Node, submit_host: &SubmitHost) -> bool {
+        let filesystem = submit_host.filesystem_among(self.listed().map(LiveNode::offer));
+        submit_host.is_seen_by(node, filesystem.as_ref())
     }
 
     /// Returns what the attempt's node last said of it.

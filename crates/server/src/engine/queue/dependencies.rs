@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use trainyard_model::job::{Batch, StateName};
 use trainyard_model::{JobId, Selector, WaitKind, WaitReason};
 
-use crate::store::{self, Outcome};
+use crate::store::{self, DependencyStatus};
 
 /// The first and the last job, both included.
 type JobRange = (JobId, JobId);
 
 #[derive(Default)]
-pub(super) struct Dependencies {
+pub(super) struct DependencyGraph {
     /// For each batch, the ranges that have yet to succeed.
     unmet: BTreeMap<JobId, BTreeSet<JobRange>>,
     awaited: BTreeMap<JobRange, AwaitedRange>,
@@ -37,23 +37,23 @@ pub(crate) struct FailedDependency {
     pub(crate) state: StateName,
 }
 
-impl Dependencies {
+impl DependencyGraph {
     /// Makes `dependent` wait for `range`. `read_outcome` is called only if no other batch waits for that already.
     pub(super) fn add(
         &mut self,
         dependent: Batch,
         range: JobRange,
-        read_outcome: impl FnOnce() -> Result<Outcome, store::Error>,
+        read_outcome: impl FnOnce() -> Result<DependencyStatus, store::Error>,
     ) -> Result<(), store::Error> {
         if let Some(awaited) = self.awaited.get_mut(&range) {
             awaited.dependents.push(dependent);
         } else {
             match read_outcome()? {
-                Outcome { spoiler: Some((cause, state)), .. } => {
+                DependencyStatus { unsuccessful: Some((cause, state)), .. } => {
                     self.failed.push(FailedDependency { dependent, cause, state });
                 }
-                Outcome { unfinished: 0, .. } => return Ok(()),
-                Outcome { unfinished, .. } => {
+                DependencyStatus { unfinished: 0, .. } => return Ok(()),
+                DependencyStatus { unfinished, .. } => {
                     self.awaited.insert(range, AwaitedRange { unfinished, dependents: vec![dependent] });
                     if range.0 != range.1 {
                         self.wide_ranges.insert(range);
@@ -125,10 +125,10 @@ mod tests {
     const DEPENDENT: Batch = Batch { first: JobId(9), last: JobId(9), is_dependent: true };
 
     /// Makes [`DEPENDENT`] wait for ranges in which no job has finished.
-    fn waiting_for(ranges: &[(u32, u32)]) -> Dependencies {
-        let mut dependencies = Dependencies::default();
+    fn waiting_for(ranges: &[(u32, u32)]) -> DependencyGraph {
+        let mut dependencies = DependencyGraph::default();
         for &(first, last) in ranges {
-            let outcome = Outcome { unfinished: last - first + 1, ..Outcome::default() };
+            let outcome = DependencyStatus { unfinished: last - first + 1, ..DependencyStatus::default() };
             dependencies.add(DEPENDENT, (JobId(first), JobId(last)), || Ok(outcome)).unwrap();
         }
         dependencies
@@ -158,8 +158,8 @@ mod tests {
 
     #[test]
     fn a_range_that_has_succeeded_already_blocks_nothing() {
-        let mut dependencies = Dependencies::default();
-        dependencies.add(DEPENDENT, (JobId(1), JobId(3)), || Ok(Outcome::default())).unwrap();
+        let mut dependencies = DependencyGraph::default();
+        dependencies.add(DEPENDENT, (JobId(1), JobId(3)), || Ok(DependencyStatus::default())).unwrap();
         assert!(!dependencies.blocks(DEPENDENT.first));
     }
 }

@@ -11,7 +11,7 @@ mod throttles;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dependencies::Dependencies;
+use dependencies::DependencyGraph;
 pub(super) use dependencies::FailedDependency;
 use retry_pauses::RetryPauses;
 use throttles::Throttles;
@@ -21,13 +21,13 @@ use trainyard_scheduler::{
     Allocation, Decision, NextStep, NodeSnapshot, PreparationCaps, PreparationGroup, QueuedJob, Scheduler, Spent,
 };
 
-use crate::store::{self, Entry, Store};
+use crate::store::{self, JobEntry, Store};
 
 #[derive(Default)]
 pub(super) struct JobQueue {
     scheduler: Scheduler,
     retry_pauses: RetryPauses,
-    dependencies: Dependencies,
+    dependencies: DependencyGraph,
     throttles: Throttles,
     /// Something has happened since the last pass that may let a job start.
     needs_pass: bool,
@@ -35,19 +35,19 @@ pub(super) struct JobQueue {
 
 /// Returns what the job would ask of the scheduler, or `None` if it is held or waits for nothing that the scheduler
 /// has.
-pub(super) fn queued_job_of(Entry { job, terms }: &Entry) -> Option<QueuedJob> {
+pub(super) fn queued_job_of(JobEntry { job, scheduling }: &JobEntry) -> Option<QueuedJob> {
     if job.is_held() {
         return None;
     }
     let step = match (job.state(), job.active_lead()) {
-        (State::Queued { .. }, _) if terms.has_preparation => {
-            NextStep::Prepare(PreparationGroup { sweep: job.batch.sweep(), has_wait_for: !terms.has_no_wait_for })
+        (State::Queued { .. }, _) if scheduling.has_preparation => {
+            NextStep::Prepare(PreparationGroup { sweep: job.batch.sweep(), has_wait_for: !scheduling.has_no_wait_for })
         }
         (State::Queued { .. }, _) => NextStep::Start,
         (State::Preparing, Some(attempt)) if attempt.is_ready() => NextStep::Ready(attempt.node.clone()),
         _ => return None,
     };
-    Some(QueuedJob { job: job.id, terms: Arc::clone(terms), step })
+    Some(QueuedJob { job: job.id, scheduling: Arc::clone(scheduling), step })
 }
 
 impl JobQueue {
@@ -99,7 +99,7 @@ impl JobQueue {
     }
 
     /// Takes in a job in any state. Even one that does not wait counts towards `max_running`, or ends a dependency.
-    pub(super) fn insert(&mut self, entry: &Entry) {
+    pub(super) fn insert(&mut self, entry: &JobEntry) {
         let job = &entry.job;
         self.needs_pass = true;
         self.throttles.count(job, 1);
@@ -116,7 +116,7 @@ impl JobQueue {
     }
 
     /// `entry` must be as it was inserted.
-    pub(super) fn remove(&mut self, entry: &Entry) {
+    pub(super) fn remove(&mut self, entry: &JobEntry) {
         let job = &entry.job;
         self.throttles.count(job, -1);
         if let Some(queued_job) = queued_job_of(entry) {

@@ -56,7 +56,7 @@ mod tests {
 
     fn paused_until(until: i64) -> RetryPauses {
         let job = JobId(1);
-        let queued_job = QueuedJob { job, terms: Arc::default(), step: NextStep::Start };
+        let queued_job = QueuedJob { job, scheduling: Arc::default(), step: NextStep::Start };
         let mut pauses = RetryPauses::default();
         pauses.insert(Batch { first: job, last: job, is_dependent: false }, queued_job, Timestamp(until));
         pauses

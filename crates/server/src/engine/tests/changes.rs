@@ -4,7 +4,7 @@ use serde_json::json;
 use trainyard_model::JobId;
 use trainyard_model::access::{Role, Token};
 use trainyard_model::api::{Detail, JobChange, TokenInfo};
-use trainyard_model::event::Kind;
+use trainyard_model::event::EventKind;
 use trainyard_model::job::StateName;
 
 use super::harness::{TestQueue, admin, assert_contains, submission, user};
@@ -65,10 +65,16 @@ fn equal_events_of_a_sweep_are_stored_as_one_and_the_last_end_empties_the_queue(
     queue.change("1-2", &JobChange::Cancel);
     queue.change("3", &JobChange::Cancel);
     let stored = queue.view().store().events_after(0).unwrap();
-    let bursts: Vec<_> = stored.iter().map(|burst| (burst.first.kind, burst.first.job.0, burst.count)).collect();
+    let event_runs: Vec<_> =
+        stored.iter().map(|event_run| (event_run.first.kind, event_run.first.job.0, event_run.count)).collect();
     assert_eq!(
-        bursts,
-        [(Kind::Submitted, 1, 3), (Kind::Cancelled, 1, 2), (Kind::Cancelled, 3, 1), (Kind::QueueEmpty, 3, 1)]
+        event_runs,
+        [
+            (EventKind::Submitted, 1, 3),
+            (EventKind::Cancelled, 1, 2),
+            (EventKind::Cancelled, 3, 1),
+            (EventKind::QueueEmpty, 3, 1)
+        ]
     );
     assert!(queue.events.iter().map(|event| event.id).eq(1..=7));
 }

@@ -40,7 +40,7 @@ impl FakeAgent {
 
     pub(crate) fn report(&self) -> Report {
         let attempts = self.attempts.values().map(|(_, report)| report.clone()).collect();
-        Report { node: self.node.clone(), attempts, errands: Vec::new() }
+        Report { node: self.node.clone(), attempts, node_tasks: Vec::new() }
     }
 
     pub(super) fn obey(&mut self, orders: Orders, now: Timestamp) {
@@ -66,7 +66,7 @@ impl FakeAgent {
         for id in orders.missing {
             let mut report = AttemptReport::new(id);
             report.ending = Some(Ending::Lost { summary: "its node has no record of it".to_owned() });
-            report.account = Some(Box::default());
+            report.final_report = Some(Box::default());
             self.attempts.insert(id, (JobId(0), report));
         }
         for id in orders.settled {
@@ -90,5 +90,5 @@ impl FakeAgent {
 pub(super) fn record_exit(report: &mut AttemptReport, status: ExitStatus, stop: Option<StopCause>, now: Timestamp) {
     let runtime = now.since(report.start.as_ref().unwrap().at);
     report.ending = Some(Ending::Exited(Box::new(Exit { stop, ..Exit::new(status, now, runtime) })));
-    report.account = Some(Box::default());
+    report.final_report = Some(Box::default());
 }

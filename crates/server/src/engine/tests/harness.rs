@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use trainyard_model::access::{Caller, Role};
 use trainyard_model::api::{Changed, Detail, Job, JobChange, JobsQuery, NodeChange, Why};
-use trainyard_model::event::{Burst, Event};
+use trainyard_model::event::{Event, EventRun};
 use trainyard_model::job::{ExitStatus, StateName};
 use trainyard_model::spec::{Draft, Edit, FieldErrors, Provenance};
 use trainyard_model::sync::{AttemptReport, Stamp};
@@ -18,7 +18,7 @@ pub(crate) use super::fake_agent::FakeAgent;
 use super::fake_agent::{CARD_MEMORY, record_exit};
 use crate::engine::views::{self, NodeOrders};
 use crate::engine::{Engine, EngineView, Submission};
-use crate::store::fickle::Fickle;
+use crate::store::faulty::FaultyDatabase;
 use crate::{Address, Error, Setup};
 
 pub(crate) const START_OF_TEST: Timestamp = Timestamp(1_800_000_000_000);
@@ -41,7 +41,7 @@ pub(crate) fn submission(owner: &str, mut keys: Value) -> Submission {
     Submission { by: user(owner), draft, origin: None, provenance: Provenance::default(), once: None, errors }
 }
 
-pub(crate) fn open_engine(database: &Fickle, own_node: Option<&str>, now: Timestamp) -> Engine {
+pub(crate) fn open_engine(database: &FaultyDatabase, own_node: Option<&str>, now: Timestamp) -> Engine {
     let setup = Setup {
         database: Address::Sqlite("memory".into()),
         state_dir: "/".into(),
@@ -63,7 +63,7 @@ pub(super) fn assert_contains(text: &impl ToString, part: &str) {
 }
 
 pub(super) struct TestQueue {
-    pub(super) database: Fickle,
+    pub(super) database: FaultyDatabase,
     pub(super) engine: Engine,
     pub(super) now: Timestamp,
     /// The events of all commits.
@@ -87,7 +87,7 @@ impl TestQueue {
     }
 
     fn new(own_node: Option<&'static str>) -> Self {
-        let database = Fickle::new(true);
+        let database = FaultyDatabase::new(true);
         let engine = open_engine(&database, own_node, START_OF_TEST);
         let mut queue =
             Self { database, engine, now: START_OF_TEST, events: Vec::new(), own_node, agents: BTreeMap::new() };
@@ -246,14 +246,14 @@ impl TestQueue {
     fn play_out(&mut self) {
         for _ in 0..100 {
             let changes = self.engine.schedule_and_commit(self.now).unwrap();
-            self.events.extend(changes.events.iter().flat_map(Burst::events));
+            self.events.extend(changes.events.iter().flat_map(EventRun::events));
             self.check_invariants();
 
             let mut reporters = Vec::new();
             for name in changes.nodes {
                 let is_connected = self.engine.nodes.require(&name).unwrap().is_connected();
-                let NodeOrders { orders, has_news } = views::orders(self.view(), &name).unwrap();
-                if is_connected && has_news {
+                let NodeOrders { orders, has_changes } = views::orders(self.view(), &name).unwrap();
+                if is_connected && has_changes {
                     self.agents.get_mut(&name).unwrap().obey(orders, self.now);
                     reporters.push(name);
                 }
@@ -289,7 +289,7 @@ impl TestQueue {
             let attempt = entry.job.active_lead().unwrap();
             for gpu in attempt.gpus().iter().filter(|_| !attempt.has_ended()) {
                 *booked.entry(&gpu.uuid).or_default() +=
-                    entry.terms.needs.amounts.vram.map_or(CARD_MEMORY, |share| share.0);
+                    entry.scheduling.needs.amounts.vram.map_or(CARD_MEMORY, |share| share.0);
             }
         }
         assert!(booked.values().all(|&bytes| bytes <= CARD_MEMORY), "a card is booked twice: {booked:?}");

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use trainyard_model::api::JobsQuery;
-use trainyard_model::job::{ExitStatus, Failure, Phase, StateName};
+use trainyard_model::job::{ExitStatus, Failure, FailurePhase, StateName};
 use trainyard_model::{FailureKind, JobId, Limits};
 
 use super::fake_agent::record_exit;
@@ -98,8 +98,8 @@ fn retries_come_after_a_growing_pause_that_holds_no_gpu_and_outlasts_a_restart()
         let now = queue.now;
         queue.alter_attempt(id, |report| {
             record_exit(report, ExitStatus::Code(9), None, now);
-            let cause = Failure::new(FailureKind::Exit, "exited with code 9: flaky", Phase::Running);
-            report.account.as_mut().unwrap().cause = Some(cause);
+            let cause = Failure::new(FailureKind::Exit, "exited with code 9: flaky", FailurePhase::Running);
+            report.final_report.as_mut().unwrap().cause = Some(cause);
         });
     };
     fail(&mut queue);

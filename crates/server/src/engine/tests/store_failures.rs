@@ -6,11 +6,11 @@ use trainyard_model::api::JobChange;
 use super::harness::{TestQueue, admin, submission};
 use crate::Error;
 use crate::engine::{Engine, views};
-use crate::store::fickle::Mishap;
+use crate::store::faulty::CommitFault;
 
 /// Ends the open batch with a commit that fails in this way.
-fn fail_commit(queue: &mut TestQueue, how: Mishap) {
-    queue.database.doom_next_commit(how);
+fn fail_commit(queue: &mut TestQueue, how: CommitFault) {
+    queue.database.fail_next_commit(how);
     let failure = queue.engine.schedule_and_commit(queue.now).err().unwrap();
     queue.engine.roll_back(&failure, queue.now);
 }
@@ -27,7 +27,7 @@ fn a_refused_commit_leaves_no_job_no_booking_no_event_and_no_count() {
     let held = queue.submit(json!({ "hold": true }));
     queue.engine.submit(submission("ada", json!({})), queue.now).unwrap();
     queue.engine.change_jobs(&["1".parse().unwrap()], &JobChange::Cancel, &admin(), queue.now).unwrap();
-    fail_commit(&mut queue, Mishap::Refused);
+    fail_commit(&mut queue, CommitFault::Refused);
     assert_eq!(queue.ids(&[]), [held]);
     assert_eq!(queue.waiting(held, "results are kept"), "storage");
 
@@ -44,7 +44,7 @@ fn after_a_commit_in_doubt_nothing_is_shown_until_the_database_says_what_it_has(
     for is_saved in [false, true] {
         let mut queue = TestQueue::standalone(1);
         queue.engine.submit(submission("ada", json!({})), queue.now).unwrap();
-        fail_commit(&mut queue, Mishap::Cut { is_saved });
+        fail_commit(&mut queue, CommitFault::Cut { is_saved });
         assert!(matches!(queue.view().check_available(), Err(Error::DatabaseAway(_))));
         assert_eq!(queue.engine.next_wake(queue.now), None);
 

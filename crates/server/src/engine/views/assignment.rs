@@ -44,7 +44,8 @@ pub(super) fn assignment(view: EngineView<'_>, job: &Job, attempt: &AttemptPart)
 fn origin_for(view: EngineView<'_>, job: &Job, attempt: &AttemptPart, spec: &Spec) -> Result<Option<Origin>, Error> {
     let node = view.nodes.require(&attempt.node)?.offer();
     let Some(origin) = view.store.origin(job.batch)? else { return Ok(None) };
-    let has_same_files = || origin.site.as_ref().is_some_and(|site| view.nodes.has_files_of(node, site));
+    let has_same_files =
+        || origin.submit_host.as_ref().is_some_and(|submit_host| view.nodes.has_files_of(node, submit_host));
     let fits = spec.image.is_none() && (!spec.is_frozen() || has_same_files());
     Ok(fits.then_some(origin))
 }
@@ -78,7 +79,7 @@ fn input_sources(
 }
 
 /// Some jobs that a job is linked to.
-struct Link {
+struct LinkedJobs {
     first: JobId,
     last: JobId,
     /// The job comes after these. Otherwise it is a rerun of them, and only their own ancestors count.
@@ -110,14 +111,14 @@ fn generated_by_ancestors(store: &Store, spec: &Spec) -> Result<BTreeSet<PathBuf
     Ok(generated)
 }
 
-fn links_of(spec: &Spec) -> Vec<Link> {
+fn links_of(spec: &Spec) -> Vec<LinkedJobs> {
     let mut links = Vec::new();
     for (first, last) in spec.dependencies() {
-        links.push(Link { first, last, is_dependency: true });
+        links.push(LinkedJobs { first, last, is_dependency: true });
     }
     // A rerun has the recorded code of the job that it repeats, and so needs what came before that job.
     if let Some(id) = spec.provenance.rerun_of {
-        links.push(Link { first: id, last: id, is_dependency: false });
+        links.push(LinkedJobs { first: id, last: id, is_dependency: false });
     }
     links
 }

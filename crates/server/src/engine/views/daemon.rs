@@ -9,7 +9,7 @@ use trainyard_model::job::State;
 use super::EngineView;
 use super::nodes::node_warnings;
 use crate::engine::nodes::LiveNode;
-use crate::store::Entry;
+use crate::store::JobEntry;
 
 /// This is the only view that may be asked for during an outage of the store.
 pub(crate) fn daemon_status(view: EngineView<'_>) -> DaemonStatus {
@@ -57,11 +57,11 @@ pub(crate) fn usage(view: EngineView<'_>) -> Vec<OwnerUsage> {
     for (owner, queued) in view.jobs.queued_by_owner() {
         by_owner.entry(owner).or_default().waiting = queued;
     }
-    for Entry { job, terms } in view.jobs.active() {
+    for JobEntry { job, scheduling } in view.jobs.active() {
         let usage = by_owner.entry(&job.owner).or_default();
         // The scheduler counts the GPUs that a job has asked a cluster for, but its owner does not have them yet.
         if *job.state() == State::Pending {
-            usage.gpus = usage.gpus.saturating_sub(terms.needs.amounts.gpus.into());
+            usage.gpus = usage.gpus.saturating_sub(scheduling.needs.amounts.gpus.into());
         }
         if job.is_waiting() {
             usage.waiting += 1;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use trainyard_model::access::Caller;
 use trainyard_model::api::{self, Detail, MlflowRun, NewSweep, Run, SweepMember};
 use trainyard_model::job::{AttemptPart, Failure, Job, State, StateName};
-use trainyard_model::reading::{GpuUsage, Reading};
+use trainyard_model::reading::{AttemptReading, GpuUsage};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::{FailureKind, JobId, Selector, Size, WaitReason, Warning, WarningKind, json_size};
@@ -54,7 +54,7 @@ pub(crate) struct JobSnapshot {
     detail: Detail,
     shows_outputs: bool,
     /// What the log of the active attempt has said so far. It is in the node's report, and never costs a commit.
-    live_reading: Option<Arc<Reading>>,
+    live_reading: Option<Arc<AttemptReading>>,
     waiting: Option<WaitReason>,
     transient_warnings: Vec<Warning>,
     mlflow_run: Option<MlflowRun>,
@@ -65,8 +65,11 @@ impl JobSnapshot {
     pub(crate) fn take(view: EngineView<'_>, id: JobId, caller: &Caller, detail: Detail) -> Result<Self, Error> {
         let entry = view.entry(id)?;
         let waiting = waiting::waiting_reason(view, &entry);
-        let tracking =
-            if entry.terms.is_tracked { view.store.tracking(id)?.unwrap_or_default() } else { Tracking::default() };
+        let tracking = if entry.scheduling.is_tracked {
+            view.store.tracking(id)?.unwrap_or_default()
+        } else {
+            Tracking::default()
+        };
         let job = entry.job;
         let shared_spec = match detail {
             Detail::Whole => view.store.shared_spec(job.batch)?,
@@ -114,7 +117,7 @@ impl JobSnapshot {
             _ => None,
         };
         let outputs = match last_attempt.and_then(AttemptPart::final_report) {
-            Some(account) if self.shows_outputs => account.outputs.clone(),
+            Some(final_report) if self.shows_outputs => final_report.outputs.clone(),
             _ => Vec::new(),
         };
         let rendered = api::Job {
@@ -186,9 +189,9 @@ impl JobSnapshot {
         }
     }
 
-    fn reading_of<'a>(&'a self, attempt: &'a AttemptPart) -> Option<&'a Reading> {
+    fn reading_of<'a>(&'a self, attempt: &'a AttemptPart) -> Option<&'a AttemptReading> {
         match attempt.final_report() {
-            Some(account) => Some(&account.reading),
+            Some(final_report) => Some(&final_report.reading),
             None => self.live_reading.as_deref(),
         }
     }

@@ -21,7 +21,7 @@ pub(super) fn transient(view: EngineView<'_>, job: &Job) -> Vec<Warning> {
             let summary = "the disk is full, so output is being dropped from the log; the job goes on";
             warnings.push(Warning::new(WarningKind::LogDropped, summary));
         }
-        if let Some(problem) = &report.upload_trouble {
+        if let Some(problem) = &report.upload_problem {
             let summary = format!("its log is kept on {} until the server takes it: {problem}", attempt.node);
             warnings.push(Warning::new(WarningKind::Upload, summary));
         }

@@ -34,7 +34,7 @@ use super::metrics::Metrics;
 use super::nodes::Nodes;
 use super::queue::JobQueue;
 use crate::Error;
-use crate::store::{Entry, Store};
+use crate::store::{JobEntry, Store};
 
 /// The engine's parts at one moment, for reading.
 #[derive(Clone, Copy)]
@@ -89,7 +89,7 @@ impl<'a> EngineView<'a> {
         self.nodes.is_outdated(node, stamp)
     }
 
-    pub(crate) fn entry(self, id: JobId) -> Result<Entry, Error> {
+    pub(crate) fn entry(self, id: JobId) -> Result<JobEntry, Error> {
         match self.jobs.get(id) {
             Some(entry) => Ok(entry.clone()),
             None => self.store.entry(id)?.ok_or_else(|| no_such_job(&Selector::Id(id))),

@@ -1,6 +1,6 @@
 //! What clients see of the nodes and their cards.
 
-use trainyard_model::api::{ExecutorInfo, GpuStatus, NodeState, NodeStatus, Tenant};
+use trainyard_model::api::{ExecutorInfo, GpuJob, GpuStatus, NodeState, NodeStatus};
 use trainyard_model::card::Card;
 use trainyard_model::node::{Gpus, Mode, Node};
 use trainyard_model::sync::AttemptReport;
@@ -25,7 +25,7 @@ pub(crate) fn gpus(view: EngineView<'_>) -> Result<Vec<GpuStatus>, Error> {
     for node in view.nodes.listed() {
         let name = node.name();
         let node_state = state_of(view, node);
-        let vacancies = scheduler.vacancy(name).unwrap_or_default().cards;
+        let vacancies = scheduler.free_capacity(name).unwrap_or_default().cards;
         for (position, (card, (is_free, free_memory))) in node.offer().gpus.cards().iter().zip(vacancies).enumerate() {
             let jobs = jobs_on_card(view, name, card)?;
             statuses.push(GpuStatus {
@@ -45,7 +45,7 @@ pub(crate) fn gpus(view: EngineView<'_>) -> Result<Vec<GpuStatus>, Error> {
 
 pub(super) fn node_warnings(view: EngineView<'_>, node: &LiveNode) -> Vec<Warning> {
     let offer = node.offer();
-    let mut warnings: Vec<_> = offer.trouble.iter().map(|trouble| Warning::new(WarningKind::Node, trouble)).collect();
+    let mut warnings: Vec<_> = offer.problem.iter().map(|problem| Warning::new(WarningKind::Node, problem)).collect();
     warnings.extend(offer.health.warnings.iter().cloned());
     match &offer.gpus {
         _ if offer.is_cluster() => {}
@@ -81,16 +81,21 @@ fn unknown_job_warning(node: &Node, report: &AttemptReport) -> Warning {
     Warning::new(WarningKind::UnknownJob, summary)
 }
 
-fn jobs_on_card(view: EngineView<'_>, node: &NodeName, card: &Card) -> Result<Vec<Tenant>, Error> {
-    let mut tenants = Vec::new();
+fn jobs_on_card(view: EngineView<'_>, node: &NodeName, card: &Card) -> Result<Vec<GpuJob>, Error> {
+    let mut gpu_jobs = Vec::new();
     for (entry, attempt) in view.jobs.on_node(node) {
         if booking_of(entry, attempt).is_some_and(|booking| booking.has(card)) {
             let job = &entry.job;
             let name = view.store.redactor(job.batch)?.name(outline(view, job)?);
-            tenants.push(Tenant { id: job.id, name, owner: job.owner.clone(), vram: entry.terms.needs.amounts.vram });
+            gpu_jobs.push(GpuJob {
+                id: job.id,
+                name,
+                owner: job.owner.clone(),
+                vram: entry.scheduling.needs.amounts.vram,
+            });
         }
     }
-    Ok(tenants)
+    Ok(gpu_jobs)
 }
 
 fn describe(view: EngineView<'_>, node: &LiveNode) -> NodeStatus {
@@ -98,8 +103,8 @@ fn describe(view: EngineView<'_>, node: &LiveNode) -> NodeStatus {
     let offer = node.offer();
     let record = node.record();
     let state = state_of(view, node);
-    let vacancy = view.queue.scheduler().vacancy(name).unwrap_or_default();
-    let takes_jobs = state == NodeState::Ready && offer.trouble.is_none();
+    let free_capacity = view.queue.scheduler().free_capacity(name).unwrap_or_default();
+    let takes_jobs = state == NodeState::Ready && offer.problem.is_none();
     let is_own = view.nodes.own_name() == Some(name);
     NodeStatus {
         name: name.clone(),
@@ -108,11 +113,11 @@ fn describe(view: EngineView<'_>, node: &LiveNode) -> NodeStatus {
         last_seen: if is_own { view.now } else { record.last_seen },
         labels: offer.settings.labels.clone(),
         gpus: offer.gpus.cards().len(),
-        free_gpus: vacancy.cards.iter().filter(|&&(is_free, _)| takes_jobs && is_free).count(),
+        free_gpus: free_capacity.cards.iter().filter(|&&(is_free, _)| takes_jobs && is_free).count(),
         cpus: offer.cpus(),
-        free_cpus: vacancy.cpus,
+        free_cpus: free_capacity.cpus,
         memory: offer.memory,
-        free_memory: vacancy.memory,
+        free_memory: free_capacity.memory,
         jobs: view.jobs.on_node(name).map(|(entry, _)| entry.job.id).collect(),
         max_parallel: offer.settings.max_parallel,
         executor: ExecutorInfo::of(&offer.capabilities),

@@ -14,7 +14,7 @@ use super::EngineView;
 use super::assignment::assignment;
 use crate::Error;
 use crate::engine::nodes::LiveNode;
-use crate::store::Entry;
+use crate::store::JobEntry;
 
 /// The limit on the assignments in one answer. The node's next report gets the rest.
 const MAX_ASSIGNED_BYTES: usize = 8 << 20;
@@ -22,7 +22,7 @@ const MAX_ASSIGNED_BYTES: usize = 8 << 20;
 pub(crate) struct NodeOrders {
     pub(crate) orders: Orders,
     /// The node's latest report leaves some of the orders undone, so they are worth sending at once.
-    pub(crate) has_news: bool,
+    pub(crate) has_changes: bool,
 }
 
 pub(crate) fn orders(view: EngineView<'_>, name: &NodeName) -> Result<NodeOrders, Error> {
@@ -38,7 +38,7 @@ pub(crate) fn orders(view: EngineView<'_>, name: &NodeName) -> Result<NodeOrders
             release_gpus,
             ..Orders::default()
         },
-        has_news: node.record().node.has_released_gpus == Some(!release_gpus),
+        has_changes: node.record().node.has_released_gpus == Some(!release_gpus),
         assigned_bytes: 0,
     };
     let mut reports: BTreeMap<_, _> = node.reports().iter().map(|report| (report.id, report)).collect();
@@ -48,14 +48,14 @@ pub(crate) fn orders(view: EngineView<'_>, name: &NodeName) -> Result<NodeOrders
     for report in reports.into_values() {
         builder.add_inactive(report)?;
     }
-    Ok(NodeOrders { orders: builder.orders, has_news: builder.has_news })
+    Ok(NodeOrders { orders: builder.orders, has_changes: builder.has_changes })
 }
 
 struct OrdersBuilder<'a> {
     view: EngineView<'a>,
     node: &'a LiveNode,
     orders: Orders,
-    has_news: bool,
+    has_changes: bool,
     assigned_bytes: usize,
 }
 
@@ -63,7 +63,7 @@ impl OrdersBuilder<'_> {
     /// Adds the orders for an attempt that is active on the server, and that the node may or may not have reported.
     fn add_active(
         &mut self,
-        entry: &Entry,
+        entry: &JobEntry,
         attempt: &AttemptPart,
         report: Option<&AttemptReport>,
     ) -> Result<(), Error> {
@@ -71,10 +71,10 @@ impl OrdersBuilder<'_> {
         let is_to_stop = entry.job.is_to_stop();
         let is_ready = report.preparation == Some(Preparation::Ready) && !report.stop_ordered;
         let needs_its_grant = is_ready && attempt.granted_at().is_some();
-        self.has_news |= needs_its_grant || (is_to_stop && !report.stop_ordered);
+        self.has_changes |= needs_its_grant || (is_to_stop && !report.stop_ordered);
         if attempt.skips_hashes() && !report.skips_hashes {
             self.orders.skip_hashes.push(attempt.id);
-            self.has_news = true;
+            self.has_changes = true;
         }
         if is_to_stop {
             self.orders.stop.push(attempt.id);
@@ -84,13 +84,13 @@ impl OrdersBuilder<'_> {
         Ok(())
     }
 
-    fn add_unreported(&mut self, entry: &Entry, attempt: &AttemptPart) -> Result<(), Error> {
-        self.has_news = true;
+    fn add_unreported(&mut self, entry: &JobEntry, attempt: &AttemptPart) -> Result<(), Error> {
+        self.has_changes = true;
         // A power loss may have taken the start marker, so an attempt of an earlier boot is never started again.
         let is_of_earlier_boot = attempt.granted_at().is_some() && attempt.boot_id != self.node.offer().boot_id;
         if attempt.start().is_some() || attempt.has_ended() || is_of_earlier_boot {
             self.orders.missing.push(attempt.id);
-        } else if entry.terms.has_preparation && !attempt.is_preparing() {
+        } else if entry.scheduling.has_preparation && !attempt.is_preparing() {
             // The node has lost what it had prepared, and must not hold a GPU while it does that again.
             self.orders.unprepared.push(attempt.id);
         } else if entry.job.is_to_stop() {
@@ -107,20 +107,20 @@ impl OrdersBuilder<'_> {
         let store = self.view.store;
         let has_ended_on_record = || store.node_of_ended(report.id).map(|node| node.is_some());
         if let Some(ending) = &report.ending {
-            if matches!(ending, Ending::Withdrawn) || (report.account.is_some() && has_ended_on_record()?) {
+            if matches!(ending, Ending::Withdrawn) || (report.final_report.is_some() && has_ended_on_record()?) {
                 self.orders.settled.push(report.id);
-                self.has_news = true;
+                self.has_changes = true;
             }
         } else if report.preparation.is_some() || has_ended_on_record()? {
             // It prepares for a start that this database will never grant. Or it was given up as lost when its node was
             // removed, and its job may be running elsewhere by now.
             self.orders.stop.push(report.id);
-            self.has_news |= !report.stop_ordered;
+            self.has_changes |= !report.stop_ordered;
         }
         Ok(())
     }
 
-    fn assign(&mut self, entry: &Entry, attempt: &AttemptPart) -> Result<(), Error> {
+    fn assign(&mut self, entry: &JobEntry, attempt: &AttemptPart) -> Result<(), Error> {
         if self.assigned_bytes < MAX_ASSIGNED_BYTES {
             let assignment = assignment(self.view, &entry.job, attempt)?;
             self.assigned_bytes += json_size(&assignment);

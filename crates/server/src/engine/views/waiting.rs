@@ -10,7 +10,7 @@ use trainyard_scheduler::{QueuedJob, Scheduler};
 use super::EngineView;
 use crate::Error;
 use crate::engine::queue;
-use crate::store::Entry;
+use crate::store::JobEntry;
 
 /// For this long after its exit, a job whose outputs are still being recorded needs no reason.
 const NORMAL_WRAP_UP_TIME: Duration = Duration::from_secs(5);
@@ -23,7 +23,7 @@ enum WaitCause {
 }
 
 /// Returns the reason in one line, or `None` if the job does not wait.
-pub(super) fn waiting_reason(view: EngineView<'_>, entry: &Entry) -> Option<WaitReason> {
+pub(super) fn waiting_reason(view: EngineView<'_>, entry: &JobEntry) -> Option<WaitReason> {
     Some(match wait_cause(view, entry)? {
         WaitCause::Known(reason) => reason,
         WaitCause::Scheduler(queued_job) => view.queue.scheduler().why(&queued_job, view.now),
@@ -67,7 +67,7 @@ pub(crate) fn why(view: EngineView<'_>, id: JobId, caller: &Caller) -> Result<(W
     Ok((why, copy))
 }
 
-fn wait_cause(view: EngineView<'_>, entry: &Entry) -> Option<WaitCause> {
+fn wait_cause(view: EngineView<'_>, entry: &JobEntry) -> Option<WaitCause> {
     let job = &entry.job;
     if let Some(reason) = job.active_lead().and_then(|attempt| slow_step(view, attempt)) {
         return Some(WaitCause::Known(reason));

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use trainyard_agent::executor::slurm::SlurmProgram;
 use trainyard_model::job::ExternalCause;
 
-use super::super::machine::Machine;
+use super::super::machine::SimMachine;
 use super::super::timeline::{self, one_in};
 use super::{BatchJob, BatchState, ClusterStep};
 
@@ -28,7 +28,7 @@ impl BatchJob {
     }
 }
 
-impl Machine {
+impl SimMachine {
     /// Returns the command's output, or its error message.
     pub(super) fn execute(&mut self, program: SlurmProgram, arguments: &[String]) -> Result<String, String> {
         if !self.cluster().is_reachable {
@@ -83,7 +83,7 @@ impl Machine {
             self.in_cluster_after(timeline::up_to_seconds(20).min(wait), ClusterStep::Show(id));
         }
         if one_in(6) {
-            self.in_cluster_after(wait / 2, ClusterStep::Mishap(id));
+            self.in_cluster_after(wait / 2, ClusterStep::JobFault(id));
         }
         if is_answer_lost { Err(TIMED_OUT.to_owned()) } else { Ok(format!("{id}\n")) }
     }

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use trainyard_model::job::{Ending, ExternalCause, ExternalJob, Start, StopCause};
 use trainyard_model::{Backend, BootId};
-use trainyard_supervisor::Claim;
-use trainyard_supervisor::process::Identity;
+use trainyard_supervisor::StartRecord;
+use trainyard_supervisor::process::ProcessIdentity;
 
-use super::super::machine::{Machine, Marker};
+use super::super::machine::{Marker, SimMachine};
 use super::super::supervisor::random_exit;
 use super::super::timeline::{self, one_in};
 use super::super::users::ENDLESS_USER;
 use super::{BatchPhase, BatchState, BatchSupervisor, ClusterStep};
 
 /// The batch supervisor's steps.
-impl Machine {
+impl SimMachine {
     /// This takes the place of any step that the job was to make.
     pub(super) fn advance_after(&mut self, id: u32, pause: Duration) {
         let job = self.batch_job(id);
@@ -52,7 +52,7 @@ impl Machine {
         }
         if one_in(2) {
             // Some of these come just as the job ends.
-            self.in_cluster_after(if one_in(4) { runtime } else { runtime / 3 }, ClusterStep::Mishap(id));
+            self.in_cluster_after(if one_in(4) { runtime } else { runtime / 3 }, ClusterStep::JobFault(id));
         }
     }
 
@@ -72,8 +72,8 @@ impl Machine {
             }
             BatchPhase::HasHeartbeatFile if folder.marker != Marker::Absent => return None,
             BatchPhase::HasHeartbeatFile => {
-                let identity = Identity { boot_id: BootId("compute".into()), pid: 1, start_time: 0 };
-                let mut claim = Claim::new(identity, Start::new(timeline::wall(), 0));
+                let identity = ProcessIdentity { boot_id: BootId("compute".into()), pid: 1, start_time: 0 };
+                let mut claim = StartRecord::new(identity, Start::new(timeline::wall(), 0));
                 claim.external = Some(ExternalJob { job_id: Some(id), host: Some("compute".into()), gpus: None });
                 folder.marker = Marker::Written(claim.into());
                 BatchPhase::Claimed
@@ -127,8 +127,8 @@ impl Machine {
 }
 
 /// What Slurm, its users and its hardware do to a job.
-impl Machine {
-    pub(super) fn cause_mishap(&mut self, id: u32) {
+impl SimMachine {
+    pub(super) fn cause_job_fault(&mut self, id: u32) {
         let job = self.batch_job(id);
         match (job.state, fastrand::u8(..10)) {
             (BatchState::Pending, 0..4) | (BatchState::Running, 0) => self.end_by_slurm(id, ExternalCause::Cancelled),

@@ -20,7 +20,7 @@ use trainyard_model::AttemptId;
 use trainyard_model::sync::Assignment;
 use trainyard_supervisor::slurm::{FolderSnapshot, HEARTBEAT_INTERVAL, StartMarker};
 
-use super::super::machine::{AgentEvent, Folder, Machine, Marker};
+use super::super::machine::{Marker, SimAgentEvent, SimFolder, SimMachine};
 use super::super::timeline::{self, Step, one_in};
 use super::ClusterStep;
 
@@ -46,7 +46,7 @@ impl Wake for TrackerWaker {
 }
 
 impl TrackerTask {
-    pub(in crate::simulation) fn start(machine: Rc<RefCell<Machine>>, run: u32, inbox: TrackerInbox) -> Self {
+    pub(in crate::simulation) fn start(machine: Rc<RefCell<SimMachine>>, run: u32, inbox: TrackerInbox) -> Self {
         let node = machine.borrow().number;
         let work_dir = WorkDir::at(Path::new("/shared"));
         let login_node = SimLoginNode { machine, node, run, work_dir, alarms: RefCell::default() };
@@ -65,7 +65,7 @@ impl TrackerTask {
 }
 
 struct SimLoginNode {
-    machine: Rc<RefCell<Machine>>,
+    machine: Rc<RefCell<SimMachine>>,
     node: usize,
     run: u32,
     work_dir: WorkDir,
@@ -74,7 +74,7 @@ struct SimLoginNode {
 }
 
 impl SimLoginNode {
-    fn with_folder<T>(&self, id: AttemptId, visit: impl FnOnce(&mut Folder) -> T) -> io::Result<T> {
+    fn with_folder<T>(&self, id: AttemptId, visit: impl FnOnce(&mut SimFolder) -> T) -> io::Result<T> {
         Ok(visit(self.machine.borrow_mut().folders.get_mut(&id).ok_or(io::ErrorKind::NotFound)?))
     }
 }
@@ -177,6 +177,6 @@ impl LoginNode for SimLoginNode {
     }
 
     fn publish(&self, event: ExecutorEvent) {
-        self.machine.borrow_mut().tell_agent(self.run, AgentEvent::Executor(event));
+        self.machine.borrow_mut().tell_agent(self.run, SimAgentEvent::Executor(event));
     }
 }

@@ -16,12 +16,12 @@ use trainyard_model::AttemptId;
 use trainyard_model::job::ExternalCause;
 use trainyard_model::sync::Assignment;
 
-use super::machine::{Machine, MachineStep};
+use super::machine::{MachineStep, SimMachine};
 use super::timeline::{self, Step, one_in};
 
 pub(super) const MAX_PENDING: usize = 2;
 
-pub(super) struct Cluster {
+pub(super) struct SimCluster {
     /// Jobs that the controller has forgotten stay here, for accounting.
     jobs: BTreeMap<u32, BatchJob>,
     has_accounting: bool,
@@ -44,7 +44,7 @@ struct BatchJob {
     /// `squeue` says `COMPLETING`, and not the final state, while the job's processes are being ended.
     shows_completing: bool,
     supervisor: Option<BatchSupervisor>,
-    /// Only the latest [`ClusterStep::Advance`] counts, and this is its number.
+    /// Only the latest [`ClusterStep::ProgressUpdate`] counts, and this is its number.
     turn: u32,
 }
 
@@ -88,14 +88,14 @@ pub(super) enum ClusterStep {
         job: u32,
         turn: u32,
     },
-    Mishap(u32),
+    JobFault(u32),
     Kill(u32),
     Show(u32),
     Forget(u32),
     ControllerReturns,
 }
 
-impl Cluster {
+impl SimCluster {
     pub(super) fn new() -> Self {
         Self {
             jobs: BTreeMap::new(),
@@ -122,7 +122,7 @@ impl BatchJob {
     }
 }
 
-impl Machine {
+impl SimMachine {
     pub(super) fn take_cluster_step(&mut self, step: ClusterStep) {
         match step {
             ClusterStep::Execute { run, call, program, arguments } => {
@@ -137,7 +137,7 @@ impl Machine {
                     self.advance_batch_job(job);
                 }
             }
-            ClusterStep::Mishap(job) => self.cause_mishap(job),
+            ClusterStep::JobFault(job) => self.cause_job_fault(job),
             ClusterStep::Kill(job) => self.kill_batch_job(job),
             ClusterStep::Show(job) => self.batch_job(job).is_listed = true,
             ClusterStep::Forget(job) => self.batch_job(job).is_listed = false,
@@ -150,7 +150,7 @@ impl Machine {
         self.in_cluster_after(timeline::up_to_seconds(90), ClusterStep::ControllerReturns);
     }
 
-    fn cluster(&mut self) -> &mut Cluster {
+    fn cluster(&mut self) -> &mut SimCluster {
         self.cluster.as_mut().expect("only a login node has cluster steps")
     }
 

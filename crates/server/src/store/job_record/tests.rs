@@ -3,10 +3,10 @@
 
 use trainyard_model::card::Gpu;
 use trainyard_model::job::{
-    Allowance, Attempt, AttemptPart, Ending, Event, Exit, ExitStatus, ExternalCause, ExternalJob, Failure, Job, Phase,
-    Start, StopCause, StopReason,
+    Attempt, AttemptPart, Ending, Exit, ExitStatus, ExternalCause, ExternalJob, Failure, FailurePhase, Job, JobEvent,
+    RetryAllowance, Start, StopCause, StopReason,
 };
-use trainyard_model::reading::Account;
+use trainyard_model::reading::FinalReport;
 use trainyard_model::{AttemptId, Backend, BootId, Duration, FailureKind, JobId, NodeName, Timestamp};
 
 use super::{Value, decode, encode};
@@ -14,34 +14,34 @@ use super::{Value, decode, encode};
 const NOW: Timestamp = Timestamp(2000);
 const MINUTE: Duration = Duration::from_secs(60);
 
-fn event(word: &str, job: &Job) -> Event {
+fn event(word: &str, job: &Job) -> JobEvent {
     let id = AttemptId(job.attempt_number().into());
     let placed = |external| {
         let part = AttemptPart::new(AttemptId(id.0 + 1), NodeName("box".into()), BootId("boot".into()), "/out".into());
-        Event::Placed(Attempt::from(part.with_external(external)).into())
+        JobEvent::Placed(Attempt::from(part.with_external(external)).into())
     };
     let exited = |code, stop| {
         let exit = Exit { stop, ..Exit::new(ExitStatus::Code(code), Timestamp(1800), MINUTE) };
-        Event::Ended(id, Ending::Exited(exit.into()))
+        JobEvent::Ended(id, Ending::Exited(exit.into()))
     };
-    let unstartable = |cause| Event::Ended(id, Ending::Unstartable { cause, summary: "no".into() });
+    let unstartable = |cause| JobEvent::Ended(id, Ending::Unstartable { cause, summary: "no".into() });
     let by_slurm = |cause| Backend::Slurm.ending(cause);
     match word {
-        "hold" => Event::Held,
-        "release" => Event::Released,
-        "cancel" => Event::StopRequested(StopReason::Cancel),
-        "evict" => Event::StopRequested(StopReason::Eviction(id)),
+        "hold" => JobEvent::Held,
+        "release" => JobEvent::Released,
+        "cancel" => JobEvent::StopRequested(StopReason::Cancel),
+        "evict" => JobEvent::StopRequested(StopReason::Eviction(id)),
         "place" => placed(None),
         "place_on_slurm" => placed(Some(ExternalJob::default())),
-        "prepare" => Event::Prepared(id),
+        "prepare" => JobEvent::Prepared(id),
         "grant" => {
             let gpu: Gpu = serde_json::from_str(r#"{"index": 0, "uuid": "GPU-a"}"#).unwrap();
-            Event::Granted(vec![(id, vec![gpu])])
+            JobEvent::Granted(vec![(id, vec![gpu])])
         }
-        "locate" => Event::Located(id, ExternalJob { job_id: Some(4711), ..ExternalJob::default() }),
-        "start" => Event::Started(id, Start::new(Timestamp(1500), 20_000)),
-        "stall" => Event::Stalled(id),
-        "wind_down" => Event::WindingDown(id),
+        "locate" => JobEvent::Located(id, ExternalJob { job_id: Some(4711), ..ExternalJob::default() }),
+        "start" => JobEvent::Started(id, Start::new(Timestamp(1500), 20_000)),
+        "stall" => JobEvent::Stalled(id),
+        "wind_down" => JobEvent::WindingDown(id),
         "exit_0" => exited(0, None),
         "exit_1" => exited(1, None),
         "exit_on_request" => exited(143, Some(StopCause::Request)),
@@ -49,19 +49,21 @@ fn event(word: &str, job: &Job) -> Event {
         "exit_stalled" => exited(143, Some(StopCause::Stalled(MINUTE))),
         "exit_at_slurm_limit" => exited(0, Some(StopCause::External(by_slurm(ExternalCause::Timeout)))),
         "exit_preempted" => exited(0, Some(StopCause::External(by_slurm(ExternalCause::Preempted)))),
-        "scancel" => Event::Ended(id, Ending::External(by_slurm(ExternalCause::Cancelled))),
-        "node_failure" => Event::Ended(id, Ending::External(by_slurm(ExternalCause::NodeFailure))),
-        "slurm_oom" => Event::Ended(id, Ending::External(by_slurm(ExternalCause::OutOfMemory))),
-        "withdraw" => Event::Ended(id, Ending::Withdrawn),
-        "call_off" => Event::Ended(id, Ending::CalledOff),
-        "lose" => Event::Ended(id, Ending::Lost { summary: "gone".into() }),
+        "scancel" => JobEvent::Ended(id, Ending::External(by_slurm(ExternalCause::Cancelled))),
+        "node_failure" => JobEvent::Ended(id, Ending::External(by_slurm(ExternalCause::NodeFailure))),
+        "slurm_oom" => JobEvent::Ended(id, Ending::External(by_slurm(ExternalCause::OutOfMemory))),
+        "withdraw" => JobEvent::Ended(id, Ending::Withdrawn),
+        "call_off" => JobEvent::Ended(id, Ending::StoppedInPreparation),
+        "lose" => JobEvent::Ended(id, Ending::Lost { summary: "gone".into() }),
         "fail_to_start" => unstartable(FailureKind::Start),
         "refuse" => unstartable(FailureKind::ExternalRefusal),
-        "report" => Event::Reported(id, Box::default()),
+        "report" => JobEvent::Reported(id, Box::default()),
         "report_oom" => {
-            let cause =
-                Failure { log: vec!["a line".into()], ..Failure::new(FailureKind::GpuOom, "oom", Phase::Running) };
-            Event::Reported(id, Account { cause: Some(cause), ..Account::default() }.into())
+            let cause = Failure {
+                log: vec!["a line".into()],
+                ..Failure::new(FailureKind::GpuOom, "oom", FailurePhase::Running)
+            };
+            JobEvent::Reported(id, FinalReport { cause: Some(cause), ..FinalReport::default() }.into())
         }
         _ => panic!("{word} is no event"),
     }
@@ -74,7 +76,8 @@ fn a_record_of_format_1_reads_as_the_same_job_and_is_written_back_whole() {
     assert!(!lines.is_empty());
     for line in lines.lines() {
         let (history, record) = line.split_once('\t').unwrap();
-        let mut job = Job::new(JobId::default(), "ada".into(), Allowance { requeue: 1, retries: 1 }, Timestamp(1000));
+        let mut job =
+            Job::new(JobId::default(), "ada".into(), RetryAllowance { requeue: 1, retries: 1 }, Timestamp(1000));
         for word in history.split(' ').skip(1) {
             assert!(job.apply(event(word, &job), NOW), "{word} in {history}");
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use super::{Error, Result, Session, Url};
+use super::{Error, PostgresSession, Result, Url};
 
 /// A pool of one session keeps a second client waiting.
 const SECOND_CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ pub(super) async fn own_session(client: &Client, url: &Url) -> Result<()> {
     const BACKEND: &str = "SELECT pg_backend_pid()";
     let before = query_text(client, BACKEND).await?;
     let second_client = async {
-        let second = Session::connect(url).await?;
+        let second = PostgresSession::connect(url).await?;
         Ok::<_, Error>([query_text(&second.client, BACKEND).await?, query_text(&second.client, BACKEND).await?])
     };
     // A role may be allowed only one connection.

@@ -62,11 +62,11 @@ struct Postgres {
     url: Url,
     /// The session is dropped once it has failed. No statement opens another, which would be outside the transaction
     /// and the lock.
-    session: RefCell<Option<Session>>,
+    session: RefCell<Option<PostgresSession>>,
     runtime: Runtime,
 }
 
-struct Session {
+struct PostgresSession {
     client: Client,
     statements: HashMap<String, Statement>,
     /// The task that does the connection's I/O.
@@ -79,7 +79,7 @@ pub(super) fn open(url: &Url, has_waited: bool) -> Result<OpenedDatabase, OpenEr
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| failed(error.into()))?;
     let postgres = Postgres { url: url.clone(), session: None.into(), runtime };
-    let session = postgres.runtime.block_on(Session::connect(url)).map_err(failed)?;
+    let session = postgres.runtime.block_on(PostgresSession::connect(url)).map_err(failed)?;
     let session = postgres.block_on_with_timeout(PG_CONNECT_TIMEOUT, async {
         checks::encoding(&session.client).await?;
         checks::own_session(&session.client, url).await?;
@@ -111,7 +111,11 @@ impl Postgres {
     }
 
     /// Runs `work` on the session, and drops the session if the database turns out to be unreachable.
-    fn with_session<T>(&self, timeout: Duration, work: impl AsyncFnOnce(&mut Session) -> Result<T>) -> Result<T> {
+    fn with_session<T>(
+        &self,
+        timeout: Duration,
+        work: impl AsyncFnOnce(&mut PostgresSession) -> Result<T>,
+    ) -> Result<T> {
         let mut slot = self.session.borrow_mut();
         let session = slot.as_mut().ok_or_else(|| Error::Unreachable("the connection was lost".to_owned()))?;
         let result = self.block_on_with_timeout(timeout, work(session));
@@ -129,7 +133,7 @@ impl Postgres {
     }
 }
 
-impl Session {
+impl PostgresSession {
     /// Connects to the first of the URL's hosts that accepts.
     async fn connect(url: &Url) -> Result<Self> {
         let mut tls = url.trust.clone().config().map_err(|error| Error::Failed(error.to_string()))?;
@@ -175,7 +179,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for PostgresSession {
     fn drop(&mut self) {
         self.driver.abort();
     }
@@ -251,7 +255,7 @@ impl Database for Postgres {
         if self.execute("SELECT 1", &[]).is_ok() {
             return Ok(false);
         }
-        let session = self.runtime.block_on(Session::connect(&self.url))?;
+        let session = self.runtime.block_on(PostgresSession::connect(&self.url))?;
         *self.session.get_mut() = Some(self.block_on_with_timeout(PG_CONNECT_TIMEOUT, session.set_up())?);
         Ok(true)
     }

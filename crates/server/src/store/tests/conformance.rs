@@ -5,7 +5,7 @@ use trainyard_model::api::TokenInfo;
 use trainyard_model::content::{DataName, DataRef, DataSet, Digest, Tree};
 use trainyard_model::job::{AttemptPart, StopReason};
 use trainyard_model::node::{Gpus, Mode, Node, Overrides, Settings};
-use trainyard_model::prune::{Litter, Part};
+use trainyard_model::prune::{Part, PendingDeletion};
 use trainyard_model::{AttemptId, BootId, NodeName, Selector, Size, TokenName};
 
 use super::*;
@@ -27,14 +27,14 @@ pub(super) const CASES: [fn(&Setup); 16] = [
     the_version_of_a_data_set_that_was_added_last_comes_first,
     events_are_read_from_any_place_and_trimmed_from_the_oldest,
     channels_and_tracking_are_kept_until_their_owner_goes,
-    a_submission_goes_with_its_last_job_and_litter_stays_until_it_is_cleared,
+    a_submission_goes_with_its_last_job_and_a_pending_deletion_stays_until_it_is_done,
 ];
 
 fn ids(jobs: Vec<JobId>) -> Vec<u32> {
     jobs.into_iter().map(|id| id.0).collect()
 }
 
-fn unfinished(store: &Store) -> Vec<Entry> {
+fn unfinished(store: &Store) -> Vec<JobEntry> {
     let mut all = Vec::new();
     store
         .for_each_unfinished(|entry| {
@@ -54,7 +54,8 @@ fn a_sweep_is_written_in_runs_and_keeps_its_tally(setup: &Setup) {
     let cancel = |store: &Store, keep: &[u32]| {
         let mut all = unfinished(store);
         all.retain_mut(|entry| {
-            !keep.contains(&entry.job.id.0) && entry.job.apply(Event::StopRequested(StopReason::Cancel), Timestamp(9))
+            !keep.contains(&entry.job.id.0)
+                && entry.job.apply(JobEvent::StopRequested(StopReason::Cancel), Timestamp(9))
         });
         store.update(&all.into_iter().map(|entry| (StateName::Queued, entry)).collect::<Vec<_>>()).unwrap();
     };
@@ -67,7 +68,7 @@ fn a_sweep_is_written_in_runs_and_keeps_its_tally(setup: &Setup) {
     assert_eq!(store.first_queued(&sweep).unwrap(), Some(JobId(7)));
     assert_eq!(
         store.outcome((JobId(7), JobId(9))).unwrap(),
-        Outcome { unfinished: 1, spoiler: Some((JobId(8), StateName::Cancelled)) }
+        DependencyStatus { unfinished: 1, unsuccessful: Some((JobId(8), StateName::Cancelled)) }
     );
     assert_eq!(ids(store.recent(&Filter { folds: true, ..Filter::default() }, 9).unwrap()), [5001]);
     assert_eq!(
@@ -88,7 +89,7 @@ fn what_is_committed_is_there_after_a_restart_and_nothing_else(setup: &Setup) {
     let mut store = open(setup);
     let mut running = add(&mut store, "ada", None);
     let attempt = AttemptPart::new(AttemptId(u64::MAX), NodeName("a".into()), BootId("b".into()), "/out".into());
-    running.job.apply(Event::Placed(Box::new(attempt.into())), Timestamp(2));
+    running.job.apply(JobEvent::Placed(Box::new(attempt.into())), Timestamp(2));
     store.update(&[(StateName::Queued, running.clone())]).unwrap();
     let queued = add(&mut store, "ada", None);
     store.insert_ended_attempt(AttemptId(7), JobId(1), &NodeName("a".into())).unwrap();
@@ -269,7 +270,7 @@ fn the_version_of_a_data_set_that_was_added_last_comes_first(setup: &Setup) {
     assert_eq!(store.data_sets(None).unwrap(), [second, others]);
 }
 
-fn a_submission_goes_with_its_last_job_and_litter_stays_until_it_is_cleared(setup: &Setup) {
+fn a_submission_goes_with_its_last_job_and_a_pending_deletion_stays_until_it_is_done(setup: &Setup) {
     let (mut store, tree, node) = (open(setup), Digest([1; 32]), NodeName("a".into()));
     let source = add(&mut store, "bob", Some(5));
     let data = vec![DataRef { name: DataName("set".into()), hash: Some(tree.to_string()) }];
@@ -301,27 +302,44 @@ fn a_submission_goes_with_its_last_job_and_litter_stays_until_it_is_cleared(setu
     assert_eq!(["needs", "trees", "ended_attempts"].map(count), [Some(0); 3]);
     assert!(store.origin(source.job.batch).unwrap().is_some());
 
-    let litter = |job, only: &[Part]| {
+    let deletion = |job, only: &[Part]| {
         let (attempts, output_dirs) = Default::default();
-        Litter { job: JobId(job), node: node.clone(), owner: "ada".into(), attempts, output_dirs, only: only.into() }
+        PendingDeletion {
+            job: JobId(job),
+            node: node.clone(),
+            owner: "ada".into(),
+            attempts,
+            output_dirs,
+            only: only.into(),
+        }
     };
-    let all = [litter(2, &[]), litter(2, &[Part::Logs]), litter(3, &[])];
-    all.iter().chain(&all).for_each(|litter| store.insert_litter(litter).unwrap());
-    assert_eq!([0, 2, 3].map(|after| store.litter(JobId(after), 1).unwrap().len()), [2, 1, 0]);
-    store.delete_litter(&all[1]).unwrap();
-    assert_eq!(store.litter(JobId(0), 9).unwrap(), [all[0].clone(), all[2].clone()]);
+    let all = [deletion(2, &[]), deletion(2, &[Part::Logs]), deletion(3, &[])];
+    all.iter().chain(&all).for_each(|deletion| store.insert_pending_deletion(deletion).unwrap());
+    assert_eq!([0, 2, 3].map(|after| store.pending_deletions(JobId(after), 1).unwrap().len()), [2, 1, 0]);
+    store.delete_pending_deletion(&all[1]).unwrap();
+    assert_eq!(store.pending_deletions(JobId(0), 9).unwrap(), [all[0].clone(), all[2].clone()]);
 }
 
 fn events_are_read_from_any_place_and_trimmed_from_the_oldest(setup: &Setup) {
-    use trainyard_model::event::{Burst, Event, Kind};
+    use trainyard_model::event::{Event, EventKind, EventRun};
 
     let store = open(setup);
-    let burst =
-        |id, count| Burst { first: Event::new(id, Kind::Submitted, &new_job(&store, "ada").job, Timestamp(1)), count };
+    let event_run = |id, count| EventRun {
+        first: Event::new(id, EventKind::Submitted, &new_job(&store, "ada").job, Timestamp(1)),
+        count,
+    };
     assert_eq!(store.last_event().unwrap(), 0);
-    [&[burst(1, 1)][..], &[], &[burst(2, 3), burst(5, 1)]].iter().for_each(|all| store.insert_events(all).unwrap());
+    [&[event_run(1, 1)][..], &[], &[event_run(2, 3), event_run(5, 1)]]
+        .iter()
+        .for_each(|all| store.insert_events(all).unwrap());
     let after = |id| {
-        store.events_after(id).unwrap().iter().flat_map(Burst::events).map(|it| (it.id, it.job.0)).collect::<Vec<_>>()
+        store
+            .events_after(id)
+            .unwrap()
+            .iter()
+            .flat_map(EventRun::events)
+            .map(|it| (it.id, it.job.0))
+            .collect::<Vec<_>>()
     };
     assert_eq!((store.last_event().unwrap(), after(2)), (5, vec![(3, 2), (4, 3), (5, 1)]));
     assert_eq!([2, 1].map(|kept| store.trim_events(kept).map(|()| after(0).len()).unwrap()), [5, 4]);

@@ -6,9 +6,9 @@ mod sqlite;
 
 use std::time::{Duration, Instant};
 
-use trainyard_model::job::{Allowance, Event, Job, StateName, StopReason};
+use trainyard_model::job::{Job, JobEvent, RetryAllowance, StateName, StopReason};
 use trainyard_model::spec::{Draft, Origin, Spec, Table};
-use trainyard_model::{JobId, Limits, Terms, Timestamp};
+use trainyard_model::{JobId, Limits, SchedulingSpec, Timestamp};
 
 use super::*;
 use crate::Setup;
@@ -42,19 +42,19 @@ fn spec(tag: Table) -> Spec {
     Draft { shell: Some("true".into()), tag, ..Draft::default() }.resolve().unwrap()
 }
 
-fn new_job(store: &Store, owner: &str) -> Entry {
-    let job = Job::new(store.next_job_id(), owner.into(), Allowance::default(), Timestamp(1));
-    Entry { job, terms: Terms { owner: owner.into(), ..Terms::default() }.into() }
+fn new_job(store: &Store, owner: &str) -> JobEntry {
+    let job = Job::new(store.next_job_id(), owner.into(), RetryAllowance::default(), Timestamp(1));
+    JobEntry { job, scheduling: SchedulingSpec { owner: owner.into(), ..SchedulingSpec::default() }.into() }
 }
 
 /// Adds a job, cancelled if `finished_at` is given.
-fn add(store: &mut Store, owner: &str, finished_at: Option<i64>) -> Entry {
+fn add(store: &mut Store, owner: &str, finished_at: Option<i64>) -> JobEntry {
     let spec = spec(Table::from([("owner".into(), owner.into())]));
     let origin = Origin { env: Table::from([("USER".into(), owner.into())]), ..Origin::default() };
     let mut entry = new_job(store, owner);
     store.insert(&entry, &spec, Some(&origin), None).unwrap();
     if let Some(at) = finished_at {
-        entry.job.apply(Event::StopRequested(StopReason::Cancel), Timestamp(at));
+        entry.job.apply(JobEvent::StopRequested(StopReason::Cancel), Timestamp(at));
         store.update(&[(StateName::Queued, entry.clone())]).unwrap();
     }
     entry

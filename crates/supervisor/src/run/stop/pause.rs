@@ -2,19 +2,19 @@
 
 use trainyard_model::Signal;
 
-use crate::linux::process::Identity;
+use crate::linux::process::ProcessIdentity;
 
 pub(super) const STOP: Signal = Signal(libc::SIGSTOP);
 
 /// A launcher monitors its ranks on its main thread, and serves their store and passes on their output on other threads.
 /// STOP would halt all of these, whereas ptrace can halt just one.
 pub(super) struct PausedLauncher {
-    identity: Identity,
+    identity: ProcessIdentity,
     is_traced: bool,
 }
 
 impl PausedLauncher {
-    pub(super) fn new(identity: Identity) -> Self {
+    pub(super) fn new(identity: ProcessIdentity) -> Self {
         let is_traced =
             identity.is_alive() && trace(PtraceRequest::Seize, &identity) && trace(PtraceRequest::Interrupt, &identity);
         Self { identity, is_traced }
@@ -42,7 +42,7 @@ enum PtraceRequest {
 }
 
 #[expect(unsafe_code)]
-fn trace(request: PtraceRequest, process: &Identity) -> bool {
+fn trace(request: PtraceRequest, process: &ProcessIdentity) -> bool {
     let request = match request {
         PtraceRequest::Seize => libc::PTRACE_SEIZE,
         PtraceRequest::Interrupt => libc::PTRACE_INTERRUPT,

@@ -12,7 +12,7 @@ use super::recipients::{self, ProcessRole, ProcessTable, ProcessTraits, SignalPl
 use super::remote::RemoteStop;
 use super::scope::ProcessScope;
 use super::traits;
-use crate::linux::process::{Identity, Process};
+use crate::linux::process::{Process, ProcessIdentity};
 
 /// The trainers are polled, since the exit of a grandchild sends us no signal.
 const TRAINER_POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -24,19 +24,19 @@ pub(crate) struct GracefulStop {
     scope: ProcessScope,
     signal: Signal,
     /// The processes that existed when the stop began.
-    original: HashSet<Identity>,
+    original: HashSet<ProcessIdentity>,
     /// The oldest of those.
-    main: Option<Identity>,
-    signalled: HashSet<Identity>,
+    main: Option<ProcessIdentity>,
+    signalled: HashSet<ProcessIdentity>,
     /// The processes that have ignored the signal, as a shell makes its background jobs do with INT.
-    ignoring: Vec<Identity>,
+    ignoring: Vec<ProcessIdentity>,
     /// The trainers that have had the signal and have yet to exit.
-    trainers: Vec<Identity>,
+    trainers: Vec<ProcessIdentity>,
     /// The paused ancestors of the trainers, other than launchers.
-    paused: Vec<(Identity, AfterPause)>,
+    paused: Vec<(ProcessIdentity, AfterPause)>,
     launchers: Vec<PausedLauncher>,
     /// The processes that are left to end by themselves.
-    followers: HashSet<Identity>,
+    followers: HashSet<ProcessIdentity>,
     /// If this is set, each step launcher stands for a trainer that has had its signal.
     tasks: Option<Box<dyn RemoteStop>>,
     last_trainer_seen: Instant,
@@ -128,7 +128,7 @@ impl GracefulStop {
                 ancestor.signal(Signal::CONT);
             }
         }
-        if !self.main.as_ref().is_some_and(Identity::is_alive) && self.trainers.is_empty() {
+        if !self.main.as_ref().is_some_and(ProcessIdentity::is_alive) && self.trainers.is_empty() {
             for leftover in self.ignoring.drain(..) {
                 leftover.signal(Signal::TERM);
             }
@@ -139,7 +139,7 @@ impl GracefulStop {
     /// Forgets the trainers that have exited, and returns whether any is still saving.
     fn poll_trainers(&mut self, now: Instant) -> bool {
         let count_before = self.trainers.len();
-        self.trainers.retain(Identity::is_alive);
+        self.trainers.retain(ProcessIdentity::is_alive);
         if self.trainers.is_empty() {
             return false;
         }

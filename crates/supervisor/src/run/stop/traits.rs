@@ -7,7 +7,7 @@ use trainyard_model::Signal;
 use trainyard_model::spec::shell::SHELLS;
 
 use super::recipients::{BlockedOn, ProcessRole, ProcessTraits};
-use crate::linux::process::{Identity, Process};
+use crate::linux::process::{Process, ProcessIdentity};
 
 /// These programs handle signals only to wait for their command or to pass them on, some to their whole process group.
 const WRAPPERS: [&str; 8] = ["timeout", "make", "uv", "uvx", "pixi", "mamba", "micromamba", STEP_LAUNCHER];
@@ -123,7 +123,7 @@ fn is_loader_worker(process: &Process) -> bool {
 }
 
 /// Whether one of the process's threads is waiting for room in a pipe.
-pub(super) fn is_blocked_on_pipe(process: &Identity) -> bool {
+pub(super) fn is_blocked_on_pipe(process: &ProcessIdentity) -> bool {
     let threads = fs::read_dir(format!("/proc/{}/task", process.pid)).into_iter().flatten().flatten();
     threads.flat_map(|thread| fs::read_to_string(thread.path().join("wchan"))).any(|call| call.ends_with("pipe_write"))
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use trainyard_model::job::{Ending, ExternalCause, ExternalJob};
 use trainyard_model::sync::Delay;
 use trainyard_model::{AttemptId, FailureKind, JobId};
-use trainyard_supervisor::Claim;
+use trainyard_supervisor::StartRecord;
 use trainyard_supervisor::slurm::{FolderSnapshot, StartMarker};
 
 use super::login_node::LoginNode;
@@ -336,7 +336,7 @@ impl TrackedJob {
         matches!(self.snapshot.marker, StartMarker::Claimed(_))
     }
 
-    fn claim(&self) -> Option<&Claim> {
+    fn claim(&self) -> Option<&StartRecord> {
         if let StartMarker::Claimed(claim) = &self.snapshot.marker { claim.as_deref() } else { None }
     }
 

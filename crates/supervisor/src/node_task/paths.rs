@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use trainyard_model::spec::Table;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Places {
+pub struct NodePaths {
     pub logs: PathBuf,
     pub outputs: PathBuf,
     pub cache: PathBuf,

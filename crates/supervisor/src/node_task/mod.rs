@@ -1,9 +1,9 @@
-//! A short-lived process that does one [`Errand`] for the agent: it lists, reads, verifies or prunes a job's files.
+//! A short-lived process that does one [`NodeTask`] for the agent: it lists, reads, verifies or prunes a job's files.
 //!
 //! It is a process of its own so that it can take on the rights of the files' owner for good.
 
 mod eviction;
-mod places;
+mod paths;
 mod prune;
 
 use std::collections::BTreeMap;
@@ -16,26 +16,26 @@ use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-pub use places::Places;
+pub use paths::NodePaths;
 use serde::Serialize;
 use trainyard_content::disk;
 use trainyard_formats::manifest;
 use trainyard_model::artifact::MAX_ARTIFACTS;
-use trainyard_model::errand::{Errand, Heading, Task};
+use trainyard_model::node_task::{NodeTask, Task, TaskResultHeader};
 use trainyard_staging::Cache;
 
 use crate::files::inventory::{self, FoundFile};
 use crate::files::walk::files_under;
 use crate::linux::owner::{Owner, OwnerError};
 
-/// The argument that makes the binary such a process. It reads the [`Errand`] and the node's [`Places`] from its stdin,
-/// and writes a [`Heading`] line and then the result to its stdout.
+/// The argument that makes the binary such a process. It reads the [`NodeTask`] and the node's [`NodePaths`] from its stdin,
+/// and writes a [`TaskResultHeader`] line and then the result to its stdout.
 pub const ARGUMENT: &str = "run-errand";
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A refusal that goes back to the user in the heading.
 #[derive(Debug, thiserror::Error)]
-enum Refusal {
+enum TaskRefusal {
     #[error(transparent)]
     UnknownOwner(#[from] OwnerError),
     #[error("cannot become {owner}: {source}")]
@@ -63,47 +63,49 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> io::Result<()> {
-    let (Errand { owner, task, .. }, places): (_, Places) = serde_json::from_reader(io::stdin())?;
+    let (NodeTask { owner, task, .. }, paths): (_, NodePaths) = serde_json::from_reader(io::stdin())?;
     // A `File` has none of stdout's line buffering.
     let mut out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let cannot_read = |path: &Path, source| Refusal::CannotRead { path: path.to_owned(), source };
+    let cannot_read = |path: &Path, source| TaskRefusal::CannotRead { path: path.to_owned(), source };
     let body = match &task {
         Task::List(folder) | Task::ListAfter(folder, _) => {
             become_owner(&owner).and_then(|()| list(folder, &task).map_err(|source| cannot_read(folder, source)))
         }
         Task::Read { path, offset, most, within } => become_owner(&owner)
             .and_then(|()| read(path, *offset, *most, within.as_deref()).map_err(|source| cannot_read(path, source))),
-        Task::Verify(audit) => match become_owner(&owner) {
+        Task::Verify(order) => match become_owner(&owner) {
             Ok(()) => {
-                let cache = Cache(places.cache.join(disk::name_for(&owner)));
-                return respond_slowly(&out, || trainyard_staging::audit(audit, &cache));
+                let cache = Cache(paths.cache.join(disk::owner_folder_name(&owner)));
+                return respond_slowly(&out, || trainyard_staging::verify(order, &cache));
             }
             Err(refusal) => Err(refusal),
         },
         // A prune concerns several owners, and takes each one's rights in turn.
-        Task::Clear(clearing) => return respond_slowly(&out, || prune::prune(clearing, &places)),
+        Task::Clear(deletion_order) => return respond_slowly(&out, || prune::prune(deletion_order, &paths)),
     };
     match body {
         Ok(ResponseBody { length, bytes }) => {
-            write_heading(&out, &Ok(length))?;
+            write_result_header(&out, &Ok(length))?;
             io::copy(&mut io::BufReader::with_capacity(256 * 1024, bytes), &mut out).map(drop)
         }
-        Err(refusal) => write_heading(&out, &Err(refusal.to_string())),
+        Err(refusal) => write_result_header(&out, &Err(refusal.to_string())),
     }
 }
 
-fn become_owner(owner: &str) -> Result<(), Refusal> {
-    Owner::find(owner)?.switch_permanently().map_err(|source| Refusal::CannotBecome { owner: owner.to_owned(), source })
+fn become_owner(owner: &str) -> Result<(), TaskRefusal> {
+    Owner::find(owner)?
+        .switch_permanently()
+        .map_err(|source| TaskRefusal::CannotBecome { owner: owner.to_owned(), source })
 }
 
-fn write_heading(mut out: &File, heading: &Heading) -> io::Result<()> {
-    out.write_all((serde_json::to_string(heading)? + "\n").as_bytes())
+fn write_result_header(mut out: &File, header: &TaskResultHeader) -> io::Result<()> {
+    out.write_all((serde_json::to_string(header)? + "\n").as_bytes())
 }
 
 /// Responds with the JSON result of a long piece of `work`. Until that is ready it writes spaces, which keep the
 /// connection alive.
 fn respond_slowly<T: Serialize>(mut out: &File, work: impl FnOnce() -> T) -> io::Result<()> {
-    write_heading(out, &Ok(u64::MAX))?;
+    write_result_header(out, &Ok(u64::MAX))?;
     let result = std::thread::scope(|scope| {
         let (_working, done) = mpsc::channel::<()>();
         scope.spawn(move || {

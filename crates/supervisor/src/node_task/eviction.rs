@@ -10,7 +10,7 @@ use trainyard_model::prune::{Eviction, Freed};
 use trainyard_project::tools::output_text;
 use trainyard_staging::{Cache, EntryUsage, WorkFolder};
 
-use super::places::Places;
+use super::paths::NodePaths;
 use crate::launch::container::podman_for;
 use crate::linux::owner::Owner;
 
@@ -28,8 +28,8 @@ struct OwnerCache {
     evicted: BTreeSet<String>,
 }
 
-pub(super) fn evict(request: &Eviction, places: &Places, dry_run: bool, freed: &mut Freed) -> io::Result<()> {
-    let mut caches = open_caches(request, places)?;
+pub(super) fn evict(request: &Eviction, paths: &NodePaths, dry_run: bool, freed: &mut Freed) -> io::Result<()> {
+    let mut caches = open_caches(request, paths)?;
     // Each entry comes with the index of its cache.
     let mut entries = Vec::new();
     for (index, OwnerCache { owner, cache, .. }) in caches.iter().enumerate() {
@@ -41,7 +41,7 @@ pub(super) fn evict(request: &Eviction, places: &Places, dry_run: bool, freed: &
     for (index, entry) in entries {
         let cache = &mut caches[index];
         let is_over_limit = request.down_to.is_some_and(|limit| total_size > limit || limit == 0);
-        if (cache.is_unused(&entry) || is_over_limit) && cache.evict(&entry, places, dry_run)? {
+        if (cache.is_unused(&entry) || is_over_limit) && cache.evict(&entry, paths, dry_run)? {
             total_size -= entry.size;
             if !entry.is_in_store() {
                 freed.cache += entry.size;
@@ -64,7 +64,7 @@ impl OwnerCache {
         owner_name: String,
         owner: Owner,
         work_folders: &BTreeMap<PathBuf, bool>,
-        places: &Places,
+        paths: &NodePaths,
     ) -> io::Result<Self> {
         let cache = Cache(path);
         let mut users = BTreeMap::<_, Vec<_>>::new();
@@ -79,7 +79,7 @@ impl OwnerCache {
                     users.entry(entry).or_default().push(work.clone());
                 }
             }
-            cache.used_outside(&places.outputs)
+            cache.used_outside(&paths.outputs)
         })?;
         Ok(Self { owner_name, owner, cache, users, busy, foreign, evicted: BTreeSet::new() })
     }
@@ -89,7 +89,7 @@ impl OwnerCache {
     }
 
     /// Returns whether the entry was removed, or in a dry run would be.
-    fn evict(&mut self, entry: &EntryUsage, places: &Places, dry_run: bool) -> io::Result<bool> {
+    fn evict(&mut self, entry: &EntryUsage, paths: &NodePaths, dry_run: bool) -> io::Result<bool> {
         if entry.is_in_use || self.busy.contains(&entry.name) {
             return Ok(false);
         }
@@ -98,13 +98,13 @@ impl OwnerCache {
         let is_removed = if dry_run {
             !is_shared
         } else {
-            self.owner.with_rights(|| self.cache.evict(entry, &users, is_shared, places.seen_at))??
+            self.owner.with_rights(|| self.cache.evict(entry, &users, is_shared, paths.seen_at))??
         };
         if !is_removed {
             return Ok(false);
         }
         if !dry_run && let Some(image) = &entry.image {
-            let mut remove = podman_for(&self.owner_name, &places.tools, String::new()).command(&["rmi", "--", image]);
+            let mut remove = podman_for(&self.owner_name, &paths.tools, String::new()).command(&["rmi", "--", image]);
             // The image's owner may have removed it already, or built another image on it.
             let _ = output_text(self.owner.apply_to(&mut remove));
         }
@@ -113,9 +113,9 @@ impl OwnerCache {
     }
 }
 
-fn open_caches(request: &Eviction, places: &Places) -> io::Result<Vec<OwnerCache>> {
+fn open_caches(request: &Eviction, paths: &NodePaths) -> io::Result<Vec<OwnerCache>> {
     let mut work_folders = BTreeMap::new();
-    for path in disk::children(&places.outputs) {
+    for path in disk::children(&paths.outputs) {
         if path.extension().is_some_and(|extension| extension == WorkFolder::EXTENSION) {
             work_folders.insert(path, false);
         }
@@ -124,18 +124,18 @@ fn open_caches(request: &Eviction, places: &Places) -> io::Result<Vec<OwnerCache
     for output_dir in &request.gone {
         work_folders.remove(&WorkFolder::beside(output_dir).0);
     }
-    for output_dir in &places.busy {
+    for output_dir in &paths.busy {
         work_folders.insert(WorkFolder::beside(output_dir).0, true);
     }
 
     let mut caches = Vec::new();
-    for path in disk::children(&places.cache) {
-        if request.owner.as_ref().is_some_and(|owner| !path.ends_with(disk::name_for(owner))) {
+    for path in disk::children(&paths.cache) {
+        if request.owner.as_ref().is_some_and(|owner| !path.ends_with(disk::owner_folder_name(owner))) {
             continue;
         }
         let owner_name = disk::owner_of(&path);
         let Ok(owner) = Owner::find(&owner_name) else { continue };
-        caches.push(OwnerCache::open(path, owner_name, owner, &work_folders, places)?);
+        caches.push(OwnerCache::open(path, owner_name, owner, &work_folders, paths)?);
     }
     Ok(caches)
 }

@@ -13,7 +13,7 @@ use super::sqlite::Sqlite;
 use super::{Address, Counters, Error, NodeRecord, Result, Store, job_record};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Mishap {
+pub(crate) enum CommitFault {
     Refused,
     /// The connection breaks, before or after the commit has been made.
     Cut {
@@ -22,25 +22,25 @@ pub(crate) enum Mishap {
 }
 
 #[derive(Clone)]
-pub(crate) struct Fickle(Rc<Shared>);
+pub(crate) struct FaultyDatabase(Rc<Shared>);
 
 struct Shared {
     sqlite: Sqlite,
     /// How the next commit is to fail.
-    mishap: Cell<Option<Mishap>>,
+    commit_fault: Cell<Option<CommitFault>>,
     is_cut: Cell<bool>,
     is_remote: bool,
     commits: Cell<u32>,
     last_read: RefCell<Vec<Vec<Value>>>,
 }
 
-impl Fickle {
+impl FaultyDatabase {
     pub(crate) fn new(is_remote: bool) -> Self {
         let sqlite = Sqlite::connect(Path::new(":memory:")).unwrap();
         migrate(&sqlite, 0, sqlite.migrations()).unwrap();
         Self(Rc::new(Shared {
             sqlite,
-            mishap: Cell::new(None),
+            commit_fault: Cell::new(None),
             is_cut: Cell::new(false),
             is_remote,
             commits: Cell::new(0),
@@ -55,8 +55,8 @@ impl Fickle {
         Store::adopt(opened, &Address::Sqlite("memory".into())).unwrap()
     }
 
-    pub(crate) fn doom_next_commit(&self, mishap: Mishap) {
-        self.0.mishap.set(Some(if self.0.is_remote { mishap } else { Mishap::Refused }));
+    pub(crate) fn fail_next_commit(&self, commit_fault: CommitFault) {
+        self.0.commit_fault.set(Some(if self.0.is_remote { commit_fault } else { CommitFault::Refused }));
     }
 
     pub(crate) fn commits(&self) -> u32 {
@@ -84,7 +84,7 @@ impl Fickle {
     }
 }
 
-impl Database for Fickle {
+impl Database for FaultyDatabase {
     fn execute(&self, sql: &str, params: &[Value]) -> Result<u64> {
         self.connected()?.execute(sql, params)
     }
@@ -103,12 +103,12 @@ impl Database for Fickle {
 
     fn commit(&self, counters: Counters) -> Result<()> {
         let sqlite = self.connected()?;
-        let mishap = self.0.mishap.take();
+        let commit_fault = self.0.commit_fault.take();
         self.0.commits.update(|commits| commits + 1);
-        match mishap {
+        match commit_fault {
             None => sqlite.commit(counters),
-            Some(Mishap::Refused) => Err(Error::Failed("refused".into())),
-            Some(Mishap::Cut { is_saved }) => {
+            Some(CommitFault::Refused) => Err(Error::Failed("refused".into())),
+            Some(CommitFault::Cut { is_saved }) => {
                 sqlite.script(if is_saved { "COMMIT" } else { "ROLLBACK" })?;
                 self.0.is_cut.set(true);
                 Err(Error::InDoubt("cut".into()))

@@ -6,19 +6,19 @@ use std::path::{Path, PathBuf};
 
 use trainyard_content::{Entry, FolderIndex, hash_file, in_parallel};
 use trainyard_model::content::Digest;
-use trainyard_model::manifest::{Audit, Data, Finding, Verdict};
+use trainyard_model::manifest::{Data, Finding, Verdict, VerifyOrder};
 
 use crate::cache::Cache;
 use crate::dependencies::is_new_bytecode;
 use crate::work::WorkFolder;
 
 /// A verdict, and the detail that explains it.
-type Outcome = (Verdict, Option<String>);
+type ExplainedVerdict = (Verdict, Option<String>);
 
 /// Code, data and environments that the node no longer has give no finding, since they would be staged again.
-pub fn audit(Audit { files, output_dir, snapshot, data }: &Audit, cache: &Cache) -> Vec<Finding> {
+pub fn verify(VerifyOrder { files, output_dir, snapshot, data }: &VerifyOrder, cache: &Cache) -> Vec<Finding> {
     let work = WorkFolder::beside(output_dir);
-    let finding = |kind: &str, what: &str, outcome: io::Result<Outcome>| {
+    let finding = |kind: &str, what: &str, outcome: io::Result<ExplainedVerdict>| {
         let outcome = outcome.unwrap_or_else(|error| Verdict::Unchecked.because(error.to_string()));
         Finding::new(kind, what, outcome)
     };
@@ -47,7 +47,7 @@ pub fn audit(Audit { files, output_dir, snapshot, data }: &Audit, cache: &Cache)
     findings
 }
 
-fn check_file(path: &Path, recorded: Option<Digest>) -> Outcome {
+fn check_file(path: &Path, recorded: Option<Digest>) -> ExplainedVerdict {
     match (hash_file(path), recorded) {
         (Err(error), _) if error.kind() == io::ErrorKind::NotFound => (Verdict::Missing, None),
         (Err(error), _) => Verdict::Unchecked.because(error.to_string()),
@@ -60,7 +60,7 @@ fn check_file(path: &Path, recorded: Option<Digest>) -> Outcome {
 }
 
 /// Skips the files that the job has `written` in its copy, which are checked as its outputs.
-fn check_code(root: &Path, entries: &[(String, Entry)], written: &HashSet<&Path>) -> io::Result<Outcome> {
+fn check_code(root: &Path, entries: &[(String, Entry)], written: &HashSet<&Path>) -> io::Result<ExplainedVerdict> {
     root.metadata()?;
     let mut files = Vec::new();
     for (path, entry) in entries {
@@ -78,7 +78,7 @@ fn check_code(root: &Path, entries: &[(String, Entry)], written: &HashSet<&Path>
 }
 
 /// Returns `None` for a data set that has never been complete.
-fn check_data(cache: &Cache, tree: Digest) -> io::Result<Option<Outcome>> {
+fn check_data(cache: &Cache, tree: Digest) -> io::Result<Option<ExplainedVerdict>> {
     let entry = cache.lock(&format!("data-{tree}"), None)?;
     if entry.last_index().is_none() {
         return Ok(None);
@@ -92,7 +92,7 @@ fn check_data(cache: &Cache, tree: Digest) -> io::Result<Option<Outcome>> {
 }
 
 /// Returns `None` for an environment that has never been complete.
-fn check_environment(cache: &Cache, name: &str) -> io::Result<Option<Outcome>> {
+fn check_environment(cache: &Cache, name: &str) -> io::Result<Option<ExplainedVerdict>> {
     let entry = cache.lock(name, None)?;
     let Some(as_built) = entry.last_index() else { return Ok(None) };
     if as_built.is_empty() {

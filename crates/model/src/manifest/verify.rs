@@ -11,7 +11,7 @@ use crate::content::Digest;
 
 /// The files that a node is to hash again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Audit {
+pub struct VerifyOrder {
     /// Each file with its kind, like `output`, and its expected hash.
     pub files: Vec<(String, PathBuf, Option<Digest>)>,
     /// The job's output folder, from which the node derives its work folder.

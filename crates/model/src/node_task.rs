@@ -1,21 +1,21 @@
 //! Tasks that the server asks of a node: fetching, checking and removing jobs' files.
 //!
-//! The server cannot open a connection to a node, so it puts an [`Errand`] among its orders. The agent sends the result
-//! as the body of a request: one line of JSON with a [`Heading`], and then the bytes.
+//! The server cannot open a connection to a node, so it puts an [`NodeTask`] among its orders. The agent sends the result
+//! as the body of a request: one line of JSON with a [`TaskResultHeader`], and then the bytes.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::Audit;
-use crate::prune::Clearing;
+use crate::manifest::VerifyOrder;
+use crate::prune::DeletionOrder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ErrandId(pub u64);
+pub struct NodeTaskId(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Errand {
-    pub id: ErrandId,
+pub struct NodeTask {
+    pub id: NodeTaskId,
     /// The job's owner. The task runs with this user's rights.
     pub owner: String,
     pub task: Task,
@@ -38,9 +38,9 @@ pub enum Task {
     },
     /// Gives a list of [`Finding`](crate::manifest::Finding)s. This and the next may take hours, so spaces come before
     /// their JSON as a sign of life, and their length is given as `u64::MAX`.
-    Verify(Audit),
-    Clear(Clearing),
+    Verify(VerifyOrder),
+    Clear(DeletionOrder),
 }
 
 /// The first line of a result: how many bytes follow, or why the task failed.
-pub type Heading = Result<u64, String>;
+pub type TaskResultHeader = Result<u64, String>;

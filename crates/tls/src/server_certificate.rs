@@ -15,7 +15,7 @@ use crate::{pin_of, provider};
 
 /// A server's certificate and key.
 #[derive(Clone)]
-pub struct Identity {
+pub struct ServerCertificate {
     pub config: Arc<ServerConfig>,
     /// Only a self-signed certificate has a pin. One that an authority signed is renewed, so nothing may pin it.
     pub pin: Option<Pin>,
@@ -23,7 +23,7 @@ pub struct Identity {
 
 /// The message has its cause in it, since the API passes it on as text.
 #[derive(Debug, thiserror::Error)]
-pub enum IdentityError {
+pub enum CertificateLoadError {
     #[error("cannot create {}: {problem}", file.display())]
     CannotCreate { file: PathBuf, problem: Cause },
     #[error("cannot use the {what} in {}: {problem}", file.display())]
@@ -32,23 +32,24 @@ pub enum IdentityError {
 
 type Cause = Box<dyn Error + Send + Sync>;
 
-impl Identity {
+impl ServerCertificate {
     /// Reads two PEM files.
-    pub fn load(certificate: &Path, key: &Path) -> Result<Self, IdentityError> {
+    pub fn load(certificate: &Path, key: &Path) -> Result<Self, CertificateLoadError> {
         Self::read(certificate, key).map(|identity| Self { pin: None, ..identity })
     }
 
     /// Reads `file`, which is made at the first call and holds both the certificate and its key.
-    pub fn self_signed(file: &Path, host: &str) -> Result<Self, IdentityError> {
+    pub fn self_signed(file: &Path, host: &str) -> Result<Self, CertificateLoadError> {
         if !file.exists() {
-            create(file, host).map_err(|problem| IdentityError::CannotCreate { file: file.to_owned(), problem })?;
+            create(file, host)
+                .map_err(|problem| CertificateLoadError::CannotCreate { file: file.to_owned(), problem })?;
         }
         Self::read(file, file)
     }
 
-    fn read(certificate: &Path, key: &Path) -> Result<Self, IdentityError> {
+    fn read(certificate: &Path, key: &Path) -> Result<Self, CertificateLoadError> {
         let unusable =
-            |what, file: &Path, problem: Cause| IdentityError::Unusable { what, file: file.to_owned(), problem };
+            |what, file: &Path, problem: Cause| CertificateLoadError::Unusable { what, file: file.to_owned(), problem };
         let chain: Result<Vec<_>, _> = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
         let chain = chain.map_err(|error| unusable("certificate", certificate, error.into()))?;
         let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable("PEM key", key, error.into()))?;
