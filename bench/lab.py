@@ -82,7 +82,7 @@ async def idle_agent(port: int, tls: ssl.SSLContext, number: int, secret: str, a
     # Spread out, so that no two heartbeats share a wake-up.
     await asyncio.sleep(HEARTBEAT_S * number / AGENTS)
     reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=tls)
-    head = f"POST /v1/agent/sync HTTP/1.1\r\nAuthorization: Bearer {secret}\r\nTrainyard-Protocol: 1\r\n"
+    head = f"POST /v1/agent/sync HTTP/1.1\r\nAuthorization: Bearer {secret}\r\nTrainyard-Protocol: 2\r\n"
     for sequence in count():
         report = {"node": node, "attempts": [], "errands": []}
         body = json.dumps({"stamp": {"run": 1, "sequence": sequence}, "report": report})

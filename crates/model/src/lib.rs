@@ -5,7 +5,8 @@
 //! | A job key, its checks, its layering or its placeholders | [`spec`] |
 //! | How a job moves between states, and when it is retried | [`job`], [`event`] |
 //! | What a run reports: progress, metrics, files and provenance | [`reading`], [`metrics`], [`artifact`], [`manifest`] |
-//! | What a node offers, and what a job needs of it | [`node`], [`card`], [`Needs`] |
+//! | What a node offers, and what a job needs of it | [`node`], [`card`], [`capabilities`], [`Needs`] |
+//! | The words by which users know an external scheduler | [`Backend`] |
 //! | Stored code and data sets | [`content`] |
 //! | What clients and the server exchange | [`api`], [`prune`] |
 //! | What agents and the server exchange | [`sync`], [`node_task`] |

@@ -55,7 +55,7 @@ impl JobFile {
         for under in declarations.filter_map(|declaration| declaration.get_mut("under")) {
             *under = under.as_str().map_or_else(|| under.clone(), |path| expand_home(path).into());
         }
-        let known = [&OWN_KEYS[..], &Draft::listed_keys()].concat();
+        let known = [&OWN_KEYS[..], &Draft::KEYS].concat();
         for key in keys.keys().filter(|key| !known.contains(&key.as_str()) && *key != "set") {
             errors.add(key, unknown_key(key, &known));
         }

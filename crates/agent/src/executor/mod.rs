@@ -2,7 +2,8 @@
 //!
 //! An executor owns liveness and stopping for its kind, because pids and locks do not cross machines. The rest of the
 //! agent knows it only as an [`Executor`], and the server only by the [`Capabilities`] that it offers. A further one is
-//! a folder here and a variant of [`ExecutorSettings`].
+//! a folder here, a variant of [`ExecutorSettings`] with its table in the config, and a
+//! [`Backend`](trainyard_model::Backend), whose exhaustive matches lead to its words and its fields in the API.
 //!
 //! Every attempt prepares on the agent's own host, so all executors share `supervisors` for that stage.
 

@@ -46,9 +46,9 @@ impl EventFileWriter {
     }
 
     pub(super) fn warning(&self) -> Option<Warning> {
-        self.problem.as_ref().map(|it| {
-            Warning::new(WarningKind::Tracker, format!("cannot write TensorEventFileWriter's event file: {it}"))
-        })
+        self.problem
+            .as_ref()
+            .map(|it| Warning::new(WarningKind::Tracker, format!("cannot write TensorBoard's event file: {it}")))
     }
 
     fn copy(&mut self, folder: &Path, series: &SeriesWriters, is_over: bool) -> io::Result<()> {

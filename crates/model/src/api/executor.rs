@@ -23,7 +23,10 @@ impl Run {
 
 impl ExecutorInfo {
     pub fn of(capabilities: &Capabilities) -> Self {
-        Self { slurm: capabilities.external_scheduler.is_some_and(|scheduler| scheduler.backend == Backend::Slurm) }
+        match capabilities.external_scheduler.map(|scheduler| scheduler.backend) {
+            Some(Backend::Slurm) => Self { slurm: true },
+            None => Self { slurm: false },
+        }
     }
 
     /// Returns the scheduler that places the node's jobs, unless ours does.

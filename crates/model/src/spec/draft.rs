@@ -6,21 +6,7 @@ use serde_json::{Map, Value};
 use super::errors::without_rust_types;
 use super::{Draft, FieldErrors, Track, params, unknown_key};
 
-/// The order in which an error message lists the keys. A key that is not named here comes last.
-const LISTING_ORDER: &str = "command shell cwd env path clean_env setup name tag gpus require node priority \
-    time_limit stop_signal grace stall_timeout retries requeue checkpoint resume_arg \
-    expect artifact total_steps metrics_from metric launcher vram cpus memory hold now \
-    unique after input wait_for wait_timeout params sweep array max_running sbatch \
-    live_code snapshot link repo rev install_deps data image mount device track types";
-
 impl Draft {
-    /// The names of all keys, for an error message.
-    pub fn listed_keys() -> Vec<&'static str> {
-        let mut keys = Self::KEYS.to_vec();
-        keys.sort_by_cached_key(|key| LISTING_ORDER.split(' ').position(|listed| listed == *key).unwrap_or(usize::MAX));
-        keys
-    }
-
     /// Reads the keys of a request or a config table, one at a time so that every bad one is named. The draft holds
     /// the good ones.
     pub fn read(mut keys: Map<String, Value>, errors: &mut FieldErrors) -> Self {
@@ -56,7 +42,7 @@ fn check_type(key: &str, value: &Value) -> Result<(), String> {
             let alone = Value::from_iter([(key, value.clone())]);
             Draft::deserialize(alone).map(drop).map_err(|error| without_rust_types(&error))
         }
-        _ => Err(unknown_key(key, &Draft::listed_keys())),
+        _ => Err(unknown_key(key, &Draft::KEYS)),
     }
 }
 

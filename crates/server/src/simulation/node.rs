@@ -129,7 +129,7 @@ impl SimNode {
             SimAgentEvent::WatchEnded(id) => reconciler.on_watch_ended(id),
             SimAgentEvent::Lost(id) => reconciler.on_lost(id, "lost"),
             SimAgentEvent::FinalReportReady(id) => {
-                reconciler.update_report(id, |report| report.final_report = Some(Box::default()))
+                reconciler.update_report(id, |report| report.final_report = Some(Box::default()));
             }
             SimAgentEvent::Fetched(assignment) => {
                 if reconciler.end_fetching(assignment.id) {
@@ -137,7 +137,7 @@ impl SimNode {
                 }
             }
             SimAgentEvent::Executor(ExecutorEvent::Observed(id, observation)) => {
-                reconciler.on_observed(id, *observation)
+                reconciler.on_observed(id, *observation);
             }
             SimAgentEvent::Executor(ExecutorEvent::Health(_)) => {}
         }

@@ -1,7 +1,7 @@
 //! A registry of the attempts that have run on this node: when, and in which folder. From it a job learns who else may
 //! have written a file.
 //!
-//! It is plain files in `.registry`, in the node's folder of outputs. `running` has a file for each attempt that runs.
+//! It is plain files in `.peers`, in the node's folder of outputs. `running` has a file for each attempt that runs.
 //! `ended` has a file for each hour, with a line for each attempt that ended in it, so a job reads only its own time.
 
 use std::collections::BTreeMap;
