@@ -84,7 +84,7 @@ async def idle_agent(port: int, tls: ssl.SSLContext, number: int, secret: str, a
     reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=tls)
     head = f"POST /v1/agent/sync HTTP/1.1\r\nAuthorization: Bearer {secret}\r\nTrainyard-Protocol: 2\r\n"
     for sequence in count():
-        report = {"node": node, "attempts": [], "errands": []}
+        report = {"node": node, "attempts": [], "node_tasks": []}
         body = json.dumps({"stamp": {"run": 1, "sequence": sequence}, "report": report})
         writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         answer = (await reader.readuntil(b"\r\n\r\n")).decode()

@@ -10,7 +10,6 @@ use crate::{FailureKind, JobId, Timestamp};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-#[schemars(rename = "EventKind")]
 pub enum EventKind {
     Submitted,
     Held,

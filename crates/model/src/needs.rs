@@ -93,7 +93,7 @@ pub struct Needs {
     pub node: Option<NodeName>,
     /// This is set for a job that runs in its submitter's folder and environment.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "site")]
+    #[serde(rename = "site")] // Stored jobs have this name.
     pub submit_host: Option<SubmitHost>,
     /// The node that has the output folder of the job's last attempt.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -41,7 +41,7 @@ pub struct Node {
     /// The parent of the jobs' output folders.
     pub outputs: PathBuf,
     /// Why the node can start nothing for now.
-    #[serde(rename = "trouble")]
+    #[serde(rename = "trouble")] // Stored records have this name.
     pub problem: Option<String>,
 }
 

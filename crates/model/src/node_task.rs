@@ -1,6 +1,6 @@
 //! Tasks that the server asks of a node: fetching, checking and removing jobs' files.
 //!
-//! The server cannot open a connection to a node, so it puts an [`NodeTask`] among its orders. The agent sends the result
+//! The server cannot open a connection to a node, so it puts a [`NodeTask`] among its orders. The agent sends the result
 //! as the body of a request: one line of JSON with a [`TaskResultHeader`], and then the bytes.
 
 use std::path::PathBuf;

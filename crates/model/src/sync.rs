@@ -51,7 +51,6 @@ pub struct Report {
     /// Every attempt that the node has taken on and the server has not yet settled.
     pub attempts: Vec<AttemptReport>,
     /// The errands of the last orders, all of which the agent has started.
-    #[serde(rename = "errands")]
     pub node_tasks: Vec<NodeTaskId>,
 }
 
@@ -166,7 +165,6 @@ pub struct Orders {
     /// These attempts are wholly on record, so the agent may let go of them.
     pub settled: Vec<AttemptId>,
     /// An errand is repeated until its result is delivered, or nobody waits for that.
-    #[serde(rename = "errands")]
     pub node_tasks: Vec<NodeTask>,
     /// An admin has removed the node.
     pub removed: bool,

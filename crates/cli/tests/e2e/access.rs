@@ -167,7 +167,8 @@ fn a_nodes_token_works_only_as_that_node() {
         "settings": {"labels": [], "max_parallel": 1, "foreign_vram": "1G", "foreign_cooldown": "0s"},
         "cores": 1, "memory": "1G",
     });
-    let report = json!({"stamp": {"run": 1, "sequence": 1}, "report": {"node": node, "attempts": [], "errands": []}});
+    let report =
+        json!({"stamp": {"run": 1, "sequence": 1}, "report": {"node": node, "attempts": [], "node_tasks": []}});
     let (status, answer) =
         lab.request(&b, &format!("POST /v1/agent/sync\nTrainyard-Protocol: {PROTOCOL}"), &report.to_string());
     assert_eq!(status, 403, "{answer}");

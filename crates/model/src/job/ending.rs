@@ -16,7 +16,7 @@ pub enum Ending {
     /// way, so the job is not sent there again until that has passed.
     Withdrawn,
     /// The part was stopped in the middle of its preparation, which has a log.
-    #[serde(rename = "called_off")]
+    #[serde(rename = "called_off")] // Exit records have this name.
     StoppedInPreparation,
     /// The preparation failed, or the program could not be started.
     Unstartable {

@@ -78,7 +78,6 @@ pub struct Data {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "TimedPhase")]
 pub struct TimedPhase {
     pub name: PhaseName,
     pub started_at: Timestamp,

@@ -16,7 +16,6 @@ const MAX_EXACT: f64 = 9e15;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[schemars(rename = "ParamType")]
 pub enum ParamType {
     #[default]
     String,

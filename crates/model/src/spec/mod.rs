@@ -134,7 +134,7 @@ pub struct Origin {
     #[serde(default)]
     pub limits: BTreeMap<String, Option<u64>>,
     #[serde(default)]
-    #[serde(rename = "site")]
+    #[serde(rename = "site")] // The API and stored submissions have this name.
     pub submit_host: Option<SubmitHost>,
 }
 

@@ -17,7 +17,7 @@ use crate::report::Reporter;
 use crate::request::StagingRequest;
 use crate::staged::Staged;
 
-/// Reports its progress on stdout. `packs` brings the answer to each [`crate::StagingMessage::MissingObjects`].
+/// Reports its progress on stdout. `packs` brings the answer to each [`crate::StagingMessage::Missing`].
 pub fn receive(request: &StagingRequest, packs: &mut dyn BufRead) -> io::Result<()> {
     Reporter::run(|reporter| {
         let store = &request.cache.store();

@@ -44,7 +44,7 @@ struct BatchJob {
     /// `squeue` says `COMPLETING`, and not the final state, while the job's processes are being ended.
     shows_completing: bool,
     supervisor: Option<BatchSupervisor>,
-    /// Only the latest [`ClusterStep::ProgressUpdate`] counts, and this is its number.
+    /// Only the latest [`ClusterStep::Advance`] counts, and this is its number.
     turn: u32,
 }
 
