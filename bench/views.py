@@ -83,9 +83,9 @@ def overview(link: str) -> bool:
 
 def opening(link: str, job: str) -> bool:
     with first_match(r"successfully on port (\d+)", ["chromedriver", "--port=0"], dict(os.environ)) as port:
-        wishes = {"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": CHROMIUM}}}}
+        options = {"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": CHROMIUM}}}}
         session = f"http://127.0.0.1:{port}/session"
-        session += "/" + post(session, wishes)["sessionId"]
+        session += "/" + post(session, options)["sessionId"]
         try:
             post(f"{session}/url", {"url": link})
             times = []

@@ -99,7 +99,7 @@ pub async fn run(
             }
             link.sync(sent).await
         });
-        // The server holds its answer until it has news, so a report that is out of date is replaced meanwhile.
+        // The server holds its answer until the orders change, so a report that is out of date is replaced meanwhile.
         loop {
             tokio::select! {
                 // New settings go first, so that they apply to any job that was submitted after them.

@@ -190,7 +190,7 @@ impl Agent {
         }
     }
 
-    /// Returns what an errand has to know of this node.
+    /// Returns what a node task has to know of this node.
     pub(crate) fn prepare_for(&mut self, node_task: &NodeTask) -> NodePaths {
         // An attempt whose job is pruned is on no record, so the server would never settle it.
         if let Task::Clear(deletion_order) = &node_task.task

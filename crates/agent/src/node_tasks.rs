@@ -1,4 +1,4 @@
-//! Running the server's errands, each in a process that has only the rights of the job's owner.
+//! Running the server's node tasks, each in a process that has only the rights of the job's owner.
 
 use std::collections::HashMap;
 use std::io;
@@ -18,7 +18,7 @@ const MAX_TASKS_AT_ONCE: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct NodeTaskRunner {
-    /// The errands of the last orders, all of which have been started.
+    /// The tasks of the last orders, all of which have been started.
     taken: Vec<NodeTaskId>,
     permits: HashMap<String, Arc<Semaphore>>,
 }
@@ -28,7 +28,7 @@ impl NodeTaskRunner {
         self.taken.clone()
     }
 
-    /// Starts those of the `wanted` errands that are new.
+    /// Starts those of the `wanted` tasks that are new.
     pub(crate) fn run(
         &mut self,
         wanted: Vec<NodeTask>,

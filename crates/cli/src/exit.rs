@@ -19,7 +19,7 @@ const BROKEN_PIPE: u8 = 141;
 const SBATCH_FLAGS: [&str; 7] =
     ["--account", "--constraint", "--exclude", "--gres", "--nodelist", "--partition", "--qos"];
 
-/// An error that the user mends by changing the command line.
+/// An error that the user fixes by changing the command line.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Usage(pub(crate) String);

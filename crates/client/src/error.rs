@@ -47,7 +47,7 @@ impl Error {
         }
     }
 
-    /// Says whether the user mends this by changing the request.
+    /// Says whether the user fixes this by changing the request.
     pub fn is_usage(&self) -> bool {
         matches!(self, Self::TooLarge(_)) || matches!(self.kind(), Some("invalid" | "not_found"))
     }

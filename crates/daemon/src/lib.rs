@@ -4,7 +4,7 @@
 //! and share nothing else but the location of the logs.
 //!
 //! This crate needs Linux, and a client-only build leaves it out. Its errors are only shown, so they are `anyhow`'s;
-//! one that the user mends by changing a flag or the config holds a [`trainyard_sdk::Error`].
+//! one that the user fixes by changing a flag or the config holds a [`trainyard_sdk::Error`].
 
 pub mod agent;
 pub mod backup;

@@ -35,8 +35,8 @@ pub struct Card {
 }
 
 impl Card {
-    pub fn label(&self) -> Label {
-        Label(self.index, self.mig)
+    pub fn label(&self) -> CardLabel {
+        CardLabel(self.index, self.mig)
     }
 
     pub fn link_to(&self, other: &Self) -> Link {
@@ -71,16 +71,16 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn label(&self) -> Label {
-        Label(self.index, self.mig)
+    pub fn label(&self) -> CardLabel {
+        CardLabel(self.index, self.mig)
     }
 }
 
 /// What people call a card: `1`, or `1:0` for a MIG instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Label(u32, Option<u32>);
+pub struct CardLabel(u32, Option<u32>);
 
-impl fmt::Display for Label {
+impl fmt::Display for CardLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.0)?;
         self.1.map_or(Ok(()), |instance| write!(f, ":{instance}"))

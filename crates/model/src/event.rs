@@ -119,7 +119,7 @@ impl EventRun {
         Event { id: self.first.id + u64::from(index), job: JobId(self.first.job.0 + index), ..self.first.clone() }
     }
 
-    /// The events of this burst that come after the event `id`.
+    /// The events of this run that come after the event `id`.
     pub fn after(&self, id: u64) -> Option<Self> {
         let passed =
             u32::try_from((id + 1).saturating_sub(self.first.id)).ok().filter(|&passed| passed < self.count)?;

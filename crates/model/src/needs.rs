@@ -118,12 +118,12 @@ impl SubmitHost {
         self.host == node.name.0 || self.host == node.host
     }
 
-    /// Returns the site's filesystem as it declares that, or else as a node on its host does.
+    /// Returns the submit host's filesystem as it declares that, or else as a node on its host does.
     pub fn filesystem_among<'a>(&self, nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
         self.filesystem.clone().or_else(|| nodes.filter(|it| self.is_at(it)).find_map(|it| it.filesystem.clone()))
     }
 
-    /// Whether `node` has the site's files, if they are on `filesystem`.
+    /// Whether `node` has the submit host's files, if they are on `filesystem`.
     pub fn is_seen_by(&self, node: &Node, filesystem: Option<&String>) -> bool {
         self.is_at(node) || (filesystem.is_some() && node.filesystem.as_ref() == filesystem)
     }

@@ -132,7 +132,7 @@ impl fmt::Display for Overrides {
 /// What an admin has made of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Mode {
+pub enum NodeMode {
     Open,
     /// The node starts nothing more.
     Drained,
@@ -143,7 +143,7 @@ pub enum Mode {
 }
 
 impl Node {
-    /// A node's trouble from when it is put back in use until its agent knows the cards as they are now.
+    /// A node's problem from when it is put back in use until its agent knows the cards as they are now.
     pub const READING_GPUS: &str = "it is reading its GPUs again";
 
     pub fn external_scheduler(&self) -> Option<ExternalScheduler> {
@@ -169,7 +169,7 @@ impl Node {
 
     /// Returns the node as jobs get it: with only the allowed cards, in their order, and those that others use marked.
     #[must_use]
-    pub fn offer(mut self, overrides: &Overrides) -> Self {
+    pub fn with_overrides(mut self, overrides: &Overrides) -> Self {
         self.settings = overrides.clone().apply(self.settings);
         let Gpus::Known(cards) = &mut self.gpus else { return self };
         if let Some(allowed) = &self.settings.gpus {

@@ -1,4 +1,4 @@
-//! What is read from a run: how far it is, what is amiss, and in the end why it failed and what it made.
+//! What is read from a run: how far it is, what is wrong, and in the end why it failed and what it made.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! The exchange between an agent and the server: the agent reports what it sees, the server answers what it wants.
 //!
 //! Both messages carry state, not changes, so any of them may be lost or repeated. The server holds a report's
-//! answer until it has something new to say; an agent with news sends another. The one before then gets empty orders.
+//! answer until it has something new to say; an agent whose state has changed sends another. The one before then gets empty orders.
 //! An answer that is older than the last is discarded.
 //!
 //! A card is booked if either side thinks so: an attempt that the server does not know runs on, with its GPUs.
@@ -41,7 +41,7 @@ pub struct Stamp {
     pub run: u32,
     /// When that agent started, in ticks since its host's boot.
     #[serde(default)]
-    pub began: u64,
+    pub start_ticks: u64,
     pub sequence: u64,
 }
 
@@ -50,7 +50,7 @@ pub struct Report {
     pub node: Node,
     /// Every attempt that the node has taken on and the server has not yet settled.
     pub attempts: Vec<AttemptReport>,
-    /// The errands of the last orders, all of which the agent has started.
+    /// The node tasks of the last orders, all of which the agent has started.
     pub node_tasks: Vec<NodeTaskId>,
 }
 
@@ -164,7 +164,7 @@ pub struct Orders {
     pub missing: Vec<AttemptId>,
     /// These attempts are wholly on record, so the agent may let go of them.
     pub settled: Vec<AttemptId>,
-    /// An errand is repeated until its result is delivered, or nobody waits for that.
+    /// A task is repeated until its result is delivered, or nobody waits for that.
     pub node_tasks: Vec<NodeTask>,
     /// An admin has removed the node.
     pub removed: bool,
@@ -205,14 +205,14 @@ pub struct Assignment {
     pub spec: Spec,
     pub origin: Option<Origin>,
     /// The maker of each `input`, by the name of that.
-    pub sources: BTreeMap<String, Source>,
+    pub sources: BTreeMap<String, InputSource>,
     #[serde(default)]
-    pub local: Local,
+    pub local: NodeDetails,
 }
 
 /// The job that has made an `input`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Source {
+pub struct InputSource {
     pub job: JobId,
     pub output_dir: PathBuf,
     pub cwd: Option<PathBuf>,
@@ -223,7 +223,7 @@ pub struct Source {
 
 /// What the agent adds to an assignment for the supervisor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Local {
+pub struct NodeDetails {
     /// The variables that show the job its cards, and no others. On a cluster, all of its allocation's.
     pub mask: Table,
     /// How many cards the node has. Where none is known, a job may set a mask of its own.

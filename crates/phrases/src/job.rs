@@ -37,7 +37,7 @@ pub trait JobPhrases {
     /// Why the job has failed or waits, or else a warning. One about an unreachable node goes first, since it puts all
     /// else in doubt.
     fn problem(&self) -> Option<Phrase>;
-    /// The most useful line about a job: its trouble, or else its command.
+    /// The most useful line about a job: its problem, or else its command.
     fn detail(&self) -> Phrase;
     /// As [`Self::detail`], for a job that has ended. Its last progress goes before its command.
     fn result(&self) -> Phrase;

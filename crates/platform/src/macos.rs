@@ -11,7 +11,7 @@ pub const CAN_BE_NODE: bool = false;
 
 pub const FOLDER_WITHOUT_PROGRAMS: &str = "/var/empty";
 
-/// A Mac's limits, such as its 256 open files, would only hamper a job on Linux.
+/// A Mac's limits, such as its 256 open files, would only restrict a job on Linux.
 pub fn limits_to_carry() -> BTreeMap<String, Option<u64>> {
     BTreeMap::new()
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use cluster::Cluster;
 use fastrand::Rng;
-use trainyard_model::node::Mode;
+use trainyard_model::node::NodeMode;
 use trainyard_model::{Amounts, Duration, JobId, Needs, NodeName, SchedulingSpec, Size, Timestamp};
 
 const NODES: usize = 1000;
@@ -63,7 +63,8 @@ fn main() -> ExitCode {
             _ => {
                 let state = cluster.nodes.get_mut(&node).unwrap();
                 state.node = Arc::new(Arc::unwrap_or_clone(Arc::clone(&state.node)));
-                state.mode = if (kind == 3) == (state.mode == Mode::Open) { Mode::Drained } else { Mode::Open };
+                state.mode =
+                    if (kind == 3) == (state.mode == NodeMode::Open) { NodeMode::Drained } else { NodeMode::Open };
                 cluster.scheduler.set_node(state.clone(), now);
             }
         }

@@ -44,7 +44,7 @@ fn workload(seed: u64, owners: u8) -> Vec<Job> {
     jobs
 }
 
-/// Jobs are known by their places in the workload.
+/// Jobs are known by their indices in the workload.
 trait Policy {
     fn submit(&mut self, job: u32, scheduling: &SchedulingSpec);
     fn finish(&mut self, job: u32, now: i64);

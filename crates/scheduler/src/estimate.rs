@@ -26,7 +26,7 @@ impl Scheduler {
     }
 
     /// Returns the job's position, from 1, among the jobs that could have one of its nodes, as fair share stands now.
-    pub fn place(&self, job: &QueuedJob, now: Timestamp) -> Option<usize> {
+    pub fn position(&self, job: &QueuedJob, now: Timestamp) -> Option<usize> {
         let own_shape = self.queue.shape_of(job)?;
         if own_shape.eligible_nodes.is_clear() || job.step.preparation_group().is_some() {
             return None;

@@ -1,6 +1,6 @@
 //! The nodes on which a job may run at all, however busy they are.
 
-use trainyard_model::node::{Mode, Node};
+use trainyard_model::node::{Node, NodeMode};
 use trainyard_model::{Needs, NodeName};
 
 use crate::node::NodeEntry;
@@ -29,9 +29,9 @@ pub(crate) struct NodeFilter {
 
 impl NodeFilter {
     pub(crate) fn new(needs: &Needs, nodes: &NodeTable) -> Self {
-        let present = nodes.iter().filter(|entry| entry.snapshot.mode != Mode::Removed).map(NodeEntry::node);
+        let present = nodes.iter().filter(|entry| entry.snapshot.mode != NodeMode::Removed).map(NodeEntry::node);
         let filesystem = needs.submit_host.as_ref().and_then(|submit_host| submit_host.filesystem_among(present));
-        let keeps_its_jobs = |entry: &NodeEntry| matches!(entry.snapshot.mode, Mode::Open | Mode::Drained);
+        let keeps_its_jobs = |entry: &NodeEntry| matches!(entry.snapshot.mode, NodeMode::Open | NodeMode::Drained);
         let bound_to = needs.earlier_node.clone().filter(|name| nodes.named(name).is_some_and(keeps_its_jobs));
         Self { needs: needs.clone(), filesystem, bound_to }
     }
@@ -46,7 +46,7 @@ impl NodeFilter {
         let node = entry.node();
         let needs = &self.needs;
         let names_another = |name: &Option<NodeName>| name.as_ref().is_some_and(|name| *name != node.name);
-        if entry.snapshot.mode == Mode::Removed {
+        if entry.snapshot.mode == NodeMode::Removed {
             Err(UnmetNeed::AnyNode)
         } else if names_another(&needs.node) {
             Err(UnmetNeed::Name)

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use trainyard_model::card::Card;
-use trainyard_model::node::{Mode, Node};
+use trainyard_model::node::{Node, NodeMode};
 use trainyard_model::{Amounts, Duration, GpuUuid, JobId, SchedulingSpec, Size, Timestamp};
 
 use crate::capacity::{Capacity, ResourceClaim, unsigned};
@@ -20,7 +20,7 @@ const ASSUMED_RUNTIME: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Debug)]
 pub struct NodeSnapshot {
     pub node: Arc<Node>,
-    pub mode: Mode,
+    pub mode: NodeMode,
     /// The node's agent is in touch.
     pub connected: bool,
     pub allocations: Vec<Allocation>,
@@ -154,7 +154,7 @@ impl NodeEntry {
     }
 
     pub(crate) fn takes_jobs(&self) -> bool {
-        self.snapshot.mode == Mode::Open && self.snapshot.connected && self.node().problem.is_none()
+        self.snapshot.mode == NodeMode::Open && self.snapshot.connected && self.node().problem.is_none()
     }
 
     pub(crate) fn suits_the_same_jobs_as(&self, other: &Self) -> bool {

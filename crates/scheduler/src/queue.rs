@@ -93,7 +93,7 @@ impl NextStep {
 
 impl QueuedJob {
     /// Returns the job's order among its owner's. The lowest goes first.
-    pub fn place(&self) -> (Reverse<i32>, JobId) {
+    pub fn sort_key(&self) -> (Reverse<i32>, JobId) {
         (Reverse(self.scheduling.priority), self.job)
     }
 

@@ -61,7 +61,7 @@ impl Error {
         Self::Usage(message.into())
     }
 
-    /// Says whether the user mends this by changing the request or the config.
+    /// Says whether the user fixes this by changing the request or the config.
     pub fn is_usage(&self) -> bool {
         match self {
             Self::Usage(_) | Self::Config { .. } | Self::InvalidJob { .. } | Self::NoServerUrl { .. } => true,

@@ -103,7 +103,7 @@ fn take_batch(hashed_tree: &HashedTree, digests: &mut Vec<Digest>) -> (Arc<[Dige
     (digests.drain(..count).collect(), size)
 }
 
-/// The inner error is that of reading a file here, which no resending would mend.
+/// The inner error is that of reading a file here, which no resending would fix.
 async fn send_batch(
     client: &Client,
     hashed_tree: Arc<HashedTree>,

@@ -24,7 +24,7 @@ pub enum StagingMessage {
     /// It now expects a pack of these objects, in any order, on its stdin.
     Missing(MissingObjects),
     /// It has failed for a reason that may pass, such as a full disk.
-    Hindered(StartFailure),
+    TransientFailure(StartFailure),
     Failed(StartFailure),
     Done(Box<Staged>),
 }
@@ -46,7 +46,9 @@ impl Reporter {
         let mut reporter = Self { phase: PhaseName::Code };
         let outcome = match work(&mut reporter) {
             Ok(staged) => StagingMessage::Done(staged.into()),
-            Err(error) if disk::is_full(&error) => StagingMessage::Hindered(reporter.failure(error.to_string())),
+            Err(error) if disk::is_full(&error) => {
+                StagingMessage::TransientFailure(reporter.failure(error.to_string()))
+            }
             Err(error) => StagingMessage::Failed(reporter.failure(error.to_string())),
         };
         outcome.send()

@@ -22,16 +22,17 @@ use crate::linux::cgroup::Cgroup;
 use crate::linux::process::{Process, boot_id};
 
 /// Blocks until all of the attempt's processes are gone.
-pub fn kill_survivors(attempt: AttemptId, claim: Option<&StartRecord>) {
-    if let Some(container) = claim.and_then(|claim| claim.container.as_ref()) {
+pub fn kill_survivors(attempt: AttemptId, start_record: Option<&StartRecord>) {
+    if let Some(container) = start_record.and_then(|start_record| start_record.container.as_ref()) {
         container.remove();
     }
     let variable = format!("{ATTEMPT_ID}={attempt}");
     // After a reboot, neither an inode number nor a pid means anything.
-    let job =
-        claim.and_then(|claim| claim.job.as_ref()).filter(|job| boot_id().is_ok_and(|id| *id == job.main.boot_id));
+    let job = start_record
+        .and_then(|start_record| start_record.job.as_ref())
+        .filter(|job| boot_id().is_ok_and(|id| *id == job.main.boot_id));
     let log_pipe = job.map(|job| PathBuf::from(format!("pipe:[{}]", job.pipe)));
-    let cgroup = claim.and_then(|claim| claim.cgroup.as_ref());
+    let cgroup = start_record.and_then(|start_record| start_record.cgroup.as_ref());
     // A dying process loses its environment before it releases its card, so each survivor has to be remembered.
     let mut known: HashSet<_> = job.map(|job| job.main.clone()).into_iter().collect();
     let mut pause = Duration::from_millis(2);
@@ -57,8 +58,8 @@ pub fn kill_survivors(attempt: AttemptId, claim: Option<&StartRecord>) {
         // A process that is stuck in the driver may take long to die.
         pause = (pause * 2).min(Duration::from_secs(1));
     }
-    if let Some(claim) = claim {
-        claim.remove_cgroups();
+    if let Some(start_record) = start_record {
+        start_record.remove_cgroups();
     }
 }
 

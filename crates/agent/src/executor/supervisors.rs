@@ -72,8 +72,8 @@ impl Supervisors {
                 return Ok(());
             }
             None => WatchUntil::SurvivorsKilled(None),
-            Some(FolderState::Ended(claim, ending)) => {
-                self.record_claim(attempt, claim.as_ref());
+            Some(FolderState::Ended(start_record, ending)) => {
+                self.note_start(attempt, start_record.as_ref());
                 attempt.report.ending = Some(ending);
                 return Ok(());
             }
@@ -84,13 +84,13 @@ impl Supervisors {
                 // A supervisor that is not our child sends no notices.
                 WatchUntil::Elapsed(RETRY_PAUSE)
             }
-            Some(FolderState::Supervised(Some(claim))) => {
-                self.record_claim(attempt, Some(&claim));
+            Some(FolderState::Supervised(Some(start_record))) => {
+                self.note_start(attempt, Some(&start_record));
                 WatchUntil::SupervisorGone
             }
-            Some(FolderState::Abandoned(claim)) => {
-                self.record_claim(attempt, claim.as_ref());
-                WatchUntil::SurvivorsKilled(claim.map(Box::new))
+            Some(FolderState::Abandoned(start_record)) => {
+                self.note_start(attempt, start_record.as_ref());
+                WatchUntil::SurvivorsKilled(start_record.map(Box::new))
             }
             Some(FolderState::Unclaimed) if attempt.history == RunHistory::MayHaveRun => {
                 WatchUntil::SurvivorsKilled(None)
@@ -107,15 +107,15 @@ impl Supervisors {
         attempt.watch(host, until)
     }
 
-    fn record_claim(&mut self, attempt: &mut LiveAttempt, claim: Option<&StartRecord>) {
+    fn note_start(&mut self, attempt: &mut LiveAttempt, start_record: Option<&StartRecord>) {
         attempt.history = RunHistory::MayHaveRun;
         attempt.report.preparation = None;
-        if let Some(claim) = claim
+        if let Some(start_record) = start_record
             && attempt.report.start.is_none()
         {
-            attempt.report.start = Some(claim.start.clone());
-            attempt.report.supervisor_pid = Some(claim.supervisor.pid);
-            self.unsignalled.insert(attempt.id(), claim.supervisor.clone());
+            attempt.report.start = Some(start_record.start.clone());
+            attempt.report.supervisor_pid = Some(start_record.supervisor.pid);
+            self.unsignalled.insert(attempt.id(), start_record.supervisor.clone());
         }
     }
 

@@ -9,7 +9,7 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, Command};
 use trainyard_model::content::MissingObjects;
-use trainyard_model::sync::Local;
+use trainyard_model::sync::NodeDetails;
 use trainyard_model::{StartFailure, WaitKind, WaitReason};
 use trainyard_staging::StagingMessage;
 use trainyard_supervisor::stage;
@@ -27,7 +27,7 @@ enum TransientError {
     #[error(transparent)]
     Download(trainyard_client::Error),
     #[error("{0}")]
-    Hindered(String),
+    Staging(String),
     #[error("the process that fetched it was killed")]
     ReceiverKilled,
 }
@@ -37,7 +37,7 @@ type TryResult = Result<Result<(), StartFailure>, TransientError>;
 
 impl Fetch {
     /// Each try goes on from what the last has left.
-    pub(super) async fn fetch_content(&self, local: &mut Local) -> Result<(), StartFailure> {
+    pub(super) async fn fetch_content(&self, local: &mut NodeDetails) -> Result<(), StartFailure> {
         let mut progress = WaitReason::new(WaitKind::Preparing, "fetching what it needs");
         loop {
             match self.try_content(local, &mut progress).await {
@@ -48,7 +48,7 @@ impl Fetch {
         }
     }
 
-    async fn try_content(&self, local: &mut Local, progress: &mut WaitReason) -> TryResult {
+    async fn try_content(&self, local: &mut NodeDetails, progress: &mut WaitReason) -> TryResult {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("ty-receiver").arg(stage::RECEIVE).env_clear().current_dir("/").kill_on_drop(true);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
@@ -79,7 +79,7 @@ impl Fetch {
                     StagingMessage::Warning(warning) => local.warnings.push(warning),
                     // The other end lives as long as this loop does.
                     StagingMessage::Missing(missing) => drop(wants.send((missing, progress.kind.clone()))),
-                    StagingMessage::Hindered(problem) => return Err(TransientError::Hindered(problem.summary)),
+                    StagingMessage::TransientFailure(problem) => return Err(TransientError::Staging(problem.summary)),
                     StagingMessage::Failed(problem) => return Ok(Err(problem)),
                     StagingMessage::Done(_) => return Ok(Ok(())),
                 }

@@ -10,7 +10,7 @@ use trainyard_content::{Hasher, disk};
 use trainyard_model::api::{ArtifactsQuery, FileQuery};
 use trainyard_model::artifact::{self, Artifact, MAX_ARTIFACTS, RestQuery};
 use trainyard_model::spec::Placeholders;
-use trainyard_model::sync::{Local, Source};
+use trainyard_model::sync::{InputSource, NodeDetails};
 use trainyard_model::{Size, WaitKind, WaitReason};
 
 use super::Fetch;
@@ -30,7 +30,7 @@ struct ListingCursor {
 }
 
 impl Fetch {
-    pub(super) async fn fetch_inputs(&self, local: &mut Local) -> Result<(), String> {
+    pub(super) async fn fetch_inputs(&self, local: &mut NodeDetails) -> Result<(), String> {
         // What an earlier agent has left may be cut short. Mostly there is nothing to remove.
         let _ = fs::remove_dir_all(&self.inputs_folder).await;
         for (name, input) in Placeholders::default().fill(self.assignment.spec.clone()).input {
@@ -45,7 +45,13 @@ impl Fetch {
         Ok(())
     }
 
-    async fn fetch(&self, name: &str, source: &Source, glob: &str, local: &mut Local) -> Result<PathBuf, String> {
+    async fn fetch(
+        &self,
+        name: &str,
+        source: &InputSource,
+        glob: &str,
+        local: &mut NodeDetails,
+    ) -> Result<PathBuf, String> {
         let mut matches = InputMatches::new(source, glob)?;
         let mut cursor = ListingCursor::default();
         while let Some(files) = self.next_page(name, source, &mut cursor).await? {
@@ -104,7 +110,7 @@ impl Fetch {
     async fn next_page(
         &self,
         name: &str,
-        source: &Source,
+        source: &InputSource,
         cursor: &mut ListingCursor,
     ) -> Result<Option<Vec<Artifact>>, String> {
         let report = |problem: &str| self.report_input(name, problem);
@@ -128,7 +134,7 @@ impl Fetch {
     async fn download(
         &self,
         name: &str,
-        source: &Source,
+        source: &InputSource,
         file: &Artifact,
         to: &Path,
         report: impl Fn(u64),

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 use trainyard_model::artifact::{self, Artifact};
-use trainyard_model::sync::Source;
+use trainyard_model::sync::InputSource;
 
 const MAX_PATHS_NAMED: usize = 5;
 /// Further matches than these are not counted.
 const MAX_MATCHES: usize = 10_000;
 
 pub(super) struct InputMatches<'a> {
-    source: &'a Source,
+    source: &'a InputSource,
     pattern: Pattern,
     found: BTreeMap<PathBuf, MatchSize>,
     /// The first few files that do not match, for an error to name.
@@ -28,7 +28,7 @@ pub(super) struct MatchSize {
 }
 
 impl<'a> InputMatches<'a> {
-    pub(super) fn new(source: &'a Source, glob: &str) -> Result<Self, String> {
+    pub(super) fn new(source: &'a InputSource, glob: &str) -> Result<Self, String> {
         let pattern = Pattern::new(glob).map_err(|error| error.to_string())?;
         Ok(Self { source, pattern, found: BTreeMap::new(), others: Vec::new(), is_folder: false })
     }

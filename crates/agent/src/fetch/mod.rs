@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use tracing::Instrument;
 use trainyard_client::{Client, Error};
 use trainyard_model::manifest::{Fact, PhaseName};
-use trainyard_model::sync::{Assignment, Local};
+use trainyard_model::sync::{Assignment, NodeDetails};
 use trainyard_model::{FailureKind, StartFailure, WaitReason};
 
 use crate::{AgentEvent, Events, RETRY_PAUSE};
@@ -34,7 +34,7 @@ impl Fetch {
         self.events.send(AgentEvent::Fetched(Box::new(Assignment { local, ..*self.assignment })));
     }
 
-    async fn fetch_all(&self, local: &mut Local) -> Result<(), StartFailure> {
+    async fn fetch_all(&self, local: &mut NodeDetails) -> Result<(), StartFailure> {
         let spec = &self.assignment.spec;
         if !spec.input.is_empty() {
             local.facts.push(Fact::Phase(PhaseName::Input, SystemTime::now().into()));

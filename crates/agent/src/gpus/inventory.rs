@@ -264,7 +264,7 @@ impl GpuInventory {
         Gpus::Known(self.readings.iter().map(card).collect())
     }
 
-    /// Returns the gravest thing that keeps our jobs off a card.
+    /// Returns the most serious obstacle that keeps our jobs off a card.
     fn obstacle(&self, reading: &CardReading) -> Option<Obstacle> {
         let card = &reading.card;
         if card.obstacle.is_some() {

@@ -1,7 +1,7 @@
 //! The variables and devices that show a job its cards.
 
 use trainyard_content::disk;
-use trainyard_model::card::{Card, Label};
+use trainyard_model::card::{Card, CardLabel};
 use trainyard_model::spec::{Table, environment};
 
 use super::{CardReading, Vendor};
@@ -46,7 +46,7 @@ pub(super) fn devices(given: &[&CardReading]) -> Vec<String> {
 }
 
 /// A spec that names any card by its UUID names all that there were when it was made.
-pub(super) fn without_cdi(all: &[CardReading]) -> Vec<Label> {
+pub(super) fn without_cdi(all: &[CardReading]) -> Vec<CardLabel> {
     let specs = cdi_specs();
     let is_known = |card: &Card| match &card.uuid {
         Some(uuid) if specs.contains("GPU-") => specs.contains(&uuid.0),

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 pub(crate) use inventory::GpuInventory;
 pub(crate) use occupancy::GpuBooking;
 use tokio::sync::{oneshot, watch};
-use trainyard_model::card::{Card, Label};
+use trainyard_model::card::{Card, CardLabel};
 use trainyard_supervisor::process::Lineage;
 
 use crate::{AgentEvent, Events};
@@ -106,7 +106,7 @@ pub struct GpuSurvey {
     /// The driver's version.
     pub driver: Option<String>,
     /// The NVIDIA cards that podman has no device for.
-    pub without_cdi: Vec<Label>,
+    pub without_cdi: Vec<CardLabel>,
 }
 
 /// The error says what is wrong with the driver.

@@ -146,10 +146,10 @@ impl AgentHost for LinuxHost {
                     AgentEvent::WatchEnded(id)
                 })
             }
-            WatchUntil::SurvivorsKilled(claim) => {
-                let summary = why_lost(claim.as_deref())?;
+            WatchUntil::SurvivorsKilled(start_record) => {
+                let summary = why_lost(start_record.as_deref())?;
                 self.on_a_thread(move || {
-                    kill_survivors(id, claim.as_deref());
+                    kill_survivors(id, start_record.as_deref());
                     AgentEvent::Lost(id, summary)
                 })
             }
@@ -185,9 +185,9 @@ impl AgentHost for LinuxHost {
     }
 }
 
-fn why_lost(claim: Option<&StartRecord>) -> io::Result<&'static str> {
-    Ok(match claim {
-        Some(claim) if claim.supervisor.boot_id == *process::boot_id()? => {
+fn why_lost(start_record: Option<&StartRecord>) -> io::Result<&'static str> {
+    Ok(match start_record {
+        Some(start_record) if start_record.supervisor.boot_id == *process::boot_id()? => {
             "its supervisor died, so its exit status is unknown"
         }
         Some(_) => "the host restarted before it ended",

@@ -58,7 +58,7 @@ pub trait AgentHost {
 
     fn start_reader(&mut self, id: AttemptId, start: Option<Start>) -> io::Result<()>;
 
-    /// Has the reader finish the log. The attempt's account then comes as an event.
+    /// Has the reader finish the log. The attempt's final report then comes as an event.
     fn finish_reader(&mut self, report: &AttemptReport);
 }
 

@@ -6,7 +6,7 @@
 //! agent's snapshot.
 //!
 //! Progress and warnings travel in the agent's report and stay in the server's memory. They are committed once, with
-//! the account. Points stay in the attempt's folder, one file of fixed-size records per series, where the server
+//! the final report. Points stay in the attempt's folder, one file of fixed-size records per series, where the server
 //! streams them.
 
 mod manifest;
@@ -38,7 +38,7 @@ pub(crate) enum ReaderMessage {
     Ended(Box<AttemptReport>),
 }
 
-/// The thread sends readings as they change, and the account after [`ReaderMessage::Ended`].
+/// The thread sends readings as they change, and the final report after [`ReaderMessage::Ended`].
 pub(crate) fn start(
     id: AttemptId,
     work_dir: &WorkDir,

@@ -1,4 +1,4 @@
-//! From one attempt's files to its progress and warnings, and in the end to its account.
+//! From one attempt's files to its progress and warnings, and in the end to its final report.
 
 use std::fs::{self, File};
 use std::io;
@@ -183,7 +183,7 @@ impl AttemptReader {
 
 /// The end of an attempt.
 impl AttemptReader {
-    /// Reads the rest, leaves the manifest in the output folder, and returns the attempt's account.
+    /// Reads the rest, leaves the manifest in the output folder, and returns the attempt's final report.
     pub(super) fn finish(mut self, report: AttemptReport) -> Box<FinalReport> {
         while report.start.is_some() && !self.read_until(Instant::now() + FINAL_READ_TURN) {}
         self.log.finish(&mut self.series.sink(false));

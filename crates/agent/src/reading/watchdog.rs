@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
-use trainyard_model::card::Label;
+use trainyard_model::card::CardLabel;
 use trainyard_model::reading::{AttemptReading, GpuUsage, Progress};
 use trainyard_model::{Timestamp, Warning, WarningKind};
 use trainyard_trainlog::Rhythm;
@@ -16,14 +16,14 @@ const FIRST_STALL: Duration = Duration::from_mins(30);
 
 pub(crate) enum CardSample {
     Own {
-        label: Label,
+        label: CardLabel,
         memory: Option<u64>,
         total: Option<u64>,
         utilization: Option<u32>,
     },
     /// A process of the job is on a card that it was not given.
     WrongCard {
-        label: Label,
+        label: CardLabel,
         pid: u32,
     },
 }
@@ -31,11 +31,11 @@ pub(crate) enum CardSample {
 pub(super) struct Watchdog {
     started_at: Timestamp,
     /// When the watchdog began, by both clocks. The wall clock is not asked again, since it may jump.
-    began: (Timestamp, Instant),
+    watching_since: (Timestamp, Instant),
     output: Option<Silence>,
     steps: Option<Silence>,
     usage: Option<GpuUsage>,
-    idle_since: BTreeMap<Label, Instant>,
+    idle_since: BTreeMap<CardLabel, Instant>,
     /// The first warning about a card that the job was not given, which stays on record.
     wrong_gpu: Option<Warning>,
     idle_after: Duration,
@@ -63,7 +63,7 @@ impl Watchdog {
     pub(super) fn new(started_at: Timestamp, so_far: &AttemptReading) -> Self {
         Self {
             started_at,
-            began: (SystemTime::now().into(), Instant::now()),
+            watching_since: (SystemTime::now().into(), Instant::now()),
             output: None,
             steps: None,
             usage: so_far.gpu_usage,
@@ -116,7 +116,7 @@ impl Watchdog {
     pub(super) fn warnings(&mut self, output: Rhythm, steps: [Rhythm; 2], progress: &Progress) -> Vec<Warning> {
         let step_events = steps[0].events + steps[1].events;
         let last_step = steps[0].last.max(steps[1].last);
-        let now = self.began.0 + self.began.1.elapsed().into();
+        let now = self.watching_since.0 + self.watching_since.1.elapsed().into();
         let since = |last: Option<Timestamp>| now.since(last.unwrap_or(self.started_at)).into();
         let quiet = Silence::measure(&mut self.output, output.events + step_events, since(output.last.max(last_step)));
         let since_step = Silence::measure(&mut self.steps, step_events, since(last_step));

@@ -29,7 +29,7 @@ pub struct Remote(Arc<RemoteState>);
 struct RemoteState {
     client: Client,
     run: u32,
-    began: u64,
+    start_ticks: u64,
     sequence: AtomicU64,
     /// One report is being held and one is on its way. While the link is down, the rest wait here and are replaced.
     in_flight: Arc<Semaphore>,
@@ -53,7 +53,7 @@ impl Remote {
     pub fn new(client: Client, work_dir: WorkDir) -> Result<Self, AgentError> {
         Ok(Self(Arc::new(RemoteState {
             run: getrandom::u32().map_err(AgentError::NoRandomness)?,
-            began: ProcessIdentity::own().map_err(AgentError::Startup)?.start_time,
+            start_ticks: ProcessIdentity::own().map_err(AgentError::Startup)?.start_time,
             sequence: AtomicU64::new(0),
             in_flight: Arc::new(Semaphore::new(2)),
             inbox: Mutex::default(),
@@ -68,8 +68,11 @@ impl Remote {
     /// The request has a task of its own. Dropping it would close its connection, which tells the server we are gone.
     async fn send(&self, report: Report) {
         let permit = Arc::clone(&self.0.in_flight).acquire_owned().await;
-        let stamp =
-            Stamp { run: self.0.run, began: self.0.began, sequence: self.0.sequence.fetch_add(1, Ordering::Relaxed) };
+        let stamp = Stamp {
+            run: self.0.run,
+            start_ticks: self.0.start_ticks,
+            sequence: self.0.sequence.fetch_add(1, Ordering::Relaxed),
+        };
         let shared = Arc::clone(&self.0);
         tokio::spawn(async move {
             let answer = shared.client.sync(&Envelope { stamp, report }).await;
@@ -156,7 +159,7 @@ impl ServerLink for Remote {
     async fn deliver_task_result(&self, node_task: NodeTaskId, result: ChildStdout) {
         // The client asks again for what it has not got.
         if let Err(error) = self.0.client.deliver_task_result(node_task, result).await {
-            tracing::debug!("cannot deliver the result of an errand: {error}");
+            tracing::debug!("cannot deliver the result of a node task: {error}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Sending attempts' files as they grow: see [`trainyard_formats::upload`].
 //!
 //! The agent sends what a log, its metrics and its list of artifacts gain, by file and offset, ten times a second. The
-//! answer gives the lengths that the server has, from which any agent can go on. An attempt's account is held back
+//! answer gives the lengths that the server has, from which any agent can go on. An attempt's final report is held back
 //! until the server has synced all of it, so a finished job has its whole log there.
 
 use std::collections::{BTreeMap, HashMap};
@@ -56,8 +56,8 @@ impl Uploads {
         Self { client, work_dir, tasks: Mutex::default(), states: watch::Sender::default() }
     }
 
-    /// Starts and ends tasks to match the report, and gives it back without the accounts whose files the server lacks:
-    /// with its account an attempt is over, and its folder is let go. The receiver tells when that would differ.
+    /// Starts and ends tasks to match the report, and gives it back without the final reports whose files the server lacks:
+    /// with its final report an attempt is over, and its folder is let go. The receiver tells when that would differ.
     pub(super) fn keep_up_with(
         &self,
         mut report: Report,

@@ -14,7 +14,7 @@ use crate::yard::{Yard, assert_contains, repository, text, words};
 type Try = fn(&Yard, usize) -> Result<(), String>;
 
 /// For a refusal, on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(30);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// By the first words of their rows.
 const QUICK: [(&str, Try); 25] = [
@@ -144,7 +144,7 @@ fn try_all(cases: &[(&str, Try)]) {
         // The first makes the input.
         attempt(&yard, most * 50).expect_err(&what);
         let (began, far_above) = (Instant::now(), attempt(&yard, most * 50).expect_err(&what));
-        assert!(far_above.len() < 1000 && began.elapsed() < PATIENCE, "{what}: {far_above:.300}");
+        assert!(far_above.len() < 1000 && began.elapsed() < WAIT_TIMEOUT, "{what}: {far_above:.300}");
     }
 }
 

@@ -227,7 +227,7 @@ fn knowing_a_hash_gives_nothing_of_another_users() {
 }
 
 #[test]
-fn a_further_attempt_that_is_called_off_leaves_what_the_first_has_written() {
+fn a_further_attempt_that_is_stopped_in_preparation_leaves_what_the_first_has_written() {
     let yard = Yard::without_gpus();
     let id = yard.submit(
         &["--snapshot", "--retries", "1", "--wait-for", "echo not yet; test ! -e ckpt"],

@@ -115,8 +115,8 @@ impl BackupFolder {
     /// The supervisor of an attempt that was running at the backup.
     pub(super) fn supervisor_of(&self, attempt: AttemptId) -> Option<ProcessIdentity> {
         let folder = trainyard_supervisor::Folder::open(&self.path.join(LOGS_FOLDER).join(attempt.to_string())).ok()?;
-        let FolderState::Abandoned(claim) = folder.inspect().ok()? else { return None };
-        Some(claim?.supervisor)
+        let FolderState::Abandoned(start_record) = folder.inspect().ok()? else { return None };
+        Some(start_record?.supervisor)
     }
 
     pub(super) fn save_files(&self, home: &Home) -> Result<()> {

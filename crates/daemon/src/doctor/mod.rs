@@ -1,4 +1,4 @@
-//! Finding what goes wrong on a host in practice, and how to mend it. No daemon is started, and nothing is mended.
+//! Finding what goes wrong on a host in practice, and how to fix it. No daemon is started, and nothing is changed.
 
 mod finding;
 mod machine;

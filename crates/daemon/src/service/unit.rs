@@ -39,7 +39,7 @@ impl Unit {
         is_system: bool,
     ) -> String {
         let mut lines = vec!["[Unit]".to_owned(), format!("Description=trainyard {}", self.kind)];
-        // The process may have to outwait its network, its database or the server before it.
+        // The process may have to wait for its network, its database, or the previous server to exit.
         lines.push("StartLimitIntervalSec=0".to_owned());
         if is_system {
             lines.push("Wants=network-online.target".to_owned());

@@ -69,7 +69,7 @@ pub struct Exit {
     /// The files that the job wrote and that a later job may have recorded as code, or the folders that hold them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub generated: Vec<PathBuf>,
-    /// What is amiss with the job's files.
+    /// What is wrong with the job's files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remarks: Vec<Warning>,
     pub usage: Usage,
@@ -178,7 +178,7 @@ impl Failure {
 }
 
 impl Exit {
-    /// An exit that nothing stopped, and with nothing amiss.
+    /// An exit that nothing stopped, and with no warning.
     pub fn new(status: ExitStatus, at: Timestamp, runtime: Duration) -> Self {
         Self {
             status,

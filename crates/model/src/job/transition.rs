@@ -200,7 +200,7 @@ impl Job {
         self.add_stop_request(reason, now) || skips_hashes
     }
 
-    /// Tells each part that has exited to give up hashing its outputs. Returns whether that is news to any.
+    /// Tells each part that has exited to give up hashing its outputs. Returns whether any had not been told before.
     fn skip_hashes(&mut self) -> bool {
         let mut is_new_order = false;
         for part in self.attempts.last_mut().into_iter().flat_map(Attempt::parts_mut) {

@@ -61,13 +61,13 @@ pub(crate) fn parameters(params: &mut Table, redactor: &Redactor) {
     }
 }
 
-/// Only the values of variables that are known to be harmless are shown.
+/// Only the values of variables that are known to hold no secret are shown.
 pub(crate) fn variables(variables: &mut Table, redactor: &Redactor) {
     if redactor.is_for_others {
         variables.clear();
     }
     for (name, value) in variables {
-        if environment::is_harmless(name) {
+        if environment::is_non_secret(name) {
             value.redact(redactor);
         } else {
             HIDDEN.clone_into(value);

@@ -59,7 +59,7 @@ impl Redact for Spec {
                 *value = redactor.hide_param(name, value).into_owned();
             }
         }
-        // The manifest has them, and they would swell every list of jobs.
+        // The manifest has them, and they would bloat every list of jobs.
         self.provenance.packages.clear();
     }
 }

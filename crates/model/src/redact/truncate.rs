@@ -65,7 +65,7 @@ impl Redacted<Spec> {
                 cut(flag, MAX_CELL_BYTES);
             }
         }
-        spec.env.retain(|name, _| environment::is_harmless(name) && name.len() < MAX_CELL_BYTES);
+        spec.env.retain(|name, _| environment::is_non_secret(name) && name.len() < MAX_CELL_BYTES);
         cut_table(&mut spec.env);
 
         for list in [&mut spec.path, &mut spec.link, &mut spec.device] {

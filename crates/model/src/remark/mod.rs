@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use wait::WaitKind;
 pub use warning::{Severity, WarningKind};
 
-/// Something that is amiss with a job, a node or the server, and does not decide a job's outcome.
+/// Something that is wrong with a job, a node or the server, and does not decide a job's outcome.
 pub type Warning = Remark<WarningKind>;
 /// Why a job is not running, or not finished, at present.
 pub type WaitReason = Remark<WaitKind>;

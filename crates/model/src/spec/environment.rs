@@ -87,7 +87,7 @@ const NETWORK_VARIABLES: &[&str] = &[
 /// Where podman has the settings and images of the agent's own user.
 const PODMAN_VARIABLES: &[&str] = &["HOME", "CONTAINERS_*", "REGISTRY_AUTH_FILE", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
 
-const HARMLESS: &[&str] = &[
+const NON_SECRET_VARIABLES: &[&str] = &[
     "PATH",
     "HOME",
     "USER",
@@ -156,6 +156,6 @@ pub fn is_of_engine(name: &str) -> bool {
     is_listed(PODMAN_VARIABLES, name)
 }
 
-pub(crate) fn is_harmless(name: &str) -> bool {
-    is_listed(HARMLESS, name)
+pub(crate) fn is_non_secret(name: &str) -> bool {
+    is_listed(NON_SECRET_VARIABLES, name)
 }

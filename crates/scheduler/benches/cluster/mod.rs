@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use trainyard_model::card::{Card, Link};
-use trainyard_model::node::{Gpus, Mode, Node, Settings};
+use trainyard_model::node::{Gpus, Node, NodeMode, Settings};
 use trainyard_model::{GpuUuid, JobId, NodeName, SchedulingSpec, Size, Timestamp};
 use trainyard_scheduler::{Allocation, Decision, NextStep, NodeSnapshot, QueuedJob, Scheduler};
 
@@ -37,7 +37,7 @@ impl Cluster {
     pub(crate) fn new(nodes: usize) -> Self {
         let state = |node: Node| NodeSnapshot {
             node: node.into(),
-            mode: Mode::Open,
+            mode: NodeMode::Open,
             connected: true,
             allocations: vec![],
             preparing: vec![],

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 
 pub use shortage::never_fits;
 use trainyard_model::api::NodeReason;
-use trainyard_model::node::{Gpus, Mode};
+use trainyard_model::node::{Gpus, NodeMode};
 use trainyard_model::{Needs, Timestamp, WaitKind, WaitReason, count, joined};
 
 use crate::filter::{NodeFilter, UnmetNeed};
@@ -39,11 +39,11 @@ impl Scheduler {
 
         let mut reason = self.reason_on_node(job, index, now);
         let name = &entry.node().name;
-        let has_others = self.nodes.iter().filter(|it| it.snapshot.mode != Mode::Removed).nth(1).is_some();
+        let has_others = self.nodes.iter().filter(|it| it.snapshot.mode != NodeMode::Removed).nth(1).is_some();
         if has_others && reason.kind != WaitKind::Node {
             reason.summary = format!("on {name}: {}", reason.summary);
         }
-        if has_others && needs.earlier_node.as_ref() == Some(name) && entry.snapshot.mode != Mode::Stopped {
+        if has_others && needs.earlier_node.as_ref() == Some(name) && entry.snapshot.mode != NodeMode::Stopped {
             reason.summary += "; the job stays with its output folder there";
         }
         reason
@@ -54,7 +54,7 @@ impl Scheduler {
         let needs = &job.scheduling.needs;
         let filter = NodeFilter::new(needs, &self.nodes);
         let mut order: Vec<_> =
-            (0..self.nodes.len()).filter(|&index| self.nodes[index].snapshot.mode != Mode::Removed).collect();
+            (0..self.nodes.len()).filter(|&index| self.nodes[index].snapshot.mode != NodeMode::Removed).collect();
         order.sort_by_cached_key(|&index| Reverse(self.nearness(job, &filter, index)));
         let node_reason = |index: usize| {
             let entry = &self.nodes[index];
@@ -119,11 +119,11 @@ impl Scheduler {
             Err(unmet) => (false, unmet),
         };
         let is_reserved_for_it = self.plan.reservations.get(&index).is_some_and(|it| it.rank.job == job.job);
-        let prospects =
+        let likelihood =
             (entry.nominal.fits(amounts), entry.when_idle.fits(amounts), entry.takes_jobs(), is_reserved_for_it);
         let room =
             (entry.free.fits(amounts), entry.free.suitable_cards(amounts).count(), entry.node().gpus.cards().len());
-        (eligibility, !is_elsewhere(job, entry), prospects, room, Reverse(index))
+        (eligibility, !is_elsewhere(job, entry), likelihood, room, Reverse(index))
     }
 
     fn reason_on_node(&self, job: &QueuedJob, index: usize, now: Timestamp) -> WaitReason {
@@ -137,8 +137,8 @@ impl Scheduler {
             WaitReason::new(WaitKind::Driver, format!("needs {needs}, but {problem}; a job with --gpus 0 would run"))
         } else if let Some(too_small) = never_fits(node, amounts, &name.0) {
             too_small
-        } else if entry.snapshot.mode != Mode::Open {
-            let mode = if entry.snapshot.mode == Mode::Drained { "drained" } else { "stopped" };
+        } else if entry.snapshot.mode != NodeMode::Open {
+            let mode = if entry.snapshot.mode == NodeMode::Drained { "drained" } else { "stopped" };
             WaitReason::new(WaitKind::Node, format!("{name} is {mode}, until `trainyard node resume {name}`"))
         } else if !entry.snapshot.connected {
             WaitReason::new(WaitKind::Node, format!("{name} is unreachable"))

@@ -1,6 +1,6 @@
 //! What a node lacks for a job, in numbers.
 
-use trainyard_model::card::{Card, Label, Obstacle};
+use trainyard_model::card::{Card, CardLabel, Obstacle};
 use trainyard_model::node::Node;
 use trainyard_model::{Amounts, Size, WaitKind, WaitReason, count};
 
@@ -53,7 +53,7 @@ pub(super) fn at_present(entry: &NodeEntry, amounts: &Amounts) -> Option<WaitRea
         }
         None if !room.has_cards(amounts) => {
             let taken: Vec<_> = all.filter_map(|(_, card)| Some((card.label(), what_holds(entry, card)?))).collect();
-            let group = |alike: &[(Label, String)]| match alike {
+            let group = |alike: &[(CardLabel, String)]| match alike {
                 [(label, state)] => format!("GPU {label} {state}"),
                 _ => format!("each of GPUs {} {}", listed(alike.iter().map(|(label, _)| label)), alike[0].1),
             };

@@ -38,7 +38,7 @@ fn shortages(state: &NodeSnapshot, amounts: &Amounts, kept: Option<&Reservation>
         None => suits(state, card, amounts),
     };
     let lacks_cards = state.node.gpus.cards().iter().enumerate().filter(has_room).count() < amounts.gpus.into();
-    let is_out = state.mode != Mode::Open || !state.connected || state.node.problem.is_some();
+    let is_out = state.mode != NodeMode::Open || !state.connected || state.node.problem.is_some();
     let on_a_host = [
         ("node", is_out),
         ("driver", matches!(state.node.gpus, Gpus::Unknown(_)) && lacks_cards),

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use trainyard_model::capabilities::{Capabilities, ExternalScheduler};
 use trainyard_model::card::{Card, ForeignUse, Obstacle};
-use trainyard_model::node::{Gpus, Mode, Node, Settings};
+use trainyard_model::node::{Gpus, Node, NodeMode, Settings};
 use trainyard_model::{Amounts, Duration, GpuUuid, Needs, SchedulingSpec, Size, SubmitHost};
 
 use super::*;
@@ -101,7 +101,7 @@ impl Harness {
     fn new(nodes: impl IntoIterator<Item = Node>) -> Self {
         let state = |node: Node| NodeSnapshot {
             node: node.into(),
-            mode: Mode::Open,
+            mode: NodeMode::Open,
             connected: true,
             allocations: vec![],
             preparing: vec![],

@@ -27,7 +27,7 @@ fn the_owner_with_the_least_recent_use_goes_first_and_old_use_fades() {
     );
 
     harness.submit_all(["eve", "bob", "bob", "ada", "ada", "ada"].map(|owner| gpus(1).by(owner).minutes(45)));
-    assert_eq!(harness.scheduler.place(&harness.waiting[&4], harness.now), Some(4));
+    assert_eq!(harness.scheduler.position(&harness.waiting[&4], harness.now), Some(4));
     assert_eq!(harness.wait(DAY), [6, 7, 4, 8, 5]);
 }
 
@@ -51,9 +51,9 @@ fn jobs_without_a_gpu_take_no_slot_from_an_older_one_that_wants_a_gpu() {
 #[test]
 fn newcomers_split_a_node_that_opens() {
     let mut harness = Harness::new([node("a", 2, 8)]);
-    harness.nodes[0].mode = Mode::Drained;
+    harness.nodes[0].mode = NodeMode::Drained;
     harness.submit_all(["ada", "ada", "bob", "bob"].map(|owner| gpus(1).by(owner)));
-    harness.nodes[0].mode = Mode::Open;
+    harness.nodes[0].mode = NodeMode::Open;
     assert_eq!(harness.pass(), [1, 3]);
 }
 

@@ -29,8 +29,8 @@ fn labels_and_a_name_narrow_the_nodes() {
     nodes[1].settings.labels = [Label("a100".into()), Label("ssd".into())].into();
     let mut harness = Harness::new(nodes);
     let mut place = |labels: &[&str], node: Option<&str>| {
-        let wishes = (labels.iter().map(|&it| Label(it.into())).collect(), node.map(|it| NodeName(it.into())));
-        harness.place(gpus(0).with(|it| (it.needs.labels, it.needs.node) = wishes))
+        let constraints = (labels.iter().map(|&it| Label(it.into())).collect(), node.map(|it| NodeName(it.into())));
+        harness.place(gpus(0).with(|it| (it.needs.labels, it.needs.node) = constraints))
     };
     assert_eq!([place(&["a100"], None), place(&[], Some("b")), place(&[], None)], ["b", "b", "a"]);
     assert_eq!(place(&["a100", "ib"], None), "no_node: it requires the labels a100, ib, which no node has");
@@ -40,11 +40,11 @@ fn labels_and_a_name_narrow_the_nodes() {
 #[test]
 fn a_later_attempt_stays_with_its_output_folder_unless_that_node_is_stopped_or_removed() {
     let cases = [
-        (Mode::Open, true, "b"),
-        (Mode::Open, false, "node: b is unreachable; the job stays with its output folder there"),
-        (Mode::Drained, true, "node: b is drained"),
-        (Mode::Stopped, true, "a"),
-        (Mode::Removed, false, "a"),
+        (NodeMode::Open, true, "b"),
+        (NodeMode::Open, false, "node: b is unreachable; the job stays with its output folder there"),
+        (NodeMode::Drained, true, "node: b is drained"),
+        (NodeMode::Stopped, true, "a"),
+        (NodeMode::Removed, false, "a"),
     ];
     for (mode, connected, expected) in cases {
         let mut harness = Harness::new([node("a", 0, 8), node("b", 0, 8)]);

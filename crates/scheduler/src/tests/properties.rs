@@ -107,7 +107,7 @@ impl Harness {
             }
             Change::DrainOrResume(node) => {
                 let mode = &mut self.nodes[node.index(nodes)].mode;
-                *mode = if *mode == Mode::Open { Mode::Drained } else { Mode::Open };
+                *mode = if *mode == NodeMode::Open { NodeMode::Drained } else { NodeMode::Open };
             }
             Change::Launch => {
                 let mut allocations = self.nodes.iter_mut().flat_map(|state| &mut state.allocations);
@@ -145,7 +145,7 @@ proptest! {
             harness.play(change);
         }
         for state in &mut harness.nodes {
-            state.mode = Mode::Open;
+            state.mode = NodeMode::Open;
         }
         harness.pass();
         while let Some(&job) = harness.running().first() {

@@ -143,12 +143,12 @@ fn claim_spools(home: &Home) -> Result<(PathBuf, File)> {
 
 fn explain_key(error: &object_store::path::Error) -> String {
     use object_store::path::Error::{BadSegment, EmptySegment};
-    let (key, flaw) = match error {
+    let (key, problem) = match error {
         EmptySegment { path } => (path, "two slashes in a row"),
         BadSegment { path, .. } => (path, "a control character, or a part that is . or .."),
         error => return error.to_string(),
     };
-    format!("the key {key:?} has {flaw}, so it names no file; rename that object, or give a prefix without it")
+    format!("the key {key:?} has {problem}, so it names no file; rename that object, or give a prefix without it")
 }
 
 /// Uses the `region` that S3 has named, once it has named one.

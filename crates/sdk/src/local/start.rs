@@ -112,7 +112,7 @@ impl Connection {
 }
 
 /// Returns when the daemon closes its stdout: either it is ready, or it has written why not. It gets all of the
-/// client's variables, so it finds the same home and heeds the same `TRAINYARD_LOG`.
+/// client's variables, so it finds the same home and follows the same `TRAINYARD_LOG`.
 fn spawn_daemon(home: &Home) -> Result<()> {
     let flags = SavedFlags::load(&home.state)?;
     refuse_inside_job(&home.environment)?;

@@ -48,7 +48,7 @@ pub(super) fn attach(connection: &Connection, layers: Layers) -> Result<Submissi
 }
 
 /// Says where the job's paths and variables mean something. The server gives a job its origin only on a node at that
-/// site, so a Mac's site must match no node, even one of the same name or with the same files.
+/// submit host, so a Mac must match no node, even one of the same name or with the same files.
 fn submit_host(home: &Home, can_be_node: bool) -> SubmitHost {
     if can_be_node {
         SubmitHost { host: home.node.0.clone(), filesystem: home.config.filesystem.clone() }

@@ -15,7 +15,7 @@ use crate::{Connection, Environment, Error, Result};
 const SCRIPT_HEAD_BYTES: u64 = 64 << 10;
 const TASK_ID: &str = "SLURM_ARRAY_TASK_ID";
 /// Besides the options that trainyard sets itself, these change nothing about how a job runs.
-const HARMLESS_OPTIONS: [&str; 6] = ["comment", "mail-type", "mail-user", "no-requeue", "open-mode", "parsable"];
+const IGNORABLE_OPTIONS: [&str; 6] = ["comment", "mail-type", "mail-user", "no-requeue", "open-mode", "parsable"];
 /// These programs do not run the file that follows them.
 const NON_EXECUTING_PROGRAMS: [&str; 7] = ["sbatch", "cp", "cat", "mv", "ln", "rsync", "sha256sum"];
 /// These options ask for what a job has anyway, if their value is 1.
@@ -137,7 +137,7 @@ impl ScriptJob<'_> {
         let is_exported = |&(variable, name): &(&str, &str)| {
             name == asked.name && (env.contains_key(variable) || self.environment.non_empty(variable).is_some())
         };
-        HARMLESS_OPTIONS.contains(&asked.name)
+        IGNORABLE_OPTIONS.contains(&asked.name)
             || (ONE_PER_JOB_OPTIONS.contains(&asked.name) && asked.value == "1")
             || (asked.name == "time" && time_limit.is_some())
             || (asked.sets_memory() && memory.is_some())

@@ -87,7 +87,7 @@ pub(super) async fn deliver_task_result(
         io::Error::other(error)
     });
     if !services.server.deliver_task_result(&node, NodeTaskId(id), Box::new(StreamReader::new(bytes))) {
-        return Err(Error::NotFound(format!("nobody waits for errand {id} from this node")));
+        return Err(Error::NotFound(format!("nobody waits for task {id} from this node")));
     }
     // Nothing is ever sent, so this ends with an error when the stream is dropped.
     let _ = dropped.await;

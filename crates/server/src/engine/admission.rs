@@ -211,7 +211,7 @@ fn missing_as_invalid(field: &str, error: Error) -> Error {
 
 /// Returns `submit_host`, where the job was submitted, if it has to run on a node with that host's files.
 ///
-/// A frozen job or a container runs anywhere. If it names paths of its site, it keeps to the nodes that have those,
+/// A frozen job or a container runs anywhere. If it names paths of its submit host, it keeps to the nodes that have those,
 /// provided that there are any.
 fn required_submit_host(
     view: EngineView<'_>,

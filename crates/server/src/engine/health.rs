@@ -1,6 +1,6 @@
 //! Whether the store can be written and read.
 //!
-//! There are two degrees of trouble. After a failed batch, as on a full disk, the engine has reloaded what is committed
+//! There are two degrees of failure. After a failed batch, as on a full disk, the engine has reloaded what is committed
 //! and goes on. During an *outage* it cannot even read the store. Its memory may then be ahead of the database, so
 //! nothing is done or shown until the store is back.
 

@@ -118,7 +118,7 @@ impl ChannelSender {
         });
     }
 
-    /// Writes the messages for all new events. Returns whether the rate limit has left a finished sweep untold.
+    /// Writes the messages for all new events. Returns whether the rate limit has left a finished sweep unreported.
     async fn fill_outbox(&self, state: &mut ChannelState) -> Result<bool, Error> {
         let room = self.rate_limit.room(Instant::now()).max(1);
         let mut batch = EventBatch::new(room);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use trainyard_model::api::{JobChange, NodeChange};
 use trainyard_model::job::{AttemptPart, Ending, Exit, ExternalCause, Job, StateName, StopCause, StopReason};
-use trainyard_model::node::Mode;
+use trainyard_model::node::NodeMode;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, BootId, JobId, Selector};
 
@@ -205,7 +205,7 @@ impl Checker {
                 truth.was_ordered_to_stop |= job.is_to_stop() && job.active_lead() == Some(attempt);
                 let earlier = before.and_then(|it| it.lead_parts().find(|it| it.id == attempt.id));
                 if attempt.granted_at().is_some() && earlier.is_none_or(|it| it.granted_at().is_none()) {
-                    let is_open = |it: &NodeRecord| it.node.name == node::name(number) && it.mode == Mode::Open;
+                    let is_open = |it: &NodeRecord| it.node.name == node::name(number) && it.mode == NodeMode::Open;
                     assert!(nodes.iter().any(is_open) && !job.is_held(), "job {id} is granted against an order");
                     assert!(!before.is_some_and(is_cancelling), "job {id} is granted after its cancel");
                     granted.push(id);
@@ -229,14 +229,14 @@ impl Checker {
     /// leave. It could otherwise have been the one to start.
     fn check_caps(&self, granted: &Job) {
         let own_jobs = || self.jobs.values().filter(|job| job.owner == granted.owner);
-        let is_unhindered = |job: &&Job| {
+        let could_start = |job: &&Job| {
             let Some(keys) = self.keys.get(&job.batch.first) else { return false };
             let fits_every_node = keys["vram"].is_null() || self.cluster_node.is_none();
             let is_plain = keys["wait_for"] == "true" && keys["max_running"].is_null() && fits_every_node;
             let is_untouched = job.attempts().is_empty() && job.edit.is_empty() && !job.is_held();
             is_plain && is_untouched && !job.batch.is_dependent && job.is_queued()
         };
-        let Some(passed) = own_jobs().find(is_unhindered).filter(|job| job.id < granted.id) else { return };
+        let Some(passed) = own_jobs().find(could_start).filter(|job| job.id < granted.id) else { return };
         let mut ahead = 0;
         let mut unready = 0;
         for job in own_jobs() {

@@ -196,15 +196,19 @@ impl SimMachine {
 
 impl SimFolder {
     fn condition(&self) -> FolderState {
-        let claim = if let Marker::Written(claim) = &self.marker { Some(StartRecord::clone(claim)) } else { None };
+        let start_record = if let Marker::Written(start_record) = &self.marker {
+            Some(StartRecord::clone(start_record))
+        } else {
+            None
+        };
         match (&self.marker, self.record.clone()) {
             (Marker::Barred, _) => FolderState::Ended(None, Ending::Withdrawn),
-            (_, Some(ending)) => FolderState::Ended(claim, ending),
+            (_, Some(ending)) => FolderState::Ended(start_record, ending),
             (Marker::Absent, None) => {
                 self.lock.and(self.preparing.clone()).map_or(FolderState::Unclaimed, FolderState::Preparing)
             }
-            _ if self.lock.is_some() => FolderState::Supervised(claim),
-            _ => FolderState::Abandoned(claim),
+            _ if self.lock.is_some() => FolderState::Supervised(start_record),
+            _ => FolderState::Abandoned(start_record),
         }
     }
 }

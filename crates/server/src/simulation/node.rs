@@ -62,7 +62,7 @@ impl SimNode {
         self.agent = Some(SimAgent {
             reconciler: Reconciler::recover(SimHost(Rc::clone(&self.machine)), executor).unwrap(),
             tracker,
-            stamp: Stamp { run: self.runs, began: self.runs.into(), sequence: 0 },
+            stamp: Stamp { run: self.runs, start_ticks: self.runs.into(), sequence: 0 },
             reported: Vec::new(),
             is_pausing: false,
         });

@@ -1,4 +1,4 @@
-//! One run: a storm of requests and faults, and then a calm in which everything must come to its end.
+//! One run: a phase of random requests and faults, and then one without, in which everything must come to its end.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -21,9 +21,9 @@ use crate::Error;
 use crate::store::faulty::{CommitFault, FaultyDatabase};
 
 const STORM_STEPS: usize = 400;
-/// A cluster takes seconds for what a host does at once, so its storm is this many times as long, and as much milder.
+/// A cluster takes seconds for what a host does at once, so its phase of faults is this many times as long, and as much sparser.
 const CLUSTER_SLOWDOWN: u32 = 3;
-const MAX_CALM_STEPS: usize = 20_000;
+const MAX_COMPLETION_STEPS: usize = 20_000;
 
 pub(super) struct World {
     database: FaultyDatabase,
@@ -33,7 +33,7 @@ pub(super) struct World {
     requests: Vec<UserRequest>,
     /// The numbers of the requests that have yet to be answered.
     unanswered: BTreeSet<usize>,
-    is_stormy: bool,
+    injects_faults: bool,
     prints_steps: bool,
 }
 
@@ -64,8 +64,8 @@ impl World {
         for number in 0..world.nodes.len() {
             world.take_step(Step::StartAgent(number));
         }
-        world.run_storm(if has_cluster(seed) { CLUSTER_SLOWDOWN } else { 1 });
-        world.run_calm();
+        world.run_with_faults(if has_cluster(seed) { CLUSTER_SLOWDOWN } else { 1 });
+        world.run_to_completion();
         world.checker.take().jobs.into_values().collect()
     }
 
@@ -84,12 +84,12 @@ impl World {
             checker,
             requests: Vec::new(),
             unanswered: BTreeSet::new(),
-            is_stormy: true,
+            injects_faults: true,
             prints_steps,
         }
     }
 
-    fn run_storm(&mut self, slowdown: u32) {
+    fn run_with_faults(&mut self, slowdown: u32) {
         // Some seeds have few faults, so that their jobs get far, and some have one upon another.
         let steps_per_request = fastrand::u32(8..40) * slowdown;
         let steps_per_fault = fastrand::u32(10..150);
@@ -106,17 +106,17 @@ impl World {
                 self.request(UserRequest::random(jobs, self.nodes.len()));
             }
         }
-        self.is_stormy = false;
+        self.injects_faults = false;
     }
 
-    fn run_calm(&mut self) {
+    fn run_to_completion(&mut self) {
         self.run_until(|world| world.unanswered.is_empty());
         self.checker.borrow().check_submits();
         for number in 0..self.nodes.len() {
             self.request(UserRequest::Node(number, NodeChange::Resume));
         }
         self.change_jobs(Job::is_held, &JobChange::Release);
-        // This comes before the cancels, which would make up for a stop that has gone astray.
+        // This comes before the cancels, which would make up for a stop that was lost.
         self.run_until(|world| world.jobs_where(|job| job.state().name() == StateName::Stopping).is_empty());
         self.change_jobs(|job| job.owner == ENDLESS_USER, &JobChange::Cancel);
         // The jobs that wait for ever fill the caps on preparing jobs, and must block no other.
@@ -139,7 +139,7 @@ impl World {
     }
 
     fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) {
-        for _ in 0..MAX_CALM_STEPS {
+        for _ in 0..MAX_COMPLETION_STEPS {
             if is_done(self) {
                 return;
             }
@@ -282,7 +282,7 @@ impl World {
             (Step::SendRequest(number), None) => timeline::after(Duration::from_secs(1), Step::SendRequest(number)),
             (Step::StartAgent(node), _) => self.run_agent(node, SimNode::start_agent),
             (Step::Answer { node, run, orders }, _) => {
-                let may_refuse = self.is_stormy;
+                let may_refuse = self.injects_faults;
                 self.run_agent(node, |it| it.on_answer(run, orders.map(|orders| *orders), may_refuse));
             }
             (Step::HandleEvent { node, run }, _) => self.run_agent(node, |it| it.handle_event(run)),
@@ -299,7 +299,7 @@ impl World {
         let has_ending = envelope.report.attempts.iter().any(|attempt| attempt.ending.is_some());
         let report = Step::Report(node, envelope.into());
         // This is the worst moment to die: the kernel goes on sending what the agent has said last.
-        if self.is_stormy && has_ending && !self.nodes[node].is_in_daemon && one_in(40) {
+        if self.injects_faults && has_ending && !self.nodes[node].is_in_daemon && one_in(40) {
             timeline::after(timeline::up_to_seconds(2), report);
             timeline::after(timeline::up_to_seconds(2), Step::HangUp { node, run: run + 1 });
             self.kill_agent(node, true);
@@ -316,7 +316,7 @@ impl World {
             Reply::Outcome(number, Ok(outcome)) => {
                 self.checker.borrow_mut().on_answer(number, &self.requests[number], outcome);
                 // The answer may not reach the user, who then asks again.
-                if self.is_stormy && one_in(10) {
+                if self.injects_faults && one_in(10) {
                     timeline::soon(Step::SendRequest(number));
                 } else {
                     self.unanswered.remove(&number);
@@ -335,10 +335,10 @@ impl World {
     fn send(&mut self, node: usize, run: u32, message: Step) {
         if self.nodes[node].is_in_daemon {
             self.take_step(message);
-        } else if self.is_stormy && one_in(20) {
+        } else if self.injects_faults && one_in(20) {
             timeline::after(timeline::delay() * 10, Step::Answer { node, run, orders: None });
         } else {
-            if self.is_stormy && one_in(20) {
+            if self.injects_faults && one_in(20) {
                 timeline::after(timeline::delay() * 10, message.clone());
             }
             timeline::soon(message);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use trainyard_model::access::HistoryEntry;
 use trainyard_model::api::TokenInfo;
-use trainyard_model::node::{Mode, Node, Overrides};
+use trainyard_model::node::{Node, NodeMode, Overrides};
 use trainyard_model::{Timestamp, TokenName};
 use trainyard_scheduler::Spent;
 
@@ -18,9 +18,9 @@ pub(crate) struct NodeRecord {
     /// The random id of the agent's process. The agent that is part of a daemon has none.
     pub(crate) run: Option<u32>,
     /// When that process was started, in ticks since its host's boot.
-    #[serde(default)]
-    pub(crate) began: u64,
-    pub(crate) mode: Mode,
+    #[serde(default, rename = "began")] // Stored records have this name.
+    pub(crate) start_ticks: u64,
+    pub(crate) mode: NodeMode,
     pub(crate) overrides: Overrides,
     pub(crate) history: Vec<HistoryEntry>,
 }

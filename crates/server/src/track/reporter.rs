@@ -249,7 +249,8 @@ fn load(view: EngineView<'_>, id: JobId) -> Result<Option<(ReportedJob, Tracking
 /// Notes on the job's record how the last try went, which its owner sees as a warning.
 fn record_problem(tracking: &mut Tracking, error: Option<SendError>, since_end: Duration) {
     let gives_up = error.is_some() && since_end > GIVE_UP_AFTER;
-    let outlook = if gives_up { "its run stays incomplete" } else { "its metrics are kept, and sent when that passes" };
-    tracking.problem = error.map(|error| format!("cannot report to MLflow: {}; {outlook}", explain(&error)));
+    let next_step =
+        if gives_up { "its run stays incomplete" } else { "its metrics are kept, and sent when that passes" };
+    tracking.problem = error.map(|error| format!("cannot report to MLflow: {}; {next_step}", explain(&error)));
     tracking.is_closed |= gives_up;
 }

@@ -15,11 +15,11 @@ pub(super) struct Dependency {
     pub(super) versions: String,
     /// Environment markers, all of which must hold.
     pub(super) markers: Vec<String>,
-    pub(super) source: Source,
+    pub(super) source: PackageSource,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) enum Source {
+pub(super) enum PackageSource {
     #[default]
     AnyIndex,
     /// The package must come from the index at this URL.
@@ -44,13 +44,13 @@ impl Dependency {
         // PDM writes an editable dependency as a URL, with its name at the end.
         if rest.starts_with([':', '+']) {
             let name = line.split_once("#egg=").map_or("", |(_, name)| name).trim().to_owned();
-            return Self { name, markers, source: Source::of_url(line.trim(), is_editable), ..Self::default() };
+            return Self { name, markers, source: PackageSource::of_url(line.trim(), is_editable), ..Self::default() };
         }
         let (extras, rest) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')).unwrap_or(("", rest));
         let extras = split_extras(extras);
         let (versions, source) = match rest.trim().strip_prefix('@') {
-            Some(url) => (String::new(), Source::of_url(url.trim(), is_editable)),
-            None => (rest.replace(['(', ')', ' '], ""), Source::AnyIndex),
+            Some(url) => (String::new(), PackageSource::of_url(url.trim(), is_editable)),
+            None => (rest.replace(['(', ')', ' '], ""), PackageSource::AnyIndex),
         };
         Self { name: name.to_owned(), extras, versions, markers, source }
     }
@@ -60,11 +60,11 @@ impl Dependency {
         let first = |keys: &[&str]| keys.iter().find_map(|key| table[*key].as_str());
         let is_editable = table["editable"] == true || table["develop"] == true;
         let source = if let Some(url) = first(&["git"]) {
-            Source::of_git(url, first(&["revision", "rev", "ref", "tag", "branch"]), first(&["subdirectory"]))
+            PackageSource::of_git(url, first(&["revision", "rev", "ref", "tag", "branch"]), first(&["subdirectory"]))
         } else if let Some(place) = first(&["path", "file", "url"]) {
-            Source::of_url(place, is_editable)
+            PackageSource::of_url(place, is_editable)
         } else {
-            Source::AnyIndex
+            PackageSource::AnyIndex
         };
         let extras = texts(&table["extras"]).map(str::to_owned).collect();
         let markers = Vec::from_iter(first(&["markers", "marker"]).map(str::to_owned));
@@ -76,15 +76,15 @@ impl Dependency {
     }
 
     pub(super) fn is_from_index(&self) -> bool {
-        matches!(self.source, Source::AnyIndex | Source::Index(_))
+        matches!(self.source, PackageSource::AnyIndex | PackageSource::Index(_))
     }
 
     /// The line for a requirements file. A path is left out, since only the caller knows what it is relative to.
     pub(super) fn line(&self) -> String {
         let extras = if self.extras.is_empty() { String::new() } else { format!("[{}]", self.extras.join(",")) };
         let wanted = match &self.source {
-            Source::Url(url) if self.name.is_empty() => url.clone(),
-            Source::Url(url) => format!("{}{extras} @ {url}", self.name),
+            PackageSource::Url(url) if self.name.is_empty() => url.clone(),
+            PackageSource::Url(url) => format!("{}{extras} @ {url}", self.name),
             _ => format!("{}{extras}{}", self.name, self.versions),
         };
         match &self.markers[..] {
@@ -100,7 +100,7 @@ impl Dependency {
     }
 }
 
-impl Source {
+impl PackageSource {
     pub(super) fn of_git(url: &str, revision: Option<&str>, subdirectory: Option<&str>) -> Self {
         let url = url.trim_start_matches("git+");
         let mut url = if url.contains("://") {
@@ -159,8 +159,8 @@ mod tests {
             assert_eq!(Dependency::parse(line).line(), written);
         }
         let own = Dependency::parse("-e file:///${PROJECT_ROOT}/libs/a#egg=a");
-        assert_eq!(own.source, Source::Path { path: "./libs/a".into(), is_editable: true });
-        let by_ssh = Source::of_git("git@example.org:lab/a.git", Some("1f"), Some("py"));
-        assert_eq!(by_ssh, Source::Url("git+ssh://git@example.org/lab/a.git@1f#subdirectory=py".into()));
+        assert_eq!(own.source, PackageSource::Path { path: "./libs/a".into(), is_editable: true });
+        let by_ssh = PackageSource::of_git("git@example.org:lab/a.git", Some("1f"), Some("py"));
+        assert_eq!(by_ssh, PackageSource::Url("git+ssh://git@example.org/lab/a.git@1f#subdirectory=py".into()));
     }
 }

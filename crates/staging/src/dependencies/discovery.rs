@@ -1,6 +1,6 @@
 //! Choosing the file in a folder that lists its project's dependencies.
 //!
-//! There are three ways to choose, from the surest to the least sure: [`by_usual_name`], [`by_other_name`] and
+//! There are three ways to choose, from the most reliable to the least: [`by_usual_name`], [`by_other_name`] and
 //! [`by_being_a_package`].
 
 use std::io;

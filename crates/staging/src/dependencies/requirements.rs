@@ -11,7 +11,7 @@ use trainyard_content::{HashCache, Scan, cannot, disk, hash_file};
 use trainyard_model::content::Digest;
 use trainyard_model::spec::without_dots;
 
-use super::dependency::{Dependency, Source, is_pypi, normalize_name, split_extras};
+use super::dependency::{Dependency, PackageSource, is_pypi, normalize_name, split_extras};
 use super::error::DependencyError;
 use super::files::{file_url, has_extension, lines_of, name_of, read_text};
 use super::package::Package;
@@ -146,7 +146,7 @@ impl Requirements {
     pub(super) fn add_dependency(&mut self, dependency: &Dependency, folder: &Path) -> io::Result<()> {
         self.hash_inputs.push(format!("{dependency:?}"));
         match &dependency.source {
-            Source::Path { path, is_editable } => {
+            PackageSource::Path { path, is_editable } => {
                 let path = without_dots(&folder.join(path));
                 let is_own_package = path.is_dir() && (*is_editable || path == folder);
                 if is_own_package && self.is_fully_locked {
@@ -160,15 +160,16 @@ impl Requirements {
                 if path.exists() {
                     self.hash_local_package(&path)?;
                 }
-                self.lines.push(Dependency { source: Source::Url(file_url(&path)), ..dependency.clone() }.line());
+                self.lines
+                    .push(Dependency { source: PackageSource::Url(file_url(&path)), ..dependency.clone() }.line());
             }
-            Source::Index(url) => {
+            PackageSource::Index(url) => {
                 self.by_index.entry(url.clone()).or_default().push(dependency.line_without_extras());
                 if !self.is_fully_locked {
                     self.lines.push(dependency.line());
                 }
             }
-            Source::AnyIndex | Source::Url(_) => self.lines.push(dependency.line()),
+            PackageSource::AnyIndex | PackageSource::Url(_) => self.lines.push(dependency.line()),
         }
         Ok(())
     }

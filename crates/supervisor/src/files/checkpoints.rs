@@ -92,7 +92,7 @@ fn newest_usable(
         }
         rejections.push(format!("a resume from {} died at once", checkpoint.path.display()));
     }
-    // Starting afresh could overwrite all that the job has, so even a checkpoint that has failed is better than none.
+    // Starting from scratch could overwrite all that the job has, so even a checkpoint that has failed is better than none.
     let chosen = complete.into_iter().min().map(|(_, index)| index);
     let rejection = if chosen == Some(0) { None } else { rejections.into_iter().next() };
     (chosen, rejection)

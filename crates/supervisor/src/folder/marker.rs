@@ -64,10 +64,10 @@ impl MarkerFile {
 }
 
 impl Folder {
-    /// Competes for the start marker as a supervisor. If `claim` cannot be written, the marker is taken back.
-    pub(crate) fn claim(&self, claim: &StartRecord) -> io::Result<MarkerFile> {
+    /// Competes for the start marker as a supervisor. If `start_record` cannot be written, the marker is taken back.
+    pub(crate) fn claim(&self, start_record: &StartRecord) -> io::Result<MarkerFile> {
         let marker = MarkerFile(self.open_file(START_MARKER, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
-        if let Err(error) = marker.append_line(claim) {
+        if let Err(error) = marker.append_line(start_record) {
             self.remove(START_MARKER);
             return Err(error);
         }
@@ -109,8 +109,8 @@ impl Folder {
     }
 }
 
-pub(crate) fn parse_claim(marker: &[u8]) -> Option<StartRecord> {
+pub(crate) fn parse_start_record(marker: &[u8]) -> Option<StartRecord> {
     let mut lines = marker.split(|&byte| byte == b'\n');
-    let claim = serde_json::from_slice(lines.next()?).ok()?;
-    Some(StartRecord { job: lines.next().and_then(|line| serde_json::from_slice(line).ok()), ..claim })
+    let start_record = serde_json::from_slice(lines.next()?).ok()?;
+    Some(StartRecord { job: lines.next().and_then(|line| serde_json::from_slice(line).ok()), ..start_record })
 }

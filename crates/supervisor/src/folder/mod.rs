@@ -41,6 +41,6 @@ pub(crate) use exit_record::{EXIT_RECORD, parse_record};
 pub use handle::{Folder, Preparing};
 pub(crate) use handle::{SPEC_FILE, STAGED_FILE};
 pub use marker::StartRecord;
-pub(crate) use marker::{JobProcesses, MarkerFile, START_MARKER, parse_claim};
+pub(crate) use marker::{JobProcesses, MarkerFile, START_MARKER, parse_start_record};
 pub use state::FolderState;
 pub use version::{FORMAT, check_format};

@@ -55,13 +55,13 @@ pub(super) fn decode(bytes: &[u8]) -> io::Result<Assignment> {
 mod tests {
     use serde_json::{Value, json};
     use trainyard_model::spec::Draft;
-    use trainyard_model::sync::Local;
+    use trainyard_model::sync::NodeDetails;
 
     use super::*;
 
     fn released_file(is_for_slurm: bool) -> Vec<u8> {
         let spec = Draft { shell: Some("true".into()), ..Draft::default() }.resolve().unwrap();
-        let mut local = json!(Local::default());
+        let mut local = json!(NodeDetails::default());
         local.as_object_mut().unwrap().remove("is_external").unwrap();
         local["is_for_slurm"] = is_for_slurm.into();
         let assignment = json!({

@@ -5,7 +5,7 @@ use std::io;
 use trainyard_model::job::Ending;
 
 use super::handle::{Folder, Preparing};
-use super::marker::{START_MARKER, StartRecord, parse_claim};
+use super::marker::{START_MARKER, StartRecord, parse_start_record};
 
 /// The content of a start marker is `None` if it has yet to be written, or was lost in a power failure.
 #[derive(Debug, PartialEq)]
@@ -36,12 +36,16 @@ impl Folder {
         let is_supervised = (was_claimed || preparing.is_some()) && self.is_locked()?;
         // The marker is read again, as the supervisor may since have filled it, or taken it back on a full disk.
         let marker = self.read(START_MARKER)?;
-        let claim = marker.as_deref().and_then(parse_claim);
+        let start_record = marker.as_deref().and_then(parse_start_record);
         if let Some(ending) = self.read_exit_record()? {
-            return Ok(FolderState::Ended(claim, ending));
+            return Ok(FolderState::Ended(start_record, ending));
         }
         if was_claimed && marker.is_some() {
-            return Ok(if is_supervised { FolderState::Supervised(claim) } else { FolderState::Abandoned(claim) });
+            return Ok(if is_supervised {
+                FolderState::Supervised(start_record)
+            } else {
+                FolderState::Abandoned(start_record)
+            });
         }
         Ok(match preparing {
             Some(preparing) if is_supervised => FolderState::Preparing(preparing),
@@ -69,7 +73,7 @@ mod tests {
     use crate::folder::exit_record::{EXIT_RECORD, RESERVED_BYTES};
     use crate::linux::process::ProcessIdentity;
 
-    fn claim() -> StartRecord {
+    fn start_record() -> StartRecord {
         StartRecord::new(ProcessIdentity::own().unwrap(), Start::new(Timestamp(0), 1))
     }
 
@@ -87,15 +91,15 @@ mod tests {
 
         assert!(supervisor.try_lock().unwrap());
         let reserve = supervisor.reserve_exit_record().unwrap();
-        supervisor.claim(&claim()).unwrap();
-        assert_eq!(agent.inspect().unwrap(), FolderState::Supervised(Some(claim())));
+        supervisor.claim(&start_record()).unwrap();
+        assert_eq!(agent.inspect().unwrap(), FolderState::Supervised(Some(start_record())));
 
         supervisor.unlock();
-        assert_eq!(agent.inspect().unwrap(), FolderState::Abandoned(Some(claim())));
+        assert_eq!(agent.inspect().unwrap(), FolderState::Abandoned(Some(start_record())));
 
         // A power loss can leave a record that was not yet synced as an empty file.
         supervisor.create_file(EXIT_RECORD).unwrap();
-        assert_eq!(agent.inspect().unwrap(), FolderState::Abandoned(Some(claim())));
+        assert_eq!(agent.inspect().unwrap(), FolderState::Abandoned(Some(start_record())));
 
         supervisor.create_file(EXIT_RECORD).unwrap().write_all(br#"{"kind": "of a later version"}"#).unwrap();
         let FolderState::Ended(_, Ending::Lost { summary }) = agent.inspect().unwrap() else { panic!("not ended") };
@@ -104,7 +108,7 @@ mod tests {
         let ending =
             Ending::Unstartable { cause: trainyard_model::FailureKind::Start, summary: "x".repeat(2 * RESERVED_BYTES) };
         supervisor.write_exit_record(&reserve, &ending).unwrap();
-        assert_eq!(agent.inspect().unwrap(), FolderState::Ended(Some(claim()), ending));
+        assert_eq!(agent.inspect().unwrap(), FolderState::Ended(Some(start_record()), ending));
     }
 
     #[test]
@@ -121,7 +125,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let (agent, supervisor) = two_views(root.path());
         fs::create_dir(agent.path.join(START_MARKER)).unwrap();
-        assert!(supervisor.claim(&claim()).is_err());
+        assert!(supervisor.claim(&start_record()).is_err());
         assert_eq!(agent.inspect().unwrap(), FolderState::Ended(None, Ending::Withdrawn));
     }
 
@@ -130,12 +134,12 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let (agent, supervisor) = two_views(root.path());
         assert!(agent.withdraw().unwrap());
-        assert!(supervisor.claim(&claim()).is_err());
+        assert!(supervisor.claim(&start_record()).is_err());
 
         let (agent, supervisor) = two_views(root.path());
-        supervisor.claim(&claim()).unwrap();
+        supervisor.claim(&start_record()).unwrap();
         assert!(!agent.withdraw().unwrap());
-        assert!(supervisor.claim(&claim()).is_err());
+        assert!(supervisor.claim(&start_record()).is_err());
         assert!(supervisor.is_claimed().unwrap());
     }
 }

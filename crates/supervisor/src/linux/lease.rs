@@ -177,10 +177,10 @@ mod tests {
 
     #[test]
     fn a_port_that_is_reserved_or_bound_is_skipped() {
-        let (first, _claim) = reserve_port(AttemptId(77)).unwrap();
-        let (second, claim) = reserve_port(AttemptId(77)).unwrap();
+        let (first, _lease) = reserve_port(AttemptId(77)).unwrap();
+        let (second, lease) = reserve_port(AttemptId(77)).unwrap();
         let _listener = TcpListener::bind((Ipv4Addr::LOCALHOST, second)).unwrap();
-        drop(claim);
+        drop(lease);
         let (third, _) = reserve_port(AttemptId(77)).unwrap();
         assert!(first != second && third != first && third != second);
     }

@@ -1,4 +1,4 @@
-//! What an errand's process has to know about its node.
+//! What a node task's process has to know about its node.
 
 use std::path::PathBuf;
 use std::time::SystemTime;

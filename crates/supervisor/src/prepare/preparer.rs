@@ -56,7 +56,7 @@ impl NotPrepared {
 /// The staging process has met a problem that may pass, such as a full disk.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct StagingHindered(String);
+struct TransientStagingFailure(String);
 
 struct Preparer<'a> {
     folder: &'a Folder,
@@ -155,8 +155,8 @@ impl Preparer<'_> {
                 StagingMessage::Warning(warning) => warnings.push(warning),
                 StagingMessage::Done(result) => return Ok(StagingOutcome { staged: *result, warnings }),
                 StagingMessage::Failed(failure) => break failure,
-                StagingMessage::Hindered(failure) => {
-                    return Err(io::Error::other(StagingHindered(failure.summary)).into());
+                StagingMessage::TransientFailure(failure) => {
+                    return Err(io::Error::other(TransientStagingFailure(failure.summary)).into());
                 }
                 // Only the agent's staging process asks for objects.
                 StagingMessage::Missing(_) => return Err(io::Error::from(io::ErrorKind::InvalidData).into()),

@@ -28,8 +28,11 @@ fn run(argument: &str) -> io::Result<()> {
     let request: StagingRequest = serde_json::from_str(&line)?;
     if let Err(error) = become_owner(&request) {
         let failure = StartFailure::new(FailureKind::Start, error.to_string());
-        let message =
-            if disk::is_full(&error) { StagingMessage::Hindered(failure) } else { StagingMessage::Failed(failure) };
+        let message = if disk::is_full(&error) {
+            StagingMessage::TransientFailure(failure)
+        } else {
+            StagingMessage::Failed(failure)
+        };
         return message.send();
     }
     if argument == RECEIVE {

@@ -45,9 +45,9 @@ pub(crate) struct ClaimedAttempt {
     /// The error says why the job cannot be started.
     pub(super) job: Result<Arc<PreparedJob>, StartFailure>,
     pub(super) staged: Staged,
-    pub(super) claim: StartRecord,
+    pub(super) start_record: StartRecord,
     pub(super) allocation: Option<ExternalAllocation>,
-    /// Set if the v2 cgroup in `claim` enforces the job's limits.
+    /// Set if the v2 cgroup in `start_record` enforces the job's limits.
     pub(super) cgroup_has_limits: bool,
     pub(super) marker: MarkerFile,
     pub(super) reserved_record: File,
@@ -88,7 +88,7 @@ impl ClaimedAttempt {
     }
 
     fn cgroups_with_limits(&self) -> impl Iterator<Item = &Cgroup> {
-        self.claim.v1_cgroups.iter().chain(self.claim.cgroup.iter().filter(|_| self.cgroup_has_limits))
+        self.start_record.v1_cgroups.iter().chain(self.start_record.cgroup.iter().filter(|_| self.cgroup_has_limits))
     }
 
     /// Starts the job's main process. The error is the ending of an attempt that has not started.
@@ -100,15 +100,15 @@ impl ClaimedAttempt {
             }
         };
         let unstartable = |summary| {
-            let cause = if self.claim.container.is_some() { FailureKind::Container } else { FailureKind::Start };
+            let cause = if self.start_record.container.is_some() { FailureKind::Container } else { FailureKind::Start };
             Ending::Unstartable { cause, summary }
         };
         let make_command = {
             let job = Arc::clone(job);
             let assignment = Arc::clone(&self.assignment);
-            let container = self.claim.container.clone();
+            let container = self.start_record.container.clone();
             let staged = self.staged.clone();
-            let port = self.claim.start.port;
+            let port = self.start_record.start.port;
             move || job.command(&assignment, container.as_ref(), &staged, port)
         };
         let built = slow_step::before_start(agent, &self.assignment, &is_stop_pending, make_command)
@@ -134,7 +134,7 @@ impl ClaimedAttempt {
         let (reader, writer) = pipe.map_err(cannot_start)?;
         let signals = signals::open().map_err(cannot_start)?;
         command.stdin(Stdio::null()).stdout(writer.try_clone().map_err(cannot_start)?).stderr(writer).process_group(0);
-        let cgroup = self.claim.cgroup.as_ref().and_then(Cgroup::create);
+        let cgroup = self.start_record.cgroup.as_ref().and_then(Cgroup::create);
         let in_child = || {
             for cgroup in self.cgroups_with_limits() {
                 confine::enter(cgroup)?;
@@ -149,7 +149,7 @@ impl ClaimedAttempt {
             // Without this line, survivors can still be found by their cgroup and their environment.
             let _ = self.marker.append_line(&JobProcesses { main: main.identity, pipe: pipe.st_ino });
         }
-        Ok(Watch::new(pid, started, &job.spec, &self.claim, self.allocation.clone(), reader, signals))
+        Ok(Watch::new(pid, started, &job.spec, &self.start_record, self.allocation.clone(), reader, signals))
     }
 
     /// Stays with a job that has started until its last process is gone and its files have been checked.
@@ -173,7 +173,7 @@ impl ClaimedAttempt {
             MetricsCopier::start(folder, job.owner.clone(), job.metrics_file.clone(), job.files.clone(), globs);
 
         let WatchOutcome { mut exit, was_asked_to_stop } = watch.run(&mut self.log, agent, &metrics.activity)?;
-        let container = self.claim.container.as_ref();
+        let container = self.start_record.container.as_ref();
         exit.oom_killed =
             exit.failure().is_some() && (has_new_oom_kill() || container.is_some_and(Container::was_oom_killed));
         let mut conclusion = Conclusion::new(folder, agent, Arc::clone(job), metrics);
@@ -210,7 +210,7 @@ impl ClaimedAttempt {
         folder: &Folder,
         agent: &AgentSocket,
     ) -> io::Result<Ending> {
-        let Self { assignment, job, claim, reserved_record, log, locks, .. } = self;
+        let Self { assignment, job, start_record, reserved_record, log, locks, .. } = self;
         if let Ok(job) = &job {
             job.unregister(assignment.id);
         }
@@ -221,10 +221,10 @@ impl ClaimedAttempt {
         agent.send(&Notice::Ended);
 
         sleep(NEXT_JOB_HEAD_START);
-        if let Some(container) = &claim.container {
+        if let Some(container) = &start_record.container {
             container.remove();
         }
-        claim.remove_cgroups();
+        start_record.remove_cgroups();
         // Each sync is tried even if an earlier step has failed.
         let synced = written.and(log.sync()).and(reserved_record.sync_data()).and(folder.sync());
         if let Ok(job) = &job {

@@ -76,7 +76,7 @@ impl ClaimedAttempt {
             if needs_limits { create_limit_cgroups(&assignment, process, &mut start) } else { LimitCgroups::default() };
         let cgroup_has_limits = limit_cgroups.v2.is_some();
         start.at = SystemTime::now().into();
-        let claim = StartRecord {
+        let start_record = StartRecord {
             supervisor: process.identity.clone(),
             start,
             external: allocation.as_ref().map(|allocation| allocation.job.clone()),
@@ -85,12 +85,12 @@ impl ClaimedAttempt {
             container,
             job: None,
         };
-        match folder.claim(&claim) {
+        match folder.claim(&start_record) {
             Ok(marker) => Ok(Some(Self {
                 assignment,
                 job,
                 staged,
-                claim,
+                start_record,
                 allocation,
                 cgroup_has_limits,
                 marker,
@@ -99,7 +99,7 @@ impl ClaimedAttempt {
                 locks,
             })),
             Err(error) => {
-                undo(&assignment, job.as_deref().ok(), &claim);
+                undo(&assignment, job.as_deref().ok(), &start_record);
                 let is_cancelled = matches!(error.kind(), io::ErrorKind::AlreadyExists | io::ErrorKind::NotFound);
                 if is_cancelled { Ok(None) } else { Err(node_cannot("create a start marker")(error)) }
             }
@@ -165,7 +165,7 @@ fn create_limit_cgroups(assignment: &Assignment, process: &SupervisorProcess, st
 }
 
 /// Removes what was created for an attempt that has not won its start marker.
-fn undo(assignment: &Assignment, job: Option<&PreparedJob>, claim: &StartRecord) {
+fn undo(assignment: &Assignment, job: Option<&PreparedJob>, start_record: &StartRecord) {
     if assignment.has_new_folder {
         // A folder that is not empty stays, and is pruned with the job's other files.
         let _ = fs::remove_dir(&assignment.output_dir);
@@ -173,5 +173,5 @@ fn undo(assignment: &Assignment, job: Option<&PreparedJob>, claim: &StartRecord)
     if let Some(job) = job {
         job.remove_preload();
     }
-    claim.remove_cgroups();
+    start_record.remove_cgroups();
 }

@@ -24,7 +24,7 @@ use trainyard_formats::{artifact, feed, log};
 use trainyard_model::job::Ending;
 
 use crate::folder::{
-    EXIT_RECORD, Folder, SPEC_FILE, STAGED_FILE, START_MARKER, StartRecord, format1, parse_claim, parse_record,
+    EXIT_RECORD, Folder, SPEC_FILE, STAGED_FILE, START_MARKER, StartRecord, format1, parse_record, parse_start_record,
 };
 
 /// How often a supervisor gives a sign of life, and flushes what its files have gained.
@@ -60,7 +60,7 @@ pub enum StartMarker {
     Absent,
     /// A cancel has, so the attempt never ran and never will.
     Barred,
-    /// A supervisor has. Its claim may have yet to arrive.
+    /// A supervisor has. Its start record may have yet to arrive.
     Claimed(Option<Box<StartRecord>>),
 }
 
@@ -74,7 +74,7 @@ impl SharedFolder {
 
     pub fn snapshot(&self) -> io::Result<FolderSnapshot> {
         let marker = match self.0.read(START_MARKER) {
-            Ok(Some(bytes)) => StartMarker::Claimed(parse_claim(&bytes).map(Box::new)),
+            Ok(Some(bytes)) => StartMarker::Claimed(parse_start_record(&bytes).map(Box::new)),
             Ok(None) => StartMarker::Absent,
             Err(error) if error.kind() == ErrorKind::IsADirectory => StartMarker::Barred,
             Err(error) => return Err(error),

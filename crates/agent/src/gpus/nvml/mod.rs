@@ -29,7 +29,7 @@ pub(super) struct NvmlDriver {
 }
 
 impl NvmlDriver {
-    /// After an error the library is loaded afresh, so that a mended driver is found.
+    /// After an error the library is loaded again, so that a repaired driver is found.
     pub(super) fn read(&mut self) -> Result<Vec<CardReading>, String> {
         let broken = |error: NvmlError| format!("the NVIDIA driver does not work: {}", describe(&error));
         let nvml = match self.library.take().map_or_else(Nvml::init, Ok) {

@@ -1,6 +1,6 @@
 //! A Trainer that is killed in the middle of a save.
 
-use super::{PATIENCE, script, submit_python};
+use super::{WAIT_TIMEOUT, script, submit_python};
 use crate::yard::{Yard, assert_contains, text, words};
 
 #[test]
@@ -14,7 +14,7 @@ fn a_trainer_that_is_killed_at_each_stage_of_a_save_still_finishes() {
         "optimizer.pt scheduler.pt rng_state.pth trainer_state.json:half",
     ];
     for id in stages.map(|stages| submit_python(&yard, &flags, &[&[trainer.as_str()], &words(stages)[..]].concat())) {
-        yard.start(&["wait", &id]).finish_within(PATIENCE);
+        yard.start(&["wait", &id]).finish_within(WAIT_TIMEOUT);
         assert_contains(&yard.output(&id), "finished at step 12");
         let job = yard.job(&id);
         let resumes: Vec<_> =

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::yard::{Running, Yard, assert_contains, outcome, repository, text, until_within};
 
-const PATIENCE: Duration = Duration::from_mins(15);
+const WAIT_TIMEOUT: Duration = Duration::from_mins(15);
 
 fn python() -> String {
     std::env::var("TRAINYARD_TEST_PYTHON").unwrap()
@@ -45,11 +45,11 @@ fn a_trainer_shows_live_progress_and_resumes_after_its_time_limit() {
     let is_live = |job: &Value| {
         job["state"] == "running" && job["progress"]["eta_s"].is_u64() && job["progress"]["loss"].is_f64()
     };
-    let live = until_within(PATIENCE, "live progress", || {
+    let live = until_within(WAIT_TIMEOUT, "live progress", || {
         Some(yard.job(&id)).filter(|job| is_live(job) || job["state"] == "failed")
     });
     assert_eq!(live["progress"]["total_steps"], 150, "{live:#}");
-    yard.start(&["wait", &id]).finish_within(PATIENCE).ok();
+    yard.start(&["wait", &id]).finish_within(WAIT_TIMEOUT).ok();
 
     let job = yard.job(&id);
     let attempts = job["attempts"].as_array().unwrap();
@@ -72,7 +72,7 @@ fn a_torchrun_job_is_reported_with_the_error_of_the_rank_that_raised() {
     let launch =
         ["-m", "torch.distributed.run", "--nproc_per_node=2", &script("crates/cli/tests/scripts/failing_rank.py")];
     let id = submit_python(&yard, &["--gpus", "2"], &launch);
-    yard.start(&["wait", &id]).finish_within(PATIENCE);
+    yard.start(&["wait", &id]).finish_within(WAIT_TIMEOUT);
     let job = yard.job(&id);
     assert_eq!(
         text(&job["failure"]["summary"]),
@@ -92,7 +92,7 @@ fn fine_tunings_outlast_a_killed_daemon_and_a_cancel() {
         |steps: &str| submit_python(&yard, &[], &[&finetune, &readme, "--steps", steps, "--out", "{{output_dir}}"]);
     let until_training = |id: &str, steps: &str| {
         let follow = yard.start(&["logs", "--raw", "-f", id]);
-        follow.until_printed_within(PATIENCE, &format!(" 1/{steps} "));
+        follow.until_printed_within(WAIT_TIMEOUT, &format!(" 1/{steps} "));
     };
     let [first, second, third] = ["10", "100000", "5"].map(submit);
 
@@ -100,7 +100,7 @@ fn fine_tunings_outlast_a_killed_daemon_and_a_cancel() {
     yard.kill_daemon();
     until_training(&second, "100000");
     yard.ok(&["cancel", &second]);
-    yard.start(&["wait", &first, &third]).finish_within(PATIENCE).ok();
+    yard.start(&["wait", &first, &third]).finish_within(WAIT_TIMEOUT).ok();
 
     assert_eq!(outcome(&yard.job(&second)), "cancelled 143");
     for (id, steps) in [(first, 10), (third, 5)] {
@@ -122,7 +122,7 @@ fn two_jobs_of_two_ranks_run_at_once_through_the_launcher() {
     // torchrun could take the first name for one of its own options.
     let by_path = yard.ok(&[&["submit"], &flags[..], &["--", &meeting, "--log", "b"]].concat()).trim().to_owned();
     let ids = [by_path, submit_python(&yard, &flags, &[&meeting, "b", "--log"])];
-    yard.start(&["wait", "1-2"]).finish_within(PATIENCE).ok();
+    yard.start(&["wait", "1-2"]).finish_within(WAIT_TIMEOUT).ok();
     let ports = ids.each_ref().map(|id| yard.job(id)["port"].clone());
     assert_ne!(ports[0], ports[1]);
     for (id, port) in ids.iter().zip(ports) {

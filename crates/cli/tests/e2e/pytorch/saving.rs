@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::{PATIENCE, python, script};
+use super::{WAIT_TIMEOUT, python, script};
 use crate::yard::{Yard, assert_contains, text, until_within, words};
 
 /// `line` may use `$PYTHON` and `$SCRIPTS`. Its script makes the file `training` once it trains.
@@ -15,7 +15,7 @@ fn submit(yard: &Yard, flags: &str, line: &str) -> String {
 
 /// Says whether the job trains, as soon as it does or has ended.
 fn gets_to_train(yard: &Yard, id: &str) -> bool {
-    until_within(PATIENCE, "the training to begin", || {
+    until_within(WAIT_TIMEOUT, "the training to begin", || {
         let job = yard.job(id);
         let trains = PathBuf::from(text(&job["output_dir"])).join("training").exists();
         (trains || job["state"] == "failed").then_some(trains)
@@ -24,7 +24,7 @@ fn gets_to_train(yard: &Yard, id: &str) -> bool {
 
 /// The output folder and the log of a job that must end in this way, and well within its grace.
 fn ended(yard: &Yard, id: &str, state: &str, failure: &str) -> (PathBuf, String) {
-    yard.start(&["wait", id]).finish_within(PATIENCE / 3);
+    yard.start(&["wait", id]).finish_within(WAIT_TIMEOUT / 3);
     let (job, log) = (yard.job(id), yard.ok(&["logs", id]));
     assert_eq!((text(&job["state"]), text(&job["failure"]["kind"])), (state, failure), "{log}");
     (text(&job["output_dir"]).into(), log)

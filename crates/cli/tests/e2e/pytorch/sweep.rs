@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{PATIENCE, python, script, submit_python};
+use super::{WAIT_TIMEOUT, python, script, submit_python};
 use crate::yard::{Running, Yard, assert_contains, outcome, text, words};
 
 const POINTS: [(&str, &str); 6] =
@@ -24,7 +24,8 @@ fn assert_close(found: &[f64], expected: &[f64]) {
 #[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
 fn each_job_of_a_sweep_ends_as_that_point_does_alone_despite_edits_and_resumes() {
     let yard = Yard::with_gpus(3).with(&[("OMP_NUM_THREADS", "1")]);
-    let by_hand = |line: &str| Running::start(yard.program("bash").args(["-ec", line])).finish_within(PATIENCE).ok();
+    let by_hand =
+        |line: &str| Running::start(yard.program("bash").args(["-ec", line])).finish_within(WAIT_TIMEOUT).ok();
     let (project, python) = (script("crates/cli/tests/scripts/lightning_project"), python());
     by_hand(&format!("cp -r {project}/* ."));
 
@@ -34,7 +35,7 @@ fn each_job_of_a_sweep_ends_as_that_point_does_alone_despite_edits_and_resumes()
     submit_python(&yard, &words(flags), &["train.py", "lr={{lr}}", "width={{width}}", "crawl=true"]);
     by_hand("sed -i s/Tanh/ReLU/ model.py; sed -i 's/decay: 0.01/decay: 0.90/' conf/config.yaml");
     yard.ok(&["release", "1-6"]);
-    yard.start(&["wait", "1-6"]).finish_within(PATIENCE);
+    yard.start(&["wait", "1-6"]).finish_within(WAIT_TIMEOUT);
 
     let mut folders = Vec::new();
     for (id, (lr, width)) in (1..).zip(POINTS) {
@@ -71,7 +72,7 @@ fn jobs_that_start_together_get_folders_of_their_own_from_hydra_and_lightning() 
     let yard = Yard::with_gpus(3);
     let flags = words("--array 1-3 --expect outputs/*/*/job.txt --expect lightning_logs/version_*/job.txt");
     submit_python(&yard, &flags, &[&script("crates/cli/tests/scripts/same_second.py")]);
-    yard.start(&["wait", "1-3"]).finish_within(PATIENCE);
+    yard.start(&["wait", "1-3"]).finish_within(WAIT_TIMEOUT);
     for id in ["1", "2", "3"] {
         yard.output(id);
         assert_eq!(yard.bash(&format!("$TY get {id} --to ../{id} | xargs cat")).ok(), id.repeat(2));
@@ -79,6 +80,6 @@ fn jobs_that_start_together_get_folders_of_their_own_from_hydra_and_lightning() 
     assert!(yard.work.join("outputs/2026-01-02/03-04-05/job.txt").exists());
 
     let id = submit_python(&yard, &[], &[&script("crates/cli/tests/scripts/same_second.py"), "+path=a=b.ckpt"]);
-    yard.start(&["wait", &id]).finish_within(PATIENCE);
+    yard.start(&["wait", &id]).finish_within(WAIT_TIMEOUT);
     assert_eq!(outcome(&yard.job(&id)), "failed bad_argument 1");
 }

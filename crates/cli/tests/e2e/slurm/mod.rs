@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::yard::{Host, SYSTEM_PATH, Yard, repository, until};
 
 /// A pending job starts within a second, rather than three.
-const BRISK: &str = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1";
+const FAST_POLLING: &str = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1";
 /// In front of each of Slurm's commands: it notes the call, and runs what [`Cluster::inject`] has put there. A
 /// job's own calls go straight through.
 const WRAPPER: &str = r#"#!/bin/bash
@@ -58,7 +58,7 @@ impl Cluster {
     fn without_daemon(slurm_conf: &str) -> Self {
         let host = Host::new("login1", 0);
         let root = host.root().to_str().unwrap();
-        let (conf, extra) = (format!("{root}/slurm/slurm.conf"), format!("{BRISK}\n{slurm_conf}"));
+        let (conf, extra) = (format!("{root}/slurm/slurm.conf"), format!("{FAST_POLLING}\n{slurm_conf}"));
         let admin = host.with(&[("SLURM_CONF", &conf), ("NODES", "2"), ("EXTRA_CONF", &extra), ("WRAPPER", WRAPPER)]);
         // The resolver gives no address to a host that has only 127.0.0.1.
         let set_up = r#"ip link set lo up; ip address add 127.0.0.2/8 dev lo; cd ..; rm home/config.toml; mkdir bin; chown ada home bin

@@ -52,10 +52,10 @@ impl Browser {
         flags.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
         flags.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
         let options = json!({ "args": flags, "prefs": { "download.default_directory": yard.work.join("downloads") } });
-        let wishes = json!({ "goog:chromeOptions": options, "goog:loggingPrefs": { "browser": "WARNING" } });
+        let capabilities = json!({ "goog:chromeOptions": options, "goog:loggingPrefs": { "browser": "WARNING" } });
         let session = format!("http://127.0.0.1:{port}/session");
         let mut browser = Self { yard: yard.clone(), session, url, _processes: processes };
-        let answer = browser.send("", &json!({ "capabilities": { "alwaysMatch": wishes } })).unwrap();
+        let answer = browser.send("", &json!({ "capabilities": { "alwaysMatch": capabilities } })).unwrap();
         browser.session = format!("{}/{}", browser.session, text(&answer["sessionId"]));
         browser
     }

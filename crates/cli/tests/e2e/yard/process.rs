@@ -7,21 +7,21 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 /// Far more than anything takes. It only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_mins(1);
+const WAIT_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[track_caller]
 pub(crate) fn until<T>(what: &str, condition: impl FnMut() -> Option<T>) -> T {
-    until_within(PATIENCE, what, condition)
+    until_within(WAIT_TIMEOUT, what, condition)
 }
 
 #[track_caller]
-pub(crate) fn until_within<T>(patience: Duration, what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
+pub(crate) fn until_within<T>(timeout: Duration, what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
         if let Some(value) = condition() {
             return value;
         }
-        assert!(began.elapsed() < patience, "gave up waiting for {what}");
+        assert!(began.elapsed() < timeout, "gave up waiting for {what}");
         std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)));
     }
 }
@@ -53,12 +53,12 @@ impl Running {
     /// Waits for `words` on stdout or stderr.
     #[track_caller]
     pub(crate) fn until_printed(&self, words: &str) {
-        self.until_printed_within(PATIENCE, words);
+        self.until_printed_within(WAIT_TIMEOUT, words);
     }
 
     #[track_caller]
-    pub(crate) fn until_printed_within(&self, patience: Duration, words: &str) {
-        until_within(patience, words, || {
+    pub(crate) fn until_printed_within(&self, timeout: Duration, words: &str) {
+        until_within(timeout, words, || {
             let is_running = is_alive(self.pid());
             let printed = self.read().concat();
             assert!(is_running || printed.contains(words), "it ended without {words:?}:\n{printed}");
@@ -78,12 +78,12 @@ impl Running {
 
     #[track_caller]
     pub(crate) fn finish(self) -> Finished {
-        self.finish_within(PATIENCE)
+        self.finish_within(WAIT_TIMEOUT)
     }
 
     #[track_caller]
-    pub(crate) fn finish_within(mut self, patience: Duration) -> Finished {
-        let code = until_within(patience, "a command to end", || self.child.try_wait().unwrap()).code();
+    pub(crate) fn finish_within(mut self, timeout: Duration) -> Finished {
+        let code = until_within(timeout, "a command to end", || self.child.try_wait().unwrap()).code();
         let [stdout, stderr] = self.read();
         Finished { code, stdout, stderr }
     }

@@ -1,7 +1,7 @@
 //! Finds the quoting context at the end of a partial shell line.
 //!
 //! This follows quotes and brackets, and is no parser. Past anything complex a value stays out of the line, so a wrong
-//! answer here leaves a variable's name in its stead. It also tells where the line hands its text to another shell.
+//! answer here leaves a variable's name in its place. It also tells where the line hands its text to another shell.
 
 use super::SHELLS;
 

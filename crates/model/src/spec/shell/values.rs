@@ -108,7 +108,7 @@ impl<'a> LineBuilder<'a> {
     }
 
     fn check(&self, context: &ShellContext, value: &str) -> Result<(), &'static str> {
-        let is_harmless = is_plain(value) || value.is_empty();
+        let is_non_secret = is_plain(value) || value.is_empty();
         let line_so_far = || self.line.rsplit('\n').next().unwrap_or_default().trim_start_matches('\t');
         let may_run = ["$(", "${", "`"].iter().any(|code| value.contains(code)) || value.ends_with('$');
         match context {
@@ -119,10 +119,10 @@ impl<'a> LineBuilder<'a> {
                 Err("it could be part of the variable's name before it; write ${NAME}{{…}} or ${NAME{{…}}}")
             }
             ShellContext::Arithmetic if !is_number(value) => Err("in a sum, only a number is not code"),
-            ShellContext::Code if !is_harmless => {
+            ShellContext::Code if !is_non_secret => {
                 Err("another shell reads that place as code; pass it as an argument, or in a variable by env")
             }
-            ShellContext::Verbatim(_) if !is_harmless => {
+            ShellContext::Verbatim(_) if !is_non_secret => {
                 Err("the shell expands nothing there, as in a quoted here-document; pass it in a variable by env")
             }
             ShellContext::Verbatim(Some(end))

@@ -135,7 +135,7 @@ impl EditPlan {
     }
 
     fn add_jobs(&mut self, view: EngineView<'_>, ranges: &[(JobId, JobId)], by: &Caller) -> Result<(), Error> {
-        // Neighbours in a sweep are mostly alike, and then share their new terms.
+        // Neighbours in a sweep are mostly alike, and then share their new scheduling spec.
         let mut previous: Option<(JobEntry, Arc<SchedulingSpec>)> = None;
         for &range in ranges {
             let mut scan = Store::scan(range);

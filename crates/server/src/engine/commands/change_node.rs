@@ -3,7 +3,7 @@
 use trainyard_model::access::{Caller, HistoryEntry};
 use trainyard_model::api::NodeChange;
 use trainyard_model::job::{AttemptPart, Ending, JobEvent, StopReason};
-use trainyard_model::node::Mode;
+use trainyard_model::node::NodeMode;
 use trainyard_model::reading::FinalReport;
 use trainyard_model::{AttemptId, JobId, NodeName, Timestamp};
 
@@ -22,7 +22,7 @@ impl Engine {
         let leaving = self.jobs.on_node(name).filter(|(_, attempt)| must_leave(attempt, change.mode));
         let leaving: Vec<_> = leaving.map(|(entry, attempt)| (entry.job.id, attempt.id)).collect();
         for (job, attempt) in leaving {
-            if change.mode == Mode::Removed {
+            if change.mode == NodeMode::Removed {
                 self.give_up_as_lost(job, attempt, name, &change.act)?;
             } else {
                 self.apply(job, JobEvent::StopRequested(StopReason::Eviction(attempt)), Some(&change.act), now)?;
@@ -48,11 +48,11 @@ impl Engine {
     }
 }
 
-fn must_leave(attempt: &AttemptPart, mode: Mode) -> bool {
+fn must_leave(attempt: &AttemptPart, mode: NodeMode) -> bool {
     match mode {
-        Mode::Open => false,
+        NodeMode::Open => false,
         // A drained node keeps the jobs that have their GPUs.
-        Mode::Drained => attempt.awaits_gpus(),
-        Mode::Stopped | Mode::Removed => true,
+        NodeMode::Drained => attempt.awaits_gpus(),
+        NodeMode::Stopped | NodeMode::Removed => true,
     }
 }

@@ -2,7 +2,7 @@
 
 use trainyard_model::access::{Caller, HistoryEntry};
 use trainyard_model::api::{NodeChange, NodeUpdate};
-use trainyard_model::node::{Gpus, Mode, Node, Overrides};
+use trainyard_model::node::{Gpus, Node, NodeMode, Overrides};
 use trainyard_model::spec::FieldErrors;
 use trainyard_model::{NodeName, Timestamp};
 
@@ -12,7 +12,7 @@ use crate::store::Store;
 
 /// A node has been put in another mode, which may concern the jobs on it.
 pub(crate) struct ModeChange {
-    pub(crate) mode: Mode,
+    pub(crate) mode: NodeMode,
     pub(crate) act: HistoryEntry,
 }
 
@@ -30,16 +30,16 @@ impl Nodes {
         let old_mode = record.mode;
         let old_overrides = record.overrides.clone();
         match change {
-            NodeChange::Resume => record.mode = Mode::Open,
+            NodeChange::Resume => record.mode = NodeMode::Open,
             NodeChange::Remove if self.own.as_ref() == Some(name) => {
                 return Err(Error::Conflict(format!(
                     "{name} is this daemon's own host; `trainyard node stop {name}` takes it out of use"
                 )));
             }
-            NodeChange::Remove => record.mode = Mode::Removed,
-            _ if old_mode == Mode::Removed => return Err(no_such_node(name)),
-            NodeChange::Drain => record.mode = Mode::Drained,
-            NodeChange::Stop => record.mode = Mode::Stopped,
+            NodeChange::Remove => record.mode = NodeMode::Removed,
+            _ if old_mode == NodeMode::Removed => return Err(no_such_node(name)),
+            NodeChange::Drain => record.mode = NodeMode::Drained,
+            NodeChange::Stop => record.mode = NodeMode::Stopped,
             NodeChange::Set(NodeUpdate { overrides, reset }) => {
                 check_cards_exist(&overrides, &record.node)?;
                 let command = format!("{} {} {overrides}", act.action, if reset { "--reset" } else { "" });

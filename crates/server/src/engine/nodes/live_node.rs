@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use trainyard_model::node::{Gpus, Mode, Node};
+use trainyard_model::node::{Gpus, Node, NodeMode};
 use trainyard_model::sync::{AttemptReport, Stamp};
 use trainyard_model::{AttemptId, NodeName, Timestamp};
 
@@ -25,7 +25,7 @@ pub(crate) struct LiveNode {
 impl LiveNode {
     pub(super) fn new(record: NodeRecord) -> Self {
         Self {
-            offer: record.node.clone().offer(&record.overrides).into(),
+            offer: record.node.clone().with_overrides(&record.overrides).into(),
             is_connected: false,
             stamp: None,
             attempts: Vec::new(),
@@ -60,7 +60,7 @@ impl LiveNode {
     }
 
     pub(crate) fn is_removed(&self) -> bool {
-        self.record.mode == Mode::Removed
+        self.record.mode == NodeMode::Removed
     }
 
     pub(crate) fn reports(&self) -> &[AttemptReport] {
@@ -73,8 +73,8 @@ impl LiveNode {
 
     /// Works out the offer anew. Returns when the next cooldown ends, and this has to be done again.
     pub(super) fn refresh_offer(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let mut offer = self.record.node.clone().offer(&self.record.overrides);
-        if self.record.mode == Mode::Open && offer.has_released_gpus == Some(true) {
+        let mut offer = self.record.node.clone().with_overrides(&self.record.overrides);
+        if self.record.mode == NodeMode::Open && offer.has_released_gpus == Some(true) {
             offer.problem.get_or_insert_with(|| Node::READING_GPUS.to_owned());
         }
         let cards = match &mut offer.gpus {

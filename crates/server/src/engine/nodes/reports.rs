@@ -4,7 +4,7 @@
 //! first is in touch, and one with another work folder is refused while the node has unfinished jobs. So is a late
 //! report of an agent that a later one has replaced.
 
-use trainyard_model::node::{Mode, Node, Overrides};
+use trainyard_model::node::{Node, NodeMode, Overrides};
 use trainyard_model::sync::{AttemptReport, Stamp};
 use trainyard_model::{Duration, NodeName, Timestamp};
 
@@ -38,7 +38,7 @@ impl Nodes {
         }
         // The last report of a dead agent may come late, and hand back an attempt that its successor has started.
         let is_same_boot = known.offer.work_id == reported.work_id && known.offer.boot_id == reported.boot_id;
-        if stamp.began < known.record.began && !reported.capabilities.outlives_reboot && is_same_boot {
+        if stamp.start_ticks < known.record.start_ticks && !reported.capabilities.outlives_reboot && is_same_boot {
             return Err(Error::Conflict(format!(
                 "an agent that was started later has reported as {name}; restart this one to take its place"
             )));
@@ -71,9 +71,9 @@ impl Nodes {
         let is_reconfigured = record.node.settings != reported.settings || record.node.work_id != reported.work_id;
         let is_save_due = run.is_some() && now.since(node.saved_at) > LAST_SEEN_SAVE_INTERVAL;
         // Starting its agent again brings a removed node back.
-        let comes_back = record.mode == Mode::Removed && (is_other_run || run.is_none());
+        let comes_back = record.mode == NodeMode::Removed && (is_other_run || run.is_none());
         if comes_back {
-            record.mode = Mode::Open;
+            record.mode = NodeMode::Open;
         }
         if !node.is_connected && run.is_some() {
             tracing::info!("node {name} is connected");
@@ -82,7 +82,7 @@ impl Nodes {
 
         record.node = reported;
         record.run = run;
-        record.began = stamp.map_or(0, |stamp| stamp.began);
+        record.start_ticks = stamp.map_or(0, |stamp| stamp.start_ticks);
         record.last_seen = now;
         node.attempts = attempts;
         node.stamp = stamp;
@@ -113,8 +113,8 @@ fn first_record(node: &Node, run: Option<u32>, now: Timestamp) -> NodeRecord {
         node: node.clone(),
         last_seen: now,
         run,
-        began: 0,
-        mode: Mode::Open,
+        start_ticks: 0,
+        mode: NodeMode::Open,
         overrides: Overrides::default(),
         history: Vec::new(),
     }

@@ -59,14 +59,14 @@ impl Throttles {
     /// Keeps a job until an update finds room for it.
     pub(super) fn withhold(&mut self, batch: Batch, queued_job: QueuedJob) {
         if let Some(throttle) = self.edit(batch) {
-            throttle.withheld.insert(queued_job.place(), queued_job);
+            throttle.withheld.insert(queued_job.sort_key(), queued_job);
         }
     }
 
     pub(super) fn remove(&mut self, batch: Batch, queued_job: &QueuedJob) {
         if let Some(throttle) = self.edit(batch) {
-            throttle.withheld.remove(&queued_job.place());
-            throttle.released.remove(&queued_job.place());
+            throttle.withheld.remove(&queued_job.sort_key());
+            throttle.released.remove(&queued_job.sort_key());
         }
     }
 
@@ -94,7 +94,7 @@ impl Throttles {
     }
 
     pub(super) fn is_withheld(&self, batch: Batch, queued_job: &QueuedJob) -> bool {
-        self.by_batch.get(&batch.first).is_some_and(|throttle| throttle.withheld.contains_key(&queued_job.place()))
+        self.by_batch.get(&batch.first).is_some_and(|throttle| throttle.withheld.contains_key(&queued_job.sort_key()))
     }
 
     pub(super) fn waiting_reason(&self, batch: Batch) -> Option<WaitReason> {

@@ -43,7 +43,7 @@ impl FakeAgent {
         Report { node: self.node.clone(), attempts, node_tasks: Vec::new() }
     }
 
-    pub(super) fn obey(&mut self, orders: Orders, now: Timestamp) {
+    pub(super) fn apply_orders(&mut self, orders: Orders, now: Timestamp) {
         for assignment in orders.start {
             let mut report = AttemptReport::new(assignment.id);
             if assignment.is_granted {

@@ -97,7 +97,7 @@ impl TestQueue {
 
     pub(super) fn join(&mut self, name: &str, gpus: u32) {
         let mut agent = FakeAgent::new(name, gpus);
-        agent.stamp = Some(Stamp { run: 1, began: 1, sequence: 0 });
+        agent.stamp = Some(Stamp { run: 1, start_ticks: 1, sequence: 0 });
         self.agents.insert(node_name(name), agent);
         self.sync(name);
     }
@@ -254,7 +254,7 @@ impl TestQueue {
                 let is_connected = self.engine.nodes.require(&name).unwrap().is_connected();
                 let NodeOrders { orders, has_changes } = views::orders(self.view(), &name).unwrap();
                 if is_connected && has_changes {
-                    self.agents.get_mut(&name).unwrap().obey(orders, self.now);
+                    self.agents.get_mut(&name).unwrap().apply_orders(orders, self.now);
                     reporters.push(name);
                 }
             }

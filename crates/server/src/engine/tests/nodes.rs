@@ -84,10 +84,10 @@ fn only_one_agent_speaks_for_a_node() {
     let mut queue = TestQueue::standalone(0);
     queue.join("a", 1);
     queue.start(json!({ "gpus": 1 }));
-    let refusal = |queue: &mut TestQueue, name: &str, work_id: &str, began| {
+    let refusal = |queue: &mut TestQueue, name: &str, work_id: &str, start_ticks| {
         let mut report = FakeAgent::new(name, 1).report();
         report.node.work_id = work_id.to_owned();
-        let stamp = Stamp { run: 2, began, sequence: 1 };
+        let stamp = Stamp { run: 2, start_ticks, sequence: 1 };
         queue.command(|engine, now| engine.take_report(report, Some(stamp), now)).unwrap_err()
     };
     assert_contains(&refusal(&mut queue, OWN_NODE, "", 2), "the daemon's own host");

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use trainyard_model::JobId;
 use trainyard_model::job::{AttemptPart, Job};
 use trainyard_model::spec::{Origin, Spec};
-use trainyard_model::sync::{Assignment, Local, Source};
+use trainyard_model::sync::{Assignment, InputSource, NodeDetails};
 
 use super::EngineView;
 use crate::Error;
@@ -36,7 +36,7 @@ pub(super) fn assignment(view: EngineView<'_>, job: &Job, attempt: &AttemptPart)
         sources: input_sources(view, job, attempt, &spec)?,
         generated: generated_by_ancestors(view.store, &spec)?,
         spec,
-        local: Local::default(),
+        local: NodeDetails::default(),
     })
 }
 
@@ -56,7 +56,7 @@ fn input_sources(
     job: &Job,
     attempt: &AttemptPart,
     spec: &Spec,
-) -> Result<BTreeMap<String, Source>, Error> {
+) -> Result<BTreeMap<String, InputSource>, Error> {
     let mut sources = BTreeMap::new();
     for (name, input) in &spec.input {
         let (id, _) = view.resolve(&input.job, &job.owner)?;
@@ -66,7 +66,7 @@ fn input_sources(
             Some(copy_of_code) => Some(copy_of_code),
             None => view.store.spec(&producer)?.cwd.map(Into::into),
         };
-        let source = Source {
+        let source = InputSource {
             job: id,
             output_dir: last.output_dir.clone(),
             cwd,

@@ -2,7 +2,7 @@
 
 use trainyard_model::api::{ExecutorInfo, GpuJob, GpuStatus, NodeState, NodeStatus};
 use trainyard_model::card::Card;
-use trainyard_model::node::{Gpus, Mode, Node};
+use trainyard_model::node::{Gpus, Node, NodeMode};
 use trainyard_model::sync::AttemptReport;
 use trainyard_model::{NodeName, Warning, WarningKind};
 
@@ -25,8 +25,8 @@ pub(crate) fn gpus(view: EngineView<'_>) -> Result<Vec<GpuStatus>, Error> {
     for node in view.nodes.listed() {
         let name = node.name();
         let node_state = state_of(view, node);
-        let vacancies = scheduler.free_capacity(name).unwrap_or_default().cards;
-        for (position, (card, (is_free, free_memory))) in node.offer().gpus.cards().iter().zip(vacancies).enumerate() {
+        let free_cards = scheduler.free_capacity(name).unwrap_or_default().cards;
+        for (position, (card, (is_free, free_memory))) in node.offer().gpus.cards().iter().zip(free_cards).enumerate() {
             let jobs = jobs_on_card(view, name, card)?;
             statuses.push(GpuStatus {
                 node: name.clone(),
@@ -133,11 +133,11 @@ fn describe(view: EngineView<'_>, node: &LiveNode) -> NodeStatus {
 
 fn state_of(view: EngineView<'_>, node: &LiveNode) -> NodeState {
     match node.record().mode {
-        Mode::Open if node.is_connected() => NodeState::Ready,
-        Mode::Open => NodeState::Unreachable,
-        Mode::Drained if view.jobs.has_any_on(node.name()) => NodeState::Draining,
-        Mode::Drained => NodeState::Drained,
-        Mode::Stopped => NodeState::Stopped,
-        Mode::Removed => NodeState::Removed,
+        NodeMode::Open if node.is_connected() => NodeState::Ready,
+        NodeMode::Open => NodeState::Unreachable,
+        NodeMode::Drained if view.jobs.has_any_on(node.name()) => NodeState::Draining,
+        NodeMode::Drained => NodeState::Drained,
+        NodeMode::Stopped => NodeState::Stopped,
+        NodeMode::Removed => NodeState::Removed,
     }
 }

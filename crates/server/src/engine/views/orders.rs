@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use trainyard_model::job::{AttemptPart, Ending};
-use trainyard_model::node::Mode;
+use trainyard_model::node::NodeMode;
 use trainyard_model::sync::{AttemptReport, Orders, Preparation};
 use trainyard_model::{NodeName, json_size};
 
@@ -28,7 +28,7 @@ pub(crate) struct NodeOrders {
 pub(crate) fn orders(view: EngineView<'_>, name: &NodeName) -> Result<NodeOrders, Error> {
     let node = view.nodes.require(name)?;
     let is_idle = !view.jobs.has_any_on(name) && node.reports().iter().all(|report| report.ending.is_some());
-    let release_gpus = node.record().mode != Mode::Open && is_idle;
+    let release_gpus = node.record().mode != NodeMode::Open && is_idle;
     let mut builder = OrdersBuilder {
         view,
         node,

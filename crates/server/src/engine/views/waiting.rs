@@ -53,7 +53,7 @@ pub(crate) fn why(view: EngineView<'_>, id: JobId, caller: &Caller) -> Result<(W
         Some(WaitCause::Known(reason)) => reason,
         Some(WaitCause::Scheduler(queued_job)) => {
             let explanation = scheduler.explain(&queued_job, view.now);
-            why.place = scheduler.place(&queued_job, view.now);
+            why.place = scheduler.position(&queued_job, view.now);
             why.nodes = explanation.nodes;
             explanation.reason
         }

@@ -73,9 +73,10 @@ impl SimMachine {
             BatchPhase::HasHeartbeatFile if folder.marker != Marker::Absent => return None,
             BatchPhase::HasHeartbeatFile => {
                 let identity = ProcessIdentity { boot_id: BootId("compute".into()), pid: 1, start_time: 0 };
-                let mut claim = StartRecord::new(identity, Start::new(timeline::wall(), 0));
-                claim.external = Some(ExternalJob { job_id: Some(id), host: Some("compute".into()), gpus: None });
-                folder.marker = Marker::Written(claim.into());
+                let mut start_record = StartRecord::new(identity, Start::new(timeline::wall(), 0));
+                start_record.external =
+                    Some(ExternalJob { job_id: Some(id), host: Some("compute".into()), gpus: None });
+                folder.marker = Marker::Written(start_record.into());
                 BatchPhase::Claimed
             }
             BatchPhase::Claimed => {

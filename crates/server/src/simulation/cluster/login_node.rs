@@ -141,14 +141,14 @@ impl LoginNode for SimLoginNode {
             if is_beating {
                 folder.shared.heartbeat = beats;
             }
-            let claim = match &folder.marker {
+            let start_record = match &folder.marker {
                 Marker::Absent => return FolderSnapshot::default(),
                 Marker::Barred => return FolderSnapshot { marker: StartMarker::Barred, ..FolderSnapshot::default() },
                 Marker::Empty => None,
-                Marker::Written(claim) => Some(claim.clone()),
+                Marker::Written(start_record) => Some(start_record.clone()),
             };
             FolderSnapshot {
-                marker: StartMarker::Claimed(claim),
+                marker: StartMarker::Claimed(start_record),
                 ending: folder.record.clone(),
                 is_complete: folder.shared.is_complete,
                 is_preempted: folder.shared.is_preempted,

@@ -228,9 +228,9 @@ mod tests {
 
     #[test]
     fn a_parameter_is_refused_only_if_it_asks_for_what_would_not_be_done() {
-        let harmless = "gssencmode=disable&client_encoding=utf8&keepalives_count=3&target_session_attrs=primary\
+        let ignorable = "gssencmode=disable&client_encoding=utf8&keepalives_count=3&target_session_attrs=primary\
             &ssl=true&options=-c%20search_path%3D'q'";
-        let url = read(&format!("postgres://db/lab?{harmless}"), &[]).unwrap();
+        let url = read(&format!("postgres://db/lab?{ignorable}"), &[]).unwrap();
         assert_eq!(
             (url.config.get_ssl_mode(), url.config.get_options()),
             (SslMode::Require, Some("-c search_path='q'"))

@@ -4,7 +4,7 @@ use trainyard_model::access::Role;
 use trainyard_model::api::TokenInfo;
 use trainyard_model::content::{DataName, DataRef, DataSet, Digest, Tree};
 use trainyard_model::job::{AttemptPart, StopReason};
-use trainyard_model::node::{Gpus, Mode, Node, Overrides, Settings};
+use trainyard_model::node::{Gpus, Node, NodeMode, Overrides, Settings};
 use trainyard_model::prune::{Part, PendingDeletion};
 use trainyard_model::{AttemptId, BootId, NodeName, Selector, Size, TokenName};
 
@@ -227,16 +227,16 @@ fn nodes_and_tokens_are_kept_by_name(setup: &Setup) {
     let settings = Settings { foreign_vram: Size((1 << 30) + 1), ..Settings::default() };
     let node = Node { name: NodeName("a".into()), settings, gpus: Gpus::Unknown("\0".into()), ..Node::default() };
     let mut record = NodeRecord {
-        began: 0,
+        start_ticks: 0,
         node,
         last_seen: Timestamp(1),
         run: Some(1),
-        mode: Mode::Open,
+        mode: NodeMode::Open,
         overrides: Overrides::default(),
         history: vec![],
     };
     store.save_node(&record).unwrap();
-    record.mode = Mode::Drained;
+    record.mode = NodeMode::Drained;
     store.save_node(&record).unwrap();
     assert_eq!(store.nodes().unwrap(), [record]);
 

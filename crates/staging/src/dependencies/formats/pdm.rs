@@ -4,7 +4,7 @@ use std::io;
 
 use serde_json::Value;
 
-use crate::dependencies::dependency::{Dependency, Source, normalize_name};
+use crate::dependencies::dependency::{Dependency, PackageSource, normalize_name};
 use crate::dependencies::files::{entries, items, read_toml, texts};
 use crate::dependencies::package::Package;
 use crate::dependencies::requirements::Requirements;
@@ -102,7 +102,7 @@ fn with_assigned_index(package: &Package, mut dependency: Dependency) -> Depende
     if let Some(index) = indexes.find(|source| texts(&source["include_packages"]).any(matches))
         && dependency.is_from_index()
     {
-        dependency.source = Source::of_index(index["url"].as_str());
+        dependency.source = PackageSource::of_index(index["url"].as_str());
     }
     dependency
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::dependencies::dependency::{Dependency, Source};
+use crate::dependencies::dependency::{Dependency, PackageSource};
 use crate::dependencies::files::{entries, items, read_json, read_toml};
 use crate::dependencies::requirements::Requirements;
 use crate::dependencies::versions;
@@ -46,7 +46,7 @@ fn of_table(table: &Value, sources: &Value) -> Vec<Dependency> {
         let mut dependency = Dependency::of_table(name, entry);
         let versions = entry.as_str().or(entry["version"].as_str()).unwrap_or("*");
         if versions.contains("://") {
-            dependency.source = Source::Url(versions.to_owned());
+            dependency.source = PackageSource::Url(versions.to_owned());
         } else {
             dependency.versions = versions::from_poetry(versions);
         }
@@ -54,7 +54,7 @@ fn of_table(table: &Value, sources: &Value) -> Vec<Dependency> {
         // The first source is the default.
         let index = items(sources).iter().skip(1).find(|source| source["name"] == entry["index"]);
         if let Some(index) = index.filter(|_| dependency.is_from_index()) {
-            dependency.source = Source::of_index(index["url"].as_str());
+            dependency.source = PackageSource::of_index(index["url"].as_str());
         }
         dependency
     };

@@ -6,7 +6,7 @@ use serde_json::Value;
 use yaml_rust2::Yaml;
 
 use super::conda::Conda;
-use crate::dependencies::dependency::{Dependency, Source};
+use crate::dependencies::dependency::{Dependency, PackageSource};
 use crate::dependencies::error::DependencyError;
 use crate::dependencies::files::{entries, items, read_toml, read_yaml, texts};
 use crate::dependencies::package::Package;
@@ -73,9 +73,9 @@ fn add_lock(package: &Package, requirements: &mut Requirements) -> io::Result<Co
             Some((url, commit)) => {
                 let (url, query) = url.split_once('?').unwrap_or((url, ""));
                 let subdirectory = query.split('&').find_map(|pair| pair.strip_prefix("subdirectory="));
-                Source::of_git(url, Some(commit), subdirectory)
+                PackageSource::of_git(url, Some(commit), subdirectory)
             }
-            None => Source::of_url(place.trim_start_matches("direct+"), true),
+            None => PackageSource::of_url(place.trim_start_matches("direct+"), true),
         };
         requirements.add_dependency(&Dependency { source, ..Dependency::default() }, &package.folder)?;
     }
@@ -113,7 +113,7 @@ fn add_manifest(
             let mut dependency = Dependency::of_table(name, entry);
             dependency.versions = versions::from_poetry(entry.as_str().or(entry["version"].as_str()).unwrap_or("*"));
             if entry["index"].is_string() {
-                dependency.source = Source::of_index(entry["index"].as_str());
+                dependency.source = PackageSource::of_index(entry["index"].as_str());
             }
             needed.push(dependency);
         }

@@ -4,7 +4,7 @@ use std::io;
 
 use serde_json::Value;
 
-use crate::dependencies::dependency::{Dependency, Source};
+use crate::dependencies::dependency::{Dependency, PackageSource};
 use crate::dependencies::files::{entries, items, read_toml, texts};
 use crate::dependencies::package::Package;
 use crate::dependencies::requirements::Requirements;
@@ -46,8 +46,10 @@ pub(in crate::dependencies) fn main_dependencies(package: &Package) -> Vec<Depen
     }
     let mut all = Vec::new();
     for listed in texts(&package.project()["dependencies"]).map(Dependency::parse) {
-        let details: Vec<_> =
-            own.iter().filter(|detail| detail.is_named(&listed.name) && detail.source != Source::AnyIndex).collect();
+        let details: Vec<_> = own
+            .iter()
+            .filter(|detail| detail.is_named(&listed.name) && detail.source != PackageSource::AnyIndex)
+            .collect();
         for detail in &details {
             let markers = [&listed.markers[..], &detail.markers].concat();
             all.push(Dependency { markers, source: detail.source.clone(), ..listed.clone() });
@@ -84,7 +86,7 @@ fn of_table(package: &Package, table: &Value) -> Vec<Dependency> {
             dependency.markers.extend(choice["platform"].as_str().map(|name| format!("sys_platform == '{name}'")));
             if let Some(name) = choice["source"].as_str() {
                 let source = items(&package.tool("poetry")["source"]).iter().find(|source| source["name"] == name);
-                dependency.source = Source::of_index(source.and_then(|source| source["url"].as_str()));
+                dependency.source = PackageSource::of_index(source.and_then(|source| source["url"].as_str()));
             }
             all.push(dependency);
         }
@@ -111,10 +113,10 @@ fn of_lock_entry(entry: &Value) -> Dependency {
     let url = source["url"].as_str().unwrap_or_default();
     let revision = source["resolved_reference"].as_str().or(source["reference"].as_str());
     let source = match source["type"].as_str() {
-        None => Source::AnyIndex,
-        Some("legacy") => Source::of_index(Some(url)),
-        Some("git") => Source::of_git(url, revision, source["subdirectory"].as_str()),
-        Some(_) => Source::of_url(url, entry["develop"] == true),
+        None => PackageSource::AnyIndex,
+        Some("legacy") => PackageSource::of_index(Some(url)),
+        Some("git") => PackageSource::of_git(url, revision, source["subdirectory"].as_str()),
+        Some(_) => PackageSource::of_url(url, entry["develop"] == true),
     };
     let name = entry["name"].as_str().unwrap_or_default().to_owned();
     let versions = format!("=={}", entry["version"].as_str().unwrap_or_default());
@@ -143,7 +145,7 @@ fn follow_old_lock(lock_entries: &[&Value], declared: &mut [Dependency], require
             is_declared = true;
         }
         // An indirect dependency from a special index has to be named, or the installer would look for it on PyPI.
-        if !is_declared && let Source::Index(url) = &entry.source {
+        if !is_declared && let PackageSource::Index(url) = &entry.source {
             let line = Dependency { markers: markers_of_dependents(lock_entries, entry), ..entry.clone() }.line();
             requirements.hash_inputs.push(format!("{url} {line}"));
             requirements.by_index.entry(url.clone()).or_default().push(line);

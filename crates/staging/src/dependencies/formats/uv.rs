@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 use trainyard_content::hash_bytes;
 
-use crate::dependencies::dependency::{Dependency, Source};
+use crate::dependencies::dependency::{Dependency, PackageSource};
 use crate::dependencies::error::DependencyError;
 use crate::dependencies::files::{entries, items, read_text, texts};
 use crate::dependencies::package::Package;
@@ -124,9 +124,9 @@ fn with_sources(uv: &Value, dependency: Dependency) -> Vec<Dependency> {
         let Dependency { mut source, markers, .. } = Dependency::of_table(&dependency.name, choice);
         if let Some(name) = choice["index"].as_str() {
             let index = items(&uv["index"]).iter().find(|index| index["name"] == name);
-            source = Source::of_index(index.and_then(|index| index["url"].as_str()));
+            source = PackageSource::of_index(index.and_then(|index| index["url"].as_str()));
         }
-        is_covered |= markers.is_empty() || !matches!(source, Source::Index(_));
+        is_covered |= markers.is_empty() || !matches!(source, PackageSource::Index(_));
         all.push(Dependency { source, markers: [dependency.markers.clone(), markers].concat(), ..dependency.clone() });
     }
     if !is_covered {

@@ -22,25 +22,25 @@ pub(super) const HEARTBEAT_TIMEOUT: Duration = HEARTBEAT_INTERVAL.saturating_mul
 /// A job fails when Slurm has dropped it this often before its start.
 const MAX_DROPS: u8 = 3;
 
-/// Whether Slurm may know better than an exit record why the job has ended.
+/// How an exit record is checked against Slurm, which may know better why the job has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum RecordDoubt {
+pub(super) enum SlurmCheck {
     None,
     /// A notice of preemption may be behind the exit, so Slurm is asked once.
-    Slight,
+    AskOnce,
     /// Something has stopped or killed the job, so Slurm's final state is awaited.
-    Grave,
+    AwaitFinalState,
 }
 
-impl RecordDoubt {
+impl SlurmCheck {
     pub(super) fn of(record: &Ending) -> Self {
         let Ending::Exited(exit) = record else { return Self::None };
         let is_killed = exit.status.code() == ExitStatus::Signal(Signal::KILL.0).code() && !exit.oom_killed;
         match exit.stop {
-            Some(StopCause::Request) => Self::Grave,
-            None if is_killed => Self::Grave,
+            Some(StopCause::Request) => Self::AwaitFinalState,
+            None if is_killed => Self::AwaitFinalState,
             // Slurm gives its notice to the job's steps, and a trainer may answer it by saving and exiting 0.
-            Some(StopCause::External(_)) | None => Self::Slight,
+            Some(StopCause::External(_)) | None => Self::AskOnce,
             _ => Self::None,
         }
     }
@@ -61,11 +61,11 @@ impl TrackedJob {
         let ending = match (&self.snapshot.marker, self.snapshot.ending.clone()) {
             (StartMarker::Claimed(_), Some(record)) => {
                 // A stop that we have asked for needs no further explanation.
-                let doubt = if self.is_to_stop() { RecordDoubt::None } else { RecordDoubt::of(&record) };
-                match doubt {
+                let check = if self.is_to_stop() { SlurmCheck::None } else { SlurmCheck::of(&record) };
+                match check {
                     // The folder alone says so, and the next agent would find the same.
-                    RecordDoubt::None if self.snapshot.is_complete => return Some(record),
-                    RecordDoubt::Slight if self.snapshot.is_complete => {
+                    SlurmCheck::None if self.snapshot.is_complete => return Some(record),
+                    SlurmCheck::AskOnce if self.snapshot.is_complete => {
                         self.was_polled_since_last_change().then(|| self.amend(record, None))?
                     }
                     _ => self.amend(record, Some(self.confirmed_end()?)),
@@ -123,7 +123,7 @@ impl TrackedJob {
 
     fn ending_without_record(&self, end: SlurmEnd) -> Ending {
         // The folder is gone, and only Slurm can say that the job has not started.
-        if self.claim().is_none() && self.status() == Some(SlurmStatus::Pending) {
+        if self.start_record().is_none() && self.status() == Some(SlurmStatus::Pending) {
             return Ending::Withdrawn;
         }
         let summary = match end {
@@ -163,9 +163,9 @@ impl TrackedJob {
     /// Adds to an exit record why Slurm has stopped the job, if it has.
     fn amend(&self, mut record: Ending, end: Option<SlurmEnd>) -> Ending {
         let is_preempted = self.snapshot.is_preempted || self.row().is_some_and(|row| row.is_preempted);
-        let cause = match (RecordDoubt::of(&record), end) {
-            (RecordDoubt::None, _) => None,
-            (RecordDoubt::Grave, Some(SlurmEnd::BySlurm(cause))) => Some(cause),
+        let cause = match (SlurmCheck::of(&record), end) {
+            (SlurmCheck::None, _) => None,
+            (SlurmCheck::AwaitFinalState, Some(SlurmEnd::BySlurm(cause))) => Some(cause),
             _ => is_preempted.then_some(ExternalCause::Preempted),
         };
         if let Ending::Exited(exit) = &mut record

@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ending::{HEARTBEAT_TIMEOUT, RecordDoubt};
+use ending::{HEARTBEAT_TIMEOUT, SlurmCheck};
 use serde::{Deserialize, Serialize};
 use trainyard_model::job::{Ending, ExternalCause, ExternalJob};
 use trainyard_model::sync::Delay;
@@ -122,7 +122,7 @@ impl TrackedJob {
             Ok(snapshot) => snapshot,
             // Nothing is left to show that the attempt did not run.
             Err(error) if error.kind() == ErrorKind::NotFound => FolderSnapshot {
-                marker: StartMarker::Claimed(self.claim().cloned().map(Box::new)),
+                marker: StartMarker::Claimed(self.start_record().cloned().map(Box::new)),
                 ..FolderSnapshot::default()
             },
             // A heartbeat that cannot be seen has not been seen to stand still.
@@ -237,14 +237,15 @@ impl TrackedJob {
 
     /// Returns when anything last happened. An end that waits to be confirmed counts as happening all the while.
     pub(super) fn active_at(&self) -> Instant {
-        let is_silent = self.claim().is_some() && self.time_since(self.snapshot_changed_at) > HEARTBEAT_TIMEOUT / 2;
+        let is_silent =
+            self.start_record().is_some() && self.time_since(self.snapshot_changed_at) > HEARTBEAT_TIMEOUT / 2;
         let is_ending = (self.snapshot.ending.is_some() || is_silent) && self.status() != Some(SlurmStatus::Suspended);
         if is_ending || self.is_gone_from_slurm() { self.node.now() } else { self.active_at }
     }
 
     /// Whether accounting should be asked about the job, if the controller has forgotten it.
     pub(super) fn needs_accounting(&self) -> bool {
-        let is_unexplained = |record: &Ending| RecordDoubt::of(record) == RecordDoubt::Grave;
+        let is_unexplained = |record: &Ending| SlurmCheck::of(record) == SlurmCheck::AwaitFinalState;
         !self.is_to_stop() && self.snapshot.ending.as_ref().is_none_or(is_unexplained)
     }
 
@@ -263,7 +264,7 @@ impl TrackedJob {
     }
 
     fn is_unwanted(&self, row: &JobRow) -> bool {
-        let is_duplicate = self.claim().is_some() && Some(row.slurm_id) != self.slurm_id();
+        let is_duplicate = self.start_record().is_some() && Some(row.slurm_id) != self.slurm_id();
         match (&self.snapshot.marker, row.status) {
             (StartMarker::Barred, _) => true,
             (StartMarker::Claimed(_), _) if is_duplicate => true,
@@ -281,9 +282,9 @@ impl TrackedJob {
         let ending = self.notes.ending.clone().or_else(|| self.conclude());
         let submitted = self.slurm_id().map(|id| ExternalJob { job_id: Some(id), ..ExternalJob::default() });
         let observation = Observation {
-            job: self.claim().and_then(|claim| claim.external.clone()).or(submitted),
+            job: self.start_record().and_then(|start_record| start_record.external.clone()).or(submitted),
             delay: if ending.is_none() { self.delay() } else { None },
-            start: self.claim().map(|claim| claim.start.clone()),
+            start: self.start_record().map(|start_record| start_record.start.clone()),
             winding_down: self.snapshot.ending.is_some(),
             ending,
         };
@@ -317,7 +318,7 @@ impl TrackedJob {
     /// Returns the id of the Slurm job that has run the attempt, or else of the one that was submitted for it.
     pub(super) fn slurm_id(&self) -> Option<u32> {
         let sent = if let SubmissionState::Sent(id) = self.notes.submission { Some(id) } else { None };
-        self.claim().and_then(|claim| claim.external.as_ref()?.job_id).or(sent)
+        self.start_record().and_then(|start_record| start_record.external.as_ref()?.job_id).or(sent)
     }
 
     pub(super) fn job(&self) -> Option<JobId> {
@@ -336,8 +337,8 @@ impl TrackedJob {
         matches!(self.snapshot.marker, StartMarker::Claimed(_))
     }
 
-    fn claim(&self) -> Option<&StartRecord> {
-        if let StartMarker::Claimed(claim) = &self.snapshot.marker { claim.as_deref() } else { None }
+    fn start_record(&self) -> Option<&StartRecord> {
+        if let StartMarker::Claimed(start_record) = &self.snapshot.marker { start_record.as_deref() } else { None }
     }
 
     fn row(&self) -> Option<&JobRow> {
@@ -346,7 +347,8 @@ impl TrackedJob {
 
     /// Returns the row of the job that has run the attempt, or else of one that still may.
     fn choose_row<'a>(&self, rows: &'a [JobRow]) -> Option<&'a JobRow> {
-        let candidates = rows.iter().filter(|row| self.claim().is_none() || Some(row.slurm_id) == self.slurm_id());
+        let candidates =
+            rows.iter().filter(|row| self.start_record().is_none() || Some(row.slurm_id) == self.slurm_id());
         candidates.min_by_key(|row| row.status.is_over())
     }
 
