@@ -49,7 +49,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// The settings that may change while the agent runs.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct AgentSettings {
     pub node: trainyard_model::node::Settings,
     pub filesystem: Option<String>,
     /// A job whose card does nothing for this long gets a warning.
@@ -75,7 +75,7 @@ pub trait ServerLink: Clone + Send + 'static {
 pub async fn run(
     name: NodeName,
     work_dir: WorkDir,
-    mut settings: watch::Receiver<Settings>,
+    mut settings: watch::Receiver<AgentSettings>,
     link: impl ServerLink,
 ) -> Result<Infallible, AgentError> {
     let first_settings = settings.borrow_and_update().clone();

@@ -21,14 +21,14 @@ use crate::fetch::Fetch;
 use crate::gpus::GpuInventory;
 use crate::host::LinuxHost;
 use crate::reconciler::{Action, Reconciler};
-use crate::{AgentEvent, Events, RETRY_PAUSE, Settings, WorkDir};
+use crate::{AgentEvent, AgentSettings, Events, RETRY_PAUSE, WorkDir};
 
 pub(crate) struct Agent {
     name: NodeName,
     host_name: String,
     work_id: String,
     work_dir: WorkDir,
-    settings: Settings,
+    settings: AgentSettings,
     reconciler: Reconciler<LinuxHost>,
     gpus: GpuInventory,
     executor_health: ExecutorHealth,
@@ -44,7 +44,7 @@ impl Agent {
         name: NodeName,
         work_id: String,
         work_dir: WorkDir,
-        settings: Settings,
+        settings: AgentSettings,
         executor: Box<dyn Executor>,
         client: Client,
         events: Events,
@@ -74,7 +74,7 @@ impl Agent {
         })
     }
 
-    pub(crate) fn configure(&mut self, settings: Settings) {
+    pub(crate) fn configure(&mut self, settings: AgentSettings) {
         self.reconciler.executor.configure(&settings.executor);
         self.settings = settings;
     }

@@ -54,7 +54,7 @@ impl NodeTaskRunner {
 
 async fn run_one(node_task: NodeTask, paths: NodePaths, link: impl ServerLink) -> io::Result<()> {
     let mut command = Command::new("/proc/self/exe");
-    command.arg(trainyard_supervisor::node_task::ARGUMENT).env_clear().current_dir("/");
+    command.arg(trainyard_supervisor::node_task::NODE_TASK_ARGUMENT).env_clear().current_dir("/");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let (mut input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     input.write_all(&serde_json::to_vec(&(&node_task, paths))?).await?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use trainyard_content::disk;
 use trainyard_model::{AttemptId, Size};
-use trainyard_supervisor::{FORMAT, Folder, check_format, lease, outputs};
+use trainyard_supervisor::{Folder, WORK_DIR_FORMAT, check_format, lease, outputs};
 
 use crate::error::WorkDirError;
 
@@ -68,7 +68,7 @@ impl WorkDir {
             return Err(WorkDirError::InUse);
         }
         // A full disk must not keep the agent from starting.
-        let _ = disk::replace(&self.root.join(FORMAT_FILE), format!("{FORMAT}\n").as_bytes());
+        let _ = disk::replace(&self.root.join(FORMAT_FILE), format!("{WORK_DIR_FORMAT}\n").as_bytes());
         let mut id = io::read_to_string(&file)?;
         if id.is_empty() {
             id = format!("{:016x}", getrandom::u64().map_err(WorkDirError::NoRandomness)?);

@@ -22,7 +22,7 @@ const SBATCH_FLAGS: [&str; 7] =
 /// An error that the user fixes by changing the command line.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Usage(pub(crate) String);
+pub(crate) struct UsageError(pub(crate) String);
 
 /// Prints the error, and gives the exit code for it.
 pub(crate) fn after_error(error: &anyhow::Error, passes_on_job_codes: bool) -> ExitCode {
@@ -48,7 +48,7 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 }
 
 fn is_usage(error: &anyhow::Error) -> bool {
-    error.is::<Usage>()
+    error.is::<UsageError>()
         || error.is::<FieldErrors>()
         || error.downcast_ref().is_some_and(trainyard_sdk::Error::is_usage)
         || error.downcast_ref().is_some_and(trainyard_client::Error::is_usage)

@@ -31,7 +31,7 @@ use trainyard_model::access::{Caller, Token};
 use trainyard_model::api::{
     DaemonStatus, ErrorBody, GpuStatus, MAX_REQUEST, OwnerUsage, Page, RecipeInfo, VERSION, header,
 };
-use transport::{Tcp, Transport};
+use transport::{TcpTransport, Transport};
 pub use url::Url;
 
 /// The longest `wait` to ask for.
@@ -75,7 +75,7 @@ impl Client {
     }
 
     pub fn remote(url: Url, token: Option<Token>) -> Self {
-        Self(Transport::Tcp(Tcp { url, token, connections: Vec::new().into() }).into())
+        Self(Transport::Tcp(TcpTransport { url, token, connections: Vec::new().into() }).into())
     }
 
     pub async fn whoami(&self) -> Result<Caller, Error> {

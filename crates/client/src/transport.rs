@@ -27,23 +27,23 @@ use crate::{Error, Url};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TCP_KEEP_ALIVE: Duration = Duration::from_mins(1);
 
-pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
+pub(crate) type RequestBody = UnsyncBoxBody<Bytes, io::Error>;
 
 pub(crate) enum Transport {
     /// Each request has a connection of its own: here that costs microseconds, and none can go stale.
     Socket(PathBuf),
-    Tcp(Tcp),
+    Tcp(TcpTransport),
 }
 
-pub(crate) struct Tcp {
+pub(crate) struct TcpTransport {
     pub(crate) url: Url,
     pub(crate) token: Option<Token>,
     /// These are kept open, since a TLS handshake costs more than most requests. The server closes those that sit idle.
-    pub(crate) connections: Mutex<Vec<SendRequest<Body>>>,
+    pub(crate) connections: Mutex<Vec<SendRequest<RequestBody>>>,
 }
 
 impl Transport {
-    pub(crate) async fn send(&self, request: Builder, body: Body) -> Result<Response<Incoming>, Error> {
+    pub(crate) async fn send(&self, request: Builder, body: RequestBody) -> Result<Response<Incoming>, Error> {
         match self {
             Self::Socket(socket) => {
                 let request = request.header(HOST, "localhost").body(body).map_err(Error::unsendable)?;
@@ -56,8 +56,8 @@ impl Transport {
     }
 }
 
-impl Tcp {
-    async fn send(&self, mut request: Builder, body: Body) -> Result<Response<Incoming>, Error> {
+impl TcpTransport {
+    async fn send(&self, mut request: Builder, body: RequestBody) -> Result<Response<Incoming>, Error> {
         if let Some(token) = self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
@@ -73,7 +73,7 @@ impl Tcp {
         Ok(response)
     }
 
-    async fn connect(&self) -> Result<SendRequest<Body>, Error> {
+    async fn connect(&self) -> Result<SendRequest<RequestBody>, Error> {
         let Url { tls, host, port, .. } = &self.url;
         let addresses: Vec<SocketAddr> =
             lookup_host((host.as_str(), *port)).await.map_err(|error| self.no_server(&error))?.collect();
@@ -114,7 +114,7 @@ impl Tcp {
         })
     }
 
-    fn connections(&self) -> MutexGuard<'_, Vec<SendRequest<Body>>> {
+    fn connections(&self) -> MutexGuard<'_, Vec<SendRequest<RequestBody>>> {
         let mut connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
         connections.retain(|connection| !connection.is_closed());
         connections
@@ -130,7 +130,9 @@ impl Tcp {
     }
 }
 
-async fn start_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<SendRequest<Body>, Error> {
+async fn start_http(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> Result<SendRequest<RequestBody>, Error> {
     let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     Ok(sender)

@@ -4,7 +4,7 @@
 //! git, so a change to one file makes new objects only for that file and the folders above it.
 //!
 //! A tree travels like this: [`Scan`] lists a user's folder, hashing turns that into a [`HashedTree`], the objects go over
-//! the wire as a [`pack`], and a [`Store`] keeps them. [`FolderIndex`] detects changes to a tree that has been unpacked.
+//! the wire as a [`pack`], and a [`ContentStore`] keeps them. [`FolderIndex`] detects changes to a tree that has been unpacked.
 
 pub mod disk;
 mod error;
@@ -27,4 +27,4 @@ pub use hashed_tree::HashedTree;
 pub use listing::{Entry, Listings};
 pub use parallel::in_parallel;
 pub use scan::{IGNORE_FILE, Scan, is_environment};
-pub use store::Store;
+pub use store::ContentStore;

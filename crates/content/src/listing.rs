@@ -13,7 +13,7 @@ use crate::error::ContentError;
 use crate::hash::hash_bytes;
 
 /// Linux's limits on a name and on a symlink's target, in bytes.
-const MAX_NAME: usize = 255;
+const MAX_FILE_NAME: usize = 255;
 const MAX_TARGET: usize = 4095;
 /// Enough for the longest name and target, with every byte escaped.
 const MAX_LINE: u64 = 32 * 1024;
@@ -103,7 +103,7 @@ fn split_off_name(mut path: String) -> (String, String) {
 }
 
 fn is_valid_name(name: &str) -> bool {
-    (1..=MAX_NAME).contains(&name.len()) && !name.contains(['/', '\0']) && name != "." && name != ".."
+    (1..=MAX_FILE_NAME).contains(&name.len()) && !name.contains(['/', '\0']) && name != "." && name != ".."
 }
 
 /// Parses and validates a listing in constant memory, however large or malformed it is.

@@ -33,12 +33,12 @@ const MAX_SEPARATE_SYNCS: usize = 64;
 const LOOKUPS_PER_BATCH: usize = 256;
 
 #[derive(Clone, Debug)]
-pub struct Store(PathBuf);
+pub struct ContentStore(PathBuf);
 
 /// Is called with each path and entry of a tree, parents first. For a folder, it returns whether to descend.
 type Visitor<'a> = dyn FnMut(&str, &Entry) -> io::Result<bool> + 'a;
 
-impl Store {
+impl ContentStore {
     pub fn at(folder: PathBuf) -> Self {
         Self(folder)
     }
@@ -187,7 +187,7 @@ mod tests {
     use super::*;
     use crate::{Listings, hash_bytes};
 
-    fn put(store: &Store, objects: &[&[u8]]) {
+    fn put(store: &ContentStore, objects: &[&[u8]]) {
         let mut pack = Vec::new();
         for bytes in objects {
             pack::write_bytes(&mut pack, hash_bytes(bytes), bytes).unwrap();
@@ -196,7 +196,7 @@ mod tests {
     }
 
     /// Adds a tree in which each file's name is also its content.
-    fn add(store: &Store, files: &[&str]) -> Digest {
+    fn add(store: &ContentStore, files: &[&str]) -> Digest {
         let entry = |text: &&str| {
             put(store, &[text.as_bytes()]);
             (
@@ -212,7 +212,7 @@ mod tests {
     #[test]
     fn what_arrives_under_a_false_hash_or_cut_short_is_not_kept() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::at(folder.path().into());
+        let store = ContentStore::at(folder.path().into());
         let digest = hash_bytes(b"true");
         for (pack, kind) in [("4\nfake", ErrorKind::InvalidData), ("4\ntru", ErrorKind::UnexpectedEof)] {
             assert_eq!(store.receive(format!("{digest} {pack}").as_bytes(), 9, true).unwrap_err().kind(), kind);
@@ -224,7 +224,7 @@ mod tests {
     #[test]
     fn nothing_is_swept_beside_a_live_tree_of_a_kind_that_is_not_known() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::at(folder.path().into());
+        let store = ContentStore::at(folder.path().into());
         let listing = b"[\"a\",{\"of_the_future\":1}]\n";
         put(&store, &[listing]);
         assert!(store.sweep(&BTreeSet::from([hash_bytes(listing)]), true, false).is_err());
@@ -233,7 +233,7 @@ mod tests {
     #[test]
     fn a_sweep_spares_live_trees_and_uploads_under_way() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::at(folder.path().into());
+        let store = ContentStore::at(folder.path().into());
         let kept = add(&store, &["both", "kept"]);
         let dropped = add(&store, &["both", "dropped"]);
         put(&store, &[b"uploading"]);
@@ -250,7 +250,7 @@ mod tests {
     #[test]
     fn a_damaged_listing_costs_no_file_and_is_asked_for_again() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::at(folder.path().into());
+        let store = ContentStore::at(folder.path().into());
         let kept = add(&store, &["both"]);
         add(&store, &["both", "other"]);
         assert_eq!(store.accept(kept, 1).unwrap_err().kind(), ErrorKind::InvalidData);
@@ -263,7 +263,7 @@ mod tests {
     #[test]
     fn a_tree_without_end_is_refused() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::at(folder.path().into());
+        let store = ContentStore::at(folder.path().into());
         let mut listing = String::new();
         for _ in 0..=validate::MAX_TREE_DEPTH + 1 {
             put(&store, &[listing.as_bytes()]);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use tokio::process::ChildStdout;
 use tokio::sync::{oneshot, watch};
-use trainyard_agent::{AgentError, Remote, ServerLink, Settings, WorkDir};
+use trainyard_agent::{AgentError, AgentSettings, Remote, ServerLink, WorkDir};
 use trainyard_client::{Client, Url};
 use trainyard_model::NodeName;
 use trainyard_model::access::{Caller, Role, Token};
@@ -50,7 +50,7 @@ impl ServerLink for InProcessLink {
 pub(crate) fn start_in_process(
     home: &Home,
     work_dir: WorkDir,
-    settings: watch::Receiver<Settings>,
+    settings: watch::Receiver<AgentSettings>,
     server: Server,
 ) -> impl Future<Output = anyhow::Error> + use<> {
     let link = InProcessLink { node: home.node.clone(), server, client: Client::local(home.socket()) };
@@ -118,7 +118,7 @@ impl RemoteAgent {
         Ok(())
     }
 
-    async fn work(&self, home: &Home, settings: watch::Receiver<Settings>) -> Result<()> {
+    async fn work(&self, home: &Home, settings: watch::Receiver<AgentSettings>) -> Result<()> {
         let client = self.client();
         let name = self.node_name(home, &ask_identity(&client).await?)?;
         let executor = self.options.executor;

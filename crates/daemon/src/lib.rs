@@ -39,11 +39,11 @@ pub fn support() -> DaemonSupport {
 pub fn run_internal_process() -> Option<ExitCode> {
     let second_argument = || std::env::args_os().nth(2).unwrap_or_default();
     Some(match std::env::args_os().nth(1)?.to_str()? {
-        trainyard_supervisor::ARGUMENT => trainyard_supervisor::main(),
-        trainyard_supervisor::node_task::ARGUMENT => trainyard_supervisor::node_task::main(),
+        trainyard_supervisor::SUPERVISE_ARGUMENT => trainyard_supervisor::main(),
+        trainyard_supervisor::node_task::NODE_TASK_ARGUMENT => trainyard_supervisor::node_task::main(),
         argument @ (stage::RECEIVE | stage::STAGE) => stage::main(argument),
-        batch::ARGUMENT => batch::main(second_argument().as_ref()),
-        batch::tasks::ARGUMENT => batch::tasks::main(),
+        batch::BATCH_ARGUMENT => batch::main(second_argument().as_ref()),
+        batch::tasks::STOP_TASKS_ARGUMENT => batch::tasks::main(),
         ATTACH_SHELL => terminal::main(&second_argument().to_string_lossy()),
         _ => return None,
     })

@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 use trainyard_model::access::Pin;
 use trainyard_platform::host_name;
 use trainyard_sdk::{Error, Home};
-use trainyard_server::Tcp;
+use trainyard_server::NetworkListener;
 use trainyard_tls::ServerCertificate;
 
 pub(crate) enum CertificateSource {
@@ -40,7 +40,7 @@ impl CertificateSource {
 }
 
 /// Gives the listener and the URL that clients can use. Only loopback goes without TLS.
-pub(crate) async fn listen(address: &str, certificate: &CertificateSource) -> Result<(Tcp, String)> {
+pub(crate) async fn listen(address: &str, certificate: &CertificateSource) -> Result<(NetworkListener, String)> {
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let bound = listener.local_addr()?;
     let tls = if bound.ip().is_loopback() { None } else { Some(certificate.identity()?) };
@@ -49,5 +49,5 @@ pub(crate) async fn listen(address: &str, certificate: &CertificateSource) -> Re
         Some(_) if bound.ip().is_unspecified() => format!("https://{}:{}", host_name()?, bound.port()),
         Some(_) => format!("https://{bound}"),
     };
-    Ok((Tcp { listener, tls }, url))
+    Ok((NetworkListener { listener, tls }, url))
 }

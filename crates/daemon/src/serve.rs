@@ -122,7 +122,7 @@ fn detach_and_run(home: &Home) -> Result<()> {
 
 /// The parts of the config that a SIGHUP brings into force.
 struct Reloadable {
-    agent: watch::Sender<trainyard_agent::Settings>,
+    agent: watch::Sender<trainyard_agent::AgentSettings>,
     limits: Cell<Limits>,
     retention: watch::Sender<Retention>,
 }
@@ -144,7 +144,7 @@ impl Reloadable {
         Ok(())
     }
 
-    fn agent_settings(config: &Config, home: &Home, plan: &ServePlan) -> Result<trainyard_agent::Settings> {
+    fn agent_settings(config: &Config, home: &Home, plan: &ServePlan) -> Result<trainyard_agent::AgentSettings> {
         Ok(settings::for_agent(config, SavedFlags::load(&home.state)?.overrides(), plan.executor))
     }
 }

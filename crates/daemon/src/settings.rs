@@ -52,7 +52,7 @@ pub(crate) fn next_database(home: &Home, flags: SavedFlags) -> Result<String> {
     }
 }
 
-pub(crate) fn for_agent(config: &Config, flags: Overrides, executor: ExecutorKind) -> trainyard_agent::Settings {
+pub(crate) fn for_agent(config: &Config, flags: Overrides, executor: ExecutorKind) -> trainyard_agent::AgentSettings {
     let (executor, max_parallel) = match executor {
         ExecutorKind::Local => {
             let local =
@@ -66,7 +66,7 @@ pub(crate) fn for_agent(config: &Config, flags: Overrides, executor: ExecutorKin
         }
     };
     let built_in = node::Settings { max_parallel, foreign_vram: DEFAULT_FOREIGN_VRAM, ..node::Settings::default() };
-    trainyard_agent::Settings {
+    trainyard_agent::AgentSettings {
         node: flags.over(config.node.clone()).apply(built_in),
         filesystem: config.filesystem.clone(),
         gpu_idle_after: config.gpu_idle_after.unwrap_or(DEFAULT_GPU_IDLE_AFTER).into(),
@@ -75,8 +75,8 @@ pub(crate) fn for_agent(config: &Config, flags: Overrides, executor: ExecutorKin
     }
 }
 
-pub(crate) fn for_server(sections: &DeferredSections) -> trainyard_server::Settings {
-    trainyard_server::Settings {
+pub(crate) fn for_server(sections: &DeferredSections) -> trainyard_server::ServerSettings {
+    trainyard_server::ServerSettings {
         defaults: sections.defaults().map_err(|error| error.to_string()),
         checkouts: sections.checkouts().map_err(|error| error.to_string()),
         channels: channels(sections).map_err(|error| error.to_string()),

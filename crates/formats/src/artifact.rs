@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use trainyard_model::artifact::Artifact;
 
 /// In the attempt's folder: an [`Inventory`]. It is absent if the attempt left no files, or its supervisor died.
-pub const FILE: &str = "artifacts.json";
+pub const ARTIFACTS_FILE: &str = "artifacts.json";
 /// The files that the [`Inventory`] leaves out: a line with an [`Artifact`] for each, sorted by path.
 pub const REST_FILE: &str = "artifacts-rest.jsonl";
 

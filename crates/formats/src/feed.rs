@@ -5,7 +5,7 @@
 
 use trainyard_model::Timestamp;
 
-pub const FILE: &str = "feed";
+pub const FEED_FILE: &str = "feed";
 /// The most bytes in one entry.
 pub const MAX_PAYLOAD: usize = 64 * 1024;
 

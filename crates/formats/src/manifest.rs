@@ -16,8 +16,8 @@ use crate::artifact::{self, Inventory};
 /// In the attempt's folder: one [`Fact`] in JSON on each line. It only grows, so it uploads as the log does.
 pub const FACTS_FILE: &str = "facts.jsonl";
 /// In the output folder, from an attempt's end until the next begins.
-pub const FILE: &str = "trainyard-manifest.json";
-const FORMAT: u32 = 1;
+pub const MANIFEST_FILE: &str = "trainyard-manifest.json";
+const MANIFEST_FORMAT: u32 = 1;
 
 /// Reads a [`FACTS_FILE`]. It skips a line that is torn, or that a later version wrote.
 pub fn parse_facts(lines: &[u8]) -> Vec<Fact> {
@@ -26,7 +26,7 @@ pub fn parse_facts(lines: &[u8]) -> Vec<Fact> {
 
 /// The files of an attempt's folder that a prune keeps. A job that stays on record needs them for its manifest.
 pub fn files_to_keep(deletion: &PendingDeletion) -> &'static [&'static str] {
-    if deletion.only.is_empty() { &[] } else { &[FACTS_FILE, artifact::FILE] }
+    if deletion.only.is_empty() { &[] } else { &[FACTS_FILE, artifact::ARTIFACTS_FILE] }
 }
 
 /// What a manifest is made of.
@@ -88,7 +88,7 @@ impl From<ManifestSources<'_>> for Manifest {
         let data = spec.data.iter().filter_map(|set| Some(Data { name: set.name.clone(), sha256: set.digest()? }));
         let has_failed = outcome == Some(Outcome::Failed);
         Self {
-            format: FORMAT,
+            format: MANIFEST_FORMAT,
             job,
             name: redactor.redact(filled.name),
             owner: owner.to_owned(),

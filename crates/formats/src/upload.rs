@@ -31,7 +31,8 @@ pub struct Piece<'a> {
 
 /// Whether the server keeps the file of this name. No other is accepted.
 pub fn is_uploaded(file: &str) -> bool {
-    [log::TEXT_FILE, log::MARKS_FILE, INDEX_FILE, artifact::FILE, artifact::REST_FILE, FACTS_FILE].contains(&file)
+    [log::TEXT_FILE, log::MARKS_FILE, INDEX_FILE, artifact::ARTIFACTS_FILE, artifact::REST_FILE, FACTS_FILE]
+        .contains(&file)
         || is_series(file)
         || GPU_FILES.iter().any(|&(_, name)| name == file)
 }

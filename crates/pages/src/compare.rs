@@ -9,7 +9,7 @@ use crate::Frame;
 use crate::components::{chart_controls, empty, state, text};
 
 const MAX_ROWS: usize = 500;
-const MAX_METRICS: usize = 12;
+const MAX_SHOWN_METRICS: usize = 12;
 const MAX_PARAMS: usize = 50;
 /// The most bytes that are shown of a parameter's name or value.
 const MAX_CELL: usize = 200;
@@ -44,7 +44,7 @@ impl Excerpt {
         for value in job.params.values_mut() {
             cut(value, MAX_CELL);
         }
-        let metrics = self.shown.metrics.iter().take(MAX_METRICS);
+        let metrics = self.shown.metrics.iter().take(MAX_SHOWN_METRICS);
         job.metrics = metrics.filter_map(|name| job.metrics.remove_entry(name)).collect();
         self.shown.items.push(job);
     }
@@ -73,7 +73,7 @@ pub fn compare(frame: &Frame, selectors: &str, comparison: Option<Result<Excerpt
 
 fn comparison_table(excerpt: &Excerpt) -> Markup {
     let comparison @ Comparison { items, params, metrics, .. } = &excerpt.shown;
-    let shown = &metrics[..metrics.len().min(MAX_METRICS)];
+    let shown = &metrics[..metrics.len().min(MAX_SHOWN_METRICS)];
     let have_all_ended = items.iter().all(|job| job.state.is_finished());
     html! {
         section {

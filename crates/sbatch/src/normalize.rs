@@ -3,12 +3,12 @@
 const MAX_OPTIONS: usize = 64;
 const MAX_OPTION_BYTES: usize = 4096;
 /// The letters that take no value, so that another option can hide behind them.
-const SWITCHES: [char; 4] = ['H', 'O', 's', 'v'];
+const SWITCH_LETTERS: [char; 4] = ['H', 'O', 's', 'v'];
 
 const SET_BY_US: &str = "is set by trainyard";
 const BREAKS_TRACKING: &str = "would keep trainyard from following the job";
 /// The options that cannot be given, each with its letter and the reason.
-const RESERVED: [(&str, &str, &str); 20] = [
+const RESERVED_OPTIONS: [(&str, &str, &str); 20] = [
     ("array", "a", "is not passed on; give trainyard's own --array, without --sbatch"),
     ("chdir", "D", "is set by trainyard; use --cwd"),
     ("clusters", "M", "is not supported; set SLURM_CLUSTERS for the daemon or agent"),
@@ -84,10 +84,10 @@ fn check_allowed(option: &str) -> Result<(), OptionError> {
     if name.trim_matches('-').is_empty() {
         return Err(OptionError::NotAnOption(option.to_owned()));
     }
-    if name.len() > 2 && name[1..].starts_with(SWITCHES) {
+    if name.len() > 2 && name[1..].starts_with(SWITCH_LETTERS) {
         return Err(OptionError::Bundled(name.to_owned()));
     }
-    for (long, letter, reason) in RESERVED {
+    for (long, letter, reason) in RESERVED_OPTIONS {
         let is_meant = match name.strip_prefix("--") {
             // `sbatch` takes any beginning of a long option for the whole.
             Some(given) => long.starts_with(given),

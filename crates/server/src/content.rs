@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
-use trainyard_content::{Store, disk};
+use trainyard_content::{ContentStore, disk};
 use trainyard_model::content::{Digest, Tree};
 use trainyard_model::spec::FieldErrors;
 
@@ -33,14 +33,14 @@ impl Content {
     pub(crate) async fn with_store<T: Send + 'static>(
         &self,
         owner: &str,
-        work: impl FnOnce(Store) -> T + Send + 'static,
+        work: impl FnOnce(ContentStore) -> T + Send + 'static,
     ) -> Result<T, Error> {
         let store = self.store(owner);
         blocking::run(move || work(store)).await
     }
 
-    pub(crate) fn store(&self, owner: &str) -> Store {
-        Store::at(self.folder(owner))
+    pub(crate) fn store(&self, owner: &str) -> ContentStore {
+        ContentStore::at(self.folder(owner))
     }
 
     /// The guard must be held from before a tree is accepted until something refers to it.
@@ -80,7 +80,7 @@ impl Content {
         blocking::run(move || {
             // The lock goes with the work, which outlives a request that is given up.
             let _lock = lock;
-            Store::at(folder).sweep(&trees, true, dry_run)
+            ContentStore::at(folder).sweep(&trees, true, dry_run)
         })
         .await
     }

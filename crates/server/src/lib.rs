@@ -33,14 +33,14 @@ mod worker;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-pub use api::{Listeners, Tcp, routes};
+pub use api::{Listeners, NetworkListener, routes};
 pub use content::Content;
 pub use engine::{Destination, Restored};
 pub use error::Error;
 pub use logs::Logs;
 pub use notify::Channel;
 pub use restore::restore;
-pub use service::{Services, Settings};
+pub use service::{ServerSettings, Services};
 pub use setup::Setup;
 pub use store::{Address, DatabaseFile, OpenError, PostgresUrl, set_aside_command};
 pub use track::Trackers;

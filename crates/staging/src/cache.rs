@@ -28,14 +28,14 @@ use std::time::SystemTime;
 pub use eviction::EntryUsage;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use trainyard_content::{FolderIndex, Store, cannot, disk};
+use trainyard_content::{ContentStore, FolderIndex, cannot, disk};
 use trainyard_model::content::Digest;
 
 use crate::report::Reporter;
 
 pub(crate) const MODELS_ENTRY: &str = "models";
 const FILES_FOLDER: &str = "files";
-const INDEX_FILE: &str = "seal";
+const ENTRY_INDEX_FILE: &str = "seal";
 /// The index is renamed to this when a file may have changed. It still spares hashing the files that have not.
 const STALE_INDEX_FILE: &str = "seal.doubted";
 const EXTERNAL_USAGE_FILE: &str = "elsewhere.json";
@@ -70,8 +70,8 @@ pub(crate) struct ExternalUsage {
 }
 
 impl Cache {
-    pub fn store(&self) -> Store {
-        Store::at(self.store_folder())
+    pub fn store(&self) -> ContentStore {
+        ContentStore::at(self.store_folder())
     }
 
     pub fn store_folder(&self) -> PathBuf {
@@ -127,25 +127,25 @@ impl LockedEntry {
 
     /// Whether its files were finished, and no change to them has been noticed since.
     pub(crate) fn is_complete(&self) -> bool {
-        self.path.join(INDEX_FILE).exists()
+        self.path.join(ENTRY_INDEX_FILE).exists()
     }
 
     /// The current or the stale index. An entry that has never been complete has neither.
     pub(crate) fn last_index(&self) -> Option<FolderIndex> {
-        [INDEX_FILE, STALE_INDEX_FILE].iter().find_map(|name| FolderIndex::load(&self.path.join(name)).ok())
+        [ENTRY_INDEX_FILE, STALE_INDEX_FILE].iter().find_map(|name| FolderIndex::load(&self.path.join(name)).ok())
     }
 
     /// Syncs the files first, so that a power loss cannot leave an index without them.
     pub(crate) fn mark_complete(&self, index: &FolderIndex) -> io::Result<()> {
         disk::sync_filesystem(&self.path)?;
-        index.save(&self.path.join(INDEX_FILE))?;
+        index.save(&self.path.join(ENTRY_INDEX_FILE))?;
         disk::remove(&self.path.join(STALE_INDEX_FILE))
     }
 
     /// For damage that stat signatures may not show. It leaves an empty stale index, so no file is trusted any more.
     pub(crate) fn mark_damaged(&self) -> io::Result<()> {
         FolderIndex::default().save(&self.path.join(STALE_INDEX_FILE))?;
-        disk::remove(&self.path.join(INDEX_FILE))
+        disk::remove(&self.path.join(ENTRY_INDEX_FILE))
     }
 
     pub(crate) fn write_json(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
@@ -183,9 +183,9 @@ fn verify_and_lock_one(files: &Path) -> Option<File> {
     if !is_latest_copy {
         return None;
     }
-    if !FolderIndex::stats_match(&entry.join(INDEX_FILE), files) {
+    if !FolderIndex::stats_match(&entry.join(ENTRY_INDEX_FILE), files) {
         // Another job may have renamed it already.
-        let _ = fs::rename(entry.join(INDEX_FILE), entry.join(STALE_INDEX_FILE));
+        let _ = fs::rename(entry.join(ENTRY_INDEX_FILE), entry.join(STALE_INDEX_FILE));
         return None;
     }
     Some(lock)

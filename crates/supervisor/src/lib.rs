@@ -33,14 +33,14 @@ pub mod terminal;
 
 pub use files::outputs;
 pub use files::registry::AttemptRegistry;
-pub use folder::{FORMAT, Folder, FolderState, Preparing, StartRecord, check_format};
+pub use folder::{Folder, FolderState, Preparing, StartRecord, WORK_DIR_FORMAT, check_format};
 pub use launch::recording::{check_paths_for, record_code_for};
 pub use launch::trackers::create_event_file;
 pub use linux::owner::runs_for_another;
 pub use linux::{detach, host, lease, limits, process};
 pub use notice::{DeclineReason, Notice};
 pub use prepare::stage;
-pub use run::entry::{ARGUMENT, main};
+pub use run::entry::{SUPERVISE_ARGUMENT, main};
 pub use run::setup::PROCESS_NAME;
 pub use slurm::batch;
 pub use survivors::{clear_preparation, kill_survivors};

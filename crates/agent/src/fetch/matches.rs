@@ -9,7 +9,7 @@ use trainyard_model::sync::InputSource;
 
 const MAX_PATHS_NAMED: usize = 5;
 /// Further matches than these are not counted.
-const MAX_MATCHES: usize = 10_000;
+const MAX_COUNTED_MATCHES: usize = 10_000;
 
 pub(super) struct InputMatches<'a> {
     source: &'a InputSource,
@@ -43,7 +43,7 @@ impl<'a> InputMatches<'a> {
             .or_else(|| artifact::matching_part(&self.pattern, inside))
             .or_else(|| artifact::matching_part(&self.pattern, &file.path));
         match part {
-            Some(part) if self.found.len() < MAX_MATCHES => {
+            Some(part) if self.found.len() < MAX_COUNTED_MATCHES => {
                 let path: PathBuf = base.join(part).components().collect();
                 self.is_folder |= path != file.path;
                 let size = self.found.entry(path).or_default();

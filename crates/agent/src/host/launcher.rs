@@ -17,7 +17,7 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use trainyard_model::AttemptId;
-use trainyard_supervisor::{ARGUMENT, DeclineReason, Notice, PROCESS_NAME};
+use trainyard_supervisor::{DeclineReason, Notice, PROCESS_NAME, SUPERVISE_ARGUMENT};
 
 use crate::{AgentEvent, Events};
 
@@ -85,7 +85,7 @@ impl SupervisorChild {
         // That is this very binary, even after another has taken its place on the disk.
         let child = Command::new("/proc/self/exe")
             .arg0(OsStr::from_bytes(PROCESS_NAME.to_bytes()))
-            .arg(ARGUMENT)
+            .arg(SUPERVISE_ARGUMENT)
             .env_clear()
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())

@@ -191,7 +191,7 @@ impl AttemptReader {
         self.flush(true);
 
         let loading = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
-        let inventory: Inventory = read_json_or_default(&self.folder.join(artifact::FILE));
+        let inventory: Inventory = read_json_or_default(&self.folder.join(artifact::ARTIFACTS_FILE));
         let folder = Folder::open(&self.folder).ok();
         let facts = folder.as_ref().map(Folder::facts).unwrap_or_default();
         let final_report = Box::new(FinalReport {

@@ -75,7 +75,9 @@ impl SeriesWriters {
         move |name: &str, point: Point| {
             // Names go to trackers and notifications. One that has a series has been looked at before.
             let name = if self.numbers.contains_key(name) { name.into() } else { self.redactor.hide(name) };
-            let Some(number) = self.number(&name[..name.floor_char_boundary(MAX_NAME)], from_file) else { return };
+            let Some(number) = self.number(&name[..name.floor_char_boundary(MAX_NAME)], from_file) else {
+                return;
+            };
             let series = &mut self.series[number];
             series.pending.pop_if(|last| last.step.is_some() && last.step == point.step);
             series.pending.push(point);

@@ -97,7 +97,7 @@ pub(super) struct FeedSource {
 
 impl FeedSource {
     pub(super) fn new(folder: &Path) -> Self {
-        Self { path: folder.join(feed::FILE), file: None, offset: 0, was_caught_up: false }
+        Self { path: folder.join(feed::FEED_FILE), file: None, offset: 0, was_caught_up: false }
     }
 
     pub(super) fn is_rereading(&self) -> bool {

@@ -188,7 +188,8 @@ impl UploadCursor {
         let names = entries.into_iter().filter_map(|entry| entry.file_name().into_string().ok());
         let mut names: Vec<_> = names
             .filter(|name| {
-                is_uploaded(name) && (is_final || ![artifact::FILE, artifact::REST_FILE].contains(&name.as_str()))
+                is_uploaded(name)
+                    && (is_final || ![artifact::ARTIFACTS_FILE, artifact::REST_FILE].contains(&name.as_str()))
             })
             .collect();
         // Whoever has a byte of the log must find its time. So the log is measured before its marks, and sent after.

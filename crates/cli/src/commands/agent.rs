@@ -17,7 +17,7 @@ Examples:
 /// Run a server's jobs on this host, in the foreground
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Agent {
+pub(crate) struct AgentArgs {
     /// Like https://head:7070 [default: the config's url]
     #[arg(long, value_name = "URL", env = "TRAINYARD_URL")]
     #[expect(clippy::doc_markdown, reason = "this is help text")]

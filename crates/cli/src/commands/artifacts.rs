@@ -5,7 +5,7 @@ use trainyard_model::artifact::Artifact;
 use trainyard_model::{Selector, Size};
 use trainyard_sdk::{ArtifactList, Connection};
 
-use crate::output::{self, Cell, DIM, GOOD, PLAIN, Table};
+use crate::output::{self, Cell, DIM, GOOD, PLAIN, TextTable};
 
 const EXAMPLES: &str = "\
 They are its whole output folder, and what it wrote that matches --expect or --artifact, as they were when it ended.
@@ -20,7 +20,7 @@ const SHORT_HASH: usize = 12;
 /// List the files that a job wrote, with their sizes and SHA-256
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Artifacts {
+pub(crate) struct ArtifactsArgs {
     /// An id (12), or @NAME for the latest submit with that name
     job: Selector,
     /// Print an array of files as JSON
@@ -28,7 +28,7 @@ pub(crate) struct Artifacts {
     json: bool,
 }
 
-impl Artifacts {
+impl ArtifactsArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let job = connection.one_job(&self.job).await?;
         let ArtifactList { files, unlisted } = connection.artifacts(job.id, false).await?;
@@ -44,7 +44,7 @@ impl Artifacts {
                     Cell::styled(file.path.display(), if file.expected { GOOD } else { PLAIN }),
                 ]
             };
-            Table { headings: &["SIZE", "SHA-256", "PATH"], elastic: &[], rows: files.iter().map(row).collect() }
+            TextTable { headings: &["SIZE", "SHA-256", "PATH"], elastic: &[], rows: files.iter().map(row).collect() }
                 .print()?;
         }
         match unlisted {

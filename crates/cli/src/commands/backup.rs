@@ -13,7 +13,7 @@ Examples:
 /// Copy this host's queue to a folder, while it runs
 #[derive(clap::Args)]
 #[command(after_help = BACKUP_EXAMPLES)]
-pub(crate) struct Backup {
+pub(crate) struct BackupArgs {
     /// A new or empty folder, or that of an earlier backup
     #[arg(value_name = "DIR")]
     pub(crate) folder: PathBuf,
@@ -29,7 +29,7 @@ Examples:
 /// Bring back a queue from a backup
 #[derive(clap::Args)]
 #[command(after_help = RESTORE_EXAMPLES)]
-pub(crate) struct Restore {
+pub(crate) struct RestoreArgs {
     /// The folder of the backup
     #[arg(value_name = "DIR")]
     pub(crate) folder: PathBuf,

@@ -9,7 +9,7 @@ use trainyard_model::{Selector, count};
 use trainyard_sdk::Connection;
 
 use super::submit::ResourceFlags;
-use crate::exit::Usage;
+use crate::exit::UsageError;
 use crate::output;
 
 pub(super) const CANCEL: &str = "\
@@ -54,7 +54,7 @@ pub(crate) struct JobList {
 /// Change what waiting jobs ask for
 #[derive(clap::Args)]
 #[command(after_help = EDIT)]
-pub(crate) struct Edit {
+pub(crate) struct EditArgs {
     #[command(flatten)]
     jobs: JobList,
     #[command(flatten)]
@@ -67,7 +67,7 @@ pub(crate) struct Edit {
     unset: Vec<String>,
 }
 
-impl Edit {
+impl EditArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let draft = json!(Draft { max_running: self.max_running, ..self.needs.into_draft()? });
         let given = spec::Edit::KEYS
@@ -76,10 +76,10 @@ impl Edit {
             .filter(|(_, it)| !it.is_null());
         let mut edit = spec::Edit(given.collect());
         for key in self.unset.iter().map(|key| key.replace('-', "_")) {
-            ensure!(draft[&key].is_null(), Usage(format!("{key} is both given and unset")));
+            ensure!(draft[&key].is_null(), UsageError(format!("{key} is both given and unset")));
             edit.0.insert(key, Value::Null);
         }
-        ensure!(!edit.is_empty(), Usage("nothing to change; --help lists what can be".to_owned()));
+        ensure!(!edit.is_empty(), UsageError("nothing to change; --help lists what can be".to_owned()));
         self.jobs.change(connection, &JobChange::Edit(edit)).await
     }
 }

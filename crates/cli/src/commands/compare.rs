@@ -9,7 +9,7 @@ use trainyard_model::api::{CompareRequest, ComparedJob, Comparison};
 use trainyard_model::metrics::Number;
 use trainyard_sdk::Connection;
 
-use crate::output::{self, Cell, GOOD, JsonArray, PART_SIZE, PLAIN, Table, job};
+use crate::output::{self, Cell, GOOD, JsonArray, PART_SIZE, PLAIN, TextTable, job};
 
 const EXAMPLES: &str = "\
 The best of a metric is its lowest if it is named like a loss or an error, and else its highest.
@@ -22,7 +22,7 @@ Examples:
 /// Set the parameters in which jobs differ beside the last and best of each metric
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Compare {
+pub(crate) struct CompareArgs {
     /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
     #[arg(required = true)]
     jobs: Vec<Selector>,
@@ -43,7 +43,7 @@ pub(crate) struct Compare {
     json: bool,
 }
 
-impl Compare {
+impl CompareArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let Self { jobs, sort, lowest, highest, .. } = self;
         let request = CompareRequest { jobs, sort, lowest, highest };
@@ -98,7 +98,7 @@ async fn show(columns @ Comparison { params, metrics, .. }: &Comparison, mut run
                 row[NAME_COLUMN] = "".into();
             }
         }
-        let mut table = Table { headings: &headings, elastic: &elastic, rows };
+        let mut table = TextTable { headings: &headings, elastic: &elastic, rows };
         // The most telling metric is shown in any case.
         let fitting = || (table.columns_within(room).saturating_sub(before_scores) / 2).max(1).min(metrics.len());
         let shown = *shown.get_or_insert_with(fitting);

@@ -24,7 +24,7 @@ Examples:
   trainyard daemon status";
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Daemon {
+pub(crate) enum DaemonCommand {
     /// Start the daemon, or give a running one new flags and have it read its config again
     Start {
         #[command(flatten)]

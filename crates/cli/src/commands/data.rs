@@ -8,7 +8,7 @@ use trainyard_model::content::{DataName, DataRef, DataSet, SHORT};
 use trainyard_model::{Size, count};
 use trainyard_sdk::{AddedDataSet, Connection};
 
-use crate::output::{self, Cell, DIM, PLAIN, Table, job};
+use crate::output::{self, Cell, DIM, PLAIN, TextTable, job};
 
 pub(super) const EXAMPLES: &str = "\
 A data set is a copy in the server's store, as it was when added. A job with --data NAME gets it read-only, on any node.
@@ -20,7 +20,7 @@ Examples:
   trainyard data rm cifar";
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Data {
+pub(crate) enum DataCommand {
     /// Store a folder, a file or an S3 prefix, and print NAME@sha256:…; under a known name it is a new version
     Add {
         name: DataName,
@@ -44,7 +44,7 @@ pub(crate) enum Data {
     },
 }
 
-impl Data {
+impl DataCommand {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         match self {
             Self::Add { name, source, json } => {
@@ -99,5 +99,5 @@ fn list(sets: &[DataSet]) -> io::Result<()> {
         cells.map(|text| Cell::styled(text, if is_older { DIM } else { PLAIN }))
     };
     let headings = &["NAME", "OWNER", "SHA-256", "FILES", "SIZE", "ADDED", "FROM"];
-    Table { headings, elastic: &[("FROM", 1)], rows: sets.iter().enumerate().map(row).collect() }.print()
+    TextTable { headings, elastic: &[("FROM", 1)], rows: sets.iter().enumerate().map(row).collect() }.print()
 }

@@ -11,7 +11,7 @@ Examples:
 /// Check this host and its queue, and say how to mend what is wrong
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Doctor {
+pub(crate) struct DoctorArgs {
     /// Print an array of findings as JSON
     #[arg(long)]
     pub(crate) json: bool,

@@ -22,7 +22,7 @@ Examples:
 /// Fetch a job's files from the node that has them
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Get {
+pub(crate) struct GetArgs {
     /// An id (12), or @NAME for the latest submit with that name
     job: Selector,
     /// Only the files that match, or are in a folder that does
@@ -38,7 +38,7 @@ pub(crate) struct Get {
     json: bool,
 }
 
-impl Get {
+impl GetArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
         // Dropping the download removes the part that it has written.
         tokio::select! {

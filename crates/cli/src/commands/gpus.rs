@@ -6,7 +6,7 @@ use trainyard_model::api::GpuStatus;
 use trainyard_phrases::GpuPhrases;
 use trainyard_sdk::Connection;
 
-use crate::output::{self, Cell, Table};
+use crate::output::{self, Cell, TextTable};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,13 +16,13 @@ Examples:
 /// List the GPUs, and who has each
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Gpus {
+pub(crate) struct GpusArgs {
     /// Print an array of GPUs as JSON
     #[arg(long)]
     json: bool,
 }
 
-impl Gpus {
+impl GpusArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let gpus = connection.call(async |client| client.gpus().await).await?.items;
         if gpus.is_empty() {
@@ -51,7 +51,7 @@ impl Gpus {
             let elsewhere = gpus.iter().any(|gpu| gpu.node != connection.home.node);
             let rows = gpus.iter().map(|gpu| row(gpu, elsewhere)).collect();
             let headings = ["NODE", "GPU", "NAME", "MEMORY", "UTIL", "STATE"];
-            Table { headings: &headings, elastic: &[("NAME", 1), ("STATE", 2)], rows }.print()?;
+            TextTable { headings: &headings, elastic: &[("NAME", 1), ("STATE", 2)], rows }.print()?;
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-pub(crate) struct Logs {
+pub(crate) struct LogsArgs {
     /// An id (12), or @NAME for the latest submit with that name
     job: Selector,
     /// Wait for the job to start, and go on printing until it ends
@@ -42,7 +42,7 @@ pub(crate) struct Logs {
     json: bool,
 }
 
-impl Logs {
+impl LogsArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let format = match self {
             Self { raw: true, .. } => LogFormat::Raw,

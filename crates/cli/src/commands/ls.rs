@@ -12,7 +12,7 @@ use trainyard_phrases::{JobPhrases, ProgressPhrases, SweepPhrases};
 use trainyard_sdk::Connection;
 
 use super::key_value;
-use crate::output::{self, Cell, JsonArray, PART_SIZE, Table, job};
+use crate::output::{self, Cell, JsonArray, PART_SIZE, TextTable, job};
 
 const EXAMPLES: &str = "\
 A sweep of more than 20 jobs is one line, unless you name it, filter by state or tag, or ask for --all or --json.
@@ -29,7 +29,7 @@ const WIDE_TABLE_COLUMNS: usize = 110;
 /// List the unfinished jobs and the latest finished ones
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Ls {
+pub(crate) struct LsArgs {
     /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
     jobs: Vec<Selector>,
     /// List every job
@@ -52,7 +52,7 @@ pub(crate) struct Ls {
     json: bool,
 }
 
-impl Ls {
+impl LsArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let Self { jobs, all, limit, state: states, user, tag: tags, json } = self;
         let filtered = !(jobs.is_empty() && states.is_empty() && user.is_none() && tags.is_empty());
@@ -167,7 +167,7 @@ impl<'a> JobTable<'a> {
                 }
             }
         }
-        Table { headings: &HEADINGS, elastic: &[("NAME", 1), ("DETAIL", 3)], rows }.print_part(&mut self.widths)
+        TextTable { headings: &HEADINGS, elastic: &[("NAME", 1), ("DETAIL", 3)], rows }.print_part(&mut self.widths)
     }
 }
 

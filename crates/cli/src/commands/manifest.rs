@@ -16,7 +16,7 @@ Examples:
 /// Print all that is on record of a run: code, packages, data, image, machine, times and outputs
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Manifest {
+pub(crate) struct ManifestArgs {
     /// An id (12), or @NAME for the latest submit with that name
     job: Selector,
     /// Print JSON, as it does anyway
@@ -24,7 +24,7 @@ pub(crate) struct Manifest {
     json: bool,
 }
 
-impl Manifest {
+impl ManifestArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let id = connection.one_job(&self.job).await?.id;
         Ok(output::json(&connection.call(async |client| client.manifest(id).await).await?)?)

@@ -23,7 +23,7 @@ Examples:
 /// Print the script that completes commands and flags in a shell
 #[derive(clap::Args)]
 #[command(after_help = COMPLETIONS)]
-pub(crate) struct Completions {
+pub(crate) struct CompletionsArgs {
     /// Your shell
     shell: Shell,
 }
@@ -31,13 +31,13 @@ pub(crate) struct Completions {
 /// Write a man page for each command
 #[derive(clap::Args)]
 #[command(after_help = MAN)]
-pub(crate) struct Man {
+pub(crate) struct ManArgs {
     /// A folder that `manpath` lists; the pages go in its man1/
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
 }
 
-impl Completions {
+impl CompletionsArgs {
     pub(super) fn execute(self) -> Result<()> {
         // The generator would panic at a closed pipe.
         let mut script = Vec::new();
@@ -46,7 +46,7 @@ impl Completions {
     }
 }
 
-impl Man {
+impl ManArgs {
     pub(super) fn execute(self) -> Result<()> {
         let folder = self.to.join("man1");
         let written = std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));

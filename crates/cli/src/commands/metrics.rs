@@ -8,8 +8,8 @@ use trainyard_model::metrics::{Number, Sample, Series};
 use trainyard_model::{JobId, Selector};
 use trainyard_sdk::Connection;
 
-use crate::exit::Usage;
-use crate::output::{self, Cell, Table, chart};
+use crate::exit::UsageError;
+use crate::output::{self, Cell, TextTable, chart};
 
 const EXAMPLES: &str = "\
 Without names, it draws the losses and lists every metric.
@@ -26,7 +26,7 @@ const CHART_ROWS: usize = 10;
 /// Chart a job's metrics, or export them
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Metrics {
+pub(crate) struct MetricsArgs {
     /// An id (12), or @NAME for the latest submit with that name
     job: Selector,
     /// Only these metrics
@@ -39,7 +39,7 @@ pub(crate) struct Metrics {
     json: bool,
 }
 
-impl Metrics {
+impl MetricsArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let job = connection.one_job(&self.job).await?.id;
         let columns = output::terminal_size().map_or(80, |(columns, _)| columns.min(120));
@@ -50,7 +50,7 @@ impl Metrics {
         if let Some(name) = self.names.iter().find(|name| all.iter().all(|series| series.name != **name)) {
             let known: Vec<_> = all.iter().map(|series| series.name.as_str()).collect();
             let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-            return Err(Usage(format!("job {job} has no metric {name:?}; it has {known}")).into());
+            return Err(UsageError(format!("job {job} has no metric {name:?}; it has {known}")).into());
         }
         all.retain(|series| self.names.is_empty() || self.names.contains(&series.name));
         if all.is_empty() {
@@ -86,7 +86,7 @@ fn show(all: &[Series], only_losses: bool, columns: usize) -> io::Result<()> {
     }
     let number = |value: Option<f64>| Cell::from(value.map(|value| Number(value).to_string()).unwrap_or_default());
     let row = |it: &Series| [it.name.as_str().into(), it.last.into(), number(it.min), number(it.max), it.count.into()];
-    Table {
+    TextTable {
         headings: &["METRIC", "LAST", "MIN", "MAX", "POINTS"],
         elastic: &[("METRIC", 1)],
         rows: all.iter().map(row).collect(),

@@ -39,7 +39,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use daemon::Daemon;
+use daemon::DaemonCommand;
 use trainyard_model::api::JobChange;
 use trainyard_sdk::{Connection, Environment, Home};
 
@@ -49,16 +49,16 @@ use crate::output::TerminalObserver;
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    Submit(submit::Submit),
-    Run(run::Run),
-    Shell(shell::Shell),
-    Ls(ls::Ls),
-    Top(top::Top),
-    Web(web::Web),
-    Show(show::Show),
-    Why(why::Why),
-    Logs(logs::Logs),
-    Wait(wait::Wait),
+    Submit(submit::SubmitArgs),
+    Run(run::RunArgs),
+    Shell(shell::ShellArgs),
+    Ls(ls::LsArgs),
+    Top(top::TopArgs),
+    Web(web::WebArgs),
+    Show(show::ShowArgs),
+    Why(why::WhyArgs),
+    Logs(logs::LogsArgs),
+    Wait(wait::WaitArgs),
     /// Stop jobs, or take them out of the queue
     #[command(after_help = change::CANCEL)]
     Cancel(change::JobList),
@@ -68,58 +68,58 @@ pub(crate) enum Command {
     /// Let held jobs start
     #[command(after_help = change::RELEASE)]
     Release(change::JobList),
-    Edit(change::Edit),
-    Rerun(rerun::Rerun),
-    Metrics(metrics::Metrics),
-    Compare(compare::Compare),
-    Tensorboard(tensorboard::Tensorboard),
-    Artifacts(artifacts::Artifacts),
-    Get(get::Get),
-    Manifest(manifest::Manifest),
-    Verify(verify::Verify),
+    Edit(change::EditArgs),
+    Rerun(rerun::RerunArgs),
+    Metrics(metrics::MetricsArgs),
+    Compare(compare::CompareArgs),
+    Tensorboard(tensorboard::TensorboardArgs),
+    Artifacts(artifacts::ArtifactsArgs),
+    Get(get::GetArgs),
+    Manifest(manifest::ManifestArgs),
+    Verify(verify::VerifyArgs),
     /// Add, list or remove data sets
     #[command(subcommand, after_help = data::EXAMPLES)]
-    Data(data::Data),
+    Data(data::DataCommand),
     /// List or show the recipes that `submit --recipe` takes
     #[command(subcommand, after_help = recipe::EXAMPLES)]
-    Recipe(recipe::Recipe),
-    Prune(prune::Prune),
-    Gpus(gpus::Gpus),
-    Nodes(nodes::Nodes),
-    Usage(usage::GpuUsage),
+    Recipe(recipe::RecipeCommand),
+    Prune(prune::PruneArgs),
+    Gpus(gpus::GpusArgs),
+    Nodes(nodes::NodesArgs),
+    Usage(usage::UsageArgs),
     /// Drain, resume, stop, set or remove a node
     #[command(subcommand, after_help = node::EXAMPLES)]
-    Node(node::Node),
+    Node(node::NodeCommand),
     /// Start, stop or inspect the daemon
     #[command(subcommand, after_help = daemon::EXAMPLES)]
-    Daemon(Daemon),
-    Server(server::Server),
-    Agent(agent::Agent),
+    Daemon(DaemonCommand),
+    Server(server::ServerArgs),
+    Agent(agent::AgentArgs),
     /// Create, list or revoke the tokens of users and nodes
     #[command(subcommand, after_help = token::EXAMPLES)]
-    Token(token::Token),
+    Token(token::TokenCommand),
     /// Run the daemon, a server or an agent under systemd
     #[command(subcommand, after_help = service::EXAMPLES)]
-    Service(service::Service),
-    Doctor(doctor::Doctor),
-    Backup(backup::Backup),
-    Restore(backup::Restore),
-    Completions(manual::Completions),
-    Man(manual::Man),
+    Service(service::ServiceCommand),
+    Doctor(doctor::DoctorArgs),
+    Backup(backup::BackupArgs),
+    Restore(backup::RestoreArgs),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 /// The commands that need the daemon's side.
 #[derive(strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum HostCommand {
-    Shell(shell::Shell),
-    Daemon(Daemon),
-    Server(server::Server),
-    Agent(agent::Agent),
-    Service(service::Service),
-    Doctor(doctor::Doctor),
-    Backup(backup::Backup),
-    Restore(backup::Restore),
+    Shell(shell::ShellArgs),
+    Daemon(DaemonCommand),
+    Server(server::ServerArgs),
+    Agent(agent::AgentArgs),
+    Service(service::ServiceCommand),
+    Doctor(doctor::DoctorArgs),
+    Backup(backup::BackupArgs),
+    Restore(backup::RestoreArgs),
 }
 
 impl Command {
@@ -127,7 +127,9 @@ impl Command {
     pub(crate) fn is_long_running(&self) -> bool {
         matches!(
             self,
-            Self::Daemon(Daemon::Serve | Daemon::Start { foreground: true, .. }) | Self::Server(_) | Self::Agent(_)
+            Self::Daemon(DaemonCommand::Serve | DaemonCommand::Start { foreground: true, .. })
+                | Self::Server(_)
+                | Self::Agent(_)
         )
     }
 
@@ -174,7 +176,7 @@ impl Command {
             Self::Recipe(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Tensorboard(command) => connected(async |connection| command.execute(connection).await),
             Self::Prune(command) => connected(async |connection| command.execute(connection).await).map(done),
-            Self::Daemon(Daemon::Status { json }) => daemon::status(json),
+            Self::Daemon(DaemonCommand::Status { json }) => daemon::status(json),
             Self::Daemon(command) => host::execute(HostCommand::Daemon(command)),
             Self::Server(command) => host::execute(HostCommand::Server(command)),
             Self::Agent(command) => host::execute(HostCommand::Agent(command)),

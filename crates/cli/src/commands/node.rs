@@ -10,7 +10,7 @@ use trainyard_model::spec::check_labels;
 use trainyard_model::{Duration, NodeName, Size, count};
 use trainyard_sdk::Connection;
 
-use crate::exit::Usage;
+use crate::exit::UsageError;
 use crate::output;
 
 pub(super) const EXAMPLES: &str = "\
@@ -20,7 +20,7 @@ Examples:
   trainyard node set gpu1 --reset";
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Node {
+pub(crate) enum NodeCommand {
     /// Start nothing more there; what runs goes on
     Drain { name: NodeName },
     /// Let it take jobs again
@@ -60,11 +60,11 @@ pub(crate) struct SettingFlags {
 }
 
 impl SettingFlags {
-    pub(crate) fn overrides(&self) -> Result<Overrides, Usage> {
-        let labels = list(&self.label).map_err(|problem| Usage(format!("--label: {problem}")))?;
-        check_labels(labels.iter().flatten()).map_err(|problem| Usage(format!("--label: {problem}")))?;
+    pub(crate) fn overrides(&self) -> Result<Overrides, UsageError> {
+        let labels = list(&self.label).map_err(|problem| UsageError(format!("--label: {problem}")))?;
+        check_labels(labels.iter().flatten()).map_err(|problem| UsageError(format!("--label: {problem}")))?;
         let gpus =
-            list(&self.gpus).map_err(|_| Usage("--gpus: expected the indices of cards, like 0,1,3".to_owned()))?;
+            list(&self.gpus).map_err(|_| UsageError("--gpus: expected the indices of cards, like 0,1,3".to_owned()))?;
         Ok(Overrides {
             labels: labels.map(FromIterator::from_iter),
             gpus,
@@ -81,7 +81,7 @@ fn list<T: FromStr>(values: &[String]) -> Result<Option<Vec<T>>, T::Err> {
     if values.is_empty() { Ok(None) } else { items.map(str::parse).collect::<Result<_, _>>().map(Some) }
 }
 
-impl Node {
+impl NodeCommand {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let (name, change) = match self {
             Self::Drain { name } => (name, NodeChange::Drain),
@@ -90,7 +90,7 @@ impl Node {
             Self::Remove { name } => (name, NodeChange::Remove),
             Self::Set { name, settings, reset } => match settings.overrides()? {
                 overrides if overrides == Overrides::default() && !reset => {
-                    return Err(Usage("nothing to set; --help lists the settings".to_owned()).into());
+                    return Err(UsageError("nothing to set; --help lists the settings".to_owned()).into());
                 }
                 overrides => (name, NodeChange::Set(NodeUpdate { overrides, reset })),
             },

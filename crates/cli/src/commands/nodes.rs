@@ -6,7 +6,7 @@ use trainyard_model::api::NodeStatus;
 use trainyard_phrases::NodePhrases;
 use trainyard_sdk::Connection;
 
-use crate::output::{self, Cell, DIM, NOTABLE, Table, job, joined, listed};
+use crate::output::{self, Cell, DIM, NOTABLE, TextTable, job, joined, listed};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,7 +16,7 @@ Examples:
 /// List the hosts that run jobs, or show one in full
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Nodes {
+pub(crate) struct NodesArgs {
     /// Show this one, with its settings and who did what to it
     name: Option<NodeName>,
     /// Print JSON
@@ -24,7 +24,7 @@ pub(crate) struct Nodes {
     json: bool,
 }
 
-impl Nodes {
+impl NodesArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         if let Some(name) = &self.name {
             let node = connection.call(async |client| client.node(name).await).await?;
@@ -37,7 +37,7 @@ impl Nodes {
             output::remark("no node has joined yet; `trainyard agent` makes a host one");
         } else {
             let headings = ["NAME", "STATE", "FREE GPUS", "JOBS", "LABELS", "LAST SEEN", "DETAIL"];
-            Table {
+            TextTable {
                 headings: &headings,
                 elastic: &[("LABELS", 1), ("DETAIL", 2)],
                 rows: nodes.iter().map(row).collect(),

@@ -27,7 +27,7 @@ const MAX_LISTED_RANGES: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-pub(crate) struct Prune {
+pub(crate) struct PruneArgs {
     /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
     jobs: Vec<Selector>,
     /// Only those that ended at least this long ago
@@ -56,7 +56,7 @@ pub(crate) struct Prune {
     json: bool,
 }
 
-impl Prune {
+impl PruneArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let Self { jobs, older_than, state: states, keep_last, only, cache, all_users, dry_run, json } = self;
         let jobs = resolve_names(connection, jobs).await?;

@@ -8,8 +8,8 @@ use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{scalar_text, shell, unknown};
 use trainyard_sdk::Connection;
 
-use crate::exit::Usage;
-use crate::output::{self, BAD, Cell, Table, listed};
+use crate::exit::UsageError;
+use crate::output::{self, BAD, Cell, TextTable, listed};
 
 pub(super) const EXAMPLES: &str = "\
 A recipe is a job file in the folder `recipes` beside config.toml. One there goes over a built-in one of its name.
@@ -21,7 +21,7 @@ Examples:
   trainyard recipe show lora-sdxl --toml > ~/.config/trainyard/recipes/portrait.toml";
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Recipe {
+pub(crate) enum RecipeCommand {
     /// List the recipes
     Ls {
         /// Print an array of recipes as JSON
@@ -40,7 +40,7 @@ pub(crate) enum Recipe {
     },
 }
 
-impl Recipe {
+impl RecipeCommand {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         match self {
             Self::Ls { json: true } => output::json(&connection.recipes().await?)?,
@@ -48,18 +48,21 @@ impl Recipe {
             Self::Show { name, toml: true, .. } => {
                 let library = connection.home.recipes();
                 let lacking = || {
-                    Usage(format!(
+                    UsageError(format!(
                         "{}; a server's own files can be read only on its host",
                         library.unknown_name_error(&name)
                     ))
                 };
-                io::stdout().write_all(library.find(&name).ok_or_else(lacking)?.map_err(Usage)?.text().as_bytes())?;
+                io::stdout()
+                    .write_all(library.find(&name).ok_or_else(lacking)?.map_err(UsageError)?.text().as_bytes())?;
             }
             Self::Show { name, json, .. } => {
                 let all = connection.recipes().await?;
                 let names: Vec<_> = all.iter().map(|recipe| recipe.name.as_str()).collect();
-                let recipe =
-                    all.iter().find(|it| it.name == name).ok_or_else(|| Usage(unknown("recipe", &name, &names)))?;
+                let recipe = all
+                    .iter()
+                    .find(|it| it.name == name)
+                    .ok_or_else(|| UsageError(unknown("recipe", &name, &names)))?;
                 if json { output::json(recipe)? } else { show(recipe)? }
             }
         }
@@ -83,7 +86,8 @@ fn list(recipes: &[RecipeInfo]) -> io::Result<()> {
         ]
     };
     let rows = recipes.iter().map(row).collect();
-    Table { headings: &["NAME", "FROM", "PRESETS", "DESCRIPTION"], elastic: &[("DESCRIPTION", 1)], rows }.print()?;
+    TextTable { headings: &["NAME", "FROM", "PRESETS", "DESCRIPTION"], elastic: &[("DESCRIPTION", 1)], rows }
+        .print()?;
     for problem in recipes.iter().filter(|recipe| is_broken(recipe)).flat_map(|recipe| &recipe.problem) {
         output::warning(problem);
     }
@@ -92,7 +96,7 @@ fn list(recipes: &[RecipeInfo]) -> io::Result<()> {
 
 fn show(recipe: &RecipeInfo) -> Result<()> {
     if is_broken(recipe) {
-        return Err(Usage(recipe.problem.clone().unwrap_or_default()).into());
+        return Err(UsageError(recipe.problem.clone().unwrap_or_default()).into());
     }
     let preset = |(name, keys): (&String, &Redacted<serde_json::Map<String, serde_json::Value>>)| {
         let params = keys.get("params").and_then(|it| it.as_object()).into_iter().flatten();
@@ -120,7 +124,7 @@ fn show(recipe: &RecipeInfo) -> Result<()> {
     if !recipe.params.is_empty() {
         writeln!(io::stdout())?;
         let rows = recipe.params.iter().map(|param| row(param)).collect();
-        Table { headings: &["PARAMETER", "DEFAULT", "TAKES", "HELP"], elastic: &[("TAKES", 1), ("HELP", 2)], rows }
+        TextTable { headings: &["PARAMETER", "DEFAULT", "TAKES", "HELP"], elastic: &[("TAKES", 1), ("HELP", 2)], rows }
             .print()?;
     }
     if let Some(problem) = &recipe.problem {

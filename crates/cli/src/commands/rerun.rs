@@ -25,7 +25,7 @@ Examples:
 /// Queue jobs again as they were, and print the new ids
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Rerun {
+pub(crate) struct RerunArgs {
     /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
     #[arg(required = true)]
     jobs: Vec<Selector>,
@@ -37,7 +37,7 @@ pub(crate) struct Rerun {
     json: bool,
 }
 
-impl Rerun {
+impl RerunArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let mut ids = Vec::new();
         let mut last_sweep = None;

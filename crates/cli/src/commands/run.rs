@@ -22,12 +22,12 @@ Examples:
 /// Queue a job, follow its log, and exit as it did
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Run {
+pub(crate) struct RunArgs {
     #[command(flatten)]
     job: JobFlags,
 }
 
-impl Run {
+impl RunArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
         let Some(prepared) = prepare(connection, self.job, false).await? else { return Ok(ExitCode::SUCCESS) };
         ensure!(!prepared.is_sweep(), "run follows one job; `submit` a sweep, and then `wait @NAME`");

@@ -12,7 +12,7 @@ Examples:
 /// Keep a lab's queue, in the foreground
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Server {
+pub(crate) struct ServerArgs {
     /// HOST:PORT. Loopback speaks plain HTTP, and any other address TLS [default: the config's]
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     pub(crate) listen: Option<String>,

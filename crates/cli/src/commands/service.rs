@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::agent::Agent;
+use super::agent::AgentArgs;
 use super::daemon::DaemonFlags;
-use super::server::Server;
+use super::server::ServerArgs;
 
 pub(super) const EXAMPLES: &str = "\
 Root gets a system unit, and anyone else a user unit. Stopping or restarting it leaves the jobs running.
@@ -16,7 +16,7 @@ Examples:
   sudo --preserve-env=TRAINYARD_TOKEN trainyard service install agent --server https://head:7070";
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Service {
+pub(crate) enum ServiceCommand {
     /// Write a systemd unit for the daemon (the default), a server or an agent, and print its path
     #[command(after_help = EXAMPLES)]
     Install {
@@ -32,6 +32,6 @@ pub(crate) enum Service {
 pub(crate) enum ServiceKind {
     /// The queue of this machine
     Daemon(DaemonFlags),
-    Server(Server),
-    Agent(Agent),
+    Server(ServerArgs),
+    Agent(AgentArgs),
 }

@@ -14,7 +14,7 @@ Examples:
 /// Book GPUs on this host, and open a shell on them
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Shell {
+pub(crate) struct ShellArgs {
     #[command(flatten)]
     pub(crate) needs: ResourceFlags,
     /// What `ls` calls it

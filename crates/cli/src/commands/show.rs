@@ -16,7 +16,7 @@ Examples:
 /// Show one job in full
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Show {
+pub(crate) struct ShowArgs {
     /// An id (12), or @NAME for the latest submit with that name
     job: Selector,
     /// Print JSON
@@ -24,7 +24,7 @@ pub(crate) struct Show {
     json: bool,
 }
 
-impl Show {
+impl ShowArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let job = connection.one_job(&self.job).await?;
         Ok(if self.json { output::json(&job) } else { output::fields(&fields(&job)) }?)

@@ -17,7 +17,7 @@ use trainyard_model::{JobId, Selector};
 use trainyard_sdk::Connection;
 use trainyard_trainlog::{event_file_header, scalar_event};
 
-use crate::exit::{self, Usage};
+use crate::exit::{self, UsageError};
 
 const EXAMPLES: &str = "\
 It runs the `tensorboard` on your PATH until Ctrl-C. A job that has `--track tensorboard` and whose folder is on this
@@ -33,7 +33,7 @@ const BOARD_UPDATE_INTERVAL: Duration = Duration::from_secs(5);
 /// Serve the curves of jobs with TensorBoard
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Tensorboard {
+pub(crate) struct TensorboardArgs {
     /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
     #[arg(required = true)]
     jobs: Vec<Selector>,
@@ -54,11 +54,11 @@ struct BoardRun {
     is_complete: bool,
 }
 
-impl Tensorboard {
+impl TensorboardArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
         let program = connection.home.environment.find_on_path("tensorboard");
-        let program =
-            program.ok_or_else(|| Usage("tensorboard is not on PATH; `pip install tensorboard` gets it".into()))?;
+        let program = program
+            .ok_or_else(|| UsageError("tensorboard is not on PATH; `pip install tensorboard` gets it".into()))?;
         let folder = tempfile::Builder::new().prefix("trainyard-board-").tempdir()?;
         let mut runs = BTreeMap::new();
         let stopped = exit::stop_signal()?;
@@ -97,7 +97,7 @@ impl Tensorboard {
             let page = connection.call(async |client| client.brief_jobs(&query, MAX_BOARD_JOBS).await).await?;
             ensure!(
                 page.next.is_none(),
-                Usage(format!("tensorboard takes up to {MAX_BOARD_JOBS} jobs; name a range of these"))
+                UsageError(format!("tensorboard takes up to {MAX_BOARD_JOBS} jobs; name a range of these"))
             );
             return Ok(page.items);
         };

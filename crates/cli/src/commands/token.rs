@@ -8,7 +8,7 @@ use trainyard_model::access::Role;
 use trainyard_model::api::{TokenInfo, TokenRequest};
 use trainyard_sdk::Connection;
 
-use crate::output::{self, Table, job};
+use crate::output::{self, TextTable, job};
 
 pub(super) const EXAMPLES: &str = "\
 Its holder puts a token in TRAINYARD_TOKEN. Only admins may use these commands; on the server's host they need no token.
@@ -21,7 +21,7 @@ Examples:
   trainyard token revoke ada-laptop";
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Token {
+pub(crate) enum TokenCommand {
     /// Make a token and print it; it cannot be shown again
     Create {
         /// The owner of its jobs, or for the role node the node's name
@@ -46,7 +46,7 @@ pub(crate) enum Token {
     Revoke { name: TokenName },
 }
 
-impl Token {
+impl TokenCommand {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         match self {
             Self::Create { name, role, user, recipes } => {
@@ -74,7 +74,7 @@ impl Token {
                         ]
                     };
                     let rows = tokens.into_iter().map(row).collect();
-                    Table { headings: &["NAME", "ROLE", "USER", "RECIPES", "CREATED", "BY"], elastic: &[], rows }
+                    TextTable { headings: &["NAME", "ROLE", "USER", "RECIPES", "CREATED", "BY"], elastic: &[], rows }
                         .print()?;
                 }
             },

@@ -4,7 +4,7 @@ use anyhow::Result;
 use trainyard_model::api::OwnerUsage;
 use trainyard_sdk::Connection;
 
-use crate::output::{self, Cell, Table};
+use crate::output::{self, Cell, TextTable};
 
 const EXAMPLES: &str = "\
 Of jobs with equal priority, those of the user with the least recent use go first. In RECENT, an hour counts half as
@@ -17,13 +17,13 @@ Examples:
 /// List each user's GPU time, in the order of fair share
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct GpuUsage {
+pub(crate) struct UsageArgs {
     /// Print an array of users as JSON
     #[arg(long)]
     json: bool,
 }
 
-impl GpuUsage {
+impl UsageArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let all = connection.call(async |client| client.usage().await).await?.items;
         if self.json {
@@ -32,7 +32,7 @@ impl GpuUsage {
             output::remark("nobody has used a GPU yet");
         } else {
             let headings = ["USER", "GPUS", "RUNNING", "WAITING", "RECENT GPU TIME", "ALL GPU TIME"];
-            Table { headings: &headings, elastic: &[("USER", 1)], rows: all.iter().map(row).collect() }.print()?;
+            TextTable { headings: &headings, elastic: &[("USER", 1)], rows: all.iter().map(row).collect() }.print()?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use trainyard_model::manifest::{Finding, Verdict};
 use trainyard_model::{Selector, count};
 use trainyard_sdk::Connection;
 
-use crate::output::{self, BAD, Cell, GOOD, NOTABLE, Table};
+use crate::output::{self, BAD, Cell, GOOD, NOTABLE, TextTable};
 
 const EXAMPLES: &str = "\
 It reads every byte again, on the server and on the job's node, and exits 1 unless all is intact. A node's copy that
@@ -21,7 +21,7 @@ const MAX_LISTED_FINDINGS: usize = 20;
 /// Check a job's code, data, environment and outputs against its manifest
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Verify {
+pub(crate) struct VerifyArgs {
     /// An id (12), or @NAME for the latest submit with that name
     job: Selector,
     /// Print all findings as JSON
@@ -29,7 +29,7 @@ pub(crate) struct Verify {
     json: bool,
 }
 
-impl Verify {
+impl VerifyArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let id = connection.one_job(&self.job).await?.id;
         let verification = connection.call(async |client| client.verify(id).await).await?;
@@ -39,7 +39,7 @@ impl Verify {
         if self.json {
             output::json(&verification)?;
         } else if !rows.is_empty() {
-            Table { headings: &["STATE", "KIND", "WHAT", "DETAIL"], elastic: &[], rows }.print()?;
+            TextTable { headings: &["STATE", "KIND", "WHAT", "DETAIL"], elastic: &[], rows }.print()?;
         }
         let faults = findings.iter().filter(|it| it.verdict != Verdict::Intact).count();
         ensure!(verification.ok, "job {id} has not passed {faults} of {}", count(findings.len(), "check"));

@@ -22,7 +22,7 @@ Examples:
 /// Wait until jobs have finished
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Wait {
+pub(crate) struct WaitArgs {
     /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
     #[arg(required_unless_present = "all", conflicts_with = "all")]
     jobs: Vec<Selector>,
@@ -34,7 +34,7 @@ pub(crate) struct Wait {
     json: bool,
 }
 
-impl Wait {
+impl WaitArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
         exit::on_interrupt(None)?;
         connection.wait_through_restarts(true);

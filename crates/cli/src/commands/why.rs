@@ -21,7 +21,7 @@ const MAX_LISTED_NODES: usize = 20;
 /// Say why a job waits, node by node, and when it should start
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Why {
+pub(crate) struct WhyArgs {
     /// An id (12), or @NAME for the latest submit with that name; of several jobs, the first that waits
     job: Selector,
     /// Print JSON
@@ -29,7 +29,7 @@ pub(crate) struct Why {
     json: bool,
 }
 
-impl Why {
+impl WhyArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let states = vec![StateName::Queued, StateName::Preparing];
         let query = JobsQuery { jobs: vec![self.job.clone()], states, limit: Some(1), ..JobsQuery::default() };

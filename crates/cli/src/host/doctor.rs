@@ -7,11 +7,11 @@ use anyhow::Result;
 use trainyard_daemon::doctor::{self, CheckOutcome, Diagnosis};
 use trainyard_model::count;
 
-use crate::commands::doctor::Doctor;
+use crate::commands::doctor::DoctorArgs;
 use crate::commands::find_home;
 use crate::output::{self, BAD, DIM, GOOD, NOTABLE, TerminalObserver, escape_controls};
 
-pub(super) fn examine(command: &Doctor) -> Result<ExitCode> {
+pub(super) fn examine(command: &DoctorArgs) -> Result<ExitCode> {
     let runtime = trainyard_sdk::runtime()?;
     let findings = runtime.block_on(doctor::examine(find_home(), &TerminalObserver));
     // A call to the driver may hang.

@@ -16,9 +16,9 @@ use trainyard_daemon::serve::{self, ServerOptions};
 use trainyard_sdk::DaemonSupport;
 use trainyard_sdk::config::ExecutorKind;
 
-use crate::commands::agent::Agent;
-use crate::commands::daemon::Daemon;
-use crate::commands::server::Server;
+use crate::commands::agent::AgentArgs;
+use crate::commands::daemon::DaemonCommand;
+use crate::commands::server::ServerArgs;
 use crate::commands::{HostCommand, connected, find_home};
 
 #[expect(clippy::unnecessary_wraps, reason = "a client-only build has none")]
@@ -30,10 +30,10 @@ pub(crate) fn execute(command: HostCommand) -> Result<ExitCode> {
     match command {
         HostCommand::Shell(command) => return connected(async |connection| shell::open(command, connection).await),
         HostCommand::Doctor(command) => return doctor::examine(&command),
-        HostCommand::Daemon(Daemon::Serve) => return Ok(serve::run_detached(find_home())),
-        HostCommand::Daemon(Daemon::Status { json }) => return crate::commands::daemon::status(json),
-        HostCommand::Daemon(Daemon::Start { flags, foreground }) => daemon::start(flags, foreground)?,
-        HostCommand::Daemon(Daemon::Stop) => daemon::stop()?,
+        HostCommand::Daemon(DaemonCommand::Serve) => return Ok(serve::run_detached(find_home())),
+        HostCommand::Daemon(DaemonCommand::Status { json }) => return crate::commands::daemon::status(json),
+        HostCommand::Daemon(DaemonCommand::Start { flags, foreground }) => daemon::start(flags, foreground)?,
+        HostCommand::Daemon(DaemonCommand::Stop) => daemon::stop()?,
         HostCommand::Server(command) => serve::run_server(&find_home()?, &server_options(command))?,
         HostCommand::Agent(command) => {
             let home = find_home()?;
@@ -46,10 +46,10 @@ pub(crate) fn execute(command: HostCommand) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn server_options(Server { listen, database }: Server) -> ServerOptions {
+fn server_options(ServerArgs { listen, database }: ServerArgs) -> ServerOptions {
     ServerOptions { listen, database }
 }
 
-fn agent_options(Agent { server, name, slurm, settings }: Agent) -> Result<AgentOptions> {
+fn agent_options(AgentArgs { server, name, slurm, settings }: AgentArgs) -> Result<AgentOptions> {
     Ok(AgentOptions { server, name, executor: ExecutorKind::from_flags(slurm), overrides: settings.overrides()? })
 }

@@ -7,10 +7,10 @@ use trainyard_daemon::control::FlagChanges;
 use trainyard_daemon::service::{self, ServiceRequest};
 
 use crate::commands::find_home;
-use crate::commands::service::{Service, ServiceKind};
+use crate::commands::service::{ServiceCommand, ServiceKind};
 use crate::output::{self, TerminalObserver};
 
-pub(super) fn install(Service::Install { kind, dir }: Service) -> Result<()> {
+pub(super) fn install(ServiceCommand::Install { kind, dir }: ServiceCommand) -> Result<()> {
     let home = find_home()?;
     let request = match kind {
         None => ServiceRequest::Daemon(FlagChanges::default()),

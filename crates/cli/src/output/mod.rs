@@ -14,7 +14,7 @@ use anstyle::{AnsiColor, Style};
 pub(crate) use array::JsonArray;
 pub(crate) use observer::TerminalObserver;
 use serde::Serialize;
-pub(crate) use table::{Cell, PART_SIZE, Table};
+pub(crate) use table::{Cell, PART_SIZE, TextTable};
 pub(crate) use trainyard_model::joined;
 use trainyard_phrases::Tone;
 pub(crate) use trainyard_phrases::escape_controls;

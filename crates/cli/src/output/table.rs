@@ -38,14 +38,14 @@ impl<T: Display> From<T> for Cell {
 }
 
 /// Aligned columns, of which those that are empty are left out.
-pub(crate) struct Table<'a, Row> {
+pub(crate) struct TextTable<'a, Row> {
     pub(crate) headings: &'a [&'a str],
     /// The columns that give way to a narrow terminal, each with its share of the room.
     pub(crate) elastic: &'a [(&'a str, usize)],
     pub(crate) rows: Vec<Row>,
 }
 
-impl<Row: AsRef<[Cell]>> Table<'_, Row> {
+impl<Row: AsRef<[Cell]>> TextTable<'_, Row> {
     pub(crate) fn print(&self) -> io::Result<()> {
         self.print_part(&mut Vec::new())
     }
@@ -140,7 +140,7 @@ fn write_row(out: &mut impl Write, row: &[Cell], widths: &[usize]) -> io::Result
 mod tests {
     use super::*;
 
-    fn rendered(table: &Table<impl AsRef<[Cell]>>, room: usize, so_far: &mut Vec<usize>) -> String {
+    fn rendered(table: &TextTable<impl AsRef<[Cell]>>, room: usize, so_far: &mut Vec<usize>) -> String {
         let mut bytes = Vec::new();
         table.render(&mut bytes, room, so_far).unwrap();
         anstream::adapter::strip_str(&String::from_utf8(bytes).unwrap()).to_string()
@@ -150,7 +150,7 @@ mod tests {
     fn a_further_part_keeps_the_widths_and_has_headings_only_for_a_new_column() {
         let mut so_far = Vec::new();
         let parts = [["100", "", "a"], ["2", "", "b"], ["3", "0", "c"]].map(|row| {
-            let table = Table { headings: &["ID", "GPU", "NOTE"], elastic: &[], rows: vec![row.map(Cell::from)] };
+            let table = TextTable { headings: &["ID", "GPU", "NOTE"], elastic: &[], rows: vec![row.map(Cell::from)] };
             rendered(&table, usize::MAX, &mut so_far)
         });
         assert_eq!(parts, ["ID   NOTE\n100  a\n", "2    b\n", "ID   GPU  NOTE\n3    0    c\n"]);
@@ -159,7 +159,7 @@ mod tests {
     #[test]
     fn columns_align_by_their_width_on_screen_and_fit_the_room() {
         let rows = [["1", "訓練の実験その一", "", "a very long note indeed"], ["22", "e\x1b[2Jval", "", ""]];
-        let table = Table {
+        let table = TextTable {
             headings: &["ID", "NAME", "EMPTY", "NOTE"],
             elastic: &[("NAME", 1), ("NOTE", 1)],
             rows: rows.map(|row| row.map(Cell::from)).into(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use trainyard_model::content::Digest;
 
-use super::Store;
+use super::ContentStore;
 use crate::disk;
 use crate::error::ContentError;
 use crate::hash::hash_file;
@@ -16,7 +16,7 @@ use crate::listing::Entry;
 /// An object that is in no tree is kept for this long, since it may belong to an upload that is under way.
 const UPLOAD_GRACE: Duration = Duration::from_hours(48);
 
-impl Store {
+impl ContentStore {
     /// Removes the objects that none of the `live` trees has, and returns the bytes freed. The caller must not accept a
     /// tree meanwhile.
     ///

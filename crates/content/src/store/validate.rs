@@ -7,7 +7,7 @@ use std::io::{self, BufReader, ErrorKind};
 
 use trainyard_model::content::{Digest, Tree};
 
-use super::{LOOKUPS_PER_BATCH, Store};
+use super::{ContentStore, LOOKUPS_PER_BATCH};
 use crate::error::ContentError;
 use crate::listing::{self, Entry};
 use crate::parallel::in_parallel;
@@ -18,7 +18,7 @@ const MAX_TREE_PATH_LENGTH: usize = 3000;
 const MAX_UNCHECKED_FILES: usize = 1 << 16;
 
 struct TreeValidator<'a> {
-    store: &'a Store,
+    store: &'a ContentStore,
     max_entries: u64,
     measured_folders: HashMap<Digest, SubtreeTotals>,
     /// Each file with the size that its listing claims.
@@ -34,7 +34,7 @@ struct SubtreeTotals {
     longest_path: usize,
 }
 
-pub(super) fn validate_tree(store: &Store, root: Digest, max_entries: u64) -> io::Result<Tree> {
+pub(super) fn validate_tree(store: &ContentStore, root: Digest, max_entries: u64) -> io::Result<Tree> {
     let mut validator =
         TreeValidator { store, max_entries, measured_folders: HashMap::new(), unchecked_files: Vec::new() };
     let totals = validator.measure(root, 0)?;
@@ -103,7 +103,7 @@ impl TreeValidator<'_> {
 
 /// If the size is wrong, either the listing lies or the object is damaged. A damaged object counts as missing, so that
 /// it is uploaded again.
-fn check_size(store: &Store, digest: Digest, size: u64) -> io::Result<()> {
+fn check_size(store: &ContentStore, digest: Digest, size: u64) -> io::Result<()> {
     if store.path(digest).metadata()?.len() == size {
         Ok(())
     } else if store.verify(digest) {

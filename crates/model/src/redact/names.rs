@@ -1,7 +1,7 @@
 //! Which names announce a secret. Training has tokens and keys of its own, so the value has a say too.
 
 /// Words that make a following `key` or `token` a credential.
-const SERVICES: &[&str] = &[
+const SERVICE_WORDS: &[&str] = &[
     "access",
     "account",
     "api",
@@ -101,7 +101,7 @@ const TRAINING: &[&str] = &[
     "backward", "cache", "config", "data", "dataset", "forward", "label", "metric", "model", "monitor", "sort", "task",
 ];
 /// Words that begin the name of a switch, which may be followed by another argument and no value.
-const SWITCHES: &[&str] = &["add", "ask", "disable", "enable", "no", "require", "skip", "use", "with"];
+const SWITCH_PREFIXES: &[&str] = &["add", "ask", "disable", "enable", "no", "require", "skip", "use", "with"];
 const SWITCH_VALUES: &[&str] = &["0", "1", "false", "no", "none", "null", "off", "on", "true", "yes"];
 const FILE_ENDINGS: &[&str] = &[".env", ".json", ".key", ".p12", ".pem", ".py", ".toml", ".txt", ".yaml", ".yml"];
 
@@ -132,7 +132,7 @@ impl SecretRule {
         let words = words(name);
         let rule_at = |at: usize| Self::for_word(&words[at], at.checked_sub(1).map_or("", |before| &words[before]));
         let last = words.len().checked_sub(if name.to_lowercase().ends_with("access_key_id") { 2 } else { 1 })?;
-        let is_switch = SWITCHES.contains(&words[0].as_str());
+        let is_switch = SWITCH_PREFIXES.contains(&words[0].as_str());
         let by_last_word = rule_at(last).map(|rule| if is_switch { rule.min(Self::Switch) } else { rule });
         by_last_word.or_else(|| (0..words.len()).find_map(rule_at).and(Some(Self::Random)))
     }
@@ -159,11 +159,11 @@ impl SecretRule {
         } else if let Some(qualifier) = qualifier("token") {
             match qualifier {
                 _ if VOCABULARY.contains(&qualifier) => Some(Self::Random),
-                _ if qualifier.is_empty() || SERVICES.contains(&qualifier) => Some(Self::Token),
+                _ if qualifier.is_empty() || SERVICE_WORDS.contains(&qualifier) => Some(Self::Token),
                 _ => Some(Self::NotWords),
             }
         } else if let Some(qualifier) = qualifier("key") {
-            Some(if SERVICES.contains(&qualifier) { Self::Token } else { Self::Random })
+            Some(if SERVICE_WORDS.contains(&qualifier) { Self::Token } else { Self::Random })
         } else if word.ends_with("auth")
             || (word == "pass" && !TRAINING.contains(&before))
             || (word == "pwd" && !before.is_empty())

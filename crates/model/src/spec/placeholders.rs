@@ -8,7 +8,7 @@ use super::{FieldErrors, ParamType, Program, Spec, Table};
 use crate::job::Start;
 use crate::redact::HIDDEN;
 
-const OUTPUT_DIR: &str = "output_dir";
+const OUTPUT_DIR_PLACEHOLDER: &str = "output_dir";
 const PORT: &str = "port";
 const CHECKPOINT: &str = "checkpoint";
 /// The length of the braces around a name.
@@ -35,12 +35,12 @@ enum FillPurpose {
 }
 
 impl Placeholders {
-    pub(crate) const BUILT_IN: [&str; 3] = [OUTPUT_DIR, PORT, CHECKPOINT];
+    pub(crate) const BUILT_IN: [&str; 3] = [OUTPUT_DIR_PLACEHOLDER, PORT, CHECKPOINT];
 
     /// The values that are known before the start. `inputs` has the path of each input.
     pub fn before_start(output_dir: &Path, inputs: &Table) -> Self {
         let mut values = inputs.clone();
-        values.insert(OUTPUT_DIR.to_owned(), output_dir.to_string_lossy().into_owned());
+        values.insert(OUTPUT_DIR_PLACEHOLDER.to_owned(), output_dir.to_string_lossy().into_owned());
         Self(values)
     }
 

@@ -8,7 +8,7 @@ use super::{Draft, FieldErrors, Placeholders, Provenance, Spec};
 use crate::content::{DataRef, Digest};
 
 /// The most items under one key.
-const MAX_ITEMS: usize = 64;
+const MAX_ITEMS_PER_KEY: usize = 64;
 /// podman would take these for a file or another engine, whose image has no name to record.
 const TRANSPORTS: [&str; 5] = ["dir:", "oci:", "oci-archive:", "docker-archive:", "docker-daemon:"];
 
@@ -29,8 +29,8 @@ impl Draft {
         let data = self.data.as_deref().unwrap_or_default();
         let mounts = self.mount.as_deref().unwrap_or_default();
         let counts = [("link", links.len()), ("device", devices.len()), ("data", data.len()), ("mount", mounts.len())];
-        for (field, _) in counts.into_iter().filter(|&(_, count)| count > MAX_ITEMS) {
-            errors.add(field, format!("at most {MAX_ITEMS}"));
+        for (field, _) in counts.into_iter().filter(|&(_, count)| count > MAX_ITEMS_PER_KEY) {
+            errors.add(field, format!("at most {MAX_ITEMS_PER_KEY}"));
         }
         let mut variables = BTreeSet::new();
         if let Some(twice) = data.iter().find(|set| !variables.insert(set.name.variable())) {

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
-use trainyard_content::Store;
+use trainyard_content::ContentStore;
 use trainyard_model::api::Page;
 use trainyard_model::content::{DataRef, DataSet, Digests, MAX_DIGESTS, MissingObjects};
 
@@ -47,7 +47,7 @@ pub(super) async fn receive(
     }
 }
 
-fn receive_pack(store: &Store, pack: impl Read) -> io::Result<()> {
+fn receive_pack(store: &ContentStore, pack: impl Read) -> io::Result<()> {
     let mut pack = BufReader::with_capacity(PACK_BUFFER_BYTES, pack);
     loop {
         match store.receive(&mut pack, MAX_DIGESTS, true) {

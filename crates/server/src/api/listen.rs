@@ -36,12 +36,12 @@ const LINGER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Listeners {
     pub local: UnixListener,
-    pub tcp: Option<Tcp>,
+    pub tcp: Option<NetworkListener>,
     /// How many files the process may have open.
     pub open_files: u64,
 }
 
-pub struct Tcp {
+pub struct NetworkListener {
     pub listener: TcpListener,
     /// A listener on loopback has no TLS.
     pub tls: Option<ServerCertificate>,
@@ -57,8 +57,8 @@ pub(super) async fn local(listener: UnixListener, router: Router, connections: &
     }
 }
 
-pub(super) async fn tcp(tcp: Option<Tcp>, router: Router, connections: &Arc<Connections>) -> Infallible {
-    let Some(Tcp { listener, tls }) = tcp else { return std::future::pending().await };
+pub(super) async fn tcp(tcp: Option<NetworkListener>, router: Router, connections: &Arc<Connections>) -> Infallible {
+    let Some(NetworkListener { listener, tls }) = tcp else { return std::future::pending().await };
     let acceptor = tls.map(|identity| TlsAcceptor::from(identity.config));
     loop {
         let (stream, _) = accept_with_retry(async || listener.accept().await).await;

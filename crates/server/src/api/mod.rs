@@ -31,7 +31,7 @@ use axum::http::HeaderValue;
 use axum::response::Response;
 use axum::{Router, middleware};
 use connections::Connections;
-pub use listen::{Listeners, Tcp};
+pub use listen::{Listeners, NetworkListener};
 pub use routes::routes;
 use trainyard_model::api::{VERSION, header};
 

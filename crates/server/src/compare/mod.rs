@@ -3,8 +3,8 @@
 mod ranking;
 mod settings;
 
-pub(crate) use ranking::{ComparisonInput, Ranking, Row};
-pub(crate) use settings::{Settings, options};
+pub(crate) use ranking::{ComparisonInput, Ranking, RankingRow};
+pub(crate) use settings::{SubmitSettings, options};
 
 /// The most jobs in one comparison.
 pub(crate) const MAX_JOBS: usize = 10_000;

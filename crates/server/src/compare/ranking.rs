@@ -10,7 +10,7 @@ use trainyard_model::redact::Redacted;
 use trainyard_model::spec::FieldErrors;
 use trainyard_model::{JobId, cut};
 
-use super::settings::{Differences, Settings, memory_of};
+use super::settings::{Differences, SubmitSettings, memory_of};
 
 /// A metric with one of these words in its name is best at its lowest value.
 const LOWER_IS_BETTER: [&str; 20] = [
@@ -50,7 +50,7 @@ pub(crate) struct ComparisonInput {
     pub(crate) gpus: u16,
 }
 
-pub(crate) struct Row {
+pub(crate) struct RankingRow {
     pub(crate) job: ComparisonInput,
     /// Each score with the index of its metric in `Ranking::metrics`.
     scores: Vec<(usize, Score)>,
@@ -80,7 +80,7 @@ pub(crate) struct Ranking {
     metrics: Vec<RankingMetric>,
     /// The index of each name in `metrics`.
     indices: BTreeMap<String, usize>,
-    rows: Vec<Row>,
+    rows: Vec<RankingRow>,
     memory: usize,
 }
 
@@ -102,7 +102,7 @@ impl Ranking {
     }
 
     /// Jobs must be added in the order of their ids.
-    pub(crate) fn add(&mut self, job: ComparisonInput, settings: &Settings, series: Vec<Series>) {
+    pub(crate) fn add(&mut self, job: ComparisonInput, settings: &SubmitSettings, series: Vec<Series>) {
         let settings = settings.of_job(job.id, job.gpus);
         self.differences.add(&settings);
         let mut sort_key = self.request.sort.as_ref().and_then(|name| settings.get(name)).cloned();
@@ -116,8 +116,8 @@ impl Ranking {
             let best = if self.metrics[number].is_lower_better { min } else { max };
             scores.push((number, Score { last, best: best.map(Number) }));
         }
-        self.memory += size_of::<Row>() + memory_of(&job.name) + size_of_val(scores.as_slice());
-        self.rows.push(Row { job, scores, sort_key });
+        self.memory += size_of::<RankingRow>() + memory_of(&job.name) + size_of_val(scores.as_slice());
+        self.rows.push(RankingRow { job, scores, sort_key });
     }
 
     fn index_of(&mut self, name: String) -> usize {
@@ -130,7 +130,7 @@ impl Ranking {
     }
 
     /// Ends the first pass. It gives the comparison without its items, and the rows for those in their order.
-    pub(crate) fn conclude(&mut self) -> Result<(Comparison, Vec<Row>), FieldErrors> {
+    pub(crate) fn conclude(&mut self) -> Result<(Comparison, Vec<RankingRow>), FieldErrors> {
         let params = &self.differences.names;
         let sort = self.request.sort.as_ref();
         // A script may log its learning rate, which is no result.
@@ -167,8 +167,8 @@ impl Ranking {
         Err(FieldErrors::single(field, format!("none of these jobs has a metric {unknown:?}; they have {known}")))
     }
 
-    fn by_metric(&self, rows: Vec<Row>, metric: usize) -> Vec<Row> {
-        let rank = |row: &Row| {
+    fn by_metric(&self, rows: Vec<RankingRow>, metric: usize) -> Vec<RankingRow> {
+        let rank = |row: &RankingRow| {
             let score = row.scores.iter().find(|(number, _)| *number == metric);
             score.map_or(f64::INFINITY, |&(_, score)| self.metrics[metric].rank(score))
         };
@@ -178,7 +178,7 @@ impl Ranking {
     }
 
     /// The best job for each metric, by index. The first of equals wins.
-    fn best_jobs(&self, rows: &[Row]) -> Vec<JobId> {
+    fn best_jobs(&self, rows: &[RankingRow]) -> Vec<JobId> {
         let Some(first) = rows.first() else { return Vec::new() };
         let mut best = vec![(f64::INFINITY, first.job.id); self.metrics.len()];
         for row in rows {
@@ -193,11 +193,15 @@ impl Ranking {
     }
 
     /// Drops from `settings` what the second pass does not show.
-    pub(crate) fn narrow(&self, settings: &mut Settings) {
+    pub(crate) fn narrow(&self, settings: &mut SubmitSettings) {
         settings.keep_only(&self.differences.names);
     }
 
-    pub(crate) fn compared_job(&self, Row { job, scores, .. }: Row, settings: &Settings) -> ComparedJob {
+    pub(crate) fn compared_job(
+        &self,
+        RankingRow { job, scores, .. }: RankingRow,
+        settings: &SubmitSettings,
+    ) -> ComparedJob {
         let settings = settings.of_job(job.id, job.gpus);
         let differing = settings.iter().filter(|(name, _)| self.differences.names.contains(*name));
         ComparedJob {
@@ -218,7 +222,7 @@ fn is_lower_better(request: &CompareRequest, metric: &String) -> bool {
 }
 
 /// Orders numbers by their value, and before any text.
-fn by_sort_key(a: &Row, b: &Row) -> std::cmp::Ordering {
-    let number = |row: &Row| row.sort_key.as_ref().and_then(|text| text.parse().ok()).unwrap_or(f64::INFINITY);
+fn by_sort_key(a: &RankingRow, b: &RankingRow) -> std::cmp::Ordering {
+    let number = |row: &RankingRow| row.sort_key.as_ref().and_then(|text| text.parse().ok()).unwrap_or(f64::INFINITY);
     number(a).total_cmp(&number(b)).then_with(|| a.sort_key.cmp(&b.sort_key))
 }

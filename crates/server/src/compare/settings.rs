@@ -15,7 +15,7 @@ pub(super) fn memory_of(text: &str) -> usize {
 }
 
 /// The `params`, arguments, variables and tags of the jobs of one submit, with what they share held once.
-pub(crate) struct Settings {
+pub(crate) struct SubmitSettings {
     /// The first job of the submit.
     first: JobId,
     shared: Table,
@@ -24,7 +24,7 @@ pub(crate) struct Settings {
     names_gpus: bool,
 }
 
-impl Settings {
+impl SubmitSettings {
     /// `spec` is that of the submit, with its sweep.
     pub(crate) fn of(first: JobId, spec: &Redacted<Spec>) -> Self {
         let mut shared = written_in(spec, spec.env.iter().chain(&spec.tag));
@@ -54,7 +54,7 @@ impl Settings {
 }
 
 pub(super) struct JobSettings<'a> {
-    submit: &'a Settings,
+    submit: &'a SubmitSettings,
     /// All jobs of the submit have these names, and none of them is a shared one.
     own: Table,
 }

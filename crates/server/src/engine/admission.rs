@@ -16,7 +16,7 @@ use crate::Error;
 use crate::store::Idempotency;
 
 /// A request for a job or a sweep, with all layers of its keys applied.
-pub(crate) struct Submission {
+pub(crate) struct SubmitCommand {
     pub(crate) by: Caller,
     pub(crate) draft: Draft,
     pub(crate) origin: Option<Origin>,
@@ -36,7 +36,7 @@ pub(super) struct Admitted {
 }
 
 /// Returns what a submit would queue.
-pub(crate) fn dry_run(view: EngineView<'_>, submission: Submission) -> Result<DryRun, Error> {
+pub(crate) fn dry_run(view: EngineView<'_>, submission: SubmitCommand) -> Result<DryRun, Error> {
     let Admitted { spec, origin, warnings, .. } = admit(view, submission)?;
     let redactor = Redactor::new(&spec, Inherited::of(origin.as_ref()));
     let spec = redactor.redact(spec);
@@ -44,8 +44,8 @@ pub(crate) fn dry_run(view: EngineView<'_>, submission: Submission) -> Result<Dr
     Ok(DryRun { jobs: spec.sweep.size(), command, spec, warnings: redactor.redact_each(warnings) })
 }
 
-pub(super) fn admit(view: EngineView<'_>, submission: Submission) -> Result<Admitted, Error> {
-    let Submission { by, draft, mut origin, provenance, mut errors, .. } = submission;
+pub(super) fn admit(view: EngineView<'_>, submission: SubmitCommand) -> Result<Admitted, Error> {
+    let SubmitCommand { by, draft, mut origin, provenance, mut errors, .. } = submission;
     let asks_for_gpu = draft.gpus.is_some() || draft.vram.is_some();
     let spec = draft.resolve_with(&mut errors);
     let mut spec = errors.or(spec)?.with_provenance(provenance)?;

@@ -39,7 +39,7 @@ pub(crate) mod views;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub(crate) use admission::Submission;
+pub(crate) use admission::SubmitCommand;
 pub use commands::{Destination, Restored};
 use event_log::EventLog;
 use health::StoreHealth;

@@ -25,7 +25,7 @@ pub(crate) struct IndexedInventory {
 impl Logs {
     /// Returns `None` until the whole list is here. From then on it never changes, so it can be cached.
     pub(crate) fn inventory(&self, attempt: AttemptId) -> Option<Arc<IndexedInventory>> {
-        let file = self.open(attempt, artifact::FILE).ok()??;
+        let file = self.open(attempt, artifact::ARTIFACTS_FILE).ok()??;
         let cache = || CACHED_INVENTORIES.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = cache().iter().find(|list| list.attempt == attempt) {
             return Some(Arc::clone(known));

@@ -14,7 +14,7 @@ const WINDOW_BYTES: u64 = 256 * 1024;
 const MAX_LINES: usize = 1000;
 /// The most bytes that one request searches.
 const MAX_SEARCHED_BYTES: u64 = 256 << 20;
-const MAX_MATCHES: usize = 200;
+const MAX_MATCHING_LINES: usize = 200;
 /// A match is shown with up to this many bytes of its line on each side.
 const MATCH_CONTEXT_BYTES: usize = 400;
 
@@ -74,10 +74,10 @@ fn literal_ignoring_case(text: &str) -> Result<Regex, regex::Error> {
 fn search(log: &File, pattern: &Regex, end: u64) -> io::Result<Lines> {
     let mut start = end;
     let mut found = Vec::new();
-    while start > 0 && end - start < MAX_SEARCHED_BYTES && found.len() < MAX_MATCHES {
+    while start > 0 && end - start < MAX_SEARCHED_BYTES && found.len() < MAX_MATCHING_LINES {
         let (offset, bytes) = window_before(log, start)?;
         let mut matches = matching_lines(&bytes, pattern);
-        let surplus = matches.len().saturating_sub(MAX_MATCHES - found.len());
+        let surplus = matches.len().saturating_sub(MAX_MATCHING_LINES - found.len());
         start = if surplus > 0 { offset + matches[surplus].start as u64 } else { offset };
         for range in matches.drain(surplus..).rev() {
             let line_end = offset + range.end as u64;

@@ -13,7 +13,7 @@ use trainyard_model::spec::FieldErrors;
 use trainyard_model::{AttemptId, JobId, Size};
 
 use super::Services;
-use crate::compare::{ComparisonInput, MAX_JOBS, Ranking, Row, Settings};
+use crate::compare::{ComparisonInput, MAX_JOBS, Ranking, RankingRow, SubmitSettings};
 use crate::engine::{EngineView, views};
 use crate::logs::series::SeriesIndex;
 use crate::{Error, Logs, Server};
@@ -105,12 +105,12 @@ impl MemoryShare {
 /// The settings of submits, by the first job of each. It is emptied when it is full.
 #[derive(Default)]
 struct SettingsCache {
-    by_submit: BTreeMap<JobId, Arc<Settings>>,
+    by_submit: BTreeMap<JobId, Arc<SubmitSettings>>,
     bytes: usize,
 }
 
 impl SettingsCache {
-    fn insert(&mut self, submit: JobId, settings: &Arc<Settings>) {
+    fn insert(&mut self, submit: JobId, settings: &Arc<SubmitSettings>) {
         if self.by_submit.contains_key(&submit) {
             return;
         }
@@ -133,7 +133,7 @@ impl SettingsCache {
 
 struct JobToScore {
     job: ComparisonInput,
-    settings: Arc<Settings>,
+    settings: Arc<SubmitSettings>,
     attempts: Vec<AttemptId>,
 }
 
@@ -142,7 +142,7 @@ struct JobReader {
     caller: Caller,
     unread: VecDeque<JobId>,
     /// The submit of the last job that was read, with its settings.
-    last_settings: Option<(JobId, Arc<Settings>)>,
+    last_settings: Option<(JobId, Arc<SubmitSettings>)>,
     round: Vec<JobToScore>,
     /// The size of the settings in `round`.
     round_bytes: usize,
@@ -170,7 +170,7 @@ impl JobReader {
         Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
 
-    fn settings_of(&mut self, job: &Job, view: EngineView<'_>) -> Result<Arc<Settings>, Error> {
+    fn settings_of(&mut self, job: &Job, view: EngineView<'_>) -> Result<Arc<SubmitSettings>, Error> {
         if let Some((submit, settings)) = &self.last_settings
             && *submit == job.batch.first
         {
@@ -193,7 +193,7 @@ pub(crate) struct ComparisonRows {
     server: Server,
     caller: Caller,
     ranking: Ranking,
-    rows: std::vec::IntoIter<Row>,
+    rows: std::vec::IntoIter<RankingRow>,
     cache: SettingsCache,
     _memory: MemoryShare,
 }
@@ -215,7 +215,7 @@ impl ComparisonRows {
         Ok(None)
     }
 
-    async fn settings_of(&mut self, job: &ComparisonInput) -> Result<Arc<Settings>, Error> {
+    async fn settings_of(&mut self, job: &ComparisonInput) -> Result<Arc<SubmitSettings>, Error> {
         if let Some(settings) = self.cache.by_submit.get(&job.submit) {
             return Ok(Arc::clone(settings));
         }

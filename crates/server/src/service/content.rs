@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 
-use trainyard_content::Store;
+use trainyard_content::ContentStore;
 use trainyard_model::JobId;
 use trainyard_model::access::{Caller, Role};
 use trainyard_model::content::{DataSet, MAX_ENTRIES, MissingObjects, NewDataSet};
@@ -42,7 +42,7 @@ impl JobContent {
         services: &Services,
         missing: MissingObjects,
         caller: &Caller,
-    ) -> Result<Store, Error> {
+    ) -> Result<ContentStore, Error> {
         // Nobody chose what goes into a job's recorded code, so it must not open a file to a viewer or a limited token.
         let is_recorded_code = self.spec.provenance.record.is_some_and(|record| record.tree.sha256 == missing.tree);
         if is_recorded_code && caller.role != Role::Node && caller.token.is_some() {
@@ -76,7 +76,7 @@ pub(crate) async fn add_data_set(services: &Services, new: NewDataSet, owner: St
 }
 
 /// Returns whether every wanted object is both in the tree and in the store.
-fn tree_has_all(store: &Store, MissingObjects { tree, digests }: &MissingObjects) -> io::Result<bool> {
+fn tree_has_all(store: &ContentStore, MissingObjects { tree, digests }: &MissingObjects) -> io::Result<bool> {
     let mut unseen: HashSet<_> = digests.iter().filter(|&digest| digest != tree).collect();
     let walked = store.walk(*tree, &mut |_, entry| {
         if let Some(digest) = entry.object() {

@@ -47,12 +47,12 @@ pub struct Services {
     /// The TCP address as it was given, and the URL that this came to.
     pub tcp: Option<(String, String)>,
     /// Reads the settings as the config has them now.
-    pub settings: Box<dyn Fn() -> Result<Settings, String> + Send + Sync>,
+    pub settings: Box<dyn Fn() -> Result<ServerSettings, String> + Send + Sync>,
     pub recipes: Library,
     /// Checks the paths among a job's parameters, on this host and with the rights of the given owner.
     pub check_paths: fn(&str, &Spec, &mut FieldErrors),
     /// Puts the code that a job would find on this host into the store, reading it with the rights of the given owner.
-    pub record_code: fn(&str, &Spec, &trainyard_content::Store) -> io::Result<Option<CodeRecord>>,
+    pub record_code: fn(&str, &Spec, &trainyard_content::ContentStore) -> io::Result<Option<CodeRecord>>,
     /// The folder of the local MLflow server.
     pub mlflow_dir: PathBuf,
     pub notify_problems: DeliveryProblems,
@@ -64,7 +64,7 @@ pub struct Services {
 
 /// The parts of the config that are read for each use, so that an edit counts at once. An error in one part leaves the
 /// others usable.
-pub struct Settings {
+pub struct ServerSettings {
     /// The defaults for jobs that come from no shell.
     pub defaults: Result<Draft, String>,
     pub checkouts: Result<Checkouts, String>,

@@ -9,9 +9,9 @@ use trainyard_model::content::{MAX_RECORD, MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
 use trainyard_model::manifest::Manifest;
 use trainyard_model::spec::{CodeRecord, Draft, FieldErrors, Layers, Origin, Param, Provenance};
 
-use super::{Services, Settings, recipes};
+use super::{ServerSettings, Services, recipes};
 use crate::content::{GcGuard, store_error};
-use crate::engine::{Engine, EngineView, Submission, admission, views};
+use crate::engine::{Engine, EngineView, SubmitCommand, admission, views};
 use crate::store::Idempotency;
 use crate::{Error, Trackers, blocking};
 
@@ -22,7 +22,7 @@ pub(crate) async fn prepare(
     mut keys: Map<String, Value>,
     idempotency_key: Option<&[u8]>,
     by: Caller,
-) -> Result<Submission, Error> {
+) -> Result<SubmitCommand, Error> {
     recipes::check_token_allows(&keys, &by)?;
     // The request is compared with its keys in order, since a client may build the body anew for a retry.
     let once =
@@ -42,7 +42,7 @@ pub(crate) async fn prepare(
         errors.add("preset", "needs recipe");
     }
 
-    let mut submission = Submission { by, draft, origin, provenance, once, errors };
+    let mut submission = SubmitCommand { by, draft, origin, provenance, once, errors };
     // A shell's client has applied its own defaults, so most of its submits need no config.
     if submission.origin.is_none() || recipe.is_some() || submission.draft.track.is_some() {
         apply_config(services, &mut submission, recipe, preset.as_deref()).await?;
@@ -51,16 +51,16 @@ pub(crate) async fn prepare(
     Ok(submission)
 }
 
-pub(crate) async fn dry_run(services: &Services, submission: Submission) -> Result<DryRun, Error> {
+pub(crate) async fn dry_run(services: &Services, submission: SubmitCommand) -> Result<DryRun, Error> {
     services.server.read(move |view| admission::dry_run(view, submission)).await
 }
 
-pub(crate) async fn queue_job(services: &Services, submission: Submission) -> Result<Job, Error> {
+pub(crate) async fn queue_job(services: &Services, submission: SubmitCommand) -> Result<Job, Error> {
     let caller = submission.by.clone();
     queue(services, submission, move |view, id| views::job(view, id, &caller, Detail::Whole)).await
 }
 
-pub(crate) async fn queue_sweep(services: &Services, submission: Submission) -> Result<NewSweep, Error> {
+pub(crate) async fn queue_sweep(services: &Services, submission: SubmitCommand) -> Result<NewSweep, Error> {
     queue(services, submission, views::new_sweep).await
 }
 
@@ -79,7 +79,7 @@ pub(crate) async fn rerun(
 /// `answer` gets the id of the first job.
 async fn queue<T: Send + 'static>(
     services: &Services,
-    mut submission: Submission,
+    mut submission: SubmitCommand,
     answer: impl FnOnce(EngineView<'_>, JobId) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     if submission.origin.is_none() && submission.provenance.record.is_none() {
@@ -92,13 +92,13 @@ async fn queue<T: Send + 'static>(
 /// Lays the request's keys over its recipe and the server's defaults, and adds the variables of its trackers.
 async fn apply_config(
     services: &Services,
-    submission: &mut Submission,
+    submission: &mut SubmitCommand,
     recipe: Option<String>,
     preset: Option<&str>,
 ) -> Result<(), Error> {
     let by = submission.by.clone();
     let in_config = |problem| Error::in_config(problem, &by);
-    let Settings { defaults, checkouts, trackers, .. } = (services.settings)().map_err(in_config)?;
+    let ServerSettings { defaults, checkouts, trackers, .. } = (services.settings)().map_err(in_config)?;
     let defaults = if submission.origin.is_none() { defaults.map_err(in_config)? } else { Draft::default() };
     let mut layers = Layers::new(std::mem::take(&mut submission.draft), defaults);
     if let Some(name) = recipe {
@@ -119,10 +119,10 @@ async fn apply_config(
 async fn add_tracker_variables(
     services: &Services,
     trackers: &Trackers,
-    submission: &mut Submission,
+    submission: &mut SubmitCommand,
 ) -> Result<(), Error> {
     let runs_here = all_jobs_run_here(services).await?;
-    let Submission { by, draft, origin, errors, .. } = submission;
+    let SubmitCommand { by, draft, origin, errors, .. } = submission;
     let path = draft.env.get("PATH").or_else(|| origin.as_ref()?.env.get("PATH")).cloned();
     // The local MLflow server listens on loopback, so only a job on this host can reach it.
     let local_url =
@@ -134,7 +134,7 @@ async fn add_tracker_variables(
 }
 
 /// Checks the parameters that are paths, if the job will see this host's files.
-async fn check_path_params(services: &Services, submission: &mut Submission) -> Result<(), Error> {
+async fn check_path_params(services: &Services, submission: &mut SubmitCommand) -> Result<(), Error> {
     if !submission.draft.types.values().any(Param::is_path) || !all_jobs_run_here(services).await? {
         return Ok(());
     }
@@ -151,8 +151,8 @@ async fn check_path_params(services: &Services, submission: &mut Submission) -> 
 }
 
 /// A caller of the API has no client to record its code, so a daemon that has the job's folder does that.
-async fn record_code_here(services: &Services, submission: &Submission) -> Result<Option<CodeRecord>, Error> {
-    let Submission { by, draft, errors, .. } = submission;
+async fn record_code_here(services: &Services, submission: &SubmitCommand) -> Result<Option<CodeRecord>, Error> {
+    let SubmitCommand { by, draft, errors, .. } = submission;
     let runs_in_folder = draft.cwd.is_some() && draft.repo.is_none() && draft.live_code != Some(true);
     if !runs_in_folder || !errors.0.is_empty() {
         return Ok(None);
@@ -168,7 +168,7 @@ async fn record_code_here(services: &Services, submission: &Submission) -> Resul
 }
 
 /// Checks that the server has all of the job's code. The guard keeps that from being pruned until the job refers to it.
-async fn accept_code(services: &Services, submission: &mut Submission) -> Result<Option<GcGuard>, Error> {
+async fn accept_code(services: &Services, submission: &mut SubmitCommand) -> Result<Option<GcGuard>, Error> {
     let Provenance { snapshot, record, .. } = &mut submission.provenance;
     let snapshot = snapshot.as_mut().map(|snapshot| ("snapshot", &mut snapshot.tree, MAX_SNAPSHOT));
     let record = record.as_mut().map(|record| ("provenance.record", &mut record.tree, MAX_RECORD));

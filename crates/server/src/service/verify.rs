@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use trainyard_content::{Store, in_parallel};
+use trainyard_content::{ContentStore, in_parallel};
 use trainyard_model::access::Caller;
 use trainyard_model::artifact::{Artifact, matching_part};
 use trainyard_model::content::Digest;
@@ -54,13 +54,13 @@ async fn check_stored_trees(services: &Services, manifest: &Manifest) -> Result<
     for set in &manifest.data {
         trees.push(("data", format!("the stored {}", set.name), set.sha256));
     }
-    let check = |store: Store| {
+    let check = |store: ContentStore| {
         trees.into_iter().map(|(kind, what, tree)| Finding::new(kind, what, rehash(&store, tree))).collect()
     };
     services.content.with_store(&manifest.owner, check).await
 }
 
-fn rehash(store: &Store, tree: Digest) -> (Verdict, Option<String>) {
+fn rehash(store: &ContentStore, tree: Digest) -> (Verdict, Option<String>) {
     let mut group = vec![(".".to_owned(), tree)];
     let mut damaged = Vec::new();
     let walked = store.walk(tree, &mut |path, entry| {
@@ -80,7 +80,7 @@ fn rehash(store: &Store, tree: Digest) -> (Verdict, Option<String>) {
     }
 }
 
-fn damaged_paths(store: &Store, objects: &[(String, Digest)]) -> Vec<String> {
+fn damaged_paths(store: &ContentStore, objects: &[(String, Digest)]) -> Vec<String> {
     let checked = in_parallel(objects, |(path, digest)| (!store.verify(*digest)).then(|| path.clone()));
     checked.into_iter().flatten().collect()
 }

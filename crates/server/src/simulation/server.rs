@@ -33,7 +33,7 @@ pub(super) struct SimServer {
     wakes_at: Option<Duration>,
 }
 
-pub(super) enum Reply {
+pub(super) enum SimReply {
     Orders(AgentId, Option<Orders>),
     Outcome(usize, Result<SubmitAnswer, Error>),
 }
@@ -106,24 +106,26 @@ impl SimServer {
         self.wakes_at = wakes_at;
     }
 
-    pub(super) fn take_replies(&mut self) -> Vec<Reply> {
+    pub(super) fn take_replies(&mut self) -> Vec<SimReply> {
         let mut replies = Vec::new();
         self.reports.retain_mut(|(agent, pending)| {
             let Some(orders) = pending.now_or_never() else { return true };
-            replies.push(Reply::Orders(*agent, orders.ok()));
+            replies.push(SimReply::Orders(*agent, orders.ok()));
             false
         });
         self.requests.retain_mut(|(request, pending)| {
             let Some(outcome) = pending.now_or_never() else { return true };
-            replies.push(Reply::Outcome(*request, outcome));
+            replies.push(SimReply::Outcome(*request, outcome));
             false
         });
         replies
     }
 
     /// Every request that has not been answered by now fails.
-    pub(super) fn crash(self) -> Vec<Reply> {
-        let reports = self.reports.iter().map(|(agent, _)| Reply::Orders(*agent, None));
-        reports.chain(self.requests.iter().map(|(request, _)| Reply::Outcome(*request, Err(Error::Stopping)))).collect()
+    pub(super) fn crash(self) -> Vec<SimReply> {
+        let reports = self.reports.iter().map(|(agent, _)| SimReply::Orders(*agent, None));
+        reports
+            .chain(self.requests.iter().map(|(request, _)| SimReply::Outcome(*request, Err(Error::Stopping))))
+            .collect()
     }
 }

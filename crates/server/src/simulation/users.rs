@@ -10,7 +10,7 @@ use super::node;
 use super::server::Pending;
 use super::timeline::one_in;
 use crate::Server;
-use crate::engine::Submission;
+use crate::engine::SubmitCommand;
 use crate::store::Idempotency;
 
 /// This user's jobs run until they are stopped.
@@ -59,7 +59,7 @@ impl UserRequest {
                 let draft = Draft::read(keys.as_object().unwrap().clone(), &mut errors);
                 let (once, provenance) =
                     (Some(Idempotency::new(user, &number.to_le_bytes(), b"")), Provenance::default());
-                engine.submit(Submission { by, draft, origin: None, provenance, once, errors }, now).map(Some)
+                engine.submit(SubmitCommand { by, draft, origin: None, provenance, once, errors }, now).map(Some)
             }
             Self::Change(jobs, change) => engine.change_jobs(&[jobs], &change, &admin, now).map(|_| None),
             Self::Node(number, change) => engine.change_node(&node::name(number), change, &admin, now).map(|()| None),

@@ -14,7 +14,7 @@ use super::checker::Checker;
 use super::cluster::SimCluster;
 use super::machine::SimMachine;
 use super::node::{self, SimNode};
-use super::server::{Reply, SimServer};
+use super::server::{SimReply, SimServer};
 use super::timeline::{self, Step, one_in};
 use super::users::{ENDLESS_USER, UserRequest};
 use crate::Error;
@@ -275,7 +275,7 @@ impl World {
             (Step::Report(node, envelope), Some(server)) => {
                 server.take_report(node, *envelope, daemon_node == Some(node));
             }
-            (Step::Report(node, envelope), None) => self.deliver(Reply::Orders((node, envelope.stamp.run), None)),
+            (Step::Report(node, envelope), None) => self.deliver(SimReply::Orders((node, envelope.stamp.run), None)),
             (Step::SendRequest(number), Some(server)) => {
                 server.take_request(number, self.requests[number].clone().send(number, server.handle.clone()));
             }
@@ -308,12 +308,12 @@ impl World {
         }
     }
 
-    fn deliver(&mut self, reply: Reply) {
+    fn deliver(&mut self, reply: SimReply) {
         match reply {
-            Reply::Orders((node, run), orders) => {
+            SimReply::Orders((node, run), orders) => {
                 self.send(node, run, Step::Answer { node, run, orders: orders.map(Box::new) });
             }
-            Reply::Outcome(number, Ok(outcome)) => {
+            SimReply::Outcome(number, Ok(outcome)) => {
                 self.checker.borrow_mut().on_answer(number, &self.requests[number], outcome);
                 // The answer may not reach the user, who then asks again.
                 if self.injects_faults && one_in(10) {
@@ -322,10 +322,10 @@ impl World {
                     self.unanswered.remove(&number);
                 }
             }
-            Reply::Outcome(number, Err(error)) if error.requires_rollback() || matches!(error, Error::Stopping) => {
+            SimReply::Outcome(number, Err(error)) if error.requires_rollback() || matches!(error, Error::Stopping) => {
                 timeline::after(Duration::from_secs(1), Step::SendRequest(number));
             }
-            Reply::Outcome(number, Err(_)) => {
+            SimReply::Outcome(number, Err(_)) => {
                 self.unanswered.remove(&number);
             }
         }

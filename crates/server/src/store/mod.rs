@@ -38,7 +38,7 @@ use database::{Database, Row, Value};
 pub(crate) use jobs::{DependencyStatus, JobEntry};
 pub(crate) use list::Filter;
 pub use open::{Address, OpenError, set_aside_command};
-pub use postgres::Url as PostgresUrl;
+pub use postgres::PostgresUrl;
 pub(crate) use prune::JobDependency;
 pub(crate) use records::NodeRecord;
 use redaction::RedactionCache;

@@ -17,7 +17,7 @@ use crate::setup::RESTORE_NOTE;
 #[derive(Clone, Debug)]
 pub enum Address {
     Sqlite(PathBuf),
-    Postgres(Box<postgres::Url>),
+    Postgres(Box<postgres::PostgresUrl>),
 }
 
 impl FromStr for Address {

@@ -11,7 +11,7 @@ use trainyard_model::metrics::Sample;
 
 use crate::outbound::{self, SendError};
 
-pub(super) const MAX_METRICS: usize = 1000;
+pub(super) const MAX_METRICS_PER_REQUEST: usize = 1000;
 /// The most parameters or tags in one request. With the longest values this is still within a request's 1,000,000
 /// bytes.
 const MAX_PAIRS: usize = 25;
@@ -92,7 +92,7 @@ impl Mlflow<'_> {
         self.log(run, kind, pairs.chunks(MAX_PAIRS).collect()).await
     }
 
-    /// Sends at most [`MAX_METRICS`] points, each of which has a step.
+    /// Sends at most [`MAX_METRICS_PER_REQUEST`] points, each of which has a step.
     pub(super) async fn log_metrics(&self, run: &MlflowRun, points: &[(String, Sample)]) -> Result<(), SendError> {
         let metric = |(name, Sample { step, time, value, .. }): &(String, Sample)| {
             let value = match value.0 {

@@ -20,7 +20,7 @@ use crate::engine::{EngineView, views};
 use crate::outbound::{self, Backoff, SendError};
 use crate::store::Tracking;
 
-const ROUND_INTERVAL: Duration = Duration::from_secs(2);
+const TRACKING_INTERVAL: Duration = Duration::from_secs(2);
 /// An idle local server is kept this long. Starting it takes longer, and the next job of a sweep comes sooner.
 const LOCAL_SERVER_IDLE_TIME: Duration = Duration::from_secs(6);
 const LOCAL_SERVER_START_TIMEOUT: Duration = Duration::from_mins(5);
@@ -78,7 +78,7 @@ pub(super) async fn run(context: Arc<TrackContext>, named_url: String) {
             RoundOutcome::Idle if reporter.local_server.is_none() || last_busy.elapsed() > LOCAL_SERVER_IDLE_TIME => {
                 return;
             }
-            RoundOutcome::Idle => sleep(ROUND_INTERVAL).await,
+            RoundOutcome::Idle => sleep(TRACKING_INTERVAL).await,
             RoundOutcome::Blocked(since_last_end) => {
                 if !since_last_end.is_zero() {
                     reporter.local_server = None;
@@ -93,7 +93,7 @@ pub(super) async fn run(context: Arc<TrackContext>, named_url: String) {
             RoundOutcome::UpToDate => {
                 backoff = Backoff::new();
                 last_busy = Instant::now();
-                sleep(ROUND_INTERVAL).await;
+                sleep(TRACKING_INTERVAL).await;
             }
         }
     }

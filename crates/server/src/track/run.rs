@@ -14,7 +14,7 @@ use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Program, Spec, Table, Tracker};
 
 use super::config::{EXPERIMENT_ID, EXPERIMENT_NAME};
-use super::mlflow::{MAX_METRICS, Mlflow, explain};
+use super::mlflow::{MAX_METRICS_PER_REQUEST, Mlflow, explain};
 use crate::logs::series::SeriesIndex;
 use crate::outbound::SendError;
 use crate::store::{MetricCursor, Tracking};
@@ -152,7 +152,7 @@ fn next_points(
             *cursor = MetricCursor { series: location.series, count: 0, floor: cursor.last_step, ..*cursor };
         }
         let first = cursor.count;
-        let room = (MAX_METRICS - points.len()) as u64;
+        let room = (MAX_METRICS_PER_REQUEST - points.len()) as u64;
         cursor.count = series.count().clamp(first, first + room);
         let mut samples = Vec::new();
         series.scan(first, cursor.count - first, |sample| samples.push(sample))?;

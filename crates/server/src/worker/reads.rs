@@ -18,9 +18,9 @@ pub(super) const READ_SLICE: Duration = Duration::from_millis(5);
 pub(crate) type ReadStep<S> = fn(&mut S, EngineView<'_>) -> Result<ControlFlow<()>, Error>;
 
 /// Takes the next step of a read, and returns what is left of it.
-type NextStep = Box<dyn FnOnce(EngineView<'_>) -> Option<PendingRead> + Send>;
+type BoxedReadStep = Box<dyn FnOnce(EngineView<'_>) -> Option<PendingRead> + Send>;
 
-pub(super) struct PendingRead(NextStep);
+pub(super) struct PendingRead(BoxedReadStep);
 
 impl PendingRead {
     pub(super) fn single(read: impl FnOnce(EngineView<'_>) + Send + 'static) -> Self {

@@ -19,11 +19,11 @@ pub(super) type Answer = Box<dyn FnOnce(Result<EngineView<'_>, &Error>) + Send>;
 
 /// Applies a command, and returns its answer and any error that fails the batch. It gets no engine if the batch has
 /// failed already.
-pub(super) type Command = Box<dyn FnOnce(Option<&mut Engine>, Timestamp) -> (Answer, Option<Error>) + Send>;
+pub(super) type WriteCommand = Box<dyn FnOnce(Option<&mut Engine>, Timestamp) -> (Answer, Option<Error>) + Send>;
 
 pub(super) enum Request {
     Read(PendingRead),
-    Write(Command),
+    Write(WriteCommand),
     /// The report has a stamp if it came over the network.
     Report(Box<Report>, Option<Stamp>, Reply<Orders>),
     /// The connection that waited for the answer to the report with this stamp has closed.

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use trainyard_content::disk;
 
 use super::{
-    Cache, EXTERNAL_USAGE_FILE, ExternalUsage, INDEX_FILE, MODELS_ENTRY, STALE_INDEX_FILE, is_in_use, read_json,
+    Cache, ENTRY_INDEX_FILE, EXTERNAL_USAGE_FILE, ExternalUsage, MODELS_ENTRY, STALE_INDEX_FILE, is_in_use, read_json,
     try_lock,
 };
 use crate::work::WorkFolder;
@@ -75,7 +75,7 @@ impl Cache {
         }
         // The indexes go first, so that a half-removed entry does not count as complete.
         let path = self.0.join(&entry.name);
-        disk::remove(&path.join(INDEX_FILE))?;
+        disk::remove(&path.join(ENTRY_INDEX_FILE))?;
         disk::remove(&path.join(STALE_INDEX_FILE))?;
         disk::remove(&path)?;
         Ok(true)

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use trainyard_content::{Entry, Store, cannot, disk};
+use trainyard_content::{ContentStore, Entry, cannot, disk};
 use trainyard_model::Size;
 use trainyard_model::content::{Digest, MAX_DIGESTS, MissingObjects};
 
@@ -19,7 +19,7 @@ const FETCH_STATUS_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct TreeFetcher<'a> {
     pub(super) request: &'a StagingRequest,
-    pub(super) store: &'a Store,
+    pub(super) store: &'a ContentStore,
     pub(super) packs: &'a mut dyn BufRead,
     pub(super) reporter: &'a Reporter,
     pub(super) tree: Digest,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use trainyard_content::{Store, disk, in_parallel};
+use trainyard_content::{ContentStore, disk, in_parallel};
 use trainyard_model::{WarningKind, some_of};
 
 use super::fetcher::{PendingFile, TreeFetcher, create_skeleton};
@@ -62,7 +62,7 @@ pub(super) fn provide(fetcher: &mut TreeFetcher<'_>, size: u64) -> io::Result<()
 }
 
 /// Returns false if the object is damaged. It is then removed, so that the next round fetches it.
-fn copy_from_store(store: &Store, code: &Path, file: &PendingFile<'_>, is_retry: bool) -> io::Result<bool> {
+fn copy_from_store(store: &ContentStore, code: &Path, file: &PendingFile<'_>, is_retry: bool) -> io::Result<bool> {
     let object = store.path(file.sha256);
     let copy = code.join(file.path);
     match disk::copy(&object, &copy, if file.executable { 0o777 } else { 0o666 }) {

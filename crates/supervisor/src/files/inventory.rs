@@ -205,7 +205,7 @@ fn is_as_recorded(record: &Artifact, recorded_at: Timestamp) -> io::Result<bool>
     // A folder of very many files has a single record, with the sum of their sizes.
     if metadata.is_dir() {
         let mut files = files_under(&record.path);
-        files.retain(|(path, _)| *path != record.path.join(manifest::FILE));
+        files.retain(|(path, _)| *path != record.path.join(manifest::MANIFEST_FILE));
         let are_all_older = files.iter().all(|(_, file)| (file.mtime() * 1000).min(ctime_ms(file)) <= recorded_at.0);
         return Ok(are_all_older && files.iter().map(|(_, file)| file.len()).sum::<u64>() == record.size);
     }

@@ -61,7 +61,7 @@ pub fn leave_manifest(assignment: &Assignment, is_unstarted: bool, json: &[u8]) 
     if is_unstarted {
         owner.create_private_folder(&assignment.output_dir)?;
     }
-    owner.with_rights(|| disk::replace(&assignment.output_dir.join(manifest::FILE), json))?
+    owner.with_rights(|| disk::replace(&assignment.output_dir.join(manifest::MANIFEST_FILE), json))?
 }
 
 /// Removes the work folder of an attempt that was handed back, and was the first to have this output folder.

@@ -43,4 +43,4 @@ pub(crate) use handle::{SPEC_FILE, STAGED_FILE};
 pub use marker::StartRecord;
 pub(crate) use marker::{JobProcesses, MarkerFile, START_MARKER, parse_start_record};
 pub use state::FolderState;
-pub use version::{FORMAT, check_format};
+pub use version::{WORK_DIR_FORMAT, check_format};

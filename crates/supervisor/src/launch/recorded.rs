@@ -6,7 +6,7 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::path::Path;
 
-use trainyard_content::{Entry as Stored, Store, disk, hash_file};
+use trainyard_content::{ContentStore, Entry as Stored, disk, hash_file};
 use trainyard_model::content::Digest;
 use trainyard_model::spec::{CodeRecord, Spec};
 use trainyard_model::{Timestamp, some_of};
@@ -19,7 +19,7 @@ use crate::files::walk::{CLOCK_TICK_MS, canonical, ctime_ms, files_under};
 /// different hosts.
 const CLOCK_MARGIN_MS: i64 = 2000;
 /// At most this many entries of a folder are searched for added code.
-const MAX_ENTRIES_PER_FOLDER: usize = 10_000;
+const MAX_SEARCHED_ENTRIES: usize = 10_000;
 /// This subfolder of the output folder gets what the job has written over code that its user has edited since the submit.
 const DIVERTED_FOLDER: &str = "changed-code";
 
@@ -32,7 +32,7 @@ pub(crate) struct RecordedCode {
 }
 
 impl RecordedCode {
-    pub(crate) fn load(record: CodeRecord, store: &Store) -> io::Result<Self> {
+    pub(crate) fn load(record: CodeRecord, store: &ContentStore) -> io::Result<Self> {
         let mut code = Self::default();
         for (path, stored) in store.entries(record.tree.sha256)? {
             let path = format!("/{path}");
@@ -83,7 +83,7 @@ impl RecordedCode {
         let has_changed_lately =
             |folder: &&Path| folder.metadata().is_ok_and(|metadata| is_recent(&metadata, recorded_at));
         for folder in folders.into_iter().filter(has_changed_lately) {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_ENTRIES_PER_FOLDER) {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_SEARCHED_ENTRIES) {
                 let mut path = entry.path();
                 // A recorded module may have become a package.
                 if self.entries.contains_key(&*path.with_added_extension("py").to_string_lossy()) {

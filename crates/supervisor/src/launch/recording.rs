@@ -3,7 +3,7 @@
 
 use std::io;
 
-use trainyard_content::{HashCache, Store};
+use trainyard_content::{ContentStore, HashCache};
 use trainyard_model::spec::{CodeRecord, FieldErrors, Spec};
 use trainyard_project::paths::check_paths;
 use trainyard_project::record::{FoundCode, find_code};
@@ -19,7 +19,7 @@ pub fn check_paths_for(owner: &str, spec: &Spec, errors: &mut FieldErrors) {
 }
 
 /// Reads the code with the rights that the job will have. An owner who has no account here has no code here.
-pub fn record_code_for(owner: &str, spec: &Spec, store: &Store) -> io::Result<Option<CodeRecord>> {
+pub fn record_code_for(owner: &str, spec: &Spec, store: &ContentStore) -> io::Result<Option<CodeRecord>> {
     let Ok(owner) = Owner::find(owner) else { return Ok(None) };
     let FoundCode { scan, at, .. } = owner.with_rights(|| find_code(spec, None, Vec::new()))?;
     if scan.entries() == 0 {

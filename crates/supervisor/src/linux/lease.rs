@@ -27,7 +27,7 @@ const SHARED_FOLDER: &str = "/tmp";
 const INHERITED_DESCRIPTOR: i32 = 300;
 
 /// These lie below the kernel's ephemeral ports, and below 29500, which torchrun and `DeepSpeed` take by default.
-const PORTS: Range<u16> = 20_000..29_000;
+const PORT_RANGE: Range<u16> = 20_000..29_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Access {
@@ -154,8 +154,8 @@ pub fn try_lock_file(file: &File) -> io::Result<bool> {
 
 /// Finds a free TCP port. The job may be slow to bind it, so the returned abstract socket reserves its number meanwhile.
 pub(crate) fn reserve_port(attempt: AttemptId) -> io::Result<(u16, UnixDatagram)> {
-    let first = usize::try_from(attempt.0 % PORTS.len() as u64).unwrap_or(0);
-    for port in PORTS.cycle().skip(first).take(PORTS.len()) {
+    let first = usize::try_from(attempt.0 % PORT_RANGE.len() as u64).unwrap_or(0);
+    for port in PORT_RANGE.cycle().skip(first).take(PORT_RANGE.len()) {
         match try_reserve_port(port) {
             Ok(reservation) => return Ok((port, reservation)),
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}

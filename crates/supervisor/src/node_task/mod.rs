@@ -30,7 +30,7 @@ use crate::linux::owner::{Owner, OwnerError};
 
 /// The argument that makes the binary such a process. It reads the [`NodeTask`] and the node's [`NodePaths`] from its stdin,
 /// and writes a [`TaskResultHeader`] line and then the result to its stdout.
-pub const ARGUMENT: &str = "run-errand";
+pub const NODE_TASK_ARGUMENT: &str = "run-errand";
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A refusal that goes back to the user in the heading.
@@ -126,7 +126,7 @@ fn list(folder: &Path, task: &Task) -> io::Result<ResponseBody> {
     folder.read_dir()?;
     let mut found = BTreeMap::new();
     for (path, metadata) in files_under(folder) {
-        if path != folder.join(manifest::FILE) {
+        if path != folder.join(manifest::MANIFEST_FILE) {
             found.insert(path, FoundFile { metadata, is_expected: false });
         }
     }

@@ -67,7 +67,7 @@ impl<'a> Conclusion<'a> {
             return Ok(());
         };
         if is_feed_empty {
-            self.folder.remove(feed::FILE);
+            self.folder.remove(feed::FEED_FILE);
         }
         *exit = checked?;
         Ok(())
@@ -104,7 +104,7 @@ impl<'a> Conclusion<'a> {
         };
         let Some((is_feed_empty, listed)) = step.run(take_inventory) else { return Ok(()) };
         if is_feed_empty {
-            self.folder.remove(feed::FILE);
+            self.folder.remove(feed::FEED_FILE);
         }
 
         let (inventory, rest) = listed?;
@@ -118,7 +118,7 @@ impl<'a> Conclusion<'a> {
         if inventory.files.is_empty() && inventory.left_out == 0 && inventory.overwritten.is_empty() {
             return Ok(());
         }
-        self.folder.create_file(artifact::FILE)?.write_all(&serde_json::to_vec(&inventory)?)
+        self.folder.create_file(artifact::ARTIFACTS_FILE)?.write_all(&serde_json::to_vec(&inventory)?)
     }
 }
 

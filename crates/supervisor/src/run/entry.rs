@@ -25,7 +25,7 @@ use crate::slow_step;
 
 /// The argument that makes the binary a supervisor. Its stdin is then a socket, on which it waits for a line with a
 /// folder's path as a JSON string.
-pub const ARGUMENT: &str = "supervise";
+pub const SUPERVISE_ARGUMENT: &str = "supervise";
 /// A supervisor is reused only after a job that was shorter than this. After a longer one a new supervisor costs nothing to
 /// speak of, and someone may have noted this one's pid in order to stop the job.
 const MAX_RUNTIME_FOR_REUSE: Duration = Duration::from_secs(3);

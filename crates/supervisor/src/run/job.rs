@@ -88,7 +88,7 @@ impl PreparedJob {
         }
         if !assignment.has_new_folder {
             // A trainer may refuse an output folder that is not empty. There is no manifest after an attempt that was lost.
-            let _ = std::fs::remove_file(assignment.output_dir.join(manifest::FILE));
+            let _ = std::fs::remove_file(assignment.output_dir.join(manifest::MANIFEST_FILE));
         }
         let fill = |start: &Start| Placeholders::new(&assignment.output_dir, start).fill(assignment.spec.clone());
         let mut spec = fill(start);

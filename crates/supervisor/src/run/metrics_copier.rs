@@ -54,7 +54,7 @@ impl MetricsCopier {
         let (stop, stopped) = mpsc::channel();
         let activity = MetricsActivity(Arc::new(Mutex::new(Instant::now())));
         let shared_activity = activity.clone();
-        let thread = folder.create_file(feed::FILE).and_then(|file| {
+        let thread = folder.create_file(feed::FEED_FILE).and_then(|file| {
             let sources = vec![WatchedFile::new(own_file, 0, false)];
             let copier = CopyLoop { files, globs, sources, feed: FeedWriter { file, length: 0 } };
             let copy = move || copier.run(&stopped, &shared_activity);

@@ -25,7 +25,7 @@ use crate::run::attempt::ClaimedAttempt;
 use crate::run::setup::SupervisorProcess;
 
 /// The argument that makes the binary such a supervisor. The folder's path follows it.
-pub const ARGUMENT: &str = "supervise-batch";
+pub const BATCH_ARGUMENT: &str = "supervise-batch";
 
 const SQUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 const SIGNAL_LAG: Duration = Duration::from_millis(250);

@@ -35,8 +35,15 @@ const DONE_FILE: &str = "done.json";
 const PREEMPTED_FILE: &str = "preempted";
 const NOTES_FILE: &str = "slurm.json";
 /// The files that the agent reads while they grow. The times go before the log, as they are written.
-const GROWING_FILES: [&str; 7] =
-    [START_MARKER, log::MARKS_FILE, log::TEXT_FILE, feed::FILE, FACTS_FILE, artifact::FILE, PREEMPTED_FILE];
+const GROWING_FILES: [&str; 7] = [
+    START_MARKER,
+    log::MARKS_FILE,
+    log::TEXT_FILE,
+    feed::FEED_FILE,
+    FACTS_FILE,
+    artifact::ARTIFACTS_FILE,
+    PREEMPTED_FILE,
+];
 
 pub(super) type FileLengths = BTreeMap<String, u64>;
 

@@ -17,7 +17,7 @@ use crate::run::stop::remote::{RemoteStop, RemoteTasks};
 use crate::run::stop::{ProcessScope, stop_tasks};
 
 /// The argument that makes the binary one node's part of such a stop. The attempt's id and the signal follow it.
-pub const ARGUMENT: &str = "stop-tasks";
+pub const STOP_TASKS_ARGUMENT: &str = "stop-tasks";
 /// The variable with the attempt's id. `srun` passes one of such a name on to its tasks, whatever `--export` says.
 pub(super) const TASK_MARK: &str = "SLURM_TRAINYARD_ATTEMPT_ID";
 
@@ -101,7 +101,7 @@ impl StopStep {
             }
         }
         srun.args([format!("--nodes={nodes}"), format!("--ntasks={nodes}")]).args(STEP_OPTIONS);
-        srun.arg(std::env::current_exe()?).args([ARGUMENT, attempt, &signal.0.to_string()]);
+        srun.arg(std::env::current_exe()?).args([STOP_TASKS_ARGUMENT, attempt, &signal.0.to_string()]);
         // The supervisor reaps this child with all its others.
         let mut child = srun.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         Ok(Self {

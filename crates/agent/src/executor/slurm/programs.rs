@@ -14,7 +14,7 @@ const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
 /// Variables that begin like this are removed. They could hide our jobs from us, or change what is printed.
 const REMOVED_PREFIXES: [&str; 6] = ["SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "SLURM_", environment::TOKEN];
 /// What `sbatch`, or a site's wrapper or plugin, may need besides the cluster's variables.
-const LOGIN_VARIABLES: [&str; 5] = ["HOME", "USER", "LOGNAME", "LD_LIBRARY_PATH", "KRB5CCNAME"];
+const SBATCH_LOGIN_VARIABLES: [&str; 5] = ["HOME", "USER", "LOGNAME", "LD_LIBRARY_PATH", "KRB5CCNAME"];
 
 #[derive(Default)]
 pub(super) struct InstalledPrograms {
@@ -24,7 +24,7 @@ pub(super) struct InstalledPrograms {
 
 /// Returns all the variables that `sbatch` is given, since it passes its whole environment on to the batch script.
 pub(super) fn sbatch_environment() -> Table {
-    let names = CLUSTER_VARIABLES.into_iter().chain(LOGIN_VARIABLES);
+    let names = CLUSTER_VARIABLES.into_iter().chain(SBATCH_LOGIN_VARIABLES);
     names.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))).collect()
 }
 

@@ -12,7 +12,7 @@ use trainyard_supervisor::slurm::Timing;
 use super::needs;
 
 pub(super) const OUTPUT_FILE: &str = "slurm.out";
-const MAX_NAME_CHARS: usize = 40;
+const MAX_SLURM_NAME_CHARS: usize = 40;
 
 #[derive(Clone, Debug)]
 pub(super) struct SbatchRequest {
@@ -81,7 +81,7 @@ pub(super) fn tracking_options(spec: &Spec, name: &str, folder: &Path) -> Vec<St
 /// The attempt's id in the name finds the job again when `sbatch` has not told us its own.
 fn slurm_name(job_name: &Redacted<String>, attempt: AttemptId) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || "-_.=".contains(c) { c } else { '_' };
-    format!("{}.{attempt}", job_name.chars().take(MAX_NAME_CHARS).map(plain).collect::<String>())
+    format!("{}.{attempt}", job_name.chars().take(MAX_SLURM_NAME_CHARS).map(plain).collect::<String>())
 }
 
 pub(super) fn attempt_in_name(slurm_name: &str) -> Option<AttemptId> {

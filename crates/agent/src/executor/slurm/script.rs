@@ -45,7 +45,7 @@ pub(super) fn provide_binary(bin: &Path, is_only_attempt: bool) -> io::Result<Pa
 
 /// With `exec` the supervisor is the process that Slurm signals. The options are there for people.
 pub(super) fn write(folder: &Path, binary: &Path, options: &[String]) -> io::Result<PathBuf> {
-    let words = [binary.to_string_lossy(), batch::ARGUMENT.into(), folder.to_string_lossy()].map(String::from);
+    let words = [binary.to_string_lossy(), batch::BATCH_ARGUMENT.into(), folder.to_string_lossy()].map(String::from);
     let options = shell::join(&Redactor::default().redact(options.to_vec())).replace(char::is_control, " ");
     // So that an `srun` in the job passes the job's environment on.
     let mut script = "#!/bin/sh\nexport SLURM_EXPORT_ENV=ALL\n".to_owned();

@@ -10,7 +10,7 @@ use anyhow::Result;
 use keys::{AllKeys, KeyFlags, ResourceKeys};
 use trainyard_model::spec::{Draft, shell};
 
-use crate::exit::Usage;
+use crate::exit::UsageError;
 
 /// The flags that decide when and where a job runs, for `shell` and `edit`.
 pub(crate) type ResourceFlags = KeyFlags<ResourceKeys>;
@@ -55,7 +55,7 @@ impl JobFlags {
             } else {
                 "the command goes after --, and a --shell line in quotes"
             };
-            return Err(Usage(format!("unexpected {stray}; {advice}")).into());
+            return Err(UsageError(format!("unexpected {stray}; {advice}")).into());
         }
         let command = Some(self.command).filter(|argv| !argv.is_empty());
         Ok(Draft { command, shell: self.shell, ..self.keys.into_draft()? })

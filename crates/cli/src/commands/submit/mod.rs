@@ -40,7 +40,7 @@ const MAX_PREVIEWED_JOBS: u32 = 30;
 /// Queue a job or a sweep, and print the ids
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Submit {
+pub(crate) struct SubmitArgs {
     #[command(flatten)]
     job: JobFlags,
     /// Print JSON: the whole job, the ids of a sweep, or with --dry-run its spec
@@ -48,7 +48,7 @@ pub(crate) struct Submit {
     json: bool,
 }
 
-impl Submit {
+impl SubmitArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let Some(prepared) = prepare(connection, self.job, self.json).await? else { return Ok(()) };
         if prepared.is_sweep() {

@@ -20,7 +20,7 @@ use state::ViewState;
 use tokio::sync::{Notify, mpsc};
 use trainyard_sdk::Connection;
 
-use crate::exit::{self, Usage};
+use crate::exit::{self, UsageError};
 
 const EXAMPLES: &str = "\
 Press ? there for its keys.
@@ -32,7 +32,7 @@ Examples:
 /// Watch the GPUs and the jobs live, and act on them
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Top {
+pub(crate) struct TopArgs {
     /// Begin with this filter: part of a name, ids, a state, user:NAME or TAG=VALUE
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     filter: String,
@@ -71,10 +71,10 @@ fn leave_full_screen(terminal: &mut DefaultTerminal) -> io::Result<()> {
     terminal.show_cursor().and_then(|()| ratatui::try_restore())
 }
 
-impl Top {
+impl TopArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
         let needs = "top needs a terminal; `trainyard ls` and `trainyard gpus` print what it shows";
-        ensure!(io::stdin().is_terminal() && io::stdout().is_terminal(), Usage(needs.to_owned()));
+        ensure!(io::stdin().is_terminal() && io::stdout().is_terminal(), UsageError(needs.to_owned()));
         connection.call(async |client| client.status().await).await?;
         let shared = ViewContext::default();
         let stopped = exit::stop_signal()?;

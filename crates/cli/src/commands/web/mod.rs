@@ -28,7 +28,7 @@ const USUAL_PORTS: std::ops::Range<u16> = 7080..7100;
 /// Open the web pages in a browser
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Web {
+pub(crate) struct WebArgs {
     /// The port to listen on [default: 7080, or the next that is free]
     #[arg(long)]
     port: Option<u16>,
@@ -37,7 +37,7 @@ pub(crate) struct Web {
     no_open: bool,
 }
 
-impl Web {
+impl WebArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<ExitCode> {
         connection.call(async |client| client.status().await).await?;
         let listener = self.listen().await?;

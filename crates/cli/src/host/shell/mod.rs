@@ -20,12 +20,12 @@ use trainyard_model::spec::{ATTACH_SHELL, Draft};
 use trainyard_model::{JobId, NodeName, Selector};
 use trainyard_sdk::{Connection, Environment, PreparedSubmit};
 
-use crate::commands::shell::Shell;
+use crate::commands::shell::ShellArgs;
 use crate::commands::submit::queue;
-use crate::exit::{self, Usage};
+use crate::exit::{self, UsageError};
 use crate::output;
 
-pub(super) async fn open(command: Shell, connection: &Connection) -> Result<ExitCode> {
+pub(super) async fn open(command: ShellArgs, connection: &Connection) -> Result<ExitCode> {
     let environment = &connection.home.environment;
     let socket = format!("trainyard-shell-{}-{}", std::process::id(), output::job::now().0);
     let listener = job_side::listen(&socket)?;
@@ -68,12 +68,12 @@ pub(super) async fn open(command: Shell, connection: &Connection) -> Result<Exit
     Ok(ExitCode::FAILURE)
 }
 
-async fn prepare(command: Shell, connection: &Connection, socket: String) -> Result<PreparedSubmit> {
+async fn prepare(command: ShellArgs, connection: &Connection, socket: String) -> Result<PreparedSubmit> {
     let needs = command.needs.into_draft()?;
     let node = own_node(connection).await?;
     ensure!(
         needs.node.as_ref().is_none_or(|named| *named == node),
-        Usage(format!("a shell opens on this host, which is {node}"))
+        UsageError(format!("a shell opens on this host, which is {node}"))
     );
     let binary = std::env::current_exe()?.to_str().context("trainyard's own path is not UTF-8")?.to_owned();
     // The other defaults are for trainings: a shell is never retried, and expects no file.
@@ -96,10 +96,12 @@ async fn own_node(connection: &Connection) -> Result<NodeName> {
     let here = nodes.into_iter().filter(|node| node.host == host);
     let best = here.max_by_key(|node| (!node.executor.is_cluster(), node.name == connection.home.node, node.connected));
     let Some(node) = best else {
-        bail!(Usage(format!("a shell opens on this host, and {host} is no node; log in to one of `trainyard nodes`")));
+        bail!(UsageError(format!(
+            "a shell opens on this host, and {host} is no node; log in to one of `trainyard nodes`"
+        )));
     };
     if let Some(cluster) = node.executor.cluster() {
-        bail!(Usage(format!("this is a login node, where `{}` opens a shell on a GPU", cluster.shell_command())));
+        bail!(UsageError(format!("this is a login node, where `{}` opens a shell on a GPU", cluster.shell_command())));
     }
     Ok(node.name)
 }

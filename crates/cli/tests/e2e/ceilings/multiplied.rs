@@ -132,7 +132,8 @@ fn running_jobs_with_large_secrets_and_commands_cost_the_daemon_little() {
     yard.bash(script).ok();
     until("all logs to be read", || (yard.ok(&["ls"]).matches("step 1").count() == 16).then_some(()));
     yard.ok(&words("cancel 1-8"));
-    let manifest = format!("{}/{}", text(&yard.finished("8")["output_dir"]), trainyard_formats::manifest::FILE);
+    let manifest =
+        format!("{}/{}", text(&yard.finished("8")["output_dir"]), trainyard_formats::manifest::MANIFEST_FILE);
     assert_contains(&fs::read_to_string(manifest).unwrap(), r#""10000""#);
     assert_small(daemon);
 }

@@ -14,7 +14,7 @@ use super::{is_plain, quote};
 
 /// After any of these, only a parser could be sure of the quoting.
 const COMPLEX_SYNTAX: [&str; 9] = ["<<", "`", "$(", "${", "$'", "$[", "((", "[[", "#"];
-const RESERVED: [&str; 13] =
+const RESERVED_WORDS: [&str; 13] =
     ["case", "do", "done", "elif", "else", "esac", "fi", "for", "if", "in", "then", "until", "while"];
 
 /// Where bash may take a text for a sum or for a variable's name, in which it runs a subscript such as `a[$(id)]`.
@@ -149,7 +149,7 @@ impl<'a> LineBuilder<'a> {
 
     /// Whether a plain word could be one of the shell's own here.
     fn is_syntax(&self, value: &str) -> bool {
-        RESERVED.contains(&value) || (value.starts_with(['-', '=']) && self.line.contains("[["))
+        RESERVED_WORDS.contains(&value) || (value.starts_with(['-', '=']) && self.line.contains("[["))
     }
 
     /// Whether the line ends in `$name`, which a value would lengthen.

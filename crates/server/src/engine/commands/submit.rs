@@ -11,14 +11,14 @@ use trainyard_model::spec::{FieldErrors, Spec};
 use trainyard_model::{JobId, SchedulingSpec, Selector, Timestamp, Warning};
 
 use crate::Error;
-use crate::engine::admission::{self, Admitted, Submission};
+use crate::engine::admission::{self, Admitted, SubmitCommand};
 use crate::engine::transition::job_span;
 use crate::engine::{Engine, queue};
 use crate::store::{DependencyStatus, Idempotency, JobEntry, Store};
 
 impl Engine {
     /// Returns the id of the first job.
-    pub(crate) fn submit(&mut self, submission: Submission, now: Timestamp) -> Result<JobId, Error> {
+    pub(crate) fn submit(&mut self, submission: SubmitCommand, now: Timestamp) -> Result<JobId, Error> {
         if let Some(first) = earlier_submit(&self.store, submission.once.as_ref())? {
             return Ok(first);
         }

@@ -17,7 +17,7 @@ use trainyard_model::{Duration, JobId, Limits, NodeName, Timestamp};
 pub(crate) use super::fake_agent::FakeAgent;
 use super::fake_agent::{CARD_MEMORY, record_exit};
 use crate::engine::views::{self, NodeOrders};
-use crate::engine::{Engine, EngineView, Submission};
+use crate::engine::{Engine, EngineView, SubmitCommand};
 use crate::store::faulty::FaultyDatabase;
 use crate::{Address, Error, Setup};
 
@@ -34,11 +34,11 @@ pub(super) fn user(name: &str) -> Caller {
 }
 
 /// Makes the submit of a shell line with the given keys.
-pub(crate) fn submission(owner: &str, mut keys: Value) -> Submission {
+pub(crate) fn submission(owner: &str, mut keys: Value) -> SubmitCommand {
     keys["shell"] = json!("true");
     let mut errors = FieldErrors::default();
     let draft = Draft::read(serde_json::from_value(keys).unwrap(), &mut errors);
-    Submission { by: user(owner), draft, origin: None, provenance: Provenance::default(), once: None, errors }
+    SubmitCommand { by: user(owner), draft, origin: None, provenance: Provenance::default(), once: None, errors }
 }
 
 pub(crate) fn open_engine(database: &FaultyDatabase, own_node: Option<&str>, now: Timestamp) -> Engine {

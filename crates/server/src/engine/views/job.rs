@@ -15,7 +15,7 @@ use trainyard_model::{FailureKind, JobId, Selector, Size, WaitReason, Warning, W
 
 use super::{EngineView, job_warnings, waiting};
 use crate::Error;
-use crate::compare::Settings;
+use crate::compare::SubmitSettings;
 use crate::store::Tracking;
 
 pub(crate) fn job(view: EngineView<'_>, id: JobId, caller: &Caller, detail: Detail) -> Result<api::Job, Error> {
@@ -28,9 +28,9 @@ pub(crate) fn outline(view: EngineView<'_>, job: &Job) -> Result<Spec, Error> {
 }
 
 /// Returns the settings of all jobs of the job's submit, for a comparison.
-pub(crate) fn settings(view: EngineView<'_>, job: &Job, caller: &Caller) -> Result<Settings, Error> {
+pub(crate) fn settings(view: EngineView<'_>, job: &Job, caller: &Caller) -> Result<SubmitSettings, Error> {
     let spec = Spec::clone(&*view.store.shared_spec(job.batch)?);
-    Ok(Settings::of(job.batch.first, &view.redactor(job, caller)?.redact(spec)))
+    Ok(SubmitSettings::of(job.batch.first, &view.redactor(job, caller)?.redact(spec)))
 }
 
 /// Returns the answer to the submit of the sweep that begins with `first`.

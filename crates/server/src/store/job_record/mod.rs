@@ -13,7 +13,7 @@ use trainyard_model::job::Job;
 
 use super::{Result, Value, json};
 
-const FORMAT: u32 = 2;
+const JOB_RECORD_FORMAT: u32 = 2;
 /// Records of format 1 have no number. Looking at the first bytes spares each record a second parse.
 const NUMBERED: &str = r#"{"format":"#;
 
@@ -25,7 +25,7 @@ struct JobRecord<'a> {
 }
 
 pub(super) fn encode(job: &Job) -> Result<Value> {
-    json(&JobRecord { format: FORMAT, job })
+    json(&JobRecord { format: JOB_RECORD_FORMAT, job })
 }
 
 /// The record has no id, so the caller has to set that.

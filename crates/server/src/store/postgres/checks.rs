@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use super::{Error, PostgresSession, Result, Url};
+use super::{Error, PostgresSession, PostgresUrl, Result};
 
 /// A pool of one session keeps a second client waiting.
 const SECOND_CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,7 +23,7 @@ pub(super) async fn encoding(client: &Client) -> Result<()> {
 
 /// The lock is a session's, so with a pooler that shares sessions two servers could both have it. Such a pooler gives
 /// itself away when two clients take turns, whether it hands out the last session again or goes round.
-pub(super) async fn own_session(client: &Client, url: &Url) -> Result<()> {
+pub(super) async fn own_session(client: &Client, url: &PostgresUrl) -> Result<()> {
     const BACKEND: &str = "SELECT pg_backend_pid()";
     let before = query_text(client, BACKEND).await?;
     let second_client = async {

@@ -20,13 +20,13 @@ use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
-pub use url::Url;
+pub use url::PostgresUrl;
 
 use super::database::{Database, Row, Value};
 use super::open::OpenedDatabase;
 use super::{Address, Counters, Error, OpenError, Result};
 
-const MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];
+const POSTGRES_MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];
 
 const PG_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -58,8 +58,8 @@ const POOLER_REFUSALS: [&str; 8] = [
     "unsupported",
 ];
 
-struct Postgres {
-    url: Url,
+struct PostgresDatabase {
+    url: PostgresUrl,
     /// The session is dropped once it has failed. No statement opens another, which would be outside the transaction
     /// and the lock.
     session: RefCell<Option<PostgresSession>>,
@@ -73,12 +73,12 @@ struct PostgresSession {
     driver: AbortHandle,
 }
 
-pub(super) fn open(url: &Url, has_waited: bool) -> Result<OpenedDatabase, OpenError> {
+pub(super) fn open(url: &PostgresUrl, has_waited: bool) -> Result<OpenedDatabase, OpenError> {
     let address = Address::Postgres(Box::new(url.clone()));
     let failed = |error: Error| OpenError::from_store(&address, error);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| failed(error.into()))?;
-    let postgres = Postgres { url: url.clone(), session: None.into(), runtime };
+    let postgres = PostgresDatabase { url: url.clone(), session: None.into(), runtime };
     let session = postgres.runtime.block_on(PostgresSession::connect(url)).map_err(failed)?;
     let session = postgres.block_on_with_timeout(PG_CONNECT_TIMEOUT, async {
         checks::encoding(&session.client).await?;
@@ -102,7 +102,7 @@ pub(super) fn open(url: &Url, has_waited: bool) -> Result<OpenedDatabase, OpenEr
     Ok(OpenedDatabase { database: Box::new(postgres), version, last_job: 0, warning: None })
 }
 
-impl Postgres {
+impl PostgresDatabase {
     fn version(&self) -> Result<usize> {
         if self.query("SELECT 1 WHERE to_regclass('meta') IS NOT NULL", &[])?.is_empty() {
             return Ok(0);
@@ -135,7 +135,7 @@ impl Postgres {
 
 impl PostgresSession {
     /// Connects to the first of the URL's hosts that accepts.
-    async fn connect(url: &Url) -> Result<Self> {
+    async fn connect(url: &PostgresUrl) -> Result<Self> {
         let mut tls = url.trust.clone().config().map_err(|error| Error::Failed(error.to_string()))?;
         if let Some(certificate) = &url.certificate {
             certificate.add_to(&mut tls).map_err(|error| Error::Failed(error.to_string()))?;
@@ -203,7 +203,7 @@ fn read_row(row: &tokio_postgres::Row) -> Result<Row> {
     values.map(Row).map_err(|error| Error::Damaged(describe(&error)))
 }
 
-impl Database for Postgres {
+impl Database for PostgresDatabase {
     fn execute(&self, sql: &str, params: &[Value]) -> Result<u64> {
         self.with_session(STATEMENT_TIMEOUT, async |session| {
             let statement = session.prepare(sql, params).await?;
@@ -235,7 +235,7 @@ impl Database for Postgres {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        MIGRATIONS
+        POSTGRES_MIGRATIONS
     }
 
     fn is_disk_full(&self) -> bool {

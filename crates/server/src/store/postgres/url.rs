@@ -19,7 +19,7 @@ const IGNORED_PARAMS: [&str; 6] =
     ["client_encoding", "fallback_application_name", "gssdelegation", "gsslib", "krbsrvname", "sslcompression"];
 
 #[derive(Clone, Debug)]
-pub struct Url {
+pub struct PostgresUrl {
     /// The settings that are the same for each host.
     config: Config,
     hosts: Vec<Host>,
@@ -37,7 +37,7 @@ struct Host {
     port: u16,
 }
 
-impl Url {
+impl PostgresUrl {
     /// The variables of the environment that can complete a URL.
     pub fn variables() -> impl Iterator<Item = &'static str> {
         params::VARIABLES.into_iter().map(|(name, _)| name)
@@ -165,7 +165,7 @@ fn show(params: &Params) -> String {
     format!("postgres://{user}{}{database}", endpoints.join(","))
 }
 
-impl FromStr for Url {
+impl FromStr for PostgresUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -173,7 +173,7 @@ impl FromStr for Url {
     }
 }
 
-impl fmt::Display for Url {
+impl fmt::Display for PostgresUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.shown)
     }
@@ -183,9 +183,9 @@ impl fmt::Display for Url {
 mod tests {
     use super::*;
 
-    fn read(text: &str, variables: &[(&str, &str)]) -> Result<Url, String> {
+    fn read(text: &str, variables: &[(&str, &str)]) -> Result<PostgresUrl, String> {
         let all = [variables, &[("HOME", "/nonexistent")]].concat();
-        Url::read(text, &|name| all.iter().find(|it| it.0 == name).map(|it| it.1.to_owned()))
+        PostgresUrl::read(text, &|name| all.iter().find(|it| it.0 == name).map(|it| it.1.to_owned()))
     }
 
     #[test]

@@ -28,7 +28,7 @@ use super::database::{Database, Row, Value, migrate};
 use super::open::OpenedDatabase;
 use super::{Address, Counters, Error, OpenError, Result};
 
-const MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];
+const SQLITE_MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];
 
 const PAGE_BYTES: u64 = 4096;
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
@@ -117,7 +117,7 @@ fn create(path: &Path, commits: i64) -> Result<()> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     let sqlite = Sqlite::connect(&draft)?;
     sqlite.script("PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = INCREMENTAL")?;
-    migrate(&sqlite, 0, MIGRATIONS)?;
+    migrate(&sqlite, 0, SQLITE_MIGRATIONS)?;
     sqlite.execute("UPDATE meta SET commits = ?1", &[commits.into()])?;
     drop(sqlite);
     Ok(put_in_place(&draft, path)?)
@@ -222,7 +222,7 @@ impl Database for Sqlite {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        MIGRATIONS
+        SQLITE_MIGRATIONS
     }
 
     fn is_disk_full(&self) -> bool {

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 
-use super::reader::{MAX_ITEMS, Reader, missing_trailer, shortfall};
+use super::reader::{MAX_HEADER_ITEMS, Reader, missing_trailer, shortfall};
 
 /// A pickle of PyTorch's magic number.
 pub(super) const LEGACY_TORCH: &[u8] = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.";
-const STOP: u8 = b'.';
+const STOP_OPCODE: u8 = b'.';
 /// A longer string is neither the key of a storage nor the name of a module.
 const MAX_KEY: u64 = 64;
 
@@ -30,7 +30,7 @@ pub(super) fn plain(file: &mut Reader) -> io::Result<Option<String>> {
     let is_whole = match walked {
         Ok(()) if !is_joblib => true,
         Err(error) if !is_joblib && error.kind() == ErrorKind::UnexpectedEof => false,
-        _ => file.tail(1)? == [STOP],
+        _ => file.tail(1)? == [STOP_OPCODE],
     };
     Ok(missing_trailer(is_whole, "the end of its pickle"))
 }
@@ -107,9 +107,9 @@ fn element_size(class: &str) -> Option<u64> {
 
 /// Reads one pickle, up to its STOP.
 fn walk(file: &mut Reader, mut visit: impl FnMut(Opcode)) -> io::Result<()> {
-    for _ in 0..MAX_ITEMS {
+    for _ in 0..MAX_HEADER_ITEMS {
         match file.byte()? {
-            STOP => return Ok(()),
+            STOP_OPCODE => return Ok(()),
             code => visit(read_opcode(file, code)?),
         }
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use trainyard_model::Size;
 
 /// A check gives up after this many items of a header, so that no file takes long.
-pub(super) const MAX_ITEMS: u64 = 4_000_000;
+pub(super) const MAX_HEADER_ITEMS: u64 = 4_000_000;
 
 pub(super) struct Reader {
     file: BufReader<File>,

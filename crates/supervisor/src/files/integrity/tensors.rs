@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read};
 
 use serde::Deserialize;
 
-use super::reader::{MAX_ITEMS, Reader, missing_trailer, shortfall};
+use super::reader::{MAX_HEADER_ITEMS, Reader, missing_trailer, shortfall};
 
 pub(super) fn safetensors(file: &mut Reader) -> io::Result<Option<String>> {
     /// The format's own limit.
@@ -87,7 +87,7 @@ pub(super) fn gguf(file: &mut Reader) -> io::Result<Option<String>> {
     }
     let tensors = file.little_endian(8)?;
     let pairs = file.little_endian(8)?;
-    if tensors.max(pairs) > MAX_ITEMS {
+    if tensors.max(pairs) > MAX_HEADER_ITEMS {
         return Ok(None);
     }
     let mut alignment = 32;
@@ -129,7 +129,7 @@ fn skip_gguf_value(file: &mut Reader, kind: u64) -> io::Result<()> {
         2 | 3 => file.skip(count.saturating_mul(2)),
         4..=6 => file.skip(count.saturating_mul(4)),
         10..=12 => file.skip(count.saturating_mul(8)),
-        GGUF_STRING if count <= MAX_ITEMS => {
+        GGUF_STRING if count <= MAX_HEADER_ITEMS => {
             for _ in 0..count {
                 let length = file.little_endian(8)?;
                 file.skip(length)?;

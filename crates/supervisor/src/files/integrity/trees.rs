@@ -5,7 +5,7 @@ use std::io;
 use rmp::Marker;
 use serde::de::IgnoredAny;
 
-use super::reader::{MAX_ITEMS, Reader, missing_trailer};
+use super::reader::{MAX_HEADER_ITEMS, Reader, missing_trailer};
 
 const MAX_JSON: u64 = 16 << 20;
 
@@ -27,7 +27,7 @@ pub(super) fn json(file: &mut Reader) -> io::Result<Option<String>> {
 
 pub(super) fn msgpack(file: &mut Reader) -> io::Result<Option<String>> {
     let mut pending = 1_u64;
-    for _ in 0..MAX_ITEMS {
+    for _ in 0..MAX_HEADER_ITEMS {
         let (children, data) = match Marker::from_u8(file.byte()?) {
             Marker::Reserved => break,
             Marker::FixArray(count) => (count.into(), 0),

@@ -22,7 +22,8 @@ const GPU_THREAD: &str = "cuda-EvtHandlr";
 /// Our `sitecustomize` sets this variable for the ranks that Lightning's `Trainer` starts.
 const FIRST_RANK_FORWARDS: &str = "TRAINYARD_FIRST_RANK_FORWARDS";
 /// Words in the arguments of the services that Python, PyTorch and wandb start for a trainer.
-const SERVICES: [&str; 4] = ["multiprocessing.resource_tracker", "wandb-core", "wandb-service", "torch_shm_manager"];
+const TRAINER_SERVICES: [&str; 4] =
+    ["multiprocessing.resource_tracker", "wandb-core", "wandb-service", "torch_shm_manager"];
 
 pub(super) fn is_shell(process: &Process) -> bool {
     SHELLS.contains(&program(&process.arguments()))
@@ -98,7 +99,7 @@ fn role(process: &Process, all: &[Process]) -> ProcessRole {
     let starts_ranks = process.variable("LOCAL_RANK").is_none()
         && children(process, all).any(|child| child.variable("LOCAL_RANK").as_deref() == Some("0"))
         && !trains(process, all);
-    let is_service = arguments.iter().take(5).any(|word| SERVICES.iter().any(|service| word.contains(service)));
+    let is_service = arguments.iter().take(5).any(|word| TRAINER_SERVICES.iter().any(|service| word.contains(service)));
     // The process that `srun` forks to clean up blocks the signal, and lives as long as the tasks do.
     if process.name == STEP_LAUNCHER && parent_of(process, all).is_some_and(|parent| parent.name == STEP_LAUNCHER) {
         ProcessRole::Helper

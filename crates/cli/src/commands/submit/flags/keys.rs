@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use trainyard_model::spec::{Draft, Edit, FieldErrors, Flag, JobKey, KeyShape};
 
 use super::values;
-use crate::exit::Usage;
+use crate::exit::UsageError;
 
 /// The keys for which a command has flags.
 pub(crate) trait KeySet {
@@ -50,7 +50,7 @@ impl<S: KeySet> KeyFlags<S> {
     }
 
     /// A key whose flag was not given is left to the lower layers.
-    pub(crate) fn into_draft(self) -> Result<Draft, Usage> {
+    pub(crate) fn into_draft(self) -> Result<Draft, UsageError> {
         let mut keys = Map::new();
         for (key, mut values) in self.given {
             let value = match key.shape {
@@ -63,19 +63,19 @@ impl<S: KeySet> KeyFlags<S> {
         }
         let mut errors = FieldErrors::default();
         let draft = Draft::read(keys, &mut errors);
-        errors.or(draft).map_err(|errors| Usage(errors.to_string()))
+        errors.or(draft).map_err(|errors| UsageError(errors.to_string()))
     }
 }
 
 /// Each use of a table's flag has given a table with one entry.
-fn join_entries(key: &JobKey, entries: Vec<Value>) -> Result<Map<String, Value>, Usage> {
+fn join_entries(key: &JobKey, entries: Vec<Value>) -> Result<Map<String, Value>, UsageError> {
     let has_unique_names = key.flag.is_some_and(|flag| flag.has_unique_names);
     let mut table = Map::new();
     for entry in entries {
         let Value::Object(entry) = entry else { continue };
         for (name, value) in entry {
             if has_unique_names && table.contains_key(&name) {
-                return Err(Usage(format!("--{} {name} is given twice", key.flag_name())));
+                return Err(UsageError(format!("--{} {name} is given twice", key.flag_name())));
             }
             table.insert(name, value);
         }

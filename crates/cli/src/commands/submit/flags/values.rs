@@ -10,7 +10,7 @@ use trainyard_model::spec::{Input, JobKey, KeyShape, Track};
 
 use super::axis;
 use crate::commands::key_value;
-use crate::exit::Usage;
+use crate::exit::UsageError;
 
 /// The parser gives JSON. For a table, that is a table with one entry.
 pub(super) fn parser(key: &JobKey) -> ValueParser {
@@ -35,10 +35,10 @@ fn entry<T: Into<Value>>((name, value): (String, T)) -> Value {
 }
 
 /// One `--track` may name several trackers. An empty one opts out of a default.
-pub(super) fn trackers(flags: &[Value]) -> Result<Value, Usage> {
+pub(super) fn trackers(flags: &[Value]) -> Result<Value, UsageError> {
     let texts = flags.iter().filter_map(Value::as_str).filter(|text| !text.is_empty()).flat_map(Track::split);
     let tracks: Result<Vec<Track>, _> = texts.map(|text| text.parse()).collect();
-    tracks.map(|tracks| json!(tracks)).map_err(|problem| Usage(format!("--track: {problem}")))
+    tracks.map(|tracks| json!(tracks)).map_err(|problem| UsageError(format!("--track: {problem}")))
 }
 
 fn gpu_count(text: &str) -> Result<u16, &'static str> {
