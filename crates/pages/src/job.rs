@@ -214,7 +214,8 @@ fn attempts(job: &Job, now: Timestamp) -> Markup {
     html! {
         ol.card.timeline {
             @for attempt in job.attempts.iter().rev() {
-                @let (is_latest, run) = (attempt.attempt == job.attempt, &attempt.run);
+                @let is_latest = attempt.attempt == job.attempt;
+                @let run = &attempt.run;
                 li {
                     strong { "Attempt " (attempt.attempt) } " "
                     (state(if is_latest && attempt.failure.is_none() { job.state } else { StateName::Failed }))

@@ -20,7 +20,9 @@ const TARGET: std::time::Duration = std::time::Duration::from_millis(1);
 /// One of 50 owners and 51 shapes, mostly with a time limit of its own.
 fn scheduling(random: &mut Rng) -> SchedulingSpec {
     let mut pick = |choices: &[u16]| *random.choice(choices).unwrap();
-    let (gpus, cpus, memory) = (pick(&[1, 1, 1, 1, 2, 2, 4, 8, 8]), pick(&[1, 4, 8]), pick(&[0, 32, 64]));
+    let gpus = pick(&[1, 1, 1, 1, 2, 2, 4, 8, 8]);
+    let cpus = pick(&[1, 4, 8]);
+    let memory = pick(&[0, 32, 64]);
     let gigabytes = |size: u16| (size > 0).then_some(Size(u64::from(size) << 30));
     let vram = gigabytes(pick(&[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 8, 12, 16, 24, 40])).filter(|_| gpus == 1);
     let amounts = Amounts { gpus, vram, cpus: cpus.into(), memory: gigabytes(memory).filter(|_| vram.is_none()) };
@@ -34,8 +36,11 @@ fn scheduling(random: &mut Rng) -> SchedulingSpec {
 }
 
 fn main() -> ExitCode {
-    let (mut cluster, mut random, mut ids) = (Cluster::new(NODES), Rng::with_seed(1), (1..).map(JobId));
-    let (mut now, mut running) = (Timestamp(0), Vec::new());
+    let mut cluster = Cluster::new(NODES);
+    let mut random = Rng::with_seed(1);
+    let mut ids = (1..).map(JobId);
+    let mut now = Timestamp(0);
+    let mut running = Vec::new();
     while cluster.waiting.len() < QUEUED {
         for job in ids.by_ref().take(1000) {
             cluster.submit(job, scheduling(&mut random));

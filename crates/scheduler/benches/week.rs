@@ -26,13 +26,16 @@ struct Job {
 /// Run times are spread evenly on a log scale from 10 minutes to 24 hours. Four in five jobs have a time limit, of up
 /// to three times what they need.
 fn workload(seed: u64, owners: u8) -> Vec<Job> {
-    let (mut random, mut jobs, mut asked) = (Rng::with_seed(seed), Vec::new(), 0.0);
+    let mut random = Rng::with_seed(seed);
+    let mut jobs = Vec::new();
+    let mut asked = 0.0;
     while asked < LOAD * (8 * NODES) as f64 * WEEK as f64 {
-        let (gpus, runs) = (random.choice(SIZES).unwrap(), HOUR as f64 / 6.0 * 144f64.powf(random.f64()));
+        let gpus = random.choice(SIZES).unwrap();
+        let runs = HOUR as f64 / 6.0 * 144f64.powf(random.f64());
         let limit = std::time::Duration::from_secs_f64(runs / 1000.0 * (1.0 + 2.0 * random.f64()));
         let needs = Needs { amounts: Amounts { gpus, ..Amounts::default() }, ..Needs::default() };
-        let (owner, span) =
-            (format!("user{}", random.u8(..10) % owners), (random.u8(..5) > 0).then(|| Duration::from(limit)));
+        let owner = format!("user{}", random.u8(..10) % owners);
+        let span = (random.u8(..5) > 0).then(|| Duration::from(limit));
         jobs.push(Job {
             arrives: random.i64(0..WEEK),
             runs: runs as i64,
@@ -119,7 +122,8 @@ fn simulate(jobs: &[Job], policy: &mut dyn Policy) -> Vec<i64> {
 }
 
 fn report(name: &str, owners: u8, new_policy: impl Fn() -> Box<dyn Policy>) {
-    let (mut busy, mut waits) = (0, Vec::new());
+    let mut busy = 0;
+    let mut waits = Vec::new();
     for jobs in (0..SEEDS).map(|seed| workload(seed, owners)) {
         for (job, start) in jobs.iter().zip(simulate(&jobs, &mut *new_policy())) {
             let gpus = job.scheduling.needs.amounts.gpus;

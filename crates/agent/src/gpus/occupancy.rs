@@ -185,7 +185,8 @@ mod tests {
     fn a_process_under_a_supervisor_of_two_jobs_is_held_against_neither() {
         let on =
             |card: &str| GpuBooking { job: None, supervisor: Some(70), gpus: vec![GpuUuid(card.into())], share: None };
-        let (bookings, mut seen) = ([&on("a"), &on("b")], reading(20, &[(1, 20, Some(70))]));
+        let bookings = [&on("a"), &on("b")];
+        let mut seen = reading(20, &[(1, 20, Some(70))]);
         assert!(foreign_use(&seen, &bookings, None).is_some());
         hide_ambiguous_processes(&mut seen, &bookings);
         assert_eq!(foreign_use(&seen, &bookings, None), None);
@@ -199,7 +200,9 @@ mod tests {
             gpus: vec![GpuUuid(card.into())],
             share: share.map(|share| Size(share * G)),
         };
-        let (whole, four, elsewhere) = (booking("a", None), booking("a", Some(4)), booking("b", None));
+        let whole = booking("a", None);
+        let four = booking("a", Some(4));
+        let elsewhere = booking("b", None);
         let cases = [
             (&whole, reading(0, &[]), reading(20, &[(1, 20, None)]), ""),
             (

@@ -51,7 +51,7 @@ pub(crate) fn error(text: &str) {
 }
 
 fn print_labelled(label: &str, style: Style, text: &str) {
-    // There is nowhere to report that stderr cannot be written.
+    // Both results are dropped, since there is nowhere to report that stderr cannot be written.
     if io::stderr().is_terminal() {
         let _ = log::erase_live(&mut io::stderr());
     }

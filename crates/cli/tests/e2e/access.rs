@@ -127,13 +127,15 @@ fn a_token_is_shown_once_and_stored_only_as_a_hash() {
 #[test]
 fn revoking_ends_a_wait_and_an_agent_at_once_and_lasts() {
     let mut lab = Lab::new();
-    let (node, token) = (lab.join("a", 1, &[]), lab.token("boss", "admin"));
+    let node = lab.join("a", 1, &[]);
+    let token = lab.token("boss", "admin");
     let id = lab.running("a", &lab.anywhere(&["--setup", "echo up"]), "");
     let follower = lab.client(&token).start(&["logs", "-f", &id]);
     follower.until_printed("up");
 
     // The first answer shows that the server has both requests.
-    let (mut waiting, head) = (lab.connect(), format!("HTTP/1.1\r\nAuthorization: Bearer {token}\r\n\r\n"));
+    let mut waiting = lab.connect();
+    let head = format!("HTTP/1.1\r\nAuthorization: Bearer {token}\r\n\r\n");
     write!(waiting, "GET /v1/whoami {head}GET /v1/jobs/{id}?wait=1h {head}").unwrap();
     waiting.read_exact(&mut [0]).unwrap();
 
@@ -149,7 +151,8 @@ fn revoking_ends_a_wait_and_an_agent_at_once_and_lasts() {
 #[test]
 fn a_nodes_token_works_only_as_that_node() {
     let lab = Lab::new();
-    let (a, b) = (lab.join("a", 1, &[]), lab.token("b", "node"));
+    let a = lab.join("a", 1, &[]);
+    let b = lab.token("b", "node");
     let agent = |token: &str| {
         Yard::without_gpus().with(&[("TRAINYARD_TOKEN", token)]).run(&["agent", "--server", &lab.url(), "--name", "a"])
     };

@@ -29,7 +29,9 @@ impl Machine {
         machine.write(&format!("{KFD}/topology/nodes/0/gpu_id"), 0);
         machine.write(&format!("{KFD}/topology/nodes/0/properties"), "cpu_cores_count 16\nsimd_count 0");
         for (card, size) in (0..).zip(gigabytes) {
-            let (node, minor, id) = (format!("{KFD}/topology/nodes/{}", card + 1), 128 + card, machine.first_id + card);
+            let node = format!("{KFD}/topology/nodes/{}", card + 1);
+            let minor = 128 + card;
+            let id = machine.first_id + card;
             machine.write(&format!("{node}/gpu_id"), 5000 + card);
             machine.write(
                 &format!("{node}/properties"),
@@ -47,7 +49,8 @@ impl Machine {
     }
 
     fn write(&self, path: &str, content: impl std::fmt::Display) {
-        let (path, draft) = (self.yard.root().join("tree").join(path), self.yard.root().join("draft"));
+        let path = self.yard.root().join("tree").join(path);
+        let draft = self.yard.root().join("draft");
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, format!("{content}\n")).and_then(|()| fs::rename(draft, path)).unwrap();
     }
@@ -71,7 +74,10 @@ impl Machine {
 impl Drop for Machine {
     fn drop(&mut self) {
         self.yard.end_processes();
-        (0..8).for_each(|card| drop(fs::remove_file(gpu_lock_path(&GpuUuid(self.uuid(card))))));
+        for card in 0..8 {
+            // A card that no job has had has no lock file.
+            let _ = fs::remove_file(gpu_lock_path(&GpuUuid(self.uuid(card))));
+        }
     }
 }
 
@@ -83,7 +89,9 @@ fn the_masks_stack_and_linked_cards_go_together() {
     assert_contains(&yard.ok(&["gpus"]), "3    AMD gfx90a  0B / 64G  0%    free");
     let ids = [yard.running("a", &[], MASK), yard.running("b", &words("--gpus 2"), MASK), yard.running("c", &[], MASK)];
     assert_eq!(yard.job(&ids[0])["gpus"], json!([{"index": 0, "uuid": machine.uuid(0)}]));
-    ["a", "b", "c"].into_iter().for_each(|name| yard.release(name));
+    for name in ["a", "b", "c"] {
+        yard.release(name);
+    }
     assert_eq!(ids.map(|id| yard.output(&id)), ["0/0/0\n", "2,3/0,1/0,1\n", "1/0/0\n"]);
     assert_eq!(
         yard.ok(&["run", "--gpus", "0", "--shell", "env | grep _VISIBLE_ | sort"]),
@@ -144,7 +152,8 @@ fn the_graphics_of_the_processor_get_no_job_but_keep_their_number() {
 #[ignore = "needs root"]
 fn an_apu_has_the_memory_that_it_computes_in_and_its_desktop_keeps_no_job_away() {
     let machine = Machine::new(5, &[1]);
-    let (yard, device) = (&machine.yard, "sys/class/drm/renderD128/device");
+    let yard = &machine.yard;
+    let device = "sys/class/drm/renderD128/device";
     machine.set_memory(0, 110 * G);
     machine.write(&format!("{device}/mem_info_vram_used"), G);
     machine.write(&format!("{device}/mem_info_gtt_used"), 2 * G);
@@ -161,7 +170,8 @@ fn an_apu_has_the_memory_that_it_computes_in_and_its_desktop_keeps_no_job_away()
 #[ignore = "needs root"]
 fn each_partition_has_its_own_size_and_its_own_users() {
     let machine = Machine::new(6, &[192; 3]);
-    let (yard, device) = (&machine.yard, |card: u64| format!("sys/class/drm/renderD{}/device", 128 + card));
+    let yard = &machine.yard;
+    let device = |card: u64| format!("sys/class/drm/renderD{}/device", 128 + card);
     machine.occupy(1, HIDDEN_PID, 20 * G);
     // Only the first partition has amdgpu's files, and they count the whole card.
     machine.write(&format!("{}/mem_info_vram_used", device(0)), 20 * G);
@@ -169,7 +179,9 @@ fn each_partition_has_its_own_size_and_its_own_users() {
         fs::remove_dir_all(yard.root().join("tree").join(device(card))).unwrap();
         machine.write(&format!("{}/uevent", device(card)), "");
     }
-    (0..3).for_each(|card| machine.set_memory(card, 24 * G));
+    for card in 0..3 {
+        machine.set_memory(card, 24 * G);
+    }
 
     let cards = yard.json(&["gpus"]);
     let figures = cards.as_array().unwrap().iter().map(|it| json!([it["memory_total"], it["memory_used"], it["free"]]));

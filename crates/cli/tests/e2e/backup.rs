@@ -104,7 +104,8 @@ fn each_backup_of_a_busy_queue_is_sound_and_has_all_that_was_acknowledged() {
     yard.ok(&words("wait 1-5"));
     for _ in 0..3 {
         let id = yard.submit(&["--hold"], "true");
-        let (other, folder) = (fresh(), backup_of(&yard));
+        let other = fresh();
+        let folder = backup_of(&yard);
         other.ok(&["restore", &folder]);
         assert_eq!(other.finding("database")["verdict"], "ok");
         assert_eq!(other.job(&id)["waiting"]["kind"], "held");
@@ -156,7 +157,8 @@ fn a_server_comes_back_with_its_tokens_and_the_logs_of_its_nodes() {
 
 #[test]
 fn nothing_is_overwritten_by_mistake_and_a_newer_format_is_left_alone() {
-    let (yard, other) = (Yard::without_gpus(), Yard::without_gpus());
+    let yard = Yard::without_gpus();
+    let other = Yard::without_gpus();
     assert_contains(&yard.run(&words("backup new")).fails(1), "there is no queue in");
     for yard in [&yard, &other] {
         yard.ok(&["ls"]);
@@ -187,7 +189,9 @@ fn a_refused_restore_brings_no_config_and_a_trial_stays_out_of_the_originals_fol
     let yard = Yard::without_gpus();
     yard.configure(&format!("work_dir = '{}/scratch'", yard.root().display()));
     yard.ok(&words("run -- true"));
-    let (folder, live, trial) = (backup_of(&yard), fresh(), fresh());
+    let folder = backup_of(&yard);
+    let live = fresh();
+    let trial = fresh();
     live.ok(&["ls"]);
     live.run(&["restore", &folder]).fails(1);
     assert!(!live.home.join("config.toml").exists());
@@ -215,7 +219,8 @@ fn a_job_that_has_outlived_its_state_folder_is_named_with_the_way_to_stop_it() {
     let yard = Yard::with_gpus(1);
     yard.running("a", &[], "");
     yard.ok(&words("daemon start --listen 127.0.0.1:0"));
-    let (folder, trial) = (backup_of(&yard), fresh());
+    let folder = backup_of(&yard);
+    let trial = fresh();
     trial.ok(&["restore", &folder]);
     trial.ok(&["ls"]);
     assert!(trial.json(&words("daemon status"))["listen"].is_null());
@@ -233,7 +238,8 @@ fn a_trial_with_a_retention_leaves_the_cache_of_the_originals_jobs() {
     for _ in 0..2 {
         yard.ok(&words("run -- true"));
     }
-    let (folder, trial) = (backup_of(&yard), fresh());
+    let folder = backup_of(&yard);
+    let trial = fresh();
     trial.ok(&["restore", &folder]);
     trial.ok(&["prune"]);
     assert!(trial.ids(&[]).len() == 1 && yard.output_dir(&id).exists());
@@ -246,14 +252,17 @@ fn a_trial_with_a_retention_leaves_the_cache_of_the_originals_jobs() {
 
 #[test]
 fn a_trial_neither_takes_the_originals_address_nor_speaks_for_its_jobs() {
-    let (yard, hook, mlflow) = (Yard::without_gpus(), Receiver::answering(200), Receiver::answering(503));
+    let yard = Yard::without_gpus();
+    let hook = Receiver::answering(200);
+    let mlflow = Receiver::answering(503);
     let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     yard.configure(&format!("[server]\nlisten = '{address}'\n[[notify]]\nurl = '{}'", hook.url));
     yard.ok(&words("run --name first -- true"));
     hook.until("(first) succeeded");
     yard.running("a", &["--track", &format!("mlflow,url={}", mlflow.url)], "");
     mlflow.until("mlflow");
-    let (folder, trial) = (backup_of(&yard), fresh());
+    let folder = backup_of(&yard);
+    let trial = fresh();
     yard.ok(&words("daemon stop"));
     let asked = mlflow.all().len();
 
@@ -269,7 +278,8 @@ fn a_trial_neither_takes_the_originals_address_nor_speaks_for_its_jobs() {
 fn a_trial_beside_the_running_original_cannot_retry_a_job_in_its_output_folder() {
     let yard = Yard::without_gpus();
     let id = yard.running("a", &words("--retries 1"), "");
-    let (folder, trial) = (backup_of(&yard), fresh());
+    let folder = backup_of(&yard);
+    let trial = fresh();
     trial.ok(&["restore", &folder]);
     assert_eq!(trial.job(&id)["state"], "cancelled");
     yard.release("a");

@@ -141,7 +141,9 @@ fn a_sweep_is_found_in_the_history_overlaid_and_sorted() {
         browser.type_in("[name=q]", &format!("{search}{ENTER}"));
         listed(count);
     }
-    (1..=2).for_each(|id| browser.click(&format!("#ended-{id} input")));
+    for id in 1..=2 {
+        browser.click(&format!("#ended-{id} input"));
+    }
     browser.click(".pager button");
     browser.until("$('#overlay').dataset.points === '4'");
 
@@ -190,10 +192,13 @@ fn markup_stays_text_on_every_page_and_a_jobs_own_page_cannot_run() {
         python3 -c 'import json, sys; print(json.dumps({{\"step\": 1, sys.argv[1]: 1}}))' {{{{v}}}} >$TRAINYARD_METRICS_FILE
         printf 'ValueError: \\033[31m%s\\n' {{{{v}}}}; exit 1"
     );
-    let (tag, values) = (format!("k={MARKUP}"), format!("v={MARKUP},{MARKUP}{}", "w".repeat(200)));
+    let tag = format!("k={MARKUP}");
+    let values = format!("v={MARKUP},{MARKUP}{}", "w".repeat(200));
     yard.submit(&["--name", MARKUP, "--tag", &tag, "--sweep", &values], &line);
     yard.run(&words("wait 1-2"));
-    (0..2).for_each(|_| drop(yard.submit(&["--name", MARKUP], "sleep 1000")));
+    for _ in 0..2 {
+        yard.submit(&["--name", MARKUP], "sleep 1000");
+    }
 
     let browser = Browser::signed_in(&yard);
     let pages = [
@@ -210,7 +215,9 @@ fn markup_stays_text_on_every_page_and_a_jobs_own_page_cannot_run() {
             .unwrap();
         for (path, places) in pages {
             browser.open(path);
-            places.iter().for_each(|place| browser.until_text(place, "><img id=taken src=x>"));
+            for place in places {
+                browser.until_text(place, "><img id=taken src=x>");
+            }
             assert_eq!(browser.value("$$('#taken').length"), 0, "{path}");
             assert_eq!(browser.value("document.documentElement.scrollWidth <= innerWidth"), true, "{path} at {width}");
         }

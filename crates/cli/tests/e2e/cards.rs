@@ -24,14 +24,17 @@ fn each_mig_instance_runs_one_job_and_its_parent_none() {
             |slot| Card { uuid: format!("MIG-{}-{slot}", cards[0].uuid), memory: Some(5 * G), ..Card::default() };
         cards[0].mig = Some((0..5).map(|slot| (slot != 2).then(|| instance(slot))).collect());
     });
-    let (ids, fifth) = (["a", "b", "c", "d"].map(|name| yard.running(name, &[], MASK)), yard.submit(&[], "true"));
+    let ids = ["a", "b", "c", "d"].map(|name| yard.running(name, &[], MASK));
+    let fifth = yard.submit(&[], "true");
     yard.until_waiting(
         &fifth,
         "0 free: GPU 0:0 runs job 1; GPU 0:1 runs job 2; GPU 0:3 runs job 3; GPU 0:4 runs job 4",
     );
     assert_contains(&yard.run(&["submit", "--gpus", "2", "--", "true"]).fails(2), "cannot use several MIG instances");
 
-    ["a", "b", "c", "d"].into_iter().for_each(|name| yard.release(name));
+    for name in ["a", "b", "c", "d"] {
+        yard.release(name);
+    }
     let expected = yard.cards[0].mig.iter().flatten().flatten().map(|it| format!("PCI_BUS_ID:{}\n", it.uuid));
     assert_eq!(BTreeSet::from(ids.map(|id| yard.output(&id))), expected.collect());
     assert_eq!(outcome(&yard.finished(&fifth)), "succeeded 0");
@@ -51,17 +54,27 @@ fn each_mig_instance_runs_one_job_and_its_parent_none() {
 
 #[test]
 fn cards_go_out_in_the_configured_order() {
-    let yard = Yard::with_gpus(8).altered(|cards| (0..).zip(cards).for_each(|(at, card)| card.nvlink = Some(at % 4)));
+    let yard = Yard::with_gpus(8).altered(|cards| {
+        for (at, card) in (0..).zip(cards) {
+            card.nvlink = Some(at % 4);
+        }
+    });
     yard.configure("gpus = [0, 1, 2, 3, 7, 6, 5, 4]");
     assert_eq!(["a", "b", "c", "d", "e"].map(|name| yard.cards_of(&yard.hold(name, &[], ""))[0]), [0, 1, 2, 3, 7]);
 }
 
 #[test]
 fn a_job_of_two_gets_a_pair_on_nvlink_or_else_on_one_switch() {
-    let by_nvlink =
-        Yard::with_gpus(4).altered(|cards| (0..).zip(cards).for_each(|(at, card)| card.nvlink = Some(at / 2)));
-    let by_switch =
-        Yard::with_gpus(4).altered(|cards| (0..).zip(cards).for_each(|(at, card)| card.switch = Some(at % 2)));
+    let by_nvlink = Yard::with_gpus(4).altered(|cards| {
+        for (at, card) in (0..).zip(cards) {
+            card.nvlink = Some(at / 2);
+        }
+    });
+    let by_switch = Yard::with_gpus(4).altered(|cards| {
+        for (at, card) in (0..).zip(cards) {
+            card.switch = Some(at % 2);
+        }
+    });
     assert_eq!(by_nvlink.json(&["gpus"])[0]["links"], json!(["same", "direct", "system", "system"]));
     for (yard, pair) in [(by_nvlink, [2, 3]), (by_switch, [1, 3])] {
         assert_eq!(yard.cards_of(&yard.hold("a", &[], "")), [0]);

@@ -63,9 +63,12 @@ const SLOW: [(&str, Try); 3] = [
         run(&yard.cd("large"), "submit --dry-run --snapshot -- true")
     }),
     ("Files and folders of a snapshot", |yard, n| {
-        let (folder, n) = (yard.work.join("many"), n.min(250_000));
+        let folder = yard.work.join("many");
+        let n = n.min(250_000);
         fs::create_dir_all(&folder).unwrap();
-        (fs::read_dir(&folder).unwrap().count()..n).for_each(|at| drop(fs::File::create(folder.join(at.to_string()))));
+        for at in fs::read_dir(&folder).unwrap().count()..n {
+            fs::File::create(folder.join(at.to_string())).unwrap();
+        }
         run(&yard.cd("many"), "submit --dry-run --snapshot -- true")
     }),
     // Each of the upper folders counts, and has the same 999 in it.
@@ -111,7 +114,8 @@ fn run(yard: &Yard, line: &str) -> Result<(), String> {
 
 /// Of empty folders, with these names at each depth.
 fn tree(yard: &Yard, levels: Vec<Vec<String>>) -> Result<(), String> {
-    let (mut pack, mut inner) = (format!("{} 0\n", hash_bytes(b"")), hash_bytes(b""));
+    let mut pack = format!("{} 0\n", hash_bytes(b""));
+    let mut inner = hash_bytes(b"");
     for names in levels.into_iter().rev() {
         let lines = names.iter().map(|name| serde_json::to_string(&(name, Entry::Folder(inner))).unwrap() + "\n");
         let listing: String = lines.collect();
@@ -143,7 +147,8 @@ fn try_all(cases: &[(&str, Try)]) {
         assert!(spellings.iter().any(|limit| just_above.contains(limit)), "{what}: {just_above:.300}");
         // The first makes the input.
         attempt(&yard, most * 50).expect_err(&what);
-        let (began, far_above) = (Instant::now(), attempt(&yard, most * 50).expect_err(&what));
+        let began = Instant::now();
+        let far_above = attempt(&yard, most * 50).expect_err(&what);
         assert!(far_above.len() < 1000 && began.elapsed() < WAIT_TIMEOUT, "{what}: {far_above:.300}");
     }
 }

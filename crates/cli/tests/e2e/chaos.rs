@@ -44,12 +44,14 @@ fn ride_out(mut lab: Lab, names: &[&str], start: impl Fn(&Yard, &str) -> Running
     let runs = || fs::read_to_string(client.work.join("runs")).unwrap_or_default();
 
     // The clients keep only a little ahead of the kills, so that those hit submits too.
-    let (next, allowed) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let next = AtomicUsize::new(0);
+    let allowed = AtomicUsize::new(0);
     let submit_all = || {
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&n| n < jobs);
         let submit = |n: usize| {
             until("the next kill", || (n < allowed.load(Ordering::Relaxed)).then_some(()));
-            let (variable, cwd) = (format!("N={n}"), client.work.to_str().unwrap());
+            let variable = format!("N={n}");
+            let cwd = client.work.to_str().unwrap();
             let flags = ["submit", "--gpus=1", "--clean-env", "--cwd", cwd, "--env", &variable, "--shell", JOB];
             // One that has never reached the server gives up soon, and has queued nothing.
             let id = until("an answer", || client.run(&flags).stdout.trim().parse::<usize>().ok());
@@ -91,8 +93,8 @@ fn ride_out(mut lab: Lab, names: &[&str], start: impl Fn(&Yard, &str) -> Running
 
     // Even one descriptor for each job would show.
     let parts = || nodes.iter().map(|node| node.agent.pid()).chain([lab.server.pid()]);
-    let (before, spares_before) =
-        (parts().map(descriptors).sum::<usize>(), parts().flat_map(children).map(descriptors).max());
+    let before = parts().map(descriptors).sum::<usize>();
+    let spares_before = parts().flat_map(children).map(descriptors).max();
     client.ok(&words("submit --gpus=1 --clean-env --array 1-60 -- true"));
     client.ok(&words("wait @true"));
     until("no more descriptors to be open than before", || {

@@ -16,7 +16,8 @@ fn a_jump_of_an_hour_either_way_causes_no_timeout_no_lost_node_and_no_negative_d
     let across =
         yard.running("across", &["--time-limit", "30m", "--stall-timeout", "30m", "--setup", "echo step 1/9"], "");
     yard.until_step(&across, 1);
-    let (url, host) = (yard.json(&["daemon", "status"])["url"].take(), Yard::without_gpus());
+    let url = yard.json(&["daemon", "status"])["url"].take();
+    let host = Yard::without_gpus();
     let _agent = host.with(&[("TRAINYARD_TOKEN", &yard.token("a", "node"))]).start(&[
         "agent",
         "--server",

@@ -13,7 +13,8 @@ use crate::yard::{Yard, assert_contains, signal, text};
 pub(crate) fn on_terminal(mut command: std::process::Command, columns: u16) -> String {
     let pty = openpty(&Winsize { ws_row: 24, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
     // The copies are closed on exec, so that another test's daemon cannot keep the terminal open.
-    let (master, slave) = (pty.master.try_clone().unwrap(), pty.slave.try_clone().unwrap());
+    let master = pty.master.try_clone().unwrap();
+    let slave = pty.slave.try_clone().unwrap();
     drop(pty);
     let mut child = command.env("TERM", "xterm").stdout(slave).stderr(std::process::Stdio::null()).spawn().unwrap();
     drop(command);

@@ -195,7 +195,8 @@ fn a_killed_spare_costs_no_job() {
 fn a_job_whose_folder_is_deleted_is_never_run_again() {
     let yard = Yard::with_gpus(1);
     let id = yard.running("a", &[], "");
-    let (folder, pid) = (yard.attempt_folder(&id), yard.pid("a.pid"));
+    let folder = yard.attempt_folder(&id);
+    let pid = yard.pid("a.pid");
     yard.kill_daemon();
     fs::remove_dir_all(folder).unwrap();
     assert_eq!(outcome(&yard.finished(&id)), "failed lost null");
@@ -221,7 +222,8 @@ fn waiting_clients_ride_out_a_restart_and_start_no_daemon() {
     let yard = Yard::without_gpus();
     let run = yard.start(&["run", "--shell", "echo before; until [ -e a.go ]; do sleep .02; done; echo after; exit 6"]);
     run.until_printed("before");
-    let (follow, wait) = (yard.start(&["logs", "-f", "1"]), yard.start(&["wait", "--all"]));
+    let follow = yard.start(&["logs", "-f", "1"]);
+    let wait = yard.start(&["wait", "--all"]);
     follow.until_printed("before");
     wait.until_printed("waiting for 1 job");
     yard.kill_daemon();

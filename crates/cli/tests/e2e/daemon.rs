@@ -104,7 +104,8 @@ fn neither_daemon_nor_job_inherits_the_starters_descriptors_signals_or_folder() 
 fn jobs_outlive_the_terminal_and_login_that_started_the_daemon() {
     let yard = Yard::without_gpus();
     let pty = nix::pty::openpty(None, None).unwrap();
-    let (master, slave) = (pty.master.try_clone().unwrap(), pty.slave.try_clone().unwrap());
+    let master = pty.master.try_clone().unwrap();
+    let slave = pty.slave.try_clone().unwrap();
     drop(pty);
     let runtime_dir = yard.root().join("run");
     fs::create_dir(&runtime_dir).unwrap();
@@ -192,12 +193,14 @@ fn a_daemon_of_another_version_that_is_not_understood_is_named() {
 fn a_refusal_after_a_lost_answer_says_that_the_first_try_may_have_worked() {
     let yard = Yard::without_gpus();
     yard.token("ada", "user");
-    let (socket, moved) = (yard.state().join("daemon.sock"), yard.state().join("moved.sock"));
+    let socket = yard.state().join("daemon.sock");
+    let moved = yard.state().join("moved.sock");
     fs::rename(&socket, &moved).unwrap();
     let listener = UnixListener::bind(&socket).unwrap();
     let client = yard.start(&["token", "revoke", "ada"]);
     let (mut from_client, _) = listener.accept().unwrap();
-    let (mut to_daemon, mut bytes) = (UnixStream::connect(&moved).unwrap(), [0; 1024]);
+    let mut to_daemon = UnixStream::connect(&moved).unwrap();
+    let mut bytes = [0; 1024];
     let length = from_client.read(&mut bytes).unwrap();
     to_daemon.write_all(&bytes[..length]).unwrap();
     assert!(to_daemon.read(&mut bytes).unwrap() > 0);
@@ -250,5 +253,7 @@ fn a_command_says_that_it_waits_for_a_suspended_daemon() {
         command.until_printed(&format!("which is suspended; `kill -CONT {daemon}`"));
     }
     crate::yard::signal(daemon, nix::sys::signal::Signal::SIGCONT);
-    commands.into_iter().for_each(|command| drop(command.finish().ok()));
+    for command in commands {
+        command.finish().ok();
+    }
 }

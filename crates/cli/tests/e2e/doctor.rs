@@ -92,8 +92,10 @@ fn damage_that_a_start_does_not_see_is_found_while_the_daemon_runs() {
     yard.ok(&words("submit --hold --name needle -- true"));
     yard.ok(&words("daemon stop"));
     // In an index, where the name and the owner stand side by side and no spec follows.
-    let (path, owner) = (yard.state().join("queue.db"), yard.bash("id -un").ok());
-    let (mut file, key) = (fs::read(&path).unwrap(), format!("needle{}", owner.trim()));
+    let path = yard.state().join("queue.db");
+    let owner = yard.bash("id -un").ok();
+    let mut file = fs::read(&path).unwrap();
+    let key = format!("needle{}", owner.trim());
     let is_key = |bytes: &[u8]| bytes.starts_with(key.as_bytes()) && bytes[key.len()] != b'{';
     let at = file.windows(key.len() + 1).position(is_key).unwrap();
     file[at] = b'N';

@@ -61,8 +61,10 @@ fn a_job_gets_its_own_variables_folder_and_port() {
     let yard = Yard::without_gpus();
     let other = yard.running("other", &[], "");
     let log = yard.ok(&["run", "--env", "OUT={{output_dir}}/x", "--", "env", "PORT={{port}}"]);
-    let (seen, job) = (variables(&log), yard.job("2"));
-    let (port, output_dir) = (job["port"].to_string(), text(&job["output_dir"]));
+    let seen = variables(&log);
+    let job = yard.job("2");
+    let port = job["port"].to_string();
+    let output_dir = text(&job["output_dir"]);
     let expected = [
         ("TRAINYARD_JOB_ID", "2"),
         ("TRAINYARD_ATTEMPT", "1"),

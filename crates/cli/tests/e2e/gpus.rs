@@ -23,7 +23,9 @@ fn each_job_sees_its_own_cards_by_index_in_pci_order() {
     assert_contains(&yard.ok(&["gpus"]), "1    NVIDIA Fake 4090  0B / 24G  0%    job 2 (b) of ");
     assert_contains(&yard.ok(&["show", "4"]), &format!("3 ({})", yard.cards[3].uuid));
 
-    ["a", "b", "c", "d"].into_iter().for_each(|name| yard.release(name));
+    for name in ["a", "b", "c", "d"] {
+        yard.release(name);
+    }
     assert_eq!(
         ids.map(|id| yard.output(&id)),
         ["PCI_BUS_ID:0\n", "PCI_BUS_ID:1,2\n", "PCI_BUS_ID:\n", "PCI_BUS_ID:3\n"]
@@ -161,7 +163,8 @@ fn a_jobs_own_memory_does_not_delay_the_next() {
 #[test]
 fn a_stranger_who_arrives_during_a_job_keeps_the_next_one_off_the_card() {
     let yard = Yard::with_gpus(1);
-    let (first, next) = (yard.running("a", &[], ""), yard.submit(&[], "true"));
+    let first = yard.running("a", &[], "");
+    let next = yard.submit(&[], "true");
     yard.set_machine(|machine| machine.cards[0].processes = vec![(std::process::id(), 6 * G)]);
     let held = format!("6G held by pid {} of user {}", std::process::id(), yard.bash("id -un").ok().trim());
     assert_contains(&yard.until_shown(&["gpus"], &held), "job 1 (a)");

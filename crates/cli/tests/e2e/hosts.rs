@@ -63,7 +63,8 @@ impl ThreeHosts {
 #[ignore = "needs root"]
 fn jobs_run_on_both_nodes_and_their_logs_metrics_and_files_reach_a_client_elsewhere() {
     let three = ThreeHosts::new("");
-    let (ada, work) = (three.ada(), three.lab.work.display());
+    let ada = three.ada();
+    let work = three.lab.work.display();
     let line = format!(
         "echo $(id -un) on $(hostname); echo step 1/2 loss=0.5; echo '{{\"step\": 1, \"acc\": 0.75}}' >>$TRAINYARD_METRICS_FILE
         until [ -e {work}/all.go ]; do sleep .02; done; mkdir deep; head -c 5M /dev/urandom >deep/model; sha256sum <deep/model"

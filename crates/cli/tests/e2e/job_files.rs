@@ -52,11 +52,15 @@ fn every_error_of_a_file_is_named_at_once_with_its_line_and_column() {
     ];
     let errors = yard.run(&words("submit --file job.toml --set k=x")).fails(2);
     assert_eq!(errors.lines().count(), expected.len(), "{errors}");
-    errors.lines().zip(expected).for_each(|(line, start)| assert!(line.starts_with(start), "{errors}"));
+    for (line, start) in errors.lines().zip(expected) {
+        assert!(line.starts_with(start), "{errors}");
+    }
 
     yard.write("job.toml", "name = train\nshell = 'x'\nenv = { KEY = “hunter2” }\n");
     let errors = yard.run(&words("submit --file job.toml")).fails(2);
-    ["job.toml:1:8: ", "job.toml:3:15: ", "U+201C"].iter().for_each(|words| assert_contains(&errors, words));
+    for words in &["job.toml:1:8: ", "job.toml:3:15: ", "U+201C"] {
+        assert_contains(&errors, words);
+    }
     assert!(!errors.contains("hunter2"));
     assert_contains(&yard.run(&words("submit --file absent.toml")).fails(2), "cannot read absent.toml");
     assert_contains(&yard.run(&words("submit --file /dev/zero")).fails(2), "above the limit");

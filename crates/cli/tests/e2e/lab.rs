@@ -70,7 +70,8 @@ fn restarts_on_both_sides_leave_no_gap_and_no_duplicate_in_the_log_or_the_metric
 
 /// Gives the URL of a proxy to the server, which holds back each answer for longer than a busy job's reports are apart.
 fn slow_link(lab: &Lab) -> String {
-    let (listener, address) = (TcpListener::bind("127.0.0.1:0").unwrap(), lab.address.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = lab.address.clone();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let relay = |mut from: TcpStream, mut to: TcpStream, delay| {
         std::thread::spawn(move || {
@@ -156,7 +157,8 @@ fn a_daemon_listens_only_when_asked_and_then_takes_tokens_and_agents() {
     drop(rival);
     yard.ok(&["daemon", "start", "--listen", &address]);
     yard.kill_daemon();
-    let (url, token) = (format!("http://{address}"), yard.token("gpu", "node"));
+    let url = format!("http://{address}");
+    let token = yard.token("gpu", "node");
     assert_contains(&yard.with(&[("TRAINYARD_URL", &url)]).run(&["ls"]).fails(1), "needs a token");
     let host = Yard::with_gpus(1).with(&[("TRAINYARD_URL", &url), ("TRAINYARD_TOKEN", &token)]);
     std::fs::write(host.home.join("config.toml"), "").unwrap();

@@ -48,7 +48,8 @@ fn a_body_or_a_head_above_the_limit_is_refused_without_being_read() {
 #[test]
 fn idle_and_slow_connections_give_way_and_are_closed() {
     let lab = cramped();
-    let (_node, token) = (lab.join("a", 1, &[]), lab.token("boss", "viewer"));
+    let _node = lab.join("a", 1, &[]);
+    let token = lab.token("boss", "viewer");
     let id = lab.running("a", &lab.anywhere(&["--setup", "echo up"]), "echo done");
     let follower = lab.client(&token).start(&["logs", "-f", &id]);
     follower.until_printed("up");

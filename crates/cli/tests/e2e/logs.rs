@@ -65,7 +65,9 @@ fn follow_waits_for_the_start_and_ends_with_a_job_that_never_starts() {
     yard.running("blocker", &[], "");
     let [runs, cancelled] = [(); 2].map(|()| yard.submit(&[], "echo hello"));
     let followers = [&runs, &cancelled].map(|id| yard.start(&["logs", "-f", id]));
-    followers.iter().for_each(|follower| follower.until_printed("waits: needs 1 GPU"));
+    for follower in &followers {
+        follower.until_printed("waits: needs 1 GPU");
+    }
     assert_eq!(yard.ok(&["logs", &runs]), "");
     yard.ok(&["cancel", &cancelled]);
     yard.release("blocker");

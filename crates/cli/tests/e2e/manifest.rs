@@ -63,7 +63,9 @@ fn it_has_all_of_a_run_and_the_file_beside_the_outputs_says_the_same() {
         ("/exit_code", json!(0)),
         ("/artifacts/0/sha256", json!(hash_bytes(b"0.1"))),
     ];
-    expected.iter().for_each(|(path, value)| assert_eq!(manifest.pointer(path), Some(value), "{path}"));
+    for (path, value) in &expected {
+        assert_eq!(manifest.pointer(path), Some(value), "{path}");
+    }
     assert_eq!(manifest["artifacts"].as_array().unwrap().len(), 1);
 }
 

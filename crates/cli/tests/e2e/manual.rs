@@ -12,7 +12,9 @@ use crate::yard::{Running, Yard, assert_contains, repository, words};
 
 /// Each command, like `node set`, with its flags, as `--help` lists them.
 pub(crate) fn flags_by_command() -> BTreeMap<String, BTreeSet<String>> {
-    let (yard, mut all, mut pending) = (Yard::without_gpus(), BTreeMap::new(), vec![String::new()]);
+    let yard = Yard::without_gpus();
+    let mut all = BTreeMap::new();
+    let mut pending = vec![String::new()];
     while let Some(command) = pending.pop() {
         let help = yard.ok(&words(&format!("{command} --help")));
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
@@ -60,7 +62,8 @@ pub(crate) fn assert_taken(config: &str) {
 
 #[test]
 fn the_commands_of_the_readme_run() {
-    let (yard, readme) = (Yard::with_gpus(2), page("README.md"));
+    let yard = Yard::with_gpus(2);
+    let readme = page("README.md");
     let [install, usage] = blocks(&readme, "sh").collect::<Vec<_>>()[..] else { panic!("there are further blocks") };
     assert_contains(install, "cargo install --locked --path crates/cli");
     let usage = usage.replace("/tmp/", &format!("{}/", yard.work.display()));
@@ -73,10 +76,12 @@ fn the_commands_of_the_readme_run() {
 
 #[test]
 fn every_command_and_flag_is_described() {
-    let (commands, all) = (page("docs/commands.md"), pages());
+    let commands = page("docs/commands.md");
+    let all = pages();
     let listed: BTreeSet<_> = in_backticks(&commands).flat_map(str::split_whitespace).collect();
     let said = all.iter().flat_map(|(_, page)| page.split(|c: char| !(c.is_ascii_alphanumeric() || c == '-')));
-    let (said, mut missing) = (said.collect::<BTreeSet<_>>(), Vec::new());
+    let said = said.collect::<BTreeSet<_>>();
+    let mut missing = Vec::new();
     for (command, flags) in flags_by_command() {
         missing.extend(command.split_whitespace().filter(|word| !listed.contains(word)).map(str::to_owned));
         let is_key = |flag: &str| Draft::KEYS.contains(&flag[2..].replace('-', "_").as_str());
@@ -88,12 +93,14 @@ fn every_command_and_flag_is_described() {
 
 #[test]
 fn every_example_has_only_commands_and_flags_that_exist() {
-    let (known, mut tried) = (flags_by_command(), 0);
+    let known = flags_by_command();
+    let mut tried = 0;
     for (path, page) in pages() {
         let joined = page.replace("\\\n", " ");
         let lines = blocks(&joined, "sh").flat_map(str::lines).chain(in_backticks(&joined));
         for line in lines.filter_map(|line| line.split(" #").next()?.split_once("trainyard ")) {
-            let (before, words) = (line.0, line.1.split_whitespace().take_while(|it| !["--", "|", "&&"].contains(it)));
+            let before = line.0;
+            let words = line.1.split_whitespace().take_while(|it| !["--", "|", "&&"].contains(it));
             let words: Vec<_> = words.collect();
             let command = [3, 2, 1].into_iter().find_map(|length| known.get(&words.get(..length)?.join(" ")));
             let Some(flags) = command else {
@@ -134,7 +141,8 @@ fn the_example_of_a_config_is_taken() {
 
 #[test]
 fn the_table_of_routes_has_them_all_and_no_other() {
-    let (api, routes) = (page("docs/api.md"), trainyard_server::routes());
+    let api = page("docs/api.md");
+    let routes = trainyard_server::routes();
     let mut listed = BTreeSet::new();
     for cell in api.lines().filter_map(|line| line.strip_prefix("| ")?.split(" | ").next()) {
         let mut stem = "";
@@ -195,6 +203,8 @@ fn every_command_has_a_man_page_with_its_flags() {
     for (command, flags) in flags_by_command() {
         let name = format!("trainyard {command}").trim().replace(' ', "-");
         let page = fs::read_to_string(yard.work.join(format!("share/man1/{name}.1"))).unwrap().replace("\\-", "-");
-        flags.iter().for_each(|flag| assert_contains(&page, flag));
+        for flag in &flags {
+            assert_contains(&page, flag);
+        }
     }
 }

@@ -53,8 +53,8 @@ fn a_restart_leaves_no_gap_and_no_duplicate() {
     yard.release("900");
     yard.kill_daemon();
     yard.output(&id);
-    let (whole, after) =
-        ((1..=900).map(|step| format!("{step}:{step}.0")).collect::<Vec<_>>().join(" "), yard.json(&["metrics", &id]));
+    let whole = (1..=900).map(|step| format!("{step}:{step}.0")).collect::<Vec<_>>().join(" ");
+    let after = yard.json(&["metrics", &id]);
     for name in ["loss", "own"] {
         assert_eq!(series(&yard, &id, name), whole);
         assert!(after[name].as_array().unwrap().starts_with(before[name].as_array().unwrap()), "the times changed");

@@ -137,7 +137,8 @@ fn an_idle_agent_is_seen_again_and_again_and_a_silent_one_gets_no_jobs() {
 
 #[test]
 fn a_job_that_waits_for_podman_goes_to_a_node_that_has_got_it() {
-    let (lab, host) = (Lab::new(), Yard::without_gpus());
+    let lab = Lab::new();
+    let host = Yard::without_gpus();
     let mut node = lab.join_from(&host.with(&[("PATH", host.work.to_str().unwrap())]), &lab.url(), "a", &[]);
     let id = lab.submit(&["--gpus=0", "--image=localhost/i"], "true");
     lab.until_waiting(&id, "podman");

@@ -72,7 +72,8 @@ fn users_text_stays_text_in_every_format_and_no_secret_is_told() {
 
 #[test]
 fn a_message_outlasts_an_outage_and_a_crash_and_a_target_that_hangs_holds_up_nothing() {
-    let (hook, hanging) = (Receiver::answering(503), Receiver::answering(0));
+    let hook = Receiver::answering(503);
+    let hanging = Receiver::answering(0);
     let yard = yard_with(&[(&hanging, ""), (&hook, "")]);
     yard.output(&yard.submit(&words("--name first"), "true"));
     let first_try = hook.until("first").json();
@@ -93,7 +94,8 @@ fn a_message_outlasts_an_outage_and_a_crash_and_a_target_that_hangs_holds_up_not
 
 #[test]
 fn a_sweep_of_a_thousand_failures_is_a_few_messages_that_account_for_all() {
-    let (hook, yard) = (Receiver::answering(200), Yard::without_gpus());
+    let hook = Receiver::answering(200);
+    let yard = Yard::without_gpus();
     // A channel counts from when it is written, with no restart.
     yard.finished(&yard.submit(&[], "false"));
     yard.ok(&["daemon", "stop"]);
@@ -111,7 +113,9 @@ fn a_sweep_of_a_thousand_failures_is_a_few_messages_that_account_for_all() {
 fn a_flood_of_single_jobs_is_summed_up_with_none_left_out() {
     let hook = Receiver::answering(200);
     let yard = yard_with(&[(&hook, "on = 'cancelled'")]);
-    (0..40).for_each(|_| drop(yard.submit(&["--hold"], "true")));
+    for _ in 0..40 {
+        yard.submit(&["--hold"], "true");
+    }
     yard.ok(&["cancel", "1-40"]);
     let message = until("a message", || hook.all().pop()).json();
     assert_eq!(

@@ -53,7 +53,8 @@ fn a_running_jobs_own_eta_gives_the_estimate() {
 #[test]
 fn a_held_job_waits_for_its_release_and_holds_up_nobody() {
     let yard = Yard::with_gpus(1);
-    let (born_held, running) = (yard.submit(&["--hold"], "true"), yard.running("a", &[], ""));
+    let born_held = yard.submit(&["--hold"], "true");
+    let running = yard.running("a", &[], "");
     let later = yard.submit(&[], "true");
     yard.ok(&["hold", &later]);
     assert_contains(

@@ -89,7 +89,8 @@ fn a_file_that_an_earlier_attempt_left_cut_short_does_not_fail_a_later_one() {
 fn a_long_hashing_says_so_and_a_cancel_ends_it() {
     let yard = Yard::with_gpus(1);
     let write = "cd {{output_dir}}; echo a >small; truncate -s 1T sparse";
-    let (succeeded, cancelled) = (yard.submit(&[], write), yard.submit(&[], &format!("{write}; echo up; sleep 1000")));
+    let succeeded = yard.submit(&[], write);
+    let cancelled = yard.submit(&[], &format!("{write}; echo up; sleep 1000"));
     yard.until_shown(&["logs", &cancelled], "up");
     yard.ok(&["cancel", &cancelled]);
     for (id, state) in [(succeeded, "succeeded"), (cancelled, "cancelled")] {

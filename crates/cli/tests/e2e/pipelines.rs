@@ -9,7 +9,8 @@ const MAKE: &str = "cd {{output_dir}}; head -c 3000000 /dev/urandom >best.pt; mk
 #[test]
 fn a_failure_cancels_all_that_depend_on_it_but_a_retry_does_not() {
     let yard = Yard::without_gpus();
-    let (first, other) = (yard.running("a", &words("--retries 1"), "exit 3"), yard.running("b", &[], ""));
+    let first = yard.running("a", &words("--retries 1"), "exit 3");
+    let other = yard.running("b", &[], "");
     let second = yard.submit(&["--after", &other, "--after", &first], "true");
     yard.ok(&["submit", "--array", "1-30", "--after", &second, "--", "true"]);
     yard.release("a");
@@ -45,7 +46,8 @@ fn an_input_on_the_same_node_is_used_where_it_is() {
 #[test]
 fn an_input_comes_from_another_node_and_waits_for_it_without_a_gpu() {
     let lab = Lab::new();
-    let (mut a, b) = (lab.join("a", 1, &[]), lab.join("b", 1, &[]));
+    let mut a = lab.join("a", 1, &[]);
+    let b = lab.join("b", 1, &[]);
     let sum = lab.output(&lab.submit(&words("--clean-env --node a"), MAKE));
     let fetch = |token: &str| lab.request(token, "GET /v1/jobs/1/artifacts", "").0;
     assert_eq!(fetch(&b.token), 403);

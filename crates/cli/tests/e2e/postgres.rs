@@ -78,13 +78,15 @@ fn a_server_that_was_replaced_while_it_hung_ends_without_a_commit() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_daemon_rides_out_its_database_and_so_does_a_wait() {
-    let (postgres, yard) = (Postgres::create(), Yard::with_gpus(1));
+    let postgres = Postgres::create();
+    let yard = Yard::with_gpus(1);
     yard.configure(&format!(
         "[server]\ndatabase = '{}'",
         postgres.database("lab").replace("postgres@", "postgres:hush@")
     ));
     let id = yard.running("a", &["--setup", "echo up"], "exit 7");
-    let (queued, follower) = (yard.submit(&[], "true"), yard.start(&["logs", "-f", &id]));
+    let queued = yard.submit(&[], "true");
+    let follower = yard.start(&["logs", "-f", &id]);
     follower.until_printed("up");
     postgres.stop();
     assert_contains(&yard.run(&["cancel", &id]).fails(1), "the database is unreachable");

@@ -19,7 +19,8 @@ fn no_acknowledged_job_is_gone_or_runs_twice_and_no_result_that_was_shown_change
     // With a long interval, the filesystem writes out nothing that was not asked for.
     let mount = "mount -o loop,commit=600 disk";
     let mut disk = Mounted::on_state(&yard, mount);
-    let (mut newest, mut shown) = (0, BTreeMap::new());
+    let mut newest = 0;
+    let mut shown = BTreeMap::new();
     for boot in 0..5 {
         let start = format!(
             r#"echo {boot} >boot{boot}; mount --bind boot{boot} /proc/sys/kernel/random/boot_id; "$TY" daemon start"#
@@ -42,7 +43,9 @@ fn no_acknowledged_job_is_gone_or_runs_twice_and_no_result_that_was_shown_change
 
         let all: Vec<_> =
             [daemon].into_iter().inspect(|&pid| signal(pid, Signal::SIGSTOP)).flat_map(children).collect();
-        all.iter().chain([&daemon]).for_each(|&pid| signal(pid, Signal::SIGKILL));
+        for &pid in all.iter().chain([&daemon]) {
+            signal(pid, Signal::SIGKILL);
+        }
         yard.end_processes();
         yard.bash("cp --sparse=always disk copy").ok();
         drop(disk);
@@ -51,10 +54,13 @@ fn no_acknowledged_job_is_gone_or_runs_twice_and_no_result_that_was_shown_change
     }
 
     yard.run(&["wait", "--all"]);
-    let (runs, mut lost) = (fs::read_to_string(yard.work.join("runs")).unwrap(), 0);
+    let runs = fs::read_to_string(yard.work.join("runs")).unwrap();
+    let mut lost = 0;
     for number in 1..=newest {
-        let (id, code) = (number.to_string(), number % 3);
-        let (end, times) = (outcome(&yard.job(&id)), runs.lines().filter(|line| *line == id).count());
+        let id = number.to_string();
+        let code = number % 3;
+        let end = outcome(&yard.job(&id));
+        let times = runs.lines().filter(|line| *line == id).count();
         assert!(shown.get(&id).is_none_or(|before| *before == end), "job {id} was {}, and is {end}", shown[&id]);
         if end == "failed lost null" {
             assert!(times <= 1, "job {id} has run {times} times");

@@ -10,7 +10,9 @@ fn the_figures_are_true_and_pass_promtool() {
     let yard = Yard::with_gpus(1).altered(|cards| cards[0].utilization = 50);
     yard.write("set/a", "a");
     yard.ok(&words("data add set set"));
-    (0..3).for_each(|_| drop(yard.output(&yard.submit(&words("--data set"), "true"))));
+    for _ in 0..3 {
+        yard.output(&yard.submit(&words("--data set"), "true"));
+    }
     yard.finished(&yard.submit(&[], "false"));
     yard.running("a", &[], "");
     yard.submit(&words("--array 1-2"), "true");
@@ -28,7 +30,9 @@ fn the_figures_are_true_and_pass_promtool() {
         r#"gpu_utilization_ratio{gpu="0",node="box"} 0.5"#,
         r#"nodes{state="ready"} 1"#,
     ];
-    expected.iter().for_each(|line| assert_contains(&figures, &format!("\ntrainyard_{line}\n")));
+    for line in &expected {
+        assert_contains(&figures, &format!("\ntrainyard_{line}\n"));
+    }
     yard.write("figures", figures);
     yard.bash(&format!("{} check metrics <figures", std::env::var("TRAINYARD_TEST_PROMTOOL").unwrap())).ok();
 }

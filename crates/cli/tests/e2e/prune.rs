@@ -22,7 +22,8 @@ fn a_dry_run_tells_what_a_real_one_then_frees_and_kept_jobs_can_still_be_rerun()
     yard.bash("rm code/old").ok();
     let kept = yard.cd("code").submit(&["--snapshot"], "wc -c <shared");
     yard.ok(&["wait", &old, &kept]);
-    let (folder, before) = (yard.output_dir(&old), bytes_in(&yard));
+    let folder = yard.output_dir(&old);
+    let before = bytes_in(&yard);
     yard.ok(&["data", "rm", "set"]);
     assert_eq!(yard.ok(&["prune"]), "freed 0B\n");
 
@@ -69,7 +70,8 @@ fn a_part_of_a_job_can_go_while_its_record_stays() {
     let yard = Yard::without_gpus();
     yard.write("code", "given");
     let id = yard.submit(&["--snapshot"], "echo said; echo 1 >written; echo 2 >{{output_dir}}/model");
-    let (code, manifest) = (text(&yard.finished(&id)["code_dir"]).to_owned(), yard.manifest(&id));
+    let code = text(&yard.finished(&id)["code_dir"]).to_owned();
+    let manifest = yard.manifest(&id);
     assert_contains(&yard.ok(&["prune", &id, "--only", "logs,work"]), "removed the logs and work of 1 job: 1");
     assert_contains(&yard.run(&["logs", &id]).stderr, "has been deleted");
     assert_eq!((yard.bash(&format!("ls {code}")).ok(), yard.manifest(&id)), ("written\n".to_owned(), manifest));
@@ -154,7 +156,9 @@ fn a_node_under_min_free_disk_starts_nothing_and_says_why() {
     let yard = Yard::without_gpus();
     yard.configure("min_free_disk = '9000T'");
     let ids = [yard.submit(&[], "echo ran"), yard.submit(&["--snapshot"], "echo ran")];
-    ids.iter().for_each(|id| drop(yard.until_waiting(id, "free, below [node] min_free_disk")));
+    for id in &ids {
+        yard.until_waiting(id, "free, below [node] min_free_disk");
+    }
     assert_contains(&yard.ok(&["nodes"]), "min_free_disk");
     yard.configure("min_free_disk = '1M'");
     yard.ok(&["daemon", "start"]);
@@ -178,10 +182,13 @@ fn a_prune_by_name_that_is_sent_again_spares_the_earlier_job_of_that_name() {
     let lab = Lab::new();
     let node = lab.join("far", 0, &[]);
     let flags = words("--name train --clean-env --gpus 0");
-    [(); 2].into_iter().for_each(|()| drop(lab.output(&lab.submit(&flags, "true"))));
+    for _ in 0..2 {
+        lab.output(&lab.submit(&flags, "true"));
+    }
     // The first request then waits for the node, with its commit made.
     signal(node.agent.pid(), Signal::SIGSTOP);
-    let (prune, mut lab) = (lab.client(&lab.token("root", "admin")).start(&["prune", "@train", "--all-users"]), lab);
+    let prune = lab.client(&lab.token("root", "admin")).start(&["prune", "@train", "--all-users"]);
+    let mut lab = lab;
     until("the later job to go", || (lab.ids(&[]) == [1]).then_some(()));
     lab.restart();
     signal(node.agent.pid(), Signal::SIGCONT);
@@ -191,7 +198,8 @@ fn a_prune_by_name_that_is_sent_again_spares_the_earlier_job_of_that_name() {
 
 #[test]
 fn queues_with_one_cache_dir_leave_what_the_other_uses() {
-    let (first, second) = (Yard::without_gpus(), Yard::without_gpus());
+    let first = Yard::without_gpus();
+    let second = Yard::without_gpus();
     let cached = || first.bash("ls fast/box/*/ | cut -d- -f1").ok();
     for yard in [&first, &second] {
         yard.configure(&format!("cache_dir = '{}/fast'", first.work.display()));

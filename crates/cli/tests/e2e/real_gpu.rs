@@ -53,8 +53,8 @@ fn a_cards_memory_is_free_after_a_cancel() {
     const HELD: u64 = 2 << 30;
     let (_turn, yard) = on_real_cards();
     let card = free_cards(&yard).swap_remove(0);
-    let (index, before) =
-        (usize::try_from(card["index"].as_u64().unwrap()).unwrap(), card["memory_used"].as_u64().unwrap());
+    let index = usize::try_from(card["index"].as_u64().unwrap()).unwrap();
+    let before = card["memory_used"].as_u64().unwrap();
     let used = || yard.json(&["gpus"])[index]["memory_used"].as_u64().unwrap();
 
     // The memory is held by a worker in its own session that ignores TERM, as under a launcher.

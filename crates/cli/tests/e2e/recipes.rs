@@ -54,7 +54,8 @@ fn a_recipe_runs_with_its_values_as_text_and_is_described_without_its_secrets() 
     assert_eq!((status, text(&job["name"]), text(&job["spec"]["provenance"]["recipe"])), (201, "copy", "copy"));
     assert_eq!(yard.output("2").trim(), format!("{AWKWARD}|--loud|10|"));
 
-    let (listed, all) = (yard.json(&["recipe", "ls"]), yard.http("GET /v1/recipes", "").1);
+    let listed = yard.json(&["recipe", "ls"]);
+    let all = yard.http("GET /v1/recipes", "").1;
     assert_eq!(listed, all["items"]);
     let copy = yard.json(&["recipe", "show", "copy"]);
     assert_eq!((&copy, &copy["schema"]["required"]), (&listed[0], &json!(["name", "images"])));
@@ -162,7 +163,8 @@ fn a_token_that_is_limited_to_recipes_can_run_nothing_else() {
     }
     assert_eq!(lab.ids(&[]), [1]);
 
-    let (shop, _node) = (lab.client(&token), lab.join("a", 0, &[]));
+    let shop = lab.client(&token);
+    let _node = lab.join("a", 0, &[]);
     assert_eq!(shop.json(&["recipe", "ls"]).as_array().unwrap().len(), 1);
     assert_eq!(shop.ok(&words("run --recipe copy --set name=m --set images=dog")).trim(), "hello|10|");
     assert_contains(&shop.run(&words("submit -- true")).fails(1), "limited to recipes");
@@ -175,8 +177,8 @@ fn a_token_that_is_limited_to_recipes_can_run_nothing_else() {
 fn the_example_client_submits_follows_and_downloads() {
     let lab = Lab::new();
     furnish(&lab);
-    let (token, _node) =
-        (lab.ok(&words("token create shop --role user --user root --recipe copy")), lab.join("a", 0, &[]));
+    let token = lab.ok(&words("token create shop --role user --user root --recipe copy"));
+    let _node = lab.join("a", 0, &[]);
     let client = |arguments: &str| {
         lab.client(token.trim()).bash(&format!("python3 {}/examples/client.py {arguments}", repository().display()))
     };
@@ -195,7 +197,8 @@ fn the_script_recipe_runs_in_the_named_checkout_and_can_be_copied_out() {
     let script =
         "import os, sys\nprint(os.environ['PYTHONPATH'], os.environ['PYTORCH_CUDA_ALLOC_CONF'], *sys.argv[1:])";
     yard.write("code/train.py", script);
-    let (work, checkouts) = (yard.work.display(), format!("[checkouts]\nscript = '{}/code'\n", yard.work.display()));
+    let work = yard.work.display();
+    let checkouts = format!("[checkouts]\nscript = '{}/code'\n", yard.work.display());
     yard.configure(&checkouts);
     assert_eq!(submit("").ok(), format!("{work}/code expandable_segments:True --config {work}/small.yaml\n"));
     yard.configure(&(checkouts + "[defaults]\nenv = { PYTORCH_CUDA_ALLOC_CONF = 'mine' }"));
@@ -213,7 +216,9 @@ fn the_script_recipe_runs_in_the_named_checkout_and_can_be_copied_out() {
 #[test]
 fn a_lora_recipe_catches_a_misnamed_image_folder_before_it_is_queued() {
     let yard = Yard::with_gpus(1);
-    ["bad/dog/1.png", "good/10_dog/1.png", "sdxl_train_network.py"].iter().for_each(|image| yard.write(image, ""));
+    for image in &["bad/dog/1.png", "good/10_dog/1.png", "sdxl_train_network.py"] {
+        yard.write(image, "");
+    }
     let submit = |images: &str| {
         yard.run(&words(&format!("submit --dry-run --recipe lora-sdxl --cwd . --set model=/m --set images={images}")))
     };

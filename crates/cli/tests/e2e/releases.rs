@@ -113,7 +113,8 @@ fn its_backup_is_restored() {
 #[ignore = "needs PostgreSQL"]
 fn postgres_as_it_left_it_opens() {
     for release in releases() {
-        let (postgres, yard) = (Postgres::create(), Yard::without_gpus());
+        let postgres = Postgres::create();
+        let yard = Yard::without_gpus();
         yard.configure(&format!("[server]\ndatabase = '{}'", postgres.database("old")));
         postgres.sql("old", &fs::read_to_string(release.join("postgres.sql")).unwrap());
         assert_eq!(dropped(&read(&release.join("postgres-job.json")), &yard.job("1")), None);
@@ -125,7 +126,9 @@ fn postgres_as_it_left_it_opens() {
 
 #[test]
 fn its_config_is_read() {
-    releases().iter().for_each(|release| assert_taken(&fs::read_to_string(release.join("config.toml")).unwrap()));
+    for release in &releases() {
+        assert_taken(&fs::read_to_string(release.join("config.toml")).unwrap());
+    }
 }
 
 #[test]

@@ -9,7 +9,8 @@ use crate::yard::{Running, Yard, assert_contains, repository, text, until_within
 const SLOW: Duration = Duration::from_mins(10);
 
 fn with_a_tiny_model(gpus: u32) -> Yard {
-    let (checkout, yard) = (std::env::var("TRAINYARD_TEST_SD_SCRIPTS").unwrap(), Yard::with_gpus(gpus));
+    let checkout = std::env::var("TRAINYARD_TEST_SD_SCRIPTS").unwrap();
+    let yard = Yard::with_gpus(gpus);
     let scripts = repository().join("crates/cli/tests/scripts");
     Running::start(yard.program(format!("{checkout}/.venv/bin/python")).arg(scripts.join("tiny_sd_model.py")))
         .finish_within(SLOW)
@@ -122,7 +123,8 @@ fn a_lora_is_trained_through_the_api_and_resumes_from_its_saved_state() {
 #[test]
 #[ignore = "needs a checkout of sd-scripts"]
 fn the_scripts_for_sdxl_and_flux_take_the_arguments_of_their_recipes_and_share_the_loop_of_sd1() {
-    let (checkout, yard) = (std::env::var("TRAINYARD_TEST_SD_SCRIPTS").unwrap(), Yard::with_gpus(1));
+    let checkout = std::env::var("TRAINYARD_TEST_SD_SCRIPTS").unwrap();
+    let yard = Yard::with_gpus(1);
     yard.write("img/1_a/m", "");
     let parse = "import importlib, sys, train_network\n\
                  script = importlib.import_module(sys.argv[1][:-3])\n\

@@ -135,7 +135,9 @@ fn a_secret_in_any_place_reaches_its_job_and_no_answer_page_file_message_or_trac
     assert_eq!(["1", "2"].map(|id| outcome(&yard.finished(id))), ["failed exception 1"; 2]);
     assert_nobody_sees_any();
     assert_clean("wait", &format!("{}{}", yard.run(&words("wait 1 --json")).stdout, yard.run(&words("wait 1")).stderr));
-    readers.iter().for_each(|reader| assert_clean("the events", &reader.events_until("queue_empty")));
+    for reader in &readers {
+        assert_clean("the events", &reader.events_until("queue_empty"));
+    }
 
     let ordinary = "--tokenizer gpt2-large --max_tokens 100000 --eos_token <|endoftext|> --metric_key eval_loss";
     let given = format!(
@@ -159,7 +161,9 @@ fn a_secret_in_any_place_reaches_its_job_and_no_answer_page_file_message_or_trac
 
     for (format, receiver) in &receivers {
         receiver.until("job 1");
-        receiver.all().iter().for_each(|message| assert_clean(format, &format!("{}{}", message.head, message.body)));
+        for message in &receiver.all() {
+            assert_clean(format, &format!("{}{}", message.head, message.body));
+        }
     }
     assert_contains(&yard.written("told.txt"), "failed");
     let read = || fs::read_to_string(yard.work.join("mlflow.txt")).ok();

@@ -12,7 +12,8 @@ fn each_unit_passes_systemds_check_spares_the_jobs_and_holds_no_secret() {
     yard.bash(r#"mkdir '100% $odd'; cp "$TY" '100% $odd'"#).ok();
     (yard.binary, yard.home) = (yard.work.join("100% $odd/trainyard"), yard.work.join("a \"home\" %h"));
     let lab = Lab::new();
-    let (url, token) = (lab.url(), lab.token("a", "node"));
+    let url = lab.url();
+    let token = lab.token("a", "node");
     let yard = yard.with(&[("TRAINYARD_TOKEN", &token), ("XDG_RUNTIME_DIR", yard.work.to_str().unwrap())]);
     let cases: [(&[&str], &str, &str); 4] = [
         (&[], "daemon start --foreground\n", ""),

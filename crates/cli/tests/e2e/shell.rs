@@ -18,7 +18,8 @@ impl Login {
     fn open(yard: &Yard) -> Self {
         let pty = openpty(&Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
         // The copies are closed on exec.
-        let (master, slave) = (pty.master.try_clone().unwrap(), pty.slave.try_clone().unwrap());
+        let master = pty.master.try_clone().unwrap();
+        let slave = pty.slave.try_clone().unwrap();
         drop(pty);
         let mut login = yard.program("setsid");
         login

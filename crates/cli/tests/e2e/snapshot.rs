@@ -21,16 +21,22 @@ fn a_snapshot_runs_the_code_as_it_was_and_a_job_with_live_code_warns_that_it_has
     let yard = Yard::with_gpus(1);
     yard.running("blocker", &[], "");
     yard.write("say.sh", "echo A");
-    let (first, plain) = (yard.submit(FROZEN, "sh say.sh"), yard.submit(&["--live-code"], "sh say.sh"));
+    let first = yard.submit(FROZEN, "sh say.sh");
+    let plain = yard.submit(&["--live-code"], "sh say.sh");
     yard.write("say.sh", "echo B");
-    let (second, unchanged) = (yard.submit(FROZEN, "sh say.sh"), yard.submit(&[], "sh say.sh"));
+    let second = yard.submit(FROZEN, "sh say.sh");
+    let unchanged = yard.submit(&[], "sh say.sh");
     // Both have their code while the card is still busy.
-    [&first, &second].into_iter().for_each(|id| drop(yard.until_waiting(id, "GPU 0")));
+    for id in [&first, &second] {
+        yard.until_waiting(id, "GPU 0");
+    }
     yard.release("blocker");
 
     assert_eq!([&first, &second, &plain].map(|id| yard.output(id)), ["A\n", "B\n", "B\n"]);
     assert_contains(warning(&yard.job(&plain), "code_changed"), "changed since it was submitted: it runs say.sh");
-    [first, second, unchanged].iter().for_each(|id| assert_eq!(yard.finished(id)["warnings"], json!([])));
+    for id in &[first, second, unchanged] {
+        assert_eq!(yard.finished(id)["warnings"], json!([]));
+    }
 }
 
 #[test]
@@ -86,7 +92,8 @@ fn only_what_has_changed_is_stored_and_sent_to_a_node() {
     let run = || lab.last_line(&lab.submit(&["--snapshot", "--gpus", "0"], "cat a/7"));
     let cached = || node.host.bash("find $TRAINYARD_HOME -path '*/.store/objects/*' -type f -printf '%i %C@\n'").ok();
     assert_eq!(run(), "a7");
-    let (before, on_node) = (stored(&lab), cached());
+    let before = stored(&lab);
+    let on_node = cached();
     assert_eq!((run(), stored(&lab), cached()), ("a7".to_owned(), before, on_node.clone()));
 
     // With the same size, and within the same second.
@@ -166,8 +173,8 @@ fn no_listing_can_write_outside_its_target() {
     let line = |name: &str, entry: &Entry| serde_json::to_string(&(name, entry)).unwrap() + "\n";
     let file = Entry::File { sha256: hash_bytes(b"x"), size: 1, executable: false };
     let inner = line("planted", &file);
-    let (folder, way_out) =
-        (Entry::Folder(hash_bytes(inner.as_bytes())), Entry::Link(lab.work.to_str().unwrap().into()));
+    let folder = Entry::Folder(hash_bytes(inner.as_bytes()));
+    let way_out = Entry::Link(lab.work.to_str().unwrap().into());
     let listings = [
         line("..", &folder),
         line("../planted", &file),
@@ -197,7 +204,8 @@ fn knowing_a_hash_gives_nothing_of_another_users() {
     lab.write("secret", "hush");
     let hers = lab.job(&lab.client(&ada).submit(FROZEN, "true"))["spec"]["provenance"]["snapshot"].take();
     let set = lab.client(&ada).ok(&["data", "add", "set", "."]);
-    let (tree, file) = (text(&hers["sha256"]), hash_bytes(b"hush"));
+    let tree = text(&hers["sha256"]);
+    let file = hash_bytes(b"hush");
 
     assert_contains(
         &lab.request(&bob, "POST /v1/content/missing", &json!({"digests": [file]}).to_string()).1,
@@ -248,7 +256,9 @@ fn a_log_that_grows_meanwhile_does_not_fail_a_snapshot_and_a_folder_cannot_vary(
     yard.running("writer", &[], "while :; do echo step >>train.log; sleep .001; done");
     yard.release("writer");
     yard.written("train.log");
-    (0..5).for_each(|_| drop(yard.submit(&["--snapshot", "--hold"], "true")));
+    for _ in 0..5 {
+        yard.submit(&["--snapshot", "--hold"], "true");
+    }
     let refusal = yard.run(&["submit", "--snapshot", "--sweep", "d=a,b", "--cwd", "{{d}}", "--", "true"]).fails(2);
     assert_contains(&refusal, "takes no placeholder");
 }

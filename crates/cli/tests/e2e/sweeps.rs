@@ -8,7 +8,8 @@ use crate::yard::{Yard, assert_contains, outcome, words};
 fn a_sweep_runs_every_combination_and_its_name_stands_for_them_all() {
     let yard = Yard::without_gpus();
     let odd = "$(false) 'x' {{index}}";
-    let (set, line) = (format!("note={odd}"), r#"printf '%s|' {{lr}} {{index}} {{note}} "$E""#);
+    let set = format!("note={odd}");
+    let line = r#"printf '%s|' {{lr}} {{index}} {{note}} "$E""#;
     let flags = [
         "submit",
         "--name",

@@ -96,7 +96,8 @@ fn mlflow_gets_the_curves_and_the_true_ends_of_jobs_that_ran_while_it_was_down()
     let runs = until("its end", &|runs| runs["live-3"]["status"] == "KILLED");
 
     assert_eq!(runs["live-3"]["metrics"]["loss"], json!([[1, "0.9"], [2, "0.8"], [3, "0.7"], [4, "0.5"]]));
-    let (good, bad) = (&runs["good-1"], &runs["bad-2"]);
+    let good = &runs["good-1"];
+    let bad = &runs["bad-2"];
     assert_eq!(good["metrics"]["loss"], json!([[1, "0.9"], [2, "0.8"], [3, "0.7"]]));
     assert_eq!(good["metrics"]["acc_1"].as_array().unwrap().len(), 2500);
     let facts =
@@ -219,7 +220,8 @@ fn wandb_takes_its_run_from_the_environment_and_a_retry_continues_it() {
 
 #[test]
 fn a_tracker_that_cannot_be_reported_to_is_refused_at_the_submit() {
-    let (yard, theirs) = (Yard::without_gpus(), Receiver::answering(503));
+    let yard = Yard::without_gpus();
+    let theirs = Receiver::answering(503);
     let with_uri = |uri: &str| yard.with(&[("MLFLOW_TRACKING_URI", uri)]);
     let refusal = |yard: Yard, track: &str| yard.run(&["submit", "--hold", "--track", track, "--", "true"]).fails(2);
     for uri in ["sqlite:///m.db", "postgresql://u:s3cr3t@db/m", "file:./mlruns", "./mlruns"] {

@@ -5,7 +5,8 @@ use crate::yard::{Host, Web, Yard, assert_contains, outcome, text, until};
 /// root, ada and bob. `/home/ada/private/secret.jsonl` is ada's alone, and `/run/secret.jsonl` root's.
 fn shared() -> (Host, Yard, Yard) {
     let host = Host::new("box", 2);
-    let (ada, bob) = (host.user("ada"), host.user("bob"));
+    let ada = host.user("ada");
+    let bob = host.user("bob");
     host.bash(r#"umask 077; "$TY" daemon start --shared --max-parallel 8; echo '{"hush": 1}' >/run/secret.jsonl"#).ok();
     ada.bash(r#"mkdir ~/private; echo '{"hush": 2}' >~/private/secret.jsonl; cp /bin/true ~/private/tool"#).ok();
     (host, ada, bob)

@@ -79,7 +79,8 @@ fn a_job_whose_readiness_was_lost_holds_no_gpu_while_it_waits_again() {
 
 #[test]
 fn a_line_that_kills_its_supervisor_is_not_rerun_without_a_pause() {
-    let (yard, began) = (Yard::with_gpus(1), std::time::Instant::now());
+    let yard = Yard::with_gpus(1);
+    let began = std::time::Instant::now();
     let id = yard.submit(&["--wait-for", "echo >>runs; [ $(wc -l <runs) = 3 ] || kill -9 $PPID"], "true");
     assert_eq!(outcome(&yard.finished(&id)), "succeeded 0");
     assert!(began.elapsed().as_secs() >= 2);

@@ -64,7 +64,8 @@ fn the_link_works_once_and_its_cookie_changes_nothing_for_another_origin() {
 fn so_does_the_cookie_of_a_token_at_a_servers_own_address() {
     let lab = Lab::new();
     lab.submit(&["--hold"], "true");
-    let (url, form) = (lab.url(), format!("token={}", lab.token("boss", "admin")));
+    let url = lab.url();
+    let form = format!("token={}", lab.token("boss", "admin"));
     let login = |origin: &str| curl(&lab, &format!("{url}/login"), &["-d", &form, "-H", &format!("Origin: {origin}")]);
     assert_eq!(login("http://127.0.0.1:1").0, 403);
     assert_contains(&curl(&lab, &url, &[]).2, "Sign in");
@@ -138,7 +139,9 @@ fn the_overview_has_the_job_that_is_next_however_long_the_queue() {
     let yard = Yard::with_gpus(1);
     yard.running("first", &[], "");
     yard.submit(&["--hold"], "true");
-    (0..2).for_each(|_| drop(yard.submit(&["--array", "1-15"], "true # {{index}}")));
+    for _ in 0..2 {
+        yard.submit(&["--array", "1-15"], "true # {{index}}");
+    }
     yard.submit(&["--priority", "9"], "true");
     let page = yard.http_text("GET /", "").1;
     let listed: Vec<_> = page.split("id=\"queued-").skip(1).map(|row| row.split_once('"').unwrap().0).collect();

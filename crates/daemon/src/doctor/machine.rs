@@ -21,9 +21,14 @@ pub(super) fn gpus(survey: Result<&GpuSurvey, &String>, home: Option<&Home>) -> 
     for card in cards.iter().filter(|card| !card.is_broken()) {
         *kinds.entry(kind_of(card)).or_default() += 1;
     }
-    let driver = driver.iter().map(|version| format!("driver {version}"));
-    let words: Vec<_> = kinds.iter().map(|(kind, number)| format!("{number} × {kind}")).chain(driver).collect();
-    let mut findings = Vec::from_iter((!kinds.is_empty()).then(|| check.ok(words.join(", "))));
+    let mut findings = Vec::new();
+    if !kinds.is_empty() {
+        let mut words: Vec<_> = kinds.iter().map(|(kind, number)| format!("{number} × {kind}")).collect();
+        if let Some(version) = driver {
+            words.push(format!("driver {version}"));
+        }
+        findings.push(check.ok(words.join(", ")));
+    }
 
     if cards.is_empty() {
         findings.push(if host::has_nvidia_card() {
@@ -36,12 +41,14 @@ pub(super) fn gpus(survey: Result<&GpuSurvey, &String>, home: Option<&Home>) -> 
     for card in cards {
         let Some(Obstacle::Broken(problem)) = &card.obstacle else { continue };
         let summary = format!("GPU {} cannot be used: {problem}", card.label());
-        findings
-            .push(check.failed(summary, "`nvidia-smi -q` and `dmesg` may say why; the other cards go on taking jobs"));
+        let remedy = "`nvidia-smi -q` and `dmesg` may say why; the other cards go on taking jobs";
+        findings.push(check.failed(summary, remedy));
     }
-    let allowed = home.iter().flat_map(|home| home.config.node.gpus.iter().flatten());
-    for index in allowed.filter(|&&index| cards.iter().all(|card| card.index != index)) {
-        findings.push(check.warning(format!("there is no GPU {index}"), "take it out of [node] gpus"));
+    let allowed = home.and_then(|home| home.config.node.gpus.as_deref()).unwrap_or_default();
+    for &index in allowed {
+        if cards.iter().all(|card| card.index != index) {
+            findings.push(check.warning(format!("there is no GPU {index}"), "take it out of [node] gpus"));
+        }
     }
     findings
 }
@@ -84,32 +91,41 @@ pub(super) async fn logout() -> Diagnosis {
         return check.skipped("this shell is in no systemd login");
     }
     let settings = run_tool("systemd-analyze", &["cat-config", "systemd/logind.conf"]).await.unwrap_or_default();
-    match (logind_kills(&settings, &user.map(|user| user.name).unwrap_or_default()), host::user_without_lingering()) {
-        (true, _) => check.warning(
+    let name = user.map(|user| user.name).unwrap_or_default();
+    if logind_kills(&settings, &name) {
+        return check.warning(
             "it kills all that this login has started, since logind has KillUserProcesses=yes",
             "have the daemon started by `trainyard service install`, and by no command",
-        ),
-        (false, Some(user)) => check.warning(
+        );
+    }
+    match host::user_without_lingering() {
+        Some(user) => check.warning(
             "the last one deletes your shared memory, which breaks PyTorch's data loaders",
             format!("loginctl enable-linger {user}"),
         ),
-        (false, None) => check.ok("jobs outlive it"),
+        None => check.ok("jobs outlive it"),
     }
 }
 
 /// Says whether logind kills the processes of `user` at a logout, by the rules of logind.conf(5).
 fn logind_kills(settings: &str, user: &str) -> bool {
-    let values = |key: &'static str| {
-        settings
-            .lines()
-            .filter_map(move |line| Some(line.trim().strip_prefix(key)?.trim_start().strip_prefix('=')?.trim()))
-    };
-    let listed = |key| values(key).flat_map(str::split_whitespace).collect::<Vec<_>>();
-    let only = listed("KillOnlyUsers");
-    let is_root_spared = values("KillExcludeUsers").next().is_none();
-    let is_on = values("KillUserProcesses").next_back().is_some_and(|it| ["yes", "true", "on", "1"].contains(&it));
-    let is_spared = listed("KillExcludeUsers").contains(&user) || (user == "root" && is_root_spared);
-    !is_spared && if only.is_empty() { is_on } else { only.contains(&user) }
+    let listed_users =
+        |key| -> Vec<_> { values_of(settings, key).into_iter().flat_map(str::split_whitespace).collect() };
+    let excludes_root_by_default = values_of(settings, "KillExcludeUsers").is_empty();
+    if listed_users("KillExcludeUsers").contains(&user) || (user == "root" && excludes_root_by_default) {
+        return false;
+    }
+    let only = listed_users("KillOnlyUsers");
+    if !only.is_empty() {
+        return only.contains(&user);
+    }
+    values_of(settings, "KillUserProcesses").last().is_some_and(|value| ["yes", "true", "on", "1"].contains(value))
+}
+
+/// Returns the values that the lines of a systemd config give to `key`, in their order.
+fn values_of<'a>(settings: &'a str, key: &str) -> Vec<&'a str> {
+    let assignments = settings.lines().filter_map(|line| line.split_once('='));
+    assignments.filter(|(name, _)| name.trim() == key).map(|(_, value)| value.trim()).collect()
 }
 
 #[cfg(test)]

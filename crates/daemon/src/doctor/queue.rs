@@ -39,14 +39,17 @@ pub(super) fn config(home: Result<&Home, &anyhow::Error>) -> Vec<Diagnosis> {
     }
     let recipes = home.recipes();
     let file = home.config_file();
-    let broken = recipes.names().into_iter().filter_map(|name| Some((recipes.find(&name)?.err()?, name)));
-    findings
-        .extend(broken.map(|(problem, name)| check.warning(problem, format!("mend that to use the recipe {name}"))));
-    let checkouts = home.config.deferred.checkouts().unwrap_or_default().into_iter();
-    for (name, folder) in checkouts.filter_map(|(name, keys)| Some((name, keys.cwd?))) {
-        if !Path::new(&folder).is_dir() {
-            findings
-                .push(check.warning(format!("{folder} is not on this host"), format!("correct [checkouts] {name}")));
+    for name in recipes.names() {
+        if let Some(Err(problem)) = recipes.find(&name) {
+            findings.push(check.warning(problem, format!("mend that to use the recipe {name}")));
+        }
+    }
+    for (name, keys) in home.config.deferred.checkouts().unwrap_or_default() {
+        if let Some(folder) = keys.cwd
+            && !Path::new(&folder).is_dir()
+        {
+            let remedy = format!("correct [checkouts] {name}");
+            findings.push(check.warning(format!("{folder} is not on this host"), remedy));
         }
     }
     if home.config.token.is_some() && file.metadata().is_ok_and(|it| it.mode() & 0o044 != 0) {
@@ -54,8 +57,12 @@ pub(super) fn config(home: Result<&Home, &anyhow::Error>) -> Vec<Diagnosis> {
     }
     if findings.is_empty() {
         let files: Vec<_> = home.config_files.iter().filter(|it| it.exists()).map(|it| it.to_string_lossy()).collect();
-        let none = || format!("there is none, and none is needed; it would be {}", file.display());
-        findings.push(check.ok(if files.is_empty() { none() } else { files.join(" and ") }));
+        let summary = if files.is_empty() {
+            format!("there is none, and none is needed; it would be {}", file.display())
+        } else {
+            files.join(" and ")
+        };
+        findings.push(check.ok(summary));
     }
     findings
 }
@@ -102,9 +109,13 @@ pub(super) async fn daemon(home: &Home, gpus: Option<&GpuSurvey>, observer: &dyn
 }
 
 fn agents_here(home: &Home) -> Vec<String> {
-    let by_default = ["nodes", "clusters"].into_iter().flat_map(|kind| disk::children(&home.state.join(kind)));
-    let in_use = by_default.chain(home.config.work_dir.clone()).filter(|root| WorkDir::at(root).is_in_use());
-    in_use.map(|root| root.display().to_string()).collect()
+    let mut work_dirs = Vec::new();
+    for kind in ["nodes", "clusters"] {
+        work_dirs.extend(disk::children(&home.state.join(kind)));
+    }
+    work_dirs.extend(home.config.work_dir.clone());
+    work_dirs.retain(|root| WorkDir::at(root).is_in_use());
+    work_dirs.iter().map(|root| root.display().to_string()).collect()
 }
 
 async fn running_daemon(
@@ -132,7 +143,8 @@ async fn running_daemon(
             findings.push(check.warning("its binary has been replaced since it started", RESTART_REMEDY));
         }
         // A daemon that has found no GPU at its start does not look again.
-        if let Some(found) = gpus.map(|it| it.cards.len()).filter(|&found| found > 0 && status.gpus == 0) {
+        let found = gpus.map_or(0, |survey| survey.cards.len());
+        if found > 0 && status.gpus == 0 {
             findings.push(check.failed(format!("it knows of no GPU, and this host has {found}"), RESTART_REMEDY));
         }
     }
@@ -142,13 +154,11 @@ async fn running_daemon(
             && (matches!(kind, WarningKind::NetworkFilesystem | WarningKind::NoLingering)
                 || status.standalone && *kind == WarningKind::Driver)
     };
-    findings.extend(
-        status
-            .warnings
-            .iter()
-            .filter(|it| !is_reported_elsewhere(&it.kind))
-            .map(|it| check.with_message(CheckOutcome::Warning, &it.summary)),
-    );
+    for warning in &status.warnings {
+        if !is_reported_elsewhere(&warning.kind) {
+            findings.push(check.with_message(CheckOutcome::Warning, &warning.summary));
+        }
+    }
 
     findings.extend(nodes(client, version).await);
     findings
@@ -212,22 +222,37 @@ pub(super) async fn database(home: &Home, name: Result<&str, &anyhow::Error>) ->
 /// Gives one finding for each filesystem that trainyard writes to.
 pub(super) fn disks(home: &Home, database: Option<String>) -> Vec<Diagnosis> {
     let database = database.map(PathBuf::from).filter(|it| it.is_absolute());
-    let remote = database.clone().and_then(|file| host_warnings::for_database(home, &Address::Sqlite(file)));
-    let mut findings = vec![match (remote, &database) {
-        (Some(warning), _) => DoctorCheck("filesystem").with_message(CheckOutcome::Warning, &warning.summary),
-        (None, Some(_)) => DoctorCheck("filesystem").ok("the state is on a local one"),
-        (None, None) => DoctorCheck("filesystem").skipped("there is no file of a database to look at"),
+    let check = DoctorCheck("filesystem");
+    let mut findings = vec![match &database {
+        Some(file) => match host_warnings::for_database(home, &Address::Sqlite(file.clone())) {
+            Some(warning) => check.with_message(CheckOutcome::Warning, &warning.summary),
+            None => check.ok("the state is on a local one"),
+        },
+        None => check.skipped("there is no file of a database to look at"),
     }];
 
     let config = &home.config;
-    let open = Some(PathBuf::from(work_dir::PUBLIC_OUTPUTS)).filter(|it| !home.is_isolated && it.exists());
-    let placed = [database, config.work_dir.clone().or(open), config.cache_dir.clone(), config.slurm_work_dir.clone()];
-    let mut folders = vec![home.state.clone()];
-    let mut devices = BTreeSet::new();
-    folders.extend(placed.into_iter().flatten());
-    folders.retain(|folder| devices.insert(folder.ancestors().find_map(|it| it.metadata().ok()).map(|it| it.dev())));
-    findings.extend(folders.iter().map(|folder| free_space(folder, config.min_free_disk)));
+    let public_outputs = Some(PathBuf::from(work_dir::PUBLIC_OUTPUTS)).filter(|it| !home.is_isolated && it.exists());
+    let folders = [
+        Some(home.state.clone()),
+        database,
+        config.work_dir.clone().or(public_outputs),
+        config.cache_dir.clone(),
+        config.slurm_work_dir.clone(),
+    ];
+    let mut seen_devices = BTreeSet::new();
+    for folder in folders.into_iter().flatten() {
+        if seen_devices.insert(device_of(&folder)) {
+            findings.push(free_space(&folder, config.min_free_disk));
+        }
+    }
     findings
+}
+
+/// A path that does not exist yet will be on the device of its nearest ancestor that does.
+fn device_of(path: &Path) -> Option<u64> {
+    let metadata = path.ancestors().find_map(|ancestor| ancestor.metadata().ok())?;
+    Some(metadata.dev())
 }
 
 fn free_space(folder: &Path, least: Option<Size>) -> Diagnosis {

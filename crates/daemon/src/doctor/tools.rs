@@ -1,6 +1,7 @@
 //! The programs that some jobs need. Each is really called, since being installed is not the same as working.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -22,13 +23,11 @@ pub(super) async fn run_tool(program: impl AsRef<OsStr>, arguments: &[&str]) -> 
     let output =
         tokio::time::timeout(TOOL_TIMEOUT, output).await.map_err(|_| format!("no answer in {TOOL_TIMEOUT:?}"))?;
     let output = output.map_err(|error| error.to_string())?;
-    let [stdout, stderr] =
-        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned());
     if output.status.success() {
-        Ok(stdout)
-    } else {
-        Err(stderr.lines().next_back().map_or(output.status.to_string(), str::to_owned))
+        return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
     }
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    Err(stderr.trim().lines().next_back().map_or(output.status.to_string(), str::to_owned))
 }
 
 pub(super) async fn podman(gpus: Option<&GpuSurvey>) -> Vec<Diagnosis> {
@@ -54,10 +53,9 @@ pub(super) async fn podman(gpus: Option<&GpuSurvey>) -> Vec<Diagnosis> {
     } else {
         check.ok(format!("version {version}, {}", if is_rootless { "rootless" } else { "as root" }))
     }];
-    let files = cdi::FOLDERS.into_iter().flat_map(|folder| disk::children(folder.as_ref()));
-    let specs: Vec<_> = files.filter_map(|file| std::fs::read_to_string(&file).ok().map(|text| (file, text))).collect();
-    findings
-        .extend(cdi::check(version, &specs).err().map(|problem| check.with_message(CheckOutcome::Warning, &problem)));
+    if let Err(problem) = cdi::check(version, &read_cdi_specs()) {
+        findings.push(check.with_message(CheckOutcome::Warning, &problem));
+    }
     let unknown: Vec<_> = gpus.iter().flat_map(|it| &it.without_cdi).map(ToString::to_string).collect();
     if !unknown.is_empty() {
         findings.push(check.warning(
@@ -66,6 +64,19 @@ pub(super) async fn podman(gpus: Option<&GpuSurvey>) -> Vec<Diagnosis> {
         ));
     }
     findings
+}
+
+/// Returns the path and text of each CDI file that can be read.
+fn read_cdi_specs() -> Vec<(PathBuf, String)> {
+    let mut specs = Vec::new();
+    for folder in cdi::FOLDERS {
+        for file in disk::children(folder.as_ref()) {
+            if let Ok(text) = std::fs::read_to_string(&file) {
+                specs.push((file, text));
+            }
+        }
+    }
+    specs
 }
 
 pub(super) async fn uv() -> Diagnosis {

@@ -42,7 +42,8 @@ impl Cluster {
             allocations: vec![],
             preparing: vec![],
         };
-        let (mut scheduler, states) = (Scheduler::default(), (0..nodes).map(node).map(state).collect::<Vec<_>>());
+        let mut scheduler = Scheduler::default();
+        let states = (0..nodes).map(node).map(state).collect::<Vec<_>>();
         for state in &states {
             scheduler.set_node(state.clone(), Timestamp(0));
         }
@@ -68,10 +69,10 @@ impl Cluster {
         let decisions = self.scheduler.pass(now);
         let start = |decision| {
             let Decision::Start { job, node, gpus } = decision else { unreachable!("nothing here prepares") };
-            let (scheduling, state) =
-                (self.waiting.remove(&job).unwrap().scheduling, self.nodes.get_mut(&node).unwrap());
-            let (gpus, until) =
-                (gpus.into_iter().map(|gpu| gpu.uuid).collect(), scheduling.span.map(|span| now + span));
+            let scheduling = self.waiting.remove(&job).unwrap().scheduling;
+            let state = self.nodes.get_mut(&node).unwrap();
+            let gpus = gpus.into_iter().map(|gpu| gpu.uuid).collect();
+            let until = scheduling.span.map(|span| now + span);
             state.allocations.push(Allocation {
                 job: Some(job),
                 scheduling,

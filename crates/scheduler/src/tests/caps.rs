@@ -29,7 +29,9 @@ impl PreparationHarness {
     fn new(caps: PreparationCaps, cards: u32) -> Self {
         let Harness { mut scheduler, mut nodes, now, .. } = Harness::new([node("a", cards, 4)]);
         scheduler.set_caps(caps);
-        let (queued_jobs, stuck, started) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        let queued_jobs = BTreeMap::new();
+        let stuck = BTreeSet::new();
+        let started = Vec::new();
         Self { scheduler, node: nodes.remove(0), queued_jobs, stuck, started, most_preparing: 0, now }
     }
 
@@ -96,8 +98,8 @@ impl PreparationHarness {
         self.node.preparing.retain(|preparing_job| preparing_job.job != job);
         match decision {
             Decision::Start { gpus, .. } => {
-                let (gpus, until) =
-                    (gpus.into_iter().map(|gpu| gpu.uuid).collect(), scheduling.span.map(|it| since + it));
+                let gpus = gpus.into_iter().map(|gpu| gpu.uuid).collect();
+                let until = scheduling.span.map(|it| since + it);
                 self.node.allocations.push(Allocation {
                     job: Some(job),
                     scheduling,
@@ -109,7 +111,8 @@ impl PreparationHarness {
                 self.started.push(job.0);
             }
             Decision::Prepare { .. } => {
-                let (sweep, status) = (step.preparation_group().unwrap().sweep, PreparationStatus::Working);
+                let sweep = step.preparation_group().unwrap().sweep;
+                let status = PreparationStatus::Working;
                 self.node.preparing.push(PreparingJob { job, sweep, scheduling, since, status });
             }
             Decision::Recall(_) => {

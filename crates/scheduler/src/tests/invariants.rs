@@ -63,7 +63,8 @@ fn shortages(state: &NodeSnapshot, amounts: &Amounts, kept: Option<&Reservation>
 impl Harness {
     /// Nothing is overbooked.
     pub(super) fn check_start(&self, scheduling: &SchedulingSpec, at: usize, given: &[GpuUuid]) {
-        let (state, amounts) = (&self.nodes[at], &scheduling.needs.amounts);
+        let state = &self.nodes[at];
+        let amounts = &scheduling.needs.amounts;
         assert_eq!(shortages(state, amounts, None), [""; 0]);
         let cards = state.node.gpus.cards().iter().filter(|card| given.contains(card.uuid.as_ref().unwrap()));
         let due = if state.node.is_cluster() { 0 } else { amounts.gpus.into() };
@@ -99,7 +100,8 @@ impl Harness {
             "no_node" => NodeFilter::new(needs, &self.scheduler.nodes).test(&self.scheduler.nodes[at]).is_err(),
             "limit" => self.is_limited(queued),
             "reserved" => self.scheduler.plan.reservations.get(&at).is_some_and(|kept| {
-                let (first, claim) = (&self.waiting[&kept.rank.job.0].scheduling, &kept.claim);
+                let first = &self.waiting[&kept.rank.job.0].scheduling;
+                let claim = &kept.claim;
                 let wanted = first.needs.amounts;
                 let is_modest = (claim.cards.len() == usize::from(wanted.gpus) || kept.until.is_none())
                     && claim.amounts.cpus <= wanted.cpus

@@ -142,7 +142,8 @@ fn a_reason_names_what_is_really_short() {
 fn a_job_prepares_where_there_is_room_and_is_recalled_if_it_is_ready_in_the_wrong_place() {
     let mut harness = Harness::new([node("a", 1, 8), node("b", 1, 8)]);
     harness.submit(gpus(1));
-    let (mut queued, name) = (harness.new_job(gpus(1)), |name: &str| NodeName(name.into()));
+    let mut queued = harness.new_job(gpus(1));
+    let name = |name: &str| NodeName(name.into());
     for (step, expected) in [
         (NextStep::Prepare(PreparationGroup::default()), Decision::Prepare { job: queued.job, node: name("b") }),
         (NextStep::Ready(name("a")), Decision::Recall(queued.job)),
@@ -155,7 +156,8 @@ fn a_job_prepares_where_there_is_room_and_is_recalled_if_it_is_ready_in_the_wron
     }
 
     // Another job has just come to prepare there, and is given a minute to take the card.
-    let (scheduling, status) = (gpus(1).0.into(), PreparationStatus::Working);
+    let scheduling = gpus(1).0.into();
+    let status = PreparationStatus::Working;
     harness.nodes[1].preparing.push(PreparingJob {
         job: JobId(9),
         sweep: None,

@@ -57,7 +57,8 @@ fn requests() -> impl Strategy<Value = Request> {
     );
     (amounts, weighted(0.6, 1..60u64), weighted(0.2, select(&["a", "b"][..]))).prop_map(
         |((cards, vram, cpus, memory), minutes, host)| {
-            let (vram, memory) = (vram.filter(|_| cards > 0).map(|it| Size(it * G)), memory.map(|it| Size(it * G)));
+            let vram = vram.filter(|_| cards > 0).map(|it| Size(it * G));
+            let memory = memory.map(|it| Size(it * G));
             let request = gpus(cards).with(|it| it.needs.amounts = Amounts { gpus: cards, vram, cpus, memory });
             let request = minutes.into_iter().fold(request, Request::minutes);
             host.into_iter().fold(request, Request::at)
@@ -84,12 +85,14 @@ fn changes() -> impl Strategy<Value = Change> {
 
 impl Harness {
     fn play(&mut self, change: Change) {
-        let (running, waiting, nodes) =
-            (self.running(), self.waiting.keys().copied().collect::<Vec<_>>(), self.nodes.len());
+        let running = self.running();
+        let waiting = self.waiting.keys().copied().collect::<Vec<_>>();
+        let nodes = self.nodes.len();
         match change {
             Change::Submit(request) => {
                 let queued = self.new_job(request);
-                let (job, would_start) = (queued.job.0, self.scheduler.would_start(&queued, self.now));
+                let job = queued.job.0;
+                let would_start = self.scheduler.would_start(&queued, self.now);
                 assert!(self.enqueue(queued).contains(&job) || !would_start, "`now` would have let job {job} wait");
             }
             Change::Finish(job) if !running.is_empty() => drop(self.finish(*job.get(&running))),
@@ -187,7 +190,8 @@ proptest! {
 
     #[test]
     fn no_borrower_delays_the_first_in_line(nodes in nodes(), all in vec((requests(), 0..10u64), 0..40)) {
-        let (mut harness, mut due) = (Harness::new(nodes), BTreeMap::new());
+        let mut harness = Harness::new(nodes);
+        let mut due = BTreeMap::new();
         for (request, minutes) in all {
             harness.submit(request);
             let first = harness.waiting.keys().next();

@@ -144,7 +144,9 @@ mod tests {
     fn a_follower_gets_each_line_once_and_a_bar_as_its_last_frame_however_the_log_grows() {
         let stream = "first\n\n\x1b[1mbold\x1b[0m é\r\n\r10%\r20%\r30%\nlast\n".as_bytes();
         for size in 1..stream.len() {
-            let (mut log, mut query, mut lines) = (tempfile::tempfile().unwrap(), LinesQuery::default(), Vec::new());
+            let mut log = tempfile::tempfile().unwrap();
+            let mut query = LinesQuery::default();
+            let mut lines = Vec::new();
             for (chunk, is_final) in stream.chunks(size).map(|chunk| (chunk, false)).chain([(&[][..], true)]) {
                 log.write_all(chunk).unwrap();
                 let answer = read(&log, &query, is_final).unwrap();
@@ -170,8 +172,8 @@ mod tests {
         let mut log = tempfile::tempfile().unwrap();
         log.write_all((all.join("\n") + "\n").as_bytes()).unwrap();
         for (find, part) in [(None, ""), (Some("77 OF"), "77 of"), (Some(".*"), ".*")] {
-            let (mut query, mut lines) =
-                (LinesQuery { find: find.map(Into::into), ..LinesQuery::default() }, Vec::new());
+            let mut query = LinesQuery { find: find.map(Into::into), ..LinesQuery::default() };
+            let mut lines = Vec::new();
             while query.before != Some(0) {
                 let answer = read(&log, &query, true).unwrap();
                 query.before = Some(answer.start);

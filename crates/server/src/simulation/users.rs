@@ -55,10 +55,11 @@ impl UserRequest {
         let admin = caller("root", Role::Admin);
         let change = move |engine: &mut crate::engine::Engine, now| match self {
             Self::Submit(user, keys) => {
-                let (by, mut errors) = (caller(user, Role::User), FieldErrors::default());
+                let by = caller(user, Role::User);
+                let mut errors = FieldErrors::default();
                 let draft = Draft::read(keys.as_object().unwrap().clone(), &mut errors);
-                let (once, provenance) =
-                    (Some(Idempotency::new(user, &number.to_le_bytes(), b"")), Provenance::default());
+                let once = Some(Idempotency::new(user, &number.to_le_bytes(), b""));
+                let provenance = Provenance::default();
                 engine.submit(SubmitCommand { by, draft, origin: None, provenance, once, errors }, now).map(Some)
             }
             Self::Change(jobs, change) => engine.change_jobs(&[jobs], &change, &admin, now).map(|_| None),

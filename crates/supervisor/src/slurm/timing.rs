@@ -61,7 +61,8 @@ mod tests {
             (None, "24h", None, None, Some(65535)),
         ];
         for (limit, grace, minutes, stop, warning_s) in cases {
-            let (time_limit, grace) = (limit.map(|it| it.parse().unwrap()), grace.parse().ok());
+            let time_limit = limit.map(|it| it.parse().unwrap());
+            let grace = grace.parse().ok();
             let timing = Timing::of(
                 &Draft { shell: Some("true".into()), time_limit, grace, ..Draft::default() }.resolve().unwrap(),
             );

@@ -141,7 +141,9 @@ mod tests {
     fn the_rows_of_other_jobs_are_passed_over() {
         let output = "CLUSTER: a\n7|RUNNING|my|job|5|N/A|None|/home\n8|PENDING|two\nlines|N/A|N/A|None|/home\n\
             9  |PENDING |renamed |1800000000 |N/A |Priority |/a|b/attempts/00000000000000ff   \n";
-        let (attempt, start, reason) = (AttemptId(255), Some(Timestamp(1_800_000_000_000)), "Priority".to_owned());
+        let attempt = AttemptId(255);
+        let start = Some(Timestamp(1_800_000_000_000));
+        let reason = "Priority".to_owned();
         assert_eq!(
             parse_rows(output),
             [JobRow { attempt, slurm_id: 9, status: SlurmStatus::Pending, start, is_preempted: false, reason }]

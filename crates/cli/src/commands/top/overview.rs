@@ -28,36 +28,44 @@ type Cells = Vec<(Constraint, Line<'static>)>;
 pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, state: &mut ViewState) {
     let Some(queue) = &state.queue else { return };
     let cards = u16::try_from(state.gpus.len()).unwrap_or(u16::MAX);
-    let most = (area.height * 2 / 5).max(2);
-    let card_rows = if cards <= most { cards } else { cards.div_ceil(area.width / GPU_TILE_WIDTH).min(most) };
+    let max_card_rows = (area.height * 2 / 5).max(2);
+    let card_rows =
+        if cards <= max_card_rows { cards } else { cards.div_ceil(area.width / GPU_TILE_WIDTH).min(max_card_rows) };
     let [top, rest] = Layout::vertical([Length(card_rows + u16::from(cards > 0)), Fill(1)]).areas(area);
     draw_cards(frame, top, &state.gpus, queue.has_several_nodes);
 
-    let heights = list_heights(rest.height.saturating_sub(3), queue.lists.each_ref().map(|list| list.len().max(1)));
+    let wanted_rows = queue.lists.each_ref().map(|list| list.len().max(1));
+    let heights = list_heights(rest.height.saturating_sub(3), wanted_rows);
     let areas: [Rect; 3] = Layout::vertical(heights.map(|height| Length(height + 1))).areas(rest);
     let mut scrolled = state.scrolled;
-    for (at, list) in queue.lists.iter().enumerate() {
-        let rows = usize::from(heights[at]);
-        let first = &mut scrolled[at];
+    for (index, list) in queue.lists.iter().enumerate() {
+        let rows = usize::from(heights[index]);
         let selected = list.iter().position(|item| Some(item.selector()) == state.selected);
-        *first = selected
-            .map_or(0, |place| (*first).clamp((place + 1).saturating_sub(rows.max(1)), place))
-            .min(list.len().saturating_sub(rows));
-        let all = list.len() + queue.more[at] as usize;
-        let last = list.len().min(*first + rows);
-        let part = (all > rows).then(|| format!(" {}-{last} of {all}", *first + 1).dim());
-        let [title, body] = Layout::vertical([Length(1), Fill(1)]).areas(areas[at]);
-        frame.render_widget(rule([TITLES[at].bold()].into_iter().chain(part).collect(), area.width), title);
-        if list.is_empty() {
-            frame.render_widget(
-                format!(" {}", if state.filter.is_empty() { WHEN_EMPTY[at] } else { "none that matches" }).dim(),
-                body,
-            );
+        let first = first_visible_row(scrolled[index], selected, rows, list.len());
+        let end = list.len().min(first + rows);
+        scrolled[index] = first;
+
+        let [title_area, body] = Layout::vertical([Length(1), Fill(1)]).areas(areas[index]);
+        let mut title = vec![TITLES[index].bold()];
+        let total = list.len() + queue.more[index] as usize;
+        if total > rows {
+            title.push(format!(" {}-{end} of {total}", first + 1).dim());
         }
-        let shown = list.iter().enumerate().skip(*first).take(rows);
-        table(frame, body, shown.map(|(place, item)| (cells(item, state, area.width), Some(place) == selected)));
+        frame.render_widget(rule(title, area.width), title_area);
+        if list.is_empty() {
+            let text = if state.filter.is_empty() { WHEN_EMPTY[index] } else { "none that matches" };
+            frame.render_widget(format!(" {text}").dim(), body);
+        }
+        table(frame, body, (first..end).map(|row| (cells(&list[row], state, area.width), Some(row) == selected)));
     }
     state.scrolled = scrolled;
+}
+
+/// Scrolls a list as little as it takes to show the selected row. A list without one shows its top.
+fn first_visible_row(previous: usize, selected: Option<usize>, rows: usize, length: usize) -> usize {
+    let Some(selected) = selected else { return 0 };
+    let earliest = (selected + 1).saturating_sub(rows.max(1));
+    previous.clamp(earliest, selected).min(length.saturating_sub(rows))
 }
 
 /// Deals out the rows: one at a time to each list that wants more, and two to the running jobs.
@@ -94,52 +102,64 @@ fn table(frame: &mut Frame<'_>, area: Rect, rows: impl Iterator<Item = (Cells, b
     }
 }
 
+/// Gives each card a row if there is room for that, and otherwise a tile.
 fn draw_cards(frame: &mut Frame<'_>, area: Rect, gpus: &[GpuStatus], with_node: bool) {
-    let [title, body] = Layout::vertical([Length(1), Fill(1)]).areas(area);
-    let label = |gpu: &GpuStatus| {
-        if with_node { format!(" {}:{}", gpu.node, gpu.card.label()) } else { format!(" {}", gpu.card.label()) }
-    };
-    let label_width = u16::try_from(gpus.iter().map(|gpu| label(gpu).len()).max().unwrap_or(0)).unwrap_or(0).min(16);
-    let busy = |gpu: &GpuStatus, width| -> Line<'static> {
-        let percent = gpu.card.utilization.filter(|_| gpu.node_state != NodeState::Unreachable).map(|it| it as usize);
-        percent.into_iter().flat_map(|it| bar(it, width).into_iter().chain([format!("{it:4}%").into()])).collect()
-    };
-    let mut hidden = 0;
+    let [title_area, body] = Layout::vertical([Length(1), Fill(1)]).areas(area);
+    let mut title = vec!["GPUs".bold()];
     if gpus.len() <= body.height.into() {
-        let cells = |gpu: &GpuStatus| {
-            let name = gpu
-                .card
-                .name
-                .as_deref()
-                .unwrap_or_default()
-                .trim_start_matches("NVIDIA ")
-                .trim_start_matches("GeForce ");
-            let cells = vec![
-                (Length(label_width), plain(label(gpu)).into()),
-                (Length(if area.width < WIDE_VIEW_COLUMNS { 10 } else { 20 }), plain(name).dim().into()),
-                (Length(15), busy(gpu, 10)),
-                (Length(14), Line::from(gpu.memory().unwrap_or_default()).right_aligned()),
-                (Fill(1), Line::from(vec![" ".into(), toned(gpu.describe())])),
-            ];
-            (cells, false)
-        };
-        table(frame, body, gpus.iter().map(cells));
+        let longest_label = gpus.iter().map(|gpu| card_label(gpu, with_node).len()).max().unwrap_or(0);
+        let label_width = u16::try_from(longest_label).unwrap_or(0).min(16);
+        table(frame, body, gpus.iter().map(|gpu| (card_row(gpu, with_node, label_width, area.width), false)));
     } else {
-        let across = usize::from(area.width / GPU_TILE_WIDTH).max(1);
-        let small = |gpu: &GpuStatus| {
-            // The end of a long name is what tells cards apart.
-            let label = label(gpu);
-            let name = toned((
-                format!("{:>9}", &label[label.floor_char_boundary(label.len().saturating_sub(9))..]),
-                gpu.describe().1,
-            ));
-            (Length(GPU_TILE_WIDTH - 1), [name, " ".into()].into_iter().chain(busy(gpu, 4).spans).collect())
-        };
-        table(frame, body, gpus.chunks(across).map(|row| (row.iter().map(small).collect(), false)));
-        hidden = gpus.len().saturating_sub(across * usize::from(body.height));
+        let tiles_per_row = usize::from(area.width / GPU_TILE_WIDTH).max(1);
+        let tiles = |row: &[GpuStatus]| row.iter().map(|gpu| card_tile(gpu, with_node)).collect();
+        table(frame, body, gpus.chunks(tiles_per_row).map(|row| (tiles(row), false)));
+        let hidden = gpus.len().saturating_sub(tiles_per_row * usize::from(body.height));
+        if hidden > 0 {
+            title.push(format!(" and {hidden} more, which `trainyard gpus` lists").dim());
+        }
     }
-    let more = (hidden > 0).then(|| format!(" and {hidden} more, which `trainyard gpus` lists").dim());
-    frame.render_widget(rule(["GPUs".bold()].into_iter().chain(more).collect(), area.width), title);
+    frame.render_widget(rule(title, area.width), title_area);
+}
+
+fn card_label(gpu: &GpuStatus, with_node: bool) -> String {
+    if with_node { format!(" {}:{}", gpu.node, gpu.card.label()) } else { format!(" {}", gpu.card.label()) }
+}
+
+fn card_row(gpu: &GpuStatus, with_node: bool, label_width: u16, view_width: u16) -> Cells {
+    let full_name = gpu.card.name.as_deref().unwrap_or_default();
+    let name = full_name.trim_start_matches("NVIDIA ").trim_start_matches("GeForce ");
+    let name_width = if view_width < WIDE_VIEW_COLUMNS { 10 } else { 20 };
+    vec![
+        (Length(label_width), plain(card_label(gpu, with_node)).into()),
+        (Length(name_width), plain(name).dim().into()),
+        (Length(15), utilization(gpu, 10).into()),
+        (Length(14), Line::from(gpu.memory().unwrap_or_default()).right_aligned()),
+        (Fill(1), Line::from(vec![" ".into(), toned(gpu.describe())])),
+    ]
+}
+
+fn card_tile(gpu: &GpuStatus, with_node: bool) -> (Constraint, Line<'static>) {
+    // The end of a long label is what tells cards apart.
+    let label = card_label(gpu, with_node);
+    let label_end = &label[label.floor_char_boundary(label.len().saturating_sub(9))..];
+    let (_, tone) = gpu.describe();
+    let mut spans = vec![toned((format!("{label_end:>9}"), tone)), " ".into()];
+    spans.extend(utilization(gpu, 4));
+    (Length(GPU_TILE_WIDTH - 1), spans.into())
+}
+
+/// The last reading of an unreachable node is out of date, so nothing is shown for that.
+fn utilization(gpu: &GpuStatus, width: usize) -> Vec<Span<'static>> {
+    match gpu.card.utilization {
+        Some(percent) if gpu.node_state != NodeState::Unreachable => bar_with_percent(percent as usize, width),
+        _ => Vec::new(),
+    }
+}
+
+fn bar_with_percent(percent: usize, width: usize) -> Vec<Span<'static>> {
+    let [filled, empty] = bar(percent, width);
+    vec![filled, empty, format!("{percent:4}%").into()]
 }
 
 fn cells(item: &ListItem, state: &ViewState, width: u16) -> Cells {
@@ -155,7 +175,9 @@ fn cells(item: &ListItem, state: &ViewState, width: u16) -> Cells {
         (Length(id_width.try_into().unwrap_or(u16::MAX)), Line::from(item.selector().to_string()).right_aligned()),
         (Length(if is_wide { width / 4 } else { 16 }), title),
     ];
-    cells.extend(is_wide.then(|| (Length(8), plain(owner).dim().into())));
+    if is_wide {
+        cells.push((Length(8), plain(owner).dim().into()));
+    }
     let right = |text: Option<String>| Line::from(text.unwrap_or_default()).right_aligned();
     cells.extend(match item {
         ListItem::Sweep(sweep) => vec![
@@ -183,8 +205,13 @@ fn cells(item: &ListItem, state: &ViewState, width: u16) -> Cells {
 
 /// Says where a job runs, like `0,1`, or where there is room and a choice, `box:0,1`.
 fn placement(job: &Job, state: &ViewState, is_wide: bool) -> String {
-    let node = job.latest.node.as_ref().filter(|_| is_wide && state.queue.iter().any(|it| it.has_several_nodes));
-    trainyard_model::joined(node.map(ToString::to_string).into_iter().chain(job.cards()), ":").unwrap_or_default()
+    let shows_node = is_wide && state.queue.as_ref().is_some_and(|queue| queue.has_several_nodes);
+    let mut parts = Vec::new();
+    if shows_node && let Some(node) = &job.latest.node {
+        parts.push(node.to_string());
+    }
+    parts.extend(job.cards());
+    parts.join(":")
 }
 
 fn placement_width(state: &ViewState, is_wide: bool) -> u16 {
@@ -207,7 +234,7 @@ fn running(job: &Job, curve: Option<&Series>, is_wide: bool) -> Line<'static> {
         .into();
     }
     let mut spans: Vec<Span<'_>> = match progress.percent() {
-        Some(percent) => bar(percent, width).into_iter().chain([format!("{percent:4}%").into()]).collect(),
+        Some(percent) => bar_with_percent(percent, width),
         None => vec![format!("{:1$.1$}", progress.place(), width + 5).into()],
     };
     spans.push(format!(" {:>8} ", progress.loss.map(|loss| loss.to_string()).unwrap_or_default()).into());
@@ -216,7 +243,11 @@ fn running(job: &Job, curve: Option<&Series>, is_wide: bool) -> Line<'static> {
         spans.push(format!("{:width$} ", curve.map(|curve| sparkline(curve, width)).unwrap_or_default()).cyan());
         spans.push(format!("{:>11} ", progress.eta().map(|eta| format!("{eta} left")).unwrap_or_default()).into());
     }
-    spans.extend(problem.or_else(|| is_wide.then(|| (progress.place(), Tone::Dim))).map(toned));
+    if let Some(problem) = problem {
+        spans.push(toned(problem));
+    } else if is_wide {
+        spans.push(toned((progress.place(), Tone::Dim)));
+    }
     spans.into()
 }
 
@@ -230,10 +261,9 @@ fn sparkline(series: &Series, width: usize) -> String {
         part.iter().map(|point| point.value.0 / part.len() as f64).sum::<f64>()
     };
     let means: Vec<_> = (0..width).map(mean).collect();
-    let (low, high) = means
-        .iter()
-        .filter(|it| it.is_finite())
-        .fold((f64::MAX, f64::MIN), |(low, high), &it| (low.min(it), high.max(it)));
+    let finite = || means.iter().copied().filter(|mean| mean.is_finite());
+    let low = finite().fold(f64::MAX, f64::min);
+    let high = finite().fold(f64::MIN, f64::max);
     let spark = |mean: &f64| {
         if mean.is_finite() { SPARKS[(((mean - low) / (high - low) * 7.0).round() as usize).min(7)] } else { '!' }
     };

@@ -69,7 +69,8 @@ fn large_jobs_come_whole_in_pages_that_are_bounded_in_bytes() {
     let (yard, daemon) = capped(1);
     post(&yard, "/v1/sweeps", &json!({ "command": ["true", bulky(), "last"], "array": "1-60", "hold": true }));
     for (query, jobs) in [("limit=1000", 60), ("recent=true&limit=20", 20)] {
-        let (mut ids, mut after) = (Vec::new(), String::new());
+        let mut ids = Vec::new();
+        let mut after = String::new();
         loop {
             let body = yard.http_text(&format!("GET /v1/jobs?{query}{after}"), "").1;
             assert!(body.len() < 10 << 20, "{query} has {} bytes", body.len());

@@ -156,8 +156,8 @@ fn a_cancel_gives_the_trainer_behind_a_wrapper_its_grace() {
 #[ignore = "needs root and podman"]
 fn a_container_outlives_the_daemon_and_is_removed_by_name_when_its_supervisor_dies() {
     let host = Podman::new("box", 0);
-    let (kept, lost) =
-        (host.running("kept", &flags(BUSYBOX, ""), "exit 7"), host.running("lost", &flags(BUSYBOX, ""), ""));
+    let kept = host.running("kept", &flags(BUSYBOX, ""), "exit 7");
+    let lost = host.running("lost", &flags(BUSYBOX, ""), "");
     let attempt = text(&host.job(&lost)["attempts"][0]["id"]).to_owned();
     let supervisor = format!(
         "head -1 ~/.local/state/trainyard/box/attempts/{attempt}/start | grep -o '\"pid\":[0-9]*' | cut -d: -f2"

@@ -6,7 +6,8 @@ use crate::yard::{GIT, Host, Running, assert_contains, flip, repository, text, w
 #[test]
 #[ignore = "needs root and podman"]
 fn a_dirty_tree_trains_on_another_host_and_a_rerun_gives_the_same_model_when_its_source_is_gone() {
-    let (head, node) = (Host::new("head", 0), Podman::new("gpu1", 0));
+    let head = Host::new("head", 0);
+    let node = Podman::new("gpu1", 0);
     node.import(&node, &["py"]);
     head.link(&node.host, 1);
     let server = head.start(&["server", "--listen", "0.0.0.0:7070"]);
@@ -18,7 +19,8 @@ fn a_dirty_tree_trains_on_another_host_and_a_rerun_gives_the_same_model_when_its
 
     // Each host has a /home of its own.
     head.project("p");
-    let (example, corpus) = (repository().join("examples/train.py"), repository().join("README.md"));
+    let example = repository().join("examples/train.py");
+    let corpus = repository().join("README.md");
     let set_up = format!(
         "{GIT} mv p ~; cp {} ~/corpus.md; cd ~/p; commit; cp {} model.py; echo 'import model; model.main()' >>train.py; $TY data add corpus ~/corpus.md",
         corpus.display(),

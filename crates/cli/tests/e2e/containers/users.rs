@@ -12,8 +12,8 @@ fn rootless_podman_runs_cancels_and_builds_and_one_jobs_end_spares_the_others() 
     host.import(&ada, &["bb", "py"]);
     // So that it is a job's podman that starts the process which all her containers share.
     ada.bash("podman system migrate").ok();
-    let (first, second) =
-        (ada.running("first", &flags(BUSYBOX, ""), "touch mine"), ada.running("second", &flags(BUSYBOX, ""), ""));
+    let first = ada.running("first", &flags(BUSYBOX, ""), "touch mine");
+    let second = ada.running("second", &flags(BUSYBOX, ""), "");
     ada.release("first");
     assert_eq!(ada.finished(&first)["warnings"].as_array().unwrap().len(), 1);
     assert_eq!(ada.bash("stat -c %U mine").ok(), "ada\n");

@@ -99,7 +99,8 @@ fn on_host(yard: &Yard, script: &str) -> Yard {
 #[test]
 #[ignore = "needs root"]
 fn a_library_without_a_driver_is_a_fault_only_where_there_is_a_card() {
-    let (bare, with_card) = (Yard::without_gpus(), Yard::without_gpus());
+    let bare = Yard::without_gpus();
+    let with_card = Yard::without_gpus();
     for yard in [&bare, &with_card] {
         yard.set_machine(|machine| machine.driver = Driver::NotLoaded);
     }

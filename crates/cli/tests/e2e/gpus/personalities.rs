@@ -42,7 +42,8 @@ fn jobs_run_one_after_another(personality: Personality) {
     let rig = Rig::new(personality, |_| {});
     let yard = &rig.yard;
     yard.assert_finding("gpus", "ok", "1 × NVIDIA Fake 4090");
-    let (first, next) = (yard.running("a", &[], "echo $CUDA_VISIBLE_DEVICES"), yard.submit(&[], "true"));
+    let first = yard.running("a", &[], "echo $CUDA_VISIBLE_DEVICES");
+    let next = yard.submit(&[], "true");
     assert_eq!(yard.json(&["gpus"])[0]["memory_total"].as_u64(), (!rig.is_unified()).then_some(24 * G));
 
     rig.set_card(|card| card.processes = vec![(yard.pid("a.pid").cast_unsigned(), 10 * G)]);

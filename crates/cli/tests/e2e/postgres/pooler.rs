@@ -28,7 +28,8 @@ fn pgbouncer(postgres: &Postgres, yard: &Yard, settings: &str) -> (Running, Stri
 #[test]
 #[ignore = "needs PostgreSQL and pgbouncer"]
 fn a_pooler_that_shares_sessions_is_refused_at_the_start() {
-    let (postgres, yard) = (Postgres::create(), Yard::without_gpus());
+    let postgres = Postgres::create();
+    let yard = Yard::without_gpus();
     postgres.database("lab");
     for settings in ["transaction", "statement", "transaction\nserver_round_robin = 1"] {
         let (_pooler, url) = pgbouncer(&postgres, &yard, &format!("pool_mode = {settings}"));
@@ -47,7 +48,8 @@ fn a_pooler_that_shares_sessions_is_refused_at_the_start() {
 #[test]
 #[ignore = "needs PostgreSQL and pgbouncer"]
 fn in_session_mode_an_outage_passes_and_a_silent_server_is_replaced() {
-    let (postgres, yard) = (Postgres::create(), Yard::without_gpus());
+    let postgres = Postgres::create();
+    let yard = Yard::without_gpus();
     postgres.database("lab");
     let (_pooler, url) = pgbouncer(&postgres, &yard, "pool_mode = session");
     let first = Lab::on(head(&url), "127.0.0.1:0");

@@ -8,7 +8,8 @@ use crate::yard::{Yard, assert_contains, outcome, words};
 #[ignore = "needs PostgreSQL"]
 fn jobs_that_may_have_run_since_the_dump_are_held_whichever_is_restored_first() {
     for files_first in [false, true] {
-        let (postgres, yard) = (Postgres::create(), Yard::with_gpus(1));
+        let postgres = Postgres::create();
+        let yard = Yard::with_gpus(1);
         let url = postgres.database("lab");
         yard.configure(&format!("[server]\ndatabase = '{url}'"));
         let running = yard.running("a", &[], "exit 7");
@@ -46,7 +47,9 @@ fn jobs_that_may_have_run_since_the_dump_are_held_whichever_is_restored_first() 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_trial_does_not_take_the_originals_database() {
-    let (postgres, yard, trial) = (Postgres::create(), Yard::without_gpus(), Yard::without_gpus());
+    let postgres = Postgres::create();
+    let yard = Yard::without_gpus();
+    let trial = Yard::without_gpus();
     let url = postgres.database("lab");
     yard.configure(&format!("[server]\ndatabase = '{url}'"));
     let id = yard.running("a", &[], "");

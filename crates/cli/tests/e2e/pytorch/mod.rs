@@ -87,7 +87,8 @@ fn a_torchrun_job_is_reported_with_the_error_of_the_rank_that_raised() {
 #[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
 fn fine_tunings_outlast_a_killed_daemon_and_a_cancel() {
     let yard = Yard::with_gpus(1);
-    let (finetune, readme) = (script("examples/finetune.py"), script("README.md"));
+    let finetune = script("examples/finetune.py");
+    let readme = script("README.md");
     let submit =
         |steps: &str| submit_python(&yard, &[], &[&finetune, &readme, "--steps", steps, "--out", "{{output_dir}}"]);
     let until_training = |id: &str, steps: &str| {
@@ -116,7 +117,8 @@ fn fine_tunings_outlast_a_killed_daemon_and_a_cancel() {
 #[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
 fn two_jobs_of_two_ranks_run_at_once_through_the_launcher() {
     let yard = Yard::with_gpus(4);
-    let (meeting, python) = (script("crates/cli/tests/scripts/meeting.py"), python());
+    let meeting = script("crates/cli/tests/scripts/meeting.py");
+    let python = python();
     let bin = Path::new(&python).parent().unwrap().to_str().unwrap();
     let flags = ["--gpus", "2", "--launcher", "torchrun", "--path", bin];
     // torchrun could take the first name for one of its own options.

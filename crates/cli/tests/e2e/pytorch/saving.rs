@@ -8,7 +8,8 @@ use crate::yard::{Yard, assert_contains, text, until_within, words};
 
 /// `line` may use `$PYTHON` and `$SCRIPTS`. Its script makes the file `training` once it trains.
 fn submit(yard: &Yard, flags: &str, line: &str) -> String {
-    let (python, scripts) = (python(), script("crates/cli/tests/scripts"));
+    let python = python();
+    let scripts = script("crates/cli/tests/scripts");
     let shell = yard.with(&[("PYTHON", &python), ("SCRIPTS", &scripts), ("OMP_NUM_THREADS", "1")]);
     shell.submit(&words(&format!("--grace 10m {flags}")), line)
 }
@@ -25,7 +26,8 @@ fn gets_to_train(yard: &Yard, id: &str) -> bool {
 /// The output folder and the log of a job that must end in this way, and well within its grace.
 fn ended(yard: &Yard, id: &str, state: &str, failure: &str) -> (PathBuf, String) {
     yard.start(&["wait", id]).finish_within(WAIT_TIMEOUT / 3);
-    let (job, log) = (yard.job(id), yard.ok(&["logs", id]));
+    let job = yard.job(id);
+    let log = yard.ok(&["logs", id]);
     assert_eq!((text(&job["state"]), text(&job["failure"]["kind"])), (state, failure), "{log}");
     (text(&job["output_dir"]).into(), log)
 }

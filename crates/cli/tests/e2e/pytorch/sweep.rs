@@ -26,7 +26,8 @@ fn each_job_of_a_sweep_ends_as_that_point_does_alone_despite_edits_and_resumes()
     let yard = Yard::with_gpus(3).with(&[("OMP_NUM_THREADS", "1")]);
     let by_hand =
         |line: &str| Running::start(yard.program("bash").args(["-ec", line])).finish_within(WAIT_TIMEOUT).ok();
-    let (project, python) = (script("crates/cli/tests/scripts/lightning_project"), python());
+    let project = script("crates/cli/tests/scripts/lightning_project");
+    let python = python();
     by_hand(&format!("cp -r {project}/* ."));
 
     let flags = "--hold --sweep lr=0.01,0.03,0.1 --sweep width=4,8 --time-limit 60s --requeue 5

@@ -103,7 +103,8 @@ fn five_hundred_jobs_get_through_an_sbatch_that_rejects_bursts_with_few_polls() 
     cluster.admin("scontrol update PartitionName=gpu State=UP OverSubscribe=FORCE:8");
     cluster.start(&["wait", "1-500"]).finish_within(Duration::from_mins(10)).ok();
     assert_eq!(cluster.bash("sort -n ran").ok(), cluster.bash("seq 500").ok());
-    let (sent, polls) = (cluster.calls("sbatch"), cluster.calls("squeue"));
+    let sent = cluster.calls("sbatch");
+    let polls = cluster.calls("squeue");
     assert_eq!(sent.len(), 504);
     assert!(sent[198].0 - sent[197].0 >= 5000 && sent[199].0 - sent[198].0 >= 10_000, "{:?}", &sent[197..200]);
     assert!(polls.array_windows().all(|[before, after]| after.0 - before.0 >= 5000), "{polls:?}");
@@ -116,7 +117,8 @@ fn five_hundred_jobs_get_through_an_sbatch_that_rejects_bursts_with_few_polls() 
 #[ignore = "needs root and Slurm"]
 fn an_error_of_squeue_is_not_an_end() {
     let cluster = Cluster::new();
-    let (running, pending) = (cluster.running("a", &[], ""), cluster.submit(&words("--sbatch=--hold"), "true"));
+    let running = cluster.running("a", &[], "");
+    let pending = cluster.submit(&words("--sbatch=--hold"), "true");
     cluster.until_waiting(&pending, "JobHeldUser");
     cluster.inject("squeue", "echo 'slurm_load_jobs error: Socket timed out' >&2; exit 1");
     // For longer than it takes to give up a job that Slurm no longer lists.

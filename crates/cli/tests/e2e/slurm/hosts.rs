@@ -31,7 +31,8 @@ fn nothing_relies_on_pids_locks_or_a_fresh_view_of_the_shared_folder() {
     login.ok(&["daemon", "start", "--slurm"]);
 
     let line = "echo 'step 1/2 loss 2'; until [ -e go ]; do sleep .1; done; seq 99999; echo 'step 2/2 loss 1'; echo w >{{output_dir}}/m";
-    let (id, stopped) = (login.submit(&words("--expect m"), line), login.submit(&[], "sleep 600"));
+    let id = login.submit(&words("--expect m"), line);
+    let stopped = login.submit(&[], "sleep 600");
     login.until_step(&id, 1);
     login.ok(&["daemon", "stop"]);
     login.until_state(&stopped, "running");
@@ -118,7 +119,8 @@ fn a_lab_uses_its_own_cards_first_and_then_the_cluster() {
 #[ignore = "needs root and Slurm"]
 fn root_runs_a_job_as_its_owner_and_takes_no_options_from_them() {
     let cluster = Cluster::without_daemon("");
-    let (root, bob) = (&cluster.admin, cluster.host.user("bob"));
+    let root = &cluster.admin;
+    let bob = cluster.host.user("bob");
     cluster
         .admin(r#"mkdir /etc/trainyard; printf '[slurm]\nwork_dir = "%s/scratch"' $PWD >/etc/trainyard/config.toml"#);
     root.ok(&["daemon", "start", "--slurm", "--shared"]);

@@ -53,7 +53,9 @@ fn keys_and_options_reach_slurm() {
     let shown = cluster.admin(&format!("scontrol show job {}", cluster.slurm_id(&id)));
     let expected = "JobName=a_b__j__c_. Account=lab Nice=5 TimeLimit=02:00:00 Requeue=0 CPUs/Task=2 \
         MinMemoryNode=1.50G gpu:3 Comment=from";
-    words(expected).into_iter().for_each(|field| assert_contains(&shown, field));
+    for field in words(expected) {
+        assert_contains(&shown, field);
+    }
 }
 
 #[test]

@@ -58,13 +58,15 @@ impl Cluster {
     fn without_daemon(slurm_conf: &str) -> Self {
         let host = Host::new("login1", 0);
         let root = host.root().to_str().unwrap();
-        let (conf, extra) = (format!("{root}/slurm/slurm.conf"), format!("{FAST_POLLING}\n{slurm_conf}"));
+        let conf = format!("{root}/slurm/slurm.conf");
+        let extra = format!("{FAST_POLLING}\n{slurm_conf}");
         let admin = host.with(&[("SLURM_CONF", &conf), ("NODES", "2"), ("EXTRA_CONF", &extra), ("WRAPPER", WRAPPER)]);
         // The resolver gives no address to a host that has only 127.0.0.1.
         let set_up = r#"ip link set lo up; ip address add 127.0.0.2/8 dev lo; cd ..; rm home/config.toml; mkdir bin; chown ada home bin
             for name in sbatch squeue sacct scancel; do echo "$WRAPPER" >bin/$name; chmod +x bin/$name; done"#;
         admin.bash(set_up).ok();
-        let (path, home) = (format!("{root}/bin:{SYSTEM_PATH}"), format!("{root}/home"));
+        let path = format!("{root}/bin:{SYSTEM_PATH}");
+        let home = format!("{root}/home");
         let ada = host.user("ada").with(&[("SLURM_CONF", &conf), ("PATH", &path), ("TRAINYARD_HOME", &home)]);
         let cluster = Self { admin, ada, host };
         cluster.start_slurm();

@@ -15,7 +15,8 @@ fn git_answers_in_a_snapshot_as_it_did_in_the_working_tree() {
         git tag -am x v1.0; git -c protocol.file.allow=always submodule -q add ../lib lib; commit; echo 2 >>a; commit
         git checkout -qb topic; git remote add origin https://example.test/p.git";
     yard.bash(&format!("{GIT} {make}")).ok();
-    let (tree, other) = (yard.cd("p"), yard.cd("other"));
+    let tree = yard.cd("p");
+    let other = yard.cd("other");
     let changes = "echo 3 >>b; echo 4 >>c; git add c; echo 5 >>c; rm gone; echo 6 >new; echo 7 >staged; git add staged";
     let beside = "git worktree add -q --detach ../other HEAD~1; cd ../other; rmdir lib; git clone -q ../lib lib";
     let jobs = [("true", &tree), (changes, &tree), (beside, &other)].map(|(change, folder)| {
@@ -87,7 +88,8 @@ fn a_job_that_names_its_surroundings_stays_where_they_are_or_is_refused() {
     lab.write("data/train.csv", "rows\n");
     lab.write("p/train.sh", "cat $1");
     lab.bash(&format!("{GIT} cd p; echo local >.gitignore; echo mine >local; commit")).ok();
-    let (tree, url) = (lab.cd("p"), format!("file://{}/p", lab.work.display()));
+    let tree = lab.cd("p");
+    let url = format!("file://{}/p", lab.work.display());
     let submit = |folder: &Yard, flags: &[&str], path: &str| {
         folder.run(&[&["submit", "--gpus=0"], flags, &["--", "sh", "train.sh", path]].concat())
     };

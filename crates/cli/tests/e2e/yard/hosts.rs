@@ -36,7 +36,8 @@ impl Host {
         let holder =
             Running::start(yard.program("unshare").args(["--net", "--mount", "--uts", "sh", "-ec", SET_UP, "-", name]));
         holder.until_printed("ready");
-        let (target, folder) = (format!("--target={}", holder.pid()), format!("--wdns={}", yard.work.display()));
+        let target = format!("--target={}", holder.pid());
+        let folder = format!("--wdns={}", yard.work.display());
         let shell = yard.behind(&["nsenter", &target, "--net", "--mount", "--uts", &folder]);
         Self { holder, shell: shell.with(&[("HOME", "/home/root"), ("TRAINYARD_HOME", "")]) }
     }
@@ -48,7 +49,8 @@ impl Host {
 
     /// Lays a cable of its own to `other`, which then knows this host as `head`.
     pub(crate) fn link(&self, other: &Self, number: u8) {
-        let (pid, net) = (other.holder.pid(), format!("10.77.{number}"));
+        let pid = other.holder.pid();
+        let net = format!("10.77.{number}");
         let up = |device: &str, address| {
             format!("ip addr add {net}.{address}/24 dev {device}; ip link set {device} up; ip link set lo up")
         };

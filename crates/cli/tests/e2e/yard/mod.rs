@@ -320,7 +320,8 @@ impl Yard {
     /// The log of a job that must succeed.
     #[track_caller]
     pub(crate) fn output(&self, id: &str) -> String {
-        let (job, log) = (self.finished(id), self.ok(&["logs", id]));
+        let job = self.finished(id);
+        let log = self.ok(&["logs", id]);
         assert_eq!(job["state"], "succeeded", "{job:#}\n{log}");
         log
     }
@@ -366,7 +367,9 @@ impl Yard {
             }
             for pid in processes {
                 // A test may have frozen a supervisor, which ends by itself once it is left alone.
-                process::children(pid).into_iter().for_each(|child| signal(child, Signal::SIGCONT));
+                for child in process::children(pid) {
+                    signal(child, Signal::SIGCONT);
+                }
                 signal(pid, Signal::SIGKILL);
             }
             std::thread::sleep(std::time::Duration::from_millis(10));

@@ -39,7 +39,8 @@ impl Receiver {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let receiver = Self { url, status: AtomicU16::new(status).into(), received: Arc::default() };
-        let (status, kept) = (Arc::clone(&receiver.status), Arc::clone(&receiver.received));
+        let status = Arc::clone(&receiver.status);
+        let kept = Arc::clone(&receiver.received);
         std::thread::spawn(move || {
             let mut unanswered = Vec::new();
             for mut stream in listener.incoming().flatten() {
@@ -71,7 +72,8 @@ impl Receiver {
 }
 
 fn read(stream: &TcpStream, answer: u16) -> Option<Received> {
-    let (mut stream, mut head) = (BufReader::new(stream), String::new());
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
     while stream.read_line(&mut head).ok()? > 2 {}
     let mut request = Received { head, body: String::new(), answer };
     let length = request.header("content-length").map_or(0, |length| length.parse().unwrap());

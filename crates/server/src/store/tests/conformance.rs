@@ -47,7 +47,8 @@ fn unfinished(store: &Store) -> Vec<JobEntry> {
 
 fn a_sweep_is_written_in_runs_and_keeps_its_tally(setup: &Setup) {
     let mut store = open(setup);
-    let (mut first, spec) = (new_job(&store, "ada"), spec(Table::from([("study".into(), "lr".into())])));
+    let mut first = new_job(&store, "ada");
+    let spec = spec(Table::from([("study".into(), "lr".into())]));
     first.job.batch.last = JobId(5000);
     store.insert(&first, &spec, None, None).unwrap();
     let single = add(&mut store, "bob", None);
@@ -136,7 +137,9 @@ fn a_newer_format_is_refused(setup: &Setup) {
 
 fn equal_environments_are_stored_once(setup: &Setup) {
     let mut store = open(setup);
-    ["ada", "bob", "ada", "ada"].into_iter().for_each(|owner| drop(add(&mut store, owner, None)));
+    for owner in ["ada", "bob", "ada", "ada"] {
+        add(&mut store, owner, None);
+    }
     assert_eq!(store.rows("SELECT 1 FROM environments", &[], |_| Ok(())).unwrap().len(), 2);
     assert_eq!(store.origin(store.entry(JobId(4)).unwrap().unwrap().job.batch).unwrap().unwrap().env["USER"], "ada");
 }
@@ -158,7 +161,8 @@ fn filters_combine_and_pages_follow_on(setup: &Setup) {
     let named = Spec { name: "Übung_1".into(), ..spec(Table::new()) };
     store.insert(&new_job(&store, "eve"), &named, None, None).unwrap();
     store.commit().unwrap();
-    let (any, range) = (Filter::default, |first, last| (JobId(first), JobId(last)));
+    let any = Filter::default;
+    let range = |first, last| (JobId(first), JobId(last));
     let tagged = || vec![("owner".to_owned(), "ada".to_owned())];
     let cases = [
         (Filter { owner: Some("ada".into()), ..any() }, &[1, 4, 5][..]),
@@ -196,7 +200,9 @@ fn recent_jobs_include_the_latest_to_finish_however_long_the_queue(setup: &Setup
 
 fn a_name_is_the_callers_latest_and_else_anyones(setup: &Setup) {
     let mut store = open(setup);
-    ["ada", "ada", "bob"].into_iter().for_each(|owner| drop(add(&mut store, owner, None)));
+    for owner in ["ada", "ada", "bob"] {
+        add(&mut store, owner, None);
+    }
     let first = |selector: &str, user| Some(store.resolve(&selector.parse().unwrap(), user).unwrap()?.0.0);
     assert_eq!([first("@true", "ada"), first("@true", "eve"), first("@TRUE", "ada")], [Some(2), Some(3), None]);
     assert_eq!([first("3-9", "ada"), first("4-9", "ada")], [Some(3), None]);
@@ -240,7 +246,8 @@ fn nodes_and_tokens_are_kept_by_name(setup: &Setup) {
     store.save_node(&record).unwrap();
     assert_eq!(store.nodes().unwrap(), [record]);
 
-    let (name, user) = (TokenName("t".into()), "ada".to_owned());
+    let name = TokenName("t".into());
+    let user = "ada".to_owned();
     let token = TokenInfo {
         name,
         role: Role::User,
@@ -263,15 +270,21 @@ fn the_version_of_a_data_set_that_was_added_last_comes_first(setup: &Setup) {
         source: "\0".into(),
         added_at: Timestamp(1),
     };
-    let (first, second, others) = (set("ada", 1), set("ada", 2), set("bob", 1));
-    [&others, &first, &second, &first].into_iter().for_each(|set| store.save_data_set(set).unwrap());
+    let first = set("ada", 1);
+    let second = set("ada", 2);
+    let others = set("bob", 1);
+    for set in [&others, &first, &second, &first] {
+        store.save_data_set(set).unwrap();
+    }
     assert_eq!(store.data_sets(Some("ada")).unwrap(), [first.clone(), second.clone()]);
     store.delete_data_set(&first).unwrap();
     assert_eq!(store.data_sets(None).unwrap(), [second, others]);
 }
 
 fn a_submission_goes_with_its_last_job_and_a_pending_deletion_stays_until_it_is_done(setup: &Setup) {
-    let (mut store, tree, node) = (open(setup), Digest([1; 32]), NodeName("a".into()));
+    let mut store = open(setup);
+    let tree = Digest([1; 32]);
+    let node = NodeName("a".into());
     let source = add(&mut store, "bob", Some(5));
     let data = vec![DataRef { name: DataName("set".into()), hash: Some(tree.to_string()) }];
     let input = [("m".to_owned(), "1:model".parse().unwrap())].into();
@@ -314,7 +327,9 @@ fn a_submission_goes_with_its_last_job_and_a_pending_deletion_stays_until_it_is_
         }
     };
     let all = [deletion(2, &[]), deletion(2, &[Part::Logs]), deletion(3, &[])];
-    all.iter().chain(&all).for_each(|deletion| store.insert_pending_deletion(deletion).unwrap());
+    for deletion in all.iter().chain(&all) {
+        store.insert_pending_deletion(deletion).unwrap();
+    }
     assert_eq!([0, 2, 3].map(|after| store.pending_deletions(JobId(after), 1).unwrap().len()), [2, 1, 0]);
     store.delete_pending_deletion(&all[1]).unwrap();
     assert_eq!(store.pending_deletions(JobId(0), 9).unwrap(), [all[0].clone(), all[2].clone()]);
@@ -329,9 +344,9 @@ fn events_are_read_from_any_place_and_trimmed_from_the_oldest(setup: &Setup) {
         count,
     };
     assert_eq!(store.last_event().unwrap(), 0);
-    [&[event_run(1, 1)][..], &[], &[event_run(2, 3), event_run(5, 1)]]
-        .iter()
-        .for_each(|all| store.insert_events(all).unwrap());
+    for runs in [&[event_run(1, 1)][..], &[], &[event_run(2, 3), event_run(5, 1)]] {
+        store.insert_events(runs).unwrap();
+    }
     let after = |id| {
         store
             .events_after(id)
@@ -347,14 +362,18 @@ fn events_are_read_from_any_place_and_trimmed_from_the_oldest(setup: &Setup) {
 
 fn channels_and_tracking_are_kept_until_their_owner_goes(setup: &Setup) {
     let mut store = open(setup);
-    [("a", 1), ("b", 2), ("b", 3)].iter().for_each(|(digest, place)| store.save_channel(digest, place).unwrap());
+    for (digest, place) in &[("a", 1), ("b", 2), ("b", 3)] {
+        store.save_channel(digest, place).unwrap();
+    }
     store.forget_channels_but(&["b".to_owned()]).unwrap();
     assert_eq!(["a", "b"].map(|digest| store.channel(digest).unwrap()), [None, Some(3)]);
 
     let jobs = ["", "", "http://own"].map(|url| (add(&mut store, "ada", Some(5)).job, url));
     store.open_tracking(JobId(1), "").unwrap();
     store.save_tracking(JobId(1), &Tracking { is_closed: true, ..Tracking::default() }).unwrap();
-    jobs.iter().for_each(|(job, url)| store.open_tracking(job.id, url).unwrap());
+    for (job, url) in &jobs {
+        store.open_tracking(job.id, url).unwrap();
+    }
     assert_eq!(store.jobs_with_open_tracking("").unwrap(), [JobId(2)]);
     store.delete(&jobs[1].0).unwrap();
     assert_eq!(store.urls_with_open_tracking().unwrap(), ["http://own"]);
