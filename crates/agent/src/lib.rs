@@ -18,58 +18,31 @@ pub mod executor;
 mod fetch;
 mod gpus;
 pub mod host;
+mod link;
 mod node;
 mod node_tasks;
 mod reading;
 pub mod reconciler;
 mod remote;
+mod settings;
 mod work_dir;
 
 use std::convert::Infallible;
 use std::pin::pin;
-use std::time::Duration;
 
 pub use error::AgentError;
-use event::{AgentEvent, Events};
+use error::RETRY_PAUSE;
+use event::Events;
 pub use executor::ExecutorSettings;
 pub use gpus::{GpuSurvey, inherited_mask, survey};
+pub use link::ServerLink;
 use node::Agent;
 use node_tasks::NodeTaskRunner;
 pub use remote::Remote;
-use tokio::process::ChildStdout;
+pub use settings::AgentSettings;
 use tokio::sync::watch;
-use trainyard_client::Client;
-use trainyard_model::node_task::NodeTaskId;
-use trainyard_model::sync::{Orders, Report};
-use trainyard_model::{NodeName, Size};
+use trainyard_model::NodeName;
 pub use work_dir::WorkDir;
-
-/// The pause before anything that failed is tried again.
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
-
-/// The settings that may change while the agent runs.
-#[derive(Clone, Debug)]
-pub struct AgentSettings {
-    pub node: trainyard_model::node::Settings,
-    pub filesystem: Option<String>,
-    /// A job whose card does nothing for this long gets a warning.
-    pub gpu_idle_after: Duration,
-    /// The agent starts nothing while a disk that it writes to has less than this free.
-    pub min_free_disk: Option<Size>,
-    /// The first value picks the executor. Later ones only configure it.
-    pub executor: ExecutorSettings,
-}
-
-/// The way to the server, in this process or over the network.
-pub trait ServerLink: Clone + Send + 'static {
-    /// Sends a report, and returns the answer if there is one. An error ends the agent.
-    fn sync(&self, report: Report) -> impl Future<Output = Result<Option<Orders>, AgentError>>;
-
-    fn deliver_task_result(&self, node_task: NodeTaskId, result: ChildStdout) -> impl Future<Output = ()> + Send;
-
-    /// Returns a client for fetching inputs and content.
-    fn client(&self) -> Client;
-}
 
 /// Runs for good, unless the work folder cannot be used or the server will never take this node.
 pub async fn run(

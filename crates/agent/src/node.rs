@@ -16,12 +16,15 @@ use trainyard_model::{AttemptId, NodeName};
 use trainyard_supervisor::node_task::NodePaths;
 use trainyard_supervisor::{DeclineReason, Notice, outputs};
 
+use crate::error::RETRY_PAUSE;
+use crate::event::{AgentEvent, Events};
 use crate::executor::{Executor, ExecutorEvent};
 use crate::fetch::Fetch;
 use crate::gpus::GpuInventory;
 use crate::host::LinuxHost;
 use crate::reconciler::{Action, Reconciler};
-use crate::{AgentEvent, AgentSettings, Events, RETRY_PAUSE, WorkDir};
+use crate::settings::AgentSettings;
+use crate::work_dir::WorkDir;
 
 pub(crate) struct Agent {
     name: NodeName,

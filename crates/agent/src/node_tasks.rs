@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use trainyard_model::node_task::{NodeTask, NodeTaskId};
 use trainyard_supervisor::node_task::NodePaths;
 
-use crate::ServerLink;
+use crate::link::ServerLink;
 
 /// This limit is for each owner. Downloads that have stalled must not use up the agent's processes or connections.
 const MAX_TASKS_AT_ONCE: usize = 16;

@@ -12,7 +12,7 @@ use trainyard_model::sync::{Assignment, AttemptReport, Orders, Preparation, Revi
 use trainyard_model::{AttemptId, WaitKind, WaitReason};
 use trainyard_supervisor::Notice;
 
-use crate::RETRY_PAUSE;
+use crate::error::RETRY_PAUSE;
 use crate::executor::{Adoption, Executor, LiveAttempt, Observation, Offer, ReaderState, RunHistory};
 use crate::gpus::GpuBooking;
 use crate::host::{AgentHost, StartError, WatchUntil};

@@ -5,7 +5,8 @@ use std::io;
 use super::Executor;
 use super::local::{LocalExecutor, LocalSettings};
 use super::slurm::{SlurmExecutor, SlurmSettings};
-use crate::{Events, WorkDir};
+use crate::event::Events;
+use crate::work_dir::WorkDir;
 
 #[derive(Clone, Debug)]
 pub enum ExecutorSettings {

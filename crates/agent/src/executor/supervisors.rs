@@ -12,7 +12,7 @@ use trainyard_supervisor::process::ProcessIdentity;
 use trainyard_supervisor::{FolderState, Preparing, StartRecord};
 
 use super::{Adoption, LiveAttempt, RunHistory};
-use crate::RETRY_PAUSE;
+use crate::error::RETRY_PAUSE;
 use crate::host::{AgentHost, StartError, WatchUntil};
 
 /// How long a supervisor that is not our child may take between two steps of its claim.

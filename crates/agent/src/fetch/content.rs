@@ -15,7 +15,7 @@ use trainyard_staging::StagingMessage;
 use trainyard_supervisor::stage;
 
 use super::Fetch;
-use crate::RETRY_PAUSE;
+use crate::error::RETRY_PAUSE;
 
 /// Why one try has failed, when another may succeed.
 #[derive(Debug, thiserror::Error)]

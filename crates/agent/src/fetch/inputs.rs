@@ -15,7 +15,7 @@ use trainyard_model::{Size, WaitKind, WaitReason};
 
 use super::Fetch;
 use super::matches::{InputMatches, MatchSize};
-use crate::RETRY_PAUSE;
+use crate::error::RETRY_PAUSE;
 
 /// The bytes that a copy leaves free, for the logs of the jobs that run.
 const RESERVED_DISK_BYTES: u64 = 1 << 20;

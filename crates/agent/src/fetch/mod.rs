@@ -13,7 +13,8 @@ use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::sync::{Assignment, NodeDetails};
 use trainyard_model::{FailureKind, StartFailure, WaitReason};
 
-use crate::{AgentEvent, Events, RETRY_PAUSE};
+use crate::error::RETRY_PAUSE;
+use crate::event::{AgentEvent, Events};
 
 pub(crate) struct Fetch {
     pub(crate) client: Client,

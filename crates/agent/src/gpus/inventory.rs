@@ -14,8 +14,8 @@ use trainyard_supervisor::lease::{self, Access};
 use trainyard_supervisor::process;
 
 use super::{CardReading, GpuBooking, GpuProbe, inherited, mask, occupancy};
+use crate::event::{AgentEvent, Events};
 use crate::reading::CardSample;
-use crate::{AgentEvent, Events};
 
 pub(crate) struct GpuInventory {
     /// Every GPU that was ever seen, so that one that vanishes is set aside rather than forgotten.

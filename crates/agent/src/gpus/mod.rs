@@ -17,7 +17,7 @@ use tokio::sync::{oneshot, watch};
 use trainyard_model::card::{Card, CardLabel};
 use trainyard_supervisor::process::Lineage;
 
-use crate::{AgentEvent, Events};
+use crate::event::{AgentEvent, Events};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// A call to a failing driver can hang for good.

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use trainyard_model::AttemptId;
 use trainyard_supervisor::{DeclineReason, Notice, PROCESS_NAME, SUPERVISE_ARGUMENT};
 
-use crate::{AgentEvent, Events};
+use crate::event::{AgentEvent, Events};
 
 const MAX_SPARES: usize = 4;
 /// The notice of a start is held back this long. Reporting it would compete with the job's first instructions, and it

@@ -17,8 +17,10 @@ use trainyard_supervisor::{
 
 use super::launcher::SupervisorLauncher;
 use super::{AgentHost, StartError, WatchUntil, Workspace};
+use crate::error::RETRY_PAUSE;
+use crate::event::{AgentEvent, Events};
 use crate::reading::{self, CardSample, ReaderMessage};
-use crate::{AgentEvent, Events, RETRY_PAUSE, WorkDir};
+use crate::work_dir::WorkDir;
 
 pub(crate) struct LinuxHost {
     work_dir: WorkDir,

@@ -29,7 +29,8 @@ use trainyard_model::sync::AttemptReport;
 use trainyard_supervisor::Folder;
 pub(crate) use watchdog::CardSample;
 
-use crate::{AgentEvent, Events, WorkDir};
+use crate::event::{AgentEvent, Events};
+use crate::work_dir::WorkDir;
 
 const READ_INTERVAL: Duration = Duration::from_millis(300);
 

@@ -18,7 +18,9 @@ use trainyard_model::sync::{AttemptReport, Envelope, Orders, Report, Revision, S
 use trainyard_supervisor::process::ProcessIdentity;
 use upload::Uploads;
 
-use crate::{AgentError, ServerLink, WorkDir};
+use crate::error::AgentError;
+use crate::link::ServerLink;
+use crate::work_dir::WorkDir;
 
 /// This is half of what the server takes of a report.
 const MAX_FINAL_REPORT_BYTES: usize = 16 << 20;

@@ -21,7 +21,8 @@ use trainyard_model::AttemptId;
 use trainyard_model::job::Ending;
 use trainyard_model::sync::Report;
 
-use crate::{RETRY_PAUSE, WorkDir};
+use crate::error::RETRY_PAUSE;
+use crate::work_dir::WorkDir;
 
 const UPLOAD_INTERVAL: Duration = Duration::from_millis(100);
 /// This pause is for an attempt that the database does not know, as after it was replaced.

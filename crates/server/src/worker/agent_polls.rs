@@ -11,7 +11,7 @@ use trainyard_model::node_task::NodeTaskId;
 use trainyard_model::sync::{HEARTBEAT, Orders, Stamp};
 
 use super::node_tasks::NodeTasks;
-use super::requests::{Reply, respond};
+use super::reply::{Reply, respond};
 use crate::Error;
 use crate::engine::EngineView;
 use crate::engine::views::{self, NodeOrders};

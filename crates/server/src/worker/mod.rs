@@ -12,6 +12,7 @@ mod feed;
 mod handle;
 mod node_tasks;
 mod reads;
+mod reply;
 mod requests;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,8 @@ use agent_polls::AgentPolls;
 pub use handle::Server;
 pub use node_tasks::Delivery;
 use reads::ReadQueue;
-use requests::{Answer, Reply, Request, WorkerChannels, respond};
+use reply::{Reply, respond};
+use requests::{Answer, Request, WorkerChannels};
 use trainyard_model::sync::{Orders, Report, Stamp};
 use trainyard_model::{NodeName, Timestamp};
 

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::requests::{Reply, respond};
+use super::reply::{Reply, respond};
 use crate::Error;
 use crate::engine::EngineView;
 

@@ -2,17 +2,16 @@
 
 use std::sync::{Arc, mpsc};
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use trainyard_model::sync::{Orders, Report, Stamp};
 use trainyard_model::{Limits, NodeName, Timestamp};
 
 use super::feed::Feed;
 use super::node_tasks::NodeTasks;
 use super::reads::PendingRead;
+use super::reply::Reply;
 use crate::Error;
 use crate::engine::{Engine, EngineView, ValidTokens};
-
-pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 /// Answers a command, once its batch has been committed or has failed.
 pub(super) type Answer = Box<dyn FnOnce(Result<EngineView<'_>, &Error>) + Send>;
@@ -40,9 +39,4 @@ pub(crate) struct WorkerChannels {
     pub(super) feed: Feed,
     pub(super) tokens: watch::Sender<Arc<ValidTokens>>,
     pub(super) is_ready: watch::Sender<bool>,
-}
-
-pub(super) fn respond<T>(reply: Reply<T>, answer: Result<T, Error>) {
-    // The sending fails only if the client has gone, and then nobody needs the answer.
-    let _ = reply.send(answer);
 }

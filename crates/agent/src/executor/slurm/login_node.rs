@@ -14,8 +14,9 @@ use super::job::SubmissionNotes;
 use super::programs::InstalledPrograms;
 use super::request::OUTPUT_FILE;
 use super::script;
+use crate::event::{AgentEvent, Events};
 use crate::executor::ExecutorEvent;
-use crate::{AgentEvent, Events, WorkDir};
+use crate::work_dir::WorkDir;
 
 pub trait LoginNode: Commands {
     fn now(&self) -> Instant;

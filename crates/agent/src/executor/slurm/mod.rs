@@ -48,8 +48,9 @@ use trainyard_model::{AttemptId, Backend, BootId, Size};
 
 use super::supervisors::Supervisors;
 use super::{Adoption, Executor, ExecutorSettings, LiveAttempt, Offer, RunHistory};
+use crate::event::Events;
 use crate::host::{AgentHost, StartError};
-use crate::{Events, WorkDir};
+use crate::work_dir::WorkDir;
 
 /// The config's `[slurm]`.
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use ratatui::widgets::Paragraph;
 use trainyard_phrases::{JobPhrases, ProgressPhrases, StatePhrases, Tone};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::screen::{bar, plain, rule, toned};
+use super::spans::{bar, plain, rule, toned};
 use super::state::JobDetail;
 use crate::output::job::now;
 use crate::output::{chart, shorten};

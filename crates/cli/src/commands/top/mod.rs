@@ -5,6 +5,7 @@ mod fetch;
 mod keys;
 mod overview;
 mod screen;
+mod spans;
 mod state;
 
 use std::cell::{Cell, RefCell};

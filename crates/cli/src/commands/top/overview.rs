@@ -11,7 +11,7 @@ use trainyard_model::metrics::Series;
 use trainyard_model::reading::Progress;
 use trainyard_phrases::{GpuPhrases, JobPhrases, ProgressPhrases, StatePhrases, SweepPhrases, Tone};
 
-use super::screen::{bar, plain, rule, toned};
+use super::spans::{bar, plain, rule, toned};
 use super::state::{ListItem, RUNNING, ViewState};
 use crate::output::job::{ago, now};
 

@@ -1,16 +1,15 @@
-//! What is around the overview and the detail. Colours are the terminal's own, so they suit a light one and a dark one.
-
-use std::fmt::Display;
+//! What is around the overview and the detail.
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::{Style, Stylize};
-use ratatui::text::{Line, Span};
+use ratatui::style::Stylize;
+use ratatui::text::Line;
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph, Wrap};
 use trainyard_model::api::NodeState;
-use trainyard_phrases::{GpuPhrases, Tone, escape_controls};
+use trainyard_phrases::{GpuPhrases, Tone};
 
 use super::keys::HELP;
+use super::spans::{plain, toned};
 use super::state::{InputMode, ViewState};
 use super::{detail, overview};
 
@@ -34,33 +33,6 @@ pub(super) fn draw(frame: &mut Frame<'_>, state: &mut ViewState) {
     if matches!(state.mode, InputMode::Helping) {
         help(frame, area);
     }
-}
-
-/// All that users and jobs have written passes through here.
-pub(super) fn plain(text: impl Display) -> Span<'static> {
-    escape_controls(&text.to_string().replace('\t', "    ")).into()
-}
-
-pub(super) fn toned((text, tone): (impl Display, Tone)) -> Span<'static> {
-    let style = match tone {
-        Tone::Dim => Style::new().dim(),
-        Tone::Good => Style::new().green(),
-        Tone::Bad => Style::new().red(),
-        Tone::Busy => Style::new().cyan(),
-        // Yellow cannot be read on white.
-        Tone::Notable => Style::new().magenta(),
-    };
-    plain(text).style(style)
-}
-
-/// A title, with a line to the right edge.
-pub(super) fn rule(title: Vec<Span<'static>>, width: u16) -> Line<'static> {
-    title.into_iter().chain([format!(" {}", "─".repeat(width.into())).dim()]).collect()
-}
-
-pub(super) fn bar(percent: usize, width: usize) -> [Span<'static>; 2] {
-    let full = (percent.min(100) * width + 50) / 100;
-    ["━".repeat(full).cyan(), "─".repeat(width - full).dim()]
 }
 
 fn header(state: &ViewState) -> Line<'static> {
