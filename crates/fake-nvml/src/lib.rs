@@ -1,6 +1,6 @@
 //! A stand-in for `libnvidia-ml.so.1`, so that tests run the real binding without a card.
 //!
-//! Each call reads the [`Machine`] from the JSON file that `FAKE_NVML` names, so a test can change it at any time.
+//! Each call reads the [`FakeMachine`] from the JSON file that `FAKE_NVML` names, so a test can change it at any time.
 //! If a file of that name with the extension `device` exists, the library has a shared lock on it while it is open.
 //!
 //! # Safety
@@ -38,12 +38,12 @@ pub const DRIVER_VERSION: &str = "570.1.2";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Machine {
+pub struct FakeMachine {
     pub driver: Driver,
     pub personality: Personality,
     /// The pid that [`Personality::Mps`] lists as its server.
     pub mps_server: Option<u32>,
-    pub cards: Vec<Card>,
+    pub cards: Vec<FakeCard>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,7 +64,7 @@ pub enum ComputeMode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Query {
+pub enum NvmlQuery {
     Memory,
     Processes,
     ComputeMode,
@@ -73,7 +73,7 @@ pub enum Query {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Card {
+pub struct FakeCard {
     pub uuid: String,
     pub name: String,
     /// The total in bytes. A card with unified memory reports none.
@@ -91,10 +91,10 @@ pub struct Card {
     /// The number of uncorrected ECC errors.
     pub ecc_errors: u64,
     /// The queries that fail with `NVML_ERROR_UNKNOWN`.
-    pub failing: Vec<Query>,
+    pub failing: Vec<NvmlQuery>,
     pub lost: bool,
     /// If set, MIG is on, and these are the instances by slot. A slot may be empty.
-    pub mig: Option<Vec<Option<Card>>>,
+    pub mig: Option<Vec<Option<FakeCard>>>,
     /// Cards with the same number here are joined by `NVLink`.
     pub nvlink: Option<u32>,
     /// Cards with the same number here are on one `PCIe` switch.
@@ -118,10 +118,10 @@ pub struct Memory {
 /// A process holds these files while it has the library open, as it holds `/dev/nvidia0` with the real one.
 static OPEN_DEVICES: Mutex<Vec<File>> = Mutex::new(Vec::new());
 
-fn machine() -> Result<Machine, Status> {
+fn machine() -> Result<FakeMachine, Status> {
     loop {
         let file = std::env::var_os(VARIABLE).and_then(|path| std::fs::read(path).ok());
-        let machine: Machine = file.and_then(|json| serde_json::from_slice(&json).ok()).ok_or(DRIVER_NOT_LOADED)?;
+        let machine: FakeMachine = file.and_then(|json| serde_json::from_slice(&json).ok()).ok_or(DRIVER_NOT_LOADED)?;
         match machine.driver {
             Driver::Working => return Ok(machine.with_personality()),
             Driver::NotLoaded => return Err(DRIVER_NOT_LOADED),
@@ -131,7 +131,7 @@ fn machine() -> Result<Machine, Status> {
     }
 }
 
-fn card(handle: Handle) -> Result<Card, Status> {
+fn card(handle: Handle) -> Result<FakeCard, Status> {
     let card = machine()?.cards.into_iter().nth((handle % MIG_STRIDE).wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
     if card.lost {
         return Err(GPU_IS_LOST);
@@ -151,13 +151,13 @@ fn is_consumer_card() -> bool {
 }
 
 /// The card, unless this `query` is set to fail for it.
-fn query_card(handle: Handle, query: Query) -> Result<Card, Status> {
+fn query_card(handle: Handle, query: NvmlQuery) -> Result<FakeCard, Status> {
     let card = card(handle)?;
     if card.failing.contains(&query) { Err(UNKNOWN) } else { Ok(card) }
 }
 
 /// Like [`query_card`], for memory and processes. A GPU in MIG mode shows those only to root.
-fn query_usage(handle: Handle, query: Query) -> Result<Card, Status> {
+fn query_usage(handle: Handle, query: NvmlQuery) -> Result<FakeCard, Status> {
     let card = query_card(handle, query)?;
     if card.mig.is_some() { Err(NO_PERMISSION) } else { Ok(card) }
 }
@@ -241,7 +241,7 @@ pub unsafe extern "C" fn nvmlDeviceGetName(handle: Handle, out: *mut c_char, roo
 
 /// The total, free and used bytes.
 fn memory(handle: Handle) -> Result<[u64; 3], Status> {
-    let card = query_usage(handle, Query::Memory)?;
+    let card = query_usage(handle, NvmlQuery::Memory)?;
     let held = card.processes.iter().chain(&card.graphics).chain(&card.mps_clients).map(|&(_, bytes)| bytes);
     let total = card.memory.ok_or(NOT_SUPPORTED)?;
     let used = card.nameless + held.sum::<u64>();
@@ -282,7 +282,7 @@ pub unsafe extern "C" fn nvmlDeviceGetDisplayActive(handle: Handle, out: *mut c_
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetComputeMode(handle: Handle, out: *mut c_uint) -> Status {
     // SAFETY: see the crate's contract.
-    unsafe { answer(out, query_card(handle, Query::ComputeMode).map(|card| card.compute_mode as c_uint)) }
+    unsafe { answer(out, query_card(handle, NvmlQuery::ComputeMode).map(|card| card.compute_mode as c_uint)) }
 }
 
 #[unsafe(no_mangle)]
@@ -316,7 +316,7 @@ pub unsafe extern "C" fn nvmlDeviceGetMigMode(handle: Handle, current: *mut c_ui
     if is_consumer_card() {
         return NOT_SUPPORTED;
     }
-    let mode = query_card(handle, Query::MigMode).map(|card| card.mig.is_some().into());
+    let mode = query_card(handle, NvmlQuery::MigMode).map(|card| card.mig.is_some().into());
     // SAFETY: see the crate's contract.
     unsafe { answer(current, mode).max(answer(pending, mode)) }
 }
@@ -335,7 +335,7 @@ pub unsafe extern "C" fn nvmlDeviceGetMigDeviceHandleByIndex(parent: Handle, slo
 }
 
 /// Whether two cards are in the same group, such as one `NVLink` island.
-fn in_same_group(a: Handle, b: Handle, number: fn(&Card) -> Option<u32>) -> Result<bool, Status> {
+fn in_same_group(a: Handle, b: Handle, number: fn(&FakeCard) -> Option<u32>) -> Result<bool, Status> {
     Ok(number(&card(a)?).is_some() && number(&card(a)?) == number(&card(b)?))
 }
 

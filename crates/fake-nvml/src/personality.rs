@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Card, ComputeMode, Machine};
+use crate::{ComputeMode, FakeCard, FakeMachine};
 
 const MIB: u64 = 1 << 20;
 /// A pid that no process has: it is above the largest that Linux gives out.
@@ -75,7 +75,7 @@ impl Personality {
     }
 }
 
-impl Machine {
+impl FakeMachine {
     /// Changes each card as the machine's personality demands.
     pub(crate) fn with_personality(mut self) -> Self {
         for card in &mut self.cards {
@@ -93,7 +93,7 @@ impl Machine {
                 Personality::Unified => card.memory = None,
                 Personality::Mig => {
                     let uuid = format!("GPU-around-{}", card.uuid);
-                    *card = Card { uuid, mig: Some(vec![Some(card.clone())]), ..card.clone() };
+                    *card = FakeCard { uuid, mig: Some(vec![Some(card.clone())]), ..card.clone() };
                 }
                 Personality::Exclusive => card.compute_mode = ComputeMode::ExclusiveProcess,
                 Personality::Mps => {

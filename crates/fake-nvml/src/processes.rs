@@ -2,14 +2,16 @@
 
 use std::ffi::c_uint;
 
-use crate::{Card, Handle, INSUFFICIENT_SIZE, Personality, Query, SUCCESS, Status, length, personality, query_usage};
+use crate::{
+    FakeCard, Handle, INSUFFICIENT_SIZE, NvmlQuery, Personality, SUCCESS, Status, length, personality, query_usage,
+};
 
-type List = fn(Card) -> Vec<(u32, u64)>;
+type List = fn(FakeCard) -> Vec<(u32, u64)>;
 
 /// Each record is a pid and a size, in 8 bytes each. From version 2 on, the ids of a MIG instance follow.
 unsafe fn answer_list(handle: Handle, list: List, version: u8, count: *mut c_uint, out: *mut u64) -> Status {
     const NOT_AVAILABLE: u64 = u64::MAX;
-    let mut processes = match query_usage(handle, Query::Processes) {
+    let mut processes = match query_usage(handle, NvmlQuery::Processes) {
         Ok(card) => list(card),
         Err(status) => return status,
     };

@@ -14,13 +14,13 @@ const MOUNTS: &str = r#"cd ../tree; for file in null zero urandom; do touch dev/
     for folder in sys/devices/virtual sys/class dev; do mount --rbind $folder /$folder; done; cd ../work; exec "$@""#;
 const KFD: &str = "sys/devices/virtual/kfd/kfd";
 
-struct Machine {
+struct AmdMachine {
     yard: Yard,
     /// The `unique_id` of its first card.
     first_id: u64,
 }
 
-impl Machine {
+impl AmdMachine {
     /// A processor, and after it a card of each size. Cards 0 and 1 are joined by XGMI, and so are 2 and 3.
     fn new(test: u64, gigabytes: &[u64]) -> Self {
         let yard = Yard::without_gpus().behind(&["unshare", "--mount", "sh", "-ec", MOUNTS, "sh"]);
@@ -71,7 +71,7 @@ impl Machine {
     }
 }
 
-impl Drop for Machine {
+impl Drop for AmdMachine {
     fn drop(&mut self) {
         self.yard.end_processes();
         for card in 0..8 {
@@ -84,7 +84,7 @@ impl Drop for Machine {
 #[test]
 #[ignore = "needs root"]
 fn the_masks_stack_and_linked_cards_go_together() {
-    let machine = Machine::new(1, &[64; 4]);
+    let machine = AmdMachine::new(1, &[64; 4]);
     let yard = &machine.yard;
     assert_contains(&yard.ok(&["gpus"]), "3    AMD gfx90a  0B / 64G  0%    free");
     let ids = [yard.running("a", &[], MASK), yard.running("b", &words("--gpus 2"), MASK), yard.running("c", &[], MASK)];
@@ -105,7 +105,7 @@ fn the_masks_stack_and_linked_cards_go_together() {
 #[test]
 #[ignore = "needs root"]
 fn a_stranger_holds_up_a_job_and_a_job_on_the_wrong_card_is_shown() {
-    let machine = Machine::new(2, &[24, 24]);
+    let machine = AmdMachine::new(2, &[24, 24]);
     let yard = &machine.yard;
     machine.occupy(0, HIDDEN_PID, 18 * G);
     let both = yard.submit(&words("--gpus 2"), "true");
@@ -121,7 +121,7 @@ fn a_stranger_holds_up_a_job_and_a_job_on_the_wrong_card_is_shown() {
 #[test]
 #[ignore = "needs root"]
 fn a_card_that_cannot_be_opened_is_set_aside_and_shifts_no_other() {
-    let machine = Machine::new(3, &[24, 24]);
+    let machine = AmdMachine::new(3, &[24, 24]);
     let yard = &machine.yard;
     yard.ok(&["daemon", "start"]);
     fs::remove_file(yard.root().join("tree/dev/dri/renderD128")).unwrap();
@@ -136,7 +136,7 @@ fn a_card_that_cannot_be_opened_is_set_aside_and_shifts_no_other() {
 #[test]
 #[ignore = "needs root"]
 fn the_graphics_of_the_processor_get_no_job_but_keep_their_number() {
-    let machine = Machine::new(4, &[1, 24]);
+    let machine = AmdMachine::new(4, &[1, 24]);
     machine.set_memory(0, 32 * G);
     let yard = &machine.yard;
     yard.set_machine(|nvidia| nvidia.driver = Driver::Mismatched);
@@ -151,7 +151,7 @@ fn the_graphics_of_the_processor_get_no_job_but_keep_their_number() {
 #[test]
 #[ignore = "needs root"]
 fn an_apu_has_the_memory_that_it_computes_in_and_its_desktop_keeps_no_job_away() {
-    let machine = Machine::new(5, &[1]);
+    let machine = AmdMachine::new(5, &[1]);
     let yard = &machine.yard;
     let device = "sys/class/drm/renderD128/device";
     machine.set_memory(0, 110 * G);
@@ -169,7 +169,7 @@ fn an_apu_has_the_memory_that_it_computes_in_and_its_desktop_keeps_no_job_away()
 #[test]
 #[ignore = "needs root"]
 fn each_partition_has_its_own_size_and_its_own_users() {
-    let machine = Machine::new(6, &[192; 3]);
+    let machine = AmdMachine::new(6, &[192; 3]);
     let yard = &machine.yard;
     let device = |card: u64| format!("sys/class/drm/renderD{}/device", 128 + card);
     machine.occupy(1, HIDDEN_PID, 20 * G);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use trainyard_fake_nvml::Card;
+use trainyard_fake_nvml::FakeCard;
 
 use crate::yard::{G, Yard, assert_contains, outcome, text, words};
 
@@ -20,8 +20,11 @@ fn a_slow_card_before_a_fast_one_keeps_its_index() {
 #[test]
 fn each_mig_instance_runs_one_job_and_its_parent_none() {
     let yard = Yard::with_gpus(1).altered(|cards| {
-        let instance =
-            |slot| Card { uuid: format!("MIG-{}-{slot}", cards[0].uuid), memory: Some(5 * G), ..Card::default() };
+        let instance = |slot| FakeCard {
+            uuid: format!("MIG-{}-{slot}", cards[0].uuid),
+            memory: Some(5 * G),
+            ..FakeCard::default()
+        };
         cards[0].mig = Some((0..5).map(|slot| (slot != 2).then(|| instance(slot))).collect());
     });
     let ids = ["a", "b", "c", "d"].map(|name| yard.running(name, &[], MASK));

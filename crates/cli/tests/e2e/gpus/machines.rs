@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use serde_json::json;
-use trainyard_fake_nvml::{Card, ComputeMode, Driver, Personality, Query};
+use trainyard_fake_nvml::{ComputeMode, Driver, FakeCard, NvmlQuery, Personality};
 use trainyard_model::GpuUuid;
 use trainyard_supervisor::lease::gpu_lock_path;
 
@@ -42,7 +42,7 @@ fn a_small_training_beside_a_desktop_is_waited_for() {
         yard.set_machine(|machine| machine.cards[0].processes = vec![(HIDDEN_PID, 2 * G)]);
         let id = yard.submit(&[], "true");
         yard.until_waiting(&id, "is in use");
-        yard.set_machine(|machine| machine.cards[0].failing = vec![Query::Processes]);
+        yard.set_machine(|machine| machine.cards[0].failing = vec![NvmlQuery::Processes]);
         until("the card to be set aside", || yard.json(&["gpus"]).to_string().contains("broken").then_some(()));
         assert_eq!(yard.job(&id)["state"], "queued");
     }
@@ -73,12 +73,12 @@ fn a_card_that_is_damaged_prohibited_or_unreadable_is_set_aside_until_it_is_mend
         let cards = &mut machine.cards;
         cards[0].ecc_errors = 2;
         cards[1].compute_mode = ComputeMode::Prohibited;
-        cards[2].failing = vec![Query::MigMode];
-        cards[3].failing = vec![Query::ComputeMode];
+        cards[2].failing = vec![NvmlQuery::MigMode];
+        cards[3].failing = vec![NvmlQuery::ComputeMode];
         // Its processes are all that would show it to be in use. The last card has its memory for that.
         cards[4].memory = None;
-        cards[4].failing = vec![Query::Processes];
-        cards[5].failing = vec![Query::Processes];
+        cards[4].failing = vec![NvmlQuery::Processes];
+        cards[5].failing = vec![NvmlQuery::Processes];
     });
     let listing = yard.ok(&["gpus"]);
     assert_eq!(listing.matches("set aside").count(), 5, "{listing}");
@@ -145,7 +145,7 @@ fn a_drained_node_closes_the_driver_and_reads_it_before_its_next_job() {
 
     yard.release("a");
     until("the driver to be closed", || device.try_lock().ok());
-    let instance = Card { uuid: format!("MIG-{}", yard.cards[0].uuid), memory: Some(5 * G), ..Card::default() };
+    let instance = FakeCard { uuid: format!("MIG-{}", yard.cards[0].uuid), memory: Some(5 * G), ..FakeCard::default() };
     let yard = yard.altered(|cards| cards[0].mig = Some(vec![Some(instance.clone())]));
     device.unlock().unwrap();
     let id = yard.submit(&[], MASK);

@@ -1,6 +1,6 @@
 //! What has to hold on every driver and machine that the fake can be.
 
-use trainyard_fake_nvml::{Card, Personality, Query};
+use trainyard_fake_nvml::{FakeCard, NvmlQuery, Personality};
 
 use crate::yard::{G, HIDDEN_PID, Running, Yard, assert_contains, outcome, until, words};
 
@@ -12,7 +12,7 @@ struct Rig {
 }
 
 impl Rig {
-    fn new(personality: Personality, change: impl FnOnce(&mut Card)) -> Self {
+    fn new(personality: Personality, change: impl FnOnce(&mut FakeCard)) -> Self {
         let yard = Yard::with_gpus(1).with_personality(personality);
         let mps_server = (personality == Personality::Mps).then(|| {
             yard.bash("cp /bin/sh ../nvidia-cuda-mps-server").ok();
@@ -26,7 +26,7 @@ impl Rig {
         rig
     }
 
-    fn set_card(&self, change: impl FnOnce(&mut Card)) {
+    fn set_card(&self, change: impl FnOnce(&mut FakeCard)) {
         self.yard.set_machine(|machine| {
             machine.mps_server = self.mps_server.as_ref().map(|server| server.pid().cast_unsigned());
             change(&mut machine.cards[0]);
@@ -89,7 +89,7 @@ fn jobs_share_a_card_unless_it_takes_one_process(personality: Personality) {
 }
 
 fn a_card_that_cannot_be_read_is_not_handed_out(personality: Personality) {
-    let rig = Rig::new(personality, |card| card.failing = vec![Query::Memory]);
+    let rig = Rig::new(personality, |card| card.failing = vec![NvmlQuery::Memory]);
     let yard = &rig.yard;
     let ids = [yard.submit(&[], "true"), yard.submit(&words("--vram 100M"), "true")];
     for id in &ids {

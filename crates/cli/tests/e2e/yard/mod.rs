@@ -26,7 +26,7 @@ pub(crate) use receiver::{Received, Receiver};
 use serde_json::Value;
 use tempfile::TempDir;
 pub(crate) use terminal::Terminal;
-use trainyard_fake_nvml::{Card, Machine, Personality};
+use trainyard_fake_nvml::{FakeCard, FakeMachine, Personality};
 use trainyard_model::GpuUuid;
 
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
@@ -47,7 +47,7 @@ pub(crate) struct Yard {
     /// The folder that commands and jobs run in.
     pub(crate) work: PathBuf,
     pub(crate) binary: PathBuf,
-    pub(crate) cards: Vec<Card>,
+    pub(crate) cards: Vec<FakeCard>,
     personality: Personality,
 }
 
@@ -59,16 +59,16 @@ impl Yard {
     pub(crate) fn with_gpus(count: u32) -> Self {
         // The locks on cards are host-wide, so each test needs UUIDs of its own.
         static CARDS: AtomicU32 = AtomicU32::new(0);
-        let card = |_| Card {
+        let card = |_| FakeCard {
             uuid: format!("GPU-test-{}-{}", std::process::id(), CARDS.fetch_add(1, Ordering::Relaxed)),
             name: "NVIDIA Fake 4090".into(),
             memory: Some(24 << 30),
-            ..Card::default()
+            ..FakeCard::default()
         };
         Self::with_cards((0..count).map(card).collect())
     }
 
-    pub(crate) fn with_cards(cards: Vec<Card>) -> Self {
+    pub(crate) fn with_cards(cards: Vec<FakeCard>) -> Self {
         let root = tempfile::Builder::new().prefix("yard-").tempdir().unwrap();
         let base = root.path().canonicalize().unwrap();
         let binary = env!("CARGO_BIN_EXE_trainyard").into();
@@ -101,7 +101,7 @@ impl Yard {
         self.set_machine(|_| {});
     }
 
-    pub(crate) fn altered(mut self, change: impl FnOnce(&mut Vec<Card>)) -> Self {
+    pub(crate) fn altered(mut self, change: impl FnOnce(&mut Vec<FakeCard>)) -> Self {
         change(&mut self.cards);
         self.set_machine(|_| {});
         self
@@ -136,8 +136,9 @@ impl Yard {
     }
 
     /// Makes the fake driver report the healthy machine, as altered by `change`.
-    pub(crate) fn set_machine(&self, change: impl FnOnce(&mut Machine)) {
-        let mut machine = Machine { cards: self.cards.clone(), personality: self.personality, ..Machine::default() };
+    pub(crate) fn set_machine(&self, change: impl FnOnce(&mut FakeMachine)) {
+        let mut machine =
+            FakeMachine { cards: self.cards.clone(), personality: self.personality, ..FakeMachine::default() };
         change(&mut machine);
         fs::write(self.root().join("nvml.new"), serde_json::to_vec(&machine).unwrap()).unwrap();
         fs::rename(self.root().join("nvml.new"), self.root().join("nvml.json")).unwrap();
