@@ -8,7 +8,7 @@ use trainyard_model::JobId;
 use trainyard_model::job::Job;
 
 use super::database::{Database, Row, Value, migrate};
-use super::open::OpenedDatabase;
+use super::open_outcome::OpenedDatabase;
 use super::sqlite::Sqlite;
 use super::{Address, Counters, Error, NodeRecord, Result, Store, job_record};
 

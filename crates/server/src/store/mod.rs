@@ -9,6 +9,7 @@
 //! digest. An error is therefore the database's own and fails the whole transaction, which spares each request a
 //! savepoint.
 
+mod address;
 mod content;
 mod database;
 mod events;
@@ -19,6 +20,7 @@ mod jobs;
 mod list;
 mod old_names;
 mod open;
+mod open_outcome;
 mod postgres;
 mod prune;
 mod records;
@@ -34,10 +36,11 @@ mod tracking;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
+pub use address::Address;
 use database::{Database, Row, Value};
 pub(crate) use jobs::{DependencyStatus, JobEntry};
 pub(crate) use list::Filter;
-pub use open::{Address, OpenError, set_aside_command};
+pub use open_outcome::{OpenError, set_aside_command};
 pub use postgres::PostgresUrl;
 pub(crate) use prune::JobDependency;
 pub(crate) use records::NodeRecord;

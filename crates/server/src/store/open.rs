@@ -1,106 +1,15 @@
 //! Becoming, and staying, the one server of a database.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::SystemTime;
 
+use trainyard_model::Timestamp;
 use trainyard_model::spec::shell::quote;
-use trainyard_model::{Timestamp, Warning};
 
-use super::database::{Database, migrate};
-use super::{Counters, Error, RedactionCache, Result, Store, postgres, sqlite};
+use super::database::migrate;
+use super::open_outcome::{OpenError, OpenedDatabase};
+use super::{Address, Counters, Error, RedactionCache, Result, Store, postgres, sqlite};
 use crate::Setup;
 use crate::setup::RESTORE_NOTE;
-
-/// Where the database is. It is shown without its password.
-#[derive(Clone, Debug)]
-pub enum Address {
-    Sqlite(PathBuf),
-    Postgres(Box<postgres::PostgresUrl>),
-}
-
-impl FromStr for Address {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.split_once("://").unwrap_or(("sqlite", text)) {
-            ("postgres" | "postgresql", _) => Ok(Self::Postgres(Box::new(text.parse()?))),
-            ("sqlite", path) if path.starts_with('/') => Ok(Self::Sqlite(path.into())),
-            _ => Err("expected the path of a file, beginning with /, or postgres://USER@HOST/DATABASE".to_owned()),
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Sqlite(path) => path.display().fmt(f),
-            Self::Postgres(url) => url.fmt(f),
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("cannot open the database {database}: {problem}")]
-    Unavailable { database: String, problem: String },
-    /// The database may come back, so another try is worthwhile.
-    #[error("cannot reach the database {database}: {problem}")]
-    Unreachable { database: String, problem: String },
-    /// The other server may exit, so another try is worthwhile.
-    #[error("another server is active on the database {database}")]
-    Taken { database: String },
-    #[error("the database {database} has format {found}, and this trainyard knows {known} at most; upgrade it")]
-    Newer { database: String, found: usize, known: usize },
-    #[error(
-        "the database {} is damaged: {problem}. It is untouched, and running jobs go on.\n\
-         To set it aside, and then start an empty queue or put back a copy:  {}",
-        database.display(), set_aside_command(database)
-    )]
-    Damaged { database: PathBuf, problem: String },
-    #[error(
-        "the database {} has lost its last {lost} changes: it is damaged, or is an older copy. It is untouched, and \
-         running jobs go on.\nTo go on without those changes, in which case jobs that have run may run again:  rm {}",
-        database.display(), quote(&watermark.to_string_lossy())
-    )]
-    Behind { database: PathBuf, lost: i64, watermark: PathBuf },
-}
-
-/// The shell command that moves a damaged database aside. It takes the write-ahead log along,
-/// which may hold the latest jobs, and overwrites nothing.
-pub fn set_aside_command(database: &Path) -> String {
-    let folder = database.with_file_name("damaged-XXXX");
-    format!(r#"mv {}* "$(mktemp -d {})""#, quote(&database.to_string_lossy()), quote(&folder.to_string_lossy()))
-}
-
-impl OpenError {
-    pub(crate) fn from_store(address: &Address, error: Error) -> Self {
-        let database = address.to_string();
-        match (error, address) {
-            (Error::Damaged(problem), Address::Sqlite(path)) => Self::Damaged { database: path.clone(), problem },
-            (Error::Unreachable(problem) | Error::InDoubt(problem), _) => Self::Unreachable { database, problem },
-            (Error::Failed(problem) | Error::Damaged(problem), _) => Self::Unavailable { database, problem },
-            (error @ Error::Behind(_), _) => Self::Unavailable { database, problem: error.to_string() },
-            (Error::Superseded, _) => Self::Taken { database },
-        }
-    }
-
-    /// Refuses a schema of a later release, before anything has been written to it.
-    pub(super) fn check_version(address: &Address, found: usize, database: &dyn Database) -> Result<(), Self> {
-        let known = database.migrations().len();
-        if found > known { Err(Self::Newer { database: address.to_string(), found, known }) } else { Ok(()) }
-    }
-}
-
-/// A database that has passed its checks, and is locked.
-pub(super) struct OpenedDatabase {
-    pub(super) database: Box<dyn Database>,
-    pub(super) version: usize,
-    /// The highest id that is known to have been given out.
-    pub(super) last_job: u32,
-    pub(super) warning: Option<Warning>,
-}
 
 impl Store {
     pub(crate) fn open(Setup { database: address, state_dir, has_waited, .. }: &Setup) -> Result<Self, OpenError> {

@@ -23,7 +23,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 pub use url::PostgresUrl;
 
 use super::database::{Database, Row, Value};
-use super::open::OpenedDatabase;
+use super::open_outcome::OpenedDatabase;
 use super::{Address, Counters, Error, OpenError, Result};
 
 const POSTGRES_MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];

@@ -25,7 +25,7 @@ pub(crate) use watermark::LAST_COMMIT;
 use watermark::Watermarks;
 
 use super::database::{Database, Row, Value, migrate};
-use super::open::OpenedDatabase;
+use super::open_outcome::OpenedDatabase;
 use super::{Address, Counters, Error, OpenError, Result};
 
 const SQLITE_MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];
