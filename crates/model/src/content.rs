@@ -166,7 +166,6 @@ pub struct Digests {
 
 /// What a node lacks of a tree.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Want")]
 pub struct MissingObjects {
     pub tree: Digest,
     pub digests: Vec<Digest>,

@@ -104,7 +104,6 @@ pub struct Needs {
 
 /// Where a job was submitted, and so where its paths mean something.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Site")]
 pub struct SubmitHost {
     /// A node's name, or a host name.
     pub host: String,
