@@ -6,6 +6,7 @@
 //! if the epoch has moved on, and reads its live work anew.
 
 mod checks;
+mod error_text;
 mod params;
 mod passfile;
 mod url;
@@ -14,6 +15,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use error_text::describe;
 use tokio::runtime::Runtime;
 use tokio::task::AbortHandle;
 use tokio_postgres::error::{Severity, SqlState};
@@ -285,19 +287,4 @@ fn may_pass(error: &tokio_postgres::Error) -> bool {
     let is_pooler_without_database =
         *code == SqlState::PROTOCOL_VIOLATION && !POOLER_REFUSALS.iter().any(|words| refusal.message().contains(words));
     is_restarting || is_unpromoted_standby || is_busy || is_pooler_without_database
-}
-
-/// The error in words for the user. The details of a refusal are left out, since they may quote a row.
-fn describe(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), std::error::Error::source(error)) {
-        (Some(refusal), _) => refusal.message().to_owned(),
-        (None, Some(cause)) if cause.to_string() == "password missing" => {
-            "it asks for a password; set PGPASSWORD, or add a line to ~/.pgpass, which must have mode 600".into()
-        }
-        (None, Some(cause)) if cause.to_string().contains("UnsupportedCertVersion") => {
-            "its certificate is of X.509 version 1, which cannot be checked; issue one with a subjectAltName".into()
-        }
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
-    }
 }

@@ -8,8 +8,9 @@ use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 use trainyard_tls::{ClientCertificate, Roots, Trust};
 
+use super::error_text::describe;
 use super::params::{self, Params};
-use super::{describe, passfile};
+use super::passfile;
 use crate::own_user::OWN_USER;
 
 const DEFAULT_SOCKET_FOLDER: &str = "/var/run/postgresql";
