@@ -1,11 +1,14 @@
 //! Lists of jobs, which do not hold up scheduling and take bounded memory.
 //!
 //! A list chooses its ids first. Then it goes through them in chunks. The engine's thread only takes a snapshot of each
-//! job, one to a step, and may commit between any two steps. Another thread builds the views from those, redacts them
-//! and serialises them.
+//! job. Another thread builds the views from those, redacts them and serialises them.
+//!
+//! The read that chooses the ids also takes as many snapshots as one slice and one chunk allow, so a short list shows
+//! one moment. The other snapshots are taken one to a step, and the engine may commit between any two steps.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use serde::Serialize;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -16,6 +19,7 @@ use trainyard_model::job::StateName;
 
 use crate::engine::EngineView;
 use crate::engine::views::{self, JobSnapshot};
+use crate::worker::ReadSlice;
 use crate::{Error, Server, blocking};
 
 /// A chunk ends with the job that takes it to this many jobs, or to this many bytes of JSON.
@@ -33,14 +37,59 @@ static LARGE_PAGES: Semaphore = Semaphore::const_new(8);
 
 /// Returns a [`Page`] of jobs as JSON.
 pub(crate) async fn page_as_json(server: &Server, query: JobsQuery, caller: Caller) -> Result<JsonPage, Error> {
-    let listing = server.read(move |view| Listing::choose(view, &query, caller)).await?;
-    let (rest_of_page, mut json) = listing.render_into(server, JsonPage::new()).await?;
-    json.finish(&rest_of_page)?;
+    let permit = ChunkPermit::acquire().await?;
+    let choose = move |view: EngineView<'_>, slice| {
+        let mut listing = Listing::choose(view, &query, caller)?;
+        snapshot_first_jobs([&mut listing], view, slice)?;
+        Ok(listing)
+    };
+    let listing = server.read_for_one_slice(choose).await?;
+    let (mut listing, mut json) = listing.render_next_chunk(server, JsonPage::new(), permit).await?;
+    while !listing.is_done() {
+        (listing, json) = listing.render_next_chunk(server, json, ChunkPermit::acquire().await?).await?;
+    }
+    json.finish(&listing.page)?;
     Ok(json)
 }
 
 pub(crate) fn write_json(bytes: &mut Vec<u8>, value: &impl Serialize) -> Result<(), Error> {
     serde_json::to_writer(bytes, value).map_err(|error| Error::Encoding(error.into()))
+}
+
+/// The right to hold one chunk in memory. Whoever has one must not wait for a second.
+#[derive(Clone)]
+pub(crate) struct ChunkPermit {
+    _permit: Arc<SemaphorePermit<'static>>,
+}
+
+impl ChunkPermit {
+    pub(crate) async fn acquire() -> Result<Self, Error> {
+        let permit = CHUNKS.acquire().await.map_err(|_| Error::Stopping)?;
+        Ok(Self { _permit: Arc::new(permit) })
+    }
+}
+
+/// Takes snapshots at the moment at which the jobs were chosen: at least one, and together at most the bytes of one
+/// chunk. The caller holds a [`ChunkPermit`], and renders the listings in the same order.
+pub(crate) fn snapshot_first_jobs<'a>(
+    listings: impl IntoIterator<Item = &'a mut Listing>,
+    view: EngineView<'_>,
+    slice: ReadSlice,
+) -> Result<(), Error> {
+    let mut earlier_bytes = 0;
+    for listing in listings {
+        while !listing.unread.is_empty() {
+            if listing.is_chunk_full() {
+                return Ok(());
+            }
+            listing.snapshot_next_job(view)?;
+            if slice.is_used_up() || earlier_bytes + listing.chunk_bytes >= MAX_CHUNK_BYTES {
+                return Ok(());
+            }
+        }
+        earlier_bytes += listing.chunk_bytes;
+    }
+    Ok(())
 }
 
 /// A page whose jobs have been chosen, and have yet to be read.
@@ -70,29 +119,54 @@ impl Listing {
     }
 
     /// Reads the whole page into memory, so it is only for a few jobs in brief.
-    pub(crate) async fn into_page(self, server: &Server) -> Result<Page<Job>, Error> {
-        let (page, items) = self.render_into(server, Vec::new()).await?;
-        Ok(Page { items, ..page })
+    pub(crate) async fn into_page(mut self, server: &Server, permit: &ChunkPermit) -> Result<Page<Job>, Error> {
+        let mut items = Vec::new();
+        while !self.is_done() {
+            (self, items) = self.render_next_chunk(server, items, permit.clone()).await?;
+        }
+        Ok(Page { items, ..self.page })
     }
 
-    /// Gives the jobs to `sink`, and returns that with the rest of the page.
-    async fn render_into<S: JobSink>(self, server: &Server, mut sink: S) -> Result<(Page<Job>, S), Error> {
-        let mut listing = self;
-        while !listing.unread.is_empty() {
-            let permit = CHUNKS.acquire().await.map_err(|_| Error::Stopping)?;
-            listing = server.read_in_steps(listing, Self::snapshot_next_job).await?;
-            let render = move || {
-                let _permit = permit;
-                listing.render_chunk(&mut sink).map(|()| (listing, sink))
-            };
-            (listing, sink) = blocking::run(render).await??;
+    fn is_done(&self) -> bool {
+        self.unread.is_empty() && self.chunk.is_empty()
+    }
+
+    fn is_chunk_full(&self) -> bool {
+        self.chunk.len() >= MAX_CHUNK_JOBS || self.chunk_bytes >= MAX_CHUNK_BYTES
+    }
+
+    fn is_chunk_ready(&self) -> bool {
+        self.unread.is_empty() || self.is_chunk_full()
+    }
+
+    /// Completes the chunk, and gives its jobs to `sink`.
+    async fn render_next_chunk<S: JobSink>(
+        mut self,
+        server: &Server,
+        mut sink: S,
+        permit: ChunkPermit,
+    ) -> Result<(Self, S), Error> {
+        if !self.is_chunk_ready() {
+            self = server.read_in_steps(self, Self::fill_chunk_step).await?;
         }
-        Ok((listing.page, sink))
+        if self.chunk.is_empty() {
+            return Ok((self, sink));
+        }
+        let render = move || {
+            let _permit = permit;
+            self.render_chunk(&mut sink).map(|()| (self, sink))
+        };
+        blocking::run(render).await?
+    }
+
+    fn fill_chunk_step(&mut self, view: EngineView<'_>) -> Result<ControlFlow<()>, Error> {
+        self.snapshot_next_job(view)?;
+        Ok(if self.is_chunk_ready() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
 
     /// Passes over a job that has been pruned, or has left the states that were asked for, since it was chosen.
-    fn snapshot_next_job(&mut self, view: EngineView<'_>) -> Result<ControlFlow<()>, Error> {
-        let Some(id) = self.unread.pop_front() else { return Ok(ControlFlow::Break(())) };
+    fn snapshot_next_job(&mut self, view: EngineView<'_>) -> Result<(), Error> {
+        let Some(id) = self.unread.pop_front() else { return Ok(()) };
         match JobSnapshot::take(view, id, &self.caller, self.detail) {
             Ok(snapshot) if self.states.is_empty() || self.states.contains(&snapshot.state()) => {
                 self.chunk_bytes += snapshot.size_after(self.chunk.last());
@@ -101,8 +175,7 @@ impl Listing {
             Ok(_) | Err(Error::NotFound(_)) => {}
             Err(error) => return Err(error),
         }
-        let is_full = self.chunk.len() >= MAX_CHUNK_JOBS || self.chunk_bytes >= MAX_CHUNK_BYTES;
-        Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        Ok(())
     }
 
     /// Cuts the page short if the sink fills up.

@@ -11,7 +11,7 @@ use trainyard_model::{Limits, NodeName, Timestamp};
 
 use super::feed::Feed;
 use super::node_tasks::{Delivery, NodeTasks};
-use super::reads::{PendingRead, ReadStep};
+use super::reads::{PendingRead, ReadSlice, ReadStep};
 use super::reply::{Reply, respond};
 use super::requests::{Answer, Request, WorkerChannels};
 use super::{Clock, Worker};
@@ -153,6 +153,19 @@ impl Server {
         query: impl FnOnce(&Store) -> Result<T, store::Error> + Send + 'static,
     ) -> Result<T, Error> {
         self.read(|view| Ok(query(view.store())?)).await
+    }
+
+    /// Runs a read that gets as far as it can between two commits. `query` has to return once its slice is used up.
+    pub(crate) async fn read_for_one_slice<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(EngineView<'_>, ReadSlice) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.request(|reply| {
+            Request::Read(PendingRead::with_whole_slice(|view, slice| {
+                respond(reply, view.check_available().and_then(|()| query(view, slice)));
+            }))
+        })
+        .await
     }
 
     /// Runs a long read: calls `step` on `state` until it breaks. Scheduling goes on between the steps.

@@ -25,6 +25,7 @@ use agent_polls::AgentPolls;
 pub use handle::Server;
 pub use node_tasks::Delivery;
 use reads::ReadQueue;
+pub(crate) use reads::ReadSlice;
 use reply::{Reply, respond};
 use requests::{Answer, Request, WorkerChannels};
 use trainyard_model::sync::{Orders, Report, Stamp};

@@ -18,21 +18,47 @@ pub(super) const READ_SLICE: Duration = Duration::from_millis(5);
 pub(crate) type ReadStep<S> = fn(&mut S, EngineView<'_>) -> Result<ControlFlow<()>, Error>;
 
 /// Takes the next step of a read, and returns what is left of it.
-type BoxedReadStep = Box<dyn FnOnce(EngineView<'_>) -> Option<PendingRead> + Send>;
+type BoxedReadStep = Box<dyn FnOnce(EngineView<'_>, ReadSlice) -> Option<PendingRead> + Send>;
 
-pub(super) struct PendingRead(BoxedReadStep);
+/// The time that reads have until the next commit.
+#[derive(Clone, Copy)]
+pub(crate) struct ReadSlice {
+    deadline: Instant,
+    steady_clock: fn() -> Instant,
+}
+
+impl ReadSlice {
+    pub(crate) fn is_used_up(self) -> bool {
+        (self.steady_clock)() >= self.deadline
+    }
+}
+
+pub(super) struct PendingRead {
+    next_step: BoxedReadStep,
+    needs_whole_slice: bool,
+}
 
 impl PendingRead {
     pub(super) fn single(read: impl FnOnce(EngineView<'_>) + Send + 'static) -> Self {
-        Self(Box::new(|view| {
+        let next_step: BoxedReadStep = Box::new(|view, _| {
             read(view);
             None
-        }))
+        });
+        Self { next_step, needs_whole_slice: false }
+    }
+
+    /// The read comes first in a slice, and has to return once that is used up.
+    pub(super) fn with_whole_slice(read: impl FnOnce(EngineView<'_>, ReadSlice) + Send + 'static) -> Self {
+        let next_step: BoxedReadStep = Box::new(|view, slice| {
+            read(view, slice);
+            None
+        });
+        Self { next_step, needs_whole_slice: true }
     }
 
     /// Replies with `state` after the last step. The read is given up if its client goes.
     pub(super) fn in_steps<S: Send + 'static>(mut state: S, step: ReadStep<S>, reply: Reply<S>) -> Self {
-        Self(Box::new(move |view| {
+        let next_step: BoxedReadStep = Box::new(move |view, _| {
             if reply.is_closed() {
                 return None;
             }
@@ -42,7 +68,8 @@ impl PendingRead {
                 Err(error) => respond(reply, Err(error)),
             }
             None
-        }))
+        });
+        Self { next_step, needs_whole_slice: false }
     }
 }
 
@@ -61,15 +88,18 @@ impl ReadQueue {
     /// Serves the reads in order until the slice is used up, but takes at least one step. A read that is cut off goes
     /// to the back, so that a short one does not wait for the end of a long one.
     pub(super) fn serve_slice(&mut self, view: EngineView<'_>, steady_clock: fn() -> Instant) {
-        let deadline = steady_clock() + READ_SLICE;
-        while let Some(PendingRead(next_step)) = self.0.pop_front() {
-            let rest = next_step(view);
-            if steady_clock() >= deadline {
+        let slice = ReadSlice { deadline: steady_clock() + READ_SLICE, steady_clock };
+        while let Some(read) = self.0.pop_front() {
+            let rest = (read.next_step)(view, slice);
+            if slice.is_used_up() {
                 self.0.extend(rest);
                 return;
             }
             if let Some(rest) = rest {
                 self.0.push_front(rest);
+            }
+            if self.0.front().is_some_and(|next| next.needs_whole_slice) {
+                return;
             }
         }
     }

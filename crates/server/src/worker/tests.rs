@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use serde_json::{Value, json};
+use tokio::sync::{Mutex, MutexGuard};
 use trainyard_model::JobId;
 use trainyard_model::api::{JobChange, JobsQuery};
 use trainyard_model::job::StateName;
@@ -27,7 +28,11 @@ fn slow_steady_clock() -> Instant {
     *ORIGIN + READ_SLICE * READINGS.replace(READINGS.get() + 1)
 }
 
+/// All listings of a process share the permits for chunks, so a test that counts turns must not run beside another.
+static ONE_TEST_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+
 struct ManualServer {
+    _exclusive: MutexGuard<'static, ()>,
     database: FaultyDatabase,
     server: Server,
     worker: Worker,
@@ -40,7 +45,7 @@ impl ManualServer {
         let engine = open_engine(&database, Some(OWN_NODE), START_OF_TEST);
         let (server, channels) = Server::new();
         let worker = Worker::new(engine, channels, Clock { wall: || START_OF_TEST, steady: slow_steady_clock });
-        let mut manual = Self { database, server: server.clone(), worker };
+        let mut manual = Self { _exclusive: ONE_TEST_AT_A_TIME.lock().await, database, server: server.clone(), worker };
         manual.finish(server.sync(FakeAgent::new(OWN_NODE, 1).report())).await.unwrap();
         manual.finish(submit(&server, json!({ "hold": true, "array": format!("1-{HELD_JOBS}") }))).await.unwrap();
         manual
@@ -130,4 +135,30 @@ async fn a_listing_shows_nothing_of_a_commit_that_fails_while_it_is_being_read()
 
     let page = manual.finish(page).await.unwrap();
     assert!(listed_ids(&page).into_iter().eq(1..HELD_JOBS.into()));
+}
+
+/// Lists queued jobs, and cancels them all right after the turn in which the listing has chosen its ids.
+async fn list_queued_jobs_before_a_cancel(manual: &mut ManualServer, limit: u32) -> Vec<u64> {
+    let server = manual.server.clone();
+    let queued = JobsQuery { states: vec![StateName::Queued], limit: Some(limit), ..JobsQuery::default() };
+    let mut page = pin!(listing::page_as_json(&server, queued, admin()));
+    manual.leave_unfinished(page.as_mut(), 1);
+    let all = ["1-50".parse().unwrap()];
+    let cancel = server.write(move |engine, now| engine.change_jobs(&all, &JobChange::Cancel, &admin(), now));
+    manual.finish(cancel).await.unwrap();
+    listed_ids(&manual.finish(page).await.unwrap())
+}
+
+#[tokio::test]
+async fn a_listing_reads_its_first_job_when_it_chooses_it_however_long_that_takes() {
+    let mut manual = ManualServer::with_held_jobs().await;
+    assert_eq!(list_queued_jobs_before_a_cancel(&mut manual, 1).await, [1]);
+}
+
+#[tokio::test]
+async fn a_listing_that_fits_in_a_slice_shows_one_moment() {
+    static STOPPED_AT: LazyLock<Instant> = LazyLock::new(slow_steady_clock);
+    let mut manual = ManualServer::with_held_jobs().await;
+    manual.worker.clock.steady = || *STOPPED_AT;
+    assert_eq!(list_queued_jobs_before_a_cancel(&mut manual, 3).await, [1, 2, 3]);
 }

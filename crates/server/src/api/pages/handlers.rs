@@ -14,7 +14,7 @@ use trainyard_pages::{self as pages, Excerpt, Frame, HistoryQuery, Overview};
 use super::html;
 use crate::api::input::{Authenticated, Body, Id, Query, WithServices};
 use crate::engine::{EngineView, views};
-use crate::service::listing::Listing;
+use crate::service::listing::{self, ChunkPermit, Listing};
 use crate::service::{artifacts, compare, jobs, manifest, recipes, submit};
 use crate::{Error, Server, Services};
 
@@ -36,22 +36,26 @@ pub(super) async fn overview(
     let server = &services.server;
     let frame = frame(&services, &caller).await?;
     let history_query = asked.to_query().among(&StateName::FINISHED);
-    // The jobs of all tables are chosen at one moment, so that no job is in two of them.
-    let choose = move |view: EngineView<'_>| {
+    // The jobs of all tables are chosen and read at one moment, so that a job that moves on is in exactly one of them.
+    let choose = move |view: EngineView<'_>, slice| {
         let all = JobsQuery { recent: true, fold: true, by_turn: true, ..JobsQuery::default() };
-        let running = choose_table(view, all.among(&StateName::ACTIVE), RUNNING_JOBS_SHOWN, &caller)?;
-        let queue = choose_table(view, all.among(&[StateName::Queued]), QUEUED_JOBS_SHOWN, &caller)?;
-        let history = choose_table(view, history_query, FINISHED_JOBS_SHOWN, &caller)?;
-        Ok((views::gpus(view)?, running, queue, history))
+        let mut running = choose_table(view, all.among(&StateName::ACTIVE), RUNNING_JOBS_SHOWN, &caller)?;
+        let mut queue = choose_table(view, all.among(&[StateName::Queued]), QUEUED_JOBS_SHOWN, &caller)?;
+        let mut history = choose_table(view, history_query, FINISHED_JOBS_SHOWN, &caller)?;
+        let gpus = views::gpus(view)?;
+        listing::snapshot_first_jobs([&mut running, &mut queue, &mut history].into_iter().flatten(), view, slice)?;
+        Ok((gpus, running, queue, history))
     };
-    let (gpus, running, queue, history) = server.read(choose).await?;
+    let permit = ChunkPermit::acquire().await?;
+    let (gpus, running, queue, history) = server.read_for_one_slice(choose).await?;
     let overview = Overview {
         gpus,
-        running: read_table(server, running).await?,
-        queue: read_table(server, queue).await?,
-        history: read_table(server, history).await?,
+        running: read_table(server, running, &permit).await?,
+        queue: read_table(server, queue, &permit).await?,
+        history: read_table(server, history, &permit).await?,
         asked,
     };
+    drop(permit);
     Ok(html(pages::overview(&frame, overview)))
 }
 
@@ -69,9 +73,9 @@ fn choose_table(
     }
 }
 
-async fn read_table(server: &Server, listing: Option<Listing>) -> Result<Page<Job>, Error> {
+async fn read_table(server: &Server, listing: Option<Listing>, permit: &ChunkPermit) -> Result<Page<Job>, Error> {
     match listing {
-        Some(listing) => listing.into_page(server).await,
+        Some(listing) => listing.into_page(server, permit).await,
         None => Ok(Page::whole(Vec::new())),
     }
 }
