@@ -61,6 +61,8 @@ pub(crate) enum Error {
     Failed(String),
     #[error("the database holds a record that cannot be read: {0}")]
     Damaged(String),
+    #[error("the database holds a job's record of format {0}, from a newer version of trainyard; upgrade this one")]
+    NewerRecord(u32),
     #[error("the database is unreachable ({0})")]
     Unreachable(String),
     #[error("the database went away in the middle of a commit, so this may or may not have been saved ({0})")]

@@ -57,7 +57,9 @@ impl OpenError {
             (Error::Damaged(problem), Address::Sqlite(path)) => Self::Damaged { database: path.clone(), problem },
             (Error::Unreachable(problem) | Error::InDoubt(problem), _) => Self::Unreachable { database, problem },
             (Error::Failed(problem) | Error::Damaged(problem), _) => Self::Unavailable { database, problem },
-            (error @ Error::Behind(_), _) => Self::Unavailable { database, problem: error.to_string() },
+            (error @ (Error::Behind(_) | Error::NewerRecord(_)), _) => {
+                Self::Unavailable { database, problem: error.to_string() }
+            }
             (Error::Superseded, _) => Self::Taken { database },
         }
     }

@@ -11,7 +11,7 @@ mod tests;
 use serde::Serialize;
 use trainyard_model::job::Job;
 
-use super::{Result, Value, json};
+use super::{Error, Result, Value, json};
 
 const JOB_RECORD_FORMAT: u32 = 2;
 /// Records of format 1 have no number. Looking at the first bytes spares each record a second parse.
@@ -30,8 +30,13 @@ pub(super) fn encode(job: &Job) -> Result<Value> {
 
 /// The record has no id, so the caller has to set that.
 pub(super) fn decode(record: &str) -> Result<Job> {
-    if record.starts_with(NUMBERED) {
-        return Ok(serde_json::from_str(record)?);
+    let Some(numbered) = record.strip_prefix(NUMBERED) else {
+        return Ok(serde_json::from_value(format1::upgrade(record)?)?);
+    };
+    let number = numbered.split([',', '}']).next().unwrap_or_default();
+    match number.trim().parse() {
+        Ok(JOB_RECORD_FORMAT) => Ok(serde_json::from_str(record)?),
+        Ok(format) => Err(Error::NewerRecord(format)),
+        Err(_) => Err(Error::Damaged("a job's record has no number for its format".to_owned())),
     }
-    Ok(serde_json::from_value(format1::upgrade(record)?)?)
 }

@@ -94,3 +94,13 @@ fn a_record_of_no_format_is_damage() {
         assert!(matches!(decode(record), Err(crate::store::Error::Damaged(_))), "{record}");
     }
 }
+
+#[test]
+fn a_record_of_another_format_is_reported_as_from_a_newer_version() {
+    let job = Job::new(JobId(1), "ada".into(), RetryAllowance::default(), NOW);
+    let Ok(Value::Text(Some(record))) = encode(&job) else { panic!("a record is text") };
+    for format in [3, 20] {
+        let newer = record.replace(r#""format":2"#, &format!(r#""format":{format}"#));
+        assert!(matches!(decode(&newer), Err(crate::store::Error::NewerRecord(found)) if found == format), "{newer}");
+    }
+}
