@@ -23,6 +23,7 @@ mod signals;
 mod work_dir;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use trainyard_model::spec::ATTACH_SHELL;
 use trainyard_sdk::DaemonSupport;
@@ -31,7 +32,7 @@ use trainyard_supervisor::{batch, stage};
 
 /// Lets a client of this binary use a queue on its own host.
 pub fn support() -> DaemonSupport {
-    let program = std::env::current_exe().unwrap_or_else(|_| "trainyard".into());
+    let program = std::env::current_exe().map_err(Arc::new);
     DaemonSupport { program, checks: settings::SERVER_CHECKS }
 }
 

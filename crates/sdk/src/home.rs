@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
 use trainyard_model::NodeName;
@@ -16,8 +17,8 @@ const HOST_CONFIG: &str = "/etc/trainyard/config.toml";
 /// What a client needs of the daemon's side to use a queue on its own host. Without it, only a server's URL works.
 #[derive(Clone)]
 pub struct DaemonSupport {
-    /// A trainyard binary that has the daemon.
-    pub program: PathBuf,
+    /// A trainyard binary that has the daemon. A failure to find one is reported only if the daemon has to be started.
+    pub program: Result<PathBuf, Arc<io::Error>>,
     pub checks: ServerChecks,
 }
 
@@ -33,7 +34,7 @@ pub struct Home {
     pub state: PathBuf,
     /// `TRAINYARD_HOME` is set, which makes a queue apart from the host's config and its shared daemon.
     pub is_isolated: bool,
-    pub(crate) daemon_program: Option<PathBuf>,
+    pub(crate) daemon_program: Option<Result<PathBuf, Arc<io::Error>>>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -19,13 +19,16 @@ impl Observer for Warnings {
     }
 }
 
-/// Connects with the folder and the variables that the yard would give a command.
-fn connect(yard: &Yard, observer: Arc<Warnings>) -> Connection {
+/// Gives the folder and the variables that the yard would give a command.
+fn environment(yard: &Yard) -> Environment {
     let command = yard.command(&[]);
     let variables = command.get_envs().filter_map(|(name, value)| Some((name, value?)));
-    let environment = Environment::of_process().with_folder(yard.work.clone()).with_variables(variables);
-    let daemon = DaemonSupport { program: command.get_program().into(), checks: ServerChecks::default() };
-    Connection::open(Home::find(environment, Some(daemon)).unwrap(), observer).unwrap()
+    Environment::of_process().with_folder(yard.work.clone()).with_variables(variables)
+}
+
+fn connect(yard: &Yard, observer: Arc<Warnings>) -> Connection {
+    let daemon = DaemonSupport { program: Ok(yard.command(&[]).get_program().into()), checks: ServerChecks::default() };
+    Connection::open(Home::find(environment(yard), Some(daemon)).unwrap(), observer).unwrap()
 }
 
 #[tokio::test]
@@ -54,4 +57,16 @@ async fn a_job_that_is_refused_names_its_bad_key() {
     let refusal = connect(&yard, Arc::default()).prepare(JobRequest { keys, ..JobRequest::default() }).await.err();
     let Some(Error::InvalidJob { fields, .. }) = refusal else { panic!("{refusal:?}") };
     assert_eq!(fields.0["cwd"], format!("folder {}/absent does not exist", yard.work.display()));
+}
+
+#[tokio::test]
+async fn a_program_that_was_not_found_is_an_error_only_if_the_daemon_has_to_be_started() {
+    let yard = Yard::without_gpus();
+    let program = Err(Arc::new(std::io::Error::other("no /proc")));
+    let home = Home::find(environment(&yard), Some(DaemonSupport { program, checks: ServerChecks::default() }));
+    let connection = Connection::open(home.unwrap(), Arc::new(Warnings::default())).unwrap();
+    assert_eq!(connection.ensure_daemon().await.err().unwrap().to_string(), "no /proc");
+
+    yard.ok(&["daemon", "start"]);
+    assert!(!connection.ensure_daemon().await.unwrap().is_new);
 }

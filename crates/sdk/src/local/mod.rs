@@ -10,6 +10,7 @@ mod start;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use flags::SavedFlags;
 pub use start::{DaemonStart, refuse_inside_job};
@@ -49,6 +50,8 @@ pub enum DaemonError {
     CannotLockState(#[source] io::Error),
     #[error("cannot start the daemon")]
     CannotSpawn(#[source] io::Error),
+    #[error(transparent)]
+    NoProgram(Arc<io::Error>),
     /// The text is what the daemon has written before it exited.
     #[error("cannot start the daemon: {0}")]
     FailedToStart(String),

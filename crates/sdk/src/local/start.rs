@@ -116,7 +116,7 @@ impl Connection {
 fn spawn_daemon(home: &Home) -> Result<()> {
     let flags = SavedFlags::load(&home.state)?;
     refuse_inside_job(&home.environment)?;
-    let program = home.daemon_program.as_ref().ok_or_else(|| home.no_server_url())?;
+    let program = home.daemon_program.clone().ok_or_else(|| home.no_server_url())?.map_err(DaemonError::NoProgram)?;
     tracing::debug!(program = %program.display(), "starting the daemon");
 
     let mut command = home.environment.command(program);
