@@ -7,6 +7,8 @@ use tracing_subscriber::prelude::*;
 use crate::output;
 
 const LOG_VARIABLE: &str = "TRAINYARD_LOG";
+/// A target matches by prefix, so this one covers all of trainyard's crates.
+const OWN_TARGETS: &str = "trainyard";
 
 /// Without the variable, a command that is not long-running pays for one look at the environment, and no more.
 pub(crate) fn start(is_long_running: bool) {
@@ -25,12 +27,40 @@ pub(crate) fn start(is_long_running: bool) {
 fn requested_targets() -> Option<Targets> {
     let text = std::env::var_os(LOG_VARIABLE).filter(|text| !text.is_empty())?;
     match text.to_string_lossy().parse::<Targets>() {
-        // Asking for the details of one part does not silence the others.
-        Ok(targets) if targets.default_level().is_none() => Some(targets.with_default(LevelFilter::INFO)),
-        Ok(targets) => Some(targets),
+        Ok(targets) => Some(with_quiet_libraries(targets)),
         Err(error) => {
             output::warning(&format!("{LOG_VARIABLE} is ignored: {error}"));
             None
         }
+    }
+}
+
+/// Applies a bare level to trainyard's crates only, since the details that libraries log are not redacted.
+fn with_quiet_libraries(mut targets: Targets) -> Targets {
+    // Asking for the details of one part does not silence the others.
+    let level = targets.default_level().unwrap_or(LevelFilter::INFO);
+    if !targets.iter().any(|(target, _)| target == OWN_TARGETS) {
+        targets = targets.with_target(OWN_TARGETS, level);
+    }
+    targets.with_default(level.min(LevelFilter::INFO))
+}
+
+#[cfg(test)]
+mod tests {
+    use tracing_subscriber::filter::LevelFilter;
+
+    use super::with_quiet_libraries;
+
+    #[test]
+    fn a_library_logs_its_details_only_if_it_is_named() {
+        let logs = |setting: &str, target, level: LevelFilter| {
+            with_quiet_libraries(setting.parse().unwrap()).would_enable(target, &level.into_level().unwrap())
+        };
+        assert!(logs("debug", "trainyard_server::engine", LevelFilter::DEBUG));
+        assert!(!logs("debug", "h2::codec", LevelFilter::DEBUG));
+        assert!(logs("debug", "h2::codec", LevelFilter::INFO));
+        assert!(logs("h2=debug", "h2::codec", LevelFilter::DEBUG));
+        assert!(!logs("error", "h2::codec", LevelFilter::INFO));
+        assert!(logs("warn,trainyard=debug", "trainyard_sdk", LevelFilter::DEBUG));
     }
 }
