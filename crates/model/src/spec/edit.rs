@@ -90,6 +90,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn each_key_that_can_be_edited_is_a_job_key() {
+        for key in Edit::KEYS {
+            assert!(Draft::KEYS.contains(&key), "{key}");
+        }
+    }
+
+    #[test]
     fn an_edit_on_record_holds_for_a_spec_that_would_be_refused_today() {
         let spec = Draft { shell: Some("true".into()), ..Draft::default() }.resolve().unwrap();
         let old = Spec { name: "n".repeat(500), ..spec };

@@ -1,6 +1,7 @@
 //! The flags that describe a job. Those for job keys are built from the keys' declarations in the model.
 
 mod axis;
+mod key_names;
 mod keys;
 mod values;
 
@@ -48,7 +49,7 @@ impl JobFlags {
     pub(super) fn into_draft(self) -> Result<Draft> {
         if !self.stray.is_empty() {
             let stray = shell::join(&self.stray);
-            let advice = if self.keys.is_given("sbatch") {
+            let advice = if self.keys.is_given(key_names::SBATCH) {
                 "join an option to its value, as in --sbatch=--partition=gpu, and put the command after --"
             } else if stray.rsplit('.').next() == Some("toml") && self.stray.len() == 1 {
                 "a job file goes after --file"

@@ -9,7 +9,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use serde_json::{Map, Value};
 use trainyard_model::spec::{Draft, Edit, FieldErrors, Flag, JobKey, KeyShape};
 
-use super::values;
+use super::{key_names, values};
 use crate::exit::UsageError;
 
 /// The keys for which a command has flags.
@@ -30,7 +30,7 @@ pub(crate) struct ResourceKeys;
 
 impl KeySet for ResourceKeys {
     fn contains(key: &str) -> bool {
-        Edit::KEYS.contains(&key) && key != "max_running"
+        Edit::KEYS.contains(&key) && key != key_names::MAX_RUNNING
     }
 }
 
@@ -55,7 +55,7 @@ impl<S: KeySet> KeyFlags<S> {
         for (key, mut values) in self.given {
             let value = match key.shape {
                 KeyShape::Single => values.pop().unwrap_or_default(),
-                KeyShape::List if key.name == "track" => values::trackers(&values)?,
+                KeyShape::List if key.name == key_names::TRACK => values::trackers(&values)?,
                 KeyShape::List => values.into(),
                 KeyShape::Table => join_entries(key, values)?.into(),
             };

@@ -8,18 +8,18 @@ use serde_json::{Value, json};
 use trainyard_model::ParseError;
 use trainyard_model::spec::{Input, JobKey, KeyShape, Track};
 
-use super::axis;
+use super::{axis, key_names};
 use crate::commands::key_value;
 use crate::exit::UsageError;
 
 /// The parser gives JSON. For a table, that is a table with one entry.
 pub(super) fn parser(key: &JobKey) -> ValueParser {
     match key.name {
-        "gpus" => gpu_count.map(Value::from).into(),
-        "env" => variable.map(entry).into(),
-        "input" => input.map(entry).into(),
-        "sweep" => axis::parse.map(entry).into(),
-        "track" => StringValueParser::new().map(Value::from).into(),
+        key_names::GPUS => gpu_count.map(Value::from).into(),
+        key_names::ENV => variable.map(entry).into(),
+        key_names::INPUT => input.map(entry).into(),
+        key_names::SWEEP => axis::parse.map(entry).into(),
+        key_names::TRACK => StringValueParser::new().map(Value::from).into(),
         _ if key.shape == KeyShape::Table => key_value.map(entry).into(),
         // For these types, clap's own errors say which values are possible.
         _ if key.value_type == TypeId::of::<bool>() => BoolValueParser::new().map(Value::from).into(),

@@ -1,0 +1,23 @@
+//! The job keys whose flags are treated apart from the others.
+
+pub(super) const ENV: &str = "env";
+pub(super) const GPUS: &str = "gpus";
+pub(super) const INPUT: &str = "input";
+pub(super) const MAX_RUNNING: &str = "max_running";
+pub(super) const SBATCH: &str = "sbatch";
+pub(super) const SWEEP: &str = "sweep";
+pub(super) const TRACK: &str = "track";
+
+#[cfg(test)]
+mod tests {
+    use trainyard_model::spec::JobKey;
+
+    use super::*;
+
+    #[test]
+    fn each_name_is_that_of_a_key_with_a_flag() {
+        for name in [ENV, GPUS, INPUT, MAX_RUNNING, SBATCH, SWEEP, TRACK] {
+            assert!(JobKey::ALL.iter().any(|key| key.name == name && key.flag.is_some()), "{name}");
+        }
+    }
+}
