@@ -22,6 +22,8 @@ impl From<AttemptPart> for Attempt {
 }
 
 impl Attempt {
+    /// The engine books resources for the lead part only, and orders only that part to start. So it must not be given
+    /// an attempt with `others`, although the transition function handles those.
     pub fn new(lead: AttemptPart, others: Vec<AttemptPart>) -> Self {
         Self { lead, others }
     }

@@ -113,8 +113,19 @@ fn an_external_scheduler_keeps_a_job_pending_and_its_cause_decides_the_outcome()
 #[test]
 fn a_supervisor_foresees_what_the_server_decides() {
     let second = AttemptId(2);
+    let mut endings = vec![(0, None), (1, None), (0, Some(TIME_LIMIT))];
+    for cause in [
+        ExternalCause::Cancelled,
+        ExternalCause::Timeout,
+        ExternalCause::Preempted,
+        ExternalCause::NodeFailure,
+        ExternalCause::OutOfMemory,
+    ] {
+        let stop = Some(StopCause::External(Backend::Slurm.ending(cause)));
+        endings.extend([(0, stop), (1, stop)]);
+    }
     for (requeue, retries) in [(0, 0), (1, 0), (0, 1)] {
-        for (code, stop) in [(0, None), (1, None), (0, Some(TIME_LIMIT))] {
+        for &(code, stop) in &endings {
             for checkpointed in [None, Some(false), Some(true)] {
                 let allowance = RetryAllowance { requeue, retries };
                 let exit = Exit { checkpointed, ..exit(ExitStatus::Code(code), stop, 180) };
