@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use trainyard_model::Size;
-use trainyard_model::api::{self, ErrorBody, MAX_REQUEST, VERSION};
+use trainyard_model::api::{self, ApiErrorKind, ErrorBody, MAX_REQUEST, VERSION};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -43,18 +43,18 @@ impl Error {
             Self::NoDaemon | Self::NoServer { .. } | Self::Interrupted => true,
             // A proxy says so of a server that is down.
             Self::NotTrainyard(status) => status.is_server_error(),
-            _ => self.kind() == Some("busy"),
+            _ => self.kind() == Some(ApiErrorKind::Busy),
         }
     }
 
     /// Says whether the user fixes this by changing the request.
     pub fn is_usage(&self) -> bool {
-        matches!(self, Self::TooLarge(_)) || matches!(self.kind(), Some("invalid" | "not_found"))
+        matches!(self, Self::TooLarge(_)) || matches!(self.kind(), Some(ApiErrorKind::Invalid | ApiErrorKind::NotFound))
     }
 
     /// The kind of the server's refusal, if this is one.
-    pub fn kind(&self) -> Option<&str> {
-        if let Self::Refused(refusal) = self { Some(&refusal.kind) } else { None }
+    pub fn kind(&self) -> Option<ApiErrorKind> {
+        if let Self::Refused(refusal) = self { refusal.known_kind() } else { None }
     }
 
     pub(crate) fn unsendable(error: impl std::error::Error) -> Self {
@@ -72,10 +72,10 @@ impl Error {
 
     pub(crate) fn refusal(ErrorBody { error }: ErrorBody, daemon: String) -> Self {
         // This client sends only routes and keys that its own version knows.
-        let not_understood = ["no_route", "malformed"].contains(&error.kind.as_str())
+        let not_understood = matches!(error.known_kind(), Some(ApiErrorKind::NoRoute | ApiErrorKind::Malformed))
             || error.fields.values().any(|problem| problem.starts_with("unknown "));
-        match error.kind.as_str() {
-            "stopping" => Self::Interrupted,
+        match error.known_kind() {
+            Some(ApiErrorKind::Stopping) => Self::Interrupted,
             _ if not_understood && daemon != VERSION => Self::Incompatible { daemon, problem: error.summary },
             _ => Self::Refused(error),
         }

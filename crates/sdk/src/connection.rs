@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use trainyard_client::{Client, Error as ApiError};
+use trainyard_model::api::ApiErrorKind;
 use trainyard_model::spec::environment::TOKEN;
 
 use crate::local::{DaemonError, MAX_DAEMON_STARTS};
@@ -76,7 +77,9 @@ impl Connection {
         loop {
             let waits_forever = self.has_had_answer.load(Relaxed) && self.waits_through_restarts.load(Relaxed);
             match self.report_if_stalled(Box::pin(request(&self.client))).await {
-                Err(error) if error.is_transient() || (waits_forever && error.kind() == Some("database")) => {
+                Err(error)
+                    if error.is_transient() || (waits_forever && error.kind() == Some(ApiErrorKind::Database)) =>
+                {
                     self.recover(error, waits_forever, &mut outage).await?;
                 }
                 answer => {

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use trainyard_model::api::ApiErrorKind;
 use trainyard_model::spec::FieldErrors;
 
 use crate::local::DaemonError;
@@ -71,7 +72,7 @@ impl Error {
     }
 
     /// The kind of the server's refusal, if this is one.
-    pub fn refusal_kind(&self) -> Option<&str> {
+    pub fn refusal_kind(&self) -> Option<ApiErrorKind> {
         match self {
             Self::Api(error) | Self::RefusedWhenResent(error) => error.kind(),
             _ => None,

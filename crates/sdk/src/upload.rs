@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio_util::io::SyncIoBridge;
 use trainyard_client::{Client, Error as ApiError};
 use trainyard_content::{HashCache, HashedTree, Scan, hash_bytes};
+use trainyard_model::api::ApiErrorKind;
 use trainyard_model::content::{Digest, MAX_DIGESTS};
 
 use crate::observer::CountingWriter;
@@ -58,7 +59,9 @@ pub(crate) async fn retry_while_incomplete<T>(upload_and_refer: impl AsyncFn(boo
     let mut tries = 1;
     loop {
         match upload_and_refer(tries == 1).await {
-            Err(error) if error.refusal_kind() == Some("incomplete") && tries < MAX_UPLOAD_TRIES => tries += 1,
+            Err(error) if error.refusal_kind() == Some(ApiErrorKind::Incomplete) && tries < MAX_UPLOAD_TRIES => {
+                tries += 1;
+            }
             result => return result,
         }
     }

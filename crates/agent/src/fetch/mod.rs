@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use tracing::Instrument;
 use trainyard_client::{Client, Error};
+use trainyard_model::api::ApiErrorKind;
 use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::sync::{Assignment, NodeDetails};
 use trainyard_model::{FailureKind, StartFailure, WaitReason};
@@ -53,7 +54,11 @@ impl Fetch {
         loop {
             match request().await {
                 Err(error)
-                    if error.is_transient() || matches!(error.kind(), Some("node" | "database" | "stopping")) =>
+                    if error.is_transient()
+                        || matches!(
+                            error.kind(),
+                            Some(ApiErrorKind::Node | ApiErrorKind::Database | ApiErrorKind::Stopping)
+                        ) =>
                 {
                     on_failure(&error.to_string());
                 }

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::process::ChildStdout;
 use tokio::sync::{Notify, Semaphore};
 use trainyard_client::{Client, Error};
+use trainyard_model::api::ApiErrorKind;
 use trainyard_model::json_size;
 use trainyard_model::node_task::NodeTaskId;
 use trainyard_model::sync::{AttemptReport, Envelope, Orders, Report, Revision, Stamp};
@@ -144,7 +145,7 @@ impl ServerLink for Remote {
             }
         };
         match answer {
-            Err(error) if matches!(error.kind(), Some("unauthorized" | "forbidden")) => {
+            Err(error) if matches!(error.kind(), Some(ApiErrorKind::Unauthorized | ApiErrorKind::Forbidden)) => {
                 Err(AgentError::Rejected(error.into()))
             }
             answer => {

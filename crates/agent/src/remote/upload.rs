@@ -18,6 +18,7 @@ use trainyard_formats::series::Point;
 use trainyard_formats::upload::{Lengths, Piece, is_series, is_uploaded};
 use trainyard_formats::{artifact, log};
 use trainyard_model::AttemptId;
+use trainyard_model::api::ApiErrorKind;
 use trainyard_model::job::Ending;
 use trainyard_model::sync::Report;
 
@@ -147,13 +148,13 @@ async fn send_all(
                     if is_complete && !is_final { interval } else { Duration::ZERO }
                 }
                 Err(error) => {
-                    let is_transient = error.is_transient() || error.kind() == Some("database");
+                    let is_transient = error.is_transient() || error.kind() == Some(ApiErrorKind::Database);
                     publish(if is_transient {
                         UploadState::InProgress
                     } else {
                         UploadState::Refused(error.to_string())
                     });
-                    if error.kind() == Some("not_found") { UNKNOWN_ATTEMPT_PAUSE } else { RETRY_PAUSE }
+                    if error.kind() == Some(ApiErrorKind::NotFound) { UNKNOWN_ATTEMPT_PAUSE } else { RETRY_PAUSE }
                 }
             },
             Err(error) => {

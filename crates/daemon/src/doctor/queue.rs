@@ -8,7 +8,7 @@ use std::time::Duration;
 use trainyard_agent::{GpuSurvey, WorkDir};
 use trainyard_client::{Client, Error};
 use trainyard_content::disk;
-use trainyard_model::api::{DaemonStatus, NodeState, VERSION};
+use trainyard_model::api::{ApiErrorKind, DaemonStatus, NodeState, VERSION};
 use trainyard_model::{Size, WarningKind, count};
 use trainyard_sdk::local::{DaemonError, SavedFlags};
 use trainyard_sdk::{Home, Observer, Target};
@@ -101,7 +101,7 @@ pub(super) async fn daemon(home: &Home, gpus: Option<&GpuSurvey>, observer: &dyn
         (Err(Error::NoDaemon), Target::Shared) => {
             check.with_message(CheckOutcome::Failed, &DaemonError::SharedIsDown.to_string())
         }
-        (Err(error), Target::Remote(url, _)) if error.kind() == Some("forbidden") => {
+        (Err(error), Target::Remote(url, _)) if error.kind() == Some(ApiErrorKind::Forbidden) => {
             check.ok(format!("{url} takes this token, which is a node's"))
         }
         (Err(error), _) => check.failed(error.to_string(), "check the URL, the token, and that the server runs"),

@@ -130,3 +130,36 @@ pub struct Error {
     pub summary: String,
     pub fields: BTreeMap<String, String>,
 }
+
+impl Error {
+    /// Returns `None` for a kind that this version does not know, such as a newer server may send.
+    pub fn known_kind(&self) -> Option<ApiErrorKind> {
+        self.kind.parse().ok()
+    }
+}
+
+/// The values that a server gives to [`Error::kind`]. Their names are part of the API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum ApiErrorKind {
+    Malformed,
+    Invalid,
+    TooLarge,
+    TooSlow,
+    NotFound,
+    NoRoute,
+    Range,
+    Unauthorized,
+    Forbidden,
+    NeedsTls,
+    Conflict,
+    Incomplete,
+    Incompatible,
+    Busy,
+    Storage,
+    Database,
+    Node,
+    Saved,
+    Config,
+    Stopping,
+}

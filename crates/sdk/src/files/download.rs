@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 use trainyard_client::Download;
 use trainyard_content::Hasher;
 use trainyard_model::JobId;
-use trainyard_model::api::FileQuery;
+use trainyard_model::api::{ApiErrorKind, FileQuery};
 use trainyard_model::artifact::Artifact;
 
 use super::FetchError;
@@ -82,10 +82,10 @@ async fn request(
         let answer = connection.call(async |client| client.file(job, query).await).await;
         let may_come_back = last_byte_at.is_some_and(|at| at.elapsed() < NODE_OUTAGE_TIMEOUT);
         match answer {
-            Err(Error::Api(error)) if error.kind() == Some("not_found") => {
+            Err(Error::Api(error)) if error.kind() == Some(ApiErrorKind::NotFound) => {
                 return Err(FetchError::NotFound(error).into());
             }
-            Err(Error::Api(error)) if error.kind() == Some("node") && may_come_back => {
+            Err(Error::Api(error)) if error.kind() == Some(ApiErrorKind::Node) && may_come_back => {
                 tokio::time::sleep(NODE_RETRY_DELAY).await;
             }
             answer => return answer,

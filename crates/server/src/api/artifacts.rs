@@ -11,7 +11,7 @@ use axum::{Extension, Json};
 use http_range::{HttpRange, HttpRangeParseError};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tokio_util::io::ReaderStream;
-use trainyard_model::api::{ArtifactsQuery, FileQuery, Page};
+use trainyard_model::api::{ApiErrorKind, ArtifactsQuery, FileQuery, Page};
 use trainyard_model::artifact::{Artifact, RestQuery, picture_type};
 
 use super::errors;
@@ -63,8 +63,11 @@ pub(super) async fn download(
             (StatusCode::PARTIAL_CONTENT, Some(format!("bytes {start}-{}/{size}", start + length - 1)), bytes)
         }
         Some(Err(HttpRangeParseError::NoOverlap)) => {
-            let refusal =
-                errors::response(StatusCode::RANGE_NOT_SATISFIABLE, "range", &format!("the file has {size} bytes"));
+            let refusal = errors::response(
+                StatusCode::RANGE_NOT_SATISFIABLE,
+                ApiErrorKind::Range,
+                &format!("the file has {size} bytes"),
+            );
             return Ok(([(CONTENT_RANGE, format!("bytes */{size}"))], refusal).into_response());
         }
         // Several ranges, or one that cannot be read, get the whole file.

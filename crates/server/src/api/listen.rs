@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use trainyard_model::api::ApiErrorKind;
 use trainyard_tls::ServerCertificate;
 
 use super::connections::{Connections, TrackedConnection};
@@ -117,7 +118,7 @@ async fn serve_tls(
     }
     if first != [TLS_HANDSHAKE_BYTE] {
         let summary = "this address speaks TLS; use https://";
-        return refuse(stream, StatusCode::BAD_REQUEST, "needs_tls", summary).await;
+        return refuse(stream, StatusCode::BAD_REQUEST, ApiErrorKind::NeedsTls, summary).await;
     }
     if let Ok(Ok(stream)) = timeout(CLIENT_IDLE_TIMEOUT, acceptor.accept(stream)).await {
         serve_http(stream, router, connection).await;
@@ -133,7 +134,7 @@ async fn serve_http(
         return refuse(
             stream,
             StatusCode::SERVICE_UNAVAILABLE,
-            "busy",
+            ApiErrorKind::Busy,
             "the server has no room for another connection",
         )
         .await;
@@ -148,7 +149,7 @@ async fn serve_http(
     }
 }
 
-async fn refuse(stream: impl AsyncRead + AsyncWrite + Unpin, status: StatusCode, kind: &str, summary: &str) {
+async fn refuse(stream: impl AsyncRead + AsyncWrite + Unpin, status: StatusCode, kind: ApiErrorKind, summary: &str) {
     let service = service_fn(|_| std::future::ready(Ok::<_, Infallible>(errors::response(status, kind, summary))));
     if let Err(error) = http_settings().keep_alive(false).serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!("cannot send a refusal: {error}");

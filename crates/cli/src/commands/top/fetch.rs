@@ -9,7 +9,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, timeout};
 use trainyard_client::{Client, Error, IdempotencyKey};
 use trainyard_model::api::{
-    DaemonStatus, EventsQuery, JobChange, JobQuery, JobsQuery, LinesQuery, MetricsQuery, Rerun,
+    ApiErrorKind, DaemonStatus, EventsQuery, JobChange, JobQuery, JobsQuery, LinesQuery, MetricsQuery, Rerun,
 };
 use trainyard_model::job::StateName;
 use trainyard_model::spec::Edit;
@@ -106,7 +106,7 @@ async fn fetch_queue(client: &Client, shared: &ViewContext) -> Result<QueueView,
     }
     for (at, query) in kinds.into_iter().enumerate().filter_map(|(at, states)| Some((at, all.among(states)?))) {
         let mut page = match client.brief_jobs(&query, LIST_LIMITS[at]).await {
-            Err(error) if error.kind() == Some("not_found") => continue,
+            Err(error) if error.kind() == Some(ApiErrorKind::NotFound) => continue,
             page => page?,
         };
         page.items.sort_by_key(|job| Reverse(job.finished_at));
