@@ -8,7 +8,7 @@ mod values;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use keys::{AllKeys, KeyFlags, ResourceKeys};
+use keys::{GeneralKeys, HeadedKeys, KeyFlags, ResourceKeys};
 use trainyard_model::spec::{Draft, shell};
 
 use crate::exit::UsageError;
@@ -39,17 +39,20 @@ pub(crate) struct JobFlags {
     pub(super) preset: Option<String>,
 
     #[command(flatten)]
-    keys: KeyFlags<AllKeys>,
+    general_keys: KeyFlags<GeneralKeys>,
     /// Print the resolved spec and command, and queue nothing
-    #[arg(long, help_heading = None::<&str>)]
+    #[arg(long)]
     pub(super) dry_run: bool,
+    // These come after `dry_run`, since bash offers flags in the order of their declaration.
+    #[command(flatten)]
+    headed_keys: KeyFlags<HeadedKeys>,
 }
 
 impl JobFlags {
     pub(super) fn into_draft(self) -> Result<Draft> {
         if !self.stray.is_empty() {
             let stray = shell::join(&self.stray);
-            let advice = if self.keys.is_given(key_names::SBATCH) {
+            let advice = if self.general_keys.is_given(key_names::SBATCH) {
                 "join an option to its value, as in --sbatch=--partition=gpu, and put the command after --"
             } else if stray.rsplit('.').next() == Some("toml") && self.stray.len() == 1 {
                 "a job file goes after --file"
@@ -59,6 +62,6 @@ impl JobFlags {
             return Err(UsageError(format!("unexpected {stray}; {advice}")).into());
         }
         let command = Some(self.command).filter(|argv| !argv.is_empty());
-        Ok(Draft { command, shell: self.shell, ..self.keys.into_draft()? })
+        Ok(Draft { command, shell: self.shell, ..self.general_keys.with(self.headed_keys).into_draft()? })
     }
 }

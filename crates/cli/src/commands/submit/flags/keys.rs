@@ -7,21 +7,31 @@ use std::marker::PhantomData;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use serde_json::{Map, Value};
-use trainyard_model::spec::{Draft, Edit, FieldErrors, Flag, JobKey, KeyShape};
+use trainyard_model::spec::{Draft, Edit, FieldErrors, Flag, HelpSection, JobKey, KeyShape};
 
 use super::{key_names, values};
 use crate::exit::UsageError;
 
 /// The keys for which a command has flags.
 pub(crate) trait KeySet {
-    fn contains(key: &str) -> bool;
+    fn contains(key: &JobKey) -> bool;
 }
 
-pub(crate) struct AllKeys;
+/// The keys that `--help` lists under no heading of their own.
+pub(crate) struct GeneralKeys;
 
-impl KeySet for AllKeys {
-    fn contains(_: &str) -> bool {
-        true
+impl KeySet for GeneralKeys {
+    fn contains(key: &JobKey) -> bool {
+        key.flag.is_some_and(|flag| flag.section == HelpSection::General)
+    }
+}
+
+/// All keys but the general ones.
+pub(crate) struct HeadedKeys;
+
+impl KeySet for HeadedKeys {
+    fn contains(key: &JobKey) -> bool {
+        !GeneralKeys::contains(key)
     }
 }
 
@@ -29,8 +39,8 @@ impl KeySet for AllKeys {
 pub(crate) struct ResourceKeys;
 
 impl KeySet for ResourceKeys {
-    fn contains(key: &str) -> bool {
-        Edit::KEYS.contains(&key) && key != key_names::MAX_RUNNING
+    fn contains(key: &JobKey) -> bool {
+        Edit::KEYS.contains(&key.name) && key.name != key_names::MAX_RUNNING
     }
 }
 
@@ -42,11 +52,16 @@ pub(crate) struct KeyFlags<S> {
 
 impl<S: KeySet> KeyFlags<S> {
     fn flags() -> impl Iterator<Item = (&'static JobKey, Flag)> {
-        JobKey::in_help_order().into_iter().filter(|key| S::contains(key.name)).filter_map(|key| Some((key, key.flag?)))
+        JobKey::in_help_order().into_iter().filter(|key| S::contains(key)).filter_map(|key| Some((key, key.flag?)))
     }
 
     pub(super) fn is_given(&self, name: &str) -> bool {
         self.given.iter().any(|(key, _)| key.name == name)
+    }
+
+    pub(super) fn with<T>(mut self, others: KeyFlags<T>) -> Self {
+        self.given.extend(others.given);
+        self
     }
 
     /// A key whose flag was not given is left to the lower layers.
