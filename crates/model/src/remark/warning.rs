@@ -1,4 +1,7 @@
 //! The kinds of warning. `docs/jobs.md` and `docs/reading.md` describe those of jobs.
+//!
+//! Warnings from watching a run are raised in the agent's `reading/watchdog.rs`. Those that follow from the state of the
+//! queue or a node are worked out when someone asks, in the server's `engine/views/job_warnings.rs`.
 
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use strum::{Display, EnumString};

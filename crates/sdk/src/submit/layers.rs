@@ -175,7 +175,8 @@ async fn for_servers_recipe(
 }
 
 /// A parameter with a relative path that exists in the caller's folder means that file. For a job that runs in this
-/// folder it may stay relative, so that with a snapshot it leads to the copy.
+/// folder it may stay relative, so that with a snapshot it leads to the copy. A parameter that must be `under` a
+/// folder is made absolute only if it then lies there.
 fn make_paths_absolute(
     draft: &mut Draft,
     declared: &BTreeMap<String, Param>,

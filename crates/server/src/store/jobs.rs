@@ -157,20 +157,21 @@ impl Store {
         self.exists(sql, &[first.0.into(), last.0.into(), owner.map(str::to_owned).into()])
     }
 
-    pub(crate) fn outcome(&self, (first, last): (JobId, JobId)) -> Result<DependencyStatus> {
+    /// Sums up a range of jobs for those that come after it. A job that waits in a cluster is stored as `queued`.
+    pub(crate) fn dependency_status(&self, (first, last): (JobId, JobId)) -> Result<DependencyStatus> {
         let sql = "SELECT state, count(*), min(id) FROM jobs WHERE id BETWEEN ?1 AND ?2 GROUP BY state";
-        let mut outcome = DependencyStatus::default();
+        let mut status = DependencyStatus::default();
         for row in self.database.query(sql, &[first.0.into(), last.0.into()])? {
             match row.text(0)?.parse() {
                 Ok(StateName::Succeeded) => {}
                 Ok(state @ (StateName::Failed | StateName::Cancelled)) => {
-                    outcome.unsuccessful = Some((row.job_id(2)?, state));
+                    status.unsuccessful = Some((row.job_id(2)?, state));
                 }
                 Ok(StateName::Queued | StateName::Preparing | StateName::Running | StateName::Stopping) | Err(_) => {
-                    outcome.unfinished += row.number::<u32>(1)?;
+                    status.unfinished += row.number::<u32>(1)?;
                 }
             }
         }
-        Ok(outcome)
+        Ok(status)
     }
 }

@@ -55,11 +55,11 @@ pub(super) enum DependencyFormat {
 /// The chosen file, relative to the project's folder, and its format.
 pub(super) type ChosenFile = Option<(String, DependencyFormat)>;
 
-/// Looks for the files with well-known names. A lock file wins over any other.
-pub(super) fn by_usual_name(package: &Package, top: &Path) -> io::Result<ChosenFile> {
+/// Looks for the files with well-known names. The lock file of uv, Poetry, PDM or Pipenv wins over any other.
+pub(super) fn by_usual_name(package: &Package, search_root: &Path) -> io::Result<ChosenFile> {
     let chosen = |file: &str, format| Ok(Some((file.to_owned(), format)));
     let has_pyproject = package.has(PYPROJECT);
-    if has_pyproject && let Some((root, text)) = uv::find_lock(&package.folder, top)? {
+    if has_pyproject && let Some((root, text)) = uv::find_lock(&package.folder, search_root)? {
         return chosen(uv::LOCK, DependencyFormat::UvLock(root.to_owned(), text));
     }
     let environment = ENVIRONMENTS.into_iter().find(|file| package.has(file));
@@ -104,7 +104,7 @@ fn pyproject_format(package: &Package, has_list: bool) -> Option<DependencyForma
         return (!has_list || !poetry::main_dependencies(package).is_empty()).then_some(DependencyFormat::Poetry);
     }
     let is_listed = if package.is_dynamic("dependencies") {
-        !has_list || package.dependencies(&[]).is_ok_and(|dependencies| dependencies.is_some())
+        !has_list || package.static_dependencies(&[]).is_ok_and(|dependencies| dependencies.is_some())
     } else {
         listed.is_array() && !(has_list && items(listed).is_empty())
     };
@@ -125,9 +125,9 @@ fn includes_others(environment: &Path) -> bool {
     read_yaml(environment).is_ok_and(|environment| conda::pip_lines(&environment).any(refers))
 }
 
-/// Looks for a `setup.py` that has dependencies, or else for a list under a less usual name.
-pub(super) fn by_other_name(package: &Package, _top: &Path) -> io::Result<ChosenFile> {
-    if package.dependencies(&[])?.is_none() {
+/// Takes a `setup.py` whose dependencies only a build can list. Otherwise it looks for a list under a less usual name.
+pub(super) fn by_other_name(package: &Package, _search_root: &Path) -> io::Result<ChosenFile> {
+    if package.static_dependencies(&[])?.is_none() {
         return Ok(as_package(package));
     }
     let mut lists = Vec::new();
@@ -171,7 +171,7 @@ fn looks_like_list(path: &Path, is_in_requirements_folder: bool) -> bool {
 
 /// Accepts an installable package that has no dependencies.
 #[expect(clippy::unnecessary_wraps, reason = "all three ways to choose have one signature")]
-pub(super) fn by_being_a_package(package: &Package, _top: &Path) -> io::Result<ChosenFile> {
+pub(super) fn by_being_a_package(package: &Package, _search_root: &Path) -> io::Result<ChosenFile> {
     Ok(as_package(package).filter(|_| package.is_installable()))
 }
 

@@ -54,7 +54,7 @@ impl Package {
     }
 
     /// The package's dependencies with these `extras`, or `None` if only a build can tell them.
-    pub(super) fn dependencies(&self, extras: &[String]) -> io::Result<Option<Vec<Dependency>>> {
+    pub(super) fn static_dependencies(&self, extras: &[String]) -> io::Result<Option<Vec<Dependency>>> {
         if self.project().is_null() {
             let setup_text = self.setup_text();
             let has_dependencies = SIGNS_OF_DEPENDENCIES.iter().any(|word| setup_text.contains(word))
@@ -128,7 +128,7 @@ impl Package {
         let name = self.project()["name"].as_str().unwrap_or("?");
         let (own, mut others): (Vec<_>, Vec<_>) = needed.into_iter().partition(|dependency| dependency.is_named(name));
         for itself in own {
-            others.extend(self.dependencies(&itself.extras)?.unwrap_or_default());
+            others.extend(self.static_dependencies(&itself.extras)?.unwrap_or_default());
         }
         Ok(others)
     }

@@ -239,7 +239,7 @@ impl Requirements {
         self.added_packages.push(key);
         self.add_importable(folder);
         let package = Package::read(folder)?;
-        if let Some(dependencies) = package.dependencies(extras)? {
+        if let Some(dependencies) = package.static_dependencies(extras)? {
             return self.add_dependencies(&dependencies, folder);
         }
         let extras = if extras.is_empty() { String::new() } else { format!("[{}]", extras.join(",")) };

@@ -1,4 +1,4 @@
-//! All that the tracker asks of the world: the clock, the shared folders and Slurm's commands.
+//! All that the Slurm executor asks of the world: the clock, the shared folders and Slurm's commands.
 
 use std::io;
 use std::path::PathBuf;
@@ -29,7 +29,8 @@ pub trait LoginNode: Commands {
 
     fn read_notes(&self, id: AttemptId) -> io::Result<Option<SubmissionNotes>>;
 
-    /// When this returns, the notes and the attempt's spec would survive a power loss.
+    /// Records how far the attempt's `sbatch` has come, so that a restarted agent does not send it twice. When this
+    /// returns, the notes and the attempt's spec would survive a power loss.
     fn write_notes(&self, id: AttemptId, notes: &SubmissionNotes) -> io::Result<()>;
 
     fn snapshot(&self, id: AttemptId) -> io::Result<FolderSnapshot>;

@@ -69,7 +69,7 @@ impl Engine {
     fn check_starts_now(&mut self, entry: &JobEntry, spec: &Spec, now: Timestamp) -> Result<(), Error> {
         let refusal = |reason: &str| Error::Conflict(format!("it cannot start now: {reason}"));
         for (first, last) in spec.dependencies() {
-            if self.store.outcome((first, last))? != DependencyStatus::default() {
+            if self.store.dependency_status((first, last))? != DependencyStatus::default() {
                 let jobs = Selector::between(first, last);
                 return Err(refusal(&format!("it comes after {jobs}, which has not succeeded")));
             }

@@ -88,7 +88,7 @@ impl JobQueue {
         }
         let spec = store.shared_spec(batch)?;
         for range in spec.dependencies() {
-            self.dependencies.add(batch, range, || store.outcome(range))?;
+            self.dependencies.add(batch, range, || store.dependency_status(range))?;
         }
         self.throttles.open(batch, spec.max_running);
         Ok(())

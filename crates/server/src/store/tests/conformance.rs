@@ -68,7 +68,7 @@ fn a_sweep_is_written_in_runs_and_keeps_its_tally(setup: &Setup) {
     assert_eq!(sweep.states, [(StateName::Queued, 2), (StateName::Cancelled, 4998)].into());
     assert_eq!(store.first_queued(&sweep).unwrap(), Some(JobId(7)));
     assert_eq!(
-        store.outcome((JobId(7), JobId(9))).unwrap(),
+        store.dependency_status((JobId(7), JobId(9))).unwrap(),
         DependencyStatus { unfinished: 1, unsuccessful: Some((JobId(8), StateName::Cancelled)) }
     );
     assert_eq!(ids(store.recent(&Filter { folds: true, ..Filter::default() }, 9).unwrap()), [5001]);

@@ -21,7 +21,7 @@ pub(in crate::dependencies) fn add(package: &Package, requirements: &mut Require
     let folder = &package.folder;
     let lock = read_toml(&folder.join(LOCK))?;
     let groups = installed_groups(package, &lock);
-    let main = package.dependencies(&[])?;
+    let main = package.static_dependencies(&[])?;
     let mut declared = main.clone().unwrap_or_default();
     for group in &groups {
         declared.extend(texts(&pdm["dev-dependencies"][*group]).map(Dependency::parse));

@@ -97,7 +97,7 @@ fn add_manifest(
     }
     let mut needed = Vec::new();
     if !package.has(FILE) {
-        needed = package.dependencies(&[])?.unwrap_or_default();
+        needed = package.static_dependencies(&[])?.unwrap_or_default();
         let python = package.project()["requires-python"].as_str().unwrap_or("*");
         specs.push(format!("python {}", python.replace(' ', "")));
     }

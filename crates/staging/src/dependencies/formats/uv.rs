@@ -91,7 +91,7 @@ fn add_project(package: &Package, requirements: &mut Requirements) -> io::Result
         }
     }
     let mut needed = Vec::new();
-    match package.dependencies(&[])? {
+    match package.static_dependencies(&[])? {
         Some(listed) => needed = listed,
         None => requirements.add_package(folder, &[])?,
     }

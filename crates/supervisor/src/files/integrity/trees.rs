@@ -25,6 +25,7 @@ pub(super) fn json(file: &mut Reader) -> io::Result<Option<String>> {
     Ok(missing_trailer(!error.is_some_and(|error| error.is_eof()), "the end of its JSON"))
 }
 
+/// Walks the items without reading their data. The only defect that this finds is a file cut short, as `UnexpectedEof`.
 pub(super) fn msgpack(file: &mut Reader) -> io::Result<Option<String>> {
     let mut pending = 1_u64;
     for _ in 0..MAX_HEADER_ITEMS {
