@@ -9,6 +9,7 @@ mod epochs;
 mod files;
 mod frames;
 mod parse;
+mod prefix;
 mod reader;
 mod screen;
 mod sink;

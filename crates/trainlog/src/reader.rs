@@ -10,7 +10,8 @@ use trainyard_model::spec::{Spec, metric_pattern};
 
 use crate::cause::FailureEvidence;
 use crate::frames::{Frames, OutputFrame};
-use crate::parse::{Bar, ColumnTable, ParsedFrame, split_rank};
+use crate::parse::{Bar, ColumnTable, ParsedFrame};
+use crate::prefix::Prefixes;
 use crate::sink::Sink;
 use crate::timing::{PauseTimer, Rhythm};
 use crate::tracker::ProgressTracker;
@@ -41,6 +42,7 @@ pub struct LogReader {
 /// The state that each frame updates.
 struct RunState {
     patterns: Vec<(String, Regex)>,
+    prefixes: Prefixes,
     parsed: ParsedFrame,
     table: ColumnTable,
     tracker: ProgressTracker,
@@ -54,6 +56,7 @@ impl LogReader {
     pub fn new(Hints { total_steps, patterns, redactor }: Hints) -> Self {
         let run = RunState {
             patterns,
+            prefixes: Prefixes::default(),
             parsed: ParsedFrame::default(),
             table: ColumnTable::default(),
             tracker: ProgressTracker::new(total_steps),
@@ -81,7 +84,9 @@ impl LogReader {
         let mut progress = self.run.tracker.progress();
         // A bar's newest frame stays open until the next step, which may be minutes away. So it is read into a copy.
         self.frames.peek(|frame| {
-            if let Some(bar) = Bar::find(split_rank(frame.text).1).filter(|_| !self.run.evidence.is_replaying()) {
+            if let Some(bar) = Bar::find({ self.run.prefixes }.split(frame.text, false).1)
+                .filter(|_| !self.run.evidence.is_replaying())
+            {
                 let mut tracker = self.run.tracker.clone();
                 let mut shown = ParsedFrame::default();
                 read_bar(&bar, &self.run.table, &mut shown);
@@ -113,7 +118,8 @@ impl LogReader {
 
 impl RunState {
     fn read(&mut self, frame: &OutputFrame<'_>, sink: &mut impl Sink) {
-        let (rank, mut text) = split_rank(frame.text);
+        let (speaker, mut text) = self.prefixes.split(frame.text, frame.starts_line);
+        let rank = speaker.rank();
         let is_followed_rank = rank.is_none() || self.followed_rank.is_none() || rank == self.followed_rank;
         let is_followed = is_followed_rank && !self.evidence.is_replaying();
         let mut advances = self.tracker.advances.events;

@@ -1,6 +1,8 @@
 //! Every log under `logs/` gives the values in its `.json`, however it is cut into chunks.
 #![expect(clippy::unwrap_used)]
 
+mod labels;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,11 +16,7 @@ use trainyard_trainlog::{FileReader, Hints, LogReader};
 
 fn logs() -> Vec<PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/logs");
-    let files = ["captured", "written"].into_iter().flat_map(|folder| fs::read_dir(root.join(folder)).unwrap());
-    let mut logs: Vec<_> =
-        files.map(|file| file.unwrap().path()).filter(|path| path.extension().unwrap() == "log").collect();
-    logs.sort();
-    logs
+    ["captured", "written"].into_iter().flat_map(|folder| labels::labelled_logs(&root.join(folder)).unwrap()).collect()
 }
 
 /// Returns the progress, the cause of failure and every point.
@@ -39,27 +37,10 @@ fn read<'a>(chunks: impl IntoIterator<Item = &'a [u8]>, status: ExitStatus) -> V
 fn each_log_gives_its_values() {
     let mut wrong = Vec::new();
     for log in logs() {
-        let expected: Value = serde_json::from_slice(&fs::read(log.with_extension("json")).unwrap()).unwrap();
-        let number = |field: &str| expected[field].as_i64().map(|number| i32::try_from(number).unwrap());
-        let status = number("signal").map_or(ExitStatus::Code(number("exit_code").unwrap()), ExitStatus::Signal);
-        let got = read([fs::read(&log).unwrap().as_slice()], status);
         let name = log.file_stem().unwrap().display();
-        for field in ["step", "total_steps", "epoch", "total_epochs", "loss"] {
-            let got = &got["progress"][field];
-            let expected = &expected[field];
-            if got != expected && got.as_f64().is_none_or(|got| Some(got) != expected.as_f64()) {
-                wrong.push(format!("{name}: {field} is {got}, not {expected}"));
-            }
-        }
-        let summary = got["cause"]["summary"].as_str().unwrap();
-        let kind = &got["cause"]["kind"];
-        if expected["cause"].as_str().is_some_and(|cause| {
-            !summary.contains(cause)
-                || summary.contains("HYDRA_FULL_ERROR")
-                || (expected["kind"].is_string() && expected["kind"] != *kind)
-        }) {
-            wrong.push(format!("{name}: {kind} {summary:?}, not {} {}", expected["kind"], expected["cause"]));
-        }
+        wrong.extend(labels::misses(&log).unwrap().iter().map(|miss| format!("{name}: {miss}")));
+        let cause = &read([fs::read(&log).unwrap().as_slice()], ExitStatus::Code(1))["cause"];
+        assert!(!cause["summary"].as_str().unwrap().contains("HYDRA_FULL_ERROR"), "{name}");
     }
     assert!(wrong.is_empty() && logs().len() >= 50, "{}", wrong.join("\n"));
 }
