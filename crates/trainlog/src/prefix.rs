@@ -78,11 +78,11 @@ fn rank_prefix(text: &str) -> Option<(Speaker, &str)> {
     Some((Speaker::Rank(rank), rest.strip_prefix(':').unwrap_or(rest)))
 }
 
-/// `(Trainer pid=311)`, `(pid=311, ip=10.0.0.2)`, and SkyPilot's `(worker1, rank=1, pid=311)`.
+/// `(Trainer pid=311)`, `(pid=311, ip=10.0.0.2)` or `(worker1, rank=1, pid=311)`. Some versions print `pid=None`.
 fn ray_prefix(text: &str) -> Option<(Speaker, &str)> {
     let (inside, rest) = text.strip_prefix('(')?.split_once(')')?;
-    let (pid, _) = split_number(inside.split_once("pid=")?.1)?;
-    Some((Speaker::Actor(pid), rest))
+    let pid = split_number(inside.split_once("pid=")?.1);
+    Some((pid.map_or(Speaker::Unknown, |(pid, _)| Speaker::Actor(pid)), rest))
 }
 
 fn split_number(text: &str) -> Option<(u32, &str)> {

@@ -158,3 +158,13 @@ fn a_long_name_is_cut_and_a_validation_file_keeps_apart() {
     }
     assert_eq!((names, reader.progress().loss), (vec!["x".repeat(200), "val_loss".to_owned()], None));
 }
+
+#[test]
+fn a_print_behind_a_keras_bar_is_a_line_of_its_own() {
+    let reader = after(
+        "\r 5/20 [==>...] - ETA: 1s - top5error: 0.1 - loss: 0.3456slurmstepd: error: *** JOB 7 ON a CANCELLED AT 1 DUE TO TIME LIMIT ***\n",
+    );
+    let failure = reader.explain(&Exit::new(ExitStatus::Code(1), Timestamp(0), Duration::ZERO));
+    assert!(failure.summary.contains("TIME LIMIT"), "{}", failure.summary);
+    assert_eq!(reader.progress().loss.map(|loss| loss.0), Some(0.3456));
+}

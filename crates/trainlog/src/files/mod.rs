@@ -10,20 +10,20 @@ use std::collections::{BTreeMap, HashMap};
 
 use trainyard_formats::series::Point;
 use trainyard_model::Timestamp;
-use trainyard_model::metrics::MAX_NAMES;
+use trainyard_model::metrics::{MAX_NAMES, Number};
 use trainyard_model::reading::Progress;
 
 use self::row::MetricsRow;
-use crate::parse::ParsedFrame;
-use crate::parse::names::{NameRole, is_validation, role};
+use crate::formats::{Meaning, Metric};
+use crate::interpreter::Interpreter;
+use crate::run::{Origin, Run};
 use crate::sink::Sink;
 use crate::timing::Rhythm;
-use crate::tracker::ProgressTracker;
 
 /// Reads all the metrics files of one attempt. Each is known by a number.
 pub struct FileReader {
     sources: BTreeMap<u8, MetricsSource>,
-    tracker: ProgressTracker,
+    interpreter: Interpreter,
     /// The first thing that had to be skipped, for a warning.
     problem: Option<String>,
 }
@@ -47,7 +47,7 @@ enum FileFormat {
 
 impl FileReader {
     pub fn new(total_steps: Option<u64>) -> Self {
-        Self { sources: BTreeMap::new(), tracker: ProgressTracker::new(total_steps), problem: None }
+        Self { sources: BTreeMap::new(), interpreter: Interpreter::new(Run::new(total_steps)), problem: None }
     }
 
     /// Opening a source again means that it was rewritten, as Lightning's CSV is when it gains a column.
@@ -62,7 +62,7 @@ impl FileReader {
             FileFormat::Text(text::RowParser::default())
         };
         let stem = name.split(['.', '_', '-']).next().unwrap_or_default();
-        let is_for_validation = is_validation(stem.as_bytes()) || (is_event_file && is_validation(folder.as_bytes()));
+        let is_for_validation = is_evaluation(stem) || (is_event_file && is_evaluation(folder));
         let last_steps = self.sources.remove(&source).map(|source| source.last_steps).unwrap_or_default();
         let opened = MetricsSource {
             path: path.to_owned(),
@@ -84,7 +84,7 @@ impl FileReader {
         for row in rows {
             match row {
                 Ok(MetricsRow { values, time: own_time }) => {
-                    source.add_row(&values, own_time.unwrap_or(time), &mut self.tracker, sink);
+                    source.add_row(values, own_time.unwrap_or(time), &mut self.interpreter, sink);
                 }
                 Err(problem) if self.problem.is_none() => self.problem = Some(format!("{}: {problem}", source.path)),
                 Err(_) => {}
@@ -101,16 +101,16 @@ impl FileReader {
     }
 
     pub fn progress(&self) -> Progress {
-        self.tracker.progress()
+        self.interpreter.run.progress()
     }
 
     pub fn step_rhythm(&self) -> Rhythm {
-        self.tracker.advances.rhythm()
+        self.interpreter.run.step_rhythm()
     }
 
     /// Whether a run that ended here would have ended well before its total.
     pub fn is_short(&self) -> bool {
-        self.tracker.is_short()
+        self.interpreter.run.is_short()
     }
 
     pub fn problem(&self) -> Option<&str> {
@@ -121,38 +121,42 @@ impl FileReader {
 impl MetricsSource {
     fn add_row(
         &mut self,
-        values: &[(String, f64)],
+        mut values: Vec<(String, f64)>,
         time: Timestamp,
-        tracker: &mut ProgressTracker,
+        interpreter: &mut Interpreter,
         sink: &mut impl Sink,
     ) {
-        let mut parsed = ParsedFrame::default();
-        parsed.is_trusted = true;
-        for (name, value) in values {
-            let is_metric =
-                matches!(role(&name.to_ascii_lowercase()), NameRole::Loss(_) | NameRole::Measure | NameRole::Other);
-            parsed.add(&format!("{}{name}", if is_metric { self.prefix } else { "" }), *value);
+        for (name, _) in values.iter_mut().filter(|(name, _)| takes_prefix(name)) {
+            name.insert_str(0, self.prefix);
         }
+        let (report, run) = interpreter.name_values(&values);
         self.rows += 1;
         // A file's own step numbers are kept as they are, since whatever writes such files counts through all epochs.
-        #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
-        let whole_epoch = parsed.epoch.filter(|epoch| !epoch.is_fractional).map(|epoch| epoch.value as u64);
-        let step = parsed.step.map(|step| step.at).or(whole_epoch);
+        let step = report.step().map(|step| step.count.at).or_else(|| report.epoch()?.figure.as_count());
         let place = step.unwrap_or(self.rows);
-        let mut is_new = parsed.metrics.is_empty();
-        for metric in &parsed.metrics {
-            let name = parsed.name(metric);
+        let mut is_new = report.metrics().next().is_none();
+        for Metric { name, value, .. } in report.metrics() {
             if self.steps_before_rewrite.get(name).is_none_or(|&before| place > before) {
                 is_new = true;
-                sink(name, Point { step, time, value: trainyard_model::metrics::Number(metric.value) });
+                sink(name, Point { step, time, value: Number(value) });
                 if self.last_steps.len() < MAX_NAMES || self.last_steps.contains_key(name) {
                     self.last_steps.insert(name.to_owned(), place);
                 }
             }
         }
-        parsed.is_validation = !self.prefix.is_empty();
         if is_new {
-            tracker.line(&parsed, time, &mut |_: &str, _: Point| {});
+            run.read_report(&report, Origin::at(time), &mut |_: &str, _: Point| {});
         }
     }
+}
+
+fn is_evaluation(word: &str) -> bool {
+    let meaning = Meaning::of(word);
+    !meaning.is_empty() && Meaning::EVALUATION.contains(meaning)
+}
+
+/// Counters, and names that say their phase, are the same in a file of validation metrics.
+fn takes_prefix(name: &str) -> bool {
+    let meaning = Meaning::of(name);
+    meaning.intersects(Meaning::RESULT | Meaning::UNKNOWN) && !meaning.intersects(Meaning::EVALUATION)
 }

@@ -1,0 +1,88 @@
+//! The layout of a format: which of its figures are what.
+
+use std::ops::Range;
+
+use super::dialects::Dialect;
+use super::role::{Phase, Role};
+use super::vocabulary::Meaning;
+
+/// Further figures of a line are dropped.
+pub(super) const MAX_COLUMNS: usize = 128;
+
+/// One figure of a format.
+#[derive(Clone, Debug)]
+pub(crate) struct Column {
+    /// Its index among the line's figures.
+    pub(super) figure: usize,
+    /// The index of a figure in brackets after it, as in `loss 0.31 (0.35)`.
+    pub(super) bracketed: Option<usize>,
+    /// Its name, in [`Layout::names`].
+    pub(super) name: Range<usize>,
+    pub(super) role: Role,
+    pub(super) phase: Option<Phase>,
+    /// Set if the name itself says the phase. Otherwise a word earlier in the line does.
+    pub(super) names_phase: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the line")]
+pub(crate) struct Layout {
+    pub(super) columns: Vec<Column>,
+    pub(super) names: String,
+    /// The last phase that the line names.
+    pub(crate) phase: Option<Phase>,
+    pub(crate) dialect: Dialect,
+    /// The line is short and announces something, as `Evaluating…` does.
+    pub(crate) may_be_heading: bool,
+    /// No words follow the line's last figure.
+    pub(super) ends_in_figure: bool,
+    /// The line has several settings or texts, as a print of the config does.
+    pub(super) has_settings: bool,
+    /// The line is about one of many classes, files or the like.
+    pub(super) is_about_item: bool,
+    /// The line has a lower-case `epoch:` or `epoch=`, as a config may.
+    pub(super) assigns_epoch: bool,
+    /// The line says that its figures are averaged, so those in brackets are the means.
+    pub(super) is_averaged: bool,
+    /// The names are the user's own, from a file or a pattern.
+    pub(super) is_given: bool,
+}
+
+impl Layout {
+    /// Empties the layout, and keeps its buffers.
+    pub(super) fn clear(&mut self) {
+        let mut columns = std::mem::take(&mut self.columns);
+        let mut names = std::mem::take(&mut self.names);
+        columns.clear();
+        names.clear();
+        *self = Self { columns, names, ..Self::default() };
+    }
+
+    pub(super) fn name(&self, column: &Column) -> &str {
+        &self.names[column.name.clone()]
+    }
+
+    /// Lays out a row of a file, or the matches of the user's patterns. These names keep their case.
+    pub(super) fn give_names<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
+        self.clear();
+        self.is_given = true;
+        for (figure, name) in names.enumerate() {
+            self.dialect = Dialect::marked_by(name).unwrap_or(self.dialect);
+            let meaning = Meaning::of(name);
+            if meaning == Meaning::NOISE {
+                continue;
+            }
+            let phase = Phase::named_by(meaning);
+            let role = Role::of_counter(name, Meaning::empty());
+            let role = role.unwrap_or_else(|| Role::of_metric(meaning, phase, says_mean(name)));
+            let start = self.names.len();
+            self.names.push_str(name);
+            let name = start..self.names.len();
+            self.columns.push(Column { figure, bracketed: None, name, role, phase, names_phase: true });
+        }
+    }
+}
+
+pub(super) fn says_mean(name: &str) -> bool {
+    ["avg", "avr", "ave", "mean", "running", "smooth"].iter().any(|word| name.contains(word))
+}

@@ -1,0 +1,60 @@
+//! From records to a run's progress and points: the stages that a log and a metrics file have in common.
+
+use crate::formats::{Figure, Formats, Report, ScannedLine};
+use crate::records::{Bar, BarPurpose};
+use crate::run::{BarFrame, Origin, Run, Spot};
+use crate::sink::Sink;
+
+#[derive(Default)]
+pub(crate) struct Interpreter {
+    pub(crate) run: Run,
+    formats: Formats<Origin>,
+    line: ScannedLine,
+    /// The last label of a bar, and what it means. A bar is drawn many times with the same.
+    last_label: (String, Option<BarPurpose>),
+}
+
+impl Interpreter {
+    pub(crate) fn new(run: Run) -> Self {
+        Self { run, ..Self::default() }
+    }
+
+    /// Returns whether the record is a report.
+    pub(crate) fn read_line(&mut self, record: &str, origin: Origin, sink: &mut impl Sink) -> bool {
+        self.line.scan(record);
+        let figures = &self.line.figures;
+        let format = self.formats.of_line(record, &self.line, false);
+        if !format.is_report(figures, self.run.expects_figures()) {
+            self.run.read_remark(&format.report(figures), origin.time);
+            format.hold(figures, Origin { spot: Spot::Earlier(self.run.position()), ..origin });
+            return false;
+        }
+        for (figures, origin) in format.take_held() {
+            self.run.read_report(&format.report(&figures), origin, sink);
+        }
+        self.run.read_report(&format.report(figures), origin, sink);
+        true
+    }
+
+    /// `record` has the bar's label and postfix.
+    pub(crate) fn read_bar(&mut self, bar: &Bar<'_>, record: &str, origin: Origin, sink: &mut impl Sink) {
+        let purpose = match &mut self.last_label {
+            (label, Some(purpose)) if label == bar.label && !label.is_empty() => *purpose,
+            (label, purpose) => {
+                bar.label.clone_into(label);
+                *purpose.insert(bar.purpose())
+            }
+        };
+        self.line.scan(record);
+        let format = self.formats.of_line(record, &self.line, true);
+        self.run.read_bar(&BarFrame { bar, purpose, shown: format.report(&self.line.figures), origin }, sink);
+    }
+
+    /// Returns the report of values that the user has named, in a file or by patterns.
+    pub(crate) fn name_values(&mut self, values: &[(impl AsRef<str>, f64)]) -> (Report<'_>, &mut Run) {
+        self.line.figures.clear();
+        self.line.figures.extend(values.iter().map(|(_, value)| Figure::exact(*value)));
+        let format = self.formats.of_names(values.iter().map(|(name, _)| name.as_ref()), &self.line.figures);
+        (format.report(&self.line.figures), &mut self.run)
+    }
+}

@@ -1,0 +1,141 @@
+//! Tables with a header of names and rows of bare numbers.
+
+use std::collections::VecDeque;
+use std::fmt::Write as _;
+
+use crate::formats::{Meaning, Phase};
+
+/// A run may alternate between a few tables, and print each header only once.
+const MAX_HEADERS: usize = 4;
+const MAX_LINE_LENGTH: usize = 1000;
+/// The row with one of these labels is about all the data, and the others about one class each.
+const SUMMARY_LABELS: [&str; 6] = ["all", "mean", "average", "avg", "overall", "macro avg"];
+
+#[derive(Clone, Debug, PartialEq)]
+struct Header {
+    names: Vec<String>,
+    /// The length of the logger's prefix, which the rows have too.
+    prefix: usize,
+}
+
+/// The latest headers, newest first.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Tables(VecDeque<Header>);
+
+impl Tables {
+    /// Takes `line` as a header if it is a row of names, one of which is known.
+    pub(super) fn read_header(&mut self, line: &str) {
+        let ends_in_name = || cells(line).next_back().is_some_and(is_name);
+        if line.len() > MAX_LINE_LENGTH || !ends_in_name() {
+            return;
+        }
+        let (prefix, body) = split_logger(line);
+        let mut meaning = Meaning::empty();
+        for cell in cells(body) {
+            meaning |= Meaning::of(cell.trim_matches(['(', ')']));
+            if !is_name(cell) || meaning.intersects(Meaning::PREPOSITION | Meaning::ELSEWHERE) {
+                return;
+            }
+        }
+        if !meaning.intersects(Meaning::RESULT | Meaning::COUNTER) {
+            return;
+        }
+        // The columns are set apart by wide gaps or marks, or else by single spaces. The first row will tell.
+        for names in [words_as_names(body), spaced_names(body)] {
+            let header = Header { names, prefix };
+            if header.names.len() > 1 {
+                self.0.retain(|known| *known != header);
+                self.0.push_front(header);
+            }
+        }
+        self.0.truncate(2 * MAX_HEADERS);
+    }
+
+    /// If `line` is a row, writes it to `record` with the name before each value, and returns true. A row about a single
+    /// class leaves `record` empty.
+    pub(super) fn read_row(&self, line: &str, record: &mut String) -> bool {
+        if self.0.is_empty() || line.len() > MAX_LINE_LENGTH {
+            return false;
+        }
+        let values = cells(line).rev().filter(|cell| !is_unit(cell)).take_while(|cell| is_value(cell)).count();
+        if values < 2 {
+            return false;
+        }
+        let (prefix, body) = split_logger(line);
+        let labels = cells(body).filter(|cell| !is_unit(cell)).count().saturating_sub(values);
+        let fits = |header: &&Header| {
+            let has_room = header.names.len() == values || (labels > 0 && header.names.len() == values + 1);
+            has_room && header.prefix.abs_diff(prefix) <= 2
+        };
+        let Some(header) = self.0.iter().find(fits) else { return false };
+        record.clear();
+        if labels > 0 {
+            let label = cells(body).take(labels).collect::<Vec<_>>().join(" ").to_lowercase();
+            match Phase::named_by(Meaning::of(&label)) {
+                Some(_) => record.extend([&label, " | "]),
+                None if SUMMARY_LABELS.contains(&label.as_str()) => record.push_str("val | "),
+                None => return header.names.len() > values,
+            }
+        }
+        let names = &header.names[header.names.len() - values..];
+        for (name, value) in names.iter().zip(cells(body).skip(labels).filter(|cell| !is_unit(cell))) {
+            // Writing to a string cannot fail.
+            let _ = write!(record, "{name}: {value} | ");
+        }
+        true
+    }
+}
+
+fn is_separator(c: char) -> bool {
+    matches!(c, '\t' | '|' | ',' | '│' | '┃' | '║')
+}
+
+fn cells(line: &str) -> impl DoubleEndedIterator<Item = &str> {
+    line.split(|c| c == ' ' || is_separator(c)).filter(|cell| !cell.is_empty())
+}
+
+fn is_name(cell: &str) -> bool {
+    let has_value = cell.contains('=') || (cell.contains(':') && !cell.contains('@'));
+    cell.starts_with(|c: char| c.is_alphabetic() || matches!(c, '(' | '#')) && !has_value && !cell.ends_with('.')
+}
+
+fn is_value(cell: &str) -> bool {
+    let is_number = matches!(cell.as_bytes(), [b'0'..=b'9', ..] | [b'-' | b'.', b'0'..=b'9', ..])
+        && !cell.ends_with([']', ')', ':']);
+    is_number || matches!(cell, "nan" | "inf" | "-inf" | "-" | "N/A" | "None")
+}
+
+fn is_unit(cell: &str) -> bool {
+    matches!(cell, "s" | "ms" | "%")
+}
+
+/// Returns the length of what a logger has put before a line, and the rest.
+fn split_logger(line: &str) -> (usize, &str) {
+    let bytes = line.as_bytes();
+    let ends_prefix =
+        |&at: &usize| bytes.get(at + 1) == Some(&b' ') && (bytes[at] != b'-' || line[..at].ends_with("INFO "));
+    let length = memchr::memrchr3_iter(b':', b']', b'-', bytes).find(ends_prefix).map_or(0, |at| at + 1);
+    (length, &line[length..])
+}
+
+/// Each word is a column, except that `Train Loss` is one.
+fn words_as_names(header: &str) -> Vec<String> {
+    let mut words = cells(header);
+    let mut names = Vec::new();
+    while let Some(word) = words.next() {
+        let meaning = Meaning::of(word);
+        let second = if !meaning.is_empty() && Meaning::PHASE.contains(meaning) { words.next() } else { None };
+        names.push(plain_name(&second.map_or_else(|| word.to_owned(), |second| format!("{word} {second}"))));
+    }
+    names
+}
+
+fn spaced_names(header: &str) -> Vec<String> {
+    let columns = header.split(is_separator).flat_map(|part| part.split("  "));
+    columns.map(str::trim).filter(|name| !name.is_empty()).map(plain_name).collect()
+}
+
+/// Ultralytics brackets a group of columns: `Box(P  R  mAP50)`.
+fn plain_name(name: &str) -> String {
+    if name.contains('(') == name.contains(')') { name.to_owned() } else { name.replace('(', "_").replace(')', "") }
+}

@@ -1,0 +1,180 @@
+//! Taking in the lines that are no bars.
+
+use trainyard_model::Timestamp;
+
+use super::counter::{Counter, Evidence, Shape, Sighting};
+use super::epochs::EpochSource;
+use super::phases::Contents;
+use super::points::PointPlace;
+use super::steps::StepVerdict;
+use super::{Origin, Run, Stage};
+use crate::formats::{Counted, Phase, PrintedEpoch, PrintedStep, Report, Role};
+use crate::sink::Sink;
+
+impl Run {
+    /// Reads a line that is no report. It may still announce an epoch or an evaluation, or state a total.
+    pub(crate) fn read_remark(&mut self, remark: &Report<'_>, time: Timestamp) {
+        if self.stage == Stage::Setup {
+            self.stated_total = remark.stated(Counted::Steps).or(self.stated_total);
+            self.epochs.stated = remark.stated(Counted::Epochs).or(self.epochs.stated);
+        }
+        let is_heading = remark.layout.may_be_heading && remark.metrics().all(|metric| metric.role == Role::Resource);
+        match remark.layout.phase.filter(|_| is_heading) {
+            Some(phase) if phase.is_evaluation() => return self.headings.open(phase),
+            Some(_) => self.end_evaluation(),
+            // Before the training, most lines that mention the validation are about its data.
+            None if self.stage == Stage::Setup => self.headings.close(),
+            None => {}
+        }
+        if !remark.is_empty() {
+            let may_count = |epoch: &PrintedEpoch| is_heading && (!epoch.is_doubtful || epoch.figure.value <= 1.0);
+            self.epochs.last_heading = remark.epoch().filter(may_count);
+        }
+        if self.stage != Stage::Summary && self.see_epoch(remark, EpochSource::Mention, time) == Some(true) {
+            self.find_epoch_bar();
+            self.headings.announces_epoch = is_heading;
+        }
+    }
+
+    pub(crate) fn read_report(&mut self, report: &Report<'_>, origin: Origin, sink: &mut impl Sink) {
+        let contents = Contents::of(report);
+        if contents.has_validation {
+            self.points.note_phase(Phase::Validation);
+        }
+        if report.is_given() {
+            self.epochs.other_total = report.total_epochs().or(self.epochs.other_total);
+        }
+        self.follow_stage(report, contents);
+        match contents.only_evaluation() {
+            Some(phase) => self.read_evaluation(report, phase, origin, sink),
+            None => self.read_unmarked(report, contents, origin, sink),
+        }
+    }
+
+    fn follow_stage(&mut self, report: &Report<'_>, contents: Contents) {
+        if let Some(name) = report.layout.dialect.run_seconds {
+            self.stage = Stage::Summary;
+            if let Some(seconds) = report.metrics().find(|metric| metric.name == name) {
+                self.steps.credit_duration(seconds.value);
+            }
+        } else if self.stage == Stage::Summary && contents.has_loss && report.metrics().any(|it| it.name == "loss") {
+            self.stage = Stage::Training;
+        }
+    }
+
+    /// Reads a report that does not say that it is an evaluation's. Its place in the log may.
+    fn read_unmarked(&mut self, report: &Report<'_>, contents: Contents, origin: Origin, sink: &mut impl Sink) {
+        if contents.has_loss && report.epoch().is_none() {
+            self.epochs.confirm_heading();
+        }
+        let fraction_before = self.epochs.printed_fraction;
+        let Some(is_new_epoch) = self.see_epoch(report, EpochSource::Training, origin.time) else { return };
+        if is_new_epoch {
+            self.find_epoch_bar();
+        }
+        let step = report.step();
+        let batch = step.map(|step| step.count);
+        let may_be_evaluation = contents.evaluation.is_none() && !contents.says_training && !report.is_given();
+        let heading = match batch {
+            _ if !may_be_evaluation => None,
+            Some(batch) if self.batches.goes_on(report.template, batch) => self.headings.current(),
+            Some(batch) if self.steps.may_continue(batch) => None,
+            None if !contents.has_own_result => None,
+            _ => self.headings.phase_of(report.template),
+        };
+        if let Some(phase) = heading {
+            return self.send_evaluation(report, phase, batch, self.place(origin), sink);
+        }
+
+        let verdict = step.map(|step| self.see_step(&self.line_sighting(step, report, contents, origin), origin));
+        let position = match verdict {
+            Some(StepVerdict::Echo) => return,
+            Some(StepVerdict::Evaluation) => {
+                return self.send_evaluation(report, Phase::Unnamed, batch, self.place(origin), sink);
+            }
+            Some(StepVerdict::Current(position, _)) => Some(position),
+            None if may_be_evaluation && self.is_after_pass(report) => {
+                return self.points.send_report(report, Some(Phase::Unknown), self.place(origin), sink);
+            }
+            _ => None,
+        };
+        self.begin();
+        self.headings.announces_epoch = is_new_epoch && !contents.has_own_result;
+        if contents.has_loss || contents.says_training || is_new_epoch || verdict.is_some_and(StepVerdict::has_moved) {
+            self.headings.note_training(report.template);
+            self.end_evaluation();
+        }
+        if contents.has_loss && self.stage != Stage::Summary {
+            if step.is_none() && !is_new_epoch {
+                self.steps.credit_loss(self.epochs.printed_fraction != fraction_before, &self.epochs);
+            }
+            self.see_loss(report, position.is_some());
+        }
+        let place = if position.is_some() { PointPlace::at(position, origin.time) } else { self.place(origin) };
+        self.points.send_report(report, None, place, sink);
+    }
+
+    /// After the last step of a pass, a line with no counter may sum up the pass or an evaluation. Nothing tells which.
+    fn is_after_pass(&self, report: &Report<'_>) -> bool {
+        let has_finished = |counter: &Counter| counter.has_loss && counter.has_finished_pass();
+        report.epoch().is_none()
+            && !self.headings.is_training_format(report.template)
+            && self.loss.value().is_some()
+            && self.counter().is_some_and(has_finished)
+    }
+
+    /// Reads a report whose results are all marked as an evaluation's.
+    fn read_evaluation(&mut self, report: &Report<'_>, phase: Phase, origin: Origin, sink: &mut impl Sink) {
+        // An evaluation before the training is often at `epoch 0`, also in a run that counts from 1.
+        let counts = self.stage != Stage::Setup || report.epoch().is_some_and(|epoch| epoch.figure.value > 0.0);
+        if counts && self.see_epoch(report, EpochSource::Evaluation, origin.time) == Some(true) {
+            self.find_epoch_bar();
+        }
+        let mut batch = None;
+        let mut place = self.place(origin);
+        if let Some(step) = report.step() {
+            let seen = self.line_sighting(step, report, Contents::default(), origin);
+            let verdict = match self.steps.agree(&seen) {
+                None if self.counts_batches(step, report) => StepVerdict::Evaluation,
+                None => self.see_step(&seen, origin),
+                Some(verdict) => verdict,
+            };
+            match verdict {
+                StepVerdict::Current(position, _) => place = PointPlace::at(Some(position), origin.time),
+                StepVerdict::Evaluation => batch = Some(step.count),
+                _ => {}
+            }
+        }
+        self.send_evaluation(report, phase, batch, place, sink);
+    }
+
+    /// The counter in an evaluation's line is either the training's step, or its own batch.
+    fn counts_batches(&self, step: PrintedStep, report: &Report<'_>) -> bool {
+        let follows_phase = step.phase.is_some_and(Phase::is_evaluation);
+        let is_behind = self.counter().is_some_and(|leader| step.count.at < leader.count.at);
+        if step.count.of.is_none() {
+            return is_behind || (follows_phase && (step.name.is_none() || !report.has_results()));
+        }
+        let has_other_total = self.counter().is_some_and(|leader| leader.count.of != step.count.of);
+        follows_phase || is_behind || has_other_total || report.epoch().is_some()
+    }
+
+    fn line_sighting(&self, step: PrintedStep, report: &Report<'_>, contents: Contents, origin: Origin) -> Sighting {
+        let has_results = report.has_results();
+        Sighting {
+            shape: Shape::Line(step.name),
+            count: step.count,
+            speaker: origin.speaker,
+            evidence: match step.count.of {
+                Some(of) if Some(of) == self.given_total => Evidence::Given,
+                _ if contents.has_loss => Evidence::Training,
+                _ if has_results || step.is_plain || report.is_given() => Evidence::Reports,
+                _ => Evidence::Guess,
+            },
+            shows_loss: contents.has_loss,
+            says_training: contents.says_training,
+            has_epoch: report.epoch().is_some(),
+            is_open: !contents.has_loss && step.is_plain,
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Following one run through its reports: how far it is, which figure is its loss, and where each point lies.
+//!
+//! [`lines`] and [`bars`] take the reports in. Each question about them has a part that owns its state: [`steps`] and
+//! [`epochs`] count, [`phases`] and [`evaluation`] keep the figures of evaluations apart, [`loss`] chooses the loss, and
+//! [`points`] passes on the series. What they cannot tell stays unknown.
+
+mod bars;
+mod counter;
+mod epochs;
+mod evaluation;
+mod lines;
+mod loss;
+mod phases;
+mod points;
+mod progress;
+mod steps;
+
+use trainyard_model::Timestamp;
+
+pub(crate) use self::bars::BarFrame;
+use self::counter::{Counter, Evidence, Move, Shape, Sighting};
+use self::epochs::{EpochSource, Epochs};
+use self::evaluation::Batches;
+use self::loss::TrainingLoss;
+use self::phases::Headings;
+use self::points::{PointPlace, Points};
+use self::steps::{StepVerdict, Steps};
+use crate::formats::{Count, Phase, Report};
+use crate::prefix::Speaker;
+use crate::sink::Sink;
+use crate::timing::{EtaEstimator, PauseTimer};
+
+/// When, where and by whom a record was printed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin {
+    pub(crate) time: Timestamp,
+    pub(crate) speaker: Speaker,
+    pub(crate) spot: Spot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Spot {
+    /// The record has a line of its own, or is a bar that is drawn there. `is_final` is set if a newline ends it.
+    OwnLine { is_final: bool },
+    /// It is a bar that is drawn below another.
+    Nested,
+    /// It was printed behind a bar on the same line, or not to the terminal at all.
+    Apart,
+    /// It was held until its format proved to be a report. The run was at this position then.
+    Earlier(Option<u64>),
+}
+
+impl Origin {
+    /// The origin of a row of a file.
+    pub(crate) fn at(time: Timestamp) -> Self {
+        Self { time, speaker: Speaker::Unknown, spot: Spot::Apart }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Setup,
+    Training,
+    /// The run's summary has been printed, whose mean over the whole run looks like a loss.
+    Summary,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Run {
+    /// The `total_steps` of the job's spec.
+    given_total: Option<u64>,
+    /// A number of steps among the settings. It is not shown, since it may be of anything, but it can pick a bar.
+    stated_total: Option<u64>,
+    stage: Stage,
+    steps: Steps,
+    epochs: Epochs,
+    loss: TrainingLoss,
+    headings: Headings,
+    batches: Batches,
+    points: Points,
+    eta: EtaEstimator,
+    advances: PauseTimer,
+    /// The loss is printed with its epoch and no step. Its curve stays by epoch when a bar is recognised later.
+    is_filed_by_epoch: bool,
+}
+
+impl Run {
+    pub(crate) fn new(given_total: Option<u64>) -> Self {
+        Self { given_total, ..Self::default() }
+    }
+
+    /// Whether named figures are to be expected: the run has trained, or has announced an evaluation.
+    pub(crate) fn expects_figures(&self) -> bool {
+        self.stage != Stage::Setup || self.headings.current().is_some()
+    }
+
+    /// Where a point without a step of its own lies.
+    pub(crate) fn position(&self) -> Option<u64> {
+        match self.sure_counter() {
+            _ if self.is_filed_by_epoch => self.epochs.position(),
+            _ if self.steps.is_crowded() => None,
+            Some(counter) => Some(counter.position()),
+            None => self.epochs.position(),
+        }
+    }
+
+    /// Passes on the points that still wait for their step.
+    pub(crate) fn finish(&mut self, sink: &mut impl Sink) {
+        self.points.release(None, sink);
+    }
+
+    fn counter(&self) -> Option<&Counter> {
+        self.steps.current(&self.epochs)
+    }
+
+    /// A guess is good enough to show, but not to file points by.
+    fn sure_counter(&self) -> Option<&Counter> {
+        self.counter().filter(|counter| counter.evidence > Evidence::Guess)
+    }
+
+    fn begin(&mut self) {
+        if self.stage == Stage::Setup {
+            self.stage = Stage::Training;
+        }
+    }
+
+    /// Returns whether a new epoch has begun, or `None` if the line lags behind the run.
+    fn see_epoch(&mut self, report: &Report<'_>, source: EpochSource, time: Timestamp) -> Option<bool> {
+        let Some(printed) = report.epoch() else { return Some(false) };
+        let changes = self.epochs.changes;
+        if !self.epochs.see(printed, report.layout.dialect.epochs, source) {
+            return None;
+        }
+        let is_new = self.epochs.changes != changes;
+        if is_new {
+            self.note_new_epoch(time);
+        } else if self.counter().is_none() && source == EpochSource::Training {
+            self.note_advance(time);
+        }
+        Some(is_new)
+    }
+
+    fn note_new_epoch(&mut self, time: Timestamp) {
+        self.steps.note_training();
+        self.end_evaluation();
+        if self.counter().is_none() {
+            self.note_advance(time);
+        }
+    }
+
+    /// An open bar that has counted up to the new epoch counts the epochs. Returns its count.
+    fn find_epoch_bar(&mut self) -> Option<Count> {
+        let bar = self.steps.find_epoch_bar(self.epochs.whole()?)?;
+        self.epochs.see_bar(bar);
+        Some(bar)
+    }
+
+    fn see_step(&mut self, seen: &Sighting, origin: Origin) -> StepVerdict {
+        let verdict = self.steps.see(seen, origin.spot == Spot::Nested, &self.epochs);
+        if verdict.has_moved() {
+            self.note_advance(origin.time);
+        }
+        verdict
+    }
+
+    fn note_advance(&mut self, time: Timestamp) {
+        self.advances.record(time);
+        if let Some(done) = self.fraction() {
+            self.eta.record(time, done);
+        }
+    }
+
+    /// `has_step` is set if the report has the run's step too.
+    fn see_loss(&mut self, report: &Report<'_>, has_step: bool) {
+        self.loss.see(report.metrics().filter(|metric| !metric.is_evaluated()));
+        self.steps.note_training();
+        self.is_filed_by_epoch = match self.sure_counter() {
+            _ if has_step => false,
+            Some(counter) => self.is_filed_by_epoch && !counter.has_loss,
+            None => self.epochs.position().is_some(),
+        };
+    }
+
+    fn end_evaluation(&mut self) {
+        self.headings.close();
+        self.batches.end();
+    }
+
+    /// Sends the results of an evaluation. With `batch`, the report is one of many, and only the last makes points.
+    fn send_evaluation(
+        &mut self,
+        report: &Report<'_>,
+        phase: Phase,
+        batch: Option<Count>,
+        place: PointPlace,
+        sink: &mut impl Sink,
+    ) {
+        let is_done = batch.is_none_or(|batch| self.batches.begin(report.template, batch));
+        self.headings.open(phase);
+        if !report.has_results() {
+            return;
+        }
+        self.points.note_phase(phase);
+        if is_done {
+            self.headings.note_result();
+            self.steps.note_training();
+        }
+        for (index, mut metric) in report.metrics().enumerate() {
+            if batch.is_some() {
+                if !metric.role.is_result() {
+                    continue;
+                }
+                metric.value = self.batches.mean(index, &metric);
+            }
+            if !metric.is_evaluated() {
+                metric.phase = Some(phase);
+            }
+            if is_done {
+                self.points.send(&metric, place, sink);
+            }
+        }
+    }
+
+    /// The place of a report that has no step of its own.
+    fn place(&self, origin: Origin) -> PointPlace {
+        let is_under_way =
+            |it: &Counter| it.shape == Shape::Bar && it.is_open && it.has_loss && !it.count.is_complete();
+        match origin.spot {
+            Spot::Earlier(step) => PointPlace::at(step, origin.time),
+            Spot::OwnLine { .. } if self.counter().is_some_and(is_under_way) && !self.is_filed_by_epoch => {
+                PointPlace { waits_for_bar: true, ..PointPlace::at(self.position(), origin.time) }
+            }
+            _ => PointPlace::at(self.position(), origin.time),
+        }
+    }
+}
+
+impl StepVerdict {
+    fn has_moved(self) -> bool {
+        matches!(self, Self::Current(_, Move::Forward | Move::Restart))
+    }
+}

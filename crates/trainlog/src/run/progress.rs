@@ -1,0 +1,66 @@
+//! What a run's counters say about how far it is.
+
+use trainyard_model::metrics::Number;
+use trainyard_model::reading::Progress;
+
+use super::Run;
+use super::counter::Shape;
+use crate::timing::Rhythm;
+
+/// A run that ends before this fraction has ended early.
+const LEAST_FRACTION_AT_END: f64 = 0.9;
+
+impl Run {
+    pub(crate) fn progress(&self) -> Progress {
+        let counter = self.counter();
+        // Without the number of epochs, the fraction of one epoch would pass for that of the run.
+        let is_of_one_epoch = counter.is_some_and(|counter| counter.is_per_epoch) && self.epochs.total().is_none();
+        let fraction = self.fraction().filter(|_| !is_of_one_epoch);
+        Progress {
+            step: counter.map(|counter| counter.count.at),
+            total_steps: self.total_steps(),
+            epoch: self.epochs.current(),
+            total_epochs: self.epochs.total(),
+            loss: self.loss.value().map(Number),
+            eta_s: fraction.and_then(|done| self.eta.eta(done)),
+            fraction,
+        }
+    }
+
+    pub(crate) fn step_rhythm(&self) -> Rhythm {
+        self.advances.rhythm()
+    }
+
+    /// How many times the run has advanced.
+    pub(crate) fn advances(&self) -> u64 {
+        self.advances.events
+    }
+
+    /// Whether a run that ended here would have ended well before its total.
+    pub(crate) fn is_short(&self) -> bool {
+        // A run that prints every N steps may not print the last few.
+        let shows_each_step = self.counter().is_some_and(|counter| counter.shape == Shape::Bar);
+        let slack = if shows_each_step { 0.0 } else { self.eta.report_interval() };
+        // After a resume some trainers count from 0 again, towards the old total.
+        !self.epochs.resumed_to_the_end() && self.fraction().is_some_and(|done| done + slack < LEAST_FRACTION_AT_END)
+    }
+
+    fn total_steps(&self) -> Option<u64> {
+        let count = self.counter().map(|counter| counter.count);
+        let lent = || self.steps.lent_total().filter(|&total| count.is_some_and(|count| count.at <= total));
+        count.and_then(|count| count.of).or(self.given_total).or_else(lent).filter(|&total| total > 0)
+    }
+
+    /// How much is done: of the whole run if the number of epochs is known, and otherwise of the step counter.
+    #[expect(clippy::cast_precision_loss)]
+    pub(super) fn fraction(&self) -> Option<f64> {
+        let Some((counter, total_steps)) = self.counter().zip(self.total_steps()) else {
+            return Some(self.epochs.current()? as f64 / self.epochs.total()? as f64);
+        };
+        let mut fraction = counter.count.at as f64 / total_steps as f64;
+        if let Some((epoch, total)) = counter.epoch.filter(|_| counter.is_per_epoch).zip(self.epochs.total()) {
+            fraction = (epoch.saturating_sub(1) as f64 + fraction) / total as f64;
+        }
+        Some(fraction.min(1.0))
+    }
+}

@@ -1,0 +1,247 @@
+//! Which points a log gives, and where they lie.
+
+use std::collections::BTreeMap;
+
+use trainyard_formats::series::Point;
+use trainyard_model::Timestamp;
+use trainyard_trainlog::{Hints, LogReader};
+
+/// What has been read from a log. Of the points of one step the last stands, as in an attempt's files.
+struct Reading {
+    reader: LogReader,
+    series: BTreeMap<String, Vec<Point>>,
+}
+
+fn read(log: &str) -> Reading {
+    let mut reader = LogReader::new(Hints::default());
+    let mut series = BTreeMap::<_, Vec<Point>>::new();
+    let mut sink = |name: &str, point: Point| {
+        let points = series.entry(name.to_owned()).or_default();
+        points.pop_if(|last| last.step.is_some() && last.step == point.step);
+        points.push(point);
+    };
+    reader.feed(log.as_bytes(), Timestamp(0), &mut sink);
+    reader.finish(&mut sink);
+    Reading { reader, series }
+}
+
+impl Reading {
+    /// One series as `step:value` pairs.
+    fn curve(&self, name: &str) -> String {
+        let show = |it: &Point| format!("{}:{}", it.step.map_or("-".to_owned(), |step| step.to_string()), it.value);
+        self.series.get(name).into_iter().flatten().map(show).collect::<Vec<_>>().join(" ")
+    }
+
+    fn names(&self) -> String {
+        self.series.keys().cloned().collect::<Vec<_>>().join(" ")
+    }
+
+    /// `epoch 2/3, step 5/9; 0.3`, with the loss last.
+    fn progress(&self) -> String {
+        let progress = self.reader.progress();
+        format!("{}; {}", progress.place(), progress.loss.map(|loss| loss.to_string()).unwrap_or_default())
+    }
+}
+
+fn bar(label: &str, at: u64, of: u64, postfix: &str) -> String {
+    format!("\r{label} 50%|#| {at}/{of} [00:01<00:01, 9it/s{postfix}]")
+}
+
+fn lines(range: impl IntoIterator<Item = u64>, line: impl Fn(u64) -> String) -> String {
+    range.into_iter().map(|at| line(at) + "\n").collect()
+}
+
+#[test]
+fn a_rising_number_is_a_counter_whatever_it_and_its_metrics_are_called() {
+    let run = read(&lines(1..=4, |at| format!("Generation {at}: fitness 0.{at} diversity 1.5")));
+    assert_eq!((run.progress().as_str(), run.curve("fitness").as_str()), ("step 4; ", "1:0.1 2:0.2 3:0.3 4:0.4"));
+    let run = read(&lines([10, 20, 30], |at| format!("{at} | loss 0.{at}")));
+    assert_eq!(run.curve("loss"), "10:0.1 20:0.2 30:0.3");
+}
+
+#[test]
+fn a_rising_number_that_counts_other_things_is_none() {
+    let logs = [
+        lines(0..9, |at| format!("class {at}: ap 0.{at}5")),
+        lines(0..9, |at| format!("  ({at}): DropPath(drop_prob=0.0{at}3)")),
+        lines(1..9, |at| format!("Processed {at}00 files in {at}.5s")),
+        lines(0..9, |at| format!("rank {at}: capability = 7.{at}")),
+        "Step 1/3: Downloading\nStep 2/3: Unpacking\n".to_owned(),
+        "epoch: 100\nlr: 0.1\nNamespace(epoch=50, loss=1, lr=0.1, seed=1, dropout=0.1, model='a', data='b')\n"
+            .to_owned(),
+    ];
+    for log in logs {
+        let run = read(&log);
+        assert_eq!((run.progress().as_str(), run.names().as_str()), ("; ", ""), "{log}");
+    }
+}
+
+#[test]
+fn ranks_give_one_point_a_step() {
+    let run = read(&lines([10, 20, 10, 30, 20, 30], |at| format!("step {at} loss 0.{at}")));
+    assert_eq!(run.curve("loss"), "10:0.1 20:0.2 30:0.3");
+    let burst = |rank| lines(1..=8, |at| format!("[rank{rank}]: step {at} loss {at}"));
+    assert_eq!(read(&(burst(0) + &burst(1))).curve("loss"), "1:1 2:2 3:3 4:4 5:5 6:6 7:7 8:8");
+    let run = read(&lines([0, 1, 2, 3, 0, 1, 2, 3], |rank| format!("{rank}: {{'loss': 0.5, 'epoch': 0.1}}")));
+    assert_eq!(run.progress(), "epoch 1; 0.5");
+}
+
+#[test]
+fn a_counter_that_starts_again_goes_on_in_the_series() {
+    let run = read(&lines((1..=7).chain(1..=2), |at| format!("step {at} loss 1")));
+    assert_eq!((run.progress().as_str(), run.curve("loss").ends_with("7:1 8:1 9:1")), ("step 2; 1", true));
+    let run = read("Epoch 1 [5/5] loss 3\nEpoch 2 [5/5] loss 2\nEpoch 4 [5/5] loss 1\n");
+    assert_eq!(run.curve("loss"), "5:3 10:2 20:1");
+}
+
+#[test]
+fn a_line_that_tqdm_writes_lies_at_the_step_that_is_drawn_after_it() {
+    let write = |drawn, real, loss| {
+        format!("{}\r   \r{{'loss': {loss}, 'epoch': 0.{real}}}\n{}", bar("", drawn, 80, ""), bar("", real, 80, ""))
+    };
+    let run = read(&(bar("", 0, 80, "") + &write(31, 35, 0.4) + &write(38, 40, 0.3) + &write(40, 45, 0.2)));
+    assert_eq!(run.curve("loss"), "35:0.4 40:0.3 45:0.2");
+}
+
+#[test]
+fn losses_that_come_late_are_not_filed_at_the_step_of_the_bar() {
+    let run = read(
+        &(bar("", 40, 80, "\n").replace("\n]", "]\n")
+            + &lines(1..=3, |at| format!("{{'loss': {at}.5, 'epoch': 0.{at}}}"))),
+    );
+    assert_eq!(
+        (run.progress().as_str(), run.curve("loss").ends_with(" -:2.5 -:3.5")),
+        ("epoch 1, step 40/80; 3.5", true)
+    );
+}
+
+#[test]
+fn a_stale_step_is_not_shown() {
+    let run = read(&("step 200: train loss 4.1\n".to_owned() + &lines(1..=12, |at| format!("loss 3.{at}5"))));
+    assert_eq!(run.progress(), "; 3.125");
+}
+
+#[test]
+fn several_components_are_no_loss() {
+    let cases = [
+        ("step 1 box_loss 0.5 cls_loss 0.2", "step 1; "),
+        ("step 1 G loss: 0.5\nstep 1 D loss: 0.2", "step 1; "),
+        ("step 1 ctc_loss 0.5", "step 1; 0.5"),
+        ("step 1 box_loss 0.5 loss 0.2 total_loss 0.7", "step 1; 0.7"),
+        ("step 1 loss=0.5\nstep 2 loss=-inf", "step 2; -inf"),
+    ];
+    for (log, progress) in cases {
+        assert_eq!(read(log).progress(), progress, "{log}");
+    }
+}
+
+#[test]
+fn a_validation_figure_never_becomes_the_trainings() {
+    let cases = [
+        ("Evaluating...\nloss: 0.9\nstep 1 lr 0.1", "val_loss"),
+        ("step 1 loss 0.5\nValidation:\nloss: 0.9", "val_loss"),
+        ("Train:\nloss 0.6\nValidation:\nloss 0.8\nTrain:\nloss 0.5\nValidation:\nloss 0.9", "val_loss"),
+        ("Epoch 1 [50/50] loss 0.5\nEpoch 1 [10/10] loss 0.9", "eval_loss"),
+        ("Epoch 1 [50/50] loss 0.5\nloss 0.9 acc 0.8", "summary_loss"),
+        ("step 1 loss 0.5\nLoss on the test set: 0.9", "test_loss"),
+    ];
+    for (log, name) in cases {
+        let run = read(log);
+        assert!(run.curve(name).ends_with(":0.9") && !run.curve("loss").contains("0.9"), "{log}: {}", run.names());
+        assert!(!run.progress().ends_with("0.9"), "{log}");
+    }
+}
+
+#[test]
+fn an_evaluation_in_batches_gives_one_point_with_its_mean() {
+    let evaluation = |figure: &dyn Fn(u64) -> String, batches| {
+        let log = "Epoch 1 [50/50] loss 2\n".to_owned()
+            + &lines(1..=batches, |at| format!("Test: [{at}/8] acc {}", figure(at)));
+        read(&log).curve("val_acc")
+    };
+    assert_eq!(evaluation(&|at| format!("{at}.0 (0.{at})"), 8), "50:0.8");
+    assert_eq!(evaluation(&|at| ["0.25", "0.75"][usize::from(at % 2 == 0)].to_owned(), 8), "50:0.5");
+    let settling = ["0.9", "0.5", "0.7", "0.6", "0.62", "0.61", "0.615", "0.612"];
+    assert_eq!(evaluation(&|at| settling[usize::try_from(at - 1).unwrap()].to_owned(), 8), "50:0.612");
+    assert_eq!(evaluation(&|at| format!("{at}.0 (0.{at})"), 3), "", "an unfinished evaluation has no result");
+}
+
+#[test]
+fn results_of_other_steps_weights_and_data_keep_apart() {
+    let run = read(
+        "Epoch 1 loss 2 | Valid: acc 0.5 | Test: acc 0.4\nTest (EMA): acc 0.1\nBest: epoch 0, acc 0.7\n\
+         val_loss improved from 0.9 to 0.8\nScheduled /runs/step=9-val_loss=0.00.ckpt\n",
+    );
+    assert_eq!(run.names(), "loss test_acc test_ema_acc val_acc");
+    assert_eq!([run.curve("val_acc"), run.curve("test_acc"), run.progress()], ["1:0.5", "1:0.4", "epoch 1; 2"]);
+}
+
+#[test]
+fn results_on_the_trainings_bar_count_once_for_each_evaluation() {
+    let epoch = |number: u64, old: &str| {
+        let label = format!("Epoch {number}:");
+        bar(&label, 5, 10, old)
+            + &bar(&label, 10, 10, old)
+            + &bar("Validation:", 2, 2, "")
+            + &bar(&label, 10, 10, ", val_acc=0.5")
+    };
+    assert_eq!(read(&(epoch(0, "") + &epoch(1, ", val_acc=0.5"))).curve("val_acc"), "10:0.5 20:0.5");
+}
+
+#[test]
+fn lightnings_summary_is_no_metric_and_its_test_table_is() {
+    let run = read(
+        "Modules in train mode: 4\nModules in eval mode: 0\nEpoch 0 loss 1.5\n┏━━━┳━━━┓\n┃ Test metric ┃ DataLoader 0 ┃\n┡━━━╇━━━┩\n\
+         │ test_acc │ 0.75 │\n│ test_loss │ 0.5 │\n└───┴───┘\n",
+    );
+    assert_eq!((run.names().as_str(), run.curve("test_acc").as_str()), ("loss test_acc test_loss", "1:0.75"));
+}
+
+#[test]
+fn a_bar_without_a_label_is_known_by_its_company() {
+    let pass = |epoch| {
+        bar("", 1, 50, "")
+            + &bar("", 50, 50, "")
+            + "\n"
+            + &bar("", 1, 9, "")
+            + &bar("", 9, 9, "")
+            + &format!("\nEpoch {epoch}/5 loss 0.{epoch}\n")
+    };
+    let run = read(&(pass(1) + &pass(2) + &bar("", 7, 50, "")));
+    assert_eq!((run.progress().as_str(), run.curve("loss").as_str()), ("epoch 2/5, step 7/50; 0.2", "1:0.1 2:0.2"));
+    assert_eq!(run.reader.progress().fraction, Some((2.0 + 7.0 / 50.0) / 5.0));
+
+    let over_epochs = lines(1..=3, |epoch| bar("", epoch - 1, 20, "") + &format!("Epoch {epoch} loss 0.5"));
+    assert_eq!(read(&over_epochs).progress(), "epoch 3/20; 0.5");
+    assert_eq!(read(&("Total optimization steps = 90\n".to_owned() + &bar("", 3, 90, ""))).progress(), "step 3/90; ");
+    assert_eq!(read(&bar("", 3, 90, "")).progress(), "; ");
+}
+
+#[test]
+fn each_style_of_print_counts_epochs_from_its_own_start() {
+    let epoch = |at: u64| format!("Beginning of Epoch {}/5\nepoch={at}/global_step={}, lr=0.1", at + 1, at * 10 + 10);
+    assert_eq!(read(&lines(0..3, epoch)).progress(), "epoch 3/5, step 30; ");
+    assert_eq!(read("Epoch 0/299 loss 2.5").progress(), "epoch 1/300; 2.5");
+    assert_eq!(read("Epoch 0/300 loss 2.5").progress(), "epoch 1/300; 2.5");
+    assert_eq!(read("Epoch 0 val_loss 3.5\nEpoch 1 loss 2.5").progress(), "epoch 1; 2.5");
+}
+
+#[test]
+fn a_figure_gets_its_name_in_any_wording() {
+    let cases = [
+        ("Loss at step 5: 0.25", "loss"),
+        ("step 5, the validation loss is 0.25", "validation_loss"),
+        ("step 5, loss_train, 0.25", "loss_train"),
+        ("step 5: 0.25 avg loss, 3 seconds", "avg_loss"),
+        ("step 5 loss=tensor(0.25, device='cuda:0')", "loss"),
+        ("step:5 - loss:1 - actor/lr(1e-4):0.25", "actor/lr"),
+        ("step 5 | Loss: train 0.3, val 0.25", "val_loss"),
+        ("step 5 loss 1\nAccuracy of the network on the 10000 test images: 0.25", "test_accuracy"),
+        ("step 5 loss 1\nAverage Precision  (AP) @[ IoU=0.50:0.95 | area=   all | maxDets=100 ] = 0.250", "val_ap"),
+        ("step 5 损失：0.25", "损失"),
+    ];
+    for (log, name) in cases {
+        let run = read(log);
+        assert_eq!(run.curve(name), "5:0.25", "{log}: {}", run.names());
+    }
+}
