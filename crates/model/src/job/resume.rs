@@ -122,6 +122,7 @@ fn may_stem_from_checkpoint(kind: &FailureKind) -> bool {
         | FailureKind::BadArgument
         | FailureKind::Nccl
         | FailureKind::Driver
+        | FailureKind::Hardware
         | FailureKind::Timeout
         | FailureKind::NoCheckpoint
         | FailureKind::Stalled

@@ -83,6 +83,7 @@ impl Budget {
             | FailureKind::BadArgument
             | FailureKind::Nccl
             | FailureKind::Driver
+            | FailureKind::Hardware
             | FailureKind::Stalled
             | FailureKind::Interrupted
             | FailureKind::MissingOutput

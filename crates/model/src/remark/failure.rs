@@ -19,6 +19,7 @@ pub enum FailureKind {
     BadArgument,
     Nccl,
     Driver,
+    Hardware,
 
     // The command was stopped, or has exited 0 without doing its work.
     Timeout,

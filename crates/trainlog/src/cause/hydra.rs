@@ -9,13 +9,14 @@ const JOB_FAILED: &str = "Error executing job with overrides";
 /// Hydra prints this link after an override that it cannot parse. The parser's own message does not say what it is about.
 const GRAMMAR_LINK: &str = "/override_grammar/";
 /// The beginnings of the messages with which Hydra rejects a command line.
-const USAGE_ERRORS: [&str; 17] = [
+const USAGE_ERRORS: [&str; 18] = [
     "Could not override '",
     "Could not append to config",
     "Could not delete ",
     "Could not find '",
     "Could not load '",
     "Cannot find primary config",
+    "Primary config ",
     "Error parsing override",
     "Error merging ",
     "Ambiguous value for argument",

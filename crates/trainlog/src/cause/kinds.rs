@@ -1,6 +1,8 @@
-//! The well-known kinds of failure: the phrases that identify each, and its remedy.
+//! The well-known kinds of failure: the phrases that identify each, and its summary.
 
 use trainyard_model::{FailureKind, Size};
+
+use super::remedies;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CauseKind {
@@ -11,30 +13,74 @@ pub(super) enum CauseKind {
     BadArgument,
     Nccl,
     Driver,
+    Hardware,
     Signal,
     Exception,
     Exit,
 }
 
 /// The phrases are in lower case. The first kind that matches wins.
-const PHRASES: [(CauseKind, &[&str]); 7] = [
+const PHRASES: [(CauseKind, &[&str]); 8] = [
+    (
+        CauseKind::Hardware,
+        &[
+            "uncorrectable ecc error",
+            "ecc_uncorrectable",
+            "eccuncorrectable",
+            "double bit ecc error",
+            "uncorrectable nvlink error",
+            "nvlink_uncorrectable",
+            "fallen off the bus",
+            "gpu is lost",
+            "gpu_is_lost",
+            "unable to determine the device handle for gpu",
+        ],
+    ),
     (
         CauseKind::GpuOom,
         &[
             "cuda out of memory",
             "hip out of memory",
             "cuda error: out of memory",
+            "hip error: out of memory",
+            "xpu out of memory",
+            "npu out of memory",
+            "mps backend out of memory",
             "cuda failure 2 'out of memory'",
+            "cuda failure 'out of memory'",
+            "failed to cuda calloc",
+            "cuda runtime error (2)",
+            "[cuda]: out of memory",
+            "cudamalloc failed",
+            "cudaerrormemoryallocation",
             "cuda_error_out_of_memory",
             "cublas_status_alloc_failed",
+            "cudnn_status_alloc_failed",
+            "cudnn_status_internal_error_device_allocation_failed",
+            "cusolver_status_alloc_failed",
+            "cufft_alloc_failed",
             "resource_exhausted",
             "oom when allocating",
             "resourceexhaustederror",
             "torch.outofmemoryerror",
             "cuda.outofmemoryerror",
+            "cuda.memory.outofmemoryerror",
+            "outofmemoryerror: allocation on device",
         ],
     ),
-    (CauseKind::HostOom, &["can't allocate memory", "cannot allocate memory", "memoryerror", "std::bad_alloc"]),
+    (
+        CauseKind::HostOom,
+        &[
+            "can't allocate memory",
+            "cannot allocate memory",
+            "memoryerror",
+            "std::bad_alloc",
+            "defaultcpuallocator: not enough memory",
+            "cudnn_status_internal_error_host_allocation_failed",
+            "node running low on memory",
+            "killed due to memory pressure",
+        ],
+    ),
     (
         CauseKind::DiskFull,
         &["no space left on device", "disk quota exceeded", "pytorchstreamwriter failed writing", "] . unexpected pos"],
@@ -85,39 +131,63 @@ const PHRASES: [(CauseKind, &[&str]); 7] = [
             "no cuda gpus are available",
             "no kernel image is available",
             "cuda unknown error",
-            "uncorrectable ecc error",
             "cuda-capable device",
             "driver/library version mismatch",
             "cuda driver initialization failed",
             "unsupported display driver",
-            "cuda error: unspecified launch failure",
         ],
     ),
 ];
 
-/// The kind of failure that `line` reports, and a summary of it.
-pub(super) fn classify(line: &str) -> Option<(CauseKind, String)> {
+/// The driver's Xid codes for a fault of the card. Most others, such as 13, 31 and 43, report a fault of the program.
+const HARDWARE_XIDS: [u32; 9] = [48, 64, 74, 79, 94, 95, 119, 120, 140];
+
+/// The kind of failure that `line` reports.
+pub(super) fn kind_of(line: &str) -> Option<CauseKind> {
     let lower = line.to_ascii_lowercase();
+    if xid_code(&lower).is_some_and(|code| HARDWARE_XIDS.contains(&code)) {
+        return Some(CauseKind::Hardware);
+    }
     let (kind, _) = PHRASES.into_iter().find(|(_, phrases)| phrases.iter().any(|phrase| lower.contains(phrase)))?;
+    Some(kind)
+}
+
+/// The code in the kernel's `Xid (PCI:0000:3b:00): 79, …`, or in a tool's `Xid 79` or `Xid error 79`.
+fn xid_code(lower: &str) -> Option<u32> {
+    let rest = lower.strip_prefix("xid ").or_else(|| Some(lower.split_once(" xid ")?.1))?;
+    let rest = if rest.starts_with('(') { rest.split_once(')')?.1 } else { rest.trim_start_matches("error") };
+    rest.trim_start_matches([':', ' ']).split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// A summary of `line`, which reports a failure of this `kind`.
+pub(super) fn summarise(kind: CauseKind, line: &str) -> String {
+    let lower = line.to_ascii_lowercase();
     // The rest of the line from `words` on, in its original case.
     let from = |words: &str| lower.find(words).map(|at| &line[at..]);
     let message = line.split_once(": ").map_or(line, |(_, message)| message);
-    let summary = match kind {
+    match kind {
         CauseKind::GpuOom => {
             let mut phrases = ["tried to allocate ", "trying to allocate "].into_iter();
             match phrases.find_map(|words| Some(&from(words)?[words.len()..])) {
                 Some(rest) => format!("out of GPU memory: tried to allocate {}", leading_size(rest)),
-                None => format!("out of GPU memory: {message}"),
+                None => format!("out of GPU memory: {}", from("nccl warn").unwrap_or(message)),
             }
         }
-        CauseKind::HostOom => format!("out of host memory: {}", from("can't allocate").unwrap_or(message)),
+        CauseKind::HostOom => {
+            let words = from("can't allocate").or_else(|| from("workers (tasks"));
+            format!("out of host memory: {}", words.unwrap_or(message))
+        }
+        CauseKind::DiskFull if remedies::is_about_shared_memory(line) => format!("/dev/shm is full: {message}"),
         CauseKind::DiskFull => format!("the disk is full: {message}"),
         CauseKind::MissingModule => from("no module named").unwrap_or(line).to_owned(),
         CauseKind::BadArgument => from("error: ").map_or(line, |rest| &rest["error: ".len()..]).to_owned(),
         CauseKind::Nccl => from("watchdog caught").map_or_else(|| line.to_owned(), |rest| format!("NCCL: {rest}")),
-        _ => line.to_owned(),
-    };
-    Some((kind, summary))
+        CauseKind::Hardware => {
+            let words = from("cuda error").or_else(|| from("nvrm: "));
+            format!("the GPU has a fault: {}", words.unwrap_or(line))
+        }
+        CauseKind::Driver | CauseKind::Signal | CauseKind::Exception | CauseKind::Exit => line.to_owned(),
+    }
 }
 
 /// The number and unit with which `text` begins. A plain count of bytes is made readable.
@@ -127,35 +197,6 @@ fn leading_size(text: &str) -> String {
         Some(bytes) => Size(bytes).to_string(),
         None => size.trim_end_matches('.').to_owned(),
     }
-}
-
-/// Whether an exception only reports that some other process has failed.
-pub(super) fn is_secondary(text: &str) -> bool {
-    const SECONDARY_PHRASES: [&str; 9] = [
-        "ChildFailedError",
-        "CalledProcessError",
-        "ProcessRaisedException",
-        "ProcessExitedException",
-        "SignalException",
-        "Connection closed by peer",
-        "Connection reset by peer",
-        "remote process exited",
-        "ncclRemoteError",
-    ];
-    SECONDARY_PHRASES.iter().any(|phrase| text.contains(phrase))
-}
-
-/// Whether a line is of the kind that programs print as they exit, whatever went wrong.
-pub(super) fn is_noise(line: &str) -> bool {
-    line.to_ascii_lowercase().contains("warn")
-        || line.contains("NCCL INFO")
-        || line.starts_with("wandb:")
-        || !line.contains(char::is_alphanumeric)
-}
-
-/// Whether a line reads like a program's own reason for exiting.
-pub(super) fn is_fatal(line: &str) -> bool {
-    ["fatal:", "error:", "Error:", "FATAL"].iter().any(|word| line.starts_with(word)) || line.contains(".py: error: ")
 }
 
 impl CauseKind {
@@ -168,41 +209,15 @@ impl CauseKind {
             Self::BadArgument => FailureKind::BadArgument,
             Self::Nccl => FailureKind::Nccl,
             Self::Driver => FailureKind::Driver,
+            Self::Hardware => FailureKind::Hardware,
             Self::Signal => FailureKind::Signal,
             Self::Exception => FailureKind::Exception,
             Self::Exit => FailureKind::Exit,
         }
     }
 
-    pub(super) fn is_out_of_resource(self) -> bool {
-        matches!(self, Self::GpuOom | Self::HostOom | Self::DiskFull)
-    }
-
-    pub(super) fn remedy(self, summary: &str) -> Option<String> {
-        let remedy = match self {
-            Self::GpuOom => {
-                "lower the batch size and accumulate gradients, or use mixed precision or gradient checkpointing"
-            }
-            Self::HostOom => "use fewer data-loader workers, load less of the data at once, or book more with --memory",
-            Self::DiskFull => "free some room, or keep fewer checkpoints; /dev/shm and /tmp can fill up too",
-            Self::MissingModule => "install it in the job's environment, or activate the right one before you submit",
-            Self::BadArgument => "compare the command with the script's --help",
-            Self::Nccl => "look for a rank that hung or left the others; --env NCCL_DEBUG=INFO shows more",
-            Self::Driver => "check nvidia-smi, and that this build of the framework suits the driver and the card",
-            Self::Signal if summary.contains("SIGKILL") => {
-                "unless someone killed it, the host ran out of memory; dmesg would say so"
-            }
-            Self::Signal if summary.contains("SIGSEGV") => {
-                "a native library crashed; --env PYTHONFAULTHANDLER=1 shows where"
-            }
-            Self::Exception if summary.contains("DataLoader worker") => {
-                "a worker that is killed has usually run out of memory or of /dev/shm; try fewer workers"
-            }
-            Self::Exception if summary.contains("device-side assert") => {
-                "an index or label is often out of range; --env CUDA_LAUNCH_BLOCKING=1 shows where"
-            }
-            Self::Signal | Self::Exception | Self::Exit => return None,
-        };
-        Some(remedy.to_owned())
+    /// Whether the code that handles such an error is likely to fail in turn, with a less telling one.
+    pub(super) fn breaks_clean_up(self) -> bool {
+        matches!(self, Self::GpuOom | Self::HostOom | Self::DiskFull | Self::Hardware)
     }
 }
