@@ -15,13 +15,16 @@ const LINES_AFTER_COLON: usize = 2;
 const MAX_LINES_TO_CONSEQUENCE: u64 = 4;
 
 /// A launcher or a pool raises these when a process of its own has failed.
-const WRAPPERS: [&str; 12] = [
+const WRAPPERS: &[&str] = &[
     "ChildFailedError",
     "CalledProcessError",
     "ProcessRaisedException",
     "ProcessExitedException",
     "Exception: process ",
     "SignalException",
+    " in DataLoader worker process ",
+    " in pin memory thread ",
+    " in replica ",
     "RayTaskError",
     "TrainingFailedError",
     "WorkerGroupError",
@@ -31,7 +34,7 @@ const WRAPPERS: [&str; 12] = [
 ];
 
 /// A process gets these when another one, which it was talking to, has died.
-const LOST_PEERS: [&str; 14] = [
+const LOST_PEERS: &[&str] = &[
     "Connection closed by peer",
     "Connection reset by peer",
     "remote process exited",
@@ -45,6 +48,9 @@ const LOST_PEERS: [&str; 14] = [
     "The actor died",
     "ActorUnavailableError",
     "WorkerCrashedError",
+    "NodeDiedError",
+    "OwnerDiedError",
+    "LocalRayletDiedError",
     "BrokenProcessPool",
 ];
 
@@ -137,6 +143,15 @@ impl Exception {
         self.kind.or_else(|| kinds::kind_of(&self.text)).unwrap_or(CauseKind::Exception)
     }
 
+    /// Python writes an exception's class and its message separately, so ranks that fail together tear each other's lines.
+    fn is_torn_copy_of(&self, whole: &Self) -> bool {
+        let Some((class, _)) = whole.text.split_once(": ") else { return false };
+        let Some(rest) = self.text.strip_prefix(class).filter(|_| self.at.steps == whole.at.steps) else {
+            return false;
+        };
+        !self.is_chained && (!rest.starts_with(": ") || rest.starts_with(": :") || rest.contains("Traceback ("))
+    }
+
     /// Whether the exception is of a sort that another process's failure brings about.
     pub(super) fn may_be_consequence(&self) -> bool {
         const WAITS: [&str; 4] = ["Timed out waiting", "Socket Timeout", "DistStoreError", "DataLoader worker (pid"];
@@ -163,6 +178,10 @@ pub(super) struct Exceptions(Vec<Exception>);
 impl Exceptions {
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(super) fn has_rank(&self, rank: u32) -> bool {
+        self.0.iter().any(|exception| exception.rank == Some(rank))
     }
 
     pub(super) fn add(&mut self, exception: Exception) {
@@ -207,7 +226,8 @@ impl Exceptions {
                 && earlier.at.steps == root.at.steps
                 && root.at.ordinary_lines - earlier.at.ordinary_lines <= MAX_LINES_TO_CONSEQUENCE;
             let is_other_process = rank.is_none() && !root.is_chained && root.may_be_consequence();
-            if is_just_before && (root.origin == Origin::Abort || is_other_process) {
+            let is_whole_copy = earlier.at.line < root.at.line && root.is_torn_copy_of(earlier);
+            if is_whole_copy || (is_just_before && (root.origin == Origin::Abort || is_other_process)) {
                 root = earlier;
             }
         }

@@ -7,7 +7,7 @@ use super::exceptions::{Exception, Role};
 use super::kinds::{self, CauseKind};
 use super::launchers::{self, Meaning};
 use super::lines::{self, MAX_QUOTED_LINES, quote};
-use super::{FailureEvidence, Notice, SURVIVED_AFTER_STEPS, remedies, traceback};
+use super::{FailureEvidence, Notice, SURVIVED_AFTER_LINES, SURVIVED_AFTER_STEPS, remedies, traceback};
 
 const MAX_SUMMARY_LENGTH: usize = 240;
 const SIGINT: Signal = Signal(2);
@@ -74,11 +74,18 @@ impl FailureEvidence {
         if let Some(kill) = kill {
             return self.hinted_cause(|kind| kind == CauseKind::Hardware).unwrap_or_else(|| self.kill_cause(kill));
         }
-        // torchrun's exception only names the script, which tells less than the script's last words.
-        match exception.filter(|it| !it.text.contains("ChildFailedError") || self.telling_lines().next().is_none()) {
+        match exception.filter(|secondary| !self.tells_less_than_last_words(secondary)) {
             Some(secondary) => self.exception_cause(secondary),
             None => self.exit_cause(exit.status),
         }
+    }
+
+    /// torchrun's exception only names the script. A rank that exits without an exception makes the others raise one.
+    fn tells_less_than_last_words(&self, secondary: &Exception) -> bool {
+        if secondary.text.contains("ChildFailedError") {
+            return self.telling_lines().next().is_some();
+        }
+        secondary.rank.is_some() && self.torchrun.first_failed_rank.is_some_and(|rank| !self.exceptions.has_rank(rank))
     }
 
     fn notices_of<'a>(&'a self, meanings: &'a [Meaning]) -> impl Iterator<Item = &'a Notice> + Clone {
@@ -101,7 +108,8 @@ impl FailureEvidence {
         let is_terminated = own_signal
             .into_iter()
             .chain(self.notices.iter().filter_map(|notice| notice.found.signal))
-            .any(|signal| signal == Signal::TERM || signal == Signal::KILL);
+            .any(|signal| signal == Signal::TERM || signal == Signal::KILL)
+            && self.first_failure().is_none_or(|failure| self.own_exception_before(failure).is_none());
         let stops = self.notices_of(&[Meaning::Cancelled, Meaning::Signalled, Meaning::StepCancelled]).filter(|stop| {
             let follows_exception =
                 stop.found.meaning == Meaning::StepCancelled && self.own_exception_before(stop).is_some();
@@ -110,7 +118,11 @@ impl FailureEvidence {
         let first_stop = stops.clone().next()?;
         // Slurm's signal may reach a task before its line reaches the log.
         let mut failures = self.notices_of(&[Meaning::ChildEnded, Meaning::ChildKilled, Meaning::OomKill]);
-        if failures.any(|failure| failure.at.line < first_stop.at.line && failure.found.signal != Some(Signal::TERM)) {
+        let is_just_before = |failure: &Notice| {
+            failure.at.line < first_stop.at.line
+                && first_stop.at.ordinary_lines - failure.at.ordinary_lines < SURVIVED_AFTER_LINES
+        };
+        if failures.any(|failure| is_just_before(failure) && failure.signal() != Some(Signal::TERM)) {
             return None;
         }
         stops.min_by_key(|stop| stop.found.row)
@@ -179,6 +191,11 @@ impl FailureEvidence {
         Cause { kind, summary, log, context: self.hints().collect() }
     }
 
+    /// A summary is a part of the line, so the line is redacted first.
+    fn summarise(&self, kind: CauseKind, line: &str) -> String {
+        kinds::summarise(kind, &self.redactor.hide(line))
+    }
+
     fn hints(&self) -> impl Iterator<Item = String> {
         self.notices_of(&[Meaning::Hint]).map(|hint| hint.line.clone())
     }
@@ -194,14 +211,14 @@ impl FailureEvidence {
     fn exception_cause(&self, exception: &Exception) -> Cause {
         let mut kind = exception.classified_kind();
         let mut summary =
-            if exception.kind.is_some() { exception.text.clone() } else { kinds::summarise(kind, &exception.text) };
+            if exception.kind.is_some() { exception.text.clone() } else { self.summarise(kind, &exception.text) };
         let mut log = exception.lines.clone();
 
         if let Some(reason) = exception.nccl_reason().filter(|reason| !reason.starts_with('[')) {
             log.push(reason.to_owned());
             if let Some(inner) = kinds::kind_of(reason).filter(|inner| inner.breaks_clean_up()) {
                 kind = inner;
-                summary = kinds::summarise(inner, &format!("NCCL: {reason}, in an NCCL error"));
+                summary = self.summarise(inner, &format!("NCCL error: {reason}, in NCCL"));
             }
         }
         let is_vague = matches!(kind, CauseKind::Nccl | CauseKind::Exception) && exception.may_be_consequence();
@@ -229,13 +246,17 @@ impl FailureEvidence {
         self.telling_lines().take(MAX_QUOTED_LINES).enumerate().find_map(|(age, line)| {
             // Programs go on without a module so often that only the very last line can blame one.
             let kind = kinds::kind_of(line).filter(|&kind| kind != CauseKind::MissingModule || age == 0)?;
-            (!lines::says_survived(line)).then(|| self.notice_cause(kind, kinds::summarise(kind, line), None))
+            (!lines::says_survived(line)).then(|| self.notice_cause(kind, self.summarise(kind, line), None))
         })
     }
 
     fn exit_cause(&self, status: ExitStatus) -> Cause {
-        let last = self.telling_lines().next();
-        if let Some(signal) = last.and_then(shell_signal) {
+        if let Some(stop) = self.notices_of(&[Meaning::Cancelled]).find(|stop| stop.at.steps == self.now.steps) {
+            return self.stop_cause(stop);
+        }
+        let last = self.telling_lines().next().map(|line| self.redactor.hide(line));
+        let last = last.as_deref();
+        if let Some(signal) = status.signal().map(Signal).or(last.and_then(shell_signal)) {
             return self.kill_cause(Kill { signal, notice: None });
         }
         if let Some(exception) = last.and_then(logged_exception) {

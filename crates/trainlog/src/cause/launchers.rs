@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 use trainyard_model::Signal;
 
-use Meaning::{Cancelled, ChildEnded, ChildKilled, Hint, OomKill, Signalled, StepCancelled, Teardown};
+use Meaning::{Cancelled, ChildEnded, ChildKilled, Hint, OomKill, Signalled, StepCancelled, Teardown, Wrapped};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Meaning {
@@ -25,6 +25,8 @@ pub(super) enum Meaning {
     Hint,
     /// The launcher is cleaning up, which says nothing about the cause.
     Teardown,
+    /// The sentence goes on in the next line, and a higher row matches the two together.
+    Wrapped,
 }
 
 /// In a pattern, `…` stands for any text, and `{}` for a signal or an exit code. A pattern may match anywhere in a line.
@@ -74,7 +76,8 @@ const LINES: &[(Meaning, &str)] = &[
     (ChildEnded, "Child process with PID … terminated with code {}"),
     (Teardown, "Terminating process … via signal "),
     // Open MPI, MPICH and Intel MPI.
-    (ChildKilled, "noticed that process rank … exited on signal {}"),
+    (ChildKilled, "noticed that process rank … exited on signal {})"),
+    (Wrapped, "noticed that process rank "),
     (ChildEnded, "one or more processes exited with non-zero status"),
     (Teardown, "Primary job  terminated normally"),
     (Teardown, "Per user-direction, the job has been aborted"),
@@ -130,7 +133,7 @@ impl LauncherLine {
             let value = match_pattern(pattern, line)?.value;
             let signal = match (meaning, value) {
                 (_, None) => None,
-                (ChildEnded, Some(code)) => signal_of_exit_code(leading_integer(code)?),
+                (ChildEnded, Some(code)) => signal_of_exit_code(leading_integer(code).filter(|&code| code != 0)?),
                 (_, Some(signal)) => Some(leading_signal(signal)?),
             };
             let meaning = if meaning == ChildEnded && signal.is_some() { ChildKilled } else { meaning };
@@ -142,7 +145,7 @@ impl LauncherLine {
     pub(super) fn telling_words(self, line: &str) -> &str {
         let start = match_pattern(LINES[self.row].1, line).filter(|_| self.meaning != Hint).map_or(0, |it| it.start);
         let words = &line[start..];
-        words.split_once(" of binary: ").map_or(words, |(words, _)| words).trim_matches([' ', '*', '.'])
+        words.split_once(" of binary: ").map_or(words, |(words, _)| words).trim_matches([' ', '*', '.', ','])
     }
 }
 

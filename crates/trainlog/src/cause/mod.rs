@@ -11,6 +11,7 @@ mod kinds;
 mod launchers;
 mod lines;
 mod remedies;
+mod torchrun;
 mod traceback;
 
 use exceptions::{Exception, Exceptions};
@@ -28,8 +29,8 @@ const SURVIVED_AFTER_STEPS: u64 = 3;
 const MAX_STEPS_AFTER_CANCEL: u64 = 200;
 /// A run has also survived an error if it prints this many ordinary lines afterwards.
 const SURVIVED_AFTER_LINES: u64 = 100;
-/// Fewer lines are proof enough for an exception that stood [aside](Origin::Aside).
-const SURVIVED_ASIDE_AFTER_LINES: u64 = 10;
+/// One line is proof enough for an exception that stood [aside](Origin::Aside).
+const SURVIVED_ASIDE_AFTER_LINES: u64 = 1;
 /// It takes more lines once a launcher has reported a failure, since every rank then has something to say.
 const SURVIVED_REPORT_AFTER_LINES: u64 = 1000;
 
@@ -66,8 +67,9 @@ pub(crate) struct FailureEvidence {
     notices: Vec<Notice>,
     /// Set while accelerate prints its child's whole stderr again, as the message of an exception.
     is_replaying: bool,
-    /// Set while torchrun lists the ranks that failed after the first one.
-    is_in_later_failures: bool,
+    /// The first line of a launcher's sentence, while the second is yet to come.
+    wrapped_line: Option<String>,
+    torchrun: torchrun::TorchrunReport,
     hydra: hydra::HydraErrorReader,
 }
 
@@ -90,7 +92,7 @@ impl FailureEvidence {
             self.last_words.clear();
         }
         self.now.steps += 1;
-        self.is_in_later_failures = false;
+        self.torchrun = torchrun::TorchrunReport::default();
         self.tracebacks.record_step();
         if self.has_errors() {
             self.forget_survived();
@@ -100,11 +102,12 @@ impl FailureEvidence {
     /// Reads a line that is not about progress. `is_final` is set if a newline ends it.
     pub(crate) fn read(&mut self, rank: Option<u32>, text: &str, is_final: bool) {
         // A C++ stack trace would push the message above it out of the last words.
-        if text.starts_with("frame #") || self.skips_later_failure(text) {
+        if text.starts_with("frame #") || (self.has_errors() && self.torchrun.skips(text)) {
             return;
         }
         self.now.line += 1;
-        let text = lines::without_repeat_count(text);
+        let sentence = self.wrapped_line.take().map(|first| format!("{first} {text}"));
+        let text = lines::without_repeat_count(sentence.as_deref().unwrap_or(text));
         // A line is redacted before it is cut. A short one can wait until it is quoted, which few ever are.
         let hidden = if text.len() > MAX_KEPT_LINE_LENGTH { self.redactor.hide(text) } else { text.into() };
         let launcher_line = LauncherLine::find(&hidden);
@@ -121,18 +124,11 @@ impl FailureEvidence {
         } else if launcher_line.is_none() || traceback::is_exception(text, false) || text.starts_with("Exception: ") {
             self.read_program_line(rank, text);
         }
-        if let Some(found) = launcher_line {
-            self.keep_notice(found, &hidden);
+        match launcher_line {
+            Some(found) if found.meaning != Meaning::Wrapped => self.keep_notice(found, &hidden),
+            Some(_) if sentence.is_none() => self.wrapped_line = Some(text.to_owned()),
+            _ => {}
         }
-    }
-
-    fn skips_later_failure(&mut self, text: &str) -> bool {
-        if self.is_in_later_failures {
-            self.is_in_later_failures = !text.starts_with("Root Cause") && !text.starts_with("==");
-            return text.starts_with(' ');
-        }
-        self.is_in_later_failures = matches!(text, "Failures:" | "Other Failures:") && self.has_errors();
-        false
     }
 
     fn read_hydra_line(&mut self, rank: Option<u32>, text: &str) {
@@ -149,6 +145,10 @@ impl FailureEvidence {
             TracebackLine::Stack => self.exceptions.end_message(rank),
             TracebackLine::Exception(_, traceback) if traceback.origin == Origin::Ignored => {}
             TracebackLine::Exception(text, traceback) => {
+                // Such an exception is soon forgotten, and then counts as much as any other of the last words.
+                if traceback.origin == Origin::Aside && !self.has_reported_end() {
+                    self.last_words.push(text);
+                }
                 self.exceptions.add(Exception::new(rank, self.now, text, &traceback));
             }
             // wandb ends every run with a table that is longer than the last words.
@@ -162,7 +162,7 @@ impl FailureEvidence {
         if text.is_empty() || self.exceptions.continue_message(rank, text) {
             return;
         }
-        let is_ordinary = !text.starts_with([' ', '\t']) && !lines::is_noise(text);
+        let is_ordinary = !text.starts_with([' ', '\t']) && (!lines::is_noise(text) || lines::says_survived(text));
         if !self.has_reported_end() {
             self.last_words.push(text);
             if is_ordinary {

@@ -2,7 +2,7 @@
 
 use super::lines::RecentLines;
 
-const MAX_OPEN_TRACEBACKS: usize = 64;
+const MAX_OPEN_TRACEBACKS: usize = 32;
 const MAX_PREFIX_LENGTH: usize = 200;
 const HEADING: &str = "Traceback (most recent call last)";
 /// torchrun's report has this before a traceback's heading, and indents the other lines by two spaces.
@@ -171,7 +171,7 @@ fn heading_prefix(line: &str) -> Option<&str> {
 
 /// Python prints these lines before the traceback of an exception that does not end the process.
 fn announced_origin(line: &str) -> Option<Origin> {
-    if line.starts_with("Exception in thread ") {
+    if line.starts_with("Exception in thread ") && line.ends_with(':') {
         return Some(Origin::Aside);
     }
     let is_ignored = line.starts_with("Exception ignored ")
