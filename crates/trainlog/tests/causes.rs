@@ -314,6 +314,7 @@ fn an_error_that_the_run_has_survived_is_not_blamed() {
         oom.clone() + &torchrun_report(1) + &steps(1..9),
         "srun: error: n1: task 3: Killed\n".to_owned() + OOM_KILL + &steps(1..9),
         "Exception ignored in: <function Loader.__del__ at 0x7f>\n".to_owned() + &oom,
+        behind("(Worker pid=9) ", &traceback("SystemExit: 1")),
         "--- Logging error ---\n".to_owned() + &oom,
         "Exception in thread Thread-1:\n".to_owned() + &traceback("KeyError: 'x'"),
         behind("W0401 03:00:12.1 51 convert_frame.py:9] ", &traceback("KeyError: 'x'")),

@@ -98,7 +98,6 @@ impl FailureEvidence {
     }
 
     fn own_exception_before(&self, notice: &Notice) -> Option<&Exception> {
-        // A notice may be an exception itself, which is why the same line does not count.
         self.exceptions.root(notice.at.line).filter(|exception| exception.role == Role::Own)
     }
 
@@ -158,7 +157,8 @@ impl FailureEvidence {
         let is_killed = kill.is_some_and(|kill| kill.signal == Signal::KILL);
         let notice = self.notices_of(&[Meaning::OomKill]).min_by_key(|notice| notice.found.row);
         if let Some(notice) = notice.filter(|_| is_killed || exception.is_none_or(Exception::may_be_consequence)) {
-            let words = notice.words.split(". Some of").next().unwrap_or(&notice.words);
+            let words = self.words_of(notice);
+            let words = words.split(". Some of").next().unwrap_or(&words);
             return Some(self.notice_cause(CauseKind::HostOom, format!("out of host memory: {words}"), Some(notice)));
         }
         let has_lost_process =
@@ -176,11 +176,11 @@ impl FailureEvidence {
 
     fn stop_cause(&self, stop: &Notice) -> Cause {
         let stopper = stop.signal().map_or_else(|| "Slurm".to_owned(), Signal::long_name);
-        self.notice_cause(CauseKind::Signal, format!("stopped by {stopper}: {}", stop.words), Some(stop))
+        self.notice_cause(CauseKind::Signal, format!("stopped by {stopper}: {}", self.words_of(stop)), Some(stop))
     }
 
     fn kill_cause(&self, Kill { signal, notice }: Kill<'_>) -> Cause {
-        let words = notice.map(|notice| format!(": {}", notice.words)).unwrap_or_default();
+        let words = notice.map(|notice| format!(": {}", self.words_of(notice))).unwrap_or_default();
         self.notice_cause(CauseKind::Signal, format!("killed by {}{words}", signal.long_name()), notice)
     }
 
@@ -196,6 +196,10 @@ impl FailureEvidence {
         kinds::summarise(kind, &self.redactor.hide(line))
     }
 
+    fn words_of(&self, notice: &Notice) -> String {
+        notice.found.telling_words(&self.redactor.hide(&notice.line)).to_owned()
+    }
+
     fn hints(&self) -> impl Iterator<Item = String> {
         self.notices_of(&[Meaning::Hint]).map(|hint| hint.line.clone())
     }
@@ -204,7 +208,7 @@ impl FailureEvidence {
     fn hinted_cause(&self, fits: impl Fn(CauseKind) -> bool) -> Option<Cause> {
         self.notices_of(&[Meaning::Hint]).find_map(|hint| {
             let kind = kinds::kind_of(&hint.line).filter(|&kind| kind.breaks_clean_up() && fits(kind))?;
-            Some(self.notice_cause(kind, kinds::summarise(kind, &hint.line), Some(hint)))
+            Some(self.notice_cause(kind, self.summarise(kind, &hint.line), Some(hint)))
         })
     }
 
@@ -266,7 +270,7 @@ impl FailureEvidence {
             return cause;
         }
         let failure = self.first_failure();
-        let words = last.or(failure.map(|failure| failure.words.as_str()));
+        let words = last.map(str::to_owned).or(failure.map(|failure| self.words_of(failure)));
         let words = words.map(|words| format!(": {words}")).unwrap_or_default();
         self.notice_cause(CauseKind::Exit, format!("exited with code {}{words}", status.code()), failure)
     }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use memchr::memmem::Finder;
 use trainyard_model::Signal;
 
 use Meaning::{Cancelled, ChildEnded, ChildKilled, Hint, OomKill, Signalled, StepCancelled, Teardown, Wrapped};
@@ -118,6 +119,10 @@ static ANY_ROW: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
     AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(parts).ok()
 });
 
+/// Searches for the same part of each row alone, which rules out most rows faster than their patterns do.
+static EACH_ROW: LazyLock<Vec<Finder<'static>>> =
+    LazyLock::new(|| LINES.iter().map(|(_, pattern)| Finder::new(longest_part(pattern))).collect());
+
 /// A line that a row of the table matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct LauncherLine {
@@ -130,6 +135,7 @@ impl LauncherLine {
     pub(super) fn find(line: &str) -> Option<Self> {
         ANY_ROW.as_ref()?.find(line)?;
         LINES.iter().enumerate().find_map(|(row, &(meaning, pattern))| {
+            EACH_ROW[row].find(line.as_bytes())?;
             let value = match_pattern(pattern, line)?.value;
             let signal = match (meaning, value) {
                 (_, None) => None,

@@ -47,8 +47,6 @@ struct Position {
 struct Notice {
     found: LauncherLine,
     at: Position,
-    /// The part of the line that a summary quotes.
-    words: String,
     line: String,
 }
 
@@ -144,6 +142,8 @@ impl FailureEvidence {
         match self.tracebacks.read(rank, text) {
             TracebackLine::Stack => self.exceptions.end_message(rank),
             TracebackLine::Exception(_, traceback) if traceback.origin == Origin::Ignored => {}
+            // Python prints no traceback for the `SystemExit` that ends it, so this one is from a worker that was told to.
+            TracebackLine::Exception(text, _) if text.starts_with("SystemExit") => {}
             TracebackLine::Exception(text, traceback) => {
                 // Such an exception is soon forgotten, and then counts as much as any other of the last words.
                 if traceback.origin == Origin::Aside && !self.has_reported_end() {
@@ -188,11 +188,9 @@ impl FailureEvidence {
         let steps = self.now.steps;
         self.notices.retain(|old| old.found != found || old.at.steps == steps);
         if self.notices.len() < MAX_NOTICES && self.notices.iter().all(|old| old.found != found) {
-            let line = self.redactor.hide(line);
-            let words = cut(found.telling_words(&line)).to_owned();
             // DeepSpeed's words come after the whole command, where a cut would lose them.
-            let line = if line.len() > MAX_KEPT_LINE_LENGTH { words.clone() } else { line.into_owned() };
-            self.notices.push(Notice { found, at: self.now, words, line });
+            let line = if line.len() > MAX_KEPT_LINE_LENGTH { cut(found.telling_words(line)) } else { line };
+            self.notices.push(Notice { found, at: self.now, line: line.to_owned() });
         }
     }
 
