@@ -5,26 +5,35 @@ use crate::records::{Bar, BarPurpose};
 use crate::run::{BarFrame, Origin, Run, Spot};
 use crate::sink::Sink;
 
-#[derive(Default)]
+/// How many names a run may have that are taken for results on a single line's word.
+const TRIAL_NAMES: usize = 32;
+
 pub(crate) struct Interpreter {
     pub(crate) run: Run,
     formats: Formats<Origin>,
     line: ScannedLine,
+    trial_names: usize,
     /// The last label of a bar, and what it means. A bar is drawn many times with the same.
     last_label: (String, Option<BarPurpose>),
 }
 
 impl Interpreter {
     pub(crate) fn new(run: Run) -> Self {
-        Self { run, ..Self::default() }
+        Self {
+            run,
+            formats: Formats::default(),
+            line: ScannedLine::default(),
+            trial_names: TRIAL_NAMES,
+            last_label: Default::default(),
+        }
     }
 
-    /// Returns whether the record is a report.
+    /// Returns whether the record is a routine report, and so says nothing about a failure.
     pub(crate) fn read_line(&mut self, record: &str, origin: Origin, sink: &mut impl Sink) -> bool {
         self.line.scan(record);
         let figures = &self.line.figures;
         let format = self.formats.of_line(record, &self.line, false);
-        if !format.is_report(figures, self.run.expects_figures()) {
+        if !format.is_report(figures, self.run.expects_figures(), &mut self.trial_names) {
             self.run.read_remark(&format.report(figures), origin.time);
             format.hold(figures, Origin { spot: Spot::Earlier(self.run.position()), ..origin });
             return false;
@@ -33,7 +42,7 @@ impl Interpreter {
             self.run.read_report(&format.report(&figures), origin, sink);
         }
         self.run.read_report(&format.report(figures), origin, sink);
-        true
+        format.is_routine()
     }
 
     /// `record` has the bar's label and postfix.

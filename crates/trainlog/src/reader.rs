@@ -42,7 +42,6 @@ pub struct LogReader {
 }
 
 /// What each frame passes through.
-#[derive(Default)]
 struct Stages {
     prefixes: Prefixes,
     records: Records,
@@ -54,7 +53,9 @@ struct Stages {
 impl LogReader {
     pub fn new(Hints { total_steps, patterns, redactor }: Hints) -> Self {
         let interpreter = Interpreter::new(Run::new(total_steps));
-        let stages = Stages { interpreter, evidence: FailureEvidence::new(redactor), patterns, ..Stages::default() };
+        let evidence = FailureEvidence::new(redactor);
+        let stages =
+            Stages { prefixes: Prefixes::default(), records: Records::default(), interpreter, evidence, patterns };
         Self { frames: Frames::default(), stages, output: PauseTimer::default() }
     }
 

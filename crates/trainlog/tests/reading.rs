@@ -168,3 +168,10 @@ fn a_print_behind_a_keras_bar_is_a_line_of_its_own() {
     assert!(failure.summary.contains("TIME LIMIT"), "{}", failure.summary);
     assert_eq!(reader.progress().loss.map(|loss| loss.0), Some(0.3456));
 }
+
+#[test]
+fn last_words_with_a_figure_in_them_are_still_the_cause() {
+    let exit = Exit::new(ExitStatus::Code(1), Timestamp(0), Duration::ZERO);
+    let summary = after("step 1 loss 2.5\nLoss is nan, stopping training\n").explain(&exit).summary;
+    assert_eq!(summary, "exited with code 1: Loss is nan, stopping training");
+}

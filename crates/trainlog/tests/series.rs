@@ -245,3 +245,16 @@ fn a_figure_gets_its_name_in_any_wording() {
         assert_eq!(run.curve(name), "5:0.25", "{log}: {}", run.names());
     }
 }
+
+#[test]
+fn a_line_about_one_class_does_not_replace_the_main_result() {
+    let run = read("step 5 loss 1\nEvaluating\nmodel: f1 0.75\ncat: f1 0.25\ndog: f1 0.5\n");
+    assert_eq!([run.curve("val_f1"), run.curve("val_cat_f1")], ["5:0.75", "5:0.25"]);
+}
+
+#[test]
+fn generated_text_leaves_room_for_real_names() {
+    let samples = lines(0..500, |at| format!("the answer{at}x = 12.{at}5"));
+    let run = read(&format!("step 1 loss 1\n{samples}val_acc 0.5\n"));
+    assert!(run.series.len() < 40 && run.curve("val_acc") == "1:0.5", "{}", run.names());
+}

@@ -282,12 +282,47 @@ impl<Note> Format<Note> {
 /// Telling reports from the other lines, which are full of named numbers too.
 impl<Note> Format<Note> {
     /// `has_begun` is set once the run has trained or begun to evaluate.
-    pub(crate) fn is_report(&mut self, figures: &[Figure], has_begun: bool) -> bool {
+    ///
+    /// A single line with unknown names is taken on trial only while `trial_names` lasts. Text that a model generates has
+    /// endless such names, which would leave no room for the real ones.
+    pub(crate) fn is_report(&mut self, figures: &[Figure], has_begun: bool, trial_names: &mut usize) -> bool {
         self.is_report = self.is_report
             || self.layout.is_given
             || self.repeats_as_report(figures, has_begun)
             || (!self.layout.has_settings && self.reads_as_report(figures, has_begun));
+        if !self.is_report
+            && has_begun
+            && self.may_be_result(figures)
+            && let Some(left) = trial_names.checked_sub(self.trends.len())
+        {
+            *trial_names = left;
+            self.is_report = true;
+        }
         self.is_report
+    }
+
+    /// Whether the format has had more than one line, or has a counter. Otherwise its line may be the run's last words.
+    pub(crate) fn is_routine(&self) -> bool {
+        self.counter_columns().next().is_some() || !self.is_first_line()
+    }
+
+    fn is_first_line(&self) -> bool {
+        self.trends.first().is_none_or(|trend| !trend.has_varied() && trend.holds == 0)
+    }
+
+    /// `MPJPE: 43.09` may be a result, although nothing is known of its name.
+    fn may_be_result(&self, figures: &[Figure]) -> bool {
+        let is_result = |column: &Column| {
+            let Figure { is_whole, is_precise, .. } = figures[column.figure];
+            column.role == Role::Other && (is_precise || (!is_whole && column.phase.is_some_and(Phase::is_evaluation)))
+        };
+        let is_plain = !self.layout.has_settings && !self.layout.is_about_item && !self.may_have_bare_counter();
+        is_plain && self.layout.columns.iter().any(is_result)
+    }
+
+    /// The next line will show whether a number before the figures is a counter.
+    fn may_have_bare_counter(&self) -> bool {
+        self.is_first_line() && self.layout.columns.first().is_some_and(|it| it.role == Role::Bare(Place::SetApart))
     }
 
     fn counter_columns(&self) -> impl Iterator<Item = usize> {
@@ -312,11 +347,7 @@ impl<Note> Format<Note> {
     /// Judges a single line by its names, since the second may be an hour away.
     fn reads_as_report(&self, figures: &[Figure], has_begun: bool) -> bool {
         let has_counter = self.counter_columns().next().is_some();
-        // The next line will show whether the number before the figures is a counter.
-        let may_have_counter =
-            matches!(self.layout.columns.first(), Some(first) if first.role == Role::Bare(Place::SetApart));
-        let is_first_line = self.trends.first().is_some_and(|trend| !trend.has_varied() && trend.holds == 0);
-        if !has_counter && (self.layout.is_about_item || (may_have_counter && is_first_line)) {
+        if !has_counter && (self.layout.is_about_item || self.may_have_bare_counter()) {
             return false;
         }
         self.layout.columns.iter().any(|column| {
@@ -327,9 +358,7 @@ impl<Note> Format<Note> {
                 Role::Loss(kind) if kind <= LossKind::Mean => has_counter || is_decimal,
                 Role::Loss(_) | Role::Score if has_counter => is_decimal || has_begun || self.counters.step.is_some(),
                 Role::Loss(_) | Role::Score => is_precise || (is_decimal && has_begun),
-                Role::Other => {
-                    (has_counter && is_precise) || (is_evaluated && is_decimal && (has_begun || has_counter))
-                }
+                Role::Other => has_counter && (is_precise || (is_evaluated && is_decimal)),
                 Role::Optimizer => has_counter && has_begun,
                 Role::Counter(Counted::Epochs, Wording::Plain) => of.is_some(),
                 Role::Counter(_, Wording::Plain) => of.is_some() && self.layout.ends_in_figure,

@@ -32,6 +32,8 @@ pub(crate) struct Layout {
     /// The last phase that the line names.
     pub(crate) phase: Option<Phase>,
     pub(crate) dialect: Dialect,
+    /// A word before the results that may say what they are of: a class, a data set, or `EMA` for averaged weights.
+    pub(crate) subject: String,
     /// The line is short and announces something, as `Evaluating…` does.
     pub(crate) may_be_heading: bool,
     /// No words follow the line's last figure.

@@ -75,6 +75,10 @@ impl<'a> Phrase<'a> {
         self.words().iter().map(|(_, meaning)| *meaning).collect()
     }
 
+    pub(super) fn has_word(&self, word: &str) -> bool {
+        self.words().iter().any(|(own, _)| *own == word)
+    }
+
     pub(super) fn last_word(&self) -> Option<&'a str> {
         self.words().last().map(|(word, _)| *word)
     }

@@ -52,6 +52,11 @@ pub(crate) struct Metric<'a> {
 }
 
 impl Metric<'_> {
+    /// The metric as part of an evaluation, unless it is marked as another's.
+    pub(crate) fn within(self, phase: Phase) -> Self {
+        if self.is_evaluated() { self } else { Self { phase: Some(phase), ..self } }
+    }
+
     pub(crate) fn is_evaluated(&self) -> bool {
         self.phase.is_some_and(Phase::is_evaluation)
     }

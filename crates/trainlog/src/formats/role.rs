@@ -102,7 +102,7 @@ impl Role {
             let parts = Meaning::UNKNOWN | Meaning::ITEM | Meaning::OPTIMIZER | (Meaning::RESULT - Meaning::LOSS);
             Self::Loss(match name {
                 _ if name.intersects(parts) => LossKind::Component,
-                _ if is_mean || name.intersects(Meaning::EPOCH | Meaning::EMA) => LossKind::Mean,
+                _ if is_mean || name.contains(Meaning::EPOCH) => LossKind::Mean,
                 _ if name.contains(Meaning::TOTAL) => LossKind::Total,
                 _ => LossKind::Whole,
             })

@@ -163,11 +163,9 @@ impl Scanner<'_> {
         if let Some(value) = value {
             return self.push_figure(Figure::exact(value));
         }
-        if word.ends_with(|last: char| last.is_ascii_digit())
-            && let Some((name, digits)) = split_counter(word)
-        {
+        if let Some((name, digits)) = split_counter(word) {
             word = name;
-            self.at -= digits;
+            self.at = start + digits;
         }
         let is_wide_gap = matches!(self.text.as_bytes()[gap..start], [b'\t', ..] | [_, b' ' | b'\t', ..]);
         if is_wide_gap && matches!(self.line.tokens.last(), Some(Token::Word(_))) {
@@ -323,12 +321,16 @@ impl Scanner<'_> {
     }
 }
 
-/// Splits `epoch24` or `step_3` into the name and the number of its digits.
+/// Splits `epoch24`, `step_3` or `epoch3/10` into the name and the position of its digits.
 fn split_counter(word: &str) -> Option<(&str, usize)> {
-    let before_digits = word.trim_end_matches(|last: char| last.is_ascii_digit());
-    let name = before_digits.strip_suffix(['-', '_']).unwrap_or(before_digits);
+    if !matches!(word.as_bytes()[0] | 0x20, b'e' | b'i' | b's' | b'b') {
+        return None;
+    }
+    let digits = word.bytes().position(|byte| byte.is_ascii_digit())?;
+    let name = word[..digits].strip_suffix(['-', '_']).unwrap_or(&word[..digits]);
+    let rest = word[digits..].trim_start_matches(|c: char| c.is_ascii_digit() || c == '/');
     let is_counter = COUNTER_WORDS.iter().any(|counter| counter.eq_ignore_ascii_case(name));
-    is_counter.then_some((name, word.len() - before_digits.len()))
+    (is_counter && !rest.starts_with(|c: char| c.is_ascii())).then_some((name, digits))
 }
 
 #[cfg(test)]

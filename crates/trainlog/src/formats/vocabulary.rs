@@ -52,8 +52,6 @@ bitflags::bitflags! {
         const INDEX = 1 << 27;
         /// A word that adds nothing to a result's name, as in `accuracy on test images`.
         const SUBJECT = 1 << 28;
-        /// The figures are those of a moving average of the weights.
-        const EMA = 1 << 29;
 
         const COUNTER = Self::STEP.bits() | Self::EPOCH.bits() | Self::EPISODE.bits();
         const EVALUATION = Self::VALIDATION.bits() | Self::TEST.bits();
@@ -134,7 +132,9 @@ fn of_part(part: &[u8]) -> Meaning {
         part[at].is_ascii_uppercase() && begins_word
     };
     let before = |suffix: &[u8]| part.len().checked_sub(suffix.len()).filter(|&at| part[at..] == *suffix);
-    let boundary = (1..part.len()).find(is_boundary).or_else(|| before(b"loss")).or_else(|| before(b"acc"));
+    let boundary = (1..part.len())
+        .find(is_boundary)
+        .or_else(|| [b"loss", &b"acc"[..], b"iou", b"auc"].into_iter().find_map(before));
     match boundary {
         Some(at) => lookup(&part[..at]).unwrap_or(Meaning::UNKNOWN) | of_part(&part[at..]),
         None => Meaning::UNKNOWN,
@@ -156,7 +156,7 @@ fn lookup(part: &[u8]) -> Option<Meaning> {
         b"epochs" | b"epoches" => M::EPOCH | M::PLURAL,
         b"episode" => M::EPISODE,
         b"episodes" => M::EPISODE | M::PLURAL,
-        b"total" | b"tot" => M::TOTAL,
+        b"total" | b"tot" | b"whole" | b"combined" => M::TOTAL,
 
         b"train" | b"training" | b"tr" | b"trn" => M::TRAIN,
         b"val" | b"valid" | b"validation" | b"validate" | b"validating" | b"vali" | b"vld" | b"eval" | b"evaluation"
@@ -193,15 +193,14 @@ fn lookup(part: &[u8]) -> Option<Meaning> {
         b"at" | b"from" | b"for" | b"after" | b"to" | b"until" | b"on" | b"before" | b"since" => M::FILLER | M::PREPOSITION,
         b"the" | b"an" | b"of" | b"in" | b"is" | b"was" | b"are" | b"with" | b"and" | b"over" | b"th" | b"set" | b"dataset"
         | b"phase" | b"result" | b"results" | b"metric" | b"metrics" | b"stats" | b"summary" | b"info" | b"debug"
-        | b"warning" | b"tensor" | b"tf.tensor" | b"array" | b"np.float32" | b"np.float64" | b"or" => M::FILLER,
+        | b"warning" | b"tensor" | b"tf.tensor" | b"array" | b"np.float32" | b"np.float64" | b"or" | b"reached" => M::FILLER,
         b"images" | b"samples" | b"examples" | b"data" | b"model" | b"network" => M::SUBJECT,
         b"num" | b"number" | b"idx" | b"index" | b"id" | b"no" | b"nr" | b"i" | b"count" => M::INDEX,
-        b"ema" => M::EMA,
         b"done" | b"finished" | b"complete" | b"completed" | b"end" | b"ended" => M::FILLER | M::ENDED,
         b"current" | b"cur" | b"curr" | b"now" => M::FILLER | M::CURRENT,
         b"per" | b"each" | b"every" | b"this" => M::EACH,
         b"saving" | b"saved" | b"loading" | b"loaded" | b"load" | b"restoring" | b"restored" | b"resuming" | b"resumed"
-        | b"improved" | b"improve" | b"decreased" | b"increased" | b"reached" | b"previous" => M::ELSEWHERE,
+        | b"improved" | b"improve" | b"decreased" | b"increased" | b"previous" => M::ELSEWHERE,
         // These say how a figure is averaged or counted, and not which figure it is.
         b"avg" | b"avr" | b"ave" | b"average" | b"averaged" | b"mean" | b"running" | b"moving" | b"smooth" | b"smoothed"
         | b"reduced" | b"overall" | b"all" | b"sum" | b"lm" | b"main" | b"global" | b"trainer" | b"n"

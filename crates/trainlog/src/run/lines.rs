@@ -101,8 +101,10 @@ impl Run {
         self.begin();
         self.headings.announces_epoch = is_new_epoch && !contents.has_own_result;
         if contents.has_loss || contents.says_training || is_new_epoch || verdict.is_some_and(StepVerdict::has_moved) {
-            self.headings.note_training(report.template);
             self.end_evaluation();
+        }
+        if self.headings.current().is_none() {
+            self.headings.note_training(report.template);
         }
         if contents.has_loss && self.stage != Stage::Summary {
             if step.is_none() && !is_new_epoch {

@@ -25,7 +25,7 @@ use self::loss::TrainingLoss;
 use self::phases::Headings;
 use self::points::{PointPlace, Points};
 use self::steps::{StepVerdict, Steps};
-use crate::formats::{Count, Phase, Report};
+use crate::formats::{Count, Metric, Phase, Report};
 use crate::prefix::Speaker;
 use crate::sink::Sink;
 use crate::timing::{EtaEstimator, PauseTimer};
@@ -206,18 +206,13 @@ impl Run {
             self.headings.note_result();
             self.steps.note_training();
         }
-        for (index, mut metric) in report.metrics().enumerate() {
-            if batch.is_some() {
-                if !metric.role.is_result() {
-                    continue;
-                }
-                metric.value = self.batches.mean(index, &metric);
-            }
-            if !metric.is_evaluated() {
-                metric.phase = Some(phase);
-            }
+        if batch.is_none() {
+            return self.points.send_results(report, phase, place, sink);
+        }
+        for (index, metric) in report.metrics().filter(|metric| metric.role.is_result()).enumerate() {
+            let value = self.batches.mean(index, &metric);
             if is_done {
-                self.points.send(&metric, place, sink);
+                self.points.send(&Metric { value, ..metric.within(phase) }, place, sink);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::formats::{Phase, Report, Role};
 
-const MAX_TRAINING_FORMATS: usize = 8;
+const MAX_TRAINING_FORMATS: usize = 32;
 
 /// What a report says about itself.
 #[derive(Clone, Copy, Debug, Default)]

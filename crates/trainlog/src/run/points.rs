@@ -4,11 +4,14 @@ use trainyard_formats::series::Point;
 use trainyard_model::Timestamp;
 use trainyard_model::metrics::Number;
 
-use crate::formats::{Metric, Phase, Report, Role};
+use crate::formats::{Metric, Phase, Report, Role, mix};
 use crate::sink::Sink;
 
 /// Beyond this many, points do not wait for their step.
 const MAX_WAITING: usize = 512;
+const MAX_CLAIMS: usize = 64;
+/// Of the lines about single classes and the like, so many are kept in each evaluation.
+const MAX_SIDE_RESULTS: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Points {
@@ -18,6 +21,12 @@ pub(super) struct Points {
     waiting: Vec<(String, Point)>,
     /// The bits of the validation values on the training's bar, which repeats them until there are new ones.
     on_bar: Vec<u64>,
+    /// For each result at `claims_step`, the hashes of its name and of its line's subject.
+    claims: Vec<(u64, u64)>,
+    claims_step: Option<u64>,
+    side_results: usize,
+    /// What goes before the names of the report that is being sent.
+    subject: String,
     name: String,
 }
 
@@ -49,6 +58,9 @@ impl Points {
         place: PointPlace,
         sink: &mut impl Sink,
     ) {
+        if report.step().is_none() && !self.claim_names(report, unmarked, place) {
+            return;
+        }
         for mut metric in report.metrics() {
             metric.phase = match metric.role {
                 // In `train loss 0.3, val loss 0.4, time 9s` the time is not the validation's.
@@ -58,6 +70,45 @@ impl Points {
             };
             self.send(&metric, place, sink);
         }
+        self.subject.clear();
+    }
+
+    /// Sends the results of a whole evaluation.
+    pub(super) fn send_results(&mut self, report: &Report<'_>, phase: Phase, place: PointPlace, sink: &mut impl Sink) {
+        if self.claim_names(report, Some(phase), place) {
+            for metric in report.metrics() {
+                self.send(&metric.within(phase), place, sink);
+            }
+            self.subject.clear();
+        }
+    }
+
+    /// The line about one class or a second data set has the names of the main result, and must not replace it. So its
+    /// names get its subject. Returns false if there have been too many such lines.
+    fn claim_names(&mut self, report: &Report<'_>, phase: Option<Phase>, place: PointPlace) -> bool {
+        if self.claims_step != place.step || self.claims.len() >= MAX_CLAIMS {
+            self.claims.clear();
+            self.claims_step = place.step;
+            self.side_results = 0;
+        }
+        let subject = &report.layout.subject;
+        let claimant = mix(0, subject.as_bytes());
+        let mut is_taken = false;
+        for metric in report.metrics().filter(|metric| metric.role.is_result()) {
+            let name = mix(metric.phase.or(phase).map_or(0, |phase| phase as u64 + 1), metric.name.as_bytes());
+            match self.claims.iter().find(|(claimed, _)| *claimed == name) {
+                Some(&(_, owner)) => is_taken |= owner != claimant,
+                None => self.claims.push((name, claimant)),
+            }
+        }
+        if is_taken && !subject.is_empty() {
+            if self.side_results == MAX_SIDE_RESULTS {
+                return false;
+            }
+            self.side_results += usize::from(place.step.is_some());
+            self.subject.extend([subject, "_"]);
+        }
+        true
     }
 
     /// Sends the metrics on the training's bar, but not the results of an evaluation that it has shown before.
@@ -92,17 +143,17 @@ impl Points {
         let point = Point { step: place.step, time: place.time, value: Number(metric.value) };
         let prefix = self.prefix(metric);
         if place.waits_for_bar && self.waiting.len() < MAX_WAITING {
-            self.waiting.push(([prefix, metric.name].concat(), point));
+            self.waiting.push(([prefix, &self.subject, metric.name].concat(), point));
             return;
         }
         if !self.waiting.is_empty() {
             self.release(None, sink);
         }
-        if prefix.is_empty() {
+        if prefix.is_empty() && self.subject.is_empty() {
             sink(metric.name, point);
         } else {
             self.name.clear();
-            self.name.extend([prefix, metric.name]);
+            self.name.extend([prefix, &self.subject, metric.name]);
             sink(&self.name, point);
         }
     }
