@@ -69,6 +69,9 @@ impl Epochs {
         let printed_before = self.current.filter(|_| self.kind == EpochKind::Whole);
         let base = self.base(printed, value, counting, printed_before);
         let epoch = value + base;
+        if value == 0 && source != EpochSource::Mention {
+            self.remember(printed.style, base);
+        }
         let is_accepted = match (printed_before, source) {
             (None, EpochSource::Mention) => value <= 1 && !printed.is_doubtful,
             (Some(current), EpochSource::Mention) => (current..=current + 1).contains(&epoch),

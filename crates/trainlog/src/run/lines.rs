@@ -136,7 +136,8 @@ impl Run {
         let mut place = self.place(origin);
         if let Some(step) = report.step() {
             let seen = self.line_sighting(step, report, Contents::default(), origin);
-            let verdict = match self.steps.agree(&seen) {
+            let agreement = if self.counter().is_some() { self.steps.agree(&seen) } else { None };
+            let verdict = match agreement {
                 None if self.counts_batches(step, report) => StepVerdict::Evaluation,
                 None => self.see_step(&seen, origin),
                 Some(verdict) => verdict,
