@@ -72,7 +72,7 @@ pub fn compare(frame: &Frame, selectors: &str, comparison: Option<Result<Excerpt
 }
 
 fn comparison_table(excerpt: &Excerpt) -> Markup {
-    let comparison @ Comparison { items, params, metrics, .. } = &excerpt.shown;
+    let comparison @ Comparison { items, params, metrics, winners } = &excerpt.shown;
     let shown = &metrics[..metrics.len().min(MAX_SHOWN_METRICS)];
     let have_all_ended = items.iter().all(|job| job.state.is_finished());
     html! {
@@ -93,7 +93,10 @@ fn comparison_table(excerpt: &Excerpt) -> Markup {
                             th.pick { span.unseen { "Draw" } }
                             (heading("Job", "")) (heading("State", ""))
                             @for name in params { (heading(name, "")) }
-                            @for name in shown { (heading(name, "last")) (heading(name, "best")) }
+                            @for name in shown {
+                                (heading(name, "last"))
+                                @if winners.contains_key(name) { (heading(name, "best")) }
+                            }
                         }
                     }
                     tbody {
@@ -147,7 +150,9 @@ fn row(
             @for name in metrics {
                 @let score = job.metrics.get(name);
                 (figure(score.map(|it| it.last), false))
-                (figure(score.and_then(|it| it.best), items.len() > 1 && winners.get(name) == Some(&job.id)))
+                @if let Some(&winner) = winners.get(name) {
+                    (figure(score.and_then(|it| it.best), items.len() > 1 && winner == job.id))
+                }
             }
         }
     }

@@ -12,7 +12,8 @@ use trainyard_sdk::Connection;
 use crate::output::{self, Cell, GOOD, JsonArray, PART_SIZE, PLAIN, TextTable, job};
 
 const EXAMPLES: &str = "\
-The best of a metric is its lowest if it is named like a loss or an error, and else its highest.
+The best of a metric is its lowest if it is named like a loss or an error, and its highest if like an accuracy, a score
+or a reward. Any other metric has no best, unless --lowest or --highest names it.
 
 Examples:
   trainyard compare @sweep
@@ -48,6 +49,14 @@ impl CompareArgs {
         let Self { jobs, sort, lowest, highest, .. } = self;
         let request = CompareRequest { jobs, sort, lowest, highest };
         let (columns, runs) = connection.call(async |client| client.compare(&request).await).await?;
+        if let Some(name) = &request.sort
+            && columns.metrics.contains(name)
+            && !columns.winners.contains_key(name)
+        {
+            output::remark(&format!(
+                "{name} has no known best, so the highest comes first; --lowest or --highest gives it one"
+            ));
+        }
         if self.json {
             json(runs).await
         } else if self.csv {
@@ -120,6 +129,8 @@ fn row(Comparison { params, metrics, winners, .. }: &Comparison, run: &ComparedJ
     for metric in metrics {
         let wins = !is_alone && winners.get(metric) == Some(&run.id);
         let [last, best] = values(run, metric).map(|value| value.map_or("-".to_owned(), |it| it.to_string()));
+        // The table leaves out a column that is empty.
+        let best = if winners.contains_key(metric) { best } else { String::new() };
         cells.extend([last.into(), Cell::styled(best, if wins { GOOD } else { PLAIN })]);
     }
     cells

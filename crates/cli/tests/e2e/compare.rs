@@ -60,3 +60,30 @@ fn a_run_that_has_diverged_comes_last_and_a_logged_parameter_is_no_result() {
         "ID  STATE      lr  loss  best\n2   succeeded  2   0.9   0.2\n1   succeeded  1   nan   0.1\n"
     );
 }
+
+#[test]
+fn a_metric_whose_direction_is_unknown_has_no_best() {
+    let yard = Yard::without_gpus();
+    let line =
+        r#"echo '{"step": 1, "eval_f1": 0.'$1', "eval_runtime": '$1', "grad_norm": '$1'}' >>$TRAINYARD_METRICS_FILE"#;
+    yard.write("t.sh", line);
+    yard.ok(&words("submit --sweep k=1,2 -- sh t.sh {{k}}"));
+    yard.ok(&["wait", "1-2"]);
+    assert_eq!(
+        yard.ok(&words("compare 1-2")),
+        "ID  STATE      k  eval_f1  best  eval_runtime  grad_norm\n\
+         1   succeeded  1  0.1      0.1   1             1\n\
+         2   succeeded  2  0.2      0.2   2             2\n"
+    );
+    assert_contains(&yard.ok(&words("compare 1-2 --csv")), "grad_norm_best\n1,t,succeeded,1,0.1,0.1,1.0,,1.0,\n");
+    assert_eq!(yard.http("POST /v1/compare", r#"{"jobs": ["1-2"]}"#).1["winners"], json!({"eval_f1": 2}));
+    assert_eq!(yard.http_text("GET /compare?jobs=1-2", "").1.matches("<small>best</small>").count(), 1);
+
+    let first = |flags: &str| {
+        let job = yard.json(&words(&format!("compare 1-2 --sort grad_norm {flags}")))[0].take();
+        json!([job["id"], job["metrics"]["grad_norm"]["best"]])
+    };
+    let expected = [json!([2, null]), json!([1, 1.0]), json!([2, 2.0])];
+    assert_eq!(["", "--lowest grad_norm", "--highest grad_norm"].map(first), expected);
+    assert_contains(&yard.run(&words("compare 1-2 --sort grad_norm")).stderr, "grad_norm has no known best");
+}

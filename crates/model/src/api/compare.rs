@@ -30,7 +30,7 @@ pub struct Comparison {
     pub params: Vec<String>,
     /// The most telling first.
     pub metrics: Vec<String>,
-    /// For each metric, the job that is best in it.
+    /// For each metric that is known to be better when lower or when higher, the job that is best in it.
     pub winners: BTreeMap<String, JobId>,
     // Last, since they are sent one by one after the rest.
     pub items: Vec<ComparedJob>,
@@ -49,6 +49,6 @@ pub struct ComparedJob {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Score {
     pub last: Number,
-    /// Of the finite values.
+    /// Of the finite values. Null if it is unknown whether lower or higher is better.
     pub best: Option<Number>,
 }

@@ -1,5 +1,6 @@
 //! Comparing jobs: the settings in which they differ, and their order by a metric. No I/O.
 
+mod direction;
 mod ranking;
 mod settings;
 

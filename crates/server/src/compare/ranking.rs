@@ -10,31 +10,9 @@ use trainyard_model::redact::Redacted;
 use trainyard_model::spec::FieldErrors;
 use trainyard_model::{JobId, cut};
 
+use super::direction::Direction;
 use super::settings::{Differences, SubmitSettings, memory_of};
 
-/// A metric with one of these words in its name is best at its lowest value.
-const LOWER_IS_BETTER: [&str; 20] = [
-    "err",
-    "error",
-    "perplexity",
-    "ppl",
-    "mse",
-    "mae",
-    "rmse",
-    "mape",
-    "nll",
-    "kl",
-    "wer",
-    "cer",
-    "fid",
-    "lpips",
-    "bpb",
-    "bpc",
-    "cost",
-    "time",
-    "latency",
-    "regret",
-];
 /// Only this many bytes of a parameter count when jobs are sorted by it.
 const MAX_SORT_KEY: usize = 1000;
 /// A name is also held among the columns, among the winners and in the text of the answer.
@@ -52,7 +30,8 @@ pub(crate) struct ComparisonInput {
 
 pub(crate) struct RankingRow {
     pub(crate) job: ComparisonInput,
-    /// Each score with the index of its metric in `Ranking::metrics`.
+    /// Each score with the index of its metric in `Ranking::metrics`. For a metric with no direction, `best` holds the
+    /// highest value, which only serves to sort by.
     scores: Vec<(usize, Score)>,
     /// The job's value of the parameter that the request sorts by.
     sort_key: Option<String>,
@@ -60,14 +39,14 @@ pub(crate) struct RankingRow {
 
 struct RankingMetric {
     name: String,
-    is_lower_better: bool,
+    direction: Option<Direction>,
 }
 
 impl RankingMetric {
     /// A lower rank is better. A run that has diverged or has no value ranks last.
     fn rank(&self, score: Score) -> f64 {
         match score.best.filter(|_| score.last.0.is_finite()) {
-            Some(best) if self.is_lower_better => best.0,
+            Some(best) if self.direction == Some(Direction::Lower) => best.0,
             Some(best) => -best.0,
             None => f64::INFINITY,
         }
@@ -113,7 +92,7 @@ impl Ranking {
         let mut scores = Vec::with_capacity(series.len());
         for Series { name, last, min, max, .. } in series {
             let number = self.index_of(name);
-            let best = if self.metrics[number].is_lower_better { min } else { max };
+            let best = if self.metrics[number].direction == Some(Direction::Lower) { min } else { max };
             scores.push((number, Score { last, best: best.map(Number) }));
         }
         self.memory += size_of::<RankingRow>() + memory_of(&job.name) + size_of_val(scores.as_slice());
@@ -123,14 +102,14 @@ impl Ranking {
     fn index_of(&mut self, name: String) -> usize {
         *self.indices.entry(name).or_insert_with_key(|name| {
             self.memory += COPIES_OF_A_NAME * memory_of(name);
-            self.metrics
-                .push(RankingMetric { name: name.clone(), is_lower_better: is_lower_better(&self.request, name) });
+            self.metrics.push(RankingMetric { name: name.clone(), direction: direction_of(&self.request, name) });
             self.metrics.len() - 1
         })
     }
 
     /// Ends the first pass. It gives the comparison without its items, and the rows for those in their order.
     pub(crate) fn conclude(&mut self) -> Result<(Comparison, Vec<RankingRow>), FieldErrors> {
+        let mut rows = std::mem::take(&mut self.rows);
         let params = &self.differences.names;
         let sort = self.request.sort.as_ref();
         // A script may log its learning rate, which is no result.
@@ -138,17 +117,19 @@ impl Ranking {
         self.check_names(&results)?;
 
         let is_held_out = |name: &str| ["val", "eval", "test", "dev"].iter().any(|start| name.starts_with(start));
+        let has_best = |name: &str| self.metrics[self.indices[name]].direction.is_some();
+        let is_loss = |name: &str| name.contains("loss") && has_best(name);
         let mut metrics: Vec<_> = results.into_iter().cloned().collect();
-        metrics.sort_by_cached_key(|name| (sort != Some(name), !name.contains("loss"), !is_held_out(name)));
-        let mut rows = std::mem::take(&mut self.rows);
-        match sort.or(metrics.first().filter(|name| name.contains("loss"))) {
+        metrics.sort_by_cached_key(|name| (sort != Some(name), !is_loss(name), !has_best(name), !is_held_out(name)));
+        match sort.or(metrics.first().filter(|name| is_loss(name))) {
             Some(param) if params.contains(param) => rows.sort_by(by_sort_key),
             Some(metric) => rows = self.by_metric(rows, self.indices[metric]),
             None => {}
         }
 
         let best = self.best_jobs(&rows);
-        let winners = metrics.iter().filter_map(|name| Some((name.clone(), *best.get(self.indices[name])?))).collect();
+        let contested = metrics.iter().filter(|name| has_best(name));
+        let winners = contested.filter_map(|name| Some((name.clone(), *best.get(self.indices[name])?))).collect();
         Ok((Comparison { params: params.iter().cloned().collect(), metrics, winners, items: Vec::new() }, rows))
     }
 
@@ -209,16 +190,26 @@ impl Ranking {
             name: job.name,
             state: job.state,
             params: differing.map(|(name, value)| (name.clone(), value.clone())).collect(),
-            metrics: scores.into_iter().map(|(number, score)| (self.metrics[number].name.clone(), score)).collect(),
+            metrics: scores.into_iter().map(|(number, score)| self.shown_score(number, score)).collect(),
         }
+    }
+
+    /// A metric with no direction has no best. A logged parameter is no result, and only repeats its value there.
+    fn shown_score(&self, metric: usize, score: Score) -> (String, Score) {
+        let RankingMetric { name, direction } = &self.metrics[metric];
+        let is_parameter = self.differences.names.contains(name) && score.best == Some(score.last);
+        (name.clone(), Score { best: score.best.filter(|_| direction.is_some() || is_parameter), ..score })
     }
 }
 
-fn is_lower_better(request: &CompareRequest, metric: &String) -> bool {
-    let name = metric.to_lowercase();
-    let mut words = name.split(|c: char| !c.is_alphabetic());
-    let by_name = name.contains("loss") || words.any(|word| LOWER_IS_BETTER.contains(&word));
-    request.lowest.contains(metric) || (by_name && !request.highest.contains(metric))
+fn direction_of(request: &CompareRequest, metric: &String) -> Option<Direction> {
+    if request.lowest.contains(metric) {
+        Some(Direction::Lower)
+    } else if request.highest.contains(metric) {
+        Some(Direction::Higher)
+    } else {
+        Direction::of_name(metric)
+    }
 }
 
 /// Orders numbers by their value, and before any text.
