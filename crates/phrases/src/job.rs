@@ -1,6 +1,6 @@
 //! Short descriptions of a job, its progress and a sweep.
 
-use trainyard_model::api::{Job, SweepSummary};
+use trainyard_model::api::{Job, Run, SweepSummary};
 use trainyard_model::card::Gpu;
 use trainyard_model::job::StateName;
 use trainyard_model::reading::Progress;
@@ -28,8 +28,10 @@ impl StatePhrases for StateName {
 pub trait JobPhrases {
     /// The job's command, as one would type it.
     fn command_line(&self) -> String;
-    /// How long the job ran, or has run so far.
+    /// How long the job ran, or has run so far, in all its attempts. The waits between them do not count.
     fn runtime(&self, now: Timestamp) -> Option<Duration>;
+    /// As [`Self::runtime`], like `1m5s in 3 attempts`.
+    fn runtime_with_attempts(&self, now: Timestamp) -> Option<String>;
     /// The job's GPUs, like `0,1`.
     fn cards(&self) -> Option<String>;
     /// The warnings for a list of jobs. Routine ones are the same for every job, and would crowd out what differs.
@@ -54,9 +56,17 @@ impl JobPhrases for Job {
     }
 
     fn runtime(&self, now: Timestamp) -> Option<Duration> {
-        let measured = self.latest.runtime_s.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
-        let so_far = self.latest.started_at.filter(|_| !self.state.is_finished()).map(|start| now.since(start));
-        measured.map(Duration::from).or(so_far).map(|runtime| runtime.rounded_down(2))
+        let Run { started_at, runtime_s, total_runtime_s, .. } = self.latest;
+        let ended = total_runtime_s.or(runtime_s).and_then(|it| std::time::Duration::try_from_secs_f64(it).ok());
+        let is_running = runtime_s.is_none() && matches!(self.state, StateName::Running | StateName::Stopping);
+        let so_far = started_at.filter(|_| is_running).map(|start| now.since(start));
+        let total = ended.map(Duration::from).into_iter().chain(so_far).reduce(|ended, so_far| ended + so_far);
+        total.map(|total| total.rounded_down(2))
+    }
+
+    fn runtime_with_attempts(&self, now: Timestamp) -> Option<String> {
+        let runtime = self.runtime(now)?;
+        Some(if self.attempt > 1 { format!("{runtime} in {} attempts", self.attempt) } else { runtime.to_string() })
     }
 
     fn cards(&self) -> Option<String> {

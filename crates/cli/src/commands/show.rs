@@ -46,7 +46,7 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         ("submitted", Some(job::when(job.submitted_at))),
         ("started", job.latest.started_at.map(job::when)),
         ("finished", job.finished_at.map(job::when)),
-        ("run time", job.runtime(job::now()).map(|runtime| runtime.to_string())),
+        ("run time", job.runtime_with_attempts(job::now())),
     ];
     fields.extend(output::present(
         trainyard_phrases::settings(job).into_iter().chain(times).chain(trainyard_phrases::results(job)),

@@ -28,7 +28,7 @@ pub(crate) fn bar(progress: &Progress) -> String {
 
 /// One line on how the job ended.
 pub(crate) fn outcome(job: &Job) -> String {
-    let after = job.runtime(now()).map(|runtime| format!(" after {runtime}")).unwrap_or_default();
+    let after = job.runtime_with_attempts(now()).map(|runtime| format!(" after {runtime}")).unwrap_or_default();
     let cancelled_by = job
         .warnings
         .iter()
@@ -41,8 +41,7 @@ pub(crate) fn outcome(job: &Job) -> String {
         .or(cancelled_by)
         .map(|it| format!(": {it}"))
         .unwrap_or_default();
-    let attempt = (job.attempt > 1).then(|| format!(" of attempt {}", job.attempt)).filter(|_| !after.is_empty());
-    format!("job {} ({}) {}{after}{}{cause}", job.id, job.name, job.state, attempt.unwrap_or_default())
+    format!("job {} ({}) {}{after}{cause}", job.id, job.name, job.state)
 }
 
 pub(crate) fn act(HistoryEntry { at, user, token, action }: &HistoryEntry) -> Cell {

@@ -84,6 +84,8 @@ pub struct Run {
     pub started_at: Option<Timestamp>,
     /// Known once it has exited, and right even if the wall clock jumped.
     pub runtime_s: Option<f64>,
+    /// The time that this attempt and all before it have run. An attempt counts once it has ended.
+    pub total_runtime_s: Option<f64>,
     pub resumed_from: Option<PathBuf>,
     /// Set if it runs in a copy of its code.
     pub code_dir: Option<PathBuf>,

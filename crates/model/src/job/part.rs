@@ -17,7 +17,7 @@ use super::{Ending, Exit, ExternalJob, Failure};
 use crate::card::Gpu;
 use crate::reading::FinalReport;
 use crate::spec::{Git, Script, Table};
-use crate::{AttemptId, BootId, NodeName, Timestamp, Warning};
+use crate::{AttemptId, BootId, Duration, NodeName, Timestamp, Warning};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptPart {
@@ -198,6 +198,15 @@ impl AttemptPart {
 
     pub fn ended_at(&self) -> Option<Timestamp> {
         self.ended_run().map(|run| run.at)
+    }
+
+    /// How long the part has run, once it has ended. Without an exit record, the time counts until the end was noticed.
+    pub fn runtime(&self) -> Option<Duration> {
+        match self.exit() {
+            Some(exit) => Some(exit.runtime),
+            None if self.is_over() => Some(self.ended_at()?.since(self.start()?.at)),
+            None => None,
+        }
     }
 
     pub fn final_report(&self) -> Option<&FinalReport> {

@@ -41,6 +41,7 @@ pub(super) struct JobDetails {
     node: Option<NodeName>,
     exit_code: Option<i32>,
     runtime_s: Option<f64>,
+    total_runtime_s: Option<f64>,
     failure: Option<Redacted<Failure>>,
     params: Redacted<Table>,
     tag: Redacted<Table>,
@@ -59,8 +60,10 @@ impl Message {
             .warnings
             .iter()
             .find(|warning| event.kind == EventKind::Stalled && warning.kind == WarningKind::Stalled);
+        let has_ended = attempt.is_some_and(|attempt| attempt.finished_at.is_some());
+        let seconds = run.total_runtime_s.filter(|_| has_ended);
         let runtime =
-            run.runtime_s.map(|seconds| Duration::from_secs(std::time::Duration::from_secs_f64(seconds).as_secs()));
+            seconds.map(|seconds| Duration::from(std::time::Duration::from_secs_f64(seconds)).rounded_down(2));
         let facts = [
             run.node.as_ref().map(|node| format!("on {node}")),
             runtime.map(|runtime| format!("after {runtime}")),
@@ -91,6 +94,7 @@ impl Message {
             node: run.node,
             exit_code: run.exit_code,
             runtime_s: run.runtime_s,
+            total_runtime_s: run.total_runtime_s,
             failure,
             params,
             tag,

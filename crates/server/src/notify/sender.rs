@@ -181,7 +181,9 @@ impl ChannelSender {
         };
         let mut metrics = BTreeMap::new();
         if event.kind != EventKind::Started {
-            let attempts = job.attempts.iter().map(|attempt| attempt.id).collect();
+            // The job may be an attempt further on than the event.
+            let so_far = job.attempts.iter().filter(|attempt| attempt.attempt <= event.attempt);
+            let attempts = so_far.map(|attempt| attempt.id).collect();
             match logs.with_series(attempts, |index| index.summaries()).await {
                 Ok(all) => metrics.extend(all.into_iter().map(|series| (series.name, series.last))),
                 Err(error) => tracing::debug!(job = %id, "a message goes without its metrics: {error}"),

@@ -138,7 +138,9 @@ async fn refresh_curves(client: &Client, shared: &ViewContext, is_slow_refresh: 
         let all = client.metrics(id, &MetricsQuery { name, points: Some(60), ..MetricsQuery::default() }).await;
         let losses =
             all.into_iter().flat_map(|page| page.items).filter(|series| series.name.to_lowercase().contains("loss"));
-        shared.state.borrow_mut().curves.extend(losses.max_by_key(|series| series.count).map(|series| (id, series)));
+        // The curve stands beside the job's loss, so a component of that is drawn only if there is nothing else.
+        let curve = losses.max_by_key(|series| (series.name == "loss", series.count));
+        shared.state.borrow_mut().curves.extend(curve.map(|series| (id, series)));
     }
 }
 

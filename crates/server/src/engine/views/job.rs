@@ -11,7 +11,7 @@ use trainyard_model::job::{AttemptPart, Failure, Job, State, StateName};
 use trainyard_model::reading::{AttemptReading, GpuUsage};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Placeholders, Spec};
-use trainyard_model::{FailureKind, JobId, Selector, Size, WaitReason, Warning, WarningKind, json_size};
+use trainyard_model::{Duration, FailureKind, JobId, Selector, Size, WaitReason, Warning, WarningKind, json_size};
 
 use super::{EngineView, job_warnings, waiting};
 use crate::Error;
@@ -154,11 +154,20 @@ impl JobSnapshot {
             Detail::Whole => 0,
             Detail::Brief => self.job.attempts().len().saturating_sub(1),
         };
-        let numbered = (1..).zip(self.job.lead_parts()).skip(left_out);
-        numbered.map(|(number, attempt)| self.render_attempt(number, attempt)).collect()
+        let mut rendered = Vec::new();
+        let mut total_runtime = None;
+        for (position, (number, attempt)) in (1..).zip(self.job.lead_parts()).enumerate() {
+            if let Some(runtime) = attempt.runtime() {
+                total_runtime = Some(total_runtime.unwrap_or(Duration::ZERO) + runtime);
+            }
+            if position >= left_out {
+                rendered.push(self.render_attempt(number, attempt, total_runtime));
+            }
+        }
+        rendered
     }
 
-    fn render_attempt(&self, number: u32, attempt: &AttemptPart) -> api::Attempt {
+    fn render_attempt(&self, number: u32, attempt: &AttemptPart, total_runtime: Option<Duration>) -> api::Attempt {
         let start = attempt.start();
         let exit = attempt.exit();
         let reading = self.reading_of(attempt);
@@ -178,6 +187,7 @@ impl JobSnapshot {
             usage: exit.map(|exit| exit.usage),
             gpu_usage: reading.and_then(|reading| reading.gpu_usage),
             runtime_s: exit.map(|exit| std::time::Duration::from(exit.runtime).as_secs_f64()),
+            total_runtime_s: total_runtime.map(|total| std::time::Duration::from(total).as_secs_f64()),
         };
         api::Attempt {
             attempt: number,
