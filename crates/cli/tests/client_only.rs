@@ -101,3 +101,11 @@ fn a_snapshot_is_hashed_here_and_sent_to_the_server_at_the_url() {
     let host = submission["origin"]["site"]["host"].as_str().unwrap();
     assert_eq!(host.starts_with("macos:"), !trainyard_platform::CAN_BE_NODE, "{host}");
 }
+
+#[test]
+fn a_log_is_read_without_a_server() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("train.log"), "step 1/2 loss=0.5\n").unwrap();
+    assert_eq!(trainyard(folder.path(), None, &["read", "train.log"]), (Some(0), String::new()));
+    assert!(!folder.path().join("home").exists());
+}

@@ -1,8 +1,11 @@
 //! The files that hold an attempt's metrics: an index of names, and one file of fixed-size [`Point`]s for each series.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
-use trainyard_model::Timestamp;
-use trainyard_model::metrics::Number;
+use trainyard_model::metrics::{MAX_NAME, MAX_NAMES, Number};
+use trainyard_model::redact::Redactor;
+use trainyard_model::{Timestamp, Warning, WarningKind};
 
 /// A line of JSON for each [`SeriesKey`]. The series of line N, from 0, is in [`series_file`].
 pub const INDEX_FILE: &str = "series";
@@ -23,6 +26,70 @@ pub struct SeriesKey {
     pub from_file: bool,
 }
 
+/// Gives each series of an attempt its number, from 0 and in the order in which they begin.
+pub struct SeriesNumbers {
+    keys: Vec<SeriesKey>,
+    by_name: HashMap<String, SeriesOfName>,
+    is_full: bool,
+    redactor: Redactor,
+}
+
+/// The numbers of the series that share a name.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SeriesOfName {
+    pub from_log: Option<usize>,
+    pub from_file: Option<usize>,
+}
+
+impl SeriesNumbers {
+    pub fn new(redactor: Redactor) -> Self {
+        Self { keys: Vec::new(), by_name: HashMap::new(), is_full: false, redactor }
+    }
+
+    /// Returns the number of the series for a name that has been read. A new name begins one if there is room.
+    pub fn number(&mut self, name: &str, from_file: bool) -> Option<usize> {
+        // Names go to trackers and notifications. One that has a series has been looked at before.
+        let name = if self.by_name.contains_key(name) { name.into() } else { self.redactor.hide(name) };
+        self.number_as_stored(&name[..name.floor_char_boundary(MAX_NAME)], from_file)
+    }
+
+    /// As [`Self::number`], for a name from an index file, which has been cleared of secrets and cut.
+    pub fn number_as_stored(&mut self, name: &str, from_file: bool) -> Option<usize> {
+        match self.by_name.get(name).map(|known| if from_file { known.from_file } else { known.from_log }) {
+            Some(Some(number)) => return Some(number),
+            None if self.by_name.len() == MAX_NAMES => {
+                self.is_full = true;
+                return None;
+            }
+            _ => {}
+        }
+        let number = self.keys.len();
+        self.keys.push(SeriesKey { name: name.to_owned(), from_file });
+        let known = self.by_name.entry(name.to_owned()).or_default();
+        if from_file {
+            known.from_file = Some(number);
+        } else {
+            known.from_log = Some(number);
+        }
+        Some(number)
+    }
+
+    /// The key of each series, by its number.
+    pub fn keys(&self) -> &[SeriesKey] {
+        &self.keys
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = (&str, SeriesOfName)> {
+        self.by_name.iter().map(|(name, series)| (name.as_str(), *series))
+    }
+
+    /// Returns a warning if a name has been dropped for lack of room.
+    pub fn warning(&self) -> Option<Warning> {
+        let summary = || format!("only the first {MAX_NAMES} metrics are kept");
+        self.is_full.then(|| Warning::new(WarningKind::TooManyMetrics, summary()))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Point {
     /// Counted through all epochs. Absent where the run shows no counter.
@@ -33,6 +100,11 @@ pub struct Point {
 
 impl Point {
     pub const SIZE: usize = 24;
+
+    /// Whether this point takes the place of the last of its series. Of the points at one step, the last stands.
+    pub fn replaces(self, last: Self) -> bool {
+        self.step.is_some() && self.step == last.step
+    }
 
     /// The last point of a series may yet be replaced by another of its step, but hardly after some seconds.
     pub fn is_settled(self, now: Timestamp) -> bool {

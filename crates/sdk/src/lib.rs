@@ -18,6 +18,7 @@ mod jobs;
 pub mod local;
 mod logs;
 mod observer;
+pub mod read;
 mod recipes;
 mod stall;
 mod submit;

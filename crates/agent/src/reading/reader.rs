@@ -10,7 +10,6 @@ use std::time::{Duration, Instant, SystemTime};
 use trainyard_formats::artifact::{self, Inventory};
 use trainyard_model::job::{Ending, Exit, Failure, FailurePhase, Start};
 use trainyard_model::manifest::Fact;
-use trainyard_model::metrics::MAX_NAMES;
 use trainyard_model::reading::{AttemptReading, FinalReport, Progress};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Program, Spec, Tracker};
@@ -151,24 +150,24 @@ impl AttemptReader {
     /// Returns the reading with only those warnings that outlast the run.
     fn lasting_reading(&self) -> AttemptReading {
         let mut sources = [self.log.progress(), self.feed.progress()];
+        // A file's series replaces the log's of the same name, and the loss that is shown must be its last point.
+        let filed_loss = self.series.loss_from_file(sources[0].loss, sources[1].loss);
         if self.prefers_metrics_files() {
             sources.reverse();
         }
         let [first, second] = sources;
-        let progress = Progress { loss: first.loss.or(second.loss), epoch: first.epoch.or(second.epoch), ..first };
+        let freshest_loss = first.loss.or(second.loss);
+        let progress = Progress { loss: filed_loss.or(freshest_loss), epoch: first.epoch.or(second.epoch), ..first };
 
         let mut warnings = Vec::from_iter(self.watchdog.wrong_gpu());
         warnings.extend(self.tensorboard.as_ref().and_then(EventFileWriter::warning));
-        if let Some(loss) = progress.loss.filter(|loss| !loss.0.is_finite()) {
+        if let Some(loss) = freshest_loss.into_iter().chain(filed_loss).find(|loss| !loss.0.is_finite()) {
             warnings.push(Warning::new(WarningKind::LossNotFinite, format!("the loss is {loss}")));
         }
         if let Some(problem) = self.feed.problem() {
             warnings.push(Warning::new(WarningKind::BadMetrics, format!("skipped part of {problem}")));
         }
-        if self.series.is_full() {
-            let summary = format!("only the first {MAX_NAMES} metrics are kept");
-            warnings.push(Warning::new(WarningKind::TooManyMetrics, summary));
-        }
+        warnings.extend(self.series.warning());
         let warnings = warnings.into_iter().map(|warning| self.redactor.redact(warning).into_inner()).collect();
         AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage() }
     }

@@ -1,15 +1,14 @@
 //! Writing metrics to the attempt's folder: see [`trainyard_formats::series`].
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use trainyard_formats::series::{GPU_FILES, INDEX_FILE, Point, SeriesKey, series_file};
-use trainyard_model::Timestamp;
-use trainyard_model::metrics::{MAX_NAME, MAX_NAMES, Number};
+use trainyard_formats::series::{GPU_FILES, INDEX_FILE, Point, SeriesKey, SeriesNumbers, SeriesOfName, series_file};
+use trainyard_model::metrics::Number;
 use trainyard_model::redact::Redactor;
+use trainyard_model::{Timestamp, Warning};
 use trainyard_trainlog::Sink;
 
 use super::CardSample;
@@ -19,18 +18,16 @@ const MAX_BUFFERED_POINTS: usize = 32 * 1024;
 
 pub(super) struct SeriesWriters {
     folder: PathBuf,
+    numbers: SeriesNumbers,
+    /// The writer of each series, by its number.
     series: Vec<SeriesWriter>,
-    /// For each name, the index of its series from the log, and of that from files.
-    numbers: HashMap<String, [Option<usize>; 2]>,
     /// How many of the series the index file lists.
     indexed: usize,
     buffered: usize,
-    is_full: bool,
-    redactor: Redactor,
 }
 
+#[derive(Default)]
 struct SeriesWriter {
-    key: SeriesKey,
     /// The points from this one on are in `pending`. The last stays there, since the next may replace it.
     written: u64,
     pending: Vec<Point>,
@@ -40,46 +37,52 @@ struct SeriesWriter {
 impl SeriesWriters {
     /// Series that an earlier agent began keep their numbers.
     pub(super) fn open(folder: &Path, redactor: Redactor) -> Self {
-        let mut files = Self {
-            folder: folder.into(),
-            series: Vec::new(),
-            numbers: HashMap::new(),
-            indexed: 0,
-            buffered: 0,
-            is_full: false,
-            redactor,
-        };
+        let mut numbers = SeriesNumbers::new(redactor);
         let index = fs::read_to_string(folder.join(INDEX_FILE)).unwrap_or_default();
         for key in index.lines().map_while(|line| serde_json::from_str::<SeriesKey>(line).ok()) {
-            files.number(&key.name, key.from_file);
+            numbers.number_as_stored(&key.name, key.from_file);
         }
-        files
+        let series = numbers.keys().iter().map(|_| SeriesWriter::default()).collect();
+        Self { folder: folder.into(), numbers, series, indexed: 0, buffered: 0 }
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.is_full
+    pub(super) fn warning(&self) -> Option<Warning> {
+        self.numbers.warning()
+    }
+
+    /// Returns the last point of the loss's series, if a file supplies that series in place of the log.
+    ///
+    /// The readers give their losses without names, so a series that is not called `loss` is known by its last value.
+    pub(super) fn loss_from_file(&self, in_log: Option<Number>, in_files: Option<Number>) -> Option<Number> {
+        let last = |number: Option<usize>| Some(self.series[number?].pending.last()?.value);
+        let is_the_loss = |name: &str, series: SeriesOfName| {
+            let is_held_out = || ["val", "test", "dev"].iter().any(|word| name.contains(word));
+            let has_the_value = last(series.from_log) == in_log || last(series.from_file) == in_files;
+            let is_in_both = last(series.from_log).is_some() && last(series.from_file).is_some();
+            name == "loss" || (is_in_both && has_the_value && name.contains("loss") && !is_held_out())
+        };
+        let losses = self.numbers.names().filter(|&(name, series)| is_the_loss(name, series));
+        let (_, series) = losses.min_by_key(|&(name, _)| (name.len(), name))?;
+        last(series.from_file)
     }
 
     /// After a flush, returns the number and name of each series that counts, and how many of its points will stay as
     /// they are. Without `now`, all of them will.
     pub(super) fn settled(&self, now: Option<Timestamp>) -> impl Iterator<Item = (usize, &str, u64)> {
-        self.numbers.iter().filter_map(move |(name, &[from_log, from_file])| {
-            let number = from_file.or(from_log)?;
+        self.numbers.names().filter_map(move |(name, series)| {
+            let number = series.from_file.or(series.from_log)?;
             let SeriesWriter { written, pending, .. } = &self.series[number];
             let has_last = pending.last().is_some_and(|last| now.is_none_or(|now| last.is_settled(now)));
-            Some((number, name.as_str(), written + u64::from(has_last)))
+            Some((number, name, written + u64::from(has_last)))
         })
     }
 
     pub(super) fn sink(&mut self, from_file: bool) -> impl Sink {
         move |name: &str, point: Point| {
-            // Names go to trackers and notifications. One that has a series has been looked at before.
-            let name = if self.numbers.contains_key(name) { name.into() } else { self.redactor.hide(name) };
-            let Some(number) = self.number(&name[..name.floor_char_boundary(MAX_NAME)], from_file) else {
-                return;
-            };
+            let Some(number) = self.numbers.number(name, from_file) else { return };
+            self.series.resize_with(self.numbers.keys().len(), SeriesWriter::default);
             let series = &mut self.series[number];
-            series.pending.pop_if(|last| last.step.is_some() && last.step == point.step);
+            series.pending.pop_if(|last| point.replaces(*last));
             series.pending.push(point);
             series.is_dirty = true;
             self.buffered += 1;
@@ -87,21 +90,6 @@ impl SeriesWriters {
                 self.flush();
             }
         }
-    }
-
-    /// Returns the number of a series, and begins it if it is new and there is room.
-    fn number(&mut self, name: &str, from_file: bool) -> Option<usize> {
-        match self.numbers.get(name).map(|numbers| numbers[usize::from(from_file)]) {
-            Some(Some(number)) => return Some(number),
-            None if self.numbers.len() == MAX_NAMES => {
-                self.is_full = true;
-                return None;
-            }
-            _ => {}
-        }
-        let key = SeriesKey { name: name.to_owned(), from_file };
-        self.series.push(SeriesWriter { key, written: 0, pending: Vec::new(), is_dirty: false });
-        Some(*self.numbers.entry(name.to_owned()).or_default()[usize::from(from_file)].insert(self.series.len() - 1))
     }
 
     /// Points that do not fit on the disk are dropped, and leave a hole that readers pass over.
@@ -119,7 +107,7 @@ impl SeriesWriters {
         self.buffered = 0;
         if self.indexed < self.series.len() {
             let index: String =
-                self.series.iter().filter_map(|series| Some(serde_json::to_string(&series.key).ok()? + "\n")).collect();
+                self.numbers.keys().iter().filter_map(|key| Some(serde_json::to_string(key).ok()? + "\n")).collect();
             if write_at(&self.folder.join(INDEX_FILE), index.as_bytes(), 0).is_ok() {
                 self.indexed = self.series.len();
             }

@@ -18,6 +18,7 @@ mod metrics;
 mod node;
 mod nodes;
 mod prune;
+mod read;
 mod recipe;
 mod rerun;
 mod run;
@@ -72,6 +73,7 @@ pub(crate) enum Command {
     Rerun(rerun::RerunArgs),
     Metrics(metrics::MetricsArgs),
     Compare(compare::CompareArgs),
+    Read(read::ReadArgs),
     Tensorboard(tensorboard::TensorboardArgs),
     Artifacts(artifacts::ArtifactsArgs),
     Get(get::GetArgs),
@@ -185,6 +187,7 @@ impl Command {
             Self::Backup(command) => host::execute(HostCommand::Backup(command)),
             Self::Restore(command) => host::execute(HostCommand::Restore(command)),
             Self::Shell(command) => host::execute(HostCommand::Shell(command)),
+            Self::Read(command) => command.execute().map(done),
             Self::Completions(command) => command.execute().map(done),
             Self::Man(command) => command.execute().map(done),
         }

@@ -90,6 +90,14 @@ impl Redactor {
         Self { secrets: secrets.into(), is_for_others: false }
     }
 
+    /// A redactor for a text that belongs to no job. It knows the secrets among these variables.
+    pub fn of_variables(variables: &Table) -> Self {
+        let mut secrets = Secrets::default();
+        secrets.learn_variables(variables);
+        secrets.finder = SecretFinder::new(std::mem::take(&mut secrets.values));
+        Self { secrets: secrets.into(), is_for_others: false }
+    }
+
     /// A redactor for the job of an attempt, on its node.
     pub fn of(assignment: &Assignment) -> Self {
         Self::new(&assignment.spec, Inherited::of(assignment.origin.as_ref()))
