@@ -1,4 +1,6 @@
-"""Keeps the default folders of Hydra and Lightning apart for jobs that start together, and helps to stop Lightning.
+"""Keeps the default folders of Hydra and Lightning apart for jobs that start together.
+
+It also helps to stop Lightning, and gives Lightning a progress bar that shows in a log.
 
 Python runs this at its start, since the preloaded library puts this folder on PYTHONPATH. It imports nothing that the
 job would not, and changes a module only when the job imports it.
@@ -122,15 +124,112 @@ def patch_lightning_launcher(module: "Any") -> None:
         module._SubprocessScriptLauncher._call_children_scripts = start_ranks
 
 
+class PlainBars:
+    """Draws tqdm bars for Lightning's rich bar, which shows nothing until the end where there is no terminal.
+
+    The methods are named after the hooks that they follow. A bar is drawn once a second, and at the end of each pass.
+    """
+
+    def __init__(self) -> None:
+        self.training: Any = None
+        self.validation: Any = None
+        self.counts_all_steps = False
+
+    @staticmethod
+    def open(label: str, done: int, total: float, **options: "Any") -> "Any":
+        from tqdm import tqdm
+
+        known_total = None if total == float("inf") else total
+        return tqdm(desc=label, initial=done, total=known_total, mininterval=1, miniters=1, **options)
+
+    @staticmethod
+    def figures(bar: "Any", trainer: "Any") -> str:
+        metrics = bar.get_metrics(trainer, trainer.lightning_module)
+        numbers = {name: value for name, value in metrics.items() if isinstance(value, (int, float))}
+        # `v_num` marks a bar whose epochs count from 0, and these count from 1.
+        return ", ".join(f"{name}={value:.5g}" for name, value in numbers.items() if name != "v_num")
+
+    def on_train_batch_end(self, bar: "Any", trainer: "Any") -> None:
+        if self.training is None:
+            self.counts_all_steps = 0 < trainer.max_steps <= trainer.estimated_stepping_batches
+        done = trainer.global_step if self.counts_all_steps else trainer.fit_loop.epoch_loop.batch_idx + 1
+        figures = self.figures(bar, trainer)
+        if self.training is not None:
+            self.training.set_postfix_str(figures, refresh=False)
+            self.training.update(done - self.training.n)
+            return
+        if self.counts_all_steps:
+            self.training = self.open("Training", done, trainer.max_steps, postfix=figures)
+        else:
+            of_all = f"/{trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
+            label = f"Epoch {trainer.current_epoch + 1}{of_all}"
+            self.training = self.open(label, done, bar.total_train_batches, postfix=figures)
+        # rich's one frame at the end would repeat the last of ours.
+        bar.progress.live.transient = True
+
+    def on_validation_batch_end(self, bar: "Any", _: "Any") -> None:
+        if self.validation is not None:
+            self.validation.update()
+        elif self.training is not None:
+            self.training.refresh()
+            self.validation = self.open("Validation", 1, bar.total_val_batches, leave=False)
+
+    def on_validation_end(self, bar: "Any", trainer: "Any") -> None:
+        if self.validation is not None:
+            self.validation.close()
+            self.validation = None
+            self.training.set_postfix_str(self.figures(bar, trainer))
+
+    def on_train_epoch_end(self, bar: "Any", trainer: "Any") -> None:
+        if self.training is not None and not self.counts_all_steps:
+            self.training.set_postfix_str(self.figures(bar, trainer), refresh=False)
+            self.on_train_end(bar, trainer)
+
+    def on_train_end(self, *_: "Any") -> None:
+        for meter in (self.validation, self.training):
+            if meter is not None:
+                meter.close()
+        self.training = self.validation = None
+
+    on_exception = on_train_end
+
+
+def patch_lightning_rich_bar(module: "Any") -> None:
+    from contextlib import suppress
+    from functools import wraps
+
+    plain = PlainBars()
+
+    def patch(hook: str) -> None:
+        original = getattr(module.RichProgressBar, hook)
+
+        @wraps(original)
+        def follow(self: "Any", trainer: "Any", *args: "Any", **kwargs: "Any") -> None:
+            original(self, trainer, *args, **kwargs)
+            # A bar must never end a training, whatever this version of Lightning lacks.
+            with suppress(Exception):
+                is_users_choice = "TTY_COMPATIBLE" in os.environ or self._console.is_terminal or self._console.quiet
+                if self.is_enabled and not is_users_choice:
+                    getattr(plain, hook)(self, trainer)
+
+        setattr(module.RichProgressBar, hook, follow)
+
+    for hook in vars(PlainBars):
+        if hook.startswith("on_"):
+            patch(hook)
+
+
 PATCHES: "dict[str, Callable[[Any], None]]" = {
     "hydra._internal.callbacks": patch_hydra_callbacks,
     "hydra.core.override_parser.overrides_parser": patch_hydra_parser,
     "lightning.fabric.loggers.csv_logs": patch_lightning_logger,
     "lightning.fabric.loggers.tensorboard": patch_lightning_logger,
+    "lightning.pytorch.callbacks.progress.rich_progress": patch_lightning_rich_bar,
     "lightning.pytorch.loggers.tensorboard": patch_lightning_logger,
     "lightning.pytorch.strategies.launchers.subprocess_script": patch_lightning_launcher,
     "lightning_fabric.loggers.csv_logs": patch_lightning_logger,
     "lightning_fabric.loggers.tensorboard": patch_lightning_logger,
+    "pytorch_lightning.callbacks.progress.rich_progress": patch_lightning_rich_bar,
     "pytorch_lightning.loggers.tensorboard": patch_lightning_logger,
     "pytorch_lightning.strategies.launchers.subprocess_script": patch_lightning_launcher,
 }

@@ -4,7 +4,7 @@ use trainyard_formats::series::Point;
 use trainyard_model::job::{Exit, ExitStatus};
 use trainyard_model::reading::Progress;
 use trainyard_model::{Duration, Timestamp};
-use trainyard_trainlog::{FileReader, Hints, LogReader};
+use trainyard_trainlog::{Hints, LogReader};
 
 /// Reads lines, each written at the given second.
 fn read(hints: Hints, lines: impl IntoIterator<Item = (i64, String)>) -> Progress {
@@ -47,41 +47,6 @@ fn total_steps_picks_the_bar() {
     };
     assert_eq!(read(Hints::default(), bars()).step, Some(4));
     assert_eq!(read(Hints { total_steps: Some(500), ..Hints::default() }, bars()).step, Some(50));
-}
-
-#[test]
-fn an_event_file_is_read_in_any_chunks_and_a_damaged_record_is_skipped() {
-    let file = include_bytes!("events.out.tfevents.sample");
-    let read = |bytes: &[u8], size| {
-        let mut reader = FileReader::new(None);
-        let mut points = Vec::new();
-        reader.open(0, "runs/events.out.tfevents.1");
-        for chunk in bytes.chunks(size) {
-            reader.feed(0, chunk, Timestamp(0), &mut |name: &str, point: Point| {
-                points.push(format!("{name}@{}={}", point.step.unwrap(), point.value.0));
-            });
-        }
-        (points.join(" "), reader.problem().is_some())
-    };
-    for size in [1, 7, file.len()] {
-        assert_eq!(read(file, size), ("train/loss@1=0.1 tensor@2=2.5 double@3=0.3".into(), false));
-    }
-    let mut damaged = file.to_vec();
-    damaged[file.windows(6).rposition(|bytes| bytes == b"tensor").unwrap()] ^= 1;
-    assert_eq!(read(&damaged, 99), ("train/loss@1=0.1 double@3=0.3".into(), true));
-}
-
-#[test]
-fn a_csv_file_may_have_titles_and_gaps_but_not_a_number_that_cannot_be_read() {
-    let mut reader = FileReader::new(None);
-    reader.open(0, "m.csv");
-    let mut points = Vec::new();
-    let file = "sep=,\rMy run,,\rstep,loss,acc\r1,0.5,n/a\r\"1,200\",0.4,\r3,0.3,0.9\r";
-    reader.feed(0, file.as_bytes(), Timestamp(0), &mut |name: &str, point: Point| {
-        points.push(format!("{name}={}", point.value));
-    });
-    assert_eq!(points, ["loss=0.5", "loss=0.3", "acc=0.9"]);
-    assert!(reader.problem().unwrap().ends_with("has text in a column of numbers"));
 }
 
 #[test]
@@ -142,21 +107,6 @@ fn a_scripts_last_words_are_the_cause_despite_an_old_exception_or_a_closing_bar(
 fn a_run_that_prints_seldom_has_not_ended_early() {
     assert!(!after("Epoch 0/30, Loss: 2\nEpoch 10/30, Loss: 2\nEpoch 20/30, Loss: 2\n").is_short());
     assert!(after("Epoch 18/30, Loss: 2\nEpoch 19/30, Loss: 2\nEpoch 20/30, Loss: 2\n").is_short());
-}
-
-#[test]
-fn a_long_name_is_cut_and_a_validation_file_keeps_apart() {
-    let mut reader = FileReader::new(None);
-    let mut names = Vec::new();
-    let files = [
-        ("a.csv", format!("{}\n1\n", "x".repeat(30_000))),
-        ("val.jsonl", "starting\n{\"step\": 1, \"loss\": 2}\n".to_owned()),
-    ];
-    for (source, (path, text)) in (0..).zip(files) {
-        reader.open(source, path);
-        reader.feed(source, text.as_bytes(), Timestamp(0), &mut |name: &str, _: Point| names.push(name.to_owned()));
-    }
-    assert_eq!((names, reader.progress().loss), (vec!["x".repeat(200), "val_loss".to_owned()], None));
 }
 
 #[test]

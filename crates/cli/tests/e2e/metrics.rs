@@ -97,6 +97,69 @@ fn csv_files_are_read_as_they_are_saved_and_only_as_far_as_this_job_wrote_them()
 }
 
 #[test]
+fn a_folder_is_searched_for_tables_with_the_names_of_logs() {
+    let yard = Yard::with_gpus(1);
+    fs::create_dir(yard.work.join("logs")).unwrap();
+    fs::write(yard.work.join("logs/training.log"), "epoch,loss\r\n0,9\r\n").unwrap();
+    let line = r#"cd logs; printf '1,8\r\n2,7\r\n' >>training.log; echo '{"test_acc1": 70, "epoch": 2}' >log.txt
+        printf 'Starting, at last\n1, 2, 3\n' >debug.log; printf '{"epoch": 9, "lr": 1}' >train_args.json"#;
+    let id = yard.submit(&["--metrics-from", "logs"], line);
+    yard.output(&id);
+    assert_eq!(["loss", "test_acc1", "lr"].map(|name| series(&yard, &id, name)), ["1:8.0 2:7.0", "2:70.0", ""]);
+    yard.until_warnings(&id, &[]);
+}
+
+#[test]
+fn a_table_whose_long_header_gains_a_column_is_read_on() {
+    let yard = Yard::with_gpus(1);
+    let line = r#"names=$(seq -s, -f 'a_rather_long_name_%.0f' 60); cells=$(seq -s, 60)
+        printf "step,$names\n1,$cells\n" >progress.csv; until [ -e a.go ]; do sleep .02; done
+        printf "step,$names,late\n1,$cells,\n2,$cells,5\n" 1<>progress.csv"#;
+    let id = yard.submit(&["--metrics-from", "progress.csv"], line);
+    until("the first row", || (series(&yard, &id, "a_rather_long_name_3") == "1:3.0").then_some(()));
+    yard.release("a");
+    yard.output(&id);
+    assert_eq!(["a_rather_long_name_3", "late"].map(|name| series(&yard, &id, name)), ["1:3.0 2:3.0", "2:5.0"]);
+}
+
+#[test]
+fn trainer_states_give_each_row_once_and_none_from_before_a_resume() {
+    let yard = Yard::with_gpus(1);
+    let save = |steps: &str| {
+        let line = format!(
+            r#"for n in {steps}; do mkdir -p out/checkpoint-$n; rows=$(seq -s, -f '{{"step": %.0f, "loss": NaN}}' $n)
+            printf '{{\n"global_step": %s,\n"log_history": [%s]\n}}\n' $n "$rows" >out/checkpoint-$n/trainer_state.json; done"#
+        );
+        let id = yard.submit(&["--metrics-from", "out"], &line);
+        yard.output(&id);
+        series(&yard, &id, "loss").replace(r#":"nan""#, "")
+    };
+    assert_eq!(save("2 4"), "1 2 3 4");
+    assert_eq!(save("6"), "5 6", "a resume");
+    // There are more checkpoints than a job may have metrics files.
+    let all: Vec<_> = (1..=300).map(|step| step.to_string()).collect();
+    assert_eq!(save("$(seq 300)"), all.join(" "), "a new run with the same seed");
+}
+
+#[test]
+fn with_no_flag_only_the_lightning_files_of_this_attempt_are_read() {
+    let yard = Yard::with_gpus(2);
+    let script = r#"folder=$1/lightning_logs/version_$TRAINYARD_JOB_ID$TRAINYARD_ATTEMPT; mkdir -p $folder
+        printf 'loss,step\n%s,%s\n' $TRAINYARD_JOB_ID $TRAINYARD_ATTEMPT | tee $1/metrics.csv >$folder/metrics.csv
+        until [ -e a.go ]; do sleep .02; done; [ $TRAINYARD_ATTEMPT = 2 ]"#;
+    fs::write(yard.work.join("train.sh"), script).unwrap();
+    let ids = [".", "{{output_dir}}"].map(|root| yard.submit(&["--retries", "1"], &format!("bash train.sh {root}")));
+    for id in &ids {
+        until("a live point", || (series(&yard, id, "loss") == format!("1:{id}.0")).then_some(()));
+    }
+    yard.release("a");
+    for id in &ids {
+        yard.output(id);
+        assert_eq!(series(&yard, id, "loss"), format!("1:{id}.0 2:{id}.0"));
+    }
+}
+
+#[test]
 fn the_number_of_names_is_capped_with_a_warning() {
     let yard = Yard::with_gpus(1);
     let id = yard.submit(&[], "for i in $(seq 1000); do echo step $i loss=1 sample_$i=2; done");

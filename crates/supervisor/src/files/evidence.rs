@@ -18,8 +18,9 @@ use trainyard_model::{AttemptId, JobId, Timestamp};
 use trainyard_preload::{FileWrites, Journal};
 use trainyard_staging::WorkFolder;
 
+use super::metrics::may_be_metrics_file;
 use super::registry::{AttemptRegistry, RegisteredAttempt, RegistryReader};
-use super::walk::{CLOCK_TICK_MS, ctime_ms, is_metrics_file};
+use super::walk::{CLOCK_TICK_MS, ctime_ms};
 
 const NANOS_PER_MS: i64 = 1_000_000;
 
@@ -116,8 +117,9 @@ impl WriteEvidence {
             // Ours is read second, so that it has every file that the other job has been seen to overwrite.
             self.journal.catch_up();
             let is_in_our_folder = |path: &Path| path.starts_with(&self.canonical_cwd) && !path.starts_with(&other.cwd);
-            journal
-                .retain(|path| self.journal.written(path).is_some() || is_metrics_file(path) || is_in_our_folder(path));
+            journal.retain(|path| {
+                self.journal.written(path).is_some() || may_be_metrics_file(path) || is_in_our_folder(path)
+            });
         }
         self.journal.catch_up();
     }

@@ -13,6 +13,8 @@ use trainyard_project::globs;
 use trainyard_staging::WorkFolder;
 
 use super::evidence::{Author, WriteEvidence};
+use super::metrics::{is_lightning_file, lightning_files_in};
+use super::trainer_state::{HistoryEnd, is_trainer_state};
 use super::walk::{FileVersion, canonical, files_under};
 
 /// This many of a metrics file's last bytes tell whether it has since been appended to, or rewritten.
@@ -37,6 +39,8 @@ pub(crate) struct JobFiles {
     before: HashMap<PathBuf, FileVersion>,
     /// The last bytes of each metrics file before this attempt.
     tails_before: HashMap<PathBuf, Vec<u8>>,
+    /// The ends of the Trainer states among the metrics files before this attempt.
+    histories_before: Vec<HistoryEnd>,
     evidence: WriteEvidence,
 }
 
@@ -51,15 +55,23 @@ impl JobFiles {
             canonical_output_dir,
             before: HashMap::new(),
             tails_before: HashMap::new(),
+            histories_before: Vec::new(),
             evidence: WriteEvidence::new(assignment, canonical(cwd)),
         };
         if !assignment.has_new_folder {
             files.read_journal();
         }
-        let metrics: Vec<_> = spec.metrics_from.iter().flat_map(|glob| files.matches_here_and_deeper(glob)).collect();
+        let metrics: Vec<_> = match spec.metrics_from.as_slice() {
+            [] if assignment.has_new_folder => Vec::new(),
+            [] => files.lightning_files(),
+            globs => globs.iter().flat_map(|glob| files.matches_here_and_deeper(glob)).collect(),
+        };
         let matching = files.possible_results(spec).chain(metrics.clone()).flat_map(|path| files_under(&path));
         files.before = matching.map(|(path, metadata)| (path, FileVersion::of(&metadata))).collect();
         for (path, metadata) in metrics.iter().flat_map(|path| files_under(path)) {
+            if is_trainer_state(&path) {
+                files.histories_before.extend(HistoryEnd::of_file(&path));
+            }
             if let Some(tail) = bytes_before(&path, metadata.len()) {
                 files.tails_before.insert(path, tail);
             }
@@ -72,6 +84,17 @@ impl JobFiles {
         let at_any_depth =
             spec.checkpoint.iter().chain(&spec.artifact).flat_map(|glob| self.matches_here_and_deeper(glob));
         at_any_depth.chain(spec.expect.iter().flat_map(|glob| self.matches(glob)))
+    }
+
+    /// The files of Lightning's loggers that are in the job's output folder or in its journal.
+    pub(crate) fn lightning_files(&self) -> Vec<PathBuf> {
+        let mut files = lightning_files_in(&self.output_dir);
+        files.extend(self.journal().paths().filter(|path| is_lightning_file(path)).map(Path::to_owned));
+        files
+    }
+
+    pub(crate) fn histories_before(&self) -> &[HistoryEnd] {
+        &self.histories_before
     }
 
     pub(crate) fn output_dir(&self) -> &Path {
@@ -217,7 +240,7 @@ impl JobFiles {
 }
 
 /// The last few bytes before the offset `end`.
-fn bytes_before(path: &Path, end: u64) -> Option<Vec<u8>> {
+pub(crate) fn bytes_before(path: &Path, end: u64) -> Option<Vec<u8>> {
     let length = end.min(METRICS_TAIL_LENGTH);
     let mut bytes = vec![0; usize::try_from(length).ok()?];
     File::open(path).ok()?.read_exact_at(&mut bytes, end - length).ok()?;

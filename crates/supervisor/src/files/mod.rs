@@ -10,6 +10,8 @@ pub(crate) mod expect;
 mod integrity;
 pub(crate) mod inventory;
 pub(crate) mod job_files;
+pub(crate) mod metrics;
 pub mod outputs;
 pub(crate) mod registry;
+pub(crate) mod trainer_state;
 pub(crate) mod walk;

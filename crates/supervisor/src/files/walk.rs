@@ -33,12 +33,6 @@ pub(crate) fn canonical(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
-/// Whether a file in a folder that matches `metrics_from` should be read.
-pub(crate) fn is_metrics_file(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.contains("tfevents") || [".jsonl", ".csv", ".tsv"].iter().any(|ending| name.ends_with(ending))
-}
-
 /// `path` itself if it is a file, or else the files in it at any depth. Symlinks to folders inside it are not followed.
 pub(crate) fn files_under(path: &Path) -> Vec<(PathBuf, Metadata)> {
     let mut files = Vec::new();

@@ -44,8 +44,8 @@ impl<'a> Conclusion<'a> {
         if !self.job.has_files_to_check() {
             return Ok(());
         }
-        // For the same reason, the files of `metrics_from` have to be copied to their ends now.
-        let metrics = if self.job.spec.metrics_from.is_empty() { None } else { self.metrics.take() };
+        // For the same reason, its metrics files have to be copied to their ends now.
+        let metrics = self.metrics.take();
         let job = Arc::clone(&self.job);
         let mut checked = exit.clone();
         let check = move || {

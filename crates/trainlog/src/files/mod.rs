@@ -1,5 +1,7 @@
 //! The metrics that a script writes itself: JSON lines, CSV and TensorBoard's event files.
 
+mod conventions;
+mod copies;
 mod events;
 mod row;
 mod text;
@@ -13,17 +15,25 @@ use trainyard_model::Timestamp;
 use trainyard_model::metrics::{MAX_NAMES, Number};
 use trainyard_model::reading::Progress;
 
-use self::row::MetricsRow;
-use crate::formats::{Meaning, Metric};
+use self::conventions::Convention;
+use self::copies::{CopyFilter, RowPlace, RowWriter};
+use self::row::{MetricsRow, NamedValues};
+use crate::formats::{Meaning, Metric, mix};
 use crate::interpreter::Interpreter;
 use crate::run::{Origin, Run};
 use crate::sink::Sink;
 use crate::timing::Rhythm;
 
+/// The fields by which ranks that share a file sign their rows.
+const RANK_NAMES: [&str; 3] = ["rank", "global_rank", "local_rank"];
+/// The fields that tell apart several runs in one file.
+const RUN_NAMES: [&str; 4] = ["run", "fold", "trial", "stage"];
+
 /// Reads all the metrics files of one attempt. Each is known by a number.
 pub struct FileReader {
     sources: BTreeMap<u8, MetricsSource>,
     interpreter: Interpreter,
+    copies: CopyFilter,
     /// The first thing that had to be skipped, for a warning.
     problem: Option<String>,
 }
@@ -31,6 +41,8 @@ pub struct FileReader {
 struct MetricsSource {
     path: String,
     format: FileFormat,
+    convention: Convention,
+    writer: RowWriter,
     /// `val_` for a file of validation metrics. These often have a file or folder of their own, and the training's names.
     prefix: &'static str,
     rows: u64,
@@ -47,14 +59,14 @@ enum FileFormat {
 
 impl FileReader {
     pub fn new(total_steps: Option<u64>) -> Self {
-        Self { sources: BTreeMap::new(), interpreter: Interpreter::new(Run::new(total_steps)), problem: None }
+        let interpreter = Interpreter::new(Run::new(total_steps));
+        Self { sources: BTreeMap::new(), interpreter, copies: CopyFilter::default(), problem: None }
     }
 
     /// Opening a source again means that it was rewritten, as Lightning's CSV is when it gains a column.
     pub fn open(&mut self, source: u8, path: &str) {
-        let mut parts = path.rsplit('/');
-        let name = parts.next().unwrap_or_default();
-        let folder = parts.next().unwrap_or_default();
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let folder = parent.rsplit('/').next().unwrap_or_default();
         let is_event_file = name.contains("tfevents");
         let format = if is_event_file {
             FileFormat::Events(events::EventParser::default())
@@ -64,9 +76,15 @@ impl FileReader {
         let stem = name.split(['.', '_', '-']).next().unwrap_or_default();
         let is_for_validation = is_evaluation(stem) || (is_event_file && is_evaluation(folder));
         let last_steps = self.sources.remove(&source).map(|source| source.last_steps).unwrap_or_default();
+        let convention = Convention::of_file(folder, name);
+        // An event file is named after its host and process, and mmengine writes its rows to two files.
+        let is_named_freely = is_event_file || matches!(convention, Convention::Mmengine { .. });
+        let run = copies::run_of(parent, if is_named_freely { "" } else { name });
         let opened = MetricsSource {
             path: path.to_owned(),
             format,
+            convention,
+            writer: RowWriter { source, is_event_file, rank: None, run },
             prefix: if is_for_validation { "val_" } else { "" },
             rows: 0,
             steps_before_rewrite: last_steps.clone(),
@@ -84,7 +102,7 @@ impl FileReader {
         for row in rows {
             match row {
                 Ok(MetricsRow { values, time: own_time }) => {
-                    source.add_row(values, own_time.unwrap_or(time), &mut self.interpreter, sink);
+                    source.add_row(values, own_time.unwrap_or(time), &mut self.interpreter, &mut self.copies, sink);
                 }
                 Err(problem) if self.problem.is_none() => self.problem = Some(format!("{}: {problem}", source.path)),
                 Err(_) => {}
@@ -119,24 +137,48 @@ impl FileReader {
 }
 
 impl MetricsSource {
+    /// Removes the fields that say who has written a row.
+    fn take_writer(&self, values: &mut NamedValues) -> RowWriter {
+        let mut writer = self.writer;
+        values.retain(|(name, value)| {
+            let signature = &value.to_le_bytes();
+            if RANK_NAMES.contains(&name.as_str()) {
+                writer.rank = Some(mix(writer.rank.unwrap_or(0), signature));
+            } else if RUN_NAMES.contains(&name.as_str()) {
+                writer.run = mix(writer.run, signature);
+            } else {
+                return true;
+            }
+            false
+        });
+        writer
+    }
+
     fn add_row(
         &mut self,
-        mut values: Vec<(String, f64)>,
+        mut values: NamedValues,
         time: Timestamp,
         interpreter: &mut Interpreter,
+        copies: &mut CopyFilter,
         sink: &mut impl Sink,
     ) {
+        self.convention.apply(&mut values);
+        let writer = self.take_writer(&mut values);
         for (name, _) in values.iter_mut().filter(|(name, _)| takes_prefix(name)) {
             name.insert_str(0, self.prefix);
         }
         let (report, run) = interpreter.name_values(&values);
         self.rows += 1;
         // A file's own step numbers are kept as they are, since whatever writes such files counts through all epochs.
-        let step = report.step().map(|step| step.count.at).or_else(|| report.epoch()?.figure.as_count());
+        let own_step = report.step().map(|step| step.count.at);
+        let epoch = report.epoch().and_then(|epoch| epoch.figure.as_count());
+        let step = own_step.or(epoch);
+        let row_place = step.map(|step| RowPlace { step, epoch, is_by_epoch: own_step.is_none() });
         let place = step.unwrap_or(self.rows);
         let mut is_new = report.metrics().next().is_none();
         for Metric { name, value, .. } in report.metrics() {
-            if self.steps_before_rewrite.get(name).is_none_or(|&before| place > before) {
+            let is_repeat = self.steps_before_rewrite.get(name).is_some_and(|&before| place <= before);
+            if !is_repeat && row_place.is_none_or(|place| copies.admit(name, writer, place)) {
                 is_new = true;
                 sink(name, Point { step, time, value: Number(value) });
                 if self.last_steps.len() < MAX_NAMES || self.last_steps.contains_key(name) {

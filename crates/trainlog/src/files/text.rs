@@ -59,7 +59,11 @@ impl RowParser {
         }
         // The header is the last line before the numbers begin. Those above it are titles.
         let separator = [';', '\t', ','].into_iter().max_by_key(|&separator| line.matches(separator).count())?;
-        if !has_rows && cells(line, separator).all(|cell| cell.replace(',', ".").parse::<f64>().is_err()) {
+        // A resumed run writes its header again, and may have gained columns.
+        let repeats_header = self.header.as_ref().is_some_and(|header| header.is_repeated_in(line));
+        if (!has_rows || repeats_header)
+            && cells(line, separator).all(|cell| cell.replace(',', ".").parse::<f64>().is_err())
+        {
             self.header = Some(ColumnHeader {
                 separator,
                 columns: cells(line, separator).map(|name| (shortened(name).to_owned(), false)).collect(),
@@ -71,6 +75,11 @@ impl RowParser {
 }
 
 impl ColumnHeader {
+    fn is_repeated_in(&self, line: &str) -> bool {
+        let first_numeric = self.columns.iter().find(|(_, is_numeric)| *is_numeric);
+        first_numeric.is_some_and(|(name, _)| cells(line, self.separator).any(|cell| cell == name))
+    }
+
     fn read_row(&mut self, line: &str) -> ParsedLine {
         if cells(line, self.separator).count() != self.columns.len() {
             return Err("has another number of columns than the header");
@@ -123,6 +132,11 @@ fn flatten(prefix: &str, object: &Map<String, Value>, values: &mut Vec<(String, 
         let name = shortened(&name);
         match value {
             Value::Object(inner) => flatten(&format!("{name}/"), inner, values),
+            // DETR and its descendants write the twelve figures of pycocotools as a list.
+            Value::Array(figures) if key.contains("coco_eval") => {
+                let named = ["AP", "AP50", "AP75"].into_iter().zip(figures);
+                values.extend(named.filter_map(|(part, figure)| Some((format!("{name}/{part}"), figure.as_f64()?))));
+            }
             value => {
                 let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
                 values.extend(number.map(|number| (name.to_owned(), number)));

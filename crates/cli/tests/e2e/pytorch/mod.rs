@@ -1,5 +1,6 @@
 //! Real PyTorch, on the CPU.
 
+mod curves;
 mod killed_saves;
 mod saving;
 mod sweep;
@@ -59,8 +60,7 @@ fn a_trainer_shows_live_progress_and_resumes_after_its_time_limit() {
     let metrics = yard.json(&["metrics", &id]);
     let losses = metrics["loss"].as_array().unwrap();
     let resumed = losses.iter().find(|point| point["attempt"] == job["attempt"]).unwrap();
-    // After a resume tqdm redraws less often, so the step that a loss is printed under may lag.
-    assert!(resumed["step"].as_u64() > Some(10) && losses.last().unwrap()["step"].as_u64() > Some(100), "{losses:?}");
+    assert!(resumed["step"].as_u64() > Some(10) && losses.last().unwrap()["step"] == 150, "{losses:?}");
     // TensorBoard's own writer made these.
     assert!(metrics["train/loss"].as_array().unwrap().iter().any(|point| point["step"] == 150));
 }
