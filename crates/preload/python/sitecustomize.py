@@ -137,7 +137,7 @@ class PlainBars:
 
     @staticmethod
     def open(label: str, done: int, total: float, **options: "Any") -> "Any":
-        from tqdm import tqdm
+        from tqdm import tqdm  # type: ignore[import-untyped]
 
         known_total = None if total == float("inf") else total
         return tqdm(desc=label, initial=done, total=known_total, mininterval=1, miniters=1, **options)

@@ -118,6 +118,12 @@ fn lightnings_two_loggers_give_one_curve_and_its_placeholder_none() {
 }
 
 #[test]
+fn a_total_holds_from_the_row_that_states_it() {
+    assert_eq!(read(&[("m.csv", "step,loss,total_steps\n1,3,\n5,2,90\n")]).1, "step 5/90; 2");
+    assert_eq!(read(&[("m.csv", "step,loss,total_steps\n,,90\n1,3,\n50,2,\n")]).1, "step 50/90; 2");
+}
+
+#[test]
 fn several_ranks_give_one_point_a_step() {
     let expected = ("loss 10:3 20:2 30:1".to_owned(), "step 30; 1".to_owned());
     for [first, second] in [["log_0.csv", "log_1.csv"], ["log.csv", "log_rank1.csv"], ["rank0/m.csv", "rank1/m.csv"]] {

@@ -1,6 +1,7 @@
 """A real Hugging Face Trainer that logs every 5 steps, and crashes at step 33 unless it has been resumed."""
 
 import sys
+import time
 
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
 
@@ -9,6 +10,9 @@ out, *checkpoint = sys.argv[1:]
 
 class Crash(TrainerCallback):
     def on_step_end(self, _, state, control, **__):
+        # The first step is slow, as in any real model. The bar is then drawn so seldom that it lags.
+        if state.global_step in (1, 31):
+            time.sleep(0.2)
         if state.global_step == 33 and not checkpoint:
             raise ConnectionError("the data server has gone")
 

@@ -34,6 +34,10 @@ pub struct FileReader {
     sources: BTreeMap<u8, MetricsSource>,
     interpreter: Interpreter,
     copies: CopyFilter,
+    /// The `total_steps` of the job's spec.
+    given_total: Option<u64>,
+    /// The last `total_steps` in any row.
+    stated_total: Option<f64>,
     /// The first thing that had to be skipped, for a warning.
     problem: Option<String>,
 }
@@ -60,7 +64,14 @@ enum FileFormat {
 impl FileReader {
     pub fn new(total_steps: Option<u64>) -> Self {
         let interpreter = Interpreter::new(Run::new(total_steps));
-        Self { sources: BTreeMap::new(), interpreter, copies: CopyFilter::default(), problem: None }
+        Self {
+            sources: BTreeMap::new(),
+            interpreter,
+            copies: CopyFilter::default(),
+            given_total: total_steps,
+            stated_total: None,
+            problem: None,
+        }
     }
 
     /// Opening a source again means that it was rewritten, as Lightning's CSV is when it gains a column.
@@ -101,7 +112,16 @@ impl FileReader {
         };
         for row in rows {
             match row {
-                Ok(MetricsRow { values, time: own_time }) => {
+                Ok(MetricsRow { mut values, time: own_time }) => {
+                    source.convention.apply(&mut values);
+                    // A total holds for the later rows too. The count without it would compete with them, so it ends.
+                    if let Some(&(_, total)) = values.iter().find(|(name, _)| name == "total_steps") {
+                        if self.stated_total.replace(total).is_none() {
+                            self.interpreter.run = Run::new(self.given_total);
+                        }
+                    } else if values.first().is_some_and(|(name, _)| name == "step") {
+                        values.extend(self.stated_total.map(|total| ("total_steps".to_owned(), total)));
+                    }
                     source.add_row(values, own_time.unwrap_or(time), &mut self.interpreter, &mut self.copies, sink);
                 }
                 Err(problem) if self.problem.is_none() => self.problem = Some(format!("{}: {problem}", source.path)),
@@ -162,7 +182,6 @@ impl MetricsSource {
         copies: &mut CopyFilter,
         sink: &mut impl Sink,
     ) {
-        self.convention.apply(&mut values);
         let writer = self.take_writer(&mut values);
         for (name, _) in values.iter_mut().filter(|(name, _)| takes_prefix(name)) {
             name.insert_str(0, self.prefix);
