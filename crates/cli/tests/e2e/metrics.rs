@@ -15,8 +15,8 @@ fn series(yard: &Yard, id: &str, name: &str) -> String {
 fn the_log_gives_series_that_chart_and_export() {
     let yard = Yard::with_gpus(1);
     let line = r#"for e in 1 2; do for i in 1 2; do echo "Epoch [$e/2] Step [$i/2] loss: $((9 - e * 2 - i)) lr: 1e-3"; done
-        echo "Validation: loss 0.$e"; echo "BLEU came to <2$e.5>"; done"#;
-    let id = yard.submit(&["--metric", "@bleu, x=came to <([0-9.]+)"], line);
+        echo "Validation: loss 0.$e"; echo "saved out/bleu-2$e.5.txt"; done"#;
+    let id = yard.submit(&["--metric", "@bleu, x=bleu-([0-9.]+).txt"], line);
     yard.output(&id);
     assert_eq!(series(&yard, &id, "loss"), "1:6.0 2:5.0 3:4.0 4:3.0");
     assert_eq!(series(&yard, &id, "val_loss"), "2:0.1 4:0.2");

@@ -1,4 +1,4 @@
-//! The progress and curves of real trainers, with no flag.
+//! The progress and curves of real trainers, as they run and resume.
 
 use std::fs;
 use std::path::Path;
@@ -56,26 +56,31 @@ fn lightning_with_rich_shows_live_progress_and_curves() {
     }
 }
 
+fn assert_resumed_curve_is_as_in_state(more_flags: &str) {
+    let yard = Yard::with_gpus(1);
+    let trainer = script("crates/cli/tests/scripts/crashing_trainer.py");
+    let flags =
+        [words("--retries 1 --checkpoint checkpoint-* --resume-arg {{checkpoint}}"), words(more_flags)].concat();
+    let id = submit_python(&yard, &flags, &[&trainer, "{{output_dir}}"]);
+    yard.start(&["wait", &id]).finish_within(WAIT_TIMEOUT).ok();
+    let state = Path::new(text(&yard.job(&id)["output_dir"])).join("checkpoint-80/trainer_state.json");
+    let state: Value = serde_json::from_slice(&fs::read(state).unwrap()).unwrap();
+    let raw = yard.ok(&["logs", "--raw", &id]);
+    assert_eq!(steps(&yard, &id, "loss"), (5..=80).step_by(5).collect::<Vec<_>>(), "{raw}");
+    for (point, row) in points(&yard, &id, "loss").iter().zip(state["log_history"].as_array().unwrap()) {
+        assert_eq!(point["attempt"], if row["step"].as_u64() > Some(30) { 2 } else { 1 });
+        assert!((point["value"].as_f64().unwrap() - row["loss"].as_f64().unwrap()).abs() < 1e-3, "{point} {row}");
+    }
+}
+
 #[test]
 #[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
-fn a_resumed_trainer_has_its_points_at_the_steps_of_its_state() {
-    let yard = Yard::with_gpus(2);
-    let trainer = script("crates/cli/tests/scripts/crashing_trainer.py");
-    let ids = ["", "--metrics-from trainer_state.json"].map(|source| {
-        let flags = format!("--retries 1 --checkpoint checkpoint-* --resume-arg {{{{checkpoint}}}} {source}");
-        submit_python(&yard, &words(&flags), &[&trainer, "{{output_dir}}"])
-    });
-    yard.start(&["wait", "1-2"]).finish_within(WAIT_TIMEOUT).ok();
-    for id in &ids {
-        let state = Path::new(text(&yard.job(id)["output_dir"])).join("checkpoint-80/trainer_state.json");
-        let state: Value = serde_json::from_slice(&fs::read(state).unwrap()).unwrap();
-        let history = state["log_history"].as_array().unwrap();
-        let losses = points(&yard, id, "loss");
-        let raw = yard.ok(&["logs", "--raw", id]);
-        assert_eq!(steps(&yard, id, "loss"), (5..=80).step_by(5).collect::<Vec<_>>(), "job {id}: {raw}");
-        for (point, row) in losses.iter().zip(history) {
-            assert_eq!(point["attempt"], if row["step"].as_u64() > Some(30) { 2 } else { 1 });
-            assert!((point["value"].as_f64().unwrap() - row["loss"].as_f64().unwrap()).abs() < 1e-3, "{point} {row}");
-        }
-    }
+fn the_log_of_a_resumed_trainer_gives_the_steps_of_its_state() {
+    assert_resumed_curve_is_as_in_state("");
+}
+
+#[test]
+#[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
+fn the_states_of_a_resumed_trainer_give_each_point_once() {
+    assert_resumed_curve_is_as_in_state("--metrics-from trainer_state.json");
 }
