@@ -118,6 +118,11 @@ fn lightnings_two_loggers_give_one_curve_and_its_placeholder_none() {
 }
 
 #[test]
+fn a_line_of_units_is_no_header() {
+    assert_eq!(read(&[("m.csv", "epoch,loss\n-,nats\n1,3\n")]).0, "loss 1:3");
+}
+
+#[test]
 fn a_total_holds_from_the_row_that_states_it() {
     assert_eq!(read(&[("m.csv", "step,loss,total_steps\n1,3,\n5,2,90\n")]).1, "step 5/90; 2");
     assert_eq!(read(&[("m.csv", "step,loss,total_steps\n,,90\n1,3,\n50,2,\n")]).1, "step 50/90; 2");

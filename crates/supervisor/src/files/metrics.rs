@@ -13,7 +13,7 @@ const NAME_WORDS: [&str; 8] = ["log", "metric", "scalar", "histor", "progress", 
 /// The rows of a file with such a name must have one of these fields.
 const COUNTER_NAMES: [&str; 6] = ["epoch", "step", "global_step", "iter", "iteration", "current_steps"];
 const SAMPLE_BYTES: u64 = 16 * 1024;
-const SAMPLE_LINES: usize = 3;
+const SAMPLE_LINES: usize = 6;
 /// Lightning's `version_N` is looked for this many folders deep in the output folder, as in `logs/csv/version_0`.
 const MAX_LIGHTNING_DEPTH: usize = 3;
 
@@ -49,17 +49,30 @@ pub(crate) fn is_metrics_file(path: &Path) -> bool {
 }
 
 fn begins_with_rows(text: &str) -> bool {
-    let whole_lines = text.trim_start_matches('\u{feff}').split_inclusive('\n').filter(|line| line.ends_with('\n'));
-    let lines: Vec<_> = whole_lines.map(str::trim).filter(|line| !line.is_empty()).take(SAMPLE_LINES).collect();
-    let Some(first) = lines.first() else { return false };
-    if first.starts_with('{') {
+    const LINE_ENDS: [char; 2] = ['\n', '\r'];
+    let whole_lines =
+        text.trim_start_matches('\u{feff}').split_inclusive(LINE_ENDS).filter(|it| it.ends_with(LINE_ENDS));
+    let lines = whole_lines.map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let lines: Vec<_> = lines.take(SAMPLE_LINES).collect();
+    if lines.first().is_some_and(|first| first.starts_with('{')) {
         let has_counter = |row: Map<String, Value>| COUNTER_NAMES.iter().any(|name| row.contains_key(*name));
         return lines.iter().all(|line| line.starts_with('{') && line.ends_with('}'))
             && lines.iter().filter_map(|line| parse_python_json(line)).any(has_counter);
     }
-    let names: Vec<_> =
-        first.split([',', ';', '\t']).map(|name| name.trim().trim_matches('"').to_lowercase()).collect();
-    names.len() > 1 && names.iter().any(|name| COUNTER_NAMES.contains(&name.as_str()))
+    // A title may stand above the header.
+    let is_header = |line: &str| {
+        let is_counter = |name: &str| COUNTER_NAMES.iter().any(|counter| name.eq_ignore_ascii_case(counter));
+        cells(line).count() > 1 && cells(line).any(is_counter)
+    };
+    let has_numbers = |line: &str| cells(line).any(|cell| cell.parse::<f64>().is_ok());
+    lines
+        .iter()
+        .position(|line| is_header(line))
+        .is_some_and(|header| !has_numbers(lines[header]) && lines[header..].iter().any(|line| has_numbers(line)))
+}
+
+fn cells(line: &str) -> impl Iterator<Item = &str> {
+    line.split([',', ';', '\t']).map(|cell| cell.trim().trim_matches('"'))
 }
 
 /// Python writes `NaN` and `Infinity` without quotes, which JSON forbids.
@@ -100,12 +113,15 @@ mod tests {
 
     #[test]
     fn rows_are_told_from_prose_and_from_settings() {
-        for rows in ["epoch,accuracy,loss\r\n0,0.5,1\r\n", "{\"train_loss\": NaN, \"epoch\": 0}\n"] {
+        for rows in
+            ["My run\rEpoch;loss\r0;1\r", "epoch,accuracy,loss\r\n0,0.5,1\r\n", "{\"train_loss\": NaN, \"epoch\": 0}\n"]
+        {
             assert!(begins_with_rows(rows), "{rows}");
         }
         let others = [
             "",
             "epoch 1, loss 0.3\n",
+            "epoch,1,loss,0.3\nepoch,2,loss,0.2\n",
             "{\"epoch\": 10, \"lr\": 0.1}",
             "{\"epoch\": 10}\nStarting\n",
             "{\n  \"epoch\": 3.0\n}\n",

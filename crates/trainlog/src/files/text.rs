@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use trainyard_model::metrics::MAX_NAME;
 
 use super::row::MetricsRow;
+use crate::formats::Meaning;
 
 const MAX_ROW_LENGTH: usize = 256 * 1024;
 /// In a column of numbers, these stand for a value that is missing.
@@ -64,6 +65,16 @@ impl RowParser {
         if (!has_rows || repeats_header)
             && cells(line, separator).all(|cell| cell.replace(',', ".").parse::<f64>().is_err())
         {
+            // A line of units may follow the names.
+            let names_counter = |name: &str| Meaning::of(name).intersects(Meaning::COUNTER);
+            let is_below_names = self.header.as_ref().is_some_and(|header| {
+                header.columns.len() == cells(line, separator).count()
+                    && header.columns.iter().filter(|(name, _)| !name.is_empty()).count() > 1
+                    && header.columns.iter().any(|(name, _)| names_counter(name))
+            });
+            if is_below_names && !cells(line, separator).any(names_counter) {
+                return None;
+            }
             self.header = Some(ColumnHeader {
                 separator,
                 columns: cells(line, separator).map(|name| (shortened(name).to_owned(), false)).collect(),
