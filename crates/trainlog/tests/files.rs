@@ -1,4 +1,5 @@
 //! Metrics files, as the common trainers write them.
+#![expect(clippy::unwrap_used)]
 
 use std::collections::BTreeMap;
 
@@ -140,6 +141,11 @@ fn several_ranks_give_one_point_a_step() {
     assert_eq!(read(&[("m.csv", "rank,step,loss\n0,10,3\n1,10,9\n0,20,2\n0,30,1\n1,20,9\n1,30,9\n")]), expected);
     let file = events(&[("loss", 10, 3.0), ("loss", 20, 2.0), ("loss", 30, 1.0)]);
     assert_eq!(read(&[("tb/events.out.tfevents.1.ann.7", &file), ("tb/events.out.tfevents.2.bob.9", &file)]), expected);
+}
+
+#[test]
+fn files_of_one_step_each_may_come_in_any_order() {
+    assert_eq!(read(&[("10.csv", "step,loss\n10,1\n"), ("9.csv", "step,loss\n9,2\n")]).0, "loss 10:1 9:2");
 }
 
 #[test]

@@ -144,9 +144,9 @@ fn trainer_states_give_each_row_once_and_none_from_before_a_resume() {
 #[test]
 fn with_no_flag_only_the_lightning_files_of_this_attempt_are_read() {
     let yard = Yard::with_gpus(2);
-    let script = r#"folder=$1/lightning_logs/version_$TRAINYARD_JOB_ID$TRAINYARD_ATTEMPT; mkdir -p $folder
+    let script = r"folder=$1/lightning_logs/version_$TRAINYARD_JOB_ID$TRAINYARD_ATTEMPT; mkdir -p $folder
         printf 'loss,step\n%s,%s\n' $TRAINYARD_JOB_ID $TRAINYARD_ATTEMPT | tee $1/metrics.csv >$folder/metrics.csv
-        until [ -e a.go ]; do sleep .02; done; [ $TRAINYARD_ATTEMPT = 2 ]"#;
+        until [ -e a.go ]; do sleep .02; done; [ $TRAINYARD_ATTEMPT = 2 ]";
     fs::write(yard.work.join("train.sh"), script).unwrap();
     let ids = [".", "{{output_dir}}"].map(|root| yard.submit(&["--retries", "1"], &format!("bash train.sh {root}")));
     for id in &ids {

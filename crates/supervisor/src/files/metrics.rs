@@ -37,7 +37,7 @@ pub(crate) fn may_be_metrics_file(path: &Path) -> bool {
         || path.extension().is_some_and(|it| it == "log" || ((it == "txt" || it == "json") && has_word()))
 }
 
-/// Whether a file in a folder that matches `metrics_from` should be read. Keras's `training.log` and DeiT's `log.txt`
+/// Whether a file in a folder that matches `metrics_from` should be read. Keras's `training.log` and DETR's `log.txt`
 /// have the names of plain logs, so their first lines decide.
 pub(crate) fn is_metrics_file(path: &Path) -> bool {
     let sample = || {

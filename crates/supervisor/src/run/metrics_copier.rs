@@ -26,7 +26,7 @@ const COPY_INTERVAL_PER_ATTEMPT: Duration = Duration::from_millis(20);
 const PASSES_PER_SEARCH: u32 = 6;
 /// A search that no glob has asked for waits this many times as long as the last one took.
 const REST_PER_UNASKED_SEARCH: u32 = 100;
-/// The number in the feed of the rows from all Trainer states. The watched files have those below it.
+/// The number in the feed of the rows from all Trainer states. Without those, the last watched file may have it.
 const TRAINER_STATE_SOURCE: u8 = u8::MAX;
 /// Lightning gives each scalar an event of its own. A longer event has an image, a histogram or a graph.
 const MAX_SCALAR_EVENT_LENGTH: u64 = 512;
@@ -174,7 +174,7 @@ impl CopyLoop {
             let is_shared = !self.files.is_private(&path);
             // wandb's `latest-run` is a second path to the same files.
             let path = path.canonicalize().unwrap_or(path);
-            let has_room = self.sources.len() < TRAINER_STATE_SOURCE.into();
+            let has_room = self.sources.len() + usize::from(self.has_announced_history) <= u8::MAX.into();
             if is_own && is_trainer_state(&path) {
                 let rows = self.history.new_rows(&path, &metadata, self.files.histories_before());
                 self.unsent_rows.extend(rows.into_bytes());
@@ -188,7 +188,7 @@ impl CopyLoop {
     }
 
     fn send_rows(&mut self) -> io::Result<()> {
-        while !self.unsent_rows.is_empty() {
+        while !self.unsent_rows.is_empty() && self.sources.len() <= TRAINER_STATE_SOURCE.into() {
             if !self.has_announced_history {
                 self.feed.append(FeedEntryKind::Open, TRAINER_STATE_SOURCE, b"trainer_state.json")?;
                 self.has_announced_history = true;

@@ -45,7 +45,7 @@ impl Convention {
     }
 }
 
-/// Removes Lightning's placeholder for TensorBoard's table of settings, DeiT's size of the model, and LLaMA-Factory's
+/// Removes Lightning's placeholder for TensorBoard's table of settings, the constant size of the model, and LLaMA-Factory's
 /// share of the steps that are done.
 fn remove_bookkeeping(values: &mut NamedValues) {
     let is_llama_factory = values.iter().any(|(name, _)| name == "current_steps");

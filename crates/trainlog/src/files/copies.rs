@@ -10,6 +10,8 @@ use crate::formats::mix;
 const MAX_LAG_IN_STEPS: usize = 32;
 /// Ranks wait for each other in every epoch.
 const MAX_LAG_IN_EPOCHS: usize = 2;
+/// Another writer's point that lies before this many of a curve's last is taken for a copy.
+const REMEMBERED_POINTS: usize = 512;
 /// The number in a folder with one of these words is a rank's. In any other folder it is a run's.
 const RANK_WORDS: [&str; 6] = ["rank", "worker", "node", "gpu", "proc", "host"];
 /// The number in a file name with one of these words is a run's. In any other file name it is a rank's.
@@ -49,7 +51,7 @@ pub(super) struct CopyFilter {
 
 struct CurveEnd {
     writer: RowWriter,
-    /// The places of the last points, with the newest first.
+    /// The places of the last points, with the latest step first.
     recent: VecDeque<RowPlace>,
 }
 
@@ -62,21 +64,28 @@ impl CopyFilter {
             }
             return true;
         };
-        let order = curve.recent.front().map_or(std::cmp::Ordering::Greater, |&last| place.compare(last));
-        if order.is_le() {
+        let later_points = curve.recent.partition_point(|&seen| seen.compare(place).is_gt());
+        let was_seen = curve.recent.get(later_points).is_some_and(|&seen| seen.compare(place).is_eq());
+        if later_points > 0 || was_seen {
             let is_same_run = writer.run == curve.writer.run || writer.is_event_file != curve.writer.is_event_file;
-            if writer == curve.writer && order.is_eq() {
-                return true;
+            let max_lag = if place.is_by_epoch { MAX_LAG_IN_EPOCHS } else { MAX_LAG_IN_STEPS };
+            if writer == curve.writer && was_seen && later_points < max_lag {
+                // A writer may replace its own last point.
+                return later_points == 0;
             }
-            let was_seen = || curve.recent.iter().any(|&seen| place.compare(seen).is_eq());
-            if is_same_run && (writer != curve.writer || was_seen()) {
-                return false;
+            if writer != curve.writer && is_same_run {
+                let fills_gap = !was_seen && later_points < REMEMBERED_POINTS;
+                if fills_gap {
+                    curve.recent.insert(later_points, place);
+                    curve.recent.truncate(REMEMBERED_POINTS);
+                }
+                return fills_gap;
             }
             curve.recent.clear();
         }
         curve.writer = writer;
+        curve.recent.truncate(REMEMBERED_POINTS - 1);
         curve.recent.push_front(place);
-        curve.recent.truncate(if place.is_by_epoch { MAX_LAG_IN_EPOCHS } else { MAX_LAG_IN_STEPS });
         true
     }
 }

@@ -13,7 +13,7 @@ fn points(yard: &Yard, id: &str, name: &str) -> Vec<Value> {
 }
 
 fn steps(yard: &Yard, id: &str, name: &str) -> Vec<u64> {
-    points(yard, id, name).iter().map(|point| point["step"].as_u64().unwrap()).collect()
+    points(yard, id, name).iter().map(|point| point["step"].as_u64().unwrap_or(0)).collect()
 }
 
 #[test]
