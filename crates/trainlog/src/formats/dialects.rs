@@ -52,10 +52,13 @@ pub(crate) fn fixed_line(text: &str) -> Option<(&'static str, &str)> {
     if ECHOES.iter().any(|echo| text.starts_with(echo)) {
         return Some(("", ""));
     }
-    let (head, value) =
-        text.get(text.len().checked_sub(12)?..)?.split_once("] = ").filter(|_| text.contains("@[ IoU="))?;
-    let head = &text[..text.len() - value.len() - head.len()];
-    Some(COCO_LINES.iter().find(|(line, _)| head.contains(line)).map_or(("", ""), |(_, name)| (name, value)))
+    let (head, value) = text.split_at_checked(text.len().checked_sub("0.000".len())?)?;
+    if !(head.ends_with("] = ") || head.ends_with("] = -")) || !head.contains("@[ IoU=") {
+        return None;
+    }
+    let is_measured = !head.ends_with('-');
+    let known = COCO_LINES.iter().find(|(line, _)| is_measured && head.contains(line));
+    Some(known.map_or(("", ""), |(_, name)| (name, value)))
 }
 
 /// What two words mean together, where that is not what the first means alone.

@@ -7,6 +7,7 @@ use super::tokens::Figure;
 
 /// The first lines of a format are kept until it proves to be a report.
 const MAX_HELD_LINES: usize = 3;
+const LINES_PER_CHOICE: u32 = 8;
 /// A counter with no name must rise this many times for each time that it falls. The ranks of a launcher do not.
 const RISES_PER_FALL: u32 = 8;
 /// A rising number above this is a time in seconds.
@@ -66,6 +67,7 @@ pub(super) struct Counters {
 pub(crate) struct Format<Note> {
     pub(super) template: u64,
     pub(super) layout: Layout,
+    lines: u32,
     trends: Vec<Trend>,
     counters: Counters,
     is_report: bool,
@@ -78,6 +80,7 @@ impl<Note> Default for Format<Note> {
         Self {
             template: 0,
             layout: Layout::default(),
+            lines: 0,
             trends: Vec::new(),
             counters,
             is_report: false,
@@ -90,6 +93,7 @@ impl<Note> Format<Note> {
     /// Forgets all lines, for a new layout.
     pub(super) fn reset(&mut self, template: u64) {
         self.template = template;
+        self.lines = 0;
         self.trends.clear();
         self.is_report = false;
         self.held.clear();
@@ -105,6 +109,19 @@ impl<Note> Format<Note> {
                 trend.add(value);
             }
         }
+        self.lines = self.lines.saturating_add(1);
+        // A plainly named step does not lose its claim, so it is looked at again only now and then.
+        let is_plain =
+            |column: &Column| column.role.is_metric() || matches!(column.role, Role::Counter(_, Wording::Plain));
+        if self.lines <= LINES_PER_CHOICE
+            || self.lines.is_multiple_of(LINES_PER_CHOICE)
+            || !self.layout.columns.iter().all(is_plain)
+        {
+            self.choose_counters(figures, is_bar);
+        }
+    }
+
+    fn choose_counters(&mut self, figures: &[Figure], is_bar: bool) {
         let mut step = if is_bar { None } else { self.find_step(figures) };
         let mut epoch = self.find_named_epoch().or_else(|| self.find_bare_epoch(figures, step, is_bar));
         if epoch.is_none() && step.is_some_and(|step| self.looks_like_epoch(step, figures)) {
@@ -210,12 +227,29 @@ impl<Note> Format<Note> {
             Role::Counter(Counted::Steps, Wording::Plain | Wording::InSentence) => 7,
             Role::Bare(Place::SetApart) if follows_counter && figure.of.is_none() && self.has_known_result() => 6,
             Role::Counter(Counted::Episodes, Wording::Plain | Wording::InSentence) => 4,
-            Role::Counter(_, Wording::Plural) if self.has_known_result() && (trend.rises > 0 || trend.holds == 0) => 3,
+            // Beside a result for each epoch, `steps` may be the length of that epoch.
+            Role::Counter(_, Wording::Plural) if trend.falls > 0 && self.has_line_per_epoch() => {
+                return None;
+            }
+            Role::Counter(_, Wording::Plural)
+                if self.is_first_line() && self.has_known_result() && !self.sums_up_epoch() =>
+            {
+                3
+            }
             Role::Counter(..) if trend.rises > 0 => 3,
             Role::Bare(Place::SetApart) if is_learned() => 2,
             Role::Bare(Place::Loose) | Role::Other if before.iter().all(|it| !it.role.is_result()) && is_learned() => 1,
             _ => return None,
         })
+    }
+
+    fn has_line_per_epoch(&self) -> bool {
+        self.columns().any(|(_, it, trend)| matches!(it.role, Role::Counter(Counted::Epochs, _)) && trend.holds == 0)
+    }
+
+    fn sums_up_epoch(&self) -> bool {
+        self.has(|role| matches!(role, Role::Counter(Counted::Epochs, _)))
+            && self.layout.columns.iter().any(|column| column.phase.is_some_and(Phase::is_evaluation))
     }
 
     /// A total has a name such as `max_steps`, and never changes.
@@ -307,7 +341,7 @@ impl<Note> Format<Note> {
     }
 
     fn is_first_line(&self) -> bool {
-        self.trends.first().is_none_or(|trend| !trend.has_varied() && trend.holds == 0)
+        self.lines <= 1
     }
 
     /// `MPJPE: 43.09` may be a result, although nothing is known of its name.

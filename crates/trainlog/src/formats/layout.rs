@@ -76,15 +76,11 @@ impl Layout {
             }
             let phase = Phase::named_by(meaning);
             let role = Role::of_counter(name, Meaning::empty());
-            let role = role.unwrap_or_else(|| Role::of_metric(meaning, phase, says_mean(name)));
+            let role = role.unwrap_or_else(|| Role::of_metric(meaning, phase, name));
             let start = self.names.len();
             self.names.push_str(name);
             let name = start..self.names.len();
             self.columns.push(Column { figure, bracketed: None, name, role, phase, names_phase: true });
         }
     }
-}
-
-pub(super) fn says_mean(name: &str) -> bool {
-    ["avg", "avr", "ave", "mean", "running", "smooth"].iter().any(|word| name.contains(word))
 }

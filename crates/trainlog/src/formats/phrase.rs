@@ -1,12 +1,10 @@
 //! The words that stand before a figure, and the name that they make.
 
 use super::role::Role;
-use super::vocabulary::Meaning;
+use super::vocabulary::{MAX_WORD_LENGTH, Meaning};
 
 /// A name has at most the last few words of a phrase.
 const MAX_WORDS: usize = 4;
-/// A word longer than this is a path or a hash.
-const MAX_WORD_LENGTH: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Phrase<'a> {
@@ -94,6 +92,21 @@ impl<'a> Phrase<'a> {
 
     pub(super) fn has_filler_before_last(&self) -> bool {
         !self.before_last.is_empty()
+    }
+
+    /// Splits `train/val loss` or `Loss/Acc` into the names of two figures.
+    pub(super) fn split_pair(&self) -> Option<[Self; 2]> {
+        let at = self.words().iter().position(|(word, _)| word.contains('/'))?;
+        let (first, second) = self.words[at].0.split_once('/')?;
+        let halves = [first, second].map(|half| (half, Meaning::of(half)));
+        let are_both = |kind| halves.iter().all(|(_, meaning)| meaning.intersects(kind));
+        (are_both(Meaning::PHASE) || are_both(Meaning::RESULT)).then(|| {
+            halves.map(|half| {
+                let mut phrase = *self;
+                phrase.words[at] = half;
+                phrase
+            })
+        })
     }
 
     pub(super) fn without_last_word(mut self) -> Self {

@@ -83,8 +83,8 @@ pub(crate) enum LossKind {
 }
 
 impl Role {
-    /// The role of a metric. `is_mean` is set if its name says that it is averaged.
-    pub(super) fn of_metric(name: Meaning, phase: Option<Phase>, is_mean: bool) -> Self {
+    /// The role of a metric. `text` is its name.
+    pub(super) fn of_metric(name: Meaning, phase: Option<Phase>, text: &str) -> Self {
         // In `speed_loss` and `mAP_s` the other part only says which one it is.
         let is_result = name.intersects(Meaning::LOSS | Meaning::ERROR | Meaning::SCORE);
         let name = if is_result && name.contains(Meaning::RESOURCE) {
@@ -92,9 +92,15 @@ impl Role {
         } else {
             name
         };
+        let says_mean = || ["avg", "avr", "ave", "mean", "running", "smooth"].iter().any(|word| text.contains(word));
+        // A loss `over all epochs` is no more the current one than the best is.
+        let is_of_whole_run = name.contains(Meaning::EPOCH | Meaning::PLURAL | Meaning::LOSS);
         let is_objective = (name.contains(Meaning::OBJECTIVE) && !name.intersects(Meaning::UNKNOWN | Meaning::STEP))
             || (name.contains(Meaning::ERROR) && phase == Some(Phase::Train));
-        if name.contains(Meaning::BEST) || (name.contains(Meaning::EXTREME) && name.intersects(Meaning::RESULT)) {
+        if name.contains(Meaning::BEST)
+            || is_of_whole_run
+            || (name.contains(Meaning::EXTREME) && name.intersects(Meaning::RESULT))
+        {
             Self::Best
         } else if name.contains(Meaning::SETTING) {
             Self::Setting
@@ -102,7 +108,7 @@ impl Role {
             let parts = Meaning::UNKNOWN | Meaning::ITEM | Meaning::OPTIMIZER | (Meaning::RESULT - Meaning::LOSS);
             Self::Loss(match name {
                 _ if name.intersects(parts) => LossKind::Component,
-                _ if is_mean || name.contains(Meaning::EPOCH) => LossKind::Mean,
+                _ if text.len() > "loss".len() && says_mean() || name.contains(Meaning::EPOCH) => LossKind::Mean,
                 _ if name.contains(Meaning::TOTAL) => LossKind::Total,
                 _ => LossKind::Whole,
             })

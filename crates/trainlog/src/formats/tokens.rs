@@ -1,11 +1,28 @@
 //! Splitting a line into words, figures and punctuation. Quotes are skipped, so that JSON, a Python dict and a plain
 //! print all read alike.
 
+use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
+
+use foldhash::fast::FixedState;
 
 /// These words are cut from digits that follow them, as in `epoch24`.
 const COUNTER_WORDS: [&str; 6] = ["epoch", "iteration", "iter", "step", "batch", "ep"];
 const MAX_UNIT_LENGTH: usize = 9;
+
+/// These tables serve the loops through which nearly every byte of a log goes.
+const IS_SKIPPED: [bool; 256] = byte_set(b" \t\"'#`");
+const IS_IN_WORD: [bool; 256] = byte_set(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+const IS_IN_ID: [bool; 256] = byte_set(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_/:-.");
+
+const fn byte_set(mut members: &[u8]) -> [bool; 256] {
+    let mut set = [false; 256];
+    while let [first, rest @ ..] = members {
+        set[*first as usize] = true;
+        members = rest;
+    }
+    set
+}
 
 /// A number or a fraction, as it is written.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,13 +83,10 @@ impl ScannedLine {
 }
 
 /// Mixes `bytes` into `hash`. A collision only makes two formats or names pass for one.
-pub(crate) fn mix(mut hash: u64, bytes: &[u8]) -> u64 {
-    let step = |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let (words, rest) = bytes.as_chunks();
-    for word in words {
-        hash = step(hash, u64::from_le_bytes(*word));
-    }
-    step(hash, rest.iter().fold(1, |word, &byte| word << 8 | u64::from(byte)))
+pub(crate) fn mix(hash: u64, bytes: &[u8]) -> u64 {
+    let mut hasher = FixedState::with_seed(hash).build_hasher();
+    hasher.write(bytes);
+    hasher.finish()
 }
 
 struct Scanner<'a> {
@@ -85,7 +99,7 @@ impl Scanner<'_> {
     fn run(mut self) {
         loop {
             let gap = self.at;
-            self.at = self.end_of(gap, |byte| matches!(byte, b' ' | b'\t' | b'"' | b'\'' | b'#' | b'`'));
+            self.at = self.end_of(gap, |byte| IS_SKIPPED[usize::from(byte)]);
             let Some(&byte) = self.text.as_bytes().get(self.at) else { return };
             match byte {
                 b'a'..=b'z' | b'A'..=b'Z' | b'_' => self.word(gap),
@@ -125,9 +139,11 @@ impl Scanner<'_> {
         self.byte(at).is_ascii_digit()
     }
 
-    fn end_of(&self, at: usize, accept: impl Fn(u8) -> bool) -> usize {
-        let rest = self.text.as_bytes().get(at..).unwrap_or_default();
-        at + rest.iter().position(|&byte| !accept(byte)).unwrap_or(rest.len())
+    fn end_of(&self, mut at: usize, accept: impl Fn(u8) -> bool) -> usize {
+        while self.text.as_bytes().get(at).is_some_and(|&byte| accept(byte)) {
+            at += 1;
+        }
+        at
     }
 
     /// A row of dashes or dots before a number, as in `loss-----0.3`, is no sign or point.
@@ -145,7 +161,7 @@ impl Scanner<'_> {
     }
 
     fn push_figure(&mut self, figure: Figure) {
-        self.line.template = mix(self.line.template, &[u8::from(figure.of.is_some())]);
+        self.line.template = self.line.template.rotate_left(7).wrapping_add(1 + u64::from(figure.of.is_some()));
         self.line.tokens.push(Token::Figure(self.line.figures.len()));
         self.line.figures.push(figure);
     }
@@ -154,31 +170,31 @@ impl Scanner<'_> {
     fn word(&mut self, gap: usize) {
         let start = self.at;
         self.at = self.end_of_word(start);
-        let mut word = &self.text[start..self.at];
-        let value = match word {
-            "nan" | "NaN" | "NAN" | "Nan" => Some(f64::NAN),
-            "inf" | "Inf" | "Infinity" => Some(f64::INFINITY),
-            _ => None,
-        };
-        if let Some(value) = value {
-            return self.push_figure(Figure::exact(value));
+        let bytes = self.text.as_bytes();
+        let mut word = &bytes[start..self.at];
+        match word {
+            b"nan" | b"NaN" | b"NAN" | b"Nan" => return self.push_figure(Figure::exact(f64::NAN)),
+            b"inf" | b"Inf" | b"Infinity" => return self.push_figure(Figure::exact(f64::INFINITY)),
+            [b'e' | b'E' | b'i' | b'I' | b's' | b'S' | b'b' | b'B', .., b'0'..=b'9' | 0x80..] => {
+                if let Some((name, digits)) = split_counter(word) {
+                    word = name;
+                    self.at = start + digits;
+                }
+            }
+            _ => {}
         }
-        if let Some((name, digits)) = split_counter(word) {
-            word = name;
-            self.at = start + digits;
-        }
-        let is_wide_gap = matches!(self.text.as_bytes()[gap..start], [b'\t', ..] | [_, b' ' | b'\t', ..]);
+        let is_wide_gap = matches!(bytes[gap..start], [b'\t', ..] | [_, b' ' | b'\t', ..]);
         if is_wide_gap && matches!(self.line.tokens.last(), Some(Token::Word(_))) {
             self.line.tokens.push(Token::Break);
         }
-        self.line.template = mix(self.line.template, word.as_bytes());
+        self.line.template = mix(self.line.template, word);
         self.line.tokens.push(Token::Word(start..start + word.len()));
     }
 
     fn end_of_word(&self, start: usize) -> usize {
         let mut at = start;
         loop {
-            at = self.end_of(at, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            at = self.end_of(at, |byte| IS_IN_WORD[usize::from(byte)]);
             at += match (self.byte(at), self.byte(at + 1)) {
                 // These characters join the parts of one name: `train/loss`, `train-logloss`, `Acc@1`, `valid_1's`.
                 (b'/' | b'-' | b'.' | b'@' | b'\'', next) if next.is_ascii_alphanumeric() => 1,
@@ -241,16 +257,10 @@ impl Scanner<'_> {
 
     fn number(&mut self) {
         let start = self.at;
-        if self.text[start..].starts_with("-inf") {
-            self.at += 4;
-            // `-info` and `--inference` are words.
-            if self.byte(self.at).is_ascii_alphabetic() {
-                self.at = start;
-                return self.mark(Token::Break, 1);
-            }
-            return self.push_figure(Figure::exact(f64::NEG_INFINITY));
-        }
         let is_negative = self.byte(start) == b'-';
+        if is_negative && !self.is_digit(start + 1) {
+            return self.negative_infinity();
+        }
         let (whole, whole_end) = self.integer(start + usize::from(is_negative));
         let mut end = self.end_of_decimals(whole_end);
         let is_whole = end == whole_end;
@@ -259,36 +269,42 @@ impl Scanner<'_> {
             of = Some(total);
             end = total_end;
         }
-
         let unit_end = self.end_of(end, |byte| byte.is_ascii_alphabetic() || byte == b'%');
         if self.is_no_number(start..end, unit_end, is_whole) {
-            // Of the range in `101-200batch`, the end is the counter.
-            let range_end = self.end_of(end + 1, |byte| byte.is_ascii_digit());
-            if is_whole
-                && self.byte(end) == b'-'
-                && self.text.get(range_end..).is_some_and(|it| it.starts_with("batch"))
-            {
-                return self.mark(Token::Break, end + 1 - start);
-            }
-            let is_part = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'/' | b':' | b'-' | b'.' | b'_');
-            let length = self.end_of(end, is_part) - start;
-            // The milliseconds of Python's logger follow a comma.
-            let has_milliseconds = self.byte(start + length) == b',' && self.is_digit(start + length + 3);
-            return self
-                .mark(Token::Break, length + 4 * usize::from(has_milliseconds && self.is_digit(start + length + 1)));
+            return self.skip_id(end, is_whole);
         }
-        let written = &self.text[start..end];
         #[expect(clippy::cast_precision_loss)]
-        let value = match (is_whole, is_negative) {
-            (true, true) => -(whole as f64),
-            (true, false) => whole as f64,
-            (false, _) => written.parse().or_else(|_| written.replace(',', "").parse()).unwrap_or(f64::NAN),
-        };
-        let significant = written.trim_start_matches(['-', '0', '.']).bytes().take_while(|byte| byte | 0x20 != b'e');
-        let is_precise = !is_whole && significant.filter(u8::is_ascii_digit).nth(2).is_some();
-        self.push_figure(Figure { value, of, is_whole, is_precise });
-
+        self.push_figure(match (is_whole, is_negative) {
+            (true, true) => Figure { value: -(whole as f64), of, is_whole, is_precise: false },
+            (true, false) => Figure { value: whole as f64, of, is_whole, is_precise: false },
+            (false, _) => decimal(&self.text[start..end]),
+        });
         self.unit(end, unit_end);
+    }
+
+    /// `-info` and `--inference` are words.
+    fn negative_infinity(&mut self) {
+        if self.byte(self.at + "-inf".len()).is_ascii_alphabetic() {
+            return self.mark(Token::Break, 1);
+        }
+        self.at += "-inf".len();
+        self.push_figure(Figure::exact(f64::NEG_INFINITY));
+    }
+
+    /// Passes over a date, a time, a version or an id, whose first number ends at `first_end`.
+    fn skip_id(&mut self, first_end: usize, is_whole: bool) {
+        let mut end = self.end_of(first_end, |byte| IS_IN_ID[usize::from(byte)]);
+        if is_whole
+            && self.byte(first_end) == b'-'
+            && self.text[first_end..end].trim_end_matches(':').ends_with("batch")
+        {
+            // Of the range in `101-200batch`, the end is the counter.
+            end = first_end + 1;
+        } else if self.byte(end) == b',' && (1..=3).all(|digit| self.is_digit(end + digit)) {
+            // The milliseconds of Python's logger follow a comma.
+            end += ",000".len();
+        }
+        self.mark(Token::Break, end - self.at);
     }
 
     /// Reads `ms`, `%` or `ms/step`. `end` is where the letters before any slash end.
@@ -317,20 +333,24 @@ impl Scanner<'_> {
         (runs_on(end) && !is_pair_of_decimals)
             || is_day
             || (unit_end > end && self.is_digit(unit_end))
-            || matches!(&self.text[end..unit_end], "k" | "K" | "M" | "B")
+            || (unit_end == end + 1 && matches!(self.byte(end), b'k' | b'K' | b'M' | b'B'))
     }
 }
 
+fn decimal(written: &str) -> Figure {
+    let value = written.parse().or_else(|_| written.replace(',', "").parse()).unwrap_or(f64::NAN);
+    let digits = written.bytes().skip_while(|byte| !matches!(byte, b'1'..=b'9')).filter(|&byte| byte != b'.');
+    let is_precise = digits.take(3).filter(u8::is_ascii_digit).count() == 3;
+    Figure { value, of: None, is_whole: false, is_precise }
+}
+
 /// Splits `epoch24`, `step_3` or `epoch3/10` into the name and the position of its digits.
-fn split_counter(word: &str) -> Option<(&str, usize)> {
-    if !matches!(word.as_bytes()[0] | 0x20, b'e' | b'i' | b's' | b'b') {
-        return None;
-    }
-    let digits = word.bytes().position(|byte| byte.is_ascii_digit())?;
-    let name = word[..digits].strip_suffix(['-', '_']).unwrap_or(&word[..digits]);
-    let rest = word[digits..].trim_start_matches(|c: char| c.is_ascii_digit() || c == '/');
-    let is_counter = COUNTER_WORDS.iter().any(|counter| counter.eq_ignore_ascii_case(name));
-    (is_counter && !rest.starts_with(|c: char| c.is_ascii())).then_some((name, digits))
+fn split_counter(word: &[u8]) -> Option<(&[u8], usize)> {
+    let digits = word.iter().position(u8::is_ascii_digit)?;
+    let ([name @ .., b'-' | b'_'] | name) = &word[..digits];
+    let after = word[digits..].iter().find(|byte| !matches!(byte, b'0'..=b'9' | b'/'));
+    let is_counter = COUNTER_WORDS.iter().any(|counter| counter.as_bytes().eq_ignore_ascii_case(name));
+    (is_counter && !after.is_some_and(u8::is_ascii)).then_some((name, digits))
 }
 
 #[cfg(test)]

@@ -1,5 +1,10 @@
 //! What the words in training logs mean. A name is judged by its parts, so `val/lossD_avg` needs no entry of its own.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use foldhash::fast::FixedState;
+
 bitflags::bitflags! {
     /// What a word says. A word such as `avg`, which changes nothing about a name's role, has no flag.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,9 +61,82 @@ bitflags::bitflags! {
         const COUNTER = Self::STEP.bits() | Self::EPOCH.bits() | Self::EPISODE.bits();
         const EVALUATION = Self::VALIDATION.bits() | Self::TEST.bits();
         const PHASE = Self::TRAIN.bits() | Self::EVALUATION.bits();
+        /// Only a word by itself has these, and no part of a name.
+        const GRAMMAR = Self::FILLER.bits() | Self::PREPOSITION.bits() | Self::ENDED.bits() | Self::UNIT.bits()
+            | Self::CURRENT.bits() | Self::INDEX.bits();
         const RESULT = Self::LOSS.bits() | Self::OBJECTIVE.bits() | Self::ERROR.bits() | Self::SCORE.bits();
     }
 }
+
+/// The known words, in lower case.
+const WORDS: &[(Meaning, &str)] = &[
+    (Meaning::STEP, "step iter it itr iteration batch minibatch update round timestep timesteps globalstep gstep"),
+    (Meaning::STEP.union(Meaning::PLURAL), "steps iters iterations batches updates rounds"),
+    (Meaning::EPOCH, "epoch ep epo epoc epoca epoche"),
+    (Meaning::EPOCH.union(Meaning::PLURAL), "epochs epoches"),
+    (Meaning::EPISODE, "episode"),
+    (Meaning::EPISODE.union(Meaning::PLURAL), "episodes"),
+    (Meaning::TOTAL, "total tot whole combined"),
+    (Meaning::TRAIN, "train training tr trn"),
+    (
+        Meaning::VALIDATION,
+        "val valid validation validate validating vali vld eval evaluation evaluate evaluating dev holdout",
+    ),
+    (Meaning::TEST, "test testing tst te"),
+    (Meaning::LOSS, "loss losses logloss mlogloss perdida perte verlust"),
+    (Meaning::OBJECTIVE, "cost objective xent nll ce bce crossentropy cross-entropy cross_entropy"),
+    (Meaning::OBJECTIVE.union(Meaning::TRAIN), "learn"),
+    (Meaning::ERROR, "rmse mse mae"),
+    (
+        Meaning::SCORE,
+        "acc accuracy accu acc1 top prec precision recall f1 fscore auc auroc aucpr ap map iou miou dice dsc psnr \
+         ssim fid ppl perplexity bpc bpb bleu rouge cider wer cer eer ndcg mrr hr hit hits mape r2 err score reward \
+         rewards rew return returns success kappa pearson spearman",
+    ),
+    (Meaning::OPTIMIZER, "lr learning grad gnorm"),
+    (
+        Meaning::RESOURCE,
+        "time timing timer elapsed remaining duration runtime took latency speed throughput fps tps wps ups ips \
+         tflops mfu mem memory allocated reserved dt",
+    ),
+    (Meaning::RESOURCE.union(Meaning::UNIT), "s ms us sec secs second seconds mins minutes hours gb mb gib mib"),
+    (
+        Meaning::SETTING,
+        "scale scaler weight weights threshold thresh thres coef coeff lambda factor use type fn interval freq \
+         frequency size split ratio warmup decay patience seed dropout drop eps momentum workers dim accumulation \
+         save logging print limit skipped overflow bad resume start stop stopping params parameters",
+    ),
+    (Meaning::BEST, "best lowest highest"),
+    (Meaning::EXTREME, "min max minimum maximum"),
+    (Meaning::ITEM, "class category label image sample case file layer video shard"),
+    (
+        Meaning::NOISE,
+        "ts timestamp wall_time v_num pid rank local_rank line eta cuda gpu device dtype grad_fn fold trial run \
+         node worker client version port stage",
+    ),
+    (Meaning::FILLER.union(Meaning::PREPOSITION), "at from for after to until on before since"),
+    (
+        Meaning::FILLER,
+        "the an of in is was are with and over th set dataset phase result results metric metrics stats summary \
+         info debug warning tensor tf.tensor array np.float32 np.float64 or reached",
+    ),
+    (Meaning::SUBJECT, "images samples examples data model network"),
+    (Meaning::INDEX, "num number idx index id no nr i count"),
+    (Meaning::FILLER.union(Meaning::ENDED), "done finished complete completed end ended"),
+    (Meaning::FILLER.union(Meaning::CURRENT), "current cur curr now"),
+    (Meaning::EACH, "per each every this"),
+    (
+        Meaning::ELSEWHERE,
+        "saving saved loading loaded load restoring restored resuming resumed improved improve decreased increased \
+         previous",
+    ),
+    // These say how a figure is averaged or counted, and not which figure it is.
+    (
+        Meaning::empty(),
+        "avg avr ave average averaged mean running moving smooth smoothed reduced overall all sum lm main global \
+         trainer n mini env",
+    ),
+];
 
 /// These are looked for inside a word that is not all ASCII, since Chinese has no spaces and `É` has two cases.
 const FOREIGN_WORDS: [(&str, Meaning); 18] = [
@@ -82,8 +160,8 @@ const FOREIGN_WORDS: [(&str, Meaning); 18] = [
     ("поха", Meaning::EPOCH),
 ];
 
-/// The longest part that [`lookup`] knows.
-const MAX_PART: usize = 16;
+/// A word longer than this is a path or a hash.
+pub(super) const MAX_WORD_LENGTH: usize = 64;
 
 impl Meaning {
     /// The meaning of a word, or of a name of several parts.
@@ -91,11 +169,17 @@ impl Meaning {
         if let Some(meaning) = lookup(word.as_bytes()) {
             return meaning;
         }
+        if word.len() > MAX_WORD_LENGTH {
+            return Self::UNKNOWN;
+        }
+        if word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_lowercase()) {
+            return of_compound(word.as_bytes()) - Self::GRAMMAR - Self::ELSEWHERE;
+        }
         if let Some(owner) = word.strip_suffix("'s") {
             return Self::of(owner);
         }
         // A logger names the source file and its line.
-        if word.rsplit_once('.').is_some_and(|(_, extension)| matches!(extension, "py" | "cpp" | "cc" | "cu")) {
+        if [".py", ".cpp", ".cc", ".cu"].iter().any(|extension| word.ends_with(extension)) {
             return Self::NOISE;
         }
         if word.eq_ignore_ascii_case("e") {
@@ -105,108 +189,61 @@ impl Meaning {
         let mut meaning = parts.map(of_part).collect::<Self>();
         if !word.is_ascii() {
             let known = FOREIGN_WORDS.iter().filter(|(part, _)| word.contains(part)).map(|(_, meaning)| *meaning);
-            meaning =
-                known.reduce(Self::union).map_or(meaning | Self::UNKNOWN, |known| known | (meaning - Self::UNKNOWN));
+            meaning = (meaning - Self::UNKNOWN) | known.collect();
+            meaning.set(Self::UNKNOWN, meaning.is_empty());
         }
         // `l_pix` and `L_total` are losses.
         if word.starts_with("l_") || word.starts_with("L_") {
             meaning = Self::LOSS | Self::of(&word[2..]);
         }
-        // Only a word by itself has a part in the grammar.
-        let grammar = Self::FILLER | Self::PREPOSITION | Self::ENDED | Self::UNIT | Self::CURRENT | Self::INDEX;
-        if word.is_ascii() { meaning - grammar - Self::ELSEWHERE } else { meaning - grammar }
+        if word.is_ascii() { meaning - Self::GRAMMAR - Self::ELSEWHERE } else { meaning - Self::GRAMMAR }
     }
 }
 
-/// A part may be numbered, as `acc5` is, or be several words, as `trainLoss` and `valacc` are.
 fn of_part(part: &[u8]) -> Meaning {
-    if let Some(meaning) = lookup(part) {
-        return meaning;
-    }
-    let letters = part.iter().position(u8::is_ascii_digit).unwrap_or(part.len());
-    if letters < part.len() {
+    lookup(part).unwrap_or_else(|| of_unknown_part(part))
+}
+
+/// A part may be numbered, as `acc5` is, or be several words, as `trainLoss` is.
+fn of_unknown_part(part: &[u8]) -> Meaning {
+    if let Some(letters) = part.iter().position(u8::is_ascii_digit) {
         return Meaning::UNKNOWN | if letters > 0 { of_part(&part[..letters]) } else { Meaning::empty() };
     }
     let is_boundary = |&at: &usize| {
-        let begins_word = part[at - 1].is_ascii_lowercase() || part.get(at + 1).is_some_and(u8::is_ascii_lowercase);
-        part[at].is_ascii_uppercase() && begins_word
+        let begins_word = || part[at - 1].is_ascii_lowercase() || part.get(at + 1).is_some_and(u8::is_ascii_lowercase);
+        part[at].is_ascii_uppercase() && begins_word()
     };
-    let before = |suffix: &[u8]| part.len().checked_sub(suffix.len()).filter(|&at| part[at..] == *suffix);
-    let boundary = (1..part.len())
-        .find(is_boundary)
-        .or_else(|| [b"loss", &b"acc"[..], b"iou", b"auc"].into_iter().find_map(before));
-    match boundary {
+    match (1..part.len()).find(is_boundary) {
         Some(at) => lookup(&part[..at]).unwrap_or(Meaning::UNKNOWN) | of_part(&part[at..]),
-        None => Meaning::UNKNOWN,
+        None => of_compound(part),
     }
 }
 
-#[rustfmt::skip]
+/// Some names are run together with no mark: `valacc`, `testloss`, `giou`.
+fn of_compound(part: &[u8]) -> Meaning {
+    let (first, last) = match part {
+        [first @ .., b'l', b'o', b's', b's'] => (first, Meaning::LOSS),
+        [first @ .., b'a', b'c', b'c'] | [first @ .., b'i', b'o', b'u'] | [first @ .., b'a', b'u', b'c'] => {
+            (first, Meaning::SCORE)
+        }
+        _ => return Meaning::UNKNOWN,
+    };
+    lookup(first).unwrap_or(Meaning::UNKNOWN) | last
+}
+
 fn lookup(part: &[u8]) -> Option<Meaning> {
-    use Meaning as M;
-    let mut buffer = [0; MAX_PART];
-    let lowercase = buffer.get_mut(..part.len())?;
-    lowercase.copy_from_slice(part);
-    lowercase.make_ascii_lowercase();
-    Some(match &*lowercase {
-        b"step" | b"iter" | b"it" | b"itr" | b"iteration" | b"batch" | b"minibatch" | b"update" | b"round" | b"timestep"
-        | b"timesteps" | b"globalstep" | b"gstep" => M::STEP,
-        b"steps" | b"iters" | b"iterations" | b"batches" | b"updates" | b"rounds" => M::STEP | M::PLURAL,
-        b"epoch" | b"ep" | b"epo" | b"epoc" | b"epoca" | b"epoche" => M::EPOCH,
-        b"epochs" | b"epoches" => M::EPOCH | M::PLURAL,
-        b"episode" => M::EPISODE,
-        b"episodes" => M::EPISODE | M::PLURAL,
-        b"total" | b"tot" | b"whole" | b"combined" => M::TOTAL,
+    static KNOWN: LazyLock<HashMap<u128, Meaning, FixedState>> = LazyLock::new(|| {
+        let entries = WORDS.iter().flat_map(|&(meaning, words)| words.split(' ').map(move |word| (word, meaning)));
+        entries.filter_map(|(word, meaning)| Some((key_of(word.as_bytes())?, meaning))).collect()
+    });
+    KNOWN.get(&key_of(part)?).copied()
+}
 
-        b"train" | b"training" | b"tr" | b"trn" => M::TRAIN,
-        b"val" | b"valid" | b"validation" | b"validate" | b"validating" | b"vali" | b"vld" | b"eval" | b"evaluation"
-        | b"evaluate" | b"evaluating" | b"dev" | b"holdout" => M::VALIDATION,
-        b"test" | b"testing" | b"tst" | b"te" => M::TEST,
-
-        b"loss" | b"losses" | b"logloss" | b"mlogloss" | b"perdida" | b"perte" | b"verlust" => M::LOSS,
-        b"cost" | b"objective" | b"xent" | b"nll" | b"ce" | b"bce" | b"crossentropy" | b"cross-entropy" | b"cross_entropy" => M::OBJECTIVE,
-        b"learn" => M::OBJECTIVE | M::TRAIN,
-        b"rmse" | b"mse" | b"mae" => M::ERROR,
-        b"acc" | b"accuracy" | b"accu" | b"acc1" | b"top" | b"prec" | b"precision" | b"recall" | b"f1" | b"fscore" | b"auc"
-        | b"auroc" | b"aucpr" | b"ap" | b"map" | b"iou" | b"miou" | b"dice" | b"dsc" | b"psnr" | b"ssim" | b"fid" | b"ppl"
-        | b"perplexity" | b"bpc" | b"bpb" | b"bleu" | b"rouge" | b"cider" | b"wer" | b"cer" | b"eer" | b"ndcg" | b"mrr"
-        | b"hr" | b"hit" | b"hits" | b"mape" | b"r2" | b"err" | b"score" | b"reward" | b"rewards" | b"rew" | b"return"
-        | b"returns" | b"success" | b"kappa" | b"pearson" | b"spearman" => M::SCORE,
-        b"lr" | b"learning" | b"grad" | b"gnorm" => M::OPTIMIZER,
-        b"time" | b"timing" | b"timer" | b"elapsed" | b"remaining" | b"duration" | b"runtime" | b"took" | b"latency"
-        | b"speed" | b"throughput" | b"fps" | b"tps" | b"wps" | b"ups" | b"ips" | b"tflops" | b"mfu" | b"mem" | b"memory"
-        | b"allocated" | b"reserved" | b"dt" => M::RESOURCE,
-        b"s" | b"ms" | b"us" | b"sec" | b"secs" | b"second" | b"seconds" | b"mins" | b"minutes" | b"hours" | b"gb" | b"mb"
-        | b"gib" | b"mib" => M::RESOURCE | M::UNIT,
-        b"scale" | b"scaler" | b"weight" | b"weights" | b"threshold" | b"thresh" | b"thres" | b"coef" | b"coeff" | b"lambda"
-        | b"factor" | b"use" | b"type" | b"fn" | b"interval" | b"freq" | b"frequency" | b"size" | b"split" | b"ratio"
-        | b"warmup" | b"decay" | b"patience" | b"seed" | b"dropout" | b"drop" | b"eps" | b"momentum" | b"workers" | b"dim"
-        | b"accumulation" | b"save" | b"logging" | b"print" | b"limit" | b"skipped" | b"overflow" | b"bad" | b"resume"
-        | b"start" | b"stop" | b"stopping" | b"params" | b"parameters" => M::SETTING,
-        b"best" | b"lowest" | b"highest" => M::BEST,
-        b"min" | b"max" | b"minimum" | b"maximum" => M::EXTREME,
-        b"class" | b"category" | b"label" | b"image" | b"sample" | b"case" | b"file" | b"layer" | b"video" | b"shard" => M::ITEM,
-        b"ts" | b"timestamp" | b"wall_time" | b"v_num" | b"pid" | b"rank" | b"local_rank" | b"line" | b"eta" | b"cuda"
-        | b"gpu" | b"device" | b"dtype" | b"grad_fn" | b"fold" | b"trial" | b"run" | b"node" | b"worker" | b"client"
-        | b"version" | b"port" | b"stage" => M::NOISE,
-
-        b"at" | b"from" | b"for" | b"after" | b"to" | b"until" | b"on" | b"before" | b"since" => M::FILLER | M::PREPOSITION,
-        b"the" | b"an" | b"of" | b"in" | b"is" | b"was" | b"are" | b"with" | b"and" | b"over" | b"th" | b"set" | b"dataset"
-        | b"phase" | b"result" | b"results" | b"metric" | b"metrics" | b"stats" | b"summary" | b"info" | b"debug"
-        | b"warning" | b"tensor" | b"tf.tensor" | b"array" | b"np.float32" | b"np.float64" | b"or" | b"reached" => M::FILLER,
-        b"images" | b"samples" | b"examples" | b"data" | b"model" | b"network" => M::SUBJECT,
-        b"num" | b"number" | b"idx" | b"index" | b"id" | b"no" | b"nr" | b"i" | b"count" => M::INDEX,
-        b"done" | b"finished" | b"complete" | b"completed" | b"end" | b"ended" => M::FILLER | M::ENDED,
-        b"current" | b"cur" | b"curr" | b"now" => M::FILLER | M::CURRENT,
-        b"per" | b"each" | b"every" | b"this" => M::EACH,
-        b"saving" | b"saved" | b"loading" | b"loaded" | b"load" | b"restoring" | b"restored" | b"resuming" | b"resumed"
-        | b"improved" | b"improve" | b"decreased" | b"increased" | b"previous" => M::ELSEWHERE,
-        // These say how a figure is averaged or counted, and not which figure it is.
-        b"avg" | b"avr" | b"ave" | b"average" | b"averaged" | b"mean" | b"running" | b"moving" | b"smooth" | b"smoothed"
-        | b"reduced" | b"overall" | b"all" | b"sum" | b"lm" | b"main" | b"global" | b"trainer" | b"n"
-        | b"mini" | b"env" => M::empty(),
-        _ => return None,
-    })
+/// Packs a short word into one number, in which the two cases of a letter are equal.
+fn key_of(part: &[u8]) -> Option<u128> {
+    let mut bytes = [0; 16];
+    bytes.get_mut(..part.len())?.copy_from_slice(part);
+    Some(u128::from_le_bytes(bytes) | u128::from_le_bytes([0x20; 16]))
 }
 
 #[cfg(test)]

@@ -76,8 +76,9 @@ impl<'a> Bar<'a> {
         };
         let open = memchr::memchr_iter(b'[', bytes).find(opens_elapsed_time)?;
         let head = &text[..open - 1];
-        let (before, figures) = head.rsplit_once(' ').unwrap_or(("", head));
-        let count = match figures.split_once('/') {
+        let (before, figures) = head.bytes().rposition(|byte| byte == b' ').map_or(("", head), |at| head.split_at(at));
+        let figures = figures.trim_ascii_start();
+        let count = match split_at_byte(figures, b'/') {
             Some((at, of)) => Count { at: scaled(at)?, of: scaled(of) },
             None => Count { at: scaled(figures)?, of: None },
         };
@@ -93,10 +94,9 @@ impl<'a> Bar<'a> {
             depth == 0
         };
         let close = open + memchr::memchr2_iter(b'[', b']', &bytes[open..]).find(closes)?;
-        let mut fields = text[open + 1..close].splitn(3, ',');
-        let times = fields.next().unwrap_or_default();
-        let rate = fields.next().unwrap_or_default();
-        let postfix = fields.next().unwrap_or_default();
+        let inside = &text[open + 1..close];
+        let (times, rest) = split_at_byte(inside, b',').unwrap_or((inside, ""));
+        let (rate, postfix) = split_at_byte(rest, b',').unwrap_or((rest, ""));
         let label = label.trim_ascii_end().trim_end_matches(':');
         let counts_data = rate.ends_with("B/s") || rate.ends_with("examples/s") && postfix.is_empty();
         Some(Self { count, label, postfix, trailing_text: text[close + 1..].trim_ascii_start(), times, counts_data })
@@ -105,16 +105,16 @@ impl<'a> Bar<'a> {
     /// `label ━━━╸━━ 9/20 …` from rich, and `9/20 ━━━━━━ …` or `9/20 [==>...] …` from Keras.
     fn rich_or_keras(text: &'a str) -> Option<Self> {
         let is_stroke = |c: char| matches!(c, '━' | '╸' | '╺' | '─');
-        let first_stroke = if text.is_ascii() {
-            None
-        } else {
-            text.find(['━', '╸', '╺']).or_else(|| Some(text.find("% ─")? + 2))
+        let starts_bar = |&at: &usize| {
+            text[at..].starts_with(['━', '╸', '╺']) || (text[at..].starts_with('─') && text[..at].ends_with("% "))
         };
-        let (before, after) = if let Some(at) = first_stroke {
+        // 0xe2 is the first byte of each stroke.
+        let (before, after) = if let Some(at) = memchr::memchr_iter(0xe2, text.as_bytes()).find(starts_bar) {
             (&text[..at], text[at..].trim_start_matches(is_stroke))
         } else {
-            let (before, rest) = text.trim_ascii_start().split_once(' ').filter(|(_, rest)| rest.starts_with('['))?;
-            (before, rest[1..].trim_start_matches(['=', '>', '.']).strip_prefix(']')?)
+            let counted = Some(text.trim_ascii_start()).filter(|it| it.starts_with(|c: char| c.is_ascii_digit()))?;
+            let (before, rest) = split_at_byte(counted, b' ')?;
+            (before, rest.strip_prefix('[')?.trim_start_matches(['=', '>', '.']).strip_prefix(']')?)
         };
         let fraction = |word: &str| {
             let (at, of) = word.split_once('/')?;
@@ -127,7 +127,14 @@ impl<'a> Bar<'a> {
             None => (fraction(before.trim_ascii())?, ""),
         };
         let (postfix, trailing_text) = after.split_at(end_of_postfix(after));
-        Some(Self { count, label, postfix, trailing_text, times: "", counts_data: after.contains("B/s") })
+        Some(Self {
+            count,
+            label,
+            postfix,
+            trailing_text,
+            times: "",
+            counts_data: postfix.split(' ').take(4).any(|it| it.ends_with("B/s")),
+        })
     }
 
     /// Whether `text` is a piece of a bar, which a launcher has cut in two or another print has drawn over.
@@ -199,6 +206,12 @@ fn end_of_postfix(text: &str) -> usize {
     let mut glued =
         text.as_bytes().windows(5).enumerate().filter(|(_, window)| begins_word(window)).map(|(at, _)| at + 1);
     glued.find(is_after_value).unwrap_or(text.len())
+}
+
+/// On the few bytes of a bar's fields this is several times faster than `split_once`.
+fn split_at_byte(text: &str, mark: u8) -> Option<(&str, &str)> {
+    let at = text.bytes().position(|byte| byte == mark)?;
+    Some((&text[..at], &text[at + 1..]))
 }
 
 fn without_percentage(text: &str) -> &str {

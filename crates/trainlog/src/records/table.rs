@@ -30,10 +30,13 @@ impl Tables {
             return;
         }
         let (prefix, body) = split_logger(line);
+        if !may_have_columns(body.trim_ascii()) || !cells(body).all(is_name) {
+            return;
+        }
         let mut meaning = Meaning::empty();
         for cell in cells(body) {
             meaning |= Meaning::of(cell.trim_matches(['(', ')']));
-            if !is_name(cell) || meaning.intersects(Meaning::PREPOSITION | Meaning::ELSEWHERE) {
+            if meaning.intersects(Meaning::PREPOSITION | Meaning::ELSEWHERE) {
                 return;
             }
         }
@@ -86,6 +89,20 @@ impl Tables {
     }
 }
 
+/// Single spaces part the words of prose too, so a header with no other gaps must begin with its counter.
+fn may_have_columns(header: &str) -> bool {
+    let bytes = header.as_bytes();
+    let has_gaps = bytes.iter().zip(bytes.iter().skip(1)).fold(false, |found, (&byte, &next)| {
+        found
+            | (byte == b'\t')
+            | (byte == b'|')
+            | (byte == 0xe2)
+            | ((byte == b' ') & (next == b' '))
+            | ((byte == b',') & (next != b' '))
+    });
+    has_gaps || cells(header).next().is_some_and(|first| Meaning::of(first).intersects(Meaning::COUNTER))
+}
+
 fn is_separator(c: char) -> bool {
     matches!(c, '\t' | '|' | ',' | '│' | '┃' | '║')
 }
@@ -95,8 +112,9 @@ fn cells(line: &str) -> impl DoubleEndedIterator<Item = &str> {
 }
 
 fn is_name(cell: &str) -> bool {
-    let has_value = cell.contains('=') || (cell.contains(':') && !cell.contains('@'));
-    cell.starts_with(|c: char| c.is_alphabetic() || matches!(c, '(' | '#')) && !has_value && !cell.ends_with('.')
+    let has = |mark| cell.bytes().any(|byte| byte == mark);
+    let begins_as_name = cell.starts_with(|c: char| c.is_alphabetic() || matches!(c, '(' | '#'));
+    begins_as_name && !cell.ends_with('.') && !has(b'=') && (!has(b':') || has(b'@'))
 }
 
 fn is_value(cell: &str) -> bool {

@@ -70,7 +70,10 @@ impl Steps {
     fn is_stale(&self, leader: &Counter, epochs: &Epochs) -> bool {
         // Output that was buffered comes all at once, while the bar that it belongs to stands still.
         let may_be_buffered = leader.shape == Shape::Bar && leader.evidence >= Evidence::Training;
-        epochs.changes - leader.epoch_changes >= EPOCHS_TO_BE_STALE
+        // A long bar that has ended with nothing to confirm it may have been anything.
+        let is_unconfirmed = leader.evidence == Evidence::Guess && leader.shape == Shape::Bar && !leader.is_open;
+        is_unconfirmed
+            || epochs.changes - leader.epoch_changes >= EPOCHS_TO_BE_STALE
             || (self.losses_without_step >= LOSSES_TO_BE_STALE && !may_be_buffered)
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Parser;
 use crate::formats::dialects::Dialect;
-use crate::formats::layout::{Column, Layout, says_mean};
+use crate::formats::layout::{Column, Layout};
 use crate::formats::phrase::Phrase;
 use crate::formats::role::{Counted, Phase, Place, Role, Wording};
 use crate::formats::tokens::{Figure, Token};
@@ -36,7 +36,11 @@ impl<'a> Parser<'a> {
         let rest = phrase.without_last_word();
         let is_epoch = matches!(role, Role::Counter(Counted::Epochs, _));
         let names_metric = rest.meaning().intersects(Meaning::RESULT | Meaning::RESOURCE);
-        if (names_metric && !figure.is_whole) || (!is_epoch && figure.as_count().is_none()) {
+        // `e: 0.9` is no epoch, and in `epoch/iter: 3/100` the second figure is no total.
+        let must_be_whole = names_metric || word.len() == 1;
+        let is_pair =
+            figure.of.is_some() && word.contains('/') && phrase.last_meaning().contains(Meaning::STEP | Meaning::EPOCH);
+        if (must_be_whole && !figure.is_whole) || (!is_epoch && figure.as_count().is_none()) {
             return false;
         }
         self.is_about_best |= rest.meaning().contains(Meaning::BEST);
@@ -46,7 +50,7 @@ impl<'a> Parser<'a> {
         // `best 0.9 at epoch 3` and `best 0.9 (epoch 3)` say when the best was.
         let is_in_brackets = self.tokens[..phrase.first_token].last() == Some(&Token::Open);
         let dates_best = self.follows_best() && (is_in_brackets || phrase.has_filler_before_last());
-        if !self.is_about_best && !dates_best {
+        if !self.is_about_best && !dates_best && !is_pair {
             self.layout.assigns_epoch |= is_epoch && phrase.is_assigned && word.starts_with('e');
             let name = self.push_name(word);
             self.push_column(index, name, role, Phase::named_by(Meaning::of(word)));
@@ -97,7 +101,14 @@ impl<'a> Parser<'a> {
             Figure { is_whole: true, .. } => follows_result && phrase.len() == 1,
             Figure { value, .. } => value.is_finite() && !phrase.ends_in_sentence(),
         };
-        if is_named {
+        let has_second = matches!(self.tokens[self.at + 1..], [Token::Break, Token::Figure(_), ..]);
+        if is_named
+            && has_second
+            && let Some([first, second]) = phrase.split_pair()
+        {
+            self.add_metric(index, &first);
+            self.unused = Some(second);
+        } else if is_named {
             let parent = self.parent.filter(|_| !meaning.intersects(Meaning::RESULT));
             self.add_metric(index, &parent.map_or(*phrase, |parent| phrase.with(&parent)));
             self.unused = None;
@@ -170,7 +181,7 @@ impl<'a> Parser<'a> {
         let name = &self.layout.names[start..];
         self.layout.dialect = Dialect::marked_by(name).unwrap_or(self.layout.dialect);
         let own_phase = Phase::named_by(meaning);
-        let role = Role::of_metric(meaning, own_phase.or(self.layout.phase), says_mean(name));
+        let role = Role::of_metric(meaning, own_phase.or(self.layout.phase), name);
         self.settings += usize::from(role == Role::Setting);
         self.push_column(index, start..self.layout.names.len(), role, own_phase);
         self.number_duplicate();

@@ -17,6 +17,10 @@ const SETTINGS_IN_CONFIG: usize = 4;
 impl Layout {
     pub(super) fn parse(&mut self, text: &str, line: &ScannedLine) {
         self.clear();
+        // Most lines have no figure, and matter only if they announce a phase.
+        if line.figures.is_empty() && !line.tokens.iter().any(|token| may_name_phase(text, token)) {
+            return;
+        }
         let parser = Parser {
             text,
             tokens: &line.tokens,
@@ -227,4 +231,10 @@ impl<'a> Parser<'a> {
         let is_unnamed = self.layout.columns.last().is_none_or(|column| column.figure < index);
         Some(index).filter(|_| is_unnamed && !phrase.is_assigned && !self.figures[index].is_whole)
     }
+}
+
+fn may_name_phase(text: &str, token: &Token) -> bool {
+    let Token::Word(range) = token else { return false };
+    matches!(text.as_bytes()[range.start] | 0x20, b't' | b'v' | b'e' | b'd' | b'h' | 0x80..)
+        && Meaning::of(&text[range.clone()]).intersects(Meaning::PHASE)
 }
