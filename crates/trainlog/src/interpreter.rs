@@ -1,6 +1,6 @@
 //! From records to a run's progress and points: the stages that a log and a metrics file have in common.
 
-use crate::formats::{Figure, Formats, Report, ScannedLine};
+use crate::formats::{Figure, Format, Formats, Report, ScannedLine};
 use crate::records::{Bar, BarPurpose};
 use crate::run::{BarFrame, Origin, Run, Spot};
 use crate::sink::Sink;
@@ -31,18 +31,18 @@ impl Interpreter {
     /// Returns whether the record is a routine report, and so says nothing about a failure.
     pub(crate) fn read_line(&mut self, record: &str, origin: Origin, sink: &mut impl Sink) -> bool {
         self.line.scan(record);
-        let figures = &self.line.figures;
         let format = self.formats.of_line(record, &self.line, false);
-        if !format.is_report(figures, self.run.expects_figures(), &mut self.trial_names) {
-            self.run.read_remark(&format.report(figures), origin.time);
-            format.hold(figures, Origin { spot: Spot::Earlier(self.run.position()), ..origin });
-            return false;
+        let Some(period) = format.period() else {
+            return read_in_format(format, &self.line.figures, &mut self.run, &mut self.trial_names, origin, sink);
+        };
+        let mut rest = record;
+        while !rest.is_empty() {
+            let text = rest;
+            rest = self.line.scan_first(text, period);
+            let format = self.formats.of_line(text, &self.line, false);
+            read_in_format(format, &self.line.figures, &mut self.run, &mut self.trial_names, origin, sink);
         }
-        for (figures, origin) in format.take_held() {
-            self.run.read_report(&format.report(&figures), origin, sink);
-        }
-        self.run.read_report(&format.report(figures), origin, sink);
-        format.is_routine()
+        true
     }
 
     /// `record` has the bar's label and postfix.
@@ -66,4 +66,24 @@ impl Interpreter {
         let format = self.formats.of_names(values.iter().map(|(name, _)| name.as_ref()), &self.line.figures);
         (format.report(&self.line.figures), &mut self.run)
     }
+}
+
+fn read_in_format(
+    format: &mut Format<Origin>,
+    figures: &[Figure],
+    run: &mut Run,
+    trial_names: &mut usize,
+    origin: Origin,
+    sink: &mut impl Sink,
+) -> bool {
+    if !format.is_report(figures, run.expects_figures(), trial_names) {
+        run.read_remark(&format.report(figures), origin.time);
+        format.hold(figures, Origin { spot: Spot::Earlier(run.position()), ..origin });
+        return false;
+    }
+    for (figures, origin) in format.take_held() {
+        run.read_report(&format.report(&figures), origin, sink);
+    }
+    run.read_report(&format.report(figures), origin, sink);
+    format.is_routine()
 }

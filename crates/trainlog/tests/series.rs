@@ -258,3 +258,53 @@ fn generated_text_leaves_room_for_real_names() {
     let run = read(&format!("step 1 loss 1\n{samples}val_acc 0.5\n"));
     assert!(run.series.len() < 40 && run.curve("val_acc") == "1:0.5", "{}", run.names());
 }
+
+#[test]
+fn a_later_line_corrects_the_guess_at_a_counter() {
+    let line = |at| format!("[{at}/900] train loss 0.5, valid loss 0.7");
+    assert_eq!(read(&lines([1, 2], line)).progress(), "epoch 2/900; 0.5");
+    assert_eq!(read(&lines([1, 100], line)).progress(), "step 100/900; 0.5");
+    let run = read(&lines(0..9, |at| format!("iteration:{} step:{}/4, loss 1", at / 4 + 1, at % 4 + 1)));
+    assert_eq!(run.progress(), "epoch 3, step 1/4; 1");
+}
+
+#[test]
+fn reports_with_no_newline_between_them_are_read_one_by_one() {
+    let run = read("step 1 loss 0.9\nstep 2 loss 0.8 step 3 loss 0.7step 4 loss 0.6\n");
+    assert_eq!((run.curve("loss").as_str(), run.names().as_str()), ("1:0.9 2:0.8 3:0.7 4:0.6", "loss"));
+}
+
+#[test]
+fn a_total_that_is_the_sum_of_its_neighbours_is_the_loss() {
+    assert_eq!(read("step 1 content: 3.25 style: 0.25 total: 3.50").progress(), "step 1; 3.5");
+    assert_eq!(read("step 1 content: 3.25 style: 0.25 total: 9.75").progress(), "step 1; ");
+}
+
+#[test]
+fn a_table_needs_no_known_name() {
+    let run = read(&("Gen   Elite    Median\n".to_owned() + &lines(0..3, |at| format!("  {at}   0.{at}5   0.{at}1"))));
+    assert_eq!(run.curve("median"), "0:0.01 1:0.11 2:0.21");
+}
+
+#[test]
+fn a_loop_that_is_not_the_trainings_gives_no_step() {
+    let epoch = |at| format!("Epoch {at} loss 0.5");
+    let with_evaluation_bar = |at| format!("{}\n{}{}\nval acc 0.9", epoch(at), bar("", 1, 9, ""), bar("", 9, 9, ""));
+    let under_heading =
+        |at| format!("Evaluating\n{}{}\nEpoch {at} loss 0.5 val_acc 0.9", bar("", 1, 9, ""), bar("", 9, 9, ""));
+    let logs = [
+        lines(1..=4, epoch) + &lines(1..=9, |at| format!("img {at} psnr 3{at}.25")),
+        lines(1..=4, epoch) + "loss 0.75 accuracy 0.9\n",
+        lines(1..=4, with_evaluation_bar),
+        lines(1..=1, epoch) + &lines(2..=4, under_heading),
+        "\rChunks: 7it [00:01, 9it/s]\n".to_owned() + &lines(1..=4, |at| format!("Epoch {at}\nloss 0.5")),
+    ];
+    for log in logs {
+        let run = read(&log);
+        assert_eq!(
+            (run.progress().as_str(), run.curve("loss").as_str()),
+            ("epoch 4; 0.5", "1:0.5 2:0.5 3:0.5 4:0.5"),
+            "{log}"
+        );
+    }
+}

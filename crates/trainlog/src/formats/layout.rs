@@ -34,6 +34,8 @@ pub(crate) struct Layout {
     pub(crate) dialect: Dialect,
     /// A word before the results that may say what they are of: a class, a data set, or `EMA` for averaged weights.
     pub(crate) subject: String,
+    /// The line is several reports with no newline between them, each of this many tokens.
+    pub(super) period: Option<usize>,
     /// The line is short and announces something, as `Evaluating…` does.
     pub(crate) may_be_heading: bool,
     /// No words follow the line's last figure.
@@ -58,6 +60,14 @@ impl Layout {
         columns.clear();
         names.clear();
         *self = Self { columns, names, ..Self::default() };
+    }
+
+    pub(super) fn has(&self, is_wanted: impl Fn(Role) -> bool) -> bool {
+        self.columns.iter().any(|column| is_wanted(column.role))
+    }
+
+    pub(super) fn has_known_result(&self) -> bool {
+        self.has(|role| matches!(role, Role::Loss(_) | Role::Score))
     }
 
     pub(super) fn name(&self, column: &Column) -> &str {

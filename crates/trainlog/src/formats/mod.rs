@@ -4,6 +4,7 @@
 //! parsed into a [`Layout`], which names its figures. Later lines only add to what their [`Format`] knows: a column
 //! that rises is a counter, and a format that has one is a report, whatever its figures are called.
 
+mod counters;
 pub(crate) mod dialects;
 mod format;
 mod grammar;

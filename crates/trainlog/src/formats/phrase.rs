@@ -29,7 +29,10 @@ impl<'a> Phrase<'a> {
             // `batch idx` is `batch`.
         } else if meaning.contains(Meaning::FILLER) || (meaning == Meaning::SUBJECT && self.is_complete()) {
             // `accuracy on the test set` is one name, and in `ResNet ends with loss` the name is the last word.
-            if !self.meaning().intersects(Meaning::RESULT | Meaning::RESOURCE | Meaning::OPTIMIZER | Meaning::BEST) {
+            let counts_done = meaning.contains(Meaning::ENDED) && self.last_meaning().contains(Meaning::PLURAL);
+            if !counts_done
+                && !self.meaning().intersects(Meaning::RESULT | Meaning::RESOURCE | Meaning::OPTIMIZER | Meaning::BEST)
+            {
                 self.keep(|meaning| Meaning::PHASE.contains(meaning) && !meaning.is_empty());
             }
             self.after_last |= meaning | Meaning::FILLER;
@@ -125,7 +128,7 @@ impl<'a> Phrase<'a> {
 
     /// The role of a counter that has this name, if it names one.
     pub(super) fn counter_role(&self) -> Option<Role> {
-        if !self.last_meaning().intersects(Meaning::COUNTER) {
+        if !self.last_meaning().intersects(Meaning::COUNTER) || self.ends_in_sentence() {
             return None;
         }
         let rest = self.without_last_word();

@@ -1,6 +1,6 @@
 //! One line, read by its format: its counters and its metrics.
 
-use super::format::Counters;
+use super::counters::Counters;
 use super::layout::{Column, Layout};
 use super::role::{Counted, Phase, Role, Wording};
 use super::tokens::{Figure, mix};
@@ -78,6 +78,11 @@ impl<'a> Report<'a> {
     /// The names are the user's own, so they stay as they are.
     pub(crate) fn is_given(&self) -> bool {
         self.layout.is_given
+    }
+
+    /// The format's earlier lines were wrongly taken to count epochs.
+    pub(crate) fn withdraws_epoch(&self) -> bool {
+        self.counters.withdraws_epoch
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -75,10 +75,17 @@ pub(crate) struct ScannedLine {
 
 impl ScannedLine {
     pub(crate) fn scan(&mut self, text: &str) {
+        self.scan_first(text, usize::MAX);
+    }
+
+    /// Scans only so many tokens, and returns the rest of the text.
+    pub(crate) fn scan_first<'a>(&mut self, text: &'a str, tokens: usize) -> &'a str {
         self.tokens.clear();
         self.figures.clear();
         self.template = 0;
-        Scanner { text, at: 0, line: self }.run();
+        let mut scanner = Scanner { text, at: 0, line: self };
+        while scanner.line.tokens.len() < tokens && scanner.next_token() {}
+        &text[scanner.at..]
     }
 }
 
@@ -96,29 +103,29 @@ struct Scanner<'a> {
 }
 
 impl Scanner<'_> {
-    fn run(mut self) {
-        loop {
-            let gap = self.at;
-            self.at = self.end_of(gap, |byte| IS_SKIPPED[usize::from(byte)]);
-            let Some(&byte) = self.text.as_bytes().get(self.at) else { return };
-            match byte {
-                b'a'..=b'z' | b'A'..=b'Z' | b'_' => self.word(gap),
-                b'0'..=b'9' => self.number(),
-                b'-' | b'.' if self.begins_number() => self.number(),
-                b'=' | b':' => self.mark(Token::Assign, 1),
-                b'[' | b'(' | b'{' => self.mark(Token::Open, 1),
-                b']' | b')' | b'}' => self.mark(Token::Close, 1),
-                0x80.. => match self.char(self.at) {
-                    letter if letter.is_alphabetic() => self.word(gap),
-                    '：' => self.mark(Token::Assign, 3),
-                    '（' | '【' => self.mark(Token::Open, 3),
-                    '）' | '】' => self.mark(Token::Close, 3),
-                    other => self.mark(Token::Break, other.len_utf8()),
-                },
-                b'/' if self.at > gap && self.byte(self.at + 1).is_ascii_alphabetic() => self.path(),
-                _ => self.mark(Token::Break, 1),
-            }
+    /// Returns false at the end of the text.
+    fn next_token(&mut self) -> bool {
+        let gap = self.at;
+        self.at = self.end_of(gap, |byte| IS_SKIPPED[usize::from(byte)]);
+        let Some(&byte) = self.text.as_bytes().get(self.at) else { return false };
+        match byte {
+            b'a'..=b'z' | b'A'..=b'Z' | b'_' => self.word(gap),
+            b'0'..=b'9' => self.number(),
+            b'-' | b'.' if self.begins_number() => self.number(),
+            b'=' | b':' => self.mark(Token::Assign, 1),
+            b'[' | b'(' | b'{' => self.mark(Token::Open, 1),
+            b']' | b')' | b'}' => self.mark(Token::Close, 1),
+            0x80.. => match self.char(self.at) {
+                letter if letter.is_alphabetic() => self.word(gap),
+                '：' => self.mark(Token::Assign, 3),
+                '（' | '【' => self.mark(Token::Open, 3),
+                '）' | '】' => self.mark(Token::Close, 3),
+                other => self.mark(Token::Break, other.len_utf8()),
+            },
+            b'/' if self.at > gap && self.byte(self.at + 1).is_ascii_alphabetic() => self.path(),
+            _ => self.mark(Token::Break, 1),
         }
+        true
     }
 
     /// The name of a checkpoint often has figures in it, as in `/runs/step=47-val_loss=0.00.ckpt`.
@@ -279,7 +286,9 @@ impl Scanner<'_> {
             (true, false) => Figure { value: whole as f64, of, is_whole, is_precise: false },
             (false, _) => decimal(&self.text[start..end]),
         });
-        self.unit(end, unit_end);
+        // A longer word after a decimal, as in `0.7step 4`, is that of the next print.
+        let is_next_print = !is_whole && unit_end - end > "GiB".len();
+        self.unit(end, if is_next_print { end } else { unit_end });
     }
 
     /// `-info` and `--inference` are words.

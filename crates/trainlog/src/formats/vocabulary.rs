@@ -83,9 +83,10 @@ const WORDS: &[(Meaning, &str)] = &[
         "val valid validation validate validating vali vld eval evaluation evaluate evaluating dev holdout",
     ),
     (Meaning::TEST, "test testing tst te"),
-    (Meaning::LOSS, "loss losses logloss mlogloss perdida perte verlust"),
+    (Meaning::LOSS, "loss losses perdida perte verlust"),
     (Meaning::OBJECTIVE, "cost objective xent nll ce bce crossentropy cross-entropy cross_entropy"),
     (Meaning::OBJECTIVE.union(Meaning::TRAIN), "learn"),
+    (Meaning::LOSS.union(Meaning::UNKNOWN), "logloss mlogloss"),
     (Meaning::ERROR, "rmse mse mae"),
     (
         Meaning::SCORE,

@@ -23,7 +23,7 @@ struct Header {
 pub(super) struct Tables(VecDeque<Header>);
 
 impl Tables {
-    /// Takes `line` as a header if it is a row of names, one of which is known.
+    /// Takes `line` as a header if it is a row of names: three that are set apart, or two of which one is known.
     pub(super) fn read_header(&mut self, line: &str) {
         let ends_in_name = || cells(line).next_back().is_some_and(is_name);
         if line.len() > MAX_LINE_LENGTH || !ends_in_name() {
@@ -40,7 +40,7 @@ impl Tables {
                 return;
             }
         }
-        if !meaning.intersects(Meaning::RESULT | Meaning::COUNTER) {
+        if !meaning.intersects(Meaning::RESULT | Meaning::COUNTER) && spaced_names(body).len() < 3 {
             return;
         }
         // The columns are set apart by wide gaps or marks, or else by single spaces. The first row will tell.

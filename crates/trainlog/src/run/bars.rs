@@ -5,7 +5,7 @@ use super::epochs::EpochSource;
 use super::phases::Contents;
 use super::points::PointPlace;
 use super::steps::StepVerdict;
-use super::{Origin, Run, Spot};
+use super::{Origin, Run, Spot, Stage};
 use crate::formats::{Phase, Report};
 use crate::records::{Bar, BarPurpose};
 use crate::sink::Sink;
@@ -26,16 +26,26 @@ pub(crate) struct BarFrame<'a> {
 impl Run {
     pub(crate) fn read_bar(&mut self, frame: &BarFrame<'_>, sink: &mut impl Sink) {
         let contents = Contents::of(&frame.shown);
-        match (frame.purpose, contents.only_evaluation()) {
+        let phase = match contents.only_evaluation() {
+            _ if frame.purpose != BarPurpose::Unknown => None,
+            Some(phase) => self.is_beside_leader(frame.bar).then_some(phase),
+            None => self.announced_evaluation(frame.bar, contents),
+        };
+        match (frame.purpose, phase) {
             _ if self.has_given_total(frame.bar) => self.read_step_bar(frame, contents, sink),
             (BarPurpose::Other, _) if !contents.has_loss => {}
             (BarPurpose::Epochs, _) => self.read_epoch_bar(frame, contents, sink),
-            (BarPurpose::Evaluation(phase), _) => self.read_evaluation_bar(frame, phase, sink),
-            (BarPurpose::Unknown, Some(phase)) if self.is_beside_leader(frame.bar) => {
-                self.read_evaluation_bar(frame, phase, sink);
-            }
+            (BarPurpose::Evaluation(phase), _) | (_, Some(phase)) => self.read_evaluation_bar(frame, phase, sink),
             _ => self.read_step_bar(frame, contents, sink),
         }
+    }
+
+    /// The evaluation whose heading the bar stands under, unless the bar is known to be the training's.
+    fn announced_evaluation(&self, bar: &Bar<'_>, contents: Contents) -> Option<Phase> {
+        let phase = self.headings.current().filter(|_| !self.headings.has_result() && self.stage != Stage::Setup)?;
+        let is_trainings =
+            contents.says_training || self.counter().is_some_and(|leader| leader.count.of == bar.count.of);
+        (!is_trainings).then_some(phase)
     }
 
     fn has_given_total(&self, bar: &Bar<'_>) -> bool {
@@ -69,7 +79,8 @@ impl Run {
             shows_loss: contents.has_loss,
             says_training: contents.says_training,
             has_epoch: shown.epoch().is_some(),
-            is_open: origin.spot != Spot::OwnLine { is_final: true } || !bar.count.is_complete(),
+            is_open: origin.spot != Spot::OwnLine { is_final: true }
+                || bar.count.of.is_some_and(|of| bar.count.at < of),
         };
         let mut verdict = self.see_step(&seen, *origin);
         if evidence < Evidence::Training {

@@ -104,6 +104,11 @@ impl Epochs {
         }
     }
 
+    /// What was taken for the epoch was none.
+    pub(super) fn forget(&mut self) {
+        *self = Self { changes: self.changes, stated: self.stated, ..Self::default() };
+    }
+
     /// A bar over the epochs counts those that are done. Printed epochs are preferred to it.
     pub(super) fn see_bar(&mut self, done: Count) {
         self.other_total = done.of;

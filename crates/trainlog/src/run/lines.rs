@@ -2,7 +2,7 @@
 
 use trainyard_model::Timestamp;
 
-use super::counter::{Counter, Evidence, Shape, Sighting};
+use super::counter::{Evidence, Shape, Sighting};
 use super::epochs::EpochSource;
 use super::phases::Contents;
 use super::points::PointPlace;
@@ -23,7 +23,7 @@ impl Run {
             Some(phase) if phase.is_evaluation() => return self.headings.open(phase),
             Some(_) => self.end_evaluation(),
             // Before the training, most lines that mention the validation are about its data.
-            None if self.stage == Stage::Setup => self.headings.close(),
+            None if self.stage == Stage::Setup && !self.headings.has_result() => self.headings.close(),
             None => {}
         }
         if !remark.is_empty() {
@@ -43,6 +43,9 @@ impl Run {
         }
         if report.is_given() {
             self.epochs.other_total = report.total_epochs().or(self.epochs.other_total);
+        }
+        if report.withdraws_epoch() {
+            self.epochs.forget();
         }
         self.follow_stage(report, contents);
         match contents.only_evaluation() {
@@ -80,6 +83,7 @@ impl Run {
             Some(batch) if self.batches.goes_on(report.template, batch) => self.headings.current(),
             Some(batch) if self.steps.may_continue(batch) => None,
             None if !contents.has_own_result => None,
+            None if self.loss.value().is_none() && self.headings.is_outlasted_by(report.template) => None,
             _ => self.headings.phase_of(report.template),
         };
         if let Some(phase) = heading {
@@ -93,7 +97,8 @@ impl Run {
                 return self.send_evaluation(report, Phase::Unnamed, batch, self.place(origin), sink);
             }
             Some(StepVerdict::Current(position, _)) => Some(position),
-            None if may_be_evaluation && self.is_after_pass(report) => {
+            None if may_be_evaluation && contents.has_loss && self.is_beside_training(report) => {
+                self.steps.credit_loss(false, &self.epochs);
                 return self.points.send_report(report, Some(Phase::Unknown), self.place(origin), sink);
             }
             _ => None,
@@ -116,13 +121,13 @@ impl Run {
         self.points.send_report(report, None, place, sink);
     }
 
-    /// After the last step of a pass, a line with no counter may sum up the pass or an evaluation. Nothing tells which.
-    fn is_after_pass(&self, report: &Report<'_>) -> bool {
-        let has_finished = |counter: &Counter| counter.has_loss && counter.has_finished_pass();
+    /// Where the training has a loss with its step or epoch, another with neither may sum up those or an evaluation.
+    fn is_beside_training(&self, report: &Report<'_>) -> bool {
         report.epoch().is_none()
             && !self.headings.is_training_format(report.template)
             && self.loss.value().is_some()
-            && self.counter().is_some_and(has_finished)
+            && self.loss_has_counter
+            && !self.steps.is_crowded()
     }
 
     /// Reads a report whose results are all marked as an evaluation's.

@@ -81,6 +81,8 @@ pub(crate) struct Run {
     points: Points,
     eta: EtaEstimator,
     advances: PauseTimer,
+    /// The last loss had a step or an epoch beside it.
+    loss_has_counter: bool,
     /// The loss is printed with its epoch and no step. Its curve stays by epoch when a bar is recognised later.
     is_filed_by_epoch: bool,
 }
@@ -174,6 +176,7 @@ impl Run {
     /// `has_step` is set if the report has the run's step too.
     fn see_loss(&mut self, report: &Report<'_>, has_step: bool) {
         self.loss.see(report.metrics().filter(|metric| !metric.is_evaluated()));
+        self.loss_has_counter = has_step || report.epoch().is_some();
         self.steps.note_training();
         self.is_filed_by_epoch = match self.sure_counter() {
             _ if has_step => false,
@@ -204,7 +207,7 @@ impl Run {
         self.points.note_phase(phase);
         if is_done {
             self.headings.note_result();
-            self.steps.note_training();
+            self.steps.note_evaluation(self.loss.value().is_some());
         }
         if batch.is_none() {
             return self.points.send_results(report, phase, place, sink);

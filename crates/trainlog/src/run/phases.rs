@@ -3,6 +3,8 @@
 use crate::formats::{Phase, Report, Role};
 
 const MAX_TRAINING_FORMATS: usize = 32;
+/// So many ranks may each print one result.
+const MAX_RANKS: u8 = 8;
 
 /// What a report says about itself.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,6 +64,8 @@ pub(super) struct Headings {
     has_result: bool,
     /// The last thing of note was the heading of an epoch, so the next bar is that epoch's.
     pub(super) announces_epoch: bool,
+    /// The template of the last line with no counter, and how many of those have come in a row.
+    repeated: (u64, u8),
     /// The templates that have reported on the training.
     training_formats: [u64; MAX_TRAINING_FORMATS],
 }
@@ -78,6 +82,17 @@ impl Headings {
 
     pub(super) fn current(&self) -> Option<Phase> {
         self.open
+    }
+
+    pub(super) fn has_result(&self) -> bool {
+        self.has_result
+    }
+
+    /// Counts a line with no counter. A format that comes again and again is not that of one evaluation's result.
+    pub(super) fn is_outlasted_by(&mut self, template: u64) -> bool {
+        let (last, lines) = self.repeated;
+        self.repeated = (template, if last == template { lines.saturating_add(1) } else { 1 });
+        self.has_result && self.repeated.1 > MAX_RANKS
     }
 
     pub(super) fn note_result(&mut self) {

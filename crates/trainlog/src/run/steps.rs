@@ -40,6 +40,12 @@ struct Candidate {
     seconds: Option<u64>,
     /// The total of a bar that counts the same.
     lent_total: Option<u64>,
+    /// [`Steps::signs_of_training`] when it was last seen.
+    signs_at_last: u64,
+    /// An evaluation's result has come right after it.
+    precedes_results: bool,
+    /// It has first come when the run had gone through several epochs without it.
+    is_latecomer: bool,
     is_leader: bool,
 }
 
@@ -98,9 +104,10 @@ impl Steps {
                 other.counter.is_open = false;
             }
         }
+        this.signs_at_last = self.signs_of_training;
         if movement == Move::Restart {
             // A bar that comes again after a loss or a new epoch is the loop over an epoch's batches.
-            if self.signs_of_training > this.signs_before {
+            if self.signs_of_training > this.signs_before && !this.precedes_results {
                 this.counter.evidence = this.counter.evidence.max(Evidence::Training);
             }
             this.signs_before = self.signs_of_training;
@@ -128,6 +135,9 @@ impl Steps {
                 signs_before,
                 seconds: None,
                 lent_total: None,
+                signs_at_last: signs_before,
+                precedes_results: false,
+                is_latecomer: epochs.changes > EPOCHS_TO_BE_STALE,
                 is_leader: false,
             });
             return Move::Forward;
@@ -168,9 +178,10 @@ impl Steps {
         let leader = self.current(epochs).copied();
         let Some(this) = self.candidates.last_mut() else { return StepVerdict::Unrelated };
         this.lead = this.lead.saturating_add(u8::from(movement != Move::Same));
-        let Candidate { counter, lead, .. } = *this;
+        let Candidate { counter, lead, is_latecomer, .. } = *this;
         let Some(leader) = leader else {
-            return if counter.evidence > Evidence::None { self.take_over() } else { StepVerdict::Unrelated };
+            let least = if is_latecomer { Evidence::Training } else { Evidence::Guess };
+            return if counter.evidence >= least { self.take_over() } else { StepVerdict::Unrelated };
         };
         if counter.evidence <= leader.evidence
             && let Some(verdict) = self.agree(seen)
@@ -244,7 +255,10 @@ impl Steps {
         }
         let is_open = |Candidate { counter, .. }: &Candidate| {
             // A loss right after a bar has opened belongs to the loop before it.
-            counter.is_open && !counter.counts_epochs && (counter.shape != Shape::Bar || counter.count.at > 0)
+            counter.is_open
+                && counter.epoch_changes == epochs.changes
+                && !counter.counts_epochs
+                && (counter.shape != Shape::Bar || counter.count.at > 0)
         };
         let leader = self.candidates.iter().position(|it| it.is_leader && it.counter.evidence >= Evidence::Training);
         if let Some(at) =
@@ -277,6 +291,14 @@ impl Steps {
 
     pub(super) fn note_training(&mut self) {
         self.signs_of_training += 1;
+    }
+
+    /// An evaluation has had its result. If the run prints a loss elsewhere, the bar just before was the evaluation's.
+    pub(super) fn note_evaluation(&mut self, run_has_loss: bool) {
+        if let Some(last) = self.candidates.last_mut().filter(|last| last.signs_at_last == self.signs_of_training) {
+            last.precedes_results |= run_has_loss;
+        }
+        self.note_training();
     }
 
     /// Records the seconds of the bar that was seen last.

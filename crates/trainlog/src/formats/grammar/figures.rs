@@ -168,12 +168,10 @@ impl<'a> Parser<'a> {
             self.layout.names.push_str("best_");
         }
         // `Best val loss 0.3, acc 0.9` is all about the best, and `loss 0.3, best loss 0.2, acc 0.9` is not.
-        self.is_about_best |= meaning.contains(Meaning::BEST)
-            && self
-                .layout
-                .columns
-                .iter()
-                .all(|it| !it.role.is_result() && !matches!(it.role, Role::Counter(_, Wording::Plain)));
+        let is_current = |column: &Column| {
+            column.role.is_result() || matches!(column.role, Role::Counter(_, Wording::Plain) | Role::Bare(_))
+        };
+        self.is_about_best |= meaning.contains(Meaning::BEST) && !self.layout.columns.iter().any(is_current);
         if let Some(subject) = self.subject.take().filter(|subject| !phrase.has_word(subject)) {
             self.layout.subject = subject.to_lowercase();
         }

@@ -3,10 +3,12 @@
 
 mod figures;
 
+use std::mem::discriminant;
+
 use super::dialects::{self, Dialect};
-use super::layout::{Layout, MAX_COLUMNS};
+use super::layout::{Column, Layout, MAX_COLUMNS};
 use super::phrase::Phrase;
-use super::role::Phase;
+use super::role::{LossKind, Phase, Role};
 use super::tokens::{Figure, ScannedLine, Token};
 use super::vocabulary::Meaning;
 
@@ -93,6 +95,43 @@ impl<'a> Parser<'a> {
         let is_announcement = !self.said.intersects(Meaning::ELSEWHERE | Meaning::ENDED | Meaning::BEST);
         self.layout.may_be_heading = is_announcement && self.words <= MAX_HEADING_WORDS;
         self.layout.has_settings = self.settings >= SETTINGS_IN_CONFIG;
+        self.find_unnamed_total_loss();
+        self.layout.period = self.find_period();
+    }
+
+    /// In `content: 3.1 style: 0.2 total: 3.3`, the sum shows that the figures are a loss and its components.
+    fn find_unnamed_total_loss(&mut self) {
+        let Layout { columns, names, .. } = &mut *self.layout;
+        let Some(total) = columns.iter().position(|it| it.role == Role::Other && &names[it.name.clone()] == "total")
+        else {
+            return;
+        };
+        let wanted = self.figures[columns[total].figure].value;
+        let is_part = |it: &&Column| it.role.is_result() && !self.figures[it.figure].is_whole;
+        let adds_up = |parts: &mut dyn Iterator<Item = &Column>| {
+            let sums = parts.take_while(is_part).scan(0.0, |sum, part| {
+                *sum += self.figures[part.figure].value;
+                Some(*sum)
+            });
+            sums.skip(1).any(|sum| (sum - wanted).abs() <= wanted.abs() / 100.0)
+        };
+        if adds_up(&mut columns[..total].iter().rev()) || adds_up(&mut columns[total + 1..].iter()) {
+            columns[total].role = Role::Loss(LossKind::Total);
+        }
+    }
+
+    /// Finds where a line that begins with a counter begins again, as when a script prints with no newline.
+    fn find_period(&self) -> Option<usize> {
+        let columns = &self.layout.columns;
+        let result = columns.iter().find(|column| column.role.is_result()).filter(|_| !columns[0].role.is_metric())?;
+        let head = &self.tokens[..=self.tokens.iter().position(|token| *token == Token::Figure(result.figure))?];
+        let is_alike = |(first, second): (&Token, &Token)| match (first, second) {
+            (Token::Word(first), Token::Word(second)) => self.text[first.clone()] == self.text[second.clone()],
+            _ => discriminant(first) == discriminant(second),
+        };
+        let later =
+            self.tokens[head.len()..].windows(head.len()).position(|window| head.iter().zip(window).all(is_alike));
+        later.map(|later| head.len() + later)
     }
 
     fn token(&self, offset: isize) -> Option<&'a Token> {
@@ -133,7 +172,11 @@ impl<'a> Parser<'a> {
     }
 
     fn note_subject(&mut self, word: &'a str, meaning: Meaning) {
-        if meaning.contains(Meaning::UNKNOWN) && !self.layout.columns.iter().any(|column| column.role.is_result()) {
+        let says_what = Meaning::UNKNOWN | Meaning::EACH | Meaning::ITEM | Meaning::SETTING | Meaning::RESOURCE;
+        if meaning.intersects(says_what)
+            && !meaning.intersects(Meaning::RESULT)
+            && !self.layout.columns.iter().any(|column| column.role.is_result())
+        {
             self.subject = Some(word);
         }
     }
