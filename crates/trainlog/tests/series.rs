@@ -296,6 +296,7 @@ fn a_loop_that_is_not_the_trainings_gives_no_step() {
         lines(1..=4, epoch) + &lines(1..=9, |at| format!("img {at} psnr 3{at}.25")),
         lines(1..=4, epoch) + "loss 0.75 accuracy 0.9\n",
         lines(1..=4, with_evaluation_bar),
+        lines(1..=9, |at| format!("batch {at}/9")) + &lines(1..=4, epoch),
         lines(1..=1, epoch) + &lines(2..=4, under_heading),
         "\rChunks: 7it [00:01, 9it/s]\n".to_owned() + &lines(1..=4, |at| format!("Epoch {at}\nloss 0.5")),
     ];
@@ -307,4 +308,14 @@ fn a_loop_that_is_not_the_trainings_gives_no_step() {
             "{log}"
         );
     }
+}
+
+#[test]
+fn a_fraction_that_repeats_a_counter_gives_its_total() {
+    assert_eq!(read(&lines(1..=3, |at| format!("Epoch {at} ({at}/200):\nloss 0.5"))).progress(), "epoch 3/200; 0.5");
+    assert_eq!(
+        read(&lines(1..=3, |at| format!("Epoch 1 ({at}/200): loss 0.5"))).progress(),
+        "epoch 1, step 3/200; 0.5"
+    );
+    assert_eq!(read(&lines(1..=3, |at| format!("step {at} loss 0.5\nupdate {at}/200"))).progress(), "step 3/200; 0.5");
 }

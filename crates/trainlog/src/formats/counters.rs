@@ -109,7 +109,8 @@ struct ColumnHistory {
 impl History<'_> {
     /// With `is_bar`, a progress bar counts the steps, so no column does. `before` is the last choice.
     pub(super) fn choose_counters(&self, is_bar: bool, before: Counters) -> Counters {
-        let mut step = if is_bar { None } else { self.find_step() };
+        let restated = self.find_restated_epoch().map(|column| column.index);
+        let mut step = if is_bar { None } else { self.find_step(restated) };
         let mut epoch = self.find_named_epoch().or_else(|| self.find_slower_counter(step, is_bar));
         if epoch.is_none() && step.is_some_and(|step| self.looks_like_epoch(step)) {
             epoch = step.take();
@@ -119,7 +120,7 @@ impl History<'_> {
             step: step_index,
             total_steps: self.find_total(Counted::Steps, step_index),
             epoch: epoch_index,
-            total_epochs: self.find_total(Counted::Epochs, epoch_index),
+            total_epochs: restated.or_else(|| self.find_total(Counted::Epochs, epoch_index)),
             first_epoch: epoch.map_or(0.0, |epoch| epoch.trend.first),
             withdraws_epoch: before.epoch.is_some() && before.epoch == step_index,
         }
@@ -155,8 +156,11 @@ impl History<'_> {
     }
 
     /// Takes the column with the best claim. Of equals it is the first that has a name, or the last that has none.
-    fn find_step(&self) -> Option<ColumnHistory> {
-        let claims = self.columns().filter_map(|column| Some((column, self.claim_to_count_steps(column)?)));
+    fn find_step(&self, taken: Option<usize>) -> Option<ColumnHistory> {
+        let claims = self
+            .columns()
+            .filter(|column| Some(column.index) != taken)
+            .filter_map(|column| Some((column, self.claim_to_count_steps(column)?)));
         let best = claims.reduce(|(best, best_claim), (next, claim)| {
             // In `[3][50/50]` the second column stands still if it is printed once in each epoch.
             let follows_epoch = best.index + 1 == next.index && best.role == Role::Bare(Place::SetApart);
@@ -245,6 +249,16 @@ impl History<'_> {
             _ => false,
         };
         self.columns().find(is_plain).or_else(|| self.columns().find(counts_in_plural))
+    }
+
+    /// Finds the fraction in `Epoch 7 (7/200)`, which only repeats the epoch and gives its total.
+    fn find_restated_epoch(&self) -> Option<ColumnHistory> {
+        let fraction = self.columns().find(|it| matches!(it.role, Role::Bare(_)) && it.figure.of.is_some())?;
+        let epoch = self.find_named_epoch().filter(|epoch| epoch.figure.of.is_none())?;
+        let is_equal = (fraction.trend.first, fraction.trend.last) == (epoch.trend.first, epoch.trend.last);
+        // The first step of the first epoch has the same numbers.
+        let is_proven = epoch.trend.rises > 0 || !self.layout.has(Role::is_result);
+        (is_equal && is_proven && fraction.trend.rises == epoch.trend.rises).then_some(fraction)
     }
 
     /// Finds the epoch where it is not called so. It stands before the step, and moves slower.

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use super::contents::Contents;
 use super::dialects::Dialect;
 use super::role::{Phase, Role};
+use super::tokens::mix;
 use super::vocabulary::Meaning;
 
 /// Further figures of a line are dropped.
@@ -18,6 +20,7 @@ pub(crate) struct Column {
     pub(super) bracketed: Option<usize>,
     /// Its name, in [`Layout::names`].
     pub(super) name: Range<usize>,
+    pub(super) name_hash: u64,
     pub(super) role: Role,
     pub(super) phase: Option<Phase>,
     /// Set if the name itself says the phase. Otherwise a word earlier in the line does.
@@ -32,6 +35,7 @@ pub(crate) struct Layout {
     /// The last phase that the line names.
     pub(crate) phase: Option<Phase>,
     pub(crate) dialect: Dialect,
+    pub(crate) contents: Contents,
     /// A word before the results that may say what they are of: a class, a data set, or `EMA` for averaged weights.
     pub(crate) subject: String,
     /// The line is several reports with no newline between them, each of this many tokens.
@@ -62,6 +66,14 @@ impl Layout {
         *self = Self { columns, names, ..Self::default() };
     }
 
+    /// Works out what follows from the columns, once they are all there.
+    pub(super) fn complete(&mut self) {
+        for column in &mut self.columns {
+            column.name_hash = mix(0, self.names[column.name.clone()].as_bytes());
+        }
+        self.contents = Contents::of(self);
+    }
+
     pub(super) fn has(&self, is_wanted: impl Fn(Role) -> bool) -> bool {
         self.columns.iter().any(|column| is_wanted(column.role))
     }
@@ -90,7 +102,7 @@ impl Layout {
             let start = self.names.len();
             self.names.push_str(name);
             let name = start..self.names.len();
-            self.columns.push(Column { figure, bracketed: None, name, role, phase, names_phase: true });
+            self.columns.push(Column { figure, bracketed: None, name, name_hash: 0, role, phase, names_phase: true });
         }
     }
 }

@@ -4,6 +4,7 @@
 //! parsed into a [`Layout`], which names its figures. Later lines only add to what their [`Format`] knows: a column
 //! that rises is a counter, and a format that has one is a report, whatever its figures are called.
 
+mod contents;
 mod counters;
 pub(crate) mod dialects;
 mod format;
@@ -15,6 +16,7 @@ mod role;
 mod tokens;
 mod vocabulary;
 
+pub(crate) use contents::Contents;
 pub(crate) use format::Format;
 pub(crate) use report::{Count, Metric, PrintedEpoch, PrintedStep, Report};
 pub(crate) use role::{Counted, LossKind, Phase, Role};
@@ -72,6 +74,7 @@ impl<Note> Formats<Note> {
         }
         self.spare.reset(template);
         lay_out(&mut self.spare.layout);
+        self.spare.layout.complete();
         if self.spare.layout.columns.is_empty() {
             return &mut self.spare;
         }

@@ -3,7 +3,7 @@
 use super::counters::Counters;
 use super::layout::{Column, Layout};
 use super::role::{Counted, Phase, Role, Wording};
-use super::tokens::{Figure, mix};
+use super::tokens::Figure;
 
 /// A counter, with its total where that is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +43,7 @@ pub(crate) struct PrintedEpoch {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Metric<'a> {
     pub(crate) name: &'a str,
+    pub(crate) name_hash: u64,
     pub(crate) value: f64,
     /// The figure in brackets after the value, which in a loop over batches is the mean so far.
     pub(crate) bracketed: Option<f64>,
@@ -98,14 +99,9 @@ impl<'a> Report<'a> {
         let figure = self.figures[column.figure];
         let at = figure.as_count()?;
         let of = figure.of.or_else(|| self.count_in(self.counters.total_steps)).filter(|&of| at <= of && of > 0);
-        let name = Some(self.layout.name(column)).filter(|name| !name.is_empty());
+        let name = (!column.name.is_empty()).then_some(column.name_hash);
         let is_plain = figure.of.is_some() || matches!(column.role, Role::Counter(Counted::Steps, Wording::Plain));
-        Some(PrintedStep {
-            count: Count { at, of },
-            name: name.map(|name| mix(0, name.as_bytes())),
-            phase: column.phase,
-            is_plain,
-        })
+        Some(PrintedStep { count: Count { at, of }, name, phase: column.phase, is_plain })
     }
 
     pub(crate) fn epoch(&self) -> Option<PrintedEpoch> {
@@ -115,7 +111,7 @@ impl<'a> Report<'a> {
         let kind = figure.of.unwrap_or(0).wrapping_mul(2) + u64::from(self.counters.step.is_some());
         Some(PrintedEpoch {
             figure,
-            style: mix(kind, self.layout.name(column).as_bytes()),
+            style: column.name_hash ^ kind,
             first: self.counters.first_epoch,
             is_doubtful: column.role != Role::Counter(Counted::Epochs, Wording::Plain)
                 || self.layout.assigns_epoch
@@ -129,7 +125,8 @@ impl<'a> Report<'a> {
     }
 
     fn count_in(&self, column: Option<usize>) -> Option<u64> {
-        self.figures[self.layout.columns[column?].figure].as_count()
+        let figure = self.figures[self.layout.columns[column?].figure];
+        figure.of.or_else(|| figure.as_count())
     }
 
     /// A number of steps or epochs that the line states, as a print of the settings does.
@@ -155,8 +152,8 @@ impl<'a> Report<'a> {
                 Some(of) => bracketed.unwrap_or(figure.value / of as f64),
                 None => bracketed.filter(|_| layout.is_averaged).unwrap_or(figure.value),
             };
-            let Column { role, phase, names_phase, .. } = *column;
-            Metric { name: layout.name(column), value, bracketed, role, phase, names_phase }
+            let Column { name_hash, role, phase, names_phase, .. } = *column;
+            Metric { name: layout.name(column), name_hash, value, bracketed, role, phase, names_phase }
         })
     }
 }

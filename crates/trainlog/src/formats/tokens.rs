@@ -226,7 +226,7 @@ impl Scanner<'_> {
         let mut value = 0u64;
         loop {
             while let digit @ b'0'..=b'9' = self.byte(at) {
-                value = value.saturating_mul(10).saturating_add((digit - b'0').into());
+                value = if value < u64::MAX / 10 { value * 10 + u64::from(digit - b'0') } else { u64::MAX };
                 at += 1;
             }
             let is_group = self.byte(at) == b',' && self.end_of(at + 1, |byte| byte.is_ascii_digit()) == at + 4;
@@ -269,6 +269,10 @@ impl Scanner<'_> {
             return self.negative_infinity();
         }
         let (whole, whole_end) = self.integer(start + usize::from(is_negative));
+        // Nearly every line begins with a date and a time.
+        if matches!(self.byte(whole_end), b'-' | b':') && self.is_digit(whole_end + 1) {
+            return self.skip_id(whole_end, true);
+        }
         let mut end = self.end_of_decimals(whole_end);
         let is_whole = end == whole_end;
         let mut of = None;
@@ -276,8 +280,9 @@ impl Scanner<'_> {
             of = Some(total);
             end = total_end;
         }
-        let unit_end = self.end_of(end, |byte| byte.is_ascii_alphabetic() || byte == b'%');
-        if self.is_no_number(start..end, unit_end, is_whole) {
+        let is_alone = of.is_none() && matches!(self.byte(end), b' ' | b',' | b']' | b')' | 0);
+        let unit_end = if is_alone { end } else { self.end_of(end, |byte| byte.is_ascii_alphabetic() || byte == b'%') };
+        if !is_alone && self.is_no_number(start..end, unit_end, is_whole) {
             return self.skip_id(end, is_whole);
         }
         #[expect(clippy::cast_precision_loss)]
@@ -305,7 +310,7 @@ impl Scanner<'_> {
         let mut end = self.end_of(first_end, |byte| IS_IN_ID[usize::from(byte)]);
         if is_whole
             && self.byte(first_end) == b'-'
-            && self.text[first_end..end].trim_end_matches(':').ends_with("batch")
+            && matches!(self.text.as_bytes()[..end], [.., b'c', b'h'] | [.., b'c', b'h', b':'])
         {
             // Of the range in `101-200batch`, the end is the counter.
             end = first_end + 1;

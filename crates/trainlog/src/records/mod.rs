@@ -79,6 +79,10 @@ mod tests {
                 "| iter | policy loss | time (s) |\n|---|\n| 3 | 0.2 | 9 |",
                 "iter: 3 | policy loss: 0.2 | time (s): 9 | ",
             ),
+            (
+                "Epoch | Phase | Loss | Acc\n3,000 | val | 0.2 | 0.9",
+                "Epoch: 3,000 | Phase: val | Loss: 0.2 | Acc: 0.9 | ",
+            ),
             ("[d2]: copypaste: AP,AP50\n[d2]: copypaste: 21.4,43.1", "AP: 21.4 | AP50: 43.1 | "),
             ("Class  Box(P  mAP50)\n  all  0.5  0.4\n  cat  0.1  0.2", "val | Box_P: 0.5 | mAP50: 0.4 | "),
         ];

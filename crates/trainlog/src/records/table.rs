@@ -1,7 +1,6 @@
 //! Tables with a header of names and rows of bare numbers.
 
 use std::collections::VecDeque;
-use std::fmt::Write as _;
 
 use crate::formats::{Meaning, Phase};
 
@@ -25,8 +24,7 @@ pub(super) struct Tables(VecDeque<Header>);
 impl Tables {
     /// Takes `line` as a header if it is a row of names: three that are set apart, or two of which one is known.
     pub(super) fn read_header(&mut self, line: &str) {
-        let ends_in_name = || cells(line).next_back().is_some_and(is_name);
-        if line.len() > MAX_LINE_LENGTH || !ends_in_name() {
+        if line.len() > MAX_LINE_LENGTH || !is_name(last_cell(line)) {
             return;
         }
         let (prefix, body) = split_logger(line);
@@ -57,7 +55,8 @@ impl Tables {
     /// If `line` is a row, writes it to `record` with the name before each value, and returns true. A row about a single
     /// class leaves `record` empty.
     pub(super) fn read_row(&self, line: &str, record: &mut String) -> bool {
-        if self.0.is_empty() || line.len() > MAX_LINE_LENGTH {
+        let ends_in_value = || is_value(last_cell(line)) || is_unit(last_cell(line));
+        if self.0.is_empty() || line.len() > MAX_LINE_LENGTH || !ends_in_value() {
             return false;
         }
         let values = cells(line).rev().filter(|cell| !is_unit(cell)).take_while(|cell| is_value(cell)).count();
@@ -65,6 +64,11 @@ impl Tables {
             return false;
         }
         let (prefix, body) = split_logger(line);
+        if let Some(header) = self.header_of_mixed_row(body, prefix, values) {
+            record.clear();
+            write_row(&header.names, cells(body), record);
+            return true;
+        }
         let labels = cells(body).filter(|cell| !is_unit(cell)).count().saturating_sub(values);
         let fits = |header: &&Header| {
             let has_room = header.names.len() == values || (labels > 0 && header.names.len() == values + 1);
@@ -81,12 +85,30 @@ impl Tables {
             }
         }
         let names = &header.names[header.names.len() - values..];
-        for (name, value) in names.iter().zip(cells(body).skip(labels).filter(|cell| !is_unit(cell))) {
-            // Writing to a string cannot fail.
-            let _ = write!(record, "{name}: {value} | ");
-        }
+        write_row(names, cells(body).skip(labels).filter(|cell| !is_unit(cell)), record);
         true
     }
+
+    /// Finds the header of a row that begins with a number and has words further on, as `3 | train | 0.2 | 0.9` does.
+    fn header_of_mixed_row(&self, row: &str, prefix: usize, last_values: usize) -> Option<&Header> {
+        let width = cells(row).next().filter(|first| is_value(first)).map(|_| cells(row).count())?;
+        self.0
+            .iter()
+            .find(|header| width > last_values && header.names.len() == width && header.prefix.abs_diff(prefix) <= 2)
+    }
+}
+
+fn write_row<'a>(names: &[String], cells: impl Iterator<Item = &'a str>, record: &mut String) {
+    for (name, cell) in names.iter().zip(cells) {
+        record.extend([name, ": ", cell, " | "]);
+    }
+}
+
+/// This is the quick test that most lines fail.
+fn last_cell(line: &str) -> &str {
+    let line = line.trim_end_matches(|c| c == ' ' || is_separator(c));
+    let start = line.bytes().rposition(|byte| matches!(byte, b' ' | b'\t' | b'|' | b',')).map_or(0, |at| at + 1);
+    &line[start..]
 }
 
 /// Single spaces part the words of prose too, so a header with no other gaps must begin with its counter.
@@ -108,13 +130,15 @@ fn is_separator(c: char) -> bool {
 }
 
 fn cells(line: &str) -> impl DoubleEndedIterator<Item = &str> {
-    line.split(|c| c == ' ' || is_separator(c)).filter(|cell| !cell.is_empty())
+    // Where other marks part the cells, a comma is that of `5,000`.
+    let has_other_marks = line.as_bytes().windows(2).any(|pair| matches!(pair, [b'|' | b'\t', _] | b"  "));
+    let parts = line.split(move |c| c == ' ' || (is_separator(c) && (c != ',' || !has_other_marks)));
+    parts.map(|cell| cell.trim_end_matches(',')).filter(|cell| !cell.is_empty())
 }
 
 fn is_name(cell: &str) -> bool {
-    let has = |mark| cell.bytes().any(|byte| byte == mark);
-    let begins_as_name = cell.starts_with(|c: char| c.is_alphabetic() || matches!(c, '(' | '#'));
-    begins_as_name && !cell.ends_with('.') && !has(b'=') && (!has(b':') || has(b'@'))
+    let has_value = cell.bytes().any(|byte| byte == b'=' || byte == b':') && !cell.contains('@');
+    !has_value && cell.starts_with(|c: char| c.is_alphabetic() || matches!(c, '(' | '#')) && !cell.ends_with('.')
 }
 
 fn is_value(cell: &str) -> bool {

@@ -2,11 +2,10 @@
 
 use super::counter::{Evidence, Move, Shape, Sighting};
 use super::epochs::EpochSource;
-use super::phases::Contents;
 use super::points::PointPlace;
 use super::steps::StepVerdict;
 use super::{Origin, Run, Spot, Stage};
-use crate::formats::{Phase, Report};
+use crate::formats::{Contents, Phase, Report};
 use crate::records::{Bar, BarPurpose};
 use crate::sink::Sink;
 
@@ -25,7 +24,7 @@ pub(crate) struct BarFrame<'a> {
 
 impl Run {
     pub(crate) fn read_bar(&mut self, frame: &BarFrame<'_>, sink: &mut impl Sink) {
-        let contents = Contents::of(&frame.shown);
+        let contents = frame.shown.layout.contents;
         let phase = match contents.only_evaluation() {
             _ if frame.purpose != BarPurpose::Unknown => None,
             Some(phase) => self.is_beside_leader(frame.bar).then_some(phase),

@@ -4,11 +4,10 @@ use trainyard_model::Timestamp;
 
 use super::counter::{Evidence, Shape, Sighting};
 use super::epochs::EpochSource;
-use super::phases::Contents;
 use super::points::PointPlace;
 use super::steps::StepVerdict;
 use super::{Origin, Run, Stage};
-use crate::formats::{Counted, Phase, PrintedEpoch, PrintedStep, Report, Role};
+use crate::formats::{Contents, Counted, Phase, PrintedEpoch, PrintedStep, Report, Role};
 use crate::sink::Sink;
 
 impl Run {
@@ -37,7 +36,7 @@ impl Run {
     }
 
     pub(crate) fn read_report(&mut self, report: &Report<'_>, origin: Origin, sink: &mut impl Sink) {
-        let contents = Contents::of(report);
+        let contents = report.layout.contents;
         if contents.has_validation {
             self.points.note_phase(Phase::Validation);
         }

@@ -1,6 +1,6 @@
 //! Choosing the figure that stands for the training's loss. Of several components none does, since each would mislead.
 
-use crate::formats::{LossKind, Metric, Role, mix};
+use crate::formats::{LossKind, Metric, Role};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct TrainingLoss {
@@ -21,7 +21,7 @@ enum Parts {
 
 impl Parts {
     fn add(&mut self, metric: &Metric<'_>) {
-        let name = mix(0, metric.name.as_bytes());
+        let name = metric.name_hash;
         *self = match *self {
             Self::One(known, _) if known != name => Self::Several,
             Self::Several => Self::Several,

@@ -1,60 +1,10 @@
 //! Telling whose figures a line has when it does not say: the training's, or those of an evaluation under a heading.
 
-use crate::formats::{Phase, Report, Role};
+use crate::formats::Phase;
 
 const MAX_TRAINING_FORMATS: usize = 32;
 /// So many ranks may each print one result.
 const MAX_RANKS: u8 = 8;
-
-/// What a report says about itself.
-#[derive(Clone, Copy, Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the report")]
-pub(super) struct Contents {
-    /// The phase of the first result that is marked as an evaluation's.
-    pub(super) evaluation: Option<Phase>,
-    pub(super) has_validation: bool,
-    /// It has a result that is not marked as an evaluation's.
-    pub(super) has_own_result: bool,
-    /// One of those is a loss.
-    pub(super) has_loss: bool,
-    /// A word or a learning rate says that it is the training's.
-    pub(super) says_training: bool,
-}
-
-impl Contents {
-    pub(super) fn of(report: &Report<'_>) -> Self {
-        let mut contents = Self { says_training: report.layout.phase == Some(Phase::Train), ..Self::default() };
-        let mut has_known_own = false;
-        for metric in report.metrics() {
-            let evaluation = metric.phase.filter(|phase| phase.is_evaluation());
-            match (metric.role, evaluation) {
-                (Role::Optimizer, _) => contents.says_training = true,
-                (role, _) if !role.is_result() => {}
-                (_, Some(phase)) => {
-                    contents.evaluation = contents.evaluation.or(evaluation);
-                    contents.has_validation |= phase == Phase::Validation;
-                }
-                (role, None) => {
-                    contents.has_own_result = true;
-                    has_known_own |= role != Role::Other;
-                    contents.has_loss |= matches!(role, Role::Loss(_));
-                    contents.says_training |= metric.phase == Some(Phase::Train);
-                }
-            }
-        }
-        // A figure with an unknown name does not make a training's report of an evaluation's.
-        contents.has_own_result &= has_known_own || contents.evaluation.is_none();
-        if !contents.has_own_result {
-            contents.evaluation = contents.evaluation.or(report.layout.phase.filter(|phase| phase.is_evaluation()));
-        }
-        contents
-    }
-
-    /// The phase of a report that is only about an evaluation.
-    pub(super) fn only_evaluation(self) -> Option<Phase> {
-        self.evaluation.filter(|_| !self.has_own_result)
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Headings {

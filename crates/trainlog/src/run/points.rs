@@ -95,7 +95,7 @@ impl Points {
         let claimant = mix(0, subject.as_bytes());
         let mut is_taken = false;
         for metric in report.metrics().filter(|metric| metric.role.is_result()) {
-            let name = mix(metric.phase.or(phase).map_or(0, |phase| phase as u64 + 1), metric.name.as_bytes());
+            let name = metric.name_hash ^ metric.phase.or(phase).map_or(0, |phase| phase as u64 + 1);
             match self.claims.iter().find(|(claimed, _)| *claimed == name) {
                 Some(&(_, owner)) => is_taken |= owner != claimant,
                 None => self.claims.push((name, claimant)),

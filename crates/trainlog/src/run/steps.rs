@@ -38,7 +38,7 @@ struct Candidate {
     signs_before: u64,
     /// A bar's seconds so far.
     seconds: Option<u64>,
-    /// The total of a bar that counts the same.
+    /// The total of another counter that counts the same.
     lent_total: Option<u64>,
     /// [`Steps::signs_of_training`] when it was last seen.
     signs_at_last: u64,
@@ -78,7 +78,10 @@ impl Steps {
         let may_be_buffered = leader.shape == Shape::Bar && leader.evidence >= Evidence::Training;
         // A long bar that has ended with nothing to confirm it may have been anything.
         let is_unconfirmed = leader.evidence == Evidence::Guess && leader.shape == Shape::Bar && !leader.is_open;
+        // So may a count without a loss that ended before the first epoch.
+        let is_from_setup = leader.evidence < Evidence::Training && leader.epoch_changes == 0 && epochs.changes > 0;
         is_unconfirmed
+            || is_from_setup
             || epochs.changes - leader.epoch_changes >= EPOCHS_TO_BE_STALE
             || (self.losses_without_step >= LOSSES_TO_BE_STALE && !may_be_buffered)
     }
@@ -211,12 +214,15 @@ impl Steps {
 
     /// A line whose step is the leader's, or just ahead of it, has the same count under another name.
     pub(super) fn agree(&mut self, seen: &Sighting) -> Option<StepVerdict> {
-        let leader = &mut self.candidates.iter_mut().rfind(|candidate| candidate.is_leader)?.counter;
+        let Candidate { counter: leader, lent_total, .. } = self.candidates.iter_mut().rfind(|it| it.is_leader)?;
         let Count { at, of } = seen.count;
+        let reach = leader.stride.max(1);
+        if of.is_some() && leader.count.of.is_none() && at >= 2 && at == leader.count.at {
+            *lent_total = of;
+        }
         if !matches!(seen.shape, Shape::Line(Some(_))) || (of.is_some() && of != leader.count.of) {
             return None;
         }
-        let reach = leader.stride.max(1);
         if leader.shape == Shape::Bar && at.abs_diff(leader.count.at) <= reach {
             leader.has_loss |= seen.shows_loss;
             return Some(StepVerdict::Current(leader.offset.saturating_add(at), Move::Same));

@@ -197,6 +197,7 @@ impl<'a> Parser<'a> {
             figure,
             bracketed: None,
             name,
+            name_hash: 0,
             role,
             phase,
             names_phase: own_phase.is_some(),
