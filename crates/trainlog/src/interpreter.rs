@@ -1,7 +1,7 @@
 //! From records to a run's progress and points: the stages that a log and a metrics file have in common.
 
 use crate::formats::{Figure, Format, Formats, Report, ScannedLine};
-use crate::records::{Bar, BarPurpose};
+use crate::records::{Bar, Records};
 use crate::run::{BarFrame, Origin, Run, Spot};
 use crate::sink::Sink;
 
@@ -13,19 +13,11 @@ pub(crate) struct Interpreter {
     formats: Formats<Origin>,
     line: ScannedLine,
     trial_names: usize,
-    /// The last label of a bar, and what it means. A bar is drawn many times with the same.
-    last_label: (String, Option<BarPurpose>),
 }
 
 impl Interpreter {
     pub(crate) fn new(run: Run) -> Self {
-        Self {
-            run,
-            formats: Formats::default(),
-            line: ScannedLine::default(),
-            trial_names: TRIAL_NAMES,
-            last_label: Default::default(),
-        }
+        Self { run, formats: Formats::default(), line: ScannedLine::default(), trial_names: TRIAL_NAMES }
     }
 
     /// Returns whether the record is a routine report, and so says nothing about a failure.
@@ -45,15 +37,8 @@ impl Interpreter {
         true
     }
 
-    /// `record` has the bar's label and postfix.
-    pub(crate) fn read_bar(&mut self, bar: &Bar<'_>, record: &str, origin: Origin, sink: &mut impl Sink) {
-        let purpose = match &mut self.last_label {
-            (label, Some(purpose)) if label == bar.label && !label.is_empty() => *purpose,
-            (label, purpose) => {
-                bar.label.clone_into(label);
-                *purpose.insert(bar.purpose())
-            }
-        };
+    pub(crate) fn read_bar(&mut self, bar: &Bar<'_>, records: &mut Records, origin: Origin, sink: &mut impl Sink) {
+        let (record, purpose) = records.read_bar(bar);
         self.line.scan(record);
         let format = self.formats.of_line(record, &self.line, true);
         self.run.read_bar(&BarFrame { bar, purpose, shown: format.report(&self.line.figures), origin }, sink);

@@ -91,7 +91,7 @@ impl LogReader {
             if let Some(bar) = Bar::find(text).filter(|_| !self.stages.evidence.is_replaying()) {
                 let mut copy = Interpreter::new(self.run().clone());
                 let origin = Origin { time: frame.time, speaker, spot: spot_of(frame) };
-                copy.read_bar(&bar, self.stages.records.clone().read_bar(&bar), origin, &mut |_: &str, _: Point| {});
+                copy.read_bar(&bar, &mut self.stages.records.clone(), origin, &mut |_: &str, _: Point| {});
                 progress = copy.run.progress();
             }
         });
@@ -127,7 +127,7 @@ impl Stages {
         // A log that was saved without its carriage returns has many frames in one line.
         while let Some(bar) = Bar::find(text) {
             if is_new_output {
-                self.interpreter.read_bar(&bar, self.records.read_bar(&bar), origin, sink);
+                self.interpreter.read_bar(&bar, &mut self.records, origin, sink);
             }
             // A bar is drawn once more as the script exits, and that must not outdate the script's last words.
             self.note_advance(&mut advances, !frame.is_final || !bar.trailing_text.is_empty());

@@ -319,3 +319,9 @@ fn a_fraction_that_repeats_a_counter_gives_its_total() {
     );
     assert_eq!(read(&lines(1..=3, |at| format!("step {at} loss 0.5\nupdate {at}/200"))).progress(), "step 3/200; 0.5");
 }
+
+#[test]
+fn a_key_never_becomes_part_of_a_name() {
+    let key = "hf_Ab3dEf6hIj9lMn2pQr5t";
+    assert_eq!(read(&format!("step 1 loss 1 {key} 0.125\nval acc 0.5\n{key}: val acc 0.25\n")).names(), "loss val_acc");
+}

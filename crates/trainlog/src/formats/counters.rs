@@ -1,5 +1,7 @@
 //! Choosing the columns of a format that count: by their names and places at first, and then by how they have moved.
 
+use std::cmp::Ordering;
+
 use super::layout::{Column, Layout};
 use super::role::{Counted, LossKind, Phase, Place, Role, Wording};
 use super::tokens::Figure;
@@ -27,15 +29,18 @@ impl Trend {
         Self { first: value, last: value, rises: 0, falls: 0, holds: 0, has_risen_by_one: false }
     }
 
-    pub(super) fn add(&mut self, value: f64) {
-        let count = match value {
-            _ if value > self.last => &mut self.rises,
-            _ if value < self.last => &mut self.falls,
-            _ => &mut self.holds,
+    /// Returns how the value compares with the last.
+    pub(super) fn add(&mut self, value: f64) -> Ordering {
+        let change = value.partial_cmp(&self.last).unwrap_or(Ordering::Equal);
+        let count = match change {
+            Ordering::Greater => &mut self.rises,
+            Ordering::Less => &mut self.falls,
+            Ordering::Equal => &mut self.holds,
         };
         *count = count.saturating_add(1);
-        self.has_risen_by_one |= value > self.last && value <= self.last + 1.0;
+        self.has_risen_by_one |= change == Ordering::Greater && value <= self.last + 1.0;
         self.last = value;
+        change
     }
 
     fn has_varied(self) -> bool {

@@ -1,5 +1,7 @@
 //! What the lines of one format have shown so far: which figures count, and whether the lines report on the training.
 
+use std::cmp::Ordering;
+
 use super::counters::{Counters, History, Trend};
 use super::layout::{Column, Layout};
 use super::report::Report;
@@ -8,7 +10,8 @@ use super::tokens::Figure;
 
 /// The first lines of a format are kept until it proves to be a report.
 const MAX_HELD_LINES: usize = 3;
-const LINES_PER_CHOICE: u32 = 8;
+/// The counters are chosen anew after each of so many lines.
+const FIRST_LINES: u32 = 4;
 
 /// `Note` is what the caller needs to read a held line later.
 #[derive(Clone, Debug)]
@@ -51,21 +54,19 @@ impl<Note> Format<Note> {
     /// Learns from one more line. With `is_bar`, a progress bar counts the steps, so no column does.
     pub(super) fn learn(&mut self, figures: &[Figure], is_bar: bool) {
         let values = self.layout.columns.iter().map(|column| figures[column.figure].value);
-        if self.trends.is_empty() {
+        self.lines = self.lines.saturating_add(1);
+        // A line in which only the step has risen teaches little, and most lines are such.
+        let mut has_news = self.lines <= FIRST_LINES;
+        if self.lines == 1 {
             self.trends.extend(values.map(Trend::starting_at));
         } else {
-            for (trend, value) in self.trends.iter_mut().zip(values) {
-                trend.add(value);
+            for (index, (trend, value)) in self.trends.iter_mut().zip(values).enumerate() {
+                let expected = if Some(index) == self.counters.step { Ordering::Greater } else { Ordering::Equal };
+                has_news |= trend.add(value) != expected && !self.layout.columns[index].role.is_metric();
             }
         }
-        self.lines = self.lines.saturating_add(1);
-        // A plainly named step does not lose its claim, so it is looked at again only now and then.
-        let is_plain =
-            |column: &Column| column.role.is_metric() || matches!(column.role, Role::Counter(_, Wording::Plain));
-        if self.lines <= LINES_PER_CHOICE
-            || self.lines.is_multiple_of(LINES_PER_CHOICE)
-            || !self.layout.columns.iter().all(is_plain)
-        {
+        self.counters.withdraws_epoch = false;
+        if has_news && self.layout.has(|role| !role.is_metric() || role == Role::Other) {
             self.counters = self.history(figures).choose_counters(is_bar, self.counters);
         }
     }

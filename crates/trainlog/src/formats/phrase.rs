@@ -1,7 +1,7 @@
 //! The words that stand before a figure, and the name that they make.
 
 use super::role::Role;
-use super::vocabulary::{MAX_WORD_LENGTH, Meaning};
+use super::vocabulary::{Meaning, is_opaque};
 
 /// A name has at most the last few words of a phrase.
 const MAX_WORDS: usize = 4;
@@ -23,7 +23,7 @@ pub(super) struct Phrase<'a> {
 impl<'a> Phrase<'a> {
     /// `token` is the word's index in its line.
     pub(super) fn push(&mut self, word: &'a str, meaning: Meaning, token: usize) {
-        if word.len() > MAX_WORD_LENGTH {
+        if is_opaque(word) {
             *self = Self::default();
         } else if meaning == Meaning::INDEX && self.last_meaning().intersects(Meaning::COUNTER) {
             // `batch idx` is `batch`.

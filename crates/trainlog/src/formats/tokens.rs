@@ -122,7 +122,7 @@ impl Scanner<'_> {
                 '）' | '】' => self.mark(Token::Close, 3),
                 other => self.mark(Token::Break, other.len_utf8()),
             },
-            b'/' if self.at > gap && self.byte(self.at + 1).is_ascii_alphabetic() => self.path(),
+            b'/' if (self.at > gap || gap == 0) && self.byte(self.at + 1).is_ascii_alphabetic() => self.path(),
             _ => self.mark(Token::Break, 1),
         }
         true

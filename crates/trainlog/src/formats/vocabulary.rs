@@ -162,7 +162,7 @@ const FOREIGN_WORDS: [(&str, Meaning); 18] = [
 ];
 
 /// A word longer than this is a path or a hash.
-pub(super) const MAX_WORD_LENGTH: usize = 64;
+const MAX_WORD_LENGTH: usize = 64;
 
 impl Meaning {
     /// The meaning of a word, or of a name of several parts.
@@ -199,6 +199,15 @@ impl Meaning {
         }
         if word.is_ascii() { meaning - Self::GRAMMAR - Self::ELSEWHERE } else { meaning - Self::GRAMMAR }
     }
+}
+
+/// Whether a word is a path, a hash or a key. No name has one, also since a secret in lower case would not be found again.
+pub(super) fn is_opaque(word: &str) -> bool {
+    let is_random = |part: &[u8]| {
+        part.len() >= 16 && [u8::is_ascii_digit, u8::is_ascii_uppercase].iter().all(|kind| part.iter().any(kind))
+    };
+    let mut parts = word.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
+    word.len() > MAX_WORD_LENGTH || (word.len() >= 16 && parts.any(is_random))
 }
 
 fn of_part(part: &[u8]) -> Meaning {

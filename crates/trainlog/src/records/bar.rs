@@ -33,7 +33,7 @@ const OTHER_ACTIVITIES: [&str; 26] = [
 ];
 
 /// What a bar's label says that it is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum BarPurpose {
     Training,
     /// The bar counts finished epochs.
@@ -41,6 +41,7 @@ pub(crate) enum BarPurpose {
     Evaluation(Phase),
     /// Downloading, tokenizing, sampling and the like.
     Other,
+    #[default]
     Unknown,
 }
 
@@ -54,7 +55,7 @@ pub(crate) struct Bar<'a> {
     pub(crate) trailing_text: &'a str,
     /// tqdm's `01:12<10:30`.
     times: &'a str,
-    counts_data: bool,
+    pub(super) counts_data: bool,
 }
 
 impl<'a> Bar<'a> {
@@ -156,10 +157,7 @@ impl<'a> Bar<'a> {
         (seconds(elapsed), seconds(left))
     }
 
-    pub(crate) fn purpose(&self) -> BarPurpose {
-        if self.counts_data {
-            return BarPurpose::Other;
-        }
+    pub(super) fn purpose_of_label(&self) -> BarPurpose {
         // What follows `=`, a comma or `|` is a metric, such as `val_loss=0.3`.
         let title = self.label.split(['=', ',', '|']).next().unwrap_or_default();
         let has_number = title.contains(|c: char| c.is_ascii_digit());

@@ -17,6 +17,10 @@ pub(crate) struct Records {
     open_box: OpenBox,
     /// The last record that was put together.
     assembled: String,
+    /// The last label of a bar, as it is drawn and as a record.
+    label: String,
+    label_record: String,
+    purpose: BarPurpose,
 }
 
 impl Records {
@@ -43,16 +47,20 @@ impl Records {
         }
     }
 
-    /// Returns the record in the label and the postfix of `bar`. Ultralytics has its tables there.
-    pub(crate) fn read_bar(&mut self, bar: &Bar<'_>) -> &str {
-        if !self.tables.read_row(bar.label, &mut self.assembled) {
-            if bar.label.contains("  ") {
+    /// Returns the record in the label and the postfix of `bar`, and what it is for. Ultralytics has tables in labels.
+    pub(crate) fn read_bar(&mut self, bar: &Bar<'_>) -> (&str, BarPurpose) {
+        // A bar is drawn many times with one label.
+        if self.label != bar.label {
+            bar.label.clone_into(&mut self.label);
+            if !self.tables.read_row(bar.label, &mut self.label_record) {
                 self.tables.read_header(bar.label);
+                bar.label.clone_into(&mut self.label_record);
             }
-            bar.label.clone_into(&mut self.assembled);
+            self.purpose = bar.purpose_of_label();
         }
-        self.assembled.extend([" | ", bar.postfix]);
-        &self.assembled
+        self.assembled.clear();
+        self.assembled.extend([&self.label_record, " | ", bar.postfix]);
+        (&self.assembled, if bar.counts_data { BarPurpose::Other } else { self.purpose })
     }
 }
 

@@ -131,7 +131,7 @@ fn is_separator(c: char) -> bool {
 
 fn cells(line: &str) -> impl DoubleEndedIterator<Item = &str> {
     // Where other marks part the cells, a comma is that of `5,000`.
-    let has_other_marks = line.as_bytes().windows(2).any(|pair| matches!(pair, [b'|' | b'\t', _] | b"  "));
+    let has_other_marks = line.contains(',') && (line.contains(['|', '\t']) || line.contains("  "));
     let parts = line.split(move |c| c == ' ' || (is_separator(c) && (c != ',' || !has_other_marks)));
     parts.map(|cell| cell.trim_end_matches(',')).filter(|cell| !cell.is_empty())
 }

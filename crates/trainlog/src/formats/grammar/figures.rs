@@ -9,7 +9,7 @@ use crate::formats::layout::{Column, Layout};
 use crate::formats::phrase::Phrase;
 use crate::formats::role::{Counted, Phase, Place, Role, Wording};
 use crate::formats::tokens::{Figure, Token};
-use crate::formats::vocabulary::Meaning;
+use crate::formats::vocabulary::{Meaning, is_opaque};
 
 impl<'a> Parser<'a> {
     pub(super) fn figure(&mut self, index: usize) {
@@ -172,7 +172,7 @@ impl<'a> Parser<'a> {
             column.role.is_result() || matches!(column.role, Role::Counter(_, Wording::Plain) | Role::Bare(_))
         };
         self.is_about_best |= meaning.contains(Meaning::BEST) && !self.layout.columns.iter().any(is_current);
-        if let Some(subject) = self.subject.take().filter(|subject| !phrase.has_word(subject)) {
+        if let Some(subject) = self.subject.take().filter(|subject| !phrase.has_word(subject) && !is_opaque(subject)) {
             self.layout.subject = subject.to_lowercase();
         }
         phrase.write_name(&mut self.layout.names);
