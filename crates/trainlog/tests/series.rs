@@ -126,7 +126,11 @@ fn several_components_are_no_loss() {
     let cases = [
         ("step 1 box_loss 0.5 cls_loss 0.2", "step 1; "),
         ("step 1 G loss: 0.5\nstep 1 D loss: 0.2", "step 1; "),
-        ("step 1 ctc_loss 0.5", "step 1; 0.5"),
+        ("step 1 ctc_loss 0.6\nstep 1 avg ctc_loss 0.5", "step 1; 0.5"),
+        ("step 1 data loss 0.5, id_loss 0.3, global_loss 0.2, rank_loss 0.1", "step 1; "),
+        ("global step 1, batch_idx 9, main/loss 0.5", "step 1; 0.5"),
+        ("step 1 Gen/Dis loss: 0.5/0.2", "step 1; "),
+        ("step 1 train=0.9 val=0.8 loss=0.5", "step 1; 0.5"),
         ("step 1 box_loss 0.5 loss 0.2 total_loss 0.7", "step 1; 0.7"),
         ("step 1 loss=0.5\nstep 2 loss=-inf", "step 2; -inf"),
     ];
@@ -296,6 +300,7 @@ fn a_loop_that_is_not_the_trainings_gives_no_step() {
         lines(1..=4, epoch) + &lines(1..=9, |at| format!("img {at} psnr 3{at}.25")),
         lines(1..=4, epoch) + "loss 0.75 accuracy 0.9\n",
         lines(1..=4, with_evaluation_bar),
+        lines(1..=4, |at| format!("Task {}/2, Epoch {at} loss 0.5", at.div_ceil(2))),
         lines(1..=9, |at| format!("batch {at}/9")) + &lines(1..=4, epoch),
         lines(1..=1, epoch) + &lines(2..=4, under_heading),
         "\rChunks: 7it [00:01, 9it/s]\n".to_owned() + &lines(1..=4, |at| format!("Epoch {at}\nloss 0.5")),
@@ -324,4 +329,19 @@ fn a_fraction_that_repeats_a_counter_gives_its_total() {
 fn a_key_never_becomes_part_of_a_name() {
     let key = "hf_Ab3dEf6hIj9lMn2pQr5t";
     assert_eq!(read(&format!("step 1 loss 1 {key} 0.125\nval acc 0.5\n{key}: val acc 0.25\n")).names(), "loss val_acc");
+}
+
+#[test]
+fn a_bare_count_with_an_evaluation_after_each_is_the_epoch() {
+    let run = read(&lines(1..=4, |at| format!("[ Train | {at}/8 ] loss = 0.{at}\n[ Valid | {at}/8 ] loss = 1.{at}")));
+    assert_eq!([run.progress(), run.curve("loss")], ["epoch 4/8; 0.4", "1:0.1 2:0.2 3:0.3 4:0.4"]);
+    assert_eq!(run.curve("val_loss"), "1:1.1 2:1.2 3:1.3 4:1.4");
+}
+
+#[test]
+fn the_length_of_an_episode_is_no_step() {
+    assert_eq!(
+        read(&lines(1..=6, |at| format!("Ep {at} timestep {} score 1.{at}", at * 37 % 50))).progress(),
+        "epoch 6; "
+    );
 }

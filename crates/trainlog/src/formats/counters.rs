@@ -111,6 +111,12 @@ struct ColumnHistory {
     trend: Trend,
 }
 
+impl ColumnHistory {
+    fn is_around(self, epoch: Self) -> bool {
+        self.index < epoch.index && self.trend.rises <= epoch.trend.rises && (self.has_name || self.trend.holds > 0)
+    }
+}
+
 impl History<'_> {
     /// With `is_bar`, a progress bar counts the steps, so no column does. `before` is the last choice.
     pub(super) fn choose_counters(&self, is_bar: bool, before: Counters) -> Counters {
@@ -188,18 +194,22 @@ impl History<'_> {
         let (before, after) = self.layout.columns.split_at(index);
         let is_epoch = |it: &Column| matches!(it.role, Role::Counter(Counted::Epochs, _) | Role::Bare(Place::SetApart));
         let follows_epoch = before.last().is_some_and(is_epoch);
+        let has_loss = || self.layout.has(|role| matches!(role, Role::Loss(_)));
+        let is_length = || trend.falls > 0 || (trend.rises == 0 && trend.holds > 0 && !has_loss());
         let has_result = || self.layout.has_known_result();
         match role {
             Role::Counter(Counted::Epochs, _) => None,
             Role::Counter(Counted::Steps, _) if is_fraction => Some(Claim::NameAndTotal),
+            // Beside a result for each epoch, `steps` may be the length of that epoch.
+            Role::Counter(..) if is_length() && self.has_line_per_epoch() => None,
             Role::Counter(Counted::Steps, Wording::Plain | Wording::InSentence) => Some(Claim::Name),
             Role::Counter(Counted::Episodes, Wording::Plain | Wording::InSentence) => Some(Claim::Episode),
             Role::Counter(_, Wording::Plural) if self.is_first_line => {
                 (has_result() && !self.sums_up_epoch()).then_some(Claim::Plural)
             }
-            // Beside a result for each epoch, `steps` may be the length of that epoch.
-            Role::Counter(..) if trend.falls > 0 && self.has_line_per_epoch() => None,
             Role::Counter(..) => (trend.rises > 0).then_some(Claim::Plural),
+            // A task or a stage goes on for many epochs, and is printed before them.
+            Role::Bare(_) | Role::Other if self.find_named_epoch().is_some_and(|epoch| column.is_around(epoch)) => None,
             Role::Bare(_) if is_fraction && (has_result() || follows_epoch) => {
                 let precedes_name = after.iter().any(|it| it.role == Role::Counter(Counted::Steps, Wording::Plain));
                 Some(if precedes_name { Claim::FractionBeforeName } else { Claim::Fraction })

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::contents::Contents;
 use super::dialects::Dialect;
-use super::role::{Phase, Role};
+use super::role::{LossKind, Phase, Role};
 use super::tokens::mix;
 use super::vocabulary::Meaning;
 
@@ -21,6 +21,8 @@ pub(crate) struct Column {
     /// Its name, in [`Layout::names`].
     pub(super) name: Range<usize>,
     pub(super) name_hash: u64,
+    /// For a loss, the hash of the words that say which one it is. `avg_ctc_loss` and `train_ctc_loss` have the same.
+    pub(super) stem_hash: u64,
     pub(super) role: Role,
     pub(super) phase: Option<Phase>,
     /// Set if the name itself says the phase. Otherwise a word earlier in the line does.
@@ -69,7 +71,13 @@ impl Layout {
     /// Works out what follows from the columns, once they are all there.
     pub(super) fn complete(&mut self) {
         for column in &mut self.columns {
-            column.name_hash = mix(0, self.names[column.name.clone()].as_bytes());
+            let name = &self.names[column.name.clone()];
+            column.name_hash = mix(0, name.as_bytes());
+            if matches!(column.role, Role::Loss(kind) if kind > LossKind::Mean) {
+                let says_how = Meaning::PHASE | Meaning::TOTAL | Meaning::COUNTER | Meaning::LOSS;
+                let stem = name.split(['_', '/']).filter(|word| !says_how.contains(Meaning::of(word)));
+                column.stem_hash = stem.fold(0, |hash, word| mix(hash, word.as_bytes()));
+            }
         }
         self.contents = Contents::of(self);
     }
@@ -102,7 +110,16 @@ impl Layout {
             let start = self.names.len();
             self.names.push_str(name);
             let name = start..self.names.len();
-            self.columns.push(Column { figure, bracketed: None, name, name_hash: 0, role, phase, names_phase: true });
+            self.columns.push(Column {
+                figure,
+                bracketed: None,
+                name,
+                name_hash: 0,
+                stem_hash: 0,
+                role,
+                phase,
+                names_phase: true,
+            });
         }
     }
 }

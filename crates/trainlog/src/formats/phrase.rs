@@ -103,7 +103,7 @@ impl<'a> Phrase<'a> {
         let (first, second) = self.words[at].0.split_once('/')?;
         let halves = [first, second].map(|half| (half, Meaning::of(half)));
         let are_both = |kind| halves.iter().all(|(_, meaning)| meaning.intersects(kind));
-        (are_both(Meaning::PHASE) || are_both(Meaning::RESULT)).then(|| {
+        [Meaning::PHASE, Meaning::RESULT, Meaning::UNKNOWN].into_iter().any(are_both).then(|| {
             halves.map(|half| {
                 let mut phrase = *self;
                 phrase.words[at] = half;

@@ -44,6 +44,7 @@ pub(crate) struct PrintedEpoch {
 pub(crate) struct Metric<'a> {
     pub(crate) name: &'a str,
     pub(crate) name_hash: u64,
+    pub(crate) stem_hash: u64,
     pub(crate) value: f64,
     /// The figure in brackets after the value, which in a loop over batches is the mean so far.
     pub(crate) bracketed: Option<f64>,
@@ -152,8 +153,8 @@ impl<'a> Report<'a> {
                 Some(of) => bracketed.unwrap_or(figure.value / of as f64),
                 None => bracketed.filter(|_| layout.is_averaged).unwrap_or(figure.value),
             };
-            let Column { name_hash, role, phase, names_phase, .. } = *column;
-            Metric { name: layout.name(column), name_hash, value, bracketed, role, phase, names_phase }
+            let Column { name_hash, stem_hash, role, phase, names_phase, .. } = *column;
+            Metric { name: layout.name(column), name_hash, stem_hash, value, bracketed, role, phase, names_phase }
         })
     }
 }

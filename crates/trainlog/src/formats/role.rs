@@ -95,7 +95,7 @@ impl Role {
         let says_mean = || ["avg", "avr", "ave", "mean", "running", "smooth"].iter().any(|word| text.contains(word));
         // A loss `over all epochs` is no more the current one than the best is.
         let is_of_whole_run = name.contains(Meaning::EPOCH | Meaning::PLURAL | Meaning::LOSS);
-        let is_objective = (name.contains(Meaning::OBJECTIVE) && !name.intersects(Meaning::UNKNOWN | Meaning::STEP))
+        let is_objective = (name.contains(Meaning::OBJECTIVE) && !name.contains(Meaning::UNKNOWN))
             || (name.contains(Meaning::ERROR) && phase == Some(Phase::Train));
         if name.contains(Meaning::BEST)
             || is_of_whole_run
@@ -105,9 +105,10 @@ impl Role {
         } else if name.contains(Meaning::SETTING) {
             Self::Setting
         } else if name.contains(Meaning::LOSS) {
-            let parts = Meaning::UNKNOWN | Meaning::ITEM | Meaning::OPTIMIZER | (Meaning::RESULT - Meaning::LOSS);
+            let says_how =
+                Meaning::LOSS | Meaning::PHASE | Meaning::TOTAL | Meaning::COUNTER | Meaning::PLURAL | Meaning::EACH;
             Self::Loss(match name {
-                _ if name.intersects(parts) => LossKind::Component,
+                _ if !says_how.contains(name) => LossKind::Component,
                 _ if text.len() > "loss".len() && says_mean() || name.contains(Meaning::EPOCH) => LossKind::Mean,
                 _ if name.contains(Meaning::TOTAL) => LossKind::Total,
                 _ => LossKind::Whole,
@@ -133,7 +134,13 @@ impl Role {
         let is_rate = !section.is_empty()
             && Meaning::of(section).intersects(Meaning::RESOURCE | Meaning::RESULT)
             && !meaning.intersects(Meaning::PLURAL | Meaning::TOTAL);
-        let allowed = Meaning::COUNTER | Meaning::PLURAL | Meaning::TOTAL | Meaning::EXTREME | Meaning::PHASE;
+        let allowed = Meaning::COUNTER
+            | Meaning::INDEX
+            | Meaning::SCOPE
+            | Meaning::PLURAL
+            | Meaning::TOTAL
+            | Meaning::EXTREME
+            | Meaning::PHASE;
         if !meaning.intersects(Meaning::COUNTER)
             || !allowed.contains(meaning)
             || is_rate

@@ -196,6 +196,10 @@ impl Scanner<'_> {
         }
         self.line.template = mix(self.line.template, word);
         self.line.tokens.push(Token::Word(start..start + word.len()));
+        // The point in `Ep.: 3` and `Val. loss` ends no phrase.
+        if word.len() <= "Valid".len() && matches!(bytes[self.at..], [b'.', b' ' | b':' | b'=', ..]) {
+            self.at += 1;
+        }
     }
 
     fn end_of_word(&self, start: usize) -> usize {

@@ -57,13 +57,15 @@ bitflags::bitflags! {
         const INDEX = 1 << 27;
         /// A word that adds nothing to a result's name, as in `accuracy on test images`.
         const SUBJECT = 1 << 28;
+        /// A word that adds nothing to a counter's name, but may single out one loss of several.
+        const SCOPE = 1 << 29;
 
         const COUNTER = Self::STEP.bits() | Self::EPOCH.bits() | Self::EPISODE.bits();
         const EVALUATION = Self::VALIDATION.bits() | Self::TEST.bits();
         const PHASE = Self::TRAIN.bits() | Self::EVALUATION.bits();
         /// Only a word by itself has these, and no part of a name.
         const GRAMMAR = Self::FILLER.bits() | Self::PREPOSITION.bits() | Self::ENDED.bits() | Self::UNIT.bits()
-            | Self::CURRENT.bits() | Self::INDEX.bits();
+            | Self::CURRENT.bits();
         const RESULT = Self::LOSS.bits() | Self::OBJECTIVE.bits() | Self::ERROR.bits() | Self::SCORE.bits();
     }
 }
@@ -131,10 +133,11 @@ const WORDS: &[(Meaning, &str)] = &[
         "saving saved loading loaded load restoring restored resuming resumed improved improve decreased increased \
          previous",
     ),
+    (Meaning::SCOPE, "global main smooth"),
     // These say how a figure is averaged or counted, and not which figure it is.
     (
         Meaning::empty(),
-        "avg avr ave average averaged mean running moving smooth smoothed reduced overall all sum lm main global \
+        "avg avr ave average averaged mean running moving smoothed reduced overall all sum lm \
          trainer n mini env",
     ),
 ];

@@ -93,7 +93,7 @@ impl Run {
                 self.read_training_bar(frame, contents, position, movement, sink);
             }
             StepVerdict::Epochs => self.read_epoch_bar(frame, contents, sink),
-            StepVerdict::Evaluation if contents.has_own_result => self.read_evaluation_bar(frame, Phase::Unnamed, sink),
+            StepVerdict::Evaluation if shown.has_results() => self.read_evaluation_bar(frame, Phase::Unnamed, sink),
             _ => {}
         }
     }

@@ -71,7 +71,7 @@ pub(super) struct Counter {
     pub(super) is_open: bool,
     /// The counter starts again with each epoch.
     pub(super) is_per_epoch: bool,
-    /// It is a bar over the epochs, and counts no steps.
+    /// It has turned out to count epochs, and no steps.
     pub(super) counts_epochs: bool,
     /// How often it has started again.
     pub(super) restarts: u64,
@@ -115,6 +115,10 @@ impl Counter {
             prints_of_others: 0,
             behind: None,
         }
+    }
+
+    pub(super) fn is_seen_in(&self, seen: &Sighting) -> bool {
+        self.shape == seen.shape && self.count.of == seen.count.of
     }
 
     /// The step, counted through all epochs.

@@ -109,6 +109,12 @@ impl Epochs {
         *self = Self { changes: self.changes, stated: self.stated, ..Self::default() };
     }
 
+    /// A number without a name counts the epochs. It is taken as it is, unless that is 0.
+    pub(super) fn see_bare(&mut self, count: Count) {
+        self.total = count.of;
+        self.go_to(count.at.max(1));
+    }
+
     /// A bar over the epochs counts those that are done. Printed epochs are preferred to it.
     pub(super) fn see_bar(&mut self, done: Count) {
         self.other_total = done.of;

@@ -7,7 +7,7 @@ use super::epochs::EpochSource;
 use super::points::PointPlace;
 use super::steps::StepVerdict;
 use super::{Origin, Run, Stage};
-use crate::formats::{Contents, Counted, Phase, PrintedEpoch, PrintedStep, Report, Role};
+use crate::formats::{Contents, Count, Counted, Phase, PrintedEpoch, PrintedStep, Report, Role};
 use crate::sink::Sink;
 
 impl Run {
@@ -96,6 +96,10 @@ impl Run {
                 return self.send_evaluation(report, Phase::Unnamed, batch, self.place(origin), sink);
             }
             Some(StepVerdict::Current(position, _)) => Some(position),
+            Some(StepVerdict::Epochs) => {
+                self.see_bare_epoch(batch, origin.time);
+                None
+            }
             None if may_be_evaluation && contents.has_loss && self.is_beside_training(report) => {
                 self.steps.credit_loss(false, &self.epochs);
                 return self.points.send_report(report, Some(Phase::Unknown), self.place(origin), sink);
@@ -120,6 +124,16 @@ impl Run {
         self.points.send_report(report, None, place, sink);
     }
 
+    fn see_bare_epoch(&mut self, count: Option<Count>, time: Timestamp) {
+        let changes = self.epochs.changes;
+        if let Some(count) = count {
+            self.epochs.see_bare(count);
+        }
+        if self.epochs.changes != changes {
+            self.note_new_epoch(time);
+        }
+    }
+
     /// Where the training has a loss with its step or epoch, another with neither may sum up those or an evaluation.
     fn is_beside_training(&self, report: &Report<'_>) -> bool {
         report.epoch().is_none()
@@ -142,6 +156,7 @@ impl Run {
             let seen = self.line_sighting(step, report, Contents::default(), origin);
             let agreement = if self.counter().is_some() { self.steps.agree(&seen) } else { None };
             let verdict = match agreement {
+                None if self.steps.counts_epochs(&seen) => StepVerdict::Epochs,
                 None if self.counts_batches(step, report) => StepVerdict::Evaluation,
                 None => self.see_step(&seen, origin),
                 Some(verdict) => verdict,

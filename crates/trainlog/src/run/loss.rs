@@ -14,14 +14,14 @@ pub(super) struct TrainingLoss {
 enum Parts {
     #[default]
     None,
-    /// The hash of the name, and the last value.
+    /// The hash of the name's stem, and the last value.
     One(u64, f64),
     Several,
 }
 
 impl Parts {
     fn add(&mut self, metric: &Metric<'_>) {
-        let name = metric.name_hash;
+        let name = metric.stem_hash;
         *self = match *self {
             Self::One(known, _) if known != name => Self::Several,
             Self::Several => Self::Several,

@@ -207,6 +207,11 @@ impl Run {
         self.points.note_phase(phase);
         if is_done {
             self.headings.note_result();
+            if self.epochs.current().is_none()
+                && let Some(count) = self.steps.find_bare_epochs()
+            {
+                self.epochs.see_bare(count);
+            }
             self.steps.note_evaluation(self.loss.value().is_some());
         }
         if batch.is_none() {

@@ -46,6 +46,8 @@ struct Candidate {
     precedes_results: bool,
     /// It has first come when the run had gone through several epochs without it.
     is_latecomer: bool,
+    /// Its count at the last evaluation.
+    evaluated_at: Option<u64>,
     is_leader: bool,
 }
 
@@ -125,7 +127,7 @@ impl Steps {
 
     /// Moves the counter of `seen`, and puts it last.
     fn follow(&mut self, seen: &Sighting, epochs: &Epochs) -> Move {
-        let is_same = |it: &Candidate| it.counter.shape == seen.shape && it.counter.count.of == seen.count.of;
+        let is_same = |it: &Candidate| it.counter.is_seen_in(seen);
         let Some(at) = self.candidates.iter().rposition(is_same) else {
             if self.candidates.len() == MAX_COUNTERS {
                 self.candidates.remove(usize::from(self.candidates[0].is_leader));
@@ -140,6 +142,7 @@ impl Steps {
                 lent_total: None,
                 signs_at_last: signs_before,
                 precedes_results: false,
+                evaluated_at: None,
                 is_latecomer: epochs.changes > EPOCHS_TO_BE_STALE,
                 is_leader: false,
             });
@@ -220,7 +223,8 @@ impl Steps {
         if of.is_some() && leader.count.of.is_none() && at >= 2 && at == leader.count.at {
             *lent_total = of;
         }
-        if !matches!(seen.shape, Shape::Line(Some(_))) || (of.is_some() && of != leader.count.of) {
+        let is_same_figure = seen.shape == leader.shape && seen.count == leader.count && of.is_some();
+        if !(matches!(seen.shape, Shape::Line(Some(_))) || is_same_figure) || (of.is_some() && of != leader.count.of) {
             return None;
         }
         if leader.shape == Shape::Bar && at.abs_diff(leader.count.at) <= reach {
@@ -305,6 +309,23 @@ impl Steps {
             last.precedes_results |= run_has_loss;
         }
         self.note_training();
+    }
+
+    /// A bare `3/100` after each of whose counts the run evaluates counts epochs. Returns its count if that has just shown.
+    pub(super) fn find_bare_epochs(&mut self) -> Option<Count> {
+        let leader = self.candidates.iter_mut().rfind(|candidate| candidate.is_leader)?;
+        let Counter { shape, count, restarts, .. } = leader.counter;
+        let follows_last = leader.evaluated_at.replace(count.at).is_some_and(|last| last.saturating_add(1) == count.at);
+        if !follows_last || shape != Shape::Line(None) || count.of.is_none() || restarts > 0 {
+            return None;
+        }
+        leader.counter.counts_epochs = true;
+        leader.is_leader = false;
+        Some(count)
+    }
+
+    pub(super) fn counts_epochs(&self, seen: &Sighting) -> bool {
+        self.candidates.iter().any(|it| it.counter.counts_epochs && it.counter.is_seen_in(seen))
     }
 
     /// Records the seconds of the bar that was seen last.

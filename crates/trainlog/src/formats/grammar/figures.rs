@@ -112,6 +112,11 @@ impl<'a> Parser<'a> {
             let parent = self.parent.filter(|_| !meaning.intersects(Meaning::RESULT));
             self.add_metric(index, &parent.map_or(*phrase, |parent| phrase.with(&parent)));
             self.unused = None;
+            // In `train=0.9 val=0.8 loss=0.3` the phases are names, and do not hold for the loss.
+            let is_phase_alone = |it: &&Column| it.role == Role::Other && it.names_phase;
+            if says_little && self.layout.columns.iter().filter(is_phase_alone).count() > 1 {
+                self.layout.phase = None;
+            }
         } else if meaning.intersects(Meaning::RESULT) {
             self.unused = Some(*phrase);
         }
@@ -198,6 +203,7 @@ impl<'a> Parser<'a> {
             bracketed: None,
             name,
             name_hash: 0,
+            stem_hash: 0,
             role,
             phase,
             names_phase: own_phase.is_some(),
