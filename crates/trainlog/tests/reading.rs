@@ -46,7 +46,10 @@ fn total_steps_picks_the_bar() {
             .map(|bar| (0, bar.to_owned()))
     };
     assert_eq!(read(Hints::default(), bars()).step, Some(4));
-    assert_eq!(read(Hints { total_steps: Some(500), ..Hints::default() }, bars()).step, Some(50));
+    let hints = || Hints { total_steps: Some(500), ..Hints::default() };
+    assert_eq!(read(hints(), bars()).step, Some(50));
+    let other_bar_and_loss = [(0, " 50%|#| 4/8 [00:01<00:01, 9it/s]\nloss=0.5".to_owned())];
+    assert_eq!(read(hints(), bars().into_iter().take(1).chain(other_bar_and_loss)).step, Some(50));
 }
 
 #[test]

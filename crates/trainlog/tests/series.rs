@@ -227,6 +227,7 @@ fn each_style_of_print_counts_epochs_from_its_own_start() {
     assert_eq!(read(&lines(0..3, epoch)).progress(), "epoch 3/5, step 30; ");
     assert_eq!(read("Epoch 0/299 loss 2.5").progress(), "epoch 1/300; 2.5");
     assert_eq!(read("Epoch 0/300 loss 2.5").progress(), "epoch 1/300; 2.5");
+    assert_eq!(read("Epoch 0 loss 2.5\nEpoch 2: reducing learning rate to 0.01").progress(), "epoch 1; 2.5");
     assert_eq!(read("Epoch 0 val_loss 3.5\nEpoch 1 loss 2.5").progress(), "epoch 1; 2.5");
 }
 
@@ -268,6 +269,7 @@ fn a_later_line_corrects_the_guess_at_a_counter() {
     let line = |at| format!("[{at}/900] train loss 0.5, valid loss 0.7");
     assert_eq!(read(&lines([1, 2], line)).progress(), "epoch 2/900; 0.5");
     assert_eq!(read(&lines([1, 100], line)).progress(), "step 100/900; 0.5");
+    assert_eq!(read("step 1 loss 3\nstep 30/90 loss 2\nstep 80 loss 1").progress(), "step 80/90; 1");
     let run = read(&lines(0..9, |at| format!("iteration:{} step:{}/4, loss 1", at / 4 + 1, at % 4 + 1)));
     assert_eq!(run.progress(), "epoch 3, step 1/4; 1");
 }

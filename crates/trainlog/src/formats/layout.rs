@@ -50,8 +50,8 @@ pub(crate) struct Layout {
     pub(super) has_settings: bool,
     /// The line is about one of many classes, files or the like.
     pub(super) is_about_item: bool,
-    /// The line has a lower-case `epoch:` or `epoch=`, as a config may.
-    pub(super) assigns_epoch: bool,
+    /// The line has a lower-case `epoch: 1`, or `1 epoch`, as a print of the settings may.
+    pub(super) may_state_epoch: bool,
     /// The line says that its figures are averaged, so those in brackets are the means.
     pub(super) is_averaged: bool,
     /// The names are the user's own, from a file or a pattern.

@@ -115,7 +115,7 @@ impl<'a> Report<'a> {
             style: column.name_hash ^ kind,
             first: self.counters.first_epoch,
             is_doubtful: column.role != Role::Counter(Counted::Epochs, Wording::Plain)
-                || self.layout.assigns_epoch
+                || self.layout.may_state_epoch
                 || self.layout.has_settings,
         })
     }

@@ -131,7 +131,7 @@ const WORDS: &[(Meaning, &str)] = &[
     (
         Meaning::ELSEWHERE,
         "saving saved loading loaded load restoring restored resuming resumed improved improve decreased increased \
-         previous",
+         previous reducing adjusting",
     ),
     (Meaning::SCOPE, "global main smooth"),
     // These say how a figure is averaged or counted, and not which figure it is.

@@ -118,7 +118,12 @@ impl Counter {
     }
 
     pub(super) fn is_seen_in(&self, seen: &Sighting) -> bool {
-        self.shape == seen.shape && self.count.of == seen.count.of
+        let Count { at, of } = seen.count;
+        // Some lines may give the total and others not.
+        let goes_on = matches!(self.shape, Shape::Line(Some(_)))
+            && (of.is_none() || self.count.of.is_none())
+            && (self.count.at..=self.count.of.unwrap_or(u64::MAX)).contains(&at);
+        self.shape == seen.shape && (self.count.of == of || goes_on)
     }
 
     /// The step, counted through all epochs.
@@ -163,12 +168,15 @@ impl Counter {
             Move::Same if at == 0 && !self.has_late_epochs => self.epoch = epochs.whole(),
             Move::Same => {}
         }
+        if seen.has_epoch {
+            self.epoch = epochs.whole();
+        }
         // The epoch of a heading has not reached a bar that is only drawn once more.
         if movement != Move::Same || at == 0 {
             self.epoch_changes = epochs.changes;
             self.behind = None;
         }
-        self.count = seen.count;
+        self.count = Count { at, of: seen.count.of.or(self.count.of) };
         self.evidence = self.evidence.max(seen.evidence);
         self.has_loss |= seen.shows_loss;
         self.is_open = seen.is_open;

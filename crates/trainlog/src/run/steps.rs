@@ -128,7 +128,9 @@ impl Steps {
     /// Moves the counter of `seen`, and puts it last.
     fn follow(&mut self, seen: &Sighting, epochs: &Epochs) -> Move {
         let is_same = |it: &Candidate| it.counter.is_seen_in(seen);
-        let Some(at) = self.candidates.iter().rposition(is_same) else {
+        let has_same_total = |it: &Candidate| is_same(it) && it.counter.count.of == seen.count.of;
+        let found = self.candidates.iter().rposition(has_same_total);
+        let Some(at) = found.or_else(|| self.candidates.iter().rposition(is_same)) else {
             if self.candidates.len() == MAX_COUNTERS {
                 self.candidates.remove(usize::from(self.candidates[0].is_leader));
             }
@@ -270,10 +272,11 @@ impl Steps {
                 && !counter.counts_epochs
                 && (counter.shape != Shape::Bar || counter.count.at > 0)
         };
-        let leader = self.candidates.iter().position(|it| it.is_leader && it.counter.evidence >= Evidence::Training);
-        if let Some(at) =
-            leader.filter(|&at| is_open(&self.candidates[at])).or_else(|| self.candidates.iter().rposition(is_open))
-        {
+        let is_sure = |it: &Candidate| {
+            it.counter.evidence == Evidence::Given || (it.counter.evidence == Evidence::Training && is_open(it))
+        };
+        let leader = self.candidates.iter().position(|it| it.is_leader && is_sure(it));
+        if let Some(at) = leader.or_else(|| self.candidates.iter().rposition(is_open)) {
             self.promote(at);
         }
     }

@@ -51,7 +51,7 @@ impl<'a> Parser<'a> {
         let is_in_brackets = self.tokens[..phrase.first_token].last() == Some(&Token::Open);
         let dates_best = self.follows_best() && (is_in_brackets || phrase.has_filler_before_last());
         if !self.is_about_best && !dates_best && !is_pair {
-            self.layout.assigns_epoch |= is_epoch && phrase.is_assigned && word.starts_with('e');
+            self.layout.may_state_epoch |= is_epoch && phrase.is_assigned && word.starts_with(char::is_lowercase);
             let name = self.push_name(word);
             self.push_column(index, name, role, Phase::named_by(Meaning::of(word)));
         }
@@ -68,7 +68,9 @@ impl<'a> Parser<'a> {
         if phrase.last_meaning() == Meaning::NOISE {
             return true;
         }
-        if meaning.contains(Meaning::ITEM) && figure.is_whole && !meaning.intersects(Meaning::RESULT | Meaning::SETTING)
+        if phrase.last_meaning() - Meaning::INDEX == Meaning::ITEM
+            && figure.is_whole
+            && !meaning.intersects(Meaning::RESULT)
         {
             self.layout.is_about_item = true;
             return true;
@@ -267,6 +269,7 @@ impl<'a> Parser<'a> {
         column.role = role;
         column.name = name;
         self.layout.names.push_str(word);
+        self.layout.may_state_epoch |= matches!(role, Role::Counter(Counted::Epochs, _));
         true
     }
 }

@@ -74,6 +74,10 @@ impl<'a> Parser<'a> {
                     let meaning = self.meaning_of(word);
                     self.said |= meaning;
                     if meaning.contains(Meaning::ELSEWHERE) {
+                        // A scheduler or a callback may count in its own way, as in `Epoch 4: reducing learning rate`.
+                        if !self.layout.has(Role::is_result) {
+                            self.layout.columns.clear();
+                        }
                         break;
                     }
                     self.word(word, meaning);
