@@ -243,6 +243,9 @@ fn a_figure_gets_its_name_in_any_wording() {
         ("step 5 | Loss: train 0.3, val 0.25", "val_loss"),
         ("step 5 loss 1\nAccuracy of the network on the 10000 test images: 0.25", "test_accuracy"),
         ("step 5 loss 1\nAverage Precision  (AP) @[ IoU=0.50:0.95 | area=   all | maxDets=100 ] = 0.250", "val_ap"),
+        ("Step 5: Cross entropy = 0.25", "cross_entropy"),
+        ("Epoch1-train_step5-loss=0.25", "loss"),
+        ("step 5 loss 1, best clean val macro F1 so far: 0.25", "best_val_macro_f1"),
         ("step 5 损失：0.25", "损失"),
     ];
     for (log, name) in cases {
@@ -302,6 +305,10 @@ fn a_loop_that_is_not_the_trainings_gives_no_step() {
         lines(1..=4, epoch) + &lines(1..=9, |at| format!("img {at} psnr 3{at}.25")),
         lines(1..=4, epoch) + "loss 0.75 accuracy 0.9\n",
         lines(1..=4, with_evaluation_bar),
+        lines(1..=4, |at| {
+            epoch(at) + "\nlevel    IoU    Dice\n" + &lines(0..12, |row| format!("{row}  0.{row}1  0.{row}2"))
+        }),
+        lines(1..=4, |at| format!("[Evaluating] 3/3 Epoch {at} train: loss 0.5")),
         lines(1..=4, |at| format!("Task {}/2, Epoch {at} loss 0.5", at.div_ceil(2))),
         lines(1..=9, |at| format!("batch {at}/9")) + &lines(1..=4, epoch),
         lines(1..=1, epoch) + &lines(2..=4, under_heading),

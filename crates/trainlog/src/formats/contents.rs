@@ -1,7 +1,7 @@
 //! What kinds of figure a format has.
 
 use super::layout::Layout;
-use super::role::{Phase, Role};
+use super::role::{LossKind, Phase, Role};
 
 /// What a report says about itself.
 #[derive(Clone, Copy, Debug, Default)]
@@ -14,6 +14,8 @@ pub(crate) struct Contents {
     pub(crate) has_own_result: bool,
     /// One of those is a loss.
     pub(crate) has_loss: bool,
+    /// One of those is a loss that is no mere component.
+    pub(crate) has_whole_loss: bool,
     /// A word or a learning rate says that it is the training's.
     pub(crate) says_training: bool,
 }
@@ -35,6 +37,7 @@ impl Contents {
                     contents.has_own_result = true;
                     has_known_own |= role != Role::Other;
                     contents.has_loss |= matches!(role, Role::Loss(_));
+                    contents.has_whole_loss |= matches!(role, Role::Loss(kind) if kind <= LossKind::Mean);
                     contents.says_training |= column.phase == Some(Phase::Train);
                 }
             }

@@ -106,7 +106,7 @@ struct ColumnHistory {
     index: usize,
     role: Role,
     has_name: bool,
-    follows_phase: bool,
+    phase: Option<Phase>,
     figure: Figure,
     trend: Trend,
 }
@@ -160,7 +160,7 @@ impl History<'_> {
             index,
             role: column.role,
             has_name: !column.name.is_empty(),
-            follows_phase: column.phase.is_some(),
+            phase: column.phase,
             figure: self.figures[column.figure],
             trend,
         })
@@ -208,6 +208,8 @@ impl History<'_> {
                 (has_result() && !self.sums_up_epoch()).then_some(Claim::Plural)
             }
             Role::Counter(..) => (trend.rises > 0).then_some(Claim::Plural),
+            // The last frame of an evaluation's bar may stand before a report of the training.
+            Role::Bare(_) if column.phase.is_some_and(Phase::is_evaluation) && self.has_training_result() => None,
             // A task or a stage goes on for many epochs, and is printed before them.
             Role::Bare(_) | Role::Other if self.find_named_epoch().is_some_and(|epoch| column.is_around(epoch)) => None,
             Role::Bare(_) if is_fraction && (has_result() || follows_epoch) => {
@@ -235,6 +237,10 @@ impl History<'_> {
 
     fn sums_up_epoch(&self) -> bool {
         self.layout.has(|role| matches!(role, Role::Counter(Counted::Epochs, _))) && self.has_evaluation()
+    }
+
+    fn has_training_result(&self) -> bool {
+        self.layout.columns.iter().any(|it| it.role.is_result() && it.phase == Some(Phase::Train))
     }
 
     fn has_evaluation(&self) -> bool {
@@ -290,7 +296,7 @@ impl History<'_> {
             match role {
                 Role::Bare(_) if figure.of.is_some() => is_paired || is_bar || is_slower,
                 Role::Bare(Place::SetApart) if is_paired => {
-                    trend.rises > 0 || trend.first <= 1.0 || column.follows_phase
+                    trend.rises > 0 || trend.first <= 1.0 || column.phase.is_some()
                 }
                 Role::Bare(_) => is_slower && trend.keeps_rising(1),
                 // In `iteration 3 step 5/50`, the first rises just when the second starts again.

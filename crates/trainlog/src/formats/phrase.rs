@@ -25,6 +25,10 @@ impl<'a> Phrase<'a> {
     pub(super) fn push(&mut self, word: &'a str, meaning: Meaning, token: usize) {
         if is_opaque(word) {
             *self = Self::default();
+        } else if word.eq_ignore_ascii_case("entropy")
+            && self.last_word().is_some_and(|it| it.eq_ignore_ascii_case("cross"))
+        {
+            self.words[self.len - 1] = ("cross_entropy", Meaning::OBJECTIVE);
         } else if meaning == Meaning::INDEX && self.last_meaning().intersects(Meaning::COUNTER) {
             // `batch idx` is `batch`.
         } else if meaning.contains(Meaning::FILLER) || (meaning == Meaning::SUBJECT && self.is_complete()) {
@@ -40,7 +44,9 @@ impl<'a> Phrase<'a> {
             if self.len == 0 {
                 self.first_token = token;
             } else if self.len == MAX_WORDS {
-                self.words.copy_within(1.., 0);
+                // `best` and a phase change what the figure is, so another word goes.
+                let dropped = usize::from(self.words[0].1.intersects(Meaning::BEST | Meaning::PHASE));
+                self.words.copy_within(dropped + 1.., dropped);
                 self.len -= 1;
             }
             self.words[self.len] = (word, meaning);

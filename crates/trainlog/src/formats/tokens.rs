@@ -182,7 +182,9 @@ impl Scanner<'_> {
         match word {
             b"nan" | b"NaN" | b"NAN" | b"Nan" => return self.push_figure(Figure::exact(f64::NAN)),
             b"inf" | b"Inf" | b"Infinity" => return self.push_figure(Figure::exact(f64::INFINITY)),
-            [b'e' | b'E' | b'i' | b'I' | b's' | b'S' | b'b' | b'B', .., b'0'..=b'9' | 0x80..] => {
+            // A counter's digits end its word, or stand in a long one such as `Epoch2-step74-loss`.
+            [.., b'0'..=b'9' | 0x80..=0xff]
+            | [b'e' | b'E' | b's' | b'S' | b't' | b'T', _, _, _, _, _, _, _, _, _, ..] => {
                 if let Some((name, digits)) = split_counter(word) {
                     word = name;
                     self.at = start + digits;
@@ -366,9 +368,11 @@ fn decimal(written: &str) -> Figure {
 fn split_counter(word: &[u8]) -> Option<(&[u8], usize)> {
     let digits = word.iter().position(u8::is_ascii_digit)?;
     let ([name @ .., b'-' | b'_'] | name) = &word[..digits];
-    let after = word[digits..].iter().find(|byte| !matches!(byte, b'0'..=b'9' | b'/'));
-    let is_counter = COUNTER_WORDS.iter().any(|counter| counter.as_bytes().eq_ignore_ascii_case(name));
-    (is_counter && !after.is_some_and(u8::is_ascii)).then_some((name, digits))
+    let last_part = name.rsplit(|&byte| byte == b'_').next()?;
+    let is_counter = COUNTER_WORDS.iter().any(|counter| counter.as_bytes().eq_ignore_ascii_case(last_part));
+    let length = word[digits..].iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'/')).count();
+    let ends_there = matches!(word[digits + length..], [] | [0x80..=0xff, ..] | [b'-', b'a'..=b'z' | b'A'..=b'Z', ..]);
+    (is_counter && ends_there).then_some((name, digits))
 }
 
 #[cfg(test)]

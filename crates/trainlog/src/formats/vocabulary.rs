@@ -73,7 +73,7 @@ bitflags::bitflags! {
 /// The known words, in lower case.
 const WORDS: &[(Meaning, &str)] = &[
     (Meaning::STEP, "step iter it itr iteration batch minibatch update round timestep timesteps globalstep gstep"),
-    (Meaning::STEP.union(Meaning::PLURAL), "steps iters iterations batches updates rounds"),
+    (Meaning::STEP.union(Meaning::PLURAL), "steps iters iterations batches updates rounds frames"),
     (Meaning::EPOCH, "epoch ep epo epoc epoca epoche"),
     (Meaning::EPOCH.union(Meaning::PLURAL), "epochs epoches"),
     (Meaning::EPISODE, "episode"),
@@ -85,10 +85,10 @@ const WORDS: &[(Meaning, &str)] = &[
         "val valid validation validate validating vali vld eval evaluation evaluate evaluating dev holdout",
     ),
     (Meaning::TEST, "test testing tst te"),
-    (Meaning::LOSS, "loss losses perdida perte verlust"),
+    (Meaning::LOSS, "loss perdida perte verlust"),
     (Meaning::OBJECTIVE, "cost objective xent nll ce bce crossentropy cross-entropy cross_entropy"),
     (Meaning::OBJECTIVE.union(Meaning::TRAIN), "learn"),
-    (Meaning::LOSS.union(Meaning::UNKNOWN), "logloss mlogloss"),
+    (Meaning::LOSS.union(Meaning::UNKNOWN), "logloss mlogloss losses"),
     (Meaning::ERROR, "rmse mse mae"),
     (
         Meaning::SCORE,
@@ -121,7 +121,7 @@ const WORDS: &[(Meaning, &str)] = &[
     (
         Meaning::FILLER,
         "the an of in is was are with and over th set dataset phase result results metric metrics stats summary \
-         info debug warning tensor tf.tensor array np.float32 np.float64 or reached",
+         info debug warning tensor tf.tensor array np.float32 np.float64 or reached has so far",
     ),
     (Meaning::SUBJECT, "images samples examples data model network"),
     (Meaning::INDEX, "num number idx index id no nr i count"),

@@ -100,7 +100,7 @@ impl Run {
                 self.see_bare_epoch(batch, origin.time);
                 None
             }
-            None if may_be_evaluation && contents.has_loss && self.is_beside_training(report) => {
+            None if may_be_evaluation && contents.has_whole_loss && self.is_beside_training(report) => {
                 self.steps.credit_loss(false, &self.epochs);
                 return self.points.send_report(report, Some(Phase::Unknown), self.place(origin), sink);
             }
@@ -190,6 +190,8 @@ impl Run {
             evidence: match step.count.of {
                 Some(of) if Some(of) == self.given_total => Evidence::Given,
                 _ if contents.has_loss => Evidence::Training,
+                // Where the loss has a counter of its own, an unknown one without a loss numbers classes or files.
+                _ if !step.is_plain && self.loss_has_counter => Evidence::None,
                 _ if has_results || step.is_plain || report.is_given() => Evidence::Reports,
                 _ => Evidence::Guess,
             },

@@ -111,8 +111,9 @@ impl Steps {
         }
         this.signs_at_last = self.signs_of_training;
         if movement == Move::Restart {
-            // A bar that comes again after a loss or a new epoch is the loop over an epoch's batches.
-            if self.signs_of_training > this.signs_before && !this.precedes_results {
+            // A count that comes again after a loss or a new epoch is the loop over an epoch's batches.
+            let may_be_loop = seen.shape == Shape::Bar || seen.evidence >= Evidence::Reports;
+            if may_be_loop && self.signs_of_training > this.signs_before && !this.precedes_results {
                 this.counter.evidence = this.counter.evidence.max(Evidence::Training);
             }
             this.signs_before = self.signs_of_training;
