@@ -1,6 +1,6 @@
 //! trainyard's own log, on stderr. A long-running process always has one, and any other command only on request.
 
-use tracing_subscriber::filter::{LevelFilter, Targets, filter_fn};
+use tracing_subscriber::filter::{LevelFilter, ParseError, Targets, filter_fn};
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
@@ -26,12 +26,23 @@ pub(crate) fn start(is_long_running: bool) {
 
 fn requested_targets() -> Option<Targets> {
     let text = std::env::var_os(LOG_VARIABLE).filter(|text| !text.is_empty())?;
-    match text.to_string_lossy().parse::<Targets>() {
+    match parse(&text.to_string_lossy()) {
         Ok(targets) => Some(with_quiet_libraries(targets)),
         Err(error) => {
             output::warning(&format!("{LOG_VARIABLE} is ignored: {error}"));
             None
         }
+    }
+}
+
+/// `Targets` would take `1` for the level `error`, and `true` or a mistyped level for the name of a crate.
+fn parse(text: &str) -> Result<Targets, String> {
+    const LEVELS: [&str; 6] = ["off", "error", "warn", "info", "debug", "trace"];
+    let is_level = |word: &str| LEVELS.iter().any(|level| level.eq_ignore_ascii_case(word));
+    let mut levels = text.split(',').map(|part| part.split_once('=').map_or(part, |(_, level)| level));
+    match levels.find(|level| !is_level(level)) {
+        Some(other) => Err(format!("{other:?} is no level; write `debug`, or `CRATE=debug` for one part")),
+        None => text.parse().map_err(|error: ParseError| error.to_string()),
     }
 }
 
@@ -49,7 +60,15 @@ fn with_quiet_libraries(mut targets: Targets) -> Targets {
 mod tests {
     use tracing_subscriber::filter::LevelFilter;
 
-    use super::with_quiet_libraries;
+    use super::{parse, with_quiet_libraries};
+
+    #[test]
+    fn what_is_no_level_is_refused() {
+        for text in ["1", "true", "dbug", "h2=5", "x=y=z"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+        assert!(parse("WARN,trainyard_agent=debug").is_ok());
+    }
 
     #[test]
     fn a_library_logs_its_details_only_if_it_is_named() {

@@ -118,7 +118,11 @@ impl Engine {
     fn record_event(&mut self, before: &Job, after: &JobEntry, now: Timestamp) -> Result<(), Error> {
         let job = &after.job;
         let kind = EventKind::between(before, job);
-        tracing::debug!(from = %before.state().name(), to = %job.state().name(), event = ?kind, "the job has changed");
+        if kind.is_some() || before.state().name() != job.state().name() {
+            // Only the kind is logged, since a failure's summary quotes the job's output.
+            let failure = job.attempts().last().and_then(|attempt| attempt.failure()).map(|failure| &failure.kind);
+            tracing::debug!(from = %before.state().name(), to = %job.state().name(), event = ?kind, ?failure, "the job has changed");
+        }
         self.metrics.observe(before, job);
         let Some(kind) = kind else { return Ok(()) };
         self.events.record(kind, job, 1, now);
@@ -136,5 +140,5 @@ impl Engine {
 /// Makes the span of debug lines about a job and its latest attempt.
 pub(super) fn job_span(job: &Job) -> tracing::Span {
     let attempt = job.latest_lead().map(|attempt| tracing::field::display(attempt.id));
-    tracing::debug_span!("job", id = %job.id, attempt)
+    tracing::debug_span!("job", job = %job.id, attempt)
 }

@@ -114,7 +114,9 @@ impl AgentPolls {
         let has_new_task = tasks.iter().any(|task| !poll.known_tasks.contains(&task.id));
         match views::orders(view, node) {
             Ok(NodeOrders { orders, has_changes }) if has_changes || has_new_task || is_first || is_heartbeat => {
-                tracing::debug!(%node, start = orders.start.len(), stop = orders.stop.len(), "sending orders");
+                if !orders.start.is_empty() || !orders.stop.is_empty() {
+                    tracing::debug!(%node, start = orders.start.len(), stop = orders.stop.len(), "sending orders");
+                }
                 self.answer(node, Ok(Orders { node_tasks: tasks, ..orders }));
             }
             Ok(_) => {}
