@@ -79,15 +79,12 @@ proptest! {
 }
 
 #[test]
-fn only_the_runs_that_were_stopped_have_ended_early() {
-    let has_ended_early = |log: &PathBuf| {
+fn only_the_runs_that_were_cut_short_have_ended_early() {
+    for log in logs() {
         let label: Value = serde_json::from_slice(&fs::read(log.with_extension("json")).unwrap()).unwrap();
         let mut reader = LogReader::new(Hints::default());
-        reader.feed(&fs::read(log).unwrap(), Timestamp(0), &mut |_: &str, _: Point| {});
+        reader.feed(&fs::read(&log).unwrap(), Timestamp(0), &mut |_: &str, _: Point| {});
         reader.finish(&mut |_: &str, _: Point| {});
-        label["exit_code"] == 0 && reader.is_short()
-    };
-    let logs: Vec<_> = logs().into_iter().filter(has_ended_early).collect();
-    let names: Vec<_> = logs.iter().map(|log| log.file_stem().unwrap()).collect();
-    assert_eq!(names, ["hf_trainer_sigterm_jit", "lightning_sigterm"]);
+        assert_eq!(label["exit_code"] == 0 && reader.is_short(), label["ended_early"] == true, "{}", log.display());
+    }
 }

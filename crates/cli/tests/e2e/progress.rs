@@ -33,8 +33,7 @@ fn every_fixture_replayed_as_a_job_gives_its_values() {
         assert_eq!(job["failure"].is_null(), expected["cause"].is_null(), "{}", log.display());
         assert_contains(text(&job["failure"]["summary"]), text(&expected["cause"]));
 
-        let ended_early =
-            ["hf_trainer_sigterm_jit.log", "lightning_sigterm.log"].iter().any(|name| log.ends_with(name));
+        let ended_early = expected["ended_early"] == true;
         assert_eq!(job["warnings"].to_string().contains("ended_early"), ended_early, "{}", log.display());
         replayed += 1;
     }
