@@ -46,6 +46,20 @@ fn the_promises_hold_where_they_once_broke() {
     }
 }
 
+#[test]
+fn the_promises_hold_where_they_once_broke_on_a_cluster() {
+    // The login node loses an ending that the server has, and then reports the attempt as withdrawn.
+    let ending_forgotten = [3091, 3349, 4717, 4888, 6310];
+    // It loses the ending of a failed preparation, and keeps the spec from which it could submit the attempt.
+    let never_granted = [5263];
+    // `sbatch` refuses an attempt for good, while the job of an earlier call without an answer is running.
+    let refused_while_running = [9304];
+    for seed in [ending_forgotten.as_slice(), &never_granted, &refused_while_running].concat() {
+        assert!(has_cluster(seed), "this seed was found in a run with a cluster");
+        World::play(seed, false);
+    }
+}
+
 /// Plays the seeds twice, and returns the kinds of failure that their attempts have had.
 fn failures_in_repeatable_runs(seeds: &[u64]) -> BTreeSet<String> {
     let play = || seeds.iter().flat_map(|&seed| World::play(seed, false)).collect::<Vec<_>>();

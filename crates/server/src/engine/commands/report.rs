@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 
 use trainyard_model::event::ProgressUpdate;
-use trainyard_model::job::{AttemptPart, JobEvent, StopReason};
+use trainyard_model::job::{AttemptPart, Ending, JobEvent, StopReason};
+use trainyard_model::reading::FinalReport;
 use trainyard_model::spec::{Git, Spec};
 use trainyard_model::sync::{AttemptReport, Preparation, Report, Stamp};
 use trainyard_model::{AttemptId, JobId, NodeName, Timestamp};
@@ -138,6 +139,11 @@ fn events_in(reported: &AttemptReport, attempt: &AttemptPart) -> Vec<JobEvent> {
     }
     if let Some(final_report) = &reported.final_report {
         events.push(JobEvent::Reported(id, final_report.clone()));
+    } else if reported.ending == Some(Ending::Withdrawn) && attempt.has_ended() {
+        // The node has lost the ending that it reported earlier, to a power loss or a failed write, and knows only that
+        // nothing ran. The ending on record stands, and the node sends no final report after a withdrawal.
+        let final_report = FinalReport { reading: (*reported.reading).clone(), ..FinalReport::default() };
+        events.push(JobEvent::Reported(id, final_report.into()));
     }
     events
 }

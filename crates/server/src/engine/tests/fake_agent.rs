@@ -80,6 +80,13 @@ impl FakeAgent {
         attempts.find(|(owner, report)| *owner == job && report.ending.is_none()).map(|(_, report)| report)
     }
 
+    /// Reports each ended attempt as withdrawn, as a node does that has lost the ending and finds no sign of a start.
+    pub(super) fn forget_endings(&mut self) {
+        for (_, report) in self.attempts.values_mut().filter(|(_, report)| report.ending.is_some()) {
+            *report = AttemptReport { ending: Some(Ending::Withdrawn), ..AttemptReport::new(report.id) };
+        }
+    }
+
     /// Forgets all attempts, as a node does whose work folder did not survive a power loss.
     pub(super) fn reboot(&mut self) {
         self.node.boot_id = BootId("second".to_owned());

@@ -3,10 +3,10 @@
 use serde_json::json;
 use trainyard_model::api::NodeChange;
 use trainyard_model::card::ForeignUse;
-use trainyard_model::job::StateName;
+use trainyard_model::job::{Ending, StateName};
 use trainyard_model::node::Gpus;
 use trainyard_model::sync::Stamp;
-use trainyard_model::{Duration, WarningKind};
+use trainyard_model::{Duration, FailureKind, WarningKind};
 
 use super::harness::{FakeAgent, OWN_NODE, TestQueue, assert_contains};
 
@@ -45,6 +45,17 @@ fn an_attempt_that_a_rebooted_node_has_forgotten_is_lost_and_not_started_again()
     let id = queue.start(json!({}));
     queue.alter_agent(OWN_NODE, FakeAgent::reboot);
     assert_eq!((queue.outcome(id).as_str(), queue.job(id).attempt), ("failed lost null", 1));
+}
+
+#[test]
+fn an_ending_on_record_stands_when_its_node_forgets_it_and_hands_the_attempt_back() {
+    let mut queue = TestQueue::standalone(1);
+    let id = queue.start(json!({}));
+    let ending = Ending::Unstartable { cause: FailureKind::Start, summary: "cannot start it".to_owned() };
+    queue.alter_attempt(id, |report| report.ending = Some(ending));
+    assert_eq!(queue.job(id).state, StateName::Stopping);
+    queue.alter_agent(OWN_NODE, FakeAgent::forget_endings);
+    assert_eq!((queue.outcome(id).as_str(), queue.job(id).attempt), ("failed start null", 1));
 }
 
 #[test]

@@ -8,7 +8,6 @@
 
 use std::time::Duration;
 
-use trainyard_content::disk;
 use trainyard_model::job::{Ending, ExitStatus, ExternalCause, StopCause};
 use trainyard_model::{Backend, FailureKind, Signal};
 use trainyard_supervisor::slurm::{HEARTBEAT_INTERVAL, StartMarker};
@@ -79,9 +78,8 @@ impl TrackedJob {
             (StartMarker::Absent, _) if self.notes.submission == SubmissionState::Unsent => return None,
             (StartMarker::Absent, _) => {
                 let end = self.confirmed_end()?;
-                // Slurm may yet start a job that it has called ended. On a full disk that could not claim it either.
-                let is_barred = self.node.bar_start(self.id).unwrap_or_else(|error| disk::is_full(&error));
-                if !is_barred {
+                // Slurm may yet start a job that it has called ended.
+                if !self.rule_out_start() {
                     return None;
                 }
                 self.ending_without_start(end)

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use ending::{HEARTBEAT_TIMEOUT, SlurmCheck};
 use serde::{Deserialize, Serialize};
+use trainyard_content::disk;
 use trainyard_model::job::{Ending, ExternalCause, ExternalJob};
 use trainyard_model::sync::Delay;
 use trainyard_model::{AttemptId, FailureKind, JobId};
@@ -30,7 +31,7 @@ const STOP_TIMEOUT: Duration = Duration::from_mins(1);
 pub(super) struct TrackedJob {
     node: Rc<dyn LoginNode>,
     id: AttemptId,
-    /// This is absent if the attempt's spec cannot be read.
+    /// This is absent if the attempt's spec cannot be read, or has no grant.
     request: Option<SbatchRequest>,
     grace: Duration,
     notes: SubmissionNotes,
@@ -82,7 +83,8 @@ struct PollResult {
 /// Taking in what has happened.
 impl TrackedJob {
     pub(super) fn open(node: Rc<dyn LoginNode>, id: AttemptId, configured_options: &[String]) -> Self {
-        let assignment = node.assignment(id).ok();
+        // An attempt whose state is unknown comes here too. Without a grant it is only looked for, and never submitted.
+        let assignment = node.assignment(id).ok().filter(|assignment| assignment.is_granted);
         let folder = node.work_dir().attempt(id);
         let request = assignment.as_ref().map(|assignment| SbatchRequest::new(assignment, &folder, configured_options));
         let mut notes = match node.read_notes(id) {
@@ -159,11 +161,16 @@ impl TrackedJob {
         }
     }
 
+    /// This or an earlier `sbatch` may have left a job, so the refusal ends the attempt only if that cannot start.
     pub(super) fn fail_as_refused(&mut self, message: String) {
-        self.notes.ending = Some(refused(message));
-        // A refusal that we do not understand may have left a job.
-        self.try_to_bar_start();
-        self.save_notes();
+        if self.rule_out_start() {
+            self.notes.ending = Some(refused(message));
+            self.save_notes();
+        } else {
+            // The next poll finds the job, or else lets the attempt be sent again.
+            self.notes.submission = SubmissionState::InDoubt;
+            self.last_poll = None;
+        }
     }
 
     pub(super) fn on_refusal(&mut self, needs: &[String], message: &str) {
@@ -214,6 +221,12 @@ impl TrackedJob {
         if let Err(error) = self.node.write_notes(self.id, &self.notes) {
             tracing::debug!("cannot save the notes on its submission: {error}");
         }
+    }
+
+    /// Competes for the start marker, and returns whether it is now certain that the attempt never ran and never will.
+    fn rule_out_start(&self) -> bool {
+        // On a full disk no supervisor could claim the marker either.
+        self.node.bar_start(self.id).unwrap_or_else(|error| disk::is_full(&error))
     }
 
     fn try_to_bar_start(&self) {
