@@ -282,7 +282,9 @@ impl StartPass<'_> {
         if let Some(end) = preparing().map(|job| job.since + ARRIVAL_GRACE).filter(|&end| end > self.now).min() {
             self.plan.expire_by(end);
         }
-        let has_just_arrived = |job: &PreparingJob| job.is_progressing() && self.now < job.since + ARRIVAL_GRACE;
+        // An arrival far in the future is from before a jump of the clock.
+        let is_recent = |at: Timestamp| self.now < at + ARRIVAL_GRACE && at <= self.now + ARRIVAL_GRACE;
+        let has_just_arrived = |job: &PreparingJob| job.is_progressing() && is_recent(job.since);
         let expects_none = |&index: &usize| !self.nodes[index].snapshot.preparing.iter().any(has_just_arrived);
         let destinations: FixedBitSet = self.nodes.up.ones().filter(expects_none).collect();
 

@@ -26,6 +26,7 @@ pub struct AttemptPart {
     pub node: NodeName,
     /// The start marker does not survive a power loss, so a part may start only within this boot.
     pub boot_id: BootId,
+    /// The scheduler times a preparation from this, so it is the clock's own time, even if that is before the submit.
     pub placed_at: Timestamp,
     /// Set if the node is a cluster with a scheduler of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -43,13 +43,14 @@ impl Job {
         if self.finished_at().is_some() {
             return false;
         }
-        // Clocks jump, and nothing may happen to a job before its submit.
+        let clock_time = now;
+        // Clocks jump, and nothing may be shown to happen to a job before its submit.
         let now = now.max(self.submitted_at);
         match event {
             JobEvent::Held => self.on_held(now),
             JobEvent::HeldAfterRestore => self.set_held(true),
             JobEvent::Released => self.set_held(false),
-            JobEvent::Placed(attempt) => self.on_placed(*attempt, now),
+            JobEvent::Placed(attempt) => self.on_placed(*attempt, clock_time),
             JobEvent::Prepared(id) => self.on_prepared(id),
             JobEvent::Granted(grants) => self.on_granted(grants, now),
             JobEvent::Located(id, external) => self.on_located(id, external),

@@ -40,7 +40,7 @@ fn the_promises_hold_under_every_fault() {
 /// Each has shown a fault that the first few hundred miss. A change to what is drawn makes other runs of them.
 #[test]
 fn the_promises_hold_where_they_once_broke() {
-    for seed in [428, 2007, 24_335, 36_570, 88_173] {
+    for seed in [428, 2007, 17_243, 24_335, 36_570, 88_173] {
         assert!(!has_cluster(seed), "this seed was found in a run without a cluster");
         World::play(seed, false);
     }
