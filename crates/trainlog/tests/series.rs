@@ -354,3 +354,20 @@ fn the_length_of_an_episode_is_no_step() {
         "epoch 6; "
     );
 }
+
+/// The Trainer's output: each loss is written through the bar, which is then drawn at that loss's step.
+fn trainer_loss(step: u64, epoch: &str) -> String {
+    format!(
+        "\r          \r{{'loss': '0.{step}', 'learning_rate': '0.01', 'epoch': '{epoch}'}}\n{}",
+        bar("", step, 80, "")
+    )
+}
+
+#[test]
+fn a_trainers_loss_lies_at_its_step_wherever_the_bar_was_drawn_last() {
+    let first = [bar("", 0, 80, ""), trainer_loss(5, "0.7143"), trainer_loss(10, "1.429")];
+    assert_eq!(read(&first.concat()).curve("loss"), "5:0.5 10:0.1");
+    let resumed =
+        [bar("", 0, 80, ""), trainer_loss(35, "5"), bar("", 42, 80, ""), trainer_loss(42, "6"), trainer_loss(49, "7")];
+    assert_eq!(read(&resumed.concat()).curve("loss"), "35:0.35 42:0.42 49:0.49");
+}

@@ -34,8 +34,6 @@ pub struct FileReader {
     sources: BTreeMap<u8, MetricsSource>,
     interpreter: Interpreter,
     copies: CopyFilter,
-    /// The `total_steps` of the job's spec.
-    given_total: Option<u64>,
     /// The last `total_steps` in any row.
     stated_total: Option<f64>,
     /// The first thing that had to be skipped, for a warning.
@@ -64,14 +62,7 @@ enum FileFormat {
 impl FileReader {
     pub fn new(total_steps: Option<u64>) -> Self {
         let interpreter = Interpreter::new(Run::new(total_steps));
-        Self {
-            sources: BTreeMap::new(),
-            interpreter,
-            copies: CopyFilter::default(),
-            given_total: total_steps,
-            stated_total: None,
-            problem: None,
-        }
+        Self { sources: BTreeMap::new(), interpreter, copies: CopyFilter::default(), stated_total: None, problem: None }
     }
 
     /// Opening a source again means that it was rewritten, as Lightning's CSV is when it gains a column.
@@ -114,11 +105,9 @@ impl FileReader {
             match row {
                 Ok(MetricsRow { mut values, time: own_time }) => {
                     source.convention.apply(&mut values);
-                    // A total holds for the later rows too. The count without it would compete with them, so it ends.
+                    // A total holds for the later rows too.
                     if let Some(&(_, total)) = values.iter().find(|(name, _)| name == "total_steps") {
-                        if self.stated_total.replace(total).is_none() {
-                            self.interpreter.run = Run::new(self.given_total);
-                        }
+                        self.stated_total = Some(total);
                     } else if values.first().is_some_and(|(name, _)| name == "step") {
                         values.extend(self.stated_total.map(|total| ("total_steps".to_owned(), total)));
                     }

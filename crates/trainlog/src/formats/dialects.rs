@@ -19,6 +19,8 @@ pub(crate) enum EpochCounting {
     UsuallyFromZero,
     /// Epochs count from 0, and the total is the number of the last.
     FromZeroToLast,
+    /// The figure is the number of epochs that are done, also where it happens to be whole.
+    Fractional,
 }
 
 /// Each dialect, after the name that marks a line as written in it.
@@ -28,8 +30,12 @@ const DIALECTS: [(&str, Dialect); 3] = [
     // The `MetricLogger` of torchvision's references, DETR, DeiT and MAE.
     ("max_mem", Dialect { epochs: EpochCounting::UsuallyFromZero, run_seconds: None }),
     // The Hugging Face Trainer.
-    ("train_runtime", Dialect { epochs: EpochCounting::Unknown, run_seconds: Some("train_runtime") }),
+    ("train_runtime", Dialect { epochs: EpochCounting::Fractional, run_seconds: Some("train_runtime") }),
 ];
+
+/// The same, after a piece of text. Transformers 5 quotes its figures, and prints 5.0 as `5`.
+const DIALECTS_BY_TEXT: [(&str, Dialect); 1] =
+    [("', 'epoch': '", Dialect { epochs: EpochCounting::Fractional, run_seconds: None })];
 
 /// The lines of pycocotools differ only in numbers. These are the names of those that detectors are ranked by.
 const COCO_LINES: [(&str, &str); 2] =
@@ -44,6 +50,10 @@ const ECHOES: [&str; 2] = ["wandb:", "COMET "];
 impl Dialect {
     pub(super) fn marked_by(name: &str) -> Option<Self> {
         DIALECTS.iter().find(|(mark, _)| *mark == name).map(|(_, dialect)| *dialect)
+    }
+
+    pub(super) fn of_text(text: &str) -> Self {
+        DIALECTS_BY_TEXT.iter().find(|(mark, _)| text.contains(mark)).map(|(_, dialect)| *dialect).unwrap_or_default()
     }
 }
 

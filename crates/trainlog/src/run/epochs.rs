@@ -56,7 +56,7 @@ impl Epochs {
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
     pub(super) fn see(&mut self, printed: PrintedEpoch, counting: EpochCounting, source: EpochSource) -> bool {
         let value = printed.figure.value.ceil() as u64;
-        if !printed.figure.is_whole || self.kind == EpochKind::Fractional {
+        if !printed.figure.is_whole || counting == EpochCounting::Fractional || self.kind == EpochKind::Fractional {
             if source != EpochSource::Mention {
                 self.kind = EpochKind::Fractional;
                 self.printed_fraction = printed.figure.value.to_bits();

@@ -101,7 +101,7 @@ impl Run {
                 None
             }
             None if may_be_evaluation && contents.has_whole_loss && self.is_beside_training(report) => {
-                self.steps.credit_loss(false, &self.epochs);
+                self.steps.credit_loss(false, origin.spot, &self.epochs);
                 return self.points.send_report(report, Some(Phase::Unknown), self.place(origin), sink);
             }
             _ => None,
@@ -116,7 +116,7 @@ impl Run {
         }
         if contents.has_loss && self.stage != Stage::Summary {
             if step.is_none() && !is_new_epoch {
-                self.steps.credit_loss(self.epochs.printed_fraction != fraction_before, &self.epochs);
+                self.steps.credit_loss(self.epochs.printed_fraction != fraction_before, origin.spot, &self.epochs);
             }
             self.see_loss(report, position.is_some());
         }

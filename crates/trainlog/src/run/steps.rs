@@ -3,6 +3,7 @@
 
 use std::cmp::Ordering;
 
+use super::Spot;
 use super::counter::{Counter, Evidence, Move, Shape, Sighting};
 use super::epochs::Epochs;
 use crate::formats::Count;
@@ -59,6 +60,8 @@ pub(super) struct Steps {
     signs_of_training: u64,
     /// The losses that have had no step since the leader's last.
     losses_without_step: u32,
+    /// The leader has not been seen since the last of those.
+    is_leader_silent: bool,
 }
 
 impl Steps {
@@ -179,6 +182,7 @@ impl Steps {
         if movement != Move::Same {
             self.losses_without_step = 0;
         }
+        self.is_leader_silent = false;
         StepVerdict::Current(this.counter.position(), movement)
     }
 
@@ -259,19 +263,20 @@ impl Steps {
     /// The run has printed a loss on a line without a step. That belongs to the counter that is open, if there is one.
     ///
     /// `has_moved` is set if the line shows in another way that the run has moved on since the last.
-    pub(super) fn credit_loss(&mut self, has_moved: bool, epochs: &Epochs) {
-        let is_at_old_step = has_moved && self.losses_without_step > 0;
+    pub(super) fn credit_loss(&mut self, has_moved: bool, spot: Spot, epochs: &Epochs) {
+        let is_at_old_step = std::mem::replace(&mut self.is_leader_silent, true) && has_moved;
         self.losses_without_step =
             self.losses_without_step.saturating_add(if is_at_old_step { LOSSES_TO_BE_STALE } else { 1 });
         if self.current(epochs).is_some_and(|leader| leader.has_loss) {
             return;
         }
         let is_open = |Candidate { counter, .. }: &Candidate| {
-            // A loss right after a bar has opened belongs to the loop before it.
+            // A loss behind a bar that has just opened belongs to the loop before it. If the bar has made room for the
+            // line, it only lags.
             counter.is_open
                 && counter.epoch_changes == epochs.changes
                 && !counter.counts_epochs
-                && (counter.shape != Shape::Bar || counter.count.at > 0)
+                && (counter.shape != Shape::Bar || counter.count.at > 0 || spot != Spot::Apart)
         };
         let is_sure = |it: &Candidate| {
             it.counter.evidence == Evidence::Given || (it.counter.evidence == Evidence::Training && is_open(it))
@@ -301,6 +306,7 @@ impl Steps {
         self.candidates[at..].rotate_left(1);
         self.lead(Move::Same);
         self.losses_without_step = 1;
+        self.is_leader_silent = true;
     }
 
     pub(super) fn note_training(&mut self) {

@@ -23,6 +23,7 @@ impl Layout {
         if line.figures.is_empty() && !line.tokens.iter().any(|token| may_name_phase(text, token)) {
             return;
         }
+        self.dialect = Dialect::of_text(text);
         let parser = Parser {
             text,
             tokens: &line.tokens,
