@@ -381,7 +381,9 @@ job_keys! {
             flag: Some(Flag::new(Results, 5, "GLOB")),
             help: "Read the script's own JSONL, CSV or TensorBoard files, or a folder of them; may be repeated",
             default: "",
-            meaning: "Globs of the script's own [metrics files](reading.md#metrics).",
+            meaning:
+                "Globs of the script's own [metrics files](reading.md#metrics). Without any, \
+                 [Lightning's](reading.md#lightning) are read.",
             hide: hide::texts,
         }
         metric: Table => {
