@@ -1,6 +1,5 @@
 //! The flags that describe a job. Those for job keys are built from the keys' declarations in the model.
 
-mod axis;
 mod key_names;
 mod keys;
 mod values;

@@ -6,9 +6,9 @@ use clap::builder::{BoolValueParser, StringValueParser, TypedValueParser, ValueP
 use clap::value_parser;
 use serde_json::{Value, json};
 use trainyard_model::ParseError;
-use trainyard_model::spec::{Input, JobKey, KeyShape, Track};
+use trainyard_model::spec::{Input, JobKey, KeyShape, Track, value_list};
 
-use super::{axis, key_names};
+use super::key_names;
 use crate::commands::key_value;
 use crate::exit::UsageError;
 
@@ -18,7 +18,7 @@ pub(super) fn parser(key: &JobKey) -> ValueParser {
         key_names::GPUS => gpu_count.map(Value::from).into(),
         key_names::ENV => variable.map(entry).into(),
         key_names::INPUT => input.map(entry).into(),
-        key_names::SWEEP => axis::parse.map(entry).into(),
+        key_names::SWEEP => axis.map(entry).into(),
         key_names::TRACK => StringValueParser::new().map(Value::from).into(),
         _ if key.shape == KeyShape::Table => key_value.map(entry).into(),
         // For these types, clap's own errors say which values are possible.
@@ -57,6 +57,11 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
         let value = std::env::var(text).map_err(|_| "expected KEY=VALUE, or the name of a variable that is set")?;
         Ok((text.to_owned(), value))
     })
+}
+
+fn axis(text: &str) -> Result<(String, Vec<String>), &'static str> {
+    let (name, list) = text.split_once('=').ok_or("expected KEY=A,B, like lr=1e-3,1e-4")?;
+    Ok((name.to_owned(), value_list::split(list)?))
 }
 
 fn input(text: &str) -> Result<(String, String), String> {

@@ -1,7 +1,7 @@
-//! The values of `--sweep`. A comma within quotes or brackets, or after a backslash, belongs to its value.
+//! A list of values, as in `--sweep` and `choice(…)`. A comma within quotes or brackets, or after a backslash, belongs to
+//! its value.
 
-pub(super) fn parse(text: &str) -> Result<(String, Vec<String>), &'static str> {
-    let (name, list) = text.split_once('=').ok_or("expected KEY=A,B, like lr=1e-3,1e-4")?;
+pub fn split(list: &str) -> Result<Vec<String>, &'static str> {
     let mut values = Vec::new();
     let mut rest = Some(list);
     while let Some(list) = rest {
@@ -9,7 +9,22 @@ pub(super) fn parse(text: &str) -> Result<(String, Vec<String>), &'static str> {
         values.push(value(list[..end].trim())?);
         rest = list.get(end + 1..);
     }
-    Ok((name.to_owned(), values))
+    Ok(values)
+}
+
+/// Writes `values` so that [`split`] gives them back.
+pub(super) fn join(values: &[String]) -> String {
+    let has_quotes = values.iter().filter(|value| value.contains(['\'', '"'])).count() > 1;
+    let written = |value: &String| {
+        let twice = split(&format!("{value},{value}"));
+        let is_plain = twice.is_ok_and(|both| both.len() == 2 && both.iter().all(|it| it == value));
+        if is_plain && !(has_quotes && value.contains(['\'', '"'])) {
+            value.clone()
+        } else {
+            format!("'{}'", value.replace('\'', "\\'"))
+        }
+    };
+    values.iter().map(written).collect::<Vec<_>>().join(",")
 }
 
 /// Where the first comma between two values is, or else the end.
@@ -63,7 +78,7 @@ fn value(text: &str) -> Result<String, &'static str> {
 mod tests {
     #[test]
     fn values_are_split_at_the_commas_between_them() {
-        let values = |list: &str| super::parse(&format!("k={list}")).map(|(_, values)| values.join("|"));
+        let values = |list: &str| super::split(list).map(|values| values.join("|"));
         for (list, meant) in [
             (r"1, [2,3],a\,b,x=y", "1|[2,3]|a,b|x=y"),
             ("'q,v','q,k,v'", "q,v|q,k,v"),
@@ -79,8 +94,9 @@ mod tests {
             (r#"t='a,b',say "hi, you",5",6""#, r#"t='a,b'|say "hi, you"|5"|6""#),
         ] {
             assert_eq!(values(list).unwrap(), meant);
+            assert_eq!(values(&super::join(&super::split(list).unwrap())).unwrap(), meant);
         }
-        assert!(super::parse("k").is_err() && ["", "1,", "1,,2"].into_iter().all(|list| values(list).is_err()));
+        assert!(["", "1,", "1,,2"].into_iter().all(|list| values(list).is_err()));
         assert!(values("[1,2").unwrap_err().contains("put its value in quotes"));
     }
 }
