@@ -26,6 +26,7 @@ pub enum EventKind {
     Succeeded,
     Failed,
     Cancelled,
+    StoppedEarly,
     /// The last unfinished job has ended. The event is of that job.
     QueueEmpty,
 }
@@ -61,6 +62,7 @@ impl EventKind {
             StateName::Succeeded => Self::Succeeded,
             StateName::Failed => Self::Failed,
             StateName::Cancelled => Self::Cancelled,
+            StateName::StoppedEarly => Self::StoppedEarly,
         })
     }
 }

@@ -78,7 +78,8 @@ mod value;
 pub use backend::Backend;
 pub use needs::{Amounts, Limits, Needs, SchedulingSpec, SubmitHost};
 pub use remark::{
-    FailureKind, Remark, RemarkKind, Severity, StartFailure, WaitKind, WaitReason, Warning, WarningKind, count, some_of,
+    EarlyStop, EarlyStopKind, FailureKind, Remark, RemarkKind, Severity, StartFailure, WaitKind, WaitReason, Warning,
+    WarningKind, count, some_of,
 };
 pub use value::ids::{AttemptId, BootId, GpuUuid, JobId, Label, NodeName, TokenName};
 pub use value::json::json_size;

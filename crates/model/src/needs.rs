@@ -11,6 +11,7 @@ use crate::{Duration, Label, NodeName, Size};
 
 /// All that the scheduler has to know of a job's spec. The jobs of a sweep share one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the spec")]
 pub struct SchedulingSpec {
     pub owner: String,
     pub priority: i32,
@@ -26,6 +27,9 @@ pub struct SchedulingSpec {
     /// The server reports the job to MLflow.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_tracked: bool,
+    /// The job's sweep has a search, a goal or a budget.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_tuned: bool,
 }
 
 impl SchedulingSpec {
@@ -47,6 +51,7 @@ impl SchedulingSpec {
             has_preparation,
             has_no_wait_for: has_preparation && spec.wait_for.is_none(),
             is_tracked: spec.tracked_by(Tracker::Mlflow).is_some(),
+            is_tuned: spec.is_tuned(),
         }
     }
 }

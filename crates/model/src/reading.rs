@@ -1,9 +1,12 @@
 //! What is read from a run: how far it is, what is wrong, and in the end why it failed and what it made.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::artifact::Artifact;
+use crate::curve::GoalCurve;
 use crate::job::Failure;
 use crate::manifest::Lookup;
 use crate::metrics::Number;
@@ -52,6 +55,9 @@ pub struct AttemptReading {
     /// The warnings that hold at this moment.
     pub warnings: Vec<Warning>,
     pub gpu_usage: Option<GpuUsage>,
+    /// Set if the job's sweep has a goal, and that has been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Arc<GoalCurve>>,
 }
 
 /// From samples of its cards.

@@ -4,7 +4,7 @@ use trainyard_model::api::Job;
 use trainyard_model::content::SHORT;
 use trainyard_model::job::{ExternalJob, Usage};
 use trainyard_model::reading::GpuUsage;
-use trainyard_model::spec::{CodeRecord, Git, Snapshot, Table, shell};
+use trainyard_model::spec::{CodeRecord, Git, RunMark, Snapshot, Table, shell};
 use trainyard_model::{Duration, Signal, Size, count, joined, some_of};
 
 use crate::JobPhrases;
@@ -30,10 +30,15 @@ pub fn settings(job: &Job) -> Vec<DetailRow> {
         _ => cards.join(", "),
     };
     vec![
+        ("stopped early", job.stopped_early.as_ref().map(|why| why.summary.clone())),
         ("exit code", exit),
         ("command", Some(job.command_line())),
         ("recipe", spec.provenance.recipe.clone()),
         ("params", pairs(&spec.params)),
+        ("to be drawn", joined(spec.sweep.search.iter().map(|(name, it)| format!("{name}={it}")), " ")),
+        ("sampler", spec.sampler.zip(spec.seed).map(|(sampler, seed)| format!("{sampler}, with seed {seed}"))),
+        ("goal", goal(job)),
+        ("budget", spec.budget.map(|budget| format!("{budget} of GPU time for its sweep"))),
         ("after", joined(&spec.after, ", ")),
         ("input", joined(spec.input.iter().map(|(name, input)| format!("{name}={input}")), " ")),
         ("wait for", spec.wait_for.clone()),
@@ -92,6 +97,19 @@ pub fn results(job: &Job) -> Vec<DetailRow> {
         ("resumed from", run.resumed_from.as_ref().map(|checkpoint| checkpoint.display().to_string())),
         ("output", run.output_dir.as_ref().map(|folder| folder.display().to_string())),
     ]
+}
+
+fn goal(job: &Job) -> Option<String> {
+    let goal = job.spec.goal.as_ref()?;
+    let stopping = match job.spec.early_stop_after {
+        _ if !job.spec.early_stop => String::new(),
+        Some(RunMark::Step(step)) => format!(", stopping early from step {step}"),
+        Some(share) => format!(", stopping early from {share}"),
+        None => ", stopping early".to_owned(),
+    };
+    let best = job.score.and_then(|score| score.best).map(|best| format!("best {best}"));
+    let score = joined(best.into_iter().chain(job.score.map(|score| format!("last {}", score.last))), ", ");
+    Some(format!("{goal}{stopping}{}", score.map(|score| format!(" ({score})")).unwrap_or_default()))
 }
 
 /// Which version of its user's files a job runs.

@@ -20,7 +20,7 @@ impl StatePhrases for StateName {
             Self::Preparing | Self::Running => Tone::Busy,
             Self::Succeeded => Tone::Good,
             Self::Failed => Tone::Bad,
-            Self::Cancelled => Tone::Dim,
+            Self::Cancelled | Self::StoppedEarly => Tone::Dim,
         }
     }
 }
@@ -36,7 +36,7 @@ pub trait JobPhrases {
     fn cards(&self) -> Option<String>;
     /// The warnings for a list of jobs. Routine ones are the same for every job, and would crowd out what differs.
     fn notable_warnings(&self) -> impl Iterator<Item = &Warning>;
-    /// Why the job has failed or waits, or else a warning. One about an unreachable node goes first, since it puts all
+    /// Why the job has failed, was stopped or waits, or else a warning. One about an unreachable node goes first, since it puts all
     /// else in doubt.
     fn problem(&self) -> Option<Phrase>;
     /// The most useful line about a job: its problem, or else its command.
@@ -81,7 +81,8 @@ impl JobPhrases for Job {
         let warning = self.notable_warnings().min_by_key(|it| it.kind != WarningKind::Node);
         let summary = self.waiting.as_ref().map(|reason| &reason.summary).or(warning.map(|it| &it.summary));
         let failure = self.failure.as_ref().map(|failure| (failure.summary.clone(), Tone::Bad));
-        failure.or_else(|| summary.map(|summary| (summary.clone(), Tone::Notable)))
+        let early_stop = self.stopped_early.as_ref().map(|why| (why.summary.clone(), Tone::Dim));
+        failure.or(early_stop).or_else(|| summary.map(|summary| (summary.clone(), Tone::Notable)))
     }
 
     fn detail(&self) -> Phrase {
@@ -149,7 +150,7 @@ impl SweepPhrases for SweepSummary {
 
 /// How many jobs of a sweep are in each state, with the most telling state first.
 fn state_counts(sweep: &SweepSummary) -> impl Iterator<Item = (StateName, u32)> {
-    use StateName::{Cancelled, Failed, Preparing, Queued, Running, Stopping, Succeeded};
-    let by_weight = [Running, Preparing, Stopping, Queued, Failed, Cancelled, Succeeded];
+    use StateName::{Cancelled, Failed, Preparing, Queued, Running, StoppedEarly, Stopping, Succeeded};
+    let by_weight = [Running, Preparing, Stopping, Queued, Failed, Cancelled, Succeeded, StoppedEarly];
     by_weight.into_iter().filter_map(|state| Some((state, *sweep.states.get(&state)?)))
 }

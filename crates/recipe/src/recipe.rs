@@ -111,6 +111,7 @@ fn check_names(layer: &Draft, recipe: &Draft, errors: &mut FieldErrors) {
         errors.add(&format!("params.{name}"), "expected a value; only the recipe says what its parameters are");
     }
     let given = layer.params.keys().map(|name| ("params", name)).chain(layer.sweep.keys().map(|name| ("sweep", name)));
+    let given = given.chain(layer.search.keys().map(|name| ("search", name)));
     for (key, name) in given.filter(|(_, name)| !known.contains(&name.as_str())) {
         let misplaced = Draft::KEYS
             .contains(&name.as_str())

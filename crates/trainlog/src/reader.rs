@@ -98,6 +98,11 @@ impl LogReader {
         progress
     }
 
+    /// The step that a point at the end of the run would have.
+    pub fn length(&self) -> Option<u64> {
+        self.run().length(None)
+    }
+
     pub fn output_rhythm(&self) -> Rhythm {
         self.output.rhythm()
     }

@@ -9,6 +9,7 @@
 //! the final report. Points stay in the attempt's folder, one file of fixed-size records per series, where the server
 //! streams them.
 
+mod goal;
 mod manifest;
 mod reader;
 mod series;

@@ -14,10 +14,11 @@ use trainyard_model::reading::{AttemptReading, FinalReport, Progress};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Program, Spec, Tracker};
 use trainyard_model::sync::{Assignment, AttemptReport};
-use trainyard_model::{Warning, WarningKind, some_of};
+use trainyard_model::{Timestamp, Warning, WarningKind, some_of};
 use trainyard_supervisor::{Folder, outputs};
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 
+use super::goal::GoalReader;
 use super::manifest;
 use super::series::{self, SeriesWriters};
 use super::sources::{FeedSource, LogSource};
@@ -56,6 +57,7 @@ pub(super) struct AttemptReader {
     feed_source: FeedSource,
     feed: FileReader,
     series: SeriesWriters,
+    goal: Option<GoalReader>,
     tensorboard: Option<EventFileWriter>,
     watchdog: Watchdog,
     /// The job's output goes to a terminal, so its log is always silent.
@@ -76,13 +78,15 @@ impl AttemptReader {
         let spec = assignment.as_ref().map(|it| &it.spec);
         let hints = spec.map(|spec| Hints::new(spec, redactor.clone())).unwrap_or_default();
         let is_shell = spec.is_some_and(Spec::is_interactive);
+        let goal = spec.and_then(|spec| spec.goal.clone());
         let tracked = assignment.filter(|it| it.spec.tracked_by(Tracker::Tensorboard).is_some());
         Self {
             feed_source: FeedSource::new(&folder),
             feed: FileReader::new(hints.total_steps),
             log_source: LogSource::new(&folder, start.log_offset),
             log: LogReader::new(hints),
-            series: SeriesWriters::open(&folder, redactor.clone()),
+            series: SeriesWriters::open(&folder, redactor.clone(), goal.clone()),
+            goal: goal.map(GoalReader::new),
             tensorboard: tracked.map(|assignment| EventFileWriter::new(without_command(assignment), start.clone())),
             watchdog: Watchdog::new(start.at, &last_reading),
             is_shell,
@@ -125,6 +129,7 @@ impl AttemptReader {
         let mut reading = self.lasting_reading();
         let steps = [self.log.step_rhythm(), self.feed.step_rhythm()];
         reading.warnings.extend(self.watchdog.warnings(self.log.output_rhythm(), steps, &reading.progress));
+        reading.warnings.extend(self.missing_goal(&reading.progress, Some(SystemTime::now().into())));
         if self.is_shell {
             reading.warnings.retain(|warning| warning.kind != WarningKind::Stalled);
         }
@@ -144,11 +149,12 @@ impl AttemptReader {
     /// The file is overwritten in place, since replacing one makes ext4 write it out at once.
     fn save_snapshot(&self) -> io::Result<()> {
         let file = File::options().write(true).create(true).truncate(false).open(self.folder.join(SNAPSHOT_FILE))?;
-        file.write_all_at(format!("{:<4000}", serde_json::to_string(&self.last_reading)?).as_bytes(), 0)
+        let width = usize::try_from(file.metadata()?.len()).unwrap_or(0).min(u16::MAX.into());
+        file.write_all_at(format!("{:<width$}", serde_json::to_string(&self.last_reading)?).as_bytes(), 0)
     }
 
     /// Returns the reading with only those warnings that outlast the run.
-    fn lasting_reading(&self) -> AttemptReading {
+    fn lasting_reading(&mut self) -> AttemptReading {
         let mut sources = [self.log.progress(), self.feed.progress()];
         // A file's series replaces the log's of the same name, and the loss that is shown must be its last point.
         let filed_loss = self.series.loss_from_file(sources[0].loss, sources[1].loss);
@@ -169,7 +175,13 @@ impl AttemptReader {
         }
         warnings.extend(self.series.warning());
         let warnings = warnings.into_iter().map(|warning| self.redactor.redact(warning).into_inner()).collect();
-        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage() }
+        let goal = self.goal.as_mut().and_then(|goal| goal.curve(&self.series, &self.log, &self.feed));
+        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage(), goal }
+    }
+
+    fn missing_goal(&self, progress: &Progress, now: Option<Timestamp>) -> Option<Warning> {
+        let warning = self.goal.as_ref()?.missing(&self.series, progress.fraction, now)?;
+        Some(self.redactor.redact(warning).into_inner())
     }
 
     /// The log is fresher than files, which are flushed now and then, so it goes first if it says as much.
@@ -217,11 +229,14 @@ impl AttemptReader {
         final_report
     }
 
-    fn final_reading(&self, report: &AttemptReport, inventory: &Inventory) -> AttemptReading {
+    fn final_reading(&mut self, report: &AttemptReport, inventory: &Inventory) -> AttemptReading {
         let mut reading = self.lasting_reading();
         reading.progress.eta_s = None;
         let is_short = if self.prefers_metrics_files() { self.feed.is_short() } else { self.log.is_short() };
-        if is_short && exit_of(report).is_some_and(|exit| exit.failure().is_none()) {
+        let has_succeeded = exit_of(report).is_some_and(|exit| exit.failure().is_none());
+        let now = (!has_succeeded).then(|| SystemTime::now().into());
+        reading.warnings.extend(self.missing_goal(&reading.progress, now));
+        if is_short && has_succeeded {
             let summary = format!("it exited 0 at {}", reading.progress.place());
             reading.warnings.push(Warning::new(WarningKind::EndedEarly, summary));
         }

@@ -8,10 +8,12 @@ use std::path::{Path, PathBuf};
 use trainyard_formats::series::{GPU_FILES, INDEX_FILE, Point, SeriesKey, SeriesNumbers, SeriesOfName, series_file};
 use trainyard_model::metrics::Number;
 use trainyard_model::redact::Redactor;
+use trainyard_model::spec::Goal;
 use trainyard_model::{Timestamp, Warning};
 use trainyard_trainlog::Sink;
 
 use super::CardSample;
+use super::goal::{GoalSeries, is_held_out};
 
 /// This limit is for all series together.
 const MAX_BUFFERED_POINTS: usize = 32 * 1024;
@@ -24,6 +26,7 @@ pub(super) struct SeriesWriters {
     /// How many of the series the index file lists.
     indexed: usize,
     buffered: usize,
+    goal: Option<Goal>,
 }
 
 #[derive(Default)]
@@ -32,18 +35,20 @@ struct SeriesWriter {
     written: u64,
     pending: Vec<Point>,
     is_dirty: bool,
+    /// Set if the series has the goal's name.
+    for_goal: Option<GoalSeries>,
 }
 
 impl SeriesWriters {
     /// Series that an earlier agent began keep their numbers.
-    pub(super) fn open(folder: &Path, redactor: Redactor) -> Self {
+    pub(super) fn open(folder: &Path, redactor: Redactor, goal: Option<Goal>) -> Self {
         let mut numbers = SeriesNumbers::new(redactor);
         let index = fs::read_to_string(folder.join(INDEX_FILE)).unwrap_or_default();
         for key in index.lines().map_while(|line| serde_json::from_str::<SeriesKey>(line).ok()) {
             numbers.number_as_stored(&key.name, key.from_file);
         }
         let series = numbers.keys().iter().map(|_| SeriesWriter::default()).collect();
-        Self { folder: folder.into(), numbers, series, indexed: 0, buffered: 0 }
+        Self { folder: folder.into(), numbers, series, indexed: 0, buffered: 0, goal }
     }
 
     pub(super) fn warning(&self) -> Option<Warning> {
@@ -56,14 +61,21 @@ impl SeriesWriters {
     pub(super) fn loss_from_file(&self, in_log: Option<Number>, in_files: Option<Number>) -> Option<Number> {
         let last = |number: Option<usize>| Some(self.series[number?].pending.last()?.value);
         let is_the_loss = |name: &str, series: SeriesOfName| {
-            let is_held_out = || ["val", "test", "dev"].iter().any(|word| name.contains(word));
             let has_the_value = last(series.from_log) == in_log || last(series.from_file) == in_files;
             let is_in_both = last(series.from_log).is_some() && last(series.from_file).is_some();
-            name == "loss" || (is_in_both && has_the_value && name.contains("loss") && !is_held_out())
+            name == "loss" || (is_in_both && has_the_value && name.contains("loss") && !is_held_out(name))
         };
         let losses = self.numbers.names().filter(|&(name, series)| is_the_loss(name, series));
         let (_, series) = losses.min_by_key(|&(name, _)| (name.len(), name))?;
         last(series.from_file)
+    }
+
+    /// Returns the series of the goal if that has a point, and whether it comes from a file.
+    pub(super) fn goal_series(&self) -> Option<(&GoalSeries, bool)> {
+        let name = self.goal.as_ref()?.find_in(self.numbers.names().map(|(name, _)| name))?;
+        let (_, series) = self.numbers.names().find(|&(other, _)| other == name)?;
+        let number = series.from_file.or(series.from_log)?;
+        Some((self.series[number].for_goal.as_ref()?, series.from_file.is_some()))
     }
 
     /// After a flush, returns the number and name of each series that counts, and how many of its points will stay as
@@ -82,6 +94,14 @@ impl SeriesWriters {
             let Some(number) = self.numbers.number(name, from_file) else { return };
             self.series.resize_with(self.numbers.keys().len(), SeriesWriter::default);
             let series = &mut self.series[number];
+            if let Some(goal) = &self.goal {
+                if series.pending.is_empty() && goal.matches(name) {
+                    series.for_goal = Some(GoalSeries::default());
+                }
+                if let Some(for_goal) = &mut series.for_goal {
+                    for_goal.push(point, goal);
+                }
+            }
             series.pending.pop_if(|last| point.replaces(*last));
             series.pending.push(point);
             series.is_dirty = true;

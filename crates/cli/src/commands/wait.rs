@@ -4,7 +4,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use trainyard_model::api::{Detail, Job};
-use trainyard_model::job::StateName;
 use trainyard_model::{Selector, count};
 use trainyard_sdk::Connection;
 
@@ -12,7 +11,7 @@ use crate::output::JsonArray;
 use crate::{exit, output};
 
 const EXAMPLES: &str = "\
-Exits 0 if all succeeded, else with the code of the first that did not, or 1. An error of its own exits 125.
+Exits 0 if all succeeded or were stopped early, else with the code of the first other one, or 1. An error of its own exits 125.
 
 Examples:
   trainyard wait 12 && echo done
@@ -64,8 +63,8 @@ impl WaitArgs {
     }
 }
 
-/// The code is zero only for a success, since a job that was stopped may well have exited 0.
+/// The state decides whether the code is zero, since a job that was cancelled may well have exited 0.
 pub(super) fn exit_code(job: &Job) -> u8 {
     let own = job.latest.exit_code.and_then(|code| u8::try_from(code).ok()).filter(|&code| code != 0);
-    if job.state == StateName::Succeeded { 0 } else { own.unwrap_or(1) }
+    if job.state.has_ended_well() { 0 } else { own.unwrap_or(1) }
 }

@@ -38,6 +38,7 @@ pub(crate) fn outcome(job: &Job) -> String {
         .failure
         .as_ref()
         .map(|failure| &failure.summary)
+        .or(job.stopped_early.as_ref().map(|why| &why.summary))
         .or(cancelled_by)
         .map(|it| format!(": {it}"))
         .unwrap_or_default();

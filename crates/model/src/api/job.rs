@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Score;
 use crate::access::HistoryEntry;
 use crate::artifact::Artifact;
 use crate::card::Gpu;
@@ -12,7 +13,7 @@ use crate::job::{ExternalJob, Failure, StateName, Usage};
 use crate::reading::{GpuUsage, Progress};
 use crate::redact::Redacted;
 use crate::spec::{Git, Spec};
-use crate::{AttemptId, Duration, JobId, NodeName, Selector, Size, Timestamp, WaitReason, Warning};
+use crate::{AttemptId, Duration, EarlyStop, JobId, NodeName, Selector, Size, Timestamp, WaitReason, Warning};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -37,8 +38,12 @@ pub struct Job {
     pub latest: Run,
     pub waiting: Option<Redacted<WaitReason>>,
     pub failure: Option<Redacted<Failure>>,
+    /// Why it has been stopped early, or is being stopped.
+    pub stopped_early: Option<Redacted<EarlyStop>>,
     pub warnings: Vec<Redacted<Warning>>,
     pub progress: Progress,
+    /// Its values of its sweep's `goal`, once that has been read.
+    pub score: Option<Score>,
     /// For a job that had whole cards and used less than half of each.
     pub suggested_vram: Option<Size>,
     pub outputs: Vec<Artifact>,

@@ -9,6 +9,7 @@
 //! | `ending`, `external` | How a part has ended, as its node or an external scheduler tells it. |
 //! | `outcome` | Whether an ending is a failure, and which state follows an attempt. |
 //! | `retry` | Whether a failure is followed by another attempt. |
+//! | `trial` | What a job adds to its sweep: its own spec, its goal's curve and its GPU time. |
 //! | `resume` | What the attempts show about the job's checkpoints. |
 
 mod attempt;
@@ -23,6 +24,7 @@ mod stop;
 #[cfg(test)]
 mod tests;
 mod transition;
+mod trial;
 
 pub use attempt::Attempt;
 pub use ending::{Ending, Exit, ExitStatus, Failure, FailurePhase, StopCause, Usage};
@@ -35,8 +37,8 @@ pub use stop::{StopReason, StopRequest, StopRequests};
 pub use transition::JobEvent;
 
 use crate::access::HistoryEntry;
-use crate::spec::Edit;
-use crate::{JobId, Timestamp, Warning};
+use crate::spec::{Edit, Table};
+use crate::{EarlyStop, JobId, Timestamp, Warning};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -48,6 +50,9 @@ pub struct Job {
     /// How the job differs from the spec of its batch.
     #[serde(default, skip_serializing_if = "Edit::is_empty")]
     pub edit: Edit,
+    /// The values that the batch's search has drawn for the job. They are committed with its first placement.
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub drawn: Table,
     pub owner: String,
     pub submitted_at: Timestamp,
     pub warnings: Vec<Warning>,
@@ -59,6 +64,9 @@ pub struct Job {
     held: bool,
     state: State,
     attempts: Vec<Attempt>,
+    /// Why an early stop has been requested. The job may yet end in another way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    early_stop: Option<EarlyStop>,
 }
 
 /// The jobs of one submit: a sweep, or a single job. They share a stored spec.
@@ -91,6 +99,7 @@ impl Job {
             id,
             batch: Batch { first: id, last: id, is_dependent: false },
             edit: Edit::default(),
+            drawn: Table::new(),
             owner,
             submitted_at: now,
             warnings: Vec::new(),
@@ -99,6 +108,7 @@ impl Job {
             held: false,
             state: State::QUEUED,
             attempts: Vec::new(),
+            early_stop: None,
         }
     }
 
@@ -171,7 +181,10 @@ impl Job {
 
     pub fn finished_at(&self) -> Option<Timestamp> {
         match self.state {
-            State::Succeeded { at } | State::Failed { at, .. } | State::Cancelled { at } => Some(at),
+            State::Succeeded { at }
+            | State::Failed { at, .. }
+            | State::Cancelled { at }
+            | State::StoppedEarly { at } => Some(at),
             State::Queued { .. } | State::Preparing | State::Pending | State::Running | State::Stopping { .. } => None,
         }
     }

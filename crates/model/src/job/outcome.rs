@@ -86,7 +86,7 @@ impl Attempt {
     ) -> Option<Failure> {
         let was_stopped_on_request = part.stop_cause().is_some_and(StopCause::is_requested);
         match reason.filter(|_| was_stopped_on_request) {
-            Some(StopReason::Cancel | StopReason::PartFailed(_)) => None,
+            Some(StopReason::Cancel | StopReason::EarlyStop | StopReason::PartFailed(_)) => None,
             Some(StopReason::Eviction(evicted)) => {
                 let summary = self.part(evicted).unwrap_or(part).eviction_summary();
                 Some(Failure::new(FailureKind::NodeStopped, summary, part.phase()))

@@ -1,7 +1,7 @@
 //! The states of a job.
 //!
 //! ```text
-//! Queued ─▶ Preparing ─▶ (Pending) ─▶ Running ─▶ Stopping ─▶ Succeeded | Failed | Cancelled
+//! Queued ─▶ Preparing ─▶ (Pending) ─▶ Running ─▶ Stopping ─▶ Succeeded | Failed | Cancelled | StoppedEarly
 //!    ▲          │            │                      ▲  │
 //!    │          └────────────┴──────────────────────┘  │
 //!    └──────────── a retry, a requeue or an eviction ──┘
@@ -44,6 +44,10 @@ pub enum State {
     Cancelled {
         at: Timestamp,
     },
+    /// The job has lost against others of its sweep, or the sweep's budget has left it unstarted. That is no failure.
+    StoppedEarly {
+        at: Timestamp,
+    },
 }
 
 impl State {
@@ -59,6 +63,7 @@ impl State {
             Self::Succeeded { .. } => StateName::Succeeded,
             Self::Failed { .. } => StateName::Failed,
             Self::Cancelled { .. } => StateName::Cancelled,
+            Self::StoppedEarly { .. } => StateName::StoppedEarly,
         }
     }
 
@@ -90,17 +95,31 @@ pub enum StateName {
     Succeeded,
     Failed,
     Cancelled,
+    StoppedEarly,
 }
 
 impl StateName {
     pub const ACTIVE: [Self; 3] = [Self::Preparing, Self::Running, Self::Stopping];
     pub const UNFINISHED: [Self; 4] = [Self::Queued, Self::Preparing, Self::Running, Self::Stopping];
-    pub const FINISHED: [Self; 3] = [Self::Succeeded, Self::Failed, Self::Cancelled];
-    pub const ALL: [Self; 7] =
-        [Self::Queued, Self::Preparing, Self::Running, Self::Stopping, Self::Succeeded, Self::Failed, Self::Cancelled];
+    pub const FINISHED: [Self; 4] = [Self::Succeeded, Self::Failed, Self::Cancelled, Self::StoppedEarly];
+    pub const ALL: [Self; 8] = [
+        Self::Queued,
+        Self::Preparing,
+        Self::Running,
+        Self::Stopping,
+        Self::Succeeded,
+        Self::Failed,
+        Self::Cancelled,
+        Self::StoppedEarly,
+    ];
 
     pub fn is_finished(self) -> bool {
         Self::FINISHED.contains(&self)
+    }
+
+    /// Whether the job has ended as it was meant to. What comes after it may then run.
+    pub fn has_ended_well(self) -> bool {
+        matches!(self, Self::Succeeded | Self::StoppedEarly)
     }
 
     pub fn as_str(self) -> &'static str {

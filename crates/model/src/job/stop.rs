@@ -17,6 +17,8 @@ use crate::{AttemptId, Timestamp};
 pub enum StopReason {
     /// The job is not wanted any more.
     Cancel,
+    /// The job's sweep has no more use for it. The job's record says why.
+    EarlyStop,
     /// This part has to leave its node, and the job goes back in line at no cost. The node was stopped, or the job was
     /// held, edited or recalled before it had its GPUs.
     Eviction(AttemptId),
@@ -41,6 +43,7 @@ impl StopReason {
     pub(super) fn final_state(self, at: Timestamp) -> Option<State> {
         match self {
             Self::Cancel => Some(State::Cancelled { at }),
+            Self::EarlyStop => Some(State::StoppedEarly { at }),
             Self::Eviction(_) | Self::PartFailed(_) => None,
         }
     }
@@ -48,7 +51,7 @@ impl StopReason {
     /// The part that has given cause for the stop. With `None`, the cause lies with the job as a whole.
     pub(super) fn part(self) -> Option<AttemptId> {
         match self {
-            Self::Cancel => None,
+            Self::Cancel | Self::EarlyStop => None,
             Self::Eviction(part) | Self::PartFailed(part) => Some(part),
         }
     }
@@ -57,7 +60,7 @@ impl StopReason {
     pub(super) fn skips_hashes(self) -> bool {
         match self {
             Self::Cancel => true,
-            Self::Eviction(_) | Self::PartFailed(_) => false,
+            Self::EarlyStop | Self::Eviction(_) | Self::PartFailed(_) => false,
         }
     }
 }

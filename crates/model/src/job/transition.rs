@@ -8,7 +8,7 @@ use super::part::{EndedRun, Grant, PartState};
 use super::{Attempt, AttemptPart, Ending, ExternalJob, Job, Start, State, StopReason, StopRequest, StopRequests};
 use crate::card::Gpu;
 use crate::reading::FinalReport;
-use crate::{AttemptId, Timestamp};
+use crate::{AttemptId, EarlyStop, Timestamp};
 
 /// An [`AttemptId`] in an event addresses one part of the active attempt.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub enum JobEvent {
     /// The part's whole log has been read, and its outputs are on record.
     Reported(AttemptId, Box<FinalReport>),
     StopRequested(StopReason),
+    /// A stop request for [`StopReason::EarlyStop`], with its explanation.
+    StoppedEarly(EarlyStop),
 }
 
 impl Job {
@@ -60,6 +62,7 @@ impl Job {
             JobEvent::Ended(id, ending) => self.on_ended(id, ending, now),
             JobEvent::Reported(id, report) => self.on_reported(id, report, now),
             JobEvent::StopRequested(reason) => self.on_stop_requested(reason, now),
+            JobEvent::StoppedEarly(why) => self.on_stopped_early(why, now),
         }
     }
 
@@ -199,6 +202,14 @@ impl Job {
         }
         let skips_hashes = reason.skips_hashes() && self.skip_hashes();
         self.add_stop_request(reason, now) || skips_hashes
+    }
+
+    fn on_stopped_early(&mut self, why: EarlyStop, now: Timestamp) -> bool {
+        let is_new = self.on_stop_requested(StopReason::EarlyStop, now);
+        if is_new {
+            self.early_stop = Some(why);
+        }
+        is_new
     }
 
     /// Tells each part that has exited to give up hashing its outputs. Returns whether any had not been told before.

@@ -207,8 +207,7 @@ impl Secrets {
     /// Must come last, when it is known which placeholders stand where a secret belongs.
     fn learn_params(&mut self, spec: &Spec) {
         self.kinds = spec.types.iter().map(|(name, param)| (name.clone(), param.kind)).collect();
-        let swept = spec.sweep.axes.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
-        for (name, value) in spec.params.iter().chain(swept) {
+        for (name, value) in spec.params.iter().chain(spec.sweep.listed_values()) {
             if self.kinds.get(name) == Some(&ParamType::Secret) {
                 self.remember(value, MIN_DECLARED_LENGTH);
             }

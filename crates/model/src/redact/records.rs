@@ -54,10 +54,8 @@ impl Redact for Spec {
             Program::Command(argv) => argv.redact(redactor),
             Program::Shell(line) => line.redact(redactor),
         }
-        for (name, values) in std::sync::Arc::make_mut(&mut self.sweep.axes) {
-            for value in values {
-                *value = redactor.hide_param(name, value).into_owned();
-            }
+        for (name, value) in self.sweep.listed_values_mut() {
+            *value = redactor.hide_param(name, value).into_owned();
         }
         // The manifest has them, and they would bloat every list of jobs.
         self.provenance.packages.clear();
@@ -113,7 +111,7 @@ impl Redact for Map<String, Value> {
         self.remove("env");
         for (key, value) in self {
             match (key.as_str(), value) {
-                ("params" | "sweep", Value::Object(params)) => {
+                ("params" | "sweep" | "search", Value::Object(params)) => {
                     for (name, value) in params {
                         redact_param(name, value, redactor);
                     }

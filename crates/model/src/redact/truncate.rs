@@ -3,12 +3,11 @@
 //! A secret is recognised only while it is whole. So this code is inside the boundary, and takes only redacted values.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use super::Redacted;
 use crate::api::Job;
 use crate::cut;
-use crate::spec::{Param, Program, Provenance, Spec, Table, environment};
+use crate::spec::{Param, Program, Provenance, Spec, Sweep, Table, environment};
 
 /// The most bytes of a command, and of all parameters together.
 const MAX_ROW_BYTES: usize = 4096;
@@ -54,7 +53,7 @@ impl Redacted<Spec> {
         }
         cut_arguments(&mut spec.resume_arg);
         cut_arguments(&mut spec.sbatch);
-        let swept = Arc::make_mut(&mut spec.sweep.axes).values_mut().flatten();
+        let swept = spec.sweep.listed_values_mut().map(|(_, value)| value);
         let texts = [&mut spec.cwd, &mut spec.repo, &mut spec.rev, &mut spec.image].into_iter().flatten();
         for text in spec.params.values_mut().chain(swept).chain(texts) {
             cut(text, MAX_CELL_BYTES);
@@ -93,6 +92,7 @@ impl Job {
         let spec = self.spec.for_truncation();
         cut_table(&mut spec.params);
         spec.types.clear();
+        spec.sweep = Sweep::default();
         cut_arguments(self.command.for_truncation());
 
         let mut kinds = BTreeSet::new();

@@ -5,6 +5,7 @@
 //! `Unknown`, and every policy gives that the cautious answer. Policies match all variants by name, so that a new kind
 //! does not compile until someone has decided about it.
 
+mod early_stop;
 mod failure;
 mod wait;
 mod warning;
@@ -13,6 +14,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::path::Path;
 
+pub use early_stop::EarlyStopKind;
 pub use failure::FailureKind;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -23,6 +25,8 @@ pub use warning::{Severity, WarningKind};
 pub type Warning = Remark<WarningKind>;
 /// Why a job is not running, or not finished, at present.
 pub type WaitReason = Remark<WaitKind>;
+/// Why a job of a sweep is not run to its end.
+pub type EarlyStop = Remark<EarlyStopKind>;
 /// Why an attempt cannot be prepared or started.
 pub type StartFailure = Remark<FailureKind>;
 
@@ -46,7 +50,7 @@ impl<Kind> JsonSchema for Remark<Kind> {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
-            "description": "A waiting reason or a warning.",
+            "description": "A waiting reason, a warning, or the reason for an early stop.",
             "type": "object",
             "properties": {
                 "kind": { "description": "A stable word for programs.", "type": "string" },

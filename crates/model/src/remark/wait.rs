@@ -13,6 +13,7 @@ pub enum WaitKind {
     Held,
     After,
     MaxRunning,
+    Search,
     Sweep,
     Retry,
     Storage,
@@ -58,6 +59,7 @@ impl RemarkKind for WaitKind {
             Self::Held
             | Self::After
             | Self::MaxRunning
+            | Self::Search
             | Self::Sweep
             | Self::Storage
             | Self::Gpus

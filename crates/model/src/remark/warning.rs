@@ -42,6 +42,7 @@ pub enum WarningKind {
     LossNotFinite,
     BadMetrics,
     TooManyMetrics,
+    GoalMissing,
     Tracker,
     LogDropped,
     Upload,
@@ -133,6 +134,7 @@ impl WarningKind {
             | Self::VramExceeded
             | Self::LossNotFinite
             | Self::BadMetrics
+            | Self::GoalMissing
             | Self::TooManyMetrics
             | Self::Tracker
             | Self::LogDropped
@@ -167,6 +169,7 @@ impl RemarkKind for WarningKind {
     fn is_public(&self) -> bool {
         match self {
             Self::BadMetrics
+            | Self::GoalMissing
             | Self::Repaired
             | Self::Tracker
             | Self::SharedFile

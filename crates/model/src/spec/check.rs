@@ -52,6 +52,7 @@ impl Draft {
             ("time_limit", self.time_limit),
             ("stall_timeout", self.stall_timeout),
             ("wait_timeout", self.wait_timeout),
+            ("budget", self.budget),
         ] {
             if limit == Some(Duration::ZERO) {
                 errors.add(field, "must be longer than 0s");
@@ -102,7 +103,7 @@ impl Draft {
                 errors.add(field, "must be at least 1M");
             }
         }
-        for (field, number) in [("cpus", self.cpus), ("max_running", self.max_running)] {
+        for (field, number) in [("cpus", self.cpus), ("max_running", self.max_running), ("trials", self.trials)] {
             if number == Some(0) {
                 errors.add(field, "must be at least 1");
             }

@@ -8,7 +8,7 @@ use serde_json::{Map, Number, Value};
 
 use super::errors::without_rust_types;
 use super::placeholders::names;
-use super::{FieldErrors, Program, Spec, metric_pattern, unknown_key};
+use super::{Distribution, FieldErrors, Program, Spec, metric_pattern, unknown_key};
 use crate::redact::{HIDDEN, Redactor};
 
 /// The largest whole number that every JSON reader keeps exactly.
@@ -182,6 +182,26 @@ impl Param {
         accepted.ok_or_else(refusal)
     }
 
+    /// As [`Self::accept`], for every value that a search may draw.
+    fn accept_all(&self, name: &str, distribution: &mut Distribution) -> Result<(), String> {
+        if let Distribution::Range(range) = distribution {
+            let takes_all_between = match self.kind {
+                ParamType::Float => true,
+                ParamType::Int => range.is_whole,
+                ParamType::String => self.pattern.is_none(),
+                ParamType::Bool | ParamType::Choice | ParamType::File | ParamType::Dir | ParamType::Secret => false,
+            };
+            if !takes_all_between {
+                return Err(format!("expected {}, and {distribution} draws other values", self.expectation()));
+            }
+            return distribution.examples().iter().try_for_each(|end| self.accept(name, end).map(drop));
+        }
+        for value in distribution.choices_mut() {
+            *value = self.accept(name, value)?;
+        }
+        Ok(())
+    }
+
     /// Describes the values that are accepted, like `a whole number from 1 to 9`.
     pub fn expectation(&self) -> String {
         let noun = match self.kind {
@@ -238,6 +258,11 @@ pub fn without_dots(path: &Path) -> PathBuf {
 /// Checks each value against its declaration, and puts it in the form that the job gets.
 pub(super) fn enforce(spec: &mut Spec, errors: &mut FieldErrors) {
     for (name, param) in &spec.types {
+        if spec.sweep.search.contains_key(name) {
+            let distribution = std::sync::Arc::make_mut(&mut spec.sweep.search).get_mut(name);
+            errors.note(&format!("search.{name}"), distribution.map_or(Ok(()), |it| param.accept_all(name, it)));
+            continue;
+        }
         let axis = spec.sweep.axes.contains_key(name).then(|| std::sync::Arc::make_mut(&mut spec.sweep.axes));
         let (key, values) = match (spec.params.get_mut(name), axis.and_then(|axes| axes.get_mut(name))) {
             (Some(value), _) => ("params", std::slice::from_mut(value)),

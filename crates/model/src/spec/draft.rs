@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::errors::without_rust_types;
-use super::{Draft, FieldErrors, Track, params, unknown_key};
+use super::{Distribution, Draft, FieldErrors, Track, params, scalar_text, sweep, unknown_key};
 
 impl Draft {
     /// Reads the keys of a request or a config table, one at a time so that every bad one is named. The draft holds
@@ -17,6 +17,12 @@ impl Draft {
         if let Some(Value::String(text)) = keys.get("track") {
             keys.insert("track".to_owned(), Track::split(text).into());
         }
+        if let Some(step @ Value::Number(_)) = keys.get_mut("early_stop_after") {
+            *step = step.to_string().into();
+        }
+        if let Some(Value::Object(table)) = keys.get_mut("search") {
+            errors.within("search", |errors| read_distributions(table, errors));
+        }
         keys.retain(|_, value| !value.is_null());
         for key in ["env", "tag"] {
             if let Some(Value::Object(table)) = keys.get_mut(key) {
@@ -28,8 +34,23 @@ impl Draft {
     }
 
     pub fn is_sweep(&self) -> bool {
-        !self.sweep.is_empty() || self.array.is_some()
+        !self.sweep.is_empty() || self.array.is_some() || !self.search.is_empty()
     }
+
+    /// Each value of a placeholder that is spelled out, with its name.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = (&String, &mut String)> {
+        self.params.iter_mut().chain(sweep::listed_values_mut(&mut self.sweep, &mut self.search))
+    }
+}
+
+/// Checks each distribution by itself, so that a bad one is named. A list is a choice.
+fn read_distributions(table: &mut Map<String, Value>, errors: &mut FieldErrors) {
+    table.retain(|name, value| {
+        if let Some(choices) = value.as_array().and_then(|list| list.iter().map(scalar_text).collect()) {
+            *value = Distribution::Choice(choices).to_string().into();
+        }
+        errors.note(name, Distribution::deserialize(&*value).map(drop).map_err(|error| without_rust_types(&error)))
+    });
 }
 
 /// Checks that `key` exists, and that `value` has its type.

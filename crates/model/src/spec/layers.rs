@@ -8,7 +8,7 @@
 //!
 //! A key's type decides how two values of it merge. Only the rules that involve several keys are written out here.
 
-use super::{Draft, Launcher, Origin, Table};
+use super::{Draft, Launcher, Origin, Sampler, Table};
 
 /// A job whose keys are being gathered, from the top layer down.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +60,20 @@ impl Layers {
         }
         if !job.is_sweep() {
             defaults.max_running = None;
+            defaults.goal = None;
+            defaults.budget = None;
+        }
+        if job.search.is_empty() {
+            defaults.trials = None;
+            defaults.sampler = None;
+            defaults.seed = None;
+        }
+        if !job.is_sweep() || job.goal.is_none() {
+            defaults.early_stop = None;
+            defaults.sampler = defaults.sampler.filter(|&sampler| sampler != Sampler::Tpe);
+        }
+        if explicit.early_stop.or(defaults.early_stop) != Some(true) {
+            defaults.early_stop_after = None;
         }
         if job.snapshot != Some(true) {
             defaults.link = None;
@@ -85,8 +99,30 @@ impl Draft {
             lower.command = None;
             lower.shell = None;
         }
-        lower.params.retain(|name, _| !self.sweep.contains_key(name));
-        lower.sweep.retain(|name, _| !self.params.contains_key(name));
+        let is_open = |name: &String| {
+            !self.params.contains_key(name) && !self.sweep.contains_key(name) && !self.search.contains_key(name)
+        };
+        let was_search = !lower.search.is_empty();
+        let was_sweep = lower.is_sweep();
+        lower.params.retain(|name, _| is_open(name));
+        lower.sweep.retain(|name, _| is_open(name));
+        lower.search.retain(|name, _| is_open(name));
+        // Setting each name that a file searches runs that file once, as with the values that have won.
+        if was_search && lower.search.is_empty() && self.search.is_empty() {
+            lower.trials = None;
+            lower.sampler = None;
+            lower.seed = None;
+        }
+        if was_sweep && !lower.is_sweep() && !self.is_sweep() {
+            lower.max_running = None;
+            lower.goal = None;
+            lower.early_stop = None;
+            lower.early_stop_after = None;
+            lower.budget = None;
+        }
+        if self.early_stop == Some(false) {
+            lower.early_stop_after = None;
+        }
         if self.gpus == Some(0) {
             lower.vram = None;
         }

@@ -25,6 +25,7 @@ pub mod shell;
 mod staging;
 mod sweep;
 mod track;
+mod tuning;
 pub mod value_list;
 
 use std::collections::BTreeMap;
@@ -144,11 +145,22 @@ pub struct Origin {
 }
 
 impl Spec {
-    /// The spec of one job of this sweep, by its index from 0.
+    /// The spec of one job of this sweep, by its index from 0, for the checks of a submit. Examples stand in for the
+    /// values that a search will draw.
     #[must_use]
     pub fn member(&self, position: u32) -> Self {
+        self.member_with(position, &self.sweep.example_draw(position))
+    }
+
+    /// The same with the values that have been `drawn`. A job that has none yet keeps the search.
+    #[must_use]
+    pub fn member_with(&self, position: u32, drawn: &Table) -> Self {
         let mut member = Self { sweep: Sweep::default(), ..self.clone() };
         member.params.extend(self.sweep.values(position));
+        member.params.extend(drawn.clone());
+        if drawn.is_empty() {
+            member.sweep.search = self.sweep.search.clone();
+        }
         member
     }
 

@@ -1,4 +1,4 @@
-//! The names that a job declares for its own placeholders: those of `params`, `sweep` and `input`.
+//! The names that a job declares for its own placeholders: those of `params`, `sweep`, `search` and `input`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::check::{MAX_ARGUMENT, MAX_NAME_CHARS, exec_problem, label_problem};
 use super::placeholders::{check_shell_lines, names};
 use super::sweep::INDEX;
-use super::{FieldErrors, MAX_SWEEP, Param, Placeholders, Spec, scalar_text};
+use super::{FieldErrors, MAX_SWEEP, Param, Placeholders, Spec, Sweep, scalar_text};
 use crate::api::MAX_REQUEST;
 use crate::{Size, Warning, WarningKind, some_of};
 
@@ -86,12 +86,15 @@ impl Spec {
 /// Checks that each declared name is valid, unique and used, and that the job stays within the limits once it is filled.
 pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
     // Each name with its key, and with its values if they are known at the submit.
+    let examples: Vec<_> = spec.sweep.search.iter().map(|(name, it)| (name, it.examples())).collect();
     let mut declared = Vec::new();
     declared.extend(spec.params.iter().map(|(name, value)| ("params", name, Some(std::slice::from_ref(value)))));
     declared.extend(spec.sweep.axes.iter().map(|(name, values)| ("sweep", name, Some(values.as_slice()))));
+    declared.extend(examples.iter().map(|(name, values)| ("search", *name, Some(&**values))));
     declared.extend(spec.input.keys().map(|name| ("input", name, None)));
     if declared.len().max(spec.types.len()) > MAX_DECLARED_NAMES {
-        return errors.add("params", format!("at most {MAX_DECLARED_NAMES} names, with those of sweep and input"));
+        return errors
+            .add("params", format!("at most {MAX_DECLARED_NAMES} names, with those of sweep, search and input"));
     }
     let used = if declared.is_empty() { BTreeSet::new() } else { Placeholders::used_in(spec) };
     let mut taken: BTreeSet<_> = Placeholders::BUILT_IN.into_iter().chain(spec.sweep.array.map(|_| INDEX)).collect();
@@ -117,12 +120,16 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
 
     check_filled_lengths(spec, errors);
     // This check is costly, so it comes only once the placeholders are known to be within their limit.
-    if errors.0.is_empty() && !(spec.params.is_empty() && spec.sweep.axes.is_empty()) {
+    if errors.0.is_empty() && !(spec.params.is_empty() && spec.sweep.axes.is_empty() && examples.is_empty()) {
         check_shell_lines(spec, errors);
     }
     let size = spec.sweep.size();
     if size > MAX_SWEEP.into() {
-        let key = if spec.sweep.axes.is_empty() { "array" } else { "sweep" };
+        let key = match &spec.sweep {
+            Sweep { trials: Some(_), .. } => "trials",
+            Sweep { axes, .. } if axes.is_empty() => "array",
+            Sweep { .. } => "sweep",
+        };
         errors.add(key, format!("{size} jobs is above the limit of {MAX_SWEEP} in one submit"));
     }
 }
@@ -140,8 +147,10 @@ fn never_used(name: &str, used: &BTreeSet<String>) -> String {
 /// The limits hold for the job as it is run and shown, with the longest value of each name.
 fn check_filled_lengths(spec: &Spec, errors: &mut FieldErrors) {
     let single = spec.params.iter().map(|(name, value)| (name.as_str(), std::slice::from_ref(value)));
+    let swept = spec.sweep.axes.iter().map(|(name, all)| (name.as_str(), all.as_slice()));
+    let examples: Vec<_> = spec.sweep.search.iter().map(|(name, it)| (name.as_str(), it.examples())).collect();
     let values: BTreeMap<_, _> =
-        single.chain(spec.sweep.axes.iter().map(|(name, all)| (name.as_str(), all.as_slice()))).collect();
+        single.chain(swept).chain(examples.iter().map(|(name, all)| (*name, &**all))).collect();
     let longest: BTreeMap<_, _> =
         values.iter().map(|(&name, all)| (name, all.iter().map(String::len).max().unwrap_or(0))).collect();
     let growth = |name: &str| longest.get(name).copied().unwrap_or(0);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::shell::{self, LineBuilder};
-use super::{FieldErrors, ParamType, Program, Spec, Table};
+use super::{Distribution, FieldErrors, ParamType, Program, Spec, Table};
 use crate::job::Start;
 use crate::redact::HIDDEN;
 
@@ -140,7 +140,8 @@ pub(super) fn check_shell_lines(spec: &Spec, errors: &mut FieldErrors) {
         for (code, name) in pieces(line, |name| params.contains_key(name)) {
             builder.push_code(code);
             let Some(name) = name else { continue };
-            let swept = spec.sweep.axes.get(name).into_iter().flatten();
+            let examples = spec.sweep.search.get(name).map(Distribution::examples).unwrap_or_default();
+            let swept = spec.sweep.axes.get(name).into_iter().flatten().chain(&*examples);
             if let Err(problem) =
                 builder.check_values(swept.map(String::as_str)).and_then(|()| builder.push_value(&params[name]))
             {

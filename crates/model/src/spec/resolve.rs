@@ -29,7 +29,12 @@ impl Draft {
             }
         };
         let name = self.name.take().unwrap_or_else(|| program.default_name());
-        let sweep = Sweep { axes: std::mem::take(&mut self.sweep).into(), array: self.array };
+        let sweep = Sweep {
+            axes: std::mem::take(&mut self.sweep).into(),
+            array: self.array,
+            search: std::mem::take(&mut self.search).into(),
+            trials: self.trials,
+        };
         self.setup = self.setup.filter(|line| !line.trim().is_empty());
         // `check` has reported any error in these.
         self.sbatch = self.sbatch.and_then(|items| sbatch_options(&items).ok());

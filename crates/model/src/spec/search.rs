@@ -1,5 +1,6 @@
 //! The values of the job keys `search` and `sampler`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -9,7 +10,7 @@ use serde_with::SerializeDisplay;
 use super::value_list;
 use crate::ParseError;
 
-/// The most trials in one search. A draw looks at all trials before it.
+/// The most jobs in a search, or in a sweep with a goal. The server keeps something of each in memory.
 pub const MAX_TRIALS: u32 = 10_000;
 /// The largest bound of a range. Whole numbers up to it are exact as floats.
 const MAX_BOUND: f64 = 1e15;
@@ -42,11 +43,19 @@ impl Distribution {
         }
     }
 
-    /// Values that stand for all others in a check: each choice, or both ends of a range.
-    pub fn examples(&self) -> Vec<String> {
+    pub(super) fn choices_mut(&mut self) -> &mut [String] {
         match self {
-            Self::Choice(values) => values.clone(),
-            Self::Range(range) => vec![range.low.to_string(), range.high.to_string()],
+            Self::Choice(values) => values,
+            Self::Range(_) => &mut [],
+        }
+    }
+
+    /// Values that stand for all others in a check: each choice, or both ends of a range.
+    pub fn examples(&self) -> Cow<'_, [String]> {
+        match self {
+            Self::Choice(values) => values.into(),
+            Self::Range(range) if range.is_whole => vec![range.low.to_string(), range.high.to_string()].into(),
+            Self::Range(range) => vec![format!("{:?}", range.low), format!("{:?}", range.high)].into(),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Many jobs from one spec. They are numbered through, so a job's values follow from its position and are never stored.
+//! Many jobs from one spec. They are numbered through, so a job's values follow from its position. Only those that a
+//! search has drawn are stored.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::SerializeDisplay;
 
-use super::Table;
+use super::{SearchSpace, Table};
 use crate::ParseError;
 
 /// The most jobs in one submit.
@@ -18,27 +19,60 @@ pub(super) const INDEX: &str = "index";
 
 pub type Axes = BTreeMap<String, Vec<String>>;
 
-/// The product of some lists of values. The first name changes slowest, and the array's index fastest.
+/// The product of some lists of values. A search's trial changes slowest, then the first name, and the array's index
+/// fastest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sweep {
     #[serde(rename = "sweep", default, skip_serializing_if = "Axes::is_empty")]
     pub axes: Arc<Axes>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub array: Option<Array>,
+    #[serde(default, skip_serializing_if = "SearchSpace::is_empty")]
+    pub search: Arc<SearchSpace>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trials: Option<u32>,
 }
 
 impl Sweep {
     pub fn is_given(&self) -> bool {
-        !self.axes.is_empty() || self.array.is_some()
+        !self.axes.is_empty() || self.array.is_some() || !self.search.is_empty()
     }
 
     /// The number of jobs in the sweep.
     pub fn size(&self) -> u64 {
+        self.grid_size().saturating_mul(self.trials.unwrap_or(1).into())
+    }
+
+    /// The number of jobs in each trial.
+    fn grid_size(&self) -> u64 {
         let lengths = self.axes.values().map(|values| values.len() as u64);
         lengths.chain(self.array.map(Array::size)).fold(1, u64::saturating_mul)
     }
 
-    /// The values of the job at `position`, from 0.
+    /// The number of the trial, from 0, that the job at `position` belongs to.
+    pub fn trial_at(&self, position: u32) -> u32 {
+        u32::try_from(self.grid_size()).ok().and_then(|size| position.checked_div(size)).unwrap_or(0)
+    }
+
+    /// Each value that is spelled out, with its name.
+    pub fn listed_values(&self) -> impl Iterator<Item = (&String, &String)> {
+        let axes = self.axes.iter().map(|(name, values)| (name, values.as_slice()));
+        let choices = self.search.iter().map(|(name, distribution)| (name, distribution.choices()));
+        axes.chain(choices).flat_map(|(name, values)| values.iter().map(move |value| (name, value)))
+    }
+
+    pub(crate) fn listed_values_mut(&mut self) -> impl Iterator<Item = (&String, &mut String)> {
+        listed_values_mut(Arc::make_mut(&mut self.axes), Arc::make_mut(&mut self.search))
+    }
+
+    /// Values that a search might draw for the job at `position`.
+    pub(super) fn example_draw(&self, position: u32) -> Table {
+        let trial = self.trial_at(position) as usize;
+        let example = |values: &[String]| values.get(trial.checked_rem(values.len())?).cloned();
+        self.search.iter().filter_map(|(name, it)| Some((name.clone(), example(&it.examples())?))).collect()
+    }
+
+    /// The values of the job at `position`, from 0, apart from those of a search.
     pub fn values(&self, mut position: u32) -> Table {
         let mut next_digit = |base: u64| {
             let base = u32::try_from(base).unwrap_or(u32::MAX).max(1);
@@ -52,6 +86,15 @@ impl Sweep {
         });
         index.into_iter().chain(values).collect()
     }
+}
+
+pub(super) fn listed_values_mut<'a>(
+    axes: &'a mut Axes,
+    search: &'a mut SearchSpace,
+) -> impl Iterator<Item = (&'a String, &'a mut String)> {
+    let axes = axes.iter_mut().map(|(name, values)| (name, values.as_mut_slice()));
+    let choices = search.iter_mut().map(|(name, distribution)| (name, distribution.choices_mut()));
+    axes.chain(choices).flat_map(|(name, values)| values.iter_mut().map(move |value| (name, value)))
 }
 
 /// The values of `{{index}}`, both ends included.
@@ -94,8 +137,16 @@ mod tests {
     #[test]
     fn every_combination_comes_once_and_in_order() {
         let axis = |name: &str, values: &str| (name.to_owned(), values.split(',').map(Into::into).collect());
-        let sweep = Sweep { axes: Axes::from([axis("a", "x,y"), axis("b", "p,q")]).into(), array: "7-8".parse().ok() };
+        let sweep = Sweep {
+            axes: Axes::from([axis("a", "x,y"), axis("b", "p,q")]).into(),
+            array: "7-8".parse().ok(),
+            ..Sweep::default()
+        };
         let all: Vec<String> = (0..8).map(|position| sweep.values(position).into_values().collect()).collect();
         assert_eq!((sweep.size(), all.join(" ").as_str()), (8, "xp7 xp8 xq7 xq8 yp7 yp8 yq7 yq8"));
+
+        let searched = Sweep { trials: Some(3), ..sweep };
+        assert_eq!((searched.size(), searched.trial_at(7), searched.trial_at(8)), (24, 0, 1));
+        assert_eq!(searched.values(9), searched.values(1));
     }
 }

@@ -126,8 +126,7 @@ impl CodeFinder<'_> {
             words.extend(words_with_roles(&Program::Shell(setup.clone())));
         }
         words.extend(words_with_roles(&spec.program));
-        let swept = spec.sweep.axes.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
-        let values = spec.params.iter().chain(swept).take(MAX_VALUES_TRIED);
+        let values = spec.params.iter().chain(spec.sweep.listed_values()).take(MAX_VALUES_TRIED);
         words.extend(values.map(|(name, value)| (value.clone(), PathRole::Value(NamedPurpose::of(name)))));
         words.extend(spec.program.scripts().into_iter().map(|script| (script, PathRole::Value(NamedPurpose::Any))));
 

@@ -183,8 +183,7 @@ fn make_paths_absolute(
     runs_elsewhere: bool,
     environment: &Environment,
 ) -> Result<()> {
-    let swept = draft.sweep.iter_mut().flat_map(|(name, values)| values.iter_mut().map(move |value| (name, value)));
-    for (name, value) in draft.params.iter_mut().chain(swept) {
+    for (name, value) in draft.values_mut() {
         let Some(param) = declared.get(name).filter(|param| param.is_path()) else { continue };
         *value = expand_home(value);
         let absolute = environment.absolute(value)?;

@@ -5,7 +5,7 @@ use trainyard_model::api::DryRun;
 use trainyard_model::job::Job;
 use trainyard_model::node::{Gpus, Node};
 use trainyard_model::redact::{Inherited, Redactor};
-use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Provenance, Spec};
+use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Provenance, Spec, Table};
 use trainyard_model::{
     Amounts, Backend, JobId, Selector, SubmitHost, WaitReason, Warning, WarningKind, count, some_of,
 };
@@ -40,7 +40,7 @@ pub(crate) fn dry_run(view: EngineView<'_>, submission: SubmitCommand) -> Result
     let Admitted { spec, origin, warnings, .. } = admit(view, submission)?;
     let redactor = Redactor::new(&spec, Inherited::of(origin.as_ref()));
     let spec = redactor.redact(spec);
-    let command = redactor.redact(Placeholders::default().show(spec.member(0)).program.argv());
+    let command = redactor.redact(Placeholders::default().show(spec.member_with(0, &Table::new())).program.argv());
     Ok(DryRun { jobs: spec.sweep.size(), command, spec, warnings: redactor.redact_each(warnings) })
 }
 
@@ -65,6 +65,7 @@ pub(super) fn admit(view: EngineView<'_>, submission: SubmitCommand) -> Result<A
         warnings.push(Warning::new(WarningKind::Mask, summary));
     }
     check_max_running(&spec)?;
+    spec.check_tuning()?;
     check_priority(view, &spec)?;
     check_can_ever_run(view, &spec)?;
     resolve_dependencies(view, &mut spec, &by)?;

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | [`live_jobs`] | The jobs that are on a node, and the number of queued ones |
 //! | [`queue`] | The scheduler, and what keeps a job from it: dependencies, `max_running` and retry pauses |
+//! | [`tuning`] | The trials, curves and GPU time of sweeps that have a search, a goal or a budget |
 //! | [`nodes`] | Each node's record, its agent's latest report, and the cooldowns of its cards |
 //! | [`event_log`] | The events of the open transaction |
 //! | [`metrics`] | The counters for Prometheus |
@@ -34,6 +35,7 @@ mod queue;
 pub(crate) mod tests;
 mod tokens;
 mod transition;
+mod tuning;
 pub(crate) mod views;
 
 use std::collections::BTreeSet;
@@ -54,6 +56,7 @@ use trainyard_model::api::TokenInfo;
 use trainyard_model::event::{EventRun, ProgressUpdate};
 use trainyard_model::{JobId, Limits, NodeName, Timestamp, TokenName};
 use trainyard_scheduler::PreparationCaps;
+use tuning::Tuners;
 pub(crate) use views::EngineView;
 
 use crate::store::{self, Store};
@@ -66,6 +69,7 @@ pub(crate) struct Engine {
     health: StoreHealth,
     jobs: LiveJobs,
     queue: JobQueue,
+    tuners: Tuners,
     nodes: Nodes,
     events: EventLog,
     metrics: Metrics,
@@ -102,6 +106,7 @@ impl Engine {
             health: StoreHealth::default(),
             jobs: LiveJobs::default(),
             queue: JobQueue::default(),
+            tuners: Tuners::default(),
             nodes: Nodes::new(setup.own_node.clone()),
             events: EventLog::default(),
             metrics: Metrics::new().map_err(|error| store::Error::Failed(error.to_string()))?,
@@ -151,7 +156,7 @@ impl Engine {
     /// Returns how long the engine may sleep if no request comes, or `None` if it may sleep for ever.
     pub(crate) fn next_wake(&self, now: Timestamp) -> Option<Duration> {
         let shortest_sleep = self.health.shortest_sleep()?;
-        let sleeps = [self.nodes.next_wake(now), self.queue.next_wake(now)];
+        let sleeps = [self.nodes.next_wake(now), self.queue.next_wake(now), self.tuners.next_wake(now)];
         sleeps.into_iter().flatten().min().map(|sleep| sleep.max(shortest_sleep))
     }
 
@@ -207,13 +212,18 @@ impl Engine {
     fn load(&mut self, now: Timestamp) -> Result<(), store::Error> {
         let mut jobs = LiveJobs::default();
         let mut queue = JobQueue::with_usage(self.store.usage()?);
+        let mut tuners = Tuners::default();
         self.store.for_each_unfinished(|entry| {
             queue.open_batch(entry.job.batch, &self.store)?;
             queue.insert(&entry);
+            tuners.open(&entry, &self.store)?;
+            tuners.insert(&entry);
             jobs.insert(entry);
             Ok(())
         })?;
+        tuners.load_finished(&self.store)?;
         self.jobs = jobs;
+        self.tuners = tuners;
         self.queue = queue;
         self.nodes.reload(self.store.nodes()?, now);
         self.tokens.reload(&self.store)?;

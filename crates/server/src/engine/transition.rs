@@ -68,6 +68,7 @@ impl Engine {
             self.nodes.mark_stale(&attempt.node);
         }
         self.queue.insert(&entry);
+        self.tuners.insert(&entry);
         self.jobs.insert(entry);
     }
 
@@ -76,6 +77,7 @@ impl Engine {
             self.nodes.mark_stale(&attempt.node);
         }
         self.queue.remove(entry);
+        self.tuners.remove(entry);
         self.jobs.remove(entry);
     }
 

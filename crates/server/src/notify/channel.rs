@@ -10,11 +10,12 @@ use trainyard_model::event::{Event, EventKind};
 use trainyard_model::spec::{FieldErrors, shell, unknown, unknown_key};
 
 const CHANNEL_KEYS: [&str; 6] = ["url", "format", "token", "command", "on", "user"];
-const NOTIFIABLE_KINDS: [EventKind; 7] = [
+const NOTIFIABLE_KINDS: [EventKind; 8] = [
     EventKind::Started,
     EventKind::Succeeded,
     EventKind::Failed,
     EventKind::Cancelled,
+    EventKind::StoppedEarly,
     EventKind::Stalled,
     EventKind::Retried,
     EventKind::QueueEmpty,

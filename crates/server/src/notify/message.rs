@@ -174,6 +174,7 @@ impl Message {
 fn verb(kind: EventKind) -> String {
     match kind {
         EventKind::Cancelled => "was cancelled".to_owned(),
+        EventKind::StoppedEarly => "was stopped early".to_owned(),
         EventKind::Retried => "failed, and will be tried again".to_owned(),
         EventKind::Stalled => "has stalled".to_owned(),
         kind => kind.to_string(),

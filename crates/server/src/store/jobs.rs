@@ -163,7 +163,7 @@ impl Store {
         let mut status = DependencyStatus::default();
         for row in self.database.query(sql, &[first.0.into(), last.0.into()])? {
             match row.text(0)?.parse() {
-                Ok(StateName::Succeeded) => {}
+                Ok(StateName::Succeeded | StateName::StoppedEarly) => {}
                 Ok(state @ (StateName::Failed | StateName::Cancelled)) => {
                     status.unsuccessful = Some((row.job_id(2)?, state));
                 }

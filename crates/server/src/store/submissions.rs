@@ -123,8 +123,7 @@ impl Store {
 
     /// The spec of one job: that of its batch, with the job's own sweep values and edits.
     pub(crate) fn spec(&self, job: &Job) -> Result<Spec> {
-        let member = self.shared_spec(job.batch)?.member(job.id.0 - job.batch.first.0);
-        Ok(job.edit.replay(member))
+        Ok(job.own_spec(&*self.shared_spec(job.batch)?))
     }
 
     pub(crate) fn origin(&self, batch: Batch) -> Result<Option<Origin>> {

@@ -174,7 +174,7 @@ fn next_points(
 fn status(end: StateName) -> &'static str {
     match end {
         StateName::Succeeded => "FINISHED",
-        StateName::Cancelled => "KILLED",
+        StateName::Cancelled | StateName::StoppedEarly => "KILLED",
         _ => "FAILED",
     }
 }

@@ -131,6 +131,11 @@ impl FileReader {
         self.interpreter.run.progress()
     }
 
+    /// The step that a row at the end of the run would have. The log may have given the number of epochs.
+    pub fn length(&self, total_epochs: Option<u64>) -> Option<u64> {
+        self.interpreter.run.length(total_epochs)
+    }
+
     pub fn step_rhythm(&self) -> Rhythm {
         self.interpreter.run.step_rhythm()
     }

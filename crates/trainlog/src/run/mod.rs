@@ -85,6 +85,8 @@ pub(crate) struct Run {
     loss_has_counter: bool,
     /// The loss is printed with its epoch and no step. Its curve stays by epoch when a bar is recognised later.
     is_filed_by_epoch: bool,
+    /// The position at which the current epoch began, and how many were done then.
+    last_epoch_end: Option<(u64, u64)>,
 }
 
 impl Run {
@@ -144,6 +146,7 @@ impl Run {
     }
 
     fn note_new_epoch(&mut self, time: Timestamp) {
+        self.last_epoch_end = self.sure_counter().map(Counter::position).zip(self.epochs.whole().map(|now| now - 1));
         self.steps.note_training();
         self.end_evaluation();
         if self.counter().is_none() {

@@ -45,6 +45,20 @@ impl Run {
         !self.epochs.resumed_to_the_end() && self.fraction().is_some_and(|done| done + slack < LEAST_FRACTION_AT_END)
     }
 
+    /// The position at which the run will end. `total_epochs` is what another source has said, if anything.
+    pub(crate) fn length(&self, total_epochs: Option<u64>) -> Option<u64> {
+        let total_epochs = self.epochs.total().or(total_epochs);
+        let Some(counter) = self.sure_counter().filter(|_| !self.is_filed_by_epoch) else {
+            return total_epochs?.checked_add(self.epochs.position()? - self.epochs.whole()?);
+        };
+        let Some(total_steps) = self.total_steps() else {
+            let (position, epochs_done) = self.last_epoch_end?;
+            return position.checked_mul(total_epochs?)?.checked_div(epochs_done);
+        };
+        let later_passes = if counter.is_per_epoch { total_epochs?.checked_sub(counter.epoch?)? } else { 0 };
+        total_steps.checked_mul(later_passes.checked_add(1)?)?.checked_add(counter.offset)
+    }
+
     fn total_steps(&self) -> Option<u64> {
         let count = self.counter().map(|counter| counter.count);
         let lent = || self.steps.lent_total().filter(|&total| count.is_some_and(|count| count.at <= total));

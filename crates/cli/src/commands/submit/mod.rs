@@ -130,11 +130,14 @@ async fn preview(connection: &Connection, request: JobRequest, json: bool) -> Re
         return Ok(output::json(&preview)?);
     }
     // A sweep shows what its first jobs would run.
-    let member = |place| Placeholders::default().show(preview.spec.member(place)).program.argv();
-    for place in (0..MAX_PREVIEWED_JOBS).take_while(|&place| u64::from(place) < preview.jobs) {
+    let member = |place| Placeholders::default().show(preview.spec.member_with(place, &[].into())).program.argv();
+    // The values of a search are not drawn yet, so its trials all look alike.
+    let is_in_first_trial = |&place: &u32| u64::from(place) < preview.jobs && preview.spec.sweep.trial_at(place) == 0;
+    let places: Vec<_> = (0..MAX_PREVIEWED_JOBS).take_while(is_in_first_trial).collect();
+    for &place in &places {
         writeln!(io::stdout(), "# {}", output::escape_controls(&shell::join(&member(place))))?;
     }
-    if preview.jobs > MAX_PREVIEWED_JOBS.into() {
+    if preview.jobs > places.len() as u64 {
         writeln!(io::stdout(), "# … {} jobs in all", preview.jobs)?;
     }
     // The values say more than their declarations.

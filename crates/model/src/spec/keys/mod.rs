@@ -26,13 +26,16 @@ mod reference;
 use std::collections::{BTreeMap, BTreeSet};
 
 use declare::{KeyType, job_keys};
-use key::HelpSection::{Attempts, Code, Environment, General, Results, Stopping, Sweeps, Waiting};
+use key::HelpSection::{Attempts, Code, Environment, General, Results, Stopping, Sweeps, Tuning, Waiting};
 pub use key::{Flag, HelpSection, JobKey, KeyShape};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Array, Axes, Input, Launcher, Mount, Param, Program, Provenance, Sweep, Table, Track};
+use super::{
+    Array, Axes, Goal, Input, Launcher, Mount, Param, Program, Provenance, RunMark, Sampler, SearchSpace, Sweep, Table,
+    Track,
+};
 use crate::content::DataRef;
 use crate::redact::{Redactor, keys as hide};
 use crate::{Duration, Label, NodeName, Selector, Signal, Size};
@@ -71,6 +74,19 @@ job_keys! {
             help: "One job for each {{index}} in the range",
             default: "",
             meaning: "A range, with [one job](sweeps.md#sweeps) for each `{{index}}` in it.",
+        }
+        search: SearchSpace => {
+            flag: Some(Flag::new(Tuning, 1, "K=DISTRIBUTION").unique_names()),
+            help:
+                "Draw {{K}} from uniform(A,B), log(A,B), int(A,B), logint(A,B) or choice(A,B,…); may be repeated",
+            default: "",
+            meaning: "Distributions from which a [search](tuning.md#searching) draws the values of placeholders.",
+        }
+        trials: Option<u32> => {
+            flag: Some(Flag::new(Tuning, 2, "N")),
+            help: "How many sets of values to draw",
+            default: "",
+            meaning: "How many sets of values a search draws.",
         }
     }
 
@@ -441,6 +457,48 @@ job_keys! {
             default: "",
             meaning: "The [experiment trackers](trackers.md) to report to.",
             hide: hide::tracker_options,
+        }
+        goal: Option<Goal> => {
+            flag: Some(Flag::new(Tuning, 3, "min|max:METRIC")),
+            help: "Rank the jobs by their best value of this metric, like min:val_loss",
+            default: "",
+            meaning: "The [metric that ranks](tuning.md#the-goal) the jobs of a search, sweep or array.",
+            hide: hide::as_is,
+        }
+        early_stop: bool => {
+            flag: Some(Flag::switch(Tuning, 4)),
+            help: "Stop the runs that will not win",
+            default: "false",
+            meaning: "[Stop the runs](tuning.md#stopping-early) that will not reach the best `goal`.",
+            hide: hide::as_is,
+        }
+        early_stop_after: Option<RunMark> => {
+            flag: Some(Flag::new(Tuning, 5, "SHARE|STEPS")),
+            help: "Stop none before this share of its run or this step, like 20% or 500",
+            default: "",
+            meaning: "The share of a run, or the step, before which it is not stopped for its rank.",
+            hide: hide::as_is,
+        }
+        budget: Option<Duration> => {
+            flag: Some(Flag::new(Tuning, 6, "DURATION").allow_hyphen()),
+            help: "Start no further job once they have had this much GPU time together",
+            default: "none",
+            meaning: "The [GPU time](tuning.md#a-budget) of a whole sweep, after which no further job of it starts.",
+            hide: hide::as_is,
+        }
+        sampler: Option<Sampler> => {
+            flag: Some(Flag::new(Tuning, 7, "NAME")),
+            help: "tpe learns from the results, and random covers the space evenly [default: tpe with a goal]",
+            default: "`tpe` with a `goal`",
+            meaning: "How a search draws: `tpe` or `random`.",
+            hide: hide::as_is,
+        }
+        seed: Option<u64> => {
+            flag: Some(Flag::new(Tuning, 8, "N")),
+            help: "The seed of the draws [default: a new one, which `show` gives]",
+            default: "a new one",
+            meaning: "The seed of a search's draws. The script does not get it.",
+            hide: hide::as_is,
         }
     }
 }

@@ -10,5 +10,6 @@ mod rerun;
 mod restore;
 mod schedule;
 mod submit;
+mod tune;
 
 pub use restore::{Destination, Restored};

@@ -4,7 +4,9 @@
 //! comparing the report with the job's record.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use trainyard_model::curve::GoalCurve;
 use trainyard_model::event::ProgressUpdate;
 use trainyard_model::job::{AttemptPart, Ending, JobEvent, StopReason};
 use trainyard_model::reading::FinalReport;
@@ -23,6 +25,8 @@ struct JobUpdates {
     /// The git commits to which preparing attempts have resolved their `rev`.
     commits: Vec<(JobId, AttemptId, String)>,
     events: Vec<(JobId, JobEvent)>,
+    /// The curves of attempts whose start is among the events.
+    first_curves: Vec<(JobId, Arc<GoalCurve>)>,
 }
 
 impl Engine {
@@ -39,6 +43,11 @@ impl Engine {
         }
         for (job, event) in updates.events {
             self.apply(job, event, None, now)?;
+        }
+        for (job, curve) in updates.first_curves {
+            if let Some(entry) = self.jobs.get(job) {
+                self.tuners.see_curve(&entry.job, &curve);
+            }
         }
         Ok(())
     }
@@ -62,7 +71,7 @@ impl Engine {
         }
     }
 
-    /// Also passes on the progress that differs from the node's last report.
+    /// Also passes on the curves of goals, and the progress that differs from the node's last report.
     fn compare_with_records(&mut self, report: &Report) -> JobUpdates {
         let name = &report.node.name;
         let active: BTreeMap<_, _> =
@@ -88,6 +97,11 @@ impl Engine {
             let progress = reported.reading.progress;
             if progress != last_progress.get(&attempt.id).copied().unwrap_or_default() {
                 self.events.record_progress(&job.owner, ProgressUpdate { job: job.id, progress });
+            }
+            match &reported.reading.goal {
+                Some(curve) if attempt.start().is_some() => self.tuners.see_curve(job, curve),
+                Some(curve) => updates.first_curves.push((job.id, Arc::clone(curve))),
+                None => {}
             }
             updates.events.extend(events_in(reported, attempt).into_iter().map(|event| (job.id, event)));
         }

@@ -31,10 +31,14 @@ impl Engine {
             return Err(Error::Forbidden(format!("job {} belongs to {}, who alone can rerun it", job.id, job.owner)));
         }
 
-        let mut spec = self.store.spec(&job)?.with_params(params)?;
+        let spec = self.store.spec(&job)?;
+        if !spec.sweep.search.is_empty() {
+            return Err(Error::Conflict(format!("job {} has had no turn, so its search has drawn no values", job.id)));
+        }
+        let mut spec = spec.with_params(params)?;
         spec.hold = false;
         spec.now = false;
-        spec.max_running = None;
+        spec.leave_sweep();
         spec.priority = spec.priority.min(self.limits.max_priority.unwrap_or(i32::MAX));
         // The dependencies of a job that has had an attempt are known to have succeeded.
         if !job.attempts().is_empty() {

@@ -9,14 +9,16 @@ use crate::Error;
 use crate::engine::Engine;
 use crate::engine::queue::FailedDependency;
 use crate::engine::transition::job_span;
-use crate::store::Store;
+use crate::store::{JobEntry, Store};
 
 impl Engine {
     /// Runs scheduling passes until nothing more can start.
     pub(in crate::engine) fn schedule(&mut self, now: Timestamp) -> Result<(), Error> {
         self.queue.advance_to(now);
         self.nodes.advance_to(now);
-        while self.queue.needs_pass() || self.nodes.has_stale() {
+        self.stop_early(now)?;
+        while self.queue.needs_pass() || self.nodes.has_stale() || self.tuners.has_stale() {
+            self.stop_early(now)?;
             // A cancel may fail the dependencies of further batches.
             while let Some(failed) = self.queue.pop_failed_dependency() {
                 self.cancel_dependents(&failed, now)?;
@@ -24,6 +26,7 @@ impl Engine {
             for node in self.nodes.take_stale() {
                 self.queue.set_node(node.bookings(&self.jobs, now), now);
             }
+            self.limit_draws_ahead();
             for decision in self.queue.pass(now) {
                 match decision {
                     Decision::Start { job, node, gpus } => self.place(job, node, Some(gpus), now)?,
@@ -69,7 +72,11 @@ impl Engine {
         if let Some(gpus) = gpus {
             events.push(JobEvent::Granted(vec![(attempt_id, gpus)]));
         }
-        self.update_jobs(vec![entry], None, now, |entry| events.drain(..).all(|event| entry.job.apply(event, now)))?;
+        let mut drawn = self.tuners.draw(&entry.job);
+        self.update_jobs(vec![entry], None, now, |JobEntry { job, .. }| {
+            job.drawn.extend(drawn.take().unwrap_or_default());
+            events.drain(..).all(|event| job.apply(event, now))
+        })?;
         Ok(())
     }
 

@@ -24,7 +24,11 @@ impl Engine {
         }
         let by = submission.by.clone();
         let once = submission.once.clone();
-        let admitted = admission::admit(self.view(now), submission)?;
+        let mut admitted = admission::admit(self.view(now), submission)?;
+        if !admitted.spec.sweep.search.is_empty() {
+            // A seed of nine digits is easy to copy, and exact in any reader of JSON.
+            admitted.spec.settle_search((self.random)().map_err(Error::NoRandomness)? % 1_000_000_000);
+        }
         self.enqueue(admitted, &by, once.as_ref(), now)
     }
 
@@ -56,6 +60,7 @@ impl Engine {
         self.store.insert(&entry, &spec, origin.as_ref(), once)?;
         self.events.record(EventKind::Submitted, &entry.job, batch.size(), now);
         self.queue.open_batch(batch, &self.store)?;
+        self.tuners.open(&entry, &self.store)?;
         for id in batch.ids() {
             self.index(entry.copy_for(id));
         }

@@ -69,7 +69,7 @@ impl DependencyGraph {
     pub(super) fn job_finished(&mut self, job: JobId, state: StateName) -> Vec<Batch> {
         let wide = self.wide_ranges.iter().take_while(|(first, _)| *first <= job).filter(|(_, last)| job <= *last);
         let ranges: Vec<_> = wide.copied().chain([(job, job)]).collect();
-        let has_succeeded = state == StateName::Succeeded;
+        let has_succeeded = state.has_ended_well();
         let mut advanced = Vec::new();
         for range in ranges {
             let Some(awaited) = self.awaited.get_mut(&range) else { continue };

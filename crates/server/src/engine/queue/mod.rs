@@ -98,6 +98,11 @@ impl JobQueue {
         self.throttles.set_max_running(batch, max_running);
     }
 
+    /// Limits how many jobs of the batch are on a node, or on their way there, without their GPUs.
+    pub(super) fn set_max_ahead(&mut self, batch: Batch, max_ahead: Option<u32>) {
+        self.throttles.set_max_ahead(batch, max_ahead);
+    }
+
     /// Takes in a job in any state. Even one that does not wait counts towards `max_running`, or ends a dependency.
     pub(super) fn insert(&mut self, entry: &JobEntry) {
         let job = &entry.job;
@@ -169,7 +174,7 @@ impl JobQueue {
         self.retry_pauses.contains(job)
     }
 
-    /// Returns why a dependency or `max_running` keeps the job from the scheduler, if one does.
+    /// Returns why a dependency or a throttle keeps the job from the scheduler, if one does.
     pub(super) fn why_withheld(&self, batch: Batch, queued_job: &QueuedJob) -> Option<WaitReason> {
         if !self.throttles.is_withheld(batch, queued_job) {
             return None;

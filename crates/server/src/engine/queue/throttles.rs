@@ -1,10 +1,10 @@
 //! How many jobs of a batch the scheduler may see: none while the batch waits for other jobs, and otherwise no more
-//! than `max_running` leaves room for. The rest are *withheld*.
+//! than `max_running` and a search's limit on draws leave room for. The rest are *withheld*.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use trainyard_model::job::{Batch, Job};
+use trainyard_model::job::{AttemptPart, Batch, Job};
 use trainyard_model::{JobId, WaitKind, WaitReason, count};
 use trainyard_scheduler::{QueuedJob, Scheduler};
 
@@ -22,11 +22,15 @@ pub(super) struct Throttles {
 #[derive(Default)]
 struct Throttle {
     max_running: Option<u32>,
+    /// The most jobs that may be `ahead`.
+    max_ahead: Option<u32>,
     withheld: OrderedJobs,
     /// The jobs that the scheduler has.
     released: OrderedJobs,
     unfinished: i64,
     on_nodes: i64,
+    /// Of the jobs on nodes, those that still wait for their GPUs.
+    ahead: i64,
 }
 
 impl Throttles {
@@ -44,6 +48,13 @@ impl Throttles {
         }
     }
 
+    pub(super) fn set_max_ahead(&mut self, batch: Batch, max_ahead: Option<u32>) {
+        let is_change = self.by_batch.get(&batch.first).is_some_and(|throttle| throttle.max_ahead != max_ahead);
+        if is_change && let Some(throttle) = self.edit(batch) {
+            throttle.max_ahead = max_ahead;
+        }
+    }
+
     /// Adds the job to its batch's counts if `sign` is 1, and takes it out if `sign` is -1.
     pub(super) fn count(&mut self, job: &Job, sign: i64) {
         let Some(throttle) = self.edit(job.batch) else { return };
@@ -53,6 +64,9 @@ impl Throttles {
         // An attempt that has exited runs no more, though its outputs may take long to hash.
         if job.active_lead().is_some_and(|attempt| !attempt.has_ended()) {
             throttle.on_nodes += sign;
+        }
+        if job.active_lead().is_some_and(AttemptPart::awaits_gpus) {
+            throttle.ahead += sign;
         }
     }
 
@@ -99,6 +113,10 @@ impl Throttles {
 
     pub(super) fn waiting_reason(&self, batch: Batch) -> Option<WaitReason> {
         let throttle = self.by_batch.get(&batch.first)?;
+        if room_under(throttle.max_ahead, throttle.ahead) < room_under(throttle.max_running, throttle.on_nodes) {
+            let summary = "its search draws its values when earlier trials have started, to learn from more results";
+            return Some(WaitReason::new(WaitKind::Search, summary));
+        }
         let max_running = throttle.max_running?;
         let running = count(throttle.on_nodes, "job");
         let ahead = match throttle.released.values().next() {
@@ -117,13 +135,14 @@ impl Throttles {
     }
 }
 
+fn room_under(limit: Option<u32>, taken: i64) -> usize {
+    limit.map_or(usize::MAX, |limit| usize::try_from(i64::from(limit) - taken).unwrap_or(0))
+}
+
 impl Throttle {
-    /// Returns how many more jobs `max_running` allows.
+    /// Returns how many more jobs may go to nodes.
     fn room(&self) -> usize {
-        match self.max_running {
-            Some(max_running) => usize::try_from(i64::from(max_running) - self.on_nodes).unwrap_or(0),
-            None => usize::MAX,
-        }
+        room_under(self.max_running, self.on_nodes).min(room_under(self.max_ahead, self.ahead))
     }
 
     /// Moves jobs until the scheduler has exactly the best `room` of them.

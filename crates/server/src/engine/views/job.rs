@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use trainyard_model::access::Caller;
-use trainyard_model::api::{self, Detail, MlflowRun, NewSweep, Run, SweepMember};
+use trainyard_model::api::{self, Detail, MlflowRun, NewSweep, Run, Score, SweepMember};
 use trainyard_model::job::{AttemptPart, Failure, Job, State, StateName};
 use trainyard_model::reading::{AttemptReading, GpuUsage};
 use trainyard_model::redact::Redactor;
@@ -24,7 +24,7 @@ pub(crate) fn job(view: EngineView<'_>, id: JobId, caller: &Caller, detail: Deta
 
 /// Returns the job's spec, cut short and without secrets. The cost does not depend on how much the spec holds.
 pub(crate) fn outline(view: EngineView<'_>, job: &Job) -> Result<Spec, Error> {
-    Ok(own_spec(job, &*view.store.outline(job.batch)?))
+    Ok(job.own_spec(&*view.store.outline(job.batch)?))
 }
 
 /// Returns the settings of all jobs of the job's submit, for a comparison.
@@ -102,11 +102,12 @@ impl JobSnapshot {
     }
 
     pub(crate) fn render(self) -> api::Job {
-        let spec = self.redactor.redact(own_spec(&self.job, &self.shared_spec));
+        let spec = self.redactor.redact(self.job.own_spec(&self.shared_spec));
         let attempts = self.render_attempts();
         let latest = attempts.last();
         let gpu_usage = latest.and_then(|latest| latest.run.gpu_usage).unwrap_or_default();
         let warnings = self.warnings(&spec, gpu_usage);
+        let score = self.score();
 
         let Self { job, redactor, .. } = self;
         let last_attempt = job.latest_lead();
@@ -131,6 +132,8 @@ impl JobSnapshot {
             latest: latest.map(|latest| latest.run.clone()).unwrap_or_default(),
             waiting: self.waiting.map(|reason| redactor.redact(reason)),
             failure,
+            stopped_early: job.early_stop().cloned().map(|why| redactor.redact(why)),
+            score,
             warnings: redactor.redact_each(warnings),
             progress: latest.map(|latest| latest.progress).unwrap_or_default(),
             outputs,
@@ -146,6 +149,12 @@ impl JobSnapshot {
             Detail::Whole => rendered,
             Detail::Brief => rendered.brief(),
         }
+    }
+
+    fn score(&self) -> Option<Score> {
+        let direction = self.shared_spec.goal.as_ref().filter(|_| self.shows_outputs)?.direction;
+        let curve = self.job.goal_curve(self.live_reading.as_deref(), direction);
+        Some(Score { last: curve.last()?, best: curve.best(direction) })
     }
 
     /// A brief view has only the latest attempt.
@@ -229,11 +238,6 @@ impl JobSnapshot {
         warnings.extend(self.transient_warnings.clone());
         warnings
     }
-}
-
-/// Returns the spec of one job of a submit, with its own values and edits.
-fn own_spec(job: &Job, shared: &Spec) -> Spec {
-    job.edit.replay(shared.member(job.id.0 - job.batch.first.0))
 }
 
 /// Improves the remedy of a failure. The log's reader does not know where the job's code and packages came from.
