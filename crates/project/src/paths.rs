@@ -26,7 +26,9 @@ pub fn check(spec: &Spec, cwd: Option<&Path>, is_starting: bool, errors: &mut Fi
         let mut values = BTreeSet::new();
         values.extend(spec.params.get(name).map(|value| ("params", value)));
         values.extend(spec.sweep.axes.get(name).into_iter().flatten().map(|value| ("sweep", value)));
-        values.extend(spec.sweep.search.get(name).into_iter().flat_map(|it| it.choices()).map(|it| ("search", it)));
+        if let Some(distribution) = spec.sweep.search.get(name) {
+            values.extend(distribution.choices().iter().map(|value| ("search", value)));
+        }
         for (key, value) in values {
             let path = cwd.unwrap_or("".as_ref()).join(value);
             if let Some(problem) = problem_with(spec, param, path, is_starting) {

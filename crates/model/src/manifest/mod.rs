@@ -90,6 +90,6 @@ pub struct TimedPhase {
 pub enum Outcome {
     Succeeded,
     Failed,
-    /// By a cancel, or with its node.
+    /// By a cancel or an early stop, or with its node.
     Stopped,
 }

@@ -236,9 +236,7 @@ fn of_unknown_part(part: &[u8]) -> Meaning {
 fn of_compound(part: &[u8]) -> Meaning {
     let (first, last) = match part {
         [first @ .., b'l', b'o', b's', b's'] => (first, Meaning::LOSS),
-        [first @ .., b'a', b'c', b'c'] | [first @ .., b'i', b'o', b'u'] | [first @ .., b'a', b'u', b'c'] => {
-            (first, Meaning::SCORE)
-        }
+        [first @ .., b'a', b'c' | b'u', b'c'] | [first @ .., b'i', b'o', b'u'] => (first, Meaning::SCORE),
         _ => return Meaning::UNKNOWN,
     };
     lookup(first).unwrap_or(Meaning::UNKNOWN) | last

@@ -112,6 +112,7 @@ fn last_cell(line: &str) -> &str {
 }
 
 /// Single spaces part the words of prose too, so a header with no other gaps must begin with its counter.
+#[expect(clippy::needless_bitwise_bool, reason = "without branches, the loop is vectorised")]
 fn may_have_columns(header: &str) -> bool {
     let bytes = header.as_bytes();
     let has_gaps = bytes.iter().zip(bytes.iter().skip(1)).fold(false, |found, (&byte, &next)| {

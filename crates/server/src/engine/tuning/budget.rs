@@ -4,12 +4,13 @@ use trainyard_model::{Duration, EarlyStop, EarlyStopKind, Timestamp};
 
 use crate::store::JobEntry;
 
-/// The time that has been spent by `now` is `offset + busy_gpus × now`, in milliseconds. So no job has to be looked at
-/// as time passes.
+/// All times are in milliseconds. They are kept as sums, so that no job has to be looked at as time passes.
 pub(super) struct Budget {
     limit: Duration,
-    offset: i128,
+    spent_by_ended: i128,
     busy_gpus: i128,
+    /// The sum of the times at which the busy GPUs began.
+    busy_since: i128,
     /// The limit has been reached. A clock that is set back does not undo that.
     is_spent: bool,
     /// A job may be waiting for its first start.
@@ -18,7 +19,7 @@ pub(super) struct Budget {
 
 impl Budget {
     pub(super) fn new(limit: Duration) -> Self {
-        Self { limit, offset: 0, busy_gpus: 0, is_spent: false, has_unstarted: false }
+        Self { limit, spent_by_ended: 0, busy_gpus: 0, busy_since: 0, is_spent: false, has_unstarted: false }
     }
 
     pub(super) fn count(&mut self, JobEntry { job, scheduling }: &JobEntry, sign: i64) {
@@ -26,9 +27,9 @@ impl Budget {
         for part in job.lead_parts() {
             let gpus = i128::from(sign) * i128::from(part.charged_gpus(scheduling.needs.amounts.gpus));
             match (part.runtime(), part.start()) {
-                (Some(runtime), _) => self.offset += gpus * millis(runtime),
+                (Some(runtime), _) => self.spent_by_ended += gpus * millis(runtime),
                 (None, Some(start)) => {
-                    self.offset -= gpus * i128::from(start.at.0);
+                    self.busy_since += gpus * i128::from(start.at.0);
                     self.busy_gpus += gpus;
                 }
                 (None, None) => {}
@@ -55,7 +56,8 @@ impl Budget {
     }
 
     fn millis_left(&self, now: Timestamp) -> i128 {
-        millis(self.limit) - self.offset - self.busy_gpus * i128::from(now.0)
+        let spent_by_running = (self.busy_gpus * i128::from(now.0) - self.busy_since).max(0);
+        millis(self.limit) - self.spent_by_ended - spent_by_running
     }
 }
 

@@ -119,7 +119,7 @@ impl Tuners {
         for first in std::mem::take(&mut self.stale) {
             match self.by_batch.get_mut(&first) {
                 Some(tuner) if tuner.unfinished > 0 => {
-                    stops.running.extend(tuner.runs.iter_mut().flat_map(Runs::decide))
+                    stops.running.extend(tuner.runs.iter_mut().flat_map(Runs::decide));
                 }
                 _ => drop(self.by_batch.remove(&first)),
             }
