@@ -10,6 +10,7 @@
 //! | `outcome` | Whether an ending is a failure, and which state follows an attempt. |
 //! | `retry` | Whether a failure is followed by another attempt. |
 //! | `trial` | What a job adds to its sweep: its own spec, its goal's curve and its GPU time. |
+//! | `standing` | How the jobs of a sweep rank by its goal, and which is its winner. |
 //! | `resume` | What the attempts show about the job's checkpoints. |
 
 mod attempt;
@@ -19,6 +20,7 @@ mod outcome;
 mod part;
 mod resume;
 mod retry;
+mod standing;
 mod state;
 mod stop;
 #[cfg(test)]
@@ -32,6 +34,7 @@ pub use external::{ExternalCause, ExternalEnding, ExternalJob};
 pub use part::{AttemptPart, Start};
 pub use retry::{LONGEST_PAUSE, RetryAllowance};
 use serde::{Deserialize, Serialize};
+pub use standing::Standing;
 pub use state::{State, StateName};
 pub use stop::{StopReason, StopRequest, StopRequests};
 pub use transition::JobEvent;
