@@ -54,6 +54,7 @@ mod starting;
 mod stopping;
 mod sweeps;
 mod training;
+mod tuning;
 mod wait_for;
 mod web;
 mod yard;

@@ -12,6 +12,7 @@ use trainyard_model::{AttemptId, BootId, JobId, Selector};
 use super::cluster::MAX_PENDING;
 use super::node::{self, CARD_MEMORY, SLOTS};
 use super::server::CAPS;
+use super::tuning;
 use super::users::{NEVER_READY, SubmitAnswer, UserRequest};
 use crate::store::NodeRecord;
 
@@ -71,8 +72,9 @@ impl Checker {
         let is_granted = |it: &AttemptPart| it.granted_at().is_some() && it.gpus() == assignment.gpus;
         assert!(on_record.is_some_and(is_granted), "attempt {id} starts without a grant: {:?}", self.jobs[job]);
         for (first, _) in assignment.spec.dependencies() {
-            assert_eq!(self.jobs[&first].state().name(), StateName::Succeeded, "job {job} starts before job {first}");
+            assert!(self.jobs[&first].state().name().has_ended_well(), "job {job} starts before job {first}");
         }
+        tuning::check_start(&self.jobs[job], assignment);
 
         let running = || self.running().map(|(_, other)| other);
         assert_eq!(running().filter(|other| other.job == *job).count(), 1, "job {job} runs twice at once");
@@ -189,6 +191,9 @@ impl Checker {
 impl Checker {
     /// `jobs` are those that have changed, and `boot_ids` has each host's boot of this moment.
     pub(super) fn on_commit(&mut self, jobs: &[Job], nodes: &[NodeRecord], boot_ids: &[BootId]) {
+        for job in jobs {
+            tuning::check_change(&self.jobs, job, self.keys.get(&job.batch.first));
+        }
         let mut granted = Vec::new();
         for job in jobs {
             let id = job.id;
@@ -232,7 +237,8 @@ impl Checker {
         let could_start = |job: &&Job| {
             let Some(keys) = self.keys.get(&job.batch.first) else { return false };
             let fits_every_node = keys["vram"].is_null() || self.cluster_node.is_none();
-            let is_plain = keys["wait_for"] == "true" && keys["max_running"].is_null() && fits_every_node;
+            let is_throttled = !keys["max_running"].is_null() || !keys["search"].is_null();
+            let is_plain = keys["wait_for"] == "true" && !is_throttled && fits_every_node;
             let is_untouched = job.attempts().is_empty() && job.edit.is_empty() && !job.is_held();
             is_plain && is_untouched && !job.batch.is_dependent && job.is_queued()
         };

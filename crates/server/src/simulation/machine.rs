@@ -19,6 +19,7 @@ use super::checker::Checker;
 use super::cluster::{ClusterStep, SimCluster};
 use super::supervisor::SimSupervisor;
 use super::timeline::{self, Step, one_in};
+use super::tuning;
 
 pub(super) struct SimMachine {
     pub(super) number: usize,
@@ -54,6 +55,8 @@ pub(super) struct SimFolder {
     pub(super) marker: Marker,
     pub(super) record: Option<Ending>,
     pub(super) is_synced: bool,
+    /// How far the job's log has been read.
+    step: u64,
     pub(super) shared: SharedFiles,
 }
 
@@ -84,6 +87,7 @@ pub(super) enum SimAgentEvent {
     Notice(AttemptId, Notice),
     WatchEnded(AttemptId),
     Lost(AttemptId),
+    LogRead(AttemptId),
     FinalReportReady(AttemptId),
     Fetched(Box<Assignment>),
     Executor(ExecutorEvent),
@@ -155,6 +159,32 @@ impl SimMachine {
         if let Some(run) = self.agent_run() {
             timeline::soon(Step::Machine(self.number, MachineStep::TellAgent { run, event }));
         }
+    }
+
+    /// Has the agent read the attempt's log in a while, if the job has a goal and more to print.
+    fn read_log_later(&self, id: AttemptId) {
+        let has_more = |folder: &SimFolder| {
+            let has_goal = folder.assignment.as_ref().is_some_and(|it| it.spec.goal.is_some());
+            has_goal && folder.record.is_none() && folder.step < tuning::RUN_LENGTH
+        };
+        if let Some(run) = self.agent_run().filter(|_| self.folders.get(&id).is_some_and(has_more)) {
+            let step = MachineStep::TellAgent { run, event: SimAgentEvent::LogRead(id) };
+            timeline::after(timeline::delay(), Step::Machine(self.number, step));
+        }
+    }
+
+    /// Lets the attempt print one more step.
+    pub(super) fn read_log(&mut self, id: AttemptId) -> AttemptReading {
+        if let Some(folder) = self.folders.get_mut(&id) {
+            folder.step += 1;
+        }
+        self.read_log_later(id);
+        self.reading(id)
+    }
+
+    pub(super) fn reading(&self, id: AttemptId) -> AttemptReading {
+        let goal = self.folders.get(&id).and_then(|folder| tuning::curve_of(folder.assignment.as_ref()?, folder.step));
+        AttemptReading { goal, ..AttemptReading::default() }
     }
 
     pub(super) fn wake_waiters(&mut self) {
@@ -307,11 +337,12 @@ impl AgentHost for SimHost {
     /// The end of the fetch may be on its way already, so this lets it come.
     fn abort_fetch(&mut self, _: AttemptId) {}
 
-    fn last_reading(&self, _: AttemptId) -> AttemptReading {
-        AttemptReading::default()
+    fn last_reading(&self, id: AttemptId) -> AttemptReading {
+        self.0.borrow().reading(id)
     }
 
-    fn start_reader(&mut self, _: AttemptId, _: Option<Start>) -> io::Result<()> {
+    fn start_reader(&mut self, id: AttemptId, _: Option<Start>) -> io::Result<()> {
+        self.0.borrow().read_log_later(id);
         Ok(())
     }
 

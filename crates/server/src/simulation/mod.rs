@@ -11,6 +11,7 @@ mod node;
 mod server;
 mod supervisor;
 mod timeline;
+mod tuning;
 mod users;
 mod world;
 
@@ -18,7 +19,7 @@ use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
 use trainyard_model::job::{Attempt, Job};
-use world::{World, has_cluster};
+use world::{World, has_cluster, has_tuning};
 
 const MAX_FAILURES_SHOWN: usize = 5;
 
@@ -73,16 +74,26 @@ fn failures_in_repeatable_runs(seeds: &[u64]) -> BTreeSet<String> {
 
 #[test]
 fn a_seed_always_plays_out_alike_and_a_few_reach_every_kind_of_end() {
-    let seeds: Vec<_> = (0..30).filter(|&seed| !has_cluster(seed)).collect();
+    let seeds: Vec<_> = (0..40).filter(|&seed| !has_cluster(seed) && !has_tuning(seed)).collect();
     let kinds = failures_in_repeatable_runs(&seeds);
     assert_eq!(Vec::from_iter(kinds), ["exit", "lost", "node_stopped", "timeout", "wait_timeout"]);
 }
 
 #[test]
 fn runs_with_a_cluster_play_out_alike_too_and_reach_its_kinds_of_end() {
-    let seeds: Vec<_> = (0..60).filter(|&seed| has_cluster(seed)).collect();
+    let seeds: Vec<_> = (0..80).filter(|&seed| has_cluster(seed) && !has_tuning(seed)).collect();
     let kinds = failures_in_repeatable_runs(&seeds);
     for kind in ["host_oom", "lost", "node_failed", "preempted", "sbatch", "timeout"] {
         assert!(kinds.contains(kind), "no attempt has failed as {kind}: {kinds:?}");
     }
+}
+
+#[test]
+fn runs_with_searches_play_out_alike_too_and_reach_each_kind_of_early_stop() {
+    let play = || (0..150).filter(|&seed| has_tuning(seed)).flat_map(|seed| World::play(seed, false)).collect();
+    let jobs: Vec<_> = play();
+    assert!(jobs == play());
+    let kinds: BTreeSet<_> = jobs.iter().filter_map(Job::early_stop).map(|stop| stop.kind.to_string()).collect();
+    assert_eq!(Vec::from_iter(kinds), ["budget", "diverged", "outranked"]);
+    assert!(jobs.iter().any(|job| !job.drawn.is_empty() && job.attempts().len() > 1));
 }

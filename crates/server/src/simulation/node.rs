@@ -12,6 +12,7 @@ use trainyard_agent::executor::{Executor, ExecutorEvent};
 use trainyard_agent::reconciler::{Action, Reconciler};
 use trainyard_model::card::Card;
 use trainyard_model::node::{Gpus, Node, Settings};
+use trainyard_model::reading::FinalReport;
 use trainyard_model::sync::{Assignment, AttemptReport, Envelope, Orders, Report, Revision, Stamp};
 use trainyard_model::{GpuUuid, NodeName, Size};
 
@@ -128,8 +129,13 @@ impl SimNode {
             SimAgentEvent::Notice(id, notice) => reconciler.on_notice(id, &notice),
             SimAgentEvent::WatchEnded(id) => reconciler.on_watch_ended(id),
             SimAgentEvent::Lost(id) => reconciler.on_lost(id, "lost"),
+            SimAgentEvent::LogRead(id) => {
+                let reading = self.machine.borrow_mut().read_log(id);
+                reconciler.update_report(id, |report| report.reading = reading.into());
+            }
             SimAgentEvent::FinalReportReady(id) => {
-                reconciler.update_report(id, |report| report.final_report = Some(Box::default()));
+                let final_report = FinalReport { reading: self.machine.borrow().reading(id), ..FinalReport::default() };
+                reconciler.update_report(id, |report| report.final_report = Some(final_report.into()));
             }
             SimAgentEvent::Fetched(assignment) => {
                 if reconciler.end_fetching(assignment.id) {

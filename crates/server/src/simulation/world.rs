@@ -16,6 +16,7 @@ use super::machine::SimMachine;
 use super::node::{self, SimNode};
 use super::server::{SimReply, SimServer};
 use super::timeline::{self, Step, one_in};
+use super::tuning;
 use super::users::{ENDLESS_USER, UserRequest};
 use crate::Error;
 use crate::store::faulty::{CommitFault, FaultyDatabase};
@@ -54,6 +55,11 @@ pub(super) fn has_cluster(seed: u64) -> bool {
     seed % 3 == 1
 }
 
+/// In every fifth run, users also submit searches and sweeps with goals and budgets.
+pub(super) fn has_tuning(seed: u64) -> bool {
+    matches!(seed % 10, 2 | 6)
+}
+
 /// The course of a run.
 impl World {
     /// Panics if a promise is broken. Returns the jobs as they end up.
@@ -64,7 +70,7 @@ impl World {
         for number in 0..world.nodes.len() {
             world.take_step(Step::StartAgent(number));
         }
-        world.run_with_faults(if has_cluster(seed) { CLUSTER_SLOWDOWN } else { 1 });
+        world.run_with_faults(if has_cluster(seed) { CLUSTER_SLOWDOWN } else { 1 }, has_tuning(seed));
         world.run_to_completion();
         world.checker.take().jobs.into_values().collect()
     }
@@ -89,7 +95,7 @@ impl World {
         }
     }
 
-    fn run_with_faults(&mut self, slowdown: u32) {
+    fn run_with_faults(&mut self, slowdown: u32, has_tuning: bool) {
         // Some seeds have few faults, so that their jobs get far, and some have one upon another.
         let steps_per_request = fastrand::u32(8..40) * slowdown;
         let steps_per_fault = fastrand::u32(10..150);
@@ -103,7 +109,11 @@ impl World {
                 self.take_step(step);
             } else {
                 let jobs = self.checker.borrow().jobs.len().try_into().unwrap();
-                self.request(UserRequest::random(jobs, self.nodes.len()));
+                let mut request = UserRequest::random(jobs, self.nodes.len());
+                if let (UserRequest::Submit(_, keys), true) = (&mut request, has_tuning) {
+                    tuning::add_random_keys(keys);
+                }
+                self.request(request);
             }
         }
         self.injects_faults = false;

@@ -4,6 +4,7 @@ mod curves;
 mod killed_saves;
 mod saving;
 mod sweep;
+mod tuning;
 
 use std::path::Path;
 use std::time::Duration;

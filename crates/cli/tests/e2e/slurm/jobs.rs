@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::Cluster;
+use crate::tuning;
 use crate::yard::{assert_contains, outcome, text, until, words};
 
 #[test]
@@ -245,4 +246,17 @@ fn jobs_on_a_cluster_run_the_code_of_their_submit_and_resume_from_their_own_chec
     cluster.bash("echo 'echo edited' >train.sh").ok();
     cluster.ok(&["release", "1-2"]);
     assert_eq!(["1", "2"].map(|id| cluster.output(id)), ["own-1\n", "own-2\n"]);
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn losers_are_stopped_early_and_a_search_draws_only_a_few_trials_ahead() {
+    let cluster = Cluster::new();
+    cluster.submit(&words(tuning::STOPPING), tuning::TRAINING);
+    tuning::assert_losers_are_stopped(&cluster);
+
+    let flags = "--search x=uniform(0,1) --trials 6 --goal min:loss --sbatch=--begin=now+1hour";
+    cluster.submit(&words(flags), "echo {{x}}");
+    cluster.until_waiting("8", "to learn from more results");
+    assert!(cluster.job("7")["spec"]["params"]["x"].is_string());
 }

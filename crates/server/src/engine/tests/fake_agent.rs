@@ -1,10 +1,14 @@
 //! An agent that does what it is told at once, and whose jobs run until the test ends them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use trainyard_model::card::Card;
 use trainyard_model::job::{Ending, Exit, ExitStatus, Start, StopCause};
+use trainyard_model::metrics::Number;
 use trainyard_model::node::{Gpus, Node, Settings};
+use trainyard_model::reading::FinalReport;
+use trainyard_model::spec::Direction;
 use trainyard_model::sync::{AttemptReport, Orders, Preparation, Report, Stamp};
 use trainyard_model::{AttemptId, BootId, GpuUuid, JobId, NodeName, Size, Timestamp};
 
@@ -74,6 +78,10 @@ impl FakeAgent {
         }
     }
 
+    pub(super) fn running_jobs(&self) -> impl Iterator<Item = JobId> {
+        self.attempts.values().filter(|(_, report)| report.ending.is_none()).map(|&(job, _)| job)
+    }
+
     /// Returns the report of the job's running attempt, if that is here.
     pub(super) fn running(&mut self, job: JobId) -> Option<&mut AttemptReport> {
         let mut attempts = self.attempts.values_mut();
@@ -97,5 +105,12 @@ impl FakeAgent {
 pub(super) fn record_exit(report: &mut AttemptReport, status: ExitStatus, stop: Option<StopCause>, now: Timestamp) {
     let runtime = now.since(report.start.as_ref().unwrap().at);
     report.ending = Some(Ending::Exited(Box::new(Exit { stop, ..Exit::new(status, now, runtime) })));
-    report.final_report = Some(Box::default());
+    report.final_report = Some(FinalReport { reading: (*report.reading).clone(), ..FinalReport::default() }.into());
+}
+
+/// Adds a point to the curve of the attempt's goal, in a run of this `length`.
+pub(super) fn record_goal(report: &mut AttemptReport, step: u64, length: u64, value: f64) {
+    let curve = Arc::make_mut(Arc::make_mut(&mut report.reading).goal.get_or_insert_default());
+    curve.length = Some(length);
+    curve.push(step, Number(value), Direction::Lower);
 }

@@ -35,7 +35,9 @@ pub(super) fn user(name: &str) -> Caller {
 
 /// Makes the submit of a shell line with the given keys.
 pub(crate) fn submission(owner: &str, mut keys: Value) -> SubmitCommand {
-    keys["shell"] = json!("true");
+    if keys["shell"].is_null() {
+        keys["shell"] = json!("true");
+    }
     let mut errors = FieldErrors::default();
     let draft = Draft::read(serde_json::from_value(keys).unwrap(), &mut errors);
     SubmitCommand { by: user(owner), draft, origin: None, provenance: Provenance::default(), once: None, errors }
@@ -165,6 +167,14 @@ impl TestQueue {
     pub(super) fn alter_agent(&mut self, name: &str, alter: impl FnOnce(&mut FakeAgent)) {
         alter(self.agents.get_mut(&node_name(name)).unwrap());
         self.sync(name);
+    }
+
+    /// The node's report arrives, and the answer to it does not.
+    pub(super) fn alter_agent_and_disconnect(&mut self, name: &str, alter: impl FnOnce(&mut FakeAgent)) {
+        let agent = self.agents.get_mut(&node_name(name)).unwrap();
+        alter(agent);
+        self.engine.take_report(agent.report(), agent.stamp, self.now).unwrap();
+        self.disconnect(name);
     }
 
     /// Sends the node's report. This also brings a node back in touch.

@@ -7,4 +7,6 @@ pub(crate) mod harness;
 mod nodes;
 mod order;
 mod pruning;
+mod report_cost;
 mod store_failures;
+mod tuning;
