@@ -1,6 +1,23 @@
 //! Drawing the values of a trial.
 
+#![expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_precision_loss,
+    clippy::cast_sign_loss,
+    reason = "counts and whole values are exact as floats, and a seed may lose bits"
+)]
+
+mod axis;
+mod decimal;
+mod even;
+mod history;
+mod parzen;
+mod space;
+mod tpe;
+
 use trainyard_model::spec::{Sampler, SearchSpace, Table};
+
+use space::Space;
 
 /// A job that has been given its values.
 #[derive(Clone, Copy, Debug)]
@@ -29,10 +46,14 @@ pub enum Outcome {
 }
 
 /// Returns the values of the trial with this `number`, from 0.
+///
+/// `earlier` has the oldest trial first. Jobs with the same values count as one trial, and names that the space does
+/// not have are ignored. [`Sampler::Random`] does not look at `earlier`.
 pub fn draw(space: &SearchSpace, sampler: Sampler, seed: u64, number: u32, earlier: &[Trial<'_>]) -> Table {
-    let _ = (sampler, seed, earlier);
-    space
-        .iter()
-        .map(|(name, it)| (name.clone(), it.examples()[number as usize % it.examples().len()].clone()))
-        .collect()
+    let space = Space::new(space);
+    let point = match sampler {
+        Sampler::Random => even::draw(&space, seed, number),
+        Sampler::Tpe => tpe::draw(&space, seed, number, earlier),
+    };
+    space.write(&point)
 }
