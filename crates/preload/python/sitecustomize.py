@@ -181,8 +181,10 @@ class PlainBars:
             self.training.set_postfix_str(self.figures(bar, trainer))
 
     def on_train_epoch_end(self, bar: "Any", trainer: "Any") -> None:
-        if self.training is not None and not self.counts_all_steps:
-            self.training.set_postfix_str(self.figures(bar, trainer), refresh=False)
+        if self.training is None:
+            return
+        self.training.set_postfix_str(self.figures(bar, trainer), refresh=self.counts_all_steps)
+        if not self.counts_all_steps:
             self.on_train_end(bar, trainer)
 
     def on_train_end(self, *_: "Any") -> None:

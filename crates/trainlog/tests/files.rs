@@ -149,16 +149,39 @@ fn files_of_one_step_each_may_come_in_any_order() {
 }
 
 #[test]
-fn a_second_fold_or_epoch_is_not_taken_for_a_rank() {
+fn a_second_fold_is_not_taken_for_a_rank() {
     let expected = "loss 1:4 2:3 1:2 2:1";
     for [first, second] in
         [["fold0.csv", "fold1.csv"], ["version_0/metrics.csv", "version_1/metrics.csv"], ["a.csv", "b.csv"]]
     {
         assert_eq!(read(&[(first, "step,loss\n1,4\n2,3\n"), (second, "step,loss\n1,2\n2,1\n")]).0, expected);
     }
-    for name in ["fold", "epoch"] {
-        assert_eq!(read(&[("m.csv", format!("{name},step,loss\n1,1,4\n1,2,3\n2,1,2\n2,2,1\n"))]).0, expected);
-    }
+    assert_eq!(read(&[("m.csv", "fold,step,loss\n1,1,4\n1,2,3\n2,1,2\n2,2,1\n")]).0, expected);
+}
+
+#[test]
+fn a_step_that_starts_again_with_each_epoch_counts_on() {
+    let curve = |rows: &str| read(&[("m.csv", format!("epoch,step,loss\n{rows}"))]).0;
+    assert_eq!(curve("1,10,5\n1,20,4\n2,10,3\n2,20,2\n3,10,1\n"), "loss 10:5 20:4 30:3 40:2 50:1");
+    assert_eq!(curve("0,0,4\n0,1,3\n1,0,2\n1,1,1\n"), "loss 0:4 1:3 2:2 3:1");
+    assert_eq!(curve("1,20,3\n2,20,2\n3,20,1\n"), "loss 20:3 40:2 60:1");
+    assert_eq!(curve("1,10,4\n1,20,3\n2,10,2\n1,20,9\n2,20,1\n"), "loss 10:4 20:3 30:2 40:1", "a rank lags");
+    assert_eq!(curve("1,10,4\n1,20,3\n2,20,2\n2,30,1\n"), "loss 10:4 20:2 30:1", "the step is global");
+}
+
+#[test]
+fn a_field_says_which_data_a_row_is_about() {
+    let expected = ("loss 1:0.5; test_loss 1:6; val_loss 1:5".to_owned(), "epoch 1; 0.5".to_owned());
+    assert_eq!(read(&[("m.csv", "epoch,phase,loss\n1,train,0.5\n1,val,5\n1,test,6\n")]), expected);
+    let row = |split, loss| ("m.jsonl", format!("{{\"epoch\": 1, \"loss\": {loss}, \"split\": \"{split}\"}}\n"));
+    assert_eq!(read(&[row("train", 0.5), row("validation", 5.0), row("test", 6.0)]), expected);
+    assert_eq!(read(&[("m.csv", "epoch,monitor,loss\n1,val,0.5\n")]).0, "loss 1:0.5");
+}
+
+#[test]
+fn a_file_of_tests_keeps_apart_from_one_of_validations() {
+    let found = read(&[("test.csv", "epoch,acc\n1,0.7\n2,0.8\n"), ("val.csv", "epoch,acc\n2,0.5\n")]);
+    assert_eq!(found.0, "test_acc 1:0.7 2:0.8; val_acc 2:0.5");
 }
 
 #[test]

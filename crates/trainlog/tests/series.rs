@@ -36,6 +36,10 @@ impl Reading {
         self.series.keys().cloned().collect::<Vec<_>>().join(" ")
     }
 
+    fn percent(&self) -> Option<f64> {
+        self.reader.progress().fraction.map(|fraction| (fraction * 100.0).round())
+    }
+
     /// `epoch 2/3, step 5/9; 0.3`, with the loss last.
     fn progress(&self) -> String {
         let progress = self.reader.progress();
@@ -160,7 +164,7 @@ fn a_validation_figure_never_becomes_the_trainings() {
 fn an_evaluation_in_batches_gives_one_point_with_its_mean() {
     let evaluation = |figure: &dyn Fn(u64) -> String, batches| {
         let log = "Epoch 1 [50/50] loss 2\n".to_owned()
-            + &lines(1..=batches, |at| format!("Test: [{at}/8] acc {}", figure(at)));
+            + &lines(1..=batches, |at| format!("Val: [{at}/8] acc {}", figure(at)));
         read(&log).curve("val_acc")
     };
     assert_eq!(evaluation(&|at| format!("{at}.0 (0.{at})"), 8), "50:0.8");
@@ -370,4 +374,141 @@ fn a_trainers_loss_lies_at_its_step_wherever_the_bar_was_drawn_last() {
     let resumed =
         [bar("", 0, 80, ""), trainer_loss(35, "5"), bar("", 42, 80, ""), trainer_loss(42, "6"), trainer_loss(49, "7")];
     assert_eq!(read(&resumed.concat()).curve("loss"), "35:0.35 42:0.42 49:0.49");
+}
+
+#[test]
+fn a_step_that_may_count_through_all_epochs_gives_no_fraction_until_that_shows() {
+    let run = |places: &[(u64, u64)]| {
+        let log = places.iter().map(|(epoch, step)| format!("Epoch {epoch}/3, Step {step}/1200, Loss: 0.5"));
+        let run = read(&log.collect::<Vec<_>>().join("\n"));
+        (run.percent(), run.curve("loss").replace(":0.5", ""))
+    };
+    assert_eq!(run(&[(1, 200), (1, 400)]), (None, "200 400".to_owned()));
+    assert_eq!(run(&[(1, 400), (2, 600)]), (Some(50.0), "400 600".to_owned()));
+    assert_eq!(run(&[(1, 400), (1, 600)]), (Some(17.0), "400 600".to_owned()));
+    // These runs were resumed.
+    assert_eq!(run(&[(2, 600), (2, 800), (3, 900)]), (Some(75.0), "600 800 900".to_owned()));
+    assert_eq!(run(&[(2, 600), (2, 900), (3, 300)]), (Some(75.0), "600 2100 2700".to_owned()));
+    assert_eq!(run(&[(2, 300)]), (Some(42.0), "1500".to_owned()));
+    assert_eq!(read("Epoch 1/3, Step 100/391, Loss: 0.5").percent(), Some(9.0));
+}
+
+#[test]
+fn a_phase_may_stand_after_its_figures() {
+    let logs = [
+        "{\"epoch\": 1, \"loss\": 0.5, \"split\": \"train\"}\n{\"epoch\": 1, \"loss\": 5.5, \"split\": \"val\"}",
+        "Epoch 1 Loss: 0.5 phase=train lr=0.1\nEpoch 1 Loss: 5.5 phase=val acc=0.9",
+        "Epoch 1 Loss: 0.5 Acc: 0.9\nEpoch 1 Loss: 5.5 Acc: 0.5 (validation)",
+        "Epoch 1 loss 0.5\nEpoch 1 loss 5.5 on validation set",
+        "Epoch 1 loss 0.5 | train\nEpoch 1 loss 5.5 | val",
+        "Epoch 1 loss=0.5 (train) loss=5.5 (val)",
+        "Epoch 1 loss=5.5 [val] loss=0.5 [train]",
+        "Epoch 1 loss=0.5 [val] loss=5.5",
+        "Epoch 1 loss 0.5 (evaluating)\nloss 5.5 (val)",
+        "Epoch 1 lr 0.1 loss 0.5 acc 0.9 (val)\nval loss 5.5",
+    ];
+    for log in logs {
+        let run = read(log);
+        assert_eq!([run.curve("loss"), run.curve("val_loss")], ["1:0.5", "1:5.5"], "{log}: {}", run.names());
+    }
+}
+
+#[test]
+fn a_phase_holds_only_for_the_figures_that_it_is_about() {
+    let cases = [
+        ("Val Loss: 5.5 | Loss: 0.5", "loss=0.5 val_loss=5.5"),
+        ("Val Loss: 5.5 Acc: 0.1", "val_acc=0.1 val_loss=5.5"),
+        ("Val Acc: 0.1 | Loss: 0.5", "summary_loss=0.5 val_acc=0.1"),
+        ("Val: Acc: 0.1 | Loss: 5.5", "val_acc=0.1 val_loss=5.5"),
+        ("Loss: 0.5\nEpoch 1 Val Acc: 0.1, Loss: 5.5", "loss=0.5 val_acc=0.1 val_loss=5.5"),
+        ("loss (train/val): 0.5/5.5", "train_loss=0.5 val_loss=5.5"),
+        ("loss (train, val): 0.5, 5.5", "train_loss=0.5 val_loss=5.5"),
+        ("train/val loss: 0.5/5.5 acc: 0.9/0.1", "train_acc=0.9 train_loss=0.5 val_acc=0.1 val_loss=5.5"),
+        ("Loss: 0.5 (val: 5.5) | Acc: 0.9 (val: 0.1)", "acc=0.9 loss=0.5 val_acc=0.1 val_loss=5.5"),
+        ("Loss: 0.5 (val loss: 5.5) | Acc: 0.9", "acc=0.9 loss=0.5 val_loss=5.5"),
+        ("{'val': {'loss': 5.5}, 'loss': 0.5}", "loss=0.5 val_loss=5.5"),
+        ("Loss: 0.5, val: 5.5, Acc: 0.9", "acc=0.9 loss=0.5 val=5.5"),
+    ];
+    for (figures, expected) in cases {
+        let run = read(&format!("Epoch 1 | {figures}"));
+        let found = run.series.keys().map(|name| format!("{name}={}", run.curve(name).replace("1:", "")));
+        assert_eq!(found.collect::<Vec<_>>().join(" "), expected, "{figures}");
+    }
+}
+
+/// A bar that runs to its end, where it is drawn twice.
+fn pass(label: &str, of: u64, loss: f64) -> String {
+    bar(label, 0, of, "") + &bar(label, of, of, &format!(", loss={loss}")).repeat(2) + "\n"
+}
+
+#[test]
+fn a_second_bar_in_an_epoch_is_not_the_trainings() {
+    let epoch = |at| pass(&format!("Epoch {at}/9:"), 40, 0.5) + &pass(&format!("Epoch {at}/9:"), 32, 5.5);
+    let run = read(&lines(1..=2, epoch));
+    assert_eq!([run.curve("loss"), run.curve("eval_loss")], ["40:0.5 80:0.5", "40:5.5 80:5.5"]);
+
+    let run = read(&format!("{}Validation\n{}", pass("", 40, 0.5), pass("", 40, 5.5)).repeat(2));
+    assert_eq!([run.curve("loss"), run.curve("val_loss")], ["40:0.5 80:0.5", "40:5.5 80:5.5"]);
+    let run = read(&format!("{}Validation\n{}\n", pass("", 40, 0.5), bar("", 9, 9, "")).repeat(2));
+    assert_eq!((run.curve("loss").as_str(), run.names().as_str()), ("40:0.5 80:0.5", "loss"));
+}
+
+#[test]
+fn a_test_never_gives_a_validations_figure() {
+    let run = read("Epoch 1 loss 0.5\nTest: acc 0.7\nEpoch 2 loss 0.4\nTest: acc 0.8\nVal: acc 0.1\n");
+    assert_eq!([run.curve("test_acc"), run.curve("val_acc")], ["1:0.7 2:0.8", "2:0.1"]);
+}
+
+#[test]
+fn a_count_towards_an_early_stop_is_no_step() {
+    for name in ["patience", "val_loss 5.5 wait", "val_loss 5.5 (no improvement:", "bad epochs", "| early stop"] {
+        let run = read(&lines(1..=3, |at| format!("Epoch {at}/9 loss 0.5 {name} {}/5", at - 1)));
+        assert_eq!([run.progress(), run.curve("loss")], ["epoch 3/9; 0.5", "1:0.5 2:0.5 3:0.5"], "{name}");
+    }
+}
+
+#[test]
+fn an_evaluation_with_few_prints_gives_their_mean() {
+    let evaluation = |prints: String| read(&format!("Epoch 1 [50/50] loss 0.5\n{prints}\n")).curve("val_loss");
+    let printed = |of: u64, batches: &[(u64, u8)]| {
+        let prints = batches.iter().map(|(at, loss)| format!("Val Batch {at}/{of}, Loss: {loss}.0"));
+        evaluation(prints.collect::<Vec<_>>().join("\n"))
+    };
+    assert_eq!(printed(4, &[(1, 5), (2, 7), (3, 6), (4, 2)]), "50:5");
+    assert_eq!(printed(100, &[(0, 5), (50, 7)]), "50:6");
+    assert_eq!(printed(157, &[(0, 5), (100, 7)]), "50:6");
+    assert_eq!(printed(157, &[(0, 5), (50, 7)]), "");
+
+    let drawn = |frames: &[(u64, u8)]| {
+        evaluation(frames.iter().map(|(at, loss)| bar("Validation:", *at, 3, &format!(", loss={loss}"))).collect())
+    };
+    assert_eq!(drawn(&[(0, 6), (1, 6), (1, 8), (2, 8), (2, 1), (3, 1), (3, 1)]), "50:5");
+    assert_eq!(drawn(&[(1, 6), (2, 6), (2, 8), (3, 8), (3, 1), (3, 1)]), "50:5");
+    assert_eq!(drawn(&[(1, 6), (2, 7), (3, 6)]), "50:6", "a bar mostly shows the mean so far");
+}
+
+#[test]
+fn one_print_in_each_epoch_at_its_first_batch_gives_a_point_each() {
+    let curve = |count| read(&lines(1..=3, |at| format!("Train Epoch: {at} {count} Loss: 0.{at}"))).curve("loss");
+    assert_eq!(curve("[0/50 (0%)]"), "0:0.1 50:0.2 100:0.3");
+    assert_eq!(curve("batch 0"), "0:0.1 1:0.2 2:0.3");
+}
+
+#[test]
+fn figures_belong_to_the_epoch_that_is_printed_after_them() {
+    for end in ["/9 finished", " done", " time: 3s"] {
+        let run = read(&lines(1..=3, |at| format!("Training loss: 0.{at}\nVal loss: 5.{at}\nEpoch {at}{end}")));
+        assert_eq!([run.curve("training_loss"), run.curve("val_loss")], ["-:0.1 2:0.2 3:0.3", "-:5.1 2:5.2 3:5.3"]);
+    }
+    let run = read(&lines(1..=3, |at| format!("Epoch {at}/9 finished\nloss: 0.{at}")));
+    assert_eq!(run.curve("loss"), "1:0.1 2:0.2 3:0.3");
+}
+
+#[test]
+fn a_bar_that_may_be_one_epochs_gives_no_fraction() {
+    let epoch = pass("Training:", 40, 0.5);
+    assert_eq!(read(&format!("{epoch}val loss 5.5\n")).percent(), None);
+    assert_eq!(read(&(epoch + &bar("Training:", 1, 40, ""))).percent(), None);
+    let evaluated = |at| bar("Training:", at, 40, ", loss=0.5") + "\nval loss 5.5";
+    assert_eq!(read(&lines([20, 40], evaluated)).percent(), Some(100.0));
 }

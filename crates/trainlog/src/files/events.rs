@@ -137,7 +137,7 @@ fn scalars(event: TensorboardEvent) -> Option<MetricsRow> {
         }
     }
     let time = Some(Timestamp((event.wall_time * 1000.0) as i64));
-    (values.len() > 1).then_some(MetricsRow { values, time })
+    (values.len() > 1).then_some(MetricsRow { values, phase: None, time })
 }
 
 fn scalar(value: &SummaryValue) -> Option<f64> {

@@ -3,6 +3,7 @@
 mod conventions;
 mod copies;
 mod events;
+mod passes;
 mod row;
 mod text;
 
@@ -17,8 +18,9 @@ use trainyard_model::reading::Progress;
 
 use self::conventions::Convention;
 use self::copies::{CopyFilter, RowPlace, RowWriter};
+use self::passes::Passes;
 use self::row::{MetricsRow, NamedValues};
-use crate::formats::{Meaning, Metric, mix};
+use crate::formats::{Meaning, Metric, Phase, mix};
 use crate::interpreter::Interpreter;
 use crate::run::{Origin, Run};
 use crate::sink::Sink;
@@ -45,9 +47,10 @@ struct MetricsSource {
     format: FileFormat,
     convention: Convention,
     writer: RowWriter,
-    /// `val_` for a file of validation metrics. These often have a file or folder of their own, and the training's names.
-    prefix: &'static str,
+    /// Set for a file of an evaluation's metrics. These often have a file or folder of their own, and the training's names.
+    phase: Option<Phase>,
     rows: u64,
+    passes: Passes,
     /// The last step of each metric.
     last_steps: HashMap<String, u64>,
     /// The same, at the time when the file was last rewritten. Points up to there are repeats.
@@ -76,7 +79,7 @@ impl FileReader {
             FileFormat::Text(text::RowParser::default())
         };
         let stem = name.split(['.', '_', '-']).next().unwrap_or_default();
-        let is_for_validation = is_evaluation(stem) || (is_event_file && is_evaluation(folder));
+        let phase = evaluation_named(stem).or(evaluation_named(folder).filter(|_| is_event_file));
         let last_steps = self.sources.remove(&source).map(|source| source.last_steps).unwrap_or_default();
         let convention = Convention::of_file(folder, name);
         // An event file is named after its host and process, and mmengine writes its rows to two files.
@@ -87,8 +90,9 @@ impl FileReader {
             format,
             convention,
             writer: RowWriter { source, is_event_file, rank: None, run },
-            prefix: if is_for_validation { "val_" } else { "" },
+            phase,
             rows: 0,
+            passes: Passes::default(),
             steps_before_rewrite: last_steps.clone(),
             last_steps,
         };
@@ -103,7 +107,7 @@ impl FileReader {
         };
         for row in rows {
             match row {
-                Ok(MetricsRow { mut values, time: own_time }) => {
+                Ok(MetricsRow { mut values, phase, time: own_time }) => {
                     source.convention.apply(&mut values);
                     // A total holds for the later rows too.
                     if let Some(&(_, total)) = values.iter().find(|(name, _)| name == "total_steps") {
@@ -111,6 +115,7 @@ impl FileReader {
                     } else if values.first().is_some_and(|(name, _)| name == "step") {
                         values.extend(self.stated_total.map(|total| ("total_steps".to_owned(), total)));
                     }
+                    source.add_prefix(&mut values, phase);
                     source.add_row(values, own_time.unwrap_or(time), &mut self.interpreter, &mut self.copies, sink);
                 }
                 Err(problem) if self.problem.is_none() => self.problem = Some(format!("{}: {problem}", source.path)),
@@ -168,6 +173,14 @@ impl MetricsSource {
         writer
     }
 
+    /// Keeps the names of an evaluation apart from the training's. `phase` is what the row itself says.
+    fn add_prefix(&self, values: &mut NamedValues, phase: Option<Phase>) {
+        let prefix = phase.or(self.phase).map_or("", Phase::prefix);
+        for (name, _) in values.iter_mut().filter(|(name, _)| !prefix.is_empty() && takes_prefix(name)) {
+            name.insert_str(0, prefix);
+        }
+    }
+
     fn add_row(
         &mut self,
         mut values: NamedValues,
@@ -177,16 +190,16 @@ impl MetricsSource {
         sink: &mut impl Sink,
     ) {
         let writer = self.take_writer(&mut values);
-        for (name, _) in values.iter_mut().filter(|(name, _)| takes_prefix(name)) {
-            name.insert_str(0, self.prefix);
-        }
         let (report, run) = interpreter.name_values(&values);
         self.rows += 1;
-        // A file's own step numbers are kept as they are, since whatever writes such files counts through all epochs.
         let own_step = report.step().map(|step| step.count.at);
         let epoch = report.epoch().and_then(|epoch| epoch.figure.as_count());
-        let step = own_step.or(epoch);
-        let row_place = step.map(|step| RowPlace { step, epoch, is_by_epoch: own_step.is_none() });
+        let row_place = own_step.or(epoch).map(|step| RowPlace { step, epoch, is_by_epoch: own_step.is_none() });
+        // The trainers that are known count through all epochs.
+        let step = match (own_step.zip(epoch), &self.convention) {
+            (Some((step, epoch)), Convention::Plain) => Some(self.passes.position(writer.run, epoch, step)),
+            _ => own_step.or(epoch),
+        };
         let place = step.unwrap_or(self.rows);
         let mut is_new = report.metrics().next().is_none();
         for Metric { name, value, .. } in report.metrics() {
@@ -205,9 +218,8 @@ impl MetricsSource {
     }
 }
 
-fn is_evaluation(word: &str) -> bool {
-    let meaning = Meaning::of(word);
-    !meaning.is_empty() && Meaning::EVALUATION.contains(meaning)
+fn evaluation_named(word: &str) -> Option<Phase> {
+    Phase::of_word(word).filter(|_| !Meaning::of(word).contains(Meaning::TRAIN))
 }
 
 /// Counters, and names that say their phase, are the same in a file of validation metrics.

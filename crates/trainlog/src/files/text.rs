@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use trainyard_model::metrics::MAX_NAME;
 
 use super::row::MetricsRow;
-use crate::formats::Meaning;
+use crate::formats::{Meaning, Phase};
 
 const MAX_ROW_LENGTH: usize = 256 * 1024;
 /// In a column of numbers, these stand for a value that is missing.
@@ -25,8 +25,8 @@ struct ColumnHeader {
     columns: Vec<(String, bool)>,
 }
 
-/// The named numbers of a line, or what is wrong with it, in words that follow "line N".
-type ParsedLine = Result<Vec<(String, f64)>, &'static str>;
+/// The row in a line, or what is wrong with it, in words that follow "line N".
+type ParsedLine = Result<MetricsRow, &'static str>;
 
 impl RowParser {
     /// Returns a row, or a problem, for each line of values that these bytes complete.
@@ -39,7 +39,7 @@ impl RowParser {
             let number = self.lines + 1;
             self.lines += u64::from(*end == b'\n');
             match self.read(String::from_utf8_lossy(&line).trim_matches(['\u{feff}', ' ', '\r', '\n'])) {
-                Some(Ok(values)) => rows.push(Ok(MetricsRow { values, time: None })),
+                Some(Ok(row)) => rows.push(Ok(row)),
                 Some(Err(problem)) => rows.push(Err(format!("line {number} {problem}"))),
                 None => {}
             }
@@ -95,22 +95,22 @@ impl ColumnHeader {
         if cells(line, self.separator).count() != self.columns.len() {
             return Err("has another number of columns than the header");
         }
-        let mut values = Vec::new();
+        let mut row = MetricsRow::default();
         for ((name, is_numeric), cell) in self.columns.iter_mut().zip(cells(line, self.separator)) {
             // Where commas do not separate the cells, they are decimal commas.
             let number = if self.separator == ',' { cell.parse() } else { cell.replace(',', ".").parse() };
             match number {
                 Ok(value) if !name.is_empty() => {
                     *is_numeric = true;
-                    values.push((name.clone(), value));
+                    row.values.push((name.clone(), value));
                 }
                 Err(_) if *is_numeric && !MISSING_VALUES.contains(&cell) => {
                     return Err("has text in a column of numbers");
                 }
-                _ => {}
+                _ => row.phase = row.phase.or_else(|| Phase::of_field(name, cell)),
             }
         }
-        Ok(values)
+        Ok(row)
     }
 }
 
@@ -128,13 +128,14 @@ fn cells(line: &str, separator: char) -> impl Iterator<Item = &str> {
     line.split(ends_cell).map(|cell| cell.trim().trim_matches('"'))
 }
 
-fn json(line: &str) -> Option<Vec<(String, f64)>> {
+fn json(line: &str) -> Option<MetricsRow> {
     // Python writes `NaN` and `Infinity` without quotes, which JSON forbids.
     let quoted = || line.replace("NaN", "\"nan\"").replace("-Infinity", "\"-inf\"").replace("Infinity", "\"inf\"");
     let object = serde_json::from_str(line).or_else(|_| serde_json::from_str(&quoted())).ok()?;
     let mut values = Vec::new();
     flatten("", &object, &mut values);
-    Some(values)
+    let phase = object.iter().find_map(|(name, value)| Phase::of_field(name, value.as_str()?));
+    Some(MetricsRow { values, phase, time: None })
 }
 
 fn flatten(prefix: &str, object: &Map<String, Value>, values: &mut Vec<(String, f64)>) {

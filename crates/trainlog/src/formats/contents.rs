@@ -9,7 +9,6 @@ use super::role::{LossKind, Phase, Role};
 pub(crate) struct Contents {
     /// The phase of the first result that is marked as an evaluation's.
     pub(crate) evaluation: Option<Phase>,
-    pub(crate) has_validation: bool,
     /// It has a result that is not marked as an evaluation's.
     pub(crate) has_own_result: bool,
     /// One of those is a loss.
@@ -29,10 +28,7 @@ impl Contents {
             match (column.role, evaluation) {
                 (Role::Optimizer, _) => contents.says_training = true,
                 (role, _) if !role.is_result() => {}
-                (_, Some(phase)) => {
-                    contents.evaluation = contents.evaluation.or(evaluation);
-                    contents.has_validation |= phase == Phase::Validation;
-                }
+                (_, Some(_)) => contents.evaluation = contents.evaluation.or(evaluation),
                 (role, None) => {
                     contents.has_own_result = true;
                     has_known_own |= role != Role::Other;

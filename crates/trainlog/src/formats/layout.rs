@@ -25,8 +25,10 @@ pub(crate) struct Column {
     pub(super) stem_hash: u64,
     pub(super) role: Role,
     pub(super) phase: Option<Phase>,
-    /// Set if the name itself says the phase. Otherwise a word earlier in the line does.
+    /// Set if the name itself says the phase. Otherwise another word in the line does.
     pub(super) names_phase: bool,
+    /// The phase is only that of the name before, and the figure may as well be the training's loss.
+    pub(super) is_phase_doubtful: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,6 +46,8 @@ pub(crate) struct Layout {
     pub(super) period: Option<usize>,
     /// The line is short and announces something, as `Evaluating…` does.
     pub(crate) may_be_heading: bool,
+    /// The line says that something is done or finished.
+    pub(crate) says_ended: bool,
     /// No words follow the line's last figure.
     pub(super) ends_in_figure: bool,
     /// The line has several settings or texts, as a print of the config does.
@@ -119,6 +123,7 @@ impl Layout {
                 role,
                 phase,
                 names_phase: true,
+                is_phase_doubtful: false,
             });
         }
     }

@@ -1,6 +1,6 @@
 //! The words that stand before a figure, and the name that they make.
 
-use super::role::Role;
+use super::role::{Phase, Role};
 use super::vocabulary::{Meaning, is_opaque};
 
 /// A name has at most the last few words of a phrase.
@@ -21,6 +21,12 @@ pub(super) struct Phrase<'a> {
 }
 
 impl<'a> Phrase<'a> {
+    pub(super) fn of_word(word: &'a str) -> Self {
+        let mut phrase = Self::default();
+        phrase.push(word, Meaning::of(word), 0);
+        phrase
+    }
+
     /// `token` is the word's index in its line.
     pub(super) fn push(&mut self, word: &'a str, meaning: Meaning, token: usize) {
         if is_opaque(word) {
@@ -121,6 +127,14 @@ impl<'a> Phrase<'a> {
     pub(super) fn without_last_word(mut self) -> Self {
         self.len = self.len.saturating_sub(1);
         self
+    }
+
+    pub(super) fn without_phase(&self) -> Self {
+        let mut rest = Self::default();
+        for &(word, meaning) in self.words().iter().filter(|(word, _)| Phase::of_word(word).is_none()) {
+            rest.push(word, meaning, 0);
+        }
+        rest
     }
 
     /// Returns this phrase with the words of `qualifier` before it.

@@ -6,7 +6,7 @@ use super::role::{Counted, Phase, Role, Wording};
 use super::tokens::Figure;
 
 /// A counter, with its total where that is shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Count {
     pub(crate) at: u64,
     pub(crate) of: Option<u64>,
@@ -51,6 +51,7 @@ pub(crate) struct Metric<'a> {
     pub(crate) role: Role,
     pub(crate) phase: Option<Phase>,
     pub(crate) names_phase: bool,
+    pub(crate) is_phase_doubtful: bool,
 }
 
 impl Metric<'_> {
@@ -153,8 +154,9 @@ impl<'a> Report<'a> {
                 Some(of) => bracketed.unwrap_or(figure.value / of as f64),
                 None => bracketed.filter(|_| layout.is_averaged).unwrap_or(figure.value),
             };
-            let Column { name_hash, stem_hash, role, phase, names_phase, .. } = *column;
-            Metric { name: layout.name(column), name_hash, stem_hash, value, bracketed, role, phase, names_phase }
+            let Column { name_hash, stem_hash, role, phase, names_phase, is_phase_doubtful, .. } = *column;
+            let name = layout.name(column);
+            Metric { name, name_hash, stem_hash, value, bracketed, role, phase, names_phase, is_phase_doubtful }
         })
     }
 }

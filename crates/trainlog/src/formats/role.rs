@@ -14,11 +14,36 @@ pub(crate) enum Phase {
     Unknown,
 }
 
+/// The names of the fields whose value says which data a whole record is about.
+const PHASE_FIELDS: [&str; 9] = ["split", "phase", "mode", "stage", "set", "subset", "dataset", "partition", "type"];
+
 impl Phase {
+    /// The phase that a word names, if it says nothing else.
+    pub(crate) fn of_word(word: &str) -> Option<Self> {
+        Some(Meaning::of(word)).filter(|meaning| Meaning::PHASE.contains(*meaning)).and_then(Self::named_by)
+    }
+
+    /// The phase in a field such as `split=val`.
+    pub(crate) fn of_field(name: &str, value: &str) -> Option<Self> {
+        let last_part = name.rsplit(['_', '/']).next()?;
+        PHASE_FIELDS.iter().any(|field| field.eq_ignore_ascii_case(last_part)).then(|| Self::of_word(value))?
+    }
+
     pub(crate) fn named_by(meaning: Meaning) -> Option<Self> {
         let phases =
             [(Meaning::VALIDATION, Self::Validation), (Meaning::TEST, Self::Test), (Meaning::TRAIN, Self::Train)];
         phases.into_iter().find(|(word, _)| meaning.contains(*word)).map(|(_, phase)| phase)
+    }
+
+    /// What goes before a name that does not say its phase.
+    pub(crate) fn prefix(self) -> &'static str {
+        match self {
+            Self::Train => "",
+            Self::Validation => "val_",
+            Self::Test => "test_",
+            Self::Unnamed => "eval_",
+            Self::Unknown => "summary_",
+        }
     }
 
     pub(crate) fn is_evaluation(self) -> bool {

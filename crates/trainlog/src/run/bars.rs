@@ -2,6 +2,7 @@
 
 use super::counter::{Evidence, Move, Shape, Sighting};
 use super::epochs::EpochSource;
+use super::evaluation::Batch;
 use super::points::PointPlace;
 use super::steps::StepVerdict;
 use super::{Origin, Run, Spot, Stage};
@@ -28,7 +29,7 @@ impl Run {
         let phase = match contents.only_evaluation() {
             _ if frame.purpose != BarPurpose::Unknown => None,
             Some(phase) => self.is_beside_leader(frame.bar).then_some(phase),
-            None => self.announced_evaluation(frame.bar, contents),
+            None => self.announced_evaluation(frame, contents),
         };
         match (frame.purpose, phase) {
             _ if self.has_given_total(frame.bar) => self.read_step_bar(frame, contents, sink),
@@ -40,11 +41,18 @@ impl Run {
     }
 
     /// The evaluation whose heading the bar stands under, unless the bar is known to be the training's.
-    fn announced_evaluation(&self, bar: &Bar<'_>, contents: Contents) -> Option<Phase> {
-        let phase = self.headings.current().filter(|_| !self.headings.has_result() && self.stage != Stage::Setup)?;
-        let is_trainings =
-            contents.says_training || self.counter().is_some_and(|leader| leader.count.of == bar.count.of);
-        (!is_trainings).then_some(phase)
+    fn announced_evaluation(&mut self, frame: &BarFrame<'_>, contents: Contents) -> Option<Phase> {
+        let phase = self.headings.current().filter(|_| self.stage != Stage::Setup && !contents.says_training)?;
+        let count = frame.bar.count;
+        let Some(leader) = self.counter().filter(|leader| leader.count.of == count.of) else {
+            return (!self.headings.has_result()).then_some(phase);
+        };
+        // A bar with the training's total is the evaluation's only if it is the first thing under the heading.
+        let is_first = !self.headings.has_result() && !self.batches.is_under_way();
+        let follows_pass = leader.count.is_complete() && count.at < leader.count.at && frame.shown.epoch().is_none();
+        let goes_on = self.headings.has_twin_bar && !self.batches.has_passed(count);
+        self.headings.has_twin_bar = goes_on || (is_first && follows_pass);
+        self.headings.has_twin_bar.then_some(phase)
     }
 
     fn has_given_total(&self, bar: &Bar<'_>) -> bool {
@@ -163,6 +171,6 @@ impl Run {
         self.headings.announces_epoch = false;
         self.points.expect_new_results();
         let place = PointPlace::at(self.position(), frame.origin.time);
-        self.send_evaluation(&frame.shown, phase, Some(frame.bar.count), place, sink);
+        self.send_evaluation(&frame.shown, phase, Some(Batch { count: frame.bar.count, is_on_bar: true }), place, sink);
     }
 }

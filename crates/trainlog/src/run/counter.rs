@@ -71,6 +71,8 @@ pub(super) struct Counter {
     pub(super) is_open: bool,
     /// The counter starts again with each epoch.
     pub(super) is_per_epoch: bool,
+    /// Its numbers so far also fit a count through all epochs, so its steps are taken as they are.
+    pub(super) may_span_epochs: bool,
     /// It has turned out to count epochs, and no steps.
     pub(super) counts_epochs: bool,
     /// How often it has started again.
@@ -96,6 +98,7 @@ impl Counter {
     pub(super) fn new(seen: &Sighting, epochs: &Epochs) -> Self {
         // A counter that first appears inside an epoch belongs to it. One that appears before any runs through them all.
         let epoch = epochs.whole().filter(|_| seen.evidence != Evidence::Given);
+        let may_span_epochs = epoch.is_some() && seen.shape != Shape::Bar && fits_all_epochs(seen.count, epochs);
         Self {
             shape: seen.shape,
             count: seen.count,
@@ -103,9 +106,10 @@ impl Counter {
             has_loss: seen.shows_loss,
             is_open: seen.is_open,
             is_per_epoch: epoch.is_some(),
+            may_span_epochs,
             counts_epochs: false,
             restarts: 0,
-            offset: epoch.map_or(0, |epoch| (epoch - 1).saturating_mul(seen.count.of.unwrap_or(0))),
+            offset: if may_span_epochs { 0 } else { steps_before(epoch, seen.count) },
             epoch,
             epoch_changes: epochs.changes,
             stride: seen.count.at.min(1000),
@@ -150,10 +154,13 @@ impl Counter {
         let movement = match at.cmp(&self.count.at) {
             Ordering::Greater => Move::Forward,
             // A run that prints one line in each epoch shows the same step each time.
-            Ordering::Equal if is_new_epoch && at > 0 && self.is_per_epoch && self.is_new_line(seen) => Move::Restart,
+            Ordering::Equal if is_new_epoch && self.is_per_epoch && self.is_new_line(seen) => Move::Restart,
             Ordering::Equal => Move::Same,
             Ordering::Less => self.fall(seen, is_new_epoch),
         };
+        if self.may_span_epochs {
+            self.settle_span(seen.count, movement, epochs);
+        }
         match movement {
             Move::Echo => return movement,
             Move::Restart => self.restart(epochs),
@@ -183,8 +190,24 @@ impl Counter {
         movement
     }
 
+    /// A count that goes on in the next epoch spans them all. One that starts again, or outruns its epoch, does not.
+    fn settle_span(&mut self, count: Count, movement: Move, epochs: &Epochs) {
+        match movement {
+            Move::Echo | Move::Same => {}
+            Move::Forward if self.epoch_changes != epochs.changes => self.may_span_epochs = false,
+            Move::Forward if fits_all_epochs(Count { of: self.count.of, ..count }, epochs) => {}
+            Move::Forward | Move::Restart => {
+                self.may_span_epochs = false;
+                self.offset = steps_before(self.epoch, self.count);
+            }
+        }
+    }
+
     /// A bar is drawn again after each print, with the same count.
     fn is_new_line(&self, seen: &Sighting) -> bool {
+        if seen.count.at == 0 {
+            return self.shape != Shape::Bar && seen.shows_loss;
+        }
         self.shape != Shape::Bar || !self.is_open || (seen.has_epoch && self.count.is_complete())
     }
 
@@ -234,8 +257,20 @@ impl Counter {
         self.is_per_epoch |= epochs.current().is_some();
         let steps_of_pass =
             self.count.of.filter(|_| self.is_per_epoch).map_or(self.count.at, |of| of.saturating_mul(passes));
-        self.offset = self.offset.saturating_add(steps_of_pass);
+        self.offset = self.offset.saturating_add(steps_of_pass.max(1));
         self.restarts += 1;
         self.epoch = epoch;
     }
+}
+
+/// The steps before `epoch`, if `count` is of one epoch.
+fn steps_before(epoch: Option<u64>, count: Count) -> u64 {
+    epoch.map_or(0, |epoch| (epoch - 1).saturating_mul(count.of.unwrap_or(0)))
+}
+
+/// Whether the total of `count` may be that of all epochs, with its step in the share of the current one.
+fn fits_all_epochs(count: Count, epochs: &Epochs) -> bool {
+    let (Some(of), Some(epoch), Some(total)) = (count.of, epochs.whole(), epochs.total()) else { return false };
+    let share = of / total;
+    total > 1 && of.is_multiple_of(total) && ((epoch - 1) * share..=epoch * share).contains(&count.at)
 }

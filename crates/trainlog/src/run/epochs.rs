@@ -33,6 +33,10 @@ pub(super) struct Epochs {
     /// The epochs of earlier folds or stages.
     earlier: u64,
     lagging_prints: u8,
+    /// The run prints each epoch only after its figures.
+    pub(super) are_printed_late: bool,
+    /// In such a run, the current epoch has been printed.
+    is_closed: bool,
     /// The epoch in the last line with figures, if that may have been a heading.
     pub(super) last_heading: Option<PrintedEpoch>,
     /// A number of epochs among the settings. It is not shown, since it may be of anything, but can settle a doubt.
@@ -104,6 +108,19 @@ impl Epochs {
         }
     }
 
+    /// The epoch that has just been printed is over, and its figures came before.
+    pub(super) fn close(&mut self) {
+        self.is_closed = self.whole().is_some();
+        self.are_printed_late |= self.is_closed;
+    }
+
+    /// The training reports. If its epoch was closed, the next has begun. Returns whether it has.
+    pub(super) fn begin_next(&mut self) -> bool {
+        let Some(closed) = self.current.filter(|_| self.is_closed && !self.is_last()) else { return false };
+        self.go_to(closed.saturating_add(1));
+        true
+    }
+
     /// What was taken for the epoch was none.
     pub(super) fn forget(&mut self) {
         *self = Self { changes: self.changes, stated: self.stated, ..Self::default() };
@@ -172,6 +189,7 @@ impl Epochs {
         if let Some(last) = self.current.filter(|&last| epoch < last) {
             self.earlier = self.earlier.saturating_add(last);
         }
+        self.is_closed = false;
         self.current = Some(epoch);
         self.first = self.first.or(self.current);
         self.changes += 1;

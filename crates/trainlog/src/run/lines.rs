@@ -4,6 +4,7 @@ use trainyard_model::Timestamp;
 
 use super::counter::{Evidence, Shape, Sighting};
 use super::epochs::EpochSource;
+use super::evaluation::Batch;
 use super::points::PointPlace;
 use super::steps::StepVerdict;
 use super::{Origin, Run, Stage};
@@ -37,9 +38,6 @@ impl Run {
 
     pub(crate) fn read_report(&mut self, report: &Report<'_>, origin: Origin, sink: &mut impl Sink) {
         let contents = report.layout.contents;
-        if contents.has_validation {
-            self.points.note_phase(Phase::Validation);
-        }
         if report.is_given() {
             self.epochs.other_total = report.total_epochs().or(self.epochs.other_total);
         }
@@ -68,6 +66,7 @@ impl Run {
     fn read_unmarked(&mut self, report: &Report<'_>, contents: Contents, origin: Origin, sink: &mut impl Sink) {
         if contents.has_loss && report.epoch().is_none() {
             self.epochs.confirm_heading();
+            self.begin_unprinted_epoch(report, origin.time);
         }
         let fraction_before = self.epochs.printed_fraction;
         let Some(is_new_epoch) = self.see_epoch(report, EpochSource::Training, origin.time) else { return };
@@ -86,14 +85,20 @@ impl Run {
             _ => self.headings.phase_of(report.template),
         };
         if let Some(phase) = heading {
-            return self.send_evaluation(report, phase, batch, self.place(origin), sink);
+            return self.send_evaluation(report, phase, batch.map(Batch::in_line), self.place(origin), sink);
         }
 
         let verdict = step.map(|step| self.see_step(&self.line_sighting(step, report, contents, origin), origin));
         let position = match verdict {
             Some(StepVerdict::Echo) => return,
             Some(StepVerdict::Evaluation) => {
-                return self.send_evaluation(report, Phase::Unnamed, batch, self.place(origin), sink);
+                return self.send_evaluation(
+                    report,
+                    Phase::Unnamed,
+                    batch.map(Batch::in_line),
+                    self.place(origin),
+                    sink,
+                );
             }
             Some(StepVerdict::Current(position, _)) => Some(position),
             Some(StepVerdict::Epochs) => {
@@ -122,6 +127,14 @@ impl Run {
         }
         let place = if position.is_some() { PointPlace::at(position, origin.time) } else { self.place(origin) };
         self.points.send_report(report, None, place, sink);
+    }
+
+    /// Where epochs are printed at their end, the training's usual line begins the next.
+    fn begin_unprinted_epoch(&mut self, report: &Report<'_>, time: Timestamp) {
+        let is_usual = self.epochs.are_printed_late && self.headings.is_training_format(report.template);
+        if is_usual && self.epochs.begin_next() {
+            self.note_new_epoch(time);
+        }
     }
 
     fn see_bare_epoch(&mut self, count: Option<Count>, time: Timestamp) {
@@ -163,7 +176,7 @@ impl Run {
             };
             match verdict {
                 StepVerdict::Current(position, _) => place = PointPlace::at(Some(position), origin.time),
-                StepVerdict::Evaluation => batch = Some(step.count),
+                StepVerdict::Evaluation => batch = Some(Batch::in_line(step.count)),
                 _ => {}
             }
         }

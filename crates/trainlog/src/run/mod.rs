@@ -20,12 +20,12 @@ use trainyard_model::Timestamp;
 pub(crate) use self::bars::BarFrame;
 use self::counter::{Counter, Evidence, Move, Shape, Sighting};
 use self::epochs::{EpochSource, Epochs};
-use self::evaluation::Batches;
+use self::evaluation::{Batch, Batches};
 use self::loss::TrainingLoss;
 use self::phases::Headings;
 use self::points::{PointPlace, Points};
 use self::steps::{StepVerdict, Steps};
-use crate::formats::{Count, Metric, Phase, Report};
+use crate::formats::{Count, Metric, Phase, Report, Role};
 use crate::prefix::Speaker;
 use crate::sink::Sink;
 use crate::timing::{EtaEstimator, PauseTimer};
@@ -133,8 +133,12 @@ impl Run {
     fn see_epoch(&mut self, report: &Report<'_>, source: EpochSource, time: Timestamp) -> Option<bool> {
         let Some(printed) = report.epoch() else { return Some(false) };
         let changes = self.epochs.changes;
+        let follows_figures = self.epochs.current().is_none() && self.loss.value().is_some() && !self.loss_has_counter;
         if !self.epochs.see(printed, report.layout.dialect.epochs, source) {
             return None;
+        }
+        if (follows_figures || self.epochs.are_printed_late) && self.counter().is_none() && closes_epoch(report) {
+            self.epochs.close();
         }
         let is_new = self.epochs.changes != changes;
         if is_new {
@@ -171,7 +175,7 @@ impl Run {
 
     fn note_advance(&mut self, time: Timestamp) {
         self.advances.record(time);
-        if let Some(done) = self.fraction() {
+        if let Some(done) = self.fraction().filter(|_| !self.is_span_in_doubt()) {
             self.eta.record(time, done);
         }
     }
@@ -180,6 +184,7 @@ impl Run {
     fn see_loss(&mut self, report: &Report<'_>, has_step: bool) {
         self.loss.see(report.metrics().filter(|metric| !metric.is_evaluated()));
         self.loss_has_counter = has_step || report.epoch().is_some();
+        self.points.has_training_loss = true;
         self.steps.note_training();
         self.is_filed_by_epoch = match self.sure_counter() {
             _ if has_step => false,
@@ -198,7 +203,7 @@ impl Run {
         &mut self,
         report: &Report<'_>,
         phase: Phase,
-        batch: Option<Count>,
+        batch: Option<Batch>,
         place: PointPlace,
         sink: &mut impl Sink,
     ) {
@@ -207,7 +212,6 @@ impl Run {
         if !report.has_results() {
             return;
         }
-        self.points.note_phase(phase);
         if is_done {
             self.headings.note_result();
             if self.epochs.current().is_none()
@@ -240,6 +244,11 @@ impl Run {
             _ => PointPlace::at(self.position(), origin.time),
         }
     }
+}
+
+/// Whether a line with an epoch only says that it is over, as `Epoch 3 finished` and `Epoch 3, time 9s` do.
+fn closes_epoch(report: &Report<'_>) -> bool {
+    !report.has_results() && (report.layout.says_ended || report.metrics().any(|it| it.role == Role::Resource))
 }
 
 impl StepVerdict {

@@ -12,6 +12,8 @@ pub(super) struct Headings {
     open: Option<Phase>,
     /// That evaluation has had a result.
     has_result: bool,
+    /// That evaluation has a bar which is as long as the training's.
+    pub(super) has_twin_bar: bool,
     /// The last thing of note was the heading of an epoch, so the next bar is that epoch's.
     pub(super) announces_epoch: bool,
     /// The template of the last line with no counter, and how many of those have come in a row.
@@ -28,6 +30,7 @@ impl Headings {
 
     pub(super) fn close(&mut self) {
         self.open = None;
+        self.has_twin_bar = false;
     }
 
     pub(super) fn current(&self) -> Option<Phase> {

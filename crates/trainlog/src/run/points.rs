@@ -15,8 +15,8 @@ const MAX_SIDE_RESULTS: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Points {
-    /// Set once the run has had validation figures. Until then, those of a `Test` stand in for them.
-    has_validation: bool,
+    /// Set once the training has had a loss, so that a doubtful one beside an evaluation's result is not the training's.
+    pub(super) has_training_loss: bool,
     /// Points whose step the next frame of the bar will tell. Each has the step that was known when it came.
     waiting: Vec<(String, Point)>,
     /// The bits of the validation values on the training's bar, which repeats them until there are new ones.
@@ -46,10 +46,6 @@ impl PointPlace {
 }
 
 impl Points {
-    pub(super) fn note_phase(&mut self, phase: Phase) {
-        self.has_validation |= phase == Phase::Validation;
-    }
-
     /// Sends all metrics of a line. A loss for which the line names no phase is taken to be of `unmarked`.
     pub(super) fn send_report(
         &mut self,
@@ -124,7 +120,6 @@ impl Points {
                 if std::mem::replace(&mut self.on_bar[evaluated - 1], bits) == bits {
                     continue;
                 }
-                self.has_validation |= metric.phase == Some(Phase::Validation);
             }
             self.send(&metric, place, sink);
         }
@@ -163,10 +158,8 @@ impl Points {
         match metric.phase {
             _ if metric.names_phase || matches!(metric.role, Role::Optimizer | Role::Setting) => "",
             None | Some(Phase::Train) => "",
-            Some(Phase::Test) if self.has_validation => "test_",
-            Some(Phase::Validation | Phase::Test) => "val_",
-            Some(Phase::Unnamed) => "eval_",
-            Some(Phase::Unknown) => "summary_",
+            Some(_) if metric.is_phase_doubtful && !self.has_training_loss => Phase::Unknown.prefix(),
+            Some(phase) => phase.prefix(),
         }
     }
 

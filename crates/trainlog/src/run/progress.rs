@@ -4,7 +4,7 @@ use trainyard_model::metrics::Number;
 use trainyard_model::reading::Progress;
 
 use super::Run;
-use super::counter::Shape;
+use super::counter::{Evidence, Shape};
 use crate::timing::Rhythm;
 
 /// A run that ends before this fraction has ended early.
@@ -13,9 +13,7 @@ const LEAST_FRACTION_AT_END: f64 = 0.9;
 impl Run {
     pub(crate) fn progress(&self) -> Progress {
         let counter = self.counter();
-        // Without the number of epochs, the fraction of one epoch would pass for that of the run.
-        let is_of_one_epoch = counter.is_some_and(|counter| counter.is_per_epoch) && self.epochs.total().is_none();
-        let fraction = self.fraction().filter(|_| !is_of_one_epoch);
+        let fraction = self.fraction().filter(|_| !self.is_length_unknown());
         Progress {
             step: counter.map(|counter| counter.count.at),
             total_steps: self.total_steps(),
@@ -25,6 +23,21 @@ impl Run {
             eta_s: fraction.and_then(|done| self.eta.eta(done)),
             fraction,
         }
+    }
+
+    /// Whether the counter's total may be that of one of several passes, whose fraction would pass for the run's.
+    pub(super) fn is_length_unknown(&self) -> bool {
+        let Some(counter) = self.counter() else { return false };
+        if counter.is_per_epoch {
+            return self.epochs.total().is_none() || self.is_span_in_doubt();
+        }
+        let is_whole_run = counter.evidence == Evidence::Given || self.total_steps() == self.stated_total;
+        self.epochs.current().is_none() && !is_whole_run && self.steps.may_have_more_passes()
+    }
+
+    /// In the first epoch, `Epoch 1/3, Step 400/1200` may be a third of the run or a ninth. Later the two nearly agree.
+    pub(super) fn is_span_in_doubt(&self) -> bool {
+        self.counter().is_some_and(|counter| counter.may_span_epochs && counter.epoch == Some(1))
     }
 
     pub(crate) fn step_rhythm(&self) -> Rhythm {
@@ -72,7 +85,8 @@ impl Run {
             return Some(self.epochs.current()? as f64 / self.epochs.total()? as f64);
         };
         let mut fraction = counter.count.at as f64 / total_steps as f64;
-        if let Some((epoch, total)) = counter.epoch.filter(|_| counter.is_per_epoch).zip(self.epochs.total()) {
+        let is_per_epoch = counter.is_per_epoch && !counter.may_span_epochs;
+        if let Some((epoch, total)) = counter.epoch.filter(|_| is_per_epoch).zip(self.epochs.total()) {
             fraction = (epoch.saturating_sub(1) as f64 + fraction) / total as f64;
         }
         Some(fraction.min(1.0))

@@ -49,6 +49,8 @@ struct Candidate {
     is_latecomer: bool,
     /// Its count at the last evaluation.
     evaluated_at: Option<u64>,
+    /// Its count at the first evaluation after a step.
+    first_evaluated: Option<Count>,
     is_leader: bool,
 }
 
@@ -94,6 +96,13 @@ impl Steps {
     /// Whether so many losses have come at this step that it cannot be theirs.
     pub(super) fn is_crowded(&self) -> bool {
         self.losses_without_step >= LOSSES_TO_BE_STALE && self.leader().is_some()
+    }
+
+    /// Whether the leader has started again, or is a bar that was first evaluated at its end, as an epoch's is.
+    pub(super) fn may_have_more_passes(&self) -> bool {
+        self.leader().is_some_and(|Candidate { counter, first_evaluated, .. }| {
+            counter.restarts > 0 || (counter.shape == Shape::Bar && first_evaluated.is_some_and(Count::is_complete))
+        })
     }
 
     /// Whether `count` may be the leader's next.
@@ -149,6 +158,7 @@ impl Steps {
                 signs_at_last: signs_before,
                 precedes_results: false,
                 evaluated_at: None,
+                first_evaluated: None,
                 is_latecomer: epochs.changes > EPOCHS_TO_BE_STALE,
                 is_leader: false,
             });
@@ -318,6 +328,9 @@ impl Steps {
         if let Some(last) = self.candidates.last_mut().filter(|last| last.signs_at_last == self.signs_of_training) {
             last.precedes_results |= run_has_loss;
         }
+        if let Some(leader) = self.candidates.iter_mut().rfind(|it| it.is_leader && it.counter.count.at > 0) {
+            leader.first_evaluated.get_or_insert(leader.counter.count);
+        }
         self.note_training();
     }
 
@@ -368,14 +381,15 @@ impl Steps {
     }
 }
 
-/// An evaluation often prints just as the training does. It is shorter, or it comes when the last epoch is over.
+/// An evaluation often prints just as the training does. It is much shorter, or it comes when the epoch's pass is over.
 fn is_evaluation(seen: &Sighting, leader: &Counter, epochs: &Epochs) -> bool {
     let (Some(total), Some(leaders_total)) = (seen.count.of, leader.count.of) else { return false };
     let is_new_epoch = leader.epoch_changes != epochs.changes;
     let is_much_shorter = total < leaders_total - leaders_total / 4;
     let is_alike = (seen.shape == Shape::Bar) == (leader.shape == Shape::Bar) || seen.shape == Shape::Bar;
     let is_in_place = leader.has_finished_pass() || seen.shape == Shape::Bar;
-    let is_after_training = leader.is_per_epoch && epochs.is_last() && leader.has_finished_pass() && !is_new_epoch;
+    let is_after_pass = leader.is_per_epoch && leader.has_finished_pass() && !is_new_epoch;
+    let is_after_training = is_after_pass && (epochs.is_last() || (total < leaders_total && is_alike));
     let may_be_training =
         seen.says_training || (seen.shows_loss && !leader.has_loss) || (is_new_epoch && seen.has_epoch);
     !may_be_training && total != leaders_total && (is_after_training || (is_much_shorter && is_alike && is_in_place))

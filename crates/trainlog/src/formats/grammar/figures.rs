@@ -106,7 +106,7 @@ impl<'a> Parser<'a> {
         let has_second = matches!(self.tokens[self.at + 1..], [Token::Break, Token::Figure(_), ..]);
         if is_named
             && has_second
-            && let Some([first, second]) = phrase.split_pair()
+            && let Some([first, second]) = phrase.split_pair().or_else(|| self.name_by_phase_pair(phrase))
         {
             self.add_metric(index, &first);
             self.unused = Some(second);
@@ -115,8 +115,7 @@ impl<'a> Parser<'a> {
             self.add_metric(index, &parent.map_or(*phrase, |parent| phrase.with(&parent)));
             self.unused = None;
             // In `train=0.9 val=0.8 loss=0.3` the phases are names, and do not hold for the loss.
-            let is_phase_alone = |it: &&Column| it.role == Role::Other && it.names_phase;
-            if says_little && self.layout.columns.iter().filter(is_phase_alone).count() > 1 {
+            if says_little && follows_result && meaning.intersects(Meaning::PHASE) {
                 self.layout.phase = None;
             }
         } else if meaning.intersects(Meaning::RESULT) {
@@ -159,6 +158,9 @@ impl<'a> Parser<'a> {
         if !figure.is_whole || figure.value < 0.0 || unit == "%" || self.is_about_best || self.follows_best() {
             return;
         }
+        if figure.of.is_some() && self.counts_patience(phrase) {
+            return;
+        }
         let is_after_phase = !phrase.is_empty() && Meaning::PHASE.contains(phrase.meaning());
         let touches_bracket = self.token(-1) == Some(&Token::Open) || self.token(1) == Some(&Token::Close);
         let is_in_brackets = touches_bracket && !phrase.is_assigned;
@@ -167,7 +169,16 @@ impl<'a> Parser<'a> {
         self.push_column(index, name, Role::Bare(place), None);
     }
 
-    pub(super) fn add_metric(&mut self, index: usize, phrase: &Phrase<'_>) {
+    /// Whether `name` is that of a count towards an early stop, as in `patience 2/5` or `val_loss 0.4, wait 2/5`.
+    fn counts_patience(&self, name: &Phrase<'_>) -> bool {
+        let is_evaluated = |column: &Column| column.role.is_result() && column.phase.is_some_and(Phase::is_evaluation);
+        let follows_evaluation = self.layout.columns.iter().any(is_evaluated);
+        name.last_word().is_some_and(|word| word.eq_ignore_ascii_case("patience"))
+            || (name.meaning().contains(Meaning::SETTING) && self.layout.has(Role::is_result))
+            || (name.meaning().contains(Meaning::UNKNOWN) && follows_evaluation)
+    }
+
+    pub(super) fn add_metric(&mut self, index: usize, phrase: &Phrase<'a>) {
         let mut meaning = phrase.meaning();
         let start = self.layout.names.len();
         if self.is_about_best && !meaning.contains(Meaning::BEST) {
@@ -183,6 +194,8 @@ impl<'a> Parser<'a> {
             self.layout.subject = subject.to_lowercase();
         }
         phrase.write_name(&mut self.layout.names);
+        self.limit_phase(phrase, start);
+        self.last_name = Some(*phrase);
         let name = &self.layout.names[start..];
         self.layout.dialect = Dialect::marked_by(name).unwrap_or(self.layout.dialect);
         let own_phase = Phase::named_by(meaning);
@@ -200,6 +213,7 @@ impl<'a> Parser<'a> {
 
     fn push_column(&mut self, figure: usize, name: Range<usize>, role: Role, own_phase: Option<Phase>) {
         let phase = own_phase.or(self.layout.phase);
+        let is_phase_doubtful = own_phase.is_none() && self.is_phase_doubtful(role);
         self.layout.columns.push(Column {
             figure,
             bracketed: None,
@@ -209,6 +223,7 @@ impl<'a> Parser<'a> {
             role,
             phase,
             names_phase: own_phase.is_some(),
+            is_phase_doubtful,
         });
     }
 

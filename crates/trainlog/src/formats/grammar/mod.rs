@@ -2,13 +2,15 @@
 //! `Loss at step 5: 0.3`, `Epoch [1][5/50]`. This runs once for each format, and not for each line.
 
 mod figures;
+mod phases;
 
 use std::mem::discriminant;
 
+use self::phases::PhaseWords;
 use super::dialects::{self, Dialect};
 use super::layout::{Column, Layout, MAX_COLUMNS};
 use super::phrase::Phrase;
-use super::role::{LossKind, Phase, Role};
+use super::role::{LossKind, Role};
 use super::tokens::{Figure, ScannedLine, Token};
 use super::vocabulary::Meaning;
 
@@ -32,6 +34,8 @@ impl Layout {
             layout: self,
             phrase: Phrase::default(),
             unused: None,
+            last_name: None,
+            phases: PhaseWords::default(),
             parent: None,
             subject: None,
             is_about_best: false,
@@ -54,6 +58,9 @@ struct Parser<'a> {
     phrase: Phrase<'a>,
     /// An earlier phrase that names a result and has had no figure yet, as `Loss` in `Loss at step 5: 0.3`.
     unused: Option<Phrase<'a>>,
+    /// The name of the last metric.
+    last_name: Option<Phrase<'a>>,
+    phases: PhaseWords<'a>,
     /// The name of a dict whose keys are being read.
     parent: Option<Phrase<'a>>,
     /// The last unknown word before the results.
@@ -89,6 +96,7 @@ impl<'a> Parser<'a> {
                 Token::Open => self.open(),
                 Token::Close => {
                     self.end_phrase();
+                    self.close_phase_scope();
                     self.parent = None;
                 }
                 Token::Break => self.end_phrase(),
@@ -97,6 +105,8 @@ impl<'a> Parser<'a> {
             self.at += 1;
         }
         self.end_phrase();
+        self.apply_later_phases();
+        self.layout.says_ended = self.said.contains(Meaning::ENDED);
         let is_announcement = !self.said.intersects(Meaning::ELSEWHERE | Meaning::ENDED | Meaning::BEST);
         self.layout.may_be_heading = is_announcement && self.words <= MAX_HEADING_WORDS;
         self.layout.has_settings = self.settings >= SETTINGS_IN_CONFIG;
@@ -172,7 +182,7 @@ impl<'a> Parser<'a> {
             }
             self.end_phrase();
         }
-        self.note_phase(meaning);
+        self.note_phase(word, meaning);
         self.phrase.push(word, meaning, self.at);
     }
 
@@ -189,17 +199,11 @@ impl<'a> Parser<'a> {
     /// Reads a bracket that opens. It may begin a qualifier, or the figures of one name: `acc: {'top1': 0.7}`.
     fn open(&mut self) {
         let meaning = self.phrase.meaning();
+        self.open_phase_scope();
         if !self.phrase.is_assigned {
             self.skip_qualifier();
         } else if meaning.intersects(Meaning::RESULT) && matches!(self.token(1), Some(Token::Word(_))) {
             self.parent = Some(self.phrase);
-        }
-    }
-
-    /// A word that only names a phase holds for the rest of the line. `val_loss` holds for its own figure.
-    fn note_phase(&mut self, meaning: Meaning) {
-        if meaning.intersects(Meaning::PHASE) && (Meaning::PHASE | Meaning::FILLER).contains(meaning) {
-            self.layout.phase = Phase::named_by(meaning);
         }
     }
 
@@ -238,11 +242,14 @@ impl<'a> Parser<'a> {
             let word = &self.text[range.clone()];
             let meaning = Meaning::of(word);
             self.note_subject(word, meaning);
-            self.note_phase(meaning);
+            self.note_phase(word, meaning);
             let is_part_of_name = !self.phrase.last_meaning().intersects(Meaning::COUNTER | Meaning::PHASE);
             if meaning == Meaning::UNKNOWN && length == 1 && is_part_of_name {
                 self.phrase.push(word, meaning, self.at);
             }
+        }
+        if let [Token::Word(first), Token::Break, Token::Word(second)] = &rest[..length] {
+            self.note_phase_pair([first, second].map(|word| &self.text[word.clone()]));
         }
         self.at += length + 1;
     }
@@ -270,7 +277,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The figure that `phrase` names from behind, as in `0.3 avg loss,`.
-    fn unnamed_figure_before(&self, phrase: &Phrase<'_>) -> Option<usize> {
+    fn unnamed_figure_before(&self, phrase: &Phrase<'a>) -> Option<usize> {
         let index = match self.tokens[..phrase.first_token] {
             [.., Token::Figure(index)] => index,
             [.., Token::Figure(index), Token::Unit(ref unit)] if &self.text[unit.clone()] == "%" => index,
