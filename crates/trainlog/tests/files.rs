@@ -233,3 +233,17 @@ fn a_long_name_is_cut_and_a_validation_file_keeps_apart() {
     }
     assert_eq!((names, reader.progress().loss), (vec!["x".repeat(200), "val_loss".to_owned()], None));
 }
+
+#[test]
+fn a_table_that_is_rewritten_with_a_new_column_loses_no_row() {
+    let mut reader = FileReader::new(None);
+    let mut steps = Vec::new();
+    for table in [
+        "epoch,step,val_loss\n0,29,0.5\n1,59,0.2\n",
+        "epoch,step,test_acc,val_loss\n0,29,,0.5\n1,59,,0.2\n2,89,,0.1\n3,90,0.9,\n",
+    ] {
+        reader.open(0, "version_0/metrics.csv");
+        reader.feed(0, table.as_bytes(), Timestamp(0), &mut |_: &str, point: Point| steps.extend(point.step));
+    }
+    assert_eq!(steps, [29, 59, 89, 90]);
+}

@@ -512,3 +512,27 @@ fn a_bar_that_may_be_one_epochs_gives_no_fraction() {
     let evaluated = |at| bar("Training:", at, 40, ", loss=0.5") + "\nval loss 5.5";
     assert_eq!(read(&lines([20, 40], evaluated)).percent(), Some(100.0));
 }
+
+#[test]
+fn a_summary_that_counts_from_0_beside_a_bar_loses_no_epoch() {
+    let epoch = |at| {
+        format!("{}\n[{at}] train: loss=0.{at}  valid: loss=1.{at}", bar(&format!("ep {at}:"), 30, 30, ", loss=0.5"))
+    };
+    assert_eq!(read(&lines(0..3, epoch)).curve("val_loss"), "30:1 60:1.1 90:1.2");
+}
+
+#[test]
+fn the_loss_is_that_of_rank_0_whichever_rank_prints_first() {
+    let log = lines(1..=4, |at| {
+        let [first, second] = [at % 2, 1 - at % 2].map(|rank| format!("[rank {rank}] step {at}/9 loss {rank}.{at}"));
+        format!("{first}\n{second}")
+    });
+    assert_eq!(read(&log).curve("loss"), "1:0.1 2:0.2 3:0.3 4:0.4");
+}
+
+#[test]
+fn a_quick_bar_that_is_cleared_before_its_last_frame_has_not_ended_early() {
+    let up_to =
+        |last: u64| (0..=last).step_by(8).map(|at| bar("Epoch 1:", at, 30, ", loss=0.5")).collect::<String>() + "\r \r";
+    assert_eq!([24, 8].map(|last| read(&up_to(last)).reader.is_short()), [false, true]);
+}

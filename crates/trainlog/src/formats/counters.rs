@@ -200,6 +200,8 @@ impl History<'_> {
         match role {
             Role::Counter(Counted::Epochs, _) => None,
             Role::Counter(Counted::Steps, _) if is_fraction => Some(Claim::NameAndTotal),
+            // A file that is rewritten goes through its steps again.
+            Role::Counter(Counted::Steps, Wording::Plain) if self.layout.is_given => Some(Claim::Name),
             // Beside a result for each epoch, `steps` may be the length of that epoch.
             Role::Counter(..) if is_length() && self.has_line_per_epoch() => None,
             Role::Counter(Counted::Steps, Wording::Plain | Wording::InSentence) => Some(Claim::Name),

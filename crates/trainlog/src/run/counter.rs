@@ -144,7 +144,7 @@ impl Counter {
     pub(super) fn advance(&mut self, seen: &Sighting, epochs: &Epochs) -> Move {
         let at = seen.count.at;
         if self.is_from_other_rank(seen) {
-            return if at == self.count.at { Move::Same } else { Move::Echo };
+            return if at == self.count.at && !seen.shows_loss { Move::Same } else { Move::Echo };
         }
         // Some bars are drawn once before their label has the epoch.
         if seen.has_epoch && self.has_late_epochs && self.restarts == 0 && self.count.at <= 1 {
@@ -211,10 +211,10 @@ impl Counter {
         self.shape != Shape::Bar || !self.is_open || (seen.has_epoch && self.count.is_complete())
     }
 
-    /// Where every rank prints its steps, the first to do so speaks for all.
+    /// Where every rank prints its steps, rank 0 speaks for all, or else the first to do so.
     fn is_from_other_rank(&mut self, seen: &Sighting) -> bool {
         let is_other = seen.speaker != self.speaker && ![seen.speaker, self.speaker].contains(&Speaker::Unknown);
-        if is_other && self.prints_of_others < PRINTS_TO_CHANGE_SPEAKER {
+        if is_other && seen.speaker != Speaker::Rank(0) && self.prints_of_others < PRINTS_TO_CHANGE_SPEAKER {
             self.prints_of_others += u8::from(seen.count.at != self.count.at);
             return true;
         }

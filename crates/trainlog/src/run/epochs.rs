@@ -150,13 +150,11 @@ impl Epochs {
         }
         let has_total_one_short = printed.figure.of.is_some_and(|of| self.stated == of.checked_add(1));
         match current {
-            _ if has_total_one_short => 1,
+            _ if has_total_one_short || printed.first == 0.0 => 1,
             Some(current) if value == current || value == 1 => 0,
             Some(current) if value + 1 == current => 1,
             Some(_) => self.last_base,
-            None => {
-                u64::from(printed.first == 0.0 || (printed.first > 1.0 && counting == EpochCounting::UsuallyFromZero))
-            }
+            None => u64::from(printed.first > 1.0 && counting == EpochCounting::UsuallyFromZero),
         }
     }
 

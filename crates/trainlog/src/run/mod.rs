@@ -150,7 +150,7 @@ impl Run {
     }
 
     fn note_new_epoch(&mut self, time: Timestamp) {
-        self.last_epoch_end = self.sure_counter().map(Counter::position).zip(self.epochs.whole().map(|now| now - 1));
+        self.last_epoch_end = self.steps.last_position().zip(self.epochs.whole().map(|now| now - 1));
         self.steps.note_training();
         self.end_evaluation();
         if self.counter().is_none() {

@@ -51,9 +51,12 @@ impl Run {
 
     /// Whether a run that ended here would have ended well before its total.
     pub(crate) fn is_short(&self) -> bool {
-        // A run that prints every N steps may not print the last few.
-        let shows_each_step = self.counter().is_some_and(|counter| counter.shape == Shape::Bar);
-        let slack = if shows_each_step { 0.0 } else { self.eta.report_interval() };
+        // A run that prints every N steps may not print the last few. Nor does a quick bar that is cleared at its end.
+        let slack = match self.counter().filter(|counter| counter.shape == Shape::Bar) {
+            Some(bar) if bar.is_open && bar.stride > 1 && bar.has_finished_pass() => return false,
+            Some(_) => 0.0,
+            None => self.eta.report_interval(),
+        };
         // After a resume some trainers count from 0 again, towards the old total.
         !self.epochs.resumed_to_the_end() && self.fraction().is_some_and(|done| done + slack < LEAST_FRACTION_AT_END)
     }
@@ -68,7 +71,14 @@ impl Run {
             let (position, epochs_done) = self.last_epoch_end?;
             return position.checked_mul(total_epochs?)?.checked_div(epochs_done);
         };
-        let later_passes = if counter.is_per_epoch { total_epochs?.checked_sub(counter.epoch?)? } else { 0 };
+        if self.is_length_unknown() {
+            return None;
+        }
+        let later_passes = if counter.is_per_epoch && !counter.may_span_epochs {
+            total_epochs?.checked_sub(counter.epoch?)?
+        } else {
+            0
+        };
         total_steps.checked_mul(later_passes.checked_add(1)?)?.checked_add(counter.offset)
     }
 

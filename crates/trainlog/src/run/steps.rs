@@ -76,6 +76,11 @@ impl Steps {
         self.leader().map(|leader| &leader.counter).filter(|counter| !self.is_stale(counter, epochs))
     }
 
+    /// Where the leader was last seen, however long ago that is.
+    pub(super) fn last_position(&self) -> Option<u64> {
+        self.leader().map(|leader| leader.counter.position())
+    }
+
     pub(super) fn lent_total(&self) -> Option<u64> {
         self.leader()?.lent_total
     }
