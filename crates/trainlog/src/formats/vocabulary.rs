@@ -82,7 +82,7 @@ const WORDS: &[(Meaning, &str)] = &[
     (Meaning::TRAIN, "train training tr trn"),
     (
         Meaning::VALIDATION,
-        "val valid validation validate validating vali vld eval evaluation evaluate evaluating dev holdout heldout held",
+        "val valid validation validate validating vali vld eval evaluation evaluate evaluating dev holdout heldout",
     ),
     (Meaning::TEST, "test testing tst te"),
     (Meaning::LOSS, "loss perdida perte verlust"),
