@@ -59,8 +59,9 @@ impl<'a> Axis<'a> {
         self.range.low + index as f64
     }
 
-    pub(super) fn index_of(&self, value: f64) -> u64 {
-        (value - self.range.low) as u64
+    /// The next whole value. The lowest follows the highest.
+    pub(super) fn after(&self, value: f64) -> f64 {
+        if value < self.range.high { value + 1.0 } else { self.nth(0) }
     }
 
     pub(super) fn value_at(&self, position: f64) -> f64 {

@@ -61,8 +61,7 @@ impl<'a> Sequence<'a> {
                 return point;
             }
         }
-        let point = self.next_point();
-        self.space.next_untried(point.clone(), |point| tried.contains(point)).unwrap_or(point)
+        self.space.untried_from(self.next_point(), |point| tried.contains(point))
     }
 }
 

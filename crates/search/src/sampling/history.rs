@@ -24,9 +24,13 @@ pub(super) struct Record {
 }
 
 impl Record {
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended > 0
+    }
+
     /// The mean rank of the jobs that have ended, so that one lucky seed does not make a trial the best.
-    pub(super) fn rank(&self) -> Option<f64> {
-        (self.ended > 0).then(|| self.sum_of_ranks / f64::from(self.ended))
+    pub(super) fn mean_rank(&self) -> f64 {
+        self.sum_of_ranks / f64::from(self.ended)
     }
 }
 

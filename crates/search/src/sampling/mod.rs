@@ -13,6 +13,8 @@ mod even;
 mod history;
 mod parzen;
 mod space;
+#[cfg(test)]
+mod tests;
 mod tpe;
 
 use trainyard_model::spec::{Sampler, SearchSpace, Table};

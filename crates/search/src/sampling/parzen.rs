@@ -6,138 +6,126 @@ use fastrand::Rng;
 
 use super::axis::Axis;
 use super::space::{Point, Space};
-use super::tpe::knob;
+
+/// The prior counts as one trial.
+const PRIOR_WEIGHT: f64 = 1.0;
+/// The chance that a number is drawn from its whole range. Changing one value of a good trial leads out of a local optimum.
+const NUMBER_REDRAW: f64 = 0.1;
+/// The densities along this many axes can be multiplied without leaving the range of a float.
+const AXES_IN_PRODUCT: usize = 32;
+
+/// How far a kernel reaches.
+#[derive(Clone, Copy)]
+pub(super) struct Bandwidth {
+    /// The standard deviation along a range, as a share of it. At most 1.
+    pub(super) width: f64,
+    /// The chance that a choice is drawn anew.
+    pub(super) choice_redraw: f64,
+}
 
 pub(super) struct Density<'a> {
     space: &'a Space<'a>,
     kernels: Vec<Kernel>,
-    prior_weight: f64,
-}
-
-struct Kernel {
-    weight: f64,
-    /// The logarithm of the weight times the density at the centre.
-    log_peak: f64,
-    spreads: Vec<Spread>,
-}
-
-/// A kernel along one axis.
-#[derive(Clone, Copy)]
-enum Spread {
-    /// A normal distribution that is cut off at the ends of the axis.
-    Normal { centre: f64, width: f64 },
-    /// Keeps the choice at `centre`, or with the chance `redraw` takes any of them.
-    Choice { centre: f64, redraw: f64, log_peak: f64, log_drop: f64 },
 }
 
 impl<'a> Density<'a> {
-    /// The weights are in trials: the prior counts as one.
-    pub(super) fn new(space: &'a Space<'a>, points: &[(&Point, f64)], min_width: f64, redraw: f64, scale: f64) -> Self {
-        let empty = |&(_, weight): &(&Point, f64)| Kernel {
-            weight,
-            log_peak: weight.ln(),
-            spreads: Vec::with_capacity(space.axes.len()),
+    /// Each point comes with its weight, in trials.
+    pub(super) fn new<'p>(
+        space: &'a Space<'a>,
+        points: impl Iterator<Item = (&'p Point, f64)>,
+        bandwidth: Bandwidth,
+    ) -> Self {
+        let kernel = |(point, weight)| {
+            let spreads = space.along(point).map(|(axis, value)| Spread::new(axis, value, bandwidth)).collect();
+            Kernel { weight, spreads }
         };
-        let mut kernels: Vec<Kernel> = points.iter().map(empty).collect();
-        for (dimension, axis) in space.axes.iter().enumerate() {
-            let values: Vec<f64> = points.iter().map(|(point, _)| point.0[dimension]).collect();
-            for (kernel, spread) in kernels.iter_mut().zip(spreads(axis, &values, min_width, redraw, scale)) {
-                kernel.log_peak += spread.log_peak();
-                kernel.spreads.push(spread);
-            }
-        }
-        Self { space, kernels, prior_weight: knob("PRIOR", 1.0) }
+        Self { space, kernels: points.map(kernel).collect() }
     }
 
     pub(super) fn sample(&self, random: &mut Rng) -> Point {
-        let total = self.prior_weight + self.kernels.iter().map(|kernel| kernel.weight).sum::<f64>();
+        let total = PRIOR_WEIGHT + self.kernels.iter().map(|kernel| kernel.weight).sum::<f64>();
         let mut left = random.f64() * total;
         for kernel in &self.kernels {
             left -= kernel.weight;
             if left < 0.0 {
-                let along = self.space.axes.iter().zip(&kernel.spreads);
-                return Point(along.map(|(axis, spread)| axis.value_at(spread.sample(random))).collect());
+                return self.space.point_at(kernel.spreads.iter().map(|spread| spread.sample(random)));
             }
         }
         self.sample_prior(random)
     }
 
     pub(super) fn sample_prior(&self, random: &mut Rng) -> Point {
-        Point(self.space.axes.iter().map(|axis| axis.value_at(random.f64())).collect())
+        self.space.point_at(std::iter::repeat_with(|| random.f64()))
     }
 
     /// The logarithm of the density, but for a constant.
     pub(super) fn log_at(&self, point: &Point) -> f64 {
-        let positions: Vec<f64> =
-            self.space.axes.iter().zip(&point.0).map(|(axis, &it)| axis.position_of(it)).collect();
+        let positions: Vec<f64> = self.space.along(point).map(|(axis, value)| axis.position_of(value)).collect();
         let mut terms: Vec<f64> = self.kernels.iter().map(|kernel| kernel.log_at(&positions)).collect();
-        terms.push(self.prior_weight.ln());
+        terms.push(PRIOR_WEIGHT.ln());
         let largest = terms.iter().copied().fold(f64::MIN, f64::max);
         largest + terms.iter().map(|term| (term - largest).exp()).sum::<f64>().ln()
     }
 }
 
+struct Kernel {
+    weight: f64,
+    spreads: Vec<Spread>,
+}
+
 impl Kernel {
     fn log_at(&self, positions: &[f64]) -> f64 {
-        self.log_peak - self.spreads.iter().zip(positions).map(|(spread, &it)| spread.log_drop(it)).sum::<f64>()
+        let log_product = |(spreads, positions): (&[Spread], &[f64])| {
+            spreads.iter().zip(positions).map(|(spread, &position)| spread.at(position)).product::<f64>().ln()
+        };
+        let chunks = self.spreads.chunks(AXES_IN_PRODUCT).zip(positions.chunks(AXES_IN_PRODUCT));
+        self.weight.ln() + chunks.map(log_product).sum::<f64>()
     }
 }
 
-fn spreads(axis: &Axis<'_>, values: &[f64], min_width: f64, redraw: f64, scale: f64) -> Vec<Spread> {
-    let centres: Vec<f64> = values.iter().map(|&value| axis.position_of(value)).collect();
-    if let Some(count) = axis.count().filter(|_| axis.is_choice()) {
-        let log_peak = (redraw + (1.0 - redraw) * count as f64).ln();
-        let log_drop = log_peak - redraw.ln();
-        return centres.into_iter().map(|centre| Spread::Choice { centre, redraw, log_peak, log_drop }).collect();
-    }
-    let mut sorted = centres.clone();
-    sorted.sort_unstable_by(f64::total_cmp);
-    let n = centres.len() as f64;
-    let mean = centres.iter().sum::<f64>() / n;
-    let sd = (centres.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / n).sqrt();
-    let cell = knob("CELL", 0.5);
-    let by_sd = knob("SD", 0.0);
-    let normal = |(&centre, &value): (&f64, &f64)| {
-        let at = sorted.partition_point(|&other| other < centre);
-        let below = at.checked_sub(1).map_or(0.0, |at| centre - sorted[at]);
-        let above = sorted.get(at + 1).map_or(0.0, |next| next - centre);
-        let width = (scale * below.max(above)).max(by_sd * sd).max(min_width).max(cell * axis.share_of(value));
-        Spread::Normal { centre, width }
-    };
-    centres.iter().zip(values).map(normal).collect()
+/// A kernel along one axis: with the chance `redraw` any position, and otherwise one near `centre`.
+struct Spread {
+    centre: f64,
+    redraw: f64,
+    /// The deviation of a normal distribution that is cut off at the ends of the axis. Choices have no neighbours.
+    width: Option<f64>,
+    /// What the density at the centre has above that far from it.
+    peak: f64,
 }
 
 impl Spread {
-    fn log_peak(self) -> f64 {
-        match self {
-            Self::Normal { centre, width } => {
-                let within = normal_below((1.0 - centre) / width) - normal_below(-centre / width);
-                -(TAU.sqrt() * width * within).ln()
+    fn new(axis: &Axis<'_>, value: f64, bandwidth: Bandwidth) -> Self {
+        let centre = axis.position_of(value);
+        if axis.is_choice() {
+            let redraw = bandwidth.choice_redraw;
+            return Self { centre, redraw, width: None, peak: (1.0 - redraw) / axis.share_of(value) };
+        }
+        // A narrower kernel would never leave its whole number.
+        let width = bandwidth.width.max(axis.share_of(value) / 2.0);
+        let on_axis = normal_below((1.0 - centre) / width) - normal_below(-centre / width);
+        let peak = (1.0 - NUMBER_REDRAW) / (TAU.sqrt() * width * on_axis);
+        Self { centre, redraw: NUMBER_REDRAW, width: Some(width), peak }
+    }
+
+    fn at(&self, position: f64) -> f64 {
+        let nearness = match self.width {
+            Some(width) => (-0.5 * ((position - self.centre) / width).powi(2)).exp(),
+            None => f64::from(position.to_bits() == self.centre.to_bits()),
+        };
+        self.redraw + self.peak * nearness
+    }
+
+    fn sample(&self, random: &mut Rng) -> f64 {
+        if random.f64() < self.redraw {
+            return random.f64();
+        }
+        let Some(width) = self.width else { return self.centre };
+        // No width is above 1, so at least a third of the tries are on the axis.
+        loop {
+            let position = self.centre + width * standard_normal(random);
+            if (0.0..=1.0).contains(&position) {
+                return position;
             }
-            Self::Choice { log_peak, .. } => log_peak,
-        }
-    }
-
-    /// How far the logarithm of the density at `position` is below that at the centre.
-    fn log_drop(self, position: f64) -> f64 {
-        match self {
-            Self::Normal { centre, width } => 0.5 * ((position - centre) / width).powi(2),
-            Self::Choice { centre, .. } if centre.to_bits() == position.to_bits() => 0.0,
-            Self::Choice { log_drop, .. } => log_drop,
-        }
-    }
-
-    fn sample(self, random: &mut Rng) -> f64 {
-        match self {
-            // No width is above 1, so a third of the tries at least are on the axis.
-            Self::Normal { centre, width } => loop {
-                let position = centre + width * standard_normal(random);
-                if (0.0..=1.0).contains(&position) {
-                    return position;
-                }
-            },
-            Self::Choice { redraw, .. } if random.f64() < redraw => random.f64(),
-            Self::Choice { centre, .. } => centre,
         }
     }
 }

@@ -33,22 +33,30 @@ impl<'a> Space<'a> {
         self.axes.iter().try_fold(1u64, |count, axis| count.checked_mul(axis.count()?))
     }
 
-    /// Counts on from `point` like an odometer, to the first point that is not tried. Returns `None` if there is none,
-    /// or the space has no [`count`](Self::count).
-    pub(super) fn next_untried(&self, mut point: Point, is_tried: impl Fn(&Point) -> bool) -> Option<Point> {
-        for _ in 0..self.count()? {
+    /// Each axis with the value that `point` has on it.
+    pub(super) fn along(&self, point: &Point) -> impl Iterator<Item = (&Axis<'a>, f64)> {
+        self.axes.iter().zip(point.0.iter().copied())
+    }
+
+    pub(super) fn point_at(&self, positions: impl Iterator<Item = f64>) -> Point {
+        Point(self.axes.iter().zip(positions).map(|(axis, position)| axis.value_at(position)).collect())
+    }
+
+    /// Counts on from `point` like an odometer, to the first point that is not tried. If all are tried, or the space has
+    /// no [`count`](Self::count), that is `point` itself.
+    pub(super) fn untried_from(&self, mut point: Point, is_tried: impl Fn(&Point) -> bool) -> Point {
+        for _ in 0..self.count().unwrap_or(0) {
             if !is_tried(&point) {
-                return Some(point);
+                break;
             }
             for (axis, value) in self.axes.iter().zip(&mut point.0) {
-                let index = (axis.index_of(*value) + 1) % axis.count()?;
-                *value = axis.nth(index);
-                if index > 0 {
+                *value = axis.after(*value);
+                if *value > axis.nth(0) {
                     break;
                 }
             }
         }
-        None
+        point
     }
 
     /// Returns `None` if a value is missing, or outside of the space.
@@ -64,7 +72,7 @@ impl<'a> Space<'a> {
     }
 
     pub(super) fn write(&self, point: &Point) -> Table {
-        let texts = self.axes.iter().zip(&point.0).map(|(axis, &value)| axis.write(value));
+        let texts = self.along(point).map(|(axis, value)| axis.write(value));
         self.names.iter().copied().cloned().zip(texts).collect()
     }
 }

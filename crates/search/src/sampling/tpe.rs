@@ -1,7 +1,7 @@
 //! The tree-structured Parzen estimator (Bergstra et al., 2011), with kernels over all axes at once.
 //!
 //! The best trials make one density and the others a second. Of some candidates from the first, the draw is the one
-//! where the first is highest against the second.
+//! where the first is highest against the second. Run `scripts/bench sampler` after changing a constant.
 
 use std::cmp::Reverse;
 
@@ -9,26 +9,35 @@ use fastrand::Rng;
 use foldhash::HashMap;
 
 use super::history::{self, Record};
-use super::parzen::Density;
+use super::parzen::{Bandwidth, Density};
 use super::space::{Point, Space};
 use super::{Trial, even};
 
+/// The first trials are even draws.
+const EVEN_TRIALS: u32 = 10;
+/// So are later ones, until this many have ended.
+const MIN_ENDED: usize = 5;
+/// Losers end first, so more are needed while none has finished.
+const MIN_ENDED_IF_NONE_FINISHED: usize = 10;
+const GOOD_SHARE: f64 = 0.2;
 const MAX_GOOD: usize = 25;
+/// The weight of a good trial falls with this power of its place.
+const WEIGHT_POWER: f64 = 2.0;
+/// The most values in the density of the other trials, which takes most of a draw's time.
 const MAX_OTHER_VALUES: usize = 8000;
+const CANDIDATES: usize = 24;
 
-pub(super) fn knob(_name: &str, default: f64) -> f64 {
-    default
-}
+type Entry<'a> = (&'a Point, &'a Record);
 
 pub(super) fn draw(space: &Space<'_>, seed: u64, number: u32, earlier: &[Trial<'_>]) -> Point {
     let records = history::read(space, earlier);
     let is_tried = |point: &Point| records.contains_key(point);
-    let model = if f64::from(number) < knob("START", 10.0) { None } else { Model::fit(space, &records) };
+    let model = if number < EVEN_TRIALS { None } else { Model::fit(space, &records) };
     let mut random = Rng::with_seed(even::mix(!seed, number.into()));
-    model.and_then(|model| model.propose(&mut random, is_tried)).unwrap_or_else(|| {
-        let point = even::draw(space, seed, number);
-        space.next_untried(point.clone(), is_tried).unwrap_or(point)
-    })
+    if let Some(point) = model.and_then(|model| model.propose(&mut random, is_tried)) {
+        return point;
+    }
+    space.untried_from(even::draw(space, seed, number), is_tried)
 }
 
 struct Model<'a> {
@@ -37,50 +46,57 @@ struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
+    /// Returns `None` while there is too little to learn from.
     fn fit(space: &'a Space<'a>, records: &HashMap<Point, Record>) -> Option<Self> {
-        let mut ranked: Vec<_> = records.iter().filter(|(_, it)| it.has_cost).collect();
-        let ended = records.values().filter(|it| it.rank().is_some()).count();
-        let needed = if records.values().any(|it| it.has_finished) { knob("NEED", 5.0) } else { knob("NEEDS", 10.0) };
-        if ranked.is_empty() || (ended as f64) < needed {
+        let ended = records.values().filter(|record| record.has_ended()).count();
+        let has_finished = records.values().any(|record| record.has_finished);
+        if ended < if has_finished { MIN_ENDED } else { MIN_ENDED_IF_NONE_FINISHED } {
             return None;
         }
-        let rank = |record: &Record| record.rank().unwrap_or(f64::MAX);
-        ranked.sort_unstable_by(|(_, a), (_, b)| rank(a).total_cmp(&rank(b)).then(a.latest.cmp(&b.latest)));
-        let count = ((ended as f64 * knob("GAMMA", 0.1)).ceil() as usize).min(MAX_GOOD).min(ranked.len());
-        let mut others = ranked.split_off(count);
-        others.extend(records.iter().filter(|(_, it)| !it.has_cost && (it.is_running || it.rank().is_some())));
-        others.sort_unstable_by_key(|(_, it)| Reverse((it.is_running, it.latest)));
-        others.truncate((MAX_OTHER_VALUES / space.axes.len().max(1)).max(100));
-        let power = knob("POWER", 0.0);
-        let raw = |at: usize| (at as f64 + 1.0).powf(-power);
-        let norm = count as f64 / (0..count).map(raw).sum::<f64>();
-        let good: Vec<_> = ranked.iter().enumerate().map(|(at, &(point, _))| (point, raw(at) * norm)).collect();
-        let liar = knob("LIAR", 1.0);
-        let others: Vec<_> =
-            others.iter().map(|&(point, it)| (point, if it.rank().is_none() { liar } else { 1.0 })).collect();
-        let width = (knob("W", 0.2)
-            * (ended as f64 / 10.0).powf(-knob("WP", 0.6))
-            * (space.axes.len() as f64 / 4.0).powf(knob("WD", 0.0)))
-        .clamp(0.01, 0.5);
-        let redraw = (knob("R", 0.5) * (ended as f64 / 10.0).powf(-knob("RP", 0.3))).clamp(0.05, 1.0);
+        let (good, mut others) = split(records, ended);
+        if good.is_empty() {
+            return None;
+        }
+        others.truncate(MAX_OTHER_VALUES / space.axes.len().max(1));
+        let weighted = good.iter().map(|(point, _)| *point).zip(weights(good.len()));
         Some(Self {
-            good: Density::new(space, &good, width, redraw, knob("GAP", 0.5)),
-            others: Density::new(
-                space,
-                &others,
-                width * knob("OW", 1.0),
-                (redraw * knob("OR", 1.0)).min(1.0),
-                knob("OGAP", 0.5),
-            ),
+            good: Density::new(space, weighted, bandwidth(ended)),
+            others: Density::new(space, others.iter().map(|(point, _)| (*point, 1.0)), bandwidth(ended)),
         })
     }
 
+    /// In a discrete space, all candidates near the good trials may have been tried. Then any others compete.
     fn propose(&self, random: &mut Rng, is_tried: impl Fn(&Point) -> bool) -> Option<Point> {
-        let best_of = |sample: &mut dyn FnMut() -> Point| {
-            let untried = (0..knob("CAND", 24.0) as usize).map(|_| sample()).filter(|point| !is_tried(point));
+        [Density::sample, Density::sample_prior].into_iter().find_map(|sample| {
+            let untried = (0..CANDIDATES).map(|_| sample(&self.good, random)).filter(|point| !is_tried(point));
             let scored = untried.map(|point| (self.good.log_at(&point) - self.others.log_at(&point), point));
             scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, point)| point)
-        };
-        best_of(&mut || self.good.sample(random)).or_else(|| best_of(&mut || self.good.sample_prior(random)))
+        })
     }
+}
+
+/// Returns the good trials from the best, and the others from the running and the latest ones.
+///
+/// A running trial counts as a bad one until it has a result, which keeps the next draws away from it.
+fn split(records: &HashMap<Point, Record>, ended: usize) -> (Vec<Entry<'_>>, Vec<Entry<'_>>) {
+    let known = records.iter().filter(|(_, record)| record.is_running || record.has_ended());
+    let (mut good, mut others): (Vec<_>, Vec<_>) = known.partition(|(_, record)| record.has_cost);
+    good.sort_unstable_by(|(_, a), (_, b)| a.mean_rank().total_cmp(&b.mean_rank()).then(a.latest.cmp(&b.latest)));
+    let count = (ended as f64 * GOOD_SHARE).ceil() as usize;
+    others.extend(good.split_off(count.min(MAX_GOOD).min(good.len())));
+    others.sort_unstable_by_key(|(_, record)| Reverse((record.is_running, record.latest)));
+    (good, others)
+}
+
+/// The weights of the good trials, from the best. Their mean is 1.
+fn weights(count: usize) -> impl Iterator<Item = f64> {
+    let falling = (1..=count).map(|place| (place as f64).powf(-WEIGHT_POWER));
+    let mean = falling.clone().sum::<f64>() / count as f64;
+    falling.map(move |weight| weight / mean)
+}
+
+/// Kernels narrow as results come in, so a search first explores and then refines.
+fn bandwidth(ended: usize) -> Bandwidth {
+    let tens = ended as f64 / 10.0;
+    Bandwidth { width: (0.18 * tens.powf(-0.75)).max(0.01), choice_redraw: (0.8 * tens.powf(-0.3)).min(1.0) }
 }

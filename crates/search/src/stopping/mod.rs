@@ -1,9 +1,19 @@
 //! Deciding which runs of a sweep to stop early.
+//!
+//! This is successive halving made continuous. A run is ranked by its best value so far among all runs that have come
+//! as far, after each of its own reports and each of theirs. [`rule`] says how high it must rank. It is only ever
+//! stopped for a leader that was strictly better at the same point and can still win, so the best run always goes on.
+//!
+//! A stop is final. Pausing a run to promote it later needs a script that resumes exactly, which an unchanged one may
+//! not do, and each resume costs a start and the steps since a checkpoint. It would gain little, as the bar that a run
+//! has missed seldom falls again.
 
 mod checkpoint;
 mod ranking;
 mod rule;
 mod run;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,9 +22,10 @@ use trainyard_model::curve::GoalCurve;
 use trainyard_model::metrics::Number;
 use trainyard_model::spec::{Direction, RunMark};
 
-use self::checkpoint::{Checkpoint, TOLERANCE};
+use self::checkpoint::{Axis, Checkpoint, TOLERANCE};
 use self::ranking::Ranking;
-use self::run::{Run, Standing};
+use self::rule::Challenger;
+use self::run::Run;
 
 /// Where a run stands, apart from its curve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +70,8 @@ pub struct EarlyStopping {
     after: Option<RunMark>,
     jobs: u32,
     runs: BTreeMap<JobId, Run>,
-    training: BTreeSet<JobId>,
+    /// The runs that are training, by the checkpoint at which they are judged.
+    training: BTreeMap<Checkpoint, BTreeSet<JobId>>,
     /// The last step of each succeeded run.
     ends: BTreeSet<(u64, JobId)>,
     /// A ranking is built when a run is first judged at its checkpoint, and is kept up to date from then on.
@@ -74,7 +86,7 @@ impl EarlyStopping {
             after,
             jobs,
             runs: BTreeMap::new(),
-            training: BTreeSet::new(),
+            training: BTreeMap::new(),
             ends: BTreeSet::new(),
             rankings: BTreeMap::new(),
         }
@@ -87,10 +99,16 @@ impl EarlyStopping {
 
     /// Returns the runs to stop now, which count as stopped from here on.
     pub fn decide(&mut self) -> Vec<Stop> {
-        for checkpoint in self.training.iter().filter_map(|job| self.runs[job].checkpoint) {
-            self.rankings.entry(checkpoint).or_insert_with(|| Ranking::new(checkpoint, &self.runs));
+        let mut stops = Vec::new();
+        for (&checkpoint, jobs) in &self.training {
+            let ranking = self.rankings.entry(checkpoint).or_insert_with(|| Ranking::new(checkpoint, &self.runs));
+            if ranking.is_stale {
+                ranking.refresh(&self.runs);
+                let ranking = &self.rankings[&checkpoint];
+                stops.extend(jobs.iter().filter_map(|&job| self.judge(job, ranking)));
+            }
         }
-        let stops: Vec<Stop> = self.training.iter().filter_map(|&job| self.judge(job)).collect();
+        stops.sort_unstable_by_key(|stop| stop.job);
         for stop in &stops {
             let mut run = self.runs[&stop.job].clone();
             run.status = RunStatus::Stopped;
@@ -101,30 +119,34 @@ impl EarlyStopping {
 
     fn replace(&mut self, job: JobId, run: Run) {
         let old = self.runs.get(&job);
-        for ranking in self.rankings.values_mut() {
+        let old_end = old.and_then(Run::end);
+        for (&checkpoint, ranking) in &mut self.rankings {
             ranking.replace(job, old, &run);
+            let has_new_length = checkpoint.axis == Axis::Step && old_end.or(run.end()).is_some();
+            ranking.is_stale |= has_new_length || run.judged_at() == Some(checkpoint);
         }
-        if let Some(old) = old {
-            self.training.remove(&job);
-            self.ends.remove(&(old.step, job));
+        if let Some(checkpoint) = old.and_then(Run::judged_at) {
+            self.training.entry(checkpoint).or_default().remove(&job);
         }
-        match run.status {
-            RunStatus::Training => _ = self.training.insert(job),
-            RunStatus::Succeeded if run.step > 0 && run.can_win() => _ = self.ends.insert((run.step, job)),
-            _ => {}
+        if let Some(checkpoint) = run.judged_at() {
+            self.training.entry(checkpoint).or_default().insert(job);
         }
+        self.training.retain(|_, jobs| !jobs.is_empty());
+        if let Some(end) = old_end {
+            self.ends.remove(&(end, job));
+        }
+        self.ends.extend(run.end().map(|end| (end, job)));
         self.runs.insert(job, run);
     }
 
-    fn judge(&self, job: JobId) -> Option<Stop> {
+    fn judge(&self, job: JobId, ranking: &Ranking) -> Option<Stop> {
         let run = &self.runs[&job];
-        let ranking = &self.rankings[&run.checkpoint?];
         if self.is_all_but_done(run) {
             return None;
         }
         let is_due = self.is_due(run);
         let cause = match run.diverged {
-            Some(value) if is_due || self.after.is_none() || run.cost().is_some() => StopCause::Diverged(value),
+            Some(value) if is_due || self.after.is_none() || run.cost.is_some() => StopCause::Diverged(value),
             None if is_due => self.outranked(run, ranking)?,
             _ => return None,
         };
@@ -137,6 +159,19 @@ impl EarlyStopping {
         Some(run.share_of(length))
     }
 
+    /// The same, unless the sweep's runs differ in length. A long run that is held against short ones at the same step
+    /// looks worse than it is, since they have already lowered their learning rates.
+    fn reliable_progress(&self, run: &Run) -> Option<f64> {
+        let share = self.progress(run)?;
+        if run.length.is_some() {
+            return Some(share);
+        }
+        let (_, shortest) = self.ends.first()?;
+        let &(longest, _) = self.ends.last()?;
+        let are_alike = self.runs[shortest].share_of(longest) >= rule::ALL_BUT_DONE;
+        (are_alike && share < 1.0).then_some(share)
+    }
+
     #[expect(clippy::cast_precision_loss, clippy::cast_possible_truncation, clippy::cast_sign_loss)]
     fn is_all_but_done(&self, run: &Run) -> bool {
         let next_end = || {
@@ -144,6 +179,11 @@ impl EarlyStopping {
             self.ends.range((earliest, JobId(0))..).next().map(|end| end.0)
         };
         run.length.or_else(next_end).is_some_and(|length| run.share_of(length) >= rule::ALL_BUT_DONE)
+    }
+
+    /// A script may print its goal only once, at its end.
+    fn will_report_again(&self, run: &Run) -> bool {
+        run.length.is_some() || self.ends.last().is_some_and(|(_, longest)| self.runs[longest].evaluations() > 1)
     }
 
     fn is_due(&self, run: &Run) -> bool {
@@ -157,23 +197,27 @@ impl EarlyStopping {
 
     #[expect(clippy::cast_precision_loss)]
     fn outranked(&self, run: &Run, ranking: &Ranking) -> Option<StopCause> {
-        let cost = run.cost()?;
+        let cost = run.cost?;
         let better = ranking.better_than(cost);
-        let itself = usize::from(ranking.standing(run) == Standing::Cost(cost));
-        let tied = ranking.as_good_as(cost) - better.len() - itself;
-        let share = self.progress(run).filter(|&share| share < 1.0);
-        if (better.len() as f64 + tied as f64 / 2.0) < rule::places(share, ranking.len(), self.jobs) {
-            return None;
-        }
-        let &(leaders_cost, leader) = better.iter().find(|(_, job)| self.runs[job].can_win())?;
-        let may_be_ending = run.length.is_none() && run.share_of(self.runs[&leader].step) >= rule::ALL_BUT_DONE;
-        if may_be_ending && run.evaluations() < rule::FIRST_EVALUATIONS {
-            return None;
-        }
+        let leader = ranking.leader.filter(|_| better > 0)?;
+        let leaders_cost = self.runs[&leader].cost_level_with(run).filter(|&leaders_cost| leaders_cost < cost)?;
+        let challenger = Challenger {
+            ahead: better as f64 + ranking.tied_with(run) as f64 / 2.0,
+            ranked: ranking.len() as f64,
+            gap: cost - leaders_cost,
+            trend: run.trend,
+        };
+        let has_enough_values = run.evaluations() >= rule::FIRST_EVALUATIONS;
+        let has_lost = match self.reliable_progress(run) {
+            Some(share) => {
+                (has_enough_values || self.will_report_again(run)) && challenger.has_lost_at(share, self.jobs)
+            }
+            None => has_enough_values && challenger.has_clearly_lost(),
+        };
         let count = |runs: usize| u32::try_from(runs).unwrap_or(u32::MAX);
-        Some(StopCause::Outranked {
+        has_lost.then(|| StopCause::Outranked {
             value: Number(self.direction.cost(cost)),
-            rank: count(better.len() + 1),
+            rank: count(better + 1),
             of: count(ranking.len()),
             leader,
             leaders_value: Number(self.direction.cost(leaders_cost)),

@@ -1,6 +1,7 @@
 //! The order of the runs at one checkpoint.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use trainyard_model::JobId;
 
@@ -20,12 +21,22 @@ pub(super) struct Ranking {
     entries: Vec<Entry>,
     /// How many runs were stopped before they got here.
     beaten: usize,
+    /// The first run that can still win, as of the last [`Self::refresh`].
+    pub leader: Option<JobId>,
+    /// Whether a run here may be judged otherwise than it last was.
+    pub is_stale: bool,
 }
 
 impl Ranking {
-    pub(super) fn new<'a>(checkpoint: Checkpoint, runs: impl IntoIterator<Item = (&'a JobId, &'a Run)>) -> Self {
-        let mut ranking =
-            Self { axis: checkpoint.axis, position: checkpoint.position(), entries: Vec::new(), beaten: 0 };
+    pub(super) fn new(checkpoint: Checkpoint, runs: &BTreeMap<JobId, Run>) -> Self {
+        let mut ranking = Self {
+            axis: checkpoint.axis,
+            position: checkpoint.position(),
+            entries: Vec::new(),
+            beaten: 0,
+            leader: None,
+            is_stale: true,
+        };
         for (&job, run) in runs {
             match ranking.standing(run) {
                 Standing::Absent => {}
@@ -37,16 +48,19 @@ impl Ranking {
         ranking
     }
 
-    pub(super) fn standing(&self, run: &Run) -> Standing {
+    fn standing(&self, run: &Run) -> Standing {
         run.standing(self.axis, self.position)
     }
 
     pub(super) fn replace(&mut self, job: JobId, old: Option<&Run>, new: &Run) {
+        let may_lead_again = new.can_win() && old.is_some_and(|old| !old.can_win());
         let old = old.map_or(Standing::Absent, |run| self.standing(run));
         let new = self.standing(new);
         if old == new {
+            self.is_stale |= may_lead_again || self.leader == Some(job);
             return;
         }
+        self.is_stale = true;
         match old {
             Standing::Absent => {}
             Standing::Beaten => self.beaten -= 1,
@@ -59,18 +73,25 @@ impl Ranking {
         }
     }
 
+    pub(super) fn refresh(&mut self, runs: &BTreeMap<JobId, Run>) {
+        self.leader = self.entries.iter().map(|entry| entry.1).find(|job| runs[job].can_win());
+        self.is_stale = false;
+    }
+
     fn index_of(&self, entry: Entry) -> usize {
         self.entries.partition_point(|other| compare(other, &entry).is_lt())
     }
 
-    /// The runs whose cost is below `cost`, the lowest first.
-    pub(super) fn better_than(&self, cost: f64) -> &[Entry] {
-        &self.entries[..self.entries.partition_point(|entry| entry.0 < cost)]
+    /// How many runs have a cost below `cost`.
+    pub(super) fn better_than(&self, cost: f64) -> usize {
+        self.entries.partition_point(|entry| entry.0 < cost)
     }
 
-    /// How many runs have a cost of at most `cost`.
-    pub(super) fn as_good_as(&self, cost: f64) -> usize {
-        self.entries.partition_point(|entry| entry.0 <= cost)
+    /// How many other runs have exactly the cost that `run` has now.
+    pub(super) fn tied_with(&self, run: &Run) -> usize {
+        let Some(cost) = run.cost else { return 0 };
+        let equal = self.entries.partition_point(|entry| entry.0 <= cost) - self.better_than(cost);
+        equal - usize::from(self.standing(run) == Standing::Cost(cost))
     }
 
     /// How many runs got here or were stopped on the way.
