@@ -219,6 +219,9 @@ pub struct InputSource {
     /// That job ran on this node.
     pub is_here: bool,
     pub ended_at: Timestamp,
+    /// That job is a source of `each`, and was stopped early. It is then no failure if it lacks the file.
+    #[serde(default)]
+    pub may_lack_file: bool,
 }
 
 /// What the agent adds to an assignment for the supervisor.

@@ -4,7 +4,7 @@ use trainyard_model::api::Job;
 use trainyard_model::content::SHORT;
 use trainyard_model::job::{ExternalJob, Usage};
 use trainyard_model::reading::GpuUsage;
-use trainyard_model::spec::{CodeRecord, Git, RunMark, Snapshot, Table, shell};
+use trainyard_model::spec::{CodeRecord, Git, RunMark, Snapshot, Table, Winner, shell};
 use trainyard_model::{Duration, Signal, Size, count, joined, some_of};
 
 use crate::JobPhrases;
@@ -41,6 +41,7 @@ pub fn settings(job: &Job) -> Vec<DetailRow> {
         ("budget", spec.budget.map(|budget| format!("{budget} of GPU time for its sweep"))),
         ("after", joined(&spec.after, ", ")),
         ("input", joined(spec.input.iter().map(|(name, input)| format!("{name}={input}")), " ")),
+        ("winner", joined(spec.provenance.winners.iter().map(winner), "; ")),
         ("wait for", spec.wait_for.clone()),
         ("setup", spec.setup.clone()),
         ("rerun of", spec.provenance.rerun_of.map(|job| job.to_string())),
@@ -129,6 +130,10 @@ fn code(job: &Job) -> Option<String> {
 
 fn snapshot(Snapshot { root, tree, .. }: &Snapshot) -> String {
     format!("{:.SHORT$} of {root} ({}, {})", tree.sha256, count(tree.files, "file"), Size(tree.size))
+}
+
+fn winner(Winner { job, of }: &Winner) -> String {
+    format!("job {job} was the best of {of}")
 }
 
 fn commit(Git { commit, dirty }: &Git) -> String {

@@ -11,7 +11,7 @@ use crate::{globs, setting};
 
 /// The check at a submit. It is left to the job's start if another job, a `wait_for` or an input may yet make the paths.
 pub fn check_paths(spec: &Spec, errors: &mut FieldErrors) {
-    let may_appear_later = !spec.after.is_empty() || spec.wait_for.is_some() || !spec.input.is_empty();
+    let may_appear_later = !spec.after.is_empty() || spec.wait_for.is_some() || spec.has_inputs();
     if may_appear_later || !spec.types.values().any(Param::is_path) {
         return;
     }

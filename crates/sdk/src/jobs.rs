@@ -5,7 +5,7 @@ use std::io;
 
 use trainyard_client::{IdempotencyKey, LONG_POLL};
 use trainyard_model::api::{
-    ArtifactsQuery, Changed, Detail, Job, JobChange, JobQuery, JobsQuery, MAX_PAGE, PointsQuery, Rerun,
+    ApiErrorKind, ArtifactsQuery, Changed, Detail, Job, JobChange, JobQuery, JobsQuery, MAX_PAGE, PointsQuery, Rerun,
 };
 use trainyard_model::artifact::{Artifact, RestQuery};
 use trainyard_model::job::StateName;
@@ -18,6 +18,13 @@ pub struct ArtifactList {
     pub files: Vec<Artifact>,
     /// How many more files the job has written, which are not on record.
     pub unlisted: usize,
+}
+
+/// The jobs of a sweep among which `best@NAME` chooses.
+#[derive(Clone, Copy)]
+pub struct Contest {
+    first: JobId,
+    last: JobId,
 }
 
 impl Connection {
@@ -56,7 +63,48 @@ impl Connection {
         let query = JobsQuery { jobs: vec![selector.clone()], limit: Some(1), ..JobsQuery::default() };
         let mut page = self.call(async |client| client.jobs(&query).await).await?;
         let job = page.items.pop().filter(|_| page.next.is_none());
-        job.ok_or_else(|| Error::Usage(format!("{selector} names several jobs, and this command takes one")))
+        let job =
+            job.ok_or_else(|| Error::Usage(format!("{selector} names several jobs, and this command takes one")))?;
+        if let Some(contenders) = selector.contenders()
+            && self.first_job(unfinished_among(contenders)).await?.is_some()
+        {
+            self.observer.remark(&format!("job {} is the best so far, and its sweep has not ended", job.id));
+        }
+        Ok(job)
+    }
+
+    async fn first_job(&self, query: JobsQuery) -> Result<Option<Job>> {
+        Ok(self.call(async |client| client.brief_jobs(&query, 1).await).await?.items.pop())
+    }
+
+    /// Looks up the sweep of a selector like `best@NAME`. It fails if no wait could bring the caller a winner.
+    pub async fn contest(&self, best: &Selector) -> Result<Contest> {
+        // Whether there is a best job so far does not matter.
+        let _so_far = self.best_job(best.clone()).await?;
+        let contenders = best.contenders().unwrap_or_else(|| best.clone());
+        if let Some((first, last)) = contenders.ends() {
+            return Ok(Contest { first, last });
+        }
+        let job = self.first_job(JobsQuery { jobs: vec![contenders], ..JobsQuery::default() }).await?;
+        let job = job.ok_or_else(|| Error::Usage(format!("{best} has just been pruned")))?;
+        let (first, last) = job.sweep.and_then(|sweep| sweep.ends()).unwrap_or((job.id, job.id));
+        Ok(Contest { first, last })
+    }
+
+    /// Waits until all the jobs have ended. Returns the best of them, or else why there is none.
+    pub async fn winner(&self, Contest { first, last }: Contest) -> Result<Result<JobId, String>> {
+        while let Some(job) = self.first_job(unfinished_among(Selector::between(first, last))).await? {
+            self.finished_job(job.id, Detail::Brief).await?;
+        }
+        self.best_job(Selector::BestOf(first, last)).await
+    }
+
+    async fn best_job(&self, best: Selector) -> Result<Result<JobId, String>> {
+        match self.first_job(JobsQuery { jobs: vec![best], ..JobsQuery::default() }).await {
+            Ok(job) => Ok(job.map(|job| job.id).ok_or_else(|| "the best job has just been pruned".to_owned())),
+            Err(error) if error.refusal_kind() == Some(ApiErrorKind::Conflict) => Ok(Err(error.to_string())),
+            Err(error) => Err(error),
+        }
     }
 
     /// Waits until the job has finished. Dropping the future leaves the job alone.
@@ -119,4 +167,8 @@ impl Connection {
         }
         Ok(ArtifactList { files, unlisted })
     }
+}
+
+fn unfinished_among(jobs: Selector) -> JobsQuery {
+    JobsQuery { jobs: vec![jobs], states: StateName::UNFINISHED.into(), ..JobsQuery::default() }
 }

@@ -31,7 +31,7 @@ pub use environment::Environment;
 pub use error::{Error, Result};
 pub use files::{FetchError, FetchOutcome, FetchRequest};
 pub use home::{DaemonSupport, Home, HomeError};
-pub use jobs::ArtifactList;
+pub use jobs::{ArtifactList, Contest};
 pub use logs::{LogMode, LogReader, LogSink};
 pub use observer::{Observer, Silent, Transfer, TransferKind};
 pub use submit::{JobRequest, PreparedSubmit};

@@ -11,7 +11,7 @@ use trainyard_model::api::{ArtifactsQuery, FileQuery};
 use trainyard_model::artifact::{self, Artifact, MAX_ARTIFACTS, RestQuery};
 use trainyard_model::spec::Placeholders;
 use trainyard_model::sync::{InputSource, NodeDetails};
-use trainyard_model::{Size, WaitKind, WaitReason};
+use trainyard_model::{FailureKind, Size, StartFailure, WaitKind, WaitReason};
 
 use super::Fetch;
 use super::matches::{InputMatches, MatchSize};
@@ -30,34 +30,41 @@ struct ListingCursor {
 }
 
 impl Fetch {
-    pub(super) async fn fetch_inputs(&self, local: &mut NodeDetails) -> Result<(), String> {
+    pub(super) async fn fetch_inputs(&self, local: &mut NodeDetails) -> Result<(), StartFailure> {
         // What an earlier agent has left may be cut short. Mostly there is nothing to remove.
         let _ = fs::remove_dir_all(&self.inputs_folder).await;
         for (name, input) in Placeholders::default().fill(self.assignment.spec.clone()).input {
+            let failure = |problem| StartFailure::new(FailureKind::Input, problem);
+            let job = &input.job;
             let source =
-                self.assignment.sources.get(&name).ok_or_else(|| format!("job {} has never run", input.job))?;
-            let path = self
-                .fetch(&name, source, &input.glob, local)
-                .await
-                .map_err(|problem| format!("input {name}: {problem}"))?;
+                self.assignment.sources.get(&name).ok_or_else(|| failure(format!("job {job} has never run")))?;
+            let fetched = self.fetch(&name, source, &input.glob, local).await;
+            let Some(path) = fetched.map_err(|problem| failure(format!("input {name}: {problem}")))? else {
+                let summary = format!("job {job} was stopped early, and has not written {}", input.glob);
+                return Err(StartFailure::new(FailureKind::SourceStopped, summary));
+            };
             local.inputs.insert(name, path.to_string_lossy().into_owned());
         }
         Ok(())
     }
 
+    /// Returns `None` if the source lacks the file, and may.
     async fn fetch(
         &self,
         name: &str,
         source: &InputSource,
         glob: &str,
         local: &mut NodeDetails,
-    ) -> Result<PathBuf, String> {
+    ) -> Result<Option<PathBuf>, String> {
         let mut matches = InputMatches::new(source, glob)?;
         let mut cursor = ListingCursor::default();
         while let Some(files) = self.next_page(name, source, &mut cursor).await? {
             for file in &files {
                 matches.add(file);
             }
+        }
+        if source.may_lack_file && matches.is_empty() && cursor.unseen == 0 {
+            return Ok(None);
         }
         let (found, MatchSize { files: count, bytes }) = matches.single_match()?;
         if cursor.unseen > 0 && matches.is_folder {
@@ -73,7 +80,7 @@ impl Fetch {
             let folder =
                 Artifact { path: found.clone(), size: bytes, sha256: None, expected: false, executable: false };
             local.in_place.push((folder, source.ended_at));
-            return Ok(found);
+            return Ok(Some(found));
         }
         let target = self.inputs_folder.join(name).join(found.file_name().unwrap_or(name.as_ref()));
         let total = Size(bytes);
@@ -103,7 +110,7 @@ impl Fetch {
                 done += file.size;
             }
         }
-        Ok(if is_in_place { found } else { target })
+        Ok(Some(if is_in_place { found } else { target }))
     }
 
     /// Returns the next page of all the files that are on record for the job.

@@ -55,6 +55,10 @@ impl<'a> InputMatches<'a> {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.found.is_empty()
+    }
+
     pub(super) fn single_match(&self) -> Result<(PathBuf, MatchSize), String> {
         let job = self.source.job;
         let glob = &self.pattern;

@@ -12,7 +12,7 @@ use trainyard_client::{Client, Error};
 use trainyard_model::api::ApiErrorKind;
 use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::sync::{Assignment, NodeDetails};
-use trainyard_model::{FailureKind, StartFailure, WaitReason};
+use trainyard_model::{StartFailure, WaitReason};
 
 use crate::error::RETRY_PAUSE;
 use crate::event::{AgentEvent, Events};
@@ -40,7 +40,7 @@ impl Fetch {
         let spec = &self.assignment.spec;
         if !spec.input.is_empty() {
             local.facts.push(Fact::Phase(PhaseName::Input, SystemTime::now().into()));
-            self.fetch_inputs(local).await.map_err(|problem| StartFailure::new(FailureKind::Input, problem))?;
+            self.fetch_inputs(local).await?;
         }
         if spec.trees().next().is_some() { self.fetch_content(local).await } else { Ok(()) }
     }

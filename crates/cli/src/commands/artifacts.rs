@@ -21,7 +21,7 @@ const SHORT_HASH: usize = 12;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct ArtifactsArgs {
-    /// An id (12), or @NAME for the latest submit with that name
+    /// An id (12), @NAME for the latest submit with that name, best@NAME, or tag:K=V
     job: Selector,
     /// Print an array of files as JSON
     #[arg(long)]

@@ -46,7 +46,7 @@ const MAX_LISTED_CHANGES: usize = 10;
 
 #[derive(clap::Args)]
 pub(crate) struct JobList {
-    /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
+    /// Ids (12), ranges (10-33), @NAME for the latest submit with that name, best@NAME, or tag:K=V
     #[arg(required = true)]
     jobs: Vec<Selector>,
 }

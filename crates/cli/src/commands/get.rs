@@ -23,7 +23,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct GetArgs {
-    /// An id (12), or @NAME for the latest submit with that name
+    /// An id (12), @NAME for the latest submit with that name, best@NAME, or tag:K=V
     job: Selector,
     /// Only the files that match, or are in a folder that does
     glob: Option<Pattern>,

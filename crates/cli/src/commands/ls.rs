@@ -30,7 +30,7 @@ const WIDE_TABLE_COLUMNS: usize = 110;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct LsArgs {
-    /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
+    /// Ids (12), ranges (10-33), @NAME for the latest submit with that name, best@NAME, or tag:K=V
     jobs: Vec<Selector>,
     /// List every job
     #[arg(short, long, conflicts_with = "limit")]

@@ -17,7 +17,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct ManifestArgs {
-    /// An id (12), or @NAME for the latest submit with that name
+    /// An id (12), @NAME for the latest submit with that name, best@NAME, or tag:K=V
     job: Selector,
     /// Print JSON, as it does anyway
     #[arg(long)]

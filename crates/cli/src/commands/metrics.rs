@@ -27,7 +27,7 @@ const CHART_ROWS: usize = 10;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct MetricsArgs {
-    /// An id (12), or @NAME for the latest submit with that name
+    /// An id (12), @NAME for the latest submit with that name, best@NAME, or tag:K=V
     job: Selector,
     /// Only these metrics
     names: Vec<String>,

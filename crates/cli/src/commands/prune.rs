@@ -28,7 +28,7 @@ const MAX_LISTED_RANGES: usize = 20;
 #[command(after_help = EXAMPLES)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct PruneArgs {
-    /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
+    /// Ids (12), ranges (10-33), @NAME for the latest submit with that name, best@NAME, or tag:K=V
     jobs: Vec<Selector>,
     /// Only those that ended at least this long ago
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
@@ -75,7 +75,7 @@ impl PruneArgs {
 /// Replaces names by ids. The request may have to be sent again, and by then
 /// a name would stand for the submit before.
 async fn resolve_names(connection: &Connection, mut selectors: Vec<Selector>) -> Result<Vec<Selector>> {
-    for selector in selectors.iter_mut().filter(|selector| selector.ends().is_none()) {
+    for selector in selectors.iter_mut().filter(|selector| selector.ends().is_none() && !selector.is_tag()) {
         let ids = connection.job_ids(vec![selector.clone()]).await?;
         let (first, last) = ids.first().zip(ids.last()).with_context(|| format!("{selector} has just been pruned"))?;
         *selector = Selector::between(*first, *last);

@@ -26,7 +26,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct RerunArgs {
-    /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
+    /// Ids (12), ranges (10-33), @NAME for the latest submit with that name, best@NAME, or tag:K=V
     #[arg(required = true)]
     jobs: Vec<Selector>,
     /// Give {{K}} another value; may be repeated
@@ -44,7 +44,7 @@ impl RerunArgs {
         let query = JobsQuery { jobs: self.jobs, detail: Detail::Brief, ..JobsQuery::default() };
         let collect = |job: api::Job| {
             ids.push(job.id);
-            last_sweep = job.sweep.map(|all| (job.name, all));
+            last_sweep = job.sweep.or(last_sweep.take());
         };
         connection.for_each_job(query, collect).await?;
 
@@ -65,8 +65,8 @@ impl RerunArgs {
                 writeln!(io::stdout(), "{}", job.id)?;
             }
         }
-        if let Some((name, all)) = last_sweep {
-            output::remark(&format!("@{name} now means this rerun; its sweep is {all}"));
+        if let Some(all) = last_sweep {
+            output::remark(&format!("a rerun from the sweep {all} goes by its id, and the name stays with the sweep"));
         }
         if self.json {
             new_jobs.finish()?;

@@ -43,7 +43,7 @@ impl RunArgs {
         let ended = connection.finished_job(id, Detail::Whole).await?;
         for warning in &ended.warnings {
             // The outcome tells of a job that it ran after.
-            if !job.warnings.contains(warning) && warning.kind != WarningKind::After {
+            if !job.warnings.contains(warning) && !matches!(warning.kind, WarningKind::After | WarningKind::NoWinner) {
                 output::warning(&warning.summary);
             }
         }

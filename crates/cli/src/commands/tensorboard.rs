@@ -34,7 +34,7 @@ const BOARD_UPDATE_INTERVAL: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct TensorboardArgs {
-    /// Ids (12), ranges (10-33), or @NAME for the latest submit with that name
+    /// Ids (12), ranges (10-33), @NAME for the latest submit with that name, best@NAME, or tag:K=V
     #[arg(required = true)]
     jobs: Vec<Selector>,
     /// The port to listen on [default: 6006, or the next that is free]

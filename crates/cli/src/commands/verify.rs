@@ -22,7 +22,7 @@ const MAX_LISTED_FINDINGS: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct VerifyArgs {
-    /// An id (12), or @NAME for the latest submit with that name
+    /// An id (12), @NAME for the latest submit with that name, best@NAME, or tag:K=V
     job: Selector,
     /// Print all findings as JSON
     #[arg(long)]

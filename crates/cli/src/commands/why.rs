@@ -22,7 +22,7 @@ const MAX_LISTED_NODES: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct WhyArgs {
-    /// An id (12), or @NAME for the latest submit with that name; of several jobs, the first that waits
+    /// An id (12), @NAME for the latest submit with that name, best@NAME, or tag:K=V; of several jobs, the first that waits
     job: Selector,
     /// Print JSON
     #[arg(long)]

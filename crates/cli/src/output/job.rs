@@ -32,7 +32,9 @@ pub(crate) fn outcome(job: &Job) -> String {
     let cancelled_by = job
         .warnings
         .iter()
-        .find(|warning| matches!(warning.kind, WarningKind::After | WarningKind::ExternalCancel))
+        .find(|warning| {
+            matches!(warning.kind, WarningKind::After | WarningKind::NoWinner | WarningKind::ExternalCancel)
+        })
         .map(|warning| &warning.summary);
     let cause = job
         .failure
@@ -52,7 +54,7 @@ pub(crate) fn act(HistoryEntry { at, user, token, action }: &HistoryEntry) -> Ce
 
 /// Joins neighbours among sorted `ids` into ranges.
 pub(crate) fn id_ranges(ids: &[JobId]) -> Vec<Selector> {
-    ids.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| Selector::between(run[0], run[run.len() - 1])).collect()
+    Selector::covering(ids.iter().map(|&id| (id, id)))
 }
 
 pub(crate) fn ago(time: Timestamp) -> String {

@@ -47,6 +47,7 @@ mod resuming;
 mod retries;
 mod sdk;
 mod secrets;
+mod selectors;
 mod sharing;
 mod shell;
 mod snapshot;

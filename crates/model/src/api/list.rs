@@ -74,7 +74,8 @@ impl JobsQuery {
         let (quoted, more) = quoted.split_once('"').unwrap_or((quoted, ""));
         let mut rest = Vec::new();
         for word in words.split_whitespace().chain(more.split_whitespace()) {
-            let (key, value) = word.strip_prefix("user:").map_or(("tag", word), |user| ("user", user));
+            let tag = word.strip_prefix("tag:").unwrap_or(word);
+            let (key, value) = word.strip_prefix("user:").map_or(("tag", tag), |user| ("user", user));
             let is_filter = query.set("state", word.to_owned()).is_ok() || query.set(key, value.to_owned()).is_ok();
             if !is_filter {
                 rest.push(word);

@@ -56,6 +56,9 @@ pub struct Job {
     /// The values that the batch's search has drawn for the job. They are committed with its first placement.
     #[serde(default, skip_serializing_if = "Table::is_empty")]
     pub drawn: Table,
+    /// The parameters of the job whose files it takes by `each`. They are committed with its first placement.
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub source_params: Table,
     pub owner: String,
     pub submitted_at: Timestamp,
     pub warnings: Vec<Warning>,
@@ -77,7 +80,7 @@ pub struct Job {
 pub struct Batch {
     pub first: JobId,
     pub last: JobId,
-    /// The spec has `after` or `input`.
+    /// The spec has `after`, `input` or `each`.
     pub is_dependent: bool,
 }
 
@@ -103,6 +106,7 @@ impl Job {
             batch: Batch { first: id, last: id, is_dependent: false },
             edit: Edit::default(),
             drawn: Table::new(),
+            source_params: Table::new(),
             owner,
             submitted_at: now,
             warnings: Vec::new(),

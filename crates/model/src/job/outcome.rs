@@ -11,7 +11,7 @@ use super::{
 };
 use crate::backend::REFUSAL_REMEDY;
 use crate::reading::FinalReport;
-use crate::{FailureKind, Timestamp, Warning, WarningKind};
+use crate::{EarlyStop, EarlyStopKind, FailureKind, Timestamp, Warning, WarningKind};
 
 impl Job {
     /// Moves the job on from its latest attempt, if all parts of that are over.
@@ -50,6 +50,11 @@ impl Job {
         }
         if let Some(state) = self.requested_state(at) {
             return state;
+        }
+        let unneeded = self.latest_parts().find_map(AttemptPart::why_unneeded);
+        if unneeded.is_some() {
+            self.early_stop = unneeded;
+            return State::StoppedEarly { at };
         }
         let external_cancel = self.latest_parts().find_map(AttemptPart::external_cancel);
         if let Some(ending) = external_cancel {
@@ -134,6 +139,12 @@ impl AttemptPart {
         (ending.cause == ExternalCause::Cancelled).then_some(ending)
     }
 
+    /// Set if the part has found that its source was stopped before it wrote the file to work on.
+    fn why_unneeded(&self) -> Option<EarlyStop> {
+        let Ending::Unstartable { cause: FailureKind::SourceStopped, summary } = self.ending()? else { return None };
+        Some(EarlyStop::new(EarlyStopKind::SourceStopped, summary))
+    }
+
     fn phase(&self) -> FailurePhase {
         if self.start().is_some() { FailurePhase::Running } else { FailurePhase::Preparing }
     }
@@ -152,7 +163,9 @@ impl AttemptPart {
             return None;
         }
         match self.ending()? {
-            Ending::Withdrawn | Ending::StoppedInPreparation => None,
+            Ending::Withdrawn
+            | Ending::StoppedInPreparation
+            | Ending::Unstartable { cause: FailureKind::SourceStopped, .. } => None,
             Ending::Unstartable { cause, summary } => {
                 let mut failure = Failure::new(cause.clone(), summary, FailurePhase::Preparing);
                 failure.log = report.cause.as_ref().map(|cause| cause.log.clone()).unwrap_or_default();

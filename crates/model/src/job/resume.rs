@@ -138,6 +138,7 @@ fn may_stem_from_checkpoint(kind: &FailureKind) -> bool {
         | FailureKind::Container
         | FailureKind::Start
         | FailureKind::Setup
+        | FailureKind::SourceStopped
         | FailureKind::Lost
         | FailureKind::NodeStopped
         | FailureKind::NodeFailed

@@ -72,7 +72,10 @@ impl Budget {
         match kind {
             FailureKind::NodeStopped | FailureKind::NodeFailed | FailureKind::Preempted => Some(Self::Free),
             FailureKind::Timeout => Some(Self::Requeues),
-            FailureKind::NoCheckpoint | FailureKind::ExternalRefusal | FailureKind::ExternalCancel => None,
+            FailureKind::NoCheckpoint
+            | FailureKind::ExternalRefusal
+            | FailureKind::ExternalCancel
+            | FailureKind::SourceStopped => None,
             FailureKind::Exit
             | FailureKind::Signal
             | FailureKind::Exception

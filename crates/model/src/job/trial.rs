@@ -14,7 +14,11 @@ impl Job {
 
     /// The spec of the job's batch, with the job's own values and edits.
     pub fn own_spec(&self, shared: &Spec) -> Spec {
-        self.edit.replay(shared.member_with(self.position(), &self.drawn))
+        let mut spec = shared.member_with(self.position(), &self.drawn);
+        for (name, value) in &self.source_params {
+            spec.params.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        self.edit.replay(spec)
     }
 
     /// The curve of the goal through all attempts. `live` is what has been read of the active one so far.

@@ -57,6 +57,13 @@ impl Redact for Spec {
         for (name, value) in self.sweep.listed_values_mut() {
             *value = redactor.hide_param(name, value).into_owned();
         }
+        for each in self.sweep.each.values_mut() {
+            each.glob.redact(redactor);
+        }
+        // A rank follows from metrics.
+        if redactor.is_for_others {
+            self.provenance.winners.clear();
+        }
         // The manifest has them, and they would bloat every list of jobs.
         self.provenance.packages.clear();
     }

@@ -14,6 +14,8 @@ pub enum EarlyStopKind {
     Diverged,
     /// The sweep's GPU time was spent before the job had started.
     Budget,
+    /// The job whose file it was to take by `each` was stopped early, and has not written that.
+    SourceStopped,
     #[strum(default)]
     Unknown(String),
 }
@@ -21,7 +23,7 @@ pub enum EarlyStopKind {
 impl RemarkKind for EarlyStopKind {
     fn is_public(&self) -> bool {
         match self {
-            Self::Budget => true,
+            Self::Budget | Self::SourceStopped => true,
             Self::Outranked | Self::Diverged | Self::Unknown(_) => false,
         }
     }

@@ -39,6 +39,9 @@ pub enum FailureKind {
     Container,
     Start,
     Setup,
+    /// The source of a job of `each` was stopped early, and lacks the file. The job is then stopped early too, so only
+    /// a node's report has this kind.
+    SourceStopped,
 
     // The job has lost its node.
     Lost,

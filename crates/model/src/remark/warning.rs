@@ -57,6 +57,7 @@ pub enum WarningKind {
     CodeDiverted,
     Files,
     After,
+    NoWinner,
     /// Someone has cancelled the job in an external scheduler.
     #[strum(serialize = "scancel")]
     ExternalCancel,
@@ -146,6 +147,7 @@ impl WarningKind {
             | Self::CodeDiverted
             | Self::Files
             | Self::After
+            | Self::NoWinner
             | Self::ExternalCancel
             | Self::Gpus
             | Self::UnknownJob
@@ -170,6 +172,7 @@ impl RemarkKind for WarningKind {
         match self {
             Self::BadMetrics
             | Self::GoalMissing
+            | Self::NoWinner
             | Self::Repaired
             | Self::Tracker
             | Self::SharedFile

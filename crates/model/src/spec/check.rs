@@ -15,8 +15,8 @@ const MAX_GLOB: usize = 1000;
 pub(super) const MAX_ARGUMENT: usize = 128 * 1024 - 1;
 /// The most globs or patterns under one key. Each costs time while the job runs.
 const MAX_PATTERNS: usize = 32;
-/// The most ids and ranges under `after`.
-const MAX_AFTER: usize = 1000;
+/// The most ids and ranges under `after`, and under `each`.
+pub const MAX_AFTER: usize = 1000;
 const MAX_ATTEMPTS: u16 = 1000;
 
 impl Draft {
@@ -111,6 +111,9 @@ impl Draft {
         if self.after.as_ref().is_some_and(|jobs| jobs.len() > MAX_AFTER) {
             errors.add("after", format!("at most {MAX_AFTER} ids; a range or @NAME counts as one"));
         }
+        if self.each.values().any(|each| each.jobs.len() > MAX_AFTER) {
+            errors.add("each", format!("at most {MAX_AFTER} ids; a range or @NAME counts as one"));
+        }
         for (field, count) in [("retries", self.retries), ("requeue", self.requeue)] {
             if count > Some(MAX_ATTEMPTS) {
                 errors.add(field, format!("at most {MAX_ATTEMPTS}"));
@@ -123,9 +126,11 @@ impl Draft {
 
     fn check_patterns(&self, errors: &mut FieldErrors) {
         let inputs: Vec<_> = self.input.values().map(|input| input.glob.clone()).collect();
+        let of_sources: Vec<_> = self.each.values().map(|each| each.glob.clone()).collect();
         let globs = [
             ("checkpoint", self.checkpoint.as_slice()),
             ("input", &inputs),
+            ("each", &of_sources),
             ("expect", self.expect.as_deref().unwrap_or_default()),
             ("artifact", self.artifact.as_deref().unwrap_or_default()),
             ("metrics_from", self.metrics_from.as_deref().unwrap_or_default()),
@@ -168,6 +173,9 @@ impl Draft {
         }
         if self.command.iter().flatten().chain(&self.shell).any(|text| text.contains("{{checkpoint}}")) {
             errors.add("command", "{{checkpoint}} belongs in resume_arg: a first attempt has none");
+        }
+        if self.each.values().zip(self.each.values().skip(1)).any(|(one, next)| one.jobs != next.jobs) {
+            errors.add("each", "all names take their files from the same jobs; input brings a file of one other job");
         }
         if self.vram.is_some() && self.gpus == Some(0) {
             errors.add("vram", "is a part of a GPU, and the job asks for none");

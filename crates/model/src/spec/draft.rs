@@ -34,7 +34,7 @@ impl Draft {
     }
 
     pub fn is_sweep(&self) -> bool {
-        !self.sweep.is_empty() || self.array.is_some() || !self.search.is_empty()
+        !self.sweep.is_empty() || self.array.is_some() || !self.search.is_empty() || !self.each.is_empty()
     }
 
     /// Each value of a placeholder that is spelled out, with its name.

@@ -5,7 +5,9 @@
 
 mod check;
 mod declaration;
+mod dependencies;
 mod draft;
+mod each;
 mod edit;
 pub mod environment;
 mod errors;
@@ -30,8 +32,9 @@ pub mod value_list;
 
 use std::collections::BTreeMap;
 
-pub use check::{check_labels, metric_pattern};
+pub use check::{MAX_AFTER, check_labels, metric_pattern};
 pub use declaration::{Param, ParamType, scalar_text, without_dots};
+pub use each::Each;
 pub use edit::Edit;
 pub use errors::{FieldErrors, unknown, unknown_key};
 pub use goal::{Direction, Goal, RunMark};
@@ -41,7 +44,7 @@ pub use launcher::Launcher;
 pub use layers::{FileLayers, Layers};
 pub use mount::Mount;
 pub use placeholders::Placeholders;
-pub use provenance::{CodeRecord, Git, Provenance, Script, Snapshot};
+pub use provenance::{CodeRecord, Git, Provenance, Script, Snapshot, Winner};
 pub use sbatch::{ExecutorKey, sbatch_options};
 use schemars::JsonSchema;
 pub use search::{Distribution, MAX_TRIALS, NumberRange, Sampler, SearchSpace};
@@ -49,7 +52,7 @@ use serde::{Deserialize, Serialize};
 pub use sweep::{Array, Axes, MAX_SWEEP, Sweep};
 pub use track::{Track, Tracker};
 
-use crate::{JobId, Selector, SubmitHost};
+use crate::SubmitHost;
 
 /// The argument that makes the binary the job of a `trainyard shell`. The next is the socket's name.
 pub const ATTACH_SHELL: &str = "attach-shell";
@@ -158,17 +161,11 @@ impl Spec {
         let mut member = Self { sweep: Sweep::default(), ..self.clone() };
         member.params.extend(self.sweep.values(position));
         member.params.extend(drawn.clone());
+        member.input.extend(self.sweep.inputs(position));
         if drawn.is_empty() {
             member.sweep.search = self.sweep.search.clone();
         }
         member
-    }
-
-    /// The ranges of ids that must succeed first. Names count only once the server has resolved them.
-    pub fn dependencies(&self) -> Vec<(JobId, JobId)> {
-        crate::without_overlaps(
-            self.after.iter().chain(self.input.values().map(|input| &input.job)).filter_map(Selector::ends),
-        )
     }
 
     /// Whether the job is a `trainyard shell`, whose output goes to a terminal.
@@ -177,12 +174,19 @@ impl Spec {
     }
 
     fn has_input_or_data_set(&self, name: &str) -> bool {
-        self.input.contains_key(name) || self.data.iter().any(|set| set.name.0 == name)
+        self.input.contains_key(name)
+            || self.sweep.each.contains_key(name)
+            || self.data.iter().any(|set| set.name.0 == name)
     }
 
     /// Whether the node has slow work to do for the job before that can use a GPU.
     pub fn has_preparation(&self) -> bool {
-        self.wait_for.is_some() || !self.input.is_empty() || self.needs_staging()
+        self.wait_for.is_some() || self.has_inputs() || self.needs_staging()
+    }
+
+    /// Whether the job takes files of another, by `input` or `each`.
+    pub fn has_inputs(&self) -> bool {
+        !self.input.is_empty() || !self.sweep.each.is_empty()
     }
 }
 

@@ -1,10 +1,11 @@
-//! The names that a job declares for its own placeholders: those of `params`, `sweep`, `search` and `input`.
+//! The names that a job declares for its own placeholders: those of `params`, `sweep`, `search`, `input` and `each`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
 use super::check::{MAX_ARGUMENT, MAX_NAME_CHARS, exec_problem, label_problem};
+use super::each::SOURCE_JOB;
 use super::placeholders::{check_shell_lines, names};
 use super::sweep::INDEX;
 use super::{FieldErrors, MAX_SWEEP, Param, Placeholders, Spec, Sweep, scalar_text};
@@ -92,23 +93,26 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
     declared.extend(spec.sweep.axes.iter().map(|(name, values)| ("sweep", name, Some(values.as_slice()))));
     declared.extend(examples.iter().map(|(name, values)| ("search", *name, Some(&**values))));
     declared.extend(spec.input.keys().map(|name| ("input", name, None)));
+    declared.extend(spec.sweep.each.keys().map(|name| ("each", name, None)));
     if declared.len().max(spec.types.len()) > MAX_DECLARED_NAMES {
         return errors
             .add("params", format!("at most {MAX_DECLARED_NAMES} names, with those of sweep, search and input"));
     }
     let used = if declared.is_empty() { BTreeSet::new() } else { Placeholders::used_in(spec) };
     let mut taken: BTreeSet<_> = Placeholders::BUILT_IN.into_iter().chain(spec.sweep.array.map(|_| INDEX)).collect();
+    taken.extend((!spec.sweep.each.is_empty()).then_some(SOURCE_JOB));
     for set in spec.data.iter().filter(|set| !taken.insert(&set.name.0)) {
         errors.add("data", format!("{{{{{}}}}} has a value already; add the data set under another name", set.name));
     }
     for (key, name, values) in declared {
+        let may_be_implied = key == "params" && (name == INDEX || spec.is_source_param(name));
         let problem = if !Placeholders::is_name(name) {
             Some("a name has 1 to 64 letters, digits, _, - and ., and does not begin with a dot".to_owned())
         } else if !taken.insert(name) {
             Some(format!("{{{{{name}}}}} has a value already"))
         } else if values.is_some_and(<[_]>::is_empty) {
             Some("has no values".to_owned())
-        } else if !used.contains(name) && !spec.types.contains_key(name) && (key, name.as_str()) != ("params", INDEX) {
+        } else if !used.contains(name) && !spec.types.contains_key(name) && !may_be_implied {
             Some(never_used(name, &used))
         } else {
             values.into_iter().flatten().find_map(|value| exec_problem(value))
@@ -123,7 +127,8 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
     if errors.0.is_empty() && !(spec.params.is_empty() && spec.sweep.axes.is_empty() && examples.is_empty()) {
         check_shell_lines(spec, errors);
     }
-    let size = spec.sweep.size();
+    // The server checks the whole size once it knows how many jobs `each` names.
+    let size = spec.sweep.size() / spec.sweep.source_count().max(1);
     if size > MAX_SWEEP.into() {
         let key = match &spec.sweep {
             Sweep { trials: Some(_), .. } => "trials",
@@ -162,6 +167,7 @@ fn check_filled_lengths(spec: &Spec, errors: &mut FieldErrors) {
             || spec.has_input_or_data_set(name)
             || Placeholders::BUILT_IN.contains(&name.as_str())
             || *name == INDEX
+            || spec.is_source_param(name)
     };
     if texts.iter().flat_map(|(_, names)| names).filter(is_known).count() > MAX_PLACEHOLDERS {
         errors.add("command", format!("at most {MAX_PLACEHOLDERS} placeholders"));

@@ -71,10 +71,12 @@ impl Placeholders {
     /// The placeholders in `spec` that nothing gives a value.
     pub fn unknown_in(spec: &Spec) -> impl Iterator<Item = String> {
         let first = spec.member(0);
+        let of_sources = spec.needed_source_params();
         let is_known = move |name: &String| {
             Self::BUILT_IN.contains(&name.as_str())
                 || first.params.contains_key(name)
                 || first.has_input_or_data_set(name)
+                || of_sources.contains(name)
         };
         Self::used_in(spec).into_iter().filter(move |name| !is_known(name))
     }
@@ -199,6 +201,7 @@ fn texts(spec: &mut Spec) -> impl Iterator<Item = (&mut String, Quoting)> {
         texts.extend(globs.iter_mut().map(|glob| (glob, Quoting::Glob)));
     }
     texts.extend(spec.input.values_mut().map(|input| (&mut input.glob, Quoting::Glob)));
+    texts.extend(spec.sweep.each.values_mut().map(|each| (&mut each.glob, Quoting::Glob)));
     texts.into_iter()
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::FieldErrors;
 use crate::content::{Digest, Surroundings, Tree};
 use crate::manifest::Image;
-use crate::{JobId, Timestamp};
+use crate::{JobId, Selector, Timestamp};
 
 /// What a job's names stood for when it was submitted. Nobody writes this: the client and the server find it out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +32,17 @@ pub struct Provenance {
     pub image: Option<Image>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,
+    /// What each `best@NAME` among its keys has come to mean.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub winners: Vec<Winner>,
+}
+
+/// The best job of a sweep that has ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Winner {
+    pub job: JobId,
+    /// The ids of the jobs that it was the best of.
+    pub of: Selector,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -83,7 +94,7 @@ impl Provenance {
 
     /// Checks a provenance that a client has sent.
     pub fn check(&self, errors: &mut FieldErrors) {
-        if self.rerun_of.is_some() || self.image.is_some() || !self.packages.is_empty() {
+        if self.rerun_of.is_some() || self.image.is_some() || !self.packages.is_empty() || !self.winners.is_empty() {
             errors.add("provenance", "takes only snapshot, record, surroundings, git, script and recipe");
         } else if self.git.as_ref().is_some_and(|git| !Git::is_commit(&git.commit)) {
             errors.add("provenance.git", "expected a commit's whole id");

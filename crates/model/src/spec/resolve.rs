@@ -34,6 +34,7 @@ impl Draft {
             array: self.array,
             search: std::mem::take(&mut self.search).into(),
             trials: self.trials,
+            each: std::mem::take(&mut self.each),
         };
         self.setup = self.setup.filter(|line| !line.trim().is_empty());
         // `check` has reported any error in these.

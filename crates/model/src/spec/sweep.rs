@@ -10,8 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::SerializeDisplay;
 
-use super::{SearchSpace, Table};
-use crate::ParseError;
+use super::each::SOURCE_JOB;
+use super::{Each, Input, SearchSpace, Table};
+use crate::{ParseError, Selector};
 
 /// The most jobs in one submit.
 pub const MAX_SWEEP: u32 = 100_000;
@@ -19,8 +20,8 @@ pub(super) const INDEX: &str = "index";
 
 pub type Axes = BTreeMap<String, Vec<String>>;
 
-/// The product of some lists of values. A search's trial changes slowest, then the first name, and the array's index
-/// fastest.
+/// The product of some lists of values. A search's trial changes slowest, then the source of `each`, then the first name,
+/// and the array's index fastest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sweep {
     #[serde(rename = "sweep", default, skip_serializing_if = "Axes::is_empty")]
@@ -31,11 +32,14 @@ pub struct Sweep {
     pub search: Arc<SearchSpace>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trials: Option<u32>,
+    /// All of these name the same jobs.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub each: BTreeMap<String, Each>,
 }
 
 impl Sweep {
     pub fn is_given(&self) -> bool {
-        !self.axes.is_empty() || self.array.is_some() || !self.search.is_empty()
+        !self.axes.is_empty() || self.array.is_some() || !self.search.is_empty() || !self.each.is_empty()
     }
 
     /// The number of jobs in the sweep.
@@ -45,6 +49,48 @@ impl Sweep {
 
     /// The number of jobs in each trial.
     fn grid_size(&self) -> u64 {
+        self.jobs_per_source().saturating_mul(self.source_count())
+    }
+
+    /// A range may have gaps, and a name many jobs, so this is right only once the server has resolved `each`.
+    pub(super) fn source_count(&self) -> u64 {
+        self.each.values().next().map_or(1, Each::size)
+    }
+
+    /// The jobs that `each` names.
+    pub fn sources(&self) -> &[Selector] {
+        self.each.values().next().map_or(&[], |each| &each.jobs)
+    }
+
+    /// The job whose files the job at `position` takes by `each`.
+    pub fn source_at(&self, position: u32) -> Option<Selector> {
+        let each = self.each.values().next()?;
+        let index = u64::from(position).checked_div(self.jobs_per_source())?.checked_rem(each.size())?;
+        each.source(u32::try_from(index).ok()?)
+    }
+
+    /// The positions of the jobs that have this source.
+    pub fn positions_of(&self, source: &Selector) -> Vec<u32> {
+        let run_length = self.jobs_per_source();
+        let mut positions = Vec::new();
+        for index in self.each.values().next().map(|each| each.indices_of(source)).unwrap_or_default() {
+            for trial in 0..u64::from(self.trials.unwrap_or(1)) {
+                let start = trial * self.grid_size() + index * run_length;
+                positions.extend((start..start + run_length).filter_map(|position| u32::try_from(position).ok()));
+            }
+        }
+        positions
+    }
+
+    /// What `each` adds to the `input` of the job at `position`.
+    pub(super) fn inputs(&self, position: u32) -> BTreeMap<String, Input> {
+        let Some(source) = self.source_at(position) else { return BTreeMap::new() };
+        let input = |each: &Each| Input { job: source.clone(), glob: each.glob.clone() };
+        self.each.iter().map(|(name, each)| (name.clone(), input(each))).collect()
+    }
+
+    /// The number of jobs that one source has in each trial.
+    fn jobs_per_source(&self) -> u64 {
         let lengths = self.axes.values().map(|values| values.len() as u64);
         lengths.chain(self.array.map(Array::size)).fold(1, u64::saturating_mul)
     }
@@ -74,6 +120,7 @@ impl Sweep {
 
     /// The values of the job at `position`, from 0, apart from those of a search.
     pub fn values(&self, mut position: u32) -> Table {
+        let source = self.source_at(position).map(|source| (SOURCE_JOB.to_owned(), source.to_string()));
         let mut next_digit = |base: u64| {
             let base = u32::try_from(base).unwrap_or(u32::MAX).max(1);
             let digit = position % base;
@@ -84,7 +131,7 @@ impl Sweep {
         let values = self.axes.iter().rev().filter_map(|(name, values)| {
             Some((name.clone(), values.get(next_digit(values.len() as u64) as usize)?.clone()))
         });
-        index.into_iter().chain(values).collect()
+        index.into_iter().chain(values).chain(source).collect()
     }
 }
 

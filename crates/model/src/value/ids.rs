@@ -23,7 +23,8 @@ impl FromStr for JobId {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        text.parse().map(Self).map_err(|_| ParseError(format!("{text:?} is not a job id; expected a number like 12")))
+        let number = text.strip_prefix('#').unwrap_or(text).parse();
+        number.map(Self).map_err(|_| ParseError(format!("{text:?} is not a job id; expected a number like 12")))
     }
 }
 

@@ -40,7 +40,7 @@ pub(super) async fn stream(
     let progress = progress.then(|| server.feed().subscribe_to_progress());
     let position = last_event_id(&headers)?.or(after).unwrap_or(last_event);
     let jobs = match job {
-        Some(job) => Some(server.read(move |view| view.resolve(&job, &caller.user)).await?),
+        Some(job) => Some(server.read(move |view| view.select(&[job], &caller)).await?),
         None => None,
     };
     // A message with an id and no data is no event. It lets a client resume that has had none.
@@ -75,7 +75,7 @@ fn data_message(id: Option<u64>, name: &str, data: &impl Serialize) -> String {
 /// One client's place in the events.
 struct Follower {
     server: Server,
-    jobs: Option<(JobId, JobId)>,
+    jobs: Option<Vec<(JobId, JobId)>>,
     user: Option<String>,
     /// The last event that has been sent or passed over.
     position: u64,
@@ -140,7 +140,7 @@ impl Follower {
     }
 
     fn wants(&self, job: JobId, owner: &str) -> bool {
-        self.jobs.is_none_or(|(first, last)| (first..=last).contains(&job))
+        self.jobs.as_ref().is_none_or(|ranges| ranges.iter().any(|&(first, last)| (first..=last).contains(&job)))
             && self.user.as_ref().is_none_or(|user| user == owner)
     }
 }

@@ -2,16 +2,13 @@
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::DryRun;
-use trainyard_model::job::Job;
 use trainyard_model::node::{Gpus, Node};
 use trainyard_model::redact::{Inherited, Redactor};
 use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Provenance, Spec, Table};
-use trainyard_model::{
-    Amounts, Backend, JobId, Selector, SubmitHost, WaitReason, Warning, WarningKind, count, some_of,
-};
+use trainyard_model::{Amounts, Backend, SubmitHost, WaitReason, Warning, WarningKind, count, some_of};
 
 use super::nodes::LiveNode;
-use super::{EngineView, data_sets};
+use super::{EngineView, data_sets, references};
 use crate::Error;
 use crate::store::Idempotency;
 
@@ -65,10 +62,10 @@ pub(super) fn admit(view: EngineView<'_>, submission: SubmitCommand) -> Result<A
         warnings.push(Warning::new(WarningKind::Mask, summary));
     }
     check_max_running(&spec)?;
+    references::resolve(view, &mut spec, &by)?;
     spec.check_tuning()?;
     check_priority(view, &spec)?;
     check_can_ever_run(view, &spec)?;
-    resolve_dependencies(view, &mut spec, &by)?;
     data_sets::pin_versions(view.store, &mut spec, &by)?;
 
     // Whoever is on the local socket is on this host, whatever they call it.
@@ -159,55 +156,6 @@ fn check_fits_cluster(spec: &Spec, cluster: &Node, backend: Backend) -> Result<(
         errors.add("now", format!("{name} is a {backend} cluster, where nobody can promise a start; leave out now"));
     }
     errors.or(())
-}
-
-/// Refuses a dependency on a pruned job, since it is no longer known whether that succeeded.
-pub(super) fn check_not_pruned(view: EngineView<'_>, after: &Selector, by: &Caller) -> Result<(), Error> {
-    let Some((first, last)) = after.ends().or(view.store.resolve(after, &by.user)?) else { return Ok(()) };
-    let on_record = view.store.ids_between((first, last))?;
-    let next_id = view.store.next_job_id();
-    let mut issued = (first.0.max(1)..next_id.0).take_while(|&id| id <= last.0).map(JobId);
-    match issued.find(|id| on_record.binary_search_by_key(id, |&(id, _)| id).is_err()) {
-        Some(id) => {
-            Err(FieldErrors::single("after", format!("job {id} has been pruned, so its outcome is unknown")).into())
-        }
-        None => Ok(()),
-    }
-}
-
-/// Replaces each name in `after` and `input` by the ids that it stands for now.
-fn resolve_dependencies(view: EngineView<'_>, spec: &mut Spec, by: &Caller) -> Result<(), Error> {
-    for selector in &mut spec.after {
-        check_not_pruned(view, selector, by)?;
-        let (first, last) = first_and_last(view, selector, by).map_err(|error| missing_as_invalid("after", error))?;
-        *selector = Selector::between(first.id, last.id);
-    }
-    for (name, input) in &mut spec.input {
-        let field = format!("input.{name}");
-        let (first, last) = first_and_last(view, &input.job, by).map_err(|error| missing_as_invalid(&field, error))?;
-        if first.id != last.id {
-            let problem = format!("{} names several jobs; give the id of one", input.job);
-            return Err(FieldErrors::single(&field, problem).into());
-        }
-        if !by.may_read(&first.owner) {
-            return Err(Error::not_owner(&first));
-        }
-        input.job = Selector::Id(first.id);
-    }
-    Ok(())
-}
-
-fn first_and_last(view: EngineView<'_>, selector: &Selector, by: &Caller) -> Result<(Job, Job), Error> {
-    let (first, last) = view.resolve(selector, &by.user)?;
-    Ok((view.entry(first)?.job, view.entry(last)?.job))
-}
-
-/// A job that is missing is a fault of the field that names it, and not of the request's path.
-fn missing_as_invalid(field: &str, error: Error) -> Error {
-    match error {
-        Error::NotFound(problem) => FieldErrors::single(field, problem).into(),
-        error => error,
-    }
 }
 
 /// Returns `submit_host`, where the job was submitted, if it has to run on a node with that host's files.

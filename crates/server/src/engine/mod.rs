@@ -16,7 +16,8 @@
 //! | [`health`] | Whether the store can be written and read |
 //!
 //! The [`commands`] wire the parts together, and every change of a job goes through [`transition`]. All that only
-//! reads is a function of an [`EngineView`]: the [`views`], the checks of [`admission`], and the plan of [`pruning`].
+//! reads is a function of an [`EngineView`]: the [`views`], the checks of [`admission`] and [`references`], and the
+//! plan of [`pruning`].
 //!
 //! A command writes to the store's open transaction and to the parts at once. [`Engine::schedule_and_commit`] ends a
 //! batch of commands. If that fails, [`Engine::roll_back`] loads the parts from the store again.
@@ -31,6 +32,7 @@ mod metrics;
 mod nodes;
 pub(crate) mod pruning;
 mod queue;
+mod references;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tokens;

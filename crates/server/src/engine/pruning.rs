@@ -1,5 +1,5 @@
 //! Which finished jobs may go, and deleting their records. The engine keeps nothing of finished jobs in memory, so this
-//! needs only the store.
+//! changes only the store.
 //!
 //! The files that a job leaves on disks are recorded as pending deletions in the commit that deletes the job. The
 //! service layer removes the files afterwards.
@@ -8,14 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use trainyard_model::access::{Caller, HistoryEntry};
 use trainyard_model::content::Digest;
-use trainyard_model::job::{Job, StateName};
+use trainyard_model::job::{Batch, Job, StateName};
 use trainyard_model::prune::{Part, PendingDeletion, PruneRequest, Retention};
 use trainyard_model::spec::FieldErrors;
-use trainyard_model::{JobId, NodeName, Timestamp, Warning, WarningKind, count, without_overlaps};
+use trainyard_model::{JobId, NodeName, Selector, Timestamp, Warning, WarningKind, count, without_overlaps};
 
-use super::EngineView;
+use super::views::TagScope;
+use super::{EngineView, queue};
 use crate::Error;
-use crate::store::{JobDependency, JobEntry, Store};
+use crate::store::{JobDependency, JobEntry, Need, Store};
 
 /// Who prunes, and whose jobs.
 #[derive(Clone)]
@@ -37,12 +38,17 @@ pub(crate) fn plan(
     retention: Retention,
     scope: &PruneScope,
 ) -> Result<PrunePlan, Error> {
+    let tag_scope = if scope.owner.is_some() { TagScope::Own } else { TagScope::Everyone };
+    let selected = view.select_each(&request.jobs, &scope.by, tag_scope)?;
     let mut jobs = if request.names_jobs() {
-        requested_jobs(view, request, scope)?
+        let ranges = without_overlaps(selected.iter().map(|&(_, range)| range));
+        requested_jobs(view, request, &ranges, scope)?
     } else {
         expired_jobs(view, retention, scope)?
     };
-    let mut warnings = check_single_jobs(view, request, scope)?;
+    let named_alone = selected.iter().filter(|(selector, (first, last))| first == last && !selector.is_tag());
+    let mut warnings = check_single_jobs(view, named_alone.map(|&(_, (id, _))| id), scope)?;
+    warnings.extend(keep_tuned_jobs(view, &mut jobs, &request.only));
     warnings.extend(keep_needed_jobs(view.store, &mut jobs, &request.only)?);
     Ok(PrunePlan { jobs, warnings })
 }
@@ -100,14 +106,18 @@ pub(crate) fn trees_in_use(
     Ok(in_use)
 }
 
-fn requested_jobs(view: EngineView<'_>, request: &PruneRequest, scope: &PruneScope) -> Result<BTreeSet<JobId>, Error> {
+fn requested_jobs(
+    view: EngineView<'_>,
+    request: &PruneRequest,
+    ranges: &[(JobId, JobId)],
+    scope: &PruneScope,
+) -> Result<BTreeSet<JobId>, Error> {
     if let Some(state) = request.states.iter().find(|state| !state.is_finished()) {
         let problem = format!("a job that is {state} cannot be pruned; cancel it first");
         return Err(FieldErrors::single("states", problem).into());
     }
-    let ranges = without_overlaps(view.resolve_all(&request.jobs, &scope.by.user)?);
     let states = if request.states.is_empty() { &StateName::FINISHED[..] } else { &request.states };
-    let finished = latest_first(view.store, states, scope.owner.as_deref(), &ranges)?;
+    let finished = latest_first(view.store, states, scope.owner.as_deref(), ranges)?;
     let older = finished.into_iter().skip(request.keep_last.unwrap_or(0) as usize);
     let old_enough = older.filter(|&(end, _)| request.older_than.is_none_or(|age| end + age <= view.now));
     Ok(old_enough.map(|(_, id)| id).collect())
@@ -151,12 +161,13 @@ fn latest_first(
 }
 
 /// A range silently passes over jobs that cannot be pruned, but a job that is named by itself gets an answer.
-fn check_single_jobs(view: EngineView<'_>, request: &PruneRequest, scope: &PruneScope) -> Result<Vec<Warning>, Error> {
+fn check_single_jobs(
+    view: EngineView<'_>,
+    ids: impl Iterator<Item = JobId>,
+    scope: &PruneScope,
+) -> Result<Vec<Warning>, Error> {
     let mut warnings = Vec::new();
-    for (id, last) in view.resolve_all(&request.jobs, &scope.by.user)? {
-        if id != last {
-            continue;
-        }
+    for id in ids {
         let Some(JobEntry { job, .. }) = view.store.entry(id)? else { continue };
         if scope.owner.as_ref().is_some_and(|owner| *owner != job.owner) {
             return Err(Error::Forbidden(format!("job {id} belongs to {}; an admin can add --all-users", job.owner)));
@@ -169,6 +180,17 @@ fn check_single_jobs(view: EngineView<'_>, request: &PruneRequest, scope: &Prune
     Ok(warnings)
 }
 
+/// Takes the jobs of unfinished sweeps that have a search, a goal or a budget out of `candidates`, unless their records
+/// are to stay anyway. Returns a warning if there are any.
+fn keep_tuned_jobs(view: EngineView<'_>, candidates: &mut BTreeSet<JobId>, only: &[Part]) -> Option<Warning> {
+    let mut kept = Vec::new();
+    for Batch { first, last, .. } in view.tuners.batches().filter(|_| only.is_empty()) {
+        kept.extend(candidates.extract_if(first..=last, |_| true).map(|id| (id, Selector::between(first, last))));
+    }
+    let (id, sweep) = kept.first()?;
+    Some(kept_warning(*id, &format!("its sweep {sweep} has not ended"), kept.len() - 1))
+}
+
 /// Takes the jobs that other jobs need out of `candidates`, and returns a warning if there are any.
 ///
 /// A job needs its inputs for as long as it can be rerun, and the jobs that it comes after until it has finished. It
@@ -177,23 +199,62 @@ fn keep_needed_jobs(store: &Store, candidates: &mut BTreeSet<JobId>, only: &[Par
     let removes_outputs = only.is_empty() || only.contains(&Part::Outputs);
     let Some(&oldest) = candidates.first().filter(|_| removes_outputs) else { return Ok(None) };
     let mut kept = Vec::new();
-    for JobDependency { by, jobs: (first, last), is_input } in store.needs(oldest)? {
+    for JobDependency { by, jobs: (first, last), need } in store.needs(oldest)? {
         if candidates.range(first..=last).next().is_none() {
             continue;
         }
-        let mut dependents = store.ids_between(by)?.into_iter();
-        let dependent = dependents.find(|&(id, is_finished)| !is_finished || (is_input && !candidates.contains(&id)));
-        if let Some((dependent, _)) = dependent {
+        if need == Need::Sources {
+            kept.extend(keep_sources(store, candidates, by, (first, last))?);
+        } else if let Some(dependent) = first_in_need(store, candidates, by, need)? {
             kept.extend(candidates.extract_if(first..=last, |_| true).map(|id| (id, dependent)));
         }
     }
-    let Some(&(id, dependent)) = kept.first() else { return Ok(None) };
-    let others = match kept.len() - 1 {
+    Ok(kept.first().map(|&(id, dependent)| kept_warning(id, &format!("job {dependent} needs it"), kept.len() - 1)))
+}
+
+/// Returns the first of the `dependents` that will still have its need after the prune.
+fn first_in_need(
+    store: &Store,
+    candidates: &BTreeSet<JobId>,
+    dependents: (JobId, JobId),
+    need: Need,
+) -> Result<Option<JobId>, Error> {
+    let is_in_need =
+        |&(id, is_finished): &(JobId, bool)| !is_finished || (need != Need::Outcome && !candidates.contains(&id));
+    Ok(store.ids_between(dependents)?.into_iter().find(is_in_need).map(|(id, _)| id))
+}
+
+/// Takes the `sources` that a job of the submit `by` needs out of `candidates`, and returns each with that job.
+fn keep_sources(
+    store: &Store,
+    candidates: &mut BTreeSet<JobId>,
+    by: (JobId, JobId),
+    sources: (JobId, JobId),
+) -> Result<Vec<(JobId, JobId)>, Error> {
+    let batch = Batch { first: by.0, last: by.1, is_dependent: true };
+    let spec = store.shared_spec(batch)?;
+    let mut kept = Vec::new();
+    for &source in candidates.range(sources.0..=sources.1) {
+        for job in queue::jobs_of_source(batch, &spec.sweep, &Selector::Id(source)) {
+            if first_in_need(store, candidates, (job, job), Need::Sources)?.is_some() {
+                kept.push((source, job));
+                break;
+            }
+        }
+    }
+    for (source, _) in &kept {
+        candidates.remove(source);
+    }
+    Ok(kept)
+}
+
+fn kept_warning(id: JobId, cause: &str, others: usize) -> Warning {
+    let others = match others {
         0 => String::new(),
         1 => ", and so does 1 other".to_owned(),
         others => format!(", and so do {}", count(others, "other")),
     };
-    Ok(Some(Warning::new(WarningKind::Kept, format!("job {id} stays, since job {dependent} needs it{others}"))))
+    Warning::new(WarningKind::Kept, format!("job {id} stays, since {cause}{others}"))
 }
 
 /// Returns what has to be deleted of the job on each node that it has been on.

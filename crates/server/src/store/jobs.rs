@@ -157,6 +157,23 @@ impl Store {
         self.exists(sql, &[first.0.into(), last.0.into(), owner.map(str::to_owned).into()])
     }
 
+    /// The first job in the range that does not belong to `user`.
+    pub(crate) fn first_job_of_others(&self, (first, last): (JobId, JobId), user: &str) -> Result<Option<JobId>> {
+        let sql = "SELECT id FROM jobs WHERE id BETWEEN ?1 AND ?2 AND owner <> ?3 ORDER BY id LIMIT 1";
+        self.row(sql, &[first.0.into(), last.0.into(), user.into()], |row| row.job_id(0))
+    }
+
+    /// The jobs of the range that are in any other state, each with whether it has finished.
+    pub(crate) fn ids_not_in_state(
+        &self,
+        (first, last): (JobId, JobId),
+        state: StateName,
+    ) -> Result<Vec<(JobId, bool)>> {
+        let sql = "SELECT id, finished_at FROM jobs WHERE id BETWEEN ?1 AND ?2 AND state <> ?3 ORDER BY id";
+        let params = [first.0.into(), last.0.into(), state.as_str().into()];
+        self.rows(sql, &params, |row| Ok((row.job_id(0)?, row.number::<i64>(1)? != 0)))
+    }
+
     /// Sums up a range of jobs for those that come after it. A job that waits in a cluster is stored as `queued`.
     pub(crate) fn dependency_status(&self, (first, last): (JobId, JobId)) -> Result<DependencyStatus> {
         let sql = "SELECT state, count(*), min(id) FROM jobs WHERE id BETWEEN ?1 AND ?2 GROUP BY state";

@@ -5,8 +5,7 @@
 
 use trainyard_model::api::MAX_COUNTED;
 use trainyard_model::job::StateName;
-use trainyard_model::redact::HIDDEN;
-use trainyard_model::{JobId, Selector, Timestamp};
+use trainyard_model::{JobId, Timestamp};
 
 use super::submissions::tag_digest;
 use super::{Result, Store, Value};
@@ -111,33 +110,6 @@ fn any_of(conditions: &[String]) -> String {
 }
 
 impl Store {
-    /// The first and last id that `selector` names, if it names any job. A name is looked for among `user`'s first.
-    pub(crate) fn resolve(&self, selector: &Selector, user: &str) -> Result<Option<(JobId, JobId)>> {
-        let (first, last) = match selector {
-            Selector::Id(id) => (*id, *id),
-            Selector::Range(first, last) => (*first, *last),
-            Selector::Name(name) => {
-                let latest = |condition: &str, params: &[Value]| {
-                    let sql =
-                        format!("SELECT id, last_job FROM submissions WHERE {condition} ORDER BY id DESC LIMIT 1");
-                    self.row(&sql, params, |row| Ok((row.job_id(0)?, row.job_id(1)?)))
-                };
-                // A name with a secret in it also answers as it is shown.
-                let (is_named, name) = if name.contains(HIDDEN) {
-                    ("lower_name = ?1", name.to_lowercase())
-                } else {
-                    ("name = ?1", name.clone())
-                };
-                return match latest(&format!("{is_named} AND owner = ?2"), &[name.as_str().into(), user.into()])? {
-                    None => latest(is_named, &[name.as_str().into()]),
-                    own => Ok(own),
-                };
-            }
-        };
-        let sql = "SELECT 1 FROM jobs WHERE id BETWEEN ?1 AND ?2 ORDER BY id LIMIT 1";
-        Ok(self.exists(sql, &[first.0.into(), last.0.into()])?.then_some((first, last)))
-    }
-
     /// Gives a filter by a rare name its ids. One pass over the names is far cheaper than each query's over the jobs.
     pub(crate) fn narrow(&self, filter: &mut Filter) -> Result<()> {
         let is_of_history = filter.states.is_empty() || filter.states.iter().any(|state| state.is_finished());

@@ -1,15 +1,17 @@
 //! The part of the second migration that SQL cannot do. Release 0.1.0 stored the names that are searched with their
-//! secrets, which a search would give away letter by letter.
+//! secrets, which a search would give away letter by letter. It also let a rerun take over the name of its
+//! sweep.
 
 use trainyard_model::job::Batch;
 
+use super::names::UNNAMED;
 use super::{Error, Result, Store, json};
 
 const SUBMISSIONS_PER_PAGE: usize = 2000;
 
 impl Store {
     /// Rewrites those names, unless an earlier start has done so.
-    pub(super) fn redact_old_names(&mut self) -> Result<()> {
+    pub(super) fn convert_old_names(&mut self) -> Result<()> {
         let Some(last) = self.row("SELECT last_job FROM unredacted_names", &[], |row| row.number::<u32>(0))? else {
             return Ok(());
         };
@@ -22,7 +24,7 @@ impl Store {
                 Ok(Batch { first: row.job_id(0)?, last: row.job_id(1)?, is_dependent: false })
             })?;
             for &batch in &page {
-                match self.redact_name(batch) {
+                match self.redact_name(batch).and_then(|()| self.give_name_back_to_sweep(batch)) {
                     // One record that cannot be read must not keep the whole queue from opening.
                     Err(Error::Damaged(problem)) => tracing::warn!("cannot read job {}: {problem}", batch.first),
                     outcome => outcome?,
@@ -32,6 +34,13 @@ impl Store {
         }
         self.write("DELETE FROM unredacted_names", &[])?;
         self.commit().map(drop)
+    }
+
+    fn give_name_back_to_sweep(&self, batch: Batch) -> Result<()> {
+        if self.is_rerun_from_sweep(&*self.shared_spec(batch)?)? {
+            self.write("UPDATE submissions SET name = ?2 WHERE id = ?1", &[batch.first.0.into(), UNNAMED.into()])?;
+        }
+        Ok(())
     }
 
     fn redact_name(&self, batch: Batch) -> Result<()> {

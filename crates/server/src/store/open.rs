@@ -46,7 +46,7 @@ impl Store {
             warning,
         };
         store.take_over().map_err(failed)?;
-        store.redact_old_names().map_err(failed)?;
+        store.convert_old_names().map_err(failed)?;
         Ok(store)
     }
 

@@ -14,17 +14,29 @@ pub(crate) struct JobDependency {
     pub(crate) by: (JobId, JobId),
     /// The first and last of the jobs that it comes after.
     pub(crate) jobs: (JobId, JobId),
-    /// The submission takes files of those jobs.
-    pub(crate) is_input: bool,
+    pub(crate) need: Need,
+}
+
+/// What a submission needs of other jobs. The numbers are those of the column `needs.is_input`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// How they end, or which of them is the best.
+    Outcome = 0,
+    /// Each of its jobs takes their files.
+    Files = 1,
+    /// They are the sources of `each`, so only some of its jobs take the files of any one.
+    Sources = 2,
 }
 
 impl Store {
     /// Records the jobs and the stored trees that a submission depends on, which a prune must therefore keep.
     pub(super) fn insert_needs(&self, submission: JobId, spec: &Spec) -> Result<()> {
-        let inputs = spec.input.values().map(|input| (&input.job, 1u32));
-        for (selector, is_input) in spec.after.iter().map(|jobs| (jobs, 0)).chain(inputs) {
-            let Some((first, last)) = Selector::ends(selector) else { continue };
-            let params = [submission.0, first.0, last.0, is_input].map(Value::from);
+        let outcomes = spec.after.iter().filter_map(Selector::ends).chain(spec.awaited_winners());
+        let mut needs: Vec<_> = outcomes.map(|jobs| (jobs, Need::Outcome)).collect();
+        needs.extend(spec.input.values().filter_map(|input| Some((input.job.ends()?, Need::Files))));
+        needs.extend(spec.sweep.sources().iter().filter_map(|jobs| Some((jobs.ends()?, Need::Sources))));
+        for ((first, last), need) in needs {
+            let params = [submission.0, first.0, last.0, need as u32].map(Value::from);
             self.write("INSERT INTO needs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING", &params)?;
         }
         let sql = "INSERT INTO trees VALUES (?1, ?2) ON CONFLICT DO NOTHING";
@@ -32,6 +44,12 @@ impl Store {
             self.write(sql, &[submission.0.into(), tree.to_string().into()])?;
         }
         Ok(())
+    }
+
+    /// Once a submission has its winner, it needs that job and no longer the rest of the sweep.
+    pub(crate) fn replace_needs(&self, submission: JobId, spec: &Spec) -> Result<()> {
+        self.write("DELETE FROM needs WHERE submission = ?1", &[submission.0.into()])?;
+        self.insert_needs(submission, spec)
     }
 
     /// The dependencies of the submissions from `first` on, the latest first.
@@ -42,7 +60,11 @@ impl Store {
             Ok(JobDependency {
                 by: (row.job_id(0)?, row.job_id(1)?),
                 jobs: (row.job_id(2)?, row.job_id(3)?),
-                is_input: row.number::<u32>(4)? == 1,
+                need: match row.number::<u32>(4)? {
+                    0 => Need::Outcome,
+                    2 => Need::Sources,
+                    _ => Need::Files,
+                },
             })
         })
     }

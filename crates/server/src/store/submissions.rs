@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use trainyard_model::JobId;
-use trainyard_model::job::{Batch, Job, StateName};
+use trainyard_model::job::{Batch, Job};
 use trainyard_model::redact::{Inherited, Redactor};
 use trainyard_model::spec::{Origin, Spec};
 
+use super::names::UNNAMED;
 use super::sweeps::is_folded;
 use super::{Error, JobEntry, Result, Store, Value, digest, job_record, json};
 
@@ -47,12 +48,13 @@ impl Store {
         // The true name answers only to `@NAME` and `unique`, which compare all of it. A search must not see it.
         let redactor = Redactor::new(spec, Inherited::of(origin));
         let shown_name = redactor.redact(spec.name.clone());
+        let name = if self.is_rerun_from_sweep(spec)? { UNNAMED } else { &spec.name };
         self.write(
             "INSERT INTO submissions VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
             &[
                 batch.first.0.into(),
                 batch.last.0.into(),
-                spec.name.as_str().into(),
+                name.into(),
                 job.owner.as_str().into(),
                 json(spec)?,
                 environment.into(),
@@ -129,21 +131,5 @@ impl Store {
     pub(crate) fn origin(&self, batch: Batch) -> Result<Option<Origin>> {
         let sql = "SELECT origin FROM submissions JOIN environments ON digest = environment WHERE id = ?1";
         self.row(sql, &[batch.first.0.into()], |row| row.json(0))
-    }
-
-    /// An unfinished job with this name. The search begins at the oldest unfinished job, so history does not slow it.
-    pub(crate) fn unfinished_named(&self, name: &str) -> Result<Option<JobId>> {
-        let mut oldest = self.next_job_id().0;
-        for state in StateName::UNFINISHED {
-            for folded in [0, 1u32] {
-                let sql =
-                    "SELECT submission FROM jobs WHERE state = ?1 AND folded = ?2 ORDER BY finished_at, id LIMIT 1";
-                let first = self.row(sql, &[state.as_str().into(), folded.into()], |row| row.number(0))?;
-                oldest = oldest.min(first.unwrap_or(oldest));
-            }
-        }
-        let sql = "SELECT jobs.id FROM submissions JOIN jobs ON jobs.id BETWEEN submissions.id AND last_job
-            WHERE name = ?1 AND submissions.id >= ?2 AND finished_at + 0 = 0 LIMIT 1";
-        self.row(sql, &[name.into(), oldest.into()], |row| row.job_id(0))
     }
 }

@@ -29,6 +29,7 @@ Examples:
   trainyard submit --recipe lora-sdxl --preset smoke --set model=/models/sdxl.safetensors --set images=photos
   trainyard submit --track mlflow -- python train.py
   trainyard submit --input model=12:best.pt -- python evaluate.py {{model}}
+  trainyard submit --each model=@sweep:best.pt -- python evaluate.py {{model}}
   trainyard submit --time-limit 8h --tag study=lr --env SEED=7 -- ./train.sh
   trainyard submit --gpus 0 --shell 'python prepare.py | gzip > data.gz'
   trainyard submit --setup 'module load cuda' -- python train.py

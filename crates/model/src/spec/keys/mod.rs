@@ -33,8 +33,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Array, Axes, Goal, Input, Launcher, Mount, Param, Program, Provenance, RunMark, Sampler, SearchSpace, Sweep, Table,
-    Track,
+    Array, Axes, Each, Goal, Input, Launcher, Mount, Param, Program, Provenance, RunMark, Sampler, SearchSpace, Sweep,
+    Table, Track,
 };
 use crate::content::DataRef;
 use crate::redact::{Redactor, keys as hide};
@@ -74,6 +74,12 @@ job_keys! {
             help: "One job for each {{index}} in the range",
             default: "",
             meaning: "A range, with [one job](sweeps.md#sweeps) for each `{{index}}` in it.",
+        }
+        each: BTreeMap<String, Each> => {
+            flag: Some(Flag::new(Sweeps, 4, "NAME=JOBS:GLOB").unique_names()),
+            help: "One job for each of those jobs, with its one matching file or folder as {{NAME}}",
+            default: "",
+            meaning: "Jobs that get [one job each](sweeps.md#a-job-for-each-run), and the files to take from them.",
         }
         search: SearchSpace => {
             flag: Some(Flag::new(Tuning, 1, "K=DISTRIBUTION").unique_names()),
@@ -283,7 +289,7 @@ job_keys! {
             meaning: "[Refuse it](scheduling.md#changing-the-queue) while an unfinished job has its name.",
             hide: hide::as_is,
         }
-        /// Ids and ranges, once it is queued.
+        /// Once it is queued, these are ids, ranges, and the best of a range that has yet to end.
         after: Vec<Selector> => {
             flag: Some(Flag::new(Waiting, 4, "JOBS").comma_separated()),
             help: "Start only when these jobs have succeeded, and be cancelled if one does not; may be repeated",
@@ -306,7 +312,7 @@ job_keys! {
             hide: hide::as_is,
         }
         max_running: Option<u32> => {
-            flag: Some(Flag::new(Sweeps, 4, "N")),
+            flag: Some(Flag::new(Sweeps, 5, "N")),
             help: "Run at most this many of them at once",
             default: "none",
             meaning: "The most jobs of its sweep that run at once.",

@@ -68,7 +68,7 @@ fn choose_table(
 ) -> Result<Option<Listing>, Error> {
     let Some(query) = query else { return Ok(None) };
     match Listing::choose(view, &JobsQuery { limit: Some(limit), detail: Detail::Brief, ..query }, caller.clone()) {
-        Err(Error::NotFound(_)) => Ok(None),
+        Err(Error::NotFound(_) | Error::Conflict(_) | Error::Forbidden(_)) => Ok(None),
         listing => listing.map(Some),
     }
 }
@@ -126,9 +126,16 @@ pub(super) async fn compare(
     Ok(html(pages::compare(&frame, &typed.join(" "), comparison)))
 }
 
-/// Commas part selectors. So do spaces, except in a text that begins with a name, which may have spaces.
+/// Commas part selectors, and so do spaces. Names and tags may have spaces of their own, though.
 fn parse_selectors(texts: &[&str]) -> Result<Vec<Selector>, ParseError> {
-    let words = texts.iter().flat_map(|text| text.split(|c| c == ',' || (c == ' ' && !text.starts_with('@'))));
+    let keeps_spaces = |text: &str| {
+        let has_other_word = text.split([' ', ',']).any(|word| !word.is_empty() && word.parse::<Selector>().is_err());
+        text.starts_with('@') || (has_other_word && (text.starts_with("best@") || text.starts_with("tag:")))
+    };
+    let words = texts.iter().flat_map(|text| {
+        let keeps_spaces = keeps_spaces(text);
+        text.split(move |c| c == ',' || (c == ' ' && !keeps_spaces))
+    });
     words.map(str::trim).filter(|word| !word.is_empty()).map(str::parse).collect()
 }
 

@@ -11,6 +11,7 @@ use trainyard_model::spec::{Edit, FieldErrors, Spec};
 use trainyard_model::{JobId, SchedulingSpec, Selector, Size, Timestamp, json_size, without_overlaps};
 
 use crate::Error;
+use crate::engine::views::TagScope;
 use crate::engine::{Engine, EngineView, admission};
 use crate::store::{JobEntry, Store};
 
@@ -80,9 +81,9 @@ impl Engine {
 
 /// A range may hold other users' jobs, which are passed over, but it must hold some of the caller's.
 fn changeable_ranges(view: EngineView<'_>, selectors: &[Selector], by: &Caller) -> Result<Vec<(JobId, JobId)>, Error> {
-    let ranges = view.resolve_all(selectors, &by.user)?;
+    let selected = view.select_each(selectors, by, TagScope::Own)?;
     let owner = (by.role != Role::Admin).then_some(by.user.as_str());
-    for (selector, &(first, last)) in selectors.iter().zip(&ranges) {
+    for &(selector, (first, last)) in &selected {
         if by.may_change(&by.user) && view.store().has_job_between((first, last), owner)? {
             continue;
         }
@@ -91,7 +92,7 @@ fn changeable_ranges(view: EngineView<'_>, selectors: &[Selector], by: &Caller) 
         }
         return Err(Error::Forbidden(format!("none of the jobs {selector} is yours")));
     }
-    Ok(without_overlaps(ranges))
+    Ok(without_overlaps(selected.into_iter().map(|(_, range)| range)))
 }
 
 /// An edit that has passed all checks.

@@ -5,6 +5,7 @@
 
 mod change_jobs;
 mod change_node;
+mod dependencies;
 mod report;
 mod rerun;
 mod restore;

@@ -3,13 +3,13 @@
 use trainyard_model::access::Caller;
 use trainyard_model::api::Rerun;
 use trainyard_model::manifest::Manifest;
-use trainyard_model::spec::{FieldErrors, Spec};
+use trainyard_model::spec::Spec;
 use trainyard_model::{JobId, Timestamp, Warning, WarningKind, some_of};
 
 use super::submit::earlier_submit;
 use crate::Error;
-use crate::engine::Engine;
 use crate::engine::admission::{self, Admitted};
+use crate::engine::{Engine, references};
 use crate::store::{Idempotency, JobEntry};
 
 impl Engine {
@@ -45,15 +45,7 @@ impl Engine {
             spec.after.clear();
         }
         admission::check_can_ever_run(view, &spec)?;
-        for after in &spec.after {
-            admission::check_not_pruned(view, after, by)?;
-        }
-        for (name, input) in &spec.input {
-            if self.store.resolve(&input.job, &by.user)?.is_none() {
-                let problem = format!("job {} has been pruned", input.job);
-                return Err(FieldErrors::single(&format!("input.{name}"), problem).into());
-            }
-        }
+        references::renew(view, &mut spec, by)?;
 
         let warnings = what_may_differ(&spec, &earlier).into_iter().collect();
         let provenance = &mut spec.provenance;
@@ -63,6 +55,8 @@ impl Engine {
         if let Some(dependencies) = earlier.dependencies.filter(|_| spec.install_deps) {
             provenance.packages = dependencies.packages;
         }
+        // The name stays with the sweep, so this job neither needs it to be free nor keeps it taken.
+        spec.unique &= !self.store.is_rerun_from_sweep(&spec)?;
         let origin = self.store.origin(job.batch)?;
         self.enqueue(
             Admitted { spec, origin, submit_host: scheduling.needs.submit_host.clone(), warnings },

@@ -1,15 +1,14 @@
 //! Telling the scheduler what has changed, and carrying out what it decides.
 
 use trainyard_model::card::Gpu;
-use trainyard_model::job::{AttemptPart, ExternalJob, Job, JobEvent, StateName, StopReason};
-use trainyard_model::{AttemptId, JobId, NodeName, Timestamp, Warning, WarningKind};
+use trainyard_model::job::{AttemptPart, ExternalJob, Job, JobEvent, StopReason};
+use trainyard_model::{AttemptId, JobId, NodeName, Timestamp};
 use trainyard_scheduler::Decision;
 
 use crate::Error;
 use crate::engine::Engine;
-use crate::engine::queue::FailedDependency;
 use crate::engine::transition::job_span;
-use crate::store::{JobEntry, Store};
+use crate::store::JobEntry;
 
 impl Engine {
     /// Runs scheduling passes until nothing more can start.
@@ -19,10 +18,7 @@ impl Engine {
         self.stop_early(now)?;
         while self.queue.needs_pass() || self.nodes.has_stale() || self.tuners.has_stale() {
             self.stop_early(now)?;
-            // A cancel may fail the dependencies of further batches.
-            while let Some(failed) = self.queue.pop_failed_dependency() {
-                self.cancel_dependents(&failed, now)?;
-            }
+            self.settle_dependencies(now)?;
             for node in self.nodes.take_stale() {
                 self.queue.set_node(node.bookings(&self.jobs, now), now);
             }
@@ -34,24 +30,6 @@ impl Engine {
                     Decision::Recall(job) => self.recall(job, now)?,
                 }
             }
-        }
-        Ok(())
-    }
-
-    fn cancel_dependents(&mut self, failed: &FailedDependency, now: Timestamp) -> Result<(), Error> {
-        let FailedDependency { dependent, cause, state } = *failed;
-        tracing::debug!(first = %dependent.first, last = %dependent.last, %cause, "a dependency has not succeeded");
-        let ending = if state == StateName::Failed { "failed" } else { "was cancelled" };
-        let warning = Warning::new(WarningKind::After, format!("job {cause} {ending}, so this one will not run"));
-        let mut scan = Store::scan((dependent.first, dependent.last));
-        while let Some(entries) = self.store.next_entries(&mut scan)? {
-            self.update_jobs(entries, None, now, |entry| {
-                let is_cancelled = entry.job.apply(JobEvent::StopRequested(StopReason::Cancel), now);
-                if is_cancelled {
-                    entry.job.warnings.push(warning.clone());
-                }
-                is_cancelled
-            })?;
         }
         Ok(())
     }
@@ -73,8 +51,10 @@ impl Engine {
             events.push(JobEvent::Granted(vec![(attempt_id, gpus)]));
         }
         let mut drawn = self.tuners.draw(&entry.job);
+        let mut source_params = self.missing_source_params(&entry.job, now)?;
         self.update_jobs(vec![entry], None, now, |JobEntry { job, .. }| {
             job.drawn.extend(drawn.take().unwrap_or_default());
+            job.source_params.append(&mut source_params);
             events.drain(..).all(|event| job.apply(event, now))
         })?;
         Ok(())

@@ -79,6 +79,9 @@ impl Engine {
                 return Err(refusal(&format!("it comes after {jobs}, which has not succeeded")));
             }
         }
+        if let Some(&(first, last)) = spec.awaited_winners().first() {
+            return Err(refusal(&format!("it needs the best of {first}-{last}, which have not all ended")));
+        }
         // The jobs that are ahead of it take their room first.
         self.schedule(now)?;
         let scheduler = self.queue.scheduler();
@@ -110,7 +113,7 @@ fn first_job(first: JobId, spec: &Spec, warnings: Vec<Warning>, by: &Caller, now
     };
     let mut job =
         Job::new(first, by.user.clone(), RetryAllowance { requeue: spec.requeue, retries: spec.retries }, now);
-    job.batch = Batch { first, last, is_dependent: !spec.dependencies().is_empty() };
+    job.batch = Batch { first, last, is_dependent: spec.is_dependent() };
     job.warnings = warnings;
     job.history = vec![by.act("submit", now)];
     if spec.hold {

@@ -1,19 +1,26 @@
 //! The waiting jobs, on their way to the scheduler.
 //!
 //! The scheduler hears only of jobs that could start now if there were room. A job gets there in up to three steps: it
-//! sits out its pause before a retry ([`retry_pauses`]), the jobs that it comes after succeed ([`dependencies`]), and
-//! its sweep has room under `max_running` ([`throttles`]). A held job takes none of these steps.
+//! sits out its pause before a retry ([`retry_pauses`]), the jobs that it needs have ended ([`sources`],
+//! [`dependencies`] and [`contests`]), and its sweep has room under `max_running` ([`throttles`]). A held job takes
+//! none of these steps.
 
+mod contests;
 mod dependencies;
 mod retry_pauses;
+mod sources;
 mod throttles;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use contests::Contests;
+pub(super) use contests::EndedContest;
 use dependencies::DependencyGraph;
 pub(super) use dependencies::FailedDependency;
 use retry_pauses::RetryPauses;
+use sources::Sources;
+pub(super) use sources::{EndedSource, jobs_of as jobs_of_source};
 use throttles::Throttles;
 use trainyard_model::job::{Batch, State};
 use trainyard_model::{JobId, NodeName, Timestamp, WaitReason};
@@ -27,10 +34,19 @@ use crate::store::{self, JobEntry, Store};
 pub(super) struct JobQueue {
     scheduler: Scheduler,
     retry_pauses: RetryPauses,
+    sources: Sources,
     dependencies: DependencyGraph,
+    contests: Contests,
     throttles: Throttles,
     /// Something has happened since the last pass that may let a job start.
     needs_pass: bool,
+}
+
+/// An end of some jobs that the engine has to act on, for the jobs that wait for them.
+pub(super) enum DependencyOutcome {
+    Failed(FailedDependency),
+    ContestEnded(EndedContest),
+    SourceEnded(EndedSource),
 }
 
 /// Returns what the job would ask of the scheduler, or `None` if it is held or waits for nothing that the scheduler
@@ -90,6 +106,10 @@ impl JobQueue {
         for range in spec.dependencies() {
             self.dependencies.add(batch, range, || store.dependency_status(range))?;
         }
+        for jobs in spec.awaited_winners() {
+            self.contests.add(batch, jobs, store)?;
+        }
+        self.sources.open(batch, &spec.sweep, store)?;
         self.throttles.open(batch, spec.max_running);
         Ok(())
     }
@@ -114,6 +134,8 @@ impl JobQueue {
             (None, _) => {}
         }
         if job.finished_at().is_some() {
+            self.sources.job_finished(job.id);
+            self.contests.job_finished(job.id);
             for batch in self.dependencies.job_finished(job.id, job.state().name()) {
                 self.throttles.mark_stale(batch);
             }
@@ -127,6 +149,7 @@ impl JobQueue {
         if let Some(queued_job) = queued_job_of(entry) {
             self.scheduler.remove(&queued_job);
             self.throttles.remove(job.batch, &queued_job);
+            self.sources.remove(job.batch, job.id);
         }
         self.retry_pauses.remove(job.id);
     }
@@ -155,17 +178,35 @@ impl JobQueue {
         [plan_expiry, self.retry_pauses.next_end(now)].into_iter().flatten().min()
     }
 
-    /// Returns a batch that can never start. The caller has to cancel its jobs.
-    pub(super) fn pop_failed_dependency(&mut self) -> Option<FailedDependency> {
-        self.dependencies.pop_failed()
+    /// The caller has to cancel the jobs that can never start, and to end the waits of the others.
+    pub(super) fn pop_dependency_outcome(&mut self) -> Option<DependencyOutcome> {
+        let failed = self.dependencies.pop_failed().map(DependencyOutcome::Failed);
+        failed
+            .or_else(|| self.contests.pop_ended().map(DependencyOutcome::ContestEnded))
+            .or_else(|| self.sources.pop_ended().map(DependencyOutcome::SourceEnded))
+    }
+
+    pub(super) fn end_wait_for_winner(&mut self, batch: Batch, contenders: (JobId, JobId)) {
+        self.contests.meet(batch.first, contenders);
+        self.throttles.mark_stale(batch);
+        self.needs_pass = true;
+    }
+
+    pub(super) fn end_wait_for_source(&mut self, ended: &EndedSource) {
+        for queued_job in self.sources.release(ended) {
+            self.enqueue(ended.dependent, queued_job);
+        }
+        self.needs_pass = true;
     }
 
     /// Runs one scheduling pass. The caller has to carry out the decisions.
     pub(super) fn pass(&mut self, now: Timestamp) -> Vec<Decision> {
         self.needs_pass = false;
-        let finished = self.throttles.update(&mut self.scheduler, |batch| self.dependencies.blocks(batch));
-        for batch in finished {
+        let is_blocked = |batch| self.dependencies.blocks(batch) || self.contests.blocks(batch);
+        for batch in self.throttles.update(&mut self.scheduler, is_blocked) {
+            self.sources.forget(batch);
             self.dependencies.forget(batch);
+            self.contests.forget(batch);
         }
         self.scheduler.pass(now)
     }
@@ -177,12 +218,15 @@ impl JobQueue {
     /// Returns why a dependency or a throttle keeps the job from the scheduler, if one does.
     pub(super) fn why_withheld(&self, batch: Batch, queued_job: &QueuedJob) -> Option<WaitReason> {
         if !self.throttles.is_withheld(batch, queued_job) {
-            return None;
+            return self.sources.waiting_reason(batch, queued_job.job);
         }
-        self.dependencies.waiting_reason(batch.first).or_else(|| self.throttles.waiting_reason(batch))
+        let for_others =
+            self.dependencies.waiting_reason(batch.first).or_else(|| self.contests.waiting_reason(batch.first));
+        for_others.or_else(|| self.throttles.waiting_reason(batch))
     }
 
     fn enqueue(&mut self, batch: Batch, queued_job: QueuedJob) {
+        let Some(queued_job) = self.sources.park(batch, queued_job) else { return };
         // A job that has prepared on a node has passed its throttle already.
         if self.throttles.contains(batch) && !matches!(queued_job.step, NextStep::Ready(_)) {
             self.throttles.withhold(batch, queued_job);

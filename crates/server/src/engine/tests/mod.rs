@@ -8,5 +8,6 @@ mod nodes;
 mod order;
 mod pruning;
 mod report_cost;
+mod selectors;
 mod store_failures;
 mod tuning;

@@ -132,6 +132,11 @@ impl Tuners {
         stops
     }
 
+    /// Returns the sweeps that have a tuner. After a restart, that needs the records of all their jobs.
+    pub(super) fn batches(&self) -> impl Iterator<Item = Batch> {
+        self.by_batch.values().map(|tuner| tuner.batch)
+    }
+
     pub(super) fn has_stale(&self) -> bool {
         !self.stale.is_empty()
     }

@@ -38,7 +38,7 @@ pub(crate) fn is_input_on(view: EngineView<'_>, node: &NodeName, source: JobId) 
         if !entry.job.batch.is_dependent || attempt.start().is_some() {
             continue;
         }
-        let spec = view.store.shared_spec(entry.job.batch)?;
+        let spec = view.store.spec(&entry.job)?;
         if spec.input.values().any(|input| input.job == Selector::Id(source)) {
             return Ok(true);
         }

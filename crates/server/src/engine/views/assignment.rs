@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
 
-use trainyard_model::JobId;
-use trainyard_model::job::{AttemptPart, Job};
+use trainyard_model::job::{AttemptPart, Job, StateName};
 use trainyard_model::spec::{Origin, Spec};
 use trainyard_model::sync::{Assignment, InputSource, NodeDetails};
+use trainyard_model::{JobId, Selector};
 
 use super::EngineView;
 use crate::Error;
@@ -59,7 +59,8 @@ fn input_sources(
 ) -> Result<BTreeMap<String, InputSource>, Error> {
     let mut sources = BTreeMap::new();
     for (name, input) in &spec.input {
-        let (id, _) = view.resolve(&input.job, &job.owner)?;
+        let Selector::Id(id) = input.job else { continue };
+        let is_of_each = view.store.shared_spec(job.batch)?.sweep.each.contains_key(name);
         let producer = view.entry(id)?.job;
         let Some(last) = producer.latest_lead() else { continue };
         let cwd = match last.start().and_then(|start| start.cwd.clone()) {
@@ -72,6 +73,7 @@ fn input_sources(
             cwd,
             is_here: last.node == attempt.node,
             ended_at: last.ended_at().unwrap_or_default(),
+            may_lack_file: is_of_each && producer.state().name() == StateName::StoppedEarly,
         };
         sources.insert(name.clone(), source);
     }
@@ -113,7 +115,7 @@ fn generated_by_ancestors(store: &Store, spec: &Spec) -> Result<BTreeSet<PathBuf
 
 fn links_of(spec: &Spec) -> Vec<LinkedJobs> {
     let mut links = Vec::new();
-    for (first, last) in spec.dependencies() {
+    for (first, last) in spec.dependencies().into_iter().chain(spec.sweep.sources().iter().filter_map(Selector::ends)) {
         links.push(LinkedJobs { first, last, is_dependency: true });
     }
     // A rerun has the recorded code of the job that it repeats, and so needs what came before that job.

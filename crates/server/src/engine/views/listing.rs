@@ -33,7 +33,7 @@ pub(crate) fn first_ids(
     limit: usize,
 ) -> Result<Vec<JobId>, Error> {
     let mut ids = Vec::new();
-    for range in without_overlaps(view.resolve_all(selectors, &caller.user)?) {
+    for range in without_overlaps(view.select(selectors, caller)?) {
         let Ok(room @ 1..) = u32::try_from(limit - ids.len()) else { break };
         ids.extend(view.store.page(&Filter { ids: vec![range], ..Filter::default() }, 0, room)?);
     }
@@ -52,7 +52,7 @@ fn filter_for(view: EngineView<'_>, query: &JobsQuery, caller: &Caller) -> Resul
     };
     let names_no_state_but_queued = query.states.iter().all(|&state| state == StateName::Queued);
     let mut filter = Filter {
-        ids: view.resolve_all(&query.jobs, &caller.user)?,
+        ids: view.select(&query.jobs, caller)?,
         states: query.states.clone(),
         owner: query.user.clone(),
         tags: query.tags.clone(),

@@ -11,7 +11,9 @@ mod listing;
 mod nodes;
 mod orders;
 mod scrape;
+mod selection;
 mod waiting;
+mod winner;
 
 pub(crate) use agents::{check_files_reachable, is_attempt_of, is_input_on, may_yet_start, nodes_with_files};
 pub(crate) use daemon::{daemon_status, usage};
@@ -20,12 +22,16 @@ pub(crate) use listing::{choose_jobs, first_ids};
 pub(crate) use nodes::{gpus, node_status, node_statuses};
 pub(crate) use orders::{NodeOrders, orders};
 pub(crate) use scrape::prometheus_metrics;
+pub(crate) use selection::TagScope;
+pub(super) use selection::check_lookups;
+use selection::no_such_job;
 use trainyard_model::access::Caller;
 use trainyard_model::job::Job;
 use trainyard_model::redact::Redactor;
 use trainyard_model::sync::Stamp;
 use trainyard_model::{JobId, Limits, NodeName, Selector, Timestamp};
 pub(crate) use waiting::why;
+pub(super) use winner::{Ranking, contenders};
 
 use super::Engine;
 use super::health::StoreHealth;
@@ -33,6 +39,7 @@ use super::live_jobs::LiveJobs;
 use super::metrics::Metrics;
 use super::nodes::Nodes;
 use super::queue::JobQueue;
+use super::tuning::Tuners;
 use crate::Error;
 use crate::store::{JobEntry, Store};
 
@@ -41,6 +48,7 @@ use crate::store::{JobEntry, Store};
 pub(crate) struct EngineView<'a> {
     pub(super) store: &'a Store,
     pub(super) nodes: &'a Nodes,
+    pub(super) tuners: &'a Tuners,
     pub(super) limits: Limits,
     pub(super) now: Timestamp,
     health: &'a StoreHealth,
@@ -56,6 +64,7 @@ impl<'a> EngineView<'a> {
         Self {
             store: &engine.store,
             nodes: &engine.nodes,
+            tuners: &engine.tuners,
             limits: engine.limits,
             now,
             health: &engine.health,
@@ -96,26 +105,9 @@ impl<'a> EngineView<'a> {
         }
     }
 
-    /// Returns the first and the last id that `selector` names. A name is looked for among `user`'s jobs first.
-    pub(crate) fn resolve(self, selector: &Selector, user: &str) -> Result<(JobId, JobId), Error> {
-        self.store.resolve(selector, user)?.ok_or_else(|| no_such_job(selector))
-    }
-
-    pub(super) fn resolve_all(self, selectors: &[Selector], user: &str) -> Result<Vec<(JobId, JobId)>, Error> {
-        selectors.iter().map(|selector| self.resolve(selector, user)).collect()
-    }
-
     /// Returns what hides the job's secrets from `caller`, and more if the caller may not read the job.
     fn redactor(self, job: &Job, caller: &Caller) -> Result<Redactor, Error> {
         let redactor = self.store.redactor(job.batch)?;
         Ok(if caller.may_read(&job.owner) { redactor } else { redactor.for_others() })
     }
-}
-
-fn no_such_job(selector: &Selector) -> Error {
-    Error::NotFound(match selector {
-        Selector::Id(id) => format!("there is no job {id}"),
-        Selector::Range(first, last) => format!("there is no job from {first} to {last}"),
-        Selector::Name(name) => format!("there is no job named {name:?}"),
-    })
 }

@@ -11,7 +11,7 @@ use trainyard_model::{AttemptId, BootId, NodeName, Selector, Size, TokenName};
 use super::*;
 use crate::store::database::migrate;
 
-pub(super) const CASES: [fn(&Setup); 16] = [
+pub(super) const CASES: [fn(&Setup); 18] = [
     a_sweep_is_written_in_runs_and_keeps_its_tally,
     what_is_committed_is_there_after_a_restart_and_nothing_else,
     a_second_server_is_kept_out_and_a_superseded_one_commits_nothing,
@@ -22,6 +22,8 @@ pub(super) const CASES: [fn(&Setup); 16] = [
     filters_combine_and_pages_follow_on,
     recent_jobs_include_the_latest_to_finish_however_long_the_queue,
     a_name_is_the_callers_latest_and_else_anyones,
+    a_rerun_that_an_earlier_release_stored_gives_the_name_back_to_its_sweep,
+    jobs_are_found_by_their_tag_owner_and_state,
     no_text_that_a_request_can_hold_makes_a_statement_fail,
     nodes_and_tokens_are_kept_by_name,
     the_version_of_a_data_set_that_was_added_last_comes_first,
@@ -206,6 +208,44 @@ fn a_name_is_the_callers_latest_and_else_anyones(setup: &Setup) {
     let first = |selector: &str, user| Some(store.resolve(&selector.parse().unwrap(), user).unwrap()?.0.0);
     assert_eq!([first("@true", "ada"), first("@true", "eve"), first("@TRUE", "ada")], [Some(2), Some(3), None]);
     assert_eq!([first("3-9", "ada"), first("4-9", "ada")], [Some(3), None]);
+}
+
+fn a_rerun_that_an_earlier_release_stored_gives_the_name_back_to_its_sweep(setup: &Setup) {
+    let mut store = open(setup);
+    let mut sweep = new_job(&store, "ada");
+    sweep.job.batch.last = JobId(2);
+    let mut swept = spec(Table::new());
+    swept.sweep.array = "1-2".parse().ok();
+    store.insert(&sweep, &swept, None, None).unwrap();
+    for earlier in [2, 3] {
+        let mut rerun = spec(Table::new());
+        rerun.provenance.rerun_of = Some(JobId(earlier));
+        store.insert(&new_job(&store, "ada"), &rerun, None, None).unwrap();
+    }
+    let named = |store: &Store| store.resolve(&Selector::Name("true".into()), "ada").unwrap().unwrap().0.0;
+    assert_eq!(named(&store), 1);
+
+    store.write("UPDATE submissions SET name = 'true'", &[]).unwrap();
+    store.write("INSERT INTO unredacted_names VALUES (4)", &[]).unwrap();
+    store.commit().unwrap();
+    assert_eq!(named(&store), 4);
+    drop(store);
+    assert_eq!(named(&open(setup)), 1);
+}
+
+fn jobs_are_found_by_their_tag_owner_and_state(setup: &Setup) {
+    let mut store = open(setup);
+    for (owner, finished_at) in [("ada", None), ("bob", Some(5)), ("ada", Some(5)), ("ada", None)] {
+        add(&mut store, owner, finished_at);
+    }
+    let tagged = |owner, limit| {
+        ids(store.tagged_submits(("owner", "ada"), owner, limit).unwrap().iter().map(|it| it.0).collect())
+    };
+    assert_eq!([tagged(None, 9), tagged(Some("ada"), 2), tagged(Some("bob"), 9)], [vec![1, 3, 4], vec![1, 3], vec![]]);
+    let of_others = |first| store.first_job_of_others((JobId(first), JobId(4)), "ada").unwrap();
+    assert_eq!([of_others(1), of_others(3)], [Some(JobId(2)), None]);
+    let not_in = |state| store.ids_not_in_state((JobId(3), JobId(4)), state).unwrap();
+    assert_eq!([not_in(StateName::Queued), not_in(StateName::Cancelled)], [[(JobId(3), true)], [(JobId(4), false)]]);
 }
 
 /// Such a failure would take the other requests of its commit with it.

@@ -1,5 +1,6 @@
 //! The job keys whose flags are treated apart from the others.
 
+pub(super) const EACH: &str = "each";
 pub(super) const ENV: &str = "env";
 pub(super) const GPUS: &str = "gpus";
 pub(super) const INPUT: &str = "input";
@@ -16,7 +17,7 @@ mod tests {
 
     #[test]
     fn each_name_is_that_of_a_key_with_a_flag() {
-        for name in [ENV, GPUS, INPUT, MAX_RUNNING, SBATCH, SWEEP, TRACK] {
+        for name in [EACH, ENV, GPUS, INPUT, MAX_RUNNING, SBATCH, SWEEP, TRACK] {
             assert!(JobKey::ALL.iter().any(|key| key.name == name && key.flag.is_some()), "{name}");
         }
     }

@@ -6,7 +6,7 @@ use clap::builder::{BoolValueParser, StringValueParser, TypedValueParser, ValueP
 use clap::value_parser;
 use serde_json::{Value, json};
 use trainyard_model::ParseError;
-use trainyard_model::spec::{Input, JobKey, KeyShape, Track, value_list};
+use trainyard_model::spec::{Each, Input, JobKey, KeyShape, Track, value_list};
 
 use super::key_names;
 use crate::commands::key_value;
@@ -18,6 +18,7 @@ pub(super) fn parser(key: &JobKey) -> ValueParser {
         key_names::GPUS => gpu_count.map(Value::from).into(),
         key_names::ENV => variable.map(entry).into(),
         key_names::INPUT => input.map(entry).into(),
+        key_names::EACH => each.map(entry).into(),
         key_names::SWEEP => axis.map(entry).into(),
         key_names::TRACK => StringValueParser::new().map(Value::from).into(),
         _ if key.shape == KeyShape::Table => key_value.map(entry).into(),
@@ -68,4 +69,10 @@ fn input(text: &str) -> Result<(String, String), String> {
     let (name, input) = text.split_once('=').ok_or("expected NAME=JOB:GLOB, like model=12:best.pt")?;
     let input: Input = input.parse().map_err(|error: ParseError| error.to_string())?;
     Ok((name.to_owned(), input.to_string()))
+}
+
+fn each(text: &str) -> Result<(String, String), String> {
+    let (name, each) = text.split_once('=').ok_or("expected NAME=JOBS:GLOB, like model=@sweep:best.pt")?;
+    each.parse::<Each>().map_err(|error| error.to_string())?;
+    Ok((name.to_owned(), each.to_owned()))
 }
