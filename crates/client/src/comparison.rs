@@ -2,57 +2,52 @@
 
 use hyper::Request;
 use serde::de::DeserializeOwned;
-use trainyard_model::api::{CompareRequest, ComparedJob, Comparison, ErrorBody, VERSION};
+use trainyard_model::api::{CompareRequest, ComparedItem, Comparison, ErrorBody, VERSION};
 
 use crate::{Client, Download, Error, version_of};
 
 const CLOSING: &[u8] = b"]}";
 
-pub struct ComparedJobs {
+pub struct ComparedItems {
     download: Download,
     /// The bytes from `start` on have arrived and are yet to be read.
     buffer: Vec<u8>,
     start: usize,
     daemon: String,
-    /// All items, if they came on the first line.
-    whole: Option<std::vec::IntoIter<ComparedJob>>,
+    has_groups: bool,
 }
 
 impl Client {
     /// Gives the comparison without its items, and a stream of those.
-    pub async fn compare(&self, request: &CompareRequest) -> Result<(Comparison, ComparedJobs), Error> {
+    pub async fn compare(&self, request: &CompareRequest) -> Result<(Comparison, ComparedItems), Error> {
         let response = self.send_json(Request::post("/v1/compare"), request).await?;
         let daemon = version_of(&response);
         let download = Download(response.into_body());
-        let mut compared_jobs = ComparedJobs { download, buffer: Vec::new(), start: 0, daemon, whole: None };
+        let has_groups = !request.mean_over.is_empty();
+        let mut items = ComparedItems { download, buffer: Vec::new(), start: 0, daemon, has_groups };
 
-        let mut line = compared_jobs.line().await?;
+        let mut line = items.line().await?;
         // An answer that takes long begins with 200 and spaces, and may yet end in an error.
         if let Ok(refusal) = serde_json::from_slice::<ErrorBody>(&line) {
             return Err(Error::refusal(refusal, VERSION.into()));
         }
-        let is_open = line.ends_with(b"[");
-        if is_open {
-            line.extend_from_slice(CLOSING);
-        }
-        let mut comparison: Comparison = compared_jobs.parse(&line)?;
-        if !is_open {
-            compared_jobs.whole = Some(std::mem::take(&mut comparison.items).into_iter());
-        }
-        Ok((comparison, compared_jobs))
+        line.extend_from_slice(CLOSING);
+        Ok((items.parse(&line)?, items))
     }
 }
 
-impl ComparedJobs {
-    pub async fn next(&mut self) -> Result<Option<ComparedJob>, Error> {
-        if let Some(whole) = &mut self.whole {
-            return Ok(whole.next());
-        }
+impl ComparedItems {
+    pub async fn next(&mut self) -> Result<Option<ComparedItem>, Error> {
         let line = self.line().await?;
         if line == CLOSING {
             return Ok(None);
         }
-        self.parse(line.strip_suffix(b",").unwrap_or(&line)).map(Some)
+        let json = line.strip_suffix(b",").unwrap_or(&line);
+        Ok(Some(if self.has_groups {
+            ComparedItem::Group(self.parse(json)?)
+        } else {
+            ComparedItem::Job(self.parse(json)?)
+        }))
     }
 
     async fn line(&mut self) -> Result<Vec<u8>, Error> {

@@ -13,7 +13,7 @@ mod url;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use comparison::ComparedJobs;
+pub use comparison::ComparedItems;
 pub use error::Error;
 use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, Full, StreamBody};

@@ -87,3 +87,39 @@ pub struct Series {
     /// Thinned, keeping the lowest and highest of each stretch.
     pub points: Vec<Sample>,
 }
+
+/// The mean of some runs' values.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Mean {
+    pub mean: Number,
+    /// The sample standard deviation. Null for a single value.
+    pub std: Option<Number>,
+    pub count: u32,
+}
+
+impl Mean {
+    /// Returns `None` if there are no values.
+    pub fn of(values: &[f64]) -> Option<Self> {
+        let (&first, others) = values.split_first()?;
+        let count = u32::try_from(values.len()).ok()?;
+        // Summing the distances from the first keeps the mean of equal values exact.
+        let mean = first + others.iter().map(|value| (value - first) / f64::from(count)).sum::<f64>();
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        let std = (count > 1).then(|| Number((squares / f64::from(count - 1)).sqrt()));
+        Some(Self { mean: Number(mean), std, count })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_spread_is_that_of_a_sample_and_a_single_value_has_none() {
+        let mean = |mean, std: Option<f64>, count| Some(Mean { mean: Number(mean), std: std.map(Number), count });
+        assert_eq!(Mean::of(&[1.0, 4.0, 7.0]), mean(4.0, Some(3.0), 3));
+        assert_eq!(Mean::of(&[0.1; 7]), mean(0.1, Some(0.0), 7));
+        assert_eq!(Mean::of(&[f64::INFINITY]), mean(f64::INFINITY, None, 1));
+        assert_eq!(Mean::of(&[]), None);
+    }
+}

@@ -47,6 +47,7 @@ if ($("#overlay")) {
   });
   sort();
   table.addEventListener("change", chart.load);
+  $("select[name=by]").addEventListener("change", ({ target }) => target.form.requestSubmit());
   $("#metric-choice").addEventListener("change", chart.load);
   document.addEventListener("refreshed", () => (sort(), chart.load()));
 }

@@ -1,12 +1,13 @@
 //! The page that compares jobs.
 
 use maud::{Markup, html};
-use trainyard_model::api::{ComparedJob, Comparison};
+use trainyard_model::api::{ComparedJob, Comparison, RankBy};
 use trainyard_model::metrics::{MAX_NAMES, Number};
 use trainyard_model::{count, cut};
+use trainyard_phrases::comparison::{ranking, run_state};
 
 use crate::Frame;
-use crate::components::{chart_controls, empty, state, text};
+use crate::components::{badge, chart_controls, empty, text};
 
 const MAX_ROWS: usize = 500;
 const MAX_SHOWN_METRICS: usize = 12;
@@ -50,12 +51,17 @@ impl Excerpt {
     }
 }
 
-pub fn compare(frame: &Frame, selectors: &str, comparison: Option<Result<Excerpt, String>>) -> Markup {
+pub fn compare(frame: &Frame, selectors: &str, by: RankBy, comparison: Option<Result<Excerpt, String>>) -> Markup {
     let content = html! {
         div.heading {
             h1 { "Compare" }
             form.controls role="search" {
                 input type="search" name="jobs" value=(selectors) placeholder="10-33 or @name" aria-label="Jobs";
+                select name="by" aria-label="The value that ranks a run" {
+                    @for choice in RankBy::ALL {
+                        option value=(choice) selected[choice == by] { "By " (choice) " value" }
+                    }
+                }
                 button { "Compare" }
             }
         }
@@ -72,7 +78,7 @@ pub fn compare(frame: &Frame, selectors: &str, comparison: Option<Result<Excerpt
 }
 
 fn comparison_table(excerpt: &Excerpt) -> Markup {
-    let comparison @ Comparison { items, params, metrics, winners } = &excerpt.shown;
+    let comparison @ Comparison { items, params, metrics, directions, .. } = &excerpt.shown;
     let shown = &metrics[..metrics.len().min(MAX_SHOWN_METRICS)];
     let have_all_ended = items.iter().all(|job| job.state.is_finished());
     html! {
@@ -85,7 +91,8 @@ fn comparison_table(excerpt: &Excerpt) -> Markup {
             }
             figure.card #overlay { figcaption.dim { "Tick jobs to draw them. Drag across the chart to zoom." } }
         }
-        section #compared_jobs data-live data-over[have_all_ended] {
+        section #contenders data-live data-over[have_all_ended] {
+            @if !directions.is_empty() { p.dim #ranking { (text(&ranking(comparison))) } }
             div.scroller tabindex="0" role="region" aria-label="Parameters and metrics" {
                 table.sortable {
                     thead {
@@ -95,7 +102,7 @@ fn comparison_table(excerpt: &Excerpt) -> Markup {
                             @for name in params { (heading(name, "")) }
                             @for name in shown {
                                 (heading(name, "last"))
-                                @if winners.contains_key(name) { (heading(name, "best")) }
+                                @if directions.contains_key(name) { (heading(name, "best")) }
                             }
                         }
                     }
@@ -127,7 +134,7 @@ fn heading(name: &str, kind: &str) -> Markup {
 }
 
 fn row(
-    Comparison { params, winners, items, .. }: &Comparison,
+    Comparison { params, directions, winners, by, items, .. }: &Comparison,
     metrics: &[String],
     job: &ComparedJob,
     is_drawn: bool,
@@ -145,13 +152,14 @@ fn row(
             td data-value=(job.id) title=(text(&job.name)) {
                 a href={ "/jobs/" (job.id) } { "#" (job.id) span.extra { " " (text(&job.name)) } }
             }
-            td { (state(job.state)) }
+            td { (badge(run_state(job))) }
             @for name in params { td.param { (text(job.params.get(name).map_or("–", String::as_str))) } }
             @for name in metrics {
                 @let score = job.metrics.get(name);
-                (figure(score.map(|it| it.last), false))
-                @if let Some(&winner) = winners.get(name) {
-                    (figure(score.and_then(|it| it.best), items.len() > 1 && winner == job.id))
+                @let wins = items.len() > 1 && winners.get(name) == Some(&job.id);
+                (figure(score.map(|it| it.last), wins && *by == RankBy::Last))
+                @if directions.contains_key(name) {
+                    (figure(score.and_then(|it| it.best), wins && *by == RankBy::Best))
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! The wording for jobs, GPUs and nodes. The commands, `top` and the pages share it, so they say the same.
 
+pub mod comparison;
 mod facts;
 mod job;
 mod machine;

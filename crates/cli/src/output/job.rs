@@ -57,6 +57,11 @@ pub(crate) fn id_ranges(ids: &[JobId]) -> Vec<Selector> {
     Selector::covering(ids.iter().map(|&id| (id, id)))
 }
 
+/// Sorted `ids` as JOBS, like `1-3 7`.
+pub(crate) fn id_list(ids: &[JobId]) -> String {
+    super::joined(id_ranges(ids), " ").unwrap_or_default()
+}
+
 pub(crate) fn ago(time: Timestamp) -> String {
     trainyard_phrases::ago(time, now())
 }

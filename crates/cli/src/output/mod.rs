@@ -16,6 +16,7 @@ pub(crate) use observer::TerminalObserver;
 use serde::Serialize;
 pub(crate) use table::{Cell, PART_SIZE, TextTable};
 pub(crate) use trainyard_model::joined;
+use trainyard_model::metrics::Number;
 use trainyard_phrases::Tone;
 pub(crate) use trainyard_phrases::escape_controls;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -92,6 +93,15 @@ pub(crate) fn csv_text(text: &str) -> String {
     let text =
         if text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number { format!("'{text}") } else { text };
     if text.contains([',', '"', ';']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+}
+
+pub(crate) fn csv_line(fields: &[String]) -> String {
+    fields.iter().map(|field| csv_text(field)).collect::<Vec<_>>().join(",")
+}
+
+/// A number with every digit, or else nothing.
+pub(crate) fn csv_number(value: Option<Number>) -> String {
+    value.map(|value| serde_json::json!(value).to_string().replace('"', "")).unwrap_or_default()
 }
 
 /// Cuts `text` to at most `width` columns.

@@ -41,10 +41,10 @@ fn single_jobs_differ_by_their_options_and_the_csv_holds_no_formula() {
     yard.submit(&["--hold", "--name", "a\"b"], "sh u.sh");
     assert_eq!(
         yard.ok(&words("compare 1-3 --csv")),
-        "id,name,state,amp,arg1,by,k,note,shift,loss_last,loss_best,acc_last,acc_best\n\
-         2,t,succeeded,true,t.sh,'+x,3,,,5.0,3.0,0.2,0.3\n\
-         1,'=cmd(),succeeded,,t.sh,,4,\"'@SUM(1,2)\",-1,5.0,4.0,0.2,0.4\n\
-         3,\"a\"\"b\",queued,,u.sh,,,,,,,,\n"
+        "id,name,state,amp,arg1,by,k,note,shift,loss_last,loss_best,acc_last,acc_best,ranked_by\n\
+         2,t,succeeded,true,t.sh,'+x,3,,,5.0,3.0,0.2,0.3,loss_best\n\
+         1,'=cmd(),succeeded,,t.sh,,4,\"'@SUM(1,2)\",-1,5.0,4.0,0.2,0.4,loss_best\n\
+         3,\"a\"\"b\",queued,,u.sh,,,,,,,,,loss_best\n"
     );
 }
 
@@ -57,7 +57,7 @@ fn a_run_that_has_diverged_comes_last_and_a_logged_parameter_is_no_result() {
     yard.ok(&["wait", "1-2"]);
     assert_eq!(
         yard.ok(&words("compare 1-2")),
-        "ID  STATE      lr  loss  best\n2   succeeded  2   0.9   0.2\n1   succeeded  1   nan   0.1\n"
+        "ID  STATE      lr  loss  best\n2   succeeded  2   0.9   0.2\n1   diverged   1   nan   0.1\n"
     );
 }
 
@@ -86,4 +86,103 @@ fn a_metric_whose_direction_is_unknown_has_no_best() {
     let expected = [json!([2, null]), json!([1, 1.0]), json!([2, 2.0])];
     assert_eq!(["", "--lowest grad_norm", "--highest grad_norm"].map(first), expected);
     assert_contains(&yard.run(&words("compare 1-2 --sort grad_norm")).stderr, "grad_norm has no known best");
+}
+
+/// Two rates with three seeds each. The lower rate is the better, and its third seed fails with the best loss of all.
+pub(crate) fn seeded_sweep() -> Yard {
+    let yard = Yard::without_gpus();
+    let script = r#"report() { echo '{"step": '$1', "loss": '$2', "val_acc": '$3'}' >>$TRAINYARD_METRICS_FILE; }
+        report 1 9 0.1; [ $1$2 = 13 ] && report 2 0.01 0.99 && exit 1
+        report 2 $1.$2 0.$((9 - $1))$2; report 3 $((5 - $1)).$2 0.5"#;
+    yard.write("t.sh", script);
+    yard.ok(&words("submit --sweep lr=1,2 --sweep seed=1,2,3 -- sh t.sh {{lr}} {{seed}}"));
+    yard.run(&words("wait @t")).fails(1);
+    yard
+}
+
+#[test]
+fn every_format_says_which_value_ranks_and_a_failed_run_wins_in_none() {
+    let yard = seeded_sweep();
+    for (by, first) in [("best", 1), ("last", 4)] {
+        let compare = |flags: &str| yard.run(&words(&format!("compare @t --by {by} {flags}")));
+        let sentence = format!("Ranked by the {by} loss of each run, lowest first.");
+        assert_contains(&compare("").stderr, &sentence);
+        assert_contains(&compare("--format markdown").ok(), &sentence);
+        assert_contains(&compare("--format latex").ok(), &sentence);
+        assert_contains(&compare("--csv").ok(), &format!(",loss_{by}\n"));
+        let jobs = yard.json(&words(&format!("compare @t --by {by}")));
+        let seen = json!([jobs[0]["id"], jobs[0]["ranked_by"], jobs[0]["by"], jobs[5]["id"]]);
+        assert_eq!(seen, json!([first, "loss", by, 3]));
+
+        let page = yard.http_text(&format!("GET /compare?jobs=1-6&by={by}"), "").1;
+        assert_contains(&page, &sentence);
+        let row = |id| page.split(&format!("contender-{id}")).nth(1).unwrap().split("</tr>").next().unwrap();
+        assert!(row(first).contains("winner") && !row(3).contains("winner"), "{page}");
+    }
+}
+
+#[test]
+fn means_over_seeds_come_in_every_format_with_their_spread_and_count() {
+    let yard = seeded_sweep();
+    let compare = |flags: &str| yard.ok(&words(&format!("compare @t --mean-over seed {flags}")));
+    assert_eq!(
+        compare("--metrics loss"),
+        "JOBS  RUNS               lr  loss          best\n\
+         1-3   2 of 3 (1 failed)  1   4.15 ± 0.071  1.15 ± 0.071\n\
+         4-6   3                  2   3.2 ± 0.1     2.2 ± 0.1\n"
+    );
+    assert_eq!(
+        compare("--metrics val_acc,loss --format markdown").split("\n\n").next().unwrap(),
+        "| lr  | Runs              |    val_acc (best) ↑ |     loss (best) ↓ |\n\
+         | --- | ----------------- | ------------------: | ----------------: |\n\
+         | 1   | 2 of 3 (1 failed) | **0.8150 ± 0.0071** | **1.150 ± 0.071** |\n\
+         | 2   | 3                 |     0.7200 ± 0.0100 |     2.200 ± 0.100 |"
+    );
+    let latex = compare("--by last --format latex");
+    assert_contains(&latex, r"val\_acc (last) $\uparrow$ \\");
+    assert_contains(&latex, r"& {\boldmath $3.200 \pm 0.100$} &");
+
+    let csv = compare("--metrics val_acc --csv");
+    assert!(csv.starts_with("jobs,name,runs,left_out,lr,val_acc_last,val_acc_last_std,val_acc_last_count,"), "{csv}");
+    assert_contains(&csv, "\n1-3,t,2,1,1,0.5,0.0,2,0.81");
+    let group = yard.json(&words("compare @t --mean-over seed,lr"))[0].take();
+    assert_eq!([&group["counted"], &group["left_out"]], [&json!([1, 2, 4, 5, 6]), &json!({"failed": 1})]);
+    assert_contains(&yard.run(&words("compare @t --mean-over sed")).fails(2), "they differ in lr, seed");
+}
+
+#[test]
+fn single_jobs_share_a_mean_only_if_they_share_their_name() {
+    let yard = Yard::without_gpus();
+    yard.write("t.sh", TRAIN);
+    for (name, seed) in [("a", 1), ("b", 2), ("a", 3)] {
+        yard.ok(&words(&format!("run --name {name} -- sh t.sh --seed {seed}")));
+    }
+    let groups = |over: &str| {
+        let all = yard.json(&words(&format!("compare 1-3 --mean-over {over}")));
+        json!(all.as_array().unwrap().iter().map(|group| &group["jobs"]).collect::<Vec<_>>())
+    };
+    assert_eq!(["seed", "seed,name"].map(groups), [json!([[1, 3], [2]]), json!([[1, 2, 3]])]);
+    assert_contains(
+        &yard.run(&words("compare 1-2 --mean-over seed")).stderr,
+        "no two of these jobs differ only in seed",
+    );
+}
+
+#[test]
+fn a_search_shows_its_draws_and_is_ranked_by_its_goal_also_without_its_logs() {
+    let yard = Yard::without_gpus();
+    yard.write("t.sh", r#"echo '{"step": 1, "loss": '$1', "Drift": '$1'}' >>$TRAINYARD_METRICS_FILE"#);
+    yard.ok(&words("submit --hold --search x=uniform(1,2) --trials 4 --goal max:drift -- sh t.sh {{x}}"));
+    assert_eq!(yard.json(&words("compare @t"))[0]["params"], json!({}));
+    yard.ok(&words("release @t"));
+    yard.ok(&words("wait @t"));
+    let draws = || {
+        let jobs = yard.json(&words("compare @t"));
+        let drawn = |job: &serde_json::Value| job["params"]["x"].as_str().unwrap().parse::<f64>().unwrap();
+        jobs.as_array().unwrap().iter().map(drawn).collect::<Vec<_>>()
+    };
+    let ranked = draws();
+    assert!(ranked.is_sorted_by(|a, b| a >= b) && ranked[0] > ranked[3], "{ranked:?}");
+    yard.ok(&words("prune @t --only logs"));
+    assert_eq!(draws(), ranked);
 }

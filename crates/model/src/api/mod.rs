@@ -13,7 +13,9 @@ mod tokens;
 
 use std::collections::BTreeMap;
 
-pub use compare::{CompareRequest, ComparedJob, Comparison, Score};
+pub use compare::{
+    CompareRequest, ComparedGroup, ComparedItem, ComparedJob, Comparison, LeftOut, MeanScore, RankBy, Score,
+};
 pub use executor::ExecutorInfo;
 pub use job::{Attempt, Job, JobQuery, MlflowRun, Run};
 pub use list::{Detail, JobsQuery};

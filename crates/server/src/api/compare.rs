@@ -6,8 +6,9 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use schemars::{Schema, SchemaGenerator, json_schema};
 use trainyard_model::access::Caller;
-use trainyard_model::api::CompareRequest;
+use trainyard_model::api::{CompareRequest, ComparedGroup, Comparison, ErrorBody};
 
 use super::input::{Authenticated, Body, WithServices};
 use super::keep_alive::slow_response;
@@ -26,6 +27,13 @@ pub(super) async fn jobs(
 ) -> Result<Response, Error> {
     let request = body.parse()?;
     Ok(slow_response(async move { respond(&services, request, caller).await.into_response() }).await)
+}
+
+/// The answer has jobs or groups. A slow one may also be an error.
+pub(super) fn answer_schema(schemas: &mut SchemaGenerator) -> Schema {
+    let jobs = schemas.subschema_for::<Comparison>();
+    let groups = schemas.subschema_for::<Comparison<ComparedGroup>>();
+    json_schema!({ "anyOf": [jobs, schemas.subschema_for::<ErrorBody>(), groups] })
 }
 
 async fn respond(services: &Services, request: CompareRequest, caller: Caller) -> Result<Response, Error> {

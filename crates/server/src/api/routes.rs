@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use trainyard_formats::log::Mark;
 use trainyard_model::access::Caller;
 use trainyard_model::api::{
-    ArtifactsQuery, ChangeRequest, Changed, CompareRequest, Comparison, DaemonStatus, DryRun, EventsQuery, FileQuery,
-    GpuStatus, Job, JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, NewToken,
-    NodeStatus, NodeUpdate, OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery, TokenInfo,
-    TokenRequest, Why,
+    ArtifactsQuery, ChangeRequest, Changed, CompareRequest, DaemonStatus, DryRun, EventsQuery, FileQuery, GpuStatus,
+    Job, JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, NewToken, NodeStatus,
+    NodeUpdate, OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery, TokenInfo, TokenRequest,
+    Why,
 };
 use trainyard_model::artifact::Artifact;
 use trainyard_model::content::{DataSet, Digests, MissingObjects, NewDataSet};
@@ -108,9 +108,11 @@ fn queue_routes() -> Vec<Route> {
         Route::post("/v1/jobs/release", Submitters, jobs::release).changes_jobs("Let held jobs start"),
         Route::post("/v1/jobs/edit", Submitters, jobs::edit)
             .changes_jobs("Give waiting jobs new needs or a new priority"),
-        Route::post("/v1/compare", People, compare::jobs)
-            .takes::<CompareRequest>()
-            .gives_slowly::<Comparison>("Set jobs' differing parameters beside their metrics"),
+        Route::post("/v1/compare", People, compare::jobs).takes::<CompareRequest>().answers(
+            200,
+            BodyFormat::Json(compare::answer_schema),
+            "Set jobs' differing parameters beside their metrics",
+        ),
         Route::get("/v1/events", People, events::stream).query::<EventsQuery>().header("Last-Event-ID").answers(
             200,
             BodyFormat::Bytes("text/event-stream"),

@@ -1,10 +1,6 @@
 //! Whether a metric is better when it is lower or higher, as far as the words in its name tell.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Direction {
-    Lower,
-    Higher,
-}
+use trainyard_model::spec::Direction;
 
 const LOWER_WORDS: &str = "err error errors merror perplexity ppl mse mae rmse rmsle msle mape smape nll ce bce xent \
     crossentropy kl kld wer cer eer fid kid fvd lpips bpb bpc bpd brier ece epe hausdorff cost latency regret";
@@ -21,39 +17,37 @@ const QUALIFIERS: &str = "scale scaler weight coef coeff lambda factor threshold
 const LOWER_PARTS: [&str; 7] = ["loss", "cross_entropy", "cross-entropy", "损失", "손실", "verlust", "rdida"];
 const HIGHER_PARTS: [&str; 4] = ["exact_match", "准确", "正确率", "精度"];
 
-impl Direction {
-    pub(super) fn of_name(name: &str) -> Option<Self> {
-        let words = words_of(name);
-        let mut after_result = words.iter().skip_while(|word| Self::of_word(word).is_none()).skip(1);
-        let ends_as_result = words.last().is_some_and(|word| Self::of_word(word).is_some());
-        if !ends_as_result && after_result.any(|word| is_among(QUALIFIERS, word)) {
-            return None;
-        }
-        let lowercase = name.to_lowercase();
-        let says = |direction| words.iter().any(|word| Self::of_word(word) == Some(direction));
-        let has_part = |parts: &[&str]| parts.iter().any(|part| lowercase.contains(part));
-        // A group called `time` also holds speeds and counters, as in `time/fps`.
-        let is_time = words_of(name.rsplit('/').next().unwrap_or(name)).iter().any(|word| word == "time");
-        // A word for the lower goes first, since `dice_loss`, `top1_err` and `fid_score` have both.
-        if says(Self::Lower) || has_part(&LOWER_PARTS) || is_time {
-            Some(Self::Lower)
-        } else if says(Self::Higher) || has_part(&HIGHER_PARTS) {
-            Some(Self::Higher)
-        } else {
-            // `l_pix` is a loss.
-            lowercase.trim_start_matches("val_").starts_with("l_").then_some(Self::Lower)
-        }
+pub(super) fn of_name(name: &str) -> Option<Direction> {
+    let words = words_of(name);
+    let mut after_result = words.iter().skip_while(|word| of_word(word).is_none()).skip(1);
+    let ends_as_result = words.last().is_some_and(|word| of_word(word).is_some());
+    if !ends_as_result && after_result.any(|word| is_among(QUALIFIERS, word)) {
+        return None;
     }
+    let lowercase = name.to_lowercase();
+    let says = |direction| words.iter().any(|word| of_word(word) == Some(direction));
+    let has_part = |parts: &[&str]| parts.iter().any(|part| lowercase.contains(part));
+    // A group called `time` also holds speeds and counters, as in `time/fps`.
+    let is_time = words_of(name.rsplit('/').next().unwrap_or(name)).iter().any(|word| word == "time");
+    // A word for the lower goes first, since `dice_loss`, `top1_err` and `fid_score` have both.
+    if says(Direction::Lower) || has_part(&LOWER_PARTS) || is_time {
+        Some(Direction::Lower)
+    } else if says(Direction::Higher) || has_part(&HIGHER_PARTS) {
+        Some(Direction::Higher)
+    } else {
+        // `l_pix` is a loss.
+        lowercase.trim_start_matches("val_").starts_with("l_").then_some(Direction::Lower)
+    }
+}
 
-    /// A word may be numbered, as `acc5` and `map50` are.
-    fn of_word(word: &str) -> Option<Self> {
-        let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
-        if stem.contains("loss") || is_among(LOWER_WORDS, stem) {
-            return Some(Self::Lower);
-        }
-        let has_ending = HIGHER_ENDINGS.iter().any(|ending| stem.ends_with(ending));
-        (has_ending || is_among(HIGHER_WORDS, word) || is_among(HIGHER_WORDS, stem)).then_some(Self::Higher)
+/// A word may be numbered, as `acc5` and `map50` are.
+fn of_word(word: &str) -> Option<Direction> {
+    let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
+    if stem.contains("loss") || is_among(LOWER_WORDS, stem) {
+        return Some(Direction::Lower);
     }
+    let has_ending = HIGHER_ENDINGS.iter().any(|ending| stem.ends_with(ending));
+    (has_ending || is_among(HIGHER_WORDS, word) || is_among(HIGHER_WORDS, stem)).then_some(Direction::Higher)
 }
 
 fn is_among(list: &str, word: &str) -> bool {
@@ -65,7 +59,7 @@ fn words_of(name: &str) -> Vec<String> {
     let mut words = Vec::new();
     for part in name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|part| !part.is_empty()) {
         let bytes = part.as_bytes();
-        let is_known = Direction::of_word(&part.to_lowercase()).is_some() && !part.to_lowercase().contains("loss");
+        let is_known = of_word(&part.to_lowercase()).is_some() && !part.to_lowercase().contains("loss");
         let begins_word =
             |&at: &usize| !is_known && bytes[at].is_ascii_uppercase() && !bytes[at - 1].is_ascii_uppercase();
         let mut start = 0;
@@ -84,7 +78,7 @@ mod tests {
     #[track_caller]
     fn assert_direction(names: &str, direction: Option<Direction>) {
         for name in names.split_whitespace() {
-            assert_eq!(Direction::of_name(name), direction, "{name}");
+            assert_eq!(of_name(name), direction, "{name}");
         }
     }
 

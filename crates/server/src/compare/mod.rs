@@ -1,10 +1,16 @@
-//! Comparing jobs: the settings in which they differ, and their order by a metric. No I/O.
+//! Comparing jobs: the settings in which they differ, their order by a metric, and means over seeds. No I/O.
 
 mod direction;
+mod groups;
+mod metrics;
 mod ranking;
+mod runs;
 mod settings;
+#[cfg(test)]
+mod tests;
 
-pub(crate) use ranking::{ComparisonInput, Ranking, RankingRow};
+pub(crate) use ranking::{RankedItem, Ranking};
+pub(crate) use runs::ComparisonInput;
 pub(crate) use settings::{SubmitSettings, options};
 
 /// The most jobs in one comparison.

@@ -1,12 +1,18 @@
 //! Finds the settings in which some jobs differ.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::num::Wrapping;
 
 use trainyard_model::JobId;
 use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Placeholders, Program, Spec, Sweep, Table};
 
+use super::ComparisonInput;
+
 const GPUS: &str = "gpus";
+/// In `mean_over`, this also stands for the name of a job.
+pub(super) const NAME: &str = "name";
 /// Roughly what a text takes in memory besides its bytes.
 const TEXT_OVERHEAD: usize = 64;
 
@@ -29,21 +35,24 @@ impl SubmitSettings {
     pub(crate) fn of(first: JobId, spec: &Redacted<Spec>) -> Self {
         let mut shared = written_in(spec, spec.env.iter().chain(&spec.tag));
         let swept = spec.sweep.values(0);
-        let names_gpus = shared.contains_key(GPUS) || swept.contains_key(GPUS);
-        shared.retain(|name, _| !swept.contains_key(name));
+        let varies = |name: &str| swept.contains_key(name) || spec.sweep.search.contains_key(name);
+        let names_gpus = shared.contains_key(GPUS) || varies(GPUS);
+        shared.retain(|name, _| !varies(name));
         Self { first, shared, sweep: spec.sweep.clone(), names_gpus }
     }
 
     /// The approximate memory in use, in bytes.
     pub(crate) fn memory(&self) -> usize {
         let shared = self.shared.iter().flat_map(|(name, value)| [name, value]);
-        shared.chain(self.sweep.axes.values().flatten()).map(|text| memory_of(text)).sum::<usize>() + 8 * TEXT_OVERHEAD
+        let listed = self.sweep.listed_values().map(|(_, value)| value);
+        shared.chain(listed).map(|text| memory_of(text)).sum::<usize>() + 8 * TEXT_OVERHEAD
     }
 
-    pub(super) fn of_job(&self, id: JobId, gpus: u16) -> JobSettings<'_> {
-        let mut own = self.sweep.values(id.0 - self.first.0);
+    pub(super) fn of_job(&self, job: &ComparisonInput) -> JobSettings<'_> {
+        let mut own = self.sweep.values(job.id.0 - self.first.0);
+        own.extend(job.drawn.clone());
         if !self.names_gpus {
-            own.insert(GPUS.to_owned(), gpus.to_string());
+            own.insert(GPUS.to_owned(), job.gpus.to_string());
         }
         JobSettings { submit: self, own }
     }
@@ -55,7 +64,7 @@ impl SubmitSettings {
 
 pub(super) struct JobSettings<'a> {
     submit: &'a SubmitSettings,
-    /// All jobs of the submit have these names, and none of them is a shared one.
+    /// None of these is a shared one. All jobs of the submit have the same names, but for trials that are yet to be drawn.
     own: Table,
 }
 
@@ -90,6 +99,11 @@ impl Differences {
             for (name, value) in &job.own {
                 self.check(name, value);
             }
+            for name in job.submit.sweep.search.keys() {
+                if !job.own.contains_key(name) && self.same.contains_key(name) {
+                    self.mark(name);
+                }
+            }
             return;
         }
         let absent: Vec<_> = self.same.keys().filter(|name| job.get(name).is_none()).cloned().collect();
@@ -99,6 +113,11 @@ impl Differences {
         for (name, value) in job.iter() {
             self.check(name, value);
         }
+    }
+
+    /// Whether any job has this setting.
+    pub(super) fn knows(&self, name: &str) -> bool {
+        self.names.contains(name) || self.same.contains_key(name)
     }
 
     fn check(&mut self, name: &str, value: &String) {
@@ -113,6 +132,40 @@ impl Differences {
             self.names.insert(name.to_owned());
             self.memory += memory_of(name);
         }
+    }
+}
+
+/// Gives equal keys to the jobs that are equal in their name and in all settings but some.
+pub(super) struct GroupKeys {
+    passed_over: BTreeSet<String>,
+    hasher: RandomState,
+    /// The last submit, with the part of the key that its jobs share.
+    shared: Option<(JobId, Wrapping<u64>)>,
+}
+
+impl GroupKeys {
+    pub(super) fn without(names: &[String]) -> Self {
+        Self { passed_over: names.iter().cloned().collect(), hasher: RandomState::new(), shared: None }
+    }
+
+    pub(super) fn passes_over(&self, name: &str) -> bool {
+        self.passed_over.contains(name)
+    }
+
+    /// The key is a sum of hashes, so a setting counts the same whether it is swept or was given to a single job.
+    pub(super) fn of(&mut self, job: &JobSettings, submit_name: &str) -> u64 {
+        let shared = match self.shared {
+            Some((submit, shared)) if submit == job.submit.first => shared,
+            _ => self.sum(&job.submit.shared),
+        };
+        self.shared = Some((job.submit.first, shared));
+        let name = if self.passes_over(NAME) { 0 } else { self.hasher.hash_one(submit_name) };
+        (shared + self.sum(&job.own) + Wrapping(name)).0
+    }
+
+    fn sum(&self, settings: &Table) -> Wrapping<u64> {
+        let counting = settings.iter().filter(|(name, _)| !self.passes_over(name));
+        counting.map(|setting| Wrapping(self.hasher.hash_one(setting))).sum()
     }
 }
 

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 use trainyard_model::access::Caller;
-use trainyard_model::api::{CompareRequest, ComparedJob, Comparison};
-use trainyard_model::job::Job;
+use trainyard_model::api::{CompareRequest, ComparedItem, Comparison, Score};
+use trainyard_model::job::{Job, StateName, StopReason};
 use trainyard_model::spec::FieldErrors;
 use trainyard_model::{AttemptId, JobId, Size};
 
 use super::Services;
-use crate::compare::{ComparisonInput, MAX_JOBS, Ranking, RankingRow, SubmitSettings};
+use crate::compare::{ComparisonInput, MAX_JOBS, RankedItem, Ranking, SubmitSettings};
 use crate::engine::{EngineView, views};
 use crate::logs::series::SeriesIndex;
 use crate::{Error, Logs, Server};
@@ -158,14 +158,8 @@ impl JobReader {
             return Err(Error::not_owner(&job));
         }
         let settings = self.settings_of(&job, view)?;
-        let outline = views::outline(view, &job)?;
-        let gpus = outline.gpus;
-        let name = view.store().redactor(job.batch)?.name(outline);
-        self.round.push(JobToScore {
-            job: ComparisonInput { id, submit: job.batch.first, name, state: job.state().name(), gpus },
-            settings,
-            attempts: job.lead_parts().map(|attempt| attempt.id).collect(),
-        });
+        let attempts = job.lead_parts().map(|attempt| attempt.id).collect();
+        self.round.push(JobToScore { job: comparison_input(&job, view)?, settings, attempts });
         let is_full = self.round.len() >= JOBS_PER_ROUND || self.round_bytes >= SETTINGS_BYTES_PER_ROUND;
         Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
@@ -188,12 +182,42 @@ impl JobReader {
     }
 }
 
+fn comparison_input(job: &Job, view: EngineView<'_>) -> Result<ComparisonInput, Error> {
+    let outline = views::outline(view, job)?;
+    let redactor = view.store().redactor(job.batch)?;
+    let state = job.state().name();
+    let fate = if job.state().stop_requests().contains(StopReason::Cancel) {
+        StateName::Cancelled
+    } else if job.early_stop().is_some() {
+        StateName::StoppedEarly
+    } else {
+        state
+    };
+    let goal_score = outline.goal.as_ref().filter(|_| state.is_finished()).and_then(|goal| {
+        let curve = job.goal_curve(None, goal.direction);
+        Some(Score { last: curve.last()?, best: curve.best(goal.direction) })
+    });
+    let hidden = |(name, value): (&String, &String)| (name.clone(), redactor.hide_param(name, value).into_owned());
+    Ok(ComparisonInput {
+        id: job.id,
+        submit: job.batch.first,
+        submit_name: redactor.redact(outline.name.clone()),
+        state,
+        fate,
+        gpus: outline.gpus,
+        drawn: job.drawn.iter().map(hidden).collect(),
+        goal: outline.goal.clone(),
+        goal_score,
+        name: redactor.name(outline),
+    })
+}
+
 /// The second pass: the items of a comparison, in their order.
 pub(crate) struct ComparisonRows {
     server: Server,
     caller: Caller,
     ranking: Ranking,
-    rows: std::vec::IntoIter<RankingRow>,
+    rows: std::vec::IntoIter<RankedItem>,
     cache: SettingsCache,
     _memory: MemoryShare,
 }
@@ -203,10 +227,10 @@ impl ComparisonRows {
         self.rows.len()
     }
 
-    pub(crate) async fn next(&mut self) -> Result<Option<ComparedJob>, Error> {
+    pub(crate) async fn next(&mut self) -> Result<Option<ComparedItem>, Error> {
         while let Some(row) = self.rows.next() {
-            match self.settings_of(&row.job).await {
-                Ok(settings) => return Ok(Some(self.ranking.compared_job(row, &settings))),
+            match self.settings_of(row.lead()).await {
+                Ok(settings) => return Ok(Some(self.ranking.compared_item(row, &settings))),
                 // The job has been pruned since the first pass.
                 Err(Error::NotFound(_)) => {}
                 Err(error) => return Err(error),

@@ -5,7 +5,7 @@ use axum::response::Response;
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 use trainyard_model::access::Caller;
-use trainyard_model::api::{CompareRequest, Detail, DryRun, Job, JobsQuery, Page};
+use trainyard_model::api::{CompareRequest, ComparedItem, Detail, DryRun, Job, JobsQuery, Page, RankBy};
 use trainyard_model::job::StateName;
 use trainyard_model::spec::{Program, shell};
 use trainyard_model::{ParseError, Selector};
@@ -118,12 +118,16 @@ pub(super) async fn compare(
 ) -> Result<Response, Error> {
     let frame = frame(&services, &caller).await?;
     let typed: Vec<_> = pairs.iter().filter(|(key, _)| key == "jobs").map(|(_, text)| text.trim()).collect();
+    let by = pairs.iter().find(|(key, _)| key == "by").and_then(|(_, word)| RankBy::named(word)).unwrap_or_default();
     let comparison = match parse_selectors(&typed) {
         Ok(jobs) if jobs.is_empty() => None,
-        Ok(jobs) => Some(comparison_excerpt(&services, jobs, caller).await.map_err(|error| error.to_string())),
+        Ok(jobs) => {
+            let request = CompareRequest { jobs, by, ..CompareRequest::default() };
+            Some(comparison_excerpt(&services, request, caller).await.map_err(|error| error.to_string()))
+        }
         Err(problem) => Some(Err(problem.to_string())),
     };
-    Ok(html(pages::compare(&frame, &typed.join(" "), comparison)))
+    Ok(html(pages::compare(&frame, &typed.join(" "), by, comparison)))
 }
 
 /// Commas part selectors, and so do spaces. Names and tags may have spaces of their own, though.
@@ -139,12 +143,11 @@ fn parse_selectors(texts: &[&str]) -> Result<Vec<Selector>, ParseError> {
     words.map(str::trim).filter(|word| !word.is_empty()).map(str::parse).collect()
 }
 
-async fn comparison_excerpt(services: &Services, jobs: Vec<Selector>, caller: Caller) -> Result<Excerpt, Error> {
-    let request = CompareRequest { jobs, sort: None, lowest: Vec::new(), highest: Vec::new() };
+async fn comparison_excerpt(services: &Services, request: CompareRequest, caller: Caller) -> Result<Excerpt, Error> {
     let (columns, mut rows) = compare::rank(services, request, caller).await?;
     let mut excerpt = Excerpt::new(columns, rows.remaining());
     while excerpt.has_room()
-        && let Some(row) = rows.next().await?
+        && let Some(ComparedItem::Job(row)) = rows.next().await?
     {
         excerpt.add(row);
         // Other requests are served on this thread too.
