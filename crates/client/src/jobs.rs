@@ -5,7 +5,7 @@ use trainyard_formats::log::Mark;
 use trainyard_model::api::{
     ArtifactsQuery, ChangeRequest, Changed, Detail, DryRun, EventsQuery, FileQuery, Job, JobChange, JobQuery,
     JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, Page, PointsQuery, Rerun, Submission,
-    Why,
+    SweepQuery, SweepReport, Why,
 };
 use trainyard_model::artifact::{Artifact, RestQuery};
 use trainyard_model::metrics::{Sample, Series};
@@ -71,6 +71,11 @@ impl Client {
             all.next = page.next;
         }
         Ok(all)
+    }
+
+    /// `id` is that of any job of the sweep.
+    pub async fn sweep(&self, id: JobId, query: SweepQuery) -> Result<SweepReport, Error> {
+        self.read(&format!("/v1/sweeps/{id}"), &query).await
     }
 
     pub async fn why(&self, id: JobId) -> Result<Why, Error> {

@@ -1,5 +1,6 @@
 //! What a run has reported of its sweep's goal. It travels in each of the agent's reports, so it is kept small.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::Number;
@@ -10,7 +11,7 @@ pub const MAX_CURVE_POINTS: usize = 64;
 /// Thinning keeps points at equal ratios of their steps, down to about this share of the latest.
 const FINEST_SHARE: f64 = 0.02;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GoalCurve {
     /// The steps never fall. Where points have been thinned, one stands for them, with the last step and the best value.
     /// The last point is always as it was read.
@@ -21,7 +22,7 @@ pub struct GoalCurve {
 }
 
 /// A step and a value.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GoalPoint(pub u64, pub Number);
 
 impl GoalCurve {

@@ -64,7 +64,7 @@ if ($("#recipe")) {
       const route = await check();
       if (!route) return $("[aria-invalid]", form)?.focus();
       const { id, items } = await call(route, request(), once);
-      location.assign(items ? `/compare?jobs=${items[0].id}-${items.at(-1).id}` : `/jobs/${id}`);
+      location.assign(items ? `/sweeps/${items[0].id}` : `/jobs/${id}`);
     } catch (error) {
       $("#problems").textContent = error.message;
     }

@@ -43,18 +43,28 @@ pub(crate) fn phrase((words, tone): &Phrase) -> Markup {
     html! { span class={ "clipped " (class(*tone)) } title=(text(words)) { (text(words)) } }
 }
 
-/// The cell with a job's name. Under that come its owner and its parameters.
+/// The cell with a job's name. Under that come a link to its sweep, its owner and its parameters.
 pub(crate) fn title(job: &Job) -> Markup {
     let about = trainyard_model::joined(
         [Some(job.owner.clone()), trainyard_phrases::pairs(&job.spec.params)].into_iter().flatten(),
         " · ",
     );
+    let about = text(&about.unwrap_or_default());
     html! {
         td.title {
             a.clipped href={ "/jobs/" (job.id) } { span.dim { "#" (job.id) } " " (text(&job.name)) }
-            (phrase(&(about.unwrap_or_default(), Tone::Dim)))
+            span.clipped.dim title=(about) {
+                @if let Some(page) = sweep_page(job) { a href=(page) { "sweep" } " · " }
+                (about)
+            }
         }
     }
+}
+
+/// The address of the page of the job's sweep, if it is in one.
+pub(crate) fn sweep_page(job: &Job) -> Option<String> {
+    let (first, _) = job.sweep.as_ref()?.ends()?;
+    Some(format!("/sweeps/{first}"))
 }
 
 pub(crate) fn ago(time: Timestamp, now: Timestamp) -> Markup {

@@ -9,7 +9,7 @@ use trainyard_model::{Duration, Timestamp, WarningKind, count};
 use trainyard_phrases::{JobPhrases, ProgressPhrases, results, settings};
 
 use crate::Frame;
-use crate::components::{action, ago, chart_controls, empty, facts, link, natural_sort_key, state, text};
+use crate::components::{action, ago, chart_controls, empty, facts, link, natural_sort_key, state, sweep_page, text};
 
 /// Further charts are folded away, so that the log stays near the top.
 const CHARTS_SHOWN: usize = 6;
@@ -63,6 +63,7 @@ fn actions(Frame { caller, .. }: &Frame, job: &Job) -> Markup {
     let may_queue = caller.may_change(&job.owner) && !caller.is_limited();
     html! {
         div.actions {
+            @if let Some(page) = sweep_page(job) { a.button href=(page) { "Its sweep" } }
             @if let Some(sweep) = &job.sweep {
                 a.button href=(link("/compare", &[("jobs", &sweep.to_string())])) { "Compare its sweep" }
             }
@@ -92,6 +93,9 @@ fn reasons(job: &Job, why: Option<&Why>, now: Timestamp) -> Markup {
                     pre tabindex="0" { (text(&failure.log.join("\n").replace('\t', "    "))) }
                 }
             }
+        }
+        @if let Some(why) = &job.stopped_early {
+            p.callout.dim { strong { "Stopped early: " } (text(&why.summary)) }
         }
         @if let Some(reason) = &job.waiting {
             div.callout.notable {

@@ -15,6 +15,7 @@ mod nodes;
 mod overview;
 pub mod session;
 mod submit;
+mod sweep;
 
 pub use assets::{ASSET_CACHING, asset};
 pub use compare::{Excerpt, compare};
@@ -26,3 +27,4 @@ pub use maud::Markup;
 pub use nodes::nodes;
 pub use overview::{Overview, overview};
 pub use submit::submit;
+pub use sweep::sweep;

@@ -8,7 +8,7 @@ use trainyard_model::job::StateName;
 use trainyard_phrases::{GpuPhrases, JobPhrases, ProgressPhrases, SweepPhrases, Tone};
 
 use crate::Frame;
-use crate::components::{action, ago, bar, class, empty, link, phrase, state, text, title};
+use crate::components::{action, ago, bar, class, empty, phrase, state, text, title};
 use crate::history::{self, HistoryQuery};
 
 /// With more cards, each is a small tile.
@@ -186,7 +186,7 @@ fn sweep_row(frame: &Frame, sweep: &SweepSummary) -> Markup {
     html! {
         tr id={ "sweep-" (sweep.first) } {
             td.title {
-                a.clipped href=(link("/compare", &[("jobs", &ids)])) { span.dim { "#" (ids) } " " (text(&sweep.name)) }
+                a.clipped href={ "/sweeps/" (sweep.first) } { span.dim { "#" (ids) } " " (text(&sweep.name)) }
                 (phrase(&(format!("{} · a sweep · {age}", sweep.owner), Tone::Dim)))
             }
             td.wide { (bar(&sweep.progress())) (phrase(&sweep.detail())) }

@@ -127,6 +127,9 @@ pub trait SweepPhrases {
     fn state(&self) -> StateName;
     /// The share of the sweep's jobs that have ended.
     fn progress(&self) -> Progress;
+    /// How many of its jobs are in each state, and why they wait if none runs.
+    fn counts(&self) -> Phrase;
+    /// As [`Self::counts`], after its best value so far.
     fn detail(&self) -> Phrase;
 }
 
@@ -141,6 +144,12 @@ impl SweepPhrases for SweepSummary {
     }
 
     fn detail(&self) -> Phrase {
+        let (counts, tone) = self.counts();
+        let best = self.best.map(|best| format!("best {} (job {}); ", best.value, best.id));
+        (best.unwrap_or_default() + &counts, tone)
+    }
+
+    fn counts(&self) -> Phrase {
         let counts = joined(state_counts(self).map(|(state, jobs)| format!("{jobs} {state}")), ", ");
         let reason = self.waiting.as_ref().filter(|it| self.state() == StateName::Queued || it.kind == WaitKind::Held);
         let line = joined(counts.iter().chain(reason.map(|it| &it.summary)), "; ").unwrap_or_default();

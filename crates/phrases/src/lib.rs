@@ -1,13 +1,16 @@
-//! The wording for jobs, GPUs and nodes. The commands, `top` and the pages share it, so they say the same.
+//! The wording for jobs, sweeps, GPUs and nodes. The commands, `top` and the pages share it, so they say the same.
 
+pub mod chart;
 pub mod comparison;
 mod facts;
 mod job;
 mod machine;
+mod sweep;
 
 pub use facts::{DetailRow, pairs, results, settings};
 pub use job::{JobPhrases, ProgressPhrases, StatePhrases, SweepPhrases};
 pub use machine::{GpuPhrases, NodePhrases};
+pub use sweep::{RunPhrases, SweepReportPhrases, gpu_time};
 use trainyard_model::{Duration, Timestamp};
 
 /// How a text should stand out. Each view picks its own colour for it.

@@ -6,6 +6,7 @@ use std::io;
 use trainyard_client::{IdempotencyKey, LONG_POLL};
 use trainyard_model::api::{
     ApiErrorKind, ArtifactsQuery, Changed, Detail, Job, JobChange, JobQuery, JobsQuery, MAX_PAGE, PointsQuery, Rerun,
+    SweepQuery, SweepReport,
 };
 use trainyard_model::artifact::{Artifact, RestQuery};
 use trainyard_model::job::StateName;
@@ -105,6 +106,20 @@ impl Connection {
             Err(error) if error.refusal_kind() == Some(ApiErrorKind::Conflict) => Ok(Err(error.to_string())),
             Err(error) => Err(error),
         }
+    }
+
+    /// Returns the first id of the sweep that `selector` names as a whole, by its name or by its range.
+    pub async fn whole_sweep(&self, selector: &Selector) -> Result<Option<JobId>> {
+        let query = JobsQuery { jobs: vec![selector.clone()], ..JobsQuery::default() };
+        let mut page = self.call(async |client| client.brief_jobs(&query, 1).await).await?;
+        let sweep = page.items.pop().and_then(|job| job.sweep);
+        let is_named = |sweep: &Selector| matches!(selector, Selector::Name(_)) || sweep == selector;
+        Ok(sweep.filter(is_named).and_then(|sweep| sweep.ends()).map(|(first, _)| first))
+    }
+
+    /// Reports on the sweep that the job `id` is in.
+    pub async fn sweep(&self, id: JobId, query: SweepQuery) -> Result<SweepReport> {
+        self.call(async |client| client.sweep(id, query).await).await
     }
 
     /// Waits until the job has finished. Dropping the future leaves the job alone.

@@ -1,19 +1,22 @@
-//! `show`: one job in full.
+//! `show`: one job in full, or how a sweep stands.
 
 use anyhow::Result;
-use trainyard_model::api::Job;
+use trainyard_model::api::{Job, SweepQuery};
 use trainyard_model::{Selector, Size};
 use trainyard_phrases::{JobPhrases, ProgressPhrases};
-use trainyard_sdk::Connection;
+use trainyard_sdk::{Connection, Error};
 
 use crate::output::{self, BAD, Cell, DIM, NOTABLE, job, listed};
+
+const LEADERS_SHOWN: u32 = 5;
 
 const EXAMPLES: &str = "\
 Examples:
   trainyard show 12
+  trainyard show 10-33
   trainyard show @train --json | jq -r .output_dir";
 
-/// Show one job in full
+/// Show one job in full, or how a sweep stands
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct ShowArgs {
@@ -26,7 +29,14 @@ pub(crate) struct ShowArgs {
 
 impl ShowArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
-        let job = connection.one_job(&self.job).await?;
+        let job = connection.one_job(&self.job).await;
+        if matches!(job, Err(Error::Usage(_)))
+            && let Some(first) = connection.whole_sweep(&self.job).await?
+        {
+            let report = connection.sweep(first, SweepQuery { limit: (!self.json).then_some(LEADERS_SHOWN) }).await?;
+            return Ok(if self.json { output::json(&report) } else { output::sweep::print(&report) }?);
+        }
+        let job = job?;
         Ok(if self.json { output::json(&job) } else { output::fields(&fields(&job)) }?)
     }
 }

@@ -1,11 +1,12 @@
 //! `wait`: waiting until jobs have finished.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use trainyard_model::api::{Detail, Job};
-use trainyard_model::{Selector, count};
+use trainyard_model::api::{Detail, Job, SweepQuery};
+use trainyard_model::{JobId, Selector, count};
+use trainyard_phrases::SweepReportPhrases;
 use trainyard_sdk::Connection;
 
 use crate::output::JsonArray;
@@ -65,6 +66,7 @@ impl WaitArgs {
             }
         }
         let mut finished = JsonArray::default();
+        let mut tuned_sweeps = BTreeMap::new();
         for id in ids {
             let job = connection.finished_job(id, if self.json { Detail::Whole } else { Detail::Brief }).await?;
             if code == 0 {
@@ -75,11 +77,34 @@ impl WaitArgs {
             } else {
                 output::remark(&output::job::outcome(&job));
             }
+            if let Some((first, _)) = job.sweep.as_ref().and_then(Selector::ends).filter(|_| job.spec.goal.is_some()) {
+                *tuned_sweeps.entry(first).or_default() += 1;
+            }
         }
         if self.json {
             finished.finish()?;
+        } else {
+            for (first, awaited) in tuned_sweeps {
+                name_winner(connection, first, (!self.all).then_some(awaited)).await;
+            }
         }
         Ok(code.into())
+    }
+}
+
+/// Says how a sweep has ended, unless only some of its jobs were `awaited`. An error here must not replace the exit code.
+async fn name_winner(connection: &Connection, first: JobId, awaited: Option<u32>) {
+    match connection.sweep(first, SweepQuery { limit: Some(1) }).await {
+        Ok(report) => {
+            let is_whole = awaited.is_none_or(|awaited| awaited >= report.summary.states.values().sum());
+            if is_whole && report.finished_at.is_some() {
+                if let Some(warning) = report.missing_goal() {
+                    output::warning(&warning);
+                }
+                output::remark(&output::sweep::outcome(&report));
+            }
+        }
+        Err(error) => output::warning(&format!("cannot say which job of the sweep has won: {error}")),
     }
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod chart;
 pub(crate) mod job;
 pub(crate) mod log;
 mod observer;
+pub(crate) mod sweep;
 mod table;
 
 use std::io::{self, IsTerminal, Write};

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::sweep_reports::submit_race;
 use crate::yard::{Browser, G, Lab, Yard, assert_contains, text, until, words};
 
 const END: &str = "\u{e010}";
@@ -131,10 +132,10 @@ fn a_sweep_is_found_in_the_history_overlaid_and_sorted() {
     let browser = Browser::signed_in(&yard);
     let listed = |count: usize| browser.until(&format!("$$('#results tbody tr').length === {count}"));
     listed(25);
-    let newest = browser.texts("#results .title a");
+    let newest = browser.texts("#results .title > a");
     browser.click("a[rel=next]");
     listed(8);
-    assert!(browser.texts("#results .title a").iter().all(|job| !newest.contains(job)));
+    assert!(browser.texts("#results .title > a").iter().all(|job| !newest.contains(job)));
     for (search, count) in
         [("failed", 1), ("team=a", 3), ("%", 0), ("2-3", 2), ("other 2", 0), ("\"failed\"", 0), ("TUN", 3)]
     {
@@ -162,6 +163,52 @@ fn a_sweep_is_found_in_the_history_overlaid_and_sorted() {
 
 #[test]
 #[ignore = "needs Chromium"]
+fn a_sweeps_page_follows_its_leader_to_the_end_and_fits_a_phone() {
+    let yard = Yard::without_gpus();
+    submit_race(&yard);
+    let browser = Browser::signed_in(&yard);
+    browser.click("#ended-1 a[href='/sweeps/1']");
+    browser.until_text("#verdict", "job 5 leads with a best val_loss of 0.15");
+    assert_eq!(browser.texts("#leaders .job"), ["#5", "#2", "#1"]);
+    browser.until_text("#run-3", "KeyError");
+    browser.until_text("#run-4", "diverged");
+    assert_eq!(browser.texts(".winner").len(), 0);
+    assert_eq!(
+        browser.value("$$('#by-param .wrong').map((it) => it.href.baseVal).sort()"),
+        json!(["/jobs/3", "/jobs/4"])
+    );
+
+    browser.value("window.isTheSame = true");
+    yard.ok(&words("cancel 5"));
+    browser.until_text("#verdict", "job 2 won with a best val_loss of 0.2 (last 0.6): k=b");
+    assert_eq!(
+        (browser.texts("#leaders .winner"), browser.value("window.isTheSame")),
+        (vec!["0.2".into()], json!(true))
+    );
+    let width_of = |id: u32| format!("parseFloat(getComputedStyle($('#curve-{id} path')).strokeWidth)");
+    browser.until(&format!("$('#curve-5').matches('.stopped') && {} < {}", width_of(5), width_of(2)));
+    // The best run is the lowest dot.
+    let top_of = |id: u32| format!("$('#by-param a[href=\"/jobs/{id}\"] circle').getBoundingClientRect().top");
+    browser.until(&format!("{} > {}", top_of(2), top_of(1)));
+
+    browser.resize(360);
+    assert_eq!(browser.value("document.documentElement.scrollWidth <= innerWidth"), true);
+    browser.until_text("#leader-2", "k=b");
+    browser.click("#leader-2 a");
+    browser.click("#job a[href='/sweeps/1']");
+    browser.until_text("#figures", "GPU time spent");
+
+    yard.submit(
+        &words("--array 1-21 --max-running 1 --goal max:acc"),
+        "echo step 1/1 val_loss 1; ((1 == {{index}})) || sleep 1000",
+    );
+    browser.open("/");
+    browser.click("#sweep-6 a");
+    browser.until_text("#goal-missing", "it has val_loss");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
 fn a_recipe_may_make_a_sweep_whose_many_metrics_are_folded_away() {
     let yard = Yard::without_gpus();
     let line = r#"seq -f '{"step": 1, "m%g": {{index}}}' 12 >$TRAINYARD_METRICS_FILE"#;
@@ -170,7 +217,7 @@ fn a_recipe_may_make_a_sweep_whose_many_metrics_are_folded_away() {
     browser.open("/submit?recipe=many");
     browser.until_text("#preview", "the first of 3");
     browser.click("#recipe .primary");
-    browser.until_text("#contender-3", "succeeded");
+    browser.until_text("#run-3", "succeeded");
     browser.open("/jobs/3");
     assert_eq!(browser.texts("figcaption span"), words("m1 m2 m3 m4 m5 m6"));
     browser.click("summary");
@@ -194,7 +241,7 @@ fn markup_stays_text_on_every_page_and_a_jobs_own_page_cannot_run() {
     );
     let tag = format!("k={MARKUP}");
     let values = format!("v={MARKUP},{MARKUP}{}", "w".repeat(200));
-    yard.submit(&["--name", MARKUP, "--tag", &tag, "--sweep", &values], &line);
+    yard.submit(&["--name", MARKUP, "--tag", &tag, "--sweep", &values, "--goal", &format!("min:{MARKUP}")], &line);
     yard.run(&words("wait 1-2"));
     for _ in 0..2 {
         yard.submit(&["--name", MARKUP], "sleep 1000");
@@ -205,14 +252,12 @@ fn markup_stays_text_on_every_page_and_a_jobs_own_page_cannot_run() {
         ("/", &["#gpus", "#running", "#queue", "#results"][..]),
         ("/jobs/2", &["h1", ".callout", "figcaption", ".log", "#files td", "#record"]),
         ("/compare?jobs=1-2", &["th", ".param", "#metric-choice"]),
+        ("/sweeps/1", &["h1", "#verdict", "#runs", ".facts"]),
         ("/submit?recipe=echo", &["#recipe h2", "#preview"]),
         ("/nodes", &[]),
     ];
     for width in [1280, 360] {
-        let size = json!({ "width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false });
-        browser
-            .send("/goog/cdp/execute", &json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": size }))
-            .unwrap();
+        browser.resize(width);
         for (path, places) in pages {
             browser.open(path);
             for place in places {

@@ -53,6 +53,7 @@ mod shell;
 mod snapshot;
 mod starting;
 mod stopping;
+mod sweep_reports;
 mod sweeps;
 mod training;
 mod tuning;

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::sweep_reports::submit_race;
 use crate::yard::{Received, Receiver, Yard, assert_contains, text, until, words};
 
 fn yard_with(channels: &[(&Receiver, &str)]) -> Yard {
@@ -107,6 +108,43 @@ fn a_sweep_of_a_thousand_failures_is_a_few_messages_that_account_for_all() {
     assert_eq!((text(&summary["title"]), &summary["count"]), ("sweep grid has finished: 1000 failed", &json!(1000)));
     assert_contains(text(&summary["text"]), "exit (1000, as job ");
     assert_eq!(hook.all().len(), 4);
+}
+
+#[test]
+fn the_end_of_a_sweep_with_a_goal_names_its_winner_once_also_after_a_crash() {
+    let [hook, only_failures] = [200; 2].map(Receiver::answering);
+    let yard = yard_with(&[(&hook, ""), (&only_failures, "on = 'failed'")]);
+    submit_race(&yard);
+    hook.until("job 3 (race) failed");
+    yard.kill_daemon();
+    yard.ok(&words("cancel 5"));
+    let message = hook.until("has finished").json();
+    assert_contains(text(&message["text"]), "job 2 won with a best val_loss of 0.2 (last 0.6): k=b\nGPU time: ");
+    let winner = &message["sweep"]["winner"];
+    assert_eq!(json!([winner["id"], winner["params"], winner["score"]["best"]]), json!([2, { "k": "b" }, 0.2]));
+
+    yard.submit(&words("--name later"), "false");
+    for receiver in [&hook, &only_failures] {
+        receiver.until("later");
+    }
+    let ends = |receiver: &Receiver| titles(&receiver.all()).iter().filter(|title| title.starts_with("sweep")).count();
+    assert_eq!([ends(&hook), ends(&only_failures)], [1, 0]);
+}
+
+#[test]
+fn runs_that_are_stopped_early_are_told_only_as_time_saved() {
+    let hook = Receiver::answering(200);
+    let yard = yard_with(&[(&hook, "")]);
+    let line =
+        "if (({{index}} == 7)); then echo step 10/10 val_loss 0.5; else echo step 1/10 val_loss nan; sleep 1000; fi";
+    yard.submit(&words("--name tune --array 1-21 --goal min:val_loss --early-stop"), line);
+    let message = hook.until("has finished").json();
+    assert_contains(text(&message["text"]), "job 7 won");
+    assert_contains(text(&message["text"]), "saved by stopping early");
+    assert_eq!(
+        titles(&hook.all()),
+        ["job 7 (tune) succeeded", "sweep tune has finished: 1 succeeded, 20 stopped_early"]
+    );
 }
 
 #[test]

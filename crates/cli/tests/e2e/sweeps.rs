@@ -32,7 +32,7 @@ fn a_sweep_runs_every_combination_and_its_name_stands_for_them_all() {
         assert_eq!(yard.output(id).trim_end(), format!("{lr}|{index}|{odd}|{lr}|"));
     }
     assert_eq!(yard.job("3")["spec"]["params"], json!({"lr": "a b", "index": "0", "note": odd}));
-    assert_contains(&yard.run(&["show", "@grid"]).fails(2), "names several jobs");
+    assert_contains(&yard.run(&["show", "1-3"]).fails(2), "names several jobs");
     assert_eq!(yard.ids(&["@grid"]), [1, 2, 3, 4]);
 }
 

@@ -1,5 +1,6 @@
 //! The terminal view, in tmux.
 
+use crate::sweep_reports::submit_race;
 use crate::yard::{G, Terminal, Yard, assert_contains, is_alive, until, words};
 
 const TOP: &str = r#""$TY" top"#;
@@ -85,6 +86,44 @@ fn its_keys_change_the_selected_job_and_a_cancel_is_asked_about() {
     top.press(&["+", "j", "h"]);
     yard.until_waiting("4", "held");
     assert_eq!(yard.job("4")["spec"]["priority"], 0);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_sweep_opens_from_any_of_its_jobs_with_its_leaders_and_charts() {
+    let yard = Yard::without_gpus();
+    submit_race(&yard);
+    let top = Terminal::new(&yard, TOP);
+    top.until_row(&["5 race"]);
+    top.press(&["s"]);
+    top.until_row(&["job 5 leads with a best val_loss of 0.15"]);
+    top.until_row(&["val_loss by step", "best val_loss by k"]);
+    top.until_row(&["GPU time:", "spent"]);
+    let screen = top.until_row(&["2   2 succeeded", "0.2", "0.6", "k=b"]);
+    assert_eq!(['◆', '●', '×'].map(|mark| screen.matches(mark).count()), [1, 2, 2], "{screen}");
+
+    top.press(&["c"]);
+    top.until_row(&["Cancel job 5?"]);
+    top.press(&["y"]);
+    top.until_row(&["job 2 won with a best val_loss of 0.2 (last 0.6)"]);
+    top.press(&["Home"]);
+    let is_curve = |c: char| ('\u{2801}'..='\u{28ff}').contains(&c);
+    until("the curve of the cancelled job to be dim", || {
+        let styled = top.tmux(&["capture-pane", "-pe"]);
+        let mut dim_texts = styled.split("\x1b[2m").skip(1).filter_map(|rest| rest.split('\x1b').next());
+        dim_texts.any(|text| text.contains(is_curve)).then_some(())
+    });
+    top.press(&["End", "k"]);
+    top.until_row(&["KeyError"]);
+    top.press(&["Enter"]);
+    top.until_row(&["3 race", "failed"]);
+    top.press(&["Escape"]);
+    for (width, height, words) in [("200", "60", "best val_loss by k"), ("60", "12", "job 2 won")] {
+        top.tmux(&["resize-window", "-x", width, "-y", height]);
+        top.until_row(&[words]);
+    }
+    top.press(&["Escape"]);
+    top.until_row(&["nothing waits"]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod output;
 mod queue;
 mod recipes;
 mod submit;
+mod sweep;
 mod tokens;
 
 use std::collections::BTreeMap;
@@ -28,6 +29,7 @@ pub use recipes::{RecipeInfo, RecipeParam};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use submit::{DryRun, Rerun, Submission, SubmitQuery};
+pub use sweep::{BestJob, GoalMissing, MAX_SWEEP_RUNS, ParamRange, SweepQuery, SweepReport, SweepRun, SweptParam};
 pub use tokens::{NewToken, TokenInfo, TokenRequest};
 
 use crate::{NodeName, Selector, Size, Timestamp, Warning};

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::BestJob;
 use crate::job::StateName;
 use crate::redact::Redacted;
-use crate::spec::Edit;
+use crate::spec::{Edit, Goal};
 use crate::{JobId, NodeName, Selector, Timestamp, WaitReason, Warning};
 
 /// A sweep with more jobs than this is one line of `ls`.
@@ -72,7 +73,7 @@ pub struct SweepMember {
     pub id: JobId,
 }
 
-/// A sweep of more than [`FOLD_ABOVE`] jobs.
+/// A sweep in one line. The store keeps one for each sweep of more than [`FOLD_ABOVE`] jobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SweepSummary {
     pub first: JobId,
@@ -84,6 +85,9 @@ pub struct SweepSummary {
     pub states: BTreeMap<StateName, u32>,
     /// Of its first queued job.
     pub waiting: Option<Redacted<WaitReason>>,
+    pub goal: Option<Goal>,
+    /// Once all its jobs have ended, this is its winner. It is null for a caller who may not read its metrics.
+    pub best: Option<BestJob>,
 }
 
 /// The answer of `GET /v1/jobs/{id}/why`.

@@ -21,8 +21,12 @@ impl Standing {
     /// A run that has not reported the goal has no standing, and neither has one whose last value is not finite.
     pub fn of(job: JobId, curve: &GoalCurve, direction: Direction) -> Option<Self> {
         let value = curve.best(direction).filter(|_| !curve.has_diverged())?;
+        Some(Self::new(job, value, direction))
+    }
+
+    pub fn new(job: JobId, value: Number, direction: Direction) -> Self {
         // Adding zero turns -0 into 0, so that the two are equal.
-        Some(Self { job, value, cost: direction.cost(value.0) + 0.0 })
+        Self { job, value, cost: direction.cost(value.0) + 0.0 }
     }
 }
 

@@ -128,6 +128,12 @@ impl Redactor {
         self.redact(Placeholders::default().show(self.redact(spec).0).name)
     }
 
+    /// The values of some parameters.
+    pub fn params(&self, mut params: Table) -> Redacted<Table> {
+        keys::parameters(&mut params, self);
+        Redacted(params)
+    }
+
     /// `text` without its secrets.
     pub fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.hide_with(text, scan::in_text(text))

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Redacted;
-use crate::api::Job;
+use crate::api::{Job, SweepRun};
 use crate::cut;
 use crate::spec::{Param, Program, Provenance, Spec, Sweep, Table, environment};
 
@@ -13,6 +13,8 @@ use crate::spec::{Param, Program, Provenance, Spec, Sweep, Table, environment};
 const MAX_ROW_BYTES: usize = 4096;
 /// The most bytes of any other text. A value that is part of a job's name is shorter.
 const MAX_CELL_BYTES: usize = 1000;
+/// The most bytes of a parameter's value, in a table that has a column for each.
+const MAX_VALUE_BYTES: usize = 200;
 
 fn cut_arguments(arguments: &mut Vec<String>) {
     let mut room = MAX_ROW_BYTES;
@@ -109,6 +111,19 @@ impl Job {
             failure.log = Vec::new();
         }
         Self { attempts: Vec::new(), history: Vec::new(), outputs: Vec::new(), ..self }
+    }
+}
+
+impl SweepRun {
+    #[must_use]
+    pub fn brief(mut self) -> Self {
+        for value in self.params.for_truncation().values_mut() {
+            cut(value, MAX_VALUE_BYTES);
+        }
+        if let Some(failure) = &mut self.failure {
+            cut(&mut failure.for_truncation().summary, MAX_CELL_BYTES);
+        }
+        self
     }
 }
 

@@ -147,8 +147,8 @@ pub(super) fn listed_values_mut<'a>(
 /// The values of `{{index}}`, both ends included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct Array {
-    first: u32,
-    last: u32,
+    pub first: u32,
+    pub last: u32,
 }
 
 impl Array {

@@ -7,14 +7,16 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use trainyard_model::Selector;
-use trainyard_model::api::{ChangeRequest, Changed, Detail, Job, JobChange, JobQuery, JobsQuery, Page, Why, header};
+use trainyard_model::api::{
+    ChangeRequest, Changed, Detail, Job, JobChange, JobQuery, JobsQuery, Page, SweepQuery, SweepReport, Why, header,
+};
 use trainyard_model::manifest::Manifest;
 use trainyard_model::spec::{FieldErrors, unknown_key};
 
 use super::input::{Authenticated, Body, Id, Query, WithServices, deadline_after};
 use super::keep_alive::slow_json;
 use crate::Error;
-use crate::service::{jobs, listing, manifest, verify};
+use crate::service::{jobs, listing, manifest, sweeps, verify};
 
 type ChangedJobs = Result<Json<Page<Changed>>, Error>;
 
@@ -46,6 +48,15 @@ pub(super) async fn why(
     Id(id): Id,
 ) -> Result<Json<Why>, Error> {
     jobs::why(&services.server, id, caller).await.map(Json)
+}
+
+pub(super) async fn sweep(
+    State(services): WithServices,
+    Extension(caller): Authenticated,
+    Id(id): Id,
+    Query(query): Query<SweepQuery>,
+) -> Result<Json<SweepReport>, Error> {
+    sweeps::report(&services.server, id, query, caller).await.map(Json)
 }
 
 pub(super) async fn manifest(

@@ -13,8 +13,8 @@ use trainyard_model::access::Caller;
 use trainyard_model::api::{
     ArtifactsQuery, ChangeRequest, Changed, CompareRequest, DaemonStatus, DryRun, EventsQuery, FileQuery, GpuStatus,
     Job, JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, NewToken, NodeStatus,
-    NodeUpdate, OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery, TokenInfo, TokenRequest,
-    Why,
+    NodeUpdate, OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery, SweepQuery, SweepReport,
+    TokenInfo, TokenRequest, Why,
 };
 use trainyard_model::artifact::Artifact;
 use trainyard_model::content::{DataSet, Digests, MissingObjects, NewDataSet};
@@ -102,6 +102,9 @@ fn queue_routes() -> Vec<Route> {
     vec![
         Route::post("/v1/jobs", Owners, submit::job).submits::<Job>("Queue a job"),
         Route::post("/v1/sweeps", Submitters, submit::sweep).submits::<NewSweep>("Queue a sweep or an array"),
+        Route::get("/v1/sweeps/{id}", People, jobs::sweep)
+            .query::<SweepQuery>()
+            .gives::<SweepReport>("Report on the sweep that this job is in: its leaders, its curves and its GPU time"),
         Route::get("/v1/jobs", People, jobs::list).query::<JobsQuery>().gives::<Page<Job>>("List jobs, by id"),
         Route::post("/v1/jobs/cancel", Owners, jobs::cancel_many).changes_jobs("Cancel all of some jobs, or none"),
         Route::post("/v1/jobs/hold", Submitters, jobs::hold).changes_jobs("Keep waiting jobs from starting"),

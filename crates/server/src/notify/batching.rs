@@ -1,6 +1,6 @@
 //! Which events get a message of their own, and which are summed up.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use trainyard_model::JobId;
@@ -20,6 +20,17 @@ pub(super) struct ChannelState {
     pub(super) outbox: VecDeque<Message>,
     /// The large sweeps that have had events, by their first job.
     pub(super) sweeps: BTreeMap<JobId, EventSummary>,
+    /// The sweeps with a goal whose winner is yet to be told, by their first job. Each has the message id of its latest
+    /// event.
+    #[serde(default)]
+    pub(super) awaited_winners: BTreeMap<JobId, String>,
+}
+
+impl ChannelState {
+    /// Returns the first job of each sweep whose end may get a message.
+    pub(super) fn followed_sweeps(&self) -> BTreeSet<JobId> {
+        self.sweeps.keys().chain(self.awaited_winners.keys()).copied().collect()
+    }
 }
 
 /// Returns whether some events of a large sweep have been held back for its end.

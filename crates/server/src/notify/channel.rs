@@ -68,9 +68,17 @@ impl Channel {
     }
 
     pub(super) fn wants(&self, event: &Event) -> bool {
-        let is_theirs =
-            event.kind == EventKind::QueueEmpty || self.user.as_ref().is_none_or(|user| *user == event.owner);
+        let is_theirs = event.kind == EventKind::QueueEmpty || self.follows(&event.owner);
         is_theirs && self.on.contains(&event.kind)
+    }
+
+    /// Whether the channel tells the winners of this owner's sweeps.
+    pub(super) fn wants_winners(&self, owner: &str) -> bool {
+        self.follows(owner) && self.on.contains(&EventKind::Succeeded)
+    }
+
+    fn follows(&self, owner: &str) -> bool {
+        self.user.as_ref().is_none_or(|user| user == owner)
     }
 
     /// Returns the key that the channel is stored under. With other settings it is another channel, but a new token

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use trainyard_model::api::{Job, SweepSummary};
+use trainyard_model::api::{Job, SweepReport, SweepRun, SweepSummary};
 use trainyard_model::artifact::Artifact;
 use trainyard_model::event::{Event, EventKind};
 use trainyard_model::job::{Failure, StateName};
 use trainyard_model::metrics::Number;
 use trainyard_model::redact::Redacted;
-use trainyard_model::spec::Table;
+use trainyard_model::spec::{Goal, Table};
 use trainyard_model::{Duration, JobId, NodeName, WarningKind, count, some_of};
+use trainyard_phrases::SweepReportPhrases;
 
 use super::summary::{EventSummary, message_id};
 
@@ -29,6 +30,22 @@ pub(super) struct Message {
     pub(super) jobs: Vec<JobId>,
     /// This is set if the message is about one job.
     pub(super) job: Option<Box<JobDetails>>,
+    /// This is set if the message is about the end of a sweep.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sweep: Option<Box<SweepDetails>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct SweepDetails {
+    first: JobId,
+    last: JobId,
+    name: Redacted<String>,
+    owner: String,
+    states: BTreeMap<StateName, u32>,
+    goal: Option<Goal>,
+    winner: Option<SweepRun>,
+    gpu_time_s: f64,
+    saved_gpu_time_s: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +77,7 @@ impl Message {
             .warnings
             .iter()
             .find(|warning| event.kind == EventKind::Stalled && warning.kind == WarningKind::Stalled);
+        let early_stop = job.stopped_early.as_ref().filter(|_| event.kind == EventKind::StoppedEarly);
         let has_ended = attempt.is_some_and(|attempt| attempt.finished_at.is_some());
         let seconds = run.total_runtime_s.filter(|_| has_ended);
         let runtime =
@@ -78,7 +96,8 @@ impl Message {
             failure
                 .as_ref()
                 .map(|failure| failure.summary.clone())
-                .or_else(|| stall.map(|stall| stall.summary.clone())),
+                .or_else(|| stall.map(|stall| stall.summary.clone()))
+                .or_else(|| early_stop.map(|why| why.summary.clone())),
             failure.as_ref().and_then(|failure| failure.remedy.as_ref()).map(|remedy| format!("try: {remedy}")),
             comma_list(shown.iter().take(METRICS_IN_TEXT).map(|(name, value)| format!("{name} {value}"))),
             comma_list(params.iter().map(|(name, value)| format!("{name}={value:.80}"))),
@@ -128,6 +147,7 @@ impl Message {
             count: 1,
             jobs: vec![event.job],
             job: None,
+            sweep: None,
         }
     }
 
@@ -148,21 +168,37 @@ impl Message {
         }
     }
 
-    pub(super) fn for_sweep(
-        SweepSummary { first, last, name, owner, states, .. }: &SweepSummary,
-        events: EventSummary,
-    ) -> Self {
+    pub(super) fn for_sweep(report: &SweepReport, events: EventSummary) -> Self {
+        let SweepSummary { first, last, name, owner, states, goal, .. } = report.summary.clone();
         let outcome = comma_list(states.iter().map(|(state, number)| format!("{number} {state}"))).unwrap_or_default();
-        let advice =
-            format!("{owner}'s jobs {first}-{last}; `trainyard compare {first}-{last}` sets them side by side");
+        let lines = [
+            report.verdict().map(|(verdict, _)| verdict),
+            report.missing_goal(),
+            causes(&events),
+            Some(format!("GPU time: {}", report.gpu_time())),
+            Some(format!("{owner}'s jobs {first}-{last}; `trainyard compare {first}-{last}` sets them side by side")),
+        ];
+        let title = format!("sweep {name} has finished: {outcome}");
+        let details = SweepDetails {
+            first,
+            last,
+            name,
+            owner,
+            states,
+            goal,
+            winner: report.leader().map(|winner| SweepRun { curve: None, ..winner.clone() }),
+            gpu_time_s: report.gpu_time_s,
+            saved_gpu_time_s: report.saved_gpu_time_s,
+        };
         Self {
             id: format!("sweep-{first}-{}", events.last),
             event: "sweep".to_owned(),
-            title: format!("sweep {name} has finished: {outcome}"),
-            text: causes(&events).into_iter().chain([advice]).collect::<Vec<_>>().join("\n"),
+            title,
+            text: lines.into_iter().flatten().collect::<Vec<_>>().join("\n"),
             count: events.counts.values().sum(),
             jobs: events.jobs,
             job: None,
+            sweep: Some(details.into()),
         }
     }
 

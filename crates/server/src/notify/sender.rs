@@ -8,17 +8,19 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use trainyard_model::JobId;
 use trainyard_model::access::{Caller, Role};
-use trainyard_model::api::{Detail, SweepSummary};
+use trainyard_model::api::{Detail, SweepQuery};
 use trainyard_model::event::{Event, EventKind, EventRun};
 
 use super::batching::{ChannelState, EARLY_MESSAGES_PER_SWEEP, EventBatch, PlannedMessage, has_held_back_events};
 use super::delivery::deliver;
 use super::message::Message;
 use super::rate_limit::RateLimit;
+use super::summary::message_id;
 use super::{Channel, NotifyContext};
 use crate::Error;
 use crate::engine::{EngineView, views};
 use crate::outbound::{Backoff, SendError};
+use crate::service::sweeps;
 
 /// A sender waits this long after an event, so that what happens together is told together.
 const NOTIFY_DEBOUNCE: Duration = Duration::from_millis(300);
@@ -26,8 +28,8 @@ const NOTIFY_DEBOUNCE: Duration = Duration::from_millis(300);
 const MAX_DELIVERY_TIME: Duration = Duration::from_hours(24);
 const MAX_REFUSALS: u32 = 5;
 
-/// The large sweeps, by their first job.
-type LargeSweeps = BTreeMap<JobId, SweepSummary>;
+/// The sweeps whose end may get a message, by their first job.
+type SweepStatuses = BTreeMap<JobId, SweepStatus>;
 
 struct ChannelSender {
     context: Arc<NotifyContext>,
@@ -53,7 +55,7 @@ impl ChannelSender {
         let stored = self.context.server.read_store(move |store| store.channel(&digest)).await?;
         let mut state = stored.unwrap_or(ChannelState { after: since, ..ChannelState::default() });
         // A sweep may have ended whose message has found no room yet.
-        let mut has_backlog = !state.sweeps.is_empty();
+        let mut has_backlog = !state.followed_sweeps().is_empty();
         loop {
             self.save(&state).await?;
             if let Some(message) = state.outbox.pop_front() {
@@ -135,39 +137,70 @@ impl ChannelSender {
         }
 
         // A sweep that is not among `sweeps` has been pruned.
-        let is_over =
-            |first: &JobId| sweeps.get(first).is_none_or(|sweep| sweep.states.keys().all(|state| state.is_finished()));
-        state.sweeps.retain(|first, events| !is_over(first) || has_held_back_events(events));
+        let is_over = |first: &JobId| sweeps.get(first).is_none_or(|sweep| sweep.is_over);
+        let ChannelState { sweeps: large_sweeps, awaited_winners, .. } = state;
+        large_sweeps.retain(|first, events| {
+            !is_over(first) || has_held_back_events(events) || awaited_winners.contains_key(first)
+        });
         let room_left = room.saturating_sub(state.outbox.len());
-        for (first, events) in state.sweeps.extract_if(.., |first, _| is_over(first)).take(room_left) {
-            if let Some(sweep) = sweeps.get(&first) {
-                state.outbox.push_back(Message::for_sweep(sweep, events));
-            }
+        for first in state.followed_sweeps().into_iter().filter(is_over).take(room_left) {
+            let message = self.write_sweep_message(first, state).await?;
+            state.outbox.extend(message);
         }
         if let Some(event) = queue_empty {
             state.outbox.push_back(Message::without_details(&event));
         }
-        Ok(state.sweeps.keys().any(is_over))
+        Ok(state.followed_sweeps().iter().any(is_over))
     }
 
-    /// Takes in all new events, a page at a time. Returns the large sweeps as they stood right after the last event.
-    async fn collect_events(&self, state: &mut ChannelState, batch: &mut EventBatch) -> Result<LargeSweeps, Error> {
+    /// Takes in all new events, a page at a time. Returns the sweeps as they stood right after the last event.
+    async fn collect_events(&self, state: &mut ChannelState, batch: &mut EventBatch) -> Result<SweepStatuses, Error> {
         loop {
             let after = state.after;
-            let known_sweeps = state.sweeps.keys().copied().collect();
+            let known_sweeps = state.followed_sweeps();
             let page = self.context.server.read(move |view| EventPage::read(view, after, known_sweeps)).await?;
             if let Some(missed @ 1..) = page.event_runs.first().map(|event_run| event_run.first.id - after - 1) {
                 tracing::warn!("{} has missed {missed} events, which are no longer kept", self.channel.label());
             }
-            for event_run in page.event_runs.iter().filter(|event_run| self.channel.wants(&event_run.first)) {
-                let is_of_jobs = event_run.first.kind != EventKind::QueueEmpty;
-                let large_sweep = event_run.first.sweep.filter(|first| is_of_jobs && page.sweeps.contains_key(first));
-                batch.add(event_run, large_sweep.map(|first| state.sweeps.entry(first).or_default()));
+            for event_run in &page.event_runs {
+                self.take_in(event_run, &page.sweeps, state, batch);
             }
             state.after = page.event_runs.last().map_or(page.last_event, EventRun::last_id);
             if state.after == page.last_event {
                 return Ok(page.sweeps);
             }
+        }
+    }
+
+    fn take_in(&self, event_run: &EventRun, sweeps: &SweepStatuses, state: &mut ChannelState, batch: &mut EventBatch) {
+        let event = &event_run.first;
+        let first = event.sweep.filter(|_| event.kind != EventKind::QueueEmpty);
+        let sweep = first.and_then(|first| Some((first, *sweeps.get(&first)?)));
+        if let Some((first, status)) = sweep
+            && status.has_goal
+            && self.channel.wants_winners(&event.owner)
+            // A sweep that is cancelled before any of its jobs has run has nothing to tell.
+            && event.attempt > 0
+            && event.state.is_finished()
+        {
+            state.awaited_winners.insert(first, message_id(event));
+        }
+        if self.channel.wants(event) {
+            let large_sweep = sweep.filter(|(_, status)| status.is_large);
+            batch.add(event_run, large_sweep.map(|(first, _)| state.sweeps.entry(first).or_default()));
+        }
+    }
+
+    /// Takes a sweep that has ended out of `state`. Returns its message, unless it has been pruned.
+    async fn write_sweep_message(&self, first: JobId, state: &mut ChannelState) -> Result<Option<Message>, Error> {
+        let mut events = state.sweeps.remove(&first).unwrap_or_default();
+        if let Some(last) = state.awaited_winners.remove(&first) {
+            events.last = last;
+        }
+        let only_the_leader = SweepQuery { limit: Some(1) };
+        match sweeps::report(&self.context.server, first, only_the_leader, Caller::local("", Role::Viewer)).await {
+            Err(Error::NotFound(_)) => Ok(None),
+            report => Ok(Some(Message::for_sweep(&report?, events))),
         }
     }
 
@@ -203,7 +236,7 @@ impl ChannelSender {
 /// Some events and the sweeps that they may concern, as they were at one moment.
 struct EventPage {
     event_runs: Vec<EventRun>,
-    sweeps: LargeSweeps,
+    sweeps: SweepStatuses,
     /// The last event of all, which may lie beyond this page.
     last_event: u64,
 }
@@ -212,12 +245,34 @@ impl EventPage {
     fn read(view: EngineView<'_>, after: u64, mut sweep_ids: BTreeSet<JobId>) -> Result<Self, Error> {
         let event_runs = view.store().events_after(after)?;
         sweep_ids.extend(event_runs.iter().filter_map(|event_run| event_run.first.sweep));
-        let mut sweeps = LargeSweeps::new();
+        let mut sweeps = SweepStatuses::new();
         for first in sweep_ids {
-            if let Some(sweep) = view.store().sweep(first)? {
-                sweeps.insert(first, sweep);
-            }
+            sweeps.extend(SweepStatus::read(view, first)?.map(|status| (first, status)));
         }
         Ok(Self { event_runs, sweeps, last_event: view.last_event() })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct SweepStatus {
+    is_large: bool,
+    has_goal: bool,
+    is_over: bool,
+}
+
+impl SweepStatus {
+    /// Returns `None` for a sweep that has been pruned, and for a small one without a goal.
+    fn read(view: EngineView<'_>, first: JobId) -> Result<Option<Self>, Error> {
+        let store = view.store();
+        if let Some(summary) = store.sweep(first)? {
+            let is_over = summary.states.keys().all(|state| state.is_finished());
+            return Ok(Some(Self { is_large: true, has_goal: summary.goal.is_some(), is_over }));
+        }
+        let Some(job) = store.member_of_sweep(first)? else { return Ok(None) };
+        if store.outline(job.batch)?.goal.is_none() {
+            return Ok(None);
+        }
+        let is_over = store.dependency_status((first, job.batch.last))?.unfinished == 0;
+        Ok(Some(Self { is_large: false, has_goal: true, is_over }))
     }
 }

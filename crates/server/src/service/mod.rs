@@ -15,6 +15,7 @@ pub(crate) mod prune;
 pub(crate) mod recipes;
 pub(crate) mod retention;
 pub(crate) mod submit;
+pub(crate) mod sweeps;
 pub(crate) mod tokens;
 pub(crate) mod verify;
 

@@ -16,6 +16,7 @@ const MAX_SCAN_ROWS: usize = 250;
 const MAX_SCAN_BYTES: usize = 4 << 20;
 /// The first page is small, since the size of the records is not yet known.
 const FIRST_SCAN_ROWS: usize = 16;
+const SHORT_SCAN_ROWS: usize = 32;
 
 /// A cursor over the jobs that meet a condition, in the order of their ids.
 pub(crate) struct JobScan {
@@ -24,6 +25,18 @@ pub(crate) struct JobScan {
     /// The id at which the next page begins, or `None` after the last page.
     next: Option<JobId>,
     page_size: usize,
+    max_page_size: usize,
+}
+
+impl JobScan {
+    fn new(condition: &'static str, params: Vec<Value>, first: JobId) -> Self {
+        Self { condition, params, next: Some(first), page_size: FIRST_SCAN_ROWS, max_page_size: MAX_SCAN_ROWS }
+    }
+
+    /// For a read that lets the engine commit between two pages.
+    pub(crate) fn in_short_pages(self) -> Self {
+        Self { max_page_size: SHORT_SCAN_ROWS, ..self }
+    }
 }
 
 /// A job, with what the scheduler needs to know of its spec.
@@ -104,10 +117,7 @@ impl Store {
         for state in StateName::UNFINISHED {
             for folded in [0, 1u32] {
                 let params = vec![state.as_str().into(), folded.into()];
-                self.for_each(
-                    JobScan { condition, params, next: Some(JobId(0)), page_size: FIRST_SCAN_ROWS },
-                    &mut each,
-                )?;
+                self.for_each(JobScan::new(condition, params, JobId(0)), &mut each)?;
             }
         }
         Ok(())
@@ -123,7 +133,7 @@ impl Store {
     }
 
     pub(crate) fn scan((first, last): (JobId, JobId)) -> JobScan {
-        JobScan { condition: "id <= ?3", params: vec![last.0.into()], next: Some(first), page_size: FIRST_SCAN_ROWS }
+        JobScan::new("id <= ?3", vec![last.0.into()], first)
     }
 
     /// The next page of a scan, or `None` after the last.
@@ -147,7 +157,7 @@ impl Store {
         }
         // Only a full page can have another after it.
         scan.next = entries.get(scan.page_size - 1).map(|last| JobId(last.job.id.0 + 1));
-        scan.page_size = (MAX_SCAN_BYTES / longest_record).clamp(1, MAX_SCAN_ROWS);
+        scan.page_size = (MAX_SCAN_BYTES / longest_record).clamp(1, scan.max_page_size);
         Ok(Some(entries))
     }
 

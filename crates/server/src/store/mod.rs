@@ -39,7 +39,7 @@ use std::sync::Arc;
 
 pub use address::Address;
 use database::{Database, Row, Value};
-pub(crate) use jobs::{DependencyStatus, JobEntry};
+pub(crate) use jobs::{DependencyStatus, JobEntry, JobScan};
 pub(crate) use list::Filter;
 pub use open_outcome::{OpenError, set_aside_command};
 pub use postgres::PostgresUrl;

@@ -82,7 +82,7 @@ impl Store {
         }
         self.insert_needs(batch.first, spec)?;
         if is_folded(batch) {
-            self.insert_sweep(job, shown_name)?;
+            self.insert_sweep(job, shown_name, spec.goal.clone())?;
         }
         self.redaction.note_new_submit(batch, redactor);
         self.pending.last_job = batch.last.0;

@@ -1,10 +1,12 @@
-//! For each large sweep, how many of its jobs are in each state. That lets `ls` sum one up without reading its jobs.
+//! For each large sweep, how many of its jobs are in each state, and which is its best. That lets `ls` sum one up
+//! without reading its jobs.
 
 use std::collections::BTreeMap;
 
-use trainyard_model::api::{FOLD_ABOVE, SweepSummary};
-use trainyard_model::job::{Batch, Job, StateName};
+use trainyard_model::api::{BestJob, FOLD_ABOVE, SweepSummary};
+use trainyard_model::job::{Batch, Job, Standing, StateName};
 use trainyard_model::redact::Redacted;
+use trainyard_model::spec::Goal;
 use trainyard_model::{JobId, Timestamp};
 
 use super::{Result, Store, json};
@@ -21,8 +23,19 @@ fn subtract(summary: &mut SweepSummary, state: StateName, count: u32) {
     summary.states.retain(|_, jobs| *jobs > 0);
 }
 
+fn note_result(summary: &mut SweepSummary, job: &Job) {
+    let Some(direction) = summary.goal.as_ref().map(|goal| goal.direction) else { return };
+    // Once a job has been pruned, a better one than the next to succeed may have been forgotten.
+    let jobs: u32 = summary.states.values().sum();
+    if summary.best.is_none() && jobs < job.batch.size() {
+        return;
+    }
+    let so_far = summary.best.map(|best| Standing::new(best.id, best.value, direction));
+    summary.best = so_far.into_iter().chain(job.final_standing(direction)).min().map(BestJob::from);
+}
+
 impl Store {
-    pub(super) fn insert_sweep(&self, job: &Job, name: Redacted<String>) -> Result<()> {
+    pub(super) fn insert_sweep(&self, job: &Job, name: Redacted<String>, goal: Option<Goal>) -> Result<()> {
         let summary = SweepSummary {
             first: job.batch.first,
             last: job.batch.last,
@@ -31,6 +44,8 @@ impl Store {
             submitted_at: job.submitted_at,
             states: BTreeMap::from([(job.state().name(), job.batch.size())]),
             waiting: None,
+            goal,
+            best: None,
         };
         let params = [summary.first.0.into(), job.owner.as_str().into(), json(&summary)?];
         self.write("INSERT INTO sweeps VALUES (?1, ?2, 0, ?3)", &params)
@@ -39,6 +54,13 @@ impl Store {
     /// The summary of the sweep that begins with the job `first`. Only a folded sweep has one.
     pub(crate) fn sweep(&self, first: JobId) -> Result<Option<SweepSummary>> {
         self.row("SELECT record FROM sweeps WHERE id = ?1", &[first.0.into()], |row| row.json(0))
+    }
+
+    /// The job `id`, or if that has been pruned the next of its sweep. A sweep is known by its first id.
+    pub(crate) fn member_of_sweep(&self, id: JobId) -> Result<Option<Job>> {
+        let sql = "SELECT id FROM jobs WHERE id >= ?1 ORDER BY id LIMIT 1";
+        let Some(next) = self.row(sql, &[id.0.into()], |row| row.job_id(0))? else { return Ok(None) };
+        Ok(self.entry(next)?.map(|entry| entry.job).filter(|job| job.batch.first <= id))
     }
 
     /// Notes that `count` jobs of a sweep have gone from the state `before` to that of `job`.
@@ -50,6 +72,7 @@ impl Store {
         let Some(mut summary) = self.sweep(job.batch.first)? else { return Ok(()) };
         subtract(&mut summary, before, count);
         *summary.states.entry(after).or_default() += count;
+        note_result(&mut summary, job);
         let is_finished = summary.states.keys().all(|state| state.is_finished());
         let finished_at = job.finished_at().filter(|_| is_finished).map_or(0, |at| at.0);
         let params = [job.batch.first.0.into(), finished_at.into(), json(&summary)?];
@@ -63,6 +86,7 @@ impl Store {
         }
         let Some(mut summary) = self.sweep(job.batch.first)? else { return Ok(()) };
         subtract(&mut summary, job.state().name(), 1);
+        summary.best.take_if(|best| best.id == job.id);
         self.write("UPDATE sweeps SET record = ?2 WHERE id = ?1", &[job.batch.first.0.into(), json(&summary)?])
     }
 

@@ -7,9 +7,8 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 use trainyard_phrases::{JobPhrases, ProgressPhrases, StatePhrases, Tone};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::spans::{bar, plain, rule, toned};
+use super::spans::{bar, plain, rule, toned, wrap};
 use super::state::JobDetail;
 use crate::output::job::now;
 use crate::output::{chart, shorten};
@@ -83,26 +82,4 @@ fn summary(JobDetail { job, .. }: &JobDetail, width: usize) -> Vec<Line<'static>
         lines.extend(wrap(&text, width, MAX_REASON_ROWS).into_iter().map(|row| toned((row, tone)).into()));
     }
     lines
-}
-
-/// Breaks a line into rows, at a space if there is one near the edge.
-fn wrap(line: &str, width: usize, max_rows: usize) -> Vec<String> {
-    let mut rows = Vec::new();
-    let mut row = String::new();
-    let mut used = 0;
-    for c in plain(line).content.chars() {
-        if used + c.width().unwrap_or(0) > width {
-            if rows.len() + 1 == max_rows {
-                break;
-            }
-            let word =
-                row.split_off(row.rfind(' ').map(|at| at + 1).filter(|at| row.len() - at < 20).unwrap_or(row.len()));
-            used = word.width();
-            rows.push(std::mem::replace(&mut row, word));
-        }
-        used += c.width().unwrap_or(0);
-        row.push(c);
-    }
-    rows.push(row);
-    rows
 }

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use trainyard_client::{Client, Error, IdempotencyKey};
 use trainyard_model::api::{
     ApiErrorKind, DaemonStatus, EventsQuery, JobChange, JobQuery, JobsQuery, LinesQuery, MetricsQuery, Rerun,
+    SweepQuery,
 };
 use trainyard_model::job::StateName;
 use trainyard_model::spec::Edit;
@@ -17,7 +18,7 @@ use trainyard_model::{JobId, Warning, count};
 use trainyard_phrases::Tone;
 
 use super::ViewContext;
-use super::state::{FINISHED, JobAction, ListItem, QueueView, RUNNING};
+use super::state::{FINISHED, JobAction, JobDetail, ListItem, QueueView, RUNNING};
 
 /// Cards, logs and clocks change with no event.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
@@ -77,6 +78,10 @@ async fn refresh(client: &Client, shared: &ViewContext, was_woken: bool, is_slow
     let in_detail = shared.state.borrow().detail.as_ref().map(|detail| detail.job.id);
     if let Some(id) = in_detail {
         return refresh_detail(client, shared, id, is_slow_refresh).await;
+    }
+    let in_sweep = shared.state.borrow().sweep.as_ref().map(|sweep| sweep.first);
+    if let Some(first) = in_sweep {
+        return refresh_sweep(client, shared, first).await;
     }
     let gpus = client.gpus().await?.items;
     shared.state.borrow_mut().gpus = gpus;
@@ -170,6 +175,28 @@ async fn refresh_detail(client: &Client, shared: &ViewContext, id: JobId, is_slo
         if let Some(series) = series {
             detail.series = series;
         }
+    }
+    Ok(())
+}
+
+async fn refresh_sweep(client: &Client, shared: &ViewContext, first: JobId) -> Result<(), Error> {
+    let opening = shared.state.borrow_mut().sweep.as_mut().and_then(|sweep| sweep.opening.take());
+    if let Some(id) = opening {
+        let job = client.brief_job(id, &JobQuery::default()).await?;
+        let mut state = shared.state.borrow_mut();
+        if state.sweep.is_some() {
+            state.detail = Some(JobDetail::of(job.into()));
+            shared.needs_fetch.notify_one();
+        }
+        return Ok(());
+    }
+    let has_ended = shared.state.borrow().sweep.as_ref().and_then(|sweep| sweep.report.as_ref()?.finished_at).is_some();
+    if has_ended {
+        return Ok(());
+    }
+    let report = client.sweep(first, SweepQuery::default()).await?;
+    if let Some(sweep) = shared.state.borrow_mut().sweep.as_mut().filter(|sweep| sweep.first == first) {
+        sweep.update(report);
     }
     Ok(())
 }

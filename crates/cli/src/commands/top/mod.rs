@@ -7,6 +7,7 @@ mod overview;
 mod screen;
 mod spans;
 mod state;
+mod sweep;
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, IsTerminal};

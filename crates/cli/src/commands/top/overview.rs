@@ -12,7 +12,7 @@ use trainyard_model::reading::Progress;
 use trainyard_phrases::{GpuPhrases, JobPhrases, ProgressPhrases, StatePhrases, SweepPhrases, Tone};
 
 use super::spans::{bar, plain, rule, toned};
-use super::state::{ListItem, RUNNING, ViewState};
+use super::state::{FINISHED, ListItem, RUNNING, ViewState};
 use crate::output::job::{ago, now};
 
 const TITLES: [&str; 3] = ["Running", "Queue", "Recent"];
@@ -23,7 +23,7 @@ const WIDE_VIEW_COLUMNS: u16 = 110;
 const GPU_TILE_WIDTH: u16 = 20;
 const SPARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-type Cells = Vec<(Constraint, Line<'static>)>;
+pub(super) type Cells = Vec<(Constraint, Line<'static>)>;
 
 pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, state: &mut ViewState) {
     let Some(queue) = &state.queue else { return };
@@ -62,7 +62,7 @@ pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, state: &mut ViewState) {
 }
 
 /// Scrolls a list as little as it takes to show the selected row. A list without one shows its top.
-fn first_visible_row(previous: usize, selected: Option<usize>, rows: usize, length: usize) -> usize {
+pub(super) fn first_visible_row(previous: usize, selected: Option<usize>, rows: usize, length: usize) -> usize {
     let Some(selected) = selected else { return 0 };
     let earliest = (selected + 1).saturating_sub(rows.max(1));
     previous.clamp(earliest, selected).min(length.saturating_sub(rows))
@@ -81,7 +81,7 @@ fn list_heights(mut rows: u16, wanted: [usize; 3]) -> [u16; 3] {
 }
 
 /// Draws rows, each with whether it is selected. The first says how wide the columns are.
-fn table(frame: &mut Frame<'_>, area: Rect, rows: impl Iterator<Item = (Cells, bool)>) {
+pub(super) fn table(frame: &mut Frame<'_>, area: Rect, rows: impl Iterator<Item = (Cells, bool)>) {
     let mut rows = rows.peekable();
     let widths = rows.peek().into_iter().flat_map(|(cells, _)| cells).map(|&(width, _)| width);
     let columns = Layout::horizontal(widths).spacing(1).split(area);
@@ -190,7 +190,7 @@ fn cells(item: &ListItem, state: &ViewState, width: u16) -> Cells {
         }
         ListItem::Job(job) if job.state.is_finished() => {
             vec![
-                (Length(9), toned((job.state, job.state.tone())).into()),
+                (Length(state_width(state)), toned((job.state, job.state.tone())).into()),
                 (Length(9), right(job.finished_at.map(|at| ago(at) + " ")).dim()),
                 (Fill(1), toned(job.result()).into()),
             ]
@@ -201,6 +201,12 @@ fn cells(item: &ListItem, state: &ViewState, width: u16) -> Cells {
         ],
     });
     cells
+}
+
+fn state_width(state: &ViewState) -> u16 {
+    let width = |item: &ListItem| if let ListItem::Job(job) = item { job.state.as_str().len() } else { 0 };
+    let widest = state.queue.iter().flat_map(|queue| &queue.lists[FINISHED]).map(width).max().unwrap_or(0);
+    u16::try_from(widest).unwrap_or(u16::MAX).max(9)
 }
 
 /// Says where a job runs, like `0,1`, or where there is room and a choice, `box:0,1`.

@@ -1,4 +1,4 @@
-//! What is around the overview and the detail.
+//! What is around the overview, a sweep and a job.
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -11,7 +11,7 @@ use trainyard_phrases::{GpuPhrases, Tone};
 use super::keys::HELP;
 use super::spans::{plain, toned};
 use super::state::{InputMode, ViewState};
-use super::{detail, overview};
+use super::{detail, overview, sweep};
 
 const MIN_VIEW_WIDTH: u16 = 60;
 const MIN_VIEW_HEIGHT: u16 = 12;
@@ -25,9 +25,10 @@ pub(super) fn draw(frame: &mut Frame<'_>, state: &mut ViewState) {
     let [top, body, bottom] =
         Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(area);
     frame.render_widget(header(state), top);
-    match &mut state.detail {
-        Some(detail) => detail::draw(frame, body, detail),
-        None => overview::draw(frame, body, state),
+    match (&mut state.detail, &mut state.sweep) {
+        (Some(detail), _) => detail::draw(frame, body, detail),
+        (None, Some(sweep)) => sweep::draw(frame, body, sweep),
+        (None, None) => overview::draw(frame, body, state),
     }
     frame.render_widget(footer(state), bottom);
     if matches!(state.mode, InputMode::Helping) {
@@ -72,12 +73,21 @@ fn footer(state: &ViewState) -> Line<'static> {
             ("?", "keys"),
             ("q", "quit"),
         ]),
+        _ if state.sweep.is_some() => keys(&[
+            ("Esc", "back"),
+            ("↑↓", "select"),
+            ("Enter", "open"),
+            ("←→", "parameter"),
+            ("c", "cancel"),
+            ("?", "keys"),
+            ("q", "quit"),
+        ]),
         _ => keys(&[
             ("Enter", "open"),
+            ("s", "sweep"),
             ("/", "filter"),
             ("c", "cancel"),
             ("h", "hold"),
-            ("u", "release"),
             ("r", "rerun"),
             ("?", "keys"),
             ("q", "quit"),
@@ -87,7 +97,7 @@ fn footer(state: &ViewState) -> Line<'static> {
 
 fn help(frame: &mut Frame<'_>, area: Rect) {
     let lines = HELP.map(|(keys, act)| Line::from(vec![format!("{keys:11}").bold(), act.into()]));
-    let area = area.centered(Constraint::Length(74), Constraint::Length(14));
+    let area = area.centered(Constraint::Length(74), Constraint::Length(15));
     let block = Block::bordered().border_type(BorderType::Rounded).title(" Keys ").padding(Padding::horizontal(1));
     frame.render_widget(Clear, area);
     frame.render_widget(Paragraph::new(lines.to_vec()).block(block), area);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use trainyard_model::api::{GpuStatus, Job, JobChange, Lines, SweepSummary};
+use trainyard_model::api::{GpuStatus, Job, JobChange, Lines, SweepReport, SweepRun, SweepSummary};
 use trainyard_model::metrics::Series;
 use trainyard_model::{JobId, Selector, Warning};
 use trainyard_phrases::Phrase;
@@ -28,6 +28,8 @@ pub(super) struct ViewState {
     pub(super) selected: Option<Selector>,
     /// The first row that is shown of each list.
     pub(super) scrolled: [usize; 3],
+    /// The sweep lies over the lists, and the job over both.
+    pub(super) sweep: Option<SweepView>,
     pub(super) detail: Option<JobDetail>,
     pub(super) mode: InputMode,
     /// What has come of the last action.
@@ -83,6 +85,53 @@ pub(super) struct JobDetail {
     pub(super) scrolled: usize,
     /// Why its log cannot be read.
     pub(super) refusal: Option<String>,
+}
+
+/// One sweep, in full.
+#[derive(Default)]
+pub(super) struct SweepView {
+    pub(super) first: JobId,
+    /// This is `None` until the first answer.
+    pub(super) report: Option<SweepReport>,
+    /// The selection follows its job as the ranks change.
+    pub(super) selected: Option<JobId>,
+    /// The first run that is shown.
+    pub(super) scrolled: usize,
+    /// The index of the first parameter that is drawn.
+    pub(super) param_index: usize,
+    /// The job that is to be opened once it has been fetched.
+    pub(super) opening: Option<JobId>,
+}
+
+impl SweepView {
+    fn runs(&self) -> &[SweepRun] {
+        self.report.as_ref().map_or(&[], |report| &report.runs)
+    }
+
+    pub(super) fn selected_index(&self) -> Option<usize> {
+        self.runs().iter().position(|run| Some(run.id) == self.selected)
+    }
+
+    pub(super) fn selected_run(&self) -> Option<&SweepRun> {
+        self.runs().get(self.selected_index()?)
+    }
+
+    pub(super) fn move_by(&mut self, rows: isize) {
+        let place = self.selected_index().map_or(0, |place| place.saturating_add_signed(rows));
+        self.selected = self.runs().get(place).or(self.runs().last()).map(|run| run.id);
+    }
+
+    pub(super) fn turn_params(&mut self, step: isize) {
+        let count = self.report.as_ref().map_or(0, |report| report.params.len()).max(1);
+        self.param_index = (self.param_index + count).saturating_add_signed(step) % count;
+    }
+
+    pub(super) fn update(&mut self, report: SweepReport) {
+        // The job from which the sweep was opened may be too far behind to be listed.
+        if self.report.replace(report).is_none() {
+            self.move_by(0);
+        }
+    }
 }
 
 impl ListItem {
@@ -160,6 +209,8 @@ mod tests {
                 submitted_at: Timestamp(0),
                 states: BTreeMap::new(),
                 waiting: None,
+                goal: None,
+                best: None,
             })
         };
         QueueView { lists: lists.map(|ids| ids.iter().map(item).collect()), ..QueueView::default() }

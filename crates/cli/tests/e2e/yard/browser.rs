@@ -73,6 +73,13 @@ impl Browser {
     }
 
     #[track_caller]
+    pub(crate) fn resize(&self, width: u32) {
+        let size = json!({ "width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false });
+        self.send("/goog/cdp/execute", &json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": size }))
+            .unwrap();
+    }
+
+    #[track_caller]
     pub(crate) fn value(&self, expression: &str) -> Value {
         self.evaluate(expression).unwrap()
     }

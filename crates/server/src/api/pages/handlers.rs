@@ -5,7 +5,7 @@ use axum::response::Response;
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 use trainyard_model::access::Caller;
-use trainyard_model::api::{CompareRequest, ComparedItem, Detail, DryRun, Job, JobsQuery, Page, RankBy};
+use trainyard_model::api::{CompareRequest, ComparedItem, Detail, DryRun, Job, JobsQuery, Page, RankBy, SweepQuery};
 use trainyard_model::job::StateName;
 use trainyard_model::spec::{Program, shell};
 use trainyard_model::{ParseError, Selector};
@@ -15,7 +15,7 @@ use super::html;
 use crate::api::input::{Authenticated, Body, Id, Query, WithServices};
 use crate::engine::{EngineView, views};
 use crate::service::listing::{self, ChunkPermit, Listing};
-use crate::service::{artifacts, compare, jobs, manifest, recipes, submit};
+use crate::service::{artifacts, compare, jobs, manifest, recipes, submit, sweeps};
 use crate::{Error, Server, Services};
 
 const RUNNING_JOBS_SHOWN: u32 = 100;
@@ -109,6 +109,16 @@ pub(super) async fn files(
     let manifest = manifest::assemble(&services, &job).await?;
     let files = artifacts::list(&services, &job, true).await;
     Ok(html(pages::files(&manifest, files.map_err(|error| error.to_string()))))
+}
+
+pub(super) async fn sweep(
+    State(services): WithServices,
+    Extension(caller): Authenticated,
+    Id(id): Id,
+) -> Result<Response, Error> {
+    let frame = frame(&services, &caller).await?;
+    let report = sweeps::report(&services.server, id, SweepQuery::default(), caller).await?;
+    Ok(html(pages::sweep(&frame, &report)))
 }
 
 pub(super) async fn compare(

@@ -31,6 +31,7 @@ pub(super) fn router(services: &Arc<Services>) -> Router<Arc<Services>> {
         .route("/", get(handlers::overview))
         .route("/jobs/{id}", get(handlers::job))
         .route("/jobs/{id}/files", get(handlers::files))
+        .route("/sweeps/{id}", get(handlers::sweep))
         .route("/compare", get(handlers::compare))
         .route("/nodes", get(handlers::nodes))
         .route("/submit", get(handlers::submit));

@@ -132,6 +132,9 @@ fn folded_sweeps(
     let mut sweeps = view.store.sweeps(filter.owner.as_deref(), finished_since, limit)?;
     sweeps.retain(|sweep| matching_jobs(sweep, filter) > 0);
     for sweep in &mut sweeps {
+        if !caller.may_read(&sweep.owner) {
+            sweep.best = None;
+        }
         let Some(id) = view.store.first_queued(sweep)? else { continue };
         let next = view.entry(id)?;
         let redactor = view.redactor(&next.job, caller)?;

@@ -12,6 +12,7 @@ mod nodes;
 mod orders;
 mod scrape;
 mod selection;
+mod sweep;
 mod waiting;
 mod winner;
 
@@ -25,6 +26,7 @@ pub(crate) use scrape::prometheus_metrics;
 pub(crate) use selection::TagScope;
 pub(super) use selection::check_lookups;
 use selection::no_such_job;
+pub(crate) use sweep::SweepReader;
 use trainyard_model::access::Caller;
 use trainyard_model::job::Job;
 use trainyard_model::redact::Redactor;
