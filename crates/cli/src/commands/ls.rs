@@ -38,7 +38,7 @@ pub(crate) struct LsArgs {
     /// List at most this many [default: 100]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PAGE)))]
     limit: Option<u32>,
-    /// Only queued, preparing, running, stopping, succeeded, failed, cancelled or stopped_early jobs; may be repeated
+    /// Only queued, preparing, running, stopping, succeeded, failed, cancelled or `stopped_early` jobs; may be repeated
     #[arg(long, value_delimiter = ',')]
     state: Vec<StateName>,
     /// Only this user's jobs

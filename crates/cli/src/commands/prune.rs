@@ -33,7 +33,7 @@ pub(crate) struct PruneArgs {
     /// Only those that ended at least this long ago
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
     older_than: Option<Duration>,
-    /// Only those that are succeeded, failed, cancelled or stopped_early; may be repeated
+    /// Only those that are succeeded, failed, cancelled or `stopped_early`; may be repeated
     #[arg(long, value_name = "STATE", value_delimiter = ',')]
     state: Vec<StateName>,
     /// All but the N that ended last

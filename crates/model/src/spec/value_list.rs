@@ -13,7 +13,7 @@ pub fn split(list: &str) -> Result<Vec<String>, &'static str> {
 }
 
 /// Writes `values` so that [`split`] gives them back.
-pub(super) fn join(values: &[String]) -> String {
+pub fn join(values: &[String]) -> String {
     let has_quotes = values.iter().filter(|value| value.contains(['\'', '"'])).count() > 1;
     let written = |value: &String| {
         let twice = split(&format!("{value},{value}"));
