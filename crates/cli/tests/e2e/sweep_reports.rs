@@ -11,7 +11,7 @@ const RACE: &str = "say() { echo step $1/4 val_loss $2; }; say 1 0.9; case {{k}}
     b) say 2 0.2; say 4 0.6;;
     c) say 2 0.01; echo 'KeyError: 17'; exit 1;;
     d) say 2 0.02; say 4 nan;;
-    e) say 2 0.15; sleep 1000;;
+    e) say 3 0.15; sleep 1000;;
     esac";
 
 /// Returns once job 5 leads, and the others have ended.
@@ -59,12 +59,11 @@ fn runs_rank_by_their_best_value_and_only_a_sound_success_wins() {
 fn a_folded_search_names_its_best_job_to_those_who_may_read_it() {
     let lab = Lab::new();
     let _node = lab.join("one", 4, &[]);
-    let ada = lab.client(&lab.token("ada", "user"));
     let flags = lab.anywhere(&words("--name tune --array 1-21 --search lr=log(1e-4,1) --trials 1 --goal max:acc"));
-    ada.submit(&flags, "echo step 1/1 acc 0.$(({{index}} == 13 ? 987 : 5)) # {{lr}}");
-    ada.ok(&words("wait @tune"));
-    assert_contains(&ada.ok(&["ls"]), "best 0.987 (job 13); 21 succeeded");
-    let own = ada.json(&words("show @tune"));
+    lab.submit(&flags, "echo step 1/1 acc 0.$(({{index}} == 13 ? 987 : 5)) # {{lr}}");
+    lab.ok(&words("wait @tune"));
+    assert_contains(&lab.ok(&["ls"]), "best 0.987 (job 13); 21 succeeded");
+    let own = lab.json(&words("show @tune"));
     assert_eq!(own["params"][0]["range"], json!({ "low": 1e-4, "high": 1.0, "log": true }));
 
     let bob = lab.client(&lab.token("bob", "user"));

@@ -106,6 +106,7 @@ fn a_sweep_opens_from_any_of_its_jobs_with_its_leaders_and_charts() {
     top.until_row(&["Cancel job 5?"]);
     top.press(&["y"]);
     top.until_row(&["job 2 won with a best val_loss of 0.2 (last 0.6)"]);
+    top.until_row(&["0 running"]);
     top.press(&["Home"]);
     let is_curve = |c: char| ('\u{2801}'..='\u{28ff}').contains(&c);
     until("the curve of the cancelled job to be dim", || {

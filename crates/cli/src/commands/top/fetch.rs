@@ -79,12 +79,13 @@ async fn refresh(client: &Client, shared: &ViewContext, was_woken: bool, is_slow
     if let Some(id) = in_detail {
         return refresh_detail(client, shared, id, is_slow_refresh).await;
     }
-    let in_sweep = shared.state.borrow().sweep.as_ref().map(|sweep| sweep.first);
-    if let Some(first) = in_sweep {
-        return refresh_sweep(client, shared, first).await;
-    }
     let gpus = client.gpus().await?.items;
     shared.state.borrow_mut().gpus = gpus;
+    let in_sweep = shared.state.borrow().sweep.as_ref().map(|sweep| sweep.first);
+    if let Some(first) = in_sweep {
+        refresh_counts(client, shared).await?;
+        return refresh_sweep(client, shared, first).await;
+    }
     // Reasons and warnings change with no event, but only for jobs that have not ended.
     let is_busy = shared.state.borrow().queue.as_ref().is_none_or(|queue| queue.running + queue.queued > 0);
     if was_woken || (is_slow_refresh && is_busy) {
@@ -175,6 +176,16 @@ async fn refresh_detail(client: &Client, shared: &ViewContext, id: JobId, is_slo
         if let Some(series) = series {
             detail.series = series;
         }
+    }
+    Ok(())
+}
+
+/// Keeps the header true while the lists are not fetched.
+async fn refresh_counts(client: &Client, shared: &ViewContext) -> Result<(), Error> {
+    let status = client.status().await?;
+    if let Some(queue) = &mut shared.state.borrow_mut().queue {
+        queue.running = status.running;
+        queue.queued = status.queued;
     }
     Ok(())
 }
