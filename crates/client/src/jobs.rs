@@ -3,9 +3,9 @@
 use hyper::Request;
 use trainyard_formats::log::Mark;
 use trainyard_model::api::{
-    ArtifactsQuery, ChangeRequest, Changed, Detail, DryRun, EventsQuery, FileQuery, Job, JobChange, JobQuery,
-    JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, Page, PointsQuery, Rerun, Submission,
-    SweepQuery, SweepReport, Why,
+    ArtifactsQuery, ChangeRequest, Changed, Detail, DiffQuery, DryRun, EventsQuery, FileQuery, Job, JobChange, JobDiff,
+    JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, Page, PointsQuery, Rerun,
+    Submission, SweepQuery, SweepReport, Why,
 };
 use trainyard_model::artifact::{Artifact, RestQuery};
 use trainyard_model::metrics::{Sample, Series};
@@ -76,6 +76,10 @@ impl Client {
     /// `id` is that of any job of the sweep.
     pub async fn sweep(&self, id: JobId, query: SweepQuery) -> Result<SweepReport, Error> {
         self.read(&format!("/v1/sweeps/{id}"), &query).await
+    }
+
+    pub async fn diff(&self, id: JobId, query: DiffQuery) -> Result<JobDiff, Error> {
+        self.read(&format!("/v1/jobs/{id}/diff"), &query).await
     }
 
     pub async fn why(&self, id: JobId) -> Result<Why, Error> {

@@ -23,6 +23,9 @@ pub const MAX_ENTRIES: u64 = 5_000_000;
 pub const MAX_DIGESTS: usize = 15_000;
 /// The digits of a hash that people are shown, and the fewest that they may give.
 pub const SHORT: usize = 12;
+pub const CONFIG_EXTENSIONS: &[&str] =
+    &["yaml", "yml", "toml", "ini", "cfg", "conf", "gin", "jsonnet", "libsonnet", "hocon", "prototxt", "pbtxt", "args"];
+pub const JSON_EXTENSIONS: &[&str] = &["json", "json5", "jsonc"];
 
 /// A SHA-256.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay)]

@@ -7,6 +7,7 @@ mod change;
 mod compare;
 pub(crate) mod daemon;
 mod data;
+mod diff;
 pub(crate) mod doctor;
 mod get;
 mod gpus;
@@ -73,6 +74,7 @@ pub(crate) enum Command {
     Rerun(rerun::RerunArgs),
     Metrics(metrics::MetricsArgs),
     Compare(compare::CompareArgs),
+    Diff(diff::DiffArgs),
     Read(read::ReadArgs),
     Tensorboard(tensorboard::TensorboardArgs),
     Artifacts(artifacts::ArtifactsArgs),
@@ -163,6 +165,7 @@ impl Command {
             Self::Edit(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Why(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Compare(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Diff(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Usage(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Metrics(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Artifacts(command) => connected(async |connection| command.execute(connection).await).map(done),

@@ -10,7 +10,7 @@ use trainyard_model::sync::PROTOCOL;
 use crate::yard::{Lab, Yard, assert_contains, exchange, text};
 
 /// Who gets in, of: admin, the owner of job 1, another user, viewer, node.
-const ROUTES: [(&str, &str); 54] = [
+const ROUTES: [(&str, &str); 55] = [
     ("GET /v1/whoami", "aouvn"),
     ("GET /v1/daemon", "aouv-"),
     ("POST /v1/daemon/freeze", "-----"),
@@ -42,6 +42,7 @@ const ROUTES: [(&str, &str); 54] = [
     ("GET /v1/jobs/{id}/artifacts/file", "ao-v-"),
     ("GET /v1/jobs/{id}/artifacts/rest", "ao-v-"),
     ("GET /v1/jobs/{id}/manifest", "ao-v-"),
+    ("GET /v1/jobs/{id}/diff", "ao-v-"),
     ("POST /v1/jobs/{id}/verify", "ao-v-"),
     ("POST /v1/jobs/{id}/rerun", "-o---"),
     ("POST /v1/jobs/{id}/content", "ao-v-"),
@@ -80,7 +81,7 @@ fn every_route_lets_in_exactly_its_roles_and_nobody_without_a_token() {
     lab.client(&tokens[1].1).submit(&[], "true");
 
     for (route, expected) in ROUTES {
-        let query = [("points", "?name=loss"), ("file", "?path=/x"), ("events", "?job=9")]
+        let query = [("points", "?name=loss"), ("file", "?path=/x"), ("events", "?job=9"), ("diff", "?to=1")]
             .iter()
             .find(|(end, _)| route.ends_with(end))
             .map_or("", |it| it.1);

@@ -1,6 +1,7 @@
 //! The requests and answers of the HTTP API.
 
 mod compare;
+mod diff;
 mod executor;
 mod job;
 mod list;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 pub use compare::{
     CompareRequest, ComparedGroup, ComparedItem, ComparedJob, Comparison, LeftOut, MeanScore, RankBy, Score,
 };
+pub use diff::{ChangedFile, ChangedValue, DiffQuery, DiffSection, FileChange, JobDiff};
 pub use executor::ExecutorInfo;
 pub use job::{Attempt, Job, JobQuery, MlflowRun, Run};
 pub use list::{Detail, JobsQuery};

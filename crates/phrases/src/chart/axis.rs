@@ -11,6 +11,8 @@ const MARGIN: f64 = 0.04;
 const OUTLIER_REACH: f64 = 5.0;
 /// A goal's axis has a log scale if its top is this many times its bottom.
 const LOG_RATIO: f64 = 30.0;
+/// No place is more than this many frames away, since renderers fail on huge coordinates.
+const FARTHEST: f64 = 100.0;
 const MOST_TICKS: f64 = 5.0;
 
 pub struct Tick {
@@ -20,14 +22,14 @@ pub struct Tick {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Axis {
+pub struct Axis {
     low: f64,
     high: f64,
-    pub(super) is_log: bool,
+    is_log: bool,
 }
 
 impl Axis {
-    pub(super) fn new(low: f64, high: f64, is_log: bool) -> Self {
+    pub fn new(low: f64, high: f64, is_log: bool) -> Self {
         let low = low.clamp(-LARGEST, LARGEST);
         let high = high.clamp(-LARGEST, LARGEST);
         if low < high {
@@ -40,11 +42,32 @@ impl Axis {
     /// Returns an axis for the finite `values`, and its worse end if some lie beyond that. One run that has blown up
     /// would otherwise flatten all others.
     pub(super) fn for_goal(values: impl Iterator<Item = f64>, direction: Direction) -> Option<(Self, Option<Number>)> {
-        let mut costs: Vec<_> = values.filter(|value| value.is_finite()).map(|value| direction.cost(value)).collect();
+        Self::with_cut_off(values, &[], direction)
+    }
+
+    /// Returns an axis for the finite `values` of any metric. It cuts off outliers as for a goal, but none of `kept`.
+    pub fn for_metric(values: impl Iterator<Item = f64>, kept: &[f64], direction: Option<Direction>) -> Self {
+        let axis = if let Some(direction) = direction {
+            Self::with_cut_off(values, kept, direction).map(|(axis, _)| axis)
+        } else {
+            let ranges = values.filter(|value| value.is_finite()).map(|value| (value, value));
+            ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map(|(low, high)| Self::new(low, high, false))
+        };
+        axis.unwrap_or(Self::new(0.0, 1.0, false))
+    }
+
+    fn with_cut_off(
+        values: impl Iterator<Item = f64>,
+        kept: &[f64],
+        direction: Direction,
+    ) -> Option<(Self, Option<Number>)> {
+        let cost = |value: f64| value.is_finite().then(|| direction.cost(value));
+        let mut costs: Vec<_> = values.filter_map(cost).collect();
         costs.sort_by(f64::total_cmp);
         let best = *costs.first()?;
         let worst = *costs.last()?;
         let reach = best + OUTLIER_REACH * (costs[(costs.len() - 1) * 3 / 4] - best);
+        let reach = kept.iter().copied().filter_map(cost).fold(reach, f64::max);
         let cut_off = (best < reach && reach < worst).then_some(reach);
         let ends = [best, cut_off.unwrap_or(worst)].map(|cost| direction.cost(cost));
         let low = ends[0].min(ends[1]);
@@ -54,15 +77,24 @@ impl Axis {
         Some((Self::new(low, high, is_log), cut_off.map(|cost| Number(direction.cost(cost)))))
     }
 
+    pub fn is_log(self) -> bool {
+        self.is_log
+    }
+
     /// Returns where a finite value lies, from 0 to 1. One that is beyond the axis lies on the frame.
-    pub(super) fn place(self, value: f64) -> f64 {
+    pub fn place(self, value: f64) -> f64 {
+        self.place_beyond_frame(value).clamp(0.0, 1.0)
+    }
+
+    /// As [`Self::place`], for a chart that clips its lines at the frame.
+    pub fn place_beyond_frame(self, value: f64) -> f64 {
         let scaled = |value: f64| if self.is_log { value.max(f64::MIN_POSITIVE).ln() } else { value };
         let share = (scaled(value) - scaled(self.low)) / (scaled(self.high) - scaled(self.low));
-        (MARGIN + share * (1.0 - 2.0 * MARGIN)).clamp(0.0, 1.0)
+        (MARGIN + share * (1.0 - 2.0 * MARGIN)).clamp(-FARTHEST, FARTHEST)
     }
 
     /// Two ticks are at least `min_step` apart.
-    pub(super) fn ticks(self, min_step: f64) -> Vec<Tick> {
+    pub fn ticks(self, min_step: f64) -> Vec<Tick> {
         let powers = if self.is_log { self.powers_of_ten() } else { Vec::new() };
         if powers.len() > 1 { powers } else { self.round_numbers(min_step) }
     }

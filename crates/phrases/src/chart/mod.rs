@@ -3,8 +3,7 @@
 
 mod axis;
 
-use axis::Axis;
-pub use axis::Tick;
+pub use axis::{Axis, Tick};
 use trainyard_model::api::{SweepReport, SweepRun, SweptParam};
 use trainyard_model::curve::{GoalCurve, GoalPoint};
 use trainyard_model::metrics::Number;
@@ -91,7 +90,7 @@ impl<'a> Chart<'a> {
 }
 
 fn note_on(y_axis: Axis, cut_off: Option<Number>) -> Option<String> {
-    let scale = y_axis.is_log.then(|| "log scale".to_owned());
+    let scale = y_axis.is_log().then(|| "log scale".to_owned());
     joined(scale.into_iter().chain(cut_off.map(|end| format!("cut off at {end}"))), ", ")
 }
 

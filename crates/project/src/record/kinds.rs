@@ -4,15 +4,14 @@
 use std::borrow::Cow;
 use std::path::Path;
 
+use trainyard_model::content::{CONFIG_EXTENSIONS, JSON_EXTENSIONS};
+
 const SOURCE_EXTENSIONS: &[&str] = &[
     "py", "ipynb", "sh", "bash", "zsh", "slurm", "sbatch", "r", "jl", "lua", "pl", "js", "ts", "m", "mk", "sql", "awk",
     "j2", "jinja", "jinja2",
 ];
 const COMPILED_EXTENSIONS: &[&str] = &["pyx", "pxd", "c", "cc", "cpp", "h", "hpp", "cu", "cuh"];
-const CONFIG_EXTENSIONS: &[&str] =
-    &["yaml", "yml", "toml", "ini", "cfg", "conf", "gin", "jsonnet", "libsonnet", "hocon", "prototxt", "pbtxt", "args"];
-/// These formats may hold settings or data.
-const JSON_EXTENSIONS: &[&str] = &["json", "json5", "jsonc"];
+/// These formats may hold settings or data, as JSON may.
 const TEXT_EXTENSIONS: &[&str] = &["txt", "xml"];
 const WEIGHTS_EXTENSIONS: &[&str] =
     &["safetensors", "pt", "pth", "ckpt", "bin", "h5", "keras", "onnx", "gguf", "msgpack"];

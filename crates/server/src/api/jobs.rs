@@ -8,7 +8,8 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use trainyard_model::Selector;
 use trainyard_model::api::{
-    ChangeRequest, Changed, Detail, Job, JobChange, JobQuery, JobsQuery, Page, SweepQuery, SweepReport, Why, header,
+    ChangeRequest, Changed, Detail, DiffQuery, Job, JobChange, JobDiff, JobQuery, JobsQuery, Page, SweepQuery,
+    SweepReport, Why, header,
 };
 use trainyard_model::manifest::Manifest;
 use trainyard_model::spec::{FieldErrors, unknown_key};
@@ -16,7 +17,7 @@ use trainyard_model::spec::{FieldErrors, unknown_key};
 use super::input::{Authenticated, Body, Id, Query, WithServices, deadline_after};
 use super::keep_alive::slow_json;
 use crate::Error;
-use crate::service::{jobs, listing, manifest, sweeps, verify};
+use crate::service::{diff, jobs, listing, manifest, sweeps, verify};
 
 type ChangedJobs = Result<Json<Page<Changed>>, Error>;
 
@@ -66,6 +67,15 @@ pub(super) async fn manifest(
 ) -> Result<Json<Manifest>, Error> {
     let job = services.readable_job(id, &caller).await?;
     manifest::assemble(&services, &job).await.map(Json)
+}
+
+pub(super) async fn diff(
+    State(services): WithServices,
+    Extension(caller): Authenticated,
+    Id(id): Id,
+    Query(query): Query<DiffQuery>,
+) -> Result<Json<JobDiff>, Error> {
+    diff::between(&services, id, query.to, &caller).await.map(Json)
 }
 
 pub(super) async fn verify(

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use trainyard_formats::log::Mark;
 use trainyard_model::access::Caller;
 use trainyard_model::api::{
-    ArtifactsQuery, ChangeRequest, Changed, CompareRequest, DaemonStatus, DryRun, EventsQuery, FileQuery, GpuStatus,
-    Job, JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, NewToken, NodeStatus,
-    NodeUpdate, OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery, SweepQuery, SweepReport,
-    TokenInfo, TokenRequest, Why,
+    ArtifactsQuery, ChangeRequest, Changed, CompareRequest, DaemonStatus, DiffQuery, DryRun, EventsQuery, FileQuery,
+    GpuStatus, Job, JobDiff, JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep,
+    NewToken, NodeStatus, NodeUpdate, OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery,
+    SweepQuery, SweepReport, TokenInfo, TokenRequest, Why,
 };
 use trainyard_model::artifact::Artifact;
 use trainyard_model::content::{DataSet, Digests, MissingObjects, NewDataSet};
@@ -170,6 +170,9 @@ fn job_routes() -> Vec<Route> {
             .answers(200, BodyFormat::Bytes("*/*"), "Download one of its files")
             .answers(206, BodyFormat::Bytes("*/*"), "The range that was asked for"),
         Route::get("/v1/jobs/{id}/manifest", People, jobs::manifest).gives::<Manifest>("Show what produced it"),
+        Route::get("/v1/jobs/{id}/diff", People, jobs::diff)
+            .query::<DiffQuery>()
+            .gives::<JobDiff>("Show what differs in another job"),
         Route::post("/v1/jobs/{id}/verify", People, jobs::verify)
             .gives_slowly::<Verification>("Check its inputs and outputs against its manifest"),
         (Route::post("/v1/jobs/{id}/rerun", Submitters, submit::rerun).header("Idempotency-Key").takes::<Rerun>())

@@ -11,7 +11,7 @@ mod tests;
 
 pub(crate) use ranking::{RankedItem, Ranking};
 pub(crate) use runs::ComparisonInput;
-pub(crate) use settings::{SubmitSettings, options};
+pub(crate) use settings::{SubmitSettings, options, parameters};
 
 /// The most jobs in one comparison.
 pub(crate) const MAX_JOBS: usize = 10_000;

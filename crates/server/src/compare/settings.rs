@@ -171,9 +171,14 @@ impl GroupKeys {
 
 /// A job's `gpus`, its `params` and its arguments.
 pub(crate) fn options(spec: &Redacted<Spec>) -> Table {
-    let mut options = written_in(spec, std::iter::empty());
+    let mut options = parameters(spec);
     options.entry(GPUS.to_owned()).or_insert_with(|| spec.gpus.to_string());
     options
+}
+
+/// A job's `params` and its arguments.
+pub(crate) fn parameters(spec: &Spec) -> Table {
+    written_in(spec, std::iter::empty())
 }
 
 fn written_in<'a>(spec: &'a Spec, more: impl Iterator<Item = (&'a String, &'a String)>) -> Table {

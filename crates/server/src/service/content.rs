@@ -43,9 +43,8 @@ impl JobContent {
         missing: MissingObjects,
         caller: &Caller,
     ) -> Result<ContentStore, Error> {
-        // Nobody chose what goes into a job's recorded code, so it must not open a file to a viewer or a limited token.
         let is_recorded_code = self.spec.provenance.record.is_some_and(|record| record.tree.sha256 == missing.tree);
-        if is_recorded_code && caller.role != Role::Node && caller.token.is_some() {
+        if is_recorded_code && !may_read_recorded_code(caller) {
             return Err(Error::Forbidden("a job's recorded code is only for the node that runs it".to_owned()));
         }
         let what_and_remedy = if let Some(set) = self.spec.data.iter().find(|set| set.digest() == Some(missing.tree)) {
@@ -61,6 +60,11 @@ impl JobContent {
         }
         Ok(services.content.store(&self.owner))
     }
+}
+
+/// Nobody chose what goes into a job's recorded code, so it must not open a file to a viewer or a limited token.
+pub(super) fn may_read_recorded_code(caller: &Caller) -> bool {
+    caller.role == Role::Node || caller.token.is_none()
 }
 
 pub(crate) async fn add_data_set(services: &Services, new: NewDataSet, owner: String) -> Result<DataSet, Error> {

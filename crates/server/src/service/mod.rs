@@ -4,6 +4,7 @@
 pub(crate) mod artifacts;
 pub(crate) mod compare;
 pub(crate) mod content;
+pub(crate) mod diff;
 pub(crate) mod freeze;
 pub(crate) mod jobs;
 pub(crate) mod listing;
