@@ -35,12 +35,34 @@ impl GoalCurve {
         }
     }
 
-    /// Continues the curve with that of a later attempt.
-    pub fn extend(&mut self, later: &Self, direction: Direction) {
-        for &GoalPoint(step, value) in &later.points {
-            self.push(step, value, direction);
+    /// Continues the curve with that of a later attempt, which replaces the points of the steps that it repeats.
+    pub fn extend(&mut self, later: &Self, is_resumed: bool, direction: Direction) {
+        if self.points.is_empty() {
+            return self.clone_from(later);
         }
-        self.length = later.length.or(self.length);
+        // What an attempt measures before its first step has no place of its own.
+        let points = &later.points[later.points.partition_point(|point| point.0 == 0)..];
+        let Some(&GoalPoint(first, _)) = points.first() else { return };
+        let offset = self.steps_before(first, later.length, is_resumed);
+        let kept = self.points.partition_point(|point| point.0 < first.saturating_add(offset));
+        self.points.truncate(kept);
+        for &GoalPoint(step, value) in points {
+            self.push(step.saturating_add(offset), value, direction);
+        }
+        self.length = later.length.map(|length| length.saturating_add(offset)).or(self.length);
+    }
+
+    /// How many steps a later attempt leaves out of its count, given its first step and its length.
+    fn steps_before(&self, first: u64, length: Option<u64>, is_resumed: bool) -> u64 {
+        let repeated = self.points.iter().filter(|point| point.0 >= first).count();
+        let repeats_all = self.points.iter().all(|point| point.0 == 0 || point.0 >= first);
+        match self.length.zip(length) {
+            // It counts only what is left, as `tqdm(range(start, end))` does.
+            Some((whole, left)) if left < whole && first <= left => whole - left,
+            // It has the weights of the earlier attempt, and counts from the start all the same.
+            _ if is_resumed && repeats_all && repeated > 1 => self.step().unwrap_or(0),
+            _ => 0,
+        }
     }
 
     /// Merges the point whose neighbours are closest into the next.
@@ -99,13 +121,24 @@ mod tests {
     }
 
     #[test]
-    fn an_attempt_that_goes_back_never_makes_the_run_look_worse() {
-        let points = |all: &[(u64, f64)]| all.iter().map(|&(step, value)| GoalPoint(step, Number(value))).collect();
-        let mut curve = GoalCurve { points: points(&[(10, 0.5), (20, 0.7)]), length: Some(100) };
-        curve.extend(&GoalCurve { points: points(&[(10, 0.4), (30, 0.6)]), length: None }, Direction::Higher);
+    fn a_later_attempt_replaces_the_steps_that_it_repeats_however_it_counts() {
+        let curve = |points: &[(u64, f64)], length| GoalCurve {
+            points: points.iter().map(|&(step, value)| GoalPoint(step, Number(value))).collect(),
+            length,
+        };
+        let continued = |later: GoalCurve, is_resumed| {
+            let mut whole = curve(&[(10, 0.5), (20, 0.7)], Some(100));
+            whole.extend(&later, is_resumed, Direction::Higher);
+            whole
+        };
+        assert_eq!(continued(curve(&[(10, 0.1)], None), false), curve(&[(10, 0.1)], Some(100)));
         assert_eq!(
-            curve,
-            GoalCurve { points: points(&[(10, 0.5), (20, 0.7), (20, 0.4), (30, 0.6)]), length: Some(100) }
+            continued(curve(&[(0, 0.5), (20, 0.6)], Some(100)), true),
+            curve(&[(10, 0.5), (20, 0.6)], Some(100))
         );
+        assert_eq!(continued(curve(&[(0, 0.9)], Some(100)), true), curve(&[(10, 0.5), (20, 0.7)], Some(100)));
+        let from_step_30 = |length| curve(&[(10, 0.5), (20, 0.7), (30, 0.8)], Some(length));
+        assert_eq!(continued(curve(&[(10, 0.8)], Some(80)), false), from_step_30(100));
+        assert_eq!(continued(curve(&[(10, 0.8)], Some(100)), true), from_step_30(120));
     }
 }

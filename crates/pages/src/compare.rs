@@ -152,7 +152,7 @@ fn row(
             td data-value=(job.id) title=(text(&job.name)) {
                 a href={ "/jobs/" (job.id) } { "#" (job.id) span.extra { " " (text(&job.name)) } }
             }
-            td { (badge(run_state(job))) }
+            td { (badge(run_state(job.state, job.diverged))) }
             @for name in params { td.param { (text(job.params.get(name).map_or("–", String::as_str))) } }
             @for name in metrics {
                 @let score = job.metrics.get(name);

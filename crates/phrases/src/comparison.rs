@@ -1,6 +1,6 @@
 //! What a comparison says of its order, its jobs and its groups.
 
-use trainyard_model::api::{ComparedGroup, ComparedJob, Comparison, RankBy};
+use trainyard_model::api::{ComparedGroup, ComparedItem, Comparison, RankBy};
 use trainyard_model::job::StateName;
 use trainyard_model::joined;
 use trainyard_model::spec::Direction;
@@ -22,9 +22,22 @@ pub fn ranking(comparison: &Comparison) -> String {
 }
 
 /// The job's state, or `diverged` where the state would hide that.
-pub fn run_state(job: &ComparedJob) -> (&'static str, Tone) {
-    let looks_sound = job.state == StateName::Succeeded || !job.state.is_finished();
-    if job.diverged && looks_sound { ("diverged", Tone::Bad) } else { (job.state.as_str(), job.state.tone()) }
+pub fn run_state(state: StateName, has_diverged: bool) -> (&'static str, Tone) {
+    if has_diverged && may_succeed(state) { ("diverged", Tone::Bad) } else { (state.as_str(), state.tone()) }
+}
+
+fn may_succeed(state: StateName) -> bool {
+    state == StateName::Succeeded || !state.is_finished()
+}
+
+/// Whether the job, or all that counts of the group, has succeeded or still may. No other is a winner.
+pub fn is_sound(item: &ComparedItem) -> bool {
+    match item {
+        ComparedItem::Job(job) => may_succeed(job.state) && !job.diverged,
+        ComparedItem::Group(group) => {
+            !group.counted.is_empty() && !group.left_out.keys().any(|it| it.biases_the_mean())
+        }
+    }
 }
 
 /// How many jobs of a group enter its means: `3`, or `1 of 3 (1 failed, 1 diverged)`.

@@ -33,6 +33,11 @@ impl Fetch {
     pub(super) async fn fetch_inputs(&self, local: &mut NodeDetails) -> Result<(), StartFailure> {
         // What an earlier agent has left may be cut short. Mostly there is nothing to remove.
         let _ = fs::remove_dir_all(&self.inputs_folder).await;
+        if let Some(name) = self.assignment.spec.unfilled_source_param() {
+            let summary =
+                format!("its source passes on no value for {{{{{name}}}}}, which may be a secret or too long");
+            return Err(StartFailure::new(FailureKind::Input, summary));
+        }
         for (name, input) in Placeholders::default().fill(self.assignment.spec.clone()).input {
             let failure = |problem| StartFailure::new(FailureKind::Input, problem);
             let job = &input.job;

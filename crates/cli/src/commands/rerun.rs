@@ -51,8 +51,18 @@ impl RerunArgs {
         let rerun = api::Rerun { params: self.set.into_iter().collect() };
         let mut new_jobs = JsonArray::default();
         let mut seen_warnings = BTreeSet::new();
+        let mut refusal = None;
         for id in ids {
-            let job = connection.rerun(id, &rerun).await?;
+            let job = match connection.rerun(id, &rerun).await {
+                // One trial that has never had values must not keep the rest of its sweep from being rerun.
+                Err(error) if error.refusal_kind() == Some(api::ApiErrorKind::Conflict) => {
+                    if let Some(earlier) = refusal.replace(error) {
+                        output::error(&earlier.to_string());
+                    }
+                    continue;
+                }
+                job => job?,
+            };
             // The jobs of a sweep all have the same warnings, but for the id before the colon.
             let without_id =
                 |warning: &Redacted<Warning>| warning.summary.split_once(": ").map(|(_, rest)| rest.to_owned());
@@ -71,6 +81,6 @@ impl RerunArgs {
         if self.json {
             new_jobs.finish()?;
         }
-        Ok(())
+        refusal.map_or(Ok(()), |error| Err(error.into()))
     }
 }

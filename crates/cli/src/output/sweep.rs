@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use trainyard_model::api::{SweepReport, SweepRun};
+use trainyard_phrases::comparison::run_state;
 use trainyard_phrases::{RunPhrases, SweepPhrases, SweepReportPhrases, gpu_time, pairs};
 
 use super::{BAD, Cell, TextTable, job, toned};
@@ -40,7 +41,7 @@ fn leader_row(run: &SweepRun) -> Option<[Cell; 7]> {
     Some([
         run.rank?.into(),
         run.id.into(),
-        job::state(run.state),
+        super::toned(run_state(run.state, run.diverged)),
         toned((score.best?, run.tone())),
         score.last.into(),
         gpu_time(run.gpu_time_s).into(),

@@ -128,15 +128,15 @@ fn means_over_seeds_come_in_every_format_with_their_spread_and_count() {
     assert_eq!(
         compare("--metrics loss"),
         "JOBS  RUNS               lr  loss          best\n\
-         1-3   2 of 3 (1 failed)  1   4.15 ± 0.071  1.15 ± 0.071\n\
-         4-6   3                  2   3.2 ± 0.1     2.2 ± 0.1\n"
+         4-6   3                  2   3.2 ± 0.1     2.2 ± 0.1\n\
+         1-3   2 of 3 (1 failed)  1   4.15 ± 0.071  1.15 ± 0.071\n"
     );
     assert_eq!(
         compare("--metrics val_acc,loss --format markdown").split("\n\n").next().unwrap(),
         "| lr  | Runs              |    val_acc (best) ↑ |     loss (best) ↓ |\n\
          | --- | ----------------- | ------------------: | ----------------: |\n\
-         | 1   | 2 of 3 (1 failed) | **0.8150 ± 0.0071** | **1.150 ± 0.071** |\n\
-         | 2   | 3                 |     0.7200 ± 0.0100 |     2.200 ± 0.100 |"
+         | 2   | 3                 | **0.7200 ± 0.0100** | **2.200 ± 0.100** |\n\
+         | 1   | 2 of 3 (1 failed) |     0.8150 ± 0.0071 |     1.150 ± 0.071 |"
     );
     let latex = compare("--by last --format latex");
     assert_contains(&latex, r"val\_acc (last) $\uparrow$ \\");
@@ -185,4 +185,34 @@ fn a_search_shows_its_draws_and_is_ranked_by_its_goal_also_without_its_logs() {
     assert!(ranked.is_sorted_by(|a, b| a >= b) && ranked[0] > ranked[3], "{ranked:?}");
     yard.ok(&words("prune @t --only logs"));
     assert_eq!(draws(), ranked);
+}
+
+#[test]
+fn no_mean_mixes_jobs_that_differ_in_code_a_hidden_variable_or_a_repeated_option() {
+    let yard = Yard::without_gpus();
+    yard.write("t.sh", TRAIN);
+    let seeds = |flags: &str, options: &str| {
+        yard.ok(&words(&format!("submit --sweep seed=1,2 {flags} -- sh t.sh --seed {{{{seed}}}} {options}")));
+    };
+    seeds("--env LR=0.125", "--set a=1 --set b=0");
+    seeds("--env LR=0.875", "--set a=1 --set b=0");
+    seeds("--env LR=0.125", "--set a=2 --set b=0");
+    yard.write("t.sh", format!("{TRAIN}; true"));
+    seeds("--env LR=0.125", "--set a=1 --set b=0");
+    yard.ok(&words("wait 1-8"));
+    let groups = |over: &str| yard.json(&words(&format!("compare 1-8 --mean-over {over}"))).as_array().unwrap().len();
+    assert_eq!(["seed", "seed,code", "seed,code,LR", "seed,code,LR,set"].map(groups), [4, 3, 2, 1]);
+    assert!(!yard.ok(&words("compare 1-8 --mean-over seed")).contains("0.875"));
+}
+
+#[test]
+fn a_run_whose_loss_ends_as_nan_after_its_last_evaluation_wins_nowhere_and_equals_are_all_bold() {
+    let yard = Yard::without_gpus();
+    yard.write("t.sh", "echo step 1/2 loss 1 val_loss $1; echo step 2/2 loss $([ $1 = 0.1 ] && echo nan || echo 0.9)");
+    yard.ok(&words("submit --sweep x=0.1,0.5,0.50 --goal min:val_loss -- sh t.sh {{x}}"));
+    assert_contains(&yard.run(&words("wait @t")).stderr, "job 2 won");
+    assert_eq!(yard.json(&words("show best@t"))["id"], 2);
+    assert_contains(yard.ok(&words("compare @t --csv")).lines().last().unwrap(), "1,t,diverged,");
+    assert_eq!(yard.ok(&words("compare @t --metrics val_loss --format markdown")).matches("**0.5000**").count(), 2);
+    assert_contains(&yard.run(&words("compare @t --lowest loss --highest loss")).fails(2), "under lowest too");
 }

@@ -80,7 +80,8 @@ fn packages_are_set_side_by_side_by_name() {
         for package in packages {
             yard.write(&format!("{venv}/lib/python3.11/site-packages/{package}.dist-info/METADATA"), "");
         }
-        yard.with(&[("VIRTUAL_ENV", yard.work.join(venv).to_str().unwrap())]).ok(&words("run -- sh t.sh"));
+        yard.bash(&format!("mkdir {venv}/bin; ln -s /bin/sh {venv}/bin/python")).ok();
+        yard.ok(&words(&format!("run -- {venv}/bin/python t.sh")));
     }
     assert!(yard.ok(&words("diff 1 2")).ends_with("\npackages\n  torch: 2.5.0 → 2.6.0\n"));
 }
@@ -89,13 +90,19 @@ fn packages_are_set_side_by_side_by_name() {
 fn a_secret_is_said_to_differ_and_is_never_shown() {
     let yard = project();
     for secret in ["first-Xq7secret", "other-Zk9secret"] {
-        yard.write("config.yaml", format!("login: {secret}\napi_key: file-{}-0Lm4\n", &secret[..9]));
-        yard.with(&[("WANDB_API_KEY", secret)]).ok(&words(&format!("run -- sh t.sh --password {secret}")));
+        let own = format!("file-{}-0Lm4", &secret[..9]);
+        yard.write("config.yaml", format!("login: {secret}\napi_key:\n  {own}\ndepth: {}\n", &secret[..1]));
+        yard.write("a.py", format!("environ['HF_TOKEN'] = '{own}'\npassword: str = '{own}'\n"));
+        yard.write("b.py", format!("'''-----BEGIN PRIVATE KEY-----\n{own}'''\n"));
+        yard.write(".env", format!("URL={own}\n"));
+        yard.write("secrets.yaml", format!("aws: {own}\n"));
+        yard.with(&[("WANDB_API_KEY", secret)]).ok(&words(&format!("run --snapshot -- sh t.sh --password {secret}")));
     }
     let shown = yard.ok(&words("diff 1 2"));
     assert_contains(&shown, "  password: a hidden value differs\n");
     assert_contains(&shown, "  WANDB_API_KEY: a hidden value differs\n");
-    assert_contains(&shown, "    -login: <hidden>\n");
+    assert_contains(&shown, "     login: <hidden>\n");
+    assert_contains(&shown, "  secrets.yaml: changed\n");
     let all = shown + &yard.json(&words("diff 1 2")).to_string();
     assert!(!all.contains("Xq7") && !all.contains("Zk9"), "{all}");
 }

@@ -28,7 +28,7 @@ fn a_plot_lists_the_runs_by_rank_and_a_failed_one_last_and_dashed() {
 #[test]
 fn a_mean_over_seeds_has_a_band_and_says_how_many_runs_it_has() {
     let (texts, svg) = plot(&seeded_sweep(), "@t val_acc --mean-over seed");
-    assert_contains(&texts.join("\n"), "lr=1, n = 2 of 3 (1 failed)\nlr=2, n = 3\n");
+    assert_contains(&texts.join("\n"), "lr=2, n = 3\nlr=1, n = 2 of 3 (1 failed)\n");
     assert_eq!(svg.matches("fill-opacity").count(), 2);
 }
 
@@ -56,7 +56,7 @@ fn a_plot_that_cannot_be_made_says_why_and_leaves_the_file_alone() {
     ] {
         assert_contains(&yard.run(&words(&format!("metrics {arguments}"))).fails(2), cause);
     }
-    assert_eq!(yard.written("p.svg"), "earlier");
+    assert_eq!(yard.written("p.svg"), "earlier\n");
 }
 
 #[test]

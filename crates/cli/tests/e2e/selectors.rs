@@ -95,3 +95,17 @@ fn a_rerun_leaves_the_name_to_its_sweep() {
     let single = yard.submit(&words("--name single"), "true");
     assert_eq!((yard.rerun(&[&single]), yard.ids(&["@single"])), ("8".to_owned(), vec![8]));
 }
+
+#[test]
+fn a_job_of_each_never_runs_without_the_value_of_its_source() {
+    let yard = Yard::without_gpus();
+    let long = "x".repeat(210);
+    yard.submit(&["--name", "s", "--sweep", &format!("x=a,{long}")], "echo {{x}} >{{output_dir}}/model");
+    yard.ok(&words("wait @s"));
+    yard.ok(&words("submit --hold --each m=@s:model -- echo {{m}} x={{source.x}}"));
+    yard.ok(&words("cancel 3"));
+    yard.ok(&words("release 4"));
+    assert_contains(&yard.finished("4")["failure"]["summary"].to_string(), "no value for {{source.x}}");
+    yard.ok(&words("rerun 3"));
+    assert!(yard.output("5").ends_with(" x=a\n"));
+}

@@ -112,3 +112,26 @@ fn a_search_that_cannot_work_is_refused_and_queues_nothing() {
     }
     assert!(yard.ids(&["--all"]).is_empty());
 }
+
+#[test]
+fn a_retry_is_not_stopped_for_the_nan_that_the_attempt_before_it_died_of() {
+    let yard = Yard::without_gpus();
+    let script = r#"[ $TRAINYARD_ATTEMPT = 1 ] && printf 'step 20/100 loss 1 val_loss nan' && exit 1
+        echo started >started; until [ -e go ]; do sleep 0.05; done; echo 'step 100/100 loss 1 val_loss 0.5'"#;
+    yard.write("t.sh", script);
+    yard.ok(&words("submit --array 1-1 --retries 1 --goal min:val_loss --early-stop -- sh t.sh"));
+    yard.written("started");
+    assert_eq!(yard.job("1")["state"], "running");
+    yard.write("go", "");
+    assert_eq!(yard.finished("1")["state"], "succeeded");
+}
+
+#[test]
+fn a_search_that_would_try_nothing_or_other_values_than_were_given_is_refused() {
+    let yard = Yard::without_gpus();
+    yard.write("job.toml", "command = ['true']\n[params.lr]\ntype = 'float'\ndefault = 1.0\n");
+    let unused = yard.run(&words("submit --file job.toml --search lr=log(1e-5,1) --trials 2"));
+    assert_contains(&unused.fails(2), "{{lr}}");
+    let backslash = yard.run(&words(r"submit --search x=choice(b,a\) --trials 2 -- echo {{x}}"));
+    assert_contains(&backslash.fails(2), "cannot end in a backslash");
+}

@@ -58,8 +58,8 @@ pub struct Comparison<Item = ComparedJob> {
     pub metrics: Vec<String>,
     /// Whether lower or higher is better, for those metrics of which that is known.
     pub directions: BTreeMap<String, Direction>,
-    /// For each of those, the job that is best in it, or the first job of that group. A job that has failed, was
-    /// cancelled or has diverged wins nothing.
+    /// For each of those, the job that is best in it, or the first job of that group. Only a job that has
+    /// succeeded or still may can win, and only a group that has lost none of its runs.
     pub winners: BTreeMap<String, JobId>,
     /// The metric by which the items are ordered. Null if they are ordered by a parameter or by id.
     pub ranked_by: Option<String>,
@@ -120,6 +120,13 @@ pub enum LeftOut {
     Cancelled,
     Failed,
     Diverged,
+}
+
+impl LeftOut {
+    /// The mean of the other runs then looks better than their settings are.
+    pub fn biases_the_mean(self) -> bool {
+        matches!(self, Self::StoppedEarly | Self::Failed | Self::Diverged)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]

@@ -96,6 +96,8 @@ pub struct ParamRange {
 pub struct SweepRun {
     pub id: JobId,
     pub state: StateName,
+    /// Its last value of the goal is not finite, or it has ended with such a loss.
+    pub diverged: bool,
     /// From 1, by its best value. Only a job that has succeeded or still may, and that has not diverged, has one.
     pub rank: Option<u32>,
     /// Its values of the sweep's `params`. Those of a search are absent until they are drawn.
@@ -113,6 +115,6 @@ pub struct SweepRun {
 impl SweepRun {
     /// Whether the run has failed, or the last value of its goal is not finite.
     pub fn has_gone_wrong(&self) -> bool {
-        self.state == StateName::Failed || self.score.is_some_and(|score| !score.last.0.is_finite())
+        self.state == StateName::Failed || self.diverged
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Job, StateName};
+use super::{AttemptPart, Job, StateName};
 use crate::JobId;
 use crate::curve::GoalCurve;
 use crate::metrics::Number;
@@ -34,10 +34,16 @@ impl Job {
     /// The job's standing if it can be its sweep's winner, which only a job that has succeeded can. The winner has the
     /// least of these.
     pub fn final_standing(&self, direction: Direction) -> Option<Standing> {
-        if self.state.name() != StateName::Succeeded {
+        if self.state.name() != StateName::Succeeded || self.has_ended_with_nan_loss() {
             return None;
         }
         Standing::of(self.id, &self.goal_curve(None, direction), direction)
+    }
+
+    /// Such a run has diverged, even if it has not evaluated its goal since.
+    pub fn has_ended_with_nan_loss(&self) -> bool {
+        let report = self.latest_lead().filter(|_| self.finished_at().is_some()).and_then(AttemptPart::final_report);
+        report.and_then(|report| report.reading.progress.loss).is_some_and(|loss| !loss.0.is_finite())
     }
 }
 

@@ -27,7 +27,7 @@ impl Job {
         for part in self.lead_parts() {
             let reading = part.final_report().map(|report| &report.reading).or(live);
             if let Some(own) = reading.and_then(|reading| reading.goal.as_ref()) {
-                curve.extend(own, direction);
+                curve.extend(own, part.is_resumed(), direction);
             }
         }
         curve
@@ -47,6 +47,10 @@ impl Job {
 }
 
 impl AttemptPart {
+    pub fn is_resumed(&self) -> bool {
+        self.start().is_some_and(|start| start.resumed_from.is_some())
+    }
+
     /// How many times the part's run time counts as GPU time. A cluster does not name its cards, so there the `asked`
     /// number holds. A job without any counts once, so that a budget also bounds a search on the CPU.
     pub fn charged_gpus(&self, asked: u16) -> u16 {

@@ -60,10 +60,6 @@ impl Redact for Spec {
         for each in self.sweep.each.values_mut() {
             each.glob.redact(redactor);
         }
-        // A rank follows from metrics.
-        if redactor.is_for_others {
-            self.provenance.winners.clear();
-        }
         // The manifest has them, and they would bloat every list of jobs.
         self.provenance.packages.clear();
     }

@@ -123,7 +123,9 @@ fn named(text: &str) -> SecretMatches {
 fn secret_after(name: &str, rest: &str) -> Option<SecretMatch> {
     let is_blank = |c: char| c.is_whitespace() || c == '\\';
     let after_name = rest.trim_start_matches(['"', '\'', '\\']).trim_start_matches(' ');
-    let (rule, mut value) = if let Some(value) = after_name.strip_prefix('=') {
+    let (rule, mut value) = if let Some(value) = assigned_in_python(after_name) {
+        (SecretRule::for_name(name)?, value)
+    } else if let Some(value) = after_name.strip_prefix('=') {
         // In a shell line, `TOKEN= python` sets it to nothing.
         (SecretRule::for_name(name)?, if rest.starts_with(' ') { value.trim_start_matches(' ') } else { value })
     } else if let Some(value) = after_name.strip_prefix(':').filter(|value| !value.starts_with([':', '/'])) {
@@ -159,6 +161,16 @@ fn secret_after(name: &str, rest: &str) -> Option<SecretMatch> {
     let start = rest.len() - value.len();
     judge(rule, &value[..extent(head(value))], start)?;
     Some(SecretMatch { range: start..start + extent(value), rule })
+}
+
+/// The text that follows the name in `environ["NAME"] = "X"` and `name: str = "X"`, from its quote on.
+fn assigned_in_python(after_name: &str) -> Option<&str> {
+    let after_target = after_name.strip_prefix(']').or_else(|| {
+        let annotation = after_name.strip_prefix(": ")?;
+        Some(&annotation[word(head(annotation), |c| !c.is_ascii_alphabetic() && !"[]| ".contains(c)).len()..])
+    })?;
+    let value = after_target.trim_start_matches(' ').strip_prefix('=')?.trim_start_matches(' ');
+    value.starts_with(['"', '\'']).then_some(value)
 }
 
 /// The rule for a value that only a space sets apart from `name`.

@@ -47,7 +47,7 @@ impl Draft {
 fn read_distributions(table: &mut Map<String, Value>, errors: &mut FieldErrors) {
     table.retain(|name, value| {
         if let Some(choices) = value.as_array().and_then(|list| list.iter().map(scalar_text).collect()) {
-            *value = Distribution::Choice(choices).to_string().into();
+            return errors.note(name, Distribution::choice(choices).map(|choice| *value = choice.to_string().into()));
         }
         errors.note(name, Distribution::deserialize(&*value).map(drop).map_err(|error| without_rust_types(&error)))
     });

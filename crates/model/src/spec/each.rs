@@ -88,9 +88,17 @@ impl Spec {
         if self.sweep.each.is_empty() {
             return Vec::new();
         }
-        let own = self.member(0).params;
+        self.source_params_missing_in(&self.member(0).params)
+    }
+
+    /// In the spec of one job, a placeholder for which its source has passed on no value.
+    pub fn unfilled_source_param(&self) -> Option<String> {
+        self.source_params_missing_in(&self.params).pop()
+    }
+
+    fn source_params_missing_in(&self, params: &Table) -> Vec<String> {
         let used = Placeholders::used_in(self).into_iter().chain(super::placeholder_names(&self.name).map(Into::into));
-        used.filter(|name| self.is_source_param(name) && !own.contains_key(name)).collect()
+        used.filter(|name| self.is_source_param(name) && !params.contains_key(name)).collect()
     }
 }
 

@@ -106,13 +106,14 @@ pub(super) fn check(spec: &Spec, errors: &mut FieldErrors) {
     }
     for (key, name, values) in declared {
         let may_be_implied = key == "params" && (name == INDEX || spec.is_source_param(name));
+        let is_optional = key != "search" && spec.types.contains_key(name);
         let problem = if !Placeholders::is_name(name) {
             Some("a name has 1 to 64 letters, digits, _, - and ., and does not begin with a dot".to_owned())
         } else if !taken.insert(name) {
             Some(format!("{{{{{name}}}}} has a value already"))
         } else if values.is_some_and(<[_]>::is_empty) {
             Some("has no values".to_owned())
-        } else if !used.contains(name) && !spec.types.contains_key(name) && !may_be_implied {
+        } else if !used.contains(name) && !is_optional && !may_be_implied {
             Some(never_used(name, &used))
         } else {
             values.into_iter().flatten().find_map(|value| exec_problem(value))

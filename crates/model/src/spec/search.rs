@@ -96,6 +96,19 @@ impl NumberRange {
     }
 }
 
+impl Distribution {
+    /// A distribution is stored as its text, so that has to give the same values back.
+    pub(super) fn choice(values: Vec<String>) -> Result<Self, String> {
+        if values.is_empty() {
+            return Err("there is nothing to choose from".to_owned());
+        }
+        if value_list::split(&value_list::join(&values)).as_ref() != Ok(&values) {
+            return Err("a value to choose from cannot end in a backslash".to_owned());
+        }
+        Ok(Self::Choice(values))
+    }
+}
+
 impl FromStr for Distribution {
     type Err = ParseError;
 
@@ -109,8 +122,8 @@ impl FromStr for Distribution {
             "log" => NumberRange::parse(arguments, true, false).map(Self::Range),
             "int" => NumberRange::parse(arguments, false, true).map(Self::Range),
             "logint" => NumberRange::parse(arguments, true, true).map(Self::Range),
-            "choice" if arguments.trim().is_empty() => Err("there is nothing to choose from".to_owned()),
-            "choice" => value_list::split(arguments).map(Self::Choice).map_err(str::to_owned),
+            "choice" if arguments.trim().is_empty() => Self::choice(Vec::new()),
+            "choice" => value_list::split(arguments).map_err(str::to_owned).and_then(Self::choice),
             _ => Err(format!("{:?} is no distribution; expected {EXPECTED}", name.trim())),
         };
         parsed.map_err(ParseError)

@@ -17,11 +17,13 @@ const LEADERS: u32 = 5;
 pub fn sweep(frame: &Frame, report: &SweepReport) -> Markup {
     let summary = &report.summary;
     let ids = format!("{}-{}", summary.first, summary.last);
+    let has_winner = report.finished_at.is_some() && report.leader().is_some();
     let content = html! {
         div #sweep data-live data-over[report.finished_at.is_some()] {
             div.heading {
                 div.name {
-                    h1 { (text(&summary.name)) " " (state(summary.state())) }
+                    // Some trials of a search are expected to fail, so its verdict says how it has gone.
+                    h1 { (text(&summary.name)) @if !has_winner { " " (state(summary.state())) } }
                     p.dim {
                         "Jobs " (ids) " of " (text(&summary.owner)) ", submitted " (ago(summary.submitted_at, frame.now))
                         @if let Some(at) = report.finished_at { ", ended " (ago(at, frame.now)) }

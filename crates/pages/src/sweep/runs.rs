@@ -2,10 +2,11 @@
 
 use maud::{Markup, html};
 use trainyard_model::api::{SweepReport, SweepRun};
+use trainyard_phrases::comparison::run_state;
 use trainyard_phrases::{RunPhrases, SweepReportPhrases, gpu_time, pairs};
 
 use super::{LEADERS, look};
-use crate::components::{class, state, text};
+use crate::components::{badge, class, text};
 
 pub(super) fn leaders(report: &SweepReport) -> Markup {
     let leaders: Vec<_> = report.runs.iter().filter(|run| run.rank.is_some_and(|rank| rank <= LEADERS)).collect();
@@ -57,7 +58,7 @@ fn row(report: &SweepReport, run: &SweepRun, prefix: &str) -> Markup {
         tr id={ (prefix) "-" (run.id) } class=(look(run)) {
             @if report.ranked { td.rank { @if let Some(rank) = run.rank { span.swatch {} (rank) } } }
             td.job { a href={ "/jobs/" (run.id) } { "#" (run.id) } }
-            td { (state(run.state)) }
+            td { (badge(run_state(run.state, run.diverged))) }
             @if report.ranked {
                 td.figure.winner[has_won].dim[run.rank.is_none()] data-label="best" {
                     @if let Some(best) = run.score.and_then(|score| score.best) { (best) }

@@ -23,7 +23,8 @@ use trainyard_model::metrics::Number;
 use trainyard_model::spec::{Direction, RunMark};
 
 use self::checkpoint::{Axis, Checkpoint, TOLERANCE};
-use self::ranking::Ranking;
+use self::ranking::Leaderboard;
+pub use self::rule::ALL_BUT_DONE;
 use self::rule::Challenger;
 use self::run::Run;
 
@@ -32,7 +33,7 @@ use self::run::Run;
 pub enum RunStatus {
     /// Only a run that is training can be stopped.
     Training,
-    /// The run is between two attempts, or is winding down by itself.
+    /// The run is between two attempts, has no value of this one yet, or is about to end by itself.
     Waiting,
     Succeeded,
     /// The run has been stopped early, or is being stopped.
@@ -48,11 +49,11 @@ pub struct Stop {
     pub step: u64,
     /// The same as a share of its length, from 0 to 1, if the runs were compared so.
     pub share: Option<f64>,
-    pub cause: StopCause,
+    pub cause: Defeat,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum StopCause {
+pub enum Defeat {
     Diverged(Number),
     /// The values are each run's best up to that point.
     Outranked {
@@ -75,11 +76,11 @@ pub struct EarlyStopping {
     /// The last step of each succeeded run.
     ends: BTreeSet<(u64, JobId)>,
     /// A ranking is built when a run is first judged at its checkpoint, and is kept up to date from then on.
-    rankings: BTreeMap<Checkpoint, Ranking>,
+    rankings: BTreeMap<Checkpoint, Leaderboard>,
 }
 
 impl EarlyStopping {
-    /// `jobs` is the size of the sweep. No run is stopped before `after`, unless it has diverged.
+    /// `jobs` is the size of the sweep. No run is stopped before `after`, unless it has diverged from a finite value.
     pub fn new(direction: Direction, after: Option<RunMark>, jobs: u32) -> Self {
         Self {
             direction,
@@ -101,7 +102,7 @@ impl EarlyStopping {
     pub fn decide(&mut self) -> Vec<Stop> {
         let mut stops = Vec::new();
         for (&checkpoint, jobs) in &self.training {
-            let ranking = self.rankings.entry(checkpoint).or_insert_with(|| Ranking::new(checkpoint, &self.runs));
+            let ranking = self.rankings.entry(checkpoint).or_insert_with(|| Leaderboard::new(checkpoint, &self.runs));
             if ranking.is_stale {
                 ranking.refresh(&self.runs);
                 let ranking = &self.rankings[&checkpoint];
@@ -139,14 +140,14 @@ impl EarlyStopping {
         self.runs.insert(job, run);
     }
 
-    fn judge(&self, job: JobId, ranking: &Ranking) -> Option<Stop> {
+    fn judge(&self, job: JobId, ranking: &Leaderboard) -> Option<Stop> {
         let run = &self.runs[&job];
         if self.is_all_but_done(run) {
             return None;
         }
         let is_due = self.is_due(run);
         let cause = match run.diverged {
-            Some(value) if is_due || self.after.is_none() || run.cost.is_some() => StopCause::Diverged(value),
+            Some(value) if is_due || self.after.is_none() || run.cost.is_some() => Defeat::Diverged(value),
             None if is_due => self.outranked(run, ranking)?,
             _ => return None,
         };
@@ -168,7 +169,7 @@ impl EarlyStopping {
         }
         let (_, shortest) = self.ends.first()?;
         let &(longest, _) = self.ends.last()?;
-        let are_alike = self.runs[shortest].share_of(longest) >= rule::ALL_BUT_DONE;
+        let are_alike = self.runs[shortest].share_of(longest) >= ALL_BUT_DONE;
         (are_alike && share < 1.0).then_some(share)
     }
 
@@ -178,7 +179,7 @@ impl EarlyStopping {
             let earliest = (run.step as f64 / TOLERANCE).ceil() as u64;
             self.ends.range((earliest, JobId(0))..).next().map(|end| end.0)
         };
-        run.length.or_else(next_end).is_some_and(|length| run.share_of(length) >= rule::ALL_BUT_DONE)
+        run.length.or_else(next_end).is_some_and(|length| run.share_of(length) >= ALL_BUT_DONE)
     }
 
     /// A script may print its goal only once, at its end.
@@ -196,7 +197,7 @@ impl EarlyStopping {
     }
 
     #[expect(clippy::cast_precision_loss)]
-    fn outranked(&self, run: &Run, ranking: &Ranking) -> Option<StopCause> {
+    fn outranked(&self, run: &Run, ranking: &Leaderboard) -> Option<Defeat> {
         let cost = run.cost?;
         let better = ranking.better_than(cost);
         let leader = ranking.leader.filter(|_| better > 0)?;
@@ -215,7 +216,7 @@ impl EarlyStopping {
             None => has_enough_values && challenger.has_clearly_lost(),
         };
         let count = |runs: usize| u32::try_from(runs).unwrap_or(u32::MAX);
-        has_lost.then(|| StopCause::Outranked {
+        has_lost.then(|| Defeat::Outranked {
             value: Number(self.direction.cost(cost)),
             rank: count(better + 1),
             of: count(ranking.len()),

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use trainyard_model::JobId;
 
 use super::checkpoint::{Axis, Checkpoint};
-use super::run::{Run, Standing};
+use super::run::{Placing, Run};
 
 type Entry = (f64, JobId);
 
@@ -14,7 +14,7 @@ fn compare(a: &Entry, b: &Entry) -> Ordering {
     a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))
 }
 
-pub(super) struct Ranking {
+pub(super) struct Leaderboard {
     axis: Axis,
     position: f64,
     /// The runs that have a cost here, the lowest first.
@@ -27,7 +27,7 @@ pub(super) struct Ranking {
     pub is_stale: bool,
 }
 
-impl Ranking {
+impl Leaderboard {
     pub(super) fn new(checkpoint: Checkpoint, runs: &BTreeMap<JobId, Run>) -> Self {
         let mut ranking = Self {
             axis: checkpoint.axis,
@@ -39,22 +39,22 @@ impl Ranking {
         };
         for (&job, run) in runs {
             match ranking.standing(run) {
-                Standing::Absent => {}
-                Standing::Beaten => ranking.beaten += 1,
-                Standing::Cost(cost) => ranking.entries.push((cost, job)),
+                Placing::Absent => {}
+                Placing::Beaten => ranking.beaten += 1,
+                Placing::Cost(cost) => ranking.entries.push((cost, job)),
             }
         }
         ranking.entries.sort_unstable_by(compare);
         ranking
     }
 
-    fn standing(&self, run: &Run) -> Standing {
+    fn standing(&self, run: &Run) -> Placing {
         run.standing(self.axis, self.position)
     }
 
     pub(super) fn replace(&mut self, job: JobId, old: Option<&Run>, new: &Run) {
         let may_lead_again = new.can_win() && old.is_some_and(|old| !old.can_win());
-        let old = old.map_or(Standing::Absent, |run| self.standing(run));
+        let old = old.map_or(Placing::Absent, |run| self.standing(run));
         let new = self.standing(new);
         if old == new {
             self.is_stale |= may_lead_again || self.leader == Some(job);
@@ -62,14 +62,14 @@ impl Ranking {
         }
         self.is_stale = true;
         match old {
-            Standing::Absent => {}
-            Standing::Beaten => self.beaten -= 1,
-            Standing::Cost(cost) => _ = self.entries.remove(self.index_of((cost, job))),
+            Placing::Absent => {}
+            Placing::Beaten => self.beaten -= 1,
+            Placing::Cost(cost) => _ = self.entries.remove(self.index_of((cost, job))),
         }
         match new {
-            Standing::Absent => {}
-            Standing::Beaten => self.beaten += 1,
-            Standing::Cost(cost) => self.entries.insert(self.index_of((cost, job)), (cost, job)),
+            Placing::Absent => {}
+            Placing::Beaten => self.beaten += 1,
+            Placing::Cost(cost) => self.entries.insert(self.index_of((cost, job)), (cost, job)),
         }
     }
 
@@ -91,7 +91,7 @@ impl Ranking {
     pub(super) fn tied_with(&self, run: &Run) -> usize {
         let Some(cost) = run.cost else { return 0 };
         let equal = self.entries.partition_point(|entry| entry.0 <= cost) - self.better_than(cost);
-        equal - usize::from(self.standing(run) == Standing::Cost(cost))
+        equal - usize::from(self.standing(run) == Placing::Cost(cost))
     }
 
     /// How many runs got here or were stopped on the way.

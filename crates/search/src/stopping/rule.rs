@@ -3,7 +3,7 @@
 /// By default, no run is stopped before this share of its length. Much earlier, a warm-up still hides the order.
 pub(super) const FIRST_SHARE: f64 = 0.075;
 /// From this share on, a stop would save too little to be worth the run's result.
-pub(super) const ALL_BUT_DONE: f64 = 0.9;
+pub const ALL_BUT_DONE: f64 = 0.9;
 /// A run of unknown length needs this many evaluations to be judged, unless a succeeded run shows that more will come.
 pub(super) const FIRST_EVALUATIONS: usize = 3;
 

@@ -10,7 +10,7 @@ use super::rule::Trend;
 
 /// How a run counts at a checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum Placing {
     /// It has no value there yet, or is no benchmark.
     Absent,
     /// It was stopped before, so it is behind all that got there.
@@ -88,18 +88,18 @@ impl Run {
         self.diverged.is_none() && !matches!(self.status, RunStatus::Stopped | RunStatus::Withdrawn)
     }
 
-    pub(super) fn standing(&self, axis: Axis, position: f64) -> Standing {
+    pub(super) fn standing(&self, axis: Axis, position: f64) -> Placing {
         let step = match (axis, self.length) {
-            _ if self.diverged.is_some() || self.status == RunStatus::Withdrawn => return Standing::Absent,
-            (Axis::Share, None) => return Standing::Absent,
+            _ if self.diverged.is_some() || self.status == RunStatus::Withdrawn => return Placing::Absent,
+            (Axis::Share, None) => return Placing::Absent,
             (Axis::Share, Some(length)) => position * length as f64,
             (Axis::Step, _) => position,
         };
         match self.status {
-            _ if self.step as f64 * TOLERANCE >= step => self.cost_near(step).map_or(Standing::Absent, Standing::Cost),
-            RunStatus::Succeeded => self.cost.map_or(Standing::Absent, Standing::Cost),
-            RunStatus::Stopped => Standing::Beaten,
-            _ => Standing::Absent,
+            _ if self.step as f64 * TOLERANCE >= step => self.cost_near(step).map_or(Placing::Absent, Placing::Cost),
+            RunStatus::Succeeded => self.cost.map_or(Placing::Absent, Placing::Cost),
+            RunStatus::Stopped => Placing::Beaten,
+            _ => Placing::Absent,
         }
     }
 

@@ -7,7 +7,7 @@ use trainyard_model::api::{LeftOut, MeanScore, RankBy};
 use trainyard_model::metrics::Mean;
 
 use super::metrics::Metric;
-use super::runs::{Contender, Place, Run, Standing, Values};
+use super::runs::{Contender, Place, Run, Tier, Values};
 
 pub(crate) struct Group {
     /// The first job, without its values. Its settings and its name are those of the group.
@@ -73,9 +73,14 @@ impl Contender for Group {
         &self.lead
     }
 
-    fn standing(&self) -> Standing {
-        let may_yet_count = !self.counted.is_empty() || self.left_out.contains_key(&LeftOut::Unfinished);
-        if may_yet_count { Standing::Sound } else { Standing::Failed }
+    fn tier(&self) -> Tier {
+        if self.counted.is_empty() && !self.left_out.contains_key(&LeftOut::Unfinished) {
+            Tier::Failed
+        } else if self.left_out.keys().any(|reason| reason.biases_the_mean()) {
+            Tier::Partial
+        } else {
+            Tier::Sound
+        }
     }
 
     fn places(&self, metrics: &[Metric], by: RankBy) -> impl Iterator<Item = (usize, Place)> {
@@ -85,7 +90,7 @@ impl Contender for Group {
                 RankBy::Last => Some(score.last),
             };
             let value = mean.map(|mean| mean.mean.0).filter(|value| value.is_finite());
-            (index, Place::new(Standing::Sound, value, metrics[index].direction))
+            (index, Place::new(self.tier(), value, metrics[index].direction))
         })
     }
 }

@@ -72,6 +72,9 @@ impl Metrics {
         if let Some((goal, index)) = goal.zip(goal_metric) {
             self.all[index].direction = Some(goal.direction);
         }
+        if let Some(name) = request.highest.iter().find(|name| request.lowest.contains(name)) {
+            return Err(FieldErrors::single("highest", format!("{name} is under lowest too")));
+        }
         for name in &request.highest {
             self.all[find("highest", name)?].direction = Some(Direction::Higher);
         }
@@ -85,7 +88,10 @@ impl Metrics {
         let mut seen = BTreeSet::new();
         shown.retain(|&index| seen.insert(index));
         let most_telling = if shown.is_empty() {
-            shown = results.into_values().collect();
+            // Another spelling of the goal has its values in the goal's column.
+            let is_goal = |name: &str| goal.is_some_and(|goal| goal.find_in([name].into_iter()).is_some());
+            let is_own_column = |&(name, index): &(&String, usize)| Some(index) == goal_metric || !is_goal(name);
+            shown = results.into_iter().filter(is_own_column).map(|(_, index)| index).collect();
             shown.sort_by_cached_key(|&index| {
                 let metric = &self.all[index];
                 let is_named = [sorted_by, goal_metric].map(|named| named == Some(index));

@@ -160,14 +160,15 @@ impl Ranking {
     }
 
     fn has_diverged(&self, run: &Run, choice: &MetricChoice) -> bool {
-        // `best@NAME` goes by the goal alone, and the first of a ranking by the goal has to be the same job.
+        // `best@NAME` goes by the goal and the training's loss alone, and the first of a ranking by the goal has to be the same job.
         let is_by_goal = choice.goal.is_some() && choice.ranked_by == choice.goal && self.request.mean_over.is_empty();
         let tells = |index: usize| {
             let metric = &self.metrics.all[index];
             let is_named = [choice.ranked_by, choice.goal].contains(&Some(index));
             is_named || (!is_by_goal && metric.is_loss() && metric.has_been_finite)
         };
-        run.values.iter().any(|&(index, values)| !values.last.is_finite() && tells(index))
+        (is_by_goal && run.job.has_ended_with_nan_loss)
+            || run.values.iter().any(|&(index, values)| !values.last.is_finite() && tells(index))
     }
 
     /// Returns the winners by the indices of their metrics, and the items in their order. Equals stay in that of their ids.
@@ -184,14 +185,14 @@ impl Ranking {
         } else if self.request.sort.is_some() {
             contenders.sort_by(|a, b| by_sort_key(a.lead(), b.lead()));
         } else if !choice.shown.is_empty() {
-            contenders.sort_by_key(T::standing);
+            contenders.sort_by_key(T::tier);
         }
         (self.winners(&contenders), contenders.into_iter().map(into_item).collect())
     }
 
     fn place_in(&self, metric: usize, contender: &impl Contender) -> Place {
         let found = contender.places(&self.metrics.all, self.request.by).find(|&(index, _)| index == metric);
-        found.map_or_else(|| Place::new(contender.standing(), None, None), |(_, place)| place)
+        found.map_or_else(|| Place::new(contender.tier(), None, None), |(_, place)| place)
     }
 
     /// The first of equals wins.

@@ -21,8 +21,9 @@ pub(crate) struct ComparisonInput {
     pub(crate) state: StateName,
     /// The state, or the one that a job which is being stopped will end in.
     pub(crate) fate: StateName,
+    pub(crate) has_ended_with_nan_loss: bool,
     pub(crate) gpus: u16,
-    /// The values that a search has drawn, without secrets.
+    /// The values that a search has drawn or a source has passed on, without secrets.
     pub(crate) drawn: Table,
     pub(crate) goal: Option<Goal>,
     /// What a finished job has on record of its goal. `best@NAME` goes by this, and it outlasts a pruned log.
@@ -74,10 +75,11 @@ impl Run {
 
 /// These come in this order, whatever their values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
+pub(super) enum Tier {
     /// It has succeeded, or still may.
     Sound,
-    StoppedEarly,
+    /// It was stopped early, or is a group that has lost some of its runs.
+    Partial,
     /// Nothing speaks against it, but it has no value of the metric.
     Unmeasured,
     /// Or it was cancelled.
@@ -88,26 +90,26 @@ pub(super) enum Standing {
 /// Where a job or a group stands in one metric. The lower is the better.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
-    standing: Standing,
+    tier: Tier,
     cost: f64,
 }
 
 impl Place {
     /// Without a direction, the highest value comes first.
-    pub(super) fn new(standing: Standing, value: Option<f64>, direction: Option<Direction>) -> Self {
+    pub(super) fn new(tier: Tier, value: Option<f64>, direction: Option<Direction>) -> Self {
         match value {
             // Adding zero makes -0 and 0 equals.
-            Some(value) => Self { standing, cost: direction.unwrap_or(Direction::Higher).cost(value) + 0.0 },
-            None => Self { standing: standing.max(Standing::Unmeasured), cost: f64::INFINITY },
+            Some(value) => Self { tier, cost: direction.unwrap_or(Direction::Higher).cost(value) + 0.0 },
+            None => Self { tier: tier.max(Tier::Unmeasured), cost: f64::INFINITY },
         }
     }
 
     pub(super) fn may_win(self) -> bool {
-        self.standing <= Standing::StoppedEarly
+        self.tier == Tier::Sound
     }
 
     pub(super) fn order(self, other: Self) -> Ordering {
-        self.standing.cmp(&other.standing).then(self.cost.total_cmp(&other.cost))
+        self.tier.cmp(&other.tier).then(self.cost.total_cmp(&other.cost))
     }
 }
 
@@ -116,7 +118,7 @@ pub(super) trait Contender {
     /// The job that stands for it.
     fn lead(&self) -> &Run;
 
-    fn standing(&self) -> Standing;
+    fn tier(&self) -> Tier;
 
     /// Its place in each metric that it has, by the metric's index.
     fn places(&self, metrics: &[Metric], by: RankBy) -> impl Iterator<Item = (usize, Place)>;
@@ -127,12 +129,12 @@ impl Contender for Run {
         self
     }
 
-    fn standing(&self) -> Standing {
+    fn tier(&self) -> Tier {
         match self.left_out() {
-            _ if self.has_diverged => Standing::Diverged,
-            None | Some(LeftOut::Unfinished) => Standing::Sound,
-            Some(LeftOut::StoppedEarly) => Standing::StoppedEarly,
-            Some(LeftOut::Failed | LeftOut::Cancelled | LeftOut::Diverged) => Standing::Failed,
+            _ if self.has_diverged => Tier::Diverged,
+            None | Some(LeftOut::Unfinished) => Tier::Sound,
+            Some(LeftOut::StoppedEarly) => Tier::Partial,
+            Some(LeftOut::Failed | LeftOut::Cancelled | LeftOut::Diverged) => Tier::Failed,
         }
     }
 
@@ -140,9 +142,9 @@ impl Contender for Run {
         self.values.iter().map(move |&(index, values)| {
             let direction = metrics[index].direction;
             let place = match by {
-                _ if !values.last.is_finite() => Place::new(Standing::Diverged, None, direction),
-                RankBy::Best => Place::new(self.standing(), values.best(direction), direction),
-                RankBy::Last => Place::new(self.standing(), Some(values.last), direction),
+                _ if !values.last.is_finite() => Place::new(Tier::Diverged, None, direction),
+                RankBy::Best => Place::new(self.tier(), values.best(direction), direction),
+                RankBy::Last => Place::new(self.tier(), Some(values.last), direction),
             };
             (index, place)
         })

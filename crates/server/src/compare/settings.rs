@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::num::Wrapping;
+use std::sync::LazyLock;
 
 use trainyard_model::JobId;
-use trainyard_model::redact::Redacted;
+use trainyard_model::content::SHORT;
+use trainyard_model::redact::{HIDDEN, Redacted};
 use trainyard_model::spec::{Placeholders, Program, Spec, Sweep, Table};
 
 use super::ComparisonInput;
 
 const GPUS: &str = "gpus";
+const CODE: &str = "code";
 /// In `mean_over`, this also stands for the name of a job.
 pub(super) const NAME: &str = "name";
 /// Roughly what a text takes in memory besides its bytes.
@@ -39,6 +42,22 @@ impl SubmitSettings {
         let names_gpus = shared.contains_key(GPUS) || varies(GPUS);
         shared.retain(|name, _| !varies(name));
         Self { first, shared, sweep: spec.sweep.clone(), names_gpus }
+    }
+
+    /// Adds the code and the hidden variables as marks, since a mean must not mix jobs that differ in those.
+    pub(crate) fn mark_unseen_settings(&mut self, Spec { env, provenance, .. }: &Spec) {
+        // The key is random, so that a mark cannot be used to guess a value.
+        static MARKS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        for (name, shown) in self.shared.iter_mut().filter(|(_, shown)| *shown == HIDDEN) {
+            if let Some(value) = env.get(name).filter(|value| !Placeholders::occur_in(value)) {
+                *shown = format!("<hidden {:08x}>", MARKS.hash_one(value) >> 32);
+            }
+        }
+        let tree = provenance.snapshot.as_ref().map(|it| it.tree).or(provenance.record.map(|it| it.tree));
+        let code = tree.map(|tree| tree.sha256.to_string()).or_else(|| Some(provenance.git.as_ref()?.commit.clone()));
+        if let Some(code) = code {
+            self.shared.entry(CODE.to_owned()).or_insert_with(|| format!("{code:.SHORT$}"));
+        }
     }
 
     /// The approximate memory in use, in bytes.
@@ -186,10 +205,13 @@ fn written_in<'a>(spec: &'a Spec, more: impl Iterator<Item = (&'a String, &'a St
         Program::Command(argv) => argv.iter().map(String::as_str).collect(),
         Program::Shell(line) => line.split_whitespace().collect(),
     };
-    let written = arguments(&words).chain(more.map(|(name, value)| (name.clone(), value.as_str())));
-    let fixed = written.filter(|(_, value)| !Placeholders::occur_in(value));
     let mut settings = Table::new();
-    settings.extend(fixed.map(|(name, value)| (name, value.to_owned())).chain(spec.params.clone()));
+    for (name, value) in arguments(&words).filter(|(_, value)| !Placeholders::occur_in(value)) {
+        // An option such as `--set` may be repeated.
+        settings.entry(name).and_modify(|all| all.extend([" ", value])).or_insert_with(|| value.to_owned());
+    }
+    let fixed = more.filter(|(_, value)| !Placeholders::occur_in(value));
+    settings.extend(fixed.chain(&spec.params).map(|(name, value)| (name.clone(), value.clone())));
     settings
 }
 

@@ -63,6 +63,7 @@ fn compare(keys: &Value, request: &Value, trials: Vec<Trial>) -> Value {
             name,
             state,
             fate: state,
+            has_ended_with_nan_loss: false,
             gpus: 1,
             drawn,
             goal: spec.goal.clone(),

@@ -64,6 +64,9 @@ pub(crate) use views::EngineView;
 use crate::store::{self, Store};
 use crate::{Error, Setup};
 
+/// The first and the last of some jobs with consecutive ids.
+type JobRange = (JobId, JobId);
+
 type RandomSource = fn() -> Result<u64, getrandom::Error>;
 
 pub(crate) struct Engine {

@@ -12,7 +12,7 @@ use trainyard_model::spec::{FieldErrors, MAX_AFTER, MAX_SWEEP, Spec, Table, unkn
 use trainyard_model::{JobId, Selector, without_overlaps};
 
 use super::EngineView;
-use super::views::{self, Ranking, TagScope};
+use super::views::{self, SweepStandings, TagScope};
 use crate::Error;
 use crate::store::Filter;
 
@@ -156,7 +156,7 @@ fn pin_known_winners(view: EngineView<'_>, spec: &mut Spec) -> Result<(), Error>
             None if spec.after.contains(&best) => "after".to_owned(),
             None => "each".to_owned(),
         };
-        let winner = Ranking::read(view, jobs).map_err(in_field(&field))?.winner();
+        let winner = SweepStandings::read(view, jobs).map_err(in_field(&field))?.winner();
         let refusal = |why| FieldErrors::single(&field, format!("{best} names no job, since {why}"));
         spec.pin_winner(jobs, winner.map_err(refusal)?);
     }

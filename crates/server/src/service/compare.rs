@@ -35,7 +35,9 @@ pub(crate) async fn rank(
 ) -> Result<(Comparison, ComparisonRows), Error> {
     let server = &services.server;
     let ids = choose_jobs(server, &request, &caller).await?;
-    let mut reader = JobReader { caller, unread: ids.into(), last_settings: None, round: Vec::new(), round_bytes: 0 };
+    let is_for_means = !request.mean_over.is_empty();
+    let mut reader =
+        JobReader { caller, is_for_means, unread: ids.into(), last_settings: None, round: Vec::new(), round_bytes: 0 };
     let mut ranking = Ranking::new(request);
     let mut cache = SettingsCache::default();
     let mut memory = MemoryShare(None);
@@ -61,7 +63,15 @@ pub(crate) async fn rank(
     let rows = rows.into_iter();
     Ok((
         columns,
-        ComparisonRows { server: server.clone(), caller: reader.caller, ranking, rows, cache, _memory: memory },
+        ComparisonRows {
+            server: server.clone(),
+            caller: reader.caller,
+            is_for_means,
+            ranking,
+            rows,
+            cache,
+            _memory: memory,
+        },
     ))
 }
 
@@ -140,6 +150,7 @@ struct JobToScore {
 /// The part of the first pass that runs on the engine's thread, one job to a step.
 struct JobReader {
     caller: Caller,
+    is_for_means: bool,
     unread: VecDeque<JobId>,
     /// The submit of the last job that was read, with its settings.
     last_settings: Option<(JobId, Arc<SubmitSettings>)>,
@@ -170,7 +181,7 @@ impl JobReader {
         {
             return Ok(Arc::clone(settings));
         }
-        let settings = Arc::new(views::settings(view, job, &self.caller)?);
+        let settings = Arc::new(views::settings(view, job, &self.caller, self.is_for_means)?);
         self.round_bytes += settings.memory();
         self.last_settings = Some((job.batch.first, Arc::clone(&settings)));
         Ok(settings)
@@ -204,8 +215,9 @@ fn comparison_input(job: &Job, view: EngineView<'_>) -> Result<ComparisonInput, 
         submit_name: redactor.redact(outline.name.clone()),
         state,
         fate,
+        has_ended_with_nan_loss: job.has_ended_with_nan_loss(),
         gpus: outline.gpus,
-        drawn: job.drawn.iter().map(hidden).collect(),
+        drawn: job.drawn.iter().chain(&job.source_params).map(hidden).collect(),
         goal: outline.goal.clone(),
         goal_score,
         name: redactor.name(outline),
@@ -216,6 +228,7 @@ fn comparison_input(job: &Job, view: EngineView<'_>) -> Result<ComparisonInput, 
 pub(crate) struct ComparisonRows {
     server: Server,
     caller: Caller,
+    is_for_means: bool,
     ranking: Ranking,
     rows: std::vec::IntoIter<RankedItem>,
     cache: SettingsCache,
@@ -245,7 +258,9 @@ impl ComparisonRows {
         }
         let id = job.id;
         let caller = self.caller.clone();
-        let mut settings = self.server.read(move |view| views::settings(view, &view.entry(id)?.job, &caller)).await?;
+        let is_for_means = self.is_for_means;
+        let mut settings =
+            self.server.read(move |view| views::settings(view, &view.entry(id)?.job, &caller, is_for_means)).await?;
         self.ranking.narrow(&mut settings);
         let settings = Arc::new(settings);
         self.cache.insert(job.submit, &settings);

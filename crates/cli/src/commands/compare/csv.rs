@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use trainyard_model::api::{ComparedItem, Comparison, RankBy};
+use trainyard_phrases::comparison::run_state;
 
 use super::Items;
 use crate::output::{self, csv_number, job};
@@ -43,7 +44,7 @@ fn headings(Comparison { params, metrics, mean_over, .. }: &Comparison) -> Vec<S
 fn fields(Comparison { params, metrics, .. }: &Comparison, item: &ComparedItem) -> Vec<String> {
     let name = item.name().to_owned();
     let mut fields = match item {
-        ComparedItem::Job(job) => vec![job.id.to_string(), name, job.state.to_string()],
+        ComparedItem::Job(job) => vec![job.id.to_string(), name, run_state(job.state, job.diverged).0.to_owned()],
         ComparedItem::Group(group) => {
             let left_out = group.jobs.len().saturating_sub(group.counted.len());
             vec![job::id_list(&group.jobs), name, group.counted.len().to_string(), left_out.to_string()]

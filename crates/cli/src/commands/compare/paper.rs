@@ -79,7 +79,7 @@ fn label_columns(comparison: &Comparison, rows: &[ComparedItem], markup: Markup)
     if !rows.iter().all(is_plain) {
         let heading = if comparison.mean_over.is_empty() { "State" } else { "Runs" };
         columns.push(column(heading, &|row| match row {
-            ComparedItem::Job(job) => Some(comparison::run_state(job).0.replace('_', " ")),
+            ComparedItem::Job(job) => Some(comparison::run_state(job.state, job.diverged).0.replace('_', " ")),
             ComparedItem::Group(group) => Some(comparison::counted_runs(group)),
         }));
     }
@@ -96,13 +96,15 @@ fn metric_column(comparison: &Comparison, rows: &[ComparedItem], metric: &str, m
         (Some(Direction::Higher), Markup::Latex) => r" $\uparrow$",
     };
     let decimals = decimals_for(rows.iter().filter_map(|row| Some(row.value(metric, by)?.mean.0)));
+    let winner = rows.iter().find(|row| row.id() == comparison.winners.get(metric).copied());
+    let winning_value = winner.and_then(|row| Some(row.value(metric, by)?.mean));
     let cell = |row: &ComparedItem| {
         let Some(value) = row.value(metric, by) else { return markup.missing() };
         let mut text = markup.number(value.mean, decimals);
         if let Some(std) = value.std {
             let _ = write!(text, " {} {}", markup.plus_minus(), markup.spread(std, decimals));
         }
-        let wins = rows.len() > 1 && comparison.winners.get(metric).copied() == row.id();
+        let wins = rows.len() > 1 && winning_value == Some(value.mean) && comparison::is_sound(row);
         let text = match (markup, wins) {
             (Markup::Markdown, true) => format!("**{text}**"),
             (Markup::Markdown, false) => text,

@@ -60,7 +60,9 @@ pub(super) async fn print(columns @ Comparison { params, metrics, .. }: &Compari
 
 fn row(columns: &Comparison, item: &ComparedItem, is_alone: bool) -> Vec<Cell> {
     let mut cells = match item {
-        ComparedItem::Job(job) => vec![job.id.into(), item.name().into(), output::toned(comparison::run_state(job))],
+        ComparedItem::Job(job) => {
+            vec![job.id.into(), item.name().into(), output::toned(comparison::run_state(job.state, job.diverged))]
+        }
         ComparedItem::Group(group) => {
             let style = if group.left_out.is_empty() { PLAIN } else { NOTABLE };
             vec![

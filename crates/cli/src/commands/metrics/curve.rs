@@ -46,7 +46,9 @@ impl Curve {
             return self;
         }
         let mean = |stretch: &[Point]| {
-            let mean_of = |of: fn(&Point) -> f64| stretch.iter().map(|it| of(it) / stretch.len() as f64).sum();
+            let finite: Vec<_> = stretch.iter().copied().filter(|point| point.y.is_finite()).collect();
+            let counted = if finite.is_empty() { stretch } else { &finite };
+            let mean_of = |of: fn(&Point) -> f64| counted.iter().map(|it| of(it) / counted.len() as f64).sum();
             Point { x: mean_of(|point| point.x), y: mean_of(|point| point.y), spread: None }
         };
         let points = self.points.chunks(self.points.len().div_ceil(MAX_POINTS)).map(mean).collect();
@@ -56,8 +58,13 @@ impl Curve {
     /// The mean goes as far as all of the runs have come, so that it never jumps where one ends.
     pub(super) fn mean_of(runs: &[Self]) -> Self {
         let densest = runs.iter().max_by_key(|run| run.points.len());
+        // A test comes once, at whatever step a run has ended.
+        let are_single = runs.iter().all(|run| run.points.len() == 1);
         let mean_at = |&Point { x, .. }: &Point| {
-            let values = runs.iter().map(|run| run.value_at(x)).collect::<Option<Vec<_>>>()?;
+            let values = runs
+                .iter()
+                .map(|run| if are_single { Some(run.points[0].y) } else { run.value_at(x) })
+                .collect::<Option<Vec<_>>>()?;
             let Mean { mean, std, .. } = Mean::of(&values)?;
             Some(Point { x, y: mean.0, spread: std.map(|std| std.0) })
         };
@@ -114,9 +121,10 @@ mod tests {
 
     #[test]
     fn a_long_curve_is_averaged_and_keeps_its_gaps() {
-        let long = curve((0..2000).map(|step| (step, if step == 3 { f64::NAN } else { (step % 2) as f64 })));
+        let long =
+            curve((0..2000).map(|step| (step, if (2..5).contains(&step) { f64::NAN } else { (step % 2) as f64 })));
         let short = long.shortened();
         assert!(short.is_averaged && short.points.len() == MAX_POINTS && short.points[1].y.is_nan());
-        assert_eq!(pairs(&short)[0], (0.5, 0.5));
+        assert_eq!([pairs(&short)[0], pairs(&short)[2]], [(0.5, 0.5), (5.0, 1.0)]);
     }
 }

@@ -9,9 +9,9 @@ use trainyard_sdk::Connection;
 use super::JobMetrics;
 use crate::output;
 
-/// With several jobs, the first column is the job.
-pub(super) async fn csv(connection: &Connection, jobs: &[JobMetrics]) -> Result<()> {
-    let first_field = |text: &dyn std::fmt::Display| if jobs.len() > 1 { format!("{text},") } else { String::new() };
+/// With `by_job`, the first column is the job.
+pub(super) async fn csv(connection: &Connection, jobs: &[JobMetrics], by_job: bool) -> Result<()> {
+    let first_field = |text: &dyn std::fmt::Display| if by_job { format!("{text},") } else { String::new() };
     let mut out = BufWriter::new(io::stdout());
     writeln!(out, "{}metric,attempt,step,time,value", first_field(&"job"))?;
     for job in jobs {
@@ -27,10 +27,10 @@ pub(super) async fn csv(connection: &Connection, jobs: &[JobMetrics]) -> Result<
     Ok(out.flush()?)
 }
 
-/// With several jobs, the object of each stands under its id.
-pub(super) async fn json(connection: &Connection, jobs: &[JobMetrics]) -> Result<()> {
+/// With `by_job`, the object of each job stands under its id.
+pub(super) async fn json(connection: &Connection, jobs: &[JobMetrics], by_job: bool) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
-    if let [job] = jobs {
+    if let ([job], false) = (jobs, by_job) {
         write_object(&mut out, connection, job).await?;
     } else {
         write!(out, "{{")?;

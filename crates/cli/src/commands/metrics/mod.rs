@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use trainyard_model::api::MetricsQuery;
 use trainyard_model::metrics::{MAX_NAMES, Number, Series};
+use trainyard_model::spec::{Direction, Goal};
 use trainyard_model::{JobId, Selector, joined};
 use trainyard_sdk::Connection;
 
@@ -72,29 +73,36 @@ impl MetricsArgs {
             return plot::write(connection, &self.rank.request(selectors, Vec::new()), names, file).await;
         }
 
+        // The form of an export must not depend on how many jobs a range or a tag happens to match.
+        let is_list = selectors.len() > 1 || matches!(selectors[0], Selector::Range(..) | Selector::Tag(..));
         let ids = connection.job_ids(selectors).await?;
         ensure!(
             ids.len() <= MAX_JOBS,
             UsageError(format!("metrics takes up to {MAX_JOBS} jobs; name a range of these"))
         );
-        let jobs = JobMetrics::fetch(connection, ids, names).await?;
+        let mut jobs = JobMetrics::fetch(connection, ids).await?;
+        JobMetrics::check_names(&jobs, names)?;
+        for job in &mut jobs {
+            job.metrics.retain(|metric| names.is_empty() || names.contains(&metric.name));
+        }
         if jobs.iter().all(|job| job.metrics.is_empty()) {
             let whose = if let [job] = &jobs[..] { format!("job {}", job.id) } else { "these jobs".to_owned() };
             output::remark(&format!(
                 "no metric has been read from {whose}; --metric and --metrics-from tell where to look"
             ));
         }
+        let by_job = is_list || jobs.len() > 1;
         if self.csv {
-            export::csv(connection, &jobs).await
+            export::csv(connection, &jobs, by_job).await
         } else if self.json {
-            export::json(connection, &jobs).await
+            export::json(connection, &jobs, by_job).await
         } else {
             show_each(connection, &jobs, names.is_empty()).await
         }
     }
 }
 
-/// Which of the wanted metrics a job has.
+/// Which metrics a job has.
 struct JobMetrics {
     id: JobId,
     metrics: Vec<Metric>,
@@ -106,39 +114,33 @@ struct Metric {
 }
 
 impl JobMetrics {
-    /// With no `names`, all are wanted. It fails for a name that none of the jobs has.
-    async fn fetch(
-        connection: &Connection,
-        ids: impl IntoIterator<Item = JobId>,
-        names: &[String],
-    ) -> Result<Vec<Self>> {
+    async fn fetch(connection: &Connection, ids: Vec<JobId>) -> Result<Vec<Self>> {
         let mut jobs = Vec::new();
-        let mut known = BTreeSet::new();
         for id in ids {
-            let mut metrics = Vec::new();
-            for Series { name, points, .. } in thinned_series(connection, id, PROBED_POINTS).await? {
-                if known.len() < MAX_NAMES {
-                    known.insert(name.clone());
-                }
-                if names.is_empty() || names.contains(&name) {
-                    metrics.push(Metric { name, has_steps: points.iter().any(|point| point.step.is_some()) });
-                }
-            }
+            let metric =
+                |Series { name, points, .. }| Metric { name, has_steps: points.iter().any(|it| it.step.is_some()) };
+            let metrics = thinned_series(connection, id, PROBED_POINTS).await?.into_iter().map(metric).collect();
             jobs.push(Self { id, metrics });
-        }
-        if let Some(name) = names.iter().find(|name| jobs.iter().all(|job| job.metric(name).is_none())) {
-            let known = joined(known, ", ").unwrap_or_else(|| "none".to_owned());
-            let problem = match &jobs[..] {
-                [job] => format!("job {} has no metric {name:?}; it has {known}", job.id),
-                _ => format!("none of these jobs has a metric {name:?}; they have {known}"),
-            };
-            return Err(UsageError(problem).into());
         }
         Ok(jobs)
     }
 
-    fn metric(&self, name: &str) -> Option<&Metric> {
-        self.metrics.iter().find(|metric| metric.name == name)
+    /// Fails for a name that none of the jobs has.
+    fn check_names(jobs: &[Self], names: &[String]) -> Result<(), UsageError> {
+        let known: BTreeSet<_> = jobs.iter().flat_map(|job| &job.metrics).map(|metric| &metric.name).collect();
+        let Some(name) = names.iter().find(|name| !known.contains(name)) else { return Ok(()) };
+        let known = joined(known.into_iter().take(MAX_NAMES), ", ").unwrap_or_else(|| "none".to_owned());
+        Err(UsageError(match jobs {
+            [job] => format!("job {} has no metric {name:?}; it has {known}", job.id),
+            _ => format!("none of these jobs has a metric {name:?}; they have {known}"),
+        }))
+    }
+
+    /// One job may have `val_acc` from its log, and another `val/acc` from a file.
+    fn metric_like(&self, name: &str) -> Option<&Metric> {
+        let goal = Goal { direction: Direction::Lower, metric: name.to_owned() };
+        let found = goal.find_in(self.metrics.iter().map(|metric| metric.name.as_str()))?;
+        self.metrics.iter().find(|metric| metric.name == found)
     }
 }
 
@@ -154,7 +156,7 @@ async fn show_each(connection: &Connection, jobs: &[JobMetrics], only_losses: bo
             writeln!(io::stdout(), "{}job {}", if at > 0 { "\n" } else { "" }, job.id)?;
         }
         let mut all = thinned_series(connection, job.id, u32::try_from(4 * columns)?).await?;
-        all.retain(|series| job.metric(&series.name).is_some());
+        all.retain(|series| job.metrics.iter().any(|metric| metric.name == series.name));
         show(&all, only_losses, columns)?;
     }
     Ok(())

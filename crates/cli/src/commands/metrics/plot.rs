@@ -4,9 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use trainyard_model::api::{CompareRequest, ComparedItem, Comparison};
-use trainyard_model::job::StateName;
 use trainyard_model::{JobId, joined};
-use trainyard_phrases::comparison::{counted_runs, ranking, run_state};
+use trainyard_phrases::comparison::{counted_runs, is_sound, ranking, run_state};
 use trainyard_phrases::pairs;
 use trainyard_sdk::Connection;
 
@@ -28,24 +27,29 @@ pub(super) async fn write(
 ) -> Result<()> {
     ensure!(names.len() <= MAX_PANELS, UsageError(format!("a plot has up to {MAX_PANELS} metrics")));
     let (comparison, items) = leading_items(connection, request).await?;
-    let jobs = JobMetrics::fetch(connection, items.iter().flat_map(runs_of), names).await?;
+    let runs: Vec<_> = items.iter().flat_map(runs_of).collect();
+    let no_runs = "there is nothing to plot, since only runs that have succeeded enter a mean";
+    ensure!(!runs.is_empty(), UsageError(no_runs.to_owned()));
+    let jobs = JobMetrics::fetch(connection, runs).await?;
+    JobMetrics::check_names(&jobs, names)?;
     let names = if names.is_empty() { default_names(&comparison) } else { names.to_vec() };
 
     let mut panels = Vec::new();
     for name in names {
-        let has_steps = jobs.iter().filter_map(|job| job.metric(&name)).all(|Metric { has_steps, .. }| *has_steps);
+        let has_steps = jobs.iter().filter_map(|job| job.metric_like(&name)).all(|Metric { has_steps, .. }| *has_steps);
         let x_axis = if has_steps { XAxis::Step } else { XAxis::Report };
         let mut curves = Vec::new();
         for item in &items {
             let runs = runs_of(item);
             let mut run_curves = Vec::new();
-            for job in jobs.iter().filter(|job| runs.contains(&job.id) && job.metric(&name).is_some()) {
+            for job in jobs.iter().filter(|job| runs.contains(&job.id)) {
+                let Some(metric) = job.metric_like(&name) else { continue };
                 let mut curve = Curve::default();
                 let add = |sample| {
                     curve.push(sample, x_axis);
                     Ok(())
                 };
-                connection.for_each_point(job.id, &name, add).await?;
+                connection.for_each_point(job.id, &metric.name, add).await?;
                 run_curves.push(curve.shortened());
             }
             curves.push(Curve::mean_of(&run_curves));
@@ -53,7 +57,7 @@ pub(super) async fn write(
         panels.push(Panel { direction: comparison.directions.get(&name).copied(), metric: name, x_axis, curves });
     }
     let curves = || panels.iter().flat_map(|panel| &panel.curves);
-    let nothing = "there is nothing to plot: no metric has been read from a job that counts";
+    let nothing = "there is nothing to plot: no metric has been read, or the runs of each mean share no step";
     ensure!(curves().any(|curve| !curve.points.is_empty()), UsageError(nothing.to_owned()));
 
     let mut notes = Vec::new();
@@ -77,7 +81,7 @@ async fn leading_items(connection: &Connection, request: &CompareRequest) -> Res
     let mut items = Vec::new();
     while let Some(item) = stream.next().await? {
         if items.len() == MAX_LINES {
-            output::remark(&format!("the plot has only the best {MAX_LINES} lines"));
+            output::remark(&format!("the plot has only the first {MAX_LINES} lines"));
             break;
         }
         items.push(item);
@@ -106,18 +110,18 @@ fn line(item: &ComparedItem, all: &[ComparedItem]) -> Line {
     let params = pairs(item.params());
     let name = (params.is_none() && (do_names_differ || all.len() == 1)).then(|| item.name().to_owned());
     let settings = params.or(name);
+    let is_sound = is_sound(item);
     match item {
         ComparedItem::Job(job) => {
-            let is_sound = !job.diverged && (job.state == StateName::Succeeded || !job.state.is_finished());
             let is_plain = is_sound && job.state.is_finished();
-            let state = (!is_plain).then(|| run_state(job).0.replace('_', " "));
+            let state = (!is_plain).then(|| run_state(job.state, job.diverged).0.replace('_', " "));
             let label = joined([Some(format!("#{}", job.id)), settings].into_iter().flatten(), " ").unwrap_or_default();
             Line { label, remark: state, is_sound }
         }
         ComparedItem::Group(group) => Line {
             label: settings.unwrap_or_else(|| format!("#{}", job::id_list(&group.jobs))),
             remark: Some(format!("n = {}", counted_runs(group))),
-            is_sound: !group.counted.is_empty(),
+            is_sound,
         },
     }
 }

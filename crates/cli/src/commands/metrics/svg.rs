@@ -104,7 +104,8 @@ impl Figure {
                 }
             }
         };
-        svg.into_string() + "\n"
+        // XML has no way to write these two.
+        svg.into_string().replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}") + "\n"
     }
 
     /// The legend, and then the notes.
@@ -162,7 +163,7 @@ impl Panel {
         }
     }
 
-    /// The axis has all of the best line, and of the others as much as leaves that its room.
+    /// The axis has all of the best line, and at least the best value of each line in the legend.
     fn y_axis(&self, strokes: &[Stroke]) -> Axis {
         let extremes = |curve: &Curve| {
             let edges = |&Point { y, spread, .. }: &Point| [-1.0, 1.0].map(|side| y + side * spread.unwrap_or(0.0));
@@ -170,8 +171,13 @@ impl Panel {
         };
         let best =
             self.curves.iter().zip(strokes).find(|(curve, stroke)| !stroke.is_dashed && !curve.points.is_empty());
-        let best = best.map(|(curve, _)| extremes(curve)).unwrap_or_default();
-        Axis::for_metric(self.curves.iter().flat_map(extremes), &best, self.direction)
+        let mut kept = best.map(|(curve, _)| extremes(curve)).unwrap_or_default();
+        let cost = |value: &f64| self.direction.unwrap_or(Direction::Lower).cost(*value);
+        for curve in self.curves.iter().take(COLOURS.len()) {
+            let finite = curve.points.iter().map(|point| point.y).filter(|y| y.is_finite());
+            kept.extend(finite.min_by(|a, b| cost(a).total_cmp(&cost(b))));
+        }
+        Axis::for_metric(self.curves.iter().flat_map(extremes), &kept, self.direction)
     }
 }
 

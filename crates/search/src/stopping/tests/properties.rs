@@ -106,7 +106,7 @@ proptest! {
                 let (curve, status) = &runs[&stop.job];
                 assert_eq!((*status, curve.step()), (Training, Some(stop.step)));
                 assert!(stop.step > 0 && stop.share.is_none_or(|share| share < 0.9));
-                let StopCause::Outranked { value, rank, of, leader, leaders_value } = stop.cause else {
+                let Defeat::Outranked { value, rank, of, leader, leaders_value } = stop.cause else {
                     assert!(curve.has_diverged());
                     continue;
                 };

@@ -8,8 +8,7 @@ fn a_stop_says_where_the_run_lost_and_to_whom() {
     policy.record(JobId(1), &curve(Some(10), [(2, 0.7), (4, 0.6), (10, 0.9)]), Succeeded);
     policy.record(JobId(2), &curve(Some(10), [(2, 0.5), (4, 0.6), (10, 0.95)]), Succeeded);
     policy.record(JobId(3), &curve(Some(100), [(20, 0.2), (40, 0.1)]), Training);
-    let cause =
-        StopCause::Outranked { value: Number(0.2), rank: 3, of: 3, leader: JobId(1), leaders_value: Number(0.7) };
+    let cause = Defeat::Outranked { value: Number(0.2), rank: 3, of: 3, leader: JobId(1), leaders_value: Number(0.7) };
     assert_eq!(policy.decide(), [Stop { job: JobId(3), step: 40, share: Some(0.4), cause }]);
     assert_eq!(policy.decide(), []);
 }

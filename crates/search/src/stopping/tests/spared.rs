@@ -41,7 +41,7 @@ fn after_replaces_the_first_checkpoint_in_both_directions() {
 #[test]
 fn a_diverged_run_is_stopped_at_once_even_alone_and_before_after() {
     let run = (curve(Some(1000), [(1, 1.0), (2, f64::INFINITY)]), Training);
-    let cause = StopCause::Diverged(Number(f64::INFINITY));
+    let cause = Defeat::Diverged(Number(f64::INFINITY));
     let stops = sweep(Some(RunMark::Percent(50.0)), &[run]).decide();
     assert_eq!(stops, [Stop { job: JobId(0), step: 2, share: Some(0.002), cause }]);
 }

@@ -6,8 +6,8 @@ use trainyard_model::{EarlyStop, EarlyStopKind, JobId, Selector, Timestamp, Warn
 
 use crate::Error;
 use crate::engine::queue::{self, DependencyOutcome, EndedContest, EndedSource, FailedDependency};
-use crate::engine::views::Ranking;
-use crate::engine::{Engine, references};
+use crate::engine::views::SweepStandings;
+use crate::engine::{Engine, JobRange, references};
 use crate::store::Store;
 
 impl Engine {
@@ -38,7 +38,7 @@ impl Engine {
 
     fn settle_contest(&mut self, contest: EndedContest, now: Timestamp) -> Result<(), Error> {
         let EndedContest { jobs: (first, last), dependents } = contest;
-        let winner = match Ranking::read(self.view(now), (first, last)) {
+        let winner = match SweepStandings::read(self.view(now), (first, last)) {
             Ok(ranking) => ranking.winner(),
             Err(Error::NotFound(problem)) => Err(problem),
             Err(error) => return Err(error),
@@ -95,11 +95,7 @@ impl Engine {
 
     fn cancel_batch(&mut self, batch: Batch, why: &Warning, now: Timestamp) -> Result<(), Error> {
         tracing::debug!(first = %batch.first, last = %batch.last, kind = %why.kind, "a dependency cannot be met");
-        let mut scan = Store::scan((batch.first, batch.last));
-        while let Some(entries) = self.store.next_entries(&mut scan)? {
-            self.update_jobs(entries, None, now, |entry| cancel(&mut entry.job, why, now))?;
-        }
-        Ok(())
+        self.change_range((batch.first, batch.last), now, |job| cancel(job, why, now))
     }
 
     fn change_each(
@@ -109,10 +105,21 @@ impl Engine {
         mut change: impl FnMut(&mut Job) -> bool,
     ) -> Result<(), Error> {
         for range in Selector::covering(jobs.iter().map(|&id| (id, id))).iter().filter_map(Selector::ends) {
-            let mut scan = Store::scan(range);
-            while let Some(entries) = self.store.next_entries(&mut scan)? {
-                self.update_jobs(entries, None, now, |entry| change(&mut entry.job))?;
-            }
+            self.change_range(range, now, &mut change)?;
+        }
+        Ok(())
+    }
+
+    /// `change` returns whether it has changed the job.
+    pub(super) fn change_range(
+        &mut self,
+        range: JobRange,
+        now: Timestamp,
+        mut change: impl FnMut(&mut Job) -> bool,
+    ) -> Result<(), Error> {
+        let mut scan = Store::scan(range);
+        while let Some(entries) = self.store.next_entries(&mut scan)? {
+            self.update_jobs(entries, None, now, |entry| change(&mut entry.job))?;
         }
         Ok(())
     }

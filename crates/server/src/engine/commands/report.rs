@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use trainyard_model::curve::GoalCurve;
 use trainyard_model::event::ProgressUpdate;
 use trainyard_model::job::{AttemptPart, Ending, JobEvent, StopReason};
+use trainyard_model::reading::AttemptReading;
 use trainyard_model::reading::FinalReport;
 use trainyard_model::spec::{Git, Spec};
 use trainyard_model::sync::{AttemptReport, Preparation, Report, Stamp};
@@ -25,8 +25,8 @@ struct JobUpdates {
     /// The git commits to which preparing attempts have resolved their `rev`.
     commits: Vec<(JobId, AttemptId, String)>,
     events: Vec<(JobId, JobEvent)>,
-    /// The curves of attempts whose start is among the events.
-    first_curves: Vec<(JobId, Arc<GoalCurve>)>,
+    /// The readings of a goal from attempts whose start is among the events.
+    first_readings: Vec<(JobId, Arc<AttemptReading>)>,
 }
 
 impl Engine {
@@ -44,9 +44,9 @@ impl Engine {
         for (job, event) in updates.events {
             self.apply(job, event, None, now)?;
         }
-        for (job, curve) in updates.first_curves {
+        for (job, reading) in updates.first_readings {
             if let Some(entry) = self.jobs.get(job) {
-                self.tuners.see_curve(&entry.job, &curve);
+                self.tuners.see_reading(&entry.job, &reading);
             }
         }
         Ok(())
@@ -99,8 +99,8 @@ impl Engine {
                 self.events.record_progress(&job.owner, ProgressUpdate { job: job.id, progress });
             }
             match &reported.reading.goal {
-                Some(curve) if attempt.start().is_some() => self.tuners.see_curve(job, curve),
-                Some(curve) => updates.first_curves.push((job.id, Arc::clone(curve))),
+                Some(_) if attempt.start().is_some() => self.tuners.see_reading(job, &reported.reading),
+                Some(_) => updates.first_readings.push((job.id, Arc::clone(&reported.reading))),
                 None => {}
             }
             updates.events.extend(events_in(reported, attempt).into_iter().map(|event| (job.id, event)));

@@ -31,7 +31,10 @@ impl Engine {
             return Err(Error::Forbidden(format!("job {} belongs to {}, who alone can rerun it", job.id, job.owner)));
         }
 
-        let spec = self.store.spec(&job)?;
+        let mut spec = self.store.spec(&job)?;
+        for (name, value) in self.missing_source_params(&job, now)? {
+            spec.params.entry(name).or_insert(value);
+        }
         if !spec.sweep.search.is_empty() {
             return Err(Error::Conflict(format!("job {} has had no turn, so its search has drawn no values", job.id)));
         }

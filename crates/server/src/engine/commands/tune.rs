@@ -7,7 +7,6 @@ use crate::Error;
 use crate::engine::Engine;
 use crate::engine::nodes::{LiveNode, Nodes};
 use crate::engine::tuning::EarlyStops;
-use crate::store::Store;
 
 /// How many jobs of a search that learns may have their values, and not yet their GPUs.
 const MAX_DRAWN_AHEAD: u32 = 4;
@@ -21,10 +20,7 @@ impl Engine {
         for (batch, stop) in unstarted {
             let stop_unstarted =
                 |job: &mut Job| job.awaits_first_start() && job.apply(JobEvent::StoppedEarly(stop.clone()), now);
-            let mut scan = Store::scan((batch.first, batch.last));
-            while let Some(entries) = self.store.next_entries(&mut scan)? {
-                self.update_jobs(entries, None, now, |entry| stop_unstarted(&mut entry.job))?;
-            }
+            self.change_range((batch.first, batch.last), now, stop_unstarted)?;
         }
         Ok(())
     }

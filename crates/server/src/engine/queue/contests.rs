@@ -6,10 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use trainyard_model::job::Batch;
 use trainyard_model::{JobId, Selector, WaitKind, WaitReason};
 
+use crate::engine::JobRange;
 use crate::store::{self, Store};
-
-/// The first and the last job, both included.
-type JobRange = (JobId, JobId);
 
 #[derive(Default)]
 pub(super) struct Contests {

@@ -8,10 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use trainyard_model::job::{Batch, StateName};
 use trainyard_model::{JobId, Selector, WaitKind, WaitReason};
 
+use crate::engine::JobRange;
 use crate::store::{self, DependencyStatus};
-
-/// The first and the last job, both included.
-type JobRange = (JobId, JobId);
 
 #[derive(Default)]
 pub(super) struct DependencyGraph {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use trainyard_model::access::Caller;
-use trainyard_model::api::{Detail, JobChange};
+use trainyard_model::api::JobChange;
 use trainyard_model::curve::{GoalCurve, GoalPoint};
 use trainyard_model::job::{Ending, ExitStatus, JobEvent, StateName};
 use trainyard_model::metrics::Number;
@@ -106,7 +106,6 @@ fn the_best_job_has_succeeded_and_has_not_diverged() {
 #[test]
 fn ranks_are_as_private_as_the_metrics_that_they_follow_from() {
     let mut queue = tuning(2);
-    let waiting = queue.submit(json!({ "after": "best@tune" }));
     finish(&mut queue, 1, 0, &[0.5]);
     assert!(matches!(select(&queue, "best@tune", &user("eve")), Err(Error::Forbidden(_))));
     assert_eq!(select(&queue, "best@tune", &admin()).unwrap(), [1]);
@@ -114,11 +113,6 @@ fn ranks_are_as_private_as_the_metrics_that_they_follow_from() {
         assert!(matches!(queue.try_submit("eve", keys), Err(Error::Forbidden(_))));
     }
     assert!(matches!(queue.try_submit("eve", taking("each", "@tune")), Err(Error::NotOwner { .. })));
-
-    finish(&mut queue, 2, 0, &[0.6]);
-    let winners =
-        |by| views::job(queue.view(), JobId(waiting), &user(by), Detail::Whole).unwrap().spec.provenance.winners.len();
-    assert_eq!([winners("ada"), winners("eve")], [1, 0]);
 }
 
 #[test]

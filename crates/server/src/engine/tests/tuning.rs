@@ -1,5 +1,7 @@
 //! Searches, early stops and budgets.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use trainyard_model::JobId;
 use trainyard_model::api::JobChange;
@@ -188,4 +190,32 @@ fn a_budget_counts_running_jobs_and_leaves_the_rest_unstarted() {
         queue.exit(id, 0);
     }
     assert_eq!(queue.running(), [dependent]);
+}
+
+#[test]
+fn a_run_that_is_all_but_done_is_spared_however_long_ago_it_has_evaluated() {
+    for (fraction, state) in [(0.6, StateName::StoppedEarly), (0.99, StateName::Running)] {
+        let mut queue = TestQueue::standalone(6);
+        queue.submit(stopping(6));
+        queue.train(1, 50, 9.0);
+        queue.alter_attempt(1, |report| Arc::make_mut(&mut report.reading).progress.fraction = Some(fraction));
+        for id in 2..=6 {
+            queue.train(id, 50, 1.0 / f64::from(id));
+        }
+        assert_eq!(queue.job(1).state, state);
+    }
+}
+
+#[test]
+fn a_retry_is_not_ranked_by_the_attempt_that_has_failed() {
+    let mut queue = TestQueue::standalone(1);
+    queue.submit(json!({ "array": "1-1", "goal": "min:val_loss", "early_stop": true, "retries": 1 }));
+    queue.alter_attempt(1, |report| {
+        record_goal(report, 10, 100, 0.1);
+        record_goal(report, 95, 100, 0.1);
+    });
+    queue.exit(1, 1);
+    queue.advance("5s");
+    queue.train_to_the_end(1, 0.9);
+    assert_eq!(queue.job(1).score.unwrap().best.unwrap().0.to_string(), "0.9");
 }

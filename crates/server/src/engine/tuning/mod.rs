@@ -14,8 +14,8 @@ use std::time::Duration;
 use budget::Budget;
 use runs::Runs;
 use search::Search;
-use trainyard_model::curve::GoalCurve;
 use trainyard_model::job::{Batch, Job};
+use trainyard_model::reading::AttemptReading;
 use trainyard_model::spec::Table;
 use trainyard_model::{EarlyStop, JobId, SchedulingSpec, Timestamp};
 
@@ -93,10 +93,10 @@ impl Tuners {
         }
     }
 
-    /// Takes in the curve of the job's active attempt, whether or not it has changed.
-    pub(super) fn see_curve(&mut self, job: &Job, curve: &Arc<GoalCurve>) {
+    /// Takes in what has been read of the job's active attempt, whether or not it has changed.
+    pub(super) fn see_reading(&mut self, job: &Job, reading: &AttemptReading) {
         let runs = self.by_batch.get_mut(&job.batch.first).and_then(|tuner| tuner.runs.as_mut());
-        if runs.is_some_and(|runs| runs.see_curve(job.id, curve)) {
+        if runs.is_some_and(|runs| runs.see_reading(job.id, reading)) {
             self.stale.insert(job.batch.first);
         }
     }

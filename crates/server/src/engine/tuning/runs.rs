@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use trainyard_model::curve::GoalCurve;
 use trainyard_model::job::{Batch, Job, State, StopReason};
-use trainyard_model::reading::grouped;
+use trainyard_model::reading::{AttemptReading, grouped};
 use trainyard_model::spec::{Goal, Spec};
 use trainyard_model::{EarlyStop, EarlyStopKind, JobId};
 use trainyard_search::sampling::Outcome;
-use trainyard_search::stopping::{EarlyStopping, RunStatus, Stop, StopCause};
+use trainyard_search::stopping::{ALL_BUT_DONE, Defeat, EarlyStopping, RunStatus, Stop};
 
 pub(super) struct Runs {
     goal: Goal,
@@ -24,7 +24,10 @@ struct LiveRun {
     status: RunStatus,
     /// The curve of the job's earlier attempts.
     earlier: GoalCurve,
+    is_resumed: bool,
     current: Option<Arc<GoalCurve>>,
+    /// The run's last evaluation may lie far behind where it is now.
+    is_all_but_done: bool,
 }
 
 impl Runs {
@@ -41,25 +44,31 @@ impl Runs {
         let outcome = self.outcome_of(job, &earlier);
         let Some(stopping) = &mut self.stopping else { return outcome };
 
-        let current = self.live.remove(&job.id).and_then(|run| run.current);
-        if job.active_lead().is_some_and(|attempt| attempt.start().is_some()) {
-            let run = LiveRun { status, earlier, current };
-            stopping.record(job.id, &run.whole_curve(&self.goal), status);
+        let known = self.live.remove(&job.id);
+        if let Some(attempt) = job.active_lead().filter(|attempt| attempt.start().is_some()) {
+            let is_all_but_done = known.as_ref().is_some_and(|run| run.is_all_but_done);
+            let current = known.and_then(|run| run.current);
+            let run = LiveRun { status, earlier, is_resumed: attempt.is_resumed(), current, is_all_but_done };
+            run.record(job.id, stopping, &self.goal);
             self.live.insert(job.id, run);
-        } else if !job.attempts().is_empty() || job.finished_at().is_some() {
+        } else if job.lead_parts().any(|part| part.start().is_some()) {
             stopping.record(job.id, &earlier, status);
         }
         outcome
     }
 
-    /// Returns whether the curve is new.
-    pub(super) fn see_curve(&mut self, job: JobId, curve: &Arc<GoalCurve>) -> bool {
+    /// Returns whether the reading has anything new.
+    pub(super) fn see_reading(&mut self, job: JobId, reading: &AttemptReading) -> bool {
         let Some((stopping, run)) = self.stopping.as_mut().zip(self.live.get_mut(&job)) else { return false };
-        if run.current.as_ref().is_some_and(|known| Arc::ptr_eq(known, curve) || known == curve) {
+        let Some(curve) = &reading.goal else { return false };
+        let is_all_but_done = reading.progress.fraction.is_some_and(|done| done >= ALL_BUT_DONE);
+        let is_known = run.current.as_ref().is_some_and(|known| Arc::ptr_eq(known, curve) || known == curve);
+        if is_known && is_all_but_done == run.is_all_but_done {
             return false;
         }
         run.current = Some(Arc::clone(curve));
-        stopping.record(job, &run.whole_curve(&self.goal), run.status);
+        run.is_all_but_done = is_all_but_done;
+        run.record(job, stopping, &self.goal);
         true
     }
 
@@ -74,7 +83,7 @@ impl Runs {
         let cost = curve.best(self.goal.direction).map(|best| self.goal.direction.cost(best.0));
         match (job.state(), cost) {
             _ if job.finished_at().is_none() => Outcome::Running,
-            _ if curve.has_diverged() => Outcome::Failed,
+            _ if curve.has_diverged() || job.has_ended_with_nan_loss() => Outcome::Failed,
             (State::Failed { .. }, _) => Outcome::Failed,
             (State::Succeeded { .. }, Some(cost)) => {
                 self.longest = self.longest.max(step);
@@ -90,12 +99,15 @@ impl Runs {
 }
 
 impl LiveRun {
-    fn whole_curve(&self, goal: &Goal) -> GoalCurve {
+    fn record(&self, job: JobId, stopping: &mut EarlyStopping, goal: &Goal) {
         let mut curve = self.earlier.clone();
         if let Some(current) = &self.current {
-            curve.extend(current, goal.direction);
+            curve.extend(current, self.is_resumed, goal.direction);
         }
-        curve
+        // A retry is not judged on the values of the attempt that has failed.
+        let has_reported = self.current.as_ref().and_then(|current| current.step()).is_some_and(|step| step > 0);
+        let is_spared = self.status == RunStatus::Training && (self.is_all_but_done || !has_reported);
+        stopping.record(job, &curve, if is_spared { RunStatus::Waiting } else { self.status });
     }
 }
 
@@ -117,10 +129,8 @@ fn explain(stop: &Stop, Goal { metric, .. }: &Goal) -> EarlyStop {
         None => format!("step {}", grouped(stop.step)),
     };
     match stop.cause {
-        StopCause::Diverged(value) => {
-            EarlyStop::new(EarlyStopKind::Diverged, format!("{metric} was {value} at {point}"))
-        }
-        StopCause::Outranked { value, rank, of, leader, leaders_value } => EarlyStop::new(
+        Defeat::Diverged(value) => EarlyStop::new(EarlyStopKind::Diverged, format!("{metric} was {value} at {point}")),
+        Defeat::Outranked { value, rank, of, leader, leaders_value } => EarlyStop::new(
             EarlyStopKind::Outranked,
             format!(
                 "its best {metric} by {point} was {value}, number {rank} of {of}; job {leader} had {leaders_value}"

@@ -47,7 +47,7 @@ impl Search {
             return values.clone();
         }
         let trial = |&(number, outcome): &(u32, Outcome)| Some(Trial { values: self.values.get(&number)?, outcome });
-        let earlier: Vec<_> = self.outcomes.values().filter_map(trial).collect();
+        let earlier = if self.learns() { self.outcomes.values().filter_map(trial).collect() } else { Vec::new() };
         sampling::draw(&self.sweep.search, self.sampler, self.seed, number, &earlier)
     }
 }

@@ -28,9 +28,18 @@ pub(crate) fn outline(view: EngineView<'_>, job: &Job) -> Result<Spec, Error> {
 }
 
 /// Returns the settings of all jobs of the job's submit, for a comparison.
-pub(crate) fn settings(view: EngineView<'_>, job: &Job, caller: &Caller) -> Result<SubmitSettings, Error> {
-    let spec = Spec::clone(&*view.store.shared_spec(job.batch)?);
-    Ok(SubmitSettings::of(job.batch.first, &view.redactor(job, caller)?.redact(spec)))
+pub(crate) fn settings(
+    view: EngineView<'_>,
+    job: &Job,
+    caller: &Caller,
+    is_for_means: bool,
+) -> Result<SubmitSettings, Error> {
+    let spec = view.store.shared_spec(job.batch)?;
+    let mut settings = SubmitSettings::of(job.batch.first, &view.redactor(job, caller)?.redact(Spec::clone(&spec)));
+    if is_for_means {
+        settings.mark_unseen_settings(&spec);
+    }
+    Ok(settings)
 }
 
 /// Returns the answer to the submit of the sweep that begins with `first`.

@@ -33,7 +33,7 @@ use trainyard_model::redact::Redactor;
 use trainyard_model::sync::Stamp;
 use trainyard_model::{JobId, Limits, NodeName, Selector, Timestamp};
 pub(crate) use waiting::why;
-pub(super) use winner::{Ranking, contenders};
+pub(super) use winner::{SweepStandings, contenders};
 
 use super::Engine;
 use super::health::StoreHealth;

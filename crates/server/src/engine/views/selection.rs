@@ -1,14 +1,12 @@
 //! From selectors to the ids that they name.
 
+use trainyard_model::Selector;
 use trainyard_model::access::Caller;
 use trainyard_model::spec::FieldErrors;
-use trainyard_model::{JobId, Selector};
 
 use super::{EngineView, winner};
 use crate::Error;
-
-/// The first and the last job, both included.
-type JobRange = (JobId, JobId);
+use crate::engine::JobRange;
 
 /// The most selectors of one request that name a tag or a best job, since each of those may read many rows.
 const MAX_LOOKUPS: usize = 64;

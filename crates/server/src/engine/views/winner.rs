@@ -11,7 +11,7 @@ use crate::Error;
 use crate::store::{Filter, Store};
 
 /// How some jobs of one sweep stand by its goal.
-pub(in crate::engine) struct Ranking {
+pub(in crate::engine) struct SweepStandings {
     goal: Goal,
     /// The best of the jobs that have succeeded.
     winner: Option<Standing>,
@@ -25,7 +25,7 @@ pub(in crate::engine) struct Ranking {
 
 /// Returns the best job among those that have succeeded until now.
 pub(super) fn best_so_far(view: EngineView<'_>, best: &Selector, caller: &Caller) -> Result<JobId, Error> {
-    let ranking = Ranking::read(view, contenders(view, best, caller)?)?;
+    let ranking = SweepStandings::read(view, contenders(view, best, caller)?)?;
     ranking.winner().map_err(|why| Error::Conflict(format!("{best} names no job, since {why}")))
 }
 
@@ -58,7 +58,7 @@ fn first_on_record(view: EngineView<'_>, (first, last): (JobId, JobId)) -> Resul
     Ok(view.entry(*id)?.job)
 }
 
-impl Ranking {
+impl SweepStandings {
     /// `jobs` must have come from [`contenders`].
     pub(in crate::engine) fn read(view: EngineView<'_>, jobs: (JobId, JobId)) -> Result<Self, Error> {
         let first = first_on_record(view, jobs)?;
@@ -86,7 +86,7 @@ impl Ranking {
         self.winner = self.winner.into_iter().chain(job.final_standing(direction)).min();
         if job.state().name() == StateName::Succeeded {
             self.first_succeeded.get_or_insert(job.id);
-            self.has_diverged |= job.goal_curve(None, direction).has_diverged();
+            self.has_diverged |= job.has_ended_with_nan_loss() || job.goal_curve(None, direction).has_diverged();
         } else if job.finished_at().is_none() {
             let report = job.active_lead().and_then(|attempt| view.nodes.report_of(attempt));
             let curve = job.goal_curve(report.map(|report| &*report.reading), direction);

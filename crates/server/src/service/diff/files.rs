@@ -1,7 +1,6 @@
 //! The files in which the recorded code or the snapshots of two jobs differ.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write as _;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -22,6 +21,21 @@ const MAX_TEXT_BYTES: u64 = 1 << 20;
 /// Once the patches have this many bytes, or have taken this long, further files are only said to have changed.
 const MAX_PATCH_BYTES: usize = 4 << 20;
 const PATCH_TIME: Duration = Duration::from_secs(5);
+const CREDENTIAL_FILE_WORDS: &[&str] = &[
+    "secret",
+    "secrets",
+    "credential",
+    "credentials",
+    "creds",
+    "password",
+    "passwords",
+    "key",
+    "keys",
+    "token",
+    "netrc",
+    "pgpass",
+    "pypirc",
+];
 
 /// The files of one job, by their paths from its folder.
 struct Files {
@@ -68,8 +82,10 @@ pub(super) fn changed(
     for (section, path, change) in changes {
         let is_wanted = may_show_lines && change == FileChange::Changed;
         let patch = if is_wanted && patch_bytes < MAX_PATCH_BYTES && Instant::now() < deadline {
+            // A secret may span lines, and a line that has not changed belongs to both jobs.
+            let hide = |text: String| sides[1].redactor.hide(&sides[0].redactor.hide(&text)).into_owned();
             let texts = old.text(path, &stores[0]).zip(new.text(path, &stores[1]));
-            texts.map(|(old, new)| patch(&old, &new, sides, deadline))
+            texts.map(|(old, new)| patch(&hide(old), &hide(new), deadline)).filter(|patch| !patch.is_empty())
         } else {
             None
         };
@@ -95,19 +111,15 @@ fn section_of(path: &Path) -> DiffSection {
     if is_config { DiffSection::Config } else { DiffSection::Code }
 }
 
-/// Each line goes through the redactors of both jobs, since a line that has not changed belongs to both.
-fn patch(old: &str, new: &str, sides: &[Side; 2], deadline: Instant) -> String {
-    let diff = TextDiff::configure().deadline(deadline).diff_lines(old, new);
-    let mut patch = String::new();
-    for hunk in diff.unified_diff().iter_hunks() {
-        // Writing to a string cannot fail.
-        let _ = writeln!(patch, "{}", hunk.header());
-        for change in hunk.iter_changes() {
-            let line = sides[0].redactor.hide(change.value().trim_end_matches('\n'));
-            let _ = writeln!(patch, "{}{}", change.tag(), sides[1].redactor.hide(&line));
-        }
-    }
-    patch
+fn patch(old: &str, new: &str, deadline: Instant) -> String {
+    TextDiff::configure().deadline(deadline).diff_lines(old, new).unified_diff().to_string()
+}
+
+/// Any line of such a file may be a secret, whatever it looks like.
+fn holds_credentials(path: &Path, text: &str) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_named_so = name.split(|c: char| !c.is_alphabetic()).any(|word| CREDENTIAL_FILE_WORDS.contains(&word));
+    is_named_so || name.starts_with(".env") || name.ends_with(".env") || text.contains("PRIVATE KEY-----")
 }
 
 impl Files {
@@ -138,7 +150,8 @@ impl Files {
     fn text(&self, path: &Path, store: &ContentStore) -> Option<String> {
         match self.entries.get(path)? {
             Entry::File { sha256, size, .. } if *size <= MAX_TEXT_BYTES => {
-                std::fs::read_to_string(store.path(*sha256)).ok().filter(|text| !text.contains('\0'))
+                let text = std::fs::read_to_string(store.path(*sha256)).ok();
+                text.filter(|text| !text.contains('\0') && !holds_credentials(path, text))
             }
             Entry::Link(target) => Some(format!("a link to {target}\n")),
             _ => None,

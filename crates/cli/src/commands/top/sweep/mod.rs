@@ -9,7 +9,8 @@ use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Paragraph;
 use trainyard_model::api::{SweepReport, SweepRun};
-use trainyard_phrases::{RunPhrases, StatePhrases, SweepPhrases, SweepReportPhrases, Tone, gpu_time, pairs};
+use trainyard_phrases::comparison::run_state;
+use trainyard_phrases::{RunPhrases, SweepPhrases, SweepReportPhrases, Tone, gpu_time, pairs};
 
 use super::overview::{Cells, first_visible_row, table};
 use super::spans::{plain, rule, toned, wrap};
@@ -88,7 +89,7 @@ fn cells(report: &SweepReport, run: &SweepRun) -> Cells {
     let texts = [
         run.rank.map(|rank| rank.to_string()).unwrap_or_default().into(),
         run.id.to_string().into(),
-        toned((run.state, run.state.tone())).into(),
+        toned(run_state(run.state, run.diverged)).into(),
         value(run.score.and_then(|score| score.best).map(|best| best.to_string())),
         value(run.score.map(|score| score.last.to_string())),
         if run.gpu_time_s > 0.0 { gpu_time(run.gpu_time_s).into() } else { Line::default() },

@@ -68,7 +68,7 @@ impl ShownRuns {
 
     fn place_of(&self, job: &Job, curve: &GoalCurve) -> Place {
         let state = job.state().name();
-        if state == StateName::Failed || curve.has_diverged() {
+        if state == StateName::Failed || self.has_diverged(job, curve) {
             return Place::GoneWrong(job.id);
         }
         match self.ranked_by.and_then(|direction| Standing::of(job.id, curve, direction)) {
@@ -78,6 +78,10 @@ impl ShownRuns {
             None if state.is_finished() && !job.attempts().is_empty() => Place::Ended(job.id),
             None => Place::Unstarted(job.id),
         }
+    }
+
+    fn has_diverged(&self, job: &Job, curve: &GoalCurve) -> bool {
+        self.ranked_by.is_some() && (curve.has_diverged() || job.has_ended_with_nan_loss())
     }
 
     fn render(&self, job: &Job, RunFacts { curve, fraction, gpu_time_s }: RunFacts) -> SweepRun {
@@ -95,6 +99,7 @@ impl ShownRuns {
         let run = SweepRun {
             id: job.id,
             state: job.state().name(),
+            diverged: self.has_diverged(job, &curve),
             rank: None,
             params: self.redactor.params(params),
             score,
