@@ -1,6 +1,6 @@
 //! A power loss: the state is on ext4 in a file, and a copy of that file has only what had reached the disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use nix::sys::signal::Signal;
@@ -21,6 +21,8 @@ fn no_acknowledged_job_is_gone_or_runs_twice_and_no_result_that_was_shown_change
     let mut disk = Mounted::on_state(&yard, mount);
     let mut newest = 0;
     let mut shown = BTreeMap::new();
+    // The exit of a job that was not yet shown as finished may be on the disk before its log is.
+    let mut caught_by_a_loss = BTreeSet::new();
     for boot in 0..5 {
         let start = format!(
             r#"echo {boot} >boot{boot}; mount --bind boot{boot} /proc/sys/kernel/random/boot_id; "$TY" daemon start"#
@@ -47,6 +49,8 @@ fn no_acknowledged_job_is_gone_or_runs_twice_and_no_result_that_was_shown_change
             signal(pid, Signal::SIGKILL);
         }
         yard.end_processes();
+        let runs = fs::read_to_string(yard.work.join("runs")).unwrap();
+        caught_by_a_loss.extend(runs.lines().filter(|id| !shown.contains_key(*id)).map(str::to_owned));
         yard.bash("cp --sparse=always disk copy").ok();
         drop(disk);
         yard.bash(&format!("mv copy disk; rmdir '{}'", yard.state().display())).ok();
@@ -68,8 +72,7 @@ fn no_acknowledged_job_is_gone_or_runs_twice_and_no_result_that_was_shown_change
         } else {
             let true_end = if code == 0 { "succeeded 0".to_owned() } else { format!("failed exit {code}") };
             assert_eq!((end, times), (true_end, 1), "job {id}");
-            // The exit of one that was not yet shown as finished may be on record before its log is on the disk.
-            assert!(!shown.contains_key(&id) || yard.ok(&["logs", &id]) == format!("line {id}\n"), "job {id}");
+            assert!(caught_by_a_loss.contains(&id) || yard.ok(&["logs", &id]) == format!("line {id}\n"), "job {id}");
         }
     }
     assert!((1..=4 * 3).contains(&lost), "{lost} are lost, where each loss can take the three that run");

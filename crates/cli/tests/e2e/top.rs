@@ -111,8 +111,15 @@ fn a_sweep_opens_from_any_of_its_jobs_with_its_leaders_and_charts() {
     let is_curve = |c: char| ('\u{2801}'..='\u{28ff}').contains(&c);
     until("the curve of the cancelled job to be dim", || {
         let styled = top.tmux(&["capture-pane", "-pe"]);
-        let mut dim_texts = styled.split("\x1b[2m").skip(1).filter_map(|rest| rest.split('\x1b').next());
-        dim_texts.any(|text| text.contains(is_curve)).then_some(())
+        let mut is_dim = false;
+        let mut is_coloured = false;
+        styled.split("\x1b[").filter_map(|part| part.split_once('m')).find_map(|(codes, text)| {
+            for code in codes.split(';') {
+                is_dim = code == "2" || (is_dim && code != "0");
+                is_coloured = code == "38" || (is_coloured && code != "0" && code != "39");
+            }
+            (is_dim && !is_coloured && text.contains(is_curve)).then_some(())
+        })
     });
     top.press(&["End", "k"]);
     top.until_row(&["KeyError"]);

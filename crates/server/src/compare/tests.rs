@@ -6,7 +6,7 @@ use trainyard_model::api::{CompareRequest, Score};
 use trainyard_model::job::StateName::{self, Cancelled, Failed, Queued, Running, StoppedEarly, Succeeded};
 use trainyard_model::metrics::{Number, Series};
 use trainyard_model::redact::Redactor;
-use trainyard_model::spec::{Spec, Table};
+use trainyard_model::spec::{Draft, Spec, Table};
 
 use super::{ComparisonInput, Ranking, SubmitSettings};
 
@@ -44,10 +44,7 @@ fn series((name, values): (&str, Vec<f64>)) -> Series {
 
 /// Compares the jobs of one submit with these `keys`, from job 1 on. Returns the API's answer, or its error as text.
 fn compare(keys: &Value, request: &Value, trials: Vec<Trial>) -> Value {
-    let mut spec = json!({
-        "name": "t", "command": ["t"], "gpus": 1, "priority": 0, "stop_signal": "TERM", "grace": "1s",
-        "requeue": 0, "retries": 0,
-    });
+    let mut spec = json!(Draft { shell: Some("t".into()), ..Draft::default() }.resolve().unwrap());
     spec.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
     let spec = Redactor::default().redact(serde_json::from_value::<Spec>(spec).unwrap());
     let settings = SubmitSettings::of(JobId(1), &spec);
