@@ -160,6 +160,12 @@ fn a_second_fold_is_not_taken_for_a_rank() {
 }
 
 #[test]
+fn a_fold_without_a_name_is_known_by_its_return_to_the_first_step() {
+    let rows = "step,loss\n1,9\n2,8\n3,7\n4,6\n1,5\n2,4\n3,3\n4,2\n";
+    assert_eq!(read(&[("log.csv", rows)]).0, "loss 1:9 2:8 3:7 4:6 1:5 2:4 3:3 4:2");
+}
+
+#[test]
 fn a_step_that_starts_again_with_each_epoch_counts_on() {
     let curve = |rows: &str| read(&[("m.csv", format!("epoch,step,loss\n{rows}"))]).0;
     assert_eq!(curve("1,10,5\n1,20,4\n2,10,3\n2,20,2\n3,10,1\n"), "loss 10:5 20:4 30:3 40:2 50:1");

@@ -8,6 +8,8 @@ use crate::formats::mix;
 
 /// Ranks that append to one file are at most this many rows apart. A step that lies further back begins a new count.
 const MAX_LAG_IN_STEPS: usize = 32;
+/// Ranks begin together, so a return to the very first step from this far on begins a new count too.
+const MIN_STEPS_OF_A_FOLD: usize = 3;
 /// Ranks wait for each other in every epoch.
 const MAX_LAG_IN_EPOCHS: usize = 2;
 /// Another writer's point that lies before this many of a curve's last is taken for a copy.
@@ -69,7 +71,8 @@ impl CopyFilter {
         if later_points > 0 || was_seen {
             let is_same_run = writer.run == curve.writer.run || writer.is_event_file != curve.writer.is_event_file;
             let max_lag = if place.is_by_epoch { MAX_LAG_IN_EPOCHS } else { MAX_LAG_IN_STEPS };
-            if writer == curve.writer && was_seen && later_points < max_lag {
+            let is_next_fold = later_points >= MIN_STEPS_OF_A_FOLD && later_points + 1 == curve.recent.len();
+            if writer == curve.writer && was_seen && later_points < max_lag && !is_next_fold {
                 // A writer may replace its own last point.
                 return later_points == 0;
             }
