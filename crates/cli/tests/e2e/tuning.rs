@@ -116,8 +116,8 @@ fn a_search_that_cannot_work_is_refused_and_queues_nothing() {
 #[test]
 fn a_retry_is_not_stopped_for_the_nan_that_the_attempt_before_it_died_of() {
     let yard = Yard::without_gpus();
-    let script = r#"[ $TRAINYARD_ATTEMPT = 1 ] && printf 'step 20/100 loss 1 val_loss nan' && exit 1
-        echo started >started; until [ -e go ]; do sleep 0.05; done; echo 'step 100/100 loss 1 val_loss 0.5'"#;
+    let script = r"[ $TRAINYARD_ATTEMPT = 1 ] && printf 'step 20/100 loss 1 val_loss nan' && exit 1
+        echo started >started; until [ -e go ]; do sleep 0.05; done; echo 'step 100/100 loss 1 val_loss 0.5'";
     yard.write("t.sh", script);
     yard.ok(&words("submit --array 1-1 --retries 1 --goal min:val_loss --early-stop -- sh t.sh"));
     yard.written("started");

@@ -75,7 +75,7 @@ pub(super) async fn diff(
     Id(id): Id,
     Query(query): Query<DiffQuery>,
 ) -> Result<Json<JobDiff>, Error> {
-    diff::between(&services, id, query.to, &caller).await.map(Json)
+    Box::pin(diff::between(&services, id, query.to, &caller)).await.map(Json)
 }
 
 pub(super) async fn verify(

@@ -89,7 +89,7 @@ impl Metrics {
         shown.retain(|&index| seen.insert(index));
         let most_telling = if shown.is_empty() {
             // Another spelling of the goal has its values in the goal's column.
-            let is_goal = |name: &str| goal.is_some_and(|goal| goal.find_in([name].into_iter()).is_some());
+            let is_goal = |name: &str| goal.is_some_and(|goal| goal.find_in([name]).is_some());
             let is_own_column = |&(name, index): &(&String, usize)| Some(index) == goal_metric || !is_goal(name);
             shown = results.into_iter().filter(is_own_column).map(|(_, index)| index).collect();
             shown.sort_by_cached_key(|&index| {

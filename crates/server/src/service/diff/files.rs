@@ -119,7 +119,7 @@ fn patch(old: &str, new: &str, deadline: Instant) -> String {
 fn holds_credentials(path: &Path, text: &str) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_named_so = name.split(|c: char| !c.is_alphabetic()).any(|word| CREDENTIAL_FILE_WORDS.contains(&word));
-    is_named_so || name.starts_with(".env") || name.ends_with(".env") || text.contains("PRIVATE KEY-----")
+    is_named_so || name.contains(".env") || text.contains("PRIVATE KEY-----")
 }
 
 impl Files {
