@@ -34,9 +34,12 @@ pub struct RestQuery {
 /// The shortest prefix of `path` that matches. As in `.gitignore`, a glob without a slash matches a name at any depth.
 pub fn matching_part<'a>(glob: &Pattern, path: &'a Path) -> Option<&'a Path> {
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    let is_at_top = glob.as_str().starts_with("./");
     let glob = Pattern::new(glob.as_str().trim_start_matches("./").trim_end_matches('/')).unwrap_or_default();
     let by_name = |part: &Path| {
-        path.is_relative() && part.file_name().is_some_and(|name| glob.matches_path_with(name.as_ref(), options))
+        !is_at_top
+            && path.is_relative()
+            && part.file_name().is_some_and(|name| glob.matches_path_with(name.as_ref(), options))
     };
     path.ancestors()
         .filter(|part| part.file_name().is_some() && (by_name(part) || glob.matches_path_with(part, options)))

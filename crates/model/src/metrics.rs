@@ -12,6 +12,19 @@ pub const MAX_NAMES: usize = 200;
 /// The most bytes in a metric's name. A longer name is cut.
 pub const MAX_NAME: usize = 200;
 
+/// A name that is read from a log loses its case and its punctuation, so a user may write it as the script prints it.
+pub fn is_same_name(a: &str, b: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = char> {
+        name.chars().filter(|c| !" _-/".contains(*c)).flat_map(char::to_lowercase)
+    }
+    letters(a).eq(letters(b))
+}
+
+/// Finds the metric that a user means by `wanted`. The exact name goes first.
+pub fn find_name<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    names.into_iter().filter(|name| is_same_name(wanted, name)).min_by_key(|&name| (name != wanted, name))
+}
+
 /// A float that survives JSON: one that is not finite is `"nan"`, `"inf"` or `"-inf"`.
 #[derive(Clone, Copy, Debug)]
 pub struct Number(pub f64);

@@ -23,7 +23,8 @@ pub fn ranking(comparison: &Comparison) -> String {
 
 /// The job's state, or `diverged` where the state would hide that.
 pub fn run_state(state: StateName, has_diverged: bool) -> (&'static str, Tone) {
-    if has_diverged && may_succeed(state) { ("diverged", Tone::Bad) } else { (state.as_str(), state.tone()) }
+    let hides_it = may_succeed(state) || state == StateName::StoppedEarly;
+    if has_diverged && hides_it { ("diverged", Tone::Bad) } else { (state.as_str(), state.tone()) }
 }
 
 fn may_succeed(state: StateName) -> bool {

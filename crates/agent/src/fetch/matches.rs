@@ -62,6 +62,11 @@ impl<'a> InputMatches<'a> {
     pub(super) fn single_match(&self) -> Result<(PathBuf, MatchSize), String> {
         let job = self.source.job;
         let glob = &self.pattern;
+        // A trainer's final model has the same name as the one in each of its checkpoints.
+        let at_top = self.found.get_key_value(&self.source.output_dir.join(glob.as_str()));
+        if let Some((path, size)) = at_top.filter(|_| !self.is_folder) {
+            return Ok((path.clone(), *size));
+        }
         match self.found.first_key_value() {
             Some((path, size)) if self.found.len() == 1 => Ok((path.clone(), *size)),
             Some(_) => {

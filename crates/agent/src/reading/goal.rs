@@ -68,7 +68,8 @@ impl GoalReader {
             let in_log = log.progress();
             let candidates = [self.length_in_log, in_log.total_epochs];
             let like_the_logs = || length_that_fits(found.curve.step()?, in_log.fraction?, candidates);
-            self.length_in_files = files.length(in_log.total_epochs).or(self.length_in_files).or_else(like_the_logs);
+            let own = files.length(in_log.total_epochs).map(|estimate| made_exact(estimate, self.length_in_log));
+            self.length_in_files = own.or(self.length_in_files).or_else(like_the_logs);
             self.length_in_files
         } else {
             self.length_in_log
@@ -103,6 +104,13 @@ impl GoalReader {
 
 pub(super) fn is_held_out(name: &str) -> bool {
     ["val", "test", "dev"].iter().any(|word| name.contains(word))
+}
+
+/// A file shows the end of an epoch only at its next row, so its length is an estimate that may be up to twice too high.
+/// The log's is exact. With gradient accumulation that counts more than the file does, and is not taken.
+fn made_exact(estimate: u64, in_log: Option<u64>) -> u64 {
+    let plausible = estimate / 2..=estimate.saturating_add(estimate / 16);
+    in_log.filter(|length| plausible.contains(length)).unwrap_or(estimate)
 }
 
 /// A file's steps may count batches or epochs. Returns the length by which `step` is as far as the log says the run is.
@@ -167,6 +175,7 @@ mod tests {
             ("step,val_loss\n0,0.5\n1,0.4\n", "0:0.5 1:0.4 of Some(8)"),
             ("epoch,val_loss\n1,0.5\n2,0.4\n", "1:0.5 2:0.4 of Some(8)"),
             ("epoch,step,val_loss\n0,25,0.5\n1,50,0.4\n", "25:0.5 50:0.4 of Some(200)"),
+            ("epoch,step,val_loss\n0,99,0.5\n,149,0.45\n1,199,0.4\n", "99:0.5 149:0.45 199:0.4 of Some(800)"),
             ("step,val_loss\n25,0.5\n50,0.4\n", "25:0.5 50:0.4 of None"),
         ] {
             assert_eq!(read("min:val_loss", log, csv), expected, "{csv}");

@@ -76,3 +76,13 @@ fn an_input_comes_from_another_node_and_waits_for_it_without_a_gpu() {
     lab.ok(&words("node remove a"));
     assert_contains(text(&lab.finished(&late)["failure"]["summary"]), "on a, which has been removed");
 }
+
+#[test]
+fn a_final_model_goes_before_those_in_its_checkpoints() {
+    let yard = Yard::without_gpus();
+    let save = "cd {{output_dir}}; mkdir step-1; echo early >step-1/model; echo early >step-1/state; echo final >model";
+    let trained = yard.submit(&[], save);
+    let take = |glob: &str| yard.submit(&["--input", &format!("m={trained}:{glob}")], "cat {{m}}");
+    assert_eq!(["model", "./model", "state"].map(|glob| yard.output(&take(glob))), ["final\n", "final\n", "early\n"]);
+    assert_eq!(yard.finished(&take("./state"))["failure"]["kind"], "input");
+}

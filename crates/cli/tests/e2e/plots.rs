@@ -68,3 +68,11 @@ fn an_export_of_several_jobs_names_the_job_of_each_point() {
     assert_eq!(yard.json(&words("metrics @t"))["4"]["loss"][1]["value"], 2.1);
     assert_contains(&yard.ok(&words("metrics 1-2 val_acc")), "\n\njob 2\nval_acc\n");
 }
+
+#[test]
+fn a_metric_is_found_however_its_name_is_punctuated() {
+    let yard = seeded_sweep();
+    assert_eq!(yard.json(&words("compare @t --sort Val/Acc"))[0]["ranked_by"], "val_acc");
+    assert_eq!(yard.json(&words("metrics 1 val/acc")).as_object().unwrap().keys().collect::<Vec<_>>(), ["val_acc"]);
+    assert_contains(&plot(&yard, "@t val/acc").1, "stroke-dasharray");
+}

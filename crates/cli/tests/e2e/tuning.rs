@@ -135,3 +135,11 @@ fn a_search_that_would_try_nothing_or_other_values_than_were_given_is_refused() 
     let backslash = yard.run(&words(r"submit --search x=choice(b,a\) --trials 2 -- echo {{x}}"));
     assert_contains(&backslash.fails(2), "cannot end in a backslash");
 }
+
+#[test]
+fn a_goal_that_prefers_the_highest_loss_is_questioned() {
+    let yard = Yard::without_gpus();
+    let remarks = |goal: &str| yard.run(&words(&format!("submit --dry-run --array 1-2 --goal {goal} -- true"))).stderr;
+    assert_contains(&remarks("max:val_loss"), "did you mean min:val_loss?");
+    assert!(!remarks("min:val_loss").contains("did you mean") && !remarks("max:drift").contains("did you mean"));
+}

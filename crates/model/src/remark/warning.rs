@@ -19,6 +19,7 @@ pub enum WarningKind {
     Overridden,
     Mask,
     UnusedParam,
+    GoalDirection,
     MayDiffer,
 
     // While a job prepares or starts.
@@ -118,6 +119,7 @@ impl WarningKind {
             | Self::Overridden
             | Self::Mask
             | Self::UnusedParam
+            | Self::GoalDirection
             | Self::Repaired
             | Self::Unlocked
             | Self::PythonVersion
@@ -186,6 +188,7 @@ impl RemarkKind for WarningKind {
             | Self::Overridden
             | Self::Mask
             | Self::UnusedParam
+            | Self::GoalDirection
             | Self::MayDiffer
             | Self::Unlocked
             | Self::PythonVersion

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::SerializeDisplay;
 
 use super::check::label_problem;
-use crate::ParseError;
+use crate::{ParseError, metrics};
 
 /// Whether a metric is better when it is lower or higher.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -36,18 +36,12 @@ pub struct Goal {
 }
 
 impl Goal {
-    /// Whether `name` is the goal's metric. A name that is read from a log loses its case and its punctuation, so a user
-    /// may write it as the script prints it.
     pub fn matches(&self, name: &str) -> bool {
-        fn letters(name: &str) -> impl Iterator<Item = char> {
-            name.chars().filter(|c| !" _-/".contains(*c)).flat_map(char::to_lowercase)
-        }
-        letters(&self.metric).eq(letters(name))
+        metrics::is_same_name(&self.metric, name)
     }
 
-    /// Finds the goal's metric among `names`. The exact name goes first.
     pub fn find_in<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-        names.into_iter().filter(|name| self.matches(name)).min_by_key(|&name| (name != self.metric, name))
+        metrics::find_name(&self.metric, names)
     }
 }
 

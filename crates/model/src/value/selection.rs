@@ -120,6 +120,7 @@ fn parse_range(text: &str) -> Result<(JobId, JobId), ParseError> {
     let problem = match (first.parse(), last.parse()) {
         (Ok(first), Ok(last)) if first <= last => return Ok((first, last)),
         (Ok(first), Ok(last)) => format!("the range {text} is empty; did you mean {last}-{first}?"),
+        _ if let Some(name) = text.strip_prefix("best:") => format!("the best job of a sweep is written best@{name}"),
         _ if text.starts_with(char::is_alphabetic) && !text.contains(['@', '=']) => {
             format!("expected an id (12) or a range (10-33); a name is written @{text}")
         }

@@ -32,7 +32,7 @@ pub struct FetchOutcome {
 
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
-    #[error("job {job} is {state}, and has no files")]
+    #[error("job {job} is {state}, and has no files; a job has to write to {{{{output_dir}}}}, or have --artifact")]
     NoFiles { job: JobId, state: StateName },
     #[error(transparent)]
     NotFound(trainyard_client::Error),

@@ -1,6 +1,6 @@
 //! Warnings about a spec that is valid, but probably not what was meant.
 
-use trainyard_model::spec::{Draft, Placeholders, Spec};
+use trainyard_model::spec::{Distribution, Draft, Placeholders, Spec};
 
 use crate::Observer;
 
@@ -17,8 +17,12 @@ pub(super) fn warn(spec: &Spec, observer: &dyn Observer) {
         observer.warning(&format!("{{{{{name}}}}} has no value, and stays as it is"));
     }
     for (name, _) in spec.sweep.axes.iter().filter(|(_, values)| values.len() == 1) {
-        observer.warning(&format!(
-            "the sweep has only one value of {name}; commas separate values, and --array takes a range"
-        ));
+        let advice = "commas separate values, --array takes a range, and --search a distribution";
+        observer.warning(&format!("the sweep has only one value of {name}; {advice}"));
+    }
+    for (name, distribution) in spec.sweep.search.iter() {
+        if matches!(distribution, Distribution::Choice(values) if values.len() == 1) {
+            observer.warning(&format!("the search has only one value of {name}; write several as choice(1,2,3)"));
+        }
     }
 }

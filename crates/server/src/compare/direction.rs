@@ -17,7 +17,7 @@ const QUALIFIERS: &str = "scale scaler weight coef coeff lambda factor threshold
 const LOWER_PARTS: [&str; 7] = ["loss", "cross_entropy", "cross-entropy", "损失", "손실", "verlust", "rdida"];
 const HIGHER_PARTS: [&str; 4] = ["exact_match", "准确", "正确率", "精度"];
 
-pub(super) fn of_name(name: &str) -> Option<Direction> {
+pub(crate) fn of_name(name: &str) -> Option<Direction> {
     let words = words_of(name);
     let mut after_result = words.iter().skip_while(|word| of_word(word).is_none()).skip(1);
     let ends_as_result = words.last().is_some_and(|word| of_word(word).is_some());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use trainyard_model::api::CompareRequest;
-use trainyard_model::metrics::MAX_NAMES;
+use trainyard_model::metrics::{MAX_NAMES, find_name};
 use trainyard_model::spec::{Direction, FieldErrors, Goal};
 
 use super::direction;
@@ -65,8 +65,8 @@ impl Metrics {
         let is_result = |&(name, &index): &(&String, &usize)| !params.contains(name) || Some(index) == goal_metric;
         let results: BTreeMap<_, _> = self.indices.iter().filter(is_result).map(|(name, &at)| (name, at)).collect();
         let find = |field: &str, name: &String| {
-            let as_goal = goal_metric.filter(|_| goal.is_some_and(|goal| goal.metric == *name));
-            results.get(name).copied().or(as_goal).ok_or_else(|| no_such_metric(field, name, &results))
+            let found = find_name(name, results.keys().map(|name| name.as_str()));
+            found.map(|name| self.indices[name]).ok_or_else(|| no_such_metric(field, name, &results))
         };
 
         if let Some((goal, index)) = goal.zip(goal_metric) {
@@ -89,7 +89,7 @@ impl Metrics {
         shown.retain(|&index| seen.insert(index));
         let most_telling = if shown.is_empty() {
             // Another spelling of the goal has its values in the goal's column.
-            let is_goal = |name: &str| goal.is_some_and(|goal| goal.find_in([name]).is_some());
+            let is_goal = |name: &str| goal.is_some_and(|goal| goal.matches(name));
             let is_own_column = |&(name, index): &(&String, usize)| Some(index) == goal_metric || !is_goal(name);
             shown = results.into_iter().filter(is_own_column).map(|(_, index)| index).collect();
             shown.sort_by_cached_key(|&index| {

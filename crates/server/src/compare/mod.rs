@@ -1,6 +1,6 @@
 //! Comparing jobs: the settings in which they differ, their order by a metric, and means over seeds. No I/O.
 
-mod direction;
+pub(crate) mod direction;
 mod groups;
 mod metrics;
 mod ranking;

@@ -4,12 +4,13 @@ use trainyard_model::access::Caller;
 use trainyard_model::api::DryRun;
 use trainyard_model::node::{Gpus, Node};
 use trainyard_model::redact::{Inherited, Redactor};
-use trainyard_model::spec::{Draft, FieldErrors, Origin, Placeholders, Provenance, Spec, Table};
+use trainyard_model::spec::{Draft, FieldErrors, Goal, Origin, Placeholders, Provenance, Spec, Table};
 use trainyard_model::{Amounts, Backend, SubmitHost, WaitReason, Warning, WarningKind, count, some_of};
 
 use super::nodes::LiveNode;
 use super::{EngineView, data_sets, references};
 use crate::Error;
+use crate::compare::direction;
 use crate::store::Idempotency;
 
 /// A request for a job or a sweep, with all layers of its keys applied.
@@ -61,6 +62,7 @@ pub(super) fn admit(view: EngineView<'_>, submission: SubmitCommand) -> Result<A
         let summary = "it sets CUDA_VISIBLE_DEVICES itself, which only chooses among the cards that --gpus gets it";
         warnings.push(Warning::new(WarningKind::Mask, summary));
     }
+    warnings.extend(spec.goal.as_ref().and_then(unusual_direction));
     check_max_running(&spec)?;
     references::resolve(view, &mut spec, &by)?;
     spec.check_tuning()?;
@@ -79,6 +81,14 @@ pub(super) fn admit(view: EngineView<'_>, submission: SubmitCommand) -> Result<A
         warnings.extend(check_outside_paths(&spec)?);
     }
     Ok(Admitted { spec, origin, submit_host, warnings })
+}
+
+/// A goal in the wrong direction would stop the good runs.
+fn unusual_direction(goal: &Goal) -> Option<Warning> {
+    let direction = direction::of_name(&goal.metric).filter(|&usual| usual != goal.direction)?;
+    let usual = Goal { direction, ..goal.clone() };
+    let summary = format!("the goal {goal} prefers what is usually worse; did you mean {usual}?");
+    Some(Warning::new(WarningKind::GoalDirection, summary))
 }
 
 pub(super) fn check_max_running(spec: &Spec) -> Result<(), FieldErrors> {

@@ -27,6 +27,8 @@ const NOTIFY_DEBOUNCE: Duration = Duration::from_millis(300);
 /// A message is dropped when its target has been away for this long, or has refused it this many times.
 const MAX_DELIVERY_TIME: Duration = Duration::from_hours(24);
 const MAX_REFUSALS: u32 = 5;
+/// Each round has room for the ends of this many sweeps, so that a flood of their jobs cannot hold back their winners.
+const MIN_SWEEP_MESSAGES: usize = 3;
 
 /// The sweeps whose end may get a message, by their first job.
 type SweepStatuses = BTreeMap<JobId, SweepStatus>;
@@ -142,7 +144,7 @@ impl ChannelSender {
         large_sweeps.retain(|first, events| {
             !is_over(first) || has_held_back_events(events) || awaited_winners.contains_key(first)
         });
-        let room_left = room.saturating_sub(state.outbox.len());
+        let room_left = room.saturating_sub(state.outbox.len()).max(MIN_SWEEP_MESSAGES);
         for first in state.followed_sweeps().into_iter().filter(is_over).take(room_left) {
             let message = self.write_sweep_message(first, state).await?;
             state.outbox.extend(message);

@@ -11,8 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use trainyard_model::api::MetricsQuery;
-use trainyard_model::metrics::{MAX_NAMES, Number, Series};
-use trainyard_model::spec::{Direction, Goal};
+use trainyard_model::metrics::{MAX_NAMES, Number, Series, find_name};
 use trainyard_model::{JobId, Selector, joined};
 use trainyard_sdk::Connection;
 
@@ -82,8 +81,9 @@ impl MetricsArgs {
         );
         let mut jobs = JobMetrics::fetch(connection, ids).await?;
         JobMetrics::check_names(&jobs, names)?;
-        for job in &mut jobs {
-            job.metrics.retain(|metric| names.is_empty() || names.contains(&metric.name));
+        for job in jobs.iter_mut().filter(|_| !names.is_empty()) {
+            let wanted: Vec<_> = names.iter().filter_map(|name| Some(job.metric_like(name)?.name.clone())).collect();
+            job.metrics.retain(|metric| wanted.contains(&metric.name));
         }
         if jobs.iter().all(|job| job.metrics.is_empty()) {
             let whose = if let [job] = &jobs[..] { format!("job {}", job.id) } else { "these jobs".to_owned() };
@@ -128,7 +128,9 @@ impl JobMetrics {
     /// Fails for a name that none of the jobs has.
     fn check_names(jobs: &[Self], names: &[String]) -> Result<(), UsageError> {
         let known: BTreeSet<_> = jobs.iter().flat_map(|job| &job.metrics).map(|metric| &metric.name).collect();
-        let Some(name) = names.iter().find(|name| !known.contains(name)) else { return Ok(()) };
+        let Some(name) = names.iter().find(|name| jobs.iter().all(|job| job.metric_like(name).is_none())) else {
+            return Ok(());
+        };
         let known = joined(known.into_iter().take(MAX_NAMES), ", ").unwrap_or_else(|| "none".to_owned());
         Err(UsageError(match jobs {
             [job] => format!("job {} has no metric {name:?}; it has {known}", job.id),
@@ -138,8 +140,7 @@ impl JobMetrics {
 
     /// One job may have `val_acc` from its log, and another `val/acc` from a file.
     fn metric_like(&self, name: &str) -> Option<&Metric> {
-        let goal = Goal { direction: Direction::Lower, metric: name.to_owned() };
-        let found = goal.find_in(self.metrics.iter().map(|metric| metric.name.as_str()))?;
+        let found = find_name(name, self.metrics.iter().map(|metric| metric.name.as_str()))?;
         self.metrics.iter().find(|metric| metric.name == found)
     }
 }

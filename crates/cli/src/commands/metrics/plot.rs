@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use trainyard_model::api::{CompareRequest, ComparedItem, Comparison};
+use trainyard_model::metrics::find_name;
 use trainyard_model::{JobId, joined};
 use trainyard_phrases::comparison::{counted_runs, is_sound, ranking, run_state};
 use trainyard_phrases::pairs;
@@ -54,7 +55,8 @@ pub(super) async fn write(
             }
             curves.push(Curve::mean_of(&run_curves));
         }
-        panels.push(Panel { direction: comparison.directions.get(&name).copied(), metric: name, x_axis, curves });
+        let known = find_name(&name, comparison.directions.keys().map(String::as_str));
+        panels.push(Panel { direction: known.map(|name| comparison.directions[name]), metric: name, x_axis, curves });
     }
     let curves = || panels.iter().flat_map(|panel| &panel.curves);
     let nothing = "there is nothing to plot: no metric has been read, or the runs of each mean share no step";
@@ -99,8 +101,9 @@ fn runs_of(item: &ComparedItem) -> Vec<JobId> {
 
 /// The metric that ranks the jobs, and the training's loss.
 fn default_names(Comparison { ranked_by, metrics, .. }: &Comparison) -> Vec<String> {
-    let loss = metrics.iter().find(|name| *name == "loss");
-    let mut names: Vec<_> = ranked_by.as_ref().or(metrics.first()).into_iter().chain(loss).cloned().collect();
+    let loss = ["loss", "train_loss"].iter().find_map(|name| find_name(name, metrics.iter().map(String::as_str)));
+    let first = ranked_by.as_ref().or(metrics.first()).map(String::as_str);
+    let mut names: Vec<_> = first.into_iter().chain(loss).map(str::to_owned).collect();
     names.dedup();
     names
 }

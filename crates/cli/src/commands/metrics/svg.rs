@@ -121,6 +121,9 @@ impl Figure {
                 rows.push((Some(Stroke { colour: GREY, is_dashed }), format!("{count} {what}")));
             }
         }
+        if self.panels.iter().any(|panel| panel.is_cut_off(strokes)) {
+            rows.push((None, "Some values lie beyond the frame.".to_owned()));
+        }
         rows.extend(self.notes.iter().map(|note| (None, escape_controls(note))));
         rows
     }
@@ -161,6 +164,12 @@ impl Panel {
                 (shorten(&escape_controls(&self.metric), MAX_AXIS_TITLE)) (scale)
             }
         }
+    }
+
+    fn is_cut_off(&self, strokes: &[Stroke]) -> bool {
+        let axis = self.y_axis(strokes);
+        let mut values = self.curves.iter().flat_map(|curve| &curve.points).map(|point| point.y);
+        values.any(|y| y.is_finite() && !(0.0..=1.0).contains(&axis.place_beyond_frame(y)))
     }
 
     /// The axis has all of the best line, and at least the best value of each line in the legend.

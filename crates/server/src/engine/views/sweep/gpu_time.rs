@@ -24,15 +24,14 @@ pub(super) struct GpuTime {
     stopped: Vec<StoppedRun>,
     succeeded: u32,
     spent_by_succeeded: f64,
-    /// The most time for each step that a run which has succeeded took.
-    slowest_pace: Option<f64>,
+    /// The most time that a run which has succeeded took.
+    slowest: Option<f64>,
 }
 
 struct StoppedRun {
     spent: f64,
     /// The share of the run that was done, which is above 0.
     reached: Option<f64>,
-    length: Option<u64>,
 }
 
 impl GpuTime {
@@ -41,9 +40,7 @@ impl GpuTime {
         if state == StateName::Succeeded {
             self.succeeded += 1;
             self.spent_by_succeeded += spent;
-            // A script may end before the length that it has announced.
-            let pace = curve.step().filter(|&steps| steps > 0).map(|steps| spent / steps as f64);
-            self.slowest_pace = greater(self.slowest_pace, pace);
+            self.slowest = greater(self.slowest, Some(*spent));
         }
         // A job that the budget has left unstarted has spent nothing, and is no saving.
         if state == StateName::StoppedEarly && *spent > 0.0 {
@@ -51,7 +48,7 @@ impl GpuTime {
             let by_curve = curve.step().zip(length).map(|(step, length)| step as f64 / length as f64);
             // The run has gone on after the goal's last point, as its progress may show.
             let reached = greater(by_curve, *fraction).filter(|&share| share > 0.0);
-            self.stopped.push(StoppedRun { spent: *spent, reached: reached.map(|share| share.min(1.0)), length });
+            self.stopped.push(StoppedRun { spent: *spent, reached: reached.map(|share| share.min(1.0)) });
         }
     }
 
@@ -71,8 +68,8 @@ impl GpuTime {
         };
         let at_own_pace = run.spent / reached;
         // A script's start-up slows the pace of a short stretch many times over. In a whole run it counts only once.
-        let at_slowest_pace = self.slowest_pace.zip(run.length).map(|(pace, length)| pace * length as f64);
-        Some(at_slowest_pace.map_or(at_own_pace, |whole| whole.min(at_own_pace)) * (1.0 - reached))
+        let whole = self.slowest.map_or(at_own_pace, |slowest| slowest.min(at_own_pace));
+        Some((whole - run.spent).max(0.0))
     }
 }
 
@@ -107,7 +104,9 @@ mod tests {
 
     #[test]
     fn a_slow_start_is_not_taken_for_the_pace_of_the_whole_run() {
-        assert_eq!(saved(&[(StoppedEarly, 35.0, 25, Some(100)), (Succeeded, 50.0, 100, Some(100))]), Some(37.5));
+        assert_eq!(saved(&[(StoppedEarly, 35.0, 25, Some(100)), (Succeeded, 50.0, 100, Some(100))]), Some(15.0));
+        // A smaller batch makes more steps of the same work.
+        assert_eq!(saved(&[(StoppedEarly, 35.0, 100, Some(400)), (Succeeded, 50.0, 100, Some(100))]), Some(15.0));
     }
 
     #[test]
