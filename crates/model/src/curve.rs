@@ -35,7 +35,8 @@ impl GoalCurve {
         }
     }
 
-    /// Continues the curve with that of a later attempt, which replaces the points of the steps that it repeats.
+    /// Continues the curve with that of a later attempt. One that starts over replaces the points of the steps that it
+    /// repeats, since the model that gave those is gone.
     pub fn extend(&mut self, later: &Self, is_resumed: bool, direction: Direction) {
         if self.points.is_empty() {
             return self.clone_from(later);
@@ -43,26 +44,24 @@ impl GoalCurve {
         // What an attempt measures before its first step has no place of its own.
         let points = &later.points[later.points.partition_point(|point| point.0 == 0)..];
         let Some(&GoalPoint(first, _)) = points.first() else { return };
-        let offset = self.steps_before(first, later.length, is_resumed);
-        let kept = self.points.partition_point(|point| point.0 < first.saturating_add(offset));
-        self.points.truncate(kept);
+        let offset = self.steps_left_out_by(later).unwrap_or(0);
+        // A run that shows no counter has its points numbered from 1 in each attempt, also if it resumes by itself.
+        let may_have_no_counter = first == 1 && later.length.is_none();
+        if !is_resumed && !may_have_no_counter {
+            self.points.truncate(self.points.partition_point(|point| point.0 < first.saturating_add(offset)));
+        }
         for &GoalPoint(step, value) in points {
             self.push(step.saturating_add(offset), value, direction);
         }
         self.length = later.length.map(|length| length.saturating_add(offset)).or(self.length);
     }
 
-    /// How many steps a later attempt leaves out of its count, given its first step and its length.
-    fn steps_before(&self, first: u64, length: Option<u64>, is_resumed: bool) -> u64 {
-        let repeated = self.points.iter().filter(|point| point.0 >= first).count();
-        let repeats_all = self.points.iter().all(|point| point.0 == 0 || point.0 >= first);
-        match self.length.zip(length) {
-            // It counts only what is left, as `tqdm(range(start, end))` does.
-            Some((whole, left)) if left < whole && first <= left => whole - left,
-            // It has the weights of the earlier attempt, and counts from the start all the same.
-            _ if is_resumed && repeats_all && repeated > 1 => self.step().unwrap_or(0),
-            _ => 0,
-        }
+    /// A later attempt may count only what is left, as `tqdm(range(start, end))` does. Then it is shorter by as many
+    /// steps as this one has come, which is less than one evaluation beyond its last point.
+    fn steps_left_out_by(&self, later: &Self) -> Option<u64> {
+        let last = self.step()?;
+        let interval = last - self.points.iter().rfind(|point| point.0 < last).map_or(0, |point| point.0);
+        self.length?.checked_sub(later.length?).filter(|&done| done <= last.saturating_add(interval))
     }
 
     /// Merges the point whose neighbours are closest into the next.
@@ -121,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn a_later_attempt_replaces_the_steps_that_it_repeats_however_it_counts() {
+    fn only_an_attempt_that_starts_over_replaces_earlier_points() {
         let curve = |points: &[(u64, f64)], length| GoalCurve {
             points: points.iter().map(|&(step, value)| GoalPoint(step, Number(value))).collect(),
             length,
@@ -132,13 +131,11 @@ mod tests {
             whole
         };
         assert_eq!(continued(curve(&[(10, 0.1)], None), false), curve(&[(10, 0.1)], Some(100)));
-        assert_eq!(
-            continued(curve(&[(0, 0.5), (20, 0.6)], Some(100)), true),
-            curve(&[(10, 0.5), (20, 0.6)], Some(100))
-        );
+        let followed_by = |step, length| curve(&[(10, 0.5), (20, 0.7), (step, 0.6)], Some(length));
         assert_eq!(continued(curve(&[(0, 0.9)], Some(100)), true), curve(&[(10, 0.5), (20, 0.7)], Some(100)));
-        let from_step_30 = |length| curve(&[(10, 0.5), (20, 0.7), (30, 0.8)], Some(length));
-        assert_eq!(continued(curve(&[(10, 0.8)], Some(80)), false), from_step_30(100));
-        assert_eq!(continued(curve(&[(10, 0.8)], Some(100)), true), from_step_30(120));
+        assert_eq!(continued(curve(&[(10, 0.6)], Some(100)), true), followed_by(20, 100), "resumed");
+        assert_eq!(continued(curve(&[(1, 0.6)], None), false), followed_by(20, 100), "no counter");
+        assert_eq!(continued(curve(&[(10, 0.6)], Some(80)), false), followed_by(30, 100), "counts what is left");
+        assert_eq!(continued(curve(&[(10, 0.6)], Some(50)), false), curve(&[(10, 0.6)], Some(50)), "a better estimate");
     }
 }

@@ -106,10 +106,10 @@ pub(super) fn is_held_out(name: &str) -> bool {
     ["val", "test", "dev"].iter().any(|word| name.contains(word))
 }
 
-/// A file shows the end of an epoch only at its next row, so its length is an estimate that may be up to twice too high.
-/// The log's is exact. With gradient accumulation that counts more than the file does, and is not taken.
+/// A file shows the end of an epoch only at its next row, so its length is an estimate that may be much too high.
+/// The log's is exact. Under gradient accumulation the two differ by a factor of two or more, and count different things.
 fn made_exact(estimate: u64, in_log: Option<u64>) -> u64 {
-    let plausible = estimate / 2..=estimate.saturating_add(estimate / 16);
+    let plausible = estimate / 2 + estimate / 16..=estimate.saturating_add(estimate / 16);
     in_log.filter(|length| plausible.contains(length)).unwrap_or(estimate)
 }
 

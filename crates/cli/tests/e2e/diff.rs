@@ -92,7 +92,7 @@ fn a_secret_is_said_to_differ_and_is_never_shown() {
     for secret in ["first-Xq7secret", "other-Zk9secret"] {
         let own = format!("file-{}-0Lm4", &secret[..9]);
         yard.write("config.yaml", format!("login: {secret}\napi_key:\n  {own}\ndepth: {}\n", &secret[..1]));
-        yard.write("a.py", format!("environ['HF_TOKEN'] = '{own}'\npassword: str = '{own}'\n"));
+        yard.write("a.py", format!("ask(\"Password: \")\nenviron['HF_TOKEN'] = \"{own}\"\npassword: str = '{own}'\n"));
         yard.write("b.py", format!("'''-----BEGIN PRIVATE KEY-----\n{own}'''\n"));
         yard.write(".env", format!("URL={own}\n"));
         yard.write("secrets.yaml", format!("aws: {own}\n"));
@@ -101,8 +101,10 @@ fn a_secret_is_said_to_differ_and_is_never_shown() {
     let shown = yard.ok(&words("diff 1 2"));
     assert_contains(&shown, "  password: a hidden value differs\n");
     assert_contains(&shown, "  WANDB_API_KEY: a hidden value differs\n");
-    assert_contains(&shown, "     login: <hidden>\n");
+    assert_contains(&shown, "    -login: <hidden>\n");
     assert_contains(&shown, "  secrets.yaml: changed\n");
+    let header = yard.ok(&["submit", "--dry-run", "--shell", "curl -H \"Authorization: Basic YWRhOnRyYWluZXI=\" URL"]);
+    assert!(!header.contains("YWRh"), "{header}");
     let all = shown + &yard.json(&words("diff 1 2")).to_string();
     assert!(!all.contains("Xq7") && !all.contains("Zk9"), "{all}");
 }

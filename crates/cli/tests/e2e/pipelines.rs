@@ -85,4 +85,6 @@ fn a_final_model_goes_before_those_in_its_checkpoints() {
     let take = |glob: &str| yard.submit(&["--input", &format!("m={trained}:{glob}")], "cat {{m}}");
     assert_eq!(["model", "./model", "state"].map(|glob| yard.output(&take(glob))), ["final\n", "final\n", "early\n"]);
     assert_eq!(yard.finished(&take("./state"))["failure"]["kind"], "input");
+    yard.bash(&format!("rm {}/step-1/model", text(&yard.job(&trained)["output_dir"]))).ok();
+    yard.ok(&["verify", "2"]);
 }

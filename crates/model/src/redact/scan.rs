@@ -167,7 +167,9 @@ fn secret_after(name: &str, rest: &str) -> Option<SecretMatch> {
 fn assigned_in_python(after_name: &str) -> Option<&str> {
     let after_target = after_name.strip_prefix(']').or_else(|| {
         let annotation = after_name.strip_prefix(": ")?;
-        Some(&annotation[word(head(annotation), |c| !c.is_ascii_alphabetic() && !"[]| ".contains(c)).len()..])
+        let hint = word(head(annotation), |c| !c.is_ascii_alphabetic() && !"[]| ".contains(c));
+        // Base64 ends in a `=` with no space before it.
+        hint.ends_with(' ').then(|| &annotation[hint.len()..])
     })?;
     let value = after_target.trim_start_matches(' ').strip_prefix('=')?.trim_start_matches(' ');
     value.starts_with(['"', '\'']).then_some(value)

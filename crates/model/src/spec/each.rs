@@ -93,7 +93,8 @@ impl Spec {
 
     /// In the spec of one job, a placeholder for which its source has passed on no value.
     pub fn unfilled_source_param(&self) -> Option<String> {
-        self.source_params_missing_in(&self.params).pop()
+        let has_source = self.params.contains_key(SOURCE_JOB);
+        self.source_params_missing_in(&self.params).pop().filter(|_| has_source)
     }
 
     fn source_params_missing_in(&self, params: &Table) -> Vec<String> {

@@ -93,7 +93,11 @@ async fn check_input(server: &Server, source: &Manifest, glob: &str) -> Vec<Find
         let relative = base_folders.into_iter().flatten().filter_map(|base| file.path.strip_prefix(base).ok());
         glob == "." || relative.chain([&*file.path]).any(|path| matching_part(&pattern, path).is_some())
     };
-    let files = source.artifacts.iter().filter(is_taken).map(|file| expected_file("input", file)).collect();
+    // As for the job, a file of just that name at the top goes before all other matches.
+    let top_path = source.output_dir.as_ref().map(|folder| folder.join(glob));
+    let at_top = source.artifacts.iter().find(|file| Some(&file.path) == top_path.as_ref());
+    let taken = at_top.map_or_else(|| source.artifacts.iter().filter(is_taken).collect(), |file| vec![file]);
+    let files = taken.into_iter().map(|file| expected_file("input", file)).collect();
     verify_on_node(server, source, VerifyOrder { files, output_dir: PathBuf::new(), snapshot: None, data: Vec::new() })
         .await
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use trainyard_model::JobId;
 use trainyard_model::api::JobChange;
 use trainyard_model::job::StateName;
+use trainyard_model::metrics::Number;
 
 use super::fake_agent::record_goal;
 use super::harness::{TestQueue, assert_contains};
@@ -218,4 +219,15 @@ fn a_retry_is_not_ranked_by_the_attempt_that_has_failed() {
     queue.advance("5s");
     queue.train_to_the_end(1, 0.9);
     assert_eq!(queue.job(1).score.unwrap().best.unwrap().0.to_string(), "0.9");
+}
+
+#[test]
+fn a_run_that_has_ended_with_a_nan_loss_stops_no_other() {
+    let mut queue = TestQueue::standalone(1);
+    queue.submit(stopping(2));
+    queue.train(1, 100, 0.1);
+    queue.alter_attempt(1, |report| Arc::make_mut(&mut report.reading).progress.loss = Some(Number(f64::NAN)));
+    queue.exit(1, 0);
+    queue.train_to_the_end(2, 5.0);
+    assert_eq!(queue.outcome(2), "succeeded 0");
 }

@@ -117,6 +117,7 @@ fn status_of(job: &Job) -> RunStatus {
         State::Stopping { requests } if requests.contains(StopReason::Cancel) => RunStatus::Withdrawn,
         State::Stopping { requests } if requests.contains(StopReason::EarlyStop) => RunStatus::Stopped,
         State::Queued { .. } | State::Preparing | State::Pending | State::Stopping { .. } => RunStatus::Waiting,
+        State::Succeeded { .. } if job.has_ended_with_nan_loss() => RunStatus::Withdrawn,
         State::Succeeded { .. } => RunStatus::Succeeded,
         State::StoppedEarly { .. } => RunStatus::Stopped,
         State::Failed { .. } | State::Cancelled { .. } => RunStatus::Withdrawn,

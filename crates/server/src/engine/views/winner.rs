@@ -104,7 +104,9 @@ impl SweepStandings {
         let cause = match self.first_succeeded {
             None if self.has_unfinished => "none of the sweep's jobs has succeeded yet".to_owned(),
             None => "none of the sweep's jobs has succeeded".to_owned(),
-            Some(_) if self.has_diverged => format!("no job has succeeded with a finite last value of {metric}"),
+            Some(_) if self.has_diverged => {
+                format!("no job has succeeded with a finite last value of {metric} and of its loss")
+            }
             Some(id) => format!(
                 "the goal {metric} has never appeared in a job that succeeded; `trainyard metrics {id}` lists what has"
             ),

@@ -1,6 +1,7 @@
 //! The files in which the recorded code or the snapshots of two jobs differ.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write as _;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use trainyard_model::access::Caller;
 use trainyard_model::api::{ChangedFile, DiffSection, FileChange};
 use trainyard_model::content::{CONFIG_EXTENSIONS, Digest, JSON_EXTENSIONS};
 use trainyard_model::count;
+use trainyard_model::redact::HIDDEN;
 
 use super::Side;
 use crate::service::content::may_read_recorded_code;
@@ -21,21 +23,10 @@ const MAX_TEXT_BYTES: u64 = 1 << 20;
 /// Once the patches have this many bytes, or have taken this long, further files are only said to have changed.
 const MAX_PATCH_BYTES: usize = 4 << 20;
 const PATCH_TIME: Duration = Duration::from_secs(5);
-const CREDENTIAL_FILE_WORDS: &[&str] = &[
-    "secret",
-    "secrets",
-    "credential",
-    "credentials",
-    "creds",
-    "password",
-    "passwords",
-    "key",
-    "keys",
-    "token",
-    "netrc",
-    "pgpass",
-    "pypirc",
-];
+const CREDENTIAL_WORDS: &[&str] =
+    &["secret", "secrets", "credential", "credentials", "creds", "password", "passwords", "netrc", "pgpass", "pypirc"];
+/// These count in `api_keys.py` and `server.key`, and not in `token_classification.py`.
+const CREDENTIAL_ENDINGS: &[&str] = &["key", "keys", "token"];
 
 /// The files of one job, by their paths from its folder.
 struct Files {
@@ -82,10 +73,8 @@ pub(super) fn changed(
     for (section, path, change) in changes {
         let is_wanted = may_show_lines && change == FileChange::Changed;
         let patch = if is_wanted && patch_bytes < MAX_PATCH_BYTES && Instant::now() < deadline {
-            // A secret may span lines, and a line that has not changed belongs to both jobs.
-            let hide = |text: String| sides[1].redactor.hide(&sides[0].redactor.hide(&text)).into_owned();
             let texts = old.text(path, &stores[0]).zip(new.text(path, &stores[1]));
-            texts.map(|(old, new)| patch(&hide(old), &hide(new), deadline)).filter(|patch| !patch.is_empty())
+            texts.map(|(old, new)| patch(&old, &new, sides, deadline)).filter(|patch| !patch.is_empty())
         } else {
             None
         };
@@ -111,14 +100,42 @@ fn section_of(path: &Path) -> DiffSection {
     if is_config { DiffSection::Config } else { DiffSection::Code }
 }
 
-fn patch(old: &str, new: &str, deadline: Instant) -> String {
-    TextDiff::configure().deadline(deadline).diff_lines(old, new).unified_diff().to_string()
+/// The true lines are compared, so that a secret which has changed shows as a changed line.
+fn patch(old: &str, new: &str, sides: &[Side; 2], deadline: Instant) -> String {
+    let [old, new] = [old, new].map(|text| text.lines().collect::<Vec<_>>());
+    let diff = TextDiff::configure().deadline(deadline).diff_slices(&old, &new);
+    let mut patch = String::new();
+    for hunk in diff.unified_diff().iter_hunks() {
+        // Writing to a string cannot fail.
+        let _ = writeln!(patch, "{}", hunk.header());
+        for change in hunk.iter_changes() {
+            let so_far = change.old_index().map(|at| &old[..=at]).or_else(|| Some(&new[..=change.new_index()?]));
+            let _ = writeln!(patch, "{}{}", change.tag(), last_line_hidden(so_far.unwrap_or_default(), sides));
+        }
+    }
+    patch
+}
+
+/// A line that has not changed belongs to both jobs, so both hide their secrets in it.
+fn last_line_hidden(lines: &[&str], sides: &[Side; 2]) -> String {
+    let hide = |text: &str| sides[1].redactor.hide(&sides[0].redactor.hide(text)).into_owned();
+    match lines {
+        // YAML may have a value on the line after its name.
+        [.., name, line] if name.trim_end().ends_with(':') => {
+            let both = hide(&format!("{name}\n{}", hide(line)));
+            both.split_once('\n').map_or(HIDDEN, |(_, line)| line).to_owned()
+        }
+        [.., line] => hide(line),
+        [] => String::new(),
+    }
 }
 
 /// Any line of such a file may be a secret, whatever it looks like.
 fn holds_credentials(path: &Path, text: &str) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let is_named_so = name.split(|c: char| !c.is_alphabetic()).any(|word| CREDENTIAL_FILE_WORDS.contains(&word));
+    let words: Vec<_> = name.split(|c: char| !c.is_alphabetic()).collect();
+    let is_named_so = words.iter().any(|word| CREDENTIAL_WORDS.contains(word))
+        || words.iter().rev().take(2).any(|word| CREDENTIAL_ENDINGS.contains(word));
     is_named_so || name.contains(".env") || text.contains("PRIVATE KEY-----")
 }
 
