@@ -111,7 +111,9 @@ impl PreparingJob {
 
 impl NodeEntry {
     pub(crate) fn new(mut snapshot: NodeSnapshot) -> Self {
-        let allocations = std::mem::take(&mut snapshot.allocations);
+        let mut allocations = std::mem::take(&mut snapshot.allocations);
+        // In this order each is appended, which counts on a cluster with thousands.
+        allocations.sort_by_key(Allocation::end_order);
         let when_idle = Capacity::when_idle(&snapshot.node);
         let nominal = Capacity::nominal(&snapshot.node);
         let mut entry = Self { snapshot, claims: Vec::new(), nominal, free: when_idle.clone(), when_idle };

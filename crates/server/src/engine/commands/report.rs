@@ -16,7 +16,6 @@ use trainyard_model::{AttemptId, JobId, NodeName, Timestamp};
 
 use crate::Error;
 use crate::engine::Engine;
-use crate::engine::nodes::LiveNode;
 use crate::store::{NodeRecord, Store};
 
 /// What a report adds to the records of jobs.
@@ -76,8 +75,7 @@ impl Engine {
         let name = &report.node.name;
         let active: BTreeMap<_, _> =
             self.jobs.on_node(name).map(|(entry, attempt)| (attempt.id, (&entry.job, attempt))).collect();
-        let last_reports = self.nodes.get(name).map(LiveNode::reports).unwrap_or_default();
-        let last_progress: BTreeMap<_, _> = last_reports.iter().map(|last| (last.id, last.reading.progress)).collect();
+        let node = self.nodes.get(name);
 
         let mut updates = JobUpdates::default();
         for (job, attempt) in active.values() {
@@ -95,7 +93,8 @@ impl Engine {
                 updates.commits.push((job.id, attempt.id, commit.clone()));
             }
             let progress = reported.reading.progress;
-            if progress != last_progress.get(&attempt.id).copied().unwrap_or_default() {
+            let last = node.and_then(|node| node.report_of(attempt.id));
+            if progress != last.map(|last| last.reading.progress).unwrap_or_default() {
                 self.events.record_progress(&job.owner, ProgressUpdate { job: job.id, progress });
             }
             match &reported.reading.goal {

@@ -15,7 +15,7 @@ pub(crate) struct LiveNode {
     pub(super) is_connected: bool,
     /// The stamp of the latest report, if that came over the network.
     pub(super) stamp: Option<Stamp>,
-    /// The attempts in the latest report. Their progress and warnings live only here until they end.
+    /// The attempts in the latest report, by id. Their progress and warnings live only here until they end.
     pub(super) attempts: Vec<AttemptReport>,
     /// When `record` was last written to the store.
     pub(super) saved_at: Timestamp,
@@ -68,7 +68,8 @@ impl LiveNode {
     }
 
     pub(crate) fn report_of(&self, attempt: AttemptId) -> Option<&AttemptReport> {
-        self.attempts.iter().find(|report| report.id == attempt)
+        let at = self.attempts.binary_search_by_key(&attempt, |report| report.id).ok()?;
+        Some(&self.attempts[at])
     }
 
     /// Works out the offer anew. Returns when the next cooldown ends, and this has to be done again.

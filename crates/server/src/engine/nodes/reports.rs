@@ -56,11 +56,12 @@ impl Nodes {
     pub(crate) fn record_report(
         &mut self,
         reported: Node,
-        attempts: Vec<AttemptReport>,
+        mut attempts: Vec<AttemptReport>,
         stamp: Option<Stamp>,
         store: &Store,
         now: Timestamp,
     ) -> Result<(), store::Error> {
+        attempts.sort_by_key(|report| report.id);
         let name = reported.name.clone();
         let run = stamp.map(|stamp| stamp.run);
         let is_new = !self.by_name.contains_key(&name);
