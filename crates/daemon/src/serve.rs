@@ -290,6 +290,7 @@ async fn serve(
             Err(error) => Err(error.to_string()),
         }),
         recipes: home.recipes(),
+        trainers: home.trainers(),
         check_paths: trainyard_supervisor::check_paths_for,
         record_code: trainyard_supervisor::record_code_for,
         mlflow_dir: home.state.join("mlflow"),

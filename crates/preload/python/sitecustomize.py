@@ -254,7 +254,7 @@ class Patcher:
             try:
                 if module.__name__ == name:
                     PATCHES[name](module)
-            except AttributeError:
+            except (AttributeError, ImportError):
                 pass  # This version of the framework differs, so it runs unpatched, as it would without the queue.
 
         spec.loader.exec_module = exec_module
@@ -279,5 +279,9 @@ def uninstall() -> None:
         sys.modules.setdefault(__name__, own)
 
 
+if os.path.isdir(os.path.join(HERE, "trainyard_trainers")):
+    import trainyard_trainers
+
+    PATCHES.update(trainyard_trainers.PATCHES)
 sys.meta_path.insert(0, Patcher())
 uninstall()

@@ -8,7 +8,7 @@
 //!
 //! It also keeps the job on its cards, whatever mask a launcher sets: see [`PreloadFolder::write_cards`]. And in a Python process
 //! it puts `python/sitecustomize.py` on the path, which makes Hydra and Lightning claim their default folders with an
-//! exclusive `mkdir`.
+//! exclusive `mkdir`. For a job with a `trainer`, that also loads `python/trainyard_trainers`.
 //!
 //! # Why a preloaded library
 //!

@@ -10,6 +10,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
 const SITECUSTOMIZE: &str = include_str!("../python/sitecustomize.py");
+/// The package that a job with a `trainer` gets, by the names of its files.
+const TRAINERS_PACKAGE: [(&str, &str); 7] = [
+    ("__init__.py", include_str!("../python/trainyard_trainers/__init__.py")),
+    ("hugging_face.py", include_str!("../python/trainyard_trainers/hugging_face.py")),
+    ("identity.py", include_str!("../python/trainyard_trainers/identity.py")),
+    ("ledger.py", include_str!("../python/trainyard_trainers/ledger.py")),
+    ("lightning.py", include_str!("../python/trainyard_trainers/lightning.py")),
+    ("sd_scripts.py", include_str!("../python/trainyard_trainers/sd_scripts.py")),
+    ("ultralytics.py", include_str!("../python/trainyard_trainers/ultralytics.py")),
+];
 /// The name filter has one bit set for the last component of each entry, so that most paths need no lookup.
 const NAME_FILTER_SIZE: usize = 8192;
 const TABLE_HEADER_SIZE: usize = 8 * 4 + NAME_FILTER_SIZE;
@@ -32,6 +42,18 @@ impl PreloadFolder {
     /// Whether the job has run a statically linked program of its project, or no program that loaded the library.
     pub fn has_run_static_program(&self) -> bool {
         !self.copies().exists() || self.0.join("static-program").exists()
+    }
+
+    /// Has the job's Python trainers save when they are stopped, and resume from the table's checkpoint.
+    pub fn add_trainer_patches(&self) -> io::Result<()> {
+        let package = self.python().join("trainyard_trainers");
+        fs::create_dir_all(&package)?;
+        TRAINERS_PACKAGE.iter().try_for_each(|(name, source)| fs::write(package.join(name), source))
+    }
+
+    /// Whether those patches have given the checkpoint to a trainer.
+    pub fn has_resumed(&self) -> bool {
+        self.python().join("resumed").exists()
     }
 
     /// This file has one byte for each entry: its `enum state`.

@@ -1,10 +1,13 @@
-//! Job files, and recipes: the job files that can be asked for by name, with nothing but their parameters.
+//! The files that give a job its keys: job files, trainer profiles, and recipes, which are the job files that can be
+//! asked for by name, with nothing but their parameters.
 
 mod file;
+mod folders;
 mod library;
 mod recipe;
 mod schema;
 mod source;
+mod trainer;
 
 use std::collections::BTreeMap;
 
@@ -12,6 +15,7 @@ pub use file::JobFile;
 pub use library::Library;
 pub use recipe::Recipe;
 pub use source::{ReadTextError, read_text};
+pub use trainer::{RecognizedTrainer, TrainerError, Trainers};
 use trainyard_model::spec::Draft;
 
 /// `[checkouts]`: for each program that recipes run, the job keys that say where it is.

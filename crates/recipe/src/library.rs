@@ -6,25 +6,14 @@ use std::path::PathBuf;
 use trainyard_model::api::RecipeInfo;
 use trainyard_model::spec::unknown;
 
+use crate::folders::{find_file, names_in};
 use crate::source::read_text;
 use crate::{Checkouts, Recipe};
 
-/// The text of a recipe for sd-scripts. It carries the Python that its command runs, so that a copy of it stands alone.
-macro_rules! lora {
-    ($file:literal) => {
-        concat!(
-            include_str!($file),
-            "\n[env]\nRESUME_SD_SCRIPTS = '''\n",
-            include_str!("../recipes/resume_sd_scripts.py"),
-            "'''\n"
-        )
-    };
-}
-
 const BUILT_IN: [(&str, &str); 4] = [
-    ("lora-flux", lora!("../recipes/lora-flux.toml")),
-    ("lora-sd1", lora!("../recipes/lora-sd1.toml")),
-    ("lora-sdxl", lora!("../recipes/lora-sdxl.toml")),
+    ("lora-flux", include_str!("../recipes/lora-flux.toml")),
+    ("lora-sd1", include_str!("../recipes/lora-sd1.toml")),
+    ("lora-sdxl", include_str!("../recipes/lora-sdxl.toml")),
     ("script", include_str!("../recipes/script.toml")),
 ];
 
@@ -34,16 +23,11 @@ pub struct Library(pub Vec<PathBuf>);
 
 impl Library {
     pub fn names(&self) -> BTreeSet<String> {
-        let files = self.0.iter().flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
-        let names = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
-        names.filter(|name| self.path(name).is_some()).chain(BUILT_IN.map(|(name, _)| name.to_owned())).collect()
+        names_in(&self.0).chain(BUILT_IN.map(|(name, _)| name.to_owned())).collect()
     }
 
-    /// An empty file does not count: a shell makes one before `recipe show NAME --toml` can fill it.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
-        let folders = self.0.iter().rev().filter(|_| !name.contains('/') && !name.starts_with('.'));
-        let mut paths = folders.map(|folder| folder.join(format!("{name}.toml")));
-        paths.find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
+        find_file(&self.0, name)
     }
 
     /// Returns `None` if there is no such recipe. The inner error says what is wrong with its file.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use trainyard_model::NodeName;
-use trainyard_recipe::Library;
+use trainyard_recipe::{Library, Trainers};
 
 use crate::config::{Config, ServerChecks};
 use crate::local::lock;
@@ -113,6 +113,10 @@ impl Home {
 
     pub fn recipes(&self) -> Library {
         Library(self.config_files.iter().map(|file| file.with_file_name("recipes")).collect())
+    }
+
+    pub fn trainers(&self) -> Trainers {
+        Trainers(self.config_files.iter().map(|file| file.with_file_name("trainers")).collect())
     }
 
     pub fn own_recipes_folder(&self) -> PathBuf {

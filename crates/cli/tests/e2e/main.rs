@@ -83,4 +83,5 @@ mod service;
 mod slurm;
 mod top;
 mod trackers;
+mod trainer_profiles;
 mod users;

@@ -77,13 +77,16 @@ impl Draft {
         self.check_amounts(errors);
         self.check_patterns(errors);
         self.check_staging(errors);
-        self.check_name_and_tags(errors);
+        self.check_names_and_tags(errors);
         check_variables("env", &self.env, errors);
     }
 
-    fn check_name_and_tags(&self, errors: &mut FieldErrors) {
+    fn check_names_and_tags(&self, errors: &mut FieldErrors) {
         if let Some(problem) = self.name.as_deref().and_then(label_problem) {
             errors.add("name", problem);
+        }
+        if let Some(problem) = self.trainer.as_deref().filter(|name| !name.is_empty()).and_then(label_problem) {
+            errors.add("trainer", problem);
         }
         if self.tag.len() > MAX_TAGS {
             errors.add("tag", format!("{} tags is above the limit of {MAX_TAGS}", self.tag.len()));

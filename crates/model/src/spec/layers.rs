@@ -4,7 +4,8 @@
 //! 2. The job file: its preset, then its checkout, then its own keys.
 //! 3. The recipe, in the same order.
 //! 4. The variables of the submitting shell.
-//! 5. `[defaults]`, and then the `env_unless_set` of the job file and the recipe.
+//! 5. The profile of the job's `trainer`.
+//! 6. `[defaults]`, and then the `env_unless_set` of the job file and the recipe.
 //!
 //! A key's type decides how two values of it merge. Only the rules that involve several keys are written out here.
 
@@ -42,6 +43,18 @@ impl Layers {
         for (name, value) in file.env_unless_set {
             self.defaults.env.entry(name.clone()).or_insert_with(|| value.clone());
         }
+    }
+
+    /// The job's `trainer`. An empty name opts out of a lower layer's.
+    pub fn trainer(&self) -> Option<&str> {
+        self.explicit.trainer.as_deref().or(self.defaults.trainer.as_deref()).filter(|name| !name.is_empty())
+    }
+
+    /// Puts the keys of the trainer's profile above the defaults.
+    pub fn add_trainer(&mut self, profile: Draft) {
+        // A default argument is meant for other scripts than this trainer's.
+        self.defaults.resume_arg = None;
+        self.defaults = profile.upon(std::mem::take(&mut self.defaults));
     }
 
     /// Fills what is still open from the defaults. A variable that comes with `origin` counts as set.
@@ -87,6 +100,7 @@ impl Layers {
         }
         let mut job = explicit.upon(defaults);
         job.image = job.image.filter(|image| !image.is_empty());
+        job.trainer = job.trainer.filter(|trainer| !trainer.is_empty());
         job
     }
 }

@@ -123,7 +123,7 @@ impl Placeholders {
         }
         let resume = &spec.resume_arg;
         match &mut spec.program {
-            _ if !self.0.contains_key(CHECKPOINT) => {}
+            _ if resume.is_empty() || !self.0.contains_key(CHECKPOINT) => {}
             Program::Command(argv) => argv.extend_from_slice(resume),
             Program::Shell(line) if takes_arguments => *line = format!("set -- {}; {line}", shell::join(resume)),
             Program::Shell(line) => *line = format!("{} {}", line.trim_end(), shell::join(resume)),

@@ -7,7 +7,7 @@ use trainyard_model::spec::{Draft, FieldErrors, Layers, Param, Placeholders, Spe
 use trainyard_project::{paths, setting};
 use trainyard_recipe::{JobFile, expand_home};
 
-use super::{JobRequest, origin, sbatch_lines, typos};
+use super::{JobRequest, origin, sbatch_lines, trainer_tip, typos};
 use crate::{Connection, Environment, Error, Result};
 
 /// A request, with its job file read and its preset given to the file or to the recipe.
@@ -61,6 +61,10 @@ pub(super) async fn merge(connection: &Connection, request: JobRequest) -> Resul
         (_, None) => {}
     }
 
+    if let Err(error) = home.trainers().apply(&mut layers) {
+        errors.add("trainer", error.to_string());
+    }
+
     let names_gpus = layers.explicit.gpus.is_some();
     let mut submission = origin::attach(connection, layers)?;
     submission.provenance.recipe.clone_from(&sources.recipe);
@@ -71,6 +75,7 @@ pub(super) async fn merge(connection: &Connection, request: JobRequest) -> Resul
     }
     sbatch_lines::check(connection, &spec, names_gpus)?;
     typos::warn(&spec, &*connection.observer);
+    trainer_tip::remark(connection, &spec);
     Ok((submission, Some(spec)))
 }
 

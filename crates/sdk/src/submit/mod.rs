@@ -15,6 +15,7 @@ mod record;
 mod revision;
 mod sbatch_lines;
 mod snapshot;
+mod trainer_tip;
 mod typos;
 
 use std::path::PathBuf;

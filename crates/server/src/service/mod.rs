@@ -31,7 +31,7 @@ use trainyard_model::job::Job;
 use trainyard_model::prune::Retention;
 use trainyard_model::spec::{CodeRecord, Draft, FieldErrors, Spec};
 use trainyard_model::{JobId, NodeName, Warning, WarningKind};
-use trainyard_recipe::{Checkouts, Library};
+use trainyard_recipe::{Checkouts, Library, Trainers};
 
 use crate::engine::views;
 use crate::notify::{DeliveryProblems, NotifyContext};
@@ -51,6 +51,7 @@ pub struct Services {
     /// Reads the settings as the config has them now.
     pub settings: Box<dyn Fn() -> Result<ServerSettings, String> + Send + Sync>,
     pub recipes: Library,
+    pub trainers: Trainers,
     /// Checks the paths among a job's parameters, on this host and with the rights of the given owner.
     pub check_paths: fn(&str, &Spec, &mut FieldErrors),
     /// Puts the code that a job would find on this host into the store, reading it with the rights of the given owner.

@@ -8,6 +8,7 @@ use trainyard_model::api::{Detail, DryRun, Job, NewSweep, Rerun};
 use trainyard_model::content::{MAX_RECORD, MAX_SNAPSHOT, MAX_SNAPSHOT_FILES};
 use trainyard_model::manifest::Manifest;
 use trainyard_model::spec::{CodeRecord, Draft, FieldErrors, Layers, Origin, Param, Provenance};
+use trainyard_recipe::TrainerError;
 
 use super::{ServerSettings, Services, recipes};
 use crate::content::{GcGuard, store_error};
@@ -89,7 +90,7 @@ async fn queue<T: Send + 'static>(
     services.server.write_then_read(|engine, now| engine.submit(submission, now), answer).await
 }
 
-/// Lays the request's keys over its recipe and the server's defaults, and adds the variables of its trackers.
+/// Lays the request's keys over its recipe, its trainer and the server's defaults, and adds the variables of its trackers.
 async fn apply_config(
     services: &Services,
     submission: &mut SubmitCommand,
@@ -108,6 +109,14 @@ async fn apply_config(
             Err(problem) => submission.errors.add("recipe", problem),
         }
         submission.provenance.recipe = Some(name);
+    }
+    // A client that merges the layers itself may have used a profile that only it has.
+    if submission.origin.is_none() || layers.explicit.checkpoint.is_none() {
+        match services.trainers.apply(&mut layers) {
+            Ok(()) => {}
+            Err(TrainerError::Unknown(problem)) => submission.errors.add("trainer", problem),
+            Err(TrainerError::FaultyProfile(problem)) => return Err(in_config(problem)),
+        }
     }
     submission.draft = layers.merge(None);
     if submission.draft.track.is_some() {

@@ -54,9 +54,10 @@ pub(crate) fn choose(files: &JobFiles, glob: &str, failed_resumes: &[(PathBuf, T
 /// Returns the job's own checkpoints, and the rest. Both have the newest first.
 fn find_own_and_others(files: &JobFiles, glob: &str) -> (Vec<Checkpoint>, Vec<Checkpoint>) {
     let load = |paths: BTreeSet<_>| paths.into_iter().filter_map(|path| Checkpoint::load(path, files));
-    let mut all: Vec<_> = load(files.matches(glob)).collect();
-    if !all.iter().any(|checkpoint| checkpoint.author.is_job()) {
-        all.extend(load(files.matches_at_any_depth(glob)));
+    let direct = files.matches(glob);
+    let mut all: Vec<_> = load(direct.clone()).collect();
+    if files.has_trainer || !all.iter().any(|checkpoint| checkpoint.author.is_job()) {
+        all.extend(load(&files.matches_at_any_depth(glob) - &direct));
     }
     // Within one clock tick the longer name wins, so that `step-10` is later than `step-9`.
     all.sort_by_cached_key(|checkpoint| {

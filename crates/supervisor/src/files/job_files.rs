@@ -42,6 +42,8 @@ pub(crate) struct JobFiles {
     /// The ends of the Trainer states among the metrics files before this attempt.
     histories_before: Vec<HistoryEnd>,
     evidence: WriteEvidence,
+    /// Such a job has checkpoints at several depths: the script's own, and those that it saves on a stop.
+    pub(super) has_trainer: bool,
 }
 
 impl JobFiles {
@@ -57,6 +59,7 @@ impl JobFiles {
             tails_before: HashMap::new(),
             histories_before: Vec::new(),
             evidence: WriteEvidence::new(assignment, canonical(cwd)),
+            has_trainer: spec.trainer.is_some(),
         };
         if !assignment.has_new_folder {
             files.read_journal();

@@ -67,6 +67,9 @@ impl Preload {
             private: &mounted,
         };
         table.write(&preload.layout)?;
+        if spec.trainer.is_some() {
+            preload.layout.add_trainer_patches()?;
+        }
         if assignment.local.cards_on_node > 0 || assignment.local.is_external {
             write_cards(&preload.layout, assignment)?;
         }

@@ -45,6 +45,8 @@ pub(super) struct PreparedJob {
     pub(super) cwd: PathBuf,
     code: RecordedCode,
     preload: Option<Preload>,
+    /// The checkpoint that no argument names, and that the patches for its `trainer` have to pass on.
+    checkpoint_for_trainer: Option<PathBuf>,
 }
 
 /// Before the start.
@@ -94,7 +96,7 @@ impl PreparedJob {
         let mut spec = fill(start);
         let cwd = command::cwd(&spec, assignment);
         let mut files = JobFiles::before_start(&spec, assignment, &cwd);
-        let can_resume = !assignment.earlier.is_empty() && !spec.resume_arg.is_empty();
+        let can_resume = !assignment.earlier.is_empty() && (spec.trainer.is_some() || !spec.resume_arg.is_empty());
         if can_resume && let Some(glob) = &spec.checkpoint {
             files.read_evidence();
             record_resume(checkpoints::choose(&files, glob, &assignment.failed_resumes), glob, assignment, start);
@@ -113,7 +115,8 @@ impl PreparedJob {
                 format!("{script} leads to another file than at its submit; submit it again, or use --live-code");
             return Err(StartFailure::new(FailureKind::Code, summary));
         }
-        Ok(Self { owner, spec, files, metrics_file, cwd, code, preload: None })
+        let checkpoint_for_trainer = start.resumed_from.clone().filter(|_| spec.resume_arg.is_empty());
+        Ok(Self { owner, spec, files, metrics_file, cwd, code, preload: None, checkpoint_for_trainer })
     }
 
     /// Records in `start` the commit, the script, and the files that have changed since the submit.
@@ -238,6 +241,7 @@ impl PreparedJob {
                 files.read_evidence();
                 self.check_results(&files, exit);
             }
+            exit.remarks.extend(self.unused_checkpoint_warning(preload, exit));
         })
     }
 
@@ -254,6 +258,19 @@ impl PreparedJob {
         exit.remarks.extend(unread_metrics_warning(files, spec));
         // On a full disk, the journal still has what the job's own processes have recorded.
         let _ = files.end_attempt(spec);
+    }
+
+    /// An attempt that has neither saved nor succeeded may have ended before it got to its training.
+    fn unused_checkpoint_warning(&self, preload: &Preload, exit: &Exit) -> Option<Warning> {
+        let has_trained = exit.checkpointed == Some(true) || exit.failure().is_none();
+        let checkpoint =
+            self.checkpoint_for_trainer.as_ref().filter(|_| has_trained && !preload.layout.has_resumed())?;
+        let summary = format!(
+            "no training has taken {}, so the attempt may have started from the beginning; check its trainer, or give \
+             --resume-arg",
+            checkpoint.display()
+        );
+        Some(Warning::new(WarningKind::NotResumed, summary))
     }
 
     fn check_code(&self, preload: &Preload, exit: &mut Exit) {

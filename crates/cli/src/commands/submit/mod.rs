@@ -33,6 +33,7 @@ Examples:
   trainyard submit --time-limit 8h --tag study=lr --env SEED=7 -- ./train.sh
   trainyard submit --gpus 0 --shell 'python prepare.py | gzip > data.gz'
   trainyard submit --setup 'module load cuda' -- python train.py
+  trainyard submit --time-limit 4h --requeue 9 --trainer hf -- python train.py
   trainyard submit --time-limit 4h --requeue 9 --checkpoint 'ckpt-*' \\
     --resume-arg '--resume={{checkpoint}}' --expect '*.safetensors' -- ./train.sh";
 

@@ -2,6 +2,7 @@
 
 mod curves;
 mod killed_saves;
+mod profiles;
 mod saving;
 mod sweep;
 mod tuning;

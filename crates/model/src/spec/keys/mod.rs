@@ -363,14 +363,14 @@ job_keys! {
             hide: hide::as_is,
         }
         checkpoint: Option<String> => {
-            flag: Some(Flag::new(Attempts, 3, "GLOB")),
+            flag: Some(Flag::new(Attempts, 4, "GLOB")),
             help: "Finds the job's checkpoints, wherever it writes them",
             default: "",
             meaning: "A glob that finds the [checkpoints](outputs.md#which-checkpoint) to resume from.",
             hide: hide::text,
         }
         resume_arg: Vec<String> => {
-            flag: Some(Flag::new(Attempts, 4, "ARG").allow_hyphen()),
+            flag: Some(Flag::new(Attempts, 5, "ARG").allow_hyphen()),
             help:
                 "An argument to append when there is one, with the newest whole one as {{checkpoint}}; may be \
                  repeated",
@@ -505,6 +505,13 @@ job_keys! {
             default: "a new one",
             meaning: "The seed of a search's draws. The script does not get it.",
             hide: hide::as_is,
+        }
+        trainer: Option<String> => {
+            flag: Some(Flag::new(Attempts, 3, "NAME")),
+            help: "Save and resume as this trainer needs: hf, lightning, ultralytics, timm, sd-scripts or your own",
+            default: "",
+            meaning: "The [profile](trainers.md) that has a known trainer save and resume.",
+            hide: hide::text,
         }
     }
 }

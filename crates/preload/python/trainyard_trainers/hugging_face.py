@@ -1,0 +1,150 @@
+"""The Hugging Face `Trainer`, and those that derive from it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+from . import ledger
+
+STOPPED_STATUS = 128 + signal.SIGTERM
+
+
+def patch(module: Any) -> None:
+    train = module.Trainer.train
+    save_checkpoint = module.Trainer._save_checkpoint
+    ranks = module.dist
+
+    class SaveOnStop(module.TrainerCallback):  # type: ignore[misc]
+        """After TERM, all ranks save at the same step. They exit, as the script's last lines need a finished model."""
+
+        def __init__(self) -> None:
+            self.has_signal = False
+            self.is_stopping = False
+
+        def on_step_end(self, args: Any, state: Any, control: Any, **rest: Any) -> None:
+            # At an epoch's last step, its evaluation is yet to come, and a resume would pass over that.
+            if state.epoch % 1 != 0:
+                self.on_epoch_end(args, state, control)
+
+        def on_epoch_end(self, args: Any, _: Any, control: Any, **rest: Any) -> None:
+            self.is_stopping = self.has_signal
+            if has_ranks(args):
+                anyone = module.torch.tensor(int(self.has_signal), device=args.device)
+                ranks.all_reduce(anyone)
+                self.is_stopping = bool(anyone.item())
+            if self.is_stopping:
+                control.should_save = True
+                args.save_only_model = False
+
+        def on_save(self, args: Any, state: Any, _: Any, **rest: Any) -> None:
+            if self.is_stopping:
+                if has_ranks(args):
+                    ranks.barrier()
+                if state.is_world_process_zero:
+                    ledger.say(f"saved step {state.global_step}, to go on from there")
+                raise SystemExit(STOPPED_STATUS)
+
+    def has_ranks(args: Any) -> bool:
+        return bool(args.world_size > 1 and ranks.is_initialized())
+
+    def begin(trainer: Any, has_own_checkpoint: bool) -> str | None:
+        args = trainer.args
+        answer: list[str | None] = [None]
+        if args.process_index == 0:
+            training = ledger.Training([args.learning_rate, args.weight_decay, args.train_batch_size, args.seed])
+            answer[0] = training.begin(has_own_checkpoint)
+            trainer._trainyard_training = training
+        if has_ranks(args):
+            ranks.broadcast_object_list(answer, device=args.device)
+        return answer[0]
+
+    @wraps(train)
+    def resume_and_train(self: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        # A search draws new values in each attempt, and the optimizer of such a distributed model cannot be saved.
+        if self.hp_search_backend or getattr(self, "is_distributed_loading_by_transformers", False):
+            return train(self, resume_from_checkpoint, *args, **kwargs)
+        checkpoint = begin(self, bool(resume_from_checkpoint))
+        stop = SaveOnStop()
+        with added(self, [stop, resume_guard(module, self)] if checkpoint else [stop]), noting_signal(stop):
+            return train(self, checkpoint or resume_from_checkpoint, *args, **kwargs)
+
+    @wraps(save_checkpoint)
+    def record_and_save(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not hasattr(self, "_trainyard_training") or self.args.save_only_model or self.hp_search_backend:
+            return save_checkpoint(self, *args, **kwargs)
+        with self._trainyard_training.saving(
+            os.path.join(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+        ):
+            return save_checkpoint(self, *args, **kwargs)
+
+    module.Trainer.train = resume_and_train
+    module.Trainer._save_checkpoint = record_and_save
+
+
+def resume_guard(module: Any, trainer: Any) -> Any:
+    """Returns a callback that has a resumed Trainer end where an undisturbed one would."""
+
+    class ResumeGuard(module.TrainerCallback):  # type: ignore[misc]
+        def on_train_begin(self, _: Any, state: Any, control: Any, **rest: Any) -> None:
+            is_out_of_patience = restore_patience(trainer, state)
+            # The Trainer checks for its end only after a step.
+            if is_out_of_patience or 0 < state.max_steps <= state.global_step:
+                control.should_training_stop = True
+                trainer.get_batch_samples = lambda *_: ([], None)
+
+        def on_train_end(self, *_: Any, **rest: Any) -> None:
+            vars(trainer).pop("get_batch_samples", None)
+
+    return ResumeGuard()
+
+
+def restore_patience(trainer: Any, state: Any) -> bool:
+    """The Trainer saves an `EarlyStoppingCallback`'s count, and does not load it. Returns whether it has run out."""
+    saved = getattr(state, "stateful_callbacks", {}).get("EarlyStoppingCallback")
+    for callback in trainer.callback_handler.callbacks:
+        if type(callback).__name__ == "EarlyStoppingCallback" and isinstance(saved, dict):
+            callback.early_stopping_patience_counter = saved["attributes"]["early_stopping_patience_counter"]
+            return bool(0 < callback.early_stopping_patience_counter >= callback.early_stopping_patience)
+    return False
+
+
+@contextmanager
+def added(trainer: Any, callbacks: list[Any]) -> Iterator[None]:
+    for callback in callbacks:
+        trainer.add_callback(callback)
+    try:
+        yield
+    finally:
+        for callback in callbacks:
+            trainer.pop_callback(callback)
+
+
+@contextmanager
+def noting_signal(stop: Any) -> Iterator[None]:
+    """Sets `stop.has_signal` on TERM, and calls the script's own handler too."""
+    earlier = signal.getsignal(signal.SIGTERM)
+    if earlier is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    pid = os.getpid()
+
+    def on_signal(number: int, frame: Any) -> None:
+        stop.has_signal = True
+        # The handler for `enable_jit_checkpoint` would save a second time.
+        if callable(earlier) and not getattr(earlier, "__module__", "").startswith("transformers."):
+            earlier(number, frame)
+        elif os.getpid() != pid:
+            # A forked worker has this handler too, and a pool ends its workers by TERM.
+            os._exit(STOPPED_STATUS)
+
+    signal.signal(signal.SIGTERM, on_signal)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
