@@ -33,9 +33,13 @@ const DIALECTS: [(&str, Dialect); 3] = [
     ("train_runtime", Dialect { epochs: EpochCounting::Fractional, run_seconds: Some("train_runtime") }),
 ];
 
-/// The same, after a piece of text. Transformers 5 quotes its figures, and prints 5.0 as `5`.
-const DIALECTS_BY_TEXT: [(&str, Dialect); 1] =
-    [("', 'epoch': '", Dialect { epochs: EpochCounting::Fractional, run_seconds: None })];
+/// The same, after a piece of text.
+const DIALECTS_BY_TEXT: [(&str, Dialect); 2] = [
+    // Transformers 5 quotes its figures, and prints 5.0 as `5`.
+    ("', 'epoch': '", Dialect { epochs: EpochCounting::Fractional, run_seconds: None }),
+    // timm.
+    ("/s)  LR: ", Dialect { epochs: EpochCounting::UsuallyFromZero, run_seconds: None }),
+];
 
 /// The lines of pycocotools differ only in numbers. These are the names of those that detectors are ranked by.
 const COCO_LINES: [(&str, &str); 2] =
@@ -55,6 +59,11 @@ impl Dialect {
     pub(super) fn of_text(text: &str) -> Self {
         DIALECTS_BY_TEXT.iter().find(|(mark, _)| text.contains(mark)).map(|(_, dialect)| *dialect).unwrap_or_default()
     }
+}
+
+/// After this line, timm lists its best epochs again, as indented JSON.
+pub(crate) fn begins_recap(line: &str) -> bool {
+    line == "--result"
 }
 
 /// Returns the name and the value in a line of a fixed text. The value is empty for a line that is to be passed over.

@@ -9,12 +9,14 @@ pub(crate) use bar::{Bar, BarPurpose};
 
 use self::boxed::OpenBox;
 use self::table::Tables;
-use crate::formats::dialects;
+use crate::formats::{Meaning, Phase, dialects};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Records {
     tables: Tables,
     open_box: OpenBox,
+    /// Set within a list that repeats earlier results.
+    is_in_recap: bool,
     /// The last record that was put together.
     assembled: String,
     /// The last label of a bar, as it is drawn and as a record.
@@ -26,7 +28,8 @@ pub(crate) struct Records {
 impl Records {
     /// Calls `each` for the records that `line` completes.
     pub(crate) fn read_line(&mut self, line: &str, mut each: impl FnMut(&str)) {
-        if self.open_box.read_row(line) {
+        self.is_in_recap = dialects::begins_recap(line) || (self.is_in_recap && line.starts_with(['[', ' ']));
+        if self.is_in_recap || self.open_box.read_row(line) {
             return;
         }
         self.finish(&mut each);
@@ -52,16 +55,23 @@ impl Records {
         // A bar is drawn many times with one label.
         if self.label != bar.label {
             bar.label.clone_into(&mut self.label);
+            self.purpose = bar.purpose_of_label();
             if !self.tables.read_row(bar.label, &mut self.label_record) {
-                self.tables.read_header(bar.label);
+                if self.tables.read_header(bar.label).is_some_and(is_of_scores) && self.purpose == BarPurpose::Unknown {
+                    self.purpose = BarPurpose::Evaluation(Phase::Unnamed);
+                }
                 bar.label.clone_into(&mut self.label_record);
             }
-            self.purpose = bar.purpose_of_label();
         }
         self.assembled.clear();
         self.assembled.extend([&self.label_record, " | ", bar.postfix]);
         (&self.assembled, if bar.counts_data { BarPurpose::Other } else { self.purpose })
     }
+}
+
+/// Whether a header names scores alone. A bar with such a label works out the row that will follow it.
+fn is_of_scores(header: Meaning) -> bool {
+    header.contains(Meaning::SCORE) && !header.intersects(Meaning::LOSS | Meaning::COUNTER)
 }
 
 #[cfg(test)]

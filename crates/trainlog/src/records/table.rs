@@ -23,23 +23,24 @@ pub(super) struct Tables(VecDeque<Header>);
 
 impl Tables {
     /// Takes `line` as a header if it is a row of names: three that are set apart, or two of which one is known.
-    pub(super) fn read_header(&mut self, line: &str) {
+    /// Then it returns what the names mean together.
+    pub(super) fn read_header(&mut self, line: &str) -> Option<Meaning> {
         if line.len() > MAX_LINE_LENGTH || !is_name(last_cell(line)) {
-            return;
+            return None;
         }
         let (prefix, body) = split_logger(line);
         if !may_have_columns(body.trim_ascii()) || !cells(body).all(is_name) {
-            return;
+            return None;
         }
         let mut meaning = Meaning::empty();
         for cell in cells(body) {
             meaning |= Meaning::of(cell.trim_matches(['(', ')']));
             if meaning.intersects(Meaning::PREPOSITION | Meaning::ELSEWHERE) {
-                return;
+                return None;
             }
         }
         if !meaning.intersects(Meaning::RESULT | Meaning::COUNTER) && spaced_names(body).len() < 3 {
-            return;
+            return None;
         }
         // The columns are set apart by wide gaps or marks, or else by single spaces. The first row will tell.
         for names in [words_as_names(body), spaced_names(body)] {
@@ -50,6 +51,7 @@ impl Tables {
             }
         }
         self.0.truncate(2 * MAX_HEADERS);
+        Some(meaning)
     }
 
     /// If `line` is a row, writes it to `record` with the name before each value, and returns true. A row about a single
