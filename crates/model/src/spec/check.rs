@@ -172,7 +172,8 @@ impl Draft {
         let is_compound =
             |line: &String| !line.contains("$@") && line.trim().replace(">&", "").contains(['|', ';', '&', '#', '\n']);
         if resumes && self.shell.as_ref().is_some_and(is_compound) {
-            errors.add("resume_arg", "the shell line has several commands; write \"$@\" where the arguments belong");
+            let field = if self.trainer.is_some() { "trainer" } else { "resume_arg" };
+            errors.add(field, "the shell line has several commands; write \"$@\" where the arguments belong");
         }
         if self.command.iter().flatten().chain(&self.shell).any(|text| text.contains("{{checkpoint}}")) {
             errors.add("command", "{{checkpoint}} belongs in resume_arg: a first attempt has none");
