@@ -10,9 +10,10 @@ use trainyard_model::capabilities::ExecutorHealth;
 use trainyard_model::manifest::Machine;
 use trainyard_model::node::Node;
 use trainyard_model::node_task::{NodeTask, NodeTaskId, Task};
+use trainyard_model::reading::FinalReport;
 use trainyard_model::spec::{Table, environment};
 use trainyard_model::sync::{Assignment, Orders, Report};
-use trainyard_model::{AttemptId, NodeName};
+use trainyard_model::{AttemptId, FailureKind, NodeName};
 use trainyard_supervisor::node_task::NodePaths;
 use trainyard_supervisor::{DeclineReason, Notice, outputs};
 
@@ -34,6 +35,8 @@ pub(crate) struct Agent {
     settings: AgentSettings,
     reconciler: Reconciler<LinuxHost>,
     gpus: GpuInventory,
+    /// The final reports that wait for the next probe.
+    oom_reports: Vec<(AttemptId, Box<FinalReport>)>,
     executor_health: ExecutorHealth,
     /// Why the last start failed. The server sends nothing meanwhile, so that a full disk does not drain the queue.
     pause_reason: Option<String>,
@@ -69,6 +72,7 @@ impl Agent {
             settings,
             reconciler,
             gpus,
+            oom_reports: Vec::new(),
             executor_health: ExecutorHealth::default(),
             pause_reason: None,
             is_disk_check_scheduled: false,
@@ -154,12 +158,11 @@ impl Agent {
             }
             AgentEvent::Executor(ExecutorEvent::Health(health)) => self.executor_health = health,
             AgentEvent::LogRead(id, reading) => self.reconciler.update_report(id, |report| report.reading = reading),
-            AgentEvent::FinalReportReady(id, final_report) => {
-                self.reconciler.update_report(id, |report| report.final_report = Some(final_report));
-            }
+            AgentEvent::FinalReportReady(id, final_report) => self.take_final_report(id, final_report),
             AgentEvent::GpusProbed(probe) => {
                 self.gpus.update(probe, self.reconciler.gpu_bookings());
                 self.reconciler.host.send_card_samples(|id| self.gpus.samples(id), self.settings.gpu_idle_after);
+                self.release_oom_reports();
             }
             AgentEvent::GpuUnlocked(uuid, access) => self.gpus.on_unlocked(uuid, access),
             AgentEvent::FetchProgress(id, progress) => self.reconciler.on_fetch_progress(id, progress),
@@ -171,6 +174,25 @@ impl Agent {
             }
             AgentEvent::DiskCheckDue => self.is_disk_check_scheduled = false,
             AgentEvent::PauseEnded => self.pause_reason = None,
+        }
+    }
+
+    /// A neighbour may have taken the memory a moment ago, so the report of a share that ran out waits for one more probe.
+    fn take_final_report(&mut self, id: AttemptId, final_report: Box<FinalReport>) {
+        let is_oom = final_report.cause.as_ref().is_some_and(|cause| cause.kind == FailureKind::GpuOom);
+        let has_share = || self.reconciler.gpu_booking(id).is_some_and(|booking| booking.share.is_some());
+        if is_oom && has_share() && self.gpus.is_probing() {
+            self.oom_reports.push((id, final_report));
+        } else {
+            self.reconciler.update_report(id, |report| report.final_report = Some(final_report));
+        }
+    }
+
+    fn release_oom_reports(&mut self) {
+        for (id, mut final_report) in std::mem::take(&mut self.oom_reports) {
+            let booking = self.reconciler.gpu_booking(id);
+            final_report.crowded_by = booking.and_then(|booking| self.gpus.overrunning_neighbour(&booking));
+            self.reconciler.update_report(id, |report| report.final_report = Some(final_report));
         }
     }
 

@@ -71,13 +71,12 @@ impl<H: AgentHost> Reconciler<H> {
         self.attempts.get(&id).is_some_and(LiveAttempt::is_live)
     }
 
+    /// Returns the cards that the attempt has or has had.
+    pub(crate) fn gpu_booking(&self, id: AttemptId) -> Option<GpuBooking> {
+        self.attempts.get(&id).map(booking)
+    }
+
     pub(crate) fn gpu_bookings(&self) -> BTreeMap<AttemptId, GpuBooking> {
-        let booking = |attempt: &LiveAttempt| GpuBooking {
-            job: attempt.job,
-            supervisor: attempt.report.supervisor_pid,
-            gpus: attempt.report.gpus.clone(),
-            share: attempt.vram,
-        };
         let live = self.attempts.values().filter(|attempt| attempt.is_live());
         live.map(|attempt| (attempt.id(), booking(attempt))).collect()
     }
@@ -113,6 +112,14 @@ impl<H: AgentHost> Reconciler<H> {
         for &id in &orders.skip_hashes {
             self.host.skip_hashes(id);
             self.update_report(id, |report| report.skips_hashes = true);
+        }
+        for &(id, limit) in &orders.time_limits {
+            if self.attempts.contains_key(&id) {
+                self.change(id, |attempt| {
+                    attempt.report.new_time_limit = Some(limit);
+                    attempt.unsent_time_limit = Some(limit);
+                });
+            }
         }
         for &id in &orders.missing {
             self.unarchive(id);
@@ -269,6 +276,11 @@ impl<H: AgentHost> Reconciler<H> {
     }
 }
 
+fn booking(attempt: &LiveAttempt) -> GpuBooking {
+    let report = &attempt.report;
+    GpuBooking { job: attempt.job, supervisor: report.supervisor_pid, gpus: report.gpus.clone(), share: attempt.vram }
+}
+
 fn awaits_grant(attempt: &LiveAttempt) -> bool {
     attempt.is_live() && attempt.report.preparation == Some(Preparation::Ready)
 }
@@ -282,7 +294,8 @@ fn reconcile(attempt: &mut LiveAttempt, executor: &mut dyn Executor, host: &mut 
         host.abort_fetch(id);
     }
     let observed = if attempt.is_live() && !attempt.is_fetching { executor.observe(host, attempt) } else { Ok(()) };
-    if let Err(error) = observed.and_then(|()| drive_reader(attempt, host)) {
+    let driven = observed.and_then(|()| drive_reader(attempt, host));
+    if let Err(error) = driven.and_then(|()| send_time_limit(attempt, executor, host)) {
         tracing::warn!("cannot look after attempt {id}: {error}");
         if let Err(error) = attempt.watch(host, WatchUntil::Elapsed(RETRY_PAUSE)) {
             tracing::debug!("cannot schedule another try: {error}");
@@ -291,6 +304,14 @@ fn reconcile(attempt: &mut LiveAttempt, executor: &mut dyn Executor, host: &mut 
     if attempt.is_live() && attempt.report.stop_ordered {
         executor.stop(host, id);
     }
+}
+
+fn send_time_limit(attempt: &mut LiveAttempt, executor: &mut dyn Executor, host: &mut dyn AgentHost) -> io::Result<()> {
+    if let Some(limit) = attempt.unsent_time_limit.filter(|_| attempt.is_live()) {
+        executor.set_time_limit(host, attempt.id(), limit)?;
+        attempt.unsent_time_limit = None;
+    }
+    Ok(())
 }
 
 /// An attempt has a reader from its start, or else from its end, until it is accounted for.

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | A job key, its checks, its layering or its placeholders | [`spec`] |
 //! | How a job moves between states, and when it is retried | [`job`], [`event`] |
-//! | What a run reports: progress, metrics, files and provenance | [`reading`], [`metrics`], [`curve`], [`artifact`], [`manifest`] |
+//! | What a run reports: progress, metrics, files and provenance | [`reading`], [`saves`], [`metrics`], [`curve`], [`artifact`], [`manifest`] |
 //! | What a node offers, and what a job needs of it | [`node`], [`card`], [`capabilities`], [`Needs`] |
 //! | The words by which users know an external scheduler | [`Backend`] |
 //! | Stored code and data sets | [`content`] |
@@ -71,6 +71,7 @@ pub mod prune;
 pub mod reading;
 pub mod redact;
 mod remark;
+pub mod saves;
 pub mod spec;
 pub mod sync;
 mod value;

@@ -30,6 +30,10 @@ pub struct SchedulingSpec {
     /// The job's sweep has a search, a goal or a budget.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_tuned: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub saves_on_stop: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_on_oom: bool,
 }
 
 impl SchedulingSpec {
@@ -41,6 +45,9 @@ impl SchedulingSpec {
             submit_host,
             earlier_node: None,
             container: spec.image.is_some(),
+            // Nobody would be there to take up a shell again.
+            is_preemptible: spec.preemptible && !spec.is_interactive(),
+            is_returning: false,
         };
         let has_preparation = spec.has_preparation();
         Self {
@@ -52,6 +59,8 @@ impl SchedulingSpec {
             has_no_wait_for: has_preparation && spec.wait_for.is_none(),
             is_tracked: spec.tracked_by(Tracker::Mlflow).is_some(),
             is_tuned: spec.is_tuned(),
+            saves_on_stop: spec.saves_on_stop,
+            has_on_oom: !spec.on_oom.is_empty(),
         }
     }
 }
@@ -85,6 +94,17 @@ impl Default for Amounts {
 pub struct Limits {
     pub gpus_per_user: Option<u32>,
     pub max_priority: Option<i32>,
+    pub max_time_limit: Option<Duration>,
+    pub checkpoint_wait: Option<Duration>,
+}
+
+impl Limits {
+    pub const DEFAULT_CHECKPOINT_WAIT: Duration = Duration::from_secs(30 * 60);
+
+    /// The longest that a stop waits for a job's next checkpoint.
+    pub fn checkpoint_wait(&self) -> Duration {
+        self.checkpoint_wait.unwrap_or(Self::DEFAULT_CHECKPOINT_WAIT)
+    }
 }
 
 /// What a job needs of a node. Of two jobs with equal needs, one fits wherever the other does.
@@ -105,6 +125,12 @@ pub struct Needs {
     pub earlier_node: Option<NodeName>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub container: bool,
+    /// The job can do with cards that it may have to give back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_preemptible: bool,
+    /// The job was displaced from `earlier_node`, and is the first of its priority to get room there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_returning: bool,
 }
 
 /// Where a job was submitted, and so where its paths mean something.

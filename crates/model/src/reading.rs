@@ -10,7 +10,8 @@ use crate::curve::GoalCurve;
 use crate::job::Failure;
 use crate::manifest::Lookup;
 use crate::metrics::Number;
-use crate::{Size, Warning};
+use crate::saves::Saves;
+use crate::{JobId, Size, Warning};
 
 /// Null stands for unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,6 +59,12 @@ pub struct AttemptReading {
     /// Set if the job's sweep has a goal, and that has been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goal: Option<Arc<GoalCurve>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub saves: Saves,
+}
+
+fn is_default(saves: &Saves) -> bool {
+    *saves == Saves::default()
 }
 
 /// From samples of its cards.
@@ -70,6 +77,9 @@ pub struct GpuUsage {
     /// In percent.
     pub mean_utilization: Option<f64>,
     pub samples: u64,
+    /// Those of the samples in which a card did nothing.
+    #[serde(default)]
+    pub idle_samples: u64,
 }
 
 impl GpuUsage {
@@ -90,4 +100,7 @@ pub struct FinalReport {
     /// What the node's cache had, and lacked, of what the attempt needed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cache: Vec<Lookup>,
+    /// The attempt has run out of GPU memory within its share, while this job was above its own on the same card.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crowded_by: Option<JobId>,
 }

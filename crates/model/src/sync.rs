@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::artifact::Artifact;
 use crate::card::Gpu;
-use crate::job::{Ending, ExternalJob, RetryAllowance, Start, StopCause};
+use crate::job::{Ending, ExternalJob, NewTimeLimit, RetryAllowance, Start, StopCause};
 use crate::manifest::{Fact, Machine};
 use crate::node::Node;
 use crate::node_task::{NodeTask, NodeTaskId};
@@ -78,6 +78,8 @@ pub struct AttemptReport {
     pub slow_step: Option<WaitReason>,
     /// The agent has the order to do without the hashes of the outputs.
     pub skips_hashes: bool,
+    /// The agent has the order to give the attempt this limit.
+    pub new_time_limit: Option<NewTimeLimit>,
     /// Output is being dropped for want of disk space.
     pub dropping_output: bool,
     /// Why the server does not take the attempt's log.
@@ -133,6 +135,7 @@ impl AttemptReport {
             winding_down: false,
             slow_step: None,
             skips_hashes: false,
+            new_time_limit: None,
             dropping_output: false,
             upload_problem: None,
             ending: None,
@@ -158,6 +161,8 @@ pub struct Orders {
     pub stop: Vec<AttemptId>,
     /// These attempts have ended, and a cancel does not want to wait for the hashes of their outputs.
     pub skip_hashes: Vec<AttemptId>,
+    /// A new limit is repeated until the report has it.
+    pub time_limits: Vec<(AttemptId, NewTimeLimit)>,
     /// These attempts are to be handed back, unless the node has them after all: the last report may have been old.
     pub unprepared: Vec<AttemptId>,
     /// These attempts are unreported and may have run already. They must be accounted for, and never started.
@@ -199,6 +204,12 @@ pub struct Assignment {
     /// The checkpoints from which an attempt has died without making a step, each with when that attempt began.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_resumes: Vec<(PathBuf, Timestamp)>,
+    /// The time between the checkpoints of the earlier attempts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub save_interval: Option<crate::Duration>,
+    /// How long the attempt may run beyond its time limit, if a checkpoint is due by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint_wait: Option<crate::Duration>,
     /// The [`Exit::generated`](crate::job::Exit::generated) of the jobs that it comes after. It sees these as they are.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub generated: BTreeSet<PathBuf>,

@@ -63,8 +63,45 @@ pub fn nodes(frame: &Frame, nodes: &[NodeStatus], usage: &[OwnerUsage]) -> Marku
                 }
             }
         }
+        (gpu_time(usage))
     };
     frame.page(("/nodes", "Nodes"), "", &content)
+}
+
+fn gpu_time(usage: &[OwnerUsage]) -> Markup {
+    let owners: Vec<_> = usage.iter().filter(|owner| owner.gpu_hours > 0.0).collect();
+    let parts = |it: &OwnerUsage| [it.useful_gpu_hours, it.repeated_gpu_hours, it.failed_gpu_hours, it.idle_gpu_hours];
+    html! {
+        section #gpu-time data-live {
+            @if !owners.is_empty() {
+                h2 { "Where GPU time went" small { "in hours" } }
+                table {
+                    thead {
+                        tr {
+                            th { "Owner" }
+                            th.figure { "Useful" }
+                            th.figure title="Work that a stop lost" { "Repeated" }
+                            th.figure { "Failed" }
+                            th.figure title="A booked card did nothing" { "Idle" }
+                        }
+                    }
+                    tbody {
+                        @for owner in owners {
+                            tr {
+                                td { (text(&owner.owner)) }
+                                @for hours in parts(owner) {
+                                    td.figure {
+                                        (format!("{hours:.1}")) " "
+                                        span.dim { (format!("{:.0}%", 100.0 * hours / owner.gpu_hours)) }
+                                    }
+                                }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
 }
 
 fn card(frame: &Frame, node: &NodeStatus) -> Markup {

@@ -35,6 +35,7 @@ pub fn settings(job: &Job) -> Vec<DetailRow> {
         ("command", Some(job.command_line())),
         ("recipe", spec.provenance.recipe.clone()),
         ("params", pairs(&spec.params)),
+        ("on OOM", joined(spec.on_oom.iter().map(|(name, values)| format!("{name}={}", values.join(","))), " ")),
         ("to be drawn", joined(spec.sweep.search.iter().map(|(name, it)| format!("{name}={it}")), " ")),
         ("sampler", spec.sampler.zip(spec.seed).map(|(sampler, seed)| format!("{sampler}, with seed {seed}"))),
         ("goal", goal(job)),
@@ -67,6 +68,7 @@ pub fn settings(job: &Job) -> Vec<DetailRow> {
         ("tags", pairs(&spec.tag)),
         ("owner", Some(job.owner.clone())),
         ("priority", (spec.priority != 0).then(|| spec.priority.to_string())),
+        ("preemptible", spec.preemptible.then(|| "yes".to_owned())),
         ("requires", joined(&spec.require, ", ")),
         ("node", run.node.as_ref().or(spec.node.as_ref()).map(ToString::to_string)),
         run.external_job().map_or(("", None), |(backend, job)| (backend.job_label(), job.place())),
@@ -79,8 +81,17 @@ pub fn settings(job: &Job) -> Vec<DetailRow> {
         ("time limit", spec.time_limit.map(|limit| limit.to_string())),
         ("stall limit", spec.stall_timeout.map(|limit| limit.to_string())),
         ("trainer", spec.trainer.clone()),
+        ("saves", saves(job)),
         ("stops by", Some(format!("{}, then KILL after {}", spec.stop_signal, spec.grace))),
     ]
+}
+
+fn saves(job: &Job) -> Option<String> {
+    let interval =
+        job.latest.save_interval_s.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds.max(1.0)).ok());
+    let rhythm =
+        interval.map(|interval| format!("about every {}", trainyard_model::Duration::from(interval).rounded_down(2)));
+    joined(rhythm.into_iter().chain(job.spec.saves_on_stop.then(|| "on its stop signal".to_owned())), ", and ")
 }
 
 /// What a job has used, and where its files are.

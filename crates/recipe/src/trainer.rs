@@ -19,8 +19,18 @@ const BUILT_IN: [(&str, &str); 5] = [
 ];
 
 /// The keys of a profile. All but the first two are job keys.
-const KEYS: [&str; 9] =
-    ["description", "looks_like", "checkpoint", "resume_arg", "stop_signal", "grace", "metrics_from", "metric", "env"];
+const KEYS: [&str; 10] = [
+    "description",
+    "looks_like",
+    "checkpoint",
+    "resume_arg",
+    "stop_signal",
+    "saves_on_stop",
+    "grace",
+    "metrics_from",
+    "metric",
+    "env",
+];
 
 /// The folders with profiles. A profile overrides those of its name in earlier folders, and one that is built in.
 #[derive(Clone, Debug)]

@@ -2,50 +2,13 @@
 #![expect(clippy::print_stdout, clippy::unwrap_used, clippy::cast_precision_loss, clippy::cast_possible_truncation)]
 
 mod cluster;
+mod workload;
 
 use std::collections::BTreeSet;
 
 use cluster::Cluster;
-use fastrand::Rng;
-use trainyard_model::{Amounts, Duration, JobId, Needs, SchedulingSpec, Timestamp};
-
-const NODES: usize = 8;
-const HOUR: i64 = 3_600_000;
-const WEEK: i64 = 7 * 24 * HOUR;
-/// The GPU time that is asked for, as a part of what there is.
-const LOAD: f64 = 0.95;
-const SEEDS: u64 = 20;
-const SIZES: [u16; 10] = [1, 1, 1, 1, 1, 2, 2, 4, 4, 8];
-
-struct Job {
-    arrives: i64,
-    runs: i64,
-    scheduling: SchedulingSpec,
-}
-
-/// Run times are spread evenly on a log scale from 10 minutes to 24 hours. Four in five jobs have a time limit, of up
-/// to three times what they need.
-fn workload(seed: u64, owners: u8) -> Vec<Job> {
-    let mut random = Rng::with_seed(seed);
-    let mut jobs = Vec::new();
-    let mut asked = 0.0;
-    while asked < LOAD * (8 * NODES) as f64 * WEEK as f64 {
-        let gpus = random.choice(SIZES).unwrap();
-        let runs = HOUR as f64 / 6.0 * 144f64.powf(random.f64());
-        let limit = std::time::Duration::from_secs_f64(runs / 1000.0 * (1.0 + 2.0 * random.f64()));
-        let needs = Needs { amounts: Amounts { gpus, ..Amounts::default() }, ..Needs::default() };
-        let owner = format!("user{}", random.u8(..10) % owners);
-        let span = (random.u8(..5) > 0).then(|| Duration::from(limit));
-        jobs.push(Job {
-            arrives: random.i64(0..WEEK),
-            runs: runs as i64,
-            scheduling: SchedulingSpec { owner, needs, span, ..SchedulingSpec::default() },
-        });
-        asked += runs * f64::from(gpus);
-    }
-    jobs.sort_by_key(|job| job.arrives);
-    jobs
-}
+use trainyard_model::{JobId, SchedulingSpec, Timestamp};
+use workload::{HOUR, Job, LOAD, NODES, SEEDS, SIZES, WEEK, workload};
 
 /// Jobs are known by their indices in the workload.
 trait Policy {

@@ -129,6 +129,12 @@ impl Capacity {
         self.subtract(claim, 1);
     }
 
+    /// Books what is kept for a waiting job. One of the jobs that it waits for will leave it a slot.
+    pub(crate) fn keep(&mut self, claim: &ResourceClaim) {
+        self.book(claim);
+        self.slots += 1;
+    }
+
     pub(crate) fn release(&mut self, claim: &ResourceClaim) {
         self.subtract(claim, -1);
     }

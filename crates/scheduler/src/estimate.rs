@@ -2,6 +2,7 @@
 
 use trainyard_model::{JobId, Timestamp};
 
+use crate::displacement::ready_at;
 use crate::rank::{FairShares, Rank, Urgency};
 use crate::{Decision, QueuedJob, Scheduler};
 
@@ -62,6 +63,9 @@ impl Scheduler {
 
     /// Plays the queue forward, with each attempt ending when it is expected to and no other ever ending.
     pub fn estimate_start(mut self, job: JobId, mut now: Timestamp) -> Option<Timestamp> {
+        if let Some(displacement) = self.plan.displacement_for(job) {
+            return Some(ready_at(&displacement.victims).unwrap_or(now));
+        }
         for _ in 0..MAX_ENDS_PLAYED {
             let ends = self.nodes.iter().filter_map(|entry| Some((entry.snapshot.allocations.first()?.until?, entry)));
             let (end, entry) = ends.min_by_key(|&(end, _)| end)?;

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use trainyard_model::Timestamp;
 
+use crate::quota::{GpusInUse, Tenure};
+
 const HALF_LIFE_S: f64 = 7.0 * 24.0 * 3600.0;
 const DECAY: f64 = std::f64::consts::LN_2 / HALF_LIFE_S;
 /// The weight of one whole card.
@@ -15,6 +17,7 @@ pub(crate) const WHOLE_CARD: u64 = 1000;
 pub(crate) struct UsageMeter<'a> {
     pub(crate) owner: &'a str,
     pub(crate) gpus: u16,
+    pub(crate) tenure: Tenure,
     pub(crate) weight: u64,
     pub(crate) since: Timestamp,
 }
@@ -40,7 +43,7 @@ struct LedgerEntry {
     ended: Spent,
     running: Spent,
     weight: u64,
-    gpus: u32,
+    gpus: GpusInUse,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -73,7 +76,7 @@ impl LedgerEntry {
     fn balance(&self, now: Timestamp) -> Balance {
         Balance {
             spent: self.ended.advanced_to(0, now).plus(1.0, self.running.advanced_to(self.weight, now)),
-            gpus: self.gpus,
+            gpus: self.gpus.all,
         }
     }
 }
@@ -97,7 +100,7 @@ impl Ledger {
         let usage = self.usage(meter.owner);
         usage.running = usage.running.advanced_to(usage.weight, now).plus(1.0, Spent::of(meter, now));
         usage.weight += meter.weight;
-        usage.gpus += u32::from(meter.gpus);
+        usage.gpus.add(meter.tenure, meter.gpus);
     }
 
     /// Takes back all that [`open`](Self::open) has added.
@@ -105,9 +108,9 @@ impl Ledger {
         let usage = self.usage(meter.owner);
         usage.running = usage.running.advanced_to(usage.weight, now).plus(-1.0, Spent::of(meter, now));
         usage.weight -= meter.weight;
-        usage.gpus -= u32::from(meter.gpus);
+        usage.gpus.remove(meter.tenure, meter.gpus);
         // Rounding, and jumps of the clock, leave a remainder.
-        if usage.gpus == 0 {
+        if usage.gpus.all == 0 {
             usage.running = Spent::default();
         }
     }
@@ -130,6 +133,20 @@ impl Ledger {
 
     pub(crate) fn balances_by_index(&self, now: Timestamp) -> impl Iterator<Item = Balance> {
         self.owners.iter().map(move |usage| usage.balance(now))
+    }
+
+    /// Returns the GPUs of each owner, by their index.
+    pub(crate) fn gpus_in_use(&self) -> impl Iterator<Item = &GpusInUse> {
+        self.owners.iter().map(|usage| &usage.gpus)
+    }
+
+    /// Returns the owners who have more GPUs than `limit`, each with how many more.
+    pub(crate) fn beyond(&self, limit: u32) -> impl Iterator<Item = (&str, u32)> {
+        let excess = self
+            .by_owner
+            .iter()
+            .map(move |(owner, &index)| (owner.as_str(), self.owners[index].gpus.all.saturating_sub(limit)));
+        excess.filter(|&(_, gpus)| gpus > 0)
     }
 
     fn usage(&mut self, owner: &str) -> &mut LedgerEntry {

@@ -1,5 +1,5 @@
 //! Decides which job starts where. State goes in and decisions come out, with no I/O and no clock.
-//! `docs/scheduling.md` has the policy.
+//! `docs/scheduling.md` and `docs/preemption.md` have the policy.
 //!
 //! The [`Scheduler`] is told of each change to a node or the queue, and keeps what follows from it. So a pass costs
 //! what the shapes of request, the owners and the nodes cost, however many jobs wait. Waiting reasons are worked out
@@ -9,6 +9,7 @@
 //! index in its node's list.
 
 mod capacity;
+mod displacement;
 mod estimate;
 mod explain;
 mod filter;
@@ -19,6 +20,7 @@ mod pass;
 mod plan;
 mod preparation;
 mod queue;
+mod quota;
 mod rank;
 #[cfg(test)]
 mod tests;
@@ -30,7 +32,7 @@ pub use capacity::FreeCapacity;
 pub use explain::{Explanation, never_fits};
 use ledger::Ledger;
 pub use ledger::{Balance, Spent};
-pub use node::{Allocation, NodeSnapshot, PreparationStatus, PreparingJob};
+pub use node::{Allocation, NodeSnapshot, PreparationStatus, PreparingJob, Work};
 use node_table::NodeTable;
 pub use plan::Decision;
 use plan::PassPlan;
@@ -38,14 +40,14 @@ pub use preparation::PreparationCaps;
 use queue::Queue;
 pub use queue::{NextStep, PreparationGroup, QueuedJob};
 use rank::QueueKey;
-use trainyard_model::{JobId, NodeName, Timestamp};
+use trainyard_model::{JobId, Limits, NodeName, Timestamp};
 
 #[derive(Clone, Debug, Default)]
 pub struct Scheduler {
     nodes: NodeTable,
     queue: Queue,
     ledger: Ledger,
-    gpus_per_user: Option<u32>,
+    limits: Limits,
     caps: PreparationCaps,
     /// For each owner, the last job that has been given a turn to try its `wait_for` line.
     last_turns: BTreeMap<usize, QueueKey>,
@@ -69,8 +71,8 @@ impl Scheduler {
         }
     }
 
-    pub fn set_gpus_per_user(&mut self, limit: Option<u32>) {
-        self.gpus_per_user = limit;
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
     }
 
     pub fn set_caps(&mut self, caps: PreparationCaps) {
@@ -110,7 +112,9 @@ impl Scheduler {
 
     /// Returns the job for which the card at this index in the node's list is reserved.
     pub fn kept_for(&self, node: &NodeName, card: usize) -> Option<JobId> {
-        let reservation = self.plan.reservations.get(&self.nodes.index_of(node)?)?;
-        reservation.claim.cards.contains(&card).then_some(reservation.rank.job)
+        let index = self.nodes.index_of(node)?;
+        let displacing = self.plan.displacements.iter().filter(|it| it.node == index).map(|it| (it.rank, &it.claim));
+        let reserving = self.plan.reservations.get(&index).map(|it| (it.rank, &it.claim));
+        displacing.chain(reserving).find(|(_, claim)| claim.cards.contains(&card)).map(|(rank, _)| rank.job)
     }
 }

@@ -7,11 +7,14 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use trainyard_model::card::Card;
+use trainyard_model::job::Loan;
 use trainyard_model::node::{Node, NodeMode};
+use trainyard_model::saves::Saves;
 use trainyard_model::{Amounts, Duration, GpuUuid, JobId, SchedulingSpec, Size, Timestamp};
 
 use crate::capacity::{Capacity, ResourceClaim, unsigned};
 use crate::ledger::{UsageMeter, WHOLE_CARD};
+use crate::quota::Tenure;
 
 /// For choosing a node only, an attempt whose end is unknown is taken to go on this long.
 const ASSUMED_RUNTIME: Duration = Duration::from_secs(24 * 3600);
@@ -28,7 +31,7 @@ pub struct NodeSnapshot {
 }
 
 /// The slot and the cards that an attempt has been granted.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Allocation {
     /// This is absent for an attempt that the server does not know.
     pub job: Option<JobId>,
@@ -39,6 +42,25 @@ pub struct Allocation {
     pub until: Option<Timestamp>,
     /// The attempt waits in a cluster's queue. Its GPUs count against its owner's limit, and cost nothing yet.
     pub is_pending: bool,
+    pub loan: Option<Loan>,
+    pub work: Work,
+}
+
+/// What a stop would mean for an attempt.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub saves: Saves,
+    pub stop_requested_at: Option<Timestamp>,
+    /// Set if the job was displaced from its previous attempt.
+    pub lost_to_preemption: Option<Duration>,
+}
+
+/// The preemptible jobs of a node, so that a pass can pass over most nodes at a glance.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PreemptibleJobs {
+    pub(crate) lowest_priority: Option<i32>,
+    /// The capacity without them, and without the jobs that are being stopped.
+    capacity: Option<Capacity>,
 }
 
 /// An attempt that is on a node to prepare, and has booked nothing.
@@ -73,13 +95,15 @@ pub(crate) struct NodeEntry {
     /// Its allocations are in the order in which they are expected to end.
     pub(crate) snapshot: NodeSnapshot,
     /// The claim of each allocation, in the same order.
-    claims: Vec<ResourceClaim>,
+    pub(crate) claims: Vec<ResourceClaim>,
     /// The capacity with every card in order and unused.
     pub(crate) nominal: Capacity,
     /// The capacity without any of our jobs, but with broken cards and other users.
     pub(crate) when_idle: Capacity,
     /// The capacity that is left now.
     pub(crate) free: Capacity,
+    pub(crate) preemptible: PreemptibleJobs,
+    pub(crate) has_loans: bool,
 }
 
 /// What would have to be reserved on a node for a job that does not fit there yet.
@@ -95,6 +119,20 @@ impl Allocation {
     /// Of the allocations whose end is unknown, the oldest count as ending first.
     fn end_order(&self) -> (bool, Option<Timestamp>, Timestamp, Option<JobId>) {
         (self.until.is_none(), self.until, self.since, self.job)
+    }
+
+    pub(crate) fn is_preemptible(&self) -> bool {
+        self.scheduling.needs.is_preemptible
+    }
+
+    /// Returns the job that may displace this one whenever it needs what it has lent.
+    pub(crate) fn yields_to(&self) -> Option<JobId> {
+        self.loan.filter(|loan| loan.due.is_none()).map(|loan| loan.lender)
+    }
+
+    /// A job that has to give back its room whenever that is needed delays nobody, as if it had ended already.
+    fn with_end_of_loan(self) -> Self {
+        if self.yields_to().is_some() { Self { until: Some(self.since), ..self } } else { self }
     }
 
     pub fn has(&self, card: &Card) -> bool {
@@ -116,7 +154,16 @@ impl NodeEntry {
         allocations.sort_by_key(Allocation::end_order);
         let when_idle = Capacity::when_idle(&snapshot.node);
         let nominal = Capacity::nominal(&snapshot.node);
-        let mut entry = Self { snapshot, claims: Vec::new(), nominal, free: when_idle.clone(), when_idle };
+        let preemptible = PreemptibleJobs::default();
+        let mut entry = Self {
+            snapshot,
+            claims: Vec::new(),
+            nominal,
+            free: when_idle.clone(),
+            when_idle,
+            preemptible,
+            has_loans: false,
+        };
         for allocation in allocations {
             entry.allocate(allocation);
         }
@@ -146,13 +193,36 @@ impl NodeEntry {
     }
 
     pub(crate) fn allocate(&mut self, allocation: Allocation) {
+        let allocation = allocation.with_end_of_loan();
         let cards = self.node().gpus.cards().iter().enumerate().filter(|(_, card)| allocation.has(card));
         let cards = cards.map(|(index, _)| index).collect();
         let claim = ResourceClaim { amounts: allocation.scheduling.needs.amounts, cards };
+        self.note_preemptible(&allocation, &claim);
+        self.has_loans |= allocation.loan.is_some();
         self.free.book(&claim);
         let position = self.snapshot.allocations.partition_point(|other| other.end_order() <= allocation.end_order());
         self.snapshot.allocations.insert(position, allocation);
         self.claims.insert(position, claim);
+    }
+
+    /// A cluster would give the cards of a displaced job to whom it likes, so there none counts as preemptible.
+    fn note_preemptible(&mut self, allocation: &Allocation, claim: &ResourceClaim) {
+        if self.is_cluster() {
+            return;
+        }
+        let summary = &mut self.preemptible;
+        if allocation.is_preemptible() {
+            summary.lowest_priority = summary.lowest_priority.into_iter().chain([allocation.scheduling.priority]).min();
+        }
+        if allocation.is_preemptible() || allocation.work.stop_requested_at.is_some() {
+            summary.capacity.get_or_insert_with(|| self.free.clone());
+        } else if let Some(capacity) = &mut summary.capacity {
+            capacity.book(claim);
+        }
+    }
+
+    pub(crate) fn without_preemptible(&self) -> &Capacity {
+        self.preemptible.capacity.as_ref().unwrap_or(&self.free)
     }
 
     pub(crate) fn takes_jobs(&self) -> bool {
@@ -187,7 +257,10 @@ impl NodeEntry {
                 totals.map(|total| (share.saturating_mul(WHOLE_CARD) / total).clamp(1, WHOLE_CARD)).sum()
             }
         };
-        Some(UsageMeter { owner: &allocation.scheduling.owner, gpus, weight, since: allocation.since })
+        let SchedulingSpec { owner, needs, priority, .. } = &*allocation.scheduling;
+        // No job is displaced on a cluster, so its cards there count in full.
+        let tenure = if self.is_cluster() { Tenure::Firm } else { Tenure::of(needs, *priority) };
+        Some(UsageMeter { owner, gpus, tenure, weight, since: allocation.since })
     }
 }
 

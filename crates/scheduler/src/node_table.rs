@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use fixedbitset::FixedBitSet;
-use trainyard_model::{Amounts, NodeName};
+use trainyard_model::{Amounts, NodeName, Timestamp};
 
 use crate::node::{Allocation, NodeEntry, NodeSnapshot, PreparingJob};
 
@@ -19,6 +19,10 @@ pub(crate) struct NodeTable {
     with_slot: FixedBitSet,
     /// Those of `with_slot` that have room on a card.
     with_gpu_room: FixedBitSet,
+    /// Those of `up` that have a preemptible job.
+    pub(crate) with_preemptible: FixedBitSet,
+    /// Those of `up` on which a job runs on a loan.
+    pub(crate) with_loans: FixedBitSet,
 }
 
 impl Deref for NodeTable {
@@ -38,7 +42,13 @@ impl NodeTable {
             Some(std::mem::replace(known, entry))
         } else {
             self.entries.push(entry);
-            for set in [&mut self.up, &mut self.with_slot, &mut self.with_gpu_room] {
+            for set in [
+                &mut self.up,
+                &mut self.with_slot,
+                &mut self.with_gpu_room,
+                &mut self.with_preemptible,
+                &mut self.with_loans,
+            ] {
                 set.grow(index + 1);
             }
             None
@@ -50,6 +60,10 @@ impl NodeTable {
     pub(crate) fn allocate(&mut self, index: usize, allocation: Allocation) {
         self.entries[index].allocate(allocation);
         self.update_sets(index);
+    }
+
+    pub(crate) fn note_stop_request(&mut self, index: usize, position: usize, now: Timestamp) {
+        self.entries[index].snapshot.allocations[position].work.stop_requested_at = Some(now);
     }
 
     pub(crate) fn preparing_mut(&mut self, index: usize) -> &mut Vec<PreparingJob> {
@@ -80,6 +94,8 @@ impl NodeTable {
         self.up.set(index, entry.takes_jobs());
         self.with_slot.set(index, self.up[index] && entry.free.has_slot_and_cpu());
         self.with_gpu_room.set(index, self.with_slot[index] && entry.free.has_gpu_room());
+        self.with_preemptible.set(index, self.up[index] && entry.preemptible.lowest_priority.is_some());
+        self.with_loans.set(index, self.up[index] && entry.has_loans);
     }
 }
 

@@ -5,28 +5,45 @@ use std::collections::BTreeMap;
 
 use fixedbitset::FixedBitSet;
 use trainyard_model::card::Gpu;
+use trainyard_model::job::Loan;
 use trainyard_model::{Amounts, Duration, JobId, NodeName, SchedulingSpec, Timestamp};
 
 use crate::capacity::{Capacity, ResourceClaim};
+use crate::displacement::Displacement;
 use crate::node_table::NodeTable;
+use crate::quota::Tenure;
 use crate::rank::Rank;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
     /// The job gets a slot and these cards.
-    Start { job: JobId, node: NodeName, gpus: Vec<Gpu> },
+    Start { job: JobId, node: NodeName, gpus: Vec<Gpu>, loan: Option<Loan> },
     /// The job goes to this node, and gets nothing yet.
     Prepare { job: JobId, node: NodeName },
     /// The job should go back in line and prepare anew: another node has room, or another job needs its place.
     Recall(JobId),
+    /// The running job is to be stopped now, to make way for the other.
+    Preempt { job: JobId, by: JobId },
+    /// What the job has borrowed is no longer kept for its lender, and so is its own.
+    EndLoan(JobId),
+}
+
+/// On what terms a job starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tenancy {
+    /// It takes what is reserved only if it ends in time.
+    Ordinary,
+    /// It takes what is reserved, and is displaced when that is needed.
+    UntilNeeded,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PassPlan {
     /// The reservation on each node that has one.
     pub(crate) reservations: BTreeMap<usize, Reservation>,
+    pub(crate) displacements: Vec<Displacement>,
     pub(crate) quota_holds: Vec<QuotaHold>,
-    /// When a preparing job may have to be recalled, though nothing else has happened.
+    /// When a job may have to be recalled or displaced, though nothing else has happened.
     pub(crate) expires_at: Option<Timestamp>,
 }
 
@@ -44,6 +61,7 @@ pub(crate) struct Reservation {
 pub(crate) struct QuotaHold {
     pub(crate) rank: Rank,
     pub(crate) owner: usize,
+    pub(crate) tenure: Tenure,
     pub(crate) gpus: u16,
 }
 
@@ -59,6 +77,10 @@ impl PassPlan {
         self.expires_at = Some(self.expires_at.map_or(time, |earlier| earlier.min(time)));
     }
 
+    pub(crate) fn displacement_for(&self, job: JobId) -> Option<&Displacement> {
+        self.displacements.iter().find(|displacement| displacement.rank.job == job)
+    }
+
     /// Returns what a job may use on a node, if it keeps that for `span` at most.
     pub(crate) fn usable_capacity<'a>(
         &self,
@@ -71,9 +93,10 @@ impl PassPlan {
         if let Some(reservation) = self.reservations.get(&index)
             && (span.is_none() || span > reservation.backfill_window(now))
         {
-            capacity.to_mut().book(&reservation.claim);
-            // One of the jobs that the reservation waits for will leave it a slot.
-            capacity.to_mut().slots += 1;
+            capacity.to_mut().keep(&reservation.claim);
+        }
+        for displacement in self.displacements.iter().filter(|displacement| displacement.node == index) {
+            capacity.to_mut().keep(&displacement.hold);
         }
         capacity
     }

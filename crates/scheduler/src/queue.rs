@@ -56,6 +56,7 @@ pub(crate) struct Queue {
 pub(crate) struct ShapeQueue {
     filter: NodeFilter,
     pub(crate) wants_gpus: bool,
+    is_returning: bool,
     /// The nodes that could run such a job, if they were empty.
     pub(crate) suitable_nodes: FixedBitSet,
     /// The same, except that jobs which have prepared have only the node where they are.
@@ -174,6 +175,7 @@ impl ShapeQueue {
         let mut shape = Self {
             filter: NodeFilter::new(needs, nodes),
             wants_gpus: needs.amounts.gpus > 0,
+            is_returning: needs.is_returning,
             suitable_nodes: FixedBitSet::new(),
             eligible_nodes: FixedBitSet::new(),
             owners: Vec::new(),
@@ -235,33 +237,33 @@ impl ShapeQueue {
     pub(crate) fn rank(&self, shares: &FairShares, own: &OwnerQueue, key: QueueKey) -> Rank {
         let urgency = match &self.sticky {
             Some(sticky) if sticky.key == key => Urgency::Reserved,
+            _ if self.is_returning => Urgency::Returning,
             _ if own.days_at_head > 0 && key == own.head => Urgency::Overdue,
             _ => Urgency::Ordinary,
         };
         shares.rank(own.owner, key, self.wants_gpus, urgency)
     }
 
-    /// Returns the first job and its owner, among the owners that `may_start`. With `backfill_window`, only a job that
+    /// Returns the owner's job whose turn it is.
+    pub(crate) fn first_of(&self, own: &OwnerQueue) -> QueueKey {
+        match &self.sticky {
+            Some(sticky) if sticky.owner == own.owner && sticky.key.priority <= own.head.priority => sticky.key,
+            _ => own.head,
+        }
+    }
+
+    /// Returns the first job and its owner, among the owners whose head `may_start`. With `backfill_window`, only a job that
     /// ends within it counts.
     pub(crate) fn head(
         &self,
         shares: &FairShares,
         backfill_window: Option<Duration>,
-        may_start: impl Fn(usize) -> bool,
+        may_start: impl Fn(usize, QueueKey) -> bool,
     ) -> Option<(Rank, usize)> {
         let mut best: Option<(Rank, usize)> = None;
-        for own in self.owners.iter().filter(|own| may_start(own.owner)) {
+        for own in self.owners.iter().filter(|own| may_start(own.owner, own.head)) {
             let beats_best = |rank: Rank| best.is_none_or(|(best, _)| rank < best);
-            let first = match &self.sticky {
-                Some(sticky)
-                    if backfill_window.is_none()
-                        && sticky.owner == own.owner
-                        && sticky.key.priority <= own.head.priority =>
-                {
-                    sticky.key
-                }
-                _ => own.head,
-            };
+            let first = if backfill_window.is_none() { self.first_of(own) } else { own.head };
             let mut rank = self.rank(shares, own, first);
             // None of an owner's jobs ranks before their first, so most owners need no scan.
             if let Some(window) = backfill_window

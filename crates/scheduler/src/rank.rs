@@ -23,8 +23,10 @@ pub(crate) struct Rank {
 /// What goes before fair share, which alone could starve a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
-    /// Cards have stood idle for the job. Were it displaced now, it could be displaced every time.
+    /// Cards have stood idle for the job. Were it passed now, it could be passed every time.
     Reserved,
+    /// The job has been displaced, and so was ahead of all that wait.
+    Returning,
     /// The job has long been its owner's next of its shape. An owner who is kept busy on some nodes would never have
     /// their turn on others.
     Overdue,

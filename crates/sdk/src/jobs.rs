@@ -137,7 +137,9 @@ impl Connection {
     }
 
     pub async fn change_jobs(&self, jobs: &[Selector], change: &JobChange) -> Result<Vec<Changed>> {
-        Ok(self.call(async |client| client.change_jobs(jobs, change).await).await?.items)
+        let request = async |client: &trainyard_client::Client| client.change_jobs(jobs, change).await;
+        let changed = if change.is_idempotent() { self.call(request).await } else { self.call_once(request).await };
+        Ok(changed?.items)
     }
 
     /// Queues a job again, and only once however often the request is resent.

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use trainyard_model::job::NewTimeLimit;
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, JobId, Size};
 
@@ -20,6 +21,8 @@ pub struct LiveAttempt {
     pub(crate) is_fetching: bool,
     /// Something is waiting on the attempt's behalf, and will send an event.
     pub(crate) is_watched: bool,
+    /// The report's new time limit, until the executor has it.
+    pub(crate) unsent_time_limit: Option<NewTimeLimit>,
     pub(crate) history: RunHistory,
     pub(crate) reader: ReaderState,
 }
@@ -51,6 +54,7 @@ impl LiveAttempt {
             is_granted: false,
             is_fetching: false,
             is_watched: false,
+            unsent_time_limit: None,
             history: RunHistory::Fresh,
             reader: ReaderState::NotStarted,
         }

@@ -4,7 +4,7 @@ use std::io;
 use std::num::NonZero;
 
 use trainyard_model::capabilities::Capabilities;
-use trainyard_model::job::Ending;
+use trainyard_model::job::{Ending, NewTimeLimit};
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, BootId, Size};
 use trainyard_supervisor::process;
@@ -80,6 +80,10 @@ impl Executor for LocalExecutor {
 
     fn stop(&mut self, host: &mut dyn AgentHost, id: AttemptId) {
         self.supervisors.stop(host, id);
+    }
+
+    fn set_time_limit(&mut self, host: &mut dyn AgentHost, id: AttemptId, limit: NewTimeLimit) -> io::Result<()> {
+        self.supervisors.set_time_limit(host, id, limit)
     }
 
     fn forget(&mut self, _: &mut dyn AgentHost, id: AttemptId, _: Option<&Ending>) {

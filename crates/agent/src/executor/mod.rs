@@ -22,7 +22,7 @@ pub use attempt::LiveAttempt;
 pub(crate) use attempt::{ReaderState, RunHistory};
 pub use settings::ExecutorSettings;
 use trainyard_model::capabilities::{Capabilities, ExecutorHealth};
-use trainyard_model::job::{Ending, ExternalJob, Start};
+use trainyard_model::job::{Ending, ExternalJob, NewTimeLimit, Start};
 use trainyard_model::sync::{Assignment, Delay};
 use trainyard_model::{AttemptId, BootId, Size};
 
@@ -54,6 +54,11 @@ pub trait Executor {
 
     /// Asks the attempt to stop. This is called after each observation until the attempt has ended.
     fn stop(&mut self, host: &mut dyn AgentHost, id: AttemptId);
+
+    /// Gives a running attempt another time limit. The server orders that only for one whose start says that it takes it.
+    fn set_time_limit(&mut self, _: &mut dyn AgentHost, _: AttemptId, _: NewTimeLimit) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Lets go of an attempt that the server has settled.
     fn forget(&mut self, host: &mut dyn AgentHost, id: AttemptId, ending: Option<&Ending>);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use trainyard_model::job::Ending;
+use trainyard_model::job::{Ending, NewTimeLimit};
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, Signal};
 use trainyard_supervisor::process::ProcessIdentity;
@@ -124,6 +124,19 @@ impl Supervisors {
             tracing::debug!(pid = supervisor.pid, "telling the supervisor to stop");
             host.signal(&supervisor, Signal::TERM);
         }
+    }
+
+    pub(super) fn set_time_limit(
+        &self,
+        host: &mut dyn AgentHost,
+        id: AttemptId,
+        limit: NewTimeLimit,
+    ) -> io::Result<()> {
+        host.write_time_limit(id, limit)?;
+        if let Some(supervisor) = self.unsignalled.get(&id) {
+            host.signal(supervisor, Signal::USR2);
+        }
+        Ok(())
     }
 
     pub(super) fn forget(&mut self, id: AttemptId) {

@@ -9,10 +9,11 @@ use trainyard_model::card::{Card, Gpu, Obstacle};
 use trainyard_model::manifest::GpuModel;
 use trainyard_model::node::{Gpus, InheritedMask};
 use trainyard_model::sync::Assignment;
-use trainyard_model::{AttemptId, GpuUuid};
+use trainyard_model::{AttemptId, GpuUuid, JobId};
 use trainyard_supervisor::lease::{self, Access};
 use trainyard_supervisor::process;
 
+use super::crowding::Overruns;
 use super::{CardReading, GpuBooking, GpuProbe, inherited, mask, occupancy};
 use crate::event::{AgentEvent, Events};
 use crate::reading::CardSample;
@@ -25,6 +26,7 @@ pub(crate) struct GpuInventory {
     bookings: BTreeMap<AttemptId, (GpuBooking, Option<Instant>)>,
     /// The ways in which a card's host-wide lock cannot be had, and why.
     foreign_locks: BTreeMap<(GpuUuid, Access), String>,
+    overruns: Overruns,
     /// Tells the probe to close the driver, and to open it again.
     is_released: watch::Sender<bool>,
     /// When the cards were last taken back after a release, until they have been read again.
@@ -39,6 +41,7 @@ impl GpuInventory {
             driver_problem: None,
             bookings: BTreeMap::new(),
             foreign_locks: BTreeMap::new(),
+            overruns: Overruns::default(),
             is_released: watch::Sender::new(false),
             resumed_at: None,
             events,
@@ -117,6 +120,7 @@ impl GpuInventory {
             occupancy::hide_ambiguous_processes(reading, &bookings);
             reading.card.foreign = occupancy::foreign_use(reading, &bookings, reading.card.foreign.as_ref());
         }
+        self.overruns.record(self.readings.iter().map(|reading| &reading.card), probe.began);
         let others = self.readings.iter().filter(|reading| !bookings.iter().any(|booking| booking.has(&reading.card)));
         for uuid in others.filter_map(|reading| reading.card.uuid.clone()).collect::<Vec<_>>() {
             for access in [Access::Whole, Access::Shared] {
@@ -124,6 +128,16 @@ impl GpuInventory {
                 self.on_locked(uuid.clone(), access, reason);
             }
         }
+    }
+
+    /// Whether another probe is sure to come.
+    pub(crate) fn is_probing(&self) -> bool {
+        self.driver_problem.is_none() && self.is_released() == Some(false)
+    }
+
+    /// Returns a job that has lately been above its share on the cards of this booking.
+    pub(crate) fn overrunning_neighbour(&self, booking: &GpuBooking) -> Option<JobId> {
+        self.overruns.neighbour_of(booking.job?, &booking.gpus)
     }
 
     fn merge(&mut self, mut readings: Vec<CardReading>) {

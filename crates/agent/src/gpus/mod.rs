@@ -2,6 +2,7 @@
 //! the [`GpuInventory`] merges each probe with what the node's own attempts have booked.
 
 mod amd;
+mod crowding;
 mod inherited;
 mod inventory;
 mod mask;

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io, thread};
 
 use tokio::task::AbortHandle;
-use trainyard_model::job::{Ending, Start};
+use trainyard_model::job::{Ending, NewTimeLimit, Start};
 use trainyard_model::reading::AttemptReading;
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, Signal};
@@ -162,6 +162,10 @@ impl AgentHost for LinuxHost {
         if let Err(error) = self.folder(id).and_then(|folder| folder.skip_hashes()) {
             tracing::warn!("cannot end the hashing of attempt {id}: {error}");
         }
+    }
+
+    fn write_time_limit(&mut self, id: AttemptId, limit: NewTimeLimit) -> io::Result<()> {
+        self.folder(id)?.write_time_limit(limit)
     }
 
     fn abort_fetch(&mut self, id: AttemptId) {

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use linux::LinuxHost;
-use trainyard_model::job::{Ending, Start};
+use trainyard_model::job::{Ending, NewTimeLimit, Start};
 use trainyard_model::reading::AttemptReading;
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, Signal};
@@ -50,6 +50,9 @@ pub trait AgentHost {
 
     /// Tells the attempt's supervisor to do without the hashes that it has yet to make.
     fn skip_hashes(&mut self, id: AttemptId);
+
+    /// Puts the limit where the attempt's supervisor will look for it.
+    fn write_time_limit(&mut self, id: AttemptId, limit: NewTimeLimit) -> io::Result<()>;
 
     fn abort_fetch(&mut self, id: AttemptId);
 

@@ -52,6 +52,8 @@ fn without_command(mut assignment: Assignment) -> Assignment {
 
 pub(super) struct AttemptReader {
     folder: PathBuf,
+    /// The same folder, if the job has checkpoints that its supervisor watches.
+    saves_folder: Option<Folder>,
     log_source: LogSource,
     log: LogReader,
     feed_source: FeedSource,
@@ -79,8 +81,10 @@ impl AttemptReader {
         let hints = spec.map(|spec| Hints::new(spec, redactor.clone())).unwrap_or_default();
         let is_shell = spec.is_some_and(Spec::is_interactive);
         let goal = spec.and_then(|spec| spec.goal.clone());
+        let has_checkpoints = spec.is_some_and(|spec| spec.checkpoint.is_some());
         let tracked = assignment.filter(|it| it.spec.tracked_by(Tracker::Tensorboard).is_some());
         Self {
+            saves_folder: has_checkpoints.then(|| Folder::open(&folder).ok()).flatten(),
             feed_source: FeedSource::new(&folder),
             feed: FileReader::new(hints.total_steps),
             log_source: LogSource::new(&folder, start.log_offset),
@@ -176,7 +180,8 @@ impl AttemptReader {
         warnings.extend(self.series.warning());
         let warnings = warnings.into_iter().map(|warning| self.redactor.redact(warning).into_inner()).collect();
         let goal = self.goal.as_mut().and_then(|goal| goal.curve(&self.series, &self.log, &self.feed));
-        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage(), goal }
+        let saves = self.saves_folder.as_ref().and_then(Folder::saves).unwrap_or(self.last_reading.saves);
+        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage(), goal, saves }
     }
 
     fn missing_goal(&self, progress: &Progress, now: Option<Timestamp>) -> Option<Warning> {
@@ -213,6 +218,7 @@ impl AttemptReader {
                 .iter()
                 .filter_map(|fact| if let Fact::Cache(look) = fact { Some(*look) } else { None })
                 .collect(),
+            crowded_by: None,
         });
         let Some(assignment) = folder.and_then(|folder| folder.assignment().ok()) else { return final_report };
         let is_unstarted = matches!(report.ending, Some(Ending::Unstartable { .. }));

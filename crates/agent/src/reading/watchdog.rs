@@ -101,6 +101,7 @@ impl Watchdog {
             usage.card_memory = usage.card_memory.into_iter().chain(total).min();
             if let Some(percent) = utilization {
                 usage.samples += 1;
+                usage.idle_samples += u64::from(percent == 0);
                 let mean = usage.mean_utilization.get_or_insert(0.0);
                 *mean += (f64::from(percent) - *mean) / usage.samples as f64;
             }

@@ -1,14 +1,14 @@
-//! `cancel`, `hold`, `release` and `edit`.
+//! `cancel`, `hold`, `release`, `requeue` and `edit`.
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use trainyard_model::api::{Changed, JobChange};
 use trainyard_model::job::StateName;
 use trainyard_model::spec::{self, Draft};
-use trainyard_model::{Selector, count};
+use trainyard_model::{Duration, ParseError, Selector, count};
 use trainyard_sdk::Connection;
 
-use super::submit::ResourceFlags;
+use super::submit::EditFlags;
 use crate::exit::UsageError;
 use crate::output;
 
@@ -32,12 +32,22 @@ Examples:
   trainyard release 12
   trainyard release @sweep";
 
+pub(super) const REQUEUE: &str = "\
+Each gets its stop signal now, keeps its place, and uses none of its retries. Its next attempt resumes from its
+checkpoint, if it has a --trainer or a --resume-arg.
+
+Examples:
+  trainyard requeue 12
+  trainyard requeue @sweep";
+
 const EDIT: &str = "\
-Jobs that have their GPUs already stay as they are. The others keep their ids, and so their places. One that is
-pending in Slurm is sent there anew, unless only its priority changes. --require and --sbatch replace the whole list.
+A job that runs takes only a --time-limit by itself, which counts from its start. Jobs that wait keep their ids, and so
+their places. One that is pending in Slurm is sent there anew, unless only its priority changes. --require and --sbatch
+replace the whole list.
 
 Examples:
   trainyard edit 12 --priority 5
+  trainyard edit 12 --time-limit +2h
   trainyard edit 10-33 --vram 8G --time-limit 2h
   trainyard edit @sweep --max-running 2 --unset node";
 
@@ -51,14 +61,17 @@ pub(crate) struct JobList {
     jobs: Vec<Selector>,
 }
 
-/// Change what waiting jobs ask for
+/// Change what waiting jobs ask for, or the time limit of running ones
 #[derive(clap::Args)]
 #[command(after_help = EDIT)]
 pub(crate) struct EditArgs {
     #[command(flatten)]
     jobs: JobList,
     #[command(flatten)]
-    needs: ResourceFlags,
+    needs: EditFlags,
+    /// The new limit, like 8h, or what to add to the old one, like +2h
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = time_limit)]
+    time_limit: Option<String>,
     /// How many jobs of their sweep run at once
     #[arg(long, value_name = "N")]
     max_running: Option<u32>,
@@ -69,7 +82,8 @@ pub(crate) struct EditArgs {
 
 impl EditArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
-        let draft = json!(Draft { max_running: self.max_running, ..self.needs.into_draft()? });
+        let mut draft = json!(Draft { max_running: self.max_running, ..self.needs.into_draft()? });
+        draft["time_limit"] = json!(self.time_limit);
         let given = spec::Edit::KEYS
             .into_iter()
             .map(|key| (key.to_owned(), draft[key].clone()))
@@ -84,6 +98,11 @@ impl EditArgs {
     }
 }
 
+fn time_limit(text: &str) -> Result<String, ParseError> {
+    let (sign, time) = text.strip_prefix('+').map_or(("", text), |time| ("+", time));
+    Ok(format!("{sign}{}", time.parse::<Duration>()?))
+}
+
 impl JobList {
     pub(super) async fn change(self, connection: &Connection, change: &JobChange) -> Result<()> {
         let all = connection.change_jobs(&self.jobs, change).await?;
@@ -96,7 +115,12 @@ impl JobList {
             } else {
                 "none of them waits".to_owned()
             };
-            bail!("{which}; only a job that has yet to get its GPUs can be {done}");
+            let exception =
+                if matches!(change, JobChange::Edit(_)) { ", but for a running one's time limit" } else { "" };
+            bail!("{which}; only a job that has yet to get its GPUs can be {done}{exception}");
+        }
+        if matches!(change, JobChange::Requeue) && all.iter().all(|job| job.state.is_finished()) {
+            bail!("only a job that runs can be requeued; `trainyard resume` goes on with one that has ended");
         }
         if all.len() > MAX_LISTED_CHANGES {
             output::remark(&format!(
@@ -109,6 +133,7 @@ impl JobList {
         for Changed { id, state, changed } in all {
             output::remark(&match (change, state) {
                 (JobChange::Cancel, StateName::Stopping) => format!("job {id} is stopping"),
+                (JobChange::Requeue, _) if changed => format!("job {id} is stopping, and goes back in line"),
                 _ if changed => format!("job {id} is {done}"),
                 _ if state.is_finished() => format!("job {id} has ended already: {state}"),
                 (JobChange::Hold, StateName::Queued) => format!("job {id} is held already"),

@@ -70,6 +70,9 @@ pub(crate) enum Command {
     /// Let held jobs start
     #[command(after_help = change::RELEASE)]
     Release(change::JobList),
+    /// Stop running jobs, and put them back in line
+    #[command(after_help = change::REQUEUE)]
+    Requeue(change::JobList),
     Edit(change::EditArgs),
     Rerun(rerun::RerunArgs),
     Metrics(metrics::MetricsArgs),
@@ -161,6 +164,9 @@ impl Command {
             Self::Hold(jobs) => connected(async |connection| jobs.change(connection, &JobChange::Hold).await).map(done),
             Self::Release(jobs) => {
                 connected(async |connection| jobs.change(connection, &JobChange::Release).await).map(done)
+            }
+            Self::Requeue(jobs) => {
+                connected(async |connection| jobs.change(connection, &JobChange::Requeue).await).map(done)
             }
             Self::Edit(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Why(command) => connected(async |connection| command.execute(connection).await).map(done),

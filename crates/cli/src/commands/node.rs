@@ -23,9 +23,9 @@ Examples:
 pub(crate) enum NodeCommand {
     /// Start nothing more there; what runs goes on
     Drain { name: NodeName },
-    /// Let it take jobs again
+    /// Let it take jobs again, also on the cards that failures have set aside
     Resume { name: NodeName },
-    /// Drain it, and stop its jobs and put them back in line
+    /// Drain it, and put its jobs back in line, each at its next checkpoint if that is due soon
     Stop { name: NodeName },
     /// Give it up: its jobs are lost, and run again only if they have retries
     Remove { name: NodeName },

@@ -74,7 +74,8 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
             let external =
                 external.and_then(|(backend, it)| Some(format!(", {} {}", backend.job_label(), it.place()?)));
             let external = external.unwrap_or_default();
-            format!("{} ({}{external}){outcome}", attempt.attempt, attempt.id).into()
+            let values: String = attempt.on_oom.iter().flat_map(|(name, value)| [", ", name, "=", value]).collect();
+            format!("{} ({}{external}{values}){outcome}", attempt.attempt, attempt.id).into()
         }),
     ));
     fields.extend(listed("history", job.history.iter().map(|act| job::act(act))));

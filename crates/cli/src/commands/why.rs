@@ -44,6 +44,7 @@ impl WhyArgs {
 
 fn fields(job: &api::Job, why: &api::Why) -> Vec<(&'static str, Cell)> {
     let mut fields = vec![("job", format!("{} ({})", job.id, job.name).into()), ("state", job::state(why.state))];
+    fields.extend(why.making_way.iter().map(|notice| ("stops", Cell::styled(&notice.summary, NOTABLE))));
     let Some(reason) = &why.waiting else {
         let ended = job.state.is_finished().then(|| job::outcome(job));
         fields.push(("waiting", format!("no; {}", ended.as_deref().unwrap_or("it has what it needs")).into()));

@@ -27,6 +27,7 @@ mod job_files;
 mod lab;
 mod limits;
 mod logs;
+mod making_way;
 mod manifest;
 mod manual;
 mod metrics;

@@ -12,7 +12,7 @@ use crate::card::Gpu;
 use crate::job::{ExternalJob, Failure, StateName, Usage};
 use crate::reading::{GpuUsage, Progress};
 use crate::redact::Redacted;
-use crate::spec::{Git, Spec};
+use crate::spec::{Git, Spec, Table};
 use crate::{AttemptId, Duration, EarlyStop, JobId, NodeName, Selector, Size, Timestamp, WaitReason, Warning};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -69,6 +69,8 @@ pub struct Attempt {
     pub id: AttemptId,
     #[serde(flatten)]
     pub run: Run,
+    /// Its values of the names in `on_oom`.
+    pub on_oom: Redacted<Table>,
     pub failure: Option<Redacted<Failure>>,
     pub progress: Progress,
     pub finished_at: Option<Timestamp>,
@@ -92,6 +94,9 @@ pub struct Run {
     /// The time that this attempt and all before it have run. An attempt counts once it has ended.
     pub total_runtime_s: Option<f64>,
     pub resumed_from: Option<PathBuf>,
+    /// When it last wrote a whole checkpoint, and the time between two.
+    pub saved_at: Option<Timestamp>,
+    pub save_interval_s: Option<f64>,
     /// Set if it runs in a copy of its code.
     pub code_dir: Option<PathBuf>,
     /// The first of its recorded files that had changed by its start, and that it reads from the record.

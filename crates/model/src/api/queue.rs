@@ -21,6 +21,7 @@ pub enum JobChange {
     Cancel,
     Hold,
     Release,
+    Requeue,
     Edit(Edit),
 }
 
@@ -31,7 +32,17 @@ impl JobChange {
             Self::Cancel => "cancelled",
             Self::Hold => "held",
             Self::Release => "released",
+            Self::Requeue => "requeued",
             Self::Edit(_) => "edited",
+        }
+    }
+
+    /// Whether asking for the change twice does the same as asking once.
+    pub fn is_idempotent(&self) -> bool {
+        match self {
+            Self::Cancel | Self::Hold | Self::Release => true,
+            Self::Requeue => false,
+            Self::Edit(edit) => edit.added_time().is_none(),
         }
     }
 
@@ -96,6 +107,8 @@ pub struct Why {
     pub id: JobId,
     pub state: StateName,
     pub waiting: Option<Redacted<WaitReason>>,
+    /// For a job that runs: for whom it is to be stopped, and when.
+    pub making_way: Option<Redacted<Warning>>,
     /// From 1, among the jobs that could have one of its nodes. Absent while it waits for something else.
     pub place: Option<usize>,
     pub estimated_start: Option<Timestamp>,
@@ -117,6 +130,13 @@ pub struct OwnerUsage {
     /// With each hour counting half as much after a week. Of equal priorities, the lowest goes first.
     pub recent_gpu_hours: f64,
     pub gpu_hours: f64,
+    /// This and the next three add up to `gpu_hours`. An attempt counts as useful until it has ended.
+    pub useful_gpu_hours: f64,
+    /// Work that a stop has lost, and that was done again.
+    pub repeated_gpu_hours: f64,
+    pub failed_gpu_hours: f64,
+    /// The cards were booked, and did nothing.
+    pub idle_gpu_hours: f64,
     /// What counts against `gpus_per_user` now.
     pub gpus: u32,
     pub gpu_limit: Option<u32>,

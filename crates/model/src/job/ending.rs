@@ -63,6 +63,9 @@ pub struct Exit {
     /// A fingerprint of the newest checkpoint, which tells it from any other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint_id: Option<String>,
+    /// How long the job has run after the last checkpoint that this attempt wrote, or since its start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsaved: Option<Duration>,
     /// How the job ran other code than was submitted. With this, an exit with 0 is no success.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wrong_code: Option<String>,
@@ -192,6 +195,7 @@ impl Exit {
             missing_output: None,
             checkpointed: None,
             checkpoint_id: None,
+            unsaved: None,
             wrong_code: None,
             generated: Vec::new(),
             remarks: Vec::new(),

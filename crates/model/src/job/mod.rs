@@ -9,6 +9,8 @@
 //! | `ending`, `external` | How a part has ended, as its node or an external scheduler tells it. |
 //! | `outcome` | Whether an ending is a failure, and which state follows an attempt. |
 //! | `retry` | Whether a failure is followed by another attempt. |
+//! | `rescue` | Which failures are followed by one for free. |
+//! | `waste` | How much of a job's GPU time has brought nothing. |
 //! | `trial` | What a job adds to its sweep: its own spec, its goal's curve and its GPU time. |
 //! | `standing` | How the jobs of a sweep rank by its goal, and which is its winner. |
 //! | `resume` | What the attempts show about the job's checkpoints. |
@@ -18,6 +20,7 @@ mod ending;
 mod external;
 mod outcome;
 mod part;
+mod rescue;
 mod resume;
 mod retry;
 mod standing;
@@ -27,17 +30,19 @@ mod stop;
 mod tests;
 mod transition;
 mod trial;
+mod waste;
 
 pub use attempt::Attempt;
 pub use ending::{Ending, Exit, ExitStatus, Failure, FailurePhase, StopCause, Usage};
 pub use external::{ExternalCause, ExternalEnding, ExternalJob};
-pub use part::{AttemptPart, Start};
+pub use part::{AttemptPart, Loan, NewTimeLimit, Start};
 pub use retry::{LONGEST_PAUSE, RetryAllowance};
 use serde::{Deserialize, Serialize};
 pub use standing::Standing;
 pub use state::{State, StateName};
 pub use stop::{StopReason, StopRequest, StopRequests};
 pub use transition::JobEvent;
+pub use waste::Waste;
 
 use crate::access::HistoryEntry;
 use crate::spec::{Edit, Table};
@@ -59,6 +64,9 @@ pub struct Job {
     /// The parameters of the job whose files it takes by `each`. They are committed with its first placement.
     #[serde(default, skip_serializing_if = "Table::is_empty")]
     pub source_params: Table,
+    /// The values of `on_oom` that have taken the place of the job's own.
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub stepped_down: Table,
     pub owner: String,
     pub submitted_at: Timestamp,
     pub warnings: Vec<Warning>,
@@ -107,6 +115,7 @@ impl Job {
             edit: Edit::default(),
             drawn: Table::new(),
             source_params: Table::new(),
+            stepped_down: Table::new(),
             owner,
             submitted_at: now,
             warnings: Vec::new(),

@@ -67,6 +67,9 @@ impl Job {
     }
 
     fn state_after_failure(&mut self, failure: Failure, at: Timestamp, now: Timestamp) -> State {
+        if self.requested_state(at).is_none() && self.rescue(&failure.kind) {
+            return State::QUEUED;
+        }
         let decision = self.allowance.decide(&failure.kind, self.has_no_new_checkpoint());
         match (decision, self.requested_state(at)) {
             // The job would have failed with or without a cancel that came too late to stop it.
@@ -95,6 +98,12 @@ impl Attempt {
             Some(StopReason::Eviction(evicted)) => {
                 let summary = self.part(evicted).unwrap_or(part).eviction_summary();
                 Some(Failure::new(FailureKind::NodeStopped, summary, part.phase()))
+            }
+            Some(StopReason::Requeue(_)) => {
+                Some(Failure::new(FailureKind::Requeued, "it was put back in line", part.phase()))
+            }
+            Some(StopReason::Preemption(_, job)) => {
+                Some(Failure::new(FailureKind::Preempted, format!("it made way for job {job}"), part.phase()))
             }
             None => part.own_failure(report),
         }
@@ -186,7 +195,11 @@ fn explained_failure(exit: &Exit, report: &FinalReport) -> Option<Failure> {
     let failure = exit.failure()?;
     let Some(cause) = report.cause.clone() else { return Some(failure) };
     if matches!(failure.kind, FailureKind::Exit | FailureKind::Signal) {
-        Some(Failure { phase: failure.phase, ..cause })
+        let summary = match report.crowded_by {
+            Some(job) => format!("{}, while job {job} was above its share of the card", cause.summary),
+            None => cause.summary,
+        };
+        Some(Failure { phase: failure.phase, summary, ..cause })
     } else {
         Some(Failure { log: cause.log, ..failure })
     }

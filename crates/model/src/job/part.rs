@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use super::{Ending, Exit, ExternalJob, Failure};
 use crate::card::Gpu;
 use crate::reading::FinalReport;
-use crate::spec::{Git, Script, Table};
-use crate::{AttemptId, BootId, Duration, NodeName, Timestamp, Warning};
+use crate::spec::{Git, Rung, Script, Table};
+use crate::{AttemptId, BootId, Duration, JobId, NodeName, Timestamp, Warning};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptPart {
@@ -35,7 +35,29 @@ pub struct AttemptPart {
     /// The part has seemed stuck at some time, so that has been announced.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_stalled: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loan: Option<Loan>,
+    /// Set if the job has `on_oom`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rung: Option<Box<Rung>>,
+    /// Set if the job's time limit was edited while the part ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new_time_limit: Option<NewTimeLimit>,
     pub(super) state: PartState,
+}
+
+/// A part runs on what is kept for a job that waits. The loan ends when that job no longer does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loan {
+    pub lender: JobId,
+    /// When the part has to have ended. Without such a time it is preemptible, and makes way when the lender can start.
+    pub due: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewTimeLimit {
+    /// It counts from the start. `None` lifts the limit.
+    pub limit: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,7 +70,7 @@ pub(super) enum PartState {
     Started(Grant, Box<Start>),
     Ended {
         run: Box<EndedRun>,
-        /// A cancel has come after the exit, and does not want to wait for the hashes of the outputs.
+        /// Nobody wants to wait for the hashes of the outputs: a cancel has come after the exit, or the job is to go on.
         skips_hashes: bool,
     },
     Reported {
@@ -102,6 +124,9 @@ pub struct Start {
     pub log_offset: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
+    /// The supervisor takes a [`NewTimeLimit`]. One of release 0.1.0 does not, nor one in a cluster's allocation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_new_limit: bool,
 }
 
 impl Start {
@@ -127,6 +152,9 @@ impl AttemptPart {
             external: None,
             output_dir,
             has_stalled: false,
+            loan: None,
+            rung: None,
+            new_time_limit: None,
             state: PartState::Placed,
         }
     }
@@ -179,6 +207,11 @@ impl AttemptPart {
 
     pub fn granted_at(&self) -> Option<Timestamp> {
         self.grant().map(|grant| grant.at)
+    }
+
+    /// When the part began to run, by the server's clock where that can tell. A cluster starts it long after its grant.
+    pub fn running_since(&self) -> Option<Timestamp> {
+        if self.external.is_some() { self.start().map(|start| start.at) } else { self.granted_at() }
     }
 
     pub fn gpus(&self) -> &[Gpu] {

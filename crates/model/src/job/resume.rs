@@ -143,6 +143,7 @@ fn may_stem_from_checkpoint(kind: &FailureKind) -> bool {
         | FailureKind::NodeStopped
         | FailureKind::NodeFailed
         | FailureKind::Preempted
+        | FailureKind::Requeued
         | FailureKind::ExternalRefusal
         | FailureKind::ExternalLaunch
         | FailureKind::ExternalCancel

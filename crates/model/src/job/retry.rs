@@ -70,7 +70,9 @@ impl Budget {
     /// `None` means that another attempt would fail in the same way.
     fn for_failure(kind: &FailureKind) -> Option<Self> {
         match kind {
-            FailureKind::NodeStopped | FailureKind::NodeFailed | FailureKind::Preempted => Some(Self::Free),
+            FailureKind::NodeStopped | FailureKind::NodeFailed | FailureKind::Preempted | FailureKind::Requeued => {
+                Some(Self::Free)
+            }
             FailureKind::Timeout => Some(Self::Requeues),
             FailureKind::NoCheckpoint
             | FailureKind::ExternalRefusal

@@ -9,7 +9,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use crate::{AttemptId, Timestamp};
+use crate::{AttemptId, JobId, Timestamp};
 
 /// The variants are in order of precedence: when several reasons hold, the first explains the stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -22,6 +22,10 @@ pub enum StopReason {
     /// This part has to leave its node, and the job goes back in line at no cost. The node was stopped, or the job was
     /// held, edited or recalled before it had its GPUs.
     Eviction(AttemptId),
+    /// Someone wants the job back in line, at no cost.
+    Requeue(AttemptId),
+    /// This part has to make way for that job, and goes back in line at no cost.
+    Preemption(AttemptId, JobId),
     /// This part has ended without success, so the others cannot succeed either.
     PartFailed(AttemptId),
 }
@@ -44,7 +48,7 @@ impl StopReason {
         match self {
             Self::Cancel => Some(State::Cancelled { at }),
             Self::EarlyStop => Some(State::StoppedEarly { at }),
-            Self::Eviction(_) | Self::PartFailed(_) => None,
+            Self::Eviction(_) | Self::Requeue(_) | Self::Preemption(..) | Self::PartFailed(_) => None,
         }
     }
 
@@ -52,7 +56,9 @@ impl StopReason {
     pub(super) fn part(self) -> Option<AttemptId> {
         match self {
             Self::Cancel | Self::EarlyStop => None,
-            Self::Eviction(part) | Self::PartFailed(part) => Some(part),
+            Self::Eviction(part) | Self::Requeue(part) | Self::Preemption(part, _) | Self::PartFailed(part) => {
+                Some(part)
+            }
         }
     }
 
@@ -60,7 +66,9 @@ impl StopReason {
     pub(super) fn skips_hashes(self) -> bool {
         match self {
             Self::Cancel => true,
-            Self::EarlyStop | Self::Eviction(_) | Self::PartFailed(_) => false,
+            Self::EarlyStop | Self::Eviction(_) | Self::Requeue(_) | Self::Preemption(..) | Self::PartFailed(_) => {
+                false
+            }
         }
     }
 }
@@ -74,6 +82,21 @@ impl StopRequests {
 
     pub fn contains(&self, reason: StopReason) -> bool {
         self.reasons().any(|known| known == reason)
+    }
+
+    /// When the first of the requests was made.
+    pub fn since(&self) -> Option<Timestamp> {
+        self.0.iter().map(|request| request.when).min()
+    }
+
+    /// The job for which the attempt is being stopped.
+    pub fn displaced_by(&self) -> Option<JobId> {
+        if let StopReason::Preemption(_, job) = self.reasons().next()? { Some(job) } else { None }
+    }
+
+    /// Whether the job is to go on from its checkpoints, so that their hashes would only keep it waiting.
+    pub(super) fn is_pause(&self) -> bool {
+        matches!(self.reasons().next(), Some(StopReason::Requeue(_) | StopReason::Preemption(..)))
     }
 
     /// The reason that explains why `part` was stopped. A part's own failure never explains its stop.

@@ -5,7 +5,10 @@
 //! whether it has changed the job.
 
 use super::part::{EndedRun, Grant, PartState};
-use super::{Attempt, AttemptPart, Ending, ExternalJob, Job, Start, State, StopReason, StopRequest, StopRequests};
+use super::{
+    Attempt, AttemptPart, Ending, ExternalJob, Job, Loan, NewTimeLimit, Start, State, StopCause, StopReason,
+    StopRequest, StopRequests,
+};
 use crate::card::Gpu;
 use crate::reading::FinalReport;
 use crate::{AttemptId, EarlyStop, Timestamp};
@@ -23,6 +26,9 @@ pub enum JobEvent {
     Prepared(AttemptId),
     /// All parts get their slots and GPUs at once. The list names each part, in order.
     Granted(Vec<(AttemptId, Vec<Gpu>)>),
+    /// The part has its GPUs on this loan, or no longer on any.
+    Lent(AttemptId, Option<Loan>),
+    TimeLimitEdited(NewTimeLimit),
     /// An external scheduler has given the part an id, or a host.
     Located(AttemptId, ExternalJob),
     Started(AttemptId, Start),
@@ -55,6 +61,8 @@ impl Job {
             JobEvent::Placed(attempt) => self.on_placed(*attempt, clock_time),
             JobEvent::Prepared(id) => self.on_prepared(id),
             JobEvent::Granted(grants) => self.on_granted(grants, now),
+            JobEvent::Lent(id, loan) => self.on_lent(id, loan),
+            JobEvent::TimeLimitEdited(limit) => self.on_time_limit_edited(limit),
             JobEvent::Located(id, external) => self.on_located(id, external),
             JobEvent::Started(id, start) => self.on_started(id, start),
             JobEvent::Stalled(id) => self.on_stalled(id),
@@ -117,6 +125,19 @@ impl Job {
         true
     }
 
+    fn on_lent(&mut self, id: AttemptId, loan: Option<Loan>) -> bool {
+        self.active_part(id).is_some_and(|part| std::mem::replace(&mut part.loan, loan) != loan)
+    }
+
+    fn on_time_limit_edited(&mut self, limit: NewTimeLimit) -> bool {
+        let (State::Running, Some(attempt)) = (&self.state, self.attempts.last_mut()) else { return false };
+        let is_new = attempt.lead().new_time_limit != Some(limit);
+        for part in attempt.parts_mut() {
+            part.new_time_limit = Some(limit);
+        }
+        is_new
+    }
+
     fn on_located(&mut self, id: AttemptId, external: ExternalJob) -> bool {
         let Some(known) = self.active_part(id).and_then(|part| part.external.as_mut()) else { return false };
         // Once the part has a host, its external job is the one that runs there.
@@ -156,6 +177,8 @@ impl Job {
     fn on_ended(&mut self, id: AttemptId, mut ending: Ending, now: Timestamp) -> bool {
         let submitted_at = self.submitted_at;
         let is_given_up = self.state.stop_requests().final_state(now).is_some();
+        let was_stopped = ending.exit().is_some_and(|exit| exit.stop == Some(StopCause::Request));
+        let skips_hashes = was_stopped && self.state.stop_requests().is_pause();
         let Some(part) = self.active_part(id).filter(|part| !part.has_ended()) else { return false };
         if let Ending::Exited(exit) = &mut ending {
             exit.at = exit.at.max(part.start().map_or(submitted_at, |start| start.at));
@@ -163,7 +186,7 @@ impl Job {
         let is_success = ending.exit().is_some_and(|exit| exit.failure().is_none());
         part.state = if counts_as_run(part, &ending, is_given_up) {
             let run = EndedRun::new(part.grant().cloned(), part.start().cloned(), ending, now);
-            PartState::Ended { run, skips_hashes: false }
+            PartState::Ended { run, skips_hashes }
         } else {
             PartState::HandedBack
         };

@@ -18,6 +18,7 @@ impl Job {
         for (name, value) in &self.source_params {
             spec.params.entry(name.clone()).or_insert_with(|| value.clone());
         }
+        spec.params.extend(self.stepped_down.clone());
         self.edit.replay(spec)
     }
 

@@ -61,6 +61,14 @@ pub(crate) fn parameters(params: &mut Table, redactor: &Redactor) {
     }
 }
 
+pub(crate) fn parameter_lists(lists: &mut BTreeMap<String, Vec<String>>, redactor: &Redactor) {
+    for (name, values) in lists {
+        for value in values {
+            *value = redactor.hide_param(name, value).into_owned();
+        }
+    }
+}
+
 /// Only the values of variables that are known to hold no secret are shown.
 pub(crate) fn variables(variables: &mut Table, redactor: &Redactor) {
     if redactor.is_for_others {

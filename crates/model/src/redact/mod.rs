@@ -213,7 +213,8 @@ impl Secrets {
     /// Must come last, when it is known which placeholders stand where a secret belongs.
     fn learn_params(&mut self, spec: &Spec) {
         self.kinds = spec.types.iter().map(|(name, param)| (name.clone(), param.kind)).collect();
-        for (name, value) in spec.params.iter().chain(spec.sweep.listed_values()) {
+        let on_oom = spec.on_oom.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+        for (name, value) in spec.params.iter().chain(spec.sweep.listed_values()).chain(on_oom) {
             if self.kinds.get(name) == Some(&ParamType::Secret) {
                 self.remember(value, MIN_DECLARED_LENGTH);
             }

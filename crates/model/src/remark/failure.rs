@@ -48,6 +48,8 @@ pub enum FailureKind {
     NodeStopped,
     NodeFailed,
     Preempted,
+    /// Someone has put the job back in line.
+    Requeued,
 
     /// An external scheduler would not take the job.
     #[strum(serialize = "sbatch")]

@@ -25,6 +25,8 @@ pub enum WaitKind {
     Memory,
     Slots,
     Reserved,
+    /// Other jobs are to make way for it.
+    Preempting,
     Limit,
     Driver,
     Node,
@@ -68,6 +70,7 @@ impl RemarkKind for WaitKind {
             | Self::Memory
             | Self::Slots
             | Self::Reserved
+            | Self::Preempting
             | Self::Limit
             | Self::Driver
             | Self::Node

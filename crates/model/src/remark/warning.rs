@@ -34,12 +34,15 @@ pub enum WarningKind {
     NotResumed,
     OlderCheckpoint,
     Moved,
+    SteppedDown,
 
     // While a job runs.
     Stalled,
     GpuIdle,
     WrongGpu,
     VramExceeded,
+    /// The job is to be stopped, and to go back in line.
+    MakingWay,
     LossNotFinite,
     BadMetrics,
     TooManyMetrics,
@@ -130,7 +133,9 @@ impl WarningKind {
             | Self::CodeChanged
             | Self::NotResumed
             | Self::OlderCheckpoint
+            | Self::SteppedDown
             | Self::Moved
+            | Self::MakingWay
             | Self::Stalled
             | Self::GpuIdle
             | Self::WrongGpu
@@ -180,6 +185,7 @@ impl RemarkKind for WarningKind {
             | Self::SharedFile
             | Self::NotResumed
             | Self::OlderCheckpoint
+            | Self::SteppedDown
             | Self::CodeDiverted
             | Self::Unknown(_) => false,
             Self::NoGpu
@@ -198,6 +204,7 @@ impl RemarkKind for WarningKind {
             | Self::Ulimit
             | Self::CodeChanged
             | Self::Moved
+            | Self::MakingWay
             | Self::Stalled
             | Self::GpuIdle
             | Self::WrongGpu

@@ -5,9 +5,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Draft, FieldErrors, Spec, Table, unknown_key};
+use crate::Duration;
 use crate::redact::{HIDDEN, Inherited, Redactor};
 
-/// New values for some keys of a queued job. Null gives a key its default.
+const TIME_LIMIT: &str = "time_limit";
+
+/// New values for some keys of a job. Null gives a key its default, and a `time_limit` like "+2h" adds to the old one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Edit(pub Map<String, Value>);
 
@@ -18,6 +21,28 @@ impl Edit {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether a job that runs can take the edit.
+    pub fn is_only_time_limit(&self) -> bool {
+        self.0.keys().eq([TIME_LIMIT])
+    }
+
+    /// The text after the plus of a `time_limit` that adds to the old one.
+    pub fn added_time(&self) -> Option<&str> {
+        self.0.get(TIME_LIMIT)?.as_str()?.strip_prefix('+')
+    }
+
+    /// Returns the edit as a job with this `spec` keeps it, with a time limit that adds to no other.
+    pub fn for_job(&self, spec: &Spec) -> Result<Self, FieldErrors> {
+        let mut edit = self.clone();
+        if let Some(added) = self.added_time() {
+            let refusal = |problem: String| FieldErrors::single(TIME_LIMIT, problem);
+            let added = added.parse::<Duration>().map_err(|error| refusal(error.to_string()))?;
+            let limit = spec.time_limit.ok_or_else(|| refusal("the job has no limit to add to".to_owned()))?;
+            edit.0.insert(TIME_LIMIT.to_owned(), (limit + added).to_string().into());
+        }
+        Ok(edit)
     }
 
     pub fn apply(&self, spec: Spec) -> Result<Spec, FieldErrors> {

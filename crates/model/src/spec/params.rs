@@ -38,6 +38,12 @@ pub(super) fn normalise(keys: &mut Map<String, Value>, errors: &mut FieldErrors)
             problem.is_none() && !is_list
         });
     }
+    if let Some(Value::Object(ladder)) = keys.get_mut("on_oom") {
+        ladder.retain(|name, value| {
+            let is_list = value.as_array_mut().is_some_and(|values| values.iter_mut().all(make_text));
+            errors.note(&format!("on_oom.{name}"), if is_list { Ok(()) } else { Err("expected a list of values") })
+        });
+    }
     if !lists.is_empty() && keys.get("sweep").is_none_or(|sweep| sweep.is_object() || sweep.is_null()) {
         keys.insert("sweep".to_owned(), lists.into());
     }

@@ -1,6 +1,6 @@
 //! From a draft to a spec.
 
-use super::{Draft, FieldErrors, Placeholders, Program, Spec, Sweep, declaration, params, sbatch_options};
+use super::{Draft, FieldErrors, Placeholders, Program, Spec, Sweep, declaration, ladder, params, sbatch_options};
 
 impl Draft {
     /// Checks the whole draft and fills in the built-in defaults.
@@ -41,9 +41,13 @@ impl Draft {
         self.sbatch = self.sbatch.and_then(|items| sbatch_options(&items).ok());
 
         let mut spec = self.into_spec(name, program, sweep);
+        ladder::fill_first_values(&mut spec, errors);
         declaration::enforce(&mut spec, errors);
         if has_program {
             params::check(&spec, errors);
+        }
+        if errors.0.is_empty() {
+            ladder::check_rungs(&mut spec, errors);
         }
         // `unique` and `@NAME` go by the name as it is shown.
         if errors.0.is_empty() {

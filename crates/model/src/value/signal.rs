@@ -23,6 +23,7 @@ impl Signal {
     pub const TERM: Self = Self(15);
     pub const CONT: Self = Self(18);
     pub const USR1: Self = Self(10);
+    pub const USR2: Self = Self(12);
 
     /// `SIGKILL`, or `signal 40` for one without a name.
     pub fn long_name(self) -> String {

@@ -30,6 +30,23 @@ impl Duration {
         let step = steps.take(units).last().unwrap_or(1000);
         Self(self.0 - self.0 % step)
     }
+
+    pub const fn as_millis(self) -> u64 {
+        self.0
+    }
+
+    #[must_use]
+    pub const fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl std::ops::Div<u64> for Duration {
+    type Output = Self;
+
+    fn div(self, divisor: u64) -> Self {
+        Self(self.0 / divisor)
+    }
 }
 
 impl std::ops::Add for Duration {

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use trainyard_model::card::{Card, Link};
 use trainyard_model::node::{Gpus, Node, NodeMode, Settings};
 use trainyard_model::{GpuUuid, JobId, NodeName, SchedulingSpec, Size, Timestamp};
-use trainyard_scheduler::{Allocation, Decision, NextStep, NodeSnapshot, QueuedJob, Scheduler};
+use trainyard_scheduler::{Allocation, Decision, NextStep, NodeSnapshot, QueuedJob, Scheduler, Work};
 
 pub(crate) struct Cluster {
     pub(crate) scheduler: Scheduler,
     pub(crate) nodes: HashMap<NodeName, NodeSnapshot>,
     pub(crate) waiting: HashMap<JobId, QueuedJob>,
-    placed: HashMap<JobId, NodeName>,
+    pub(crate) placed: HashMap<JobId, NodeName>,
+    /// The jobs that passes have displaced, for the caller to take and to finish.
+    pub(crate) displaced: Vec<JobId>,
 }
 
 fn node(number: usize) -> Node {
@@ -48,7 +50,7 @@ impl Cluster {
             scheduler.set_node(state.clone(), Timestamp(0));
         }
         let nodes = states.into_iter().map(|state| (state.node.name.clone(), state)).collect();
-        Self { scheduler, nodes, waiting: HashMap::new(), placed: HashMap::new() }
+        Self { scheduler, nodes, waiting: HashMap::new(), placed: HashMap::new(), displaced: Vec::new() }
     }
 
     pub(crate) fn submit(&mut self, job: JobId, scheduling: SchedulingSpec) {
@@ -64,27 +66,43 @@ impl Cluster {
         self.scheduler.set_node(state.clone(), now);
     }
 
+    /// Changes what is known of a job that runs.
+    pub(crate) fn alter(&mut self, job: JobId, now: Timestamp, alter: impl FnOnce(&mut Allocation)) {
+        let Some(state) = self.placed.get(&job).and_then(|node| self.nodes.get_mut(node)) else { return };
+        alter(state.allocations.iter_mut().find(|allocation| allocation.job == Some(job)).unwrap());
+        self.scheduler.set_node(state.clone(), now);
+    }
+
     /// Gives the jobs that start.
     pub(crate) fn pass(&mut self, now: Timestamp) -> Vec<JobId> {
-        let decisions = self.scheduler.pass(now);
-        let start = |decision| {
-            let Decision::Start { job, node, gpus } = decision else { unreachable!("nothing here prepares") };
-            let scheduling = self.waiting.remove(&job).unwrap().scheduling;
-            let state = self.nodes.get_mut(&node).unwrap();
-            let gpus = gpus.into_iter().map(|gpu| gpu.uuid).collect();
-            let until = scheduling.span.map(|span| now + span);
-            state.allocations.push(Allocation {
-                job: Some(job),
-                scheduling,
-                gpus,
-                since: now,
-                until,
-                is_pending: false,
-            });
-            self.scheduler.set_node(state.clone(), now);
-            self.placed.insert(job, node);
-            job
-        };
-        decisions.into_iter().map(start).collect()
+        let mut started = Vec::new();
+        for decision in self.scheduler.pass(now) {
+            match decision {
+                Decision::Start { job, node, gpus, loan } => {
+                    let scheduling = self.waiting.remove(&job).unwrap().scheduling;
+                    let state = self.nodes.get_mut(&node).unwrap();
+                    state.allocations.push(Allocation {
+                        job: Some(job),
+                        gpus: gpus.into_iter().map(|gpu| gpu.uuid).collect(),
+                        since: now,
+                        until: scheduling.span.map(|span| now + span),
+                        is_pending: false,
+                        scheduling,
+                        loan,
+                        work: Work::default(),
+                    });
+                    self.scheduler.set_node(state.clone(), now);
+                    self.placed.insert(job, node);
+                    started.push(job);
+                }
+                Decision::Preempt { job, .. } => {
+                    self.alter(job, now, |allocation| allocation.work.stop_requested_at = Some(now));
+                    self.displaced.push(job);
+                }
+                Decision::EndLoan(job) => self.alter(job, now, |allocation| allocation.loan = None),
+                Decision::Prepare { .. } | Decision::Recall(_) => unreachable!("nothing here prepares"),
+            }
+        }
+        started
     }
 }

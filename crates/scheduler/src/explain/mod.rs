@@ -1,5 +1,6 @@
 //! Waiting reasons. They are worked out when someone asks, so that a long queue costs nothing to keep.
 
+mod preemption;
 mod shortage;
 
 use std::cmp::Reverse;
@@ -13,6 +14,7 @@ use crate::filter::{NodeFilter, UnmetNeed};
 use crate::node::NodeEntry;
 use crate::plan::{QuotaHold, Reservation};
 use crate::preparation::{Candidate, CapReached};
+use crate::quota::Tenure;
 use crate::{NextStep, QueuedJob, Scheduler};
 
 pub struct Explanation {
@@ -33,7 +35,8 @@ impl Scheduler {
         if let Err(unmet) = filter.test(entry) {
             return no_node(needs, unmet);
         }
-        if let Some(limit) = self.over_limit(job, now).filter(|_| entry.when_idle.fits(&needs.amounts)) {
+        let could_start = entry.when_idle.fits(&needs.amounts) && self.plan.displacement_for(job.job).is_none();
+        if let Some(limit) = self.over_limit(job, now).filter(|_| could_start) {
             return limit;
         }
 
@@ -71,18 +74,23 @@ impl Scheduler {
     pub(crate) fn over_limit(&self, job: &QueuedJob, now: Timestamp) -> Option<WaitReason> {
         let owner = &job.scheduling.owner;
         let wanted = u32::from(job.scheduling.needs.amounts.gpus);
-        let limit = self.gpus_per_user.filter(|_| wanted > 0 && job.step.preparation_group().is_none())?;
+        let limit = self.limits.gpus_per_user.filter(|_| wanted > 0 && job.step.preparation_group().is_none())?;
         let owner_index = self.ledger.find(owner);
-        let balance = owner_index.and_then(|index| self.ledger.balances_by_index(now).nth(index));
-        let in_use = balance.map_or(0, |balance| balance.gpus);
+        let tenure = Tenure::of(&job.scheduling.needs, job.scheduling.priority);
+        let gpus = owner_index.and_then(|index| self.ledger.gpus_in_use().nth(index));
+        let in_use = gpus.map_or(0, |gpus| gpus.counting_against(tenure));
         let rank = self.rank(job, now).without_usage();
         let is_for_earlier_job = |hold: &&QuotaHold| {
-            Some(hold.owner) == owner_index && hold.rank.job != rank.job && hold.rank.without_usage() < rank
+            Some(hold.owner) == owner_index
+                && hold.tenure.counts_against(tenure)
+                && hold.rank.job != rank.job
+                && hold.rank.without_usage() < rank
         };
         let holds: Vec<_> = self.plan.quota_holds.iter().filter(is_for_earlier_job).collect();
         let held: u32 = holds.iter().map(|hold| u32::from(hold.gpus)).sum();
         let rest = match holds.first() {
             _ if in_use + held + wanted <= limit => return None,
+            _ if job.scheduling.needs.is_preemptible => ", and no card is idle".to_owned(),
             _ if wanted > limit => ", so it cannot start until one of the two is changed".to_owned(),
             Some(first) if in_use + wanted <= limit => format!(", and their job {} goes first", first.rank.job),
             _ => String::new(),
@@ -119,8 +127,14 @@ impl Scheduler {
             Err(unmet) => (false, unmet),
         };
         let is_reserved_for_it = self.plan.reservations.get(&index).is_some_and(|it| it.rank.job == job.job);
-        let likelihood =
-            (entry.nominal.fits(amounts), entry.when_idle.fits(amounts), entry.takes_jobs(), is_reserved_for_it);
+        let is_being_cleared = self.plan.displacement_for(job.job).is_some_and(|it| it.node == index);
+        let likelihood = (
+            entry.nominal.fits(amounts),
+            entry.when_idle.fits(amounts),
+            entry.takes_jobs(),
+            is_being_cleared,
+            is_reserved_for_it,
+        );
         let room =
             (entry.free.fits(amounts), entry.free.suitable_cards(amounts).count(), entry.node().gpus.cards().len());
         (eligibility, !is_elsewhere(job, entry), likelihood, room, Reverse(index))
@@ -146,10 +160,17 @@ impl Scheduler {
             WaitReason::new(WaitKind::Node, format!("{name} can start nothing: {problem}"))
         } else if let Some(cap) = self.over_preparation_cap(job, entry) {
             cap
+        } else if let Some((_, reason)) = self.displacing(job.job, now).filter(|&(node, _)| node == index) {
+            reason
         } else if let Some(shortage) = shortage::at_present(entry, amounts) {
             shortage
         } else if let Some(limit) = self.over_limit(job, now) {
             limit
+        } else if let Some(displacement) = self.plan.displacements.iter().find(|it| it.node == index)
+            && !usable(job.scheduling.span).fits(amounts)
+        {
+            let first = displacement.rank.job;
+            WaitReason::new(WaitKind::Reserved, format!("the free room is kept for job {first}, while others make way"))
         } else if let Some(reservation) = self.plan.reservations.get(&index)
             && !usable(job.scheduling.span).fits(amounts)
         {

@@ -11,6 +11,7 @@ use crate::node::{NodeEntry, PreparationStatus, PreparingJob};
 use crate::node_table::NodeTable;
 use crate::plan::{Decision, PassPlan};
 use crate::queue::{PreparationGroup, ShapeQueue};
+use crate::quota::{Quotas, Tenure};
 use crate::rank::QueueKey;
 
 /// A job whose `wait_for` line keeps failing stays this long, when others have yet to try theirs.
@@ -21,8 +22,7 @@ pub(crate) struct PreparationPass<'a> {
     pub(crate) caps: PreparationCaps,
     pub(crate) nodes: &'a mut NodeTable,
     pub(crate) plan: &'a mut PassPlan,
-    /// What each owner has left of their limit on GPUs.
-    pub(crate) quota_left: &'a [i64],
+    pub(crate) quotas: &'a Quotas,
     /// For each owner, the last job that has been given a turn to try its `wait_for` line.
     pub(crate) last_turns: &'a mut BTreeMap<usize, QueueKey>,
     pub(crate) decisions: &'a mut Vec<Decision>,
@@ -79,7 +79,7 @@ impl PreparationPass<'_> {
         if let Some(cap) = self.caps.check_sweep(self.nodes, queue, job) {
             return Err(Some(cap));
         }
-        let has_quota = amounts.gpus == 0 || self.quota_left[owner] >= amounts.gpus.into();
+        let has_quota = job.scheduling.needs.is_preemptible || self.quotas.allows(owner, Tenure::Firm, amounts.gpus);
         let mut best = None;
         let mut refusal = None;
         for index in self.nodes.up_among(&queue.eligible_nodes).into_ones() {

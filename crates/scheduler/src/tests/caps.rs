@@ -93,7 +93,10 @@ impl PreparationHarness {
     }
 
     fn carry_out(&mut self, decision: Decision) {
-        let (Decision::Start { job, .. } | Decision::Prepare { job, .. } | Decision::Recall(job)) = decision;
+        let (Decision::Start { job, .. } | Decision::Prepare { job, .. } | Decision::Recall(job)) = decision else {
+            // Nothing here is preemptible, or looks at loans.
+            return;
+        };
         let (QueuedJob { scheduling, step, .. }, since) = (self.queued_jobs[&job].clone(), self.now);
         self.node.preparing.retain(|preparing_job| preparing_job.job != job);
         match decision {
@@ -106,7 +109,7 @@ impl PreparationHarness {
                     gpus,
                     since,
                     until,
-                    is_pending: false,
+                    ..Allocation::default()
                 });
                 self.started.push(job.0);
             }
@@ -115,6 +118,7 @@ impl PreparationHarness {
                 let status = PreparationStatus::Working;
                 self.node.preparing.push(PreparingJob { job, sweep, scheduling, since, status });
             }
+            Decision::Preempt { .. } | Decision::EndLoan(_) => {}
             Decision::Recall(_) => {
                 self.scheduler.remove(&self.ready(job));
                 self.scheduler.insert(&self.queued_jobs[&job]);

@@ -69,13 +69,28 @@ impl Harness {
         let cards = state.node.gpus.cards().iter().filter(|card| given.contains(card.uuid.as_ref().unwrap()));
         let due = if state.node.is_cluster() { 0 } else { amounts.gpus.into() };
         assert_eq!((cards.filter(|card| suits(state, card, amounts)).count(), given.len()), (due, due));
-        assert!(amounts.gpus == 0 || self.held_by(&scheduling.owner) + u32::from(amounts.gpus) <= self.limit());
+        let is_firm = |it: &SchedulingSpec| it.owner == scheduling.owner && !it.needs.is_preemptible;
+        let firm = self.allocations().map(|it| &*it.scheduling).chain([scheduling]).filter(|it| is_firm(it));
+        assert!(firm.map(|it| u32::from(it.needs.amounts.gpus)).sum::<u32>() <= self.limit());
+    }
+
+    /// No job is displaced but for one that has a right to its room.
+    pub(super) fn check_displacement(&self, victim: &Allocation, by: &QueuedJob) {
+        let own = &victim.scheduling;
+        let is_beyond_limit = self.held_by(&own.owner) > self.limit();
+        let has_right = by.scheduling.priority > own.priority || victim.yields_to() == Some(by.job) || is_beyond_limit;
+        assert!(own.needs.is_preemptible && has_right, "{victim:?} is displaced for {by:?}");
     }
 
     /// On each node, each job that waits has a reason, and it is true. So none that could start is left waiting.
     pub(super) fn check_waiting_jobs(&self) {
         for queued in self.waiting.values() {
             let explanation = self.scheduler.explain(queued, self.now);
+            // The sums below know nothing of displacements.
+            if self.has_preemptible_jobs {
+                assert_ne!(explanation.reason.kind.to_string(), "starting", "job {} could start", queued.job);
+                continue;
+            }
             let kinds: Vec<_> = explanation.nodes.iter().map(|it| it.reason.kind.to_string()).collect();
             match explanation.reason.kind.to_string().as_str() {
                 "limit" => assert!(self.is_limited(queued), "{}", explanation.reason.summary),
@@ -138,6 +153,6 @@ impl Harness {
     }
 
     fn limit(&self) -> u32 {
-        self.scheduler.gpus_per_user.unwrap_or(u32::MAX)
+        self.scheduler.limits.gpus_per_user.unwrap_or(u32::MAX)
     }
 }

@@ -4,12 +4,14 @@ mod caps;
 mod invariants;
 mod order;
 mod placement;
+mod preemption;
 mod properties;
 
 use std::collections::BTreeMap;
 
 use trainyard_model::capabilities::{Capabilities, ExternalScheduler};
 use trainyard_model::card::{Card, ForeignUse, Obstacle};
+use trainyard_model::job::Loan;
 use trainyard_model::node::{Gpus, Node, NodeMode, Settings};
 use trainyard_model::{Amounts, Duration, GpuUuid, Needs, SchedulingSpec, Size, SubmitHost};
 
@@ -84,6 +86,10 @@ impl Request {
         self.with(|it| it.priority = priority)
     }
 
+    fn preemptible(self) -> Self {
+        self.with(|it| it.needs.is_preemptible = true)
+    }
+
     fn at(self, host: &str) -> Self {
         self.with(|it| it.needs.submit_host = Some(SubmitHost { host: host.into(), filesystem: None }))
     }
@@ -94,6 +100,11 @@ struct Harness {
     nodes: Vec<NodeSnapshot>,
     waiting: BTreeMap<u32, QueuedJob>,
     submitted: u32,
+    /// Each job that was displaced, with the job for which.
+    displaced: Vec<(u32, u32)>,
+    /// The work that each job lost when it was last displaced.
+    lost: BTreeMap<JobId, Duration>,
+    has_preemptible_jobs: bool,
     now: Timestamp,
 }
 
@@ -111,10 +122,17 @@ impl Harness {
             nodes: nodes.into_iter().map(state).collect(),
             waiting: BTreeMap::new(),
             submitted: 0,
+            displaced: Vec::new(),
+            lost: BTreeMap::new(),
+            has_preemptible_jobs: false,
             now: Timestamp::default(),
         };
         harness.pass();
         harness
+    }
+
+    fn limit_gpus(&mut self, gpus_per_user: Option<u32>) {
+        self.scheduler.set_limits(Limits { gpus_per_user, ..Limits::default() });
     }
 
     /// Like most of these methods, this returns the jobs that start.
@@ -131,6 +149,7 @@ impl Harness {
 
     fn new_job(&mut self, Request(scheduling): Request) -> QueuedJob {
         self.submitted += 1;
+        self.has_preemptible_jobs |= scheduling.needs.is_preemptible;
         QueuedJob { job: JobId(self.submitted), scheduling: scheduling.into(), step: NextStep::Start }
     }
 
@@ -173,6 +192,19 @@ impl Harness {
         self.nodes.iter().flat_map(|node| &node.allocations)
     }
 
+    fn alter(&mut self, job: u32, alter: impl FnOnce(&mut Allocation)) {
+        let mut allocations = self.nodes.iter_mut().flat_map(|state| &mut state.allocations);
+        alter(allocations.find(|allocation| allocation.job == Some(JobId(job))).unwrap());
+    }
+
+    /// The cluster starts a pending job.
+    fn play_launch(&mut self) {
+        let mut allocations = self.nodes.iter_mut().flat_map(|state| &mut state.allocations);
+        if let Some(pending) = allocations.find(|allocation| allocation.is_pending) {
+            pending.is_pending = false;
+        }
+    }
+
     fn running(&self) -> Vec<u32> {
         let mut jobs: Vec<_> = self.allocations().filter_map(|allocation| allocation.job).map(|job| job.0).collect();
         jobs.sort_unstable();
@@ -199,34 +231,64 @@ impl Harness {
     /// As the server does, it tells the scheduler all that has changed, until nothing more starts.
     fn pass(&mut self) -> Vec<u32> {
         let mut started = Vec::new();
-        loop {
+        for _ in 0..100 {
             for state in &self.nodes {
                 self.scheduler.set_node(state.clone(), self.now);
             }
             let decisions = self.scheduler.pass(self.now);
             if decisions.is_empty() {
+                assert!(self.scheduler.next_pass().is_none_or(|due| due > self.now), "a pass is always due");
                 self.check_waiting_jobs();
                 return started;
             }
+            let mut victims = Vec::new();
             for decision in decisions {
-                let Decision::Start { job, node, gpus } = decision else { panic!("nothing here prepares") };
-                let scheduling = self.waiting.remove(&job.0).unwrap().scheduling;
-                let at = self.nodes.iter().position(|it| it.node.name == node).unwrap();
-                let gpus: Vec<_> = gpus.into_iter().map(|gpu| gpu.uuid).collect();
-                self.check_start(&scheduling, at, &gpus);
-                let until = scheduling.span.map(|span| self.now + span);
-                let is_pending = self.nodes[at].node.is_cluster();
-                let until = until.filter(|_| !is_pending);
-                self.nodes[at].allocations.push(Allocation {
-                    job: Some(job),
-                    scheduling,
-                    gpus,
-                    since: self.now,
-                    until,
-                    is_pending,
-                });
-                started.push(job.0);
+                match decision {
+                    Decision::Start { job, node, gpus, loan } => {
+                        self.start(job, &node, gpus.into_iter().map(|gpu| gpu.uuid).collect(), loan);
+                        started.push(job.0);
+                    }
+                    Decision::Preempt { job, by } => {
+                        let victim = self.allocations().find(|it| it.job == Some(job)).unwrap();
+                        self.check_displacement(victim, &self.waiting[&by.0]);
+                        self.displaced.push((job.0, by.0));
+                        victims.push(job);
+                    }
+                    Decision::EndLoan(job) => self.alter(job.0, |allocation| allocation.loan = None),
+                    Decision::Prepare { .. } | Decision::Recall(_) => panic!("nothing here prepares"),
+                }
             }
+            for job in victims {
+                self.put_back(job);
+            }
+        }
+        panic!("jobs keep displacing each other: {:?}", self.displaced);
+    }
+
+    fn start(&mut self, job: JobId, node: &NodeName, gpus: Vec<GpuUuid>, loan: Option<Loan>) {
+        let scheduling = self.waiting.remove(&job.0).unwrap().scheduling;
+        let at = self.nodes.iter().position(|it| it.node.name == *node).unwrap();
+        self.check_start(&scheduling, at, &gpus);
+        let is_pending = self.nodes[at].node.is_cluster();
+        let until = scheduling.span.map(|span| self.now + span).filter(|_| !is_pending);
+        let work = Work { lost_to_preemption: self.lost.get(&job).copied(), ..Work::default() };
+        let allocation =
+            Allocation { job: Some(job), scheduling, gpus, since: self.now, until, is_pending, loan, work };
+        self.nodes[at].allocations.push(allocation);
+    }
+
+    /// A displaced job stops at once.
+    fn put_back(&mut self, job: JobId) {
+        for state in &mut self.nodes {
+            let Some(allocation) = state.allocations.extract_if(.., |it| it.job == Some(job)).next() else { continue };
+            self.scheduler.charge(&state.node.name, &allocation, self.now);
+            self.lost.insert(job, allocation.work.saves.unsaved(self.now.since(allocation.since)));
+            let mut scheduling = SchedulingSpec::clone(&allocation.scheduling);
+            scheduling.needs.earlier_node = Some(state.node.name.clone());
+            scheduling.needs.is_returning = allocation.loan.is_none();
+            let queued = QueuedJob { job, scheduling: scheduling.into(), step: NextStep::Start };
+            self.scheduler.insert(&queued);
+            self.waiting.insert(job.0, queued);
         }
     }
 }

@@ -127,7 +127,7 @@ fn no_card_is_kept_for_a_job_that_needs_a_broken_one_or_a_strangers() {
 #[test]
 fn an_owner_at_their_limit_holds_up_nobody_else_and_does_not_pass_their_own_large_job() {
     let mut harness = Harness::new([node("a", 4, 8)]);
-    harness.scheduler.set_gpus_per_user(Some(2));
+    harness.limit_gpus(Some(2));
     assert_eq!(
         [gpus(1), gpus(2), gpus(1), gpus(2).by("bob")].map(|request| harness.submit(request)),
         [vec![1], vec![], vec![], vec![4]]
@@ -164,7 +164,7 @@ fn after_a_day_without_a_known_end_a_second_node_is_kept() {
 fn no_part_of_a_limit_is_kept_for_a_job_that_needs_a_broken_card() {
     let mut harness =
         Harness::new([with_cards(node("a", 4, 8), |cards| cards[3].obstacle = Some(Obstacle::Broken("lost".into())))]);
-    harness.scheduler.set_gpus_per_user(Some(4));
+    harness.limit_gpus(Some(4));
     assert_eq!([1, 4, 1].map(|count| harness.submit(gpus(count))), [vec![1], vec![], vec![3]]);
     assert!(harness.why(2).contains("GPU 3 is set aside"));
 }

@@ -112,12 +112,7 @@ impl Harness {
                 let mode = &mut self.nodes[node.index(nodes)].mode;
                 *mode = if *mode == NodeMode::Open { NodeMode::Drained } else { NodeMode::Open };
             }
-            Change::Launch => {
-                let mut allocations = self.nodes.iter_mut().flat_map(|state| &mut state.allocations);
-                if let Some(pending) = allocations.find(|allocation| allocation.is_pending) {
-                    pending.is_pending = false;
-                }
-            }
+            Change::Launch => self.play_launch(),
             Change::Finish(_) | Change::Cancel(_) => {}
         }
         self.pass();
@@ -132,7 +127,7 @@ impl Harness {
 
     fn can_ever_run(&self, Request(scheduling): Request) -> bool {
         let mut empty = Self::new(self.nodes.iter().map(|state| Node::clone(&state.node)));
-        empty.scheduler.set_gpus_per_user(self.scheduler.gpus_per_user);
+        empty.limit_gpus(self.scheduler.limits.gpus_per_user);
         !empty.submit(Request(scheduling)).is_empty()
     }
 }
@@ -143,9 +138,39 @@ proptest! {
     #[test]
     fn every_job_that_can_fit_starts_in_the_end(nodes in nodes(), limit in weighted(0.3, 1..6u32), all in vec(changes(), 0..60)) {
         let mut harness = Harness::new(nodes);
-        harness.scheduler.set_gpus_per_user(limit);
+        harness.limit_gpus(limit);
         for change in all {
             harness.play(change);
+        }
+        for state in &mut harness.nodes {
+            state.mode = NodeMode::Open;
+        }
+        harness.pass();
+        while let Some(&job) = harness.running().first() {
+            harness.finish(job);
+        }
+        for queued in harness.waiting.values() {
+            prop_assert!(!harness.can_ever_run(Request(SchedulingSpec::clone(&queued.scheduling))), "{}", harness.why(queued.job.0));
+        }
+    }
+
+    /// Half of the jobs are preemptible, and after each change one of them may save.
+    #[test]
+    fn preemption_comes_to_rest_and_leaves_no_job_behind(
+        nodes in nodes(),
+        limit in weighted(0.5, 1..6u32),
+        all in vec((changes(), any::<bool>(), any::<Index>(), 5..40u64), 0..60),
+    ) {
+        let mut harness = Harness::new(nodes);
+        harness.limit_gpus(limit);
+        for (change, is_preemptible, saving, interval) in all {
+            harness.play(match change {
+                Change::Submit(request) if is_preemptible => Change::Submit(request.preemptible()),
+                change => change,
+            });
+            if let running @ [_, ..] = &harness.running()[..] {
+                harness.save(*saving.get(running), interval);
+            }
         }
         for state in &mut harness.nodes {
             state.mode = NodeMode::Open;
@@ -168,7 +193,7 @@ proptest! {
         mut stream in vec(owned_requests(), 1..6),
     ) {
         let mut harness = Harness::new(nodes);
-        harness.scheduler.set_gpus_per_user(limit);
+        harness.limit_gpus(limit);
         let endless = harness.submit(endless.by("max").with(|it| it.span = None));
         let fits = |harness: &Harness, request: &Request| harness.scheduler.would_start(&QueuedJob { job: JobId(2), scheduling: request.0.clone().into(), step: NextStep::Start }, harness.now);
         stream.retain(|request| fits(&harness, request));

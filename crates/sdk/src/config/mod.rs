@@ -32,7 +32,7 @@ const TOP_KEYS: [&str; 11] =
     ["url", "token", "defaults", "node", "server", "limits", "retention", "slurm", "checkouts", "notify", "track"];
 const RETENTION_KEYS: [&str; 3] = ["keep", "max_jobs", "max_cache"];
 const SLURM_KEYS: [&str; 3] = ["sbatch", "work_dir", "max_pending"];
-const LIMIT_KEYS: [&str; 2] = ["gpus_per_user", "max_priority"];
+const LIMIT_KEYS: [&str; 4] = ["gpus_per_user", "max_priority", "max_time_limit", "checkpoint_wait"];
 const NODE_KEYS: [&str; 12] = [
     "name",
     "work_dir",
@@ -174,6 +174,11 @@ impl Config {
             "limits.max_priority" => {
                 self.limits.max_priority = Some(read(value).map_err(|_| "expected a whole number")?);
             }
+            "limits.max_time_limit" => {
+                let limit = Some(read(value)?).filter(|&limit| limit > trainyard_model::Duration::ZERO);
+                self.limits.max_time_limit = Some(limit.ok_or("must be longer than 0s")?);
+            }
+            "limits.checkpoint_wait" => self.limits.checkpoint_wait = Some(read(value)?),
             "server.listen" => self.listen = Some(listen_address(&read::<String>(value).unwrap_or_default())?),
             "server.database" => {
                 let database: String = read(value)?;

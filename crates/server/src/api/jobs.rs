@@ -107,6 +107,10 @@ pub(super) async fn release(services: WithServices, caller: Authenticated, body:
     change(services, caller, selected_jobs(&body)?, JobChange::Release).await
 }
 
+pub(super) async fn requeue(services: WithServices, caller: Authenticated, body: Body) -> ChangedJobs {
+    change(services, caller, selected_jobs(&body)?, JobChange::Requeue).await
+}
+
 pub(super) async fn edit(services: WithServices, caller: Authenticated, body: Body) -> ChangedJobs {
     let ChangeRequest { jobs, edit } = body.parse()?;
     change(services, caller, jobs, JobChange::Edit(edit)).await

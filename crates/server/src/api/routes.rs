@@ -109,8 +109,10 @@ fn queue_routes() -> Vec<Route> {
         Route::post("/v1/jobs/cancel", Owners, jobs::cancel_many).changes_jobs("Cancel all of some jobs, or none"),
         Route::post("/v1/jobs/hold", Submitters, jobs::hold).changes_jobs("Keep waiting jobs from starting"),
         Route::post("/v1/jobs/release", Submitters, jobs::release).changes_jobs("Let held jobs start"),
+        Route::post("/v1/jobs/requeue", Submitters, jobs::requeue)
+            .changes_jobs("Stop running jobs, and put them back in line"),
         Route::post("/v1/jobs/edit", Submitters, jobs::edit)
-            .changes_jobs("Give waiting jobs new needs or a new priority"),
+            .changes_jobs("Give waiting jobs new needs or a new priority, or running ones a new time limit"),
         Route::post("/v1/compare", People, compare::jobs).takes::<CompareRequest>().answers(
             200,
             BodyFormat::Json(compare::answer_schema),

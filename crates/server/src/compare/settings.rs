@@ -38,7 +38,9 @@ impl SubmitSettings {
     pub(crate) fn of(first: JobId, spec: &Redacted<Spec>) -> Self {
         let mut shared = written_in(spec, spec.env.iter().chain(&spec.tag));
         let swept = spec.sweep.values(0);
-        let varies = |name: &str| swept.contains_key(name) || spec.sweep.search.contains_key(name);
+        let varies = |name: &str| {
+            swept.contains_key(name) || spec.sweep.search.contains_key(name) || spec.on_oom.contains_key(name)
+        };
         let names_gpus = shared.contains_key(GPUS) || varies(GPUS);
         shared.retain(|name, _| !varies(name));
         Self { first, shared, sweep: spec.sweep.clone(), names_gpus }

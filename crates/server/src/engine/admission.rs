@@ -67,6 +67,8 @@ pub(super) fn admit(view: EngineView<'_>, submission: SubmitCommand) -> Result<A
     references::resolve(view, &mut spec, &by)?;
     spec.check_tuning()?;
     check_priority(view, &spec)?;
+    spec.time_limit = spec.time_limit.or(view.limits.max_time_limit);
+    check_time_limit(view, &spec)?;
     check_can_ever_run(view, &spec)?;
     data_sets::pin_versions(view.store, &mut spec, &by)?;
 
@@ -105,6 +107,14 @@ pub(super) fn check_priority(view: EngineView<'_>, spec: &Spec) -> Result<(), Fi
         let problem =
             format!("{priority} is above [limits] max_priority = {limit}; an admin can `edit` a job beyond it");
         return Err(FieldErrors::single("priority", problem));
+    }
+    Ok(())
+}
+
+pub(super) fn check_time_limit(view: EngineView<'_>, spec: &Spec) -> Result<(), FieldErrors> {
+    if let Some(most) = view.limits.max_time_limit.filter(|&most| spec.time_limit.is_none_or(|limit| limit > most)) {
+        let problem = format!("[limits] max_time_limit allows at most {most}; an admin can `edit` a job beyond it");
+        return Err(FieldErrors::single("time_limit", problem));
     }
     Ok(())
 }

@@ -9,7 +9,8 @@
 //! | [`live_jobs`] | The jobs that are on a node, and the number of queued ones |
 //! | [`queue`] | The scheduler, and what keeps a job from it: dependencies, `max_running` and retry pauses |
 //! | [`tuning`] | The trials, curves and GPU time of sweeps that have a search, a goal or a budget |
-//! | [`nodes`] | Each node's record, its agent's latest report, and the cooldowns of its cards |
+//! | [`nodes`] | Each node's record, its agent's latest report, and the cooldowns and faults of its cards |
+//! | [`usage`] | The stored GPU time of each owner |
 //! | [`event_log`] | The events of the open transaction |
 //! | [`metrics`] | The counters for Prometheus |
 //! | [`tokens`] | The API tokens |
@@ -38,6 +39,7 @@ pub(crate) mod tests;
 mod tokens;
 mod transition;
 mod tuning;
+mod usage;
 pub(crate) mod views;
 
 use std::collections::BTreeSet;
@@ -59,6 +61,7 @@ use trainyard_model::event::{EventRun, ProgressUpdate};
 use trainyard_model::{JobId, Limits, NodeName, Timestamp, TokenName};
 use trainyard_scheduler::PreparationCaps;
 use tuning::Tuners;
+use usage::UsageRecords;
 pub(crate) use views::EngineView;
 
 use crate::store::{self, Store};
@@ -76,6 +79,7 @@ pub(crate) struct Engine {
     queue: JobQueue,
     tuners: Tuners,
     nodes: Nodes,
+    usage: UsageRecords,
     events: EventLog,
     metrics: Metrics,
     tokens: TokenRegistry,
@@ -113,6 +117,7 @@ impl Engine {
             queue: JobQueue::default(),
             tuners: Tuners::default(),
             nodes: Nodes::new(setup.own_node.clone()),
+            usage: UsageRecords::default(),
             events: EventLog::default(),
             metrics: Metrics::new().map_err(|error| store::Error::Failed(error.to_string()))?,
             tokens: TokenRegistry::default(),
@@ -147,7 +152,7 @@ impl Engine {
 
     pub(crate) fn set_limits(&mut self, limits: Limits) {
         self.limits = limits;
-        self.queue.set_limits(limits.gpus_per_user, self.caps);
+        self.queue.set_limits(limits, self.caps);
     }
 
     pub(crate) fn create_token(&mut self, token: Token, info: &TokenInfo) -> Result<(), Error> {
@@ -215,8 +220,9 @@ impl Engine {
 
     /// Fills every part from the store, and marks all live work as changed.
     fn load(&mut self, now: Timestamp) -> Result<(), store::Error> {
+        let usage = UsageRecords::load(&self.store)?;
         let mut jobs = LiveJobs::default();
-        let mut queue = JobQueue::with_usage(self.store.usage()?);
+        let mut queue = JobQueue::with_usage(usage.spent());
         let mut tuners = Tuners::default();
         self.store.for_each_unfinished(|entry| {
             queue.open_batch(entry.job.batch, &self.store)?;
@@ -227,6 +233,7 @@ impl Engine {
             Ok(())
         })?;
         tuners.load_finished(&self.store)?;
+        self.usage = usage;
         self.jobs = jobs;
         self.tuners = tuners;
         self.queue = queue;

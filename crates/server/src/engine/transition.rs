@@ -96,7 +96,15 @@ impl Engine {
         {
             let end = ended.exit().map_or(now, |exit| allocation.since + exit.runtime);
             if let Some(spent) = self.queue.charge(&attempt.node, &allocation, end) {
-                self.store.save_usage(&before.job.owner, spent)?;
+                self.usage.change(&before.job.owner, &self.store, |record| record.spent = spent)?;
+            }
+        }
+
+        if let Some(over) = updated.filter(|updated| updated.is_over()) {
+            self.nodes.record_outcome(&after.job, over, &self.store, now)?;
+            let [old, new] = [before, &*after].map(|entry| entry.job.waste(before.scheduling.needs.amounts));
+            if old != new {
+                self.usage.change(&before.job.owner, &self.store, |record| record.waste.add_change(old, new))?;
             }
         }
 
@@ -109,10 +117,16 @@ impl Engine {
             self.store.insert_ended_attempt(attempt.id, before.job.id, &attempt.node)?;
         }
 
-        // The next attempt stays with the output folder of the last.
         if after.job.is_queued() {
-            let last_node = after.job.latest_lead().map(|last| last.node.clone());
-            Arc::make_mut(&mut after.scheduling).needs.earlier_node = last_node;
+            let needs = &mut Arc::make_mut(&mut after.scheduling).needs;
+            // The next attempt stays with the output folder of the last, unless a fault has left too few cards there.
+            let last = after.job.latest_lead().filter(|last| {
+                let has_met_fault = after.job.hardware_failures().any(|failed| failed.id == last.id);
+                !has_met_fault || self.nodes.get(&last.node).is_some_and(|node| node.has_working(needs.amounts.gpus))
+            });
+            needs.earlier_node = last.map(|last| last.node.clone());
+            // A job that ran on a loan was not ahead of those that wait.
+            needs.is_returning = last.is_some_and(|last| last.was_displaced() && last.loan.is_none());
         }
         Ok(())
     }

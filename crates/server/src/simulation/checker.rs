@@ -12,8 +12,8 @@ use trainyard_model::{AttemptId, BootId, JobId, Selector};
 use super::cluster::MAX_PENDING;
 use super::node::{self, CARD_MEMORY, SLOTS};
 use super::server::CAPS;
-use super::tuning;
 use super::users::{NEVER_READY, SubmitAnswer, UserRequest};
+use super::{making_way, tuning};
 use crate::store::NodeRecord;
 
 #[derive(Default)]
@@ -27,6 +27,7 @@ pub(super) struct Checker {
     acknowledged: BTreeMap<usize, JobId>,
     /// The keys of each such submit, by its first job.
     keys: BTreeMap<JobId, Value>,
+    pub(super) node_with_card_failures: Option<usize>,
     /// The nodes that an admin has asked to remove.
     nodes_to_remove: BTreeSet<usize>,
     /// The nodes that were removed with an attempt that they had yet to report as started.
@@ -75,6 +76,7 @@ impl Checker {
             assert!(self.jobs[&first].state().name().has_ended_well(), "job {job} starts before job {first}");
         }
         tuning::check_start(&self.jobs[job], assignment);
+        making_way::check_start(&self.jobs[job], assignment);
 
         let running = || self.running().map(|(_, other)| other);
         assert_eq!(running().filter(|other| other.job == *job).count(), 1, "job {job} runs twice at once");
@@ -193,7 +195,10 @@ impl Checker {
     pub(super) fn on_commit(&mut self, jobs: &[Job], nodes: &[NodeRecord], boot_ids: &[BootId]) {
         for job in jobs {
             tuning::check_change(&self.jobs, job, self.keys.get(&job.batch.first));
+            making_way::check_change(&self.jobs, job, &self.keys);
         }
+        let suspect = nodes.iter().find(|record| !record.card_failures.is_empty());
+        self.node_with_card_failures = suspect.map(|record| record.node.name.0.parse().unwrap());
         let mut granted = Vec::new();
         for job in jobs {
             let id = job.id;
@@ -233,6 +238,10 @@ impl Checker {
     /// An earlier job that is not even preparing yet is held back only by still earlier ones, or by some that wait or
     /// leave. It could otherwise have been the one to start.
     fn check_caps(&self, granted: &Job) {
+        // With priorities, ids do not give the order.
+        if self.keys.values().any(|keys| !keys["priority"].is_null()) {
+            return;
+        }
         let own_jobs = || self.jobs.values().filter(|job| job.owner == granted.owner);
         let could_start = |job: &&Job| {
             let Some(keys) = self.keys.get(&job.batch.first) else { return false };

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use trainyard_agent::executor::ExecutorEvent;
 use trainyard_agent::executor::slurm::SubmissionNotes;
 use trainyard_agent::host::{AgentHost, StartError, WatchUntil, Workspace};
-use trainyard_model::job::{Ending, Start};
-use trainyard_model::reading::AttemptReading;
+use trainyard_model::job::{Ending, NewTimeLimit, Start};
+use trainyard_model::reading::{AttemptReading, FinalReport};
 use trainyard_model::sync::{Assignment, AttemptReport};
 use trainyard_model::{AttemptId, BootId, Signal};
 use trainyard_supervisor::process::ProcessIdentity;
@@ -19,7 +19,7 @@ use super::checker::Checker;
 use super::cluster::{ClusterStep, SimCluster};
 use super::supervisor::SimSupervisor;
 use super::timeline::{self, Step, one_in};
-use super::tuning;
+use super::{making_way, tuning};
 
 pub(super) struct SimMachine {
     pub(super) number: usize,
@@ -161,11 +161,13 @@ impl SimMachine {
         }
     }
 
-    /// Has the agent read the attempt's log in a while, if the job has a goal and more to print.
+    /// Has the agent read the attempt's log in a while, if the job has a goal or checkpoints, and more to print.
     fn read_log_later(&self, id: AttemptId) {
         let has_more = |folder: &SimFolder| {
-            let has_goal = folder.assignment.as_ref().is_some_and(|it| it.spec.goal.is_some());
-            has_goal && folder.record.is_none() && folder.step < tuning::RUN_LENGTH
+            let has_news = |it: &Assignment| it.spec.goal.is_some() || it.spec.checkpoint.is_some();
+            folder.assignment.as_ref().is_some_and(has_news)
+                && folder.record.is_none()
+                && folder.step < tuning::RUN_LENGTH
         };
         if let Some(run) = self.agent_run().filter(|_| self.folders.get(&id).is_some_and(has_more)) {
             let step = MachineStep::TellAgent { run, event: SimAgentEvent::LogRead(id) };
@@ -183,8 +185,16 @@ impl SimMachine {
     }
 
     pub(super) fn reading(&self, id: AttemptId) -> AttemptReading {
-        let goal = self.folders.get(&id).and_then(|folder| tuning::curve_of(folder.assignment.as_ref()?, folder.step));
-        AttemptReading { goal, ..AttemptReading::default() }
+        let Some(SimFolder { assignment: Some(assignment), step, .. }) = self.folders.get(&id) else {
+            return AttemptReading::default();
+        };
+        let saves = making_way::saves_of(assignment, *step);
+        AttemptReading { goal: tuning::curve_of(assignment, *step), saves, ..AttemptReading::default() }
+    }
+
+    pub(super) fn final_report(&self, id: AttemptId) -> FinalReport {
+        let cause = self.folders.get(&id).and_then(|folder| making_way::cause_of(folder.assignment.as_ref()?));
+        FinalReport { reading: self.reading(id), cause, ..FinalReport::default() }
     }
 
     pub(super) fn wake_waiters(&mut self) {
@@ -333,6 +343,10 @@ impl AgentHost for SimHost {
     }
 
     fn skip_hashes(&mut self, _: AttemptId) {}
+
+    fn write_time_limit(&mut self, id: AttemptId, _: NewTimeLimit) -> io::Result<()> {
+        self.0.borrow().folders.get(&id).map(drop).ok_or(io::ErrorKind::NotFound.into())
+    }
 
     /// The end of the fetch may be on its way already, so this lets it come.
     fn abort_fetch(&mut self, _: AttemptId) {}

@@ -7,6 +7,7 @@
 mod checker;
 mod cluster;
 mod machine;
+mod making_way;
 mod node;
 mod server;
 mod supervisor;
@@ -19,7 +20,7 @@ use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
 use trainyard_model::job::{Attempt, Job};
-use world::{World, has_cluster, has_tuning};
+use world::{World, has_cluster, has_making_way, has_tuning};
 
 const MAX_FAILURES_SHOWN: usize = 5;
 
@@ -74,14 +75,16 @@ fn failures_in_repeatable_runs(seeds: &[u64]) -> BTreeSet<String> {
 
 #[test]
 fn a_seed_always_plays_out_alike_and_a_few_reach_every_kind_of_end() {
-    let seeds: Vec<_> = (0..40).filter(|&seed| !has_cluster(seed) && !has_tuning(seed)).collect();
+    let seeds: Vec<_> =
+        (0..40).filter(|&seed| !has_cluster(seed) && !has_tuning(seed) && !has_making_way(seed)).collect();
     let kinds = failures_in_repeatable_runs(&seeds);
     assert_eq!(Vec::from_iter(kinds), ["exit", "lost", "node_stopped", "timeout", "wait_timeout"]);
 }
 
 #[test]
 fn runs_with_a_cluster_play_out_alike_too_and_reach_its_kinds_of_end() {
-    let seeds: Vec<_> = (0..80).filter(|&seed| has_cluster(seed) && !has_tuning(seed)).collect();
+    let seeds: Vec<_> =
+        (0..80).filter(|&seed| has_cluster(seed) && !has_tuning(seed) && !has_making_way(seed)).collect();
     let kinds = failures_in_repeatable_runs(&seeds);
     for kind in ["host_oom", "lost", "node_failed", "preempted", "sbatch", "timeout"] {
         assert!(kinds.contains(kind), "no attempt has failed as {kind}: {kinds:?}");
@@ -96,4 +99,21 @@ fn runs_with_searches_play_out_alike_too_and_reach_each_kind_of_early_stop() {
     let kinds: BTreeSet<_> = jobs.iter().filter_map(Job::early_stop).map(|stop| stop.kind.to_string()).collect();
     assert_eq!(Vec::from_iter(kinds), ["budget", "diverged", "outranked"]);
     assert!(jobs.iter().any(|job| !job.drawn.is_empty() && job.attempts().len() > 1));
+}
+
+#[test]
+fn runs_in_which_jobs_make_way_play_out_alike_too_and_reach_each_stop_and_rescue() {
+    let seeds: Vec<_> = (0..200).filter(|&seed| has_making_way(seed) && !has_cluster(seed)).collect();
+    let play = || seeds.iter().flat_map(|&seed| World::play(seed, false)).collect();
+    let jobs: Vec<_> = play();
+    assert!(jobs == play());
+    let failures = jobs.iter().flat_map(Job::attempts).filter_map(Attempt::failure);
+    let kinds: BTreeSet<_> = failures.map(|failure| failure.kind.to_string()).collect();
+    for kind in ["preempted", "requeued", "node_stopped", "hardware", "gpu_oom"] {
+        assert!(kinds.contains(kind), "no attempt has failed as {kind}: {kinds:?}");
+    }
+    let parts = || jobs.iter().flat_map(Job::lead_parts);
+    assert!(parts().any(|part| part.was_displaced() && part.loan.is_some()));
+    assert!(parts().any(|part| part.new_time_limit.is_some()));
+    assert!(jobs.iter().any(|job| !job.stepped_down.is_empty()));
 }

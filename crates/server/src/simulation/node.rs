@@ -12,7 +12,6 @@ use trainyard_agent::executor::{Executor, ExecutorEvent};
 use trainyard_agent::reconciler::{Action, Reconciler};
 use trainyard_model::card::Card;
 use trainyard_model::node::{Gpus, Node, Settings};
-use trainyard_model::reading::FinalReport;
 use trainyard_model::sync::{Assignment, AttemptReport, Envelope, Orders, Report, Revision, Stamp};
 use trainyard_model::{GpuUuid, NodeName, Size};
 
@@ -134,7 +133,7 @@ impl SimNode {
                 reconciler.update_report(id, |report| report.reading = reading.into());
             }
             SimAgentEvent::FinalReportReady(id) => {
-                let final_report = FinalReport { reading: self.machine.borrow().reading(id), ..FinalReport::default() };
+                let final_report = self.machine.borrow().final_report(id);
                 reconciler.update_report(id, |report| report.final_report = Some(final_report.into()));
             }
             SimAgentEvent::Fetched(assignment) => {

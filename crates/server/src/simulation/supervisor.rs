@@ -182,7 +182,8 @@ impl SimMachine {
                 return None;
             }
             Locked | Granted => {
-                folder.marker = Marker::Written(StartRecord::new(identity, Start::new(timeline::wall(), 0)).into());
+                let start = Start { takes_new_limit: true, ..Start::new(timeline::wall(), 0) };
+                folder.marker = Marker::Written(StartRecord::new(identity, start).into());
                 (Claimed, None)
             }
             Claimed => {

@@ -45,7 +45,7 @@ pub(super) fn curve_of(assignment: &Assignment, step: u64) -> Option<Arc<GoalCur
         let value = if id.is_multiple_of(7) && step > 1 { f64::NAN } else { level + 1.0 / step as f64 };
         curve.push(step, Number(value), Direction::Lower);
     }
-    (step > 0 && !id.is_multiple_of(11)).then(|| curve.into())
+    (assignment.spec.goal.is_some() && step > 0 && !id.is_multiple_of(11)).then(|| curve.into())
 }
 
 /// A job runs with the values that are on record.

@@ -16,8 +16,8 @@ use super::machine::SimMachine;
 use super::node::{self, SimNode};
 use super::server::{SimReply, SimServer};
 use super::timeline::{self, Step, one_in};
-use super::tuning;
 use super::users::{ENDLESS_USER, UserRequest};
+use super::{making_way, tuning};
 use crate::Error;
 use crate::store::faulty::{CommitFault, FaultyDatabase};
 
@@ -60,6 +60,11 @@ pub(super) fn has_tuning(seed: u64) -> bool {
     matches!(seed % 10, 2 | 6)
 }
 
+/// In a quarter of the runs, jobs also save checkpoints, are displaced and requeued, and fail of their cards.
+pub(super) fn has_making_way(seed: u64) -> bool {
+    matches!(seed % 20, 1 | 2 | 5 | 12 | 19)
+}
+
 /// The course of a run.
 impl World {
     /// Panics if a promise is broken. Returns the jobs as they end up.
@@ -70,7 +75,7 @@ impl World {
         for number in 0..world.nodes.len() {
             world.take_step(Step::StartAgent(number));
         }
-        world.run_with_faults(if has_cluster(seed) { CLUSTER_SLOWDOWN } else { 1 }, has_tuning(seed));
+        world.run_with_faults(if has_cluster(seed) { CLUSTER_SLOWDOWN } else { 1 }, seed);
         world.run_to_completion();
         world.checker.take().jobs.into_values().collect()
     }
@@ -95,7 +100,7 @@ impl World {
         }
     }
 
-    fn run_with_faults(&mut self, slowdown: u32, has_tuning: bool) {
+    fn run_with_faults(&mut self, slowdown: u32, seed: u64) {
         // Some seeds have few faults, so that their jobs get far, and some have one upon another.
         let steps_per_request = fastrand::u32(8..40) * slowdown;
         let steps_per_fault = fastrand::u32(10..150);
@@ -110,8 +115,11 @@ impl World {
             } else {
                 let jobs = self.checker.borrow().jobs.len().try_into().unwrap();
                 let mut request = UserRequest::random(jobs, self.nodes.len());
-                if let (UserRequest::Submit(_, keys), true) = (&mut request, has_tuning) {
+                if let (UserRequest::Submit(_, keys), true) = (&mut request, has_tuning(seed)) {
                     tuning::add_random_keys(keys);
+                }
+                if has_making_way(seed) {
+                    making_way::vary(&mut request);
                 }
                 self.request(request);
             }
@@ -130,10 +138,18 @@ impl World {
         self.run_until(|world| world.jobs_where(|job| job.state().name() == StateName::Stopping).is_empty());
         self.change_jobs(|job| job.owner == ENDLESS_USER, &JobChange::Cancel);
         // The jobs that wait for ever fill the caps on preparing jobs, and must block no other.
-        self.run_until(|world| {
+        let is_done = |world: &Self| {
             let checker = world.checker.borrow();
             checker.jobs.values().all(|job| job.finished_at().is_some() || !checker.can_end(job))
-        });
+        };
+        while !is_done(self) {
+            // An admin takes back each card that is set aside.
+            let suspect = |world: &Self| world.checker.borrow().node_with_card_failures;
+            self.run_until(|world| is_done(world) || (suspect(world).is_some() && world.unanswered.is_empty()));
+            if let Some(number) = suspect(self) {
+                self.request(UserRequest::Node(number, NodeChange::Resume));
+            }
+        }
         self.change_jobs(|job| job.finished_at().is_none(), &JobChange::Cancel);
         self.run_until(|world| world.checker.borrow().is_all_over() && world.nodes.iter().all(SimNode::is_at_rest));
     }

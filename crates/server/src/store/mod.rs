@@ -44,7 +44,7 @@ pub(crate) use list::Filter;
 pub use open_outcome::{OpenError, set_aside_command};
 pub use postgres::PostgresUrl;
 pub(crate) use prune::{JobDependency, Need};
-pub(crate) use records::NodeRecord;
+pub(crate) use records::{CardFailure, NodeRecord, UsageRecord};
 use redaction::RedactionCache;
 pub use sqlite::DatabaseFile;
 pub(crate) use sqlite::{LAST_COMMIT, put_in_place};

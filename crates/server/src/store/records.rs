@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use trainyard_model::access::HistoryEntry;
 use trainyard_model::api::TokenInfo;
+use trainyard_model::job::Waste;
 use trainyard_model::node::{Node, NodeMode, Overrides};
-use trainyard_model::{Timestamp, TokenName};
+use trainyard_model::{GpuUuid, JobId, Timestamp, TokenName};
 use trainyard_scheduler::Spent;
 
 use super::released_node::ReleasedRecord;
@@ -23,6 +24,32 @@ pub(crate) struct NodeRecord {
     pub(crate) mode: NodeMode,
     pub(crate) overrides: Overrides,
     pub(crate) history: Vec<HistoryEntry>,
+    /// The oldest first. `node resume` forgets them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) card_failures: Vec<CardFailure>,
+}
+
+/// A job has failed in a way that its cards or their driver may have caused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CardFailure {
+    pub(crate) job: JobId,
+    /// The first job of its submit.
+    pub(crate) submit: JobId,
+    pub(crate) owner: String,
+    /// Those of its cards on which no job has succeeded since.
+    pub(crate) gpus: Vec<GpuUuid>,
+    /// This failure alone sets the cards aside.
+    pub(crate) sets_aside: bool,
+    /// No job has succeeded on any of the node's cards since.
+    pub(crate) counts_for_node: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct UsageRecord {
+    #[serde(flatten)]
+    pub(crate) spent: Spent,
+    #[serde(default)]
+    pub(crate) waste: Waste,
 }
 
 impl Store {
@@ -39,13 +66,13 @@ impl Store {
         self.write(sql, &[record.node.name.0.as_str().into(), json(record)?])
     }
 
-    pub(crate) fn usage(&self) -> Result<Vec<(String, Spent)>> {
+    pub(crate) fn usage(&self) -> Result<Vec<(String, UsageRecord)>> {
         self.rows("SELECT owner, record FROM usage", &[], |row| Ok((row.text(0)?.to_owned(), row.json(1)?)))
     }
 
-    pub(crate) fn save_usage(&self, owner: &str, spent: Spent) -> Result<()> {
+    pub(crate) fn save_usage(&self, owner: &str, record: &UsageRecord) -> Result<()> {
         let sql = "INSERT INTO usage VALUES (?1, ?2) ON CONFLICT (owner) DO UPDATE SET record = ?2";
-        self.write(sql, &[owner.into(), json(&spent)?])
+        self.write(sql, &[owner.into(), json(record)?])
     }
 
     /// All tokens, each with the digest of its secret.

@@ -35,6 +35,39 @@ pub(crate) struct ResumeChoice {
     pub(crate) rejection: Option<String>,
 }
 
+/// A checkpoint as it is at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CheckpointVersion {
+    pub(crate) path: PathBuf,
+    pub(crate) written_at: (i64, i64),
+    /// The length of all of its files.
+    pub(crate) length: u64,
+    pub(crate) is_whole: bool,
+}
+
+impl CheckpointVersion {
+    pub(crate) fn has_grown_from(&self, before: &Self) -> bool {
+        self.path == before.path && self.length > before.length
+    }
+}
+
+/// Returns the newest checkpoint, if this attempt has written it. One that is `known` to be whole is not read again.
+pub(crate) fn newest_version(
+    files: &JobFiles,
+    glob: &str,
+    known: Option<&CheckpointVersion>,
+) -> Option<CheckpointVersion> {
+    let (own, _) = find_own_and_others(files, glob);
+    let newest = own.first().filter(|newest| newest.is_new(files))?;
+    let length = newest.files.iter().map(|(_, metadata)| metadata.len()).sum();
+    let mut version =
+        CheckpointVersion { path: newest.path.clone(), written_at: newest.written_at(), length, is_whole: true };
+    if known != Some(&version) {
+        version.is_whole = newest.why_unusable(glob, &own[1..]).is_none();
+    }
+    Some(version)
+}
+
 /// `failed_resumes` has the checkpoints from which an attempt has died at once, each with that attempt's start.
 pub(crate) fn choose(files: &JobFiles, glob: &str, failed_resumes: &[(PathBuf, Timestamp)]) -> ResumeChoice {
     let (mut own, others) = find_own_and_others(files, glob);
@@ -78,11 +111,7 @@ fn newest_usable(
     let mut rejections = Vec::new();
     let mut complete = Vec::new();
     for (index, checkpoint) in own.iter().enumerate() {
-        let defect = checkpoint
-            .temporary_name(glob)
-            .or_else(|| checkpoint.defect())
-            .or_else(|| checkpoint.missing_file(&own[index + 1..]));
-        if let Some(defect) = defect {
+        if let Some(defect) = checkpoint.why_unusable(glob, &own[index + 1..]) {
             rejections.push(defect);
             continue;
         }
@@ -135,9 +164,17 @@ impl Checkpoint {
 
     /// Failures from before the checkpoint was last saved do not count.
     fn count_failures(&self, failed_resumes: &[(PathBuf, Timestamp)]) -> usize {
+        failed_resumes.iter().filter(|(path, began)| *path == self.path && self.saved_at() <= *began).count()
+    }
+
+    pub(crate) fn saved_at(&self) -> Timestamp {
         let (seconds, nanos) = self.written_at();
-        let written_ms = seconds * 1000 + nanos / 1_000_000;
-        failed_resumes.iter().filter(|(path, began)| *path == self.path && written_ms <= began.0).count()
+        Timestamp(seconds * 1000 + nanos / 1_000_000)
+    }
+
+    /// `older` has the job's earlier checkpoints, the newest first.
+    fn why_unusable(&self, glob: &str, older: &[Self]) -> Option<String> {
+        self.temporary_name(glob).or_else(|| self.defect()).or_else(|| self.missing_file(older))
     }
 
     /// A temporary name is a defect, unless `glob` itself asks for such a name.

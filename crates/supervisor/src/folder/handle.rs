@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use trainyard_formats::manifest::FACTS_FILE;
+use trainyard_model::job::NewTimeLimit;
 use trainyard_model::manifest::Fact;
+use trainyard_model::saves::Saves;
 use trainyard_model::sync::{Assignment, Preparation};
 
 use super::spec_file;
@@ -18,6 +20,8 @@ use crate::prepare::outcome::StagingOutcome;
 pub(crate) const SPEC_FILE: &str = "spec.json";
 pub(crate) const STAGED_FILE: &str = "staged.json";
 const PREPARING_FILE: &str = "preparing.json";
+pub(crate) const SAVES_FILE: &str = "saves.json";
+const TIME_LIMIT_FILE: &str = "time-limit.json";
 const SKIP_HASHES_FILE: &str = "skip-hashes";
 
 /// How far a supervisor has come with its preparation.
@@ -79,6 +83,16 @@ impl Folder {
         self.create_file(SKIP_HASHES_FILE).map(drop)
     }
 
+    /// The supervisor reads this on `SIGUSR2`, and before it stops the job at its limit.
+    pub fn write_time_limit(&self, limit: NewTimeLimit) -> io::Result<()> {
+        self.replace(TIME_LIMIT_FILE, &serde_json::to_vec(&limit)?)
+    }
+
+    /// Returns `None` for a job without checkpoints, and if the supervisor is just writing the file.
+    pub fn saves(&self) -> Option<Saves> {
+        serde_json::from_slice(&self.read(SAVES_FILE).ok()??).ok()
+    }
+
     /// Moves the folder of an ended attempt to `to`, without the two files that have the job's environment in them.
     pub fn retire(self, to: &Path) -> io::Result<()> {
         self.remove(SPEC_FILE);
@@ -108,6 +122,10 @@ impl Folder {
         let file = self.open_file(FACTS_FILE, OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND);
         // On a full disk the manifest lacks these facts, which is no reason to fail the job.
         let _ = file.and_then(|mut file| file.write_all(lines.as_bytes()));
+    }
+
+    pub(crate) fn new_time_limit(&self) -> Option<NewTimeLimit> {
+        serde_json::from_slice(&self.read(TIME_LIMIT_FILE).ok()??).ok()
     }
 
     pub(crate) fn should_skip_hashes(&self) -> bool {

@@ -11,6 +11,8 @@
 //! | `log`, `times` | supervisor | See [`trainyard_formats::log`]. |
 //! | a lock on `log` | supervisor | The supervisor has yet to finish `feed` and `artifacts.json`. |
 //! | `feed`, `artifacts.json` | supervisor | See [`trainyard_formats::feed`] and [`trainyard_formats::artifact`]. |
+//! | `saves.json` | supervisor | When the job writes its checkpoints: see [`trainyard_model::saves`]. |
+//! | `time-limit.json` | agent | A time limit that replaces the one in `spec.json`. |
 //! | `skip-hashes` | agent | A cancel does not want to wait for the hashes in `artifacts.json`. |
 //! | `series*`, `reading.json` | agent | What the agent has read from the log: see [`trainyard_formats::series`]. |
 //! | `exit.reserve` | supervisor | Room for the exit record. |
@@ -39,7 +41,7 @@ mod version;
 
 pub(crate) use exit_record::{EXIT_RECORD, parse_record};
 pub use handle::{Folder, Preparing};
-pub(crate) use handle::{SPEC_FILE, STAGED_FILE};
+pub(crate) use handle::{SAVES_FILE, SPEC_FILE, STAGED_FILE};
 pub use marker::StartRecord;
 pub(crate) use marker::{JobProcesses, MarkerFile, START_MARKER, parse_start_record};
 pub use state::FolderState;

@@ -1,18 +1,18 @@
 //! The signals that a supervisor acts on. It blocks them all, and reads them from a signalfd.
 //!
 //! TERM and INT ask it to stop the job. CHLD tells it that a child has exited, and CONT that the job's `setup` is over.
-//! USR1 is a cluster's warning that the allocation is about to end.
+//! USR1 is a cluster's warning that the allocation is about to end, and USR2 says that the time limit has changed.
 
 use std::io::{self, PipeReader};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SIGCHLD, SIGCONT, SIGINT, SIGTERM, SIGUSR1, SigSet};
+use nix::sys::signal::{SIGCHLD, SIGCONT, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SigSet};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 pub(crate) fn open() -> io::Result<SignalFd> {
-    let signals = SigSet::from_iter([SIGCHLD, SIGTERM, SIGINT, SIGCONT, SIGUSR1]);
+    let signals = SigSet::from_iter([SIGCHLD, SIGTERM, SIGINT, SIGCONT, SIGUSR1, SIGUSR2]);
     Ok(SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
 }
 

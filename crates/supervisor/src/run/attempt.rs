@@ -172,7 +172,9 @@ impl ClaimedAttempt {
         let metrics =
             MetricsCopier::start(folder, job.owner.clone(), job.metrics_file.clone(), job.files.clone(), globs);
 
-        let WatchOutcome { mut exit, was_asked_to_stop } = watch.run(&mut self.log, agent, &metrics.activity)?;
+        let watch = watch.with_saves(folder, job, &self.assignment);
+        let WatchOutcome { mut exit, was_asked_to_stop } =
+            watch.run(folder, &mut self.log, agent, &metrics.activity)?;
         let container = self.start_record.container.as_ref();
         exit.oom_killed =
             exit.failure().is_some() && (has_new_oom_kill() || container.is_some_and(Container::was_oom_killed));

@@ -53,6 +53,7 @@ impl ClaimedAttempt {
             cwd: staged.cwd.clone(),
             git: staged.git.clone(),
             warnings,
+            takes_new_limit: allocation.is_none(),
             ..Start::new(Timestamp::default(), port)
         };
         start.warnings.extend(assignment.origin.as_ref().and_then(|origin| limits::shortfall(&origin.limits)));

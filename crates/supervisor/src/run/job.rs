@@ -252,7 +252,9 @@ impl PreparedJob {
         }
         if let Some(glob) = &spec.checkpoint {
             let newest = checkpoints::choose(files, glob, &[]).checkpoint;
-            exit.checkpointed = Some(newest.as_ref().is_some_and(|checkpoint| checkpoint.is_new(files)));
+            let own = newest.as_ref().filter(|checkpoint| checkpoint.is_new(files));
+            exit.checkpointed = Some(own.is_some());
+            exit.unsaved = Some(own.map_or(exit.runtime, |checkpoint| exit.at.since(checkpoint.saved_at())));
             exit.checkpoint_id = newest.filter(|_| spec.requeue > 0).map(|checkpoint| checkpoint.id());
         }
         exit.remarks.extend(unread_metrics_warning(files, spec));

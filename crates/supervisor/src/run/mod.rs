@@ -16,6 +16,7 @@ pub(crate) mod entry;
 mod job;
 mod metrics_copier;
 mod reaper;
+mod save_watcher;
 pub(crate) mod setup;
 pub(crate) mod stop;
 mod time_limits;

@@ -5,20 +5,24 @@
 //! KILL.
 
 use std::io::{self, PipeReader, Read};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signalfd::SignalFd;
 use trainyard_model::job::{Exit, ExitStatus, StopCause};
 use trainyard_model::spec::Spec;
+use trainyard_model::sync::Assignment;
 use trainyard_model::{Signal, WaitKind, WaitReason};
 
 use super::allocation::ExternalAllocation;
+use super::job::PreparedJob;
 use super::metrics_copier::MetricsActivity;
 use super::reaper::Reaper;
+use super::save_watcher::SaveWatcher;
 use super::stop::{GracefulStop, ProcessScope};
 use super::time_limits::TimeLimits;
-use crate::folder::StartRecord;
 use crate::folder::log::LogWriter;
+use crate::folder::{Folder, StartRecord};
 use crate::launch::container::{Container, ContainerPhase};
 use crate::linux::cgroup::Cgroup;
 use crate::linux::process::Process;
@@ -39,6 +43,7 @@ pub(super) struct Watch {
     signals: SignalFd,
     reaper: Reaper,
     limits: TimeLimits,
+    saves: Option<SaveWatcher>,
     cgroup: Option<Cgroup>,
     /// If this is set, the main process is only podman's client.
     container: Option<Container>,
@@ -98,7 +103,10 @@ impl Watch {
                 last_activity: Instant::now(),
                 time_limit,
                 stall_timeout: spec.stall_timeout,
+                checkpoint_wait: None,
+                overtime_until: None,
             },
+            saves: None,
             cgroup: start_record.cgroup.clone(),
             container: start_record.container.clone(),
             container_state: ContainerState::Running,
@@ -116,8 +124,16 @@ impl Watch {
         }
     }
 
+    /// Begins to watch the job's checkpoints, if it has any.
+    pub(super) fn with_saves(mut self, folder: &Folder, job: &Arc<PreparedJob>, assignment: &Assignment) -> Self {
+        self.saves = SaveWatcher::start(folder, job, self.limits.started, assignment.save_interval);
+        self.limits.checkpoint_wait = assignment.checkpoint_wait;
+        self
+    }
+
     pub(super) fn run(
         mut self,
+        folder: &Folder,
         log: &mut LogWriter,
         agent: &AgentSocket,
         metrics: &MetricsActivity,
@@ -134,7 +150,7 @@ impl Watch {
             }
             self.limits.last_activity = self.limits.last_activity.max(metrics.last());
             let has_event = has_signal || self.next_deadline().is_some_and(|deadline| deadline <= Instant::now());
-            if has_event && let Some(status) = self.handle_events()? {
+            if has_event && let Some(status) = self.handle_events(folder)? {
                 break status;
             }
             if self.next_kill_at.is_some() != was_winding_down {
@@ -190,7 +206,7 @@ impl Watch {
     }
 
     /// Acts on signals and deadlines. Returns the status of the main process once no process is left.
-    fn handle_events(&mut self) -> io::Result<Option<ExitStatus>> {
+    fn handle_events(&mut self, folder: &Folder) -> io::Result<Option<ExitStatus>> {
         let mut requested = self.read_signals()?;
         let was_running = self.reaper.main_status.is_none();
         // Reaping comes before any stop, so that a job that has exited by itself keeps its outcome.
@@ -219,7 +235,10 @@ impl Watch {
         } else if self.container_state == ContainerState::StopDeferred {
             self.begin_graceful_stop();
         } else if self.stop_cause.is_none() {
-            self.stop_cause = self.limits.reached_at(now).or(requested);
+            if let Some(limit) = folder.new_time_limit() {
+                self.limits.replace(limit);
+            }
+            self.stop_cause = self.limits.reached_at(now, self.saves.as_ref().map(SaveWatcher::saves)).or(requested);
             if self.stop_cause.is_some() {
                 self.begin_graceful_stop();
                 self.next_kill_at = Some(now + self.grace);

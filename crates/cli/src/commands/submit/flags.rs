@@ -7,13 +7,14 @@ mod values;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use keys::{GeneralKeys, HeadedKeys, KeyFlags, ResourceKeys};
+use keys::{EditKeys, GeneralKeys, HeadedKeys, KeyFlags, ResourceKeys};
 use trainyard_model::spec::{Draft, shell};
 
 use crate::exit::UsageError;
 
-/// The flags that decide when and where a job runs, for `shell` and `edit`.
+/// The flags that decide when and where a job runs, for `shell`.
 pub(crate) type ResourceFlags = KeyFlags<ResourceKeys>;
+pub(crate) type EditFlags = KeyFlags<EditKeys>;
 
 #[derive(clap::Args)]
 pub(crate) struct JobFlags {

@@ -5,7 +5,7 @@ mod flags;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-pub(crate) use flags::{JobFlags, ResourceFlags};
+pub(crate) use flags::{EditFlags, JobFlags, ResourceFlags};
 use trainyard_model::api::Job;
 use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Placeholders, Spec, shell};

@@ -21,16 +21,26 @@ fn output(job: &Value, name: &str) -> PathBuf {
     PathBuf::from(text(&job["output_dir"])).join(name)
 }
 
-/// Waits until `mishaps.py` has begun to wait in its attempt of this number, and stops the node.
-fn evict(yard: &Yard, id: &str, number: u32) {
+/// Waits until `mishaps.py` has begun to wait in its attempt of this number.
+fn until_waiting(yard: &Yard, id: &str, number: u32) -> Value {
     let job = until_within(WAIT_TIMEOUT, "the training to wait", || {
         Some(yard.job(id)).filter(|job| output(job, &format!("waiting-{number}")).exists() || job["state"] == "failed")
     });
     assert_eq!(job["state"], "running", "{}", yard.ok(&["logs", id]));
+    job
+}
+
+fn stop_node(yard: &Yard, id: &str) {
+    let job = until_waiting(yard, id, 1);
     let node = text(&job["node"]);
     yard.ok(&["node", "stop", node]);
     until_within(WAIT_TIMEOUT, "its stop", || (yard.job(id)["state"] == "queued").then_some(()));
     yard.ok(&["node", "resume", node]);
+}
+
+fn preempt(yard: &Yard, id: &str) {
+    until_waiting(yard, id, 3);
+    succeeded(yard, &yard.submit(&["--priority", "1"], "true"));
 }
 
 fn succeeded(yard: &Yard, id: &str) -> Value {
@@ -67,33 +77,33 @@ fn assert_same_result(trainer: &str, line: &str, flags: &str, meddle: fn(&Yard, 
 
 #[test]
 #[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
-fn a_trainer_outlasts_a_time_limit_kills_and_a_stopped_node_with_the_same_result() {
-    let flags = "--time-limit 60s --requeue 5 --retries 2 --env MISHAPS=wait,kill,wait,late";
-    let failures = ["timeout", "signal", "node_stopped", "signal"];
-    assert_same_result("hf", "$PYTHON $SCRIPTS/plain_trainer.py", flags, |yard, id| evict(yard, id, 3), &failures);
+fn a_trainer_outlasts_a_time_limit_kills_and_a_preemption_with_the_same_result() {
+    let flags = "--preemptible --time-limit 60s --requeue 5 --retries 2 --env MISHAPS=wait,kill,wait,late";
+    let failures = ["timeout", "signal", "preempted", "signal"];
+    assert_same_result("hf", "$PYTHON $SCRIPTS/plain_trainer.py", flags, preempt, &failures);
 }
 
 #[test]
 #[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
-fn lightning_outlasts_a_time_limit_kills_and_a_stopped_node_with_the_same_result() {
-    let flags = "--time-limit 60s --requeue 5 --retries 2 --env MISHAPS=wait,kill,wait,late";
-    let failures = ["timeout", "signal", "node_stopped", "signal"];
+fn lightning_outlasts_a_time_limit_kills_and_a_preemption_with_the_same_result() {
+    let flags = "--preemptible --time-limit 60s --requeue 5 --retries 2 --env MISHAPS=wait,kill,wait,late";
+    let failures = ["timeout", "signal", "preempted", "signal"];
     let line = "$PYTHON $SCRIPTS/plain_lightning.py";
-    assert_same_result("lightning", line, flags, |yard, id| evict(yard, id, 3), &failures);
+    assert_same_result("lightning", line, flags, preempt, &failures);
 }
 
 #[test]
 #[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
 fn two_ranks_of_a_trainer_save_together_and_go_on() {
     let line = "$PYTHON -m torch.distributed.run --nproc_per_node=2 $SCRIPTS/plain_trainer.py";
-    assert_same_result("hf", line, "--env MISHAPS=wait", |yard, id| evict(yard, id, 1), &["node_stopped"]);
+    assert_same_result("hf", line, "--env MISHAPS=wait", stop_node, &["node_stopped"]);
 }
 
 #[test]
 #[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
 fn two_ranks_of_lightning_save_together_and_go_on() {
     let line = "RANKS=2 $PYTHON $SCRIPTS/plain_lightning.py";
-    assert_same_result("lightning", line, "--env MISHAPS=wait", |yard, id| evict(yard, id, 1), &["node_stopped"]);
+    assert_same_result("lightning", line, "--env MISHAPS=wait", stop_node, &["node_stopped"]);
 }
 
 #[test]

@@ -39,6 +39,8 @@ fn any_event(size: usize) -> impl Strategy<Value = JobEvent> {
         10 => (id(), any_ending()).prop_map(|(id, ending)| JobEvent::Ended(id, ending)),
         12 => id().prop_map(reported),
         1 => id().prop_map(evicted),
+        1 => id().prop_map(|id| JobEvent::StopRequested(StopReason::Requeue(id))),
+        1 => id().prop_map(|id| JobEvent::StopRequested(StopReason::Preemption(id, crate::JobId(9)))),
         1 => Just(CANCEL),
     ]
 }
@@ -55,7 +57,9 @@ fn check_attempts(job: &Job, allowed_failures: usize) {
     let state = job.state.name();
     assert_eq!(job.active_attempt().is_some(), StateName::ACTIVE.contains(&state));
     assert!(job.attempts.iter().rev().skip(1).all(Attempt::is_over), "two attempts are active");
-    let is_free = |failure: &&Failure| matches!(failure.kind, FailureKind::NodeStopped | FailureKind::Preempted);
+    let is_free = |failure: &&Failure| {
+        matches!(failure.kind, FailureKind::NodeStopped | FailureKind::Preempted | FailureKind::Requeued)
+    };
     assert!(job.attempts.iter().filter_map(Attempt::failure).filter(|it| !is_free(it)).count() <= allowed_failures);
 
     let Some(attempt) = job.attempts.last() else { return };

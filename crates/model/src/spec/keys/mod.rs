@@ -513,5 +513,29 @@ job_keys! {
             meaning: "The [profile](trainers.md) that has a known trainer save and resume.",
             hide: hide::text,
         }
+        preemptible: bool => {
+            flag: Some(Flag::switch(Attempts, 6)),
+            help: "Let a job of higher priority displace it, at a checkpoint; it may then also use idle cards",
+            default: "false",
+            meaning: "A job of higher priority may [displace it](preemption.md), and it may borrow idle cards.",
+            hide: hide::as_is,
+        }
+        saves_on_stop: bool => {
+            flag: Some(Flag::switch(Stopping, 9)),
+            help: "The script saves a checkpoint on its stop signal, so no stop need wait for the next",
+            default: "false",
+            meaning: "It saves on its `stop_signal`, so no stop [waits for its next checkpoint](preemption.md#the-wait).",
+            hide: hide::as_is,
+        }
+        on_oom: BTreeMap<String, Vec<String>> => {
+            in_draft: [
+                #[schemars(with = "BTreeMap<String, Vec<Value>>")]
+            ],
+            flag: Some(Flag::new(Attempts, 7, "K=A,B").unique_names()),
+            help: "Out of GPU memory, try again with the next value of {{K}}; repeat it for names that step together",
+            default: "",
+            meaning: "Values for placeholders to [step down to](rescue.md#out-of-gpu-memory) when GPU memory runs out.",
+            hide: hide::parameter_lists,
+        }
     }
 }

@@ -19,6 +19,9 @@ impl Engine {
         now: Timestamp,
     ) -> Result<(), Error> {
         let Some(change) = self.nodes.change(name, change, by, &self.store, now)? else { return Ok(()) };
+        if change.mode == NodeMode::Stopped {
+            return self.clear_node(name, now);
+        }
         let leaving = self.jobs.on_node(name).filter(|(_, attempt)| must_leave(attempt, change.mode));
         let leaving: Vec<_> = leaving.map(|(entry, attempt)| (entry.job.id, attempt.id)).collect();
         for (job, attempt) in leaving {

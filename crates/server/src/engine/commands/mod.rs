@@ -5,7 +5,9 @@
 
 mod change_jobs;
 mod change_node;
+mod clear_nodes;
 mod dependencies;
+mod edit;
 mod report;
 mod rerun;
 mod restore;
@@ -13,4 +15,5 @@ mod schedule;
 mod submit;
 mod tune;
 
+pub(super) use clear_nodes::leaving_warning;
 pub use restore::{Destination, Restored};

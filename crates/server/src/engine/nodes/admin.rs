@@ -29,8 +29,12 @@ impl Nodes {
         let record = &mut self.by_name.get_mut(name).ok_or_else(|| no_such_node(name))?.record;
         let old_mode = record.mode;
         let old_overrides = record.overrides.clone();
+        let old_failures = record.card_failures.len();
         match change {
-            NodeChange::Resume => record.mode = NodeMode::Open,
+            NodeChange::Resume => {
+                record.mode = NodeMode::Open;
+                record.card_failures.clear();
+            }
             NodeChange::Remove if self.own.as_ref() == Some(name) => {
                 return Err(Error::Conflict(format!(
                     "{name} is this daemon's own host; `trainyard node stop {name}` takes it out of use"
@@ -48,7 +52,7 @@ impl Nodes {
             }
         }
         let mode = record.mode;
-        if mode == old_mode && record.overrides == old_overrides {
+        if mode == old_mode && record.overrides == old_overrides && record.card_failures.len() == old_failures {
             return Ok(None);
         }
         tracing::info!("{}: {}", by.user, act.action);

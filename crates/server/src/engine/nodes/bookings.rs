@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use trainyard_model::Timestamp;
 use trainyard_model::job::AttemptPart;
+use trainyard_model::saves::Saves;
 use trainyard_model::sync::{AttemptReport, Preparation};
-use trainyard_scheduler::{Allocation, NodeSnapshot, PreparationStatus, PreparingJob};
+use trainyard_scheduler::{Allocation, NodeSnapshot, PreparationStatus, PreparingJob, Work};
 
 use super::LiveNode;
 use crate::engine::live_jobs::LiveJobs;
@@ -20,10 +21,7 @@ use crate::store::JobEntry;
 pub(crate) fn booking_of(JobEntry { job, scheduling }: &JobEntry, attempt: &AttemptPart) -> Option<Allocation> {
     let granted_at = attempt.granted_at().filter(|_| !attempt.has_ended())?;
     // The wait in a cluster's own queue is not GPU time.
-    let since = match (&attempt.external, attempt.start()) {
-        (Some(_), Some(start)) => start.at,
-        _ => granted_at,
-    };
+    let since = attempt.running_since().unwrap_or(granted_at);
     let is_pending = attempt.awaits_gpus();
     Some(Allocation {
         job: Some(job.id),
@@ -32,6 +30,12 @@ pub(crate) fn booking_of(JobEntry { job, scheduling }: &JobEntry, attempt: &Atte
         since,
         until: scheduling.span.filter(|_| !is_pending).map(|span| since + span),
         is_pending,
+        loan: attempt.loan,
+        work: Work {
+            saves: Saves::default(),
+            stop_requested_at: job.state().stop_requests().since(),
+            lost_to_preemption: job.lost_to_preemption(),
+        },
     })
 }
 
@@ -42,19 +46,18 @@ impl LiveNode {
         for (entry, attempt) in jobs.on_node(self.name()) {
             if let Some(allocation) = booking_of(entry, attempt) {
                 let until = allocation.until.into_iter().chain(self.expected_end(attempt, now)).min();
-                allocations.push(Allocation { until, ..allocation });
+                let saves = self.report_of(attempt.id).map(|report| report.reading.saves).unwrap_or_default();
+                allocations.push(Allocation { until, work: Work { saves, ..allocation.work }, ..allocation });
             } else if !attempt.has_ended() {
                 preparing.push(self.preparing_job(entry, attempt));
             }
         }
         for report in self.unknown_attempts(jobs) {
             allocations.push(Allocation {
-                job: None,
-                scheduling: Arc::default(),
                 gpus: report.gpus.clone(),
                 since: now,
-                until: None,
                 is_pending: self.offer.is_cluster() && report.start.is_none(),
+                ..Allocation::default()
             });
         }
         NodeSnapshot {

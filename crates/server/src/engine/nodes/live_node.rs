@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use trainyard_model::access::HistoryEntry;
 use trainyard_model::node::{Gpus, Node, NodeMode};
 use trainyard_model::sync::{AttemptReport, Stamp};
 use trainyard_model::{AttemptId, NodeName, Timestamp};
 
 use super::cooldowns::CardCooldowns;
+use super::faults;
 use crate::store::NodeRecord;
 
 pub(crate) struct LiveNode {
@@ -63,6 +65,18 @@ impl LiveNode {
         self.record.mode == NodeMode::Removed
     }
 
+    /// Returns who has stopped the node, and when, if it is stopped.
+    pub(crate) fn stop_act(&self) -> Option<&HistoryEntry> {
+        let history = (self.record.mode == NodeMode::Stopped).then_some(&self.record.history)?;
+        history.iter().rfind(|act| act.action.starts_with("node stop "))
+    }
+
+    /// Returns whether this many cards are not set aside. A cluster has any number.
+    pub(crate) fn has_working(&self, gpus: u16) -> bool {
+        self.offer.is_cluster()
+            || self.offer.gpus.cards().iter().filter(|card| !card.is_broken()).count() >= gpus.into()
+    }
+
     pub(crate) fn reports(&self) -> &[AttemptReport] {
         &self.attempts
     }
@@ -82,6 +96,7 @@ impl LiveNode {
             Gpus::Known(cards) => cards.as_mut_slice(),
             Gpus::Unknown(_) => &mut [],
         };
+        faults::set_aside(cards, &self.record.card_failures, &offer.name);
         let next_end = self.cooldowns.update(cards, &offer.settings, &self.attempts, now);
         self.offer = offer.into();
         next_end

@@ -5,6 +5,7 @@
 mod admin;
 mod bookings;
 mod cooldowns;
+mod faults;
 mod live_node;
 mod reports;
 
@@ -31,6 +32,8 @@ pub(super) struct Nodes {
     changed: BTreeSet<NodeName>,
     /// When the next `foreign_cooldown` ends, for each node that has a card cooling down.
     cooldown_ends: BTreeMap<NodeName, Timestamp>,
+    /// For each stopped node that waits for a job's checkpoint, when the first such wait ends.
+    wait_ends: BTreeMap<NodeName, Timestamp>,
 }
 
 impl Nodes {
@@ -41,6 +44,7 @@ impl Nodes {
             stale: BTreeSet::new(),
             changed: BTreeSet::new(),
             cooldown_ends: BTreeMap::new(),
+            wait_ends: BTreeMap::new(),
         }
     }
 
@@ -132,12 +136,27 @@ impl Nodes {
         if self.has_stale() {
             return Some(Duration::ZERO);
         }
-        self.cooldown_ends.values().min().map(|end| end.since(now).into())
+        self.cooldown_ends.values().chain(self.wait_ends.values()).min().map(|end| end.since(now).into())
     }
 
-    /// Frees the cards whose cooldown is over.
+    /// Returns those of the stale nodes that are stopped, and whose agents would hear of a stop.
+    pub(super) fn stale_and_stopped(&self) -> Vec<NodeName> {
+        let stale = self.stale.iter().filter_map(|name| self.get(name));
+        stale.filter(|node| node.is_connected && node.stop_act().is_some()).map(|node| node.name().clone()).collect()
+    }
+
+    /// Makes the node stale at that time.
+    pub(super) fn look_again_at(&mut self, name: &NodeName, time: Option<Timestamp>) {
+        match time {
+            Some(time) => self.wait_ends.insert(name.clone(), time),
+            None => self.wait_ends.remove(name),
+        };
+    }
+
+    /// Frees the cards whose cooldown is over, and ends the waits for checkpoints that are.
     pub(super) fn advance_to(&mut self, now: Timestamp) {
-        let ended: Vec<_> = self.cooldown_ends.extract_if(.., |_, end| *end <= now).collect();
+        let mut ended: Vec<_> = self.cooldown_ends.extract_if(.., |_, end| *end <= now).collect();
+        ended.extend(self.wait_ends.extract_if(.., |_, end| *end <= now));
         for (name, _) in ended {
             self.refresh_offer(&name, now);
         }

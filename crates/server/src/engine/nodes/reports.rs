@@ -118,5 +118,6 @@ fn first_record(node: &Node, run: Option<u32>, now: Timestamp) -> NodeRecord {
         mode: NodeMode::Open,
         overrides: Overrides::default(),
         history: Vec::new(),
+        card_failures: Vec::new(),
     }
 }

@@ -23,7 +23,7 @@ use sources::Sources;
 pub(super) use sources::{EndedSource, jobs_of as jobs_of_source};
 use throttles::Throttles;
 use trainyard_model::job::{Batch, State};
-use trainyard_model::{JobId, NodeName, Timestamp, WaitReason};
+use trainyard_model::{JobId, Limits, NodeName, Timestamp, WaitReason};
 use trainyard_scheduler::{
     Allocation, Decision, NextStep, NodeSnapshot, PreparationCaps, PreparationGroup, QueuedJob, Scheduler, Spent,
 };
@@ -68,10 +68,10 @@ pub(super) fn queued_job_of(JobEntry { job, scheduling }: &JobEntry) -> Option<Q
 
 impl JobQueue {
     /// Makes an empty queue that knows the GPU time of each owner, for fair share.
-    pub(super) fn with_usage(usage: Vec<(String, Spent)>) -> Self {
+    pub(super) fn with_usage<'a>(usage: impl Iterator<Item = (&'a str, Spent)>) -> Self {
         let mut queue = Self::default();
         for (owner, spent) in usage {
-            queue.scheduler.restore(&owner, spent);
+            queue.scheduler.restore(owner, spent);
         }
         queue
     }
@@ -80,8 +80,8 @@ impl JobQueue {
         &self.scheduler
     }
 
-    pub(super) fn set_limits(&mut self, gpus_per_user: Option<u32>, caps: PreparationCaps) {
-        self.scheduler.set_gpus_per_user(gpus_per_user);
+    pub(super) fn set_limits(&mut self, limits: Limits, caps: PreparationCaps) {
+        self.scheduler.set_limits(limits);
         self.scheduler.set_caps(caps);
         self.needs_pass = true;
     }

@@ -52,7 +52,7 @@ impl FakeAgent {
             let mut report = AttemptReport::new(assignment.id);
             if assignment.is_granted {
                 report.gpus = assignment.gpus.into_iter().map(|gpu| gpu.uuid).collect();
-                report.start = Some(Start::new(now, 20_000));
+                report.start = Some(Start { takes_new_limit: true, ..Start::new(now, 20_000) });
             } else {
                 report.preparation = Some(Preparation::Ready);
             }
@@ -66,6 +66,12 @@ impl FakeAgent {
             } else if report.ending.is_none() {
                 record_exit(report, ExitStatus::Signal(15), Some(StopCause::Request), now);
             }
+        }
+        for id in orders.skip_hashes {
+            self.attempts.get_mut(&id).unwrap().1.skips_hashes = true;
+        }
+        for (id, limit) in orders.time_limits {
+            self.attempts.get_mut(&id).unwrap().1.new_time_limit = Some(limit);
         }
         for id in orders.missing {
             let mut report = AttemptReport::new(id);

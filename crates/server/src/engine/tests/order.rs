@@ -121,7 +121,7 @@ fn retries_come_after_a_growing_pause_that_holds_no_gpu_and_outlasts_a_restart()
 #[test]
 fn a_raised_limit_starts_a_job_without_any_other_event() {
     let mut queue = TestQueue::standalone(2);
-    queue.command(|engine, _| engine.set_limits(Limits { gpus_per_user: Some(1), max_priority: None }));
+    queue.command(|engine, _| engine.set_limits(Limits { gpus_per_user: Some(1), ..Limits::default() }));
     let ids = [queue.start(json!({})), queue.submit(json!({}))];
     assert_eq!(queue.waiting(ids[1], "gpus_per_user"), "limit");
     queue.engine.set_limits(Limits::default());

@@ -32,12 +32,21 @@ pub(super) fn assignment(view: EngineView<'_>, job: &Job, attempt: &AttemptPart)
         allowance: job.allowance(),
         earlier: job.lead_parts().filter_map(|other| Some((other.start()?.at, other.ended_at()?))).collect(),
         failed_resumes: job.failed_resumes(),
+        save_interval: job.lead_parts().rev().find_map(|part| part.final_report()?.reading.saves.interval),
+        checkpoint_wait: may_overrun(job, attempt, &spec).then(|| view.limits.checkpoint_wait()),
         origin: origin_for(view, job, attempt, &spec)?,
         sources: input_sources(view, job, attempt, &spec)?,
         generated: generated_by_ancestors(view.store, &spec)?,
         spec,
         local: NodeDetails::default(),
     })
+}
+
+/// Whether the attempt may run beyond its time limit until its next checkpoint. A cluster would not let it, and a lender
+/// counts on its end.
+fn may_overrun(job: &Job, attempt: &AttemptPart, spec: &Spec) -> bool {
+    let is_bound = attempt.external.is_some() || attempt.loan.is_some_and(|loan| loan.due.is_some());
+    job.allowance().requeue > 0 && !spec.saves_on_stop && !is_bound
 }
 
 /// Returns the submitter's environment, unless it would name the folders of another host, or none of the image.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use trainyard_model::Warning;
 use trainyard_model::api::{self, DaemonStatus, ExecutorInfo, OwnerUsage};
-use trainyard_model::job::State;
+use trainyard_model::job::{State, Waste};
 
 use super::EngineView;
 use super::nodes::node_warnings;
@@ -51,6 +51,12 @@ pub(crate) fn usage(view: EngineView<'_>) -> Vec<OwnerUsage> {
             let usage = by_owner.entry(owner).or_default();
             usage.recent_gpu_hours = balance.spent.recent / 3600.0;
             usage.gpu_hours = balance.spent.total / 3600.0;
+            let Waste { repeated, failed, idle } = view.usage.waste(owner);
+            let hours = |seconds: f64| seconds.max(0.0) / 3600.0;
+            usage.useful_gpu_hours = hours(balance.spent.total - repeated - failed - idle);
+            usage.repeated_gpu_hours = hours(repeated);
+            usage.failed_gpu_hours = hours(failed);
+            usage.idle_gpu_hours = hours(idle);
             usage.gpus = balance.gpus;
         }
     }

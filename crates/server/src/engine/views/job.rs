@@ -79,6 +79,7 @@ impl JobSnapshot {
         } else {
             Tracking::default()
         };
+        let transient_warnings = job_warnings::transient(view, &entry);
         let job = entry.job;
         let shared_spec = match detail {
             Detail::Whole => view.store.shared_spec(job.batch)?,
@@ -92,7 +93,7 @@ impl JobSnapshot {
             shows_outputs: caller.may_read(&job.owner),
             live_reading: report.map(|report| Arc::clone(&report.reading)),
             waiting,
-            transient_warnings: job_warnings::transient(view, &job),
+            transient_warnings,
             mlflow_run: tracking.run,
             mlflow_problem: tracking.problem.or(tracking.refusal),
             job,
@@ -189,6 +190,7 @@ impl JobSnapshot {
         let start = attempt.start();
         let exit = attempt.exit();
         let reading = self.reading_of(attempt);
+        let saves = reading.map(|reading| reading.saves).unwrap_or_default();
         let run = Run {
             node: Some(attempt.node.clone()),
             gpus: attempt.gpus().to_vec(),
@@ -199,6 +201,8 @@ impl JobSnapshot {
             output_dir: Some(attempt.output_dir.clone()),
             started_at: start.map(|start| start.at),
             resumed_from: start.and_then(|start| start.resumed_from.clone()),
+            saved_at: start.zip(saves.last).map(|(start, last)| start.at + last),
+            save_interval_s: saves.interval.map(|interval| std::time::Duration::from(interval).as_secs_f64()),
             code_dir: start.and_then(|start| start.cwd.clone()),
             changed_code: start.map(|start| start.changed_code.clone()).unwrap_or_default(),
             git: start.and_then(|start| start.git.clone()),
@@ -211,6 +215,7 @@ impl JobSnapshot {
             attempt: number,
             id: attempt.id,
             run,
+            on_oom: self.redactor.redact(attempt.rung.as_ref().map(|rung| rung.values.clone()).unwrap_or_default()),
             failure: attempt.failure().cloned().map(|failure| self.redactor.redact(failure)),
             progress: reading.map(|reading| reading.progress).unwrap_or_default(),
             finished_at: attempt.ended_at(),
@@ -227,6 +232,7 @@ impl JobSnapshot {
     fn warnings(&self, spec: &Spec, gpu_usage: GpuUsage) -> Vec<Warning> {
         let mut warnings = self.job.warnings.clone();
         warnings.extend(self.job.moves());
+        warnings.extend(self.job.step_down_warning());
         warnings.extend(self.job.earlier_restarts());
         if let Some(last) = self.job.latest_lead() {
             if let Some(exit) = last.exit() {
@@ -255,6 +261,7 @@ fn with_remedy_for(spec: &Spec, failure: Failure) -> Failure {
         FailureKind::MissingModule if spec.install_deps => {
             "add it to the dependency file that the log's first line names"
         }
+        FailureKind::GpuOom if !spec.on_oom.is_empty() => "it has tried the last values of on_oom; add smaller ones",
         FailureKind::MissingModule if spec.image.is_some() => "use an image that has it, or --install-deps",
         _ if spec.snapshot && failure.summary.contains("FileNotFoundError") => {
             "a snapshot lacks ignored and outside files that its code does not name; --link keeps a path in reach, \

@@ -1,17 +1,19 @@
 //! The warnings of a job that are not on its record.
 
-use trainyard_model::job::Job;
 use trainyard_model::reading::GpuUsage;
 use trainyard_model::spec::Spec;
 use trainyard_model::{Size, Warning, WarningKind};
 
 use super::EngineView;
+use crate::engine::commands::leaving_warning;
 use crate::engine::nodes::LiveNode;
+use crate::store::JobEntry;
 
 /// Returns the warnings that hold only for now. Those about a full disk could not be stored anyway.
-pub(super) fn transient(view: EngineView<'_>, job: &Job) -> Vec<Warning> {
+pub(super) fn transient(view: EngineView<'_>, entry: &JobEntry) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    let Some(attempt) = job.active_lead() else { return warnings };
+    let Some(attempt) = entry.job.active_lead() else { return warnings };
+    warnings.extend(making_way(view, entry));
     let node = view.nodes.get(&attempt.node);
     if let Some(node) = node.filter(|node| !node.is_connected()) {
         warnings.push(node_out_of_touch(node));
@@ -33,6 +35,15 @@ pub(super) fn transient(view: EngineView<'_>, job: &Job) -> Vec<Warning> {
     warnings.extend(node.and_then(|node| node.offer().health.outage.clone()));
     warnings.extend(view.health.warning());
     warnings
+}
+
+/// For a job that is to be stopped and to go back in line, says why and when.
+pub(super) fn making_way(view: EngineView<'_>, entry: &JobEntry) -> Option<Warning> {
+    if let Some(other) = entry.job.state().stop_requests().displaced_by() {
+        let summary = format!("it is making way for job {other}, and then goes back in line");
+        return Some(Warning::new(WarningKind::MakingWay, summary));
+    }
+    view.queue.scheduler().making_way(entry.job.id, view.now).or_else(|| leaving_warning(view, entry))
 }
 
 pub(super) fn vram_exceeded(spec: &Spec, usage: GpuUsage) -> Option<Warning> {

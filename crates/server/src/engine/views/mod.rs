@@ -42,6 +42,7 @@ use super::metrics::Metrics;
 use super::nodes::Nodes;
 use super::queue::JobQueue;
 use super::tuning::Tuners;
+use super::usage::UsageRecords;
 use crate::Error;
 use crate::store::{JobEntry, Store};
 
@@ -53,6 +54,7 @@ pub(crate) struct EngineView<'a> {
     pub(super) tuners: &'a Tuners,
     pub(super) limits: Limits,
     pub(super) now: Timestamp,
+    usage: &'a UsageRecords,
     health: &'a StoreHealth,
     jobs: &'a LiveJobs,
     queue: &'a JobQueue,
@@ -69,6 +71,7 @@ impl<'a> EngineView<'a> {
             tuners: &engine.tuners,
             limits: engine.limits,
             now,
+            usage: &engine.usage,
             health: &engine.health,
             jobs: &engine.jobs,
             queue: &engine.queue,

@@ -76,6 +76,10 @@ impl OrdersBuilder<'_> {
             self.orders.skip_hashes.push(attempt.id);
             self.has_changes = true;
         }
+        if let Some(limit) = attempt.new_time_limit.filter(|&limit| report.new_time_limit != Some(limit)) {
+            self.orders.time_limits.push((attempt.id, limit));
+            self.has_changes = true;
+        }
         if is_to_stop {
             self.orders.stop.push(attempt.id);
         } else if needs_its_grant {

@@ -7,7 +7,7 @@ use trainyard_model::sync::{Delay, Preparation};
 use trainyard_model::{Backend, Duration, JobId, WaitKind, WaitReason};
 use trainyard_scheduler::{QueuedJob, Scheduler};
 
-use super::EngineView;
+use super::{EngineView, job_warnings};
 use crate::Error;
 use crate::engine::queue;
 use crate::store::JobEntry;
@@ -47,7 +47,8 @@ pub(crate) fn why(view: EngineView<'_>, id: JobId, caller: &Caller) -> Result<(W
     let redactor = view.redactor(&entry.job, caller)?;
     let scheduler = view.queue.scheduler();
     let state = entry.job.state().name();
-    let mut why = Why { id, state, waiting: None, place: None, estimated_start: None, nodes: Vec::new() };
+    let making_way = job_warnings::making_way(view, &entry).map(|warning| redactor.redact(warning));
+    let mut why = Why { id, state, waiting: None, making_way, place: None, estimated_start: None, nodes: Vec::new() };
     let reason = match wait_cause(view, &entry) {
         None => return Ok((why, None)),
         Some(WaitCause::Known(reason)) => reason,

@@ -280,6 +280,7 @@ fn nodes_and_tokens_are_kept_by_name(setup: &Setup) {
         mode: NodeMode::Open,
         overrides: Overrides::default(),
         history: vec![],
+        card_failures: vec![],
     };
     store.save_node(&record).unwrap();
     record.mode = NodeMode::Drained;

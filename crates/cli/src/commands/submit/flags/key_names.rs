@@ -5,8 +5,10 @@ pub(super) const ENV: &str = "env";
 pub(super) const GPUS: &str = "gpus";
 pub(super) const INPUT: &str = "input";
 pub(super) const MAX_RUNNING: &str = "max_running";
+pub(super) const ON_OOM: &str = "on_oom";
 pub(super) const SBATCH: &str = "sbatch";
 pub(super) const SWEEP: &str = "sweep";
+pub(super) const TIME_LIMIT: &str = "time_limit";
 pub(super) const TRACK: &str = "track";
 
 #[cfg(test)]
@@ -17,7 +19,7 @@ mod tests {
 
     #[test]
     fn each_name_is_that_of_a_key_with_a_flag() {
-        for name in [EACH, ENV, GPUS, INPUT, MAX_RUNNING, SBATCH, SWEEP, TRACK] {
+        for name in [EACH, ENV, GPUS, INPUT, MAX_RUNNING, ON_OOM, SBATCH, SWEEP, TIME_LIMIT, TRACK] {
             assert!(JobKey::ALL.iter().any(|key| key.name == name && key.flag.is_some()), "{name}");
         }
     }

@@ -44,6 +44,15 @@ impl KeySet for ResourceKeys {
     }
 }
 
+/// The same without the time limit, which `edit` also takes as an addition.
+pub(crate) struct EditKeys;
+
+impl KeySet for EditKeys {
+    fn contains(key: &JobKey) -> bool {
+        ResourceKeys::contains(key) && key.name != key_names::TIME_LIMIT
+    }
+}
+
 pub(crate) struct KeyFlags<S> {
     /// The keys whose flags were given, with a value for each use.
     given: Vec<(&'static JobKey, Vec<Value>)>,

@@ -19,7 +19,7 @@ pub(super) fn parser(key: &JobKey) -> ValueParser {
         key_names::ENV => variable.map(entry).into(),
         key_names::INPUT => input.map(entry).into(),
         key_names::EACH => each.map(entry).into(),
-        key_names::SWEEP => axis.map(entry).into(),
+        key_names::SWEEP | key_names::ON_OOM => axis.map(entry).into(),
         key_names::TRACK => StringValueParser::new().map(Value::from).into(),
         _ if key.shape == KeyShape::Table => key_value.map(entry).into(),
         // For these types, clap's own errors say which values are possible.

@@ -87,6 +87,7 @@ impl ShownRuns {
     fn render(&self, job: &Job, RunFacts { curve, fraction, gpu_time_s }: RunFacts) -> SweepRun {
         let mut params = self.outline.sweep.values(job.position());
         params.extend(job.drawn.clone());
+        params.extend(job.stepped_down.clone());
         params.retain(|name, _| self.param_names.contains(name));
         let failure = match job.state() {
             State::Failed { failure, .. } => {

@@ -2,69 +2,97 @@
 //!
 //! The heads of the shapes' queues take turns by rank. Each starts, or makes a reservation on a node that no earlier
 //! job could use. If a shape could use what is reserved somewhere, its best job that would end in time has a turn too:
-//! that is backfill. Then the jobs that have something to prepare are placed.
+//! that is backfill. Then room is made for the jobs that may displace others ([`preempt`]), and what is still idle goes
+//! to preemptible jobs ([`lend`]). Last, the jobs that have something to prepare are placed.
+
+mod lend;
+mod preempt;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
-use trainyard_model::{Amounts, Duration, JobId, SchedulingSpec, Timestamp};
+use trainyard_model::job::Loan;
+use trainyard_model::{Amounts, Duration, JobId, Needs, SchedulingSpec, Timestamp};
 
 use crate::Scheduler;
+use crate::displacement::Displacement;
 use crate::ledger::Ledger;
-use crate::node::{Allocation, PreparationStatus, PreparingJob};
+use crate::node::{Allocation, PreparationStatus, PreparingJob, Work};
 use crate::node_table::{NodeTable, intersection};
-use crate::plan::{Decision, PassPlan, QuotaHold, Reservation};
+use crate::plan::{Decision, PassPlan, QuotaHold, Reservation, Tenancy};
 use crate::preparation::PreparationPass;
 use crate::queue::{NextStep, QueuedJob, ShapeQueue, StickyReservation};
-use crate::rank::{FairShares, Rank};
+use crate::quota::{Quotas, Tenure};
+use crate::rank::{FairShares, QueueKey, Rank};
 
 /// For this long, a job that has begun to prepare on a node is expected to use the room that is there.
 const ARRIVAL_GRACE: Duration = Duration::from_secs(60);
+const MAX_ROUNDS: usize = 3;
 
 impl Scheduler {
     /// Takes every job that may go on now out of the queue, and books it on its node.
     pub fn pass(&mut self, now: Timestamp) -> Vec<Decision> {
         self.queue.age_heads(now);
-        let gpu_limit = self.gpus_per_user.map_or(i64::MAX, i64::from);
+        let mut decisions = Vec::new();
+        for round in 1..=MAX_ROUNDS {
+            if self.run_round(now, round == MAX_ROUNDS, &mut decisions) {
+                break;
+            }
+        }
+        self.queue.shapes.retain(|_, shape| !shape.owners.is_empty());
+        decisions
+    }
+
+    /// Returns whether the pass is complete. It is not if the jobs have had their turns under displacements that no
+    /// longer stand, unless this `is_last` round.
+    fn run_round(&mut self, now: Timestamp, is_last: bool, decisions: &mut Vec<Decision>) -> bool {
         let mut pass = StartPass {
             now,
-            gpu_limit,
+            checkpoint_wait: self.limits.checkpoint_wait(),
             shares: self.fair_shares(now),
-            quota_left: self.ledger.balances_by_index(now).map(|it| gpu_limit - i64::from(it.gpus)).collect(),
+            quotas: Quotas::new(self.limits.gpus_per_user, self.ledger.gpus_in_use()),
+            reserving: BTreeSet::new(),
+            later_displacements: Vec::new(),
             unclaimed: self.nodes.up.clone(),
             nodes: &mut self.nodes,
             ledger: &mut self.ledger,
             plan: PassPlan::default(),
-            decisions: Vec::new(),
+            decisions,
         };
         let mut to_prepare = Vec::new();
         let mut to_start = Vec::new();
         for ((needs, step), queue) in &mut self.queue.shapes {
             match step.preparation_group() {
                 Some(group) => to_prepare.push((group, queue)),
-                None => to_start.push(StartingShape { amounts: needs.amounts, step, queue }),
+                None => to_start.push(StartingShape { amounts: needs.amounts, needs, step, queue }),
             }
         }
+        pass.carry_over(std::mem::take(&mut self.plan.displacements), &to_start);
         pass.start_jobs(&mut to_start);
+        let is_settled = pass.displace(&to_start);
+        if !is_settled && !is_last {
+            self.plan = pass.plan;
+            return false;
+        }
+        pass.lend_idle_room(&mut to_start);
+        pass.end_loans();
         let mut preparation = PreparationPass {
             now,
             caps: self.caps,
             nodes: pass.nodes,
             plan: &mut pass.plan,
-            quota_left: &pass.quota_left,
+            quotas: &pass.quotas,
             last_turns: &mut self.last_turns,
-            decisions: &mut pass.decisions,
+            decisions: pass.decisions,
         };
         preparation.place_all(&mut to_prepare);
         preparation.recall_surplus();
         pass.move_one_ready_job(&mut to_start);
 
-        let StartPass { plan, decisions, .. } = pass;
-        self.plan = plan;
-        self.queue.shapes.retain(|_, shape| !shape.owners.is_empty());
-        decisions
+        self.plan = pass.plan;
+        true
     }
 
     /// Whether the next pass would start a new job, if the last has started all else that it could.
@@ -72,6 +100,7 @@ impl Scheduler {
         let mut plan = self.plan.clone();
         // Shares drift between passes, so only a higher priority is sure to go before a reservation.
         plan.reservations.retain(|_, reservation| reservation.rank.priority <= job.key().priority);
+        plan.displacements.retain(|displacement| displacement.rank.priority <= job.key().priority);
         let eligible = ShapeQueue::new(&job.scheduling.needs, &job.step, &self.nodes).eligible_nodes;
         let best = plan.best_node(&self.nodes, &eligible, &job.scheduling, now);
         self.over_limit(job, now).is_none() && best.is_some_and(|index| !self.nodes[index].is_cluster())
@@ -81,8 +110,15 @@ impl Scheduler {
 /// A queue of jobs that wait for their GPUs.
 struct StartingShape<'a> {
     amounts: Amounts,
+    needs: &'a Needs,
     step: &'a NextStep,
     queue: &'a mut ShapeQueue,
+}
+
+impl StartingShape<'_> {
+    fn tenure(&self, key: QueueKey) -> Tenure {
+        Tenure::of(self.needs, key.priority.0)
+    }
 }
 
 /// The lowest goes first.
@@ -96,20 +132,40 @@ struct Turn {
 
 struct StartPass<'a> {
     now: Timestamp,
-    gpu_limit: i64,
+    checkpoint_wait: Duration,
     nodes: &'a mut NodeTable,
     ledger: &'a mut Ledger,
     shares: FairShares,
-    /// What each owner has left of `gpu_limit`.
-    quota_left: Vec<i64>,
+    quotas: Quotas,
+    /// The jobs that are within their owners' limit, and have had their part of it set aside.
+    reserving: BTreeSet<JobId>,
+    /// The last pass's displacements for jobs whose turn has yet to come, the next last. An earlier job may take their
+    /// room.
+    later_displacements: Vec<Displacement>,
     /// The nodes for which no job is first in line yet.
     unclaimed: FixedBitSet,
     plan: PassPlan,
-    decisions: Vec<Decision>,
+    decisions: &'a mut Vec<Decision>,
 }
 
 /// Starting.
 impl StartPass<'_> {
+    /// Keeps the room that is being made for jobs which still wait.
+    fn carry_over(&mut self, displacements: Vec<Displacement>, shapes: &[StartingShape<'_>]) {
+        for displacement in displacements.into_iter().filter(|it| self.nodes.up[it.node]) {
+            let key = displacement.rank.key();
+            let alike = shapes.iter().filter(|shape| shape.amounts == displacement.claim.amounts);
+            let mut ranks = alike.filter_map(|shape| {
+                let own = shape.queue.of_owner(displacement.owner).filter(|own| own.jobs.contains_key(&key))?;
+                Some(shape.queue.rank(&self.shares, own, key))
+            });
+            if let Some(rank) = ranks.next() {
+                self.later_displacements.push(Displacement { rank, ..displacement });
+            }
+        }
+        self.later_displacements.sort_by_key(|displacement| Reverse(displacement.rank));
+    }
+
     fn start_jobs(&mut self, shapes: &mut [StartingShape<'_>]) {
         let first_turn = |(index, shape)| {
             let (rank, _) = self.head(shape, None)?;
@@ -117,6 +173,9 @@ impl StartPass<'_> {
         };
         let mut turns: BinaryHeap<_> = shapes.iter().enumerate().filter_map(first_turn).collect();
         while let Some(Reverse(mut turn)) = turns.pop() {
+            while let Some(earlier) = self.later_displacements.pop_if(|it| it.rank < turn.rank) {
+                self.plan.displacements.push(earlier);
+            }
             let shape = &mut shapes[turn.shape];
             let eligible = &shape.queue.eligible_nodes;
             let can_reserve = !eligible.is_disjoint(&self.unclaimed);
@@ -139,54 +198,74 @@ impl StartPass<'_> {
 
     fn head(&self, shape: &StartingShape<'_>, backfill_window: Option<Duration>) -> Option<(Rank, usize)> {
         let gpus = shape.amounts.gpus;
-        if i64::from(gpus) > self.gpu_limit || shape.queue.eligible_nodes.is_disjoint(&self.nodes.up) {
+        let is_above_limit = self.quotas.limit().is_some_and(|limit| u32::from(gpus) > limit);
+        if is_above_limit || shape.queue.eligible_nodes.is_disjoint(&self.nodes.up) {
             return None;
         }
-        shape.queue.head(&self.shares, backfill_window, |owner| gpus == 0 || self.quota_left[owner] > 0)
+        shape
+            .queue
+            .head(&self.shares, backfill_window, |owner, key| self.quotas.allows(owner, shape.tenure(key), gpus.min(1)))
     }
 
     fn longest_backfill_window(&self, shape: &StartingShape<'_>) -> Option<Duration> {
         let fitting = self.nodes.fitting(&shape.queue.eligible_nodes, shape.amounts);
-        fitting.filter_map(|index| self.plan.reservations.get(&index)?.backfill_window(self.now)).max()
-    }
-
-    fn has_quota(&self, owner: usize, amounts: &Amounts) -> bool {
-        amounts.gpus == 0 || self.quota_left[owner] >= amounts.gpus.into()
+        // What is kept for a job that displaces others is lent for no time at all.
+        let can_be_lent = |&index: &usize| {
+            self.plan.displacements.iter().all(|displacement| displacement.node != index)
+                || self.plan.usable_capacity(self.nodes, index, Some(Duration::ZERO), self.now).fits(&shape.amounts)
+        };
+        fitting.filter(can_be_lent).filter_map(|index| self.plan.reservations.get(&index)?.backfill_window(self.now)).max()
     }
 
     /// Returns whether the shape's next job has a chance too.
     fn take_turn(&mut self, queue: &mut ShapeQueue, rank: Rank, owner: usize, may_reserve: bool) -> bool {
         let Some(scheduling) = queue.scheduling(owner, rank.key()).cloned() else { return false };
         let amounts = scheduling.needs.amounts;
-        if !self.has_quota(owner, &amounts) {
+        let tenure = Tenure::of(&scheduling.needs, scheduling.priority);
+        if !self.quotas.allows(owner, tenure, amounts.gpus) {
             let up = self.nodes.up_among(&queue.eligible_nodes);
             let could_run = up.ones().any(|index| self.nodes[index].when_idle.fits(&amounts));
             if could_run {
-                self.hold_quota(rank, owner, amounts.gpus);
+                self.hold_quota(rank, owner, tenure, amounts.gpus);
             }
             return could_run;
         }
+        let displacement = self.take_displacement(rank.job);
         if let Some(index) = self.plan.best_node(self.nodes, &queue.eligible_nodes, &scheduling, self.now) {
             queue.take(owner, rank.key());
-            self.start(rank.job, owner, scheduling, index);
+            self.start(rank.job, owner, scheduling, index, Tenancy::Ordinary);
             return true;
         }
-        if may_reserve && self.reserve(queue, rank, owner, amounts) {
-            self.hold_quota(rank, owner, amounts.gpus);
+        let is_making_room = displacement.is_some();
+        self.plan.displacements.extend(displacement);
+        if may_reserve && (is_making_room || self.reserve(queue, rank, owner, amounts)) {
+            self.hold_quota(rank, owner, tenure, amounts.gpus);
+            self.reserving.insert(rank.job);
         }
         false
     }
 
-    /// Without this, an owner's own small jobs could starve their large one.
-    fn hold_quota(&mut self, rank: Rank, owner: usize, gpus: u16) {
-        self.quota_left[owner] -= i64::from(gpus);
-        self.plan.quota_holds.push(QuotaHold { rank, owner, gpus });
+    fn take_displacement(&mut self, job: JobId) -> Option<Displacement> {
+        let lists = [&mut self.later_displacements, &mut self.plan.displacements];
+        lists.into_iter().find_map(|list| list.extract_if(.., |it| it.rank.job == job).next())
     }
 
-    fn start(&mut self, job: JobId, owner: usize, scheduling: Arc<SchedulingSpec>, index: usize) {
+    /// Without this, an owner's own small jobs could starve their large one.
+    fn hold_quota(&mut self, rank: Rank, owner: usize, tenure: Tenure, gpus: u16) {
+        self.quotas.take(owner, tenure, gpus);
+        self.plan.quota_holds.push(QuotaHold { rank, owner, tenure, gpus });
+    }
+
+    fn start(&mut self, job: JobId, owner: usize, scheduling: Arc<SchedulingSpec>, index: usize, tenancy: Tenancy) {
         let node = self.nodes[index].node();
         let amounts = scheduling.needs.amounts;
-        let cards = self.plan.usable_capacity(self.nodes, index, scheduling.span, self.now).pick_cards(&amounts, node);
+        let cards = match tenancy {
+            Tenancy::Ordinary => {
+                self.plan.usable_capacity(self.nodes, index, scheduling.span, self.now).pick_cards(&amounts, node)
+            }
+            Tenancy::UntilNeeded => self.nodes[index].free.pick_cards(&amounts, node),
+        };
+        let loan = self.loan_of(index, &amounts, &cards, tenancy);
         let gpus: Vec<_> = cards.into_iter().filter_map(|card| node.gpus.cards()[card].as_gpu()).collect();
         let is_pending = node.is_cluster();
         let allocation = Allocation {
@@ -196,16 +275,29 @@ impl StartPass<'_> {
             until: if is_pending { None } else { scheduling.span.map(|span| self.now + span) },
             is_pending,
             scheduling,
+            loan,
+            work: Work::default(),
         };
-        self.decisions.push(Decision::Start { job, node: node.name.clone(), gpus });
+        self.decisions.push(Decision::Start { job, node: node.name.clone(), gpus, loan });
 
         if let Some(meter) = self.nodes[index].meter(&allocation) {
+            self.quotas.take(owner, meter.tenure, meter.gpus);
             self.ledger.open(meter, self.now);
         }
         self.nodes.allocate(index, allocation);
         self.nodes.preparing_mut(index).retain(|preparing| preparing.job != job);
-        self.quota_left[owner] -= i64::from(amounts.gpus);
         self.shares.add_gpus(owner, amounts.gpus);
+    }
+
+    /// Returns the loan of a job that starts with these cards, if it takes any of what is reserved.
+    fn loan_of(&self, index: usize, amounts: &Amounts, cards: &[usize], tenancy: Tenancy) -> Option<Loan> {
+        let reservation = self.plan.reservations.get(&index)?;
+        let unreserved = self.plan.usable_capacity(self.nodes, index, None, self.now);
+        let is_unreserved = |card: &usize| unreserved.suitable_cards(amounts).any(|other| other == *card);
+        if unreserved.fits(amounts) && cards.iter().all(is_unreserved) {
+            return None;
+        }
+        Some(Loan { lender: reservation.rank.job, due: reservation.until.filter(|_| tenancy == Tenancy::Ordinary) })
     }
 }
 
@@ -301,7 +393,9 @@ impl StartPass<'_> {
         if !self.nodes.named(name)?.snapshot.connected {
             return None;
         }
-        let (rank, owner) = shape.queue.head(&self.shares, None, |owner| self.has_quota(owner, &shape.amounts))?;
+        let (rank, owner) = shape
+            .queue
+            .head(&self.shares, None, |owner, key| self.quotas.allows(owner, shape.tenure(key), shape.amounts.gpus))?;
         let scheduling = shape.queue.scheduling(owner, rank.key())?;
         self.plan.best_node(
             self.nodes,
