@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use tokio::signal::unix::{SignalKind, signal};
 use trainyard_model::spec::FieldErrors;
+use trainyard_sdk::cluster::Cluster;
 
 use crate::output;
 
@@ -16,8 +17,6 @@ pub(crate) const INTERRUPTED: u8 = 130;
 pub(crate) const HUNG_UP: u8 = 129;
 const TERMINATED: u8 = 143;
 const BROKEN_PIPE: u8 = 141;
-const SBATCH_FLAGS: [&str; 7] =
-    ["--account", "--constraint", "--exclude", "--gres", "--nodelist", "--partition", "--qos"];
 
 /// An error that the user fixes by changing the command line.
 #[derive(Debug, thiserror::Error)]
@@ -69,9 +68,9 @@ pub(crate) fn after_parse_error(error: &clap::Error) -> ExitCode {
     let takes_command = std::env::args_os().nth(1).is_some_and(|command| command == "submit" || command == "run");
     let lacks_dashes = takes_command && !std::env::args_os().any(|argument| argument == "--" || argument == "--shell");
     if let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg).filter(|_| takes_command)
-        && SBATCH_FLAGS.contains(&flag.as_str())
+        && let Some(advice) = Cluster::all().find_map(|cluster| cluster.explain_flag(flag))
     {
-        output::error(&format!("{flag} is an option of Slurm; write it as --sbatch={flag}=…"));
+        output::error(&advice);
         return USAGE.into();
     }
     let hint = match error.kind() {

@@ -25,7 +25,7 @@ pub struct FlagChanges {
     pub max_parallel: Option<FlagValue<NonZero<usize>>>,
     pub listen: Option<FlagValue<String>>,
     pub shared: Option<bool>,
-    pub slurm: Option<bool>,
+    pub executor: Option<ExecutorKind>,
 }
 
 /// A new value for a flag. `None` goes back to the config.
@@ -33,7 +33,9 @@ pub type FlagValue<T> = Option<T>;
 
 impl FlagChanges {
     pub(crate) fn check(&self, home: &Home) -> Result<()> {
-        login_node::check_programs(home, ExecutorKind::from_flags(self.slurm == Some(true)))?;
+        if let Some(executor) = self.executor {
+            login_node::check_programs(home, executor)?;
+        }
         if self.shared == Some(true) && !crate::is_root() {
             bail!(Error::usage("--shared needs root, to run each job as its submitter"));
         }
@@ -41,16 +43,17 @@ impl FlagChanges {
     }
 
     fn apply(self, saved: SavedFlags, home: &Home) -> SavedFlags {
-        let gives_slurm = self.slurm == Some(true);
-        SavedFlags {
+        let mut flags = SavedFlags {
             max_parallel: self.max_parallel.unwrap_or(saved.max_parallel),
             listen: self.listen.unwrap_or(saved.listen),
             shared: self.shared.unwrap_or(saved.shared),
-            slurm: self.slurm.or(saved.slurm),
-            cluster_variables: if gives_slurm { login_node::cluster_variables(home) } else { saved.cluster_variables },
             is_server: false,
-            server_database: saved.server_database,
+            ..saved
+        };
+        if let Some(executor) = self.executor {
+            flags.choose_executor(executor, &home.environment);
         }
+        flags
     }
 }
 
@@ -90,9 +93,7 @@ impl FlagUpdate {
         let was_running = home.is_daemon_running();
         ensure!(!(old.is_server && was_running), "`trainyard server` is running here; `trainyard daemon stop` ends it");
         let new = changes.apply(old.clone(), home);
-        if new.executor() != old.executor() {
-            login_node::check_can_switch(home, old.executor())?;
-        }
+        login_node::check_can_switch(home, old.executor(), new.executor())?;
         if new != old {
             new.save(&home.state)?;
         }

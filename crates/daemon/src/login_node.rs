@@ -2,49 +2,47 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, bail, ensure};
-use trainyard_model::spec::Table;
-use trainyard_sbatch::CLUSTER_VARIABLES;
+use anyhow::{Context, Result, bail};
+use trainyard_sdk::Home;
+use trainyard_sdk::cluster::Cluster;
 use trainyard_sdk::config::ExecutorKind;
-use trainyard_sdk::local::login_node::{check_state_is_ours, has_sbatch, marker_in, other_slurm_host};
-use trainyard_sdk::{Error, Home};
+use trainyard_sdk::local::login_node::{OtherQueue, check_state_is_ours, marker_in, other_queue};
 use trainyard_server::Address;
 
 use crate::{settings, work_dir};
 
-/// The variables by which Slurm's commands find their cluster.
-pub(crate) fn cluster_variables(home: &Home) -> Table {
-    let with_value = |name: &&str| Some(((*name).to_owned(), home.environment.text(name)?.to_owned()));
-    CLUSTER_VARIABLES.iter().filter_map(with_value).collect()
-}
-
 /// Checks that this host has the programs that `executor` needs.
 pub(crate) fn check_programs(home: &Home, executor: ExecutorKind) -> Result<()> {
-    let problem = "--slurm needs sbatch on PATH; is this a login node, and is Slurm's module loaded?";
-    ensure!(executor != ExecutorKind::Slurm || has_sbatch(&home.environment), Error::usage(problem));
+    if let Some(cluster) = executor.cluster() {
+        cluster.require_login_node(&home.environment)?;
+    }
     Ok(())
 }
 
 /// A daemon knows only its own kind of attempt, and would take the others for lost.
-pub(crate) fn check_can_switch(home: &Home, before: ExecutorKind) -> Result<()> {
-    let unsettled = work_dir::of_daemon(home, before).unsettled().unwrap_or_default();
-    let place = match before {
-        ExecutorKind::Local => "on this host",
-        ExecutorKind::Slurm => "in Slurm",
+pub(crate) fn check_can_switch(home: &Home, before: ExecutorKind, after: ExecutorKind) -> Result<()> {
+    let Some(Cluster { flag, .. }) = before.cluster().or(after.cluster()).filter(|_| before != after) else {
+        return Ok(());
     };
-    ensure!(unsettled.is_empty(), "this queue has jobs {place}; wait for them or cancel them, and then change --slurm");
-    Ok(())
+    if work_dir::of_daemon(home, before).unsettled().unwrap_or_default().is_empty() {
+        return Ok(());
+    }
+    let place = before.cluster().map_or_else(|| "on this host".to_owned(), |cluster| format!("in {}", cluster.backend));
+    bail!("this queue has jobs {place}; wait for them or cancel them, and then change {flag}")
 }
 
-/// Tells the other login nodes whether this host has the user's Slurm queue.
+/// Tells the other login nodes whether this host has the user's queue for a cluster.
 pub(crate) fn update_marker(home: &Home, executor: ExecutorKind) -> Result<()> {
-    let path = marker_in(&home.state);
-    if executor == ExecutorKind::Slurm {
-        let line = trainyard_platform::host_name()? + "\n";
-        return fs::write(&path, line).with_context(|| format!("cannot write {}", path.display()));
+    for cluster in Cluster::all() {
+        let path = marker_in(&home.state, cluster);
+        if executor.cluster().is_some_and(|own| own.backend == cluster.backend) {
+            let line = trainyard_platform::host_name()? + "\n";
+            fs::write(&path, line).with_context(|| format!("cannot write {}", path.display()))?;
+        } else {
+            // Most daemons never had one.
+            let _ = fs::remove_file(path);
+        }
     }
-    // Most daemons never had one.
-    let _ = fs::remove_file(path);
     Ok(())
 }
 
@@ -58,9 +56,9 @@ pub(crate) fn check_can_start(home: &Home) -> Result<()> {
         };
     if names_existing_database
         && !home.lock().exists()
-        && let Some(host) = other_slurm_host(home)
+        && let Some(OtherQueue { cluster, host }) = other_queue(home)
     {
-        bail!("your Slurm queue is on {host}, and a daemon here would take its [server] database");
+        bail!("your {} queue is on {host}, and a daemon here would take its [server] database", cluster.backend);
     }
     Ok(())
 }

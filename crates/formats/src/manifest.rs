@@ -4,6 +4,7 @@
 //! What a node learns for the manifest goes into a file that uploads as the log does. That keeps long lists of packages
 //! out of the agent's reports and out of the job's row in the database.
 
+use trainyard_model::api::ExternalJobInfo;
 use trainyard_model::job::{Attempt, AttemptPart};
 use trainyard_model::manifest::{Code, Data, Fact, Manifest, Outcome, PhaseName, TimedPhase};
 use trainyard_model::prune::PendingDeletion;
@@ -102,7 +103,7 @@ impl From<ManifestSources<'_>> for Manifest {
             data: data.collect(),
             image,
             node: attempt.map(|it| it.node.clone()),
-            external: attempt.and_then(|it| it.external.clone()),
+            external: ExternalJobInfo::of(attempt.and_then(|it| it.external.as_ref())),
             machine,
             outcome,
             failed_in: phases.last().map(|phase| phase.name).filter(|_| has_failed),

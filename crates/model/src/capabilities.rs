@@ -1,10 +1,7 @@
 //! What a node's executor can do. The scheduler and the engine decide by this, and never by the executor's name.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
-use crate::spec::ExecutorKey;
 use crate::{Backend, Warning};
 
 /// The default is that of a host that runs its jobs itself and has no container engine.
@@ -17,19 +14,11 @@ pub struct Capabilities {
     pub shares_cards: bool,
     /// Attempts go on running when the agent's host restarts, so the node's boot id is not that of the host.
     pub outlives_reboot: bool,
-    /// The job keys that the executor takes besides those that all executors do.
-    pub extra_keys: BTreeSet<ExecutorKey>,
 }
 
 impl Default for Capabilities {
     fn default() -> Self {
-        Self {
-            external_scheduler: None,
-            runs_containers: false,
-            shares_cards: true,
-            outlives_reboot: false,
-            extra_keys: BTreeSet::new(),
-        }
+        Self { external_scheduler: None, runs_containers: false, shares_cards: true, outlives_reboot: false }
     }
 }
 
@@ -37,7 +26,7 @@ impl Default for Capabilities {
 /// a job asks for, and its scheduler says when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExternalScheduler {
-    /// This is for the words of messages, and decides nothing.
+    /// This gives the words of messages, and says which of a job's options the node takes.
     pub backend: Backend,
     /// The most jobs that may wait in its queue. The others wait with the server.
     pub max_pending: usize,

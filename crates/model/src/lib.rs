@@ -6,7 +6,7 @@
 //! | How a job moves between states, and when it is retried | [`job`], [`event`] |
 //! | What a run reports: progress, metrics, files and provenance | [`reading`], [`metrics`], [`curve`], [`artifact`], [`manifest`] |
 //! | What a node offers, and what a job needs of it | [`node`], [`card`], [`capabilities`], [`Needs`] |
-//! | The words by which users know an external scheduler | [`Backend`] |
+//! | The words and the options of an external scheduler | [`Backend`] |
 //! | Stored code and data sets | [`content`] |
 //! | What clients and the server exchange | [`api`], [`prune`] |
 //! | What agents and the server exchange | [`sync`], [`node_task`] |
@@ -75,7 +75,7 @@ pub mod spec;
 pub mod sync;
 mod value;
 
-pub use backend::Backend;
+pub use backend::{Backend, BackendWords, OptionsKey};
 pub use needs::{Amounts, Limits, Needs, SchedulingSpec, SubmitHost};
 pub use remark::{
     EarlyStop, EarlyStopKind, FailureKind, Remark, RemarkKind, Severity, StartFailure, WaitKind, WaitReason, Warning,

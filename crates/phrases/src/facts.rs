@@ -23,13 +23,13 @@ pub fn settings(job: &Job) -> Vec<DetailRow> {
     let cards: Vec<_> = run.gpus.iter().map(|gpu| format!("{} ({})", gpu.label(), gpu.uuid)).collect();
     let gpus = match spec.gpus {
         0 => "none".to_owned(),
-        _ if let Some((backend, ExternalJob { gpus: Some(mask), .. })) = run.external_job() => {
+        _ if let Some(ExternalJob { backend, gpus: Some(mask), .. }) = run.external.job() => {
             format!("{} ({backend}'s mask is {mask})", mask.split(',').count())
         }
         wanted if cards.is_empty() => format!("needs {wanted}"),
         _ => cards.join(", "),
     };
-    vec![
+    let mut rows = vec![
         ("stopped early", job.stopped_early.as_ref().map(|why| why.summary.clone())),
         ("exit code", exit),
         ("command", Some(job.command_line())),
@@ -69,8 +69,12 @@ pub fn settings(job: &Job) -> Vec<DetailRow> {
         ("priority", (spec.priority != 0).then(|| spec.priority.to_string())),
         ("requires", joined(&spec.require, ", ")),
         ("node", run.node.as_ref().or(spec.node.as_ref()).map(ToString::to_string)),
-        run.external_job().map_or(("", None), |(backend, job)| (backend.job_label(), job.place())),
-        ("sbatch", (!spec.sbatch.is_empty()).then(|| shell::join(&spec.sbatch))),
+        run.external.job().map_or(("", None), |job| (job.backend.words().job_label, job.place())),
+    ];
+    rows.extend(
+        spec.backend_options().map(|(backend, options)| (backend.options_key().name, Some(shell::join(options)))),
+    );
+    rows.extend([
         ("GPUs", Some(gpus)),
         ("GPU share", spec.vram.map(|share| format!("{share} of each"))),
         ("CPUs", spec.cpus.map(|cpus| cpus.to_string())),
@@ -80,7 +84,8 @@ pub fn settings(job: &Job) -> Vec<DetailRow> {
         ("stall limit", spec.stall_timeout.map(|limit| limit.to_string())),
         ("trainer", spec.trainer.clone()),
         ("stops by", Some(format!("{}, then KILL after {}", spec.stop_signal, spec.grace))),
-    ]
+    ]);
+    rows
 }
 
 /// What a job has used, and where its files are.

@@ -7,6 +7,7 @@
 //! It depends on none of the daemon's crates, and builds for macOS too. What only a build with the daemon can do is
 //! handed in as [`DaemonSupport`].
 
+pub mod cluster;
 pub mod config;
 mod connection;
 mod data;

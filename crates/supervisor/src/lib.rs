@@ -44,3 +44,7 @@ pub use run::entry::{SUPERVISE_ARGUMENT, main};
 pub use run::setup::PROCESS_NAME;
 pub use slurm::batch;
 pub use survivors::{clear_preparation, kill_survivors};
+
+/// The back ends' programs that start a job's tasks through a cluster's daemons, and relay their output. A job may call
+/// one under any executor, as when the daemon itself runs inside an allocation.
+const STEP_LAUNCHERS: [&str; 1] = [slurm::tasks::SRUN];

@@ -2,9 +2,10 @@
 //!
 //! An executor owns liveness and stopping for its kind, because pids and locks do not cross machines. The rest of the
 //! agent knows it only as an [`Executor`], and the server only by the [`Capabilities`] that it offers. A further one is
-//! a folder here, a variant of [`ExecutorSettings`] with its table in the config, and a
-//! [`Backend`](trainyard_model::Backend), which has its words. `boundary_test.rs` lists every other place that names
-//! Slurm, among them the API's fields, and so every place that needs a counterpart.
+//! a folder here, a variant of [`ExecutorSettings`] with its table in the config, a
+//! [`Backend`](trainyard_model::Backend), which has its words, and a `Cluster` in the sdk, which is its client's side.
+//! `boundary_test.rs` lists every other place that names Slurm, among them the API's fields, and so every place that
+//! needs a counterpart.
 //!
 //! Every attempt prepares on the agent's own host, so all executors share `supervisors` for that stage.
 

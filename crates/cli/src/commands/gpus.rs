@@ -33,7 +33,7 @@ impl GpusArgs {
             let nodes = connection.call(async |client| client.nodes().await).await?.items;
             let cluster = nodes.iter().find_map(|node| node.executor.cluster());
             let on_cluster =
-                cluster.map(|it| format!("the GPUs are {it}'s to give out; `{}` lists them", it.gpus_command()));
+                cluster.map(|it| format!("the GPUs are {it}'s to give out; `{}` lists them", it.words().gpus_command));
             output::remark(if let Some(on_cluster) = &on_cluster {
                 on_cluster
             } else if let Some(mask) = status.warnings.iter().find(|warning| warning.kind == WarningKind::InheritedMask)

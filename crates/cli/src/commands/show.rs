@@ -70,9 +70,8 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
         job.attempts.iter().map(|attempt| {
             let failure = attempt.failure.as_ref().filter(|_| job.attempts.len() > 1 || job.failure.is_none());
             let outcome = failure.map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
-            let external = attempt.run.external_job().filter(|_| job.attempts.len() > 1);
-            let external =
-                external.and_then(|(backend, it)| Some(format!(", {} {}", backend.job_label(), it.place()?)));
+            let external = attempt.run.external.job().filter(|_| job.attempts.len() > 1);
+            let external = external.and_then(|it| Some(format!(", {} {}", it.backend.words().job_label, it.place()?)));
             let external = external.unwrap_or_default();
             format!("{} ({}{external}){outcome}", attempt.attempt, attempt.id).into()
         }),

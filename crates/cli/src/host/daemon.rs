@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use trainyard_daemon::control::{self, FlagChanges, StartKind, StartReport};
 use trainyard_model::count;
 use trainyard_sdk::config::Config;
+use trainyard_sdk::config::ExecutorKind;
 use trainyard_sdk::local::login_node;
 use trainyard_sdk::{Connection, Target};
 
@@ -18,7 +19,7 @@ pub(super) fn flag_changes(flags: DaemonFlags) -> FlagChanges {
         max_parallel: flags.max_parallel.map(|value| value.0),
         listen: flags.listen.map(|value| value.0),
         shared: flags.shared,
-        slurm: flags.slurm,
+        executor: flags.slurm.map(ExecutorKind::from_flags),
     }
 }
 

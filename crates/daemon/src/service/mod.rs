@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use trainyard_model::spec::environment::TOKEN;
+use trainyard_sdk::cluster::Cluster;
 use trainyard_sdk::local::SavedFlags;
 use trainyard_sdk::{Home, Observer, runtime};
 use trainyard_server::PostgresUrl;
@@ -16,7 +17,6 @@ use unit::{Unit, UnitKind};
 
 use crate::agent::{AgentOptions, RemoteAgent};
 use crate::control::FlagChanges;
-use crate::login_node;
 use crate::serve::{ServePlan, ServerOptions};
 
 /// The unit needs these of the installing shell, to use the same folders and trust the same certificates.
@@ -87,7 +87,7 @@ fn daemon_unit(home: &Home, flags: &FlagChanges) -> Result<Unit> {
         arguments.push(format!("--listen={}", address.as_deref().unwrap_or("off")));
     }
     arguments.extend(flags.shared.map(|is_on| format!("--shared={is_on}")));
-    arguments.extend(flags.slurm.map(|is_on| format!("--slurm={is_on}")));
+    arguments.extend(flags.executor.map(|executor| executor.daemon_flag().to_owned()));
     Ok(Unit { kind: UnitKind::Daemon, arguments, secrets: libpq_variables(home) })
 }
 
@@ -111,7 +111,7 @@ fn agent_unit(home: &Home, options: AgentOptions, observer: &dyn Observer) -> Re
     let RemoteAgent { url, token, options } = agent;
     let mut arguments = vec!["agent".to_owned(), format!("--server={url}")];
     arguments.extend(options.name.map(|name| format!("--name={name}")));
-    arguments.extend(options.executor.flag().map(str::to_owned));
+    arguments.extend(options.executor.cluster().map(|cluster| cluster.flag.to_owned()));
     arguments.extend(options.overrides.to_flags().into_iter().map(|(flag, value)| format!("{flag}={value}")));
     Ok(Unit { kind: UnitKind::Agent, arguments, secrets: vec![(TOKEN, token.to_string())] })
 }
@@ -127,10 +127,12 @@ fn unit_variables(home: &Home, unit: &Unit) -> Result<Vec<(String, String)>> {
             variables.push((name.to_owned(), path.to_string_lossy().into_owned()));
         }
     }
-    if unit.arguments.iter().any(|flag| flag.starts_with("--slurm"))
-        || SavedFlags::load(&home.state)?.executor().is_cluster()
-    {
-        variables.extend(login_node::cluster_variables(home));
+    let cluster = match Cluster::all().find(|cluster| unit.arguments.iter().any(|it| it.starts_with(cluster.flag))) {
+        Some(named) => Some(named),
+        None => SavedFlags::load(&home.state)?.executor().cluster(),
+    };
+    if let Some(cluster) = cluster {
+        variables.extend(cluster.variables_in(&home.environment));
     }
     Ok(variables)
 }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Score;
+use super::{ExternalJobInfo, Score};
 use crate::access::HistoryEntry;
 use crate::artifact::Artifact;
 use crate::card::Gpu;
-use crate::job::{ExternalJob, Failure, StateName, Usage};
+use crate::job::{Failure, StateName, Usage};
 use crate::reading::{GpuUsage, Progress};
 use crate::redact::Redacted;
 use crate::spec::{Git, Spec};
@@ -79,9 +79,8 @@ pub struct Attempt {
 pub struct Run {
     pub node: Option<NodeName>,
     pub gpus: Vec<Gpu>,
-    /// Set if the node is a cluster.
-    #[serde(rename = "slurm")]
-    pub external: Option<ExternalJob>,
+    #[serde(flatten)]
+    pub external: ExternalJobInfo,
     pub port: Option<u16>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,

@@ -19,7 +19,7 @@ pub use compare::{
     CompareRequest, ComparedGroup, ComparedItem, ComparedJob, Comparison, LeftOut, MeanScore, RankBy, Score,
 };
 pub use diff::{ChangedFile, ChangedValue, DiffQuery, DiffSection, FileChange, JobDiff};
-pub use executor::ExecutorInfo;
+pub use executor::{ExecutorInfo, ExternalJobInfo};
 pub use job::{Attempt, Job, JobQuery, MlflowRun, Run};
 pub use list::{Detail, JobsQuery};
 pub use nodes::{GpuJob, GpuStatus, NodeChange, NodeState, NodeStatus, NodeUpdate};

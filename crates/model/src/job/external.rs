@@ -1,15 +1,14 @@
 //! Attempts that an external scheduler runs: how it knows them, and how it ends them.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, FailurePhase};
 use crate::{Backend, FailureKind};
 
 /// An attempt as the cluster's own scheduler has it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "SlurmJob")] // The API has had this name since its first release.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExternalJob {
+    pub backend: Backend,
     /// The scheduler's id for it, once that has accepted it.
     pub job_id: Option<u32>,
     /// The compute node, once it has started.
@@ -19,6 +18,11 @@ pub struct ExternalJob {
 }
 
 impl ExternalJob {
+    /// A job that `backend` has yet to accept.
+    pub fn new(backend: Backend) -> Self {
+        Self { backend, job_id: None, host: None, gpus: None }
+    }
+
     /// `4711 on gpu-07`.
     pub fn place(&self) -> Option<String> {
         let id = self.job_id?;
@@ -48,7 +52,8 @@ impl ExternalEnding {
         let Self { backend, cause } = self;
         match cause {
             ExternalCause::Cancelled => {
-                let summary = format!("cancelled in {backend}, by {} or by an administrator", backend.cancel_command());
+                let summary =
+                    format!("cancelled in {backend}, by {} or by an administrator", backend.words().cancel_command);
                 Failure::new(FailureKind::ExternalCancel, summary, phase)
             }
             ExternalCause::Timeout => {

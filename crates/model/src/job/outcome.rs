@@ -9,7 +9,6 @@ use super::{
     Attempt, AttemptPart, Ending, Exit, ExternalCause, ExternalEnding, Failure, FailurePhase, Job, Start, State,
     StopCause, StopReason,
 };
-use crate::backend::REFUSAL_REMEDY;
 use crate::reading::FinalReport;
 use crate::{EarlyStop, EarlyStopKind, FailureKind, Timestamp, Warning, WarningKind};
 
@@ -169,8 +168,8 @@ impl AttemptPart {
             Ending::Unstartable { cause, summary } => {
                 let mut failure = Failure::new(cause.clone(), summary, FailurePhase::Preparing);
                 failure.log = report.cause.as_ref().map(|cause| cause.log.clone()).unwrap_or_default();
-                if *cause == FailureKind::ExternalRefusal {
-                    failure = failure.with_remedy(REFUSAL_REMEDY);
+                if let (FailureKind::ExternalRefusal, Some(job)) = (cause, &self.external) {
+                    failure = failure.with_remedy(job.backend.words().refusal_remedy);
                 }
                 Some(failure)
             }

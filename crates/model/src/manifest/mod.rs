@@ -10,9 +10,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use verify::{Finding, Verdict, Verification, VerifyOrder};
 
+use crate::api::ExternalJobInfo;
 use crate::artifact::Artifact;
 use crate::content::{DataName, Digest, Tree};
-use crate::job::{ExternalJob, Failure, Usage};
+use crate::job::{Failure, Usage};
 use crate::reading::GpuUsage;
 use crate::redact::Redacted;
 use crate::spec::{Git, Script, Spec, Table};
@@ -35,8 +36,8 @@ pub struct Manifest {
     pub data: Vec<Data>,
     pub image: Option<Image>,
     pub node: Option<NodeName>,
-    #[serde(rename = "slurm")]
-    pub external: Option<ExternalJob>,
+    #[serde(flatten)]
+    pub external: ExternalJobInfo,
     pub machine: Option<Machine>,
     pub phases: Vec<TimedPhase>,
     pub outcome: Option<Outcome>,

@@ -182,7 +182,8 @@ impl Secrets {
             Program::Command(argv) => (argv.as_slice(), None),
             Program::Shell(line) => (Default::default(), Some(line)),
         };
-        for argv in [command, &spec.resume_arg, &spec.sbatch] {
+        let backend_options = spec.backend_options().map(|(_, options)| options);
+        for argv in [command, &spec.resume_arg].into_iter().chain(backend_options) {
             for (argument, found) in argv.iter().zip(scan::in_arguments(argv)) {
                 self.learn(argument, found);
             }

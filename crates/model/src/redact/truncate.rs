@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Redacted;
 use crate::api::{Job, SweepRun};
-use crate::cut;
 use crate::spec::{Param, Program, Provenance, Spec, Sweep, Table, environment};
+use crate::{Backend, cut};
 
 /// The most bytes of a command, and of all parameters together.
 const MAX_ROW_BYTES: usize = 4096;
@@ -54,7 +54,9 @@ impl Redacted<Spec> {
             Program::Shell(line) => cut(line, MAX_ROW_BYTES),
         }
         cut_arguments(&mut spec.resume_arg);
-        cut_arguments(&mut spec.sbatch);
+        for backend in Backend::ALL {
+            cut_arguments((backend.options_key().in_spec_mut)(spec));
+        }
         let swept = spec.sweep.listed_values_mut().map(|(_, value)| value);
         let texts = [&mut spec.cwd, &mut spec.repo, &mut spec.rev, &mut spec.image].into_iter().flatten();
         for text in spec.params.values_mut().chain(swept).chain(texts) {

@@ -3,7 +3,7 @@
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::{Draft, FieldErrors, Launcher, Origin, Table, Tracker, environment};
-use crate::{Duration, Label, NodeName, Size};
+use crate::{Backend, Duration, Label, NodeName, Size};
 
 pub(super) const MAX_NAME_CHARS: usize = 200;
 const MAX_TAGS: usize = 64;
@@ -64,8 +64,10 @@ impl Draft {
         if let Err(problem) = check_labels(self.require.iter().flatten()) {
             errors.add("require", problem);
         }
-        if let Some(Err(problem)) = self.sbatch.as_deref().map(super::sbatch_options) {
-            errors.add("sbatch", problem);
+        for key in Backend::ALL.map(Backend::options_key) {
+            if let Some(Err(problem)) = (key.in_draft)(self).map(key.read) {
+                errors.add(key.name, problem);
+            }
         }
         for (name, param) in &self.types {
             param.check(&format!("params.{name}"), errors);

@@ -1,6 +1,7 @@
 //! From a draft to a spec.
 
-use super::{Draft, FieldErrors, Placeholders, Program, Spec, Sweep, declaration, params, sbatch_options};
+use super::{Draft, FieldErrors, Placeholders, Program, Spec, Sweep, declaration, params};
+use crate::Backend;
 
 impl Draft {
     /// Checks the whole draft and fills in the built-in defaults.
@@ -37,10 +38,13 @@ impl Draft {
             each: std::mem::take(&mut self.each),
         };
         self.setup = self.setup.filter(|line| !line.trim().is_empty());
-        // `check` has reported any error in these.
-        self.sbatch = self.sbatch.and_then(|items| sbatch_options(&items).ok());
 
         let mut spec = self.into_spec(name, program, sweep);
+        for key in Backend::ALL.map(Backend::options_key) {
+            let options = (key.in_spec_mut)(&mut spec);
+            // `check` has reported any error in these.
+            *options = (key.read)(options).unwrap_or_default();
+        }
         declaration::enforce(&mut spec, errors);
         if has_program {
             params::check(&spec, errors);

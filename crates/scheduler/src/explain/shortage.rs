@@ -64,7 +64,7 @@ pub(super) fn at_present(entry: &NodeEntry, amounts: &Amounts) -> Option<WaitRea
         }
         _ if let Some(external) = node.external_scheduler().filter(|it| entry.pending() >= it.max_pending) => {
             let pending = count(entry.pending(), "job");
-            let rule = format!("[{}] max_pending", external.backend.config_table());
+            let rule = format!("[{}] max_pending", external.backend.words().config_table);
             (WaitKind::Slots, format!("{} has {pending} pending, which is all that {rule} allows", external.backend))
         }
         _ if room.slots <= 0 => {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use trainyard_model::NodeName;
 
 use super::Config;
+use crate::cluster::{Cluster, slurm};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExecutorKind {
@@ -20,17 +21,33 @@ impl ExecutorKind {
         if slurm { Self::Slurm } else { Self::Local }
     }
 
-    /// Returns the flag that chooses this executor, unless it is the default.
-    pub fn flag(self) -> Option<&'static str> {
+    /// Returns the cluster to which this executor hands its jobs, unless it runs them itself.
+    pub fn cluster(self) -> Option<&'static Cluster> {
         match self {
             Self::Local => None,
-            Self::Slurm => Some("--slurm"),
+            Self::Slurm => Some(&slurm::CLUSTER),
+        }
+    }
+
+    /// Returns the flag of `daemon start` that chooses this executor, whichever was chosen before.
+    pub fn daemon_flag(self) -> &'static str {
+        match self {
+            Self::Local => "--slurm=false",
+            Self::Slurm => "--slurm=true",
+        }
+    }
+
+    /// Says whether the config has a table that only this executor reads.
+    pub(crate) fn has_table_in(self, config: &Config) -> bool {
+        match self {
+            Self::Local => false,
+            Self::Slurm => config.has_slurm,
         }
     }
 
     /// Says whether the jobs run on other hosts than the agent's.
     pub fn is_cluster(self) -> bool {
-        self != Self::Local
+        self.cluster().is_some()
     }
 
     /// Returns the work folder of `node`, if the config places it.

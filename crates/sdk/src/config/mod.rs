@@ -19,8 +19,8 @@ use trainyard_client::Url;
 use trainyard_model::access::Token;
 use trainyard_model::node::Overrides;
 use trainyard_model::prune::Retention;
-use trainyard_model::spec::{Draft, FieldErrors, check_labels, sbatch_options, unknown_key};
-use trainyard_model::{Duration, Label, Limits, NodeName, Size};
+use trainyard_model::spec::{Draft, FieldErrors, check_labels, unknown_key};
+use trainyard_model::{Backend, Duration, Label, Limits, NodeName, Size};
 use trainyard_recipe::read_text;
 
 use crate::{Error, Result};
@@ -184,7 +184,7 @@ impl Config {
             "server.tls_key" => self.tls_key = Some(absolute(value)?),
             "slurm.sbatch" => {
                 let items: Vec<_> = read(value).map_err(|_| "expected a list like [\"--account=lab\"]")?;
-                self.sbatch = sbatch_options(&items)?;
+                self.sbatch = (Backend::Slurm.options_key().read)(&items)?;
                 if self.sbatch.iter().any(|option| option.starts_with("--gpus") || option.starts_with("-G")) {
                     return Err("each job says how many GPUs it needs; --gres=gpu:TYPE chooses their type".to_owned());
                 }

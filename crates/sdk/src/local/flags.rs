@@ -10,7 +10,7 @@ use trainyard_model::node::Overrides;
 use trainyard_model::spec::Table;
 
 use crate::config::{Config, ExecutorKind};
-use crate::{Error, Result};
+use crate::{Environment, Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,7 +20,7 @@ pub struct SavedFlags {
     pub shared: bool,
     /// This is `None` until the user has decided.
     pub slurm: Option<bool>,
-    /// Slurm's variables in the shell that gave `--slurm`. With them, a daemon that any other shell starts finds the
+    /// The cluster's variables in the shell that chose it. With them, a daemon that any other shell starts finds the
     /// same cluster.
     pub cluster_variables: Table,
     /// `trainyard server` ran here last. No daemon may then start by itself, since it would make this host a node.
@@ -56,7 +56,20 @@ impl SavedFlags {
     }
 
     pub fn executor(&self) -> ExecutorKind {
-        ExecutorKind::from_flags(self.slurm == Some(true))
+        self.chosen_executor().unwrap_or(ExecutorKind::Local)
+    }
+
+    /// This is `None` until the user has decided.
+    pub fn chosen_executor(&self) -> Option<ExecutorKind> {
+        self.slurm.map(ExecutorKind::from_flags)
+    }
+
+    /// Notes the user's choice, and with it the variables by which a cluster is found from `environment`.
+    pub fn choose_executor(&mut self, executor: ExecutorKind, environment: &Environment) {
+        self.slurm = Some(executor == ExecutorKind::Slurm);
+        if let Some(cluster) = executor.cluster() {
+            self.cluster_variables = cluster.variables_in(environment);
+        }
     }
 
     pub fn overrides(&self) -> Overrides {

@@ -1,56 +1,79 @@
-//! Finding a user's Slurm queue among a cluster's login nodes. They share the home folder, but can reach neither each
+//! Finding a user's queue for a cluster among its login nodes. They share the home folder, but can reach neither each
 //! other's sockets nor each other's locks, so a marker file names the host that has the daemon.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{DaemonError, SavedFlags};
-use crate::{Environment, Home, Observer, Result};
+use crate::cluster::Cluster;
+use crate::config::ExecutorKind;
+use crate::{Home, Observer, Result};
 
-/// The marker in a state folder. It exists if the daemon there last ran with `--slurm`.
-pub fn marker_in(state: &Path) -> PathBuf {
-    state.join("slurm-host")
+/// A queue of this user that hands its jobs to a cluster, from another host.
+pub struct OtherQueue {
+    pub cluster: &'static Cluster,
+    pub host: String,
 }
 
-pub fn has_sbatch(environment: &Environment) -> bool {
-    environment.find_on_path("sbatch").is_some()
+/// The marker in a state folder. It exists if the daemon there last handed its jobs to `cluster`.
+pub fn marker_in(state: &Path, cluster: &Cluster) -> PathBuf {
+    state.join(format!("{}-host", cluster.backend.words().config_table))
 }
 
-pub(crate) fn has_slurm_queue(home: &Home) -> bool {
-    marker_in(&home.state).exists()
+pub(crate) fn has_queue(home: &Home, cluster: &Cluster) -> bool {
+    marker_in(&home.state, cluster).exists()
+}
+
+/// Keeps a training from running on the login node of a cluster that the config names, unless the user has chosen that.
+pub(super) fn check_executor_is_chosen(home: &Home, flags: &SavedFlags) -> Result<()> {
+    if flags.chosen_executor().is_some() {
+        return Ok(());
+    }
+    let configured = ExecutorKind::ALL.into_iter().filter(|executor| executor.has_table_in(&home.config));
+    match configured.filter_map(ExecutorKind::cluster).find(|cluster| cluster.is_login_node(&home.environment)) {
+        Some(Cluster { backend, flag, .. }) => {
+            Err(DaemonError::ExecutorUndecided { table: backend.words().config_table, flag }.into())
+        }
+        None => Ok(()),
+    }
 }
 
 /// Keeps a client from taking an empty queue for the user's, which is on another host. A workstation with the same
-/// home folder has no `sbatch`, and may have a queue of its own.
+/// home folder is no login node, and may have a queue of its own.
 pub fn check_queue_is_here(home: &Home, observer: &dyn Observer) -> Result<()> {
     check_state_is_ours(home)?;
-    let Some(host) = other_slurm_host(home).filter(|_| !has_slurm_queue(home)) else { return Ok(()) };
-    let is_intended = home.is_daemon_running() || SavedFlags::load(&home.state)?.slurm.is_some();
-    match (has_sbatch(&home.environment), is_intended) {
-        (true, true) => observer.remark(&format!("this is the queue of {}; your Slurm queue is on {host}", home.node)),
+    let other = other_queue(home).filter(|other| !has_queue(home, other.cluster));
+    let Some(OtherQueue { cluster, host }) = other else { return Ok(()) };
+    let backend = cluster.backend;
+    let is_intended = home.is_daemon_running() || SavedFlags::load(&home.state)?.chosen_executor().is_some();
+    match (cluster.is_login_node(&home.environment), is_intended) {
+        (true, true) => {
+            observer.remark(&format!("this is the queue of {}; your {backend} queue is on {host}", home.node))
+        }
         (false, _) if home.lock().exists() => {}
-        _ => return Err(DaemonError::OnOtherLoginNode { host }.into()),
+        _ => return Err(DaemonError::OnOtherLoginNode { backend, host }.into()),
     }
     Ok(())
 }
 
 /// With `[node] name` in the config, all login nodes have one state folder. Two daemons in it would ruin it.
 pub fn check_state_is_ours(home: &Home) -> Result<()> {
-    match foreign_host_of(&home.state) {
-        Some(host) => Err(DaemonError::StateUsedByOtherLoginNode { host, marker: marker_in(&home.state) }.into()),
-        None => Ok(()),
-    }
+    let Some(OtherQueue { cluster, host }) = other_queue_in(&home.state) else { return Ok(()) };
+    let marker = marker_in(&home.state, cluster);
+    Err(DaemonError::StateUsedByOtherLoginNode { backend: cluster.backend, host, marker }.into())
 }
 
-/// Another host that has a Slurm queue of this user, in a state folder of its own.
-pub fn other_slurm_host(home: &Home) -> Option<String> {
+/// Returns such a queue that has a state folder of its own.
+pub fn other_queue(home: &Home) -> Option<OtherQueue> {
     let states = fs::read_dir(&home.root).ok()?.flatten().map(|entry| entry.path());
-    states.filter(|state| *state != home.state).find_map(|state| foreign_host_of(&state))
+    states.filter(|state| *state != home.state).find_map(|state| other_queue_in(&state))
 }
 
-/// The host that the marker in `state` names, unless that is this one.
-fn foreign_host_of(state: &Path) -> Option<String> {
-    let host = fs::read_to_string(marker_in(state)).ok()?.trim().to_owned();
-    let is_foreign = !host.is_empty() && trainyard_platform::host_name().is_ok_and(|own| own != host);
-    is_foreign.then_some(host)
+/// Returns the queue that a marker in `state` names, unless that is this host's.
+fn other_queue_in(state: &Path) -> Option<OtherQueue> {
+    Cluster::all().find_map(|cluster| {
+        let host = fs::read_to_string(marker_in(state, cluster)).ok()?.trim().to_owned();
+        let is_foreign = !host.is_empty() && trainyard_platform::host_name().is_ok_and(|own| own != host);
+        is_foreign.then_some(OtherQueue { cluster, host })
+    })
 }

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 pub use flags::SavedFlags;
 pub use start::{DaemonStart, refuse_inside_job};
+use trainyard_model::Backend;
 
 /// How often one call starts a daemon that dies before it answers.
 pub(crate) const MAX_DAEMON_STARTS: u8 = 3;
@@ -24,17 +25,17 @@ pub enum DaemonError {
     #[error("a job may not start a daemon; run `trainyard daemon start` outside it")]
     InsideJob,
     #[error(
-        "the config has [slurm]: run `trainyard daemon start --slurm`, or `--slurm=false` to run jobs on this host"
+        "the config has [{table}]: run `trainyard daemon start {flag}`, or `{flag}=false` to run jobs on this host"
     )]
-    SlurmUndecided,
-    #[error("your Slurm queue is on {host}: `ssh {host}`, and run trainyard there")]
-    OnOtherLoginNode { host: String },
+    ExecutorUndecided { table: &'static str, flag: &'static str },
+    #[error("your {backend} queue is on {host}: `ssh {host}`, and run trainyard there")]
+    OnOtherLoginNode { backend: Backend, host: String },
     #[error(
-        "your Slurm queue is on {host}: `ssh {host}`, and run trainyard there. To move it here, stop its daemon and \
+        "your {backend} queue is on {host}: `ssh {host}`, and run trainyard there. To move it here, stop its daemon and \
          delete {}",
         marker.display()
     )]
-    StateUsedByOtherLoginNode { host: String, marker: PathBuf },
+    StateUsedByOtherLoginNode { backend: Backend, host: String, marker: PathBuf },
     #[error("this host's shared daemon is not running; root starts it with `trainyard daemon start`")]
     SharedIsDown,
     #[error(

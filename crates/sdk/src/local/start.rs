@@ -6,10 +6,8 @@ use std::time::{Duration, Instant};
 use trainyard_model::WarningKind;
 use trainyard_model::api::DaemonStatus;
 use trainyard_model::spec::environment::JOB_ID;
-use trainyard_sbatch::CLUSTER_VARIABLES;
 
 use super::{DaemonError, MAX_DAEMON_STARTS, SavedFlags, lock, login_node};
-use crate::config::ExecutorKind;
 use crate::{Connection, Environment, Home, Result};
 
 /// A start checks the whole database, which takes a while with a long history.
@@ -36,10 +34,7 @@ impl Connection {
         if flags.is_server {
             return self.wait_for_own_server().await;
         }
-        // Otherwise a training would run on the login node.
-        if flags.slurm.is_none() && home.config.has_slurm && login_node::has_sbatch(&home.environment) {
-            return Err(DaemonError::SlurmUndecided.into());
-        }
+        login_node::check_executor_is_chosen(home, &flags)?;
         self.ensure_daemon().await?;
         Ok(())
     }
@@ -121,8 +116,8 @@ fn spawn_daemon(home: &Home) -> Result<()> {
 
     let mut command = home.environment.command(program);
     command.args(["daemon", "serve"]).stdin(Stdio::null()).stderr(Stdio::null());
-    if flags.executor() == ExecutorKind::Slurm {
-        for name in CLUSTER_VARIABLES {
+    if let Some(cluster) = flags.executor().cluster() {
+        for name in cluster.variables {
             command.env_remove(name);
         }
         command.envs(&flags.cluster_variables);

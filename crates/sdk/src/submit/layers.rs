@@ -7,7 +7,8 @@ use trainyard_model::spec::{Draft, FieldErrors, Layers, Param, Placeholders, Spe
 use trainyard_project::{paths, setting};
 use trainyard_recipe::{JobFile, expand_home};
 
-use super::{JobRequest, origin, sbatch_lines, trainer_tip, typos};
+use super::{JobRequest, origin, trainer_tip, typos};
+use crate::cluster::SubmitCheck;
 use crate::{Connection, Environment, Error, Result};
 
 /// A request, with its job file read and its preset given to the file or to the recipe.
@@ -73,7 +74,7 @@ pub(super) async fn merge(connection: &Connection, request: JobRequest) -> Resul
     if !errors.0.is_empty() || sources.has_file_errors() {
         return Err(sources.refusal(errors));
     }
-    sbatch_lines::check(connection, &spec, names_gpus)?;
+    SubmitCheck { connection, spec: &spec, names_gpus }.run()?;
     typos::warn(&spec, &*connection.observer);
     trainer_tip::remark(connection, &spec);
     Ok((submission, Some(spec)))

@@ -4,16 +4,15 @@
 //! |---|---|
 //! | Merge the keys with a job file, a recipe and the defaults, and check the result | [`layers`] |
 //! | Add the caller's folder and environment | [`origin`] |
-//! | Refuse `#SBATCH` lines that would be ignored | [`sbatch_lines`] |
+//! | Refuse a script whose lines for a cluster's own tools would be ignored | [`crate::cluster`] |
 //! | Warn of likely typos | [`typos`] |
 //! | Pin the code: a commit, a copy of the tree, or a record of its source files | [`revision`], [`snapshot`], [`record`] |
 //! | Upload that, and send the submission under an idempotency key | this one |
 
 mod layers;
-mod origin;
+pub(crate) mod origin;
 mod record;
 mod revision;
-mod sbatch_lines;
 mod snapshot;
 mod trainer_tip;
 mod typos;

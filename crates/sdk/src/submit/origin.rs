@@ -106,7 +106,7 @@ fn inherited_variables(connection: &Connection) -> Table {
 }
 
 /// The folder in which the job runs, if that is on this host and known already.
-pub(super) fn local_folder(spec: &Spec) -> Option<PathBuf> {
+pub(crate) fn local_folder(spec: &Spec) -> Option<PathBuf> {
     let cwd = Path::new(spec.cwd.as_ref().filter(|_| spec.repo.is_none())?);
     let cwd = match cwd.strip_prefix("~") {
         Ok(inside_home) => std::env::home_dir()?.join(inside_home),

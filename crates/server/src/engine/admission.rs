@@ -53,9 +53,9 @@ pub(super) fn admit(view: EngineView<'_>, submission: SubmitCommand) -> Result<A
         let summary = format!("this machine has no GPU{}, so the job runs on the CPU", machine.why_cards_are_hidden());
         warnings.push(Warning::new(WarningKind::NoGpu, summary));
     }
-    for key in spec.executor_keys() {
-        if !view.nodes.all().any(|node| node.offer().capabilities.extra_keys.contains(&key)) {
-            warnings.push(key.unused_warning());
+    for (backend, _) in spec.backend_options() {
+        if !view.nodes.all().any(|node| node.offer().external_scheduler().is_some_and(|it| it.backend == backend)) {
+            warnings.push(backend.unused_options_warning());
         }
     }
     if sets_visible_devices(&spec) {
@@ -133,7 +133,7 @@ fn check_fits_machine(spec: &Spec, machine: &Node) -> Result<(), FieldErrors> {
     if let Some(name) = spec.node.as_ref().filter(|name| **name != machine.name) {
         let problem = match machine.external_scheduler().map(|scheduler| scheduler.backend) {
             Some(backend) => {
-                format!("there is no node {name}; for one of {backend}'s, write {}{name}", backend.host_flag())
+                format!("there is no node {name}; for one of {backend}'s, write {}{name}", backend.words().host_flag)
             }
             None => format!("there is no node {name}; this machine is {}", machine.name),
         };

@@ -5,7 +5,6 @@ use serde::Deserialize;
 use trainyard_model::Backend;
 use trainyard_model::capabilities::{Capabilities, ExternalScheduler};
 use trainyard_model::node::Node;
-use trainyard_model::spec::ExecutorKey;
 
 /// The fields of a stored record that [`Node`] no longer has.
 #[derive(Deserialize)]
@@ -38,7 +37,6 @@ impl ReleasedRecord {
                 runs_containers: false,
                 shares_cards: false,
                 outlives_reboot: true,
-                extra_keys: [ExecutorKey::Sbatch].into(),
             };
         }
     }

@@ -1,7 +1,16 @@
 //! Reading what release 0.1.0 wrote into an attempt's folder. Its supervisors may still be running, so their records are
 //! converted as they are read, and never rewritten.
 
-use serde_json::{Value, json};
+use serde::de::{Deserialize, Deserializer, Error};
+use serde_json::{Map, Value, json};
+use trainyard_model::job::ExternalJob;
+
+/// Reads the external job of a start marker. Format 1 did not say whose it was, since it knew only Slurm.
+pub(super) fn read_external_job<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<ExternalJob>, D::Error> {
+    let Some(mut job) = Option::<Map<String, Value>>::deserialize(deserializer)? else { return Ok(None) };
+    job.entry("backend").or_insert("slurm".into());
+    serde_json::from_value(job.into()).map_err(D::Error::custom)
+}
 
 /// Brings an [`Ending`](trainyard_model::job::Ending) to its present form, and leaves one that has it unchanged. Format
 /// 1 had variants of its own for Slurm.
@@ -46,6 +55,13 @@ mod tests {
             let FolderState::Ended(_, Ending::Exited(exit)) = condition else { panic!("{condition:?}") };
             assert_eq!(exit.stop, expected);
         }
+    }
+
+    #[test]
+    fn an_external_job_of_format_1_is_slurms() {
+        let job = super::read_external_job(serde_json::json!({"job_id": 7, "host": "n1", "gpus": null}));
+        let job = job.unwrap().unwrap();
+        assert_eq!((job.backend, job.place().unwrap().as_str()), (Backend::Slurm, "7 on n1"));
     }
 
     #[test]

@@ -22,6 +22,7 @@ pub struct StartRecord {
     pub start: Start,
     /// Release 0.1.0 wrote this under the name of the only scheduler that it knew.
     #[serde(default, alias = "slurm", skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "super::format1::read_external_job")]
     pub external: Option<ExternalJob>,
     pub(crate) cgroup: Option<Cgroup>,
     /// The v1 cgroups that enforce the job's limits.

@@ -9,6 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::SigSet;
+use trainyard_model::Backend;
 use trainyard_model::job::{Ending, ExternalJob};
 use trainyard_model::spec::{Spec, Table, environment};
 use trainyard_model::sync::Assignment;
@@ -105,6 +106,7 @@ fn supervise(path: &Path) -> Result<Option<Ending>, BatchError> {
 fn own_allocation(spec: &Spec) -> io::Result<ExternalAllocation> {
     let variable = |name| std::env::var(name).ok();
     let job = ExternalJob {
+        backend: Backend::Slurm,
         job_id: variable("SLURM_JOB_ID").and_then(|id| id.parse().ok()),
         host: Some(variable("SLURMD_NODENAME").map_or_else(host::name, Ok)?),
         gpus: variable(environment::VISIBLE_DEVICES).or_else(|| variable(environment::ROCR_DEVICES)),

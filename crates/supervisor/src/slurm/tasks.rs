@@ -21,7 +21,7 @@ pub const STOP_TASKS_ARGUMENT: &str = "stop-tasks";
 /// The variable with the attempt's id. `srun` passes one of such a name on to its tasks, whatever `--export` says.
 pub(super) const TASK_MARK: &str = "SLURM_TRAINYARD_ATTEMPT_ID";
 
-const SRUN: &str = "srun";
+pub(crate) const SRUN: &str = "srun";
 /// Our step books nothing, since the job's own steps may hold all that it has.
 const STEP_OPTIONS: [&str; 7] =
     ["--overlap", "--ntasks-per-node=1", "--cpus-per-task=1", "--mem=0", "--gres=none", "--mpi=none", "--quiet"];

@@ -42,7 +42,6 @@ use tracker::TrackerOrder;
 pub use tracker::{TrackerInbox, track};
 use trainyard_model::capabilities::{Capabilities, ExternalScheduler};
 use trainyard_model::job::Ending;
-use trainyard_model::spec::ExecutorKey;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{AttemptId, Backend, BootId, Size};
 
@@ -130,7 +129,6 @@ impl Executor for SlurmExecutor {
             runs_containers: false,
             shares_cards: false,
             outlives_reboot: true,
-            extra_keys: [ExecutorKey::Sbatch].into(),
         };
         // The folders are synced before `sbatch`, so start markers are lost only with the whole work folder.
         Offer { capabilities, boot_id: BootId(self.work_id.clone()), cores: 0, memory: Size(0) }

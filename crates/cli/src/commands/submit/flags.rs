@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use keys::{GeneralKeys, HeadedKeys, KeyFlags, ResourceKeys};
 use trainyard_model::spec::{Draft, shell};
+use trainyard_sdk::cluster::Cluster;
 
 use crate::exit::UsageError;
 
@@ -51,8 +52,9 @@ impl JobFlags {
     pub(super) fn into_draft(self) -> Result<Draft> {
         if !self.stray.is_empty() {
             let stray = shell::join(&self.stray);
-            let advice = if self.general_keys.is_given(key_names::SBATCH) {
-                "join an option to its value, as in --sbatch=--partition=gpu, and put the command after --"
+            let has_options = |cluster: &&Cluster| self.general_keys.is_given(cluster.backend.options_key().name);
+            let advice = if let Some(cluster) = Cluster::all().find(has_options) {
+                &format!("join an option to its value, as in {}, and put the command after --", cluster.example_flag())
             } else if stray.rsplit('.').next() == Some("toml") && self.stray.len() == 1 {
                 "a job file goes after --file"
             } else {

@@ -10,7 +10,7 @@ use trainyard_model::api::Job;
 use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Placeholders, Spec, shell};
 use trainyard_model::{Warning, WarningKind, count};
-use trainyard_sdk::local::login_node::has_sbatch;
+use trainyard_sdk::cluster::Cluster;
 use trainyard_sdk::{Connection, JobRequest, PreparedSubmit};
 
 use crate::output;
@@ -119,8 +119,12 @@ fn remark_on_warnings(connection: &Connection, warnings: &[Redacted<Warning>]) {
     for warning in warnings {
         output::remark(&warning.summary);
         let may_want_cluster = matches!(warning.kind, WarningKind::NoGpu | WarningKind::NoCluster);
-        if may_want_cluster && has_sbatch(&connection.home.environment) {
-            output::remark("this looks like a login node; `trainyard daemon start --slurm` sends jobs to the cluster");
+        if may_want_cluster
+            && let Some(Cluster { flag, .. }) = Cluster::all().find(|it| it.is_login_node(&connection.home.environment))
+        {
+            output::remark(&format!(
+                "this looks like a login node; `trainyard daemon start {flag}` sends jobs to the cluster"
+            ));
         }
     }
 }

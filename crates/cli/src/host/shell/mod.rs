@@ -101,7 +101,10 @@ async fn own_node(connection: &Connection) -> Result<NodeName> {
         )));
     };
     if let Some(cluster) = node.executor.cluster() {
-        bail!(UsageError(format!("this is a login node, where `{}` opens a shell on a GPU", cluster.shell_command())));
+        bail!(UsageError(format!(
+            "this is a login node, where `{}` opens a shell on a GPU",
+            cluster.words().shell_command
+        )));
     }
     Ok(node.name)
 }

@@ -100,7 +100,7 @@ fn an_external_scheduler_keeps_a_job_pending_and_its_cause_decides_the_outcome()
         (ExternalCause::Cancelled, "cancelled"),
     ];
     for (cause, expected) in cases {
-        let attempt = Attempt::from(part(FIRST).with_external(Some(ExternalJob::default())));
+        let attempt = Attempt::from(part(FIRST).with_external(Some(ExternalJob::new(Backend::Slurm))));
         let job = queued_job(NO_RETRY).after([JobEvent::Placed(attempt.into()), granted(&[FIRST])]);
         assert_eq!((&job.state, job.is_waiting()), (&State::Pending, true));
         let job = job.after([JobEvent::Ended(FIRST, Ending::External(Backend::Slurm.ending(cause))), reported(FIRST)]);

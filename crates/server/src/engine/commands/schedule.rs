@@ -76,7 +76,7 @@ impl Engine {
             // The random part keeps a job from finding the checkpoints of a job with its id in another database.
             _ => node.outputs.join(format!("{}-{:.6}", job.id, id.to_string())),
         };
-        let external = node.is_cluster().then(ExternalJob::default);
+        let external = node.external_scheduler().map(|scheduler| ExternalJob::new(scheduler.backend));
         Ok(AttemptPart::new(id, name, node.boot_id.clone(), output_dir).with_external(external))
     }
 }

@@ -192,7 +192,7 @@ impl JobSnapshot {
         let run = Run {
             node: Some(attempt.node.clone()),
             gpus: attempt.gpus().to_vec(),
-            external: attempt.external.clone(),
+            external: api::ExternalJobInfo::of(attempt.external.as_ref()),
             port: start.map(|start| start.port),
             exit_code: exit.map(|exit| exit.status.code()),
             signal: exit.and_then(|exit| exit.status.signal()),

@@ -70,7 +70,7 @@ pub(super) fn node_warnings(view: EngineView<'_>, node: &LiveNode) -> Vec<Warnin
 fn unknown_job_warning(node: &Node, report: &AttemptReport) -> Warning {
     let external_id = report.external.as_ref().and_then(|job| job.job_id);
     let stop_command = match (node.external_scheduler(), external_id) {
-        (Some(scheduler), Some(id)) => Some(format!("{} {id}", scheduler.backend.cancel_command())),
+        (Some(scheduler), Some(id)) => Some(format!("{} {id}", scheduler.backend.words().cancel_command)),
         _ => report.supervisor_pid.map(|pid| format!("kill {pid}")),
     };
     let advice = stop_command.map(|command| format!(", and `{command}` stops it")).unwrap_or_default();

@@ -74,8 +74,11 @@ impl SimMachine {
             BatchPhase::HasHeartbeatFile => {
                 let identity = ProcessIdentity { boot_id: BootId("compute".into()), pid: 1, start_time: 0 };
                 let mut start_record = StartRecord::new(identity, Start::new(timeline::wall(), 0));
-                start_record.external =
-                    Some(ExternalJob { job_id: Some(id), host: Some("compute".into()), gpus: None });
+                start_record.external = Some(ExternalJob {
+                    job_id: Some(id),
+                    host: Some("compute".into()),
+                    ..ExternalJob::new(Backend::Slurm)
+                });
                 folder.marker = Marker::Written(start_record.into());
                 BatchPhase::Claimed
             }

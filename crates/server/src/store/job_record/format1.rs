@@ -23,7 +23,7 @@ struct AttemptV1 {
     placed_at: Value,
     stage: StageV1,
     gpus: Value,
-    slurm: Option<Value>,
+    slurm: Option<Map<String, Value>>,
     output_dir: Value,
     start: Option<Value>,
     evicted: bool,
@@ -98,12 +98,18 @@ fn upgrade_attempt(attempt: AttemptV1) -> Value {
             "node": attempt.node,
             "boot_id": attempt.boot_id,
             "placed_at": attempt.placed_at,
-            "external": attempt.slurm,
+            "external": attempt.slurm.map(upgrade_external_job),
             "output_dir": attempt.output_dir,
             "has_stalled": attempt.has_stalled,
             "state": state,
         }
     })
+}
+
+/// Format 1 knew no other external scheduler.
+fn upgrade_external_job(mut job: Map<String, Value>) -> Map<String, Value> {
+    job.insert("backend".to_owned(), "slurm".into());
+    job
 }
 
 /// Format 1 had variants of its own for Slurm: one ending, and one cause of a stop.

@@ -32,13 +32,13 @@ fn event(word: &str, job: &Job) -> JobEvent {
         "cancel" => JobEvent::StopRequested(StopReason::Cancel),
         "evict" => JobEvent::StopRequested(StopReason::Eviction(id)),
         "place" => placed(None),
-        "place_on_slurm" => placed(Some(ExternalJob::default())),
+        "place_on_slurm" => placed(Some(ExternalJob::new(Backend::Slurm))),
         "prepare" => JobEvent::Prepared(id),
         "grant" => {
             let gpu: Gpu = serde_json::from_str(r#"{"index": 0, "uuid": "GPU-a"}"#).unwrap();
             JobEvent::Granted(vec![(id, vec![gpu])])
         }
-        "locate" => JobEvent::Located(id, ExternalJob { job_id: Some(4711), ..ExternalJob::default() }),
+        "locate" => JobEvent::Located(id, ExternalJob { job_id: Some(4711), ..ExternalJob::new(Backend::Slurm) }),
         "start" => JobEvent::Started(id, Start::new(Timestamp(1500), 20_000)),
         "stall" => JobEvent::Stalled(id),
         "wind_down" => JobEvent::WindingDown(id),

@@ -7,12 +7,11 @@ use trainyard_model::Signal;
 use trainyard_model::spec::shell::SHELLS;
 
 use super::recipients::{BlockedOn, ProcessRole, ProcessTraits};
+use crate::STEP_LAUNCHERS;
 use crate::linux::process::{Process, ProcessIdentity};
 
 /// These programs handle signals only to wait for their command or to pass them on, some to their whole process group.
-const WRAPPERS: [&str; 8] = ["timeout", "make", "uv", "uvx", "pixi", "mamba", "micromamba", STEP_LAUNCHER];
-/// This program starts a job's tasks through a cluster's daemons, and relays their output.
-const STEP_LAUNCHER: &str = "srun";
+const WRAPPERS: [&str; 7] = ["timeout", "make", "uv", "uvx", "pixi", "mamba", "micromamba"];
 /// The beginnings of the names of the frameworks' libraries.
 const FRAMEWORK_LIBRARIES: [&str; 5] = ["/libtorch", "/libtensorflow", "/jaxlib", "/libcuda.so", "/libamdhip64"];
 /// The beginnings of the names of the threads that a training process has.
@@ -27,6 +26,10 @@ const TRAINER_SERVICES: [&str; 4] =
 
 pub(super) fn is_shell(process: &Process) -> bool {
     SHELLS.contains(&program(&process.arguments()))
+}
+
+fn is_step_launcher(process: &Process) -> bool {
+    STEP_LAUNCHERS.contains(&process.name.as_str())
 }
 
 /// The name of the program. For a script this is its interpreter, whereas the process's name is the script's.
@@ -70,7 +73,7 @@ pub(super) fn describe(process: &Process, all: &[Process], signal: Signal) -> Pr
             call if call.contains("poll") => BlockedOn::Poll,
             _ => BlockedOn::Other,
         },
-        relays_output: process.name == STEP_LAUNCHER,
+        relays_output: is_step_launcher(process),
         ..ProcessTraits::default()
     };
     add_pipes(&mut member);
@@ -100,10 +103,10 @@ fn role(process: &Process, all: &[Process]) -> ProcessRole {
         && children(process, all).any(|child| child.variable("LOCAL_RANK").as_deref() == Some("0"))
         && !trains(process, all);
     let is_service = arguments.iter().take(5).any(|word| TRAINER_SERVICES.iter().any(|service| word.contains(service)));
-    // The process that `srun` forks to clean up blocks the signal, and lives as long as the tasks do.
-    if process.name == STEP_LAUNCHER && parent_of(process, all).is_some_and(|parent| parent.name == STEP_LAUNCHER) {
+    // The process that a step launcher forks to clean up blocks the signal, and lives as long as the tasks do.
+    if is_step_launcher(process) && parent_of(process, all).is_some_and(is_step_launcher) {
         ProcessRole::Helper
-    } else if SHELLS.contains(&program(&arguments)) || WRAPPERS.contains(&program(&arguments)) {
+    } else if SHELLS.iter().chain(&WRAPPERS).chain(&STEP_LAUNCHERS).any(|name| *name == program(&arguments)) {
         ProcessRole::Wrapper
     } else if is_service || is_loader_worker(process) {
         ProcessRole::Helper

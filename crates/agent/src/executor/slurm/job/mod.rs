@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use trainyard_content::disk;
 use trainyard_model::job::{Ending, ExternalCause, ExternalJob};
 use trainyard_model::sync::Delay;
-use trainyard_model::{AttemptId, FailureKind, JobId};
+use trainyard_model::{AttemptId, Backend, FailureKind, JobId};
 use trainyard_supervisor::StartRecord;
 use trainyard_supervisor::slurm::{FolderSnapshot, StartMarker};
 
@@ -293,7 +293,7 @@ impl TrackedJob {
     /// Returns what there is to report, if that has changed.
     pub(super) fn new_observation(&mut self) -> Option<Observation> {
         let ending = self.notes.ending.clone().or_else(|| self.conclude());
-        let submitted = self.slurm_id().map(|id| ExternalJob { job_id: Some(id), ..ExternalJob::default() });
+        let submitted = self.slurm_id().map(|id| ExternalJob { job_id: Some(id), ..ExternalJob::new(Backend::Slurm) });
         let observation = Observation {
             job: self.start_record().and_then(|start_record| start_record.external.clone()).or(submitted),
             delay: if ending.is_none() { self.delay() } else { None },

@@ -5,7 +5,6 @@ pub(super) const ENV: &str = "env";
 pub(super) const GPUS: &str = "gpus";
 pub(super) const INPUT: &str = "input";
 pub(super) const MAX_RUNNING: &str = "max_running";
-pub(super) const SBATCH: &str = "sbatch";
 pub(super) const SWEEP: &str = "sweep";
 pub(super) const TRACK: &str = "track";
 
@@ -17,7 +16,7 @@ mod tests {
 
     #[test]
     fn each_name_is_that_of_a_key_with_a_flag() {
-        for name in [EACH, ENV, GPUS, INPUT, MAX_RUNNING, SBATCH, SWEEP, TRACK] {
+        for name in [EACH, ENV, GPUS, INPUT, MAX_RUNNING, SWEEP, TRACK] {
             assert!(JobKey::ALL.iter().any(|key| key.name == name && key.flag.is_some()), "{name}");
         }
     }

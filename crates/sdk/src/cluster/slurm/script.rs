@@ -7,9 +7,11 @@ use std::path::Path;
 use trainyard_model::spec::{Array, Spec, shell};
 use trainyard_sbatch::{OPTION_VARIABLES, SbatchOption, array_tasks, directives};
 
-use super::origin;
+use super::CLUSTER;
+use crate::cluster::SubmitCheck;
 use crate::local::login_node;
-use crate::{Connection, Environment, Error, Result};
+use crate::submit::origin;
+use crate::{Environment, Error, Result};
 
 /// Only this much of a script is read, since Slurm's directives are at its top.
 const SCRIPT_HEAD_BYTES: u64 = 64 << 10;
@@ -22,10 +24,10 @@ const NON_EXECUTING_PROGRAMS: [&str; 7] = ["sbatch", "cp", "cat", "mv", "ln", "r
 const ONE_PER_JOB_OPTIONS: [&str; 4] = ["nodes", "ntasks", "ntasks-per-node", "tasks-per-node"];
 
 /// Refuses a job whose script has `#SBATCH` lines that ask for what it would not get. As with `sbatch`, what the
-/// submitter says goes over them. `names_gpus` says whether they have said how many GPUs.
-pub(super) fn check(connection: &Connection, spec: &Spec, names_gpus: bool) -> Result<()> {
+/// submitter says goes over them.
+pub(super) fn check(&SubmitCheck { connection, spec, names_gpus }: &SubmitCheck<'_>) -> Result<()> {
     let home = &connection.home;
-    let configured = login_node::has_slurm_queue(home).then_some(&home.config.sbatch[..]);
+    let configured = login_node::has_queue(home, &CLUSTER).then_some(&home.config.sbatch[..]);
     let first = spec.member(0);
     let words: Vec<_> = first.program.words().into_iter().filter(|it| !it.is_empty() && !it.starts_with('-')).collect();
     if configured.is_some() && words.first().is_some_and(|program| file_name(program) == "sbatch") {
