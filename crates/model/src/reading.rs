@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::artifact::Artifact;
 use crate::curve::GoalCurve;
-use crate::job::Failure;
+use crate::job::{Divergence, Failure};
 use crate::manifest::Lookup;
 use crate::metrics::Number;
 use crate::{Size, Warning};
@@ -58,6 +58,9 @@ pub struct AttemptReading {
     /// Set if the job's sweep has a goal, and that has been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goal: Option<Arc<GoalCurve>>,
+    /// Set if the job has `stop_on`, and its loss stays not finite.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub divergence: Option<Divergence>,
 }
 
 /// From samples of its cards.

@@ -82,6 +82,7 @@ pub fn settings(job: &Job) -> Vec<DetailRow> {
         ("port", run.port.map(|port| port.to_string())),
         ("time limit", spec.time_limit.map(|limit| limit.to_string())),
         ("stall limit", spec.stall_timeout.map(|limit| limit.to_string())),
+        ("stops on", spec.stop_on.map(|condition| condition.to_string())),
         ("trainer", spec.trainer.clone()),
         ("stops by", Some(format!("{}, then KILL after {}", spec.stop_signal, spec.grace))),
     ]);

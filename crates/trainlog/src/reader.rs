@@ -3,12 +3,13 @@
 use regex::bytes::Regex;
 use trainyard_formats::series::Point;
 use trainyard_model::Timestamp;
-use trainyard_model::job::{Exit, Failure};
+use trainyard_model::job::{Divergence, Exit, Failure};
 use trainyard_model::reading::Progress;
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Spec, metric_pattern};
 
 use crate::cause::FailureEvidence;
+use crate::files::FileReader;
 use crate::frames::{Frames, OutputFrame};
 use crate::interpreter::Interpreter;
 use crate::prefix::Prefixes;
@@ -96,6 +97,12 @@ impl LogReader {
             }
         });
         progress
+    }
+
+    /// Where the run's loss has ceased to be finite, if the log or its `files` show that it stays so, and the other does
+    /// not contradict that.
+    pub fn divergence(&self, files: &FileReader) -> Option<Divergence> {
+        self.run().divergence(files.run()).or_else(|| files.run().divergence(self.run()))
     }
 
     /// The step that a point at the end of the run would have.

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use trainyard_formats::artifact::{self, Inventory};
-use trainyard_model::job::{Ending, Exit, Failure, FailurePhase, Start};
+use trainyard_model::job::{Ending, Exit, Failure, FailurePhase, Start, StopOn};
 use trainyard_model::manifest::Fact;
 use trainyard_model::reading::{AttemptReading, FinalReport, Progress};
 use trainyard_model::redact::Redactor;
@@ -62,6 +62,7 @@ pub(super) struct AttemptReader {
     watchdog: Watchdog,
     /// The job's output goes to a terminal, so its log is always silent.
     is_shell: bool,
+    stops_on_nan: bool,
     redactor: Redactor,
     last_reading: AttemptReading,
 }
@@ -78,6 +79,7 @@ impl AttemptReader {
         let spec = assignment.as_ref().map(|it| &it.spec);
         let hints = spec.map(|spec| Hints::new(spec, redactor.clone())).unwrap_or_default();
         let is_shell = spec.is_some_and(Spec::is_interactive);
+        let stops_on_nan = spec.is_some_and(|spec| spec.stop_on == Some(StopOn::Nan));
         let goal = spec.and_then(|spec| spec.goal.clone());
         let tracked = assignment.filter(|it| it.spec.tracked_by(Tracker::Tensorboard).is_some());
         Self {
@@ -90,6 +92,7 @@ impl AttemptReader {
             tensorboard: tracked.map(|assignment| EventFileWriter::new(without_command(assignment), start.clone())),
             watchdog: Watchdog::new(start.at, &last_reading),
             is_shell,
+            stops_on_nan,
             redactor,
             folder,
             last_reading,
@@ -176,7 +179,8 @@ impl AttemptReader {
         warnings.extend(self.series.warning());
         let warnings = warnings.into_iter().map(|warning| self.redactor.redact(warning).into_inner()).collect();
         let goal = self.goal.as_mut().and_then(|goal| goal.curve(&self.series, &self.log, &self.feed));
-        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage(), goal }
+        let divergence = self.log.divergence(&self.feed).filter(|_| self.stops_on_nan);
+        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage(), goal, divergence }
     }
 
     fn missing_goal(&self, progress: &Progress, now: Option<Timestamp>) -> Option<Warning> {

@@ -108,6 +108,27 @@ fn stall_timeout_stops_a_silent_job_but_not_one_that_writes_metrics() {
 }
 
 #[test]
+fn stop_on_nan_ends_a_run_that_has_diverged_while_the_daemon_was_down_and_not_one_that_has_recovered() {
+    let yard = Yard::with_gpus(2);
+    let diverge = format!(r#"{STEPS}; {GATE}; for i in $(seq 11 30); do echo "step $i/40 loss=nan"; done"#);
+    let flags = ["--stop-on", "nan", "--retries", "1"];
+    let diverged = yard.submit(&flags, &format!("{diverge}; echo 1 >diverged; sleep 1000"));
+    let recovered = yard.submit(&flags, &format!("{diverge}; echo step 31/40 loss=0.3; echo 1 >recovered; sleep 1000"));
+    yard.until_step(&diverged, 10);
+    yard.until_step(&recovered, 10);
+
+    yard.ok(&["daemon", "stop"]);
+    yard.write("a.go", "");
+    yard.written("diverged");
+    yard.written("recovered");
+    let job = yard.finished(&diverged);
+    assert_eq!((outcome(&job).as_str(), &job["attempt"]), ("failed diverged 143", &1.into()));
+    assert_contains(&yard.ok(&["show", &diverged]), "the loss has not been finite since step 11");
+    yard.until_step(&recovered, 31);
+    assert_eq!(yard.job(&recovered)["state"], "running");
+}
+
+#[test]
 fn an_attempt_records_what_it_used() {
     let yard = Yard::with_gpus(1);
     let work = "head -c 60M /dev/zero | tail >/dev/null; for ((i = 0; i < 50000; i++)); do :; done";

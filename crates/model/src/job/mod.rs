@@ -14,6 +14,7 @@
 //! | `resume` | What the attempts show about the job's checkpoints. |
 
 mod attempt;
+mod divergence;
 mod ending;
 mod external;
 mod outcome;
@@ -29,6 +30,7 @@ mod transition;
 mod trial;
 
 pub use attempt::Attempt;
+pub use divergence::{Divergence, StopOn};
 pub use ending::{Ending, Exit, ExitStatus, Failure, FailurePhase, StopCause, Usage};
 pub use external::{ExternalCause, ExternalEnding, ExternalJob};
 pub use part::{AttemptPart, Start};

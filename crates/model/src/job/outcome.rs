@@ -91,6 +91,7 @@ impl Attempt {
         let was_stopped_on_request = part.stop_cause().is_some_and(StopCause::is_requested);
         match reason.filter(|_| was_stopped_on_request) {
             Some(StopReason::Cancel | StopReason::EarlyStop | StopReason::PartFailed(_)) => None,
+            Some(StopReason::Divergence(divergence)) => Some(divergence.failure()),
             Some(StopReason::Eviction(evicted)) => {
                 let summary = self.part(evicted).unwrap_or(part).eviction_summary();
                 Some(Failure::new(FailureKind::NodeStopped, summary, part.phase()))

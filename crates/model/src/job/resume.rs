@@ -126,6 +126,7 @@ fn may_stem_from_checkpoint(kind: &FailureKind) -> bool {
         | FailureKind::Timeout
         | FailureKind::NoCheckpoint
         | FailureKind::Stalled
+        | FailureKind::Diverged
         | FailureKind::Interrupted
         | FailureKind::MissingOutput
         | FailureKind::Preparing

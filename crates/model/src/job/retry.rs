@@ -73,6 +73,7 @@ impl Budget {
             FailureKind::NodeStopped | FailureKind::NodeFailed | FailureKind::Preempted => Some(Self::Free),
             FailureKind::Timeout => Some(Self::Requeues),
             FailureKind::NoCheckpoint
+            | FailureKind::Diverged
             | FailureKind::ExternalRefusal
             | FailureKind::ExternalCancel
             | FailureKind::SourceStopped => None,

@@ -8,7 +8,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::State;
+use super::{Divergence, State};
 use crate::{AttemptId, Timestamp};
 
 /// The variants are in order of precedence: when several reasons hold, the first explains the stop.
@@ -19,6 +19,8 @@ pub enum StopReason {
     Cancel,
     /// The job's sweep has no more use for it. The job's record says why.
     EarlyStop,
+    /// The job's loss stays not finite, and its owner has asked that it fails then.
+    Divergence(Divergence),
     /// This part has to leave its node, and the job goes back in line at no cost. The node was stopped, or the job was
     /// held, edited or recalled before it had its GPUs.
     Eviction(AttemptId),
@@ -44,14 +46,14 @@ impl StopReason {
         match self {
             Self::Cancel => Some(State::Cancelled { at }),
             Self::EarlyStop => Some(State::StoppedEarly { at }),
-            Self::Eviction(_) | Self::PartFailed(_) => None,
+            Self::Divergence(_) | Self::Eviction(_) | Self::PartFailed(_) => None,
         }
     }
 
     /// The part that has given cause for the stop. With `None`, the cause lies with the job as a whole.
     pub(super) fn part(self) -> Option<AttemptId> {
         match self {
-            Self::Cancel | Self::EarlyStop => None,
+            Self::Cancel | Self::EarlyStop | Self::Divergence(_) => None,
             Self::Eviction(part) | Self::PartFailed(part) => Some(part),
         }
     }
@@ -60,7 +62,7 @@ impl StopReason {
     pub(super) fn skips_hashes(self) -> bool {
         match self {
             Self::Cancel => true,
-            Self::EarlyStop | Self::Eviction(_) | Self::PartFailed(_) => false,
+            Self::EarlyStop | Self::Divergence(_) | Self::Eviction(_) | Self::PartFailed(_) => false,
         }
     }
 }
@@ -74,6 +76,10 @@ impl StopRequests {
 
     pub fn contains(&self, reason: StopReason) -> bool {
         self.reasons().any(|known| known == reason)
+    }
+
+    pub fn has_divergence(&self) -> bool {
+        self.reasons().any(|reason| matches!(reason, StopReason::Divergence(_)))
     }
 
     /// The reason that explains why `part` was stopped. A part's own failure never explains its stop.

@@ -25,6 +25,7 @@ pub enum FailureKind {
     Timeout,
     NoCheckpoint,
     Stalled,
+    Diverged,
     Interrupted,
     MissingOutput,
 

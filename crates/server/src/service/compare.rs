@@ -201,6 +201,8 @@ fn comparison_input(job: &Job, view: EngineView<'_>) -> Result<ComparisonInput, 
         StateName::Cancelled
     } else if job.early_stop().is_some() {
         StateName::StoppedEarly
+    } else if job.state().stop_requests().has_divergence() {
+        StateName::Failed
     } else {
         state
     };

@@ -12,8 +12,8 @@ use trainyard_model::{AttemptId, BootId, JobId, Selector};
 use super::cluster::MAX_PENDING;
 use super::node::{self, CARD_MEMORY, SLOTS};
 use super::server::CAPS;
-use super::tuning;
 use super::users::{NEVER_READY, SubmitAnswer, UserRequest};
+use super::{divergence, tuning};
 use crate::store::NodeRecord;
 
 #[derive(Default)]
@@ -193,6 +193,7 @@ impl Checker {
     pub(super) fn on_commit(&mut self, jobs: &[Job], nodes: &[NodeRecord], boot_ids: &[BootId]) {
         for job in jobs {
             tuning::check_change(&self.jobs, job, self.keys.get(&job.batch.first));
+            divergence::check_change(job, self.keys.get(&job.batch.first));
         }
         let mut granted = Vec::new();
         for job in jobs {

@@ -19,7 +19,7 @@ use super::checker::Checker;
 use super::cluster::{ClusterStep, SimCluster};
 use super::supervisor::SimSupervisor;
 use super::timeline::{self, Step, one_in};
-use super::tuning;
+use super::{divergence, tuning};
 
 pub(super) struct SimMachine {
     pub(super) number: usize,
@@ -161,11 +161,12 @@ impl SimMachine {
         }
     }
 
-    /// Has the agent read the attempt's log in a while, if the job has a goal and more to print.
+    /// Has the agent read the attempt's log in a while, if the job's figures matter and it has more to print.
     fn read_log_later(&self, id: AttemptId) {
         let has_more = |folder: &SimFolder| {
-            let has_goal = folder.assignment.as_ref().is_some_and(|it| it.spec.goal.is_some());
-            has_goal && folder.record.is_none() && folder.step < tuning::RUN_LENGTH
+            let is_watched =
+                folder.assignment.as_ref().is_some_and(|it| it.spec.goal.is_some() || it.spec.stop_on.is_some());
+            is_watched && folder.record.is_none() && folder.step < tuning::RUN_LENGTH
         };
         if let Some(run) = self.agent_run().filter(|_| self.folders.get(&id).is_some_and(has_more)) {
             let step = MachineStep::TellAgent { run, event: SimAgentEvent::LogRead(id) };
@@ -183,8 +184,14 @@ impl SimMachine {
     }
 
     pub(super) fn reading(&self, id: AttemptId) -> AttemptReading {
-        let goal = self.folders.get(&id).and_then(|folder| tuning::curve_of(folder.assignment.as_ref()?, folder.step));
-        AttemptReading { goal, ..AttemptReading::default() }
+        let Some(SimFolder { assignment: Some(assignment), step, .. }) = self.folders.get(&id) else {
+            return AttemptReading::default();
+        };
+        AttemptReading {
+            goal: tuning::curve_of(assignment, *step),
+            divergence: divergence::reading_of(assignment, *step),
+            ..AttemptReading::default()
+        }
     }
 
     pub(super) fn wake_waiters(&mut self) {

@@ -6,6 +6,7 @@
 
 mod checker;
 mod cluster;
+mod divergence;
 mod machine;
 mod node;
 mod server;
@@ -95,5 +96,7 @@ fn runs_with_searches_play_out_alike_too_and_reach_each_kind_of_early_stop() {
     assert!(jobs == play());
     let kinds: BTreeSet<_> = jobs.iter().filter_map(Job::early_stop).map(|stop| stop.kind.to_string()).collect();
     assert_eq!(Vec::from_iter(kinds), ["budget", "diverged", "outranked"]);
+    let mut failures = jobs.iter().flat_map(Job::attempts).filter_map(Attempt::failure);
+    assert!(failures.any(|failure| failure.kind.to_string() == "diverged"), "no job was stopped for its loss");
     assert!(jobs.iter().any(|job| !job.drawn.is_empty() && job.attempts().len() > 1));
 }

@@ -16,8 +16,8 @@ use super::machine::SimMachine;
 use super::node::{self, SimNode};
 use super::server::{SimReply, SimServer};
 use super::timeline::{self, Step, one_in};
-use super::tuning;
 use super::users::{ENDLESS_USER, UserRequest};
+use super::{divergence, tuning};
 use crate::Error;
 use crate::store::faulty::{CommitFault, FaultyDatabase};
 
@@ -55,7 +55,7 @@ pub(super) fn has_cluster(seed: u64) -> bool {
     seed % 3 == 1
 }
 
-/// In every fifth run, users also submit searches and sweeps with goals and budgets.
+/// In every fifth run, users also submit searches and sweeps with goals and budgets, and jobs with `stop_on`.
 pub(super) fn has_tuning(seed: u64) -> bool {
     matches!(seed % 10, 2 | 6)
 }
@@ -112,6 +112,7 @@ impl World {
                 let mut request = UserRequest::random(jobs, self.nodes.len());
                 if let (UserRequest::Submit(_, keys), true) = (&mut request, has_tuning) {
                     tuning::add_random_keys(keys);
+                    divergence::add_key(keys, jobs);
                 }
                 self.request(request);
             }

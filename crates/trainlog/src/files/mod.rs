@@ -132,6 +132,10 @@ impl FileReader {
         }
     }
 
+    pub(crate) fn run(&self) -> &Run {
+        &self.interpreter.run
+    }
+
     pub fn progress(&self) -> Progress {
         self.interpreter.run.progress()
     }

@@ -1,6 +1,7 @@
 //! Taking in progress bars. A label may say what a bar is for. Otherwise its place, its length and its figures must.
 
 use super::counter::{Evidence, Move, Shape, Sighting};
+use super::divergence::LossSource;
 use super::epochs::EpochSource;
 use super::evaluation::Batch;
 use super::points::PointPlace;
@@ -136,6 +137,7 @@ impl Run {
         sink: &mut impl Sink,
     ) {
         self.points.release(Some(position), sink);
+        self.divergence.see_bar_step(frame.bar.count.at, movement == Move::Restart || self.is_filed_by_epoch);
         if self.sure_counter().is_some() {
             self.begin();
         }
@@ -147,6 +149,7 @@ impl Run {
         }
         if contents.has_loss {
             self.see_loss(&frame.shown, true);
+            self.watch_loss(&frame.shown, LossSource::Bar, Some(position), frame.origin.time);
         }
         // A later pass begins at the position at which the last has ended, and must not replace its point.
         if frame.bar.count.at > 0 || position == 0 {
@@ -163,6 +166,7 @@ impl Run {
         if contents.has_loss {
             self.begin();
             self.see_loss(&frame.shown, false);
+            self.watch_loss(&frame.shown, LossSource::Bar, None, frame.origin.time);
         }
         self.points.send_bar(&frame.shown, PointPlace::at(self.position(), frame.origin.time), sink);
     }

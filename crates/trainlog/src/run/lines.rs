@@ -3,11 +3,12 @@
 use trainyard_model::Timestamp;
 
 use super::counter::{Evidence, Shape, Sighting};
+use super::divergence::LossSource;
 use super::epochs::EpochSource;
 use super::evaluation::Batch;
 use super::points::PointPlace;
 use super::steps::StepVerdict;
-use super::{Origin, Run, Stage};
+use super::{Origin, Run, Spot, Stage};
 use crate::formats::{Contents, Count, Counted, Phase, PrintedEpoch, PrintedStep, Report, Role};
 use crate::sink::Sink;
 
@@ -124,9 +125,20 @@ impl Run {
                 self.steps.credit_loss(self.epochs.printed_fraction != fraction_before, origin.spot, &self.epochs);
             }
             self.see_loss(report, position.is_some());
+            self.watch_loss(report, self.loss_source(report, position, origin.spot), position, origin.time);
         }
         let place = if position.is_some() { PointPlace::at(position, origin.time) } else { self.place(origin) };
         self.points.send_report(report, None, place, sink);
+    }
+
+    fn loss_source(&self, report: &Report<'_>, position: Option<u64>, spot: Spot) -> LossSource {
+        let has_bar = self.counter().is_some_and(|counter| counter.shape == Shape::Bar);
+        match position {
+            Some(_) => LossSource::LineWithStep,
+            // One of the user's patterns has found it in a frame of the bar.
+            None if report.is_given() && spot == Spot::Apart && has_bar => LossSource::Bar,
+            None => LossSource::LineWithoutStep,
+        }
     }
 
     /// Where epochs are printed at their end, the training's usual line begins the next.

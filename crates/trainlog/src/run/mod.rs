@@ -1,11 +1,13 @@
 //! Following one run through its reports: how far it is, which figure is its loss, and where each point lies.
 //!
 //! [`lines`] and [`bars`] take the reports in. Each question about them has a part that owns its state: [`steps`] and
-//! [`epochs`] count, [`phases`] and [`evaluation`] keep the figures of evaluations apart, [`loss`] chooses the loss, and
-//! [`points`] passes on the series. What they cannot tell stays unknown.
+//! [`epochs`] count, [`phases`] and [`evaluation`] keep the figures of evaluations apart, [`loss`] chooses the loss,
+//! [`divergence`] says whether that stays not finite, and [`points`] passes on the series. What they cannot tell stays
+//! unknown.
 
 mod bars;
 mod counter;
+mod divergence;
 mod epochs;
 mod evaluation;
 mod lines;
@@ -16,9 +18,11 @@ mod progress;
 mod steps;
 
 use trainyard_model::Timestamp;
+use trainyard_model::job::Divergence;
 
 pub(crate) use self::bars::BarFrame;
 use self::counter::{Counter, Evidence, Move, Shape, Sighting};
+use self::divergence::{DivergenceWatch, LossPlace, LossSource};
 use self::epochs::{EpochSource, Epochs};
 use self::evaluation::{Batch, Batches};
 use self::loss::TrainingLoss;
@@ -76,6 +80,7 @@ pub(crate) struct Run {
     steps: Steps,
     epochs: Epochs,
     loss: TrainingLoss,
+    divergence: DivergenceWatch,
     headings: Headings,
     batches: Batches,
     points: Points,
@@ -191,6 +196,18 @@ impl Run {
             Some(counter) => self.is_filed_by_epoch && !counter.has_loss,
             None => self.epochs.position().is_some(),
         };
+    }
+
+    /// Takes a report that [`see_loss`](Self::see_loss) has had. `position` is the report's own, if it has one.
+    fn watch_loss(&mut self, report: &Report<'_>, source: LossSource, position: Option<u64>, time: Timestamp) {
+        let place = LossPlace { source, position: position.or_else(|| self.position()), time };
+        let step = self.sure_counter().filter(|_| !self.is_filed_by_epoch).map(|counter| counter.count.at);
+        self.divergence.see(report, place, (self.epochs.current(), step));
+    }
+
+    /// Where the loss has ceased to be finite, if it stays so. `other` is the run as another source shows it.
+    pub(crate) fn divergence(&self, other: &Self) -> Option<Divergence> {
+        self.divergence.divergence(&other.divergence)
     }
 
     fn end_evaluation(&mut self) {

@@ -37,6 +37,7 @@ use super::{
     Table, Track,
 };
 use crate::content::DataRef;
+use crate::job::StopOn;
 use crate::redact::{Redactor, keys as hide};
 use crate::{Duration, Label, NodeName, Selector, Signal, Size};
 
@@ -344,6 +345,13 @@ job_keys! {
             help: "Stop the job if it neither prints nor writes a metric for this long",
             default: "none",
             meaning: "The job is stopped when for so long it has neither printed nor written to a metrics file.",
+            hide: hide::as_is,
+        }
+        stop_on: Option<StopOn> => {
+            flag: Some(Flag::new(Stopping, 4, "nan")),
+            help: "Stop the job if its loss stays NaN or infinite",
+            default: "`never`",
+            meaning: "`nan`: the job is stopped, and fails, when [its loss stays not finite](reading.md#stopping-a-diverged-run).",
             hide: hide::as_is,
         }
         #[serde(default)]

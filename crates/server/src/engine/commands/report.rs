@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use trainyard_model::event::ProgressUpdate;
-use trainyard_model::job::{AttemptPart, Ending, JobEvent, StopReason};
+use trainyard_model::job::{AttemptPart, Divergence, Ending, JobEvent, State, StopOn, StopReason};
 use trainyard_model::reading::AttemptReading;
 use trainyard_model::reading::FinalReport;
 use trainyard_model::spec::{Git, Spec};
@@ -26,6 +26,7 @@ struct JobUpdates {
     events: Vec<(JobId, JobEvent)>,
     /// The readings of a goal from attempts whose start is among the events.
     first_readings: Vec<(JobId, Arc<AttemptReading>)>,
+    divergences: Vec<(JobId, Divergence)>,
 }
 
 impl Engine {
@@ -42,6 +43,9 @@ impl Engine {
         }
         for (job, event) in updates.events {
             self.apply(job, event, None, now)?;
+        }
+        for (job, divergence) in updates.divergences {
+            self.stop_diverged(job, divergence, now)?;
         }
         for (job, reading) in updates.first_readings {
             if let Some(entry) = self.jobs.get(job) {
@@ -102,9 +106,21 @@ impl Engine {
                 Some(_) => updates.first_readings.push((job.id, Arc::clone(&reported.reading))),
                 None => {}
             }
+            if let (Some(divergence), None) = (reported.reading.divergence, &reported.ending) {
+                updates.divergences.push((job.id, divergence));
+            }
             updates.events.extend(events_in(reported, attempt).into_iter().map(|event| (job.id, event)));
         }
         updates
+    }
+
+    /// Stops a job whose loss stays not finite, if its owner has asked for that and nothing else is stopping it.
+    fn stop_diverged(&mut self, id: JobId, divergence: Divergence, now: Timestamp) -> Result<(), Error> {
+        let Some(entry) = self.jobs.get(id).filter(|entry| *entry.job.state() == State::Running) else { return Ok(()) };
+        if self.store.shared_spec(entry.job.batch)?.stop_on == Some(StopOn::Nan) {
+            self.apply(id, JobEvent::StopRequested(StopReason::Divergence(divergence)), None, now)?;
+        }
+        Ok(())
     }
 
     /// The first node to resolve a `rev` does so for all attempts of the whole sweep. An attempt that has resolved it

@@ -2,6 +2,7 @@
 
 mod changes;
 mod dependencies;
+mod divergence;
 mod fake_agent;
 pub(crate) mod harness;
 mod nodes;

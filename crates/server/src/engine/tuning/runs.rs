@@ -116,6 +116,7 @@ fn status_of(job: &Job) -> RunStatus {
         State::Running => RunStatus::Training,
         State::Stopping { requests } if requests.contains(StopReason::Cancel) => RunStatus::Withdrawn,
         State::Stopping { requests } if requests.contains(StopReason::EarlyStop) => RunStatus::Stopped,
+        State::Stopping { requests } if requests.has_divergence() => RunStatus::Withdrawn,
         State::Queued { .. } | State::Preparing | State::Pending | State::Stopping { .. } => RunStatus::Waiting,
         State::Succeeded { .. } if job.has_ended_with_nan_loss() => RunStatus::Withdrawn,
         State::Succeeded { .. } => RunStatus::Succeeded,

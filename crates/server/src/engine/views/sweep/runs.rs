@@ -138,7 +138,9 @@ fn may_win(job: &Job) -> bool {
     match job.state() {
         State::Queued { .. } | State::Preparing | State::Pending | State::Running | State::Succeeded { .. } => true,
         State::Stopping { requests } => {
-            !requests.contains(StopReason::Cancel) && !requests.contains(StopReason::EarlyStop)
+            !requests.contains(StopReason::Cancel)
+                && !requests.contains(StopReason::EarlyStop)
+                && !requests.has_divergence()
         }
         State::Failed { .. } | State::Cancelled { .. } | State::StoppedEarly { .. } => false,
     }
