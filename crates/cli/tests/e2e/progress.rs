@@ -111,9 +111,10 @@ fn stall_timeout_stops_a_silent_job_but_not_one_that_writes_metrics() {
 fn stop_on_nan_ends_a_run_that_has_diverged_while_the_daemon_was_down_and_not_one_that_has_recovered() {
     let yard = Yard::with_gpus(2);
     let diverge = format!(r#"{STEPS}; {GATE}; for i in $(seq 11 30); do echo "step $i/40 loss=nan"; done"#);
-    let flags = ["--stop-on", "nan", "--retries", "1"];
-    let diverged = yard.submit(&flags, &format!("{diverge}; echo 1 >diverged; sleep 1000"));
-    let recovered = yard.submit(&flags, &format!("{diverge}; echo step 31/40 loss=0.3; echo 1 >recovered; sleep 1000"));
+    yard.configure("[defaults]\nstop_on = nan");
+    let diverged = yard.submit(&["--retries", "1"], &format!("{diverge}; echo 1 >diverged; sleep 1000"));
+    let recovered = yard
+        .submit(&["--stop-on", "nan"], &format!("{diverge}; echo step 31/40 loss=0.3; echo 1 >recovered; sleep 1000"));
     yard.until_step(&diverged, 10);
     yard.until_step(&recovered, 10);
 
@@ -124,6 +125,8 @@ fn stop_on_nan_ends_a_run_that_has_diverged_while_the_daemon_was_down_and_not_on
     let job = yard.finished(&diverged);
     assert_eq!((outcome(&job).as_str(), &job["attempt"]), ("failed diverged 143", &1.into()));
     assert_contains(&yard.ok(&["show", &diverged]), "the loss has not been finite since step 11");
+    let manifest = fs::read_to_string(yard.output_dir(&diverged).join("trainyard-manifest.json")).unwrap();
+    assert_contains(&manifest, r#""kind": "diverged""#);
     yard.until_step(&recovered, 31);
     assert_eq!(yard.job(&recovered)["state"], "running");
 }

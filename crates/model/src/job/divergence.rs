@@ -8,7 +8,7 @@ use crate::reading::Progress;
 use crate::{FailureKind, ParseError};
 
 const REMEDY: &str = "lower the learning rate, clip the gradients, or use bf16 in place of fp16; \
-                      resume only from a checkpoint from before it diverged";
+                      resume from a checkpoint that was saved before it diverged";
 
 /// The value of the key `stop_on`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, strum::Display, strum::EnumString)]

@@ -101,7 +101,8 @@ impl Attempt {
     }
 
     /// The attempt as the server will record it, for a node that writes the manifest before the server has answered.
-    /// A node does not know why it was ordered to stop a part, and takes any such order for a cancel.
+    /// A node does not know why it was ordered to stop a part, and takes any such order for a cancel, unless it has
+    /// read a divergence.
     pub fn as_reported(
         mut part: AttemptPart,
         start: Option<Start>,
@@ -112,7 +113,8 @@ impl Attempt {
     ) -> Self {
         let run = EndedRun::new(None, start, ending, now);
         part.state = PartState::Ended { run: run.clone(), skips_hashes: false };
-        let failure = Self::from(part.clone()).judge(&part, report, was_stop_ordered.then_some(StopReason::Cancel));
+        let reason = report.reading.divergence.map_or(StopReason::Cancel, StopReason::Divergence);
+        let failure = Self::from(part.clone()).judge(&part, report, was_stop_ordered.then_some(reason));
         part.state = PartState::Reported { run, report: Box::new(report.clone()), failure };
         Self::from(part)
     }

@@ -119,7 +119,11 @@ impl Config {
     }
 
     fn parse(&mut self, file: &Path, text: &str) -> Result<(), String> {
-        let tables: Map<String, Value> = toml::from_str(text).map_err(|error| explain_syntax(text, &error))?;
+        let mut tables: Map<String, Value> = toml::from_str(text).map_err(|error| explain_syntax(text, &error))?;
+        // Without quotes `nan` is a float in TOML. That becomes null here, which would count as not given.
+        if let Some(condition @ Value::Null) = tables.get_mut("defaults").and_then(|keys| keys.get_mut("stop_on")) {
+            *condition = "nan".into();
+        }
         let mut errors = FieldErrors::default();
         for (name, value) in tables {
             self.has_slurm |= name == "slurm";

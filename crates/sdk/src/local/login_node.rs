@@ -48,7 +48,7 @@ pub fn check_queue_is_here(home: &Home, observer: &dyn Observer) -> Result<()> {
     let is_intended = home.is_daemon_running() || SavedFlags::load(&home.state)?.chosen_executor().is_some();
     match (cluster.is_login_node(&home.environment), is_intended) {
         (true, true) => {
-            observer.remark(&format!("this is the queue of {}; your {backend} queue is on {host}", home.node))
+            observer.remark(&format!("this is the queue of {}; your {backend} queue is on {host}", home.node));
         }
         (false, _) if home.lock().exists() => {}
         _ => return Err(DaemonError::OnOtherLoginNode { backend, host }.into()),
