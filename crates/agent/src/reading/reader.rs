@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use trainyard_formats::artifact::{self, Inventory};
-use trainyard_model::job::{Ending, Exit, Failure, FailurePhase, Start};
+use trainyard_model::job::{Ending, Exit, Failure, FailurePhase, Start, StopOn};
 use trainyard_model::manifest::Fact;
 use trainyard_model::reading::{AttemptReading, FinalReport, Progress};
 use trainyard_model::redact::Redactor;
@@ -64,6 +64,7 @@ pub(super) struct AttemptReader {
     watchdog: Watchdog,
     /// The job's output goes to a terminal, so its log is always silent.
     is_shell: bool,
+    stops_on_nan: bool,
     redactor: Redactor,
     last_reading: AttemptReading,
 }
@@ -80,6 +81,7 @@ impl AttemptReader {
         let spec = assignment.as_ref().map(|it| &it.spec);
         let hints = spec.map(|spec| Hints::new(spec, redactor.clone())).unwrap_or_default();
         let is_shell = spec.is_some_and(Spec::is_interactive);
+        let stops_on_nan = spec.is_some_and(|spec| spec.stop_on == Some(StopOn::Nan));
         let goal = spec.and_then(|spec| spec.goal.clone());
         let has_checkpoints = spec.is_some_and(|spec| spec.checkpoint.is_some());
         let tracked = assignment.filter(|it| it.spec.tracked_by(Tracker::Tensorboard).is_some());
@@ -94,6 +96,7 @@ impl AttemptReader {
             tensorboard: tracked.map(|assignment| EventFileWriter::new(without_command(assignment), start.clone())),
             watchdog: Watchdog::new(start.at, &last_reading),
             is_shell,
+            stops_on_nan,
             redactor,
             folder,
             last_reading,
@@ -181,7 +184,8 @@ impl AttemptReader {
         let warnings = warnings.into_iter().map(|warning| self.redactor.redact(warning).into_inner()).collect();
         let goal = self.goal.as_mut().and_then(|goal| goal.curve(&self.series, &self.log, &self.feed));
         let saves = self.saves_folder.as_ref().and_then(Folder::saves).unwrap_or(self.last_reading.saves);
-        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage(), goal, saves }
+        let divergence = self.log.divergence(&self.feed).filter(|_| self.stops_on_nan);
+        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage(), goal, divergence, saves }
     }
 
     fn missing_goal(&self, progress: &Progress, now: Option<Timestamp>) -> Option<Warning> {

@@ -16,6 +16,7 @@
 //! | `resume` | What the attempts show about the job's checkpoints. |
 
 mod attempt;
+mod divergence;
 mod ending;
 mod external;
 mod outcome;
@@ -33,6 +34,7 @@ mod trial;
 mod waste;
 
 pub use attempt::Attempt;
+pub use divergence::{Divergence, StopOn};
 pub use ending::{Ending, Exit, ExitStatus, Failure, FailurePhase, StopCause, Usage};
 pub use external::{ExternalCause, ExternalEnding, ExternalJob};
 pub use part::{AttemptPart, Loan, NewTimeLimit, Start};

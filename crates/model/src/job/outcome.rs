@@ -9,7 +9,6 @@ use super::{
     Attempt, AttemptPart, Ending, Exit, ExternalCause, ExternalEnding, Failure, FailurePhase, Job, Start, State,
     StopCause, StopReason,
 };
-use crate::backend::REFUSAL_REMEDY;
 use crate::reading::FinalReport;
 use crate::{EarlyStop, EarlyStopKind, FailureKind, Timestamp, Warning, WarningKind};
 
@@ -95,6 +94,7 @@ impl Attempt {
         let was_stopped_on_request = part.stop_cause().is_some_and(StopCause::is_requested);
         match reason.filter(|_| was_stopped_on_request) {
             Some(StopReason::Cancel | StopReason::EarlyStop | StopReason::PartFailed(_)) => None,
+            Some(StopReason::Divergence(divergence)) => Some(divergence.failure()),
             Some(StopReason::Eviction(evicted)) => {
                 let summary = self.part(evicted).unwrap_or(part).eviction_summary();
                 Some(Failure::new(FailureKind::NodeStopped, summary, part.phase()))
@@ -110,7 +110,8 @@ impl Attempt {
     }
 
     /// The attempt as the server will record it, for a node that writes the manifest before the server has answered.
-    /// A node does not know why it was ordered to stop a part, and takes any such order for a cancel.
+    /// A node does not know why it was ordered to stop a part, and takes any such order for a cancel, unless it has
+    /// read a divergence.
     pub fn as_reported(
         mut part: AttemptPart,
         start: Option<Start>,
@@ -121,7 +122,8 @@ impl Attempt {
     ) -> Self {
         let run = EndedRun::new(None, start, ending, now);
         part.state = PartState::Ended { run: run.clone(), skips_hashes: false };
-        let failure = Self::from(part.clone()).judge(&part, report, was_stop_ordered.then_some(StopReason::Cancel));
+        let reason = report.reading.divergence.map_or(StopReason::Cancel, StopReason::Divergence);
+        let failure = Self::from(part.clone()).judge(&part, report, was_stop_ordered.then_some(reason));
         part.state = PartState::Reported { run, report: Box::new(report.clone()), failure };
         Self::from(part)
     }
@@ -178,8 +180,8 @@ impl AttemptPart {
             Ending::Unstartable { cause, summary } => {
                 let mut failure = Failure::new(cause.clone(), summary, FailurePhase::Preparing);
                 failure.log = report.cause.as_ref().map(|cause| cause.log.clone()).unwrap_or_default();
-                if *cause == FailureKind::ExternalRefusal {
-                    failure = failure.with_remedy(REFUSAL_REMEDY);
+                if let (FailureKind::ExternalRefusal, Some(job)) = (cause, &self.external) {
+                    failure = failure.with_remedy(job.backend.words().refusal_remedy);
                 }
                 Some(failure)
             }

@@ -75,6 +75,7 @@ impl Budget {
             }
             FailureKind::Timeout => Some(Self::Requeues),
             FailureKind::NoCheckpoint
+            | FailureKind::Diverged
             | FailureKind::ExternalRefusal
             | FailureKind::ExternalCancel
             | FailureKind::SourceStopped => None,

@@ -13,7 +13,7 @@ use super::cluster::MAX_PENDING;
 use super::node::{self, CARD_MEMORY, SLOTS};
 use super::server::CAPS;
 use super::users::{NEVER_READY, SubmitAnswer, UserRequest};
-use super::{making_way, tuning};
+use super::{divergence, making_way, tuning};
 use crate::store::NodeRecord;
 
 #[derive(Default)]
@@ -196,6 +196,7 @@ impl Checker {
         for job in jobs {
             tuning::check_change(&self.jobs, job, self.keys.get(&job.batch.first));
             making_way::check_change(&self.jobs, job, &self.keys);
+            divergence::check_change(job, self.keys.get(&job.batch.first));
         }
         let suspect = nodes.iter().find(|record| !record.card_failures.is_empty());
         self.node_with_card_failures = suspect.map(|record| record.node.name.0.parse().unwrap());

@@ -19,7 +19,7 @@ use super::checker::Checker;
 use super::cluster::{ClusterStep, SimCluster};
 use super::supervisor::SimSupervisor;
 use super::timeline::{self, Step, one_in};
-use super::{making_way, tuning};
+use super::{divergence, making_way, tuning};
 
 pub(super) struct SimMachine {
     pub(super) number: usize,
@@ -161,13 +161,12 @@ impl SimMachine {
         }
     }
 
-    /// Has the agent read the attempt's log in a while, if the job has a goal or checkpoints, and more to print.
+    /// Has the agent read the attempt's log in a while, if the job's figures or checkpoints matter, and it has more to print.
     fn read_log_later(&self, id: AttemptId) {
         let has_more = |folder: &SimFolder| {
-            let has_news = |it: &Assignment| it.spec.goal.is_some() || it.spec.checkpoint.is_some();
-            folder.assignment.as_ref().is_some_and(has_news)
-                && folder.record.is_none()
-                && folder.step < tuning::RUN_LENGTH
+            let is_watched =
+                folder.assignment.as_ref().is_some_and(|it| it.spec.goal.is_some() || it.spec.stop_on.is_some() || it.spec.checkpoint.is_some());
+            is_watched && folder.record.is_none() && folder.step < tuning::RUN_LENGTH
         };
         if let Some(run) = self.agent_run().filter(|_| self.folders.get(&id).is_some_and(has_more)) {
             let step = MachineStep::TellAgent { run, event: SimAgentEvent::LogRead(id) };
@@ -188,8 +187,12 @@ impl SimMachine {
         let Some(SimFolder { assignment: Some(assignment), step, .. }) = self.folders.get(&id) else {
             return AttemptReading::default();
         };
-        let saves = making_way::saves_of(assignment, *step);
-        AttemptReading { goal: tuning::curve_of(assignment, *step), saves, ..AttemptReading::default() }
+        AttemptReading {
+            goal: tuning::curve_of(assignment, *step),
+            divergence: divergence::reading_of(assignment, *step),
+            saves: making_way::saves_of(assignment, *step),
+            ..AttemptReading::default()
+        }
     }
 
     pub(super) fn final_report(&self, id: AttemptId) -> FinalReport {

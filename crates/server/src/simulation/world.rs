@@ -17,7 +17,7 @@ use super::node::{self, SimNode};
 use super::server::{SimReply, SimServer};
 use super::timeline::{self, Step, one_in};
 use super::users::{ENDLESS_USER, UserRequest};
-use super::{making_way, tuning};
+use super::{divergence, making_way, tuning};
 use crate::Error;
 use crate::store::faulty::{CommitFault, FaultyDatabase};
 
@@ -55,7 +55,7 @@ pub(super) fn has_cluster(seed: u64) -> bool {
     seed % 3 == 1
 }
 
-/// In every fifth run, users also submit searches and sweeps with goals and budgets.
+/// In every fifth run, users also submit searches and sweeps with goals and budgets, and jobs with `stop_on`.
 pub(super) fn has_tuning(seed: u64) -> bool {
     matches!(seed % 10, 2 | 6)
 }
@@ -117,6 +117,7 @@ impl World {
                 let mut request = UserRequest::random(jobs, self.nodes.len());
                 if let (UserRequest::Submit(_, keys), true) = (&mut request, has_tuning(seed)) {
                     tuning::add_random_keys(keys);
+                    divergence::add_key(keys, jobs);
                 }
                 if has_making_way(seed) {
                     making_way::vary(&mut request);
