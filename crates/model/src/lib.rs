@@ -4,7 +4,7 @@
 //! |---|---|
 //! | A job key, its checks, its layering or its placeholders | [`spec`] |
 //! | How a job moves between states, and when it is retried | [`job`], [`event`] |
-//! | What a run reports: progress, metrics, files and provenance | [`reading`], [`metrics`], [`curve`], [`artifact`], [`manifest`] |
+//! | What a run reports: progress, metrics, files and provenance | [`reading`], [`hang`], [`metrics`], [`curve`], [`artifact`], [`manifest`] |
 //! | What a node offers, and what a job needs of it | [`node`], [`card`], [`capabilities`], [`Needs`] |
 //! | The words by which users know an external scheduler | [`Backend`] |
 //! | Stored code and data sets | [`content`] |
@@ -61,6 +61,7 @@ pub mod card;
 pub mod content;
 pub mod curve;
 pub mod event;
+pub mod hang;
 pub mod job;
 pub mod manifest;
 pub mod metrics;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::artifact::Artifact;
 use crate::curve::GoalCurve;
+use crate::hang::Hang;
 use crate::job::Failure;
 use crate::manifest::Lookup;
 use crate::metrics::Number;
@@ -58,6 +59,9 @@ pub struct AttemptReading {
     /// Set if the job's sweep has a goal, and that has been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goal: Option<Arc<GoalCurve>>,
+    /// Set while the job is stalled, and if it has ended in a stall.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hang: Option<Arc<Hang>>,
 }
 
 /// From samples of its cards.

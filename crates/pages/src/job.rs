@@ -119,6 +119,16 @@ fn reasons(job: &Job, why: Option<&Why>, now: Timestamp) -> Markup {
         @for warning in job.warnings.iter().filter(|it| it.kind != WarningKind::NoGpu) {
             p.callout.notable { (text(&warning.summary)) }
         }
+        @if let Some(hang) = job.latest.hang.as_ref().filter(|hang| !hang.summary.is_empty()) {
+            div #hang .callout.notable {
+                strong { "Where it got stuck" }
+                @for line in &hang.summary { p { (text(line)) } }
+                details {
+                    summary { "Full stacks" }
+                    pre tabindex="0" { (text(&trainyard_phrases::stack_lines(hang).join("\n"))) }
+                }
+            }
+        }
     }
 }
 

@@ -3,11 +3,13 @@
 pub mod chart;
 pub mod comparison;
 mod facts;
+mod hang;
 mod job;
 mod machine;
 mod sweep;
 
 pub use facts::{DetailRow, pairs, results, settings};
+pub use hang::stack_lines;
 pub use job::{JobPhrases, ProgressPhrases, StatePhrases, SweepPhrases};
 pub use machine::{GpuPhrases, NodePhrases};
 pub use sweep::{RunPhrases, SweepReportPhrases, gpu_time};

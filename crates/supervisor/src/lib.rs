@@ -11,6 +11,7 @@
 //! | `prepare` | What comes before the GPUs are granted: staging and `wait_for`. |
 //! | `launch` | From a spec to a process, on the host or in a container. |
 //! | `files` | The job's own files: checkpoints, expected files and outputs. |
+//! | `stacks` | Where the processes of a stalled job stand. |
 //! | `linux` | Processes, signals, users, cgroups, limits and host-wide locks. |
 //! | [`slurm`] | The same supervisor as a batch script. |
 //! | [`node_task`], [`stage`], [`terminal`] | Other short-lived processes of this binary that act as a job's owner. |
@@ -28,6 +29,7 @@ mod prepare;
 mod run;
 mod slow_step;
 pub mod slurm;
+mod stacks;
 mod survivors;
 pub mod terminal;
 

@@ -100,3 +100,10 @@ pub(crate) fn slow_folder_reason(folder: &Path) -> WaitReason {
         format!("its files in {} are slow to read, as on a mount that hangs; cancel ends that", folder.display());
     WaitReason::new(WaitKind::Files, summary)
 }
+
+/// Runs a step that the job can do without. It is abandoned as soon as it counts as slow, and the agent is not told.
+pub(crate) fn or_abandon<T: Send + 'static>(step: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let describe = || WaitReason::new(WaitKind::Processes, "");
+    SlowStep { agent: &AgentSocket::ABSENT, describe: &describe, is_cancelled: &|| true, grace: Duration::ZERO }
+        .run(step)
+}

@@ -10,6 +10,7 @@
 //! streams them.
 
 mod goal;
+mod hang;
 mod manifest;
 mod reader;
 mod series;

@@ -19,6 +19,7 @@ use trainyard_supervisor::{Folder, outputs};
 use trainyard_trainlog::{FileReader, Hints, LogReader};
 
 use super::goal::GoalReader;
+use super::hang::HangReader;
 use super::manifest;
 use super::series::{self, SeriesWriters};
 use super::sources::{FeedSource, LogSource};
@@ -60,6 +61,7 @@ pub(super) struct AttemptReader {
     goal: Option<GoalReader>,
     tensorboard: Option<EventFileWriter>,
     watchdog: Watchdog,
+    hangs: HangReader,
     /// The job's output goes to a terminal, so its log is always silent.
     is_shell: bool,
     redactor: Redactor,
@@ -89,6 +91,7 @@ impl AttemptReader {
             goal: goal.map(GoalReader::new),
             tensorboard: tracked.map(|assignment| EventFileWriter::new(without_command(assignment), start.clone())),
             watchdog: Watchdog::new(start.at, &last_reading),
+            hangs: HangReader::new(folder.clone(), redactor.clone()),
             is_shell,
             redactor,
             folder,
@@ -133,8 +136,12 @@ impl AttemptReader {
         if self.is_shell {
             reading.warnings.retain(|warning| warning.kind != WarningKind::Stalled);
         }
-        if reading.warnings.iter().any(|warning| warning.kind == WarningKind::Stalled) {
+        if is_stalled(&reading) {
             reading.progress.eta_s = None;
+        }
+        reading.hang = self.hangs.follow(is_stalled(&reading), Instant::now());
+        if self.hangs.is_pending(Instant::now()) && !is_stalled(&self.last_reading) {
+            reading.warnings.retain(|warning| warning.kind != WarningKind::Stalled);
         }
         if reading == self.last_reading {
             return None;
@@ -150,7 +157,9 @@ impl AttemptReader {
     fn save_snapshot(&self) -> io::Result<()> {
         let file = File::options().write(true).create(true).truncate(false).open(self.folder.join(SNAPSHOT_FILE))?;
         let width = usize::try_from(file.metadata()?.len()).unwrap_or(0).min(u16::MAX.into());
-        file.write_all_at(format!("{:<width$}", serde_json::to_string(&self.last_reading)?).as_bytes(), 0)
+        // Stacks may be longer than that, and a new agent asks for them again.
+        let snapshot = AttemptReading { hang: None, ..self.last_reading.clone() };
+        file.write_all_at(format!("{:<width$}", serde_json::to_string(&snapshot)?).as_bytes(), 0)
     }
 
     /// Returns the reading with only those warnings that outlast the run.
@@ -176,7 +185,7 @@ impl AttemptReader {
         warnings.extend(self.series.warning());
         let warnings = warnings.into_iter().map(|warning| self.redactor.redact(warning).into_inner()).collect();
         let goal = self.goal.as_mut().and_then(|goal| goal.curve(&self.series, &self.log, &self.feed));
-        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage(), goal }
+        AttemptReading { progress, warnings, gpu_usage: self.watchdog.gpu_usage(), goal, hang: None }
     }
 
     fn missing_goal(&self, progress: &Progress, now: Option<Timestamp>) -> Option<Warning> {
@@ -232,6 +241,7 @@ impl AttemptReader {
     fn final_reading(&mut self, report: &AttemptReport, inventory: &Inventory) -> AttemptReading {
         let mut reading = self.lasting_reading();
         reading.progress.eta_s = None;
+        reading.hang = self.hangs.at_end(exit_of(report), Instant::now());
         let is_short = if self.prefers_metrics_files() { self.feed.is_short() } else { self.log.is_short() };
         let has_succeeded = exit_of(report).is_some_and(|exit| exit.failure().is_none());
         let now = (!has_succeeded).then(|| SystemTime::now().into());
@@ -259,6 +269,10 @@ impl AttemptReader {
         }
         exit_of(report).filter(|exit| exit.failure().is_some()).map(|exit| self.log.explain(exit))
     }
+}
+
+fn is_stalled(reading: &AttemptReading) -> bool {
+    reading.warnings.iter().any(|warning| warning.kind == WarningKind::Stalled)
 }
 
 fn exit_of(report: &AttemptReport) -> Option<&Exit> {

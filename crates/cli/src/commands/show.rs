@@ -1,6 +1,8 @@
 //! `show`: one job in full, or how a sweep stands.
 
-use anyhow::Result;
+use std::io::{self, Write};
+
+use anyhow::{Result, bail};
 use trainyard_model::api::{Job, SweepQuery};
 use trainyard_model::{Selector, Size};
 use trainyard_phrases::{JobPhrases, ProgressPhrases};
@@ -13,6 +15,7 @@ const LEADERS_SHOWN: u32 = 5;
 const EXAMPLES: &str = "\
 Examples:
   trainyard show 12
+  trainyard show 12 --stacks
   trainyard show 10-33
   trainyard show @train --json | jq -r .output_dir";
 
@@ -25,20 +28,41 @@ pub(crate) struct ShowArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Print the Python stacks of a job that is stalled, or has ended in a stall
+    #[arg(long, conflicts_with = "json")]
+    stacks: bool,
 }
 
 impl ShowArgs {
     pub(super) async fn execute(self, connection: &Connection) -> Result<()> {
         let job = connection.one_job(&self.job).await;
         if matches!(job, Err(Error::Usage(_)))
+            && !self.stacks
             && let Some(first) = connection.whole_sweep(&self.job).await?
         {
             let report = connection.sweep(first, SweepQuery { limit: (!self.json).then_some(LEADERS_SHOWN) }).await?;
             return Ok(if self.json { output::json(&report) } else { output::sweep::print(&report) }?);
         }
         let job = job?;
+        if self.stacks {
+            return print_stacks(&job);
+        }
         Ok(if self.json { output::json(&job) } else { output::fields(&fields(&job)) }?)
     }
+}
+
+/// Prints those of the last attempt that has any, since a job that was stopped as stalled may have been tried again.
+fn print_stacks(job: &Job) -> Result<()> {
+    let Some((attempt, hang)) = job.attempts.iter().rev().find_map(|it| Some((it.attempt, it.run.hang.as_ref()?)))
+    else {
+        bail!("job {} has no stacks that you may see; they are recorded when a job stalls", job.id);
+    };
+    let mut out = io::stdout().lock();
+    writeln!(out, "attempt {attempt}, {}; innermost calls first\n", job::when(hang.at))?;
+    for line in trainyard_phrases::stack_lines(hang) {
+        writeln!(out, "{}", output::escape_controls(&line))?;
+    }
+    Ok(())
 }
 
 fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
@@ -51,6 +75,10 @@ fn fields(job: &Job) -> Vec<(&'static str, Cell)> {
     }
     fields.extend(job.progress.line().map(|line| ("progress", line.into())));
     fields.extend(job.warnings.iter().map(|warning| ("warning", Cell::styled(&warning.summary, NOTABLE))));
+    if let Some(hang) = job.latest.hang.as_ref().filter(|hang| !hang.summary.is_empty()) {
+        fields.extend(listed("stuck", hang.summary.iter().map(Cell::from)));
+        fields.push(("", Cell::styled(format!("`trainyard show {} --stacks` has the full stacks", job.id), DIM)));
+    }
 
     let times = [
         ("submitted", Some(job::when(job.submitted_at))),

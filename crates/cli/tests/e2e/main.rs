@@ -23,6 +23,7 @@ mod environment;
 mod events;
 mod get;
 mod gpus;
+mod hangs;
 mod job_files;
 mod lab;
 mod limits;

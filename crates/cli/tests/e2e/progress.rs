@@ -3,8 +3,8 @@
 use std::fs;
 
 use serde_json::Value;
-use trainyard_formats::log::Mark;
 
+use crate::hangs::make_log_older;
 use crate::yard::{Yard, assert_contains, outcome, repository, text, until};
 
 const STEPS: &str = r#"for i in $(seq 10); do echo "step $i/40 loss=0.$i"; done"#;
@@ -82,15 +82,7 @@ fn a_job_that_goes_silent_is_flagged_whether_its_gpu_is_idle_or_busy() {
         let id = yard.submit(&[], &format!("{STEPS}; {GATE}; echo step 11/40 loss=0.1; sleep 1000"));
         yard.until_step(&id, 10);
 
-        // In place of waiting for five minutes, the log is made that much older.
-        let marks = yard.attempt_folder(&id).join("times");
-        yard.ok(&["daemon", "stop"]);
-        let older = |record| {
-            let mut mark = Mark::decode(record);
-            mark.time.0 -= 300_000;
-            mark.encode()
-        };
-        fs::write(&marks, fs::read(&marks).unwrap().as_chunks().0.iter().flat_map(older).collect::<Vec<_>>()).unwrap();
+        make_log_older(&yard, &id);
         assert_eq!(yard.until_warnings(&id, kinds)["warnings"][0]["summary"], "no output for 5m");
 
         yard.set_machine(|machine| machine.cards[0].utilization = 80);

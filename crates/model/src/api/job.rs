@@ -9,6 +9,7 @@ use super::Score;
 use crate::access::HistoryEntry;
 use crate::artifact::Artifact;
 use crate::card::Gpu;
+use crate::hang::Hang;
 use crate::job::{ExternalJob, Failure, StateName, Usage};
 use crate::reading::{GpuUsage, Progress};
 use crate::redact::Redacted;
@@ -101,4 +102,6 @@ pub struct Run {
     /// Known once it has exited.
     pub usage: Option<Usage>,
     pub gpu_usage: Option<GpuUsage>,
+    /// Where its processes stand while it is stalled, or stood if it ended in a stall.
+    pub hang: Option<Redacted<Hang>>,
 }

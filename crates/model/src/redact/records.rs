@@ -9,6 +9,7 @@ use super::names::SecretRule;
 use super::{Redact, Redactor, scan};
 use crate::access::HistoryEntry;
 use crate::api::RecipeParam;
+use crate::hang::{Hang, HungProcess, StackFrame};
 use crate::job::Failure;
 use crate::spec::{Program, Spec, Table, scalar_text};
 use crate::{Remark, RemarkKind};
@@ -77,6 +78,32 @@ impl Redact for Failure {
         }
         if let Some(remedy) = remedy {
             remedy.redact(redactor);
+        }
+    }
+}
+
+impl Redact for Hang {
+    fn redact(&mut self, redactor: &Redactor) {
+        let Self { at, summary, processes, stacks } = self;
+        if redactor.is_for_others {
+            *self = Self { at: *at, ..Self::default() };
+            return;
+        }
+        for line in summary {
+            line.redact(redactor);
+        }
+        for process in processes {
+            let HungProcess { name, cwd, problem, pid: _, parent: _, rank: _, activity: _, wchan: _, threads: _ } =
+                process;
+            // The kernel cuts a process's name short.
+            redactor.hide_quotation(name);
+            for text in cwd.iter_mut().chain(problem) {
+                text.redact(redactor);
+            }
+        }
+        for StackFrame { file, function, line: _ } in stacks.iter_mut().flatten() {
+            file.redact(redactor);
+            function.redact(redactor);
         }
     }
 }

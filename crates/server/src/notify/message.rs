@@ -98,6 +98,7 @@ impl Message {
                 .map(|failure| failure.summary.clone())
                 .or_else(|| stall.map(|stall| stall.summary.clone()))
                 .or_else(|| early_stop.map(|why| why.summary.clone())),
+            run.hang.as_ref().and_then(|hang| trainyard_model::joined(&hang.summary, "\n")),
             failure.as_ref().and_then(|failure| failure.remedy.as_ref()).map(|remedy| format!("try: {remedy}")),
             comma_list(shown.iter().take(METRICS_IN_TEXT).map(|(name, value)| format!("{name} {value}"))),
             comma_list(params.iter().map(|(name, value)| format!("{name}={value:.80}"))),

@@ -171,7 +171,7 @@ impl Folder {
     }
 
     /// Writes a file atomically, without a sync.
-    fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+    pub(super) fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let temp_name = format!("{name}.new");
         self.create_file(&temp_name)?.write_all(bytes)?;
         Ok(rustix::fs::renameat(&self.dir, &temp_name, &self.dir, name)?)

@@ -13,6 +13,8 @@
 //! | `feed`, `artifacts.json` | supervisor | See [`trainyard_formats::feed`] and [`trainyard_formats::artifact`]. |
 //! | `skip-hashes` | agent | A cancel does not want to wait for the hashes in `artifacts.json`. |
 //! | `series*`, `reading.json` | agent | What the agent has read from the log: see [`trainyard_formats::series`]. |
+//! | `hang.wanted` | agent | The job has stalled, and the agent asks where its processes stand. |
+//! | `hang.json`, `hang-at-stop.json` | supervisor | The answer, and the same from just before a stop as stalled. |
 //! | `exit.reserve` | supervisor | Room for the exit record. |
 //! | `exit.json` | supervisor | The exit record. An empty or torn one counts as absent. |
 //!
@@ -31,6 +33,7 @@
 mod exit_record;
 pub(crate) mod format1;
 mod handle;
+mod hang;
 pub(crate) mod log;
 mod marker;
 mod spec_file;
@@ -40,6 +43,7 @@ mod version;
 pub(crate) use exit_record::{EXIT_RECORD, parse_record};
 pub use handle::{Folder, Preparing};
 pub(crate) use handle::{SPEC_FILE, STAGED_FILE};
+pub(crate) use hang::HANG_AT_STOP_FILE;
 pub use marker::StartRecord;
 pub(crate) use marker::{JobProcesses, MarkerFile, START_MARKER, parse_start_record};
 pub use state::FolderState;

@@ -35,6 +35,7 @@ use crate::linux::signals::{self, is_stop_pending};
 use crate::linux::usage::OomKills;
 use crate::notice::{AgentSocket, Notice};
 use crate::slow_step;
+use crate::stacks::HangRecorder;
 
 /// For this long after an attempt's end, the cores and the disk are left to the start of the next job.
 const NEXT_JOB_HEAD_START: Duration = Duration::from_millis(5);
@@ -172,7 +173,8 @@ impl ClaimedAttempt {
         let metrics =
             MetricsCopier::start(folder, job.owner.clone(), job.metrics_file.clone(), job.files.clone(), globs);
 
-        let WatchOutcome { mut exit, was_asked_to_stop } = watch.run(&mut self.log, agent, &metrics.activity)?;
+        let hangs = HangRecorder::new(folder, job.owner.clone(), watch.scope());
+        let WatchOutcome { mut exit, was_asked_to_stop } = watch.run(&mut self.log, agent, &metrics.activity, hangs)?;
         let container = self.start_record.container.as_ref();
         exit.oom_killed =
             exit.failure().is_some() && (has_new_oom_kill() || container.is_some_and(Container::was_oom_killed));

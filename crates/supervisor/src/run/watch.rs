@@ -24,6 +24,7 @@ use crate::linux::cgroup::Cgroup;
 use crate::linux::process::Process;
 use crate::linux::signals::{self, Readiness};
 use crate::notice::{AgentSocket, Notice};
+use crate::stacks::HangRecorder;
 
 /// A process that is still there this long after KILL is reported as stuck.
 const STUCK_PROCESS_THRESHOLD: Duration = Duration::from_secs(3);
@@ -121,20 +122,22 @@ impl Watch {
         log: &mut LogWriter,
         agent: &AgentSocket,
         metrics: &MetricsActivity,
+        mut hangs: HangRecorder<'_>,
     ) -> io::Result<WatchOutcome> {
         let mut buffer = vec![0; PIPE_CAPACITY];
         let status = loop {
             let was_winding_down = self.next_kill_at.is_some();
             let was_dropping = log.is_dropping();
             let Readiness { has_signal, pipes: [has_output] } =
-                signals::wait(&self.signals, [self.output.as_ref()], self.next_deadline())?;
+                signals::wait(&self.signals, [self.output.as_ref()], Some(hangs.next_poll_or(self.next_deadline())))?;
+            hangs.answer_request();
             if has_output {
                 self.copy_output(&mut buffer, log);
                 self.limits.last_activity = Instant::now();
             }
             self.limits.last_activity = self.limits.last_activity.max(metrics.last());
             let has_event = has_signal || self.next_deadline().is_some_and(|deadline| deadline <= Instant::now());
-            if has_event && let Some(status) = self.handle_events()? {
+            if has_event && let Some(status) = self.handle_events(&mut hangs)? {
                 break status;
             }
             if self.next_kill_at.is_some() != was_winding_down {
@@ -190,7 +193,7 @@ impl Watch {
     }
 
     /// Acts on signals and deadlines. Returns the status of the main process once no process is left.
-    fn handle_events(&mut self) -> io::Result<Option<ExitStatus>> {
+    fn handle_events(&mut self, hangs: &mut HangRecorder<'_>) -> io::Result<Option<ExitStatus>> {
         let mut requested = self.read_signals()?;
         let was_running = self.reaper.main_status.is_none();
         // Reaping comes before any stop, so that a job that has exited by itself keeps its outcome.
@@ -219,6 +222,10 @@ impl Watch {
         } else if self.container_state == ContainerState::StopDeferred {
             self.begin_graceful_stop();
         } else if self.stop_cause.is_none() {
+            let has_stalled = requested.is_none() && matches!(self.limits.reached_at(now), Some(StopCause::Stalled(_)));
+            if has_stalled && hangs.record_before_stop(self.limits.last_activity) {
+                return Ok(None);
+            }
             self.stop_cause = self.limits.reached_at(now).or(requested);
             if self.stop_cause.is_some() {
                 self.begin_graceful_stop();
@@ -246,17 +253,20 @@ impl Watch {
     }
 
     fn begin_graceful_stop(&mut self) {
-        let scope = match (&self.container, &self.allocation) {
-            (Some(container), _) if container.phase() == ContainerPhase::NotStarted => {
-                self.container_state = ContainerState::StopDeferred;
-                return;
-            }
+        if self.container.as_ref().is_some_and(|container| container.phase() == ContainerPhase::NotStarted) {
+            self.container_state = ContainerState::StopDeferred;
+            return;
+        }
+        self.container_state = ContainerState::Running;
+        self.graceful_stop = Some(GracefulStop::begin(self.scope(), self.stop_signal));
+    }
+
+    pub(super) fn scope(&self) -> ProcessScope {
+        match (&self.container, &self.allocation) {
             (Some(container), _) => ProcessScope::Container(container.init_script()),
             (None, Some(allocation)) => ProcessScope::Allocation(allocation.tasks),
             (None, None) => ProcessScope::Host,
-        };
-        self.container_state = ContainerState::Running;
-        self.graceful_stop = Some(GracefulStop::begin(scope, self.stop_signal));
+        }
     }
 
     /// The main process has exited, and others are still there.

@@ -24,7 +24,8 @@ use trainyard_formats::{artifact, feed, log};
 use trainyard_model::job::Ending;
 
 use crate::folder::{
-    EXIT_RECORD, Folder, SPEC_FILE, STAGED_FILE, START_MARKER, StartRecord, format1, parse_record, parse_start_record,
+    EXIT_RECORD, Folder, HANG_AT_STOP_FILE, SPEC_FILE, STAGED_FILE, START_MARKER, StartRecord, format1, parse_record,
+    parse_start_record,
 };
 
 /// How often a supervisor gives a sign of life, and flushes what its files have gained.
@@ -35,7 +36,7 @@ const DONE_FILE: &str = "done.json";
 const PREEMPTED_FILE: &str = "preempted";
 const NOTES_FILE: &str = "slurm.json";
 /// The files that the agent reads while they grow. The times go before the log, as they are written.
-const GROWING_FILES: [&str; 7] = [
+const GROWING_FILES: [&str; 8] = [
     START_MARKER,
     log::MARKS_FILE,
     log::TEXT_FILE,
@@ -43,6 +44,7 @@ const GROWING_FILES: [&str; 7] = [
     FACTS_FILE,
     artifact::ARTIFACTS_FILE,
     PREEMPTED_FILE,
+    HANG_AT_STOP_FILE,
 ];
 
 pub(super) type FileLengths = BTreeMap<String, u64>;

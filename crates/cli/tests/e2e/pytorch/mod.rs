@@ -1,6 +1,7 @@
 //! Real PyTorch, on the CPU.
 
 mod curves;
+mod hangs;
 mod killed_saves;
 mod profiles;
 mod saving;

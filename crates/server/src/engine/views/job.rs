@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use trainyard_model::access::Caller;
 use trainyard_model::api::{self, Detail, MlflowRun, NewSweep, Run, Score, SweepMember};
+use trainyard_model::hang::Hang;
 use trainyard_model::job::{AttemptPart, Failure, Job, State, StateName};
 use trainyard_model::reading::{AttemptReading, GpuUsage};
-use trainyard_model::redact::Redactor;
+use trainyard_model::redact::{Redacted, Redactor};
 use trainyard_model::spec::{Placeholders, Spec};
 use trainyard_model::{Duration, FailureKind, JobId, Selector, Size, WaitReason, Warning, WarningKind, json_size};
 
@@ -204,6 +205,7 @@ impl JobSnapshot {
             git: start.and_then(|start| start.git.clone()),
             usage: exit.map(|exit| exit.usage),
             gpu_usage: reading.and_then(|reading| reading.gpu_usage),
+            hang: reading.and_then(|reading| self.hang_of(reading)),
             runtime_s: exit.map(|exit| std::time::Duration::from(exit.runtime).as_secs_f64()),
             total_runtime_s: total_runtime.map(|total| std::time::Duration::from(total).as_secs_f64()),
         };
@@ -215,6 +217,15 @@ impl JobSnapshot {
             progress: reading.map(|reading| reading.progress).unwrap_or_default(),
             finished_at: attempt.ended_at(),
         }
+    }
+
+    /// Stacks are for those who may read the log, and are too large for a brief view.
+    fn hang_of(&self, reading: &AttemptReading) -> Option<Redacted<Hang>> {
+        let hang = reading.hang.as_deref().filter(|_| self.shows_outputs)?;
+        Some(self.redactor.redact(match self.detail {
+            Detail::Whole => hang.clone(),
+            Detail::Brief => Hang { at: hang.at, summary: hang.summary.clone(), ..Hang::default() },
+        }))
     }
 
     fn reading_of<'a>(&'a self, attempt: &'a AttemptPart) -> Option<&'a AttemptReading> {

@@ -22,7 +22,7 @@ pub(crate) enum ProcessScope {
 }
 
 impl ProcessScope {
-    pub(super) fn processes(&self) -> Vec<Process> {
+    pub(crate) fn processes(&self) -> Vec<Process> {
         match self {
             Self::Host => Process::descendants(),
             Self::Container(script) => match find_init(&Process::descendants(), script) {
