@@ -48,6 +48,9 @@ impl RunArgs {
             }
         }
         output::remark(&output::job::outcome(&ended));
+        for line in ended.latest.hang.iter().flat_map(|hang| &hang.summary) {
+            output::remark(line);
+        }
         if let Some(remedy) = ended.failure.as_ref().and_then(|failure| failure.remedy.as_ref()) {
             output::remark(&format!("try: {remedy}"));
         }

@@ -5,22 +5,43 @@ use std::fs;
 use serde_json::Value;
 use trainyard_formats::log::Mark;
 
-use crate::yard::{Lab, Yard, assert_contains, outcome, text};
+use crate::yard::{Lab, Yard, assert_contains, outcome, text, until};
 
 /// Makes the job seem to have been silent for five minutes. The next command starts a daemon, which reads the log anew.
 pub(crate) fn make_log_older(yard: &Yard, id: &str) {
-    let marks = yard.attempt_folder(id).join("times");
+    // The node's folder is found by the job's outputs, since it has another name on a test's own host.
+    let attempts = yard.output_dir(id).join("../../attempts");
+    let marks = attempts.join(text(&yard.job(id)["attempts"][0]["id"])).join("times");
     yard.ok(&["daemon", "stop"]);
     let older = |record| {
         let mut mark = Mark::decode(record);
         mark.time.0 -= 300_000;
         mark.encode()
     };
-    fs::write(&marks, fs::read(&marks).unwrap().as_chunks().0.iter().flat_map(older).collect::<Vec<_>>()).unwrap();
+    // Such a host has mounts of its own too, which only its shell sees.
+    let copy = yard.work.join("times");
+    yard.bash(&format!("cp '{}' times", marks.display())).ok();
+    fs::write(&copy, fs::read(&copy).unwrap().as_chunks().0.iter().flat_map(older).collect::<Vec<_>>()).unwrap();
+    yard.bash(&format!("cp times '{}'", marks.display())).ok();
 }
 
 pub(crate) fn short_form(job: &Value) -> Vec<&str> {
     job["hang"]["summary"].as_array().unwrap_or_else(|| panic!("no hang in {job:#}")).iter().map(text).collect()
+}
+
+/// Runs `line`, which starts `train.py`, until that is reported to stand in its last line. Returns who stands there.
+pub(crate) fn who_hangs(yard: &Yard, flags: &[&str], line: &str, processes: usize) -> String {
+    yard.write(
+        "train.py",
+        "import time\nfor step in range(10): print(f'step {step + 1}/20 loss=0.5')\ntime.sleep(600)",
+    );
+    let id = yard.submit(flags, line);
+    yard.until_state(&id, "running");
+    until("all steps", || (yard.ok(&["logs", "--raw", &id]).matches("step 10/").count() == processes).then_some(()));
+    make_log_older(yard, &id);
+    let job = until("the stacks", || Some(yard.job(&id)).filter(|job| !job["hang"].is_null()));
+    yard.ok(&["cancel", &id]);
+    short_form(&job).join("\n").replace(": sleeping, at train.py:3 in <module>", "")
 }
 
 /// It waits in a call of C that holds the GIL, and that any signal handler would make fail.

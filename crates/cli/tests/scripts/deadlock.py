@@ -1,4 +1,4 @@
-"""Two ranks, of which the second never gets its fourth batch and so leaves the first in a collective."""
+"""Two ranks, of which the second never gets its eleventh batch and so leaves the first in a collective."""
 
 import threading
 
@@ -15,7 +15,7 @@ class Samples(torch.utils.data.Dataset):
         return 20
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        if index >= 2 and self.rank == 1:
+        if index >= 9 and self.rank == 1:
             self.lock.acquire()  # It is never released.
         return torch.tensor(1.0)
 

@@ -28,8 +28,10 @@ const SAVING: [Pattern; 8] = [
 ];
 const COMPILING: [Pattern; 2] = [("torch/_dynamo/convert_frame.py", ""), ("torch/_inductor/compile_fx.py", "")];
 const EXITING: [Pattern; 2] = [("threading.py", "_shutdown"), ("multiprocessing/util.py", "_exit_function")];
-/// The programs that only wait for the ranks that they have started.
-const LAUNCHERS: [Pattern; 5] = [
+/// The programs that only start the job's other processes, or serve them.
+const SERVICES: [Pattern; 7] = [
+    ("multiprocessing/forkserver.py", "main"),
+    ("multiprocessing/resource_tracker.py", "main"),
     ("torch/distributed/launcher/api.py", "launch_agent"),
     ("torch/multiprocessing/spawn.py", "join"),
     ("accelerate/commands/launch.py", ""),
@@ -57,8 +59,8 @@ impl<'a> Stack<'a> {
         self.0.iter().any(|frame| patterns.iter().any(|&pattern| fits(frame, pattern)))
     }
 
-    pub(super) fn is_launcher(self) -> bool {
-        self.has(&LAUNCHERS)
+    pub(super) fn is_service(self) -> bool {
+        self.has(&SERVICES)
     }
 
     pub(super) fn is_loader_worker(self) -> bool {
@@ -72,7 +74,9 @@ impl<'a> Stack<'a> {
 
     /// The innermost frame of the user's own files.
     pub(super) fn own_frame(self) -> Option<&'a StackFrame> {
-        let is_library = |file: &str| file.starts_with('<') || LIBRARY_FOLDERS.iter().any(|it| file.contains(it));
+        let is_library = |file: &str| {
+            (file.starts_with('<') && file.ends_with('>')) || LIBRARY_FOLDERS.iter().any(|it| file.contains(it))
+        };
         // A program's script in `bin` only calls the library that it comes with.
         let is_entry_point = |file: &str| file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
         self.0.iter().find(|frame| !is_library(&frame.file) && !is_entry_point(&frame.file))
@@ -82,16 +86,18 @@ impl<'a> Stack<'a> {
     pub(super) fn describe(self, activity: Activity, is_rank: bool, cwd: Option<&str>) -> String {
         let Some(innermost) = self.0.first() else { return format!("{}, outside Python code", activity.phrase()) };
         // Code from `python -c` has no file. But neither has what a library generates, so that is the second choice.
-        let shown = self.own_frame().or(self.0.iter().find(|it| it.file == "<string>")).unwrap_or(innermost);
+        let own = self.own_frame().or(self.0.iter().find(|it| it.file == "<string>"));
         let doing = match self.known_wait(activity, is_rank) {
             Some(wait) if matches!(activity, Activity::Suspended | Activity::Uninterruptible) => {
                 format!("{wait} ({})", activity.phrase())
             }
             Some(wait) => wait,
-            None if shown == innermost => activity.phrase().to_owned(),
+            None if own.is_none_or(|own| own == innermost) => activity.phrase().to_owned(),
             None => format!("{} in {} of {}", activity.phrase(), innermost.function, module_path(&innermost.file)),
         };
-        format!("{doing}, at {}", shown.place(cwd))
+        let in_library =
+            || StackFrame { file: module_path(&innermost.file).to_owned(), ..innermost.clone() }.place(None);
+        format!("{doing}, at {}", own.map_or_else(in_library, |own| own.place(cwd)))
     }
 
     fn known_wait(self, activity: Activity, is_rank: bool) -> Option<String> {

@@ -30,7 +30,7 @@ struct Group<'a> {
 pub(super) fn lines(hang: &Hang) -> Vec<String> {
     let mut groups = groups(hang, |process| is_telling(hang, process));
     if groups.is_empty() {
-        groups = self::groups(hang, |process| hang.processes.iter().all(|child| child.parent != process.pid));
+        groups = self::groups(hang, |process| !has_children(hang, process));
     }
     groups.sort_by_key(|group| {
         let lowest_rank = group.members.iter().map(|process| process.rank).min();
@@ -69,10 +69,14 @@ fn ancestors<'a>(hang: &'a Hang, process: &'a HungProcess) -> impl Iterator<Item
     std::iter::successors(parent(&process), parent).take(hang.processes.len())
 }
 
-/// Whether the process runs Python, or may, and is no launcher.
+fn has_children(hang: &Hang, process: &HungProcess) -> bool {
+    hang.processes.iter().any(|child| child.parent == process.pid)
+}
+
+/// Whether the process runs Python, or may, and is no launcher or other service.
 fn may_train(hang: &Hang, process: &HungProcess) -> bool {
     match main_stack(hang, process) {
-        Some(stack) => !stack.is_launcher(),
+        Some(stack) => !stack.is_service(),
         None => process.problem.is_some() && process.activity != Activity::Child,
     }
 }
@@ -94,11 +98,11 @@ fn is_telling(hang: &Hang, process: &HungProcess) -> bool {
     if let Some(stack) = stack {
         let is_at_work =
             stack.is_loader_worker() || stack.own_frame().is_some() || process.activity == Activity::Running;
-        return is_at_work && !stack.is_launcher() && !stack.is_idle_worker();
+        return is_at_work && !stack.is_service() && !stack.is_idle_worker();
     }
     let is_awaited = ancestors(hang, process).next().is_some_and(|parent| parent.activity == Activity::Child);
     // A program that reads is most likely a `tee`, which waits for the job's output.
-    let waits_for_others = matches!(process.activity, Activity::Child | Activity::Read);
+    let waits_for_others = has_children(hang, process) || matches!(process.activity, Activity::Child | Activity::Read);
     process.activity == Activity::Running || (is_awaited && !waits_for_others)
 }
 

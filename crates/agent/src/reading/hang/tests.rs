@@ -107,6 +107,15 @@ fn a_lock_brings_in_the_other_threads_and_an_awaited_program_is_named() {
 }
 
 #[test]
+fn a_spawned_rank_that_runs_only_a_library_stands_at_that_librarys_frame() {
+    let job = Job::default()
+        .with(0, None, Activity::Other, &["torch/multiprocessing/spawn.py:join ./train.py:main"])
+        .with(1, None, Activity::Read, &["multiprocessing/resource_tracker.py:main <string>:<module>"])
+        .with(1, Some(0), Activity::Sleep, &["lib/fit.py:run multiprocessing/process.py:_bootstrap <string>:<module>"]);
+    assert_eq!(job.lines(), ["rank 0: sleeping, at lib/fit.py:7 in run"]);
+}
+
+#[test]
 fn a_process_without_a_stack_is_listed_with_what_the_kernel_says() {
     let mut job = Job::default().with(0, None, Activity::Child, &[]).with(1, Some(1), Activity::Lock, &[]);
     job.0.processes[1].wchan = Some("futex_wait".into());

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::{BUSYBOX, PYTHON, Podman, containers, flags};
+use crate::hangs::who_hangs;
 use crate::yard::{assert_contains, outcome, text, warning};
 
 #[test]
@@ -19,6 +20,8 @@ fn rootless_podman_runs_cancels_and_builds_and_one_jobs_end_spares_the_others() 
     assert_eq!(ada.bash("stat -c %U mine").ok(), "ada\n");
     ada.ok(&["cancel", &second]);
     assert_eq!((outcome(&ada.finished(&second)), containers(&ada)), ("cancelled 143".to_owned(), String::new()));
+
+    assert_eq!(who_hangs(&ada, &flags(PYTHON, ""), "RANK=1 python3 train.py", 1), "rank 1");
 
     let given_away = ada.submit(&flags(BUSYBOX, ""), "cd {{output_dir}}; mkdir in; touch in/file; chown -R 7 in");
     ada.output(&given_away);

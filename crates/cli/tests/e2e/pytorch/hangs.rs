@@ -13,7 +13,7 @@ fn a_deadlock_says_which_rank_waits_in_a_collective_and_which_in_its_loader() {
     yard.write("train.py", fs::read(script("crates/cli/tests/scripts/deadlock.py")).unwrap());
     let id = submit_python(&yard, &["--gpus", "2"], &["-m", "torch.distributed.run", "--nproc_per_node=2", "train.py"]);
     until_within(WAIT_TIMEOUT, "the last step of both ranks", || {
-        (yard.ok(&["logs", "--raw", &id]).matches("step 3/20").count() == 2).then_some(())
+        (yard.ok(&["logs", "--raw", &id]).matches("step 10/20").count() == 2).then_some(())
     });
     make_log_older(&yard, &id);
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Cluster, failures};
+use crate::hangs::who_hangs;
 use crate::stopping::{SAVED, write_trainer};
 use crate::yard::{assert_contains, outcome, text, until, words};
 
@@ -250,4 +251,14 @@ fn why_slurm_ended_a_job_is_known_after_it_has_forgotten_the_job_while_the_daemo
     cluster.inject("squeue", "$real \"$@\" | grep -v '^[12] '; exit 0");
     assert_eq!(failures(&cluster.finished(&ids[0])), ["preempted", ""]);
     assert_eq!(cluster.finished(&ids[1])["state"], "cancelled");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_stall_says_where_the_tasks_of_srun_stand() {
+    let line = "srun --ntasks=2 --overcommit python3 train.py";
+    let who = who_hangs(&Cluster::new(), &[], line, 2);
+    // The tasks do not descend from the supervisor, so Yama may keep their stacks from it.
+    let has_yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope != "0\n");
+    assert!(who == "ranks 0-1" || has_yama && who.starts_with("ranks 0-1: sleeping"), "{who}");
 }
