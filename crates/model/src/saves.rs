@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Duration;
 
 /// A stop within this part of the interval after a save loses too little to be worth a wait.
-const NEGLIGIBLE_PART: u64 = 20;
+const NEGLIGIBLE_PART: u64 = 50;
 /// A save is reported a moment after it is whole.
 const REPORT_LAG: Duration = Duration::from_secs(2);
 
