@@ -99,7 +99,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub const DEFAULT_CHECKPOINT_WAIT: Duration = Duration::from_secs(30 * 60);
+    pub const DEFAULT_CHECKPOINT_WAIT: Duration = Duration::from_secs(3600);
 
     /// The longest that a stop waits for a job's next checkpoint.
     pub fn checkpoint_wait(&self) -> Duration {

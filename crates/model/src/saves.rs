@@ -88,7 +88,7 @@ mod tests {
         let due = |saves: Saves, now, deadline| saves.awaited(minutes(now), minutes(deadline)).map(|it| it.due);
         assert_eq!(due(saves, 120, 150), Some(minutes(140)));
         assert_eq!(due(saves, 105, 135), None, "it is due after the deadline");
-        assert_eq!(due(saves, 101, 200), None, "next to nothing is unsaved");
+        assert_eq!(due(saves, 100, 200), None, "next to nothing is unsaved");
         assert_eq!(due(saves, 145, 150), Some(minutes(145)), "it is a little late");
         assert_eq!(due(saves, 150, 150), None, "the deadline has come");
         assert_eq!(due(saves, 161, 200), None, "it has stopped saving");

@@ -1,7 +1,7 @@
 //! Which jobs of a node make way for a waiting one, and when each is stopped.
 //!
-//! The choice is of the fewest jobs, and among equally few of those that cost least: the work that they would lose, and
-//! a part of the time for which the waiting job would wait.
+//! The choice is of the fewest jobs, and among equally few of those that cost least: the work that they would lose, the
+//! cards that they would free in vain, and a part of the time for which the waiting job would wait.
 
 use std::cmp::Reverse;
 
@@ -12,7 +12,9 @@ use crate::node::Allocation;
 use crate::rank::Rank;
 
 /// A minute of lost work weighs as much as this many minutes of waiting.
-const LOSS_PER_WAIT: u64 = 4;
+const LOSS_PER_WAIT: u64 = 30;
+/// A card that is freed and not needed may stand idle, and weighs as much as this much lost work.
+const SURPLUS_GPU: Duration = Duration::from_secs(10 * 60);
 /// A job that is still there this long after its stop request is stuck, and no plan counts on its cards.
 const LONGEST_LEAVING: Duration = Duration::from_secs(10 * 60);
 /// After a displacement, a job is left this long to get to a checkpoint, besides twice the work that it has lost. So
@@ -141,9 +143,11 @@ impl Cost {
             Departure::Abrupt(unsaved) => (unsaved.as_millis() + wait) * victim.weight,
             _ => 0,
         };
+        let surplus = stopped().map(|victim| victim.weight).sum::<u64>().saturating_sub(wanted_gpus.max(1).into());
+        let loss = stopped().map(lost).sum::<u64>() + surplus * SURPLUS_GPU.as_millis();
         Self {
             stops: stopped().count(),
-            weighted_ms: stopped().map(lost).sum::<u64>() * LOSS_PER_WAIT + wait * u64::from(wanted_gpus.max(1)),
+            weighted_ms: loss * LOSS_PER_WAIT + wait * u64::from(wanted_gpus.max(1)),
             highest_priority: stopped().map(|victim| victim.priority).max(),
         }
     }

@@ -120,7 +120,7 @@ fn outcome(change: &NodeChange, node: &NodeStatus) -> String {
         }
         (NodeChange::Drain, Some(jobs)) => format!("{name} is {state}; it will finish {jobs}"),
         (NodeChange::Stop, Some(jobs)) if node.connected => {
-            format!("{name} is {state}; {jobs} will stop and go back in line")
+            format!("{name} is {state}; {jobs} will stop and go back in line, after any checkpoint that is due soon")
         }
         (NodeChange::Stop, Some(jobs)) => {
             format!("{name} is {state}, but unreachable: {jobs} will stop when it is back")

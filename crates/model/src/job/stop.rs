@@ -50,7 +50,9 @@ impl StopReason {
         match self {
             Self::Cancel => Some(State::Cancelled { at }),
             Self::EarlyStop => Some(State::StoppedEarly { at }),
-            Self::Divergence(_) | Self::Eviction(_) | Self::Requeue(_) | Self::Preemption(..) | Self::PartFailed(_) => None,
+            Self::Divergence(_) | Self::Eviction(_) | Self::Requeue(_) | Self::Preemption(..) | Self::PartFailed(_) => {
+                None
+            }
         }
     }
 
@@ -68,9 +70,12 @@ impl StopReason {
     pub(super) fn skips_hashes(self) -> bool {
         match self {
             Self::Cancel => true,
-            Self::EarlyStop | Self::Divergence(_) | Self::Eviction(_) | Self::Requeue(_) | Self::Preemption(..) | Self::PartFailed(_) => {
-                false
-            }
+            Self::EarlyStop
+            | Self::Divergence(_)
+            | Self::Eviction(_)
+            | Self::Requeue(_)
+            | Self::Preemption(..)
+            | Self::PartFailed(_) => false,
         }
     }
 }

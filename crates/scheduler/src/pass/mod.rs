@@ -214,7 +214,10 @@ impl StartPass<'_> {
             self.plan.displacements.iter().all(|displacement| displacement.node != index)
                 || self.plan.usable_capacity(self.nodes, index, Some(Duration::ZERO), self.now).fits(&shape.amounts)
         };
-        fitting.filter(can_be_lent).filter_map(|index| self.plan.reservations.get(&index)?.backfill_window(self.now)).max()
+        fitting
+            .filter(can_be_lent)
+            .filter_map(|index| self.plan.reservations.get(&index)?.backfill_window(self.now))
+            .max()
     }
 
     /// Returns whether the shape's next job has a chance too.

@@ -67,7 +67,7 @@ fn a_checkpoint_that_is_due_soon_is_waited_for_and_both_sides_are_told() {
     harness.save(1, 20);
     harness.wait(8);
     assert!(harness.submit(urgent(2)).is_empty());
-    assert_eq!(harness.why(2), "preempting: job 1 makes way at a checkpoint in about 12m (in 30m at the latest)");
+    assert_eq!(harness.why(2), "preempting: job 1 makes way at a checkpoint in about 12m (in 1h at the latest)");
     assert!(harness.making_way(1).starts_with("it makes way for job 2 at a checkpoint in about 12m"));
     assert_eq!(harness.scheduler.clone().estimate_start(JobId(2), harness.now), Some(harness.now + minutes(12)));
 
@@ -80,14 +80,14 @@ fn a_checkpoint_that_is_due_soon_is_waited_for_and_both_sides_are_told() {
 
 #[test]
 fn the_wait_ends_at_its_bound_or_when_the_checkpoint_is_long_overdue() {
-    for (interval, is_writing, wait) in [(10, true, 30), (10, false, 11), (40, false, 0)] {
+    for (interval, is_writing, wait) in [(10, true, 60), (10, false, 11), (70, false, 0)] {
         let mut harness = Harness::new([node("a", 1, 8)]);
         harness.submit(gpus(1).preemptible());
         harness.save(1, interval);
         harness.wait(5);
         harness.alter(1, |it| it.work.saves.phase = if is_writing { SavePhase::Writing } else { SavePhase::Working });
         harness.submit(urgent(1));
-        let waited = (0..60).take_while(|_| harness.waiting.contains_key(&2) && (harness.wait(1), true).1).count();
+        let waited = (0..100).take_while(|_| harness.waiting.contains_key(&2) && (harness.wait(1), true).1).count();
         assert_eq!(waited, wait, "{interval} {is_writing}");
     }
 }

@@ -164,8 +164,10 @@ impl SimMachine {
     /// Has the agent read the attempt's log in a while, if the job's figures or checkpoints matter, and it has more to print.
     fn read_log_later(&self, id: AttemptId) {
         let has_more = |folder: &SimFolder| {
-            let is_watched =
-                folder.assignment.as_ref().is_some_and(|it| it.spec.goal.is_some() || it.spec.stop_on.is_some() || it.spec.checkpoint.is_some());
+            let is_watched = folder
+                .assignment
+                .as_ref()
+                .is_some_and(|it| it.spec.goal.is_some() || it.spec.stop_on.is_some() || it.spec.checkpoint.is_some());
             is_watched && folder.record.is_none() && folder.step < tuning::RUN_LENGTH
         };
         if let Some(run) = self.agent_run().filter(|_| self.folders.get(&id).is_some_and(has_more)) {

@@ -175,7 +175,8 @@ impl ClaimedAttempt {
 
         let watch = watch.with_saves(folder, job, &self.assignment);
         let hangs = HangRecorder::new(folder, job.owner.clone(), watch.scope());
-        let WatchOutcome { mut exit, was_asked_to_stop } = watch.run(folder, &mut self.log, agent, &metrics.activity, hangs)?;
+        let WatchOutcome { mut exit, was_asked_to_stop } =
+            watch.run(folder, &mut self.log, agent, &metrics.activity, hangs)?;
         let container = self.start_record.container.as_ref();
         exit.oom_killed =
             exit.failure().is_some() && (has_new_oom_kill() || container.is_some_and(Container::was_oom_killed));
