@@ -5,7 +5,7 @@ use trainyard_formats::log::Mark;
 use trainyard_model::api::{
     ArtifactsQuery, ChangeRequest, Changed, Detail, DiffQuery, DryRun, EventsQuery, FileQuery, Job, JobChange, JobDiff,
     JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep, Page, PointsQuery, Rerun,
-    Submission, SweepQuery, SweepReport, Why,
+    Resume, Submission, SweepQuery, SweepReport, Why,
 };
 use trainyard_model::artifact::{Artifact, RestQuery};
 use trainyard_model::metrics::{Sample, Series};
@@ -30,6 +30,10 @@ impl Client {
 
     pub async fn rerun(&self, id: JobId, rerun: &Rerun, key: IdempotencyKey) -> Result<Job, Error> {
         self.post(key.add_to(Request::post(format!("/v1/jobs/{id}/rerun"))), rerun).await
+    }
+
+    pub async fn resume(&self, id: JobId, resume: &Resume, key: IdempotencyKey) -> Result<Job, Error> {
+        self.post(key.add_to(Request::post(format!("/v1/jobs/{id}/resume"))), resume).await
     }
 
     pub async fn change_jobs(&self, jobs: &[Selector], change: &JobChange) -> Result<Page<Changed>, Error> {

@@ -35,6 +35,9 @@ pub enum Task {
         most: Option<u64>,
         /// For a file that is not on record: the folder that it must really be in.
         within: Option<PathBuf>,
+        /// The job's output folder. A resume may have kept a copy of the file beside that.
+        #[serde(default)]
+        output_dir: Option<PathBuf>,
     },
     /// Gives a list of [`Finding`](crate::manifest::Finding)s. This and the next may take hours, so spaces come before
     /// their JSON as a sign of life, and their length is given as `u64::MAX`.

@@ -206,8 +206,25 @@ pub struct Assignment {
     pub origin: Option<Origin>,
     /// The maker of each `input`, by the name of that.
     pub sources: BTreeMap<String, InputSource>,
+    /// The job from whose checkpoint this one goes on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumed_job: Option<Box<ResumedJob>>,
     #[serde(default)]
     pub local: NodeDetails,
+}
+
+/// What a supervisor needs to find the files of a job that has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResumedJob {
+    pub job: JobId,
+    pub output_dir: PathBuf,
+    /// Its spec as it was run, with the `checkpoint` and the `trainer` of the job that resumes it.
+    pub spec: Spec,
+    /// When its attempts began and ended.
+    pub attempts: Vec<(Timestamp, Timestamp)>,
+    pub has_succeeded: bool,
+    /// It was run with a `trainer`, whose patches have noted which training wrote which checkpoint.
+    pub has_ledger: bool,
 }
 
 /// The job that has made an `input`.

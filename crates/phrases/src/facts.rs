@@ -45,6 +45,7 @@ pub fn settings(job: &Job) -> Vec<DetailRow> {
         ("wait for", spec.wait_for.clone()),
         ("setup", spec.setup.clone()),
         ("rerun of", spec.provenance.rerun_of.map(|job| job.to_string())),
+        ("resume of", spec.provenance.resume_of.map(|job| job.to_string())),
         ("folder", run.code_dir.as_ref().map(|folder| folder.display().to_string()).or_else(|| spec.cwd.clone())),
         ("code", code(job)),
         ("snapshot", spec.provenance.snapshot.as_ref().map(snapshot)),

@@ -11,12 +11,14 @@ use std::{fs, io};
 
 const SITECUSTOMIZE: &str = include_str!("../python/sitecustomize.py");
 /// The package that a job with a `trainer` gets, by the names of its files.
-const TRAINERS_PACKAGE: [(&str, &str); 7] = [
+const TRAINERS_PACKAGE: [(&str, &str); 9] = [
     ("__init__.py", include_str!("../python/trainyard_trainers/__init__.py")),
     ("hugging_face.py", include_str!("../python/trainyard_trainers/hugging_face.py")),
     ("identity.py", include_str!("../python/trainyard_trainers/identity.py")),
     ("ledger.py", include_str!("../python/trainyard_trainers/ledger.py")),
     ("lightning.py", include_str!("../python/trainyard_trainers/lightning.py")),
+    ("optimizers.py", include_str!("../python/trainyard_trainers/optimizers.py")),
+    ("resumed_job.py", include_str!("../python/trainyard_trainers/resumed_job.py")),
     ("sd_scripts.py", include_str!("../python/trainyard_trainers/sd_scripts.py")),
     ("ultralytics.py", include_str!("../python/trainyard_trainers/ultralytics.py")),
 ];
@@ -45,9 +47,11 @@ impl PreloadFolder {
     }
 
     /// Has the job's Python trainers save when they are stopped, and resume from the table's checkpoint.
-    pub fn add_trainer_patches(&self) -> io::Result<()> {
+    /// `attempt_values` is the JSON that `identity.py` reads.
+    pub fn add_trainer_patches(&self, attempt_values: &str) -> io::Result<()> {
         let package = self.python().join("trainyard_trainers");
         fs::create_dir_all(&package)?;
+        fs::write(self.python().join("attempt.json"), attempt_values)?;
         TRAINERS_PACKAGE.iter().try_for_each(|(name, source)| fs::write(package.join(name), source))
     }
 

@@ -35,13 +35,16 @@ pub fn verify(VerifyOrder { files, output_dir, snapshot, data }: &VerifyOrder, c
             findings.push(finding("data", &format!("the node's copy of {name}"), outcome));
         }
     }
-    for name in work.used_entries().iter().filter(|name| name.starts_with("env-") && cache.0.join(name).exists()) {
+    // An order for another job's inputs is not about this job's environment.
+    let is_for_inputs = files.iter().any(|(kind, ..)| kind == "input");
+    let used_entries = if is_for_inputs { Vec::new() } else { work.used_entries() };
+    for name in used_entries.iter().filter(|name| name.starts_with("env-") && cache.0.join(name).exists()) {
         if let Some(outcome) = check_environment(cache, name).transpose() {
             findings.push(finding("dependencies", "the node's environment", outcome));
         }
     }
     let check = |(kind, path, recorded): &(String, PathBuf, _)| {
-        Finding::new(kind, path.to_string_lossy(), check_file(path, *recorded))
+        Finding::new(kind, path.to_string_lossy(), check_file(&work.kept_or_original(path), *recorded))
     };
     findings.extend(in_parallel(files, check));
     findings

@@ -12,6 +12,9 @@
 //! | `container` | The script with which its container starts. |
 //! | `preload` | The preloaded library's files for the current attempt. |
 //! | `journal` | The record of the files that the job has written elsewhere. |
+//! | `trainings.jsonl` | The ledger of the patches for a `trainer`: which training has written which checkpoint. |
+//! | `kept`, `kept.json` | Once the job has been resumed: copies of the files that it wrote elsewhere, and which is its checkpoint. |
+//! | `carried`, `carried.json` | For a resume: its copies of the checkpoints that lay elsewhere, and which it goes on from. |
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -56,6 +59,21 @@ impl WorkFolder {
 
     pub fn journal(&self) -> PathBuf {
         self.0.join("journal")
+    }
+
+    /// Where a resume keeps a copy of the job's file at the canonical `path`, which it may write over.
+    pub fn kept(&self, path: &Path) -> PathBuf {
+        self.0.join("kept").join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// Where the file at `path` is as the job has left it.
+    pub fn kept_or_original(&self, path: &Path) -> PathBuf {
+        // The file and its folders may be gone, so the nearest that is left gives the canonical path.
+        let resolve = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+        let resolved = path.ancestors().find_map(resolve);
+        let mut copies =
+            [path].into_iter().chain(resolved.as_deref()).map(|path| self.kept(path).components().collect());
+        copies.find(|copy: &PathBuf| copy.is_file()).unwrap_or_else(|| path.to_owned())
     }
 
     /// The names of the cache's entries that the job needs.

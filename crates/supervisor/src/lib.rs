@@ -25,6 +25,7 @@ mod linux;
 pub mod node_task;
 mod notice;
 mod prepare;
+mod resume;
 mod run;
 mod slow_step;
 pub mod slurm;

@@ -22,6 +22,7 @@ mod prune;
 mod read;
 mod recipe;
 mod rerun;
+mod resume;
 mod run;
 pub(crate) mod server;
 pub(crate) mod service;
@@ -72,6 +73,7 @@ pub(crate) enum Command {
     Release(change::JobList),
     Edit(change::EditArgs),
     Rerun(rerun::RerunArgs),
+    Resume(resume::ResumeArgs),
     Metrics(metrics::MetricsArgs),
     Compare(compare::CompareArgs),
     Diff(diff::DiffArgs),
@@ -175,6 +177,9 @@ impl Command {
             Self::Node(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Token(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Rerun(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Resume(command) => {
+                connected(async |connection| Box::pin(command.execute(connection)).await).map(done)
+            }
             Self::Manifest(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Verify(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Data(command) => connected(async |connection| command.execute(connection).await).map(done),

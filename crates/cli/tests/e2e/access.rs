@@ -10,7 +10,7 @@ use trainyard_model::sync::PROTOCOL;
 use crate::yard::{Lab, Yard, assert_contains, exchange, text};
 
 /// Who gets in, of: admin, the owner of job 1, another user, viewer, node.
-const ROUTES: [(&str, &str); 55] = [
+const ROUTES: [(&str, &str); 56] = [
     ("GET /v1/whoami", "aouvn"),
     ("GET /v1/daemon", "aouv-"),
     ("POST /v1/daemon/freeze", "-----"),
@@ -45,6 +45,7 @@ const ROUTES: [(&str, &str); 55] = [
     ("GET /v1/jobs/{id}/diff", "ao-v-"),
     ("POST /v1/jobs/{id}/verify", "ao-v-"),
     ("POST /v1/jobs/{id}/rerun", "-o---"),
+    ("POST /v1/jobs/{id}/resume", "-o---"),
     ("POST /v1/jobs/{id}/content", "ao-v-"),
     ("POST /v1/content", "aou--"),
     ("POST /v1/content/missing", "aou--"),

@@ -45,6 +45,7 @@ mod recipes;
 mod recorded_code;
 mod releases;
 mod repo;
+mod resume_command;
 mod resuming;
 mod retries;
 mod sdk;

@@ -2,11 +2,12 @@
 
 import random
 
-from trainyard_trainers.identity import identify
+from trainyard_trainers.identity import digest, identify
 
 
 def train(name, settings=None):
-    print(name, identify(settings))
+    place = identify(settings)
+    print(name, place and digest(repr([place.calls, [next(iter(forms)) for forms in place.words + place.settings]])))
 
 
 train("once", random.random())

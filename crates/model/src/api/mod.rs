@@ -30,7 +30,7 @@ pub use queue::{
 pub use recipes::{RecipeInfo, RecipeParam};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use submit::{DryRun, Rerun, Submission, SubmitQuery};
+pub use submit::{DryRun, Rerun, Resume, Submission, SubmitQuery};
 pub use sweep::{BestJob, GoalMissing, MAX_SWEEP_RUNS, ParamRange, SweepQuery, SweepReport, SweepRun, SweptParam};
 pub use tokens::{NewToken, TokenInfo, TokenRequest};
 

@@ -31,6 +31,17 @@ pub struct Rerun {
     pub params: Table,
 }
 
+/// The body of `POST /v1/jobs/{id}/resume`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Resume {
+    /// These go over the keys of the job that is resumed.
+    #[serde(flatten)]
+    pub keys: Draft,
+    /// The code to run in place of that job's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SubmitQuery {

@@ -25,6 +25,11 @@ impl Job {
         failed
     }
 
+    /// The latest attempt that has run the command. Its folders have what the job has saved.
+    pub fn last_started(&self) -> Option<&AttemptPart> {
+        self.lead_parts().rfind(|attempt| attempt.start().is_some())
+    }
+
     /// The warnings of the attempts before the latest that could not resume from the newest checkpoint.
     pub fn earlier_restarts(&self) -> impl Iterator<Item = Warning> {
         let earlier = self.lead_parts().take(self.attempts.len().saturating_sub(1));

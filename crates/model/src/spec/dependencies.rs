@@ -19,7 +19,9 @@ impl Spec {
 
     /// The ranges of ids that must succeed first.
     pub fn dependencies(&self) -> Vec<(JobId, JobId)> {
-        without_overlaps(self.prerequisites().filter_map(Selector::ends))
+        let inputs = self.input.values().filter_map(|input| input.job.ends());
+        let awaited_inputs = inputs.filter(|(job, _)| !self.provenance.failed_sources.contains(job));
+        without_overlaps(self.after.iter().filter_map(Selector::ends).chain(awaited_inputs))
     }
 
     /// The ranges of ids that must end first, in whatever way, so that the best job of each is known.

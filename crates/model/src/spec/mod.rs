@@ -21,6 +21,7 @@ mod params;
 mod placeholders;
 mod provenance;
 mod resolve;
+mod resume;
 mod sbatch;
 mod search;
 pub mod shell;
@@ -45,6 +46,7 @@ pub use layers::{FileLayers, Layers};
 pub use mount::Mount;
 pub use placeholders::Placeholders;
 pub use provenance::{CodeRecord, Git, Provenance, Script, Snapshot, Winner};
+pub use resume::ParamUse;
 pub use sbatch::{ExecutorKey, sbatch_options};
 use schemars::JsonSchema;
 pub use search::{Distribution, MAX_TRIALS, NumberRange, Sampler, SearchSpace};
@@ -181,7 +183,7 @@ impl Spec {
 
     /// Whether the node has slow work to do for the job before that can use a GPU.
     pub fn has_preparation(&self) -> bool {
-        self.wait_for.is_some() || self.has_inputs() || self.needs_staging()
+        self.wait_for.is_some() || self.has_inputs() || self.needs_staging() || self.provenance.resume_of.is_some()
     }
 
     /// Whether the job takes files of another, by `input` or `each`.

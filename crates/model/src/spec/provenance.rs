@@ -27,6 +27,12 @@ pub struct Provenance {
     pub recipe: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rerun_of: Option<JobId>,
+    /// The job from whose checkpoint it goes on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume_of: Option<JobId>,
+    /// The jobs of its inputs that had failed or been cancelled by its submit. It takes their files all the same.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_sources: Vec<JobId>,
     /// This and `packages` are what that job had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
@@ -94,7 +100,8 @@ impl Provenance {
 
     /// Checks a provenance that a client has sent.
     pub fn check(&self, errors: &mut FieldErrors) {
-        if self.rerun_of.is_some() || self.image.is_some() || !self.packages.is_empty() || !self.winners.is_empty() {
+        let names_jobs = self.rerun_of.or(self.resume_of).is_some() || !self.failed_sources.is_empty();
+        if names_jobs || self.image.is_some() || !self.packages.is_empty() || !self.winners.is_empty() {
             errors.add("provenance", "takes only snapshot, record, surroundings, git, script and recipe");
         } else if self.git.as_ref().is_some_and(|git| !Git::is_commit(&git.commit)) {
             errors.add("provenance.git", "expected a commit's whole id");

@@ -4,12 +4,16 @@ Every Python process of a job with a `trainer` imports this file. So the module 
 that framework.
 """
 
+import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+# The variables as the process was given them. Libraries set others as they are imported.
+STARTING_ENVIRONMENT = dict(os.environ)
 
 
 def lazily(module: str, function: str) -> "Callable[[Any], None]":

@@ -6,11 +6,11 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any
 
-from . import ledger
+from . import ledger, optimizers, resumed_job
 
 STOPPED_STATUS = 128 + signal.SIGTERM
 
@@ -18,6 +18,7 @@ STOPPED_STATUS = 128 + signal.SIGTERM
 def patch(module: Any) -> None:
     train = module.Trainer.train
     save_checkpoint = module.Trainer._save_checkpoint
+    load_optimizer = module.Trainer._load_optimizer_and_scheduler
     ranks = module.dist
 
     class SaveOnStop(module.TrainerCallback):  # type: ignore[misc]
@@ -70,9 +71,26 @@ def patch(module: Any) -> None:
         if self.hp_search_backend or getattr(self, "is_distributed_loading_by_transformers", False):
             return train(self, resume_from_checkpoint, *args, **kwargs)
         checkpoint = begin(self, bool(resume_from_checkpoint))
+        self._trainyard_checkpoint = checkpoint
         stop = SaveOnStop()
-        with added(self, [stop, resume_guard(module, self)] if checkpoint else [stop]), noting_signal(stop):
+        callbacks = [stop, resume_guard(module, self)] if checkpoint else [stop]
+        batch_size = keeping_batch_size(module.TrainerState, self.args) if checkpoint else nullcontext()
+        with added(self, callbacks), noting_signal(stop), batch_size:
             return train(self, checkpoint or resume_from_checkpoint, *args, **kwargs)
+
+    @wraps(load_optimizer)
+    def load_and_keep_changes(self: Any, checkpoint: str | None) -> None:
+        """The Trainer calls this also without a checkpoint."""
+        set_up = [self.optimizer], [self.lr_scheduler]
+        now = optimizers.read(*set_up)
+        training = getattr(self, "_trainyard_training", None)
+        answer = [training.note_options(now, checkpoint) if training else None]
+        load_optimizer(self, checkpoint)
+        # Any other checkpoint is one that the script has named itself.
+        if checkpoint and checkpoint == getattr(self, "_trainyard_checkpoint", None):
+            if has_ranks(self.args):
+                ranks.broadcast_object_list(answer, device=self.args.device)
+            optimizers.apply_changes(*set_up, answer[0], now)
 
     @wraps(save_checkpoint)
     def record_and_save(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -85,6 +103,26 @@ def patch(module: Any) -> None:
 
     module.Trainer.train = resume_and_train
     module.Trainer._save_checkpoint = record_and_save
+    module.Trainer._load_optimizer_and_scheduler = load_and_keep_changes
+
+
+@contextmanager
+def keeping_batch_size(state_class: Any, args: Any) -> Iterator[None]:
+    """Before version 5, the Trainer goes back to the checkpoint's batch size, which may be what ran out of memory."""
+    original = vars(state_class)["load_from_json"]
+    load = state_class.load_from_json
+
+    def load_with_own_size(*arguments: Any, **options: Any) -> Any:
+        state = load(*arguments, **options)
+        if not args.auto_find_batch_size:
+            state.train_batch_size = args.train_batch_size
+        return state
+
+    state_class.load_from_json = load_with_own_size
+    try:
+        yield
+    finally:
+        state_class.load_from_json = original
 
 
 def resume_guard(module: Any, trainer: Any) -> Any:
@@ -92,6 +130,10 @@ def resume_guard(module: Any, trainer: Any) -> Any:
 
     class ResumeGuard(module.TrainerCallback):  # type: ignore[misc]
         def on_train_begin(self, _: Any, state: Any, control: Any, **rest: Any) -> None:
+            best = state.best_model_checkpoint
+            # The original goes first, since the Trainer spares the best from rotation by its path.
+            if best and (resumed_job.moved(best) != best or not os.path.exists(best)):
+                state.best_model_checkpoint = resumed_job.copy_of(best)
             is_out_of_patience = restore_patience(trainer, state)
             # The Trainer checks for its end only after a step.
             if is_out_of_patience or 0 < state.max_steps <= state.global_step:

@@ -1,27 +1,51 @@
-"""Telling a job's trainings apart, so that each is known again in the next attempt.
+"""Telling a job's trainings apart, so that each is known again in the next attempt, and in a job that resumes this one.
 
 A job may train several times, in stages or folds, and skip those that are done. So neither their order nor their
-folders identify them. Their place in the program does: its arguments, the calls that lead there, and each loop's turn.
+folders identify them. Their place in the program does: the calls that lead there, the arguments, the variables that the
+job has set for the process, and each loop's turn.
+
+The job's parameters may have other values next time. So each word of a place is also noted with those values left out,
+and two words agree if they are equal in one of these forms. Only hashes are noted, since a word may be a secret.
 """
 
 from __future__ import annotations
 
 import ast
 import hashlib
+import itertools
+import json
 import linecache
 import os
 import re
 import sys
 import sysconfig
 import traceback
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from types import FrameType
+from typing import Any, NamedTuple
 
+from . import STARTING_ENVIRONMENT
+
+# The supervisor writes this, with the job's `params`, its `paths`, and hashes of the `variables` that it starts with.
+ATTEMPT = json.loads((Path(__file__).parent.parent / "attempt.json").read_text(encoding="utf-8"))
 # These call a training again and again, with values that another attempt may draw differently.
 SEARCH_MODULES = ("optuna.", "ray.tune.", "hyperopt.", "skopt.", "sklearn.", "wandb.agents.", "hydra_plugins.")
 HYDRA_MULTIRUN = "hydra._internal.core_plugins.basic_launcher"
 # A date, a time, a port or a pid among the arguments is new in each attempt.
 CHANGING_NUMBER = re.compile(r"20\d\d[-_]?\d\d[-_]?\d\d[\d_T:.-]*|(?<![\d.])\d{5,}")
+# So is a UUID, a random name or a temporary folder in a variable.
+RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{8,}\b|\btmp[.\w]\w{6,}", re.IGNORECASE)
+# Shells, launchers, clusters and libraries set these, and they say where a process runs rather than what it trains.
+PLUMBING_VARIABLE = re.compile(
+    r"_.*|SHLVL|OLDPWD|HOSTNAME|TE?MP(DIR)?|.*(PATH|_PORT|_ADDR|_VISIBLE_DEVICES|_NUM_THREADS|_TOKEN|_API_KEY)|PORT"
+    r"|((LOCAL|GROUP|ROLE|NODE|CROSS)_)?(RANK|WORLD_SIZE|SIZE)|ROLE_NAME|NNODES"
+    r"|(TRAINYARD|SLURM|SRUN|PMI|OMPI|KUBERNETES|TORCH|PYTORCH|PET_|PL_|ACCELERATE|FSDP|DEEPSPEED|NCCL|CUDA|GPU_|ROCR"
+    r"|KMP_|LD_|LC_|XDG_|PYTHON|WANDB|MLFLOW|TENSORBOARD).*"
+)
+MAX_VALUES_IN_A_WORD = 6
 STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -29,8 +53,48 @@ class UnknownTurn(Exception):
     """Nothing tells one turn of a loop from the next."""
 
 
-def identify(settings: object) -> str | None:
-    """Names the training that the caller begins, if it can be known again. A loop may draw its `settings` at random."""
+class Place(NamedTuple):
+    """Where a training begins. Each word is a table from its forms to the names of the values that those leave out."""
+
+    calls: str
+    words: list[dict[str, list[str]]]
+    # What a loop may have drawn at random. These are only ever derived from the words.
+    settings: list[dict[str, list[str]]]
+    is_in_loop: bool
+
+    def distance_from(self, earlier: Place) -> int | None:
+        """How many of its words and settings have other values of the job's in them. None is for another training."""
+        if (self.calls, len(self.words), len(self.settings)) != (
+            earlier.calls,
+            len(earlier.words),
+            len(earlier.settings),
+        ):
+            return None
+        in_words, in_settings = (
+            changed_values(self.words, earlier.words),
+            changed_values(self.settings, earlier.settings),
+        )
+        if in_words is None or in_settings is None:
+            return None
+        # A digit may be a fold's number too, as when `epochs` goes from 1 to 2 while `--fold` does.
+        if any(len(it["value"]) == 1 and in_words[it["name"]] > it["uses"] for it in ATTEMPT["params"]):
+            return None
+        return sum((in_words + in_settings).values())
+
+
+def changed_values(words: list[dict[str, list[str]]], earlier: list[dict[str, list[str]]]) -> Counter[str] | None:
+    changed: Counter[str] = Counter()
+    for forms, earlier_forms in zip(words, earlier):
+        shared = [names for form, names in forms.items() if form in earlier_forms]
+        if not shared:
+            return None
+        fewest = min(shared, key=len)
+        changed.update(fewest)
+    return changed
+
+
+def identify(settings: object) -> Place | None:
+    """The place of the training that the caller begins, if it can be known again. A loop may draw its `settings`."""
     calls: list[object] = []
     turns: list[str] = []
     try:
@@ -44,8 +108,61 @@ def identify(settings: object) -> str | None:
                 turns += loop_values(frame, "".join(source), line)
     except UnknownTurn:
         return None
-    arguments = [CHANGING_NUMBER.sub("", it) for it in [os.path.basename(sys.argv[0]), *sys.argv[1:]]]
-    return hashlib.sha256(repr([arguments, calls, turns, settings if turns else None]).encode()).hexdigest()[:16]
+    words = [forms_of(word, [CHANGING_NUMBER]) for word in arguments()]
+    words += [forms_of(word, [RANDOM_NAME, CHANGING_NUMBER]) for word in own_variables()]
+    words += [forms_of(turn, []) for turn in turns]
+    drawn = [forms_of(setting, []) for setting in repr(settings).split(", ")] if turns else []
+    return Place(digest(repr(calls)), words, drawn, bool(turns))
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+
+
+def arguments() -> list[str]:
+    """Leaves out those that a launcher adds, and those that a `bool` parameter does."""
+    optional = {word for param in ATTEMPT["params"] for word in param["optional_arguments"]}
+    given = [word for word in sys.argv[1:] if word not in optional and not re.match(r"--local[-_]rank=", word)]
+    return [os.path.basename(sys.argv[0]), *given]
+
+
+def own_variables() -> list[str]:
+    """The variables that the job's own shell or scripts have set for this process, as in `FOLD=1 python train.py`."""
+    from_start = set(ATTEMPT["variables"])
+    variables = {name: value for name, value in STARTING_ENVIRONMENT.items() if not PLUMBING_VARIABLE.fullmatch(name)}
+    # Only a shell sets this, and the folder may be all that differs between two folds.
+    variables["PWD"] = STARTING_ENVIRONMENT.get("PWD", "")
+    words = [f"{name}={value}" for name, value in sorted(variables.items())]
+    return [word for word in words if digest(word) not in from_start]
+
+
+def forms_of(word: str, changing: list[re.Pattern[str]]) -> dict[str, list[str]]:
+    """The word as it is, and with each choice of the job's values in it replaced by their names."""
+    for name, path in sorted(ATTEMPT["paths"].items(), key=lambda item: -len(item[1])):
+        word = word.replace(path, name).replace(os.path.realpath(path), name)
+    found = sorted({(it.span(), param["name"]) for param in ATTEMPT["params"] for it in occurrences(param, word)})
+    found = found[:MAX_VALUES_IN_A_WORD]
+    forms: dict[str, list[str]] = {}
+    for count in range(len(found) + 1):
+        for choice in itertools.combinations(found, count):
+            if any(before[0][1] > after[0][0] for before, after in zip(choice, choice[1:])):
+                continue
+            form = word
+            for (start, end), name in reversed(choice):
+                form = f"{form[:start]}{{{{{name}}}}}{form[end:]}"
+            for pattern in changing:
+                form = pattern.sub("", form)
+            forms.setdefault(digest(form), [name for _, name in choice])
+    return forms
+
+
+def occurrences(param: dict[str, Any], word: str) -> Iterator[re.Match[str]]:
+    """Where `word` has the parameter's value, as it was given or as Python prints it, but not within another number."""
+    spellings = {param["value"]}
+    with suppress(ValueError):
+        spellings.add(repr(float(param["value"])))
+    for spelling in spellings - {""}:
+        yield from re.finditer(rf"(?<!\d)(?<!\d\.){re.escape(spelling)}(?!\.?\d)", word)
 
 
 def is_users_code(frame: FrameType) -> bool:
@@ -55,7 +172,8 @@ def is_users_code(frame: FrameType) -> bool:
 
 def call_at(source: list[str], line: int) -> tuple[str, int] | None:
     """A line's text, and how many like it come before. Its number would change with any edit above it."""
-    return (source[line - 1], source[: line - 1].count(source[line - 1])) if 0 < line <= len(source) else None
+    lines = [text.strip() for text in source[:line]]
+    return (lines[-1], lines[:-1].count(lines[-1])) if 0 < line <= len(source) else None
 
 
 def loop_values(frame: FrameType, source: str, line: int) -> Iterator[str]:

@@ -15,13 +15,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from .identity import identify
+from . import resumed_job
+from .identity import Place, digest, identify
+from .optimizers import Options
 
 PYTHON_FOLDER = Path(__file__).parent.parent
 # These two last for an attempt. The supervisor writes the first, and warns if the second is missing in the end.
 CHECKPOINT_FILE = PYTHON_FOLDER / "checkpoint"
 RESUMED_FILE = PYTHON_FOLDER / "resumed"
-# This lasts for the job, in its work folder. Only a training's first rank uses it.
+# This lasts for the job, in its work folder, and a resume gets a copy. Only a training's first rank uses it.
 LEDGER_FILE = PYTHON_FOLDER.parent.parent / "trainings.jsonl"
 
 
@@ -29,18 +31,42 @@ class Training:
     """A call that is about to train. Its first rank may be another process, which gets a copy."""
 
     def __init__(self, settings: object) -> None:
-        self.id = identify(settings)
+        self.place = identify(settings)
+        # Only the first rank has this, from `begin` on.
+        self.id: str | None = None
 
     def begin(self, has_own_checkpoint: bool) -> str | None:
         """Returns the checkpoint to resume from. `has_own_checkpoint` is set if the script names one itself."""
-        append({"training": self.id, "attempt": os.environ.get("TRAINYARD_ATTEMPT_ID")})
+        attempt = os.environ.get("TRAINYARD_ATTEMPT_ID")
         chosen = chosen_checkpoint()
+        known_id = self.find_id()
+        self.id = known_id or (digest(repr([attempt, self.place])) if self.place else None)
+        if chosen and self.may_claim(chosen):
+            append({"training": self.id, "path": os.path.realpath(chosen), "after": stamps(chosen)})
+        append({"training": self.id, "attempt": attempt, "place": self.place})
         checkpoint = self.find_checkpoint(os.path.realpath(chosen)) if chosen else None
         if checkpoint:
             confirm_resume(checkpoint)
         elif chosen and not has_own_checkpoint:
+            # A training that was only just begun, after others had saved, loses nothing.
+            savers = {it["training"] for it in read() if "path" in it}
+            if known_id is None or known_id in savers or not savers:
+                refuse_to_start_afresh(chosen)
             say("this training starts from the beginning: no whole checkpoint is known to be its own")
         return checkpoint
+
+    def find_id(self) -> str | None:
+        """The id of the nearest training that has begun before, unless another is as near."""
+        places = {it["training"]: Place(*it["place"]) for it in read() if it.get("place")}
+        distances = {name: self.place.distance_from(place) for name, place in places.items()} if self.place else {}
+        least = min((it for it in distances.values() if it is not None), default=None)
+        nearest = [name for name, distance in distances.items() if distance is not None and distance == least]
+        return nearest[0] if len(nearest) == 1 else None
+
+    def may_claim(self, chosen: str) -> bool:
+        """The job that this one resumes may have had no `trainer`. Its one training is then taken to be our first."""
+        is_unassigned = resumed_job.RECORD.get("is_unassigned") and chosen == resumed_job.RECORD["checkpoint"]
+        return bool(is_unassigned and self.place and not self.place.is_in_loop and not any(read()))
 
     def find_checkpoint(self, chosen: str) -> str | None:
         entries = list(read())
@@ -48,12 +74,24 @@ class Training:
         # If an attempt has begun it twice, those are two trainings, which differ in a way that cannot be seen.
         if self.id is None or max(begins.values(), default=0) > 1:
             return None
-        last_saves = {it["path"]: it for it in entries if "path" in it}
-        own = [it for it in entries if "path" in it and it is last_saves[it["path"]] and it["training"] == self.id]
+        saves = [{**it, "path": os.path.realpath(it["path"])} for it in entries if "path" in it]
+        last_saves = {it["path"]: it for it in saves}
+        own = [it for it in saves if it is last_saves[it["path"]] and it["training"] == self.id]
         if any(it["path"] == chosen and "before" in it and it["before"] != stamps(chosen) for it in own):
             return chosen
         intact = [it["path"] for it in own if it.get("after") and it["after"].items() <= stamps(it["path"]).items()]
         return chosen if chosen in intact else next(reversed(intact), None)
+
+    def note_options(self, options: Options, checkpoint: str | None) -> Options | None:
+        """Records how the optimizers are set up. Returns how they were for the attempt that saved `checkpoint`."""
+        latest = as_saved = None
+        for entry in read():
+            if entry["training"] == self.id and "options" in entry:
+                latest = entry["options"]
+            elif checkpoint and "path" in entry and os.path.realpath(entry["path"]) == checkpoint:
+                as_saved = latest
+        append({"training": self.id, "options": options})
+        return as_saved
 
     @contextmanager
     def saving(self, *checkpoints: str | os.PathLike[str]) -> Iterator[None]:
@@ -72,6 +110,15 @@ def say(text: str) -> None:
 
 def chosen_checkpoint() -> str | None:
     return CHECKPOINT_FILE.read_text(encoding="utf-8") if CHECKPOINT_FILE.exists() else None
+
+
+def refuse_to_start_afresh(chosen: str) -> None:
+    """Ends a job from `trainyard resume` whose first training would start from nothing."""
+    if resumed_job.has_saved(chosen) and not RESUMED_FILE.exists():
+        raise resumed_job.fail(
+            f"{chosen} is not known to be a whole checkpoint of this training",
+            "give it to the script by --resume-arg, or start afresh with `rerun`",
+        )
 
 
 def confirm_resume(checkpoint: str) -> None:

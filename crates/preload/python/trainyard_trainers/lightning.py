@@ -9,18 +9,19 @@ import glob
 import importlib
 import inspect
 import os
+import shutil
 import signal
 from contextlib import nullcontext
 from functools import wraps
 from typing import Any
 
-from . import ledger
+from . import ledger, optimizers, resumed_job
 
 # A checkpoint does not say that its training has decided to end, so its name does.
 FINAL_SUFFIX = "-final.ckpt"
 
-# Set while the job's own checkpoint is being loaded.
-is_resuming = False
+# The trainer that is loading the job's own checkpoint.
+resuming: Any = None
 
 
 def patch(module: Any) -> None:
@@ -96,7 +97,7 @@ def fit_on_rank(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
 
 def restore(original: Any, connector: Any, path: Any = None, *args: Any, **kwargs: Any) -> Any:
     """Runs once the ranks can talk to each other, and before anything is loaded."""
-    global is_resuming
+    global resuming
     trainer = connector.trainer
     current = fit_of(trainer)
     if current is None:
@@ -108,31 +109,59 @@ def restore(original: Any, connector: Any, path: Any = None, *args: Any, **kwarg
         return original(connector, path, *args, **kwargs)
     # The job has written this file itself, and a config among its hyperparameters is no plain tensor.
     options = {"weights_only": False} if "weights_only" in inspect.signature(original).parameters else {}
-    is_resuming = True
+    resuming = trainer
     try:
         original(connector, current.checkpoint, **options)
     finally:
-        is_resuming = False
+        resuming = None
     current.loaded = connector._loaded_checkpoint
     return None
 
 
 def restore_training_state(original: Any, connector: Any) -> None:
     """A callback that looks for a learning rate has loaded a file of its own by now, and Lightning has dropped ours."""
-    current = fit_of(connector.trainer)
-    if current and current.loaded and not connector._loaded_checkpoint:
+    trainer = connector.trainer
+    current = fit_of(trainer)
+    if current is None:
+        original(connector)
+        return
+    if current.loaded and not connector._loaded_checkpoint:
         connector._loaded_checkpoint = current.loaded
+    set_up = trainer.optimizers, [config.scheduler for config in trainer.lr_scheduler_configs]
+    now = optimizers.read(*set_up)
+    is_noted = trainer.is_global_zero and training_fit_of(trainer)
+    then = trainer._trainyard_training.note_options(now, current.checkpoint) if is_noted else None
     original(connector)
-    if current and current.checkpoint and connector._loaded_checkpoint is current.loaded:
+    if current.checkpoint and connector._loaded_checkpoint is current.loaded:
         current.loaded = {}
-        connector.trainer.should_stop = current.checkpoint.endswith(FINAL_SUFFIX)
+        trainer.should_stop = current.checkpoint.endswith(FINAL_SUFFIX)
+        optimizers.apply_changes(*set_up, trainer.strategy.broadcast(then), now)
 
 
 def keep_checkpoint_folder(original: Any, callback: Any, state: dict[str, Any]) -> None:
     """In a new `version_N`, Lightning would forget the best checkpoint of the earlier attempts."""
-    if is_resuming and os.path.isdir(state.get("dirpath") or ""):
+    if resuming and state.get("dirpath") and resumed_job.has_saved(resuming._trainyard_fit.checkpoint):
+        state = with_own_copies(state, str(callback.dirpath), resuming.is_global_zero)
+    elif resuming and os.path.isdir(state.get("dirpath") or ""):
         callback.dirpath = state["dirpath"]
     original(callback, state)
+
+
+def with_own_copies(state: dict[str, Any], folder: str, is_first_rank: bool) -> dict[str, Any]:
+    """Lightning removes the checkpoints that it has bettered, so those of an earlier job must be copies in `folder`."""
+
+    def own_copy(path: str) -> str:
+        if not path:
+            return path
+        source, copy = resumed_job.copy_of(path), os.path.join(folder, os.path.relpath(path, state["dirpath"]))
+        if is_first_rank and os.path.isfile(source) and not os.path.exists(copy):
+            os.makedirs(os.path.dirname(copy), exist_ok=True)
+            shutil.copy2(source, copy)
+        return copy
+
+    paths = {key: own_copy(state[key]) for key in state if key.endswith("_model_path")}
+    best = {own_copy(path): score for path, score in state.get("best_k_models", {}).items()}
+    return {**state, **paths, "dirpath": folder, "best_k_models": best}
 
 
 def save_checkpoint(

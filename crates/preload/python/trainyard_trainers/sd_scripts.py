@@ -15,7 +15,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from . import ledger
+from . import ledger, resumed_job
 
 LOOP = "for epoch in range(epoch_to_start, num_train_epochs):"
 
@@ -31,7 +31,7 @@ def is_state_of(state: Path, args: Any) -> bool:
     is_named_so = (
         name is None or re.fullmatch(rf"{re.escape(name)}(-step\d{{8}}|-\d{{6}})?-state", state.name) is not None
     )
-    return is_named_so and state.resolve().parent == Path(args.output_dir).resolve()
+    return is_named_so and resumed_job.original_of(state).resolve().parent == Path(args.output_dir).resolve()
 
 
 def set_counters(variables: dict[str, Any], steps_done: int) -> None:
@@ -52,6 +52,7 @@ def on_call(frame: FrameType, _event: str, _arg: Any) -> Any:
     args = frame.f_locals["args"]
     state = Path(ledger.chosen_checkpoint() or "")
     if not is_state_of(state, args):
+        ledger.refuse_to_start_afresh(str(state))
         ledger.say(f"this training does not go on from {state}, which is another's")
         sys.settrace(None)
         return None

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 from zipfile import is_zipfile
 
-from . import ledger
+from . import ledger, resumed_job
 
 # The training whose trainer is being set up. Its ranks are other processes, which have none.
 current: ledger.Training | None = None
@@ -35,7 +35,13 @@ def patch_model(module: Any) -> None:
             return train(self, *args, **kwargs)
         checkpoint = mend_pair(Path(checkpoint).parent)
         saved = load_checkpoint(checkpoint)[1]
-        if has_finished(saved):
+        epochs = saved["train_args"]["epochs"]
+        if resumed_job.has_saved(checkpoint):
+            if saved["epoch"] < 0 and kwargs.get("epochs", epochs) > epochs:
+                way_out = "submit a new job that takes its weights by --input"
+                raise resumed_job.fail("Ultralytics drops the optimizer when a training ends", way_out)
+            epochs = kwargs.get("epochs", epochs)
+        if has_finished(saved, epochs):
             return finish(self, Path(checkpoint), saved["train_args"])
         return train(self, *args, **{**kwargs, "resume": checkpoint})
 
@@ -52,9 +58,9 @@ def mend_pair(weights: Path) -> str:
     return str(last)
 
 
-def has_finished(saved: dict[str, Any]) -> bool:
+def has_finished(saved: dict[str, Any], epochs: int) -> bool:
     """Ultralytics refuses to resume after the last epoch. The epoch is -1 once it has dropped the optimizer."""
-    return not 0 <= saved["epoch"] < saved["train_args"]["epochs"] - 1
+    return not 0 <= saved["epoch"] < epochs - 1
 
 
 def finish(model: Any, checkpoint: Path, arguments: dict[str, Any]) -> Any:
@@ -72,11 +78,28 @@ def finish(model: Any, checkpoint: Path, arguments: dict[str, Any]) -> Any:
 def patch_trainer(module: Any) -> None:
     train = module.BaseTrainer.train
     save_model = module.BaseTrainer.save_model
+    check_resume = module.BaseTrainer.check_resume
+
+    @wraps(check_resume)
+    def resume_with_own_arguments(self: Any, overrides: dict[str, Any]) -> None:
+        """Ultralytics takes its arguments from the checkpoint. Those of an earlier job name that job's folder."""
+        asked = dict(vars(self.args))
+        check_resume(self, overrides)
+        if self.resume and resumed_job.has_saved(self.args.resume):
+            for name in {*overrides, "project", "name", "exist_ok", "save_dir"} - {"model", "resume"}:
+                setattr(self.args, name, asked.get(name))
+            # The copy of a run in the output folder goes on where it is.
+            run = Path(self.args.resume).parent.parent
+            if resumed_job.original_of(run) == run:
+                self.args.save_dir = str(run)
 
     @wraps(train)
     def record_and_train(self: Any) -> Any:
         if current is None:
             return train(self)
+        best = Path(self.args.resume).with_name("best.pt") if self.resume else None
+        if best and best.exists() and resumed_job.has_saved(str(best)) and not self.best.exists():
+            shutil.copy2(best, self.best)
         with current.saving(self.best, self.last):
             return train(self)
 
@@ -95,5 +118,6 @@ def patch_trainer(module: Any) -> None:
             if held:
                 os.kill(os.getpid(), signal.SIGTERM)
 
+    module.BaseTrainer.check_resume = resume_with_own_arguments
     module.BaseTrainer.train = record_and_train
     module.BaseTrainer.save_model = save_whole

@@ -8,10 +8,13 @@
 //! | Warn of likely typos | [`typos`] |
 //! | Pin the code: a commit, a copy of the tree, or a record of its source files | [`revision`], [`snapshot`], [`record`] |
 //! | Upload that, and send the submission under an idempotency key | this one |
+//!
+//! [`resume`] takes those of these steps that a job needs which goes on from another.
 
 mod layers;
 mod origin;
 mod record;
+mod resume;
 mod revision;
 mod sbatch_lines;
 mod snapshot;

@@ -19,7 +19,7 @@ pub(super) async fn summaries(
     Query(query): Query<MetricsQuery>,
 ) -> Result<Json<Page<Series>>, Error> {
     let job = services.readable_job(id, &caller).await?;
-    Ok(Json(Page::whole(metrics::summaries(&services.logs, &job, query).await?)))
+    Ok(Json(Page::whole(metrics::summaries(&services, job, query).await?)))
 }
 
 pub(super) async fn gpu_summaries(
@@ -39,7 +39,7 @@ pub(super) async fn points(
     Query(query): Query<PointsQuery>,
 ) -> Result<Json<Page<Sample>>, Error> {
     let job = services.readable_job(id, &caller).await?;
-    metrics::points(&services.logs, &job, query).await.map(Json)
+    metrics::points(&services, job, query).await.map(Json)
 }
 
 pub(super) async fn for_prometheus(State(services): WithServices) -> Result<impl IntoResponse, Error> {

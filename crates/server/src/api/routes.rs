@@ -13,8 +13,8 @@ use trainyard_model::access::Caller;
 use trainyard_model::api::{
     ArtifactsQuery, ChangeRequest, Changed, CompareRequest, DaemonStatus, DiffQuery, DryRun, EventsQuery, FileQuery,
     GpuStatus, Job, JobDiff, JobQuery, JobsQuery, Lines, LinesQuery, LogQuery, MarksQuery, MetricsQuery, NewSweep,
-    NewToken, NodeStatus, NodeUpdate, OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Submission, SubmitQuery,
-    SweepQuery, SweepReport, TokenInfo, TokenRequest, Why,
+    NewToken, NodeStatus, NodeUpdate, OwnerUsage, Page, PointsQuery, RecipeInfo, Rerun, Resume, Submission,
+    SubmitQuery, SweepQuery, SweepReport, TokenInfo, TokenRequest, Why,
 };
 use trainyard_model::artifact::Artifact;
 use trainyard_model::content::{DataSet, Digests, MissingObjects, NewDataSet};
@@ -177,6 +177,8 @@ fn job_routes() -> Vec<Route> {
             .gives_slowly::<Verification>("Check its inputs and outputs against its manifest"),
         (Route::post("/v1/jobs/{id}/rerun", Submitters, submit::rerun).header("Idempotency-Key").takes::<Rerun>())
             .answers(201, BodyFormat::json::<Job>(), "Queue it again, with the same code, data and image"),
+        (Route::post("/v1/jobs/{id}/resume", Submitters, submit::resume).header("Idempotency-Key").takes::<Resume>())
+            .answers(201, BodyFormat::json::<Job>(), "Queue a job that goes on from its checkpoint"),
     ]
 }
 

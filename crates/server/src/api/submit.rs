@@ -8,7 +8,7 @@ use trainyard_model::api::{Rerun, SubmitQuery, header};
 
 use super::input::{Authenticated, Body, Id, Query, WithServices};
 use crate::Error;
-use crate::service::{manifest, submit};
+use crate::service::{manifest, resume, submit};
 use crate::store::Idempotency;
 
 pub(super) async fn job(
@@ -62,6 +62,19 @@ pub(super) async fn rerun(
     let request = [format!("rerun {id} ").as_bytes(), &body.0].concat();
     let once = idempotency_key(&headers).map(|key| Idempotency::new(&caller.user, key, &request));
     Ok((StatusCode::CREATED, Json(submit::rerun(&services, earlier, changes, once, caller).await?)).into_response())
+}
+
+pub(super) async fn resume(
+    State(services): WithServices,
+    Extension(caller): Authenticated,
+    Id(id): Id,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Error> {
+    let earlier = manifest::assemble(&services, &services.readable_job(id, &caller).await?).await?;
+    let keys = if body.0.is_empty() { serde_json::Map::new() } else { body.parse()? };
+    let job = resume::queue(&services, earlier, keys, idempotency_key(&headers), caller).await?;
+    Ok((StatusCode::CREATED, Json(job)).into_response())
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Option<&[u8]> {

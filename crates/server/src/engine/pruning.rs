@@ -203,6 +203,8 @@ fn keep_needed_jobs(store: &Store, candidates: &mut BTreeSet<JobId>, only: &[Par
         if candidates.range(first..=last).next().is_none() {
             continue;
         }
+        // A resume that has ended has its own copy of the checkpoint, and needs only the record with the curve.
+        let need = if need == Need::Checkpoint && !only.is_empty() { Need::Outcome } else { need };
         if need == Need::Sources {
             kept.extend(keep_sources(store, candidates, by, (first, last))?);
         } else if let Some(dependent) = first_in_need(store, candidates, by, need)? {

@@ -28,6 +28,7 @@ pub(super) fn resolve(view: EngineView<'_>, spec: &mut Spec, by: &Caller) -> Res
     if !spec.sweep.each.is_empty() {
         resolve_each(view, spec, by).map_err(in_field("each"))?;
     }
+    note_failed_sources(view, spec)?;
     pin_known_winners(view, spec)
 }
 
@@ -42,7 +43,21 @@ pub(super) fn renew(view: EngineView<'_>, spec: &mut Spec, by: &Caller) -> Resul
             return Err(FieldErrors::single(&format!("input.{name}"), format!("job {jobs} has been pruned")).into());
         }
     }
+    note_failed_sources(view, spec)?;
     pin_known_winners(view, spec)
+}
+
+/// Whoever asks for a file of a job that has failed already wants it as it is. A failure after the submit still cancels.
+fn note_failed_sources(view: EngineView<'_>, spec: &mut Spec) -> Result<(), Error> {
+    let sources: BTreeSet<_> = spec.input.values().filter_map(|input| input.job.ends()).collect();
+    spec.provenance.failed_sources.clear();
+    for (id, _) in sources {
+        let job = view.entry(id)?.job;
+        if job.finished_at().is_some() && !job.state().name().has_ended_well() && job.last_started().is_some() {
+            spec.provenance.failed_sources.push(id);
+        }
+    }
+    Ok(())
 }
 
 /// Returns the parameters that a job of `each` takes over from `source`.

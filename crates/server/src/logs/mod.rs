@@ -13,7 +13,7 @@ use trainyard_formats::log::Mark;
 use trainyard_formats::upload::{Lengths, Piece};
 use trainyard_model::AttemptId;
 
-use self::series::SeriesIndex;
+use self::series::{RunAttempts, SeriesIndex};
 use crate::{Error, blocking};
 
 /// The folders that have a folder for each attempt.
@@ -39,9 +39,10 @@ impl Logs {
     /// Gives `read` the metrics of a job's attempts, off the thread that serves requests.
     pub(crate) async fn with_series<T: Send + 'static>(
         &self,
-        attempts: Vec<AttemptId>,
+        attempts: impl Into<RunAttempts>,
         read: impl FnOnce(SeriesIndex) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
+        let attempts = attempts.into();
         self.on_disk("read the metrics", move |logs| read(SeriesIndex::read(logs, &attempts)?)).await
     }
 

@@ -14,6 +14,15 @@ use super::Logs;
 
 const POINTS_PER_READ: u64 = 4096;
 
+/// The attempts of one run, job by job. Each job after the first goes on from a checkpoint of the one before.
+pub(crate) struct RunAttempts(pub(crate) Vec<Vec<AttemptId>>);
+
+impl From<Vec<AttemptId>> for RunAttempts {
+    fn from(of_one_job: Vec<AttemptId>) -> Self {
+        Self(vec![of_one_job])
+    }
+}
+
 /// Which metrics a job has, and where.
 pub(crate) struct SeriesIndex {
     logs: Logs,
@@ -27,6 +36,8 @@ pub(crate) struct SeriesLocation {
     pub(crate) attempt: AttemptId,
     /// The number of the series within its attempt, which names its file.
     pub(crate) series: usize,
+    /// The place of the attempt's job in its chain of resumes.
+    job: usize,
 }
 
 /// One metric, as its files in the order of their attempts.
@@ -39,9 +50,10 @@ struct SeriesFile {
 }
 
 impl SeriesIndex {
-    pub(crate) fn read(logs: Logs, attempts: &[AttemptId]) -> io::Result<Self> {
+    pub(crate) fn read(logs: Logs, RunAttempts(by_job): &RunAttempts) -> io::Result<Self> {
         let mut by_name = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (attempt_number, &attempt) in (1..).zip(attempts) {
+        let attempts = by_job.iter().enumerate().flat_map(|(job, ids)| ids.iter().map(move |&id| (job, id)));
+        for (attempt_number, (job, attempt)) in (1..).zip(attempts) {
             let Some(index) = logs.open(attempt, INDEX_FILE)? else { continue };
             let index = io::read_to_string(index)?;
             let keys = index.lines().map_while(|line| serde_json::from_str::<SeriesKey>(line).ok());
@@ -52,7 +64,7 @@ impl SeriesIndex {
                 // A series from the job's own metrics file replaces one of the same name from its log.
                 let locations = by_name.entry(key.name).or_default();
                 if key.from_file || !locations.contains_key(&attempt_number) {
-                    locations.insert(attempt_number, SeriesLocation { attempt, series });
+                    locations.insert(attempt_number, SeriesLocation { attempt, series, job });
                 }
             }
         }
@@ -82,11 +94,19 @@ impl SeriesIndex {
     }
 
     pub(crate) fn open(&self, name: &str) -> io::Result<SeriesFiles> {
-        let mut files = Vec::new();
+        let mut files = SeriesFiles(Vec::new());
+        let mut latest_job = 0;
         for (&attempt_number, &location) in self.by_name.get(name).into_iter().flatten() {
-            files.extend(self.open_file(attempt_number, location)?);
+            let Some(file) = self.open_file(attempt_number, location)? else { continue };
+            if location.job > latest_job
+                && let Some(step) = file.first_step()?
+            {
+                files.end_before(step)?;
+                latest_job = location.job;
+            }
+            files.0.push(file);
         }
-        Ok(SeriesFiles(files))
+        Ok(files)
     }
 
     fn open_file(&self, attempt_number: u32, location: SeriesLocation) -> io::Result<Option<SeriesFile>> {
@@ -100,9 +120,47 @@ impl SeriesFile {
         let points = file.metadata()?.len() / Point::SIZE as u64;
         Ok(Some(Self { attempt_number, file, points }))
     }
+
+    fn step_at(&self, position: u64) -> io::Result<Option<u64>> {
+        let mut record = [0; Point::SIZE];
+        self.file.read_exact_at(&mut record, position * Point::SIZE as u64)?;
+        Ok(Point::decode(&record).step)
+    }
+
+    /// What an attempt measures before its first step does not count.
+    fn first_step(&self) -> io::Result<Option<u64>> {
+        let mut steps = (0..self.points.min(2)).map(|position| self.step_at(position));
+        steps.find(|step| !matches!(step, Ok(Some(0)))).transpose().map(Option::flatten)
+    }
+
+    /// How many points come before `step`.
+    fn points_before(&self, step: u64) -> io::Result<u64> {
+        let mut unknown = 0..self.points;
+        while !unknown.is_empty() {
+            let middle = unknown.start.midpoint(unknown.end);
+            if self.step_at(middle)?.is_none_or(|own| own < step) {
+                unknown.start = middle + 1;
+            } else {
+                unknown.end = middle;
+            }
+        }
+        Ok(unknown.start)
+    }
 }
 
 impl SeriesFiles {
+    /// Leaves out the points from `step` on, where a resume goes on: the model that gave those is gone. If that would
+    /// leave none, the resume counts its steps anew, and all stay.
+    fn end_before(&mut self, step: u64) -> io::Result<()> {
+        let kept = self.0.iter().map(|file| file.points_before(step)).collect::<io::Result<Vec<_>>>()?;
+        if kept.iter().any(|&points| points > 0) {
+            for (file, points) in self.0.iter_mut().zip(kept) {
+                file.points = points;
+            }
+        }
+        Ok(())
+    }
+
     /// Opens the file with this name in each attempt that has it.
     pub(crate) fn open(logs: &Logs, attempts: &[AttemptId], name: &str) -> io::Result<Self> {
         let mut files = Vec::new();

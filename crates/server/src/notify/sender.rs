@@ -218,7 +218,7 @@ impl ChannelSender {
         if event.kind != EventKind::Started {
             // The job may be an attempt further on than the event.
             let so_far = job.attempts.iter().filter(|attempt| attempt.attempt <= event.attempt);
-            let attempts = so_far.map(|attempt| attempt.id).collect();
+            let attempts: Vec<_> = so_far.map(|attempt| attempt.id).collect();
             match logs.with_series(attempts, |index| index.summaries()).await {
                 Ok(all) => metrics.extend(all.into_iter().map(|series| (series.name, series.last))),
                 Err(error) => tracing::debug!(job = %id, "a message goes without its metrics: {error}"),

@@ -63,6 +63,7 @@ pub(crate) struct RemoteFile {
     pub(crate) path: PathBuf,
     /// The folder that the path must not lead out of. A file that is on record has none.
     within: Option<PathBuf>,
+    output_dir: PathBuf,
     pub(crate) sha256: Option<String>,
 }
 
@@ -88,7 +89,8 @@ impl RemoteFile {
             _ => return Err(Error::NotFound(format!("{} is not a file of job {}", path.display(), job.id))),
         };
         node_tasks::check_reachable(&services.server, &attempt.node, job.id).await?;
-        Ok(Self { node: attempt.node.clone(), owner: job.owner.clone(), path, within, sha256 })
+        let output_dir = attempt.output_dir.clone();
+        Ok(Self { node: attempt.node.clone(), owner: job.owner.clone(), path, within, output_dir, sha256 })
     }
 
     pub(crate) async fn size(&self, server: &Server) -> Result<u64, Error> {
@@ -97,7 +99,13 @@ impl RemoteFile {
 
     /// The node sends at most `max_bytes`. The stream's limit is all that the file has from `offset` on.
     pub(crate) async fn read(&self, server: &Server, offset: u64, max_bytes: Option<u64>) -> Result<NodeStream, Error> {
-        let task = Task::Read { path: self.path.clone(), offset, most: max_bytes, within: self.within.clone() };
+        let task = Task::Read {
+            path: self.path.clone(),
+            offset,
+            most: max_bytes,
+            within: self.within.clone(),
+            output_dir: Some(self.output_dir.clone()),
+        };
         node_tasks::fetch(server, &self.node, &self.owner, task).await
     }
 }

@@ -10,12 +10,12 @@ use trainyard_model::access::Caller;
 use trainyard_model::api::{CompareRequest, ComparedItem, Comparison, Score};
 use trainyard_model::job::{Job, StateName, StopReason};
 use trainyard_model::spec::FieldErrors;
-use trainyard_model::{AttemptId, JobId, Size};
+use trainyard_model::{JobId, Size};
 
 use super::Services;
 use crate::compare::{ComparisonInput, MAX_JOBS, RankedItem, Ranking, SubmitSettings};
 use crate::engine::{EngineView, views};
-use crate::logs::series::SeriesIndex;
+use crate::logs::series::{RunAttempts, SeriesIndex};
 use crate::{Error, Logs, Server};
 
 /// The limit on the bytes that all comparisons hold together.
@@ -144,7 +144,7 @@ impl SettingsCache {
 struct JobToScore {
     job: ComparisonInput,
     settings: Arc<SubmitSettings>,
-    attempts: Vec<AttemptId>,
+    attempts: RunAttempts,
 }
 
 /// The part of the first pass that runs on the engine's thread, one job to a step.
@@ -165,11 +165,11 @@ impl JobReader {
         // The job may have been pruned since it was chosen.
         let Some(entry) = view.store().entry(id)? else { return Ok(ControlFlow::Continue(())) };
         let job = entry.job;
-        if !job.attempts().is_empty() && !self.caller.may_read(&job.owner) {
+        let attempts = view.store().attempts_of_run(&job)?;
+        if attempts.0.iter().any(|ids| !ids.is_empty()) && !self.caller.may_read(&job.owner) {
             return Err(Error::not_owner(&job));
         }
         let settings = self.settings_of(&job, view)?;
-        let attempts = job.lead_parts().map(|attempt| attempt.id).collect();
         self.round.push(JobToScore { job: comparison_input(&job, view)?, settings, attempts });
         let is_full = self.round.len() >= JOBS_PER_ROUND || self.round_bytes >= SETTINGS_BYTES_PER_ROUND;
         Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })

@@ -1,4 +1,4 @@
-//! The metrics of a job, across its attempts.
+//! The metrics of a job, across its attempts and those of the jobs that it goes on from.
 
 use trainyard_formats::series::GPU_FILES;
 use trainyard_model::AttemptId;
@@ -6,7 +6,8 @@ use trainyard_model::api::{MetricsQuery, Page, PointsQuery};
 use trainyard_model::job::Job;
 use trainyard_model::metrics::{Sample, Series};
 
-use crate::logs::series::SeriesFiles;
+use super::Services;
+use crate::logs::series::{RunAttempts, SeriesFiles};
 use crate::{Error, Logs};
 
 const DEFAULT_THINNED_POINTS: u32 = 200;
@@ -14,10 +15,10 @@ const MAX_THINNED_POINTS: u32 = 2000;
 const POINTS_PER_PAGE: u64 = 20_000;
 
 /// Returns the metrics that the job has reported, each thinned to about the number of points that `query` asks for.
-pub(crate) async fn summaries(logs: &Logs, job: &Job, query: MetricsQuery) -> Result<Vec<Series>, Error> {
+pub(crate) async fn summaries(services: &Services, job: Job, query: MetricsQuery) -> Result<Vec<Series>, Error> {
     let has_range = query.from.is_some() || query.to.is_some();
     let steps = has_range.then(|| query.from.unwrap_or(0)..=query.to.unwrap_or(u64::MAX));
-    let read = logs.with_series(attempt_ids(job), move |index| {
+    let read = services.logs.with_series(attempts_of_run(services, job).await?, move |index| {
         let mut all = Vec::new();
         for name in index.names().filter(|name| is_wanted(&query, name)) {
             all.extend(index.open(name)?.summarise(name, thinned_points(&query), steps.as_ref())?);
@@ -41,8 +42,8 @@ pub(crate) async fn gpu_summaries(logs: &Logs, job: &Job, query: MetricsQuery) -
 }
 
 /// Returns a page of all points of one metric.
-pub(crate) async fn points(logs: &Logs, job: &Job, query: PointsQuery) -> Result<Page<Sample>, Error> {
-    let read = logs.with_series(attempt_ids(job), move |index| {
+pub(crate) async fn points(services: &Services, job: Job, query: PointsQuery) -> Result<Page<Sample>, Error> {
+    let read = services.logs.with_series(attempts_of_run(services, job).await?, move |index| {
         let series = index.open(&query.name)?;
         let mut samples = Vec::new();
         series.scan(query.after, POINTS_PER_PAGE, |sample| samples.push(sample))?;
@@ -50,6 +51,10 @@ pub(crate) async fn points(logs: &Logs, job: &Job, query: PointsQuery) -> Result
         Ok(Page { next: (end < series.count()).then_some(end), ..Page::whole(samples) })
     });
     read.await
+}
+
+async fn attempts_of_run(services: &Services, job: Job) -> Result<RunAttempts, Error> {
+    services.server.read_store(move |store| store.attempts_of_run(&job)).await
 }
 
 fn attempt_ids(job: &Job) -> Vec<AttemptId> {

@@ -14,6 +14,7 @@ pub(crate) mod metrics;
 mod node_tasks;
 pub(crate) mod prune;
 pub(crate) mod recipes;
+pub(crate) mod resume;
 pub(crate) mod retention;
 pub(crate) mod submit;
 pub(crate) mod sweeps;

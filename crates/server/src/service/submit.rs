@@ -86,7 +86,7 @@ async fn queue<T: Send + 'static>(
     if submission.origin.is_none() && submission.provenance.record.is_none() {
         submission.provenance.record = record_code_here(services, &submission).await?;
     }
-    let _gc_guard = accept_code(services, &mut submission).await?;
+    let _gc_guard = accept_code(services, &submission.by.user, &mut submission.provenance).await?;
     services.server.write_then_read(|engine, now| engine.submit(submission, now), answer).await
 }
 
@@ -177,14 +177,17 @@ async fn record_code_here(services: &Services, submission: &SubmitCommand) -> Re
 }
 
 /// Checks that the server has all of the job's code. The guard keeps that from being pruned until the job refers to it.
-async fn accept_code(services: &Services, submission: &mut SubmitCommand) -> Result<Option<GcGuard>, Error> {
-    let Provenance { snapshot, record, .. } = &mut submission.provenance;
+pub(super) async fn accept_code(
+    services: &Services,
+    owner: &str,
+    provenance: &mut Provenance,
+) -> Result<Option<GcGuard>, Error> {
+    let Provenance { snapshot, record, .. } = provenance;
     let snapshot = snapshot.as_mut().map(|snapshot| ("snapshot", &mut snapshot.tree, MAX_SNAPSHOT));
     let record = record.as_mut().map(|record| ("provenance.record", &mut record.tree, MAX_RECORD));
     if snapshot.is_none() && record.is_none() {
         return Ok(None);
     }
-    let owner = &submission.by.user;
     let gc_guard = services.content.block_gc(owner).await;
     for (field, tree, max_size) in snapshot.into_iter().chain(record) {
         *tree = services.content.accept(owner, tree.sha256, MAX_SNAPSHOT_FILES, field).await?;
@@ -200,7 +203,11 @@ async fn all_jobs_run_here(services: &Services) -> Result<bool, Error> {
     Ok(status.standalone && !status.executor.is_cluster())
 }
 
-fn take_key<T: DeserializeOwned>(keys: &mut Map<String, Value>, key: &str, errors: &mut FieldErrors) -> Option<T> {
+pub(super) fn take_key<T: DeserializeOwned>(
+    keys: &mut Map<String, Value>,
+    key: &str,
+    errors: &mut FieldErrors,
+) -> Option<T> {
     match serde_json::from_value::<Option<T>>(keys.remove(key)?) {
         Ok(value) => value,
         Err(error) => {

@@ -98,8 +98,8 @@ async fn check_input(server: &Server, source: &Manifest, glob: &str) -> Vec<Find
     let at_top = source.artifacts.iter().find(|file| Some(&file.path) == top_path.as_ref());
     let taken = at_top.map_or_else(|| source.artifacts.iter().filter(is_taken).collect(), |file| vec![file]);
     let files = taken.into_iter().map(|file| expected_file("input", file)).collect();
-    verify_on_node(server, source, VerifyOrder { files, output_dir: PathBuf::new(), snapshot: None, data: Vec::new() })
-        .await
+    let output_dir = source.output_dir.clone().unwrap_or_default();
+    verify_on_node(server, source, VerifyOrder { files, output_dir, snapshot: None, data: Vec::new() }).await
 }
 
 /// Checks the job's script, its outputs, and its node's copies of its code and data.

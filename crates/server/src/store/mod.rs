@@ -27,6 +27,7 @@ mod prune;
 mod records;
 mod redaction;
 mod released_node;
+mod resumes;
 mod sqlite;
 mod submissions;
 mod sweeps;

@@ -59,9 +59,9 @@ impl Store {
         self.row(sql, &[name.into(), oldest.into()], |row| row.job_id(0))
     }
 
-    /// Whether `spec` reruns a job of a sweep, or a job that does so itself.
+    /// Whether `spec` reruns or resumes a job of a sweep, or a job that does so itself.
     pub(crate) fn is_rerun_from_sweep(&self, spec: &Spec) -> Result<bool> {
-        let Some(earlier) = spec.provenance.rerun_of else { return Ok(false) };
+        let Some(earlier) = spec.provenance.rerun_of.or(spec.provenance.resume_of) else { return Ok(false) };
         let sql = "SELECT submissions.id, last_job, name FROM jobs JOIN submissions ON submissions.id = submission
             WHERE jobs.id = ?1";
         let found = self.row(sql, &[earlier.0.into()], |row| {

@@ -26,6 +26,8 @@ pub(crate) enum Need {
     Files = 1,
     /// They are the sources of `each`, so only some of its jobs take the files of any one.
     Sources = 2,
+    /// It goes on from their checkpoint, and its curve begins with theirs.
+    Checkpoint = 3,
 }
 
 impl Store {
@@ -35,6 +37,7 @@ impl Store {
         let mut needs: Vec<_> = outcomes.map(|jobs| (jobs, Need::Outcome)).collect();
         needs.extend(spec.input.values().filter_map(|input| Some((input.job.ends()?, Need::Files))));
         needs.extend(spec.sweep.sources().iter().filter_map(|jobs| Some((jobs.ends()?, Need::Sources))));
+        needs.extend(spec.provenance.resume_of.map(|job| ((job, job), Need::Checkpoint)));
         for ((first, last), need) in needs {
             let params = [submission.0, first.0, last.0, need as u32].map(Value::from);
             self.write("INSERT INTO needs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING", &params)?;
@@ -63,6 +66,7 @@ impl Store {
                 need: match row.number::<u32>(4)? {
                     0 => Need::Outcome,
                     2 => Need::Sources,
+                    3 => Need::Checkpoint,
                     _ => Need::Files,
                 },
             })

@@ -55,7 +55,7 @@ pub(super) async fn update(
         tracking.is_described = true;
     }
     for _ in 0..MAX_REQUESTS_PER_ROUND {
-        let attempts = job.attempts.iter().map(|attempt| attempt.id).collect();
+        let attempts: Vec<_> = job.attempts.iter().map(|attempt| attempt.id).collect();
         let cursors = tracking.sent.clone();
         let now = (!job.state.is_finished()).then(|| SystemTime::now().into());
         let next = logs.with_series(attempts, move |index| next_points(&index, cursors, now)).await;

@@ -51,6 +51,11 @@ pub(crate) fn choose(files: &JobFiles, glob: &str, failed_resumes: &[(PathBuf, T
     ResumeChoice { checkpoint, rejection: rejection.or(foreign) }
 }
 
+/// All of the job's own checkpoints, whole or not, with the newest first.
+pub(crate) fn own_paths(files: &JobFiles, glob: &str) -> Vec<PathBuf> {
+    find_own_and_others(files, glob).0.into_iter().map(|checkpoint| checkpoint.path).collect()
+}
+
 /// Returns the job's own checkpoints, and the rest. Both have the newest first.
 fn find_own_and_others(files: &JobFiles, glob: &str) -> (Vec<Checkpoint>, Vec<Checkpoint>) {
     let load = |paths: BTreeSet<_>| paths.into_iter().filter_map(|path| Checkpoint::load(path, files));
@@ -237,6 +242,6 @@ fn is_temporary_checkpoint_folder(folder: &Path) -> bool {
 }
 
 /// The digits in a path count steps, ranks and shards, so paths that differ only in those are of one kind.
-fn without_digits(path: &Path) -> String {
+pub(crate) fn without_digits(path: &Path) -> String {
     path.to_string_lossy().replace(|c: char| c.is_ascii_digit(), "")
 }

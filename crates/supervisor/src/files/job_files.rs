@@ -65,7 +65,7 @@ impl JobFiles {
             files.read_journal();
         }
         let metrics: Vec<_> = match spec.metrics_from.as_slice() {
-            [] if assignment.has_new_folder => Vec::new(),
+            [] if assignment.has_new_folder && assignment.resumed_job.is_none() => Vec::new(),
             [] => files.lightning_files(),
             globs => globs.iter().flat_map(|glob| files.matches_here_and_deeper(glob)).collect(),
         };
@@ -82,8 +82,14 @@ impl JobFiles {
         files
     }
 
+    /// Notes the history in a checkpoint that came from another job, so that its rows are not read as this job's.
+    pub(crate) fn add_earlier_history(&mut self, checkpoint: &Path) {
+        let states = files_under(checkpoint).into_iter().filter(|(path, _)| is_trainer_state(path));
+        self.histories_before.extend(states.filter_map(|(path, _)| HistoryEnd::of_file(&path)));
+    }
+
     /// Everything that could be among the job's checkpoints, artifacts and expected files.
-    fn possible_results(&self, spec: &Spec) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn possible_results(&self, spec: &Spec) -> impl Iterator<Item = PathBuf> {
         let at_any_depth =
             spec.checkpoint.iter().chain(&spec.artifact).flat_map(|glob| self.matches_here_and_deeper(glob));
         at_any_depth.chain(spec.expect.iter().flat_map(|glob| self.matches(glob)))

@@ -66,5 +66,11 @@ pub fn leave_manifest(assignment: &Assignment, is_unstarted: bool, json: &[u8]) 
 
 /// Removes the work folder of an attempt that was handed back, and was the first to have this output folder.
 pub fn discard_work(owner: &str, output_dir: &Path) -> io::Result<()> {
-    Owner::find(owner)?.remove_private_folder(&WorkFolder::beside(output_dir).0, false).map(drop)
+    let owner = Owner::find(owner)?;
+    let work = WorkFolder::beside(output_dir);
+    // The output folder of a resume has copies before the job has run.
+    if crate::resume::has_begun_to_copy(&work) {
+        owner.remove_private_folder(output_dir, false)?;
+    }
+    owner.remove_private_folder(&work.0, false).map(drop)
 }

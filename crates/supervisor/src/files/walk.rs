@@ -48,7 +48,7 @@ pub(crate) fn files_under(path: &Path) -> Vec<(PathBuf, Metadata)> {
     files
 }
 
-fn is_our_event_file(path: &Path) -> bool {
+pub(crate) fn is_our_event_file(path: &Path) -> bool {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
     name.starts_with("events.out.") && name.contains(OUR_EVENT_FILE_MARK)
 }

@@ -15,8 +15,8 @@ use trainyard_project::layout::{PRELOAD_LIBRARY, PRELOAD_VARIABLE};
 use trainyard_project::tools::work_tree;
 use trainyard_staging::WorkFolder;
 
-use super::command;
 use super::recorded::RecordedCode;
+use super::{attempt_values, command};
 use crate::files::walk::canonical;
 
 pub(super) const LD_PRELOAD: &str = "LD_PRELOAD";
@@ -68,7 +68,7 @@ impl Preload {
         };
         table.write(&preload.layout)?;
         if spec.trainer.is_some() {
-            preload.layout.add_trainer_patches()?;
+            preload.layout.add_trainer_patches(&attempt_values::describe(spec, assignment))?;
         }
         if assignment.local.cards_on_node > 0 || assignment.local.is_external {
             write_cards(&preload.layout, assignment)?;

@@ -22,7 +22,7 @@ use trainyard_content::disk;
 use trainyard_formats::manifest;
 use trainyard_model::artifact::MAX_ARTIFACTS;
 use trainyard_model::node_task::{NodeTask, Task, TaskResultHeader};
-use trainyard_staging::Cache;
+use trainyard_staging::{Cache, WorkFolder};
 
 use crate::files::inventory::{self, FoundFile};
 use crate::files::walk::files_under;
@@ -71,8 +71,11 @@ fn run() -> io::Result<()> {
         Task::List(folder) | Task::ListAfter(folder, _) => {
             become_owner(&owner).and_then(|()| list(folder, &task).map_err(|source| cannot_read(folder, source)))
         }
-        Task::Read { path, offset, most, within } => become_owner(&owner)
-            .and_then(|()| read(path, *offset, *most, within.as_deref()).map_err(|source| cannot_read(path, source))),
+        Task::Read { path, offset, most, within, output_dir } => become_owner(&owner).and_then(|()| {
+            let work = output_dir.as_deref().filter(|_| within.is_none()).map(WorkFolder::beside);
+            let file = work.map_or_else(|| path.clone(), |work| work.kept_or_original(path));
+            read(&file, *offset, *most, within.as_deref()).map_err(|source| cannot_read(path, source))
+        }),
         Task::Verify(order) => match become_owner(&owner) {
             Ok(()) => {
                 let cache = Cache(paths.cache.join(disk::owner_folder_name(&owner)));

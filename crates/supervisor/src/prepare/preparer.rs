@@ -10,7 +10,7 @@ use trainyard_model::manifest::{Fact, PhaseName};
 use trainyard_model::redact::Redactor;
 use trainyard_model::spec::{Placeholders, Program, Spec};
 use trainyard_model::sync::{Assignment, Preparation};
-use trainyard_model::{FailureKind, StartFailure, WaitKind, WaitReason};
+use trainyard_model::{FailureKind, JobId, StartFailure, WaitKind, WaitReason};
 use trainyard_staging::StagingMessage;
 
 use super::outcome::StagingOutcome;
@@ -24,6 +24,7 @@ use crate::linux::owner::Owner;
 use crate::linux::process::ProcessIdentity;
 use crate::linux::signals::{self, is_stop_pending};
 use crate::notice::{AgentSocket, Notice};
+use crate::resume;
 use crate::slow_step::{self, SlowStep};
 
 /// The pause between two runs of a `wait_for` line is a tenth of the time waited so far, within these bounds.
@@ -109,6 +110,9 @@ impl Preparer<'_> {
             outputs::prepare(&assignment, owner)?;
             self.wait_for(&assignment, owner)?;
         }
+        if let Some(resumed) = assignment.spec.provenance.resume_of {
+            self.copy_checkpoint(&assignment, resumed, owner)?;
+        }
         self.begin_phase(PhaseName::Ready);
         self.report(Preparation::Ready)?;
         // The agent sends a signal after it has written the grant.
@@ -132,6 +136,24 @@ impl Preparer<'_> {
             Some(summary) => Err(NotPrepared::failure(FailureKind::Input, summary)),
             None => Ok(()),
         }
+    }
+
+    fn copy_checkpoint(&mut self, assignment: &Assignment, resumed: JobId, owner: &Owner) -> Result<(), NotPrepared> {
+        let reason = WaitReason::new(WaitKind::Input, format!("copying the checkpoint of job {resumed}"));
+        self.report(Preparation::Busy(reason.clone()))?;
+        let owner = owner.clone();
+        let assignment = assignment.clone();
+        let step = SlowStep {
+            agent: self.agent,
+            describe: &|| reason.clone(),
+            is_cancelled: &is_stop_pending,
+            grace: Duration::ZERO,
+        };
+        let copied =
+            step.run(move || resume::prepare(&assignment, resumed, &owner)).ok_or(NotPrepared::Withdrawn)??;
+        copied.map_err(|error| {
+            NotPrepared::failure(FailureKind::Input, self.redactor.hide(&error.to_string()).into_owned())
+        })
     }
 
     fn stage(&mut self, assignment: &Assignment, owner: &Owner) -> Result<StagingOutcome, NotPrepared> {

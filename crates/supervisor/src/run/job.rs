@@ -30,6 +30,7 @@ use crate::launch::preload::Preload;
 use crate::launch::recorded::RecordedCode;
 use crate::launch::{generated, provenance, trackers};
 use crate::linux::owner::Owner;
+use crate::resume;
 
 /// An attempt's record names at most this many files that have changed since the submit.
 const MAX_CHANGED_FILES_NAMED: usize = 20;
@@ -102,6 +103,15 @@ impl PreparedJob {
             record_resume(checkpoints::choose(&files, glob, &assignment.failed_resumes), glob, assignment, start);
             // The checkpoint fills a placeholder too.
             spec = fill(start);
+        }
+
+        if let Some(resumed) = assignment.spec.provenance.resume_of {
+            resume::start_from_carried(assignment, resumed, start)
+                .map_err(|error| StartFailure::new(FailureKind::Input, error.to_string()))?;
+            spec = fill(start);
+            if let Some(checkpoint) = &start.resumed_from {
+                files.add_earlier_history(checkpoint);
+            }
         }
 
         let cwd = canonical(&cwd);
@@ -311,7 +321,8 @@ pub(super) fn cannot_act_as_owner(error: &io::Error) -> String {
 fn changed_script_warning(spec: &Spec, current: Option<&Script>) -> Option<Warning> {
     let submitted = spec.provenance.script.as_ref()?;
     let current = current.filter(|current| current.path == submitted.path && current.sha256 != submitted.sha256)?;
-    let since = spec.provenance.rerun_of.map_or("it was submitted".to_owned(), |job| format!("job {job} ran"));
+    let earlier = spec.provenance.rerun_of.or(spec.provenance.resume_of);
+    let since = earlier.map_or("it was submitted".to_owned(), |job| format!("job {job} ran"));
     let summary = format!("its code has changed since {since}: it runs {} as that is now", current.path);
     Some(Warning::new(WarningKind::CodeChanged, summary))
 }

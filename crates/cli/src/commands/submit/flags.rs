@@ -7,13 +7,14 @@ mod values;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use keys::{GeneralKeys, HeadedKeys, KeyFlags, ResourceKeys};
+use keys::{GeneralKeys, HeadedKeys, KeyFlags, ResourceKeys, ResumeKeys};
 use trainyard_model::spec::{Draft, shell};
 
 use crate::exit::UsageError;
 
 /// The flags that decide when and where a job runs, for `shell` and `edit`.
 pub(crate) type ResourceFlags = KeyFlags<ResourceKeys>;
+pub(crate) type ResumeFlags = KeyFlags<ResumeKeys>;
 
 #[derive(clap::Args)]
 pub(crate) struct JobFlags {

@@ -1,11 +1,11 @@
-//! `submit`, and what `run`, `shell` and `rerun` share with it.
+//! `submit`, and what `run`, `shell`, `rerun` and `resume` share with it.
 
 mod flags;
 
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-pub(crate) use flags::{JobFlags, ResourceFlags};
+pub(crate) use flags::{JobFlags, ResourceFlags, ResumeFlags};
 use trainyard_model::api::Job;
 use trainyard_model::redact::Redacted;
 use trainyard_model::spec::{Placeholders, Spec, shell};

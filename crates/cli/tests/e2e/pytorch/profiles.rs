@@ -121,3 +121,26 @@ fn lightning_comes_to_the_same_end_wherever_it_is_stopped() {
     succeeded(&yard, &id);
     assert_contains(&yard.ok(&["logs", &id]), "checked 7 set-ups");
 }
+
+#[test]
+#[ignore = "needs PyTorch, named by TRAINYARD_TEST_PYTHON"]
+fn a_resume_trains_longer_with_a_new_rate_and_batch_size_and_rotates_only_its_own_checkpoints() {
+    let yard = Yard::with_gpus(2);
+    let old = ["hf", "lightning"].map(|trainer| {
+        let line = format!(
+            "$PYTHON $SCRIPTS/longer_training.py {trainer} {{{{output_dir}}}} {{{{steps}}}} {{{{lr}}}} {{{{bs}}}}"
+        );
+        submit(&yard, trainer, &format!("--trainer {trainer} --set steps=4 --set lr=1e-2 --set bs=4"), &line)
+    });
+    let new = old.each_ref().map(|id| {
+        succeeded(&yard, id);
+        yard.ok(&words(&format!("resume {id} --set steps=10 --set lr=1e-3 --set bs=2"))).trim().to_owned()
+    });
+    for (old, new) in old.iter().zip(&new) {
+        assert_eq!(succeeded(&yard, new)["warnings"], serde_json::json!([]));
+        assert_contains(&yard.ok(&["logs", new]), "made 6 steps with [(0.001, 2)]");
+        yard.ok(&["verify", old]);
+    }
+    let losses = yard.json(&["metrics", &new[0]])["loss"].take();
+    assert!(losses.as_array().unwrap().iter().map(|point| point["step"].as_u64().unwrap()).eq(1..=10), "{losses}");
+}

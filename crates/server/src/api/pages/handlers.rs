@@ -93,7 +93,8 @@ pub(super) async fn job(
     };
     let mut metric_names = Vec::new();
     if frame.caller.may_read(&job.owner) {
-        let attempts = job.attempts.iter().map(|attempt| attempt.id).collect();
+        let stored = services.readable_job(id, &frame.caller).await?;
+        let attempts = services.server.read_store(move |store| store.attempts_of_run(&stored)).await?;
         metric_names = services.logs.with_series(attempts, |index| Ok(index.names().cloned().collect())).await?;
     }
     Ok(html(pages::job(&frame, &job, why.as_ref(), metric_names)))

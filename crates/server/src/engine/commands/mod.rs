@@ -9,6 +9,7 @@ mod dependencies;
 mod report;
 mod rerun;
 mod restore;
+mod resume;
 mod schedule;
 mod submit;
 mod tune;

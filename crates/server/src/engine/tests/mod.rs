@@ -8,6 +8,7 @@ mod nodes;
 mod order;
 mod pruning;
 mod report_cost;
+mod resumes;
 mod selectors;
 mod store_failures;
 mod tuning;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
 
 use trainyard_model::job::{AttemptPart, Job, StateName};
-use trainyard_model::spec::{Origin, Spec};
-use trainyard_model::sync::{Assignment, InputSource, NodeDetails};
+use trainyard_model::spec::{Origin, Placeholders, Spec};
+use trainyard_model::sync::{Assignment, InputSource, NodeDetails, ResumedJob};
 use trainyard_model::{JobId, Selector};
 
 use super::EngineView;
@@ -34,6 +34,7 @@ pub(super) fn assignment(view: EngineView<'_>, job: &Job, attempt: &AttemptPart)
         failed_resumes: job.failed_resumes(),
         origin: origin_for(view, job, attempt, &spec)?,
         sources: input_sources(view, job, attempt, &spec)?,
+        resumed_job: resumed_job(view.store, &spec)?.map(Box::new),
         generated: generated_by_ancestors(view.store, &spec)?,
         spec,
         local: NodeDetails::default(),
@@ -80,6 +81,28 @@ fn input_sources(
     Ok(sources)
 }
 
+/// Returns where to look for the checkpoint that a job with this `spec` goes on from.
+fn resumed_job(store: &Store, spec: &Spec) -> Result<Option<ResumedJob>, Error> {
+    let Some(id) = spec.provenance.resume_of else { return Ok(None) };
+    let Some(job) = store.entry(id)?.map(|entry| entry.job) else { return Ok(None) };
+    let Some((last, start)) = job.last_started().and_then(|last| Some((last, last.start()?))) else { return Ok(None) };
+    let own = store.spec(&job)?;
+    let has_ledger = own.trainer.is_some();
+    let as_resumed = Spec { checkpoint: spec.checkpoint.clone(), trainer: spec.trainer.clone(), ..own };
+    let mut as_run = Placeholders::new(&last.output_dir, start).fill(as_resumed);
+    if let Some(copy_of_code) = &start.cwd {
+        as_run.cwd = Some(copy_of_code.to_string_lossy().into_owned());
+    }
+    Ok(Some(ResumedJob {
+        job: id,
+        output_dir: last.output_dir.clone(),
+        spec: as_run,
+        attempts: job.lead_parts().filter_map(|attempt| Some((attempt.start()?.at, attempt.ended_at()?))).collect(),
+        has_succeeded: job.state().name() == StateName::Succeeded,
+        has_ledger,
+    }))
+}
+
 /// Some jobs that a job is linked to.
 struct LinkedJobs {
     first: JobId,
@@ -121,6 +144,10 @@ fn links_of(spec: &Spec) -> Vec<LinkedJobs> {
     // A rerun has the recorded code of the job that it repeats, and so needs what came before that job.
     if let Some(id) = spec.provenance.rerun_of {
         links.push(LinkedJobs { first: id, last: id, is_dependency: false });
+    }
+    // A resume sees what the job before it has written, as a further attempt would.
+    if let Some(id) = spec.provenance.resume_of {
+        links.push(LinkedJobs { first: id, last: id, is_dependency: true });
     }
     links
 }

@@ -44,6 +44,15 @@ impl KeySet for ResourceKeys {
     }
 }
 
+/// The keys that a resume can change.
+pub(crate) struct ResumeKeys;
+
+impl KeySet for ResumeKeys {
+    fn contains(key: &JobKey) -> bool {
+        !Draft::FIXED_IN_RESUME.contains(&key.name)
+    }
+}
+
 pub(crate) struct KeyFlags<S> {
     /// The keys whose flags were given, with a value for each use.
     given: Vec<(&'static JobKey, Vec<Value>)>,
