@@ -136,7 +136,7 @@ fn a_training_is_known_again_with_other_parameters_and_not_with_other_code() {
     assert_contains(&yard.output(&resume(&yard, "1 --set lr=0.5 --set bs=16")), "at step 2");
 
     yard.write("train.py", script.replace("Training(None)", "Training([])"));
-    let other = resume(&yard, "1 --new-code");
+    let other = resume(&yard, "1 --new-code --retries 1");
     assert_eq!(yard.finished(&other)["state"], "failed");
     assert_contains(&yard.ok(&["logs", &other]), "cannot go on from job 1");
 }

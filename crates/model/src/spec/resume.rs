@@ -57,6 +57,9 @@ impl Spec {
         for key in Draft::FIXED_IN_RESUME.into_iter().filter(|key| given[key] != absent[key]) {
             errors.add(key, "cannot change in a resume; submit a new job, and give it the checkpoint by input");
         }
+        if keys.live_code == Some(true) && self.is_frozen() {
+            errors.add("live_code", "the job runs in a copy of its code; --new-code makes that anew");
+        }
         errors.or(())?;
 
         let spec = self.with_params(std::mem::take(&mut keys.params))?;

@@ -58,7 +58,7 @@ class Place(NamedTuple):
 
     calls: str
     words: list[dict[str, list[str]]]
-    # What a loop may have drawn at random. These are only ever derived from the words.
+    # What a loop may have drawn at random. A parameter shows here once more, so these do not count as its uses.
     settings: list[dict[str, list[str]]]
     is_in_loop: bool
 
@@ -70,27 +70,23 @@ class Place(NamedTuple):
             len(earlier.settings),
         ):
             return None
-        in_words, in_settings = (
-            changed_values(self.words, earlier.words),
-            changed_values(self.settings, earlier.settings),
-        )
-        if in_words is None or in_settings is None:
+        in_words = list(map(changed_values, self.words, earlier.words))
+        in_settings = list(map(changed_values, self.settings, earlier.settings))
+        if not all(in_settings) or not any(map(is_within_uses, itertools.product(*in_words))):
             return None
-        # A digit may be a fold's number too, as when `epochs` goes from 1 to 2 while `--fold` does.
-        if any(len(it["value"]) == 1 and in_words[it["name"]] > it["uses"] for it in ATTEMPT["params"]):
-            return None
-        return sum((in_words + in_settings).values())
+        return sum(len(choices[0]) for choices in in_words + in_settings)
 
 
-def changed_values(words: list[dict[str, list[str]]], earlier: list[dict[str, list[str]]]) -> Counter[str] | None:
-    changed: Counter[str] = Counter()
-    for forms, earlier_forms in zip(words, earlier):
-        shared = [names for form, names in forms.items() if form in earlier_forms]
-        if not shared:
-            return None
-        fewest = min(shared, key=len)
-        changed.update(fewest)
-    return changed
+def changed_values(forms: dict[str, list[str]], earlier_forms: dict[str, list[str]]) -> list[list[str]]:
+    """Each smallest choice of values whose change explains how a word differs. It has several if values are equal."""
+    shared = [names for form, names in forms.items() if form in earlier_forms]
+    return [names for names in shared if len(names) == min(map(len, shared))]
+
+
+def is_within_uses(changes: tuple[list[str], ...]) -> bool:
+    """A digit may be a fold's number too, as when `epochs` goes from 1 to 2 while `--fold` does."""
+    counts = Counter(name for names in changes for name in names)
+    return all(len(param["value"]) > 1 or counts[param["name"]] <= param["uses"] for param in ATTEMPT["params"])
 
 
 def identify(settings: object) -> Place | None:

@@ -43,6 +43,9 @@ class Training:
         self.id = known_id or (digest(repr([attempt, self.place])) if self.place else None)
         if chosen and self.may_claim(chosen):
             append({"training": self.id, "path": os.path.realpath(chosen), "after": stamps(chosen)})
+        elif chosen and not has_own_checkpoint and known_id is None:
+            # This comes before the entry, by which a retry would take the training for one of the old job's.
+            refuse_to_start_afresh(chosen)
         append({"training": self.id, "attempt": attempt, "place": self.place})
         checkpoint = self.find_checkpoint(os.path.realpath(chosen)) if chosen else None
         if checkpoint:
@@ -50,7 +53,7 @@ class Training:
         elif chosen and not has_own_checkpoint:
             # A training that was only just begun, after others had saved, loses nothing.
             savers = {it["training"] for it in read() if "path" in it}
-            if known_id is None or known_id in savers or not savers:
+            if self.id in savers or not savers:
                 refuse_to_start_afresh(chosen)
             say("this training starts from the beginning: no whole checkpoint is known to be its own")
         return checkpoint

@@ -84,8 +84,9 @@ def patch_trainer(module: Any) -> None:
     def resume_with_own_arguments(self: Any, overrides: dict[str, Any]) -> None:
         """Ultralytics takes its arguments from the checkpoint. Those of an earlier job name that job's folder."""
         asked = dict(vars(self.args))
-        check_resume(self, overrides)
-        if self.resume and resumed_job.has_saved(self.args.resume):
+        is_of_earlier_job = isinstance(self.args.resume, str) and resumed_job.has_saved(self.args.resume)
+        check_resume(self, {} if is_of_earlier_job else overrides)
+        if is_of_earlier_job:
             for name in {*overrides, "project", "name", "exist_ok", "save_dir"} - {"model", "resume"}:
                 setattr(self.args, name, asked.get(name))
             # The copy of a run in the output folder goes on where it is.
