@@ -95,6 +95,8 @@ fn every_route_lets_in_exactly_its_roles_and_nobody_without_a_token() {
         let entry = |(name, token): &(char, String)| match lab.request(token, &request, body).0 {
             403 => '-',
             200..300 | 400 | 404 => *name,
+            // The job has no checkpoint.
+            409 if route.ends_with("/resume") => *name,
             _ => '?',
         };
         assert_eq!(tokens.iter().map(entry).collect::<String>(), expected, "{route}");

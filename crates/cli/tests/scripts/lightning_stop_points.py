@@ -78,7 +78,7 @@ def job(setup, stop_at):
     return attempt(setup, None)
 
 
-ledger.identify = lambda _: "the same"
+ledger.identify = lambda _: ledger.Place("the same", [], [], False)
 for setup in SETUPS:
     undisturbed = job(setup, None)
     for step in range(undisturbed[0]):

@@ -80,16 +80,17 @@ impl Spec {
 
     /// The spec must not have its placeholders filled.
     pub fn param_uses(&self) -> Vec<ParamUse> {
-        let used: Vec<_> = Placeholders::lengths_and_names(self).into_iter().flat_map(|(_, names)| names).collect();
+        let placeholders: Vec<_> =
+            Placeholders::lengths_and_names(self).into_iter().flat_map(|(_, names)| names).collect();
         let describe = |(name, value): (&String, &String)| {
             let mut optional_arguments = Vec::new();
             if let Some(param) = self.types.get(name).filter(|param| param.kind == ParamType::Bool) {
-                let placeholder = format!("{{{{{name}}}}}");
-                let words = self.program.words().into_iter().filter(|word| word.contains(&placeholder));
+                let written = format!("{{{{{name}}}}}");
+                let words = self.program.words().into_iter().filter(|word| word.contains(&written));
                 optional_arguments
-                    .extend(words.map(|word| word.replace(&placeholder, param.flag.as_deref().unwrap_or("true"))));
+                    .extend(words.map(|word| word.replace(&written, param.flag.as_deref().unwrap_or("true"))));
             }
-            let uses = used.iter().filter(|used| *used == name).count();
+            let uses = placeholders.iter().filter(|used| *used == name).count();
             ParamUse { name: name.clone(), value: value.clone(), uses, optional_arguments }
         };
         self.params.iter().map(describe).collect()

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from . import resumed_job
-from .identity import Place, digest, identify
+from .identity import ATTEMPT, Place, digest, identify
 from .optimizers import Options
 
 PYTHON_FOLDER = Path(__file__).parent.parent
@@ -87,13 +87,15 @@ class Training:
 
     def note_options(self, options: Options, checkpoint: str | None) -> Options | None:
         """Records how the optimizers are set up. Returns how they were for the attempt that saved `checkpoint`."""
+        params = digest(repr(ATTEMPT["params"]))
         latest = as_saved = None
         for entry in read():
             if entry["training"] == self.id and "options" in entry:
-                latest = entry["options"]
+                # With the same parameters, only chance changes an option, as in a search for the learning rate.
+                latest = options if entry["params"] == params else entry["options"]
             elif checkpoint and "path" in entry and os.path.realpath(entry["path"]) == checkpoint:
                 as_saved = latest
-        append({"training": self.id, "options": options})
+        append({"training": self.id, "options": options, "params": params})
         return as_saved
 
     @contextmanager
@@ -120,7 +122,7 @@ def refuse_to_start_afresh(chosen: str) -> None:
     if resumed_job.has_saved(chosen) and not RESUMED_FILE.exists():
         raise resumed_job.fail(
             f"{chosen} is not known to be a whole checkpoint of this training",
-            "give it to the script by --resume-arg, or start afresh with `rerun`",
+            f"give it to the script by --resume-arg, or `rerun {resumed_job.RECORD['job']}`",
         )
 
 
