@@ -22,6 +22,7 @@ mod prune;
 mod read;
 mod recipe;
 mod rerun;
+mod resume;
 mod run;
 pub(crate) mod server;
 pub(crate) mod service;
@@ -75,6 +76,7 @@ pub(crate) enum Command {
     Requeue(change::JobList),
     Edit(change::EditArgs),
     Rerun(rerun::RerunArgs),
+    Resume(resume::ResumeArgs),
     Metrics(metrics::MetricsArgs),
     Compare(compare::CompareArgs),
     Diff(diff::DiffArgs),
@@ -181,6 +183,9 @@ impl Command {
             Self::Node(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Token(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Rerun(command) => connected(async |connection| command.execute(connection).await).map(done),
+            Self::Resume(command) => {
+                connected(async |connection| Box::pin(command.execute(connection)).await).map(done)
+            }
             Self::Manifest(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Verify(command) => connected(async |connection| command.execute(connection).await).map(done),
             Self::Data(command) => connected(async |connection| command.execute(connection).await).map(done),

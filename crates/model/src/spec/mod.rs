@@ -22,6 +22,7 @@ mod params;
 mod placeholders;
 mod provenance;
 mod resolve;
+mod resume;
 mod search;
 pub mod shell;
 mod staging;
@@ -46,6 +47,7 @@ pub use layers::{FileLayers, Layers};
 pub use mount::Mount;
 pub use placeholders::Placeholders;
 pub use provenance::{CodeRecord, Git, Provenance, Script, Snapshot, Winner};
+pub use resume::ParamUse;
 use schemars::JsonSchema;
 pub use search::{Distribution, MAX_TRIALS, NumberRange, Sampler, SearchSpace};
 use serde::{Deserialize, Serialize};
@@ -181,7 +183,7 @@ impl Spec {
 
     /// Whether the node has slow work to do for the job before that can use a GPU.
     pub fn has_preparation(&self) -> bool {
-        self.wait_for.is_some() || self.has_inputs() || self.needs_staging()
+        self.wait_for.is_some() || self.has_inputs() || self.needs_staging() || self.provenance.resume_of.is_some()
     }
 
     /// Whether the job takes files of another, by `input` or `each`.

@@ -198,7 +198,12 @@ impl StartPass<'_> {
         let wanted = &claimant.scheduling.needs.amounts;
         let priority = claimant.scheduling.priority;
         let is_earlier_node = claimant.earlier.is_some_and(|it| it.node == index);
-        let reservation = self.plan.reservations.get(&index);
+        // Whatever became free would be kept for an earlier job that waits for this node.
+        let first = self.plan.reservations.get(&index).map(|reservation| reservation.rank);
+        let goes_first = |rank: Rank| rank < claimant.rank && rank.job != claimant.rank.job;
+        if first.is_some_and(|rank| goes_first(rank) && self.plan.displacement_for(rank.job).is_none()) {
+            return None;
+        }
         let may_have_victims = entry.preemptible.lowest_priority.is_some_and(|lowest| lowest < priority)
             || self.nodes.with_loans[index]
             || !beyond_limit.is_empty();
@@ -226,12 +231,6 @@ impl StartPass<'_> {
         }
 
         let mut capacity = entry.free.clone();
-        let goes_first = |rank: Rank| {
-            rank < claimant.rank && rank.job != claimant.rank.job && self.plan.displacement_for(rank.job).is_none()
-        };
-        if let Some(reservation) = reservation.filter(|it| goes_first(it.rank)) {
-            capacity.keep(&reservation.claim);
-        }
         for earlier in earlier_plans() {
             for victim in &earlier.victims {
                 capacity.release(&entry.claims[victim.position]);

@@ -262,7 +262,7 @@ impl Harness {
                 self.put_back(job);
             }
         }
-        panic!("jobs keep displacing each other: {:?}", self.displaced);
+        panic!("jobs keep displacing each other: {:?}", self.displaced.last());
     }
 
     fn start(&mut self, job: JobId, node: &NodeName, gpus: Vec<GpuUuid>, loan: Option<Loan>) {

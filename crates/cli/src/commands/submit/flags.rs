@@ -7,7 +7,7 @@ mod values;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use keys::{EditKeys, GeneralKeys, HeadedKeys, KeyFlags, ResourceKeys};
+use keys::{EditKeys, GeneralKeys, HeadedKeys, KeyFlags, ResourceKeys, ResumeKeys};
 use trainyard_model::spec::{Draft, shell};
 use trainyard_sdk::cluster::Cluster;
 
@@ -16,6 +16,7 @@ use crate::exit::UsageError;
 /// The flags that decide when and where a job runs, for `shell`.
 pub(crate) type ResourceFlags = KeyFlags<ResourceKeys>;
 pub(crate) type EditFlags = KeyFlags<EditKeys>;
+pub(crate) type ResumeFlags = KeyFlags<ResumeKeys>;
 
 #[derive(clap::Args)]
 pub(crate) struct JobFlags {

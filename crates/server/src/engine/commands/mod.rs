@@ -11,6 +11,7 @@ mod edit;
 mod report;
 mod rerun;
 mod restore;
+mod resume;
 mod schedule;
 mod submit;
 mod tune;

@@ -11,6 +11,7 @@ mod order;
 mod pruning;
 mod report_cost;
 mod rescue;
+mod resumes;
 mod selectors;
 mod store_failures;
 mod tuning;
