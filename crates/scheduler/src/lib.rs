@@ -51,6 +51,9 @@ pub struct Scheduler {
     caps: PreparationCaps,
     /// For each owner, the last job that has been given a turn to try its `wait_for` line.
     last_turns: BTreeMap<usize, QueueKey>,
+    /// For each displaced job, the job that it has made way for, while that still waits. Until then it borrows nothing,
+    /// since a stop that changes who is first in line could otherwise be repeated for ever.
+    made_way_for: BTreeMap<JobId, JobId>,
     /// What the last pass has reserved for whom.
     plan: PassPlan,
 }
@@ -84,6 +87,7 @@ impl Scheduler {
     }
 
     pub fn remove(&mut self, job: &QueuedJob) {
+        self.made_way_for.retain(|_, waiting| *waiting != job.job);
         self.queue.remove(job, self.ledger.find_or_add(&job.scheduling.owner));
     }
 

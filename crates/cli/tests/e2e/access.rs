@@ -10,7 +10,7 @@ use trainyard_model::sync::PROTOCOL;
 use crate::yard::{Lab, Yard, assert_contains, exchange, text};
 
 /// Who gets in, of: admin, the owner of job 1, another user, viewer, node.
-const ROUTES: [(&str, &str); 56] = [
+const ROUTES: [(&str, &str); 57] = [
     ("GET /v1/whoami", "aouvn"),
     ("GET /v1/daemon", "aouv-"),
     ("POST /v1/daemon/freeze", "-----"),
@@ -20,6 +20,7 @@ const ROUTES: [(&str, &str); 56] = [
     ("POST /v1/sweeps", "aou--"),
     ("GET /v1/sweeps/{id}", "aouv-"),
     ("POST /v1/jobs/hold", "ao---"),
+    ("POST /v1/jobs/requeue", "ao---"),
     ("POST /v1/jobs/release", "ao---"),
     ("POST /v1/jobs/edit", "ao---"),
     ("POST /v1/compare", "aouv-"),

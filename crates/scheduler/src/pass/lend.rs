@@ -8,20 +8,21 @@ use trainyard_model::SchedulingSpec;
 
 use super::{StartPass, StartingShape};
 use crate::plan::{Decision, Tenancy};
+use crate::rank::QueueKey;
 
 impl StartPass<'_> {
     pub(super) fn lend_idle_room(&mut self, shapes: &mut [StartingShape<'_>]) {
         let head = |pass: &Self, index: usize, shape: &StartingShape<'_>| {
             let has_room = pass.nodes.fitting(&shape.queue.eligible_nodes, shape.amounts).next().is_some();
-            let (rank, owner) = has_room.then(|| shape.queue.head(&pass.shares, None, |_, _| true))??;
+            let may_borrow = |_, key: QueueKey| {
+                !pass.made_way_for.contains_key(&key.job) && pass.plan.displacement_for(key.job).is_none()
+            };
+            let (rank, owner) = has_room.then(|| shape.queue.head(&pass.shares, None, may_borrow))??;
             Some(Reverse((rank, index, owner)))
         };
         let preemptible = shapes.iter().enumerate().filter(|(_, shape)| shape.needs.is_preemptible);
         let mut turns: BinaryHeap<_> = preemptible.filter_map(|(index, shape)| head(self, index, shape)).collect();
         while let Some(Reverse((rank, index, owner))) = turns.pop() {
-            if self.plan.displacement_for(rank.job).is_some() {
-                continue;
-            }
             let shape = &mut shapes[index];
             let Some(scheduling) = shape.queue.scheduling(owner, rank.key()).cloned() else { continue };
             let Some((node, tenancy)) = self.idle_room(shape, &scheduling) else { continue };

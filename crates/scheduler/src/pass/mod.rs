@@ -9,7 +9,7 @@ mod lend;
 mod preempt;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
@@ -58,6 +58,7 @@ impl Scheduler {
             unclaimed: self.nodes.up.clone(),
             nodes: &mut self.nodes,
             ledger: &mut self.ledger,
+            made_way_for: &mut self.made_way_for,
             plan: PassPlan::default(),
             decisions,
         };
@@ -135,6 +136,7 @@ struct StartPass<'a> {
     checkpoint_wait: Duration,
     nodes: &'a mut NodeTable,
     ledger: &'a mut Ledger,
+    made_way_for: &'a mut BTreeMap<JobId, JobId>,
     shares: FairShares,
     quotas: Quotas,
     /// The jobs that are within their owners' limit, and have had their part of it set aside.
@@ -289,6 +291,7 @@ impl StartPass<'_> {
         }
         self.nodes.allocate(index, allocation);
         self.nodes.preparing_mut(index).retain(|preparing| preparing.job != job);
+        self.made_way_for.retain(|_, waiting| *waiting != job);
         self.shares.add_gpus(owner, amounts.gpus);
     }
 

@@ -129,8 +129,10 @@ impl StartPass<'_> {
         let Some(limit) = self.quotas.limit() else { return BTreeSet::new() };
         let mut excess: BTreeMap<_, _> = self.ledger.beyond(limit).collect();
         let mut running = Vec::new();
-        for index in self.nodes.with_preemptible.ones().filter(|_| !excess.is_empty()) {
-            let allocations = self.nodes[index].snapshot.allocations.iter();
+        // A job on a node that is out of use has its turn too, though nobody can have its cards.
+        for entry in self.nodes.iter().filter(|entry| !excess.is_empty() && entry.preemptible.lowest_priority.is_some())
+        {
+            let allocations = entry.snapshot.allocations.iter();
             running.extend(allocations.filter(|it| it.is_preemptible() && excess.contains_key(&*it.scheduling.owner)));
         }
         running.sort_by_key(|it| (!it.is_leaving(self.now), it.scheduling.priority, Reverse((it.since, it.job))));
@@ -177,6 +179,7 @@ impl StartPass<'_> {
         let mut displacement = Displacement { rank, owner, node, claim, hold, victims, deadline, has_begun };
         for (job, position) in displacement.due_stops() {
             self.nodes.note_stop_request(node, position, self.now);
+            self.made_way_for.insert(job, rank.job);
             self.decisions.push(Decision::Preempt { job, by: rank.job });
         }
         self.plan.expire_by(displacement.expires_at(self.now));

@@ -101,6 +101,12 @@ pub(super) fn check_max_running(spec: &Spec) -> Result<(), FieldErrors> {
     Ok(())
 }
 
+/// Brings the keys that a job takes over from an earlier one within today's limits.
+pub(super) fn clamp_to_limits(view: EngineView<'_>, spec: &mut Spec) {
+    spec.priority = spec.priority.min(view.limits.max_priority.unwrap_or(i32::MAX));
+    spec.time_limit = spec.time_limit.into_iter().chain(view.limits.max_time_limit).min();
+}
+
 pub(super) fn check_priority(view: EngineView<'_>, spec: &Spec) -> Result<(), FieldErrors> {
     let priority = spec.priority;
     if let Some(limit) = view.limits.max_priority.filter(|&limit| priority > limit) {

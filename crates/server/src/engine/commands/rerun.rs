@@ -42,8 +42,7 @@ impl Engine {
         spec.hold = false;
         spec.now = false;
         spec.leave_sweep();
-        spec.priority = spec.priority.min(self.limits.max_priority.unwrap_or(i32::MAX));
-        spec.time_limit = spec.time_limit.into_iter().chain(self.limits.max_time_limit).min();
+        admission::clamp_to_limits(view, &mut spec);
         // The dependencies of a job that has had an attempt are known to have succeeded.
         if !job.attempts().is_empty() {
             spec.after.clear();

@@ -44,7 +44,7 @@ impl Engine {
         spec.now = false;
         spec.leave_sweep();
         spec.after.clear();
-        spec.priority = spec.priority.min(self.limits.max_priority.unwrap_or(i32::MAX));
+        admission::clamp_to_limits(view, &mut spec);
         spec.node = Some(node.clone());
         let mut spec = spec.with_resume_keys(keys)?;
         check_can_resume(view, &source, &spec)?;
@@ -56,6 +56,7 @@ impl Engine {
         let mut spec = spec.with_provenance(provenance)?;
         references::resolve(view, &mut spec, by)?;
         admission::check_priority(view, &spec)?;
+        admission::check_time_limit(view, &spec)?;
         admission::check_can_ever_run(view, &spec)?;
         // The name stays with the sweep, so this job neither needs it to be free nor keeps it taken.
         spec.unique &= !self.store.is_rerun_from_sweep(&spec)?;
