@@ -30,6 +30,9 @@ pub struct SchedulingSpec {
     /// The job's sweep has a search, a goal or a budget.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_tuned: bool,
+    /// The grace of a preemptible job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace: Option<Duration>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub saves_on_stop: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -59,6 +62,7 @@ impl SchedulingSpec {
             has_no_wait_for: has_preparation && spec.wait_for.is_none(),
             is_tracked: spec.tracked_by(Tracker::Mlflow).is_some(),
             is_tuned: spec.is_tuned(),
+            grace: spec.preemptible.then_some(spec.grace),
             saves_on_stop: spec.saves_on_stop,
             has_on_oom: !spec.on_oom.is_empty(),
         }

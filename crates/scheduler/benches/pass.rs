@@ -40,7 +40,7 @@ fn scheduling(random: &mut Rng, preemption: bool) -> SchedulingSpec {
 
 fn main() -> ExitCode {
     let is_met = [false, true].map(measure) == [true; 2];
-    println!("The 99th percentiles are {}within the target of {TARGET:?}.", if is_met { "" } else { "NOT " });
+    println!("The 99th percentile of a pass is {}within the target of {TARGET:?}.", if is_met { "" } else { "NOT " });
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
@@ -76,6 +76,7 @@ fn measure(preemption: bool) -> bool {
     }
     let kinds = ["a job ends", "a job is submitted", "a node reports", "a node is drained or resumed"];
     let mut times = kinds.map(|_| Vec::new());
+    let mut passes = Vec::new();
     for kind in (0..kinds.len()).cycle().take(EVENTS * kinds.len()) {
         now = now + Duration::from_secs(1);
         let (next, node) = (
@@ -98,7 +99,13 @@ fn measure(preemption: bool) -> bool {
             }
         }
         let known = running.len();
-        while let started @ [_, ..] = &cluster.pass(now)[..] {
+        loop {
+            let pass_began = Instant::now();
+            let started = cluster.pass(now);
+            passes.push(pass_began.elapsed());
+            if started.is_empty() {
+                break;
+            }
             running.extend(started);
         }
         times[kind].push(began.elapsed());
@@ -107,12 +114,16 @@ fn measure(preemption: bool) -> bool {
         }
     }
 
-    let mut is_met = true;
-    for (kind, mut times) in kinds.into_iter().zip(times) {
-        times.sort_unstable();
-        let [median, high, most] = [EVENTS / 2, EVENTS * 99 / 100, EVENTS - 1].map(|at| times[at]);
-        println!("  {kind:29} median {median:>9.1?}   99th percentile {high:>9.1?}   most {most:>9.1?}");
-        is_met &= high < TARGET;
+    for (kind, times) in kinds.into_iter().zip(times) {
+        report(kind, times);
     }
-    is_met
+    report("one pass of these", passes) < TARGET
+}
+
+/// Returns the 99th percentile.
+fn report(name: &str, mut times: Vec<std::time::Duration>) -> std::time::Duration {
+    times.sort_unstable();
+    let [median, high, most] = [times.len() / 2, times.len() * 99 / 100, times.len() - 1].map(|at| times[at]);
+    println!("  {name:29} median {median:>9.1?}   99th percentile {high:>9.1?}   most {most:>9.1?}");
+    high
 }

@@ -181,6 +181,16 @@ impl Capacity {
         self.free_cards > 0 || self.largest_share > 0 || self.is_cluster
     }
 
+    /// Whether keeping `claim` could hold back any job.
+    pub(crate) fn has_room_for_any(&self, ResourceClaim { amounts, cards }: &ResourceClaim) -> bool {
+        let has_card = cards.iter().any(|&card| self.cards.get(card).is_some_and(|card| card.can_take_sharer()));
+        self.has_slot_and_cpu() && (has_card || amounts.cpus > 0 || signed(amounts.memory) > 0)
+    }
+
+    pub(crate) fn free_cards(&self) -> usize {
+        self.free_cards
+    }
+
     pub(crate) fn can_take_sharer(&self, card: usize) -> bool {
         self.cards[card].can_take_sharer()
     }

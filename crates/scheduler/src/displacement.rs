@@ -15,7 +15,7 @@ use crate::rank::Rank;
 const LOSS_PER_WAIT: u64 = 30;
 /// A card that is freed and not needed may stand idle, and weighs as much as this much lost work.
 const SURPLUS_GPU: Duration = Duration::from_secs(10 * 60);
-/// A job that is still there this long after its stop request is stuck, and no plan counts on its cards.
+/// A job that is still there this long after its grace is stuck, and no plan counts on its cards.
 const LONGEST_LEAVING: Duration = Duration::from_secs(10 * 60);
 /// After a displacement, a job is left this long to get to a checkpoint, besides twice the work that it has lost. So
 /// even one that never saves gets longer each time, and comes to its end.
@@ -77,7 +77,9 @@ pub(crate) struct Cost {
 
 impl Allocation {
     pub(crate) fn is_leaving(&self, now: Timestamp) -> bool {
-        self.work.stop_requested_at.is_some_and(|at| now < at + LONGEST_LEAVING)
+        self.work
+            .stop_requested_at
+            .is_some_and(|at| now < at + self.scheduling.grace.unwrap_or_default() + LONGEST_LEAVING)
     }
 
     /// Returns until when a job that has been displaced before is not displaced again for its priority.

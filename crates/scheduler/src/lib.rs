@@ -26,7 +26,7 @@ mod rank;
 mod tests;
 mod topology;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use capacity::FreeCapacity;
 pub use explain::{Explanation, never_fits};
@@ -54,6 +54,8 @@ pub struct Scheduler {
     /// For each displaced job, the job that it has made way for, while that still waits. Until then it borrows nothing,
     /// since a stop that changes who is first in line could otherwise be repeated for ever.
     made_way_for: BTreeMap<JobId, JobId>,
+    /// The jobs that have left the queue since the last pass.
+    left_queue: BTreeSet<JobId>,
     /// What the last pass has reserved for whom.
     plan: PassPlan,
 }
@@ -83,11 +85,13 @@ impl Scheduler {
     }
 
     pub fn insert(&mut self, job: &QueuedJob) {
+        self.left_queue.remove(&job.job);
         self.queue.insert(job, self.ledger.find_or_add(&job.scheduling.owner), &self.nodes);
     }
 
     pub fn remove(&mut self, job: &QueuedJob) {
         self.made_way_for.retain(|_, waiting| *waiting != job.job);
+        self.left_queue.insert(job.job);
         self.queue.remove(job, self.ledger.find_or_add(&job.scheduling.owner));
     }
 

@@ -20,7 +20,10 @@ pub(crate) struct NodeTable {
     /// Those of `with_slot` that have room on a card.
     with_gpu_room: FixedBitSet,
     /// Those of `up` that have a preemptible job.
-    pub(crate) with_preemptible: FixedBitSet,
+    with_preemptible: FixedBitSet,
+    /// For each node, the lowest priority of those jobs, and how many cards would be free without them. This is kept apart
+    /// from the entries, so that a look at a thousand nodes stays within the processor's cache.
+    preemptible: Vec<(i32, usize)>,
     /// Those of `up` on which a job runs on a loan.
     pub(crate) with_loans: FixedBitSet,
 }
@@ -42,6 +45,7 @@ impl NodeTable {
             Some(std::mem::replace(known, entry))
         } else {
             self.entries.push(entry);
+            self.preemptible.push((0, 0));
             for set in [
                 &mut self.up,
                 &mut self.with_slot,
@@ -84,6 +88,22 @@ impl NodeTable {
         likely.into_ones().filter(move |&index| self.entries[index].free.fits(&amounts))
     }
 
+    pub(crate) fn lowest_preemptible_priority(&self) -> Option<i32> {
+        self.with_preemptible.ones().map(|index| self.preemptible[index].0).min()
+    }
+
+    /// Returns the nodes of `among` that have a preemptible job, but for those where a job is sure not to fit without them.
+    pub(crate) fn could_be_cleared(
+        &self,
+        among: &FixedBitSet,
+        amounts: &Amounts,
+    ) -> impl Iterator<Item = usize> + use<'_> {
+        let whole_cards = if amounts.vram.is_some() { 0 } else { amounts.gpus.into() };
+        intersection(among, &self.with_preemptible)
+            .into_ones()
+            .filter(move |&index| self.preemptible[index].1 >= whole_cards)
+    }
+
     /// Returns the nodes of `among` that take jobs at present.
     pub(crate) fn up_among(&self, among: &FixedBitSet) -> FixedBitSet {
         intersection(among, &self.up)
@@ -95,6 +115,8 @@ impl NodeTable {
         self.with_slot.set(index, self.up[index] && entry.free.has_slot_and_cpu());
         self.with_gpu_room.set(index, self.with_slot[index] && entry.free.has_gpu_room());
         self.with_preemptible.set(index, self.up[index] && entry.preemptible.lowest_priority.is_some());
+        self.preemptible[index] =
+            (entry.preemptible.lowest_priority.unwrap_or(i32::MAX), entry.without_preemptible().free_cards());
         self.with_loans.set(index, self.up[index] && entry.has_loans);
     }
 }

@@ -24,8 +24,8 @@ pub enum Decision {
     Recall(JobId),
     /// The running job is to be stopped now, to make way for the other.
     Preempt { job: JobId, by: JobId },
-    /// What the job has borrowed is no longer kept for its lender, and so is its own.
-    EndLoan(JobId),
+    /// What the job has borrowed is kept for another job now, or for none and so is its own.
+    ChangeLoan(JobId, Option<Loan>),
 }
 
 /// On what terms a job starts.
@@ -42,6 +42,8 @@ pub(crate) struct PassPlan {
     /// The reservation on each node that has one.
     pub(crate) reservations: BTreeMap<usize, Reservation>,
     pub(crate) displacements: Vec<Displacement>,
+    /// For a waiting job, one that it may not displace yet, and until when.
+    pub(crate) respites: BTreeMap<JobId, (JobId, Timestamp)>,
     pub(crate) quota_holds: Vec<QuotaHold>,
     /// When a job may have to be recalled or displaced, though nothing else has happened.
     pub(crate) expires_at: Option<Timestamp>,

@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
@@ -63,6 +64,8 @@ pub(crate) struct ShapeQueue {
     pub(crate) eligible_nodes: FixedBitSet,
     pub(crate) owners: Vec<OwnerQueue>,
     pub(crate) sticky: Option<StickyReservation>,
+    /// The time in which the owners' `days_at_head` are right. It is empty once one of them has a new head.
+    ages_hold: Range<Timestamp>,
 }
 
 /// A job stays with the nodes that have begun to empty for it, from one pass to the next.
@@ -114,7 +117,10 @@ impl Queue {
             self.shapes.entry(job.shape()).or_insert_with_key(|(needs, step)| ShapeQueue::new(needs, step, nodes));
         let own = match shape.owners.iter().position(|own| own.owner == owner) {
             Some(position) => &mut shape.owners[position],
-            None => shape.owners.push_mut(OwnerQueue::new(owner, key)),
+            None => {
+                shape.ages_hold = Range::default();
+                shape.owners.push_mut(OwnerQueue::new(owner, key))
+            }
         };
         own.head = own.head.min(key);
         own.jobs.insert(key, Arc::clone(&job.scheduling));
@@ -132,9 +138,15 @@ impl Queue {
     }
 
     pub(crate) fn age_heads(&mut self, now: Timestamp) {
-        for own in self.shapes.values_mut().flat_map(|shape| &mut shape.owners) {
-            let since = own.head_since.get_or_insert(now);
-            own.days_at_head = usize::try_from((now.0 - since.0) / DAY_MS).unwrap_or(0);
+        for shape in self.shapes.values_mut().filter(|shape| !shape.ages_hold.contains(&now)) {
+            let mut next_day = Timestamp(i64::MAX);
+            for own in &mut shape.owners {
+                let since = *own.head_since.get_or_insert(now);
+                let days = ((now.0 - since.0) / DAY_MS).max(0);
+                own.days_at_head = usize::try_from(days).unwrap_or(0);
+                next_day = next_day.min(Timestamp(since.0 + (days + 1) * DAY_MS));
+            }
+            shape.ages_hold = now..next_day;
         }
     }
 
@@ -180,6 +192,7 @@ impl ShapeQueue {
             eligible_nodes: FixedBitSet::new(),
             owners: Vec::new(),
             sticky: None,
+            ages_hold: Range::default(),
         };
         shape.test_all_nodes(step, nodes);
         shape
@@ -225,6 +238,7 @@ impl ShapeQueue {
                 own.head = head;
                 own.head_since = None;
                 own.days_at_head = 0;
+                self.ages_hold = Range::default();
             }
             None => {
                 self.owners.swap_remove(position);

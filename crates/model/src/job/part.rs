@@ -46,7 +46,7 @@ pub struct AttemptPart {
     pub(super) state: PartState,
 }
 
-/// A part runs on what is kept for a job that waits. The loan ends when that job no longer does.
+/// A part runs on what is kept for a job that waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Loan {
     pub lender: JobId,

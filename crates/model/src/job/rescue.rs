@@ -45,10 +45,17 @@ impl Job {
         Some(Warning::new(WarningKind::SteppedDown, summary))
     }
 
-    /// If the job was displaced from its previous attempt, returns how much work it has lost by that.
+    /// If the job was displaced from its previous attempt, returns the most work that it has lost in that way since it
+    /// last saved.
     pub fn lost_to_preemption(&self) -> Option<Duration> {
-        let displaced = self.lead_parts().rfind(|part| part.is_over()).filter(|part| part.was_displaced())?;
-        Some(displaced.unsaved().unwrap_or_default())
+        let mut lost = None;
+        for part in self.lead_parts().rev().filter(|part| part.is_over()).take_while(|part| part.was_displaced()) {
+            lost = lost.max(Some(part.unsaved().unwrap_or_default()));
+            if part.unsaved() < part.runtime() {
+                break;
+            }
+        }
+        lost
     }
 }
 

@@ -66,6 +66,13 @@ pub enum FailureKind {
     Unknown(String),
 }
 
+impl FailureKind {
+    /// Whether a card or its driver may be to blame.
+    pub fn may_stem_from_card(&self) -> bool {
+        matches!(self, Self::Hardware | Self::Driver | Self::Nccl)
+    }
+}
+
 impl RemarkKind for FailureKind {
     /// The summary of any failure may quote the log.
     fn is_public(&self) -> bool {

@@ -99,7 +99,7 @@ impl Cluster {
                     self.alter(job, now, |allocation| allocation.work.stop_requested_at = Some(now));
                     self.displaced.push(job);
                 }
-                Decision::EndLoan(job) => self.alter(job, now, |allocation| allocation.loan = None),
+                Decision::ChangeLoan(job, loan) => self.alter(job, now, |allocation| allocation.loan = loan),
                 Decision::Prepare { .. } | Decision::Recall(_) => unreachable!("nothing here prepares"),
             }
         }

@@ -41,6 +41,7 @@ impl Scheduler {
         }
 
         let mut reason = self.reason_on_node(job, index, now);
+        reason.summary.extend(self.sparing(job.job, now));
         let name = &entry.node().name;
         let has_others = self.nodes.iter().filter(|it| it.snapshot.mode != NodeMode::Removed).nth(1).is_some();
         if has_others && reason.kind != WaitKind::Node {

@@ -16,6 +16,13 @@ impl Scheduler {
         })
     }
 
+    /// Returns the end of a waiting reason, if the job has to spare one that it could otherwise displace.
+    pub(super) fn sparing(&self, job: JobId, now: Timestamp) -> Option<String> {
+        let (spared, end) = self.plan.respites.get(&job).filter(|_| self.plan.displacement_for(job).is_none())?;
+        let left = end.since(now).rounded_down(2);
+        Some(format!("; job {spared} was displaced before, and is spared until it saves, or for {left}"))
+    }
+
     pub(super) fn displacing(&self, job: JobId, now: Timestamp) -> Option<(usize, WaitReason)> {
         let displacement = self.plan.displacement_for(job)?;
         let describe = |victim: &Victim| match (victim.departure, when_stopped(victim, displacement, now)) {

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use trainyard_model::SchedulingSpec;
+use trainyard_model::job::Loan;
 
 use super::{StartPass, StartingShape};
 use crate::plan::{Decision, Tenancy};
@@ -33,18 +34,19 @@ impl StartPass<'_> {
         }
     }
 
-    /// A loan also lasts while a job of higher priority has taken the lender's place, which may get that back.
-    pub(super) fn end_loans(&mut self) {
+    /// A loan passes to the job that has taken its lender's place in line. It ends if the lender no longer waits, and the
+    /// borrower has passed nobody else who does.
+    pub(super) fn review_loans(&mut self) {
+        let left_queue = std::mem::take(self.left_queue);
         for index in self.nodes.with_loans.ones() {
             let reserving = self.plan.reservations.get(&index).map(|it| it.rank);
             let displacing = self.plan.displacements.iter().filter(|it| it.node == index).map(|it| it.rank);
-            let waiting = displacing.chain(reserving);
+            let waiting = displacing.chain(reserving).map(|rank| rank.job);
             for allocation in &self.nodes[index].snapshot.allocations {
                 let (Some(job), Some(loan)) = (allocation.job, allocation.loan) else { continue };
-                let priority = allocation.scheduling.priority;
-                let is_owed = waiting.clone().any(|rank| rank.job == loan.lender || rank.priority.0 > priority);
-                if !is_owed && allocation.work.stop_requested_at.is_none() {
-                    self.decisions.push(Decision::EndLoan(job));
+                if allocation.work.stop_requested_at.is_none() && waiting.clone().all(|other| other != loan.lender) {
+                    let heir = waiting.clone().find(|&other| other < job || !left_queue.contains(&loan.lender));
+                    self.decisions.push(Decision::ChangeLoan(job, heir.map(|lender| Loan { lender, ..loan })));
                 }
             }
         }

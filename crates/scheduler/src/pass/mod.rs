@@ -54,11 +54,13 @@ impl Scheduler {
             shares: self.fair_shares(now),
             quotas: Quotas::new(self.limits.gpus_per_user, self.ledger.gpus_in_use()),
             reserving: BTreeSet::new(),
+            first_in_line: Vec::new(),
             later_displacements: Vec::new(),
             unclaimed: self.nodes.up.clone(),
             nodes: &mut self.nodes,
             ledger: &mut self.ledger,
             made_way_for: &mut self.made_way_for,
+            left_queue: &mut self.left_queue,
             plan: PassPlan::default(),
             decisions,
         };
@@ -78,7 +80,7 @@ impl Scheduler {
             return false;
         }
         pass.lend_idle_room(&mut to_start);
-        pass.end_loans();
+        pass.review_loans();
         let mut preparation = PreparationPass {
             now,
             caps: self.caps,
@@ -129,6 +131,17 @@ struct Turn {
     shape: usize,
     /// This is set once the shape's first job has had to wait, so that only backfill is left.
     backfill_window: Option<Duration>,
+    owner: usize,
+    /// The pass's count of changes when the job was ranked.
+    ranked_at: usize,
+}
+
+/// The lowest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct WaitingJob {
+    rank: Rank,
+    shape: usize,
+    owner: usize,
 }
 
 struct StartPass<'a> {
@@ -137,10 +150,13 @@ struct StartPass<'a> {
     nodes: &'a mut NodeTable,
     ledger: &'a mut Ledger,
     made_way_for: &'a mut BTreeMap<JobId, JobId>,
+    left_queue: &'a mut BTreeSet<JobId>,
     shares: FairShares,
     quotas: Quotas,
     /// The jobs that are within their owners' limit, and have had their part of it set aside.
     reserving: BTreeSet<JobId>,
+    /// The jobs for which something may be kept.
+    first_in_line: Vec<WaitingJob>,
     /// The last pass's displacements for jobs whose turn has yet to come, the next last. An earlier job may take their
     /// room.
     later_displacements: Vec<Displacement>,
@@ -156,12 +172,14 @@ impl StartPass<'_> {
     fn carry_over(&mut self, displacements: Vec<Displacement>, shapes: &[StartingShape<'_>]) {
         for displacement in displacements.into_iter().filter(|it| self.nodes.up[it.node]) {
             let key = displacement.rank.key();
-            let alike = shapes.iter().filter(|shape| shape.amounts == displacement.claim.amounts);
-            let mut ranks = alike.filter_map(|shape| {
-                let own = shape.queue.of_owner(displacement.owner).filter(|own| own.jobs.contains_key(&key))?;
-                Some(shape.queue.rank(&self.shares, own, key))
+            let owner = displacement.owner;
+            let alike = shapes.iter().enumerate().filter(|(_, shape)| shape.amounts == displacement.claim.amounts);
+            let mut places = alike.filter_map(|(index, shape)| {
+                let own = shape.queue.of_owner(owner).filter(|own| own.jobs.contains_key(&key))?;
+                Some((index, shape.queue.rank(&self.shares, own, key)))
             });
-            if let Some(rank) = ranks.next() {
+            if let Some((shape, rank)) = places.next() {
+                self.first_in_line.push(WaitingJob { rank, shape, owner });
                 self.later_displacements.push(Displacement { rank, ..displacement });
             }
         }
@@ -170,8 +188,8 @@ impl StartPass<'_> {
 
     fn start_jobs(&mut self, shapes: &mut [StartingShape<'_>]) {
         let first_turn = |(index, shape)| {
-            let (rank, _) = self.head(shape, None)?;
-            Some(Reverse(Turn { rank, shape: index, backfill_window: None }))
+            let (rank, owner) = self.head(shape, None)?;
+            Some(Reverse(Turn { rank, shape: index, backfill_window: None, owner, ranked_at: self.changes() }))
         };
         let mut turns: BinaryHeap<_> = shapes.iter().enumerate().filter_map(first_turn).collect();
         while let Some(Reverse(mut turn)) = turns.pop() {
@@ -185,17 +203,25 @@ impl StartPass<'_> {
                 continue;
             }
             // The job's owner may have been served since it was ranked, and then the shape only goes back in line.
-            if let Some((rank, owner)) = self.head(shape, turn.backfill_window)
+            let is_current = turn.ranked_at == self.changes();
+            let head = if is_current { Some((turn.rank, turn.owner)) } else { self.head(shape, turn.backfill_window) };
+            if let Some((rank, owner)) = head
                 && rank == turn.rank
                 && !self.take_turn(shape.queue, rank, owner, turn.backfill_window.is_none())
             {
+                self.first_in_line.push(WaitingJob { rank, shape: turn.shape, owner });
                 let Some(window) = self.longest_backfill_window(shape) else { continue };
                 turn.backfill_window = Some(window);
             }
-            if let Some((rank, _)) = self.head(shape, turn.backfill_window) {
-                turns.push(Reverse(Turn { rank, ..turn }));
+            if let Some((rank, owner)) = self.head(shape, turn.backfill_window) {
+                turns.push(Reverse(Turn { rank, owner, ranked_at: self.changes(), ..turn }));
             }
         }
+    }
+
+    /// Counts what may have changed the head of another shape: starts, and what is held under a limit.
+    fn changes(&self) -> usize {
+        self.decisions.len() + self.quotas.limit().map_or(0, |_| self.plan.quota_holds.len())
     }
 
     fn head(&self, shape: &StartingShape<'_>, backfill_window: Option<Duration>) -> Option<(Rank, usize)> {
@@ -292,6 +318,7 @@ impl StartPass<'_> {
         self.nodes.allocate(index, allocation);
         self.nodes.preparing_mut(index).retain(|preparing| preparing.job != job);
         self.made_way_for.retain(|_, waiting| *waiting != job);
+        self.left_queue.insert(job);
         self.shares.add_gpus(owner, amounts.gpus);
     }
 

@@ -5,18 +5,16 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
-use std::ops::Bound;
 
 use trainyard_model::{Amounts, JobId, SchedulingSpec, Size, Timestamp};
 
-use super::{StartPass, StartingShape};
+use super::{StartPass, StartingShape, WaitingJob};
 use crate::capacity::{Capacity, ResourceClaim};
 use crate::displacement::{Cost, Displacement, Victim, choose_victims};
 use crate::node::Allocation;
-use crate::node_table::intersection;
 use crate::plan::{Decision, PassPlan};
 use crate::quota::Tenure;
-use crate::rank::Rank;
+use crate::rank::{QueueKey, Rank};
 
 /// Room is made for at most this many jobs at a time. The next has its turn when one of them starts.
 const MAX_DISPLACEMENTS: usize = 16;
@@ -38,6 +36,8 @@ struct Survey {
     /// The jobs by which their owners are beyond `gpus_per_user`.
     beyond_limit: BTreeSet<JobId>,
     nodes_compared: usize,
+    /// Of the jobs that the present claimant has had to spare, the one whose respite ends first.
+    first_respite: Option<(Timestamp, JobId)>,
 }
 
 impl StartPass<'_> {
@@ -51,77 +51,80 @@ impl StartPass<'_> {
         let is_displacing = |job: JobId| displacements.iter().any(|it| it.rank.job == job);
         let mut frees_room = false;
         for (index, reservation) in reservations.extract_if(.., |_, it| is_displacing(it.rank.job)) {
-            let Amounts { cpus, memory, .. } = reservation.claim.amounts;
-            frees_room |= self.nodes[index].free.has_gpu_room() || cpus > 0 || memory > Some(Size(0));
+            frees_room |= self.nodes[index].free.has_room_for_any(&reservation.claim);
         }
-        let stands = |old: &Displacement| displacements.iter().any(|new| new.keeps_the_same_as(old));
-        !frees_room && earlier.iter().all(stands)
+        // What was kept for a plan that has changed may be another job's now, and a job without a plan needs a reservation.
+        let has_misled = |old: &Displacement| match displacements.iter().find(|new| new.rank.job == old.rank.job) {
+            Some(new) => !new.keeps_the_same_as(old) && self.nodes[old.node].free.has_room_for_any(&old.hold),
+            None => true,
+        };
+        !frees_room && !earlier.iter().any(has_misled)
     }
 
     fn plan_displacements(&mut self, shapes: &[StartingShape<'_>], earlier: &[Displacement]) {
-        let preemptible = self.nodes.with_preemptible.ones().map(|index| &self.nodes[index].preemptible);
-        let Some(lowest_priority) = preemptible.filter_map(|summary| summary.lowest_priority).min() else { return };
-        let mut survey = Survey { beyond_limit: self.jobs_beyond_limit(), nodes_compared: 0 };
+        let Some(lowest_priority) = self.nodes.lowest_preemptible_priority() else { return };
+        let mut survey = Survey { beyond_limit: self.jobs_beyond_limit(), nodes_compared: 0, first_respite: None };
+        // Any job may displace one that is beyond its owner's limit.
+        let floor = if survey.beyond_limit.is_empty() { i64::from(lowest_priority) + 1 } else { i64::MIN };
 
         // A shape takes turns until one of its jobs finds no room.
-        let mut turns = BinaryHeap::new();
-        let mut cursors = BTreeMap::new();
-        let lenders = self.lenders();
-        let may_displace = |rank: Rank| {
-            rank.priority.0 > lowest_priority || !survey.beyond_limit.is_empty() || lenders.contains(&rank.job)
-        };
-        for (index, shape) in shapes.iter().enumerate() {
-            if let Some((rank, owner)) = self.next_claimant(shape, index, &cursors).filter(|it| may_displace(it.0)) {
-                turns.push(Reverse((rank, index, owner)));
-            }
-        }
+        let mut cursors = vec![Vec::new(); shapes.len()];
+        let heads = shapes.iter().enumerate().filter_map(|(index, shape)| self.next_claimant(index, shape, floor, &[]));
+        let mut turns: BinaryHeap<_> = heads.chain(self.lenders(shapes)).map(Reverse).collect();
         while self.plan.displacements.len() < MAX_DISPLACEMENTS
-            && let Some(Reverse((rank, index, owner))) = turns.pop()
+            && let Some(Reverse(WaitingJob { rank, shape: index, owner })) = turns.pop()
         {
             let shape = &shapes[index];
             let Some(scheduling) = shape.queue.scheduling(owner, rank.key()) else { continue };
+            if self.plan.displacement_for(rank.job).is_some() {
+                continue;
+            }
             let earlier = earlier.iter().find(|it| it.rank.job == rank.job);
             // The clock may have jumped back.
             let full_wait = self.now + self.checkpoint_wait;
             let deadline = earlier.map_or(full_wait, |it| it.deadline.min(full_wait));
             if self.make_room(&Claimant { rank, owner, scheduling, earlier, deadline }, shape, &mut survey) {
-                cursors.insert((index, owner), rank);
-                turns.extend(
-                    self.next_claimant(shape, index, &cursors).map(|(rank, owner)| Reverse((rank, index, owner))),
-                );
+                cursors[index].push((owner, rank.key()));
+                turns.extend(self.next_claimant(index, shape, floor, &cursors[index]).map(Reverse));
             }
         }
     }
 
-    /// Returns the shape's first job that has no plan yet. `cursors` has the last that has one, by shape and owner.
+    /// Returns the shape's first job that has no plan yet, if its priority is at least `floor`. The jobs that have one are
+    /// `planned`, each with its owner.
     fn next_claimant(
         &self,
-        shape: &StartingShape<'_>,
         index: usize,
-        cursors: &BTreeMap<(usize, usize), Rank>,
-    ) -> Option<(Rank, usize)> {
-        let mut best: Option<(Rank, usize)> = None;
-        for own in &shape.queue.owners {
-            let key = match cursors.get(&(index, own.owner)) {
-                Some(last) => own.jobs.range((Bound::Excluded(last.key()), Bound::Unbounded)).next().map(|it| *it.0),
-                None => Some(shape.queue.first_of(own)),
+        shape: &StartingShape<'_>,
+        floor: i64,
+        planned: &[(usize, QueueKey)],
+    ) -> Option<WaitingJob> {
+        let may_displace = |key: &QueueKey| i64::from(key.priority.0) >= floor;
+        let mut best: Option<WaitingJob> = None;
+        for own in shape.queue.owners.iter().filter(|own| may_displace(&own.head)) {
+            let is_unplanned = |key: &QueueKey| !planned.contains(&(own.owner, *key));
+            let first = Some(shape.queue.first_of(own)).filter(is_unplanned);
+            let Some(key) = first.or_else(|| own.jobs.keys().copied().find(is_unplanned)).filter(may_displace) else {
+                continue;
             };
-            let Some(rank) = key.map(|key| shape.queue.rank(&self.shares, own, key)) else { continue };
-            let has_quota = || {
-                self.reserving.contains(&rank.job)
-                    || self.quotas.allows(own.owner, shape.tenure(rank.key()), shape.amounts.gpus)
-            };
-            if best.is_none_or(|(best, _)| rank < best) && has_quota() {
-                best = Some((rank, own.owner));
+            let job = WaitingJob { rank: shape.queue.rank(&self.shares, own, key), shape: index, owner: own.owner };
+            if best.is_none_or(|best| job < best) && self.has_quota(job, shape) {
+                best = Some(job);
             }
         }
         best
     }
 
+    fn has_quota(&self, WaitingJob { rank, owner, .. }: WaitingJob, shape: &StartingShape<'_>) -> bool {
+        self.quotas.allows(owner, shape.tenure(rank.key()), shape.amounts.gpus) || self.reserving.contains(&rank.job)
+    }
+
     /// The jobs that can have back what they have lent.
-    fn lenders(&self) -> BTreeSet<JobId> {
+    fn lenders(&self, shapes: &[StartingShape<'_>]) -> Vec<WaitingJob> {
         let allocations = self.nodes.with_loans.ones().flat_map(|index| &self.nodes[index].snapshot.allocations);
-        allocations.filter_map(Allocation::yields_to).collect()
+        let lenders: BTreeSet<_> = allocations.filter_map(Allocation::yields_to).collect();
+        let is_lender = |job: &WaitingJob| lenders.contains(&job.rank.job) && self.has_quota(*job, &shapes[job.shape]);
+        self.first_in_line.iter().copied().filter(is_lender).collect()
     }
 
     /// Of an owner's preemptible jobs, those with the lowest priority are beyond the limit, and then the newest.
@@ -151,14 +154,14 @@ impl StartPass<'_> {
     fn make_room(&mut self, claimant: &Claimant<'_>, shape: &StartingShape<'_>, survey: &mut Survey) -> bool {
         let Claimant { rank, owner, scheduling, earlier, deadline } = *claimant;
         let wanted = shape.amounts;
-        let nodes = intersection(&shape.queue.eligible_nodes, &self.nodes.with_preemptible);
+        let nodes = self.nodes.could_be_cleared(&shape.queue.eligible_nodes, &wanted);
         // The earlier node may have no preemptible job left but for some that are leaving.
         let earlier_node =
             earlier.map(|it| it.node).filter(|&index| self.nodes.up[index] && shape.queue.eligible_nodes[index]);
         let mut best: Option<(Cost, usize, Vec<Victim>, Capacity)> = None;
         let mut compared = 0;
-        for index in earlier_node.into_iter().chain(nodes.ones().filter(|&index| Some(index) != earlier_node)) {
-            let Some((victims, capacity)) = self.plan_on(index, claimant, &survey.beyond_limit) else { continue };
+        for index in earlier_node.into_iter().chain(nodes.filter(|&index| Some(index) != earlier_node)) {
+            let Some((victims, capacity)) = self.plan_on(index, claimant, survey) else { continue };
             let cost = Cost::of(&victims, wanted.gpus, self.now);
             if best.as_ref().is_none_or(|best| cost < best.0) {
                 best = Some((cost, index, victims, capacity));
@@ -169,6 +172,10 @@ impl StartPass<'_> {
             if is_bound || compared == NODES_PER_JOB || survey.nodes_compared >= NODES_PER_PASS {
                 break;
             }
+        }
+        if let Some((end, spared)) = survey.first_respite.take() {
+            self.plan.expire_by(end);
+            self.plan.respites.insert(rank.job, (spared, end));
         }
         let Some((_, node, victims, capacity)) = best else { return false };
 
@@ -192,10 +199,10 @@ impl StartPass<'_> {
 
     /// Returns the jobs that would have to leave the node, and its capacity without them.
     fn plan_on(
-        &mut self,
+        &self,
         index: usize,
         claimant: &Claimant<'_>,
-        beyond_limit: &BTreeSet<JobId>,
+        Survey { beyond_limit, first_respite, .. }: &mut Survey,
     ) -> Option<(Vec<Victim>, Capacity)> {
         let entry = &self.nodes[index];
         let wanted = &claimant.scheduling.needs.amounts;
@@ -216,7 +223,6 @@ impl StartPass<'_> {
 
         let earlier_plans = || self.plan.displacements.iter().filter(|it| it.node == index);
         let mut candidates = Vec::new();
-        let mut first_respite_end = None;
         for (position, allocation) in entry.snapshot.allocations.iter().enumerate() {
             let may_be_stopped = allocation.is_preemptible() && allocation.work.stop_requested_at.is_none();
             let must_yield = allocation.yields_to() == Some(claimant.rank.job)
@@ -224,7 +230,7 @@ impl StartPass<'_> {
             let is_outranked = allocation.scheduling.priority < priority;
             let respite_end = allocation.respite_end(self.checkpoint_wait).filter(|&end| end > self.now);
             if may_be_stopped && is_outranked {
-                first_respite_end = first_respite_end.into_iter().chain(respite_end).min();
+                *first_respite = first_respite.iter().copied().chain(respite_end.zip(allocation.job)).min();
             }
             let can_go = allocation.is_leaving(self.now)
                 || (may_be_stopped && (must_yield || (is_outranked && respite_end.is_none())));
@@ -240,11 +246,8 @@ impl StartPass<'_> {
             }
             capacity.book(&earlier.claim);
         }
-        let victims = choose_victims(&mut capacity, &entry.claims, wanted, candidates, self.now);
-        if let Some(end) = first_respite_end {
-            self.plan.expire_by(end);
-        }
-        Some((victims?, capacity))
+        let victims = choose_victims(&mut capacity, &entry.claims, wanted, candidates, self.now)?;
+        Some((victims, capacity))
     }
 }
 

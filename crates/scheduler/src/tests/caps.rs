@@ -118,7 +118,7 @@ impl PreparationHarness {
                 let status = PreparationStatus::Working;
                 self.node.preparing.push(PreparingJob { job, sweep, scheduling, since, status });
             }
-            Decision::Preempt { .. } | Decision::EndLoan(_) => {}
+            Decision::Preempt { .. } | Decision::ChangeLoan(..) => {}
             Decision::Recall(_) => {
                 self.scheduler.remove(&self.ready(job));
                 self.scheduler.insert(&self.queued_jobs[&job]);

@@ -254,7 +254,7 @@ impl Harness {
                         self.displaced.push((job.0, by.0));
                         victims.push(job);
                     }
-                    Decision::EndLoan(job) => self.alter(job.0, |allocation| allocation.loan = None),
+                    Decision::ChangeLoan(job, loan) => self.alter(job.0, |allocation| allocation.loan = loan),
                     Decision::Prepare { .. } | Decision::Recall(_) => panic!("nothing here prepares"),
                 }
             }

@@ -158,6 +158,7 @@ fn a_displaced_job_comes_back_first_and_finishes_under_a_stream_of_urgent_ones()
         harness.wait(60);
         harness.submit(urgent(1).minutes(5));
         while harness.waiting.contains_key(&harness.submitted) || harness.running() == [harness.submitted] {
+            assert!(harness.running() != [1] || harness.why(harness.submitted).contains("job 1 was displaced before"));
             harness.wait(5);
         }
     }

@@ -121,12 +121,13 @@ impl Engine {
             let needs = &mut Arc::make_mut(&mut after.scheduling).needs;
             // The next attempt stays with the output folder of the last, unless a fault has left too few cards there.
             let last = after.job.latest_lead().filter(|last| {
-                let has_met_fault = after.job.hardware_failures().any(|failed| failed.id == last.id);
+                let has_met_fault = last.failure().is_some_and(|failure| failure.kind.may_stem_from_card());
                 !has_met_fault || self.nodes.get(&last.node).is_some_and(|node| node.has_working(needs.amounts.gpus))
             });
             needs.earlier_node = last.map(|last| last.node.clone());
-            // A job that ran on a loan was not ahead of those that wait.
-            needs.is_returning = last.is_some_and(|last| last.was_displaced() && last.loan.is_none());
+            // A loan does not put a job ahead of those that wait.
+            needs.is_returning =
+                last.is_some_and(|last| last.was_displaced() && (last.loan.is_none() || needs.is_returning));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use trainyard_model::access::HistoryEntry;
 use trainyard_model::api::TokenInfo;
 use trainyard_model::job::Waste;
 use trainyard_model::node::{Node, NodeMode, Overrides};
-use trainyard_model::{GpuUuid, JobId, Timestamp, TokenName};
+use trainyard_model::{FailureKind, GpuUuid, JobId, Timestamp, TokenName};
 use trainyard_scheduler::Spent;
 
 use super::released_node::ReleasedRecord;
@@ -36,6 +36,7 @@ pub(crate) struct CardFailure {
     /// The first job of its submit.
     pub(crate) submit: JobId,
     pub(crate) owner: String,
+    pub(crate) kind: FailureKind,
     /// Those of its cards on which no job has succeeded since.
     pub(crate) gpus: Vec<GpuUuid>,
     /// This failure alone sets the cards aside.

@@ -43,29 +43,34 @@ pub(crate) struct CheckpointVersion {
     /// The length of all of its files.
     pub(crate) length: u64,
     pub(crate) is_whole: bool,
+    /// The latest mtime of the weights beside it, since `best.pt` may follow `last.pt` without matching the glob.
+    pub(crate) others_written_at: Option<(i64, i64)>,
 }
 
-impl CheckpointVersion {
-    pub(crate) fn has_grown_from(&self, before: &Self) -> bool {
-        self.path == before.path && self.length > before.length
-    }
-}
-
-/// Returns the newest checkpoint, if this attempt has written it. One that is `known` to be whole is not read again.
-pub(crate) fn newest_version(
+/// Returns the newest checkpoint, if this attempt has written it and it is not the `known` one.
+pub(crate) fn newer_version(
     files: &JobFiles,
     glob: &str,
     known: Option<&CheckpointVersion>,
 ) -> Option<CheckpointVersion> {
     let (own, _) = find_own_and_others(files, glob);
     let newest = own.first().filter(|newest| newest.is_new(files))?;
+    let written_at = newest.written_at();
     let length = newest.files.iter().map(|(_, metadata)| metadata.len()).sum();
-    let mut version =
-        CheckpointVersion { path: newest.path.clone(), written_at: newest.written_at(), length, is_whole: true };
-    if known != Some(&version) {
-        version.is_whole = newest.why_unusable(glob, &own[1..]).is_none();
+    if known.is_some_and(|known| known.path == newest.path && known.written_at == written_at && known.length == length)
+    {
+        return None;
     }
-    Some(version)
+    let beside = newest.path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    let others =
+        beside.filter(|it| is_weights(&it.path()) || integrity::is_temporary(&it.file_name().to_string_lossy()));
+    Some(CheckpointVersion {
+        path: newest.path.clone(),
+        written_at,
+        length,
+        is_whole: newest.why_unusable(glob, &own[1..]).is_none(),
+        others_written_at: others.filter_map(|it| it.metadata().ok()).map(|it| (it.mtime(), it.mtime_nsec())).max(),
+    })
 }
 
 /// `failed_resumes` has the checkpoints from which an attempt has died at once, each with that attempt's start.

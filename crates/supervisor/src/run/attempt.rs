@@ -180,6 +180,10 @@ impl ClaimedAttempt {
         let container = self.start_record.container.as_ref();
         exit.oom_killed =
             exit.failure().is_some() && (has_new_oom_kill() || container.is_some_and(Container::was_oom_killed));
+        // The check of its checkpoints knows better, if it has any.
+        if job.spec.saves_on_stop && exit.stop.is_some() && exit.status.signal() != Some(libc::SIGKILL) {
+            exit.unsaved = Some(trainyard_model::Duration::ZERO);
+        }
         let mut conclusion = Conclusion::new(folder, agent, Arc::clone(job), metrics);
         conclusion.check_files(&mut exit, was_asked_to_stop)?;
 

@@ -21,6 +21,9 @@ const LONGEST_REST: Duration = Duration::from_secs(10);
 const JUST_SAVED_TIME: Duration = Duration::from_millis(1200);
 /// A checkpoint that is not whole and has not changed for this long has been given up.
 const LONGEST_PAUSE_IN_WRITING: Duration = Duration::from_secs(60);
+/// A save may pause between its files. So it is over only after a quiet time of this part of the work before it.
+const QUIET_PART: u32 = 50;
+const LONGEST_QUIET_TIME: Duration = Duration::from_secs(10);
 /// The interval is the longest of this many, since one save may be seen as several: `last.ckpt`, and then `best.ckpt`.
 const INTERVALS_KEPT: usize = 3;
 /// The file is overwritten in place, so that a full disk does not matter.
@@ -54,7 +57,7 @@ impl SaveWatcher {
             while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
                 let began = Instant::now();
                 files.read_evidence();
-                let newest = checkpoints::newest_version(&files, &glob, tracker.settled.as_ref());
+                let newest = checkpoints::newer_version(&files, &glob, tracker.settled.as_ref());
                 let seen = tracker.see(newest, started.elapsed());
                 if std::mem::replace(&mut *shared.lock().unwrap_or_else(PoisonError::into_inner), seen) != seen {
                     // Without the file, no stop by the server waits for this job.
@@ -83,11 +86,16 @@ fn publish(file: &File, saves: &Saves) -> io::Result<()> {
 struct SaveTracker {
     /// The checkpoint of the last save.
     settled: Option<CheckpointVersion>,
-    /// The checkpoint that is being written, and when it last changed.
-    unfinished: Option<(CheckpointVersion, Duration)>,
+    unfinished: Option<UnfinishedSave>,
     last_save: Option<Duration>,
     /// The first is an earlier attempt's, or else the time until the first save.
     intervals: Vec<Duration>,
+}
+
+struct UnfinishedSave {
+    newest: CheckpointVersion,
+    began: Duration,
+    changed: Duration,
 }
 
 impl SaveTracker {
@@ -95,19 +103,16 @@ impl SaveTracker {
         Self { settled: None, unfinished: None, last_save: None, intervals: Vec::from_iter(earlier_interval) }
     }
 
+    /// `newest` is absent unless the job has written a checkpoint since its last save.
     fn see(&mut self, newest: Option<CheckpointVersion>, now: Duration) -> Saves {
-        match (newest.filter(|newest| self.settled.as_ref() != Some(newest)), self.unfinished.take()) {
+        match (newest, self.unfinished.take()) {
             (None, _) => {}
-            // A format that we do not know always looks whole, so a checkpoint counts only once it has stopped growing.
-            (Some(newest), Some((before, _))) if newest.is_whole && !newest.has_grown_from(&before) => {
-                self.record_save(newest, now);
-            }
-            (Some(newest), Some((before, changed_at))) if newest == before => {
-                self.unfinished = Some((newest, changed_at))
-            }
-            (Some(newest), _) => self.unfinished = Some((newest, now)),
+            (Some(newest), None) => self.unfinished = Some(UnfinishedSave { newest, began: now, changed: now }),
+            (Some(newest), Some(save)) if self.is_over(&save, &newest, now) => self.record_save(newest, now),
+            (Some(newest), Some(save)) if newest == save.newest => self.unfinished = Some(save),
+            (Some(newest), Some(save)) => self.unfinished = Some(UnfinishedSave { newest, changed: now, ..save }),
         }
-        let is_writing = self.unfinished.as_ref().is_some_and(|(_, at)| now < *at + LONGEST_PAUSE_IN_WRITING);
+        let is_writing = self.unfinished.as_ref().is_some_and(|save| now < save.changed + LONGEST_PAUSE_IN_WRITING);
         let phase = match self.last_save {
             _ if is_writing => SavePhase::Writing,
             Some(at) if now < at + JUST_SAVED_TIME => SavePhase::JustSaved,
@@ -118,6 +123,16 @@ impl SaveTracker {
             interval: self.intervals.iter().max().map(|&it| it.into()),
             phase,
         }
+    }
+
+    /// A format that we do not know always looks whole, so the files also have to be at rest.
+    fn is_over(&self, save: &UnfinishedSave, newest: &CheckpointVersion, now: Duration) -> bool {
+        let work = save.began.saturating_sub(self.last_save.unwrap_or_default());
+        let is_at_rest = *newest == save.newest && now >= save.changed + (work / QUIET_PART).min(LONGEST_QUIET_TIME);
+        // A job that saves all the time is never at rest, and any moment is as good as another.
+        let is_growing = newest.path == save.newest.path && newest.length > save.newest.length;
+        let saves_all_the_time = now > save.began + work + JUST_SAVED_TIME && !is_growing;
+        newest.is_whole && (is_at_rest || saves_all_the_time)
     }
 
     fn record_save(&mut self, checkpoint: CheckpointVersion, now: Duration) {
@@ -133,41 +148,68 @@ impl SaveTracker {
 
 #[cfg(test)]
 mod tests {
+    use SavePhase::{JustSaved, Working, Writing};
+
     use super::*;
 
-    /// Each poll has its second, and the name, the length and the state of the newest checkpoint.
-    fn play(polls: &[(u64, &str, u64, bool)]) -> Vec<(SavePhase, Option<u64>)> {
+    /// A poll's second, and the name, the length and the state of the newest checkpoint. Last comes the second in which
+    /// a file beside that was written.
+    type Poll<'a> = (u64, &'a str, u64, bool, i64);
+
+    fn play(polls: &[Poll<'_>]) -> Vec<Saves> {
         let mut tracker = SaveTracker::new(None);
-        let see = |&(second, name, length, is_whole): &(u64, &str, u64, bool)| {
-            let newest = CheckpointVersion { path: name.into(), written_at: (0, 0), length, is_whole };
-            let saves = tracker.see(Some(newest), Duration::from_secs(second));
-            (saves.phase, saves.interval.map(|it| it.as_millis() / 1000))
+        let see = |&(second, name, length, is_whole, other): &Poll<'_>| {
+            let others_written_at = Some((other, 0));
+            let newest =
+                CheckpointVersion { path: name.into(), written_at: (0, 0), length, is_whole, others_written_at };
+            let is_new = tracker.settled.as_ref() != Some(&newest);
+            tracker.see(is_new.then_some(newest), Duration::from_secs(second))
         };
         polls.iter().map(see).collect()
     }
 
+    fn phases(polls: &[Poll<'_>]) -> Vec<SavePhase> {
+        play(polls).into_iter().map(|saves| saves.phase).collect()
+    }
+
     #[test]
     fn a_checkpoint_counts_once_it_is_whole_and_has_stopped_growing() {
-        use SavePhase::{JustSaved, Working, Writing};
-        let polls = [(7, "a", 1, false), (8, "a", 1, false), (9, "a", 5, true), (10, "a", 5, true), (12, "a", 5, true)];
-        assert_eq!(
-            play(&polls),
-            [(Writing, None), (Writing, None), (Writing, None), (JustSaved, Some(10)), (Working, Some(10))]
-        );
-        let given_up = [(1, "a", 1, false), (30, "a", 1, false), (70, "a", 1, false)];
-        assert_eq!(play(&given_up).last(), Some(&(Working, None)));
+        let polls = [
+            (7, "a", 1, false, 0),
+            (8, "a", 1, false, 0),
+            (9, "a", 5, true, 0),
+            (10, "a", 5, true, 0),
+            (12, "a", 5, true, 0),
+        ];
+        assert_eq!(phases(&polls), [Writing, Writing, Writing, JustSaved, Working]);
+        let given_up = [(1, "a", 1, false, 0), (30, "a", 1, false, 0), (70, "a", 1, false, 0)];
+        assert_eq!(phases(&given_up), [Writing, Writing, Working]);
+    }
+
+    #[test]
+    fn a_save_goes_on_through_a_pause_and_through_further_files() {
+        let polls = [
+            (600, "last", 5, true, 600),
+            (603, "last", 5, true, 600),
+            (606, "other", 1, true, 606),
+            (612, "other", 1, true, 612),
+            (620, "other", 1, true, 612),
+            (622, "other", 1, true, 612),
+        ];
+        assert_eq!(phases(&polls), [Writing, Writing, Writing, Writing, Writing, JustSaved]);
     }
 
     #[test]
     fn a_job_that_saves_between_any_two_polls_is_not_writing_for_ever() {
-        assert_eq!(play(&[(1, "a", 5, true), (2, "b", 5, true)])[1].0, SavePhase::JustSaved);
+        let polls = [(1, "a", 5, true, 0), (2, "b", 5, true, 0), (3, "c", 5, true, 0), (4, "d", 5, true, 0)];
+        assert_eq!(phases(&polls), [Writing, Writing, Writing, JustSaved]);
     }
 
     #[test]
-    fn two_files_of_one_save_do_not_shorten_the_interval() {
-        let saves = [(100, "last1"), (103, "best1"), (200, "last2"), (203, "best2")];
+    fn two_saves_in_quick_succession_do_not_shorten_the_interval() {
+        let saves = [(100, "last1"), (110, "best1"), (200, "last2"), (210, "best2")];
         let polls: Vec<_> =
-            saves.iter().flat_map(|&(at, name)| [(at - 1, name, 5, true), (at, name, 5, true)]).collect();
-        assert_eq!(play(&polls).last().unwrap().1, Some(97));
+            saves.iter().flat_map(|&(at, name)| [(at - 3, name, 5, true, 0), (at, name, 5, true, 0)]).collect();
+        assert_eq!(play(&polls).last().unwrap().interval, Some(Duration::from_secs(90).into()));
     }
 }

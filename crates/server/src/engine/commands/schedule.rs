@@ -35,7 +35,9 @@ impl Engine {
                     Decision::Preempt { job, by } => {
                         self.apply_to_attempt(job, |id| JobEvent::StopRequested(StopReason::Preemption(id, by)), now)?;
                     }
-                    Decision::EndLoan(job) => self.apply_to_attempt(job, |id| JobEvent::Lent(id, None), now)?,
+                    Decision::ChangeLoan(job, loan) => {
+                        self.apply_to_attempt(job, |id| JobEvent::Lent(id, loan), now)?
+                    }
                 }
             }
         }

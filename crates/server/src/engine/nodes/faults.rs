@@ -32,10 +32,11 @@ impl Nodes {
         let mut failures = node.record.card_failures.clone();
         match part.failure().map(|failure| &failure.kind) {
             None if part.exit().is_some_and(|exit| exit.stop.is_none()) => record_success(&mut failures, &gpus),
-            Some(kind @ (FailureKind::Hardware | FailureKind::Driver | FailureKind::Nccl)) => {
+            Some(kind) if kind.may_stem_from_card() => {
                 let is_hardware = *kind == FailureKind::Hardware;
-                if job.lead_parts().any(|other| other.gpus() != part.gpus() && is_like(other, kind)) {
-                    return self.blame_submit(job, store, now);
+                let is_elsewhere = |other: &AttemptPart| other.gpus().iter().all(|gpu| !gpus.contains(&gpu.uuid));
+                if job.lead_parts().any(|other| is_elsewhere(other) && is_like(other, kind)) {
+                    return self.blame_submit(job, kind, store, now);
                 }
                 let cards = node.offer.gpus.cards();
                 let is_first = is_hardware && job.hardware_failures().count() == 1;
@@ -55,6 +56,7 @@ impl Nodes {
                         job: job.id,
                         submit: job.batch.first,
                         owner,
+                        kind: kind.clone(),
                         gpus,
                         sets_aside,
                         counts_for_node: true,
@@ -66,12 +68,18 @@ impl Nodes {
         self.replace_failures(&part.node, failures, store, now)
     }
 
-    /// A job has failed alike on different cards, so nothing that the jobs of its submit have said of any card counts.
-    fn blame_submit(&mut self, job: &Job, store: &Store, now: Timestamp) -> Result<(), store::Error> {
+    /// A job has failed alike on different cards, so no such failure of its submit counts against any card.
+    fn blame_submit(
+        &mut self,
+        job: &Job,
+        kind: &FailureKind,
+        store: &Store,
+        now: Timestamp,
+    ) -> Result<(), store::Error> {
         let names: Vec<_> = self.by_name.keys().cloned().collect();
         for name in names {
             let mut failures = self.by_name[&name].record.card_failures.clone();
-            failures.retain(|failure| failure.submit != job.batch.first);
+            failures.retain(|failure| failure.submit != job.batch.first || failure.kind != *kind);
             self.replace_failures(&name, failures, store, now)?;
         }
         Ok(())

@@ -180,3 +180,19 @@ fn usage_says_where_the_time_went() {
     let hours = [it.gpu_hours, it.useful_gpu_hours, it.repeated_gpu_hours, it.failed_gpu_hours, it.idle_gpu_hours];
     assert_eq!(hours.map(|hours| format!("{hours:.3}")), ["11.000", "6.000", "1.000", "3.000", "1.000"]);
 }
+
+#[test]
+fn a_loan_passes_to_whoever_takes_the_lenders_place_in_line() {
+    let mut queue = TestQueue::standalone(2);
+    queue.start(json!({}));
+    queue.submit(json!({"gpus": 2}));
+    queue.start(json!({"preemptible": true}));
+    queue.advance("1h");
+    queue.try_submit("bob", json!({"gpus": 2})).unwrap();
+    // After a restart nothing has stood idle for job 2, so fair share puts bob's job first.
+    queue.restart();
+    queue.exit(1, 0);
+    assert_eq!(queue.running(), [4]);
+    queue.exit(4, 0);
+    assert_eq!(queue.running(), [2]);
+}
