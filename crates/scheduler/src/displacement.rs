@@ -146,10 +146,10 @@ impl Cost {
             _ => 0,
         };
         let surplus = stopped().map(|victim| victim.weight).sum::<u64>().saturating_sub(wanted_gpus.max(1).into());
-        let loss = stopped().map(lost).sum::<u64>() + surplus * SURPLUS_GPU.as_millis();
+        let harm = stopped().map(lost).sum::<u64>() + surplus * SURPLUS_GPU.as_millis();
         Self {
             stops: stopped().count(),
-            weighted_ms: loss * LOSS_PER_WAIT + wait * u64::from(wanted_gpus.max(1)),
+            weighted_ms: harm * LOSS_PER_WAIT + wait * u64::from(wanted_gpus.max(1)),
             highest_priority: stopped().map(|victim| victim.priority).max(),
         }
     }

@@ -115,12 +115,11 @@ impl Queue {
         let key = job.key();
         let shape =
             self.shapes.entry(job.shape()).or_insert_with_key(|(needs, step)| ShapeQueue::new(needs, step, nodes));
-        let own = match shape.owners.iter().position(|own| own.owner == owner) {
-            Some(position) => &mut shape.owners[position],
-            None => {
-                shape.ages_hold = Range::default();
-                shape.owners.push_mut(OwnerQueue::new(owner, key))
-            }
+        let own = if let Some(position) = shape.owners.iter().position(|own| own.owner == owner) {
+            &mut shape.owners[position]
+        } else {
+            shape.ages_hold = Range::default();
+            shape.owners.push_mut(OwnerQueue::new(owner, key))
         };
         own.head = own.head.min(key);
         own.jobs.insert(key, Arc::clone(&job.scheduling));

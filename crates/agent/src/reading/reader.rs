@@ -153,6 +153,11 @@ impl AttemptReader {
         if reading == self.last_reading {
             return None;
         }
+        if reading.divergence.is_some() != self.last_reading.divergence.is_some()
+            && let Err(error) = Folder::open(&self.folder).and_then(|it| it.set_diverged(reading.divergence.is_some()))
+        {
+            tracing::warn!("cannot tell the supervisor whether its job has diverged: {error}");
+        }
         self.last_reading = reading.clone();
         if let Err(error) = self.save_snapshot() {
             tracing::debug!("cannot save the reading: {error}");

@@ -89,7 +89,7 @@ fn every_route_lets_in_exactly_its_roles_and_nobody_without_a_token() {
             .map_or("", |it| it.1);
         let request = route.replace("{id}", "1").replace("{name}", "x") + query;
         let body = match route.strip_prefix("POST /v1/jobs/") {
-            Some("cancel" | "hold" | "release") => r#"{"jobs": ["1"]}"#,
+            Some("cancel" | "hold" | "release" | "requeue") => r#"{"jobs": ["1"]}"#,
             Some("edit") => r#"{"jobs": [1], "priority": 1}"#,
             _ => "",
         };

@@ -17,7 +17,7 @@ type Try = fn(&Yard, usize) -> Result<(), String>;
 const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// By the first words of their rows.
-const QUICK: [(&str, Try); 25] = [
+const QUICK: [(&str, Try); 27] = [
     ("Bytes of a request", |yard, n| post(yard, "/v1/jobs?dry_run=true", &padded(r#"{"shell": "true"}"#, n))),
     ("Bytes of a job file", |yard, n| {
         yard.write("job.toml", padded("shell = 'true'", n));
@@ -42,6 +42,11 @@ const QUICK: [(&str, Try); 25] = [
     ("Options under", |yard, n| job(yard, json!({ "sbatch": list(n, "--comment=") }))),
     ("Bytes of one such", |yard, n| job(yard, json!({ "sbatch": [format!("--comment={}", "x".repeat(n - 10))] }))),
     ("Bytes of an option", |yard, n| job(yard, json!({ "track": [format!("wandb,entity={}", "x".repeat(n))] }))),
+    ("Lists under", |yard, n| {
+        let ladder: Map<_, _> = list(n, "k").into_iter().map(|name| (name, json!([2, 1]))).collect();
+        job(yard, json!({ "shell": format!("{{{{{}}}}}", list(n.min(9), "k").join("}} {{")), "on_oom": ladder }))
+    }),
+    ("Values in one such", |yard, n| job(yard, json!({ "shell": "{{k}}", "on_oom": { "k": list(n, "v") } }))),
     ("Further attempts", |yard, n| job(yard, json!({ "retries": n }))),
     ("Jobs in a page", |yard, n| answer(yard.http_text(&format!("GET /v1/jobs?limit={n}"), ""))),
     ("Jobs to `compare`", |yard, n| run(yard, &format!("compare 1-{n}"))),

@@ -121,6 +121,31 @@ fn requeue_gives_the_card_to_the_next_in_line() {
     assert!(yard.json(&["usage"])[0]["repeated_gpu_hours"].as_f64() > Some(0.0));
 }
 
+#[test]
+fn no_stop_cuts_a_file_of_weights_in_half() {
+    let yard = Yard::with_gpus(1);
+    let save =
+        "{ echo first; echo >writing; until [ -e finish ]; do sleep .05; done; echo second; } >last.pt; sleep 600";
+    let id = yard.submit(&["--grace", "10m"], save);
+    yard.written("writing");
+    yard.ok(&["cancel", &id]);
+    let began = std::time::Instant::now();
+    until("a moment for the stop to arrive", || (began.elapsed().as_millis() > 500).then_some(()));
+    yard.write("finish", "");
+    assert_eq!(outcome(&yard.finished(&id)), "cancelled 143");
+    assert_eq!(yard.written("last.pt").trim(), "first\nsecond");
+}
+
+#[test]
+fn a_submit_warns_of_what_would_go_wrong_at_the_first_resume() {
+    let yard = Yard::with_gpus(1);
+    let warnings = |flags: &str| yard.bash(&format!("$TY submit --dry-run {flags} -- true 2>&1")).ok();
+    assert_contains(&warnings("--checkpoint c --resume-arg '--resume {{checkpoint}}'"), "one argument");
+    assert_contains(&warnings("--checkpoint c --resume-arg '--resume={checkpoint}'"), "did you mean {{checkpoint}}");
+    assert_contains(&warnings("--preemptible"), "resume by itself");
+    assert!(!warnings("--preemptible --checkpoint c --resume-arg '--resume={{checkpoint}}'").contains("warning"));
+}
+
 const OOM: &str = "echo 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB'; exit 1";
 
 #[test]

@@ -104,7 +104,8 @@ fn stop_on_nan_ends_a_run_that_has_diverged_while_the_daemon_was_down_and_not_on
     let yard = Yard::with_gpus(2);
     let diverge = format!(r#"{STEPS}; {GATE}; for i in $(seq 11 30); do echo "step $i/40 loss=nan"; done"#);
     yard.configure("[defaults]\nstop_on = nan");
-    let diverged = yard.submit(&["--retries", "1"], &format!("{diverge}; echo 1 >diverged; sleep 1000"));
+    let diverged =
+        yard.submit(&["--retries", "1"], &format!("trap 'echo >saved' TERM; {diverge}; echo 1 >diverged; sleep 1000"));
     let recovered = yard
         .submit(&["--stop-on", "nan"], &format!("{diverge}; echo step 31/40 loss=0.3; echo 1 >recovered; sleep 1000"));
     yard.until_step(&diverged, 10);
@@ -115,7 +116,8 @@ fn stop_on_nan_ends_a_run_that_has_diverged_while_the_daemon_was_down_and_not_on
     yard.written("diverged");
     yard.written("recovered");
     let job = yard.finished(&diverged);
-    assert_eq!((outcome(&job).as_str(), &job["attempt"]), ("failed diverged 143", &1.into()));
+    assert_eq!((outcome(&job).as_str(), &job["attempt"]), ("failed diverged 137", &1.into()));
+    assert!(!yard.work.join("saved").exists());
     assert_contains(&yard.ok(&["show", &diverged]), "the loss has not been finite since step 11");
     let manifest = fs::read_to_string(yard.output_dir(&diverged).join("trainyard-manifest.json")).unwrap();
     assert_contains(&manifest, r#""kind": "diverged""#);

@@ -89,3 +89,8 @@ fn a_job_that_saves_further_on_goes_on_whatever_its_log_says() {
     let job = yard.finished(&id);
     assert_eq!((outcome(&job).as_str(), &job["attempt"]), ("succeeded 0", &4.into()));
 }
+
+#[test]
+fn the_best_weights_do_not_go_before_the_checkpoint_that_was_saved_with_them() {
+    assert_eq!(resumed_from(&Yard::with_gpus(1), "*.pt", "save last.pt; save best.pt"), "last.pt");
+}

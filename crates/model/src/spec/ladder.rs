@@ -86,6 +86,8 @@ pub(super) fn fill_first_values(spec: &mut Spec, errors: &mut FieldErrors) {
             Some("the names step down together, so each needs as many values as the others".to_owned())
         } else if let Some(problem) = values.iter().find_map(|value| label_problem(value)) {
             Some(format!("each value {problem}"))
+        } else if values.iter().any(|value| value.contains('=')) && !values[0].contains('=') {
+            Some("each name needs a flag of its own, as in --on-oom bs=16,8 --on-oom accum=1,2".to_owned())
         } else if has_value {
             None
         } else if let Some(first) = first.filter(|_| rungs > 1) {
@@ -164,6 +166,7 @@ mod tests {
             (json!({"on_oom": {"bs": []}, "params": {"accum": 1}}), "1 to 16 values"),
             (json!({"on_oom": {"bs": [8, 4], "accum": [1, 2], "lr": [2, 1]}}), "never uses {{lr}}"),
             (json!({"on_oom": {"bs": [8, 4]}, "params": declared}), "on_oom.bs: expected a whole number of at least 8"),
+            (json!({"on_oom": {"bs": [16, 8, "accum=1", 2]}}), "a flag of its own"),
             (json!({"on_oom": {"bs": 8}}), "expected a list"),
         ] {
             let refusal = resolve(keys).unwrap_err();

@@ -7,6 +7,8 @@
 
 mod lend;
 mod preempt;
+mod recall;
+mod reserve;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -19,16 +21,14 @@ use trainyard_model::{Amounts, Duration, JobId, Needs, SchedulingSpec, Timestamp
 use crate::Scheduler;
 use crate::displacement::Displacement;
 use crate::ledger::Ledger;
-use crate::node::{Allocation, PreparationStatus, PreparingJob, Work};
-use crate::node_table::{NodeTable, intersection};
-use crate::plan::{Decision, PassPlan, QuotaHold, Reservation, Tenancy};
+use crate::node::{Allocation, Work};
+use crate::node_table::NodeTable;
+use crate::plan::{Decision, PassPlan, QuotaHold, Tenancy};
 use crate::preparation::PreparationPass;
-use crate::queue::{NextStep, QueuedJob, ShapeQueue, StickyReservation};
+use crate::queue::{NextStep, QueuedJob, ShapeQueue};
 use crate::quota::{Quotas, Tenure};
 use crate::rank::{FairShares, QueueKey, Rank};
 
-/// For this long, a job that has begun to prepare on a node is expected to use the room that is there.
-const ARRIVAL_GRACE: Duration = Duration::from_secs(60);
 const MAX_ROUNDS: usize = 3;
 
 impl Scheduler {
@@ -166,7 +166,6 @@ struct StartPass<'a> {
     decisions: &'a mut Vec<Decision>,
 }
 
-/// Starting.
 impl StartPass<'_> {
     /// Keeps the room that is being made for jobs which still wait.
     fn carry_over(&mut self, displacements: Vec<Displacement>, shapes: &[StartingShape<'_>]) {
@@ -331,111 +330,5 @@ impl StartPass<'_> {
             return None;
         }
         Some(Loan { lender: reservation.rank.job, due: reservation.until.filter(|_| tenancy == Tenancy::Ordinary) })
-    }
-}
-
-/// Reserving.
-impl StartPass<'_> {
-    /// Reserves room on the node that should have it soonest, of those for which the job is first in line. Returns
-    /// whether there was such a node.
-    fn reserve(&mut self, queue: &mut ShapeQueue, rank: Rank, owner: usize, amounts: Amounts) -> bool {
-        // A sticky reservation puts the job before all of its priority, so it has to be before them already.
-        let is_first_everywhere = self.nodes.up_among(&queue.eligible_nodes).is_subset(&self.unclaimed);
-        let mut candidates = Vec::new();
-        for index in intersection(&queue.eligible_nodes, &self.unclaimed).into_ones() {
-            // Nothing is kept idle for a job that only a repair, or another user's leaving, could start.
-            if self.nodes[index].when_idle.fits(&amounts) {
-                self.unclaimed.remove(index);
-                // All jobs need the same of a cluster, one slot, so none can pass another there.
-                if !self.nodes[index].is_cluster() {
-                    candidates.push(index);
-                }
-            }
-        }
-
-        let sticky = queue.sticky.as_ref().filter(|sticky| sticky.key == rank.key());
-        let earlier_nodes = sticky.map(|sticky| sticky.nodes.clone()).unwrap_or_default();
-        let mut is_sticky = !earlier_nodes.is_empty();
-        let mut reserved = Vec::new();
-        // What is in the way may run for weeks. So each day without a known end brings one more node.
-        while reserved.len() <= queue.days_overdue(rank.key()) {
-            let earlier = earlier_nodes.iter().copied().find(|index| candidates.contains(index));
-            let Some(index) = earlier.or_else(|| self.soonest_node(&candidates, &amounts)) else { break };
-            let Some(proposal) = self.nodes[index].propose_reservation(&amounts) else { break };
-            candidates.retain(|&other| other != index);
-            reserved.push(index);
-            is_sticky |= proposal.idles_resources && is_first_everywhere;
-            let reservation = Reservation { rank, wanted: amounts, claim: proposal.claim, until: proposal.until };
-            self.plan.reservations.insert(index, reservation);
-            if proposal.until.is_some() {
-                break;
-            }
-        }
-        if reserved.is_empty() {
-            return false;
-        }
-        if is_sticky {
-            queue.sticky = Some(StickyReservation { owner, key: rank.key(), nodes: reserved });
-        }
-        true
-    }
-
-    fn soonest_node(&self, candidates: &[usize], amounts: &Amounts) -> Option<usize> {
-        let mut best: Option<(Timestamp, Reverse<usize>, usize)> = None;
-        for &index in candidates {
-            let entry = &self.nodes[index];
-            let Some(fits_at) = entry.fits_at(amounts, self.now, best.map(|(fits_at, ..)| fits_at)) else { continue };
-            let rating = (fits_at, Reverse(entry.free.suitable_cards(amounts).count()), index);
-            if best.is_none_or(|best| rating < best) {
-                best = Some(rating);
-            }
-        }
-        best.map(|(.., index)| index)
-    }
-}
-
-/// Moving jobs that have prepared on a busy node.
-impl StartPass<'_> {
-    /// Recalls the best job that is ready and could start on another node. It is one at a time, or all that are ready
-    /// would move for one free card.
-    fn move_one_ready_job(&mut self, shapes: &mut [StartingShape<'_>]) {
-        let mut ready = shapes.iter_mut().filter(|shape| matches!(shape.step, NextStep::Ready(_))).peekable();
-        let preparing = || self.nodes.up.ones().flat_map(|index| &self.nodes[index].snapshot.preparing);
-        if ready.peek().is_none() || preparing().any(|job| job.status == PreparationStatus::Leaving) {
-            return;
-        }
-        if let Some(end) = preparing().map(|job| job.since + ARRIVAL_GRACE).filter(|&end| end > self.now).min() {
-            self.plan.expire_by(end);
-        }
-        // An arrival far in the future is from before a jump of the clock.
-        let is_recent = |at: Timestamp| self.now < at + ARRIVAL_GRACE && at <= self.now + ARRIVAL_GRACE;
-        let has_just_arrived = |job: &PreparingJob| job.is_progressing() && is_recent(job.since);
-        let expects_none = |&index: &usize| !self.nodes[index].snapshot.preparing.iter().any(has_just_arrived);
-        let destinations: FixedBitSet = self.nodes.up.ones().filter(expects_none).collect();
-
-        let movable = ready.filter_map(|shape| Some((self.movable_job(shape, &destinations)?, shape)));
-        if let Some(((rank, owner), shape)) = movable.min_by_key(|&((rank, _), _)| rank) {
-            shape.queue.take(owner, rank.key());
-            self.decisions.push(Decision::Recall(rank.job));
-        }
-    }
-
-    fn movable_job(&self, shape: &StartingShape<'_>, destinations: &FixedBitSet) -> Option<(Rank, usize)> {
-        let NextStep::Ready(name) = shape.step else { return None };
-        // A node that is out of touch could not be told.
-        if !self.nodes.named(name)?.snapshot.connected {
-            return None;
-        }
-        let (rank, owner) = shape
-            .queue
-            .head(&self.shares, None, |owner, key| self.quotas.allows(owner, shape.tenure(key), shape.amounts.gpus))?;
-        let scheduling = shape.queue.scheduling(owner, rank.key())?;
-        self.plan.best_node(
-            self.nodes,
-            &intersection(&shape.queue.suitable_nodes, destinations),
-            scheduling,
-            self.now,
-        )?;
-        Some((rank, owner))
     }
 }

@@ -93,7 +93,17 @@ impl PreparationPass<'_> {
                     let is_blocked = !entry.when_idle.fits(amounts);
                     let crowd = entry.snapshot.preparing.len();
                     let fragmentation = entry.free.fragmentation(amounts);
-                    let rating = (!has_room, is_blocked, entry.is_cluster(), crowd, fragmentation, index);
+                    let could_make_room = entry.preemptible.lowest_priority.is_some_and(|it| it < scheduling.priority)
+                        && entry.without_preemptible().fits(amounts);
+                    let rating = (
+                        !has_room,
+                        !has_room && !could_make_room,
+                        is_blocked,
+                        entry.is_cluster(),
+                        crowd,
+                        fragmentation,
+                        index,
+                    );
                     if best.is_none_or(|best| rating < best) {
                         best = Some(rating);
                     }

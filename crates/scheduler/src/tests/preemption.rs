@@ -153,17 +153,24 @@ fn while_one_victim_is_waited_for_another_works_on_to_its_last_checkpoint() {
 fn a_displaced_job_comes_back_first_and_finishes_under_a_stream_of_urgent_ones() {
     let mut harness = Harness::new([node("a", 1, 8)]);
     harness.submit_all([gpus(1).preemptible().minutes(600), gpus(1).by("bob")]);
+    let mut reasons = Vec::new();
     // It never saves, so it needs ten hours in one piece. An urgent job comes whenever it has had one.
     while harness.running() == [1] {
         harness.wait(60);
         harness.submit(urgent(1).minutes(5));
         while harness.waiting.contains_key(&harness.submitted) || harness.running() == [harness.submitted] {
-            assert!(harness.running() != [1] || harness.why(harness.submitted).contains("job 1 was displaced before"));
+            if harness.running() == [1] {
+                reasons.push(harness.why(harness.submitted));
+            }
             harness.wait(5);
         }
     }
     assert!(!harness.waiting.contains_key(&1) && harness.running() == [2]);
     assert_eq!(harness.displaced.len(), 3);
+    assert!(
+        reasons[0].ends_with("job 1 was displaced before, and is spared until it saves, or for 1h10m"),
+        "{reasons:?}"
+    );
 }
 
 #[test]

@@ -14,6 +14,7 @@ use super::*;
 const MIG: u64 = 10;
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "most changes are submits")]
 enum Change {
     Submit(Request),
     Finish(Index),

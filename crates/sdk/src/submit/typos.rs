@@ -8,6 +8,7 @@ pub(super) fn warn(spec: &Spec, observer: &dyn Observer) {
     for (written, meant) in spec.program.argv().iter().flat_map(|text| Placeholders::near_misses(text)) {
         observer.warning(&format!("{written} stays as it is; did you mean {meant}?"));
     }
+    warn_of_resuming(spec, observer);
     for name in spec.env.keys().filter(|name| Draft::KEYS.contains(&name.as_str())) {
         observer.warning(&format!("{name} is taken for a variable; in a file, job keys go before any [table]"));
     }
@@ -24,5 +25,22 @@ pub(super) fn warn(spec: &Spec, observer: &dyn Observer) {
         if matches!(distribution, Distribution::Choice(values) if values.len() == 1) {
             observer.warning(&format!("the search has only one value of {name}; write several as choice(1,2,3)"));
         }
+    }
+}
+
+/// These mistakes would show only at the first resume, which may be days away.
+fn warn_of_resuming(spec: &Spec, observer: &dyn Observer) {
+    for argument in &spec.resume_arg {
+        if argument.starts_with('-') && argument.ends_with(" {{checkpoint}}") {
+            observer
+                .warning("each resume_arg is one argument, spaces and all; write --resume={{checkpoint}}, or give two");
+        } else if argument.contains("{checkpoint}") && !argument.contains("{{checkpoint}}") {
+            observer.warning("{checkpoint} stays as it is; did you mean {{checkpoint}}?");
+        }
+    }
+    if spec.preemptible && spec.checkpoint.is_none() && !spec.saves_on_stop {
+        observer.warning(
+            "without --trainer or --checkpoint, it may be displaced at any moment, and has to resume by itself",
+        );
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use trainyard_content::Hasher;
-use trainyard_model::Timestamp;
+use trainyard_model::{Duration, Timestamp};
 use trainyard_project::record::is_weights;
 
 use super::evidence::Author;
@@ -18,6 +18,9 @@ use super::walk::files_under;
 const ID_SAMPLE_SIZE: u64 = 256 << 10;
 /// A checkpoint folder is compared with this many earlier ones, since the last may have been cut short at the same point.
 const MAX_COMPARED_CHECKPOINTS: usize = 3;
+
+/// Two files that are written within this time may belong to one save, with a validation in between.
+const SAME_SAVE: Duration = Duration::from_secs(10 * 60);
 
 /// A file or a folder that matches the job's `checkpoint`.
 pub(crate) struct Checkpoint {
@@ -76,6 +79,7 @@ pub(crate) fn newer_version(
 /// `failed_resumes` has the checkpoints from which an attempt has died at once, each with that attempt's start.
 pub(crate) fn choose(files: &JobFiles, glob: &str, failed_resumes: &[(PathBuf, Timestamp)]) -> ResumeChoice {
     let (mut own, others) = find_own_and_others(files, glob);
+    put_last_before_best(&mut own);
     let (index, rejection) = newest_usable(&own, glob, failed_resumes);
     let checkpoint = index.map(|index| own.swap_remove(index));
     let chosen_at = checkpoint.as_ref().map(Checkpoint::written_at);
@@ -92,6 +96,22 @@ pub(crate) fn choose(files: &JobFiles, glob: &str, failed_resumes: &[(PathBuf, T
 /// All of the job's own checkpoints, whole or not, with the newest first.
 pub(crate) fn own_paths(files: &JobFiles, glob: &str) -> Vec<PathBuf> {
     find_own_and_others(files, glob).0.into_iter().map(|checkpoint| checkpoint.path).collect()
+}
+
+/// `best.pt` is often written just after `last.pt`, and may hold only the weights.
+fn put_last_before_best(own: &mut [Checkpoint]) {
+    let is_named = |checkpoint: &Checkpoint, words: &[&str]| {
+        let name = checkpoint.path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        words.iter().any(|word| name.contains(word))
+    };
+    if let [newest, previous, ..] = own
+        && is_named(newest, &["best"])
+        && is_named(previous, &["last", "latest"])
+        && newest.path.parent() == previous.path.parent()
+        && newest.saved_at() <= previous.saved_at() + SAME_SAVE
+    {
+        std::mem::swap(newest, previous);
+    }
 }
 
 /// Returns the job's own checkpoints, and the rest. Both have the newest first.

@@ -22,6 +22,7 @@ pub(crate) const STAGED_FILE: &str = "staged.json";
 const PREPARING_FILE: &str = "preparing.json";
 pub(crate) const SAVES_FILE: &str = "saves.json";
 const TIME_LIMIT_FILE: &str = "time-limit.json";
+const DIVERGED_FILE: &str = "diverged";
 const SKIP_HASHES_FILE: &str = "skip-hashes";
 
 /// How far a supervisor has come with its preparation.
@@ -88,6 +89,16 @@ impl Folder {
         self.replace(TIME_LIMIT_FILE, &serde_json::to_vec(&limit)?)
     }
 
+    /// While a job has diverged, a stop kills it. What it saved on its stop signal could replace its last good checkpoint.
+    pub fn set_diverged(&self, has_diverged: bool) -> io::Result<()> {
+        if has_diverged {
+            self.create_file(DIVERGED_FILE)?;
+        } else {
+            self.remove(DIVERGED_FILE);
+        }
+        Ok(())
+    }
+
     /// Returns `None` for a job without checkpoints, and if the supervisor is just writing the file.
     pub fn saves(&self) -> Option<Saves> {
         serde_json::from_slice(&self.read(SAVES_FILE).ok()??).ok()
@@ -126,6 +137,10 @@ impl Folder {
 
     pub(crate) fn new_time_limit(&self) -> Option<NewTimeLimit> {
         serde_json::from_slice(&self.read(TIME_LIMIT_FILE).ok()??).ok()
+    }
+
+    pub(crate) fn has_diverged(&self) -> bool {
+        self.open_file(DIVERGED_FILE, OFlags::RDONLY).is_ok()
     }
 
     pub(crate) fn should_skip_hashes(&self) -> bool {

@@ -13,6 +13,7 @@
 //! | `feed`, `artifacts.json` | supervisor | See [`trainyard_formats::feed`] and [`trainyard_formats::artifact`]. |
 //! | `saves.json` | supervisor | When the job writes its checkpoints: see [`trainyard_model::saves`]. |
 //! | `time-limit.json` | agent | A time limit that replaces the one in `spec.json`. |
+//! | `diverged` | agent | The job has `stop_on`, and its loss stays not finite. |
 //! | `skip-hashes` | agent | A cancel does not want to wait for the hashes in `artifacts.json`. |
 //! | `series*`, `reading.json` | agent | What the agent has read from the log: see [`trainyard_formats::series`]. |
 //! | `hang.wanted` | agent | The job has stalled, and the agent asks where its processes stand. |

@@ -76,9 +76,10 @@ fn supervise(folder: &Folder, process: &SupervisorProcess, agent: &AgentSocket) 
             return Ok(false);
         }
     };
-    let had_preparation = attempt.assignment.spec.has_preparation();
+    // The thread that has watched a job's checkpoints may still be at its last look.
+    let leaves_traces = attempt.assignment.spec.has_preparation() || attempt.assignment.spec.checkpoint.is_some();
     let ending = attempt.run(folder, agent, process, || {})?;
-    Ok(!had_preparation && matches!(ending, Ending::Exited(_)) && !slow_step::has_abandoned_thread())
+    Ok(!leaves_traces && matches!(ending, Ending::Exited(_)) && !slow_step::has_abandoned_thread())
 }
 
 /// Returns `None` if this supervisor is not to run the job.

@@ -20,7 +20,7 @@ const LONGEST_REST: Duration = Duration::from_secs(10);
 /// The agent has this long to see that the job has just saved.
 const JUST_SAVED_TIME: Duration = Duration::from_millis(1200);
 /// A checkpoint that is not whole and has not changed for this long has been given up.
-const LONGEST_PAUSE_IN_WRITING: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE_IN_WRITING: Duration = Duration::from_mins(1);
 /// A save may pause between its files. So it is over only after a quiet time of this part of the work before it.
 const QUIET_PART: u32 = 50;
 const LONGEST_QUIET_TIME: Duration = Duration::from_secs(10);

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signalfd::SignalFd;
 use trainyard_model::job::{Exit, ExitStatus, StopCause};
+use trainyard_model::saves::SavePhase;
 use trainyard_model::spec::Spec;
 use trainyard_model::sync::Assignment;
 use trainyard_model::{Signal, WaitKind, WaitReason};
@@ -19,7 +20,7 @@ use super::job::PreparedJob;
 use super::metrics_copier::MetricsActivity;
 use super::reaper::Reaper;
 use super::save_watcher::SaveWatcher;
-use super::stop::{GracefulStop, ProcessScope};
+use super::stop::{GracefulStop, HeldStop, ProcessScope};
 use super::time_limits::TimeLimits;
 use crate::folder::log::LogWriter;
 use crate::folder::{Folder, StartRecord};
@@ -57,6 +58,9 @@ pub(super) struct Watch {
     in_setup: bool,
     last_handled: Instant,
     was_asked_to_stop: bool,
+    /// How long the stop signal may wait for a save. A job that saves on that signal finishes any save by itself.
+    longest_hold: Duration,
+    held_stop: Option<HeldStop>,
     /// Set if we have stopped the job before its main process exited.
     stop_cause: Option<StopCause>,
     /// Set from the stop signal until the end of the grace period.
@@ -117,6 +121,8 @@ impl Watch {
             in_setup: spec.setup.is_some(),
             last_handled: Instant::now(),
             was_asked_to_stop: false,
+            longest_hold: if spec.saves_on_stop { Duration::ZERO } else { (spec.grace / 2).into() },
+            held_stop: None,
             stop_cause: None,
             graceful_stop: None,
             next_kill_at: None,
@@ -190,7 +196,8 @@ impl Watch {
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        let kill_or_limit = self.next_kill_at.or(self.limits.next().map(|(deadline, _)| deadline));
+        let hold_poll = self.held_stop.as_ref().map(|hold| hold.next_poll);
+        let kill_or_limit = self.next_kill_at.or(hold_poll).or(self.limits.next().map(|(deadline, _)| deadline));
         let deferred_stop =
             (self.container_state == ContainerState::StopDeferred).then_some(self.last_handled + KILL_INTERVAL);
         let stop_poll = self.graceful_stop.as_ref().map(GracefulStop::next_poll);
@@ -237,6 +244,14 @@ impl Watch {
             self.end_leftovers(now);
         } else if self.container_state == ContainerState::StopDeferred {
             self.begin_graceful_stop();
+        } else if let Some(mut hold) = self.held_stop.take() {
+            // A cluster's own KILL may follow its signal soon.
+            let is_urged = requested.is_some() && self.allocation.is_some();
+            if is_urged || hold.is_over(now, self.longest_hold, self.is_seen_writing()) {
+                self.stop(hold.cause, hold.since);
+            } else {
+                self.held_stop = Some(hold);
+            }
         } else if self.stop_cause.is_none() {
             if let Some(limit) = folder.new_time_limit() {
                 self.limits.replace(limit);
@@ -246,13 +261,31 @@ impl Watch {
             if has_stalled && hangs.record_before_stop(self.limits.last_activity) {
                 return Ok(None);
             }
-            self.stop_cause = reached.or(requested);
-            if self.stop_cause.is_some() {
-                self.begin_graceful_stop();
-                self.next_kill_at = Some(now + self.grace);
+            if reached.or(requested).is_some() && folder.has_diverged() {
+                self.stop_cause = reached.or(requested);
+                self.kill(now);
+            } else if let Some(cause) = reached.or(requested) {
+                let is_urged = has_stalled || (requested.is_some() && self.allocation.is_some());
+                if !is_urged && !self.longest_hold.is_zero() {
+                    self.held_stop = HeldStop::begin(cause, now, self.is_seen_writing());
+                }
+                if self.held_stop.is_none() {
+                    self.stop(cause, now);
+                }
             }
         }
         Ok(None)
+    }
+
+    fn is_seen_writing(&self) -> bool {
+        self.saves.as_ref().is_some_and(|watcher| watcher.saves().phase == SavePhase::Writing)
+    }
+
+    /// The grace period counts from `since`.
+    fn stop(&mut self, cause: StopCause, since: Instant) {
+        self.stop_cause = Some(cause);
+        self.begin_graceful_stop();
+        self.next_kill_at = Some(since + self.grace);
     }
 
     /// Returns the cause of a stop, if one of the signals asks for that.

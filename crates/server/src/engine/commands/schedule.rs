@@ -36,7 +36,7 @@ impl Engine {
                         self.apply_to_attempt(job, |id| JobEvent::StopRequested(StopReason::Preemption(id, by)), now)?;
                     }
                     Decision::ChangeLoan(job, loan) => {
-                        self.apply_to_attempt(job, |id| JobEvent::Lent(id, loan), now)?
+                        self.apply_to_attempt(job, |id| JobEvent::Lent(id, loan), now)?;
                     }
                 }
             }

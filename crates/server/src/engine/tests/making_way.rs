@@ -196,3 +196,28 @@ fn a_loan_passes_to_whoever_takes_the_lenders_place_in_line() {
     queue.exit(4, 0);
     assert_eq!(queue.running(), [2]);
 }
+
+#[test]
+fn an_urgent_job_prepares_where_it_can_displace_another() {
+    let mut queue = TestQueue::server();
+    queue.join("a", 1);
+    queue.join("b", 1);
+    queue.start(json!({"node": "a"}));
+    queue.start(json!({"node": "b", "preemptible": true}));
+    queue.start(json!({"priority": 1, "wait_for": "true"}));
+    assert_eq!(queue.failures(2), ["preempted"]);
+}
+
+#[test]
+fn a_job_that_is_past_its_time_limit_says_what_it_waits_for() {
+    let mut queue = TestQueue::standalone(1);
+    queue.start(json!({"time_limit": "10m", "requeue": 1}));
+    queue.save(1);
+    queue.advance("9m");
+    assert!(queue.why(1).making_way.is_none());
+    queue.advance("3m");
+    assert_contains(
+        &queue.why(1).making_way.unwrap().summary,
+        "past its time limit, and goes back in line at its next checkpoint, in about 8m",
+    );
+}

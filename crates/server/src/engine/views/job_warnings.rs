@@ -1,6 +1,8 @@
 //! The warnings of a job that are not on its record.
 
+use trainyard_model::job::{Job, State};
 use trainyard_model::reading::GpuUsage;
+use trainyard_model::saves::Saves;
 use trainyard_model::spec::Spec;
 use trainyard_model::{Size, Warning, WarningKind};
 
@@ -43,7 +45,20 @@ pub(super) fn making_way(view: EngineView<'_>, entry: &JobEntry) -> Option<Warni
         let summary = format!("it is making way for job {other}, and then goes back in line");
         return Some(Warning::new(WarningKind::MakingWay, summary));
     }
-    view.queue.scheduler().making_way(entry.job.id, view.now).or_else(|| leaving_warning(view, entry))
+    let planned = view.queue.scheduler().making_way(entry.job.id, view.now);
+    planned.or_else(|| leaving_warning(view, entry)).or_else(|| overtime(view, &entry.job))
+}
+
+/// The supervisor of a job that is past its time limit waits for a checkpoint.
+fn overtime(view: EngineView<'_>, job: &Job) -> Option<Warning> {
+    let attempt = job.active_lead().filter(|_| *job.state() == State::Running && job.allowance().requeue > 0)?;
+    let saves = Some(view.nodes.report_of(attempt)?.reading.saves).filter(|&saves| saves != Saves::default())?;
+    let runtime = view.now.since(attempt.running_since()?);
+    let limit = super::outline(view, job).ok()?.time_limit.filter(|&limit| limit < runtime)?;
+    let due =
+        saves.awaited(runtime, limit + view.limits.checkpoint_wait())?.due.saturating_sub(runtime).rounded_down(2);
+    let summary = format!("it is past its time limit, and goes back in line at its next checkpoint, in about {due}");
+    Some(Warning::new(WarningKind::MakingWay, summary))
 }
 
 pub(super) fn vram_exceeded(spec: &Spec, usage: GpuUsage) -> Option<Warning> {

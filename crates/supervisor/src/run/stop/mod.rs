@@ -6,6 +6,7 @@
 //! it, and pauses the trainers' idle ancestors until they have exited. The KILL at the end of the grace period is not sent
 //! from here, but by the supervisor's event loop.
 
+mod hold;
 mod pause;
 mod recipients;
 pub(crate) mod remote;
@@ -13,5 +14,6 @@ mod rounds;
 mod scope;
 mod traits;
 
+pub(crate) use hold::HeldStop;
 pub(crate) use rounds::{GracefulStop, stop_tasks};
 pub(crate) use scope::ProcessScope;
