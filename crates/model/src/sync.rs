@@ -234,6 +234,9 @@ pub struct ResumedJob {
     /// When its attempts began and ended.
     pub attempts: Vec<(Timestamp, Timestamp)>,
     pub has_succeeded: bool,
+    /// Set if it has diverged. A checkpoint that was written later may have NaN weights.
+    #[serde(default)]
+    pub last_finite_loss_at: Option<Timestamp>,
     /// It was run with a `trainer`, whose patches have noted which training wrote which checkpoint.
     pub has_ledger: bool,
 }

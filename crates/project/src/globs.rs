@@ -50,7 +50,7 @@ fn matching_entries(folder: &Path, pattern: &str) -> impl Iterator<Item = std::f
 }
 
 /// Returns a test of whether the last components of an absolute path match the relative `glob`.
-pub fn suffix_matcher(glob: &str) -> impl Fn(&Path) -> bool {
+pub fn suffix_matcher(glob: &str) -> impl Fn(&Path) -> bool + use<> {
     let parts: Vec<_> = glob.split('/').filter(|part| !["", ".", ".."].contains(part)).collect();
     let pattern = Pattern::new(&format!("/**/{}", parts.join("/"))).unwrap_or_default();
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };

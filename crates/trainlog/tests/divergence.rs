@@ -167,3 +167,26 @@ fn a_pattern_makes_any_figure_the_loss() {
     }
     assert_eq!((run(40, frame).since(), named.since().as_deref()), (None, Some("step 21")));
 }
+
+#[test]
+fn warnings_at_irregular_steps_are_no_divergence_whatever_figures_they_have() {
+    let warning = |step| format!("WARNING: skipping batch at step {step}: loss=nan grad_norm=nan\n");
+    assert_eq!(run(30, |i| warning(i * i)).since(), None);
+    // Every other gap is as long as the one before.
+    assert_eq!(run(90, |i| warning(i / 4 * 10 + [0, 2, 4, 7][(i % 4) as usize])).since(), None);
+
+    let from_first_step = run(14, |i| format!("step {} loss=nan grad_norm=nan\n", ((i - 1) * 50).max(1)));
+    let in_epochs = run(30, |i| format!("Epoch {}/20 step {}/170 loss=nan\n", i.div_ceil(3), ((i - 1) % 3 + 1) * 50));
+    assert_eq!([from_first_step, in_epochs].map(|run| run.since().unwrap()), ["step 1", "epoch 1, step 50"]);
+}
+
+#[test]
+fn a_divergence_says_when_the_weights_were_last_shown_to_be_finite() {
+    let second = |run: Run| run.found.unwrap().last_finite_at.map(|time| time.0 / 1000);
+    assert_eq!(second(run(40, |i| format!("step {i}/99 loss={}\n", loss(i, 21..=99)))), Some(20));
+    assert_eq!(second(run(12, |i| format!("step {i}/99 loss=nan\n"))), None);
+    let stale_bar = run(700, |i| bar(i, &format!(", loss={}", loss(i - i % 50, 200..=999))));
+    assert_eq!(second(stale_bar), Some(150));
+    let trainer = |i| trainer_line(if i <= 6 { "0.6" } else { "0" }, if i <= 5 { "1.2" } else { "nan" }, i);
+    assert_eq!(second(run(30, trainer)), Some(5));
+}

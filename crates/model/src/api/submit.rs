@@ -37,6 +37,9 @@ pub struct Resume {
     /// These go over the keys of the job that is resumed.
     #[serde(flatten)]
     pub keys: Draft,
+    /// A name or a glob, which chooses among that job's checkpoints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
     /// The code to run in place of that job's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,

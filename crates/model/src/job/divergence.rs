@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_with::SerializeDisplay;
 
-use super::{Failure, FailurePhase};
+use super::{AttemptPart, Failure, FailurePhase, Job};
 use crate::reading::Progress;
-use crate::{FailureKind, ParseError};
+use crate::{FailureKind, ParseError, Timestamp};
 
 const REMEDY: &str = "lower the learning rate, clip the gradients, or use bf16 in place of fp16; \
-                      resume from a checkpoint that was saved before it diverged";
+                      `resume` goes on from a checkpoint that was saved before it diverged";
 
 /// The value of the key `stop_on`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, strum::Display, strum::EnumString)]
@@ -32,6 +32,9 @@ pub struct Divergence {
     pub step: Option<u64>,
     /// The trainer logs a loss of 0 in its place, beside a norm of the gradients that is not finite.
     pub is_logged_as_zero: bool,
+    /// When the attempt last reported a finite loss, by its node's clock. Weights that were saved later may be NaN.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_finite_at: Option<Timestamp>,
 }
 
 impl Divergence {
@@ -47,4 +50,31 @@ impl Divergence {
         }
         Failure::new(FailureKind::Diverged, summary, FailurePhase::Running).with_remedy(REMEDY)
     }
+}
+
+impl Job {
+    /// If the job's run has diverged, the time after which its checkpoints may have NaN weights.
+    pub fn last_finite_loss_at(&self) -> Option<Timestamp> {
+        let mut started = self.lead_parts().rev().filter_map(|part| Some((part, part.start()?.at)));
+        let (last, mut since) = started.next()?;
+        let divergence = last.final_report().and_then(|report| report.reading.divergence);
+        if let Some(time) = divergence.and_then(|divergence| divergence.last_finite_at) {
+            return Some(time);
+        }
+        let failure = self.attempts().iter().rev().find_map(|attempt| attempt.failure());
+        if divergence.is_none() && failure.is_none_or(|failure| failure.kind != FailureKind::Diverged) {
+            return None;
+        }
+        // An attempt that never had a finite loss may have been given NaN weights by the one before.
+        for (_, began_at) in started.take_while(|(part, _)| has_ended_without_finite_loss(part)) {
+            since = began_at;
+        }
+        Some(since)
+    }
+}
+
+/// A 0 may stand for a NaN.
+fn has_ended_without_finite_loss(part: &AttemptPart) -> bool {
+    let loss = part.final_report().and_then(|report| report.reading.progress.loss);
+    loss.is_some_and(|loss| !loss.0.is_normal())
 }

@@ -30,6 +30,9 @@ pub struct Provenance {
     /// The job from whose checkpoint it goes on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume_of: Option<JobId>,
+    /// The name or glob by which its owner has chosen among that job's checkpoints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume_from: Option<String>,
     /// The jobs of its inputs that had failed or been cancelled by its submit. It takes their files all the same.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failed_sources: Vec<JobId>,
@@ -100,7 +103,8 @@ impl Provenance {
 
     /// Checks a provenance that a client has sent.
     pub fn check(&self, errors: &mut FieldErrors) {
-        let names_jobs = self.rerun_of.or(self.resume_of).is_some() || !self.failed_sources.is_empty();
+        let names_jobs =
+            self.rerun_of.or(self.resume_of).is_some() || self.resume_from.is_some() || !self.failed_sources.is_empty();
         if names_jobs || self.image.is_some() || !self.packages.is_empty() || !self.winners.is_empty() {
             errors.add("provenance", "takes only snapshot, record, surroundings, git, script and recipe");
         } else if self.git.as_ref().is_some_and(|git| !Git::is_commit(&git.commit)) {

@@ -8,15 +8,16 @@ use super::{PreparedSubmit, origin, record};
 use crate::{Connection, Error, Result};
 
 impl Connection {
-    /// `keys` go over those of `job`. With `new_code`, the job's code is taken again, as a submit would take it now.
-    pub async fn resume(&self, job: &Job, keys: Draft, new_code: bool) -> Result<Job> {
+    /// `keys` go over those of `job`, and `from` chooses among its checkpoints. With `new_code`, the job's code is taken
+    /// again, as a submit would take it now.
+    pub async fn resume(&self, job: &Job, keys: Draft, from: Option<String>, new_code: bool) -> Result<Job> {
         let keys = self.with_trainer_profile(keys)?;
         let prepared = if new_code {
             Box::pin(self.take_code_again(job, &keys)).await?
         } else {
             PreparedSubmit::new(Submission::default(), Vec::new())?
         };
-        let resume = Resume { keys, provenance: new_code.then(|| prepared.submission.provenance.clone()) };
+        let resume = Resume { keys, from, provenance: new_code.then(|| prepared.submission.provenance.clone()) };
         self.upload_and_send(&prepared, async |client, _, key| client.resume(job.id, &resume, key).await).await
     }
 

@@ -13,6 +13,9 @@ use crate::Error;
 use crate::engine::{Engine, views};
 use crate::store::Idempotency;
 
+/// No path is longer.
+const MAX_FROM_LENGTH: usize = 4096;
+
 pub(crate) async fn queue(
     services: &Services,
     earlier: Manifest,
@@ -28,13 +31,17 @@ pub(crate) async fn queue(
     if let Some(provenance) = &provenance {
         provenance.check(&mut errors);
     }
+    let from: Option<String> = take_key(&mut keys, "from", &mut errors);
+    if from.as_ref().is_some_and(|from| from.is_empty() || from.len() > MAX_FROM_LENGTH) {
+        errors.add("from", "expected the name of a checkpoint, or a glob");
+    }
     let keys = Draft::read(keys, &mut errors);
     let keys = with_profile(services, errors.or(keys)?, &by)?;
     let _gc_guard = match &mut provenance {
         Some(provenance) => accept_code(services, &by.user, provenance).await?,
         None => None,
     };
-    let changes = Resume { keys, provenance };
+    let changes = Resume { keys, from, provenance };
     let resume = move |engine: &mut Engine, now| Ok((engine.resume(earlier, changes, &by, once.as_ref(), now)?, by));
     services.server.write_then_read(resume, |view, (id, by)| views::job(view, id, &by, Detail::Whole)).await
 }

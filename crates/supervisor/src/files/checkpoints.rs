@@ -26,7 +26,7 @@ pub(crate) struct Checkpoint {
     files: Vec<(PathBuf, Metadata)>,
     author: Author,
     /// The index of the earlier attempt that wrote it.
-    attempt: Option<usize>,
+    pub(crate) attempt: Option<usize>,
 }
 
 pub(crate) struct ResumeChoice {
@@ -78,34 +78,37 @@ pub(crate) fn choose(files: &JobFiles, glob: &str, failed_resumes: &[(PathBuf, T
     let (mut own, others) = find_own_and_others(files, glob);
     let (index, rejection) = newest_usable(&own, glob, failed_resumes);
     let checkpoint = index.map(|index| own.swap_remove(index));
-    let chosen_at = checkpoint.as_ref().map(Checkpoint::written_at);
+    let rejection = rejection.or_else(|| foreign_rejection(&others, checkpoint.as_ref()));
+    ResumeChoice { checkpoint, rejection }
+}
+
+/// Names a checkpoint among `others` that would have been chosen, had it clearly been the job's own.
+pub(crate) fn foreign_rejection(others: &[Checkpoint], chosen: Option<&Checkpoint>) -> Option<String> {
+    let chosen_at = chosen.map(Checkpoint::written_at);
     let would_have_been_better = |other: &&Checkpoint| match other.author {
         Author::Overwritten(_) => chosen_at.is_none_or(|chosen_at| other.written_at() > chosen_at),
         Author::Unknown(_) => chosen_at.is_none(),
         _ => false,
     };
-    let foreign =
-        others.iter().find(would_have_been_better).map(|other| format!("{} {}", other.path.display(), other.author));
-    ResumeChoice { checkpoint, rejection: rejection.or(foreign) }
+    others.iter().find(would_have_been_better).map(|other| format!("{} {}", other.path.display(), other.author))
 }
 
-/// All of the job's own checkpoints, whole or not, with the newest first.
-pub(crate) fn own_paths(files: &JobFiles, glob: &str) -> Vec<PathBuf> {
-    find_own_and_others(files, glob).0.into_iter().map(|checkpoint| checkpoint.path).collect()
+pub(crate) fn sort_newest_first(checkpoints: &mut [Checkpoint]) {
+    // Within one clock tick the longer name wins, so that `step-10` is later than `step-9`.
+    checkpoints.sort_by_cached_key(|checkpoint| {
+        std::cmp::Reverse((checkpoint.written_at(), checkpoint.path.as_os_str().len(), checkpoint.path.clone()))
+    });
 }
 
 /// Returns the job's own checkpoints, and the rest. Both have the newest first.
-fn find_own_and_others(files: &JobFiles, glob: &str) -> (Vec<Checkpoint>, Vec<Checkpoint>) {
+pub(crate) fn find_own_and_others(files: &JobFiles, glob: &str) -> (Vec<Checkpoint>, Vec<Checkpoint>) {
     let load = |paths: BTreeSet<_>| paths.into_iter().filter_map(|path| Checkpoint::load(path, files));
     let direct = files.matches(glob);
     let mut all: Vec<_> = load(direct.clone()).collect();
     if files.has_trainer || !all.iter().any(|checkpoint| checkpoint.author.is_job()) {
         all.extend(load(&files.matches_at_any_depth(glob) - &direct));
     }
-    // Within one clock tick the longer name wins, so that `step-10` is later than `step-9`.
-    all.sort_by_cached_key(|checkpoint| {
-        std::cmp::Reverse((checkpoint.written_at(), checkpoint.path.as_os_str().len(), checkpoint.path.clone()))
-    });
+    sort_newest_first(&mut all);
     // If the journal shows the trainer's saves, then any checkpoint that it does not show is someone else's.
     let has_evidence = all.iter().any(|checkpoint| checkpoint.author == Author::Job);
     let own_author = if has_evidence { Author::Job } else { Author::Presumed };
@@ -162,8 +165,23 @@ impl Checkpoint {
         Some(Self { path, files: files.into_iter().map(|file| (file.path, file.metadata)).collect(), author, attempt })
     }
 
+    /// A copy of one of the job's own checkpoints, without the `foreign` files in it. Returns `None` if it has no other.
+    pub(crate) fn of_copy(path: PathBuf, foreign: &[PathBuf], attempt: Option<usize>) -> Option<Self> {
+        let mut files = files_under(&path);
+        files.retain(|(file, _)| !foreign.contains(file));
+        files.sort_by_key(|(_, metadata)| (metadata.mtime(), metadata.mtime_nsec()));
+        (!files.is_empty()).then_some(Self { path, files, author: Author::Job, attempt })
+    }
+
+    /// The files that someone else has put into its folder, by their paths from there.
+    pub(crate) fn foreign_files(&self) -> Vec<PathBuf> {
+        let own: BTreeSet<_> = self.files.iter().map(|(path, _)| path).collect();
+        let foreign = files_under(&self.path).into_iter().filter(|(path, _)| !own.contains(path));
+        foreign.filter_map(|(path, _)| Some(path.strip_prefix(&self.path).ok()?.to_owned())).collect()
+    }
+
     /// The mtime of its newest file, in seconds and nanoseconds.
-    fn written_at(&self) -> (i64, i64) {
+    pub(crate) fn written_at(&self) -> (i64, i64) {
         self.files.last().map_or((0, 0), |(_, metadata)| (metadata.mtime(), metadata.mtime_nsec()))
     }
 
@@ -183,7 +201,7 @@ impl Checkpoint {
     }
 
     /// `older` has the job's earlier checkpoints, the newest first.
-    fn why_unusable(&self, glob: &str, older: &[Self]) -> Option<String> {
+    pub(crate) fn why_unusable(&self, glob: &str, older: &[Self]) -> Option<String> {
         self.temporary_name(glob).or_else(|| self.defect()).or_else(|| self.missing_file(older))
     }
 

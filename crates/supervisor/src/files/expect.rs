@@ -3,6 +3,7 @@
 use super::evidence::Author;
 use super::integrity;
 use super::job_files::{JobFiles, MatchedFile};
+use crate::resume::CarriedFiles;
 
 /// The failure summary for the first of `globs` that is not met.
 pub(crate) fn first_unmet(files: &JobFiles, globs: &[String]) -> Option<String> {
@@ -18,8 +19,14 @@ fn problem_with(files: &JobFiles, glob: &str) -> Option<String> {
     if let Some(MatchedFile { path, author, .. }) = overwritten.or(uncertain) {
         return Some(format!("{} {author}", path.display()));
     }
+    let carried = CarriedFiles::read(files.output_dir());
+    let (copies, own): (Vec<_>, Vec<_>) =
+        own.into_iter().partition(|file| carried.is_unchanged_copy(&file.path, &file.metadata));
     if own.is_empty() {
-        return Some(explain_no_match(files, glob));
+        return Some(match copies.first() {
+            Some(copy) => format!("{} is still the copy from the job that it resumes", copy.path.display()),
+            None => explain_no_match(files, glob),
+        });
     }
     find_defect(files, &own)
 }

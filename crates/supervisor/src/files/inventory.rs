@@ -19,6 +19,7 @@ use trainyard_staging::WorkFolder;
 use super::evidence::Author;
 use super::job_files::{JobFiles, MatchedFile};
 use super::walk::{FileVersion, ctime_ms, files_under};
+use crate::resume::CarriedFiles;
 
 pub(crate) struct FoundFile {
     pub(crate) metadata: Metadata,
@@ -127,6 +128,7 @@ fn find_outputs(mut files: JobFiles, spec: &Spec) -> JobOutputs {
     for (path, metadata) in files_under(files.output_dir()).into_iter().chain(in_code) {
         outputs.found.insert(path, FoundFile { metadata, is_expected: false });
     }
+    let carried = spec.provenance.resume_of.map(|_| CarriedFiles::read(files.output_dir())).unwrap_or_default();
     let globs = spec.artifact.iter().map(|glob| (glob, false)).chain(spec.expect.iter().map(|glob| (glob, true)));
     for (glob, is_expected) in globs {
         files.read_evidence();
@@ -138,6 +140,7 @@ fn find_outputs(mut files: JobFiles, spec: &Spec) -> JobOutputs {
                 if !files.is_private(&path) {
                     outputs.shared.insert(path.clone(), FileVersion::of(&metadata));
                 }
+                let is_expected = is_expected && !carried.is_unchanged_copy(&path, &metadata);
                 outputs.found.insert(path, FoundFile { metadata, is_expected });
             }
         }

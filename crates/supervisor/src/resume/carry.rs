@@ -11,8 +11,9 @@ use trainyard_formats::manifest::MANIFEST_FILE;
 use trainyard_model::sync::ResumedJob;
 use trainyard_staging::WorkFolder;
 
-use super::copy::copy_file;
-use super::keep::{CheckpointChoice, OldFiles};
+use super::choice::CheckpointChoice;
+use super::copy::{CarriedFiles, copy_file};
+use super::keep::OldFiles;
 use super::ledger::Ledger;
 use super::record::{CarriedCheckpoint, FolderMoves};
 use crate::files::checkpoints::without_digits;
@@ -28,7 +29,7 @@ pub(super) fn carry(old: &ResumedJob, found: &OldFiles, output_dir: &Path) -> io
     let earlier = CarriedCheckpoint::read(&old_work);
     let moves = FolderMoves::between(&old.output_dir, output_dir, earlier.as_ref());
     let ledger = Ledger::read(&old_work)?;
-    let needed = needed_checkpoints(choice, &ledger, &old_work);
+    let needed = needed_checkpoints(choice, &ledger);
     let unneeded = unneeded_checkpoints(choice, &needed);
     let is_wanted = |path: &Path| {
         let is_left_out = unneeded.iter().copied().chain(&found.final_results).any(|other| path.starts_with(other));
@@ -52,6 +53,7 @@ pub(super) fn carry(old: &ResumedJob, found: &OldFiles, output_dir: &Path) -> io
         }
     }
 
+    CarriedFiles::record(output_dir)?;
     ledger.write(&work, |path| Some(copy_of(&canonical(path))).filter(|copy| copy.exists()))?;
     // With no ledger, only a job whose checkpoints all lie in one folder can be taken for a single training.
     let is_single_training = choice.all.iter().all(|other| other.parent() == choice.all[0].parent());
@@ -62,16 +64,13 @@ pub(super) fn carry(old: &ResumedJob, found: &OldFiles, output_dir: &Path) -> io
 }
 
 /// The chosen checkpoint, those that it names, such as the best so far, and the last of each other training.
-fn needed_checkpoints(choice: &CheckpointChoice, ledger: &Ledger, old_work: &WorkFolder) -> BTreeSet<PathBuf> {
+fn needed_checkpoints(choice: &CheckpointChoice, ledger: &Ledger) -> BTreeSet<PathBuf> {
     let mut needed: BTreeSet<_> = ledger.last_checkpoints().map(canonical).collect();
-    // The newer ones are not whole.
-    let chosen_at = choice.all.iter().position(|path| *path == choice.checkpoint).unwrap_or(0);
-    let (newer, older) = choice.all.split_at(chosen_at);
+    let (newer, older) = choice.newer_and_older();
     needed.retain(|path| !newer.contains(path));
     needed.insert(choice.checkpoint.clone());
 
-    let kept = old_work.kept(&choice.checkpoint);
-    for (file, _) in files_under(if kept.exists() { &kept } else { &choice.checkpoint }) {
+    for (file, _) in files_under(&choice.stored_at) {
         let mut bytes = Vec::new();
         // A file that cannot be read fails the copy, which says why.
         let _ = File::open(file).and_then(|file| file.take(MENTION_SEARCH_BYTES).read_to_end(&mut bytes));
@@ -88,11 +87,10 @@ fn mentions(text: &str, checkpoint: &Path) -> bool {
 
 /// The checkpoints that were passed over, and the older ones that differ from a needed one only in their numbers.
 fn unneeded_checkpoints<'a>(choice: &'a CheckpointChoice, needed: &BTreeSet<PathBuf>) -> Vec<&'a PathBuf> {
-    let chosen_at = choice.all.iter().position(|path| *path == choice.checkpoint).unwrap_or(0);
     let is_superseded = |path: &&PathBuf| {
         needed.iter().any(|other| other.parent() == path.parent() && without_digits(other) == without_digits(path))
     };
-    let (newer, older) = choice.all.split_at(chosen_at);
+    let (newer, older) = choice.newer_and_older();
     newer.iter().chain(older.iter().filter(is_superseded)).filter(|path| !needed.contains(*path)).collect()
 }
 

@@ -1,6 +1,6 @@
-//! The old job's side of a resume: choosing its checkpoint, and keeping the files that the new job could write over.
+//! The old job's side of a resume: keeping the files that the new job could write over, and listing its checkpoints.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,25 +11,25 @@ use trainyard_model::sync::{Assignment, ResumedJob};
 use trainyard_staging::WorkFolder;
 
 use super::ResumeError;
+use super::choice::{CheckpointChoice, OldCheckpoints, name_matcher};
 use super::copy::copy_file;
-use super::record::{CarriedCheckpoint, written_at};
-use crate::files::checkpoints;
+use super::record::written_at;
+use crate::files::checkpoints::{self, Checkpoint};
 use crate::files::job_files::JobFiles;
 use crate::files::walk::{canonical, files_under};
 use crate::launch::command;
 
-const CHOICE_FILE: &str = "kept.json";
+const LIST_FILE: &str = "kept.json";
 const LOCK_FILE: &str = "kept.lock";
 
-/// Which of a job's checkpoints to go on from. Its paths are canonical.
-#[derive(Serialize, Deserialize)]
-pub(super) struct CheckpointChoice {
-    glob: String,
-    pub(super) checkpoint: PathBuf,
-    /// All of the job's checkpoints, with the newest first.
-    pub(super) all: Vec<PathBuf>,
-    /// Why a newer one was passed over.
-    pub(super) rejection: Option<String>,
+/// The checkpoints that lay outside the job's own folders, by their canonical paths.
+type KeptCheckpoints = BTreeMap<PathBuf, KeptCheckpoint>;
+
+/// What a checkpoint's copy does not show of its original.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct KeptCheckpoint {
+    attempt: Option<usize>,
+    foreign_files: Vec<PathBuf>,
 }
 
 pub(super) struct OldFiles {
@@ -61,50 +61,86 @@ pub(super) fn choose_and_keep(assignment: &Assignment, old: &ResumedJob) -> Resu
     files.read_evidence();
     let cwd = canonical(&cwd);
     let glob = old.spec.checkpoint.as_deref().unwrap_or_default();
-    let choice = match kept_choice(&work, glob) {
-        Some(choice) => choice,
-        None => choose(&files, glob, old, &work)?,
-    };
-    keep(&files, old, &choice, &cwd, &work).map_err(cannot_copy)?;
+    let (own, mut others) = checkpoints::find_own_and_others(&files, glob);
+    let (mut own, shared): (Vec<_>, Vec<_>) = own.into_iter().partition(|it| is_in_own_folder(&it.path, &files, &work));
+    let kept = keep_checkpoints(&files, old, &shared, &cwd, &work).map_err(cannot_copy)?;
 
-    let saved_at = written_at(&choice.checkpoint);
+    // An earlier resume may have written over the originals, so only their copies count.
+    others.retain(|other| !kept.contains_key(&canonical(&other.path)));
+    for (path, KeptCheckpoint { attempt, foreign_files }) in kept {
+        let copy = work.kept(&path);
+        let foreign: Vec<_> = foreign_files.iter().map(|file| copy.join(file)).collect();
+        own.extend(Checkpoint::of_copy(copy, &foreign, attempt));
+    }
+    checkpoints::sort_newest_first(&mut own);
+    let from = assignment.spec.provenance.resume_from.as_deref();
+    let choice = OldCheckpoints { job: old, cwd: &cwd, own, others }.choose(from)?;
+
+    let saved_at = written_at(&choice.stored_at);
     let expected = old.spec.expect.iter().filter(|_| old.has_succeeded).flat_map(|glob| files.matches(glob));
     let is_final = |path: &PathBuf| written_at(path) > saved_at && !choice.checkpoint.starts_with(path);
     let final_results = expected.map(|path| canonical(&path)).filter(is_final).collect();
     Ok(OldFiles { choice, cwd, final_results })
 }
 
-/// An earlier resume may have written over the originals, so its choice among the kept files stands.
-fn kept_choice(work: &WorkFolder, glob: &str) -> Option<CheckpointChoice> {
-    let choice: CheckpointChoice = serde_json::from_slice(&fs::read(work.0.join(CHOICE_FILE)).ok()?).ok()?;
-    (choice.glob == glob && work.kept(&choice.checkpoint).exists()).then_some(choice)
+fn is_in_own_folder(path: &Path, files: &JobFiles, work: &WorkFolder) -> bool {
+    files.is_private(path) || canonical(path).starts_with(canonical(&work.0))
 }
 
-fn choose(files: &JobFiles, glob: &str, old: &ResumedJob, work: &WorkFolder) -> Result<CheckpointChoice, ResumeError> {
-    let checkpoints::ResumeChoice { checkpoint, rejection } = checkpoints::choose(files, glob, &[]);
-    let own = checkpoint.map(|checkpoint| checkpoint.path);
-    // A job that is a resume itself may have come no further than it began.
-    let carried = CarriedCheckpoint::read(work).and_then(|carried| carried.if_later_than(own.as_deref()));
-    let Some(checkpoint) = carried.or(own) else {
-        let reason = rejection.unwrap_or_else(|| format!("nothing that it has written matches {glob}"));
-        return Err(ResumeError::NoCheckpoint { job: old.job, reason });
+/// Returns the job's checkpoints that have copies. `shared` has those whose originals are still its own.
+fn keep_checkpoints(
+    files: &JobFiles,
+    old: &ResumedJob,
+    shared: &[Checkpoint],
+    cwd: &Path,
+    work: &WorkFolder,
+) -> io::Result<KeptCheckpoints> {
+    let glob = old.spec.checkpoint.as_deref().unwrap_or_default();
+    let list_file = work.0.join(LIST_FILE);
+    let stored = fs::read(&list_file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    let mut by_glob: BTreeMap<String, KeptCheckpoints> = stored.unwrap_or_default();
+    if let Some(kept) = by_glob.get(glob).filter(|kept| !kept.is_empty()) {
+        return Ok(kept.clone());
+    }
+    // Copies without a list are of a resume that was cut short, and has written nothing.
+    let mut kept = if by_glob.is_empty() { KeptCheckpoints::new() } else { matching_copies(glob, cwd, work) };
+    let mut whole_copies = Vec::new();
+    for checkpoint in shared {
+        let path = canonical(&checkpoint.path);
+        if !kept.contains_key(&path) {
+            let noted = KeptCheckpoint { attempt: checkpoint.attempt, foreign_files: checkpoint.foreign_files() };
+            kept.insert(path.clone(), noted);
+            whole_copies.push(path);
+        }
+    }
+    keep_files(files, old, &whole_copies, cwd, work)?;
+    by_glob.insert(glob.to_owned(), kept.clone());
+    disk::replace(&list_file, &serde_json::to_vec(&by_glob)?)?;
+    Ok(kept)
+}
+
+/// What matches `glob` among the files that a resume with another glob has kept.
+fn matching_copies(glob: &str, cwd: &Path, work: &WorkFolder) -> KeptCheckpoints {
+    let root = work.kept(Path::new("/"));
+    let is_match = name_matcher(glob, &[cwd]);
+    let checkpoint_of = |copy: &Path| {
+        let original = Path::new("/").join(copy.strip_prefix(&root).ok()?);
+        let mut candidates = original.ancestors().take_while(|folder| !cwd.starts_with(folder));
+        candidates.find(|path| is_match(path)).map(Path::to_owned)
     };
-    let all = checkpoints::own_paths(files, glob).iter().map(|path| canonical(path)).collect();
-    Ok(CheckpointChoice { glob: glob.to_owned(), checkpoint: canonical(&checkpoint), all, rejection })
+    files_under(&root).iter().filter_map(|(copy, _)| Some((checkpoint_of(copy)?, KeptCheckpoint::default()))).collect()
 }
 
 /// Copies what the job has written outside its own folders: its results, and all else in its working folder or beside its
-/// checkpoint. Hidden folders have caches, which are no results.
-fn keep(
+/// checkpoints. Hidden folders have caches, which are no results.
+fn keep_files(
     files: &JobFiles,
     old: &ResumedJob,
-    choice: &CheckpointChoice,
+    checkpoints: &[PathBuf],
     cwd: &Path,
     work: &WorkFolder,
 ) -> io::Result<()> {
-    let own_work = canonical(&work.0);
-    let is_shared = |path: &Path| !files.is_private(path) && !path.starts_with(&own_work);
-    let folders = [cwd, choice.checkpoint.parent().unwrap_or(cwd)];
+    let folders: BTreeSet<_> = checkpoints.iter().filter_map(|path| path.parent()).chain([cwd]).collect();
     let is_in_reach = |path: &&Path| {
         let mut relative = folders.iter().filter_map(|folder| path.strip_prefix(folder).ok());
         relative.any(|inside| inside.iter().all(|name| !name.as_encoded_bytes().starts_with(b".")))
@@ -113,17 +149,11 @@ fn keep(
     let candidates = files.files_of(files.possible_results(&old.spec).chain(written).collect());
     let mut own: BTreeSet<_> =
         candidates.iter().filter(|file| file.author.is_job()).map(|file| canonical(&file.path)).collect();
+    // A checkpoint may have links, and files from a program that the journal does not see.
+    own.extend(checkpoints.iter().flat_map(|path| files_under(path)).map(|(path, _)| path));
 
-    let is_new_choice = is_shared(&choice.checkpoint) && kept_choice(work, &choice.glob).is_none();
-    if is_new_choice {
-        // A checkpoint may have links, and files from a program that the journal does not see.
-        own.extend(files_under(&choice.checkpoint).into_iter().map(|(path, _)| path));
-    }
-    for path in own.iter().filter(|path| is_shared(path) && !work.kept(path).exists()) {
+    for path in own.iter().filter(|path| !is_in_own_folder(path, files, work) && !work.kept(path).exists()) {
         copy_file(path, &work.kept(path))?;
-    }
-    if is_new_choice {
-        disk::replace(&work.0.join(CHOICE_FILE), &serde_json::to_vec(choice)?)?;
     }
     Ok(())
 }

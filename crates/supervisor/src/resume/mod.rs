@@ -5,12 +5,14 @@
 //!
 //! | Step | Module |
 //! |---|---|
-//! | The old job's checkpoint is chosen. What that job wrote outside its own folders is copied into its work folder, where `get`, `input`, `verify` and a further resume find it. | [`keep`] |
+//! | What the old job wrote outside its own folders is copied into its work folder, where `get`, `input`, `verify` and a further resume find it. | [`keep`] |
+//! | One of its checkpoints is chosen. | [`choice`] |
 //! | The new job's folders get what a further attempt would find in the old job's. | [`carry`] |
 //! | The [`ledger`] of its trainings comes along, with the paths of the copies. | [`ledger`] |
 //! | A [`CarriedCheckpoint`] is written, last of all. Each attempt starts from that until the job has a later one. | [`record`] |
 
 mod carry;
+mod choice;
 mod copy;
 mod keep;
 mod ledger;
@@ -24,6 +26,7 @@ use trainyard_model::JobId;
 use trainyard_model::sync::Assignment;
 use trainyard_staging::WorkFolder;
 
+pub(crate) use self::copy::CarriedFiles;
 use self::record::CarriedCheckpoint;
 pub(crate) use self::record::start_from_carried;
 use crate::linux::owner::Owner;
@@ -37,6 +40,12 @@ pub(crate) enum ResumeError {
         "job {job} has no checkpoint to go on from: {reason}; give another --checkpoint, or start afresh with `rerun {job}`"
     )]
     NoCheckpoint { job: JobId, reason: String },
+    #[error(
+        "job {job} has no checkpoint from before it diverged: {reason}; `rerun {job}` starts afresh, and `resume {job} --from NAME` takes one all the same"
+    )]
+    OnlyDiverged { job: JobId, reason: String },
+    #[error("no checkpoint of job {job} matches --from {from}; its newest are {newest}")]
+    NoSuchCheckpoint { job: JobId, from: String, newest: String },
     #[error("it has no whole checkpoint of its own, and {} has changed since it was copied; resume job {job} again", .copy.display())]
     CopyChanged { job: JobId, copy: PathBuf },
     #[error(

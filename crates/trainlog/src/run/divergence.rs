@@ -45,6 +45,8 @@ pub(super) struct DivergenceWatch {
     bar: BarRhythm,
     /// The time of the last loss, if that was finite. A 0 is left out, since it may stand for a NaN.
     finite_at: Option<Timestamp>,
+    /// The last two times at which a loss has shown the weights to be finite, with the later first.
+    sound_at: [Option<Timestamp>; 2],
 }
 
 /// The reports since the last finite loss.
@@ -58,8 +60,17 @@ struct Streak {
     /// The steps between the last two reports, whether or not they have counted, and the position of the later.
     gap: Option<u64>,
     seen_at: Option<u64>,
+    seen_in_epoch: Option<u64>,
     /// The first report had no step, and the next frame of the bar tells it.
     awaits_bar: bool,
+}
+
+/// How a report's distance from the last compares with the distance before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Spacing {
+    Regular,
+    Irregular,
+    Unknown,
 }
 
 /// How often the loss on a bar changes.
@@ -91,7 +102,7 @@ impl Loss {
         };
         Some(if !value.is_finite() {
             Self::NotFinite
-        } else if value == 0.0 && metrics().any(|it| !it.value.is_finite() && it.name.ends_with("grad_norm")) {
+        } else if value == 0.0 && has_bad_gradient(report) {
             Self::LoggedAsZero
         } else {
             Self::Finite(value)
@@ -99,16 +110,27 @@ impl Loss {
     }
 }
 
+fn has_bad_gradient(report: &Report<'_>) -> bool {
+    report.metrics().any(|it| !it.is_evaluated() && !it.value.is_finite() && it.name.ends_with("grad_norm"))
+}
+
 impl DivergenceWatch {
     /// Takes a report of the training. `shown` gives the epoch and the step that the run's progress shows.
     pub(super) fn see(&mut self, report: &Report<'_>, place: LossPlace, shown: (Option<u64>, Option<u64>)) {
         let Some(loss) = Loss::of(report) else { return };
+        let shown_before = self.bar.shown.map(|(bits, _)| bits);
         if let (LossSource::Bar, Some(position)) = (place.source, place.position) {
             self.bar.see(if let Loss::Finite(value) = loss { value } else { f64::NAN }, position);
         }
         if let Loss::Finite(value) = loss {
             self.streak = None;
             self.finite_at = (value != 0.0).then_some(place.time);
+            let is_stale = place.source == LossSource::Bar && shown_before == Some(value.to_bits());
+            // The Trainer's mean is still finite in the report that covers the first bad steps.
+            let is_sound = value != 0.0 && !is_stale && !has_bad_gradient(report);
+            if is_sound && self.sound_at[0] != Some(place.time) {
+                self.sound_at = [Some(place.time), self.sound_at[0]];
+            }
             self.prove_format(report.template);
             return;
         }
@@ -120,20 +142,36 @@ impl DivergenceWatch {
         self.finite_at = None;
         let Some(streak) = &mut self.streak else {
             let (epoch, step) = shown;
+            // The rows of a file that are read at once have one time, however long ago the finite ones were written.
+            let last_finite_at = self.sound_at.into_iter().flatten().find(|time| *time < place.time);
             self.streak = Some(Streak {
-                since: Divergence { epoch, step, is_logged_as_zero: matches!(loss, Loss::LoggedAsZero) },
+                since: Divergence {
+                    epoch,
+                    step,
+                    is_logged_as_zero: matches!(loss, Loss::LoggedAsZero),
+                    last_finite_at,
+                },
                 began_at: place.time,
                 reports: 1,
                 last: place,
                 gap: None,
                 seen_at: place.position,
+                seen_in_epoch: epoch,
                 awaits_bar: place.source == LossSource::LineWithoutStep,
             });
             return;
         };
-        // A run whose loss has never been finite proves no format. Its reports have further figures, or come regularly.
-        let is_regular = streak.note_gap(place.position);
-        let is_report = is_proven || is_regular || report.metrics().nth(1).is_some();
+        // A run whose loss has never been finite proves no format. Its reports come at regular steps, unlike warnings about
+        // skipped batches. Only without steps do further figures have to do.
+        let spacing = streak.note_gap(place.position, shown.0);
+        let has_step = place.source == LossSource::LineWithStep;
+        if !is_proven && has_step && spacing == Spacing::Irregular {
+            // Equal gaps that come by chance must not add up. The two reports around this gap begin a new row.
+            streak.reports = 2;
+            streak.last = place;
+            return;
+        }
+        let is_report = is_proven || spacing == Spacing::Regular || (!has_step && report.metrics().nth(1).is_some());
         if is_report && place.is_later_than(streak.last, self.bar.interval()) {
             streak.reports = streak.reports.saturating_add(1);
             streak.last = place;
@@ -154,7 +192,12 @@ impl DivergenceWatch {
     /// Returns the divergence, unless `other`, which reads another source of the same run, has seen it disproved.
     pub(super) fn divergence(&self, other: &Self) -> Option<Divergence> {
         let streak = self.streak.filter(|streak| streak.reports >= REPORTS_IN_A_ROW)?;
-        other.finite_at.is_none_or(|time| time <= streak.began_at).then_some(streak.since)
+        if other.finite_at.is_some_and(|time| time > streak.began_at) {
+            return None;
+        }
+        // A file may be read late, so the earlier of the two times holds.
+        let times = [Some(streak), other.streak].into_iter().flatten().filter_map(|it| it.since.last_finite_at);
+        Some(Divergence { last_finite_at: times.min(), ..streak.since })
     }
 
     fn prove_format(&mut self, template: u64) {
@@ -166,15 +209,24 @@ impl DivergenceWatch {
 }
 
 impl Streak {
-    /// Returns whether the report at `position` is as far from the last as that was from the one before.
-    fn note_gap(&mut self, position: Option<u64>) -> bool {
+    fn note_gap(&mut self, position: Option<u64>, epoch: Option<u64>) -> Spacing {
         let gap = position.zip(self.seen_at).and_then(|(now, before)| now.checked_sub(before));
         if gap == Some(0) {
-            return false;
+            return Spacing::Unknown;
         }
         self.seen_at = position;
-        let before = std::mem::replace(&mut self.gap, gap);
-        gap.is_some() && (before.is_none() || before == gap)
+        let is_new_epoch = std::mem::replace(&mut self.seen_in_epoch, epoch) != epoch;
+        let spacing = match (self.gap, gap) {
+            (_, None) => Spacing::Unknown,
+            (Some(before), Some(now)) if before != now => Spacing::Irregular,
+            _ => Spacing::Regular,
+        };
+        // An epoch's length need not be a multiple of the steps between reports.
+        if spacing == Spacing::Irregular && is_new_epoch {
+            return Spacing::Unknown;
+        }
+        self.gap = gap;
+        spacing
     }
 }
 

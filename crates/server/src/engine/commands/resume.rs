@@ -19,7 +19,7 @@ impl Engine {
     pub(crate) fn resume(
         &mut self,
         earlier: Manifest,
-        Resume { keys, provenance: new_code }: Resume,
+        Resume { keys, from, provenance: new_code }: Resume,
         by: &Caller,
         once: Option<&Idempotency>,
         now: Timestamp,
@@ -53,6 +53,8 @@ impl Engine {
         let mut provenance = code_to_run(&mut spec, earlier, new_code);
         provenance.rerun_of = None;
         provenance.resume_of = Some(source.id);
+        // The choice of a resume that never started still stands. That of any other was among another job's checkpoints.
+        provenance.resume_from = from.or(provenance.resume_from.take().filter(|_| source.id != job.id));
         let mut spec = spec.with_provenance(provenance)?;
         references::resolve(view, &mut spec, by)?;
         admission::check_priority(view, &spec)?;

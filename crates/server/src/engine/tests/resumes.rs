@@ -32,7 +32,7 @@ fn resume_as(queue: &mut TestQueue, by: &Caller, id: u32, keys: Value) -> Result
         inventory: trainyard_formats::artifact::Inventory::default(),
     };
     let earlier = sources.into();
-    let request = Resume { keys: serde_json::from_value(keys).unwrap(), provenance: None };
+    let request = Resume { keys: serde_json::from_value(keys).unwrap(), ..Resume::default() };
     queue
         .command(|engine, now| engine.resume(earlier, request, by, None, now))
         .map(|id| id.0)

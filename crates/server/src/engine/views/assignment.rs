@@ -108,6 +108,7 @@ fn resumed_job(store: &Store, spec: &Spec) -> Result<Option<ResumedJob>, Error> 
         spec: as_run,
         attempts: job.lead_parts().filter_map(|attempt| Some((attempt.start()?.at, attempt.ended_at()?))).collect(),
         has_succeeded: job.state().name() == StateName::Succeeded,
+        last_finite_loss_at: job.last_finite_loss_at(),
         has_ledger,
     }))
 }
