@@ -28,6 +28,16 @@ pub(crate) struct SeriesIndex {
     logs: Logs,
     /// For each metric, its file in each attempt that has one, by the attempt's number.
     by_name: BTreeMap<String, BTreeMap<u32, SeriesLocation>>,
+    /// For each job, where it has taken up the metrics of those before it.
+    handovers: Vec<Vec<Handover>>,
+}
+
+/// Where a resume has gone on with one metric.
+#[derive(Clone, Copy)]
+struct Handover {
+    first_step: u64,
+    /// A metric that has come further than this counts something else, such as steps where this one counts epochs.
+    reach: u64,
 }
 
 /// Where one attempt has one metric.
@@ -68,7 +78,29 @@ impl SeriesIndex {
                 }
             }
         }
-        Ok(Self { logs, by_name })
+        let mut index = Self { logs, by_name, handovers: vec![Vec::new()] };
+        for job in 1..by_job.len() {
+            let handovers = index.names().filter_map(|name| index.handover(name, job).transpose());
+            let handovers = handovers.collect::<io::Result<_>>()?;
+            index.handovers.push(handovers);
+        }
+        Ok(index)
+    }
+
+    /// Returns `None` unless `job` continues the metric. If no old point comes before its first, it may count anew.
+    fn handover(&self, name: &str, job: usize) -> io::Result<Option<Handover>> {
+        let own = self.open_share(name, job)?;
+        let Some(first_step) = own.iter().find_map(|file| file.first_step().transpose()).transpose()? else {
+            return Ok(None);
+        };
+        let earlier = self.open_jobs(name, job)?;
+        let Some(last_step) = earlier.last_step()? else { return Ok(None) };
+        for file in &earlier.0 {
+            if file.points_before(first_step)? > 0 {
+                return Ok(Some(Handover { first_step, reach: last_step.max(first_step).saturating_mul(2) }));
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
@@ -94,19 +126,28 @@ impl SeriesIndex {
     }
 
     pub(crate) fn open(&self, name: &str) -> io::Result<SeriesFiles> {
+        self.open_jobs(name, self.handovers.len())
+    }
+
+    /// The metric through the first `count` jobs. Each resume cuts it at the first step at which that has reported anything,
+    /// since the model that gave the later points is gone.
+    fn open_jobs(&self, name: &str, count: usize) -> io::Result<SeriesFiles> {
         let mut files = SeriesFiles(Vec::new());
-        let mut latest_job = 0;
-        for (&attempt_number, &location) in self.by_name.get(name).into_iter().flatten() {
-            let Some(file) = self.open_file(attempt_number, location)? else { continue };
-            if location.job > latest_job
-                && let Some(step) = file.first_step()?
+        for (job, handovers) in self.handovers.iter().enumerate().take(count) {
+            if let Some(last_step) = files.last_step()?
+                && let Some(cut) = handovers.iter().filter(|it| last_step <= it.reach).map(|it| it.first_step).min()
             {
-                files.end_before(step)?;
-                latest_job = location.job;
+                files.end_before(cut)?;
             }
-            files.0.push(file);
+            files.0.extend(self.open_share(name, job)?);
         }
         Ok(files)
+    }
+
+    /// The metric's files in the attempts of one job.
+    fn open_share(&self, name: &str, job: usize) -> io::Result<Vec<SeriesFile>> {
+        let locations = self.by_name.get(name).into_iter().flatten().filter(|(_, location)| location.job == job);
+        locations.filter_map(|(&number, &location)| self.open_file(number, location).transpose()).collect()
     }
 
     fn open_file(&self, attempt_number: u32, location: SeriesLocation) -> io::Result<Option<SeriesFile>> {
@@ -149,14 +190,18 @@ impl SeriesFile {
 }
 
 impl SeriesFiles {
-    /// Leaves out the points from `step` on, where a resume goes on: the model that gave those is gone. If that would
-    /// leave none, the resume counts its steps anew, and all stay.
+    fn last_step(&self) -> io::Result<Option<u64>> {
+        let mut last = None;
+        for file in self.0.iter().filter(|file| file.points > 0) {
+            last = last.max(file.step_at(file.points - 1)?);
+        }
+        Ok(last)
+    }
+
+    /// Leaves out the points from `step` on.
     fn end_before(&mut self, step: u64) -> io::Result<()> {
-        let kept = self.0.iter().map(|file| file.points_before(step)).collect::<io::Result<Vec<_>>>()?;
-        if kept.iter().any(|&points| points > 0) {
-            for (file, points) in self.0.iter_mut().zip(kept) {
-                file.points = points;
-            }
+        for file in &mut self.0 {
+            file.points = file.points_before(step)?;
         }
         Ok(())
     }
