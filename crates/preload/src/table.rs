@@ -11,7 +11,7 @@ use std::{fs, io};
 
 const SITECUSTOMIZE: &str = include_str!("../python/sitecustomize.py");
 /// The package that a job with a `trainer` gets, by the names of its files.
-const TRAINERS_PACKAGE: [(&str, &str); 9] = [
+const TRAINERS_PACKAGE: [(&str, &str); 10] = [
     ("__init__.py", include_str!("../python/trainyard_trainers/__init__.py")),
     ("hugging_face.py", include_str!("../python/trainyard_trainers/hugging_face.py")),
     ("identity.py", include_str!("../python/trainyard_trainers/identity.py")),
@@ -20,6 +20,7 @@ const TRAINERS_PACKAGE: [(&str, &str); 9] = [
     ("optimizers.py", include_str!("../python/trainyard_trainers/optimizers.py")),
     ("resumed_job.py", include_str!("../python/trainyard_trainers/resumed_job.py")),
     ("sd_scripts.py", include_str!("../python/trainyard_trainers/sd_scripts.py")),
+    ("shell.py", include_str!("../python/trainyard_trainers/shell.py")),
     ("ultralytics.py", include_str!("../python/trainyard_trainers/ultralytics.py")),
 ];
 /// The name filter has one bit set for the last component of each entry, so that most paths need no lookup.

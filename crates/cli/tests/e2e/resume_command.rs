@@ -154,3 +154,123 @@ fn folds_that_differ_only_in_a_variable_never_get_each_others_weights() {
     assert_contains(&yard.ok(&["logs", &id]), "fold [2] has the weights of [2] at step 0");
     assert_contains(&yard.output(&resume(&yard, "1 --set epochs=2")), "fold [2] has the weights of [2] at step 1");
 }
+
+/// Saves twice before its last finite loss and twice after, and then waits for its stop. A log has one time a second.
+const DIVERGE: &str = r#"
+[ $# = 2 ] && { echo "from $(cat "$2")"; exit; }
+next_second() { local now=$(date +%s); while [ $(date +%s) = $now ]; do sleep .05; done; }
+mkdir -p "$1"; cd "$1"
+for step in 1 2; do echo $step >save-$step; done
+until [ $(( $(date +%s%3N) - $(date -r save-2 +%s%3N) )) -gt 50 ]; do sleep .01; done
+echo "step 3/99 loss=0.5"
+next_second
+echo nan >save-4; trap 'echo nan >save-20; exit' TERM
+for step in $(seq 4 20); do echo "step $step/99 loss=nan"; done
+sleep 1000 & wait
+"#;
+
+#[test]
+fn a_diverged_job_goes_on_from_before_its_last_finite_loss_or_not_at_all() {
+    let yard = Yard::with_gpus(2);
+    yard.write("train.sh", DIVERGE);
+    yard.write("late.sh", DIVERGE.replace("echo $step >save-$step", "touch save-2"));
+    let ids = ["train.sh runs", "late.sh {{output_dir}}"]
+        .map(|line| yard.ok(&words(&format!("submit --stop-on nan {RESUMES} -- bash {line}"))).trim().to_owned());
+    for id in &ids {
+        assert_eq!(yard.finished(id)["failure"]["kind"], "diverged");
+    }
+    let sound = resume(&yard, "1");
+    assert_eq!(yard.output(&sound), "from 2\n");
+    assert_contains(warning(&yard.job(&sound), "older_checkpoint"), "save-20 was saved after the last finite loss");
+
+    let refused = yard.finished(&resume(&yard, "2"));
+    assert_eq!(outcome(&refused), "failed input null");
+    assert_contains(text(&refused["failure"]["summary"]), "`rerun 2` starts afresh, and `resume 2 --from NAME`");
+    assert_eq!(yard.output(&resume(&yard, "2 --from save-4")), "from nan\n");
+}
+
+#[test]
+fn an_earlier_checkpoint_can_be_chosen_though_a_resume_has_removed_its_original() {
+    let yard = Yard::with_gpus(1);
+    // A resume removes all saves, makes one, and fails its first attempt.
+    yard.write(
+        "train.sh",
+        r#"[ $# = 0 ] && { mkdir runs; for step in 1 2 3; do echo $step >runs/save-$step; done; exit 1; }
+        echo "from $(cat "$1")"; rm runs/*; echo 9 >runs/save-9; [ $TRAINYARD_ATTEMPT = 2 ]"#,
+    );
+    yard.finished(yard.ok(&words(&format!("submit {RESUMES} -- bash train.sh"))).trim());
+    let starts = |arguments: &str| {
+        let id = resume(&yard, arguments);
+        yard.finished(&id);
+        let attempts = yard.job(&id)["attempts"].take();
+        let start = |attempt: &serde_json::Value| text(&attempt["resumed_from"]).rsplit('/').next().unwrap().to_owned();
+        attempts.as_array().unwrap().iter().map(start).collect::<Vec<_>>()
+    };
+    assert_eq!(starts("1"), ["save-3"]);
+    assert_eq!(starts("1 --from runs/save-1 --retries 1"), ["save-1", "save-9"]);
+    assert_eq!(starts("3"), ["save-9", "save-9"]);
+    assert_eq!(starts("1 --from save-[12]"), ["save-2"]);
+    assert_eq!(starts("1 --checkpoint runs/save-1"), ["save-1"]);
+
+    let refused = yard.finished(&resume(&yard, "1 --from save-9"));
+    assert_contains(text(&refused["failure"]["summary"]), "its newest are save-3, save-2, save-1");
+}
+
+#[test]
+fn a_copy_that_the_resume_has_not_changed_does_not_satisfy_expect() {
+    let yard = Yard::with_gpus(1);
+    yard.write(
+        "train.sh",
+        r#"cd $TRAINYARD_OUTPUT_DIR; [ $# = 0 ] && { echo old | tee model notes >save-1; exit 1; }
+        [ -z "$WRITES" ] || echo new >model"#,
+    );
+    yard.finished(yard.ok(&words(&format!("submit {RESUMES} --expect model -- bash train.sh"))).trim());
+    for arguments in ["1", "1 --env WRITES=1 --expect notes"] {
+        let id = resume(&yard, arguments);
+        let job = yard.finished(&id);
+        assert_eq!(outcome(&job), "failed missing_output 0");
+        assert_contains(text(&job["failure"]["summary"]), "is still the copy from the job that it resumes");
+    }
+    assert!(!yard.job("2")["outputs"].to_string().contains("model"));
+    let job = yard.finished(&resume(&yard, "1 --env WRITES=1"));
+    assert_eq!(job["state"], "succeeded");
+    assert_contains(&job["outputs"].to_string(), "model");
+}
+
+#[test]
+fn a_resume_cuts_every_metric_at_the_step_at_which_it_goes_on() {
+    let yard = Yard::with_gpus(1);
+    yard.write(
+        "train.sh",
+        r#"row() { echo "{\"step\": $1, \"$2\": $3}" >>$TRAINYARD_METRICS_FILE; }
+        if [ $# = 0 ]; then
+            echo 2 >save-2; for step in 1 2 3 4 5; do row $step loss 9; done
+            row 5 val_loss 9; row 2 acc 9; row 4 acc 9; row 5 score 9; row 100 tokens 9; row 500 tokens 9; exit 1
+        fi
+        for step in 3 4 5; do row $step loss 1; done; row 5 val_loss 1"#,
+    );
+    yard.finished(yard.ok(&words(&format!("submit {RESUMES} -- bash train.sh"))).trim());
+    let id = resume(&yard, "1");
+    yard.finished(&id);
+    let metrics = yard.json(&["metrics", &id]);
+    let steps =
+        |name: &str| json!(metrics[name].as_array().into_iter().flatten().map(|it| &it["step"]).collect::<Vec<_>>());
+    assert_eq!(curve(&yard, &id), "1:9 2:9 3:1 4:1 5:1");
+    // `tokens` has come far beyond the others, so its steps count something else.
+    assert_eq!(json!(["val_loss", "acc", "score", "tokens"].map(steps)), json!([[5], [2], [], [100, 500]]));
+}
+
+#[test]
+fn a_script_that_names_a_checkpoint_must_name_the_one_that_its_resume_was_given() {
+    let yard = Yard::with_gpus(1);
+    let script = include_str!("../scripts/ledger_training.py");
+    yard.write("train.py", script);
+    yard.write("fail-at", ":2");
+    yard.finished(&yard.submit(&words("--trainer hf"), "python3 train.py"));
+    yard.write("train.py", script.replace("Training(None)", "Training([])"));
+
+    let other = resume(&yard, "1 --new-code --env NAMED=pretrained.ckpt");
+    assert_eq!(yard.finished(&other)["state"], "failed");
+    assert_contains(&yard.ok(&["logs", &other]), "cannot go on from job 1");
+    assert_contains(&yard.output(&resume(&yard, "1 --new-code --env NAMED=fold/checkpoint-2")), "at step 2");
+}

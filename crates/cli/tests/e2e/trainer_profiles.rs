@@ -109,3 +109,52 @@ fn a_training_is_known_again_by_its_place_in_the_program() {
     assert_ne!(next[7], first[7]);
     assert_ne!(ids(script, "--fold 2 --out runs/2027-01-01_10-00-00")[0], first[0]);
 }
+
+/// Returns what the trainings of the second attempt say. The first training fails at `fail_at`.
+fn second_attempt(flags: &str, fail_at: &str, line: &str) -> String {
+    let yard = Yard::with_gpus(1);
+    yard.write("train.py", include_str!("../scripts/ledger_training.py"));
+    yard.write(
+        "one.sh",
+        "# Runs train.py.\nfor name in a b; do :; done\nexport SEED=$RANDOM.$TRAINYARD_ATTEMPT\npython3 train.py",
+    );
+    yard.write("fail-at", fail_at);
+    let id = yard.submit(&words(format!("--trainer hf --retries 1 {flags}").trim()), line);
+    assert_eq!(yard.finished(&id)["attempt"], 2);
+    yard.ok(&["logs", &id, "--attempt", "2"])
+}
+
+#[test]
+fn a_variable_that_only_sounds_like_a_launchers_tells_folds_apart() {
+    for name in ["DATA_PATH", "SIZE", "RANK", "TEMP"] {
+        let line = format!(
+            "for f in a b; do [ -e done-$f ] && continue; {name}=$f python3 train.py; touch done-$f; [ $f = b ] || exit; done"
+        );
+        let log = second_attempt(&format!("--env FOLD_VARIABLE={name}"), "", &line);
+        assert_contains(&log, "fold [b] has the weights of [b] at step 0");
+    }
+}
+
+#[test]
+fn a_lone_training_goes_on_whatever_its_shell_computes_anew() {
+    for line in ["bash one.sh", "python3 train.py --accumulate $((2 * TRAINYARD_ATTEMPT))"] {
+        assert_contains(&second_attempt("", ":2", line), "at step 2");
+    }
+    let line =
+        r#"export STARTED="$(date -d "+$TRAINYARD_ATTEMPT day")"; for f in a; do FOLD=$f python3 train.py; done"#;
+    assert_contains(&second_attempt("", "a:2", line), "at step 2");
+}
+
+#[test]
+fn the_next_fold_never_takes_the_weights_of_one_that_was_cut_short() {
+    for line in [
+        "for f in a b; do [ -e seen-$f ] && continue; touch seen-$f; FOLD=$f bash one.sh || exit; done",
+        "[ -e seen ] || { touch seen; FOLD=a python3 train.py; exit; }; FOLD=b python3 train.py",
+        "f=a; [ -e seen ] && f=b; touch seen; FOLD=$f python3 train.py",
+    ] {
+        assert_contains(&second_attempt("", "a:2", line), "fold [b] has the weights of [b] at step 0");
+    }
+    // One place starts both, and the first has finished.
+    let line = "FOLD=$(cat next || echo a) python3 train.py; [ -e next ] || { echo b >next; exit 1; }";
+    assert_contains(&second_attempt("", "", line), "fold [b] has the weights of [b] at step 0");
+}

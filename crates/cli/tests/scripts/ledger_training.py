@@ -7,9 +7,9 @@ from pathlib import Path
 
 from trainyard_trainers.ledger import Training
 
-fold = os.environ.get("FOLD", "")
+fold = os.environ.get(os.environ.get("FOLD_VARIABLE", "FOLD"), "")
 training = Training(None)
-checkpoint = training.begin(has_own_checkpoint=False)
+checkpoint = training.begin(os.environ.get("NAMED"))
 weights, done = Path(checkpoint).read_text().split(":") if checkpoint else (fold, "0")
 print(f"fold [{fold}] has the weights of [{weights}] at step {done}")
 for step in range(int(done) + 1, 4):
@@ -23,3 +23,4 @@ for step in range(int(done) + 1, 4):
     if Path("fail-at").exists() and Path("fail-at").read_text() == f"{fold}:{step}":
         Path("fail-at").unlink()
         sys.exit(1)
+training.finish()

@@ -54,12 +54,14 @@ def patch(module: Any) -> None:
     def has_ranks(args: Any) -> bool:
         return bool(args.world_size > 1 and ranks.is_initialized())
 
-    def begin(trainer: Any, has_own_checkpoint: bool) -> str | None:
+    def begin(trainer: Any, named: Any) -> str | None:
         args = trainer.args
         answer: list[str | None] = [None]
         if args.process_index == 0:
             training = ledger.Training([args.learning_rate, args.weight_decay, args.train_batch_size, args.seed])
-            answer[0] = training.begin(has_own_checkpoint)
+            if named is True:
+                named = os.path.isdir(args.output_dir) and module.get_last_checkpoint(args.output_dir)
+            answer[0] = training.begin(named or None)
             trainer._trainyard_training = training
         if has_ranks(args):
             ranks.broadcast_object_list(answer, device=args.device)
@@ -70,13 +72,16 @@ def patch(module: Any) -> None:
         # A search draws new values in each attempt, and the optimizer of such a distributed model cannot be saved.
         if self.hp_search_backend or getattr(self, "is_distributed_loading_by_transformers", False):
             return train(self, resume_from_checkpoint, *args, **kwargs)
-        checkpoint = begin(self, bool(resume_from_checkpoint))
+        checkpoint = begin(self, resume_from_checkpoint)
         self._trainyard_checkpoint = checkpoint
         stop = SaveOnStop()
         callbacks = [stop, resume_guard(module, self)] if checkpoint else [stop]
         batch_size = keeping_batch_size(module.TrainerState, self.args) if checkpoint else nullcontext()
         with added(self, callbacks), noting_signal(stop), batch_size:
-            return train(self, checkpoint or resume_from_checkpoint, *args, **kwargs)
+            result = train(self, checkpoint or resume_from_checkpoint, *args, **kwargs)
+        if self.args.process_index == 0:
+            self._trainyard_training.finish()
+        return result
 
     @wraps(load_optimizer)
     def load_and_keep_changes(self: Any, checkpoint: str | None) -> None:

@@ -29,7 +29,7 @@ from typing import Any, NamedTuple
 
 from . import STARTING_ENVIRONMENT
 
-# The supervisor writes this, with the job's `params`, its `paths`, and hashes of the `variables` that it starts with.
+# The supervisor writes this, with the job's `command`, `folder`, `params` and `paths`, and hashes of its `variables`.
 ATTEMPT = json.loads((Path(__file__).parent.parent / "attempt.json").read_text(encoding="utf-8"))
 # These call a training again and again, with values that another attempt may draw differently.
 SEARCH_MODULES = ("optuna.", "ray.tune.", "hyperopt.", "skopt.", "sklearn.", "wandb.agents.", "hydra_plugins.")
@@ -38,10 +38,14 @@ HYDRA_MULTIRUN = "hydra._internal.core_plugins.basic_launcher"
 CHANGING_NUMBER = re.compile(r"20\d\d[-_]?\d\d[-_]?\d\d[\d_T:.-]*|(?<![\d.])\d{5,}")
 # So is a UUID, a random name or a temporary folder in a variable.
 RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{8,}\b|\btmp[.\w]\w{6,}", re.IGNORECASE)
+# So is what `date` prints.
+PRINTED_DATE = re.compile(r"\b\w{3},? +(\w{3} +\d\d?|\d\d? \w{3} \d{4}) \d\d:\d\d:\d\d( [AP]M)?|\b\d\d:\d\d:\d\d\b")
 # Shells, launchers, clusters and libraries set these, and they say where a process runs rather than what it trains.
 PLUMBING_VARIABLE = re.compile(
-    r"_.*|SHLVL|OLDPWD|HOSTNAME|TE?MP(DIR)?|.*(PATH|_PORT|_ADDR|_VISIBLE_DEVICES|_NUM_THREADS|_TOKEN|_API_KEY)|PORT"
-    r"|((LOCAL|GROUP|ROLE|NODE|CROSS)_)?(RANK|WORLD_SIZE|SIZE)|ROLE_NAME|NNODES"
+    r"_.*|SHLVL|OLDPWD|HOSTNAME|TMP|TE?MPDIR|.*(_PORT|_ADDR|_VISIBLE_DEVICES|_NUM_THREADS|_API_KEY)|PORT"
+    r"|(.*_)?(HF|HUB|API|AUTH|ACCESS|SESSION|GITHUB)_TOKEN"
+    r"|(MAN|INFO|C|F|NLS|CLASS|MODULE|LIBRARY_|(C|CPLUS)_INCLUDE_|PKG_CONFIG_|CMAKE_PREFIX_)?PATH"
+    r"|(LOCAL|GROUP|ROLE|NODE|CROSS)_(RANK|WORLD_SIZE)|WORLD_SIZE|(LOCAL|CROSS)_SIZE|ROLE_NAME|NNODES"
     r"|(TRAINYARD|SLURM|SRUN|PMI|OMPI|KUBERNETES|TORCH|PYTORCH|PET_|PL_|ACCELERATE|FSDP|DEEPSPEED|NCCL|CUDA|GPU_|ROCR"
     r"|KMP_|LD_|LC_|XDG_|PYTHON|WANDB|MLFLOW|TENSORBOARD).*"
 )
@@ -60,7 +64,12 @@ class Place(NamedTuple):
     words: list[dict[str, list[str]]]
     # What a loop may have drawn at random. A parameter shows here once more, so these do not count as its uses.
     settings: list[dict[str, list[str]]]
-    is_in_loop: bool
+    # So many of the words, at their end, are the values of loop variables.
+    turns: int
+
+    def without_surroundings(self) -> Place:
+        """Leaves out the arguments and the variables, which the job's shell may have computed."""
+        return self._replace(words=[self.words[0], *self.words[len(self.words) - self.turns :]])
 
     def distance_from(self, earlier: Place) -> int | None:
         """How many of its words and settings have other values of the job's in them. None is for another training."""
@@ -105,10 +114,10 @@ def identify(settings: object) -> Place | None:
     except UnknownTurn:
         return None
     words = [forms_of(word, [CHANGING_NUMBER]) for word in arguments()]
-    words += [forms_of(word, [RANDOM_NAME, CHANGING_NUMBER]) for word in own_variables()]
+    words += [forms_of(word, [PRINTED_DATE, RANDOM_NAME, CHANGING_NUMBER]) for word in own_variables()]
     words += [forms_of(turn, []) for turn in turns]
     drawn = [forms_of(setting, []) for setting in repr(settings).split(", ")] if turns else []
-    return Place(digest(repr(calls)), words, drawn, bool(turns))
+    return Place(digest(repr(calls)), words, drawn, len(turns))
 
 
 def digest(text: str) -> str:
@@ -125,11 +134,21 @@ def arguments() -> list[str]:
 def own_variables() -> list[str]:
     """The variables that the job's own shell or scripts have set for this process, as in `FOLD=1 python train.py`."""
     from_start = set(ATTEMPT["variables"])
-    variables = {name: value for name, value in STARTING_ENVIRONMENT.items() if not PLUMBING_VARIABLE.fullmatch(name)}
+    variables = {name: value for name, value in STARTING_ENVIRONMENT.items() if not is_plumbing(name, value)}
     # Only a shell sets this, and the folder may be all that differs between two folds.
     variables["PWD"] = STARTING_ENVIRONMENT.get("PWD", "")
     words = [f"{name}={value}" for name, value in sorted(variables.items())]
     return [word for word in words if digest(word) not in from_start]
+
+
+def is_plumbing(name: str, value: str) -> bool:
+    # Without a launcher this may be the rank of a LoRA.
+    if name == "RANK":
+        return "WORLD_SIZE" in STARTING_ENVIRONMENT
+    # This may be a temperature.
+    if name == "TEMP":
+        return value.startswith("/")
+    return PLUMBING_VARIABLE.fullmatch(name) is not None
 
 
 def forms_of(word: str, changing: list[re.Pattern[str]]) -> dict[str, list[str]]:

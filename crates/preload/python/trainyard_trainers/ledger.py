@@ -18,6 +18,7 @@ from typing import Any
 from . import resumed_job
 from .identity import ATTEMPT, Place, digest, identify
 from .optimizers import Options
+from .shell import starts_script_once
 
 PYTHON_FOLDER = Path(__file__).parent.parent
 # These two last for an attempt. The supervisor writes the first, and warns if the second is missing in the end.
@@ -35,28 +36,38 @@ class Training:
         # Only the first rank has this, from `begin` on.
         self.id: str | None = None
 
-    def begin(self, has_own_checkpoint: bool) -> str | None:
-        """Returns the checkpoint to resume from. `has_own_checkpoint` is set if the script names one itself."""
+    def begin(self, named: str | os.PathLike[str] | None) -> str | None:
+        """Returns the checkpoint to resume from. `named` is the one that the script itself asks for."""
         attempt = os.environ.get("TRAINYARD_ATTEMPT_ID")
         chosen = chosen_checkpoint()
-        known_id = self.find_id()
+        known_id = self.find_id() or self.find_interrupted(attempt)
         self.id = known_id or (digest(repr([attempt, self.place])) if self.place else None)
+        names_carried = bool(named and not RESUMED_FILE.exists() and resumed_job.is_carried(os.fspath(named), chosen))
         if chosen and self.may_claim(chosen):
             append({"training": self.id, "path": os.path.realpath(chosen), "after": stamps(chosen)})
-        elif chosen and not has_own_checkpoint and known_id is None:
+        elif chosen and not names_carried and known_id is None:
             # This comes before the entry, by which a retry would take the training for one of the old job's.
             refuse_to_start_afresh(chosen)
         append({"training": self.id, "attempt": attempt, "place": self.place})
         checkpoint = self.find_checkpoint(os.path.realpath(chosen)) if chosen else None
+        if not checkpoint and names_carried:
+            # The original may have been written over since it was copied.
+            checkpoint = chosen
         if checkpoint:
             confirm_resume(checkpoint)
-        elif chosen and not has_own_checkpoint:
+        elif chosen:
             # A training that was only just begun, after others had saved, loses nothing.
             savers = {it["training"] for it in read() if "path" in it}
             if self.id in savers or not savers:
                 refuse_to_start_afresh(chosen)
-            say("this training starts from the beginning: no whole checkpoint is known to be its own")
+            if not named:
+                say("this training starts from the beginning: no whole checkpoint is known to be its own")
         return checkpoint
+
+    def finish(self) -> None:
+        """Records that the training has come to its end. On any rank but the first it does nothing."""
+        if self.id:
+            append({"training": self.id, "finished": True})
 
     def find_id(self) -> str | None:
         """The id of the nearest training that has begun before, unless another is as near."""
@@ -66,10 +77,28 @@ class Training:
         nearest = [name for name, distance in distances.items() if distance is not None and distance == least]
         return nearest[0] if len(nearest) == 1 else None
 
+    def find_interrupted(self, attempt: str | None) -> str | None:
+        """The id of the training that was cut short, if this can only be that one with other arguments or variables.
+
+        A shell may compute those anew in each attempt, as with `SEED=$RANDOM`. But they are also all that tells apart
+        the folds of a shell's loop, so the job must have no way to start the script twice.
+        """
+        marks = [it for it in read() if "attempt" in it or "finished" in it]
+        unfinished = [it for it in {it["training"]: it for it in marks}.values() if "attempt" in it]
+        if not self.place or len(unfinished) != 1 or any(it.get("attempt") == attempt for it in marks):
+            return None
+        last = unfinished[0]
+        # With any later mark, another training has run beside it or after it.
+        if last is not marks[-1] or not last["place"]:
+            return None
+        distance = self.place.without_surroundings().distance_from(Place(*last["place"]).without_surroundings())
+        is_same = distance is not None and starts_script_once(ATTEMPT["command"], ATTEMPT["folder"])
+        return last["training"] if is_same else None
+
     def may_claim(self, chosen: str) -> bool:
         """The job that this one resumes may have had no `trainer`. Its one training is then taken to be our first."""
         is_unassigned = resumed_job.RECORD.get("is_unassigned") and chosen == resumed_job.RECORD["checkpoint"]
-        return bool(is_unassigned and self.place and not self.place.is_in_loop and not any(read()))
+        return bool(is_unassigned and self.place and not self.place.turns and not any(read()))
 
     def find_checkpoint(self, chosen: str) -> str | None:
         entries = list(read())

@@ -90,9 +90,16 @@ def fit_on_rank(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         return original(trainer, *args, **kwargs)
     trainer._trainyard_fit = Fit()
     try:
-        return original(trainer, *args, **kwargs)
+        result = original(trainer, *args, **kwargs)
     finally:
         del trainer._trainyard_fit
+    trainer._trainyard_training.finish()
+    return result
+
+
+def named_checkpoint(trainer: Any, path: Any) -> Any:
+    folder = getattr(trainer.checkpoint_callback, "dirpath", None)
+    return os.path.join(folder, "last.ckpt") if path == "last" and folder else path
 
 
 def restore(original: Any, connector: Any, path: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -103,7 +110,7 @@ def restore(original: Any, connector: Any, path: Any = None, *args: Any, **kwarg
     if current is None:
         return original(connector, path, *args, **kwargs)
     current.callbacks = trainer.callbacks
-    own = trainer._trainyard_training.begin(has_own_checkpoint=bool(path)) if trainer.is_global_zero else None
+    own = trainer._trainyard_training.begin(named_checkpoint(trainer, path)) if trainer.is_global_zero else None
     current.checkpoint = trainer.strategy.broadcast(own)
     if current.checkpoint is None:
         return original(connector, path, *args, **kwargs)

@@ -37,6 +37,14 @@ def copy_of(path: str) -> str:
     return next((copy for copy in copies if copy != path and os.path.exists(copy)), path)
 
 
+def is_carried(path: str, checkpoint: str | None) -> bool:
+    """Whether `checkpoint` is the untouched copy that this job was given, and `path` names that or its original."""
+    if not checkpoint or not has_saved(checkpoint):
+        return False
+    names = [path, moved(os.path.realpath(path)), copy_of(path)]
+    return os.path.realpath(checkpoint) in map(os.path.realpath, names)
+
+
 def original_of(copy: Path) -> Path:
     """Where a checkpoint lay that has been copied from outside the old job's own folders."""
     return Path("/", copy.relative_to(COPIES_FOLDER)) if COPIES_FOLDER in copy.parents else copy

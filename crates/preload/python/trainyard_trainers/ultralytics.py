@@ -30,7 +30,12 @@ def patch_model(module: Any) -> None:
         if "LOCAL_RANK" in os.environ or isinstance(kwargs.get("data"), (list, tuple)):
             return train(self, *args, **kwargs)
         current = ledger.Training(kwargs)
-        checkpoint = current.begin(has_own_checkpoint=bool(kwargs.get("resume")))
+        named = self.ckpt_path if kwargs.get("resume") is True else kwargs.get("resume")
+        result = train_from(current.begin(named or None), self, *args, **kwargs)
+        current.finish()
+        return result
+
+    def train_from(checkpoint: str | None, self: Any, *args: Any, **kwargs: Any) -> Any:
         if checkpoint is None:
             return train(self, *args, **kwargs)
         checkpoint = mend_pair(Path(checkpoint).parent)

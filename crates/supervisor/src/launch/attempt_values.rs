@@ -4,7 +4,7 @@
 
 use serde_json::json;
 use trainyard_content::Hasher;
-use trainyard_model::spec::{ParamUse, Spec, environment};
+use trainyard_model::spec::{ParamUse, Program, Spec, environment};
 use trainyard_model::sync::Assignment;
 use trainyard_staging::WorkFolder;
 
@@ -31,5 +31,10 @@ pub(super) fn describe(spec: &Spec, assignment: &Assignment) -> String {
         uses: spec.program.words().iter().filter(|word| word.contains(environment::JOB_ID)).count(),
         optional_arguments: Vec::new(),
     });
-    json!({ "params": params, "paths": paths, "variables": variables }).to_string()
+    let line = match &spec.program {
+        Program::Command(argv) => argv.join(" "),
+        Program::Shell(line) => line.clone(),
+    };
+    let folder = command::cwd(spec, assignment).to_string_lossy().into_owned();
+    json!({ "params": params, "paths": paths, "variables": variables, "command": line, "folder": folder }).to_string()
 }
