@@ -92,7 +92,7 @@ fn gpu_time(usage: &[OwnerUsage]) -> Markup {
                                 @for hours in parts(owner) {
                                     td.figure {
                                         (format!("{hours:.1}")) " "
-                                        span.dim { (format!("{:.0}%", 100.0 * hours / owner.gpu_hours)) }
+                                        span.dim.extra { (format!("{:.0}%", 100.0 * hours / owner.gpu_hours)) }
                                     }
                                 }
                             }

@@ -155,7 +155,7 @@ fn folds_that_differ_only_in_a_variable_never_get_each_others_weights() {
     assert_contains(&yard.output(&resume(&yard, "1 --set epochs=2")), "fold [2] has the weights of [2] at step 1");
 }
 
-/// Saves twice before its last finite loss and twice after, and then waits for its stop. A log has one time a second.
+/// Saves twice before its last finite loss and once after, and then waits for its stop. A log has one time a second.
 const DIVERGE: &str = r#"
 [ $# = 2 ] && { echo "from $(cat "$2")"; exit; }
 next_second() { local now=$(date +%s); while [ $(date +%s) = $now ]; do sleep .05; done; }
@@ -164,7 +164,7 @@ for step in 1 2; do echo $step >save-$step; done
 until [ $(( $(date +%s%3N) - $(date -r save-2 +%s%3N) )) -gt 50 ]; do sleep .01; done
 echo "step 3/99 loss=0.5"
 next_second
-echo nan >save-4; trap 'echo nan >save-20; exit' TERM
+echo nan >save-4
 for step in $(seq 4 20); do echo "step $step/99 loss=nan"; done
 sleep 1000 & wait
 "#;
@@ -181,7 +181,7 @@ fn a_diverged_job_goes_on_from_before_its_last_finite_loss_or_not_at_all() {
     }
     let sound = resume(&yard, "1");
     assert_eq!(yard.output(&sound), "from 2\n");
-    assert_contains(warning(&yard.job(&sound), "older_checkpoint"), "save-20 was saved after the last finite loss");
+    assert_contains(warning(&yard.job(&sound), "older_checkpoint"), "save-4 was saved after the last finite loss");
 
     let refused = yard.finished(&resume(&yard, "2"));
     assert_eq!(outcome(&refused), "failed input null");

@@ -195,7 +195,7 @@ impl Checker {
     pub(super) fn on_commit(&mut self, jobs: &[Job], nodes: &[NodeRecord], boot_ids: &[BootId]) {
         for job in jobs {
             tuning::check_change(&self.jobs, job, self.keys.get(&job.batch.first));
-            making_way::check_change(&self.jobs, job, &self.keys);
+            making_way::check_change(&self.jobs, jobs, job, &self.keys);
             divergence::check_change(job, self.keys.get(&job.batch.first));
         }
         let suspect = nodes.iter().find(|record| !record.card_failures.is_empty());

@@ -77,8 +77,9 @@ pub(super) fn check_start(job: &Job, assignment: &Assignment) {
     assert!(on_record.is_none_or(|value| *value == due), "job {} is on the wrong rung", job.id);
 }
 
-/// `jobs` are as they were before the commit that has changed `job`, and `keys` are those of the answered submits.
-pub(super) fn check_change(jobs: &BTreeMap<JobId, Job>, job: &Job, keys: &BTreeMap<JobId, Value>) {
+/// `jobs` are as they were before the commit that has `changed` some, `job` among them. `keys` are those of the answered
+/// submits.
+pub(super) fn check_change(jobs: &BTreeMap<JobId, Job>, changed: &[Job], job: &Job, keys: &BTreeMap<JobId, Value>) {
     let id = job.id;
     let Some((before, own)) = jobs.get(&id).zip(keys.get(&job.batch.first)) else { return };
     if let Some(by) = job.state().stop_requests().displaced_by()
@@ -87,15 +88,11 @@ pub(super) fn check_change(jobs: &BTreeMap<JobId, Job>, job: &Job, keys: &BTreeM
         assert_eq!(own["preemptible"], true, "job {id} is displaced, and is not preemptible");
         let part = job.active_lead().unwrap();
         assert!(part.external.is_none(), "job {id} is displaced on a cluster");
-        let other = jobs.get(&by).and_then(|other| Some((other, keys.get(&other.batch.first)?)));
-        if let Some((other, other_keys)) = other.filter(|(other, _)| other.edit.is_empty() && job.edit.is_empty()) {
-            let is_outranked = other_keys["priority"].as_i64() > own["priority"].as_i64();
-            let is_lender = part.loan.is_some_and(|loan| loan.lender == other.id);
-            let has_just_changed = other.is_waiting() && job.history.len() != before.history.len();
-            assert!(
-                is_outranked || is_lender || has_just_changed,
-                "job {id} is displaced for job {by}, which has no right"
-            );
+        let priority = |job: &Job| job.edit.0.get("priority").or(keys.get(&job.batch.first)?.get("priority"))?.as_i64();
+        if let Some(other_priority) = changed.iter().find(|other| other.id == by).or(jobs.get(&by)).and_then(priority) {
+            let is_lender = part.loan.is_some_and(|loan| loan.lender == by);
+            let has_right = Some(other_priority) > priority(job) || is_lender;
+            assert!(has_right, "job {id} is displaced for job {by}, which has no right");
         }
     }
     let failure = |job: &Job| job.attempts().last().and_then(Attempt::failure).map(|failure| failure.kind.clone());

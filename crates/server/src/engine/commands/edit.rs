@@ -156,6 +156,8 @@ fn edited_job(view: EngineView<'_>, entry: &JobEntry, edit: &Edit, by: &Caller) 
     let mut scheduling = SchedulingSpec::of(&entry.job.owner, &spec, old.submit_host.clone());
     scheduling.needs.earlier_node.clone_from(&old.earlier_node);
     scheduling.needs.is_returning = old.is_returning;
+    // The job's own spec has left its search behind.
+    scheduling.is_tuned = entry.scheduling.is_tuned;
     Ok(EditedJob { edit, scheduling: scheduling.into(), time_limit: spec.time_limit })
 }
 

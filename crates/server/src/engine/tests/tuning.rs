@@ -231,3 +231,13 @@ fn a_run_that_has_ended_with_a_nan_loss_stops_no_other() {
     queue.train_to_the_end(2, 5.0);
     assert_eq!(queue.outcome(2), "succeeded 0");
 }
+
+#[test]
+fn a_search_goes_on_drawing_after_one_of_its_jobs_was_edited_before_a_restart() {
+    let mut queue = TestQueue::standalone(1);
+    queue.submit(json!({"shell": "train {{x}}", "search": {"x": "uniform(0,1)"}, "trials": 2}));
+    queue.try_edit("1", json!({"time_limit": "1h"})).unwrap();
+    queue.restart();
+    queue.exit(1, 0);
+    assert!(queue.job(2).spec.params.contains_key("x"));
+}
