@@ -1,6 +1,7 @@
 """A Hugging Face Trainer with no line for stopping or resuming. Its last step is in the middle of an epoch."""
 
 import mishaps
+from torch import distributed
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments, set_seed
 
 
@@ -29,3 +30,7 @@ trainer = Trainer(model=model, args=arguments, train_dataset=data, callbacks=[Mi
 trainer.train()
 if trainer.is_world_process_zero():
     mishaps.finish(trainer.state.global_step, model)
+# PyTorch now and then aborts a process that exits while gloo's threads are still at work.
+if distributed.is_initialized():
+    distributed.barrier()
+    distributed.destroy_process_group()
