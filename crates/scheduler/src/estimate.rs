@@ -10,8 +10,8 @@ use crate::{Decision, QueuedJob, Scheduler};
 const MAX_ENDS_PLAYED: usize = 2000;
 
 impl Scheduler {
-    pub(crate) fn fair_shares(&self, now: Timestamp) -> FairShares {
-        self.queue.fair_shares(&self.ledger, &self.nodes, now)
+    fn fair_shares(&self, now: Timestamp) -> FairShares {
+        self.queue.fair_shares(&self.ledger, &self.nodes, now, true)
     }
 
     /// The job need not be in the queue.

@@ -165,12 +165,22 @@ impl Queue {
         }
     }
 
+    /// The shares can rank a job without a GPU only if one is in the queue, or if `ranks_any_job`.
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
-    pub(crate) fn fair_shares(&self, ledger: &Ledger, nodes: &NodeTable, now: Timestamp) -> FairShares {
+    pub(crate) fn fair_shares(
+        &self,
+        ledger: &Ledger,
+        nodes: &NodeTable,
+        now: Timestamp,
+        ranks_any_job: bool,
+    ) -> FairShares {
         let mut shares = Vec::new();
         for balance in ledger.balances_by_index(now) {
             let usage = RecentUsage { gpu_milliseconds: (balance.spent.recent * 1000.0) as u64, gpus: balance.gpus };
             shares.push(OwnerShare { usage, oldest_gpu_job: None });
+        }
+        if !ranks_any_job && self.shapes.values().all(|shape| shape.wants_gpus) {
+            return FairShares(shares);
         }
         let for_gpus = self.shapes.values().filter(|it| it.wants_gpus && !it.eligible_nodes.is_disjoint(&nodes.up));
         for own in for_gpus.flat_map(|shape| &shape.owners) {

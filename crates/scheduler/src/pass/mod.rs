@@ -51,7 +51,7 @@ impl Scheduler {
         let mut pass = StartPass {
             now,
             checkpoint_wait: self.limits.checkpoint_wait(),
-            shares: self.fair_shares(now),
+            shares: self.queue.fair_shares(&self.ledger, &self.nodes, now, false),
             quotas: Quotas::new(self.limits.gpus_per_user, self.ledger.gpus_in_use()),
             reserving: BTreeSet::new(),
             first_in_line: Vec::new(),
