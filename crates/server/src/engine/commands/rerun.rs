@@ -25,11 +25,7 @@ impl Engine {
             return Ok(id);
         }
         let view = self.view(now);
-        let JobEntry { job, scheduling } = view.entry(earlier.job)?;
-        // An admin would run another user's code with an admin's rights.
-        if job.owner != by.user {
-            return Err(Error::Forbidden(format!("job {} belongs to {}, who alone can rerun it", job.id, job.owner)));
-        }
+        let JobEntry { job, scheduling } = view.entry_to_run_again(earlier.job, by, "rerun")?;
 
         let mut spec = self.store.spec(&job)?;
         for (name, value) in self.missing_source_params(&job, now)? {

@@ -28,11 +28,7 @@ impl Engine {
             return Ok(id);
         }
         let view = self.view(now);
-        let JobEntry { job, scheduling } = view.entry(earlier.job)?;
-        // An admin would run another user's code with an admin's rights.
-        if job.owner != by.user {
-            return Err(Error::Forbidden(format!("job {} belongs to {}, who alone can resume it", job.id, job.owner)));
-        }
+        let JobEntry { job, scheduling } = view.entry_to_run_again(earlier.job, by, "resume")?;
         if job.finished_at().is_none() {
             let state = job.state().name();
             return Err(Error::Conflict(format!("job {} is {state}; wait for its end, or cancel it first", job.id)));

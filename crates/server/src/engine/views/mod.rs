@@ -110,6 +110,16 @@ impl<'a> EngineView<'a> {
         }
     }
 
+    /// Only its owner may run a job again: an admin would run another user's code with an admin's rights.
+    pub(crate) fn entry_to_run_again(self, id: JobId, by: &Caller, verb: &str) -> Result<JobEntry, Error> {
+        let entry = self.entry(id)?;
+        let owner = &entry.job.owner;
+        if *owner != by.user {
+            return Err(Error::Forbidden(format!("job {id} belongs to {owner}, who alone can {verb} it")));
+        }
+        Ok(entry)
+    }
+
     /// Returns what hides the job's secrets from `caller`, and more if the caller may not read the job.
     fn redactor(self, job: &Job, caller: &Caller) -> Result<Redactor, Error> {
         let redactor = self.store.redactor(job.batch)?;
